@@ -1,0 +1,100 @@
+"""The roles as Faust agents, each in a consumer group of its own."""
+
+from collections.abc import Awaitable, Callable, Collection
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, cast
+
+from amends.app.wiring import Ledger
+from amends.app.working import Job, compensate, every_tick, patiently
+from amends.ledger.places import DECISIONS, Offsets, Topic
+from amends.ledger.roles import Role
+from amends.streams.faust_app import FaustRole
+from amends.streams.kafka_log import KafkaLog
+from amends.streams.log import Batch
+from amends.streams.pipeline import Pipeline, Stalled
+
+if TYPE_CHECKING:
+    from amends.compensators.worker import Worker
+
+_QUIET_SECONDS = 1
+_MOST_MARKERS = 100
+
+
+def faust_jobs(ledger: Ledger, roles: Collection[Role], worker: "Worker | None") -> list[Job]:
+    pipeline, log = ledger.pipeline, cast(KafkaLog, ledger.log)
+    jobs = _projector(pipeline, log) if Role.PROJECTOR in roles else []
+    for role in (Role.INTAKE, Role.ORPHANS):
+        jobs += _decider(pipeline, log, role) if role in roles else []
+    return jobs + (_compensator(log, worker) if worker else [])
+
+
+def _projector(pipeline: Pipeline, log: KafkaLog) -> list[Job]:
+    async def on_batch(batch: Batch) -> None:
+        await patiently(partial(pipeline.project, batch))
+
+    agent = FaustRole(Role.PROJECTOR, log, Topic, on_batch, _stored(pipeline, Role.PROJECTOR))
+    before: Offsets = {}
+
+    async def finish_quiet_partitions() -> None:
+        """A partition can end in a transaction's marker, for which no batch ever comes."""
+        nonlocal before
+        now = dict(pipeline.positions.known(Role.PROJECTOR))
+        quiet = {p for p in agent.assigned() if p in before and before[p] == now.get(p, 0)}
+        before = {p: now.get(p, 0) for p in agent.assigned()}
+        ends = {p: end for p, end in (await log.ends()).items() if p in quiet}
+        if pipeline.lag(Role.PROJECTOR, ends):
+            await pipeline.advance(
+                Role.PROJECTOR, {p: min(e, before[p] + _MOST_MARKERS) for p, e in ends.items()}
+            )
+
+    return [agent.run(), every_tick(finish_quiet_partitions, _QUIET_SECONDS)]
+
+
+def _decider(pipeline: Pipeline, log: KafkaLog, role: Role) -> list[Job]:
+    """Intake or the orphan detector. Both work from the projection, so neither fetches actions.
+
+    A batch of undos or decisions wakes the agent. The process that has the decisions partition
+    also sweeps every partition onward from the stored position.
+    """
+
+    async def on_batch(batch: Batch) -> None:
+        end = {batch.partition: batch.end}
+        with suppress(Stalled):  # The sweep will come to it.
+            await pipeline.reach(end, [Role.PROJECTOR], stall=1)
+        await pipeline.advance(role, end)
+
+    topics = (Topic.UNDOS, Topic.DECISIONS)
+    agent = FaustRole(
+        role,
+        log,
+        topics,
+        lambda batch: patiently(partial(on_batch, batch)),
+        _stored(pipeline, role),
+    )
+
+    async def sweep() -> None:
+        if DECISIONS in agent.assigned() and pipeline.lag(role, ends := await log.ends()):
+            await pipeline.advance(role, ends)
+
+    return [agent.run(), every_tick(sweep)]
+
+
+def _compensator(log: KafkaLog, worker: "Worker") -> list[Job]:
+    """The process that has the decisions partition is active, and the others stand by."""
+
+    async def on_batch(batch: Batch) -> None:
+        worker.wake()
+
+    agent = FaustRole(
+        Role.COMPENSATOR, log, [Topic.DECISIONS], on_batch, lambda: patiently(log.ends)
+    )
+    return [agent.run(), compensate(worker, lambda: DECISIONS in agent.assigned())]
+
+
+def _stored(pipeline: Pipeline, role: Role) -> Callable[[], Awaitable[Offsets]]:
+    async def positions() -> Offsets:
+        await patiently(pipeline.positions.refresh)
+        return pipeline.positions.known(role)
+
+    return positions

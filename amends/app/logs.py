@@ -1,0 +1,43 @@
+"""Log lines: structlog's and the libraries', in one format on standard error."""
+
+import logging
+import sys
+
+import structlog
+from structlog.typing import EventDict, Processor
+
+
+def configure_logs(log_format: str, level: int) -> None:
+    shared: list[Processor] = [
+        structlog.processors.add_log_level,
+        structlog.processors.TimeStamper(fmt="iso", utc=True),
+    ]
+    render: Processor = structlog.processors.JSONRenderer()
+    if log_format == "text":
+        render = structlog.dev.ConsoleRenderer(colors=sys.stderr.isatty(), repr_native_str=True)
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(
+        structlog.stdlib.ProcessorFormatter(
+            foreign_pre_chain=[*shared, _one_line],
+            processors=[structlog.stdlib.ProcessorFormatter.remove_processors_meta, render],
+        )
+    )
+    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    logging.getLogger("amends").setLevel(level)
+    # They log each retry as an error. What comes of it is raised, and reported once.
+    for library in ("aiokafka", "asyncio", "faust", "mode", "urllib3"):
+        logging.getLogger(library).setLevel(logging.CRITICAL)
+    structlog.configure(
+        processors=[
+            structlog.stdlib.filter_by_level,
+            *shared,
+            structlog.stdlib.ProcessorFormatter.wrap_for_formatter,
+        ],
+        logger_factory=structlog.stdlib.LoggerFactory(),
+    )
+
+
+def _one_line(logger: object, method: str, event: EventDict) -> EventDict:
+    if exc_info := event.pop("exc_info", None):
+        event["error"] = repr(exc_info[1])
+    return event

@@ -1,0 +1,72 @@
+"""Waits until nothing more can happen to some undos without a person."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+from amends.app import working
+from amends.app.wiring import Ledger
+from amends.ledger import limits
+from amends.ledger.actions import Key
+from amends.ledger.attempts import due
+from amends.ledger.decisions import PENDING, Decision
+from amends.ledger.triage import rule_on
+from amends.projections import actions
+from amends.streams.journal import Journal
+from amends.streams.pipeline import Stalled
+
+if TYPE_CHECKING:
+    from amends.compensators.worker import Worker
+
+Progress = Callable[[int, int], None]
+
+
+async def wait_for(
+    ledger: Ledger, worker: "Worker | None", keys: Sequence[Key], progress: Progress
+) -> None:
+    """With a worker, do the work here. Without one, watch the workers that run elsewhere."""
+    await ledger.pipeline.catch_up()
+    if worker is None:
+        await _watch_workers(ledger, keys, progress)
+        return
+
+    def tell() -> None:
+        undos = map(worker.undo_of, keys)
+        progress(sum(u is not None and u.state not in PENDING for u in undos), len(keys))
+
+    await working.until_idle(ledger, worker, tell)
+
+
+async def _watch_workers(ledger: Ledger, keys: Sequence[Key], progress: Progress) -> None:
+    journal = await ledger.pipeline.journal()
+    await journal.load(keys)
+    moved = datetime.now(UTC)
+    while True:
+        await journal.follow()
+        now = datetime.now(UTC)
+        pending = [journal.undos[key] for key in keys if journal.undos[key].state in PENDING]
+        progress(len(keys) - len(pending), len(keys))
+        under_way = [due(u.attempt) for u in pending if u.attempt and u.attempt.phase != "accepted"]
+        if journal.changed:
+            moved = now
+            journal.changed.clear()
+        elif not (under_way or await _can_go_on(ledger, pending, journal, now)):
+            return
+        if (now - max([moved, *under_way])).total_seconds() > limits.STALL_SECONDS:
+            raise Stalled("No compensator is taking up the undos. Is `amends worker` running?")
+        await asyncio.sleep(0.25)
+
+
+async def _can_go_on(
+    ledger: Ledger, pending: Sequence[Decision], journal: Journal, now: datetime
+) -> bool:
+    keys = [undo.key for undo in pending if undo.state == "requested"]
+    scene = await actions.scene_of(ledger.database, keys)
+    await journal.load(scene.actions)
+    rulings = rule_on(keys, scene, journal.undos, ledger.policy, now).values()
+    others = (journal.undos[key] for ruling in rulings for key in ruling.after)
+    return any(ruling.step != "wait" and not ruling.after for ruling in rulings) or any(
+        undo.state == "running" and undo.attempt and undo.attempt.phase != "accepted"
+        for undo in others
+    )

@@ -1,0 +1,81 @@
+"""The one place that turns settings into adapters."""
+
+import sys
+from collections.abc import AsyncIterator, Collection
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from amends.app.settings import Settings
+from amends.ledger.catalog import Catalog
+from amends.ledger.errors import Unavailable
+from amends.ledger.roles import Role
+from amends.ledger.triage import Policy
+from amends.projections.database import Database
+from amends.streams.log import Log
+from amends.streams.pipeline import Pipeline
+from amends.streams.sqlite_log import SqliteLog
+
+if TYPE_CHECKING:
+    from amends.compensators.worker import Worker
+
+
+@dataclass(frozen=True)
+class Ledger:
+    """An open ledger. Every use case takes one."""
+
+    settings: Settings
+    catalog: Catalog
+    log: Log
+    database: Database
+    pipeline: Pipeline
+
+    @property
+    def policy(self) -> Policy:
+        return Policy(self.catalog, self.settings.patience)
+
+    def worker(self) -> "Worker":
+        """A compensator worker. This imports the catalog's functions."""
+        from amends.compensators.toolbox import Toolbox
+        from amends.compensators.worker import Worker
+
+        if path := self.settings.catalog_path:
+            sys.path.append(str(path.resolve().parent))
+        toolbox = Toolbox(self.catalog, self.settings.webhook_secret, self.settings.secrets)
+        return Worker(self.pipeline, toolbox, self.policy)
+
+
+@asynccontextmanager
+async def open_ledger(
+    settings: Settings, own: Collection[Role] | None = None
+) -> AsyncIterator[Ledger]:
+    """Open the ledger, to run the roles in `own` as they are needed.
+
+    By default that is every role where a part is embedded. With both Kafka and a ClickHouse server
+    it is none: the workers have the fleet's catalog and credentials, and this machine may not.
+    """
+    if own is None:
+        own = () if settings.kafka and settings.clickhouse else tuple(Role)
+    catalog = settings.load_catalog()
+    async with _open_log(settings) as log:
+        location = settings.clickhouse or _data(settings) / f"chdb-{log.id}"
+        async with Database.open(location, settings.prefix) as database:
+            yield Ledger(settings, catalog, log, database, Pipeline(log, database, catalog, own))
+
+
+def _open_log(settings: Settings) -> AbstractAsyncContextManager[Log]:
+    if not settings.kafka:
+        return SqliteLog.open(_data(settings) / f"{settings.prefix}.sqlite")
+    from amends.streams.kafka_log import KafkaLog
+    from amends.streams.kafka_topics import Topics
+
+    return KafkaLog.open(settings.kafka, Topics(settings.prefix, settings.partitions))
+
+
+def _data(settings: Settings) -> Path:
+    try:
+        settings.data.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise Unavailable(f"Cannot use AMENDS_DATA {settings.data}: {error.strerror}.") from None
+    return settings.data

@@ -1,0 +1,119 @@
+"""Runs the roles: until there is nothing left to do, or until told to stop."""
+
+import asyncio
+import signal
+import time
+from collections.abc import Awaitable, Callable, Collection, Coroutine
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import structlog
+
+from amends.app import asking
+from amends.app.wiring import Ledger
+from amends.ledger.errors import Unavailable
+from amends.ledger.roles import Role
+
+if TYPE_CHECKING:
+    from amends.compensators.worker import Worker
+
+T = TypeVar("T")
+Job = Coroutine[Any, Any, None]
+
+TICK_SECONDS = 0.2
+_LONGEST_PAUSE_SECONDS = 5
+
+log = structlog.get_logger()
+
+
+async def work(ledger: Ledger, roles: Collection[Role], once: bool) -> asking.Status | None:
+    """Run the roles `once`, until idle, or else until SIGTERM or SIGINT."""
+    worker = ledger.worker() if Role.COMPENSATOR in roles else None
+    if once:
+        await until_idle(ledger, worker)
+        return await asking.status(ledger)
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    await _until_stopped(ledger, roles, worker, stop)
+    return None
+
+
+async def until_idle(
+    ledger: Ledger, worker: "Worker | None", on_tick: Callable[[], None] = lambda: None
+) -> None:
+    """Return when all that is left waits for a person, a report or a provider's word."""
+    await ledger.pipeline.catch_up(roles=ledger.pipeline.own)
+    if worker is None:
+        return
+    ticked = 0.0
+    try:
+        await worker.step()
+        while not worker.idle:
+            await worker.rest(0.02)
+            await worker.step()
+            if time.monotonic() > ticked + TICK_SECONDS:
+                on_tick()
+                ticked = time.monotonic()
+    finally:
+        await worker.finish()
+    await ledger.pipeline.catch_up(roles=ledger.pipeline.own)
+
+
+async def _until_stopped(
+    ledger: Ledger, roles: Collection[Role], worker: "Worker | None", stop: asyncio.Event
+) -> None:
+    """Run the roles, as Faust agents where the log is Kafka. A role that fails ends them all."""
+    await ledger.pipeline.checked_ends()
+    if ledger.settings.kafka:
+        from amends.app.faust_jobs import faust_jobs
+
+        ledger.pipeline.own = ()  # Each agent does its own share, and the others wait for it.
+        jobs = faust_jobs(ledger, roles, worker)
+    else:
+        jobs = [every_tick(ledger.pipeline.keep_up), *([compensate(worker)] if worker else [])]
+
+    log.info("worker started", roles=",".join(roles), log=str(ledger.log))
+    tasks = [asyncio.create_task(job) for job in (*jobs, stop.wait())]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        for task in done:
+            task.result()
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        if worker:
+            await worker.finish()
+    log.info("worker stopped")
+
+
+async def patiently(job: Callable[[], Awaitable[T]]) -> T:
+    """Outlast an outage of the log or the database. It is never a reason to skip anything."""
+    pause = TICK_SECONDS
+    while True:
+        try:
+            return await job()
+        except Unavailable as error:
+            log.warning("waiting", reason=str(error))
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+
+
+async def every_tick(job: Callable[[], Awaitable[None]], seconds: float = TICK_SECONDS) -> None:
+    while True:
+        await patiently(job)
+        await asyncio.sleep(seconds)
+
+
+async def compensate(worker: "Worker", active: Callable[[], bool] = lambda: True) -> None:
+    while True:
+        step = asyncio.ensure_future(patiently(lambda: worker.step(start=active())))
+        try:
+            await asyncio.shield(step)
+        except asyncio.CancelledError:
+            # A step that is cut off after its claim would leave an attempt in needless doubt.
+            with suppress(TimeoutError):
+                await asyncio.wait_for(step, _LONGEST_PAUSE_SECONDS)
+            raise
+        await worker.rest(TICK_SECONDS if worker.idle or not active() else 0.02)

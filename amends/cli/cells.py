@@ -1,0 +1,122 @@
+"""The parts that answers are drawn from: cells, tables, bars and last lines."""
+
+import shlex
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
+from rich.table import Table
+from rich.text import Text
+
+from amends.app.freshness import AsOf
+from amends.cli.options import FLAGS
+from amends.cli.text import plain
+from amends.ledger import exact_json
+from amends.ledger.decisions import CLOSED, PENDING, QUEUED
+
+_BAR_WIDTH = 16
+_STATE_STYLES = {
+    **dict.fromkeys(CLOSED, "green"),
+    **dict.fromkeys(PENDING, "cyan"),
+    **dict.fromkeys(QUEUED, "yellow"),
+    "failed": "red",
+    "unknown": "red",
+}
+
+
+def say(*parts: object, style: str | None = None) -> None:
+    """Print a line or a table. No text is read as markup, and a pipe gets no wrapped lines."""
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = 10_000
+    for part in parts or ("",):
+        if isinstance(part, Table):
+            with console.capture() as drawn:
+                console.print(part)
+            sys.stdout.write("".join(f"{line.rstrip()}\n" for line in drawn.get().splitlines()))
+        else:
+            console.print(plain(str(part)), style=style, soft_wrap=True)
+
+
+def cell(value: object) -> str:
+    if value is None:
+        return ""
+    text = value if isinstance(value, str) else exact_json.dumps(value).decode()
+    is_quoted_scalar = not isinstance(value, str) and text.startswith('"')
+    return plain(text[1:-1] if is_quoted_scalar else text)
+
+
+def when(moment: datetime) -> str:
+    return f"{moment:%Y-%m-%dT%H:%M:%SZ}"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def money(amounts: Mapping[str, str]) -> str:
+    return ", ".join(f"{total} {name}".removesuffix(" null") for name, total in amounts.items())
+
+
+def bar(number: int, most: int) -> Text:
+    return Text("█" * max(1, round(_BAR_WIDTH * number / most)) if number else "", "cyan")
+
+
+def state(name: str, reason: str | None = None) -> Text:
+    return Text(plain(f"{name}: {reason}" if reason else name), _STATE_STYLES.get(name, ""))
+
+
+def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+    rows = list(rows)
+    drawn = Table(
+        box=box.SIMPLE_HEAD,
+        show_edge=False,
+        pad_edge=False,
+        show_header=any(columns),
+        padding=(0, 0, 0, 1),
+    )
+    for n, name in enumerate(columns):
+        is_number = all(type(row[n]) is int or row[n] is None for row in rows)
+        drawn.add_column(
+            Text(plain(name)), justify="right" if is_number else "left", overflow="fold"
+        )
+    for row in rows:
+        drawn.add_row(*(value if isinstance(value, Text) else Text(cell(value)) for value in row))
+    return drawn
+
+
+def flags(selection: Mapping[str, Any]) -> list[str]:
+    """A selection as arguments, with its window resolved."""
+    words = []
+    for field, given in selection.items():
+        for value in given if isinstance(given, list) else [given]:
+            words += [FLAGS[field], "null" if value is None else str(value)]
+    return words
+
+
+def last_line(as_of: AsOf, *command: str, why: str = "Next") -> None:
+    if as_of["behind"]:
+        stale = f"This answer has not seen {count(as_of['behind'], 'event')} of the log."
+        say(f"{stale} Is `amends worker` running?", style="yellow")
+    say()
+    say(f"{why}: {shlex.join(['amends', *command])}", style="dim")
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[int, int | None], None]]:
+    console = Console(file=sys.stderr)
+    columns = (label, BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
+    with Progress(
+        *columns,
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+        redirect_stdout=False,
+    ) as bars:
+        task = bars.add_task(label, total=None)
+        yield lambda done, total: bars.update(task, completed=done, total=total)

@@ -1,0 +1,77 @@
+"""The `amends` command, and the exit status of each kind of error."""
+
+import json
+import os
+import sys
+from typing import NoReturn
+
+import click
+
+from amends.cli import questions, work
+from amends.cli.text import plain
+from amends.ledger.errors import AmendsError, Misuse
+
+
+class _InOrder(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+@click.group(cls=_InOrder, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="amends")
+def amends() -> None:
+    """See what a version of your agents did, and take back what can be taken back.
+
+    \b
+    Example:
+      amends import actions.jsonl
+      amends blast-radius --prompt-version p-412 --from 4h
+      amends undo --prompt-version p-412 --from 4h
+
+    New here? Run `amends demo`.
+    """
+
+
+for _command in (
+    work.demo,
+    work.import_,
+    questions.blast_radius,
+    questions.actions,
+    questions.show,
+    work.undo,
+    questions.orphans,
+    questions.review,
+    questions.rejects,
+    questions.sql,
+    questions.status,
+    work.worker,
+):
+    amends.add_command(_command)
+
+
+def main() -> NoReturn:
+    try:
+        status = amends.main(prog_name="amends", standalone_mode=False)
+        sys.stdout.flush()
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        status = 2
+    except click.UsageError as error:
+        hint = f" See `{error.ctx.command_path} --help`." if error.ctx else ""
+        status = _fail(error.format_message() + hint, 2)
+    except AmendsError as error:
+        status = _fail(str(error), 2 if isinstance(error, Misuse) else 1)
+    except click.Abort:
+        status = _fail("Interrupted. What the log has acknowledged stands.", 130)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 1
+    sys.exit(status or 0)
+
+
+def _fail(message: str, status: int) -> int:
+    if "--json" in sys.argv:
+        click.echo(json.dumps({"error": message}))
+    else:
+        click.echo(f"Error: {plain(message)}", err=True)
+    return status

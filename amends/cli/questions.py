@@ -1,0 +1,196 @@
+"""The commands that only ask."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from amends.cli import options
+
+if TYPE_CHECKING:
+    from amends.ledger.selection import Selection
+
+
+@click.command("blast-radius")
+@options.selection
+@click.option(
+    "--by",
+    default="class,tool",
+    metavar="FIELD,...",
+    show_default=True,
+    help="Fields of an action, args.NAME, undo_state, hour or day.",
+)
+@options.as_csv
+@options.as_json
+def blast_radius(selection: "Selection", by: str, as_csv: bool, as_json: bool) -> None:
+    """Count what a version did in a window.
+
+    \b
+    Example:
+      amends blast-radius --prompt-version p-412 --from "2026-11-05 14:00" --to "2026-11-05 17:30"
+    """
+    from amends.app import asking
+    from amends.cli import session, views
+
+    fields = list(dict.fromkeys(field.strip() for field in by.split(",")))
+    answer = session.run(lambda ledger: asking.blast_radius(ledger, selection, fields))
+    if as_json:
+        session.print_json(answer)
+    elif as_csv:
+        columns = [*fields, "actions", "calls", "open", "amounts"]
+        session.print_csv(
+            columns, ([group[name] for name in columns] for group in answer["groups"])
+        )
+    else:
+        views.blast_radius(answer, fields)
+
+
+@click.command()
+@options.selection
+@click.option("--open", "only_open", is_flag=True, help="Only those that nobody has settled.")
+@options.limit(100)
+@options.as_csv
+@options.as_json
+def actions(
+    selection: "Selection", only_open: bool, limit: int, as_csv: bool, as_json: bool
+) -> None:
+    """List actions, oldest first.
+
+    \b
+    Example:
+      amends actions --prompt-version p-412 --class 3 --open
+    """
+    from amends.app import asking
+    from amends.cli import session, views
+
+    answer = session.run(lambda ledger: asking.list_actions(ledger, selection, only_open, limit))
+    rows = answer["actions"]
+    if as_json:
+        session.print_json(answer)
+    elif as_csv:
+        columns = list(dict.fromkeys(name for row in rows for name in row)) or ["action_id"]
+        session.print_csv(columns, (map(row.get, columns) for row in rows))
+        if len(rows) < answer["total"]:
+            click.echo(
+                f"The oldest {len(rows)} of {answer['total']}. --limit lists more.", err=True
+            )
+    else:
+        views.actions(answer, selection.given())
+
+
+@click.command()
+@click.argument("action_id", metavar="ID")
+@click.option("--tenant", metavar="ID", help="Needed when two tenants have the id.")
+@options.as_json
+def show(action_id: str, tenant: str | None, as_json: bool) -> None:
+    """Show one action, its undo and its timeline.
+
+    \b
+    Example:
+      amends show call-17:003
+    """
+    from amends.app import showing
+    from amends.cli import session, views
+
+    answer = session.run(lambda ledger: showing.show(ledger, action_id, tenant))
+    (session.print_json if as_json else views.shown)(answer)
+
+
+@click.command()
+@options.selection
+@options.as_json
+def orphans(selection: "Selection", as_json: bool) -> None:
+    """List the actions whose cause was undone.
+
+    \b
+    Example:
+      amends orphans --tenant store-117
+    """
+    from amends.app import asking
+    from amends.cli import session, views
+
+    answer = session.run(lambda ledger: asking.list_orphans(ledger, selection))
+    (session.print_json if as_json else views.orphans)(answer)
+
+
+@click.group()
+def review() -> None:
+    """See what waits for a person.
+
+    \b
+    Example:
+      amends review list
+    """
+
+
+@review.command("list")
+@options.selection
+@options.as_json
+def review_list(selection: "Selection", as_json: bool) -> None:
+    """List the review queue, by deadline.
+
+    \b
+    Example:
+      amends review list --reason superseded
+    """
+    from amends.app import asking
+    from amends.cli import session, views
+
+    answer = session.run(lambda ledger: asking.list_reviews(ledger, selection))
+    (session.print_json if as_json else views.reviews)(answer)
+
+
+@click.command()
+@options.limit(100)
+@options.as_json
+def rejects(limit: int, as_json: bool) -> None:
+    """List the latest events that could not be read.
+
+    \b
+    Example:
+      amends rejects --limit 10
+    """
+    from amends.app import asking
+    from amends.cli import session, views
+
+    answer = session.run(lambda ledger: asking.list_rejects(ledger, limit))
+    (session.print_json if as_json else views.rejects)(answer)
+
+
+@click.command()
+@click.argument("query")
+@options.as_csv
+@options.as_json
+def sql(query: str, as_csv: bool, as_json: bool) -> None:
+    """Ask in ClickHouse SQL, read-only.
+
+    The view agent_actions has one row for each action.
+
+    \b
+    Example:
+      amends sql "SELECT tool, count() FROM agent_actions WHERE open GROUP BY tool"
+    """
+    from amends.app import asking
+    from amends.cli import session, views
+
+    answer = session.run(lambda ledger: asking.run_sql(ledger, query))
+    if as_json:
+        session.print_json(answer)
+    elif as_csv:
+        session.print_csv(answer["columns"], answer["rows"])
+    else:
+        views.sql(answer)
+
+
+@click.command()
+@options.as_json
+def status(as_json: bool) -> None:
+    """Say which parts are in use, and how far each role is.
+
+    \b
+    Example:
+      AMENDS_KAFKA=localhost:9092 amends status
+    """
+    from amends.app import asking
+    from amends.cli import session, views
+
+    (session.print_json if as_json else views.status)(session.run(asking.status))

@@ -1,0 +1,47 @@
+"""Runs a use case on the ledger that the settings name, and prints its answer."""
+
+import asyncio
+import csv
+import logging
+import os
+import sys
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
+from contextlib import redirect_stdout
+from typing import TypeVar
+
+from amends.app.logs import configure_logs
+from amends.app.settings import Settings
+from amends.app.wiring import Ledger, open_ledger
+from amends.cli.cells import cell
+from amends.cli.text import no_formula
+from amends.ledger import exact_json
+from amends.ledger.roles import Role
+
+T = TypeVar("T")
+
+
+def run(
+    use_case: Callable[[Ledger], Awaitable[T]],
+    settings: Settings | None = None,
+    own: Collection[Role] | None = None,
+    log_level: int = logging.WARNING,
+) -> T:
+    chosen = settings or Settings.from_environment(os.environ)
+    configure_logs(chosen.log_format, log_level)
+
+    async def on_ledger() -> T:
+        async with open_ledger(chosen, own) as ledger:
+            return await use_case(ledger)
+
+    with redirect_stdout(sys.stderr):  # What a compensator prints is not part of the answer.
+        return asyncio.run(on_ledger())
+
+
+def print_json(answer: object) -> None:
+    sys.stdout.buffer.write(exact_json.dumps(answer) + b"\n")
+
+
+def print_csv(columns: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
+    writer = csv.writer(sys.stdout)
+    for row in (columns, *rows):
+        writer.writerow(no_formula(cell(value)) for value in row)

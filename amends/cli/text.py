@@ -1,0 +1,16 @@
+"""Keeps agents' text as text in a terminal and in a spreadsheet."""
+
+import re
+
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_FORMULA = re.compile(r"\s*[=+@-]")
+_NUMBER = re.compile(r"-\d+(\.\d+)?")
+
+
+def plain(text: str) -> str:
+    """Spell out the characters that could move the cursor, retitle a window or reorder a line."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def no_formula(cell: str) -> str:
+    return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell

@@ -1,0 +1,158 @@
+"""The commands that write to the log or run compensators."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from amends.cli import options
+from amends.ledger.errors import Misuse
+from amends.ledger.roles import Role
+
+if TYPE_CHECKING:
+    from amends.ledger.selection import Selection
+
+SOME_LEFT = 3
+
+
+@click.command("import")
+@click.argument("files", metavar="FILE...", nargs=-1, required=True)
+@click.option(
+    "--set", "defaults", multiple=True, metavar="FIELD=VALUE", help="Fill a field that rows lack."
+)
+@options.as_json
+def import_(files: tuple[str, ...], defaults: tuple[str, ...], as_json: bool) -> int:
+    """Load ledger rows or OpenAI chat traces.
+
+    A FILE is JSON Lines, a JSON array or CSV, gzipped or not; - is standard input. Loading a file
+    twice changes no count. Exits 3 if it left rejects.
+
+    \b
+    Example:
+      amends import conversations.jsonl --set prompt_version=p-412
+    """
+    from amends.app.importing import import_files
+    from amends.cli import session, views
+    from amends.cli.cells import progress_bar
+
+    if not all("=" in pair for pair in defaults):
+        raise Misuse("--set takes FIELD=VALUE, such as --set prompt_version=p-412.")
+    fields = dict(pair.split("=", 1) for pair in defaults)
+    size = sum(path.stat().st_size for path in map(Path, files) if path.is_file()) or None
+    with progress_bar("Importing") as show:
+        answer = session.run(
+            lambda ledger: import_files(ledger, files, fields, lambda read: show(read, size))
+        )
+    (session.print_json if as_json else views.imported)(answer)
+    return SOME_LEFT if answer["rejected"] else 0
+
+
+@click.command()
+@click.argument("action_ids", metavar="[ID]...", nargs=-1)
+@options.selection
+@click.option("--expect", type=int, metavar="N", help="Do it, if exactly N actions are open.")
+@click.option("--review", is_flag=True, help="Send them all to a person instead.")
+@click.option("--no-wait", is_flag=True, help="Only request it, and leave the rest to a worker.")
+@click.option("--by", metavar="NAME", help="Who asks.  [default: your login]")
+@options.as_json
+def undo(
+    action_ids: tuple[str, ...],
+    selection: "Selection",
+    expect: int | None,
+    review: bool,
+    no_wait: bool,
+    by: str | None,
+    as_json: bool,
+) -> int:
+    """Undo actions, by id or by selection.
+
+    Without --expect it is a dry run; at a terminal it then asks. Exits 3 if some of the actions
+    are still open afterwards.
+
+    \b
+    Example:
+      amends undo --prompt-version p-412 --from 4h
+      amends undo --prompt-version p-412 --from 4h --expect 147
+    """
+    from dataclasses import replace
+
+    from amends.app import undoing
+    from amends.cli import session, views
+    from amends.cli.cells import progress_bar
+
+    def run(asked: undoing.UndoRequest) -> undoing.Undone:
+        with progress_bar("Planning" if asked.expect is None else "Undoing") as show:
+            return session.run(lambda ledger: undoing.undo(ledger, asked, show))
+
+    asked = undoing.UndoRequest(by or _login(), action_ids, selection, expect, review, not no_wait)
+    answer = run(asked)
+    if expect is None and not as_json:
+        if not (answer["open"] and sys.stdin.isatty() and sys.stdout.isatty()):
+            views.dry_run(answer, [*action_ids, *["--review"] * review])
+            return 0
+        views.plan(answer)
+        if not click.confirm(f"\nGo ahead with these {answer['open']}?"):
+            click.echo("Nothing was changed.")
+            return 0
+        answer = run(replace(asked, expect=answer["open"]))
+    (session.print_json if as_json else views.undone)(answer)
+    return SOME_LEFT if answer.get("still_open") else 0
+
+
+@click.command()
+@click.option(
+    "--role",
+    "names",
+    multiple=True,
+    type=click.Choice([role.value for role in Role]),
+    help="Repeatable.  [default: all]",
+)
+@click.option("--until-idle", is_flag=True, help="Do what there is to do now, and exit.")
+@options.as_json
+def worker(names: tuple[str, ...], until_idle: bool, as_json: bool) -> None:
+    """Project events, flag orphans and carry out undos.
+
+    On Kafka each role is a Faust agent. SIGTERM lets the calls that are out finish.
+
+    \b
+    Example:
+      AMENDS_KAFKA=localhost:9092 amends worker
+    """
+    import logging
+
+    from amends.app import working
+    from amends.cli import session, views
+
+    roles = [role for role in Role if not names or role in names]
+    answer = session.run(
+        lambda ledger: working.work(ledger, roles, until_idle), own=roles, log_level=logging.INFO
+    )
+    if answer:
+        (session.print_json if as_json else views.status)(answer)
+
+
+@click.command()
+@click.argument("folder", type=click.Path(path_type=Path), default="amends-demo")
+@options.as_json
+def demo(folder: Path, as_json: bool) -> int:
+    """Watch a small shop recover from a bad prompt.
+
+    It leaves the shop and its ledger in FOLDER (default amends-demo), to explore.
+
+    \b
+    Example:
+      amends demo && cd amends-demo && amends review list
+    """
+    from amends.cli.tour import tour
+
+    return 0 if tour(folder, as_json) else 1
+
+
+def _login() -> str:
+    import getpass
+
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return "operator"

@@ -1,0 +1,1 @@
+"""A small shop with real state, for `amends demo`."""

@@ -1,0 +1,35 @@
+"""Lays out the demo's folder as a user's own would be: a catalog, compensators and an export."""
+
+import shutil
+from importlib.resources import files
+from pathlib import Path
+
+from amends.app.settings import Settings
+from amends.demo import fleet, shop
+from amends.ledger import exact_json
+from amends.ledger.errors import AmendsError
+
+EXPORT = "actions.jsonl"
+_MARK = ".amends-demo"
+
+
+def lay_out(folder: Path) -> Settings:
+    """The settings ignore the environment, so the demo never writes to a real ledger."""
+    try:
+        if (folder / _MARK).exists():
+            shutil.rmtree(folder / ".amends", ignore_errors=True)
+            (folder / shop.FILE).unlink(missing_ok=True)
+        elif folder.exists() and any(folder.iterdir()):
+            raise AmendsError(f"{folder} holds other files. Name another folder for the demo.")
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / _MARK).touch()
+    except OSError as error:
+        raise AmendsError(f"Cannot use {folder} for the demo: {error.strerror}.") from None
+
+    for name in ("amends.toml", "shop.py"):
+        (folder / name).write_text((files(__package__) / name).read_text())
+    with shop.records(folder) as records:
+        records.executescript(shop.SCHEMA)
+        lines = [exact_json.dumps(event) + b"\n" for event in fleet.a_day(records)]
+    (folder / EXPORT).write_bytes(b"".join(lines))
+    return Settings(catalog=folder / "amends.toml", data=folder / ".amends")

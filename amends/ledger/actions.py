@@ -1,0 +1,80 @@
+"""An action as the ledger knows it, with all of its reports folded into one."""
+
+from dataclasses import dataclass, field, fields
+from datetime import datetime
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+from amends.ledger.events import Reversibility, Status
+
+
+class Key(NamedTuple):
+    tenant_id: str
+    action_id: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Action:
+    action_id: str
+    tenant_id: str = "default"
+    tool: str
+    ts: datetime
+    call_id: str | None = None
+    agent_id: str | None = None
+    model: str | None = None
+    prompt_version: str | None = None
+    tool_version: str | None = None
+    class_: int | None = None
+    reversibility: Reversibility | None = None
+    status: Status = "committed"
+    args: Any = None
+    result: Any = None
+    idempotency_key: str | None = None
+    external_ref: str | None = None
+    target: str | None = None
+    prior_state: Any = None
+    new_state: Any = None
+    inverse: dict[str, Any] | None = None
+    window_until: datetime | None = None
+    observed_by: tuple[str, ...] = ()
+    caused_by: tuple[str, ...] = ()
+    supersedes: str | None = None
+    undoes: str | None = None
+    undo: dict[str, Any] | None = None
+    pivot: bool = False
+    amount: Decimal | None = None
+    currency: str | None = None
+    caller_confirmed: bool | None = None
+    url: str | None = None
+
+    # What the reports say together, beyond the fields of an event.
+    other: dict[str, Any] = field(default_factory=dict)
+    conflicts: tuple[str, ...] = ()  # The fields on which its reports disagree.
+    undoes_ref: str | None = None
+    place: int = 0  # Of its first report in the log.
+    committed_place: int | None = None
+    was_uncommitted: bool = False  # Some report gave it a nearer status than committed.
+
+    @property
+    def key(self) -> Key:
+        return Key(self.tenant_id, self.action_id)
+
+    @property
+    def order(self) -> tuple[datetime, int]:
+        """Greater for the later action."""
+        return self.ts, self.place
+
+    @property
+    def has_effect(self) -> bool:
+        """Whether it may have changed something."""
+        return self.class_ != 0 and self.status not in ("failed", "lapsed")
+
+    def as_dict(self) -> dict[str, Any]:
+        """The fields of an event, as answers and compensators get them."""
+        known = {name: getattr(self, attribute) for name, attribute in EVENT_FIELDS.items()}
+        known["observed_by"], known["caused_by"] = list(self.observed_by), list(self.caused_by)
+        return known | {name: value for name, value in self.other.items() if name not in known}
+
+
+_ATTRIBUTES = [each.name for each in fields(Action)]
+EVENT_FIELDS = {name.rstrip("_"): name for name in _ATTRIBUTES[: _ATTRIBUTES.index("other")]}

@@ -1,0 +1,125 @@
+"""`amends.toml`: what each tool is, and how it is undone."""
+
+import re
+import tomllib
+from datetime import timedelta
+from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    StrictBool,
+    ValidationError,
+    model_validator,
+)
+
+from amends.ledger.errors import Misuse, explain, quoted
+from amends.ledger.events import Class, Reversibility
+from amends.ledger.templates import Path, Template, parse_path
+from amends.ledger.times import Deadline, parse_duration
+
+# Reserved for ready-made compensators, which this version does not have.
+READY_MADE = ("stripe", "twilio")
+
+_FUNCTION = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
+_RATE = re.compile(r"(\d+(?:\.\d+)?) ?/ ?(s|m|min|h)", re.ASCII)
+
+
+def is_url(address: str) -> bool:
+    return address.startswith(("http://", "https://"))
+
+
+def _callable_address(address: str) -> str:
+    if is_url(address):
+        url = urlsplit(address)
+        if url.hostname and url.port != 0:
+            return address
+    elif _FUNCTION.fullmatch(address):
+        return address
+    raise ValueError('should be a function such as "shop.billing:refund", or an http(s) URL')
+
+
+def _undo_address(address: str) -> str:
+    return address if address in READY_MADE else _callable_address(address)
+
+
+def _per_second(text: object) -> float:
+    match = _RATE.fullmatch(text) if isinstance(text, str) else None
+    if not match or not float(match[1]):
+        raise ValueError(f'{quoted(text)} is not a rate such as "20/s" or "100/m"')
+    return float(match[1]) / parse_duration(f"1{match[2]}").total_seconds()
+
+
+def _timeout(text: object) -> timedelta:
+    if not (timeout := parse_duration(text)):
+        raise ValueError("should be longer than zero")
+    return timeout
+
+
+Filled = Annotated[Template, PlainValidator(Template)]
+
+
+class Tool(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    class_: Class = Field(alias="class", strict=True)
+    reversibility: Reversibility | None = None
+    pivot: StrictBool = False
+    ref: Filled | None = None
+    target: Filled | None = None
+    amount: Filled | None = None
+    amount_unit: Literal["major", "minor"] = "major"
+    currency: Filled | None = None
+    undoes: Filled | None = None
+    window: Annotated[timedelta, PlainValidator(parse_duration)] | None = None
+    redact: tuple[Annotated[Path, PlainValidator(parse_path)], ...] = ()
+
+    undo: Annotated[str, AfterValidator(_undo_address)] | None = None
+    inspect: Annotated[str, AfterValidator(_callable_address)] | None = None
+    idempotent: StrictBool = True
+    timeout: Annotated[timedelta, PlainValidator(_timeout)] = timedelta(seconds=30)
+    rate: Annotated[float, PlainValidator(_per_second)] | None = None
+    undo_by: Literal["agent", "person"] = "agent"
+    correction: Filled | None = None
+
+    owner: str | None = None
+    deadline: Annotated[Deadline, PlainValidator(Deadline.parse)] = Deadline(timedelta(days=1))
+    survives: str | None = None
+
+    @property
+    def has_compensator(self) -> bool:
+        return self.undo is not None and self.undo not in READY_MADE
+
+    @model_validator(mode="after")
+    def _copies_nothing_redacted(self) -> Self:
+        for key, template in vars(self).items():
+            for path in template.paths if isinstance(template, Template) else ():
+                if any(path[: len(secret)] == secret for secret in self.redact):
+                    raise ValueError(f"{key} reads {'.'.join(path)}, which redact removes")
+        return self
+
+
+# Stands in for a tool that the catalog lacks. Its class raises no action's class.
+UNLISTED = Tool.model_validate({"class": 0})
+
+
+class Catalog(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    tools: dict[str, Tool] = {}
+
+    @classmethod
+    def parse(cls, text: str, name: str = "the catalog") -> "Catalog":
+        try:
+            return cls.model_validate(tomllib.loads(text))
+        except tomllib.TOMLDecodeError as error:
+            raise Misuse(f"{name} is not valid TOML: {error}") from None
+        except ValidationError as error:
+            raise Misuse(f"{name} has a mistake: {explain(error)}") from None
+
+    def tool(self, name: str | None) -> Tool:
+        return self.tools.get(name or "", UNLISTED)

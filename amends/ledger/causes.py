@@ -1,0 +1,41 @@
+"""Infers causes: a write whose args hold an earlier action's external_ref was derived from it."""
+
+from collections import OrderedDict
+from collections.abc import Iterator
+from datetime import datetime
+
+from amends.ledger import limits
+from amends.ledger.events import ActionRecorded
+
+
+class Causes:
+    """Is shown a file's actions in order, and remembers the refs that were last given out."""
+
+    def __init__(self) -> None:
+        self._makers: OrderedDict[tuple[str, str, str], tuple[str, datetime | None]] = OrderedDict()
+
+    def infer(self, action: ActionRecorded) -> None:
+        if not (call := action.call_id):
+            return
+        if action.class_ != 0 and self._makers:
+            makers = (self._makers.get((action.tenant_id, call, v)) for v in _values(action.args))
+            found = [
+                maker
+                for maker, ts in filter(None, makers)
+                if maker != action.action_id and not (ts and action.ts and ts > action.ts)
+            ]
+            if found:
+                action.caused_by = tuple(dict.fromkeys([*action.caused_by, *found]))
+        if action.external_ref and action.status not in ("failed", "lapsed"):
+            ref = (action.tenant_id, call, action.external_ref)
+            self._makers[ref] = (action.action_id, action.ts)
+            if len(self._makers) > limits.REFS_REMEMBERED:
+                self._makers.popitem(last=False)
+
+
+def _values(args: object) -> Iterator[str]:
+    if isinstance(args, dict | list):
+        for value in args.values() if isinstance(args, dict) else args:
+            yield from _values(value)
+    elif isinstance(args, str) or type(args) is int:
+        yield str(args)

@@ -1,0 +1,123 @@
+"""What agents say about undos: that they want one, or that one happened elsewhere."""
+
+import hashlib
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Literal
+
+from pydantic import AwareDatetime, BaseModel, ConfigDict
+
+from amends.ledger import exact_json, limits
+from amends.ledger.actions import Action
+from amends.ledger.decisions import CLOSED, QUEUED, UNDONE, Closed, Decision, Request
+from amends.ledger.events import ActionRecorded, Event, Status, UndoReported, UndoRequested
+from amends.ledger.rejects import storable
+
+
+class Claim(BaseModel):
+    """One such saying, whichever kind of event carried it.
+
+    `request` asks for `action_id`, or without one for all of `call_id` up to `ts`.
+    `report` gives an `outcome` for `action_id`.
+    `undoer` says that `action_id` undid another action, which holds once it is committed.
+    """
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    kind: Literal["request", "report", "undoer"]
+    id: str
+    received: AwareDatetime
+    tenant_id: str
+    action_id: str | None = None
+    call_id: str | None = None
+    ts: AwareDatetime | None = None
+    outcome: Literal[Closed, "failed"] | None = None
+    by: str | None = None
+    ref: str | None = None
+    note: str | None = None
+    place: int = 0
+
+    def request(self) -> Request:
+        return Request(
+            id=self.id, at=self.received, by=self.by, call_id=self.call_id, note=self.note
+        )
+
+
+def claims_in(event: Event, place: str, received: datetime) -> Iterator[Claim]:
+    def claim(kind: str, identity: object, **fields: object) -> Claim:
+        digest = hashlib.sha256(exact_json.dumps([kind, identity])).hexdigest()[:16]
+        subject = {"tenant_id": event.tenant_id, "action_id": event.action_id}
+        return Claim.model_validate(
+            {"kind": kind, "id": digest, "received": received, **subject, **fields}
+        )
+
+    if isinstance(event, UndoRequested):
+        note = event.reason and storable(event.reason)
+        asked = {"call_id": event.call_id, "ts": event.ts or received, "note": note}
+        yield claim("request", event.request_id or place, by=event.by, **asked)
+        return
+    if isinstance(event, UndoReported):
+        # With no ref and no time, a repeat cannot be told from news, and it is taken as news.
+        identity = [event.outcome, event.ref, event.ts] if event.ref or event.ts else place
+        yield claim("report", identity, outcome=event.outcome, by=event.by, ref=event.ref)
+        return
+    if event.undo and event.undo.state in CLOSED:
+        state, by, ref = event.undo.state, event.undo.by, event.undo.ref
+        yield claim("report", [state, ref, None], outcome=state, by=by, ref=ref)
+    if isinstance(event, ActionRecorded) and (event.undoes or event.undoes_ref):
+        yield claim("undoer", event.action_id, call_id=event.call_id, outcome="reversed")
+
+
+def hear(undo: Decision, report: Claim, action: Action | None, now: datetime) -> Decision | None:
+    """Take a reported undo into account, once."""
+    if report.id in undo.heard or report.outcome is None:
+        return None
+    heard = (*undo.heard, report.id)
+    said = f"reported as {report.outcome} by {report.by or 'an agent'}"
+    said += f" (ref {report.ref})" if report.ref else ""
+
+    if report.outcome == "failed":
+        if undo.state in (*UNDONE, "running", "unknown"):
+            return undo.then(
+                "reported", "failed", now, "did_not_hold", said, by=report.by, heard=heard
+            )
+    elif undo.state in ("none", "requested", "running", "unknown", "orphaned"):
+        return undo.then(
+            "reported",
+            report.outcome,
+            now,
+            "reported",
+            said,
+            by=report.by,
+            ref=report.ref,
+            rested_on=_rested_on(report, action),
+            cause=None,
+            heard=heard,
+        )
+
+    if len(heard) > limits.REPORTS_NOTED:
+        return None
+    # Nothing changes, not even when it last did, but a person who has it must see the report.
+    detail = f"{undo.detail}; {said}" if undo.state in QUEUED else undo.detail
+    return undo.then("noted", undo.state, undo.at, undo.reason, detail, by=undo.by, heard=heard)
+
+
+def reopen(undo: Decision, action: Action, now: datetime) -> Decision | None:
+    """An action that was closed before it was committed is not settled after all."""
+    if undo.state not in ("cancelled", "recorded") or undo.rested_on in (None, "committed"):
+        return None
+    if not (action.status == "committed" and action.was_uncommitted and action.has_effect):
+        return None
+    detail = f"it was {undo.state} while {undo.rested_on}, and then reported as committed"
+    return undo.then("reopened", "review", now, "changed", detail, rested_on=None)
+
+
+def _rested_on(report: Claim, action: Action | None) -> Status | None:
+    """The status that a report was about, however long it waited to be read.
+
+    A cancellation is about a hold, unless the log already had the action as committed.
+    """
+    if report.outcome != "cancelled":
+        return action.status if action and report.outcome == "recorded" else None
+    committed_at = action.committed_place if action else None
+    return "committed" if committed_at is not None and committed_at <= report.place else "held"

@@ -1,0 +1,53 @@
+"""What a Python compensator receives, returns and raises."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any, Literal
+
+Verb = Literal["cancel", "reverse", "compensate"]
+Undone = Literal["cancelled", "reversed", "compensated"]
+
+
+@dataclass(frozen=True)
+class Undo:
+    """One attempt to undo one action.
+
+    Every attempt has the same `key`. Pass it to the provider as the idempotency key: an attempt
+    can follow one whose answer was lost.
+    """
+
+    verb: Verb
+    key: str
+    attempt: int
+    action: dict[str, Any]
+    params: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The undo is done. `outcome` defaults to the verb's, and `amount` is in major units."""
+
+    outcome: Undone | None = None
+    ref: str | None = None
+    amount: Decimal | str | float | None = None
+
+
+class Failed(Exception):
+    """The attempt failed and certainly changed nothing."""
+
+
+class Busy(Exception):
+    """The provider changed nothing and asks for a pause. This costs no attempt."""
+
+    def __init__(self, retry_after: float | None = None) -> None:
+        super().__init__(retry_after)
+        self.retry_after = retry_after
+
+
+class Superseded(Exception):
+    """The target has changed since the action, so nothing was done and a person must look."""
+
+    def __init__(self, changed: Iterable[str] = ()) -> None:
+        self.changed = [changed] if isinstance(changed, str) else list(changed)
+        super().__init__(self.changed)

@@ -1,0 +1,44 @@
+"""Errors whose message is written for the user, and the means to write them."""
+
+import reprlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
+
+
+class AmendsError(Exception):
+    """What was asked could not be done."""
+
+
+class Misuse(AmendsError):
+    """A wrong call, setting or catalog."""
+
+
+class Unavailable(AmendsError):
+    """The log or the database did not answer. Trying again may work."""
+
+
+class Unreadable(ValueError):
+    """An event that cannot be read. The message is the reason that its reject carries."""
+
+
+_brief = reprlib.Repr()
+_brief.maxstring = _brief.maxother = 60
+
+
+def quoted(value: object) -> str:
+    """Show a user's value in a message, short and on one line."""
+    return _brief.repr(value)
+
+
+def explain(error: "ValidationError") -> str:
+    """Name each field that failed validation, and say why."""
+    problems = []
+    for problem in error.errors(include_url=False, include_input=False):
+        field = ".".join(str(part) for part in problem["loc"])
+        message = {"missing": "is required", "extra_forbidden": "is not a known key"}.get(
+            problem["type"], problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+        )
+        problems.append(f"{field}: {message}" if field else message)
+    return "; ".join(problems[:5])

@@ -1,0 +1,152 @@
+"""The events that agents send, under their own names. `normalise` accepts the other spellings."""
+
+from datetime import datetime
+from decimal import Decimal
+from typing import Annotated, Any, Literal, Self, get_args
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    StringConstraints,
+    model_validator,
+)
+
+from amends.ledger import exact_json, limits
+from amends.ledger.money import parse_amount
+from amends.ledger.times import parse_bound, parse_time
+
+FORMAT_VERSION = 1
+
+Status = Literal["started", "held", "lapsed", "failed", "committed"]
+STATUSES: tuple[Status, ...] = get_args(Status)  # From the nearest to the furthest.
+Reversibility = Literal["reversible", "compensable", "delayed", "irreversible"]
+
+
+def _as_list(value: object) -> object:
+    items = value if isinstance(value, list) else [value]
+    return [item for item in items if item is not None and item != ""]
+
+
+def _has_params_object(inverse: dict[str, Any]) -> dict[str, Any]:
+    if not isinstance(inverse.get("params") or {}, dict):
+        raise ValueError("its params should be an object")
+    return inverse
+
+
+Id = Annotated[str, StringConstraints(min_length=1, max_length=limits.ID_CHARS)]
+Ids = Annotated[tuple[Id, ...], BeforeValidator(_as_list)]
+Text = Annotated[str, StringConstraints(max_length=limits.EVENT_BYTES)]
+Time = Annotated[datetime, PlainValidator(parse_time)]
+Amount = Annotated[Decimal, PlainValidator(parse_amount)]
+Currency = Annotated[
+    str, StringConstraints(strip_whitespace=True, to_upper=True, max_length=limits.ID_CHARS)
+]
+Class = Annotated[int, Field(ge=0, le=5)]
+
+
+class _Open(BaseModel):
+    """Keeps the fields that it does not know, and reads a number as text where text is due."""
+
+    model_config = ConfigDict(extra="allow", coerce_numbers_to_str=True, defer_build=True)
+
+
+class OlderUndo(_Open):
+    state: Annotated[Text, StringConstraints(to_lower=True)] | None = None
+    by: Annotated[str, StringConstraints(max_length=limits.ID_CHARS)] | None = None
+    ref: Annotated[str, StringConstraints(max_length=limits.ID_CHARS)] | None = None
+
+
+class _Event(_Open):
+    amends_version: int = FORMAT_VERSION
+    tenant_id: Id = "default"
+
+
+class ActionNews(_Event):
+    """What both a report and an update can say. The catalog fills what they lack."""
+
+    action_id: Id
+    result: Any = None
+    external_ref: Id | None = None
+    target: Id | None = None
+    new_state: Any = None
+    observed_by: Ids = ()
+    amount: Amount | None = None
+    currency: Currency | None = None
+    undo: OlderUndo | None = None
+
+
+class ActionUpdated(ActionNews):
+    type: Literal["action.updated"]
+    tool: Id | None = None
+    status: Status | None = None
+
+
+class ActionRecorded(ActionNews):
+    type: Literal["action.recorded", "action.proposed"] = "action.recorded"
+    tool: Id
+    status: Status = "committed"
+    ts: Time | None = None
+    call_id: Id | None = None
+    agent_id: Id | None = None
+    model: Id | None = None
+    prompt_version: Id | None = None
+    tool_version: Id | None = None
+    class_: Class | None = Field(None, alias="class")
+    reversibility: Reversibility | None = None
+    args: Any = None
+    idempotency_key: Id | None = None
+    prior_state: Any = None
+    inverse: Annotated[dict[str, Any], AfterValidator(_has_params_object)] | None = None
+    window_until: Annotated[datetime, PlainValidator(parse_bound)] | None = None
+    caused_by: Ids = ()
+    supersedes: Id | None = None
+    undoes: Id | None = None
+    pivot: bool | None = None
+    caller_confirmed: bool | None = None
+    url: Text | None = None
+
+    # From the catalog, and resolved later, because they depend on the action's other reports.
+    window_seconds: Annotated[float, Field(ge=0, le=4e9)] | None = None
+    undoes_ref: Id | None = None
+
+
+class UndoRequested(_Event):
+    type: Literal["undo.requested"]
+    action_id: Id | None = None
+    call_id: Id | None = None
+    request_id: Id | None = None
+    ts: Time | None = None
+    by: Id | None = None
+    reason: Text | None = None
+
+    @model_validator(mode="after")
+    def _names_something(self) -> Self:
+        if not (self.action_id or self.call_id):
+            raise ValueError("action_id or call_id: one of them is required")
+        return self
+
+
+class UndoReported(_Event):
+    type: Literal["undo.reported"]
+    action_id: Id
+    outcome: Literal["cancelled", "reversed", "compensated", "failed"]
+    ts: Time | None = None
+    by: Id | None = None
+    ref: Id | None = None
+
+
+Event = ActionRecorded | ActionUpdated | UndoRequested | UndoReported
+
+
+def encode(event: Event) -> bytes:
+    """Write an event as the log holds it. Reading that gives the same event."""
+    fields = {name: value for name, value in vars(event).items() if value not in (None, ())}
+    if "class_" in fields:
+        fields["class"] = fields.pop("class_")
+    if "undo" in fields:
+        fields["undo"] = dict(fields["undo"])
+    return exact_json.dumps(fields | (event.model_extra or {}))

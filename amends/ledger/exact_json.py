@@ -1,0 +1,92 @@
+"""JSON that keeps its digits.
+
+orjson reads `84.10` as `84.1` and `2**70` as a float, and refuses `NaN` and lone surrogates, so
+the standard library reads. orjson writes, except for the rare value that it refuses.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+
+import orjson
+
+_STRUCTURE = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?|[][{},]', re.DOTALL)
+
+
+class Number(float):
+    """A float that is written as it was read, so that `Decimal(str(number))` is exact."""
+
+    __slots__ = ("_text",)
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    def __repr__(self) -> str:
+        return self._text
+
+    def __reduce__(self) -> tuple[type["Number"], tuple[str]]:
+        return Number, (self._text,)
+
+
+# NaN and Infinity are not JSON, so they become text. Raw control characters are let through.
+_decode = json.JSONDecoder(parse_float=Number, parse_constant=str, strict=False).decode
+_decode_any_length = json.JSONDecoder(
+    parse_float=Number, parse_int=Number, parse_constant=str, strict=False
+).decode
+
+
+def loads(text: str) -> Any:
+    """Raises ValueError for what is not JSON, and RecursionError for extreme nesting."""
+    try:
+        return _decode(text)
+    except json.JSONDecodeError:
+        raise
+    except ValueError:  # An integer of more digits than Python converts.
+        return _decode_any_length(text)
+
+
+def dumps(value: object, *, sort_keys: bool = False) -> bytes:
+    """Write compact JSON. Times end in Z, and a Decimal is text."""
+    option = orjson.OPT_UTC_Z | orjson.OPT_SORT_KEYS if sort_keys else orjson.OPT_UTC_Z
+    try:
+        return orjson.dumps(value, _plain, option)
+    except orjson.JSONEncodeError:
+        return _spell_out(value, sort_keys).encode()
+
+
+def structure(text: str, start: int = 0) -> Iterator[tuple[re.Match[str], int]]:
+    """Yield each string, bracket and comma of JSON text with the nesting after it, unparsed."""
+    depth = 0
+    for token in _STRUCTURE.finditer(text, start):
+        mark = text[token.start()]
+        depth += (mark in "[{") - (mark in "]}")
+        yield token, depth
+
+
+def nests_deeper(text: str, limit: int) -> bool:
+    if text.count("{") + text.count("[") <= limit:
+        return False
+    return any(depth > limit for _, depth in structure(text))
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, Number):
+        return orjson.Fragment(repr(value))
+    if isinstance(value, Decimal):
+        return format(value, "f")
+    raise TypeError(f"{type(value).__name__} is not JSON")
+
+
+def _spell_out(value: object, sort_keys: bool) -> str:
+    if isinstance(value, dict):
+        keys = sorted(value) if sort_keys else value
+        members = (f"{json.dumps(key)}:{_spell_out(value[key], sort_keys)}" for key in keys)
+        return "{" + ",".join(members) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ",".join(_spell_out(item, sort_keys) for item in value) + "]"
+    if isinstance(value, Number | Decimal | datetime):
+        return dumps(value).decode()
+    return json.dumps(value)

@@ -1,0 +1,48 @@
+"""Amounts are exact decimals in major units."""
+
+from collections.abc import Iterable
+from decimal import Decimal, InvalidOperation
+
+from amends.ledger import limits
+
+NO_CURRENCY = "null"
+
+_MINOR_DIGITS = {
+    currency: digits
+    for digits, currencies in {
+        0: "BIF CLP DJF GNF ISK JPY KMF KRW PYG RWF UGX UYI VND VUV XAF XOF XPF",
+        3: "BHD IQD JOD KWD LYD OMR TND",
+        4: "CLF UYW",
+    }.items()
+    for currency in currencies.split()
+}
+
+
+def minor_digits(currency: str | None) -> int:
+    """How many decimals the currency has in ISO 4217. Two for one that is not known."""
+    return _MINOR_DIGITS.get(currency or "", 2)
+
+
+def parse_amount(value: object) -> Decimal:
+    try:
+        amount = Decimal(str(value))
+    except InvalidOperation:
+        amount = None
+    if amount is None or not amount.is_finite():
+        raise ValueError("should be a decimal number such as 84.10, with no symbol or separator")
+    if not -2 * limits.AMOUNT_DIGITS <= amount.adjusted() < limits.AMOUNT_DIGITS:
+        raise ValueError(f"is out of range: at most {limits.AMOUNT_DIGITS} digits before the point")
+    return amount
+
+
+def with_decimals(number: Decimal, least: int) -> str:
+    """Write every digit that matters, and at least this many decimals."""
+    whole, _, fraction = format(number, "f").partition(".")
+    fraction = fraction.rstrip("0").ljust(least, "0")
+    return f"{whole}.{fraction}" if fraction else whole
+
+
+def format_totals(totals: Iterable[tuple[str, Decimal]]) -> dict[str, str]:
+    return {
+        currency: with_decimals(total, minor_digits(currency)) for currency, total in sorted(totals)
+    }

@@ -1,0 +1,67 @@
+"""The order of undos: what each must wait for, and what to do when they wait in a circle."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any
+
+from amends.ledger.actions import Action, Key
+from amends.ledger.decisions import PENDING, Decision, Undos
+from amends.ledger.scene import Scene
+
+
+def holds_up(other: Decision, undo: Decision) -> bool:
+    """Whether `other` is being undone, or got stuck after `undo` had begun to count on it."""
+    if other.state in PENDING:
+        return True
+    if other.state not in ("failed", "unknown") or not undo.request:
+        return False
+    together = other.request is not None and other.request.id == undo.request.id
+    return together or other.at >= undo.request.at
+
+
+def blockers(action: Action, scene: Scene, undos: Undos) -> set[Key]:
+    """The actions to settle before this one runs.
+
+    It names only the nearest along each line, which keeps a long call or a busy target cheap.
+    Ask again when one of them changes.
+    """
+    undo = undos[action.key]
+
+    def blocks(key: Key) -> bool:
+        other = scene.actions.get(key)
+        return other is not None and other.has_effect and holds_up(undos[key], undo)
+
+    found = {other.key for other in scene.replacements(action) if blocks(other.key)}
+    for later in (scene.later_in_call(action), scene.later_on_target(action)):
+        if nearest := next((other.key for other in later if blocks(other.key)), None):
+            found.add(nearest)
+
+    seen, frontier = {action.key}, [action.key]
+    while frontier:
+        for dependant in scene.dependants.get(frontier.pop(), ()):
+            if dependant not in seen:
+                seen.add(dependant)
+                (found.add if blocks(dependant) else frontier.append)(dependant)
+
+    # Twins take turns, and the first to succeed closes the rest.
+    for twin in scene.twins(action):
+        found.discard(twin.key)
+        if undos[twin.key].state != "requested" and blocks(twin.key):
+            found.add(twin.key)
+    return found
+
+
+def cycle_breaks(
+    waits: Mapping[Key, Collection[Key]], order: Callable[[Key], Any]
+) -> Iterator[tuple[Key, Key]]:
+    """Yield the waits to give up, so that in each cycle the newest action goes first."""
+    for waiter, awaited in waits.items():
+        newest = order(waiter)
+        for first in awaited:
+            seen, frontier = {first}, [first]
+            while frontier and waiter not in seen:
+                key = frontier.pop()
+                if key in waits and order(key) < newest:
+                    frontier += [other for other in waits[key] if other not in seen]
+                    seen.update(waits[key])
+            if waiter in seen:
+                yield waiter, first

@@ -1,0 +1,42 @@
+"""Which actions descend from one that was undone."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable
+from datetime import datetime
+
+from amends.ledger.actions import Action, Key
+from amends.ledger.decisions import Decision
+from amends.ledger.scene import Scene
+
+
+def causes(undone: Iterable[Key], scene: Scene) -> dict[Key, Key]:
+    """Map each descendant of an undone action to the nearest one that it did not itself undo."""
+    # An action excuses itself and at most one other ancestor, so its three nearest are enough.
+    nearest: defaultdict[Key, list[Key]] = defaultdict(list)
+    frontier = deque((root, root) for root in sorted(undone))
+    while frontier:
+        key, root = frontier.popleft()
+        for dependant in scene.dependants.get(key, ()):
+            roots = nearest[dependant]
+            if root not in roots and len(roots) < 3:
+                roots.append(root)
+                frontier.append((dependant, root))
+
+    found = {}
+    for key, roots in nearest.items():
+        action = scene.actions.get(key)
+        excused = (key, action and scene.undone_by(action))
+        if cause := next((root for root in roots if root not in excused), None):
+            found[key] = cause
+    return found
+
+
+def can_be_orphaned(action: Action | None, undo: Decision) -> bool:
+    return action is not None and action.has_effect and undo.state == "none"
+
+
+def orphan(undo: Decision, action: Action | None, cause: Key, now: datetime) -> Decision | None:
+    if not can_be_orphaned(action, undo):
+        return None
+    detail = f"it descends from {cause.action_id}, which no longer stands"
+    return undo.then("orphaned", "orphaned", now, "cause_undone", detail, cause=cause.action_id)

@@ -1,0 +1,44 @@
+"""Where things are in the log."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
+
+
+class Topic(StrEnum):
+    ACTIONS = "actions"
+    UNDOS = "undos"
+    DECISIONS = "decisions"
+    REJECTS = "rejects"
+
+
+AGENT_TOPICS = (Topic.ACTIONS, Topic.UNDOS)
+
+
+class Partition(NamedTuple):
+    topic: Topic
+    number: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.topic}/{self.number}"
+
+
+# One partition, so that everything amends decides has one order.
+DECISIONS = Partition(Topic.DECISIONS)
+
+# For each partition, the offset after the last one that is there, or that has been dealt with.
+Offsets = Mapping[Partition, int]
+
+
+@dataclass(frozen=True)
+class Span:
+    """One partition's offsets from `start` up to, but without, `end`."""
+
+    partition: Partition
+    start: int
+    end: int
+
+
+def behind(ends: Offsets, positions: Offsets) -> int:
+    return sum(max(0, end - positions.get(partition, 0)) for partition, end in ends.items())

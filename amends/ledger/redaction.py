@@ -1,0 +1,34 @@
+"""Keeps the catalog's redacted fields out of events and out of rejects."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from amends.ledger.templates import Path
+
+REDACTED = "[redacted]"
+
+
+def redact(fields: dict[str, Any], paths: Iterable[Path]) -> None:
+    """Replace the value at each path, in place. A path through a list covers every item."""
+    for path in paths:
+        _redact(fields, path)
+
+
+def _redact(value: Any, path: Path) -> Any:
+    if not path:
+        return REDACTED
+    step, rest = path[0], path[1:]
+    if isinstance(value, dict) and step in value:
+        value[step] = _redact(value[step], rest)
+    elif isinstance(value, list):
+        value[:] = [_redact(item, rest if step == str(n) else path) for n, item in enumerate(value)]
+    elif isinstance(value, str) and step in value:
+        return REDACTED  # JSON inside text, as models write arguments, and perhaps broken.
+    return value
+
+
+def cut_before(raw: bytes, paths: Iterable[Path]) -> bytes:
+    """For bytes that do not parse: drop everything from the first name that ends a path."""
+    names = (next((step for step in reversed(path) if not step.isdecimal()), "") for path in paths)
+    starts = [start for name in names if (start := raw.find(name.encode())) >= 0]
+    return raw[: min(starts)] + REDACTED.encode() if starts else raw

@@ -1,0 +1,1 @@
+"""Carries out undos. This is the only role that needs providers' credentials."""

@@ -1,0 +1,101 @@
+"""Compensators that are called over HTTP."""
+
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+import aiohttp
+from standardwebhooks import Webhook
+
+from amends.compensators import replies
+from amends.ledger import exact_json, limits
+from amends.ledger.attempts import Answer
+from amends.ledger.compensation import Undo
+
+
+@dataclass(frozen=True)
+class _Reply:
+    status: int
+    text: str
+    retry_after: str | None
+
+    def fields(self) -> dict[str, Any]:
+        with suppress(ValueError, RecursionError):
+            if isinstance(body := exact_json.loads(self.text), dict):
+                return body
+        return {}
+
+    def __str__(self) -> str:
+        said = " ".join(self.text.split())[:200].removeprefix("{}")
+        return f"the compensator answered {self.status}" + (said and f": {said}")
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    url: str
+    signer: Webhook | None
+
+    async def undo(self, undo: Undo) -> Answer:
+        try:
+            reply = await self._post(vars(undo), undo.key)
+        except aiohttp.ClientConnectorError as error:
+            return Answer("failed", f"no connection to {error.host}:{error.port}")
+        except aiohttp.ClientError as error:
+            return Answer("unknown", f"the connection was lost ({type(error).__name__})")
+
+        fields = reply.fields()
+        match reply.status:
+            case 200 | 201 | 204:
+                return replies.done(fields.get("outcome"), fields.get("ref"), fields.get("amount"))
+            case 202:
+                return Answer("accepted", str(reply))
+            case 409:
+                return replies.superseded(fields.get("changed"))
+            case 429 | 503:
+                return replies.busy(str(reply), _seconds(reply.retry_after))
+            case status:
+                return Answer("failed" if 300 <= status < 500 else "unknown", str(reply))
+
+    async def inspect(self, action: dict[str, Any]) -> replies.Look:
+        try:
+            reply = await self._post({"action": action}, uuid.uuid4().hex)
+        except aiohttp.ClientError as error:
+            raise OSError(type(error).__name__) from None  # Its message may hold the URL.
+        if reply.status not in (200, 204):
+            raise OSError(f"it answered {reply.status}")
+        return replies.Look.model_validate_json(reply.text or "{}")
+
+    async def _post(self, payload: dict[str, Any], key: str) -> _Reply:
+        body = exact_json.dumps(payload)
+        headers = {"Content-Type": "application/json", "Idempotency-Key": key}
+        if self.signer:
+            now = datetime.now(UTC)
+            headers["webhook-id"] = key
+            headers["webhook-timestamp"] = str(int(now.timestamp()))
+            headers["webhook-signature"] = self.signer.sign(key, now, body)
+        # A connection for each call. On a reused one, a server's idle close would look like a lost
+        # answer, and put a call in doubt that never arrived. The caller sets the time limit.
+        async with aiohttp.request(
+            "POST",
+            self.url,
+            data=body,
+            headers=headers,
+            allow_redirects=False,
+            timeout=aiohttp.ClientTimeout(total=None),
+        ) as response:
+            text = b""
+            while len(text) < limits.REPLY_BYTES and (more := await response.content.readany()):
+                text += more
+            retry_after = response.headers.get("Retry-After")
+            return _Reply(response.status, text.decode(errors="replace"), retry_after)
+
+
+def _seconds(retry_after: str | None) -> object:
+    """Retry-After is a number of seconds, or a date."""
+    try:
+        return (parsedate_to_datetime(retry_after or "") - datetime.now(UTC)).total_seconds()
+    except (TypeError, ValueError):
+        return retry_after

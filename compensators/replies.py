@@ -1,0 +1,51 @@
+"""What a compensator and `inspect` may answer, over HTTP and from Python alike."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+
+from pydantic import BaseModel, ConfigDict, StrictBool, TypeAdapter, ValidationError
+
+from amends.ledger import limits
+from amends.ledger.attempts import Answer
+from amends.ledger.compensation import Undone
+from amends.ledger.errors import quoted
+from amends.ledger.money import parse_amount
+from amends.ledger.rejects import storable
+
+
+class Look(BaseModel):
+    """The target as `inspect` found it."""
+
+    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
+
+    undone: StrictBool | None = None
+    changed: Sequence[str] | None = None
+
+
+_OUTCOME: TypeAdapter[Undone | None] = TypeAdapter(Undone | None)
+
+
+def done(outcome: object, ref: object, amount: object) -> Answer:
+    """A success, unless it names an outcome that is not one, such as `failed` or `pending`."""
+    try:
+        checked = _OUTCOME.validate_python(outcome)
+    except ValidationError:
+        return Answer("unknown", f"the compensator gave the outcome {quoted(outcome)}")
+    ref = None if ref is None else storable(str(ref), limits.ID_CHARS)
+    try:
+        exact = None if amount is None else parse_amount(amount)
+    except ValueError:
+        return Answer("done", f"its amount {quoted(amount)} is no number", outcome=checked, ref=ref)
+    return Answer("done", outcome=checked, ref=ref, amount=exact)
+
+
+def busy(detail: str, seconds: object) -> Answer:
+    try:
+        return Answer("busy", detail, retry_after=timedelta(seconds=min(float(str(seconds)), 1e9)))
+    except (ValueError, OverflowError):
+        return Answer("busy", detail)
+
+
+def superseded(changed: object) -> Answer:
+    fields = ", ".join(map(str, changed)) if isinstance(changed, list | tuple) else ""
+    return Answer("superseded", "the target has changed since" + (fields and f": {fields}"))

@@ -1,0 +1,46 @@
+"""The facts that the worker decides on. Nothing is undone on stale ones."""
+
+from collections.abc import Collection
+
+from amends.ledger.actions import Key
+from amends.ledger.places import AGENT_TOPICS, DECISIONS, Offsets
+from amends.ledger.scene import Scene
+from amends.projections import actions
+from amends.streams.journal import Journal
+from amends.ledger.roles import Role
+from amends.streams.pipeline import Pipeline
+
+
+class Scenes:
+    """Keeps the last scene for as long as agents add nothing to the log."""
+
+    def __init__(self, pipeline: Pipeline, journal: Journal) -> None:
+        self._pipeline, self._journal = pipeline, journal
+        self._scene, self._subjects = Scene([]), set[Key]()
+        self._read_at: Offsets = {}
+        self._last_ends: Offsets = {}
+
+    async def reports_arrived(self) -> bool:
+        """Whether agents have added to the log since this was last asked."""
+        before, self._last_ends = self._last_ends, await self._agents_ends()
+        return before != self._last_ends
+
+    async def fresh(self, keys: Collection[Key]) -> Scene:
+        """The scene of these undos as of now, with the journal true for all who are in it."""
+        ends = await self._agents_ends()
+        # A plan is ruled on only once intake has taken up all of its members.
+        requests = (self._journal.undos[key].request for key in keys)
+        seals = [r.seal_offset + 1 for r in requests if r and r.seal_offset is not None]
+        needed = {**ends, DECISIONS: max(seals, default=0)}
+        await self._pipeline.reach(needed, [Role.PROJECTOR, Role.INTAKE])
+
+        if ends != self._read_at or not self._subjects.issuperset(keys):
+            scene = await actions.scene_of(self._pipeline.database, keys)
+            await self._journal.load(scene.actions)
+            self._scene, self._subjects, self._read_at = scene, set(keys), ends
+        await self._journal.follow()
+        return self._scene
+
+    async def _agents_ends(self) -> Offsets:
+        ends = await self._pipeline.log.ends()
+        return {partition: end for partition, end in ends.items() if partition.topic in AGENT_TOPICS}

@@ -1,0 +1,115 @@
+"""Finds the compensators that the catalog names, and makes one attempt with them."""
+
+import asyncio
+import pkgutil
+from collections.abc import AsyncIterator, Iterable
+from dataclasses import replace
+
+from standardwebhooks import Webhook
+
+from amends.compensators import replies
+from amends.compensators.http import Endpoint
+from amends.compensators.python import Function
+from amends.ledger.attempts import Answer
+from amends.ledger.catalog import READY_MADE, Catalog, is_url
+from amends.ledger.compensation import Undo
+from amends.ledger.errors import Misuse
+
+# How long after its timeout a call's success is still waited for.
+_LATE_SECONDS = 300
+
+
+class Toolbox:
+    """Imports every function at once, so that a mistake stops a command before it decides."""
+
+    def __init__(self, catalog: Catalog, webhook_secret: str | None, secrets: Iterable[str]):
+        self._catalog = catalog
+        self._secrets = sorted(secrets, key=len, reverse=True)
+        self._signer = _signer(webhook_secret) if webhook_secret else None
+        self._found = {
+            address: self._find(address, f"tools.{name}.{key}")
+            for name, tool in catalog.tools.items()
+            for key, address in (("undo", tool.undo), ("inspect", tool.inspect))
+            if address and address not in READY_MADE
+        }
+
+    async def attempt(self, tool: str, undo: Undo) -> AsyncIterator[Answer]:
+        """Yield the attempt's answer. After a timeout, a late success may follow it."""
+        async for answer in self._attempt(tool, undo):
+            detail = answer.detail or ""
+            for secret in self._secrets:
+                detail = detail.replace(secret, "[secret]")
+            yield replace(answer, detail=detail or None)
+
+    async def _attempt(self, name: str, undo: Undo) -> AsyncIterator[Answer]:
+        tool = self._catalog.tool(name)
+        seconds = tool.timeout.total_seconds()
+        if answer := await self._before(name, undo):
+            yield answer
+            return
+
+        call = asyncio.ensure_future(self._call(tool.undo or "", undo))
+        try:
+            if not (await asyncio.wait([call], timeout=seconds))[0]:
+                yield Answer("unknown", f"no answer in {seconds:g} s", "timeout")
+                if not (await asyncio.wait([call], timeout=_LATE_SECONDS))[0]:
+                    return
+        finally:
+            call.cancel()
+        answer = call.result()
+        yield (answer.kind == "done" and await self._after(name, undo)) or answer
+
+    async def _call(self, address: str, undo: Undo) -> Answer:
+        try:
+            return await self._found[address].undo(undo)
+        except Exception as error:
+            return Answer("unknown", f"the compensator raised {_describe(error)}")
+
+    async def _before(self, tool: str, undo: Undo) -> Answer | None:
+        try:
+            look = await self._look(tool, undo)
+        except Exception as error:
+            return Answer("failed", f"inspect did not answer: {_describe(error)}", "not_inspected")
+        if look.undone:
+            return Answer("done", "inspect found it undone already")
+        return replies.superseded(look.changed) if look.changed else None
+
+    async def _after(self, tool: str, undo: Undo) -> Answer | None:
+        try:
+            if (await self._look(tool, undo)).undone is not False:
+                return None
+            doubt = "inspect does not find it undone"
+        except Exception as error:
+            doubt = f"inspect did not answer: {_describe(error)}"
+        return Answer("unknown", f"the compensator reported success, but {doubt}", "not_verified")
+
+    async def _look(self, name: str, undo: Undo) -> replies.Look:
+        tool = self._catalog.tool(name)
+        if not tool.inspect:
+            return replies.Look()
+        async with asyncio.timeout(tool.timeout.total_seconds()):
+            return await self._found[tool.inspect].inspect(undo.action)
+
+    def _find(self, address: str, key: str) -> Endpoint | Function:
+        if is_url(address):
+            return Endpoint(address, self._signer)
+        try:
+            function = pkgutil.resolve_name(address)
+        except (Exception, SystemExit) as error:
+            problem = f"cannot import {address}: {_describe(error)}"
+        else:
+            if callable(function):
+                return Function(function)
+            problem = f"{address} is not a function"
+        raise Misuse(f"The catalog has a mistake: {key}: {problem}")
+
+
+def _signer(secret: str) -> Webhook:
+    try:
+        return Webhook(secret)
+    except Exception:
+        raise Misuse("AMENDS_WEBHOOK_SECRET should be whsec_ and then base64.") from None
+
+
+def _describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}".removesuffix(": ")

@@ -1,0 +1,1 @@
+"""The ledger in ClickHouse: its schema, what writes it and what asks it."""

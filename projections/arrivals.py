@@ -1,0 +1,86 @@
+"""What a projected span of the log brought that intake or the orphan detector must look at."""
+
+from collections.abc import Collection
+from typing import cast
+
+from amends.ledger.actions import Key
+from amends.ledger.claims import Claim
+from amends.ledger.decisions import UNDONE, PlanChunk, PlanSeal, read_entry
+from amends.ledger.places import DECISIONS, Span
+from amends.projections import statements
+from amends.projections.database import Database
+
+_SHADOW = "SELECT tenant_id, action_id FROM shadow"
+
+
+async def claims(database: Database, span: Span) -> list[Claim]:
+    """The span's claims, and older ones that its reports add to, in the order of the log."""
+    new = f"FROM reports WHERE {statements.reports_in(span)}"
+    revived = (
+        f"(tenant_id, call_id) IN (SELECT tenant_id, assumeNotNull(call_id) {new} AND call_id != '') "
+        f"OR (tenant_id, action_id) IN (SELECT tenant_id, action_id {new})"
+    )
+    wanted = statements.in_span(span)
+    if await database.rows("SELECT 1 FROM claims WHERE standing LIMIT 1"):
+        wanted = f"({wanted}) OR (standing AND ({revived}))"
+    rows = await database.rows(
+        f"SELECT DISTINCT body, {statements.PLACE} AS place FROM claims WHERE {wanted} ORDER BY place"
+    )
+    return [Claim.model_validate_json(body).model_copy(update={"place": at}) for body, at in rows]
+
+
+async def plans(database: Database, span: Span) -> list[tuple[int, PlanSeal, list[PlanChunk]]]:
+    """The plans that were sealed in a span of the decisions topic, each with its seal's offset."""
+    sealed = []
+    for offset, body in await database.rows(
+        f"SELECT DISTINCT offset, body FROM plans WHERE is_seal AND {_offsets(span)} ORDER BY offset"
+    ):
+        seal = cast(PlanSeal, read_entry(body))
+        parts = await database.rows(
+            "SELECT DISTINCT offset, body FROM plans "
+            f"WHERE plan_id = {{plan:String}} AND NOT is_seal AND offset < {offset} ORDER BY offset",
+            plan=seal.plan_id,
+        )
+        sealed.append((offset, seal, [cast(PlanChunk, read_entry(part)) for _, part in parts]))
+    return sealed
+
+
+async def closed_early(database: Database, span: Span) -> list[Key]:
+    """Actions that were closed while not committed, where the span has the closing or news."""
+    early = (
+        "SELECT DISTINCT tenant_id, action_id FROM decisions "
+        "WHERE state IN ('cancelled', 'recorded')"
+    )
+    if span.partition == DECISIONS:
+        return await _keys(database, f"{early} AND {_offsets(span)}")
+    if not await database.rows(f"{early} LIMIT 1"):
+        return []
+    news = f"SELECT tenant_id, action_id FROM reports WHERE {statements.reports_in(span)}"
+    return await _keys(database, f"{early} AND (tenant_id, action_id) IN ({news})")
+
+
+async def near_an_undo(database: Database, span: Span) -> list[Key]:
+    """The actions that the span undid or lapsed, or that it tells of in the shadow of such a one."""
+    if span.partition == DECISIONS:
+        sql = f"SELECT DISTINCT tenant_id, action_id FROM decisions WHERE state IN {UNDONE}"
+        return await _keys(database, f"{sql} AND {_offsets(span)}")
+    return await _keys(
+        database,
+        "SELECT DISTINCT tenant_id, action_id FROM reports "
+        "ARRAY JOIN arrayPushBack(caused_by, action_id) AS relative "
+        f"WHERE {statements.reports_in(span)} "
+        f"AND (status = 'lapsed' OR (tenant_id, relative) IN ({_SHADOW}))",
+    )
+
+
+async def add_to_shadow(database: Database, keys: Collection[Key]) -> None:
+    tenants, ids = [key.tenant_id for key in keys], [key.action_id for key in keys]
+    await database.insert("shadow", {"tenant_id": tenants, "action_id": ids})
+
+
+def _offsets(span: Span) -> str:
+    return f"offset >= {span.start} AND offset < {span.end}"
+
+
+async def _keys(database: Database, sql: str) -> list[Key]:
+    return [Key(*row) for row in await database.rows(sql)]

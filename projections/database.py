@@ -1,0 +1,183 @@
+"""One connection to ClickHouse, a server or the embedded chDB, for asyncio."""
+
+import asyncio
+import logging
+import re
+import time
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, closing
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+import clickhouse_connect
+from clickhouse_connect.driver import Client
+from clickhouse_connect.driver.exceptions import ClickHouseError, OperationalError
+from clickhouse_connect.driver.insert import InsertContext
+from clickhouse_connect.driver.query import QueryResult
+
+from amends.ledger import limits
+from amends.ledger.errors import Unavailable
+from amends.projections.migrations import migrate
+from amends.projections.turns import Turns
+
+T = TypeVar("T")
+
+_SETTINGS = {
+    "session_timezone": "UTC",
+    "join_use_nulls": 0,
+    # Inserts are batches already, and must be on disk when they return.
+    "async_insert": 0,
+    "max_query_size": 8 * limits.MB,
+}
+_READ_ONLY = {
+    "max_execution_time": limits.SQL_SECONDS,
+    "max_result_rows": limits.SQL_ROWS,
+    "readonly": 1,  # Last, since nothing can be set after it.
+}
+_SHORTEST_TURN_SECONDS = 1.5
+
+# Its failures are raised, so its own log lines would only repeat them, with the URL.
+logging.getLogger("clickhouse_connect").setLevel(logging.CRITICAL)
+
+
+class QueryError(Unavailable):
+    """ClickHouse answered with an error."""
+
+
+class Database:
+    """Runs one statement at a time on a thread of its own, and connects when it first must.
+
+    Any method may raise Unavailable, after which an insert may or may not have been stored.
+    """
+
+    def __init__(self, location: Path | str, name: str) -> None:
+        self._location, self._name = location, name
+        self._turns = Turns(location) if isinstance(location, Path) else None
+        self._turn_ends = 0.0
+        self._thread = ThreadPoolExecutor(1, "clickhouse")
+        self._client: Client | None = None
+        self._inserts: dict[str, InsertContext] = {}
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, location: Path | str, name: str) -> AsyncIterator["Database"]:
+        """`location` is a folder for chDB, or a server's URL."""
+        database = cls(location, name)
+        sharing = asyncio.create_task(database._share())
+        try:
+            await database._use(lambda client: None)
+            yield database
+        finally:
+            sharing.cancel()
+            await asyncio.wrap_future(database._thread.submit(database._disconnect))
+            database._thread.shutdown()
+
+    def __str__(self) -> str:
+        if isinstance(self._location, Path):
+            return f"chDB in {self._location}"
+        url = urlsplit(self._location)
+        return f"ClickHouse at {url.scheme}://{url.netloc.rpartition('@')[2]}"
+
+    async def rows(self, sql: str, /, **parameters: Any) -> Sequence[Sequence[Any]]:
+        return await self._use(lambda client: client.query(sql, parameters).result_rows)
+
+    async def records(self, sql: str, /, **parameters: Any) -> list[dict[str, Any]]:
+        return await self._use(lambda client: list(client.query(sql, parameters).named_results()))
+
+    async def insert(self, table: str, columns: Mapping[str, Sequence[Any]]) -> None:
+        """Store rows durably. A table is always given the same columns."""
+
+        def run(client: Client) -> None:
+            context = self._inserts.pop(table, None) or _insert_context(client, table, list(columns))
+            context.data = list(columns.values())
+            client.insert(context=context)
+            self._inserts[table] = context
+
+        if any(len(column) for column in columns.values()):
+            await self._use(run)
+
+    async def read_only(self, sql: str) -> QueryResult:
+        """Run a statement on a connection that can change nothing, for a limited time."""
+
+        def run(_: Client) -> QueryResult:
+            with closing(self._connect(_READ_ONLY, self._name)) as client:
+                result = client.query(sql)
+                result.result_rows  # noqa: B018 - read before the connection closes
+                return result
+
+        return await self._use(run)
+
+    async def _use(self, job: Callable[[Client], T]) -> T:
+        def run() -> T:
+            try:
+                return job(self._client or self._start())
+            except OperationalError:
+                raise Unavailable(f"{self} does not answer. Check AMENDS_CLICKHOUSE.") from None
+            except ClickHouseError as error:
+                raise QueryError(f"{self} answered: {_gist(error)}") from None
+
+        return await asyncio.wrap_future(self._thread.submit(run))
+
+    def _start(self) -> Client:
+        if self._turns:
+            self._turns.take()
+        began = time.monotonic()
+        try:
+            self._client = self._connect({})
+            migrate(self._client, self._name)
+        except BaseException:
+            self._disconnect()
+            raise
+        now = time.monotonic()
+        self._turn_ends = now + _SHORTEST_TURN_SECONDS + 2 * (now - began)
+        return self._client
+
+    def _connect(self, settings: Mapping[str, Any], database: str | None = None) -> Client:
+        common: dict[str, Any] = {"settings": {**_SETTINGS, **settings}, "tz_mode": "aware"}
+        if database:
+            common["database"] = database
+        if isinstance(self._location, Path):
+            return clickhouse_connect.get_client(
+                interface="chdb", path=str(self._location), **common
+            )
+        return clickhouse_connect.get_client(
+            dsn=self._location,
+            autogenerate_session_id=False,
+            connect_timeout=limits.CONNECT_SECONDS,
+            **common,
+        )
+
+    def _disconnect(self) -> None:
+        if self._client:
+            self._client.close()
+            self._client = None
+        if self._turns:
+            self._turns.give_up()
+
+    async def _share(self) -> None:
+        """Close an embedded database for a while when another process wants it."""
+
+        def lend(turns: Turns) -> None:
+            if self._client and time.monotonic() > self._turn_ends and turns.wanted():
+                self._disconnect()
+                turns.pass_on()
+
+        while self._turns:
+            await asyncio.sleep(0.1)
+            await asyncio.wrap_future(self._thread.submit(lend, self._turns))
+
+
+def _insert_context(client: Client, table: str, names: list[str]) -> InsertContext:
+    # The client's own look-up leaves out ephemeral columns.
+    types = {row[0]: row[1] for row in client.query(f"DESCRIBE TABLE {table}").result_rows}
+    return client.create_insert_context(
+        table, names, column_type_names=[types[name] for name in names], column_oriented=True
+    )
+
+
+def _gist(error: ClickHouseError) -> str:
+    """The server's own sentence, without the URL, the version or the query."""
+    text = str(error).rpartition("DB::Exception: ")[2]
+    return re.split(r"\n| \(version | \(for url |[.:]? In scope |\. Expected one of", text)[0][:500]

@@ -1,0 +1,37 @@
+"""Brings a database to this version's schema."""
+
+from clickhouse_connect.driver import Client
+
+from amends.ledger.errors import Misuse
+from amends.projections import statements
+
+_FOLDER = statements.SQL / "migrations"
+
+
+def migrate(client: Client, database: str) -> None:
+    """Apply the numbered files that the database lacks, and leave the client in that database."""
+    if not client.command(f"EXISTS DATABASE `{database}`"):
+        client.command(f"CREATE DATABASE IF NOT EXISTS `{database}`")
+    client.database = database
+    if not client.command("EXISTS TABLE schema_versions"):
+        client.command(
+            "CREATE TABLE IF NOT EXISTS schema_versions (version UInt32) "
+            "ENGINE = MergeTree ORDER BY version "
+            "SETTINGS fsync_after_insert = 1, fsync_part_directory = 1"
+        )
+    stored = client.query("SELECT max(version) FROM schema_versions").first_row[0]
+    known = {int(file.name.split("_")[0]): file for file in _FOLDER.iterdir()}
+    if stored > max(known):
+        raise Misuse(
+            f"The database {database} has schema {stored}, and this amends knows only up to "
+            f"{max(known)}. Nothing was changed. Upgrade amends."
+        )
+
+    for version in sorted(version for version in known if version > stored):
+        for statement in statements.without_comments(known[version].read_text()).split(";\n"):
+            if statement.strip():
+                client.command(statement)
+        if version == max(known):
+            view = statements.template("agent_actions")
+            client.command(view.substitute(actions=statements.actions()))
+        client.insert("schema_versions", [[version]], column_names=["version"])

@@ -1,0 +1,44 @@
+"""How far each role has come in each partition of the log."""
+
+from collections import defaultdict
+
+from amends.ledger.errors import Misuse
+from amends.ledger.places import Offsets, Partition, Topic
+from amends.projections.database import Database
+
+
+class Positions:
+    """A position only grows, so what this process last saw is a safe lower bound."""
+
+    def __init__(self, database: Database, log_id: str) -> None:
+        self._database, self._log_id = database, log_id
+        self._known: defaultdict[str, dict[Partition, int]] = defaultdict(dict)
+
+    def known(self, role: str) -> Offsets:
+        return self._known[role]
+
+    async def refresh(self) -> None:
+        rows = await self._database.rows(
+            "SELECT role, log_id, topic, partition, max(position) FROM positions GROUP BY ALL"
+        )
+        for role, log_id, topic, number, position in rows:
+            if log_id != self._log_id:
+                raise Misuse(
+                    f"{self._database} holds the projection of another log ({log_id}). "
+                    "Use that log, or another AMENDS_PREFIX."
+                )
+            self._raise(role, Partition(Topic(topic), number), position)
+
+    async def store(self, role: str, partition: Partition, position: int) -> None:
+        row = {
+            "role": role,
+            "log_id": self._log_id,
+            "topic": partition.topic.value,
+            "partition": partition.number,
+            "position": position,
+        }
+        await self._database.insert("positions", {name: [value] for name, value in row.items()})
+        self._raise(role, partition, position)
+
+    def _raise(self, role: str, partition: Partition, position: int) -> None:
+        self._known[role][partition] = max(position, self._known[role].get(partition, 0))

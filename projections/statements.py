@@ -1,0 +1,86 @@
+"""The SQL that queries share. Users' values reach it only as parameters."""
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import cache
+from importlib.resources import files
+from string import Template
+from typing import Any, TypeVar
+
+from amends.ledger import limits
+from amends.ledger.places import Partition, Span, Topic
+
+SQL = files(__package__) / "sql"
+
+# An event's place in the log as one number: when it was received, then where.
+PLACE = (
+    "bitShiftLeft(toUInt128(toUnixTimestamp64Milli(received)), 64)"
+    " + bitShiftLeft(toUInt64(source), 48) + offset"
+)
+
+# The parameter `pairs` as a table. A pair is a tenant and an id, a call, a target or the like.
+PAIRS = "SELECT pair.1 AS tenant, pair.2 AS name FROM (SELECT arrayJoin({pairs:Array(Tuple(String, String))}) AS pair)"
+IS_NAMED = f"(tenant_id, action_id) IN ({PAIRS})"
+
+Pair = TypeVar("Pair", bound=tuple[str, str])
+
+
+def without_comments(sql: str) -> str:
+    return re.sub(r"^\s*--.*\n", "", sql, flags=re.MULTILINE)
+
+
+@cache
+def template(name: str) -> Template:
+    return Template(without_comments((SQL / f"{name}.sql").read_text()))
+
+
+def undos(decisions: str = "1") -> str:
+    """The standing decisions of the actions that the condition picks."""
+    return template("undos").substitute(decisions=decisions)
+
+
+def actions(reports: str = "1", decisions: str = "1", window: str = "1") -> str:
+    """Actions with their undo states. Each condition must keep all of an action's rows or none."""
+    return template("actions").substitute(
+        reports=reports, undos=undos(decisions), window=window, place=PLACE
+    )
+
+
+def looked_up(kind: str, terms: str) -> str:
+    """A condition that lets `reports` be read only where the terms point."""
+    return f"ts IN (SELECT ts FROM lookups WHERE kind = '{kind}' AND term IN ({terms}))"
+
+
+def reports_of(pairs: str = PAIRS) -> str:
+    """A condition on `reports`: those of the actions that a query of `tenant, name` lists."""
+    found = looked_up("id", f"SELECT cityHash64(name) FROM ({pairs})")
+    return f"{found} AND (tenant_id, action_id) IN ({pairs})"
+
+
+def source(partition: Partition) -> int:
+    return 2 * partition.number + (partition.topic is Topic.UNDOS)
+
+
+def in_span(span: Span) -> str:
+    """A condition on any table with `source` and `offset`."""
+    return f"source = {source(span.partition)} AND offset >= {span.start} AND offset < {span.end}"
+
+
+def reports_in(span: Span) -> str:
+    base = source(span.partition) << 48
+    arrivals = f"kind = 'arrival' AND term >= {base + span.start} AND term < {base + span.end}"
+    return f"ts IN (SELECT ts FROM lookups WHERE {arrivals}) AND {in_span(span)}"
+
+
+def in_parts(pairs: Iterable[Pair]) -> Iterator[dict[str, Any]]:
+    """Split pairs into parameters that stay under a server's limit on one form field."""
+    part: list[tuple[str, ...]] = []
+    size = 0
+    for pair in pairs:
+        part.append(tuple(pair))
+        size += len(ascii(part[-1]))
+        if size > limits.PARAMETER_BYTES:
+            yield {"pairs": part}
+            part, size = [], 0
+    if part:
+        yield {"pairs": part}

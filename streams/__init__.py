@@ -1,0 +1,1 @@
+"""The log, and the stream agents that read it."""

@@ -1,0 +1,95 @@
+"""One role as a Faust app, with a consumer group of its own."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Collection
+from functools import partial
+from typing import Any, cast
+
+import faust
+from faust.transport.drivers.aiokafka import Transport
+from mode import CrashingSupervisor
+
+from amends.ledger import limits
+from amends.ledger.errors import Unavailable
+from amends.ledger.places import Offsets, Partition, Topic
+from amends.streams.faust_batches import BatchConsumer
+from amends.streams.kafka_log import KafkaLog
+from amends.streams.log import Batch
+
+
+class FaustRole:
+    def __init__(
+        self,
+        name: str,
+        log: KafkaLog,
+        topics: Collection[Topic],
+        on_batch: Callable[[Batch], Awaitable[None]],
+        resume: Callable[[], Awaitable[Offsets]],
+    ) -> None:
+        self._name, self._topics, self._on_batch = name, log.topics, on_batch
+        self._failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._app = app = faust.App(
+            f"{log.topics.prefix}.{name}",
+            broker=[f"kafka://{server.strip()}" for server in log.servers.split(",")],
+            loop=asyncio.get_running_loop(),
+            autodiscover=False,
+            web_enabled=False,
+            agent_supervisor=CrashingSupervisor,
+            topic_allow_declare=False,
+            topic_disable_leader=True,
+            table_standby_replicas=0,
+            stream_recovery_delay=0,
+            stream_buffer_maxsize=2,
+            # What is in hand at a rebalance is done again by its next owner.
+            stream_wait_empty=False,
+            broker_max_poll_records=limits.BATCH_EVENTS,
+            consumer_max_fetch_size=limits.BATCH_BYTES,
+            consumer_metadata_max_age_ms=10_000,
+            broker_heartbeat_interval=1,
+            broker_session_timeout=10,
+            broker_rebalance_timeout=10,
+        )
+        transport = cast(Transport, app.transport)
+        transport.Consumer = cast(Any, partial(BatchConsumer, topics=log.topics, resume=resume))
+        channel = app.topic(*map(log.topics.name, topics), schema=_AsItIs())
+        app.agent(channel, name=name, concurrency=1)(self._agent)
+
+    def assigned(self) -> set[Partition]:
+        """The partitions that the group has given to this process."""
+        if not self._app.consumer.flow_active or self._app.rebalancing:
+            return set()
+        try:
+            return {self._topics.partition(*tp) for tp in self._app.consumer.assignment()}
+        except faust.exceptions.ConsumerNotStarted:
+            return set()
+
+    async def run(self) -> None:
+        """Run until cancelled. Raises if the agent or Faust fails, which Faust itself survives."""
+        try:
+            await self._app.start()
+            while not (self._failure.done() or self._app.crashed):
+                await asyncio.wait([self._failure], timeout=0.5)
+            if self._failure.done():
+                await self._failure
+            raise Unavailable(f"Faust stopped the {self._name} role: {self._app.crash_reason!r}")
+        finally:
+            await self._app.stop()
+
+    async def _agent(self, stream: faust.StreamT[Batch]) -> None:
+        async for batch in stream:
+            try:
+                await self._on_batch(batch)
+            except Exception as error:
+                self._failure.set_exception(error)
+                return
+            cast(BatchConsumer, self._app.consumer).mark_done(batch)
+
+
+class _AsItIs(faust.Schema[Any, Any]):
+    """A batch needs no decoding, and so none can be skipped for failing to decode."""
+
+    def loads_key(self, app: Any, message: Any, **options: Any) -> None:
+        return None
+
+    def loads_value(self, app: Any, message: Any, **options: Any) -> Any:
+        return message.value

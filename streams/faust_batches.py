@@ -1,0 +1,61 @@
+"""The batch adapter: a Faust agent gets one partition's fetch as one event.
+
+Faust's defaults acknowledge an event whose handler raised, and cost hundreds of microseconds a
+message. Here an offset is committed only when the agent says that it is done. This overrides
+private methods, so Faust is pinned, and tests/streams/test_faust.py fails if an event is lost.
+"""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from typing import Any
+
+from faust.transport.drivers.aiokafka import Consumer
+from faust.types import TP, Message
+
+from amends.ledger.places import Offsets
+from amends.streams.kafka_topics import Topics
+from amends.streams.log import Batch
+
+
+class BatchConsumer(Consumer):
+    def __init__(
+        self, *args: Any, topics: Topics, resume: Callable[[], Awaitable[Offsets]], **kwargs: Any
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        self._topics, self._resume = topics, resume
+        self._done: dict[TP, int] = {}
+
+    def mark_done(self, batch: Batch) -> None:
+        self._done[TP(*self._topics.locate(batch.partition))] = batch.end
+
+    async def getmany(self, timeout: float) -> AsyncIterator[tuple[TP, Message]]:  # noqa: ASYNC109
+        fetched, _ = await self._wait_next_records(timeout)
+        generation = self.app.consumer_generation_id
+        for where, records in (fetched or {}).items():
+            if self.should_stop or not self.flow_active:
+                return
+            if generation != self.app.consumer_generation_id:
+                return  # The next owner resumes from the stored position.
+            tp = TP(where.topic, where.partition)
+            message = self._to_message(tp, records[-1])
+            partition = self._topics.partition(*tp)
+            batch = Batch(partition, records[0].offset, records[-1].offset + 1, records)
+            message.key, message.value = None, batch  # type: ignore[assignment]
+            yield tp, message
+
+    async def seek_to_committed(self) -> Mapping[TP, int]:
+        """Resume from the position that is stored with the projection, not from the group's."""
+        stored = await self._resume()
+        offsets = {tp: stored.get(self._topics.partition(*tp), 0) for tp in self.assignment()}
+        await self.seek_wait(offsets)
+        return offsets
+
+    def on_buffer_full(self, tp: TP) -> None:
+        """Let the fetcher wait for room. Faust would pause the partition and sleep a second."""
+
+    async def _add_gap(self, tp: TP, offset_from: int, offset_to: int) -> None:
+        """Faust takes a batch's other offsets for a gap, which it would remember for ever."""
+
+    def _new_offset(self, tp: TP) -> int | None:
+        self._acked[tp].clear()
+        self._acked_index[tp].clear()
+        return self._done.get(tp)

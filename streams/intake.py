@@ -1,0 +1,67 @@
+"""Intake: turns sealed plans, agents' requests and reported undos into decisions.
+
+Everything here can run twice on one span and change nothing the second time.
+"""
+
+from collections.abc import AsyncIterator, Iterator
+from datetime import datetime
+from functools import partial
+
+from amends.ledger.actions import Action, Key
+from amends.ledger.claims import Claim, hear, reopen
+from amends.ledger.places import DECISIONS, Span
+from amends.ledger.scene import Scene
+from amends.ledger.triage import ask
+from amends.projections import actions, arrivals
+from amends.projections.database import Database
+from amends.streams.journal import Rule
+
+
+async def take_in(span: Span, database: Database, now: datetime) -> list[tuple[Key, Rule]]:
+    source = _from_plans if span.partition == DECISIONS else partial(_from_claims, now=now)
+    rules = [rule async for rule in source(span, database)]
+    closed = await actions.load(database, await arrivals.closed_early(database, span))
+    return rules + [(key, partial(reopen, action=action, now=now)) for key, action in closed.items()]
+
+
+async def _from_plans(span: Span, database: Database) -> AsyncIterator[tuple[Key, Rule]]:
+    for offset, seal, chunks in await arrivals.plans(database, span):
+        request = seal.request.model_copy(update={"seal_offset": offset})
+        for chunk in chunks:
+            for tenant_id, action_id, seq in chunk.members:
+                yield Key(tenant_id, action_id), partial(ask, request=request, named_at_seq=seq)
+
+
+async def _from_claims(
+    span: Span, database: Database, now: datetime
+) -> AsyncIterator[tuple[Key, Rule]]:
+    claims = await arrivals.claims(database, span)
+    whole_calls = [(claim.tenant_id, claim.call_id) for claim in claims if not claim.action_id]
+    keys = await actions.sharing(database, "call", whole_calls)
+    keys += [Key(c.tenant_id, c.action_id) for c in claims if c.action_id and c.kind != "request"]
+    scene = await actions.with_undone(database, await actions.load(database, keys), {})
+
+    calls: dict[tuple[str, str | None], list[Action]] = {}
+    for action in scene.actions.values():
+        calls.setdefault((action.tenant_id, action.call_id), []).append(action)
+    for claim in claims:
+        if claim.action_id:
+            for rule in _about(Key(claim.tenant_id, claim.action_id), claim, scene, now):
+                yield rule
+            continue
+        for action in calls.get((claim.tenant_id, claim.call_id), []):
+            if action.ts <= (claim.ts or claim.received):
+                yield action.key, partial(ask, request=claim.request())
+
+
+def _about(key: Key, claim: Claim, scene: Scene, now: datetime) -> Iterator[tuple[Key, Rule]]:
+    action = scene.actions.get(key)
+    if claim.kind == "request":
+        yield key, partial(ask, request=claim.request())
+    elif claim.kind == "report":
+        yield key, partial(hear, report=claim, action=action, now=now)
+    elif action and action.status == "committed":
+        undone = scene.undone_by(action)
+        if undone and undone != key:
+            report = claim.model_copy(update={"by": action.agent_id, "ref": action.action_id})
+            yield undone, partial(hear, report=report, action=None, now=now)

@@ -1,0 +1,91 @@
+"""Decides through the log, which is the lock: append, read back, and see whether it counted."""
+
+import secrets
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+
+from amends.ledger.actions import Key
+from amends.ledger.decisions import Decision, Undos, encode_entry, read_entry
+from amends.ledger.errors import Unreadable
+from amends.ledger.places import DECISIONS, Span, Topic
+from amends.projections import undos
+from amends.projections.database import Database
+from amends.projections.writer import moment
+from amends.streams.log import Log, batched
+
+Rule = Callable[[Decision], Decision | None]
+
+
+class Journal:
+    """Undo states: the projection's, with the log after `position` folded in.
+
+    `undos` is true for the actions that were loaded, as of the last `follow`.
+    """
+
+    def __init__(self, log: Log, database: Database, position: int) -> None:
+        self._log, self._database, self._position = log, database, position
+        self._loaded: set[Key] = set()
+        self.undos = Undos()
+        self.changed: set[Key] = set()  # Grows until its reader empties it.
+
+    def __len__(self) -> int:
+        return max(len(self._loaded), len(self.undos))
+
+    async def load(self, keys: Iterable[Key]) -> None:
+        missing = [key for key in dict.fromkeys(keys) if key not in self._loaded]
+        for key, stored in (await undos.load(self._database, missing)).items():
+            # At the same seq the projection's came first, since it has the log from its start.
+            if stored.seq >= self.undos[key].seq:
+                self.undos[key] = stored
+        self._loaded.update(missing)
+
+    async def follow(self) -> set[str]:
+        """Read to the end of the log. Returns the nonces of the decisions there that count."""
+        counted = set()
+        end = (await self._log.ends())[DECISIONS]
+        async for batch in self._log.read(Span(DECISIONS, self._position, end)):
+            for record in batch.records:
+                with suppress(Unreadable):  # The projector keeps it as a reject.
+                    entry = read_entry(record.value or b"", moment(record.timestamp))
+                    if isinstance(entry, Decision) and self._fold(entry):
+                        counted.add(entry.nonce)
+            self._position = batch.end
+        return counted
+
+    async def append(self, decisions: Sequence[Decision]) -> list[Decision]:
+        """Append decisions that follow loaded states, and return those that count."""
+        if not decisions:
+            return []
+        signed = [each.model_copy(update={"nonce": secrets.token_hex(8)}) for each in decisions]
+        for values in batched(map(encode_entry, signed)):
+            await self._log.append(Topic.DECISIONS, values)
+        counted = await self.follow()
+        return [decision for decision in signed if decision.nonce in counted]
+
+    async def apply(self, rules: Iterable[tuple[Key, Rule]]) -> None:
+        """Apply each action's rules in order. One whose decision loses is asked again."""
+        queues: defaultdict[Key, deque[Rule]] = defaultdict(deque)
+        for key, rule in rules:
+            queues[key].append(rule)
+        if queues:
+            await self.load(queues)
+            await self.follow()
+        while queues:
+            decisions = []
+            for key, queue in list(queues.items()):
+                while queue and not (decision := queue[0](self.undos[key])):
+                    queue.popleft()
+                if queue and decision:
+                    decisions.append(decision)
+                else:
+                    del queues[key]
+            for decision in await self.append(decisions):
+                queues[decision.key].popleft()
+
+    def _fold(self, decision: Decision) -> bool:
+        self.changed.add(decision.key)  # Even if `load` was ahead of us and has brought it already.
+        counts = decision.seq > self.undos[decision.key].seq
+        if counts:
+            self.undos[decision.key] = decision
+        return counts

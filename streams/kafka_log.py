@@ -1,0 +1,135 @@
+"""The log on Apache Kafka."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.errors import KafkaError, OffsetOutOfRangeError
+
+from amends.ledger import limits
+from amends.ledger.errors import Unavailable
+from amends.ledger.places import Offsets, Partition, Span, Topic
+from amends.streams.kafka_topics import MESSAGE_BYTES, Topics
+from amends.streams.log import Batch, PositionLost
+
+
+class KafkaLog:
+    """Reads by offset and joins no group: positions are kept with the projection."""
+
+    id: str
+
+    def __init__(self, servers: str, topics: Topics) -> None:
+        self.servers, self.topics = servers, topics
+        self._admin = AIOKafkaAdminClient(bootstrap_servers=servers, client_id="amends")
+        self._producer: AIOKafkaProducer | None = None
+        self._consumer = AIOKafkaConsumer(
+            bootstrap_servers=servers,
+            client_id="amends",
+            enable_auto_commit=False,
+            auto_offset_reset="none",
+            max_partition_fetch_bytes=limits.BATCH_BYTES,
+            # A fetch that waits for news would hold up the next request on its connection.
+            fetch_max_wait_ms=10,
+        )
+        self._reading, self._writing = asyncio.Lock(), asyncio.Lock()
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, servers: str, topics: Topics) -> AsyncIterator["KafkaLog"]:
+        """Connect, and create the topics that are missing."""
+        log = cls(servers, topics)
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback(log._admin.close)
+            stack.push_async_callback(log._consumer.stop)
+            stack.push_async_callback(log._drop_producer)
+            async with log._in_time(limits.CONNECT_SECONDS):
+                await log._admin.start()
+            async with log._in_time():
+                log.id = f"kafka-{await topics.prepare(log._admin)}"
+                await log._consumer.start()
+            yield log
+
+    def __str__(self) -> str:
+        return f"Kafka at {self.servers}"
+
+    async def append(self, topic: Topic, values: Sequence[bytes]) -> None:
+        if not values:
+            return
+        name = self.topics.name(topic)
+        async with self._writing:
+            try:
+                async with self._in_time():
+                    producer = self._producer or await self._new_producer()
+                    # Each is acknowledged before the next is sent, so a failure leaves a prefix.
+                    batch = producer.create_batch()
+                    for value in values:
+                        while batch.append(key=None, value=value, timestamp=None) is None:
+                            await (await producer.send_batch(batch, name, partition=0))
+                            batch = producer.create_batch()
+                    await (await producer.send_batch(batch, name, partition=0))
+            except BaseException:
+                await self._drop_producer()
+                raise
+
+    async def ends(self) -> Offsets:
+        async with self._in_time():
+            partitions = await self.topics.partitions(self._admin)
+            ends = await self._consumer.end_offsets([self.topics.locate(p) for p in partitions])
+        return {partition: ends[self.topics.locate(partition)] for partition in partitions}
+
+    async def read(self, span: Span) -> AsyncIterator[Batch]:
+        while span.start < span.end:
+            async with self._reading, self._in_time():
+                batch = await self._fetch(span, self.topics.locate(span.partition))
+            yield batch
+            span = Span(span.partition, batch.end, span.end)
+
+    async def _fetch(self, span: Span, where: TopicPartition) -> Batch:
+        consumer = self._consumer
+        if consumer.assignment() != {where}:
+            consumer.assign([where])
+        consumer.seek(where, span.start)
+        consumer.resume(where)
+        try:
+            # The position also moves past transaction markers, which are not records.
+            records = []
+            while (position := await consumer.position(where)) == span.start:
+                fetched = await consumer.getmany(timeout_ms=100, max_records=limits.BATCH_EVENTS)
+                records = fetched.get(where, [])
+        except OffsetOutOfRangeError:
+            raise PositionLost(span.partition, span.start) from None
+        finally:
+            consumer.pause(where)
+        wanted = [record for record in records if record.offset < span.end]
+        return Batch(span.partition, span.start, min(position, span.end), wanted)
+
+    async def _new_producer(self) -> AIOKafkaProducer:
+        self._producer = AIOKafkaProducer(
+            bootstrap_servers=self.servers,
+            client_id="amends",
+            acks="all",
+            enable_idempotence=True,
+            max_batch_size=limits.MB // 2,
+            max_request_size=MESSAGE_BYTES,
+        )
+        await self._producer.start()
+        return self._producer
+
+    async def _drop_producer(self) -> None:
+        """An idempotent producer retries for ever, and would hold a failed batch back."""
+        producer, self._producer = self._producer, None
+        if producer:
+            with suppress(KafkaError, TimeoutError):
+                await asyncio.wait_for(producer.stop(), 1)
+            await producer.client.close()
+
+    @asynccontextmanager
+    async def _in_time(self, seconds: float = limits.STALL_SECONDS) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout(seconds):
+                yield
+        except (KafkaError, OSError) as error:
+            why = f"no answer in {seconds} s" if isinstance(error, TimeoutError) else error
+            raise Unavailable(f"{self} cannot be used ({why}). Check AMENDS_KAFKA.") from None

@@ -1,0 +1,88 @@
+"""The names and settings of amends' topics on Kafka."""
+
+import asyncio
+from dataclasses import dataclass
+
+from aiokafka import TopicPartition
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+from aiokafka.errors import TopicAlreadyExistsError, for_code
+
+from amends.ledger import limits
+from amends.ledger.errors import Misuse
+from amends.ledger.places import Partition, Topic
+
+# Room for the largest event, and for a reject that carries one in base64.
+MESSAGE_BYTES = 2 * limits.EVENT_BYTES
+
+# The log is the record. A decisions topic that is set otherwise could forget an undo.
+_KEEP_EVERYTHING = {
+    "cleanup.policy": "delete",
+    "retention.ms": "-1",
+    "retention.bytes": "-1",
+    "unclean.leader.election.enable": "false",
+}
+
+
+@dataclass(frozen=True)
+class Topics:
+    prefix: str
+    action_partitions: int = 1
+
+    def name(self, topic: Topic) -> str:
+        return f"{self.prefix}.{topic}"
+
+    def locate(self, partition: Partition) -> TopicPartition:
+        return TopicPartition(self.name(partition.topic), partition.number)
+
+    def partition(self, name: str, number: int) -> Partition:
+        return Partition(Topic(name.removeprefix(f"{self.prefix}.")), number)
+
+    async def partitions(self, admin: AIOKafkaAdminClient) -> list[Partition]:
+        """Every partition there is now. Raises a KafkaError if a topic is not ready."""
+        found = []
+        for topic in await admin.describe_topics([self.name(topic) for topic in Topic]):
+            if topic["error_code"]:
+                raise for_code(topic["error_code"])(topic["topic"])
+            found += [self.partition(topic["topic"], p["partition"]) for p in topic["partitions"]]
+        return sorted(found)
+
+    async def prepare(self, admin: AIOKafkaAdminClient) -> str:
+        """Create the topics that are missing, check the rest, and return the cluster's id."""
+        cluster = await admin.describe_cluster()
+        replicas = min(3, len(cluster["brokers"]))
+        while missing := await self._missing(admin):
+            answer = await admin.create_topics([self._new(topic, replicas) for topic in missing])
+            for name, code, *_ in answer.topic_errors:
+                if code not in (0, TopicAlreadyExistsError.errno):
+                    raise for_code(code)(name)
+            await asyncio.sleep(0.05)
+        await self._check_decisions(admin)
+        return str(cluster["cluster_id"])
+
+    async def _missing(self, admin: AIOKafkaAdminClient) -> list[Topic]:
+        # Asking for all topics, since asking by name lets a broker create one with its defaults.
+        present = set(await admin.list_topics())
+        return [topic for topic in Topic if self.name(topic) not in present]
+
+    def _new(self, topic: Topic, replicas: int) -> NewTopic:
+        settings = _KEEP_EVERYTHING | {
+            "message.timestamp.type": "LogAppendTime",
+            "max.message.bytes": str(MESSAGE_BYTES),
+            "min.insync.replicas": str(max(1, replicas - 1)),
+        }
+        partitions = self.action_partitions if topic is Topic.ACTIONS else 1
+        return NewTopic(self.name(topic), partitions, replicas, topic_configs=settings)
+
+    async def _check_decisions(self, admin: AIOKafkaAdminClient) -> None:
+        name = self.name(Topic.DECISIONS)
+        [answer] = await admin.describe_configs([ConfigResource(ConfigResourceType.TOPIC, name)])
+        [(code, _, _, _, entries)] = answer.resources
+        if code:
+            raise for_code(code)(name)
+        settings = {entry[0]: entry[1] for entry in entries}
+        needs = [f"{key}={value}" for key, value in _KEEP_EVERYTHING.items() if settings[key] != value]
+        if Partition(Topic.DECISIONS, 1) in await self.partitions(admin):
+            needs.append("exactly one partition")
+        if needs:
+            raise Misuse(f"The topic {name} could lose or reorder undos. It needs {', '.join(needs)}.")

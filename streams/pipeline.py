@@ -1,0 +1,157 @@
+"""Runs the stream agents over the log, each from the position that it stored."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from datetime import UTC, datetime
+
+from amends.ledger import limits
+from amends.ledger.actions import Key
+from amends.ledger.catalog import Catalog
+from amends.ledger.errors import Unavailable
+from amends.ledger.places import DECISIONS, Offsets, Partition, Span, Topic, behind
+from amends.ledger.roles import STREAM_ROLES, Role
+from amends.projections.database import Database
+from amends.projections.positions import Positions
+from amends.streams.intake import take_in
+from amends.streams.journal import Journal, Rule
+from amends.streams.log import Batch, Log, PositionLost
+from amends.streams.orphans import detect_orphans
+from amends.streams.projector import project
+
+
+Decider = Callable[[Span, Database, datetime], Awaitable[Sequence[tuple[Key, Rule]]]]
+_DECIDERS: dict[Role, Decider] = {Role.INTAKE: take_in, Role.ORPHANS: detect_orphans}
+
+# Each round projects what the last one decided. The longest chain is a reported undo, its
+# reopening, and an orphan.
+_ROUNDS = 5
+_POLL_SECONDS = 0.02
+
+
+class Stalled(Unavailable):
+    """A role that another process should run is behind, and is not moving."""
+
+
+class Pipeline:
+    """`own` are the roles that this pipeline runs when it needs them. It waits for the others.
+
+    Running a role in two places at once is safe: rows may repeat, and the log is the lock.
+    """
+
+    def __init__(self, log: Log, database: Database, catalog: Catalog, own: Collection[Role]):
+        self.log, self.database, self.catalog, self.own = log, database, catalog, own
+        self.positions = Positions(database, log.id)
+        self._locks: defaultdict[Role, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    async def journal(self) -> Journal:
+        await self.positions.refresh()
+        return Journal(self.log, self.database, self._position(Role.PROJECTOR, DECISIONS))
+
+    async def checked_ends(self) -> Offsets:
+        """The log's ends. A log that ends before the stored positions is refused."""
+        await self.positions.refresh()
+        projected = dict(self.positions.known(Role.PROJECTOR))
+        ends = await self.log.ends()
+        for partition, position in projected.items():
+            if position > ends.get(partition, 0):
+                raise PositionLost(partition, position)
+        return ends
+
+    async def catch_up(
+        self, stall: float = limits.STALL_SECONDS, roles: Collection[Role] = STREAM_ROLES
+    ) -> None:
+        """Have the roles deal with all that the log holds now, and with what that causes.
+
+        A busy fleet never has a lag of zero, so agents' topics are followed only as far as they
+        went at the start.
+        """
+        ends = dict(await self.checked_ends())
+        roles = [role for role in STREAM_ROLES if role in roles]
+        for _ in range(_ROUNDS):
+            await self.reach(ends, roles, stall)
+            decided = (await self.log.ends())[DECISIONS]
+            if decided == ends[DECISIONS]:
+                break
+            ends[DECISIONS] = decided
+
+    async def keep_up(self) -> None:
+        """Run this pipeline's own roles as far as they can go now, and wait for no other."""
+        ends = await self.log.ends()
+        for role in STREAM_ROLES:
+            if role in self.own and self.lag(role, ends):
+                await self.advance(role, ends)
+
+    async def reach(
+        self, ends: Offsets, roles: Sequence[Role], stall: float = limits.STALL_SECONDS
+    ) -> None:
+        """Return once the roles are at `ends`. Raises Stalled if one stands still for too long."""
+        for role in roles:
+            left, moved = self.lag(role, ends), time.monotonic()
+            while left:
+                if role in self.own:
+                    await self.advance(role, ends)
+                if self.lag(role, ends):
+                    await asyncio.sleep(_POLL_SECONDS)
+                    await self.positions.refresh()
+                if (lag := self.lag(role, ends)) < left:
+                    left, moved = lag, time.monotonic()
+                elif time.monotonic() > moved + stall:
+                    raise Stalled(
+                        f"The {role} role is {left} events behind the log and is not moving. "
+                        "Is `amends worker` running?"
+                    )
+
+    def behind(self, ends: Offsets) -> int:
+        """How many events the slowest role has yet to see."""
+        return max(self.lag(role, ends) for role in STREAM_ROLES)
+
+    def lag(self, role: Role, ends: Offsets) -> int:
+        return behind(_read_by(role, ends), self.positions.known(role))
+
+    async def advance(self, role: Role, ends: Offsets) -> None:
+        """Do a role's work up to `ends`, as far as the projector's progress allows."""
+        async with self._locks[role]:
+            await self.positions.refresh()
+            for partition, end in _read_by(role, ends).items():
+                if role is Role.PROJECTOR:
+                    await self._project_up_to(partition, end)
+                else:
+                    projected = self._position(Role.PROJECTOR, partition)
+                    await self._decide_up_to(role, partition, min(end, projected))
+
+    async def project(self, batch: Batch) -> None:
+        """Project a batch that came from elsewhere. What lies before it is never skipped."""
+        async with self._locks[Role.PROJECTOR]:
+            if self._position(Role.PROJECTOR, batch.partition) < batch.start:
+                await self.positions.refresh()
+                await self._project_up_to(batch.partition, batch.start)
+            if self._position(Role.PROJECTOR, batch.partition) < batch.end:
+                await self._store(batch)
+
+    async def _project_up_to(self, partition: Partition, end: int) -> None:
+        start = self._position(Role.PROJECTOR, partition)
+        async for batch in self.log.read(Span(partition, start, end)):
+            await self._store(batch)
+
+    async def _store(self, batch: Batch) -> None:
+        await project(batch, self.catalog).insert(self.database)
+        # Last. A crash before this line repeats the batch, and the other order would lose it.
+        await self.positions.store(Role.PROJECTOR, batch.partition, batch.end)
+
+    async def _decide_up_to(self, role: Role, partition: Partition, end: int) -> None:
+        while (start := self._position(role, partition)) < end:
+            span = Span(partition, start, min(end, start + limits.SWEEP_EVENTS))
+            if rules := await _DECIDERS[role](span, self.database, datetime.now(UTC)):
+                await (await self.journal()).apply(rules)
+            await self.positions.store(role, partition, span.end)
+
+    def _position(self, role: Role, partition: Partition) -> int:
+        return self.positions.known(role).get(partition, 0)
+
+
+def _read_by(role: Role, ends: Offsets) -> Offsets:
+    if role is Role.PROJECTOR:
+        return ends
+    return {p: end for p, end in ends.items() if p.topic is not Topic.REJECTS}

@@ -1,0 +1,126 @@
+"""The embedded log: a durable queue for one machine, with any number of writers."""
+
+import asyncio
+import sqlite3
+import time
+import uuid
+from collections.abc import AsyncIterator, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, closing, suppress
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from amends.ledger import limits
+from amends.ledger.errors import Misuse, Unavailable
+from amends.ledger.places import Offsets, Partition, Span, Topic
+from amends.streams.log import Batch, PositionLost
+
+T = TypeVar("T")
+
+_FORMAT = 1
+
+
+class _Record(NamedTuple):
+    offset: int
+    timestamp: int
+    value: bytes
+
+
+class SqliteLog:
+    """A table for each topic, which is its only partition."""
+
+    id: str
+    _connection: sqlite3.Connection
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._thread = ThreadPoolExecutor(1, "sqlite")
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, path: Path) -> AsyncIterator["SqliteLog"]:
+        log = cls(path)
+        with log._thread:
+            await log._run(log._connect)
+            try:
+                yield log
+            finally:
+                await log._run(log._connection.close)
+
+    def __str__(self) -> str:
+        return f"SQLite in {self._path}"
+
+    async def append(self, topic: Topic, values: Sequence[bytes]) -> None:
+        def write() -> None:
+            with self._connection as db:
+                db.execute("BEGIN IMMEDIATE")
+                end, latest = self._last(topic)
+                now = max(latest, time.time_ns() // 1_000_000)  # The clock may step back.
+                rows = ((offset, now, value) for offset, value in enumerate(values, end))
+                db.executemany(f"INSERT INTO {topic} VALUES (?, ?, ?)", rows)
+
+        if values:
+            await self._run(write)
+
+    async def ends(self) -> Offsets:
+        return await self._run(lambda: {Partition(t): self._last(t)[0] for t in Topic})
+
+    async def read(self, span: Span) -> AsyncIterator[Batch]:
+        while span.start < span.end:
+            batch = await self._run(partial(self._fetch, span))
+            yield batch
+            span = Span(span.partition, batch.end, span.end)
+
+    def _fetch(self, span: Span) -> Batch:
+        sql = f"SELECT * FROM {span.partition.topic} WHERE offset >= ? AND offset < ? ORDER BY 1"
+        records, size = [], 0
+        with closing(self._connection.execute(sql, (span.start, span.end))) as rows:
+            for row in rows:
+                records.append(_Record(*row))
+                size += len(row[2])
+                if len(records) >= limits.BATCH_EVENTS or size >= limits.BATCH_BYTES:
+                    break
+        if not records or records[-1].offset != span.start + len(records) - 1:
+            raise PositionLost(span.partition, span.start)
+        return Batch(span.partition, span.start, records[-1].offset + 1, records)
+
+    def _last(self, topic: Topic) -> tuple[int, int]:
+        sql = f"SELECT offset + 1, received FROM {topic} ORDER BY offset DESC LIMIT 1"
+        end, received = self._connection.execute(sql).fetchone() or (0, 0)
+        return end, received
+
+    def _connect(self) -> None:
+        if not self._path.exists():
+            self._create()
+        db = sqlite3.connect(self._path, timeout=limits.STALL_SECONDS, isolation_level=None)
+        self._connection = db
+        db.execute("PRAGMA synchronous = FULL")
+        if (found := db.execute("PRAGMA user_version").fetchone()[0]) != _FORMAT:
+            raise Misuse(f"{self._path} has format {found}, and this amends reads {_FORMAT}.")
+        (self.id,) = db.execute("SELECT id FROM identity").fetchone()
+
+    def _create(self) -> None:
+        """Build the file aside and link it in, so that of several who race one wins whole."""
+        identity = uuid.uuid4().hex
+        draft = self._path.with_name(f"{identity}.draft")
+        try:
+            with closing(sqlite3.connect(draft, isolation_level=None)) as db:
+                for topic in Topic:
+                    db.execute(
+                        f"CREATE TABLE {topic} (offset INTEGER PRIMARY KEY, "
+                        "received INTEGER NOT NULL, value BLOB NOT NULL)"
+                    )
+                db.execute("CREATE TABLE identity AS SELECT ? AS id", (f"sqlite-{identity[:12]}",))
+                db.execute(f"PRAGMA user_version = {_FORMAT}")
+                db.execute("PRAGMA journal_mode = WAL")
+            with suppress(FileExistsError):
+                self._path.hardlink_to(draft)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    async def _run(self, job: Callable[[], T]) -> T:
+        try:
+            return await asyncio.wrap_future(self._thread.submit(job))
+        except (sqlite3.Error, OSError) as error:
+            raise Unavailable(f"The log {self._path} cannot be used: {error}.") from None
