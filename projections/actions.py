@@ -8,13 +8,14 @@ from typing import Any
 from amends.ledger import exact_json
 from amends.ledger.actions import EVENT_FIELDS, Action, Key
 from amends.ledger.scene import Graph, Scene
-from amends.projections import links, statements
+from amends.projections import fold, links, statements
 from amends.projections.database import Database
 
-_COLUMNS = ", ".join(
-    [*EVENT_FIELDS, "undoes_ref", "place", "committed_place", "was_uncommitted"]
-    + ["tools", "all_args", "all_other"]
-)
+_COLUMNS = [
+    *EVENT_FIELDS,
+    *("undoes_ref", "place", "committed_place", "was_uncommitted"),
+    *("tools", "all_args", "all_other"),
+]
 _JSON_COLUMNS = ("args", "result", "prior_state", "new_state", "inverse", "undo")
 _COLUMN_OF = {
     "call": "call_id",
@@ -27,7 +28,7 @@ _COLUMN_OF = {
 
 async def load(database: Database, keys: Iterable[Key]) -> dict[Key, Action]:
     """The actions that have arrived. It reads least when keys that are close in time are adjacent."""
-    sql = f"SELECT {_COLUMNS} FROM ({statements.actions(statements.reports_of(), '0')})"
+    sql = fold.named_actions(_COLUMNS, statements.reports_of())
     found = {}
     for part in statements.in_parts(keys):
         for record in await database.records(sql, **part):

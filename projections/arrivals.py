@@ -8,8 +8,14 @@ from amends.ledger.claims import Claim
 from amends.ledger.decisions import UNDONE, PlanChunk, PlanSeal, read_entry
 from amends.ledger.places import DECISIONS, Span
 from amends.projections import statements
+from amends.projections.blocks import Block
 from amends.projections.database import Database
 
+# As in the rank of a report: when it was received, then where.
+_PLACE = (
+    "bitShiftLeft(toUInt128(toUnixTimestamp64Milli(received)), 64)"
+    " + bitShiftLeft(toUInt64(source), 48) + offset"
+)
 _SHADOW = "SELECT tenant_id, action_id FROM shadow"
 
 
@@ -24,7 +30,7 @@ async def claims(database: Database, span: Span) -> list[Claim]:
     if await database.rows("SELECT 1 FROM claims WHERE standing LIMIT 1"):
         wanted = f"({wanted}) OR (standing AND ({revived}))"
     rows = await database.rows(
-        f"SELECT DISTINCT body, {statements.PLACE} AS place FROM claims WHERE {wanted} ORDER BY place"
+        f"SELECT DISTINCT body, {_PLACE} AS place FROM claims WHERE {wanted} ORDER BY place"
     )
     return [Claim.model_validate_json(body).model_copy(update={"place": at}) for body, at in rows]
 
@@ -74,8 +80,7 @@ async def near_an_undo(database: Database, span: Span) -> list[Key]:
 
 
 async def add_to_shadow(database: Database, keys: Collection[Key]) -> None:
-    tenants, ids = [key.tenant_id for key in keys], [key.action_id for key in keys]
-    await database.insert("shadow", {"tenant_id": tenants, "action_id": ids})
+    await database.insert(Block("shadow", Key._fields).of(keys))
 
 
 def _offsets(span: Span) -> str:

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import clickhouse_connect
+import orjson
 from clickhouse_connect.driver import Client
 from clickhouse_connect.driver.exceptions import ClickHouseError, OperationalError
 from clickhouse_connect.driver.insert import InsertContext
@@ -19,6 +20,7 @@ from clickhouse_connect.driver.query import QueryResult
 
 from amends.ledger import limits
 from amends.ledger.errors import Unavailable
+from amends.projections.blocks import FORMAT, Block
 from amends.projections.migrations import migrate
 from amends.projections.turns import Turns
 
@@ -29,6 +31,9 @@ _SETTINGS = {
     "join_use_nulls": 0,
     # Inserts are batches already, and must be on disk when they return.
     "async_insert": 0,
+    "input_format_null_as_default": 1,
+    "input_format_parallel_parsing": 0,
+    "date_time_input_format": "best_effort",
     "max_query_size": 8 * limits.MB,
 }
 _READ_ONLY = {
@@ -58,7 +63,6 @@ class Database:
         self._turn_ends = 0.0
         self._thread = ThreadPoolExecutor(1, "clickhouse")
         self._client: Client | None = None
-        self._inserts: dict[str, InsertContext] = {}
 
     @classmethod
     @asynccontextmanager
@@ -86,16 +90,15 @@ class Database:
     async def records(self, sql: str, /, **parameters: Any) -> list[dict[str, Any]]:
         return await self._use(lambda client: list(client.query(sql, parameters).named_results()))
 
-    async def insert(self, table: str, columns: Mapping[str, Sequence[Any]]) -> None:
-        """Store rows durably. A table is always given the same columns."""
+    async def insert(self, *blocks: Block) -> None:
+        """Store rows durably, one block after the other, and stop at the first that fails."""
+        filled = [(block, bytes(block.data)) for block in blocks if block.data]
 
         def run(client: Client) -> None:
-            context = self._inserts.pop(table, None) or _insert_context(client, table, list(columns))
-            context.data = list(columns.values())
-            client.insert(context=context)
-            self._inserts[table] = context
+            for block, data in filled:
+                client.raw_insert(block.table, block.columns, data, fmt=FORMAT)
 
-        if any(len(column) for column in columns.values()):
+        if filled:
             await self._use(run)
 
     async def read_only(self, sql: str) -> QueryResult:
@@ -167,14 +170,6 @@ class Database:
         while self._turns:
             await asyncio.sleep(0.1)
             await asyncio.wrap_future(self._thread.submit(lend, self._turns))
-
-
-def _insert_context(client: Client, table: str, names: list[str]) -> InsertContext:
-    # The client's own look-up leaves out ephemeral columns.
-    types = {row[0]: row[1] for row in client.query(f"DESCRIBE TABLE {table}").result_rows}
-    return client.create_insert_context(
-        table, names, column_type_names=[types[name] for name in names], column_oriented=True
-    )
 
 
 def _gist(error: ClickHouseError) -> str:

@@ -1,11 +1,14 @@
 """Brings a database to this version's schema."""
 
+import re
+from importlib.resources import files
+
 from clickhouse_connect.driver import Client
 
 from amends.ledger.errors import Misuse
-from amends.projections import statements
+from amends.projections import fold
 
-_FOLDER = statements.SQL / "migrations"
+_FOLDER = files(__package__) / "schema"
 
 
 def migrate(client: Client, database: str) -> None:
@@ -28,10 +31,9 @@ def migrate(client: Client, database: str) -> None:
         )
 
     for version in sorted(version for version in known if version > stored):
-        for statement in statements.without_comments(known[version].read_text()).split(";\n"):
-            if statement.strip():
-                client.command(statement)
+        text = re.sub(r"^\s*--.*\n", "", known[version].read_text(), flags=re.MULTILINE)
+        for statement in filter(str.strip, text.split(";\n")):
+            client.command(statement)
         if version == max(known):
-            view = statements.template("agent_actions")
-            client.command(view.substitute(actions=statements.actions()))
+            client.command(fold.view())
         client.insert("schema_versions", [[version]], column_names=["version"])

@@ -1,9 +1,11 @@
 """How far each role has come in each partition of the log."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 
 from amends.ledger.errors import Misuse
 from amends.ledger.places import Offsets, Partition, Topic
+from amends.projections.blocks import Block
 from amends.projections.database import Database
 
 
@@ -29,15 +31,13 @@ class Positions:
                 )
             self._raise(role, Partition(Topic(topic), number), position)
 
-    async def store(self, role: str, partition: Partition, position: int) -> None:
-        row = {
-            "role": role,
-            "log_id": self._log_id,
-            "topic": partition.topic.value,
-            "partition": partition.number,
-            "position": position,
-        }
-        await self._database.insert("positions", {name: [value] for name, value in row.items()})
+    async def store(self, role: str, partition: Partition, position: int, after: Sequence[Block] = ()) -> None:
+        """Store a position `after` the rows that lead up to it.
+
+        A crash between the two repeats the batch. The other order would lose it.
+        """
+        block = Block("positions", ["role", "log_id", "topic", "partition", "position"])
+        await self._database.insert(*after, block.of([[role, self._log_id, *partition, position]]))
         self._raise(role, partition, position)
 
     def _raise(self, role: str, partition: Partition, position: int) -> None:

@@ -7,45 +7,60 @@ from typing import Any, TypedDict
 from amends.ledger import exact_json
 from amends.ledger.actions import EVENT_FIELDS
 from amends.ledger.errors import Misuse, quoted
-from amends.ledger.money import format_totals
+from amends.ledger.money import NO_CURRENCY, format_totals
 from amends.ledger.selection import Selection
 from amends.projections.database import Database
 from amends.projections.selecting import selected
 
-_GROUPINGS = {
-    **{name: name for name in (*EVENT_FIELDS, "undo_state", "reason")},
-    "hour": "toStartOfHour(ts)",
-    "day": "toString(toDate(ts))",
-}
+_PERIODS = {"hour": "toStartOfHour(ts)", "day": "toString(toDate(ts))"}
+_GROUPINGS = {name: name for name in (*EVENT_FIELDS, "undo_state", "reason")} | _PERIODS
 _JSON_TEXT = ("args", "result", "prior_state", "new_state", "inverse", "undo")
 _CLASSES = ("0", "1", "2", "3", "4", "5", "null")  # Unclassified may be anything, so it is highest.
 
-# Reports of one effect count its amount once. They share a tool and args, and a key or a ref.
+_COUNTED = ("tenant_id", "call_id", "class", "open", "amount", "currency")
+_EFFECT = ("key", "tool", "args", "idempotency_key", "external_ref")
+
+# Each row is counted once, into its group and class; the outer query merges those few states.
+# Actions that share a tool and args, and a key or a ref, are one effect, whose amount counts once.
 _QUERY = """
 SELECT
-    grouping(groups) AS is_total,
+    grouping(groups),
     groups,
-    count(),
-    uniqExact(call),
-    countIf(open),
-    sumMapIf([ifNull(currency, 'null')], [toDecimal256OrZero(assumeNotNull(amount), 18)], counts),
-    uniqExact(tenant_id),
+    sum(actions),
+    uniqExactMerge(calls),
+    sum(open_ones),
+    arrayReduce(
+        'sumMap',
+        arrayMap(stake -> [stake.3], arrayFilter(
+            (stake, by_key, by_ref) -> by_key = 1 AND by_ref = 1,
+            groupArrayArray(stakes) AS all_stakes,
+            arrayEnumerateUniq(all_stakes.1),
+            arrayEnumerateUniq(all_stakes.2)
+        ) AS counted),
+        arrayMap(stake -> [toDecimal256OrZero(stake.4, 18)], counted)
+    ),
+    uniqExactMerge(tenants),
     [{calls_from_class}]
 FROM
 (
     SELECT
         tuple({groups}) AS groups,
-        tenant_id, class, open, amount, currency,
-        sipHash128(tenant_id, call_id) AS call,
-        open AND amount IS NOT NULL AS at_stake,
-        if(at_stake, sipHash128(tenant_id, tool, ifNull(args, '')), NULL) AS effect,
-        at_stake
-            AND (idempotency_key IS NULL OR row_number() OVER by_key = 1)
-            AND (external_ref IS NULL OR row_number() OVER by_ref = 1) AS counts
+        ifNull(class, 6) AS height,
+        count() AS actions,
+        countIf(open) AS open_ones,
+        uniqExactState(cityHash64(tenant_id, call_id)) AS calls,
+        uniqExactState(cityHash64(tenant_id)) AS tenants,
+        groupArrayIf(
+            (
+                ifNull(cityHash64(cityHash64(tenant_id, tool, ifNull(args, '')) AS effect, idempotency_key), toUInt64(key)),
+                ifNull(cityHash64(effect, external_ref), toUInt64(key)),
+                ifNull(currency, '{no_currency}'),
+                assumeNotNull(amount)
+            ),
+            open AND amount IS NOT NULL
+        ) AS stakes
     FROM ({actions})
-    WINDOW
-        by_key AS (PARTITION BY effect, if(at_stake, idempotency_key, NULL) ORDER BY place),
-        by_ref AS (PARTITION BY effect, if(at_stake, external_ref, NULL) ORDER BY place)
+    GROUP BY groups, height
 )
 GROUP BY GROUPING SETS ((groups), ())
 """
@@ -63,17 +78,18 @@ class Radius(TypedDict):
 
 async def blast_radius(database: Database, selection: Selection, by: Sequence[str]) -> Radius:
     expressions, paths = _groupings(by)
-    query = await selected(database, selection)
+    read = [*_COUNTED, *_EFFECT, *("ts" if name in _PERIODS else name.split(".")[0] for name in by)]
     sql = _QUERY.format(
         groups=", ".join(expressions),
-        actions=query.sql,
+        actions=await selected(database, selection, read),
+        no_currency=NO_CURRENCY,
         calls_from_class=", ".join(
-            f"uniqExactIf(call, ifNull(class, 6) >= {rank})" for rank in range(len(_CLASSES))
+            f"uniqExactMergeIf(calls, height >= {height})" for height in range(len(_CLASSES))
         ),
     )
     totals: Sequence[Any] = (0, 0, 0, ([], []), 0, [0] * len(_CLASSES))
     groups = []
-    for is_total, values, *counts in await database.rows(sql, **query.parameters, **paths):
+    for is_total, values, *counts in await database.rows(sql, **selection.values(), **paths):
         if is_total:
             totals = counts
             continue

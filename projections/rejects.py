@@ -14,7 +14,7 @@ async def count(database: Database) -> int:
 async def newest(database: Database, limit: int) -> list[Reject]:
     """The last `limit` rejects, oldest first."""
     records = await database.records(
-        "SELECT id, at, place, reason, base64Encode(r.raw) AS raw FROM rejects AS r "
+        "SELECT id, at, place, reason, raw FROM rejects "
         f"ORDER BY at DESC, offset DESC LIMIT 1 BY id LIMIT {limit}"
     )
     return [Reject(**record | {"raw": b64decode(record["raw"])}) for record in reversed(records)]

@@ -10,40 +10,11 @@ from typing import Any, TypeVar
 from amends.ledger import limits
 from amends.ledger.places import Partition, Span, Topic
 
-SQL = files(__package__) / "sql"
-
-# An event's place in the log as one number: when it was received, then where.
-PLACE = (
-    "bitShiftLeft(toUInt128(toUnixTimestamp64Milli(received)), 64)"
-    " + bitShiftLeft(toUInt64(source), 48) + offset"
-)
-
 # The parameter `pairs` as a table. A pair is a tenant and an id, a call, a target or the like.
 PAIRS = "SELECT pair.1 AS tenant, pair.2 AS name FROM (SELECT arrayJoin({pairs:Array(Tuple(String, String))}) AS pair)"
 IS_NAMED = f"(tenant_id, action_id) IN ({PAIRS})"
 
 Pair = TypeVar("Pair", bound=tuple[str, str])
-
-
-def without_comments(sql: str) -> str:
-    return re.sub(r"^\s*--.*\n", "", sql, flags=re.MULTILINE)
-
-
-@cache
-def template(name: str) -> Template:
-    return Template(without_comments((SQL / f"{name}.sql").read_text()))
-
-
-def undos(decisions: str = "1") -> str:
-    """The standing decisions of the actions that the condition picks."""
-    return template("undos").substitute(decisions=decisions)
-
-
-def actions(reports: str = "1", decisions: str = "1", window: str = "1") -> str:
-    """Actions with their undo states. Each condition must keep all of an action's rows or none."""
-    return template("actions").substitute(
-        reports=reports, undos=undos(decisions), window=window, place=PLACE
-    )
 
 
 def looked_up(kind: str, terms: str) -> str:

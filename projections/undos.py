@@ -6,25 +6,25 @@ from typing import cast
 
 from amends.ledger.actions import Key
 from amends.ledger.decisions import Decision, State, Undos, read_entry
-from amends.projections import statements
+from amends.projections import fold, statements
 from amends.projections.database import Database
 
 
 async def load(database: Database, keys: Iterable[Key]) -> Undos:
-    sql = f"SELECT body FROM ({statements.undos(statements.IS_NAMED)})"
+    sql = f"SELECT body FROM ({fold.standing(statements.IS_NAMED)})"
     parts = statements.in_parts(keys)
     return _undos([body for part in parts for (body,) in await database.rows(sql, **part)])
 
 
 async def in_states(database: Database, states: Collection[State]) -> Undos:
     wanted = "{states:Array(String)}"
-    ever = f"(tenant_id, action_id) IN (SELECT tenant_id, action_id FROM decisions WHERE state IN {wanted})"
-    sql = f"SELECT body FROM ({statements.undos(ever)}) WHERE undo_state IN {wanted}"
+    ever = f"key IN (SELECT key FROM decisions WHERE state IN {wanted})"
+    sql = f"SELECT body FROM ({fold.standing(ever)}) WHERE undo_state IN {wanted}"
     return _undos(body for (body,) in await database.rows(sql, states=list(states)))
 
 
 async def counts(database: Database) -> dict[str, int]:
-    sql = f"SELECT undo_state, count() AS n FROM ({statements.undos()}) GROUP BY 1 ORDER BY n DESC, 1"
+    sql = f"SELECT undo_state, count() AS n FROM ({fold.standing()}) GROUP BY 1 ORDER BY n DESC, 1"
     return {state: count for state, count in await database.rows(sql)}
 
 

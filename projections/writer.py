@@ -1,24 +1,22 @@
-"""Collects what one batch of the log holds, and inserts it by columns."""
+"""Turns what one batch of the log holds into rows."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from base64 import b64encode
 from datetime import datetime, timedelta
-from operator import itemgetter
-from typing import Any
 
 from amends.ledger.claims import Claim
 from amends.ledger.decisions import Decision, Entry, PlanSeal, encode_entry
 from amends.ledger.events import ActionNews, ActionRecorded
-from amends.ledger.exact_json import dumps
+from amends.ledger.exact_json import as_text
 from amends.ledger.places import Partition
 from amends.ledger.rejects import Reject
 from amends.ledger.times import EPOCH
 from amends.projections import statements
-from amends.projections.database import Database
+from amends.projections.blocks import Block
 
-_FIELDS = [name for name in ActionRecorded.model_fields if name != "amends_version"]
-_BLANK = dict.fromkeys(_FIELDS) | {"caused_by": ()}
-_values = itemgetter(*_FIELDS)
+_BLANK = dict.fromkeys(ActionRecorded.model_fields)
+_RENAMED = {"class_": "class", "ts": "stated_ts"}
+_REPORT_COLUMNS = [_RENAMED.get(name, name) for name in _BLANK]
+_JSON_FIELDS = ("result", "prior_state", "new_state", "inverse")
 
 
 def moment(milliseconds: int) -> datetime:
@@ -27,61 +25,47 @@ def moment(milliseconds: int) -> datetime:
 
 class Rows:
     def __init__(self, partition: Partition) -> None:
+        def block(table: str, columns: str) -> Block:
+            return Block(table, columns.split())
+
         self._source = statements.source(partition)
-        self._reports: list[tuple[Any, ...]] = []
-        self._tables: defaultdict[str, list[dict[str, Any]]] = defaultdict(list)
+        self._reports = Block("reports", [*_REPORT_COLUMNS, "other", "source", "offset", "received_ms"])
+        self._claims = block(
+            "claims", "standing source offset kind received tenant_id action_id call_id body"
+        )
+        self._decisions = block("decisions", "tenant_id action_id seq offset received state reason body")
+        self._plans = block("plans", "offset plan_id is_seal body")
+        self._rejects = block("rejects", "id at offset place reason raw")
+
+    def blocks(self) -> list[Block]:
+        return [self._reports, self._claims, self._decisions, self._plans, self._rejects]
 
     def add_report(self, event: ActionNews, offset: int, received: int) -> None:
-        fields = vars(event) if type(event) is ActionRecorded else _BLANK | vars(event)
-        self._reports.append((*_values(fields), event.model_extra or None, offset, received))
+        row = event.__dict__.copy() if type(event) is ActionRecorded else _BLANK | event.__dict__
+        if row["args"] is not None:
+            row["args"] = as_text(row["args"], sort_keys=True)  # So that equal args are equal text.
+        for name in _JSON_FIELDS:
+            if row[name] is not None:
+                row[name] = as_text(row[name])
+        if row["undo"] is not None:
+            row["undo"] = as_text(dict(row["undo"]))
+        other = as_text(extra) if (extra := event.__pydantic_extra__) else None
+        self._reports.add([*row.values(), other, self._source, offset, received])
 
     def add_claim(self, claim: Claim, offset: int) -> None:
-        self._tables["claims"].append(
-            {
-                "standing": claim.kind == "undoer" or claim.action_id is None,
-                "source": self._source,
-                "offset": offset,
-                "kind": claim.kind,
-                "received": claim.received,
-                "tenant_id": claim.tenant_id,
-                "action_id": claim.action_id or "",
-                "call_id": claim.call_id or "",
-                "body": claim.model_dump_json(exclude_none=True),
-            }
-        )
+        standing = claim.kind == "undoer" or claim.action_id is None
+        about = [claim.tenant_id, claim.action_id, claim.call_id]
+        body = claim.model_dump_json(exclude_none=True)
+        self._claims.add([standing, self._source, offset, claim.kind, claim.received, *about, body])
 
     def add_entry(self, entry: Entry, offset: int, received: int) -> None:
-        row = {"offset": offset, "body": encode_entry(entry)}
+        body = encode_entry(entry).decode()
         if isinstance(entry, Decision):
-            said = entry.model_dump(include={"tenant_id", "action_id", "seq", "state", "reason"})
-            self._tables["decisions"].append(row | said | {"received": moment(received)})
+            place = [entry.seq, offset, moment(received)]
+            self._decisions.add([*entry.key, *place, entry.state, entry.reason, body])
         else:
-            plan = {"plan_id": entry.plan_id, "is_seal": isinstance(entry, PlanSeal)}
-            self._tables["plans"].append(row | plan)
+            self._plans.add([offset, entry.plan_id, isinstance(entry, PlanSeal), body])
 
     def add_reject(self, reject: Reject, offset: int) -> None:
-        row = reject.model_dump(exclude={"amends_version"})
-        self._tables["rejects"].append(row | {"offset": offset})
-
-    async def insert(self, database: Database) -> None:
-        if self._reports:
-            await database.insert("reports", self._report_columns())
-        for table, rows in self._tables.items():
-            await database.insert(table, {name: [row[name] for row in rows] for name in rows[0]})
-
-    def _report_columns(self) -> dict[str, Sequence[Any]]:
-        names = [*_FIELDS, "other", "offset", "received"]
-        columns: dict[str, Sequence[Any]] = dict(
-            zip(names, zip(*self._reports, strict=True), strict=True)
-        )
-        columns["class"] = columns.pop("class_")
-        columns["stated_ts"] = columns.pop("ts")
-        columns["is_update"] = [kind == "action.updated" for kind in columns.pop("type")]
-        columns["source"] = [self._source] * len(self._reports)
-        columns["amount"] = [a if a is None else format(a, "f") for a in columns["amount"]]
-        columns["undo"] = [undo and dict(undo) for undo in columns["undo"]]
-        # Sorted, so that equal arguments are equal text.
-        columns["args"] = [a if a is None else dumps(a, sort_keys=True) for a in columns["args"]]
-        for name in ("result", "prior_state", "new_state", "inverse", "undo", "other"):
-            columns[name] = [value if value is None else dumps(value) for value in columns[name]]
-        return columns
+        raw = b64encode(reject.raw).decode()
+        self._rejects.add([reject.id, reject.at, offset, reject.place, reject.reason, raw])

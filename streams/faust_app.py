@@ -42,7 +42,7 @@ class FaustRole:
             stream_buffer_maxsize=2,
             # What is in hand at a rebalance is done again by its next owner.
             stream_wait_empty=False,
-            broker_max_poll_records=limits.BATCH_EVENTS,
+            broker_max_poll_records=2 * limits.BATCH_EVENTS,
             consumer_max_fetch_size=limits.BATCH_BYTES,
             consumer_metadata_max_age_ms=10_000,
             broker_heartbeat_interval=1,
@@ -52,7 +52,8 @@ class FaustRole:
         transport = cast(Transport, app.transport)
         transport.Consumer = cast(Any, partial(BatchConsumer, topics=log.topics, resume=resume))
         channel = app.topic(*map(log.topics.name, topics), schema=_AsItIs())
-        app.agent(channel, name=name, concurrency=1)(self._agent)
+        # One batch is prepared while the last is stored. `on_batch` keeps them in order.
+        app.agent(channel, name=name, concurrency=2)(self._agent)
 
     def assigned(self) -> set[Partition]:
         """The partitions that the group has given to this process."""
@@ -80,7 +81,8 @@ class FaustRole:
             try:
                 await self._on_batch(batch)
             except Exception as error:
-                self._failure.set_exception(error)
+                if not self._failure.done():
+                    self._failure.set_exception(error)
                 return
             cast(BatchConsumer, self._app.consumer).mark_done(batch)
 

@@ -17,6 +17,8 @@ from amends.streams.log import Batch
 
 
 class BatchConsumer(Consumer):
+    logger = Consumer.logger
+
     def __init__(
         self, *args: Any, topics: Topics, resume: Callable[[], Awaitable[Offsets]], **kwargs: Any
     ) -> None:

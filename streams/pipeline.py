@@ -2,18 +2,24 @@
 
 import asyncio
 import time
+from bisect import bisect_left
+from operator import attrgetter
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from datetime import UTC, datetime
+
+import structlog
 
 from amends.ledger import limits
 from amends.ledger.actions import Key
 from amends.ledger.catalog import Catalog
 from amends.ledger.errors import Unavailable
-from amends.ledger.places import DECISIONS, Offsets, Partition, Span, Topic, behind
+from amends.ledger.places import AGENT_TOPICS, DECISIONS, Offsets, Partition, Span, Topic, behind
 from amends.ledger.roles import STREAM_ROLES, Role
+from amends.projections.blocks import Block
 from amends.projections.database import Database
 from amends.projections.positions import Positions
+from amends.streams.indexer import index
 from amends.streams.intake import take_in
 from amends.streams.journal import Journal, Rule
 from amends.streams.log import Batch, Log, PositionLost
@@ -22,12 +28,21 @@ from amends.streams.projector import project
 
 
 Decider = Callable[[Span, Database, datetime], Awaitable[Sequence[tuple[Key, Rule]]]]
-_DECIDERS: dict[Role, Decider] = {Role.INTAKE: take_in, Role.ORPHANS: detect_orphans}
+_DECIDERS: dict[Role, Decider] = {Role.INDEXER: index, Role.INTAKE: take_in, Role.ORPHANS: detect_orphans}
+
+_TOPICS = {
+    Role.PROJECTOR: tuple(Topic),
+    Role.INDEXER: AGENT_TOPICS,
+    Role.INTAKE: (*AGENT_TOPICS, Topic.DECISIONS),
+    Role.ORPHANS: (*AGENT_TOPICS, Topic.DECISIONS),
+}
 
 # Each round projects what the last one decided. The longest chain is a reported undo, its
 # reopening, and an orphan.
 _ROUNDS = 5
 _POLL_SECONDS = 0.02
+
+logger = structlog.get_logger()
 
 
 class Stalled(Unavailable):
@@ -123,22 +138,22 @@ class Pipeline:
 
     async def project(self, batch: Batch) -> None:
         """Project a batch that came from elsewhere. What lies before it is never skipped."""
+        blocks = project(batch, self.catalog)  # While the last batch is being inserted.
         async with self._locks[Role.PROJECTOR]:
             if self._position(Role.PROJECTOR, batch.partition) < batch.start:
                 await self.positions.refresh()
                 await self._project_up_to(batch.partition, batch.start)
             if self._position(Role.PROJECTOR, batch.partition) < batch.end:
-                await self._store(batch)
+                await self._store(batch, blocks)
 
     async def _project_up_to(self, partition: Partition, end: int) -> None:
         start = self._position(Role.PROJECTOR, partition)
         async for batch in self.log.read(Span(partition, start, end)):
-            await self._store(batch)
+            await self._store(batch, project(batch, self.catalog))
 
-    async def _store(self, batch: Batch) -> None:
-        await project(batch, self.catalog).insert(self.database)
-        # Last. A crash before this line repeats the batch, and the other order would lose it.
-        await self.positions.store(Role.PROJECTOR, batch.partition, batch.end)
+    async def _store(self, batch: Batch, blocks: Sequence[Block]) -> None:
+        await self.positions.store(Role.PROJECTOR, batch.partition, batch.end, after=blocks)
+        logger.debug("projected", partition=str(batch.partition), events=len(batch.records))
 
     async def _decide_up_to(self, role: Role, partition: Partition, end: int) -> None:
         while (start := self._position(role, partition)) < end:
@@ -152,6 +167,4 @@ class Pipeline:
 
 
 def _read_by(role: Role, ends: Offsets) -> Offsets:
-    if role is Role.PROJECTOR:
-        return ends
-    return {p: end for p, end in ends.items() if p.topic is not Topic.REJECTS}
+    return {partition: end for partition, end in ends.items() if partition.topic in _TOPICS[role]}

@@ -6,15 +6,16 @@ from amends.ledger.catalog import Catalog
 from amends.ledger.claims import claims_in
 from amends.ledger.decisions import read_entry
 from amends.ledger.errors import Unreadable, explain
-from amends.ledger.events import ActionNews, ActionRecorded
+from amends.ledger.events import ActionRecorded, ActionUpdated
 from amends.ledger.normalise import read_event
 from amends.ledger.places import Topic
 from amends.ledger.rejects import Reject, without_secrets
+from amends.projections.blocks import Block
 from amends.projections.writer import Rows, moment
 from amends.streams.log import Batch
 
 
-def project(batch: Batch, catalog: Catalog) -> Rows:
+def project(batch: Batch, catalog: Catalog) -> list[Block]:
     """Every record becomes rows, or else a reject."""
     rows, topic = Rows(batch.partition), batch.partition.topic
     for record in batch.records:
@@ -32,14 +33,15 @@ def project(batch: Batch, catalog: Catalog) -> Rows:
             rows.add_reject(Reject.of(kept, place, str(error), moment(received)), offset)
             continue
 
-        if isinstance(event, ActionNews):
+        # By type, since isinstance is slow on pydantic's classes.
+        if type(event) is ActionRecorded or type(event) is ActionUpdated:
             rows.add_report(event, offset, received)
             undoes = type(event) is ActionRecorded and (event.undoes or event.undoes_ref)
             if not (undoes or event.undo):
                 continue
         for claim in claims_in(event, f"{batch.partition}@{offset}", moment(received)):
             rows.add_claim(claim, offset)
-    return rows
+    return rows.blocks()
 
 
 def _read_reject(raw: bytes) -> Reject:

@@ -17,14 +17,14 @@ from amends.streams.pipeline import Pipeline, Stalled
 if TYPE_CHECKING:
     from amends.compensators.worker import Worker
 
-_QUIET_SECONDS = 1
+_MARKER_SECONDS = 1
 _MOST_MARKERS = 100
 
 
 def faust_jobs(ledger: Ledger, roles: Collection[Role], worker: "Worker | None") -> list[Job]:
     pipeline, log = ledger.pipeline, cast(KafkaLog, ledger.log)
     jobs = _projector(pipeline, log) if Role.PROJECTOR in roles else []
-    for role in (Role.INTAKE, Role.ORPHANS):
+    for role in (Role.INDEXER, Role.INTAKE, Role.ORPHANS):
         jobs += _decider(pipeline, log, role) if role in roles else []
     return jobs + (_compensator(log, worker) if worker else [])
 
@@ -34,25 +34,19 @@ def _projector(pipeline: Pipeline, log: KafkaLog) -> list[Job]:
         await patiently(partial(pipeline.project, batch))
 
     agent = FaustRole(Role.PROJECTOR, log, Topic, on_batch, _stored(pipeline, Role.PROJECTOR))
-    before: Offsets = {}
 
-    async def finish_quiet_partitions() -> None:
+    async def pass_markers() -> None:
         """A partition can end in a transaction's marker, for which no batch ever comes."""
-        nonlocal before
-        now = dict(pipeline.positions.known(Role.PROJECTOR))
-        quiet = {p for p in agent.assigned() if p in before and before[p] == now.get(p, 0)}
-        before = {p: now.get(p, 0) for p in agent.assigned()}
-        ends = {p: end for p, end in (await log.ends()).items() if p in quiet}
-        if pipeline.lag(Role.PROJECTOR, ends):
-            await pipeline.advance(
-                Role.PROJECTOR, {p: min(e, before[p] + _MOST_MARKERS) for p, e in ends.items()}
-            )
+        ends, at = await log.ends(), pipeline.positions.known(Role.PROJECTOR)
+        near = {p: ends[p] for p in agent.assigned() if 0 < ends[p] - at.get(p, 0) <= _MOST_MARKERS}
+        if near:
+            await pipeline.advance(Role.PROJECTOR, near)
 
-    return [agent.run(), every_tick(finish_quiet_partitions, _QUIET_SECONDS)]
+    return [agent.run(), every_tick(pass_markers, _MARKER_SECONDS)]
 
 
 def _decider(pipeline: Pipeline, log: KafkaLog, role: Role) -> list[Job]:
-    """Intake or the orphan detector. Both work from the projection, so neither fetches actions.
+    """A role that works from the projection, and so need not fetch the actions again.
 
     A batch of undos or decisions wakes the agent. The process that has the decisions partition
     also sweeps every partition onward from the stored position.

@@ -7,7 +7,7 @@ import structlog
 from structlog.typing import EventDict, Processor
 
 
-def configure_logs(log_format: str, level: int) -> None:
+def configure_logs(log_format: str, level: str) -> None:
     shared: list[Processor] = [
         structlog.processors.add_log_level,
         structlog.processors.TimeStamper(fmt="iso", utc=True),
@@ -23,7 +23,7 @@ def configure_logs(log_format: str, level: int) -> None:
         )
     )
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
-    logging.getLogger("amends").setLevel(level)
+    logging.getLogger("amends").setLevel(level.upper())
     # They log each retry as an error. What comes of it is raised, and reported once.
     for library in ("aiokafka", "asyncio", "faust", "mode", "urllib3"):
         logging.getLogger(library).setLevel(logging.CRITICAL)

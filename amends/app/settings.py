@@ -53,6 +53,7 @@ class Settings(BaseModel):
     partitions: int = Field(6, ge=1, le=1000)
     patience: Annotated[timedelta, PlainValidator(parse_duration)] = timedelta(minutes=15)
     webhook_secret: str | None = Field(None, repr=False)
+    log_level: Literal["debug", "info", "warning", "error"] | None = None
     log_format: Literal["text", "json"] = "text"
     # Values from the environment that must not be repeated from a compensator's error.
     secrets: frozenset[str] = Field(frozenset(), repr=False)

@@ -46,7 +46,7 @@ def say(*parts: object, style: str | None = None) -> None:
 def cell(value: object) -> str:
     if value is None:
         return ""
-    text = value if isinstance(value, str) else exact_json.dumps(value).decode()
+    text = value if isinstance(value, str) else exact_json.as_text(value)
     is_quoted_scalar = not isinstance(value, str) and text.startswith('"')
     return plain(text[1:-1] if is_quoted_scalar else text)
 

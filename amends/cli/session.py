@@ -2,7 +2,7 @@
 
 import asyncio
 import csv
-import logging
+import gc
 import os
 import sys
 from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
@@ -24,10 +24,13 @@ def run(
     use_case: Callable[[Ledger], Awaitable[T]],
     settings: Settings | None = None,
     own: Collection[Role] | None = None,
-    log_level: int = logging.WARNING,
+    log_level: str = "warning",
 ) -> T:
     chosen = settings or Settings.from_environment(os.environ)
-    configure_logs(chosen.log_format, log_level)
+    configure_logs(chosen.log_format, chosen.log_level or log_level)
+
+    # A batch is tens of thousands of live objects, which the collector would scan again and again.
+    gc.set_threshold(100_000)
 
     async def on_ledger() -> T:
         async with open_ledger(chosen, own) as ledger:

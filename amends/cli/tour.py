@@ -1,6 +1,5 @@
 """`amends demo`: the main job on the demo's shop, through the same use cases as any ledger."""
 
-import logging
 import shlex
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
@@ -34,7 +33,7 @@ def tour(folder: Path, as_json: bool) -> bool:
         use_case: Callable[[Ledger], Awaitable[T]],
         view: Callable[[T], object],
     ) -> T:
-        answers[name] = answer = session.run(use_case, settings, log_level=logging.ERROR)
+        answers[name] = answer = session.run(use_case, settings, log_level="error")
         if not as_json:
             say(f"# {story}", style="bold magenta")
             say(f"$ {shlex.join(['amends', *command])}", style="bold cyan")

@@ -119,14 +119,13 @@ def worker(names: tuple[str, ...], until_idle: bool, as_json: bool) -> None:
     Example:
       AMENDS_KAFKA=localhost:9092 amends worker
     """
-    import logging
 
     from amends.app import working
     from amends.cli import session, views
 
     roles = [role for role in Role if not names or role in names]
     answer = session.run(
-        lambda ledger: working.work(ledger, roles, until_idle), own=roles, log_level=logging.INFO
+        lambda ledger: working.work(ledger, roles, until_idle), own=roles, log_level="info"
     )
     if answer:
         (session.print_json if as_json else views.status)(answer)

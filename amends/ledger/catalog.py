@@ -2,7 +2,9 @@
 
 import re
 import tomllib
+from collections.abc import Callable
 from datetime import timedelta
+from functools import cached_property
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
@@ -19,6 +21,7 @@ from pydantic import (
 
 from amends.ledger.errors import Misuse, explain, quoted
 from amends.ledger.events import Class, Reversibility
+from amends.ledger.filling import Fields, filler
 from amends.ledger.templates import Path, Template, parse_path
 from amends.ledger.times import Deadline, parse_duration
 
@@ -89,6 +92,10 @@ class Tool(BaseModel):
     owner: str | None = None
     deadline: Annotated[Deadline, PlainValidator(Deadline.parse)] = Deadline(timedelta(days=1))
     survives: str | None = None
+
+    @cached_property
+    def fill(self) -> Callable[[Fields], None]:
+        return filler(self)
 
     @property
     def has_compensator(self) -> bool:

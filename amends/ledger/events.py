@@ -41,7 +41,7 @@ Id = Annotated[str, StringConstraints(min_length=1, max_length=limits.ID_CHARS)]
 Ids = Annotated[tuple[Id, ...], BeforeValidator(_as_list)]
 Text = Annotated[str, StringConstraints(max_length=limits.EVENT_BYTES)]
 Time = Annotated[datetime, PlainValidator(parse_time)]
-Amount = Annotated[Decimal, PlainValidator(parse_amount)]
+Amount = Annotated[Decimal, PlainValidator(lambda value: parse_amount(value))]
 Currency = Annotated[
     str, StringConstraints(strip_whitespace=True, to_upper=True, max_length=limits.ID_CHARS)
 ]

@@ -9,10 +9,13 @@ import re
 from collections.abc import Iterator
 from datetime import datetime
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 import orjson
 
+_IN_ORDER = orjson.OPT_UTC_Z
+_SORTED = orjson.OPT_UTC_Z | orjson.OPT_SORT_KEYS
 _STRUCTURE = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?|[][{},]', re.DOTALL)
 
 
@@ -32,29 +35,36 @@ class Number(float):
 
 
 # NaN and Infinity are not JSON, so they become text. Raw control characters are let through.
-_decode = json.JSONDecoder(parse_float=Number, parse_constant=str, strict=False).decode
-_decode_any_length = json.JSONDecoder(
-    parse_float=Number, parse_int=Number, parse_constant=str, strict=False
-).decode
+_decoder = partial(json.JSONDecoder, parse_float=Number, parse_constant=str, strict=False)
+_scan = _decoder().raw_decode
+_decode_any_length = _decoder(parse_int=Number).decode
 
 
 def loads(text: str) -> Any:
     """Raises ValueError for what is not JSON, and RecursionError for extreme nesting."""
+    text = text.strip()
     try:
-        return _decode(text)
+        value, end = _scan(text)
     except json.JSONDecodeError:
         raise
     except ValueError:  # An integer of more digits than Python converts.
         return _decode_any_length(text)
+    if end < len(text):
+        raise json.JSONDecodeError("Extra data", text, end)
+    return value
 
 
-def dumps(value: object, *, sort_keys: bool = False) -> bytes:
+def as_text(value: object, sort_keys: bool = False) -> str:
     """Write compact JSON. Times end in Z, and a Decimal is text."""
-    option = orjson.OPT_UTC_Z | orjson.OPT_SORT_KEYS if sort_keys else orjson.OPT_UTC_Z
     try:
-        return orjson.dumps(value, _plain, option)
+        return orjson.dumps(value, _plain, _SORTED if sort_keys else _IN_ORDER).decode()
     except orjson.JSONEncodeError:
-        return _spell_out(value, sort_keys).encode()
+        return _spell_out(value, sort_keys)
+
+
+def dumps(value: object, sort_keys: bool = False) -> bytes:
+    # By way of text, since orjson leaves each result in a buffer of kilobytes.
+    return as_text(value, sort_keys).encode()
 
 
 def structure(text: str, start: int = 0) -> Iterator[tuple[re.Match[str], int]]:
@@ -74,7 +84,7 @@ def nests_deeper(text: str, limit: int) -> bool:
 
 def _plain(value: object) -> object:
     if isinstance(value, Number):
-        return orjson.Fragment(repr(value))
+        return orjson.Fragment(value._text)
     if isinstance(value, Decimal):
         return format(value, "f")
     raise TypeError(f"{type(value).__name__} is not JSON")
@@ -88,5 +98,5 @@ def _spell_out(value: object, sort_keys: bool) -> str:
     if isinstance(value, list | tuple):
         return "[" + ",".join(_spell_out(item, sort_keys) for item in value) + "]"
     if isinstance(value, Number | Decimal | datetime):
-        return dumps(value).decode()
+        return as_text(value)
     return json.dumps(value)

@@ -23,16 +23,17 @@ def minor_digits(currency: str | None) -> int:
     return _MINOR_DIGITS.get(currency or "", 2)
 
 
-def parse_amount(value: object) -> Decimal:
+def parse_amount(value: object, shift: int = 0) -> Decimal:
+    """Read an amount, and move its decimal point `shift` places to the right."""
     try:
         amount = Decimal(str(value))
     except InvalidOperation:
         amount = None
     if amount is None or not amount.is_finite():
         raise ValueError("should be a decimal number such as 84.10, with no symbol or separator")
-    if not -2 * limits.AMOUNT_DIGITS <= amount.adjusted() < limits.AMOUNT_DIGITS:
+    if not -2 * limits.AMOUNT_DIGITS <= amount.adjusted() + shift < limits.AMOUNT_DIGITS:
         raise ValueError(f"is out of range: at most {limits.AMOUNT_DIGITS} digits before the point")
-    return amount
+    return amount.scaleb(shift) if shift else amount
 
 
 def with_decimals(number: Decimal, least: int) -> str:

@@ -1,6 +1,5 @@
 """From an agent's bytes to a typed event: other spellings, validation, the catalog."""
 
-from collections.abc import Callable
 from typing import Any
 
 from pydantic import ValidationError
@@ -11,7 +10,6 @@ from amends.ledger.errors import Unreadable, explain, quoted
 from amends.ledger.events import (
     FORMAT_VERSION,
     STATUSES,
-    ActionNews,
     ActionRecorded,
     ActionUpdated,
     Event,
@@ -19,9 +17,7 @@ from amends.ledger.events import (
     UndoRequested,
 )
 from amends.ledger.exact_json import Number
-from amends.ledger.money import minor_digits, parse_amount
 from amends.ledger.redaction import redact
-from amends.ledger.templates import Template
 
 # Where an event has several names for one field, the first here wins and the rest are kept.
 ALIASES = {
@@ -47,6 +43,7 @@ _MODELS: dict[str, type[Event]] = {
     "undo.reported": UndoReported,
 }
 _SCALARS = frozenset({*ActionRecorded.model_fields, *ALIASES, "ref", "request_id"}) - JSON_FIELDS
+_AS_THEY_ARE = frozenset({str, int, bool, dict, list})
 _UNDONE_STATUSES = {"undone": "reversed", "compensated": "compensated"}
 _STATUS_ALIASES = {
     **dict.fromkeys(["ok", "success", "applied", "expired", "superseded"], "committed"),
@@ -101,34 +98,35 @@ def normalise(data: object, catalog: Catalog) -> Event:
     if tool and tool.redact:
         redact(fields, tool.redact)
     try:
-        event = model.model_validate(fields)
+        event: Event = model.__pydantic_validator__.validate_python(fields)
     except ValidationError as error:
         raise Unreadable(explain(error)) from None
-    if tool and isinstance(event, ActionNews):
-        _fill(event, tool)
+    if tool and "result" in (values := event.__dict__):  # A report or an update.
+        tool.fill(values)
     return event
 
 
 def canonical(data: dict[str, Any]) -> dict[str, Any]:
     """Give fields and their values their own names, and leave out the empty ones."""
-    fields = {
-        # A version written as 1.10 is not 1.1.
-        name: str(value) if type(value) is Number and name in _SCALARS else value
-        for name, value in data.items()
-        if value is not None and (value != "" or name in JSON_FIELDS)
-    }
+    fields = data.copy()
+    if "" in data.values() or not _AS_THEY_ARE.issuperset(map(type, data.values())):
+        for name, value in data.items():
+            if value is None or (value == "" and name not in JSON_FIELDS):
+                del fields[name]
+            elif type(value) is Number and name in _SCALARS:
+                fields[name] = str(value)  # A version written as 1.10 is not 1.1.
     if not ALIASES.keys().isdisjoint(fields):
         for alias, name in ALIASES.items():
             if alias in fields and name not in fields:
                 fields[name] = fields.pop(alias)
 
-    if isinstance(letter := fields.get("class"), str) and letter.lower() in _REVERSIBILITY_ALIASES:
+    if "class" in fields and str(fields["class"]).lower() in _REVERSIBILITY_ALIASES:
         fields.setdefault("reversibility", fields.pop("class"))
-    if isinstance(word := fields.get("reversibility"), str):
-        word = word.strip().lower()
+    if "reversibility" in fields:
+        word = str(fields["reversibility"]).strip().lower()
         fields["reversibility"] = _REVERSIBILITY_ALIASES.get(word, word)
-    if isinstance(status := fields.get("status"), str) and status not in STATUSES:
-        status = status.strip().lower()
+    if fields.get("status", "committed") not in STATUSES:
+        status = str(fields["status"]).strip().lower()
         fields["status"] = _STATUS_ALIASES.get(status, status)
         if status in _UNDONE_STATUSES:
             fields.setdefault("undo", {"state": _UNDONE_STATUSES[status]})
@@ -137,46 +135,4 @@ def canonical(data: dict[str, Any]) -> dict[str, Any]:
 
 def listed_tool(fields: dict[str, Any], catalog: Catalog) -> Tool | None:
     name = fields.get("tool")
-    return catalog.tools.get(str(name)) if isinstance(name, str | int) else None
-
-
-def _fill(event: ActionNews, tool: Tool) -> None:
-    fields = vars(event)  # Written directly: pydantic's __setattr__ is slow for the hot path.
-    _fill_one(fields, "external_ref", tool.ref)
-    _fill_one(fields, "target", tool.target)
-    _fill_one(fields, "currency", tool.currency, lambda text: text.strip().upper())
-    _fill_one(fields, "amount", tool.amount, lambda text: _amount(text, tool, event.currency))
-    if isinstance(event, ActionRecorded):
-        fields["class_"] = max(event.class_ or 0, tool.class_)
-        fields["reversibility"] = event.reversibility or tool.reversibility
-        if event.pivot is None and tool.pivot:
-            fields["pivot"] = True
-        if tool.window is not None:
-            fields["window_seconds"] = tool.window.total_seconds()
-        if event.undoes is None:
-            _fill_one(fields, "undoes_ref", tool.undoes)
-
-
-def _fill_one(
-    fields: dict[str, Any],
-    name: str,
-    template: Template | None,
-    convert: Callable[[str], object] = str,
-) -> None:
-    """Fill nothing where the value would not be valid: that must not cost the action its row."""
-    if template is None or fields[name] is not None:
-        return
-    text = template.fill(fields)
-    if text and len(text) <= limits.ID_CHARS:
-        try:
-            text.encode()
-            fields[name] = convert(text)
-        except ValueError:
-            return
-
-
-def _amount(text: str, tool: Tool, currency: str | None) -> object:
-    amount = parse_amount(text)
-    if tool.amount_unit == "minor":
-        return parse_amount(amount.scaleb(-minor_digits(currency)))
-    return amount
+    return None if name is None else catalog.tools.get(str(name))

@@ -40,7 +40,7 @@ def without_deep_members(text: str) -> str:
             start, deepest = token.start(), depth
         elif before == 2 and depth == 1 and deepest > limits.NESTING and key in _SHORTENED_KEYS:
             value = text[start : token.end()].encode(errors="backslashreplace")
-            pieces += [text[kept:start], exact_json.dumps(stub(value)).decode()]
+            pieces += [text[kept:start], exact_json.as_text(stub(value))]
             kept = token.end()
         before, deepest = depth, max(deepest, depth)
     return "".join([*pieces, text[kept:]])

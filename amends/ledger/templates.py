@@ -1,7 +1,6 @@
 """Catalog templates such as `payment/{result.payment_id}`."""
 
 import re
-from collections.abc import Mapping
 from typing import Any
 
 from amends.ledger.errors import quoted
@@ -9,6 +8,7 @@ from amends.ledger.events import ActionRecorded
 
 Path = tuple[str, ...]
 
+_CONTAINERS = frozenset({dict, list, tuple})
 _HOLE = re.compile(r"\{([^{}]*)\}")
 
 
@@ -24,31 +24,29 @@ class Template:
         if not isinstance(text, str):
             raise ValueError('should be text, such as "{result.id}"')
         pieces = _HOLE.split(text)
-        self._literals = pieces[::2]
-        self.paths = [parse_path(hole.strip()) for hole in pieces[1::2]]
-        if any(brace in literal for literal in self._literals for brace in "{}"):
+        if any(brace in literal for literal in pieces[::2] for brace in "{}"):
             raise ValueError(f"{quoted(text)} has an unmatched brace")
+        self.paths = [parse_path(hole.strip()) for hole in pieces[1::2]]
         for path in self.paths:
             if path[0] not in ActionRecorded.model_fields:
                 raise ValueError(f"{quoted(path[0])} is not a field of an action, such as args")
+        self._start = pieces[0]
+        self._rest = list(zip(self.paths, pieces[2::2], strict=True))
 
-    def fill(self, fields: Mapping[str, Any]) -> str | None:
+    def fill(self, fields: dict[str, Any]) -> str | None:
         """Return None if any path is missing, empty, or not a single value."""
-        text = self._literals[0]
-        for path, literal in zip(self.paths, self._literals[1:], strict=True):
-            value = _follow(fields, path)
-            if value is None or value == "" or isinstance(value, dict | list | tuple):
+        text = self._start
+        for path, literal in self._rest:
+            value: Any = fields
+            for step in path:
+                value = value.get(step) if type(value) is dict else _item(value, step)
+            if value is None or value == "" or type(value) in _CONTAINERS:
                 return None
-            text += f"{value}{literal}"
+            text = f"{text}{value}{literal}"
         return text
 
 
-def _follow(value: Any, path: Path) -> Any:
-    for step in path:
-        if isinstance(value, dict):
-            value = value.get(step)
-        elif isinstance(value, list) and step.isdecimal() and int(step) < len(value):
-            value = value[int(step)]
-        else:
-            return None
-    return value
+def _item(value: object, step: str) -> Any:
+    if isinstance(value, list) and step.isdecimal() and int(step) < len(value):
+        return value[int(step)]
+    return None

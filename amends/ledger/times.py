@@ -34,7 +34,7 @@ def parse_time(value: object) -> datetime:
     moment = _read(value)
     if not EPOCH <= moment <= LATEST:
         raise ValueError(f"{quoted(value)} is not between {EPOCH.year} and {LATEST.year}")
-    return moment.astimezone(UTC)
+    return moment if moment.tzinfo is UTC else moment.astimezone(UTC)
 
 
 def parse_bound(value: object) -> datetime:

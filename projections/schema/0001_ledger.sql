@@ -1,20 +1,32 @@
 -- A crash replays a batch, so every table gives the same answers with rows repeated or out of
 -- order. No row is ever changed. A migration may be cut short, so each statement can run twice.
 
--- One row for each report of an action and each update to one. actions.sql folds them.
+-- One row for each report of an action and each update to one. fold.py folds them.
 CREATE TABLE IF NOT EXISTS reports
 (
     tenant_id LowCardinality(String),
     action_id String,
-    is_update Bool,
+    key UInt128 MATERIALIZED reinterpretAsUInt128(sipHash128(tenant_id, action_id)) CODEC(NONE),
+    amends_version UInt16 EPHEMERAL,
+    type String EPHEMERAL,
+    is_update Bool DEFAULT type = 'action.updated',
     stated_ts Nullable(DateTime64(6, 'UTC')) EPHEMERAL,
     dated Bool DEFAULT stated_ts IS NOT NULL,
     ts DateTime64(6, 'UTC') DEFAULT ifNull(stated_ts, received) CODEC(Delta, ZSTD),
 
-    received DateTime64(3, 'UTC') CODEC(Delta, ZSTD),
+    received_ms Int64 EPHEMERAL,
+    received DateTime64(3, 'UTC') DEFAULT fromUnixTimestamp64Milli(received_ms, 'UTC') CODEC(Delta, ZSTD),
     -- Twice the partition, plus one on the undos topic.
     source UInt16,
     offset UInt64 CODEC(Delta, ZSTD),
+    reach UInt8 MATERIALIZED
+        indexOf(['started', 'held', 'lapsed', 'failed', 'committed'], ifNull(status, '')),
+    -- Which row's fields win. An update beats a report, a further status beats a nearer one, and
+    -- then the later in the log wins. The low 112 bits are its place in the log.
+    rank UInt128 MATERIALIZED
+        bitShiftLeft(toUInt128(8 * toUInt8(is_update) + reach), 112)
+        + bitShiftLeft(toUInt128(toUnixTimestamp64Milli(received)), 64)
+        + bitShiftLeft(toUInt64(source), 48) + offset CODEC(ZSTD),
 
     tool LowCardinality(Nullable(String)),
     status LowCardinality(Nullable(String)),
@@ -83,6 +95,16 @@ ARRAY JOIN
     ] AS found
 WHERE found IS NOT NULL;
 
+-- Some action has a report in `minute`, and its earliest in `first`. Both count from the epoch.
+CREATE TABLE IF NOT EXISTS spread
+(
+    minute UInt32,
+    first UInt32
+)
+ENGINE = ReplacingMergeTree
+ORDER BY (minute, first)
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1;
+
 -- Each caused_by twice: from the cause down to the dependant, and back up.
 CREATE TABLE IF NOT EXISTS links
 (
@@ -112,11 +134,12 @@ ENGINE = ReplacingMergeTree
 ORDER BY (tenant_id, action_id)
 SETTINGS fsync_after_insert = 1, fsync_part_directory = 1;
 
--- Every decision in the log, those that lost their seq too. undos.sql picks the one that stands.
+-- Every decision in the log, those that lost their seq too. fold.py picks the one that stands.
 CREATE TABLE IF NOT EXISTS decisions
 (
     tenant_id LowCardinality(String),
     action_id String,
+    key UInt128 MATERIALIZED reinterpretAsUInt128(sipHash128(tenant_id, action_id)),
     seq UInt32,
     offset UInt64,
     received DateTime64(3, 'UTC'),
@@ -165,6 +188,7 @@ CREATE TABLE IF NOT EXISTS rejects
     offset UInt64,
     place String,
     reason String,
+    -- In base64, since it need not be text.
     raw String CODEC(ZSTD)
 )
 ENGINE = MergeTree

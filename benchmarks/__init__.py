@@ -1,0 +1,1 @@
+"""Speed and memory, measured side by side. `make bench` runs them all."""

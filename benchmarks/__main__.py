@@ -1,0 +1,14 @@
+"""Runs the benchmarks that are named, or all of them. Exits 1 if a target is missed."""
+
+import sys
+from importlib import import_module
+
+missed = False
+for name in sys.argv[1:] or ("projector", "blast_radius", "import_memory"):
+    print(f"{name}:", flush=True)
+    for result in import_module(f"benchmarks.{name}").measure():
+        verdict = {None: "", True: "met", False: "MISSED"}[result.met]
+        target = result.target and f"{result.target}: {verdict}"
+        print(f"  {result.what:<52} {result.measured:<28} {target}".rstrip(), flush=True)
+        missed |= result.met is False
+sys.exit(missed)

@@ -1,0 +1,45 @@
+"""Which minutes hold reports of the same action.
+
+An action's reports may lie anywhere in time, and an answer about a window needs them all. Looking
+up every id of the window would cost as much as the ledger is large. So the indexer looks each id
+up once, behind the projector, and notes the few that are spread over more than one minute.
+"""
+
+from datetime import datetime
+
+from amends.ledger.places import Span
+from amends.projections import statements
+from amends.projections.blocks import Block
+from amends.projections.database import Database
+
+_MINUTE = "toUInt32(intDiv(toUnixTimestamp64Micro(ts), 60000000))"
+
+
+def _rows_of(ids: str) -> str:
+    return f"FROM lookups WHERE kind = 'id' AND term IN (SELECT cityHash64(action_id) FROM ({ids}))"
+
+
+async def note(database: Database, span: Span) -> None:
+    ids = f"SELECT action_id FROM reports WHERE {statements.reports_in(span)}"
+    rows = await database.rows(
+        "SELECT DISTINCT arrayJoin(minutes), arrayMin(minutes) FROM ("
+        f"SELECT groupUniqArray({_MINUTE}) AS minutes {_rows_of(ids)} "
+        "GROUP BY term HAVING length(minutes) > 1)"
+    )
+    await database.insert(Block("spread", ["minute", "first"]).of(rows))
+
+
+async def around_window(database: Database, start: datetime, end: datetime) -> list[int]:
+    """The minutes, in order, with the other reports of the window's actions, and its own edges."""
+    first, last = int(start.timestamp() // 60), int(end.timestamp() // 60)
+    rows = await database.rows(
+        f"SELECT DISTINCT minute FROM spread WHERE minute NOT BETWEEN {first} AND {last} "
+        f"AND first IN (SELECT first FROM spread WHERE minute BETWEEN {first} AND {last})"
+    )
+    return sorted({first, last, *(minute for (minute,) in rows)})
+
+
+async def of_ids(database: Database, ids: str, **parameters: object) -> list[int]:
+    """The minutes, in order, with any report of the `action_id`s that a query lists."""
+    sql = f"SELECT DISTINCT {_MINUTE} AS minute {_rows_of(ids)} ORDER BY minute"
+    return [minute for (minute,) in await database.rows(sql, **parameters)]

@@ -1,0 +1,15 @@
+"""The indexer: notes where an action's reports lie apart, which keeps a window's answer quick."""
+
+from datetime import datetime
+
+from amends.ledger.actions import Key
+from amends.ledger.places import Span
+from amends.projections import spread
+from amends.projections.database import Database
+from amends.streams.journal import Rule
+
+
+async def index(span: Span, database: Database, now: datetime) -> list[tuple[Key, Rule]]:
+    """It decides nothing, so there are never any rules."""
+    await spread.note(database, span)
+    return []

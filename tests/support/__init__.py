@@ -1,0 +1,1 @@
+"""The real parts and stand-ins that tests and benchmarks run against."""

@@ -1,0 +1,116 @@
+"""ClickHouse's HTTP interface in front of chDB, so that several processes can share the engine.
+
+The engine and the client are the real ones. Only this hop between them stands in for a server.
+"""
+
+import base64
+import re
+import subprocess
+import sys
+import tempfile
+from email import policy
+from email.parser import BytesParser
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from urllib.parse import parse_qsl, urlsplit
+
+from support.processes import eventually, free_port, kill, listening
+
+USER, PASSWORD = "amends", "front-door-password"
+NOT_FOR_THE_ENGINE = {
+    "query", "database", "query_id", "wait_end_of_query", "send_progress_in_http_headers",
+    "http_headers_progress_interval_ms", "enable_http_compression", "client_protocol_version",
+}  # fmt: skip
+FIELD_BYTES = 128 * 1024  # A server's http_max_field_value_size.
+
+
+class Front:
+    def __init__(self, folder):
+        self.folder, self.port = folder, free_port()
+        self.url = f"http://{USER}:{PASSWORD}@127.0.0.1:{self.port}"
+
+    def start(self):
+        command = [sys.executable, "-m", __name__, str(self.folder), str(self.port)]
+        self._process = subprocess.Popen(command, cwd=Path(__file__).parent.parent)
+        eventually(lambda: listening(self.port))
+
+    def stop(self):
+        kill(self._process)
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_POST(self):
+        try:
+            status, answer = 200, self.run(dict(parse_qsl(urlsplit(self.path).query, True)), self.body())
+        except RuntimeError as error:
+            status, answer = 500, str(error).encode()
+        self.send_response(status)
+        if status != 200:
+            self.send_header("X-ClickHouse-Exception-Code", "1")
+        self.send_header("Content-Length", str(len(answer)))
+        self.end_headers()
+        self.wfile.write(answer)
+
+    do_GET = do_POST
+
+    def body(self):
+        if self.headers["Transfer-Encoding"] != "chunked":
+            body = self.rfile.read(int(self.headers["Content-Length"] or 0))
+        else:
+            body = b""
+            while size := int(self.rfile.readline(), 16):
+                body += self.rfile.read(size + 2)[:-2]
+            self.rfile.readline()
+        return decompress(body, self.headers["Content-Encoding"])
+
+    def run(self, fields, body):
+        if self.headers["Authorization"] != f"Basic {base64.b64encode(f'{USER}:{PASSWORD}'.encode()).decode()}":
+            raise RuntimeError("Code: 516. DB::Exception: Authentication failed.")
+        if (kind := self.headers["Content-Type"] or "").startswith("multipart/"):
+            form = BytesParser(policy=policy.HTTP).parsebytes(f"Content-Type: {kind}\r\n\r\n".encode() + body)
+            for part in form.iter_parts():
+                name = part.get_param("name", header="content-disposition")
+                fields[name] = part.get_payload(decode=True).decode()
+            body = b""
+        if any(len(value.encode()) > FIELD_BYTES for value in fields.values()):
+            raise RuntimeError("Code: 1000. DB::Exception: HTML Form Exception: Field value too long.")
+        statement = b"\n".join(filter(None, [fields.get("query", "").encode(), body]))
+        parameters = {k[6:]: v for k, v in fields.items() if k.startswith("param_")}
+
+        with chdb.connect(sys.argv[1]) as engine, tempfile.NamedTemporaryFile() as rows:
+            if database := fields.get("database"):
+                engine.query(f"USE `{database}`")
+            for name, value in fields.items():
+                if name not in NOT_FOR_THE_ENGINE and not name.startswith("param_"):
+                    engine.query(f"SET {name} = '{value}'")
+            if insert := re.match(rb"(INSERT INTO .*?) FORMAT Native\n", statement):
+                rows.write(statement[insert.end() :])
+                rows.flush()
+                statement = insert[1] + f" FROM INFILE '{rows.name}' FORMAT Native".encode()
+            return engine.query(statement.decode(), "TabSeparated", params=parameters).bytes() or b""
+
+    def log_message(self, *args):
+        pass
+
+
+def decompress(body, encoding):
+    if encoding != "lz4":
+        assert not encoding, encoding
+        return body
+    plain = b""
+    while body:  # The client compresses each block as a frame of its own.
+        frame = lz4.frame.LZ4FrameDecompressor()
+        plain += frame.decompress(body)
+        body = frame.unused_data
+    return plain
+
+
+if __name__ == "__main__":
+    import chdb
+    import lz4.frame
+
+    keeps_the_engine_open = chdb.connect(sys.argv[1])
+    ThreadingHTTPServer(("127.0.0.1", int(sys.argv[2])), Handler).serve_forever()
