@@ -60,7 +60,9 @@ FROM (SELECT 100 * number + 3 AS n FROM numbers({ACTIONS // 100}))
 
 async def fill(ledger: Ledger) -> None:
     for start in range(0, ACTIONS, 500_000):
-        await ledger.database.rows(_REPORTS.replace("$from", str(start)).replace("$count", "500000"))
+        await ledger.database.rows(
+            _REPORTS.replace("$from", str(start)).replace("$count", "500000")
+        )
     await ledger.database.rows(_DECISIONS)
     while await ledger.database.rows("SELECT 1 FROM system.merges"):  # noqa: ASYNC110
         await asyncio.sleep(1)

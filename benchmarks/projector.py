@@ -33,7 +33,9 @@ Progress = list[tuple[float, int]]
 async def fill(broker: str, prefix: str) -> None:
     async with (
         KafkaLog.open(broker, Topics(prefix, PARTITIONS)),
-        AIOKafkaProducer(bootstrap_servers=broker, linger_ms=50, max_batch_size=500_000) as producer,
+        AIOKafkaProducer(
+            bootstrap_servers=broker, linger_ms=50, max_batch_size=500_000
+        ) as producer,
     ):
         for n, event in enumerate(workload.events(EVENTS)):
             await producer.send(f"{prefix}.actions", event, partition=n // 5 % PARTITIONS)

@@ -49,7 +49,9 @@ def row(raw: bytes) -> list[Any]:
 
 
 async def main(broker: str, topic: str, folder: str, count: int) -> None:
-    database = clickhouse_connect.get_client(interface="chdb", path=folder, settings={"async_insert": 0})
+    database = clickhouse_connect.get_client(
+        interface="chdb", path=folder, settings={"async_insert": 0}
+    )
     database.command(TABLE)
     finished = asyncio.Event()
     app = faust.App(

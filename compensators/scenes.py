@@ -4,10 +4,10 @@ from collections.abc import Collection
 
 from amends.ledger.actions import Key
 from amends.ledger.places import AGENT_TOPICS, DECISIONS, Offsets
+from amends.ledger.roles import Role
 from amends.ledger.scene import Scene
 from amends.projections import actions
 from amends.streams.journal import Journal
-from amends.ledger.roles import Role
 from amends.streams.pipeline import Pipeline
 
 
@@ -43,4 +43,6 @@ class Scenes:
 
     async def _agents_ends(self) -> Offsets:
         ends = await self._pipeline.log.ends()
-        return {partition: end for partition, end in ends.items() if partition.topic in AGENT_TOPICS}
+        return {
+            partition: end for partition, end in ends.items() if partition.topic in AGENT_TOPICS
+        }

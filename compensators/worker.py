@@ -192,9 +192,7 @@ class Worker:
                 self._launch(_Call(action, twins, claim.attempt, Lane.of(action, claim)))
         await journal.append(yielded)
 
-    async def _assess(
-        self, view: _View, keys: Collection[Key]
-    ) -> tuple[Scene, list[_Runnable]]:
+    async def _assess(self, view: _View, keys: Collection[Key]) -> tuple[Scene, list[_Runnable]]:
         """Settle or put aside each undo that cannot run now, and return the rest."""
         journal, agenda = view.journal, view.agenda
         keys = [key for key in keys if self._is_due(view, journal.undos[key])]
@@ -208,7 +206,9 @@ class Worker:
             action, undo = scene.actions.get(key), journal.undos[key]
             if undo.state == "running" and undo.attempt and undo.attempt.phase != "pausing":
                 tool = self._policy.catalog.tool(action and action.tool)
-                decisions.append(attempts.overdue(undo, undo.attempt, tool, self._policy.patience, now))
+                decisions.append(
+                    attempts.overdue(undo, undo.attempt, tool, self._policy.patience, now)
+                )
             elif ruling.step == "wait" and undo.request:
                 agenda.await_report(key, undo.request.at + self._policy.patience)
             elif not (action and ruling.runs):

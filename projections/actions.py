@@ -65,17 +65,36 @@ async def sharing(
 
 async def scene_of(database: Database, keys: Collection[Key]) -> Scene:
     """The actions, with all that the rules of undo may ask about them."""
-    subjects = await load(database, keys)
-    writes = [action for action in subjects.values() if action.has_effect]
-    dependants: Graph = await links.walk(database, [action.key for action in writes])
+    found = await load(database, keys)
+    writes = [action for action in found.values() if action.has_effect]
 
-    around = [key for below in dependants.values() for key in below]
-    around += await sharing(database, "supersedes", [action.key for action in writes])
-    for kind in ("call", "target", "key", "ref"):
-        values = [(action.tenant_id, getattr(action, _COLUMN_OF[kind])) for action in writes]
-        around += await sharing(database, kind, values)
-    others = await load(database, [key for key in dict.fromkeys(around) if key not in subjects])
-    return await with_undone(database, subjects | others, dependants)
+    async def add(around: Iterable[Key]) -> Collection[Action]:
+        new = await load(database, [key for key in dict.fromkeys(around) if key not in found])
+        found.update(new)
+        return new.values()
+
+    async def sharing_with(actions: Collection[Action], *kinds: str) -> list[Key]:
+        return [
+            key
+            for kind in kinds
+            for key in await sharing(
+                database, kind, [(a.tenant_id, getattr(a, _COLUMN_OF[kind])) for a in actions]
+            )
+        ]
+
+    # A twin by key may have a twin by ref, and an undo of any of them undoes them all.
+    twins: Collection[Action] = writes
+    while twins := await add(await sharing_with(twins, "key", "ref")):
+        pass
+    dependants = await links.walk(database, [key for key, a in found.items() if a.has_effect])
+    await add(
+        [
+            *(key for below in dependants.values() for key in below),
+            *await sharing(database, "supersedes", [action.key for action in writes]),
+            *await sharing_with(writes, "call", "target"),
+        ]
+    )
+    return await with_undone(database, found, dependants)
 
 
 async def with_undone(database: Database, actions: dict[Key, Action], dependants: Graph) -> Scene:
@@ -98,12 +117,9 @@ async def reports(database: Database, key: Key) -> list[tuple[datetime, bool, st
 def _action(record: dict[str, Any]) -> Action:
     for name in _JSON_COLUMNS:
         record[name] = record[name] and exact_json.loads(record[name])
-    # Compared as values, since 84.1 and 84.10 differ as text.
     all_args = record.pop("all_args")
-    args_differ = len(all_args) > 1 and any(
-        exact_json.loads(args) != record["args"] for args in all_args
-    )
-    disagree = {"tool": record.pop("tools") > 1, "args": args_differ}
+    meanings = {exact_json.meaning(exact_json.loads(args)) for args in all_args if all_args[1:]}
+    disagree = {"tool": record.pop("tools") > 1, "args": len(meanings) > 1}
     other = {
         name: value
         for text in record.pop("all_other")

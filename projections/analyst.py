@@ -24,8 +24,9 @@ _TEXT = r"'(?:[^'\\]|\\.)*'"
 _TIME_COLUMN = r"\b(?:\w+\.)?(?:ts|window_until)\b"
 _TIME_VALUED = rf"\b(?:min|max|toStartOf\w+)\({_TIME_COLUMN}\)|{_TIME_COLUMN}"
 _LITERAL = rf"{_TEXT}|\b\d{{9,}}(?:\.\d+)?"
+_LITERALS = rf"{_LITERAL}|\((?:{_LITERAL})(?:, (?:{_LITERAL}))*\)"
 _COMPARISON = re.compile(
-    rf"(?P<before>(?:{_TIME_VALUED}) (?:[<>!]?=|[<>]) )(?P<right>{_LITERAL})"
+    rf"(?P<before>(?:{_TIME_VALUED}) (?:[<>!]?=|[<>]|IN|NOT IN) )(?P<right>{_LITERALS})"
     rf"|(?P<left>{_LITERAL})(?P<after> (?:[<>!]?=|[<>]) (?:{_TIME_VALUED}))"
     rf"|{_TEXT}"
 )
@@ -37,7 +38,7 @@ async def ask(database: Database, query: str) -> tuple[list[str], list[list[Any]
         [(sql,)] = await database.rows("SELECT formatQuerySingleLine({query:String})", query=query)
         if not _SCHEMA_QUESTION.fullmatch(sql):
             await _refuse_unless_harmless(database, sql)
-            sql = f"SELECT * FROM ({_COMPARISON.sub(_spell_time, sql)})"
+            sql = f"SELECT * FROM ({_COMPARISON.sub(_spell_times, sql)})"
         result = await database.read_only(sql)
         if result.column_names:
             return list(result.column_names), [_as_json(row) for row in result.result_rows]
@@ -56,22 +57,27 @@ async def _refuse_unless_harmless(database: Database, sql: str) -> None:
     # As a subquery it cannot have INTO OUTFILE or FORMAT.
     tree = await database.read_only(f"EXPLAIN AST SELECT * FROM ({sql})")
     nodes = [line.split() for (line,) in tree.result_rows]
+    if ["Set"] in nodes:
+        raise AmendsError("sql takes no SETTINGS, since they could lift its limits.")
     for parent, child in pairwise(nodes):
         is_table_function = parent[:1] == ["TableExpression"] and child[:1] == ["Function"]
         if is_table_function and child[1].lower() not in _TABLE_FUNCTIONS:
             raise AmendsError(f"sql reaches no file or network, so {child[1]}() is refused.")
 
 
-def _spell_time(match: re.Match[str]) -> str:
+def _spell_times(match: re.Match[str]) -> str:
     """ClickHouse compares a time only with text like `2026-11-05 14:00:00`."""
-    if not (literal := match["right"] or match["left"]):
+    if not (literals := match["right"] or match["left"]):
         return match[0]
+    return (match["before"] or "") + re.sub(_LITERAL, _as_time, literals) + (match["after"] or "")
+
+
+def _as_time(literal: re.Match[str]) -> str:
     try:
-        moment = parse_bound(literal.strip("'"))
+        moment = parse_bound(literal[0].strip("'"))
     except ValueError as error:
         raise AmendsError(f"The query failed: {error}.") from None
-    time = f"toDateTime64('{moment:%Y-%m-%d %H:%M:%S.%f}', 6, 'UTC')"
-    return f"{match['before'] or ''}{time}{match['after'] or ''}"
+    return f"toDateTime64('{moment:%Y-%m-%d %H:%M:%S.%f}', 6, 'UTC')"
 
 
 def _as_json(value: Any) -> Any:

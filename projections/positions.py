@@ -31,7 +31,9 @@ class Positions:
                 )
             self._raise(role, Partition(Topic(topic), number), position)
 
-    async def store(self, role: str, partition: Partition, position: int, after: Sequence[Block] = ()) -> None:
+    async def store(
+        self, role: str, partition: Partition, position: int, after: Sequence[Block] = ()
+    ) -> None:
         """Store a position `after` the rows that lead up to it.
 
         A crash between the two repeats the batch. The other order would lose it.

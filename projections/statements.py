@@ -1,10 +1,6 @@
 """The SQL that queries share. Users' values reach it only as parameters."""
 
-import re
 from collections.abc import Iterable, Iterator
-from functools import cache
-from importlib.resources import files
-from string import Template
 from typing import Any, TypeVar
 
 from amends.ledger import limits

@@ -29,11 +29,15 @@ class Rows:
             return Block(table, columns.split())
 
         self._source = statements.source(partition)
-        self._reports = Block("reports", [*_REPORT_COLUMNS, "other", "source", "offset", "received_ms"])
+        self._reports = Block(
+            "reports", [*_REPORT_COLUMNS, "other", "source", "offset", "received_ms"]
+        )
         self._claims = block(
             "claims", "standing source offset kind received tenant_id action_id call_id body"
         )
-        self._decisions = block("decisions", "tenant_id action_id seq offset received state reason body")
+        self._decisions = block(
+            "decisions", "tenant_id action_id seq offset received state reason body"
+        )
         self._plans = block("plans", "offset plan_id is_seal body")
         self._rejects = block("rejects", "id at offset place reason raw")
 

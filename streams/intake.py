@@ -21,7 +21,9 @@ async def take_in(span: Span, database: Database, now: datetime) -> list[tuple[K
     source = _from_plans if span.partition == DECISIONS else partial(_from_claims, now=now)
     rules = [rule async for rule in source(span, database)]
     closed = await actions.load(database, await arrivals.closed_early(database, span))
-    return rules + [(key, partial(reopen, action=action, now=now)) for key, action in closed.items()]
+    return rules + [
+        (key, partial(reopen, action=action, now=now)) for key, action in closed.items()
+    ]
 
 
 async def _from_plans(span: Span, database: Database) -> AsyncIterator[tuple[Key, Rule]]:

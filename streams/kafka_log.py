@@ -10,7 +10,7 @@ from aiokafka.errors import KafkaError, OffsetOutOfRangeError
 
 from amends.ledger import limits
 from amends.ledger.errors import Unavailable
-from amends.ledger.places import Offsets, Partition, Span, Topic
+from amends.ledger.places import Offsets, Span, Topic
 from amends.streams.kafka_topics import MESSAGE_BYTES, Topics
 from amends.streams.log import Batch, PositionLost
 

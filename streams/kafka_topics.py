@@ -81,8 +81,12 @@ class Topics:
         if code:
             raise for_code(code)(name)
         settings = {entry[0]: entry[1] for entry in entries}
-        needs = [f"{key}={value}" for key, value in _KEEP_EVERYTHING.items() if settings[key] != value]
+        needs = [
+            f"{key}={value}" for key, value in _KEEP_EVERYTHING.items() if settings[key] != value
+        ]
         if Partition(Topic.DECISIONS, 1) in await self.partitions(admin):
             needs.append("exactly one partition")
         if needs:
-            raise Misuse(f"The topic {name} could lose or reorder undos. It needs {', '.join(needs)}.")
+            raise Misuse(
+                f"The topic {name} could lose or reorder undos. It needs {', '.join(needs)}."
+            )

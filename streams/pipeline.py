@@ -2,10 +2,8 @@
 
 import asyncio
 import time
-from bisect import bisect_left
-from operator import attrgetter
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from datetime import UTC, datetime
 
 import structlog
@@ -26,9 +24,12 @@ from amends.streams.log import Batch, Log, PositionLost
 from amends.streams.orphans import detect_orphans
 from amends.streams.projector import project
 
-
 Decider = Callable[[Span, Database, datetime], Awaitable[Sequence[tuple[Key, Rule]]]]
-_DECIDERS: dict[Role, Decider] = {Role.INDEXER: index, Role.INTAKE: take_in, Role.ORPHANS: detect_orphans}
+_DECIDERS: dict[Role, Decider] = {
+    Role.INDEXER: index,
+    Role.INTAKE: take_in,
+    Role.ORPHANS: detect_orphans,
+}
 
 _TOPICS = {
     Role.PROJECTOR: tuple(Topic),
@@ -138,7 +139,8 @@ class Pipeline:
 
     async def project(self, batch: Batch) -> None:
         """Project a batch that came from elsewhere. What lies before it is never skipped."""
-        blocks = project(batch, self.catalog)  # While the last batch is being inserted.
+        await asyncio.sleep(0)  # Let the batch before begin its insert, which runs meanwhile.
+        blocks = project(batch, self.catalog)
         async with self._locks[Role.PROJECTOR]:
             if self._position(Role.PROJECTOR, batch.partition) < batch.start:
                 await self.positions.refresh()

@@ -17,30 +17,37 @@ from amends.streams.log import Batch
 
 def project(batch: Batch, catalog: Catalog) -> list[Block]:
     """Every record becomes rows, or else a reject."""
-    rows, topic = Rows(batch.partition), batch.partition.topic
-    for record in batch.records:
-        raw, offset, received = record.value or b"", record.offset, max(record.timestamp, 0)
-        try:
-            if topic is Topic.DECISIONS:
-                rows.add_entry(read_entry(raw, moment(received)), offset, received)
-                continue
-            if topic is Topic.REJECTS:
-                rows.add_reject(_read_reject(raw), offset)
-                continue
-            event = read_event(raw, catalog)
-        except Unreadable as error:
-            kept, place = without_secrets(raw, catalog), f"{batch.partition}@{offset}"
-            rows.add_reject(Reject.of(kept, place, str(error), moment(received)), offset)
-            continue
+    partition, rows = batch.partition, Rows(batch.partition)
 
+    def add_event(raw: bytes, offset: int, received: int) -> None:
+        event = read_event(raw, catalog)
         # By type, since isinstance is slow on pydantic's classes.
         if type(event) is ActionRecorded or type(event) is ActionUpdated:
             rows.add_report(event, offset, received)
             undoes = type(event) is ActionRecorded and (event.undoes or event.undoes_ref)
             if not (undoes or event.undo):
-                continue
-        for claim in claims_in(event, f"{batch.partition}@{offset}", moment(received)):
+                return
+        for claim in claims_in(event, f"{partition}@{offset}", moment(received)):
             rows.add_claim(claim, offset)
+
+    def add_entry(raw: bytes, offset: int, received: int) -> None:
+        rows.add_entry(read_entry(raw, moment(received)), offset, received)
+
+    def add_reject(raw: bytes, offset: int, received: int) -> None:
+        rows.add_reject(_read_reject(raw), offset)
+
+    add = {Topic.DECISIONS: add_entry, Topic.REJECTS: add_reject}.get(partition.topic, add_event)
+    for record in batch.records:
+        try:
+            add(record.value or b"", record.offset, record.timestamp)
+        except Unreadable as error:
+            kept, place = (
+                without_secrets(record.value or b"", catalog),
+                f"{partition}@{record.offset}",
+            )
+            rows.add_reject(
+                Reject.of(kept, place, str(error), moment(record.timestamp)), record.offset
+            )
     return rows.blocks()
 
 

@@ -79,6 +79,7 @@ async def _until_stopped(
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         for task in done:
             task.result()
+        log.info("worker stopping")
     finally:
         for task in tasks:
             task.cancel()

@@ -9,7 +9,8 @@ from amends.formats.items import Item, NotReadable
 from amends.formats.text import Source
 from amends.ledger import limits
 from amends.ledger.errors import quoted
-from amends.ledger.normalise import ALIASES, JSON_FIELDS
+from amends.ledger.events import JSON_FIELDS
+from amends.ledger.normalise import ALIASES
 from amends.ledger.shortening import embedded_json
 
 _ID_COLUMNS = {"action_id", *(alias for alias, name in ALIASES.items() if name == "action_id")}

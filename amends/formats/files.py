@@ -11,14 +11,16 @@ from amends.formats.text import Source
 from amends.ledger.errors import Unreadable
 
 _OBJECT_LINE = re.compile(r"^\{.*\}[ \t]*$", re.MULTILINE)
-_LIST_LINES = re.compile(r"\[.*\][ \t]*\n\s*\[")
+_TWO_RECORD_LINES = re.compile(r"^[{[].*[]}][ \t]*\n\s*^[{[].", re.MULTILINE)
 
 
 def read_items(source: Source) -> Iterator[Item]:
     """Raises NotReadable, before it returns, for a file in no known format."""
     head = source.head.lstrip()
-    if head.startswith("["):
-        items = json_lines(source) if _LIST_LINES.match(head) else json_document(source)
+    if _TWO_RECORD_LINES.search(head):
+        items = json_lines(source)
+    elif head.startswith("["):
+        items = json_document(source)
     elif head.startswith("{"):
         first_line, _, rest = head.partition("\n")
         is_pretty = rest and first_line.rstrip().endswith(("{", "[", ","))

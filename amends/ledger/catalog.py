@@ -20,7 +20,7 @@ from pydantic import (
 )
 
 from amends.ledger.errors import Misuse, explain, quoted
-from amends.ledger.events import Class, Reversibility
+from amends.ledger.events import JSON_FIELDS, ActionRecorded, Class, Reversibility
 from amends.ledger.filling import Fields, filler
 from amends.ledger.templates import Path, Template, parse_path
 from amends.ledger.times import Deadline, parse_duration
@@ -63,6 +63,15 @@ def _timeout(text: object) -> timedelta:
     return timeout
 
 
+def _redactable(text: object) -> Path:
+    field, *rest = parse_path(text)
+    field = "args" if field == "inputs" else field
+    holds_data = field in JSON_FIELDS or field == "url" or (field == "inverse" and len(rest) > 1)
+    if field in ("class", *ActionRecorded.model_fields) and not holds_data:
+        raise ValueError(f"the ledger needs {quoted(text)}, so it cannot be redacted")
+    return field, *rest
+
+
 Filled = Annotated[Template, PlainValidator(Template)]
 
 
@@ -79,7 +88,7 @@ class Tool(BaseModel):
     currency: Filled | None = None
     undoes: Filled | None = None
     window: Annotated[timedelta, PlainValidator(parse_duration)] | None = None
-    redact: tuple[Annotated[Path, PlainValidator(parse_path)], ...] = ()
+    redact: tuple[Annotated[Path, PlainValidator(_redactable)], ...] = ()
 
     undo: Annotated[str, AfterValidator(_undo_address)] | None = None
     inspect: Annotated[str, AfterValidator(_callable_address)] | None = None

@@ -21,6 +21,9 @@ from amends.ledger.times import parse_bound, parse_time
 
 FORMAT_VERSION = 1
 
+# The fields that hold any JSON.
+JSON_FIELDS = frozenset({"args", "inputs", "result", "prior_state", "new_state"})
+
 Status = Literal["started", "held", "lapsed", "failed", "committed"]
 STATUSES: tuple[Status, ...] = get_args(Status)  # From the nearest to the furthest.
 Reversibility = Literal["reversible", "compensable", "delayed", "irreversible"]
@@ -28,7 +31,7 @@ Reversibility = Literal["reversible", "compensable", "delayed", "irreversible"]
 
 def _as_list(value: object) -> object:
     items = value if isinstance(value, list) else [value]
-    return [item for item in items if item is not None and item != ""]
+    return tuple(item for item in items if item is not None and item != "")
 
 
 def _has_params_object(inverse: dict[str, Any]) -> dict[str, Any]:
@@ -43,7 +46,10 @@ Text = Annotated[str, StringConstraints(max_length=limits.EVENT_BYTES)]
 Time = Annotated[datetime, PlainValidator(parse_time)]
 Amount = Annotated[Decimal, PlainValidator(lambda value: parse_amount(value))]
 Currency = Annotated[
-    str, StringConstraints(strip_whitespace=True, to_upper=True, max_length=limits.ID_CHARS)
+    str,
+    StringConstraints(
+        strip_whitespace=True, to_upper=True, min_length=1, max_length=limits.ID_CHARS
+    ),
 ]
 Class = Annotated[int, Field(ge=0, le=5)]
 
@@ -107,7 +113,7 @@ class ActionRecorded(ActionNews):
     undoes: Id | None = None
     pivot: bool | None = None
     caller_confirmed: bool | None = None
-    url: Text | None = None
+    url: Annotated[str, StringConstraints(min_length=1)] | None = None
 
     # From the catalog, and resolved later, because they depend on the action's other reports.
     window_seconds: Annotated[float, Field(ge=0, le=4e9)] | None = None
@@ -144,7 +150,10 @@ Event = ActionRecorded | ActionUpdated | UndoRequested | UndoReported
 
 def encode(event: Event) -> bytes:
     """Write an event as the log holds it. Reading that gives the same event."""
-    fields = {name: value for name, value in vars(event).items() if value not in (None, ())}
+    fields = {name: value for name, value in vars(event).items() if value is not None}
+    for name in ("observed_by", "caused_by"):
+        if not fields.get(name, True):
+            del fields[name]
     if "class_" in fields:
         fields["class"] = fields.pop("class_")
     if "undo" in fields:

@@ -6,9 +6,10 @@ the standard library reads. orjson writes, except for the rare value that it ref
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
+from contextlib import suppress
 from datetime import datetime
-from decimal import Decimal
+from decimal import Decimal, InvalidOperation
 from functools import partial
 from typing import Any
 
@@ -16,6 +17,9 @@ import orjson
 
 _IN_ORDER = orjson.OPT_UTC_Z
 _SORTED = orjson.OPT_UTC_Z | orjson.OPT_SORT_KEYS
+_BOUNDARIES = bytes.maketrans(b"E:[]}", b"e,,,,")
+# More digits than a float holds, a trailing zero, or so small that it would get an exponent.
+_LOSES_DIGITS = re.compile(rb"\.(?:(?<=\d{7}\.)\d+|\d{10,}|\d+0|0000\d+)[\s,\]}]")
 _STRUCTURE = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?|[][{},]', re.DOTALL)
 
 
@@ -67,6 +71,18 @@ def dumps(value: object, sort_keys: bool = False) -> bytes:
     return as_text(value, sort_keys).encode()
 
 
+def meaning(value: object) -> Hashable:
+    """Equal for equal JSON: `1.50` is `1.5`, the order of keys is nothing, and `true` is not `1`."""
+    if isinstance(value, dict):
+        return frozenset((key, meaning(item)) for key, item in value.items())
+    if isinstance(value, list):
+        return tuple(map(meaning, value))
+    if isinstance(value, float):
+        with suppress(InvalidOperation):  # An exponent beyond even Decimal.
+            return Decimal(repr(value))
+    return (bool, value) if isinstance(value, bool) else value
+
+
 def structure(text: str, start: int = 0) -> Iterator[tuple[re.Match[str], int]]:
     """Yield each string, bracket and comma of JSON text with the nesting after it, unparsed."""
     depth = 0
@@ -80,6 +96,14 @@ def nests_deeper(text: str, limit: int) -> bool:
     if text.count("{") + text.count("[") <= limit:
         return False
     return any(depth > limit for _, depth in structure(text))
+
+
+def floats_are_exact(raw: bytes) -> bool:
+    """Whether ordinary floats would write each number back as it stands. It may wrongly say no."""
+    values = raw.translate(_BOUNDARIES, b"0123456789.+- \t\r\n")
+    if b",e," in values or b",NaN," in values or b",Infinity," in values:
+        return False
+    return not _LOSES_DIGITS.search(raw)
 
 
 def _plain(value: object) -> object:

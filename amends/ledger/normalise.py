@@ -5,10 +5,11 @@ from typing import Any
 from pydantic import ValidationError
 
 from amends.ledger import exact_json, limits
-from amends.ledger.catalog import Catalog, Tool
+from amends.ledger.catalog import Catalog
 from amends.ledger.errors import Unreadable, explain, quoted
 from amends.ledger.events import (
     FORMAT_VERSION,
+    JSON_FIELDS,
     STATUSES,
     ActionRecorded,
     ActionUpdated,
@@ -33,7 +34,6 @@ ALIASES = {
     "kind": "reversibility",
     "inputs": "args",
 }
-JSON_FIELDS = frozenset({"args", "inputs", "result", "prior_state", "new_state"})
 
 _MODELS: dict[str, type[Event]] = {
     "action.recorded": ActionRecorded,
@@ -42,7 +42,7 @@ _MODELS: dict[str, type[Event]] = {
     "undo.requested": UndoRequested,
     "undo.reported": UndoReported,
 }
-_SCALARS = frozenset({*ActionRecorded.model_fields, *ALIASES, "ref", "request_id"}) - JSON_FIELDS
+_SCALARS = frozenset({*ActionRecorded.model_fields, *ALIASES, "ref", "request_id"}) - JSON_FIELDS - {"class_"}
 _AS_THEY_ARE = frozenset({str, int, bool, dict, list})
 _UNDONE_STATUSES = {"undone": "reversed", "compensated": "compensated"}
 _STATUS_ALIASES = {
@@ -64,11 +64,30 @@ def read_event(raw: bytes, catalog: Catalog) -> Event:
     """Read one message of the log. Raises Unreadable, and nothing else, for any bad bytes."""
     if len(raw) > limits.EVENT_BYTES:
         raise Unreadable(f"the event has {len(raw)} bytes, and the limit is {limits.EVENT_BYTES}")
+    if event := read_tidy_action(raw):
+        return _with_catalog(event, catalog)
     try:
         text = raw.decode().removeprefix("\ufeff")
     except UnicodeDecodeError as error:
         raise Unreadable(f"not JSON: byte {error.start} is not UTF-8") from None
     return normalise(parse(text), catalog)
+
+
+def read_tidy_action(raw: bytes) -> ActionRecorded | None:
+    """The fast path: an action that `canonical` would leave alone, validated from its bytes."""
+    if raw.count(b"{") + raw.count(b"[") > limits.NESTING or not exact_json.floats_are_exact(raw):
+        return None
+    try:
+        event: ActionRecorded = ActionRecorded.__pydantic_validator__.validate_json(
+            raw, strict=True
+        )
+    except ValidationError:
+        return None
+    for name, value in (event.__pydantic_extra__ or {}).items():
+        if name in ALIASES or value is None or value == "":
+            return None
+    is_tidy = event.type == "action.recorded" and event.amends_version == FORMAT_VERSION
+    return event if is_tidy else None
 
 
 def parse(text: str) -> Any:
@@ -94,16 +113,10 @@ def normalise(data: object, catalog: Catalog) -> Event:
     if kind == "action.proposed":
         fields["status"] = "held"
 
-    tool = listed_tool(fields, catalog)
-    if tool and tool.redact:
-        redact(fields, tool.redact)
     try:
-        event: Event = model.__pydantic_validator__.validate_python(fields)
+        return _with_catalog(model.model_validate(fields), catalog)
     except ValidationError as error:
         raise Unreadable(explain(error)) from None
-    if tool and "result" in (values := event.__dict__):  # A report or an update.
-        tool.fill(values)
-    return event
 
 
 def canonical(data: dict[str, Any]) -> dict[str, Any]:
@@ -120,8 +133,10 @@ def canonical(data: dict[str, Any]) -> dict[str, Any]:
             if alias in fields and name not in fields:
                 fields[name] = fields.pop(alias)
 
-    if "class" in fields and str(fields["class"]).lower() in _REVERSIBILITY_ALIASES:
-        fields.setdefault("reversibility", fields.pop("class"))
+    if "class" in fields and type(fields["class"]) is not int:
+        fields["class"] = word = str(fields["class"])
+        if word.lower() in _REVERSIBILITY_ALIASES:
+            fields.setdefault("reversibility", fields.pop("class"))
     if "reversibility" in fields:
         word = str(fields["reversibility"]).strip().lower()
         fields["reversibility"] = _REVERSIBILITY_ALIASES.get(word, word)
@@ -133,6 +148,11 @@ def canonical(data: dict[str, Any]) -> dict[str, Any]:
     return fields
 
 
-def listed_tool(fields: dict[str, Any], catalog: Catalog) -> Tool | None:
-    name = fields.get("tool")
-    return None if name is None else catalog.tools.get(str(name))
+def _with_catalog(event: Event, catalog: Catalog) -> Event:
+    fields = event.__dict__  # Written directly, since pydantic's __setattr__ is slow.
+    if tool := catalog.tools.get(fields.get("tool", "")):
+        if tool.redact:
+            redact(fields, tool.redact)
+            redact(event.__pydantic_extra__ or {}, tool.redact)
+        tool.fill(fields)
+    return event

@@ -12,11 +12,13 @@ def redact(fields: dict[str, Any], paths: Iterable[Path]) -> None:
     """Replace the value at each path, in place. A path through a list covers every item."""
     for path in paths:
         _redact(fields, path)
+        if path[0] == "args":  # An event that has both keeps its `inputs` as another field.
+            _redact(fields, ("inputs", *path[1:]))
 
 
 def _redact(value: Any, path: Path) -> Any:
     if not path:
-        return REDACTED
+        return None if value is None else REDACTED
     step, rest = path[0], path[1:]
     if isinstance(value, dict) and step in value:
         value[step] = _redact(value[step], rest)

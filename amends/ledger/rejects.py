@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict
 
 from amends.ledger import exact_json, limits
 from amends.ledger.catalog import Catalog
-from amends.ledger.normalise import canonical, listed_tool, parse
+from amends.ledger.normalise import canonical, parse
 from amends.ledger.redaction import cut_before, redact
 
 
@@ -44,7 +44,7 @@ def without_secrets(raw: bytes, catalog: Catalog, default_tool: str | None = Non
         data = None
     if isinstance(data, dict):
         fields = {"tool": default_tool} | canonical(data)
-        if tool := listed_tool(fields, catalog):
+        if tool := catalog.tools.get(str(fields["tool"])):
             redact(fields, tool.redact)
             return exact_json.dumps(fields) if tool.redact else raw
     suspects = (

@@ -2,19 +2,20 @@
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 
 from amends.ledger.actions import Action, Key
+from amends.ledger.exact_json import meaning
 
 Graph = Mapping[Key, Sequence[Key]]
-_Shelf = defaultdict[tuple[str | None, ...], list[Action]]
+_Label = tuple[Hashable, ...]
 
 
 class Scene:
     def __init__(self, actions: Iterable[Action], dependants: Graph | None = None) -> None:
         self.actions = {action.key: action for action in actions}
         self.dependants = dependants or {}
-        self._shelves: _Shelf = defaultdict(list)
+        self._shelves: defaultdict[_Label, list[Action]] = defaultdict(list)
         for action in sorted(self.actions.values(), key=lambda action: action.order):
             for label in _labels(action):
                 self._shelves[label].append(action)
@@ -35,13 +36,13 @@ class Scene:
 
     def twins(self, action: Action) -> list[Action]:
         """The other actions that are the same effect, as a retry under a new id is."""
-        found = {
-            other.key: other
-            for label in _effect_labels(action)
-            for other in self._shelves.get(label, [])
-            if other is not action and other.args == action.args
-        }
-        return list(found.values())
+        found, labels = {action.key: action}, list(_effect_labels(action))
+        for label in labels:  # It grows as twins bring labels of their own.
+            for twin in self._shelves.get(label, []):
+                if twin.key not in found:
+                    found[twin.key] = twin
+                    labels += [each for each in _effect_labels(twin) if each not in labels]
+        return list(found.values())[1:]
 
     def undone_by(self, undoer: Action) -> Key | None:
         """The action that this one says it undid."""
@@ -51,7 +52,7 @@ class Scene:
         earlier = [other for other in self._shelves.get(label, []) if other.order < undoer.order]
         return earlier[-1].key if earlier else None
 
-    def _later(self, action: Action, label: tuple[str | None, ...]) -> Iterator[Action]:
+    def _later(self, action: Action, label: _Label) -> Iterator[Action]:
         """Nearest first, without the action's twins."""
         shelf = self._shelves.get(label, [])
         twins = {twin.action_id for twin in self.twins(action)}
@@ -59,7 +60,7 @@ class Scene:
         return (shelf[n] for n in range(start, len(shelf)) if shelf[n].action_id not in twins)
 
 
-def _labels(action: Action) -> Iterator[tuple[str | None, ...]]:
+def _labels(action: Action) -> Iterator[_Label]:
     tenant = action.tenant_id
     if action.call_id and action.pivot and action.status == "committed":
         yield "pivot", tenant, action.call_id
@@ -76,8 +77,10 @@ def _labels(action: Action) -> Iterator[tuple[str | None, ...]]:
     yield from _effect_labels(action)
 
 
-def _effect_labels(action: Action) -> Iterator[tuple[str | None, ...]]:
-    if action.idempotency_key:
-        yield "same key", action.tenant_id, action.tool, action.idempotency_key
-    if action.external_ref:
-        yield "same ref", action.tenant_id, action.tool, action.external_ref
+def _effect_labels(action: Action) -> Iterator[_Label]:
+    if action.idempotency_key or action.external_ref:
+        same = (action.tenant_id, action.tool, meaning(action.args))
+        if action.idempotency_key:
+            yield "same key", action.idempotency_key, *same
+        if action.external_ref:
+            yield "same ref", action.external_ref, *same

@@ -11,7 +11,8 @@ EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 LATEST = datetime(2262, 1, 1, tzinfo=UTC)  # ClickHouse's DateTime64 reaches no further.
 
 _NUMBER = re.compile(r"\d{1,20}(\.\d+)?([eE]\+?\d{1,2})?", re.ASCII)
-_DAY_OR_MONTH_FIRST = re.compile(r"\d{1,2}[/.-]\d{1,2}[/.-]\d{2,4}\b")
+# The day or the month first; or digits that may be a date and may be an epoch.
+_AMBIGUOUS = re.compile(r"\d{1,2}[/.-]\d{1,2}[/.-]\d{2,4}\b|20\d{6}(\d{6})?$")
 _DURATION = re.compile(r"(\d{1,9}(?:\.\d+)?) ?([a-z]+)", re.ASCII)
 _BUSINESS_DAYS = re.compile(r"(\d{1,3}) business days?", re.ASCII)
 _SECONDS = {
@@ -86,10 +87,12 @@ def _read(value: object) -> datetime:
     text = str(value).strip()
     try:
         if text[4:5] != "-" and _NUMBER.fullmatch(text):
+            if _AMBIGUOUS.match(text):
+                raise ValueError(text)
             return _from_epoch(Decimal(text))
         moment = datetime.fromisoformat(text.upper().removesuffix(" UTC"))
     except (ValueError, OverflowError):
-        problem = "is ambiguous" if _DAY_OR_MONTH_FIRST.match(text) else "is not a time"
+        problem = "is ambiguous" if _AMBIGUOUS.match(text) else "is not a time"
         raise ValueError(
             f"{quoted(value)} {problem}: write it as 2026-11-05T14:00:00Z, or as an epoch"
         ) from None

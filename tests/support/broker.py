@@ -71,7 +71,9 @@ class Broker:
         )
         cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
         prepare = ["kafka.tools.StorageTool", "format", f"--cluster-id={cluster}"]
-        subprocess.run([*self._java, *prepare, "-c", self._settings], check=True, capture_output=True)
+        subprocess.run(
+            [*self._java, *prepare, "-c", self._settings], check=True, capture_output=True
+        )
 
     def start(self):
         log = self.folder / "broker.log"
@@ -113,5 +115,8 @@ def any_broker():
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), own_broker(int(sys.argv[1])) as running:
-        print(f"export AMENDS_KAFKA={running.address}   # Ctrl-C stops it and drops its data", flush=True)
+        print(
+            f"export AMENDS_KAFKA={running.address}   # Ctrl-C stops it and drops its data",
+            flush=True,
+        )
         signal.pause()

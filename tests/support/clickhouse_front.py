@@ -44,7 +44,10 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         try:
-            status, answer = 200, self.run(dict(parse_qsl(urlsplit(self.path).query, True)), self.body())
+            status, answer = (
+                200,
+                self.run(dict(parse_qsl(urlsplit(self.path).query, True)), self.body()),
+            )
         except RuntimeError as error:
             status, answer = 500, str(error).encode()
         self.send_response(status)
@@ -67,30 +70,39 @@ class Handler(BaseHTTPRequestHandler):
         return decompress(body, self.headers["Content-Encoding"])
 
     def run(self, fields, body):
-        if self.headers["Authorization"] != f"Basic {base64.b64encode(f'{USER}:{PASSWORD}'.encode()).decode()}":
+        if (
+            self.headers["Authorization"]
+            != f"Basic {base64.b64encode(f'{USER}:{PASSWORD}'.encode()).decode()}"
+        ):
             raise RuntimeError("Code: 516. DB::Exception: Authentication failed.")
         if (kind := self.headers["Content-Type"] or "").startswith("multipart/"):
-            form = BytesParser(policy=policy.HTTP).parsebytes(f"Content-Type: {kind}\r\n\r\n".encode() + body)
+            form = BytesParser(policy=policy.HTTP).parsebytes(
+                f"Content-Type: {kind}\r\n\r\n".encode() + body
+            )
             for part in form.iter_parts():
                 name = part.get_param("name", header="content-disposition")
                 fields[name] = part.get_payload(decode=True).decode()
             body = b""
         if any(len(value.encode()) > FIELD_BYTES for value in fields.values()):
-            raise RuntimeError("Code: 1000. DB::Exception: HTML Form Exception: Field value too long.")
+            raise RuntimeError(
+                "Code: 1000. DB::Exception: HTML Form Exception: Field value too long."
+            )
         statement = b"\n".join(filter(None, [fields.get("query", "").encode(), body]))
         parameters = {k[6:]: v for k, v in fields.items() if k.startswith("param_")}
 
         with chdb.connect(sys.argv[1]) as engine, tempfile.NamedTemporaryFile() as rows:
             if database := fields.get("database"):
                 engine.query(f"USE `{database}`")
-            for name, value in fields.items():
+            for name, value in sorted(fields.items(), key=lambda field: field[0] == "readonly"):
                 if name not in NOT_FOR_THE_ENGINE and not name.startswith("param_"):
                     engine.query(f"SET {name} = '{value}'")
             if insert := re.match(rb"(INSERT INTO .*?) FORMAT Native\n", statement):
                 rows.write(statement[insert.end() :])
                 rows.flush()
                 statement = insert[1] + f" FROM INFILE '{rows.name}' FORMAT Native".encode()
-            return engine.query(statement.decode(), "TabSeparated", params=parameters).bytes() or b""
+            return (
+                engine.query(statement.decode(), "TabSeparated", params=parameters).bytes() or b""
+            )
 
     def log_message(self, *args):
         pass

@@ -1,0 +1,41 @@
+# Each target does its own set-up. Python 3.11 or later; tests also need Java 17 and Maven.
+PYTHON ?= python3
+PORT ?= 9092
+BIN := .venv/bin
+READY := .venv/.installed
+
+.PHONY: demo test lint format bench broker constraints
+
+demo: $(READY)
+	@$(BIN)/amends demo
+	@echo "      (after: . .venv/bin/activate)"
+
+test: $(READY)
+	$(BIN)/pytest -q -n 2 $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(READY)
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+bench: $(READY)
+	PYTHONPATH=tests $(BIN)/python -m benchmarks $(ARGS)
+
+# A throwaway Apache Kafka on loopback, until Ctrl-C.
+broker: $(READY)
+	PYTHONPATH=tests $(BIN)/python -m support.broker $(PORT)
+
+# Records the versions that are installed as the tested ones.
+constraints: $(READY)
+	$(BIN)/pip freeze --exclude-editable > constraints.txt
+
+$(READY): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "amends needs Python 3.11 or later. Try: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@

@@ -1,0 +1,104 @@
+import uuid
+from contextlib import AsyncExitStack
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from amends.app.settings import Settings
+from amends.app.wiring import open_ledger
+from amends.ledger.roles import Role
+from support.broker import any_broker
+from support.clickhouse_front import Front
+from support.drivers import Command, Driver
+from support.provider import Provider
+from support.samples import CATALOG
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def kafka():
+    with any_broker() as address:
+        yield address
+
+
+@pytest.fixture(scope="session")
+def clickhouse(tmp_path_factory):
+    front = Front(tmp_path_factory.mktemp("clickhouse"))
+    front.start()
+    yield front.url
+    front.stop()
+
+
+@pytest.fixture
+def prefix():
+    return f"t{uuid.uuid4().hex[:10]}"
+
+
+@pytest.fixture
+def provider():
+    provider = Provider()
+    yield provider
+    provider.close()
+
+
+@pytest.fixture
+def catalog_file(tmp_path, provider):
+    path = tmp_path / "amends.toml"
+    path.write_text(CATALOG.format(url=provider.url))
+    return path
+
+
+@pytest.fixture
+def add_tool(catalog_file, provider):
+    def add(name, class_, *lines, undo="{url}/undo"):
+        entry = "\n".join([f"[tools.{name}]", f"class = {class_}", f'undo = "{undo}"', *lines])
+        with catalog_file.open("a") as file:
+            file.write(f"\n{entry}\n".replace("{url}", provider.url))
+
+    return add
+
+
+@pytest.fixture
+async def open_driver(tmp_path, catalog_file, prefix):
+    """Open the test's ledger, on the embedded parts unless settings say otherwise."""
+    async with AsyncExitStack() as stack:
+
+        async def open_(**given):
+            chosen = Settings(data=tmp_path / "data", catalog=catalog_file, prefix=prefix, **given)
+            return Driver(await stack.enter_async_context(open_ledger(chosen, tuple(Role))))
+
+        yield open_
+
+
+@pytest.fixture
+async def ledger(open_driver):
+    return await open_driver()
+
+
+@pytest.fixture(params=["chdb", "server"])
+async def either_database(request, open_driver):
+    if request.param == "chdb":
+        return await open_driver()
+    return await open_driver(clickhouse=request.getfixturevalue("clickhouse"))
+
+
+@pytest.fixture
+def amends(tmp_path, catalog_file):
+    command = Command(tmp_path)
+    yield command
+    command.close()
+
+
+@pytest.fixture
+def on_kafka(amends, kafka, prefix):
+    amends.env |= {"AMENDS_KAFKA": kafka, "AMENDS_PREFIX": prefix, "AMENDS_PARTITIONS": "3"}
+    amends.run("status")
+    return amends

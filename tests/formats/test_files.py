@@ -1,0 +1,193 @@
+import gzip
+import io
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from amends.formats.files import read_items
+from amends.formats.items import NotReadable
+from amends.formats.text import Source, open_text
+from amends.ledger import limits
+
+ROWS = [
+    {
+        "action_id": "01",
+        "tool": "pay",
+        "tenant_id": "Bäckerei",
+        "amount": "7.5",
+        "args": {"n": "a, b"},
+    },
+    {"action_id": "02", "tool": "sms"},
+]
+LINES = "\n".join(json.dumps(row, ensure_ascii=False) for row in ROWS)
+CSV = 'action_id,tool,tenant_id,amount,args\n01,pay,Bäckerei,7.5,"{""n"": ""a, b""}"\n02,sms,,,\n'
+SEMICOLONS = (
+    "Export\n\nAction ID; Tool;Tenant-ID;Amount;args.n\n01;pay;Bäckerei;7,5;a, b\n02;sms;;;\n;;;;\n"
+)
+
+
+def items(content):
+    raw = content if isinstance(content, bytes) else content.encode()
+    return list(read_items(Source(open_text(io.BufferedReader(io.BytesIO(raw))))))
+
+
+def data(content):
+    return [item.problem or item.data for item in items(content)]
+
+
+@pytest.mark.parametrize(
+    "text", [LINES, json.dumps(ROWS), json.dumps(ROWS, indent=2), CSV, SEMICOLONS]
+)
+@pytest.mark.parametrize(
+    "save",
+    [
+        str.encode,
+        lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+        lambda text: text.encode("utf-16"),
+        lambda text: text.encode("utf-16-be"),
+        lambda text: text.encode("cp1252"),
+        lambda text: gzip.compress(text.encode()),
+    ],
+    ids=["plain", "excel", "utf-16", "no-bom", "windows", "gzip"],
+)
+def test_a_file_reads_the_same_however_it_was_saved(text, save):
+    assert data(save(text)) == ROWS
+
+
+def test_pretty_printed_objects_are_read_one_after_the_other():
+    assert data("\n".join(json.dumps(row, indent=1) for row in ROWS)) == ROWS
+
+
+@pytest.mark.parametrize("broken", ['{"action_id": "x",', 'ool": "cut"}', "[1, 2"])
+def test_a_broken_first_line_does_not_cost_the_others(broken):
+    first, *rest = items(f"{broken}\n{LINES}")
+
+    assert (first.place, first.text, first.problem[:8]) == ("line 1", broken, "not JSON")
+    assert [item.data for item in rest] == ROWS
+
+
+def test_an_array_larger_than_the_buffer_is_read_whole():
+    rows = [{"action_id": n, "note": '"],{\\' * 50} for n in range(5000)]
+
+    assert data(json.dumps(rows)) == rows
+
+
+def test_an_array_that_was_cut_short_says_so():
+    assert data(json.dumps(ROWS)[:-1]) == [
+        *ROWS,
+        "the array is not closed, so the file was cut short",
+    ]
+
+
+def test_an_overlong_line_is_refused_and_the_next_is_read(monkeypatch):
+    monkeypatch.setattr(limits, "RECORD_CHARS", 200)
+
+    first, *rest = data(json.dumps({"x": "y" * 1000}) + "\n" + LINES)
+
+    assert ("longer than" in first, rest) == (True, ROWS)
+
+
+def test_a_result_that_is_too_deep_is_replaced_by_its_size_and_hash():
+    [row] = data('{"action_id": "a", "result": %s, "args": [[1]]}' % ("[" * 3000 + "]" * 3000))
+
+    assert (row["result"]["shortened"], row["result"]["bytes"], row["args"]) == (True, 6000, [[1]])
+
+
+def test_an_amount_that_could_be_read_two_ways_is_not_guessed():
+    assert data("action_id;amount\na;1,234") == [
+        "amount: '1,234' is ambiguous: write it with a decimal point"
+    ]
+
+
+def test_a_row_with_a_stray_comma_is_not_read_into_the_wrong_columns():
+    assert data("action_id,amount,currency\na,7,5,EUR") == [
+        "the row has 4 cells, and the header has 3"
+    ]
+
+
+def test_a_file_in_no_known_format_is_refused_whole():
+    with pytest.raises(NotReadable, match="action_id column"):
+        items("name,age\nana,3\n")
+
+
+@given(st.text('{}[]",:\\ \n\r\x00a1', max_size=40), st.sampled_from(["", "[", "action_id,args\n"]))
+def test_no_text_crashes_a_reader(text, start):
+    try:
+        found = items(start + text)
+    except NotReadable:
+        return
+
+    assert all(isinstance(item.raw(), bytes) for item in found)
+
+
+def calls(*pairs):
+    made = [
+        {"id": id_, "function": {"name": name, "arguments": '{"n": 1.50}'}} for id_, name in pairs
+    ]
+    return {"role": "assistant", "content": None, "tool_calls": made}
+
+
+def answer(id_, content):
+    return {"role": "tool", "tool_call_id": id_, "content": content}
+
+
+def trace(*messages):
+    return [
+        (a["tool"], a["status"], a.get("result"))
+        for a in data(json.dumps({"id": "c", "messages": messages}))
+    ]
+
+
+def test_a_trace_gives_one_numbered_action_for_each_tool_call():
+    [row] = data(json.dumps({"id": 7, "model": "m", "messages": [calls(("x", "pay"))]}))
+
+    assert (row["action_id"], row["call_id"], row["model"], str(row["args"]["n"])) == (
+        "7:001",
+        7,
+        "m",
+        "1.50",
+    )
+
+
+def test_a_reused_or_empty_id_is_answered_in_order_within_the_latest_message():
+    found = trace(
+        calls(("x", "lost")),
+        calls(("x", "first"), ("x", "second"), ("", "third")),
+        answer("x", '{"ok": true}'),
+        answer("", [{"type": "text", "text": "fine"}]),
+        answer("x", "Error: no seats"),
+    )
+
+    assert found == [
+        ("lost", "started", None),
+        ("first", "committed", {"ok": True}),
+        ("second", "failed", "Error: no seats"),
+        ("third", "committed", "fine"),
+    ]
+
+
+def test_the_older_function_call_is_a_tool_call():
+    asked = {"role": "assistant", "function_call": {"name": "pay", "arguments": "{"}}
+
+    assert trace(asked, {"role": "function", "name": "pay", "content": ""}) == [
+        ("pay", "committed", "")
+    ]
+
+
+def test_a_conversation_without_an_id_gets_the_same_one_in_every_shape():
+    messages = [{"role": "user", "content": "hi"}, calls(("x", "pay")), answer("x", "ok")]
+    shapes = [json.dumps({"messages": messages}), json.dumps(messages), json.dumps([messages])]
+    shapes.append("\n".join(map(json.dumps, messages)))
+
+    assert len({row["action_id"] for shape in shapes for row in data(shape)}) == 1
+    assert [len(data(shape)) for shape in shapes] == [1] * 4
+
+
+def test_a_trace_of_another_kind_is_refused_and_not_read_as_empty():
+    message = {"role": "assistant", "content": [{"type": "tool_use", "name": "pay"}]}
+
+    assert data(json.dumps({"messages": [message]})) == [
+        "messages: tool_use is not OpenAI's chat format"
+    ]

@@ -1,0 +1,119 @@
+import gzip
+import json
+from pathlib import Path
+
+import pytest
+
+from amends.app import asking
+from amends.app.importing import import_files
+from amends.ledger.errors import AmendsError, Misuse
+from support.samples import event, request
+
+PUBLIC_DATA = Path(__file__).parents[3] / "shared" / "data"
+
+
+@pytest.fixture
+def load(tmp_path):
+    async def load(driver, *events, **defaults):
+        path = tmp_path / "events.jsonl"
+        path.write_text("\n".join(map(json.dumps, events)))
+        return await import_files(driver.ledger, [str(path)], defaults)
+
+    return load
+
+
+async def test_loading_a_file_twice_changes_no_count_not_even_of_rejects(ledger, load):
+    for _ in range(2):
+        answer = await load(ledger, event("a"), {"tool": "x"}, {"action_id": "b", "tool": "pay"})
+
+    assert (answer["accepted"], answer["rejected"]) == (2, 1)
+    assert (await ledger.radius())["actions"] == 2
+    assert (await asking.list_rejects(ledger.ledger, 10))["total"] == 1
+
+
+async def test_history_never_asks_for_an_undo_or_proposes_an_action(ledger, load, provider):
+    answer = await load(ledger, event("a"), request("a"), event("b", type="action.proposed"))
+    await ledger.work()
+
+    assert (answer["rejected"], await ledger.states(), provider.calls) == (2, {"a": "none"}, [])
+
+
+async def test_set_fills_only_what_a_row_lacks_under_any_name(ledger, load):
+    own = {"action_id": "own", "tool": "pay", "policy_version": "v1"}
+    await load(ledger, own, {"action_id": "bare", "tool": "pay"}, prompt_version="v9")
+
+    assert [row["prompt_version"] for row in await ledger.actions()] == ["v1", "v9"]
+
+
+async def test_a_wrong_set_is_a_misuse_and_not_a_file_full_of_rejects(ledger, load):
+    with pytest.raises(Misuse, match="class"):
+        await load(ledger, event("a"), **{"class": "high"})
+
+
+async def test_a_write_that_uses_an_earlier_ref_of_its_call_gets_it_as_a_cause(ledger, load):
+    uses = {"args": {"lines": [{"booking": "B7"}]}, "second": 1}
+    await load(
+        ledger,
+        event("maker", call_id="c", external_ref="B7"),
+        event("user", call_id="c", **uses),
+        event("reader", "search", call_id="c", **uses),
+        event("stranger", call_id="other", **uses),
+    )
+
+    assert {row["action_id"]: row["caused_by"] for row in await ledger.actions()} == {
+        "maker": [], "user": ["maker"], "reader": [], "stranger": [],
+    }  # fmt: skip
+
+
+async def test_an_oversized_result_is_shortened_and_the_args_are_kept(ledger, load):
+    await load(ledger, event("a", result="x" * 2_000_000))
+
+    [row] = await ledger.actions()
+    assert (row["result"]["bytes"], row["args"]) == (2_000_002, {"of": "a"})
+
+
+async def test_a_redacted_field_reaches_no_stored_file(ledger, load, tmp_path):
+    args = {"card": "4000056655665556", "note": "findable-text"}
+    await load(ledger, event("a", "pay", args=args), event("b", "pay", args=args, ts="never"))
+
+    stored = b"".join(p.read_bytes() for p in (tmp_path / "data").rglob("*") if p.is_file())
+    [reject] = (await asking.list_rejects(ledger.ledger, 10))["rejects"]
+    for place in (stored.decode("latin-1"), reject["raw"]):
+        assert (args["note"] in place, args["card"] in place) == (True, False)
+
+
+async def test_a_missing_file_stops_the_import_before_any_other_is_loaded(ledger, tmp_path):
+    (tmp_path / "good.jsonl").write_text(json.dumps(event("a")))
+
+    with pytest.raises(AmendsError, match=r"absent\.jsonl"):
+        await import_files(ledger.ledger, [str(tmp_path / "good.jsonl"), "absent.jsonl"], {})
+
+    assert await ledger.actions() == []
+
+
+async def test_a_damaged_archive_gives_what_it_has_and_a_reject_for_the_rest(ledger, tmp_path):
+    packed = gzip.compress("\n".join(json.dumps(event(f"a{n}")) for n in range(5000)).encode())
+    (tmp_path / "cut.gz").write_bytes(packed[: len(packed) // 2])
+
+    answer = await import_files(ledger.ledger, [str(tmp_path / "cut.gz")], {})
+
+    assert answer["accepted"] > 2000
+    assert "the rest of the file cannot be read" in answer["first_rejects"][-1]["reason"]
+
+
+@pytest.mark.skipif(
+    not PUBLIC_DATA.exists(), reason="the public traces are not beside the checkout"
+)
+@pytest.mark.parametrize("name", ["tau-airline/conversations.jsonl", "tau2/actions.jsonl"])
+async def test_public_traces_of_real_models_are_counted_exactly(name, catalog_file, open_driver):
+    folder = (PUBLIC_DATA / name).parent
+    catalog_file.write_text((folder / "amends.toml").read_text())
+    expected = json.loads((folder / "expected.json").read_text())
+    ledger = await open_driver()
+
+    await import_files(ledger.ledger, [str(PUBLIC_DATA / name)], {})
+
+    groups = (await ledger.radius())["groups"]
+    assert [{k: v for k, v in group.items() if k != "amounts"} for group in groups] == expected[
+        "groups"
+    ]

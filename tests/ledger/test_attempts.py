@@ -1,0 +1,128 @@
+from datetime import timedelta
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from amends.ledger import attempts
+from amends.ledger.attempts import Answer
+from amends.ledger.catalog import Tool
+from amends.ledger.decisions import UNDONE
+from support.samples import NOON, action, undo
+
+KEYED = Tool.model_validate({"class": 3, "correction": "Ignore {args.subject}."})
+KEYLESS = Tool.model_validate({"class": 3, "idempotent": False})
+PATIENCE = timedelta(minutes=1)
+
+
+def judge(standing, attempt, answer, tool=KEYED, now=NOON):
+    return attempts.judge_attempt(standing, attempt, answer, tool, PATIENCE, now)
+
+
+def play(kinds, tool=KEYED):
+    """Make attempts for as long as the rules allow. Returns the last decision and the attempts."""
+    standing, made, now = undo("a"), [], NOON
+    for kind in kinds:
+        standing = attempts.start(standing, action("a"), "reverse", tool, now)
+        made.append(standing.attempt)
+        standing = judge(standing, standing.attempt, Answer(kind), tool, now)
+        if (standing.state, standing.attempt.phase) != ("running", "pausing"):
+            break
+        now = standing.attempt.until
+    return standing, made
+
+
+@pytest.mark.parametrize(
+    ("kinds", "state", "calls"),
+    [
+        ("done", "reversed", 1),
+        ("failed done", "reversed", 2),
+        ("failed failed done", "failed", 2),
+        ("unknown failed", "unknown", 2),
+        ("failed unknown", "unknown", 2),
+        ("busy busy failed busy done", "reversed", 5),
+        ("superseded", "review", 1),
+        ("unknown superseded", "unknown", 2),
+        ("accepted done", "running", 1),
+    ],
+)
+def test_answers_lead_to_an_honest_state(kinds, state, calls):
+    standing, made = play(kinds.split())
+
+    assert (standing.state, len(made)) == (state, calls)
+
+
+def test_a_provider_that_stays_busy_fails_the_undo_when_patience_ends():
+    assert [
+        (d.state, d.reason) for d, _ in (play(["busy"] * 50), play(["unknown"] + ["busy"] * 50))
+    ] == [
+        ("failed", "busy"),
+        ("unknown", "busy"),
+    ]
+
+
+@given(
+    st.lists(st.sampled_from(["done", "failed", "unknown", "busy", "superseded"]), min_size=1),
+    st.sampled_from([KEYED, KEYLESS]),
+)
+def test_no_run_of_answers_breaks_the_rules_of_money(kinds, tool):
+    standing, made = play(kinds, tool)
+    heard = kinds[: len(made)]
+
+    assert len({attempt.key for attempt in made}) == 1
+    assert len([kind for kind in heard if kind != "busy"]) <= 2
+    assert (standing.state in UNDONE) == (heard[-1] == "done")
+    assert not (standing.state in ("failed", "review") and "unknown" in heard)
+    assert tool.idempotent or "unknown" not in heard[:-1]
+
+
+def test_a_late_success_settles_an_undo_that_was_given_up():
+    standing, made = play(["unknown", "unknown"])
+
+    assert judge(standing, made[0], Answer("done")).state == "reversed"
+    assert judge(standing, made[0], Answer("failed")) is None
+
+
+def test_a_second_success_with_the_same_key_is_the_same_effect():
+    standing, made = play(["unknown", "done"])
+
+    assert judge(standing, made[0], Answer("done")) is None
+
+
+def test_a_success_after_an_undo_elsewhere_goes_to_a_person_unless_the_refs_match():
+    running = attempts.start(undo("a"), action("a"), "reverse", KEYED, NOON)
+    elsewhere = running.then("reported", "reversed", NOON, "reported", ref="re_1")
+
+    assert judge(elsewhere, running.attempt, Answer("done", ref="re_1")) is None
+    assert judge(elsewhere, running.attempt, Answer("done", ref="re_2")).reason == "undone_twice"
+
+
+def test_a_success_does_not_overrule_a_report_that_the_undo_did_not_hold():
+    running = attempts.start(undo("a"), action("a"), "reverse", KEYED, NOON)
+    bounced = running.then("reported", "failed", NOON, "did_not_hold")
+
+    assert judge(bounced, running.attempt, Answer("done")) is None
+
+
+def test_a_cancel_in_doubt_is_not_followed_by_a_refund():
+    held = attempts.start(undo("a"), action("a", status="held"), "cancel", KEYED, NOON)
+    in_doubt = judge(held, held.attempt, Answer("unknown"))
+
+    assert attempts.start(in_doubt, action("a"), "reverse", KEYED, NOON).state == "unknown"
+
+
+def test_the_key_is_shared_by_one_effect_and_by_no_other():
+    def key_of(name, verb="reverse", **fields):
+        fields = {"idempotency_key": "k", "args": {"cents": 1}} | fields
+        return attempts.idempotency_key(action(name, **fields), verb, 1)
+
+    others = [key_of("a", "cancel"), key_of("a", args={"cents": 2}), key_of("a", tenant_id="x")]
+    assert key_of("a") == key_of("b")
+    assert len({key_of("a"), *others}) == 4
+
+
+def test_a_correction_with_a_gap_is_never_sent():
+    whole = action("a", args={"subject": "Friday"}, inverse={"params": {"to": "x"}})
+
+    assert attempts.params(whole, KEYED) == {"to": "x", "message": "Ignore Friday."}
+    assert attempts.params(action("a", args={}), KEYED) == {}

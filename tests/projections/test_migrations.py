@@ -1,0 +1,40 @@
+import pytest
+
+from amends.ledger.errors import Misuse
+from amends.projections import migrations
+from amends.projections.blocks import Block
+from support.samples import event
+
+
+async def test_a_newer_schema_is_refused(open_driver, clickhouse):
+    ledger = await open_driver(clickhouse=clickhouse)
+    await ledger.ledger.database.insert(Block("schema_versions", ["version"]).of([[99]]))
+
+    with pytest.raises(Misuse, match="schema 99"):
+        await open_driver(clickhouse=clickhouse)
+
+
+async def test_a_migration_that_was_cut_short_is_run_again_and_keeps_the_data(
+    open_driver, clickhouse
+):
+    ledger = await open_driver(clickhouse=clickhouse)
+    await ledger.settle(event("a"))
+    await ledger.ledger.database._use(lambda client: client.command("TRUNCATE schema_versions"))
+
+    assert list(await (await open_driver(clickhouse=clickhouse)).states()) == ["a"]
+
+
+async def test_only_the_migrations_that_a_database_lacks_are_applied(
+    open_driver, clickhouse, tmp_path, monkeypatch
+):
+    await (await open_driver(clickhouse=clickhouse)).settle(event("a"))
+    (folder := tmp_path / "schema").mkdir()
+    (folder / "0001_applied.sql").write_text("DROP TABLE reports;\n")
+    (folder / "0002_new.sql").write_text(
+        "-- More.\nALTER TABLE reports ADD COLUMN region String;\n"
+    )
+    monkeypatch.setattr(migrations, "_FOLDER", folder)
+
+    database = (await open_driver(clickhouse=clickhouse)).ledger.database
+
+    assert await database.rows("SELECT action_id, region FROM reports") == [("a", "")]

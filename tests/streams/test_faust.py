@@ -1,0 +1,185 @@
+"""`amends worker` on a real broker, as real processes that get killed."""
+
+import asyncio
+import signal
+
+import clickhouse_connect
+import pytest
+
+from amends.ledger.places import Topic
+from amends.streams.faust_app import FaustRole
+from amends.streams.kafka_log import KafkaLog
+from amends.streams.kafka_topics import Topics
+from support.broker import own_broker
+from support.clickhouse_front import Front
+from support.processes import eventually, kill
+from support.provider import Hang
+from support.samples import event, request
+
+
+@pytest.fixture
+def fleet(on_kafka, clickhouse):
+    """Kafka and a database server. Commands do no work here, so all that is done, Faust did."""
+    on_kafka.env |= {"AMENDS_CLICKHOUSE": clickhouse, "AMENDS_LOG_LEVEL": "debug"}
+    return on_kafka
+
+
+def numbered(start, count):
+    return [event(f"a{n}", second=n) for n in range(start, start + count)]
+
+
+def stored(fleet):
+    client = clickhouse_connect.get_client(
+        dsn=fleet.env["AMENDS_CLICKHOUSE"], autogenerate_session_id=False
+    )
+    table = f"{fleet.env['AMENDS_PREFIX']}.reports"
+    return client.command(f"EXISTS {table}") and client.command(
+        f"SELECT uniqExact(action_id) FROM {table}"
+    )
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM], ids=lambda how: how.name)
+def test_a_projector_that_is_stopped_midway_loses_nothing(fleet, how):
+    fleet.produce("actions", numbered(0, 60_000))
+    first = fleet.start("worker", "--role", "projector")
+    eventually(lambda: "projected" in first.output())
+
+    first.send_signal(how)
+    assert first.wait(60) == (0 if how == signal.SIGTERM else -how)
+    fleet.produce("actions", numbered(60_000, 1000))
+    fleet.start("worker", "--role", "projector")
+
+    eventually(lambda: stored(fleet) == 61_000)
+
+
+def test_two_projectors_share_the_partitions_and_lose_nothing_in_a_rebalance(fleet):
+    workers, sent = [fleet.start("worker", "--role", "projector")], 0
+
+    def keep_sending_until(look):
+        def send_and_look():
+            nonlocal sent
+            fleet.produce("actions", numbered(sent, 500))
+            sent += 500
+            return look()
+
+        eventually(send_and_look)
+
+    keep_sending_until(lambda: "projected" in workers[0].output())
+    workers.append(fleet.start("worker", "--role", "projector"))
+    keep_sending_until(lambda: "projected" in workers[1].output())
+    before = len(workers[0].output())
+    keep_sending_until(lambda: "projected" in workers[0].output()[before:])
+    kill(workers[0])
+    fleet.produce("actions", numbered(sent, 500))
+
+    eventually(lambda: stored(fleet) == sent + 500)
+
+
+async def test_a_batch_whose_handler_raises_ends_the_role_and_is_not_committed(kafka, prefix):
+    async def fail(batch):
+        raise RuntimeError("no room")
+
+    async def from_the_start():
+        return {}
+
+    async with KafkaLog.open(kafka, Topics(prefix)) as log:
+        await log.append(Topic.ACTIONS, [b"one", b"two"])
+
+        with pytest.raises(RuntimeError, match="no room"):
+            await asyncio.wait_for(FaustRole("failing", log, Topic, fail, from_the_start).run(), 90)
+
+        committed = await log._admin.list_consumer_group_offsets(f"{prefix}.failing")
+        assert [at.offset for at in committed.values() if at.offset > 0] == []
+
+
+def test_a_database_outage_is_waited_out_and_rejects_nothing(on_kafka, tmp_path):
+    front = Front(tmp_path / "clickhouse")
+    on_kafka.env["AMENDS_CLICKHOUSE"] = front.url
+    front.start()
+    try:
+        worker = on_kafka.start("worker")
+        on_kafka.produce("actions", numbered(0, 10))
+        eventually(lambda: stored(on_kafka) == 10)
+        front.stop()
+        on_kafka.produce("actions", numbered(10, 10))
+        eventually(lambda: "does not answer" in worker.output())
+        front.start()
+
+        eventually(lambda: stored(on_kafka) == 20)
+        assert (worker.poll(), on_kafka.json("rejects")["total"]) == (None, 0)
+        assert "front-door-password" not in worker.output()
+    finally:
+        front.stop()
+
+
+def test_a_broker_outage_is_waited_out(amends, prefix, provider):
+    with own_broker() as broker:
+        amends.env |= {"AMENDS_KAFKA": broker.address, "AMENDS_PREFIX": prefix}
+        amends.run("status")
+        worker = amends.start("worker")
+        amends.produce("undos", [event("before"), request("before")])
+        eventually(lambda: "attempt ended" in worker.output())
+        broker.stop()
+        eventually(lambda: "cannot be used" in worker.output())
+        broker.start()
+
+        amends.produce("undos", [event("since"), request("since")])
+
+        eventually(lambda: provider.called == ["before", "since"], 150)
+
+
+def test_compressed_and_transactional_producers_are_read_to_the_end(fleet):
+    fleet.start("worker")
+    fleet.produce("actions", numbered(0, 50), compression_type="zstd")
+    fleet.produce("actions", numbered(50, 50), transactional_id=fleet.env["AMENDS_PREFIX"])
+
+    def answer():
+        radius = fleet.json("blast-radius")
+        return radius["actions"], radius["as_of"]["behind"]
+
+    eventually(lambda: answer() == (100, 0))
+
+
+def test_an_operator_waits_for_workers_elsewhere_to_undo_and_flag(fleet, provider):
+    provider.script["a3"] = [500]
+    fleet.produce("actions", [*numbered(0, 40), event("text", "sms")])
+    fleet.produce("actions", [event("child", caused_by="a7", prompt_version="v1")])
+    fleet.start("worker")
+    eventually(lambda: stored(fleet) == 42)
+
+    done = fleet.json("undo", "--prompt-version", "v2", "--expect", 41, status=3)
+
+    assert (done["states"], set(provider.undone.values())) == ({"reversed": 40, "review": 1}, {1})
+    assert [orphan["cause"] for orphan in fleet.json("orphans")["orphans"]] == ["a7"]
+
+
+def test_the_standby_takes_over_a_killed_compensators_call_with_the_same_key(
+    fleet, provider, add_tool
+):
+    add_tool("slow", 3, 'timeout = "3s"')
+    provider.script["a"] = [hang := Hang()]
+    active = fleet.start("worker")
+    fleet.produce("undos", [event("a", "slow"), request("a")])
+    assert hang.reached.wait(90)
+
+    kill(active)
+    fleet.start("worker")
+
+    eventually(lambda: fleet.states() == {"a": "reversed"})
+    assert (len(provider.calls), provider.undone) == (2, {"a": 1})
+    hang.release.set()
+
+
+def test_sigterm_lets_a_call_that_is_out_finish(on_kafka, provider):
+    provider.script["a"] = [hang := Hang()]
+    worker = on_kafka.start("worker")
+    on_kafka.produce("undos", [event("a"), request("a")])
+    assert hang.reached.wait(90)
+    assert on_kafka.states() == {"a": "running"}  # The worker lends its embedded database.
+
+    worker.terminate()
+    eventually(lambda: "stopping" in worker.output())
+    hang.release.set()
+
+    assert worker.wait(60) == 0
+    assert (on_kafka.states(), provider.called) == ({"a": "reversed"}, ["a"])

@@ -1,0 +1,137 @@
+"""Two ways for a test to use a ledger: through the use cases, or through the command."""
+
+import asyncio
+import json
+import os
+import subprocess
+import sys
+
+from aiokafka import AIOKafkaProducer
+
+from amends.app import asking, undoing, working
+from amends.ledger.places import Topic
+from amends.ledger.selection import Selection
+from support.processes import kill
+
+
+def as_bytes(event):
+    return event if isinstance(event, bytes) else json.dumps(event).encode()
+
+
+def labels(rows):
+    """Each action's undo state, with its reason where a person has to look."""
+    return {
+        row["action_id"]: f"{row['undo_state']}: {row['reason']}"
+        if row["undo_state"] in ("review", "refused", "failed", "unknown")
+        else row["undo_state"]
+        for row in rows
+    }
+
+
+class Driver:
+    def __init__(self, ledger):
+        self.ledger = ledger
+
+    async def send(self, *events, topic=Topic.ACTIONS):
+        await self.ledger.log.append(topic, [as_bytes(event) for event in events])
+
+    async def settle(self, *events):
+        await self.send(*events)
+        await self.ledger.pipeline.catch_up()
+
+    async def work(self):
+        await working.until_idle(self.ledger, self.ledger.worker())
+
+    async def actions(self, **filters):
+        answer = await asking.list_actions(self.ledger, Selection(**filters), False, 100_000)
+        return answer["actions"]
+
+    async def states(self):
+        return labels(await self.actions())
+
+    async def radius(self, by=("class", "tool"), **filters):
+        return await asking.blast_radius(self.ledger, Selection(**filters), by)
+
+    async def plan(self, *ids, **options):
+        """A dry run of the ids, or else of version v2."""
+        selection = Selection() if ids else Selection(prompt_version=["v2"])
+        return await undoing.undo(
+            self.ledger, undoing.UndoRequest("ana", ids, selection, **options)
+        )
+
+    async def undo(self, *ids, **options):
+        planned = await self.plan(*ids, **options)
+        return await self.plan(*ids, expect=planned["open"], **options)
+
+
+class Command:
+    """`amends` as a user runs it, in a folder of its own."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.env = {k: v for k, v in os.environ.items() if not k.startswith("AMENDS_")}
+        self._started = []
+
+    def write(self, name, content):
+        (self.folder / name).write_bytes(
+            content if isinstance(content, bytes) else content.encode()
+        )
+        return name
+
+    def run(self, *arguments, status=0, stdin=""):
+        done = subprocess.run(
+            [sys.executable, "-m", "amends", *map(str, arguments)],
+            cwd=self.folder,
+            env=self.env,
+            input=stdin,
+            capture_output=True,
+            text=True,
+            timeout=200,
+        )
+        assert "Traceback" not in done.stderr, done.stderr
+        assert done.returncode == status, done.stdout + done.stderr
+        return done
+
+    def json(self, *arguments, status=0):
+        return json.loads(self.run(*arguments, "--json", status=status).stdout)
+
+    def load(self, *events):
+        return self.json("import", self.write("events.jsonl", b"\n".join(map(as_bytes, events))))
+
+    def states(self):
+        return labels(self.json("actions", "--limit", 100_000)["actions"])
+
+    def start(self, *arguments):
+        path = self.folder / f"process-{len(self._started)}.log"
+        with path.open("w") as log:
+            process = subprocess.Popen(
+                [sys.executable, "-m", "amends", *map(str, arguments)],
+                cwd=self.folder,
+                env=self.env,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+        process.output = path.read_text
+        self._started.append(process)
+        return process
+
+    def produce(self, topic, events, **producer_options):
+        """Send to Kafka as an agent would, with no key."""
+
+        async def send():
+            name = f"{self.env['AMENDS_PREFIX']}.{topic}"
+            async with AIOKafkaProducer(
+                bootstrap_servers=self.env["AMENDS_KAFKA"], **producer_options
+            ) as producer:
+                if "transactional_id" in producer_options:
+                    await producer.begin_transaction()
+                await asyncio.gather(*[await producer.send(name, as_bytes(e)) for e in events])
+                if "transactional_id" in producer_options:
+                    await producer.commit_transaction()
+
+        asyncio.run(send())
+
+    def close(self):
+        for process in self._started:
+            kill(process)

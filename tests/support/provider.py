@@ -1,0 +1,93 @@
+"""A stand-in for a payment provider: it keeps what it has undone, and honours idempotency keys."""
+
+import json
+import threading
+from collections import Counter, defaultdict
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+class Hang:
+    """Take effect, and answer only once released."""
+
+    def __init__(self):
+        self.reached, self.release = threading.Event(), threading.Event()
+
+
+LOSE_REPLY = "take effect, then drop the connection"
+
+
+class Provider:
+    """`script[action_id]` lists the answers to give in turn, before it goes back to succeeding.
+
+    Each is a status, `(status, body)`, `(status, body, headers)`, `LOSE_REPLY` or a `Hang`.
+    """
+
+    def __init__(self):
+        self.calls = []
+        self.script = defaultdict(list)
+        self.looks = defaultdict(list)
+        self._effects = {}
+        self._server = _Server(("127.0.0.1", 0), _Handler)
+        self._server.provider = self
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
+
+    def close(self):
+        self._server.shutdown()
+        self._server.server_close()
+
+    @property
+    def called(self):
+        return [call["action"]["action_id"] for call in self.calls]
+
+    @property
+    def undone(self):
+        """How often each action was really undone."""
+        return Counter(self._effects.values())
+
+    def keys(self, name):
+        return [call["key"] for call in self.calls if call["action"]["action_id"] == name]
+
+    def answer(self, path, call):
+        name = call["action"]["action_id"]
+        if path == "/inspect":
+            return (
+                self.looks[name].pop(0)
+                if self.looks[name]
+                else (200, {"undone": name in self.undone})
+            )
+        self.calls.append(call)
+        answer = self.script[name].pop(0) if self.script[name] else 200
+        if answer in (200, LOSE_REPLY) or isinstance(answer, Hang):
+            self._effects[call["key"]] = name
+        if isinstance(answer, Hang):
+            answer.reached.set()
+            answer.release.wait(120)
+            return 200
+        return answer
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 256
+
+    def handle_error(self, request, address):
+        """A caller that was killed has hung up."""
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        raw = self.rfile.read(int(self.headers["Content-Length"]))
+        call = json.loads(raw) | {"raw": raw, "headers": dict(self.headers)}
+        answer = self.server.provider.answer(self.path, call)
+        if answer == LOSE_REPLY:
+            return
+        status, body, headers = (*answer, {})[:3] if isinstance(answer, tuple) else (answer, {}, {})
+        data = json.dumps(body).encode()
+        self.send_response(status)
+        for name, value in {"Content-Length": len(data), **headers}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(data)
+
+    def log_message(self, *args):
+        pass

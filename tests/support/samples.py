@@ -1,0 +1,67 @@
+"""Short ways to write events, actions and undos."""
+
+from datetime import UTC, datetime, timedelta
+
+from amends.ledger.actions import Action, Key
+from amends.ledger.decisions import Decision, Request
+
+NOON = datetime(2026, 3, 2, 12, 0, tzinfo=UTC)
+BY_A_PERSON = Request(id="plan", at=NOON + timedelta(hours=1), by="ana", person=True)
+BY_AN_AGENT = Request(id="ask", at=NOON + timedelta(hours=1), by="desk")
+
+CATALOG = """
+[tools.search]
+class = 0
+
+[tools.reserve]
+class = 2
+undo = "{url}/undo"
+owner = "desk"
+
+[tools.pay]
+class = 3
+undo = "{url}/undo"
+redact = ["args.card"]
+
+[tools.sms]
+class = 4
+undo = "{url}/undo"
+
+[tools.print_ticket]
+class = 2
+"""
+
+
+def after(seconds):
+    return NOON + timedelta(seconds=seconds)
+
+
+def key(name):
+    return Key("default", name)
+
+
+def event(name, tool="reserve", second=0, **fields):
+    own = {"action_id": name, "tool": tool, "ts": after(second).isoformat(), "args": {"of": name}}
+    return own | {"prompt_version": "v2"} | fields
+
+
+def update(name, **fields):
+    return {"type": "action.updated", "action_id": name, **fields}
+
+
+def request(name=None, **fields):
+    return {"type": "undo.requested", "action_id": name, **fields}
+
+
+def reported(name, outcome, **fields):
+    return {"type": "undo.reported", "action_id": name, "outcome": outcome, **fields}
+
+
+def action(name, second=0, **fields):
+    defaults = {"tool": "reserve", "class_": 2, "reversibility": "compensable"}
+    return Action(action_id=name, ts=after(second), **defaults | fields)
+
+
+def undo(name, state="requested", request=BY_A_PERSON, **fields):
+    asked = {"request": request, "first_asked": request and request.at, "seq": 1}
+    return Decision(tenant_id="default", action_id=name, state=state, **asked | fields)
