@@ -2,7 +2,8 @@
 
 The rows are generated inside ClickHouse, into the real tables, since projecting them would take
 minutes. Two versions share the fleet, so the window also holds 50,000 actions that do not match.
-A tenth of the actions are reported twice, and one in a hundred is undone.
+A tenth of the actions are reported twice, one in a hundred is undone, and one in a thousand is
+updated ten minutes later.
 """
 
 import asyncio
@@ -15,7 +16,9 @@ from pathlib import Path
 from amends.app.asking import blast_radius
 from amends.app.settings import Settings
 from amends.app.wiring import Ledger, open_ledger
+from amends.ledger.places import Partition, Span, Topic
 from amends.ledger.selection import Selection
+from amends.projections.spread import note
 from benchmarks import workload
 from benchmarks.results import Result, spread
 
@@ -25,6 +28,7 @@ WINDOW = timedelta(hours=3.5)
 GAP = WINDOW / (2 * MATCHES)
 FIRST = 6_000_000  # The window's first action.
 
+_START, _GAP_MS = workload.START.timestamp(), GAP // timedelta(milliseconds=1)
 _IDENTITY = "concat('store-', toString(intDiv(n, 5) % 200)), lower(hex(sipHash128(n)))"
 _REPORTS = f"""
 INSERT INTO reports (
@@ -34,7 +38,7 @@ INSERT INTO reports (
 SELECT
     {_IDENTITY},
     lower(hex(sipHash128('call', intDiv(n, 5)))),
-    addMilliseconds(toDateTime64({workload.START.timestamp()}, 6, 'UTC'), n * {GAP // timedelta(milliseconds=1)}) AS at,
+    addMilliseconds(toDateTime64({_START}, 6, 'UTC'), n * {_GAP_MS}) AS at,
     at,
     2 * n + (status = 'committed'),
     concat('p-', toString(2 * intDiv(n, 1000000) + intDiv(n, 5) % 2)),
@@ -46,10 +50,26 @@ SELECT
     if(tool IN ('book', 'charge'), ref, NULL),
     if(tool = 'charge', '84.10', NULL),
     if(tool = 'charge', 'USD', NULL),
-    concat('{{"cents":8410,"currency":"usd","customer":"customer-', toString(cityHash64(n) % 1000000),
-        '@example.com","note":"A table for four at seven, by the window if possible"}}'),
+    concat(
+        '{{"cents":8410,"currency":"usd","customer":"customer-', toString(cityHash64(n) % 1000000),
+        '@example.com","note":"A table for four at seven, by the window if possible"}}'
+    ),
     concat('{{"id":"', ref, '","ok":true,"fee":0.31}}')
-FROM (SELECT number AS n, concat('ref_', lower(hex(cityHash64('ref', n)))) AS ref FROM numbers($from, $count))
+FROM (
+    SELECT number AS n, concat('ref_', lower(hex(cityHash64('ref', n)))) AS ref
+    FROM numbers($from, $count)
+)
+"""
+_UPDATES = f"""
+INSERT INTO reports (tenant_id, action_id, type, received, source, offset, observed_by)
+SELECT
+    {_IDENTITY},
+    'action.updated',
+    addMilliseconds(toDateTime64({_START}, 3, 'UTC'), n * {_GAP_MS} + 600000),
+    1,
+    number,
+    ['guest']
+FROM (SELECT number, 1000 * number + 4 AS n FROM numbers({ACTIONS // 1000}))
 """
 _DECISIONS = f"""
 INSERT INTO decisions (tenant_id, action_id, seq, offset, state)
@@ -63,6 +83,8 @@ async def fill(ledger: Ledger) -> None:
         await ledger.database.rows(
             _REPORTS.replace("$from", str(start)).replace("$count", "500000")
         )
+    await ledger.database.rows(_UPDATES)
+    await note(ledger.database, Span(Partition(Topic.UNDOS), 0, ACTIONS))
     await ledger.database.rows(_DECISIONS)
     while await ledger.database.rows("SELECT 1 FROM system.merges"):  # noqa: ASYNC110
         await asyncio.sleep(1)

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import partial
 from typing import NamedTuple
 
@@ -58,7 +58,7 @@ class Worker:
         pipeline: Pipeline,
         toolbox: Toolbox,
         policy: Policy,
-        clock: Callable[[], datetime] = partial(datetime.now, UTC),
+        clock: Callable[[], datetime],
     ) -> None:
         self._pipeline, self._toolbox, self._policy, self._clock = pipeline, toolbox, policy, clock
         self._view: _View | None = None
@@ -83,9 +83,8 @@ class Worker:
 
     async def rest(self, seconds: float) -> None:
         """Wait for an answer or a wake-up, at most this long."""
-        if not (self._view and self._view.journal.changed):
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._news.wait(), seconds)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._news.wait(), seconds)
         self._news.clear()
 
     async def step(self, *, start: bool = True) -> None:
@@ -98,6 +97,8 @@ class Worker:
             if start:
                 await self._look(view)
                 await self._start(view)
+                if view.journal.changed:
+                    self.wake()
         except BaseException:
             self._view = None
             raise
@@ -205,7 +206,7 @@ class Worker:
         for key, ruling in rule_on(keys, scene, journal.undos, self._policy, now).items():
             action, undo = scene.actions.get(key), journal.undos[key]
             if undo.state == "running" and undo.attempt and undo.attempt.phase != "pausing":
-                tool = self._policy.catalog.tool(action and action.tool)
+                tool = self._policy.catalog.tool(action.tool if action else None)
                 decisions.append(
                     attempts.overdue(undo, undo.attempt, tool, self._policy.patience, now)
                 )

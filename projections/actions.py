@@ -27,7 +27,7 @@ _COLUMN_OF = {
 
 
 async def load(database: Database, keys: Iterable[Key]) -> dict[Key, Action]:
-    """The actions that have arrived. It reads least when keys that are close in time are adjacent."""
+    """The actions that have arrived. Keys in order of time are read the fastest."""
     sql = fold.named_actions(_COLUMNS, statements.reports_of())
     found = {}
     for part in statements.in_parts(keys):
@@ -56,7 +56,8 @@ async def sharing(
     """The actions that some report gives one of these calls, targets, refs or the like."""
     terms = f"SELECT cityHash64(tenant, name) FROM ({statements.PAIRS})"
     sql = (
-        f"SELECT DISTINCT tenant_id, action_id FROM reports WHERE {statements.looked_up(kind, terms)} "
+        "SELECT DISTINCT tenant_id, action_id FROM reports "
+        f"WHERE {statements.looked_up(kind, terms)} "
         f"AND (tenant_id, ifNull({_COLUMN_OF[kind]}, '')) IN ({statements.PAIRS})"
     )
     parts = statements.in_parts(dict.fromkeys((tenant, name) for tenant, name in values if name))

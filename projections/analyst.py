@@ -55,8 +55,8 @@ async def _refuse_unless_harmless(database: Database, sql: str) -> None:
     if found := _REACHES_OUT.search(re.sub(rf"(`(?:[^`\\]|\\.)*`)|{_TEXT}", r"\1", sql)):
         raise AmendsError(f"sql reaches no file or network, so the name {found[0]} is refused.")
     # As a subquery it cannot have INTO OUTFILE or FORMAT.
-    tree = await database.read_only(f"EXPLAIN AST SELECT * FROM ({sql})")
-    nodes = [line.split() for (line,) in tree.result_rows]
+    tree = await database.rows(f"SELECT * FROM (EXPLAIN AST SELECT * FROM ({sql}))")
+    nodes = [line.split() for (line,) in tree]
     if ["Set"] in nodes:
         raise AmendsError("sql takes no SETTINGS, since they could lift its limits.")
     for parent, child in pairwise(nodes):

@@ -23,28 +23,28 @@ async def claims(database: Database, span: Span) -> list[Claim]:
     """The span's claims, and older ones that its reports add to, in the order of the log."""
     new = f"FROM reports WHERE {statements.reports_in(span)}"
     revived = (
-        f"(tenant_id, call_id) IN (SELECT tenant_id, assumeNotNull(call_id) {new} AND call_id != '') "
-        f"OR (tenant_id, action_id) IN (SELECT tenant_id, action_id {new})"
+        f"(call_id != '' AND (tenant_id, call_id) IN (SELECT tenant_id, ifNull(call_id, '') {new}))"
+        f" OR (tenant_id, action_id) IN (SELECT tenant_id, action_id {new})"
     )
     wanted = statements.in_span(span)
     if await database.rows("SELECT 1 FROM claims WHERE standing LIMIT 1"):
         wanted = f"({wanted}) OR (standing AND ({revived}))"
     rows = await database.rows(
-        f"SELECT DISTINCT body, {_PLACE} AS place FROM claims WHERE {wanted} ORDER BY place"
+        f"SELECT DISTINCT body, {_PLACE} AS place FROM claims WHERE {wanted} ORDER BY 2"
     )
     return [Claim.model_validate_json(body).model_copy(update={"place": at}) for body, at in rows]
 
 
 async def plans(database: Database, span: Span) -> list[tuple[int, PlanSeal, list[PlanChunk]]]:
-    """The plans that were sealed in a span of the decisions topic, each with its seal's offset."""
+    """The plans that were sealed in the span, each with its seal's offset."""
     sealed = []
     for offset, body in await database.rows(
-        f"SELECT DISTINCT offset, body FROM plans WHERE is_seal AND {_offsets(span)} ORDER BY offset"
+        f"SELECT DISTINCT offset, body FROM plans WHERE is_seal AND {_offsets(span)} ORDER BY 1"
     ):
         seal = cast(PlanSeal, read_entry(body))
         parts = await database.rows(
             "SELECT DISTINCT offset, body FROM plans "
-            f"WHERE plan_id = {{plan:String}} AND NOT is_seal AND offset < {offset} ORDER BY offset",
+            f"WHERE plan_id = {{plan:String}} AND NOT is_seal AND offset < {offset} ORDER BY 1",
             plan=seal.plan_id,
         )
         sealed.append((offset, seal, [cast(PlanChunk, read_entry(part)) for _, part in parts]))
@@ -66,7 +66,7 @@ async def closed_early(database: Database, span: Span) -> list[Key]:
 
 
 async def near_an_undo(database: Database, span: Span) -> list[Key]:
-    """The actions that the span undid or lapsed, or that it tells of in the shadow of such a one."""
+    """The actions that the span undid or lapsed, and those it tells of that are in the shadow."""
     if span.partition == DECISIONS:
         sql = f"SELECT DISTINCT tenant_id, action_id FROM decisions WHERE state IN {UNDONE}"
         return await _keys(database, f"{sql} AND {_offsets(span)}")

@@ -3,18 +3,18 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-import orjson
+from amends.ledger.exact_json import as_sorted_line
 
 FORMAT = "JSONCompactEachRow"
-
-_OPTIONS = orjson.OPT_UTC_Z | orjson.OPT_APPEND_NEWLINE
 
 
 @dataclass
 class Block:
     """Each row is written out at once, as JSON, and ClickHouse does the converting.
 
-    That is several times cheaper for Python than building ClickHouse's own columns.
+    That is several times cheaper for Python than building ClickHouse's own columns. A String
+    column keeps any other JSON as it is written: with its digits, and with sorted keys, so that
+    equal args are equal text.
     """
 
     table: str
@@ -22,13 +22,9 @@ class Block:
     data: bytearray = field(default_factory=bytearray)
 
     def add(self, row: Sequence[object]) -> None:
-        self.data += orjson.dumps(row, _decimal_as_text, _OPTIONS)
+        self.data += as_sorted_line(row)
 
     def of(self, rows: Iterable[Sequence[object]]) -> "Block":
         for row in rows:
             self.add(list(row))
         return self
-
-
-def _decimal_as_text(value: object) -> str:
-    return format(value, "f")

@@ -24,12 +24,14 @@ from amends.projections.turns import Turns
 
 T = TypeVar("T")
 
+_JSON_KINDS = ("objects", "arrays", "numbers", "bools")
 _SETTINGS = {
     "session_timezone": "UTC",
     "join_use_nulls": 0,
     # Inserts are batches already, and must be on disk when they return.
     "async_insert": 0,
     "input_format_null_as_default": 1,
+    **{f"input_format_json_read_{kind}_as_strings": 1 for kind in _JSON_KINDS},
     "input_format_parallel_parsing": 0,
     "date_time_input_format": "best_effort",
     "max_query_size": 8 * limits.MB,

@@ -22,7 +22,7 @@ def migrate(client: Client, database: str) -> None:
             "ENGINE = MergeTree ORDER BY version "
             "SETTINGS fsync_after_insert = 1, fsync_part_directory = 1"
         )
-    stored = client.query("SELECT max(version) FROM schema_versions").first_row[0]
+    [(stored,)] = client.query("SELECT max(version) FROM schema_versions").result_rows
     known = {int(file.name.split("_")[0]): file for file in _FOLDER.iterdir()}
     if stored > max(known):
         raise Misuse(

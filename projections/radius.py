@@ -43,6 +43,7 @@ SELECT
     [{calls_from_class}]
 FROM
 (
+    WITH cityHash64(tenant_id, tool, ifNull(args, '')) AS effect
     SELECT
         tuple({groups}) AS groups,
         ifNull(class, 6) AS height,
@@ -52,7 +53,7 @@ FROM
         uniqExactState(cityHash64(tenant_id)) AS tenants,
         groupArrayIf(
             (
-                ifNull(cityHash64(cityHash64(tenant_id, tool, ifNull(args, '')) AS effect, idempotency_key), toUInt64(key)),
+                ifNull(cityHash64(effect, idempotency_key), toUInt64(key)),
                 ifNull(cityHash64(effect, external_ref), toUInt64(key)),
                 ifNull(currency, '{no_currency}'),
                 assumeNotNull(amount)
@@ -113,7 +114,8 @@ async def blast_radius(database: Database, selection: Selection, by: Sequence[st
 
 
 def _groupings(by: Sequence[str]) -> tuple[list[str], dict[str, str]]:
-    expressions, paths = [], {}
+    expressions: list[str] = []
+    paths: dict[str, str] = {}
     for name in by:
         root, *path = name.split(".")
         if name in _GROUPINGS:

@@ -7,7 +7,10 @@ from amends.ledger import limits
 from amends.ledger.places import Partition, Span, Topic
 
 # The parameter `pairs` as a table. A pair is a tenant and an id, a call, a target or the like.
-PAIRS = "SELECT pair.1 AS tenant, pair.2 AS name FROM (SELECT arrayJoin({pairs:Array(Tuple(String, String))}) AS pair)"
+PAIRS = (
+    "SELECT pair.1 AS tenant, pair.2 AS name "
+    "FROM (SELECT arrayJoin({pairs:Array(Tuple(String, String))}) AS pair)"
+)
 IS_NAMED = f"(tenant_id, action_id) IN ({PAIRS})"
 
 Pair = TypeVar("Pair", bound=tuple[str, str])

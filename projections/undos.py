@@ -25,7 +25,7 @@ async def in_states(database: Database, states: Collection[State]) -> Undos:
 
 async def counts(database: Database) -> dict[str, int]:
     sql = f"SELECT undo_state, count() AS n FROM ({fold.standing()}) GROUP BY 1 ORDER BY n DESC, 1"
-    return {state: count for state, count in await database.rows(sql)}
+    return {row[0]: row[1] for row in await database.rows(sql)}
 
 
 async def history(database: Database, key: Key) -> list[tuple[datetime, Decision]]:

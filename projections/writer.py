@@ -16,7 +16,7 @@ from amends.projections.blocks import Block
 _BLANK = dict.fromkeys(ActionRecorded.model_fields)
 _RENAMED = {"class_": "class", "ts": "stated_ts"}
 _REPORT_COLUMNS = [_RENAMED.get(name, name) for name in _BLANK]
-_JSON_FIELDS = ("result", "prior_state", "new_state", "inverse")
+_JSON_FIELDS = ("args", "result", "prior_state", "new_state")
 
 
 def moment(milliseconds: int) -> datetime:
@@ -46,14 +46,12 @@ class Rows:
 
     def add_report(self, event: ActionNews, offset: int, received: int) -> None:
         row = event.__dict__.copy() if type(event) is ActionRecorded else _BLANK | event.__dict__
-        if row["args"] is not None:
-            row["args"] = as_text(row["args"], sort_keys=True)  # So that equal args are equal text.
         for name in _JSON_FIELDS:
-            if row[name] is not None:
+            if type(row[name]) is str:  # ClickHouse would take its quotes off.
                 row[name] = as_text(row[name])
-        if row["undo"] is not None:
-            row["undo"] = as_text(dict(row["undo"]))
-        other = as_text(extra) if (extra := event.__pydantic_extra__) else None
+        if row["undo"]:
+            row["undo"] = dict(row["undo"])
+        other = event.__pydantic_extra__ or None
         self._reports.add([*row.values(), other, self._source, offset, received])
 
     def add_claim(self, claim: Claim, offset: int) -> None:

@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any, cast
 
 import faust
-from faust.transport.drivers.aiokafka import Transport
 from mode import CrashingSupervisor
 
 from amends.ledger import limits
@@ -49,18 +48,22 @@ class FaustRole:
             broker_session_timeout=10,
             broker_rebalance_timeout=10,
         )
-        transport = cast(Transport, app.transport)
-        transport.Consumer = cast(Any, partial(BatchConsumer, topics=log.topics, resume=resume))
+        transport: Any = app.transport
+        transport.Consumer = partial(BatchConsumer, topics=log.topics, resume=resume)
         channel = app.topic(*map(log.topics.name, topics), schema=_AsItIs())
         # One batch is prepared while the last is stored. `on_batch` keeps them in order.
         app.agent(channel, name=name, concurrency=2)(self._agent)
 
+    @property
+    def _consumer(self) -> BatchConsumer:
+        return cast(BatchConsumer, self._app.consumer)
+
     def assigned(self) -> set[Partition]:
         """The partitions that the group has given to this process."""
-        if not self._app.consumer.flow_active or self._app.rebalancing:
+        if not self._consumer.flow_active or self._app.rebalancing:
             return set()
         try:
-            return {self._topics.partition(*tp) for tp in self._app.consumer.assignment()}
+            return {self._topics.partition(*tp) for tp in self._consumer.assignment()}
         except faust.exceptions.ConsumerNotStarted:
             return set()
 
@@ -84,7 +87,7 @@ class FaustRole:
                 if not self._failure.done():
                     self._failure.set_exception(error)
                 return
-            cast(BatchConsumer, self._app.consumer).mark_done(batch)
+            self._consumer.mark_done(batch)
 
 
 class _AsItIs(faust.Schema[Any, Any]):

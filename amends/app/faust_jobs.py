@@ -33,7 +33,7 @@ def _projector(pipeline: Pipeline, log: KafkaLog) -> list[Job]:
     async def on_batch(batch: Batch) -> None:
         await patiently(partial(pipeline.project, batch))
 
-    agent = FaustRole(Role.PROJECTOR, log, Topic, on_batch, _stored(pipeline, Role.PROJECTOR))
+    agent = FaustRole(Role.PROJECTOR, log, list(Topic), on_batch, _stored(pipeline, Role.PROJECTOR))
 
     async def pass_markers() -> None:
         """A partition can end in a transaction's marker, for which no batch ever comes."""

@@ -4,6 +4,8 @@ import sys
 from collections.abc import AsyncIterator, Collection
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -43,7 +45,7 @@ class Ledger:
         if path := self.settings.catalog_path:
             sys.path.append(str(path.resolve().parent))
         toolbox = Toolbox(self.catalog, self.settings.webhook_secret, self.settings.secrets)
-        return Worker(self.pipeline, toolbox, self.policy)
+        return Worker(self.pipeline, toolbox, self.policy, partial(datetime.now, UTC))
 
 
 @asynccontextmanager

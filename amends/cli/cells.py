@@ -20,7 +20,7 @@ from amends.ledger import exact_json
 from amends.ledger.decisions import CLOSED, PENDING, QUEUED
 
 _BAR_WIDTH = 16
-_STATE_STYLES = {
+_STATE_STYLES: dict[str, str] = {
     **dict.fromkeys(CLOSED, "green"),
     **dict.fromkeys(PENDING, "cyan"),
     **dict.fromkeys(QUEUED, "yellow"),

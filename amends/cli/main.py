@@ -19,7 +19,8 @@ class _InOrder(click.Group):
 
 @click.group(cls=_InOrder, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="amends")
-def amends() -> None:
+@click.pass_context
+def amends(context: click.Context) -> None:
     """See what a version of your agents did, and take back what can be taken back.
 
     \b
@@ -30,6 +31,9 @@ def amends() -> None:
 
     New here? Run `amends demo`.
     """
+    takes_paths = context.invoked_subcommand in ("import", "demo")
+    if not takes_paths and any("\udc80" <= mark <= "\udcff" for mark in "".join(sys.argv[1:])):
+        raise Misuse("An argument is not valid UTF-8.")
 
 
 for _command in (

@@ -62,8 +62,15 @@ def actions(answer: asking.Actions, selection: Mapping[str, Any]) -> None:
         _nothing_matches(selection, answer["as_of"])
         return
     rows = [
-        [when(a["ts"]), a["action_id"], a["tenant_id"], a["tool"], a["class"], a["status"]]
-        + [state(a["undo_state"], a["reason"])]
+        [
+            when(a["ts"]),
+            a["action_id"],
+            a["tenant_id"],
+            a["tool"],
+            a["class"],
+            a["status"],
+            state(a["undo_state"], a["reason"]),
+        ]
         for a in answer["actions"]
     ]
     say(table(["time", "action", "tenant", "tool", "class", "status", "undo"], rows))
@@ -162,8 +169,14 @@ def reviews(answer: asking.Reviews, most: int = 200) -> None:
         style="bold",
     )
     rows = [
-        [i["action_id"], i["tool"], state(i["undo_state"], i["reason"]), i["owner"]]
-        + [when(i["deadline"]), i["detail"]]
+        [
+            i["action_id"],
+            i["tool"],
+            state(i["undo_state"], i["reason"]),
+            i["owner"],
+            when(i["deadline"]),
+            i["detail"],
+        ]
         for i in items[:most]
     ]
     if rows:
@@ -212,8 +225,10 @@ def _nothing_matches(selection: Mapping[str, Any], as_of: AsOf) -> None:
 
 
 def _then_show(as_of: AsOf, rows: Sequence[Mapping[str, Any]]) -> None:
-    first = rows and ["show", rows[0]["action_id"], "--tenant", rows[0]["tenant_id"]]
-    last_line(as_of, *(first or ["status"]))
+    if rows:
+        last_line(as_of, "show", rows[0]["action_id"], "--tenant", rows[0]["tenant_id"])
+    else:
+        last_line(as_of, "status")
 
 
 def _class(class_: int | None) -> str:

@@ -47,7 +47,7 @@ class Source:
         return self._unread.read(size) or self._rest.read(size)
 
     def lines(self) -> Iterator[str]:
-        """A line past the limit comes cut to one character more than that, and the rest is dropped."""
+        """Of a line past the limit, only one character more than the limit comes."""
         most = limits.RECORD_CHARS + 1
         while line := self._readline(most):
             tail = line

@@ -16,7 +16,10 @@ from typing import Any
 import orjson
 
 _IN_ORDER = orjson.OPT_UTC_Z
-_SORTED = orjson.OPT_UTC_Z | orjson.OPT_SORT_KEYS
+_SORTED = _IN_ORDER | orjson.OPT_SORT_KEYS
+_SORTED_LINE = _SORTED | orjson.OPT_APPEND_NEWLINE
+# With the digits taken out, and a comma for whatever may stand around a value.
+_EXPONENT_OR_WORD = re.compile(rb",(?:e|NaN|Infinity),")
 _BOUNDARIES = bytes.maketrans(b"E:[]}", b"e,,,,")
 # More digits than a float holds, a trailing zero, or so small that it would get an exponent.
 _LOSES_DIGITS = re.compile(rb"\.(?:(?<=\d{7}\.)\d+|\d{10,}|\d+0|0000\d+)[\s,\]}]")
@@ -71,8 +74,16 @@ def dumps(value: object, sort_keys: bool = False) -> bytes:
     return as_text(value, sort_keys).encode()
 
 
+def as_sorted_line(value: object) -> bytes:
+    """For the hot path. Copy the result, and do not keep it."""
+    try:
+        return orjson.dumps(value, _plain, _SORTED_LINE)
+    except orjson.JSONEncodeError:
+        return _spell_out(value, True).encode() + b"\n"
+
+
 def meaning(value: object) -> Hashable:
-    """Equal for equal JSON: `1.50` is `1.5`, the order of keys is nothing, and `true` is not `1`."""
+    """Equal for equal JSON: `1.50` is `1.5`, keys have no order, and `true` is not `1`."""
     if isinstance(value, dict):
         return frozenset((key, meaning(item)) for key, item in value.items())
     if isinstance(value, list):
@@ -100,10 +111,10 @@ def nests_deeper(text: str, limit: int) -> bool:
 
 def floats_are_exact(raw: bytes) -> bool:
     """Whether ordinary floats would write each number back as it stands. It may wrongly say no."""
-    values = raw.translate(_BOUNDARIES, b"0123456789.+- \t\r\n")
-    if b",e," in values or b",NaN," in values or b",Infinity," in values:
-        return False
-    return not _LOSES_DIGITS.search(raw)
+    return not (
+        _LOSES_DIGITS.search(raw)
+        or _EXPONENT_OR_WORD.search(raw.translate(_BOUNDARIES, b"0123456789.+- \t\r\n"))
+    )
 
 
 def _plain(value: object) -> object:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from amends.ledger import exact_json, limits
 from amends.ledger.catalog import Catalog
@@ -42,7 +42,12 @@ _MODELS: dict[str, type[Event]] = {
     "undo.requested": UndoRequested,
     "undo.reported": UndoReported,
 }
-_SCALARS = frozenset({*ActionRecorded.model_fields, *ALIASES, "ref", "request_id"}) - JSON_FIELDS - {"class_"}
+_validate_action = TypeAdapter(ActionRecorded).validator.validate_json
+_SCALARS = (
+    frozenset({*ActionRecorded.model_fields, *ALIASES, "ref", "request_id"})
+    - JSON_FIELDS
+    - {"class_"}
+)
 _AS_THEY_ARE = frozenset({str, int, bool, dict, list})
 _UNDONE_STATUSES = {"undone": "reversed", "compensated": "compensated"}
 _STATUS_ALIASES = {
@@ -78,15 +83,14 @@ def read_tidy_action(raw: bytes) -> ActionRecorded | None:
     if raw.count(b"{") + raw.count(b"[") > limits.NESTING or not exact_json.floats_are_exact(raw):
         return None
     try:
-        event: ActionRecorded = ActionRecorded.__pydantic_validator__.validate_json(
-            raw, strict=True
-        )
+        event: ActionRecorded = _validate_action(raw, strict=True)
     except ValidationError:
         return None
     for name, value in (event.__pydantic_extra__ or {}).items():
         if name in ALIASES or value is None or value == "":
             return None
-    is_tidy = event.type == "action.recorded" and event.amends_version == FORMAT_VERSION
+    fields = event.__dict__
+    is_tidy = fields["type"] == "action.recorded" and fields["amends_version"] == FORMAT_VERSION
     return event if is_tidy else None
 
 

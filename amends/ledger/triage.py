@@ -112,11 +112,10 @@ def triage(key: Key, scene: Scene, undos: Undos, policy: Policy, now: datetime) 
         return _review("observed", f"it may have been seen by {', '.join(action.observed_by)}")
     if pivot := scene.pivot(action):
         return _review("past_pivot", f"its call passed a point of no return at {pivot.action_id}")
-    if why := needs_approval(action, tool):
-        return _review("needs_approval", why)
+    if weight := needs_approval(action, tool):
+        return _review("needs_approval", weight)
     if not tool.has_compensator:
-        why = f"this version has no {tool.undo} compensator" if tool.undo else None
-        return _review("no_compensator", why or f"the catalog has no undo for {action.tool}")
+        return _review("no_compensator", f"no compensator can undo {action.tool}")
     return Ruling("reverse")
 
 

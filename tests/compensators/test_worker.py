@@ -17,6 +17,14 @@ async def reached(hang):
     assert await asyncio.to_thread(hang.reached.wait, 60)
 
 
+async def becomes(ledger, name, state):
+    for _ in range(1200):
+        if (await ledger.states())[name] == state:
+            return
+        await asyncio.sleep(0.05)
+    pytest.fail(f"{name} never became {state}")
+
+
 async def test_each_http_answer_leads_to_its_state_with_one_key(ledger, provider):
     cases = {
         "fine": ([], "reversed", 1),
@@ -148,8 +156,7 @@ async def test_the_first_undo_of_a_tool_runs_alone_and_holds_up_no_other_tool(le
     running = asyncio.create_task(ledger.undo())
     await reached(hang)
 
-    while (await ledger.states())["other"] != "reversed":
-        await asyncio.sleep(0.05)
+    await becomes(ledger, "other", "reversed")
     assert "second" not in provider.called
     hang.release.set()
 
@@ -265,11 +272,9 @@ async def test_a_success_that_comes_after_the_timeout_still_settles_it(
     await ledger.send(event("a", "wire"), request("a"))
     running = asyncio.create_task(working.compensate(worker := ledger.ledger.worker()))
 
-    while (await ledger.states())["a"] != "unknown: timeout":
-        await asyncio.sleep(0.05)
+    await becomes(ledger, "a", "unknown: timeout")
     hang.release.set()
-    while (await ledger.states())["a"] != "reversed":
-        await asyncio.sleep(0.05)
+    await becomes(ledger, "a", "reversed")
 
     running.cancel()
     await asyncio.wait([running])

@@ -235,6 +235,6 @@ def test_the_fast_path_gives_what_the_plain_one_gives(members, number, space):
 
 
 def test_an_ordinary_action_takes_the_fast_path():
-    raw = b'{"action_id": "a", "tool": "t", "ts": "2026-03-02T12:00:00.120Z", "result": [0.31, 60.0], "x": 1}'
+    raw = b'{"action_id": "a", "tool": "t", "ts": "2026-03-02 12:00:00.10", "result": [0.31, 60.0]}'
 
     assert read_tidy_action(raw).result == [0.31, 60]

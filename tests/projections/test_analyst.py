@@ -24,7 +24,8 @@ async def test_ts_compares_with_times_as_events_spell_them(either_database):
 
 async def test_text_that_only_looks_like_a_time_or_a_file_is_left_alone(ledger):
     await ledger.send(event("a", args={"slot": "2026-03-02T15:00", "note": "file('x') ts = '1'"}))
-    query = """SELECT count() FROM agent_actions WHERE JSONExtractString(args, 'slot') = '2026-03-02T15:00'
+    query = """SELECT count() FROM agent_actions
+        WHERE JSONExtractString(args, 'slot') = '2026-03-02T15:00'
         AND JSONExtractString(args, 'note') = 'file(''x'') ts = ''1'''"""
 
     assert (await run_sql(ledger.ledger, query))["rows"] == [[1]]

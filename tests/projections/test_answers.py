@@ -82,7 +82,7 @@ async def test_grouping_by_an_argument_or_a_period(ledger):
 
 async def test_an_action_comes_back_whole_with_its_digits_and_odd_text(either_database):
     name = "o'; DROP\\\t\n\x00{x:String}%s é"
-    result = '{"big":1180591620717411303424,"price":84.10,"odd":"\\ud800\\u0000"}'
+    result = '{"big":1180591620717411303424,"odd":"\\ud800\\u0000\\"}]\\\\","price":84.10}'
     sent = exact_json.as_text(event(name, tenant_id=name, amount="0.10", region="eu"))
     await either_database.send(f'{sent[:-1]},"result":{result}}}'.encode())
 
@@ -91,6 +91,26 @@ async def test_an_action_comes_back_whole_with_its_digits_and_odd_text(either_da
     assert (row["action_id"], row["region"], str(row["amount"])) == (name, "eu", "0.10")
     assert exact_json.as_text(row["result"]) == result
     assert (await showing.show(either_database.ledger, name, None))["action"]["ts"] == after(0)
+
+
+async def test_a_result_of_any_json_type_comes_back_as_it_was_sent(ledger):
+    results = [
+        "1.50",
+        "-1e400",
+        "1E+2",
+        str(2**70),
+        "true",
+        '""',
+        '"5"',
+        '"\\ud800"',
+        "[]",
+        '["]\\"",{}]',
+        "{}",
+    ]
+    line = '{"action_id": %d, "tool": "t", "result": %s}'
+    await ledger.send(*((line % each).encode() for each in enumerate(results)))
+
+    assert [exact_json.as_text(row["result"]) for row in await ledger.actions()] == results
 
 
 async def test_thousands_of_long_ids_are_read_in_parts_that_a_server_takes(either_database):
