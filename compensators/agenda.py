@@ -98,9 +98,9 @@ class Agenda:
         self._proven.add(lane)
 
     def to_start(self, live: Collection[Lane], now: datetime) -> Iterator[Key]:
-        """Take ready undos, oldest first, as far as each tool has room."""
+        """Take ready undos, as far as each tool has room: agents' before plans', oldest first."""
         busy = Counter(lane.tool for lane in live)
-        for lane, ready in list(self._ready.items()):
+        for lane, ready in sorted(self._ready.items(), key=lambda item: bool(item[0].plan)):
             room = limits.CALLS_PER_TOOL - busy[lane.tool]
             if lane.plan and lane not in self._proven:
                 # A compensator that is broken should show that on one undo, not on a batch.

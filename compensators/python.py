@@ -46,8 +46,12 @@ class Function:
                 return await self.function(argument)
             result = await _in_thread(self.function, argument)
             return await result if inspect.isawaitable(result) else result
-        except SystemExit:
-            raise RuntimeError("it called exit()") from None
+        except BaseException as error:
+            # Its own exit() or cancelled task must not be taken for the worker's.
+            task = asyncio.current_task()
+            if isinstance(error, Exception) or (task and task.cancelling()):
+                raise
+            raise RuntimeError(f"it raised {type(error).__name__}") from None
 
 
 def _in_thread(function: Callable[[Any], Any], argument: object) -> asyncio.Future[Any]:

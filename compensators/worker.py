@@ -29,7 +29,8 @@ log = structlog.get_logger()
 
 @dataclass(frozen=True)
 class _Call:
-    action: Action
+    key: Key
+    action: Action  # Its own, or a twin that has gone further.
     twins: Sequence[Action]
     attempt: Attempt
     lane: Lane
@@ -133,17 +134,17 @@ class Worker:
                 patience=self._policy.patience,
                 now=now,
             )
-            rules.append((call.action.key, judge))
+            rules.append((call.key, judge))
         await view.journal.apply(rules)
         await view.journal.apply(
-            (twin.key, partial(close_twin, twin=twin, by=view.journal.undos[call.action.key]))
+            (twin.key, partial(close_twin, twin=twin, by=view.journal.undos[call.key]))
             for call, _ in answers
             for twin in call.twins
         )
 
         del self._answers[: len(answers)]  # Only now, so that a fault above loses none.
         for call, answer in answers:
-            key, undo = call.action.key, view.journal.undos[call.action.key]
+            key, undo = call.key, view.journal.undos[call.key]
             if self._live.get(key) is call:
                 del self._live[key]
             view.agenda.answered(call.lane)
@@ -176,7 +177,9 @@ class Worker:
                 view.agenda.changed(action.key)
                 continue
             tool = self._policy.catalog.tool(action.tool)
-            claims[action.key] = attempts.start(undo, action, verb, tool, self._clock())
+            claims[action.key] = attempts.start(
+                undo, scene.furthest(action), verb, tool, self._clock()
+            )
 
         yielded = []
         for claim in await journal.append(list(claims.values())):
@@ -190,7 +193,15 @@ class Worker:
                 # Another worker claimed the same effect at the same time, under another id.
                 yielded.append(attempts.stand_back(undo, self._clock()))
             else:
-                self._launch(_Call(action, twins, claim.attempt, Lane.of(action, claim)))
+                self._launch(
+                    _Call(
+                        claim.key,
+                        scene.furthest(action),
+                        twins,
+                        claim.attempt,
+                        Lane.of(action, claim),
+                    )
+                )
         await journal.append(yielded)
 
     async def _assess(self, view: _View, keys: Collection[Key]) -> tuple[Scene, list[_Runnable]]:
@@ -236,7 +247,7 @@ class Worker:
         return False
 
     def _launch(self, call: _Call) -> None:
-        self._live[call.action.key] = call
+        self._live[call.key] = call
         task = asyncio.create_task(self._make(call))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)

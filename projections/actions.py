@@ -21,6 +21,7 @@ _COLUMN_OF = {
     "call": "call_id",
     "target": "target",
     "supersedes": "supersedes",
+    "undoes": "undoes",
     "key": "idempotency_key",
     "ref": "external_ref",
 }
@@ -64,37 +65,30 @@ async def sharing(
     return [Key(*row) for part in parts for row in await database.rows(sql, **part)]
 
 
+async def twins(database: Database, actions: Collection[Action]) -> dict[Key, Action]:
+    """The actions, and all that may be the same effect: a twin by key may have a twin by ref."""
+    found = {action.key: action for action in actions}
+    while actions:
+        keys = await _sharing_with(database, actions, "key", "ref")
+        new = await load(database, [key for key in keys if key not in found])
+        found |= new
+        actions = new.values()
+    return found
+
+
 async def scene_of(database: Database, keys: Collection[Key]) -> Scene:
     """The actions, with all that the rules of undo may ask about them."""
-    found = await load(database, keys)
-    writes = [action for action in found.values() if action.has_effect]
-
-    async def add(around: Iterable[Key]) -> Collection[Action]:
-        new = await load(database, [key for key in dict.fromkeys(around) if key not in found])
-        found.update(new)
-        return new.values()
-
-    async def sharing_with(actions: Collection[Action], *kinds: str) -> list[Key]:
-        return [
-            key
-            for kind in kinds
-            for key in await sharing(
-                database, kind, [(a.tenant_id, getattr(a, _COLUMN_OF[kind])) for a in actions]
-            )
-        ]
-
-    # A twin by key may have a twin by ref, and an undo of any of them undoes them all.
-    twins: Collection[Action] = writes
-    while twins := await add(await sharing_with(twins, "key", "ref")):
-        pass
-    dependants = await links.walk(database, [key for key, a in found.items() if a.has_effect])
-    await add(
-        [
-            *(key for below in dependants.values() for key in below),
-            *await sharing(database, "supersedes", [action.key for action in writes]),
-            *await sharing_with(writes, "call", "target"),
-        ]
-    )
+    subjects = await load(database, keys)
+    writes = await twins(database, [action for action in subjects.values() if action.has_effect])
+    dependants = await links.walk(database, writes)
+    around = [
+        *(key for below in dependants.values() for key in below),
+        *await sharing(database, "supersedes", writes),
+        *await sharing(database, "undoes", writes),
+        *await _sharing_with(database, writes.values(), "call", "target"),
+    ]
+    found = subjects | writes
+    found |= await load(database, [key for key in dict.fromkeys(around) if key not in found])
     return await with_undone(database, found, dependants)
 
 
@@ -113,6 +107,14 @@ async def reports(database: Database, key: Key) -> list[tuple[datetime, bool, st
         pairs=[tuple(key)],
     )
     return [(row[0], row[1], row[2]) for row in rows]
+
+
+async def _sharing_with(database: Database, actions: Collection[Action], *kinds: str) -> list[Key]:
+    keys = []
+    for kind in kinds:
+        values = [(action.tenant_id, getattr(action, _COLUMN_OF[kind])) for action in actions]
+        keys += await sharing(database, kind, values)
+    return list(dict.fromkeys(keys))
 
 
 def _action(record: dict[str, Any]) -> Action:

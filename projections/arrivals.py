@@ -53,10 +53,7 @@ async def plans(database: Database, span: Span) -> list[tuple[int, PlanSeal, lis
 
 async def closed_early(database: Database, span: Span) -> list[Key]:
     """Actions that were closed while not committed, where the span has the closing or news."""
-    early = (
-        "SELECT DISTINCT tenant_id, action_id FROM decisions "
-        "WHERE state IN ('cancelled', 'recorded')"
-    )
+    early = "SELECT DISTINCT tenant_id, action_id FROM decisions WHERE rested_on != 'committed'"
     if span.partition == DECISIONS:
         return await _keys(database, f"{early} AND {_offsets(span)}")
     if not await database.rows(f"{early} LIMIT 1"):

@@ -36,7 +36,7 @@ class Rows:
             "claims", "standing source offset kind received tenant_id action_id call_id body"
         )
         self._decisions = block(
-            "decisions", "tenant_id action_id seq offset received state reason body"
+            "decisions", "tenant_id action_id seq offset received state reason rested_on body"
         )
         self._plans = block("plans", "offset plan_id is_seal body")
         self._rejects = block("rejects", "id at offset place reason raw")
@@ -64,7 +64,9 @@ class Rows:
         body = encode_entry(entry).decode()
         if isinstance(entry, Decision):
             place = [entry.seq, offset, moment(received)]
-            self._decisions.add([*entry.key, *place, entry.state, entry.reason, body])
+            self._decisions.add(
+                [*entry.key, *place, entry.state, entry.reason, entry.rested_on, body]
+            )
         else:
             self._plans.add([offset, entry.plan_id, isinstance(entry, PlanSeal), body])
 

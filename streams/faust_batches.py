@@ -8,12 +8,21 @@ private methods, so Faust is pinned, and tests/streams/test_faust.py fails if an
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import Any
 
-from faust.transport.drivers.aiokafka import Consumer
+from faust.transport.drivers.aiokafka import AIOKafkaConsumerThread, Consumer
 from faust.types import TP, Message
 
 from amends.ledger.places import Offsets
 from amends.streams.kafka_topics import Topics
 from amends.streams.log import Batch
+
+
+class _CommittedOnly(AIOKafkaConsumerThread):
+    """Faust would read aborted transactions, and an aborted request must move no money."""
+
+    def _create_worker_consumer(self, transport: Any) -> Any:
+        consumer = super()._create_worker_consumer(transport)
+        consumer._isolation_level = "read_committed"
+        return consumer
 
 
 class BatchConsumer(Consumer):
@@ -50,6 +59,9 @@ class BatchConsumer(Consumer):
         offsets = {tp: stored.get(self._topics.partition(*tp), 0) for tp in self.assignment()}
         await self.seek_wait(offsets)
         return offsets
+
+    def _new_consumer_thread(self) -> AIOKafkaConsumerThread:
+        return _CommittedOnly(self, loop=self.loop, beacon=self.beacon)
 
     def on_buffer_full(self, tp: TP) -> None:
         """Let the fetcher wait for room. Faust would pause the partition and sleep a second."""

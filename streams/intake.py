@@ -8,7 +8,7 @@ from datetime import datetime
 from functools import partial
 
 from amends.ledger.actions import Action, Key
-from amends.ledger.claims import Claim, hear, reopen
+from amends.ledger.claims import Claim, hear, reopen, take_back
 from amends.ledger.places import DECISIONS, Span
 from amends.ledger.scene import Scene
 from amends.ledger.triage import ask
@@ -41,7 +41,10 @@ async def _from_claims(
     whole_calls = [(claim.tenant_id, claim.call_id) for claim in claims if not claim.action_id]
     keys = await actions.sharing(database, "call", whole_calls)
     keys += [Key(c.tenant_id, c.action_id) for c in claims if c.action_id and c.kind != "request"]
-    scene = await actions.with_undone(database, await actions.load(database, keys), {})
+    found = await actions.load(database, keys)
+    bounced = {(c.tenant_id, c.action_id) for c in claims if c.outcome == "failed"}
+    found |= await actions.twins(database, [a for key, a in found.items() if key in bounced])
+    scene = await actions.with_undone(database, found, {})
 
     calls: dict[tuple[str, str | None], list[Action]] = {}
     for action in scene.actions.values():
@@ -62,8 +65,14 @@ def _about(key: Key, claim: Claim, scene: Scene, now: datetime) -> Iterator[tupl
         yield key, partial(ask, request=claim.request())
     elif claim.kind == "report":
         yield key, partial(hear, report=claim, action=action, now=now)
+        for twin in scene.twins(action) if action and claim.outcome == "failed" else ():
+            yield twin.key, partial(hear, report=claim, action=twin, now=now)
     elif action and action.status == "committed":
         undone = scene.undone_by(action)
-        if undone and undone != key:
-            report = claim.model_copy(update={"by": action.agent_id, "ref": action.action_id})
-            yield undone, partial(hear, report=report, action=None, now=now)
+        if not undone or undone == key:
+            return
+        said = {"by": action.agent_id, "ref": action.external_ref or action.action_id}
+        report = claim.model_copy(update=said)
+        yield undone, partial(hear, report=report, action=None, now=now)
+        for other in scene.earlier_with_ref(action)[:-1]:
+            yield other.key, partial(take_back, report=report, meant=undone, now=now)

@@ -29,6 +29,7 @@ class KafkaLog:
             client_id="amends",
             enable_auto_commit=False,
             auto_offset_reset="none",
+            isolation_level="read_committed",
             max_partition_fetch_bytes=limits.BATCH_BYTES,
             # A fetch that waits for news would hold up the next request on its connection.
             fetch_max_wait_ms=10,

@@ -1,5 +1,6 @@
 """The roles as Faust agents, each in a consumer group of its own."""
 
+from collections import deque
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 from functools import partial
@@ -18,7 +19,8 @@ if TYPE_CHECKING:
     from amends.compensators.worker import Worker
 
 _MARKER_SECONDS = 1
-_MOST_MARKERS = 100
+_MOST_MARKERS = 10
+_TICKS_UNTIL_STUCK = 10
 
 
 def faust_jobs(ledger: Ledger, roles: Collection[Role], worker: "Worker | None") -> list[Job]:
@@ -35,12 +37,18 @@ def _projector(pipeline: Pipeline, log: KafkaLog) -> list[Job]:
 
     agent = FaustRole(Role.PROJECTOR, log, list(Topic), on_batch, _stored(pipeline, Role.PROJECTOR))
 
+    seen: deque[Offsets] = deque(maxlen=_TICKS_UNTIL_STUCK)
+
     async def pass_markers() -> None:
-        """A partition can end in a transaction's marker, for which no batch ever comes."""
-        ends, at = await log.ends(), pipeline.positions.known(Role.PROJECTOR)
-        near = {p: ends[p] for p in agent.assigned() if 0 < ends[p] - at.get(p, 0) <= _MOST_MARKERS}
-        if near:
-            await pipeline.advance(Role.PROJECTOR, near)
+        """A partition can end in a transaction's marker or in aborted messages, and no batch ever
+        comes for those. Read to its end directly if that is near, or the partition is stuck."""
+        ends, known = await log.ends(), pipeline.positions.known(Role.PROJECTOR)
+        at = {p: known.get(p, 0) for p in agent.assigned() if known.get(p, 0) < ends.get(p, 0)}
+        seen.append(at)
+        stuck = {p for p in at if len(seen) == seen.maxlen and seen[0].get(p) == at[p]}
+        due = {p: ends[p] for p in at if p in stuck or ends[p] - at[p] <= _MOST_MARKERS}
+        if due:
+            await pipeline.advance(Role.PROJECTOR, due)
 
     return [agent.run(), every_tick(pass_markers, _MARKER_SECONDS)]
 

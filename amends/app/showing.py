@@ -8,7 +8,7 @@ from typing import Any, TypedDict
 from amends.app.freshness import AsOf, freshen
 from amends.app.wiring import Ledger
 from amends.ledger.actions import Key
-from amends.ledger.decisions import State, Undos
+from amends.ledger.decisions import State
 from amends.ledger.errors import AmendsError, quoted
 from amends.ledger.promise import promise
 from amends.projections import actions, undos
@@ -57,9 +57,10 @@ async def resolve(ledger: Ledger, action_ids: Sequence[str], tenants: Sequence[s
 async def show(ledger: Ledger, action_id: str, tenant: str | None) -> Shown:
     as_of = await freshen(ledger)
     [key] = await resolve(ledger, [action_id], [tenant] if tenant else [])
-    action = (await actions.load(ledger.database, [key])).get(key)
+    scene = await actions.scene_of(ledger.database, [key])
+    states = await undos.load(ledger.database, {key, *scene.actions})
+    action, undo = scene.actions.get(key), states[key]
     history = await undos.history(ledger.database, key)
-    undo = Undos(decision for _, decision in history)[key]
 
     timeline = [
         Moment(
@@ -85,7 +86,6 @@ async def show(ledger: Ledger, action_id: str, tenant: str | None) -> Shown:
         )
         for at, d in history
     ]
-    tool = ledger.catalog.tool(action.tool if action else None)
     return {
         "action_id": key.action_id,
         "tenant_id": key.tenant_id,
@@ -93,7 +93,7 @@ async def show(ledger: Ledger, action_id: str, tenant: str | None) -> Shown:
         "undo_state": undo.state,
         "reason": undo.reason,
         "detail": undo.detail,
-        "promise": promise(action, undo, tool, datetime.now(UTC)),
+        "promise": promise(key, scene, states, ledger.policy, datetime.now(UTC)),
         "timeline": sorted(timeline, key=lambda moment: moment["at"]),
         "as_of": as_of,
     }

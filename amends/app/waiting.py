@@ -48,10 +48,12 @@ async def _watch_workers(ledger: Ledger, keys: Sequence[Key], progress: Progress
         pending = [journal.undos[key] for key in keys if journal.undos[key].state in PENDING]
         progress(len(keys) - len(pending), len(keys))
         under_way = [due(u.attempt) for u in pending if u.attempt and u.attempt.phase != "accepted"]
-        if journal.changed:
-            moved = now
-            journal.changed.clear()
-        elif not (under_way or await _can_go_on(ledger, pending, journal, now)):
+        ours_moved = not journal.changed.isdisjoint(keys)
+        moved = now if journal.changed else moved  # Workers that are busy elsewhere are alive.
+        journal.changed.clear()
+        if not pending:
+            return
+        if not (ours_moved or under_way or await _can_go_on(ledger, pending, journal, now)):
             return
         if (now - max([moved, *under_way])).total_seconds() > limits.STALL_SECONDS:
             raise Stalled("No compensator is taking up the undos. Is `amends worker` running?")

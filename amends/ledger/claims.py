@@ -3,13 +3,13 @@
 import hashlib
 from collections.abc import Iterator
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict
 
 from amends.ledger import exact_json, limits
-from amends.ledger.actions import Action
-from amends.ledger.decisions import CLOSED, QUEUED, UNDONE, Closed, Decision, Request
+from amends.ledger.actions import Action, Key
+from amends.ledger.decisions import CLOSED, QUEUED, UNDONE, Closed, Decision, Request, State
 from amends.ledger.events import ActionRecorded, Event, Status, UndoReported, UndoRequested
 from amends.ledger.rejects import storable
 
@@ -72,39 +72,46 @@ def hear(undo: Decision, report: Claim, action: Action | None, now: datetime) ->
     """Take a reported undo into account, once."""
     if report.id in undo.heard or report.outcome is None:
         return None
-    heard = (*undo.heard, report.id)
     said = f"reported as {report.outcome} by {report.by or 'an agent'}"
     said += f" (ref {report.ref})" if report.ref else ""
+    bounced_at = max(undo.bounced_at, report.place if report.outcome == "failed" else 0)
+    noted: dict[str, Any] = {"heard": (*undo.heard, report.id), "bounced_at": bounced_at}
+
+    def becomes(state: State, reason: str, detail: str, **changes: Any) -> Decision:
+        return undo.then("reported", state, now, reason, detail, by=report.by, **noted, **changes)
 
     if report.outcome == "failed":
         if undo.state in (*UNDONE, "running", "unknown"):
-            return undo.then(
-                "reported", "failed", now, "did_not_hold", said, by=report.by, heard=heard
-            )
+            return becomes("failed", "did_not_hold", said)
     elif undo.state in ("none", "requested", "running", "unknown", "orphaned"):
-        return undo.then(
-            "reported",
-            report.outcome,
-            now,
-            "reported",
-            said,
-            by=report.by,
-            ref=report.ref,
-            rested_on=_rested_on(report, action),
-            cause=None,
-            heard=heard,
+        if report.place < bounced_at:  # Partitions are read in any order.
+            return becomes("failed", "did_not_hold", f"{said}, and then as failed")
+        rested_on = _rested_on(report, action)
+        return becomes(
+            report.outcome, "reported", said, ref=report.ref, rested_on=rested_on, cause=None
         )
+    elif undo.state in UNDONE and undo.attempt and undo.ref and report.ref not in (None, undo.ref):
+        twice = f"the compensator undid it (ref {undo.ref}), and it was also {said}"
+        return becomes("review", "undone_twice", twice)
 
-    if len(heard) > limits.REPORTS_NOTED:
+    if len(undo.heard) >= limits.REPORTS_NOTED:
         return None
     # Nothing changes, not even when it last did, but a person who has it must see the report.
     detail = f"{undo.detail}; {said}" if undo.state in QUEUED else undo.detail
-    return undo.then("noted", undo.state, undo.at, undo.reason, detail, by=undo.by, heard=heard)
+    return undo.then("noted", undo.state, undo.at, undo.reason, detail, by=undo.by, **noted)
+
+
+def take_back(undo: Decision, report: Claim, meant: Key, now: datetime) -> Decision | None:
+    """An undoer turns out to have meant a later action, whose report came late."""
+    if (undo.reason, undo.ref) != ("reported", report.ref) or report.id not in undo.heard:
+        return None
+    detail = f"it was taken for undone, but {report.action_id} undid {meant.action_id}"
+    return undo.then("reopened", "review", now, "changed", detail)
 
 
 def reopen(undo: Decision, action: Action, now: datetime) -> Decision | None:
     """An action that was closed before it was committed is not settled after all."""
-    if undo.state not in ("cancelled", "recorded") or undo.rested_on in (None, "committed"):
+    if undo.state not in CLOSED or undo.rested_on in (None, "committed"):
         return None
     if not (action.status == "committed" and action.was_uncommitted and action.has_effect):
         return None

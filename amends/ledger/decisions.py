@@ -87,6 +87,7 @@ class Decision(_Frozen):
     ref: str | None = None
     amount: Decimal | None = None
     cause: str | None = None  # An orphan's undone ancestor.
+    bounced_at: int = 0  # The place in the log of the latest report that an undo did not hold.
     heard: tuple[str, ...] = ()  # The reported undos that have been taken into account.
 
     @property

@@ -35,7 +35,8 @@ def blockers(action: Action, scene: Scene, undos: Undos) -> set[Key]:
         if nearest := next((other.key for other in later if blocks(other.key)), None):
             found.add(nearest)
 
-    seen, frontier = {action.key}, [action.key]
+    frontier = [member.key for member in scene.effect(action)]
+    seen = set(frontier)
     while frontier:
         for dependant in scene.dependants.get(frontier.pop(), ()):
             if dependant not in seen:

@@ -2,32 +2,38 @@
 
 from datetime import datetime
 
-from amends.ledger.actions import Action
-from amends.ledger.catalog import Tool
-from amends.ledger.decisions import UNDONE, Decision
+from amends.ledger.actions import Key
+from amends.ledger.decisions import PENDING, UNDONE, Request, Undos
+from amends.ledger.scene import Scene
 from amends.ledger.times import spoken
-from amends.ledger.triage import needs_approval
+from amends.ledger.triage import Policy, triage
 
 
-def promise(action: Action | None, undo: Decision, tool: Tool, now: datetime) -> str:
+def promise(key: Key, scene: Scene, undos: Undos, policy: Policy, now: datetime) -> str:
+    """Put into words what the decision table would rule, were a person to ask now."""
+    action, undo = scene.actions.get(key), undos[key]
     if action is None:
         return "nothing can be promised until the action is reported"
-    if not action.has_effect:
-        return "changed nothing, so there is nothing to undo"
+    tool = policy.catalog.tool(action.tool)
     remains = f"; what remains is {tool.survives}" if tool.survives else ""
     if undo.state in UNDONE:
         return f"was {undo.state}" + ("" if undo.state == "cancelled" else remains)
     if undo.state == "unknown":
         return "may or may not have been undone; a person has to check"
-    if action.window_until and action.window_until < (undo.first_asked or now):
-        return f"cannot be undone: the window ended at {spoken(action.window_until)}"
 
+    asked = undo.model_copy(update={"request": Request(id="", at=now, person=True)})
+    ruling = triage(key, scene, Undos([asked], beneath=undos), policy, now)
     until = f" until {spoken(action.window_until)}" if action.window_until else ""
-    if action.status == "held" and tool.has_compensator and not action.observed_by:
-        promised = f"can be cancelled{until}"
-    elif needs_approval(action, tool) or not tool.has_compensator:
+    if ruling.step == "record":
+        return "leaves nothing to undo"
+    if ruling.step == "wait":
+        return "nothing can be promised until its outcome is reported"
+    if ruling.reason == "expired":
+        return f"cannot be undone: {ruling.detail}"
+    if ruling.reason in ("needs_approval", "no_compensator", "past_pivot"):
         return "cannot be undone" + ("; a correction can follow it" if tool.correction else "")
-    else:
-        promised = f"can be undone{until}{remains}"
-    scripted = undo.state in ("none", "requested", "running", "orphaned") and not action.observed_by
-    return promised if scripted else "can be undone only if a person decides so"
+    if not ruling.runs or undo.state not in ("none", "orphaned", *PENDING):
+        return "can be undone only if a person decides so"
+    return (
+        f"can be cancelled{until}" if ruling.step == "cancel" else f"can be undone{until}{remains}"
+    )

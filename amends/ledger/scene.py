@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 
 from amends.ledger.actions import Action, Key
+from amends.ledger.events import STATUSES
 from amends.ledger.exact_json import meaning
 
 Graph = Mapping[Key, Sequence[Key]]
@@ -16,9 +17,31 @@ class Scene:
         self.actions = {action.key: action for action in actions}
         self.dependants = dependants or {}
         self._shelves: defaultdict[_Label, list[Action]] = defaultdict(list)
+        self._effects: dict[Key, list[Action]] = {}
         for action in sorted(self.actions.values(), key=lambda action: action.order):
             for label in _labels(action):
                 self._shelves[label].append(action)
+
+    def effect(self, action: Action) -> list[Action]:
+        """The action and its twins: all that are the same effect, as a retry under a new id is."""
+        if action.key not in self._effects:
+            members = self._effects[action.key] = [action]
+            seen: set[_Label] = set()
+            for member in members if action.has_effect else ():  # It grows as twins are found.
+                for label in set(_effect_labels(member)) - seen:
+                    seen.add(label)
+                    for twin in self._shelves[label]:
+                        if twin.key not in self._effects:
+                            self._effects[twin.key] = members
+                            members.append(twin)
+        return self._effects[action.key]
+
+    def twins(self, action: Action) -> list[Action]:
+        return [member for member in self.effect(action) if member is not action]
+
+    def furthest(self, action: Action) -> Action:
+        """The action, or a twin that has gone further. That is the one to undo."""
+        return max([action, *self.effect(action)], key=lambda each: STATUSES.index(each.status))
 
     def later_in_call(self, action: Action) -> Iterator[Action]:
         return self._later(action, ("call", action.tenant_id, action.call_id))
@@ -34,30 +57,28 @@ class Scene:
         """The committed point of no return of its call."""
         return next(iter(self._shelves.get(("pivot", action.tenant_id, action.call_id), [])), None)
 
-    def twins(self, action: Action) -> list[Action]:
-        """The other actions that are the same effect, as a retry under a new id is."""
-        found, labels = {action.key: action}, list(_effect_labels(action))
-        for label in labels:  # It grows as twins bring labels of their own.
-            for twin in self._shelves.get(label, []):
-                if twin.key not in found:
-                    found[twin.key] = twin
-                    labels += [each for each in _effect_labels(twin) if each not in labels]
-        return list(found.values())[1:]
-
     def undone_by(self, undoer: Action) -> Key | None:
         """The action that this one says it undid."""
         if undoer.undoes:
             return Key(undoer.tenant_id, undoer.undoes)
+        return next((other.key for other in reversed(self.earlier_with_ref(undoer))), None)
+
+    def earlier_with_ref(self, undoer: Action) -> list[Action]:
         label = ("ref", undoer.tenant_id, undoer.call_id, undoer.undoes_ref)
-        earlier = [other for other in self._shelves.get(label, []) if other.order < undoer.order]
-        return earlier[-1].key if earlier else None
+        return [other for other in self._shelves.get(label, []) if other.order < undoer.order]
+
+    def unfinished_undoer(self, action: Action) -> Action | None:
+        """An action that is undoing this one, and has neither succeeded nor failed yet."""
+        labels = (("undoing", *action.key), ("undoing in", action.tenant_id, action.call_id))
+        undoers = (other for label in labels for other in self._shelves.get(label, []))
+        return next((other for other in undoers if self.undone_by(other) == action.key), None)
 
     def _later(self, action: Action, label: _Label) -> Iterator[Action]:
         """Nearest first, without the action's twins."""
-        shelf = self._shelves.get(label, [])
-        twins = {twin.action_id for twin in self.twins(action)}
+        shelf, own = self._shelves.get(label, []), self.effect(action)
         start = bisect_right(shelf, action.order, key=lambda other: other.order)
-        return (shelf[n] for n in range(start, len(shelf)) if shelf[n].action_id not in twins)
+        later = (shelf[n] for n in range(start, len(shelf)))
+        return (other for other in later if self._effects.get(other.key) is not own)
 
 
 def _labels(action: Action) -> Iterator[_Label]:
@@ -74,6 +95,10 @@ def _labels(action: Action) -> Iterator[_Label]:
         yield "target", tenant, action.target
     if action.supersedes:
         yield "supersedes", tenant, action.supersedes
+    if action.undoes and action.status != "committed":
+        yield "undoing", tenant, action.undoes
+    if action.undoes_ref and action.status != "committed":
+        yield "undoing in", tenant, action.call_id
     yield from _effect_labels(action)
 
 

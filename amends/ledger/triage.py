@@ -1,9 +1,9 @@
 """The decision table. A dry run and a real run both ask it."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
-from typing import Literal
+from typing import Literal, TypeVar
 
 from amends.ledger.actions import Action, Key
 from amends.ledger.catalog import Catalog, Tool
@@ -13,7 +13,10 @@ from amends.ledger.order import blockers, holds_up
 from amends.ledger.scene import Scene
 from amends.ledger.times import EPOCH, spoken
 
+T = TypeVar("T")
 Step = Literal["none", "review", "wait", "refuse", "record", "cancel", "reverse"]
+
+_NOT_FROM_FACTS = ("asked", "changed", "undone_twice", "unreadable")
 
 
 @dataclass(frozen=True)
@@ -41,12 +44,13 @@ def ask(undo: Decision, request: Request, named_at_seq: int | None = None) -> De
     No state leads back to one that takes a request up, so a replayed request changes nothing.
     `named_at_seq` is the `seq` at which a person named the action, and so saw that it was kept.
     """
+    # An agent that had asked before the action was orphaned is not overtaken by that.
+    orphan = undo.state == "orphaned" and (request.person or request.at <= undo.at)
     afresh = request.person and (
-        undo.state == "orphaned"
-        or (undo.state, undo.reason) == ("refused", "not_allowed")
+        (undo.state, undo.reason) == ("refused", "not_allowed")
         or (undo.state, undo.seq) == ("kept", named_at_seq)
     )
-    if undo.state != "none" and not afresh:
+    if undo.state != "none" and not (orphan or afresh):
         return None
     return undo.then(
         "requested",
@@ -84,12 +88,14 @@ def triage(key: Key, scene: Scene, undos: Undos, policy: Policy, now: datetime) 
         return _review("unreadable", "the log does not say who asked for this undo")
     if request.review:
         return _review("asked", f"{request.by} asked for a review")
-    if action is None or action.status == "started":
-        if now < request.at + policy.patience:
-            return Ruling("wait")
-        if action is None:
-            return _review("not_found", "no report of this action has arrived")
-        return _review("uncertain", "it was started, and nobody reported how it ended")
+    patient = now < request.at + policy.patience
+    if action is None:
+        return Ruling("wait") if patient else _review("not_found", "no report of it has arrived")
+    # Undoing an action that an agent is undoing too would refund it twice.
+    undoer = next(filter(None, map(scene.unfinished_undoer, scene.effect(action))), None)
+    if unfinished := (action if action.status == "started" else undoer):
+        detail = f"{unfinished.action_id} was begun, and nobody reported how it ended"
+        return Ruling("wait") if patient else _review("uncertain", detail)
 
     tool = policy.catalog.tool(action.tool)
     if lack := _lacks_right(request, action, tool):
@@ -97,23 +103,35 @@ def triage(key: Key, scene: Scene, undos: Undos, policy: Policy, now: datetime) 
     if not action.has_effect:
         why = "it only read" if action.class_ == 0 else f"it {action.status}"
         return Ruling("record", "recorded", "nothing_to_undo", why)
-    if action.conflicts:
-        return _review("conflict", f"its reports disagree on {' and '.join(action.conflicts)}")
+    return _triage_effect(action, tool, scene, undos, undo.first_asked or request.at)
+
+
+def _triage_effect(
+    action: Action, tool: Tool, scene: Scene, undos: Undos, asked: datetime
+) -> Ruling:
+    """The rest of the table. What holds for one of an effect's ids holds for them all."""
+    effect = scene.effect(action)
+
+    def found(trait: Callable[[Action], T | None]) -> T | None:
+        return next(filter(None, map(trait, effect)), None)
+
+    if fields := found(lambda each: each.conflicts):
+        return _review("conflict", f"its reports disagree on {' and '.join(fields)}")
     if ruling := _follow_twin(action, scene, undos):
         return ruling
-    if action.window_until and action.window_until < (undo.first_asked or request.at):
-        ended = f"the window ended at {spoken(action.window_until)}"
-        return Ruling("refuse", "refused", "expired", ended)
-    if action.status == "held" and not action.observed_by and tool.has_compensator:
+    if (end := min(filter(None, (each.window_until for each in effect)), default=asked)) < asked:
+        return Ruling("refuse", "refused", "expired", f"the window ended at {spoken(end)}")
+    observers = found(lambda each: each.observed_by)
+    if scene.furthest(action).status == "held" and not observers and tool.has_compensator:
         return Ruling("cancel")
-    if later := _superseded_by(action, scene, undos):
+    if later := found(lambda each: _superseded_by(each, undos[action.key], scene, undos)):
         return _review("superseded", f"{later.action_id} came later, and it stands")
-    if action.observed_by:
-        return _review("observed", f"it may have been seen by {', '.join(action.observed_by)}")
-    if pivot := scene.pivot(action):
+    if observers:
+        return _review("observed", f"it may have been seen by {', '.join(observers)}")
+    if pivot := found(scene.pivot):
         return _review("past_pivot", f"its call passed a point of no return at {pivot.action_id}")
-    if weight := needs_approval(action, tool):
-        return _review("needs_approval", weight)
+    if why := found(lambda each: _needs_approval(each, tool)):
+        return _review("needs_approval", why)
     if not tool.has_compensator:
         return _review("no_compensator", f"no compensator can undo {action.tool}")
     return Ruling("reverse")
@@ -130,7 +148,7 @@ def settle(undo: Decision, ruling: Ruling, action: Action | None, now: datetime)
     )
 
 
-def needs_approval(action: Action, tool: Tool) -> str | None:
+def _needs_approval(action: Action, tool: Tool) -> str | None:
     """Why a script may not undo it. The catalog's class counts if it was raised since."""
     class_ = max(action.class_ or 0, tool.class_)
     if class_ >= 4:
@@ -176,23 +194,25 @@ def _lacks_right(request: Request, action: Action, tool: Tool) -> str | None:
 
 
 def _follow_twin(action: Action, scene: Scene, undos: Undos) -> Ruling | None:
-    """One effect has one fate, under however many ids it was reported."""
-    twins = [(twin, undos[twin.key]) for twin in scene.twins(action)]
-    for twin, theirs in twins:
-        if covers(theirs, action):
-            return Ruling("record", theirs.state, "same_effect", f"undone as {twin.action_id}")
-    for twin, theirs in twins:
-        with_a_person = theirs.state in ("kept", "review", "failed", "unknown")
-        only_unconfirmed = theirs.state == "review" and theirs.reason == "uncertain"
-        if with_a_person and not only_unconfirmed and not holds_up(theirs, undos[action.key]):
-            detail = f"it is the same effect as {twin.action_id}, whose state is {theirs.state}"
+    """Close it as a twin was closed, or leave it to the person who has a twin."""
+    twins = [undos[twin.key] for twin in scene.twins(action)]
+    if not any(theirs.reason == "did_not_hold" for theirs in twins):
+        for theirs in twins:
+            if covers(theirs, action):
+                return Ruling(
+                    "record", theirs.state, "same_effect", f"undone as {theirs.action_id}"
+                )
+    for theirs in twins:
+        stuck = theirs.state in ("failed", "unknown") and not holds_up(theirs, undos[action.key])
+        # The table's own reasons for a review are found again for this action, from the facts.
+        by_hand = theirs.state == "review" and (theirs.attempt or theirs.reason in _NOT_FROM_FACTS)
+        if stuck or by_hand or theirs.state == "kept":
+            detail = f"it is the same effect as {theirs.action_id}, whose state is {theirs.state}"
             return _review("same_effect", detail)
     return None
 
 
-def _superseded_by(action: Action, scene: Scene, undos: Undos) -> Action | None:
-    undo = undos[action.key]
-
+def _superseded_by(action: Action, undo: Decision, scene: Scene, undos: Undos) -> Action | None:
     def stands(other: Action) -> bool:
         theirs = undos[other.key]
         gone = theirs.state in CLOSED and theirs.state != "kept"
@@ -208,7 +228,8 @@ def _superseded_by(action: Action, scene: Scene, undos: Undos) -> Action | None:
         # What overwrote this action's fields beyond here overwrote that one's too, which will
         # then go to a person and be found by the test above. So a long history is read once.
         covers_mine = theirs is None or (mine is not None and mine <= theirs)
-        if covers_mine and other.status == "committed" and undos[other.key].state == "requested":
+        awaited = undo.key == action.key and undos[other.key].state == "requested"
+        if covers_mine and awaited and other.status == "committed":
             break
     return next((other for other in scene.replacements(action) if stands(other)), None)
 

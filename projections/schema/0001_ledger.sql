@@ -71,7 +71,7 @@ SETTINGS index_granularity = 2048, fsync_after_insert = 1, fsync_part_directory 
 -- every query compares the real values, so a collision costs time and hides nothing.
 CREATE TABLE IF NOT EXISTS lookups
 (
-    kind Enum8('id' = 1, 'arrival', 'call', 'target', 'supersedes', 'key', 'ref'),
+    kind Enum8('id' = 1, 'arrival', 'call', 'target', 'supersedes', 'undoes', 'key', 'ref'),
     term UInt64,
     ts DateTime64(6, 'UTC')
 )
@@ -83,13 +83,14 @@ CREATE MATERIALIZED VIEW IF NOT EXISTS lookups_of_reports TO lookups AS
 SELECT kind, assumeNotNull(found) AS term, ts
 FROM reports
 ARRAY JOIN
-    [1, 2, 3, 4, 5, 6, 7] AS kind,
+    [1, 2, 3, 4, 5, 6, 7, 8] AS kind,
     [
         cityHash64(action_id),
         bitShiftLeft(toUInt64(source), 48) + offset,
         cityHash64(tenant_id, call_id),
         cityHash64(tenant_id, target),
         cityHash64(tenant_id, supersedes),
+        cityHash64(tenant_id, undoes),
         cityHash64(tenant_id, idempotency_key),
         cityHash64(tenant_id, external_ref)
     ] AS found
@@ -145,6 +146,7 @@ CREATE TABLE IF NOT EXISTS decisions
     received DateTime64(3, 'UTC'),
     state LowCardinality(String),
     reason LowCardinality(Nullable(String)),
+    rested_on LowCardinality(Nullable(String)),
     body String CODEC(ZSTD),
     INDEX by_offset offset TYPE minmax GRANULARITY 1
 )

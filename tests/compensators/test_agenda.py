@@ -28,3 +28,13 @@ def test_a_tools_rate_is_kept():
     started = [key for tick in range(300) for key in agenda.to_start([], after(tick / 100))]
 
     assert len(started) == 30
+
+
+def test_an_agents_request_does_not_queue_behind_a_plan():
+    agenda, plan = Agenda(CATALOG), Lane("throttled", "plan")
+    agenda.answered(plan)
+    for n in range(50):
+        agenda.queue(action(f"a{n}", n), plan)
+    agenda.queue(action("asked", 99), Lane("throttled", None))
+
+    assert next(agenda.to_start([], after(0))).action_id == "asked"

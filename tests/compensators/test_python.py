@@ -1,3 +1,4 @@
+import asyncio
 import json
 from decimal import Decimal
 
@@ -59,6 +60,7 @@ def raising(error):
         (raising(TimeoutError()), "unknown"),
         (raising(SystemExit(1)), "unknown"),
         (raising(StopIteration()), "unknown"),
+        (raising(asyncio.CancelledError()), "unknown"),
     ],
 )
 async def test_only_a_plain_success_is_a_success(attempt, function, kind):

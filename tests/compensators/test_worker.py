@@ -1,16 +1,19 @@
 import asyncio
 import base64
+import itertools
 import random
 from decimal import Decimal
 
 import pytest
 from standardwebhooks import Webhook
 
-from amends.app import showing, working
+from amends.app import showing, waiting, working
+from amends.ledger.decisions import encode_entry
 from amends.ledger.errors import Unavailable
+from amends.ledger.places import Topic
 from support.processes import free_port
 from support.provider import LOSE_REPLY, Hang
-from support.samples import event, reported, request, update
+from support.samples import event, key, reported, request, undo, update
 
 
 async def reached(hang):
@@ -148,6 +151,30 @@ async def test_a_twin_by_key_and_its_twin_by_ref_are_one_effect(ledger, provider
     await ledger.undo()
 
     assert (set((await ledger.states()).values()), len(provider.calls)) == ({"reversed"}, 2)
+
+
+async def test_a_hold_whose_twin_was_committed_is_reversed_once_and_not_cancelled(ledger, provider):
+    same = {"args": {}, "idempotency_key": "k"}
+    await ledger.send(event("held", status="held", **same), event("captured", second=1, **same))
+
+    assert (await ledger.undo())["states"] == {"reversed": 2}
+    assert [(c["verb"], c["action"]["action_id"]) for c in provider.calls] == [
+        ("reverse", "captured")
+    ]
+
+
+async def test_a_wait_for_workers_elsewhere_ends_while_other_undos_go_on(ledger):
+    await ledger.send(event("a"))
+    await ledger.undo()
+
+    async def other_undos():
+        for n in itertools.count():
+            await ledger.send(encode_entry(undo(f"other{n}", "kept")), topic=Topic.DECISIONS)
+
+    noise = asyncio.create_task(other_undos())
+    await asyncio.wait_for(waiting.wait_for(ledger.ledger, None, [key("a")], lambda *_: None), 60)
+
+    assert noise.cancel()
 
 
 async def test_the_first_undo_of_a_tool_runs_alone_and_holds_up_no_other_tool(ledger, provider):

@@ -5,6 +5,7 @@ import pytest
 from amends.ledger.catalog import Catalog
 from amends.ledger.decisions import Undos
 from amends.ledger.order import cycle_breaks
+from amends.ledger.promise import promise
 from amends.ledger.scene import Scene
 from amends.ledger.triage import Policy, ask, rule_on
 from support.samples import BY_A_PERSON, BY_AN_AGENT, CATALOG, action, after, key, undo
@@ -142,6 +143,53 @@ def test_an_undo_waits_for_its_calls_later_steps_and_its_dependants_at_any_depth
     assert found["a"].after == {key("next"), key("far")}
 
 
+@pytest.mark.parametrize(
+    ("twin", "expected"),
+    [
+        ({"observed_by": ("guest",)}, "review: observed"),
+        ({"call_id": "sealed"}, "review: past_pivot"),
+        ({"target": "taken"}, "review: superseded"),
+        ({"window_until": after(5)}, "refuse: expired"),
+        ({"status": "held"}, "reverse"),
+    ],
+)
+def test_what_holds_for_a_twin_holds_for_the_action(twin, expected):
+    actions = [action("a", 1, external_ref="p"), action("b", external_ref="p", **twin), *AROUND]
+
+    assert verdict(actions) == expected
+
+
+def test_an_undo_waits_for_its_twins_dependants():
+    actions = [action("first", external_ref="p"), action("x", 1), action("a", 2, external_ref="p")]
+
+    found = rulings(actions, [undo("a"), undo("x")], NOW, {key("first"): [key("x")]})
+
+    assert found["a"].after == {key("x")}
+
+
+@pytest.mark.parametrize(
+    ("fields", "standing", "words"),
+    [
+        ({"window_until": after(7200)}, "none", "can be undone until 2026-03-02 14:00:00 UTC"),
+        (
+            {"window_until": after(60)},
+            "none",
+            "cannot be undone: the window ended at 2026-03-02 12:01:00 UTC",
+        ),
+        ({"status": "held"}, "none", "can be cancelled"),
+        ({"call_id": "sealed"}, "none", "cannot be undone"),
+        ({"target": "taken"}, "none", "can be undone only if a person decides so"),
+        ({}, "failed", "can be undone only if a person decides so"),
+        ({}, "unknown", "may or may not have been undone; a person has to check"),
+        ({}, "reversed", "was reversed"),
+    ],
+)
+def test_a_promise_says_what_the_table_would_rule(fields, standing, words):
+    scene, undos = Scene([action("a", **fields), *AROUND]), Undos([undo("a", standing)])
+
+    assert promise(key("a"), scene, undos, POLICY, NOW) == words
+
+
 def test_a_cycle_of_waits_is_broken_at_its_newest_action():
     waits = {"old": {"mid"}, "mid": {"new"}, "new": {"old", "free"}, "outside": {"old"}}
     age = ["old", "mid", "new", "outside", "free"].index
@@ -170,6 +218,7 @@ def test_an_action_shares_the_fate_of_the_same_effect_under_another_id(its_undo,
     [
         (undo("a", "none"), True, True),
         (undo("a", "orphaned"), True, False),
+        (undo("a", "orphaned", at=NOW + timedelta(seconds=1)), True, True),
         (undo("a", "refused", reason="not_allowed"), True, False),
         (undo("a", "refused", reason="expired"), False, False),
         *(

@@ -128,10 +128,13 @@ def test_a_broker_outage_is_waited_out(amends, prefix, provider):
         eventually(lambda: provider.called == ["before", "since"], 150)
 
 
-def test_compressed_and_transactional_producers_are_read_to_the_end(fleet):
+def test_compressed_and_committed_messages_are_read_to_the_end_and_aborted_ones_never(fleet):
     fleet.start("worker")
     fleet.produce("actions", numbered(0, 50), compression_type="zstd")
     fleet.produce("actions", numbered(50, 50), transactional_id=fleet.env["AMENDS_PREFIX"])
+    fleet.produce(
+        "actions", numbered(100, 90), abort=True, transactional_id=fleet.env["AMENDS_PREFIX"]
+    )
 
     def answer():
         radius = fleet.json("blast-radius")

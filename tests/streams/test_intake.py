@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 
 from amends.app import asking
@@ -132,3 +134,76 @@ async def test_a_reported_cancel_reopens_the_same_way_however_it_is_batched(ledg
         await ledger.settle(*part)
 
     assert await ledger.states() == {"a": "review: changed", "never-held": "cancelled"}
+
+
+async def test_a_failure_that_is_read_before_the_undo_it_is_about_still_counts(ledger):
+    await ledger.send(reported("a", "reversed"), topic=Topic.UNDOS)
+    await asyncio.sleep(0.01)  # The log's times are in milliseconds.
+    await ledger.send(event("a"), reported("a", "failed"))
+
+    assert await ledger.states() == {"a": "failed: did_not_hold"}
+
+
+async def test_an_undo_that_did_not_hold_reopens_every_id_of_its_effect(ledger, provider):
+    await ledger.send(*(event(name, args={}, external_ref="p") for name in "ab"))
+    await ledger.undo()
+
+    await ledger.send(reported("b", "failed"), event("c", args={}, external_ref="p"))
+    await ledger.undo("c")
+
+    assert list((await ledger.states()).values()) == ["failed: did_not_hold"] * 2 + [
+        "review: same_effect"
+    ]
+    assert len(provider.calls) == 1
+
+
+async def test_a_second_refund_that_is_reported_goes_to_a_person_and_an_echo_does_not(
+    ledger, provider
+):
+    provider.script.update({name: [(200, {"ref": "ours"})] for name in ("twice", "echo")})
+    await ledger.send(event("twice"), event("echo"))
+    await ledger.undo()
+
+    await ledger.send(
+        reported("twice", "reversed", ref="theirs"), reported("echo", "reversed", ref="ours")
+    )
+
+    assert await ledger.states() == {"twice": "review: undone_twice", "echo": "reversed"}
+
+
+async def test_nothing_is_refunded_while_an_agents_own_refund_is_under_way(ledger, provider):
+    await ledger.send(event("a"), event("refund", second=1, undoes="a", status="started"))
+    assert (await ledger.undo("a"))["states"] == {"requested": 1}
+
+    await ledger.send(update("refund", status="committed"))
+    await ledger.work()
+
+    assert ((await ledger.states())["a"], provider.calls) == ("reversed", [])
+
+
+async def test_an_undoer_that_meant_a_late_arrival_reopens_the_action_it_was_taken_for(
+    add_tool, open_driver
+):
+    add_tool("refund", 3, 'undoes = "{args.payment}"')
+    ledger, paid = await open_driver(), {"call_id": "c", "external_ref": "P"}
+    await ledger.settle(
+        event("first", **paid), event("refund", "refund", 5, call_id="c", args={"payment": "P"})
+    )
+
+    await ledger.send(event("second", second=1, **paid))
+
+    assert await ledger.states() == {
+        "first": "review: changed",
+        "second": "reversed",
+        "refund": "none",
+    }
+
+
+async def test_a_hold_that_was_made_good_another_way_also_reopens_when_committed(ledger, provider):
+    provider.script["a"] = [(200, {"outcome": "compensated"})]
+    await ledger.send(event("a", status="held"))
+    await ledger.undo()
+
+    await ledger.send(update("a", status="committed"))
+
+    assert await ledger.states() == {"a": "review: changed"}

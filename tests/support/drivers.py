@@ -116,7 +116,7 @@ class Command:
         self._started.append(process)
         return process
 
-    def produce(self, topic, events, **producer_options):
+    def produce(self, topic, events, abort=False, **producer_options):
         """Send to Kafka as an agent would, with no key."""
 
         async def send():
@@ -128,7 +128,7 @@ class Command:
                     await producer.begin_transaction()
                 await asyncio.gather(*[await producer.send(name, as_bytes(e)) for e in events])
                 if "transactional_id" in producer_options:
-                    await producer.commit_transaction()
+                    await (producer.abort_transaction if abort else producer.commit_transaction)()
 
         asyncio.run(send())
 
