@@ -8,9 +8,8 @@ from pydantic import BaseModel, ConfigDict, StrictBool, TypeAdapter, ValidationE
 from amends.ledger import limits
 from amends.ledger.attempts import Answer
 from amends.ledger.compensation import Undone
-from amends.ledger.errors import quoted
+from amends.ledger.errors import quoted, storable
 from amends.ledger.money import parse_amount
-from amends.ledger.rejects import storable
 
 
 class Look(BaseModel):

@@ -7,6 +7,7 @@ from typing import Any
 
 from amends.ledger import exact_json
 from amends.ledger.actions import EVENT_FIELDS, Action, Key
+from amends.ledger.events import OBJECT_FIELDS
 from amends.ledger.scene import Graph, Scene
 from amends.projections import fold, links, statements
 from amends.projections.database import Database
@@ -16,7 +17,6 @@ _COLUMNS = [
     *("undoes_ref", "place", "committed_place", "was_uncommitted"),
     *("tools", "all_args", "all_other"),
 ]
-_JSON_COLUMNS = ("args", "result", "prior_state", "new_state", "inverse", "undo")
 _COLUMN_OF = {
     "call": "call_id",
     "target": "target",
@@ -118,7 +118,7 @@ async def _sharing_with(database: Database, actions: Collection[Action], *kinds:
 
 
 def _action(record: dict[str, Any]) -> Action:
-    for name in _JSON_COLUMNS:
+    for name in OBJECT_FIELDS:
         record[name] = record[name] and exact_json.loads(record[name])
     all_args = record.pop("all_args")
     meanings = {exact_json.meaning(exact_json.loads(args)) for args in all_args if all_args[1:]}

@@ -22,7 +22,9 @@ _SCHEMA_QUESTION = re.compile(r"SHOW TABLES|DESCRIBE TABLE \w+")
 # These match the canonical text that ClickHouse writes for a query.
 _TEXT = r"'(?:[^'\\]|\\.)*'"
 _TIME_COLUMN = r"\b(?:\w+\.)?(?:ts|window_until)\b"
-_TIME_VALUED = rf"\b(?:min|max|toStartOf\w+)\({_TIME_COLUMN}\)|{_TIME_COLUMN}"
+_TIME_VALUED = (
+    rf"\b(?:min|max|toStartOf\w+|date_?[tT]runc)\((?:'\w+', )?{_TIME_COLUMN}\)|{_TIME_COLUMN}"
+)
 _LITERAL = rf"{_TEXT}|\b\d{{9,}}(?:\.\d+)?"
 _LITERALS = rf"{_LITERAL}|\((?:{_LITERAL})(?:, (?:{_LITERAL}))*\)"
 _COMPARISON = re.compile(
@@ -54,6 +56,8 @@ async def _refuse_unless_harmless(database: Database, sql: str) -> None:
         raise AmendsError("sql is read-only: it takes SELECT, SHOW TABLES and DESCRIBE TABLE.")
     if found := _REACHES_OUT.search(re.sub(rf"(`(?:[^`\\]|\\.)*`)|{_TEXT}", r"\1", sql)):
         raise AmendsError(f"sql reaches no file or network, so the name {found[0]} is refused.")
+    if re.search(r" FORMAT \w+$", sql):
+        raise AmendsError("sql takes no FORMAT. Use --json or --csv.")
     # As a subquery it cannot have INTO OUTFILE or FORMAT.
     tree = await database.rows(f"SELECT * FROM (EXPLAIN AST SELECT * FROM ({sql}))")
     nodes = [line.split() for (line,) in tree]

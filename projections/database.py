@@ -30,6 +30,7 @@ _SETTINGS = {
     "join_use_nulls": 0,
     # Inserts are batches already, and must be on disk when they return.
     "async_insert": 0,
+    "max_partitions_per_insert_block": 0,
     "input_format_null_as_default": 1,
     **{f"input_format_json_read_{kind}_as_strings": 1 for kind in _JSON_KINDS},
     "input_format_parallel_parsing": 0,

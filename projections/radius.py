@@ -7,6 +7,7 @@ from typing import Any, TypedDict
 from amends.ledger import exact_json
 from amends.ledger.actions import EVENT_FIELDS
 from amends.ledger.errors import Misuse, quoted
+from amends.ledger.events import OBJECT_FIELDS
 from amends.ledger.money import NO_CURRENCY, format_totals
 from amends.ledger.selection import Selection
 from amends.projections.database import Database
@@ -14,7 +15,6 @@ from amends.projections.selecting import selected
 
 _PERIODS = {"hour": "toStartOfHour(ts)", "day": "toString(toDate(ts))"}
 _GROUPINGS = {name: name for name in (*EVENT_FIELDS, "undo_state", "reason")} | _PERIODS
-_JSON_TEXT = ("args", "result", "prior_state", "new_state", "inverse", "undo")
 _CLASSES = ("0", "1", "2", "3", "4", "5", "null")  # Unclassified may be anything, so it is highest.
 
 _COUNTED = ("tenant_id", "call_id", "class", "open", "amount", "currency")
@@ -120,7 +120,7 @@ def _groupings(by: Sequence[str]) -> tuple[list[str], dict[str, str]]:
         root, *path = name.split(".")
         if name in _GROUPINGS:
             expressions.append(_GROUPINGS[name])
-        elif root in _JSON_TEXT and all(path):
+        elif root in OBJECT_FIELDS and all(path):
             steps = {f"step{len(paths) + n}": step for n, step in enumerate(path)}
             paths |= steps
             holes = ", ".join(f"{{{hole}:String}}" for hole in steps)
@@ -134,7 +134,7 @@ def _groupings(by: Sequence[str]) -> tuple[list[str], dict[str, str]]:
 
 
 def _value(name: str, value: Any) -> Any:
-    is_json = value is not None and name.split(".")[0] in _JSON_TEXT
+    is_json = value is not None and name.split(".")[0] in OBJECT_FIELDS
     return exact_json.loads(value) if is_json else value
 
 

@@ -5,22 +5,24 @@ from datetime import datetime, timedelta
 
 from amends.ledger.claims import Claim
 from amends.ledger.decisions import Decision, Entry, PlanSeal, encode_entry
-from amends.ledger.events import ActionNews, ActionRecorded
+from amends.ledger.events import JSON_FIELDS, ActionNews, ActionRecorded
 from amends.ledger.exact_json import as_text
 from amends.ledger.places import Partition
 from amends.ledger.rejects import Reject
-from amends.ledger.times import EPOCH
+from amends.ledger.times import EPOCH, LATEST
 from amends.projections import statements
 from amends.projections.blocks import Block
 
+# A model's __dict__ is in the order of its fields, and so a row's values match these columns.
 _BLANK = dict.fromkeys(ActionRecorded.model_fields)
 _RENAMED = {"class_": "class", "ts": "stated_ts"}
 _REPORT_COLUMNS = [_RENAMED.get(name, name) for name in _BLANK]
-_JSON_FIELDS = ("args", "result", "prior_state", "new_state")
+_LATEST_MS = (LATEST - EPOCH) // timedelta(milliseconds=1)
 
 
 def moment(milliseconds: int) -> datetime:
-    return EPOCH + timedelta(milliseconds=milliseconds)
+    """A record's time. On a topic that amends did not create, a producer may have set anything."""
+    return EPOCH + timedelta(milliseconds=min(max(milliseconds, 0), _LATEST_MS))
 
 
 class Rows:
@@ -46,7 +48,7 @@ class Rows:
 
     def add_report(self, event: ActionNews, offset: int, received: int) -> None:
         row = event.__dict__.copy() if type(event) is ActionRecorded else _BLANK | event.__dict__
-        for name in _JSON_FIELDS:
+        for name in JSON_FIELDS:
             if type(row[name]) is str:  # ClickHouse would take its quotes off.
                 row[name] = as_text(row[name])
         if row["undo"]:

@@ -4,10 +4,12 @@ import io
 import sys
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TypedDict, cast
+
+import structlog
 
 from amends.app.freshness import AsOf, freshen
 from amends.app.wiring import Ledger
@@ -17,7 +19,7 @@ from amends.formats.text import Source, open_text
 from amends.ledger import limits
 from amends.ledger.causes import Causes
 from amends.ledger.errors import AmendsError, Misuse, Unreadable
-from amends.ledger.events import ActionRecorded, UndoRequested
+from amends.ledger.events import ActionRecorded, Event
 from amends.ledger.normalise import canonical, normalise
 from amends.ledger.places import Topic
 from amends.ledger.rejects import Reject, without_secrets
@@ -26,6 +28,8 @@ from amends.ledger.shortening import encode_to_fit
 STANDARD_INPUT = "-"
 _REJECTS_SHOWN = 5
 _DAMAGE = (OSError, EOFError, zlib.error)
+
+log = structlog.get_logger()
 
 
 class Refused(TypedDict):
@@ -75,45 +79,53 @@ class _Loader:
     def __init__(self, ledger: Ledger, defaults: Mapping[str, str]) -> None:
         self._ledger, self._defaults = ledger, canonical(dict(defaults))
         self._causes = Causes()
-        self._batch: dict[Topic, list[bytes]] = {Topic.ACTIONS: [], Topic.REJECTS: []}
+        self._events: list[bytes] = []
+        self._actions: dict[int, ActionRecorded] = {}  # By their place in `_events`.
+        self._rejects: list[bytes] = []
         self._bytes = 0
         self.accepted = self.rejected = 0
         self.first_rejects: list[Refused] = []
         try:
-            self._encode({"action_id": "any", "tool": "any"} | self._defaults)
+            sample = self._read({"action_id": "any", "tool": "any"} | self._defaults)
         except Unreadable as error:
             raise Misuse(f"--set is wrong: {error}") from None
+        for name in sample.model_extra or ():
+            log.warning("--set names no field of an action, so it is kept as another", field=name)
 
     def add(self, name: str, item: Item) -> bool:
         """Returns whether the batch is full."""
         try:
             if item.problem:
                 raise Unreadable(item.problem)
-            topic, value = Topic.ACTIONS, self._encode(item.data)
-            self.accepted += 1
+            event = self._read(item.data)
+            self._events.append(value := encode_to_fit(event))
+            if type(event) is ActionRecorded:
+                self._actions[len(self._events) - 1] = event
         except Unreadable as error:
-            topic, value = Topic.REJECTS, self._reject(name, item, str(error))
-            self.rejected += 1
-        self._batch[topic].append(value)
-        self._bytes += len(value)
-        return self._bytes >= limits.BATCH_BYTES or len(self._batch[topic]) >= limits.BATCH_EVENTS
+            self._rejects.append(value := self._reject(name, item, str(error)))
+        # A shortened event still holds all that was read, until the batch is flushed.
+        self._bytes += max(len(value), len(item.text or ""))
+        count = len(self._events) + len(self._rejects)
+        return self._bytes >= limits.BATCH_BYTES or count >= limits.BATCH_EVENTS
 
     async def flush(self) -> None:
-        for topic, values in self._batch.items():
-            await self._ledger.log.append(topic, values)
-            values.clear()
-        self._bytes = 0
+        for number in self._causes.infer(self._actions):
+            with suppress(Unreadable):  # No room for its causes. It is recorded without them.
+                self._events[number] = encode_to_fit(self._actions[number])
+        await self._ledger.log.append(Topic.ACTIONS, self._events)
+        await self._ledger.log.append(Topic.REJECTS, self._rejects)
+        self.accepted += len(self._events)
+        self.rejected += len(self._rejects)
+        self._events, self._actions, self._rejects, self._bytes = [], {}, [], 0
         await self._ledger.pipeline.keep_up()
 
-    def _encode(self, data: object) -> bytes:
+    def _read(self, data: object) -> Event:
         if self._defaults and isinstance(data, dict):
             data = self._defaults | canonical(data)
         event = normalise(data, self._ledger.catalog)
-        if isinstance(event, UndoRequested) or event.type == "action.proposed":
+        if event.type in ("undo.requested", "action.proposed"):
             raise Unreadable(f"type: {event.type} is not imported: history never moves money")
-        if isinstance(event, ActionRecorded):
-            self._causes.infer(event)
-        return encode_to_fit(event)
+        return event
 
     def _reject(self, name: str, item: Item, reason: str) -> bytes:
         place, catalog = f"{Path(name).name}, {item.place}", self._ledger.catalog
@@ -125,7 +137,9 @@ class _Loader:
 
 
 def _can_be_read_twice(name: str) -> bool:
-    return name != STANDARD_INPUT and not Path(name).is_fifo()
+    with suppress(OSError):
+        return name != STANDARD_INPUT and not Path(name).is_fifo()
+    return True
 
 
 @contextmanager

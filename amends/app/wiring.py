@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from amends.app.settings import Settings
 from amends.ledger.catalog import Catalog
-from amends.ledger.errors import Unavailable
+from amends.ledger.errors import Misuse
 from amends.ledger.roles import Role
 from amends.ledger.triage import Policy
 from amends.projections.database import Database
@@ -79,5 +79,5 @@ def _data(settings: Settings) -> Path:
     try:
         settings.data.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:
-        raise Unavailable(f"Cannot use AMENDS_DATA {settings.data}: {error.strerror}.") from None
+        raise Misuse(f"Cannot use AMENDS_DATA {settings.data}: {error.strerror}.") from None
     return settings.data

@@ -30,10 +30,9 @@ _STATE_STYLES: dict[str, str] = {
 
 
 def say(*parts: object, style: str | None = None) -> None:
-    """Print a line or a table. No text is read as markup, and a pipe gets no wrapped lines."""
+    """Print a line or a table. No text is read as markup, and no id or time is broken up."""
     console = Console(markup=False, highlight=False, emoji=False)
-    if not console.is_terminal:
-        console.width = 10_000
+    console.width = 100_000
     for part in parts or ("",):
         if isinstance(part, Table):
             with console.capture() as drawn:
@@ -48,7 +47,7 @@ def cell(value: object) -> str:
         return ""
     text = value if isinstance(value, str) else exact_json.as_text(value)
     is_quoted_scalar = not isinstance(value, str) and text.startswith('"')
-    return plain(text[1:-1] if is_quoted_scalar else text)
+    return text[1:-1] if is_quoted_scalar else text
 
 
 def when(moment: datetime) -> str:
@@ -86,7 +85,9 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
             Text(plain(name)), justify="right" if is_number else "left", overflow="fold"
         )
     for row in rows:
-        drawn.add_row(*(value if isinstance(value, Text) else Text(cell(value)) for value in row))
+        drawn.add_row(
+            *(value if isinstance(value, Text) else Text(plain(cell(value))) for value in row)
+        )
     return drawn
 
 

@@ -1,5 +1,6 @@
 """Options that commands share."""
 
+import re
 from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import wraps
@@ -29,8 +30,18 @@ _FILTERS = {
 }
 FLAGS = {field: flag for flag, (field, _) in _FILTERS.items()} | {"from": "--from", "to": "--to"}
 
-as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-as_csv = click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
+as_json = click.option(
+    "--json", "as_json", is_flag=True, is_eager=True, help="Print one JSON object."
+)
+
+
+def _not_with_json(context: click.Context, option: click.Parameter, given: bool) -> bool:
+    if given and context.params.get("as_json"):
+        raise Misuse("Give --csv or --json, not both.")
+    return given
+
+
+as_csv = click.option("--csv", "as_csv", is_flag=True, callback=_not_with_json, help="Print CSV.")
 
 
 def limit(default: int) -> Callable[[Command], Command]:
@@ -81,4 +92,5 @@ def _selection(given: dict[str, Any]) -> "Selection":
     try:
         return Selection.model_validate(given)
     except ValidationError as error:
-        raise Misuse(f"The selection is wrong: {explain(error)}") from None
+        named = re.sub(r"\b(\w+)(\.\d+)?:", lambda m: f"{FLAGS.get(m[1], m[1])}:", explain(error))
+        raise Misuse(named) from None

@@ -13,7 +13,7 @@ from amends.app.logs import configure_logs
 from amends.app.settings import Settings
 from amends.app.wiring import Ledger, open_ledger
 from amends.cli.cells import cell
-from amends.cli.text import no_formula
+from amends.cli.text import for_spreadsheet
 from amends.ledger import exact_json
 from amends.ledger.roles import Role
 
@@ -47,4 +47,4 @@ def print_json(answer: object) -> None:
 def print_csv(columns: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
     writer = csv.writer(sys.stdout)
     for row in (columns, *rows):
-        writer.writerow(no_formula(cell(value)) for value in row)
+        writer.writerow(for_spreadsheet(cell(value)) for value in row)

@@ -12,5 +12,7 @@ def plain(text: str) -> str:
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
-def no_formula(cell: str) -> str:
+def for_spreadsheet(cell: str) -> str:
+    """Line breaks stay, since CSV can hold them. No cell becomes a formula."""
+    cell = "\n".join(map(plain, cell.split("\n")))
     return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell

@@ -49,6 +49,8 @@ def blast_radius(answer: asking.BlastRadius, by: Sequence[str]) -> None:
         for group in answer["groups"]
     )
     say("", table([*by, "actions", "", "calls", "open", "open money"], rows))
+    if any(group.get("class", 0) is None for group in answer["groups"]):
+        say("To classify a tool, add it to amends.toml and import its actions again.")
     if not answer["selection"]:
         last_line(answer["as_of"], "blast-radius", "--prompt-version", "VERSION", "--from", "4h")
     elif answer["open"]:
@@ -130,6 +132,9 @@ def plan(answer: Undone) -> None:
 
 def dry_run(answer: Undone, arguments: Sequence[str]) -> None:
     plan(answer)
+    if not answer["open"]:
+        last_line(answer["as_of"], "review", "list", why="There is nothing to undo. Next")
+        return
     command = ["undo", *arguments, *flags(answer["selection"]), "--expect", str(answer["open"])]
     last_line(answer["as_of"], *command, why="Nothing was changed. To do it")
 

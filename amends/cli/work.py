@@ -1,6 +1,7 @@
 """The commands that write to the log or run compensators."""
 
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -39,7 +40,9 @@ def import_(files: tuple[str, ...], defaults: tuple[str, ...], as_json: bool) ->
     if not all("=" in pair for pair in defaults):
         raise Misuse("--set takes FIELD=VALUE, such as --set prompt_version=p-412.")
     fields = dict(pair.split("=", 1) for pair in defaults)
-    size = sum(path.stat().st_size for path in map(Path, files) if path.is_file()) or None
+    size = None
+    with suppress(OSError):  # The import itself says what is wrong with a file.
+        size = sum(Path(name).stat().st_size for name in files) or None
     with progress_bar("Importing") as show:
         answer = session.run(
             lambda ledger: import_files(ledger, files, fields, lambda read: show(read, size))

@@ -2,6 +2,7 @@
 
 import csv
 import re
+from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,12 +10,12 @@ from amends.formats.items import Item, NotReadable
 from amends.formats.text import Source
 from amends.ledger import limits
 from amends.ledger.errors import quoted
-from amends.ledger.events import JSON_FIELDS
+from amends.ledger.events import OBJECT_FIELDS
 from amends.ledger.normalise import ALIASES
 from amends.ledger.shortening import embedded_json
 
 _ID_COLUMNS = {"action_id", *(alias for alias, name in ALIASES.items() if name == "action_id")}
-_JSON_COLUMNS = {*JSON_FIELDS, "inverse", "undo"}
+_NOTHING = {"", "NULL", "\\N"}
 _LIST_COLUMNS = {"caused_by", "observed_by"}
 _LINES_ABOVE_HEADER = 20
 
@@ -28,14 +29,32 @@ def csv_rows(source: Source) -> Iterator[Item]:
 def _rows(lines: Iterator[str], skipped: int, delimiter: str, names: list[str]) -> Iterator[Item]:
     for _ in range(skipped):
         next(lines)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    try:
-        for cells in reader:
-            if any(cell.strip() for cell in cells):
-                yield _item(f"line {skipped + reader.line_num}", names, cells, delimiter)
-    except csv.Error as error:
-        place = f"line {skipped + reader.line_num}"
-        yield Item(place, "", problem=f"not CSV: {error}. Nothing after it was read")
+    again: deque[str] = deque()
+    record: list[str] = []
+
+    def feed() -> Iterator[str]:
+        while line := (again.popleft() if again else next(lines, "")):
+            record.append(line)
+            yield line
+
+    number = skipped + 1
+    while True:
+        try:
+            for cells in csv.reader(
+                feed(), delimiter=delimiter, skipinitialspace=True, strict=True
+            ):
+                if any(cell.strip() for cell in cells):
+                    yield _item(f"line {number}", "".join(record), names, cells, delimiter)
+                number += len(record)
+                record.clear()
+        except csv.Error as error:
+            # A quote that is not closed has taken the next rows with it. They are read again.
+            yield Item(f"line {number}", record[0], problem=f"not CSV: a stray quote ({error})")
+            again.extendleft(reversed(record[1:]))
+            number += 1
+            record.clear()
+        else:
+            return
 
 
 def _find_header(head: str) -> tuple[int, str, list[str]]:
@@ -56,26 +75,36 @@ def _field_name(heading: str) -> str:
     return re.sub(r"[\s-]+", "_", field).lower() + dot + key
 
 
-def _item(place: str, names: list[str], cells: list[str], delimiter: str) -> Item:
+def _item(place: str, text: str, names: list[str], cells: list[str], delimiter: str) -> Item:
+    if any(cell.strip() for cell in cells[len(names) :]) or len(cells) < len(names):
+        problem = f"the row has {len(cells)} cells, and the header has {len(names)}"
+        return Item(place, text, problem=problem)
+
     data: dict[str, Any] = {}
     for name, cell in zip(names, (cell.strip() for cell in cells), strict=False):
-        field, _, key = name.partition(".")
-        if not (name and cell):
-            continue
-        if key and field in _JSON_COLUMNS and isinstance(data.setdefault(field, {}), dict):
-            data[field][key] = embedded_json(cell)
-        elif name in _JSON_COLUMNS or (name in _LIST_COLUMNS and cell.startswith("[")):
-            data[name] = embedded_json(cell)
-        else:
-            data[name] = cell
+        if name and cell not in _NOTHING:
+            _put(data, name, cell)
 
     item = Item(place, data=data)
-    if any(cell.strip() for cell in cells[len(names) :]) or len(cells) < len(names):
-        # Its cells may be under the wrong names, where redaction would miss them.
-        problem = f"the row has {len(cells)} cells, and the header has {len(names)}"
-        return Item(place, "", problem=problem)
     if re.fullmatch(r"-?\d{1,3},\d{3}", amount := data.get("amount", "")):
         item.problem = f"amount: {quoted(amount)} is ambiguous: write it with a decimal point"
     elif delimiter != "," and re.fullmatch(r"-?\d+,\d+", amount):
         data["amount"] = amount.replace(",", ".")
     return item
+
+
+def _put(data: dict[str, Any], name: str, cell: str) -> None:
+    *outer, last = steps = name.split(".")
+    if ALIASES.get(steps[0], steps[0]) in OBJECT_FIELDS:
+        place: Any = data
+        for step in outer:
+            place = place.setdefault(step, {}) if isinstance(place, dict) else None
+        if isinstance(place, dict):
+            place[last] = embedded_json(cell)
+            return
+    if name in _LIST_COLUMNS and cell.startswith("["):
+        data[name] = embedded_json(cell)
+    elif name in _LIST_COLUMNS and cell.startswith("{") and cell.endswith("}"):  # PostgreSQL's
+        data[name] = next(csv.reader([cell[1:-1].replace("\n", " ")]), [])
+    else:
+        data[name] = cell

@@ -11,6 +11,7 @@ from amends.formats.text import Source
 from amends.ledger.errors import Unreadable
 
 _OBJECT_LINE = re.compile(r"^\{.*\}[ \t]*$", re.MULTILINE)
+_PRETTY_OBJECT = re.compile(r".*([{[][ \t]*\n|,[ \t]*\n\s*\")")
 _TWO_RECORD_LINES = re.compile(r"^[{[].*[]}][ \t]*\n\s*^[{[].", re.MULTILINE)
 
 
@@ -22,10 +23,7 @@ def read_items(source: Source) -> Iterator[Item]:
     elif head.startswith("["):
         items = json_document(source)
     elif head.startswith("{"):
-        first_line, _, rest = head.partition("\n")
-        is_pretty = rest and first_line.rstrip().endswith(("{", "[", ","))
-        is_lines = _OBJECT_LINE.search(head) or not is_pretty
-        items = json_lines(source) if is_lines else json_document(source)
+        items = json_document(source) if _PRETTY_OBJECT.match(head) else json_lines(source)
     elif not head or _OBJECT_LINE.search(head):
         items = json_lines(source)
     else:

@@ -18,7 +18,9 @@ def is_conversation(data: object) -> bool:
 
 
 def is_message(data: object) -> bool:
-    return isinstance(data, dict) and "role" in data and not _names_an_action(data)
+    if not isinstance(data, dict) or "role" not in data or _names_an_action(data):
+        return False
+    return not data.keys().isdisjoint(("content", "tool_calls", "function_call"))
 
 
 def tool_calls(conversation: dict[str, Any]) -> Iterator[dict[str, Any]]:
@@ -95,4 +97,4 @@ def _refuse_other_formats(message: dict[str, Any]) -> None:
 
 
 def _names_an_action(data: dict[str, Any]) -> bool:
-    return not data.keys().isdisjoint(("action_id", "decision_id", "effect_id"))
+    return not data.keys().isdisjoint(("action_id", "decision_id", "effect_id", "tool", "action"))

@@ -103,8 +103,12 @@ class Tool(BaseModel):
     survives: str | None = None
 
     @cached_property
-    def fill(self) -> Callable[[Fields], None]:
-        return filler(self)
+    def fill_report(self) -> Callable[[Fields], None]:
+        return filler(self, for_updates=False)
+
+    @cached_property
+    def fill_update(self) -> Callable[[Fields], None]:
+        return filler(self, for_updates=True)
 
     @property
     def has_compensator(self) -> bool:

@@ -1,22 +1,29 @@
 """Infers causes: a write whose args hold an earlier action's external_ref was derived from it."""
 
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import datetime
 
 from amends.ledger import limits
 from amends.ledger.events import ActionRecorded
+from amends.ledger.times import EPOCH
 
 
 class Causes:
-    """Is shown a file's actions in order, and remembers the refs that were last given out."""
+    """Is shown a file's actions a batch at a time, and remembers the refs last given out."""
 
     def __init__(self) -> None:
         self._makers: OrderedDict[tuple[str, str, str], tuple[str, datetime | None]] = OrderedDict()
 
-    def infer(self, action: ActionRecorded) -> None:
+    def infer(self, actions: Mapping[int, ActionRecorded]) -> list[int]:
+        """Add causes in place, and say to which actions. An export may list the newest first."""
+        in_order = sorted(actions, key=lambda number: actions[number].ts or EPOCH)
+        return [number for number in in_order if self._infer(actions[number])]
+
+    def _infer(self, action: ActionRecorded) -> bool:
         if not (call := action.call_id):
-            return
+            return False
+        found = []
         if action.class_ != 0 and self._makers:
             makers = (self._makers.get((action.tenant_id, call, v)) for v in _values(action.args))
             found = [
@@ -31,6 +38,7 @@ class Causes:
             self._makers[ref] = (action.action_id, action.ts)
             if len(self._makers) > limits.REFS_REMEMBERED:
                 self._makers.popitem(last=False)
+        return bool(found)
 
 
 def _values(args: object) -> Iterator[str]:

@@ -10,8 +10,8 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict
 from amends.ledger import exact_json, limits
 from amends.ledger.actions import Action, Key
 from amends.ledger.decisions import CLOSED, QUEUED, UNDONE, Closed, Decision, Request, State
+from amends.ledger.errors import storable
 from amends.ledger.events import ActionRecorded, Event, Status, UndoReported, UndoRequested
-from amends.ledger.rejects import storable
 
 
 class Claim(BaseModel):

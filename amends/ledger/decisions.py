@@ -9,9 +9,8 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, TypeAdapter, V
 
 from amends.ledger.actions import Action, Key
 from amends.ledger.compensation import Undone, Verb
-from amends.ledger.errors import Unreadable, explain
+from amends.ledger.errors import Unreadable, explain, storable
 from amends.ledger.events import Status
-from amends.ledger.rejects import storable
 from amends.ledger.times import EPOCH
 
 Pending = Literal["requested", "running"]

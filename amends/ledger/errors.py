@@ -3,6 +3,8 @@
 import reprlib
 from typing import TYPE_CHECKING
 
+from amends.ledger import limits
+
 if TYPE_CHECKING:
     from pydantic import ValidationError
 
@@ -30,6 +32,12 @@ _brief.maxstring = _brief.maxother = 60
 def quoted(value: object) -> str:
     """Show a user's value in a message, short and on one line."""
     return _brief.repr(value)
+
+
+def storable(text: str, limit: int = limits.DETAIL_CHARS) -> str:
+    """Bound a text of unknown origin, and escape what UTF-8 cannot hold."""
+    text = text.encode(errors="backslashreplace").decode()
+    return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
 def explain(error: "ValidationError") -> str:

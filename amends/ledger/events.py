@@ -21,8 +21,9 @@ from amends.ledger.times import parse_bound, parse_time
 
 FORMAT_VERSION = 1
 
-# The fields that hold any JSON.
-JSON_FIELDS = frozenset({"args", "inputs", "result", "prior_state", "new_state"})
+# The fields that hold any JSON, and with them all that may hold an object.
+JSON_FIELDS = ("args", "result", "prior_state", "new_state")
+OBJECT_FIELDS = (*JSON_FIELDS, "inverse", "undo")
 
 Status = Literal["started", "held", "lapsed", "failed", "committed"]
 STATUSES: tuple[Status, ...] = get_args(Status)  # From the nearest to the furthest.

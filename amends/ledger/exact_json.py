@@ -44,7 +44,7 @@ class Number(float):
 # NaN and Infinity are not JSON, so they become text. Raw control characters are let through.
 _decoder = partial(json.JSONDecoder, parse_float=Number, parse_constant=str, strict=False)
 _scan = _decoder().raw_decode
-_decode_any_length = _decoder(parse_int=Number).decode
+_decode_any_length = _decoder(parse_int=lambda s: Number(s) if len(s) > 99 else int(s)).decode
 
 
 def loads(text: str) -> Any:
@@ -132,6 +132,6 @@ def _spell_out(value: object, sort_keys: bool) -> str:
         return "{" + ",".join(members) + "}"
     if isinstance(value, list | tuple):
         return "[" + ",".join(_spell_out(item, sort_keys) for item in value) + "]"
-    if isinstance(value, Number | Decimal | datetime):
+    if isinstance(value, float | Decimal | datetime):
         return as_text(value)
     return json.dumps(value)

@@ -1,11 +1,11 @@
 """Fills what an event lacks from its tool's entry in the catalog."""
 
 from collections.abc import Callable
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
 from amends.ledger import limits
 from amends.ledger.money import minor_digits, parse_amount
-from amends.ledger.templates import Template
 
 if TYPE_CHECKING:
     from amends.ledger.catalog import Tool
@@ -13,49 +13,57 @@ if TYPE_CHECKING:
 Fields = dict[str, Any]
 
 
-def filler(tool: "Tool") -> Callable[[Fields], None]:
+def filler(tool: "Tool", *, for_updates: bool) -> Callable[[Fields], None]:
     """Return a function that fills a validated event's fields in place.
 
-    It runs for every event, so all that depends on the tool alone is worked out here.
+    It runs for every event, so all that depends on the tool alone is worked out here. An update
+    beats the report that it follows, so it gets only what its own data says, and no constant.
     """
-    class_, window = tool.class_, tool.window
-    templates: dict[str, Template | None] = {
-        "external_ref": tool.ref,
-        "target": tool.target,
-        "currency": tool.currency,
-        "amount": tool.amount,
-        "undoes_ref": tool.undoes,
-    }
-    filled = [(name, template.fill) for name, template in templates.items() if template]
-    constants = {
-        "reversibility": tool.reversibility,
-        "pivot": tool.pivot or None,
-        "window_seconds": None if window is None else window.total_seconds(),
-    }
+    templates = {"external_ref": tool.ref, "target": tool.target, "currency": tool.currency}
+    constants: Fields = {}
+    if not for_updates:
+        templates["undoes_ref"] = tool.undoes
+        constants["reversibility"] = tool.reversibility
+        constants["pivot"] = tool.pivot or None
+        constants["window_seconds"] = None if tool.window is None else tool.window.total_seconds()
+    texts = [(name, t.fill) for name, t in templates.items() if t and (t.paths or not for_updates)]
     given = [(name, value) for name, value in constants.items() if value is not None]
-    in_minor_units = tool.amount_unit == "minor"
+    amount = tool.amount if tool.amount and (tool.amount.paths or not for_updates) else None
+    class_ = tool.class_
 
     def fill(fields: Fields) -> None:
-        # An update has fewer fields than a report, and gets none that it has no place for.
-        if "class_" in fields and class_ >= (fields["class_"] or 0):
+        if not for_updates and class_ >= (fields["class_"] or 0):
             fields["class_"] = class_
         for name, value in given:
-            if fields.get(name, value) is None:
+            if fields[name] is None:
                 fields[name] = value
-        for name, template in filled:
-            if fields.get(name, "") is None and (text := template(fields)):
-                fields[name] = _checked(name, text, in_minor_units, fields["currency"])
+        for name, template in texts:
+            if fields[name] is None and (text := template(fields)):
+                fields[name] = _as_id(text.strip().upper() if name == "currency" else text)
+        if amount and fields["amount"] is None and (text := amount.fill(fields)):
+            fields["amount"] = _as_amount(text, tool, fields, for_updates)
 
     return fill
 
 
-def _checked(name: str, text: str, in_minor_units: bool, currency: str | None) -> object:
-    """None where the value would not be valid, which must not cost the action its row."""
+# These give None where the value would not be valid, which must not cost the action its row.
+
+
+def _as_id(text: str) -> str | None:
     try:
-        if name == "amount":
-            return parse_amount(text, -minor_digits(currency) if in_minor_units else 0)
-        if name == "currency":
-            text = text.strip().upper()
         return text if text.encode() and len(text) <= limits.ID_CHARS else None
+    except UnicodeEncodeError:
+        return None
+
+
+def _as_amount(text: str, tool: "Tool", fields: Fields, is_update: bool) -> Decimal | None:
+    shift = 0
+    if tool.amount_unit == "minor":
+        currency = fields["currency"] or (tool.currency.fill(fields) if tool.currency else None)
+        if is_update and not currency:
+            return None  # The report may name one that has no decimals.
+        shift = -minor_digits(currency and currency.upper())
+    try:
+        return parse_amount(text, shift)
     except ValueError:
         return None

@@ -6,6 +6,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from amends.ledger import exact_json, limits
 from amends.ledger.catalog import Catalog
+from amends.ledger.decisions import CLOSED
 from amends.ledger.errors import Unreadable, explain, quoted
 from amends.ledger.events import (
     FORMAT_VERSION,
@@ -43,11 +44,8 @@ _MODELS: dict[str, type[Event]] = {
     "undo.reported": UndoReported,
 }
 _validate_action = TypeAdapter(ActionRecorded).validator.validate_json
-_SCALARS = (
-    frozenset({*ActionRecorded.model_fields, *ALIASES, "ref", "request_id"})
-    - JSON_FIELDS
-    - {"class_"}
-)
+_ANY_JSON = {*JSON_FIELDS, "inputs"}
+_SCALARS = {*ActionRecorded.model_fields, *ALIASES, "ref", "request_id"} - _ANY_JSON - {"class_"}
 _AS_THEY_ARE = frozenset({str, int, bool, dict, list})
 _UNDONE_STATUSES = {"undone": "reversed", "compensated": "compensated"}
 _STATUS_ALIASES = {
@@ -87,7 +85,7 @@ def read_tidy_action(raw: bytes) -> ActionRecorded | None:
     except ValidationError:
         return None
     for name, value in (event.__pydantic_extra__ or {}).items():
-        if name in ALIASES or value is None or value == "":
+        if name in ALIASES or name == "undo_state" or value is None or value == "":
             return None
     fields = event.__dict__
     is_tidy = fields["type"] == "action.recorded" and fields["amends_version"] == FORMAT_VERSION
@@ -128,7 +126,7 @@ def canonical(data: dict[str, Any]) -> dict[str, Any]:
     fields = data.copy()
     if "" in data.values() or not _AS_THEY_ARE.issuperset(map(type, data.values())):
         for name, value in data.items():
-            if value is None or (value == "" and name not in JSON_FIELDS):
+            if value is None or (value == "" and name not in _ANY_JSON):
                 del fields[name]
             elif type(value) is Number and name in _SCALARS:
                 fields[name] = str(value)  # A version written as 1.10 is not 1.1.
@@ -149,14 +147,19 @@ def canonical(data: dict[str, Any]) -> dict[str, Any]:
         fields["status"] = _STATUS_ALIASES.get(status, status)
         if status in _UNDONE_STATUSES:
             fields.setdefault("undo", {"state": _UNDONE_STATUSES[status]})
+    if fields.get("undo_state") in CLOSED:  # As `amends actions` writes it. It must not reopen.
+        said = {"by": fields.get("undone_by"), "ref": fields.get("undo_ref")}
+        fields.setdefault("undo", {"state": fields["undo_state"], **said})
     return fields
 
 
 def _with_catalog(event: Event, catalog: Catalog) -> Event:
-    fields = event.__dict__  # Written directly, since pydantic's __setattr__ is slow.
-    if tool := catalog.tools.get(fields.get("tool", "")):
+    # By type and through __dict__, since isinstance and setattr are slow on pydantic's classes.
+    if type(event) is not ActionRecorded and type(event) is not ActionUpdated:
+        return event
+    if tool := catalog.tools.get(event.tool or ""):
         if tool.redact:
-            redact(fields, tool.redact)
+            redact(event.__dict__, tool.redact)
             redact(event.__pydantic_extra__ or {}, tool.redact)
-        tool.fill(fields)
+        (tool.fill_report if type(event) is ActionRecorded else tool.fill_update)(event.__dict__)
     return event

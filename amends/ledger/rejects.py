@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict
 
 from amends.ledger import exact_json, limits
 from amends.ledger.catalog import Catalog
+from amends.ledger.errors import storable
 from amends.ledger.normalise import canonical, parse
 from amends.ledger.redaction import cut_before, redact
 
@@ -28,12 +29,6 @@ class Reject(BaseModel):
         place = storable(place)
         digest = hashlib.sha256(place.encode() + b"\0" + kept).hexdigest()[:32]
         return cls(id=digest, at=at, place=place, reason=storable(reason), raw=kept)
-
-
-def storable(text: str, limit: int = limits.DETAIL_CHARS) -> str:
-    """Bound a text of unknown origin, and escape what UTF-8 cannot hold."""
-    text = text.encode(errors="backslashreplace").decode()
-    return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
 def without_secrets(raw: bytes, catalog: Catalog, default_tool: str | None = None) -> bytes:

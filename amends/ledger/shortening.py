@@ -7,7 +7,6 @@ from amends.ledger import exact_json, limits
 from amends.ledger.errors import Unreadable
 from amends.ledger.events import Event, encode
 
-_SHORTENED = ("result", "args")
 _SHORTENED_KEYS = ('"result"', '"args"', '"inputs"')
 
 
@@ -16,15 +15,18 @@ def stub(text: bytes) -> dict[str, Any]:
 
 
 def encode_to_fit(event: Event) -> bytes:
-    """Encode an event for the log, giving up its `result` and then its `args` if it must."""
-    raw = encode(event)
-    for name in _SHORTENED:
-        if len(raw) > limits.EVENT_BYTES and (value := getattr(event, name, None)) is not None:
-            setattr(event, name, stub(exact_json.dumps(value, sort_keys=True)))
-            raw = encode(event)
-    if len(raw) > limits.EVENT_BYTES:
-        raise Unreadable(f"even without result and args it is over {limits.EVENT_BYTES} bytes")
-    return raw
+    """Encode an event for the log, giving up its `result`, its `args` or both if it must."""
+    if len(raw := encode(event)) <= limits.EVENT_BYTES:
+        return raw
+    stubs = {
+        name: stub(exact_json.dumps(value, sort_keys=True))
+        for name in ("result", "args")
+        if (value := getattr(event, name, None)) is not None
+    }
+    for given_up in (*({name: value} for name, value in stubs.items()), stubs):
+        if len(raw := encode(event.model_copy(update=given_up))) <= limits.EVENT_BYTES:
+            return raw
+    raise Unreadable(f"even without result and args it is over {limits.EVENT_BYTES} bytes")
 
 
 def without_deep_members(text: str) -> str:

@@ -45,6 +45,8 @@ def parse_bound(value: object) -> datetime:
 
 def parse_time_or_ago(text: str, now: datetime) -> datetime:
     """Read one end of a window: a time, or `2h` for two hours ago."""
+    if re.fullmatch(r"[1-9]\d{0,7}", text):
+        raise ValueError(f"{quoted(text)} is ambiguous: write a whole date, or a unit as in 2h")
     return parse_bound(now - parse_duration(text) if _DURATION.fullmatch(text) else text)
 
 

@@ -15,7 +15,8 @@ CREATE TABLE IF NOT EXISTS reports
     ts DateTime64(6, 'UTC') DEFAULT ifNull(stated_ts, received) CODEC(Delta, ZSTD),
 
     received_ms Int64 EPHEMERAL,
-    received DateTime64(3, 'UTC') DEFAULT fromUnixTimestamp64Milli(received_ms, 'UTC') CODEC(Delta, ZSTD),
+    received DateTime64(3, 'UTC')
+        DEFAULT fromUnixTimestamp64Milli(clamp(received_ms, 0, 9214646400000), 'UTC') CODEC(Delta, ZSTD),
     -- Twice the partition, plus one on the undos topic.
     source UInt16,
     offset UInt64 CODEC(Delta, ZSTD),

@@ -50,7 +50,10 @@ def test_the_count_check_and_other_mistakes_change_nothing(amends, provider):
         ("undo --expect 2", 2, "Say what to undo"),
         ("undo a --tool pay", 2, "not both"),
         ("undo --from 05/11/2026", 2, "ambiguous"),
-        ("undo --undo-state gone", 2, "undo_state"),
+        ("undo --undo-state gone", 2, "--undo-state: should be"),
+        ("undo --from 2026", 2, "ambiguous"),
+        ("actions --csv", 2, "not both"),
+        (f"import {'x' * 300}", 1, "too long"),
         ("undo --frm 2h", 2, "--frm"),
         ("import absent.jsonl", 1, "absent.jsonl"),
     ]:
@@ -84,7 +87,7 @@ def test_review_sends_even_a_read_to_a_person_with_an_owner_and_a_deadline(amend
         ("AMENDS_CLICKHOUSE", "user:hunter2@host", 2),
         ("AMENDS_PATIENCE", "a while", 2),
         ("AMENDS_PREFIX", "a`b", 2),
-        ("AMENDS_DATA", "amends.toml", 1),
+        ("AMENDS_DATA", "amends.toml", 2),
     ],
 )
 def test_a_wrong_setting_or_a_part_that_is_down_is_one_line_that_names_it(
@@ -137,6 +140,24 @@ def test_an_agents_text_stays_text_in_a_terminal_and_a_spreadsheet(amends):
         assert "\x1b" not in shown
     [row] = csv.DictReader(io.StringIO(amends.run("actions", "--csv").stdout))
     assert (row["tool"], row["amount"]) == ("'=cmd()", "-5")
+
+
+def test_an_export_of_actions_loads_into_another_ledger_without_reopening_any(amends):
+    amends.load(
+        event("a", args={"note": "two\nlines"}, note="two\nlines"), event("b", prompt_version="v1")
+    )
+    amends.run("undo", "a", "--expect", 1)
+    before = amends.json("actions")["actions"]
+    amends.write("export.csv", amends.run("actions", "--csv").stdout)
+
+    amends.env["AMENDS_DATA"] = "another"
+    amends.run("import", "export.csv")
+
+    same = ("action_id", "ts", "args", "note", "undo_state", "undone_by")
+    after = amends.json("actions")["actions"]
+    assert [[row.get(n) for n in same] for row in after] == [
+        [row.get(n) for n in same] for row in before
+    ]
 
 
 def test_every_answer_ends_with_what_to_run_next(amends):

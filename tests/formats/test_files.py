@@ -107,6 +107,34 @@ def test_a_row_with_a_stray_comma_is_not_read_into_the_wrong_columns():
     ]
 
 
+def test_a_stray_quote_costs_only_its_own_row():
+    found = items('action_id,note\na,"rush\nb,plain\nc,"two\nlines"\nd,"open\ne,last\n')
+
+    assert [(item.place, item.text if item.problem else item.data["note"]) for item in found] == [
+        ("line 2", 'a,"rush\n'), ("line 3", "plain"), ("line 4", "two\nlines"),
+        ("line 6", 'd,"open\n'), ("line 7", "last"),
+    ]  # fmt: skip
+
+
+def test_a_databases_export_is_read_with_its_nulls_arrays_and_nested_columns():
+    header = "action_id,amount,caused_by,observed_by,target,args.card.number\n"
+
+    assert data(header + 'a,\\N,"{x,""y z""}",{},NULL,42') == [
+        {
+            "action_id": "a",
+            "caused_by": ["x", "y z"],
+            "observed_by": [],
+            "args": {"card": {"number": 42}},
+        }
+    ]
+
+
+def test_a_row_with_a_role_is_not_taken_for_a_message():
+    rows = [{"tool": "pay", "role": "assistant", "content": "x"}, {"id": 1, "role": "admin"}]
+
+    assert data("\n".join(map(json.dumps, rows))) == rows
+
+
 def test_a_file_in_no_known_format_is_refused_whole():
     with pytest.raises(NotReadable, match="action_id column"):
         items("name,age\nana,3\n")
@@ -180,9 +208,10 @@ def test_a_conversation_without_an_id_gets_the_same_one_in_every_shape():
     messages = [{"role": "user", "content": "hi"}, calls(("x", "pay")), answer("x", "ok")]
     shapes = [json.dumps({"messages": messages}), json.dumps(messages), json.dumps([messages])]
     shapes.append("\n".join(map(json.dumps, messages)))
+    shapes.append('{"messages": [\n' + ",\n".join(map(json.dumps, messages)) + "\n]}")
 
     assert len({row["action_id"] for shape in shapes for row in data(shape)}) == 1
-    assert [len(data(shape)) for shape in shapes] == [1] * 4
+    assert [len(data(shape)) for shape in shapes] == [1] * 5
 
 
 def test_a_trace_of_another_kind_is_refused_and_not_read_as_empty():

@@ -54,8 +54,8 @@ async def test_a_write_that_uses_an_earlier_ref_of_its_call_gets_it_as_a_cause(l
     uses = {"args": {"lines": [{"booking": "B7"}]}, "second": 1}
     await load(
         ledger,
+        event("user", call_id="c", **uses),  # An export may list the newest first.
         event("maker", call_id="c", external_ref="B7"),
-        event("user", call_id="c", **uses),
         event("reader", "search", call_id="c", **uses),
         event("stranger", call_id="other", **uses),
     )
@@ -65,10 +65,13 @@ async def test_a_write_that_uses_an_earlier_ref_of_its_call_gets_it_as_a_cause(l
     }  # fmt: skip
 
 
-async def test_an_oversized_result_is_shortened_and_the_args_are_kept(ledger, load):
-    await load(ledger, event("a", result="x" * 2_000_000))
+async def test_only_what_is_oversized_is_shortened(ledger, load):
+    await load(
+        ledger, event("a", result="x" * 2_000_000), event("b", args="x" * 2_000_000, result=1)
+    )
 
-    [row] = await ledger.actions()
+    row, other = await ledger.actions()
+    assert (other["args"]["shortened"], other["result"]) == (True, 1)
     assert (row["result"]["bytes"], row["args"]) == (2_000_002, {"of": "a"})
 
 

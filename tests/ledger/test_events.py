@@ -143,10 +143,39 @@ def test_a_template_that_finds_no_usable_value_fills_nothing(found):
     assert (event.external_ref, event.amount, event.target) == (None, None, None)
 
 
+def test_an_update_gets_no_constant_and_no_amount_in_a_currency_it_cannot_know():
+    catalog = Catalog.parse("""
+        [tools.fixed]
+        class = 3
+        currency = "JPY"
+        amount = "{result.minor}"
+        amount_unit = "minor"
+        [tools.varies]
+        class = 3
+        currency = "{args.currency}"
+        amount = "{result.minor}"
+        amount_unit = "minor"
+    """)
+    update = {"type": "action.updated", "action_id": "a", "result": {"minor": 5000}}
+
+    fixed, varies = (normalise(update | {"tool": tool}, catalog) for tool in ("fixed", "varies"))
+
+    assert (fixed.currency, fixed.amount, varies.amount) == (None, 5000, None)
+
+
+def test_an_integer_of_thousands_of_digits_changes_no_other_field():
+    raw = b'{"amends_version": 1, "action_id": 7, "tool": "t", "class": 2, "result": %s}' % (
+        b"9" * 5000
+    )
+
+    assert read_event(raw, CATALOG).class_ == 2
+
+
 def test_redaction_reaches_into_lists_and_into_json_inside_text():
     args = {"card": "4242", "lines": [{"note": "4242"}, {"note": "4242"}], "minor": 1}
 
     assert b"4242" not in encode(read(tool="pay", inputs=args))
+    assert b"4242" not in encode(read(tool="pay", **{"args.card": "4242", "args.card.cvv": "4242"}))
     assert b"4242" not in encode(read(tool="pay", args=json.dumps(args)[:-3]))
 
 
@@ -173,7 +202,7 @@ JSON = st.recursive(
     ),
     max_leaves=6,
 )
-NAMES = st.sampled_from([*ActionRecorded.model_fields, *ALIASES, "class", "outcome", "mine"])
+NAMES = st.sampled_from([*ActionRecorded.model_fields, *ALIASES, "class", "undo_state", "mine"])
 
 
 @given(st.binary(max_size=200))
@@ -203,6 +232,7 @@ WORDS = [
     "null",
     "true",
     '"held"',
+    '"reversed"',
     '"OK"',
     '"R"',
     '["a", "", 1]',
@@ -238,3 +268,10 @@ def test_an_ordinary_action_takes_the_fast_path():
     raw = b'{"action_id": "a", "tool": "t", "ts": "2026-03-02 12:00:00.10", "result": [0.31, 60.0]}'
 
     assert read_tidy_action(raw).result == [0.31, 60]
+
+
+def test_a_rejected_row_of_csv_is_withheld_only_if_its_tool_redacts():
+    assert [without_secrets(row, CATALOG) for row in (b"a,pay,4242", b"a,t,1")] == [
+        b"[redacted]",
+        b"a,t,1",
+    ]

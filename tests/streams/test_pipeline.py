@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 from aiokafka import TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, RecordsToDelete
@@ -6,7 +8,9 @@ from amends.app import asking
 from amends.ledger.errors import Misuse, Unavailable
 from amends.ledger.places import Partition, Span, Topic
 from amends.ledger.roles import STREAM_ROLES
-from amends.streams.log import PositionLost
+from amends.streams.log import Batch, PositionLost
+from amends.streams.projector import project
+from support.drivers import as_bytes
 from support.samples import event, reported, request
 
 ACTIONS = Partition(Topic.ACTIONS)
@@ -44,6 +48,20 @@ async def test_a_batch_that_was_stored_without_its_position_is_repeated_harmless
     assert await database.rows("SELECT count() FROM reports") == [(4,)]
     assert (radius["actions"], radius["open"], radius["amounts"]) == (2, 1, {"null": "5.00"})
     assert (await asking.list_rejects(ledger.ledger, 10))["total"] == 1
+
+
+async def test_no_time_that_a_producer_puts_on_a_message_blocks_the_ledger(ledger):
+    stamps = [-1, 2**62, *(n * 2_700_000_000 for n in range(110))]
+    values = [as_bytes(event(f"a{n}", ts=None, status="undone")) for n in range(len(stamps))]
+    records = [
+        SimpleNamespace(offset=n, timestamp=at, value=values[n]) for n, at in enumerate(stamps)
+    ]
+
+    await ledger.ledger.database.insert(
+        *project(Batch(ACTIONS, 0, 112, records), ledger.ledger.catalog)
+    )
+
+    assert len(await ledger.actions()) == 112
 
 
 async def test_a_batch_that_comes_out_of_turn_skips_nothing(ledger):
