@@ -46,7 +46,7 @@ SELECT
     'model-large-2',
     {list(workload.TOOLS)}[n % 5 + 1] AS tool,
     [0, 0, 2, 3, 4][n % 5 + 1],
-    arrayJoin(if(n % 10 = 2, ['started', 'committed'], ['committed'])) AS status,
+    arrayJoin(if(cityHash64(n) % 10 = 0, ['started', 'committed'], ['committed'])) AS status,
     if(tool IN ('book', 'charge'), ref, NULL),
     if(tool = 'charge', '84.10', NULL),
     if(tool = 'charge', 'USD', NULL),

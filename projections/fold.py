@@ -13,55 +13,57 @@ from amends.ledger.events import STATUSES
 
 
 class _Column(NamedTuple):
-    many: str  # Of all of an action's rows `r`.
+    many: str  # Of all of an action's rows.
     one: str | None = None  # The same, for an action that has one row. None if no selection asks.
 
 
 def _latest(name: str) -> _Column:
     """The value in the row of highest rank that has one: argMax passes over NULL."""
-    return _Column(f"argMax(r.{name}, r.rank)", f"r.{name}")
+    return _Column(f"argMax({name}, rank)", f"{name}")
 
 
-_PLACE = "bitAnd(r.rank, bitShiftLeft(toUInt128(1), 112) - 1)"
+_HALF = "toUInt64(key)"
+_PLACE = "bitAnd(rank, bitShiftLeft(toUInt128(1), 112) - 1)"
 _COLUMNS = {name: _latest(name) for name in EVENT_FIELDS} | {
-    "key": _Column("r.key", "r.key"),
-    "action_id": _Column("any(r.action_id)", "r.action_id"),
-    "tenant_id": _Column("any(r.tenant_id)", "r.tenant_id"),
-    "tool": _Column("argMaxIf(r.tool, r.rank, NOT r.is_update)", "r.tool"),
-    "ts": _Column("if(max(r.dated), minIf(r.ts, r.dated), minIf(r.ts, NOT r.is_update))", "r.ts"),
-    "status": _Column(f"{list(STATUSES)}[max(r.reach)]", "r.status"),
+    "key": _Column("key", "key"),
+    "action_id": _Column("any(action_id)", "action_id"),
+    "tenant_id": _Column("any(tenant_id)", "tenant_id"),
+    "tool": _Column("argMaxIf(tool, rank, NOT is_update)", "tool"),
+    "ts": _Column("if(max(dated), minIf(ts, dated), minIf(ts, NOT is_update))", "ts"),
+    "status": _Column(f"{list(STATUSES)}[max(reach)]", "status"),
     "observed_by": _Column(
-        "arraySort(groupUniqArrayArray(r.observed_by))", "arraySort(arrayDistinct(r.observed_by))"
+        "arraySort(groupUniqArrayArray(observed_by))", "arraySort(arrayDistinct(observed_by))"
     ),
-    "caused_by": _Column("argMaxIf(r.caused_by, r.rank, notEmpty(r.caused_by))", "r.caused_by"),
-    "place": _Column(f"minIf({_PLACE}, NOT r.is_update)", _PLACE),
+    "caused_by": _Column("argMaxIf(caused_by, rank, notEmpty(caused_by))", "caused_by"),
+    "place": _Column(f"minIf({_PLACE}, NOT is_update)", _PLACE),
     "window_seconds": _latest("window_seconds"),
+    "args_hash": _latest("args_hash"),
     "other": _latest("other"),
     "undoes_ref": _latest("undoes_ref"),
-    "committed_place": _Column(f"minIfOrNull({_PLACE}, r.status = 'committed')"),
-    "was_uncommitted": _Column("toBool(max(r.reach BETWEEN 1 AND 4))"),
-    "tools": _Column("uniqExactIf(r.tool, NOT r.is_update)"),
-    "all_args": _Column("groupUniqArray(r.args)"),
-    "all_other": _Column("arraySort(groupUniqArrayIf((r.rank, r.other), r.other IS NOT NULL)).2"),
+    "committed_place": _Column(f"minIfOrNull({_PLACE}, status = 'committed')"),
+    "was_uncommitted": _Column("toBool(max(reach BETWEEN 1 AND 4))"),
+    "tools": _Column("uniqExactIf(tool, NOT is_update)"),
+    "all_args": _Column("groupUniqArray(args)"),
+    "all_other": _Column("arraySort(groupUniqArrayIf((rank, other), other IS NOT NULL)).2"),
 }
 
-# What follows from the folded columns `a` and the standing decision `u`, and which it reads.
+# What follows from the folded columns, whose names end in `_`, and the standing decision `u`, and which it reads.
 _DERIVED = {
     "reversibility": (
-        "coalesce(a.reversibility, multiIf(a.class <= 1, 'reversible', "
-        "a.class <= 3, 'compensable', a.class <= 5, 'irreversible', NULL))",
+        "coalesce(reversibility_, multiIf(class_ <= 1, 'reversible', "
+        "class_ <= 3, 'compensable', class_ <= 5, 'irreversible', NULL))",
         ["reversibility", "class"],
     ),
     "window_until": (
-        "coalesce(a.window_until, addMilliseconds(a.ts, toInt64(1000 * a.window_seconds)))",
+        "coalesce(window_until_, addMilliseconds(ts_, toInt64(1000 * window_seconds_)))",
         ["window_until", "window_seconds", "ts"],
     ),
-    "pivot": ("ifNull(a.pivot, false)", ["pivot"]),
+    "pivot": ("ifNull(pivot_, false)", ["pivot"]),
     "undo_state": ("if(u.undo_state = '', 'none', u.undo_state)", ["key"]),
     "reason": ("u.reason", ["key"]),
     "open": (
         f"toBool(u.undo_state IN {QUEUED} OR (u.undo_state NOT IN {CLOSED} "
-        "AND ifNull(a.class, 1) != 0 AND assumeNotNull(a.status) NOT IN ('failed', 'lapsed')))",
+        "AND ifNull(class_, 1) != 0 AND assumeNotNull(status_) NOT IN ('failed', 'lapsed')))",
         ["key", "class", "status"],
     ),
 }
@@ -91,24 +93,24 @@ def actions(
     report and need no folding, which is the larger part of a query's time.
     """
     needed = _read_by(columns)
+    # These sets only have to include the right keys, so half a key will do, and is quicker.
     repeated = (
-        f"SELECT key FROM reports WHERE {scope} GROUP BY key "
+        f"SELECT {_HALF} FROM reports WHERE {scope} GROUP BY 1 "
         f"HAVING count() > 1 AND max(ifNull({some_report}, 0))"
     )
     alone = (
-        f"SELECT {', '.join(f'{_COLUMNS[name].one} AS {name}' for name in needed)} "
-        f"FROM reports AS r WHERE {window or scope} AND {some_report} AND NOT r.is_update "
-        f"AND r.key NOT IN ({repeated})"
+        f"SELECT {', '.join(f'{_COLUMNS[name].one} AS {name}_' for name in needed)} FROM reports "
+        f"WHERE {window or scope} AND {some_report} AND NOT is_update AND {_HALF} NOT IN repeated"
     )
     # A report that states no time counts for the window only if no other states one.
     in_window = window and (
-        f"if(max(r.dated), max(r.dated AND {window.replace('ts', 'r.ts')}), "
-        f"{window.replace('ts', 'minIf(r.ts, NOT r.is_update)')})"
+        f"if(max(dated), max(dated AND {window}), "
+        f"{window.replace('ts', 'minIf(ts, NOT is_update)')})"
     )
-    folded = _folded(needed, f"({scope}) AND key IN ({repeated})", in_window or "1")
-    candidates = f"key IN (SELECT key FROM reports WHERE ({scope}) AND {some_report})"
-    everything = scope == some_report == "1"
-    return _with_derived(columns, f"{alone} UNION ALL {folded}", "1" if everything else candidates)
+    folded = _folded(needed, f"{scope} AND {_HALF} IN repeated", in_window or "1")
+    candidates = f"{_HALF} IN (SELECT {_HALF} FROM reports WHERE {scope} AND {some_report})"
+    rows = f"WITH repeated AS ({repeated}) {alone} UNION ALL {folded}"
+    return _with_derived(columns, rows, "1" if scope == some_report == "1" else candidates)
 
 
 def view() -> str:
@@ -128,15 +130,14 @@ def _read_by(columns: Collection[str]) -> list[str]:
 def _folded(columns: Collection[str], reports: str, having: str) -> str:
     # An action that has only updates has not arrived.
     return (
-        f"SELECT {', '.join(f'{_COLUMNS[name].many} AS {name}' for name in columns)} "
-        f"FROM (SELECT *, key, rank, reach FROM reports WHERE {reports}) AS r "
-        f"GROUP BY r.key HAVING NOT min(r.is_update) AND {having}"
+        f"SELECT {', '.join(f'{_COLUMNS[name].many} AS {name}_' for name in columns)} "
+        f"FROM reports WHERE {reports} GROUP BY key HAVING NOT min(is_update) AND {having}"
     )
 
 
 def _with_derived(columns: Collection[str], rows: str, decisions: str) -> str:
-    listed = (f"{_DERIVED[c][0] if c in _DERIVED else f'a.{c}'} AS {c}" for c in columns)
-    sql = f"SELECT {', '.join(listed)} FROM ({rows}) AS a"
+    listed = (f"{_DERIVED[c][0] if c in _DERIVED else f'{c}_'} AS {c}" for c in columns)
+    sql = f"SELECT {', '.join(listed)} FROM ({rows}) AS folded"
     if "key" in _read_by(columns):
-        sql += f" LEFT JOIN ({standing(decisions)}) AS u ON a.key = u.key"
+        sql += f" LEFT JOIN ({standing(decisions)}) AS u ON key_ = u.key"
     return sql

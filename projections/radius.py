@@ -11,14 +11,14 @@ from amends.ledger.events import OBJECT_FIELDS
 from amends.ledger.money import NO_CURRENCY, format_totals
 from amends.ledger.selection import Selection
 from amends.projections.database import Database
-from amends.projections.selecting import selected
+from amends.projections.selecting import AS_PLANNED, selected
 
 _PERIODS = {"hour": "toStartOfHour(ts)", "day": "toString(toDate(ts))"}
 _GROUPINGS = {name: name for name in (*EVENT_FIELDS, "undo_state", "reason")} | _PERIODS
 _CLASSES = ("0", "1", "2", "3", "4", "5", "null")  # Unclassified may be anything, so it is highest.
 
 _COUNTED = ("tenant_id", "call_id", "class", "open", "amount", "currency")
-_EFFECT = ("key", "tool", "args", "idempotency_key", "external_ref")
+_EFFECT = ("key", "tool", "args_hash", "idempotency_key", "external_ref")
 
 # Each row is counted once, into its group and class; the outer query merges those few states.
 # Actions that share a tool and args, and a key or a ref, are one effect, whose amount counts once.
@@ -43,7 +43,7 @@ SELECT
     [{calls_from_class}]
 FROM
 (
-    WITH cityHash64(tenant_id, tool, ifNull(args, '')) AS effect
+    WITH cityHash64(tenant_id, tool, ifNull(args_hash, 0)) AS effect
     SELECT
         tuple({groups}) AS groups,
         ifNull(class, 6) AS height,
@@ -64,6 +64,7 @@ FROM
     GROUP BY groups, height
 )
 GROUP BY GROUPING SETS ((groups), ())
+{settings}
 """
 
 
@@ -83,6 +84,7 @@ async def blast_radius(database: Database, selection: Selection, by: Sequence[st
     sql = _QUERY.format(
         groups=", ".join(expressions),
         actions=await selected(database, selection, read),
+        settings=AS_PLANNED,
         no_currency=NO_CURRENCY,
         calls_from_class=", ".join(
             f"uniqExactMergeIf(calls, height >= {height})" for height in range(len(_CLASSES))

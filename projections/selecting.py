@@ -1,6 +1,6 @@
 """Turns a selection into a query that reads only the stretches of time that it needs."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable
 from datetime import datetime, timedelta
 from itertools import pairwise
 from typing import Any
@@ -10,8 +10,14 @@ from amends.ledger.selection import Selection
 from amends.ledger.times import EPOCH, LATEST
 from amends.projections import fold, spread
 from amends.projections.database import Database
+from amends.projections.spread import Stretch
 
-_MOST_STRETCHES = 20
+_MOST_RANGES = 12
+# A selection's query is right as written, and looking for a better plan is a fifth of its time.
+AS_PLANNED = (
+    "SETTINGS use_index_for_in_with_subqueries = 0, optimize_move_to_prewhere = 0, "
+    "query_plan_optimize_join_order_limit = 0, enable_join_runtime_filters = 0, use_statistics = 0"
+)
 _UNDO_FIELDS = ("undo_state", "reason")
 
 
@@ -27,10 +33,10 @@ async def selected(database: Database, selection: Selection, columns: Collection
     if selection.from_ or selection.to:
         start, end = selection.from_ or EPOCH, selection.to or LATEST
         window = _between(start, end)
-        scope = _either(window, await spread.around_window(database, start, end))
+        scope = _covering(await spread.around_window(database, start, end))
     elif some_report != "1":
         ids = f"SELECT action_id FROM reports WHERE {some_report}"
-        scope = _either("0", await spread.of_ids(database, ids, **values))
+        scope = _covering(await spread.of_ids(database, ids, **values))
 
     folded = fold.actions(list(dict.fromkeys([*columns, *values])), scope, some_report, window)
     return f"SELECT * FROM ({folded}) WHERE {' AND '.join(map(_has_value, values)) or 1}"
@@ -44,7 +50,8 @@ async def oldest(
     rows = await database.rows(
         "SELECT tenant_id, action_id, tool, count() OVER () "
         f"FROM ({await selected(database, selection, columns)}) "
-        f"WHERE {'open' if only_open else 1} ORDER BY ts, place LIMIT {max(limit, 1)}",
+        f"WHERE {'open' if only_open else 1} ORDER BY ts, place LIMIT {max(limit, 1)} "
+        + AS_PLANNED,
         **selection.values(),
     )
     return {Key(*row[:2]): row[2] for row in rows[:limit]}, rows[0][3] if rows else 0
@@ -69,13 +76,18 @@ def _between(start: datetime, end: datetime) -> str:
     return f"(ts >= '{start:%Y-%m-%d %H:%M:%S.%f}' AND ts < '{end:%Y-%m-%d %H:%M:%S.%f}')"
 
 
-def _either(condition: str, minutes: Sequence[int]) -> str:
-    """Add a few ranges that cover the sorted minutes, by leaving out the widest gaps."""
-    gaps = [(before, after) for before, after in pairwise(minutes) if after - before > 1]
-    widest = sorted(sorted(gaps, key=lambda gap: gap[0] - gap[1])[: _MOST_STRETCHES - 1])
-    edges = [*minutes[:1], *(edge for gap in widest for edge in gap), *minutes[-1:]]
-    stretches = (
+def _covering(stretches: Iterable[Stretch]) -> str:
+    """A few ranges of `ts` that cover the stretches. Each costs planning time, so they leave out
+    only the widest gaps, and none that is small beside what they read anyway."""
+    stretches = sorted(stretches)
+    if not stretches:
+        return "0"
+    small = sum(last - first + 1 for first, last in stretches) // 20
+    gaps = [(a, b) for (_, a), (b, _) in pairwise(stretches) if b - a > 1 + small]
+    widest = sorted(sorted(gaps, key=lambda gap: gap[0] - gap[1])[: _MOST_RANGES - 1])
+    edges = [stretches[0][0], *(edge for gap in widest for edge in gap), stretches[-1][1]]
+    ranges = (
         _between(EPOCH + timedelta(minutes=first), EPOCH + timedelta(minutes=last + 1))
         for first, last in zip(edges[::2], edges[1::2], strict=True)
     )
-    return f"({' OR '.join([condition, *stretches])})"
+    return f"({' OR '.join(ranges)})"

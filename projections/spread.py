@@ -12,6 +12,8 @@ from amends.projections import statements
 from amends.projections.blocks import Block
 from amends.projections.database import Database
 
+Stretch = tuple[int, int]  # A first and a last minute. Those of one list do not overlap.
+
 _MINUTE = "toUInt32(intDiv(toUnixTimestamp64Micro(ts), 60000000))"
 
 
@@ -29,17 +31,17 @@ async def note(database: Database, span: Span) -> None:
     await database.insert(Block("spread", ["minute", "first"]).of(rows))
 
 
-async def around_window(database: Database, start: datetime, end: datetime) -> list[int]:
-    """The minutes, in order, with the other reports of the window's actions, and its own edges."""
+async def around_window(database: Database, start: datetime, end: datetime) -> list[Stretch]:
+    """The window's own minutes, and those with the other reports of its actions."""
     first, last = int(start.timestamp() // 60), int(end.timestamp() // 60)
     rows = await database.rows(
         f"SELECT DISTINCT minute FROM spread WHERE minute NOT BETWEEN {first} AND {last} "
         f"AND first IN (SELECT first FROM spread WHERE minute BETWEEN {first} AND {last})"
     )
-    return sorted({first, last, *(minute for (minute,) in rows)})
+    return [(first, last), *((minute, minute) for (minute,) in rows)]
 
 
-async def of_ids(database: Database, ids: str, **parameters: object) -> list[int]:
-    """The minutes, in order, with any report of the `action_id`s that a query lists."""
-    sql = f"SELECT DISTINCT {_MINUTE} AS minute {_rows_of(ids)} ORDER BY minute"
-    return [minute for (minute,) in await database.rows(sql, **parameters)]
+async def of_ids(database: Database, ids: str, **parameters: object) -> list[Stretch]:
+    """The minutes with any report of the `action_id`s that a query lists."""
+    sql = f"SELECT DISTINCT {_MINUTE} AS minute {_rows_of(ids)}"
+    return [(minute, minute) for (minute,) in await database.rows(sql, **parameters)]

@@ -56,6 +56,7 @@ CREATE TABLE IF NOT EXISTS reports
 
     -- JSON text, with the digits that were sent.
     args Nullable(String),
+    args_hash Nullable(UInt64) MATERIALIZED cityHash64(args),
     result Nullable(String),
     prior_state Nullable(String),
     new_state Nullable(String),
