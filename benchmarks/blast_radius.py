@@ -7,6 +7,7 @@ updated ten minutes later.
 """
 
 import asyncio
+import os
 import statistics
 import tempfile
 import time
@@ -107,6 +108,8 @@ def measure() -> list[Result]:
     async def run(folder: Path) -> list[float]:
         async with open_ledger(Settings(data=folder)) as ledger:
             await fill(ledger)
+        os.sync()  # Or writing the ledger out would still be taking a core.
+        async with open_ledger(Settings(data=folder)) as ledger:
             return await time_it(ledger)
 
     with tempfile.TemporaryDirectory() as folder:

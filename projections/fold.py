@@ -47,7 +47,7 @@ _COLUMNS = {name: _latest(name) for name in EVENT_FIELDS} | {
     "all_other": _Column("arraySort(groupUniqArrayIf((rank, other), other IS NOT NULL)).2"),
 }
 
-# What follows from the folded columns, whose names end in `_`, and the standing decision `u`, and which it reads.
+# What follows from the folded columns (`name_`) and the standing decision `u`, and which it reads.
 _DERIVED = {
     "reversibility": (
         "coalesce(reversibility_, multiIf(class_ <= 1, 'reversible', "

@@ -18,9 +18,9 @@ import orjson
 _IN_ORDER = orjson.OPT_UTC_Z
 _SORTED = _IN_ORDER | orjson.OPT_SORT_KEYS
 _SORTED_LINE = _SORTED | orjson.OPT_APPEND_NEWLINE
-# With the digits taken out, and a comma for whatever may stand around a value.
-_EXPONENT_OR_WORD = re.compile(rb",(?:e|NaN|Infinity),")
-_BOUNDARIES = bytes.maketrans(b"E:[]}", b"e,,,,")
+# These turn `1e5`, `NaN` and `Infinity`, with what may stand around a value, into `,e,`.
+_TO_MARKS = bytes.maketrans(b"EaI:[]}", b"eee,,,,")
+_DROPPED = b"0123456789.+- \t\r\nNnfity"
 # More digits than a float holds, a trailing zero, or so small that it would get an exponent.
 _LOSES_DIGITS = re.compile(rb"\.(?:(?<=\d{7}\.)\d+|\d{10,}|\d+0|0000\d+)[\s,\]}]")
 _STRUCTURE = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?|[][{},]', re.DOTALL)
@@ -111,10 +111,7 @@ def nests_deeper(text: str, limit: int) -> bool:
 
 def floats_are_exact(raw: bytes) -> bool:
     """Whether ordinary floats would write each number back as it stands. It may wrongly say no."""
-    return not (
-        _LOSES_DIGITS.search(raw)
-        or _EXPONENT_OR_WORD.search(raw.translate(_BOUNDARIES, b"0123456789.+- \t\r\n"))
-    )
+    return raw.translate(_TO_MARKS, _DROPPED).find(b",e,") < 0 and not _LOSES_DIGITS.search(raw)
 
 
 def _plain(value: object) -> object:

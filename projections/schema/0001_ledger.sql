@@ -29,15 +29,16 @@ CREATE TABLE IF NOT EXISTS reports
         + bitShiftLeft(toUInt128(toUnixTimestamp64Milli(received)), 64)
         + bitShiftLeft(toUInt64(source), 48) + offset CODEC(ZSTD),
 
-    tool LowCardinality(Nullable(String)),
-    status LowCardinality(Nullable(String)),
+    -- Not LowCardinality: on a Nullable column it doubles the cost of an insert.
+    tool Nullable(String),
+    status Nullable(String),
     class Nullable(UInt8),
-    reversibility LowCardinality(Nullable(String)),
+    reversibility Nullable(String),
     call_id Nullable(String),
-    agent_id LowCardinality(Nullable(String)),
-    model LowCardinality(Nullable(String)),
-    prompt_version LowCardinality(Nullable(String)),
-    tool_version LowCardinality(Nullable(String)),
+    agent_id Nullable(String),
+    model Nullable(String),
+    prompt_version Nullable(String),
+    tool_version Nullable(String),
     idempotency_key Nullable(String),
     external_ref Nullable(String),
     target Nullable(String),
@@ -50,7 +51,7 @@ CREATE TABLE IF NOT EXISTS reports
     undoes_ref Nullable(String),
     pivot Nullable(Bool),
     amount Nullable(String),
-    currency LowCardinality(Nullable(String)),
+    currency Nullable(String),
     caller_confirmed Nullable(Bool),
     url Nullable(String),
 
@@ -147,8 +148,8 @@ CREATE TABLE IF NOT EXISTS decisions
     offset UInt64,
     received DateTime64(3, 'UTC'),
     state LowCardinality(String),
-    reason LowCardinality(Nullable(String)),
-    rested_on LowCardinality(Nullable(String)),
+    reason Nullable(String),
+    rested_on Nullable(String),
     body String CODEC(ZSTD),
     INDEX by_offset offset TYPE minmax GRANULARITY 1
 )
