@@ -3,6 +3,8 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Collection
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, cast
 
 import faust
@@ -27,10 +29,13 @@ class FaustRole:
     ) -> None:
         self._name, self._topics, self._on_batch = name, log.topics, on_batch
         self._failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        # Faust makes folders for tables even when there are none, by default in the working one.
+        self._scratch = TemporaryDirectory(prefix="amends-faust-")
         self._app = app = faust.App(
             f"{log.topics.prefix}.{name}",
             broker=[f"kafka://{server.strip()}" for server in log.servers.split(",")],
             loop=asyncio.get_running_loop(),
+            datadir=Path(self._scratch.name),
             autodiscover=False,
             web_enabled=False,
             agent_supervisor=CrashingSupervisor,
@@ -78,6 +83,7 @@ class FaustRole:
             raise Unavailable(f"Faust stopped the {self._name} role: {self._app.crash_reason!r}")
         finally:
             await self._app.stop()
+            self._scratch.cleanup()
 
     async def _agent(self, stream: faust.StreamT[Batch]) -> None:
         async for batch in stream:

@@ -26,8 +26,6 @@ class _CommittedOnly(AIOKafkaConsumerThread):
 
 
 class BatchConsumer(Consumer):
-    logger = Consumer.logger
-
     def __init__(
         self, *args: Any, topics: Topics, resume: Callable[[], Awaitable[Offsets]], **kwargs: Any
     ) -> None:

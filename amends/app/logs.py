@@ -25,7 +25,9 @@ def configure_logs(log_format: str, level: str) -> None:
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.getLogger("amends").setLevel(level.upper())
     # They log each retry as an error. What comes of it is raised, and reported once.
-    for library in ("aiokafka", "asyncio", "faust", "mode", "urllib3"):
+    # Faust names the logger of a subclass after the subclass's module.
+    faust = ("faust", "mode", "amends.streams.faust_batches")
+    for library in ("aiokafka", "asyncio", "urllib3", *faust):
         logging.getLogger(library).setLevel(logging.CRITICAL)
     structlog.configure(
         processors=[

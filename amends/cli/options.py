@@ -63,7 +63,13 @@ def selection(command: Command) -> Command:
         return command(selection=_selection(given), **arguments)
 
     options = [
-        click.option(flag, f"only_{field}", multiple=True, metavar=metavar, help="Repeatable.")
+        click.option(
+            flag,
+            f"only_{field}",
+            multiple=True,
+            metavar=metavar,
+            help=f"Only this {field}; repeatable.",
+        )
         for flag, (field, metavar) in _FILTERS.items()
     ]
     when = "ISO 8601 (UTC if it has no zone), an epoch, or 2h for two hours ago."

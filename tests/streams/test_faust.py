@@ -185,4 +185,5 @@ def test_sigterm_lets_a_call_that_is_out_finish(on_kafka, provider):
     hang.release.set()
 
     assert worker.wait(60) == 0
+    assert {path.name for path in on_kafka.folder.iterdir() if path.is_dir()} == {".amends"}
     assert (on_kafka.states(), provider.called) == ({"a": "reversed"}, ["a"])
