@@ -213,7 +213,9 @@ def test_a_worker_on_the_embedded_parts_shares_them_with_commands(amends, provid
     worker = amends.start("worker")
     amends.load(event("a"), event("b"))
 
+    provider.script["a"] = [hang := Hang()]
     amends.run("undo", "a", "--expect", 1, "--no-wait", status=3)
+    hang.release.set()
     eventually(lambda: provider.called == ["a"])
     worker.terminate()
 

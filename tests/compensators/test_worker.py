@@ -242,8 +242,8 @@ async def test_workers_that_race_call_each_compensator_once(open_driver, provide
 async def test_a_flaky_log_loses_no_answer_and_doubles_no_effect(
     add_tool, open_driver, provider, monkeypatch, seed
 ):
-    add_tool("keyed", 3, 'timeout = "1s"')
-    add_tool("keyless", 3, 'timeout = "1s"', "idempotent = false")
+    add_tool("keyed", 3, 'timeout = "3s"')
+    add_tool("keyless", 3, 'timeout = "3s"', "idempotent = false")
     ledger, draw = await open_driver(), random.Random(seed)
     await ledger.send(
         *(
