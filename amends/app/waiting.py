@@ -26,8 +26,8 @@ async def wait_for(
     ledger: Ledger, worker: "Worker | None", keys: Sequence[Key], progress: Progress
 ) -> None:
     """With a worker, do the work here. Without one, watch the workers that run elsewhere."""
-    await ledger.pipeline.catch_up()
     if worker is None:
+        await ledger.pipeline.catch_up()
         await _watch_workers(ledger, keys, progress)
         return
 
