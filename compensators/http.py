@@ -51,7 +51,7 @@ class Endpoint:
             case 200 | 201 | 204:
                 return replies.done(fields.get("outcome"), fields.get("ref"), fields.get("amount"))
             case 202:
-                return Answer("accepted", str(reply))
+                return replies.accepted(fields.get("ref"), fields.get("amount"))
             case 409:
                 return replies.superseded(fields.get("changed"))
             case 429 | 503:

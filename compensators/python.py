@@ -11,7 +11,7 @@ from typing import Any
 
 from amends.compensators import replies
 from amends.ledger.attempts import Answer
-from amends.ledger.compensation import Busy, Failed, Outcome, Superseded, Undo
+from amends.ledger.compensation import Accepted, Busy, Failed, Outcome, Superseded, Undo
 
 
 @dataclass(frozen=True)
@@ -31,12 +31,14 @@ class Function:
             return Answer("done")
         if isinstance(result, Outcome):
             return replies.done(result.outcome, result.ref, result.amount)
+        if isinstance(result, Accepted):
+            return replies.accepted(result.ref, result.amount)
         # False, or a provider's error object, must not be taken for a success.
         kind = type(result).__name__
         return Answer("unknown", f"the compensator returned a {kind}, not an Outcome or None")
 
-    async def inspect(self, action: dict[str, Any]) -> replies.Look:
-        found = await self._call(action)
+    async def inspect(self, about: object) -> replies.Look:
+        found = await self._call(about)
         return replies.Look.model_validate({} if found is None else found)
 
     async def _call(self, argument: object) -> Any:

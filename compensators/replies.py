@@ -19,6 +19,11 @@ class Look(BaseModel):
 
     undone: StrictBool | None = None
     changed: Sequence[str] | None = None
+    # The rest is about an undo that was accepted, or done a while ago.
+    failed: StrictBool | str | None = None  # It will not complete, or did not hold; and why.
+    outcome: Undone | None = None
+    ref: str | None = None
+    amount: str | None = None
 
 
 _OUTCOME: TypeAdapter[Undone | None] = TypeAdapter(Undone | None)
@@ -36,6 +41,11 @@ def done(outcome: object, ref: object, amount: object) -> Answer:
     except ValueError:
         return Answer("done", f"its amount {quoted(amount)} is no number", outcome=checked, ref=ref)
     return Answer("done", outcome=checked, ref=ref, amount=exact)
+
+
+def accepted(ref: object, amount: object) -> Answer:
+    said = done(None, ref, amount)
+    return Answer("accepted", "the provider has accepted it", ref=said.ref, amount=said.amount)
 
 
 def busy(detail: str, seconds: object) -> Answer:

@@ -2,12 +2,12 @@
 
 import asyncio
 import pkgutil
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Mapping
 from dataclasses import replace
 
 from standardwebhooks import Webhook
 
-from amends.compensators import replies
+from amends.compensators import ready_made, replies
 from amends.compensators.http import Endpoint
 from amends.compensators.python import Function
 from amends.ledger.attempts import Answer
@@ -22,15 +22,27 @@ _LATE_SECONDS = 300
 class Toolbox:
     """Imports every function at once, so that a mistake stops a command before it decides."""
 
-    def __init__(self, catalog: Catalog, webhook_secret: str | None, secrets: Iterable[str]):
+    def __init__(
+        self,
+        catalog: Catalog,
+        webhook_secret: str | None,
+        secrets: Iterable[str],
+        environment: Mapping[str, str],
+    ) -> None:
         self._catalog = catalog
         self._secrets = sorted(secrets, key=len, reverse=True)
         self._signer = _signer(webhook_secret) if webhook_secret else None
+        named = {tool.undo for tool in catalog.tools.values()}
+        self._ready_made = {
+            name: ready_made.load(name, catalog, environment)
+            for name in READY_MADE
+            if name in named
+        }
         self._found = {
             address: self._find(address, f"tools.{name}.{key}")
             for name, tool in catalog.tools.items()
             for key, address in (("undo", tool.undo), ("inspect", tool.inspect))
-            if address and address not in READY_MADE
+            if address
         }
 
     async def attempt(self, tool: str, undo: Undo) -> AsyncIterator[Answer]:
@@ -91,6 +103,8 @@ class Toolbox:
             return await self._found[tool.inspect].inspect(undo.action)
 
     def _find(self, address: str, key: str) -> Endpoint | Function:
+        if address in self._ready_made:
+            return Function(self._ready_made[address].undo)
         if is_url(address):
             return Endpoint(address, self._signer)
         try:

@@ -1,5 +1,6 @@
 """The one place that turns settings into adapters."""
 
+import os
 import sys
 from collections.abc import AsyncIterator, Collection
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
@@ -44,7 +45,8 @@ class Ledger:
 
         if path := self.settings.catalog_path:
             sys.path.append(str(path.resolve().parent))
-        toolbox = Toolbox(self.catalog, self.settings.webhook_secret, self.settings.secrets)
+        settings = self.settings
+        toolbox = Toolbox(self.catalog, settings.webhook_secret, settings.secrets, os.environ)
         return Worker(self.pipeline, toolbox, self.policy, partial(datetime.now, UTC))
 
 

@@ -5,7 +5,7 @@ import tomllib
 from collections.abc import Callable
 from datetime import timedelta
 from functools import cached_property
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -19,14 +19,19 @@ from pydantic import (
     model_validator,
 )
 
+from amends.ledger.accounts import StripeAccounts, TwilioAccounts
 from amends.ledger.errors import Misuse, explain, quoted
 from amends.ledger.events import JSON_FIELDS, ActionRecorded, Class, Reversibility
 from amends.ledger.filling import Fields, filler
 from amends.ledger.templates import Path, Template, parse_path
 from amends.ledger.times import Deadline, parse_duration
 
-# Reserved for ready-made compensators, which this version does not have.
-READY_MADE = ("stripe", "twilio")
+# The compensators that come with amends, and what a tool that names one gets unless it says more.
+READY_MADE: dict[str, dict[str, object]] = {
+    # An undo is three requests, of the 25 a second to plan for. A refund can fail for 30 days.
+    "stripe": {"rate": "8/s", "recheck": "30d"},
+    "twilio": {"idempotent": False, "recheck": "1d"},
+}
 
 _FUNCTION = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
 _RATE = re.compile(r"(\d+(?:\.\d+)?) ?/ ?(s|m|min|h)", re.ASCII)
@@ -95,8 +100,11 @@ class Tool(BaseModel):
     idempotent: StrictBool = True
     timeout: Annotated[timedelta, PlainValidator(_timeout)] = timedelta(seconds=30)
     rate: Annotated[float, PlainValidator(_per_second)] | None = None
+    recheck: Annotated[timedelta, PlainValidator(parse_duration)] | None = None
     undo_by: Literal["agent", "person"] = "agent"
     correction: Filled | None = None
+    recipient: Filled | None = None
+    opts_out: Filled | None = None
 
     owner: str | None = None
     deadline: Annotated[Deadline, PlainValidator(Deadline.parse)] = Deadline(timedelta(days=1))
@@ -112,7 +120,26 @@ class Tool(BaseModel):
 
     @property
     def has_compensator(self) -> bool:
-        return self.undo is not None and self.undo not in READY_MADE
+        return self.undo is not None
+
+    @property
+    def can_be_followed(self) -> bool:
+        """Whether amends can ask how an undo stands."""
+        return self.inspect is not None or self.undo in READY_MADE
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_ready_made_defaults(cls, given: Any) -> Any:
+        name = given.get("undo") if isinstance(given, dict) else None
+        return READY_MADE[name] | given if isinstance(name, str) and name in READY_MADE else given
+
+    @model_validator(mode="after")
+    def _can_work(self) -> Self:
+        if self.undo == "twilio" and self.idempotent:
+            raise ValueError("idempotent cannot be true, since Twilio takes no idempotency key")
+        if self.recheck and not self.can_be_followed:
+            raise ValueError("recheck needs inspect, to look with")
+        return self
 
     @model_validator(mode="after")
     def _copies_nothing_redacted(self) -> Self:
@@ -131,6 +158,8 @@ class Catalog(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     tools: dict[str, Tool] = {}
+    stripe: StripeAccounts = StripeAccounts()
+    twilio: TwilioAccounts = TwilioAccounts()
 
     @classmethod
     def parse(cls, text: str, name: str = "the catalog") -> "Catalog":

@@ -33,6 +33,17 @@ class Outcome:
     amount: Decimal | str | float | None = None
 
 
+@dataclass(frozen=True)
+class Accepted:
+    """The provider has taken the undo on and has not finished it.
+
+    It stays `running` until `inspect` or an `undo.reported` says how it ended.
+    """
+
+    ref: str | None = None
+    amount: Decimal | str | float | None = None
+
+
 class Failed(Exception):
     """The attempt failed and certainly changed nothing."""
 

@@ -23,7 +23,7 @@ async def awaited(undo):
 
 def toolbox(address):
     return Toolbox(
-        Catalog.parse(f'[tools.t]\nclass = 3\nundo = "{address}"'), None, ["sk_live_123456"]
+        Catalog.parse(f'[tools.t]\nclass = 3\nundo = "{address}"'), None, ["sk_live_123456"], {}
     )
 
 

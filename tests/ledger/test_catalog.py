@@ -58,5 +58,5 @@ def test_business_days_pass_over_the_weekend():
     assert due == datetime(2026, 3, 10, 9, tzinfo=UTC)
 
 
-def test_a_ready_made_compensator_that_this_version_lacks_counts_as_none():
-    assert not tool("class = 3", 'undo = "stripe"').has_compensator
+def test_twilio_is_never_taken_for_idempotent():
+    assert not tool("class = 4", 'undo = "twilio"').idempotent
