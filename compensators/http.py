@@ -28,6 +28,17 @@ class _Reply:
                 return body
         return {}
 
+    def is_rubbish(self) -> bool:
+        """A word of plain text will do. A web page, or JSON that breaks off, may say anything."""
+        text = self.text.strip()
+        if len(self.text) >= limits.REPLY_BYTES or "\ufffd" in text or text.startswith("<"):
+            return not self.fields()
+        try:
+            exact_json.loads(text)
+        except (ValueError, RecursionError):
+            return text.startswith(("{", "["))
+        return False
+
     def __str__(self) -> str:
         said = " ".join(self.text.split())[:200].removeprefix("{}")
         return f"the compensator answered {self.status}" + (said and f": {said}")
@@ -48,6 +59,8 @@ class Endpoint:
 
         fields = reply.fields()
         match reply.status:
+            case 200 | 201 | 204 if reply.is_rubbish():
+                return Answer("unknown", f"its body cannot be read; {reply}")
             case 200 | 201 | 204:
                 return replies.done(fields.get("outcome"), fields.get("ref"), fields.get("amount"))
             case 202:
@@ -90,7 +103,7 @@ class Endpoint:
             while len(text) < limits.REPLY_BYTES and (more := await response.content.readany()):
                 text += more
             retry_after = response.headers.get("Retry-After")
-            return _Reply(response.status, text.decode(errors="replace"), retry_after)
+            return _Reply(response.status, text.decode("utf-8-sig", "replace"), retry_after)
 
 
 def _seconds(retry_after: str | None) -> object:

@@ -1,15 +1,13 @@
 """Compensators that are Python functions, sync or async."""
 
-import asyncio
 import inspect
-import threading
 from collections.abc import Callable
-from concurrent.futures import Future
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
 from amends.compensators import replies
+from amends.compensators.guests import in_thread, on_guest_loop
 from amends.ledger.attempts import Answer
 from amends.ledger.compensation import Accepted, Busy, Failed, Outcome, Superseded, Undo
 
@@ -43,31 +41,7 @@ class Function:
 
     async def _call(self, argument: object) -> Any:
         argument = deepcopy(argument)  # What it changes must not reach the next attempt.
-        try:
-            if inspect.iscoroutinefunction(self.function):
-                return await self.function(argument)
-            result = await _in_thread(self.function, argument)
-            return await result if inspect.isawaitable(result) else result
-        except BaseException as error:
-            # Its own exit() or cancelled task must not be taken for the worker's.
-            task = asyncio.current_task()
-            if isinstance(error, Exception) or (task and task.cancelling()):
-                raise
-            raise RuntimeError(f"it raised {type(error).__name__}") from None
-
-
-def _in_thread(function: Callable[[Any], Any], argument: object) -> asyncio.Future[Any]:
-    """A thread of its own, so that one that hangs starves no other and keeps no process alive."""
-    future: Future[Any] = Future()
-
-    def run() -> None:
-        if future.set_running_or_notify_cancel():
-            try:
-                future.set_result(function(argument))
-            except StopIteration:  # asyncio cannot carry this one.
-                future.set_exception(RuntimeError("it raised StopIteration"))
-            except BaseException as error:
-                future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return asyncio.wrap_future(future)
+        if inspect.iscoroutinefunction(self.function):
+            return await on_guest_loop(self.function(argument))
+        result = await in_thread(self.function, argument)
+        return await on_guest_loop(result) if inspect.isawaitable(result) else result

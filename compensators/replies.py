@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from datetime import timedelta
+from decimal import Decimal
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict, StrictBool, TypeAdapter, ValidationError
 
@@ -23,7 +25,11 @@ class Look(BaseModel):
     failed: StrictBool | str | None = None  # It will not complete, or did not hold; and why.
     outcome: Undone | None = None
     ref: str | None = None
-    amount: str | None = None
+    amount: Any = None
+
+    def as_done(self, ref: str | None = None, amount: Decimal | None = None) -> Answer:
+        """With the `ref` and `amount` that are known already, unless it gives its own."""
+        return done(self.outcome, self.ref or ref, amount if self.amount is None else self.amount)
 
 
 _OUTCOME: TypeAdapter[Undone | None] = TypeAdapter(Undone | None)

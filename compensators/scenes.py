@@ -6,7 +6,7 @@ from amends.ledger.actions import Key
 from amends.ledger.places import AGENT_TOPICS, DECISIONS, Offsets
 from amends.ledger.roles import Role
 from amends.ledger.scene import Scene
-from amends.projections import actions
+from amends.projections import actions, opt_outs
 from amends.streams.journal import Journal
 from amends.streams.pipeline import Pipeline
 
@@ -36,8 +36,10 @@ class Scenes:
 
         if ends != self._read_at or not self._subjects.issuperset(keys):
             scene = await actions.scene_of(self._pipeline.database, keys)
+            await opt_outs.add_to(scene, keys, self._pipeline.database, self._pipeline.catalog)
             await self._journal.load(scene.actions)
             self._scene, self._subjects, self._read_at = scene, set(keys), ends
+        await self._journal.load(filter(None, (self._journal.undos[key].follows for key in keys)))
         await self._journal.follow()
         return self._scene
 

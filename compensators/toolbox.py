@@ -3,7 +3,9 @@
 import asyncio
 import pkgutil
 from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from standardwebhooks import Webhook
 
@@ -13,6 +15,7 @@ from amends.compensators.python import Function
 from amends.ledger.attempts import Answer
 from amends.ledger.catalog import READY_MADE, Catalog, is_url
 from amends.ledger.compensation import Undo
+from amends.ledger.decisions import UNDONE, Decision
 from amends.ledger.errors import Misuse
 
 # How long after its timeout a call's success is still waited for.
@@ -45,18 +48,41 @@ class Toolbox:
             if address
         }
 
-    async def attempt(self, tool: str, undo: Undo) -> AsyncIterator[Answer]:
-        """Yield the attempt's answer. After a timeout, a late success may follow it."""
-        async for answer in self._attempt(tool, undo):
-            detail = answer.detail or ""
-            for secret in self._secrets:
-                detail = detail.replace(secret, "[secret]")
-            yield replace(answer, detail=detail or None)
+    async def attempt(self, tool: str, undo: Undo, approved: bool = False) -> AsyncIterator[Answer]:
+        """Yield the attempt's answer. After a timeout, a late success may follow it.
 
-    async def _attempt(self, name: str, undo: Undo) -> AsyncIterator[Answer]:
+        A person who `approved` the undo has overruled a change to its target.
+        """
+        async for answer in self._attempt(tool, undo, approved):
+            yield self._without_secrets(answer)
+
+    async def follow(self, name: str, undo: Undo, standing: Decision) -> Answer:
+        """Ask how an earlier call stands: `done`, still `accepted`, `failed`, or `unknown`."""
+        tool = self._catalog.tool(name)
+        try:
+            if provider := self._ready_made.get(tool.undo or ""):
+                async with asyncio.timeout(tool.timeout.total_seconds()):
+                    look = await Function(partial(provider.follow, ref=standing.ref)).inspect(undo)
+            else:
+                look = await self._look(name, undo)
+        except Exception as error:
+            return self._without_secrets(Answer("unknown", f"no answer: {_describe(error)}"))
+        if look.failed or (look.undone is False and standing.state in UNDONE):
+            why = look.failed if isinstance(look.failed, str) else "inspect does not find it undone"
+            return self._without_secrets(Answer("failed", why))
+        return look.as_done(standing.ref, standing.amount) if look.undone else Answer("accepted")
+
+    def _without_secrets(self, answer: Answer) -> Answer:
+        if not (detail := answer.detail):
+            return answer
+        for secret in self._secrets:
+            detail = detail.replace(secret, "[secret]")
+        return replace(answer, detail=detail)
+
+    async def _attempt(self, name: str, undo: Undo, approved: bool) -> AsyncIterator[Answer]:
         tool = self._catalog.tool(name)
         seconds = tool.timeout.total_seconds()
-        if answer := await self._before(name, undo):
+        if answer := await self._before(name, undo, approved):
             yield answer
             return
 
@@ -68,8 +94,7 @@ class Toolbox:
                     return
         finally:
             call.cancel()
-        answer = call.result()
-        yield (answer.kind == "done" and await self._after(name, undo)) or answer
+        yield await self._after(name, undo, call.result())
 
     async def _call(self, address: str, undo: Undo) -> Answer:
         try:
@@ -77,22 +102,30 @@ class Toolbox:
         except Exception as error:
             return Answer("unknown", f"the compensator raised {_describe(error)}")
 
-    async def _before(self, tool: str, undo: Undo) -> Answer | None:
+    async def _before(self, tool: str, undo: Undo, approved: bool) -> Answer | None:
         try:
             look = await self._look(tool, undo)
         except Exception as error:
             return Answer("failed", f"inspect did not answer: {_describe(error)}", "not_inspected")
         if look.undone:
-            return Answer("done", "inspect found it undone already")
-        return replies.superseded(look.changed) if look.changed else None
+            return replace(look.as_done(), detail="inspect found it undone already")
+        return replies.superseded(look.changed) if look.changed and not approved else None
 
-    async def _after(self, tool: str, undo: Undo) -> Answer | None:
+    async def _after(self, tool: str, undo: Undo, answer: Answer) -> Answer:
+        if answer.kind not in ("done", "accepted"):
+            return answer
         try:
-            if (await self._look(tool, undo)).undone is not False:
-                return None
-            doubt = "inspect does not find it undone"
+            look = await self._look(tool, undo)
         except Exception as error:
             doubt = f"inspect did not answer: {_describe(error)}"
+        else:
+            if answer.kind == "accepted" and look.undone:
+                return look.as_done(answer.ref, answer.amount)
+            if look.undone is not False:
+                return answer
+            doubt = "inspect does not find it undone"
+        if answer.kind == "accepted":
+            return answer
         return Answer("unknown", f"the compensator reported success, but {doubt}", "not_verified")
 
     async def _look(self, name: str, undo: Undo) -> replies.Look:
@@ -126,4 +159,6 @@ def _signer(secret: str) -> Webhook:
 
 
 def _describe(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}".removesuffix(": ")
+    with suppress(Exception):  # Even its message is the user's code.
+        return f"{type(error).__name__}: {error}".removesuffix(": ")
+    return type(error).__name__

@@ -1,7 +1,7 @@
 """The compensator worker. It calls only after reading back that its `started` counts."""
 
 import asyncio
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -10,30 +10,25 @@ from typing import NamedTuple
 
 import structlog
 
-from amends.compensators.agenda import Agenda, Lane
+from amends.compensators.agenda import Agenda
+from amends.compensators.calls import Call, Calls, Tasks
+from amends.compensators.lanes import Lane, Lanes
 from amends.compensators.scenes import Scenes
 from amends.compensators.toolbox import Toolbox
-from amends.ledger import attempts, limits
+from amends.compensators.watcher import Watcher
+from amends.ledger import attempts, corrections, limits
 from amends.ledger.actions import Action, Key
-from amends.ledger.attempts import Answer
-from amends.ledger.compensation import Undo, Verb
-from amends.ledger.decisions import PENDING, Attempt, Decision
+from amends.ledger.compensation import Verb
+from amends.ledger.decisions import PENDING, Decision
+from amends.ledger.rulings import Policy
 from amends.ledger.scene import Scene
-from amends.ledger.triage import Policy, close_twin, rule_on, settle
+from amends.ledger.triage import rule_on, settle
+from amends.ledger.twins import close_twin
 from amends.projections import undos
-from amends.streams.journal import Journal, Rule
+from amends.streams.journal import Journal
 from amends.streams.pipeline import Pipeline
 
 log = structlog.get_logger()
-
-
-@dataclass(frozen=True)
-class _Call:
-    key: Key
-    action: Action  # Its own, or a twin that has gone further.
-    twins: Sequence[Action]
-    attempt: Attempt
-    lane: Lane
 
 
 class _Runnable(NamedTuple):
@@ -47,12 +42,17 @@ class _View:
     """What the worker has read and worked out. After a fault it is dropped and read again."""
 
     journal: Journal
-    agenda: Agenda
     scenes: Scenes
+    agenda: Agenda
+    lanes: Lanes
+    watcher: Watcher | None
 
 
 class Worker:
-    """Looks at states, not at events, so retries, waits and deadlines survive a restart."""
+    """Looks at states, not at events, so retries, waits and deadlines survive a restart.
+
+    With `watch` it also follows undos that were accepted, and rechecks those that may bounce.
+    """
 
     def __init__(
         self,
@@ -60,12 +60,13 @@ class Worker:
         toolbox: Toolbox,
         policy: Policy,
         clock: Callable[[], datetime],
+        watch: bool = False,
     ) -> None:
         self._pipeline, self._toolbox, self._policy, self._clock = pipeline, toolbox, policy, clock
+        self._watch = watch
         self._view: _View | None = None
-        self._live: dict[Key, _Call] = {}
-        self._answers: list[tuple[_Call, Answer]] = []
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = Tasks()
+        self._calls = Calls(toolbox, self._tasks, clock, self.wake)
         self._news = asyncio.Event()
 
     @property
@@ -74,7 +75,8 @@ class Worker:
         view = self._view
         if view is None or view.journal.changed:
             return False
-        return view.agenda.idle and not (self._live or self._answers)
+        parts = (self._calls, view.agenda, view.lanes, view.watcher)
+        return all(part is None or part.idle for part in parts)
 
     def undo_of(self, key: Key) -> Decision | None:
         return self._view.journal.undos.get(key) if self._view else None
@@ -90,7 +92,7 @@ class Worker:
 
     async def step(self, *, start: bool = True) -> None:
         """Record the answers that have come and, with `start`, begin what is due."""
-        if not (start or self._answers):
+        if not (start or self._calls.answers):
             return
         try:
             view = self._view = self._view or await self._load()
@@ -98,6 +100,8 @@ class Worker:
             if start:
                 await self._look(view)
                 await self._start(view)
+                if view.watcher:
+                    await view.watcher.step(view.lanes)
                 if view.journal.changed:
                     self.wake()
         except BaseException:
@@ -109,48 +113,44 @@ class Worker:
     async def finish(self) -> None:
         """Start nothing more, and record the answers of the calls that are out."""
         try:
-            while self._live or self._answers:
+            while not self._calls.idle:
                 await self.step(start=False)
                 await self.rest(0.05)
         finally:
-            for task in self._tasks:
-                task.cancel()
-            await asyncio.gather(*self._tasks, return_exceptions=True)
+            await self._tasks.stop()
 
     async def _load(self) -> _View:
-        journal = await self._pipeline.journal()
-        journal.changed.update(await undos.in_states(self._pipeline.database, PENDING))
-        return _View(journal, Agenda(self._policy.catalog), Scenes(self._pipeline, journal))
+        journal, database = await self._pipeline.journal(), self._pipeline.database
+        catalog, watcher = self._policy.catalog, None
+        await journal.load_brakes()
+        journal.changed.update(await undos.in_states(database, PENDING))
+        if self._watch and any(tool.can_be_followed for tool in catalog.tools.values()):
+            watcher = Watcher(journal, database, catalog, self._toolbox, self._tasks, self._clock)
+            journal.changed.update(await undos.to_follow(database))
+        scenes = Scenes(self._pipeline, journal)
+        return _View(journal, scenes, Agenda(), Lanes(catalog, journal.brakes), watcher)
 
     async def _record(self, view: _View) -> None:
-        answers, now = list(self._answers), self._clock()
-        rules: list[tuple[Key, Rule]] = []
-        for call, answer in answers:
-            judge = partial(
-                attempts.judge_attempt,
-                attempt=call.attempt,
-                answer=answer,
-                tool=self._policy.catalog.tool(call.action.tool),
-                patience=self._policy.patience,
-                now=now,
-            )
-            rules.append((call.key, judge))
-        await view.journal.apply(rules)
-        await view.journal.apply(
-            (twin.key, partial(close_twin, twin=twin, by=view.journal.undos[call.key]))
+        journal, answers = view.journal, list(self._calls.answers)
+        judge = partial(attempts.judge_attempt, patience=self._policy.patience, now=self._clock())
+        tool = self._policy.catalog.tool
+        await journal.apply(
+            (call.key, partial(judge, attempt=call.attempt, answer=said, tool=tool(call.lane.tool)))
+            for call, said in answers
+        )
+        await journal.apply(
+            (twin.key, partial(close_twin, twin=twin, by=journal.undos[call.key]))
             for call, _ in answers
             for twin in call.twins
         )
 
-        del self._answers[: len(answers)]  # Only now, so that a fault above loses none.
+        self._calls.recorded(len(answers))  # Only now, so that a fault above loses none.
         for call, answer in answers:
-            key, undo = call.key, view.journal.undos[call.key]
-            if self._live.get(key) is call:
-                del self._live[key]
-            view.agenda.answered(call.lane)
-            view.agenda.changed(key)
+            undo = journal.undos[call.key]
+            view.lanes.answered(call.lane, undo)
+            view.agenda.changed(call.key)
             say = log.warning if undo.state in ("failed", "unknown") else log.info
-            say("attempt ended", **key._asdict(), answer=answer.kind, state=undo.state)
+            say("attempt ended", **call.key._asdict(), answer=answer.kind, state=undo.state)
 
     async def _look(self, view: _View) -> None:
         journal, agenda = view.journal, view.agenda
@@ -163,46 +163,51 @@ class Worker:
 
         keys = agenda.to_look_at(self._clock())
         await journal.load(keys)
+        if view.watcher:
+            view.watcher.note(changed)
         _, runnable = await self._assess(view, keys)
         for action, _, undo in runnable:
-            agenda.queue(action, Lane.of(action, undo))
+            view.lanes.queue(action, undo)
 
     async def _start(self, view: _View) -> None:
-        journal, lanes = view.journal, [call.lane for call in self._live.values()]
+        journal, live = view.journal, (call.lane for call in self._calls.live.values())
         # They may have stood in the queue for long, so each is asked about again.
-        scene, runnable = await self._assess(view, list(view.agenda.to_start(lanes, self._clock())))
+        scene, runnable = await self._assess(view, list(view.lanes.to_start(live, self._clock())))
         claims: dict[Key, Decision] = {}
         for action, verb, undo in runnable:
-            if any(twin.key in claims for twin in scene.twins(action)):
+            twins = scene.twins(action)
+            if journal.brakes.holds_back(undo) or any(twin.key in claims for twin in twins):
                 view.agenda.changed(action.key)
                 continue
             tool = self._policy.catalog.tool(action.tool)
+            round_ = max((journal.undos[twin.key].round for twin in twins), default=1)
             claims[action.key] = attempts.start(
-                undo, scene.furthest(action), verb, tool, self._clock()
+                undo, scene.furthest(action), verb, tool, self._clock(), round_
             )
 
-        yielded = []
-        for claim in await journal.append(list(claims.values())):
-            if claim.state != "running" or not claim.attempt:
-                continue
-            action, undo = scene.actions[claim.key], journal.undos[claim.key]
-            twins = scene.twins(action)
-            if undo.state != "running" or undo.attempt != claim.attempt:
-                continue  # It was settled while we read back.
-            if any(attempts.taken(journal.undos[twin.key], action) for twin in twins):
-                # Another worker claimed the same effect at the same time, under another id.
-                yielded.append(attempts.stand_back(undo, self._clock()))
-            else:
-                self._launch(
-                    _Call(
-                        claim.key,
-                        scene.furthest(action),
-                        twins,
-                        claim.attempt,
-                        Lane.of(action, claim),
-                    )
-                )
-        await journal.append(yielded)
+        before = {each.action.key: each.undo for each in runnable}
+        counted = await journal.append(list(claims.values()))
+        withdrawn = [self._launch(claim, before[claim.key], scene, journal) for claim in counted]
+        await journal.append([decision for decision in withdrawn if decision])
+
+    def _launch(
+        self, claim: Decision, before: Decision, scene: Scene, journal: Journal
+    ) -> Decision | None:
+        """Make the call, or else return the decision that withdraws the claim."""
+        action, undo = scene.actions[claim.key], journal.undos[claim.key]
+        twins = scene.twins(action)
+        if not claim.attempt or undo.state != "running" or undo.attempt != claim.attempt:
+            return None  # It was settled while we read back.
+        if any(attempts.taken(journal.undos[twin.key], action) for twin in twins):
+            return attempts.stand_back(undo, before, self._clock())
+        if journal.brakes.holds_back(before):
+            return attempts.withdraw(undo, before, "it was paused before the call", self._clock())
+
+        subject, tool = scene.furthest(action), self._policy.catalog.tool(action.tool)
+        params = corrections.to_send(subject, tool, undo, scene.opted_out)
+        approved, lane = undo.approval is not None, Lane.of(action, before)
+        self._calls.launch(Call(claim.key, subject, twins, claim.attempt, params, approved, lane))
+        return None
 
     async def _assess(self, view: _View, keys: Collection[Key]) -> tuple[Scene, list[_Runnable]]:
         """Settle or put aside each undo that cannot run now, and return the rest."""
@@ -213,23 +218,30 @@ class Worker:
         scene = await view.scenes.fresh(keys)
 
         now, decisions, runnable, blocked = self._clock(), [], [], False
-        keys = [key for key in keys if self._is_due(view, journal.undos[key])]  # The log has moved.
-        for key, ruling in rule_on(keys, scene, journal.undos, self._policy, now).items():
-            action, undo = scene.actions.get(key), journal.undos[key]
+        to_rule_on = []
+        for undo in (journal.undos[key] for key in keys):
+            if not self._is_due(view, undo):  # The log has moved.
+                continue
             if undo.state == "running" and undo.attempt and undo.attempt.phase != "pausing":
+                action, patience = scene.actions.get(undo.key), self._policy.patience
                 tool = self._policy.catalog.tool(action.tool if action else None)
-                decisions.append(
-                    attempts.overdue(undo, undo.attempt, tool, self._policy.patience, now)
-                )
+                decisions.append(attempts.overdue(undo, undo.attempt, tool, patience, now))
+            else:
+                to_rule_on.append(undo.key)
+
+        for key, ruling in rule_on(to_rule_on, scene, journal.undos, self._policy, now).items():
+            action, undo = scene.actions.get(key), journal.undos[key]
+            if action and ruling.after:
+                firm = {twin.key for twin in scene.twins(action)} if ruling.runs else ruling.after
+                if agenda.block(action, ruling.after, firm):
+                    blocked = True
+                    continue
+            if action and ruling.verb:
+                runnable.append(_Runnable(action, ruling.verb, undo))
             elif ruling.step == "wait" and undo.request:
                 agenda.await_report(key, undo.request.at + self._policy.patience)
-            elif not (action and ruling.runs):
-                decisions.append(settle(undo, ruling, action, now))
-            elif agenda.block(action, ruling.after, {twin.key for twin in scene.twins(action)}):
-                blocked = True
             else:
-                verb: Verb = "cancel" if ruling.step == "cancel" else "reverse"
-                runnable.append(_Runnable(action, verb, undo))
+                decisions.append(settle(undo, ruling, action, now))
         if blocked:
             agenda.break_cycles()
         await journal.append([decision for decision in decisions if decision])
@@ -237,7 +249,7 @@ class Worker:
 
     def _is_due(self, view: _View, undo: Decision) -> bool:
         """If it is not due yet, set an alarm for when it is."""
-        if undo.state not in PENDING or undo.key in self._live:
+        if undo.state not in PENDING or undo.key in self._calls.live:
             return False
         if undo.state == "requested" or not undo.attempt:
             return True
@@ -245,24 +257,3 @@ class Worker:
             return True
         view.agenda.sleep(undo.key, due, worth_waiting=undo.attempt.phase != "accepted")
         return False
-
-    def _launch(self, call: _Call) -> None:
-        self._live[call.key] = call
-        task = asyncio.create_task(self._make(call))
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-
-    async def _make(self, call: _Call) -> None:
-        action, attempt = call.action, call.attempt
-        if self._clock() >= attempts.due(attempt):
-            # This process stood still, and another may have taken over.
-            self._answer(call, Answer("failed", "the worker was too late to make the call"))
-            return
-        params = attempts.params(action, self._policy.catalog.tool(action.tool))
-        undo = Undo(attempt.verb, attempt.key, attempt.number, action.as_dict(), params)
-        async for answer in self._toolbox.attempt(action.tool, undo):
-            self._answer(call, answer)
-
-    def _answer(self, call: _Call, answer: Answer) -> None:
-        self._answers.append((call, answer))
-        self._news.set()

@@ -5,7 +5,8 @@ from typing import cast
 
 from amends.ledger.actions import Key
 from amends.ledger.claims import Claim
-from amends.ledger.decisions import UNDONE, PlanChunk, PlanSeal, read_entry
+from amends.ledger.decisions import UNDONE
+from amends.ledger.entries import PlanChunk, PlanSeal, read_entry
 from amends.ledger.places import DECISIONS, Span
 from amends.projections import statements
 from amends.projections.blocks import Block

@@ -61,6 +61,7 @@ _DERIVED = {
     "pivot": ("ifNull(pivot_, false)", ["pivot"]),
     "undo_state": ("if(u.undo_state = '', 'none', u.undo_state)", ["key"]),
     "reason": ("u.reason", ["key"]),
+    "decision": ("u.body", ["key"]),
     "open": (
         f"toBool(u.undo_state IN {QUEUED} OR (u.undo_state NOT IN {CLOSED} "
         "AND ifNull(class_, 1) != 0 AND assumeNotNull(status_) NOT IN ('failed', 'lapsed')))",

@@ -4,17 +4,11 @@ from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any, TypedDict
 
-from amends.ledger import exact_json
-from amends.ledger.actions import EVENT_FIELDS
-from amends.ledger.errors import Misuse, quoted
-from amends.ledger.events import OBJECT_FIELDS
 from amends.ledger.money import NO_CURRENCY, format_totals
-from amends.ledger.selection import Selection
 from amends.projections.database import Database
-from amends.projections.selecting import AS_PLANNED, selected
+from amends.projections.groupings import Groupings
+from amends.projections.selecting import AS_PLANNED, Scope, selected
 
-_PERIODS = {"hour": "toStartOfHour(ts)", "day": "toString(toDate(ts))"}
-_GROUPINGS = {name: name for name in (*EVENT_FIELDS, "undo_state", "reason")} | _PERIODS
 _CLASSES = ("0", "1", "2", "3", "4", "5", "null")  # Unclassified may be anything, so it is highest.
 
 _COUNTED = ("tenant_id", "call_id", "class", "open", "amount", "currency")
@@ -45,7 +39,7 @@ FROM
 (
     WITH cityHash64(tenant_id, tool, ifNull(args_hash, 0)) AS effect
     SELECT
-        tuple({groups}) AS groups,
+        {groups} AS groups,
         ifNull(class, 6) AS height,
         count() AS actions,
         countIf(open) AS open_ones,
@@ -78,12 +72,12 @@ class Radius(TypedDict):
     calls_by_class: dict[str, int]
 
 
-async def blast_radius(database: Database, selection: Selection, by: Sequence[str]) -> Radius:
-    expressions, paths = _groupings(by)
-    read = [*_COUNTED, *_EFFECT, *("ts" if name in _PERIODS else name.split(".")[0] for name in by)]
+async def blast_radius(database: Database, scope: Scope, by: Sequence[str]) -> Radius:
+    grouped = Groupings(by)
+    actions, parameters = await selected(database, scope, [*_COUNTED, *_EFFECT, *grouped.columns])
     sql = _QUERY.format(
-        groups=", ".join(expressions),
-        actions=await selected(database, selection, read),
+        groups=grouped.as_sql(parameters),
+        actions=actions,
         settings=AS_PLANNED,
         no_currency=NO_CURRENCY,
         calls_from_class=", ".join(
@@ -92,20 +86,20 @@ async def blast_radius(database: Database, selection: Selection, by: Sequence[st
     )
     totals: Sequence[Any] = (0, 0, 0, ([], []), 0, [0] * len(_CLASSES))
     groups = []
-    for is_total, values, *counts in await database.rows(sql, **selection.values(), **paths):
+    for is_total, values, *counts in await database.rows(sql, **parameters):
         if is_total:
             totals = counts
             continue
-        fields = {name: _value(name, value) for name, value in zip(by, values, strict=True)}
+        fields = grouped.values(values)
         counted = dict(zip(("actions", "calls", "open"), counts, strict=False))
         groups.append(fields | counted | {"amounts": _amounts(*counts[3])})
     groups.sort(key=lambda group: _rank(group, by))
 
-    actions, calls, open_, sums, tenants, from_class = totals
+    number, calls, open_, sums, tenants, from_class = totals
     exactly = (here - above for here, above in zip(from_class, [*from_class[1:], 0], strict=True))
     by_class = {name: n for name, n in reversed(list(zip(_CLASSES, exactly, strict=True))) if n}
     return {
-        "actions": actions,
+        "actions": number,
         "calls": calls,
         "tenants": tenants,
         "open": open_,
@@ -113,31 +107,6 @@ async def blast_radius(database: Database, selection: Selection, by: Sequence[st
         "groups": groups,
         "calls_by_class": by_class,
     }
-
-
-def _groupings(by: Sequence[str]) -> tuple[list[str], dict[str, str]]:
-    expressions: list[str] = []
-    paths: dict[str, str] = {}
-    for name in by:
-        root, *path = name.split(".")
-        if name in _GROUPINGS:
-            expressions.append(_GROUPINGS[name])
-        elif root in OBJECT_FIELDS and all(path):
-            steps = {f"step{len(paths) + n}": step for n, step in enumerate(path)}
-            paths |= steps
-            holes = ", ".join(f"{{{hole}:String}}" for hole in steps)
-            expressions.append(f"nullIf(JSONExtractRaw(ifNull({root}, ''), {holes}), '')")
-        else:
-            raise Misuse(
-                f"Cannot group by {quoted(name)}. "
-                "Use a field of an action, args.NAME, undo_state, hour or day."
-            )
-    return expressions, paths
-
-
-def _value(name: str, value: Any) -> Any:
-    is_json = value is not None and name.split(".")[0] in OBJECT_FIELDS
-    return exact_json.loads(value) if is_json else value
 
 
 def _amounts(currencies: Sequence[str], sums: Sequence[Decimal]) -> dict[str, str]:

@@ -1,14 +1,19 @@
 """Turns a selection into a query that reads only the stretches of time that it needs."""
 
-from collections.abc import Collection, Iterable
+import uuid
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from itertools import pairwise
 from typing import Any
 
 from amends.ledger.actions import Key
+from amends.ledger.conditions import parse_condition
 from amends.ledger.selection import Selection
 from amends.ledger.times import EPOCH, LATEST
-from amends.projections import fold, spread
+from amends.projections import conditions, fold, incidents, spread
+from amends.projections.blocks import Block
+from amends.projections.conditions import Parameters
 from amends.projections.database import Database
 from amends.projections.spread import Stretch
 
@@ -21,41 +26,96 @@ AS_PLANNED = (
 )
 _UNDO_FIELDS = ("undo_state", "reason")
 
+_ASKER = (
+    "if(JSONExtractBool(decision, 'request', 'person'), "
+    "JSONExtractString(decision, 'request', 'by'), NULL)"
+)
 
-async def selected(database: Database, selection: Selection, columns: Collection[str]) -> str:
-    """A query for the selection's actions. Its parameters are `selection.values()`.
+
+@dataclass(frozen=True)
+class Scope:
+    """A selection, with what it takes to apply it."""
+
+    selection: Selection
+    owners: Mapping[str, str] = field(default_factory=dict)  # Of the tools that have one.
+    picks: uuid.UUID | None = None  # Where its listed ids are stored.
+    edits: Mapping[Key, dict[str, Any]] = field(default_factory=dict)  # Each of those, with params.
+
+
+async def store_picks(database: Database, keys: Iterable[Key]) -> uuid.UUID:
+    name = uuid.uuid4()
+    await database.insert(Block("picks", ["list", *Key._fields]).of((name, *key) for key in keys))
+    return name
+
+
+async def has_other_field(database: Database, name: str) -> bool:
+    sql = "SELECT 1 FROM reports WHERE JSONHas(ifNull(other, ''), {name:String}) LIMIT 1"
+    return bool(await database.rows(sql, name=name))
+
+
+async def selected(
+    database: Database, scope: Scope, columns: Collection[str]
+) -> tuple[str, Parameters]:
+    """A query for the selection's actions, which ends in a condition, and its parameters.
 
     A filter holds for an action as a whole. One filter also narrows the reports beforehand, since
     an action has a value only if one of its reports has.
     """
-    values = selection.values()
-    some_report = _narrowing(values)
-    scope, window = "1", None
+    selection, values = scope.selection, scope.selection.values()
+    parameters = Parameters(values)
+    listed = _listed(scope, parameters)
+    some_report = listed[0] if listed else _narrowing(values)
+    stretch, window = "1", None
     if selection.from_ or selection.to:
         start, end = selection.from_ or EPOCH, selection.to or LATEST
         window = _between(start, end)
-        scope = _covering(await spread.around_window(database, start, end))
+        stretch = _covering(await spread.around_window(database, start, end))
     elif some_report != "1":
         ids = f"SELECT action_id FROM reports WHERE {some_report}"
-        scope = _covering(await spread.of_ids(database, ids, **values))
+        stretch = _covering(await spread.of_ids(database, ids, **parameters))
 
-    folded = fold.actions(list(dict.fromkeys([*columns, *values])), scope, some_report, window)
-    return f"SELECT * FROM ({folded}) WHERE {' AND '.join(map(_has_value, values)) or 1}"
+    wheres = [parse_condition(text) for text in selection.where]
+    read = [*columns, *values, *(where.path[0] for where in wheres), *["key"] * bool(listed)]
+    holds = [*map(_has_value, values), *listed, *(conditions.as_sql(w, parameters) for w in wheres)]
+    if selection.owner:
+        read += ["tool", "decision"]
+        holds.append(_is_owned(scope, parameters))
+    folded = fold.actions(list(dict.fromkeys(read)), stretch, some_report, window)
+    return f"SELECT * FROM ({folded}) WHERE {' AND '.join(holds) or 1}", parameters
 
 
 async def oldest(
-    database: Database, selection: Selection, limit: int, *, only_open: bool = False
+    database: Database, scope: Scope, limit: int, *, only_open: bool = False
 ) -> tuple[dict[Key, str], int]:
     """The selection's oldest actions, each with its tool, and how many it has in all."""
     columns = ["tenant_id", "action_id", "tool", "ts", "place", "open"]
+    sql, parameters = await selected(database, scope, columns)
     rows = await database.rows(
-        "SELECT tenant_id, action_id, tool, count() OVER () "
-        f"FROM ({await selected(database, selection, columns)}) "
+        f"SELECT tenant_id, action_id, tool, count() OVER () FROM ({sql}) "
         f"WHERE {'open' if only_open else 1} ORDER BY ts, place LIMIT {max(limit, 1)} "
         + AS_PLANNED,
-        **selection.values(),
+        **parameters,
     )
     return {Key(*row[:2]): row[2] for row in rows[:limit]}, rows[0][3] if rows else 0
+
+
+def _listed(scope: Scope, parameters: Parameters) -> list[str]:
+    """Conditions on `key`, for the filters that come down to a list of actions."""
+    lists = [f"SELECT key FROM picks WHERE list = '{scope.picks}'"] if scope.picks else []
+    if names := scope.selection.incident:
+        members = incidents.members_of(parameters.hole(list(names), "Array(String)"))
+        lists.append(f"SELECT {incidents.KEY} FROM ({members})")
+    return [f"key IN ({keys})" for keys in lists]
+
+
+def _is_owned(scope: Scope, parameters: Parameters) -> str:
+    """As `decisions.owner` has it: by the catalog, or else by the person who asked."""
+    wanted = scope.selection.owner
+    theirs = [tool for tool, owner in scope.owners.items() if owner in wanted]
+    tools, owned, names = (
+        parameters.hole(list(each), "Array(String)") for each in (theirs, scope.owners, wanted)
+    )
+    return f"(tool IN {tools} OR (tool NOT IN {owned} AND {_ASKER} IN {names}))"
 
 
 def _has_value(name: str) -> str:

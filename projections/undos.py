@@ -5,7 +5,8 @@ from datetime import datetime
 from typing import cast
 
 from amends.ledger.actions import Key
-from amends.ledger.decisions import Decision, State, Undos, read_entry
+from amends.ledger.decisions import Decision, State, Undos
+from amends.ledger.entries import read_entry
 from amends.projections import fold, statements
 from amends.projections.database import Database
 
@@ -21,6 +22,25 @@ async def in_states(database: Database, states: Collection[State]) -> Undos:
     ever = f"key IN (SELECT key FROM decisions WHERE state IN {wanted})"
     sql = f"SELECT body FROM ({fold.standing(ever)}) WHERE undo_state IN {wanted}"
     return _undos(body for (body,) in await database.rows(sql, states=list(states)))
+
+
+async def to_follow(database: Database) -> list[Key]:
+    """The undos that are to be checked again, and those that a provider has not confirmed."""
+    wanted = "reason = 'not_confirmed' OR JSONHas(body, 'check_at')"
+    ever = f"key IN (SELECT key FROM decisions WHERE {wanted})"
+    sql = f"SELECT body FROM ({fold.standing(ever)}) WHERE {wanted}"
+    return [_decision(body).key for (body,) in await database.rows(sql)]
+
+
+async def taken_up_by(database: Database, request_id: str, keys: Iterable[Key]) -> set[Key]:
+    """Those of the actions for which a request has counted."""
+    sql = (
+        "SELECT DISTINCT tenant_id, action_id FROM (SELECT * FROM decisions "
+        f"WHERE {statements.IS_NAMED} ORDER BY offset LIMIT 1 BY key, seq) "
+        "WHERE JSONExtractString(body, 'request', 'id') = {id:String}"
+    )
+    parts = statements.in_parts(keys)
+    return {Key(*row) for part in parts for row in await database.rows(sql, id=request_id, **part)}
 
 
 async def counts(database: Database) -> dict[str, int]:

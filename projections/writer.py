@@ -4,7 +4,8 @@ from base64 import b64encode
 from datetime import datetime, timedelta
 
 from amends.ledger.claims import Claim
-from amends.ledger.decisions import Decision, Entry, PlanSeal, encode_entry
+from amends.ledger.decisions import Decision
+from amends.ledger.entries import Control, Entry, PlanSeal, encode_entry
 from amends.ledger.events import JSON_FIELDS, ActionNews, ActionRecorded
 from amends.ledger.exact_json import as_text
 from amends.ledger.places import Partition
@@ -41,10 +42,18 @@ class Rows:
             "decisions", "tenant_id action_id seq offset received state reason rested_on body"
         )
         self._plans = block("plans", "offset plan_id is_seal body")
+        self._controls = block("controls", "offset body")
         self._rejects = block("rejects", "id at offset place reason raw")
 
     def blocks(self) -> list[Block]:
-        return [self._reports, self._claims, self._decisions, self._plans, self._rejects]
+        return [
+            self._reports,
+            self._claims,
+            self._decisions,
+            self._plans,
+            self._controls,
+            self._rejects,
+        ]
 
     def add_report(self, event: ActionNews, offset: int, received: int) -> None:
         row = event.__dict__.copy() if type(event) is ActionRecorded else _BLANK | event.__dict__
@@ -69,6 +78,8 @@ class Rows:
             self._decisions.add(
                 [*entry.key, *place, entry.state, entry.reason, entry.rested_on, body]
             )
+        elif isinstance(entry, Control):
+            self._controls.add([offset, body])
         else:
             self._plans.add([offset, entry.plan_id, isinstance(entry, PlanSeal), body])
 

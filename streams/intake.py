@@ -12,6 +12,7 @@ from amends.ledger.claims import Claim, hear, reopen, take_back
 from amends.ledger.places import DECISIONS, Span
 from amends.ledger.scene import Scene
 from amends.ledger.triage import ask
+from amends.ledger.verdicts import give
 from amends.projections import actions, arrivals
 from amends.projections.database import Database
 from amends.streams.journal import Rule
@@ -29,9 +30,15 @@ async def take_in(span: Span, database: Database, now: datetime) -> list[tuple[K
 async def _from_plans(span: Span, database: Database) -> AsyncIterator[tuple[Key, Rule]]:
     for offset, seal, chunks in await arrivals.plans(database, span):
         request = seal.request.model_copy(update={"seal_offset": offset})
-        for chunk in chunks:
-            for tenant_id, action_id, seq in chunk.members:
-                yield Key(tenant_id, action_id), partial(ask, request=request, named_at_seq=seq)
+        for member in (member for chunk in chunks for member in chunk.members):
+            if request.verdict:
+                yield member.key, partial(give, request=request, member=member)
+            else:
+                params = member.terms.params if member.terms else None
+                yield (
+                    member.key,
+                    partial(ask, request=request, named_at_seq=member.seq, params=params),
+                )
 
 
 async def _from_claims(

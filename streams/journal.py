@@ -6,10 +6,12 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 
 from amends.ledger.actions import Key
-from amends.ledger.decisions import Decision, Undos, encode_entry, read_entry
+from amends.ledger.brakes import Brakes
+from amends.ledger.decisions import Decision, Undos
+from amends.ledger.entries import Control, encode_entry, read_entry
 from amends.ledger.errors import Unreadable
 from amends.ledger.places import DECISIONS, Span, Topic
-from amends.projections import undos
+from amends.projections import incidents, undos
 from amends.projections.database import Database
 from amends.projections.writer import moment
 from amends.streams.log import Log, batched
@@ -20,13 +22,15 @@ Rule = Callable[[Decision], Decision | None]
 class Journal:
     """Undo states: the projection's, with the log after `position` folded in.
 
-    `undos` is true for the actions that were loaded, as of the last `follow`.
+    `undos` is true for the actions that were loaded, and `brakes` once they were, as of the last
+    `follow`.
     """
 
     def __init__(self, log: Log, database: Database, position: int) -> None:
         self._log, self._database, self._position = log, database, position
         self._loaded: set[Key] = set()
         self.undos = Undos()
+        self.brakes = Brakes()
         self.changed: set[Key] = set()  # Grows until its reader empties it.
 
     def __len__(self) -> int:
@@ -40,6 +44,12 @@ class Journal:
                 self.undos[key] = stored
         self._loaded.update(missing)
 
+    async def load_brakes(self) -> None:
+        for offset, control in await incidents.controls(self._database):
+            self.brakes.fold(offset, control)
+        for offset, failure in await incidents.failures(self._database):
+            self.brakes.fold(offset, failure)
+
     async def follow(self) -> set[str]:
         """Read to the end of the log. Returns the nonces of the decisions there that count."""
         counted = set()
@@ -48,6 +58,8 @@ class Journal:
             for record in batch.records:
                 with suppress(Unreadable):  # The projector keeps it as a reject.
                     entry = read_entry(record.value or b"", moment(record.timestamp))
+                    if isinstance(entry, Decision | Control):
+                        self.brakes.fold(record.offset, entry)
                     if isinstance(entry, Decision) and self._fold(entry):
                         counted.add(entry.nonce)
             self._position = batch.end

@@ -4,7 +4,7 @@ from pydantic import ValidationError
 
 from amends.ledger.catalog import Catalog
 from amends.ledger.claims import claims_in
-from amends.ledger.decisions import read_entry
+from amends.ledger.entries import read_entry
 from amends.ledger.errors import Unreadable, explain
 from amends.ledger.events import ActionRecorded, ActionUpdated
 from amends.ledger.normalise import read_event

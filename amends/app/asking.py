@@ -1,17 +1,18 @@
 """Questions about many actions. None of them runs a compensator."""
 
 from collections.abc import Sequence
-from datetime import datetime
+from functools import partial
 from typing import Any, TypedDict
 
+from amends.app import freezing
 from amends.app.freshness import AsOf, freshen
+from amends.app.scoping import in_states, scope_of
 from amends.app.wiring import Ledger
-from amends.ledger import limits
 from amends.ledger.actions import Action
-from amends.ledger.decisions import QUEUED, UNDONE, Decision, State
+from amends.ledger.decisions import UNDONE, Decision
 from amends.ledger.roles import STREAM_ROLES
 from amends.ledger.selection import Selection
-from amends.projections import actions, analyst, radius, rejects, selecting, undos
+from amends.projections import actions, analyst, counters, radius, rejects, selecting, undos
 
 
 class BlastRadius(radius.Radius):
@@ -37,19 +38,9 @@ class Orphans(TypedDict):
     as_of: AsOf
 
 
-class ReviewItem(TypedDict):
-    action_id: str
-    tenant_id: str
-    tool: str | None
-    undo_state: State
-    reason: str | None
-    detail: str | None
-    owner: str | None
-    deadline: datetime
-
-
-class Reviews(TypedDict):
-    items: list[ReviewItem]
+class Stats(counters.Counters):
+    groups: list[dict[str, Any]]  # With `by`: each group's fields and its counters.
+    selection: dict[str, Any]
     as_of: AsOf
 
 
@@ -73,13 +64,14 @@ class Status(TypedDict):
     events: dict[str, int]
     behind: dict[str, int]
     undos: dict[str, int]
+    freezes: list[freezing.Freeze]
     rejects: int
     as_of: AsOf
 
 
 async def blast_radius(ledger: Ledger, selection: Selection, by: Sequence[str]) -> BlastRadius:
     as_of = await freshen(ledger)
-    counts = await radius.blast_radius(ledger.database, selection, by)
+    counts = await radius.blast_radius(ledger.database, await scope_of(ledger, selection), by)
     return {**counts, "selection": selection.given(), "as_of": as_of}
 
 
@@ -87,7 +79,8 @@ async def list_actions(
     ledger: Ledger, selection: Selection, only_open: bool, limit: int
 ) -> Actions:
     as_of = await freshen(ledger)
-    keys, total = await selecting.oldest(ledger.database, selection, limit, only_open=only_open)
+    scope = await scope_of(ledger, selection)
+    keys, total = await selecting.oldest(ledger.database, scope, limit, only_open=only_open)
     found, states = (
         await actions.load(ledger.database, keys),
         await undos.load(ledger.database, keys),
@@ -105,27 +98,19 @@ async def list_orphans(ledger: Ledger, selection: Selection) -> Orphans:
             "tool": tool,
             "cause": undo.cause,
         }
-        for undo, tool in await _in_states(ledger, selection, ["orphaned"])
+        for undo, tool in await in_states(ledger, await scope_of(ledger, selection), ["orphaned"])
     ]
     return {"orphans": orphans, "as_of": as_of}
 
 
-async def list_reviews(ledger: Ledger, selection: Selection) -> Reviews:
+async def stats(ledger: Ledger, selection: Selection, by: Sequence[str] = ()) -> Stats:
     as_of = await freshen(ledger)
-    items: list[ReviewItem] = [
-        {
-            "action_id": undo.action_id,
-            "tenant_id": undo.tenant_id,
-            "tool": tool,
-            "undo_state": undo.state,
-            "reason": undo.reason,
-            "detail": undo.detail,
-            "owner": ledger.catalog.tool(tool).owner,
-            "deadline": ledger.catalog.tool(tool).deadline.after(undo.first_asked or undo.at),
-        }
-        for undo, tool in await _in_states(ledger, selection, QUEUED)
-    ]
-    return {"items": sorted(items, key=lambda item: item["deadline"]), "as_of": as_of}
+    count = partial(counters.count, ledger.database, await scope_of(ledger, selection))
+    [(_, totals)] = await count((), as_of["at"])
+    groups = (
+        [{**fields, **counted} for fields, counted in await count(by, as_of["at"])] if by else []
+    )
+    return {**totals, "groups": groups, "selection": selection.given(), "as_of": as_of}
 
 
 async def list_rejects(ledger: Ledger, limit: int) -> Rejects:
@@ -158,6 +143,7 @@ async def status(ledger: Ledger) -> Status:
         "events": events,
         "behind": {role.value: ledger.pipeline.lag(role, ends) for role in STREAM_ROLES},
         "undos": await undos.counts(ledger.database),
+        "freezes": freezing.freezes(await freezing.brakes(ledger)),
         "rejects": await rejects.count(ledger.database),
         "as_of": as_of,
     }
@@ -173,28 +159,3 @@ def _with_undo(action: Action, undo: Decision) -> dict[str, Any]:
         "undone_amount": undo.amount if undone else None,
         "undo_ref": undo.ref if undone else None,
     }
-
-
-async def _in_states(
-    ledger: Ledger, selection: Selection, states: Sequence[State]
-) -> list[tuple[Decision, str | None]]:
-    """Undos in these states, oldest action first, each with its tool if the action has arrived."""
-    states = [state for state in states if state in (selection.undo_state or states)]
-    if not states:
-        return []
-    narrowed = selection.model_copy(update={"undo_state": tuple(states)})
-    tools, _ = await selecting.oldest(ledger.database, narrowed, limits.SQL_ROWS)
-    standing = await undos.in_states(ledger.database, states)
-    found: list[tuple[Decision, str | None]] = [
-        (standing[key], tool) for key, tool in tools.items() if key in standing
-    ]
-    # Of an action that never arrived, only the tenant and the undo are known.
-    if selection.given().keys() <= {"tenant_id", "undo_state", "reason"}:
-        found += [
-            (undo, None)
-            for key, undo in standing.items()
-            if key not in tools
-            and key.tenant_id in (selection.tenant_id or [key.tenant_id])
-            and undo.reason in (selection.reason or [undo.reason])
-        ]
-    return found

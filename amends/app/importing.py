@@ -14,6 +14,7 @@ import structlog
 from amends.app.freshness import AsOf, freshen
 from amends.app.wiring import Ledger
 from amends.formats.files import read_items
+from amends.formats.id_lists import listed_in
 from amends.formats.items import Item, NotReadable
 from amends.formats.text import Source, open_text
 from amends.ledger import limits
@@ -23,6 +24,7 @@ from amends.ledger.events import ActionRecorded, Event
 from amends.ledger.normalise import canonical, normalise
 from amends.ledger.places import Topic
 from amends.ledger.rejects import Reject, without_secrets
+from amends.ledger.selection import IdList
 from amends.ledger.shortening import encode_to_fit
 
 STANDARD_INPUT = "-"
@@ -73,6 +75,11 @@ async def import_files(
         "first_rejects": loader.first_rejects,
         "as_of": await freshen(ledger),
     }
+
+
+def read_id_list(name: str) -> IdList:
+    with _opened(name) as (_, items):
+        return IdList(name, listed_in(items))
 
 
 class _Loader:

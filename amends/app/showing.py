@@ -1,16 +1,17 @@
 """One action: what it was, where its undo stands, and all that happened to it."""
 
-from collections import defaultdict
-from collections.abc import Sequence
 from datetime import UTC, datetime
+from decimal import Decimal
 from typing import Any, TypedDict
 
+from amends.app import requesting, scoping
 from amends.app.freshness import AsOf, freshen
+from amends.app.reviews import ReviewItem, review_item
 from amends.app.wiring import Ledger
-from amends.ledger.actions import Key
-from amends.ledger.decisions import State
-from amends.ledger.errors import AmendsError, quoted
+from amends.ledger import corrections
+from amends.ledger.decisions import QUEUED, State
 from amends.ledger.promise import promise
+from amends.ledger.selection import Listed
 from amends.projections import actions, undos
 
 
@@ -22,6 +23,8 @@ class Moment(TypedDict):
     detail: str | None
     by: str | None
     ref: str | None
+    amount: Decimal | None
+    params: dict[str, Any] | None  # Those that a person gave or approved.
 
 
 class Shown(TypedDict):
@@ -32,33 +35,15 @@ class Shown(TypedDict):
     reason: str | None
     detail: str | None
     promise: str
+    review: ReviewItem | None  # If it waits for a person.
     timeline: list[Moment]
     as_of: AsOf
 
 
-async def resolve(ledger: Ledger, action_ids: Sequence[str], tenants: Sequence[str]) -> list[Key]:
-    """Find the one action that each id names."""
-    found = defaultdict(list)
-    for key in sorted(await actions.named(ledger.database, action_ids)):
-        if not tenants or key.tenant_id in tenants:
-            found[key.action_id].append(key)
-    for action_id in action_ids:
-        if not found[action_id]:
-            where = f" in tenant {', '.join(map(quoted, tenants))}" if tenants else ""
-            raise AmendsError(f"No action has the id {action_id!r}{where}.")
-        if len(found[action_id]) > 1:
-            names = ", ".join(quoted(key.tenant_id) for key in found[action_id][:5])
-            raise AmendsError(
-                f"More than one tenant has an action {action_id!r} ({names}). Add --tenant."
-            )
-    return [found[action_id][0] for action_id in dict.fromkeys(action_ids)]
-
-
 async def show(ledger: Ledger, action_id: str, tenant: str | None) -> Shown:
     as_of = await freshen(ledger)
-    [key] = await resolve(ledger, [action_id], [tenant] if tenant else [])
-    scene = await actions.scene_of(ledger.database, [key])
-    states = await undos.load(ledger.database, {key, *scene.actions})
+    [key] = await scoping.resolve(ledger, [Listed(action_id, tenant)], [])
+    scene, states = await requesting.facts(ledger, [key])
     action, undo = scene.actions.get(key), states[key]
     history = await undos.history(ledger.database, key)
 
@@ -71,6 +56,8 @@ async def show(ledger: Ledger, action_id: str, tenant: str | None) -> Shown:
             detail=None,
             by=action.agent_id if action else None,
             ref=None,
+            amount=None,
+            params=None,
         )
         for at, is_update, status in await actions.reports(ledger.database, key)
     ]
@@ -83,8 +70,11 @@ async def show(ledger: Ledger, action_id: str, tenant: str | None) -> Shown:
             detail=d.detail,
             by=d.by,
             ref=d.ref,
+            amount=d.amount,
+            params=(corrections.edits(d) or None) if d.state == "requested" else None,
         )
         for at, d in history
+        if d.event != "checked" or d.seq == undo.seq  # Of the rechecks, only the latest.
     ]
     return {
         "action_id": key.action_id,
@@ -94,6 +84,7 @@ async def show(ledger: Ledger, action_id: str, tenant: str | None) -> Shown:
         "reason": undo.reason,
         "detail": undo.detail,
         "promise": promise(key, scene, states, ledger.policy, datetime.now(UTC)),
+        "review": review_item(ledger, key, scene, states) if undo.state in QUEUED else None,
         "timeline": sorted(timeline, key=lambda moment: moment["at"]),
         "as_of": as_of,
     }

@@ -22,6 +22,10 @@ if TYPE_CHECKING:
 Progress = Callable[[int, int], None]
 
 
+def unwatched(settled: int, total: int) -> None:
+    """The progress that nobody is told of."""
+
+
 async def wait_for(
     ledger: Ledger, worker: "Worker | None", keys: Sequence[Key], progress: Progress
 ) -> None:
@@ -41,13 +45,14 @@ async def wait_for(
 async def _watch_workers(ledger: Ledger, keys: Sequence[Key], progress: Progress) -> None:
     journal = await ledger.pipeline.journal()
     await journal.load(keys)
+    await journal.load_brakes()
     moved = datetime.now(UTC)
     while True:
         await journal.follow()
         now = datetime.now(UTC)
         pending = [journal.undos[key] for key in keys if journal.undos[key].state in PENDING]
         progress(len(keys) - len(pending), len(keys))
-        under_way = [due(u.attempt) for u in pending if u.attempt and u.attempt.phase != "accepted"]
+        under_way = [due(u.attempt) for u in pending if u.attempt and _is_under_way(u, journal)]
         ours_moved = not journal.changed.isdisjoint(keys)
         moved = now if journal.changed else moved  # Workers that are busy elsewhere are alive.
         journal.changed.clear()
@@ -65,10 +70,16 @@ async def _can_go_on(
 ) -> bool:
     keys = [undo.key for undo in pending if undo.state == "requested"]
     scene = await actions.scene_of(ledger.database, keys)
-    await journal.load(scene.actions)
-    rulings = rule_on(keys, scene, journal.undos, ledger.policy, now).values()
-    others = (journal.undos[key] for ruling in rulings for key in ruling.after)
-    return any(ruling.step != "wait" and not ruling.after for ruling in rulings) or any(
-        undo.state == "running" and undo.attempt and undo.attempt.phase != "accepted"
-        for undo in others
-    )
+    await journal.load([*scene.actions, *filter(None, (undo.follows for undo in pending))])
+    for key, ruling in rule_on(keys, scene, journal.undos, ledger.policy, now).items():
+        held_back = ruling.runs and journal.brakes.holds_back(journal.undos[key])
+        if not (ruling.step == "wait" or ruling.after or held_back):
+            return True
+        if any(_is_under_way(journal.undos[other], journal) for other in ruling.after):
+            return True
+    return False
+
+
+def _is_under_way(undo: Decision, journal: Journal) -> bool:
+    phase = undo.attempt.phase if undo.attempt and undo.state == "running" else None
+    return phase == "calling" or (phase == "pausing" and not journal.brakes.holds_back(undo))

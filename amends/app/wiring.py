@@ -14,7 +14,7 @@ from amends.app.settings import Settings
 from amends.ledger.catalog import Catalog
 from amends.ledger.errors import Misuse
 from amends.ledger.roles import Role
-from amends.ledger.triage import Policy
+from amends.ledger.rulings import Policy
 from amends.projections.database import Database
 from amends.streams.log import Log
 from amends.streams.pipeline import Pipeline
@@ -38,7 +38,7 @@ class Ledger:
     def policy(self) -> Policy:
         return Policy(self.catalog, self.settings.patience)
 
-    def worker(self) -> "Worker":
+    def worker(self, watch: bool = False) -> "Worker":
         """A compensator worker. This imports the catalog's functions."""
         from amends.compensators.toolbox import Toolbox
         from amends.compensators.worker import Worker
@@ -47,7 +47,7 @@ class Ledger:
             sys.path.append(str(path.resolve().parent))
         settings = self.settings
         toolbox = Toolbox(self.catalog, settings.webhook_secret, settings.secrets, os.environ)
-        return Worker(self.pipeline, toolbox, self.policy, partial(datetime.now, UTC))
+        return Worker(self.pipeline, toolbox, self.policy, partial(datetime.now, UTC), watch)
 
 
 @asynccontextmanager

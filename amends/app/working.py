@@ -28,7 +28,7 @@ log = structlog.get_logger()
 
 async def work(ledger: Ledger, roles: Collection[Role], once: bool) -> asking.Status | None:
     """Run the roles `once`, until idle, or else until SIGTERM or SIGINT."""
-    worker = ledger.worker() if Role.COMPENSATOR in roles else None
+    worker = ledger.worker(watch=True) if Role.COMPENSATOR in roles else None
     if once:
         await until_idle(ledger, worker)
         return await asking.status(ledger)

@@ -13,13 +13,16 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedCo
 from rich.table import Table
 from rich.text import Text
 
+from amends.app.freezing import Freeze
 from amends.app.freshness import AsOf
+from amends.app.reviews import Fix
 from amends.cli.options import FLAGS
 from amends.cli.text import plain
 from amends.ledger import exact_json
 from amends.ledger.decisions import CLOSED, PENDING, QUEUED
 
 _BAR_WIDTH = 16
+_CLASSES = ("read", "soft write", "hard write", "money", "message", "legal")
 _STATE_STYLES: dict[str, str] = {
     **dict.fromkeys(CLOSED, "green"),
     **dict.fromkeys(PENDING, "cyan"),
@@ -62,6 +65,41 @@ def money(amounts: Mapping[str, str]) -> str:
     return ", ".join(f"{total} {name}".removesuffix(" null") for name, total in amounts.items())
 
 
+def stake(amounts: Mapping[str, str]) -> str:
+    return f", with {money(amounts)} at stake" if amounts else ""
+
+
+def tally(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{name} {number:,}" for name, number in counts.items()) or "none"
+
+
+def class_name(class_: int | None) -> str:
+    return "unclassified" if class_ is None else f"{class_} {_CLASSES[class_]}"
+
+
+def window(selection: Mapping[str, Any]) -> str:
+    return "".join(f" {end} {selection[end]}" for end in ("from", "to") if end in selection)
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    units = ((86_400, "d"), (3600, "h"), (60, "min"))
+    size, unit = next((each for each in units if abs(seconds) >= 2 * each[0]), (1, "s"))
+    return f"{seconds / size:.1f} {unit}"
+
+
+def fix(proposed: Fix) -> str:
+    step, params = proposed["step"] or "by hand", proposed["params"]
+    more = cell(params) if params else proposed["detail"]
+    return f"{step}: {more}" if more else step
+
+
+def freeze(frozen: Freeze) -> str:
+    why = f" ({frozen['note']})" if frozen["note"] else ""
+    return f"all undos, by {frozen['by']} since {when(frozen['since'])}{why}"
+
+
 def bar(number: int, most: int) -> Text:
     return Text("█" * max(1, round(_BAR_WIDTH * number / most)) if number else "", "cyan")
 
@@ -96,12 +134,20 @@ def flags(selection: Mapping[str, Any]) -> list[str]:
     words = []
     for field, given in selection.items():
         for value in given if isinstance(given, list) else [given]:
-            words += [FLAGS[field], "null" if value is None else str(value)]
+            flag = [] if field == "action_ids" else [FLAGS[field]]
+            words += [*flag, "null" if value is None else str(value)]
     return words
 
 
-def last_line(as_of: AsOf, *command: str, why: str = "Next") -> None:
-    if as_of["behind"]:
+def then_show(as_of: AsOf, rows: Sequence[Mapping[str, Any]]) -> None:
+    if rows:
+        last_line(as_of, "show", rows[0]["action_id"], "--tenant", rows[0]["tenant_id"])
+    else:
+        last_line(as_of, "status")
+
+
+def last_line(as_of: AsOf | None, *command: str, why: str = "Next") -> None:
+    if as_of and as_of["behind"]:
         stale = f"This answer has not seen {count(as_of['behind'], 'event')} of the log."
         say(f"{stale} Is `amends worker` running?", style="yellow")
     say()

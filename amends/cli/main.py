@@ -7,17 +7,12 @@ from typing import NoReturn
 
 import click
 
-from amends.cli import questions, work
+from amends.cli import incidents, options, questions, reviewing, work
 from amends.cli.text import plain
 from amends.ledger.errors import AmendsError, Misuse
 
 
-class _InOrder(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)
-
-
-@click.group(cls=_InOrder, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=options.InOrder, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="amends")
 @click.pass_context
 def amends(context: click.Context) -> None:
@@ -44,7 +39,12 @@ for _command in (
     questions.show,
     work.undo,
     questions.orphans,
-    questions.review,
+    reviewing.review,
+    reviewing.keep,
+    incidents.incident,
+    incidents.freeze,
+    incidents.unfreeze,
+    questions.stats,
     questions.rejects,
     questions.sql,
     questions.status,

@@ -1,19 +1,24 @@
 """Options that commands share."""
 
+import getpass
 import re
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from functools import wraps
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from amends.ledger import limits
 from amends.ledger.errors import Misuse, explain
 
 if TYPE_CHECKING:
     from amends.ledger.selection import Selection
 
 Command = Callable[..., Any]
+
+SOME_LEFT = 3  # The exit status for what was done and left something to do.
 
 _FILTERS = {
     "--prompt-version": ("prompt_version", "VERSION"),
@@ -27,9 +32,43 @@ _FILTERS = {
     "--status": ("status", "STATUS"),
     "--undo-state": ("undo_state", "STATE"),
     "--reason": ("reason", "REASON"),
+    "--owner": ("owner", "NAME"),
+    "--incident": ("incident", "NAME"),
 }
-FLAGS = {field: flag for flag, (field, _) in _FILTERS.items()} | {"from": "--from", "to": "--to"}
+FLAGS = {field: flag for flag, (field, _) in _FILTERS.items()} | {
+    "where": "--where",
+    "ids_from": "--ids-from",
+    "from": "--from",
+    "to": "--to",
+}
 
+
+class InOrder(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+def _login() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return "operator"
+
+
+by = click.option(
+    "--by", default=_login, metavar="NAME", help="Who you are.  [default: your login]"
+)
+note = click.option("--note", metavar="TEXT", help="Why, for the record.")
+max_failures = click.option(
+    "--max-failures",
+    type=click.IntRange(1, 10**9),
+    default=limits.MAX_FAILURES,
+    metavar="N",
+    help=f"Pause once this many have failed.  [default: {limits.MAX_FAILURES}]",
+)
+no_wait = click.option(
+    "--no-wait", "wait", flag_value=False, default=True, help="Leave the calls to a worker."
+)
 as_json = click.option(
     "--json", "as_json", is_flag=True, is_eager=True, help="Print one JSON object."
 )
@@ -76,15 +115,49 @@ def selection(command: Command) -> Command:
     options += [
         click.option("--from", "only_from", metavar="TIME", help=f"Included. {when}"),
         click.option("--to", "only_to", metavar="TIME", help="Excluded."),
+        click.option(
+            "--where",
+            "only_where",
+            multiple=True,
+            metavar="CONDITION",
+            help="Such as 'args.amount>500'; repeatable.",
+        ),
+        click.option(
+            "--ids-from",
+            "only_ids_from",
+            metavar="FILE",
+            help="CSV or JSON Lines with action_id, and optionally tenant_id and params.",
+        ),
     ]
     for option in reversed(options):
         with_selection = option(with_selection)
     return with_selection
 
 
+def as_typed(selection: Mapping[str, Any]) -> list[str]:
+    """This command's own words, to run it for real: with its window resolved, and no --dry-run."""
+    words = [word for word in sys.argv[1:] if word != "--dry-run"]
+    for n, word in enumerate(words):
+        flag, equals, _ = word.partition("=")
+        if flag in ("--from", "--to") and (resolved := selection.get(flag[2:])):
+            words[n + (not equals)] = f"{flag}={resolved}" if equals else resolved
+    return words
+
+
+def can_ask(as_json: bool) -> bool:
+    return not as_json and sys.stdin.isatty() and sys.stdout.isatty()
+
+
+def confirm(count: int) -> bool:
+    if not (yes := click.confirm(f"\nGo ahead with these {count}?")):
+        click.echo("Nothing was changed.")
+    return yes
+
+
 def _selection(given: dict[str, Any]) -> "Selection":
     from pydantic import ValidationError
 
+    from amends.app.importing import read_id_list
     from amends.ledger.selection import Selection
     from amends.ledger.times import parse_time_or_ago
 
@@ -94,9 +167,13 @@ def _selection(given: dict[str, Any]) -> "Selection":
             given[end] = None if given[end] is None else parse_time_or_ago(given[end], now)
         except ValueError as error:
             raise Misuse(f"--{end}: {error}") from None
+    if given["ids_from"] is not None:
+        given["ids_from"] = read_id_list(given["ids_from"])
     given["class"] = [None if value == "null" else value for value in given["class"]]
     try:
         return Selection.model_validate(given)
     except ValidationError as error:
-        named = re.sub(r"\b(\w+)(\.\d+)?:", lambda m: f"{FLAGS.get(m[1], m[1])}:", explain(error))
+        named = re.sub(
+            r"(^|; )(\w+)(\.\d+)?:", lambda m: f"{m[1]}{FLAGS.get(m[2], m[2])}:", explain(error)
+        )
         raise Misuse(named) from None

@@ -31,7 +31,7 @@ def blast_radius(selection: "Selection", by: str, as_csv: bool, as_json: bool) -
     from amends.app import asking
     from amends.cli import session, views
 
-    fields = list(dict.fromkeys(field.strip() for field in by.split(",")))
+    fields = _fields(by)
     answer = session.run(lambda ledger: asking.blast_radius(ledger, selection, fields))
     if as_json:
         session.print_json(answer)
@@ -112,31 +112,26 @@ def orphans(selection: "Selection", as_json: bool) -> None:
     (session.print_json if as_json else views.orphans)(answer)
 
 
-@click.group()
-def review() -> None:
-    """See what waits for a person.
-
-    \b
-    Example:
-      amends review list
-    """
-
-
-@review.command("list")
+@click.command()
 @options.selection
+@click.option("--by", metavar="FIELD,...", help="Also count for each value, as blast-radius does.")
 @options.as_json
-def review_list(selection: "Selection", as_json: bool) -> None:
-    """List the review queue, by deadline.
+def stats(selection: "Selection", by: str | None, as_json: bool) -> None:
+    """Show the six counters: volume, undo rate, missed windows, failures, orphans, time to undo.
 
     \b
     Example:
-      amends review list --reason superseded
+      amends stats --from 7d --by prompt_version
     """
     from amends.app import asking
     from amends.cli import session, views
 
-    answer = session.run(lambda ledger: asking.list_reviews(ledger, selection))
-    (session.print_json if as_json else views.reviews)(answer)
+    fields = _fields(by) if by else []
+    answer = session.run(lambda ledger: asking.stats(ledger, selection, fields))
+    if as_json:
+        session.print_json(answer)
+    else:
+        views.stats(answer, fields)
 
 
 @click.command()
@@ -194,3 +189,7 @@ def status(as_json: bool) -> None:
     from amends.cli import session, views
 
     (session.print_json if as_json else views.status)(session.run(asking.status))
+
+
+def _fields(by: str) -> list[str]:
+    return list(dict.fromkeys(field.strip() for field in by.split(",")))

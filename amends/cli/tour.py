@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 
 from rich.text import Text
 
-from amends.app import asking, undoing
+from amends.app import asking, reviews, undoing
 from amends.app.importing import import_files
 from amends.app.wiring import Ledger
-from amends.cli import session, views
+from amends.cli import review_views, session, undo_views, views
 from amends.cli.cells import flags, say, table
 from amends.demo import fleet
 from amends.demo.books import check_books
@@ -19,6 +19,8 @@ from amends.demo.setting import EXPORT, lay_out
 from amends.ledger.selection import Selection
 
 T = TypeVar("T")
+
+INCIDENT = "nov-5"
 
 
 def tour(folder: Path, as_json: bool) -> bool:
@@ -65,14 +67,14 @@ def tour(folder: Path, as_json: bool) -> bool:
         "What can a script take back? This is a dry run.",
         ["undo", *window],
         lambda ledger: undoing.undo(ledger, asked),
-        lambda answer: views.dry_run(answer, []),
+        lambda answer: undo_views.dry_run(answer, ["undo", *window]),
     )
     step(
         "undo",
         "Do it. One card has been closed since, and the answers to two refunds get lost.",
-        ["undo", *window, "--expect", str(planned["open"])],
-        lambda ledger: undoing.undo(ledger, replace(asked, expect=planned["open"])),
-        views.undone,
+        ["undo", *window, "--expect", str(planned["open"]), "--name", INCIDENT],
+        lambda ledger: undoing.undo(ledger, replace(asked, expect=planned["open"], name=INCIDENT)),
+        undo_views.undone,
     )
     step(
         "orphans",
@@ -85,8 +87,8 @@ def tour(folder: Path, as_json: bool) -> bool:
         "review",
         "What is left for people?",
         ["review", "list"],
-        lambda ledger: asking.list_reviews(ledger, everything),
-        views.reviews,
+        lambda ledger: reviews.list_reviews(ledger, everything),
+        review_views.queue,
     )
 
     listed = session.run(
@@ -101,5 +103,5 @@ def tour(folder: Path, as_json: bool) -> bool:
     verdicts = {True: Text("agree", "green"), False: Text("DISAGREE", "red")}
     rows = ([c["what"], c["shop"], c["ledger"], verdicts[c["agree"]]] for c in checks)
     say(table(["", "shop", "ledger", ""], rows), "")
-    say(f"Next: cd {shlex.quote(str(folder))} && amends actions --class 3", style="dim")
+    say(f"Next: cd {shlex.quote(str(folder))} && amends incident show {INCIDENT}", style="dim")
     return agree

@@ -6,21 +6,30 @@ from typing import Any
 from amends.app import asking
 from amends.app.freshness import AsOf
 from amends.app.importing import Imported
-from amends.app.showing import Shown
-from amends.app.undoing import Undone
-from amends.cli.cells import bar, cell, count, flags, last_line, money, say, state, table, when
+from amends.app.showing import Moment, Shown
+from amends.cli.cells import (
+    bar,
+    cell,
+    class_name,
+    count,
+    duration,
+    fix,
+    flags,
+    freeze,
+    last_line,
+    money,
+    say,
+    stake,
+    state,
+    table,
+    tally,
+    then_show,
+    when,
+    window,
+)
 from amends.ledger.decisions import QUEUED
 
-_CLASSES = ("read", "soft write", "hard write", "money", "message", "legal")
-_STEPS = {
-    "reverse": "by the tool's compensator",
-    "cancel": "before it completes",
-    "review": "goes to a person",
-    "refuse": "refused, and shown to a person",
-    "wait": "until its outcome is reported",
-    "record": "needs no call",
-    "none": "under way, or with a person already",
-}
+_EXTRAS = ("ref", "amount", "params")
 
 
 def imported(answer: Imported) -> None:
@@ -37,13 +46,13 @@ def blast_radius(answer: asking.BlastRadius, by: Sequence[str]) -> None:
         return
     say(
         f"{count(answer['actions'], 'action')} in {count(answer['calls'], 'call')} of "
-        f"{count(answer['tenants'], 'tenant')}{_window(answer['selection'])}. "
-        f"{answer['open']:,} open{_stake(answer['amounts'])}.",
+        f"{count(answer['tenants'], 'tenant')}{window(answer['selection'])}. "
+        f"{answer['open']:,} open{stake(answer['amounts'])}.",
         style="bold",
     )
     most = max(group["actions"] for group in answer["groups"])
     rows = (
-        [_class(group[name]) if name == "class" else group[name] for name in by]
+        [class_name(group[name]) if name == "class" else group[name] for name in by]
         + [group["actions"], bar(group["actions"], most), group["calls"], group["open"]]
         + [money(group["amounts"])]
         for group in answer["groups"]
@@ -78,13 +87,13 @@ def actions(answer: asking.Actions, selection: Mapping[str, Any]) -> None:
     say(table(["time", "action", "tenant", "tool", "class", "status", "undo"], rows))
     if len(rows) < answer["total"]:
         say(f"The oldest {len(rows):,} of {answer['total']:,}. --limit lists more.")
-    _then_show(answer["as_of"], answer["actions"])
+    then_show(answer["as_of"], answer["actions"])
 
 
 def shown(answer: Shown) -> None:
     say(f"Action {answer['action_id']} of tenant {answer['tenant_id']}", style="bold")
     fields = [
-        [name, _class(value) if name == "class" else cell(value)[:2000]]
+        [name, class_name(value) if name == "class" else cell(value)[:2000]]
         for name, value in (answer["action"] or {}).items()
         if name not in ("action_id", "tenant_id")
         and value not in (None, [])
@@ -92,6 +101,12 @@ def shown(answer: Shown) -> None:
     ]
     undo: list[list[object]] = [["undo state", state(answer["undo_state"], answer["reason"])]]
     undo += [["because", answer["detail"]]] if answer["detail"] else []
+    if item := answer["review"]:
+        undo += [
+            ["owner", item["owner"]],
+            ["due", when(item["deadline"])],
+            ["fix", fix(item["fix"])],
+        ]
     say("", table(["", ""], [*fields, *undo, ["promise", answer["promise"]]]))
     moments = (
         [
@@ -99,64 +114,20 @@ def shown(answer: Shown) -> None:
             m["event"],
             state(m["state"] or "", m["reason"]),
             m["by"],
-            m["detail"] or m["ref"],
+            _what_happened(m),
         ]
         for m in answer["timeline"]
     )
     say("", table(["time", "event", "state", "by", "detail"], moments))
     tenant = ("--tenant", answer["tenant_id"])
-    if answer["undo_state"] in QUEUED:
-        last_line(answer["as_of"], "review", "list", *tenant)
+    if item:
+        verdict = "approve" if item["fix"]["step"] else "done"
+        why = "Next (or reject, done, retry)" if item["fix"]["step"] else "Next (or reject)"
+        last_line(answer["as_of"], "review", verdict, answer["action_id"], *tenant, why=why)
     elif answer["undo_state"] == "none":
         last_line(answer["as_of"], "undo", answer["action_id"], *tenant, why="Next, a dry run")
     else:
         last_line(answer["as_of"], "orphans", *tenant)
-
-
-def plan(answer: Undone) -> None:
-    say(
-        f"{count(answer['open'], 'open action')}{_window(answer['selection'])}"
-        f"{_stake(answer['amounts'])}.",
-        style="bold",
-    )
-    if answer["steps"]:
-        most = max(answer["steps"].values())
-        rows = (
-            [step, number, bar(number, most), _STEPS[step] + _reasons(answer["reasons"].get(step))]
-            for step, number in answer["steps"].items()
-        )
-        say("", table(["step", "actions", "", ""], rows))
-    if answer["orphans"]:
-        say(f"{count(answer['orphans'], 'dependant')} would be orphaned: flagged, not undone.")
-
-
-def dry_run(answer: Undone, arguments: Sequence[str]) -> None:
-    plan(answer)
-    if not answer["open"]:
-        last_line(answer["as_of"], "review", "list", why="There is nothing to undo. Next")
-        return
-    command = ["undo", *arguments, *flags(answer["selection"]), "--expect", str(answer["open"])]
-    last_line(answer["as_of"], *command, why="Nothing was changed. To do it")
-
-
-def undone(answer: Undone) -> None:
-    states, still_open = answer["states"], answer["still_open"]
-    closed = answer["open"] - still_open
-    say(
-        f"{closed:,} of {count(answer['open'], 'action')} closed, {still_open:,} still open.",
-        style="bold",
-    )
-    if states:
-        rows = ([state(name), n, bar(n, max(states.values()))] for name, n in states.items())
-        say("", table(["state", "actions", ""], rows))
-    if "warning" in answer:
-        say(answer["warning"], style="yellow")
-    if states.keys() & QUEUED:
-        last_line(answer["as_of"], "review", "list")
-    elif still_open:
-        last_line(answer["as_of"], "worker", "--until-idle")
-    else:
-        last_line(answer["as_of"], "orphans")
 
 
 def orphans(answer: asking.Orphans) -> None:
@@ -167,28 +138,28 @@ def orphans(answer: asking.Orphans) -> None:
     last_line(answer["as_of"], "review", "list")
 
 
-def reviews(answer: asking.Reviews, most: int = 200) -> None:
-    items = answer["items"]
-    say(
-        f"{count(len(items), 'action')} {'waits' if len(items) == 1 else 'wait'} for a person.",
-        style="bold",
+def stats(answer: asking.Stats, by: Sequence[str]) -> None:
+    rates, days = answer["undo_rate_per_class"], answer["actions_per_class_per_day"]
+    if not rates:
+        _nothing_matches(answer["selection"], answer["as_of"])
+        return
+    names = [class_name(None if key == "null" else int(key)) for key in rates]
+    say("Actions by class and day", style="bold")
+    say(table(["day", *names], ([day, *(days[day].get(key, 0) for key in rates)] for day in days)))
+    say("", "Undo rate by class", style="bold")
+    rows = (
+        [name, rate["actions"], rate["undone"], f"{rate['rate']:.1%}"]
+        for name, rate in zip(names, rates.values(), strict=True)
     )
-    rows = [
-        [
-            i["action_id"],
-            i["tool"],
-            state(i["undo_state"], i["reason"]),
-            i["owner"],
-            when(i["deadline"]),
-            i["detail"],
-        ]
-        for i in items[:most]
-    ]
-    if rows:
-        say("", table(["action", "tool", "state", "owner", "due", "why"], rows))
-    if len(rows) < len(items):
-        say(f"These {len(rows):,} are due first. --json lists all.")
-    _then_show(answer["as_of"], items)
+    say(table(["class", "actions", "undone", "rate"], rows))
+    say("", table(["", ""], _counters(answer).items()))
+    if groups := answer["groups"]:
+        columns = [*by, "undone", *_counters(answer)]
+        say(
+            "",
+            table(columns, ([*map(g.get, by), _undone(g), *_counters(g).values()] for g in groups)),
+        )
+    last_line(answer["as_of"], "review", "list")
 
 
 def rejects(answer: asking.Rejects) -> None:
@@ -212,7 +183,8 @@ def status(answer: asking.Status) -> None:
         ["log", answer["log"]],
         ["database", answer["database"]],
         ["catalog", catalog or "none: write amends.toml to say what each tool is"],
-        *([name, _tally(answer[name])] for name in ("events", "behind", "undos")),
+        *([name, tally(answer[name])] for name in ("events", "behind", "undos")),
+        *(["frozen", freeze(each)] for each in answer["freezes"]),
         ["rejects", f"{answer['rejects']:,}"],
     ]
     say(table(["", ""], rows))
@@ -229,28 +201,23 @@ def _nothing_matches(selection: Mapping[str, Any], as_of: AsOf) -> None:
     last_line(as_of, *(["blast-radius", "--by", "prompt_version,day"] if selection else ["status"]))
 
 
-def _then_show(as_of: AsOf, rows: Sequence[Mapping[str, Any]]) -> None:
-    if rows:
-        last_line(as_of, "show", rows[0]["action_id"], "--tenant", rows[0]["tenant_id"])
-    else:
-        last_line(as_of, "status")
+def _counters(counted: Mapping[str, Any]) -> dict[str, str]:
+    times = counted["seconds_to_undo"]
+    return {
+        "windows that ran out in review": f"{counted['windows_ran_out']:,}",
+        "failures, by week": tally(counted["compensation_failures_per_week"]),
+        "orphans awaiting review": f"{counted['orphans_awaiting_review']:,}",
+        "median to undo": duration(times["median"]),
+        "95th percentile": duration(times["p95"]),
+    }
 
 
-def _class(class_: int | None) -> str:
-    return "unclassified" if class_ is None else f"{class_} {_CLASSES[class_]}"
+def _undone(counted: Mapping[str, Any]) -> str:
+    rates = counted["undo_rate_per_class"].values()
+    return f"{sum(r['undone'] for r in rates):,} of {sum(r['actions'] for r in rates):,}"
 
 
-def _window(selection: Mapping[str, Any]) -> str:
-    return "".join(f" {end} {selection[end]}" for end in ("from", "to") if end in selection)
-
-
-def _stake(amounts: Mapping[str, str]) -> str:
-    return f", with {money(amounts)} at stake" if amounts else ""
-
-
-def _reasons(reasons: Mapping[str, int] | None) -> str:
-    return f" ({_tally(reasons)})" if reasons else ""
-
-
-def _tally(counts: Mapping[str, int]) -> str:
-    return ", ".join(f"{name} {number:,}" for name, number in counts.items()) or "none"
+def _what_happened(moment: Moment) -> str:
+    labelled = (f"{name} {cell(moment.get(name))}" for name in _EXTRAS if moment.get(name))
+    said = moment["detail"] or ""
+    return "; ".join(filter(None, [said, *(each for each in labelled if each not in said)]))

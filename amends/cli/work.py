@@ -1,20 +1,14 @@
 """The commands that write to the log or run compensators."""
 
-import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import click
 
 from amends.cli import options
 from amends.ledger.errors import Misuse
 from amends.ledger.roles import Role
-
-if TYPE_CHECKING:
-    from amends.ledger.selection import Selection
-
-SOME_LEFT = 3
 
 
 @click.command("import")
@@ -48,7 +42,7 @@ def import_(files: tuple[str, ...], defaults: tuple[str, ...], as_json: bool) ->
             lambda ledger: import_files(ledger, files, fields, lambda read: show(read, size))
         )
     (session.print_json if as_json else views.imported)(answer)
-    return SOME_LEFT if answer["rejected"] else 0
+    return options.SOME_LEFT if answer["rejected"] else 0
 
 
 @click.command()
@@ -56,18 +50,13 @@ def import_(files: tuple[str, ...], defaults: tuple[str, ...], as_json: bool) ->
 @options.selection
 @click.option("--expect", type=int, metavar="N", help="Do it, if exactly N actions are open.")
 @click.option("--review", is_flag=True, help="Send them all to a person instead.")
-@click.option("--no-wait", is_flag=True, help="Only request it, and leave the rest to a worker.")
-@click.option("--by", metavar="NAME", help="Who asks.  [default: your login]")
+@click.option("--name", metavar="INCIDENT", help="Name the incident, or add to one.")
+@options.max_failures
+@options.no_wait
+@options.by
+@options.note
 @options.as_json
-def undo(
-    action_ids: tuple[str, ...],
-    selection: "Selection",
-    expect: int | None,
-    review: bool,
-    no_wait: bool,
-    by: str | None,
-    as_json: bool,
-) -> int:
+def undo(as_json: bool, **given: Any) -> int:
     """Undo actions, by id or by selection.
 
     Without --expect it is a dry run; at a terminal it then asks. Exits 3 if some of the actions
@@ -76,31 +65,31 @@ def undo(
     \b
     Example:
       amends undo --prompt-version p-412 --from 4h
-      amends undo --prompt-version p-412 --from 4h --expect 147
+      amends undo --prompt-version p-412 --from 4h --expect 147 --name nov-5
+      amends undo --ids-from overcharges.csv --expect 212
     """
     from dataclasses import replace
 
     from amends.app import undoing
-    from amends.cli import session, views
+    from amends.cli import session, undo_views
     from amends.cli.cells import progress_bar
 
     def run(asked: undoing.UndoRequest) -> undoing.Undone:
         with progress_bar("Planning" if asked.expect is None else "Undoing") as show:
             return session.run(lambda ledger: undoing.undo(ledger, asked, show))
 
-    asked = undoing.UndoRequest(by or _login(), action_ids, selection, expect, review, not no_wait)
+    asked = undoing.UndoRequest(**given)
     answer = run(asked)
-    if expect is None and not as_json:
-        if not (answer["open"] and sys.stdin.isatty() and sys.stdout.isatty()):
-            views.dry_run(answer, [*action_ids, *["--review"] * review])
+    if asked.expect is None and not as_json:
+        if not (answer["open"] and options.can_ask(as_json)):
+            undo_views.dry_run(answer, options.as_typed(answer["selection"]))
             return 0
-        views.plan(answer)
-        if not click.confirm(f"\nGo ahead with these {answer['open']}?"):
-            click.echo("Nothing was changed.")
+        undo_views.plan(answer)
+        if not options.confirm(answer["open"]):
             return 0
         answer = run(replace(asked, expect=answer["open"]))
-    (session.print_json if as_json else views.undone)(answer)
-    return SOME_LEFT if answer.get("still_open") else 0
+    (session.print_json if as_json else undo_views.undone)(answer)
+    return options.SOME_LEFT if answer.get("still_open") else 0
 
 
 @click.command()
@@ -149,12 +138,3 @@ def demo(folder: Path, as_json: bool) -> int:
     from amends.cli.tour import tour
 
     return 0 if tour(folder, as_json) else 1
-
-
-def _login() -> str:
-    import getpass
-
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):
-        return "operator"

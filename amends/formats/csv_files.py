@@ -95,7 +95,7 @@ def _item(place: str, text: str, names: list[str], cells: list[str], delimiter: 
 
 def _put(data: dict[str, Any], name: str, cell: str) -> None:
     *outer, last = steps = name.split(".")
-    if ALIASES.get(steps[0], steps[0]) in OBJECT_FIELDS:
+    if ALIASES.get(steps[0], steps[0]) in (*OBJECT_FIELDS, "params"):
         place: Any = data
         for step in outer:
             place = place.setdefault(step, {}) if isinstance(place, dict) else None

@@ -1,6 +1,7 @@
 """Attempts to run a compensator: how one starts, and what its answer means."""
 
 import hashlib
+import zlib
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from decimal import Decimal
@@ -11,7 +12,7 @@ from amends.ledger.actions import Action
 from amends.ledger.catalog import Tool
 from amends.ledger.compensation import Undone, Verb
 from amends.ledger.decisions import UNDONE, Attempt, Decision, State
-from amends.ledger.triage import covers
+from amends.ledger.twins import covers
 
 _OUTCOMES: dict[Verb, Undone] = {
     "cancel": "cancelled",
@@ -33,28 +34,34 @@ class Answer:
     retry_after: timedelta | None = None
 
 
-def start(undo: Decision, action: Action, verb: Verb, tool: Tool, now: datetime) -> Decision:
-    """Claim the next attempt. The compensator is called only once this decision has counted."""
+def start(
+    undo: Decision, action: Action, verb: Verb, tool: Tool, now: datetime, round_: int = 1
+) -> Decision:
+    """Claim the next attempt. The compensator is called only once this decision has counted.
+
+    `round_` is the highest among its twins, so that it takes no key that one of them has used up.
+    """
+    round_ = undo.round if undo.in_doubt else max(undo.round, round_)
     last = undo.attempt
-    if last and last.verb != verb and last.doubt:
-        detail = (
-            f"an attempt to {last.verb} it may have taken effect, and it is now {action.status}"
-        )
-        return undo.then("decided", "unknown", now, "changed", detail)
-    if last and last.verb != verb:
+    if last and (last.round, last.verb) != (round_, verb):
         last = None
+    goes_on = last if undo.state == "running" else None
+    number = last.number + (not (goes_on and goes_on.busy_since)) if last else 1
     attempt = Attempt(
-        number=(last.number + (last.busy_since is None)) if last else 1,
+        number=number,
+        last=goes_on.last if goes_on else number + limits.ATTEMPTS - 1,
+        round=round_,
         verb=verb,
-        key=last.key if last else idempotency_key(action, verb, undo.round),
+        key=last.key if last else idempotency_key(action, verb, round_),
         status=action.status,
         phase="calling",
         until=now + tool.timeout * (3 if tool.inspect else 1),
         doubt=last.doubt if last else False,
-        busy_since=last.busy_since if last else None,
+        busy_since=goes_on.busy_since if goes_on else None,
     )
     detail = f"attempt {attempt.number} to {verb} it"
-    return undo.then("started", "running", now, detail=detail, attempt=attempt)
+    changes = {"round": round_, "attempt": attempt, "may_have_run": undo.may_have_run + 1}
+    return undo.then("started", "running", now, None, detail, **changes)
 
 
 def taken(twin: Decision, action: Action) -> bool:
@@ -62,12 +69,17 @@ def taken(twin: Decision, action: Action) -> bool:
     return twin.state in ("running", "unknown") or covers(twin, action)
 
 
-def stand_back(undo: Decision, now: datetime) -> Decision:
+def withdraw(claim: Decision, before: Decision, why: str, now: datetime) -> Decision:
     """Give up a claimed attempt without making it."""
-    detail = "the same effect is being undone under another id"
-    if undo.attempt and undo.attempt.doubt:
-        return undo.then("decided", "unknown", now, "same_effect", detail)
-    return undo.then("yielded", "requested", now, detail=detail, attempt=None)
+    as_before = {"attempt": before.attempt, "may_have_run": before.may_have_run}
+    return claim.then("withdrawn", before.state, now, None, why, **as_before)
+
+
+def stand_back(claim: Decision, before: Decision, now: datetime) -> Decision:
+    """Leave the effect to a twin that was claimed at the same time."""
+    back = withdraw(claim, before, "the same effect is being undone under another id", now)
+    state = {"state": "unknown", "reason": "same_effect"} if before.in_doubt else {}
+    return back.model_copy(update={"state": "requested"} | state)
 
 
 def idempotency_key(action: Action, verb: Verb, round_: int) -> str:
@@ -78,50 +90,42 @@ def idempotency_key(action: Action, verb: Verb, round_: int) -> str:
     return hashlib.sha256(exact_json.dumps(parts, sort_keys=True)).hexdigest()[:32]
 
 
-def params(action: Action, tool: Tool) -> dict[str, Any]:
-    given = dict((action.inverse or {}).get("params") or {})
-    if tool.correction and (message := tool.correction.fill(action.as_dict())):
-        given["message"] = message
-    return given
-
-
 def judge_attempt(
     undo: Decision, attempt: Attempt, answer: Answer, tool: Tool, patience: timedelta, now: datetime
 ) -> Decision | None:
     """What follows from the answer to `attempt`, given that the undo now stands at `undo`."""
     if undo.state != "running" or undo.attempt != attempt:
-        return _judge_late(undo, attempt, answer, now)
+        return _judge_late(undo, attempt, answer, tool, now)
     if answer.kind == "done":
-        return _finish(undo, attempt, answer, now)
+        return finish(undo, attempt, answer, tool, now)
 
     doubt = attempt.doubt or answer.kind == "unknown"
+    changed_nothing = answer.kind in ("failed", "busy", "superseded")
 
-    def go_on(phase: str, until: datetime, busy_since: datetime | None = None) -> Decision:
-        changes = {"phase": phase, "until": until, "doubt": doubt, "busy_since": busy_since}
-        after = attempt.model_copy(update=changes)
-        return undo.then(answer.kind, "running", now, detail=answer.detail, attempt=after)
+    def step(state: State, reason: str | None, phase: dict[str, Any], **changes: Any) -> Decision:
+        changes["attempt"] = attempt.model_copy(update={"doubt": doubt, "busy_since": None} | phase)
+        changes["may_have_run"] = undo.may_have_run - changed_nothing
+        return undo.then(answer.kind, state, now, reason, answer.detail, **changes)
 
     def give_up(if_sure: State, reason: str) -> Decision:
-        after = attempt.model_copy(update={"doubt": doubt})
-        state = "unknown" if doubt else if_sure
-        return undo.then(answer.kind, state, now, reason, answer.detail, attempt=after)
+        if doubt:
+            return step("unknown", reason, {})
+        return step(if_sure, reason, {}, round=undo.round + 1)
 
     if answer.kind == "accepted":
-        return go_on("accepted", tool.deadline.after(undo.first_asked or now))
+        until = tool.deadline.after(undo.request.at if undo.request else now)
+        phase = {"phase": "accepted", "until": until}
+        return step("running", None, phase, ref=answer.ref, amount=answer.amount)
     if answer.kind == "superseded":
         return give_up("review", "superseded")
     if answer.kind == "busy":
         since = attempt.busy_since or now
-        # Unless told how long, pause for as long again as it has been busy.
-        pause = answer.retry_after or max(limits.BUSY_PAUSE, now - since)
-        until = now + max(pause, limits.RETRY_PAUSE)
-        return (
-            go_on("pausing", until, since)
-            if until <= since + patience
-            else give_up("failed", "busy")
-        )
-    if attempt.number < limits.ATTEMPTS and (tool.idempotent or not doubt):
-        return go_on("pausing", now + limits.RETRY_PAUSE)
+        if not (again := _after_busy(undo, answer.retry_after, since, since + patience, now)):
+            return give_up("failed", "busy")
+        return step("running", None, {"phase": "pausing", "until": again, "busy_since": since})
+    if attempt.number < attempt.last and (tool.idempotent or not doubt):
+        until = now + _jittered(limits.RETRY_PAUSE, undo)
+        return step("running", None, {"phase": "pausing", "until": until})
     return give_up("failed", answer.reason or ("in_doubt" if doubt else "declined"))
 
 
@@ -142,26 +146,49 @@ def overdue(
     return undo.then("unknown", "unknown", now, "not_confirmed", detail, attempt=after)
 
 
-def _finish(undo: Decision, attempt: Attempt, answer: Answer, now: datetime) -> Decision:
+def finish(undo: Decision, attempt: Attempt, answer: Answer, tool: Tool, now: datetime) -> Decision:
+    outcome = answer.outcome or _OUTCOMES[attempt.verb]
+    # Asked to cancel a hold, the compensator found it committed and dealt with that.
+    overtaken = attempt.verb == "cancel" and outcome == "reversed"
+    first_check = tool.recheck and now + min(tool.recheck, limits.RECHECK_PAUSES[0])
     return undo.then(
         "finished",
-        answer.outcome or _OUTCOMES[attempt.verb],
+        outcome,
         now,
         detail=answer.detail,
         by=undo.request and undo.request.by,
         attempt=attempt,
-        rested_on=attempt.status,
+        rested_on="committed" if overtaken else attempt.status,
         ref=answer.ref,
         amount=answer.amount,
+        check_at=first_check if first_check and outcome != "cancelled" else None,
     )
 
 
-def _judge_late(undo: Decision, attempt: Attempt, answer: Answer, now: datetime) -> Decision | None:
+def _after_busy(
+    undo: Decision, asked: timedelta | None, since: datetime, end: datetime, now: datetime
+) -> datetime | None:
+    """When to try a busy provider again, or None if that would be after the `end` of patience."""
+    earliest = now + max(asked or timedelta(), limits.RETRY_PAUSE)
+    # Unless told how long, pause for as long again as it has been busy.
+    backoff = min(max(limits.BUSY_PAUSE, now - since), limits.LONGEST_BUSY_PAUSE)
+    pause = earliest - now if asked else backoff
+    return min(now + _jittered(pause, undo), end) if earliest <= end else None
+
+
+def _jittered(pause: timedelta, undo: Decision) -> timedelta:
+    """Up to a quarter longer, so that undos which failed together do not come back together."""
+    return pause * (1 + zlib.crc32(ascii((undo.key, undo.seq)).encode()) / 2**34)
+
+
+def _judge_late(
+    undo: Decision, attempt: Attempt, answer: Answer, tool: Tool, now: datetime
+) -> Decision | None:
     """The undo moved on while the call was out. Only a success still matters."""
-    if answer.kind != "done" or undo.reason in ("did_not_hold", "undone_twice"):
+    if answer.kind != "done" or attempt.round < undo.round or undo.reason == "undone_twice":
         return None
     if undo.state not in UNDONE:
-        return _finish(undo, attempt, answer, now)
+        return finish(undo, attempt, answer, tool, now)
     same_key = undo.reason is None and undo.attempt is not None and undo.attempt.key == attempt.key
     if same_key or (answer.ref is not None and answer.ref == undo.ref):
         return None

@@ -80,25 +80,43 @@ def hear(undo: Decision, report: Claim, action: Action | None, now: datetime) ->
     def becomes(state: State, reason: str, detail: str, **changes: Any) -> Decision:
         return undo.then("reported", state, now, reason, detail, by=report.by, **noted, **changes)
 
+    def noted_only() -> Decision | None:
+        """Nothing changes, not even when it last did, but a person who has it must see this."""
+        if len(undo.heard) >= limits.REPORTS_NOTED:
+            return None
+        detail = f"{undo.detail}; {said}" if undo.state in QUEUED else undo.detail
+        same = {"by": undo.by, "check_at": undo.check_at}
+        return undo.then("noted", undo.state, undo.at, undo.reason, detail, **same, **noted)
+
+    if report.ref in undo.dead_refs:
+        return noted_only()  # A late word on an undo that is known not to have held.
     if report.outcome == "failed":
         if undo.state in (*UNDONE, "running", "unknown"):
-            return becomes("failed", "did_not_hold", said)
+            return did_not_hold(undo, report.ref, said, now, by=report.by, **noted)
     elif undo.state in ("none", "requested", "running", "unknown", "orphaned"):
         if report.place < bounced_at:  # Partitions are read in any order.
-            return becomes("failed", "did_not_hold", f"{said}, and then as failed")
-        rested_on = _rested_on(report, action)
-        return becomes(
-            report.outcome, "reported", said, ref=report.ref, rested_on=rested_on, cause=None
-        )
+            if undo.state == "running" or undo.in_doubt:
+                return noted_only()  # Old news, which says nothing about our own attempt.
+            detail = f"{said}, and then as failed"
+            return did_not_hold(undo, report.ref, detail, now, by=report.by, **noted)
+        ref, rested_on = report.ref or undo.ref, _rested_on(report, action)
+        return becomes(report.outcome, "reported", said, ref=ref, rested_on=rested_on, cause=None)
     elif undo.state in UNDONE and undo.attempt and undo.ref and report.ref not in (None, undo.ref):
         twice = f"the compensator undid it (ref {undo.ref}), and it was also {said}"
         return becomes("review", "undone_twice", twice)
 
-    if len(undo.heard) >= limits.REPORTS_NOTED:
-        return None
-    # Nothing changes, not even when it last did, but a person who has it must see the report.
-    detail = f"{undo.detail}; {said}" if undo.state in QUEUED else undo.detail
-    return undo.then("noted", undo.state, undo.at, undo.reason, detail, by=undo.by, **noted)
+    noted["said_undone"] = report.outcome != "failed" and undo.state not in UNDONE
+    return noted_only()
+
+
+def did_not_hold(
+    undo: Decision, ref: str | None, detail: str, now: datetime, **changes: Any
+) -> Decision:
+    """The undo came to nothing, so the next one is a new one, with a new key."""
+    dead = tuple(dict.fromkeys(filter(None, (*undo.dead_refs, undo.ref, ref))))
+    changes |= {"round": undo.round + 1, "said_undone": False, "dead_refs": dead}
+    changes |= {"ref": None, "amount": None}
+    return undo.then("reported", "failed", now, "did_not_hold", detail, **changes)
 
 
 def take_back(undo: Decision, report: Claim, meant: Key, now: datetime) -> Decision | None:
@@ -116,7 +134,8 @@ def reopen(undo: Decision, action: Action, now: datetime) -> Decision | None:
     if not (action.status == "committed" and action.was_uncommitted and action.has_effect):
         return None
     detail = f"it was {undo.state} while {undo.rested_on}, and then reported as committed"
-    return undo.then("reopened", "review", now, "changed", detail, rested_on=None)
+    afresh = {"rested_on": None, "ref": None, "approval": None, "round": undo.round + 1}
+    return undo.then("reopened", "review", now, "changed", detail, **afresh)
 
 
 def _rested_on(report: Claim, action: Action | None) -> Status | None:

@@ -1,15 +1,16 @@
-"""What amends itself writes: decisions about undos, and the plans that people confirm."""
+"""Where an action's undo stands, and who asked for it."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from datetime import datetime
 from decimal import Decimal
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
+from amends.ledger import limits
 from amends.ledger.actions import Action, Key
 from amends.ledger.compensation import Undone, Verb
-from amends.ledger.errors import Unreadable, explain, storable
+from amends.ledger.errors import storable
 from amends.ledger.events import Status
 from amends.ledger.times import EPOCH
 
@@ -23,18 +24,16 @@ QUEUED: tuple[State, ...] = get_args(Queued)
 UNDONE: tuple[State, ...] = get_args(Undone)
 CLOSED: tuple[State, ...] = get_args(Closed)
 
+Verdict = Literal["approve", "reject", "done", "retry", "keep"]
 Seq = Annotated[int, Field(ge=0, lt=2**32)]
 
-# A member is at most about 6 kB of JSON, which keeps a chunk under the limit of an event.
-_CHUNK_MEMBERS = 150
 
-
-class _Frozen(BaseModel):
+class Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
-class Request(_Frozen):
-    """Who asked for an undo."""
+class Request(Frozen):
+    """Who asked for an undo, or gave a verdict on one."""
 
     id: str
     at: AwareDatetime
@@ -44,22 +43,39 @@ class Request(_Frozen):
     call_id: str | None = None  # An agent's request holds only for actions of this call.
     note: str | None = None
     seal_offset: int | None = None  # Where the plan that it came from was sealed.
+    verdict: Verdict | None = None
+    outcome: Literal[Undone, "recorded"] | None = None  # What `done` says was reached by hand.
+    incident: str | None = None
+    max_failures: int = limits.MAX_FAILURES
+
+    @property
+    def runs(self) -> bool:
+        """Whether it may lead to a compensator's call."""
+        return self.verdict in (None, "approve", "retry")
 
 
-class Attempt(_Frozen):
+class Approval(Frozen):
+    by: str | None = None
+    despite: tuple[str, ...] = ()  # The objections that it overrules. A new one still counts.
+    follows: str | None = None  # The message whose correction is the one that its recipient gets.
+
+
+class Attempt(Frozen):
     """The latest attempt to run a compensator."""
 
     number: int
+    last: int = limits.ATTEMPTS  # The number after which it is given up.
+    round: int = 1
     verb: Verb
     key: str
     status: Status  # The action's, when the attempt started.
     phase: Literal["calling", "pausing", "accepted"]
     until: AwareDatetime  # When the phase ends.
-    doubt: bool = False  # An attempt so far may have taken effect.
+    doubt: bool = False  # An attempt with this key may have taken effect.
     busy_since: AwareDatetime | None = None
 
 
-class Decision(_Frozen):
+class Decision(Frozen):
     """One step of one action's undo, with the whole state that it leads to.
 
     For one action and one `seq`, the first decision in the log counts and the rest are ignored.
@@ -80,18 +96,39 @@ class Decision(_Frozen):
 
     request: Request | None = None
     first_asked: AwareDatetime | None = None
-    round: int = 1
+    approval: Approval | None = None
+    params: str | None = None  # A person's, as JSON text.
+    round: int = 1  # Each has its own key. One ends only when it is sure to have left no effect.
     attempt: Attempt | None = None
+    may_have_run: int = 0  # The attempts of all rounds that are not known to have changed nothing.
+    check_at: AwareDatetime | None = None  # When to look whether a finished undo has held.
     rested_on: Status | None = None  # The action's status when it was closed.
     ref: str | None = None
     amount: Decimal | None = None
     cause: str | None = None  # An orphan's undone ancestor.
     bounced_at: int = 0  # The place in the log of the latest report that an undo did not hold.
     heard: tuple[str, ...] = ()  # The reported undos that have been taken into account.
+    dead_refs: tuple[str, ...] = ()  # Of the undos that did not hold.
+    said_undone: bool = False  # One of them came while a person had it, and so closed nothing.
 
     @property
     def key(self) -> Key:
         return Key(self.tenant_id, self.action_id)
+
+    @property
+    def follows(self) -> Key | None:
+        leader = self.approval and self.approval.follows
+        return Key(self.tenant_id, leader) if leader else None
+
+    @property
+    def this_round(self) -> Attempt | None:
+        """The latest attempt, if the next would have its key."""
+        return self.attempt if self.attempt and self.attempt.round == self.round else None
+
+    @property
+    def in_doubt(self) -> bool:
+        """Whether an attempt may have undone it, though the ledger does not say so."""
+        return self.state not in UNDONE and bool(self.this_round and self.this_round.doubt)
 
     def then(
         self,
@@ -104,7 +141,7 @@ class Decision(_Frozen):
     ) -> "Decision":
         """The decision that follows this one."""
         step = {"seq": self.seq + 1, "event": event, "state": state, "at": at, "by": None}
-        said = {"reason": reason, "detail": detail and storable(detail)}
+        said = {"reason": reason, "detail": detail and storable(detail), "check_at": None}
         return self.model_copy(update=step | said | changes)
 
 
@@ -122,72 +159,12 @@ class Undos(dict[Key, Decision]):
         return Decision(tenant_id=key.tenant_id, action_id=key.action_id)
 
 
+def owner(undo: Decision, tools_owner: str | None) -> str | None:
+    """Whose review item it is: the tool's owner, or else the person who asked."""
+    return tools_owner or (undo.request.by if undo.request and undo.request.person else None)
+
+
 def is_open(action: Action | None, undo: Decision) -> bool:
     if undo.state in QUEUED:
         return True
     return undo.state not in CLOSED and (action is None or action.has_effect)
-
-
-class PlanChunk(_Frozen):
-    """Some of a plan's actions, each with the `seq` that the person saw."""
-
-    amends_version: Literal[1] = 1
-    type: Literal["plan.chunk"] = "plan.chunk"
-    plan_id: str
-    members: Sequence[tuple[str, str, Seq]]
-
-
-class PlanSeal(_Frozen):
-    """Follows a plan's last chunk. Chunks without a seal mean nothing."""
-
-    amends_version: Literal[1] = 1
-    type: Literal["plan.sealed"] = "plan.sealed"
-    plan_id: str
-    request: Request
-    selection: dict[str, Any]
-    expected: int
-
-
-Entry = Decision | PlanChunk | PlanSeal
-_ENTRY: TypeAdapter[Entry] = TypeAdapter(
-    Annotated[Entry, Field(discriminator="type")], config=ConfigDict(defer_build=True)
-)
-
-
-class _Header(_Frozen):
-    tenant_id: str
-    action_id: str
-    seq: Seq
-
-
-def chunks(plan_id: str, members: Sequence[Decision]) -> Iterator[PlanChunk]:
-    for start in range(0, len(members), _CHUNK_MEMBERS):
-        part = members[start : start + _CHUNK_MEMBERS]
-        yield PlanChunk(plan_id=plan_id, members=[(*undo.key, undo.seq) for undo in part])
-
-
-def encode_entry(entry: Entry) -> bytes:
-    return entry.model_dump_json(exclude_none=True).encode()
-
-
-def read_entry(raw: bytes | str, received: datetime = EPOCH) -> Entry:
-    """Read a message of the decisions topic.
-
-    One that cannot be read, but names its action, parks that action for a person.
-    """
-    try:
-        return _ENTRY.validate_json(raw)
-    except ValidationError as error:
-        problem = f"a decision cannot be read: {explain(error)}"
-    try:
-        header = _Header.model_validate_json(raw)
-    except ValidationError:
-        raise Unreadable(problem) from None
-    return Decision(
-        **dict(header),
-        at=received,
-        event="parked",
-        state="review",
-        reason="unreadable",
-        detail=storable(problem),
-    )

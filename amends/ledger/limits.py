@@ -23,11 +23,21 @@ PARAMETER_BYTES = 100_000
 
 # Undos
 PLAN_ACTIONS = 250_000
+CHUNK_CHARS = 100_000
+PARAMS_CHARS = 16_000
+NAME_CHARS = 100
+NOTE_CHARS = 4000
 ATTEMPTS = 2
-CALLS_PER_TOOL = 32
+MAX_FAILURES = 5
+CALLS_PER_TOOL = 128
+LOOKS_PER_TOOL = 8
 REPLY_BYTES = 64 * 1024
 RETRY_PAUSE = timedelta(milliseconds=500)
 BUSY_PAUSE = timedelta(seconds=1)
+LONGEST_BUSY_PAUSE = timedelta(minutes=1)
+POLL_PAUSES = timedelta(seconds=1), timedelta(minutes=10)
+POLL_FOR = timedelta(days=30)
+RECHECK_PAUSES = timedelta(minutes=10), timedelta(days=1)
 LEASE_GRACE = timedelta(seconds=2)
 REPORTS_NOTED = 100
 STATES_CACHED = 500_000

@@ -46,7 +46,10 @@ def blockers(action: Action, scene: Scene, undos: Undos) -> set[Key]:
     # Twins take turns, and the first to succeed closes the rest.
     for twin in scene.twins(action):
         found.discard(twin.key)
-        if undos[twin.key].state != "requested" and blocks(twin.key):
+        theirs = undos[twin.key]
+        # One that may have taken effect goes first, since only its key makes a repeat harmless.
+        has_turn = theirs.state != "requested" or (theirs.in_doubt and not undo.in_doubt)
+        if has_turn and blocks(twin.key):
             found.add(twin.key)
     return found
 

@@ -4,9 +4,10 @@ from datetime import datetime
 
 from amends.ledger.actions import Key
 from amends.ledger.decisions import PENDING, UNDONE, Request, Undos
+from amends.ledger.rulings import Policy
 from amends.ledger.scene import Scene
 from amends.ledger.times import spoken
-from amends.ledger.triage import Policy, triage
+from amends.ledger.triage import triage
 
 
 def promise(key: Key, scene: Scene, undos: Undos, policy: Policy, now: datetime) -> str:
@@ -16,12 +17,22 @@ def promise(key: Key, scene: Scene, undos: Undos, policy: Policy, now: datetime)
         return "nothing can be promised until the action is reported"
     tool = policy.catalog.tool(action.tool)
     remains = f"; what remains is {tool.survives}" if tool.survives else ""
+    if undo.state == "cancelled":
+        return "was cancelled"
     if undo.state in UNDONE:
-        return f"was {undo.state}" + ("" if undo.state == "cancelled" else remains)
+        if undo.amount is not None and action.amount is not None and undo.amount < action.amount:
+            remains = f" in part, {undo.amount:f} of {action.amount:f}{remains}"
+        return f"was {undo.state}{remains}"
+    if undo.state == "running":
+        return "is being undone, which is not confirmed yet"
+    if undo.state == "kept" or (undo.state == "recorded" and action.has_effect):
+        return "was not undone, and stands"
     if undo.state == "unknown":
         return "may or may not have been undone; a person has to check"
 
-    asked = undo.model_copy(update={"request": Request(id="", at=now, person=True)})
+    asked = undo.model_copy(
+        update={"request": Request(id="", at=now, person=True), "approval": None}
+    )
     ruling = triage(key, scene, Undos([asked], beneath=undos), policy, now)
     until = f" until {spoken(action.window_until)}" if action.window_until else ""
     if ruling.step == "record":

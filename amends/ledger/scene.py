@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterable, Iterator, Mapping, Sequence
 
 from amends.ledger.actions import Action, Key
 from amends.ledger.events import STATUSES
@@ -14,6 +14,7 @@ _Label = tuple[Hashable, ...]
 
 class Scene:
     def __init__(self, actions: Iterable[Action], dependants: Graph | None = None) -> None:
+        self.opted_out: Container[tuple[str, str]] = ()  # Recipients, once a correction needs them.
         self.actions = {action.key: action for action in actions}
         self.dependants = dependants or {}
         self._shelves: defaultdict[_Label, list[Action]] = defaultdict(list)
@@ -42,6 +43,11 @@ class Scene:
     def furthest(self, action: Action) -> Action:
         """The action, or a twin that has gone further. That is the one to undo."""
         return max([action, *self.effect(action)], key=lambda each: STATUSES.index(each.status))
+
+    def can_be_cancelled(self, action: Action) -> bool:
+        """Whether it is still only held, and nobody has seen it."""
+        held = self.furthest(action).status == "held"
+        return held and not any(each.observed_by for each in self.effect(action))
 
     def later_in_call(self, action: Action) -> Iterator[Action]:
         return self._later(action, ("call", action.tenant_id, action.call_id))

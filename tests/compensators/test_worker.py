@@ -8,7 +8,7 @@ import pytest
 from standardwebhooks import Webhook
 
 from amends.app import showing, waiting, working
-from amends.ledger.decisions import encode_entry
+from amends.ledger.entries import encode_entry
 from amends.ledger.errors import Unavailable
 from amends.ledger.places import Topic
 from support.processes import free_port

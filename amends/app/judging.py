@@ -1,0 +1,216 @@
+"""A person's verdict, on one action or on many."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, TypedDict
+
+from amends.app import requesting, scoping
+from amends.app.freshness import AsOf, freshen
+from amends.app.undoing import reasons
+from amends.app.waiting import Progress, unwatched
+from amends.app.wiring import Ledger
+from amends.ledger import corrections, limits, plans, verdicts
+from amends.ledger.actions import Action, Key
+from amends.ledger.compensation import Undone
+from amends.ledger.decisions import PENDING, QUEUED, Decision, Request, Undos, Verdict
+from amends.ledger.errors import AmendsError, Misuse
+from amends.ledger.scene import Scene
+from amends.ledger.selection import Selection
+from amends.ledger.verdicts import Proposal
+from amends.projections import actions, selecting, undos
+from amends.projections.selecting import Scope
+
+_OBSTACLES_NAMED = 5
+
+
+@dataclass(frozen=True)
+class VerdictRequest:
+    verdict: Verdict
+    by: str
+    action_ids: Sequence[str] = ()
+    selection: Selection = field(default_factory=Selection)
+    expect: int | None = None  # Without it, a selection is a dry run.
+    dry_run: bool = False
+    note: str | None = None
+    params: dict[str, Any] = field(default_factory=dict)  # For approve.
+    outcome: Literal[Undone, "recorded"] = "compensated"  # For done.
+    max_failures: int = limits.MAX_FAILURES
+    wait: bool = True
+
+    @property
+    def for_real(self) -> bool:
+        return not self.dry_run and (bool(self.action_ids) or self.expect is not None)
+
+
+class Text(TypedDict):
+    action_id: str
+    tenant_id: str
+    to: str | None
+    message: str
+
+
+class Obstacle(TypedDict):
+    action_id: str
+    tenant_id: str
+    why: str
+
+
+class Judged(requesting.Ended):
+    verdict: Verdict
+    selection: dict[str, Any]
+    open: int
+    steps: dict[str, int]
+    reasons: dict[str, dict[str, int]]
+    despite: dict[str, int]  # The objections that an approval overrules.
+    amounts: dict[str, str]
+    partial_amounts: dict[str, str]
+    texts: list[Text]  # The corrections that go out.
+    obstacles: list[Obstacle]  # In a dry run, what would stop it. Afterwards, where it lost.
+    executed: bool
+    as_of: AsOf
+
+
+async def judge(ledger: Ledger, asked: VerdictRequest, progress: Progress = unwatched) -> Judged:
+    ids, selection, verdict = asked.action_ids, asked.selection, asked.verdict
+    scoping.check_names_something(ids, selection, "settle")
+    may_run = asked.for_real and asked.wait and verdict != "keep"
+    worker = requesting.own_worker(ledger) if may_run else None
+    if asked.for_real:
+        await ledger.pipeline.catch_up()
+    as_of = await freshen(ledger)
+
+    edits = await scoping.subjects(ledger, ids, selection, () if verdict == "keep" else QUEUED)
+    if verdict == "retry" and any(edits.values()):
+        raise Misuse("retry takes no new params. To change them, approve.")
+    if not edits:
+        raise AmendsError("None of the matching actions waits for a verdict. Nothing was changed.")
+    edits = {key: given | asked.params for key, given in edits.items()}
+    scene, states = await requesting.facts(ledger, edits)
+    plans.check_twins_agree(edits, scene)
+    bulk = len(set(ids)) != 1
+    request = _request(asked, bulk, [states[key] for key in edits])
+    corrected = await _corrected(ledger, request, edits, scene, states) if bulk else []
+    proposals = verdicts.propose(edits, request, scene, states, ledger.policy, corrected)
+    if request.runs and not ids:
+        proposals = {key: _unless_undone_elsewhere(p, states[key]) for key, p in proposals.items()}
+
+    answer = _describe(ledger, asked, list(edits), proposals, scene, as_of)
+    if not asked.for_real:
+        return answer
+    requesting.check_count(asked.expect, len(edits), "open" if verdict == "keep" else "waiting")
+    if answer["obstacles"]:
+        raise AmendsError(f"{_refusal(verdict, answer['obstacles'])} Nothing was changed.")
+
+    members = [proposal.member for proposal in proposals.values()]
+    await requesting.commit(ledger, request, members, ids, selection, len(edits))
+    untouched = {(m.key, m.seq) for m in members} if request.runs else ()
+    ended, answer["as_of"] = await requesting.see_through(
+        ledger, list(edits), worker, progress if may_run else None, untouched
+    )
+    if not ("warning" in ended or answer["as_of"]["behind"]):
+        answer["obstacles"] = await _lost(ledger, request, list(edits))
+    if len(answer["obstacles"]) == len(edits):
+        raise AmendsError(f"{_refusal(verdict, answer['obstacles'])} Yours came too late.")
+    return {**answer, **ended, "executed": True}
+
+
+def texts(ledger: Ledger, proposals: Mapping[Key, Proposal], scene: Scene) -> list[Text]:
+    found: list[Text] = []
+    covered: set[Key] = set()
+    for key, proposal in proposals.items():
+        if key in covered or proposal.obstacle or not (proposal.ruling and proposal.ruling.runs):
+            continue
+        action = scene.actions[key]
+        covered.update(twin.key for twin in scene.twins(action))
+        tool = ledger.catalog.tool(action.tool)
+        sent = corrections.to_send(action, tool, proposal.after, scene.opted_out)
+        if proposal.ruling.step != "cancel" and isinstance(message := sent.get("message"), str):
+            to = corrections.address(action, tool)
+            found.append(
+                Text(action_id=key.action_id, tenant_id=key.tenant_id, to=to, message=message)
+            )
+    return found
+
+
+def _request(asked: VerdictRequest, bulk: bool, standing: Sequence[Decision]) -> Request:
+    """An undo stays in its incident. A bulk run of others is a new one, for its breaker."""
+    request = requesting.new_request(
+        asked.by,
+        asked.note,
+        verdict=asked.verdict,
+        outcome=asked.outcome if asked.verdict == "done" else None,
+        max_failures=asked.max_failures,
+    )
+    if not (request.runs and bulk) or all(u.request and u.request.incident for u in standing):
+        return request
+    return requesting.with_incident(request, None, asked.selection, bulk)
+
+
+async def _corrected(
+    ledger: Ledger, request: Request, edits: scoping.Edits, scene: Scene, states: Undos
+) -> list[tuple[Action, Decision]]:
+    """The other messages of these actions' incidents that may have led to a correction."""
+    found = filter(None, map(scene.actions.get, edits))
+    if not any(corrections.is_message(a, ledger.catalog.tool(a.tool)) for a in found):
+        return []
+    requests = filter(None, (request, *(states[key].request for key in edits)))
+    names = tuple({each.incident for each in requests if each.incident})
+    if not (request.runs and names):
+        return []
+    others = Selection(incident=names, undo_state=("compensated", "unknown", *PENDING))
+    keys, _ = await selecting.oldest(ledger.database, Scope(others), limits.SQL_ROWS)
+    states |= await undos.load(ledger.database, keys)
+    return [(a, states[key]) for key, a in (await actions.load(ledger.database, keys)).items()]
+
+
+def _unless_undone_elsewhere(proposal: Proposal, undo: Decision) -> Proposal:
+    """Whoever settles a whole selection has not read each timeline."""
+    why = "it was reported as undone elsewhere, so it has to be named by its id"
+    return replace(proposal, obstacle=proposal.obstacle or why) if undo.said_undone else proposal
+
+
+def _describe(
+    ledger: Ledger,
+    asked: VerdictRequest,
+    keys: Sequence[Key],
+    proposals: Mapping[Key, Proposal],
+    scene: Scene,
+    as_of: AsOf,
+) -> Judged:
+    possible = [proposals[key] for key in keys if not proposals[key].obstacle]
+    rulings = [proposal.ruling for proposal in possible if proposal.ruling]
+    approvals = [proposal.after.approval for proposal in possible if proposal.ruling]
+    return {
+        "verdict": asked.verdict,
+        "selection": asked.selection.given(),
+        "open": len(keys),
+        "steps": dict(Counter(ruling.step for ruling in rulings).most_common()),
+        "reasons": reasons(rulings),
+        "despite": dict(Counter(r for a in approvals if a for r in a.despite).most_common()),
+        "amounts": plans.at_stake(keys, scene),
+        "partial_amounts": plans.at_stake(
+            keys, scene, lambda a: plans.amount_in(corrections.edits(proposals[a.key].after))
+        ),
+        "texts": texts(ledger, proposals, scene),
+        "obstacles": [_obstacle(key, p.obstacle) for key, p in proposals.items() if p.obstacle],
+        "executed": False,
+        "as_of": as_of,
+    }
+
+
+async def _lost(ledger: Ledger, request: Request, keys: Sequence[Key]) -> list[Obstacle]:
+    won = await undos.taken_up_by(ledger.database, request.id, keys)
+    lost = await undos.load(ledger.database, [key for key in keys if key not in won])
+    return [_obstacle(key, verdicts.standing(lost[key])) for key in keys if key not in won]
+
+
+def _obstacle(key: Key, why: str) -> Obstacle:
+    return Obstacle(action_id=key.action_id, tenant_id=key.tenant_id, why=why)
+
+
+def _refusal(verdict: Verdict, obstacles: Sequence[Obstacle]) -> str:
+    verb = {"done": "record an outcome for"}.get(verdict, verdict)
+    named = [f"Cannot {verb} {o['action_id']!r}: {o['why']}." for o in obstacles[:_OBSTACLES_NAMED]]
+    more = len(obstacles) - len(named)
+    return " ".join([*named, *[f"Nor {more:,} more."] * bool(more)])

@@ -1,0 +1,153 @@
+"""What a person's undo and a person's verdict share: the count check, the plan, and the outcome."""
+
+import secrets
+from collections import Counter
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any, TypedDict
+
+from amends.app.freshness import AsOf, freshen
+from amends.app.waiting import Progress, wait_for
+from amends.app.wiring import Ledger
+from amends.ledger import limits
+from amends.ledger.actions import Key
+from amends.ledger.decisions import CLOSED, PENDING, Request, Undos
+from amends.ledger.entries import Member, PlanSeal, chunks, encode_entry
+from amends.ledger.errors import AmendsError, Misuse, Unavailable, quoted
+from amends.ledger.places import Topic
+from amends.ledger.roles import Role
+from amends.ledger.scene import Scene
+from amends.ledger.selection import Selection
+from amends.projections import actions, opt_outs, undos
+from amends.streams.log import batched
+
+if TYPE_CHECKING:
+    from amends.compensators.worker import Worker
+
+_IDS_RECORDED = 100
+
+
+class Ended(TypedDict, total=False):
+    """How a request stands once nothing more can happen without a person."""
+
+    states: dict[str, int]
+    still_open: int
+    frozen: bool  # Some of it waits for `unfreeze --undo`.
+    paused: list[str]  # The incidents whose resuming some of it waits for.
+    warning: str
+
+
+def checked_name(text: str, flag: str) -> str:
+    if not (0 < len(text) <= limits.NAME_CHARS and text.isprintable() and text == text.strip()):
+        raise Misuse(
+            f"{flag}: {quoted(text)} should be 1 to {limits.NAME_CHARS} printable characters, "
+            "with no space at either end."
+        )
+    return text
+
+
+def checked_note(text: str | None, flag: str) -> str | None:
+    if text and len(text) > limits.NOTE_CHARS:
+        raise Misuse(f"{flag} may have {limits.NOTE_CHARS:,} characters at most.")
+    return text or None
+
+
+def new_request(by: str, note: str | None, **fields: Any) -> Request:
+    by, note = checked_name(by, "--by"), checked_note(note, "--note")
+    now = datetime.now(UTC)
+    return Request(id=secrets.token_hex(8), at=now, by=by, note=note, person=True, **fields)
+
+
+def with_incident(request: Request, name: str | None, selection: Selection, bulk: bool) -> Request:
+    """A bulk request is an incident: the one that is named or selected, or else a new one."""
+    if name is not None:
+        name = checked_name(name, "--name")
+    elif len(selection.incident) == 1:
+        [name] = selection.incident
+    elif bulk:
+        name = f"{request.verdict or 'undo'}-{request.at:%Y%m%d-%H%M}-{request.id[:4]}"
+    return request.model_copy(update={"incident": name})
+
+
+def own_worker(ledger: Ledger) -> "Worker | None":
+    """Ask for it before anything is written, so that a mistake in the catalog changes nothing."""
+    return ledger.worker() if Role.COMPENSATOR in ledger.pipeline.own else None
+
+
+async def facts(ledger: Ledger, keys: Collection[Key]) -> tuple[Scene, Undos]:
+    """All that the rules may ask about these actions."""
+    scene = await actions.scene_of(ledger.database, keys)
+    await opt_outs.add_to(scene, keys, ledger.database, ledger.catalog)
+    states = await undos.load(ledger.database, {*keys, *scene.actions})
+    states |= await undos.load(ledger.database, filter(None, (u.follows for u in states.values())))
+    return scene, states
+
+
+def check_count(expected: int | None, found: int, they_are: str) -> None:
+    if expected not in (None, found):
+        raise AmendsError(
+            f"{found} actions are {they_are}, not {expected}. Nothing was changed. "
+            "Run it without --expect to see them."
+        )
+
+
+async def commit(
+    ledger: Ledger,
+    request: Request,
+    members: Sequence[Member],
+    action_ids: Sequence[str],
+    selection: Selection,
+    count: int,
+) -> None:
+    """The seal goes last, so a command that is killed leaves all of its plan or none."""
+    chosen = selection.given() | ({"action_ids": action_ids[:_IDS_RECORDED]} if action_ids else {})
+    seal = PlanSeal(plan_id=request.id, request=request, selection=chosen, expected=count)
+    for values in batched(map(encode_entry, chunks(request.id, members))):
+        await ledger.log.append(Topic.DECISIONS, values)
+    await ledger.log.append(Topic.DECISIONS, [encode_entry(seal)])
+
+
+async def see_through(
+    ledger: Ledger,
+    keys: Sequence[Key],
+    worker: "Worker | None",
+    progress: Progress | None,
+    untouched: Collection[tuple[Key, int]] = (),
+) -> tuple[Ended, AsOf]:
+    """Wait for what has been written, or without `progress` only say how it stands.
+
+    An undo that is still at a seq in `untouched` has been requested, though intake is behind.
+    """
+    ended: Ended = {"states": {"requested": len(keys)}, "still_open": len(keys)}
+    as_of = AsOf(at=datetime.now(UTC), behind=0)
+    try:
+        if progress:
+            await wait_for(ledger, worker, keys, progress)
+        as_of = await freshen(ledger)
+        return await _standing(ledger, keys, untouched), as_of
+    except Unavailable as error:
+        # It is in the log, so this is no failure that changed nothing.
+        with suppress(Unavailable):
+            ended = await _standing(ledger, keys, untouched)
+        return {**ended, "warning": f"{error} It stands, and a worker will finish it."}, as_of
+
+
+async def _standing(
+    ledger: Ledger, keys: Sequence[Key], untouched: Collection[tuple[Key, int]]
+) -> Ended:
+    journal = await ledger.pipeline.journal()
+    await journal.load(keys)
+    await journal.load_brakes()
+    await journal.follow()
+    found = [journal.undos[key] for key in keys]
+    states = Counter("requested" if (u.key, u.seq) in untouched else u.state for u in found)
+    waiting = {u.request.id: u.request for u in found if u.request and u.state in PENDING}
+    return {
+        "states": dict(states.most_common()),
+        "still_open": sum(count for state, count in states.items() if state not in CLOSED),
+        "frozen": bool(waiting and journal.brakes.pause(None)),
+        "paused": sorted(
+            {r.incident for r in waiting.values() if r.incident and journal.brakes.has_paused(r)}
+        ),
+    }

@@ -1,0 +1,86 @@
+"""Incidents and freezes, as a person reads them."""
+
+import shlex
+
+from amends.app.freezing import Freezes
+from amends.app.incidents import Incident, Incidents
+from amends.cli import undo_views
+from amends.cli.cells import count, flags, freeze, last_line, say, table, tally, when
+from amends.ledger.decisions import QUEUED
+
+
+def listed(answer: Incidents) -> None:
+    found = answer["incidents"]
+    say(f"{count(answer['total'], 'incident')}.", style="bold")
+    if not found:
+        last_line(answer["as_of"], "blast-radius", "--by", "prompt_version")
+        return
+    rows = (
+        [
+            i["name"],
+            i["status"],
+            when(first["at"]),
+            first["by"],
+            i["actions"],
+            i["open"],
+            tally(i["states"]),
+        ]
+        for i in found
+        for first in i["confirmations"][:1]
+    )
+    say("", table(["incident", "status", "began", "by", "actions", "open", "states"], rows))
+    last_line(answer["as_of"], "incident", "show", found[0]["name"])
+
+
+def shown(answer: Incident) -> None:
+    say(
+        f"Incident {answer['name']} is {answer['status']}: {count(answer['actions'], 'action')}, "
+        f"{answer['open']:,} open, {answer['new']:,} new.",
+        style="bold",
+    )
+    for c in answer["confirmations"]:
+        chosen = shlex.join(flags(c["selection"]))
+        say(f"{when(c['at'])} {c['by']} confirmed {c['count']:,} to {c['what']}: {chosen}")
+    undo_views.states(answer["states"])
+    notes = {
+        f"It is paused: {answer['paused_because']}.": answer["paused"],
+        "All undos are frozen.": answer["frozen"],
+        "The new ones match its selection, and came after the count.": answer["new"],
+        f"Its undos have left {count(answer['orphans'], 'orphan')} for review.": answer["orphans"],
+    }
+    for note in filter(notes.get, notes):
+        say(note, style="yellow")
+    why, command = _next(answer)
+    last_line(answer["as_of"], *command, why=why)
+
+
+def freezes(answer: Freezes) -> None:
+    for each in answer["freezes"]:
+        say(f"Frozen: {freeze(each)}", style="bold")
+    if not answer["freezes"]:
+        say("Nothing is frozen.", style="bold")
+    last_line(None, *(["unfreeze", "--undo"] if answer["freezes"] else ["worker", "--until-idle"]))
+
+
+def _next(answer: Incident) -> tuple[str, list[str]]:
+    """The runbook's next step."""
+    name, states = answer["name"], answer["states"]
+    waiting = states.keys() & {"requested", "running"}
+    if waiting and answer["frozen"]:
+        return "Next", ["unfreeze", "--undo"]
+    if waiting and answer["paused"]:
+        return "Once the cause is mended (see `amends review list`)", ["incident", "resume", name]
+    if states.keys() & QUEUED:
+        return "Next", ["review", "list", "--incident", name]
+    if answer["open"]:
+        return "Next", ["worker", "--until-idle"]
+    if answer["new"]:
+        chosen = [
+            c["selection"] for c in answer["confirmations"] if c["what"] in ("undo", "review")
+        ]
+        return "Next, a dry run", ["undo", *flags(chosen[0]), "--name", name]
+    if answer["orphans"]:
+        return "Next", ["review", "list", "--undo-state", "orphaned"]
+    if not answer["closed"]:
+        return "Next", ["incident", "close", name, "--cause", "TEXT", "--test", "TEXT"]
+    return "Next", ["incident", "report", name]

@@ -1,0 +1,194 @@
+"""The commands that steer an incident."""
+
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
+
+import click
+
+from amends.cli import options
+from amends.ledger.errors import Misuse
+
+if TYPE_CHECKING:
+    from amends.app.incidents import Incident
+    from amends.app.wiring import Ledger
+
+
+@click.group(cls=options.InOrder)
+def incident() -> None:
+    """Follow a bulk undo to its end.
+
+    Every confirmed undo of more than one id is an incident. `undo --name` names it.
+
+    \b
+    Example:
+      amends incident show nov-5
+    """
+
+
+@incident.command("list")
+@options.limit(50)
+@options.as_json
+def list_(limit: int, as_json: bool) -> None:
+    """List incidents, newest first.
+
+    \b
+    Example:
+      amends incident list
+    """
+    from amends.app import incidents
+    from amends.cli import incident_views, session
+
+    answer = session.run(lambda ledger: incidents.list_incidents(ledger, limit))
+    (session.print_json if as_json else incident_views.listed)(answer)
+
+
+@incident.command()
+@click.argument("name")
+@options.as_json
+def show(name: str, as_json: bool) -> None:
+    """Say how far it is, and what is next.
+
+    \b
+    Example:
+      amends incident show nov-5
+    """
+    from amends.app import incidents
+
+    _print(lambda ledger: incidents.show(ledger, name), as_json)
+
+
+@incident.command()
+@click.argument("name")
+@options.by
+@options.note
+@options.as_json
+def pause(name: str, by: str, note: str | None, as_json: bool) -> None:
+    """Start no more of its undos. Calls that are out will finish.
+
+    \b
+    Example:
+      amends incident pause nov-5 --note "the window looks too wide"
+    """
+    from amends.app import incidents
+
+    _print(lambda ledger: incidents.pause(ledger, name, by, note), as_json)
+
+
+@incident.command()
+@click.argument("name")
+@click.option(
+    "--max-failures",
+    type=click.IntRange(1, 10**9),
+    metavar="N",
+    help="Pause again after this many.  [default: as before]",
+)
+@options.by
+@options.note
+@options.as_json
+def resume(name: str, max_failures: int | None, by: str, note: str | None, as_json: bool) -> int:
+    """Go on after a pause, and count failures from zero.
+
+    Exits 3 if some of its actions are still open afterwards.
+
+    \b
+    Example:
+      amends incident resume nov-5
+    """
+    from amends.app import incidents
+    from amends.cli.cells import progress_bar
+
+    async def resumed(ledger: "Ledger") -> "Incident":
+        with progress_bar("Undoing") as progress:
+            return await incidents.resume(ledger, name, by, note, max_failures, progress)
+
+    return options.SOME_LEFT if _print(resumed, as_json)["open"] else 0
+
+
+@incident.command()
+@click.argument("name")
+@options.as_json
+def report(name: str, as_json: bool) -> None:
+    """Print its report, as Markdown.
+
+    \b
+    Example:
+      amends incident report nov-5 > nov-5.md
+    """
+    from amends.app import reporting
+    from amends.cli import report_page, session
+
+    answer = session.run(lambda ledger: reporting.report(ledger, name))
+    page = report_page.page(answer)
+    if as_json:
+        session.print_json({**answer, "markdown": page})
+    else:
+        click.echo(page, nl=False)
+
+
+@incident.command()
+@click.argument("name")
+@click.option("--cause", required=True, metavar="TEXT", help="What went wrong.")
+@click.option("--test", required=True, metavar="TEXT", help="The new test that would catch it.")
+@options.by
+@options.as_json
+def close(name: str, cause: str, test: str, by: str, as_json: bool) -> None:
+    """Record its cause and its new test. Refused while anything in it is open or new.
+
+    \b
+    Example:
+      amends incident close nov-5 --cause "p-412 read slots in UTC" --test test_slot_zones
+    """
+    from amends.app import incidents
+
+    _print(lambda ledger: incidents.close(ledger, name, by, cause, test), as_json)
+
+
+_undo = click.option("--undo", is_flag=True, help="Every compensator, for people and agents alike.")
+
+
+@click.command()
+@_undo
+@options.by
+@options.note
+@options.as_json
+def freeze(undo: bool, by: str, note: str | None, as_json: bool) -> None:
+    """Stop all undos. Requests are still taken, and wait.
+
+    \b
+    Example:
+      amends freeze --undo --note "checking the refund compensator"
+    """
+    _switch(undo, True, by, note, as_json)
+
+
+@click.command()
+@_undo
+@options.by
+@options.note
+@options.as_json
+def unfreeze(undo: bool, by: str, note: str | None, as_json: bool) -> None:
+    """Lift a freeze. A worker then carries out what has waited.
+
+    \b
+    Example:
+      amends unfreeze --undo && amends worker --until-idle
+    """
+    _switch(undo, False, by, note, as_json)
+
+
+def _switch(undo: bool, frozen: bool, by: str, note: str | None, as_json: bool) -> None:
+    from amends.app import freezing
+    from amends.cli import incident_views, session
+
+    if not undo:
+        raise Misuse("Say what it is for: --undo.")
+    answer = session.run(lambda ledger: freezing.freeze_undos(ledger, frozen, by, note))
+    (session.print_json if as_json else incident_views.freezes)(answer)
+
+
+def _print(use_case: Callable[["Ledger"], Awaitable["Incident"]], as_json: bool) -> "Incident":
+    from amends.cli import incident_views, session
+
+    answer = session.run(use_case)
+    (session.print_json if as_json else incident_views.shown)(answer)
+    return answer

@@ -1,0 +1,76 @@
+"""The review queue and verdicts, as a person reads them."""
+
+from collections.abc import Sequence
+
+from amends.app.judging import Judged
+from amends.app.reviews import Reviews
+from amends.cli import undo_views
+from amends.cli.cells import count, fix, last_line, say, stake, state, table, tally, then_show, when
+
+_MOST_ROWS = 200
+
+
+def queue(answer: Reviews) -> None:
+    items, total = answer["items"], answer["total"]
+    say(f"{count(total, 'action')} {'waits' if total == 1 else 'wait'} for a person.", style="bold")
+    rows = [
+        [
+            i["action_id"],
+            i["tool"],
+            state(i["undo_state"], i["reason"]),
+            i["owner"],
+            when(i["deadline"]) + " overdue" * i["overdue"],
+            i["detail"],
+            fix(i["fix"]) if i["fix"]["step"] else "by hand",
+            i["url"],
+        ]
+        for i in items[:_MOST_ROWS]
+    ]
+    if rows:
+        columns = ["action", "tool", "state", "owner", "due", "why", "fix", "recording"]
+        say("", table(columns, rows))
+    if len(rows) < total:
+        say(f"These {len(rows):,} are due first. --json lists more.")
+    then_show(answer["as_of"], items)
+
+
+def proposal(answer: Judged) -> None:
+    actions = count(answer["open"], "action")
+    say(f"{answer['verdict'].capitalize()}: {actions}{stake(answer['amounts'])}.", style="bold")
+    undo_views.steps(answer["steps"], answer["reasons"])
+    if answer["despite"]:
+        say(f"It overrules: {tally(answer['despite'])}.")
+    undo_views.partial_amounts(answer["partial_amounts"])
+    if texts := answer["texts"]:
+        say("", f"{count(len(texts), 'text')} would be sent:")
+        say(
+            table(
+                ["action", "to", "text"], ([t["action_id"], t["to"], t["message"]] for t in texts)
+            )
+        )
+    _obstacles(answer, "It cannot be given for")
+
+
+def dry_run(answer: Judged, command: Sequence[str]) -> None:
+    proposal(answer)
+    if answer["obstacles"]:
+        why = "Nothing was changed. Settle those first, or narrow the selection. Next"
+        first = answer["obstacles"][0]
+        last_line(
+            answer["as_of"], "show", first["action_id"], "--tenant", first["tenant_id"], why=why
+        )
+    else:
+        expect = ["--expect", str(answer["open"])]
+        last_line(answer["as_of"], *command, *expect, why="Nothing was changed. To do it")
+
+
+def judged(answer: Judged) -> None:
+    undo_views.outcome(answer, answer["open"])
+    _obstacles(answer, "Your verdict came too late for")
+    undo_views.what_is_next(answer, answer["as_of"], None, "review", "list")
+
+
+def _obstacles(answer: Judged, lead: str) -> None:
+    if obstacles := answer["obstacles"]:
+        say("", f"{lead} {count(len(obstacles), 'action')}:", style="yellow")
+        say(table(["action", "why"], ([o["action_id"], o["why"]] for o in obstacles[:_MOST_ROWS])))

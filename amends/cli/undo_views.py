@@ -1,0 +1,106 @@
+"""An undo's plan and outcome, as a person reads them."""
+
+from collections.abc import Mapping, Sequence
+
+from amends.app.freshness import AsOf
+from amends.app.requesting import Ended
+from amends.app.undoing import Undone
+from amends.cli.cells import bar, count, last_line, money, say, stake, state, table, tally, window
+from amends.ledger.decisions import QUEUED
+
+_STEPS = {
+    "reverse": "by the tool's compensator",
+    "compensate": "made good by the tool's compensator",
+    "cancel": "before it completes",
+    "review": "goes to a person",
+    "refuse": "refused, and shown to a person",
+    "wait": "until another outcome is known",
+    "record": "needs no call",
+    "none": "under way, or with a person already",
+}
+
+
+def plan(answer: Undone) -> None:
+    actions = count(answer["open"], "open action")
+    say(f"{actions}{window(answer['selection'])}{stake(answer['amounts'])}.", style="bold")
+    steps(answer["steps"], answer["reasons"])
+    if answer["orphans"]:
+        say(f"{count(answer['orphans'], 'dependant')} would be orphaned: flagged, not undone.")
+    if "ids_from" in answer["selection"]:
+        without = answer["open"] - answer["with_params"]
+        say(f"The file gives params for {answer['with_params']:,}, and none for {without:,}.")
+    partial_amounts(answer["partial_amounts"])
+    _unused_params(answer)
+
+
+def dry_run(answer: Undone, command: Sequence[str]) -> None:
+    plan(answer)
+    if answer["open"]:
+        expect = ["--expect", str(answer["open"])]
+        last_line(answer["as_of"], *command, *expect, why="Nothing was changed. To do it")
+    else:
+        last_line(answer["as_of"], "review", "list", why="There is nothing to undo. Next")
+
+
+def undone(answer: Undone) -> None:
+    outcome(answer, answer["open"])
+    _unused_params(answer)
+    what_is_next(answer, answer["as_of"], answer["incident"], "orphans")
+
+
+def steps(numbers: Mapping[str, int], reasons: Mapping[str, Mapping[str, int]]) -> None:
+    rows = [
+        [step, n, bar(n, max(numbers.values())), _STEPS[step] + _why(reasons.get(step))]
+        for step, n in numbers.items()
+    ]
+    if rows:
+        say("", table(["step", "actions", "", ""], rows))
+
+
+def partial_amounts(amounts: Mapping[str, str]) -> None:
+    if amounts:
+        say(f"The amounts in the params come to {money(amounts)}.")
+
+
+def states(numbers: Mapping[str, int]) -> None:
+    if numbers:
+        rows = ([state(name), n, bar(n, max(numbers.values()))] for name, n in numbers.items())
+        say("", table(["state", "actions", ""], rows))
+
+
+def outcome(ended: Ended, total: int) -> None:
+    left = ended["still_open"]
+    say(f"{total - left:,} of {count(total, 'action')} closed, {left:,} still open.", style="bold")
+    states(ended["states"])
+    if "warning" in ended:
+        say(ended["warning"], style="yellow")
+    if ended.get("frozen"):
+        say("Undos are frozen, so the requested ones wait.", style="yellow")
+    for name in ended.get("paused", ()):
+        say(f"Incident {name} is paused, so the requested ones wait.", style="yellow")
+
+
+def what_is_next(ended: Ended, as_of: AsOf, incident: str | None, *otherwise: str) -> None:
+    if ended.get("frozen"):
+        last_line(as_of, "unfreeze", "--undo")
+    elif incident := next(iter(ended.get("paused", ())), incident):
+        last_line(as_of, "incident", "show", incident)
+    elif ended["states"].keys() & QUEUED:
+        last_line(as_of, "review", "list")
+    elif ended["still_open"]:
+        last_line(as_of, "worker", "--until-idle")
+    else:
+        last_line(as_of, *otherwise)
+
+
+def _unused_params(answer: Undone) -> None:
+    if unused := answer["unused_params"]:
+        say(
+            f"The params of {count(unused, 'action')} are not used, since those are under way or "
+            "with a person. `amends review approve` takes the same file.",
+            style="yellow",
+        )
+
+
+def _why(reasons: Mapping[str, int] | None) -> str:
+    return f" ({tally(reasons)})" if reasons else ""

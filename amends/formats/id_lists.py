@@ -1,0 +1,46 @@
+"""Lists of actions for `--ids-from`: `action_id`, and optionally `tenant_id` and `params`."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from amends.formats.items import Item, NotReadable
+from amends.ledger import limits
+from amends.ledger.errors import explain, quoted
+from amends.ledger.events import Id
+from amends.ledger.normalise import ALIASES
+from amends.ledger.selection import Listed
+
+
+class _Row(BaseModel):
+    model_config = ConfigDict(coerce_numbers_to_str=True, defer_build=True)
+
+    action_id: Id
+    tenant_id: Id | None = None
+    params: dict[str, Any] | None = None
+
+
+def listed_in(items: Iterable[Item]) -> list[Listed]:
+    """A row that cannot be read refuses the file, since half a list is not what was meant."""
+    rows = []
+    for item in items:
+        try:
+            rows.append(_listed(item))
+        except ValueError as error:
+            problem = explain(error) if isinstance(error, ValidationError) else error
+            raise NotReadable(f"{item.place}: {problem}") from None
+        if len(rows) > limits.PLAN_ACTIONS:
+            raise NotReadable(f"it lists more than {limits.PLAN_ACTIONS:,} actions")
+    return rows
+
+
+def _listed(item: Item) -> Listed:
+    if item.problem or not isinstance(item.data, dict):
+        raise ValueError(item.problem or "should be an object with an action_id")
+    for name in item.data:
+        # Passing over a misspelt column would turn a partial refund into a whole one.
+        if name.lower().startswith("para") and name != "params":
+            raise ValueError(f"{quoted(name)} should be params, or in CSV also params.NAME")
+    row = _Row.model_validate({ALIASES.get(k, k): v for k, v in item.data.items()} | item.data)
+    return Listed(row.action_id, row.tenant_id, row.params)

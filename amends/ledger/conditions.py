@@ -1,0 +1,79 @@
+"""The conditions of `--where`, such as `args.amount>500`."""
+
+import re
+from contextlib import suppress
+from datetime import datetime
+from decimal import Decimal
+from typing import NamedTuple
+
+from amends.ledger.actions import EVENT_FIELDS
+from amends.ledger.errors import quoted
+from amends.ledger.events import OBJECT_FIELDS
+from amends.ledger.money import parse_amount
+from amends.ledger.templates import Path, parse_path
+from amends.ledger.times import parse_bound
+
+Value = str | Decimal | datetime | bool | None
+
+FIELDS = (*EVENT_FIELDS, "undo_state", "reason")
+LIST_FIELDS = ("observed_by", "caused_by")
+_TYPES = {
+    **dict.fromkeys(("ts", "window_until"), datetime),
+    **dict.fromkeys(("class", "amount"), Decimal),
+    **dict.fromkeys(("pivot", "caller_confirmed"), bool),
+}
+_CONDITION = re.compile(r"([^=!<>]+)(==|!=|<=|>=|=|<|>)(?![=<>])(.*)", re.DOTALL)
+_WORDS = {"true": True, "false": False, "null": None}
+_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?", re.ASCII)
+_LOOKS_NUMERIC = re.compile(r"[-+$€£]?[\d.,_ ]+(e[-+]?\d+)?[$€£%k]?", re.IGNORECASE)
+
+
+class Condition(NamedTuple):
+    """An action that lacks the field meets only `=null`."""
+
+    path: Path  # One that starts with `other` is in the fields that amends does not know.
+    operator: str
+    value: Value
+
+
+def parse_condition(text: str) -> Condition:
+    if not (match := _CONDITION.fullmatch(text)) or not match[3].strip():
+        raise ValueError(
+            f"{quoted(text)} should be a field, one of = != < <= > >=, and a value, "
+            "such as 'args.amount>500'"
+        )
+    path, operator = parse_path(match[1].strip()), match[2].replace("==", "=")
+    if path[0] not in (*FIELDS, "other"):
+        path = ("other", *path)
+    is_json = path[0] in (*OBJECT_FIELDS, "other")
+    if path[1:] and not is_json:
+        raise ValueError(f"{quoted(text)} looks inside {path[0]}, which holds no object")
+
+    ordered = operator not in ("=", "!=")
+    value = _value(match[3].strip(), None if is_json else _TYPES.get(path[0], str), ordered)
+    if ordered and (value is None or isinstance(value, bool) or path[0] in LIST_FIELDS):
+        raise ValueError(f"{quoted(text)} can only be compared with = or !=")
+    return Condition(path, operator, value)
+
+
+def _value(text: str, kind: type | None, ordered: bool) -> Value:
+    """Of the field's kind. In JSON it is what it looks like, and in quotes it is text."""
+    in_quotes = len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
+    if text == "null":
+        return None
+    text = text[1:-1] if in_quotes else text
+    if kind is datetime:
+        return parse_bound(text)
+    if kind is Decimal:
+        return parse_amount(text)
+    if kind is bool and text not in ("true", "false"):
+        raise ValueError(f"{quoted(text)} should be true or false")
+    if kind is str or (in_quotes and kind is None):
+        return text
+    if _NUMBER.fullmatch(text):
+        with suppress(ValueError):  # Too long for an amount, so it is an id.
+            return parse_amount(text)
+    if ordered and _LOOKS_NUMERIC.fullmatch(text):
+        # As text, 90 would be more than "1,000".
+        raise ValueError(f"{quoted(text)} should be a plain number such as 1000.50, or in quotes")
+    return _WORDS.get(text, text)

@@ -1,0 +1,81 @@
+"""Corrections: their text, whom they reach, and when one must not be sent."""
+
+import re
+from collections.abc import Container
+from typing import Any
+
+from amends.ledger import exact_json, limits
+from amends.ledger.actions import Action
+from amends.ledger.catalog import Tool
+from amends.ledger.decisions import Decision
+from amends.ledger.errors import Misuse
+from amends.ledger.templates import Template
+
+Recipient = tuple[str, str]  # A tenant, and an address in its plainest spelling.
+
+_DEFAULT_RECIPIENT = Template("{args.to}")
+_PHONE_NUMBER = re.compile(r"(?:[a-z]+:)?\+?([\d\s().-]{7,})")
+_NAMED_ADDRESS = re.compile(r".*<([^<>\s]+@[^<>\s]+)>")
+
+
+def is_message(action: Action, tool: Tool) -> bool:
+    """Whether compensating it does nothing but write to its recipient."""
+    return max(action.class_ or 0, tool.class_) == 4 or tool.undo == "twilio"
+
+
+def address(action: Action, tool: Tool) -> str | None:
+    return (tool.recipient or _DEFAULT_RECIPIENT).fill(action.as_dict())
+
+
+def recipient(action: Action, tool: Tool) -> Recipient | None:
+    return (action.tenant_id, plainest(text)) if (text := address(action, tool)) else None
+
+
+def plainest(address: str) -> str:
+    """`+1 (555) 010-0100` is `15550100100`, and `Ana <Ana@example.com>` is `ana@example.com`."""
+    address = address.strip().casefold()
+    if number := _PHONE_NUMBER.fullmatch(address):
+        return re.sub(r"\D", "", number[1])
+    return named[1] if (named := _NAMED_ADDRESS.fullmatch(address)) else address
+
+
+def params(action: Action, tool: Tool, undo: Decision) -> dict[str, Any]:
+    """What the compensator gets: the action's own, then the correction, then a person's."""
+    given = dict((action.inverse or {}).get("params") or {})
+    if tool.correction:
+        given.pop("message", None)
+        if message := tool.correction.fill(action.as_dict()):
+            given["message"] = message
+    return given | edits(undo)
+
+
+def to_send(
+    action: Action, tool: Tool, undo: Decision, opted_out: Container[Recipient]
+) -> dict[str, Any]:
+    """The params, but with no correction for someone who has opted out."""
+    sent = params(action, tool, undo)
+    if tool.correction and (not sent.get("message") or recipient(action, tool) in opted_out):
+        sent.pop("message", None)
+    return sent
+
+
+def edits(undo: Decision) -> dict[str, Any]:
+    """The params that a person gave or approved."""
+    return exact_json.loads(undo.params) if undo.params else {}
+
+
+def as_edits(params: dict[str, Any]) -> str | None:
+    """The inverse of `edits`. They are stored as text, which keeps their digits."""
+    text = exact_json.as_text(params, sort_keys=True)
+    if len(text) > limits.PARAMS_CHARS:
+        raise Misuse(f"An action's params may have {limits.PARAMS_CHARS:,} characters at most.")
+    return text if params else None
+
+
+def filled(message: object, action: Action) -> object:
+    """A person's own text may be a template too. Braces that name no field are only braces."""
+    try:
+        template = Template(message)
+    except ValueError:
+        return message
+    return template.fill(action.as_dict())

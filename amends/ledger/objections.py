@@ -1,0 +1,154 @@
+"""The rows of the decision table that keep a compensator from being called."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from datetime import datetime
+from typing import TypeVar
+
+from amends.ledger.actions import Action, Key
+from amends.ledger.catalog import Tool
+from amends.ledger.decisions import CLOSED, Decision, Request, Undos
+from amends.ledger.order import holds_up
+from amends.ledger.rulings import Policy, Ruling, to_review
+from amends.ledger.scene import Scene
+from amends.ledger.times import spoken
+from amends.ledger.twins import covers
+
+T = TypeVar("T")
+
+_NOT_FROM_FACTS = ("asked", "changed", "undone_twice", "unreadable")
+
+
+def objections(
+    key: Key, scene: Scene, undos: Undos, policy: Policy, now: datetime
+) -> Iterator[Ruling]:
+    """Every row of the table that stands in the way of a call, in the table's order."""
+    action, undo = scene.actions.get(key), undos[key]
+    if not (request := undo.request):
+        yield to_review("unreadable", "the log does not say who asked for this undo")
+        return
+    if request.review:
+        yield to_review("asked", f"{request.by} asked for a review")
+    patient = now < request.at + policy.patience
+    if action is None:
+        yield Ruling("wait") if patient else to_review("not_found", "no report of it has arrived")
+        return
+    # Undoing an action that an agent is undoing too would refund it twice.
+    undoer = next(filter(None, map(scene.unfinished_undoer, scene.effect(action))), None)
+    if unfinished := (action if action.status == "started" else undoer):
+        detail = f"{unfinished.action_id} was begun, and nobody reported how it ended"
+        doubt = _ask_a_person("uncertain", detail)
+        yield replace(doubt, step="wait", state="requested") if patient else doubt
+
+    tool = policy.catalog.tool(action.tool)
+    if lack := _lacks_right(request, action, tool):
+        yield Ruling("refuse", "refused", "not_allowed", lack)
+    if not action.has_effect:
+        why = "it only read" if action.class_ == 0 else f"it {action.status}"
+        yield Ruling("record", "recorded", "nothing_to_undo", why)
+        return
+    yield from _objections_to_effect(action, tool, scene, undos, undo.first_asked or request.at)
+
+
+def _objections_to_effect(
+    action: Action, tool: Tool, scene: Scene, undos: Undos, asked: datetime
+) -> Iterator[Ruling]:
+    """The rest of the table. What holds for one of an effect's ids holds for them all."""
+    effect = scene.effect(action)
+
+    def found(trait: Callable[[Action], T | None]) -> T | None:
+        return next(filter(None, map(trait, effect)), None)
+
+    if fields := found(lambda each: each.conflicts):
+        yield _ask_a_person("conflict", f"its reports disagree on {' and '.join(fields)}")
+    if ruling := _follow_twin(action, scene, undos):
+        yield ruling
+    if (end := min(filter(None, (each.window_until for each in effect)), default=asked)) < asked:
+        expired = _ask_a_person("expired", f"the window ended at {spoken(end)}")
+        yield replace(expired, step="refuse", state="refused")
+    if scene.can_be_cancelled(action) and tool.has_compensator:
+        return
+    if later := found(lambda each: _superseded_by(each, undos[action.key], scene, undos)):
+        yield _ask_a_person("superseded", f"{later.action_id} came later, and it stands")
+    if observers := found(lambda each: each.observed_by):
+        yield _ask_a_person("observed", f"it may have been seen by {', '.join(observers)}")
+    if pivot := found(scene.pivot):
+        detail = f"its call passed a point of no return at {pivot.action_id}"
+        yield _ask_a_person("past_pivot", detail)
+    if why := found(lambda each: _needs_approval(each, tool)):
+        yield _ask_a_person("needs_approval", why)
+    if not tool.has_compensator:
+        yield to_review("no_compensator", f"no compensator can undo {action.tool}")
+
+
+def _ask_a_person(reason: str, detail: str) -> Ruling:
+    return Ruling("review", "review", reason, detail, can_be_overruled=True)
+
+
+def _lacks_right(request: Request, action: Action, tool: Tool) -> str | None:
+    if request.person:
+        return None
+    if request.call_id and request.call_id != action.call_id:
+        return f"it is not an action of call {request.call_id}"
+    if tool.undo_by == "person":
+        return f"only a person may undo {action.tool}"
+    return None
+
+
+def _needs_approval(action: Action, tool: Tool) -> str | None:
+    """Why a script may not undo it. The catalog's class counts if it was raised since."""
+    class_ = max(action.class_ or 0, tool.class_)
+    if class_ >= 4:
+        return "it is a message to a person" if class_ == 4 else "it is a legal act"
+    if action.reversibility == "irreversible":
+        return "it is irreversible"
+    if action.class_ is None and action.reversibility is None:
+        return f"{action.tool} had no class when this was recorded"
+    return None
+
+
+def _follow_twin(action: Action, scene: Scene, undos: Undos) -> Ruling | None:
+    """Close it as a twin was closed, or leave it to the person who has a twin."""
+    twins = [undos[twin.key] for twin in scene.twins(action)]
+    if not any(theirs.reason == "did_not_hold" for theirs in twins):
+        for theirs in twins:
+            if covers(theirs, action):
+                return Ruling(
+                    "record", theirs.state, "same_effect", f"undone as {theirs.action_id}"
+                )
+    for theirs in twins:
+        stuck = theirs.state in ("failed", "unknown") and not holds_up(theirs, undos[action.key])
+        # The table's own reasons for a review are found again for this action, from the facts.
+        by_hand = theirs.state == "review" and (theirs.attempt or theirs.reason in _NOT_FROM_FACTS)
+        if stuck or by_hand or theirs.state == "kept":
+            detail = f"it is the same effect as {theirs.action_id}, whose state is {theirs.state}"
+            return _ask_a_person("same_effect", detail)
+    return None
+
+
+def _superseded_by(action: Action, undo: Decision, scene: Scene, undos: Undos) -> Action | None:
+    def stands(other: Action) -> bool:
+        theirs = undos[other.key]
+        gone = theirs.state in CLOSED and theirs.state != "kept"
+        return not gone and not holds_up(theirs, undo)
+
+    mine = _fields(action)
+    for other in scene.later_on_target(action):
+        theirs = _fields(other)
+        if mine is not None and theirs is not None and mine.isdisjoint(theirs):
+            continue
+        if stands(other):
+            return other
+        # What overwrote this action's fields beyond here overwrote that one's too, which will
+        # then go to a person and be found by the test above. So a long history is read once.
+        covers_mine = theirs is None or (mine is not None and mine <= theirs)
+        awaited = undo.key == action.key and undos[other.key].state == "requested"
+        if covers_mine and awaited and other.status == "committed":
+            break
+    return next((other for other in scene.replacements(action) if stands(other)), None)
+
+
+def _fields(action: Action) -> set[str] | None:
+    """The fields of the target that it wrote, or None if it may have written any."""
+    known = isinstance(action.new_state, dict) and action.new_state
+    return set(action.new_state) if known else None

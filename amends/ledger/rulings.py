@@ -1,0 +1,41 @@
+"""What the decision table is given, and what it answers."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Literal
+
+from amends.ledger.actions import Key
+from amends.ledger.catalog import Catalog
+from amends.ledger.compensation import Verb
+from amends.ledger.decisions import State
+
+Step = Literal["none", "review", "wait", "refuse", "record", Verb]
+
+
+@dataclass(frozen=True)
+class Policy:
+    catalog: Catalog
+    patience: timedelta
+
+
+@dataclass(frozen=True)
+class Ruling:
+    step: Step
+    state: State = "requested"
+    reason: str | None = None
+    detail: str | None = None
+    after: Collection[Key] = ()  # What it must wait for.
+    can_be_overruled: bool = False  # By a person's approval.
+
+    @property
+    def verb(self) -> Verb | None:
+        return self.step if self.step in ("cancel", "reverse", "compensate") else None
+
+    @property
+    def runs(self) -> bool:
+        return self.verb is not None
+
+
+def to_review(reason: str, detail: str) -> Ruling:
+    return Ruling("review", "review", reason, detail)

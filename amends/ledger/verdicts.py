@@ -1,0 +1,213 @@
+"""People's verdicts: which may be given, and what each does."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from amends.ledger import corrections
+from amends.ledger.actions import Action, Key
+from amends.ledger.catalog import Tool
+from amends.ledger.decisions import PENDING, QUEUED, Approval, Decision, Request, Undos
+from amends.ledger.entries import NO_TERMS, Member, Terms
+from amends.ledger.objections import objections
+from amends.ledger.rulings import Policy, Ruling
+from amends.ledger.scene import Scene
+from amends.ledger.times import spoken
+from amends.ledger.triage import rule_on
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """What a verdict would do to one action."""
+
+    member: Member
+    after: Decision  # The undo as the verdict would leave it.
+    ruling: Ruling | None = None  # For approve and retry, what the table would then say.
+    obstacle: str | None = None  # Why the verdict cannot be given.
+
+
+def give(undo: Decision, request: Request, member: Member) -> Decision | None:
+    """Apply a verdict, if the undo still stands as the person saw it. So of two, one counts."""
+    if undo.seq != member.seq or not (verdict := request.verdict):
+        return None
+    terms = member.terms or NO_TERMS
+    if undo.request and undo.request.incident:
+        request = request.model_copy(update={"incident": undo.request.incident})
+    changes: dict[str, Any] = {"by": request.by, "request": request, "cause": None}
+    changes |= {"rested_on": terms.status, "ref": None, "amount": None}
+    if request.runs:
+        changes |= {"approval": terms.approval, "params": terms.params}
+        changes["first_asked"] = undo.first_asked or request.at
+        return undo.then(verdict, "requested", request.at, None, request.note, **changes)
+    reason = "by_hand" if request.outcome else None
+    return undo.then(
+        verdict, request.outcome or "kept", request.at, reason, request.note, **changes
+    )
+
+
+def can_be_given(request: Request, undo: Decision) -> bool:
+    return undo.state in QUEUED or (
+        request.verdict == "keep" and undo.state in ("none", "requested")
+    )
+
+
+def standing(undo: Decision) -> str:
+    """Where an undo stands and by whose word, for someone whose verdict comes too late."""
+    request = undo.request
+    if request and request.verdict:
+        return (
+            f"{request.by} said {request.verdict} at {spoken(request.at)}, and it is {undo.state}"
+        )
+    if undo.state == "none":
+        return "it is not in the review queue"
+    return f"it is {undo.state}" + (f", by {undo.by}" if undo.by else "")
+
+
+def propose(
+    edits: Mapping[Key, dict[str, Any]],
+    request: Request,
+    scene: Scene,
+    undos: Undos,
+    policy: Policy,
+    corrected: Iterable[tuple[Action, Decision]] = (),
+) -> dict[Key, Proposal]:
+    """Work out a verdict on the actions in `edits`, each with the params that the person gave.
+
+    One effect gets one verdict, so their twins are taken in. `corrected` are other messages,
+    whose recipients may have had their correction.
+    """
+    edits = _with_twins(edits, request, scene, undos)
+    supposed, proposals = Undos(beneath=undos), {}
+
+    def suppose(key: Key, terms: Terms, obstacle: str | None = None) -> None:
+        member = Member.of(undos[key], None if terms == NO_TERMS else terms)
+        supposed[key] = give(undos[key], request, member) or undos[key]
+        proposals[key] = Proposal(member, supposed[key], obstacle=obstacle)
+
+    for key in edits:
+        if can_be_given(request, undos[key]):
+            suppose(key, _closing_terms(request, scene.actions.get(key)))
+        else:
+            late = standing(undos[key])
+            proposals[key] = Proposal(Member.of(undos[key]), undos[key], obstacle=late)
+    if not request.runs:
+        return proposals
+
+    running = list(supposed)
+    terms = {key: _terms(key, edits[key], undos[key], scene, supposed, policy) for key in running}
+    for key, leader in _followers(terms, scene, undos, policy, corrected).items():
+        if approval := terms[key].approval:
+            approval = approval.model_copy(update={"follows": leader})
+            terms[key] = terms[key].model_copy(update={"approval": approval})
+    for key in running:
+        suppose(key, terms[key])
+    for key, ruling in rule_on(running, scene, supposed, policy, request.at).items():
+        action = scene.actions.get(key)
+        tool = policy.catalog.tool(action.tool if action else None)
+        obstacle = _obstacle(undos[key], supposed[key], ruling, action, tool)
+        proposals[key] = replace(proposals[key], ruling=ruling, obstacle=obstacle)
+    return proposals
+
+
+def _with_twins(
+    edits: Mapping[Key, dict[str, Any]], request: Request, scene: Scene, undos: Undos
+) -> dict[Key, dict[str, Any]]:
+    found = dict(edits)
+    for action in filter(None, map(scene.actions.get, edits)):
+        for twin in scene.twins(action):
+            if can_be_given(request, undos[twin.key]) and not found.get(twin.key):
+                found[twin.key] = found[action.key]
+    return found
+
+
+def _closing_terms(request: Request, action: Action | None) -> Terms:
+    if request.outcome not in ("cancelled", "recorded"):
+        return NO_TERMS
+    return Terms(status=action.status if action else "held")
+
+
+def _terms(
+    key: Key, edits: dict[str, Any], before: Decision, scene: Scene, undos: Undos, policy: Policy
+) -> Terms:
+    """An approval overrules the objections that hold now, and fixes the text that was shown."""
+    action, request = scene.actions.get(key), undos[key].request
+    if not (action and request and request.verdict == "approve"):
+        return Terms(params=before.params, approval=before.approval)
+    effect = (undos[each.key] for each in scene.effect(action))
+    given = corrections.edits(before if before.params else next(effect)) | edits
+    if "message" in edits:
+        given["message"] = corrections.filled(edits["message"], action)
+    tool = policy.catalog.tool(action.tool)
+    if "message" not in given and tool.correction:
+        given["message"] = tool.correction.fill(action.as_dict())
+    despite = [
+        objection.reason
+        for objection in objections(key, scene, undos, policy, request.at)
+        if objection.can_be_overruled and objection.reason
+        # Someone else may be undoing it. That is overruled only by a person who was told so.
+        if objection.reason != "uncertain" or before.reason == "uncertain"
+    ]
+    approval = Approval(by=request.by, despite=tuple(despite))
+    return Terms(params=corrections.as_edits(given), approval=approval)
+
+
+def _followers(
+    terms: Mapping[Key, Terms],
+    scene: Scene,
+    undos: Undos,
+    policy: Policy,
+    corrected: Iterable[tuple[Action, Decision]],
+) -> dict[Key, str | None]:
+    """One recipient gets one correction. Map each message to the one whose correction serves."""
+
+    def recipient(action: Action) -> corrections.Recipient | None:
+        tool = policy.catalog.tool(action.tool)
+        return corrections.recipient(action, tool) if corrections.is_message(action, tool) else None
+
+    def precedence(action: Action) -> tuple[Any, ...]:
+        return undos[action.key].in_doubt, action.status != "held", action.order
+
+    messages = defaultdict(list)
+    for key in terms:
+        if (action := scene.actions.get(key)) and action.has_effect and terms[key].approval:
+            messages[recipient(action)].append(action)
+    messages.pop(None, None)
+    sent = {recipient(a): a for a, undo in corrected if a.key not in terms and _corrects(undo)}
+
+    followers: dict[Key, str | None] = {}
+    for to, theirs in messages.items():
+        leader = sent.get(to) or max(theirs, key=precedence)
+        own = {leader.key, *(twin.key for twin in scene.twins(leader))}
+        for action in theirs:
+            leads = action.key in own or undos[action.key].in_doubt
+            followers[action.key] = None if leads else leader.action_id
+    return followers
+
+
+def _corrects(undo: Decision) -> bool:
+    """Whether its own correction has gone out, may have, or is about to."""
+    if undo.follows:
+        return False
+    return undo.state == "compensated" or bool(
+        undo.approval and undo.state in (*PENDING, "unknown")
+    )
+
+
+def _obstacle(
+    before: Decision, after: Decision, ruling: Ruling, action: Action | None, tool: Tool
+) -> str | None:
+    approving = after.request is not None and after.request.verdict == "approve"
+    if before.reason == "undone_twice":
+        return "it was undone twice already"
+    if action is None:
+        return "no report of it has arrived" if approving else None
+    if ruling.state in QUEUED and (approving or ruling.reason in ("called_already", "in_doubt")):
+        return ruling.detail
+    sent = corrections.params(action, tool, after)
+    if ruling.runs and before.in_doubt and sent != corrections.params(action, tool, before):
+        return "an attempt with other params may have taken effect, so they cannot be changed"
+    has_text = approving and ruling.runs and ruling.step != "cancel" and "message" in sent
+    if has_text and not (isinstance(sent["message"], str) and sent["message"].strip()):
+        return 'its correction has a gap: give the text with --params \'{"message": "..."}\''
+    return None

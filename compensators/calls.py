@@ -1,0 +1,85 @@
+"""The calls that are out, and the answers that are not in the log yet."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from amends.compensators.lanes import Lane
+from amends.compensators.toolbox import Toolbox
+from amends.ledger import attempts
+from amends.ledger.actions import Action, Key
+from amends.ledger.attempts import Answer
+from amends.ledger.compensation import Undo
+from amends.ledger.decisions import Attempt
+
+
+@dataclass(frozen=True)
+class Call:
+    key: Key
+    action: Action  # Its own, or a twin that has gone further.
+    twins: Sequence[Action]
+    attempt: Attempt
+    params: dict[str, Any]
+    approved: bool
+    lane: Lane
+
+
+class Tasks:
+    """Keeps tasks from being collected, until they end or are stopped."""
+
+    def __init__(self) -> None:
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def start(self, job: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(job)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def stop(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+
+class Calls:
+    def __init__(
+        self,
+        toolbox: Toolbox,
+        tasks: Tasks,
+        clock: Callable[[], datetime],
+        wake: Callable[[], None],
+    ) -> None:
+        self._toolbox, self._tasks, self._clock, self._wake = toolbox, tasks, clock, wake
+        self.live: dict[Key, Call] = {}  # Until their answer is recorded.
+        self.answers: list[tuple[Call, Answer]] = []
+
+    @property
+    def idle(self) -> bool:
+        return not (self.live or self.answers)
+
+    def launch(self, call: Call) -> None:
+        self.live[call.key] = call
+        self._tasks.start(self._make(call))
+
+    def recorded(self, count: int) -> None:
+        """The oldest answers are in the log."""
+        for call, _ in self.answers[:count]:
+            if self.live.get(call.key) is call:
+                del self.live[call.key]
+        del self.answers[:count]
+
+    async def _make(self, call: Call) -> None:
+        action, attempt = call.action, call.attempt
+        if self._clock() >= attempts.due(attempt):
+            # This process stood still, and another may have taken over.
+            self._answer(call, Answer("failed", "the worker was too late to make the call"))
+            return
+        undo = Undo(attempt.verb, attempt.key, attempt.number, action.as_dict(), call.params)
+        async for answer in self._toolbox.attempt(action.tool, undo, call.approved):
+            self._answer(call, answer)
+
+    def _answer(self, call: Call, answer: Answer) -> None:
+        self.answers.append((call, answer))
+        self._wake()

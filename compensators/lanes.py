@@ -1,0 +1,122 @@
+"""Which of the undos that are ready may start now: by room, rate and brakes."""
+
+import heapq
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from amends.ledger import limits
+from amends.ledger.actions import Action, Key
+from amends.ledger.brakes import Brakes
+from amends.ledger.catalog import Catalog
+from amends.ledger.decisions import Attempt, Decision, Request
+
+Order = tuple[datetime, int]
+
+
+class Lane(NamedTuple):
+    """One tool's undos in one plan, or those that agents asked for."""
+
+    tool: str
+    plan: str | None = None
+    incident: str | None = None
+    begun: bool = False  # They have had an attempt, and are to have the next.
+
+    @classmethod
+    def of(cls, action: Action, undo: Decision) -> "Lane":
+        request, begun = undo.request, undo.state == "running"
+        if request and request.person:
+            return cls(action.tool, request.id, request.incident, begun)
+        return cls(action.tool, begun=begun)
+
+    @property
+    def new(self) -> "Lane":
+        return self._replace(begun=False)
+
+
+class Lanes:
+    """A plan starts with one call to a tool, and gets room for one more with each answer.
+
+    So a compensator that is broken shows that on a few undos, and not on a batch.
+    """
+
+    def __init__(self, catalog: Catalog, brakes: Brakes) -> None:
+        self._catalog, self._brakes = catalog, brakes
+        self._ready: dict[Lane, list[tuple[Order, Key]]] = {}
+        self._requests: dict[Lane, Request | None] = {}
+        self._queued: dict[Key, Lane] = {}
+        self._windows: dict[Lane, int] = {}
+        self._pausing: dict[Key, tuple[Lane, Attempt]] = {}
+        self._next_call: dict[str, datetime] = {}
+
+    @property
+    def idle(self) -> bool:
+        return all(map(self._is_halted, self._ready))
+
+    def queue(self, action: Action, undo: Decision) -> None:
+        lane = Lane.of(action, undo)
+        self._pausing.pop(action.key, None)
+        if self._queued.get(action.key) != lane:
+            self._queued[action.key], self._requests[lane] = lane, undo.request
+            heapq.heappush(self._ready.setdefault(lane, []), (action.order, action.key))
+
+    def answered(self, lane: Lane, undo: Decision) -> None:
+        """A call has ended, and left the undo like this."""
+        lane, attempt = lane.new, undo.attempt
+        window = min(self._windows.get(lane, 1) + 1, limits.CALLS_PER_TOOL)
+        if undo.state == "running" and attempt and attempt.phase == "pausing":
+            self._pausing[undo.key] = lane, attempt
+            if attempt.busy_since == undo.at:  # Newly throttled, so the whole tool eases off.
+                window = max(1, window // 2)
+                self._hold(lane.tool, min(attempt.until, undo.at + limits.BUSY_PAUSE))
+        if lane.plan:
+            self._windows[lane] = window
+
+    def to_start(self, live: Iterable[Lane], now: datetime) -> Iterator[Key]:
+        """Take ready undos: those that have begun, then agents', then plans', oldest first."""
+        self._pausing = {key: p for key, p in self._pausing.items() if p[1].until > now}
+        out = Counter(live)
+        for lane in sorted(self._ready, key=lambda lane: (not lane.begun, bool(lane.plan))):
+            ready = self._ready[lane]
+            room = 0 if self._is_halted(lane) else min(self._room(lane, out), len(ready))
+            for _ in range(self.within_rate(lane.tool, room, now)):
+                _, key = heapq.heappop(ready)
+                if self._queued.get(key) == lane:
+                    del self._queued[key]
+                    out[lane] += 1
+                    yield key
+            if not ready:
+                del self._ready[lane], self._requests[lane]
+
+    def within_rate(self, tool: str, wanted: int, now: datetime) -> int:
+        """Take as many of the `wanted` calls as the tool's rate allows now."""
+        if wanted <= 0 or now < self._next_call.get(tool, now):
+            return 0
+        if (rate := self._catalog.tool(tool).rate) is None:
+            return wanted
+        allowed = min(wanted, max(1, int(rate / 5)))  # At most a fifth of a second's calls at once.
+        self._hold(tool, now + timedelta(seconds=allowed / rate))
+        return allowed
+
+    def _room(self, lane: Lane, out: Counter[Lane]) -> int:
+        room = limits.CALLS_PER_TOOL - sum(n for other, n in out.items() if other.tool == lane.tool)
+        if lane.begun:
+            return room
+        pausing = [(at, attempt) for at, attempt in self._pausing.values() if at.tool == lane.tool]
+        # Those that wait for a busy provider keep their places, or all would use up their patience.
+        room -= sum(attempt.busy_since is not None for _, attempt in pausing)
+        if not (lane.plan and (request := self._requests[lane])):
+            return room
+        again = lane._replace(begun=True)
+        troubled = out[again] + sum(at == lane and not a.busy_since for at, a in pausing)
+        left = self._brakes.failures_left(request)
+        if left is not None and troubled >= left:
+            return 0  # Should these fail again, the breaker trips.
+        return min(room, self._windows.get(lane, 1) - out[lane])
+
+    def _is_halted(self, lane: Lane) -> bool:
+        return self._brakes.halts(self._requests[lane], begun=lane.begun)
+
+    def _hold(self, tool: str, until: datetime) -> None:
+        self._next_call[tool] = max(until, self._next_call.get(tool, until))

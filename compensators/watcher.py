@@ -1,0 +1,143 @@
+"""Asks providers how undos stand: those that were accepted, and those that may still bounce."""
+
+import heapq
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterable
+from datetime import datetime
+from functools import partial
+
+import structlog
+
+from amends.compensators.calls import Tasks
+from amends.compensators.lanes import Lanes
+from amends.compensators.toolbox import Toolbox
+from amends.ledger import corrections, following, limits
+from amends.ledger.actions import Action, Key
+from amends.ledger.attempts import Answer
+from amends.ledger.catalog import Catalog
+from amends.ledger.compensation import Undo
+from amends.ledger.decisions import UNDONE, Decision
+from amends.ledger.scene import Scene
+from amends.ledger.twins import close_twin
+from amends.projections import actions
+from amends.projections.database import Database
+from amends.streams.journal import Journal
+
+log = structlog.get_logger()
+
+
+class Watcher:
+    """A look changes nothing at the provider, so it needs no claim and obeys no brake."""
+
+    def __init__(
+        self,
+        journal: Journal,
+        database: Database,
+        catalog: Catalog,
+        toolbox: Toolbox,
+        tasks: Tasks,
+        clock: Callable[[], datetime],
+    ) -> None:
+        self._journal, self._database, self._catalog = journal, database, catalog
+        self._toolbox, self._tasks, self._clock = toolbox, tasks, clock
+        self._alarms: list[tuple[datetime, Key]] = []
+        self._watched: set[Key] = set()  # Each has an alarm, is due, or is being looked at.
+        self._owed: set[Key] = set()  # Due when first seen. Later looks keep no command waiting.
+        self._due: defaultdict[str, deque[Action]] = defaultdict(deque)
+        self._out: Counter[str] = Counter()
+        self._found: list[tuple[Action, Decision, Answer]] = []
+
+    @property
+    def idle(self) -> bool:
+        return not self._owed
+
+    def note(self, keys: Iterable[Key]) -> None:
+        """Watch those of these undos that need it."""
+        now = self._clock()
+        for key in keys:
+            at = (
+                None
+                if key in self._watched
+                else following.first_look(self._journal.undos[key], now)
+            )
+            if at:
+                self._watched.add(key)
+                heapq.heappush(self._alarms, (at, key))
+                if at <= now:
+                    self._owed.add(key)
+
+    async def step(self, lanes: Lanes) -> None:
+        await self._record()
+        now, keys = self._clock(), list[Key]()
+        while self._alarms and self._alarms[0][0] <= now:
+            keys.append(heapq.heappop(self._alarms)[1])
+        loaded = await actions.load(self._database, keys)
+        for key in keys:
+            if (action := loaded.get(key)) and self._catalog.tool(action.tool).can_be_followed:
+                self._due[action.tool].append(action)
+            else:
+                self._forget(key)
+        for tool, due in self._due.items():
+            room = min(len(due), limits.LOOKS_PER_TOOL - self._out[tool])
+            for _ in range(lanes.within_rate(tool, room, now)):
+                self._start(due.popleft(), now)
+
+    def _start(self, action: Action, now: datetime) -> None:
+        undo = self._journal.undos[action.key]
+        at, attempt = following.first_look(undo, now), undo.attempt
+        if not (attempt and at and at <= now):
+            self._forget(action.key)
+            self.note([action.key])
+            return
+        params = corrections.params(action, self._catalog.tool(action.tool), undo)
+        call = Undo(attempt.verb, attempt.key, attempt.number, action.as_dict(), params)
+
+        async def look() -> None:
+            answer = await self._toolbox.follow(action.tool, call, undo)
+            self._found.append((action, undo, answer))
+
+        self._out[action.tool] += 1
+        self._tasks.start(look())
+
+    async def _record(self) -> None:
+        found, self._found = self._found, []
+        journal, now = self._journal, self._clock()
+        news = [(a, then, said) for a, then, said in found if _is_news(then, said)]
+        scene = Scene((await actions.twins(self._database, [a for a, _, _ in news])).values())
+        # Twins first: should the worker die in between, the look is made again.
+        await journal.apply(
+            (twin.key, partial(following.reopen_twin, detail=answer.detail or "", now=now))
+            for action, then, answer in news
+            if answer.kind == "failed" and following.is_same_call(journal.undos[action.key], then)
+            for twin in scene.twins(action)
+        )
+        judge = partial(following.judge_look, now=now)
+        await journal.apply(
+            (a.key, partial(judge, asked_about=then, answer=said, tool=self._catalog.tool(a.tool)))
+            for a, then, said in found
+        )
+        await journal.apply(
+            (twin.key, partial(close_twin, twin=twin, by=journal.undos[action.key]))
+            for action, _, _ in news
+            for twin in scene.twins(action)
+        )
+
+        for action, then, answer in found:
+            key, undo = action.key, journal.undos[action.key]
+            self._out[action.tool] -= 1
+            if answer.kind in ("failed", "unknown"):
+                log.warning("look ended", **key._asdict(), state=undo.state, detail=answer.detail)
+            if undo.seq == then.seq:
+                self._owed.discard(key)
+                heapq.heappush(self._alarms, (following.next_look(undo, now), key))
+            else:
+                self._forget(key)
+                self.note([key])
+
+    def _forget(self, key: Key) -> None:
+        self._watched.discard(key)
+        self._owed.discard(key)
+
+
+def _is_news(undo: Decision, answer: Answer) -> bool:
+    return answer.kind == "failed" or (answer.kind == "done" and undo.state not in UNDONE)
