@@ -6,23 +6,27 @@ from datetime import UTC, datetime, timedelta
 from itertools import count
 from typing import Any
 
+from amends.demo import shop
+
 GOOD, BAD = "p-411", "p-412"
 SHIPPED = datetime(2026, 11, 5, 14, 0, tzinfo=UTC)
 NOTICED = datetime(2026, 11, 5, 17, 30, tzinfo=UTC)
 
 _CALL_EVERY = timedelta(minutes=3)
 _CARDS = {52: "closed", 61: "flaky", 94: "flaky"}
+_SAME_GUEST = {74: 62}
+_OPTS_OUT = 86
 
 Event = dict[str, Any]
 
 
-def a_day(shop: sqlite3.Connection) -> Iterator[Event]:
+def a_day(db: sqlite3.Connection) -> Iterator[Event]:
     """The bad prompt books an hour late and charges ten times the deposit."""
     bad_bookings = []
     for number in range(140):
         at = SHIPPED + (number - 40) * _CALL_EVERY
         is_bad = SHIPPED <= at < NOTICED
-        events = list(_booking_call(shop, number, _Call(number, at, BAD if is_bad else GOOD)))
+        events = list(_booking_call(db, number, _Call(number, at, BAD if is_bad else GOOD)))
         bad_bookings += [e for e in events if is_bad and e["tool"] == "book_table"]
         yield from events
 
@@ -31,11 +35,25 @@ def a_day(shop: sqlite3.Connection) -> Iterator[Event]:
         call = _Call(number, NOTICED + (number - 170) * _CALL_EVERY, GOOD, booking["tenant_id"])
         args = {"booking_id": booking["result"]["booking_id"]}
         if number % 3:
-            shop.execute("INSERT INTO cakes VALUES (?, ?)", [f"cake-{number}", args["booking_id"]])
+            db.execute("INSERT INTO cakes VALUES (?, ?)", [f"cake-{number}", args["booking_id"]])
             yield call.did("order_cake", args, caused_by=booking["action_id"])
         else:
-            shop.execute("UPDATE bookings SET slot = '18:30' WHERE id = ?", [args["booking_id"]])
-            yield call.did("move_booking", args | {"slot": "18:30"})
+            db.execute("UPDATE bookings SET slot = '18:30' WHERE id = ?", [args["booking_id"]])
+            states = {"prior_state": booking["new_state"], "new_state": {"slot": "18:30"}}
+            yield call.did("move_booking", args | {"slot": "18:30"}, **states)
+
+    # And one who got a wrong text wants no more of them.
+    call = _Call(210, NOTICED + 40 * _CALL_EVERY, GOOD, _tenant(_OPTS_OUT))
+    db.execute("INSERT INTO opt_outs VALUES (?)", [_phone(_OPTS_OUT)])
+    yield call.did("opt_out", {"to": _phone(_OPTS_OUT)})
+
+
+def _tenant(number: int) -> str:
+    return ("harbour", "market", "uptown")[number % 3]
+
+
+def _phone(number: int) -> str:
+    return f"+120255501{_SAME_GUEST.get(number, number) % 100:02}"
 
 
 class _Call:
@@ -43,41 +61,39 @@ class _Call:
         self.version, self._at, self._steps = version, at, count(1)
         self._shared = {
             "call_id": f"call-{number}",
-            "tenant_id": tenant or ("harbour", "market", "uptown")[number % 3],
+            "tenant_id": tenant or _tenant(number),
             "agent_id": "front-desk",
             "prompt_version": version,
         }
 
     def did(self, tool: str, args: dict[str, Any], **fields: Any) -> Event:
-        step = next(self._steps)
+        step, call_id = next(self._steps), self._shared["call_id"]
         own = {
-            "action_id": f"{self._shared['call_id']}:{step}",
+            "action_id": f"{call_id}:{step}",
             "ts": self._at + timedelta(seconds=10 * step),
             "tool": tool,
             "args": args,
         }
+        if tool != "check_availability":
+            own["url"] = f"https://example.com/recordings/{call_id}"
         return own | self._shared | fields
 
 
-def _booking_call(shop: sqlite3.Connection, number: int, call: _Call) -> Iterator[Event]:
+def _booking_call(db: sqlite3.Connection, number: int, call: _Call) -> Iterator[Event]:
     slot, cents = ("20:00", 25_000) if call.version == BAD else ("19:00", 2_500)
     yield call.did("check_availability", {"slot": slot}, result={"free": number % 5 != 0})
     if number % 5 == 0:
         return
 
     booking, payment = f"bk-{number}", f"pay-{number}"
-    shop.execute("INSERT INTO bookings VALUES (?, ?, 'booked')", [booking, slot])
-    yield call.did("book_table", {"slot": slot}, result={"booking_id": booking})
+    yield call.did("book_table", **shop.book_table(db, booking, slot))
 
     if number % 3 == 1:
-        held = number % 4 == 3
-        state, card = "authorised" if held else "captured", _CARDS.get(number, "good")
-        shop.execute("INSERT INTO payments VALUES (?, ?, ?, ?)", [payment, cents, state, card])
-        args = {"booking_id": booking, "cents": cents, "card_number": "4242424242424242"}
-        status = "held" if held else "committed"
-        yield call.did("charge_deposit", args, result={"payment_id": payment}, status=status)
+        card, hold = _CARDS.get(number, "good"), number % 4 == 3
+        charged = shop.charge_deposit(db, payment, booking, cents, card=card, hold=hold)
+        yield call.did("charge_deposit", **charged)
 
     if number % 12 == 2:
-        body = f"Your table is booked for {slot}."
-        shop.execute("INSERT INTO texts VALUES (?, ?)", [f"text-{number}", body])
-        yield call.did("send_text", {"booking_id": booking, "body": body})
+        to, body = _phone(number), f"Your table is booked for {slot}."
+        db.execute("INSERT INTO texts (phone, body) VALUES (?, ?)", [to, body])
+        yield call.did("send_text", {"booking_id": booking, "to": to, "slot": slot, "body": body})

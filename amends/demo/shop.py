@@ -1,9 +1,11 @@
-"""A small shop's own records, and the two compensators that amends.toml names."""
+"""A small shop's own records, and the tools that change them, and what amends.toml names."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from typing import Any
 
 import amends
 
@@ -11,10 +13,19 @@ SCHEMA = """
 CREATE TABLE bookings (id TEXT PRIMARY KEY, slot TEXT, state TEXT);
 CREATE TABLE payments (id TEXT PRIMARY KEY, cents INTEGER, state TEXT, card TEXT);
 CREATE TABLE refunds (key TEXT PRIMARY KEY, payment_id TEXT, cents INTEGER);
-CREATE TABLE texts (id TEXT PRIMARY KEY, body TEXT);
+CREATE TABLE texts (id INTEGER PRIMARY KEY, phone TEXT, body TEXT);
+CREATE TABLE opt_outs (phone TEXT PRIMARY KEY);
 CREATE TABLE cakes (id TEXT PRIMARY KEY, booking_id TEXT);
 """
 FILE = "shop.sqlite"
+UNDO_WINDOW = timedelta(days=90)
+
+# What each guest is out of pocket by. A second refund would take it below zero.
+CHARGED = """
+SELECT id, CASE state WHEN 'released' THEN 0 ELSE cents END
+    - (SELECT coalesce(sum(cents), 0) FROM refunds WHERE payment_id = payments.id)
+FROM payments
+"""
 
 
 @contextmanager
@@ -24,10 +35,54 @@ def records(folder: Path = Path(__file__).parent) -> Iterator[sqlite3.Connection
         yield db
 
 
+def book_table(db: sqlite3.Connection, booking: str, slot: str) -> dict[str, Any]:
+    db.execute("INSERT INTO bookings VALUES (?, ?, 'booked')", [booking, slot])
+    return {
+        "args": {"slot": slot},
+        "result": {"booking_id": booking},
+        "prior_state": {"slot": None},
+        "new_state": {"slot": slot},
+        "window_until": datetime.now(UTC) + UNDO_WINDOW,
+    }
+
+
+def inspect_booking(action: dict[str, Any]) -> Mapping[str, Any]:
+    with records() as db:
+        query = "SELECT slot, state FROM bookings WHERE id = ?"
+        slot, state = db.execute(query, [action["external_ref"]]).fetchone()
+    return amends.compare(action, {"slot": None if state == "cancelled" else slot})
+
+
 def cancel_booking(undo: amends.Undo) -> None:
     with records() as db:
         booking = undo.action["external_ref"]
         db.execute("UPDATE bookings SET state = 'cancelled' WHERE id = ?", [booking])
+
+
+def charge_deposit(
+    db: sqlite3.Connection,
+    payment: str,
+    booking: str,
+    cents: int,
+    card: str = "good",
+    hold: bool = False,
+) -> dict[str, Any]:
+    state = "authorised" if hold else "captured"
+    db.execute("INSERT INTO payments VALUES (?, ?, ?, ?)", [payment, cents, state, card])
+    return {
+        "args": {"booking_id": booking, "cents": cents, "card_number": "4242424242424242"},
+        "result": {"payment_id": payment},
+        "status": "held" if hold else "committed",
+        "prior_state": {"cents": 0},
+        "new_state": {"cents": cents},
+        "window_until": datetime.now(UTC) + UNDO_WINDOW,
+    }
+
+
+def inspect_payment(action: dict[str, Any]) -> Mapping[str, Any]:
+    with records() as db:
+        _, cents = db.execute(f"{CHARGED} WHERE id = ?", [action["external_ref"]]).fetchone()
+    return amends.compare(action, {"cents": cents})
 
 
 def refund(undo: amends.Undo) -> amends.Outcome:
@@ -45,3 +100,11 @@ def refund(undo: amends.Undo) -> amends.Outcome:
     if card == "flaky" and undo.attempt == 1:
         raise ConnectionError("the refund went through, but its answer was lost")
     return amends.Outcome(ref=f"refund-of-{payment}", amount=undo.action["amount"])
+
+
+def send_correction(undo: amends.Undo) -> amends.Outcome:
+    """A text takes no key, and every call sends one, so the catalog says `idempotent = false`."""
+    with records() as db:
+        text = [undo.action["args"]["to"], undo.params["message"]]
+        sent = db.execute("INSERT INTO texts (phone, body) VALUES (?, ?)", text)
+    return amends.Outcome("compensated", ref=f"text-{sent.lastrowid}")
