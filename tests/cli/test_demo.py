@@ -1,7 +1,12 @@
+import json
 import sqlite3
 from contextlib import closing
+from functools import partial
 
+from amends import Undo
+from amends.demo import shop as demo_shop
 from amends.demo.books import check_books
+from amends.demo.setting import EXPORT, lay_out
 
 
 def test_the_demo_agrees_with_the_shop_and_its_check_can_fail(amends):
@@ -20,6 +25,10 @@ def test_the_demo_agrees_with_the_shop_and_its_check_can_fail(amends):
     del amends.env["AMENDS_KAFKA"]
     amends.folder /= "amends-demo"
     actions = amends.json("actions", "--limit", 1000)["actions"]
+    lost = amends.json("show", "call-61:3")
+    assert lost["undo_state"] == "reversed"
+    assert "unknown" in [moment["event"] for moment in lost["timeline"]]
+
     with closing(sqlite3.connect(amends.folder / "shop.sqlite")) as shop, shop:
         shop.execute("INSERT INTO refunds SELECT 'again', payment_id, cents FROM refunds LIMIT 1")
 
@@ -29,3 +38,30 @@ def test_the_demo_agrees_with_the_shop_and_its_check_can_fail(amends):
 
 def test_the_demo_does_not_write_into_a_folder_with_other_files(amends):
     assert "holds other files" in amends.json("demo", ".", status=1)["error"]
+
+
+def test_two_bad_texts_share_a_guest_and_another_guest_has_opted_out_since(tmp_path):
+    lay_out(tmp_path)
+    events = [json.loads(line) for line in (tmp_path / EXPORT).read_text().splitlines()]
+
+    texts = [e for e in events if (e["tool"], e["prompt_version"]) == ("send_text", "p-412")]
+    [opt_out] = [e for e in events if e["tool"] == "opt_out"]
+
+    assert [text["args"]["to"][-4:] for text in texts] == ["0162", "0162", "0186", "0198"]
+    assert opt_out["args"]["to"] == texts[2]["args"]["to"]
+    assert len({event["tenant_id"] for event in (*texts, opt_out)}) == 1
+    assert opt_out["ts"] > "2026-11-05T17:30"
+
+
+def test_a_correction_is_a_new_text_to_the_guest(tmp_path, monkeypatch):
+    catalog = lay_out(tmp_path).load_catalog()
+    monkeypatch.setattr(demo_shop, "records", partial(demo_shop.records, tmp_path))
+    action = {"args": {"to": "+12025550162", "slot": "20:00"}}
+    message = catalog.tool("send_text").correction.fill(action)
+
+    demo_shop.send_correction(Undo("compensate", "key", 1, action, {"message": message}))
+
+    with demo_shop.records() as db:
+        last = db.execute("SELECT phone, body FROM texts ORDER BY id DESC").fetchone()
+    assert last == ("+12025550162", message)
+    assert "20:00" in message
