@@ -1,0 +1,11 @@
+"""Proves a compensator against the real worker, on a ledger that is thrown away.
+
+Describe one tool as a `Subject`, and `prove` each of `CASES` in a test of its own.
+"""
+
+from amends.testing.cases import CASES
+from amends.testing.proving import prove, prove_async
+from amends.testing.subject import Subject
+from amends.testing.verdicts import Disproved, NotProven
+
+__all__ = ["CASES", "Disproved", "NotProven", "Subject", "prove", "prove_async"]

@@ -1,0 +1,173 @@
+"""A throwaway ledger and its real worker, with a witness between the worker and the tools."""
+
+import asyncio
+import os
+import sys
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+from amends.app import showing, undoing, working
+from amends.app.importing import import_files
+from amends.app.settings import Settings
+from amends.app.wiring import Ledger, open_ledger
+from amends.compensators.toolbox import Toolbox
+from amends.compensators.worker import Worker
+from amends.ledger import exact_json
+from amends.ledger.attempts import Answer
+from amends.ledger.catalog import Catalog
+from amends.ledger.compensation import Undo
+from amends.ledger.decisions import UNDONE, State
+from amends.ledger.errors import Misuse, Unavailable
+from amends.ledger.selection import Selection
+from amends.testing.subject import Event, Subject
+from amends.testing.verdicts import NotProven
+
+_PATIENCE = "2s"
+
+
+@dataclass(frozen=True)
+class Ending:
+    """Where the ledger says that an undo stands, and the attempts that one worker made at it."""
+
+    state: State
+    reason: str | None
+    detail: str | None
+    attempts: Sequence[Undo]
+    answers: Sequence[Answer]
+
+    @property
+    def undone(self) -> bool:
+        return self.state in UNDONE
+
+    def __str__(self) -> str:
+        label = ": ".join(filter(None, [self.state, self.reason]))
+        return f"`{label}`" + (f" ({self.detail})" if self.detail else "")
+
+
+class Rig:
+    """The ledger is open only within each call, since a process can have one chDB open at a time.
+
+    So every call is also a restart: a worker knows only what the log has.
+    """
+
+    def __init__(self, subject: Subject, folder: Path) -> None:
+        path = Path(subject.catalog).resolve()
+        self._folder, self._name = folder, subject.tool
+        self._environment = {k: v for k, v in os.environ.items() if not k.startswith("AMENDS_")}
+        own = {
+            "AMENDS_CATALOG": str(path),
+            "AMENDS_DATA": str(folder),
+            "AMENDS_PATIENCE": _PATIENCE,
+            "AMENDS_WEBHOOK_SECRET": subject.webhook_secret or "",
+        }
+        self._settings = Settings.from_environment(self._environment | own)
+        self._catalog = self._settings.load_catalog()
+        if subject.tool not in self._catalog.tools:
+            raise Misuse(f"{path} has no tool {subject.tool!r}.")
+        tool = self._catalog.tools[subject.tool]
+        timeout = min(tool.timeout, timedelta(seconds=subject.timeout))
+        self.tool = tool.model_copy(update={"timeout": timeout})
+        self._ahead = timedelta()
+        if str(path.parent) not in sys.path:
+            sys.path.append(str(path.parent))
+
+    async def undo(self, action: Event, *news: Event, kill: bool = False) -> Ending:
+        """Report the events, ask for the action's undo, and work until nothing more can happen.
+
+        With `kill`, the worker dies when its first attempt has been answered, and records nothing.
+        """
+        async with self._open() as ledger:
+            await self._report(ledger, [action, *news])
+            tenant = Selection(tenant_id=[action["tenant_id"]])
+            asked = undoing.UndoRequest("amends.testing", [action["action_id"]], tenant, wait=False)
+            planned = await undoing.undo(ledger, asked)
+            await undoing.undo(ledger, replace(asked, expect=planned["open"]))
+            return await self._work(ledger, action, kill)
+
+    async def take_over(self, action: Event) -> Ending:
+        """Start a new worker, with its clock past the lease of one that died."""
+        self._ahead += 10 * self.tool.timeout + timedelta(seconds=10)
+        async with self._open() as ledger:
+            return await self._work(ledger, action, kill=False)
+
+    async def call_blind(self, undo: Undo) -> Answer:
+        """Call the compensator as the worker would if `inspect` had not seen an undo yet."""
+        toolbox = self._toolbox(self._only_this_tool(inspect=None), kill=False)
+        return await anext(toolbox.attempt(self._name, undo))
+
+    @asynccontextmanager
+    async def _open(self) -> AsyncIterator[Ledger]:
+        async with AsyncExitStack() as stack:
+            try:
+                ledger = await stack.enter_async_context(open_ledger(self._settings))
+            except Unavailable as error:
+                raise NotProven(
+                    f"The test's ledger did not open: {error}",
+                    "A process can have one chDB open at a time. Close any other embedded ledger "
+                    "first, and run cases side by side only in separate processes.",
+                ) from None
+            yield replace(ledger, catalog=self._only_this_tool())
+
+    def _only_this_tool(self, **changes: object) -> Catalog:
+        """Other tools' functions need not be importable, and can never be called."""
+        tools = {self._name: self.tool.model_copy(update=changes)}
+        return self._catalog.model_copy(update={"tools": tools})
+
+    def _toolbox(self, catalog: Catalog, kill: bool) -> "_Witness":
+        secret, secrets = self._settings.webhook_secret, self._settings.secrets
+        return _Witness(catalog, secret, secrets, self._environment, kill=kill)
+
+    async def _report(self, ledger: Ledger, events: Sequence[Event]) -> None:
+        file = self._folder / "events.jsonl"
+        file.write_bytes(b"".join(exact_json.dumps(event) + b"\n" for event in events))
+        for reject in (await import_files(ledger, [str(file)], {}))["first_rejects"]:
+            raise NotProven(
+                f"The ledger rejected an event: {reject['reason']}.",
+                "Have `act` and `observe` return events as your agents send them.",
+            )
+
+    async def _work(self, ledger: Ledger, action: Event, kill: bool) -> Ending:
+        toolbox = self._toolbox(ledger.catalog, kill)
+        worker = Worker(
+            ledger.pipeline, toolbox, ledger.policy, lambda: datetime.now(UTC) + self._ahead
+        )
+        if kill:
+            await ledger.pipeline.catch_up()
+            while not (toolbox.held or worker.idle):
+                await worker.step()
+                await worker.rest(0.02)
+            # The worker is dropped as it stands, without `finish`, as a killed process is.
+            if toolbox.held:
+                toolbox.held.cancel()
+                await asyncio.wait([toolbox.held])
+        else:
+            await working.until_idle(ledger, worker)
+        shown = await showing.show(ledger, action["action_id"], action["tenant_id"])
+        state, reason, detail = shown["undo_state"], shown["reason"], shown["detail"]
+        return Ending(state, reason, detail, toolbox.attempts, toolbox.answers)
+
+
+class _Witness(Toolbox):
+    """Notes every attempt and answer. With `kill`, no answer but `busy` reaches the worker."""
+
+    def __init__(self, *arguments: Any, kill: bool) -> None:
+        super().__init__(*arguments)
+        self._kill = kill
+        self.held: asyncio.Task[Any] | None = None  # The task whose answer is kept back.
+        self.attempts: list[Undo] = []
+        self.answers: list[Answer] = []
+
+    async def attempt(
+        self, tool: str, undo: Undo, *more: Any, **named: Any
+    ) -> AsyncIterator[Answer]:
+        self.attempts.append(undo)
+        async for answer in super().attempt(tool, undo, *more, **named):
+            self.answers.append(answer)
+            if self._kill and answer.kind != "busy":
+                self.held = asyncio.current_task()
+                await asyncio.Event().wait()
+            yield answer

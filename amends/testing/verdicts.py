@@ -1,0 +1,26 @@
+"""The two ways in which a case does not pass. Both fail the test."""
+
+from typing import ClassVar
+
+
+class Verdict(AssertionError):
+    word: ClassVar[str]
+
+    def __init__(self, seen: str, mend: str, about: str = "the case") -> None:
+        super().__init__(seen, mend, about)
+        self.seen, self.mend, self.about = seen, mend, about
+
+    def __str__(self) -> str:
+        return f"{self.about} {self.word}.\nSeen: {self.seen}\nMend: {self.mend}"
+
+
+class Disproved(Verdict):
+    """The compensator, `inspect` or the catalog's entry broke the case's promise."""
+
+    word = "failed"
+
+
+class NotProven(Verdict):
+    """The case could not be set up, so it shows nothing either way."""
+
+    word = "is not proven"
