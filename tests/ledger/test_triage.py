@@ -6,8 +6,9 @@ from amends.ledger.catalog import Catalog
 from amends.ledger.decisions import Undos
 from amends.ledger.order import cycle_breaks
 from amends.ledger.promise import promise
+from amends.ledger.rulings import Policy
 from amends.ledger.scene import Scene
-from amends.ledger.triage import Policy, ask, rule_on
+from amends.ledger.triage import ask, rule_on
 from support.samples import BY_A_PERSON, BY_AN_AGENT, CATALOG, action, after, key, undo
 
 TOOLS = CATALOG.format(url="http://provider") + '[tools.consent]\nclass = 1\nundo_by = "person"'

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from amends.app import asking
-from amends.ledger.decisions import PlanChunk, encode_entry
+from amends.ledger.entries import PlanChunk, encode_entry
 from amends.ledger.places import Topic
 from amends.ledger.selection import Selection
 from support.drivers import labels
