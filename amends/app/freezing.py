@@ -3,11 +3,11 @@
 from datetime import UTC, datetime
 from typing import Any, Literal, TypedDict
 
-from amends.app.requesting import checked_name, checked_note
 from amends.app.wiring import Ledger
 from amends.ledger.brakes import Brakes
 from amends.ledger.entries import Control, encode_entry
 from amends.ledger.places import Topic
+from amends.ledger.words import checked_name, checked_note
 
 
 class Freeze(TypedDict):

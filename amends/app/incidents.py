@@ -16,6 +16,7 @@ from amends.ledger.decisions import CLOSED
 from amends.ledger.entries import Control, PlanSeal
 from amends.ledger.errors import AmendsError, Misuse
 from amends.ledger.selection import Selection
+from amends.ledger.words import checked_note
 from amends.projections import incidents, selecting, undos
 
 
@@ -119,7 +120,7 @@ async def resume(
 
 async def close(ledger: Ledger, name: str, by: str, cause: str, test: str) -> Incident:
     for flag, text in (("--cause", cause), ("--test", test)):
-        if not requesting.checked_note(text.strip(), flag):
+        if not checked_note(text.strip(), flag):
             raise Misuse(f"{flag} cannot be empty.")
     await ledger.pipeline.catch_up()
     incident = await show(ledger, name)

@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, Any, TypedDict
 from amends.app.freshness import AsOf, freshen
 from amends.app.waiting import Progress, wait_for
 from amends.app.wiring import Ledger
-from amends.ledger import limits
 from amends.ledger.actions import Key
 from amends.ledger.decisions import CLOSED, PENDING, Request, Undos
 from amends.ledger.entries import Member, PlanSeal, chunks, encode_entry
-from amends.ledger.errors import AmendsError, Misuse, Unavailable, quoted
+from amends.ledger.errors import AmendsError, Unavailable
 from amends.ledger.places import Topic
 from amends.ledger.roles import Role
 from amends.ledger.scene import Scene
 from amends.ledger.selection import Selection
+from amends.ledger.words import checked_name, checked_note
 from amends.projections import actions, opt_outs, undos
 from amends.streams.log import batched
 
@@ -36,21 +36,6 @@ class Ended(TypedDict, total=False):
     frozen: bool  # Some of it waits for `unfreeze --undo`.
     paused: list[str]  # The incidents whose resuming some of it waits for.
     warning: str
-
-
-def checked_name(text: str, flag: str) -> str:
-    if not (0 < len(text) <= limits.NAME_CHARS and text.isprintable() and text == text.strip()):
-        raise Misuse(
-            f"{flag}: {quoted(text)} should be 1 to {limits.NAME_CHARS} printable characters, "
-            "with no space at either end."
-        )
-    return text
-
-
-def checked_note(text: str | None, flag: str) -> str | None:
-    if text and len(text) > limits.NOTE_CHARS:
-        raise Misuse(f"{flag} may have {limits.NOTE_CHARS:,} characters at most.")
-    return text or None
 
 
 def new_request(by: str, note: str | None, **fields: Any) -> Request:

@@ -1,0 +1,19 @@
+"""The names and notes that people put on the record."""
+
+from amends.ledger import limits
+from amends.ledger.errors import Misuse, quoted
+
+
+def checked_name(text: str, flag: str) -> str:
+    if not (0 < len(text) <= limits.NAME_CHARS and text.isprintable() and text == text.strip()):
+        raise Misuse(
+            f"{flag}: {quoted(text)} should be 1 to {limits.NAME_CHARS} printable characters, "
+            "with no space at either end."
+        )
+    return text
+
+
+def checked_note(text: str | None, flag: str) -> str | None:
+    if text and len(text) > limits.NOTE_CHARS:
+        raise Misuse(f"{flag} may have {limits.NOTE_CHARS:,} characters at most.")
+    return text or None
