@@ -4,10 +4,14 @@ import asyncio
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
+from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
 _STUCK_SECONDS = 1
+
+# For a caller that shares clients with the coroutines, and so needs them on its own loop.
+stay_on_this_loop = ContextVar("stay_on_this_loop", default=False)
 
 
 def in_thread(function: Callable[[Any], Any], argument: object) -> asyncio.Future[Any]:
@@ -42,7 +46,7 @@ async def on_guest_loop(job: Awaitable[Any]) -> Any:
 
     answer = asyncio.wrap_future(future)
     while True:
-        loop = _guest_loop()
+        loop = asyncio.get_running_loop() if stay_on_this_loop.get() else _guest_loop()
         running = asyncio.run_coroutine_threadsafe(run(), loop)
         try:
             await asyncio.wait([answer], timeout=_STUCK_SECONDS)

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from datetime import timedelta
 from decimal import Decimal
-from typing import Any
 
 from pydantic import BaseModel, ConfigDict, StrictBool, TypeAdapter, ValidationError
 
@@ -25,7 +24,7 @@ class Look(BaseModel):
     failed: StrictBool | str | None = None  # It will not complete, or did not hold; and why.
     outcome: Undone | None = None
     ref: str | None = None
-    amount: Any = None
+    amount: Decimal | str | None = None
 
     def as_done(self, ref: str | None = None, amount: Decimal | None = None) -> Answer:
         """With the `ref` and `amount` that are known already, unless it gives its own."""

@@ -183,6 +183,8 @@ def _owed(undo: Undo, payment: PaymentIntent, most: int) -> int:
         if said is not None and str(said).lower() != currency:
             raise Failed(f"{payment.id} is in {currency.upper()}, not {quoted(said)}")
     if (charged := undo.action.get("amount")) is not None:
+        if currency == "mga" and charged * 100 == most:  # ISO 4217 has decimals there, Stripe none.
+            raise Failed(f"the action has {charged} MGA for {most} MGA: set amount_unit to major")
         most = _minor(min(charged, _major(most, currency)), currency, "the action's amount")
     owed = _param(undo, "amount", currency) if "amount" in undo.params else most
     if not 0 < owed <= most:

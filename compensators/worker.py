@@ -86,8 +86,10 @@ class Worker:
 
     async def rest(self, seconds: float) -> None:
         """Wait for an answer or a wake-up, at most this long."""
+        # Not wait_for, which in Python 3.11 drops a cancellation that meets a wake-up.
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._news.wait(), seconds)
+            async with asyncio.timeout(seconds):
+                await self._news.wait()
         self._news.clear()
 
     async def step(self, *, start: bool = True) -> None:

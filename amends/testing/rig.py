@@ -14,6 +14,7 @@ from amends.app import showing, undoing, working
 from amends.app.importing import import_files
 from amends.app.settings import Settings
 from amends.app.wiring import Ledger, open_ledger
+from amends.compensators.guests import stay_on_this_loop
 from amends.compensators.toolbox import Toolbox
 from amends.compensators.worker import Worker
 from amends.ledger import exact_json
@@ -164,6 +165,7 @@ class _Witness(Toolbox):
     async def attempt(
         self, tool: str, undo: Undo, *more: Any, **named: Any
     ) -> AsyncIterator[Answer]:
+        stay_on_this_loop.set(True)
         self.attempts.append(undo)
         async for answer in super().attempt(tool, undo, *more, **named):
             self.answers.append(answer)

@@ -24,7 +24,10 @@ def test_help_has_an_example_for_each_command_and_loads_nothing_heavy():
     assert not {"pydantic", "rich", "clickhouse_connect", "faust", "asyncio"} & set(
         loaded.stdout.split()
     )
-    commands = [*group.commands.values(), *group.commands["review"].commands.values()]
+    commands = [
+        *group.commands.values(),
+        *(c for g in ("review", "incident") for c in group.commands[g].commands.values()),
+    ]
     assert [each.name for each in commands if "Example:" not in each.help] == []
 
 
@@ -36,7 +39,7 @@ def test_a_dry_runs_last_line_is_the_command_that_does_it(amends, provider):
     done = amends.run(*shlex.split(dry.rpartition(": amends ")[2]), status=3).stdout
 
     assert "1 of 2 actions closed, 1 still open" in done
-    assert done.endswith("Next: amends review list\n")
+    assert "Next: amends incident show undo-" in done
 
 
 def test_the_count_check_and_other_mistakes_change_nothing(amends, provider):
@@ -54,6 +57,17 @@ def test_the_count_check_and_other_mistakes_change_nothing(amends, provider):
         ("undo --from 2026", 2, "ambiguous"),
         ("actions --csv", 2, "not both"),
         (f"import {'x' * 300}", 1, "too long"),
+        ("undo --where args.amount", 2, "--where: 'args.amount' should be a field"),
+        ("undo --where amout>5", 2, "no action has a field 'amout'"),
+        ("undo --incident nov-6", 1, "no incident 'nov-6'"),
+        ("undo --ids-from absent.csv", 1, "absent.csv"),
+        ("undo --tool reserve --expect 2 --name=", 2, "--name"),
+        ("review approve", 2, "Say what to settle"),
+        ("review approve a --tenant one", 1, "not in the review queue"),
+        ("review approve a --params [1]", 2, "should be an object"),
+        ("keep --tool reserve --expect 3", 1, "2 actions are open, not 3"),
+        ("incident resume nov-6", 1, "no incident"),
+        ("freeze", 2, "--undo"),
         ("undo --frm 2h", 2, "--frm"),
         ("import absent.jsonl", 1, "absent.jsonl"),
     ]:
@@ -71,10 +85,10 @@ def test_undoing_what_is_already_closed_succeeds(amends):
 def test_review_sends_even_a_read_to_a_person_with_an_owner_and_a_deadline(amends):
     amends.load(event("read", "search"), event("write"))
 
-    done = amends.json("undo", "read", "write", "--review", "--expect", 2, status=3)
+    done = amends.json("undo", "read", "write", "--review", "--by", "ana", "--expect", 2, status=3)
 
     items = amends.json("review", "list")["items"]
-    assert (done["states"], [item["owner"] for item in items]) == ({"review": 2}, [None, "desk"])
+    assert (done["states"], [item["owner"] for item in items]) == ({"review": 2}, ["ana", "desk"])
     assert items[0]["deadline"].endswith("Z")
 
 

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import threading
 from decimal import Decimal
 
 import pytest
@@ -57,7 +58,9 @@ def raising(error):
         (raising(amends.Failed("no card")), "failed"),
         (raising(amends.Busy(3)), "busy"),
         (raising(amends.Superseded(["slot"])), "superseded"),
+        (lambda undo: amends.Accepted("re_1"), "accepted"),
         (raising(TimeoutError()), "unknown"),
+        (raising(type("Mute", (Exception,), {"__str__": raising(ValueError())})()), "unknown"),
         (raising(SystemExit(1)), "unknown"),
         (raising(StopIteration()), "unknown"),
         (raising(asyncio.CancelledError()), "unknown"),
@@ -89,6 +92,23 @@ async def test_a_secret_in_an_error_is_not_recorded(attempt):
     answer = await attempt(raising(ValueError("bad key sk_live_123456")))
 
     assert answer.detail == "the compensator raised ValueError: bad key [secret]"
+
+
+async def test_a_coroutine_that_blocks_costs_only_its_own_call(monkeypatch):
+    release = threading.Event()
+    catalog = Catalog.parse(f'[tools.t]\nclass = 3\nundo = "{__name__}:awaited"\ntimeout = "5s"')
+    tools = Toolbox(catalog, None, [], {})
+
+    async def call(seconds):
+        return (
+            await anext(tools.attempt("t", amends.Undo("reverse", "k", seconds, {}, {})))
+        ).reason
+
+    monkeypatch.setitem(globals(), "behaviour", lambda undo: (release.wait(undo.attempt), None)[1])
+    reasons = await asyncio.gather(call(200), call(0))
+    release.set()
+
+    assert reasons == ["timeout", None]
 
 
 @pytest.mark.parametrize("address", ["no_such_module:f", "json:nothing", "json:__name__"])

@@ -11,7 +11,8 @@ from amends.compensators.toolbox import Toolbox
 from amends.ledger.catalog import Catalog
 from amends.ledger.errors import Misuse
 from support.provider import LOSE_REPLY, Hang
-from support.stripe_stand_in import DROP, KEY, Crash, StripeStandIn
+from support.stand_in import DROP, Crash
+from support.stripe_stand_in import KEY, StripeStandIn
 
 TENANTS = """
 [stripe.tenants.default]
@@ -67,6 +68,11 @@ async def test_an_authorisation_is_cancelled_whatever_the_verb(stripe, attempt, 
     assert (answer.kind, answer.outcome, answer.ref) == ("done", "cancelled", payment)
     assert (stripe.status(payment), stripe.refunds) == ("canceled", {})
     assert follow(payment, answer.ref)["outcome"] == "cancelled"
+
+
+async def test_ariary_that_were_recorded_as_cents_are_not_refunded_at_a_hundredth(stripe, attempt):
+    answer = await attempt(stripe.pay(50_000, "mga"), amount=Decimal("500.00"))
+    assert (answer.kind, stripe.refunds) == ("failed", {})
 
 
 async def test_a_cancel_whose_reply_was_lost_is_found_done(stripe, attempt):

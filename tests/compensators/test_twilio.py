@@ -9,7 +9,7 @@ from amends.compensators.toolbox import Toolbox
 from amends.ledger.catalog import Catalog
 from amends.ledger.errors import Misuse
 from support.provider import LOSE_REPLY
-from support.stripe_stand_in import DROP, Crash
+from support.stand_in import DROP, Crash
 from support.twilio_stand_in import ACCOUNT, CUSTOMER, SERVICE, SHOP, TwilioStandIn
 
 SORRY = "We sent you a wrong time."

@@ -35,6 +35,10 @@ async def test_each_http_answer_leads_to_its_state_with_one_key(ledger, provider
         "busy": ([429, (503, {}, {"Retry-After": "0"})], "reversed", 3),
         "made-good": ([(201, {"outcome": "compensated"})], "compensated", 1),
         "says-failed": ([(200, {"outcome": "failed"})] * 2, "unknown: in_doubt", 2),
+        "plain-ok": ([(200, b"OK")], "reversed", 1),
+        "web-page": ([(200, b"<html>Sign in</html>")] * 2, "unknown: in_doubt", 2),
+        "broken-off": ([(200, b'{"outcome": "fai')] * 2, "unknown: in_doubt", 2),
+        "huge": ([(200, {"log": "x" * 30_000_000})] * 2, "unknown: in_doubt", 2),
         "declined": ([402, 402], "failed: declined", 2),
         "redirected": ([(307, {}, {"Location": "/undo"})] * 2, "failed: declined", 2),
         "broken": ([500, 400], "unknown: in_doubt", 2),
@@ -45,7 +49,7 @@ async def test_each_http_answer_leads_to_its_state_with_one_key(ledger, provider
     provider.script.update({name: script for name, (script, _, _) in cases.items()})
     await ledger.send(*map(event, cases))
 
-    await ledger.undo()
+    await ledger.undo(max_failures=len(cases))
 
     assert await ledger.states() == {name: state for name, (_, state, _) in cases.items()}
     assert {name: (len(provider.keys(name)), len(set(provider.keys(name)))) for name in cases} == {
@@ -161,6 +165,19 @@ async def test_a_hold_whose_twin_was_committed_is_reversed_once_and_not_cancelle
     assert [(c["verb"], c["action"]["action_id"]) for c in provider.calls] == [
         ("reverse", "captured")
     ]
+
+
+async def test_a_worker_that_is_woken_as_it_is_stopped_still_stops(ledger):
+    worker = ledger.ledger.worker()
+    resting = asyncio.create_task(worker.rest(60))
+    await asyncio.sleep(0.01)
+
+    worker.wake()
+    await asyncio.sleep(0)
+    was_running = resting.cancel()
+    await asyncio.wait([resting])
+
+    assert resting.cancelled() == was_running
 
 
 async def test_a_wait_for_workers_elsewhere_ends_while_other_undos_go_on(ledger):

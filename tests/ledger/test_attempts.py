@@ -1,4 +1,5 @@
 from datetime import timedelta
+from itertools import pairwise
 
 import pytest
 from hypothesis import given
@@ -7,10 +8,11 @@ from hypothesis import strategies as st
 from amends.ledger import attempts
 from amends.ledger.attempts import Answer
 from amends.ledger.catalog import Tool
+from amends.ledger.claims import did_not_hold
 from amends.ledger.decisions import UNDONE
 from support.samples import NOON, action, undo
 
-KEYED = Tool.model_validate({"class": 3, "correction": "Ignore {args.subject}."})
+KEYED = Tool.model_validate({"class": 3})
 KEYLESS = Tool.model_validate({"class": 3, "idempotent": False})
 PATIENCE = timedelta(minutes=1)
 
@@ -99,16 +101,42 @@ def test_a_success_after_an_undo_elsewhere_goes_to_a_person_unless_the_refs_matc
 
 def test_a_success_does_not_overrule_a_report_that_the_undo_did_not_hold():
     running = attempts.start(undo("a"), action("a"), "reverse", KEYED, NOON)
-    bounced = running.then("reported", "failed", NOON, "did_not_hold")
+    bounced = did_not_hold(running, None, "", NOON)
+    retried = bounced.then("retry", "requested", NOON)
 
     assert judge(bounced, running.attempt, Answer("done")) is None
+    assert judge(retried, running.attempt, Answer("done")) is None
 
 
-def test_a_cancel_in_doubt_is_not_followed_by_a_refund():
-    held = attempts.start(undo("a"), action("a", status="held"), "cancel", KEYED, NOON)
-    in_doubt = judge(held, held.attempt, Answer("unknown"))
+@pytest.mark.parametrize(
+    ("kinds", "same_key"),
+    [("failed failed", False), ("superseded", False), ("unknown failed", True)],
+)
+def test_a_key_is_replaced_only_when_it_surely_did_nothing(kinds, same_key):
+    standing, made = play(kinds.split())
 
-    assert attempts.start(in_doubt, action("a"), "reverse", KEYED, NOON).state == "unknown"
+    again = attempts.start(
+        standing.then("retry", "requested", NOON), action("a"), "reverse", KEYED, NOON
+    )
+
+    assert (again.attempt.key == made[0].key) == same_key
+    assert again.attempt.last - again.attempt.number == 1
+
+
+def test_pauses_grow_and_differ_between_undos_and_never_undercut_retry_after():
+    def pause(name, answer):
+        running = attempts.start(undo(name), action(name), "reverse", KEYED, NOON)
+        return (judge(running, running.attempt, answer).attempt.until - NOON).total_seconds()
+
+    told = [pause(f"a{n}", Answer("busy", retry_after=timedelta(seconds=8))) for n in range(50)]
+    _, made = play(["busy"] * 50)
+    starts = [attempt.until for attempt in made]
+    gaps = [later - earlier for earlier, later in pairwise(starts)]
+
+    assert 8 <= min(told) < 8.5 < 9.5 < max(told) <= 10
+    assert len({pause(f"a{n}", Answer("failed")) for n in range(50)}) > 40
+    assert gaps[1] < gaps[2] < gaps[3] < gaps[4]
+    assert starts[-1] - starts[0] > PATIENCE - timedelta(seconds=1)
 
 
 def test_the_key_is_shared_by_one_effect_and_by_no_other():
@@ -119,10 +147,3 @@ def test_the_key_is_shared_by_one_effect_and_by_no_other():
     others = [key_of("a", "cancel"), key_of("a", args={"cents": 2}), key_of("a", tenant_id="x")]
     assert key_of("a") == key_of("b")
     assert len({key_of("a"), *others}) == 4
-
-
-def test_a_correction_with_a_gap_is_never_sent():
-    whole = action("a", args={"subject": "Friday"}, inverse={"params": {"to": "x"}})
-
-    assert attempts.params(whole, KEYED) == {"to": "x", "message": "Ignore Friday."}
-    assert attempts.params(action("a", args={}), KEYED) == {}

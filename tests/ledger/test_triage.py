@@ -2,6 +2,7 @@ from datetime import timedelta
 
 import pytest
 
+from amends.ledger import attempts
 from amends.ledger.catalog import Catalog
 from amends.ledger.decisions import Undos
 from amends.ledger.order import cycle_breaks
@@ -30,7 +31,7 @@ def verdict(actions, *others, request=BY_A_PERSON, now=NOW):
 # Each row's trait, from the top of the table. An action with one row's and all later ones' traits
 # must be decided by that row.
 ROWS = [
-    ("wait", {"status": "started"}),
+    ("wait: uncertain", {"status": "started"}),
     ("record: nothing_to_undo", {"status": "failed"}),
     ("review: conflict", {"conflicts": ("args",)}),
     ("refuse: expired", {"window_until": after(60)}),
@@ -49,6 +50,17 @@ def test_the_first_row_that_fits_decides(row):
     traits = {name: value for _, each in reversed(ROWS[row:]) for name, value in each.items()}
 
     assert verdict([action("a", **traits), *AROUND]) == ROWS[row][0]
+
+
+def test_a_cancel_in_doubt_is_not_followed_by_a_refund():
+    tool = POLICY.catalog.tool("pay")
+    held = attempts.start(undo("a"), action("a", status="held"), "cancel", tool, NOW)
+    lost = attempts.Answer("unknown")
+    in_doubt = attempts.judge_attempt(held, held.attempt, lost, tool, POLICY.patience, NOW)
+
+    [ruling] = rule_on([key("a")], Scene([action("a")]), Undos([in_doubt]), POLICY, NOW).values()
+
+    assert (ruling.runs, ruling.state) == (False, "unknown")
 
 
 def test_a_held_action_is_cancelled_whatever_its_class_unless_it_was_seen():

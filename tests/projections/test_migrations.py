@@ -30,7 +30,7 @@ async def test_only_the_migrations_that_a_database_lacks_are_applied(
     await (await open_driver(clickhouse=clickhouse)).settle(event("a"))
     (folder := tmp_path / "schema").mkdir()
     (folder / "0001_applied.sql").write_text("DROP TABLE reports;\n")
-    (folder / "0002_new.sql").write_text(
+    (folder / "0099_new.sql").write_text(
         "-- More.\nALTER TABLE reports ADD COLUMN region String;\n"
     )
     monkeypatch.setattr(migrations, "_FOLDER", folder)

@@ -8,7 +8,7 @@ import sys
 
 from aiokafka import AIOKafkaProducer
 
-from amends.app import asking, undoing, working
+from amends.app import asking, incidents, judging, reviews, undoing, working
 from amends.ledger.places import Topic
 from amends.ledger.selection import Selection
 from support.processes import kill
@@ -40,7 +40,7 @@ class Driver:
         await self.ledger.pipeline.catch_up()
 
     async def work(self):
-        await working.until_idle(self.ledger, self.ledger.worker())
+        await working.until_idle(self.ledger, self.ledger.worker(watch=True))
 
     async def actions(self, **filters):
         answer = await asking.list_actions(self.ledger, Selection(**filters), False, 100_000)
@@ -52,12 +52,23 @@ class Driver:
     async def radius(self, by=("class", "tool"), **filters):
         return await asking.blast_radius(self.ledger, Selection(**filters), by)
 
-    async def plan(self, *ids, **options):
-        """A dry run of the ids, or else of version v2."""
-        selection = Selection() if ids else Selection(prompt_version=["v2"])
+    async def plan(self, *ids, selection=None, **options):
+        """A dry run of the ids or the selection, or else of version v2."""
+        selection = selection or (Selection() if ids else Selection(prompt_version=["v2"]))
         return await undoing.undo(
             self.ledger, undoing.UndoRequest("ana", ids, selection, **options)
         )
+
+    async def judge(self, verdict, *ids, by="ben", selection=None, **options):
+        asked = judging.VerdictRequest(verdict, by, ids, selection or Selection(), **options)
+        return await judging.judge(self.ledger, asked)
+
+    async def queue(self, **filters):
+        answer = await reviews.list_reviews(self.ledger, Selection(**filters))
+        return {item["action_id"]: item for item in answer["items"]}
+
+    async def incident(self, name):
+        return await incidents.show(self.ledger, name)
 
     async def undo(self, *ids, **options):
         planned = await self.plan(*ids, **options)

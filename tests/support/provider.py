@@ -82,7 +82,7 @@ class _Handler(BaseHTTPRequestHandler):
         if answer == LOSE_REPLY:
             return
         status, body, headers = (*answer, {})[:3] if isinstance(answer, tuple) else (answer, {}, {})
-        data = json.dumps(body).encode()
+        data = body if isinstance(body, bytes) else json.dumps(body).encode()
         self.send_response(status)
         for name, value in {"Content-Length": len(data), **headers}.items():
             self.send_header(name, value)

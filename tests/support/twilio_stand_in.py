@@ -2,7 +2,7 @@
 
 from base64 import b64decode
 
-from support.stripe_stand_in import StandIn
+from support.stand_in import StandIn
 
 ACCOUNT = "AC" + "0" * 32
 TOKEN = "standin-token-0123456789"

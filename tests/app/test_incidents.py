@@ -1,0 +1,148 @@
+import asyncio
+
+import pytest
+
+from amends.app import freezing, incidents, reporting, waiting
+from amends.cli.report_page import page
+from amends.ledger.errors import AmendsError
+from amends.ledger.selection import Selection
+from amends.streams.journal import Journal
+from support.provider import Hang
+from support.samples import event, key, request
+
+
+def many(count, tool="reserve"):
+    return [event(f"a{n}", tool, n) for n in range(count)]
+
+
+async def test_the_breaker_stops_a_broken_compensator_and_outlasts_the_worker(ledger, provider):
+    provider.script.update({f"a{n}": [402, 402] for n in range(60)})
+    await ledger.send(*many(60))
+
+    answer = await ledger.undo(name="nov-5")
+    calls = len(provider.calls)
+    await ledger.work()
+
+    assert (answer["states"].keys(), answer["paused"]) == ({"failed", "requested"}, ["nov-5"])
+    assert 5 <= answer["states"]["failed"] < 15
+    assert len(provider.calls) == calls == 2 * answer["states"]["failed"]
+
+    provider.script.clear()
+    resumed = await incidents.resume(ledger.ledger, "nov-5", "ana")
+    assert (resumed["paused"], resumed["open"]) == (False, answer["states"]["failed"])
+
+
+async def test_a_bulk_retry_has_a_breaker_too(ledger, provider):
+    provider.script.update({f"a{n}": [402] * 4 for n in range(40)})
+    await ledger.send(*many(40))
+    await ledger.undo(name="nov-5", max_failures=40)
+
+    answer = await ledger.judge("retry", selection=Selection(incident=["nov-5"]), expect=40)
+
+    assert 5 <= answer["states"]["failed"] < 15
+    assert (await ledger.incident("nov-5"))["paused"]
+
+
+async def test_a_pause_lets_the_call_that_is_out_finish_and_spares_other_undos(ledger, provider):
+    provider.script["a0"] = [hang := Hang()]
+    await ledger.send(*many(4), event("asked", prompt_version="v1"))
+    running = asyncio.create_task(ledger.undo(name="nov-5"))
+    assert await asyncio.to_thread(hang.reached.wait, 60)
+
+    await incidents.pause(ledger.ledger, "nov-5", "ben", "too wide")
+    await ledger.settle(request("asked"))
+    hang.release.set()
+
+    assert (await running)["states"] == {"requested": 3, "reversed": 1}
+    assert set(provider.called) == {"a0", "asked"}
+    await waiting.wait_for(ledger.ledger, None, [key("a1")], waiting.unwatched)
+    await ledger.judge("keep", "a1")
+    resumed = await incidents.resume(ledger.ledger, "nov-5", "ben")
+    assert resumed["states"] == {"reversed": 3, "kept": 1}
+
+
+async def test_a_freeze_between_a_claim_and_its_call_stops_the_call(ledger, provider, monkeypatch):
+    await ledger.send(event("a"))
+    append = Journal.append
+
+    async def frozen_first(journal, decisions):
+        if any(decision.event == "started" for decision in decisions):
+            await freezing.freeze_undos(ledger.ledger, True, "ben", None)
+        return await append(journal, decisions)
+
+    monkeypatch.setattr(Journal, "append", frozen_first)
+    answer = await ledger.undo()
+    monkeypatch.undo()
+    assert (answer["states"], answer["frozen"], provider.calls) == ({"requested": 1}, True, [])
+
+    await freezing.freeze_undos(ledger.ledger, False, "ben", None)
+    await ledger.work()
+    assert [call["attempt"] for call in provider.calls] == [1]
+
+
+async def test_new_arrivals_wait_for_another_confirmation_and_hold_up_the_closing(
+    either_database, provider
+):
+    ledger = either_database
+    await ledger.send(*many(2))
+    await ledger.undo(name="nov-5")
+    await ledger.send(event("late"), event("late-read", "search"))
+    await ledger.work()
+
+    shown = await ledger.incident("nov-5")
+    assert (shown["status"], shown["open"], shown["new"]) == ("open", 0, 1)
+    assert "late" not in provider.called
+    with pytest.raises(AmendsError, match="1 new"):
+        await incidents.close(ledger.ledger, "nov-5", "ana", "a cause", "a test")
+
+    await ledger.undo(name="nov-5")
+    closed = await incidents.close(ledger.ledger, "nov-5", "ana", "a cause", "a test")
+    assert (closed["status"], closed["states"]) == ("closed", {"reversed": 3})
+    assert len(await ledger.actions(incident=["nov-5"])) == 3
+
+
+async def test_the_report_has_counts_money_people_and_times_and_text_stays_text(ledger, provider):
+    provider.script["part"] = [(200, {"amount": "2.50"})]
+    money = {"amount": "10.00", "currency": "USD"}
+    await ledger.send(
+        event("part", "pay", **money),
+        event("hold", "pay", status="held", **money),
+        event("seen", "pay", observed_by="guest", **money),
+        event("sent", "sms"),
+    )
+    await freezing.freeze_undos(ledger.ledger, True, "cy", None)
+    await ledger.undo(name="nov-5")
+    await freezing.freeze_undos(ledger.ledger, False, "cy", None)
+    await ledger.judge("approve", "sent")
+    open_page = page(await reporting.report(ledger.ledger, "nov-5"))
+    await ledger.judge("reject", "seen", by="dee", note="a | b\n# <script>[x](y)")
+    await incidents.close(ledger.ledger, "nov-5", "ana", "slots in *UTC*", "test_slot_zones")
+
+    report = await reporting.report(ledger.ledger, "nov-5")
+
+    assert "| ana | review | observed | 1 |" in open_page
+    assert [(c["class"], c["actions"], c["open"]) for c in report["classes"]] == [
+        (4, 1, 0),
+        (3, 3, 0),
+    ]
+    assert [(act["by"], act["what"]) for act in report["acts"]] == [
+        ("cy", "freeze undos"),
+        ("ana", "undo"),
+        ("cy", "unfreeze undos"),
+        ("ben", "approve"),
+        ("dee", "reject"),
+        ("ana", "close"),
+    ]
+    assert [(s["step"].split()[0], s["actions"]) for s in report["steps"] if s["seconds"] >= 0] == [
+        ("From", 4), ("Undos", None), ("Cancel", 1), ("Fix", 1), ("Send", 1), ("Review", 2),
+        ("Verify", None),
+    ]  # fmt: skip
+    for expected in (
+        "At stake: 30.00 USD.",
+        "| reversed | 10.00 USD | 2.50 USD |",
+        "| --prompt-version v2 |",
+        r"- Cause: slots in \*UTC\*",
+        "- New test: test_slot_zones",
+        r"| seen | a \| b \# \<script\>\[x\](y) |",
+    ):
+        assert expected in page(report)
