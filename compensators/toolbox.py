@@ -2,7 +2,7 @@
 
 import asyncio
 import pkgutil
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -141,14 +141,20 @@ class Toolbox:
         if is_url(address):
             return Endpoint(address, self._signer)
         try:
-            function = pkgutil.resolve_name(address)
-        except (Exception, SystemExit) as error:
-            problem = f"cannot import {address}: {_describe(error)}"
-        else:
-            if callable(function):
-                return Function(function)
-            problem = f"{address} is not a function"
-        raise Misuse(f"The catalog has a mistake: {key}: {problem}")
+            return Function(import_function(address))
+        except ImportError as error:
+            raise Misuse(f"The catalog has a mistake: {key}: {error}") from None
+
+
+def import_function(address: str) -> Callable[..., object]:
+    """Raises ImportError, whatever it was that went wrong."""
+    try:
+        function: object = pkgutil.resolve_name(address)
+    except (Exception, SystemExit) as error:
+        raise ImportError(f"cannot import {address}: {_describe(error)}") from None
+    if not callable(function):
+        raise ImportError(f"{address} is not a function")
+    return function
 
 
 def _signer(secret: str) -> Webhook:

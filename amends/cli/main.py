@@ -7,7 +7,7 @@ from typing import NoReturn
 
 import click
 
-from amends.cli import incidents, options, questions, reviewing, work
+from amends.cli import incidents, options, questions, reviewing, setting_up, work
 from amends.cli.text import plain
 from amends.ledger.errors import AmendsError, Misuse
 
@@ -34,6 +34,9 @@ def amends(context: click.Context) -> None:
 for _command in (
     work.demo,
     work.import_,
+    setting_up.init,
+    setting_up.check,
+    setting_up.drill,
     questions.blast_radius,
     questions.actions,
     questions.show,

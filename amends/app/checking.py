@@ -1,0 +1,101 @@
+"""Finds what would keep an undo from working. It imports compensators, and calls none."""
+
+import inspect
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from typing import NotRequired, TypedDict, get_args
+
+from amends.app.freshness import AsOf, freshen
+from amends.app.settings import Settings
+from amends.app.wiring import Ledger
+from amends.compensators import ready_made
+from amends.compensators.toolbox import Toolbox, import_function
+from amends.ledger.catalog import READY_MADE, Catalog, is_url
+from amends.ledger.errors import Misuse
+from amends.ledger.findings import Finding, Level, finding, gaps
+from amends.projections import tools
+
+
+class Checked(TypedDict):
+    ok: bool
+    problems: list[Finding]
+    notes: list[Finding]
+    tools: int
+    error: NotRequired[str]  # Why `undo` would stop.
+    as_of: AsOf | None
+
+
+async def check(ledger: Ledger) -> Checked:
+    as_of, catalog, settings = await freshen(ledger), ledger.catalog, ledger.settings
+    seen = await tools.usage(ledger.database)
+    if path := settings.catalog_path:
+        sys.path.append(str(path.resolve().parent))
+    found = [*_signing(settings), *_functions(catalog), *_providers(catalog), *gaps(catalog, seen)]
+    for each in found:  # An import's error is the user's own text.
+        for secret in sorted(settings.secrets, key=len, reverse=True):
+            each["detail"] = each["detail"].replace(secret, "[secret]")
+    return _answer(found, len({*seen, *catalog.tools}), as_of)
+
+
+def stopped_by(mistake: Misuse) -> Checked:
+    """The answer when the settings or the catalog cannot even be read."""
+    return _answer([_cannot_start(mistake)], 0, None)
+
+
+def _answer(found: Iterable[Finding], tools: int, as_of: AsOf | None) -> Checked:
+    ranked = sorted(found, key=lambda each: get_args(Level).index(each["level"]))
+    problems = [each for each in ranked if each["level"] != "note"]
+    notes = ranked[len(problems) :]
+    answer = Checked(ok=not problems, problems=problems, notes=notes, tools=tools, as_of=as_of)
+    if errors := [each["detail"] for each in problems if each["level"] == "error"]:
+        answer["error"] = "; ".join(errors)
+    return answer
+
+
+def _cannot_start(mistake: Misuse) -> Finding:
+    return finding("error", None, "cannot_start", str(mistake), "Correct it, and check again.")
+
+
+def _signing(settings: Settings) -> Iterator[Finding]:
+    try:
+        Toolbox(Catalog(), settings.webhook_secret, (), {})
+    except Misuse as mistake:
+        yield _cannot_start(mistake)
+
+
+def _functions(catalog: Catalog) -> Iterator[Finding]:
+    for name, tool in catalog.tools.items():
+        for key, address in (("undo", tool.undo), ("inspect", tool.inspect)):
+            if not address or address in READY_MADE or is_url(address):
+                continue
+            try:
+                function = import_function(address)
+            except ImportError as error:
+                remedy = "Correct the name, or put its module beside the catalog or on PYTHONPATH."
+                detail = f"tools.{name}.{key}: {error}"
+                yield finding("error", name, "does_not_import", detail, remedy)
+                continue
+            if why := _refuses_one_argument(function):
+                detail = f"{address} cannot be called with one argument: {why}"
+                remedy = f"Have it take {'an amends.Undo' if key == 'undo' else 'the action'}."
+                yield finding("problem", name, "wrong_signature", detail, remedy)
+
+
+def _refuses_one_argument(function: Callable[..., object]) -> str | None:
+    try:
+        # A decorator may supply other arguments itself, so it is the wrapper that counts.
+        inspect.signature(function, follow_wrapped=False).bind(None)
+    except TypeError as error:
+        return str(error)
+    except ValueError:  # Some built-in functions do not say what they take.
+        pass
+    return None
+
+
+def _providers(catalog: Catalog) -> Iterator[Finding]:
+    for name, tool in catalog.tools.items():
+        if tool.undo in READY_MADE:
+            for problem in ready_made.load(tool.undo, catalog, os.environ).problems():
+                remedy = "Set that up wherever undos run."
+                yield finding("problem", name, "not_set_up", problem, remedy)

@@ -1,0 +1,209 @@
+"""A drill up to its question: load a bad deploy, freeze, count and plan. It calls nothing."""
+
+import os
+import re
+import secrets
+import time
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TypedDict
+from urllib.parse import urlsplit
+
+from amends.app import asking, freezing, requesting, scoping
+from amends.app.importing import import_files
+from amends.app.settings import Settings
+from amends.app.wiring import Ledger
+from amends.ledger import exact_json
+from amends.ledger.actions import Key
+from amends.ledger.catalog import Catalog, is_url
+from amends.ledger.deploys import BAD, DRILL, Deploy
+from amends.ledger.errors import AmendsError, Misuse
+from amends.ledger.plans import Plan, plan
+from amends.ledger.scene import Scene
+from amends.ledger.selection import Selection
+
+# Every other setting is dropped, so that none can ever lead to a real ledger.
+_KEPT = ("CATALOG", "WEBHOOK_SECRET", "PATIENCE", "LOG_LEVEL", "LOG_FORMAT")
+_PATIENCE = timedelta(seconds=30)
+_LIVE_KEY = re.compile(r"\b[sr]k_live_")
+_BAD_PER_GOOD = 3
+
+
+@dataclass(frozen=True)
+class DrillRequest:
+    file: str | None  # Real staging actions. Without it, they are made up.
+    seed: int | None
+    actions: int
+    tools: Sequence[str] = ()
+
+
+class Calls(TypedDict):
+    tool: str
+    undo: str
+    inspect: str | None
+    undos: int
+
+
+class Timing(TypedDict):
+    step: str
+    seconds: float
+
+
+class DrillPlan(TypedDict):
+    seed: int
+    file: str | None
+    catalog: str
+    actions: int  # The bad deploy's open ones.
+    good_actions: int
+    amounts: dict[str, str]
+    calls: list[Calls]
+    steps: list[Timing]
+    executed: bool
+
+
+@dataclass(frozen=True)
+class Staged:
+    plan: DrillPlan
+    catalog: Catalog  # As it was announced: it has no compensator but those in `calls`.
+    selection: Selection
+    tools: dict[Key, str]  # Of the bad deploy's open actions.
+
+
+@contextmanager
+def throwaway(environment: Mapping[str, str]) -> Iterator[Settings]:
+    """The user's catalog, on an embedded ledger that is deleted afterwards."""
+    kept = {
+        name: value
+        for name, value in environment.items()
+        if not name.startswith("AMENDS_") or name.removeprefix("AMENDS_") in _KEPT
+    }
+    given = Settings.from_environment(kept)
+    with TemporaryDirectory(prefix=f"{DRILL}-") as folder:
+        own = {"data": Path(folder), "patience": min(given.patience, _PATIENCE)}
+        yield given.model_copy(update=own)
+
+
+def refuse_live_keys() -> None:
+    """In any variable, since a compensator of the user's own may read any."""
+    if live := sorted(name for name, value in os.environ.items() if _LIVE_KEY.search(value)):
+        raise Misuse(
+            f"There is a live Stripe key in {', '.join(live)}, and a drill really calls "
+            "compensators. Nothing was called. Unset it, or use a test key."
+        )
+
+
+@contextmanager
+def timed(step: str, timings: list[Timing]) -> Iterator[None]:
+    began = time.monotonic()
+    yield
+    timings.append(Timing(step=step, seconds=round(time.monotonic() - began, 3)))
+
+
+async def stage(ledger: Ledger, asked: DrillRequest) -> Staged:
+    """`ledger` must be a `throwaway` one."""
+    refuse_live_keys()
+    writes, steps = _writes(ledger.catalog, asked.tools), list[Timing]()
+    seed = secrets.randbelow(1_000_000) if asked.seed is None else asked.seed
+    with timed("load", steps):
+        selection, good = await _load(ledger, asked, writes, seed)
+    with timed("freeze", steps):
+        await freezing.freeze_undos(ledger, True, DRILL, None)
+    with timed("count", steps):
+        radius = await asking.blast_radius(ledger, selection, ["tool"])
+    if not radius["open"]:
+        raise AmendsError(f"{asked.file} has no open action to drill with.")
+    with timed("plan", steps):
+        edits = await scoping.subjects(ledger, (), selection)
+        scene, undos = await requesting.facts(ledger, edits)
+        request = requesting.new_request(DRILL, None)
+        planned = plan(edits, False, request, scene, undos, ledger.policy)
+
+    calls = _calls(planned, scene, ledger.catalog)
+    shown = DrillPlan(
+        seed=seed,
+        file=asked.file,
+        catalog=str(ledger.settings.catalog_path),
+        actions=len(planned.open),
+        good_actions=good,
+        amounts=planned.amounts,
+        calls=calls,
+        steps=steps,
+        executed=False,
+    )
+    catalog = _calling_only({each["tool"] for each in calls}, ledger.catalog)
+    return Staged(shown, catalog, selection, {key: scene.actions[key].tool for key in planned.open})
+
+
+def _writes(catalog: Catalog, chosen: Sequence[str]) -> list[str]:
+    writes = [name for name, tool in catalog.tools.items() if tool.class_]
+    for name in chosen:
+        if name not in writes:
+            why = "only reads" if name in catalog.tools else "is not in the catalog"
+            raise Misuse(f"--tool: {name!r} {why}.")
+    if not writes:
+        raise Misuse("The catalog has no tool that writes, so there is nothing to drill.")
+    return [name for name in writes if not chosen or name in chosen]
+
+
+async def _load(
+    ledger: Ledger, asked: DrillRequest, writes: Sequence[str], seed: int
+) -> tuple[Selection, int]:
+    """Returns what selects the bad deploy, and how many good actions are mixed in."""
+    versions, bad = [BAD], asked.actions
+    if asked.file:
+        # Its actions keep their ids and keys, so a second run cannot refund a payment again.
+        await _import(ledger, asked.file)
+        radius = await asking.blast_radius(ledger, Selection(), ["prompt_version"])
+        versions += [group["prompt_version"] for group in radius["groups"]]
+        bad = radius["open"]
+    good = max(bad // _BAD_PER_GOOD, 1)
+    deploy = Deploy(ledger.catalog, seed, secrets.token_hex(8), datetime.now(UTC))
+    events = deploy.actions(writes, 0 if asked.file else bad, good)
+    made_up = ledger.settings.data / "made-up.jsonl"
+    made_up.write_bytes(b"".join(exact_json.dumps(event) + b"\n" for event in events))
+    await _import(ledger, str(made_up))
+    return Selection(prompt_version=tuple(versions), tool=tuple(asked.tools)), good
+
+
+async def _import(ledger: Ledger, name: str) -> None:
+    imported = await import_files(ledger, [name], {"prompt_version": BAD})
+    for reject in imported["first_rejects"]:
+        raise AmendsError(f"Cannot drill with {reject['place']}: {reject['reason']}.")
+
+
+def _calls(planned: Plan, scene: Scene, catalog: Catalog) -> list[Calls]:
+    running = (scene.actions[key] for key, ruling in planned.rulings.items() if ruling.runs)
+    effects = {scene.effect(action)[0].key: action.tool for action in running}
+    return [
+        Calls(
+            tool=name,
+            undo=_shown(tool.undo, catalog),
+            inspect=tool.inspect and _shown(tool.inspect, catalog),
+            undos=count,
+        )
+        for name, count in sorted(Counter(effects.values()).items())
+        if (tool := catalog.tool(name)).undo
+    ]
+
+
+def _shown(address: str, catalog: Catalog) -> str:
+    if is_url(address):
+        url = urlsplit(address)
+        return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
+    provider = {"stripe": catalog.stripe.api_base, "twilio": catalog.twilio.api_base}.get(address)
+    return f"{address} at {provider}" if provider else address
+
+
+def _calling_only(names: Collection[str], catalog: Catalog) -> Catalog:
+    """Other tools' functions need not import, and can never be called."""
+    disarmed = {"undo": None, "inspect": None}
+    tools = {
+        name: tool if name in names else tool.model_copy(update=disarmed)
+        for name, tool in catalog.tools.items()
+    }
+    return catalog.model_copy(update={"tools": tools})
