@@ -58,6 +58,7 @@ class DrillPlan(TypedDict):
     seed: int
     file: str | None
     catalog: str
+    versions: list[str]  # The prompt versions that are taken for bad.
     actions: int  # The bad deploy's open ones.
     good_actions: int
     amounts: dict[str, str]
@@ -128,6 +129,7 @@ async def stage(ledger: Ledger, asked: DrillRequest) -> Staged:
         seed=seed,
         file=asked.file,
         catalog=str(ledger.settings.catalog_path),
+        versions=sorted({scene.actions[key].prompt_version or BAD for key in planned.open}),
         actions=len(planned.open),
         good_actions=good,
         amounts=planned.amounts,
@@ -200,10 +202,14 @@ def _shown(address: str, catalog: Catalog) -> str:
 
 
 def _calling_only(names: Collection[str], catalog: Catalog) -> Catalog:
-    """Other tools' functions need not import, and can never be called."""
-    disarmed = {"undo": None, "inspect": None}
+    """Other tools' functions need not import, and can never be called.
+
+    No tool keeps its correction, which a call to cancel a held message would be given too.
+    """
+    mute = {"correction": None}
+    disarmed = mute | {"undo": None, "inspect": None}
     tools = {
-        name: tool if name in names else tool.model_copy(update=disarmed)
+        name: tool.model_copy(update=mute if name in names else disarmed)
         for name, tool in catalog.tools.items()
     }
     return catalog.model_copy(update={"tools": tools})

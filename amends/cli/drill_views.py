@@ -12,6 +12,9 @@ from amends.ledger.decisions import UNDONE
 def announce(plan: DrillPlan) -> None:
     source = f"from {plan['file']}" if plan["file"] else f"made up from seed {plan['seed']}"
     say(f"A bad deploy of {count(plan['actions'], 'action')} {source}{stake(plan['amounts'])}.")
+    if plan["file"] and len(plan["versions"]) > 1:
+        versions = ", ".join(plan["versions"])
+        say(f"Every version in the file is taken for bad: {versions}.", style="yellow")
     if not plan["calls"]:
         say("All of them go to a person or need no call, so no compensator will be called.")
         return

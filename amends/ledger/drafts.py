@@ -48,7 +48,10 @@ def as_comments(entry: Draft) -> str:
     """Lines that start with "# " are TOML without it. Those with "## " stay comments."""
     class_, keys = entry["class"], entry["keys"]
     times = "once" if entry["actions"] == 1 else f"{entry['actions']:,} times"
-    notes = [f"Draft. Seen {times}. Class {class_} is a guess: {entry['why']}."]
+    notes = [
+        f"A draft: uncomment it to confirm it. Seen {times}.",
+        f"Class {class_} is a guess: {entry['why']}.",
+    ]
     if class_ == 0:
         notes.append("Be sure that it changes nothing: no undo ever covers a read.")
     if keys.get("amount_unit") == "major":
