@@ -206,7 +206,7 @@ class Worker:
             return attempts.withdraw(undo, before, "it was paused before the call", self._clock())
 
         subject, tool = scene.furthest(action), self._policy.catalog.tool(action.tool)
-        params = corrections.to_send(subject, tool, undo, scene.opted_out)
+        params = corrections.to_send(subject, tool, undo, claim.attempt.verb, scene.opted_out)
         approved, lane = undo.approval is not None, Lane.of(action, before)
         self._calls.launch(Call(claim.key, subject, twins, claim.attempt, params, approved, lane))
         return None

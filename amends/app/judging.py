@@ -119,13 +119,14 @@ def texts(ledger: Ledger, proposals: Mapping[Key, Proposal], scene: Scene) -> li
     found: list[Text] = []
     covered: set[Key] = set()
     for key, proposal in proposals.items():
-        if key in covered or proposal.obstacle or not (proposal.ruling and proposal.ruling.runs):
+        verb = proposal.ruling.verb if proposal.ruling else None
+        if key in covered or proposal.obstacle or not verb:
             continue
         action = scene.actions[key]
         covered.update(twin.key for twin in scene.twins(action))
         tool = ledger.catalog.tool(action.tool)
-        sent = corrections.to_send(action, tool, proposal.after, scene.opted_out)
-        if proposal.ruling.step != "cancel" and isinstance(message := sent.get("message"), str):
+        sent = corrections.to_send(action, tool, proposal.after, verb, scene.opted_out)
+        if isinstance(message := sent.get("message"), str):
             to = corrections.address(action, tool)
             found.append(
                 Text(action_id=key.action_id, tenant_id=key.tenant_id, to=to, message=message)

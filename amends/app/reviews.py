@@ -85,9 +85,9 @@ def _fix(ledger: Ledger, key: Key, scene: Scene, states: Undos, now: datetime) -
     proposal = verdicts.propose({key: {}}, approval, scene, states, ledger.policy)[key]
     if proposal.obstacle or not (ruling := proposal.ruling):
         return Fix(step=None, params=None, detail=proposal.obstacle)
-    if not ruling.runs:
+    if not ruling.verb:
         return Fix(step=ruling.step, params=None, detail=ruling.detail)
     action = scene.actions[key]
     tool = ledger.catalog.tool(action.tool)
-    params = corrections.to_send(action, tool, proposal.after, scene.opted_out)
+    params = corrections.to_send(action, tool, proposal.after, ruling.verb, scene.opted_out)
     return Fix(step=ruling.step, params=params, detail=None)

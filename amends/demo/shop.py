@@ -47,6 +47,8 @@ def book_table(db: sqlite3.Connection, booking: str, slot: str) -> dict[str, Any
 
 
 def inspect_booking(action: dict[str, Any]) -> Mapping[str, Any]:
+    if action.get("drill"):  # `amends drill` made it up, so the shop has no record of it.
+        return {}
     with records() as db:
         query = "SELECT slot, state FROM bookings WHERE id = ?"
         slot, state = db.execute(query, [action["external_ref"]]).fetchone()
@@ -80,12 +82,16 @@ def charge_deposit(
 
 
 def inspect_payment(action: dict[str, Any]) -> Mapping[str, Any]:
+    if action.get("drill"):
+        return {}
     with records() as db:
         _, cents = db.execute(f"{CHARGED} WHERE id = ?", [action["external_ref"]]).fetchone()
     return amends.compare(action, {"cents": cents})
 
 
 def refund(undo: amends.Undo) -> amends.Outcome:
+    if undo.action.get("drill"):
+        return amends.Outcome()
     payment = undo.action["external_ref"]
     with records() as db:
         query = "SELECT cents, card FROM payments WHERE id = ?"

@@ -7,6 +7,7 @@ from typing import Any
 from amends.ledger import exact_json, limits
 from amends.ledger.actions import Action
 from amends.ledger.catalog import Tool
+from amends.ledger.compensation import Verb
 from amends.ledger.decisions import Decision
 from amends.ledger.errors import Misuse
 from amends.ledger.templates import Template
@@ -50,11 +51,14 @@ def params(action: Action, tool: Tool, undo: Decision) -> dict[str, Any]:
 
 
 def to_send(
-    action: Action, tool: Tool, undo: Decision, opted_out: Container[Recipient]
+    action: Action, tool: Tool, undo: Decision, verb: Verb, opted_out: Container[Recipient]
 ) -> dict[str, Any]:
-    """The params, but with no correction for someone who has opted out."""
+    """The params, less a correction that has a gap, is unwanted, or follows no message."""
     sent = params(action, tool, undo)
-    if tool.correction and (not sent.get("message") or recipient(action, tool) in opted_out):
+    unsent = verb == "cancel" and is_message(action, tool)
+    if tool.correction and (
+        unsent or not sent.get("message") or recipient(action, tool) in opted_out
+    ):
         sent.pop("message", None)
     return sent
 

@@ -130,7 +130,7 @@ async def test_a_bulk_approval_shows_its_texts_and_corrects_each_willing_recipie
         await shop.judge("approve", selection=V2, expect=6)
     await shop.judge("approve", selection=V2, expect=7)
 
-    sent = {c["action"]["action_id"]: c["params"] for c in provider.calls if c["verb"] != "cancel"}
+    sent = {c["action"]["action_id"]: c["params"] for c in provider.calls if c["params"]}
     assert sent == {each["action_id"]: {"message": each["message"]} for each in shown["texts"]}
     assert set(sent) == {"latest", "elsewhere", "willing-again"}
     assert {
