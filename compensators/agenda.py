@@ -28,8 +28,11 @@ class Agenda:
         """Whether all that is left waits for a person, a report or a provider's word."""
         return not (self._to_look or self._soon)
 
-    def changed(self, key: Key) -> None:
-        self._to_look |= {key, *self._waiters.pop(key, ())}
+    def changed(self, key: Key, *, frees: bool) -> None:
+        """Look at it again, and if it may have set them free, at those that wait for it."""
+        self._to_look.add(key)
+        if frees:
+            self._to_look.update(self._waiters.pop(key, ()))
 
     def reports_arrived(self) -> None:
         self._to_look |= self._awaiting_report

@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable
-from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,8 +39,19 @@ class Function:
         return replies.Look.model_validate({} if found is None else found)
 
     async def _call(self, argument: object) -> Any:
-        argument = deepcopy(argument)  # What it changes must not reach the next attempt.
+        argument = _copy(argument)  # What it changes must not reach the next attempt.
         if inspect.iscoroutinefunction(self.function):
             return await on_guest_loop(self.function(argument))
         result = await in_thread(self.function, argument)
         return await on_guest_loop(result) if inspect.isawaitable(result) else result
+
+
+def _copy(value: Any) -> Any:
+    """`deepcopy` for JSON and the values beside it that cannot change, at a tenth of its cost."""
+    if type(value) is dict:
+        return {k: _copy(v) if type(v) in (dict, list) else v for k, v in value.items()}
+    if type(value) is list:
+        return list(map(_copy, value))
+    if type(value) is Undo:
+        return Undo(value.verb, value.key, value.attempt, _copy(value.action), _copy(value.params))
+    return value

@@ -125,7 +125,7 @@ class Worker:
         journal, database = await self._pipeline.journal(), self._pipeline.database
         catalog, watcher = self._policy.catalog, None
         await journal.load_brakes()
-        journal.changed.update(await undos.in_states(database, PENDING))
+        journal.changed.update(journal.take(await undos.in_states(database, PENDING)))
         if self._watch and any(tool.can_be_followed for tool in catalog.tools.values()):
             watcher = Watcher(journal, database, catalog, self._toolbox, self._tasks, self._clock)
             journal.changed.update(await undos.to_follow(database))
@@ -150,7 +150,7 @@ class Worker:
         for call, answer in answers:
             undo = journal.undos[call.key]
             view.lanes.answered(call.lane, undo)
-            view.agenda.changed(call.key)
+            view.agenda.changed(call.key, frees=False)
             say = log.warning if undo.state in ("failed", "unknown") else log.info
             say("attempt ended", **call.key._asdict(), answer=answer.kind, state=undo.state)
 
@@ -159,7 +159,7 @@ class Worker:
         await journal.follow()
         changed, journal.changed = journal.changed, set()
         for key in changed:
-            agenda.changed(key)
+            agenda.changed(key, frees=journal.undos[key].state != "running")
         if await view.scenes.reports_arrived():
             agenda.reports_arrived()
 
@@ -179,7 +179,7 @@ class Worker:
         for action, verb, undo in runnable:
             twins = scene.twins(action)
             if journal.brakes.holds_back(undo) or any(twin.key in claims for twin in twins):
-                view.agenda.changed(action.key)
+                view.agenda.changed(action.key, frees=False)
                 continue
             tool = self._policy.catalog.tool(action.tool)
             round_ = max((journal.undos[twin.key].round for twin in twins), default=1)

@@ -2,21 +2,15 @@
 
 from collections.abc import Collection, Iterable
 from datetime import datetime
-from decimal import Decimal
-from typing import Any
 
-from amends.ledger import exact_json
-from amends.ledger.actions import EVENT_FIELDS, Action, Key
-from amends.ledger.events import OBJECT_FIELDS
+from amends.ledger.actions import Action, Key
 from amends.ledger.scene import Graph, Scene
-from amends.projections import fold, links, statements
+from amends.projections import links, picks, statements, stored
 from amends.projections.database import Database
 
-_COLUMNS = [
-    *EVENT_FIELDS,
-    *("undoes_ref", "place", "committed_place", "was_uncommitted"),
-    *("tools", "all_args", "all_other"),
-]
+_MAY_BEAR_ON_OTHERS = (
+    "ifNull(class, 1) != 0 OR pivot OR undoes IS NOT NULL OR undoes_ref IS NOT NULL"
+)
 _COLUMN_OF = {
     "call": "call_id",
     "target": "target",
@@ -27,15 +21,10 @@ _COLUMN_OF = {
 }
 
 
-async def load(database: Database, keys: Iterable[Key]) -> dict[Key, Action]:
+async def load(database: Database, keys: Iterable[Key], only: str = "1") -> dict[Key, Action]:
     """The actions that have arrived. Keys in order of time are read the fastest."""
-    sql = fold.named_actions(_COLUMNS, statements.reports_of())
-    found = {}
-    for part in statements.in_parts(keys):
-        for record in await database.records(sql, **part):
-            action = _action(record)
-            found[action.key] = action
-    return found
+    rows = picks.rows(database, stored.query(statements.reports_of(), only), keys)
+    return {(action := stored.StoredAction(row)).key: action async for row in rows}
 
 
 async def named(database: Database, action_ids: Iterable[str]) -> set[Key]:
@@ -47,8 +36,7 @@ async def named(database: Database, action_ids: Iterable[str]) -> set[Key]:
         f"AND NOT is_update UNION DISTINCT "
         f"SELECT tenant_id, action_id FROM decisions WHERE action_id IN ({names})"
     )
-    parts = statements.in_parts(("", name) for name in action_ids)
-    return {Key(*row) for part in parts for row in await database.rows(sql, **part)}
+    return {Key(*row) async for row in picks.rows(database, sql, (("", n) for n in action_ids))}
 
 
 async def sharing(
@@ -61,8 +49,8 @@ async def sharing(
         f"WHERE {statements.looked_up(kind, terms)} "
         f"AND (tenant_id, ifNull({_COLUMN_OF[kind]}, '')) IN ({statements.PAIRS})"
     )
-    parts = statements.in_parts(dict.fromkeys((tenant, name) for tenant, name in values if name))
-    return [Key(*row) for part in parts for row in await database.rows(sql, **part)]
+    pairs = dict.fromkeys((tenant, name) for tenant, name in values if name)
+    return [Key(*row) async for row in picks.rows(database, sql, pairs)]
 
 
 async def twins(database: Database, actions: Collection[Action]) -> dict[Key, Action]:
@@ -88,7 +76,8 @@ async def scene_of(database: Database, keys: Collection[Key]) -> Scene:
         *await _sharing_with(database, writes.values(), "call", "target"),
     ]
     found = subjects | writes
-    found |= await load(database, [key for key in dict.fromkeys(around) if key not in found])
+    others = [key for key in dict.fromkeys(around) if key not in found]
+    found |= await load(database, others, only=_MAY_BEAR_ON_OTHERS)
     return await with_undone(database, found, dependants)
 
 
@@ -115,22 +104,3 @@ async def _sharing_with(database: Database, actions: Collection[Action], *kinds:
         values = [(action.tenant_id, getattr(action, _COLUMN_OF[kind])) for action in actions]
         keys += await sharing(database, kind, values)
     return list(dict.fromkeys(keys))
-
-
-def _action(record: dict[str, Any]) -> Action:
-    for name in OBJECT_FIELDS:
-        record[name] = record[name] and exact_json.loads(record[name])
-    all_args = record.pop("all_args")
-    meanings = {exact_json.meaning(exact_json.loads(args)) for args in all_args if all_args[1:]}
-    disagree = {"tool": record.pop("tools") > 1, "args": len(meanings) > 1}
-    other = {
-        name: value
-        for text in record.pop("all_other")
-        for name, value in exact_json.loads(text).items()
-    }
-    record["class_"] = record.pop("class")
-    record["amount"] = record["amount"] and Decimal(record["amount"])
-    record["observed_by"] = tuple(record["observed_by"])
-    record["caused_by"] = tuple(record["caused_by"])
-    conflicts = tuple(name for name, differs in disagree.items() if differs)
-    return Action(**record, other=other, conflicts=conflicts)

@@ -25,6 +25,5 @@ class Block:
         self.data += as_sorted_line(row)
 
     def of(self, rows: Iterable[Sequence[object]]) -> "Block":
-        for row in rows:
-            self.add(list(row))
+        self.data += as_sorted_line(list(map(list, rows)))[1:-2]  # Commas may part rows too.
         return self

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import re
 import time
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, closing
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import clickhouse_connect
+import orjson
 from clickhouse_connect.driver import Client
 from clickhouse_connect.driver.exceptions import ClickHouseError, OperationalError
 from clickhouse_connect.driver.query import QueryResult
@@ -91,6 +92,17 @@ class Database:
     async def records(self, sql: str, /, **parameters: Any) -> list[dict[str, Any]]:
         return await self._use(lambda client: list(client.query(sql, parameters).named_results()))
 
+    def plain_rows(self, sql: str, /, **parameters: Any) -> Awaitable[Iterator[list[Any]]]:
+        """Rows of text and small numbers, which are read several times faster as JSON.
+
+        The query starts at once, and the rows are parsed as they are taken.
+        """
+        return self._use(
+            lambda client: map(
+                orjson.loads, client.raw_query(sql, parameters, fmt=FORMAT).splitlines()
+            )
+        )
+
     async def insert(self, *blocks: Block) -> None:
         """Store rows durably, one block after the other, and stop at the first that fails."""
         filled = [(block, bytes(block.data)) for block in blocks if block.data]
@@ -113,7 +125,7 @@ class Database:
 
         return await self._use(run)
 
-    async def _use(self, job: Callable[[Client], T]) -> T:
+    def _use(self, job: Callable[[Client], T]) -> Awaitable[T]:
         def run() -> T:
             try:
                 return job(self._client or self._start())
@@ -122,7 +134,7 @@ class Database:
             except ClickHouseError as error:
                 raise QueryError(f"{self} answered: {_gist(error)}") from None
 
-        return await asyncio.wrap_future(self._thread.submit(run))
+        return asyncio.wrap_future(self._thread.submit(run))
 
     def _start(self) -> Client:
         if self._turns:

@@ -43,7 +43,7 @@ _COLUMNS = {name: _latest(name) for name in EVENT_FIELDS} | {
     "committed_place": _Column(f"minIfOrNull({_PLACE}, status = 'committed')"),
     "was_uncommitted": _Column("toBool(max(reach BETWEEN 1 AND 4))"),
     "tools": _Column("uniqExactIf(tool, NOT is_update)"),
-    "all_args": _Column("groupUniqArray(args)"),
+    "all_args": _Column("if(min(args_hash) != max(args_hash), groupUniqArray(args), [])"),
     "all_other": _Column("arraySort(groupUniqArrayIf((rank, other), other IS NOT NULL)).2"),
 }
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from amends.ledger.actions import Key
-from amends.projections import statements
+from amends.projections import picks, statements
 from amends.projections.database import Database
 
 # A walk costs a query a level. One that goes deep first tries to read its tenants' links whole.
@@ -47,8 +47,7 @@ async def walk(
 
 async def _one_level(database: Database, links: str, keys: list[Key]) -> dict[Key, list[Key]]:
     sql = f"{links} AND (tenant_id, here) IN ({statements.PAIRS})"
-    parts = statements.in_parts(keys)
-    return _graph([row for part in parts for row in await database.rows(sql, **part)])
+    return _graph([row async for row in picks.rows(database, sql, keys)])
 
 
 def _graph(rows: Sequence[Sequence[Any]]) -> defaultdict[Key, list[Key]]:

@@ -12,7 +12,6 @@ from amends.ledger.conditions import parse_condition
 from amends.ledger.selection import Selection
 from amends.ledger.times import EPOCH, LATEST
 from amends.projections import conditions, fold, incidents, spread
-from amends.projections.blocks import Block
 from amends.projections.conditions import Parameters
 from amends.projections.database import Database
 from amends.projections.spread import Stretch
@@ -40,12 +39,6 @@ class Scope:
     owners: Mapping[str, str] = field(default_factory=dict)  # Of the tools that have one.
     picks: uuid.UUID | None = None  # Where its listed ids are stored.
     edits: Mapping[Key, dict[str, Any]] = field(default_factory=dict)  # Each of those, with params.
-
-
-async def store_picks(database: Database, keys: Iterable[Key]) -> uuid.UUID:
-    name = uuid.uuid4()
-    await database.insert(Block("picks", ["list", *Key._fields]).of((name, *key) for key in keys))
-    return name
 
 
 async def has_other_field(database: Database, name: str) -> bool:

@@ -1,9 +1,5 @@
 """The SQL that queries share. Users' values reach it only as parameters."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any, TypeVar
-
-from amends.ledger import limits
 from amends.ledger.places import Partition, Span, Topic
 
 # The parameter `pairs` as a table. A pair is a tenant and an id, a call, a target or the like.
@@ -12,8 +8,6 @@ PAIRS = (
     "FROM (SELECT arrayJoin({pairs:Array(Tuple(String, String))}) AS pair)"
 )
 IS_NAMED = f"(tenant_id, action_id) IN ({PAIRS})"
-
-Pair = TypeVar("Pair", bound=tuple[str, str])
 
 
 def looked_up(kind: str, terms: str) -> str:
@@ -40,17 +34,3 @@ def reports_in(span: Span) -> str:
     base = source(span.partition) << 48
     arrivals = f"kind = 'arrival' AND term >= {base + span.start} AND term < {base + span.end}"
     return f"ts IN (SELECT ts FROM lookups WHERE {arrivals}) AND {in_span(span)}"
-
-
-def in_parts(pairs: Iterable[Pair]) -> Iterator[dict[str, Any]]:
-    """Split pairs into parameters that stay under a server's limit on one form field."""
-    part: list[tuple[str, ...]] = []
-    size = 0
-    for pair in pairs:
-        part.append(tuple(pair))
-        size += len(ascii(part[-1]))
-        if size > limits.PARAMETER_BYTES:
-            yield {"pairs": part}
-            part, size = [], 0
-    if part:
-        yield {"pairs": part}

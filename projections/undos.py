@@ -7,14 +7,13 @@ from typing import cast
 from amends.ledger.actions import Key
 from amends.ledger.decisions import Decision, State, Undos
 from amends.ledger.entries import read_entry
-from amends.projections import fold, statements
+from amends.projections import fold, picks, statements
 from amends.projections.database import Database
 
 
 async def load(database: Database, keys: Iterable[Key]) -> Undos:
     sql = f"SELECT body FROM ({fold.standing(statements.IS_NAMED)})"
-    parts = statements.in_parts(keys)
-    return _undos([body for part in parts for (body,) in await database.rows(sql, **part)])
+    return Undos([_decision(body) async for (body,) in picks.rows(database, sql, keys)])
 
 
 async def in_states(database: Database, states: Collection[State]) -> Undos:
@@ -39,8 +38,7 @@ async def taken_up_by(database: Database, request_id: str, keys: Iterable[Key]) 
         f"WHERE {statements.IS_NAMED} ORDER BY offset LIMIT 1 BY key, seq) "
         "WHERE JSONExtractString(body, 'request', 'id') = {id:String}"
     )
-    parts = statements.in_parts(keys)
-    return {Key(*row) for part in parts for row in await database.rows(sql, id=request_id, **part)}
+    return {Key(*row) async for row in picks.rows(database, sql, keys, id=request_id)}
 
 
 async def counts(database: Database) -> dict[str, int]:

@@ -71,10 +71,11 @@ class Rows:
         body = claim.model_dump_json(exclude_none=True)
         self._claims.add([standing, self._source, offset, claim.kind, claim.received, *about, body])
 
-    def add_entry(self, entry: Entry, offset: int, received: int) -> None:
-        body = encode_entry(entry).decode()
+    def add_entry(self, entry: Entry, raw: bytes, offset: int, received: datetime) -> None:
+        is_parked = isinstance(entry, Decision) and entry.event == "parked"
+        body = (encode_entry(entry) if is_parked else raw).decode()
         if isinstance(entry, Decision):
-            place = [entry.seq, offset, moment(received)]
+            place = [entry.seq, offset, received]
             self._decisions.add(
                 [*entry.key, *place, entry.state, entry.reason, entry.rested_on, body]
             )

@@ -2,7 +2,7 @@
 
 import secrets
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 
 from amends.ledger.actions import Key
@@ -38,11 +38,17 @@ class Journal:
 
     async def load(self, keys: Iterable[Key]) -> None:
         missing = [key for key in dict.fromkeys(keys) if key not in self._loaded]
-        for key, stored in (await undos.load(self._database, missing)).items():
-            # At the same seq the projection's came first, since it has the log from its start.
-            if stored.seq >= self.undos[key].seq:
-                self.undos[key] = stored
+        self.take(await undos.load(self._database, missing))
         self._loaded.update(missing)
+
+    def take(self, stored: Undos) -> Undos:
+        """Count as loaded what has been read from the projection since this journal was made."""
+        for key, undo in stored.items():
+            # At the same seq the projection's came first, since it has the log from its start.
+            if undo.seq >= self._seq(key):
+                self.undos[key] = undo
+        self._loaded.update(stored)
+        return stored
 
     async def load_brakes(self) -> None:
         for offset, control in await incidents.controls(self._database):
@@ -50,14 +56,18 @@ class Journal:
         for offset, failure in await incidents.failures(self._database):
             self.brakes.fold(offset, failure)
 
-    async def follow(self) -> set[str]:
-        """Read to the end of the log. Returns the nonces of the decisions there that count."""
+    async def follow(self, own: Mapping[bytes, Decision] | None = None) -> set[str]:
+        """Read to the end of the log. Returns the nonces of the decisions there that count.
+
+        `own` are messages that need no parsing, since this process has just written them.
+        """
         counted = set()
         end = (await self._log.ends())[DECISIONS]
         async for batch in self._log.read(Span(DECISIONS, self._position, end)):
             for record in batch.records:
                 with suppress(Unreadable):  # The projector keeps it as a reject.
-                    entry = read_entry(record.value or b"", moment(record.timestamp))
+                    raw = record.value or b""
+                    entry = (own and own.get(raw)) or read_entry(raw, moment(record.timestamp))
                     if isinstance(entry, Decision | Control):
                         self.brakes.fold(record.offset, entry)
                     if isinstance(entry, Decision) and self._fold(entry):
@@ -69,10 +79,12 @@ class Journal:
         """Append decisions that follow loaded states, and return those that count."""
         if not decisions:
             return []
-        signed = [each.model_copy(update={"nonce": secrets.token_hex(8)}) for each in decisions]
-        for values in batched(map(encode_entry, signed)):
+        nonce = secrets.token_hex(8)
+        signed = [d.model_copy(update={"nonce": f"{nonce}{n}"}) for n, d in enumerate(decisions)]
+        own = {encode_entry(decision): decision for decision in signed}
+        for values in batched(own):
             await self._log.append(Topic.DECISIONS, values)
-        counted = await self.follow()
+        counted = await self.follow(own)
         return [decision for decision in signed if decision.nonce in counted]
 
     async def apply(self, rules: Iterable[tuple[Key, Rule]]) -> None:
@@ -95,9 +107,12 @@ class Journal:
             for decision in await self.append(decisions):
                 queues[decision.key].popleft()
 
+    def _seq(self, key: Key) -> int:
+        return self.undos[key].seq if key in self.undos else 0
+
     def _fold(self, decision: Decision) -> bool:
-        self.changed.add(decision.key)  # Even if `load` was ahead of us and has brought it already.
-        counts = decision.seq > self.undos[decision.key].seq
+        self.changed.add(key := decision.key)  # Even if `load` has brought it already.
+        counts = decision.seq > self._seq(key)
         if counts:
-            self.undos[decision.key] = decision
+            self.undos[key] = decision
         return counts

@@ -31,7 +31,7 @@ def project(batch: Batch, catalog: Catalog) -> list[Block]:
             rows.add_claim(claim, offset)
 
     def add_entry(raw: bytes, offset: int, received: int) -> None:
-        rows.add_entry(read_entry(raw, moment(received)), offset, received)
+        rows.add_entry(read_entry(raw, at := moment(received)), raw, offset, at)
 
     def add_reject(raw: bytes, offset: int, received: int) -> None:
         rows.add_reject(_read_reject(raw), offset)

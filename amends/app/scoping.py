@@ -12,7 +12,7 @@ from amends.ledger.conditions import parse_condition
 from amends.ledger.decisions import Decision, State, owner
 from amends.ledger.errors import AmendsError, Misuse, quoted
 from amends.ledger.selection import Listed, Selection
-from amends.projections import actions, incidents, selecting, undos
+from amends.projections import actions, incidents, picks, selecting, undos
 from amends.projections.selecting import Scope
 
 Edits = dict[Key, dict[str, Any]]  # Actions, each with the params that a person gave for it.
@@ -54,7 +54,7 @@ async def scope_of(ledger: Ledger, selection: Selection) -> Scope:
     if not selection.ids_from:
         return Scope(selection, owners)
     edits = await resolve(ledger, selection.ids_from.rows, selection.tenant_id)
-    return Scope(selection, owners, await selecting.store_picks(database, edits), edits)
+    return Scope(selection, owners, await picks.store(database, edits), edits)
 
 
 def check_names_something(action_ids: Sequence[str], selection: Selection, verb: str) -> None:

@@ -35,9 +35,11 @@ async def wait_for(
         await _watch_workers(ledger, keys, progress)
         return
 
+    left = list(keys)
+
     def tell() -> None:
-        undos = map(worker.undo_of, keys)
-        progress(sum(u is not None and u.state not in PENDING for u in undos), len(keys))
+        left[:] = (key for key in left if not (u := worker.undo_of(key)) or u.state in PENDING)
+        progress(len(keys) - len(left), len(keys))
 
     await working.until_idle(ledger, worker, tell)
 

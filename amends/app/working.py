@@ -21,6 +21,7 @@ T = TypeVar("T")
 Job = Coroutine[Any, Any, None]
 
 TICK_SECONDS = 0.2
+_PROGRESS_SECONDS = 1
 _LONGEST_PAUSE_SECONDS = 5
 
 log = structlog.get_logger()
@@ -52,7 +53,7 @@ async def until_idle(
         while not worker.idle:
             await worker.rest(0.02)
             await worker.step()
-            if time.monotonic() > ticked + TICK_SECONDS:
+            if time.monotonic() > ticked + _PROGRESS_SECONDS:
                 on_tick()
                 ticked = time.monotonic()
     finally:

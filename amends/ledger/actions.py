@@ -55,19 +55,16 @@ class Action:
     committed_place: int | None = None
     was_uncommitted: bool = False  # Some report gave it a nearer status than committed.
 
-    @property
-    def key(self) -> Key:
-        return Key(self.tenant_id, self.action_id)
+    # Worked out once, since the rules ask for them all the time.
+    key: Key = field(init=False)
+    order: tuple[datetime, int] = field(init=False)  # Greater for the later action.
+    has_effect: bool = field(init=False)  # Whether it may have changed something.
 
-    @property
-    def order(self) -> tuple[datetime, int]:
-        """Greater for the later action."""
-        return self.ts, self.place
-
-    @property
-    def has_effect(self) -> bool:
-        """Whether it may have changed something."""
-        return self.class_ != 0 and self.status not in ("failed", "lapsed")
+    def __post_init__(self) -> None:
+        has_effect = self.class_ != 0 and self.status not in ("failed", "lapsed")
+        object.__setattr__(self, "key", Key(self.tenant_id, self.action_id))
+        object.__setattr__(self, "order", (self.ts, self.place))
+        object.__setattr__(self, "has_effect", has_effect)
 
     def as_dict(self) -> dict[str, Any]:
         """The fields of an event, as answers and compensators get them."""

@@ -1,7 +1,6 @@
 """The rows of the decision table that keep a compensator from being called."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from datetime import datetime
 from typing import TypeVar
 
@@ -38,7 +37,7 @@ def objections(
     if unfinished := (action if action.status == "started" else undoer):
         detail = f"{unfinished.action_id} was begun, and nobody reported how it ended"
         doubt = _ask_a_person("uncertain", detail)
-        yield replace(doubt, step="wait", state="requested") if patient else doubt
+        yield doubt._replace(step="wait", state="requested") if patient else doubt
 
     tool = policy.catalog.tool(action.tool)
     if lack := _lacks_right(request, action, tool):
@@ -57,15 +56,17 @@ def _objections_to_effect(
     effect = scene.effect(action)
 
     def found(trait: Callable[[Action], T | None]) -> T | None:
-        return next(filter(None, map(trait, effect)), None)
+        return next(filter(None, map(trait, effect)), None) if effect[1:] else trait(action)
 
     if fields := found(lambda each: each.conflicts):
         yield _ask_a_person("conflict", f"its reports disagree on {' and '.join(fields)}")
-    if ruling := _follow_twin(action, scene, undos):
+    if effect[1:] and (ruling := _follow_twin(action, scene, undos)):
         yield ruling
-    if (end := min(filter(None, (each.window_until for each in effect)), default=asked)) < asked:
+    if end := found(
+        lambda each: each.window_until if (each.window_until or asked) < asked else None
+    ):
         expired = _ask_a_person("expired", f"the window ended at {spoken(end)}")
-        yield replace(expired, step="refuse", state="refused")
+        yield expired._replace(step="refuse", state="refused")
     if scene.can_be_cancelled(action) and tool.has_compensator:
         return
     if later := found(lambda each: _superseded_by(each, undos[action.key], scene, undos)):
@@ -132,9 +133,8 @@ def _superseded_by(action: Action, undo: Decision, scene: Scene, undos: Undos) -
         gone = theirs.state in CLOSED and theirs.state != "kept"
         return not gone and not holds_up(theirs, undo)
 
-    mine = _fields(action)
     for other in scene.later_on_target(action):
-        theirs = _fields(other)
+        mine, theirs = _fields(action), _fields(other)
         if mine is not None and theirs is not None and mine.isdisjoint(theirs):
             continue
         if stands(other):
@@ -145,7 +145,7 @@ def _superseded_by(action: Action, undo: Decision, scene: Scene, undos: Undos) -
         awaited = undo.key == action.key and undos[other.key].state == "requested"
         if covers_mine and awaited and other.status == "committed":
             break
-    return next((other for other in scene.replacements(action) if stands(other)), None)
+    return next(filter(stands, scene.replacements(action)), None)
 
 
 def _fields(action: Action) -> set[str] | None:

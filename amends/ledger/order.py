@@ -32,10 +32,12 @@ def blockers(action: Action, scene: Scene, undos: Undos) -> set[Key]:
 
     found = {other.key for other in scene.replacements(action) if blocks(other.key)}
     for later in (scene.later_in_call(action), scene.later_on_target(action)):
-        if nearest := next((other.key for other in later if blocks(other.key)), None):
-            found.add(nearest)
+        for other in later:
+            if blocks(other.key):
+                found.add(other.key)
+                break
 
-    frontier = [member.key for member in scene.effect(action)]
+    frontier = [member.key for member in scene.effect(action)] if scene.dependants else []
     seen = set(frontier)
     while frontier:
         for dependant in scene.dependants.get(frontier.pop(), ()):

@@ -13,7 +13,7 @@ def causes(undone: Iterable[Key], scene: Scene) -> dict[Key, Key]:
     """Map each descendant of an undone action to the nearest one that it did not itself undo."""
     # An action excuses itself and at most one other ancestor, so its three nearest are enough.
     nearest: defaultdict[Key, list[Key]] = defaultdict(list)
-    frontier = deque((root, root) for root in sorted(undone))
+    frontier = deque((root, root) for root in sorted(filter(scene.dependants.get, undone)))
     while frontier:
         key, root = frontier.popleft()
         for dependant in scene.dependants.get(key, ()):

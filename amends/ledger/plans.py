@@ -47,17 +47,18 @@ def plan(
     """
     check_twins_agree(edits, scene)
     params = {key: corrections.as_edits(given) for key, given in edits.items() if given}
-    asked = Undos(beneath=undos)
+    asked, open_, members = Undos(beneath=undos), [], []
     for key in edits:
-        if taken_up := ask(undos[key], request, undos[key].seq if named else None, params.get(key)):
+        undo = undos[key]
+        if taken_up := ask(undo, request, undo.seq if named else None, params.get(key)):
             asked[key] = taken_up
-
-    def counts_as_open(key: Key) -> bool:
-        reopened = key in asked and (request.review or undos[key].state == "kept")
-        return reopened or is_open(scene.actions.get(key), undos[key])
+        reopened = taken_up and (request.review or undo.state == "kept")
+        if counts := reopened or is_open(scene.actions.get(key), undo):
+            open_.append(key)
+        if counts or taken_up:
+            members.append(Member.of(undo, Terms(params=params[key]) if key in params else None))
 
     ruled = rule_on(asked, scene, asked, policy, request.at)
-    open_ = [key for key in edits if counts_as_open(key)]
     undone = [key for key, ruling in ruled.items() if ruling.runs]
     twins = {twin.key for key in undone for twin in scene.twins(scene.actions[key])}
     orphans = sum(
@@ -66,15 +67,14 @@ def plan(
     )
     return Plan(
         open=open_,
-        members=[
-            Member.of(undos[key], Terms(params=params[key]) if key in params else None)
-            for key in dict.fromkeys([*open_, *asked])
-        ],
+        members=members,
         taken_up=set(asked),
-        rulings={key: ruled.get(key, Ruling("none", undos[key].state)) for key in open_},
+        rulings={key: ruled.get(key) or Ruling("none", undos[key].state) for key in open_},
         orphans=orphans,
         amounts=at_stake(open_, scene),
-        partial_amounts=at_stake(asked, scene, lambda action: amount_in(edits[action.key])),
+        partial_amounts=at_stake(
+            filter(asked.get, params), scene, lambda action: amount_in(edits[action.key])
+        ),
         unused_params=sum(key not in asked or asked[key].params != params[key] for key in params),
     )
 

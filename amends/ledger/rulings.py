@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from amends.ledger.actions import Key
 from amends.ledger.catalog import Catalog
@@ -19,8 +19,7 @@ class Policy:
     patience: timedelta
 
 
-@dataclass(frozen=True)
-class Ruling:
+class Ruling(NamedTuple):
     step: Step
     state: State = "requested"
     reason: str | None = None

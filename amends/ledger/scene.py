@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Container, Hashable, Iterable, Iterator, Mapping, Sequence
+from operator import attrgetter
 
 from amends.ledger.actions import Action, Key
 from amends.ledger.events import STATUSES
@@ -10,6 +11,7 @@ from amends.ledger.exact_json import meaning
 
 Graph = Mapping[Key, Sequence[Key]]
 _Label = tuple[Hashable, ...]
+_ORDER = attrgetter("order")
 
 
 class Scene:
@@ -18,31 +20,35 @@ class Scene:
         self.actions = {action.key: action for action in actions}
         self.dependants = dependants or {}
         self._shelves: defaultdict[_Label, list[Action]] = defaultdict(list)
+        self._alike: defaultdict[tuple[_Label, Hashable], list[Action]] = defaultdict(list)
+        self._sorted_by_args: set[_Label] = set()
         self._effects: dict[Key, list[Action]] = {}
-        for action in sorted(self.actions.values(), key=lambda action: action.order):
+        for action in sorted(self.actions.values(), key=_ORDER):
             for label in _labels(action):
                 self._shelves[label].append(action)
+        self._has_undoers = any(each.undoes or each.undoes_ref for each in self.actions.values())
 
     def effect(self, action: Action) -> list[Action]:
         """The action and its twins: all that are the same effect, as a retry under a new id is."""
-        if action.key not in self._effects:
+        if (members := self._effects.get(action.key)) is None:
             members = self._effects[action.key] = [action]
-            seen: set[_Label] = set()
             for member in members if action.has_effect else ():  # It grows as twins are found.
-                for label in set(_effect_labels(member)) - seen:
-                    seen.add(label)
-                    for twin in self._shelves[label]:
-                        if twin.key not in self._effects:
-                            self._effects[twin.key] = members
-                            members.append(twin)
-        return self._effects[action.key]
+                for twin in self._take_alike(member):
+                    if twin.key not in self._effects:
+                        self._effects[twin.key] = members
+                        members.append(twin)
+        return members
 
     def twins(self, action: Action) -> list[Action]:
-        return [member for member in self.effect(action) if member is not action]
+        effect = self.effect(action)
+        return [member for member in effect if member is not action] if effect[1:] else []
 
     def furthest(self, action: Action) -> Action:
         """The action, or a twin that has gone further. That is the one to undo."""
-        return max([action, *self.effect(action)], key=lambda each: STATUSES.index(each.status))
+        for twin in self.twins(action):
+            if STATUSES.index(twin.status) > STATUSES.index(action.status):
+                action = twin
+        return action
 
     def can_be_cancelled(self, action: Action) -> bool:
         """Whether it is still only held, and nobody has seen it."""
@@ -56,12 +62,12 @@ class Scene:
         return self._later(action, ("target", action.tenant_id, action.target))
 
     def replacements(self, action: Action) -> list[Action]:
-        found = self._shelves.get(("supersedes", action.tenant_id, action.action_id), [])
-        return [other for other in found if other is not action]
+        return self._shelves.get(("supersedes", *action.key), [])
 
     def pivot(self, action: Action) -> Action | None:
         """The committed point of no return of its call."""
-        return next(iter(self._shelves.get(("pivot", action.tenant_id, action.call_id), [])), None)
+        pivots = self._shelves.get(("pivot", action.tenant_id, action.call_id))
+        return pivots[0] if pivots else None
 
     def undone_by(self, undoer: Action) -> Key | None:
         """The action that this one says it undid."""
@@ -75,16 +81,31 @@ class Scene:
 
     def unfinished_undoer(self, action: Action) -> Action | None:
         """An action that is undoing this one, and has neither succeeded nor failed yet."""
+        if not self._has_undoers:
+            return None
         labels = (("undoing", *action.key), ("undoing in", action.tenant_id, action.call_id))
         undoers = (other for label in labels for other in self._shelves.get(label, []))
         return next((other for other in undoers if self.undone_by(other) == action.key), None)
 
+    def _take_alike(self, action: Action) -> Iterator[Action]:
+        """Those with its key or ref and equal args, each group once. Most have none, and then no
+        args need to be read."""
+        for label in _effect_labels(action):
+            if len(self._shelves.get(label, ())) > 1:
+                for other in self._shelves.pop(label):
+                    self._alike[label, meaning(other.args)].append(other)
+                self._sorted_by_args.add(label)
+            if label in self._sorted_by_args:
+                yield from self._alike.pop((label, meaning(action.args)), ())
+
     def _later(self, action: Action, label: _Label) -> Iterator[Action]:
         """Nearest first, without the action's twins."""
-        shelf, own = self._shelves.get(label, []), self.effect(action)
-        start = bisect_right(shelf, action.order, key=lambda other: other.order)
-        later = (shelf[n] for n in range(start, len(shelf)))
-        return (other for other in later if self._effects.get(other.key) is not own)
+        shelf = self._shelves.get(label)
+        if shelf and shelf[-1] is not action:
+            own = self.effect(action)
+            for n in range(bisect_right(shelf, action.order, key=_ORDER), len(shelf)):
+                if self._effects.get(shelf[n].key) is not own:
+                    yield shelf[n]
 
 
 def _labels(action: Action) -> Iterator[_Label]:
@@ -99,7 +120,7 @@ def _labels(action: Action) -> Iterator[_Label]:
         yield "ref", tenant, action.call_id, action.external_ref
     if action.target:
         yield "target", tenant, action.target
-    if action.supersedes:
+    if action.supersedes not in (None, action.action_id):
         yield "supersedes", tenant, action.supersedes
     if action.undoes and action.status != "committed":
         yield "undoing", tenant, action.undoes
@@ -109,9 +130,7 @@ def _labels(action: Action) -> Iterator[_Label]:
 
 
 def _effect_labels(action: Action) -> Iterator[_Label]:
-    if action.idempotency_key or action.external_ref:
-        same = (action.tenant_id, action.tool, meaning(action.args))
-        if action.idempotency_key:
-            yield "same key", action.idempotency_key, *same
-        if action.external_ref:
-            yield "same ref", action.external_ref, *same
+    if action.idempotency_key:
+        yield "same key", action.idempotency_key, action.tenant_id, action.tool
+    if action.external_ref:
+        yield "same ref", action.external_ref, action.tenant_id, action.tool

@@ -1,7 +1,6 @@
 """The decision table. A dry run and a real run both ask it."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from datetime import datetime
 
 from amends.ledger import corrections
@@ -51,14 +50,15 @@ def rule_on(
     """Rule on requested undos together. One that goes to a person bears on those before it."""
     subjects = {key: scene.actions.get(key) for key in keys}
     supposed = Undos(beneath=undos)
+    supposed.update((key, undos[key]) for key in subjects)
     rulings = {}
     for key in sorted(subjects, key=lambda key: _order(subjects[key]), reverse=True):
         ruling = rulings[key] = triage(key, scene, supposed, policy, now)
         if ruling.state != "requested":
             supposed[key] = settle(supposed[key], ruling, subjects[key], now)
     for key, action in subjects.items():
-        if action and rulings[key].runs:
-            rulings[key] = replace(rulings[key], after=blockers(action, scene, supposed))
+        if action and rulings[key].runs and (after := blockers(action, scene, supposed)):
+            rulings[key] = rulings[key]._replace(after=after)
     return rulings
 
 
@@ -132,7 +132,7 @@ def _against_another_call(
 ) -> Ruling | None:
     """Why no approval can make a call safe: an earlier one may have done the same already."""
     undo = undos[action.key]
-    if not ruling.runs:
+    if not (ruling.runs and (undo.attempt or undo.may_have_run or scene.twins(action))):
         return None
     for each in (undos[each.key] for each in scene.effect(action)):
         settled = each is undo or each.state != "running"

@@ -8,7 +8,7 @@ ENGINE = ReplacingMergeTree
 ORDER BY offset
 SETTINGS fsync_after_insert = 1, fsync_part_directory = 1;
 
--- Lists of ids that are too long for a query's text. Nothing here comes from the log, or lasts.
+-- Lists of ids, calls and the like that are too long for a query's text. Nothing here comes from the log, or lasts.
 CREATE TABLE IF NOT EXISTS picks
 (
     list UUID,
@@ -19,4 +19,4 @@ CREATE TABLE IF NOT EXISTS picks
 )
 ENGINE = MergeTree
 ORDER BY list
-TTL added + INTERVAL 1 DAY;
+TTL added + INTERVAL 1 HOUR;

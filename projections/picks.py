@@ -1,0 +1,50 @@
+"""Asks about many ids, calls or targets at once."""
+
+import uuid
+from collections.abc import AsyncIterator, Iterable, Iterator
+from itertools import islice
+from typing import Any
+
+from amends.ledger import limits
+from amends.projections.blocks import Block
+from amends.projections.database import Database
+from amends.projections.statements import PAIRS
+
+Pair = tuple[str, str]
+
+_STORED = "SELECT tenant_id AS tenant, action_id AS name FROM picks WHERE list = {list:UUID}"
+
+
+async def store(database: Database, pairs: Iterable[Pair]) -> uuid.UUID:
+    """Put pairs into the scratch table, and return the name of their list."""
+    text = str(name := uuid.uuid4())
+    block = Block("picks", ["list", "tenant_id", "action_id"])
+    await database.insert(block.of((text, *pair) for pair in pairs))
+    return name
+
+
+async def rows(
+    database: Database, sql: str, pairs: Iterable[Pair], /, **parameters: Any
+) -> AsyncIterator[list[Any]]:
+    """Run `sql` with all of its `PAIRS`, in parts. ClickHouse works on one while the last is read.
+
+    It takes a long list many times faster from a table than from a query's text.
+    """
+    answered: Iterable[list[Any]] = ()
+    for part in _parts(pairs):
+        if len(part) <= limits.PAIRS_INLINE and len(ascii(part)) <= limits.PARAMETER_BYTES:
+            answer = database.plain_rows(sql, pairs=list(map(tuple, part)), **parameters)
+        else:
+            name = await store(database, part)
+            answer = database.plain_rows(sql.replace(PAIRS, _STORED), list=name, **parameters)
+        for row in answered:
+            yield row
+        answered = await answer
+    for row in answered:
+        yield row
+
+
+def _parts(pairs: Iterable[Pair]) -> Iterator[list[Pair]]:
+    rest = iter(pairs)
+    while part := list(islice(rest, limits.PAIRS_AT_ONCE)):
+        yield part
