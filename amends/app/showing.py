@@ -4,14 +4,17 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any, TypedDict
 
-from amends.app import requesting, scoping
+from amends.app import freezing, requesting, scoping
 from amends.app.freshness import AsOf, freshen
 from amends.app.reviews import ReviewItem, review_item
 from amends.app.wiring import Ledger
 from amends.ledger import corrections
-from amends.ledger.decisions import QUEUED, State
+from amends.ledger.actions import Key
+from amends.ledger.decisions import QUEUED, State, Undos
 from amends.ledger.promise import promise
+from amends.ledger.scene import Scene
 from amends.ledger.selection import Listed
+from amends.ledger.triage import rule_on
 from amends.projections import actions, undos
 
 
@@ -82,9 +85,24 @@ async def show(ledger: Ledger, action_id: str, tenant: str | None) -> Shown:
         "action": action.as_dict() if action else None,
         "undo_state": undo.state,
         "reason": undo.reason,
-        "detail": undo.detail,
+        "detail": await _holdup(ledger, key, scene, states) or undo.detail,
         "promise": promise(key, scene, states, ledger.policy, datetime.now(UTC)),
         "review": review_item(ledger, key, scene, states) if undo.state in QUEUED else None,
         "timeline": sorted(timeline, key=lambda moment: moment["at"]),
         "as_of": as_of,
     }
+
+
+async def _holdup(ledger: Ledger, key: Key, scene: Scene, states: Undos) -> str | None:
+    """What a requested undo is waiting for."""
+    if (undo := states[key]).state != "requested" or not undo.request:
+        return None
+    ruling = rule_on([key], scene, states, ledger.policy, datetime.now(UTC))[key]
+    if ruling.step == "wait":
+        return ruling.detail or "no report of it has arrived"
+    if others := sorted(ruling.after)[:5]:
+        return "it waits for " + ", ".join(f"{k.action_id} ({states[k].state})" for k in others)
+    brakes = await freezing.brakes(ledger)
+    if brakes.has_paused(undo.request):
+        return f"incident {undo.request.incident} is paused"
+    return "undos are frozen" if brakes.pause(None) else None

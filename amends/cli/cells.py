@@ -108,6 +108,12 @@ def state(name: str, reason: str | None = None) -> Text:
     return Text(plain(f"{name}: {reason}" if reason else name), _STATE_STYLES.get(name, ""))
 
 
+def lines(*texts: str | None) -> Text:
+    """One cell of several lines. All but the first are dim."""
+    first, *rest = [plain(text) for text in texts if text] or [""]
+    return Text.assemble(first, *((f"\n{text}", "dim") for text in rest))
+
+
 def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     rows = list(rows)
     drawn = Table(

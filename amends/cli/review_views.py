@@ -5,7 +5,19 @@ from collections.abc import Sequence
 from amends.app.judging import Judged
 from amends.app.reviews import Reviews
 from amends.cli import undo_views
-from amends.cli.cells import count, fix, last_line, say, stake, state, table, tally, then_show, when
+from amends.cli.cells import (
+    count,
+    fix,
+    last_line,
+    lines,
+    say,
+    stake,
+    state,
+    table,
+    tally,
+    then_show,
+    when,
+)
 
 _MOST_ROWS = 200
 
@@ -20,15 +32,12 @@ def queue(answer: Reviews) -> None:
             state(i["undo_state"], i["reason"]),
             i["owner"],
             when(i["deadline"]) + " overdue" * i["overdue"],
-            i["detail"],
-            fix(i["fix"]) if i["fix"]["step"] else "by hand",
-            i["url"],
+            lines(i["detail"], i["fix"]["step"] and f"fix: {fix(i['fix'])}", i["url"]),
         ]
         for i in items[:_MOST_ROWS]
     ]
     if rows:
-        columns = ["action", "tool", "state", "owner", "due", "why", "fix", "recording"]
-        say("", table(columns, rows))
+        say("", table(["action", "tool", "state", "owner", "due", "why"], rows))
     if len(rows) < total:
         say(f"These {len(rows):,} are due first. --json lists more.")
     then_show(answer["as_of"], items)

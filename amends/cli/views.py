@@ -202,10 +202,10 @@ def _nothing_matches(selection: Mapping[str, Any], as_of: AsOf) -> None:
 
 
 def _counters(counted: Mapping[str, Any]) -> dict[str, str]:
-    times = counted["seconds_to_undo"]
+    times, weeks = counted["seconds_to_undo"], counted["compensation_failures_per_week"]
     return {
         "windows that ran out in review": f"{counted['windows_ran_out']:,}",
-        "failures, by week": tally(counted["compensation_failures_per_week"]),
+        "failures": ", ".join(f"{n:,} in the week of {day}" for day, n in weeks.items()) or "0",
         "orphans awaiting review": f"{counted['orphans_awaiting_review']:,}",
         "median to undo": duration(times["median"]),
         "95th percentile": duration(times["p95"]),

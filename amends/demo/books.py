@@ -24,9 +24,8 @@ def check_books(folder: Path, actions: Sequence[dict[str, Any]]) -> list[Check]:
     def refs(rows: Sequence[dict[str, Any]]) -> list[tuple[Any, ...]]:
         return [(row["external_ref"],) for row in rows]
 
-    # Where the answer was lost, `inspect` found the whole deposit refunded, and names no amount.
     refunds = [
-        (a["external_ref"], int(Decimal(a["undone_amount"] or a["amount"]) * 100))
+        (a["external_ref"], int(Decimal(a["undone_amount"]) * 100))
         for a in ledger("charge_deposit", "reversed")
     ]
     good_bookings = [a for a in ledger("book_table", "none") if a["prompt_version"] == fleet.GOOD]

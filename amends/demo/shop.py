@@ -4,6 +4,7 @@ import sqlite3
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -86,7 +87,11 @@ def inspect_payment(action: dict[str, Any]) -> Mapping[str, Any]:
         return {}
     with records() as db:
         _, cents = db.execute(f"{CHARGED} WHERE id = ?", [action["external_ref"]]).fetchone()
-    return amends.compare(action, {"cents": cents})
+        query = "SELECT sum(cents) FROM refunds WHERE payment_id = ?"
+        [refunded] = db.execute(query, [action["external_ref"]]).fetchone()
+    # With these the ledger has the refund's details, even if its own answer was lost.
+    found = {"ref": f"refund-of-{action['external_ref']}", "amount": Decimal(refunded or 0) / 100}
+    return {**amends.compare(action, {"cents": cents}), **(found if refunded else {})}
 
 
 def refund(undo: amends.Undo) -> amends.Outcome:

@@ -126,6 +126,8 @@ async def test_an_earlier_step_waits_until_a_stuck_later_one_is_settled(ledger, 
     provider.script["hotel"] = [500, 500]
     await ledger.send(event("flight", call_id="trip"), event("hotel", second=1, call_id="trip"))
     assert (await ledger.undo())["states"] == {"requested": 1, "unknown": 1}
+    shown = await showing.show(ledger.ledger, "flight", None)
+    assert shown["detail"] == "it waits for hotel (unknown)"
 
     await ledger.send(reported("hotel", "reversed"))
     await ledger.work()
