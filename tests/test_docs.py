@@ -2,8 +2,11 @@
 
 import os
 import re
+import shlex
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 from amends.app.settings import Settings
@@ -16,8 +19,8 @@ README = (ROOT / "README.md").read_text()
 SETTINGS = {field.alias for field in Settings.model_fields.values()} - {"AMENDS_SECRETS"}
 
 
-def blocks(language):
-    return re.findall(rf"^```{language}\n(.*?)^```", README, re.DOTALL | re.MULTILINE)
+def blocks(language, page=README):
+    return re.findall(rf"^```{language}\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
 
 
 def test_the_readmes_output_is_the_demos(amends):
@@ -41,6 +44,38 @@ def test_the_readmes_first_tool_works_as_written(amends):
             command, shell=True, cwd=amends.folder, env=env, capture_output=True, text=True
         )
         assert (done.returncode, done.stdout[: len(expected)]) == (0, expected), done.stderr
+
+
+def test_the_runbook_alone_takes_the_demos_incident_to_its_end(amends):
+    runbook = (ROOT / "docs/runbook.md").read_text()
+    amends.run("demo")
+    amends.folder /= "amends-demo"
+
+    for line in "".join(blocks("sh", runbook)).splitlines():
+        printed = amends.run(*shlex.split(line)[1:], status=(0, 3)).stdout
+
+    incident = amends.json("incident", "show", "nov-5")
+    assert [incident[name] for name in ("status", "actions", "open", "new")] == ["closed", 79, 0, 0]
+    assert amends.json("review", "list")["items"] == []
+    assert "- New test: test_slot_and_deposit" in printed
+    with closing(sqlite3.connect(amends.folder / "shop.sqlite")) as shop:
+        corrected = shop.execute("SELECT phone FROM texts WHERE body LIKE 'Sorry%' ORDER BY 1")
+        assert [phone[-4:] for (phone,) in corrected] == ["0162", "0198"]
+        assert shop.execute(
+            "SELECT count(*), count(DISTINCT payment_id) FROM refunds"
+        ).fetchone() == (13, 13)
+
+
+def test_every_link_in_the_docs_leads_somewhere():
+    broken = []
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+        for name, anchor in re.findall(r"\]\(([\w/.]*)#?([\w-]*)\)", page.read_text()):
+            text = (page.parent / name if name else page).read_text().lower()
+            headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
+            anchors = {re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings}
+            broken += [f"{page.name}: {name}#{anchor}"] * (anchor not in {"", *anchors})
+
+    assert broken == []
 
 
 def test_the_reference_names_every_command_setting_and_catalog_key():

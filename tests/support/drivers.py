@@ -100,7 +100,9 @@ class Command:
             timeout=200,
         )
         assert "Traceback" not in done.stderr, done.stderr
-        assert done.returncode == status, done.stdout + done.stderr
+        assert done.returncode in (status if isinstance(status, tuple) else [status]), (
+            done.stdout + done.stderr
+        )
         return done
 
     def json(self, *arguments, status=0):
