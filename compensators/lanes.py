@@ -26,9 +26,8 @@ class Lane(NamedTuple):
     @classmethod
     def of(cls, action: Action, undo: Decision) -> "Lane":
         request, begun = undo.request, undo.state == "running"
-        if request and request.person:
-            return cls(action.tool, request.id, request.incident, begun)
-        return cls(action.tool, begun=begun)
+        plan = request.id if request and request.person else None
+        return cls(action.tool, plan, request.incident if request else None, begun)
 
     @property
     def new(self) -> "Lane":
@@ -36,9 +35,9 @@ class Lane(NamedTuple):
 
 
 class Lanes:
-    """A plan starts with one call to a tool, and gets room for one more with each answer.
+    """A plan starts with one call to a tool, and gets room for one more with each good answer.
 
-    So a compensator that is broken shows that on a few undos, and not on a batch.
+    A bad one halves the room, so a broken compensator shows that on a few undos and not on a batch.
     """
 
     def __init__(self, catalog: Catalog, brakes: Brakes) -> None:
@@ -64,14 +63,16 @@ class Lanes:
     def answered(self, lane: Lane, undo: Decision) -> None:
         """A call has ended, and left the undo like this."""
         lane, attempt = lane.new, undo.attempt
-        window = min(self._windows.get(lane, 1) + 1, limits.CALLS_PER_TOOL)
+        window = self._windows.get(lane, 1)
         if undo.state == "running" and attempt and attempt.phase == "pausing":
             self._pausing[undo.key] = lane, attempt
             if attempt.busy_since == undo.at:  # Newly throttled, so the whole tool eases off.
-                window = max(1, window // 2)
                 self._hold(lane.tool, min(attempt.until, undo.at + limits.BUSY_PAUSE))
         if lane.plan:
-            self._windows[lane] = window
+            went_wrong = undo.event in ("failed", "unknown", "busy")
+            self._windows[lane] = (
+                max(1, window // 2) if went_wrong else min(window + 1, limits.CALLS_PER_TOOL)
+            )
 
     def to_start(self, live: Iterable[Lane], now: datetime) -> Iterator[Key]:
         """Take ready undos: those that have begun, then agents', then plans', oldest first."""
@@ -113,6 +114,8 @@ class Lanes:
         left = self._brakes.failures_left(request)
         if left is not None and troubled >= left:
             return 0  # Should these fail again, the breaker trips.
+        if left is not None and not self._catalog.tool(lane.tool).idempotent:
+            room = min(room, left - troubled - out[lane])  # Each lost answer is work for a person.
         return min(room, self._windows.get(lane, 1) - out[lane])
 
     def _is_halted(self, lane: Lane) -> bool:

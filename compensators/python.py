@@ -23,7 +23,7 @@ class Function:
         except Busy as error:
             return replies.busy("the provider is busy", error.retry_after)
         except Superseded as error:
-            return replies.superseded(error.changed)
+            return replies.superseded(error.changed, error.advice)
         if result is None:
             return Answer("done")
         if isinstance(result, Outcome):

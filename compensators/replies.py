@@ -60,6 +60,7 @@ def busy(detail: str, seconds: object) -> Answer:
         return Answer("busy", detail)
 
 
-def superseded(changed: object) -> Answer:
+def superseded(changed: object, advice: str | None = None) -> Answer:
     fields = ", ".join(map(str, changed)) if isinstance(changed, list | tuple) else ""
-    return Answer("superseded", "the target has changed since" + (fields and f": {fields}"))
+    detail = "the target has changed since" + (fields and f": {fields}")
+    return Answer("superseded", f"{detail}; {advice}" if advice else detail)

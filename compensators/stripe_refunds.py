@@ -50,8 +50,11 @@ class StripeRefunds:
                 return Outcome("cancelled", payment.id, _major(payment.amount, payment.currency))
             if payment.status == "processing":
                 raise Busy
-            if payment.status != "succeeded" or undo.verb == "cancel":
+            if payment.status != "succeeded":
                 raise Superseded(["status"])
+            if undo.verb == "cancel":
+                advice = "it is captured, so to refund it, report it as committed and approve it"
+                raise Superseded(["status"], advice)
             return _refund(client, undo, payment)
 
     def follow(self, undo: Undo, ref: str | None) -> dict[str, Any]:

@@ -119,9 +119,9 @@ class Toolbox:
         except Exception as error:
             doubt = f"inspect did not answer: {_describe(error)}"
         else:
-            if answer.kind == "accepted" and look.undone:
+            if answer.kind == "accepted" and look.undone and not look.failed:
                 return look.as_done(answer.ref, answer.amount)
-            if look.undone is not False:
+            if look.undone is not False and not look.failed:
                 return answer
             doubt = "inspect does not find it undone"
         if answer.kind == "accepted":

@@ -11,7 +11,7 @@ import structlog
 from amends.compensators.calls import Tasks
 from amends.compensators.lanes import Lanes
 from amends.compensators.toolbox import Toolbox
-from amends.ledger import corrections, following, limits
+from amends.ledger import following, limits
 from amends.ledger.actions import Action, Key
 from amends.ledger.attempts import Answer
 from amends.ledger.catalog import Catalog
@@ -89,8 +89,7 @@ class Watcher:
             self._forget(action.key)
             self.note([action.key])
             return
-        params = corrections.params(action, self._catalog.tool(action.tool), undo)
-        call = Undo(attempt.verb, attempt.key, attempt.number, action.as_dict(), params)
+        call = Undo(attempt.verb, attempt.key, attempt.number, action.as_dict(), {})
 
         async def look() -> None:
             answer = await self._toolbox.follow(action.tool, call, undo)

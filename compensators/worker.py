@@ -23,7 +23,7 @@ from amends.ledger.decisions import PENDING, Decision
 from amends.ledger.rulings import Policy
 from amends.ledger.scene import Scene
 from amends.ledger.triage import rule_on, settle
-from amends.ledger.twins import close_twin
+from amends.ledger.twins import close_twin, with_shared_params
 from amends.projections import undos
 from amends.streams.journal import Journal
 from amends.streams.pipeline import Pipeline
@@ -183,6 +183,7 @@ class Worker:
                 continue
             tool = self._policy.catalog.tool(action.tool)
             round_ = max((journal.undos[twin.key].round for twin in twins), default=1)
+            undo = with_shared_params(action, undo, scene, journal.undos)
             claims[action.key] = attempts.start(
                 undo, scene.furthest(action), verb, tool, self._clock(), round_
             )

@@ -28,8 +28,9 @@ class Counters(TypedDict):
     seconds_to_undo: dict[str, float | None]  # The median and p95.
 
 
-def _moment(name: str) -> str:
-    return f"parseDateTime64BestEffortOrNull(JSONExtractString(decision, '{name}'), 6, 'UTC')"
+def _moment(*path: str) -> str:
+    text = f"JSONExtractString(decision, {', '.join(map(repr, path))})"
+    return f"parseDateTime64BestEffortOrNull({text}, 6, 'UTC')"
 
 
 _VOLUMES = f"""
@@ -37,11 +38,12 @@ SELECT groups, toString(toDate(ts)) AS day, ifNull(toString(class), 'null') AS c
     count(), countIf(undo_state IN {UNDONE})
 FROM actions GROUP BY ALL ORDER BY day, class_name DESC
 """
-# A window that had ended before anyone asked did not run out while the undo waited.
+# An undo waits until its verdict. A window that had ended before anyone asked does not count.
 _STANDING = f"""
 SELECT groups,
-    countIf(undo_state IN {QUEUED} AND window_until < {{now:DateTime64(6, 'UTC')}}
-        AND window_until >= coalesce({_moment("first_asked")}, {_moment("at")})),
+    countIf(window_until >= coalesce({_moment("first_asked")}, {_moment("at")})
+        AND window_until < multiIf(undo_state IN {QUEUED}, {{now:DateTime64(6, 'UTC')}},
+            JSONHas(decision, 'request', 'verdict'), {_moment("request", "at")}, NULL)),
     countIf(undo_state = 'orphaned'),
     quantilesExactInclusiveIf(0.5, 0.95)(
         dateDiff('millisecond', ts, ifNull({_moment("at")}, ts)) / 1000, undo_state IN {UNDONE})

@@ -11,7 +11,7 @@ from amends.ledger.actions import Action, Key
 from amends.ledger.claims import Claim, hear, reopen, take_back
 from amends.ledger.places import DECISIONS, Span
 from amends.ledger.scene import Scene
-from amends.ledger.triage import ask
+from amends.ledger.triage import ask, join
 from amends.ledger.verdicts import give
 from amends.projections import actions, arrivals
 from amends.projections.database import Database
@@ -39,6 +39,8 @@ async def _from_plans(span: Span, database: Database) -> AsyncIterator[tuple[Key
                     member.key,
                     partial(ask, request=request, named_at_seq=member.seq, params=params),
                 )
+                if request.incident:
+                    yield member.key, partial(join, incident=request.incident)
 
 
 async def _from_claims(

@@ -1,6 +1,7 @@
 """Questions about many actions. None of them runs a compensator."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypedDict
 
@@ -12,7 +13,16 @@ from amends.ledger.actions import Action
 from amends.ledger.decisions import UNDONE, Decision
 from amends.ledger.roles import STREAM_ROLES
 from amends.ledger.selection import Selection
-from amends.projections import actions, analyst, counters, radius, rejects, selecting, undos
+from amends.projections import (
+    actions,
+    analyst,
+    counters,
+    incidents,
+    radius,
+    rejects,
+    selecting,
+    undos,
+)
 
 
 class BlastRadius(radius.Radius):
@@ -90,15 +100,17 @@ async def list_actions(
 
 
 async def list_orphans(ledger: Ledger, selection: Selection) -> Orphans:
+    """An incident's orphans are those that its undos left."""
     as_of = await freshen(ledger)
-    orphans: list[Orphan] = [
-        {
-            "action_id": undo.action_id,
-            "tenant_id": undo.tenant_id,
-            "tool": tool,
-            "cause": undo.cause,
-        }
-        for undo, tool in await in_states(ledger, await scope_of(ledger, selection), ["orphaned"])
+    scope = await scope_of(ledger, selection)
+    members = {
+        k for name in selection.incident for k in await incidents.members(ledger.database, name)
+    }
+    anywhere = replace(scope, selection=selection.model_copy(update={"incident": ()}))
+    orphans = [
+        Orphan(action_id=undo.action_id, tenant_id=undo.tenant_id, tool=tool, cause=undo.cause)
+        for undo, tool in await in_states(ledger, anywhere, ["orphaned"])
+        if not members or (undo.tenant_id, undo.cause) in members
     ]
     return {"orphans": orphans, "as_of": as_of}
 

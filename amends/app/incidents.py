@@ -43,15 +43,17 @@ class Summary(TypedDict):
     paused_because: str | None
     actions: int
     open: int
+    new: int  # Open actions that match a selection of its, and were not confirmed.
+    new_in: dict[str, Any] | None  # That selection.
     states: dict[str, int]
     confirmations: list[Confirmation]
     closed: Closing | None
 
 
 class Incident(Summary):
-    new: int  # Open actions that match its selection, and were not confirmed.
     orphans: int  # What its undos left orphaned, and nobody has settled.
     frozen: bool
+    warning: str | None
     as_of: AsOf
 
 
@@ -79,15 +81,12 @@ async def show(ledger: Ledger, name: str) -> Incident:
     as_of = await freshen(ledger)
     seals, brakes = await _seals(ledger, name), await freezing.brakes(ledger)
     summary, members = await _summary(ledger, name, seals, brakes, await _controls(ledger))
-    new = len(await _matching(ledger, seals) - members)
-    if new and summary["status"] in ("settled", "closed"):
-        summary["status"] = "open"
     orphans = (await undos.in_states(ledger.database, ["orphaned"])).values()
     return {
         **summary,
-        "new": new,
         "orphans": sum((o.tenant_id, o.cause) in members for o in orphans if o.key not in members),
         "frozen": brakes.pause(None) is not None,
+        "warning": None,
         "as_of": as_of,
     }
 
@@ -114,8 +113,8 @@ async def resume(
     await _seals(ledger, name)
     await freezing.control(ledger, "resume", by, note, incident=name, max_failures=max_failures)
     members = await incidents.members(ledger.database, name)
-    await requesting.see_through(ledger, members, worker, progress)
-    return await show(ledger, name)
+    ended, _ = await requesting.see_through(ledger, members, worker, progress)
+    return {**await show(ledger, name), "warning": ended.get("warning")}
 
 
 async def close(ledger: Ledger, name: str, by: str, cause: str, test: str) -> Incident:
@@ -150,6 +149,9 @@ async def _summary(
     standing = await undos.load(ledger.database, members)
     states = Counter[str](standing[key].state for key in members)
     open_ = sum(count for state, count in states.items() if state not in CLOSED)
+    new = await _matching(ledger, seals)
+    for key in members:
+        new.pop(key, None)
     closings = [c for c in controls if (c.incident, c.act) == (name, "close")]
     closed = None
     if closings and (last := closings[-1]).at > seals[-1].request.at:
@@ -162,11 +164,13 @@ async def _summary(
     at_rest: Literal["closed", "settled"] = "closed" if closed else "settled"
     summary: Summary = {
         "name": name,
-        "status": at_rest if not open_ else "paused" if because else "open",
+        "status": "paused" if because and open_ else "open" if open_ or new else at_rest,
         "paused": because is not None,
         "paused_because": because,
         "actions": len(members),
         "open": open_,
+        "new": len(new),
+        "new_in": next(iter(new.values()), None),
         "states": dict(states.most_common()),
         "confirmations": list(map(_confirmation, seals)),
         "closed": closed,
@@ -186,14 +190,14 @@ def _confirmation(seal: PlanSeal) -> Confirmation:
     )
 
 
-async def _matching(ledger: Ledger, seals: Sequence[PlanSeal]) -> set[Key]:
-    """The open actions that its selections find now. A list of ids finds no more than it did."""
-    found: set[Key] = set()
+async def _matching(ledger: Ledger, seals: Sequence[PlanSeal]) -> dict[Key, dict[str, Any]]:
+    """The open actions that each selection finds now. A list of ids finds no more than it did."""
+    found: dict[Key, dict[str, Any]] = {}
     for chosen in {repr(s.selection): s.selection for s in seals if not s.request.verdict}.values():
         if not chosen.keys() & {"action_ids", "ids_from", "incident"}:
             scope = await scoping.scope_of(ledger, Selection.model_validate(chosen))
             keys, _ = await selecting.oldest(
                 ledger.database, scope, limits.SQL_ROWS, only_open=True
             )
-            found.update(keys)
+            found |= dict.fromkeys(keys, chosen)
     return found

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypedDict
 
-from amends.app import requesting, scoping
+from amends.app import freezing, requesting, scoping
 from amends.app.freshness import AsOf, freshen
 from amends.app.undoing import reasons
 from amends.app.waiting import Progress, unwatched
@@ -18,7 +18,7 @@ from amends.ledger.errors import AmendsError, Misuse
 from amends.ledger.scene import Scene
 from amends.ledger.selection import Selection
 from amends.ledger.verdicts import Proposal
-from amends.projections import actions, selecting, undos
+from amends.projections import actions, incidents, selecting, undos
 from amends.projections.selecting import Scope
 
 _OBSTACLES_NAMED = 5
@@ -87,13 +87,18 @@ async def judge(ledger: Ledger, asked: VerdictRequest, progress: Progress = unwa
         raise AmendsError("None of the matching actions waits for a verdict. Nothing was changed.")
     edits = {key: given | asked.params for key, given in edits.items()}
     scene, states = await requesting.facts(ledger, edits)
-    plans.check_twins_agree(edits, scene)
+    plans.check_params(edits, scene)
     bulk = len(set(ids)) != 1
     request = _request(asked, bulk, [states[key] for key in edits])
-    corrected = await _corrected(ledger, request, edits, scene, states) if bulk else []
+    # Only for one id, and in words of their own, does a person write to someone a second time.
+    insists = not bulk and "message" in asked.params
+    corrected = [] if insists else await _corrected(ledger, request, edits, scene, states)
     proposals = verdicts.propose(edits, request, scene, states, ledger.policy, corrected)
-    if request.runs and not ids:
-        proposals = {key: _unless_undone_elsewhere(p, states[key]) for key, p in proposals.items()}
+    if request.runs:
+        paused = await _paused(ledger)
+        for key, proposal in proposals.items():
+            if not proposal.obstacle and (why := _needs_a_look(asked, states[key], paused)):
+                proposals[key] = replace(proposal, obstacle=why)
 
     answer = _describe(ledger, asked, list(edits), proposals, scene, as_of)
     if not asked.for_real:
@@ -104,7 +109,7 @@ async def judge(ledger: Ledger, asked: VerdictRequest, progress: Progress = unwa
 
     members = [proposal.member for proposal in proposals.values()]
     await requesting.commit(ledger, request, members, ids, selection, len(edits))
-    untouched = {(m.key, m.seq) for m in members} if request.runs else ()
+    untouched = {(member.key, member.seq) for member in members}
     ended, answer["as_of"] = await requesting.see_through(
         ledger, list(edits), worker, progress if may_run else None, untouched
     )
@@ -159,16 +164,31 @@ async def _corrected(
     names = tuple({each.incident for each in requests if each.incident})
     if not (request.runs and names):
         return []
-    others = Selection(incident=names, undo_state=("compensated", "unknown", *PENDING))
+    others = Selection(incident=names, undo_state=("compensated", "unknown", "kept", *PENDING))
     keys, _ = await selecting.oldest(ledger.database, Scope(others), limits.SQL_ROWS)
     states |= await undos.load(ledger.database, keys)
     return [(a, states[key]) for key, a in (await actions.load(ledger.database, keys)).items()]
 
 
-def _unless_undone_elsewhere(proposal: Proposal, undo: Decision) -> Proposal:
-    """Whoever settles a whole selection has not read each timeline."""
-    why = "it was reported as undone elsewhere, so it has to be named by its id"
-    return replace(proposal, obstacle=proposal.obstacle or why) if undo.said_undone else proposal
+async def _paused(ledger: Ledger) -> dict[Key, str]:
+    """The actions of the incidents that a person has paused."""
+    names = (await freezing.brakes(ledger)).paused_by_hand()
+    return {key: name for name in names for key in await incidents.members(ledger.database, name)}
+
+
+def _needs_a_look(asked: VerdictRequest, undo: Decision, paused: Mapping[Key, str]) -> str | None:
+    """Why a call should not follow from this request, though the rules of undo would allow it."""
+    own = undo.request.incident if undo.request else None
+    if (incident := paused.get(undo.key, own)) != own:  # Its own incident's pause would hold it.
+        return f"incident {incident} is paused"
+    if asked.action_ids:
+        return None
+    # Whoever settles a whole selection has not read each timeline.
+    if undo.said_undone:
+        return "it was reported as undone elsewhere, so it has to be named by its id"
+    if (asked.verdict, undo.state) == ("retry", "orphaned"):
+        return "nobody has asked to undo this orphan, so there is nothing to retry"
+    return None
 
 
 def _describe(
@@ -191,7 +211,9 @@ def _describe(
         "despite": dict(Counter(r for a in approvals if a for r in a.despite).most_common()),
         "amounts": plans.at_stake(keys, scene),
         "partial_amounts": plans.at_stake(
-            keys, scene, lambda a: plans.amount_in(corrections.edits(proposals[a.key].after))
+            (key for key in keys if proposals[key].ruling),
+            scene,
+            lambda action: plans.part_asked(proposals[action.key].after),
         ),
         "texts": texts(ledger, proposals, scene),
         "obstacles": [_obstacle(key, p.obstacle) for key, p in proposals.items() if p.obstacle],

@@ -11,7 +11,7 @@ from amends.ledger.actions import Key
 from amends.ledger.compensation import Verb
 from amends.ledger.decisions import CLOSED, QUEUED, UNDONE, Decision, Undos, owner
 from amends.ledger.entries import Control
-from amends.ledger.plans import at_stake
+from amends.ledger.plans import at_stake, part_asked
 from amends.ledger.scene import Scene
 from amends.projections import actions, incidents, undos
 
@@ -31,6 +31,7 @@ ByClass = TypedDict(
 class Money(TypedDict):
     state: str
     amounts: dict[str, str]  # Of the actions.
+    asked: dict[str, str]  # The same, but only a part where a person asked for one.
     returned: dict[str, str]  # As far as compensators named an amount.
 
 
@@ -132,6 +133,7 @@ def _money(members: Iterable[Key], scene: Scene, states: Undos) -> list[Money]:
         Money(
             state=state,
             amounts=at_stake(keys, scene),
+            asked=at_stake(keys, scene, lambda a: part_asked(states[a.key]) or a.amount),
             returned=at_stake(keys * (state in UNDONE), scene, lambda a: states[a.key].amount),
         )
         for state, keys in sorted(by_state.items())

@@ -72,8 +72,8 @@ async def facts(ledger: Ledger, keys: Collection[Key]) -> tuple[Scene, Undos]:
 def check_count(expected: int | None, found: int, they_are: str) -> None:
     if expected not in (None, found):
         raise AmendsError(
-            f"{found} actions are {they_are}, not {expected}. Nothing was changed. "
-            "Run it without --expect to see them."
+            f"{found} {'action is' if found == 1 else 'actions are'} {they_are}, not {expected}. "
+            "Nothing was changed. Run it without --expect to see them."
         )
 
 

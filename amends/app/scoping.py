@@ -11,6 +11,7 @@ from amends.ledger.actions import Key
 from amends.ledger.conditions import parse_condition
 from amends.ledger.decisions import Decision, State, owner
 from amends.ledger.errors import AmendsError, Misuse, quoted
+from amends.ledger.money import amount_in
 from amends.ledger.selection import Listed, Selection
 from amends.projections import actions, incidents, picks, selecting, undos
 from amends.projections.selecting import Scope
@@ -24,7 +25,7 @@ async def resolve(ledger: Ledger, rows: Sequence[Listed], tenants: Sequence[str]
     for key in sorted(await actions.named(ledger.database, {row.action_id for row in rows})):
         found[key.action_id].append(key)
     edits: Edits = {}
-    for action_id, tenant_id, params in rows:
+    for action_id, tenant_id, params, _ in rows:
         within = [tenant_id] if tenant_id else tenants
         keys = [key for key in found[action_id] if not within or key.tenant_id in within]
         if not keys:
@@ -54,6 +55,7 @@ async def scope_of(ledger: Ledger, selection: Selection) -> Scope:
     if not selection.ids_from:
         return Scope(selection, owners)
     edits = await resolve(ledger, selection.ids_from.rows, selection.tenant_id)
+    await _check_bare_amounts(ledger, selection.ids_from.rows, edits)
     return Scope(selection, owners, await picks.store(database, edits), edits)
 
 
@@ -115,3 +117,22 @@ async def in_states(
         arrived = await actions.load(ledger.database, [undo.key for undo in others])
         found += [(undo, None) for undo in others if undo.key not in arrived]
     return found
+
+
+async def _check_bare_amounts(ledger: Ledger, rows: Sequence[Listed], edits: Edits) -> None:
+    """An `amount` beside an id is not a param. If it is not the action's, it was meant as one."""
+    bare = [row for row in rows if row.amount is not None and not row.params]
+    names, real = {row.action_id for row in bare}, set()
+    for action in (
+        await actions.load(ledger.database, [k for k in edits if k[1] in names])
+    ).values():
+        real |= {(action.action_id, action.amount), (action.action_id, amount_in(action.args))}
+    for row in bare:
+        if (amount := amount_in({"amount": row.amount})) is None or (
+            row.action_id,
+            amount,
+        ) not in real:
+            raise AmendsError(
+                f"{row.action_id!r} is listed with the amount {quoted(row.amount)}, which is not "
+                "its own. To undo only that much, call the column params.amount."
+            )

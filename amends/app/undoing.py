@@ -10,6 +10,7 @@ from amends.app.freshness import AsOf, freshen
 from amends.app.waiting import Progress, unwatched
 from amends.app.wiring import Ledger
 from amends.ledger import limits
+from amends.ledger.errors import AmendsError
 from amends.ledger.plans import plan
 from amends.ledger.rulings import Ruling
 from amends.ledger.selection import Selection
@@ -35,7 +36,7 @@ class Undone(requesting.Ended):
     reasons: dict[str, dict[str, int]]  # For each step that gives reasons, their counts.
     orphans: int
     amounts: dict[str, str]
-    with_params: int
+    params: dict[str, int]  # How many actions have each.
     partial_amounts: dict[str, str]
     unused_params: int
     executed: bool
@@ -64,9 +65,9 @@ async def undo(ledger: Ledger, asked: UndoRequest, progress: Progress = unwatche
         "reasons": reasons(planned.rulings.values()),
         "orphans": planned.orphans,
         "amounts": planned.amounts,
-        "with_params": sum(map(bool, edits.values())),
+        "params": dict(Counter(name for given in edits.values() for name in given)),
         "partial_amounts": planned.partial_amounts,
-        "unused_params": planned.unused_params,
+        "unused_params": len(planned.unused_params),
         "executed": for_real,
         "incident": None,
         "as_of": as_of,
@@ -75,6 +76,12 @@ async def undo(ledger: Ledger, asked: UndoRequest, progress: Progress = unwatche
         return answer
 
     requesting.check_count(asked.expect, len(planned.open), "open")
+    if unused := planned.unused_params:
+        raise AmendsError(
+            f"The params of {len(unused)} actions, such as {unused[0].action_id!r}, would not be "
+            "used: those are under way or with a person. Nothing was changed. Leave them out, or "
+            "give the file to `amends review approve`."
+        )
     if planned.members:
         await requesting.commit(ledger, request, planned.members, ids, selection, len(planned.open))
         answer["incident"] = request.incident

@@ -145,9 +145,15 @@ def flags(selection: Mapping[str, Any]) -> list[str]:
     return words
 
 
+def naming(row: Mapping[str, Any]) -> list[str]:
+    """The arguments that name an action, even one whose id looks like an option."""
+    name, tenant = row["action_id"], ["--tenant", row["tenant_id"]]
+    return [*tenant, "--", name] if name.startswith("-") else [name, *tenant]
+
+
 def then_show(as_of: AsOf, rows: Sequence[Mapping[str, Any]]) -> None:
     if rows:
-        last_line(as_of, "show", rows[0]["action_id"], "--tenant", rows[0]["tenant_id"])
+        last_line(as_of, "show", *naming(rows[0]))
     else:
         last_line(as_of, "status")
 

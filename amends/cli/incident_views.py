@@ -43,7 +43,8 @@ def shown(answer: Incident) -> None:
         say(f"{when(c['at'])} {c['by']} confirmed {c['count']:,} to {c['what']}: {chosen}")
     undo_views.states(answer["states"])
     notes = {
-        f"It is paused: {answer['paused_because']}.": answer["paused"],
+        f"It is paused: {answer['paused_because']}.": answer["paused"] and answer["open"],
+        answer["warning"] or "": answer["warning"],
         "All undos are frozen.": answer["frozen"],
         "The new ones match its selection, and came after the count.": answer["new"],
         f"Its undos have left {count(answer['orphans'], 'orphan')} for review.": answer["orphans"],
@@ -74,13 +75,10 @@ def _next(answer: Incident) -> tuple[str, list[str]]:
         return "Next", ["review", "list", "--incident", name]
     if answer["open"]:
         return "Next", ["worker", "--until-idle"]
-    if answer["new"]:
-        chosen = [
-            c["selection"] for c in answer["confirmations"] if c["what"] in ("undo", "review")
-        ]
-        return "Next, a dry run", ["undo", *flags(chosen[0]), "--name", name]
+    if answer["new_in"]:
+        return "Next, a dry run (or keep them)", ["undo", *flags(answer["new_in"]), "--name", name]
     if answer["orphans"]:
-        return "Next", ["review", "list", "--undo-state", "orphaned"]
+        return "Next", ["orphans", "--incident", name]
     if not answer["closed"]:
         return "Next", ["incident", "close", name, "--cause", "TEXT", "--test", "TEXT"]
     return "Next", ["incident", "report", name]

@@ -26,7 +26,7 @@ def incident() -> None:
 
 
 @incident.command("list")
-@options.limit(50)
+@options.limit(20)
 @options.as_json
 def list_(limit: int, as_json: bool) -> None:
     """List incidents, newest first.

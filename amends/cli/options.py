@@ -145,7 +145,7 @@ def as_typed(selection: Mapping[str, Any]) -> list[str]:
 
 
 def can_ask(as_json: bool) -> bool:
-    return not as_json and sys.stdin.isatty() and sys.stdout.isatty()
+    return not (as_json or sys.stdin.closed) and sys.stdin.isatty() and sys.stdout.isatty()
 
 
 def confirm(count: int) -> bool:

@@ -54,8 +54,11 @@ def _parts(report: Report) -> Iterator[str]:
     if report["money"]:
         yield f"At stake: {_text(money(report['amounts']) or 'not recorded')}."
         yield _table(
-            ["State", "The actions' amounts", "Returned, as compensators said"],
-            ([m["state"], money(m["amounts"]), money(m["returned"])] for m in report["money"]),
+            ["State", "The actions' amounts", "Asked back", "Returned, as compensators said"],
+            (
+                [m["state"], money(m["amounts"]), money(m["asked"]), money(m["returned"])]
+                for m in report["money"]
+            ),
         )
     else:
         yield "None of its actions has an amount."

@@ -10,6 +10,7 @@ from amends.cli.cells import (
     fix,
     last_line,
     lines,
+    naming,
     say,
     stake,
     state,
@@ -19,7 +20,7 @@ from amends.cli.cells import (
     when,
 )
 
-_MOST_ROWS = 200
+MOST_ROWS = 200
 
 
 def queue(answer: Reviews) -> None:
@@ -34,7 +35,7 @@ def queue(answer: Reviews) -> None:
             when(i["deadline"]) + " overdue" * i["overdue"],
             lines(i["detail"], i["fix"]["step"] and f"fix: {fix(i['fix'])}", i["url"]),
         ]
-        for i in items[:_MOST_ROWS]
+        for i in items
     ]
     if rows:
         say("", table(["action", "tool", "state", "owner", "due", "why"], rows))
@@ -57,6 +58,8 @@ def proposal(answer: Judged) -> None:
                 ["action", "to", "text"], ([t["action_id"], t["to"], t["message"]] for t in texts)
             )
         )
+    if unnamed := sum(text["to"] is None for text in texts):
+        say(f"{unnamed:,} have no known recipient, so someone may get several.", style="yellow")
     _obstacles(answer, "It cannot be given for")
 
 
@@ -64,13 +67,9 @@ def dry_run(answer: Judged, command: Sequence[str]) -> None:
     proposal(answer)
     if answer["obstacles"]:
         why = "Nothing was changed. Settle those first, or narrow the selection. Next"
-        first = answer["obstacles"][0]
-        last_line(
-            answer["as_of"], "show", first["action_id"], "--tenant", first["tenant_id"], why=why
-        )
+        last_line(answer["as_of"], "show", *naming(answer["obstacles"][0]), why=why)
     else:
-        expect = ["--expect", str(answer["open"])]
-        last_line(answer["as_of"], *command, *expect, why="Nothing was changed. To do it")
+        undo_views.to_do_it(answer["as_of"], command, answer["open"])
 
 
 def judged(answer: Judged) -> None:
@@ -82,4 +81,4 @@ def judged(answer: Judged) -> None:
 def _obstacles(answer: Judged, lead: str) -> None:
     if obstacles := answer["obstacles"]:
         say("", f"{lead} {count(len(obstacles), 'action')}:", style="yellow")
-        say(table(["action", "why"], ([o["action_id"], o["why"]] for o in obstacles[:_MOST_ROWS])))
+        say(table(["action", "why"], ([o["action_id"], o["why"]] for o in obstacles[:MOST_ROWS])))

@@ -40,6 +40,7 @@ def list_(selection: "Selection", limit: int, as_json: bool) -> None:
     from amends.app import reviews
     from amends.cli import review_views, session
 
+    limit = limit if as_json else min(limit, review_views.MOST_ROWS)
     answer = session.run(lambda ledger: reviews.list_reviews(ledger, selection, limit))
     (session.print_json if as_json else review_views.queue)(answer)
 

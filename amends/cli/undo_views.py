@@ -27,24 +27,34 @@ def plan(answer: Undone) -> None:
     if answer["orphans"]:
         say(f"{count(answer['orphans'], 'dependant')} would be orphaned: flagged, not undone.")
     if "ids_from" in answer["selection"]:
-        without = answer["open"] - answer["with_params"]
-        say(f"The file gives params for {answer['with_params']:,}, and none for {without:,}.")
+        say(f"Params, and how many actions have each: {tally(answer['params'])}.")
+        if 0 < (parts := answer["params"].get("amount", 0)) < answer["open"]:
+            say(f"The other {answer['open'] - parts:,} would be undone in full.", style="yellow")
     partial_amounts(answer["partial_amounts"])
-    _unused_params(answer)
+    if unused := answer["unused_params"]:
+        say(
+            f"It will be refused: {unused:,} with params are under way or with a person already.",
+            style="yellow",
+        )
 
 
 def dry_run(answer: Undone, command: Sequence[str]) -> None:
     plan(answer)
     if answer["open"]:
-        expect = ["--expect", str(answer["open"])]
-        last_line(answer["as_of"], *command, *expect, why="Nothing was changed. To do it")
+        to_do_it(answer["as_of"], command, answer["open"])
     else:
         last_line(answer["as_of"], "review", "list", why="There is nothing to undo. Next")
 
 
+def to_do_it(as_of: AsOf, command: Sequence[str], number: int) -> None:
+    end = command.index("--") if "--" in command else len(command)
+    counted = any(word.startswith("--expect") for word in command[:end])
+    words = [*command[:end], *([] if counted else ["--expect", str(number)]), *command[end:]]
+    last_line(as_of, *words, why="Nothing was changed. To do it")
+
+
 def undone(answer: Undone) -> None:
     outcome(answer, answer["open"])
-    _unused_params(answer)
     what_is_next(answer, answer["as_of"], answer["incident"], "orphans")
 
 
@@ -91,15 +101,6 @@ def what_is_next(ended: Ended, as_of: AsOf, incident: str | None, *otherwise: st
         last_line(as_of, "worker", "--until-idle")
     else:
         last_line(as_of, *otherwise)
-
-
-def _unused_params(answer: Undone) -> None:
-    if unused := answer["unused_params"]:
-        say(
-            f"The params of {count(unused, 'action')} are not used, since those are under way or "
-            "with a person. `amends review approve` takes the same file.",
-            style="yellow",
-        )
 
 
 def _why(reasons: Mapping[str, int] | None) -> str:

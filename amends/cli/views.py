@@ -18,6 +18,7 @@ from amends.cli.cells import (
     freeze,
     last_line,
     money,
+    naming,
     say,
     stake,
     state,
@@ -123,9 +124,9 @@ def shown(answer: Shown) -> None:
     if item:
         verdict = "approve" if item["fix"]["step"] else "done"
         why = "Next (or reject, done, retry)" if item["fix"]["step"] else "Next (or reject)"
-        last_line(answer["as_of"], "review", verdict, answer["action_id"], *tenant, why=why)
+        last_line(answer["as_of"], "review", verdict, *naming(answer), why=why)
     elif answer["undo_state"] == "none":
-        last_line(answer["as_of"], "undo", answer["action_id"], *tenant, why="Next, a dry run")
+        last_line(answer["as_of"], "undo", *naming(answer), why="Next, a dry run")
     else:
         last_line(answer["as_of"], "orphans", *tenant)
 

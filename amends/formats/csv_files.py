@@ -84,6 +84,8 @@ def _item(place: str, text: str, names: list[str], cells: list[str], delimiter: 
     for name, cell in zip(names, (cell.strip() for cell in cells), strict=False):
         if name and cell not in _NOTHING:
             _put(data, name, cell)
+        elif name == "params.amount":  # Left blank it is a slip, and must not mean everything.
+            _put(data, name, "null")
 
     item = Item(place, data=data)
     if re.fullmatch(r"-?\d{1,3},\d{3}", amount := data.get("amount", "")):

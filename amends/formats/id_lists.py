@@ -12,6 +12,8 @@ from amends.ledger.events import Id
 from amends.ledger.normalise import ALIASES
 from amends.ledger.selection import Listed
 
+_ALIASES = ALIASES | {"tenant": "tenant_id"}
+
 
 class _Row(BaseModel):
     model_config = ConfigDict(coerce_numbers_to_str=True, defer_build=True)
@@ -19,6 +21,7 @@ class _Row(BaseModel):
     action_id: Id
     tenant_id: Id | None = None
     params: dict[str, Any] | None = None
+    amount: Any = None
 
 
 def listed_in(items: Iterable[Item]) -> list[Listed]:
@@ -42,5 +45,5 @@ def _listed(item: Item) -> Listed:
         # Passing over a misspelt column would turn a partial refund into a whole one.
         if name.lower().startswith("para") and name != "params":
             raise ValueError(f"{quoted(name)} should be params, or in CSV also params.NAME")
-    row = _Row.model_validate({ALIASES.get(k, k): v for k, v in item.data.items()} | item.data)
-    return Listed(row.action_id, row.tenant_id, row.params)
+    row = _Row.model_validate({_ALIASES.get(k, k): v for k, v in item.data.items()} | item.data)
+    return Listed(row.action_id, row.tenant_id, row.params, row.amount)

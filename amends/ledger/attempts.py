@@ -148,8 +148,7 @@ def overdue(
 
 def finish(undo: Decision, attempt: Attempt, answer: Answer, tool: Tool, now: datetime) -> Decision:
     outcome = answer.outcome or _OUTCOMES[attempt.verb]
-    # Asked to cancel a hold, the compensator found it committed and dealt with that.
-    overtaken = attempt.verb == "cancel" and outcome == "reversed"
+    for_a_hold = outcome == "cancelled" or (attempt.verb, outcome) == ("cancel", "compensated")
     first_check = tool.recheck and now + min(tool.recheck, limits.RECHECK_PAUSES[0])
     return undo.then(
         "finished",
@@ -158,7 +157,7 @@ def finish(undo: Decision, attempt: Attempt, answer: Answer, tool: Tool, now: da
         detail=answer.detail,
         by=undo.request and undo.request.by,
         attempt=attempt,
-        rested_on="committed" if overtaken else attempt.status,
+        rested_on=attempt.status if for_a_hold else "committed",
         ref=answer.ref,
         amount=answer.amount,
         check_at=first_check if first_check and outcome != "cancelled" else None,
@@ -184,8 +183,12 @@ def _jittered(pause: timedelta, undo: Decision) -> timedelta:
 def _judge_late(
     undo: Decision, attempt: Attempt, answer: Answer, tool: Tool, now: datetime
 ) -> Decision | None:
-    """The undo moved on while the call was out. Only a success still matters."""
-    if answer.kind != "done" or attempt.round < undo.round or undo.reason == "undone_twice":
+    """The undo moved on while the call was out. Only what may have taken effect still matters."""
+    if undo.reason == "undone_twice" or answer.ref in undo.dead_refs:
+        return None
+    if attempt.round < undo.round:
+        return _judge_overtaken(undo, attempt, answer, now)
+    if answer.kind != "done":
         return None
     if undo.state not in UNDONE:
         return finish(undo, attempt, answer, tool, now)
@@ -197,3 +200,17 @@ def _judge_late(
         f"the compensator succeeded too (ref {answer.ref or 'not given'})"
     )
     return undo.then("finished", "review", now, "undone_twice", detail)
+
+
+def _judge_overtaken(
+    undo: Decision, attempt: Attempt, answer: Answer, now: datetime
+) -> Decision | None:
+    """A report that an undo did not hold came before this answer, and may be about another."""
+    if answer.kind not in ("done", "accepted", "unknown") or undo.reason == "changed":
+        return None
+    said = "succeeded" if answer.kind == "done" else "may have succeeded"
+    detail = f"an undo was reported as failed, and then an earlier call {said}"
+    if undo.state in (*UNDONE, "running") or undo.in_doubt:
+        return undo.then("unknown", "review", now, "undone_twice", detail)
+    again = {"round": attempt.round, "attempt": attempt.model_copy(update={"doubt": True})}
+    return undo.then("unknown", "unknown", now, "in_doubt", detail, **again)

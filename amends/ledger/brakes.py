@@ -42,6 +42,9 @@ class Brakes:
         _, control = self._switches.get(incident, (0, None))
         return control if control and control.act == "pause" else None
 
+    def paused_by_hand(self) -> list[str]:
+        return [incident for incident in self._switches if incident and self.pause(incident)]
+
     def tripped(self, incident: str) -> int:
         """How many failures have tripped the incident's breakers, or 0 if none has tripped."""
         breakers = self._breakers.get(incident, {}).values()

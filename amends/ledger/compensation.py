@@ -59,6 +59,7 @@ class Busy(Exception):
 class Superseded(Exception):
     """The target has changed since the action, so nothing was done and a person must look."""
 
-    def __init__(self, changed: Iterable[str] = ()) -> None:
+    def __init__(self, changed: Iterable[str] = (), advice: str | None = None) -> None:
+        self.advice = advice  # For that person.
         self.changed = [changed] if isinstance(changed, str) else list(changed)
         super().__init__(self.changed)

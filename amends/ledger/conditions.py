@@ -4,11 +4,12 @@ import re
 from contextlib import suppress
 from datetime import datetime
 from decimal import Decimal
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from amends.ledger.actions import EVENT_FIELDS
+from amends.ledger.decisions import CLOSED, PENDING, QUEUED
 from amends.ledger.errors import quoted
-from amends.ledger.events import OBJECT_FIELDS
+from amends.ledger.events import OBJECT_FIELDS, STATUSES, Reversibility
 from amends.ledger.money import parse_amount
 from amends.ledger.templates import Path, parse_path
 from amends.ledger.times import parse_bound
@@ -25,7 +26,13 @@ _TYPES = {
 _CONDITION = re.compile(r"([^=!<>]+)(==|!=|<=|>=|=|<|>)(?![=<>])(.*)", re.DOTALL)
 _WORDS = {"true": True, "false": False, "null": None}
 _NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?", re.ASCII)
-_LOOKS_NUMERIC = re.compile(r"[-+$€£]?[\d.,_ ]+(e[-+]?\d+)?[$€£%k]?", re.IGNORECASE)
+_DATE_OR_TIME = re.compile(r"\d{4}-\d\d[\d:TZ +.-]*|\d\d:[\d:.]+")
+_TWO_CONDITIONS = re.compile(r"\s(and|or|&&)\s.*[=<>]", re.IGNORECASE)
+_CHOICES = {
+    "status": STATUSES,
+    "reversibility": get_args(Reversibility),
+    "undo_state": ("none", *PENDING, *QUEUED, *CLOSED),
+}
 
 
 class Condition(NamedTuple):
@@ -49,10 +56,15 @@ def parse_condition(text: str) -> Condition:
     if path[1:] and not is_json:
         raise ValueError(f"{quoted(text)} looks inside {path[0]}, which holds no object")
 
+    if _TWO_CONDITIONS.search(match[3]) and match[3].strip()[0] not in "'\"":
+        raise ValueError(f"{quoted(text)} is two conditions: give --where once for each")
+
     ordered = operator not in ("=", "!=")
     value = _value(match[3].strip(), None if is_json else _TYPES.get(path[0], str), ordered)
     if ordered and (value is None or isinstance(value, bool) or path[0] in LIST_FIELDS):
         raise ValueError(f"{quoted(text)} can only be compared with = or !=")
+    if value is not None and value not in _CHOICES.get(path[0], [value]):
+        raise ValueError(f"{path[0]} is one of {', '.join(_CHOICES[path[0]])}")
     return Condition(path, operator, value)
 
 
@@ -73,7 +85,9 @@ def _value(text: str, kind: type | None, ordered: bool) -> Value:
     if _NUMBER.fullmatch(text):
         with suppress(ValueError):  # Too long for an amount, so it is an id.
             return parse_amount(text)
-    if ordered and _LOOKS_NUMERIC.fullmatch(text):
+    if ordered and not _DATE_OR_TIME.fullmatch(text):
         # As text, 90 would be more than "1,000".
-        raise ValueError(f"{quoted(text)} should be a plain number such as 1000.50, or in quotes")
+        raise ValueError(
+            f"{quoted(text)} should be a plain number such as 1000.50, a date, or in quotes"
+        )
     return _WORDS.get(text, text)

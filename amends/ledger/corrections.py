@@ -14,7 +14,8 @@ from amends.ledger.templates import Template
 
 Recipient = tuple[str, str]  # A tenant, and an address in its plainest spelling.
 
-_DEFAULT_RECIPIENT = Template("{args.to}")
+_USUAL_RECIPIENTS = [Template(f"{{args.{name}}}") for name in ("to", "recipient", "phone", "email")]
+_HOLE = re.compile(r"\{\s*\w+\.\w")
 _PHONE_NUMBER = re.compile(r"(?:[a-z]+:)?\+?([\d\s().-]{7,})")
 _NAMED_ADDRESS = re.compile(r".*<([^<>\s]+@[^<>\s]+)>")
 
@@ -25,7 +26,8 @@ def is_message(action: Action, tool: Tool) -> bool:
 
 
 def address(action: Action, tool: Tool) -> str | None:
-    return (tool.recipient or _DEFAULT_RECIPIENT).fill(action.as_dict())
+    fields, templates = action.as_dict(), [tool.recipient] if tool.recipient else _USUAL_RECIPIENTS
+    return next(filter(None, (template.fill(fields) for template in templates)), None)
 
 
 def recipient(action: Action, tool: Tool) -> Recipient | None:
@@ -56,8 +58,8 @@ def to_send(
     """The params, less a correction that has a gap, is unwanted, or follows no message."""
     sent = params(action, tool, undo)
     unsent = verb == "cancel" and is_message(action, tool)
-    if tool.correction and (
-        unsent or not sent.get("message") or recipient(action, tool) in opted_out
+    if "message" in sent and (
+        not sent["message"] or unsent or recipient(action, tool) in opted_out
     ):
         sent.pop("message", None)
     return sent
@@ -76,10 +78,11 @@ def as_edits(params: dict[str, Any]) -> str | None:
     return text if params else None
 
 
-def filled(message: object, action: Action) -> object:
-    """A person's own text may be a template too. Braces that name no field are only braces."""
+def filled(given: dict[str, Any], action: Action | None) -> dict[str, Any]:
+    """A person's own `message` may be a template too. With a gap in it, it becomes None."""
+    if not (action and isinstance(message := given.get("message"), str)):
+        return given
     try:
-        template = Template(message)
-    except ValueError:
-        return message
-    return template.fill(action.as_dict())
+        return given | {"message": Template(message).fill(action.as_dict())}
+    except ValueError:  # Braces are only braces, unless some were meant as a hole.
+        return given | {"message": None} if _HOLE.search(message) else given

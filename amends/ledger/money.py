@@ -36,6 +36,14 @@ def parse_amount(value: object, shift: int = 0) -> Decimal:
     return amount.scaleb(shift) if shift else amount
 
 
+def amount_in(fields: object) -> Decimal | None:
+    """An object's `amount`, if it has one that is a number."""
+    try:
+        return parse_amount(fields["amount"]) if isinstance(fields, dict) else None
+    except (KeyError, ValueError):
+        return None
+
+
 def with_decimals(number: Decimal, least: int) -> str:
     """Write every digit that matters, and at least this many decimals."""
     whole, _, fraction = format(number, "f").partition(".")

@@ -121,7 +121,7 @@ def _follow_twin(action: Action, scene: Scene, undos: Undos) -> Ruling | None:
         stuck = theirs.state in ("failed", "unknown") and not holds_up(theirs, undos[action.key])
         # The table's own reasons for a review are found again for this action, from the facts.
         by_hand = theirs.state == "review" and (theirs.attempt or theirs.reason in _NOT_FROM_FACTS)
-        if stuck or by_hand or theirs.state == "kept":
+        if stuck or by_hand or theirs.state == "kept" or theirs.reason == "by_hand":
             detail = f"it is the same effect as {theirs.action_id}, whose state is {theirs.state}"
             return _ask_a_person("same_effect", detail)
     return None

@@ -27,8 +27,10 @@ def blockers(action: Action, scene: Scene, undos: Undos) -> set[Key]:
     undo = undos[action.key]
 
     def blocks(key: Key) -> bool:
-        other = scene.actions.get(key)
-        return other is not None and other.has_effect and holds_up(undos[key], undo)
+        other, theirs = scene.actions.get(key), undos[key]
+        if theirs.follows and theirs.state == "requested":
+            return False  # It only waits for another's correction, which may be this one.
+        return other is not None and other.has_effect and holds_up(theirs, undo)
 
     found = {other.key for other in scene.replacements(action) if blocks(other.key)}
     for later in (scene.later_in_call(action), scene.later_on_target(action)):

@@ -8,14 +8,15 @@ from typing import Any
 
 from amends.ledger import corrections
 from amends.ledger.actions import Action, Key
-from amends.ledger.decisions import Request, Undos, is_open
+from amends.ledger.decisions import Decision, Request, Undos, is_open
 from amends.ledger.entries import Member, Terms
-from amends.ledger.errors import AmendsError
-from amends.ledger.money import NO_CURRENCY, format_totals, parse_amount
+from amends.ledger.errors import AmendsError, quoted
+from amends.ledger.money import NO_CURRENCY, amount_in, format_totals
 from amends.ledger.orphans import can_be_orphaned, causes
 from amends.ledger.rulings import Policy, Ruling
 from amends.ledger.scene import Scene
 from amends.ledger.triage import ask, rule_on
+from amends.ledger.twins import with_shared_params
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Plan:
     orphans: int
     amounts: dict[str, str]
     partial_amounts: dict[str, str]  # The sum of the amounts that the person's params name.
-    unused_params: int  # Actions that have params, and that the request does not take up.
+    unused_params: list[Key]  # They are under way or with a person, and have other params.
 
     def steps(self) -> dict[str, int]:
         return dict(Counter(ruling.step for ruling in self.rulings.values()).most_common())
@@ -45,8 +46,12 @@ def plan(
 
     `named` says that the person gave the actions by id, and not by a selection.
     """
-    check_twins_agree(edits, scene)
-    params = {key: corrections.as_edits(given) for key, given in edits.items() if given}
+    check_params(edits, scene)
+    params = {
+        key: corrections.as_edits(corrections.filled(given, scene.actions.get(key)))
+        for key, given in edits.items()
+        if given
+    }
     asked, open_, members = Undos(beneath=undos), [], []
     for key in edits:
         undo = undos[key]
@@ -65,6 +70,9 @@ def plan(
         key not in twins and can_be_orphaned(scene.actions.get(key), asked[key])
         for key in causes({*undone, *twins}, scene)
     )
+    shared = {
+        key: with_shared_params(scene.actions.get(key), asked[key], scene, asked) for key in open_
+    }
     return Plan(
         open=open_,
         members=members,
@@ -72,10 +80,8 @@ def plan(
         rulings={key: ruled.get(key) or Ruling("none", undos[key].state) for key in open_},
         orphans=orphans,
         amounts=at_stake(open_, scene),
-        partial_amounts=at_stake(
-            filter(asked.get, params), scene, lambda action: amount_in(edits[action.key])
-        ),
-        unused_params=sum(key not in asked or asked[key].params != params[key] for key in params),
+        partial_amounts=at_stake(shared, scene, lambda a: part_asked(shared[a.key])),
+        unused_params=[key for key in open_ if key in params and shared[key].params != params[key]],
     )
 
 
@@ -94,16 +100,22 @@ def at_stake(
     return format_totals(totals.items())
 
 
-def amount_in(params: Mapping[str, Any]) -> Decimal | None:
-    try:
-        return parse_amount(params["amount"])
-    except (KeyError, ValueError):
-        return None
+def part_asked(undo: Decision) -> Decimal | None:
+    """The amount that a person asked to have undone, in place of the whole."""
+    return amount_in(corrections.edits(undo))
 
 
-def check_twins_agree(edits: Mapping[Key, dict[str, Any]], scene: Scene) -> None:
-    """Only one call is made for an effect, so its ids cannot have different params."""
+def check_params(edits: Mapping[Key, dict[str, Any]], scene: Scene) -> None:
+    """Refuse an amount that is no part of its action, and different params for one effect."""
     for action in filter(None, (scene.actions.get(key) for key in edits if edits[key])):
+        if "amount" in (given := edits[action.key]):
+            part, whole = amount_in(given), action.amount
+            if given["amount"] is None or (whole and not (part and 0 < part <= abs(whole))):
+                limit = f", and at most its {whole:f}" if whole else ""
+                raise AmendsError(
+                    f"The params of {action.action_id!r} have amount {quoted(given['amount'])}. "
+                    f"It should be a plain number above zero{limit}. Nothing was changed."
+                )
         for twin in scene.twins(action):
             if edits.get(twin.key, edits[action.key]) != edits[action.key]:
                 raise AmendsError(

@@ -4,6 +4,7 @@ from datetime import datetime
 
 from amends.ledger.actions import Key
 from amends.ledger.decisions import PENDING, UNDONE, Request, Undos
+from amends.ledger.plans import part_asked
 from amends.ledger.rulings import Policy
 from amends.ledger.scene import Scene
 from amends.ledger.times import spoken
@@ -20,8 +21,9 @@ def promise(key: Key, scene: Scene, undos: Undos, policy: Policy, now: datetime)
     if undo.state == "cancelled":
         return "was cancelled"
     if undo.state in UNDONE:
-        if undo.amount is not None and action.amount is not None and undo.amount < action.amount:
-            remains = f" in part, {undo.amount:f} of {action.amount:f}{remains}"
+        part = part_asked(undo) if undo.amount is None else undo.amount
+        if part is not None and action.amount is not None and part < action.amount:
+            remains = f" in part, {part:f} of {action.amount:f}{remains}"
         return f"was {undo.state}{remains}"
     if undo.state == "running":
         return "is being undone, which is not confirmed yet"

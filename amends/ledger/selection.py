@@ -24,6 +24,7 @@ class Listed(NamedTuple):
     action_id: str
     tenant_id: str | None = None
     params: dict[str, Any] | None = None
+    amount: Any = None  # A column that an export has, and that someone may take for a param.
 
 
 @dataclass(frozen=True)

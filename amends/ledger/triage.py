@@ -44,6 +44,14 @@ def ask(
     )
 
 
+def join(undo: Decision, incident: str) -> Decision | None:
+    """An undo that was under way before a plan counted it comes under that incident's brakes."""
+    if undo.state not in PENDING or not undo.request or undo.request.incident:
+        return None
+    request = undo.request.model_copy(update={"incident": incident})
+    return undo.then("noted", undo.state, undo.at, None, f"now in {incident}", request=request)
+
+
 def rule_on(
     keys: Iterable[Key], scene: Scene, undos: Undos, policy: Policy, now: datetime
 ) -> dict[Key, Ruling]:
@@ -121,10 +129,10 @@ def _correct(action: Action, tool: Tool, scene: Scene, undos: Undos) -> Ruling:
         detail = f"its recipient gets {sent}"
         return Ruling("wait", reason="same_recipient", detail=detail, after={leader.key})
     if leader.state != "compensated":
-        return to_review("same_recipient", f"its recipient was to get {sent}, which was not sent")
-    if corrections.edits(leader).get("message") == corrections.edits(undo).get("message"):
-        return Ruling("record", "compensated", "same_recipient", f"its recipient got {sent}")
-    return Ruling("record", "recorded", "same_recipient", f"its recipient got only {sent}")
+        return to_review(
+            "same_recipient", f"its recipient was to get {sent}, which is {leader.state}"
+        )
+    return Ruling("record", "recorded", "same_recipient", f"its recipient got {sent}")
 
 
 def _against_another_call(

@@ -7,7 +7,7 @@ from typing import Any
 
 from amends.ledger import corrections
 from amends.ledger.actions import Action, Key
-from amends.ledger.catalog import Tool
+from amends.ledger.catalog import Catalog
 from amends.ledger.decisions import PENDING, QUEUED, Approval, Decision, Request, Undos
 from amends.ledger.entries import NO_TERMS, Member, Terms
 from amends.ledger.objections import objections
@@ -15,6 +15,7 @@ from amends.ledger.rulings import Policy, Ruling
 from amends.ledger.scene import Scene
 from amends.ledger.times import spoken
 from amends.ledger.triage import rule_on
+from amends.ledger.twins import with_shared_params
 
 
 @dataclass(frozen=True)
@@ -46,10 +47,10 @@ def give(undo: Decision, request: Request, member: Member) -> Decision | None:
     )
 
 
-def can_be_given(request: Request, undo: Decision) -> bool:
-    return undo.state in QUEUED or (
-        request.verdict == "keep" and undo.state in ("none", "requested")
-    )
+def _can_be_given(request: Request, undo: Decision, as_twin: bool = False) -> bool:
+    if request.verdict == "keep":
+        return undo.state in (*QUEUED, "requested", "none")
+    return undo.state in QUEUED or (as_twin and undo.state == "requested")
 
 
 def standing(undo: Decision) -> str:
@@ -77,7 +78,8 @@ def propose(
     One effect gets one verdict, so their twins are taken in. `corrected` are other messages,
     whose recipients may have had their correction.
     """
-    edits = _with_twins(edits, request, scene, undos)
+    possible = {key: edits[key] for key in edits if _can_be_given(request, undos[key])}
+    possible = _with_twins(possible, request, scene, undos)
     supposed, proposals = Undos(beneath=undos), {}
 
     def suppose(key: Key, terms: Terms, obstacle: str | None = None) -> None:
@@ -85,8 +87,8 @@ def propose(
         supposed[key] = give(undos[key], request, member) or undos[key]
         proposals[key] = Proposal(member, supposed[key], obstacle=obstacle)
 
-    for key in edits:
-        if can_be_given(request, undos[key]):
+    for key in {**edits, **possible}:
+        if key in possible:
             suppose(key, _closing_terms(request, scene.actions.get(key)))
         else:
             late = standing(undos[key])
@@ -94,18 +96,22 @@ def propose(
     if not request.runs:
         return proposals
 
-    running = list(supposed)
-    terms = {key: _terms(key, edits[key], undos[key], scene, supposed, policy) for key in running}
+    before = {
+        key: with_shared_params(scene.actions.get(key), undos[key], scene, undos)
+        for key in possible
+    }
+    terms = {
+        key: _terms(key, possible[key], before[key], scene, supposed, policy) for key in possible
+    }
     for key, leader in _followers(terms, scene, undos, policy, corrected).items():
         if approval := terms[key].approval:
             approval = approval.model_copy(update={"follows": leader})
             terms[key] = terms[key].model_copy(update={"approval": approval})
-    for key in running:
+    for key in possible:
         suppose(key, terms[key])
-    for key, ruling in rule_on(running, scene, supposed, policy, request.at).items():
+    for key, ruling in rule_on(possible, scene, supposed, policy, request.at).items():
         action = scene.actions.get(key)
-        tool = policy.catalog.tool(action.tool if action else None)
-        obstacle = _obstacle(undos[key], supposed[key], ruling, action, tool)
+        obstacle = _obstacle(before[key], supposed[key], ruling, action, policy.catalog)
         proposals[key] = replace(proposals[key], ruling=ruling, obstacle=obstacle)
     return proposals
 
@@ -116,7 +122,7 @@ def _with_twins(
     found = dict(edits)
     for action in filter(None, map(scene.actions.get, edits)):
         for twin in scene.twins(action):
-            if can_be_given(request, undos[twin.key]) and not found.get(twin.key):
+            if _can_be_given(request, undos[twin.key], as_twin=True) and not found.get(twin.key):
                 found[twin.key] = found[action.key]
     return found
 
@@ -134,10 +140,7 @@ def _terms(
     action, request = scene.actions.get(key), undos[key].request
     if not (action and request and request.verdict == "approve"):
         return Terms(params=before.params, approval=before.approval)
-    effect = (undos[each.key] for each in scene.effect(action))
-    given = corrections.edits(before if before.params else next(effect)) | edits
-    if "message" in edits:
-        given["message"] = corrections.filled(edits["message"], action)
+    given = corrections.edits(before) | corrections.filled(edits, action)
     tool = policy.catalog.tool(action.tool)
     if "message" not in given and tool.correction:
         given["message"] = tool.correction.fill(action.as_dict())
@@ -189,13 +192,12 @@ def _corrects(undo: Decision) -> bool:
     """Whether its own correction has gone out, may have, or is about to."""
     if undo.follows:
         return False
-    return undo.state == "compensated" or bool(
-        undo.approval and undo.state in (*PENDING, "unknown")
-    )
+    under_way = undo.approval is not None and undo.state in (*PENDING, "unknown")
+    return under_way or undo.in_doubt or undo.state == "compensated"
 
 
 def _obstacle(
-    before: Decision, after: Decision, ruling: Ruling, action: Action | None, tool: Tool
+    before: Decision, after: Decision, ruling: Ruling, action: Action | None, catalog: Catalog
 ) -> str | None:
     approving = after.request is not None and after.request.verdict == "approve"
     if before.reason == "undone_twice":
@@ -204,10 +206,14 @@ def _obstacle(
         return "no report of it has arrived" if approving else None
     if ruling.state in QUEUED and (approving or ruling.reason in ("called_already", "in_doubt")):
         return ruling.detail
+    tool = catalog.tool(action.tool)
     sent = corrections.params(action, tool, after)
     if ruling.runs and before.in_doubt and sent != corrections.params(action, tool, before):
         return "an attempt with other params may have taken effect, so they cannot be changed"
     has_text = approving and ruling.runs and ruling.step != "cancel" and "message" in sent
     if has_text and not (isinstance(sent["message"], str) and sent["message"].strip()):
         return 'its correction has a gap: give the text with --params \'{"message": "..."}\''
+    unchecked = has_text and not corrections.recipient(action, tool)
+    if unchecked and any(each.opts_out for each in catalog.tools.values()):
+        return f"its recipient is not known, and may have opted out: give {action.tool} a recipient"
     return None

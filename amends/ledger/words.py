@@ -5,10 +5,14 @@ from amends.ledger.errors import Misuse, quoted
 
 
 def checked_name(text: str, flag: str) -> str:
-    if not (0 < len(text) <= limits.NAME_CHARS and text.isprintable() and text == text.strip()):
+    if not (
+        0 < len(text) <= limits.NAME_CHARS
+        and text.isprintable()
+        and text == text.strip().lstrip("-")
+    ):
         raise Misuse(
             f"{flag}: {quoted(text)} should be 1 to {limits.NAME_CHARS} printable characters, "
-            "with no space at either end."
+            "with no space at either end, and no dash in front."
         )
     return text
 

@@ -32,6 +32,15 @@ async def test_the_breaker_stops_a_broken_compensator_and_outlasts_the_worker(le
     assert (resumed["paused"], resumed["open"]) == (False, answer["states"]["failed"])
 
 
+async def test_an_outage_leaves_few_keyless_undos_in_doubt(add_tool, open_driver, provider):
+    add_tool("wire", 3, "idempotent = false")
+    ledger = await open_driver()
+    provider.script.update({f"a{n}": [500] for n in range(40, 200)})
+    await ledger.send(*many(200, "wire"))
+
+    assert (await ledger.undo())["states"] == {"requested": 155, "reversed": 40, "unknown": 5}
+
+
 async def test_a_bulk_retry_has_a_breaker_too(ledger, provider):
     provider.script.update({f"a{n}": [402] * 4 for n in range(40)})
     await ledger.send(*many(40))
@@ -59,6 +68,22 @@ async def test_a_pause_lets_the_call_that_is_out_finish_and_spares_other_undos(l
     await ledger.judge("keep", "a1")
     resumed = await incidents.resume(ledger.ledger, "nov-5", "ben")
     assert resumed["states"] == {"reversed": 3, "kept": 1}
+
+
+async def test_a_pause_holds_members_that_someone_else_had_asked_for(ledger, provider):
+    await ledger.send(event("asked"), request("asked"), event("seen", observed_by="guest"))
+    await ledger.undo("seen", wait=False)
+    await ledger.undo(name="nov-5", wait=False)
+    await incidents.pause(ledger.ledger, "nov-5", "ben", None)
+    await ledger.work()
+    await ledger.send(event("late", observed_by="guest"))
+    await ledger.undo("late")
+    await ledger.undo(name="nov-5")
+
+    assert (await ledger.judge("approve", "seen"))["paused"] == ["nov-5"]
+    with pytest.raises(AmendsError, match="nov-5 is paused"):
+        await ledger.judge("approve", "late")
+    assert provider.calls == []
 
 
 async def test_a_freeze_between_a_claim_and_its_call_stops_the_call(ledger, provider, monkeypatch):
@@ -91,7 +116,8 @@ async def test_new_arrivals_wait_for_another_confirmation_and_hold_up_the_closin
 
     shown = await ledger.incident("nov-5")
     assert (shown["status"], shown["open"], shown["new"]) == ("open", 0, 1)
-    assert "late" not in provider.called
+    [listed] = (await incidents.list_incidents(ledger.ledger, 9))["incidents"]
+    assert (listed["status"], "late" in provider.called) == ("open", False)
     with pytest.raises(AmendsError, match="1 new"):
         await incidents.close(ledger.ledger, "nov-5", "ana", "a cause", "a test")
 
@@ -139,7 +165,7 @@ async def test_the_report_has_counts_money_people_and_times_and_text_stays_text(
     ]  # fmt: skip
     for expected in (
         "At stake: 30.00 USD.",
-        "| reversed | 10.00 USD | 2.50 USD |",
+        "| reversed | 10.00 USD | 10.00 USD | 2.50 USD |",
         "| --prompt-version v2 |",
         r"- Cause: slots in \*UTC\*",
         "- New test: test_slot_zones",

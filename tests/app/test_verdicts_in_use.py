@@ -2,10 +2,10 @@ import asyncio
 
 import pytest
 
-from amends.app import requesting, showing
+from amends.app import asking, requesting, showing
 from amends.ledger.errors import AmendsError
-from amends.ledger.selection import Selection
-from support.provider import LOSE_REPLY
+from amends.ledger.selection import IdList, Listed, Selection
+from support.provider import LOSE_REPLY, Hang
 from support.samples import after, event, reported, request, update
 
 V2 = Selection(prompt_version=["v2"])
@@ -137,7 +137,7 @@ async def test_a_bulk_approval_shows_its_texts_and_corrects_each_willing_recipie
         a["action_id"]: (a["undo_state"], a["reason"]) for a in await shop.actions(tool=["text"])
     } == {
         **dict.fromkeys(sent, ("compensated", None)),
-        "first": ("compensated", "same_recipient"),
+        "first": ("recorded", "same_recipient"),
         "other-words": ("recorded", "same_recipient"),
         "scheduled": ("cancelled", None),
         "unwilling": ("recorded", "opted_out"),
@@ -294,3 +294,108 @@ async def test_a_replayed_request_does_not_overturn_a_verdict(shop, provider):
     await shop.work()
 
     assert (await shop.states(), provider.calls) == ({"a": "kept"}, [])
+
+
+async def test_a_refund_of_an_unfinished_payment_stands_when_the_payment_is_reported(
+    open_driver, provider
+):
+    ledger = await open_driver(patience="0s")
+    await ledger.send(event("a", "pay", status="started"))
+    await ledger.undo()
+    await ledger.judge("approve", "a")
+
+    await ledger.settle(update("a", status="committed"))
+
+    assert (await ledger.states(), provider.undone) == ({"a": "reversed"}, {"a": 1})
+
+
+async def test_a_failure_reported_during_a_call_that_succeeds_frees_no_new_key(shop, provider):
+    provider.script["a"] = [hang := Hang()]
+    await shop.send(event("a", "pay"))
+    running = asyncio.create_task(shop.undo())
+    assert await asyncio.to_thread(hang.reached.wait, 60)
+    await shop.settle(reported("a", "failed", ref="the-agents-own-try"))
+    hang.release.set()
+    assert (await running)["states"] == {"unknown": 1}
+
+    await shop.judge("retry", "a")
+
+    assert (await shop.states(), provider.undone) == ({"a": "reversed"}, {"a": 1})
+
+
+async def test_a_verdict_that_nothing_is_to_be_undone_does_not_set_a_twin_free(shop, provider):
+    provider.script["a"] = [402, 402]
+    await shop.send(*(event(name, "pay", args={}, external_ref="p1") for name in "ab"))
+    await shop.undo()
+
+    await shop.judge("done", "a", outcome="recorded")
+
+    assert (set((await shop.states()).values()), provider.undone) == ({"recorded"}, {})
+
+
+async def test_a_correction_does_not_wait_for_a_later_message_that_waits_for_it(shop, provider):
+    provider.script["a"] = [LOSE_REPLY] * 2
+    await shop.send(
+        *(text(n, to, second=s, call_id="c") for s, (n, to) in enumerate(["ax", "my", "bx"]))
+    )
+    await shop.undo()
+    await shop.judge("approve", "a")
+
+    await shop.judge("approve", selection=V2, expect=3)
+
+    assert await shop.states() == {"a": "compensated", "m": "compensated", "b": "recorded"}
+    assert provider.undone == {"a": 1, "m": 1}
+
+
+async def test_a_failed_correction_is_not_retried_once_its_recipient_has_had_one(shop, provider):
+    provider.script["a"] = [400, 400]
+    await shop.send(text("a", "guest"), text("b", "guest", second=1))
+    await shop.undo()
+
+    for verdict, name in (("approve", "a"), ("approve", "b"), ("retry", "a")):
+        await shop.judge(verdict, name)
+
+    assert provider.undone == {"b": 1}
+
+
+async def test_after_a_correction_in_doubt_another_needs_a_persons_own_words(shop, provider):
+    provider.script["a"] = [LOSE_REPLY] * 2
+    await shop.send(text("a", "guest"), text("b", "guest", second=1))
+    await shop.undo()
+    await shop.judge("approve", "a")
+    await shop.judge("reject", "a")
+
+    with pytest.raises(AmendsError, match="the correction for a"):
+        await shop.judge("approve", "b")
+    await shop.judge("approve", "b", params={"message": "Once more."})
+
+    assert provider.undone == {"a": 1, "b": 1}
+
+
+async def test_a_retry_of_a_selection_does_not_sweep_in_orphans(shop, provider):
+    await shop.send(event("cause"), event("orphan", "pay", caused_by="cause", prompt_version="v1"))
+    await shop.undo(name="nov-5")
+
+    with pytest.raises(AmendsError, match="nobody has asked"):
+        await shop.judge("retry", selection=Selection(tool=["pay"]), expect=1)
+
+    listed = await asking.list_orphans(shop.ledger, Selection(incident=["nov-5"]))
+    assert ([o["action_id"] for o in listed["orphans"]], provider.called) == (["orphan"], ["cause"])
+
+
+async def test_no_correction_goes_to_someone_whose_opt_out_cannot_be_checked(shop, provider):
+    await shop.send(event("a", "text", args={"about": "Friday", "msisdn": "+15550100100"}))
+    await shop.undo()
+
+    with pytest.raises(AmendsError, match="give text a recipient"):
+        await shop.judge("approve", "a")
+
+
+async def test_a_listed_message_is_filled_in_like_any_other(shop, provider):
+    await shop.send(text("a", "guest"))
+    listed = IdList("ids", [Listed("a", params={"message": "Not {args.about}."})])
+    await shop.undo(selection=Selection(ids_from=listed))
+
+    await shop.judge("approve", "a")
+
+    assert provider.calls[0]["params"] == {"message": "Not Friday."}

@@ -76,6 +76,18 @@ def test_the_count_check_and_other_mistakes_change_nothing(amends, provider):
     assert (provider.calls, amends.json("status")["events"]["decisions"]) == ([], 0)
 
 
+def test_next_lines_lead_from_an_odd_id_through_its_verdict(amends):
+    amends.load(event("-x", "sms"))
+    amends.run("undo", "--ids-from", "-", stdin="action_id\n-x\n")
+    amends.run("undo", "--tool", "sms", "--expect", 1, status=3)
+
+    words = ["review", "list"]
+    for _ in range(3):
+        words = shlex.split(amends.run(*words).stdout.rpartition(": amends ")[2])
+
+    assert amends.states() == {"-x": "compensated"}
+
+
 def test_undoing_what_is_already_closed_succeeds(amends):
     amends.load(event("a", status="undone"))
 

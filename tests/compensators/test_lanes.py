@@ -62,7 +62,7 @@ def test_a_plan_starts_with_one_call_and_doubles_while_they_succeed():
 def test_no_more_start_once_enough_to_trip_the_breaker_await_their_second_attempt():
     lanes = lanes_with(100, request=IN_AN_INCIDENT)
 
-    assert [answer(lanes, started(lanes), "failed") for _ in range(5)] == [1, 2, 4, 0, 0]
+    assert [answer(lanes, started(lanes), "failed") for _ in range(7)] == [1, 1, 1, 1, 1, 0, 0]
 
 
 def test_a_throttled_provider_gets_a_pause_and_then_fewer_calls():

@@ -348,10 +348,16 @@ async def test_inspect_is_asked_before_and_after_and_silence_is_no_yes(
     ledger = await open_driver()
     provider.script["liar"] = [(200, {})] * 2
     provider.looks.update(
-        already=[(200, {"undone": True})], edited=[(200, {"changed": ["x"]})], blind=[500] * 2
+        bounced=[(200, {}), (200, {"failed": "no card"})] * 2,
+        already=[(200, {"undone": True})],
+        edited=[(200, {"changed": ["x"]})],
+        blind=[500] * 2,
     )
     await ledger.send(
-        *(event(name, "edit") for name in ("works", "already", "edited", "liar", "blind"))
+        *(
+            event(name, "edit")
+            for name in ("works", "already", "edited", "liar", "blind", "bounced")
+        )
     )
 
     await ledger.undo()
@@ -362,5 +368,6 @@ async def test_inspect_is_asked_before_and_after_and_silence_is_no_yes(
         "edited": "review: superseded",
         "liar": "unknown: not_verified",
         "blind": "failed: not_inspected",
+        "bounced": "unknown: not_verified",
     }
-    assert set(provider.called) == {"works", "liar"}
+    assert set(provider.called) == {"works", "liar", "bounced"}

@@ -101,11 +101,12 @@ def test_a_success_after_an_undo_elsewhere_goes_to_a_person_unless_the_refs_matc
 
 def test_a_success_does_not_overrule_a_report_that_the_undo_did_not_hold():
     running = attempts.start(undo("a"), action("a"), "reverse", KEYED, NOON)
-    bounced = did_not_hold(running, None, "", NOON)
-    retried = bounced.then("retry", "requested", NOON)
+    bounced = did_not_hold(running, "re_1", "", NOON)
+    retried = attempts.start(bounced, action("a"), "reverse", KEYED, NOON)
 
-    assert judge(bounced, running.attempt, Answer("done")) is None
-    assert judge(retried, running.attempt, Answer("done")) is None
+    assert judge(bounced, running.attempt, Answer("done", ref="re_1")) is None
+    assert judge(bounced, running.attempt, Answer("done")).state == "unknown"
+    assert judge(retried, running.attempt, Answer("done")).reason == "undone_twice"
 
 
 @pytest.mark.parametrize(

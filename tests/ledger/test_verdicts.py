@@ -67,6 +67,7 @@ def test_an_unfinished_action_is_undone_only_for_a_person_who_was_told_of_it():
         (action("a", tool="letter", args={}), {}, None, "gap"),
         (action("a", tool="letter", inverse={"params": {"message": "x"}}), {}, None, "gap"),
         (action("a", tool="sms"), {"message": "At {args.time}"}, None, "gap"),
+        (action("a", tool="sms"), {"message": "At {arg.time}"}, None, "gap"),
         (action("a", tool="sms"), {"message": " "}, None, "gap"),
         (action("a"), {}, "undone_twice", "twice"),
         (action("other"), {}, "not_found", "has arrived"),

@@ -57,7 +57,8 @@ async def test_each_kind_of_condition_finds_its_actions(either_database):
 @pytest.mark.parametrize(
     "text",
     ["", "amount", ">5", "amount>", "amount=>5", "amount>five", "args.x>1,000", "args.x>$5",
-     "args..x=1", "tool.x=1", "ts>yesterday", "pivot=maybe", "args.x<null", "observed_by>a"],
+     "args..x=1", "tool.x=1", "ts>yesterday", "pivot=maybe", "args.x<null", "observed_by>a",
+     "args.x>500 USD", "args.x=5 and args.y=6", "status!=comitted"],
 )  # fmt: skip
 def test_a_condition_that_could_be_misread_is_refused(text):
     with pytest.raises(ValidationError):
@@ -69,7 +70,7 @@ def test_a_condition_that_could_be_misread_is_refused(text):
     [
         b'{"action_id": 17, "params": {"amount": 7.50}}\n{"action_id": "b", "tenant_id": "north"}',
         b'action_id,tenant_id,params\n17,,"{""amount"": 7.50}"\nb,north,\n',
-        "\ufeffAction ID;Tenant ID;params.amount\r\n17;;7.50\r\n;;\r\nb;north;\r\n".encode(
+        '\ufeffAction ID;Tenant;params\r\n17;;"{""amount"": 7.50}"\r\n;;\r\nb;north;'.encode(
             "utf-16-le"
         ),
     ],
@@ -114,7 +115,7 @@ async def test_listed_ids_narrow_other_filters_and_carry_their_params(either_dat
             await ledger.plan(selection=listing(*rows))
     chosen = listing(*(Listed(name, None, {"n": name}) for name in "abc"), tool=["pay"])
     assert (await ledger.undo(selection=chosen))["states"] == {"reversed": 1, "review": 1}
-    assert (await ledger.plan(selection=chosen))["unused_params"] == 1
+    assert (await ledger.plan(selection=chosen))["unused_params"] == 0
     await ledger.judge("approve", "c")
 
     assert [call["params"] for call in provider.calls] == [{"n": "b"}, {"n": "c"}]
