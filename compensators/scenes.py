@@ -3,10 +3,10 @@
 from collections.abc import Collection
 
 from amends.ledger.actions import Key
-from amends.ledger.places import AGENT_TOPICS, DECISIONS, Offsets
+from amends.ledger.places import AGENT_TOPICS, DECISIONS, Offsets, behind
 from amends.ledger.roles import Role
 from amends.ledger.scene import Scene
-from amends.projections import actions, opt_outs
+from amends.streams.facts import Known, read_scene
 from amends.streams.journal import Journal
 from amends.streams.pipeline import Pipeline
 
@@ -14,10 +14,10 @@ from amends.streams.pipeline import Pipeline
 class Scenes:
     """Keeps the last scene for as long as agents add nothing to the log."""
 
-    def __init__(self, pipeline: Pipeline, journal: Journal) -> None:
+    def __init__(self, pipeline: Pipeline, journal: Journal, known: Known | None) -> None:
         self._pipeline, self._journal = pipeline, journal
-        self._scene, self._subjects = Scene([]), set[Key]()
-        self._read_at: Offsets = {}
+        self._last = known or Known(Scene([]), (), {})
+        self._is_loaded = False  # Whether the journal has all who are in that scene.
         self._last_ends: Offsets = {}
 
     async def reports_arrived(self) -> bool:
@@ -34,14 +34,15 @@ class Scenes:
         needed = {**ends, DECISIONS: max(seals, default=0)}
         await self._pipeline.reach(needed, [Role.PROJECTOR, Role.INTAKE])
 
-        if ends != self._read_at or not self._subjects.issuperset(keys):
-            scene = await actions.scene_of(self._pipeline.database, keys)
-            await opt_outs.add_to(scene, keys, self._pipeline.database, self._pipeline.catalog)
-            await self._journal.load(scene.actions)
-            self._scene, self._subjects, self._read_at = scene, set(keys), ends
+        last = self._last
+        if behind(ends, last.read_at) or not all(key in last.subjects for key in keys):
+            self._last, self._is_loaded = await read_scene(self._pipeline, keys), False
+        if not self._is_loaded:
+            await self._journal.load(self._last.scene.actions)
+            self._is_loaded = True
         await self._journal.load(filter(None, (self._journal.undos[key].follows for key in keys)))
         await self._journal.follow()
-        return self._scene
+        return self._last.scene
 
     async def _agents_ends(self) -> Offsets:
         ends = await self._pipeline.log.ends()

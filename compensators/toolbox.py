@@ -20,6 +20,7 @@ from amends.ledger.errors import Misuse
 
 # How long after its timeout a call's success is still waited for.
 _LATE_SECONDS = 300
+_NOT_LOOKED_AT = replies.Look()
 
 
 class Toolbox:
@@ -131,7 +132,7 @@ class Toolbox:
     async def _look(self, name: str, undo: Undo) -> replies.Look:
         tool = self._catalog.tool(name)
         if not tool.inspect:
-            return replies.Look()
+            return _NOT_LOOKED_AT
         async with asyncio.timeout(tool.timeout.total_seconds()):
             return await self._found[tool.inspect].inspect(undo.action)
 

@@ -25,6 +25,7 @@ from amends.ledger.scene import Scene
 from amends.ledger.triage import rule_on, settle
 from amends.ledger.twins import close_twin, with_shared_params
 from amends.projections import undos
+from amends.streams.facts import Known
 from amends.streams.journal import Journal
 from amends.streams.pipeline import Pipeline
 
@@ -65,6 +66,7 @@ class Worker:
         self._pipeline, self._toolbox, self._policy, self._clock = pipeline, toolbox, policy, clock
         self._watch = watch
         self._view: _View | None = None
+        self._known: Known | None = None
         self._tasks = Tasks()
         self._calls = Calls(toolbox, self._tasks, clock, self.wake)
         self._news = asyncio.Event()
@@ -80,6 +82,10 @@ class Worker:
 
     def undo_of(self, key: Key) -> Decision | None:
         return self._view.journal.undos.get(key) if self._view else None
+
+    def start_from(self, known: Known) -> None:
+        """Save it reading again what a plan has just read, if that is still fresh by then."""
+        self._known = known
 
     def wake(self) -> None:
         self._news.set()
@@ -129,7 +135,7 @@ class Worker:
         if self._watch and any(tool.can_be_followed for tool in catalog.tools.values()):
             watcher = Watcher(journal, database, catalog, self._toolbox, self._tasks, self._clock)
             journal.changed.update(await undos.to_follow(database))
-        scenes = Scenes(self._pipeline, journal)
+        scenes, self._known = Scenes(self._pipeline, journal, self._known), None
         return _View(journal, scenes, Agenda(), Lanes(catalog, journal.brakes), watcher)
 
     async def _record(self, view: _View) -> None:

@@ -29,7 +29,7 @@ async def take_in(span: Span, database: Database, now: datetime) -> list[tuple[K
 
 async def _from_plans(span: Span, database: Database) -> AsyncIterator[tuple[Key, Rule]]:
     for offset, seal, chunks in await arrivals.plans(database, span):
-        request = seal.request.model_copy(update={"seal_offset": offset})
+        request = seal.request.but(seal_offset=offset)
         for member in (member for chunk in chunks for member in chunk.members):
             if request.verdict:
                 yield member.key, partial(give, request=request, member=member)

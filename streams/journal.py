@@ -80,7 +80,7 @@ class Journal:
         if not decisions:
             return []
         nonce = secrets.token_hex(8)
-        signed = [d.model_copy(update={"nonce": f"{nonce}{n}"}) for n, d in enumerate(decisions)]
+        signed = [d.but(nonce=f"{nonce}{n}") for n, d in enumerate(decisions)]
         own = {encode_entry(decision): decision for decision in signed}
         for values in batched(own):
             await self._log.append(Topic.DECISIONS, values)

@@ -86,7 +86,7 @@ async def judge(ledger: Ledger, asked: VerdictRequest, progress: Progress = unwa
     if not edits:
         raise AmendsError("None of the matching actions waits for a verdict. Nothing was changed.")
     edits = {key: given | asked.params for key, given in edits.items()}
-    scene, states = await requesting.facts(ledger, edits)
+    scene, states = await requesting.facts(ledger, edits, worker)
     plans.check_params(edits, scene)
     bulk = len(set(ids)) != 1
     request = _request(asked, bulk, [states[key] for key in edits])

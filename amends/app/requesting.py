@@ -19,7 +19,8 @@ from amends.ledger.roles import Role
 from amends.ledger.scene import Scene
 from amends.ledger.selection import Selection
 from amends.ledger.words import checked_name, checked_note
-from amends.projections import actions, opt_outs, undos
+from amends.projections import undos
+from amends.streams.facts import read_scene
 from amends.streams.log import batched
 
 if TYPE_CHECKING:
@@ -52,7 +53,7 @@ def with_incident(request: Request, name: str | None, selection: Selection, bulk
         [name] = selection.incident
     elif bulk:
         name = f"{request.verdict or 'undo'}-{request.at:%Y%m%d-%H%M}-{request.id[:4]}"
-    return request.model_copy(update={"incident": name})
+    return request.but(incident=name)
 
 
 def own_worker(ledger: Ledger) -> "Worker | None":
@@ -60,10 +61,14 @@ def own_worker(ledger: Ledger) -> "Worker | None":
     return ledger.worker() if Role.COMPENSATOR in ledger.pipeline.own else None
 
 
-async def facts(ledger: Ledger, keys: Collection[Key]) -> tuple[Scene, Undos]:
-    """All that the rules may ask about these actions."""
-    scene = await actions.scene_of(ledger.database, keys)
-    await opt_outs.add_to(scene, keys, ledger.database, ledger.catalog)
+async def facts(
+    ledger: Ledger, keys: Collection[Key], worker: "Worker | None" = None
+) -> tuple[Scene, Undos]:
+    """All that the rules may ask about these actions. A `worker` is given it too."""
+    known = await read_scene(ledger.pipeline, keys)
+    if worker:
+        worker.start_from(known)
+    scene = known.scene
     states = await undos.load(ledger.database, {*keys, *scene.actions})
     states |= await undos.load(ledger.database, filter(None, (u.follows for u in states.values())))
     return scene, states

@@ -57,7 +57,9 @@ async def undo(ledger: Ledger, asked: UndoRequest, progress: Progress = unwatche
     )
     request = requesting.with_incident(request, asked.name, selection, bulk=len(set(ids)) != 1)
     edits = await scoping.subjects(ledger, ids, selection)
-    planned = plan(edits, bool(ids), request, *await requesting.facts(ledger, edits), ledger.policy)
+    planned = plan(
+        edits, bool(ids), request, *await requesting.facts(ledger, edits, worker), ledger.policy
+    )
     answer: Undone = {
         "selection": selection.given(),
         "open": len(planned.open),

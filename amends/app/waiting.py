@@ -12,7 +12,7 @@ from amends.ledger.actions import Key
 from amends.ledger.attempts import due
 from amends.ledger.decisions import PENDING, Decision
 from amends.ledger.triage import rule_on
-from amends.projections import actions
+from amends.streams.facts import read_scene
 from amends.streams.journal import Journal
 from amends.streams.pipeline import Stalled
 
@@ -71,7 +71,7 @@ async def _can_go_on(
     ledger: Ledger, pending: Sequence[Decision], journal: Journal, now: datetime
 ) -> bool:
     keys = [undo.key for undo in pending if undo.state == "requested"]
-    scene = await actions.scene_of(ledger.database, keys)
+    scene = (await read_scene(ledger.pipeline, keys)).scene
     await journal.load([*scene.actions, *filter(None, (undo.follows for undo in pending))])
     for key, ruling in rule_on(keys, scene, journal.undos, ledger.policy, now).items():
         held_back = ruling.runs and journal.brakes.holds_back(journal.undos[key])

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, fields
 from datetime import datetime
 from decimal import Decimal
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from amends.ledger.events import Reversibility, Status
@@ -68,10 +69,11 @@ class Action:
 
     def as_dict(self) -> dict[str, Any]:
         """The fields of an event, as answers and compensators get them."""
-        known = {name: getattr(self, attribute) for name, attribute in EVENT_FIELDS.items()}
+        known = dict(zip(EVENT_FIELDS, _VALUES(self), strict=True))
         known["observed_by"], known["caused_by"] = list(self.observed_by), list(self.caused_by)
         return known | {name: value for name, value in self.other.items() if name not in known}
 
 
 _ATTRIBUTES = [each.name for each in fields(Action)]
 EVENT_FIELDS = {name.rstrip("_"): name for name in _ATTRIBUTES[: _ATTRIBUTES.index("other")]}
+_VALUES = attrgetter(*EVENT_FIELDS.values())

@@ -79,7 +79,7 @@ def stand_back(claim: Decision, before: Decision, now: datetime) -> Decision:
     """Leave the effect to a twin that was claimed at the same time."""
     back = withdraw(claim, before, "the same effect is being undone under another id", now)
     state = {"state": "unknown", "reason": "same_effect"} if before.in_doubt else {}
-    return back.model_copy(update={"state": "requested"} | state)
+    return back.but(**{"state": "requested"} | state)
 
 
 def idempotency_key(action: Action, verb: Verb, round_: int) -> str:
@@ -103,7 +103,7 @@ def judge_attempt(
     changed_nothing = answer.kind in ("failed", "busy", "superseded")
 
     def step(state: State, reason: str | None, phase: dict[str, Any], **changes: Any) -> Decision:
-        changes["attempt"] = attempt.model_copy(update={"doubt": doubt, "busy_since": None} | phase)
+        changes["attempt"] = attempt.but(**{"doubt": doubt, "busy_since": None} | phase)
         changes["may_have_run"] = undo.may_have_run - changed_nothing
         return undo.then(answer.kind, state, now, reason, answer.detail, **changes)
 
@@ -142,7 +142,7 @@ def overdue(
         lost = Answer("unknown", "the worker that started the attempt recorded no result")
         return judge_attempt(undo, attempt, lost, tool, patience, now)
     detail = "the provider accepted the undo, and had not confirmed it by the deadline"
-    after = attempt.model_copy(update={"doubt": True})
+    after = attempt.but(doubt=True)
     return undo.then("unknown", "unknown", now, "not_confirmed", detail, attempt=after)
 
 
@@ -212,5 +212,5 @@ def _judge_overtaken(
     detail = f"an undo was reported as failed, and then an earlier call {said}"
     if undo.state in (*UNDONE, "running") or undo.in_doubt:
         return undo.then("unknown", "review", now, "undone_twice", detail)
-    again = {"round": attempt.round, "attempt": attempt.model_copy(update={"doubt": True})}
+    again = {"round": attempt.round, "attempt": attempt.but(doubt=True)}
     return undo.then("unknown", "unknown", now, "in_doubt", detail, **again)

@@ -80,7 +80,11 @@ def plan(
         rulings={key: ruled.get(key) or Ruling("none", undos[key].state) for key in open_},
         orphans=orphans,
         amounts=at_stake(open_, scene),
-        partial_amounts=at_stake(shared, scene, lambda a: part_asked(shared[a.key])),
+        partial_amounts=at_stake(
+            (key for key in shared if shared[key].params),
+            scene,
+            lambda a: part_asked(shared[a.key]),
+        ),
         unused_params=[key for key in open_ if key in params and shared[key].params != params[key]],
     )
 

@@ -32,9 +32,7 @@ def promise(key: Key, scene: Scene, undos: Undos, policy: Policy, now: datetime)
     if undo.state == "unknown":
         return "may or may not have been undone; a person has to check"
 
-    asked = undo.model_copy(
-        update={"request": Request(id="", at=now, person=True), "approval": None}
-    )
+    asked = undo.but(request=Request(id="", at=now, person=True), approval=None)
     ruling = triage(key, scene, Undos([asked], beneath=undos), policy, now)
     until = f" until {spoken(action.window_until)}" if action.window_until else ""
     if ruling.step == "record":

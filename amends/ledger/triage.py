@@ -48,7 +48,7 @@ def join(undo: Decision, incident: str) -> Decision | None:
     """An undo that was under way before a plan counted it comes under that incident's brakes."""
     if undo.state not in PENDING or not undo.request or undo.request.incident:
         return None
-    request = undo.request.model_copy(update={"incident": incident})
+    request = undo.request.but(incident=incident)
     return undo.then("noted", undo.state, undo.at, None, f"now in {incident}", request=request)
 
 

@@ -36,4 +36,4 @@ def with_shared_params(
         (each.request.at, each.params) for each in (undo, *twins) if each.request and each.params
     ]
     params = fixed[0].params if fixed else max(given, default=(None, None))[1]
-    return undo.model_copy(update={"params": params})
+    return undo.but(params=params)

@@ -34,7 +34,7 @@ def give(undo: Decision, request: Request, member: Member) -> Decision | None:
         return None
     terms = member.terms or NO_TERMS
     if undo.request and undo.request.incident:
-        request = request.model_copy(update={"incident": undo.request.incident})
+        request = request.but(incident=undo.request.incident)
     changes: dict[str, Any] = {"by": request.by, "request": request, "cause": None}
     changes |= {"rested_on": terms.status, "ref": None, "amount": None}
     if request.runs:
@@ -105,8 +105,8 @@ def propose(
     }
     for key, leader in _followers(terms, scene, undos, policy, corrected).items():
         if approval := terms[key].approval:
-            approval = approval.model_copy(update={"follows": leader})
-            terms[key] = terms[key].model_copy(update={"approval": approval})
+            approval = approval.but(follows=leader)
+            terms[key] = terms[key].but(approval=approval)
     for key in possible:
         suppose(key, terms[key])
     for key, ruling in rule_on(possible, scene, supposed, policy, request.at).items():

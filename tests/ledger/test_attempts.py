@@ -10,6 +10,7 @@ from amends.ledger.attempts import Answer
 from amends.ledger.catalog import Tool
 from amends.ledger.claims import did_not_hold
 from amends.ledger.decisions import UNDONE
+from amends.ledger.entries import encode_entry, read_entry
 from support.samples import NOON, action, undo
 
 KEYED = Tool.model_validate({"class": 3})
@@ -138,6 +139,13 @@ def test_pauses_grow_and_differ_between_undos_and_never_undercut_retry_after():
     assert len({pause(f"a{n}", Answer("failed")) for n in range(50)}) > 40
     assert gaps[1] < gaps[2] < gaps[3] < gaps[4]
     assert starts[-1] - starts[0] > PATIENCE - timedelta(seconds=1)
+
+
+def test_a_decision_is_the_same_when_it_is_read_back():
+    standing, _ = play(["unknown", "busy"])
+
+    assert read_entry(encode_entry(standing)) == standing
+    assert standing.but(seq=99) == standing.model_copy(update={"seq": 99}) != standing
 
 
 def test_the_key_is_shared_by_one_effect_and_by_no_other():
