@@ -28,7 +28,12 @@ CLOSED: tuple[State, ...] = get_args(Closed)
 Verdict = Literal["approve", "reject", "done", "retry", "keep"]
 Seq = Annotated[int, Field(ge=0, lt=2**32)]
 
-_UNUSED: set[str] = set()  # Nothing here asks pydantic which fields were given.
+# The rest of a model's pickled state. Nothing here asks pydantic which fields were given.
+_PLAIN: dict[str, Any] = {
+    "__pydantic_fields_set__": set(),
+    "__pydantic_extra__": None,
+    "__pydantic_private__": None,
+}
 
 
 class Frozen(BaseModel):
@@ -37,7 +42,7 @@ class Frozen(BaseModel):
     def but(self, **changes: Any) -> Self:
         """As `model_copy`, at a third of its time and half its memory. An undo takes a dozen."""
         copy = self.__new__(type(self))
-        copy.__setstate__({"__dict__": self.__dict__ | changes, "__pydantic_fields_set__": _UNUSED})
+        copy.__setstate__({"__dict__": self.__dict__ | changes, **_PLAIN})
         return copy
 
 
