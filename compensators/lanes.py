@@ -10,7 +10,7 @@ from amends.ledger import limits
 from amends.ledger.actions import Action, Key
 from amends.ledger.brakes import Brakes
 from amends.ledger.catalog import Catalog
-from amends.ledger.decisions import Attempt, Decision, Request
+from amends.ledger.decisions import Attempt, Decision
 
 Order = tuple[datetime, int]
 
@@ -20,14 +20,14 @@ class Lane(NamedTuple):
 
     tool: str
     plan: str | None = None
-    incident: str | None = None
+    incidents: tuple[str, ...] = ()
     begun: bool = False  # They have had an attempt, and are to have the next.
 
     @classmethod
     def of(cls, action: Action, undo: Decision) -> "Lane":
-        request, begun = undo.request, undo.state == "running"
-        plan = request.id if request and request.person else None
-        return cls(action.tool, plan, request.incident if request else None, begun)
+        request = undo.request
+        plan = request and (request.id if request.person else request.incident)
+        return cls(action.tool, plan or None, undo.incidents, undo.state == "running")
 
     @property
     def new(self) -> "Lane":
@@ -43,7 +43,7 @@ class Lanes:
     def __init__(self, catalog: Catalog, brakes: Brakes) -> None:
         self._catalog, self._brakes = catalog, brakes
         self._ready: dict[Lane, list[tuple[Order, Key]]] = {}
-        self._requests: dict[Lane, Request | None] = {}
+        self._samples: dict[Lane, Decision] = {}  # The brakes treat all in a lane alike.
         self._queued: dict[Key, Lane] = {}
         self._windows: dict[Lane, int] = {}
         self._pausing: dict[Key, tuple[Lane, Attempt]] = {}
@@ -57,7 +57,7 @@ class Lanes:
         lane = Lane.of(action, undo)
         self._pausing.pop(action.key, None)
         if self._queued.get(action.key) != lane:
-            self._queued[action.key], self._requests[lane] = lane, undo.request
+            self._queued[action.key], self._samples[lane] = lane, undo
             heapq.heappush(self._ready.setdefault(lane, []), (action.order, action.key))
 
     def answered(self, lane: Lane, undo: Decision) -> None:
@@ -88,7 +88,7 @@ class Lanes:
                     out[lane] += 1
                     yield key
             if not ready:
-                del self._ready[lane], self._requests[lane]
+                del self._ready[lane], self._samples[lane]
 
     def within_rate(self, tool: str, wanted: int, now: datetime) -> int:
         """Take as many of the `wanted` calls as the tool's rate allows now."""
@@ -107,7 +107,7 @@ class Lanes:
         pausing = [(at, attempt) for at, attempt in self._pausing.values() if at.tool == lane.tool]
         # Those that wait for a busy provider keep their places, or all would use up their patience.
         room -= sum(attempt.busy_since is not None for _, attempt in pausing)
-        if not (lane.plan and (request := self._requests[lane])):
+        if not (lane.plan and (request := self._samples[lane].request)):
             return room
         again = lane._replace(begun=True)
         troubled = out[again] + sum(at == lane and not a.busy_since for at, a in pausing)
@@ -119,7 +119,7 @@ class Lanes:
         return min(room, self._windows.get(lane, 1) - out[lane])
 
     def _is_halted(self, lane: Lane) -> bool:
-        return self._brakes.halts(self._requests[lane], begun=lane.begun)
+        return self._brakes.holds_back(self._samples[lane])
 
     def _hold(self, tool: str, until: datetime) -> None:
         self._next_call[tool] = max(until, self._next_call.get(tool, until))

@@ -23,7 +23,7 @@ from amends.ledger.decisions import PENDING, Decision
 from amends.ledger.rulings import Policy
 from amends.ledger.scene import Scene
 from amends.ledger.triage import rule_on, settle
-from amends.ledger.twins import close_twin, with_shared_params
+from amends.ledger.twins import as_one_effect, close_twin
 from amends.projections import undos
 from amends.streams.facts import Known
 from amends.streams.journal import Journal
@@ -184,12 +184,12 @@ class Worker:
         claims: dict[Key, Decision] = {}
         for action, verb, undo in runnable:
             twins = scene.twins(action)
-            if journal.brakes.holds_back(undo) or any(twin.key in claims for twin in twins):
+            twin_is_out = any(twin.key in claims or twin.key in self._calls.live for twin in twins)
+            if twin_is_out or journal.brakes.holds_back(undo):
                 view.agenda.changed(action.key, frees=False)
                 continue
             tool = self._policy.catalog.tool(action.tool)
             round_ = max((journal.undos[twin.key].round for twin in twins), default=1)
-            undo = with_shared_params(action, undo, scene, journal.undos)
             claims[action.key] = attempts.start(
                 undo, scene.furthest(action), verb, tool, self._clock(), round_
             )
@@ -246,6 +246,7 @@ class Worker:
                     blocked = True
                     continue
             if action and ruling.verb:
+                undo = as_one_effect(action, undo, scene, journal.undos)
                 runnable.append(_Runnable(action, ruling.verb, undo))
             elif ruling.step == "wait" and undo.request:
                 agenda.await_report(key, undo.request.at + self._policy.patience)

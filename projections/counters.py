@@ -57,7 +57,7 @@ FROM actions JOIN (
     WHERE key IN (SELECT key FROM decisions WHERE state IN ('failed', 'unknown'))
     ORDER BY offset LIMIT 1 BY key, seq
 ) AS step USING key
-WHERE state IN ('failed', 'unknown') AND JSONExtractString(body, 'event') != 'noted'
+WHERE state IN ('failed', 'unknown') AND JSONExtractString(body, 'event') NOT IN ('noted', 'joined')
 GROUP BY ALL ORDER BY week
 """
 

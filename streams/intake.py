@@ -39,8 +39,7 @@ async def _from_plans(span: Span, database: Database) -> AsyncIterator[tuple[Key
                     member.key,
                     partial(ask, request=request, named_at_seq=member.seq, params=params),
                 )
-                if request.incident:
-                    yield member.key, partial(join, incident=request.incident)
+                yield member.key, partial(join, plan=request)
 
 
 async def _from_claims(

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypedDict
 
-from amends.app import freezing, requesting, scoping
+from amends.app import requesting, scoping
 from amends.app.freshness import AsOf, freshen
 from amends.app.undoing import reasons
 from amends.app.waiting import Progress, unwatched
@@ -17,8 +17,9 @@ from amends.ledger.decisions import PENDING, QUEUED, Decision, Request, Undos, V
 from amends.ledger.errors import AmendsError, Misuse
 from amends.ledger.scene import Scene
 from amends.ledger.selection import Selection
+from amends.ledger.twins import as_one_effect
 from amends.ledger.verdicts import Proposal
-from amends.projections import actions, incidents, selecting, undos
+from amends.projections import actions, selecting, undos
 from amends.projections.selecting import Scope
 
 _OBSTACLES_NAMED = 5
@@ -94,11 +95,9 @@ async def judge(ledger: Ledger, asked: VerdictRequest, progress: Progress = unwa
     insists = not bulk and "message" in asked.params
     corrected = [] if insists else await _corrected(ledger, request, edits, scene, states)
     proposals = verdicts.propose(edits, request, scene, states, ledger.policy, corrected)
-    if request.runs:
-        paused = await _paused(ledger)
-        for key, proposal in proposals.items():
-            if not proposal.obstacle and (why := _needs_a_look(asked, states[key], paused)):
-                proposals[key] = replace(proposal, obstacle=why)
+    for key, proposal in proposals.items() if request.runs and not ids else ():
+        if not proposal.obstacle and (why := _needs_its_id(verdict, states[key])):
+            proposals[key] = replace(proposal, obstacle=why)
 
     answer = _describe(ledger, asked, list(edits), proposals, scene, as_of)
     if not asked.for_real:
@@ -148,7 +147,7 @@ def _request(asked: VerdictRequest, bulk: bool, standing: Sequence[Decision]) ->
         outcome=asked.outcome if asked.verdict == "done" else None,
         max_failures=asked.max_failures,
     )
-    if not (request.runs and bulk) or all(u.request and u.request.incident for u in standing):
+    if not (request.runs and bulk) or all(undo.incidents for undo in standing):
         return request
     return requesting.with_incident(request, None, asked.selection, bulk)
 
@@ -160,8 +159,8 @@ async def _corrected(
     found = filter(None, map(scene.actions.get, edits))
     if not any(corrections.is_message(a, ledger.catalog.tool(a.tool)) for a in found):
         return []
-    requests = filter(None, (request, *(states[key].request for key in edits)))
-    names = tuple({each.incident for each in requests if each.incident})
+    effects = (as_one_effect(scene.actions.get(key), states[key], scene, states) for key in edits)
+    names = tuple({name for undo in effects for name in undo.incidents})
     if not (request.runs and names):
         return []
     others = Selection(incident=names, undo_state=("compensated", "unknown", "kept", *PENDING))
@@ -170,23 +169,11 @@ async def _corrected(
     return [(a, states[key]) for key, a in (await actions.load(ledger.database, keys)).items()]
 
 
-async def _paused(ledger: Ledger) -> dict[Key, str]:
-    """The actions of the incidents that a person has paused."""
-    names = (await freezing.brakes(ledger)).paused_by_hand()
-    return {key: name for name in names for key in await incidents.members(ledger.database, name)}
-
-
-def _needs_a_look(asked: VerdictRequest, undo: Decision, paused: Mapping[Key, str]) -> str | None:
-    """Why a call should not follow from this request, though the rules of undo would allow it."""
-    own = undo.request.incident if undo.request else None
-    if (incident := paused.get(undo.key, own)) != own:  # Its own incident's pause would hold it.
-        return f"incident {incident} is paused"
-    if asked.action_ids:
-        return None
-    # Whoever settles a whole selection has not read each timeline.
+def _needs_its_id(verdict: Verdict, undo: Decision) -> str | None:
+    """Whoever settles a whole selection has not read each timeline."""
     if undo.said_undone:
         return "it was reported as undone elsewhere, so it has to be named by its id"
-    if (asked.verdict, undo.state) == ("retry", "orphaned"):
+    if (verdict, undo.state) == ("retry", "orphaned"):
         return "nobody has asked to undo this orphan, so there is nothing to retry"
     return None
 

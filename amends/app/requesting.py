@@ -132,12 +132,10 @@ async def _standing(
     await journal.follow()
     found = [journal.undos[key] for key in keys]
     states = Counter("requested" if (u.key, u.seq) in untouched else u.state for u in found)
-    waiting = {u.request.id: u.request for u in found if u.request and u.state in PENDING}
+    waiting = [undo for undo in found if undo.state in PENDING]
     return {
         "states": dict(states.most_common()),
         "still_open": sum(count for state, count in states.items() if state not in CLOSED),
         "frozen": bool(waiting and journal.brakes.pause(None)),
-        "paused": sorted(
-            {r.incident for r in waiting.values() if r.incident and journal.brakes.has_paused(r)}
-        ),
+        "paused": sorted(set(filter(None, map(journal.brakes.pausing, waiting)))),
     }

@@ -69,7 +69,7 @@ def review_item(ledger: Ledger, key: Key, scene: Scene, states: Undos) -> Review
         "owner": owner(undo, ledger.catalog.tool(name).owner),
         "deadline": deadline,
         "overdue": deadline < now,
-        "incident": undo.request.incident if undo.request else None,
+        "incident": undo.incidents[-1] if undo.incidents else None,
         "url": action.url if action else None,
         "action": action.as_dict() if action else None,
         "fix": _fix(ledger, key, scene, states, now),

@@ -15,6 +15,7 @@ from amends.ledger.promise import promise
 from amends.ledger.scene import Scene
 from amends.ledger.selection import Listed
 from amends.ledger.triage import rule_on
+from amends.ledger.twins import as_one_effect
 from amends.projections import actions, undos
 
 
@@ -95,7 +96,7 @@ async def show(ledger: Ledger, action_id: str, tenant: str | None) -> Shown:
 
 async def _holdup(ledger: Ledger, key: Key, scene: Scene, states: Undos) -> str | None:
     """What a requested undo is waiting for."""
-    if (undo := states[key]).state != "requested" or not undo.request:
+    if (undo := states[key]).state != "requested":
         return None
     ruling = rule_on([key], scene, states, ledger.policy, datetime.now(UTC))[key]
     if ruling.step == "wait":
@@ -103,6 +104,6 @@ async def _holdup(ledger: Ledger, key: Key, scene: Scene, states: Undos) -> str 
     if others := sorted(ruling.after)[:5]:
         return "it waits for " + ", ".join(f"{k.action_id} ({states[k].state})" for k in others)
     brakes = await freezing.brakes(ledger)
-    if brakes.has_paused(undo.request):
-        return f"incident {undo.request.incident} is paused"
+    if incident := brakes.pausing(as_one_effect(scene.actions.get(key), undo, scene, states)):
+        return f"incident {incident} is paused"
     return "undos are frozen" if brakes.pause(None) else None

@@ -12,6 +12,7 @@ from amends.ledger.actions import Key
 from amends.ledger.attempts import due
 from amends.ledger.decisions import PENDING, Decision
 from amends.ledger.triage import rule_on
+from amends.ledger.twins import as_one_effect
 from amends.streams.facts import read_scene
 from amends.streams.journal import Journal
 from amends.streams.pipeline import Stalled
@@ -74,7 +75,8 @@ async def _can_go_on(
     scene = (await read_scene(ledger.pipeline, keys)).scene
     await journal.load([*scene.actions, *filter(None, (undo.follows for undo in pending))])
     for key, ruling in rule_on(keys, scene, journal.undos, ledger.policy, now).items():
-        held_back = ruling.runs and journal.brakes.holds_back(journal.undos[key])
+        undo = as_one_effect(scene.actions.get(key), journal.undos[key], scene, journal.undos)
+        held_back = ruling.runs and journal.brakes.holds_back(undo)
         if not (ruling.step == "wait" or ruling.after or held_back):
             return True
         if any(_is_under_way(journal.undos[other], journal) for other in ruling.after):

@@ -10,6 +10,7 @@ from typing import Any, Literal
 from amends.ledger import exact_json, limits
 from amends.ledger.actions import Action
 from amends.ledger.catalog import Tool
+from amends.ledger.claims import did_not_hold
 from amends.ledger.compensation import Undone, Verb
 from amends.ledger.decisions import UNDONE, Attempt, Decision, State
 from amends.ledger.twins import covers
@@ -96,6 +97,8 @@ def judge_attempt(
     """What follows from the answer to `attempt`, given that the undo now stands at `undo`."""
     if undo.state != "running" or undo.attempt != attempt:
         return _judge_late(undo, attempt, answer, tool, now)
+    if answer.ref in undo.dead_refs:  # The provider repeats the answer that it stored for the key.
+        return did_not_hold(undo, None, f"{answer.ref} was made, and reported as failed", now)
     if answer.kind == "done":
         return finish(undo, attempt, answer, tool, now)
 

@@ -42,9 +42,6 @@ class Brakes:
         _, control = self._switches.get(incident, (0, None))
         return control if control and control.act == "pause" else None
 
-    def paused_by_hand(self) -> list[str]:
-        return [incident for incident in self._switches if incident and self.pause(incident)]
-
     def tripped(self, incident: str) -> int:
         """How many failures have tripped the incident's breakers, or 0 if none has tripped."""
         breakers = self._breakers.get(incident, {}).values()
@@ -59,18 +56,16 @@ class Brakes:
         breaker = self._breakers.get(incident, {}).get(_breaker_of(request))
         return self._left(incident, breaker.limit if breaker else request.max_failures, breaker)
 
-    def has_paused(self, request: Request, *, begun: bool = False) -> bool:
-        """A breaker lets an undo that has `begun` have its second attempt. A person does not."""
-        if request.incident and self.pause(request.incident):
-            return True
-        left = None if begun else self.failures_left(request)
-        return left is not None and left <= 0
-
-    def halts(self, request: Request | None, *, begun: bool) -> bool:
-        return bool(self.pause(None) or (request and self.has_paused(request, begun=begun)))
+    def pausing(self, undo: Decision) -> str | None:
+        """The incident that has paused an undo. A breaker lets one that has begun finish."""
+        if by_hand := next(filter(self.pause, undo.incidents), None):
+            return by_hand
+        request = undo.request if undo.state != "running" else None
+        left = self.failures_left(request) if request else None
+        return request.incident if request and left is not None and left <= 0 else None
 
     def holds_back(self, undo: Decision) -> bool:
-        return self.halts(undo.request, begun=undo.state == "running")
+        return bool(self.pause(None) or self.pausing(undo))
 
     def _left(self, incident: str, limit: int, breaker: _Breaker | None) -> int:
         _, resumed = self._resumed.get(incident, (0, None))
@@ -95,7 +90,7 @@ class Brakes:
 
 
 def is_failure(undo: Decision) -> bool:
-    ended = undo.state in ("failed", "unknown") and undo.event != "noted"
+    ended = undo.state in ("failed", "unknown") and undo.event not in ("noted", "joined")
     return ended and undo.reason not in _NOT_FAILURES
 
 

@@ -112,6 +112,8 @@ class Decision(Frozen):
     first_asked: AwareDatetime | None = None
     approval: Approval | None = None
     params: str | None = None  # A person's, as JSON text.
+    params_at: AwareDatetime | None = None  # When they were given, or cleared.
+    incidents: tuple[str, ...] = ()  # All that have counted it. A pause of any of them holds it.
     round: int = 1  # Each has its own key. One ends only when it is sure to have left no effect.
     attempt: Attempt | None = None
     may_have_run: int = 0  # The attempts of all rounds that are not known to have changed nothing.
@@ -143,6 +145,9 @@ class Decision(Frozen):
     def in_doubt(self) -> bool:
         """Whether an attempt may have undone it, though the ledger does not say so."""
         return self.state not in UNDONE and bool(self.this_round and self.this_round.doubt)
+
+    def incidents_with(self, name: str | None) -> tuple[str, ...]:
+        return (*self.incidents, name) if name and name not in self.incidents else self.incidents
 
     def then(
         self,

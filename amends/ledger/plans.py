@@ -16,7 +16,7 @@ from amends.ledger.orphans import can_be_orphaned, causes
 from amends.ledger.rulings import Policy, Ruling
 from amends.ledger.scene import Scene
 from amends.ledger.triage import ask, rule_on
-from amends.ledger.twins import with_shared_params
+from amends.ledger.twins import as_one_effect
 
 
 @dataclass(frozen=True)
@@ -70,9 +70,7 @@ def plan(
         key not in twins and can_be_orphaned(scene.actions.get(key), asked[key])
         for key in causes({*undone, *twins}, scene)
     )
-    shared = {
-        key: with_shared_params(scene.actions.get(key), asked[key], scene, asked) for key in open_
-    }
+    shared = {key: as_one_effect(scene.actions.get(key), asked[key], scene, asked) for key in open_}
     return Plan(
         open=open_,
         members=members,

@@ -6,7 +6,7 @@ from datetime import datetime
 from amends.ledger import corrections
 from amends.ledger.actions import Action, Key
 from amends.ledger.catalog import Tool
-from amends.ledger.decisions import CLOSED, PENDING, UNDONE, Decision, Request, Undos
+from amends.ledger.decisions import CLOSED, PENDING, QUEUED, UNDONE, Decision, Request, Undos
 from amends.ledger.objections import objections
 from amends.ledger.order import blockers, holds_up
 from amends.ledger.rulings import Policy, Ruling, to_review
@@ -30,6 +30,8 @@ def ask(
     )
     if undo.state != "none" and not (orphan or afresh):
         return None
+    # One key goes with one set of params. Asking afresh for what was kept clears the old ones.
+    gives_params = not undo.in_doubt and (params or undo.state == "kept")
     return undo.then(
         "requested",
         "requested",
@@ -40,16 +42,21 @@ def ask(
         first_asked=undo.first_asked or request.at,
         cause=None,
         approval=None,
-        params=undo.params if undo.in_doubt else params,  # One key goes with one set of params.
+        incidents=undo.incidents_with(request.incident),
+        params=params if gives_params else undo.params,
+        params_at=request.at if gives_params else undo.params_at,
     )
 
 
-def join(undo: Decision, incident: str) -> Decision | None:
-    """An undo that was under way before a plan counted it comes under that incident's brakes."""
-    if undo.state not in PENDING or not undo.request or undo.request.incident:
+def join(undo: Decision, plan: Request) -> Decision | None:
+    """An undo that was in hand before a plan counted it comes under that incident's brakes."""
+    if undo.state not in (*PENDING, *QUEUED) or plan.incident in (None, *undo.incidents):
         return None
-    request = undo.request.but(incident=incident)
-    return undo.then("noted", undo.state, undo.at, None, f"now in {incident}", request=request)
+    request = undo.request
+    if request and not request.incident:
+        request = request.but(incident=plan.incident, max_failures=plan.max_failures)
+    changes = {"by": undo.by, "request": request, "incidents": undo.incidents_with(plan.incident)}
+    return undo.then("joined", undo.state, undo.at, undo.reason, undo.detail, **changes)
 
 
 def rule_on(

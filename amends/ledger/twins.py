@@ -4,6 +4,7 @@ from amends.ledger.actions import Action
 from amends.ledger.decisions import UNDONE, Decision, Undos
 from amends.ledger.events import STATUSES
 from amends.ledger.scene import Scene
+from amends.ledger.times import EPOCH
 
 
 def covers(undo: Decision, action: Action) -> bool:
@@ -21,19 +22,23 @@ def close_twin(undo: Decision, twin: Action, by: Decision) -> Decision | None:
     return undo.then("decided", by.state, by.at, "same_effect", detail, **shared)
 
 
-def with_shared_params(
-    action: Action | None, undo: Decision, scene: Scene, undos: Undos
-) -> Decision:
-    """The undo, with its effect's params: whichever id is called, a partial refund stays partial.
+def params_are_fixed(undo: Decision) -> bool:
+    return undo.in_doubt or undo.state == "running"
 
-    Those of a call that is out or in doubt cannot change. Otherwise the latest given hold.
+
+def as_one_effect(action: Action | None, undo: Decision, scene: Scene, undos: Undos) -> Decision:
+    """The undo, with its twins' incidents and the latest params that any of them was given.
+
+    So whichever id is called, a pause holds and a partial refund stays partial.
     """
     twins = [undos[twin.key] for twin in scene.twins(action)] if action else []
     if not twins:
         return undo
-    fixed = [each for each in (undo, *twins) if each.in_doubt or each.state == "running"]
-    given = [
-        (each.request.at, each.params) for each in (undo, *twins) if each.request and each.params
-    ]
-    params = fixed[0].params if fixed else max(given, default=(None, None))[1]
-    return undo.but(params=params)
+    effect = (undo, *twins)
+    latest = max(effect, key=lambda each: (params_are_fixed(each), each.params_at or EPOCH))
+    incidents = dict.fromkeys(
+        name for each in twins for name in each.incidents if name not in undo.incidents
+    )
+    return undo.but(
+        params=latest.params, params_at=latest.params_at, incidents=(*incidents, *undo.incidents)
+    )

@@ -15,7 +15,9 @@ from amends.ledger.rulings import Policy, Ruling
 from amends.ledger.scene import Scene
 from amends.ledger.times import spoken
 from amends.ledger.triage import rule_on
-from amends.ledger.twins import with_shared_params
+from amends.ledger.twins import as_one_effect, params_are_fixed
+
+_PARAMS_ARE_FIXED = "a call with other params is under way or in doubt, so they cannot be changed"
 
 
 @dataclass(frozen=True)
@@ -33,12 +35,12 @@ def give(undo: Decision, request: Request, member: Member) -> Decision | None:
     if undo.seq != member.seq or not (verdict := request.verdict):
         return None
     terms = member.terms or NO_TERMS
-    if undo.request and undo.request.incident:
-        request = request.but(incident=undo.request.incident)
+    request = request.but(incident=undo.incidents[-1]) if undo.incidents else request
     changes: dict[str, Any] = {"by": request.by, "request": request, "cause": None}
+    changes["incidents"] = undo.incidents_with(request.incident)
     changes |= {"rested_on": terms.status, "ref": None, "amount": None}
     if request.runs:
-        changes |= {"approval": terms.approval, "params": terms.params}
+        changes |= {"approval": terms.approval, "params": terms.params, "params_at": request.at}
         changes["first_asked"] = undo.first_asked or request.at
         return undo.then(verdict, "requested", request.at, None, request.note, **changes)
     reason = "by_hand" if request.outcome else None
@@ -97,8 +99,7 @@ def propose(
         return proposals
 
     before = {
-        key: with_shared_params(scene.actions.get(key), undos[key], scene, undos)
-        for key in possible
+        key: as_one_effect(scene.actions.get(key), undos[key], scene, undos) for key in possible
     }
     terms = {
         key: _terms(key, possible[key], before[key], scene, supposed, policy) for key in possible
@@ -112,6 +113,14 @@ def propose(
     for key, ruling in rule_on(possible, scene, supposed, policy, request.at).items():
         action = scene.actions.get(key)
         obstacle = _obstacle(before[key], supposed[key], ruling, action, policy.catalog)
+        if (
+            action
+            and ruling.runs
+            and any(params_are_fixed(undos[a.key]) for a in scene.effect(action))
+        ):
+            tool = policy.catalog.tool(action.tool)
+            old, new = (corrections.params(action, tool, u) for u in (before[key], supposed[key]))
+            obstacle = obstacle or (None if old == new else _PARAMS_ARE_FIXED)
         proposals[key] = replace(proposals[key], ruling=ruling, obstacle=obstacle)
     return proposals
 
@@ -208,8 +217,6 @@ def _obstacle(
         return ruling.detail
     tool = catalog.tool(action.tool)
     sent = corrections.params(action, tool, after)
-    if ruling.runs and before.in_doubt and sent != corrections.params(action, tool, before):
-        return "an attempt with other params may have taken effect, so they cannot be changed"
     has_text = approving and ruling.runs and ruling.step != "cancel" and "message" in sent
     if has_text and not (isinstance(sent["message"], str) and sent["message"].strip()):
         return 'its correction has a gap: give the text with --params \'{"message": "..."}\''

@@ -70,20 +70,37 @@ async def test_a_pause_lets_the_call_that_is_out_finish_and_spares_other_undos(l
     assert resumed["states"] == {"reversed": 3, "kept": 1}
 
 
-async def test_a_pause_holds_members_that_someone_else_had_asked_for(ledger, provider):
-    await ledger.send(event("asked"), request("asked"), event("seen", observed_by="guest"))
-    await ledger.undo("seen", wait=False)
-    await ledger.undo(name="nov-5", wait=False)
-    await incidents.pause(ledger.ledger, "nov-5", "ben", None)
-    await ledger.work()
-    await ledger.send(event("late", observed_by="guest"))
-    await ledger.undo("late")
+async def test_a_pause_holds_every_member_whoever_else_has_asked_for_it(ledger, provider):
+    twin = {"args": {}, "external_ref": "p1"}
+    await ledger.send(event("seen", observed_by="guest"), event("earlier"))
+    await ledger.send(event("a", **twin), event("b", prompt_version="v1", **twin))
+    await ledger.undo("seen")
+    await freezing.freeze_undos(ledger.ledger, True, "ben", None)
+    await ledger.send(event("asked-late"), request("asked-late"))
+    await ledger.undo("earlier", name="another")
     await ledger.undo(name="nov-5")
+    await incidents.pause(ledger.ledger, "nov-5", "ben", None)
+    await freezing.freeze_undos(ledger.ledger, False, "ben", None)
 
-    assert (await ledger.judge("approve", "seen"))["paused"] == ["nov-5"]
-    with pytest.raises(AmendsError, match="nov-5 is paused"):
-        await ledger.judge("approve", "late")
-    assert provider.calls == []
+    await ledger.undo("b")
+    answer = await ledger.judge("approve", "seen")
+
+    assert (answer["paused"], provider.calls) == (["nov-5"], [])
+    assert (await incidents.resume(ledger.ledger, "nov-5", "ben"))["states"] == {
+        "reversed": 3,
+        "compensated": 1,
+    }
+
+
+async def test_agents_requests_that_an_incident_counts_come_under_its_breaker(
+    add_tool, open_driver, provider
+):
+    add_tool("wire", 3, "idempotent = false")
+    ledger = await open_driver()
+    provider.script.update({f"a{n}": [500] for n in range(20)})
+    await ledger.send(*many(20, "wire"), *(request(f"a{n}") for n in range(20)))
+
+    assert (await ledger.undo(max_failures=1))["states"] == {"requested": 19, "unknown": 1}
 
 
 async def test_a_freeze_between_a_claim_and_its_call_stops_the_call(ledger, provider, monkeypatch):

@@ -98,3 +98,26 @@ async def test_a_file_that_may_not_mean_what_it_says_is_refused(ledger, provider
     assert (await showing.show(ledger.ledger, "b", None))[
         "promise"
     ] == "was reversed in part, 10 of 84"
+
+
+async def test_a_part_cannot_be_approved_while_a_twin_is_being_refunded_whole(ledger, provider):
+    provider.script["new"] = [202]
+    await ledger.send(payment("old"), payment("new", 1), request("old", call_id="not-its-own"))
+    await ledger.undo("new")
+
+    with pytest.raises(AmendsError, match="cannot be changed"):
+        await ledger.judge("approve", "old", params=PART)
+
+
+async def test_params_that_were_replaced_do_not_come_back_from_a_twin(ledger, provider):
+    await ledger.send(payment("old", observed_by="guest"), payment("new", 1))
+    await ledger.undo(
+        selection=Selection(ids_from=IdList("ids", [Listed("old", None, {"amount": 80})]))
+    )
+    await ledger.undo(selection=PART_OF_NEW)
+    await ledger.judge("keep", "old")
+
+    await ledger.undo("new")
+    await ledger.judge("approve", "new")
+
+    assert sent(provider) == [{}]

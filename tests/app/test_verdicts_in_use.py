@@ -5,6 +5,7 @@ import pytest
 from amends.app import asking, requesting, showing
 from amends.ledger.errors import AmendsError
 from amends.ledger.selection import IdList, Listed, Selection
+from support.processes import eventually
 from support.provider import LOSE_REPLY, Hang
 from support.samples import after, event, reported, request, update
 
@@ -399,3 +400,43 @@ async def test_a_listed_message_is_filled_in_like_any_other(shop, provider):
     await shop.judge("approve", "a")
 
     assert provider.calls[0]["params"] == {"message": "Not Friday."}
+
+
+async def test_a_stored_answer_for_a_refund_that_bounced_is_no_success(shop, provider):
+    provider.script["a"] = [LOSE_REPLY, LOSE_REPLY, (200, {"ref": "re_1"})]
+    await shop.send(event("a", "pay"))
+    await shop.undo()
+    await shop.settle(reported("a", "failed", ref="re_1"))
+
+    await shop.judge("retry", "a")
+
+    assert await shop.states() == {"a": "failed: did_not_hold"}
+
+
+async def test_a_twin_is_not_called_while_the_other_ids_call_is_still_out(shop, provider):
+    provider.script["a"] = [hang := Hang()]
+    await shop.send(*(event(name, "pay", args={}, external_ref="p1") for name in "ab"))
+    running = asyncio.create_task(shop.undo())
+    assert await asyncio.to_thread(hang.reached.wait, 60)
+    await shop.settle(reported("a", "failed", ref="another-refund"))
+    await shop.judge("retry", "a", wait=False)
+    await shop.send(event("later"), request("later"))
+    await asyncio.to_thread(eventually, lambda: "later" in provider.called)
+
+    hang.release.set()
+    await running
+
+    assert provider.undone == {"a": 1, "later": 1}
+
+
+async def test_a_message_that_was_in_review_before_its_incident_is_not_corrected_again(
+    shop, provider
+):
+    await shop.send(text("a", "guest"), request("a"), text("b", "guest", second=1))
+    await shop.work()
+    await shop.undo()
+
+    await shop.judge("approve", "b")
+    await shop.judge("approve", "a")
+
+    assert provider.called == ["b"]

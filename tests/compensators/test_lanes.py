@@ -10,7 +10,7 @@ from support.samples import BY_A_PERSON, BY_AN_AGENT, NOON, action, after, undo
 
 CATALOG = Catalog.parse('[tools.throttled]\nclass = 2\nrate = "10/s"')
 IN_AN_INCIDENT = BY_A_PERSON.model_copy(update={"incident": "nov-5"})
-PLAN = Lane("reserve", "plan", "nov-5")
+PLAN = Lane("reserve", "plan", ("nov-5",))
 
 
 def lanes_with(count, tool="reserve", request=BY_AN_AGENT, brakes=None):

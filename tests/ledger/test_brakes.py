@@ -23,7 +23,8 @@ def halted(*entries, begun=False, order=None):
     brakes = Brakes()
     for offset in order or range(len(entries)):
         brakes.fold(offset, entries[offset])
-    return {name for name, request in REQUESTS.items() if brakes.halts(request, begun=begun)}
+    state = "running" if begun else "requested"
+    return {name for name, asked in REQUESTS.items() if brakes.holds_back(undo("x", state, asked))}
 
 
 def test_a_breaker_trips_at_its_count_and_stops_only_its_own_incident():

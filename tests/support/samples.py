@@ -64,4 +64,5 @@ def action(name, second=0, **fields):
 
 def undo(name, state="requested", request=BY_A_PERSON, **fields):
     asked = {"request": request, "first_asked": request and request.at, "seq": 1}
+    asked["incidents"] = (request.incident,) if request and request.incident else ()
     return Decision(tenant_id="default", action_id=name, state=state, **asked | fields)
