@@ -106,6 +106,8 @@ def hear(undo: Decision, report: Claim, action: Action | None, now: datetime) ->
         return becomes("review", "undone_twice", twice)
 
     noted["said_undone"] = report.outcome != "failed" and undo.state not in UNDONE
+    if report.outcome == "failed" and report.ref and undo.attempt:
+        noted["dead_refs"] = (*undo.dead_refs, report.ref)  # A retry may yet be answered with it.
     return noted_only()
 
 

@@ -402,13 +402,18 @@ async def test_a_listed_message_is_filled_in_like_any_other(shop, provider):
     assert provider.calls[0]["params"] == {"message": "Not Friday."}
 
 
-async def test_a_stored_answer_for_a_refund_that_bounced_is_no_success(shop, provider):
+@pytest.mark.parametrize("kept_meanwhile", [False, True])
+async def test_a_stored_answer_for_a_refund_that_bounced_is_no_success(
+    shop, provider, kept_meanwhile
+):
     provider.script["a"] = [LOSE_REPLY, LOSE_REPLY, (200, {"ref": "re_1"})]
     await shop.send(event("a", "pay"))
     await shop.undo()
+    if kept_meanwhile:
+        await shop.judge("keep", "a")
     await shop.settle(reported("a", "failed", ref="re_1"))
 
-    await shop.judge("retry", "a")
+    await (shop.undo("a") if kept_meanwhile else shop.judge("retry", "a"))
 
     assert await shop.states() == {"a": "failed: did_not_hold"}
 
