@@ -16,7 +16,7 @@ from amends.ledger.attempts import Answer
 from amends.ledger.catalog import READY_MADE, Catalog, is_url
 from amends.ledger.compensation import Undo
 from amends.ledger.decisions import UNDONE, Decision
-from amends.ledger.errors import Misuse
+from amends.ledger.errors import Misuse, scrubbed
 
 # How long after its timeout a call's success is still waited for.
 _LATE_SECONDS = 300
@@ -34,7 +34,7 @@ class Toolbox:
         environment: Mapping[str, str],
     ) -> None:
         self._catalog = catalog
-        self._secrets = sorted(secrets, key=len, reverse=True)
+        self._secrets = tuple(secrets)
         self._signer = _signer(webhook_secret) if webhook_secret else None
         named = {tool.undo for tool in catalog.tools.values()}
         self._ready_made = {
@@ -74,11 +74,9 @@ class Toolbox:
         return look.as_done(standing.ref, standing.amount) if look.undone else Answer("accepted")
 
     def _without_secrets(self, answer: Answer) -> Answer:
-        if not (detail := answer.detail):
+        if not answer.detail:
             return answer
-        for secret in self._secrets:
-            detail = detail.replace(secret, "[secret]")
-        return replace(answer, detail=detail)
+        return replace(answer, detail=scrubbed(answer.detail, self._secrets))
 
     async def _attempt(self, name: str, undo: Undo, approved: bool) -> AsyncIterator[Answer]:
         tool = self._catalog.tool(name)

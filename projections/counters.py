@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, TypedDict
 
-from amends.ledger.decisions import QUEUED, UNDONE
+from amends.ledger.decisions import QUEUED, REMARKS, UNDONE
 from amends.projections.database import Database
 from amends.projections.groupings import Groupings
 from amends.projections.selecting import AS_PLANNED, Scope, selected
@@ -50,14 +50,14 @@ SELECT groups,
 FROM actions WHERE undo_state != 'none' GROUP BY groups
 """
 # Each time that an undo became failed or unknown, even if it has been mended since.
-_FAILURES = """
+_FAILURES = f"""
 SELECT groups, toString(toMonday(received)) AS week, count()
 FROM actions JOIN (
     SELECT key, received, state, body FROM decisions
     WHERE key IN (SELECT key FROM decisions WHERE state IN ('failed', 'unknown'))
     ORDER BY offset LIMIT 1 BY key, seq
 ) AS step USING key
-WHERE state IN ('failed', 'unknown') AND JSONExtractString(body, 'event') NOT IN ('noted', 'joined')
+WHERE state IN ('failed', 'unknown') AND JSONExtractString(body, 'event') NOT IN {REMARKS}
 GROUP BY ALL ORDER BY week
 """
 

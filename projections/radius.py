@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any, TypedDict
 
+from amends.ledger.events import gravity
 from amends.ledger.money import NO_CURRENCY, format_totals
 from amends.projections.database import Database
 from amends.projections.groupings import Groupings
@@ -114,5 +115,4 @@ def _amounts(currencies: Sequence[str], sums: Sequence[Decimal]) -> dict[str, st
 
 
 def _rank(group: dict[str, Any], by: Sequence[str]) -> tuple[Any, ...]:
-    class_ = group.get("class")
-    return -(6 if class_ is None else class_), -group["actions"], [str(group[name]) for name in by]
+    return -gravity(group.get("class")), -group["actions"], [str(group[name]) for name in by]

@@ -2,7 +2,6 @@
 
 import inspect
 import os
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import NotRequired, TypedDict, get_args
 
@@ -12,7 +11,7 @@ from amends.app.wiring import Ledger
 from amends.compensators import ready_made
 from amends.compensators.toolbox import Toolbox, import_function
 from amends.ledger.catalog import READY_MADE, Catalog, is_url
-from amends.ledger.errors import Misuse
+from amends.ledger.errors import Misuse, scrubbed
 from amends.ledger.findings import Finding, Level, finding, gaps
 from amends.projections import tools
 
@@ -29,12 +28,10 @@ class Checked(TypedDict):
 async def check(ledger: Ledger) -> Checked:
     as_of, catalog, settings = await freshen(ledger), ledger.catalog, ledger.settings
     seen = await tools.usage(ledger.database)
-    if path := settings.catalog_path:
-        sys.path.append(str(path.resolve().parent))
+    settings.find_modules_beside_catalog()
     found = [*_signing(settings), *_functions(catalog), *_providers(catalog), *gaps(catalog, seen)]
     for each in found:  # An import's error is the user's own text.
-        for secret in sorted(settings.secrets, key=len, reverse=True):
-            each["detail"] = each["detail"].replace(secret, "[secret]")
+        each["detail"] = scrubbed(each["detail"], settings.secrets)
     return _answer(found, len({*seen, *catalog.tools}), as_of)
 
 

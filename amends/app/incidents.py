@@ -79,7 +79,7 @@ async def list_incidents(ledger: Ledger, limit: int) -> Incidents:
 
 async def show(ledger: Ledger, name: str) -> Incident:
     as_of = await freshen(ledger)
-    seals, brakes = await _seals(ledger, name), await freezing.brakes(ledger)
+    seals, brakes = await scoping.seals_of(ledger, name), await freezing.brakes(ledger)
     summary, members = await _summary(ledger, name, seals, brakes, await _controls(ledger))
     orphans = (await undos.in_states(ledger.database, ["orphaned"])).values()
     return {
@@ -94,7 +94,7 @@ async def show(ledger: Ledger, name: str) -> Incident:
 async def pause(ledger: Ledger, name: str, by: str, note: str | None) -> Incident:
     """Calls that are out will finish. No other starts."""
     await freshen(ledger)
-    await _seals(ledger, name)
+    await scoping.seals_of(ledger, name)
     await freezing.control(ledger, "pause", by, note, incident=name)
     return await show(ledger, name)
 
@@ -110,7 +110,7 @@ async def resume(
     """Lift a pause, start the breaker's count again, and wait as `undo` does."""
     worker = requesting.own_worker(ledger)
     await ledger.pipeline.catch_up()
-    await _seals(ledger, name)
+    await scoping.seals_of(ledger, name)
     await freezing.control(ledger, "resume", by, note, incident=name, max_failures=max_failures)
     members = await incidents.members(ledger.database, name)
     ended, _ = await requesting.see_through(ledger, members, worker, progress)
@@ -130,12 +130,6 @@ async def close(ledger: Ledger, name: str, by: str, cause: str, test: str) -> In
         )
     await freezing.control(ledger, "close", by, None, incident=name, cause=cause, test=test)
     return await show(ledger, name)
-
-
-async def _seals(ledger: Ledger, name: str) -> list[PlanSeal]:
-    if seals := await incidents.seals(ledger.database, [name]):
-        return seals
-    raise AmendsError(f"There is no incident {name!r}. See `amends incident list`.")
 
 
 async def _controls(ledger: Ledger) -> list[Control]:

@@ -93,7 +93,8 @@ async def judge(ledger: Ledger, asked: VerdictRequest, progress: Progress = unwa
     request = _request(asked, bulk, [states[key] for key in edits])
     # Only for one id, and in words of their own, does a person write to someone a second time.
     insists = not bulk and "message" in asked.params
-    corrected = [] if insists else await _corrected(ledger, request, edits, scene, states)
+    looks_back = request.runs and not insists
+    corrected = await _corrected(ledger, edits, scene, states) if looks_back else []
     proposals = verdicts.propose(edits, request, scene, states, ledger.policy, corrected)
     for key, proposal in proposals.items() if request.runs and not ids else ():
         if not proposal.obstacle and (why := _needs_its_id(verdict, states[key])):
@@ -119,7 +120,7 @@ async def judge(ledger: Ledger, asked: VerdictRequest, progress: Progress = unwa
     return {**answer, **ended, "executed": True}
 
 
-def texts(ledger: Ledger, proposals: Mapping[Key, Proposal], scene: Scene) -> list[Text]:
+def _texts(ledger: Ledger, proposals: Mapping[Key, Proposal], scene: Scene) -> list[Text]:
     found: list[Text] = []
     covered: set[Key] = set()
     for key, proposal in proposals.items():
@@ -153,7 +154,7 @@ def _request(asked: VerdictRequest, bulk: bool, standing: Sequence[Decision]) ->
 
 
 async def _corrected(
-    ledger: Ledger, request: Request, edits: scoping.Edits, scene: Scene, states: Undos
+    ledger: Ledger, edits: scoping.Edits, scene: Scene, states: Undos
 ) -> list[tuple[Action, Decision]]:
     """The other messages of these actions' incidents that may have led to a correction."""
     found = filter(None, map(scene.actions.get, edits))
@@ -161,7 +162,7 @@ async def _corrected(
         return []
     effects = (as_one_effect(scene.actions.get(key), states[key], scene, states) for key in edits)
     names = tuple({name for undo in effects for name in undo.incidents})
-    if not (request.runs and names):
+    if not names:
         return []
     others = Selection(incident=names, undo_state=("compensated", "unknown", "kept", *PENDING))
     keys, _ = await selecting.oldest(ledger.database, Scope(others), limits.SQL_ROWS)
@@ -202,7 +203,7 @@ def _describe(
             scene,
             lambda action: plans.part_asked(proposals[action.key].after),
         ),
-        "texts": texts(ledger, proposals, scene),
+        "texts": _texts(ledger, proposals, scene),
         "obstacles": [_obstacle(key, p.obstacle) for key, p in proposals.items() if p.obstacle],
         "executed": False,
         "as_of": as_of,

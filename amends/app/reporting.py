@@ -11,6 +11,7 @@ from amends.ledger.actions import Key
 from amends.ledger.compensation import Verb
 from amends.ledger.decisions import CLOSED, QUEUED, UNDONE, Decision, Undos, owner
 from amends.ledger.entries import Control
+from amends.ledger.events import gravity
 from amends.ledger.plans import at_stake, part_asked
 from amends.ledger.scene import Scene
 from amends.projections import actions, incidents, undos
@@ -121,7 +122,7 @@ def _classes(members: Iterable[Key], scene: Scene, states: Undos) -> list[ByClas
             "open": sum(n for state, n in found[class_].items() if state not in CLOSED),
             "states": dict(found[class_].most_common()),
         }
-        for class_ in sorted(found, key=lambda class_: -(6 if class_ is None else class_))
+        for class_ in sorted(found, key=gravity, reverse=True)
     ]
 
 

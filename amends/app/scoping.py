@@ -10,6 +10,7 @@ from amends.ledger import limits
 from amends.ledger.actions import Key
 from amends.ledger.conditions import parse_condition
 from amends.ledger.decisions import Decision, State, owner
+from amends.ledger.entries import PlanSeal
 from amends.ledger.errors import AmendsError, Misuse, quoted
 from amends.ledger.money import amount_in
 from amends.ledger.selection import Listed, Selection
@@ -41,13 +42,17 @@ async def resolve(ledger: Ledger, rows: Sequence[Listed], tenants: Sequence[str]
     return edits
 
 
+async def seals_of(ledger: Ledger, incident: str) -> list[PlanSeal]:
+    if seals := await incidents.seals(ledger.database, [incident]):
+        return seals
+    raise AmendsError(f"There is no incident {incident!r}. See `amends incident list`.")
+
+
 async def scope_of(ledger: Ledger, selection: Selection) -> Scope:
     """Check what the selection names, so that a slip is an error and not an empty answer."""
     database = ledger.database
-    if selection.incident:
-        known = {seal.request.incident for seal in await incidents.seals(database)}
-        for name in set(selection.incident) - known:
-            raise AmendsError(f"There is no incident {name!r}. See `amends incident list`.")
+    for name in selection.incident:
+        await seals_of(ledger, name)
     for root, *path in (parse_condition(text).path for text in selection.where):
         if root == "other" and path and not await selecting.has_other_field(database, path[0]):
             raise Misuse(f"--where: no action has a field {quoted(path[0])}.")

@@ -1,6 +1,7 @@
 """Settings, from AMENDS_* variables."""
 
 import re
+import sys
 from collections.abc import Mapping
 from datetime import timedelta
 from pathlib import Path
@@ -73,6 +74,10 @@ class Settings(BaseModel):
     def catalog_path(self) -> Path | None:
         default = Path("amends.toml")
         return self.catalog or (default if default.exists() else None)
+
+    def find_modules_beside_catalog(self) -> None:
+        if (path := self.catalog_path) and (folder := str(path.resolve().parent)) not in sys.path:
+            sys.path.append(folder)
 
     def load_catalog(self) -> Catalog:
         if not (path := self.catalog_path):

@@ -1,7 +1,6 @@
 """The one place that turns settings into adapters."""
 
 import os
-import sys
 from collections.abc import AsyncIterator, Collection
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
@@ -43,9 +42,8 @@ class Ledger:
         from amends.compensators.toolbox import Toolbox
         from amends.compensators.worker import Worker
 
-        if path := self.settings.catalog_path:
-            sys.path.append(str(path.resolve().parent))
         settings = self.settings
+        settings.find_modules_beside_catalog()
         toolbox = Toolbox(self.catalog, settings.webhook_secret, settings.secrets, os.environ)
         return Worker(self.pipeline, toolbox, self.policy, partial(datetime.now, UTC), watch)
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from amends.ledger.actions import Key
-from amends.ledger.decisions import Decision, Request
+from amends.ledger.decisions import REMARKS, Decision, Request
 from amends.ledger.entries import Control
 
 # Reports and deadlines come long after a run, and say nothing about the compensator now.
@@ -34,7 +34,7 @@ class Brakes:
     def fold(self, offset: int, entry: Control | Decision) -> None:
         if isinstance(entry, Control):
             self._switch(offset, entry)
-        elif is_failure(entry) and entry.request and (incident := entry.request.incident):
+        elif _is_failure(entry) and entry.request and (incident := entry.request.incident):
             self._count(offset, entry.key, entry.request, incident)
 
     def pause(self, incident: str | None) -> Control | None:
@@ -89,8 +89,8 @@ class Brakes:
                 breaker.failures = {k: at for k, at in breaker.failures.items() if at > offset}
 
 
-def is_failure(undo: Decision) -> bool:
-    ended = undo.state in ("failed", "unknown") and undo.event not in ("noted", "joined")
+def _is_failure(undo: Decision) -> bool:
+    ended = undo.state in ("failed", "unknown") and undo.event not in REMARKS
     return ended and undo.reason not in _NOT_FAILURES
 
 

@@ -25,6 +25,9 @@ QUEUED: tuple[State, ...] = get_args(Queued)
 UNDONE: tuple[State, ...] = get_args(Undone)
 CLOSED: tuple[State, ...] = get_args(Closed)
 
+# The events of decisions that repeat the state before them, and so are no new failure.
+REMARKS = ("noted", "joined")
+
 Verdict = Literal["approve", "reject", "done", "retry", "keep"]
 Seq = Annotated[int, Field(ge=0, lt=2**32)]
 

@@ -1,6 +1,7 @@
 """Errors whose message is written for the user, and the means to write them."""
 
 import reprlib
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from amends.ledger import limits
@@ -38,6 +39,13 @@ def storable(text: str, limit: int = limits.DETAIL_CHARS) -> str:
     """Bound a text of unknown origin, and escape what UTF-8 cannot hold."""
     text = text.encode(errors="backslashreplace").decode()
     return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def scrubbed(text: str, secrets: Iterable[str]) -> str:
+    """Take secrets out of an error's text. The longest go first, as one may hold another."""
+    for secret in sorted(secrets, key=len, reverse=True):
+        text = text.replace(secret, "[secret]")
+    return text
 
 
 def explain(error: "ValidationError") -> str:

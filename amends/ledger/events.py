@@ -55,6 +55,11 @@ Currency = Annotated[
 Class = Annotated[int, Field(ge=0, le=5)]
 
 
+def gravity(class_: int | None) -> int:
+    """Unclassified may be anything, so it ranks highest."""
+    return 6 if class_ is None else class_
+
+
 class _Open(BaseModel):
     """Keeps the fields that it does not know, and reads a number as text where text is due."""
 

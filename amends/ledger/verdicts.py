@@ -84,10 +84,10 @@ def propose(
     possible = _with_twins(possible, request, scene, undos)
     supposed, proposals = Undos(beneath=undos), {}
 
-    def suppose(key: Key, terms: Terms, obstacle: str | None = None) -> None:
+    def suppose(key: Key, terms: Terms) -> None:
         member = Member.of(undos[key], None if terms == NO_TERMS else terms)
         supposed[key] = give(undos[key], request, member) or undos[key]
-        proposals[key] = Proposal(member, supposed[key], obstacle=obstacle)
+        proposals[key] = Proposal(member, supposed[key])
 
     for key in {**edits, **possible}:
         if key in possible:

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import sys
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
@@ -73,8 +72,7 @@ class Rig:
         timeout = min(tool.timeout, timedelta(seconds=subject.timeout))
         self.tool = tool.model_copy(update={"timeout": timeout})
         self._ahead = timedelta()
-        if str(path.parent) not in sys.path:
-            sys.path.append(str(path.parent))
+        self._settings.find_modules_beside_catalog()
 
     async def undo(self, action: Event, *news: Event, kill: bool = False) -> Ending:
         """Report the events, ask for the action's undo, and work until nothing more can happen.
