@@ -17,6 +17,7 @@ from pathlib import Path
 
 from aiokafka import AIOKafkaProducer
 
+from amends.streams.kafka_access import KafkaAccess
 from amends.streams.kafka_log import KafkaLog
 from amends.streams.kafka_topics import Topics
 from benchmarks import workload
@@ -32,7 +33,7 @@ Progress = list[tuple[float, int]]
 
 async def fill(broker: str, prefix: str) -> None:
     async with (
-        KafkaLog.open(broker, Topics(prefix, PARTITIONS)),
+        KafkaLog.open(KafkaAccess(broker), Topics(prefix, PARTITIONS)),
         AIOKafkaProducer(
             bootstrap_servers=broker, linger_ms=50, max_batch_size=500_000
         ) as producer,

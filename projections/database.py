@@ -3,10 +3,12 @@
 import asyncio
 import logging
 import re
+import ssl
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, closing
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -14,7 +16,7 @@ from urllib.parse import urlsplit
 import clickhouse_connect
 import orjson
 from clickhouse_connect.driver import Client
-from clickhouse_connect.driver.exceptions import ClickHouseError, OperationalError
+from clickhouse_connect.driver.exceptions import ClickHouseError, DatabaseError, OperationalError
 from clickhouse_connect.driver.query import QueryResult
 
 from amends.ledger import limits
@@ -44,6 +46,8 @@ _READ_ONLY = {
     "readonly": 1,  # Last, since nothing can be set after it.
 }
 _SHORTEST_TURN_SECONDS = 1.5
+# UNKNOWN_USER, WRONG_PASSWORD, REQUIRED_PASSWORD and AUTHENTICATION_FAILED.
+_LOGIN_REFUSED = (192, 193, 194, 516)
 
 # Its failures are raised, so its own log lines would only repeat them, with the URL.
 logging.getLogger("clickhouse_connect").setLevel(logging.CRITICAL)
@@ -53,13 +57,37 @@ class QueryError(Unavailable):
     """ClickHouse answered with an error."""
 
 
+@dataclass(frozen=True)
+class Server:
+    """A ClickHouse server. The user and the password may each be in the URL instead."""
+
+    url: str = field(repr=False)
+    user: str | None = None
+    password: str | None = field(default=None, repr=False)
+    ca_file: Path | None = None
+
+    def __str__(self) -> str:
+        url = urlsplit(self.url)
+        return f"{url.scheme}://{url.netloc.rpartition('@')[2]}"
+
+    def options(self) -> dict[str, Any]:
+        return {
+            "dsn": self.url,
+            # The client ignores a URL's scheme, and would use TLS only on ports 443 and 8443.
+            "interface": urlsplit(self.url).scheme,
+            "username": self.user,
+            "password": self.password or "",
+            "ca_cert": self.ca_file and str(self.ca_file),
+        }
+
+
 class Database:
     """Runs one statement at a time on a thread of its own, and connects when it first must.
 
     Any method may raise Unavailable, after which an insert may or may not have been stored.
     """
 
-    def __init__(self, location: Path | str, name: str) -> None:
+    def __init__(self, location: Path | Server, name: str) -> None:
         self._location, self._name = location, name
         self._turns = Turns(location) if isinstance(location, Path) else None
         self._turn_ends = 0.0
@@ -68,8 +96,8 @@ class Database:
 
     @classmethod
     @asynccontextmanager
-    async def open(cls, location: Path | str, name: str) -> AsyncIterator["Database"]:
-        """`location` is a folder for chDB, or a server's URL."""
+    async def open(cls, location: Path | Server, name: str) -> AsyncIterator["Database"]:
+        """`location` is a folder for chDB, or a server."""
         database = cls(location, name)
         sharing = asyncio.create_task(database._share())
         try:
@@ -83,8 +111,7 @@ class Database:
     def __str__(self) -> str:
         if isinstance(self._location, Path):
             return f"chDB in {self._location}"
-        url = urlsplit(self._location)
-        return f"ClickHouse at {url.scheme}://{url.netloc.rpartition('@')[2]}"
+        return f"ClickHouse at {self._location}"
 
     async def rows(self, sql: str, /, **parameters: Any) -> Sequence[Sequence[Any]]:
         return await self._use(lambda client: client.query(sql, parameters).result_rows)
@@ -129,12 +156,20 @@ class Database:
         def run() -> T:
             try:
                 return job(self._client or self._start())
-            except OperationalError:
-                raise Unavailable(f"{self} does not answer. Check AMENDS_CLICKHOUSE.") from None
             except ClickHouseError as error:
-                raise QueryError(f"{self} answered: {_gist(error)}") from None
+                raise self._explain(error) from None
 
         return asyncio.wrap_future(self._thread.submit(run))
+
+    def _explain(self, error: ClickHouseError) -> Unavailable:
+        if isinstance(error, DatabaseError) and error.code in _LOGIN_REFUSED:
+            return Unavailable(
+                f"{self} refused the login. Check AMENDS_CLICKHOUSE_USER and "
+                "AMENDS_CLICKHOUSE_PASSWORD, or the user and password in AMENDS_CLICKHOUSE."
+            )
+        if isinstance(error, OperationalError):
+            return Unavailable(f"{self} {_why_unreachable(error)}")
+        return QueryError(f"{self} answered: {_gist(error)}")
 
     def _start(self) -> Client:
         if self._turns:
@@ -159,7 +194,7 @@ class Database:
                 interface="chdb", path=str(self._location), **common
             )
         return clickhouse_connect.get_client(
-            dsn=self._location,
+            **self._location.options(),
             autogenerate_session_id=False,
             connect_timeout=limits.CONNECT_SECONDS,
             **common,
@@ -183,6 +218,26 @@ class Database:
         while self._turns:
             await asyncio.sleep(0.1)
             await asyncio.wrap_future(self._thread.submit(lend, self._turns))
+
+
+def _why_unreachable(error: BaseException | None) -> str:
+    """The socket's own error lies under the client's and urllib3's."""
+    while error and not isinstance(error, OSError):
+        error = error.__context__
+    match error:
+        case ssl.SSLCertVerificationError():
+            return (
+                f"has a certificate that is not trusted ({error.verify_message.rstrip('.')}). "
+                "Check AMENDS_CLICKHOUSE_CA_FILE and the host name in AMENDS_CLICKHOUSE."
+            )
+        case ssl.SSLError():
+            return "failed at TLS, so that port may need http://. Check AMENDS_CLICKHOUSE."
+        case ConnectionResetError():
+            return (
+                "does not answer: it closed the connection, as a TLS port does to http://. "
+                "Check AMENDS_CLICKHOUSE."
+            )
+    return "does not answer. Check AMENDS_CLICKHOUSE."
 
 
 def _gist(error: ClickHouseError) -> str:

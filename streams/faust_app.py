@@ -8,12 +8,14 @@ from tempfile import TemporaryDirectory
 from typing import Any, cast
 
 import faust
+from faust.types.auth import CredentialsT
 from mode import CrashingSupervisor
 
 from amends.ledger import limits
 from amends.ledger.errors import Unavailable
 from amends.ledger.places import Offsets, Partition, Topic
 from amends.streams.faust_batches import BatchConsumer
+from amends.streams.kafka_access import KafkaAccess
 from amends.streams.kafka_log import KafkaLog
 from amends.streams.log import Batch
 
@@ -33,7 +35,10 @@ class FaustRole:
         self._scratch = TemporaryDirectory(prefix="amends-faust-")
         self._app = app = faust.App(
             f"{log.topics.prefix}.{name}",
-            broker=[f"kafka://{server.strip()}" for server in log.servers.split(",")],
+            broker=[f"kafka://{server.strip()}" for server in log.access.servers.split(",")],
+            broker_credentials=_credentials(log.access),
+            # Faust would prefer a BROKER_URL that is meant for another program, and log in there.
+            env={},
             loop=asyncio.get_running_loop(),
             datadir=Path(self._scratch.name),
             autodiscover=False,
@@ -94,6 +99,17 @@ class FaustRole:
                     self._failure.set_exception(error)
                 return
             self._consumer.mark_done(batch)
+
+
+def _credentials(access: KafkaAccess) -> CredentialsT | None:
+    if login := access.login:
+        return faust.SASLCredentials(
+            username=login.user,
+            password=login.password,
+            mechanism=login.mechanism,
+            ssl_context=access.tls,
+        )
+    return faust.SSLCredentials(access.tls) if access.tls else None
 
 
 class _AsItIs(faust.Schema[Any, Any]):

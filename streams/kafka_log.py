@@ -1,18 +1,31 @@
 """The log on Apache Kafka."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient
-from aiokafka.errors import KafkaError, OffsetOutOfRangeError
+from aiokafka.errors import (
+    KafkaConnectionError,
+    KafkaError,
+    NodeNotReadyError,
+    OffsetOutOfRangeError,
+)
 
 from amends.ledger import limits
 from amends.ledger.errors import Unavailable
 from amends.ledger.places import Offsets, Span, Topic
+from amends.streams.kafka_access import KafkaAccess
+from amends.streams.kafka_refusals import refusal
 from amends.streams.kafka_topics import MESSAGE_BYTES, Topics
 from amends.streams.log import Batch, PositionLost
+
+# At debug level aiokafka logs each request in full, and a login holds the password.
+logging.getLogger("aiokafka.conn").addFilter(
+    lambda record: "SaslAuthenticate" not in record.getMessage()
+)
 
 
 class KafkaLog:
@@ -20,13 +33,13 @@ class KafkaLog:
 
     id: str
 
-    def __init__(self, servers: str, topics: Topics) -> None:
-        self.servers, self.topics = servers, topics
-        self._admin = AIOKafkaAdminClient(bootstrap_servers=servers, client_id="amends")
+    def __init__(self, access: KafkaAccess, topics: Topics) -> None:
+        self.access, self.topics = access, topics
+        self._admin = AIOKafkaAdminClient(bootstrap_servers=access.servers, **access.options())
         self._producer: AIOKafkaProducer | None = None
         self._consumer = AIOKafkaConsumer(
-            bootstrap_servers=servers,
-            client_id="amends",
+            bootstrap_servers=access.servers,
+            **access.options(),
             enable_auto_commit=False,
             auto_offset_reset="none",
             isolation_level="read_committed",
@@ -38,9 +51,9 @@ class KafkaLog:
 
     @classmethod
     @asynccontextmanager
-    async def open(cls, servers: str, topics: Topics) -> AsyncIterator["KafkaLog"]:
+    async def open(cls, access: KafkaAccess, topics: Topics) -> AsyncIterator["KafkaLog"]:
         """Connect, and create the topics that are missing."""
-        log = cls(servers, topics)
+        log = cls(access, topics)
         async with AsyncExitStack() as stack:
             stack.push_async_callback(log._admin.close)
             stack.push_async_callback(log._consumer.stop)
@@ -53,7 +66,7 @@ class KafkaLog:
             yield log
 
     def __str__(self) -> str:
-        return f"Kafka at {self.servers}"
+        return f"Kafka at {self.access.servers}"
 
     async def append(self, topic: Topic, values: Sequence[bytes]) -> None:
         if not values:
@@ -108,8 +121,8 @@ class KafkaLog:
 
     async def _new_producer(self) -> AIOKafkaProducer:
         self._producer = AIOKafkaProducer(
-            bootstrap_servers=self.servers,
-            client_id="amends",
+            bootstrap_servers=self.access.servers,
+            **self.access.options(),
             acks="all",
             enable_idempotence=True,
             max_batch_size=limits.MB // 2,
@@ -132,5 +145,8 @@ class KafkaLog:
             async with asyncio.timeout(seconds):
                 yield
         except (KafkaError, OSError) as error:
+            shut_out = isinstance(error, KafkaConnectionError | NodeNotReadyError)
+            if shut_out and (cause := await refusal(self.access)):
+                raise Unavailable(f"{self} cannot be used: {cause}") from None
             why = f"no answer in {seconds} s" if isinstance(error, TimeoutError) else error
             raise Unavailable(f"{self} cannot be used ({why}). Check AMENDS_KAFKA.") from None

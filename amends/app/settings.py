@@ -1,19 +1,29 @@
 """Settings, from AMENDS_* variables."""
 
 import re
+import ssl
 import sys
 from collections.abc import Mapping
 from datetime import timedelta
 from pathlib import Path
-from typing import Annotated, Literal
-from urllib.parse import urlsplit
+from typing import Annotated, Literal, Self
+from urllib.parse import unquote, urlsplit
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidator, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    ValidationError,
+    model_validator,
+)
 
 from amends.formats.text import open_text
 from amends.ledger.catalog import Catalog, is_url
 from amends.ledger.errors import Misuse, explain
 from amends.ledger.times import parse_duration
+from amends.streams.kafka_access import KafkaAccess, Login, Mechanism, SecurityProtocol
 
 _SECRET_NAME = re.compile(r"SECRET|TOKEN|PASSWORD|PASSWD|CREDENTIAL|(^|_)KEY($|_)", re.IGNORECASE)
 _URL_PASSWORD = re.compile(r"://[^/:@]*:([^/@]+)@")
@@ -28,11 +38,18 @@ def _servers(text: str) -> str:
 
 def _url(text: str) -> str:
     try:
-        if is_url(text) and urlsplit(text).hostname and urlsplit(text).port != 0:
+        url = urlsplit(text)
+        # The client would take options from a query, and one of them turns verification off.
+        # An '@' past the host is the end of a password, whose start would be shown as the host.
+        has_extras = url.query or url.fragment or "@" in url.path
+        if is_url(text) and url.hostname and url.port != 0 and not has_extras:
             return text
     except ValueError:
         pass
-    raise ValueError("should be a URL such as http://user:password@localhost:8123")
+    raise ValueError(
+        "should be a URL such as https://user:password@host:8443, "
+        "with the password percent-encoded and no query"
+    )
 
 
 def _prefix(text: str) -> str:
@@ -41,15 +58,46 @@ def _prefix(text: str) -> str:
     return text
 
 
+def _readable(path: Path) -> Path:
+    try:
+        path.open("rb").close()
+    except OSError as error:
+        # Without the path, since a key may have been pasted in its place.
+        raise ValueError(f"should be a file that can be read ({error.strerror})") from None
+    return path
+
+
+def _certificates(path: Path) -> Path:
+    try:
+        ssl.create_default_context(cafile=_readable(path))
+    except ssl.SSLError:
+        raise ValueError(f"{path} should hold certificates in PEM format") from None
+    return path
+
+
+def _variable(field: str) -> str:
+    return f"AMENDS_{field.upper()}"
+
+
 class Settings(BaseModel):
     model_config = ConfigDict(
-        frozen=True, alias_generator=lambda name: f"AMENDS_{name.upper()}", validate_by_name=True
+        frozen=True, alias_generator=_variable, validate_by_name=True, hide_input_in_errors=True
     )
 
     catalog: Path | None = None
     data: Path = Path(".amends")
     kafka: Annotated[str, AfterValidator(_servers)] | None = None
+    kafka_security_protocol: SecurityProtocol | None = None
+    kafka_sasl_mechanism: Mechanism | None = None
+    kafka_user: str | None = None
+    kafka_password: str | None = Field(None, repr=False)
+    kafka_ca_file: Annotated[Path, AfterValidator(_certificates)] | None = None
+    kafka_cert_file: Annotated[Path, AfterValidator(_certificates)] | None = None
+    kafka_key_file: Annotated[Path, AfterValidator(_readable)] | None = None
     clickhouse: Annotated[str, AfterValidator(_url)] | None = Field(None, repr=False)
+    clickhouse_user: str | None = None
+    clickhouse_password: str | None = Field(None, repr=False)
+    clickhouse_ca_file: Annotated[Path, AfterValidator(_certificates)] | None = None
     prefix: Annotated[str, AfterValidator(_prefix)] = "amends"
     partitions: int = Field(6, ge=1, le=1000)
     patience: Annotated[timedelta, PlainValidator(parse_duration)] = timedelta(minutes=15)
@@ -63,12 +111,80 @@ class Settings(BaseModel):
     def from_environment(cls, environment: Mapping[str, str]) -> "Settings":
         given = {k: v for k, v in environment.items() if k.startswith("AMENDS_") and v}
         secrets = [v for k, v in environment.items() if _SECRET_NAME.search(k)]
-        secrets += [found for v in environment.values() for found in _URL_PASSWORD.findall(v)]
+        in_urls = [found for v in environment.values() for found in _URL_PASSWORD.findall(v)]
+        secrets += [*in_urls, *map(unquote, in_urls)]
         try:
             long_enough = frozenset(secret for secret in secrets if len(secret) >= 8)
             return cls.model_validate(given | {"AMENDS_SECRETS": long_enough})
         except ValidationError as error:
             raise Misuse(f"A setting is wrong: {explain(error)}") from None
+
+    @model_validator(mode="after")
+    def _kafka_settings_agree(self) -> Self:
+        protocol = self.kafka_security_protocol
+        sasl = ("kafka_user", "kafka_password", "kafka_sasl_mechanism")
+        tls = ("kafka_ca_file", "kafka_cert_file", "kafka_key_file")
+        if not self.kafka:
+            self._refuse("kafka_security_protocol", *sasl, *tls, why="needs AMENDS_KAFKA")
+        if not self._kafka_has_tls:
+            self._refuse(*tls, why="needs AMENDS_KAFKA_SECURITY_PROTOCOL=SSL or SASL_SSL")
+        if not self.kafka_cert_file:
+            self._refuse("kafka_key_file", why="needs AMENDS_KAFKA_CERT_FILE")
+        if protocol not in ("SASL_SSL", "SASL_PLAINTEXT"):
+            self._refuse(
+                *sasl, why="needs AMENDS_KAFKA_SECURITY_PROTOCOL=SASL_SSL or SASL_PLAINTEXT"
+            )
+        elif not (self.kafka_user and self.kafka_password):
+            missing = _variable("kafka_password" if self.kafka_user else "kafka_user")
+            raise ValueError(f"{missing}: is required with {protocol}")
+        return self
+
+    @model_validator(mode="after")
+    def _clickhouse_settings_agree(self) -> Self:
+        url = urlsplit(self.clickhouse or "")
+        if not self.clickhouse:
+            self._refuse("clickhouse_user", "clickhouse_password", why="needs AMENDS_CLICKHOUSE")
+        if url.scheme != "https":
+            self._refuse("clickhouse_ca_file", why="needs an https:// URL in AMENDS_CLICKHOUSE")
+        if url.username:
+            self._refuse("clickhouse_user", why="AMENDS_CLICKHOUSE has a user too")
+        if url.password:
+            self._refuse("clickhouse_password", why="AMENDS_CLICKHOUSE has a password too")
+        return self
+
+    def _refuse(self, *fields: str, why: str) -> None:
+        """A setting that would have no effect is an error: someone is relying on it."""
+        for field in fields:
+            if getattr(self, field):
+                raise ValueError(f"{_variable(field)}: {why}")
+
+    def kafka_access(self) -> KafkaAccess | None:
+        """None if the log is embedded. Raises Misuse if the client's key cannot be used."""
+        if not self.kafka:
+            return None
+        login = None
+        if self.kafka_user and self.kafka_password:
+            login = Login(
+                self.kafka_sasl_mechanism or "PLAIN", self.kafka_user, self.kafka_password
+            )
+        return KafkaAccess(self.kafka, self._kafka_tls() if self._kafka_has_tls else None, login)
+
+    @property
+    def _kafka_has_tls(self) -> bool:
+        return self.kafka_security_protocol in ("SSL", "SASL_SSL")
+
+    def _kafka_tls(self) -> ssl.SSLContext:
+        context = ssl.create_default_context(cafile=self.kafka_ca_file)
+        if self.kafka_cert_file:
+            try:
+                # With no password at all, OpenSSL would ask for one on the terminal.
+                context.load_cert_chain(self.kafka_cert_file, self.kafka_key_file, password="")
+            except ssl.SSLError:
+                raise Misuse(
+                    "A setting is wrong: AMENDS_KAFKA_KEY_FILE: should hold the key of "
+                    "AMENDS_KAFKA_CERT_FILE, in PEM format and with no passphrase"
+                ) from None
+        return context
 
     @property
     def catalog_path(self) -> Path | None:

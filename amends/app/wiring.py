@@ -14,7 +14,7 @@ from amends.ledger.catalog import Catalog
 from amends.ledger.errors import Misuse
 from amends.ledger.roles import Role
 from amends.ledger.rulings import Policy
-from amends.projections.database import Database
+from amends.projections.database import Database, Server
 from amends.streams.log import Log
 from amends.streams.pipeline import Pipeline
 from amends.streams.sqlite_log import SqliteLog
@@ -61,18 +61,29 @@ async def open_ledger(
         own = () if settings.kafka and settings.clickhouse else tuple(Role)
     catalog = settings.load_catalog()
     async with _open_log(settings) as log:
-        location = settings.clickhouse or _data(settings) / f"chdb-{log.id}"
+        location = _server(settings) or _data(settings) / f"chdb-{log.id}"
         async with Database.open(location, settings.prefix) as database:
             yield Ledger(settings, catalog, log, database, Pipeline(log, database, catalog, own))
 
 
 def _open_log(settings: Settings) -> AbstractAsyncContextManager[Log]:
-    if not settings.kafka:
+    if not (access := settings.kafka_access()):
         return SqliteLog.open(_data(settings) / f"{settings.prefix}.sqlite")
     from amends.streams.kafka_log import KafkaLog
     from amends.streams.kafka_topics import Topics
 
-    return KafkaLog.open(settings.kafka, Topics(settings.prefix, settings.partitions))
+    return KafkaLog.open(access, Topics(settings.prefix, settings.partitions))
+
+
+def _server(settings: Settings) -> Server | None:
+    if not settings.clickhouse:
+        return None
+    return Server(
+        settings.clickhouse,
+        settings.clickhouse_user,
+        settings.clickhouse_password,
+        settings.clickhouse_ca_file,
+    )
 
 
 def _data(settings: Settings) -> Path:

@@ -8,6 +8,7 @@ import pytest
 
 from amends.ledger.places import Topic
 from amends.streams.faust_app import FaustRole
+from amends.streams.kafka_access import KafkaAccess
 from amends.streams.kafka_log import KafkaLog
 from amends.streams.kafka_topics import Topics
 from support.broker import own_broker
@@ -82,7 +83,7 @@ async def test_a_batch_whose_handler_raises_ends_the_role_and_is_not_committed(k
     async def from_the_start():
         return {}
 
-    async with KafkaLog.open(kafka, Topics(prefix)) as log:
+    async with KafkaLog.open(KafkaAccess(kafka), Topics(prefix)) as log:
         await log.append(Topic.ACTIONS, [b"one", b"two"])
 
         with pytest.raises(RuntimeError, match="no room"):

@@ -10,6 +10,7 @@ from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from amends.ledger import limits
 from amends.ledger.errors import Misuse
 from amends.ledger.places import DECISIONS, Partition, Span, Topic
+from amends.streams.kafka_access import KafkaAccess
 from amends.streams.kafka_log import KafkaLog
 from amends.streams.kafka_topics import Topics
 from amends.streams.sqlite_log import SqliteLog
@@ -23,7 +24,9 @@ async def connect(request, tmp_path, prefix):
     kafka = request.param == "kafka" and request.getfixturevalue("kafka")
     async with AsyncExitStack() as stack:
         yield lambda: stack.enter_async_context(
-            KafkaLog.open(kafka, Topics(prefix)) if kafka else SqliteLog.open(tmp_path / "log")
+            KafkaLog.open(KafkaAccess(kafka), Topics(prefix))
+            if kafka
+            else SqliteLog.open(tmp_path / "log")
         )
 
 
@@ -114,5 +117,5 @@ async def test_a_decisions_topic_that_could_forget_is_refused(
     await admin.close()
 
     with pytest.raises(Misuse, match=need):
-        async with KafkaLog.open(kafka, Topics(prefix)):
+        async with KafkaLog.open(KafkaAccess(kafka), Topics(prefix)):
             pass
