@@ -1,3 +1,4 @@
+import os
 import uuid
 from contextlib import AsyncExitStack
 
@@ -7,7 +8,7 @@ from hypothesis import HealthCheck, settings
 from amends.app.settings import Settings
 from amends.app.wiring import open_ledger
 from amends.ledger.roles import Role
-from support.broker import any_broker
+from support.broker import own_broker
 from support.clickhouse_front import Front
 from support.drivers import Command, Driver
 from support.provider import Provider
@@ -24,17 +25,28 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session")
-def kafka():
-    with any_broker() as address:
-        yield address
+def broker():
+    with own_broker() as broker:
+        yield broker
 
 
 @pytest.fixture(scope="session")
-def clickhouse(tmp_path_factory):
+def kafka(request):
+    """The address of a plaintext broker, which may be one from outside."""
+    return os.environ.get("AMENDS_TEST_KAFKA") or request.getfixturevalue("broker").address
+
+
+@pytest.fixture(scope="session")
+def front(tmp_path_factory):
     front = Front(tmp_path_factory.mktemp("clickhouse"))
     front.start()
-    yield front.url
+    yield front
     front.stop()
+
+
+@pytest.fixture(scope="session")
+def clickhouse(front):
+    return front.url
 
 
 @pytest.fixture

@@ -13,16 +13,33 @@ import uuid
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from support.certificates import Certificates
 from support.processes import eventually, free_port, kill, listening
 
 POM = Path(__file__).with_name("pom.xml")
 COPY_JARS = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
+USER, PASSWORD = "amends", "broker-door-password"
+SCRAM = ("SCRAM-SHA-256", "SCRAM-SHA-512")
+# SSL demands a client certificate. SASL_PLAINTEXT lacks SCRAM-SHA-256, so that one can be refused.
 SETTINGS = """
 process.roles=broker,controller
 node.id=1
 controller.quorum.voters=1@127.0.0.1:{controller}
 controller.listener.names=CONTROLLER
-listeners=PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller}
+listeners={listeners},CONTROLLER://127.0.0.1:{controller}
+listener.security.protocol.map=CONTROLLER:PLAINTEXT,{protocols}
+ssl.keystore.type=PEM
+ssl.keystore.location={certificates.server}
+ssl.truststore.type=PEM
+ssl.truststore.location={certificates.ca}
+listener.name.ssl.ssl.client.auth=required
+listener.name.sasl_ssl.sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512
+listener.name.sasl_ssl.plain.sasl.jaas.config={plain}
+listener.name.sasl_ssl.scram-sha-256.sasl.jaas.config={scram}
+listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config={scram}
+listener.name.sasl_plaintext.sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-512
+listener.name.sasl_plaintext.plain.sasl.jaas.config={plain}
+listener.name.sasl_plaintext.scram-sha-512.sasl.jaas.config={scram}
 log.dirs={folder}/data
 log.cleaner.enable=false
 log.index.size.max.bytes=262144
@@ -64,16 +81,46 @@ class Broker:
         require("java")
         self.folder, self.port = Path(folder), port or free_port()
         self.address = f"127.0.0.1:{self.port}"
+        self.addresses = {"PLAINTEXT": self.address} | {
+            protocol: f"127.0.0.1:{free_port()}"
+            for protocol in ("SSL", "SASL_PLAINTEXT", "SASL_SSL")
+        }
+        self.certificates = Certificates(self.folder / "certificates")
         self._java = ["java", "-Xmx768m", "-XX:+UseSerialGC", "-cp", f"{jars()}/*"]
         self._settings = self.folder / "server.properties"
+        modules = "org.apache.kafka.common.security"
         self._settings.write_text(
-            SETTINGS.format(port=self.port, controller=free_port(), folder=self.folder)
+            SETTINGS.format(
+                listeners=",".join(f"{name}://{at}" for name, at in self.addresses.items()),
+                protocols=",".join(f"{name}:{name}" for name in self.addresses),
+                controller=free_port(),
+                folder=self.folder,
+                certificates=self.certificates,
+                plain=f'{modules}.plain.PlainLoginModule required user_{USER}="{PASSWORD}";',
+                scram=f"{modules}.scram.ScramLoginModule required;",
+            )
         )
         cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
         prepare = ["kafka.tools.StorageTool", "format", f"--cluster-id={cluster}"]
+        prepare += [f"--add-scram={each}=[name={USER},password={PASSWORD}]" for each in SCRAM]
         subprocess.run(
             [*self._java, *prepare, "-c", self._settings], check=True, capture_output=True
         )
+
+    def environment(self, protocol):
+        """The settings that get a client in by this protocol."""
+        settings = {
+            "AMENDS_KAFKA": self.addresses[protocol],
+            "AMENDS_KAFKA_SECURITY_PROTOCOL": protocol,
+        }
+        if "SASL" in protocol:
+            settings |= {"AMENDS_KAFKA_USER": USER, "AMENDS_KAFKA_PASSWORD": PASSWORD}
+        if "SSL" in protocol:
+            settings["AMENDS_KAFKA_CA_FILE"] = str(self.certificates.ca)
+        if protocol == "SSL":
+            settings["AMENDS_KAFKA_CERT_FILE"] = str(self.certificates.client)
+            settings["AMENDS_KAFKA_KEY_FILE"] = str(self.certificates.client_key)
+        return settings
 
     def start(self):
         log = self.folder / "broker.log"

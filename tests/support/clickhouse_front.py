@@ -5,18 +5,22 @@ The engine and the client are the real ones. Only this hop between them stands i
 
 import base64
 import re
+import ssl
 import subprocess
 import sys
 import tempfile
+import threading
+from contextlib import suppress
 from email import policy
 from email.parser import BytesParser
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl, quote, urlsplit
 
+from support.certificates import Certificates
 from support.processes import eventually, free_port, kill, listening
 
-USER, PASSWORD = "amends", "front-door-password"
+USER, PASSWORD = "amends", "front-door-password:/@#?%41 é"
 NOT_FOR_THE_ENGINE = {
     "query", "database", "query_id", "wait_end_of_query", "send_progress_in_http_headers",
     "http_headers_progress_interval_ms", "enable_http_compression", "client_protocol_version",
@@ -26,13 +30,15 @@ FIELD_BYTES = 128 * 1024  # A server's http_max_field_value_size.
 
 class Front:
     def __init__(self, folder):
-        self.folder, self.port = folder, free_port()
-        self.url = f"http://{USER}:{PASSWORD}@127.0.0.1:{self.port}"
+        self.folder, self.port, self.tls_port = folder, free_port(), free_port()
+        self.certificates = Certificates(folder / "certificates")
+        self.url = f"http://{USER}:{quote(PASSWORD, safe='')}@127.0.0.1:{self.port}"
 
     def start(self):
-        command = [sys.executable, "-m", __name__, str(self.folder), str(self.port)]
+        arguments = [self.folder / "data", self.port, self.tls_port, self.certificates.server]
+        command = [sys.executable, "-m", __name__, *map(str, arguments)]
         self._process = subprocess.Popen(command, cwd=Path(__file__).parent.parent)
-        eventually(lambda: listening(self.port))
+        eventually(lambda: listening(self.port) and listening(self.tls_port))
 
     def stop(self):
         kill(self._process)
@@ -52,7 +58,8 @@ class Handler(BaseHTTPRequestHandler):
             status, answer = 500, str(error).encode()
         self.send_response(status)
         if status != 200:
-            self.send_header("X-ClickHouse-Exception-Code", "1")
+            code = re.match(rb"Code: (\d+)", answer)
+            self.send_header("X-ClickHouse-Exception-Code", int(code[1]) if code else 1)
         self.send_header("Content-Length", str(len(answer)))
         self.end_headers()
         self.wfile.write(answer)
@@ -108,6 +115,18 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
 
+class TlsServer(ThreadingHTTPServer):
+    def __init__(self, address, handler, certificate):
+        super().__init__(address, handler)
+        self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        self._tls.load_cert_chain(certificate)
+
+    def finish_request(self, request, client_address):
+        # Tests make handshakes fail on purpose.
+        with suppress(OSError), self._tls.wrap_socket(request, server_side=True) as secured:
+            super().finish_request(secured, client_address)
+
+
 def decompress(body, encoding):
     if encoding != "lz4":
         assert not encoding, encoding
@@ -125,4 +144,6 @@ if __name__ == "__main__":
     import lz4.frame
 
     keeps_the_engine_open = chdb.connect(sys.argv[1])
+    secure = TlsServer(("127.0.0.1", int(sys.argv[3])), Handler, sys.argv[4])
+    threading.Thread(target=secure.serve_forever, daemon=True).start()
     ThreadingHTTPServer(("127.0.0.1", int(sys.argv[2])), Handler).serve_forever()
