@@ -64,6 +64,6 @@ def _hung_up(access: KafkaAccess) -> str:
         wants.append("a SASL login")
     check = f"AMENDS_KAFKA_CERT_FILE and {_PROTOCOL}" if access.tls else _PROTOCOL
     return (
-        f"it closed a {access.protocol} connection, so that port may need {' or '.join(wants)}. "
+        f"it closed the {access.protocol} connection, so that port may need {' or '.join(wants)}. "
         f"Check {check}."
     )
