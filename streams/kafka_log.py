@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import secrets
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
@@ -37,6 +38,7 @@ class KafkaLog:
         self.access, self.topics = access, topics
         self._admin = AIOKafkaAdminClient(bootstrap_servers=access.servers, **access.options())
         self._producer: AIOKafkaProducer | None = None
+        self._lane = secrets.randbits(32)  # Spreads a fleet's writers over the partitions.
         self._consumer = AIOKafkaConsumer(
             bootstrap_servers=access.servers,
             **access.options(),
@@ -76,13 +78,14 @@ class KafkaLog:
             try:
                 async with self._in_time():
                     producer = self._producer or await self._new_producer()
+                    number = await self._partition_of(topic, producer)
                     # Each is acknowledged before the next is sent, so a failure leaves a prefix.
                     batch = producer.create_batch()
                     for value in values:
                         while batch.append(key=None, value=value, timestamp=None) is None:
-                            await (await producer.send_batch(batch, name, partition=0))
+                            await (await producer.send_batch(batch, name, partition=number))
                             batch = producer.create_batch()
-                    await (await producer.send_batch(batch, name, partition=0))
+                    await (await producer.send_batch(batch, name, partition=number))
             except BaseException:
                 await self._drop_producer()
                 raise
@@ -118,6 +121,12 @@ class KafkaLog:
             consumer.pause(where)
         wanted = [record for record in records if record.offset < span.end]
         return Batch(span.partition, span.start, min(position, span.end), wanted)
+
+    async def _partition_of(self, topic: Topic, producer: AIOKafkaProducer) -> int:
+        if topic is not Topic.ACTIONS:
+            return 0
+        self._lane %= len(await producer.partitions_for(self.topics.name(topic)))
+        return self._lane
 
     async def _new_producer(self) -> AIOKafkaProducer:
         self._producer = AIOKafkaProducer(

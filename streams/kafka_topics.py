@@ -15,7 +15,8 @@ from amends.ledger.places import Partition, Topic
 # Room for the largest event, and for a reject that carries one in base64.
 MESSAGE_BYTES = 2 * limits.EVENT_BYTES
 
-# The log is the record. A decisions topic that is set otherwise could forget an undo.
+# The log is the record. The topics that amends decides by are refused if they are set otherwise.
+_MUST_KEEP = {Topic.DECISIONS: "undos", Topic.CONTROLS: "tokens"}
 _KEEP_EVERYTHING = {
     "cleanup.policy": "delete",
     "retention.ms": "-1",
@@ -28,6 +29,11 @@ _KEEP_EVERYTHING = {
 class Topics:
     prefix: str
     action_partitions: int = 1
+    only: Topic | None = None  # For an agent, which may have no right to the others.
+
+    @property
+    def used(self) -> tuple[Topic, ...]:
+        return (self.only,) if self.only else tuple(Topic)
 
     def name(self, topic: Topic) -> str:
         return f"{self.prefix}.{topic}"
@@ -41,7 +47,7 @@ class Topics:
     async def partitions(self, admin: AIOKafkaAdminClient) -> list[Partition]:
         """Every partition there is now. Raises a KafkaError if a topic is not ready."""
         found = []
-        for topic in await admin.describe_topics([self.name(topic) for topic in Topic]):
+        for topic in await admin.describe_topics([self.name(topic) for topic in self.used]):
             if topic["error_code"]:
                 raise for_code(topic["error_code"])(topic["topic"])
             found += [self.partition(topic["topic"], p["partition"]) for p in topic["partitions"]]
@@ -57,13 +63,14 @@ class Topics:
                 if code not in (0, TopicAlreadyExistsError.errno):
                     raise for_code(code)(name)
             await asyncio.sleep(0.05)
-        await self._check_decisions(admin)
+        for topic in () if self.only else _MUST_KEEP:
+            await self._check(admin, topic)
         return str(cluster["cluster_id"])
 
     async def _missing(self, admin: AIOKafkaAdminClient) -> list[Topic]:
         # Asking for all topics, since asking by name lets a broker create one with its defaults.
         present = set(await admin.list_topics())
-        return [topic for topic in Topic if self.name(topic) not in present]
+        return [topic for topic in self.used if self.name(topic) not in present]
 
     def _new(self, topic: Topic, replicas: int) -> NewTopic:
         settings = _KEEP_EVERYTHING | {
@@ -74,8 +81,8 @@ class Topics:
         partitions = self.action_partitions if topic is Topic.ACTIONS else 1
         return NewTopic(self.name(topic), partitions, replicas, topic_configs=settings)
 
-    async def _check_decisions(self, admin: AIOKafkaAdminClient) -> None:
-        name = self.name(Topic.DECISIONS)
+    async def _check(self, admin: AIOKafkaAdminClient, topic: Topic) -> None:
+        name = self.name(topic)
         [answer] = await admin.describe_configs([ConfigResource(ConfigResourceType.TOPIC, name)])
         [(code, _, _, _, entries)] = answer.resources
         if code:
@@ -84,9 +91,10 @@ class Topics:
         needs = [
             f"{key}={value}" for key, value in _KEEP_EVERYTHING.items() if settings[key] != value
         ]
-        if Partition(Topic.DECISIONS, 1) in await self.partitions(admin):
+        if Partition(topic, 1) in await self.partitions(admin):
             needs.append("exactly one partition")
         if needs:
             raise Misuse(
-                f"The topic {name} could lose or reorder undos. It needs {', '.join(needs)}."
+                f"The topic {name} could lose or reorder {_MUST_KEEP[topic]}. "
+                f"It needs {', '.join(needs)}."
             )

@@ -45,7 +45,7 @@ class Log(Protocol):
         """Tells this log from every other, so that no projection mixes two."""
 
     async def append(self, topic: Topic, values: Sequence[bytes]) -> None:
-        """Add values, in order, to the topic's first partition.
+        """Add values, in order, to one partition: the same for as long as this log is open.
 
         Once it returns they are durable, and `ends` includes them. If it raises, some may still
         have been stored, so a retry can store them twice. Readers must allow for that.

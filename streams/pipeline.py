@@ -12,7 +12,16 @@ from amends.ledger import limits
 from amends.ledger.actions import Key
 from amends.ledger.catalog import Catalog
 from amends.ledger.errors import Unavailable
-from amends.ledger.places import AGENT_TOPICS, DECISIONS, Offsets, Partition, Span, Topic, behind
+from amends.ledger.places import (
+    AGENT_TOPICS,
+    DECISIONS,
+    PROJECTED_TOPICS,
+    Offsets,
+    Partition,
+    Span,
+    Topic,
+    behind,
+)
 from amends.ledger.roles import STREAM_ROLES, Role
 from amends.projections.blocks import Block
 from amends.projections.database import Database
@@ -32,7 +41,7 @@ _DECIDERS: dict[Role, Decider] = {
 }
 
 _TOPICS = {
-    Role.PROJECTOR: tuple(Topic),
+    Role.PROJECTOR: PROJECTED_TOPICS,
     Role.INDEXER: AGENT_TOPICS,
     Role.INTAKE: (*AGENT_TOPICS, Topic.DECISIONS),
     Role.ORPHANS: (*AGENT_TOPICS, Topic.DECISIONS),

@@ -18,7 +18,7 @@ from amends.streams.log import Batch, PositionLost
 
 T = TypeVar("T")
 
-_FORMAT = 1
+_FORMAT = 2  # Format 1 had no controls.
 
 
 class _Record(NamedTuple):
@@ -33,14 +33,17 @@ class SqliteLog:
     id: str
     _connection: sqlite3.Connection
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, patience: float) -> None:
+        self._path, self._patience = path, patience
         self._thread = ThreadPoolExecutor(1, "sqlite")
 
     @classmethod
     @asynccontextmanager
-    async def open(cls, path: Path) -> AsyncIterator["SqliteLog"]:
-        log = cls(path)
+    async def open(
+        cls, path: Path, patience: float = limits.STALL_SECONDS
+    ) -> AsyncIterator["SqliteLog"]:
+        """`patience` is how many seconds it waits for another writer."""
+        log = cls(path, patience)
         with log._thread:
             await log._run(log._connect)
             try:
@@ -93,10 +96,13 @@ class SqliteLog:
     def _connect(self) -> None:
         if not self._path.exists():
             self._create()
-        db = sqlite3.connect(self._path, timeout=limits.STALL_SECONDS, isolation_level=None)
-        self._connection = db
+        self._connection = db = sqlite3.connect(
+            self._path, self._patience, isolation_level=None, check_same_thread=False
+        )
         db.execute("PRAGMA synchronous = FULL")
-        if (found := db.execute("PRAGMA user_version").fetchone()[0]) != _FORMAT:
+        if (found := db.execute("PRAGMA user_version").fetchone()[0]) == 1:
+            _add_topics(db)
+        elif found != _FORMAT:
             raise Misuse(f"{self._path} has format {found}, and this amends reads {_FORMAT}.")
         (self.id,) = db.execute("SELECT id FROM identity").fetchone()
 
@@ -106,13 +112,8 @@ class SqliteLog:
         draft = self._path.with_name(f"{identity}.draft")
         try:
             with closing(sqlite3.connect(draft, isolation_level=None)) as db:
-                for topic in Topic:
-                    db.execute(
-                        f"CREATE TABLE {topic} (offset INTEGER PRIMARY KEY, "
-                        "received INTEGER NOT NULL, value BLOB NOT NULL)"
-                    )
+                _add_topics(db)
                 db.execute("CREATE TABLE identity AS SELECT ? AS id", (f"sqlite-{identity[:12]}",))
-                db.execute(f"PRAGMA user_version = {_FORMAT}")
                 db.execute("PRAGMA journal_mode = WAL")
             with suppress(FileExistsError):
                 self._path.hardlink_to(draft)
@@ -121,6 +122,17 @@ class SqliteLog:
 
     async def _run(self, job: Callable[[], T]) -> T:
         try:
-            return await asyncio.wrap_future(self._thread.submit(job))
+            return await asyncio.get_running_loop().run_in_executor(self._thread, job)
         except (sqlite3.Error, OSError) as error:
             raise Unavailable(f"The log {self._path} cannot be used: {error}.") from None
+
+
+def _add_topics(db: sqlite3.Connection) -> None:
+    with db:
+        db.execute("BEGIN IMMEDIATE")
+        for topic in Topic:
+            db.execute(
+                f"CREATE TABLE IF NOT EXISTS {topic} (offset INTEGER PRIMARY KEY, "
+                "received INTEGER NOT NULL, value BLOB NOT NULL)"
+            )
+        db.execute(f"PRAGMA user_version = {_FORMAT}")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, cast
 
 from amends.app.wiring import Ledger
 from amends.app.working import Job, compensate, every_tick, patiently
-from amends.ledger.places import DECISIONS, Offsets, Topic
+from amends.ledger.places import DECISIONS, PROJECTED_TOPICS, Offsets, Topic
 from amends.ledger.roles import Role
 from amends.streams.faust_app import FaustRole
 from amends.streams.kafka_log import KafkaLog
@@ -35,7 +35,9 @@ def _projector(pipeline: Pipeline, log: KafkaLog) -> list[Job]:
     async def on_batch(batch: Batch) -> None:
         await patiently(partial(pipeline.project, batch))
 
-    agent = FaustRole(Role.PROJECTOR, log, list(Topic), on_batch, _stored(pipeline, Role.PROJECTOR))
+    agent = FaustRole(
+        Role.PROJECTOR, log, PROJECTED_TOPICS, on_batch, _stored(pipeline, Role.PROJECTOR)
+    )
 
     seen: deque[Offsets] = deque(maxlen=_TICKS_UNTIL_STUCK)
 

@@ -1,4 +1,4 @@
-"""The one place that turns settings into adapters."""
+"""The one place that turns settings into adapters. Each is imported only if it is needed."""
 
 import os
 from collections.abc import AsyncIterator, Collection
@@ -10,17 +10,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from amends.app.settings import Settings
+from amends.ledger import limits
 from amends.ledger.catalog import Catalog
 from amends.ledger.errors import Misuse
+from amends.ledger.places import Topic
 from amends.ledger.roles import Role
 from amends.ledger.rulings import Policy
-from amends.projections.database import Database, Server
 from amends.streams.log import Log
-from amends.streams.pipeline import Pipeline
 from amends.streams.sqlite_log import SqliteLog
 
 if TYPE_CHECKING:
     from amends.compensators.worker import Worker
+    from amends.projections.database import Database, Server
+    from amends.streams.pipeline import Pipeline
 
 
 @dataclass(frozen=True)
@@ -30,8 +32,8 @@ class Ledger:
     settings: Settings
     catalog: Catalog
     log: Log
-    database: Database
-    pipeline: Pipeline
+    database: "Database"
+    pipeline: "Pipeline"
 
     @property
     def policy(self) -> Policy:
@@ -57,25 +59,32 @@ async def open_ledger(
     By default that is every role where a part is embedded. With both Kafka and a ClickHouse server
     it is none: the workers have the fleet's catalog and credentials, and this machine may not.
     """
+    from amends.projections.database import Database
+    from amends.streams.pipeline import Pipeline
+
     if own is None:
         own = () if settings.kafka and settings.clickhouse else tuple(Role)
     catalog = settings.load_catalog()
-    async with _open_log(settings) as log:
+    async with open_log(settings) as log:
         location = _server(settings) or _data(settings) / f"chdb-{log.id}"
         async with Database.open(location, settings.prefix) as database:
             yield Ledger(settings, catalog, log, database, Pipeline(log, database, catalog, own))
 
 
-def _open_log(settings: Settings) -> AbstractAsyncContextManager[Log]:
+def open_log(settings: Settings, only: Topic | None = None) -> AbstractAsyncContextManager[Log]:
+    """An agent uses `only` one topic, needs no right to the others, and has less time to wait."""
     if not (access := settings.kafka_access()):
-        return SqliteLog.open(_data(settings) / f"{settings.prefix}.sqlite")
+        patience = limits.SDK_SECONDS if only else limits.STALL_SECONDS
+        return SqliteLog.open(_data(settings) / f"{settings.prefix}.sqlite", patience)
     from amends.streams.kafka_log import KafkaLog
     from amends.streams.kafka_topics import Topics
 
-    return KafkaLog.open(access, Topics(settings.prefix, settings.partitions))
+    return KafkaLog.open(access, Topics(settings.prefix, settings.partitions, only))
 
 
-def _server(settings: Settings) -> Server | None:
+def _server(settings: Settings) -> "Server | None":
+    from amends.projections.database import Server
+
     if not settings.clickhouse:
         return None
     return Server(

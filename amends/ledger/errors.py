@@ -18,8 +18,31 @@ class Misuse(AmendsError):
     """A wrong call, setting or catalog."""
 
 
+class NotFound(AmendsError):
+    """There is no such thing, or none that the asker may see."""
+
+
+class Forbidden(AmendsError):
+    """The asker's token does not allow it."""
+
+
+class TooLarge(AmendsError):
+    """Input is past a stated limit, and none of it was taken."""
+
+
 class Unavailable(AmendsError):
     """The log or the database did not answer. Trying again may work."""
+
+
+class Blocked(AmendsError):
+    """A write may not run, and was not run."""
+
+    def __init__(self, reason: str, detail: str) -> None:
+        super().__init__(reason, detail)
+        self.reason, self.detail = reason, detail
+
+    def __str__(self) -> str:
+        return self.detail
 
 
 class Unreadable(ValueError):

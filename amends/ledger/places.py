@@ -11,9 +11,11 @@ class Topic(StrEnum):
     UNDOS = "undos"
     DECISIONS = "decisions"
     REJECTS = "rejects"
+    CONTROLS = "controls"
 
 
 AGENT_TOPICS = (Topic.ACTIONS, Topic.UNDOS)
+PROJECTED_TOPICS = (*AGENT_TOPICS, Topic.DECISIONS, Topic.REJECTS)
 
 
 class Partition(NamedTuple):
@@ -26,6 +28,8 @@ class Partition(NamedTuple):
 
 # One partition, so that everything amends decides has one order.
 DECISIONS = Partition(Topic.DECISIONS)
+# Tokens. It is small, and whoever needs it reads it whole.
+CONTROLS = Partition(Topic.CONTROLS)
 
 # For each partition, the offset after the last one that is there, or that has been dealt with.
 Offsets = Mapping[Partition, int]

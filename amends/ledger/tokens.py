@@ -1,0 +1,94 @@
+"""Who may do what through a server. The log holds only a hash of each token."""
+
+import hashlib
+from enum import StrEnum
+from typing import Annotated, Literal
+
+from pydantic import AwareDatetime, ConfigDict, Field, TypeAdapter
+
+from amends.ledger.decisions import Frozen
+from amends.ledger.events import Id
+
+TokenRole = Literal["agent", "viewer", "operator", "admin"]
+
+
+class Right(StrEnum):
+    SEND = "send events"
+    READ = "read the ledger"
+    ADMINISTER = "manage tokens"
+
+
+_RIGHTS: dict[TokenRole, set[Right]] = {
+    "agent": {Right.SEND},
+    "viewer": {Right.READ},
+    "operator": {Right.SEND, Right.READ},
+    "admin": set(Right),
+}
+
+
+class Holder(Frozen):
+    name: str
+    role: TokenRole
+    tenants: tuple[Id, ...] = ()  # With none, every tenant.
+
+    def may(self, right: Right) -> bool:
+        return right in _RIGHTS[self.role]
+
+    def reaches(self, tenant_id: str) -> bool:
+        return not self.tenants or tenant_id in self.tenants
+
+    def covers(self, other: "Holder") -> bool:
+        """Whether it reaches every tenant that the other does."""
+        return not self.tenants or (bool(other.tenants) and all(map(self.reaches, other.tenants)))
+
+
+# Whoever has the server's own AMENDS_TOKEN, or can reach the log without a server.
+ADMIN = Holder(name="admin", role="admin")
+
+
+class TokenCreated(Frozen):
+    amends_version: Literal[1] = 1
+    type: Literal["token.created"] = "token.created"
+    holder: Holder
+    sha256: str
+    at: AwareDatetime
+    by: str
+
+
+class TokenRevoked(Frozen):
+    amends_version: Literal[1] = 1
+    type: Literal["token.revoked"] = "token.revoked"
+    sha256: str
+    at: AwareDatetime
+    by: str
+
+
+TokenEntry = TokenCreated | TokenRevoked
+ENTRY: TypeAdapter[TokenEntry] = TypeAdapter(
+    Annotated[TokenEntry, Field(discriminator="type")], config=ConfigDict(defer_build=True)
+)
+
+
+def digest(token: str) -> str:
+    """A token is 256 random bits, so a quick hash is enough, and a look-up's time tells nothing."""
+    return hashlib.sha256(token.encode(errors="backslashreplace")).hexdigest()
+
+
+class Keyring:
+    """A fold of the controls topic. Of two tokens with one name, the first in the log counts."""
+
+    def __init__(self) -> None:
+        self.live: dict[str, TokenCreated] = {}  # By their hash.
+        self._names: dict[str, TokenCreated] = {}
+        self._seen: set[str] = set()  # A retried append must not bring a revoked token back.
+
+    def fold(self, entry: TokenEntry) -> None:
+        if isinstance(entry, TokenRevoked):
+            if revoked := self.live.pop(entry.sha256, None):
+                del self._names[revoked.holder.name]
+        elif entry.sha256 not in self._seen and entry.holder.name not in self._names:
+            self.live[entry.sha256] = self._names[entry.holder.name] = entry
+        self._seen.add(entry.sha256)
+
+    def named(self, name: str) -> TokenCreated | None:
+        return self._names.get(name)
