@@ -1,6 +1,44 @@
-"""The action ledger for AI-agent fleets. These names are what a Python compensator needs."""
+"""The action ledger for AI-agent fleets. These names are what agents and compensators need."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 from amends.ledger.comparing import compare
 from amends.ledger.compensation import Accepted, Busy, Failed, Outcome, Superseded, Undo
+from amends.ledger.errors import AmendsError, Blocked
 
-__all__ = ["Accepted", "Busy", "Failed", "Outcome", "Superseded", "Undo", "compare"]
+if TYPE_CHECKING:
+    from amends.sdk.calls import Call
+    from amends.sdk.client import Ledger
+    from amends.sdk.running import RunningAction, current
+else:
+    # They need pydantic, which takes several times as long to import as all the rest.
+    _ON_FIRST_USE = {
+        "Call": "calls",
+        "Ledger": "client",
+        "RunningAction": "running",
+        "current": "running",
+    }
+
+    def __getattr__(name: str) -> Any:
+        if name not in _ON_FIRST_USE:
+            raise AttributeError(f"module 'amends' has no attribute {name!r}")
+        globals()[name] = getattr(import_module(f"amends.sdk.{_ON_FIRST_USE[name]}"), name)
+        return globals()[name]
+
+
+__all__ = [
+    "Accepted",
+    "AmendsError",
+    "Blocked",
+    "Busy",
+    "Call",
+    "Failed",
+    "Ledger",
+    "Outcome",
+    "RunningAction",
+    "Superseded",
+    "Undo",
+    "compare",
+    "current",
+]

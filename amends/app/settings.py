@@ -4,6 +4,7 @@ import re
 import ssl
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -52,6 +53,20 @@ def _url(text: str) -> str:
     )
 
 
+def _server_url(text: str) -> str:
+    with suppress(ValueError):
+        if "@" not in _url(text):
+            return text
+    raise ValueError("should be a URL such as http://127.0.0.1:8470, with no password or query")
+
+
+def _token(text: str) -> str:
+    """A line's end comes along when a token is read from a file."""
+    if not re.fullmatch(r"[!-~]+", token := text.strip()):
+        raise ValueError("should be ASCII, with no space")
+    return token
+
+
 def _prefix(text: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}", text):
         raise ValueError("should be letters, digits, '.', '_' and '-'")
@@ -98,6 +113,10 @@ class Settings(BaseModel):
     clickhouse_user: str | None = None
     clickhouse_password: str | None = Field(None, repr=False)
     clickhouse_ca_file: Annotated[Path, AfterValidator(_certificates)] | None = None
+    url: Annotated[str, AfterValidator(_server_url)] | None = None
+    token: Annotated[str, AfterValidator(_token)] | None = Field(None, repr=False)
+    spool: Path | None = None
+    id_secret: str | None = Field(None, repr=False)
     prefix: Annotated[str, AfterValidator(_prefix)] = "amends"
     partitions: int = Field(6, ge=1, le=1000)
     patience: Annotated[timedelta, PlainValidator(parse_duration)] = timedelta(minutes=15)
@@ -185,6 +204,11 @@ class Settings(BaseModel):
                     "AMENDS_KAFKA_CERT_FILE, in PEM format and with no passphrase"
                 ) from None
         return context
+
+    def anchored(self) -> Self:
+        """For a program that may change its working folder."""
+        spool = self.spool and self.spool.absolute()
+        return self.model_copy(update={"data": self.data.absolute(), "spool": spool})
 
     @property
     def catalog_path(self) -> Path | None:

@@ -1,5 +1,6 @@
 """One action: what it was, where its undo stands, and all that happened to it."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any, TypedDict
@@ -11,7 +12,7 @@ from amends.app.wiring import Ledger
 from amends.ledger import corrections
 from amends.ledger.actions import Key
 from amends.ledger.decisions import QUEUED, State, Undos
-from amends.ledger.promise import promise
+from amends.ledger.promise import Standing, promise, standing
 from amends.ledger.scene import Scene
 from amends.ledger.selection import Listed
 from amends.ledger.triage import rule_on
@@ -42,6 +43,18 @@ class Shown(TypedDict):
     review: ReviewItem | None  # If it waits for a person.
     timeline: list[Moment]
     as_of: AsOf
+
+
+class Standings(TypedDict):
+    undos: list[Standing]
+    as_of: AsOf
+
+
+async def standings(ledger: Ledger, keys: Sequence[Key]) -> Standings:
+    as_of = await freshen(ledger)
+    scene, states = await requesting.facts(ledger, keys)
+    found = [standing(key, states, scene, ledger.policy, datetime.now(UTC)) for key in keys]
+    return {"undos": found, "as_of": as_of}
 
 
 async def show(ledger: Ledger, action_id: str, tenant: str | None) -> Shown:

@@ -29,15 +29,16 @@ log = structlog.get_logger()
 
 async def work(ledger: Ledger, roles: Collection[Role], once: bool) -> asking.Status | None:
     """Run the roles `once`, until idle, or else until SIGTERM or SIGINT."""
-    worker = ledger.worker(watch=True) if Role.COMPENSATOR in roles else None
+    worker = worker_for(ledger, roles)
     if once:
         await until_idle(ledger, worker)
         return await asking.status(ledger)
-    stop = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    await _until_stopped(ledger, roles, worker, stop)
+    await until_stopped(ledger, roles, worker)
     return None
+
+
+def worker_for(ledger: Ledger, roles: Collection[Role]) -> "Worker | None":
+    return ledger.worker(watch=True) if Role.COMPENSATOR in roles else None
 
 
 async def until_idle(
@@ -61,18 +62,25 @@ async def until_idle(
     await ledger.pipeline.catch_up(roles=ledger.pipeline.own)
 
 
-async def _until_stopped(
-    ledger: Ledger, roles: Collection[Role], worker: "Worker | None", stop: asyncio.Event
+async def until_stopped(
+    ledger: Ledger, roles: Collection[Role], worker: "Worker | None", *others: Callable[[], Job]
 ) -> None:
-    """Run the roles, as Faust agents where the log is Kafka. A role that fails ends them all."""
+    """Run the roles and any other jobs until SIGTERM or SIGINT. One that fails ends them all.
+
+    Where the log is Kafka, the roles are Faust agents.
+    """
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
     await ledger.pipeline.checked_ends()
-    if ledger.settings.kafka:
+    jobs = [job() for job in others]
+    if roles and ledger.settings.kafka:
         from amends.app.faust_jobs import faust_jobs
 
         ledger.pipeline.own = ()  # Each agent does its own share, and the others wait for it.
-        jobs = faust_jobs(ledger, roles, worker)
-    else:
-        jobs = [every_tick(ledger.pipeline.keep_up), *([compensate(worker)] if worker else [])]
+        jobs += faust_jobs(ledger, roles, worker)
+    elif roles:
+        jobs += [every_tick(ledger.pipeline.keep_up), *([compensate(worker)] if worker else [])]
 
     log.info("worker started", roles=",".join(roles), log=str(ledger.log))
     tasks = [asyncio.create_task(job) for job in (*jobs, stop.wait())]

@@ -7,7 +7,7 @@ from typing import NoReturn
 
 import click
 
-from amends.cli import incidents, options, questions, reviewing, setting_up, work
+from amends.cli import incidents, options, questions, reviewing, serving, setting_up, work
 from amends.cli.text import plain
 from amends.ledger.errors import AmendsError, Misuse
 
@@ -52,6 +52,8 @@ for _command in (
     questions.sql,
     questions.status,
     work.worker,
+    serving.serve,
+    serving.token,
 ):
     amends.add_command(_command)
 

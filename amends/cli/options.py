@@ -1,7 +1,6 @@
 """Options that commands share."""
 
 import getpass
-import re
 import sys
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from amends.ledger import limits
-from amends.ledger.errors import Misuse, explain
+from amends.ledger.errors import Misuse
 
 if TYPE_CHECKING:
     from amends.ledger.selection import Selection
@@ -155,25 +154,9 @@ def confirm(count: int) -> bool:
 
 
 def _selection(given: dict[str, Any]) -> "Selection":
-    from pydantic import ValidationError
-
     from amends.app.importing import read_id_list
     from amends.ledger.selection import Selection
-    from amends.ledger.times import parse_time_or_ago
 
-    now = datetime.now(UTC)
-    for end in ("from", "to"):
-        try:
-            given[end] = None if given[end] is None else parse_time_or_ago(given[end], now)
-        except ValueError as error:
-            raise Misuse(f"--{end}: {error}") from None
     if given["ids_from"] is not None:
         given["ids_from"] = read_id_list(given["ids_from"])
-    given["class"] = [None if value == "null" else value for value in given["class"]]
-    try:
-        return Selection.model_validate(given)
-    except ValidationError as error:
-        named = re.sub(
-            r"(^|; )(\w+)(\.\d+)?:", lambda m: f"{m[1]}{FLAGS.get(m[2], m[2])}:", explain(error)
-        )
-        raise Misuse(named) from None
+    return Selection.typed(given, datetime.now(UTC), FLAGS)

@@ -1,12 +1,12 @@
 """An action as the ledger knows it, with all of its reports folded into one."""
 
 from dataclasses import dataclass, field, fields
-from datetime import datetime
+from datetime import datetime, timedelta
 from decimal import Decimal
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from amends.ledger.events import Reversibility, Status
+from amends.ledger.events import ActionRecorded, Reversibility, Status
 
 
 class Key(NamedTuple):
@@ -66,6 +66,15 @@ class Action:
         object.__setattr__(self, "key", Key(self.tenant_id, self.action_id))
         object.__setattr__(self, "order", (self.ts, self.place))
         object.__setattr__(self, "has_effect", has_effect)
+
+    @classmethod
+    def reported(cls, event: ActionRecorded, received: datetime) -> "Action":
+        """The action as one report alone has it."""
+        stated = {name: vars(event)[name] for name in EVENT_FIELDS.values() if name != "undo"}
+        stated["ts"] = ts = event.ts or received
+        if event.window_seconds is not None and not event.window_until:
+            stated["window_until"] = ts + timedelta(seconds=event.window_seconds)
+        return cls(**{name: value for name, value in stated.items() if value is not None})
 
     def as_dict(self) -> dict[str, Any]:
         """The fields of an event, as answers and compensators get them."""

@@ -10,17 +10,19 @@ from amends.ledger.times import EPOCH
 
 
 class Causes:
-    """Is shown a file's actions a batch at a time, and remembers the refs last given out."""
+    """Is shown actions one by one or a batch at a time, and remembers the refs last given out."""
 
-    def __init__(self) -> None:
+    def __init__(self, remembered: int = limits.REFS_REMEMBERED) -> None:
+        self._remembered = remembered
         self._makers: OrderedDict[tuple[str, str, str], tuple[str, datetime | None]] = OrderedDict()
 
     def infer(self, actions: Mapping[int, ActionRecorded]) -> list[int]:
         """Add causes in place, and say to which actions. An export may list the newest first."""
         in_order = sorted(actions, key=lambda number: actions[number].ts or EPOCH)
-        return [number for number in in_order if self._infer(actions[number])]
+        return [number for number in in_order if self.see(actions[number])]
 
-    def _infer(self, action: ActionRecorded) -> bool:
+    def see(self, action: ActionRecorded) -> bool:
+        """Add causes to the next action, in place, and say whether it has any."""
         if not (call := action.call_id):
             return False
         found = []
@@ -36,7 +38,7 @@ class Causes:
         if action.external_ref and action.status not in ("failed", "lapsed"):
             ref = (action.tenant_id, call, action.external_ref)
             self._makers[ref] = (action.action_id, action.ts)
-            if len(self._makers) > limits.REFS_REMEMBERED:
+            if len(self._makers) > self._remembered:
                 self._makers.popitem(last=False)
         return bool(found)
 

@@ -1,7 +1,9 @@
 """Which actions a question or an undo is about."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import (
@@ -12,12 +14,18 @@ from pydantic import (
     Field,
     InstanceOf,
     PlainSerializer,
+    ValidationError,
     model_validator,
 )
 
 from amends.ledger.conditions import parse_condition
 from amends.ledger.decisions import State
+from amends.ledger.errors import Misuse, explain
 from amends.ledger.events import Class, Status, Text
+from amends.ledger.times import parse_time_or_ago
+
+_FIELD = re.compile(r"(^|; )(\w+)(\.\d+)?:")
+_NO_TENANT = ""  # No id is empty, whereas no tenants at all would mean every tenant.
 
 
 class Listed(NamedTuple):
@@ -70,6 +78,29 @@ class Selection(BaseModel):
             raise ValueError("from: is after to")
         return self
 
+    @classmethod
+    def typed(cls, given: Mapping[str, Any], now: datetime, names: Mapping[str, str] = {}) -> Self:
+        """From a person's words. Raises Misuse, which calls the fields by their `names`."""
+        fields = {**given, "class": [None if c == "null" else c for c in given.get("class", ())]}
+        for end in ("from", "to"):
+            try:
+                if fields.get(end) is not None:
+                    fields[end] = parse_time_or_ago(fields[end], now)
+            except ValueError as error:
+                raise Misuse(f"{names.get(end, end)}: {error}") from None
+        try:
+            return cls.model_validate(fields)
+        except ValidationError as error:
+            problem = _FIELD.sub(lambda m: f"{m[1]}{names.get(m[2], m[2])}:", explain(error))
+            raise Misuse(problem) from None
+
+    def within(self, tenants: Sequence[str]) -> Self:
+        """Confined to some tenants, if there are any."""
+        if not tenants:
+            return self
+        allowed = tuple(each for each in self.tenant_id or tenants if each in tenants)
+        return self.model_copy(update={"tenant_id": allowed or (_NO_TENANT,)})
+
     def given(self) -> dict[str, Any]:
         """The filters that were set, as JSON values."""
         return self.model_dump(mode="json", by_alias=True, exclude_defaults=True)
@@ -78,3 +109,6 @@ class Selection(BaseModel):
         """The filters that list a field's values, the usually narrowest first."""
         listed = {name: each for name, each in self.given().items() if isinstance(each, list)}
         return {name: listed[name] for name in listed if name not in ("owner", "incident", "where")}
+
+
+REPEATABLE = [f.alias or name for name, f in Selection.model_fields.items() if f.default == ()]

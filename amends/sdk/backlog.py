@@ -1,0 +1,106 @@
+"""What the destination did not take: kept in the spool, and offered again until it does."""
+
+import logging
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+
+from amends.ledger import limits
+from amends.sdk.destinations import Line
+from amends.sdk.spool import Spool
+
+_PAUSE_SECONDS = 0.2, 5.0
+
+log = logging.getLogger(__name__)
+
+
+class Backlog:
+    """It has a thread and a line of its own, so a destination that hangs holds up no tool."""
+
+    def __init__(self, spool: Spool, line: Line) -> None:
+        self._spool, self._line = spool, line
+        self._lock, self._hurry = threading.Lock(), threading.Event()
+        self._thread: threading.Thread | None = None
+        self._unwritten: list[bytes] = []  # What the disk would not take either.
+        self._unwritten_bytes = 0
+        self.is_down = False  # The destination failed, and has not caught up since.
+
+    def keep(self, events: Sequence[bytes], why: Exception | None = None) -> None:
+        if why and not self.is_down:
+            log.warning("amends: events wait in %s. %s", self._spool.folder, why)
+        self.is_down = True
+        try:
+            self._spool.add(events)
+        except OSError as error:
+            self._keep_in_memory(events, error)
+        self.resume()
+
+    def resume(self) -> None:
+        """Start to send what waits, which an earlier process may have left."""
+        with self._lock:
+            if self._thread is None and not self.is_empty():
+                thread = threading.Thread(target=self._drain, name="amends-spool", daemon=True)
+                with suppress(RuntimeError):  # The interpreter is exiting.
+                    thread.start()
+                    self._thread = thread
+
+    def finish(self, seconds: float) -> bool:
+        """Try once more now, and say whether all has been sent."""
+        self.resume()
+        if thread := self._thread:
+            self._hurry.set()
+            thread.join(seconds)
+            self._hurry.clear()
+            self.resume()
+        return self.is_empty()
+
+    def is_empty(self) -> bool:
+        return not self._unwritten and self._spool.is_empty()
+
+    def _drain(self) -> None:
+        pause, longest = _PAUSE_SECONDS
+        while True:
+            is_last = self._hurry.is_set()
+            has_failed = not self._send_all()
+            with self._lock:
+                if (is_last and has_failed) or self.is_empty():
+                    self.is_down, self._thread = self.is_down and has_failed, None
+                    break
+            if has_failed:
+                self._hurry.wait(pause)
+                pause = min(2 * pause, longest)
+        self._line.hang_up()
+
+    def _send_all(self) -> bool:
+        try:
+            for parcel in self._spool.parcels():
+                self._send(parcel.events)
+                parcel.discard()
+            while events := self._unwritten[: limits.SDK_BATCH_EVENTS]:
+                self._send(events)
+                with self._lock:
+                    del self._unwritten[: len(events)]
+                    self._unwritten_bytes -= sum(map(len, events))
+        except Exception as error:
+            level = logging.DEBUG if self.is_down else logging.WARNING
+            log.log(level, "amends: events still wait in %s. %s", self._spool.folder, error)
+            self.is_down = True
+            return False
+        self.is_down = False
+        return True
+
+    def _send(self, events: Sequence[bytes]) -> None:
+        with self._line.open() as destination:
+            destination.send(events)
+
+    def _keep_in_memory(self, events: Sequence[bytes], error: OSError) -> None:
+        size = sum(map(len, events))
+        with self._lock:
+            is_first = not self._unwritten
+            if fits := self._unwritten_bytes + size <= limits.SDK_BUFFER_BYTES:
+                self._unwritten += events
+                self._unwritten_bytes += size
+        if is_first or not fits:
+            fate = "wait in memory, and end with this process" if fits else "are lost"
+            why = error.strerror or error
+            log.error("amends: cannot write to %s (%s). Events %s.", self._spool.folder, why, fate)

@@ -1,0 +1,173 @@
+"""`amends.Ledger`: an agent's way in."""
+
+import hashlib
+import os
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
+from functools import partial
+from types import TracebackType
+from typing import Any, Literal, Self, TypeVar, cast, overload
+
+from amends.app.settings import Settings
+from amends.ledger import limits
+from amends.ledger.errors import Misuse, quoted, storable
+from amends.ledger.rulings import Policy
+from amends.sdk.calls import Call, open_call
+from amends.sdk.fields import Fields, checked, named, usable
+from amends.sdk.outbox import Outbox
+from amends.sdk.recorder import Recorder
+from amends.sdk.running import RunningAction
+from amends.sdk.snapshots import snapshot
+from amends.sdk.tools import recorded
+from amends.sdk.trails import new_id
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Ledger:
+    """Records what an agent's tools do. One serves all threads, tasks and forked children.
+
+    Its destination is the server at AMENDS_URL, else AMENDS_KAFKA, else the embedded log.
+    `settings` lie over the environment's, under the same names. A wrong setting or catalog raises
+    here. Later, no fault in recording reaches a tool's caller, except as `Blocked`.
+    """
+
+    def __init__(
+        self,
+        *,
+        agent_id: str | None = None,
+        prompt_version: str | None = None,
+        model: str | None = None,
+        tool_version: str | None = None,
+        tenant_id: str = "default",
+        on_unavailable: Literal["spool", "block"] = "spool",
+        settings: Mapping[str, str] | None = None,
+    ) -> None:
+        if on_unavailable not in ("spool", "block"):
+            raise Misuse(f'on_unavailable is "spool" or "block", not {quoted(on_unavailable)}.')
+        who = {"agent_id": agent_id, "model": model, "tenant_id": tenant_id or "default"}
+        fields = checked(who | {"prompt_version": prompt_version, "tool_version": tool_version})
+        chosen = Settings.from_environment({**os.environ, **(settings or {})}).anchored()
+        catalog = chosen.load_catalog()
+        self._recorder = Recorder(
+            Outbox(chosen, catalog),
+            Policy(catalog, chosen.patience),
+            fields,
+            may_spool=on_unavailable == "spool",
+            id_key=hashlib.sha256(chosen.id_secret.encode()).digest() if chosen.id_secret else b"",
+            secrets=chosen.secrets,
+        )
+
+    @overload
+    def tool(self, function: F, /, *, name: str | None = None, **fields: Any) -> F: ...
+
+    @overload
+    def tool(self, /, *, name: str | None = None, **fields: Any) -> Callable[[F], F]: ...
+
+    def tool(
+        self, function: F | None = None, /, *, name: str | None = None, **fields: Any
+    ) -> F | Callable[[F], F]:
+        """Record each call of a function, sync or async. `fields` go into each of its actions."""
+        if function is None:
+            return partial(self.tool, name=name, **fields)
+        tool = name or getattr(function, "__name__", None)
+        if not (callable(function) and tool):
+            raise Misuse('Write @ledger.tool or @ledger.tool(name="...") over a function.')
+        tool, fields = _tool_name(tool), checked(fields)
+        hides_key = ("args", "idempotency_key") in self._recorder.policy.catalog.tool(tool).redact
+
+        def action_for(args: Fields) -> RunningAction:
+            key = None if hides_key else args.get("idempotency_key")
+            is_key = type(key) is str and 0 < len(key) <= limits.ID_CHARS and key.isprintable()
+            own = {"idempotency_key": key} | fields if is_key else fields
+            return RunningAction(self._recorder, tool, args, None, own)
+
+        return cast(F, recorded(function, action_for))
+
+    def action(
+        self, tool: str, args: object = None, /, *, step: str | None = None, **fields: Any
+    ) -> RunningAction:
+        """Record the block of a `with` or `async with` as one tool call.
+
+        `step` names the decision that led to it, such as a model's id for the tool call. Running
+        the same step again is a replay, and the same action. A `call_id` and a `tenant_id` among
+        the fields serve where no call is open.
+        """
+        return RunningAction(self._recorder, _tool_name(tool), args, step, usable(fields))
+
+    def call(
+        self,
+        call_id: str | int | None = None,
+        *,
+        tenant_id: str | None = None,
+        step: str | int | None = None,
+        undo_on_error: bool = False,
+        **fields: Any,
+    ) -> Call:
+        """A conversation or run. `fields` go into each of its actions.
+
+        With `undo_on_error`, an exception that leaves the block asks for the undo of the whole
+        call, or for a `step` or a block inside the same call, of what that block did.
+        """
+        outer = open_call()
+        tenant_id = tenant_id or (outer.tenant_id if outer else self._recorder.fields["tenant_id"])
+        given = {"call_id": new_id() if call_id in (None, "") else call_id, "tenant_id": tenant_id}
+        checked_fields = checked(fields, fixed=("status", "idempotency_key")) | checked(given)
+        return Call(
+            self._recorder, checked_fields, None if step is None else str(step), undo_on_error
+        )
+
+    def record(self, /, **fields: Any) -> str:
+        """Buffer an event, with the fields of the reference, and return its action's id.
+
+        It is sent within a tenth of a second. One that cannot be read is logged and ends in the
+        rejects.
+        """
+        recorder, call, given = self._recorder, open_call(), named(fields)
+        defaults = recorder.fields | call.fields if call else recorder.fields
+        if given.get("type", "action.recorded") not in ("action.recorded", "action.proposed"):
+            event = {"tenant_id": defaults["tenant_id"]} | _stamps(given["type"]) | given
+            recorder.outbox.put(snapshot(event))
+            return str(event.get("action_id", ""))
+
+        event = {**defaults, "ts": datetime.now(UTC), **given}
+        tool = str(event.get("tool"))
+        if call and (event["call_id"], event["tenant_id"]) != (call.call_id, call.tenant_id):
+            call = None
+        if "action_id" not in event:
+            args = snapshot(event.get("args"))
+            event["action_id"] = call.trail.next_id(tool, args)[0] if call else new_id()
+        action_id, report = str(event["action_id"]), snapshot(event)
+        if call and recorder.is_write(tool, event.get("class")):
+            has_effect = event.get("status") not in ("failed", "error", "lapsed")
+            call.trail.note(action_id, report if has_effect else None)
+        recorder.outbox.put(report)
+        return action_id
+
+    def flush(self) -> bool:
+        """Return once all that was recorded is durable. False means that some is in the spool."""
+        return self._recorder.outbox.flush()
+
+    def close(self) -> bool:
+        """Flush, and hang up. It also happens at exit. Recording more connects again."""
+        return self._recorder.outbox.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self.close()
+
+
+def _tool_name(name: object) -> str:
+    """A model may make up any name, and the action must still be recorded."""
+    return storable(str(name), limits.ID_CHARS) or "?"
+
+
+def _stamps(kind: object) -> Fields:
+    """What lets the ledger tell a repeat, which the spool may send, from news."""
+    if kind == "undo.requested":
+        return {"ts": datetime.now(UTC), "request_id": new_id()}
+    return {"ts": datetime.now(UTC)} if kind == "undo.reported" else {}

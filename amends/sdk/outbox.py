@@ -1,0 +1,200 @@
+"""Takes events from any thread, and has one thread of its own send them in batches."""
+
+import atexit
+import logging
+import os
+import sys
+import threading
+import time
+from collections import deque
+from concurrent.futures import Future
+from typing import NamedTuple
+from weakref import WeakSet
+
+from amends.app.settings import Settings
+from amends.ledger import limits
+from amends.ledger.catalog import Catalog
+from amends.sdk.backlog import Backlog
+from amends.sdk.destinations import Line, connector
+from amends.sdk.preparing import Preparer
+from amends.sdk.spool import Spool
+
+_LINGER_SECONDS = 0.1
+_IDLE_SECONDS = 60
+
+log = logging.getLogger(__name__)
+
+# Is given None once the events are safe, or else why the destination did not take them.
+Receipt = Future[Exception | None]
+
+
+class _Awaited(NamedTuple):
+    events: tuple[bytes, ...]
+    may_spool: bool
+    receipt: Receipt
+
+
+class Outbox:
+    """No method raises. Its thread starts when there is work, and ends after a minute without."""
+
+    def __init__(self, settings: Settings, catalog: Catalog) -> None:
+        self.connect = connector(settings)
+        self._spool = Spool(settings.spool or settings.data / "spool")
+        self._preparer = Preparer(catalog)
+        self._line = Line(self.connect)
+        self._start_empty()
+        self._backlog.resume()
+        _outboxes.add(self)
+
+    def _start_empty(self) -> None:
+        """Also in a forked child, since what was buffered is its parent's to send."""
+        self._buffer: deque[bytes | _Awaited] = deque()
+        self._bytes = 0  # Roughly, since threads add to it without a lock.
+        self._wake, self._starting = threading.Event(), threading.RLock()
+        self._is_sending = self._is_closing = False
+        self._backlog = Backlog(self._spool, Line(self.connect))
+
+    def put(self, event: bytes) -> None:
+        """Buffer an event. It waits only if the buffer is full."""
+        self._buffer.append(event)
+        self._bytes += len(event)
+        is_full = (
+            self._bytes > limits.SDK_BUFFER_BYTES or len(self._buffer) > limits.SDK_BUFFER_EVENTS
+        )
+        if is_full or _exiting.is_set():
+            self.store().result()
+        elif not self._is_sending:
+            self._start()
+
+    def store(self, *events: bytes, may_spool: bool = True) -> Receipt:
+        """Send events now, after all that is buffered."""
+        receipt: Receipt = Future()
+        receipt.set_running_or_notify_cancel()  # Whoever stops waiting does not call them back.
+        self._buffer.append(_Awaited(events, may_spool, receipt))
+        self._wake.set()
+        if not self._is_sending:
+            self._start()
+        return receipt
+
+    def flush(self) -> bool:
+        if self._is_sending:
+            self.store().result()
+        return self._backlog.finish(2 * limits.SDK_SECONDS)
+
+    def close(self) -> bool:
+        has_arrived = self.flush()
+        self._is_closing = True
+        self._wake.set()
+        self._line.hang_up()
+        return has_arrived
+
+    def _start(self) -> None:
+        with self._starting:
+            if self._is_sending:
+                return
+            self._is_sending, self._is_closing = True, False
+        _close_at_exit()
+        try:
+            threading.Thread(target=self._send_until_idle, name="amends", daemon=True).start()
+        except RuntimeError:  # The interpreter is exiting, or out of threads.
+            self._is_closing = True
+            self._send_until_idle()
+
+    def _send_until_idle(self) -> None:
+        self._backlog.resume()
+        worked = time.monotonic()
+        while True:
+            self._wake.wait(_LINGER_SECONDS)
+            self._wake.clear()
+            while self._buffer:
+                with self._line.busy:
+                    self._send_batch()
+                worked = time.monotonic()
+            if self._is_closing or time.monotonic() > worked + _IDLE_SECONDS:
+                self._line.hang_up()
+                with self._starting:
+                    self._is_sending = False  # First, so that nothing slips in unseen.
+                    if not self._buffer:
+                        return
+                    self._is_sending = True
+
+    def _send_batch(self) -> None:
+        events: list[bytes] = []
+        spoolable: list[bytes] = []
+        awaited: list[_Awaited] = []
+        size = 0
+        while self._buffer and len(events) < limits.SDK_BATCH_EVENTS:
+            if isinstance(entry := self._buffer.popleft(), bytes):
+                self._bytes -= len(entry)
+                prepared, may_spool = self._prepared(entry), True
+            else:
+                awaited.append(entry)
+                prepared, may_spool = self._prepared(*entry.events), entry.may_spool
+            events += prepared
+            spoolable += prepared if may_spool else ()
+            if (size := size + sum(map(len, prepared))) >= limits.SDK_BATCH_BYTES:
+                break
+        if not self._buffer:
+            self._bytes = 0
+
+        failure = None
+        try:
+            failure = self._deliver(events, spoolable)
+        finally:
+            for entry in awaited:
+                entry.receipt.set_result(None if entry.may_spool else failure)
+
+    def _deliver(self, events: list[bytes], spoolable: list[bytes]) -> Exception | None:
+        if not events:
+            return None
+        if self._backlog.is_down and len(spoolable) == len(events):
+            self._backlog.keep(spoolable)
+            return None
+        try:
+            with self._line.open() as destination:
+                destination.send(events)
+        except Exception as error:
+            if spoolable:
+                self._backlog.keep(spoolable, error)
+            return error
+        return None
+
+    def _prepared(self, *events: bytes) -> list[bytes]:
+        prepared = []
+        for event in events:
+            try:
+                prepared.append(self._preparer.prepare(event))
+            except Exception as error:  # It cannot be sent as it is, which may hold a secret.
+                log.error("amends: an event is lost to a %s.", type(error).__name__)
+        return prepared
+
+
+_outboxes: WeakSet[Outbox] = WeakSet()
+_exiting = threading.Event()
+_has_hooks = threading.Event()
+
+
+def _close_at_exit() -> None:
+    """On first use in each process, since multiprocessing clears a child's inherited hooks."""
+    if not _has_hooks.is_set():
+        _has_hooks.set()
+        atexit.register(_close_all)
+        if children := sys.modules.get("multiprocessing.util"):  # They exit without atexit.
+            children.Finalize(None, _close_all, exitpriority=0)
+
+
+def _close_all() -> None:
+    if not _exiting.is_set():
+        _exiting.set()
+        for outbox in list(_outboxes):
+            outbox.close()
+
+
+def _in_forked_child() -> None:
+    _has_hooks.clear()
+    for outbox in _outboxes:
+        outbox._start_empty()
+
+
+os.register_at_fork(after_in_child=_in_forked_child)
+atexit.register(_close_all)

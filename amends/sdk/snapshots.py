@@ -1,0 +1,89 @@
+"""Writes any Python value as JSON, at once, so that what its owner does to it later is not seen."""
+
+import dataclasses
+from base64 import b64encode
+from collections import deque
+from collections.abc import Mapping
+from datetime import date, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from pathlib import PurePath
+from typing import Any
+from uuid import UUID
+
+import orjson
+
+from amends.ledger import exact_json, limits
+
+_OPTIONS = orjson.OPT_UTC_Z | orjson.OPT_SORT_KEYS
+_CONVERTERS = ("model_dump", "to_dict", "_asdict", "tolist")
+
+
+def snapshot(value: object) -> bytes:
+    """Never raises. Equal values give equal bytes in every process, since ids are made of them."""
+    try:
+        # The copy is small, and orjson's own buffer is not.
+        return bytes(memoryview(orjson.dumps(value, _converted, _OPTIONS)))
+    except orjson.JSONEncodeError:
+        return exact_json.dumps(_plain(value, ()), sort_keys=True)
+
+
+def with_member(event: bytes, name: str, value: bytes) -> bytes:
+    """Add a snapshot to that of an object which has other members."""
+    return b"%b,%b:%b}" % (event[:-1], snapshot(name), value)
+
+
+def _converted(value: Any) -> object:
+    """Something closer to JSON. Never a repr, which may hold a password or a memory address."""
+    if isinstance(value, Decimal | PurePath | UUID | timedelta):
+        return str(value)
+    if isinstance(value, bytes | bytearray):
+        return b64encode(value).decode()
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=snapshot)
+    if isinstance(value, float):
+        return float(value)
+    if not isinstance(value, type):
+        for name in _CONVERTERS:
+            if hasattr(type(value), name):
+                return getattr(value, name)()
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, tuple | deque | range):
+        return list(value)
+    return _placeholder(value)
+
+
+def _plain(value: Any, outer: tuple[int, ...]) -> object:
+    """The slow way, for what orjson refuses: odd keys, cycles, huge integers, lone surrogates."""
+    if id(value) in outer or len(outer) > 2 * limits.NESTING:
+        return _placeholder(value)
+    inner = (*outer, id(value))
+    try:
+        if isinstance(value, Enum):
+            return _plain(value.value, inner)
+        if value is None or isinstance(value, str | bool) or type(value) is float:
+            return value
+        if isinstance(value, int):
+            return int(str(value))  # Python refuses to write more than a few thousand digits.
+        if isinstance(value, dict):
+            return {_key(key): _plain(item, inner) for key, item in list(value.items())}
+        if isinstance(value, list) or type(value) is tuple:
+            return [_plain(item, inner) for item in value]
+        if isinstance(value, date | time):
+            return value.isoformat().replace("+00:00", "Z")
+        if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            names = (field.name for field in dataclasses.fields(value))
+            return {n: _plain(getattr(value, n), inner) for n in names if not n.startswith("_")}
+        return _plain(_converted(value), inner)
+    except Exception:  # The value's own code ran, and may raise anything.
+        return _placeholder(value)
+
+
+def _key(key: object) -> str:
+    plain = _plain(key, ())
+    return plain if isinstance(plain, str) else exact_json.as_text(plain)
+
+
+def _placeholder(value: object) -> str:
+    return f"<{type(value).__name__}>"

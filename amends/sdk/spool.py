@@ -1,0 +1,100 @@
+"""Events that wait on disk for their destination, as files of JSON Lines.
+
+A file appears whole and is removed once it has been sent, so any number of processes may share the
+folder. Two of them may send the same file, and the ledger counts its events once.
+"""
+
+import os
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from amends.ledger import limits
+
+_BLOCK_BYTES = 4096  # What the smallest file takes.
+_MEASURE_SECONDS = 10
+
+
+class Parcel(NamedTuple):
+    events: list[bytes]
+    files: list[Path]
+
+    def discard(self) -> None:
+        for file in self.files:
+            file.unlink(missing_ok=True)
+
+
+class Spool:
+    """Any method but `is_empty` may raise OSError."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._bytes, self._measured = 0, float("-inf")
+
+    def add(self, events: Sequence[bytes]) -> None:
+        """Returns once they would survive a power cut."""
+        data = b"\n".join(events) + b"\n"
+        self._make_room(len(data))
+        name = f"{time.time_ns():020}-{os.urandom(6).hex()}"
+        draft = self.folder / f"{name}.draft"
+        try:
+            with open(draft, "xb", opener=_private) as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.rename(self.folder / f"{name}.jsonl")
+        finally:
+            draft.unlink(missing_ok=True)
+        _sync(self.folder)
+
+    def is_empty(self) -> bool:
+        with suppress(OSError):
+            return not any(self.folder.glob("*.jsonl"))
+        return True
+
+    def parcels(self) -> Iterator[Parcel]:
+        """All that waits now, oldest first."""
+        parcel, size = Parcel([], []), 0
+        for file in sorted(self.folder.glob("*.jsonl")):
+            try:
+                data = file.read_bytes()
+            except FileNotFoundError:  # Another process has sent it.
+                continue
+            parcel.events.extend(filter(None, data.split(b"\n")))
+            parcel.files.append(file)
+            size += len(data)
+            if size >= limits.SDK_BATCH_BYTES or len(parcel.events) >= limits.SDK_BATCH_EVENTS:
+                yield parcel
+                parcel, size = Parcel([], []), 0
+        if parcel.files:
+            yield parcel
+
+    def _make_room(self, size: int) -> None:
+        if not self.folder.is_dir():
+            self.folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.folder.mkdir(mode=0o700, exist_ok=True)
+            _sync(self.folder.parent)
+        if time.monotonic() > self._measured + _MEASURE_SECONDS:
+            self._bytes, self._measured = sum(self._sizes()), time.monotonic()
+        if self._bytes + size > limits.SPOOL_BYTES:
+            raise OSError(f"it holds its limit of {limits.SPOOL_BYTES // limits.MB} MB")
+        self._bytes += max(size, _BLOCK_BYTES)
+
+    def _sizes(self) -> Iterator[int]:
+        for file in self.folder.iterdir():
+            with suppress(FileNotFoundError):
+                yield max(file.stat().st_size, _BLOCK_BYTES)
+
+
+def _private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
+def _sync(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,120 @@
+"""Writes events straight to the log: Kafka, or the embedded one."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Coroutine, Sequence
+from concurrent.futures import Future
+from contextlib import AsyncExitStack, suppress
+from typing import Any, TypeVar
+
+from amends.app.settings import Settings
+from amends.app.wiring import open_log
+from amends.ledger import limits
+from amends.ledger.actions import Key
+from amends.ledger.decisions import Decision, Undos
+from amends.ledger.entries import read_entry
+from amends.ledger.errors import Unavailable, Unreadable
+from amends.ledger.places import DECISIONS, Span, Topic
+from amends.ledger.promise import Standing
+from amends.streams.log import Log
+
+T = TypeVar("T")
+
+
+class _Loop(asyncio.SelectorEventLoop):
+    """Does blocking work on the spot. Nothing else runs here, and thread pools refuse work once
+    the interpreter has begun to exit, which is when the last events are sent."""
+
+    def run_in_executor(self, executor: Any, func: Any, *args: Any) -> Any:  # type: ignore[override]
+        done = self.create_future()
+        try:
+            done.set_result(func(*args))
+        except Exception as error:
+            done.set_exception(error)
+        return done
+
+
+class ToLog:
+    """Everything goes to the actions topic, so that no request overtakes what it is about."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._loop, self._stack = _Loop(), AsyncExitStack()
+        self._logs: dict[Topic, Log] = {}
+        self._undos = Undos()
+        self._position: int | None = None
+
+    def send(self, events: Sequence[bytes]) -> None:
+        async def append() -> None:
+            await (await self._log(Topic.ACTIONS)).append(Topic.ACTIONS, events)
+
+        self._run(append())
+
+    def follow(
+        self, keys: Sequence[Key], in_words: Callable[[Key, Undos], Standing]
+    ) -> list[Standing]:
+        self._run(self._read_decisions(set(keys)))
+        return [in_words(key, self._undos) for key in keys]
+
+    def close(self) -> None:
+        try:
+            self._run(self._stack.aclose())
+        finally:
+            self._loop.close()
+
+    async def _read_decisions(self, keys: set[Key]) -> None:
+        log = await self._log(Topic.DECISIONS)
+        end = (await log.ends())[DECISIONS]
+        if self._position is None:
+            self._position = max(0, end - limits.SDK_DECISIONS_BACK)
+        async for batch in log.read(Span(DECISIONS, self._position, end)):
+            for record in batch.records:
+                with suppress(Unreadable):
+                    entry = read_entry(record.value or b"")
+                    if isinstance(entry, Decision) and entry.key in keys:
+                        self._fold(entry)
+            self._position = batch.end
+
+    def _fold(self, decision: Decision) -> None:
+        if decision.seq > self._undos[decision.key].seq:
+            self._undos[decision.key] = decision
+
+    async def _log(self, topic: Topic) -> Log:
+        if topic not in self._logs:
+            self._logs[topic] = await self._stack.enter_async_context(
+                open_log(self._settings, only=topic)
+            )
+        return self._logs[topic]
+
+    def _run(self, job: Coroutine[Any, Any, T]) -> T:
+        timed = asyncio.wait_for(job, limits.SDK_SECONDS)
+        try:
+            return _outside_any_loop(lambda: self._loop.run_until_complete(timed))
+        except TimeoutError:
+            where = "AMENDS_KAFKA" if self._settings.kafka else "AMENDS_DATA"
+            raise Unavailable(
+                f"The log did not answer in {limits.SDK_SECONDS} s. Check {where}."
+            ) from None
+
+
+def _outside_any_loop(job: Callable[[], T]) -> T:
+    """A thread that runs one event loop cannot run a second."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        is_free = True
+    else:
+        is_free = False
+    if is_free:
+        return job()
+    outcome: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(job())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    (thread := threading.Thread(target=run, name="amends")).start()
+    thread.join()
+    return outcome.result()

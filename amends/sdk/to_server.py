@@ -1,0 +1,87 @@
+"""Sends events to `amends serve`."""
+
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any
+from urllib.parse import urlencode
+
+import orjson
+import urllib3
+
+from amends.ledger import limits
+from amends.ledger.actions import Key
+from amends.ledger.decisions import Undos
+from amends.ledger.errors import Unavailable, quoted
+from amends.ledger.promise import Standing
+
+_IDS_AT_ONCE = 10  # The longest ids must still fit into a URL.
+_REJECTS_LOGGED = 5
+
+log = logging.getLogger(__name__)
+
+
+class _TooLarge(Unavailable):
+    """A proxy on the way may take less than the server does."""
+
+
+class ToServer:
+    def __init__(self, url: str, token: str | None) -> None:
+        self._url = url.rstrip("/")
+        self._headers = {"Content-Type": "application/x-ndjson"}
+        if token:
+            self._headers["Authorization"] = f"Bearer {token}"
+        self._pool = urllib3.PoolManager(
+            timeout=urllib3.Timeout(total=limits.SDK_SECONDS), retries=False
+        )
+
+    def send(self, events: Sequence[bytes]) -> None:
+        try:
+            rejected = self._ask("POST", "/v1/events", "rejected", b"\n".join(events))
+        except _TooLarge:
+            if len(events) == 1:
+                raise
+            self.send(events[: len(events) // 2])
+            self.send(events[len(events) // 2 :])
+            return
+        for reject in rejected[:_REJECTS_LOGGED]:
+            log.warning("amends: the server rejected an event: %r", reject.get("reason"))
+
+    def follow(
+        self, keys: Sequence[Key], in_words: Callable[[Key, Undos], Standing]
+    ) -> list[Standing]:
+        found = []
+        for start in range(0, len(keys), _IDS_AT_ONCE):
+            ids = [key.action_id for key in keys[start : start + _IDS_AT_ONCE]]
+            query = urlencode({"tenant_id": keys[0].tenant_id, "action_id": ids}, doseq=True)
+            found += self._ask("GET", f"/v1/undo-requests?{query}", "undos")
+        return found
+
+    def close(self) -> None:
+        self._pool.clear()
+
+    def _ask(self, method: str, path: str, member: str, body: bytes | None = None) -> list[Any]:
+        """The list that the answer has as `member`. Any other answer is no acknowledgement."""
+        try:
+            reply = self._request(method, self._url + path, body)
+        except urllib3.exceptions.HTTPError as error:
+            cause = error.__cause__ or error
+            raise Unavailable(f"{self._url} does not answer ({cause}). Check AMENDS_URL.") from None
+        try:
+            answer = dict(orjson.loads(reply.data))
+        except (ValueError, TypeError):
+            answer = {}
+        if reply.status == 200 and isinstance(found := answer.get(member), list):
+            return found
+        said = answer.get("error")
+        why = repr(said[: limits.DETAIL_CHARS]) if isinstance(said, str) else quoted(reply.data)
+        setting = "AMENDS_TOKEN" if reply.status in (401, 403) else "AMENDS_URL"
+        hint = "" if reply.status in (429, 503) else f" Check {setting}."
+        kind = _TooLarge if reply.status == 413 else Unavailable
+        raise kind(f"{self._url} answered {reply.status}, {why}.{hint}")
+
+    def _request(self, method: str, url: str, body: bytes | None) -> urllib3.BaseHTTPResponse:
+        try:
+            return self._pool.request(method, url, body=body, headers=self._headers)
+        except urllib3.exceptions.ProtocolError:
+            # The server closed an idle connection just as it was used. A repeat counts once.
+            return self._pool.request(method, url, body=body, headers=self._headers)

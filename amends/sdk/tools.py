@@ -1,0 +1,75 @@
+"""Wraps a function so that each call of it is an action."""
+
+import inspect
+from collections.abc import Awaitable, Callable
+from functools import wraps
+from typing import Any
+
+from amends.ledger.errors import Misuse
+from amends.sdk.running import RunningAction
+
+Function = Callable[..., Any]
+
+
+def recorded(function: Function, action_for: Callable[[dict[str, Any]], RunningAction]) -> Function:
+    """The wrapper has the function's name, docstring and signature, which frameworks read."""
+    body = function if inspect.isroutine(function) else type(function).__call__
+    if inspect.isgeneratorfunction(body) or inspect.isasyncgenfunction(body):
+        raise Misuse("A generator returns before it has run. Record its work with ledger.action.")
+    by_name = _naming(function)
+
+    async def run_async(*args: Any, **kwargs: Any) -> Any:
+        if (arguments := by_name(args, kwargs)) is None:
+            return await function(*args, **kwargs)
+        async with action_for(arguments) as action:
+            action.result = result = await function(*args, **kwargs)
+        return result
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        if (arguments := by_name(args, kwargs)) is None:
+            return function(*args, **kwargs)
+        with action_for(arguments) as action:
+            result = function(*args, **kwargs)
+            if not (inspect.isawaitable(result) or hasattr(type(result), "add_done_callback")):
+                action.result = result
+                return result
+            outcome, action.status = action.status, "started"  # Its work has yet to be done.
+        if not inspect.iscoroutine(result):
+            return result
+        action.status = outcome
+        return _finished(result, action)
+
+    is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(body)
+    return wraps(function)(run_async if is_async else run)
+
+
+async def _finished(work: Awaitable[Any], action: RunningAction) -> Any:
+    """For an async tool beneath a plain decorator, which only shows itself by what it returns."""
+    async with action:
+        action.result = result = await work
+    return result
+
+
+def _naming(function: Function) -> Callable[[Any, Any], dict[str, Any] | None]:
+    """Names a call's arguments. None if they do not fit: Python will raise, and nothing runs."""
+    signature = inspect.signature(function)
+    parameters = list(signature.parameters.values())
+    receiver = [each.name for each in parameters[:1] if each.name in ("self", "cls")]
+    rest = [each.name for each in parameters if each.kind is each.VAR_KEYWORD]
+    is_wrapped = hasattr(function, "__wrapped__")
+
+    def by_name(args: Any, kwargs: Any) -> dict[str, Any] | None:
+        try:
+            bound = signature.bind(*args, **kwargs)
+        except TypeError:
+            # A decorator beneath may supply what is missing, so it may run all the same.
+            return {"positional": args, **kwargs} if is_wrapped else None
+        bound.apply_defaults()
+        arguments = dict(bound.arguments)
+        for name in receiver:
+            del arguments[name]
+        for name in rest:
+            arguments = arguments.pop(name) | arguments
+        return arguments
+
+    return by_name
