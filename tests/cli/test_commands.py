@@ -26,7 +26,7 @@ def test_help_has_an_example_for_each_command_and_loads_nothing_heavy():
     )
     commands = [
         *group.commands.values(),
-        *(c for g in ("review", "incident") for c in group.commands[g].commands.values()),
+        *(c for g in ("review", "incident", "token") for c in group.commands[g].commands.values()),
     ]
     assert [each.name for each in commands if "Example:" not in each.help] == []
 

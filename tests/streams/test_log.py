@@ -1,8 +1,9 @@
 """One contract, for both logs."""
 
 import asyncio
+import sqlite3
 import time
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, closing
 
 import pytest
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
@@ -119,3 +120,29 @@ async def test_a_decisions_topic_that_could_forget_is_refused(
     with pytest.raises(Misuse, match=need):
         async with KafkaLog.open(KafkaAccess(kafka), Topics(prefix)):
             pass
+
+
+async def test_an_embedded_log_of_the_first_format_opens_whole_and_gains_controls(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "log")) as db, db:
+        for topic in ("actions", "undos", "decisions", "rejects"):
+            db.execute(f"CREATE TABLE {topic} (offset INTEGER PRIMARY KEY, received, value)")
+        db.execute("INSERT INTO actions VALUES (0, 1, ?)", [b"old"])
+        db.execute("CREATE TABLE identity AS SELECT 'first' AS id")
+        db.execute("PRAGMA user_version = 1")
+
+    async with SqliteLog.open(tmp_path / "log") as log:
+        await log.append(Topic.CONTROLS, [b"new"])
+
+        assert (log.id, await values(log)) == ("first", [b"old"])
+        assert await values(log, Partition(Topic.CONTROLS)) == [b"new"]
+
+
+async def test_writers_spread_over_the_partitions_and_each_keeps_to_one(kafka, prefix):
+    for _ in range(16):
+        async with KafkaLog.open(KafkaAccess(kafka), Topics(prefix, 4, Topic.ACTIONS)) as log:
+            for _ in range(17):
+                await log.append(Topic.ACTIONS, [b"{}"])
+            ends = await log.ends()
+
+    assert {partition.topic for partition in ends} == {Topic.ACTIONS}
+    assert ({end % 17 for end in ends.values()}, max(ends.values()) < 16 * 17) == ({0}, True)

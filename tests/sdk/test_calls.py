@@ -1,0 +1,121 @@
+"""Which tool calls are one action, and which belong to one call."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from hashlib import blake2b
+
+import pytest
+
+from amends import current
+
+
+@pytest.fixture
+def key_of(sdk):
+    return sdk.tool(lambda slot="15:00": current().idempotency_key, name="reserve")
+
+
+def test_a_replay_repeats_its_ids_and_a_repeat_within_it_does_not(sdk, key_of, latest):
+    def talk():
+        with sdk.call("c1"):
+            return [key_of("15:00"), key_of(slot="15:00"), key_of(), key_of("16:00")]
+
+    first = talk()
+
+    assert (talk(), len(set(first))) == (first, 4)
+    assert [event["action_id"] for event in latest()] == first
+
+
+def test_the_recipe_of_an_id_is_the_same_in_every_release(sdk, key_of):
+    digest = blake2b(b'["store","c1","reserve"]{"slot":"15:00"}', digest_size=16).digest()
+
+    with sdk.call("c1", tenant_id="store"):
+        assert key_of() == blake2b(digest + b"1", digest_size=16).hexdigest()
+
+
+def test_ids_differ_by_call_tenant_step_and_secret_and_are_new_outside_a_call(
+    open_sdk, sdk, key_of
+):
+    keys = [key_of(), key_of()]
+    secretive = open_sdk({"AMENDS_ID_SECRET": "known to the fleet alone"})
+    for call in (
+        sdk.call("c1"),
+        sdk.call("c2"),
+        sdk.call("c1", tenant_id="other"),
+        sdk.call("c1", step=1),
+        sdk.call("c1", step=2),
+        sdk.call(),
+        sdk.call(),
+        secretive.call("c1"),
+    ):
+        keys.append(call.run(key_of))
+
+    assert len(set(keys)) == len(keys)
+
+
+def test_a_call_goes_on_when_it_is_entered_again_or_opened_inside_itself(sdk, key_of):
+    call = sdk.call("c1")
+    with call:
+        first = key_of()
+        with sdk.call("c1"):
+            second = key_of()
+    with call:
+        third = key_of()
+
+    with sdk.call("c1"):
+        assert [key_of(), key_of(), key_of()] == [first, second, third]
+
+
+def test_a_step_is_one_action_however_often_and_wherever_it_is_run(sdk):
+    def run(step, **fields):
+        with sdk.action("reserve", {"slot": 1}, step=step, **fields) as action:
+            return action.action_id
+
+    with sdk.call("c1"):
+        inside = [run("s1"), run("s1", call_id="passed over"), run("s2")]
+
+    assert inside[0] == inside[1] == run("s1", call_id="c1") != inside[2]
+    assert run("s1") != run("s1")
+    assert run(None, call_id="c1") != run(None, call_id="c1")
+
+
+async def test_tasks_keep_their_own_calls(sdk, latest):
+    @sdk.tool
+    async def reserve(name):
+        await asyncio.sleep(0)
+
+    async def talk(name):
+        async with sdk.call(name, tenant_id=f"of-{name}", model=f"for-{name}"):
+            await asyncio.gather(reserve(name), reserve(name))
+
+    await asyncio.gather(*(talk(f"c{n}") for n in range(50)))
+
+    assert len(latest()) == 100
+    assert {
+        (e["call_id"], e["tenant_id"], e["model"]) == (name, f"of-{name}", f"for-{name}")
+        for e in latest()
+        for name in [e["args"]["name"]]
+    } == {True}
+
+
+def test_threads_that_share_a_call_never_share_an_id(sdk, key_of, latest):
+    with sdk.call("c1") as call, ThreadPoolExecutor(8) as pool:
+        keys = set(pool.map(lambda _: call.run(key_of), range(200)))
+
+    assert len(keys) == 200
+    assert {(e["call_id"], e["status"]) for e in latest()} == {("c1", "committed")}
+
+
+def test_a_write_that_uses_an_earlier_ref_of_its_call_is_its_dependant(open_sdk, add_tool, latest):
+    add_tool("book", 2, 'ref = "{result.id}"')
+    sdk = open_sdk()
+    book = sdk.tool(lambda: {"id": "b-1"}, name="book")
+
+    with sdk.call("c1"):
+        book()
+        sdk.record(tool="sms", args={"about": "b-1"})
+    with sdk.call("c2"):
+        sdk.record(tool="sms", args={"about": "b-1"})
+    sdk.flush()
+
+    booking, text, strangers = latest()
+    assert (text["caused_by"], "caused_by" in strangers) == ([booking["action_id"]], False)

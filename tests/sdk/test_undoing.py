@@ -1,0 +1,143 @@
+"""An agent asks for undos."""
+
+import asyncio
+
+import pytest
+
+from amends import AmendsError, Failed
+from support.servers import Server
+
+
+def tools(sdk):
+    def reserve(slot):
+        if slot == "full":
+            raise Failed
+
+    return sdk.tool(reserve), sdk.tool(lambda: None, name="search")
+
+
+def undone(provider):
+    return [call["action"]["args"]["slot"] for call in provider.calls]
+
+
+async def test_a_plan_that_fails_halfway_is_unwound_newest_first(sdk, ledger, provider):
+    reserve, _ = tools(sdk)
+    with sdk.call("other"):
+        reserve("someone else's")
+
+    with pytest.raises(Failed), sdk.call("trip", undo_on_error=True):
+        [reserve(slot) for slot in ("flight", "hotel", "full")]
+    await ledger.work()
+
+    assert undone(provider) == ["hotel", "flight"]
+
+
+async def test_a_step_that_fails_unwinds_itself_and_no_earlier_step(sdk, ledger, provider):
+    reserve, _ = tools(sdk)
+
+    async def turn(step, *slots):
+        async with sdk.call("trip", step=step, undo_on_error=True):
+            [reserve(slot) for slot in slots]
+
+    await turn(1, "flight")
+    with pytest.raises(Failed):
+        await turn(2, "hotel", "car", "full")
+    with sdk.call("trip"):
+        reserve("dinner")
+        with pytest.raises(Failed):
+            await turn(None, "taxi", "full")
+    await ledger.work()
+
+    assert sorted(undone(provider)) == ["car", "hotel", "taxi"]
+    assert undone(provider).index("car") < undone(provider).index("hotel")
+
+
+@pytest.mark.parametrize(
+    ("error", "options", "requests"),
+    [
+        (ValueError(), {}, 0),
+        (SystemExit(0), {"undo_on_error": True}, 0),
+        (SystemExit(1), {"undo_on_error": True}, 1),
+        (asyncio.CancelledError(), {"undo_on_error": True}, 1),
+    ],
+)
+def test_only_an_error_in_a_call_that_asked_for_it_requests_an_undo(
+    sdk, logged, error, options, requests
+):
+    with pytest.raises(type(error)), sdk.call("c1", **options):
+        raise error
+
+    assert len(logged()) == requests
+
+
+async def test_last_means_the_last_write_that_may_stand_and_asking_twice_undoes_no_more(
+    sdk, ledger, provider
+):
+    reserve, search = tools(sdk)
+    with sdk.call("c1") as call:
+        assert call.undo(last=1) == []
+        reserve("first"), reserve("second"), search()
+        with pytest.raises(Failed):
+            reserve("full")
+
+        [waiting] = call.undo(last=1)
+        await ledger.work()
+        [done] = await call.aundo(last=1, wait=60)
+        await ledger.work()
+
+    assert (waiting["undo_state"], waiting["promise"]) == ("requested", "can be undone")
+    assert (done["undo_state"], done["promise"]) == ("reversed", "was reversed")
+    assert undone(provider) == ["second"]
+
+
+async def test_an_id_from_an_earlier_turn_is_undone_only_within_its_own_call(sdk, ledger, provider):
+    for name in ("c1", "c2"):
+        sdk.record(action_id=f"of-{name}", call_id=name, tool="reserve", args={"slot": name})
+
+    call = sdk.call("c1", step=2)
+    call.undo("of-c1", "of-c2")
+    await ledger.work()
+
+    assert [each["undo_state"] for each in call.undo("of-c1", "of-c2")] == ["reversed", "refused"]
+    assert undone(provider) == ["c1"]
+
+
+@pytest.mark.parametrize("last", [0, -1])
+def test_a_last_that_is_no_count_does_not_mean_everything(sdk, logged, last):
+    with pytest.raises(AmendsError, match="1 or more"):
+        sdk.call("c1").undo(last=last)
+
+    assert logged() == []
+
+
+def test_an_undo_that_nobody_has_heard_of_is_never_called_undone(open_sdk, nowhere):
+    sdk = open_sdk(nowhere)
+    with sdk.call("c1") as call:
+        tools(sdk)[0]("15:00")
+
+        assert [each["undo_state"] for each in call.undo(wait=0.3)] == ["requested"]
+
+
+@pytest.mark.parametrize("way", ["embedded", "kafka", "server"])
+async def test_an_agent_hears_the_truth_about_its_undos_by_every_way(
+    way, request, amends, settings, open_sdk, provider
+):
+    more = {"AMENDS_KAFKA": request.getfixturevalue("kafka")} if way == "kafka" else {}
+    amends.env |= settings | more
+    if way == "server":
+        server = Server(amends)
+        more = server.settings | {"AMENDS_TOKEN": server.token("desk", "agent", "store")}
+    else:
+        amends.start("worker")
+    sdk = open_sdk(more)
+
+    with sdk.call("c1", tenant_id="store") as call:
+        tools(sdk)[0]("15:00")
+        sdk.record(tool="sms", args={"slot": "text"})
+        answers = call.undo(wait=120)  # Blocking, inside this test's event loop.
+
+    assert [(a["tool"], a["undo_state"], a["reason"], a["promise"]) for a in answers] == [
+        ("sms", "review", "needs_approval", "cannot be undone"),
+        ("reserve", "reversed", None, "was reversed"),
+    ]
+    assert undone(provider) == ["15:00"]
