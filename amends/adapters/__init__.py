@@ -1,0 +1,1 @@
+"""One module for each agent framework. Importing one loads that framework and no other."""
