@@ -1,0 +1,250 @@
+import asyncio
+
+import pytest
+from agents import (
+    Agent,
+    FunctionTool,
+    RunConfig,
+    RunContextWrapper,
+    Runner,
+    RunState,
+    UserError,
+    function_tool,
+    set_trace_processors,
+)
+from agents.testing import ScriptedModel, assistant_message, function_call
+from pydantic import BaseModel
+
+from amends import Blocked, Failed, current
+from amends.adapters.openai_agents import record_tools
+from amends.ledger.errors import Misuse
+
+pytestmark = pytest.mark.asyncio(loop_scope="module")
+
+GROUP = RunConfig(group_id="g-1")
+ITEM = "fc_" + "0123456789abcdef" * 3
+
+
+class Receipt(BaseModel):
+    id: str
+    token: str
+
+
+@pytest.fixture(autouse=True)
+def no_trace_uploads():
+    set_trace_processors([])
+
+
+def asks(name="book", args="{}", call_id="c1", **more):
+    return function_call(name, args, call_id=call_id, **more)
+
+
+def agent_of(sdk, tool, *calls):
+    model = ScriptedModel([list(calls), [assistant_message("done")], [assistant_message("done")]])
+    agent = Agent(name="desk", model=model, tools=[tool])
+    record_tools(sdk, agent)
+    return agent
+
+
+async def run(sdk, tool, *calls, config=GROUP):
+    """What the model is told."""
+    result = await Runner.run(agent_of(sdk, tool, *calls), "please", run_config=config)
+    return [each.output for each in result.new_items if each.type == "tool_call_output_item"]
+
+
+def book_tool(keys, **options):
+    @function_tool(**options)
+    def book(guests: int = 2) -> str:
+        keys.append(current().idempotency_key)
+        return "ok"
+
+    return book
+
+
+async def test_a_call_is_recorded_with_the_models_arguments_and_the_tools_value(sdk, recorded):
+    receipt = Receipt(id="p-1", token="t0p")
+
+    @function_tool
+    def pay(context: RunContextWrapper, card: str) -> Receipt:
+        current().set(target="card/1")
+        return receipt
+
+    told = await run(sdk, pay, asks("pay", {"card": "4242"}))
+
+    [action] = await recorded()
+    assert told == [receipt]
+    assert action["args"] == {"card": "[redacted]"}
+    assert action["result"] == {"id": "p-1", "token": "[redacted]"}
+    names = ("status", "external_ref", "call_id", "agent_id", "target")
+    assert [action[name] for name in names] == ["committed", "p-1", "g-1", "desk", "card/1"]
+
+
+async def test_started_is_in_the_log_before_a_hand_built_tool_runs(sdk, recorded):
+    async def invoke(context: RunContextWrapper, arguments: str):
+        return (await recorded("status", flush=False))[0]
+
+    book = FunctionTool("book", "Book.", {}, invoke)
+
+    assert await run(sdk, book, asks()) == ["started"]
+
+
+async def test_the_model_is_named_where_the_agent_names_it(sdk, recorded):
+    agent = agent_of(sdk, book_tool([]), asks())
+    agent.model.model = "m-1"  # As the SDK's own models do.
+
+    await Runner.run(agent, "please")
+
+    assert await recorded("model") == ["m-1"]
+
+
+async def test_without_a_group_the_call_is_the_trace_if_there_is_one(sdk, recorded):
+    for config in (RunConfig(trace_id="trace_1"), RunConfig(tracing_disabled=True)):
+        await run(sdk, book_tool([]), asks(), config=config)
+
+    assert await recorded("call_id") == ["trace_1", None]
+
+
+@pytest.mark.parametrize("item_id", ["__fake_id__", "fc_0"])
+async def test_runs_that_reuse_ids_and_parallel_twins_are_all_actions_of_their_own(
+    sdk, recorded, item_id
+):
+    for _ in range(2):
+        with sdk.call("mine"):
+            twins = [asks(call_id=each, item_id=item_id) for each in ("c1", "c2")]
+            await run(sdk, book_tool([]), *twins)
+
+    assert await recorded("call_id") == ["mine"] * 4
+
+
+@pytest.mark.parametrize("config", [GROUP, None])
+async def test_a_saved_run_that_is_resumed_twice_is_one_action(sdk, recorded, config):
+    keys = []
+    agent = agent_of(sdk, book_tool(keys, needs_approval=True), asks(item_id=ITEM))
+    saved = (await Runner.run(agent, "please", run_config=config)).to_state().to_string()
+    assert await recorded() == []
+
+    for _ in range(2):
+        state = await RunState.from_string(agent, saved)
+        state.approve(*state.get_interruptions())
+        await Runner.run(agent, state, run_config=config)
+
+    assert await recorded("status") == ["committed"]
+    assert keys == await recorded("action_id") * 2
+
+
+async def test_arguments_that_validation_changes_still_need_approval(sdk):
+    async def never(context, args, call_id):
+        return False
+
+    keys = []
+    agent = agent_of(sdk, book_tool(keys, needs_approval=never), asks(args={"guests": "3"}))
+
+    result = await Runner.run(agent, "please")
+
+    assert (len(result.interruptions), keys) == (1, [])
+
+
+@pytest.mark.parametrize(("kind", "status"), [(Failed, "failed"), (OSError, "started")])
+async def test_a_swallowed_exception_keeps_its_meaning_and_not_its_text(
+    sdk, recorded, kind, status
+):
+    @function_tool(failure_error_function=lambda context, error: f"Sorry: {error}")
+    def pay() -> None:
+        raise kind("card 4242")
+
+    told = await run(sdk, pay, asks("pay"))
+
+    [action] = await recorded()
+    assert told == ["Sorry: card 4242"]
+    assert (action["status"], action["result"]) == (status, {"error": kind.__name__})
+
+
+async def test_an_exception_swallowed_beneath_the_users_own_wrapper_stays_started(sdk, recorded):
+    @function_tool
+    def book() -> None:
+        raise OSError
+
+    invoke = book.on_invoke_tool
+    book.on_invoke_tool = lambda context, arguments: invoke(context, arguments)
+
+    await run(sdk, book, asks())
+
+    assert await recorded("status") == ["started"]
+
+
+async def test_a_tool_that_is_cancelled_while_it_runs_stays_started(sdk, recorded):
+    is_running, has_ended = asyncio.Event(), asyncio.Event()
+
+    @function_tool
+    async def book() -> None:
+        asyncio.current_task().add_done_callback(lambda task: has_ended.set())
+        is_running.set()
+        await asyncio.Event().wait()
+
+    running = asyncio.create_task(run(sdk, book, asks()))
+    await is_running.wait()
+
+    running.cancel()
+    await asyncio.gather(running, has_ended.wait(), return_exceptions=True)
+
+    assert [(each["status"], each["result"]) for each in await recorded()] == [
+        ("started", {"error": "CancelledError"})
+    ]
+
+
+@pytest.mark.parametrize("args", ['{"card": "secret"}', '{"card": "secret'])
+async def test_arguments_that_do_not_parse_are_failed(sdk, recorded, args):
+    @function_tool
+    def pay(card: int) -> None: ...
+
+    await run(sdk, pay, asks("pay", args))
+
+    assert await recorded("status") == ["failed"]
+    assert "secret" not in str(await recorded())
+
+
+async def test_bad_arguments_to_a_tool_that_the_tool_called_stay_started(sdk, recorded):
+    inner = book_tool([], failure_error_function=None)
+
+    @function_tool
+    async def book(context: RunContextWrapper) -> None:
+        await inner.on_invoke_tool(context, '{"guests": "many"}')
+
+    await run(sdk, book, asks())
+
+    assert [(each["status"], each["result"]) for each in await recorded()] == [
+        ("started", {"error": "ModelBehaviorError"})
+    ]
+
+
+async def test_a_blocked_tool_does_not_run_and_follows_its_failure_policy(blocking_sdk):
+    keys = []
+    telling = book_tool(keys, failure_error_function=lambda context, error: error.reason)
+
+    told = await run(blocking_sdk, telling, asks())
+    with pytest.raises(UserError) as raised:
+        await run(blocking_sdk, book_tool(keys, failure_error_function=None), asks())
+
+    assert (told, keys) == (["unavailable"], [])
+    assert isinstance(raised.value.__cause__, Blocked)
+
+
+async def test_a_shared_tool_counts_once_and_only_for_the_agents_named(sdk, recorded):
+    book = function_tool(lambda: "ok", name_override="book")
+    twice = agent_of(sdk, book, asks()).clone()
+    record_tools(sdk, twice)
+    other = Agent("other", model=ScriptedModel([[asks()], [assistant_message("")]]), tools=[book])
+
+    await Runner.run(twice, "please")
+    await Runner.run(other, "please")
+
+    assert await recorded("agent_id") == ["desk"]
+
+
+async def test_a_decorated_tool_is_refused(sdk):
+    @function_tool
+    @sdk.tool
+    def book() -> None: ...
+
+    with pytest.raises(Misuse, match="count twice"):
+        agent_of(sdk, book)
