@@ -13,7 +13,7 @@ from langgraph.prebuilt.tool_node import ToolCallRequest, ToolNode
 from langgraph.types import Command
 
 from amends.adapters.langgraph_origins import origin_of
-from amends.adapters.tool_calls import ToolCall, as_value, end_in_doubt, refuse_if_decorated
+from amends.adapters.tool_calls import ErrorResult, ToolCall, as_value, refuse_if_decorated
 from amends.sdk.client import Ledger
 from amends.sdk.running import RunningAction
 
@@ -135,7 +135,7 @@ def _keep(action: RunningAction, output: object, tool: BaseTool) -> None:
             output = content
     match _answer_in(output):
         case ToolMessage(status="error"):
-            end_in_doubt(action)
+            action.error = ErrorResult()
         case ToolMessage(content=content) | content:
             action.result = as_value(_without_block(content))
 

@@ -12,7 +12,7 @@ from mcp.server.mcpserver.tools import Tool
 from mcp.types import CallToolResult, InputRequiredResult, TextContent
 from pydantic import ValidationError
 
-from amends.adapters.tool_calls import ToolCall, as_value, end_in_doubt, refuse_if_decorated
+from amends.adapters.tool_calls import ErrorResult, ToolCall, as_value, refuse_if_decorated
 from amends.ledger.compensation import Failed
 from amends.ledger.errors import Blocked
 from amends.sdk.client import Ledger
@@ -43,21 +43,17 @@ def record_tools(ledger: Ledger, server: MCPServer[Any]) -> None:
         step = _step.get() or new_id()
         _step.set(None)  # A call that this tool makes is a decision of its own.
         known = {"call_id": _call_id(context, connection) or step, "class": _hinted_class(tool)}
-        action = ToolCall(ledger, name, arguments, step, **known).action()
         try:
-            await action.__aenter__()
+            async with ToolCall(ledger, name, arguments, step, **known).action() as action:
+                try:
+                    answer = await call_tool(name, arguments, context)
+                except ToolError as error:
+                    action.error = _behind(error)
+                    raise
+                _keep(action, answer, tool)
         except Blocked as blocked:
             # Only the reason: the detail may name hosts and files that are not the client's.
             raise ToolError(f"{name} was not run: it is blocked ({blocked.reason}).") from blocked
-        raised = None
-        try:
-            answer = await call_tool(name, arguments, context)
-            _keep(action, answer, tool)
-        except BaseException as error:
-            raised = _behind(error)
-            raise
-        finally:
-            await action.__aexit__(type(raised) if raised else None, raised, None)
         return answer
 
     vars(server)["call_tool"] = recorded
@@ -108,14 +104,14 @@ def _hinted_class(tool: Tool | None) -> int | None:
     return 0 if tool and tool.annotations and tool.annotations.read_only_hint else None
 
 
-def _behind(error: BaseException) -> BaseException:
+def _behind(error: ToolError) -> BaseException:
     """What the tool raised, which the server wraps once, or Failed if it never ran."""
-    if isinstance(error, ToolError) and not isinstance(error, UnexpectedToolError):
+    if not isinstance(error, UnexpectedToolError):
         if error.__cause__ is None and str(error).startswith("Unknown tool: "):
             return Failed("unknown tool")
         if isinstance(error.__cause__, ValidationError):
             return Failed("invalid arguments")
-    return (error.__cause__ or error) if isinstance(error, ToolError) else error
+    return error.__cause__ or error
 
 
 def _keep(
@@ -124,7 +120,7 @@ def _keep(
     if not isinstance(answer, CallToolResult):
         action.status = "started"
     elif answer.is_error:
-        end_in_doubt(action)
+        action.error = ErrorResult()
     elif (value := answer.structured_content) is not None:
         is_wrapped = tool and tool.fn_metadata.wrap_output
         action.result = as_value(value["result"]) if is_wrapped else value

@@ -10,7 +10,8 @@ from agents import Agent, FunctionTool, ToolOutputText, get_current_trace
 from agents.tool import _DEFAULT_FAILURE_HANDLED_ATTR, _FailureHandlingFunctionToolInvoker
 from agents.tool_context import ToolContext
 
-from amends.adapters.tool_calls import ToolCall, as_value, end_in_doubt, refuse_if_decorated
+from amends.adapters.tool_calls import ErrorResult, ToolCall, as_value, refuse_if_decorated
+from amends.ledger.compensation import Failed
 from amends.sdk.client import Ledger
 
 __all__ = ["record_tools"]
@@ -59,10 +60,10 @@ def _recorded(ledger: Ledger, name: str, invoke: Invoke) -> Invoke:
                 output = await invoke(context, arguments)
             except Exception as error:
                 if _is_from_parsing(error):
-                    await action.aset(status="failed")
+                    action.error = Failed("invalid arguments")
                 raise
             if getattr(context, _DEFAULT_FAILURE_HANDLED_ATTR, False):
-                end_in_doubt(action)
+                action.error = ErrorResult()
             else:
                 is_text = isinstance(output, ToolOutputText)
                 action.result = as_value(output.text if is_text else output)

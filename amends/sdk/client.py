@@ -80,20 +80,29 @@ class Ledger:
             key = None if hides_key else args.get("idempotency_key")
             is_key = type(key) is str and 0 < len(key) <= limits.ID_CHARS and key.isprintable()
             own = {"idempotency_key": key} | fields if is_key else fields
-            return RunningAction(self._recorder, tool, args, None, own)
+            return RunningAction(self._recorder, tool, args, own)
 
         return cast(F, recorded(function, action_for))
 
     def action(
-        self, tool: str, args: object = None, /, *, step: str | None = None, **fields: Any
+        self,
+        tool: str,
+        args: object = None,
+        /,
+        *,
+        step: str | None = None,
+        defaults: Mapping[str, Any] | None = None,
+        **fields: Any,
     ) -> RunningAction:
         """Record the block of a `with` or `async with` as one tool call.
 
         `step` names the decision that led to it, such as a model's id for the tool call. Running
         the same step again is a replay, and the same action. A `call_id` and a `tenant_id` among
-        the fields serve where no call is open.
+        the fields serve where no call is open. `defaults` are fields that lie under the ledger's
+        and the call's.
         """
-        return RunningAction(self._recorder, _tool_name(tool), args, step, usable(fields))
+        beneath = usable(dict(defaults or {}))
+        return RunningAction(self._recorder, _tool_name(tool), args, usable(fields), step, beneath)
 
     def call(
         self,

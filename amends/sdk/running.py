@@ -31,7 +31,8 @@ class RunningAction:
     """Use it with `with` or `async with`, around the tool.
 
     Inside the block, assign `result`. The action ends `committed`, unless the block raises or
-    `status` is given another value.
+    `status` is given another value. Where a framework catches or wraps what the tool raised,
+    assign that to `error`.
     """
 
     action_id: str
@@ -40,9 +41,16 @@ class RunningAction:
     tenant_id: str
 
     def __init__(
-        self, recorder: Recorder, tool: str, args: object, step: str | None, fields: Fields
+        self,
+        recorder: Recorder,
+        tool: str,
+        args: object,
+        fields: Fields,
+        step: str | None = None,
+        defaults: Fields | None = None,
     ) -> None:
         self.result: Any = None
+        self.error: BaseException | None = None
         self.status: Status = fields.get("status", "committed")
         self._recorder, self._tool = recorder, tool
         self._args = snapshot(args)  # The tool may change them, and its reports must agree.
@@ -50,7 +58,7 @@ class RunningAction:
         self._give_back: Callable[[], None] = lambda: None
 
         call = open_call()
-        self._fields = recorder.fields | (call.fields if call else {}) | fields
+        self._fields = (defaults or {}) | recorder.fields | (call.fields if call else {}) | fields
         if call:
             self._fields |= {"call_id": call.call_id, "tenant_id": call.tenant_id}
         self.tenant_id = str(self._fields["tenant_id"])
@@ -67,6 +75,7 @@ class RunningAction:
             "action_id": self.action_id,
             "tool": tool,
             "ts": datetime.now(UTC),
+            "amends_attempt": new_id()[:16],
             "idempotency_key": self.idempotency_key,
         }
         self._is_write = recorder.is_write(tool, self._fields.get("class"))
@@ -84,6 +93,11 @@ class RunningAction:
         """As `set`, without holding up the event loop."""
         if receipt := self._add(fields):
             await asyncio.wrap_future(receipt)
+
+    def record(self, status: Status, **fields: Any) -> None:
+        """In place of a block, for what is over already. It is buffered, and never blocked."""
+        self._take({**fields, "status": status})
+        self._recorder.outbox.put(self._report())
 
     def __enter__(self) -> Self:
         if self._is_write:
@@ -122,7 +136,7 @@ class RunningAction:
         return self._recorder.outbox.store(self._report(), may_spool=self._recorder.may_spool)
 
     def _unless_blocked(self, failure: Exception | None) -> None:
-        """Nothing more is reported: `failed` would outrank the `started` of a second try."""
+        """Nothing more is reported, since the destination has most likely heard nothing of it."""
         if failure:
             self._give_back()
             self._note(None)
@@ -130,9 +144,7 @@ class RunningAction:
             raise Blocked("unavailable", detail)
 
     def _never_ran(self, error: BaseException) -> None:
-        self._reported = "failed"
-        self._added["result"] = snapshot({"error": f"{type(error).__name__} before it ran"})
-        self._recorder.outbox.put(self._report())
+        self.record("failed", attempt_error=f"{type(error).__name__} before it ran")
 
     def _begin(self) -> Self:
         self._outer = _current.get()
@@ -142,16 +154,21 @@ class RunningAction:
     def _end(self, error: BaseException | None) -> Receipt | None:
         _current.set(self._outer)
         self._has_ended = True
-        if error is None:
+        if (error := error if self.error is None else self.error) is None:
             self._reported = self.status
         else:
             self._reported = "failed" if isinstance(error, Failed) else self._reported
-            self.result = self._described(error)
+            # Not as its result, where it would outlast a replay that returns nothing.
+            self._added["attempt_error"] = snapshot(self._described(error))
         if self.result is not None:
             self._added["result"] = snapshot(self.result)
         return self._send()
 
     def _add(self, fields: Fields) -> Receipt | None:
+        self._take(fields)
+        return self._send() if self._is_write or self._has_ended else None
+
+    def _take(self, fields: Fields) -> None:
         given = usable(fields, fixed=("call_id", "tenant_id"))
         if "status" in given:
             self.status = self._reported = given.pop("status")
@@ -159,7 +176,6 @@ class RunningAction:
             self._is_write |= self._recorder.is_write(self._tool, given["class"])
         self.idempotency_key = str(given.get("idempotency_key", self.idempotency_key))
         self._added |= {name: snapshot(value) for name, value in given.items()}
-        return self._send() if self._is_write or self._has_ended else None
 
     def _send(self) -> Receipt | None:
         """A write's outcome is durable too: it holds the reference that an undo needs."""
@@ -183,10 +199,9 @@ class RunningAction:
         if self._trail:
             self._trail.note(self.action_id, report)
 
-    def _described(self, error: BaseException) -> Fields:
+    def _described(self, error: BaseException) -> str:
         """Libraries put URLs with keys into their messages, and anyone may repeat an argument."""
-        described = {"error": type(error).__name__}
+        said = [type(error).__name__]
         if isinstance(error, Failed) and not self._recorder.policy.catalog.tool(self._tool).redact:
-            said = " ".join(each for each in error.args if isinstance(each, str))
-            described["message"] = storable(scrubbed(said, self._recorder.secrets))
-        return described
+            said += [each for each in error.args if isinstance(each, str)]
+        return storable(scrubbed(": ".join(said), self._recorder.secrets))

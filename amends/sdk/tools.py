@@ -10,12 +10,20 @@ from amends.sdk.running import RunningAction
 
 Function = Callable[..., Any]
 
+_MARK = "_amends_records_it"  # `functools.wraps` hands it on to the decorators above.
+
+
+def is_recorded(function: object) -> bool:
+    return hasattr(function, _MARK)
+
 
 def recorded(function: Function, action_for: Callable[[dict[str, Any]], RunningAction]) -> Function:
     """The wrapper has the function's name, docstring and signature, which frameworks read."""
     body = function if inspect.isroutine(function) else type(function).__call__
     if inspect.isgeneratorfunction(body) or inspect.isasyncgenfunction(body):
         raise Misuse("A generator returns before it has run. Record its work with ledger.action.")
+    if is_recorded(function):
+        raise Misuse("The function has @ledger.tool already, so each call would count twice.")
     by_name = _naming(function)
 
     async def run_async(*args: Any, **kwargs: Any) -> Any:
@@ -40,7 +48,9 @@ def recorded(function: Function, action_for: Callable[[dict[str, Any]], RunningA
         return _finished(result, action)
 
     is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(body)
-    return wraps(function)(run_async if is_async else run)
+    wrapper = wraps(function)(run_async if is_async else run)
+    setattr(wrapper, _MARK, True)
+    return wrapper
 
 
 async def _finished(work: Awaitable[Any], action: RunningAction) -> Any:

@@ -262,9 +262,9 @@ async def test_a_call_that_never_ran_is_failed(build, run, sdk, recorded):
     state = await run(build(sdk, [pay], asks("pay", card="secret"), asks("made_up", ids=["c2"])))
 
     assert [each.status for each in answers(state)] == ["error", "error"]
-    assert [(each["status"], each["result"]) for each in await recorded()] == [
-        ("failed", {"error": "invalid arguments"}),
-        ("failed", {"error": "unknown tool"}),
+    assert [(each["status"], each["attempt_error"]) for each in await recorded()] == [
+        ("failed", "invalid arguments"),
+        ("failed", "unknown tool"),
     ]
 
 
@@ -316,7 +316,7 @@ async def test_an_exception_that_the_node_swallows_keeps_its_meaning_and_not_its
 
     [action] = await recorded()
     assert "4242" in answers(state)[0].content
-    assert (action["status"], action["result"]) == (status, {"error": kind.__name__})
+    assert (action["status"], action["attempt_error"]) == (status, kind.__name__)
 
 
 @each_once
@@ -351,7 +351,7 @@ def said(text='{"id": 7}', **more):
         (({"id": 7}, b"pdf"), {"response_format": "content_and_artifact"}, "committed", {"id": 7}),
         (Command(update={"messages": [said()]}), {}, "committed", {"id": 7}),
         ([Command(update={"messages": [said()]})], {}, "committed", {"id": 7}),
-        (said(status="error"), {}, "started", {"error": "the tool answered with an error"}),
+        (said(status="error"), {}, "started", None),
     ],
 )
 async def test_the_result_is_what_the_tool_says_to_the_model(

@@ -131,7 +131,7 @@ async def test_an_exception_keeps_its_meaning_and_not_its_text(server, recorded,
 
     [action] = await recorded()
     assert answer.is_error
-    assert (action["status"], action["result"]) == (status, {"error": type(error).__name__})
+    assert (action["status"], action["attempt_error"]) == (status, type(error).__name__)
 
 
 async def test_only_a_call_that_never_ran_is_failed_for_validation(server, recorded):

@@ -156,7 +156,7 @@ async def test_a_swallowed_exception_keeps_its_meaning_and_not_its_text(
 
     [action] = await recorded()
     assert told == ["Sorry: card 4242"]
-    assert (action["status"], action["result"]) == (status, {"error": kind.__name__})
+    assert (action["status"], action["attempt_error"]) == (status, kind.__name__)
 
 
 async def test_an_exception_swallowed_beneath_the_users_own_wrapper_stays_started(sdk, recorded):
@@ -187,8 +187,8 @@ async def test_a_tool_that_is_cancelled_while_it_runs_stays_started(sdk, recorde
     running.cancel()
     await asyncio.gather(running, has_ended.wait(), return_exceptions=True)
 
-    assert [(each["status"], each["result"]) for each in await recorded()] == [
-        ("started", {"error": "CancelledError"})
+    assert [(each["status"], each["attempt_error"]) for each in await recorded()] == [
+        ("started", "CancelledError")
     ]
 
 
@@ -212,8 +212,8 @@ async def test_bad_arguments_to_a_tool_that_the_tool_called_stay_started(sdk, re
 
     await run(sdk, book, asks())
 
-    assert [(each["status"], each["result"]) for each in await recorded()] == [
-        ("started", {"error": "ModelBehaviorError"})
+    assert [(each["status"], each["attempt_error"]) for each in await recorded()] == [
+        ("started", "ModelBehaviorError")
     ]
 
 

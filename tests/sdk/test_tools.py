@@ -49,10 +49,14 @@ def test_a_tool_cannot_call_itself_a_read_against_the_catalog(sdk, logged):
 
 
 @pytest.mark.parametrize(
-    ("error", "status"),
-    [(Failed("full"), "failed"), (TimeoutError(), "started"), (KeyboardInterrupt(), "started")],
+    ("error", "status", "said"),
+    [
+        (Failed("full"), "failed", "Failed: full"),
+        (TimeoutError("after 5 s"), "started", "TimeoutError"),
+        (KeyboardInterrupt(), "started", "KeyboardInterrupt"),
+    ],
 )
-def test_only_failed_says_that_nothing_happened(sdk, latest, error, status):
+def test_only_failed_says_that_nothing_happened(sdk, latest, error, status, said):
     @sdk.tool
     def reserve():
         raise error
@@ -61,9 +65,7 @@ def test_only_failed_says_that_nothing_happened(sdk, latest, error, status):
         reserve()
 
     assert raised.value is error
-    assert [(e["status"], e["result"]["error"]) for e in latest()] == [
-        (status, type(error).__name__)
-    ]
+    assert [(e["status"], e["attempt_error"]) for e in latest()] == [(status, said)]
 
 
 async def test_a_cancelled_tool_is_uncertain_unless_it_never_began(sdk, latest):
