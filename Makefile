@@ -4,7 +4,7 @@ PORT ?= 9092
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test lint format bench broker constraints
+.PHONY: demo test lint format schema bench broker constraints
 
 demo: $(READY)
 	@$(BIN)/amends demo
@@ -22,6 +22,9 @@ lint: $(READY)
 format: $(READY)
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
+
+schema: $(READY)
+	$(BIN)/python -m amends.ledger.schema > docs/events.schema.json
 
 bench: $(READY)
 	PYTHONPATH=tests $(BIN)/python -m benchmarks $(ARGS)

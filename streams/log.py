@@ -10,6 +10,8 @@ from amends.ledger.places import Offsets, Partition, Span, Topic
 
 
 class Record(Protocol):
+    """Kafka's also have `headers`, as pairs of a name and bytes."""
+
     @property
     def offset(self) -> int: ...
 

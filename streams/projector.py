@@ -1,7 +1,10 @@
 """The projector: from a batch of the log to rows. It keeps no state and looks nothing up."""
 
+from collections.abc import Iterable
+
 from pydantic import ValidationError
 
+from amends.ledger import cloudevents
 from amends.ledger.catalog import Catalog
 from amends.ledger.claims import claims_in
 from amends.ledger.entries import read_entry
@@ -38,17 +41,27 @@ def project(batch: Batch, catalog: Catalog) -> list[Block]:
 
     add = {Topic.DECISIONS: add_entry, Topic.REJECTS: add_reject}.get(partition.topic, add_event)
     for record in batch.records:
+        raw = record.value or b""
+        if headers := getattr(record, "headers", None):  # Only Kafka's records have them.
+            raw = _with_envelope(raw, headers)
         try:
-            add(record.value or b"", record.offset, record.timestamp)
+            add(raw, record.offset, record.timestamp)
         except Unreadable as error:
-            kept, place = (
-                without_secrets(record.value or b"", catalog),
-                f"{partition}@{record.offset}",
-            )
+            kept, place = without_secrets(raw, catalog), f"{partition}@{record.offset}"
             rows.add_reject(
                 Reject.of(kept, place, str(error), moment(record.timestamp)), record.offset
             )
     return rows.blocks()
+
+
+def _with_envelope(raw: bytes, headers: Iterable[tuple[str, bytes | None]]) -> bytes:
+    """A CloudEvent in binary mode has its envelope in the headers."""
+    said = {name.lower(): (value or b"").decode(errors="replace") for name, value in headers}
+    is_structured = said.get("content-type", "").lower().startswith("application/cloudevents")
+    if is_structured or not ("ce_specversion" in said or "ce_type" in said):
+        return raw
+    attributes = {name[3:]: value for name, value in said.items() if name.startswith("ce_")}
+    return cloudevents.structured(attributes, raw)
 
 
 def _read_reject(raw: bytes) -> Reject:

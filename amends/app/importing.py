@@ -2,7 +2,6 @@
 
 import io
 import sys
-import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
@@ -13,14 +12,15 @@ import structlog
 
 from amends.app.freshness import AsOf, freshen
 from amends.app.wiring import Ledger
-from amends.formats.files import read_items
+from amends.formats.files import DAMAGE, END, read_items, why
 from amends.formats.id_lists import listed_in
 from amends.formats.items import Item, NotReadable
 from amends.formats.text import Source, open_text
+from amends.formats.unpacking import Tally
 from amends.ledger import limits
 from amends.ledger.causes import Causes
 from amends.ledger.errors import AmendsError, Misuse, Unreadable
-from amends.ledger.events import ActionRecorded, Event
+from amends.ledger.events import ActionRecorded, Event, encode
 from amends.ledger.normalise import canonical, normalise
 from amends.ledger.places import Topic
 from amends.ledger.rejects import Reject, without_secrets
@@ -29,7 +29,6 @@ from amends.ledger.shortening import encode_to_fit
 
 STANDARD_INPUT = "-"
 _REJECTS_SHOWN = 5
-_DAMAGE = (OSError, EOFError, zlib.error)
 
 log = structlog.get_logger()
 
@@ -61,13 +60,15 @@ async def import_files(
 
     read = 0
     for name in names:
-        with _opened(name) as (file, items):
+        with _opened(name, tally := Tally()) as (file, items):
             position = file.tell if file.seekable() else lambda: 0
             for item in items:
-                if loader.add(name, item):
+                if loader.add(name, item, tally):
                     await loader.flush()
                     progress(read + position())
             read += position()
+        if not (tally.accepted or tally.rejected):
+            log.warning("the file holds no event and no tool call", file=name)
     await loader.flush()
     return {
         "accepted": loader.accepted,
@@ -99,19 +100,25 @@ class _Loader:
         for name in sample.model_extra or ():
             log.warning("--set names no field of an action, so it is kept as another", field=name)
 
-    def add(self, name: str, item: Item) -> bool:
+    def add(self, name: str, item: Item, tally: Tally) -> bool:
         """Returns whether the batch is full."""
         try:
             if item.problem:
                 raise Unreadable(item.problem)
             event = self._read(item.data)
-            self._events.append(value := encode_to_fit(event))
+            whole = encode(event)
+            self._events.append(whole if len(whole) <= limits.EVENT_BYTES else encode_to_fit(event))
+        except Unreadable as error:
+            self._rejects.append(reject := self._reject(name, item, str(error)))
+            self._bytes += len(reject)
+            tally.rejected += 1
+        else:
             if type(event) is ActionRecorded:
                 self._actions[len(self._events) - 1] = event
-        except Unreadable as error:
-            self._rejects.append(value := self._reject(name, item, str(error)))
-        # A shortened event still holds all that was read, until the batch is flushed.
-        self._bytes += max(len(value), len(item.text or ""))
+            # A shortened event still holds all that was read, until the batch is flushed.
+            self._bytes += len(whole)
+            tally.accepted += 1
+            tally.accepted_bytes += max(len(whole), len(item.text or ""))
         count = len(self._events) + len(self._rejects)
         return self._bytes >= limits.BATCH_BYTES or count >= limits.BATCH_EVENTS
 
@@ -138,7 +145,7 @@ class _Loader:
         place, catalog = f"{Path(name).name}, {item.place}", self._ledger.catalog
         raw = without_secrets(item.raw(), catalog, self._defaults.get("tool"))
         reject = Reject.of(raw, place, reason, datetime.now(UTC))
-        if len(self.first_rejects) < _REJECTS_SHOWN:
+        if len(self.first_rejects) < _REJECTS_SHOWN or item.place == END:
             self.first_rejects.append({"place": reject.place, "reason": reject.reason})
         return reject.model_dump_json().encode()
 
@@ -150,23 +157,13 @@ def _can_be_read_twice(name: str) -> bool:
 
 
 @contextmanager
-def _opened(name: str) -> Iterator[tuple[io.BufferedReader, Iterator[Item]]]:
+def _opened(
+    name: str, tally: Tally | None = None
+) -> Iterator[tuple[io.BufferedReader, Iterator[Item]]]:
     stdin = nullcontext(cast(io.BufferedReader, sys.stdin.buffer))
     try:
         with stdin if name == STANDARD_INPUT else Path(name).open("rb") as file:
-            source = Source(open_text(file))
-            yield file, _until_damage(read_items(source))
-    except (NotReadable, *_DAMAGE) as error:
-        raise AmendsError(f"Cannot read {name}: {_why(error)}.") from None
-
-
-def _until_damage(items: Iterator[Item]) -> Iterator[Item]:
-    """What comes before the damage in a file is loaded, and the damage is a reject."""
-    try:
-        yield from items
-    except _DAMAGE as error:
-        yield Item("end", "", problem=f"the rest of the file cannot be read: {_why(error)}")
-
-
-def _why(error: Exception) -> object:
-    return getattr(error, "strerror", None) or error
+            source = Source(open_text(file, tally))  # Once it is dropped, it closes the file.
+            yield file, read_items(source)
+    except (NotReadable, *DAMAGE) as error:
+        raise AmendsError(f"Cannot read {name}: {why(error)}.") from None

@@ -5,7 +5,7 @@ import csv
 import gc
 import os
 import sys
-from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import redirect_stdout
 from typing import TypeVar
 
@@ -16,6 +16,7 @@ from amends.cli.cells import cell
 from amends.cli.text import for_spreadsheet
 from amends.ledger import exact_json
 from amends.ledger.roles import Role
+from amends.ledger.spreadsheets import to_cell
 
 T = TypeVar("T")
 
@@ -48,3 +49,9 @@ def print_csv(columns: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
     writer = csv.writer(sys.stdout)
     for row in (columns, *rows):
         writer.writerow(for_spreadsheet(cell(value)) for value in row)
+
+
+def print_actions_csv(actions: Sequence[Mapping[str, object]]) -> None:
+    """Print them so that `import` reads the same actions."""
+    columns = list(dict.fromkeys(name for row in actions for name in row)) or ["action_id"]
+    print_csv(columns, ([to_cell(name, row.get(name)) for name in columns] for row in actions))

@@ -18,10 +18,11 @@ from amends.ledger.roles import Role
 )
 @options.as_json
 def import_(files: tuple[str, ...], defaults: tuple[str, ...], as_json: bool) -> int:
-    """Load ledger rows or OpenAI chat traces.
+    """Load ledger rows or agent traces.
 
-    A FILE is JSON Lines, a JSON array or CSV, gzipped or not; - is standard input. Loading a file
-    twice changes no count. Exits 3 if it left rejects.
+    A FILE holds rows as JSON Lines, a JSON array or CSV; or traces from OpenAI chat, OpenAI
+    Responses, Anthropic Messages, OTLP JSON or CloudEvents. It may be gzipped, and - is standard
+    input. Loading a file twice changes no count. Exits 3 if it left rejects.
 
     \b
     Example:

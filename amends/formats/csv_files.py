@@ -8,16 +8,21 @@ from typing import Any
 
 from amends.formats.items import Item, NotReadable
 from amends.formats.text import Source
-from amends.ledger import limits
-from amends.ledger.errors import quoted
-from amends.ledger.events import OBJECT_FIELDS
+from amends.ledger import gauging, limits
+from amends.ledger.errors import Unreadable, quoted
 from amends.ledger.normalise import ALIASES
-from amends.ledger.shortening import embedded_json
+from amends.ledger.spreadsheets import ABSENT, holds_json, read_cell
 
 _ID_COLUMNS = {"action_id", *(alias for alias, name in ALIASES.items() if name == "action_id")}
-_NOTHING = {"", "NULL", "\\N"}
-_LIST_COLUMNS = {"caused_by", "observed_by"}
+_AMOUNT_COLUMNS = {"amount", "params.amount"}
 _LINES_ABOVE_HEADER = 20
+_SEPARATOR_LINE = re.compile(r'"?sep=(.)"?$', re.IGNORECASE | re.MULTILINE)
+_DECIMAL_COMMA = re.compile(r"-?(0|[1-9]\d*|[1-9]\d{0,2}([.\s]\d{3})+),\d+")
+_GROUPED = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+\.\d+")
+_THOUSANDS_OR_DECIMALS = re.compile(r"-?[1-9]\d{0,2}([.,])\d{3}")
+_TOO_LARGE = (
+    f"the row has more than {limits.RECORD_CHARS:,} characters or {limits.RECORD_VALUES:,} values"
+)
 
 csv.field_size_limit(limits.RECORD_CHARS)
 
@@ -33,8 +38,19 @@ def _rows(lines: Iterator[str], skipped: int, delimiter: str, names: list[str]) 
     record: list[str] = []
 
     def feed() -> Iterator[str]:
-        while line := (again.popleft() if again else next(lines, "")):
+        chars = values = 0
+        while True:
+            if not record:
+                chars = values = 0
+            elif again:  # Or else a line could be read again once for each line before it.
+                raise csv.Error("it is not closed")
+            if not (line := again.popleft() if again else next(lines, "")):
+                return
             record.append(line)
+            chars += len(line)
+            values += 1 + gauging.most_values(line) + (delimiter != "," and line.count(delimiter))
+            if chars > limits.RECORD_CHARS or values > limits.RECORD_VALUES:
+                raise csv.Error(_TOO_LARGE)
             yield line
 
     number = skipped + 1
@@ -49,7 +65,10 @@ def _rows(lines: Iterator[str], skipped: int, delimiter: str, names: list[str]) 
                 record.clear()
         except csv.Error as error:
             # A quote that is not closed has taken the next rows with it. They are read again.
-            yield Item(f"line {number}", record[0], problem=f"not CSV: a stray quote ({error})")
+            problem = f"not CSV: a stray quote ({error})"
+            if len(record) == 1 and str(error) == _TOO_LARGE:
+                problem = _TOO_LARGE
+            yield Item(f"line {number}", record[0][: limits.EVENT_BYTES], problem=problem)
             again.extendleft(reversed(record[1:]))
             number += 1
             record.clear()
@@ -58,8 +77,9 @@ def _rows(lines: Iterator[str], skipped: int, delimiter: str, names: list[str]) 
 
 
 def _find_header(head: str) -> tuple[int, str, list[str]]:
+    named = _SEPARATOR_LINE.match(head)  # Excel's way to say which it is.
     for number, line in enumerate(head.split("\n")[:_LINES_ABOVE_HEADER], 1):
-        for delimiter in ",;\t|":
+        for delimiter in named[1] if named else ",;\t|":
             cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
             names = [_field_name(cell) for cell in cells]
             if _ID_COLUMNS.intersection(names):
@@ -81,32 +101,40 @@ def _item(place: str, text: str, names: list[str], cells: list[str], delimiter: 
         return Item(place, text, problem=problem)
 
     data: dict[str, Any] = {}
-    for name, cell in zip(names, (cell.strip() for cell in cells), strict=False):
-        if name and cell not in _NOTHING:
-            _put(data, name, cell)
-        elif name == "params.amount":  # Left blank it is a slip, and must not mean everything.
-            _put(data, name, "null")
-
-    item = Item(place, data=data)
-    if re.fullmatch(r"-?\d{1,3},\d{3}", amount := data.get("amount", "")):
-        item.problem = f"amount: {quoted(amount)} is ambiguous: write it with a decimal point"
-    elif delimiter != "," and re.fullmatch(r"-?\d+,\d+", amount):
-        data["amount"] = amount.replace(",", ".")
-    return item
+    try:
+        for name, cell in zip(names, cells, strict=False):
+            if name:
+                _put(data, name, read_cell(name, _with_decimal_point(name, cell, delimiter)))
+    except Unreadable as error:
+        return Item(place, text, problem=str(error))
+    return Item(place, data=data)
 
 
-def _put(data: dict[str, Any], name: str, cell: str) -> None:
-    *outer, last = steps = name.split(".")
-    if ALIASES.get(steps[0], steps[0]) in (*OBJECT_FIELDS, "params"):
-        place: Any = data
-        for step in outer:
-            place = place.setdefault(step, {}) if isinstance(place, dict) else None
-        if isinstance(place, dict):
-            place[last] = embedded_json(cell)
+def _with_decimal_point(name: str, cell: str, delimiter: str) -> str:
+    """Semicolons, and often tabs, come from a spreadsheet that writes 84.50 as 84,50."""
+    is_amount, number = name in _AMOUNT_COLUMNS, cell.strip()
+    if not (is_amount or (delimiter == ";" and holds_json(name))):
+        return cell
+    unclear = _THOUSANDS_OR_DECIMALS.fullmatch(number)
+    if unclear and (unclear[1] == "," or (is_amount and delimiter == ";")):
+        shown = quoted(number) if is_amount else "a number such as 1,234"
+        raise Unreadable(f"{name}: {shown} is ambiguous: write it as 1234, or as 1.2340")
+    if delimiter != "," and _DECIMAL_COMMA.fullmatch(number):
+        return re.sub(r"[.\s]", "", number).replace(",", ".")
+    return number.replace(",", "") if is_amount and _GROUPED.fullmatch(number) else cell
+
+
+def _put(data: dict[str, Any], name: str, value: Any) -> None:
+    if value is ABSENT:
+        if name != "params.amount":  # Left blank it is a slip, and must not mean everything.
             return
-    if name in _LIST_COLUMNS and cell.startswith("["):
-        data[name] = embedded_json(cell)
-    elif name in _LIST_COLUMNS and cell.startswith("{") and cell.endswith("}"):  # PostgreSQL's
-        data[name] = next(csv.reader([cell[1:-1].replace("\n", " ")]), [])
-    else:
-        data[name] = cell
+        value = None
+    *outer, last = name.split(".") if holds_json(name) else [name]
+    if len(outer) >= limits.NESTING // 2:
+        raise Unreadable(f"{quoted(name)}: has too many dots")
+    place: Any = data
+    for step in outer:
+        place = place.setdefault(step, {}) if isinstance(place, dict) else None
+    if not isinstance(place, dict) or last in place:
+        raise Unreadable(f"{name}: another column of the row gives it too")
+    place[last] = value

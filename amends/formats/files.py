@@ -1,55 +1,87 @@
 """Tells a file's format from its content, and yields its events."""
 
-import re
-from collections.abc import Iterable, Iterator
+import zlib
+from collections.abc import Iterator
+from typing import Any
 
-from amends.formats import openai_chat
+from amends.formats import conversations, otlp
 from amends.formats.csv_files import csv_rows
-from amends.formats.items import Item
-from amends.formats.json_files import json_document, json_lines
+from amends.formats.items import Item, is_event
+from amends.formats.json_files import is_json, json_records
 from amends.formats.text import Source
-from amends.ledger.errors import Unreadable
 
-_OBJECT_LINE = re.compile(r"^\{.*\}[ \t]*$", re.MULTILINE)
-_PRETTY_OBJECT = re.compile(r".*([{[][ \t]*\n|,[ \t]*\n\s*\")")
-_TWO_RECORD_LINES = re.compile(r"^[{[].*[]}][ \t]*\n\s*^[{[].", re.MULTILINE)
+DAMAGE = (OSError, EOFError, zlib.error)
+END = "end"
+
+# The names under which an export, or `amends actions --json`, has its records.
+_WRAPPERS = ("actions", "conversations", "data", "events")
 
 
 def read_items(source: Source) -> Iterator[Item]:
-    """Raises NotReadable, before it returns, for a file in no known format."""
-    head = source.head.lstrip()
-    if _TWO_RECORD_LINES.search(head):
-        items = json_lines(source)
-    elif head.startswith("["):
-        items = json_document(source)
-    elif head.startswith("{"):
-        items = json_document(source) if _PRETTY_OBJECT.match(head) else json_lines(source)
-    elif not head or _OBJECT_LINE.search(head):
-        items = json_lines(source)
-    else:
-        return csv_rows(source)
-    return _with_traces_unfolded(items)
+    """Raises NotReadable, before it returns, for a file in no known format.
+
+    What comes before any damage in the file is read, and the damage is the last item.
+    """
+    return _json_events(source) if is_json(source.head) else _until_damage(csv_rows(source))
 
 
-def _with_traces_unfolded(items: Iterable[Item]) -> Iterator[Item]:
-    loose_messages = []  # A file may be one conversation's messages and nothing else.
-    for item in items:
-        data = item.data
-        if isinstance(data, list) and data and all(map(openai_chat.is_message, data)):
-            item.data = data = {"messages": data}
-        if openai_chat.is_message(data):
-            loose_messages.append(data)
-        elif openai_chat.is_conversation(data):
-            yield from _unfold(item)
-        else:
-            yield item
-    if loose_messages:
-        yield from _unfold(Item("messages", data={"messages": loose_messages}))
+def why(error: Exception) -> object:
+    return getattr(error, "strerror", None) or error
 
 
-def _unfold(item: Item) -> Iterator[Item]:
+def _until_damage(items: Iterator[Item]) -> Iterator[Item]:
     try:
-        for number, action in enumerate(openai_chat.tool_calls(item.data), 1):
-            yield Item(f"{item.place}, tool call {number}", data=action)
-    except Unreadable as error:
-        yield Item(item.place, item.text, item.data, str(error))
+        yield from items
+    except DAMAGE as error:
+        yield Item(END, "", problem=f"the rest of the file cannot be read: {why(error)}")
+
+
+def _json_events(source: Source) -> Iterator[Item]:
+    loose, spans = conversations.LooseMessages(), otlp.Spans()
+    for record in _until_damage(json_records(source, _can_split)):
+        if record.problem or is_event(record.data):
+            yield record
+            continue
+        for item in _unwrapped(record):
+            if is_event(item.data):
+                yield item
+            elif conversations.is_message(item.data):
+                yield from loose.add(item)
+            elif conversations.is_conversation(item.data):
+                yield from conversations.tool_calls(item)
+            elif otlp.is_request(item.data):
+                spans.add(item.data)
+                yield from spans.overdue()
+            else:
+                yield item
+    yield from loose.finish()
+    yield from spans.finish()
+
+
+def _unwrapped(record: Item) -> Iterator[Item]:
+    """The records in a wrapper or in a batch of CloudEvents, or else the record itself."""
+    data = record.data
+    if conversations.is_message(data) or conversations.is_conversation(data):
+        yield record
+    elif isinstance(data, list) and data and all(isinstance(each, dict) for each in data):
+        yield from _each(record, "item", data)
+    elif isinstance(data, dict) and (names := [n for n in _WRAPPERS if type(data.get(n)) is list]):
+        for name in names:
+            yield from _each(record, name, data[name])
+    else:
+        yield record
+
+
+def _each(record: Item, name: str, records: list[Any]) -> Iterator[Item]:
+    if len(records) == 1:  # As is each part of a record that was split, which has its number.
+        yield Item(record.place, data=records[0])
+    else:
+        for number, data in enumerate(records, 1):
+            yield Item(f"{record.place}, {name} {number}", data=data)
+
+
+def _can_split(path: tuple[str, ...], before: dict[str, Any]) -> bool:
+    is_wrapper = len(path) == 1 and path[0] in _WRAPPERS
+    if is_event(before) or conversations.is_conversation(before):
+        return False
+    return is_wrapper or otlp.can_split(path, before)

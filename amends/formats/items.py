@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from amends.ledger import exact_json
+from amends.ledger import cloudevents, exact_json
+
+_EVENTS_HAVE = ("action_id", "decision_id", "effect_id", "tool", cloudevents.MARK)
 
 
 class NotReadable(ValueError):
@@ -23,3 +25,11 @@ class Item:
         if self.text is None:
             return exact_json.dumps(self.data)
         return self.text.encode(errors="backslashreplace")
+
+
+def is_event(data: object) -> bool:
+    """Whether it is meant as one, though it may have fields that a trace or a wrapper has too."""
+    if not isinstance(data, dict):
+        return False
+    # An item of OpenAI's Responses may have an `action` too, which is an object.
+    return not data.keys().isdisjoint(_EVENTS_HAVE) or isinstance(data.get("action"), str)

@@ -12,12 +12,15 @@ from pydantic import (
     Field,
     PlainValidator,
     StringConstraints,
+    WithJsonSchema,
     model_validator,
 )
+from pydantic.json_schema import SkipJsonSchema
 
 from amends.ledger import exact_json, limits
-from amends.ledger.money import parse_amount
-from amends.ledger.times import parse_bound, parse_time
+from amends.ledger.errors import Unreadable, quoted
+from amends.ledger.money import AMOUNT_SCHEMA, parse_amount
+from amends.ledger.times import TIME_SCHEMA, parse_bound, parse_time
 
 FORMAT_VERSION = 1
 
@@ -42,10 +45,13 @@ def _has_params_object(inverse: dict[str, Any]) -> dict[str, Any]:
 
 
 Id = Annotated[str, StringConstraints(min_length=1, max_length=limits.ID_CHARS)]
-Ids = Annotated[tuple[Id, ...], BeforeValidator(_as_list)]
+Ids = Annotated[tuple[Id, ...], BeforeValidator(_as_list, json_schema_input_type=Id | list[Id])]
 Text = Annotated[str, StringConstraints(max_length=limits.EVENT_BYTES)]
-Time = Annotated[datetime, PlainValidator(parse_time)]
-Amount = Annotated[Decimal, PlainValidator(lambda value: parse_amount(value))]
+Time = Annotated[datetime, PlainValidator(parse_time), WithJsonSchema(TIME_SCHEMA)]
+Bound = Annotated[datetime, PlainValidator(parse_bound), WithJsonSchema(TIME_SCHEMA)]
+Amount = Annotated[
+    Decimal, PlainValidator(lambda value: parse_amount(value)), WithJsonSchema(AMOUNT_SCHEMA)
+]
 Currency = Annotated[
     str,
     StringConstraints(
@@ -53,6 +59,11 @@ Currency = Annotated[
     ),
 ]
 Class = Annotated[int, Field(ge=0, le=5)]
+Inverse = Annotated[
+    dict[str, Any],
+    AfterValidator(_has_params_object),
+    WithJsonSchema({"type": "object", "properties": {"params": {"type": ["object", "null"]}}}),
+]
 
 
 def gravity(class_: int | None) -> int:
@@ -67,13 +78,15 @@ class _Open(BaseModel):
 
 
 class OlderUndo(_Open):
+    """An undo as another ledger recorded it."""
+
     state: Annotated[Text, StringConstraints(to_lower=True)] | None = None
     by: Annotated[str, StringConstraints(max_length=limits.ID_CHARS)] | None = None
     ref: Annotated[str, StringConstraints(max_length=limits.ID_CHARS)] | None = None
 
 
 class _Event(_Open):
-    amends_version: int = FORMAT_VERSION
+    amends_version: Annotated[int, WithJsonSchema({"const": FORMAT_VERSION})] = FORMAT_VERSION
     tenant_id: Id = "default"
 
 
@@ -92,12 +105,16 @@ class ActionNews(_Event):
 
 
 class ActionUpdated(ActionNews):
+    """News about an action, before or after its report."""
+
     type: Literal["action.updated"]
     tool: Id | None = None
     status: Status | None = None
 
 
 class ActionRecorded(ActionNews):
+    """A tool call that an agent made, or proposes."""
+
     type: Literal["action.recorded", "action.proposed"] = "action.recorded"
     tool: Id
     status: Status = "committed"
@@ -112,8 +129,8 @@ class ActionRecorded(ActionNews):
     args: Any = None
     idempotency_key: Id | None = None
     prior_state: Any = None
-    inverse: Annotated[dict[str, Any], AfterValidator(_has_params_object)] | None = None
-    window_until: Annotated[datetime, PlainValidator(parse_bound)] | None = None
+    inverse: Inverse | None = None
+    window_until: Bound | None = None
     caused_by: Ids = ()
     supersedes: Id | None = None
     undoes: Id | None = None
@@ -122,11 +139,19 @@ class ActionRecorded(ActionNews):
     url: Annotated[str, StringConstraints(min_length=1)] | None = None
 
     # From the catalog, and resolved later, because they depend on the action's other reports.
-    window_seconds: Annotated[float, Field(ge=0, le=4e9)] | None = None
-    undoes_ref: Id | None = None
+    window_seconds: SkipJsonSchema[Annotated[float, Field(ge=0, le=4e9)] | None] = None
+    undoes_ref: SkipJsonSchema[Id | None] = None
+
+
+def _with(name: str) -> dict[str, Any]:
+    return {"required": [name], "properties": {name: {"not": {"enum": [None, ""]}}}}
 
 
 class UndoRequested(_Event):
+    """Asks for the undo of an action, or of all of a call up to `ts`."""
+
+    model_config = ConfigDict(json_schema_extra={"anyOf": [_with("action_id"), _with("call_id")]})
+
     type: Literal["undo.requested"]
     action_id: Id | None = None
     call_id: Id | None = None
@@ -143,6 +168,8 @@ class UndoRequested(_Event):
 
 
 class UndoReported(_Event):
+    """Says that an action was undone elsewhere, or that an undo did not hold."""
+
     type: Literal["undo.reported"]
     action_id: Id
     outcome: Literal["cancelled", "reversed", "compensated", "failed"]
@@ -152,6 +179,20 @@ class UndoReported(_Event):
 
 
 Event = ActionRecorded | ActionUpdated | UndoRequested | UndoReported
+
+_MODELS: dict[str, type[Event]] = {
+    "action.recorded": ActionRecorded,
+    "action.proposed": ActionRecorded,
+    "action.updated": ActionUpdated,
+    "undo.requested": UndoRequested,
+    "undo.reported": UndoReported,
+}
+
+
+def model_of(kind: object) -> type[Event]:
+    if not isinstance(kind, str) or kind not in _MODELS:
+        raise Unreadable(f"type: {quoted(kind)} is not one of {', '.join(_MODELS)}")
+    return _MODELS[kind]
 
 
 def encode(event: Event) -> bytes:

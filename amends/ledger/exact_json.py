@@ -6,7 +6,7 @@ the standard library reads. orjson writes, except for the rare value that it ref
 
 import json
 import re
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from contextlib import suppress
 from datetime import datetime
 from decimal import Decimal, InvalidOperation
@@ -23,7 +23,6 @@ _TO_MARKS = bytes.maketrans(b"EaI:[]}", b"eee,,,,")
 _DROPPED = b"0123456789.+- \t\r\nNnfity"
 # More digits than a float holds, a trailing zero, or so small that it would get an exponent.
 _LOSES_DIGITS = re.compile(rb"\.(?:(?<=\d{7}\.)\d+|\d{10,}|\d+0|0000\d+)[\s,\]}]")
-_STRUCTURE = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?|[][{},]', re.DOTALL)
 
 
 class Number(float):
@@ -43,7 +42,7 @@ class Number(float):
 
 # NaN and Infinity are not JSON, so they become text. Raw control characters are let through.
 _decoder = partial(json.JSONDecoder, parse_float=Number, parse_constant=str, strict=False)
-_scan = _decoder().raw_decode
+scan = _decoder().raw_decode
 _decode_any_length = _decoder(parse_int=lambda s: Number(s) if len(s) > 99 else int(s)).decode
 
 
@@ -51,7 +50,7 @@ def loads(text: str) -> Any:
     """Raises ValueError for what is not JSON, and RecursionError for extreme nesting."""
     text = text.strip()
     try:
-        value, end = _scan(text)
+        value, end = scan(text)
     except json.JSONDecodeError:
         raise
     except ValueError:  # An integer of more digits than Python converts.
@@ -92,21 +91,6 @@ def meaning(value: object) -> Hashable:
         with suppress(InvalidOperation):  # An exponent beyond even Decimal.
             return Decimal(repr(value))
     return (bool, value) if isinstance(value, bool) else value
-
-
-def structure(text: str, start: int = 0) -> Iterator[tuple[re.Match[str], int]]:
-    """Yield each string, bracket and comma of JSON text with the nesting after it, unparsed."""
-    depth = 0
-    for token in _STRUCTURE.finditer(text, start):
-        mark = text[token.start()]
-        depth += (mark in "[{") - (mark in "]}")
-        yield token, depth
-
-
-def nests_deeper(text: str, limit: int) -> bool:
-    if text.count("{") + text.count("[") <= limit:
-        return False
-    return any(depth > limit for _, depth in structure(text))
 
 
 def floats_are_exact(raw: bytes) -> bool:

@@ -6,6 +6,13 @@ from decimal import Decimal, InvalidOperation
 from amends.ledger import limits
 
 NO_CURRENCY = "null"
+AMOUNT_SCHEMA = {
+    "description": "An exact decimal in major units. As text it keeps its digits in any language.",
+    "type": ["string", "number"],
+    "exclusiveMinimum": -(10**limits.AMOUNT_DIGITS),
+    "exclusiveMaximum": 10**limits.AMOUNT_DIGITS,
+    "pattern": rf"^-?\d{{1,{limits.AMOUNT_DIGITS}}}(\.\d+)?$",
+}
 
 _MINOR_DIGITS = {
     currency: digits

@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from amends.ledger import exact_json, limits
+from amends.ledger import cloudevents, exact_json, gauging, limits
 from amends.ledger.catalog import Catalog
 from amends.ledger.decisions import CLOSED
 from amends.ledger.errors import Unreadable, explain, quoted
@@ -15,8 +15,7 @@ from amends.ledger.events import (
     ActionRecorded,
     ActionUpdated,
     Event,
-    UndoReported,
-    UndoRequested,
+    model_of,
 )
 from amends.ledger.exact_json import Number
 from amends.ledger.redaction import redact
@@ -36,16 +35,10 @@ ALIASES = {
     "inputs": "args",
 }
 
-_MODELS: dict[str, type[Event]] = {
-    "action.recorded": ActionRecorded,
-    "action.proposed": ActionRecorded,
-    "action.updated": ActionUpdated,
-    "undo.requested": UndoRequested,
-    "undo.reported": UndoReported,
-}
 _validate_action = TypeAdapter(ActionRecorded).validator.validate_json
 _ANY_JSON = {*JSON_FIELDS, "inputs"}
 _SCALARS = {*ActionRecorded.model_fields, *ALIASES, "ref", "request_id"} - _ANY_JSON - {"class_"}
+_UNTIDY = {*ALIASES, "undo_state", cloudevents.MARK}
 _AS_THEY_ARE = frozenset({str, int, bool, dict, list})
 _UNDONE_STATUSES = {"undone": "reversed", "compensated": "compensated"}
 _STATUS_ALIASES = {
@@ -85,7 +78,7 @@ def read_tidy_action(raw: bytes) -> ActionRecorded | None:
     except ValidationError:
         return None
     for name, value in (event.__pydantic_extra__ or {}).items():
-        if name in ALIASES or name == "undo_state" or value is None or value == "":
+        if name in _UNTIDY or value is None or value == "":
             return None
     fields = event.__dict__
     is_tidy = fields["type"] == "action.recorded" and fields["amends_version"] == FORMAT_VERSION
@@ -93,8 +86,8 @@ def read_tidy_action(raw: bytes) -> ActionRecorded | None:
 
 
 def parse(text: str) -> Any:
-    if exact_json.nests_deeper(text, limits.NESTING):
-        raise Unreadable(f"nested more than {limits.NESTING} levels deep")
+    if problem := gauging.excess(text):
+        raise Unreadable(problem)
     try:
         return exact_json.loads(text)
     except ValueError as error:
@@ -107,9 +100,7 @@ def normalise(data: object, catalog: Catalog) -> Event:
         raise Unreadable("an event should be a JSON object")
     fields = canonical(data)
     kind = fields.get("type", "action.recorded")
-    model = _MODELS.get(kind) if isinstance(kind, str) else None
-    if model is None:
-        raise Unreadable(f"type: {quoted(kind)} is not one of {', '.join(_MODELS)}")
+    model = model_of(kind)
     if (version := fields.get("amends_version", FORMAT_VERSION)) != FORMAT_VERSION:
         raise Unreadable(f"amends_version: {quoted(version)} is not {FORMAT_VERSION}")
     if kind == "action.proposed":
@@ -122,7 +113,13 @@ def normalise(data: object, catalog: Catalog) -> Event:
 
 
 def canonical(data: dict[str, Any]) -> dict[str, Any]:
-    """Give fields and their values their own names, and leave out the empty ones."""
+    """Give fields and their values their own names, and leave out the empty ones.
+
+    Of a CloudEvent it gives the event inside, or raises Unreadable.
+    """
+    if cloudevents.MARK in data:
+        defaults, event = cloudevents.unwrap(data)
+        return defaults | canonical(event)
     fields = data.copy()
     if "" in data.values() or not _AS_THEY_ARE.issuperset(map(type, data.values())):
         for name, value in data.items():

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable
 from typing import Any
 
+from amends.ledger.events import JSON_FIELDS
 from amends.ledger.templates import Path
 
 REDACTED = "[redacted]"
@@ -36,6 +37,8 @@ def cut_before(raw: bytes, paths: Collection[Path]) -> bytes:
     """For bytes that do not parse: drop everything from the first name that ends a path."""
     if paths and not raw.lstrip().startswith((b"{", b"[")):
         return REDACTED.encode()  # A row of CSV does not name its cells.
+    if any(len(path) == 1 and path[0] in JSON_FIELDS for path in paths):
+        return REDACTED.encode()  # A trace has names of its own for these.
     names = (next((step for step in reversed(path) if not step.isdecimal()), "") for path in paths)
     starts = [start for name in names if (start := raw.find(name.encode())) >= 0]
     return raw[: min(starts)] + REDACTED.encode() if starts else raw

@@ -2,15 +2,16 @@
 
 import hashlib
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from amends.ledger import exact_json, limits
+from amends.ledger import cloudevents, exact_json, limits
 from amends.ledger.catalog import Catalog
-from amends.ledger.errors import storable
+from amends.ledger.errors import Unreadable, storable
 from amends.ledger.normalise import canonical, parse
-from amends.ledger.redaction import cut_before, redact
+from amends.ledger.redaction import REDACTED, cut_before, redact
+from amends.ledger.shortening import embedded_json
 
 
 class Reject(BaseModel):
@@ -37,11 +38,39 @@ def without_secrets(raw: bytes, catalog: Catalog, default_tool: str | None = Non
         data = parse(raw.decode())
     except ValueError:
         data = None
+    if isinstance(data, dict) and cloudevents.MARK in data:
+        return _envelope_without_secrets(raw, data, catalog, default_tool)
     if isinstance(data, dict):
         fields = {"tool": default_tool} | canonical(data)
         if tool := catalog.tools.get(str(fields["tool"])):
             redact(fields, tool.redact)
             return exact_json.dumps(fields) if tool.redact else raw
+    return _cut(raw, catalog, default_tool)
+
+
+def _envelope_without_secrets(
+    raw: bytes, envelope: dict[str, Any], catalog: Catalog, default_tool: str | None
+) -> bytes:
+    """Whatever its type, and however its data is packed."""
+    try:
+        data = cloudevents.payload(envelope)
+    except Unreadable:
+        return _cut(raw, catalog, default_tool)
+    inner = (
+        data.encode(errors="backslashreplace") if isinstance(data, str) else exact_json.dumps(data)
+    )
+    # An envelope in an envelope is not opened, or there would be no end to it.
+    clean = _cut if cloudevents.MARK.encode() in inner else without_secrets
+    if (kept := clean(inner, catalog, default_tool)) == inner:
+        return _cut(raw, catalog, default_tool) if data is None else raw
+    attributes = {k: v for k, v in envelope.items() if k not in cloudevents.PAYLOADS}
+    return exact_json.dumps(attributes | {"data": embedded_json(kept.decode(errors="replace"))})
+
+
+def _cut(raw: bytes, catalog: Catalog, default_tool: str | None) -> bytes:
+    before, packed, _ = raw.partition(b"data_base64")
+    if packed and any(tool.redact for tool in catalog.tools.values()):
+        raw = before + REDACTED.encode()  # It may be any tool's.
     suspects = (
         t for name, t in catalog.tools.items() if name == default_tool or name.encode() in raw
     )

@@ -3,11 +3,11 @@
 import hashlib
 from typing import Any
 
-from amends.ledger import exact_json, limits
+from amends.ledger import exact_json, gauging, limits
 from amends.ledger.errors import Unreadable
 from amends.ledger.events import Event, encode
 
-_SHORTENED_KEYS = ('"result"', '"args"', '"inputs"')
+_SHORTENED = ("result", "args", "inputs")
 
 
 def stub(text: bytes) -> dict[str, Any]:
@@ -30,29 +30,32 @@ def encode_to_fit(event: Event) -> bytes:
 
 
 def without_deep_members(text: str) -> str:
-    """Replace an object's too deep `result` and `args` before the text is parsed."""
-    if not exact_json.nests_deeper(text, limits.NESTING):
-        return text
-    pieces, kept = [], 0
-    key, start, deepest, before = "", 0, 0, 0
-    for token, depth in exact_json.structure(text):
-        if before == 1 and depth == 1:
-            key = token[0]
-        elif before == 1 and depth == 2:
-            start, deepest = token.start(), depth
-        elif before == 2 and depth == 1 and deepest > limits.NESTING and key in _SHORTENED_KEYS:
-            value = text[start : token.end()].encode(errors="backslashreplace")
-            pieces += [text[kept:start], exact_json.as_text(stub(value))]
-            kept = token.end()
-        before, deepest = depth, max(deepest, depth)
-    return "".join([*pieces, text[kept:]])
+    """Before an event is parsed, replace a `result` or `args` too deep or of too many values."""
+    return _shortened(text, limits.NESTING - 1) if gauging.excess(text) else text
 
 
 def embedded_json(text: str) -> Any:
     """Read text that may hold JSON, as a tool's output and a spreadsheet's cell do."""
-    if text.lstrip()[:1] in "[{" and exact_json.nests_deeper(text, limits.NESTING - 1):
+    if gauging.excess(text, limits.NESTING - 1):
         return stub(text.encode(errors="backslashreplace"))
     try:
         return exact_json.loads(text)
     except ValueError:
         return text
+
+
+def _shortened(text: str, nesting: int, may_be_envelope: bool = True) -> str:
+    pieces, kept = [], 0
+    for name, start, gauge in gauging.containers_in(text):
+        # With a third of the values each, `result` and `args` leave room for the other fields.
+        is_crowded = gauge.values > limits.RECORD_VALUES // 3
+        if not gauge.closed or not (is_crowded or gauge.deepest > nesting):
+            continue
+        value = text[start : start + gauge.length]
+        if name in _SHORTENED:
+            value = exact_json.as_text(stub(value.encode(errors="backslashreplace")))
+        elif name == "data" and may_be_envelope:
+            value = _shortened(value, nesting - 1, may_be_envelope=False)
+        pieces += [text[kept:start], value]
+        kept = start + gauge.length
+    return "".join([*pieces, text[kept:]])

@@ -10,6 +10,16 @@ from amends.ledger.errors import quoted
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 LATEST = datetime(2262, 1, 1, tzinfo=UTC)  # ClickHouse's DateTime64 reaches no further.
 
+TIME_SCHEMA = {
+    "description": "ISO 8601, in UTC if it has no zone; or an epoch in s, ms, us or ns.",
+    "type": ["string", "number"],
+    "minimum": 0,
+    "pattern": (
+        r"^(\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d(:?\d\d)?)?)?"
+        r"|\d{9,19}(\.\d+)?)$"
+    ),
+}
+
 _NUMBER = re.compile(r"\d{1,20}(\.\d+)?([eE]\+?\d{1,2})?", re.ASCII)
 # The day or the month first; or digits that may be a date and may be an epoch.
 _AMBIGUOUS = re.compile(r"\d{1,2}[/.-]\d{1,2}[/.-]\d{2,4}\b|20\d{6}(\d{6})?$")

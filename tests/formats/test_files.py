@@ -1,15 +1,13 @@
 import gzip
-import io
 import json
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from amends.formats.files import read_items
 from amends.formats.items import NotReadable
-from amends.formats.text import Source, open_text
 from amends.ledger import limits
+from support.reading import data, items
 
 ROWS = [
     {
@@ -26,15 +24,6 @@ CSV = 'action_id,tool,tenant_id,amount,args\n01,pay,Bäckerei,7.5,"{""n"": ""a, 
 SEMICOLONS = (
     "Export\n\nAction ID; Tool;Tenant-ID;Amount;args.n\n01;pay;Bäckerei;7,5;a, b\n02;sms;;;\n;;;;\n"
 )
-
-
-def items(content):
-    raw = content if isinstance(content, bytes) else content.encode()
-    return list(read_items(Source(open_text(io.BufferedReader(io.BytesIO(raw))))))
-
-
-def data(content):
-    return [item.problem or item.data for item in items(content)]
 
 
 @pytest.mark.parametrize(
@@ -97,7 +86,7 @@ def test_a_result_that_is_too_deep_is_replaced_by_its_size_and_hash():
 
 def test_an_amount_that_could_be_read_two_ways_is_not_guessed():
     assert data("action_id;amount\na;1,234") == [
-        "amount: '1,234' is ambiguous: write it with a decimal point"
+        "amount: '1,234' is ambiguous: write it as 1234, or as 1.2340"
     ]
 
 
@@ -148,75 +137,3 @@ def test_no_text_crashes_a_reader(text, start):
         return
 
     assert all(isinstance(item.raw(), bytes) for item in found)
-
-
-def calls(*pairs):
-    made = [
-        {"id": id_, "function": {"name": name, "arguments": '{"n": 1.50}'}} for id_, name in pairs
-    ]
-    return {"role": "assistant", "content": None, "tool_calls": made}
-
-
-def answer(id_, content):
-    return {"role": "tool", "tool_call_id": id_, "content": content}
-
-
-def trace(*messages):
-    return [
-        (a["tool"], a["status"], a.get("result"))
-        for a in data(json.dumps({"id": "c", "messages": messages}))
-    ]
-
-
-def test_a_trace_gives_one_numbered_action_for_each_tool_call():
-    [row] = data(json.dumps({"id": 7, "model": "m", "messages": [calls(("x", "pay"))]}))
-
-    assert (row["action_id"], row["call_id"], row["model"], str(row["args"]["n"])) == (
-        "7:001",
-        7,
-        "m",
-        "1.50",
-    )
-
-
-def test_a_reused_or_empty_id_is_answered_in_order_within_the_latest_message():
-    found = trace(
-        calls(("x", "lost")),
-        calls(("x", "first"), ("x", "second"), ("", "third")),
-        answer("x", '{"ok": true}'),
-        answer("", [{"type": "text", "text": "fine"}]),
-        answer("x", "Error: no seats"),
-    )
-
-    assert found == [
-        ("lost", "started", None),
-        ("first", "committed", {"ok": True}),
-        ("second", "failed", "Error: no seats"),
-        ("third", "committed", "fine"),
-    ]
-
-
-def test_the_older_function_call_is_a_tool_call():
-    asked = {"role": "assistant", "function_call": {"name": "pay", "arguments": "{"}}
-
-    assert trace(asked, {"role": "function", "name": "pay", "content": ""}) == [
-        ("pay", "committed", "")
-    ]
-
-
-def test_a_conversation_without_an_id_gets_the_same_one_in_every_shape():
-    messages = [{"role": "user", "content": "hi"}, calls(("x", "pay")), answer("x", "ok")]
-    shapes = [json.dumps({"messages": messages}), json.dumps(messages), json.dumps([messages])]
-    shapes.append("\n".join(map(json.dumps, messages)))
-    shapes.append('{"messages": [\n' + ",\n".join(map(json.dumps, messages)) + "\n]}")
-
-    assert len({row["action_id"] for shape in shapes for row in data(shape)}) == 1
-    assert [len(data(shape)) for shape in shapes] == [1] * 5
-
-
-def test_a_trace_of_another_kind_is_refused_and_not_read_as_empty():
-    message = {"role": "assistant", "content": [{"type": "tool_use", "name": "pay"}]}
-
-    assert data(json.dumps({"messages": [message]})) == [
-        "messages: tool_use is not OpenAI's chat format"
-    ]

@@ -1,0 +1,148 @@
+"""How OpenAI chat, OpenAI Responses and Anthropic Messages spell tool calls and their results.
+
+No two spell them alike, so each message is read in all three and no file has to be told apart.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from amends.ledger.errors import Unreadable, quoted
+
+Message = dict[str, Any]
+
+# The application runs these, and answers each with an item of the type `..._output`.
+_ANSWERED_CALLS = (
+    "function_call",
+    "custom_tool_call",
+    "computer_call",
+    "shell_call",
+    "local_shell_call",
+    "apply_patch_call",
+)
+# OpenAI runs these, and the item holds its own outcome.
+_HOSTED_CALLS = (
+    "mcp_call",
+    "web_search_call",
+    "file_search_call",
+    "code_interpreter_call",
+    "image_generation_call",
+)
+_OUTPUTS = tuple(f"{kind}_output" for kind in _ANSWERED_CALLS)
+_OTHER_ITEMS = (
+    "reasoning",
+    "item_reference",
+    "mcp_list_tools",
+    "mcp_approval_request",
+    "mcp_approval_response",
+)
+_TOOL_USES = ("tool_use", "server_tool_use", "mcp_tool_use")
+_FOREIGN_CALLS = ("toolUse", "functionCall", "tool-call", "tool_call", "toolCall")
+
+
+@dataclass(slots=True)
+class Result:
+    id: str
+    content: Any
+    is_error: bool
+
+
+@dataclass(slots=True)
+class Call:
+    id: str
+    tool: Any
+    args: Any
+    result: Result | None = None
+
+
+def is_responses_item(data: Message) -> bool:
+    return data.get("type") in (*_ANSWERED_CALLS, *_HOSTED_CALLS, *_OUTPUTS, *_OTHER_ITEMS)
+
+
+def steps(message: Message) -> Iterator[Call | Result]:
+    """The calls and results in a message, in order. Raises Unreadable."""
+    _refuse_unknown_calls(message)
+    yield from _openai_chat(message)
+    yield from _openai_responses(message)
+    yield from _anthropic(message)
+
+
+def objects(value: object, name: str) -> list[Message]:
+    if not isinstance(value, list) or not all(isinstance(each, dict) for each in value):
+        raise Unreadable(f"{name}: should be a list of objects")
+    return value
+
+
+def _openai_chat(message: Message) -> Iterator[Call | Result]:
+    calls = message.get("tool_calls") or []
+    if not calls and (legacy := message.get("function_call")):
+        calls = [{"function": legacy}]
+    for call in objects(calls, "tool_calls"):
+        function = call.get("function") or call.get("custom") or call
+        if not isinstance(function, dict):
+            raise Unreadable("tool_calls: function should be an object")
+        args = _first(function, "arguments", "input", "args")
+        yield Call(_id(call, "id"), function.get("name"), args)
+    if message.get("role") in ("tool", "function"):
+        yield Result(_id(message, "tool_call_id"), message.get("content"), _is_flagged(message))
+
+
+def _openai_responses(item: Message) -> Iterator[Call | Result]:
+    kind = item.get("type")
+    if kind in _OUTPUTS:
+        yield Result(_id(item, "call_id", "id"), item.get("output"), _is_flagged(item))
+    elif kind in _ANSWERED_CALLS or kind in _HOSTED_CALLS:
+        # A function with no name is rejected. A built-in tool has none, and goes by its type.
+        is_named = kind in ("function_call", "custom_tool_call", "mcp_call")
+        tool = item.get("name") if is_named else str(kind).removesuffix("_call")
+        args = _first(item, "arguments", "input", "action", "operation", "code", "queries")
+        result = _own_outcome(item) if kind in _HOSTED_CALLS else None
+        yield Call(_id(item, "call_id", "id"), tool, args, result)
+
+
+def _own_outcome(item: Message) -> Result | None:
+    content = _first(item, "error", "output", "outputs", "results", "result")
+    failed = _is_flagged(item) or bool(item.get("error"))
+    has_ended = failed or content is not None or item.get("status") == "completed"
+    return Result("", content, failed) if has_ended else None
+
+
+def _anthropic(message: Message) -> Iterator[Call | Result]:
+    for block in _blocks(message, "content"):
+        if block.get("type") in _TOOL_USES:
+            yield Call(_id(block, "id"), block.get("name"), block.get("input"))
+        elif str(block.get("type")).endswith("tool_result"):
+            content = block.get("content")
+            kind = str(content.get("type")) if isinstance(content, dict) else ""
+            failed = _is_flagged(block) or kind.endswith("tool_result_error")
+            yield Result(_id(block, "tool_use_id"), content, failed)
+
+
+def _refuse_unknown_calls(message: Message) -> None:
+    """If these were passed over, the conversation would seem to have made no calls."""
+    kind = str(message.get("type"))
+    names = (
+        [kind] if kind.endswith(("_call", "tool_use")) and not is_responses_item(message) else []
+    )
+    for part in (*_blocks(message, "content"), *_blocks(message, "parts")):
+        spellings = (*_FOREIGN_CALLS, "function_call")
+        names += [name for name in spellings if name in part or name == part.get("type")]
+    if names:
+        raise Unreadable(f"messages: {quoted(names[0])} is a tool call in no format that is read")
+
+
+def _blocks(message: Message, name: str) -> list[Message]:
+    blocks = message.get(name)
+    return [b for b in (blocks if isinstance(blocks, list) else [blocks]) if isinstance(b, dict)]
+
+
+def _is_flagged(result: Message) -> bool:
+    return result.get("is_error") is True or result.get("status") in ("error", "failed")
+
+
+def _id(data: Message, *names: str) -> str:
+    return str(_first(data, *names) or "")
+
+
+def _first(data: Message, *names: str) -> Any:
+    return next((data[name] for name in names if data.get(name) is not None), None)

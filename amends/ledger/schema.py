@@ -1,0 +1,47 @@
+"""The JSON Schema of the events, for producers in other languages. `make schema` prints it."""
+
+import json
+from typing import Any
+
+from pydantic import TypeAdapter
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic_core import core_schema
+
+from amends.ledger import cloudevents
+from amends.ledger.events import Event
+
+
+class _AsSent(GenerateJsonSchema):
+    """Describes what `normalise` takes, where pydantic would describe what it gives."""
+
+    def str_schema(self, schema: core_schema.StringSchema) -> JsonSchemaValue:
+        return super().str_schema(schema) | {"type": ["string", "number"]}
+
+    def nullable_schema(self, schema: core_schema.NullableSchema) -> JsonSchemaValue:
+        return self.generate_inner(schema["schema"])
+
+    def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
+        given, default = self.generate_inner(schema["schema"]), schema.get("default")
+        if "type" in given and "enum" not in given:
+            kinds = given["type"]
+            given = given | {"type": [*([kinds] if isinstance(kinds, str) else kinds), "null"]}
+        elif given:
+            given = {"anyOf": [*given.get("anyOf", [given]), {"type": "null"}]}
+        return given | ({"default": default} if default else {})
+
+    def field_title_should_be_set(self, schema: object) -> bool:
+        return False
+
+
+def event_schema() -> dict[str, Any]:
+    return {
+        "$schema": _AsSent.schema_dialect,
+        "title": "An amends event",
+        "description": "Fields under their own names. One that is null counts as absent.",
+        "not": {"required": [cloudevents.MARK]},
+        **TypeAdapter(Event).json_schema(schema_generator=_AsSent),
+    }
+
+
+if __name__ == "__main__":
+    print(json.dumps(event_schema(), indent=2))

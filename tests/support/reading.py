@@ -1,0 +1,15 @@
+"""Runs the file readers on bytes or text, with no ledger."""
+
+import io
+
+from amends.formats.files import read_items
+from amends.formats.text import Source, open_text
+
+
+def items(content):
+    raw = content if isinstance(content, bytes) else content.encode()
+    return list(read_items(Source(open_text(io.BufferedReader(io.BytesIO(raw))))))
+
+
+def data(content):
+    return [item.problem or item.data for item in items(content)]
