@@ -102,12 +102,16 @@ def _item(place: str, text: str, names: list[str], cells: list[str], delimiter: 
 
     data: dict[str, Any] = {}
     try:
-        for name, cell in zip(names, cells, strict=False):
+        for name, cell in sorted(zip(names, cells, strict=False), key=_outer_first):
             if name:
                 _put(data, name, read_cell(name, _with_decimal_point(name, cell, delimiter)))
     except Unreadable as error:
         return Item(place, text, problem=str(error))
     return Item(place, data=data)
+
+
+def _outer_first(column: tuple[str, str]) -> int:
+    return column[0].count(".")
 
 
 def _with_decimal_point(name: str, cell: str, delimiter: str) -> str:
@@ -135,6 +139,5 @@ def _put(data: dict[str, Any], name: str, value: Any) -> None:
     place: Any = data
     for step in outer:
         place = place.setdefault(step, {}) if isinstance(place, dict) else None
-    if not isinstance(place, dict) or last in place:
-        raise Unreadable(f"{name}: another column of the row gives it too")
-    place[last] = value
+    if not isinstance(place, dict) or place.setdefault(last, value) != value:
+        raise Unreadable(f"{name}: another column of the row says otherwise")

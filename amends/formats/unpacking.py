@@ -12,6 +12,8 @@ from typing import IO, Any, cast
 
 from amends.ledger import limits
 
+_READ_AHEAD = 8192  # This much of the file may have been read and not yet unpacked.
+
 
 @dataclass
 class Tally:
@@ -19,15 +21,15 @@ class Tally:
 
     packed: int = 0
     unpacked: int = 0
-    lines: int = 0
+    records: int = 0  # At most: each line end and brace is counted.
     accepted: int = 0
     accepted_bytes: int = 0
     rejected: int = 0
 
     def is_bomb(self) -> bool:
-        return self.unpacked > limits.GZIP_RATIO * self.packed and (
+        return self.unpacked > limits.GZIP_RATIO * (self.packed - _READ_AHEAD) and (
             self.unpacked > limits.GZIP_SPARE_BYTES + 10 * self.accepted_bytes
-            or self.lines > limits.GZIP_SPARE_LINES + self.accepted_bytes
+            or self.records > limits.GZIP_SPARE_RECORDS + self.accepted_bytes
             or self.rejected > limits.GZIP_SPARE_REJECTS + self.accepted
         )
 
@@ -52,7 +54,7 @@ class Unpacked(io.RawIOBase):
         data = self._gzip.read1(len(buffer))
         buffer[: len(data)] = data
         self._tally.unpacked += len(data)
-        self._tally.lines += data.count(b"\n") or data.count(b"\r")
+        self._tally.records += sum(map(data.count, (b"\n", b"\r", b"{")))
         return len(data)
 
 
@@ -64,6 +66,6 @@ class _Counted:
     tally: Tally
 
     def read(self, size: int) -> bytes:
-        data = self.file.read(size)
+        data = self.file.read(min(size, _READ_AHEAD))
         self.tally.packed += len(data)
         return data

@@ -19,7 +19,7 @@ _LIST_FIELDS = {"caused_by", "observed_by"}
 _TIME_FIELDS = {"ts", "window_until"}
 _FIELDS = {*ActionRecorded.model_fields, *_JSON_FIELDS}
 _MEANT_AS_JSON = re.compile(r"[\[\s]*\{|\[[\[\s]*[\"'\u2018-\u201f]")
-_ROUNDED = re.compile(r"-?\d([.,]\d+)?[eE]\+\d\d")
+_SCIENTIFIC = re.compile(r"-?\d(?:[.,](\d+))?[eE]\+(\d\d)")
 _DAY_NUMBER = re.compile(r"\d{5}([.,]\d+)?")
 _DAMAGE = {
     "curly quotes": re.compile(r"[{\[,:]\s*[\u2018-\u201f]"),
@@ -39,7 +39,7 @@ def read_cell(column: str, cell: str) -> Any:
     if cell[0] == "'" and FORMULA.match(cell):
         return cell[1:]
     field = _field_of(column)
-    if field in _FIELDS and _ROUNDED.fullmatch(cell):
+    if field in _FIELDS and _has_lost_digits(field, cell):
         raise Unreadable(
             f"{column}: a spreadsheet has rounded it, as in 1.23E+17. Export the column as text"
         )
@@ -80,6 +80,13 @@ def _can_stand(column: str, text: str) -> bool:
 def _field_of(column: str) -> str:
     name = column.partition(".")[0]
     return ALIASES.get(name, name)
+
+
+def _has_lost_digits(field: str, cell: str) -> bool:
+    if not (match := _SCIENTIFIC.fullmatch(cell)):
+        return False
+    is_number = field == "amount" or field in _JSON_FIELDS
+    return not is_number or int(match[2]) > len(match[1] or "")
 
 
 def _json(column: str, cell: str) -> Any:

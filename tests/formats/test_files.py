@@ -90,6 +90,77 @@ def test_an_amount_that_could_be_read_two_ways_is_not_guessed():
     ]
 
 
+@pytest.mark.parametrize(
+    ("column", "cell", "cause"),
+    [
+        (
+            "args",
+            "{\u201cn\u201d: 1}",
+            "args: starts as JSON and is not valid: it has curly quotes",
+        ),
+        ("result", '{"n":\xa01}', "it has a no-break space"),
+        ("args.lines", "[{'n': 1}]", "it has single quotes"),
+        ("caused_by", '["a", "b', "caused_by: starts as JSON"),
+        ("external_ref", "1.23E+17", "external_ref: a spreadsheet has rounded it"),
+        ("args.order", "1,23457E+11", "args.order: a spreadsheet has rounded it"),
+        ("ts", "1.77E+09", "ts: a spreadsheet has rounded it"),
+        ("timestamp", "46083,5", "timestamp: is a spreadsheet's day number"),
+        ("amount", "1.234", "is ambiguous"),
+        ("params.amount", "1,234", "is ambiguous"),
+    ],
+)
+def test_a_cell_that_was_spoilt_is_rejected_with_the_cause(column, cell, cause):
+    [item] = items(f"action_id;{column}\na;{cell}")
+
+    assert cause in item.problem
+
+
+@pytest.mark.parametrize(
+    ("column", "cell", "read"),
+    [
+        ("amount", "1.234,50", {"amount": "1234.50"}),
+        ("amount", "1,234.50", {"amount": "1234.50"}),
+        ("amount", "0,125", {"amount": "0.125"}),
+        ("amount", "1.2845E+03", {"amount": "1.2845E+03"}),
+        ("args.tip", "2,5", {"args": {"tip": 2.5}}),
+        ("result", "[WARN] slow", {"result": "[WARN] slow"}),
+        ("region", '{"n": 1}', {"region": {"n": 1}}),
+    ],
+)
+def test_a_cell_with_one_meaning_is_read_so(column, cell, read):
+    assert data(f"action_id;{column}\na;{cell}") == [{"action_id": "a"} | read]
+
+
+def test_a_column_adds_to_a_cell_of_json_in_any_order_but_may_not_contradict_it():
+    assert data('action_id;args.n;args\na;1;{"m": 2}\nb;1;{"n": 2}') == [
+        {"action_id": "a", "args": {"n": 1, "m": 2}},
+        "args.n: another column of the row says otherwise",
+    ]
+
+
+def test_excels_sep_line_names_the_separator():
+    assert data("sep=^\r\naction_id^note\r\na^x,y;z") == [{"action_id": "a", "note": "x,y;z"}]
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize("name", ["actions", "data"])
+def test_rows_inside_a_wrapper_are_read(name, indent):
+    assert data(json.dumps({"page": 1, name: ROWS, "total": 2}, indent=indent)) == ROWS
+
+
+def test_a_row_with_a_list_called_data_is_not_a_wrapper():
+    row = {"data": ROWS, "action_id": "own"}
+
+    assert data(json.dumps(row)) == [row]
+
+
+def test_a_broken_row_inside_a_wrapper_does_not_cost_the_others():
+    broken, *rest = items(json.dumps({"data": [{"n": 1}, *ROWS]}).replace("1}", "oops}"))
+
+    assert (broken.place, broken.problem[:8]) == ("line 1, data 1", "not JSON")
+    assert [item.data for item in rest] == ROWS
+
+
 def test_a_row_with_a_stray_comma_is_not_read_into_the_wrong_columns():
     assert data("action_id,amount,currency\na,7,5,EUR") == [
         "the row has 4 cells, and the header has 3"

@@ -6,6 +6,7 @@ import pytest
 
 from amends.app import asking
 from amends.app.importing import import_files
+from amends.ledger import limits
 from amends.ledger.errors import AmendsError, Misuse
 from support.samples import event, request
 
@@ -102,6 +103,47 @@ async def test_a_damaged_archive_gives_what_it_has_and_a_reject_for_the_rest(led
 
     assert answer["accepted"] > 2000
     assert "the rest of the file cannot be read" in answer["first_rejects"][-1]["reason"]
+
+
+async def test_set_and_the_ban_on_undos_see_through_a_cloudevent(ledger, load):
+    envelope = {"specversion": "1.0", "id": "1", "source": "/desk"}
+    answer = await load(
+        ledger,
+        envelope | {"type": "action.recorded", "data": event("a", tenant_id="own")},
+        envelope | {"type": "undo.requested", "data": {"action_id": "a"}},
+        tenant_id="set",
+        model="m",
+    )
+
+    [row] = await ledger.actions()
+    assert (row["tenant_id"], row["model"]) == ("own", "m")
+    assert "history never moves money" in answer["first_rejects"][0]["reason"]
+
+
+async def test_a_bomb_of_bad_lines_is_given_up_and_the_answer_says_why(
+    ledger, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(limits, "GZIP_SPARE_REJECTS", 100)
+    line = b'{"no": "action"}\n'
+    (tmp_path / "bomb.gz").write_bytes(gzip.compress(line * 200_000))
+
+    answer = await import_files(ledger.ledger, [str(tmp_path / "bomb.gz")], {})
+
+    assert answer["rejected"] < 20_000
+    assert "gzip bomb" in answer["first_rejects"][-1]["reason"]
+
+
+async def test_an_export_that_is_packed_as_tightly_as_a_bomb_is_loaded(
+    ledger, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(limits, "GZIP_SPARE_BYTES", limits.MB)
+    text = "\n".join(json.dumps(event(f"a{n}", result="x" * 100_000)) for n in range(50))
+    (tmp_path / "tight.gz").write_bytes(packed := gzip.compress(text.encode()))
+
+    answer = await import_files(ledger.ledger, [str(tmp_path / "tight.gz")], {})
+
+    assert len(text) > limits.GZIP_RATIO * len(packed)
+    assert (answer["accepted"], answer["rejected"]) == (50, 0)
 
 
 @pytest.mark.skipif(

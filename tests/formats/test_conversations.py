@@ -1,0 +1,187 @@
+import json
+
+import pytest
+
+from amends.ledger import limits
+from support.reading import data
+
+ARGS = '{"n": 1.50}'
+HELLO = {"role": "user", "content": "hi"}
+
+
+class Chat:
+    @staticmethod
+    def calls(*pairs):
+        made = [{"id": id_, "function": {"name": name, "arguments": ARGS}} for id_, name in pairs]
+        return [{"role": "assistant", "content": None, "tool_calls": made}]
+
+    @staticmethod
+    def answer(id_, content, **flags):
+        return [{"role": "tool", "tool_call_id": id_, "content": content, **flags}]
+
+    @staticmethod
+    def request(messages):
+        return {"messages": messages}
+
+    @staticmethod
+    def response(messages):
+        return {"created": 1772452800, "choices": [{"message": messages[0]}]}
+
+
+class Responses:
+    @staticmethod
+    def calls(*pairs):
+        call = {"type": "function_call", "arguments": ARGS, "status": "completed"}
+        return [call | {"id": "fc", "call_id": id_, "name": name} for id_, name in pairs]
+
+    @staticmethod
+    def answer(id_, content, **flags):
+        return [{"type": "function_call_output", "call_id": id_, "output": content, **flags}]
+
+    @staticmethod
+    def request(messages):
+        return {"input": messages}
+
+    @staticmethod
+    def response(messages):
+        return {"created_at": 1772452800, "output": [{"type": "reasoning"}, *messages]}
+
+
+class Anthropic:
+    @staticmethod
+    def calls(*pairs):
+        use = {"type": "tool_use", "input": {"n": 1.5}}
+        return [{"role": "assistant", "content": [use | {"id": i, "name": n} for i, n in pairs]}]
+
+    @staticmethod
+    def answer(id_, content, **flags):
+        block = {"type": "tool_result", "tool_use_id": id_, "content": content, **flags}
+        return [{"role": "user", "content": [block]}]
+
+    request = Chat.request
+
+    @staticmethod
+    def response(messages):
+        return {"type": "message", **messages[0]}
+
+
+every_dialect = pytest.mark.parametrize("said", [Chat, Responses, Anthropic])
+
+
+def outcomes(conversation):
+    return [(a["tool"], a["status"], a.get("result")) for a in data(json.dumps(conversation))]
+
+
+@every_dialect
+def test_each_response_in_a_log_gives_numbered_actions_under_its_own_id(said):
+    response = said.response(said.calls(("x", "pay"), ("y", "sms"))) | {"model": "m"}
+
+    rows = data("\n".join(json.dumps(response | {"id": id_}) for id_ in (7, "r")))
+
+    assert [(row["action_id"], row["call_id"], row["tool"]) for row in rows] == [
+        ("7:001", 7, "pay"), ("7:002", 7, "sms"), ("r:001", "r", "pay"), ("r:002", "r", "sms"),
+    ]  # fmt: skip
+    assert {(row["model"], row["status"], row["args"]["n"]) for row in rows} == {
+        ("m", "started", 1.5)
+    }
+
+
+def test_a_responses_time_is_its_actions_time_and_arguments_keep_their_digits():
+    [row] = data(json.dumps(Responses.response(Responses.calls(("x", "pay")))))
+
+    assert (row["ts"], str(row["args"]["n"])) == (1772452800, "1.50")
+
+
+@every_dialect
+def test_a_reused_or_empty_id_is_answered_in_order_within_the_latest_turn(said):
+    messages = [
+        *said.calls(("x", "lost")),
+        HELLO,
+        *said.calls(("x", "first"), ("x", "second"), ("", "third"), ("z", "flagged")),
+        *said.answer("x", '{"ok": true}'),
+        *said.answer("", [{"type": "text", "text": "fine"}]),
+        *said.answer("x", "Error: no seats"),
+        *said.answer("x", "one too many"),
+        *said.answer("z", "no", is_error=True),
+    ]
+
+    assert outcomes(said.request(messages)) == [
+        ("lost", "started", None),
+        ("first", "committed", {"ok": True}),
+        ("second", "failed", "Error: no seats"),
+        ("third", "committed", "fine"),
+        ("flagged", "failed", "no"),
+    ]
+
+
+@every_dialect
+def test_a_late_result_finds_its_call_if_no_other_has_taken_the_id(said):
+    messages = [*said.calls(("x", "slow")), *said.calls(("y", "quick"))]
+    messages += [*said.answer("y", "1"), *said.answer("x", "2")]
+
+    assert outcomes(messages) == [("slow", "committed", 2), ("quick", "committed", 1)]
+
+
+@every_dialect
+def test_a_conversation_without_an_id_gets_the_same_one_in_every_shape(said):
+    messages = [HELLO, *said.calls(("x", "pay")), *said.answer("x", "ok")]
+    shapes = [json.dumps(said.request(messages), indent=indent) for indent in (None, 1)]
+    shapes += [json.dumps(messages), json.dumps([messages]), json.dumps({"data": messages})]
+    shapes.append("\n".join(map(json.dumps, messages)))
+    shapes.append('{"messages": [\n' + ",\n".join(map(json.dumps, messages)) + "\n]}")
+
+    [row] = data(shapes[0])
+    assert [data(shape) for shape in shapes] == [[row]] * 7
+
+
+def test_the_older_function_call_is_a_tool_call():
+    asked = {"role": "assistant", "function_call": {"name": "pay", "arguments": "{"}}
+
+    assert outcomes([asked, {"role": "function", "name": "pay", "content": ""}]) == [
+        ("pay", "committed", "")
+    ]
+
+
+def test_tools_that_the_provider_runs_are_actions_with_their_own_outcomes():
+    refused = {"type": "web_search_tool_result_error"}
+    blocks = [
+        {"type": "server_tool_use", "id": "s", "name": "web_search"},
+        {"type": "web_search_tool_result", "tool_use_id": "s", "content": refused},
+    ]
+
+    assert outcomes(
+        [
+            {"type": "mcp_call", "name": "pay", "output": "paid", "error": None},
+            {"type": "mcp_call", "name": "pay", "output": None, "error": "declined"},
+            {"type": "web_search_call", "action": {"query": "q"}, "status": "completed"},
+            {"role": "assistant", "content": blocks},
+        ]
+    ) == [
+        ("pay", "committed", "paid"),
+        ("pay", "failed", "declined"),
+        ("web_search", "committed", None),
+        ("web_search", "failed", refused),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("conversation", "reason"),
+    [
+        ({"messages": [{"role": "assistant", "content": [{"toolUse": {}}]}]}, "'toolUse' is a"),
+        ({"input": [HELLO, {"type": "teleport_call"}]}, "'teleport_call' is a tool call in no"),
+        ({"model": "m", "choices": [{"message": HELLO}] * 2}, "choices: there are several"),
+        ({"messages": "hi"}, "messages: should be a list of objects"),
+    ],
+)
+def test_a_trace_that_is_not_understood_is_refused_and_not_read_as_empty(conversation, reason):
+    [problem] = data(json.dumps(conversation))
+
+    assert reason in problem
+
+
+def test_too_many_loose_messages_are_refused_together_and_not_read_in_part(monkeypatch):
+    monkeypatch.setattr(limits, "RECORD_CHARS", 1000)
+
+    [problem] = data("\n".join(map(json.dumps, Chat.calls(("x", "pay")) * 20)))
+
+    assert "Write one a line" in problem
