@@ -4,7 +4,14 @@ import sys
 from importlib import import_module
 
 missed = False
-for name in sys.argv[1:] or ("projector", "blast_radius", "import_memory", "undos"):
+for name in sys.argv[1:] or (
+    "projector",
+    "blast_radius",
+    "import_memory",
+    "undos",
+    "sdk",
+    "ingest",
+):
     print(f"{name}:", flush=True)
     for result in import_module(f"benchmarks.{name}").measure():
         verdict = {None: "", True: "met", False: "MISSED"}[result.met]

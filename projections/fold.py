@@ -24,13 +24,20 @@ def _latest(name: str) -> _Column:
 
 _HALF = "toUInt64(key)"
 _PLACE = "bitAnd(rank, bitShiftLeft(toUInt128(1), 112) - 1)"
+# A replay that fails leaves an earlier attempt as it was. Past 20, all count as unsettled.
+_FAILED = STATUSES.index("failed") + 1
+_SOME_ATTEMPT_STANDS = (
+    f"max(reach) = {_FAILED} AND NOT max(reach = {_FAILED} AND amends_attempt IS NULL) AND "
+    f"uniqUpTo(20)(amends_attempt) > least(20, uniqUpToIf(20)(amends_attempt, reach = {_FAILED}))"
+)
+_REACH = f"if({_SOME_ATTEMPT_STANDS}, greatest(1, maxIf(reach, reach < {_FAILED})), max(reach))"
 _COLUMNS = {name: _latest(name) for name in EVENT_FIELDS} | {
     "key": _Column("key", "key"),
     "action_id": _Column("any(action_id)", "action_id"),
     "tenant_id": _Column("any(tenant_id)", "tenant_id"),
     "tool": _Column("argMaxIf(tool, rank, NOT is_update)", "tool"),
     "ts": _Column("if(max(dated), minIf(ts, dated), minIf(ts, NOT is_update))", "ts"),
-    "status": _Column(f"{list(STATUSES)}[max(reach)]", "status"),
+    "status": _Column(f"{list(STATUSES)}[{_REACH}]", "status"),
     "observed_by": _Column(
         "arraySort(groupUniqArrayArray(observed_by))", "arraySort(arrayDistinct(observed_by))"
     ),

@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from decimal import Decimal
-from typing import Any, TypedDict
+from typing import Any
+
+from typing_extensions import TypedDict
 
 from amends.ledger.events import gravity
 from amends.ledger.money import NO_CURRENCY, format_totals

@@ -3,7 +3,9 @@
 import inspect
 import os
 from collections.abc import Callable, Iterable, Iterator
-from typing import NotRequired, TypedDict, get_args
+from typing import NotRequired, get_args
+
+from typing_extensions import TypedDict
 
 from amends.app.freshness import AsOf, freshen
 from amends.app.settings import Settings

@@ -4,7 +4,8 @@ import fcntl
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TypedDict
+
+from typing_extensions import TypedDict
 
 from amends.app.freshness import AsOf, freshen
 from amends.app.settings import Settings

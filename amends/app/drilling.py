@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TypedDict
+
+from typing_extensions import TypedDict
 
 from amends.app import asking, freezing, incidents, reviews, undoing
 from amends.app.staging import DrillPlan, Staged, refuse_live_keys, timed

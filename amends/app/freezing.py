@@ -1,7 +1,9 @@
 """The switch that stops every compensator."""
 
 from datetime import UTC, datetime
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal
+
+from typing_extensions import TypedDict
 
 from amends.app.wiring import Ledger
 from amends.ledger.brakes import Brakes

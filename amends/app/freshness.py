@@ -1,7 +1,8 @@
 """Every answer says how fresh it is."""
 
 from datetime import UTC, datetime
-from typing import TypedDict
+
+from typing_extensions import TypedDict
 
 from amends.app.wiring import Ledger
 from amends.ledger import limits

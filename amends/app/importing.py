@@ -4,28 +4,25 @@ import io
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
-from datetime import UTC, datetime
 from pathlib import Path
-from typing import TypedDict, cast
+from typing import cast
 
 import structlog
+from typing_extensions import TypedDict
 
 from amends.app.freshness import AsOf, freshen
+from amends.app.loading import Load
 from amends.app.wiring import Ledger
 from amends.formats.files import DAMAGE, END, read_items, why
 from amends.formats.id_lists import listed_in
 from amends.formats.items import Item, NotReadable
 from amends.formats.text import Source, open_text
 from amends.formats.unpacking import Tally
-from amends.ledger import limits
 from amends.ledger.causes import Causes
 from amends.ledger.errors import AmendsError, Misuse, Unreadable
-from amends.ledger.events import ActionRecorded, Event, encode
+from amends.ledger.events import Event
 from amends.ledger.normalise import canonical, normalise
-from amends.ledger.places import Topic
-from amends.ledger.rejects import Reject, without_secrets
 from amends.ledger.selection import IdList
-from amends.ledger.shortening import encode_to_fit
 
 STANDARD_INPUT = "-"
 _REJECTS_SHOWN = 5
@@ -61,9 +58,10 @@ async def import_files(
     read = 0
     for name in names:
         with _opened(name, tally := Tally()) as (file, items):
+            short_name = Path(name).name
             position = file.tell if file.seekable() else lambda: 0
             for item in items:
-                if loader.add(name, item, tally):
+                if loader.add(short_name, item, tally):
                     await loader.flush()
                     progress(read + position())
             read += position()
@@ -87,10 +85,7 @@ class _Loader:
     def __init__(self, ledger: Ledger, defaults: Mapping[str, str]) -> None:
         self._ledger, self._defaults = ledger, canonical(dict(defaults))
         self._causes = Causes()
-        self._events: list[bytes] = []
-        self._actions: dict[int, ActionRecorded] = {}  # By their place in `_events`.
-        self._rejects: list[bytes] = []
-        self._bytes = 0
+        self._load = self._new_load()
         self.accepted = self.rejected = 0
         self.first_rejects: list[Refused] = []
         try:
@@ -102,36 +97,25 @@ class _Loader:
 
     def add(self, name: str, item: Item, tally: Tally) -> bool:
         """Returns whether the batch is full."""
-        try:
-            if item.problem:
-                raise Unreadable(item.problem)
-            event = self._read(item.data)
-            whole = encode(event)
-            self._events.append(whole if len(whole) <= limits.EVENT_BYTES else encode_to_fit(event))
-        except Unreadable as error:
-            self._rejects.append(reject := self._reject(name, item, str(error)))
-            self._bytes += len(reject)
+        before = self._load.event_bytes
+        if reject := self._load.add(name, item):
             tally.rejected += 1
+            if len(self.first_rejects) < _REJECTS_SHOWN or item.place == END:
+                self.first_rejects.append({"place": reject.place, "reason": reject.reason})
         else:
-            if type(event) is ActionRecorded:
-                self._actions[len(self._events) - 1] = event
-            # A shortened event still holds all that was read, until the batch is flushed.
-            self._bytes += len(whole)
             tally.accepted += 1
-            tally.accepted_bytes += max(len(whole), len(item.text or ""))
-        count = len(self._events) + len(self._rejects)
-        return self._bytes >= limits.BATCH_BYTES or count >= limits.BATCH_EVENTS
+            tally.accepted_bytes += max(self._load.event_bytes - before, len(item.text or ""))
+        return self._load.is_full
 
     async def flush(self) -> None:
-        for number in self._causes.infer(self._actions):
-            with suppress(Unreadable):  # No room for its causes. It is recorded without them.
-                self._events[number] = encode_to_fit(self._actions[number])
-        await self._ledger.log.append(Topic.ACTIONS, self._events)
-        await self._ledger.log.append(Topic.REJECTS, self._rejects)
-        self.accepted += len(self._events)
-        self.rejected += len(self._rejects)
-        self._events, self._actions, self._rejects, self._bytes = [], {}, [], 0
+        await self._load.store(self._ledger.log)
+        self.accepted += len(self._load.events)
+        self.rejected += len(self._load.rejects)
+        self._load = self._new_load()
         await self._ledger.pipeline.keep_up()
+
+    def _new_load(self) -> Load:
+        return Load(self._ledger.catalog, self._read, self._causes, self._defaults.get("tool"))
 
     def _read(self, data: object) -> Event:
         if self._defaults and isinstance(data, dict):
@@ -140,14 +124,6 @@ class _Loader:
         if event.type in ("undo.requested", "action.proposed"):
             raise Unreadable(f"type: {event.type} is not imported: history never moves money")
         return event
-
-    def _reject(self, name: str, item: Item, reason: str) -> bytes:
-        place, catalog = f"{Path(name).name}, {item.place}", self._ledger.catalog
-        raw = without_secrets(item.raw(), catalog, self._defaults.get("tool"))
-        reject = Reject.of(raw, place, reason, datetime.now(UTC))
-        if len(self.first_rejects) < _REJECTS_SHOWN or item.place == END:
-            self.first_rejects.append({"place": reject.place, "reason": reject.reason})
-        return reject.model_dump_json().encode()
 
 
 def _can_be_read_twice(name: str) -> bool:

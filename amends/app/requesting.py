@@ -5,7 +5,9 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import TYPE_CHECKING, Any
+
+from typing_extensions import TypedDict
 
 from amends.app.freshness import AsOf, freshen
 from amends.app.waiting import Progress, wait_for

@@ -1,7 +1,9 @@
 """The review queue: each item with all that it takes to decide it."""
 
 from datetime import UTC, datetime
-from typing import Any, TypedDict
+from typing import Any
+
+from typing_extensions import TypedDict
 
 from amends.app import requesting, scoping
 from amends.app.freshness import AsOf, freshen

@@ -11,8 +11,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TypedDict
 from urllib.parse import urlsplit
+
+from typing_extensions import TypedDict
 
 from amends.app import asking, freezing, requesting, scoping
 from amends.app.importing import import_files

@@ -5,10 +5,10 @@ import asyncio
 import secrets
 import time
 from datetime import UTC, datetime
-from typing import TypedDict
 
 import structlog
 from pydantic import ValidationError
+from typing_extensions import TypedDict
 
 from amends.app.wiring import Ledger
 from amends.ledger import limits

@@ -44,6 +44,11 @@ def json_records(source: Source, can_split: CanSplit | None = None) -> Iterator[
     return reader.lines(source)
 
 
+def json_lines(source: Source) -> Iterator[Item]:
+    """For text that is known to be lines, however broken its first ones are."""
+    return _Reader(None).lines(source)
+
+
 @dataclass(frozen=True)
 class _Reader:
     can_split: CanSplit | None

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any, TypedDict
+from typing import Any
+
+from typing_extensions import TypedDict
 
 from amends.ledger.guesses import Keys, guess_class, guess_keys
 from amends.ledger.usage import Usage

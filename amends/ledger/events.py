@@ -138,6 +138,9 @@ class ActionRecorded(ActionNews):
     caller_confirmed: bool | None = None
     url: Annotated[str, StringConstraints(min_length=1)] | None = None
 
+    # Names one run of the tool, so that a replay that fails says nothing of the run before it.
+    amends_attempt: Id | None = None
+
     # From the catalog, and resolved later, because they depend on the action's other reports.
     window_seconds: SkipJsonSchema[Annotated[float, Field(ge=0, le=4e9)] | None] = None
     undoes_ref: SkipJsonSchema[Id | None] = None

@@ -2,7 +2,9 @@
 
 import shlex
 from collections.abc import Iterator, Mapping
-from typing import Literal, TypedDict
+from typing import Literal
+
+from typing_extensions import TypedDict
 
 from amends.ledger.catalog import Catalog, Tool
 from amends.ledger.usage import Usage

@@ -1,7 +1,8 @@
 """What can honestly be said to a customer about taking an action back."""
 
 from datetime import datetime
-from typing import TypedDict
+
+from typing_extensions import TypedDict
 
 from amends.ledger.actions import Key
 from amends.ledger.decisions import PENDING, UNDONE, Request, State, Undos

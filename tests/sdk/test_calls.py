@@ -2,11 +2,13 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from hashlib import blake2b
 
 import pytest
 
-from amends import current
+from amends import Failed, current
+from support.samples import update
 
 
 @pytest.fixture
@@ -119,3 +121,38 @@ def test_a_write_that_uses_an_earlier_ref_of_its_call_is_its_dependant(open_sdk,
 
     booking, text, strangers = latest()
     assert (text["caused_by"], "caused_by" in strangers) == ([booking["action_id"]], False)
+
+
+async def test_a_replay_that_fails_does_not_hide_a_run_whose_outcome_is_not_known(sdk, ledger):
+    @sdk.tool
+    def reserve():
+        if error := errors.pop(0):
+            raise error
+
+    runs = {
+        "unknown, then failed": [TimeoutError(), Failed()],
+        "failed, then unknown": [Failed(), TimeoutError()],
+        "failed twice": [Failed(), Failed()],
+        "unknown, then done": [TimeoutError(), None],
+        "settled by a report": [TimeoutError(), Failed()],
+        "unknown among many": [*[Failed()] * 25, TimeoutError()],
+    }
+    for name, errors in runs.items():
+        while errors:
+            with suppress(Failed, TimeoutError), sdk.call(name):
+                reserve()
+    [settled] = await ledger.actions(call_id=["settled by a report"])
+    await ledger.send(update(settled["action_id"], status="failed"))
+
+    assert {row["call_id"]: (row["status"], row["result"]) for row in await ledger.actions()} == {
+        "unknown, then failed": ("started", None),
+        "failed, then unknown": ("started", None),
+        "failed twice": ("failed", None),
+        "unknown, then done": ("committed", None),
+        "settled by a report": ("failed", None),
+        "unknown among many": ("started", None),
+    }
+    assert ((await ledger.radius())["open"], len(await ledger.actions(status=["started"]))) == (
+        4,
+        3,
+    )

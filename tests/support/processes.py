@@ -2,6 +2,7 @@ import os
 import signal
 import socket
 import time
+from pathlib import Path
 
 
 def free_port():
@@ -28,3 +29,9 @@ def kill(process):
     if process.poll() is None:
         os.kill(process.pid, signal.SIGKILL)
     process.wait()
+
+
+def peak_megabytes(process):
+    """Of a process that is running, on Linux."""
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6

@@ -1,0 +1,67 @@
+"""Records on their way into the log. Each becomes an event or a reject."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from amends.formats.items import Item
+from amends.ledger import limits
+from amends.ledger.catalog import Catalog
+from amends.ledger.causes import Causes
+from amends.ledger.errors import Unreadable
+from amends.ledger.events import ActionRecorded, Event, encode
+from amends.ledger.places import Topic
+from amends.ledger.rejects import Reject, without_secrets
+from amends.ledger.shortening import encode_to_fit
+from amends.streams.log import Log, batched
+
+
+class Load:
+    """`read` raises Unreadable for what it will not take. With `causes`, they are inferred."""
+
+    def __init__(
+        self,
+        catalog: Catalog,
+        read: Callable[[object], Event],
+        causes: Causes | None = None,
+        default_tool: str | None = None,
+    ) -> None:
+        self._catalog, self._read = catalog, read
+        self._causes, self._default_tool = causes, default_tool
+        self._actions: dict[int, ActionRecorded] = {}  # By their place in `events`.
+        self._rejected_bytes = 0
+        self.event_bytes = 0  # Before any shortening, since a shortened event is still held whole.
+        self.events: list[bytes] = []
+        self.rejects: list[bytes] = []
+
+    @property
+    def is_full(self) -> bool:
+        count = len(self.events) + len(self.rejects)
+        size = self.event_bytes + self._rejected_bytes
+        return size >= limits.BATCH_BYTES or count >= limits.BATCH_EVENTS
+
+    def add(self, source: str, item: Item) -> Reject | None:
+        try:
+            if item.problem:
+                raise Unreadable(item.problem)
+            whole = encode(event := self._read(item.data))
+            self.events.append(whole if len(whole) <= limits.EVENT_BYTES else encode_to_fit(event))
+        except Unreadable as error:
+            raw = without_secrets(item.raw(), self._catalog, self._default_tool)
+            reject = Reject.of(raw, f"{source}, {item.place}", str(error), datetime.now(UTC))
+            self.rejects.append(reject.model_dump_json().encode())
+            self._rejected_bytes += len(self.rejects[-1])
+            return reject
+        if self._causes and type(event) is ActionRecorded:
+            self._actions[len(self.events) - 1] = event
+        self.event_bytes += len(whole)
+        return None
+
+    async def store(self, log: Log) -> None:
+        """Once it returns, all of it is durable."""
+        for number in self._causes.infer(self._actions) if self._causes else ():
+            with suppress(Unreadable):  # No room for its causes. It is recorded without them.
+                self.events[number] = encode_to_fit(self._actions[number])
+        for topic, values in ((Topic.ACTIONS, self.events), (Topic.REJECTS, self.rejects)):
+            for batch in batched(values):
+                await log.append(topic, batch)

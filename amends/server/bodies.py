@@ -1,0 +1,130 @@
+"""Reads request bodies within their limits: of one body, and of all that are in hand."""
+
+import asyncio
+import zlib
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, suppress
+
+from fastapi import HTTPException, Request
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from amends.ledger import limits
+from amends.ledger.errors import Misuse, TooLarge, quoted
+from amends.server.answers import RETRY_SOON
+
+_GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
+_MOST_MEMBERS = 1000
+_LINGER_SECONDS = 5
+
+
+class Bodies:
+    """Past its bounds it answers 429, so that a log that falls behind costs no memory."""
+
+    def __init__(self) -> None:
+        self._requests = self._bytes = 0
+
+    @asynccontextmanager
+    async def read(self, request: Request) -> AsyncIterator[bytearray]:
+        """The unpacked body, which counts as in hand until the block ends."""
+        if int(request.headers.get("content-length", 0)) > limits.BODY_BYTES:
+            raise _too_large()
+        if self._requests >= limits.REQUESTS_IN_FLIGHT:
+            raise _too_busy()
+        body = bytearray()
+        self._requests += 1
+        try:
+            await self._fill(body, request)
+            yield body
+        finally:
+            self._requests -= 1
+            self._bytes -= len(body)
+
+    async def _fill(self, body: bytearray, request: Request) -> None:
+        encoding = request.headers.get("content-encoding", "").strip().lower() or "identity"
+        if encoding not in ("identity", "gzip", "x-gzip", "deflate"):
+            raise HTTPException(415, f"Content-Encoding {quoted(encoding)} is not gzip or deflate.")
+        unpacker, sent = None if encoding == "identity" else _Unpacker(), 0
+        try:
+            async with asyncio.timeout(limits.BODY_SECONDS):
+                async for chunk in request.stream():
+                    sent += len(chunk)
+                    for piece in unpacker.feed(chunk) if unpacker else (chunk,):
+                        self._add(body, piece)
+                    if sent > limits.BODY_BYTES:
+                        raise _too_large()
+        except TimeoutError:
+            raise HTTPException(408, f"The body took over {limits.BODY_SECONDS} s.") from None
+        if unpacker and not unpacker.is_whole:
+            raise Misuse("The compressed body was cut short. Nothing was stored.")
+
+    def _add(self, body: bytearray, piece: bytes) -> None:
+        if len(body) + len(piece) > limits.BODY_BYTES:
+            raise _too_large()
+        if self._bytes + len(piece) > limits.BYTES_IN_FLIGHT:
+            raise _too_busy()
+        body += piece
+        self._bytes += len(piece)
+
+
+class _Unpacker:
+    """Gives a megabyte at a time, so that a bomb is stopped before it has gone off."""
+
+    def __init__(self) -> None:
+        self._stream, self._members = zlib.decompressobj(_GZIP_OR_ZLIB), 1
+
+    @property
+    def is_whole(self) -> bool:
+        return self._stream.eof
+
+    def feed(self, data: bytes) -> Iterator[bytes]:
+        while data:
+            if self._stream.eof:  # Files that were gzipped one by one, and then joined.
+                self._stream, self._members = zlib.decompressobj(_GZIP_OR_ZLIB), self._members + 1
+                if self._members > _MOST_MEMBERS:
+                    raise TooLarge(f"The body is more than {_MOST_MEMBERS} gzip files in one.")
+            try:
+                yield self._stream.decompress(data, limits.MB)
+            except zlib.error:
+                raise Misuse("The body is not what its Content-Encoding says.") from None
+            data = self._stream.unused_data if self._stream.eof else self._stream.unconsumed_tail
+
+
+def _too_large() -> TooLarge:
+    return TooLarge(
+        f"The body is over {limits.BODY_BYTES // limits.MB} MB once unpacked. "
+        "Nothing was stored. Send smaller batches."
+    )
+
+
+def _too_busy() -> HTTPException:
+    return HTTPException(429, "The server cannot keep up. Nothing was stored.", RETRY_SOON)
+
+
+class Lingering:
+    """After an early answer, lets the client finish sending. Most clients read nothing until they
+    have, and would see a broken connection in place of the reason."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        has_more = True
+
+        async def receiving() -> Message:
+            nonlocal has_more
+            message = await receive()
+            has_more = message.get("more_body", False)
+            return message
+
+        async def sending(message: Message) -> None:
+            is_last = message["type"] == "http.response.body" and not message.get("more_body")
+            if is_last and has_more:
+                await send({**message, "more_body": True})
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_LINGER_SECONDS):
+                        while has_more:
+                            await receiving()
+                message = {"type": "http.response.body"}
+            await send(message)
+
+        await self._app(scope, receiving, sending)

@@ -1,0 +1,93 @@
+"""Events a second through `amends serve`, and how time and memory grow with the input."""
+
+import itertools
+import statistics
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks import workload
+from benchmarks.command import amends
+from benchmarks.results import Result, spread
+from support.drivers import Command
+from support.processes import peak_megabytes
+from support.servers import Server
+
+BATCH, CLIENTS, ROUNDS = 500, 4, 3
+SMALL = 100_000
+
+
+class Run(NamedTuple):
+    acknowledged: float  # Seconds until the last batch was.
+    queryable: float
+    megabytes: float
+
+
+def measure() -> list[Result]:
+    small = [_serve(SMALL) for _ in range(ROUNDS)]
+    large = _serve(10 * SMALL)
+    rates = [SMALL / run.acknowledged for run in small]
+    median = Run(*map(statistics.median, zip(*small, strict=True)))
+    return [
+        _rate("acknowledged a second", rates),
+        _rate("the same, over ten times as many", [10 * SMALL / large.acknowledged]),
+        Result("queryable a second, of those", f"{10 * SMALL / large.queryable:,.0f}"),
+        *_growth("HTTP", median.queryable, large.queryable, median.megabytes, large.megabytes),
+        *_import_growth(),
+    ]
+
+
+def _rate(what: str, rates: list[float]) -> Result:
+    return Result(what, spread(rates, ",.0f"), "10,000", statistics.median(rates) >= 10_000)
+
+
+def _growth(what: str, seconds: float, longer: float, peak: float, higher: float) -> list[Result]:
+    times = longer / seconds
+    return [
+        Result(f"{what}: time for ten times the input", f"{times:.1f} times", "12", times <= 12),
+        Result(
+            f"{what}: peak memory, MB",
+            f"{peak:.0f}, then {higher:.0f}",
+            "the same, within a tenth",
+            higher <= 1.1 * peak,
+        ),
+    ]
+
+
+def _serve(count: int) -> Run:
+    events = workload.events(count)
+    bodies = [b"[%b]" % b",".join(itertools.islice(events, BATCH)) for _ in range(count // BATCH)]
+    with tempfile.TemporaryDirectory() as name:
+        command = Command(Path(name))
+        command.write("amends.toml", workload.CATALOG)
+        try:
+            server = Server(command)
+            token = server.token("fleet", "agent")
+            began = time.perf_counter()
+            with ThreadPoolExecutor(CLIENTS) as clients:
+                answers = list(clients.map(lambda b: server.ask("/v1/events", b, token), bodies))
+            acknowledged = time.perf_counter() - began
+            # An answer waits for every role, and this one reads next to nothing itself.
+            assert server.ask("/v1/undo-requests?action_id=none").json()["as_of"]["behind"] == 0
+            run = Run(acknowledged, time.perf_counter() - began, peak_megabytes(server.process))
+            assert sum(answer.json()["accepted"] for answer in answers) == count
+            assert server.ask("/v1/actions?limit=0").json()["total"] == count
+        finally:
+            command.close()
+    return run
+
+
+def _import_growth() -> list[Result]:
+    runs = []
+    for count in (SMALL, 10 * SMALL):
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            (folder / "amends.toml").write_text(workload.CATALOG)
+            with (folder / "actions.jsonl").open("wb") as file:
+                file.writelines(event + b"\n" for event in workload.events(count))
+            runs.append(amends(folder, "import", "actions.jsonl"))
+            assert runs[-1].answer["accepted"] == count
+    small, large = runs
+    return _growth("import", small.seconds, large.seconds, small.megabytes, large.megabytes)

@@ -1,0 +1,122 @@
+"""Tokens, their roles and their tenants."""
+
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+
+import pytest
+
+from amends.ledger.tokens import Holder, Keyring, TokenCreated, TokenRevoked
+from support.samples import event, request
+from support.servers import ADMIN
+
+EVERYONE = {None, "wrong", "agent", "viewer", "operator", "admin"}
+ALLOWED = {
+    ("GET", "/healthz"): EVERYONE,
+    ("GET", "/readyz"): EVERYONE,
+    ("POST", "/v1/events"): {"agent", "operator", "admin"},
+    ("POST", "/v1/traces"): {"agent", "operator", "admin"},
+    ("GET", "/v1/undo-requests"): {"agent", "viewer", "operator", "admin"},
+    ("GET", "/v1/actions"): {"viewer", "operator", "admin"},
+    ("GET", "/v1/tokens"): {"admin"},
+    ("POST", "/v1/tokens"): {"admin"},
+    ("DELETE", "/v1/tokens/{name}"): {"admin"},
+}
+
+
+def test_every_route_takes_exactly_the_roles_that_it_should(server, tenant):
+    tokens = {None: None, "wrong": ADMIN + "x"}
+    tokens |= {role: server.token(f"{tenant}-{role}", role) for role in EVERYONE - tokens.keys()}
+    schema = server.ask("/openapi.json").json()["paths"]
+
+    let_in = {}
+    for path, methods in schema.items():
+        for method in map(str.upper, methods):
+            status = {r: server.ask(path, None, t, method).status for r, t in tokens.items()}
+            let_in[method, path] = {role for role in tokens if status[role] not in (401, 403)}
+            assert {role for role in tokens if status[role] == 401} <= {None, "wrong"}
+            assert max(status.values()) < 500
+
+    assert let_in == ALLOWED
+    assert {server.ask(path, token=None).status for path in ("/openapi.json", "/other")} == {401}
+
+
+def test_a_token_with_tenants_sees_and_touches_no_other(server, tenant):
+    other, token = f"not-{tenant}", server.token(tenant, "operator", tenant)
+    server.ask("/v1/events", event("theirs", "print_ticket", tenant_id=other))
+    sent = [
+        event("mine", tenant_id=tenant),
+        event("planted", tenant_id=other),
+        event("of the default tenant"),
+        request("theirs", tenant_id=other),
+    ]
+
+    answer = server.ask("/v1/events", sent, token).json()
+
+    assert [each["index"] for each in answer["rejected"]] == [1, 2, 3]
+    assert list(server.actions(token=token)) == ["mine"]
+    assert list(server.actions(f"tenant_id={other}&tenant_id={tenant}", token)) == ["mine"]
+    assert server.actions(f"tenant_id={other}", token) == {}
+    following = f"/v1/undo-requests?tenant_id={other}&action_id=theirs"
+    assert server.ask(following, token=token).status == 404
+    assert [each["undo_state"] for each in server.ask(following).json()["undos"]] == ["none"]
+
+
+def test_an_admin_with_tenants_manages_only_their_tokens(server, tenant):
+    admin = server.token(tenant, "admin", tenant)
+    server.token(f"{tenant}-wide", "viewer")
+
+    def create(**more):
+        return server.ask("/v1/tokens", {"name": f"{tenant}-new", "role": "agent"} | more, admin)
+
+    wider = [create(), create(tenants=[tenant, "other"]), create(tenant=[tenant])]
+    assert [each.status for each in (*wider, create(tenants=[tenant]))] == [403, 403, 400, 200]
+    listed = server.ask("/v1/tokens", token=admin).json()["tokens"]
+    assert [each["name"] for each in listed] == [tenant, f"{tenant}-new"]
+    assert server.ask(f"/v1/tokens/{tenant}-wide", None, admin, "DELETE").status == 404
+
+
+def test_a_token_from_the_command_line_works_at_once_until_it_is_revoked(server, tenant):
+    amends = server.command
+    token = amends.json("token", "create", tenant, "--role", "viewer", "--by", "ana")["token"]
+    assert server.ask("/v1/actions?limit=0", token=token).status == 200
+
+    left = amends.run("token", "revoke", tenant).stdout
+
+    assert (server.ask("/v1/actions", token=token).status, tenant in left) == (401, False)
+    stored = b"".join(path.read_bytes() for path in amends.folder.rglob("*.sqlite*"))
+    assert tenant.encode() in stored
+    assert token.encode() not in stored + server.process.output().encode()
+
+
+def test_of_many_tokens_with_one_name_only_one_is_made(server, tenant):
+    with ThreadPoolExecutor(8) as pool:
+        wanted = [{"name": tenant, "role": "viewer"}] * 8
+        statuses = [each.status for each in pool.map(server.ask, ["/v1/tokens"] * 8, wanted)]
+
+    assert sorted(statuses) == [200] + [409] * 7
+
+
+def test_a_creation_that_the_log_repeats_does_not_bring_a_revoked_token_back():
+    said = {"sha256": "hash", "at": datetime.now(UTC), "by": "ana"}
+    created, keyring = TokenCreated(holder=Holder(name="desk", role="agent"), **said), Keyring()
+
+    for entry in (created, TokenRevoked(**said), created):
+        keyring.fold(entry)
+
+    assert (keyring.live, keyring.named("desk")) == ({}, None)
+
+
+@pytest.mark.parametrize(
+    ("query", "named"),
+    [
+        ("from=whenever", "from"),
+        ("class=9", "class"),
+        ("prompt_verison=v2", "prompt_verison"),
+        ("limit=-1", "limit"),
+        ("where=nonsense", "where"),
+    ],
+)
+def test_a_wrong_parameter_is_a_400_that_names_it(server, query, named):
+    answer = server.ask(f"/v1/actions?{query}")
+
+    assert (answer.status, answer.json()["error"].partition(":")[0]) == (400, named)
