@@ -1,6 +1,7 @@
 """Runs a use case on the ledger that the settings name, and prints its answer."""
 
 import asyncio
+import codecs
 import csv
 import gc
 import os
@@ -46,7 +47,7 @@ def print_json(answer: object) -> None:
 
 
 def print_csv(columns: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
-    writer = csv.writer(sys.stdout)
+    writer = csv.writer(codecs.getwriter("utf-8")(sys.stdout.buffer))  # Whatever the locale.
     for row in (columns, *rows):
         writer.writerow(for_spreadsheet(cell(value)) for value in row)
 

@@ -5,14 +5,14 @@ a bomb is that next to nothing in it is an event.
 """
 
 import errno
-import gzip
 import io
+import zlib
 from dataclasses import dataclass
-from typing import IO, Any, cast
+from typing import Any
 
 from amends.ledger import limits
 
-_READ_AHEAD = 8192  # This much of the file may have been read and not yet unpacked.
+_GZIP = 16 + zlib.MAX_WBITS
 
 
 @dataclass
@@ -27,7 +27,7 @@ class Tally:
     rejected: int = 0
 
     def is_bomb(self) -> bool:
-        return self.unpacked > limits.GZIP_RATIO * (self.packed - _READ_AHEAD) and (
+        return self.unpacked > limits.GZIP_RATIO * self.packed and (
             self.unpacked > limits.GZIP_SPARE_BYTES + 10 * self.accepted_bytes
             or self.records > limits.GZIP_SPARE_RECORDS + self.accepted_bytes
             or self.rejected > limits.GZIP_SPARE_REJECTS + self.accepted
@@ -35,11 +35,15 @@ class Tally:
 
 
 class Unpacked(io.RawIOBase):
-    """Raises OSError once the tally is a bomb's."""
+    """Raises OSError once the tally is a bomb's.
+
+    It uses zlib, since `gzip` reads ahead and does not tell how much of that it has unpacked.
+    """
 
     def __init__(self, file: io.BufferedReader, tally: Tally) -> None:
-        self._gzip = gzip.GzipFile(fileobj=cast(IO[bytes], _Counted(file, tally)), mode="rb")
-        self._tally = tally
+        self._file, self._tally = file, tally
+        self._member = zlib.decompressobj(_GZIP)
+        self._input = b""
 
     def readable(self) -> bool:
         return True
@@ -51,21 +55,28 @@ class Unpacked(io.RawIOBase):
                 f"it unpacks to over {limits.GZIP_RATIO} times its size and holds few events or "
                 "none, as a gzip bomb does. To load it all the same, unpack it first",
             )
-        data = self._gzip.read1(len(buffer))
+        data = self._unpack(len(buffer))
         buffer[: len(data)] = data
         self._tally.unpacked += len(data)
         self._tally.records += sum(map(data.count, (b"\n", b"\r", b"{")))
         return len(data)
 
-
-@dataclass
-class _Counted:
-    """A pipe cannot tell how far it has been read."""
-
-    file: io.BufferedReader
-    tally: Tally
-
-    def read(self, size: int) -> bytes:
-        data = self.file.read(min(size, _READ_AHEAD))
-        self.tally.packed += len(data)
-        return data
+    def _unpack(self, most: int) -> bytes:
+        while True:
+            given = self._input or self._file.read1(limits.PIECE_CHARS)
+            if self._member.eof:  # Another may follow, or zeros that pad the file.
+                if not given:
+                    return b""
+                if not (given := given.lstrip(b"\0")):
+                    self._input = b""
+                    continue
+                self._member = zlib.decompressobj(_GZIP)
+            data = self._member.decompress(given, most)
+            self._input = (
+                self._member.unused_data if self._member.eof else self._member.unconsumed_tail
+            )
+            self._tally.packed += len(given) - len(self._input)
+            if data:
+                return data
+            if not given and not self._member.eof:
+                raise EOFError("the archive was cut short")

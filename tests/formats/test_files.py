@@ -38,8 +38,9 @@ SEMICOLONS = (
         lambda text: text.encode("utf-16-be"),
         lambda text: text.encode("cp1252"),
         lambda text: gzip.compress(text.encode()),
+        lambda text: b"".join(gzip.compress(part.encode()) + b"\0" for part in text.partition("1")),
     ],
-    ids=["plain", "excel", "utf-16", "no-bom", "windows", "gzip"],
+    ids=["plain", "excel", "utf-16", "no-bom", "windows", "gzip", "joined-gzip"],
 )
 def test_a_file_reads_the_same_however_it_was_saved(text, save):
     assert data(save(text)) == ROWS

@@ -120,16 +120,12 @@ async def test_set_and_the_ban_on_undos_see_through_a_cloudevent(ledger, load):
     assert "history never moves money" in answer["first_rejects"][0]["reason"]
 
 
-async def test_a_bomb_of_bad_lines_is_given_up_and_the_answer_says_why(
-    ledger, tmp_path, monkeypatch
-):
-    monkeypatch.setattr(limits, "GZIP_SPARE_REJECTS", 100)
-    line = b'{"no": "action"}\n'
-    (tmp_path / "bomb.gz").write_bytes(gzip.compress(line * 200_000))
+def test_a_bomb_of_bad_lines_is_given_up_and_the_answer_says_why(amends):
+    bomb = gzip.compress(b'{"no": "action"}\n' * 100_000)
 
-    answer = await import_files(ledger.ledger, [str(tmp_path / "bomb.gz")], {})
+    answer = amends.json("import", amends.write("bomb.gz", bomb * 3), status=3)
 
-    assert answer["rejected"] < 20_000
+    assert answer["rejected"] < 2 * limits.GZIP_SPARE_REJECTS
     assert "gzip bomb" in answer["first_rejects"][-1]["reason"]
 
 

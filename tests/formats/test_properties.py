@@ -112,7 +112,7 @@ def test_a_gauge_finds_a_values_end_even_one_character_at_a_time(value):
 def test_actions_printed_as_csv_are_read_back_as_they_were(text, value, note):
     row = {"action_id": text, "result": value, "caused_by": [text], "note": note}
 
-    with redirect_stdout(io.StringIO()) as printed:
+    with redirect_stdout(io.TextIOWrapper(io.BytesIO(), "ascii")) as printed:
         print_actions_csv([row])
 
-    assert data(printed.getvalue()) == [row]
+    assert data(printed.buffer.getvalue()) == [row]
