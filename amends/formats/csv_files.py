@@ -14,7 +14,6 @@ from amends.ledger.normalise import ALIASES
 from amends.ledger.spreadsheets import ABSENT, holds_json, read_cell
 
 _ID_COLUMNS = {"action_id", *(alias for alias, name in ALIASES.items() if name == "action_id")}
-_AMOUNT_COLUMNS = {"amount", "params.amount"}
 _LINES_ABOVE_HEADER = 20
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?$', re.IGNORECASE | re.MULTILINE)
 _DECIMAL_COMMA = re.compile(r"-?(0|[1-9]\d*|[1-9]\d{0,2}([.\s]\d{3})+),\d+")
@@ -116,7 +115,9 @@ def _outer_first(column: tuple[str, str]) -> int:
 
 def _with_decimal_point(name: str, cell: str, delimiter: str) -> str:
     """Semicolons, and often tabs, come from a spreadsheet that writes 84.50 as 84,50."""
-    is_amount, number = name in _AMOUNT_COLUMNS, cell.strip()
+    is_amount, number = name == "amount", cell.strip()
+    if name.startswith("params"):  # These say what to pay back, so they are taken as they stand.
+        return cell
     if not (is_amount or (delimiter == ";" and holds_json(name))):
         return cell
     unclear = _THOUSANDS_OR_DECIMALS.fullmatch(number)

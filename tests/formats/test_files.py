@@ -107,7 +107,7 @@ def test_an_amount_that_could_be_read_two_ways_is_not_guessed():
         ("ts", "1.77E+09", "ts: a spreadsheet has rounded it"),
         ("timestamp", "46083,5", "timestamp: is a spreadsheet's day number"),
         ("amount", "1.234", "is ambiguous"),
-        ("params.amount", "1,234", "is ambiguous"),
+        ("args.cents", "1,234", "is ambiguous"),
     ],
 )
 def test_a_cell_that_was_spoilt_is_rejected_with_the_cause(column, cell, cause):
