@@ -67,8 +67,7 @@ def actions(
     if as_json:
         session.print_json(answer)
     elif as_csv:
-        columns = list(dict.fromkeys(name for row in rows for name in row)) or ["action_id"]
-        session.print_csv(columns, (map(row.get, columns) for row in rows))
+        session.print_actions_csv(rows)
         if len(rows) < answer["total"]:
             click.echo(
                 f"The oldest {len(rows)} of {answer['total']}. --limit lists more.", err=True

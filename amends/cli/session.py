@@ -10,6 +10,8 @@ from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, 
 from contextlib import redirect_stdout
 from typing import TypeVar
 
+import structlog
+
 from amends.app.logs import configure_logs
 from amends.app.settings import Settings
 from amends.app.wiring import Ledger, open_ledger
@@ -21,6 +23,8 @@ from amends.ledger.spreadsheets import to_cell
 
 T = TypeVar("T")
 
+log = structlog.get_logger()
+
 
 def run(
     use_case: Callable[[Ledger], Awaitable[T]],
@@ -30,6 +34,8 @@ def run(
 ) -> T:
     chosen = settings or Settings.from_environment(os.environ)
     configure_logs(chosen.log_format, chosen.log_level or log_level)
+    if chosen.url and own is None:
+        log.warning("AMENDS_URL is for the SDK. This command does not go through that server")
 
     # A batch is tens of thousands of live objects, which the collector would scan again and again.
     gc.set_threshold(100_000)
