@@ -19,6 +19,7 @@ from amends.streams.log import Batch, PositionLost
 T = TypeVar("T")
 
 _FORMAT = 2  # Format 1 had no controls.
+_ROW, _ROWS_AT_ONCE = "(?, ?, ?)", 250
 
 
 class _Record(NamedTuple):
@@ -60,8 +61,11 @@ class SqliteLog:
                 db.execute("BEGIN IMMEDIATE")
                 end, latest = self._last(topic)
                 now = max(latest, time.time_ns() // 1_000_000)  # The clock may step back.
-                rows = ((offset, now, value) for offset, value in enumerate(values, end))
-                db.executemany(f"INSERT INTO {topic} VALUES (?, ?, ?)", rows)
+                # Few statements, since each gives Python's lock up and must wait to get it back.
+                for start in range(0, len(values), _ROWS_AT_ONCE):
+                    part = values[start : start + _ROWS_AT_ONCE]
+                    rows = [x for n, value in enumerate(part, end + start) for x in (n, now, value)]
+                    db.execute(f"INSERT INTO {topic} VALUES {', '.join([_ROW] * len(part))}", rows)
 
         if values:
             await self._run(write)

@@ -108,9 +108,9 @@ class _Loader:
         return self._load.is_full
 
     async def flush(self) -> None:
-        await self._load.store(self._ledger.log)
-        self.accepted += len(self._load.events)
-        self.rejected += len(self._load.rejects)
+        await (loaded := self._load.finish()).store(self._ledger.log)
+        self.accepted += len(loaded.events)
+        self.rejected += len(loaded.rejects)
         self._load = self._new_load()
         await self._ledger.pipeline.keep_up()
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 from amends.formats.items import Item
 from amends.ledger import limits
@@ -14,6 +15,17 @@ from amends.ledger.places import Topic
 from amends.ledger.rejects import Reject, without_secrets
 from amends.ledger.shortening import encode_to_fit
 from amends.streams.log import Log, batched
+
+
+class Loaded(NamedTuple):
+    events: list[bytes]
+    rejects: list[bytes]
+
+    async def store(self, log: Log) -> None:
+        """Once it returns, all of it is durable."""
+        for topic, values in ((Topic.ACTIONS, self.events), (Topic.REJECTS, self.rejects)):
+            for batch in batched(values):
+                await log.append(topic, batch)
 
 
 class Load:
@@ -28,15 +40,15 @@ class Load:
     ) -> None:
         self._catalog, self._read = catalog, read
         self._causes, self._default_tool = causes, default_tool
-        self._actions: dict[int, ActionRecorded] = {}  # By their place in `events`.
+        self._actions: dict[int, ActionRecorded] = {}  # By their place in `_events`.
         self._rejected_bytes = 0
         self.event_bytes = 0  # Before any shortening, since a shortened event is still held whole.
-        self.events: list[bytes] = []
-        self.rejects: list[bytes] = []
+        self._events: list[bytes] = []
+        self._rejects: list[bytes] = []
 
     @property
     def is_full(self) -> bool:
-        count = len(self.events) + len(self.rejects)
+        count = len(self._events) + len(self._rejects)
         size = self.event_bytes + self._rejected_bytes
         return size >= limits.BATCH_BYTES or count >= limits.BATCH_EVENTS
 
@@ -45,23 +57,20 @@ class Load:
             if item.problem:
                 raise Unreadable(item.problem)
             whole = encode(event := self._read(item.data))
-            self.events.append(whole if len(whole) <= limits.EVENT_BYTES else encode_to_fit(event))
+            self._events.append(whole if len(whole) <= limits.EVENT_BYTES else encode_to_fit(event))
         except Unreadable as error:
             raw = without_secrets(item.raw(), self._catalog, self._default_tool)
             reject = Reject.of(raw, f"{source}, {item.place}", str(error), datetime.now(UTC))
-            self.rejects.append(reject.model_dump_json().encode())
-            self._rejected_bytes += len(self.rejects[-1])
+            self._rejects.append(reject.model_dump_json().encode())
+            self._rejected_bytes += len(self._rejects[-1])
             return reject
         if self._causes and type(event) is ActionRecorded:
-            self._actions[len(self.events) - 1] = event
+            self._actions[len(self._events) - 1] = event
         self.event_bytes += len(whole)
         return None
 
-    async def store(self, log: Log) -> None:
-        """Once it returns, all of it is durable."""
+    def finish(self) -> Loaded:
         for number in self._causes.infer(self._actions) if self._causes else ():
             with suppress(Unreadable):  # No room for its causes. It is recorded without them.
-                self.events[number] = encode_to_fit(self._actions[number])
-        for topic, values in ((Topic.ACTIONS, self.events), (Topic.REJECTS, self.rejects)):
-            for batch in batched(values):
-                await log.append(topic, batch)
+                self._events[number] = encode_to_fit(self._actions[number])
+        return Loaded(self._events, self._rejects)

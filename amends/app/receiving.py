@@ -1,76 +1,61 @@
 """Takes in what agents send to a server."""
 
 import asyncio
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+import multiprocessing
+import pickle
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 
 from typing_extensions import TypedDict
 
-from amends.app.loading import Load
+from amends.app import body_reader
 from amends.app.wiring import Ledger
-from amends.formats.items import Item
+from amends.formats.bodies import Body
 from amends.ledger import limits
-from amends.ledger.causes import Causes
-from amends.ledger.errors import TooLarge, Unavailable, Unreadable, quoted
-from amends.ledger.events import Event, UndoReported, UndoRequested
-from amends.ledger.normalise import normalise
+from amends.ledger.errors import Unavailable
 from amends.ledger.tokens import Holder
 
-Records = Callable[[], Iterable[Item]]
-
-
-class Refusal(TypedDict):
-    index: int
-    reason: str
+__all__ = ["Body", "Received", "Reception"]
 
 
 class Received(TypedDict):
     accepted: int
-    rejected: list[Refusal]
+    rejected: list[body_reader.Refusal]
 
 
 class Reception:
-    """Reads one body at a time on a thread of its own, which bounds the memory that parsing
-    takes, and keeps a large body from holding up the event loop."""
+    """Has another process read the bodies, one at a time.
+
+    Reading costs as much as projecting does, so that doubles the rate on two cores. It also bounds
+    the memory that parsing takes, and keeps a large body from holding up the compensators.
+    """
 
     def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
-        self._thread = ThreadPoolExecutor(1, "reception")
-        self._causes = Causes()
+        self._log, self._catalog = ledger.log, pickle.dumps(ledger.catalog)
+        self._reader = self._new_reader()
 
-    async def events(self, sender: Holder, records: Records) -> Received:
+    async def receive(self, sender: Holder, body: Body, is_trace: bool = False) -> Received:
         """Once it returns, each record is durable, as an event or as a reject."""
-        return await self._receive(sender, records, None)
-
-    async def spans(self, sender: Holder, records: Records) -> Received:
-        """As `events`. A trace has no way to name a cause, so they are inferred."""
-        return await self._receive(sender, records, self._causes)
-
-    async def _receive(self, sender: Holder, records: Records, causes: Causes | None) -> Received:
-        catalog = self._ledger.catalog
-        load = Load(catalog, lambda data: _from(sender, normalise(data, catalog)), causes)
-
-        def read() -> list[Refusal]:
-            source, refusals = f"HTTP from {sender.name}", []
-            for index, item in enumerate(records()):
-                if index == limits.BODY_EVENTS:
-                    raise TooLarge(f"The body has more than {limits.BODY_EVENTS:,} events.")
-                if reject := load.add(source, item):
-                    refusals.append(Refusal(index=index, reason=reject.reason))
-            return refusals
-
-        rejected = await asyncio.wrap_future(self._thread.submit(read))
+        reader = self._reader
+        try:
+            read = await asyncio.wrap_future(
+                reader.submit(body_reader.read, sender, body, is_trace)
+            )
+        except BrokenExecutor:
+            if reader is self._reader:
+                self._reader = self._new_reader()
+            raise Unavailable("The process that reads bodies has died. Send it again.") from None
         try:
             async with asyncio.timeout(limits.ACKNOWLEDGE_SECONDS):
-                await load.store(self._ledger.log)
+                await read.loaded.store(self._log)
         except TimeoutError:
             raise Unavailable("The log did not take the events in time. Send them again.") from None
-        return {"accepted": len(load.events), "rejected": rejected}
+        return {"accepted": len(read.loaded.events), "rejected": read.refusals}
 
+    def close(self) -> None:
+        self._reader.shutdown(cancel_futures=True)
 
-def _from(sender: Holder, event: Event) -> Event:
-    if not sender.reaches(event.tenant_id):
-        raise Unreadable(f"tenant_id: the token is not for {quoted(event.tenant_id)}")
-    if (type(event) is UndoRequested or type(event) is UndoReported) and not event.by:
-        event.by = sender.name
-    return event
+    def _new_reader(self) -> ProcessPoolExecutor:
+        afresh = multiprocessing.get_context("spawn")  # A fork would inherit the log and chDB.
+        reader = ProcessPoolExecutor(1, afresh, body_reader.begin, (self._catalog,))
+        reader.submit(int)  # It starts with its first job.
+        return reader

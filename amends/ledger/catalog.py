@@ -118,6 +118,11 @@ class Tool(BaseModel):
     def fill_update(self) -> Callable[[Fields], None]:
         return filler(self, for_updates=True)
 
+    def __getstate__(self) -> dict[Any, Any]:
+        """Without the cached functions, which cannot be pickled."""
+        fields = {name: getattr(self, name) for name in type(self).model_fields}
+        return super().__getstate__() | {"__dict__": fields}
+
     @property
     def has_compensator(self) -> bool:
         return self.undo is not None

@@ -2,7 +2,6 @@
 
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
-from datetime import datetime
 
 from amends.ledger import limits
 from amends.ledger.events import ActionRecorded
@@ -14,7 +13,9 @@ class Causes:
 
     def __init__(self, remembered: int = limits.REFS_REMEMBERED) -> None:
         self._remembered = remembered
-        self._makers: OrderedDict[tuple[str, str, str], tuple[str, datetime | None]] = OrderedDict()
+        # From a hash of tenant, call and ref to a time and an id: a third of what tuples take.
+        # A collision would add a cause, which at the worst flags an orphan.
+        self._makers: OrderedDict[int, str] = OrderedDict()
 
     def infer(self, actions: Mapping[int, ActionRecorded]) -> list[int]:
         """Add causes in place, and say to which actions. An export may list the newest first."""
@@ -25,19 +26,20 @@ class Causes:
         """Add causes to the next action, in place, and say whether it has any."""
         if not (call := action.call_id):
             return False
-        found = []
+        found, seconds = [], action.ts and action.ts.timestamp()
         if action.class_ != 0 and self._makers:
-            makers = (self._makers.get((action.tenant_id, call, v)) for v in _values(action.args))
+            refs = (hash((action.tenant_id, call, value)) for value in _values(action.args))
+            makers = (each.split(" ", 1) for each in map(self._makers.get, refs) if each)
             found = [
                 maker
-                for maker, ts in filter(None, makers)
-                if maker != action.action_id and not (ts and action.ts and ts > action.ts)
+                for made, maker in makers
+                if maker != action.action_id and not (seconds and float(made) > seconds)
             ]
             if found:
                 action.caused_by = tuple(dict.fromkeys([*action.caused_by, *found]))
         if action.external_ref and action.status not in ("failed", "lapsed"):
-            ref = (action.tenant_id, call, action.external_ref)
-            self._makers[ref] = (action.action_id, action.ts)
+            ref = hash((action.tenant_id, call, action.external_ref))
+            self._makers[ref] = f"{seconds or 0:.6f} {action.action_id}"
             if len(self._makers) > self._remembered:
                 self._makers.popitem(last=False)
         return bool(found)

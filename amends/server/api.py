@@ -16,14 +16,14 @@ from amends.server.answers import RETRY_SOON, Json, answer_errors, refusal
 from amends.server.bodies import Bodies, Lingering
 
 
-def build(ledger: Ledger, admin_token: str) -> FastAPI:
+def build(ledger: Ledger, reception: Reception, admin_token: str) -> FastAPI:
     # FastAPI's own pages load their scripts from another host.
     api = FastAPI(title="amends", version=version("amends"), docs_url=None, redoc_url=None)
     keys, bodies = Keys(ledger.log, admin_token), Bodies()
     answer_errors(api)
     api.add_middleware(Door, keys)
     api.add_middleware(Lingering)
-    api.include_router(sending.routes(Reception(ledger), bodies))
+    api.include_router(sending.routes(reception, bodies))
     api.include_router(reading.routes(ledger))
     api.include_router(administering.routes(ledger, bodies))
 

@@ -1,24 +1,15 @@
 """The routes that agents and exporters send to."""
 
-import io
-from collections.abc import Iterator, Mapping
-from functools import partial
 from urllib.parse import unquote
 
 from fastapi import APIRouter, Request, Response
+from google.protobuf.json_format import MessageToDict
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from amends.app.receiving import Received, Reception
-from amends.formats.items import Item
-from amends.formats.json_files import json_lines, json_records
-from amends.formats.text import Source, open_text
-from amends.ledger import cloudevents
-from amends.ledger.errors import Misuse
-from amends.server import otlp
+from amends.app.receiving import Body, Received, Reception
 from amends.server.access import Sender
 from amends.server.answers import Json
 from amends.server.bodies import Bodies
-
-_JSON_LINES = ("application/x-ndjson", "application/jsonl", "application/jsonlines")
 
 
 def routes(reception: Reception, bodies: Bodies) -> APIRouter:
@@ -27,30 +18,27 @@ def routes(reception: Reception, bodies: Bodies) -> APIRouter:
     @router.post("/events", response_model=Received)
     async def send_events(request: Request, sender: Sender) -> Json:
         """One event, an array or JSON Lines. It answers once they are durable."""
-        async with bodies.read(request) as body:
-            if body.startswith(b"\x1f\x8b"):
-                raise Misuse("The body is gzipped. Say so, with `Content-Encoding: gzip`.")
-            return Json(await reception.events(sender, partial(_events, body, request.headers)))
+        async with bodies.read(request) as data:
+            return Json(await reception.receive(sender, _body(request, data)))
 
     @router.post("/traces")
     async def send_traces(request: Request, sender: Sender) -> Response:
         """OTLP over HTTP, as protobuf or JSON. Each GenAI tool span becomes an action."""
-        is_protobuf = "protobuf" in _media_type(request.headers)
-        async with bodies.read(request) as body:
-            received = await reception.spans(sender, partial(otlp.records, body, is_protobuf))
-        return otlp.answer(received, is_protobuf)
+        async with bodies.read(request) as data:
+            body = _body(request, data)
+            rejected = (await reception.receive(sender, body, is_trace=True))["rejected"]
+        answer = ExportTraceServiceResponse()
+        if rejected:
+            answer.partial_success.rejected_spans = len(rejected)
+            answer.partial_success.error_message = rejected[0]["reason"]
+        if body.is_protobuf:
+            return Response(answer.SerializeToString(), media_type="application/x-protobuf")
+        return Json(MessageToDict(answer))
 
     return router
 
 
-def _events(body: bytearray, headers: Mapping[str, str]) -> Iterator[Item]:
-    data = bytes(body)
-    if "ce-specversion" in headers:
-        attributes = {n[3:]: unquote(v) for n, v in headers.items() if n.startswith("ce-")}
-        data = cloudevents.structured(attributes, data)
-    source = Source(open_text(io.BufferedReader(io.BytesIO(data))))
-    return json_lines(source) if _media_type(headers) in _JSON_LINES else json_records(source)
-
-
-def _media_type(headers: Mapping[str, str]) -> str:
-    return headers.get("content-type", "").partition(";")[0].strip().lower()
+def _body(request: Request, data: bytearray) -> Body:
+    media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+    envelope = {n[3:]: unquote(v) for n, v in request.headers.items() if n.startswith("ce-")}
+    return Body(data, media_type, envelope)

@@ -4,13 +4,15 @@ import asyncio
 import socket
 import ssl
 from collections.abc import Callable, Collection
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
 import uvicorn
+from fastapi import FastAPI
 
 from amends.app import working
+from amends.app.receiving import Reception
 from amends.app.tokens import new_secret
 from amends.app.wiring import Ledger
 from amends.ledger import limits
@@ -47,10 +49,10 @@ async def serve(
     if given and len(given) < limits.TOKEN_CHARS:
         raise Misuse(f"AMENDS_TOKEN should have {limits.TOKEN_CHARS} characters or more.")
     token = given or new_secret()
-    server = _Server(_configured(ledger, address, token))
     worker = working.worker_for(ledger, roles)
 
-    with _listen(address) as listener:
+    with _listen(address) as listener, closing(Reception(ledger)) as reception:
+        server = _Server(_configured(build(ledger, reception, token), address))
 
         async def answer_requests() -> None:
             announce(_url(listener, address), None if given else token)
@@ -64,9 +66,9 @@ async def serve(
         await working.until_stopped(ledger, roles, worker, answer_requests)
 
 
-def _configured(ledger: Ledger, address: Address, token: str) -> uvicorn.Config:
+def _configured(api: FastAPI, address: Address) -> uvicorn.Config:
     config = uvicorn.Config(
-        build(ledger, token),
+        api,
         lifespan="off",
         ws="none",
         log_config=None,

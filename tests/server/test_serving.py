@@ -1,23 +1,26 @@
 """`amends serve` as a process: starting, stopping, being killed, and losing its parts."""
 
 import itertools
+import os
 import re
+import signal
 import socket
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from pathlib import Path
 
 import urllib3
 
 from amends import Ledger
 from support.certificates import Certificates
 from support.clickhouse_front import Front
-from support.processes import eventually, kill, listening
+from support.processes import children, eventually, is_running, kill, listening
 from support.samples import event, request
 from support.servers import ADMIN, Server
 
 
-def test_a_killed_server_has_lost_nothing_that_it_acknowledged(amends):
+def test_a_killed_server_has_lost_nothing_that_it_acknowledged_and_leaves_no_process(amends):
     server, acknowledged = Server(amends), []
 
     def send(sender):
@@ -30,8 +33,10 @@ def test_a_killed_server_has_lost_nothing_that_it_acknowledged(amends):
     with ThreadPoolExecutor(4) as pool:
         senders = [pool.submit(send, n) for n in range(4)]
         eventually(lambda: len(acknowledged) > 1000)
+        helpers = children(server.process)
         kill(server.process)
 
+    eventually(lambda: helpers and not any(map(is_running, helpers)))
     assert [each.result() for each in senders] == [None] * 4
     assert set(acknowledged) <= set(amends.states())
 
@@ -52,6 +57,20 @@ def test_it_makes_a_token_and_finishes_the_request_in_hand_on_sigterm(amends):
         answer = client.makefile("rb").read()
 
     assert (answer.endswith(b'{"accepted":1,"rejected":[]}'), server.process.wait(60)) == (True, 0)
+
+
+def test_it_outlives_the_process_that_reads_its_bodies(server, tenant):
+    one = event("a", tenant_id=tenant)
+    assert server.ask("/v1/events", one).status == 200
+    [reader] = (
+        pid
+        for pid in children(server.process)
+        if b"spawn_main" in Path(f"/proc/{pid}/cmdline").read_bytes()
+    )
+
+    os.kill(reader, signal.SIGKILL)
+
+    assert [server.ask("/v1/events", one).status for _ in range(2)] == [503, 200]
 
 
 def test_a_port_in_use_and_a_weak_token_stop_it_with_the_reason(amends):

@@ -2,6 +2,7 @@ import os
 import signal
 import socket
 import time
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -31,7 +32,24 @@ def kill(process):
     process.wait()
 
 
+def children(process):
+    """On Linux, as is what follows."""
+    stats = ((path.parent.name, _read(path)) for path in Path("/proc").glob("[0-9]*/stat"))
+    parent = [str(process.pid)]
+    return [int(pid) for pid, stat in stats if stat.rpartition(")")[2].split()[1:2] == parent]
+
+
+def is_running(pid):
+    return _read(Path(f"/proc/{pid}/stat")).rpartition(")")[2].split()[:1] not in ([], ["Z"])
+
+
 def peak_megabytes(process):
-    """Of a process that is running, on Linux."""
-    status = Path(f"/proc/{process.pid}/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+    """Of a running process and its children, added up."""
+    statuses = (_read(Path(f"/proc/{pid}/status")) for pid in (process.pid, *children(process)))
+    return sum(int(each.partition("VmHWM:")[2].split()[0]) for each in statuses) * 1024 / 1e6
+
+
+def _read(path):
+    with suppress(OSError):
+        return path.read_text()
+    return ""

@@ -1,0 +1,67 @@
+"""The records in the body of an HTTP request: events, or OTLP's tool spans."""
+
+import io
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from google.protobuf.json_format import MessageToDict
+from google.protobuf.message import DecodeError
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+from amends.formats.items import Item
+from amends.formats.json_files import json_lines, json_records
+from amends.formats.otlp import tool_spans
+from amends.formats.protobuf_size import holds_too_many
+from amends.formats.text import Source, open_text
+from amends.ledger import cloudevents, gauging, limits
+from amends.ledger.errors import Misuse, TooLarge, Unreadable
+from amends.ledger.normalise import parse
+
+_JSON_LINES = ("application/x-ndjson", "application/jsonl", "application/jsonlines")
+_TOO_MANY = f"The body holds over {limits.RECORD_VALUES:,} values. Send smaller batches."
+
+
+class Body(NamedTuple):
+    data: bytes | bytearray
+    media_type: str
+    envelope: Mapping[str, str]  # A binary CloudEvent's attributes.
+
+    @property
+    def is_protobuf(self) -> bool:
+        return "protobuf" in self.media_type
+
+
+def events_in(body: Body) -> Iterator[Item]:
+    data = bytes(body.data)
+    if data.startswith(b"\x1f\x8b"):
+        raise Misuse("The body is gzipped. Say so, with `Content-Encoding: gzip`.")
+    if cloudevents.MARK in body.envelope:
+        data = cloudevents.structured(body.envelope, data)
+    source = Source(open_text(io.BufferedReader(io.BytesIO(data))))
+    return json_lines(source) if body.media_type in _JSON_LINES else json_records(source)
+
+
+def spans_in(body: Body) -> Iterator[Item]:
+    return tool_spans((_from_protobuf if body.is_protobuf else _from_json)(bytes(body.data)))
+
+
+def _from_protobuf(data: bytes) -> dict[str, Any]:
+    if holds_too_many(memoryview(data), ExportTraceServiceRequest.DESCRIPTOR):
+        raise TooLarge(_TOO_MANY)
+    try:
+        return MessageToDict(ExportTraceServiceRequest.FromString(data))
+    except DecodeError:
+        raise Misuse("The body is not an OTLP request in protobuf.") from None
+
+
+def _from_json(data: bytes) -> dict[str, Any]:
+    text = data.decode("utf-8-sig", "replace")
+    if gauging.excess(text, nesting=len(text)):
+        raise TooLarge(_TOO_MANY)
+    try:
+        request = parse(text)
+    except Unreadable as error:
+        raise Misuse(f"The body is {error}. For protobuf, set its Content-Type.") from None
+    if not isinstance(request, dict):
+        raise Misuse("The body should be an OTLP request: an object with resourceSpans.")
+    return request
