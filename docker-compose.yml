@@ -79,6 +79,13 @@ services:
     <<: *worker
     command: [worker, --role, projector, --role, indexer, --role, intake, --role, orphans]
 
+  # Make a token with: docker compose exec server amends token create NAME --role agent
+  server:
+    <<: *worker
+    command: [serve, --no-workers, --host, 0.0.0.0]
+    ports:
+      - 127.0.0.1:8470:8470
+
   # The only service that needs your providers' credentials.
   compensator:
     <<: *worker

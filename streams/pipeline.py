@@ -160,7 +160,8 @@ class Pipeline:
     async def _project_up_to(self, partition: Partition, end: int) -> None:
         start = self._position(Role.PROJECTOR, partition)
         async for batch in self.log.read(Span(partition, start, end)):
-            await self._store(batch, project(batch, self.catalog))
+            # On a thread, so that a server in this process goes on answering meanwhile.
+            await self._store(batch, await asyncio.to_thread(project, batch, self.catalog))
 
     async def _store(self, batch: Batch, blocks: Sequence[Block]) -> None:
         await self.positions.store(Role.PROJECTOR, batch.partition, batch.end, after=blocks)

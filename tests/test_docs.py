@@ -46,6 +46,16 @@ def test_the_readmes_first_tool_works_as_written(amends):
         assert (done.returncode, done.stdout[: len(expected)]) == (0, expected), done.stderr
 
 
+def test_the_sdks_first_example_works_as_written(amends):
+    [example] = blocks("python", (ROOT / "docs/sdk.md").read_text())
+    program = [sys.executable, amends.write("agent.py", example)]
+
+    said = subprocess.check_output(program, cwd=amends.folder, env=amends.env, text=True)
+
+    assert said.startswith("requested ")
+    assert sorted(amends.states().values()) == ["none", "review: needs_approval"]
+
+
 def test_the_runbook_alone_takes_the_demos_incident_to_its_end(amends):
     runbook = (ROOT / "docs/runbook.md").read_text()
     amends.run("demo")
