@@ -8,7 +8,7 @@ x-worker: &worker
   restart: unless-stopped
   # Longer than a compensator's default timeout, so that calls that are out can finish.
   stop_grace_period: 45s
-  environment:
+  environment: &settings
     AMENDS_KAFKA: kafka:19092
     AMENDS_CLICKHOUSE: http://amends:${CLICKHOUSE_PASSWORD:-loopback-only}@clickhouse:8123
     AMENDS_CATALOG: /project/amends.toml
@@ -83,6 +83,10 @@ services:
   server:
     <<: *worker
     command: [serve, --no-workers, --host, 0.0.0.0]
+    environment:
+      <<: *settings
+      # The admin's. Without it, one is printed into this service's log.
+      AMENDS_TOKEN: ${AMENDS_TOKEN:-}
     ports:
       - 127.0.0.1:8470:8470
 
