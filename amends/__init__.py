@@ -8,22 +8,24 @@ from amends.ledger.compensation import Accepted, Busy, Failed, Outcome, Supersed
 from amends.ledger.errors import AmendsError, Blocked
 
 if TYPE_CHECKING:
+    from amends.ledger.promise import Standing
     from amends.sdk.calls import Call
     from amends.sdk.client import Ledger
     from amends.sdk.running import RunningAction, current
 else:
     # They need pydantic, which takes several times as long to import as all the rest.
     _ON_FIRST_USE = {
-        "Call": "calls",
-        "Ledger": "client",
-        "RunningAction": "running",
-        "current": "running",
+        "Call": "sdk.calls",
+        "Ledger": "sdk.client",
+        "RunningAction": "sdk.running",
+        "Standing": "ledger.promise",
+        "current": "sdk.running",
     }
 
     def __getattr__(name: str) -> Any:
         if name not in _ON_FIRST_USE:
             raise AttributeError(f"module 'amends' has no attribute {name!r}")
-        globals()[name] = getattr(import_module(f"amends.sdk.{_ON_FIRST_USE[name]}"), name)
+        globals()[name] = getattr(import_module(f"amends.{_ON_FIRST_USE[name]}"), name)
         return globals()[name]
 
 
@@ -37,6 +39,7 @@ __all__ = [
     "Ledger",
     "Outcome",
     "RunningAction",
+    "Standing",
     "Superseded",
     "Undo",
     "compare",

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from datetime import datetime
+from typing import NamedTuple
 
 from amends.ledger.actions import Action, Key
 from amends.ledger.scene import Graph, Scene
@@ -88,14 +89,20 @@ async def with_undone(database: Database, actions: dict[Key, Action], dependants
     return Scene((actions | await load(database, missing)).values(), dependants)
 
 
-async def reports(database: Database, key: Key) -> list[tuple[datetime, bool, str | None]]:
-    """When each report of an action was received, whether it is an update, and its status."""
+class Report(NamedTuple):
+    received: datetime
+    is_update: bool
+    status: str | None
+    external_ref: str | None
+
+
+async def reports(database: Database, key: Key) -> list[Report]:
     rows = await database.rows(
-        "SELECT DISTINCT received, is_update, status, source, offset FROM reports "
+        f"SELECT DISTINCT {', '.join(Report._fields)}, source, offset FROM reports "
         f"WHERE {statements.reports_of()} ORDER BY received, source, offset",
         pairs=[tuple(key)],
     )
-    return [(row[0], row[1], row[2]) for row in rows]
+    return [Report(*row[:-2]) for row in rows]
 
 
 async def _sharing_with(database: Database, actions: Collection[Action], *kinds: str) -> list[Key]:

@@ -5,7 +5,7 @@ from typing import cast
 
 from amends.ledger.actions import Key
 from amends.ledger.claims import Claim
-from amends.ledger.decisions import UNDONE
+from amends.ledger.decisions import CLOSED, UNDONE
 from amends.ledger.entries import PlanChunk, PlanSeal, read_entry
 from amends.ledger.places import DECISIONS, Span
 from amends.projections import statements
@@ -61,6 +61,24 @@ async def closed_early(database: Database, span: Span) -> list[Key]:
         return []
     news = f"SELECT tenant_id, action_id FROM reports WHERE {statements.reports_in(span)}"
     return await _keys(database, f"{early} AND (tenant_id, action_id) IN ({news})")
+
+
+async def replayed(database: Database, span: Span) -> list[Key]:
+    """Closed actions with more than one external_ref, where the span has the closing or news."""
+    closed = f"SELECT tenant_id AS tenant, action_id AS name FROM decisions WHERE state IN {CLOSED}"
+    with_ref = "amends_attempt IS NOT NULL AND external_ref IS NOT NULL"
+    if span.partition == DECISIONS:
+        closed += f" AND {_offsets(span)}"
+    else:
+        news = f"SELECT tenant_id, action_id FROM reports WHERE {statements.reports_in(span)}"
+        closed += f" AND (tenant_id, action_id) IN ({news} AND {with_ref})"
+    if not await database.rows(f"{closed} LIMIT 1"):
+        return []
+    return await _keys(
+        database,
+        f"SELECT tenant_id, action_id FROM reports WHERE {statements.reports_of(closed)} "
+        f"AND {with_ref} GROUP BY ALL HAVING min(external_ref) != max(external_ref)",
+    )
 
 
 async def near_an_undo(database: Database, span: Span) -> list[Key]:

@@ -2,13 +2,14 @@
 
 import sys
 from collections.abc import Callable, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
 from amends.ledger import exact_json
 from amends.ledger.actions import EVENT_FIELDS, Action
 from amends.ledger.events import OBJECT_FIELDS
+from amends.ledger.times import EPOCH
 from amends.projections import fold
 
 _FEW_VALUES = (
@@ -27,7 +28,7 @@ _AT_ONCE = [
     *(name for name in EVENT_FIELDS if name not in OBJECT_FIELDS),
     *("undoes_ref", "place", "committed_place", "was_uncommitted"),
 ]
-_COLUMNS = [*_AT_ONCE, *OBJECT_FIELDS, "all_other", "all_args", "tools"]
+_COLUMNS = [*_AT_ONCE, *OBJECT_FIELDS, "all_other", "all_args", "tools", "effects_at"]
 _SETTERS = [
     (getattr(Action, EVENT_FIELDS.get(name, name)).__set__, _READERS.get(name)) for name in _AT_ONCE
 ]
@@ -52,10 +53,15 @@ class StoredAction(Action):
     def __init__(self, row: Sequence[Any]) -> None:
         for (set_field, read), value in zip(_SETTERS, row, strict=False):
             set_field(self, read(value) if read and value is not None else value)
-        *texts, all_other, all_args, tools = row[len(_AT_ONCE) :]
+        *texts, all_other, all_args, tools, effects_at = row[len(_AT_ONCE) :]
         meanings = {exact_json.meaning(exact_json.loads(args)) for args in all_args}
         conflicts = ("tool",) * (tools > 1) + ("args",) * (len(meanings) > 1)
+        repeated_at = None
+        if len(effects_at) > 1:
+            conflicts += ("external_ref",)
+            repeated_at = EPOCH + timedelta(milliseconds=max(effects_at))
         object.__setattr__(self, "conflicts", conflicts)
+        object.__setattr__(self, "repeated_at", repeated_at)
         object.__setattr__(self, "_texts", (*texts, *all_other))
         self.__post_init__()
 

@@ -21,7 +21,8 @@ from amends.streams.journal import Rule
 async def take_in(span: Span, database: Database, now: datetime) -> list[tuple[Key, Rule]]:
     source = _from_plans if span.partition == DECISIONS else partial(_from_claims, now=now)
     rules = [rule async for rule in source(span, database)]
-    closed = await actions.load(database, await arrivals.closed_early(database, span))
+    moved = await arrivals.closed_early(database, span) + await arrivals.replayed(database, span)
+    closed = await actions.load(database, dict.fromkeys(moved))
     return rules + [
         (key, partial(reopen, action=action, now=now)) for key, action in closed.items()
     ]

@@ -3,6 +3,7 @@
 import asyncio
 import multiprocessing
 import pickle
+import signal
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 
 from typing_extensions import TypedDict
@@ -35,15 +36,7 @@ class Reception:
 
     async def receive(self, sender: Holder, body: Body, is_trace: bool = False) -> Received:
         """Once it returns, each record is durable, as an event or as a reject."""
-        reader = self._reader
-        try:
-            read = await asyncio.wrap_future(
-                reader.submit(body_reader.read, sender, body, is_trace)
-            )
-        except BrokenExecutor:
-            if reader is self._reader:
-                self._reader = self._new_reader()
-            raise Unavailable("The process that reads bodies has died. Send it again.") from None
+        read = await self._read(sender, body, is_trace)
         try:
             async with asyncio.timeout(limits.ACKNOWLEDGE_SECONDS):
                 await read.loaded.store(self._log)
@@ -52,10 +45,35 @@ class Reception:
         return {"accepted": len(read.loaded.events), "rejected": read.refusals}
 
     def close(self) -> None:
-        self._reader.shutdown(cancel_futures=True)
+        _kill(self._reader)
+
+    async def _read(self, sender: Holder, body: Body, is_trace: bool) -> body_reader.Read:
+        reader = self._reader
+        try:
+            job = reader.submit(body_reader.read, sender, body, is_trace)
+            return await asyncio.wait_for(asyncio.wrap_future(job), limits.READ_SECONDS)
+        except (BrokenExecutor, TimeoutError):
+            if reader is self._reader:
+                _kill(reader)
+                self._reader = self._new_reader()
+            raise Unavailable(
+                "The server could not read the body in time. Send it again."
+            ) from None
 
     def _new_reader(self) -> ProcessPoolExecutor:
         afresh = multiprocessing.get_context("spawn")  # A fork would inherit the log and chDB.
         reader = ProcessPoolExecutor(1, afresh, body_reader.begin, (self._catalog,))
-        reader.submit(int)  # It starts with its first job.
+        # It inherits the mask, so that no Ctrl-C reaches it while it starts.
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        try:
+            reader.submit(int)  # It starts with its first job.
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, before)
         return reader
+
+
+def _kill(reader: ProcessPoolExecutor) -> None:
+    """Its jobs then fail as broken. Before Python 3.14 there is no public way."""
+    for process in list((reader._processes or {}).values()):
+        process.kill()
+    reader.shutdown(wait=False)

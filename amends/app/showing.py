@@ -53,9 +53,14 @@ class Standings(TypedDict):
 
 
 async def standings(ledger: Ledger, keys: Sequence[Key]) -> Standings:
+    """For an agent, so it says nothing of an action whose undo nobody has asked for."""
     as_of = await freshen(ledger)
     scene, states = await requesting.facts(ledger, keys)
-    found = [standing(key, states, scene, ledger.policy, datetime.now(UTC)) for key in keys]
+    now = datetime.now(UTC)
+    found = [
+        standing(key, states, scene if states[key].seq else Scene(()), ledger.policy, now)
+        for key in keys
+    ]
     return {"undos": found, "as_of": as_of}
 
 
@@ -74,11 +79,11 @@ async def show(ledger: Ledger, action_id: str, tenant: str | None) -> Shown:
             reason=None,
             detail=None,
             by=action.agent_id if action else None,
-            ref=None,
+            ref=ref,
             amount=None,
             params=None,
         )
-        for at, is_update, status in await actions.reports(ledger.database, key)
+        for at, is_update, status, ref in await actions.reports(ledger.database, key)
     ]
     timeline += [
         Moment(

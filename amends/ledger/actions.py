@@ -51,6 +51,7 @@ class Action:
     # What the reports say together, beyond the fields of an event.
     other: dict[str, Any] = field(default_factory=dict)
     conflicts: tuple[str, ...] = ()  # The fields on which its reports disagree.
+    repeated_at: datetime | None = None  # When a replay last reported another external_ref.
     undoes_ref: str | None = None
     place: int = 0  # Of its first report in the log.
     committed_place: int | None = None

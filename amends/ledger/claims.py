@@ -130,14 +130,24 @@ def take_back(undo: Decision, report: Claim, meant: Key, now: datetime) -> Decis
 
 
 def reopen(undo: Decision, action: Action, now: datetime) -> Decision | None:
-    """An action that was closed before it was committed is not settled after all."""
-    if undo.state not in CLOSED or undo.rested_on in (None, "committed"):
+    """An action that has moved on since it was closed is not settled after all."""
+    if undo.state not in CLOSED or not action.has_effect or not (detail := _moved_on(undo, action)):
         return None
-    if not (action.status == "committed" and action.was_uncommitted and action.has_effect):
-        return None
-    detail = f"it was {undo.state} while {undo.rested_on}, and then reported as committed"
     afresh = {"rested_on": None, "ref": None, "approval": None, "round": undo.round + 1}
     return undo.then("reopened", "review", now, "changed", detail, **afresh)
+
+
+def _moved_on(undo: Decision, action: Action) -> str | None:
+    decided = undo.request.at if undo.request and undo.reason != "reported" else undo.at
+    if action.repeated_at and action.repeated_at > decided:
+        return f"it was {undo.state}, and a replay has had a second effect ({action.external_ref})"
+    if undo.rested_on in (None, "committed"):
+        return None
+    if action.status == "committed" and action.was_uncommitted:
+        return f"it was {undo.state} while {undo.rested_on}, and then reported as committed"
+    if undo.rested_on == "failed" and action.status != "committed":
+        return f"it was {undo.state} while failed, and a replay has left it {action.status}"
+    return None
 
 
 def _rested_on(report: Claim, action: Action | None) -> Status | None:

@@ -6,6 +6,7 @@ from datetime import datetime
 from decimal import Decimal
 from typing import NamedTuple, get_args
 
+from amends.ledger import limits
 from amends.ledger.actions import EVENT_FIELDS
 from amends.ledger.decisions import CLOSED, PENDING, QUEUED
 from amends.ledger.errors import quoted
@@ -50,6 +51,8 @@ def parse_condition(text: str) -> Condition:
             "such as 'args.amount>500'"
         )
     path, operator = parse_path(match[1].strip()), match[2].replace("==", "=")
+    if len(path) > limits.NESTING:
+        raise ValueError(f"{quoted(text)} looks more than {limits.NESTING} levels deep")
     if path[0] not in (*FIELDS, "other"):
         path = ("other", *path)
     is_json = path[0] in (*OBJECT_FIELDS, "other")

@@ -18,6 +18,7 @@ from pydantic import (
     model_validator,
 )
 
+from amends.ledger import limits
 from amends.ledger.conditions import parse_condition
 from amends.ledger.decisions import State
 from amends.ledger.errors import Misuse, explain
@@ -67,7 +68,9 @@ class Selection(BaseModel):
     reason: tuple[Text, ...] = ()
     owner: tuple[Text, ...] = ()
     incident: tuple[Text, ...] = ()
-    where: tuple[Annotated[Text, AfterValidator(_is_condition)], ...] = ()
+    where: tuple[Annotated[Text, AfterValidator(_is_condition)], ...] = Field(
+        (), max_length=limits.CONDITIONS
+    )
     ids_from: Annotated[InstanceOf[IdList], PlainSerializer(lambda ids: ids.name)] | None = None
     from_: AwareDatetime | None = Field(None, alias="from")
     to: AwareDatetime | None = None

@@ -19,7 +19,7 @@ class Backlog:
 
     def __init__(self, spool: Spool, line: Line) -> None:
         self._spool, self._line = spool, line
-        self._lock, self._hurry = threading.Lock(), threading.Event()
+        self._lock, self._hurry = threading.RLock(), threading.Event()
         self._thread: threading.Thread | None = None
         self._unwritten: list[bytes] = []  # What the disk would not take either.
         self._unwritten_bytes = 0
@@ -38,6 +38,7 @@ class Backlog:
     def resume(self) -> None:
         """Start to send what waits, which an earlier process may have left."""
         with self._lock:
+            self._hurry.clear()
             if self._thread is None and not self.is_empty():
                 thread = threading.Thread(target=self._drain, name="amends-spool", daemon=True)
                 with suppress(RuntimeError):  # The interpreter is exiting.
@@ -45,13 +46,11 @@ class Backlog:
                     self._thread = thread
 
     def finish(self, seconds: float) -> bool:
-        """Try once more now, and say whether all has been sent."""
+        """Try once more now and then stop, and say whether all has been sent."""
         self.resume()
         if thread := self._thread:
             self._hurry.set()
             thread.join(seconds)
-            self._hurry.clear()
-            self.resume()
         return self.is_empty()
 
     def is_empty(self) -> bool:

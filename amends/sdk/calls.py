@@ -2,9 +2,12 @@
 
 import asyncio
 import os
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar, copy_context
 from datetime import UTC, datetime
+from functools import partial
+from traceback import walk_stack
 from types import TracebackType
 from typing import NamedTuple, ParamSpec, Self, TypeVar
 
@@ -17,16 +20,18 @@ from amends.sdk.following import follow
 from amends.sdk.outbox import Receipt
 from amends.sdk.recorder import Recorder
 from amends.sdk.snapshots import snapshot
-from amends.sdk.tally import Tally
 from amends.sdk.trails import Trail, new_id
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
+_POOLS = ("multiprocessing.pool", "concurrent.futures.process")
+
 
 class _Frame(NamedTuple):
     call: "Call"
     outer: "_Frame | None"
+    process: int
 
 
 _frame: ContextVar[_Frame | None] = ContextVar("amends.call", default=None)
@@ -58,7 +63,7 @@ class Call:
         self.trail: Trail = trail
 
     def __enter__(self) -> Self:
-        _frame.set(_Frame(self, _frame.get()))
+        _frame.set(_Frame(self, _frame.get(), os.getpid()))
         return self
 
     def __exit__(
@@ -83,34 +88,50 @@ class Call:
         return context.run(function, *args, **kwargs)
 
     def undo(
-        self, *action_ids: str, last: int | None = None, wait: float = 0, reason: str | None = None
+        self,
+        action_ids: Sequence[str] | None = None,
+        *,
+        last: int | None = None,
+        wait: float = 0,
+        reason: str | None = None,
     ) -> list[Standing]:
         """Ask for the undo of some actions, of this object's `last` writes, or of the whole call.
 
         It waits up to `wait` seconds for the outcomes, and says how each stands, newest first.
         Only `cancelled`, `reversed` and `compensated` mean undone. Asking again undoes no more.
         """
-        if last is not None and (action_ids or last < 1):
+        if last is not None and (action_ids is not None or last < 1):
             raise Misuse("Give action ids, or last as 1 or more, and not both.")
         writes = self.trail.writes.copy()
-        chosen = list(map(str, action_ids)) or list(reversed(writes))[:last]
-        self._ask(chosen if action_ids or last else None, reason).result()
+        if action_ids is None:
+            chosen = [each for each in reversed(writes) if not writes[each].has_failed][:last]
+        else:
+            chosen = [action_ids] if isinstance(action_ids, str) else list(map(str, action_ids))
+        self._ask(None if action_ids is None and last is None else chosen, reason).result()
         keys = [Key(self.tenant_id, action_id) for action_id in chosen]
-        return follow(self._recorder, keys, list(writes.values()), wait)
+        return follow(self._recorder, keys, [each.report for each in writes.values()], wait)
 
     async def aundo(
-        self, *action_ids: str, last: int | None = None, wait: float = 0, reason: str | None = None
+        self,
+        action_ids: Sequence[str] | None = None,
+        *,
+        last: int | None = None,
+        wait: float = 0,
+        reason: str | None = None,
     ) -> list[Standing]:
         """As `undo`, without holding up the event loop."""
-        return await asyncio.to_thread(self.undo, *action_ids, last=last, wait=wait, reason=reason)
+        return await asyncio.to_thread(self.undo, action_ids, last=last, wait=wait, reason=reason)
 
     def _leave(self, error: BaseException | None) -> Receipt | None:
         # Not by a token, which fails where a generator is finished in another context.
         if (frame := _frame.get()) and frame.call is self:
             _frame.set(frame.outer)
+            if frame.process != os.getpid():  # A forked child's end is not the call's.
+                return None
         is_success = isinstance(error, SystemExit) and not error.code
         if not self._undo_on_error or is_success or isinstance(error, GeneratorExit | None):
             return None
+        # Those that failed too: if this is a replay, an earlier run may not have.
         ids = list(self.trail.writes)[::-1] if self._is_part else None
         return self._ask(ids, f"the call ended in {type(error).__name__}")
 
@@ -129,16 +150,23 @@ class Call:
         return self._recorder.outbox.store(*(snapshot(request | each) for each in subjects))
 
 
-def _with_tally(job: Callable[[Tally], None]) -> Callable[[], None]:
-    def hook() -> None:
-        if call := open_call():
-            job(call.trail.tally)
+def _before_fork() -> None:
+    if call := open_call():
+        call.trail.tally.before_fork()
 
-    return hook
+
+def _after_fork(in_child: bool) -> None:
+    if call := open_call():
+        call.trail.tally.after_fork(in_child)
+        # A pool forks when it first needs to, and its workers then serve every call.
+        if in_child and any(
+            f.f_globals.get("__name__") in _POOLS for f, _ in walk_stack(sys._getframe())
+        ):
+            _frame.set(None)
 
 
 os.register_at_fork(
-    before=_with_tally(Tally.before_fork),
-    after_in_parent=_with_tally(lambda tally: tally.after_fork(in_child=False)),
-    after_in_child=_with_tally(lambda tally: tally.after_fork(in_child=True)),
+    before=_before_fork,
+    after_in_parent=partial(_after_fork, in_child=False),
+    after_in_child=partial(_after_fork, in_child=True),
 )

@@ -74,7 +74,13 @@ class Ledger:
         if not (callable(function) and tool):
             raise Misuse('Write @ledger.tool or @ledger.tool(name="...") over a function.')
         tool, fields = _tool_name(tool), checked(fields)
-        hides_key = ("args", "idempotency_key") in self._recorder.policy.catalog.tool(tool).redact
+        redacted = self._recorder.policy.catalog.tool(tool).redact
+        if hasattr(function, "__wrapped__") and any(path[0] == "args" for path in redacted):
+            raise Misuse(
+                f"{tool} has arguments to redact, and a decorator that may shift them. "
+                "Put @ledger.tool beneath its other decorators."
+            )
+        hides_key = ("args", "idempotency_key") in redacted
 
         def action_for(args: Fields) -> RunningAction:
             key = None if hides_key else args.get("idempotency_key")
@@ -90,7 +96,7 @@ class Ledger:
         args: object = None,
         /,
         *,
-        step: str | None = None,
+        step: str | int | None = None,
         defaults: Mapping[str, Any] | None = None,
         **fields: Any,
     ) -> RunningAction:
@@ -102,7 +108,8 @@ class Ledger:
         and the call's.
         """
         beneath = usable(dict(defaults or {}))
-        return RunningAction(self._recorder, _tool_name(tool), args, usable(fields), step, beneath)
+        part = None if step is None else str(step)
+        return RunningAction(self._recorder, _tool_name(tool), args, usable(fields), part, beneath)
 
     def call(
         self,
@@ -148,8 +155,7 @@ class Ledger:
             event["action_id"] = call.trail.next_id(tool, args)[0] if call else new_id()
         action_id, report = str(event["action_id"]), snapshot(event)
         if call and recorder.is_write(tool, event.get("class")):
-            has_effect = event.get("status") not in ("failed", "error", "lapsed")
-            call.trail.note(action_id, report if has_effect else None)
+            call.trail.note(action_id, report, event.get("status"))
         recorder.outbox.put(report)
         return action_id
 

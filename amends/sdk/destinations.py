@@ -11,14 +11,19 @@ from weakref import WeakSet
 from amends.app.settings import Settings
 from amends.ledger.actions import Key
 from amends.ledger.decisions import Undos
+from amends.ledger.errors import Unavailable
 from amends.ledger.promise import Standing
+
+
+class NotTaken(Unavailable):
+    """The destination has certainly stored none of it."""
 
 
 class Destination(Protocol):
     """One thread's connection. Any method may raise Unavailable, and none takes long to."""
 
-    def send(self, events: Sequence[bytes]) -> None:
-        """Once it returns they are durable. If it raises, some may have been stored."""
+    def send(self, events: Sequence[bytes]) -> dict[int, str]:
+        """Once it returns they are durable. It says which are known to be rejects, and why."""
 
     def follow(
         self, keys: Sequence[Key], in_words: Callable[[Key, Undos], Standing]

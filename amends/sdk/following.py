@@ -37,7 +37,11 @@ def follow(
         while any(each["undo_state"] in ("none", *PENDING) for each in found):
             try:
                 with line.open() as destination:
-                    found, failure = destination.follow(keys, in_words), None
+                    heard, failure = destination.follow(keys, in_words), None
+                found = [
+                    old if new["undo_state"] == "none" else new
+                    for old, new in zip(found, heard, strict=True)
+                ]
             except Exception as error:
                 failure = error
             if (left := deadline - time.monotonic()) <= 0:

@@ -7,7 +7,10 @@ import sys
 import threading
 import time
 from collections import deque
+from collections.abc import Mapping
 from concurrent.futures import Future
+from contextlib import suppress
+from queue import Empty, SimpleQueue
 from typing import NamedTuple
 from weakref import WeakSet
 
@@ -15,7 +18,7 @@ from amends.app.settings import Settings
 from amends.ledger import limits
 from amends.ledger.catalog import Catalog
 from amends.sdk.backlog import Backlog
-from amends.sdk.destinations import Line, connector
+from amends.sdk.destinations import Line, NotTaken, connector
 from amends.sdk.preparing import Preparer
 from amends.sdk.spool import Spool
 
@@ -50,8 +53,9 @@ class Outbox:
         """Also in a forked child, since what was buffered is its parent's to send."""
         self._buffer: deque[bytes | _Awaited] = deque()
         self._bytes = 0  # Roughly, since threads add to it without a lock.
-        self._wake, self._starting = threading.Event(), threading.RLock()
-        self._is_sending = self._is_closing = False
+        self._wake: SimpleQueue[None] = SimpleQueue()  # Unlike an Event, safe in a signal handler.
+        self._starting = threading.RLock()
+        self._is_sending = self._is_closed = False
         self._backlog = Backlog(self._spool, Line(self.connect))
 
     def put(self, event: bytes) -> None:
@@ -63,7 +67,7 @@ class Outbox:
         )
         if is_full or _exiting.is_set():
             self.store().result()
-        elif not self._is_sending:
+        elif self._is_closed or not self._is_sending:
             self._start()
 
     def store(self, *events: bytes, may_spool: bool = True) -> Receipt:
@@ -71,46 +75,54 @@ class Outbox:
         receipt: Receipt = Future()
         receipt.set_running_or_notify_cancel()  # Whoever stops waiting does not call them back.
         self._buffer.append(_Awaited(events, may_spool, receipt))
-        self._wake.set()
-        if not self._is_sending:
+        self._wake.put(None)
+        if self._is_closed or not self._is_sending:
             self._start()
         return receipt
 
     def flush(self) -> bool:
+        has_arrived = self._finish()
+        self._backlog.resume()
+        return has_arrived
+
+    def close(self) -> bool:
+        """What is still in the spool is left for the next who records."""
+        has_arrived = self._finish()
+        self._is_closed = True
+        self._wake.put(None)
+        self._line.hang_up()
+        return has_arrived
+
+    def _finish(self) -> bool:
         if self._is_sending:
             self.store().result()
         return self._backlog.finish(2 * limits.SDK_SECONDS)
 
-    def close(self) -> bool:
-        has_arrived = self.flush()
-        self._is_closing = True
-        self._wake.set()
-        self._line.hang_up()
-        return has_arrived
-
     def _start(self) -> None:
+        _close_at_exit()
         with self._starting:
+            self._is_closed = False
             if self._is_sending:
                 return
-            self._is_sending, self._is_closing = True, False
-        _close_at_exit()
-        try:
-            threading.Thread(target=self._send_until_idle, name="amends", daemon=True).start()
-        except RuntimeError:  # The interpreter is exiting, or out of threads.
-            self._is_closing = True
-            self._send_until_idle()
+            # Only then is it said to run: a signal handler may come in between, and wait for it.
+            with suppress(RuntimeError):  # The interpreter is exiting, or out of threads.
+                threading.Thread(target=self._send_until_idle, name="amends", daemon=True).start()
+                self._is_sending = True
+                return
+        self._send_all()
 
     def _send_until_idle(self) -> None:
         self._backlog.resume()
         worked = time.monotonic()
         while True:
-            self._wake.wait(_LINGER_SECONDS)
-            self._wake.clear()
-            while self._buffer:
-                with self._line.busy:
-                    self._send_batch()
+            with suppress(Empty):
+                self._wake.get(timeout=_LINGER_SECONDS)
+                while True:
+                    self._wake.get_nowait()
+            if self._buffer:
+                self._send_all()
                 worked = time.monotonic()
-            if self._is_closing or time.monotonic() > worked + _IDLE_SECONDS:
+            if self._is_closed or time.monotonic() > worked + _IDLE_SECONDS:
                 self._line.hang_up()
                 with self._starting:
                     self._is_sending = False  # First, so that nothing slips in unseen.
@@ -118,17 +130,22 @@ class Outbox:
                         return
                     self._is_sending = True
 
+    def _send_all(self) -> None:
+        while self._buffer:
+            with self._line.busy:
+                self._send_batch()
+
     def _send_batch(self) -> None:
         events: list[bytes] = []
         spoolable: list[bytes] = []
-        awaited: list[_Awaited] = []
+        awaited: list[tuple[int, _Awaited]] = []  # Each with the place of its first event.
         size = 0
         while self._buffer and len(events) < limits.SDK_BATCH_EVENTS:
             if isinstance(entry := self._buffer.popleft(), bytes):
                 self._bytes -= len(entry)
                 prepared, may_spool = self._prepared(entry), True
             else:
-                awaited.append(entry)
+                awaited.append((len(events), entry))
                 prepared, may_spool = self._prepared(*entry.events), entry.may_spool
             events += prepared
             spoolable += prepared if may_spool else ()
@@ -137,27 +154,28 @@ class Outbox:
         if not self._buffer:
             self._bytes = 0
 
-        failure = None
+        failures: Mapping[int, Exception] = {}
         try:
-            failure = self._deliver(events, spoolable)
+            failures = self._deliver(events, spoolable)
         finally:
-            for entry in awaited:
-                entry.receipt.set_result(None if entry.may_spool else failure)
+            for place, entry in awaited:
+                entry.receipt.set_result(None if entry.may_spool else failures.get(place))
 
-    def _deliver(self, events: list[bytes], spoolable: list[bytes]) -> Exception | None:
+    def _deliver(self, events: list[bytes], spoolable: list[bytes]) -> Mapping[int, Exception]:
+        """Says which events the destination has not recorded."""
         if not events:
-            return None
+            return {}
         if self._backlog.is_down and len(spoolable) == len(events):
             self._backlog.keep(spoolable)
-            return None
+            return {}
         try:
             with self._line.open() as destination:
-                destination.send(events)
+                rejects = destination.send(events)
         except Exception as error:
             if spoolable:
                 self._backlog.keep(spoolable, error)
-            return error
-        return None
+            return dict.fromkeys(range(len(events)), error)
+        return {place: NotTaken(f"It was rejected: {why}.") for place, why in rejects.items()}
 
     def _prepared(self, *events: bytes) -> list[bytes]:
         prepared = []
@@ -187,7 +205,8 @@ def _close_all() -> None:
     if not _exiting.is_set():
         _exiting.set()
         for outbox in list(_outboxes):
-            outbox.close()
+            if outbox._buffer or not outbox._is_closed:
+                outbox.close()
 
 
 def _in_forked_child() -> None:

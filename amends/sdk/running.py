@@ -11,6 +11,7 @@ from amends.ledger.compensation import Failed
 from amends.ledger.errors import Blocked, Misuse, scrubbed, storable
 from amends.ledger.events import Status
 from amends.sdk.calls import open_call
+from amends.sdk.destinations import NotTaken
 from amends.sdk.fields import Fields, usable
 from amends.sdk.outbox import Receipt
 from amends.sdk.recorder import Recorder
@@ -82,6 +83,8 @@ class RunningAction:
         self._reported: Status = "started"
         self._has_ended = False
         self._added: dict[str, bytes] = {}
+        self._outer: RunningAction | None = None
+        self._failed_inside: list[Failed] = []
 
     def set(self, **fields: Any) -> None:
         """Add fields such as `prior_state` or `external_ref`. For a write, it returns once they
@@ -136,10 +139,13 @@ class RunningAction:
         return self._recorder.outbox.store(self._report(), may_spool=self._recorder.may_spool)
 
     def _unless_blocked(self, failure: Exception | None) -> None:
-        """Nothing more is reported, since the destination has most likely heard nothing of it."""
         if failure:
             self._give_back()
-            self._note(None)
+            if isinstance(failure, NotTaken):
+                self._reported = "failed"
+                self._report()  # For the call alone.
+            else:  # Its `started` may yet arrive.
+                self.record("failed", attempt_error="Blocked")
             detail = f"{self._tool} was not run, because it could not be recorded. {failure}"
             raise Blocked("unavailable", detail)
 
@@ -157,12 +163,20 @@ class RunningAction:
         if (error := error if self.error is None else self.error) is None:
             self._reported = self.status
         else:
-            self._reported = "failed" if isinstance(error, Failed) else self._reported
+            if isinstance(error, Failed):
+                self._fail(error)
             # Not as its result, where it would outlast a replay that returns nothing.
             self._added["attempt_error"] = snapshot(self._described(error))
         if self.result is not None:
             self._added["result"] = snapshot(self.result)
         return self._send()
+
+    def _fail(self, error: Failed) -> None:
+        """That a tool inside it changed nothing does not say that this one did not."""
+        if not any(error is each for each in self._failed_inside):
+            self._reported = "failed"
+        if self._outer:
+            self._outer._failed_inside.append(error)
 
     def _add(self, fields: Fields) -> Receipt | None:
         self._take(fields)
@@ -185,19 +199,18 @@ class RunningAction:
         return None
 
     def _report(self) -> bytes:
-        """Each is whole, so that the catalog can fill it and no other has to arrive first."""
+        """Each is whole, so that the catalog can fill it and no other has to arrive first.
+
+        The call remembers the latest, for its undos.
+        """
         added = self._added.copy()
         fields = {name: value for name, value in self._fields.items() if name not in added}
         report = with_member(snapshot(fields | {"status": self._reported}), "args", self._args)
         for name, value in added.items():
             report = with_member(report, name, value)
-        if self._is_write:
-            self._note(None if self._reported in ("failed", "lapsed") else report)
+        if self._is_write and self._trail:
+            self._trail.note(self.action_id, report, self._reported)
         return report
-
-    def _note(self, report: bytes | None) -> None:
-        if self._trail:
-            self._trail.note(self.action_id, report)
 
     def _described(self, error: BaseException) -> str:
         """Libraries put URLs with keys into their messages, and anyone may repeat an argument."""

@@ -25,7 +25,7 @@ def snapshot(value: object) -> bytes:
         # The copy is small, and orjson's own buffer is not.
         return bytes(memoryview(orjson.dumps(value, _converted, _OPTIONS)))
     except orjson.JSONEncodeError:
-        return exact_json.dumps(_plain(value, ()), sort_keys=True)
+        return exact_json.dumps(_Walk().plain(value), sort_keys=True)
 
 
 def with_member(event: bytes, name: str, value: bytes) -> bytes:
@@ -54,35 +54,51 @@ def _converted(value: Any) -> object:
     return _placeholder(value)
 
 
-def _plain(value: Any, outer: tuple[int, ...]) -> object:
+class _Walk:
     """The slow way, for what orjson refuses: odd keys, cycles, huge integers, lone surrogates."""
-    if id(value) in outer or len(outer) > 2 * limits.NESTING:
-        return _placeholder(value)
-    inner = (*outer, id(value))
-    try:
-        if isinstance(value, Enum):
-            return _plain(value.value, inner)
-        if value is None or isinstance(value, str | bool) or type(value) is float:
+
+    def __init__(self) -> None:
+        self._seen: dict[int, object] = {}  # Holding them keeps their ids from being used again.
+        self._has_cycle = False
+
+    def plain(self, value: Any, outer: tuple[int, ...] = ()) -> object:
+        if value is None or type(value) in (str, bool, float):
             return value
+        self._has_cycle |= id(value) in outer
+        # Objects that all link to each other have more paths than could ever be written out.
+        is_repeat = self._has_cycle and id(value) in self._seen
+        if is_repeat or len(outer) > 2 * limits.NESTING:
+            return _placeholder(value)
+        try:
+            return self._opened(value, (*outer, id(value)))
+        except Exception:  # The value's own code ran, and may raise anything.
+            return _placeholder(value)
+
+    def _opened(self, value: Any, path: tuple[int, ...]) -> object:
+        if isinstance(value, Enum):
+            return self.plain(value.value, path)
+        if isinstance(value, str):
+            return str(value)
         if isinstance(value, int):
             return int(str(value))  # Python refuses to write more than a few thousand digits.
-        if isinstance(value, dict):
-            return {_key(key): _plain(item, inner) for key, item in list(value.items())}
-        if isinstance(value, list) or type(value) is tuple:
-            return [_plain(item, inner) for item in value]
         if isinstance(value, date | time):
             return value.isoformat().replace("+00:00", "Z")
-        if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        if isinstance(value, list) or type(value) is tuple:
+            self._seen[id(value)] = value
+            return [self.plain(item, path) for item in value]
+        if isinstance(value, dict):
+            members = list(value.items())
+        elif dataclasses.is_dataclass(value) and not isinstance(value, type):
             names = (field.name for field in dataclasses.fields(value))
-            return {n: _plain(getattr(value, n), inner) for n in names if not n.startswith("_")}
-        return _plain(_converted(value), inner)
-    except Exception:  # The value's own code ran, and may raise anything.
-        return _placeholder(value)
+            members = [(name, getattr(value, name)) for name in names if not name.startswith("_")]
+        else:
+            return self.plain(_converted(value), path)
+        self._seen[id(value)] = value
+        return {self._key(key): self.plain(item, path) for key, item in members}
 
-
-def _key(key: object) -> str:
-    plain = _plain(key, ())
-    return plain if isinstance(plain, str) else exact_json.as_text(plain)
+    def _key(self, key: object) -> str:
+        plain = self.plain(key)
+        return plain if isinstance(plain, str) else exact_json.as_text(plain)
 
 
 def _placeholder(value: object) -> str:

@@ -4,6 +4,7 @@ A file appears whole and is removed once it has been sent, so any number of proc
 folder. Two of them may send the same file, and the ledger counts its events once.
 """
 
+import logging
 import os
 import time
 from collections.abc import Iterator, Sequence
@@ -15,6 +16,9 @@ from amends.ledger import limits
 
 _BLOCK_BYTES = 4096  # What the smallest file takes.
 _MEASURE_SECONDS = 10
+_DRAFT_SECONDS = 3600  # An older one was left by a process that died, before it let its tool run.
+
+log = logging.getLogger(__name__)
 
 
 class Parcel(NamedTuple):
@@ -32,6 +36,7 @@ class Spool:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._bytes, self._measured = 0, float("-inf")
+        self._unreadable: set[Path] = set()
 
     def add(self, events: Sequence[bytes]) -> None:
         """Returns once they would survive a power cut."""
@@ -51,16 +56,20 @@ class Spool:
 
     def is_empty(self) -> bool:
         with suppress(OSError):
-            return not any(self.folder.glob("*.jsonl"))
+            return self._unreadable.issuperset(self.folder.glob("*.jsonl"))
         return True
 
     def parcels(self) -> Iterator[Parcel]:
         """All that waits now, oldest first."""
         parcel, size = Parcel([], []), 0
-        for file in sorted(self.folder.glob("*.jsonl")):
+        for file in sorted(set(self.folder.glob("*.jsonl")) - self._unreadable):
             try:
                 data = file.read_bytes()
             except FileNotFoundError:  # Another process has sent it.
+                continue
+            except OSError as error:
+                log.error("amends: %s is passed over: %s.", file, error.strerror)
+                self._unreadable.add(file)
                 continue
             parcel.events.extend(filter(None, data.split(b"\n")))
             parcel.files.append(file)
@@ -85,7 +94,10 @@ class Spool:
     def _sizes(self) -> Iterator[int]:
         for file in self.folder.iterdir():
             with suppress(FileNotFoundError):
-                yield max(file.stat().st_size, _BLOCK_BYTES)
+                found = file.stat()
+                if file.suffix == ".draft" and time.time() > found.st_mtime + _DRAFT_SECONDS:
+                    file.unlink()
+                yield max(found.st_size, _BLOCK_BYTES)
 
 
 def _private(path: str, flags: int) -> int:

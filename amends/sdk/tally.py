@@ -19,7 +19,12 @@ class Tally:
         self._unused: defaultdict[bytes, list[int]] = defaultdict(list)
         self._lock = threading.RLock()
         self._file: int | None = None
-        self._read = 0
+        self._read, self._maker = 0, os.getpid()
+
+    @property
+    def is_stray(self) -> bool:
+        """In a forked child, and not shared: what other processes have taken is not known."""
+        return self._file is None and self._maker != os.getpid()
 
     def take(self, digest: bytes) -> int:
         with self._lock:
@@ -39,7 +44,7 @@ class Tally:
     def before_fork(self) -> None:
         """Count through a file from now on, or two children would give two writes one id."""
         self._lock.acquire()
-        if self._file is None:
+        if self._file is None and not self.is_stray:
             with suppress(OSError), tempfile.TemporaryFile() as file:
                 self._file = os.dup(file.fileno())
                 weakref.finalize(self, os.close, self._file)

@@ -13,9 +13,10 @@ from amends.ledger import limits
 from amends.ledger.actions import Key
 from amends.ledger.decisions import Decision, Undos
 from amends.ledger.entries import read_entry
-from amends.ledger.errors import Unavailable, Unreadable
+from amends.ledger.errors import AmendsError, Unavailable, Unreadable
 from amends.ledger.places import DECISIONS, Span, Topic
 from amends.ledger.promise import Standing
+from amends.sdk.destinations import NotTaken
 from amends.streams.log import Log
 
 T = TypeVar("T")
@@ -44,11 +45,13 @@ class ToLog:
         self._undos = Undos()
         self._position: int | None = None
 
-    def send(self, events: Sequence[bytes]) -> None:
-        async def append() -> None:
-            await (await self._log(Topic.ACTIONS)).append(Topic.ACTIONS, events)
-
-        self._run(append())
+    def send(self, events: Sequence[bytes]) -> dict[int, str]:
+        try:
+            log = self._logs.get(Topic.ACTIONS) or self._run(self._log(Topic.ACTIONS))
+        except AmendsError as error:
+            raise NotTaken(str(error)) from None
+        self._run(log.append(Topic.ACTIONS, events))
+        return {}
 
     def follow(
         self, keys: Sequence[Key], in_words: Callable[[Key, Undos], Standing]

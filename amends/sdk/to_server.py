@@ -13,14 +13,16 @@ from amends.ledger.actions import Key
 from amends.ledger.decisions import Undos
 from amends.ledger.errors import Unavailable, quoted
 from amends.ledger.promise import Standing
+from amends.sdk.destinations import NotTaken
 
 _IDS_AT_ONCE = 10  # The longest ids must still fit into a URL.
 _REJECTS_LOGGED = 5
+_NEVER_CONNECTED = (urllib3.exceptions.NewConnectionError, urllib3.exceptions.ConnectTimeoutError)
 
 log = logging.getLogger(__name__)
 
 
-class _TooLarge(Unavailable):
+class _TooLarge(NotTaken):
     """A proxy on the way may take less than the server does."""
 
 
@@ -34,17 +36,18 @@ class ToServer:
             timeout=urllib3.Timeout(total=limits.SDK_SECONDS), retries=False
         )
 
-    def send(self, events: Sequence[bytes]) -> None:
+    def send(self, events: Sequence[bytes]) -> dict[int, str]:
         try:
             rejected = self._ask("POST", "/v1/events", "rejected", b"\n".join(events))
         except _TooLarge:
             if len(events) == 1:
                 raise
-            self.send(events[: len(events) // 2])
-            self.send(events[len(events) // 2 :])
-            return
+            half = len(events) // 2
+            first, second = self.send(events[:half]), self.send(events[half:])
+            return first | {half + index: reason for index, reason in second.items()}
         for reject in rejected[:_REJECTS_LOGGED]:
-            log.warning("amends: the server rejected an event: %r", reject.get("reason"))
+            log.warning("amends: the server rejected an event: %r", reject["reason"])
+        return {reject["index"]: reject["reason"] for reject in rejected}
 
     def follow(
         self, keys: Sequence[Key], in_words: Callable[[Key, Undos], Standing]
@@ -65,7 +68,8 @@ class ToServer:
             reply = self._request(method, self._url + path, body)
         except urllib3.exceptions.HTTPError as error:
             cause = error.__cause__ or error
-            raise Unavailable(f"{self._url} does not answer ({cause}). Check AMENDS_URL.") from None
+            kind = NotTaken if isinstance(error, _NEVER_CONNECTED) else Unavailable
+            raise kind(f"{self._url} does not answer ({cause}). Check AMENDS_URL.") from None
         try:
             answer = dict(orjson.loads(reply.data))
         except (ValueError, TypeError):
@@ -76,7 +80,7 @@ class ToServer:
         why = repr(said[: limits.DETAIL_CHARS]) if isinstance(said, str) else quoted(reply.data)
         setting = "AMENDS_TOKEN" if reply.status in (401, 403) else "AMENDS_URL"
         hint = "" if reply.status in (429, 503) else f" Check {setting}."
-        kind = _TooLarge if reply.status == 413 else Unavailable
+        kind = _TooLarge if reply.status == 413 else NotTaken if reply.status < 500 else Unavailable
         raise kind(f"{self._url} answered {reply.status}, {why}.{hint}")
 
     def _request(self, method: str, url: str, body: bytes | None) -> urllib3.BaseHTTPResponse:

@@ -10,7 +10,7 @@ from amends.sdk.running import RunningAction
 
 Function = Callable[..., Any]
 
-_MARK = "_amends_records_it"  # `functools.wraps` hands it on to the decorators above.
+_MARK = "_has_ledger_tool"  # `functools.wraps` hands it on to the decorators above.
 
 
 def is_recorded(function: object) -> bool:
@@ -30,18 +30,15 @@ def recorded(function: Function, action_for: Callable[[dict[str, Any]], RunningA
         if (arguments := by_name(args, kwargs)) is None:
             return await function(*args, **kwargs)
         async with action_for(arguments) as action:
-            action.result = result = await function(*args, **kwargs)
+            _keep(action, result := await function(*args, **kwargs))
         return result
 
     def run(*args: Any, **kwargs: Any) -> Any:
         if (arguments := by_name(args, kwargs)) is None:
             return function(*args, **kwargs)
         with action_for(arguments) as action:
-            result = function(*args, **kwargs)
-            if not (inspect.isawaitable(result) or hasattr(type(result), "add_done_callback")):
-                action.result = result
-                return result
-            outcome, action.status = action.status, "started"  # Its work has yet to be done.
+            result, outcome = function(*args, **kwargs), action.status
+            _keep(action, result)
         if not inspect.iscoroutine(result):
             return result
         action.status = outcome
@@ -53,10 +50,17 @@ def recorded(function: Function, action_for: Callable[[dict[str, Any]], RunningA
     return wrapper
 
 
+def _keep(action: RunningAction, result: object) -> None:
+    if inspect.isawaitable(result) or hasattr(type(result), "add_done_callback"):
+        action.status = "started"  # Its work has yet to be done.
+    else:
+        action.result = result
+
+
 async def _finished(work: Awaitable[Any], action: RunningAction) -> Any:
     """For an async tool beneath a plain decorator, which only shows itself by what it returns."""
     async with action:
-        action.result = result = await work
+        _keep(action, result := await work)
     return result
 
 

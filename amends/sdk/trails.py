@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from typing import NamedTuple
 
 from amends.ledger import limits
 from amends.sdk.snapshots import snapshot
@@ -14,13 +15,18 @@ def new_id() -> str:
     return os.urandom(DIGEST_BYTES).hex()
 
 
+class Write(NamedTuple):
+    report: bytes  # The latest.
+    has_failed: bool
+
+
 class Trail:
     def __init__(self, place: tuple[str, ...], id_key: bytes) -> None:
         """`place` is the tenant, the call, and any steps."""
         self._place, self._id_key = place, id_key
         self._whole: Trail | None = None
         self.tally = Tally()
-        self.writes: dict[str, bytes] = {}  # The latest report of each, oldest first.
+        self.writes: dict[str, Write] = {}  # Oldest first.
 
     def part(self, step: str | None) -> "Trail":
         """A step counts from its own beginning. Any other part counts on."""
@@ -35,22 +41,20 @@ class Trail:
 
         Agents of different releases replay each other's calls, so this recipe cannot change.
         """
+        if self.tally.is_stray:  # To count a replay twice is better than to hide a write.
+            return new_id(), lambda: None
         digest = self._hash(snapshot([*self._place, tool]) + args)
         number = self.tally.take(digest)
         action_id = self._hash(b"%b%d" % (digest, number)).hex()
         return action_id, lambda: self.tally.give_back(digest, number)
 
-    def note(self, action_id: str, report: bytes | None) -> None:
-        """Remember a write, or with None, that it left nothing to undo."""
-        if report is None:
-            self.writes.pop(action_id, None)
-        else:
-            self.writes[action_id] = report
+    def note(self, action_id: str, report: bytes, status: object) -> None:
+        self.writes[action_id] = Write(report, status in ("failed", "error", "lapsed"))
         if len(self.writes) > limits.CALL_WRITES:
             with suppress(RuntimeError, KeyError):  # Another thread was quicker.
                 del self.writes[next(iter(self.writes))]
         if self._whole:
-            self._whole.note(action_id, report)
+            self._whole.note(action_id, report, status)
 
     def _hash(self, text: bytes) -> bytes:
         return hashlib.blake2b(text, digest_size=DIGEST_BYTES, key=self._id_key).digest()

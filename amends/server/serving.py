@@ -75,7 +75,7 @@ def _configured(api: FastAPI, address: Address) -> uvicorn.Config:
         access_log=False,
         server_header=False,
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-        timeout_graceful_shutdown=limits.CONNECT_SECONDS,
+        timeout_graceful_shutdown=limits.SHUTDOWN_SECONDS,
         ssl_certfile=address.tls_cert,
         ssl_keyfile=address.tls_key,
     )

@@ -109,7 +109,7 @@ def test_block_stops_writes_but_no_read_and_leaves_no_trace_of_them(open_sdk, ga
     reserve = sdk.tool(lambda: ran.append(current().action_id), name="reserve")
 
     with sdk.call("c1") as call:
-        gateway.answer = (503, b"")
+        gateway.answer = (429, b"")
         with pytest.raises(Blocked, match="reserve was not run") as blocked:
             reserve()
         assert (blocked.value.reason, ran, call.undo(last=1)) == ("unavailable", [], [])
@@ -125,6 +125,33 @@ def test_block_stops_writes_but_no_read_and_leaves_no_trace_of_them(open_sdk, ga
     ]
     sdk.call("c1").run(reserve)
     assert ran[0] == ran[1]  # A replay that nothing blocks has the same id.
+
+
+def test_a_blocked_write_that_may_have_been_heard_of_is_reported_as_failed(open_sdk, gateway):
+    gateway.answer = (503, b"")
+    sdk = open_sdk(gateway.settings, on_unavailable="block")
+    with pytest.raises(Blocked):
+        sdk.tool(lambda: None, name="reserve")()
+    gateway.answer = None
+
+    assert (sdk.flush(), [event["status"] for event in gateway.events]) == (True, ["failed"])
+
+
+def test_block_stops_a_write_whose_report_the_server_rejects(open_sdk, gateway):
+    gateway.answer = (200, b'{"rejected": [{"index": 0, "reason": "tenant_id: not yours"}]}')
+
+    with pytest.raises(Blocked, match="tenant_id: not yours"):
+        open_sdk(gateway.settings, on_unavailable="block").tool(lambda: None, name="reserve")()
+
+
+def test_a_file_of_the_spool_that_cannot_be_read_holds_up_no_other(
+    open_sdk, gateway, tmp_path, caplog
+):
+    (tmp_path / "data/spool/0.jsonl").mkdir(parents=True)
+    (tmp_path / "data/spool/1.jsonl").write_text('{"action_id": "left"}\n')
+
+    assert (open_sdk(gateway.settings).flush(), gateway.events) == (True, [{"action_id": "left"}])
+    assert "0.jsonl is passed over" in caplog.text
 
 
 def test_block_does_not_cost_a_write_that_has_run_its_result(open_sdk, gateway, spooled):

@@ -110,3 +110,54 @@ def test_a_child_that_outlives_its_parent_goes_on_recording(agent, latest, paren
         "parent again",
         "orphan",
     ]
+
+
+def test_a_pools_worker_is_in_no_call_and_a_child_shares_no_id_outside_one(agent, latest):
+    code = """
+        from concurrent.futures import ProcessPoolExecutor
+        context = multiprocessing.get_context("fork")
+
+        with ledger.call("alice", tenant_id="one") as call:
+            executor, pool = ProcessPoolExecutor(1, context), context.Pool(1)
+            executor.submit(int).result()
+        with ledger.call("bob", tenant_id="two"):
+            executor.submit(reserve, "bob's").result(), pool.apply(reserve, ["bob's"])
+
+        call = ledger.call("carol")
+        for _ in range(2):
+            (child := context.Process(target=call.run, args=(reserve, "the same"))).start()
+            child.join()
+    """
+    agent(code)
+
+    assert [event.get("call_id") for event in latest()] == [None, None, "carol", "carol"]
+
+
+def test_a_child_that_exits_with_an_error_does_not_unwind_its_parents_call(agent, logged):
+    code = """
+        with ledger.call("c1", undo_on_error=True):
+            reserve(1)
+            if not os.fork():
+                sys.exit(1)
+            os.wait()
+    """
+    agent(code)
+
+    assert {event["type"] for event in logged()} == {"action.recorded"}
+
+
+def test_a_signal_handler_may_flush_at_any_moment(agent, latest):
+    code = """
+        def on_timer(*_):
+            ledger.flush()
+            signal.setitimer(signal.ITIMER_REAL, 0.0002)
+
+        signal.signal(signal.SIGALRM, on_timer)
+        on_timer()
+        for n in range(300):
+            reserve(n)
+        signal.signal(signal.SIGALRM, signal.SIG_IGN)
+    """
+    agent(code)
+
+    assert len(latest()) == 300

@@ -174,6 +174,47 @@ def test_a_tool_inside_a_tool_has_its_own_action_and_gives_the_outer_one_back(sd
         current()
 
 
+def test_a_failure_of_a_tool_inside_it_does_not_say_that_a_tool_changed_nothing(sdk, latest):
+    @sdk.tool
+    def reserve():
+        raise Failed
+
+    with pytest.raises(Failed):
+        sdk.tool(lambda: reserve(), name="checkout")()
+
+    assert [(e["tool"], e["status"]) for e in latest()] == [
+        ("checkout", "started"),
+        ("reserve", "failed"),
+    ]
+
+
+async def test_a_tool_that_returns_a_future_has_only_started(sdk, latest):
+    later = asyncio.Future()
+
+    async def reserve():
+        return later
+
+    assert sdk.tool(lambda: later, name="pay")() is await sdk.tool(reserve)() is later
+    assert [event["status"] for event in latest()] == ["started", "started"]
+
+
+def test_a_tool_with_secrets_is_refused_where_a_decorator_could_shift_its_arguments(sdk):
+    def pay(client, cents, card=None): ...
+
+    with pytest.raises(AmendsError, match="beneath its other decorators"):
+        sdk.tool(functools.wraps(pay)(lambda *rest: pay("a client", *rest)))
+
+
+def test_objects_that_all_link_to_each_other_are_each_written_once(sdk, latest):
+    guests = [{"name": n} for n in range(30)]
+    for guest in guests:
+        guest["knows"] = list(guests)
+
+    sdk.tool(lambda: guests, name="reserve")()
+
+    assert repr(latest()[0]["result"]).count("name") == 30
+
+
 def test_a_tools_own_idempotency_key_is_the_one_that_is_recorded(sdk, latest):
     tool = sdk.tool(lambda idempotency_key: current().idempotency_key, name="pay")
 

@@ -1,10 +1,13 @@
 """An agent asks for undos."""
 
 import asyncio
+from contextlib import suppress
 
 import pytest
 
 from amends import AmendsError, Failed
+from amends.app import showing
+from support.provider import Hang
 from support.servers import Server
 
 
@@ -95,10 +98,10 @@ async def test_an_id_from_an_earlier_turn_is_undone_only_within_its_own_call(sdk
         sdk.record(action_id=f"of-{name}", call_id=name, tool="reserve", args={"slot": name})
 
     call = sdk.call("c1", step=2)
-    call.undo("of-c1", "of-c2")
+    call.undo(["of-c1", "of-c2"])
     await ledger.work()
 
-    assert [each["undo_state"] for each in call.undo("of-c1", "of-c2")] == ["reversed", "refused"]
+    assert [each["undo_state"] for each in call.undo(["of-c1", "of-c2"])] == ["reversed", "refused"]
     assert undone(provider) == ["c1"]
 
 
@@ -108,6 +111,108 @@ def test_a_last_that_is_no_count_does_not_mean_everything(sdk, logged, last):
         sdk.call("c1").undo(last=last)
 
     assert logged() == []
+
+
+def test_an_empty_list_of_ids_does_not_mean_everything(sdk, logged):
+    with sdk.call("c1") as call:
+        tools(sdk)[0]("15:00")
+
+        assert (call.undo([]), len(logged())) == ([], 2)
+
+
+class Till:
+    """A provider that is given no key, so each run of the tool is a charge of its own."""
+
+    def __init__(self, open_sdk, add_tool):
+        add_tool("charge", 3, 'ref = "{result}"')
+        self.sdk, self.outcomes = open_sdk(), []
+        self.charge = self.sdk.tool(self._charge, name="charge")
+
+    def _charge(self):
+        if isinstance(outcome := self.outcomes.pop(0), Exception):
+            raise outcome
+        return outcome
+
+    def run(self, outcome, then_fail=False, **options):
+        self.outcomes.append(outcome)
+        with suppress(Exception), self.sdk.call("c1", undo_on_error=True, **options):
+            self.charge()
+            if then_fail:
+                raise ValueError
+
+
+@pytest.fixture
+def till(open_sdk, add_tool):
+    return Till(open_sdk, add_tool)
+
+
+def refunded(provider):
+    return [call["action"]["external_ref"] for call in provider.calls]
+
+
+async def test_a_replay_with_a_second_effect_reopens_what_was_undone(till, ledger, provider):
+    till.run("pi_1", then_fail=True)
+    await ledger.work()
+    till.run("pi_1")
+    assert list((await ledger.states()).values()) == ["reversed"]
+
+    till.run("pi_2")
+    [(action_id, item)] = (await ledger.queue()).items()
+    assert (item["reason"], "pi_2" in item["detail"]) == ("changed", True)
+
+    await ledger.judge("approve", action_id)
+    await ledger.work()
+    assert (await ledger.states(), refunded(provider)) == (
+        {action_id: "reversed"},
+        ["pi_1", "pi_2"],
+    )
+    assert len(set(provider.keys(action_id))) == 2
+
+
+async def test_a_second_effect_while_the_first_is_being_undone_reopens_it_too(
+    till, ledger, provider
+):
+    till.run("pi_1", then_fail=True)
+    [action_id] = await ledger.states()
+    provider.script[action_id] = [hang := Hang()]
+    working = asyncio.create_task(ledger.work())
+    await asyncio.to_thread(hang.reached.wait, 60)
+
+    till.run("pi_2")
+    assert await ledger.states() == {action_id: "running"}
+    hang.release.set()
+    await working
+
+    assert (await ledger.states(), refunded(provider)) == ({action_id: "review: changed"}, ["pi_1"])
+
+
+async def test_two_effects_under_one_id_go_to_a_person_who_sees_both(till, ledger, provider):
+    till.run("pi_1")
+    till.run("pi_2", then_fail=True)
+    await ledger.work()
+
+    [(action_id, state)] = (await ledger.states()).items()
+    timeline = (await showing.show(ledger.ledger, action_id, None))["timeline"]
+    assert (state, provider.calls) == ("review: conflict", [])
+    assert {moment["ref"] for moment in timeline} == {None, "pi_1", "pi_2"}
+
+
+async def test_a_failure_that_was_closed_reopens_if_its_replay_ends_in_doubt(till, ledger):
+    till.run(Failed())
+    await ledger.work()
+    assert list((await ledger.states()).values()) == ["recorded"]
+
+    till.run(TimeoutError())
+
+    assert list((await ledger.states()).values()) == ["review: changed"]
+
+
+async def test_a_step_whose_replay_fails_unwinds_its_first_run(till, ledger, provider):
+    till.run("pi_1", step=1)
+    till.run(Failed(), step=1)
+    await ledger.work()
+
+    assert refunded(provider) == ["pi_1"]
 
 
 def test_an_undo_that_nobody_has_heard_of_is_never_called_undone(open_sdk, nowhere):

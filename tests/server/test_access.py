@@ -58,7 +58,8 @@ def test_a_token_with_tenants_sees_and_touches_no_other(server, tenant):
     assert server.actions(f"tenant_id={other}", token) == {}
     following = f"/v1/undo-requests?tenant_id={other}&action_id=theirs"
     assert server.ask(following, token=token).status == 404
-    assert [each["undo_state"] for each in server.ask(following).json()["undos"]] == ["none"]
+    [unasked] = server.ask(following).json()["undos"]
+    assert (unasked["undo_state"], unasked["tool"]) == ("none", None)
 
 
 def test_an_admin_with_tenants_manages_only_their_tokens(server, tenant):
@@ -114,9 +115,17 @@ def test_a_creation_that_the_log_repeats_does_not_bring_a_revoked_token_back():
         ("prompt_verison=v2", "prompt_verison"),
         ("limit=-1", "limit"),
         ("where=nonsense", "where"),
+        pytest.param("where=args" + ".a" * 100 + "=1", "where", id="too deep"),
+        pytest.param("where=args.a=1&" * 101, "where", id="too many"),
     ],
 )
 def test_a_wrong_parameter_is_a_400_that_names_it(server, query, named):
     answer = server.ask(f"/v1/actions?{query}")
 
     assert (answer.status, answer.json()["error"].partition(":")[0]) == (400, named)
+
+
+def test_the_largest_selection_that_is_allowed_is_answered(server):
+    conditions = ["args" + ".a" * 99 + "=1", *(f"args.a{n}>1" for n in range(99))]
+
+    assert server.actions("&".join(f"where={each}" for each in conditions)) == {}

@@ -120,5 +120,6 @@ def test_on_kafka_and_over_tls_it_takes_an_agents_actions_and_undoes_them(
 
     eventually(lambda: server.actions()["a"]["undo_state"] == "reversed")
     assert (provider.called, ADMIN in server.process.output()) == (["a"], False)
+    server.hang_up()
     server.process.terminate()
     assert server.process.wait(60) == 0

@@ -43,6 +43,9 @@ class Server:
         assert answer.status == 200, answer.data
         return {row["action_id"]: row for row in answer.json()["actions"]}
 
+    def hang_up(self):
+        self._pool = None
+
     @property
     def settings(self):
         return {"AMENDS_URL": self.url, "AMENDS_TOKEN": ADMIN}
