@@ -101,7 +101,7 @@ class SqliteLog:
         if not self._path.exists():
             self._create()
         self._connection = db = sqlite3.connect(
-            self._path, self._patience, isolation_level=None, check_same_thread=False
+            self._path, timeout=self._patience, isolation_level=None, check_same_thread=False
         )
         db.execute("PRAGMA synchronous = FULL")
         if (found := db.execute("PRAGMA user_version").fetchone()[0]) == 1:

@@ -1,6 +1,7 @@
 """Writes events straight to the log: Kafka, or the embedded one."""
 
 import asyncio
+import logging
 import threading
 from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import Future
@@ -20,6 +21,9 @@ from amends.sdk.destinations import NotTaken
 from amends.streams.log import Log
 
 T = TypeVar("T")
+
+# It logs each retry as an error, which a program that has set up no logging would print.
+logging.getLogger("aiokafka").addHandler(logging.NullHandler())
 
 
 class _Loop(asyncio.SelectorEventLoop):
@@ -61,9 +65,17 @@ class ToLog:
 
     def close(self) -> None:
         try:
-            self._run(self._stack.aclose())
+            self._run(self._close())
         finally:
             self._loop.close()
+
+    async def _close(self) -> None:
+        await self._stack.aclose()
+        # A producer that was given up leaves tasks behind that would retry for ever.
+        while others := asyncio.all_tasks() - {asyncio.current_task()}:
+            for task in others:
+                task.cancel()
+            await asyncio.gather(*others, return_exceptions=True)
 
     async def _read_decisions(self, keys: set[Key]) -> None:
         log = await self._log(Topic.DECISIONS)
@@ -90,10 +102,13 @@ class ToLog:
         return self._logs[topic]
 
     def _run(self, job: Coroutine[Any, Any, T]) -> T:
-        timed = asyncio.wait_for(job, limits.SDK_SECONDS)
+        async def timed() -> T:
+            async with asyncio.timeout(limits.SDK_SECONDS):
+                return await job
+
         try:
-            return _outside_any_loop(lambda: self._loop.run_until_complete(timed))
-        except TimeoutError:
+            return _outside_any_loop(lambda: self._loop.run_until_complete(timed()))
+        except (TimeoutError, asyncio.CancelledError):  # aiokafka lets the second escape.
             where = "AMENDS_KAFKA" if self._settings.kafka else "AMENDS_DATA"
             raise Unavailable(
                 f"The log did not answer in {limits.SDK_SECONDS} s. Check {where}."

@@ -1,6 +1,7 @@
 """`amends serve` as a process: starting, stopping, being killed, and losing its parts."""
 
 import itertools
+import json
 import os
 import re
 import signal
@@ -10,9 +11,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
 
+import pytest
 import urllib3
 
 from amends import Ledger
+from amends.app.receiving import Body, Reception
+from amends.ledger import limits, tokens
+from amends.ledger.errors import Unavailable
 from support.certificates import Certificates
 from support.clickhouse_front import Front
 from support.processes import children, eventually, is_running, kill, listening
@@ -123,3 +128,17 @@ def test_on_kafka_and_over_tls_it_takes_an_agents_actions_and_undoes_them(
     server.hang_up()
     server.process.terminate()
     assert server.process.wait(60) == 0
+
+
+async def test_a_reader_that_takes_too_long_is_replaced_and_nothing_is_stored(ledger, monkeypatch):
+    def body(name):
+        return Body(json.dumps(event(name)).encode(), "application/json", {})
+
+    with closing(Reception(ledger.ledger)) as reception:
+        with monkeypatch.context() as patched:
+            patched.setattr(limits, "READ_SECONDS", 0)
+            with pytest.raises(Unavailable, match="in time"):
+                await reception.receive(tokens.ADMIN, body("late"))
+        await reception.receive(tokens.ADMIN, body("next"))
+
+    assert list(await ledger.states()) == ["next"]
