@@ -37,6 +37,7 @@ ALIASES = {
 
 _validate_action = TypeAdapter(ActionRecorded).validator.validate_json
 _ANY_JSON = {*JSON_FIELDS, "inputs"}
+_REDACTABLE = (*JSON_FIELDS, "inverse", "url")
 _SCALARS = {*ActionRecorded.model_fields, *ALIASES, "ref", "request_id"} - _ANY_JSON - {"class_"}
 _UNTIDY = {*ALIASES, "undo_state", cloudevents.MARK}
 _AS_THEY_ARE = frozenset({str, int, bool, dict, list})
@@ -47,7 +48,7 @@ _STATUS_ALIASES = {
     "error": "failed",
     "pending": "held",
 }
-_REVERSIBILITY_ALIASES = {
+REVERSIBILITY_ALIASES = {
     "r": "reversible",
     "c": "compensable",
     "d": "delayed",
@@ -134,11 +135,11 @@ def canonical(data: dict[str, Any]) -> dict[str, Any]:
 
     if "class" in fields and type(fields["class"]) is not int:
         fields["class"] = word = str(fields["class"])
-        if word.lower() in _REVERSIBILITY_ALIASES:
+        if word.lower() in REVERSIBILITY_ALIASES:
             fields.setdefault("reversibility", fields.pop("class"))
     if "reversibility" in fields:
         word = str(fields["reversibility"]).strip().lower()
-        fields["reversibility"] = _REVERSIBILITY_ALIASES.get(word, word)
+        fields["reversibility"] = REVERSIBILITY_ALIASES.get(word, word)
     if fields.get("status", "committed") not in STATUSES:
         status = str(fields["status"]).strip().lower()
         fields["status"] = _STATUS_ALIASES.get(status, status)
@@ -156,7 +157,8 @@ def _with_catalog(event: Event, catalog: Catalog) -> Event:
         return event
     if tool := catalog.tools.get(event.tool or ""):
         if tool.redact:
-            redact(event.__dict__, tool.redact)
-            redact(event.__pydantic_extra__ or {}, tool.redact)
+            redact(event.__dict__, tool.redact, within=_REDACTABLE)
+            if extra := event.__pydantic_extra__:
+                redact(extra, tool.redact)
         (tool.fill_report if type(event) is ActionRecorded else tool.fill_update)(event.__dict__)
     return event

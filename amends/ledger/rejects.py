@@ -10,7 +10,14 @@ from amends.ledger import cloudevents, exact_json, limits
 from amends.ledger.catalog import Catalog
 from amends.ledger.errors import Unreadable, storable
 from amends.ledger.normalise import canonical, parse
-from amends.ledger.redaction import REDACTED, cut_before, redact
+from amends.ledger.redaction import (
+    REDACTED,
+    cannot_be_cut,
+    cut_before,
+    last_names,
+    redact,
+    without_names,
+)
 from amends.ledger.shortening import embedded_json
 
 
@@ -33,7 +40,7 @@ class Reject(BaseModel):
 
 
 def without_secrets(raw: bytes, catalog: Catalog, default_tool: str | None = None) -> bytes:
-    """Redact an unreadable event, as far as its tool can be told."""
+    """Redact an unreadable event, as any tool's where its own cannot be told."""
     try:
         data = parse(raw.decode())
     except ValueError:
@@ -43,8 +50,13 @@ def without_secrets(raw: bytes, catalog: Catalog, default_tool: str | None = Non
     if isinstance(data, dict):
         fields = {"tool": default_tool} | canonical(data)
         if tool := catalog.tools.get(str(fields["tool"])):
+            if not tool.redact:
+                return raw
             redact(fields, tool.redact)
-            return exact_json.dumps(fields) if tool.redact else raw
+            return exact_json.dumps(without_names(fields, last_names(tool.redact)))
+        plain = exact_json.dumps(data)  # An escape may hide a name.
+        if b"\\u" in raw and (kept := _cut(plain, catalog, default_tool)) != plain:
+            return kept
     return _cut(raw, catalog, default_tool)
 
 
@@ -74,4 +86,7 @@ def _cut(raw: bytes, catalog: Catalog, default_tool: str | None) -> bytes:
     suspects = (
         t for name, t in catalog.tools.items() if name == default_tool or name.encode() in raw
     )
-    return cut_before(raw, [path for tool in suspects for path in tool.redact])
+    if cannot_be_cut(raw, [path for tool in suspects for path in tool.redact]):
+        return REDACTED.encode()
+    # A fragment need not name its tool.
+    return cut_before(raw, last_names(path for t in catalog.tools.values() for path in t.redact))
