@@ -15,7 +15,6 @@ from pydantic import (
     WithJsonSchema,
     model_validator,
 )
-from pydantic.json_schema import SkipJsonSchema
 
 from amends.ledger import exact_json, limits
 from amends.ledger.errors import Unreadable, quoted
@@ -142,8 +141,8 @@ class ActionRecorded(ActionNews):
     amends_attempt: Id | None = None
 
     # From the catalog, and resolved later, because they depend on the action's other reports.
-    window_seconds: SkipJsonSchema[Annotated[float, Field(ge=0, le=4e9)] | None] = None
-    undoes_ref: SkipJsonSchema[Id | None] = None
+    window_seconds: Annotated[float, Field(ge=0, le=4e9)] | None = None
+    undoes_ref: Id | None = None
 
 
 def _with(name: str) -> dict[str, Any]:

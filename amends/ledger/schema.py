@@ -1,14 +1,15 @@
 """The JSON Schema of the events, for producers in other languages. `make schema` prints it."""
 
 import json
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
 from amends.ledger import cloudevents
-from amends.ledger.events import Event
+from amends.ledger.events import Event, Reversibility
+from amends.ledger.normalise import ALIASES, REVERSIBILITY_ALIASES
 
 
 class _AsSent(GenerateJsonSchema):
@@ -33,13 +34,33 @@ class _AsSent(GenerateJsonSchema):
         return False
 
 
+_RESERVED = ("amends_attempt", "window_seconds", "undoes_ref")
+
+
+def _name_the_rest(model: dict[str, Any]) -> None:
+    """These names are not free for fields of one's own."""
+    fields = model["properties"]
+    for name in fields.keys() & _RESERVED:
+        fields[name] |= {"description": "Reserved: amends writes it."}
+    for alias, name in ALIASES.items():
+        if name in fields:
+            shape = fields[name]
+            if name == "reversibility":
+                words = [*get_args(Reversibility), *REVERSIBILITY_ALIASES, *"RCDX"]
+                shape = {"enum": [*words, None]}
+            fields[alias] = shape | {"description": f"Read as {name}, where that is absent."}
+
+
 def event_schema() -> dict[str, Any]:
+    models = TypeAdapter(Event).json_schema(schema_generator=_AsSent)
+    for model in models["$defs"].values():
+        _name_the_rest(model)
     return {
         "$schema": _AsSent.schema_dialect,
         "title": "An amends event",
         "description": "Fields under their own names. One that is null counts as absent.",
         "not": {"required": [cloudevents.MARK]},
-        **TypeAdapter(Event).json_schema(schema_generator=_AsSent),
+        **models,
     }
 
 
