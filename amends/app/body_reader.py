@@ -10,7 +10,9 @@ from typing import NamedTuple
 from typing_extensions import TypedDict
 
 from amends.app.loading import Load, Loaded
-from amends.formats.bodies import Body, events_in, spans_in
+from amends.formats.bodies import Body, events_in, export_in
+from amends.formats.items import Item
+from amends.formats.late_spans import RecentSpans
 from amends.ledger import limits
 from amends.ledger.catalog import Catalog
 from amends.ledger.causes import Causes
@@ -19,7 +21,7 @@ from amends.ledger.events import Event, UndoReported, UndoRequested
 from amends.ledger.normalise import normalise
 from amends.ledger.tokens import Holder
 
-_catalog, _causes = Catalog(), Causes()
+_catalog, _causes, _spans = Catalog(), Causes(), RecentSpans()
 
 
 class Refusal(TypedDict):
@@ -48,13 +50,48 @@ def read(sender: Holder, body: Body, is_trace: bool) -> Read:
         lambda data: _from(sender, normalise(data, _catalog)),
         _causes if is_trace else None,
     )
-    source, refusals = f"HTTP from {sender.name}", []
-    for index, item in enumerate(spans_in(body) if is_trace else events_in(body)):
-        if index == limits.BODY_EVENTS:
+    intake = _Intake(load, f"HTTP from {sender.name}")
+    if is_trace:
+        _read_spans(sender, body, intake)
+    else:
+        for item in events_in(body):
+            intake.take(item)
+    return Read(load.finish(), intake.refusals)
+
+
+class _Intake:
+    """Numbers a body's records, and bounds what they come to."""
+
+    def __init__(self, load: Load, source: str) -> None:
+        self._load, self._source, self._count = load, source, 0
+        self.refusals: list[Refusal] = []
+
+    def take(self, item: Item) -> bool:
+        """Returns whether it was accepted."""
+        if self._count == limits.BODY_EVENTS:
             raise TooLarge(f"The body has more than {limits.BODY_EVENTS:,} events.")
-        if reject := load.add(source, item):
-            refusals.append(Refusal(index=index, reason=reject.reason))
-    return Read(load.finish(), refusals)
+        if reject := self._load.add(self._source, item):
+            self.refusals.append(Refusal(index=self._count, reason=reject.reason))
+        self._count += 1
+        if self._load.size > limits.LOADED_BODY_BYTES:
+            raise TooLarge(
+                f"The body comes to over {limits.LOADED_BODY_BYTES // limits.MB} MB of events "
+                "and rejects. Send smaller batches."
+            )
+        return not reject
+
+    def take_again(self, item: Item) -> bool:
+        """For what an earlier body held, which has no index in this one."""
+        return not self._load.add(self._source, item)
+
+
+def _read_spans(sender: Holder, body: Body, intake: _Intake) -> None:
+    export = _spans.export(sender, export_in(body))
+    for report, is_again in export.reports():
+        take = intake.take_again if is_again else intake.take
+        if take(report.item()):
+            export.accepted(report)
+    _spans.remember(export)
 
 
 def _from(sender: Holder, event: Event) -> Event:

@@ -18,6 +18,7 @@ from amends.formats.id_lists import listed_in
 from amends.formats.items import Item, NotReadable
 from amends.formats.text import Source, open_text
 from amends.formats.unpacking import Tally
+from amends.ledger.catalog import Catalog
 from amends.ledger.causes import Causes
 from amends.ledger.errors import AmendsError, Misuse, Unreadable
 from amends.ledger.events import Event
@@ -57,7 +58,7 @@ async def import_files(
 
     read = 0
     for name in names:
-        with _opened(name, tally := Tally()) as (file, items):
+        with _opened(name, tally := Tally(), ledger.catalog, loader.default_tool) as (file, items):
             short_name = Path(name).name
             position = file.tell if file.seekable() else lambda: 0
             for item in items:
@@ -84,6 +85,7 @@ def read_id_list(name: str) -> IdList:
 class _Loader:
     def __init__(self, ledger: Ledger, defaults: Mapping[str, str]) -> None:
         self._ledger, self._defaults = ledger, canonical(dict(defaults))
+        self.default_tool: str | None = self._defaults.get("tool")
         self._causes = Causes()
         self._load = self._new_load()
         self.accepted = self.rejected = 0
@@ -115,7 +117,7 @@ class _Loader:
         await self._ledger.pipeline.keep_up()
 
     def _new_load(self) -> Load:
-        return Load(self._ledger.catalog, self._read, self._causes, self._defaults.get("tool"))
+        return Load(self._ledger.catalog, self._read, self._causes, self.default_tool)
 
     def _read(self, data: object) -> Event:
         if self._defaults and isinstance(data, dict):
@@ -134,12 +136,15 @@ def _can_be_read_twice(name: str) -> bool:
 
 @contextmanager
 def _opened(
-    name: str, tally: Tally | None = None
+    name: str,
+    tally: Tally | None = None,
+    catalog: Catalog | None = None,
+    default_tool: str | None = None,
 ) -> Iterator[tuple[io.BufferedReader, Iterator[Item]]]:
     stdin = nullcontext(cast(io.BufferedReader, sys.stdin.buffer))
     try:
         with stdin if name == STANDARD_INPUT else Path(name).open("rb") as file:
             source = Source(open_text(file, tally))  # Once it is dropped, it closes the file.
-            yield file, read_items(source)
+            yield file, read_items(source, catalog, default_tool)
     except (NotReadable, *DAMAGE) as error:
         raise AmendsError(f"Cannot read {name}: {why(error)}.") from None

@@ -47,10 +47,13 @@ class Load:
         self._rejects: list[bytes] = []
 
     @property
+    def size(self) -> int:
+        return self.event_bytes + self._rejected_bytes
+
+    @property
     def is_full(self) -> bool:
         count = len(self._events) + len(self._rejects)
-        size = self.event_bytes + self._rejected_bytes
-        return size >= limits.BATCH_BYTES or count >= limits.BATCH_EVENTS
+        return self.size >= limits.BATCH_BYTES or count >= limits.BATCH_EVENTS
 
     def add(self, source: str, item: Item) -> Reject | None:
         try:

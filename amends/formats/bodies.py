@@ -9,8 +9,8 @@ from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from amends.formats.items import Item
-from amends.formats.json_files import json_lines, json_records
-from amends.formats.otlp import tool_spans
+from amends.formats.json_files import counted_records, json_lines
+from amends.formats.otlp import is_request
 from amends.formats.protobuf_size import holds_too_many
 from amends.formats.text import Source, open_text
 from amends.ledger import cloudevents, gauging, limits
@@ -18,7 +18,7 @@ from amends.ledger.errors import Misuse, TooLarge, Unreadable
 from amends.ledger.normalise import parse
 
 _JSON_LINES = ("application/x-ndjson", "application/jsonl", "application/jsonlines")
-_TOO_MANY = f"The body holds over {limits.RECORD_VALUES:,} values. Send smaller batches."
+_TOO_MANY = f"The body holds over {limits.OTLP_BODY_VALUES:,} values. Send smaller batches."
 
 
 class Body(NamedTuple):
@@ -38,11 +38,11 @@ def events_in(body: Body) -> Iterator[Item]:
     if cloudevents.MARK in body.envelope:
         data = cloudevents.structured(body.envelope, data)
     source = Source(open_text(io.BufferedReader(io.BytesIO(data))))
-    return json_lines(source) if body.media_type in _JSON_LINES else json_records(source)
+    return json_lines(source) if body.media_type in _JSON_LINES else counted_records(source)
 
 
-def spans_in(body: Body) -> Iterator[Item]:
-    return tool_spans((_from_protobuf if body.is_protobuf else _from_json)(bytes(body.data)))
+def export_in(body: Body) -> dict[str, Any]:
+    return (_from_protobuf if body.is_protobuf else _from_json)(bytes(body.data))
 
 
 def _from_protobuf(data: bytes) -> dict[str, Any]:
@@ -56,12 +56,13 @@ def _from_protobuf(data: bytes) -> dict[str, Any]:
 
 def _from_json(data: bytes) -> dict[str, Any]:
     text = data.decode("utf-8-sig", "replace")
-    if gauging.excess(text, nesting=len(text)):
+    (gauge := gauging.Gauge()).follow(text.lstrip())
+    if gauge.values > limits.OTLP_BODY_VALUES:
         raise TooLarge(_TOO_MANY)
     try:
         request = parse(text)
     except Unreadable as error:
         raise Misuse(f"The body is {error}. For protobuf, set its Content-Type.") from None
-    if not isinstance(request, dict):
+    if not isinstance(request, dict) or (request and not is_request(request)):
         raise Misuse("The body should be an OTLP request: an object with resourceSpans.")
     return request

@@ -3,26 +3,28 @@
 import hashlib
 from collections import deque
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from amends.formats import dialects
 from amends.formats.dialects import Call, Message, Result
-from amends.formats.items import Item
+from amends.formats.items import Item, shared_fields
 from amends.ledger import exact_json, gauging, limits
 from amends.ledger.errors import Unreadable
-from amends.ledger.normalise import ALIASES
 from amends.ledger.shortening import embedded_json
 
-# What a conversation may say about all of its actions.
-_SHARED = {"tenant_id", "agent_id", "model", "prompt_version", "tool_version", "ts", "url"}
+_Fields = dict[str, Any]
+
+_CONTENTS = ("content", "tool_calls", "toolCalls", "function_call", "tool_call_id")
 _TEXT_PARTS = ("text", "input_text", "output_text")
 
 
 def is_message(data: object) -> bool:
     if not isinstance(data, dict):
         return False
-    has_content = not data.keys().isdisjoint(("content", "tool_calls", "function_call"))
-    return ("role" in data and has_content) or dialects.is_responses_item(data)
+    message = dialects.plain(data)
+    has_content = not message.keys().isdisjoint(_CONTENTS)
+    is_result = "tool_call_id" in message and "content" in message
+    return ("role" in message and has_content) or is_result or dialects.is_responses_item(data)
 
 
 def is_conversation(data: object) -> bool:
@@ -34,7 +36,7 @@ def is_conversation(data: object) -> bool:
     return "model" in data and ("choices" in data or isinstance(data.get("input"), str))
 
 
-def tool_calls(item: Item) -> Iterator[Item]:
+def tool_calls(item: Item, wrapper: _Fields) -> Iterator[Item]:
     """Yield an action for each tool call of a conversation, or one problem for all of it."""
     conversation = item.data if isinstance(item.data, dict) else {"messages": item.data}
     try:
@@ -43,54 +45,82 @@ def tool_calls(item: Item) -> Iterator[Item]:
     except Unreadable as error:
         yield Item(item.place, item.text, item.data, str(error))
         return
-    call_id = conversation.get("id")
-    if call_id is None or call_id == "":
-        call_id = hashlib.sha256(exact_json.dumps(messages, sort_keys=True)).hexdigest()[:16]
-    shared = {"call_id": call_id} | _shared(conversation)
+    own = _shared(conversation)
+    if conversation.get("id") not in (None, ""):
+        own["call_id"] = conversation["id"]
+    if (name := own.get("call_id")) is None:
+        name = hashlib.sha256(exact_json.dumps(messages, sort_keys=True)).hexdigest()[:16]
+        if "call_id" in wrapper:  # It may cover several conversations, so it cannot number them.
+            name = f"{wrapper['call_id']}:{name}"
+    shared = {"call_id": name} | wrapper | own
     for number, call in enumerate(calls, 1):
-        action = {"action_id": f"{call_id}:{number:03}"} | shared | _action(call)
+        action = {"action_id": f"{name}:{number:03}"} | shared | _action(call)
         yield Item(f"{item.place}, tool call {number}", data=action)
 
 
 class LooseMessages:
-    """Gathers messages that stand alone in a file. They are one conversation, and one record.
+    """Gathers messages that stand alone in a file. Each tenant's call is one conversation.
 
-    A run of Anthropic's responses is the exception: each has its own id, and is one by itself.
+    Together they are one record. A run of Anthropic's responses that name no call is the
+    exception: each has its own id, and is one by itself.
     """
 
     def __init__(self) -> None:
-        self._items: list[Item] = []
+        self._groups: dict[tuple[str, str], _Group] = {}
         self._chars = self._values = 0
 
-    def add(self, item: Item) -> Iterator[Item]:
-        if self._is_one_response() and _is_response(item.data):
-            yield from self.finish()
-        text = exact_json.as_text(item.data)
-        self._chars += len(text)
-        self._values += gauging.most_values(text)
+    def add(self, item: Item, wrapper: _Fields) -> Iterator[Item]:
+        shared = wrapper | _ids(item.data)
+        key = str(shared.get("tenant_id", "default")), str(shared.get("call_id", ""))
+        if (group := self._groups.get(key)) and group.is_one_response and _is_response(item.data):
+            self._count(self._groups.pop(key).items[0], -1)
+            yield from group.tool_calls()
+        self._count(item, 1)
         if self._is_too_large():
-            self._items.clear()
+            self._groups.clear()
         else:
-            self._items.append(Item(item.place, data=item.data))
+            group = self._groups.setdefault(key, _Group(shared, []))
+            group.items.append(Item(item.place, data=item.data))
 
     def finish(self) -> Iterator[Item]:
         if self._is_too_large():
             problem = (
-                f"messages: one conversation may have {limits.RECORD_CHARS:,} characters and "
+                f"messages: those that stand alone may have {limits.RECORD_CHARS:,} characters and "
                 f'{limits.RECORD_VALUES:,} values. Write one a line, as {{"id", "messages"}}'
             )
             yield Item("messages", "", problem=problem)
-        elif self._is_one_response():
-            yield from tool_calls(self._items[0])
-        elif self._items:
-            yield from tool_calls(Item("messages", data=[item.data for item in self._items]))
-        self._items, self._chars, self._values = [], 0, 0
+        for group in self._groups.values():
+            yield from group.tool_calls()
 
-    def _is_one_response(self) -> bool:
-        return len(self._items) == 1 and _is_response(self._items[0].data)
+    def _count(self, item: Item, sign: int) -> None:
+        text = exact_json.as_text(item.data)
+        self._chars += sign * len(text)
+        self._values += sign * gauging.most_values(text)
 
     def _is_too_large(self) -> bool:
         return self._chars > limits.RECORD_CHARS or self._values > limits.RECORD_VALUES
+
+
+class _Group(NamedTuple):
+    shared: _Fields
+    items: list[Item]
+
+    @property
+    def is_one_response(self) -> bool:
+        is_alone = len(self.items) == 1 and "call_id" not in self.shared
+        return is_alone and _is_response(self.items[0].data)
+
+    def tool_calls(self) -> Iterator[Item]:
+        if self.is_one_response:
+            return tool_calls(self.items[0], self.shared)
+        conversation = self.shared | {"messages": [item.data for item in self.items]}
+        return tool_calls(Item("messages", data=conversation), {})
+
+
+def _ids(message: Message) -> _Fields:
+    if dialects.is_responses_item(message):  # Its `call_id` is the tool call's.
+        message = message | {"call_id": None}
+    return {k: v for k, v in shared_fields(message).items() if k in ("tenant_id", "call_id")}
 
 
 def _has_messages(data: object) -> bool:
@@ -101,7 +131,25 @@ def _is_response(message: Message) -> bool:
     return message.get("type") == "message" and "role" in message and "model" in message
 
 
-def _messages(conversation: dict[str, Any]) -> list[Message]:
+def _messages(conversation: _Fields) -> list[Message]:
+    return _listed(conversation) + _in_response(conversation.get("response"))
+
+
+def _in_response(response: object) -> list[Message]:
+    """A proxy logs the response beside the request's messages."""
+    if isinstance(response, str):
+        response = embedded_json(response)
+    if isinstance(response, dict):
+        if messages := [response] if is_message(response) else _listed(response):
+            return messages
+    elif _has_messages(response):
+        return dialects.objects(response, "response")
+    if response and dialects.CALL_KEY.search(exact_json.as_text(response)):
+        raise Unreadable("response: has a tool call in no format that is read")
+    return []
+
+
+def _listed(conversation: _Fields) -> list[Message]:
     messages = [conversation] if _is_response(conversation) else []
     for name in ("messages", "input", "output"):
         if name == "messages" or isinstance(conversation.get(name), list):
@@ -113,9 +161,9 @@ def _messages(conversation: dict[str, Any]) -> list[Message]:
 
 
 def _shared(conversation: dict[str, Any]) -> dict[str, Any]:
-    shared = {k: v for k, v in conversation.items() if ALIASES.get(k, k) in _SHARED}
+    shared = shared_fields(conversation)
     created = conversation.get("created_at") or conversation.get("created")
-    if created and not any(ALIASES.get(name, name) == "ts" for name in shared):
+    if created and "ts" not in shared:
         shared["ts"] = created
     return shared
 
@@ -126,7 +174,7 @@ def _paired(messages: list[Message]) -> list[Call]:
     calls = []
     unanswered: dict[str, deque[Call]] = {}
     turn: dict[str, deque[Call]] = {}
-    for message in messages:
+    for message in map(dialects.plain, messages):
         if "role" in message:
             turn = {}
         for step in dialects.steps(message):

@@ -16,12 +16,15 @@ class Cursor:
         self._pieces = pieces
         self._put_back: list[str] = []  # The last is read first.
         self._text, self._at = "", 0
+        self.commas = 0  # That `peek` has passed over.
 
     def peek(self) -> str:
         """Move to the next character that is no comma or space, and return it. Empty at the end."""
         while not (found := _NOT_A_SEPARATOR.search(self._text, self._at)):
+            self.commas += self._text.count(",", self._at)
             if not self._next_piece():
                 return ""
+        self.commas += self._text.count(",", self._at, found.start())
         self._at = found.start()
         return found[0]
 
@@ -49,6 +52,16 @@ class Cursor:
                 break
         return "".join(taken)
 
+    def take_lines(self, gauge: Gauge, count: int) -> str:
+        """The value's first lines, or all of it if it has no more."""
+        taken = []
+        while count and gauge.length <= limits.RECORD_CHARS and self._has_more(gauge):
+            line = self._text[self._at : self._text.find("\n", self._at) + 1 or None]
+            taken.append(line[: gauge.follow(line)])
+            self._at += len(taken[-1])
+            count -= line.endswith("\n")
+        return "".join(taken)
+
     def drop(self, gauge: Gauge) -> None:
         """Pass over what is left of the value."""
         for _ in self._along(gauge):
@@ -61,9 +74,12 @@ class Cursor:
         self._text, self._at = "", 0
 
     def _along(self, gauge: Gauge) -> Iterator[str]:
-        while not gauge.closed and (self._at < len(self._text) or self._next_piece()):
+        while self._has_more(gauge):
             start, self._at = self._at, gauge.follow(self._text, self._at)
             yield self._text[start : self._at]
+
+    def _has_more(self, gauge: Gauge) -> bool:
+        return not gauge.closed and (self._at < len(self._text) or self._next_piece())
 
     def _next_piece(self) -> bool:
         self._text = self._put_back.pop() if self._put_back else next(self._pieces, "")

@@ -3,6 +3,7 @@
 No two spell them alike, so each message is read in all three and no file has to be told apart.
 """
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -38,6 +39,11 @@ _OTHER_ITEMS = (
 )
 _TOOL_USES = ("tool_use", "server_tool_use", "mcp_tool_use")
 _FOREIGN_CALLS = ("toolUse", "functionCall", "tool-call", "tool_call", "toolCall")
+_FOREIGN_LISTS = ("toolInvocations", "functionCall", "toolCall", "tool_call")
+_LANGCHAIN_TYPES = ("ai", "AIMessageChunk", "human", "system", "tool", "function")
+
+# How a tool call shows in JSON of any shape.
+CALL_KEY = re.compile(r'(tool|function)[_-]?(calls?|use)\\*"(?!\s*:\s*(null|\[\]))', re.IGNORECASE)
 
 
 @dataclass(slots=True)
@@ -59,12 +65,30 @@ def is_responses_item(data: Message) -> bool:
     return data.get("type") in (*_ANSWERED_CALLS, *_HOSTED_CALLS, *_OUTPUTS, *_OTHER_ITEMS)
 
 
+def plain(message: Message) -> Message:
+    """A message of LangChain's as OpenAI's chat has it. Any other is left as it is."""
+    if "role" in message:
+        return message
+    if "lc" in message and isinstance(inner := message.get("kwargs"), dict):
+        message = {"type": "ai"} | inner
+    if (kind := message.get("type")) not in _LANGCHAIN_TYPES:
+        return message
+    if isinstance(inner := message.get("data"), dict):
+        message = inner
+    if not message.get("tool_calls") and isinstance(raw := message.get("additional_kwargs"), dict):
+        message = message | {name: raw.get(name) for name in ("tool_calls", "function_call")}
+    return message | {"role": kind}
+
+
 def steps(message: Message) -> Iterator[Call | Result]:
     """The calls and results in a message, in order. Raises Unreadable."""
     _refuse_unknown_calls(message)
-    yield from _openai_chat(message)
+    listed = list(_openai_chat(message))
+    yield from listed
     yield from _openai_responses(message)
-    yield from _anthropic(message)
+    # LangChain lists a call of Anthropic's in `tool_calls`, and keeps its block too.
+    ids = {step.id for step in listed if isinstance(step, Call) and step.id}
+    yield from (s for s in _anthropic(message) if isinstance(s, Result) or s.id not in ids)
 
 
 def objects(value: object, name: str) -> list[Message]:
@@ -74,7 +98,7 @@ def objects(value: object, name: str) -> list[Message]:
 
 
 def _openai_chat(message: Message) -> Iterator[Call | Result]:
-    calls = message.get("tool_calls") or []
+    calls = message.get("tool_calls") or message.get("toolCalls") or []
     if not calls and (legacy := message.get("function_call")):
         calls = [{"function": legacy}]
     for call in objects(calls, "tool_calls"):
@@ -82,9 +106,10 @@ def _openai_chat(message: Message) -> Iterator[Call | Result]:
         if not isinstance(function, dict):
             raise Unreadable("tool_calls: function should be an object")
         args = _first(function, "arguments", "input", "args")
-        yield Call(_id(call, "id"), function.get("name"), args)
-    if message.get("role") in ("tool", "function"):
-        yield Result(_id(message, "tool_call_id"), message.get("content"), _is_flagged(message))
+        yield Call(_id(call, "id", "toolCallId"), _first(function, "name", "toolName"), args)
+    answered = _id(message, "tool_call_id", "toolCallId")
+    if message.get("role") in ("tool", "function") or (answered and not calls):
+        yield Result(answered, message.get("content"), _is_flagged(message))
 
 
 def _openai_responses(item: Message) -> Iterator[Call | Result]:
@@ -124,6 +149,7 @@ def _refuse_unknown_calls(message: Message) -> None:
     names = (
         [kind] if kind.endswith(("_call", "tool_use")) and not is_responses_item(message) else []
     )
+    names += [name for name in _FOREIGN_LISTS if message.get(name)]
     for part in (*_blocks(message, "content"), *_blocks(message, "parts")):
         spellings = (*_FOREIGN_CALLS, "function_call")
         names += [name for name in spellings if name in part or name == part.get("type")]

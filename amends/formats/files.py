@@ -1,14 +1,17 @@
 """Tells a file's format from its content, and yields its events."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from amends.formats import conversations, otlp
-from amends.formats.csv_files import csv_rows
-from amends.formats.items import Item, is_event
-from amends.formats.json_files import is_json, json_records
+from amends.formats import conversations, layouts, otlp
+from amends.formats.csv_files import csv_rows, find_header
+from amends.formats.items import Item, NotReadable, is_event, shared_fields
+from amends.formats.json_files import json_records
 from amends.formats.text import Source
+from amends.ledger.catalog import Catalog
+from amends.ledger.errors import Unreadable
+from amends.ledger.normalise import canonical
 
 DAMAGE = (OSError, EOFError, zlib.error)
 END = "end"
@@ -17,12 +20,18 @@ END = "end"
 _WRAPPERS = ("actions", "conversations", "data", "events")
 
 
-def read_items(source: Source) -> Iterator[Item]:
+def read_items(
+    source: Source, catalog: Catalog | None = None, default_tool: str | None = None
+) -> Iterator[Item]:
     """Raises NotReadable, before it returns, for a file in no known format.
 
     What comes before any damage in the file is read, and the damage is the last item.
     """
-    return _json_events(source) if is_json(source.head) else _until_damage(csv_rows(source))
+    if not layouts.opens_as_json(source.head) and (header := find_header(source.head)):
+        return _until_damage(csv_rows(source, header, catalog or Catalog(), default_tool))
+    if layouts.may_be_json(source.head):
+        return _json_events(source)
+    raise NotReadable("it is neither JSON nor CSV with an action_id column")
 
 
 def why(error: Exception) -> object:
@@ -42,13 +51,14 @@ def _json_events(source: Source) -> Iterator[Item]:
         if record.problem or is_event(record.data):
             yield record
             continue
-        for item in _unwrapped(record):
+        shared, items = _unwrapped(record)
+        for item in items:
             if is_event(item.data):
-                yield item
+                yield _with_shared(item, shared) if shared else item
             elif conversations.is_message(item.data):
-                yield from loose.add(item)
+                yield from loose.add(item, shared)
             elif conversations.is_conversation(item.data):
-                yield from conversations.tool_calls(item)
+                yield from conversations.tool_calls(item, shared)
             elif otlp.is_request(item.data):
                 spans.add(item.data)
                 yield from spans.overdue()
@@ -58,18 +68,23 @@ def _json_events(source: Source) -> Iterator[Item]:
     yield from spans.finish()
 
 
-def _unwrapped(record: Item) -> Iterator[Item]:
-    """The records in a wrapper or in a batch of CloudEvents, or else the record itself."""
+def _unwrapped(record: Item) -> tuple[dict[str, Any], Iterable[Item]]:
+    """A wrapper's shared fields and its records, a batch of CloudEvents, or the record itself."""
     data = record.data
     if conversations.is_message(data) or conversations.is_conversation(data):
-        yield record
-    elif isinstance(data, list) and data and all(isinstance(each, dict) for each in data):
-        yield from _each(record, "item", data)
-    elif isinstance(data, dict) and (names := [n for n in _WRAPPERS if type(data.get(n)) is list]):
-        for name in names:
-            yield from _each(record, name, data[name])
-    else:
-        yield record
+        return {}, [record]
+    if isinstance(data, list) and data and all(isinstance(each, dict) for each in data):
+        return {}, _each(record, "item", data)
+    if isinstance(data, dict) and (names := [n for n in _WRAPPERS if type(data.get(n)) is list]):
+        return shared_fields(data), (each for n in names for each in _each(record, n, data[n]))
+    return {}, [record]
+
+
+def _with_shared(item: Item, shared: dict[str, Any]) -> Item:
+    try:
+        return Item(item.place, data=shared | canonical(item.data))
+    except Unreadable as error:
+        return Item(item.place, data=item.data, problem=str(error))
 
 
 def _each(record: Item, name: str, records: list[Any]) -> Iterator[Item]:

@@ -4,8 +4,22 @@ from dataclasses import dataclass
 from typing import Any
 
 from amends.ledger import cloudevents, exact_json
+from amends.ledger.normalise import ALIASES
 
-_EVENTS_HAVE = ("action_id", "decision_id", "effect_id", "tool", cloudevents.MARK)
+
+def _names_of(field: str) -> tuple[str, ...]:
+    return field, *(alias for alias, name in ALIASES.items() if name == field)
+
+
+ID_NAMES = frozenset(_names_of("action_id"))
+_EVENTS_HAVE = (*ID_NAMES, "tool", cloudevents.MARK)
+# What a wrapper or a conversation may say about all of its actions, and the names of each.
+_SHARED = {
+    field: _names_of(field)
+    for field in (
+        "tenant_id", "call_id", "agent_id", "model", "prompt_version", "tool_version", "ts", "url",
+    )
+}  # fmt: skip
 
 
 class NotReadable(ValueError):
@@ -25,6 +39,16 @@ class Item:
         if self.text is None:
             return exact_json.dumps(self.data)
         return self.text.encode(errors="backslashreplace")
+
+
+def shared_fields(data: dict[str, Any]) -> dict[str, Any]:
+    """What it says about all the actions in it, under the fields' own names."""
+    return {
+        field: data[name]
+        for field, names in _SHARED.items()
+        for name in reversed(names)
+        if data.get(name) not in (None, "")
+    }
 
 
 def is_event(data: object) -> bool:

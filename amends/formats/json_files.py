@@ -1,5 +1,6 @@
 """JSON Lines, JSON arrays and pretty-printed objects, one record at a time."""
 
+import json
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -7,10 +8,11 @@ from itertools import count
 from typing import Any
 
 from amends.formats.cursor import Cursor
-from amends.formats.items import Item
+from amends.formats.items import Item, shared_fields
+from amends.formats.layouts import is_document
 from amends.formats.text import Source
 from amends.ledger import gauging, limits
-from amends.ledger.errors import Unreadable
+from amends.ledger.errors import Misuse, Unreadable
 from amends.ledger.gauging import Gauge
 from amends.ledger.normalise import parse
 from amends.ledger.shortening import without_deep_members
@@ -19,16 +21,13 @@ from amends.ledger.shortening import without_deep_members
 # lead there, and the object's members that come before the list.
 CanSplit = Callable[[tuple[str, ...], dict[str, Any]], bool]
 
-_OBJECT_LINE = re.compile(r"^\{.*\}[ \t\r]*$", re.MULTILINE)
-_PRETTY_OBJECT = re.compile(r"\{(.*([{[:][ \t\r]*\n|\n\s*[\"},])|[ \t\r]*\n)")
-_TWO_RECORD_LINES = re.compile(r"^[{[].*[]}][ \t\r]*\n\s*^[{[][^\r\n]", re.MULTILINE)
+_BLANK = re.compile(r"[\s\ufeff]+")
+_NEXT_ITEM = re.compile(r"\n[ \t]*+(?=\{|\]\s*+\Z)")
+_OPENING_LINE = re.compile(r"[{[][ \t\r]*+\n")
+_BETWEEN_OBJECTS = re.compile(r"\}[\s,]*+\{")
+_LINES_TO_TELL = 3  # A line that stops after a colon takes the next as its value.
 _LIST_OF_OBJECTS = re.compile(r"\[\s*\{")
 _TOO_LONG = f"the record is longer than {limits.RECORD_CHARS:,} characters"
-
-
-def is_json(head: str) -> bool:
-    """Going by a file's beginning, whose first line may be broken."""
-    return head.lstrip()[:1] in "[{" or bool(_OBJECT_LINE.search(head))
 
 
 def json_records(source: Source, can_split: CanSplit | None = None) -> Iterator[Item]:
@@ -37,11 +36,55 @@ def json_records(source: Source, can_split: CanSplit | None = None) -> Iterator[
     A record that cannot be read whole, and that `can_split`, comes as one copy for each item of
     its list, with that item alone in the list.
     """
-    head, reader = source.head.removeprefix("\ufeff").lstrip(), _Reader(can_split)
-    is_document = head.startswith("[") or _PRETTY_OBJECT.match(head)
-    if is_document and not _TWO_RECORD_LINES.search(head):
+    reader = _Reader(can_split)
+    if is_document(source.head):
         return reader.document(Cursor(source.pieces()))
     return reader.lines(source)
+
+
+def counted_records(source: Source) -> Iterator[Item]:
+    """For a sender who is answered by index. Raises Misuse where items cannot be told apart."""
+    if not is_document(source.head):
+        yield from json_lines(source)
+        return
+    cursor = Cursor(source.pieces())
+    if is_array := cursor.peek() == "[":
+        cursor.step()
+    for index in count():
+        cursor.commas = 0
+        if (mark := cursor.peek()) in ("]", ""):
+            break
+        if is_array and cursor.commas != min(index, 1):
+            raise _broken_at(index, "one comma should stand between two items")
+        yield _counted(cursor, index)
+    if is_array and not mark:
+        raise _broken_at(index, "the array is not closed")
+    if is_array:
+        cursor.step()
+    if cursor.peek():
+        raise _broken_at(index, "the text goes on past its end")
+
+
+def _counted(cursor: Cursor, index: int) -> Item:
+    place = f"item {index + 1}"
+    if parsed := cursor.take_parsed():
+        return Item(place, *parsed)
+    item = _item(place, text := cursor.take(gauge := Gauge()))
+    if item.problem and not gauge.closed:
+        raise _broken_at(index, "a quote or a bracket is not closed")
+    # Two stray quotes make one item of all that is between them.
+    if (item.problem or "").startswith("not JSON") and (
+        not text.startswith("{") or _BETWEEN_OBJECTS.search(text)
+    ):
+        raise _broken_at(index, "it is not JSON, and its end cannot be told")
+    return item
+
+
+def _broken_at(index: int, cause: str) -> Misuse:
+    return Misuse(
+        f"The body is broken at index {index}: {cause}. Nothing was stored. "
+        "Send valid JSON, or JSON Lines, where a broken line costs no other."
+    )
 
 
 def json_lines(source: Source) -> Iterator[Item]:
@@ -55,10 +98,13 @@ class _Reader:
     path: tuple[str, ...] = ()
 
     def lines(self, source: Source) -> Iterator[Item]:
-        for number, line in enumerate(source.lines(), 1):
+        number = 0
+        for line in source.lines():
+            number += 1
             # Files that were joined end to end have a BOM in the middle.
             text = line if len(line) > limits.RECORD_CHARS else line.removeprefix("\ufeff").strip()
             if not text:
+                number += source.skip_lines(_BLANK)
                 continue
             item = _item(f"line {number}", text)
             if item.problem and (found := self._list_in(text)):
@@ -90,7 +136,13 @@ class _Reader:
             yield Item("end", "", problem="the array is not closed, so the file was cut short")
 
     def _record(self, cursor: Cursor, place: str) -> Iterator[Item]:
-        text = cursor.take(gauge := Gauge())
+        text = cursor.take_lines(gauge := Gauge(), _LINES_TO_TELL)
+        if end := _end_of_broken_line(text):
+            cursor.put_back(text[end:])
+            yield _item(place, text[:end].rstrip())
+            return
+        if gauge.length <= limits.RECORD_CHARS:
+            text += cursor.take(gauge)
         item = _item(place, text)
         if item.problem and (found := self._list_in(text)):
             yield from self._split(cursor, place, text, *found)
@@ -124,10 +176,29 @@ class _Reader:
 
         after = cursor.take(gauge := Gauge(depth=1))
         cursor.drop(gauge)
+        rest = "{" + after.lstrip().removeprefix(",")
         if not gauge.closed:
             yield Item(place, "", problem=f"{name}: is not closed, so the file was cut short")
-        elif other := self._list_in("{" + after.lstrip().removeprefix(",")):
+        elif other := self._list_in(rest):
             yield Item(place, "", problem=f"{other[0]}: was not read, since {name} came first")
+        elif late := shared_fields(_item(place, rest).data or {}):
+            problem = f"{', '.join(late)}: was not applied, since {name} came first"
+            yield Item(place, "", problem=problem)
+
+
+def _end_of_broken_line(text: str) -> int | None:
+    """Where the next item starts, if the text starts with a broken item on a line of its own."""
+    following = _NEXT_ITEM.search(text)
+    if not following or _OPENING_LINE.search(text, 0, following.end()) or gauging.excess(text):
+        return None
+    try:
+        json.loads(text, parse_int=str)
+    except json.JSONDecodeError as error:
+        # An error at the very end means only that the item has more lines.
+        return following.end() if error.pos < len(text.rstrip()) else None
+    except RecursionError:
+        pass
+    return None
 
 
 def _item(place: str, text: str) -> Item:

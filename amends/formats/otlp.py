@@ -1,16 +1,17 @@
 """The tool spans of OpenTelemetry's GenAI conventions, as actions."""
 
 from collections import OrderedDict, deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from copy import deepcopy
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from amends.formats import otlp_actions
 from amends.formats.items import Item
-from amends.formats.otlp_values import attributes, field, hex_id, is_error, plain, repeated, scalar
-from amends.ledger import cloudevents, exact_json, limits
+from amends.formats.otlp_actions import Attributes, Context, Resource
+from amends.formats.otlp_values import attributes, field, hex_id, repeated, scalar
+from amends.ledger import exact_json, limits
 from amends.ledger.errors import Unreadable
-from amends.ledger.events import OBJECT_FIELDS
-from amends.ledger.normalise import canonical
-from amends.ledger.shortening import embedded_json
 
 # The lists that lead to the spans, under their present names and their older ones.
 _RESOURCES = ("resourceSpans", "resource_spans", "batches")
@@ -20,39 +21,43 @@ _SCOPES = (
     "instrumentationLibrarySpans",
     "instrumentation_library_spans",
 )
-_OPERATION = "execute_tool"
-_OWN_PREFIX = "amends."
-
-# The attributes that give each field, the best first.
-_PAYLOADS = {
-    "args": ("gen_ai.tool.call.arguments", "gcp.vertex.agent.tool_call_args"),
-    "result": ("gen_ai.tool.call.result", "gcp.vertex.agent.tool_response"),
-}
-# These may also be on a span's ancestors, or on its resource.
-_INHERITED = {
-    "conversation": ("gen_ai.conversation.id",),
-    "session": ("session.id",),
-    "agent": ("gen_ai.agent.id", "gen_ai.agent.name"),
-    "model": ("gen_ai.request.model", "gen_ai.response.model"),
-    "service": ("service.name",),
-}
-
-_Attributes = dict[str, Any]
-_Context = dict[str, str]
 
 
-class _Ancestor(NamedTuple):
+class Node(NamedTuple):
+    """What any span means to its descendants. A span's key is its trace's id and its own."""
+
+    trace: str
     parent: str | None
-    context: _Context
+    context: Context
+    call: int | None = None  # A hash of the tenant, the tool and the model's id for the call.
 
 
-class _Waiting(NamedTuple):
-    item: Item
-    trace: str | None
-    span: _Ancestor
-    resource: _Context
-    number: int
-    size: int
+@dataclass(slots=True)
+class ToolSpan:
+    place: str
+    key: str
+    node: Node
+    resource: Resource
+    given: dict[str, Any]
+    own: dict[str, Any] | None = None  # From `amends.*`, which beats the resource's.
+    problem: str | None = None
+    outer: "ToolSpan | None" = None  # The next ancestor that is the same call.
+    number: int = 0
+    size: int = 0
+
+    def fields(self) -> dict[str, Any]:
+        # Redaction works in place, and each tool has its own.
+        return self.given | deepcopy(self.resource.fields) | (self.own or {})
+
+
+class Report(NamedTuple):
+    span: ToolSpan
+    inherited: dict[str, str]
+    fields: dict[str, Any]
+    is_complete: bool  # Whether its ancestors are known up to the root.
+
+    def item(self) -> Item:
+        return Item(self.span.place, data=self.inherited | self.fields, problem=self.span.problem)
 
 
 def tool_spans(request: dict[str, Any]) -> Iterator[Item]:
@@ -69,25 +74,47 @@ def is_request(data: object) -> bool:
 def can_split(path: tuple[str, ...], before: dict[str, Any]) -> bool:
     """A resource may name the tenant, so its spans are not read before it is known."""
     levels = (_RESOURCES, _SCOPES, ("spans",))
-    leads_to_spans = len(path) <= len(levels) and all(map(tuple.__contains__, levels, path))
+    leads_to_spans = len(path) <= len(levels) and all(
+        name in names for name, names in zip(path, levels, strict=False)
+    )
     return leads_to_spans and (path[-1] not in _SCOPES or "resource" in before)
 
 
 class Spans:
     """Holds tool spans back until their ancestors have come, which end and are exported later."""
 
-    def __init__(self) -> None:
-        self._seen: OrderedDict[str, _Ancestor] = OrderedDict()
-        self._waiting: deque[_Waiting] = deque()
+    def __init__(self, earlier: Mapping[str, Node] | None = None) -> None:
+        self.seen: OrderedDict[str, Node] = OrderedDict()
+        self._earlier = earlier or {}
+        self._waiting: deque[ToolSpan] = deque()
         self._count = self._size = 0
+        # Two layers may each trace one call. The inner span ends first, so it is the action.
+        self._calls: dict[tuple[str | None, int | None], ToolSpan] = {}
+        self._wrappers: OrderedDict[tuple[str, int | None], None] = OrderedDict()
+        self._resource: tuple[object, Resource] = None, Resource({}, {})
 
     def add(self, request: dict[str, Any]) -> None:
         for batch in repeated(request, "resourceSpans", "batches"):
-            resource = attributes(batch.get("resource"))
-            context, ours = _context(resource), _ours(resource)
+            # An export that was split has the same resource beside each span.
+            if (given := batch.get("resource")) is not self._resource[0]:
+                self._resource = given, otlp_actions.read_resource(given)
             for scope in repeated(batch, "scopeSpans", "instrumentationLibrarySpans"):
                 for span in repeated(scope, "spans"):
-                    self._add_span(span, context, ours)
+                    self._add_span(span, self._resource[1])
+
+    def wait(self, span: ToolSpan) -> None:
+        self._waiting.append(span)
+        self._size += span.size
+        if (call := span.node.call) is None:
+            return
+        self._calls[span.key, call] = span
+        node: Node | None = span.node
+        for _ in range(limits.NESTING):
+            if not (node and node.parent and node.call == call):
+                break
+            self._wrappers[node.parent, call] = None
+            span.outer = span.outer or self._calls.get((node.parent, call))
+            node = self._node(node.parent)
 
     def overdue(self) -> Iterator[Item]:
         """Give up what has waited longest, so that a file of any size takes bounded memory."""
@@ -95,103 +122,87 @@ class Spans:
             self._size > limits.BATCH_BYTES
             or self._count - self._waiting[0].number > limits.SPANS_AROUND
         ):
-            yield self._release()
-        while len(self._seen) > 2 * limits.SPANS_AROUND:
-            self._seen.popitem(last=False)
+            if report := self._release():
+                yield report.item()
+        for recent in (self.seen, self._wrappers):
+            while len(recent) > 2 * limits.SPANS_AROUND:
+                recent.popitem(last=False)
 
     def finish(self) -> Iterator[Item]:
+        return (report.item() for report in self.reports())
+
+    def reports(self) -> Iterator[Report]:
         while self._waiting:
-            yield self._release()
+            if report := self._release():
+                yield report
 
-    def _add_span(self, span: dict[str, Any], resource: _Context, ours: _Attributes) -> None:
-        self._count += 1
-        own = attributes(span)
-        trace, id_ = hex_id(field(span, "traceId"), 16), hex_id(field(span, "spanId"), 8)
-        node = _Ancestor(hex_id(field(span, "parentSpanId"), 8), _context(own))
-        if trace and id_:
-            self._seen[trace + id_] = node
-        if not _is_tool_span(span, own):
-            return
-        item = Item(f"span {self._count}", data={})
-        try:
-            _fill(item.data, span, ours | own)
-            if not (trace and id_):
-                name, digits = ("spanId", 16) if trace else ("traceId", 32)
-                raise Unreadable(f"{name}: should be {digits} hex digits or base64, and not zero")
-            item.data.setdefault("action_id", f"{trace}:{id_}")
-        except Unreadable as error:
-            item.problem = str(error)
-        size = len(exact_json.as_text(item.data))
-        self._waiting.append(_Waiting(item, trace, node, resource, self._count, size))
-        self._size += size
-
-    def _release(self) -> Item:
-        item, trace, span, resource, _, size = self._waiting.popleft()
-        self._size -= size
-        known = span.context
-        for _ in range(limits.NESTING):  # Parents may form a ring.
-            if not (parent := self._seen.get(f"{trace}{span.parent}")):
+    def ancestors(self, node: Node) -> dict[str, Node]:
+        """Those that are known, the nearest first. Parents may form a ring."""
+        found: dict[str, Node] = {}
+        while (key := node.parent) and key not in found and len(found) < limits.NESTING:
+            if not (parent := self._node(key)):
                 break
-            span, known = parent, parent.context | known
-        known = resource | known
-        inherited = {
-            "call_id": known.get("conversation") or known.get("session") or trace,
-            "agent_id": known.get("agent") or known.get("service"),
-            "model": known.get("model"),
-        }
-        item.data = {name: value for name, value in inherited.items() if value} | item.data
-        return item
+            found[key] = node = parent
+        return found
+
+    def _node(self, key: str) -> Node | None:
+        return self.seen.get(key) or self._earlier.get(key)
+
+    def _add_span(self, span: dict[str, Any], resource: Resource) -> None:
+        self._count += 1
+        given = attributes(span)
+        trace, id_ = hex_id(field(span, "traceId"), 16), hex_id(field(span, "spanId"), 8)
+        parent = hex_id(field(span, "parentSpanId"), 8)
+        key = f"{trace}:{id_}" if trace and id_ else ""
+        node = Node(trace or "", parent and f"{trace}:{parent}", otlp_actions.context_of(given))
+        if otlp_actions.is_tool_span(span, given):
+            tool = ToolSpan(f"span {self._count}", key, node, resource, {}, number=self._count)
+            try:
+                _fill(tool, span, given)
+            except Unreadable as error:
+                tool.problem = str(error)
+            tool.size = len(exact_json.as_text([tool.given, tool.own])) + resource.size
+            node = tool.node
+            self.wait(tool)
+        if key:
+            self.seen[key] = node
+
+    def _release(self) -> Report | None:
+        span = self._waiting.popleft()
+        self._size -= span.size
+        call, above = span.node.call, self.ancestors(span.node)
+        self._calls.pop((span.key, call), None)
+        if (span.key, call) in self._wrappers and span.key not in above:
+            return None
+        fields, layer = span.fields(), span
+        for key, node in above.items():
+            if call is None or node.call != call:
+                break
+            if outer := layer.outer or self._calls.get((key, call)):
+                layer.outer = outer
+                layer, fields = outer, outer.fields() | fields
+        known, top = span.node.context, span.node
+        for top in above.values():
+            known = top.context | known
+        inherited = otlp_actions.inherited(span.resource.context | known, span.node.trace)
+        return Report(span, inherited, fields, is_complete=not top.parent)
 
 
-def _is_tool_span(span: dict[str, Any], own: _Attributes) -> bool:
-    if (operation := scalar(own.get("gen_ai.operation.name"))) is not None:
-        return operation == _OPERATION
-    return "gen_ai.tool.name" in own or bool(_tool_in_name(span))
-
-
-def _tool_in_name(span: dict[str, Any]) -> str | None:
-    name = span.get("name")
-    operation, _, tool = name.partition(" ") if isinstance(name, str) else ("", "", "")
-    return tool if operation == _OPERATION else None
-
-
-def _fill(action: dict[str, Any], span: dict[str, Any], given: _Attributes) -> None:
+def _fill(tool: ToolSpan, span: dict[str, Any], given: Attributes) -> None:
     """In place, and the tool first, so that the reject of a malformed span can be redacted."""
-    action["tool"] = scalar(given.get("gen_ai.tool.name")) or _tool_in_name(span)
-    ours = {
-        name: _json(given, key) if name in OBJECT_FIELDS else plain(given[key], key)
-        for key in _ours(given)
-        if (name := key.removeprefix(_OWN_PREFIX)) not in ("type", cloudevents.MARK)
-    }
-    action |= canonical(ours)
-    if not action["tool"]:
+    tool.given["tool"] = otlp_actions.tool_of(span, given)
+    tool.own = otlp_actions.own_fields(given)
+    named = tool.given | tool.resource.fields | tool.own
+    if not named["tool"]:
         raise Unreadable("gen_ai.tool.name: is required")
-    for name, keys in _PAYLOADS.items():
-        if key := next((key for key in keys if key in given), None):
-            action.setdefault(name, _json(given, key))
-    if not isinstance(start := field(span, "startTimeUnixNano"), str | int | float | None):
-        raise Unreadable("startTimeUnixNano: should be a number")
-    if start not in (None, 0, "0"):
-        action.setdefault("ts", start)
-    if not isinstance(span.get("attributes") or [], list):
-        raise Unreadable("attributes: should be a list of keys and values")
-    action.setdefault("status", "failed" if is_error(span.get("status")) else "committed")
-
-
-def _json(given: _Attributes, key: str) -> Any:
-    value = plain(given[key], key)
-    return embedded_json(value) if isinstance(value, str) else value
-
-
-def _ours(given: _Attributes) -> _Attributes:
-    return {key: value for key, value in given.items() if key.startswith(_OWN_PREFIX)}
-
-
-def _context(given: _Attributes) -> _Context:
-    """A value too long for an id is kept just long enough to be rejected."""
-    return {
-        name: str(value)[: limits.ID_CHARS + 1]
-        for name, keys in _INHERITED.items()
-        for key in reversed(keys)
-        if key in given and (value := scalar(given[key])) not in (None, "")
-    }
+    otlp_actions.fill(tool.given, span, given)
+    if tool.resource.problem:
+        raise Unreadable(tool.resource.problem)
+    if not tool.key:
+        name, digits = ("spanId", 16) if tool.node.trace else ("traceId", 32)
+        raise Unreadable(f"{name}: should be {digits} hex digits or base64, and not zero")
+    tool.given["action_id"] = tool.key
+    call_id = scalar(given.get("gen_ai.tool.call.id"))
+    if call_id not in (None, "") and "action_id" not in named:
+        call = named.get("tenant_id", "default"), named["tool"], call_id
+        tool.node = tool.node._replace(call=hash(tuple(map(str, call))))

@@ -13,11 +13,11 @@ _FIXED_BYTES = {1: 8, 5: 4}
 
 def holds_too_many(data: memoryview, kind: Descriptor) -> bool:
     """It stops where the bytes are broken, as the parser will."""
-    if len(data) <= 2 * limits.RECORD_VALUES:
+    if len(data) <= 2 * limits.OTLP_BODY_VALUES:
         return False
     count, inside = 0, [(_fields(data), kind)]
     with suppress(IndexError):
-        while 0 < len(inside) <= 2 * limits.NESTING and count <= limits.RECORD_VALUES:
+        while 0 < len(inside) <= 2 * limits.NESTING and count <= limits.OTLP_BODY_VALUES:
             fields, kind = inside[-1]
             if not (found := next(fields, None)):
                 inside.pop()
@@ -26,7 +26,7 @@ def holds_too_many(data: memoryview, kind: Descriptor) -> bool:
             field = kind.fields_by_number.get(found[0])
             if found[1] and field and field.message_type:
                 inside.append((_fields(found[1]), field.message_type))
-    return count > limits.RECORD_VALUES
+    return count > limits.OTLP_BODY_VALUES
 
 
 def _fields(data: memoryview) -> Iterator[tuple[int, memoryview | None]]:

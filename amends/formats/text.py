@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import re
 from collections.abc import Iterator
 from typing import IO, cast
 
@@ -16,9 +17,17 @@ _BOMS = {
 }
 
 
+# By code point: what `surrogateescape` makes of a byte becomes that byte in Windows-1252.
+_UNESCAPED = "".join(map(chr, range(0xDC80))) + bytes(range(128, 256)).decode("cp1252", "replace")
+
+
 def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
+    """Decodes all that is left of the piece, since a call for each byte is slow."""
     error = cast(UnicodeDecodeError, error)
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+    text, used = codecs.utf_8_decode(error.object[error.start :], "surrogateescape", False)
+    if not used:  # The file ends within what could have been a character.
+        return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+    return text.translate(_UNESCAPED), error.start + used
 
 
 codecs.register_error("amends-cp1252", _as_windows_1252)
@@ -41,6 +50,7 @@ class Source:
     def __init__(self, text: IO[str]) -> None:
         self.head = text.read(limits.PIECE_CHARS)
         self._unread, self._rest = io.StringIO(self.head), text
+        self._ahead = self.head  # The text of `_unread`.
         self._is_within_line = False
 
     def pieces(self) -> Iterator[str]:
@@ -53,6 +63,23 @@ class Source:
             yield line
             while self._is_within_line:
                 self._readline(limits.PIECE_CHARS)
+
+    def skip_lines(self, blank: re.Pattern[str]) -> int:
+        """Pass over the next lines that are a run of `blank`, and count them."""
+        count = 0
+        while not self._is_within_line:
+            start = self._unread.tell()
+            stop = run.end() if (run := blank.match(self._ahead, start)) else start
+            end = max(start, self._ahead.rfind("\n", start, stop) + 1)
+            count += self._ahead.count("\n", start, end)
+            self._unread.seek(end)
+            if stop < len(self._ahead) or stop - end > limits.PIECE_CHARS:
+                break
+            if not (more := self._rest.read(io.DEFAULT_BUFFER_SIZE)):
+                break
+            self._ahead = self._ahead[end:] + more
+            self._unread = io.StringIO(self._ahead)
+        return count
 
     def rest_of_line(self) -> Iterator[str]:
         """What `lines` would pass over, in pieces."""

@@ -185,3 +185,59 @@ def test_too_many_loose_messages_are_refused_together_and_not_read_in_part(monke
     [problem] = data("\n".join(map(json.dumps, Chat.calls(("x", "pay")) * 20)))
 
     assert "Write one a line" in problem
+
+
+def test_a_conversation_goes_by_its_id_or_else_by_any_name_for_a_call():
+    names = [{"conversation_id": "A"}, {"call_id": "B"}, {"id": "C", "session_id": "s"}]
+
+    rows = data(json.dumps([each | {"messages": Chat.calls(("x", "pay"))} for each in names]))
+
+    assert [(row["action_id"], row["call_id"]) for row in rows] == [
+        ("A:001", "A"), ("B:001", "B"), ("C:001", "C"),
+    ]  # fmt: skip
+
+
+@every_dialect
+def test_messages_that_stand_alone_are_grouped_by_tenant_and_call(said):
+    owners = [{"tenant_id": t, "conversation_id": c} for t, c in ("aA", "aB", "bA")]
+    lines = [said.calls(("x", "pay"))[0] | owner for owner in owners]
+    lines.append(said.answer("x", "ok")[0] | owners[1])
+
+    rows = data("\n".join(map(json.dumps, lines)))
+
+    assert [(row["tenant_id"], row["action_id"], row["status"]) for row in rows] == [
+        ("a", "A:001", "started"), ("a", "B:001", "committed"), ("b", "A:001", "started"),
+    ]  # fmt: skip
+
+
+CALLS = [{"id": "x", "name": "pay", "args": {}}]
+ANSWER = {"tool_call_id": "x", "content": "ok"}
+
+
+@pytest.mark.parametrize(
+    "messages",
+    [
+        [{"role": "assistant", "toolCalls": CALLS}, ANSWER],
+        [{"type": "ai", "data": {"tool_calls": CALLS}}, {"type": "tool", "data": ANSWER}],
+        [{"lc": 1, "kwargs": {"tool_calls": CALLS}}, {"lc": 1, "kwargs": ANSWER}],
+        [
+            {"type": "ai", "tool_calls": CALLS, "content": [CALLS[0] | {"type": "tool_use"}]},
+            {"type": "tool"} | ANSWER,
+        ],
+    ],
+)
+def test_the_spellings_of_frameworks_give_one_call_with_its_result(messages):
+    assert outcomes({"messages": messages}) == outcomes(messages) == [("pay", "committed", "ok")]
+
+
+@every_dialect
+def test_a_response_that_a_proxy_logged_beside_the_messages_is_read(said):
+    response = said.response(said.calls(("x", "pay")))
+
+    assert outcomes({"messages": [HELLO], "response": response}) == [("pay", "started", None)]
+
+
+def test_a_response_with_calls_in_an_unknown_shape_is_refused():
+    logged = {"messages": [HELLO], "response": {"body": {"tool_calls": CALLS}}}
+
+    assert data(json.dumps(logged)) == ["response: has a tool call in no format that is read"]

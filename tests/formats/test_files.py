@@ -209,3 +209,43 @@ def test_no_text_crashes_a_reader(text, start):
         return
 
     assert all(isinstance(item.raw(), bytes) for item in found)
+
+
+def test_windows_1252_and_utf_8_may_be_mixed_to_the_last_byte():
+    [row] = data(b"action_id\n" + b"\xe9\xc3\xa9\x80 " * 20_000 + b"\xe9")
+
+    assert row["action_id"] == "éé€ " * 20_000 + "é"
+
+
+def test_a_line_that_stops_after_a_colon_does_not_take_the_next():
+    assert data('{"action_id": "b", "tool":\n' + json.dumps(ROWS[1]))[1:] == ROWS[1:]
+
+
+@pytest.mark.parametrize("broken", ['{"tool": "5" disk"},', '{"tool":', '{"args": {"n": 1},'])
+@pytest.mark.parametrize("start", ["[\n", '{"actions": [\n'])
+def test_a_broken_line_of_an_array_costs_only_itself(start, broken):
+    first, last = map(json.dumps, ROWS)
+    end = "]" if start == "[\n" else "]}"
+
+    before, problem, after = data(f"{start}{first},\n{broken}\n{last}\n{end}")
+
+    assert ([before, after], problem[:8]) == (ROWS, "not JSON")
+
+
+def test_an_array_of_lines_without_commas_is_read():
+    assert data(f"[\n{LINES}\n]") == ROWS
+
+
+def test_a_wrapper_fills_what_its_rows_lack():
+    rows = data(json.dumps({"tenant_id": "acme", "actions": ROWS, "run_id": "r"}))
+
+    assert [(row["tenant_id"], row["call_id"]) for row in rows] == [
+        ("Bäckerei", "r"),
+        ("acme", "r"),
+    ]
+
+
+def test_a_tenant_that_comes_too_late_to_be_applied_is_reported():
+    text = json.dumps({"data": [{"n": 1}, *ROWS], "tenant_id": "acme"}).replace("1}", "oops}")
+
+    assert data(text)[-1] == "tenant_id: was not applied, since data came first"

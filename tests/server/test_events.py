@@ -170,3 +170,11 @@ def test_when_too_much_is_in_hand_it_says_to_come_back_and_then_takes_more(serve
 
     assert (answer.status, answer.headers["Retry-After"]) == (429, "1")
     eventually(lambda: not turned_away())
+
+
+def test_an_array_with_broken_framing_stores_nothing(server, tenant):
+    good = json.dumps(event("a", tenant_id=tenant))
+
+    answer = server.ask("/v1/events", f'[{good},{{"tool": "5" disk"}},{good}]'.encode())
+
+    assert (answer.status, server.actions(f"tenant_id={tenant}")) == (400, {})

@@ -133,3 +133,24 @@ def test_a_span_with_a_result_of_many_megabytes_is_still_an_action(server, tenan
 
     [row] = server.actions(f"tenant_id={tenant}").values()
     assert (row["external_ref"], row["result"]["shortened"]) == ("b-1", True)
+
+
+def test_a_tool_span_gets_its_conversation_from_a_parent_that_is_exported_later(server, tenant):
+    headers = {"Authorization": f"Bearer {server.token(tenant, 'agent', tenant)}"}
+    exporter = OTLPSpanExporter(f"{server.url}/v1/traces", headers=headers)
+    provider = TracerProvider(resource=Resource({"amends.tenant_id": tenant}))
+    provider.add_span_processor(BatchSpanProcessor(exporter))
+    tracer = provider.get_tracer("agent")
+    run = {"gen_ai.conversation.id": "c9", "gen_ai.agent.id": "desk", "gen_ai.request.model": "m"}
+    paying = tool("pay", {"card": "4242", "n": 1.5}, "ok")
+    del paying["gen_ai.conversation.id"]
+
+    with tracer.start_as_current_span("run", attributes=run):
+        tracer.start_span("a", attributes=paying).end()
+        provider.force_flush()
+        [before] = server.actions(f"tenant_id={tenant}").values()
+    provider.shutdown()
+
+    [after] = server.actions(f"tenant_id={tenant}&call_id=c9").values()
+    assert after == before | {"call_id": "c9", "agent_id": "desk", "model": "m"}
+    assert after["args"] == {"card": "[redacted]", "n": 1.5}

@@ -6,10 +6,10 @@ from amends.formats.files import read_items
 from amends.formats.text import Source, open_text
 
 
-def items(content):
+def items(content, catalog=None):
     raw = content if isinstance(content, bytes) else content.encode()
-    return list(read_items(Source(open_text(io.BufferedReader(io.BytesIO(raw))))))
+    return list(read_items(Source(open_text(io.BufferedReader(io.BytesIO(raw)))), catalog))
 
 
-def data(content):
-    return [item.problem or item.data for item in items(content)]
+def data(content, catalog=None):
+    return [item.problem or item.data for item in items(content, catalog)]

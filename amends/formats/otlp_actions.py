@@ -1,0 +1,116 @@
+"""What one span, or one resource, says about an action."""
+
+from typing import Any, NamedTuple
+
+from amends.formats.otlp_values import attributes, field, is_error, plain, scalar
+from amends.ledger import cloudevents, exact_json, limits
+from amends.ledger.errors import Unreadable
+from amends.ledger.events import OBJECT_FIELDS
+from amends.ledger.normalise import canonical
+from amends.ledger.shortening import embedded_json
+
+_OPERATION = "execute_tool"
+_OWN_PREFIX = "amends."
+# Google's ADK adds such a span to sum up parallel calls, each of which has its own.
+_SUMMARIES = ("(merged tools)", "(merged)")
+
+# The attributes that give each field, the best first.
+_PAYLOADS = {
+    "args": ("gen_ai.tool.call.arguments", "gcp.vertex.agent.tool_call_args"),
+    "result": ("gen_ai.tool.call.result", "gcp.vertex.agent.tool_response"),
+}
+# These may also be on a span's ancestors, or on its resource.
+_INHERITED = {
+    "conversation": ("gen_ai.conversation.id",),
+    "session": ("session.id",),
+    "agent": ("gen_ai.agent.id", "gen_ai.agent.name"),
+    "model": ("gen_ai.request.model", "gen_ai.response.model"),
+    "service": ("service.name",),
+}
+
+Attributes = dict[str, Any]
+Context = dict[str, str]
+
+
+class Resource(NamedTuple):
+    context: Context
+    fields: dict[str, Any]
+    size: int = 0
+    problem: str | None = None
+
+
+def read_resource(resource: object) -> Resource:
+    """Its fields are copied into every action, so a large one would multiply the input."""
+    given = attributes(resource)
+    try:
+        fields = own_fields(given)
+        if (size := len(exact_json.dumps(fields))) > limits.RESOURCE_BYTES:
+            raise Unreadable(
+                f"resource: its {_OWN_PREFIX}* attributes have over {limits.RESOURCE_BYTES:,} bytes"
+            )
+    except Unreadable as error:
+        return Resource(context_of(given), {}, problem=str(error))
+    return Resource(context_of(given), fields, size)
+
+
+def is_tool_span(span: dict[str, Any], given: Attributes) -> bool:
+    if tool_of(span, given) in _SUMMARIES:
+        return False
+    if (operation := scalar(given.get("gen_ai.operation.name"))) is not None:
+        return operation == _OPERATION
+    return "gen_ai.tool.name" in given or bool(tool_of(span, given))
+
+
+def tool_of(span: dict[str, Any], given: Attributes) -> object:
+    name = span.get("name")
+    operation, _, tool = name.partition(" ") if isinstance(name, str) else ("", "", "")
+    return scalar(given.get("gen_ai.tool.name")) or (tool if operation == _OPERATION else None)
+
+
+def fill(action: dict[str, Any], span: dict[str, Any], given: Attributes) -> None:
+    """In place, so that the reject of a malformed span has what could be read."""
+    for name, keys in _PAYLOADS.items():
+        if key := next((key for key in keys if key in given), None):
+            action[name] = _json(given, key)
+    if not isinstance(start := field(span, "startTimeUnixNano"), str | int | float | None):
+        raise Unreadable("startTimeUnixNano: should be a number")
+    if start not in (None, 0, "0"):
+        action["ts"] = start
+    if not isinstance(span.get("attributes") or [], list):
+        raise Unreadable("attributes: should be a list of keys and values")
+    action["status"] = "failed" if is_error(span.get("status")) else "committed"
+
+
+def own_fields(given: Attributes) -> dict[str, Any]:
+    """The fields that `amends.*` attributes give. Raises Unreadable."""
+    ours = {
+        name: _json(given, key) if name in OBJECT_FIELDS else plain(given[key], key)
+        for key in given
+        if key.startswith(_OWN_PREFIX)
+        and (name := key.removeprefix(_OWN_PREFIX)) not in ("type", cloudevents.MARK)
+    }
+    return canonical(ours)
+
+
+def context_of(given: Attributes) -> Context:
+    """A value too long for an id is kept just long enough to be rejected."""
+    return {
+        name: str(value)[: limits.ID_CHARS + 1]
+        for name, keys in _INHERITED.items()
+        for key in reversed(keys)
+        if key in given and (value := scalar(given[key])) not in (None, "")
+    }
+
+
+def inherited(known: Context, trace: str | None) -> dict[str, str]:
+    fields = {
+        "call_id": known.get("conversation") or known.get("session") or trace,
+        "agent_id": known.get("agent") or known.get("service"),
+        "model": known.get("model"),
+    }
+    return {name: value for name, value in fields.items() if value}
+
+
+def _json(given: Attributes, key: str) -> Any:
+    value = plain(given[key], key)
+    return embedded_json(value) if isinstance(value, str) else value

@@ -1,0 +1,81 @@
+"""A redacted value reaches neither an event nor a reject, however its name is spelt."""
+
+import json
+
+import pytest
+
+from amends.app.loading import Load
+from amends.ledger.catalog import Catalog
+from amends.ledger.normalise import normalise
+from amends.ledger.rejects import Reject
+from support.reading import items
+
+CARD = "4242424242424242"
+CATALOG = Catalog.parse(
+    '[tools.charge_card]\nclass = 3\namount = "{args.amount}"\n'
+    'redact = ["args.card_number", "result.ssn"]'
+)
+
+
+def loaded(text):
+    load = Load(CATALOG, lambda data: normalise(data, CATALOG))
+    for item in items(text, CATALOG):
+        load.add("file", item)
+    events, rejects = load.finish()
+    return list(map(json.loads, events)), list(map(Reject.model_validate_json, rejects))
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        "ARGS.CARD_NUMBER,ARGS.AMOUNT",
+        "Args.Card Number,Args.Amount",
+        "args. card-number,args .amount",
+    ],
+)
+def test_a_column_takes_the_spelling_of_its_tool_in_the_catalog(columns):
+    [event], _ = loaded(f"ACTION_ID,TOOL,{columns}\na,charge_card,{CARD},5")
+
+    assert (event["args"], event["amount"]) == ({"card_number": "[redacted]", "amount": 5}, "5")
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"Args": {"cardNumber": CARD}},
+        {"INPUTS": {"Card Number": CARD}},
+        {"Result.SSN": CARD},
+        {"args": f'{{"CARD-NUMBER": "{CARD}"'},
+    ],
+)
+def test_redaction_ignores_case_spaces_dashes_and_underscores(fields):
+    [event], _ = loaded(json.dumps({"action_id": "a", "tool": "charge_card"} | fields))
+
+    assert CARD not in repr(event)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"tool": "charge_card", "arguments": {"card_number": "CARD"}}',
+        '{"role": "tool", "content": "{\\"ssn\\": \\"CARD\\"}"',
+        '{"arguments": {"card\\u005fnumber": "CARD"}}',
+        'action_id,tool,args\na,charge_card,"{""n"": "5" disk,\n""card_number"":\n""CARD""}"\n',
+        'action_id,tool,note,args.card_number\na,charge_card,"a "b\nc",CARD\n',
+    ],
+)
+def test_no_secret_reaches_a_reject_even_where_its_tool_cannot_be_told(text):
+    events, rejects = loaded(text.replace("CARD", CARD))
+
+    assert rejects
+    assert CARD not in repr((events, rejects))
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [("", '{"tool": "sms", "args": {"business_name": "x"'), ("action_id,tool,args\n", "a,sms,1,2")],
+)
+def test_a_reject_that_holds_nothing_secret_keeps_its_bytes(header, row):
+    _, [reject] = loaded(header + row)
+
+    assert reject.raw == row.encode()
