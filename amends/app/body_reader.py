@@ -97,8 +97,11 @@ def _read_spans(sender: Holder, body: Body, intake: _Intake) -> None:
 def _from(sender: Holder, event: Event) -> Event:
     if not sender.reaches(event.tenant_id):
         raise Unreadable(f"tenant_id: the token is not for {quoted(event.tenant_id)}")
-    if (type(event) is UndoRequested or type(event) is UndoReported) and not event.by:
-        event.by = sender.name
+    if type(event) is UndoRequested or type(event) is UndoReported:
+        # A sender may name anyone, so the record also says whose token it was.
+        token = f" (token {sender.name})"
+        is_other = event.by and event.by != sender.name
+        event.by = f"{event.by:.{limits.ID_CHARS - len(token)}}{token}" if is_other else sender.name
     return event
 
 

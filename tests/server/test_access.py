@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import pytest
 
 from amends.ledger.tokens import Holder, Keyring, TokenCreated, TokenRevoked
-from support.samples import event, request
+from support.samples import event, reported, request
 from support.servers import ADMIN
 
 EVERYONE = {None, "wrong", "agent", "viewer", "operator", "admin"}
@@ -60,6 +60,16 @@ def test_a_token_with_tenants_sees_and_touches_no_other(server, tenant):
     assert server.ask(following, token=token).status == 404
     [unasked] = server.ask(following).json()["undos"]
     assert (unasked["undo_state"], unasked["tool"]) == ("none", None)
+
+
+def test_the_record_names_the_token_whoever_an_agent_says_it_is(server, tenant):
+    token = server.token(tenant, "agent")
+    for name, by in (("a", None), ("b", "ana")):
+        sent = [event(name, tenant_id=tenant), reported(name, "reversed", tenant_id=tenant, by=by)]
+        server.ask("/v1/events", sent, token)
+
+    rows = server.actions(f"tenant_id={tenant}").values()
+    assert [row["undone_by"] for row in rows] == [tenant, f"ana (token {tenant})"]
 
 
 def test_an_admin_with_tenants_manages_only_their_tokens(server, tenant):
