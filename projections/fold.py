@@ -49,10 +49,10 @@ _COLUMNS = {name: _latest(name) for name in EVENT_FIELDS} | {
     "undoes_ref": _latest("undoes_ref"),
     "committed_place": _Column(f"minIfOrNull({_PLACE}, status = 'committed')"),
     "was_uncommitted": _Column("toBool(max(reach BETWEEN 1 AND 4))"),
-    # When each external_ref was first reported as committed by a run of the tool.
-    "effects_at": _Column(
+    # The external_refs that runs of the tool have committed, and when each was first reported.
+    "effects": _Column(
         "minMapIf([assumeNotNull(external_ref)], [toUnixTimestamp64Milli(received)], "
-        "status = 'committed' AND amends_attempt IS NOT NULL AND external_ref IS NOT NULL).2"
+        "status = 'committed' AND amends_attempt IS NOT NULL AND external_ref IS NOT NULL)"
     ),
     "tools": _Column("uniqExactIf(tool, NOT is_update)"),
     "all_args": _Column("if(min(args_hash) != max(args_hash), groupUniqArray(args), [])"),

@@ -4,7 +4,8 @@ import asyncio
 import multiprocessing
 import pickle
 import signal
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+import time
+from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
 
 from typing_extensions import TypedDict
 
@@ -32,7 +33,7 @@ class Reception:
 
     def __init__(self, ledger: Ledger) -> None:
         self._log, self._catalog = ledger.log, pickle.dumps(ledger.catalog)
-        self._reader = self._new_reader()
+        self._reader, self._progressed = self._new_reader(), time.monotonic()
 
     async def receive(self, sender: Holder, body: Body, is_trace: bool = False) -> Received:
         """Once it returns, each record is durable, as an event or as a reject."""
@@ -51,14 +52,20 @@ class Reception:
         reader = self._reader
         try:
             job = reader.submit(body_reader.read, sender, body, is_trace)
+            job.add_done_callback(self._note_progress)
             return await asyncio.wait_for(asyncio.wrap_future(job), limits.READ_SECONDS)
-        except (BrokenExecutor, TimeoutError):
-            if reader is self._reader:
+        except (BrokenExecutor, TimeoutError) as error:
+            is_stuck = time.monotonic() > self._progressed + limits.READ_SECONDS
+            if reader is self._reader and (is_stuck or isinstance(error, BrokenExecutor)):
                 _kill(reader)
                 self._reader = self._new_reader()
             raise Unavailable(
                 "The server could not read the body in time. Send it again."
             ) from None
+
+    def _note_progress(self, job: Future[body_reader.Read]) -> None:
+        if not job.cancelled():
+            self._progressed = time.monotonic()
 
     def _new_reader(self) -> ProcessPoolExecutor:
         afresh = multiprocessing.get_context("spawn")  # A fork would inherit the log and chDB.

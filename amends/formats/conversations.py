@@ -3,6 +3,7 @@
 import hashlib
 from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from amends.formats import dialects
@@ -45,14 +46,14 @@ def tool_calls(item: Item, wrapper: _Fields) -> Iterator[Item]:
     except Unreadable as error:
         yield Item(item.place, item.text, item.data, str(error))
         return
-    own = _shared(conversation)
-    if conversation.get("id") not in (None, ""):
-        own["call_id"] = conversation["id"]
-    if (name := own.get("call_id")) is None:
+    shared = wrapper | _shared(conversation)
+    if (name := conversation.get("id")) not in (None, ""):
+        shared["call_id"] = name
+    else:
         name = hashlib.sha256(exact_json.dumps(messages, sort_keys=True)).hexdigest()[:16]
-        if "call_id" in wrapper:  # It may cover several conversations, so it cannot number them.
-            name = f"{wrapper['call_id']}:{name}"
-    shared = {"call_id": name} | wrapper | own
+        if "call_id" in shared:  # It may cover several conversations, so it cannot number them.
+            name = f"{shared['call_id']}:{name}"
+        shared.setdefault("call_id", name)
     for number, call in enumerate(calls, 1):
         action = {"action_id": f"{name}:{number:03}"} | shared | _action(call)
         yield Item(f"{item.place}, tool call {number}", data=action)
@@ -67,11 +68,15 @@ class LooseMessages:
 
     def __init__(self) -> None:
         self._groups: dict[tuple[str, str], _Group] = {}
+        self._latest: tuple[str, str] | None = None
         self._chars = self._values = 0
 
     def add(self, item: Item, wrapper: _Fields) -> Iterator[Item]:
         shared = wrapper | _ids(item.data)
         key = str(shared.get("tenant_id", "default")), str(shared.get("call_id", ""))
+        if key not in self._groups and self._latest and _is_result(item.data):
+            key = self._latest  # A result is about a call, and so never begins a conversation.
+        self._latest = key
         if (group := self._groups.get(key)) and group.is_one_response and _is_response(item.data):
             self._count(self._groups.pop(key).items[0], -1)
             yield from group.tool_calls()
@@ -123,6 +128,12 @@ def _ids(message: Message) -> _Fields:
     return {k: v for k, v in shared_fields(message).items() if k in ("tenant_id", "call_id")}
 
 
+def _is_result(message: Message) -> bool:
+    with suppress(Unreadable):  # It is said when the conversation is read.
+        return any(isinstance(step, Result) for step in dialects.steps(dialects.plain(message)))
+    return False
+
+
 def _has_messages(data: object) -> bool:
     return isinstance(data, list) and any(map(is_message, data))
 
@@ -132,7 +143,16 @@ def _is_response(message: Message) -> bool:
 
 
 def _messages(conversation: _Fields) -> list[Message]:
-    return _listed(conversation) + _in_response(conversation.get("response"))
+    asked, answered = _listed(conversation), _in_response(conversation.get("response"))
+    # An application's own log has the response in its messages already.
+    calls = _calls_in(answered)
+    has_it = calls and calls == _calls_in(asked)[-len(calls) :]
+    return asked if has_it else asked + answered
+
+
+def _calls_in(messages: list[Message]) -> list[object]:
+    """With no id, a repeat cannot be told from a second call, so it equals no other."""
+    return [(call.id or object(), call.tool, call.args) for call in _paired(messages)]
 
 
 def _in_response(response: object) -> list[Message]:
@@ -152,7 +172,8 @@ def _in_response(response: object) -> list[Message]:
 def _listed(conversation: _Fields) -> list[Message]:
     messages = [conversation] if _is_response(conversation) else []
     for name in ("messages", "input", "output"):
-        if name == "messages" or isinstance(conversation.get(name), list):
+        listed = conversation.get(name)
+        if name == "messages" or (type(listed) is list and not all(type(x) is str for x in listed)):
             messages += dialects.objects(conversation.get(name, []), name)
     choices = dialects.objects(conversation.get("choices", []), "choices")
     if len(choices) > 1:

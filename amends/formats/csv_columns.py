@@ -59,7 +59,8 @@ class Columns:
             if own.partition(".")[0] not in _FIELDS and own not in self.names:
                 return None
         names = list(map(field_name, cells))
-        if ID_NAMES.isdisjoint(names):
+        known = {*_FIELDS, *self.names}.intersection(filter(None, names))
+        if ID_NAMES.isdisjoint(names) or len(known) < min(2, len(self.names)):
             return None
         return Columns(names, self.delimiter, self._catalog, self._default_tool)
 
@@ -117,7 +118,7 @@ def _with_decimal_point(column: _Column, cell: str, delimiter: str) -> str:
         return cell
     number = cell.strip()
     unclear = _THOUSANDS_OR_DECIMALS.fullmatch(number)
-    if unclear and (unclear[1] == "," or (is_money and delimiter != ",")):
+    if unclear and (unclear[1] == "," or (is_money and delimiter in ";\t")):
         shown = quoted(number) if name == "amount" else f"a number such as 1{unclear[1]}234"
         raise Unreadable(f"{name}: {shown} is ambiguous: write it as 1234, or as 1.2340")
     if _DECIMAL_COMMA.fullmatch(number):

@@ -43,7 +43,8 @@ _FOREIGN_LISTS = ("toolInvocations", "functionCall", "toolCall", "tool_call")
 _LANGCHAIN_TYPES = ("ai", "AIMessageChunk", "human", "system", "tool", "function")
 
 # How a tool call shows in JSON of any shape.
-CALL_KEY = re.compile(r'(tool|function)[_-]?(calls?|use)\\*"(?!\s*:\s*(null|\[\]))', re.IGNORECASE)
+_CALL = r"(tool|function)[_-]?(calls?|use)\\*"
+CALL_KEY = re.compile(rf'{_CALL}"\s*:\s*(\[\s*)?\{{|"type\\*"\s*:\s*\\*"\w*{_CALL}"', re.IGNORECASE)
 
 
 @dataclass(slots=True)

@@ -32,10 +32,12 @@ def is_document(head: str) -> bool:
     if not rest:
         return first.startswith("[")
     if _parses(first):
-        return first.startswith("[") and not rest[0].startswith(("[", "{"))
+        return first.startswith("[") and (rest[0] == "[" or not rest[0].startswith(("[", "{")))
     if first == "[" or _opens_with_a_sound_value("\n".join([first, *rest])):
         return True
     if first.startswith("[{") and first.endswith("},") and _parses(first[1:-1]):
+        return True
+    if first.endswith("[") and rest[0].endswith("},") and _parses(rest[0][:-1]):
         return True
     if _has_a_line_that_stands_alone(rest, is_whole=len(head) < limits.PIECE_CHARS):
         return False

@@ -60,13 +60,6 @@ class Report(NamedTuple):
         return Item(self.span.place, data=self.inherited | self.fields, problem=self.span.problem)
 
 
-def tool_spans(request: dict[str, Any]) -> Iterator[Item]:
-    """One item for each tool span of an ExportTraceServiceRequest. No JSON makes it raise."""
-    spans = Spans()
-    spans.add(request)
-    return spans.finish()
-
-
 def is_request(data: object) -> bool:
     return isinstance(data, dict) and any(isinstance(data.get(name), list) for name in _RESOURCES)
 

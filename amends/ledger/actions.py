@@ -14,6 +14,11 @@ class Key(NamedTuple):
     action_id: str
 
 
+class Effect(NamedTuple):
+    ref: str
+    reported: datetime
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Action:
     action_id: str
@@ -51,7 +56,7 @@ class Action:
     # What the reports say together, beyond the fields of an event.
     other: dict[str, Any] = field(default_factory=dict)
     conflicts: tuple[str, ...] = ()  # The fields on which its reports disagree.
-    repeated_at: datetime | None = None  # When a replay last reported another external_ref.
+    effects: tuple[Effect, ...] = ()  # Oldest first, and only if replays have made it several.
     undoes_ref: str | None = None
     place: int = 0  # Of its first report in the log.
     committed_place: int | None = None
@@ -76,6 +81,12 @@ class Action:
         if event.window_seconds is not None and not event.window_until:
             stated["window_until"] = ts + timedelta(seconds=event.window_seconds)
         return cls(**{name: value for name, value in stated.items() if value is not None})
+
+    @property
+    def repeats(self) -> str | None:
+        """In words, if it has had several effects."""
+        refs = ", ".join(effect.ref for effect in self.effects)
+        return f"it ran again, and has had {len(self.effects)} effects ({refs})" if refs else None
 
     def as_dict(self) -> dict[str, Any]:
         """The fields of an event, as answers and compensators get them."""

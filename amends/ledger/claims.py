@@ -138,9 +138,9 @@ def reopen(undo: Decision, action: Action, now: datetime) -> Decision | None:
 
 
 def _moved_on(undo: Decision, action: Action) -> str | None:
-    decided = undo.request.at if undo.request and undo.reason != "reported" else undo.at
-    if action.repeated_at and action.repeated_at > decided:
-        return f"it was {undo.state}, and a replay has had a second effect ({action.external_ref})"
+    if action.effects and not _was_settled_by_hand(undo, since=action.effects[-1].reported):
+        undone = f" (ref {undo.ref})" if undo.ref else ""
+        return f"it was {undo.state}{undone}, but {action.repeats}"
     if undo.rested_on in (None, "committed"):
         return None
     if action.status == "committed" and action.was_uncommitted:
@@ -148,6 +148,11 @@ def _moved_on(undo: Decision, action: Action) -> str | None:
     if undo.rested_on == "failed" and action.status != "committed":
         return f"it was {undo.state} while failed, and a replay has left it {action.status}"
     return None
+
+
+def _was_settled_by_hand(undo: Decision, since: datetime) -> bool:
+    request = undo.request
+    return request is not None and not request.runs and request.at >= since
 
 
 def _rested_on(report: Claim, action: Action | None) -> Status | None:

@@ -58,6 +58,9 @@ def _objections_to_effect(
     def found(trait: Callable[[Action], T | None]) -> T | None:
         return next(filter(None, map(trait, effect)), None) if effect[1:] else trait(action)
 
+    if repeats := found(lambda each: each.repeats):
+        # One call would undo one of them and close all, or undo one that is undone already.
+        yield to_review("conflict", f"{repeats}: undo each by hand, and then say `review done`")
     if fields := found(lambda each: each.conflicts):
         yield _ask_a_person("conflict", f"its reports disagree on {' and '.join(fields)}")
     if effect[1:] and (ruling := _follow_twin(action, scene, undos)):

@@ -88,5 +88,7 @@ def _cut(raw: bytes, catalog: Catalog, default_tool: str | None) -> bytes:
     )
     if cannot_be_cut(raw, [path for tool in suspects for path in tool.redact]):
         return REDACTED.encode()
-    # A fragment need not name its tool.
+    # A fragment need not name its tool. One that starts with a key need not name the secret.
+    if raw.lstrip().startswith(b'"') and any(tool.redact for tool in catalog.tools.values()):
+        return REDACTED.encode()
     return cut_before(raw, last_names(path for t in catalog.tools.values() for path in t.redact))

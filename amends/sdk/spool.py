@@ -67,7 +67,7 @@ class Spool:
                 data = file.read_bytes()
             except FileNotFoundError:  # Another process has sent it.
                 continue
-            except OSError as error:
+            except (PermissionError, IsADirectoryError) as error:  # Any other may pass.
                 log.error("amends: %s is passed over: %s.", file, error.strerror)
                 self._unreadable.add(file)
                 continue

@@ -192,9 +192,27 @@ def test_a_conversation_goes_by_its_id_or_else_by_any_name_for_a_call():
 
     rows = data(json.dumps([each | {"messages": Chat.calls(("x", "pay"))} for each in names]))
 
+    digest = data(json.dumps({"messages": Chat.calls(("x", "pay"))}))[0]["call_id"]
     assert [(row["action_id"], row["call_id"]) for row in rows] == [
-        ("A:001", "A"), ("B:001", "B"), ("C:001", "C"),
+        (f"A:{digest}:001", "A"), (f"B:{digest}:001", "B"), ("C:001", "C"),
     ]  # fmt: skip
+
+
+def test_two_conversations_of_one_session_share_no_id():
+    lines = [{"session_id": "s", "messages": Chat.calls((name, "pay"))} for name in "xy"]
+
+    first, second = data("\n".join(map(json.dumps, lines)))
+
+    assert (first["call_id"], first["action_id"] == second["action_id"]) == ("s", False)
+
+
+@pytest.mark.parametrize("own", [{}, {"run_id": "its own"}, {"call_id": "x"}])
+def test_a_result_that_stands_alone_never_begins_a_conversation(own):
+    lines = [Chat.calls(("x", "pay"))[0] | {"session_id": "s"}, Chat.answer("x", "ok")[0] | own]
+
+    [row] = data("\n".join(map(json.dumps, lines)))
+
+    assert (row["call_id"], row["status"]) == ("s", "committed")
 
 
 @every_dialect
@@ -205,8 +223,8 @@ def test_messages_that_stand_alone_are_grouped_by_tenant_and_call(said):
 
     rows = data("\n".join(map(json.dumps, lines)))
 
-    assert [(row["tenant_id"], row["action_id"], row["status"]) for row in rows] == [
-        ("a", "A:001", "started"), ("a", "B:001", "committed"), ("b", "A:001", "started"),
+    assert [(row["tenant_id"], row["call_id"], row["status"]) for row in rows] == [
+        ("a", "A", "started"), ("a", "B", "committed"), ("b", "A", "started"),
     ]  # fmt: skip
 
 
@@ -241,3 +259,17 @@ def test_a_response_with_calls_in_an_unknown_shape_is_refused():
     logged = {"messages": [HELLO], "response": {"body": {"tool_calls": CALLS}}}
 
     assert data(json.dumps(logged)) == ["response: has a tool call in no format that is read"]
+
+
+@pytest.mark.parametrize(
+    "response",
+    [
+        Chat.response(Chat.calls(("x", "pay"))),
+        {"text": "Done.", "finish_reason": "tool_calls", "num_tool_calls": 1},
+        {"output": ["Done."]},
+    ],
+)
+def test_a_response_that_adds_no_call_changes_nothing(response):
+    logged = {"messages": Chat.calls(("x", "pay")) + Chat.answer("x", "ok"), "response": response}
+
+    assert outcomes(logged) == [("pay", "committed", "ok")]

@@ -249,3 +249,23 @@ def test_a_tenant_that_comes_too_late_to_be_applied_is_reported():
     text = json.dumps({"data": [{"n": 1}, *ROWS], "tenant_id": "acme"}).replace("1}", "oops}")
 
     assert data(text)[-1] == "tenant_id: was not applied, since data came first"
+
+
+def test_a_pretty_array_may_follow_one_on_a_single_line():
+    assert data(json.dumps(ROWS[:1]) + "\n" + json.dumps(ROWS[1:], indent=1)) == ROWS
+
+
+def test_a_wrapper_that_is_cut_short_after_an_item_keeps_its_rows_and_their_tenant():
+    *rows, end = data('{"tenant_id": "t", "actions": [\n' + ",\n".join([json.dumps(ROWS[1])] * 3))
+
+    assert (rows, "cut short" in end) == ([ROWS[1] | {"tenant_id": "t"}] * 3, True)
+
+
+def test_a_row_that_only_mentions_action_id_is_no_header():
+    rows = data("action_id,tool,args.sort\nb,book,x\n,book,action_id\nc,book,y\n")
+
+    assert [row["args"]["sort"] for row in rows] == ["x", "action_id", "y"]
+
+
+def test_three_decimals_between_pipes_are_no_thousands():
+    assert data("action_id|tool|amount\na|pay|12.500\n")[0]["amount"] == "12.500"

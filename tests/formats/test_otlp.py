@@ -5,11 +5,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from amends.formats.otlp import tool_spans
+from amends.formats.otlp import Spans
 from amends.ledger import limits
 from support.reading import data
 
 TRACE = "ab" * 16
+
+
+def tool_spans(request):
+    spans = Spans()
+    spans.add(request)
+    return spans.finish()
 
 
 def pairs(values):

@@ -8,6 +8,7 @@ import pytest
 from amends import AmendsError, Failed
 from amends.app import showing
 from support.provider import Hang
+from support.samples import reported
 from support.servers import Server
 
 
@@ -158,15 +159,27 @@ async def test_a_replay_with_a_second_effect_reopens_what_was_undone(till, ledge
 
     till.run("pi_2")
     [(action_id, item)] = (await ledger.queue()).items()
-    assert (item["reason"], "pi_2" in item["detail"]) == ("changed", True)
+    assert (item["reason"], "(pi_1, pi_2)" in item["detail"]) == ("changed", True)
 
-    await ledger.judge("approve", action_id)
+    with pytest.raises(AmendsError, match="undo each by hand"):
+        await ledger.judge("approve", action_id)
+    await ledger.judge("retry", action_id)
+    assert await ledger.states() == {action_id: "review: conflict"}
+    await ledger.judge("done", action_id)
+    till.run("pi_2")
     await ledger.work()
-    assert (await ledger.states(), refunded(provider)) == (
-        {action_id: "reversed"},
-        ["pi_1", "pi_2"],
-    )
-    assert len(set(provider.keys(action_id))) == 2
+    assert (await ledger.states(), refunded(provider)) == ({action_id: "compensated"}, ["pi_1"])
+
+    till.run("pi_3")
+    assert await ledger.states() == {action_id: "review: changed"}
+
+
+async def test_a_reported_undo_does_not_close_two_effects(till, ledger, latest):
+    till.run("pi_1")
+    await ledger.send(reported(latest()[0]["action_id"], "reversed"))
+    till.run("pi_2")
+
+    assert list((await ledger.states()).values()) == ["review: changed"]
 
 
 async def test_a_second_effect_while_the_first_is_being_undone_reopens_it_too(

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import select
 import socket
 import zlib
 from contextlib import ExitStack
@@ -156,20 +157,20 @@ def test_no_body_is_the_servers_fault(server, body, path, kind):
 def test_when_too_much_is_in_hand_it_says_to_come_back_and_then_takes_more(server, tenant):
     head = f"POST /v1/events HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {ADMIN}\r\n"
     head += f"Content-Length: {limits.BODY_BYTES}\r\n\r\n"
-    one = event("a", tenant_id=tenant)
-
-    def turned_away():
-        answer = server.ask("/v1/events", one)
-        return answer if answer.status != 200 else None
 
     with ExitStack() as stack:
-        for _ in range(limits.BYTES_IN_FLIGHT // limits.BODY_BYTES):
-            slow = stack.enter_context(socket.create_connection(("127.0.0.1", server.port)))
-            slow.sendall(head.encode() + b" " * (limits.BODY_BYTES - 10))
-        answer = eventually(turned_away)
+        senders = []
+        for _ in range(limits.BYTES_IN_FLIGHT // limits.BODY_BYTES + 1):
+            senders.append(
+                stack.enter_context(socket.create_connection(("127.0.0.1", server.port)))
+            )
+            senders[-1].sendall(head.encode() + b" " * (limits.BODY_BYTES - 10))
+        [turned_away, *_], _, _ = select.select(senders, [], [], 90)
+        answer = turned_away.recv(1000).lower()
 
-    assert (answer.status, answer.headers["Retry-After"]) == (429, "1")
-    eventually(lambda: not turned_away())
+    assert (answer.split()[1], b"retry-after: 1\r" in answer) == (b"429", True)
+    large = event("a", tenant_id=tenant, result="x" * 1000)
+    eventually(lambda: server.ask("/v1/events", large).status == 200)
 
 
 def test_an_array_with_broken_framing_stores_nothing(server, tenant):
