@@ -8,6 +8,13 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
+# A child's peak starts from its parent's, so a small process stands in between.
+_MEASURE = """
+import resource, subprocess, sys
+subprocess.call(sys.argv[1:])
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
 
 class Run(NamedTuple):
     answer: dict[str, Any]
@@ -19,9 +26,9 @@ def amends(folder: Path, *arguments: str) -> Run:
     began = time.perf_counter()
     command = [sys.executable, "-m", "amends", *arguments, "--json"]
     env = {key: value for key, value in os.environ.items() if not key.startswith("AMENDS_")}
-    with subprocess.Popen(command, cwd=folder, env=env, stdout=subprocess.PIPE) as process:
-        assert process.stdout
-        answer = json.loads(process.stdout.read())
-        _, _, usage = os.wait4(process.pid, 0)
-    megabytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
-    return Run(answer, time.perf_counter() - began, megabytes)
+    output = subprocess.check_output(
+        [sys.executable, "-c", _MEASURE, *command], cwd=folder, env=env
+    )
+    answer, peak = output.splitlines()
+    megabytes = int(peak) * (1 if sys.platform == "darwin" else 1024) / 1e6
+    return Run(json.loads(answer), time.perf_counter() - began, megabytes)
