@@ -17,7 +17,7 @@ from amends.ledger.errors import Misuse
 from amends.ledger.promise import Standing
 from amends.sdk.fields import Fields
 from amends.sdk.following import follow
-from amends.sdk.outbox import Receipt
+from amends.sdk.receipts import Receipt
 from amends.sdk.recorder import Recorder
 from amends.sdk.snapshots import snapshot
 from amends.sdk.trails import Trail, new_id
@@ -70,7 +70,7 @@ class Call:
         self, kind: type | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         if receipt := self._leave(error):
-            receipt.result()
+            receipt.wait()
 
     async def __aenter__(self) -> Self:
         return self.__enter__()
@@ -79,7 +79,7 @@ class Call:
         self, kind: type | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         if receipt := self._leave(error):
-            await asyncio.wrap_future(receipt)
+            await receipt.wait_async()
 
     def run(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Run a function inside the call, as in `pool.submit(call.run, book, "15:00")`."""
@@ -107,7 +107,7 @@ class Call:
             chosen = [each for each in reversed(writes) if not writes[each].has_failed][:last]
         else:
             chosen = [action_ids] if isinstance(action_ids, str) else list(map(str, action_ids))
-        self._ask(None if action_ids is None and last is None else chosen, reason).result()
+        self._ask(None if action_ids is None and last is None else chosen, reason).wait()
         keys = [Key(self.tenant_id, action_id) for action_id in chosen]
         return follow(self._recorder, keys, [each.report for each in writes.values()], wait)
 

@@ -8,7 +8,6 @@ import threading
 import time
 from collections import deque
 from collections.abc import Mapping
-from concurrent.futures import Future
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import NamedTuple
@@ -20,15 +19,13 @@ from amends.ledger.catalog import Catalog
 from amends.sdk.backlog import Backlog
 from amends.sdk.destinations import Line, NotTaken, connector
 from amends.sdk.preparing import Preparer
+from amends.sdk.receipts import Receipt
 from amends.sdk.spool import Spool
 
 _LINGER_SECONDS = 0.1
 _IDLE_SECONDS = 60
 
 log = logging.getLogger(__name__)
-
-# Is given None once the events are safe, or else why the destination did not take them.
-Receipt = Future[Exception | None]
 
 
 class _Awaited(NamedTuple):
@@ -66,14 +63,13 @@ class Outbox:
             self._bytes > limits.SDK_BUFFER_BYTES or len(self._buffer) > limits.SDK_BUFFER_EVENTS
         )
         if is_full or _exiting.is_set():
-            self.store().result()
+            self.store().wait()
         elif self._is_closed or not self._is_sending:
             self._start()
 
     def store(self, *events: bytes, may_spool: bool = True) -> Receipt:
         """Send events now, after all that is buffered."""
-        receipt: Receipt = Future()
-        receipt.set_running_or_notify_cancel()  # Whoever stops waiting does not call them back.
+        receipt = Receipt()
         self._buffer.append(_Awaited(events, may_spool, receipt))
         self._wake.put(None)
         if self._is_closed or not self._is_sending:
@@ -94,8 +90,8 @@ class Outbox:
         return has_arrived
 
     def _finish(self) -> bool:
-        if self._is_sending:
-            self.store().result()
+        if self._buffer or self._is_sending:
+            self.store().wait()
         return self._backlog.finish(2 * limits.SDK_SECONDS)
 
     def _start(self) -> None:
@@ -159,7 +155,7 @@ class Outbox:
             failures = self._deliver(events, spoolable)
         finally:
             for place, entry in awaited:
-                entry.receipt.set_result(None if entry.may_spool else failures.get(place))
+                entry.receipt.give(None if entry.may_spool else failures.get(place))
 
     def _deliver(self, events: list[bytes], spoolable: list[bytes]) -> Mapping[int, Exception]:
         """Says which events the destination has not recorded."""

@@ -1,6 +1,5 @@
 """One tool call, from before it runs to its outcome."""
 
-import asyncio
 from collections.abc import Callable
 from contextvars import ContextVar
 from datetime import UTC, datetime
@@ -13,7 +12,7 @@ from amends.ledger.events import Status
 from amends.sdk.calls import open_call
 from amends.sdk.destinations import NotTaken
 from amends.sdk.fields import Fields, usable
-from amends.sdk.outbox import Receipt
+from amends.sdk.receipts import Receipt
 from amends.sdk.recorder import Recorder
 from amends.sdk.snapshots import snapshot, with_member
 from amends.sdk.trails import Trail, new_id
@@ -90,12 +89,12 @@ class RunningAction:
         """Add fields such as `prior_state` or `external_ref`. For a write, it returns once they
         are durable. A field that is not valid is logged and left out."""
         if receipt := self._add(fields):
-            receipt.result()
+            receipt.wait()
 
     async def aset(self, **fields: Any) -> None:
         """As `set`, without holding up the event loop."""
         if receipt := self._add(fields):
-            await asyncio.wrap_future(receipt)
+            await receipt.wait_async()
 
     def record(self, status: Status, **fields: Any) -> None:
         """In place of a block, for what is over already. It is buffered, and never blocked."""
@@ -106,7 +105,7 @@ class RunningAction:
         if self._is_write:
             receipt = self._announce()
             try:
-                failure = receipt.result()
+                failure = receipt.wait()
             except BaseException as error:
                 self._never_ran(error)
                 raise
@@ -117,12 +116,12 @@ class RunningAction:
         self, kind: type | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         if receipt := self._end(error):
-            receipt.result()
+            receipt.wait()
 
     async def __aenter__(self) -> Self:
         if self._is_write:
             try:
-                failure = await asyncio.wrap_future(self._announce())
+                failure = await self._announce().wait_async()
             except BaseException as error:
                 self._never_ran(error)
                 raise
@@ -133,7 +132,7 @@ class RunningAction:
         self, kind: type | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         if receipt := self._end(error):
-            await asyncio.wrap_future(receipt)
+            await receipt.wait_async()
 
     def _announce(self) -> Receipt:
         return self._recorder.outbox.store(self._report(), may_spool=self._recorder.may_spool)

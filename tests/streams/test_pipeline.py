@@ -107,7 +107,7 @@ async def test_a_database_is_refused_with_another_log_than_its_own(open_driver, 
 async def test_a_log_that_has_lost_the_position_is_an_error_and_never_a_skip(
     open_driver, kafka, prefix
 ):
-    ledger = await open_driver(kafka=kafka)
+    ledger = await open_driver(kafka=kafka, partitions=1)
     await ledger.send(event("lost"), event("kept"))
     admin = AIOKafkaAdminClient(bootstrap_servers=kafka)
     await admin.start()
