@@ -27,7 +27,7 @@ class Received(TypedDict):
 class Reception:
     """Has another process read the bodies, one at a time.
 
-    Reading costs as much as projecting does, so that doubles the rate on two cores. It also bounds
+    Reading costs as much as projecting does, and so it gets the second core. That also bounds
     the memory that parsing takes, and keeps a large body from holding up the compensators.
     """
 
