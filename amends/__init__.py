@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 from amends.ledger.comparing import compare
 from amends.ledger.compensation import Accepted, Busy, Failed, Outcome, Superseded, Undo
-from amends.ledger.errors import AmendsError, Blocked
+from amends.ledger.errors import AmendsError, Blocked, Replayed
 
 if TYPE_CHECKING:
-    from amends.ledger.promise import Standing
+    from amends.ledger.promise import Standing, Summary
     from amends.sdk.calls import Call
     from amends.sdk.client import Ledger
     from amends.sdk.running import RunningAction, current
@@ -19,6 +19,7 @@ else:
         "Ledger": "sdk.client",
         "RunningAction": "sdk.running",
         "Standing": "ledger.promise",
+        "Summary": "ledger.promise",
         "current": "sdk.running",
     }
 
@@ -38,8 +39,10 @@ __all__ = [
     "Failed",
     "Ledger",
     "Outcome",
+    "Replayed",
     "RunningAction",
     "Standing",
+    "Summary",
     "Superseded",
     "Undo",
     "compare",

@@ -62,7 +62,8 @@ class Endpoint:
             case 200 | 201 | 204 if reply.is_rubbish():
                 return Answer("unknown", f"its body cannot be read; {reply}")
             case 200 | 201 | 204:
-                return replies.done(fields.get("outcome"), fields.get("ref"), fields.get("amount"))
+                said = map(fields.get, ("outcome", "ref", "amount", "result"))
+                return replies.succeeded(undo.verb, *said)
             case 202:
                 return replies.accepted(fields.get("ref"), fields.get("amount"))
             case 409:

@@ -3,9 +3,10 @@
 import heapq
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import NamedTuple
 
+from amends.compensators.rates import Rates
 from amends.ledger import limits
 from amends.ledger.actions import Action, Key
 from amends.ledger.brakes import Brakes
@@ -47,7 +48,7 @@ class Lanes:
         self._queued: dict[Key, Lane] = {}
         self._windows: dict[Lane, int] = {}
         self._pausing: dict[Key, tuple[Lane, Attempt]] = {}
-        self._next_call: dict[str, datetime] = {}
+        self.rates = Rates(catalog)
 
     @property
     def idle(self) -> bool:
@@ -67,7 +68,7 @@ class Lanes:
         if undo.state == "running" and attempt and attempt.phase == "pausing":
             self._pausing[undo.key] = lane, attempt
             if attempt.busy_since == undo.at:  # Newly throttled, so the whole tool eases off.
-                self._hold(lane.tool, min(attempt.until, undo.at + limits.BUSY_PAUSE))
+                self.rates.pause(lane.tool, min(attempt.until, undo.at + limits.BUSY_PAUSE))
         if lane.plan:
             went_wrong = undo.event in ("failed", "unknown", "busy")
             self._windows[lane] = (
@@ -81,7 +82,7 @@ class Lanes:
         for lane in sorted(self._ready, key=lambda lane: (not lane.begun, bool(lane.plan))):
             ready = self._ready[lane]
             room = 0 if self._is_halted(lane) else min(self._room(lane, out), len(ready))
-            for _ in range(self.within_rate(lane.tool, room, now)):
+            for _ in range(self.rates.take(lane.tool, room, now)):
                 _, key = heapq.heappop(ready)
                 if self._queued.get(key) == lane:
                     del self._queued[key]
@@ -89,16 +90,6 @@ class Lanes:
                     yield key
             if not ready:
                 del self._ready[lane], self._samples[lane]
-
-    def within_rate(self, tool: str, wanted: int, now: datetime) -> int:
-        """Take as many of the `wanted` calls as the tool's rate allows now."""
-        if wanted <= 0 or now < self._next_call.get(tool, now):
-            return 0
-        if (rate := self._catalog.tool(tool).rate) is None:
-            return wanted
-        allowed = min(wanted, max(1, int(rate / 5)))  # At most a fifth of a second's calls at once.
-        self._hold(tool, now + timedelta(seconds=allowed / rate))
-        return allowed
 
     def _room(self, lane: Lane, out: Counter[Lane]) -> int:
         room = limits.CALLS_PER_TOOL - sum(n for other, n in out.items() if other.tool == lane.tool)
@@ -120,6 +111,3 @@ class Lanes:
 
     def _is_halted(self, lane: Lane) -> bool:
         return self._brakes.holds_back(self._samples[lane])
-
-    def _hold(self, tool: str, until: datetime) -> None:
-        self._next_call[tool] = max(until, self._next_call.get(tool, until))

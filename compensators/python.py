@@ -27,7 +27,9 @@ class Function:
         if result is None:
             return Answer("done")
         if isinstance(result, Outcome):
-            return replies.done(result.outcome, result.ref, result.amount)
+            return replies.succeeded(
+                undo.verb, result.outcome, result.ref, result.amount, result.result
+            )
         if isinstance(result, Accepted):
             return replies.accepted(result.ref, result.amount)
         # False, or a provider's error object, must not be taken for a success.

@@ -1,6 +1,7 @@
 """What a compensator and `inspect` may answer, over HTTP and from Python alike."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import timedelta
 from decimal import Decimal
 
@@ -46,6 +47,15 @@ def done(outcome: object, ref: object, amount: object) -> Answer:
     except ValueError:
         return Answer("done", f"its amount {quoted(amount)} is no number", outcome=checked, ref=ref)
     return Answer("done", outcome=checked, ref=ref, amount=exact)
+
+
+def succeeded(verb: str, outcome: object, ref: object, amount: object, result: object) -> Answer:
+    """A tool's `run` has other words for success than a compensator, and may have a result."""
+    if verb != "execute":
+        return done(outcome, ref, amount)
+    if outcome not in (None, "executed", "committed"):
+        return Answer("unknown", f"the tool's run gave the outcome {quoted(outcome)}")
+    return replace(done(None, ref, None), result=result)
 
 
 def accepted(ref: object, amount: object) -> Answer:

@@ -32,7 +32,7 @@ class Scenes:
         requests = (self._journal.undos[key].request for key in keys)
         seals = [r.seal_offset + 1 for r in requests if r and r.seal_offset is not None]
         needed = {**ends, DECISIONS: max(seals, default=0)}
-        await self._pipeline.reach(needed, [Role.PROJECTOR, Role.INTAKE])
+        await self._pipeline.reach(needed, roles := [Role.PROJECTOR, Role.INTAKE])
 
         last = self._last
         if behind(ends, last.read_at) or not all(key in last.subjects for key in keys):
@@ -40,6 +40,9 @@ class Scenes:
         if not self._is_loaded:
             await self._journal.load(self._last.scene.actions)
             self._is_loaded = True
+            if any(each.status == "held" for each in self._last.scene.actions.values()):
+                # One may be a proposal that has only just come, which intake has yet to say.
+                await self._pipeline.reach(await self._agents_ends(), roles)
         await self._journal.load(filter(None, (self._journal.undos[key].follows for key in keys)))
         await self._journal.follow()
         return self._last.scene

@@ -45,8 +45,7 @@ class Toolbox:
         self._found = {
             address: self._find(address, f"tools.{name}.{key}")
             for name, tool in catalog.tools.items()
-            for key, address in (("undo", tool.undo), ("inspect", tool.inspect))
-            if address
+            for key, address in tool.addresses.items()
         }
 
     async def attempt(self, tool: str, undo: Undo, approved: bool = False) -> AsyncIterator[Answer]:
@@ -55,6 +54,12 @@ class Toolbox:
         A person who `approved` the undo has overruled a change to its target.
         """
         async for answer in self._attempt(tool, undo, approved):
+            yield self._without_secrets(answer)
+
+    async def execute(self, name: str, task: Undo) -> AsyncIterator[Answer]:
+        """As `attempt`, with the tool's `run`."""
+        tool = self._catalog.tool(name)
+        async for answer in self._in_time(tool.run or "", task, tool.timeout.total_seconds()):
             yield self._without_secrets(answer)
 
     async def follow(self, name: str, undo: Undo, standing: Decision) -> Answer:
@@ -80,12 +85,14 @@ class Toolbox:
 
     async def _attempt(self, name: str, undo: Undo, approved: bool) -> AsyncIterator[Answer]:
         tool = self._catalog.tool(name)
-        seconds = tool.timeout.total_seconds()
         if answer := await self._before(name, undo, approved):
             yield answer
             return
+        async for answer in self._in_time(tool.undo or "", undo, tool.timeout.total_seconds()):
+            yield await self._after(name, undo, answer)
 
-        call = asyncio.ensure_future(self._call(tool.undo or "", undo))
+    async def _in_time(self, address: str, undo: Undo, seconds: float) -> AsyncIterator[Answer]:
+        call = asyncio.ensure_future(self._call(address, undo))
         try:
             if not (await asyncio.wait([call], timeout=seconds))[0]:
                 yield Answer("unknown", f"no answer in {seconds:g} s", "timeout")
@@ -93,7 +100,7 @@ class Toolbox:
                     return
         finally:
             call.cancel()
-        yield await self._after(name, undo, call.result())
+        yield call.result()
 
     async def _call(self, address: str, undo: Undo) -> Answer:
         try:

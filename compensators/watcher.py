@@ -9,7 +9,7 @@ from functools import partial
 import structlog
 
 from amends.compensators.calls import Tasks
-from amends.compensators.lanes import Lanes
+from amends.compensators.rates import Rates
 from amends.compensators.toolbox import Toolbox
 from amends.ledger import following, limits
 from amends.ledger.actions import Action, Key
@@ -66,7 +66,7 @@ class Watcher:
                 if at <= now:
                     self._owed.add(key)
 
-    async def step(self, lanes: Lanes) -> None:
+    async def step(self, rates: Rates) -> None:
         await self._record()
         now, keys = self._clock(), list[Key]()
         while self._alarms and self._alarms[0][0] <= now:
@@ -79,7 +79,7 @@ class Watcher:
                 self._forget(key)
         for tool, due in self._due.items():
             room = min(len(due), limits.LOOKS_PER_TOOL - self._out[tool])
-            for _ in range(lanes.within_rate(tool, room, now)):
+            for _ in range(rates.take(tool, room, now)):
                 self._start(due.popleft(), now)
 
     def _start(self, action: Action, now: datetime) -> None:

@@ -1,8 +1,6 @@
 """The compensator worker. It calls only after reading back that its `started` counts."""
 
-import asyncio
 from collections.abc import Callable, Collection
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
@@ -11,7 +9,8 @@ from typing import NamedTuple
 import structlog
 
 from amends.compensators.agenda import Agenda
-from amends.compensators.calls import Call, Calls, Tasks
+from amends.compensators.caller import Caller
+from amends.compensators.calls import Call, Calls
 from amends.compensators.lanes import Lane, Lanes
 from amends.compensators.scenes import Scenes
 from amends.compensators.toolbox import Toolbox
@@ -49,7 +48,7 @@ class _View:
     watcher: Watcher | None
 
 
-class Worker:
+class Worker(Caller):
     """Looks at states, not at events, so retries, waits and deadlines survive a restart.
 
     With `watch` it also follows undos that were accepted, and rechecks those that may bounce.
@@ -63,22 +62,24 @@ class Worker:
         clock: Callable[[], datetime],
         watch: bool = False,
     ) -> None:
+        super().__init__()
         self._pipeline, self._toolbox, self._policy, self._clock = pipeline, toolbox, policy, clock
         self._watch = watch
         self._view: _View | None = None
         self._known: Known | None = None
-        self._tasks = Tasks()
         self._calls = Calls(toolbox, self._tasks, clock, self.wake)
-        self._news = asyncio.Event()
 
     @property
     def idle(self) -> bool:
-        """Whether nothing more can happen without a person, a report or a provider's word."""
         view = self._view
         if view is None or view.journal.changed:
             return False
         parts = (self._calls, view.agenda, view.lanes, view.watcher)
         return all(part is None or part.idle for part in parts)
+
+    @property
+    def has_calls_out(self) -> bool:
+        return not self._calls.idle
 
     def undo_of(self, key: Key) -> Decision | None:
         return self._view.journal.undos.get(key) if self._view else None
@@ -87,19 +88,7 @@ class Worker:
         """Save it reading again what a plan has just read, if that is still fresh by then."""
         self._known = known
 
-    def wake(self) -> None:
-        self._news.set()
-
-    async def rest(self, seconds: float) -> None:
-        """Wait for an answer or a wake-up, at most this long."""
-        # Not wait_for, which in Python 3.11 drops a cancellation that meets a wake-up.
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                await self._news.wait()
-        self._news.clear()
-
     async def step(self, *, start: bool = True) -> None:
-        """Record the answers that have come and, with `start`, begin what is due."""
         if not (start or self._calls.answers):
             return
         try:
@@ -109,7 +98,7 @@ class Worker:
                 await self._look(view)
                 await self._start(view)
                 if view.watcher:
-                    await view.watcher.step(view.lanes)
+                    await view.watcher.step(view.lanes.rates)
                 if view.journal.changed:
                     self.wake()
         except BaseException:
@@ -117,15 +106,6 @@ class Worker:
             raise
         if len(view.journal) > limits.STATES_CACHED and self.idle:
             self._view = None
-
-    async def finish(self) -> None:
-        """Start nothing more, and record the answers of the calls that are out."""
-        try:
-            while not self._calls.idle:
-                await self.step(start=False)
-                await self.rest(0.05)
-        finally:
-            await self._tasks.stop()
 
     async def _load(self) -> _View:
         journal, database = await self._pipeline.journal(), self._pipeline.database

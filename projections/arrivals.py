@@ -1,13 +1,14 @@
 """What a projected span of the log brought that intake or the orphan detector must look at."""
 
 from collections.abc import Collection
+from datetime import datetime
 from typing import cast
 
 from amends.ledger.actions import Key
 from amends.ledger.claims import Claim
 from amends.ledger.decisions import CLOSED, UNDONE
 from amends.ledger.entries import PlanChunk, PlanSeal, read_entry
-from amends.ledger.places import DECISIONS, Span
+from amends.ledger.places import DECISIONS, HOLDS, Span
 from amends.projections import statements
 from amends.projections.blocks import Block
 from amends.projections.database import Database
@@ -27,13 +28,38 @@ async def claims(database: Database, span: Span) -> list[Claim]:
         f"(call_id != '' AND (tenant_id, call_id) IN (SELECT tenant_id, ifNull(call_id, '') {new}))"
         f" OR (tenant_id, action_id) IN (SELECT tenant_id, action_id {new})"
     )
-    wanted = statements.in_span(span)
+    wanted = f"{statements.in_span(span)} AND kind != 'proposal'"
     if await database.rows("SELECT 1 FROM claims WHERE standing LIMIT 1"):
         wanted = f"({wanted}) OR (standing AND ({revived}))"
     rows = await database.rows(
         f"SELECT DISTINCT body, {_PLACE} AS place FROM claims WHERE {wanted} ORDER BY 2"
     )
     return [Claim.model_validate_json(body).model_copy(update={"place": at}) for body, at in rows]
+
+
+async def proposals(database: Database, span: Span) -> dict[Key, datetime]:
+    """The actions that the span proposes, in its order, each with when the log received it."""
+    if span.partition == DECISIONS:
+        return {}
+    rows = await database.rows(
+        "SELECT tenant_id, action_id, min(received) FROM claims WHERE NOT standing AND "
+        f"{statements.in_span(span)} AND kind = 'proposal' GROUP BY ALL ORDER BY min(offset)"
+    )
+    return {Key(tenant, name): received for tenant, name, received in rows}
+
+
+async def booked(database: Database, span: Span) -> list[Key]:
+    """The actions in the book of which the span has news."""
+    sql = "SELECT DISTINCT tenant_id, action_id FROM booked WHERE"
+    if span.partition == HOLDS:
+        return await _keys(database, f"{sql} {_offsets(span)}")
+    if span.partition == DECISIONS:
+        news = f"decisions WHERE {_offsets(span)}"
+    else:
+        news = f"reports WHERE {statements.reports_in(span)}"
+    return await _keys(
+        database, f"{sql} (tenant_id, action_id) IN (SELECT tenant_id, action_id FROM {news})"
+    )
 
 
 async def plans(database: Database, span: Span) -> list[tuple[int, PlanSeal, list[PlanChunk]]]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from typing_extensions import TypedDict
 
-from amends.ledger.decisions import QUEUED, REMARKS, UNDONE
+from amends.ledger.decisions import QUEUED, REMARKS, RUN_REASONS, UNDONE
 from amends.projections.database import Database
 from amends.projections.groupings import Groupings
 from amends.projections.selecting import AS_PLANNED, Scope, selected
@@ -60,6 +60,7 @@ FROM actions JOIN (
     ORDER BY offset LIMIT 1 BY key, seq
 ) AS step USING key
 WHERE state IN ('failed', 'unknown') AND JSONExtractString(body, 'event') NOT IN {REMARKS}
+    AND JSONExtractString(body, 'reason') NOT IN {RUN_REASONS}
 GROUP BY ALL ORDER BY week
 """
 

@@ -22,6 +22,8 @@ def reports_of(pairs: str = PAIRS) -> str:
 
 
 def source(partition: Partition) -> int:
+    if partition.topic is Topic.HOLDS:
+        return 2**16 - 1
     return 2 * partition.number + (partition.topic is Topic.UNDOS)
 
 

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import cast
 
 from amends.ledger.actions import Key
-from amends.ledger.decisions import Decision, State, Undos
+from amends.ledger.decisions import CLOSED, Decision, State, Undos
 from amends.ledger.entries import read_entry
 from amends.projections import fold, picks, statements
 from amends.projections.database import Database
@@ -31,19 +31,31 @@ async def to_follow(database: Database) -> list[Key]:
     return [_decision(body).key for (body,) in await database.rows(sql)]
 
 
+async def with_runs(database: Database) -> Undos:
+    """The proposals that have yet to run, or whose run has no outcome yet."""
+    phase = "JSONExtractString(body, 'run', 'phase')"
+    ever = """key IN (SELECT key FROM decisions WHERE body LIKE '%"run":{%')"""
+    sql = (
+        f"SELECT body FROM ({fold.standing(ever)}) WHERE {phase} IN ('calling', 'accepted') "
+        f"OR ({phase} IN ('waiting', 'pausing', 'permitted') AND undo_state NOT IN {CLOSED})"
+    )
+    return _undos(body for (body,) in await database.rows(sql))
+
+
 async def taken_up_by(database: Database, request_id: str, keys: Iterable[Key]) -> set[Key]:
     """Those of the actions for which a request has counted."""
     sql = (
         "SELECT DISTINCT tenant_id, action_id FROM (SELECT * FROM decisions "
         f"WHERE {statements.IS_NAMED} ORDER BY offset LIMIT 1 BY key, seq) "
-        "WHERE JSONExtractString(body, 'request', 'id') = {id:String}"
+        "WHERE JSONExtractString(body, 'request', 'id') = {id:String} "
+        "OR JSONExtractString(body, 'run', 'verdict', 'id') = {id:String}"
     )
     return {Key(*row) async for row in picks.rows(database, sql, keys, id=request_id)}
 
 
 async def counts(database: Database) -> dict[str, int]:
     sql = f"SELECT undo_state, count() AS n FROM ({fold.standing()}) GROUP BY 1 ORDER BY n DESC, 1"
-    return {row[0]: row[1] for row in await database.rows(sql)}
+    return {row[0]: row[1] for row in await database.rows(sql) if row[0] != "none"}
 
 
 async def history(database: Database, key: Key) -> list[tuple[datetime, Decision]]:

@@ -3,6 +3,7 @@
 from base64 import b64encode
 from datetime import datetime, timedelta
 
+from amends.ledger.actions import Key
 from amends.ledger.claims import Claim
 from amends.ledger.decisions import Decision
 from amends.ledger.entries import Control, Entry, PlanSeal, encode_entry
@@ -43,6 +44,7 @@ class Rows:
         )
         self._plans = block("plans", "offset plan_id is_seal body")
         self._controls = block("controls", "offset body")
+        self._booked = block("booked", "tenant_id action_id offset")
         self._rejects = block("rejects", "id at offset place reason raw")
 
     def blocks(self) -> list[Block]:
@@ -52,6 +54,7 @@ class Rows:
             self._decisions,
             self._plans,
             self._controls,
+            self._booked,
             self._rejects,
         ]
 
@@ -83,6 +86,9 @@ class Rows:
             self._controls.add([offset, body])
         else:
             self._plans.add([offset, entry.plan_id, isinstance(entry, PlanSeal), body])
+
+    def add_booked(self, key: Key, offset: int) -> None:
+        self._booked.add([*key, offset])
 
     def add_reject(self, reject: Reject, offset: int) -> None:
         raw = b64encode(reject.raw).decode()

@@ -16,7 +16,7 @@ from amends.ledger.places import Partition, Topic
 MESSAGE_BYTES = 2 * limits.EVENT_BYTES
 
 # The log is the record. The topics that amends decides by are refused if they are set otherwise.
-_MUST_KEEP = {Topic.DECISIONS: "undos", Topic.CONTROLS: "tokens"}
+_MUST_KEEP = {Topic.DECISIONS: "undos", Topic.CONTROLS: "freezes and tokens", Topic.HOLDS: "holds"}
 _KEEP_EVERYTHING = {
     "cleanup.policy": "delete",
     "retention.ms": "-1",
@@ -29,11 +29,11 @@ _KEEP_EVERYTHING = {
 class Topics:
     prefix: str
     action_partitions: int = 1
-    only: Topic | None = None  # For an agent, which may have no right to the others.
+    only: tuple[Topic, ...] = ()  # For an agent, which may have no right to the others.
 
     @property
     def used(self) -> tuple[Topic, ...]:
-        return (self.only,) if self.only else tuple(Topic)
+        return self.only or tuple(Topic)
 
     def name(self, topic: Topic) -> str:
         return f"{self.prefix}.{topic}"

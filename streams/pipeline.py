@@ -12,9 +12,11 @@ from amends.ledger import limits
 from amends.ledger.actions import Key
 from amends.ledger.catalog import Catalog
 from amends.ledger.errors import Unavailable
+from amends.ledger.holds import Grant
 from amends.ledger.places import (
     AGENT_TOPICS,
     DECISIONS,
+    HOLDS,
     PROJECTED_TOPICS,
     Offsets,
     Partition,
@@ -26,9 +28,12 @@ from amends.ledger.roles import STREAM_ROLES, Role
 from amends.projections.blocks import Block
 from amends.projections.database import Database
 from amends.projections.positions import Positions
+from amends.streams.bookkeeping import keep_books
+from amends.streams.gate import Gate
 from amends.streams.indexer import index
 from amends.streams.intake import take_in
 from amends.streams.journal import Journal, Rule
+from amends.streams.lapses import lapse_holds
 from amends.streams.log import Batch, Log, PositionLost
 from amends.streams.orphans import detect_orphans
 from amends.streams.projector import project
@@ -65,8 +70,11 @@ class Pipeline:
     Running a role in two places at once is safe: rows may repeat, and the log is the lock.
     """
 
-    def __init__(self, log: Log, database: Database, catalog: Catalog, own: Collection[Role]):
-        self.log, self.database, self.catalog, self.own = log, database, catalog, own
+    def __init__(
+        self, log: Log, database: Database, gate: Gate, catalog: Catalog, own: Collection[Role]
+    ) -> None:
+        self.log, self.database, self.gate = log, database, gate
+        self.catalog, self.own = catalog, own
         self.positions = Positions(database, log.id)
         self._locks: defaultdict[Role, asyncio.Lock] = defaultdict(asyncio.Lock)
 
@@ -94,12 +102,16 @@ class Pipeline:
         """
         ends = dict(await self.checked_ends())
         roles = [role for role in STREAM_ROLES if role in roles]
+        if Role.INTAKE in roles and Role.INTAKE in self.own:
+            await self.reach(ends, [Role.PROJECTOR], stall)
+            if await lapse_holds(self):
+                ends = dict(await self.log.ends())
         for _ in range(_ROUNDS):
             await self.reach(ends, roles, stall)
-            decided = (await self.log.ends())[DECISIONS]
-            if decided == ends[DECISIONS]:
+            now = await self.log.ends()
+            if now[DECISIONS] == ends[DECISIONS]:
                 break
-            ends[DECISIONS] = decided
+            ends |= {DECISIONS: now[DECISIONS], HOLDS: now[HOLDS]}
 
     async def keep_up(self) -> None:
         """Run this pipeline's own roles as far as they can go now, and wait for no other."""
@@ -149,7 +161,7 @@ class Pipeline:
     async def project(self, batch: Batch) -> None:
         """Project a batch that came from elsewhere. What lies before it is never skipped."""
         await asyncio.sleep(0)  # Let the batch before begin its insert, which runs meanwhile.
-        blocks = project(batch, self.catalog)
+        blocks = project(batch, self.catalog, await self._grants(batch))
         async with self._locks[Role.PROJECTOR]:
             if self._position(Role.PROJECTOR, batch.partition) < batch.start:
                 await self.positions.refresh()
@@ -160,8 +172,12 @@ class Pipeline:
     async def _project_up_to(self, partition: Partition, end: int) -> None:
         start = self._position(Role.PROJECTOR, partition)
         async for batch in self.log.read(Span(partition, start, end)):
+            grants = await self._grants(batch)
             # On a thread, so that a server in this process goes on answering meanwhile.
-            await self._store(batch, await asyncio.to_thread(project, batch, self.catalog))
+            await self._store(batch, await asyncio.to_thread(project, batch, self.catalog, grants))
+
+    async def _grants(self, batch: Batch) -> dict[int, Grant]:
+        return await self.gate.book.grants(batch) if batch.partition == HOLDS else {}
 
     async def _store(self, batch: Batch, blocks: Sequence[Block]) -> None:
         await self.positions.store(Role.PROJECTOR, batch.partition, batch.end, after=blocks)
@@ -170,6 +186,8 @@ class Pipeline:
     async def _decide_up_to(self, role: Role, partition: Partition, end: int) -> None:
         while (start := self._position(role, partition)) < end:
             span = Span(partition, start, min(end, start + limits.SWEEP_EVENTS))
+            if role is Role.INTAKE:
+                await keep_books(span, self)
             if rules := await _DECIDERS[role](span, self.database, datetime.now(UTC)):
                 await (await self.journal()).apply(rules)
             await self.positions.store(role, partition, span.end)

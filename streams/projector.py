@@ -1,15 +1,17 @@
 """The projector: from a batch of the log to rows. It keeps no state and looks nothing up."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from pydantic import ValidationError
 
 from amends.ledger import cloudevents
+from amends.ledger.actions import Key
 from amends.ledger.catalog import Catalog
 from amends.ledger.claims import claims_in
 from amends.ledger.entries import read_entry
 from amends.ledger.errors import Unreadable, explain
 from amends.ledger.events import ActionRecorded, ActionUpdated
+from amends.ledger.holds import Grant, Hold, read_hold
 from amends.ledger.normalise import read_event
 from amends.ledger.places import Topic
 from amends.ledger.rejects import Reject, without_secrets
@@ -18,20 +20,33 @@ from amends.projections.writer import Rows, moment
 from amends.streams.log import Batch
 
 
-def project(batch: Batch, catalog: Catalog) -> list[Block]:
-    """Every record becomes rows, or else a reject."""
+def project(batch: Batch, catalog: Catalog, grants: Mapping[int, Grant] = {}) -> list[Block]:
+    """Every record becomes rows, or else a reject. A batch of holds comes with their `grants`."""
     partition, rows = batch.partition, Rows(batch.partition)
 
-    def add_event(raw: bytes, offset: int, received: int) -> None:
+    def add_event(raw: bytes, offset: int, received: int, grant: Grant | None = None) -> None:
         event = read_event(raw, catalog)
+        if grant:
+            event = grant.recorded(event)
         # By type, since isinstance is slow on pydantic's classes.
         if type(event) is ActionRecorded or type(event) is ActionUpdated:
             rows.add_report(event, offset, received)
-            undoes = type(event) is ActionRecorded and (event.undoes or event.undoes_ref)
-            if not (undoes or event.undo):
+            claims = type(event) is ActionRecorded and (
+                event.undoes or event.undoes_ref or event.type == "action.proposed"
+            )
+            if not (claims or event.undo):
                 return
         for claim in claims_in(event, f"{partition}@{offset}", moment(received)):
             rows.add_claim(claim, offset)
+
+    def add_hold(raw: bytes, offset: int, received: int) -> None:
+        entry, record = read_hold(raw)
+        if not isinstance(entry, Hold):
+            rows.add_booked(entry.key, offset)
+        elif (grant := grants[offset]).is_recorded:
+            rows.add_booked(Key(entry.tenant_id, grant.action_id), offset)
+            if record:
+                add_event(record, offset, received, grant)
 
     def add_entry(raw: bytes, offset: int, received: int) -> None:
         rows.add_entry(read_entry(raw, at := moment(received)), raw, offset, at)
@@ -39,10 +54,12 @@ def project(batch: Batch, catalog: Catalog) -> list[Block]:
     def add_reject(raw: bytes, offset: int, received: int) -> None:
         rows.add_reject(_read_reject(raw), offset)
 
-    add = {Topic.DECISIONS: add_entry, Topic.REJECTS: add_reject}.get(partition.topic, add_event)
+    adders = {Topic.DECISIONS: add_entry, Topic.REJECTS: add_reject, Topic.HOLDS: add_hold}
+    add = adders.get(partition.topic, add_event)
     for record in batch.records:
         raw = record.value or b""
-        if headers := getattr(record, "headers", None):  # Only Kafka's records have them.
+        # Only Kafka's records have headers. The book reads none.
+        if (headers := getattr(record, "headers", None)) and add is not add_hold:
             raw = _with_envelope(raw, headers)
         try:
             add(raw, record.offset, record.timestamp)

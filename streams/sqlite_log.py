@@ -1,24 +1,21 @@
 """The embedded log: a durable queue for one machine, with any number of writers."""
 
-import asyncio
 import sqlite3
 import time
 import uuid
-from collections.abc import AsyncIterator, Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, closing, suppress
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, closing
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from amends.ledger import limits
-from amends.ledger.errors import Misuse, Unavailable
+from amends.ledger.errors import Misuse
 from amends.ledger.places import Offsets, Partition, Span, Topic
 from amends.streams.log import Batch, PositionLost
+from amends.streams.sqlite_files import SqliteFile
 
-T = TypeVar("T")
-
-_FORMAT = 2  # Format 1 had no controls.
+_FORMAT = 3  # Format 1 had no controls, and format 2 no holds.
 _ROW, _ROWS_AT_ONCE = "(?, ?, ?)", 250
 
 
@@ -35,8 +32,8 @@ class SqliteLog:
     _connection: sqlite3.Connection
 
     def __init__(self, path: Path, patience: float) -> None:
-        self._path, self._patience = path, patience
-        self._thread = ThreadPoolExecutor(1, "sqlite")
+        self._path, self._file = path, SqliteFile("log", path, patience)
+        self._run = self._file.run
 
     @classmethod
     @asynccontextmanager
@@ -45,7 +42,7 @@ class SqliteLog:
     ) -> AsyncIterator["SqliteLog"]:
         """`patience` is how many seconds it waits for another writer."""
         log = cls(path, patience)
-        with log._thread:
+        with log._file.thread:
             await log._run(log._connect)
             try:
                 yield log
@@ -98,37 +95,18 @@ class SqliteLog:
         return end, received
 
     def _connect(self) -> None:
-        if not self._path.exists():
-            self._create()
-        self._connection = db = sqlite3.connect(
-            self._path, timeout=self._patience, isolation_level=None, check_same_thread=False
-        )
+        self._connection = db = self._file.connect(_create)
         db.execute("PRAGMA synchronous = FULL")
-        if (found := db.execute("PRAGMA user_version").fetchone()[0]) == 1:
+        if (found := db.execute("PRAGMA user_version").fetchone()[0]) in (1, 2):
             _add_topics(db)
         elif found != _FORMAT:
             raise Misuse(f"{self._path} has format {found}, and this amends reads {_FORMAT}.")
         (self.id,) = db.execute("SELECT id FROM identity").fetchone()
 
-    def _create(self) -> None:
-        """Build the file aside and link it in, so that of several who race one wins whole."""
-        identity = uuid.uuid4().hex
-        draft = self._path.with_name(f"{identity}.draft")
-        try:
-            with closing(sqlite3.connect(draft, isolation_level=None)) as db:
-                _add_topics(db)
-                db.execute("CREATE TABLE identity AS SELECT ? AS id", (f"sqlite-{identity[:12]}",))
-                db.execute("PRAGMA journal_mode = WAL")
-            with suppress(FileExistsError):
-                self._path.hardlink_to(draft)
-        finally:
-            draft.unlink(missing_ok=True)
 
-    async def _run(self, job: Callable[[], T]) -> T:
-        try:
-            return await asyncio.get_running_loop().run_in_executor(self._thread, job)
-        except (sqlite3.Error, OSError) as error:
-            raise Unavailable(f"The log {self._path} cannot be used: {error}.") from None
+def _create(db: sqlite3.Connection) -> None:
+    _add_topics(db)
+    db.execute("CREATE TABLE identity AS SELECT ? AS id", (f"sqlite-{uuid.uuid4().hex[:12]}",))
 
 
 def _add_topics(db: sqlite3.Connection) -> None:

@@ -157,7 +157,7 @@ async def status(ledger: Ledger) -> Status:
         "events": events,
         "behind": {role.value: ledger.pipeline.lag(role, ends) for role in STREAM_ROLES},
         "undos": await undos.counts(ledger.database),
-        "freezes": freezing.freezes(await freezing.brakes(ledger)),
+        "freezes": (await freezing.list_freezes(ledger))["freezes"],
         "rejects": await rejects.count(ledger.database),
         "as_of": as_of,
     }

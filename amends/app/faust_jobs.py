@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, cast
 
 from amends.app.wiring import Ledger
-from amends.app.working import Job, compensate, every_tick, patiently
+from amends.app.working import Job, every_tick, keep_calling, patiently
 from amends.ledger.places import DECISIONS, PROJECTED_TOPICS, Offsets, Topic
 from amends.ledger.roles import Role
 from amends.streams.faust_app import FaustRole
@@ -16,19 +16,19 @@ from amends.streams.log import Batch
 from amends.streams.pipeline import Pipeline, Stalled
 
 if TYPE_CHECKING:
-    from amends.compensators.worker import Worker
+    from amends.compensators.caller import Caller
 
 _MARKER_SECONDS = 1
 _MOST_MARKERS = 10
 _TICKS_UNTIL_STUCK = 10
 
 
-def faust_jobs(ledger: Ledger, roles: Collection[Role], worker: "Worker | None") -> list[Job]:
+def faust_jobs(ledger: Ledger, roles: Collection[Role], callers: Collection["Caller"]) -> list[Job]:
     pipeline, log = ledger.pipeline, cast(KafkaLog, ledger.log)
     jobs = _projector(pipeline, log) if Role.PROJECTOR in roles else []
     for role in (Role.INDEXER, Role.INTAKE, Role.ORPHANS):
         jobs += _decider(pipeline, log, role) if role in roles else []
-    return jobs + (_compensator(log, worker) if worker else [])
+    return jobs + (_compensator(log, callers) if callers else [])
 
 
 def _projector(pipeline: Pipeline, log: KafkaLog) -> list[Job]:
@@ -84,16 +84,20 @@ def _decider(pipeline: Pipeline, log: KafkaLog, role: Role) -> list[Job]:
     return [agent.run(), every_tick(sweep)]
 
 
-def _compensator(log: KafkaLog, worker: "Worker") -> list[Job]:
+def _compensator(log: KafkaLog, callers: Collection["Caller"]) -> list[Job]:
     """The process that has the decisions partition is active, and the others stand by."""
 
     async def on_batch(batch: Batch) -> None:
-        worker.wake()
+        for caller in callers:
+            caller.wake()
 
     agent = FaustRole(
         Role.COMPENSATOR, log, [Topic.DECISIONS], on_batch, lambda: patiently(log.ends)
     )
-    return [agent.run(), compensate(worker, lambda: DECISIONS in agent.assigned())]
+    return [
+        agent.run(),
+        *(keep_calling(each, lambda: DECISIONS in agent.assigned()) for each in callers),
+    ]
 
 
 def _stored(pipeline: Pipeline, role: Role) -> Callable[[], Awaitable[Offsets]]:

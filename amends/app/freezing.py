@@ -1,19 +1,29 @@
-"""The switch that stops every compensator."""
+"""Freezes: of agents' writes, of the executor, and of every compensator."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any, Literal
 
 from typing_extensions import TypedDict
 
 from amends.app.wiring import Ledger
+from amends.ledger import controls
 from amends.ledger.brakes import Brakes
+from amends.ledger.controls import Match, Rules
 from amends.ledger.entries import Control, encode_entry
 from amends.ledger.places import Topic
 from amends.ledger.words import checked_name, checked_note
+from amends.streams.gate import Gate
 
 
 class Freeze(TypedDict):
-    what: Literal["undo"]
+    """It stops what has all of the four fields that are not None."""
+
+    what: Literal["writes", "executor", "undo"]
+    agent_id: str | None
+    tool: str | None
+    prompt_version: str | None
+    tenant_id: str | None
     by: str
     note: str | None
     since: datetime
@@ -23,10 +33,37 @@ class Freezes(TypedDict):
     freezes: list[Freeze]
 
 
+async def freeze(
+    gate: Gate, matches: Sequence[Match], executor: bool, frozen: bool, by: str, note: str | None
+) -> Freezes:
+    """It needs the log alone, and so does not list a freeze of the undos."""
+    entry = controls.Freeze(
+        type="freeze.set" if frozen else "freeze.lifted",
+        what="executor" if executor else "writes",
+        match=Match(),
+        at=datetime.now(UTC),
+        by=checked_name(by, "--by"),
+        note=checked_note(note, "--note"),
+    )
+    await gate.switchboard.append(*(entry.but(match=match) for match in matches))
+    return {"freezes": of_writes((await gate.switchboard.now()).rules)}
+
+
 async def freeze_undos(ledger: Ledger, frozen: bool, by: str, note: str | None) -> Freezes:
     """It waits for no worker, and runs nothing: a brake has to work when all else is behind."""
     await control(ledger, "pause" if frozen else "resume", by, note)
-    return {"freezes": freezes(await brakes(ledger))}
+    return await list_freezes(ledger)
+
+
+async def list_freezes(ledger: Ledger) -> Freezes:
+    found = of_writes((await ledger.gate.switchboard.now()).rules)
+    if pause := (await brakes(ledger)).pause(None):
+        found.append(_listed("undo", Match(), pause))
+    return {"freezes": found}
+
+
+def of_writes(rules: Rules) -> list[Freeze]:
+    return [_listed(each.what, each.match, each) for each in rules.freezes]
 
 
 async def control(
@@ -45,6 +82,16 @@ async def brakes(ledger: Ledger) -> Brakes:
     return journal.brakes
 
 
-def freezes(brakes: Brakes) -> list[Freeze]:
-    pause = brakes.pause(None)
-    return [Freeze(what="undo", by=pause.by, note=pause.note, since=pause.at)] if pause else []
+def _listed(
+    what: Literal["writes", "executor", "undo"], match: Match, said: Control | controls.Freeze
+) -> Freeze:
+    return Freeze(
+        what=what,
+        agent_id=match.agent_id,
+        tool=match.tool,
+        prompt_version=match.prompt_version,
+        tenant_id=match.tenant_id,
+        by=said.by,
+        note=said.note,
+        since=said.at,
+    )

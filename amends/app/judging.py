@@ -1,7 +1,7 @@
 """A person's verdict, on one action or on many."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -12,7 +12,7 @@ from amends.app.freshness import AsOf, freshen
 from amends.app.undoing import reasons
 from amends.app.waiting import Progress, unwatched
 from amends.app.wiring import Ledger
-from amends.ledger import corrections, limits, plans, verdicts
+from amends.ledger import corrections, limits, plans, runs, verdicts
 from amends.ledger.actions import Action, Key
 from amends.ledger.compensation import Undone
 from amends.ledger.decisions import PENDING, QUEUED, Decision, Request, Undos, Verdict
@@ -92,14 +92,16 @@ async def judge(ledger: Ledger, asked: VerdictRequest, progress: Progress = unwa
     scene, states = await requesting.facts(ledger, edits, worker)
     plans.check_params(edits, scene)
     bulk = len(set(ids)) != 1
-    request = _request(asked, bulk, [states[key] for key in edits])
+    lets_run = verdict in ("approve", "retry")
+    to_run = {key for key in edits if lets_run and runs.takes(states[key], verdict)}
+    request = _request(asked, bulk, [states[key] for key in edits if key not in to_run])
     # Only for one id, and in words of their own, does a person write to someone a second time.
     insists = not bulk and "message" in asked.params
     looks_back = request.runs and not insists
     corrected = await _corrected(ledger, edits, scene, states) if looks_back else []
     proposals = verdicts.propose(edits, request, scene, states, ledger.policy, corrected)
     for key, proposal in proposals.items() if request.runs and not ids else ():
-        if not proposal.obstacle and (why := _needs_its_id(verdict, states[key])):
+        if not proposal.obstacle and (why := _needs_its_id(verdict, states[key], to_run, edits)):
             proposals[key] = replace(proposal, obstacle=why)
 
     answer = _describe(ledger, asked, list(edits), proposals, scene, as_of)
@@ -112,8 +114,9 @@ async def judge(ledger: Ledger, asked: VerdictRequest, progress: Progress = unwa
     members = [proposal.member for proposal in proposals.values()]
     await requesting.commit(ledger, request, members, ids, selection, len(edits))
     untouched = {(member.key, member.seq) for member in members}
+    executor = ledger.executor(to_run) if worker and to_run else None
     ended, answer["as_of"] = await requesting.see_through(
-        ledger, list(edits), worker, progress if may_run else None, untouched
+        ledger, list(edits), worker, progress if may_run else None, untouched, executor
     )
     if not ("warning" in ended or answer["as_of"]["behind"]):
         answer["obstacles"] = await _lost(ledger, request, list(edits))
@@ -172,8 +175,12 @@ async def _corrected(
     return [(a, states[key]) for key, a in (await actions.load(ledger.database, keys)).items()]
 
 
-def _needs_its_id(verdict: Verdict, undo: Decision) -> str | None:
+def _needs_its_id(
+    verdict: Verdict, undo: Decision, to_run: Collection[Key], chosen: Collection[Key]
+) -> str | None:
     """Whoever settles a whole selection has not read each timeline."""
+    if undo.key in to_run and len(to_run) < len(chosen):
+        return f"that would run it, and undo the others: select by --reason, such as {undo.reason}"
     if undo.said_undone:
         return "it was reported as undone elsewhere, so it has to be named by its id"
     if (verdict, undo.state) == ("retry", "orphaned"):

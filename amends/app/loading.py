@@ -13,7 +13,7 @@ from amends.ledger.errors import Unreadable
 from amends.ledger.events import ActionRecorded, Event, encode
 from amends.ledger.places import Topic
 from amends.ledger.rejects import Reject, without_secrets
-from amends.ledger.shortening import encode_to_fit
+from amends.ledger.shortening import encode_to_fit, shortened
 from amends.streams.log import Log, batched
 
 
@@ -60,7 +60,7 @@ class Load:
             if item.problem:
                 raise Unreadable(item.problem)
             whole = encode(event := self._read(item.data))
-            self._events.append(whole if len(whole) <= limits.EVENT_BYTES else encode_to_fit(event))
+            self._events.append(whole if len(whole) <= limits.EVENT_BYTES else shortened(event))
         except Unreadable as error:
             raw = without_secrets(item.raw(), self._catalog, self._default_tool)
             reject = Reject.of(raw, f"{source}, {item.place}", str(error), datetime.now(UTC))

@@ -12,6 +12,7 @@ from typing_extensions import TypedDict
 from amends.app.freshness import AsOf, freshen
 from amends.app.waiting import Progress, wait_for
 from amends.app.wiring import Ledger
+from amends.app.working import until_idle
 from amends.ledger.actions import Key
 from amends.ledger.decisions import CLOSED, PENDING, Request, Undos
 from amends.ledger.entries import Member, PlanSeal, chunks, encode_entry
@@ -26,6 +27,7 @@ from amends.streams.facts import read_scene
 from amends.streams.log import batched
 
 if TYPE_CHECKING:
+    from amends.compensators.executor import Executor
     from amends.compensators.worker import Worker
 
 _IDS_RECORDED = 100
@@ -106,6 +108,7 @@ async def see_through(
     worker: "Worker | None",
     progress: Progress | None,
     untouched: Collection[tuple[Key, int]] = (),
+    executor: "Executor | None" = None,
 ) -> tuple[Ended, AsOf]:
     """Wait for what has been written, or without `progress` only say how it stands.
 
@@ -116,6 +119,8 @@ async def see_through(
     try:
         if progress:
             await wait_for(ledger, worker, keys, progress)
+        if executor:
+            await until_idle(ledger, executor)
         as_of = await freshen(ledger)
         return await _standing(ledger, keys, untouched), as_of
     except Unavailable as error:
@@ -134,10 +139,11 @@ async def _standing(
     await journal.follow()
     found = [journal.undos[key] for key in keys]
     states = Counter("requested" if (u.key, u.seq) in untouched else u.state for u in found)
+    settled = (*CLOSED, "none")  # Only a proposal that was let run comes back to `none`.
     waiting = [undo for undo in found if undo.state in PENDING]
     return {
         "states": dict(states.most_common()),
-        "still_open": sum(count for state, count in states.items() if state not in CLOSED),
+        "still_open": sum(count for state, count in states.items() if state not in settled),
         "frozen": bool(waiting and journal.brakes.pause(None)),
         "paused": sorted(set(filter(None, map(journal.brakes.pausing, waiting)))),
     }

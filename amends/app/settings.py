@@ -1,5 +1,6 @@
 """Settings, from AMENDS_* variables."""
 
+import hashlib
 import re
 import ssl
 import sys
@@ -209,6 +210,11 @@ class Settings(BaseModel):
         """For a program that may change its working folder."""
         spool = self.spool and self.spool.absolute()
         return self.model_copy(update={"data": self.data.absolute(), "spool": spool})
+
+    @property
+    def id_key(self) -> bytes:
+        """For the hashes that are made of arguments before redaction."""
+        return hashlib.sha256(self.id_secret.encode()).digest() if self.id_secret else b""
 
     @property
     def catalog_path(self) -> Path | None:

@@ -9,11 +9,12 @@ from typing_extensions import TypedDict
 
 from amends.app import freezing, requesting, scoping
 from amends.app.freshness import AsOf, freshen
+from amends.app.proposals import Countdown, countdown
 from amends.app.reviews import ReviewItem, review_item
 from amends.app.wiring import Ledger
 from amends.ledger import corrections
-from amends.ledger.actions import Key
-from amends.ledger.decisions import QUEUED, State, Undos
+from amends.ledger.actions import Action, Key
+from amends.ledger.decisions import CLOSED, QUEUED, Decision, State, Undos
 from amends.ledger.promise import Standing, promise, standing
 from amends.ledger.scene import Scene
 from amends.ledger.selection import Listed
@@ -42,6 +43,7 @@ class Shown(TypedDict):
     reason: str | None
     detail: str | None
     promise: str
+    countdown: Countdown | None  # If it is a proposal that is still held.
     review: ReviewItem | None  # If it waits for a person.
     timeline: list[Moment]
     as_of: AsOf
@@ -107,11 +109,19 @@ async def show(ledger: Ledger, action_id: str, tenant: str | None) -> Shown:
         "undo_state": undo.state,
         "reason": undo.reason,
         "detail": await _holdup(ledger, key, scene, states) or undo.detail,
-        "promise": promise(key, scene, states, ledger.policy, datetime.now(UTC)),
+        "promise": promise(key, scene, states, ledger.policy, datetime.now(UTC)).words,
+        "countdown": await _countdown(ledger, action, undo),
         "review": review_item(ledger, key, scene, states) if undo.state in QUEUED else None,
         "timeline": sorted(timeline, key=lambda moment: moment["at"]),
         "as_of": as_of,
     }
+
+
+async def _countdown(ledger: Ledger, action: Action | None, undo: Decision) -> Countdown | None:
+    if not (action and action.status == "held" and undo.run) or undo.state in CLOSED:
+        return None
+    rules = (await ledger.gate.switchboard.now()).rules
+    return None if undo.run.phase == "reserved" else countdown(undo, undo.run, rules)
 
 
 async def _holdup(ledger: Ledger, key: Key, scene: Scene, states: Undos) -> str | None:

@@ -11,15 +11,20 @@ from typing import TYPE_CHECKING
 
 from amends.app.settings import Settings
 from amends.ledger import limits
+from amends.ledger.actions import Key
 from amends.ledger.catalog import Catalog
 from amends.ledger.errors import Misuse
 from amends.ledger.places import Topic
 from amends.ledger.roles import Role
 from amends.ledger.rulings import Policy
+from amends.streams.book import Book
+from amends.streams.gate import Gate as Gate
 from amends.streams.log import Log
 from amends.streams.sqlite_log import SqliteLog
 
 if TYPE_CHECKING:
+    from amends.compensators.executor import Executor
+    from amends.compensators.toolbox import Toolbox
     from amends.compensators.worker import Worker
     from amends.projections.database import Database, Server
     from amends.streams.pipeline import Pipeline
@@ -39,15 +44,31 @@ class Ledger:
     def policy(self) -> Policy:
         return Policy(self.catalog, self.settings.patience)
 
+    @property
+    def gate(self) -> Gate:
+        return self.pipeline.gate
+
     def worker(self, watch: bool = False) -> "Worker":
         """A compensator worker. This imports the catalog's functions."""
-        from amends.compensators.toolbox import Toolbox
         from amends.compensators.worker import Worker
+
+        return Worker(self.pipeline, self._toolbox(), self.policy, _now, watch)
+
+    def executor(self, only: Collection[Key] | None = None) -> "Executor":
+        """The executor, of all proposals or `only` of some. This imports the functions too."""
+        from amends.compensators.executor import Executor
+
+        return Executor(self.pipeline, self._toolbox(), self.policy, _now, only)
+
+    def _toolbox(self) -> "Toolbox":
+        from amends.compensators.toolbox import Toolbox
 
         settings = self.settings
         settings.find_modules_beside_catalog()
-        toolbox = Toolbox(self.catalog, settings.webhook_secret, settings.secrets, os.environ)
-        return Worker(self.pipeline, toolbox, self.policy, partial(datetime.now, UTC), watch)
+        return Toolbox(self.catalog, settings.webhook_secret, settings.secrets, os.environ)
+
+
+_now = partial(datetime.now, UTC)
 
 
 @asynccontextmanager
@@ -65,21 +86,37 @@ async def open_ledger(
     if own is None:
         own = () if settings.kafka and settings.clickhouse else tuple(Role)
     catalog = settings.load_catalog()
-    async with open_log(settings) as log:
+    async with open_gate(settings, catalog) as gate:
+        log = gate.log
         location = _server(settings) or _data(settings) / f"chdb-{log.id}"
         async with Database.open(location, settings.prefix) as database:
-            yield Ledger(settings, catalog, log, database, Pipeline(log, database, catalog, own))
+            pipeline = Pipeline(log, database, gate, catalog, own)
+            yield Ledger(settings, catalog, log, database, pipeline)
 
 
-def open_log(settings: Settings, only: Topic | None = None) -> AbstractAsyncContextManager[Log]:
-    """An agent uses `only` one topic, needs no right to the others, and has less time to wait."""
+@asynccontextmanager
+async def open_gate(settings: Settings, catalog: Catalog, *only: Topic) -> AsyncIterator[Gate]:
+    """Freezes, limits, holds and tokens need the log, and no database."""
+    async with (
+        open_log(settings, *only) as log,
+        Book.open(log, settings.data, settings.prefix, _patience(only)) as book,
+    ):
+        yield Gate(log, book, catalog)
+
+
+def open_log(settings: Settings, *only: Topic) -> AbstractAsyncContextManager[Log]:
+    """An agent uses `only` some topics, and needs no right to the others."""
     if not (access := settings.kafka_access()):
-        patience = limits.SDK_SECONDS if only else limits.STALL_SECONDS
-        return SqliteLog.open(_data(settings) / f"{settings.prefix}.sqlite", patience)
+        return SqliteLog.open(_data(settings) / f"{settings.prefix}.sqlite", _patience(only))
     from amends.streams.kafka_log import KafkaLog
     from amends.streams.kafka_topics import Topics
 
     return KafkaLog.open(access, Topics(settings.prefix, settings.partitions, only))
+
+
+def _patience(only: Collection[Topic]) -> float:
+    """An agent has less time to wait for another writer."""
+    return limits.SDK_SECONDS if only else limits.STALL_SECONDS
 
 
 def _server(settings: Settings) -> "Server | None":

@@ -5,17 +5,20 @@ import signal
 import time
 from collections.abc import Awaitable, Callable, Collection, Coroutine
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import structlog
 
 from amends.app import asking
 from amends.app.wiring import Ledger
+from amends.ledger import limits
 from amends.ledger.errors import Unavailable
 from amends.ledger.roles import Role
+from amends.streams.lapses import lapse_holds
 
 if TYPE_CHECKING:
-    from amends.compensators.worker import Worker
+    from amends.compensators.caller import Caller
 
 T = TypeVar("T")
 Job = Coroutine[Any, Any, None]
@@ -29,20 +32,27 @@ log = structlog.get_logger()
 
 async def work(ledger: Ledger, roles: Collection[Role], once: bool) -> asking.Status | None:
     """Run the roles `once`, until idle, or else until SIGTERM or SIGINT."""
-    worker = worker_for(ledger, roles)
-    if once:
-        await until_idle(ledger, worker)
-        return await asking.status(ledger)
-    await until_stopped(ledger, roles, worker)
-    return None
+    callers = callers_for(ledger, roles)
+    if not once:
+        await until_stopped(ledger, roles, callers)
+        return None
+    for caller in callers:
+        await until_idle(ledger, caller)
+    if not callers:
+        await until_idle(ledger, None)
+    return await asking.status(ledger)
 
 
-def worker_for(ledger: Ledger, roles: Collection[Role]) -> "Worker | None":
-    return ledger.worker(watch=True) if Role.COMPENSATOR in roles else None
+def callers_for(ledger: Ledger, roles: Collection[Role]) -> list["Caller"]:
+    """The compensator role has the providers' credentials, and so it is the executor too."""
+    if Role.COMPENSATOR not in roles:
+        return []
+    can_run = any(tool.run for tool in ledger.catalog.tools.values())
+    return [ledger.worker(watch=True), *([ledger.executor()] if can_run else [])]
 
 
 async def until_idle(
-    ledger: Ledger, worker: "Worker | None", on_tick: Callable[[], None] = lambda: None
+    ledger: Ledger, worker: "Caller | None", on_tick: Callable[[], None] = lambda: None
 ) -> None:
     """Return when all that is left waits for a person, a report or a provider's word."""
     await ledger.pipeline.catch_up(roles=ledger.pipeline.own)
@@ -63,7 +73,10 @@ async def until_idle(
 
 
 async def until_stopped(
-    ledger: Ledger, roles: Collection[Role], worker: "Worker | None", *others: Callable[[], Job]
+    ledger: Ledger,
+    roles: Collection[Role],
+    callers: Collection["Caller"],
+    *others: Callable[[], Job],
 ) -> None:
     """Run the roles and any other jobs until SIGTERM or SIGINT. One that fails ends them all.
 
@@ -78,9 +91,11 @@ async def until_stopped(
         from amends.app.faust_jobs import faust_jobs
 
         ledger.pipeline.own = ()  # Each agent does its own share, and the others wait for it.
-        jobs += faust_jobs(ledger, roles, worker)
+        jobs += faust_jobs(ledger, roles, callers)
     elif roles:
-        jobs += [every_tick(ledger.pipeline.keep_up), *([compensate(worker)] if worker else [])]
+        jobs += [every_tick(ledger.pipeline.keep_up), *map(keep_calling, callers)]
+    if Role.INTAKE in roles:
+        jobs.append(every_tick(partial(lapse_holds, ledger.pipeline), limits.LAPSE_SECONDS))
 
     log.info("worker started", roles=",".join(roles), log=str(ledger.log))
     tasks = [asyncio.create_task(job) for job in (*jobs, stop.wait())]
@@ -93,8 +108,7 @@ async def until_stopped(
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
-        if worker:
-            await worker.finish()
+        await asyncio.gather(*(caller.finish() for caller in callers))
     log.info("worker stopped")
 
 
@@ -110,13 +124,13 @@ async def patiently(job: Callable[[], Awaitable[T]]) -> T:
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
 
 
-async def every_tick(job: Callable[[], Awaitable[None]], seconds: float = TICK_SECONDS) -> None:
+async def every_tick(job: Callable[[], Awaitable[object]], seconds: float = TICK_SECONDS) -> None:
     while True:
         await patiently(job)
         await asyncio.sleep(seconds)
 
 
-async def compensate(worker: "Worker", active: Callable[[], bool] = lambda: True) -> None:
+async def keep_calling(worker: "Caller", active: Callable[[], bool] = lambda: True) -> None:
     while True:
         step = asyncio.ensure_future(patiently(lambda: worker.step(start=active())))
         try:

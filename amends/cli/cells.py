@@ -13,7 +13,6 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedCo
 from rich.table import Table
 from rich.text import Text
 
-from amends.app.freezing import Freeze
 from amends.app.freshness import AsOf
 from amends.app.reviews import Fix
 from amends.cli.options import FLAGS
@@ -93,11 +92,6 @@ def fix(proposed: Fix) -> str:
     step, params = proposed["step"] or "by hand", proposed["params"]
     more = cell(params) if params else proposed["detail"]
     return f"{step}: {more}" if more else step
-
-
-def freeze(frozen: Freeze) -> str:
-    why = f" ({frozen['note']})" if frozen["note"] else ""
-    return f"all undos, by {frozen['by']} since {when(frozen['since'])}{why}"
 
 
 def bar(number: int, most: int) -> Text:

@@ -2,10 +2,9 @@
 
 import shlex
 
-from amends.app.freezing import Freezes
 from amends.app.incidents import Incident, Incidents
 from amends.cli import undo_views
-from amends.cli.cells import count, flags, freeze, last_line, say, table, tally, when
+from amends.cli.cells import count, flags, last_line, say, table, tally, when
 from amends.ledger.decisions import QUEUED
 
 
@@ -53,14 +52,6 @@ def shown(answer: Incident) -> None:
         say(note, style="yellow")
     why, command = _next(answer)
     last_line(answer["as_of"], *command, why=why)
-
-
-def freezes(answer: Freezes) -> None:
-    for each in answer["freezes"]:
-        say(f"Frozen: {freeze(each)}", style="bold")
-    if not answer["freezes"]:
-        say("Nothing is frozen.", style="bold")
-    last_line(None, *(["unfreeze", "--undo"] if answer["freezes"] else ["worker", "--until-idle"]))
 
 
 def _next(answer: Incident) -> tuple[str, list[str]]:

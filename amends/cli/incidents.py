@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 import click
 
 from amends.cli import options
-from amends.ledger.errors import Misuse
 
 if TYPE_CHECKING:
     from amends.app.incidents import Incident
@@ -141,49 +140,6 @@ def close(name: str, cause: str, test: str, by: str, as_json: bool) -> None:
     from amends.app import incidents
 
     _print(lambda ledger: incidents.close(ledger, name, by, cause, test), as_json)
-
-
-_undo = click.option("--undo", is_flag=True, help="Every compensator, for people and agents alike.")
-
-
-@click.command()
-@_undo
-@options.by
-@options.note
-@options.as_json
-def freeze(undo: bool, by: str, note: str | None, as_json: bool) -> None:
-    """Stop all undos. Requests are still taken, and wait.
-
-    \b
-    Example:
-      amends freeze --undo --note "checking the refund compensator"
-    """
-    _switch(undo, True, by, note, as_json)
-
-
-@click.command()
-@_undo
-@options.by
-@options.note
-@options.as_json
-def unfreeze(undo: bool, by: str, note: str | None, as_json: bool) -> None:
-    """Lift a freeze. A worker then carries out what has waited.
-
-    \b
-    Example:
-      amends unfreeze --undo && amends worker --until-idle
-    """
-    _switch(undo, False, by, note, as_json)
-
-
-def _switch(undo: bool, frozen: bool, by: str, note: str | None, as_json: bool) -> None:
-    from amends.app import freezing
-    from amends.cli import incident_views, session
-
-    if not undo:
-        raise Misuse("Say what it is for: --undo.")
-    answer = session.run(lambda ledger: freezing.freeze_undos(ledger, frozen, by, note))
-    (session.print_json if as_json else incident_views.freezes)(answer)
 
 
 def _print(use_case: Callable[["Ledger"], Awaitable["Incident"]], as_json: bool) -> "Incident":

@@ -7,7 +7,16 @@ from typing import NoReturn
 
 import click
 
-from amends.cli import incidents, options, questions, reviewing, serving, setting_up, work
+from amends.cli import (
+    controlling,
+    incidents,
+    options,
+    questions,
+    reviewing,
+    serving,
+    setting_up,
+    work,
+)
 from amends.cli.text import plain
 from amends.ledger.errors import AmendsError, Misuse
 
@@ -45,8 +54,10 @@ for _command in (
     reviewing.review,
     reviewing.keep,
     incidents.incident,
-    incidents.freeze,
-    incidents.unfreeze,
+    controlling.freeze,
+    controlling.unfreeze,
+    controlling.limit,
+    controlling.proposals,
     questions.stats,
     questions.rejects,
     questions.sql,

@@ -67,7 +67,7 @@ def _verdict(command: options.Command) -> options.Command:
 @options.max_failures
 @options.no_wait
 def approve(params: str | None, **given: Any) -> int:
-    """Run the compensator, in spite of the reason for review.
+    """Run the compensator, in spite of the reason for review. Or let a proposal run.
 
     A dry run shows each text that would be sent. Of several messages to one recipient only one
     is corrected, and nobody who opted out is written to.
@@ -83,7 +83,7 @@ def approve(params: str | None, **given: Any) -> int:
 @review.command()
 @_verdict
 def reject(**given: Any) -> int:
-    """Turn the undo down, so that the action is kept.
+    """Turn the undo down, so that the action is kept. A proposal is cancelled.
 
     \b
     Example:

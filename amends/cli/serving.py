@@ -89,7 +89,7 @@ def create(by: str, as_json: bool, **given: Any) -> None:
         holder = Holder(**given)
     except ValidationError as error:
         raise Misuse(explain(error)) from None
-    answer = session.run(lambda ledger: tokens.create(ledger, holder, by))
+    answer = session.run_on_log(lambda gate: tokens.create(gate, holder, by))
     (session.print_json if as_json else server_views.new_token)(answer)
 
 
@@ -105,7 +105,8 @@ def list_(as_json: bool) -> None:
     from amends.app import tokens
     from amends.cli import server_views, session
 
-    (session.print_json if as_json else server_views.tokens)(session.run(tokens.list_tokens))
+    answer = session.run_on_log(tokens.list_tokens)
+    (session.print_json if as_json else server_views.tokens)(answer)
 
 
 @token.command()
@@ -122,5 +123,5 @@ def revoke(name: str, by: str, as_json: bool) -> None:
     from amends.app import tokens
     from amends.cli import server_views, session
 
-    answer = session.run(lambda ledger: tokens.revoke(ledger, name, by))
+    answer = session.run_on_log(lambda gate: tokens.revoke(gate, name, by))
     (session.print_json if as_json else server_views.tokens)(answer)

@@ -7,21 +7,23 @@ import gc
 import os
 import sys
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import redirect_stdout
+from contextlib import AbstractAsyncContextManager, redirect_stdout
 from typing import TypeVar
 
 import structlog
 
 from amends.app.logs import configure_logs
 from amends.app.settings import Settings
-from amends.app.wiring import Ledger, open_ledger
+from amends.app.wiring import Gate, Ledger, open_gate, open_ledger
 from amends.cli.cells import cell
 from amends.cli.text import for_spreadsheet
 from amends.ledger import exact_json
+from amends.ledger.catalog import Catalog
 from amends.ledger.roles import Role
 from amends.ledger.spreadsheets import to_cell
 
 T = TypeVar("T")
+On = TypeVar("On")
 
 log = structlog.get_logger()
 
@@ -32,20 +34,32 @@ def run(
     own: Collection[Role] | None = None,
     log_level: str = "warning",
 ) -> T:
+    chosen = _set_up(settings, own is None, log_level)
+    return _run(use_case, open_ledger(chosen, own))
+
+
+def run_on_log(use_case: Callable[[Gate], Awaitable[T]]) -> T:
+    """For a brake, which has to work whatever is wrong with the database or the catalog."""
+    return _run(use_case, open_gate(_set_up(None, True, "warning"), Catalog()))
+
+
+def _set_up(settings: Settings | None, is_client: bool, log_level: str) -> Settings:
     chosen = settings or Settings.from_environment(os.environ)
     configure_logs(chosen.log_format, chosen.log_level or log_level)
-    if chosen.url and own is None:
+    if chosen.url and is_client:
         log.warning("AMENDS_URL is for the SDK. This command does not go through that server")
-
     # A batch is tens of thousands of live objects, which the collector would scan again and again.
     gc.set_threshold(100_000)
+    return chosen
 
-    async def on_ledger() -> T:
-        async with open_ledger(chosen, own) as ledger:
-            return await use_case(ledger)
+
+def _run(use_case: Callable[[On], Awaitable[T]], opening: AbstractAsyncContextManager[On]) -> T:
+    async def opened() -> T:
+        async with opening as subject:
+            return await use_case(subject)
 
     with redirect_stdout(sys.stderr):  # What a compensator prints is not part of the answer.
-        return asyncio.run(on_ledger())
+        return asyncio.run(opened())
 
 
 def print_json(answer: object) -> None:

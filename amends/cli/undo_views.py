@@ -12,6 +12,7 @@ _STEPS = {
     "reverse": "by the tool's compensator",
     "compensate": "made good by the tool's compensator",
     "cancel": "before it completes",
+    "execute": "it is let run",
     "review": "goes to a person",
     "refuse": "refused, and shown to a person",
     "wait": "until another outcome is known",
@@ -80,8 +81,13 @@ def states(numbers: Mapping[str, int]) -> None:
 
 def outcome(ended: Ended, total: int) -> None:
     left = ended["still_open"]
-    say(f"{total - left:,} of {count(total, 'action')} closed, {left:,} still open.", style="bold")
-    states(ended["states"])
+    let_run = ended["states"].get("none", 0)
+    if let_run:
+        say(f"{count(let_run, 'proposal')} let run. See `amends proposals`.", style="bold")
+    if (rest := total - let_run) or not let_run:
+        closed = f"{rest - left:,} of {count(rest, 'action')} closed"
+        say(f"{closed}, {left:,} still open.", style="bold")
+    states({name: number for name, number in ended["states"].items() if name != "none"})
     if "warning" in ended:
         say(ended["warning"], style="yellow")
     if ended.get("frozen"):

@@ -15,7 +15,6 @@ from amends.cli.cells import (
     duration,
     fix,
     flags,
-    freeze,
     last_line,
     money,
     naming,
@@ -28,6 +27,7 @@ from amends.cli.cells import (
     when,
     window,
 )
+from amends.cli.control_views import countdown, freeze
 from amends.ledger.decisions import QUEUED
 
 _EXTRAS = ("ref", "amount", "params")
@@ -102,6 +102,7 @@ def shown(answer: Shown) -> None:
     ]
     undo: list[list[object]] = [["undo state", state(answer["undo_state"], answer["reason"])]]
     undo += [["because", answer["detail"]]] if answer["detail"] else []
+    undo += [["runs", countdown(timer)]] if (timer := answer["countdown"]) else []
     if item := answer["review"]:
         undo += [
             ["owner", item["owner"]],

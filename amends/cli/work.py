@@ -104,7 +104,7 @@ def undo(as_json: bool, **given: Any) -> int:
 @click.option("--until-idle", is_flag=True, help="Do what there is to do now, and exit.")
 @options.as_json
 def worker(names: tuple[str, ...], until_idle: bool, as_json: bool) -> None:
-    """Project events, flag orphans and carry out undos.
+    """Project events, flag orphans, and carry out undos and proposals.
 
     On Kafka each role is a Faust agent. SIGTERM lets the calls that are out finish.
 

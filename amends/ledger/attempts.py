@@ -33,6 +33,7 @@ class Answer:
     ref: str | None = None
     amount: Decimal | None = None
     retry_after: timedelta | None = None
+    result: Any = None
 
 
 def start(
@@ -83,7 +84,7 @@ def stand_back(claim: Decision, before: Decision, now: datetime) -> Decision:
     return back.but(**{"state": "requested"} | state)
 
 
-def idempotency_key(action: Action, verb: Verb, round_: int) -> str:
+def idempotency_key(action: Action, verb: Literal[Verb, "execute"], round_: int) -> str:
     # Two actions may share a key and differ in args. They are two effects, and a provider that
     # got one key for both would answer the second undo from its memory of the first.
     effect = [action.idempotency_key, action.args] if action.idempotency_key else action.action_id
@@ -123,7 +124,7 @@ def judge_attempt(
         return give_up("review", "superseded")
     if answer.kind == "busy":
         since = attempt.busy_since or now
-        if not (again := _after_busy(undo, answer.retry_after, since, since + patience, now)):
+        if not (again := after_busy(undo, answer.retry_after, since, since + patience, now)):
             return give_up("failed", "busy")
         return step("running", None, {"phase": "pausing", "until": again, "busy_since": since})
     if attempt.number < attempt.last and (tool.idempotent or not doubt):
@@ -167,7 +168,7 @@ def finish(undo: Decision, attempt: Attempt, answer: Answer, tool: Tool, now: da
     )
 
 
-def _after_busy(
+def after_busy(
     undo: Decision, asked: timedelta | None, since: datetime, end: datetime, now: datetime
 ) -> datetime | None:
     """When to try a busy provider again, or None if that would be after the `end` of patience."""

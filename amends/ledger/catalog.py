@@ -62,10 +62,10 @@ def _per_second(text: object) -> float:
     return float(match[1]) / parse_duration(f"1{match[2]}").total_seconds()
 
 
-def _timeout(text: object) -> timedelta:
-    if not (timeout := parse_duration(text)):
+def _some_time(text: object) -> timedelta:
+    if not (span := parse_duration(text)):
         raise ValueError("should be longer than zero")
-    return timeout
+    return span
 
 
 def _redactable(text: object) -> Path:
@@ -98,13 +98,19 @@ class Tool(BaseModel):
     undo: Annotated[str, AfterValidator(_undo_address)] | None = None
     inspect: Annotated[str, AfterValidator(_callable_address)] | None = None
     idempotent: StrictBool = True
-    timeout: Annotated[timedelta, PlainValidator(_timeout)] = timedelta(seconds=30)
+    timeout: Annotated[timedelta, PlainValidator(_some_time)] = timedelta(seconds=30)
     rate: Annotated[float, PlainValidator(_per_second)] | None = None
     recheck: Annotated[timedelta, PlainValidator(parse_duration)] | None = None
     undo_by: Literal["agent", "person"] = "agent"
     correction: Filled | None = None
     recipient: Filled | None = None
     opts_out: Filled | None = None
+
+    approval: StrictBool = False
+    hold: Annotated[timedelta, PlainValidator(_some_time)] | None = None
+    run: Annotated[str, AfterValidator(_callable_address)] | None = None
+    delay: Annotated[timedelta, PlainValidator(parse_duration)] = timedelta()
+    replay: Literal["rerun", "recorded"] = "rerun"
 
     owner: str | None = None
     deadline: Annotated[Deadline, PlainValidator(Deadline.parse)] = Deadline(timedelta(days=1))
@@ -128,6 +134,16 @@ class Tool(BaseModel):
         return self.undo is not None
 
     @property
+    def addresses(self) -> dict[str, str]:
+        """What amends may call for it, by the catalog's key."""
+        named = {"undo": self.undo, "inspect": self.inspect, "run": self.run}
+        return {key: address for key, address in named.items() if address}
+
+    def redacts(self, field: str) -> bool:
+        """Whether it removes that field, or any part of it."""
+        return any(path[0] == field for path in self.redact)
+
+    @property
     def can_be_followed(self) -> bool:
         """Whether amends can ask how an undo stands."""
         return self.inspect is not None or self.undo in READY_MADE
@@ -144,6 +160,16 @@ class Tool(BaseModel):
             raise ValueError("idempotent cannot be true, since Twilio takes no idempotency key")
         if self.recheck and not self.can_be_followed:
             raise ValueError("recheck needs inspect, to look with")
+        if self.delay and not self.run:
+            raise ValueError("delay needs run, since only what amends runs can be delayed")
+        if self.hold and self.hold <= self.delay:
+            raise ValueError("hold should be longer than delay, or each would lapse before it ran")
+        if not self.class_ and (self.approval or self.replay == "recorded"):
+            raise ValueError("approval and replay are for writes, and class 0 is never stopped")
+        if self.run and self.redacts("args"):
+            raise ValueError("run needs the args that redact removes")
+        if self.replay == "recorded" and self.redacts("result"):
+            raise ValueError("replay needs the result that redact removes")
         return self
 
     @model_validator(mode="after")
@@ -159,10 +185,17 @@ class Tool(BaseModel):
 UNLISTED = Tool.model_validate({"class": 0})
 
 
+class Gate(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    require_undo: StrictBool = False
+
+
 class Catalog(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     tools: dict[str, Tool] = {}
+    gate: Gate = Gate()
     stripe: StripeAccounts = StripeAccounts()
     twilio: TwilioAccounts = TwilioAccounts()
 

@@ -1,4 +1,4 @@
-"""What agents say about undos: that they want one, or that one happened elsewhere."""
+"""What agents ask for or say beside their reports: an undo, one made elsewhere, or a run."""
 
 import hashlib
 from collections.abc import Iterator
@@ -20,11 +20,12 @@ class Claim(BaseModel):
     `request` asks for `action_id`, or without one for all of `call_id` up to `ts`.
     `report` gives an `outcome` for `action_id`.
     `undoer` says that `action_id` undid another action, which holds once it is committed.
+    `proposal` asks for `action_id` to be carried out.
     """
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 
-    kind: Literal["request", "report", "undoer"]
+    kind: Literal["request", "report", "undoer", "proposal"]
     id: str
     received: AwareDatetime
     tenant_id: str
@@ -61,6 +62,8 @@ def claims_in(event: Event, place: str, received: datetime) -> Iterator[Claim]:
         identity = [event.outcome, event.ref, event.ts] if event.ref or event.ts else place
         yield claim("report", identity, outcome=event.outcome, by=event.by, ref=event.ref)
         return
+    if event.type == "action.proposed":
+        yield claim("proposal", event.action_id)
     if event.undo and event.undo.state in CLOSED:
         state, by, ref = event.undo.state, event.undo.by, event.undo.ref
         yield claim("report", [state, ref, None], outcome=state, by=by, ref=ref)

@@ -11,13 +11,13 @@ Undone = Literal["cancelled", "reversed", "compensated"]
 
 @dataclass(frozen=True)
 class Undo:
-    """One attempt to undo one action.
+    """One attempt to undo one action, or to carry out one that was proposed.
 
     Every attempt has the same `key`. Pass it to the provider as the idempotency key: an attempt
     can follow one whose answer was lost.
     """
 
-    verb: Verb
+    verb: Literal[Verb, "execute"]  # The last is for a tool's `run`.
     key: str
     attempt: int
     action: dict[str, Any]
@@ -31,6 +31,7 @@ class Outcome:
     outcome: Undone | None = None
     ref: str | None = None
     amount: Decimal | str | float | None = None
+    result: Any = None  # From a tool's `run`: any JSON, which becomes the action's `result`.
 
 
 @dataclass(frozen=True)

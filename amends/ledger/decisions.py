@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from datetime import datetime
 from decimal import Decimal
 from functools import cache
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, NamedTuple, Self, get_args
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
@@ -27,6 +27,9 @@ CLOSED: tuple[State, ...] = get_args(Closed)
 
 # The events of decisions that repeat the state before them, and so are no new failure.
 REMARKS = ("noted", "joined")
+
+# The reasons for which a person is asked whether to run an action, and not whether to undo it.
+RUN_REASONS = ("approve_to_run", "cannot_run", "run_conflict", "run_failed", "run_in_doubt")
 
 Verdict = Literal["approve", "reject", "done", "retry", "keep"]
 Seq = Annotated[int, Field(ge=0, lt=2**32)]
@@ -92,6 +95,43 @@ class Attempt(Frozen):
     busy_since: AwareDatetime | None = None
 
 
+class Origin(NamedTuple):
+    """What freezes and limits go by."""
+
+    agent_id: str | None
+    tool: str
+    prompt_version: str | None
+    tenant_id: str
+
+
+class Run(Frozen):
+    """How far a proposed action has come. The executor makes it, or once approved, its agent."""
+
+    origin: Origin
+    terms: str  # Of the action as it was proposed.
+    due: AwareDatetime
+    by_agent: bool = False
+    # An agent's goes from `permitted` to `taken`, or to `reserved` if what it made is a hold.
+    phase: Literal[
+        "waiting", "calling", "pausing", "accepted", "done", "permitted", "taken", "reserved"
+    ] = "waiting"
+    until: AwareDatetime | None = None  # When the phase ends.
+    verdict: Request | None = None
+    approved_by: str | None = None
+    params: str | None = None  # A person's, as JSON text.
+    round: int = 1
+    key: str | None = None  # Fixed at the round's first attempt.
+    number: int = 0
+    last: int = 0
+    doubt: bool = False  # An attempt with this key may have taken effect.
+    busy_since: AwareDatetime | None = None
+
+    @property
+    def is_unrun(self) -> bool:
+        """Whether it surely has not run, and is not about to."""
+        return self.phase in ("waiting", "pausing") and not self.doubt
+
+
 class Decision(Frozen):
     """One step of one action's undo, with the whole state that it leads to.
 
@@ -129,6 +169,7 @@ class Decision(Frozen):
     heard: tuple[str, ...] = ()  # The reported undos that have been taken into account.
     dead_refs: tuple[str, ...] = ()  # Of the undos that did not hold.
     said_undone: bool = False  # One of them came while a person had it, and so closed nothing.
+    run: Run | None = None
 
     @property
     def key(self) -> Key:
@@ -148,6 +189,14 @@ class Decision(Frozen):
     def in_doubt(self) -> bool:
         """Whether an attempt may have undone it, though the ledger does not say so."""
         return self.state not in UNDONE and bool(self.this_round and self.this_round.doubt)
+
+    @property
+    def is_unrun(self) -> bool:
+        return self.run is not None and self.run.is_unrun
+
+    @property
+    def awaits_verdict_on_run(self) -> bool:
+        return self.state in QUEUED and self.reason in RUN_REASONS
 
     def incidents_with(self, name: str | None) -> tuple[str, ...]:
         return (*self.incidents, name) if name and name not in self.incidents else self.incidents

@@ -35,14 +35,20 @@ class Unavailable(AmendsError):
 
 
 class Blocked(AmendsError):
-    """A write may not run, and was not run."""
+    """A write may not run, and was not run. `action_id` is the action that waits for approval."""
 
-    def __init__(self, reason: str, detail: str) -> None:
-        super().__init__(reason, detail)
-        self.reason, self.detail = reason, detail
+    def __init__(self, reason: str, detail: str, action_id: str | None = None) -> None:
+        super().__init__(reason, detail, action_id)
+        self.reason, self.detail, self.action_id = reason, detail, action_id
 
     def __str__(self) -> str:
         return self.detail
+
+
+class Replayed(Blocked):
+    """The write has been committed before, and was not run again. `result` is what it returned."""
+
+    result: object = None
 
 
 class Unreadable(ValueError):

@@ -1,7 +1,7 @@
 """Amounts are exact decimals in major units."""
 
 from collections.abc import Iterable
-from decimal import Decimal, InvalidOperation
+from decimal import ROUND_CEILING, Context, Decimal, InvalidOperation
 
 from amends.ledger import limits
 
@@ -13,6 +13,9 @@ AMOUNT_SCHEMA = {
     "exclusiveMaximum": 10**limits.AMOUNT_DIGITS,
     "pattern": rf"^-?\d{{1,{limits.AMOUNT_DIGITS}}}(\.\d+)?$",
 }
+
+# For sums of countable amounts, which the default context would round.
+EXACT = Context(prec=80, rounding=ROUND_CEILING)
 
 _MINOR_DIGITS = {
     currency: digits
@@ -41,6 +44,11 @@ def parse_amount(value: object, shift: int = 0) -> Decimal:
     if not -2 * limits.AMOUNT_DIGITS <= amount.adjusted() + shift < limits.AMOUNT_DIGITS:
         raise ValueError(f"is out of range: at most {limits.AMOUNT_DIGITS} digits before the point")
     return amount.scaleb(shift) if shift else amount
+
+
+def countable(amount: Decimal) -> Decimal:
+    """In its one shortest form, and rounded up to 18 decimals, so that sums are exact."""
+    return EXACT.quantize(amount, Decimal("1e-18")).normalize(EXACT)
 
 
 def amount_in(fields: object) -> Decimal | None:

@@ -19,6 +19,7 @@ from amends.ledger.events import (
 )
 from amends.ledger.exact_json import Number
 from amends.ledger.redaction import redact
+from amends.ledger.shortening import is_stub
 
 # Where an event has several names for one field, the first here wins and the rest are kept.
 ALIASES = {
@@ -106,6 +107,8 @@ def normalise(data: object, catalog: Catalog) -> Event:
         raise Unreadable(f"amends_version: {quoted(version)} is not {FORMAT_VERSION}")
     if kind == "action.proposed":
         fields["status"] = "held"
+        if is_stub(fields.get("args")):
+            raise Unreadable("args: a proposal is not shortened, and they are too large or deep")
 
     try:
         return _with_catalog(model.model_validate(fields), catalog)

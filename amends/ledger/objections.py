@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from amends.ledger.actions import Action, Key
 from amends.ledger.catalog import Tool
-from amends.ledger.decisions import CLOSED, Decision, Request, Undos
+from amends.ledger.decisions import CLOSED, Decision, Request, Run, Undos
 from amends.ledger.order import holds_up
 from amends.ledger.rulings import Policy, Ruling, to_review
 from amends.ledger.scene import Scene
@@ -46,7 +46,18 @@ def objections(
         why = "it only read" if action.class_ == 0 else f"it {action.status}"
         yield Ruling("record", "recorded", "nothing_to_undo", why)
         return
+    if undo.run and action.status == "held" and undo.run.phase != "reserved":
+        yield _as_a_proposal(undo.run, patient)
     yield from _objections_to_effect(action, tool, scene, undos, undo.first_asked or request.at)
+
+
+def _as_a_proposal(run: Run, patient: bool) -> Ruling:
+    if run.is_unrun:
+        return Ruling("cancel", "cancelled", None, "it was withdrawn before it ran")
+    if patient and run.phase not in ("waiting", "pausing"):
+        under_way = _ask_a_person("uncertain", "it may be running, and its outcome is awaited")
+        return under_way._replace(step="wait", state="requested")
+    return _ask_a_person("uncertain", "it may have run, and nobody reported how that ended")
 
 
 def _objections_to_effect(

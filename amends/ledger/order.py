@@ -12,7 +12,7 @@ def holds_up(other: Decision, undo: Decision) -> bool:
     """Whether `other` is being undone, or got stuck after `undo` had begun to count on it."""
     if other.state in PENDING:
         return True
-    if other.state not in ("failed", "unknown") or not undo.request:
+    if other.state not in ("failed", "unknown") or other.awaits_verdict_on_run or not undo.request:
         return False
     together = other.request is not None and other.request.id == undo.request.id
     return together or other.at >= undo.request.at

@@ -32,11 +32,14 @@ def causes(undone: Iterable[Key], scene: Scene) -> dict[Key, Key]:
 
 
 def can_be_orphaned(action: Action | None, undo: Decision) -> bool:
-    return action is not None and action.has_effect and undo.state == "none"
+    is_untouched = undo.state == "none" or undo.awaits_verdict_on_run
+    return action is not None and action.has_effect and is_untouched
 
 
 def orphan(undo: Decision, action: Action | None, cause: Key, now: datetime) -> Decision | None:
-    if not can_be_orphaned(action, undo):
-        return None
+    return orphaned(undo, cause, now) if can_be_orphaned(action, undo) else None
+
+
+def orphaned(undo: Decision, cause: Key, now: datetime) -> Decision:
     detail = f"it descends from {cause.action_id}, which no longer stands"
     return undo.then("orphaned", "orphaned", now, "cause_undone", detail, cause=cause.action_id)

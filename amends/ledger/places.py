@@ -12,9 +12,10 @@ class Topic(StrEnum):
     DECISIONS = "decisions"
     REJECTS = "rejects"
     CONTROLS = "controls"
+    HOLDS = "holds"
 
 
-AGENT_TOPICS = (Topic.ACTIONS, Topic.UNDOS)
+AGENT_TOPICS = (Topic.ACTIONS, Topic.UNDOS, Topic.HOLDS)
 PROJECTED_TOPICS = (*AGENT_TOPICS, Topic.DECISIONS, Topic.REJECTS)
 
 
@@ -28,8 +29,10 @@ class Partition(NamedTuple):
 
 # One partition, so that everything amends decides has one order.
 DECISIONS = Partition(Topic.DECISIONS)
-# Tokens. It is small, and whoever needs it reads it whole.
+# Freezes, limits and tokens. It is small, and whoever needs it reads it whole.
 CONTROLS = Partition(Topic.CONTROLS)
+# The writes that ask first. One partition, so that two never fit into the same room.
+HOLDS = Partition(Topic.HOLDS)
 
 # For each partition, the offset after the last one that is there, or that has been dealt with.
 Offsets = Mapping[Partition, int]

@@ -64,7 +64,7 @@ def plan(
             members.append(Member.of(undo, Terms(params=params[key]) if key in params else None))
 
     ruled = rule_on(asked, scene, asked, policy, request.at)
-    undone = [key for key, ruling in ruled.items() if ruling.runs]
+    undone = [key for key, ruling in ruled.items() if ruling.runs or ruling.step == "cancel"]
     twins = {twin.key for key in undone for twin in scene.twins(scene.actions[key])}
     orphans = sum(
         key not in twins and can_be_orphaned(scene.actions.get(key), asked[key])

@@ -40,6 +40,12 @@ def redact(fields: dict[str, Any], paths: Iterable[Path], within: Collection[str
             _redact_members(fields, fields, ("inputs", *steps[1:]))
 
 
+def is_redacted(path: Path, paths: Iterable[Path]) -> bool:
+    """Whether one of the paths removes it, or what holds it."""
+    steps = folded(".".join(path))
+    return any(steps[: len(each)] == each for each in map(folded, map(".".join, paths)))
+
+
 def _redact_members(value: dict[str, Any], keys: Iterable[str], path: Path) -> None:
     for key in keys:
         steps = folded(key)  # A flattened export has keys such as `args.card`.

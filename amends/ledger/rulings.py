@@ -10,7 +10,7 @@ from amends.ledger.catalog import Catalog
 from amends.ledger.compensation import Verb
 from amends.ledger.decisions import State
 
-Step = Literal["none", "review", "wait", "refuse", "record", Verb]
+Step = Literal["none", "review", "wait", "refuse", "record", "execute", Verb]
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,9 @@ class Ruling(NamedTuple):
 
     @property
     def verb(self) -> Verb | None:
-        return self.step if self.step in ("cancel", "reverse", "compensate") else None
+        """What the compensator is called with. A proposal is cancelled without one."""
+        calls = self.state == "requested"
+        return self.step if calls and self.step in ("cancel", "reverse", "compensate") else None
 
     @property
     def runs(self) -> bool:

@@ -14,10 +14,20 @@ def stub(text: bytes) -> dict[str, Any]:
     return {"shortened": True, "bytes": len(text), "sha256": hashlib.sha256(text).hexdigest()}
 
 
+def is_stub(value: object) -> bool:
+    return isinstance(value, dict) and value.keys() == stub(b"").keys()
+
+
 def encode_to_fit(event: Event) -> bytes:
     """Encode an event for the log, giving up its `result`, its `args` or both if it must."""
-    if len(raw := encode(event)) <= limits.EVENT_BYTES:
-        return raw
+    return raw if len(raw := encode(event)) <= limits.EVENT_BYTES else shortened(event)
+
+
+def shortened(event: Event) -> bytes:
+    if event.type == "action.proposed":
+        raise Unreadable(
+            f"args: a proposal is not shortened, and is over {limits.EVENT_BYTES} bytes"
+        )
     stubs = {
         name: stub(exact_json.dumps(value, sort_keys=True))
         for name in ("result", "args")

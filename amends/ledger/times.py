@@ -74,6 +74,14 @@ def spoken(moment: datetime) -> str:
     return f"{moment:%Y-%m-%d %H:%M:%S} UTC"
 
 
+def spoken_span(span: timedelta) -> str:
+    """As `parse_duration` reads it, in the largest unit that leaves a whole number."""
+    for unit in ("d", "h", "m", "s"):
+        if span and not span % (one := timedelta(seconds=_SECONDS[unit])):
+            return f"{span // one}{unit}"
+    return f"{span.total_seconds():g}s"
+
+
 @dataclass(frozen=True)
 class Deadline:
     """A time allowed. Business days are Monday to Friday in UTC, with no holidays."""

@@ -2,9 +2,9 @@
 
 import hashlib
 from enum import StrEnum
-from typing import Annotated, Literal
+from typing import Literal
 
-from pydantic import AwareDatetime, ConfigDict, Field, TypeAdapter
+from pydantic import AwareDatetime
 
 from amends.ledger.decisions import Frozen
 from amends.ledger.events import Id
@@ -64,9 +64,6 @@ class TokenRevoked(Frozen):
 
 
 TokenEntry = TokenCreated | TokenRevoked
-ENTRY: TypeAdapter[TokenEntry] = TypeAdapter(
-    Annotated[TokenEntry, Field(discriminator="type")], config=ConfigDict(defer_build=True)
-)
 
 
 def digest(token: str) -> str:
@@ -75,7 +72,7 @@ def digest(token: str) -> str:
 
 
 class Keyring:
-    """A fold of the controls topic. Of two tokens with one name, the first in the log counts."""
+    """The tokens that work. Of two tokens with one name, the first in the log counts."""
 
     def __init__(self) -> None:
         self.live: dict[str, TokenCreated] = {}  # By their hash.

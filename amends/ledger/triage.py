@@ -28,7 +28,7 @@ def ask(
         (undo.state, undo.reason) == ("refused", "not_allowed")
         or (undo.state, undo.seq) == ("kept", named_at_seq)
     )
-    if undo.state != "none" and not (orphan or afresh):
+    if undo.state != "none" and not (orphan or afresh or undo.awaits_verdict_on_run):
         return None
     # One key goes with one set of params. Asking afresh for what was kept clears the old ones.
     gives_params = not undo.in_doubt and (params or undo.state == "kept")
@@ -96,7 +96,8 @@ def settle(undo: Decision, ruling: Ruling, action: Action | None, now: datetime)
         detail = f"an attempt may have taken effect, and then: {ruling.detail}"
         return undo.then("decided", "unknown", now, ruling.reason, detail)
     rested_on = action.status if action and ruling.state in CLOSED else None
-    by = undo.approval.by if undo.approval and ruling.state in CLOSED else None
+    decider = undo.approval or (undo.request if ruling.step == "cancel" else None)
+    by = decider.by if decider and ruling.state in CLOSED else None
     return undo.then(
         "decided", ruling.state, now, ruling.reason, ruling.detail, by=by, rested_on=rested_on
     )

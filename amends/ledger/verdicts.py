@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from amends.ledger import corrections
+from amends.ledger import corrections, runs
 from amends.ledger.actions import Action, Key
 from amends.ledger.catalog import Catalog
 from amends.ledger.decisions import PENDING, QUEUED, Approval, Decision, Request, Undos
@@ -18,6 +18,7 @@ from amends.ledger.triage import rule_on
 from amends.ledger.twins import as_one_effect, params_are_fixed
 
 _PARAMS_ARE_FIXED = "a call with other params is under way or in doubt, so they cannot be changed"
+_EXECUTE = Ruling("execute", "none")
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ def give(undo: Decision, request: Request, member: Member) -> Decision | None:
     if undo.seq != member.seq or not (verdict := request.verdict):
         return None
     terms = member.terms or NO_TERMS
+    if undo.run and runs.takes(undo, verdict):
+        return runs.give(undo, undo.run, request, terms.params)
     request = request.but(incident=undo.incidents[-1]) if undo.incidents else request
     changes: dict[str, Any] = {"by": request.by, "request": request, "cause": None}
     changes["incidents"] = undo.incidents_with(request.incident)
@@ -50,20 +53,29 @@ def give(undo: Decision, request: Request, member: Member) -> Decision | None:
 
 
 def _can_be_given(request: Request, undo: Decision, as_twin: bool = False) -> bool:
+    if runs.takes(undo, request.verdict):
+        return not as_twin
+    if request.verdict == "keep" and _is_yet_to_run(undo):
+        return False  # It would neither run nor be cancelled.
     if request.verdict == "keep":
         return undo.state in (*QUEUED, "requested", "none")
     return undo.state in QUEUED or (as_twin and undo.state == "requested")
 
 
+def _is_yet_to_run(undo: Decision) -> bool:
+    return runs.takes(undo, "reject")
+
+
 def standing(undo: Decision) -> str:
     """Where an undo stands and by whose word, for someone whose verdict comes too late."""
-    request = undo.request
+    request = undo.request or (undo.run and undo.run.verdict)
     if request and request.verdict:
-        return (
-            f"{request.by} said {request.verdict} at {spoken(request.at)}, and it is {undo.state}"
-        )
+        outcome = "" if undo.state == "none" else f", and it is {undo.state}"
+        return f"{request.by} said {request.verdict} at {spoken(request.at)}{outcome}"
+    if _is_yet_to_run(undo):
+        return "it is a proposal that has not run, and `review reject` withdraws it"
     if undo.state == "none":
-        return "it is not in the review queue"
+        return "it has been started" if undo.run else "it is not in the review queue"
     return f"it is {undo.state}" + (f", by {undo.by}" if undo.by else "")
 
 
@@ -98,6 +110,12 @@ def propose(
     if not request.runs:
         return proposals
 
+    for key in [key for key in possible if runs.takes(undos[key], request.verdict)]:
+        undo, given = undos[key], possible.pop(key)
+        suppose(key, Terms(params=corrections.as_edits(given) or (undo.run and undo.run.params)))
+        obstacle = runs.obstacle(undo, supposed[key], scene.actions[key], policy.catalog)
+        proposals[key] = replace(proposals[key], ruling=_EXECUTE, obstacle=obstacle)
+
     before = {
         key: as_one_effect(scene.actions.get(key), undos[key], scene, undos) for key in possible
     }
@@ -129,7 +147,8 @@ def _with_twins(
     edits: Mapping[Key, dict[str, Any]], request: Request, scene: Scene, undos: Undos
 ) -> dict[Key, dict[str, Any]]:
     found = dict(edits)
-    for action in filter(None, map(scene.actions.get, edits)):
+    about_undos = (key for key in edits if not runs.takes(undos[key], request.verdict))
+    for action in filter(None, map(scene.actions.get, about_undos)):
         for twin in scene.twins(action):
             if _can_be_given(request, undos[twin.key], as_twin=True) and not found.get(twin.key):
                 found[twin.key] = found[action.key]

@@ -4,6 +4,7 @@ import asyncio
 import os
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from contextvars import ContextVar, copy_context
 from datetime import UTC, datetime
 from functools import partial
@@ -14,10 +15,10 @@ from typing import NamedTuple, ParamSpec, Self, TypeVar
 from amends.ledger import limits
 from amends.ledger.actions import Key
 from amends.ledger.errors import Misuse
-from amends.ledger.promise import Standing
+from amends.ledger.promise import Standing, Summary, summary
+from amends.sdk.batches import Stored
 from amends.sdk.fields import Fields
-from amends.sdk.following import follow
-from amends.sdk.receipts import Receipt
+from amends.sdk.following import Follower, follow
 from amends.sdk.recorder import Recorder
 from amends.sdk.snapshots import snapshot
 from amends.sdk.trails import Trail, new_id
@@ -122,7 +123,20 @@ class Call:
         """As `undo`, without holding up the event loop."""
         return await asyncio.to_thread(self.undo, action_ids, last=last, wait=wait, reason=reason)
 
-    def _leave(self, error: BaseException | None) -> Receipt | None:
+    def summary(self) -> Summary:
+        """What of this object's writes cannot be taken back, what still can, and until when."""
+        writes = self.trail.writes.copy()
+        keys = [Key(self.tenant_id, action_id) for action_id in writes]
+        reports = [each.report for each in writes.values()]
+        with closing(Follower(self._recorder, keys, reports)) as follower:
+            follower.look()
+        return summary(follower.found)
+
+    async def asummary(self) -> Summary:
+        """As `summary`, without holding up the event loop."""
+        return await asyncio.to_thread(self.summary)
+
+    def _leave(self, error: BaseException | None) -> Stored | None:
         # Not by a token, which fails where a generator is finished in another context.
         if (frame := _frame.get()) and frame.call is self:
             _frame.set(frame.outer)
@@ -135,7 +149,7 @@ class Call:
         ids = list(self.trail.writes)[::-1] if self._is_part else None
         return self._ask(ids, f"the call ended in {type(error).__name__}")
 
-    def _ask(self, action_ids: list[str] | None, reason: str | None) -> Receipt:
+    def _ask(self, action_ids: list[str] | None, reason: str | None) -> Stored:
         """None asks for the whole call. One request id keeps several actions in one order."""
         request = {
             "type": "undo.requested",

@@ -1,6 +1,5 @@
 """`amends.Ledger`: an agent's way in."""
 
-import hashlib
 import os
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
@@ -11,9 +10,12 @@ from typing import Any, Literal, Self, TypeVar, cast, overload
 from amends.app.settings import Settings
 from amends.ledger import limits
 from amends.ledger.errors import Misuse, quoted, storable
+from amends.ledger.promise import promise_of_tool
+from amends.ledger.redaction import is_redacted
 from amends.ledger.rulings import Policy
 from amends.sdk.calls import Call, open_call
 from amends.sdk.fields import Fields, checked, named, usable
+from amends.sdk.hearing import Hearing
 from amends.sdk.outbox import Outbox
 from amends.sdk.recorder import Recorder
 from amends.sdk.running import RunningAction
@@ -50,11 +52,12 @@ class Ledger:
         chosen = Settings.from_environment({**os.environ, **(settings or {})}).anchored()
         catalog = chosen.load_catalog()
         self._recorder = Recorder(
-            Outbox(chosen, catalog),
+            outbox := Outbox(chosen, catalog),
+            Hearing(outbox.connect, catalog),
             Policy(catalog, chosen.patience),
             fields,
             may_spool=on_unavailable == "spool",
-            id_key=hashlib.sha256(chosen.id_secret.encode()).digest() if chosen.id_secret else b"",
+            id_key=chosen.id_key,
             secrets=chosen.secrets,
         )
 
@@ -74,13 +77,13 @@ class Ledger:
         if not (callable(function) and tool):
             raise Misuse('Write @ledger.tool or @ledger.tool(name="...") over a function.')
         tool, fields = _tool_name(tool), checked(fields)
-        redacted = self._recorder.policy.catalog.tool(tool).redact
-        if hasattr(function, "__wrapped__") and any(path[0] == "args" for path in redacted):
+        listed = self._recorder.policy.catalog.tool(tool)
+        if hasattr(function, "__wrapped__") and listed.redacts("args"):
             raise Misuse(
                 f"{tool} has arguments to redact, and a decorator that may shift them. "
                 "Put @ledger.tool beneath its other decorators."
             )
-        hides_key = ("args", "idempotency_key") in redacted
+        hides_key = is_redacted(("args", "idempotency_key"), listed.redact)
 
         def action_for(args: Fields) -> RunningAction:
             key = None if hides_key else args.get("idempotency_key")
@@ -110,6 +113,26 @@ class Ledger:
         beneath = usable(dict(defaults or {}))
         part = None if step is None else str(step)
         return RunningAction(self._recorder, _tool_name(tool), args, usable(fields), part, beneath)
+
+    def propose(
+        self, tool: str, args: object = None, /, *, step: str | int | None = None, **fields: Any
+    ) -> str:
+        """Have amends run a tool, after its `delay` and any approval, and return the action's id.
+
+        Until then an undo withdraws it. `args` should be JSON. Raises Blocked if it is frozen or
+        over a limit, and also if the destination is down, since a proposal is never spooled.
+        """
+        return self.action(tool, args, step=step, **fields).propose()
+
+    async def apropose(
+        self, tool: str, args: object = None, /, *, step: str | int | None = None, **fields: Any
+    ) -> str:
+        """As `propose`, without holding up the event loop."""
+        return await self.action(tool, args, step=step, **fields).apropose()
+
+    def promise(self, tool: str) -> str:
+        """What can be said to a customer about taking it back, before anything is done."""
+        return promise_of_tool(self._recorder.policy.catalog, tool)
 
     def call(
         self,
@@ -151,8 +174,8 @@ class Ledger:
         if call and (event["call_id"], event["tenant_id"]) != (call.call_id, call.tenant_id):
             call = None
         if "action_id" not in event:
-            args = snapshot(event.get("args"))
-            event["action_id"] = call.trail.next_id(tool, args)[0] if call else new_id()
+            own = call and call.trail.next_id(tool, snapshot(event.get("args")))[0]
+            event["action_id"] = own or new_id()
         action_id, report = str(event["action_id"]), snapshot(event)
         if call and recorder.is_write(tool, event.get("class")):
             call.trail.note(action_id, report, event.get("status"))
@@ -165,6 +188,7 @@ class Ledger:
 
     def close(self) -> bool:
         """Flush, and hang up. It also happens at exit. Recording more connects again."""
+        self._recorder.hearing.stop()
         return self._recorder.outbox.close()
 
     def __enter__(self) -> Self:

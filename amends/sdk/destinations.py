@@ -10,8 +10,11 @@ from weakref import WeakSet
 
 from amends.app.settings import Settings
 from amends.ledger.actions import Key
+from amends.ledger.catalog import Catalog
 from amends.ledger.decisions import Undos
 from amends.ledger.errors import Unavailable
+from amends.ledger.gate import Notice
+from amends.ledger.holds import Grant
 from amends.ledger.promise import Standing
 
 
@@ -25,6 +28,15 @@ class Destination(Protocol):
     def send(self, events: Sequence[bytes]) -> dict[int, str]:
         """Once it returns they are durable. It says which are known to be rejects, and why."""
 
+    def hear(self) -> Notice:
+        """The freezes and limits, as of now."""
+
+    def ask(self, actions: Sequence[bytes]) -> list[Grant | Exception]:
+        """Take room for each and record it, in one step."""
+
+    def tell(self, ends: Sequence[bytes]) -> None:
+        """Say how writes that asked have ended, where no worker may be there to see it."""
+
     def follow(
         self, keys: Sequence[Key], in_words: Callable[[Key, Undos], Standing]
     ) -> list[Standing]:
@@ -33,7 +45,7 @@ class Destination(Protocol):
     def close(self) -> None: ...
 
 
-def connector(settings: Settings) -> Callable[[], Destination]:
+def connector(settings: Settings, catalog: Catalog) -> Callable[[], Destination]:
     """Only the client that the settings call for is imported."""
     if settings.url:
         from amends.sdk.to_server import ToServer
@@ -41,7 +53,7 @@ def connector(settings: Settings) -> Callable[[], Destination]:
         return partial(ToServer, settings.url, settings.token)
     from amends.sdk.to_log import ToLog
 
-    return partial(ToLog, settings)
+    return partial(ToLog, settings, catalog)
 
 
 class Line:

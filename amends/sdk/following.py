@@ -1,15 +1,17 @@
-"""Waits for the undos that an agent has asked for."""
+"""Finds out how a call's actions stand, and waits for the undos that it has asked for."""
 
 import logging
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from amends.ledger.actions import Action, Key
-from amends.ledger.decisions import PENDING, Undos
+from amends.ledger.decisions import PENDING, RUN_REASONS, Run, Undos
 from amends.ledger.errors import Unreadable
 from amends.ledger.events import ActionRecorded
+from amends.ledger.gate import origin_of
 from amends.ledger.promise import Standing, standing
 from amends.ledger.scene import Scene
 from amends.sdk.destinations import Line
@@ -26,41 +28,72 @@ def follow(
 ) -> list[Standing]:
     """An undo of which nothing has been heard is `requested`. `reports` are the call's own."""
     deadline = time.monotonic() + wait
-    scene = Scene(_actions(recorder, reports))
-
-    def in_words(key: Key, undos: Undos) -> Standing:
-        return standing(key, undos, scene, recorder.policy, datetime.now(UTC))
-
-    found = [in_words(key, Undos()) for key in keys]
-    line, failure = Line(recorder.outbox.connect), None
-    try:
-        while any(each["undo_state"] in ("none", *PENDING) for each in found):
-            try:
-                with line.open() as destination:
-                    heard, failure = destination.follow(keys, in_words), None
-                found = [
-                    old if new["undo_state"] == "none" else new
-                    for old, new in zip(found, heard, strict=True)
-                ]
-            except Exception as error:
-                failure = error
-            if (left := deadline - time.monotonic()) <= 0:
-                break
-            if any(each["undo_state"] in ("none", *PENDING) for each in found):
-                time.sleep(min(left, _POLL_SECONDS))
-    finally:
-        line.hang_up()
-    if failure:
-        log.warning("amends: cannot hear how an undo stands. %s", failure)
-    for each in found:
-        if each["undo_state"] == "none":
-            each["undo_state"] = "requested"
-    return found
+    with closing(Follower(recorder, keys, reports)) as follower:
+        follower.look()
+        while any(map(_is_awaited, follower.found)) and (left := deadline - time.monotonic()) > 0:
+            time.sleep(min(left, _POLL_SECONDS))
+            follower.look()
+    for each in filter(_is_unheard, follower.found):
+        each["undo_state"], each["reason"] = "requested", None
+    return follower.found
 
 
-def _actions(recorder: Recorder, reports: Sequence[bytes]) -> Iterator[Action]:
+class Follower:
+    """How some actions stand: by the call's own reports, and by what the destination says."""
+
+    def __init__(self, recorder: Recorder, keys: Sequence[Key], reports: Sequence[bytes]) -> None:
+        self._recorder, self._keys = recorder, keys
+        events = list(_read(recorder, reports))
+        self._actions = [Action.reported(event, datetime.now(UTC)) for event in events]
+        self._proposed = {each.action_id for each in events if each.type == "action.proposed"}
+        self._scene, self._line = Scene(self._actions), Line(recorder.outbox.connect)
+        self._failure: Exception | None = None
+        self.found = [self._in_words(key, Undos()) for key in keys]
+
+    def look(self) -> None:
+        try:
+            with self._line.open() as destination:
+                heard = destination.follow(self._keys, self._in_words) if self._keys else []
+        except Exception as error:
+            self._failure = error
+            return
+        pairs = zip(self.found, heard, strict=True)
+        self.found = [old if _is_unheard(new) and not new["tool"] else new for old, new in pairs]
+        self._failure = None
+
+    def close(self) -> None:
+        self._line.hang_up()
+        if self._failure:
+            log.warning("amends: cannot hear how an undo stands. %s", self._failure)
+
+    def _in_words(self, key: Key, undos: Undos) -> Standing:
+        scene, policy, now = self._scene, self._recorder.policy, datetime.now(UTC)
+        action, undo = scene.actions.get(key), undos[key]
+        if action and action.status == "held" and undo.run and undo.run.phase == "done":
+            ran = replace(action, status="committed")  # The executor reported that, not the call.
+            scene = Scene(ran if each is action else each for each in self._actions)
+        elif (
+            action and action.status == "held" and key.action_id in self._proposed and not undo.seq
+        ):
+            # Nothing has been heard of it. It cannot run before its delay is over.
+            due = action.ts + policy.catalog.tool(action.tool).delay
+            run = Run(origin=origin_of(action), terms="", due=due)
+            undos = Undos([undo.but(run=run)], beneath=undos)
+        return standing(key, undos, scene, policy, now)
+
+
+def _is_unheard(standing: Standing) -> bool:
+    """Whether it stands as it did before its undo was asked for."""
+    return standing["undo_state"] == "none" or standing["reason"] in RUN_REASONS
+
+
+def _is_awaited(standing: Standing) -> bool:
+    return _is_unheard(standing) or standing["undo_state"] in PENDING
+
+
+def _read(recorder: Recorder, reports: Sequence[bytes]) -> Iterator[ActionRecorded]:
     for report in reports:
         with suppress(Unreadable):
             event = read_snapshot(report, recorder.policy.catalog)
             if isinstance(event, ActionRecorded):
-                yield Action.reported(event, datetime.now(UTC))
+                yield event

@@ -7,7 +7,6 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Mapping
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import NamedTuple
@@ -16,10 +15,11 @@ from weakref import WeakSet
 from amends.app.settings import Settings
 from amends.ledger import limits
 from amends.ledger.catalog import Catalog
+from amends.ledger.holds import Finished
 from amends.sdk.backlog import Backlog
-from amends.sdk.destinations import Line, NotTaken, connector
+from amends.sdk.batches import Asked, Batch, Stored
+from amends.sdk.destinations import Line, connector
 from amends.sdk.preparing import Preparer
-from amends.sdk.receipts import Receipt
 from amends.sdk.spool import Spool
 
 _LINGER_SECONDS = 0.1
@@ -31,14 +31,24 @@ log = logging.getLogger(__name__)
 class _Awaited(NamedTuple):
     events: tuple[bytes, ...]
     may_spool: bool
-    receipt: Receipt
+    receipt: Stored
+    end: Finished | None  # If the last event ends a write that asked first.
+
+
+class _Asking(NamedTuple):
+    action: bytes
+    receipt: Asked
+
+
+class _Recalled(NamedTuple):
+    report: bytes
 
 
 class Outbox:
     """No method raises. Its thread starts when there is work, and ends after a minute without."""
 
     def __init__(self, settings: Settings, catalog: Catalog) -> None:
-        self.connect = connector(settings)
+        self.connect = connector(settings, catalog)
         self._spool = Spool(settings.spool or settings.data / "spool")
         self._preparer = Preparer(catalog)
         self._line = Line(self.connect)
@@ -48,7 +58,7 @@ class Outbox:
 
     def _start_empty(self) -> None:
         """Also in a forked child, since what was buffered is its parent's to send."""
-        self._buffer: deque[bytes | _Awaited] = deque()
+        self._buffer: deque[bytes | _Awaited | _Asking | _Recalled] = deque()
         self._bytes = 0  # Roughly, since threads add to it without a lock.
         self._wake: SimpleQueue[None] = SimpleQueue()  # Unlike an Event, safe in a signal handler.
         self._starting = threading.RLock()
@@ -67,14 +77,19 @@ class Outbox:
         elif self._is_closed or not self._is_sending:
             self._start()
 
-    def store(self, *events: bytes, may_spool: bool = True) -> Receipt:
+    def store(self, *events: bytes, may_spool: bool = True, end: Finished | None = None) -> Stored:
         """Send events now, after all that is buffered."""
-        receipt = Receipt()
-        self._buffer.append(_Awaited(events, may_spool, receipt))
-        self._wake.put(None)
-        if self._is_closed or not self._is_sending:
-            self._start()
+        self._hurry(_Awaited(events, may_spool, receipt := Stored(), end))
         return receipt
+
+    def ask(self, action: bytes) -> Asked:
+        """Ask first, after all that is buffered. That is never spooled."""
+        self._hurry(_Asking(action, receipt := Asked()))
+        return receipt
+
+    def recall(self, report: bytes) -> None:
+        """A replayed action is not sent again, but what follows may be derived from it."""
+        self._buffer.append(_Recalled(report))
 
     def flush(self) -> bool:
         has_arrived = self._finish()
@@ -88,6 +103,12 @@ class Outbox:
         self._wake.put(None)
         self._line.hang_up()
         return has_arrived
+
+    def _hurry(self, entry: _Awaited | _Asking) -> None:
+        self._buffer.append(entry)
+        self._wake.put(None)
+        if self._is_closed or not self._is_sending:
+            self._start()
 
     def _finish(self) -> bool:
         if self._buffer or self._is_sending:
@@ -132,46 +153,20 @@ class Outbox:
                 self._send_batch()
 
     def _send_batch(self) -> None:
-        events: list[bytes] = []
-        spoolable: list[bytes] = []
-        awaited: list[tuple[int, _Awaited]] = []  # Each with the place of its first event.
-        size = 0
-        while self._buffer and len(events) < limits.SDK_BATCH_EVENTS:
+        batch = Batch()
+        while self._buffer and not batch.is_full:
             if isinstance(entry := self._buffer.popleft(), bytes):
                 self._bytes -= len(entry)
-                prepared, may_spool = self._prepared(entry), True
+                batch.add(self._prepared(entry))
+            elif isinstance(entry, _Recalled):
+                self._prepared(entry.report)
+            elif isinstance(entry, _Asking):
+                batch.add_ask(self._prepared(entry.action), entry.receipt)
             else:
-                awaited.append((len(events), entry))
-                prepared, may_spool = self._prepared(*entry.events), entry.may_spool
-            events += prepared
-            spoolable += prepared if may_spool else ()
-            if (size := size + sum(map(len, prepared))) >= limits.SDK_BATCH_BYTES:
-                break
+                batch.add(self._prepared(*entry.events), entry.may_spool, entry.receipt, entry.end)
         if not self._buffer:
             self._bytes = 0
-
-        failures: Mapping[int, Exception] = {}
-        try:
-            failures = self._deliver(events, spoolable)
-        finally:
-            for place, entry in awaited:
-                entry.receipt.give(None if entry.may_spool else failures.get(place))
-
-    def _deliver(self, events: list[bytes], spoolable: list[bytes]) -> Mapping[int, Exception]:
-        """Says which events the destination has not recorded."""
-        if not events:
-            return {}
-        if self._backlog.is_down and len(spoolable) == len(events):
-            self._backlog.keep(spoolable)
-            return {}
-        try:
-            with self._line.open() as destination:
-                rejects = destination.send(events)
-        except Exception as error:
-            if spoolable:
-                self._backlog.keep(spoolable, error)
-            return dict.fromkeys(range(len(events)), error)
-        return {place: NotTaken(f"It was rejected: {why}.") for place, why in rejects.items()}
+        batch.send(self._line, self._backlog)
 
     def _prepared(self, *events: bytes) -> list[bytes]:
         prepared = []

@@ -1,33 +1,64 @@
-"""How the sending thread tells one who waits that its events are safe."""
+"""How one of the SDK's threads answers whoever waits for it."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from contextlib import suppress
 from queue import SimpleQueue
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
 
 
-class Receipt:
-    """Waiting gives None, or why the destination did not take the events.
+class Receipt(Generic[T]):
+    """Waiting gives the answer, such as why the destination did not take the events.
 
     A Future will not do. Its waiter holds a lock that the sender needs, so a signal handler that
     flushed just then would wait for ever.
     """
 
     def __init__(self) -> None:
-        self._given: SimpleQueue[Exception | None] = SimpleQueue()
+        self._given: SimpleQueue[T] = SimpleQueue()
         self._wake: Callable[[], object] = lambda: None
 
-    def give(self, failure: Exception | None) -> None:
-        self._given.put(failure)
+    def give(self, answer: T) -> None:
+        self._given.put(answer)
         with suppress(RuntimeError):  # The waiter's loop has closed.
             self._wake()
 
-    def wait(self) -> Exception | None:
+    def wait(self) -> T:
         return self._given.get()
 
-    async def wait_async(self) -> Exception | None:
+    async def wait_async(self) -> T:
         loop, is_given = asyncio.get_running_loop(), asyncio.Event()
         self._wake = lambda: loop.call_soon_threadsafe(is_given.set)
         if self._given.empty():
             await is_given.wait()
         return self._given.get()
+
+
+# Work that is written once for threads and for tasks: it yields what to wait for.
+Steps = Generator[Receipt[Any], Any, None]
+
+
+def wait_through(steps: Steps) -> None:
+    with suppress(StopIteration):
+        receipt = next(steps)
+        while True:
+            try:
+                answer = receipt.wait()
+            except BaseException as error:
+                receipt = steps.throw(error)
+            else:
+                receipt = steps.send(answer)
+
+
+async def await_through(steps: Steps) -> None:
+    with suppress(StopIteration):
+        receipt = next(steps)
+        while True:
+            try:
+                answer = await receipt.wait_async()
+            except BaseException as error:
+                receipt = steps.throw(error)
+            else:
+                receipt = steps.send(answer)

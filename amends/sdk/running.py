@@ -1,5 +1,6 @@
 """One tool call, from before it runs to its outcome."""
 
+import json
 from collections.abc import Callable
 from contextvars import ContextVar
 from datetime import UTC, datetime
@@ -7,12 +8,15 @@ from types import TracebackType
 from typing import Any, Self
 
 from amends.ledger.compensation import Failed
-from amends.ledger.errors import Blocked, Misuse, scrubbed, storable
+from amends.ledger.errors import Blocked, Misuse, Replayed, Unavailable, scrubbed, storable
 from amends.ledger.events import Status
+from amends.ledger.holds import Finished, Grant
+from amends.ledger.shortening import is_stub
+from amends.sdk.batches import Stored
 from amends.sdk.calls import open_call
 from amends.sdk.destinations import NotTaken
 from amends.sdk.fields import Fields, usable
-from amends.sdk.receipts import Receipt
+from amends.sdk.receipts import Steps, await_through, wait_through
 from amends.sdk.recorder import Recorder
 from amends.sdk.snapshots import snapshot, with_member
 from amends.sdk.trails import Trail, new_id
@@ -80,7 +84,7 @@ class RunningAction:
         }
         self._is_write = recorder.is_write(tool, self._fields.get("class"))
         self._reported: Status = "started"
-        self._has_ended = False
+        self._is_admitted = self._has_asked = self._has_ended = False
         self._added: dict[str, bytes] = {}
         self._outer: RunningAction | None = None
         self._failed_inside: list[Failed] = []
@@ -99,17 +103,22 @@ class RunningAction:
     def record(self, status: Status, **fields: Any) -> None:
         """In place of a block, for what is over already. It is buffered, and never blocked."""
         self._take({**fields, "status": status})
-        self._recorder.outbox.put(self._report())
+        self._recorder.outbox.put(self._noted())
+
+    def propose(self) -> str:
+        """In place of a block: have amends run it. Returns its id."""
+        self._as_proposal()
+        wait_through(self._admission())
+        return self.action_id
+
+    async def apropose(self) -> str:
+        self._as_proposal()
+        await await_through(self._admission())
+        return self.action_id
 
     def __enter__(self) -> Self:
-        if self._is_write:
-            receipt = self._announce()
-            try:
-                failure = receipt.wait()
-            except BaseException as error:
-                self._never_ran(error)
-                raise
-            self._unless_blocked(failure)
+        if self._is_write and not self._is_admitted:
+            wait_through(self._admission())
         return self._begin()
 
     def __exit__(
@@ -119,13 +128,8 @@ class RunningAction:
             receipt.wait()
 
     async def __aenter__(self) -> Self:
-        if self._is_write:
-            try:
-                failure = await self._announce().wait_async()
-            except BaseException as error:
-                self._never_ran(error)
-                raise
-            self._unless_blocked(failure)
+        if self._is_write and not self._is_admitted:
+            await await_through(self._admission())
         return self._begin()
 
     async def __aexit__(
@@ -134,34 +138,101 @@ class RunningAction:
         if receipt := self._end(error):
             await receipt.wait_async()
 
-    def _announce(self) -> Receipt:
-        return self._recorder.outbox.store(self._report(), may_spool=self._recorder.may_spool)
+    def _as_proposal(self) -> None:
+        self._fields["type"], self._reported, self._is_write = "action.proposed", "held", True
+        del self._fields["amends_attempt"]
 
-    def _unless_blocked(self, failure: Exception | None) -> None:
-        if failure:
+    def _admission(self) -> Steps:
+        """Pass the gate and be recorded, or raise Blocked."""
+        recorder, is_proposal = self._recorder, "type" in self._fields
+        if self._has_ended:  # The block is entered again, to run the tool again.
+            self._fields["amends_attempt"], self._reported = new_id()[:16], "started"
+        if news := recorder.hearing.news():
+            yield news
+        frozen, must_ask = recorder.word_for(self._fields)
+        if frozen:
+            raise self._blocked("frozen", frozen)
+        if not recorder.may_spool and recorder.hearing.is_deaf:
+            raise self._blocked(
+                "unavailable", f"freezes cannot be heard. {recorder.hearing.failure}"
+            )
+
+        self._has_asked = must_ask or is_proposal
+        try:
+            if self._has_asked:
+                answer = yield recorder.outbox.ask(
+                    recorder.sealed(self._report(), self._tool, self._args)
+                )
+            else:
+                answer = yield recorder.outbox.store(self._noted(), may_spool=recorder.may_spool)
+        except BaseException as error:
+            self._never_ran(f"{type(error).__name__} before it ran")
+            raise
+        if isinstance(answer, Grant):
+            self._obey(answer, is_proposal)
+        elif answer:
+            self._not_recorded(answer, is_proposal)
+
+    def _obey(self, grant: Grant, is_proposal: bool) -> None:
+        if grant.outcome == "refused":
+            raise self._blocked(grant.reason or "", grant.detail or "", was_repeat=grant.is_repeat)
+        self.action_id = self._fields["action_id"] = grant.action_id
+        if grant.outcome == "replayed":
+            raise self._replayed(grant.result or "null")
+        if not grant.lets_through(is_proposal):
+            self._as_proposal()
+            self._noted()  # So that the call can withdraw it.
+            raise self._blocked("needs_approval", grant.detail or "", grant.action_id)
+        self._noted()
+
+    def _replayed(self, result: str) -> Blocked:
+        self._reported, self._added["result"] = "committed", result.encode()
+        self._recorder.outbox.recall(self._noted())
+        said = f"{self._tool} was not run again, since it is committed as {self.action_id}"
+        if is_stub(value := json.loads(result)):
+            return Blocked("replayed", f"{said}. Its result was too large to keep.")
+        replayed = Replayed("replayed", f"{said}.", self.action_id)
+        replayed.result = value
+        return replayed
+
+    def _not_recorded(self, failure: Exception, is_proposal: bool) -> None:
+        if not isinstance(failure, NotTaken):  # It may yet arrive.
+            self._never_ran("Blocked")
+            if is_proposal:
+                raise Unavailable(
+                    f"The proposal {self.action_id} may have arrived. It is reported as failed, "
+                    f"which stops it if that arrives in time. {failure}"
+                )
+        elif not self._has_asked:
+            self._reported = "failed"
+            self._noted()
+        raise self._blocked("unavailable", f"it could not be recorded. {failure}")
+
+    def _blocked(
+        self, reason: str, why: str, action_id: str | None = None, was_repeat: bool = False
+    ) -> Blocked:
+        """Its id is given back, unless an earlier run has used it: a replay has that run's ids."""
+        if not was_repeat:
             self._give_back()
-            if isinstance(failure, NotTaken):
-                self._reported = "failed"
-                self._report()  # For the call alone.
-            else:  # Its `started` may yet arrive.
-                self.record("failed", attempt_error="Blocked")
-            detail = f"{self._tool} was not run, because it could not be recorded. {failure}"
-            raise Blocked("unavailable", detail)
+        return Blocked(reason, f"{self._tool} was not run: {why.removesuffix('.')}.", action_id)
 
-    def _never_ran(self, error: BaseException) -> None:
-        self.record("failed", attempt_error=f"{type(error).__name__} before it ran")
+    def _never_ran(self, error: str) -> None:
+        self._fields.pop("type", None)  # A proposal would be read as held.
+        self.record("failed", attempt_error=error)
 
     def _begin(self) -> Self:
         self._outer = _current.get()
         _current.set(self)
         return self
 
-    def _end(self, error: BaseException | None) -> Receipt | None:
+    def _end(self, error: BaseException | None) -> Stored | None:
         _current.set(self._outer)
         self._has_ended = True
         if (error := error if self.error is None else self.error) is None:
             self._reported = self.status
+            self._is_admitted = self.status == "started"  # Its work goes on in another block.
         else:
+            self._is_admitted = False
             if isinstance(error, Failed):
                 self._fail(error)
             # Not as its result, where it would outlast a replay that returns nothing.
@@ -177,7 +248,7 @@ class RunningAction:
         if self._outer:
             self._outer._failed_inside.append(error)
 
-    def _add(self, fields: Fields) -> Receipt | None:
+    def _add(self, fields: Fields) -> Stored | None:
         self._take(fields)
         return self._send() if self._is_write or self._has_ended else None
 
@@ -190,25 +261,36 @@ class RunningAction:
         self.idempotency_key = str(given.get("idempotency_key", self.idempotency_key))
         self._added |= {name: snapshot(value) for name, value in given.items()}
 
-    def _send(self) -> Receipt | None:
+    def _send(self) -> Stored | None:
         """A write's outcome is durable too: it holds the reference that an undo needs."""
         if self._is_write:
-            return self._recorder.outbox.store(self._report())
-        self._recorder.outbox.put(self._report())
+            return self._recorder.outbox.store(self._noted(), end=self._end_of_hold())
+        self._recorder.outbox.put(self._noted())
         return None
 
-    def _report(self) -> bytes:
-        """Each is whole, so that the catalog can fill it and no other has to arrive first.
+    def _end_of_hold(self) -> Finished | None:
+        """A failure gives its room back, and a result may be wanted for a replay."""
+        status, tool = self._reported, self._recorder.policy.catalog.tool(self._tool)
+        matters = status == "failed" or (status == "committed" and tool.replay == "recorded")
+        if not (self._has_asked and self._has_ended and matters):
+            return None
+        named = {"tenant_id": self.tenant_id, "action_id": self.action_id}
+        return Finished(**named, attempt=self._fields["amends_attempt"], status=status)
 
-        The call remembers the latest, for its undos.
-        """
+    def _noted(self) -> bytes:
+        """Its report, which the call remembers for its undos."""
+        report = self._report()
+        if self._is_write and self._trail:
+            self._trail.note(self.action_id, report, self._reported)
+        return report
+
+    def _report(self) -> bytes:
+        """Each is whole, so that the catalog can fill it and no other has to arrive first."""
         added = self._added.copy()
         fields = {name: value for name, value in self._fields.items() if name not in added}
         report = with_member(snapshot(fields | {"status": self._reported}), "args", self._args)
         for name, value in added.items():
             report = with_member(report, name, value)
-        if self._is_write and self._trail:
-            self._trail.note(self.action_id, report, self._reported)
         return report
 
     def _described(self, error: BaseException) -> str:

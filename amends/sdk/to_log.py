@@ -6,19 +6,26 @@ import threading
 from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import Future
 from contextlib import AsyncExitStack, suppress
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from amends.app.settings import Settings
-from amends.app.wiring import open_log
+from amends.app.wiring import open_gate, open_log
 from amends.ledger import limits
 from amends.ledger.actions import Key
+from amends.ledger.catalog import Catalog
 from amends.ledger.decisions import Decision, Undos
 from amends.ledger.entries import read_entry
 from amends.ledger.errors import AmendsError, Unavailable, Unreadable
+from amends.ledger.events import ActionRecorded
+from amends.ledger.gate import Ask, Notice
+from amends.ledger.holds import Grant
+from amends.ledger.normalise import read_event
 from amends.ledger.places import DECISIONS, Span, Topic
 from amends.ledger.promise import Standing
 from amends.sdk.destinations import NotTaken
+from amends.streams.gate import Gate
 from amends.streams.log import Log
+from amends.streams.switchboard import Switchboard
 
 T = TypeVar("T")
 
@@ -40,22 +47,35 @@ class _Loop(asyncio.SelectorEventLoop):
 
 
 class ToLog:
-    """Everything goes to the actions topic, so that no request overtakes what it is about."""
+    """All events go to the actions topic, so that no request overtakes what it is about."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, catalog: Catalog) -> None:
+        self._settings, self._catalog = settings, catalog
         self._loop, self._stack = _Loop(), AsyncExitStack()
         self._logs: dict[Topic, Log] = {}
+        self._gate: Gate | None = None
+        self._switchboard: Switchboard | None = None
         self._undos = Undos()
         self._position: int | None = None
 
     def send(self, events: Sequence[bytes]) -> dict[int, str]:
-        try:
-            log = self._logs.get(Topic.ACTIONS) or self._run(self._log(Topic.ACTIONS))
-        except AmendsError as error:
-            raise NotTaken(str(error)) from None
+        log = self._logs.get(Topic.ACTIONS) or self._connect(self._log(Topic.ACTIONS))
         self._run(log.append(Topic.ACTIONS, events))
         return {}
+
+    def hear(self) -> Notice:
+        if not self._switchboard:
+            self._switchboard = Switchboard(self._connect(self._log(Topic.CONTROLS)))
+        return Notice(rules=self._run(self._switchboard.now()).rules)
+
+    def ask(self, actions: Sequence[bytes]) -> list[Grant | Exception]:
+        read = [self._read(action) for action in actions]
+        asks = [each for each in read if isinstance(each, Ask)]
+        grants = iter(self._run(self._open_gate().ask(asks)))
+        return [next(grants) if isinstance(each, Ask) else each for each in read]
+
+    def tell(self, ends: Sequence[bytes]) -> None:
+        self._run(self._open_gate().append(ends))
 
     def follow(
         self, keys: Sequence[Key], in_words: Callable[[Key, Undos], Standing]
@@ -68,6 +88,24 @@ class ToLog:
             self._run(self._close())
         finally:
             self._loop.close()
+
+    def _read(self, action: bytes) -> Ask | NotTaken:
+        try:
+            return Ask.of(cast(ActionRecorded, read_event(action, self._catalog)))
+        except Unreadable as error:
+            return NotTaken(f"It was rejected: {error}.")
+
+    def _open_gate(self) -> Gate:
+        if not self._gate:
+            gate = open_gate(self._settings, self._catalog, Topic.CONTROLS, Topic.HOLDS)
+            self._gate = self._connect(self._stack.enter_async_context(gate))
+        return self._gate
+
+    def _connect(self, opening: Coroutine[Any, Any, T]) -> T:
+        try:
+            return self._run(opening)
+        except AmendsError as error:
+            raise NotTaken(str(error)) from None
 
     async def _close(self) -> None:
         await self._stack.aclose()
@@ -97,7 +135,7 @@ class ToLog:
     async def _log(self, topic: Topic) -> Log:
         if topic not in self._logs:
             self._logs[topic] = await self._stack.enter_async_context(
-                open_log(self._settings, only=topic)
+                open_log(self._settings, topic)
             )
         return self._logs[topic]
 

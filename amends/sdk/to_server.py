@@ -5,13 +5,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 from urllib.parse import urlencode
 
-import orjson
 import urllib3
 
-from amends.ledger import limits
+from amends.ledger import exact_json, limits
 from amends.ledger.actions import Key
 from amends.ledger.decisions import Undos
 from amends.ledger.errors import Unavailable, quoted
+from amends.ledger.gate import Notice
+from amends.ledger.holds import Grant
 from amends.ledger.promise import Standing
 from amends.sdk.destinations import NotTaken
 
@@ -38,7 +39,7 @@ class ToServer:
 
     def send(self, events: Sequence[bytes]) -> dict[int, str]:
         try:
-            rejected = self._ask("POST", "/v1/events", "rejected", b"\n".join(events))
+            rejected = self._ask("POST", "/v1/events", "rejected", b"\n".join(events))["rejected"]
         except _TooLarge:
             if len(events) == 1:
                 raise
@@ -49,6 +50,24 @@ class ToServer:
             log.warning("amends: the server rejected an event: %r", reject["reason"])
         return {reject["index"]: reject["reason"] for reject in rejected}
 
+    def hear(self) -> Notice:
+        return Notice.model_validate(self._ask("GET", "/v1/gate", "rules"))
+
+    def ask(self, actions: Sequence[bytes]) -> list[Grant | Exception]:
+        answers: list[Grant | Exception] = []
+        for action in actions:
+            try:
+                answers.append(self._hold(action))
+            except NotTaken as error:
+                answers.append(error)
+            except Unavailable as error:  # The others would each wait as long.
+                left = len(actions) - len(answers) - 1
+                return [*answers, error, *[NotTaken(str(error))] * left]
+        return answers
+
+    def tell(self, ends: Sequence[bytes]) -> None:
+        """A server looks into the ledger itself, before it gives an answer that may be stale."""
+
     def follow(
         self, keys: Sequence[Key], in_words: Callable[[Key, Undos], Standing]
     ) -> list[Standing]:
@@ -56,14 +75,26 @@ class ToServer:
         for start in range(0, len(keys), _IDS_AT_ONCE):
             ids = [key.action_id for key in keys[start : start + _IDS_AT_ONCE]]
             query = urlencode({"tenant_id": keys[0].tenant_id, "action_id": ids}, doseq=True)
-            found += self._ask("GET", f"/v1/undo-requests?{query}", "undos")
+            found += self._ask("GET", f"/v1/undo-requests?{query}", "undos")["undos"]
         return found
 
     def close(self) -> None:
         self._pool.clear()
 
-    def _ask(self, method: str, path: str, member: str, body: bytes | None = None) -> list[Any]:
-        """The list that the answer has as `member`. Any other answer is no acknowledgement."""
+    def _hold(self, action: bytes) -> Grant:
+        answer = self._ask("POST", "/v1/holds", "outcome", action, (201, 409))
+        result = exact_json.as_text(answer["result"]) if "result" in answer else None
+        return Grant.model_validate(answer | {"detail": answer.get("error"), "result": result})
+
+    def _ask(
+        self,
+        method: str,
+        path: str,
+        member: str,
+        body: bytes | None = None,
+        statuses: tuple[int, ...] = (200,),
+    ) -> dict[str, Any]:
+        """An answer without that `member` is no acknowledgement, and may be a proxy's."""
         try:
             reply = self._request(method, self._url + path, body)
         except urllib3.exceptions.HTTPError as error:
@@ -71,15 +102,15 @@ class ToServer:
             kind = NotTaken if isinstance(error, _NEVER_CONNECTED) else Unavailable
             raise kind(f"{self._url} does not answer ({cause}). Check AMENDS_URL.") from None
         try:
-            answer = dict(orjson.loads(reply.data))
-        except (ValueError, TypeError):
+            answer = dict(exact_json.loads(reply.data.decode()))
+        except (ValueError, TypeError, RecursionError):
             answer = {}
-        if reply.status == 200 and isinstance(found := answer.get(member), list):
-            return found
+        if reply.status in statuses and answer.get(member) is not None:
+            return answer
         said = answer.get("error")
         why = repr(said[: limits.DETAIL_CHARS]) if isinstance(said, str) else quoted(reply.data)
         setting = "AMENDS_TOKEN" if reply.status in (401, 403) else "AMENDS_URL"
-        hint = "" if reply.status in (429, 503) else f" Check {setting}."
+        hint = "" if reply.status in (400, 429, 503) else f" Check {setting}."
         kind = _TooLarge if reply.status == 413 else NotTaken if reply.status < 500 else Unavailable
         raise kind(f"{self._url} answered {reply.status}, {why}.{hint}")
 

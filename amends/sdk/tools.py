@@ -1,11 +1,12 @@
 """Wraps a function so that each call of it is an action."""
 
+import asyncio
 import inspect
 from collections.abc import Awaitable, Callable
 from functools import wraps
 from typing import Any
 
-from amends.ledger.errors import Misuse
+from amends.ledger.errors import Misuse, Replayed
 from amends.sdk.running import RunningAction
 
 Function = Callable[..., Any]
@@ -29,16 +30,26 @@ def recorded(function: Function, action_for: Callable[[dict[str, Any]], RunningA
     async def run_async(*args: Any, **kwargs: Any) -> Any:
         if (arguments := by_name(args, kwargs)) is None:
             return await function(*args, **kwargs)
-        async with action_for(arguments) as action:
-            _keep(action, result := await function(*args, **kwargs))
+        action = action_for(arguments)
+        try:
+            async with action:
+                _keep(action, result := await function(*args, **kwargs))
+        except Replayed as replayed:
+            return _own_result(replayed, action)
         return result
 
     def run(*args: Any, **kwargs: Any) -> Any:
         if (arguments := by_name(args, kwargs)) is None:
             return function(*args, **kwargs)
-        with action_for(arguments) as action:
-            result, outcome = function(*args, **kwargs), action.status
-            _keep(action, result)
+        action = action_for(arguments)
+        try:
+            with action:
+                result, outcome = function(*args, **kwargs), action.status
+                _keep(action, result)
+        except Replayed as replayed:
+            result = _own_result(replayed, action)
+            is_awaited = inspect.iscoroutinefunction(inspect.unwrap(function))
+            return asyncio.sleep(0, result) if is_awaited else result
         if not inspect.iscoroutine(result):
             return result
         action.status = outcome
@@ -48,6 +59,12 @@ def recorded(function: Function, action_for: Callable[[dict[str, Any]], RunningA
     wrapper = wraps(function)(run_async if is_async else run)
     setattr(wrapper, _MARK, True)
     return wrapper
+
+
+def _own_result(replayed: Replayed, action: RunningAction) -> object:
+    if replayed.action_id != action.action_id:  # It comes from a block inside the tool.
+        raise replayed
+    return replayed.result
 
 
 def _keep(action: RunningAction, result: object) -> None:

@@ -29,15 +29,15 @@ def routes(ledger: Ledger, bodies: Bodies) -> APIRouter:
                 wanted = _Wanted.model_validate_json(body)
             except ValidationError as error:
                 raise Misuse(explain(error)) from None
-        made = await tokens.create(ledger, wanted, admin.name, admin)
+        made = await tokens.create(ledger.gate, wanted, admin.name, admin)
         return Json(made, headers={"Cache-Control": "no-store"})
 
     @router.get("", response_model=tokens.Tokens)
     async def list_tokens(admin: Admin) -> Json:
-        return Json(await tokens.list_tokens(ledger, admin))
+        return Json(await tokens.list_tokens(ledger.gate, admin))
 
     @router.delete("/{name:path}", response_model=tokens.Tokens)
     async def revoke_token(name: str, admin: Admin) -> Json:
-        return Json(await tokens.revoke(ledger, name, admin.name, admin))
+        return Json(await tokens.revoke(ledger.gate, name, admin.name, admin))
 
     return router

@@ -5,12 +5,13 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 
+from amends.app.holding import Counter
 from amends.app.receiving import Reception
 from amends.app.tokens import Keys
 from amends.app.wiring import Ledger
 from amends.ledger import limits
 from amends.ledger.errors import Unavailable
-from amends.server import administering, reading, sending
+from amends.server import administering, asking_first, reading, sending
 from amends.server.access import Door
 from amends.server.answers import RETRY_SOON, Json, answer_errors, refusal
 from amends.server.bodies import Bodies, Lingering
@@ -19,11 +20,12 @@ from amends.server.bodies import Bodies, Lingering
 def build(ledger: Ledger, reception: Reception, admin_token: str) -> FastAPI:
     # FastAPI's own pages load their scripts from another host.
     api = FastAPI(title="amends", version=version("amends"), docs_url=None, redoc_url=None)
-    keys, bodies = Keys(ledger.log, admin_token), Bodies()
+    keys, bodies = Keys(ledger.gate, admin_token), Bodies()
     answer_errors(api)
     api.add_middleware(Door, keys)
     api.add_middleware(Lingering)
     api.include_router(sending.routes(reception, bodies))
+    api.include_router(asking_first.routes(Counter(ledger), bodies))
     api.include_router(reading.routes(ledger))
     api.include_router(administering.routes(ledger, bodies))
 
@@ -36,7 +38,7 @@ def build(ledger: Ledger, reception: Reception, admin_token: str) -> FastAPI:
         """Whether the log answers. Events are taken even while the database is down."""
         try:
             async with asyncio.timeout(limits.ANSWER_STALL_SECONDS):
-                await keys.now(limits.TOKEN_CACHE_SECONDS)
+                await ledger.gate.switchboard.now(limits.CONTROLS_CACHE_SECONDS)
         except (Unavailable, TimeoutError):
             return refusal(503, "The log does not answer.", RETRY_SOON)
         return Json({"ready": True})

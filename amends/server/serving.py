@@ -49,7 +49,7 @@ async def serve(
     if given and len(given) < limits.TOKEN_CHARS:
         raise Misuse(f"AMENDS_TOKEN should have {limits.TOKEN_CHARS} characters or more.")
     token = given or new_secret()
-    worker = working.worker_for(ledger, roles)
+    callers = working.callers_for(ledger, roles)
 
     with _listen(address) as listener, closing(Reception(ledger)) as reception:
         server = _Server(_configured(build(ledger, reception, token), address))
@@ -63,7 +63,7 @@ async def serve(
                 server.should_exit = True  # It finishes the requests that it has.
                 await serving
 
-        await working.until_stopped(ledger, roles, worker, answer_requests)
+        await working.until_stopped(ledger, roles, callers, answer_requests)
 
 
 def _configured(api: FastAPI, address: Address) -> uvicorn.Config:

@@ -139,7 +139,7 @@ async def test_an_embedded_log_of_the_first_format_opens_whole_and_gains_control
 
 async def test_writers_spread_over_the_partitions_and_each_keeps_to_one(kafka, prefix):
     for _ in range(16):
-        async with KafkaLog.open(KafkaAccess(kafka), Topics(prefix, 4, Topic.ACTIONS)) as log:
+        async with KafkaLog.open(KafkaAccess(kafka), Topics(prefix, 4, (Topic.ACTIONS,))) as log:
             for _ in range(17):
                 await log.append(Topic.ACTIONS, [b"{}"])
             ends = await log.ends()

@@ -10,6 +10,7 @@ from aiokafka import AIOKafkaProducer
 
 from amends.app import asking, incidents, judging, reviews, undoing, working
 from amends.ledger.places import Topic
+from amends.ledger.roles import Role
 from amends.ledger.selection import Selection
 from support.processes import kill
 
@@ -40,7 +41,8 @@ class Driver:
         await self.ledger.pipeline.catch_up()
 
     async def work(self):
-        await working.until_idle(self.ledger, self.ledger.worker(watch=True))
+        for caller in working.callers_for(self.ledger, tuple(Role)):
+            await working.until_idle(self.ledger, caller)
 
     async def actions(self, **filters):
         answer = await asking.list_actions(self.ledger, Selection(**filters), False, 100_000)

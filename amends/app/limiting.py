@@ -1,0 +1,135 @@
+"""Sets, removes and lists limits. Setting needs the log alone, so a zero works with no database."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Any
+
+from pydantic import ValidationError
+from typing_extensions import TypedDict
+
+from amends.app.freshness import AsOf, freshen
+from amends.app.wiring import Ledger
+from amends.ledger import controls
+from amends.ledger.controls import LimitRemoved, Match
+from amends.ledger.errors import Misuse, NotFound, explain, quoted
+from amends.ledger.money import EXACT, countable, minor_digits, parse_amount, with_decimals
+from amends.ledger.times import parse_duration, spoken_span
+from amends.ledger.words import checked_name, checked_note
+from amends.streams.gate import Gate
+
+
+@dataclass(frozen=True)
+class LimitRequest:
+    name: str
+    by: str
+    match: Match
+    amount: str | None = None
+    currency: str | None = None
+    count: int | None = None
+    per: str | None = None
+    note: str | None = None
+
+
+class Limit(TypedDict):
+    """`used` and `left` are decimal text for an `amount`, and numbers for a `count`."""
+
+    name: str
+    agent_id: str | None
+    tool: str | None
+    prompt_version: str | None
+    tenant_id: str | None
+    amount: str | None
+    currency: str | None
+    count: int | None
+    per: str | None
+    used: str | int
+    left: str | int
+    by: str
+    note: str | None
+    since: datetime
+
+
+class Limits(TypedDict):
+    limits: list[Limit]
+    as_of: AsOf | None
+
+
+async def set_limit(gate: Gate, asked: LimitRequest) -> Limits:
+    await gate.switchboard.append(_entry(asked))
+    return {"limits": await _in_force(gate), "as_of": None}
+
+
+async def remove_limit(gate: Gate, name: str, by: str) -> Limits:
+    if name not in [limit.name for limit in (await gate.switchboard.now()).rules.limits]:
+        raise NotFound(f"There is no limit {quoted(name)}. See `amends limit list`.")
+    removed = LimitRemoved(name=name, at=datetime.now(UTC), by=checked_name(by, "--by"))
+    await gate.switchboard.append(removed)
+    return {"limits": await _in_force(gate), "as_of": None}
+
+
+async def list_limits(ledger: Ledger) -> Limits:
+    as_of = await freshen(ledger)
+    return {"limits": await _in_force(ledger.gate), "as_of": as_of}
+
+
+def _entry(asked: LimitRequest) -> controls.Limit:
+    if (asked.amount is None) == (asked.count is None):
+        raise Misuse("Give --amount with --currency, or --count.")
+    if (asked.amount is None) != (asked.currency is None):
+        raise Misuse("--amount and --currency go together.")
+    try:
+        flag = "--count" if asked.amount is None else "--amount"
+        if (cap := parse_amount(asked.amount if asked.count is None else asked.count)) < 0:
+            raise ValueError("cannot be below zero")
+        flag = "--per"
+        per = None if asked.per is None else parse_duration(asked.per)
+        if per is not None and per.total_seconds() < 1:
+            raise ValueError("should be a second or longer")
+    except ValueError as error:
+        raise Misuse(f"{flag}: {error}.") from None
+    try:
+        return controls.Limit(
+            name=checked_name(asked.name, "name"),
+            match=asked.match,
+            cap=Decimal(with_decimals(abs(cap), 0)),
+            currency=asked.currency,
+            per=per,
+            at=datetime.now(UTC),
+            by=checked_name(asked.by, "--by"),
+            note=checked_note(asked.note, "--note"),
+        )
+    except ValidationError as error:
+        raise Misuse(f"--{explain(error)}.") from None
+
+
+async def _in_force(gate: Gate) -> list[Limit]:
+    if not (found := (await gate.switchboard.now()).rules.limits):
+        return []
+    await gate.follow()
+    used = await gate.book.used([limit.room for limit in found])
+    return [_listed(*pair) for pair in zip(found, used, strict=True)]
+
+
+def _listed(limit: controls.Limit, used: Decimal) -> Limit:
+    def written(number: Decimal) -> Any:
+        if not limit.currency:
+            return int(number)
+        return with_decimals(countable(number), minor_digits(limit.currency))
+
+    return Limit(
+        name=limit.name,
+        agent_id=limit.match.agent_id,
+        tool=limit.match.tool,
+        prompt_version=limit.match.prompt_version,
+        tenant_id=limit.match.tenant_id,
+        amount=written(limit.cap) if limit.currency else None,
+        currency=limit.currency,
+        count=None if limit.currency else written(limit.cap),
+        per=None if limit.per is None else spoken_span(limit.per),
+        used=written(used),
+        left=written(max(EXACT.subtract(limit.cap, used), Decimal())),
+        by=limit.by,
+        note=limit.note,
+        since=limit.at,
+    )

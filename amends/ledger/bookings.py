@@ -1,0 +1,179 @@
+"""The fold of the holds topic, one action at a time: who has room, and who may run once."""
+
+from collections.abc import Callable
+from decimal import Decimal
+from functools import partial
+from typing import Any
+
+from amends.ledger import exact_json
+from amends.ledger.actions import Action, Key
+from amends.ledger.controls import Room
+from amends.ledger.decisions import UNDONE, Decision, Frozen
+from amends.ledger.holds import Finished, Grant, Hold, Settled, Stage
+from amends.ledger.money import EXACT, countable
+from amends.ledger.plans import part_asked
+
+_UNUSED: tuple[Stage, ...] = ("asked", "permitted")
+_ATTEMPTS_KEPT = 20
+
+
+class Booking(Frozen):
+    """Where an action that asked first stands."""
+
+    tenant_id: str
+    action_id: str
+    agent_id: str | None = None
+    terms: str
+    stage: Stage
+    offset: int  # Of its latest hold.
+    at: int  # When it took its room, in epoch milliseconds.
+    accounts: tuple[str, ...] = ()
+    amount: Decimal | None = None  # Once it has ended: what a partial undo has left.
+    currency: str | None = None
+    attempts: tuple[str | None, ...] = ()  # Those that are not known to have failed.
+    starts: bool = False
+    by_permission: bool = False
+    replays: bool = False
+    result: str | None = None
+
+    @property
+    def key(self) -> Key:
+        return Key(self.tenant_id, self.action_id)
+
+    @property
+    def is_unused(self) -> bool:
+        return self.stage in _UNUSED
+
+    @property
+    def has_room(self) -> bool:
+        return self.stage in ("taken", "committed") or (self.stage == "ended" and bool(self.amount))
+
+
+def admit(
+    hold: Hold,
+    own: Booking | None,
+    alike: Booking | None,
+    used: Callable[[Room], Decimal],
+    offset: int,
+    at: int,
+) -> tuple[Grant, Booking | None]:
+    """Answer a hold, and give the booking that it changes.
+
+    `own` has the hold's id, and `alike` is the same agent's unused request with the same terms.
+    """
+    if own and own.terms != hold.terms:
+        detail = f"{hold.action_id} was asked for before, with other arguments or another amount"
+        return Grant.refusal(hold.action_id, "conflict", detail, is_repeat=True), None
+    if own and not own.is_unused and not _may_try_again(hold, own):
+        return _repeat(hold, own, offset)
+    request = own if own and own.is_unused else None
+    if hold.needs_approval and not hold.is_proposal:
+        request = request or alike
+    if request and (request.stage == "asked" or hold.is_proposal):
+        return _for_a_person("waiting", hold, request.action_id), None
+
+    booking = Booking(
+        **{name: getattr(hold, name) for name in ("tenant_id", "agent_id", "terms", "currency")},
+        action_id=(request or hold).action_id,
+        stage="asked",
+        offset=offset,
+        at=at,
+        amount=hold.amount,
+        starts=hold.starts,
+        by_permission=bool(request or hold.needs_approval),
+        replays=hold.replays,
+    )
+    if hold.needs_approval and not request:
+        return _for_a_person("queued", hold, hold.action_id), booking
+    for room in hold.rooms:
+        if EXACT.add(taken := used(room), hold.cost(room)) > room.cap:
+            detail = f"the limit {room.name} allows {room}, and {countable(taken):f} is used"
+            return Grant.refusal(hold.action_id, "over_limit", detail, may_be_stale=True), None
+    accounts = tuple(dict.fromkeys(room.account for room in hold.rooms))
+    grant = Grant(outcome="granted", action_id=booking.action_id, was_approved=bool(request))
+    return grant, booking.but(stage="taken", accounts=accounts, attempts=(hold.attempt,))
+
+
+def finish(booking: Booking, said: Finished, result: str | None) -> Booking:
+    if booking.stage != "taken" or said.attempt not in booking.attempts:
+        return booking
+    if said.status == "committed":
+        return booking.but(stage="committed", result=result)
+    left = tuple(each for each in booking.attempts if each != said.attempt)
+    return booking.but(attempts=left, stage="taken" if left else "failed")
+
+
+def settle(booking: Booking, known: Settled, result: str | None) -> Booking:
+    """Whoever wrote it may have been slow, so it never brings a permission back."""
+    if known.of != booking.offset or (known.stage in _UNUSED and booking.stage != "asked"):
+        return booking
+    return booking.but(stage=known.stage, amount=known.amount, result=result)
+
+
+def settlement(booking: Booking, action: Action, undo: Decision) -> tuple[Settled, bytes] | None:
+    """The message that brings a booking into line with the ledger, if it is not."""
+    stage, amount, result = _stage(booking, action, undo), booking.amount, booking.result
+    whole = action.amount if action.currency == booking.currency else None
+    if stage == "ended":
+        part = part_asked(undo) if undo.amount is None else undo.amount
+        is_partial = undo.state in ("reversed", "compensated")
+        left = EXACT.subtract(whole, part.copy_abs()) if is_partial and part and whole else None
+        amount = countable(left) if left and left > 0 else None
+    elif stage in ("taken", "committed") and whole is not None and whole >= 0:
+        amount = countable(whole)
+    if stage == "committed" and booking.replays and action.status == "committed":
+        result = result or exact_json.as_text(action.result)
+    # Most holds are committed as they were taken, which changes nothing that anyone asks.
+    is_plain = (booking.stage, stage) == ("taken", "committed") and not booking.by_permission
+    if (amount, result) == (booking.amount, booking.result) and (
+        is_plain or stage == booking.stage
+    ):
+        return None
+    known = Settled(**booking.key._asdict(), of=booking.offset, stage=stage, amount=amount)
+    return known, (result or "").encode()
+
+
+def _stage(booking: Booking, action: Action, undo: Decision) -> Stage:
+    if booking.is_unused or booking.stage == "withdrawn":
+        is_wanted = action.status == "held" and (undo.state == "none" or undo.awaits_verdict_on_run)
+        if not is_wanted:
+            return "withdrawn"
+        is_permitted = booking.is_unused and undo.run and undo.run.phase == "permitted"
+        return "permitted" if is_permitted else booking.stage
+    if undo.state in UNDONE or action.status == "lapsed":
+        return "ended"
+    if action.status in ("committed", "failed"):
+        return action.status
+    return "taken" if booking.stage == "ended" else booking.stage  # The agent may be ahead.
+
+
+def _may_try_again(hold: Hold, own: Booking) -> bool:
+    """The ledger lets a failure be followed only by an attempt that has a name."""
+    return own.stage == "failed" and hold.attempt is not None and not own.by_permission
+
+
+def _repeat(hold: Hold, own: Booking, offset: int) -> tuple[Grant, Booking | None]:
+    again: dict[str, Any] = {"action_id": own.action_id, "is_repeat": True}
+    if hold.replays and own.stage == "committed" and own.result is not None:
+        return Grant(outcome="replayed", result=own.result, may_be_stale=True, **again), None
+    is_same_run = own.stage == "taken" and hold.attempt in own.attempts
+    refusal = partial(Grant.refusal, own.action_id, is_repeat=True)
+    if own.stage == "withdrawn":
+        return refusal("needs_approval", "it was turned down or withdrawn"), None
+    if (own.by_permission or hold.needs_approval) and not is_same_run:
+        return refusal("needs_approval", "it has been let run once already"), None
+    if own.stage not in ("taken", "committed"):
+        return refusal("ended", f"{own.action_id} has failed, lapsed or been undone"), None
+    attempts = tuple(dict.fromkeys((*own.attempts, hold.attempt)))
+    if len(attempts) > _ATTEMPTS_KEPT:  # None can fail, so only the ledger gives its room back.
+        attempts = (None, hold.attempt)
+    stale = hold.replays or own.by_permission
+    grant = Grant(outcome="granted", was_approved=own.by_permission, may_be_stale=stale, **again)
+    return grant, own.but(attempts=attempts, offset=offset, replays=own.replays or hold.replays)
+
+
+def _for_a_person(outcome: str, hold: Hold, action_id: str) -> Grant:
+    why = hold.needs_approval or "it was put to a person"
+    detail = f"{why}; once a person has approved {action_id}, the same call runs once"
+    said = {"reason": "needs_approval", "detail": detail, "may_be_stale": outcome == "waiting"}
+    return Grant(outcome=outcome, action_id=action_id, **said)

@@ -1,0 +1,161 @@
+"""What a write must pass before it runs. All of it can be told without a look at other writes."""
+
+import hashlib
+from decimal import Decimal
+from typing import NamedTuple
+
+from pydantic import Field
+
+from amends.ledger import exact_json
+from amends.ledger.actions import Action
+from amends.ledger.catalog import Catalog
+from amends.ledger.controls import Freeze, Limit, Rules
+from amends.ledger.decisions import Frozen, Origin
+from amends.ledger.errors import Blocked, storable
+from amends.ledger.events import ActionRecorded
+from amends.ledger.holds import Hold
+from amends.ledger.money import countable
+from amends.ledger.shortening import encode_to_fit
+from amends.ledger.times import spoken
+
+Subject = ActionRecorded | Action
+
+# A field that stands for the arguments as they were before redaction. It is not recorded.
+SEAL = "amends_seal"
+
+
+class Ask(NamedTuple):
+    """A write that asks first."""
+
+    subject: Subject
+    record: bytes = b""  # Empty for a proposal that is in the ledger already.
+    seal: str | None = None
+    # If its answer `may_be_stale`, do nothing: it asks again once the ledger has been heard.
+    is_wary: bool = False
+
+    @classmethod
+    def of(cls, event: ActionRecorded) -> "Ask":
+        seal = (event.model_extra or {}).pop(SEAL, None)
+        return cls(event, encode_to_fit(event), None if seal is None else str(seal))
+
+    @property
+    def is_proposal(self) -> bool:
+        return isinstance(self.subject, Action) or self.subject.type == "action.proposed"
+
+
+class Notice(Frozen):
+    """All that an agent needs to tell, with no call, whether a write has to ask."""
+
+    rules: Rules = Rules()
+    tools: dict[str, bool] = Field(default_factory=dict)  # Whether each always has to.
+    other_tools: bool = False
+
+    @classmethod
+    def of(cls, rules: Rules, catalog: Catalog) -> "Notice":
+        tools = {
+            name: bool(needs_approval(catalog, name)) or tool.replay == "recorded"
+            for name, tool in catalog.tools.items()
+        }
+        return cls(rules=rules, tools=tools, other_tools=catalog.gate.require_undo)
+
+    def must_ask(self, origin: Origin) -> bool:
+        return self.tools.get(origin.tool, self.other_tools) or bool(self.rules.limits_on(origin))
+
+
+def origin_of(subject: Subject) -> Origin:
+    return Origin(subject.agent_id, subject.tool, subject.prompt_version, subject.tenant_id)
+
+
+def is_write(catalog: Catalog, name: str, class_: object) -> bool:
+    """The higher of the two classes counts, and with neither it may be anything."""
+    listed = catalog.tools.get(name)
+    known = [each for each in (class_, listed and listed.class_) if each is not None]
+    return not known or any(each != 0 for each in known)
+
+
+def needs_approval(catalog: Catalog, name: str, class_: int | None = None) -> str | None:
+    """Why only a person may let it run."""
+    tool = catalog.tool(name)
+    if 5 in (class_, tool.class_):
+        return "it is a legal act"
+    if tool.approval:
+        return "the catalog asks for approval"
+    if catalog.gate.require_undo and not tool.has_compensator and is_write(catalog, name, class_):
+        return "no compensator could undo it"
+    return None
+
+
+def sealed(args: bytes, key: bytes) -> str:
+    return hashlib.blake2b(args, digest_size=16, key=key).hexdigest()
+
+
+def terms_of(subject: Subject, *more: object) -> str:
+    """Equal for two actions that would do the same."""
+    amount = None if subject.amount is None else countable(subject.amount)
+    parts = [subject.tenant_id, subject.tool, subject.args, amount, subject.currency, *more]
+    return hashlib.sha256(exact_json.dumps(parts, sort_keys=True)).hexdigest()[:32]
+
+
+def frozen_by(freeze: Freeze) -> str:
+    what = "the executor" if freeze.what == "executor" else str(freeze.match)
+    why = f": {freeze.note}" if freeze.note else ""
+    return storable(f"{freeze.by} froze {what} at {spoken(freeze.at)}{why}")
+
+
+def stopped(origin: Origin, rules: Rules) -> str | None:
+    """Why the executor leaves a proposal held, though it has its room."""
+    if freeze := rules.freeze_on(origin, for_executor=True):
+        return frozen_by(freeze)
+    zero = next((each for each in rules.limits_on(origin) if not each.cap), None)
+    return f"the limit {zero.name} is at zero" if zero else None
+
+
+def hold_for(ask: Ask, rules: Rules, catalog: Catalog, nonce: str) -> Hold:
+    """Raises Blocked for what no amount of room would let through."""
+    subject, tool = ask.subject, catalog.tool(ask.subject.tool)
+    origin = origin_of(subject)
+    # A proposal that is in the ledger already waits a freeze out.
+    if ask.record and (freeze := rules.freeze_on(origin)):
+        raise Blocked("frozen", frozen_by(freeze))
+    why = needs_approval(catalog, subject.tool, subject.class_)
+    if why and tool.run and not ask.is_proposal:
+        raise Blocked("needs_approval", f"{why}; propose it, and amends runs it once approved")
+    if ask.record and ask.is_proposal and not (tool.run or why):
+        raise Blocked("cannot_run", f"the catalog gives {subject.tool} no `run`")
+    limits = rules.limits_on(origin)
+    for limit in limits:
+        if problem := _can_never_fit(subject.amount, subject.currency, limit):
+            raise Blocked("over_limit", problem)
+
+    by_permission = bool(why) and not tool.run
+    attempt = None if isinstance(subject, Action) or ask.is_proposal else subject.amends_attempt
+    return Hold(
+        nonce=nonce,
+        tenant_id=subject.tenant_id,
+        action_id=subject.action_id,
+        agent_id=subject.agent_id,
+        terms=terms_of(subject, ask.seal if by_permission else ask.is_proposal),
+        attempt=attempt,
+        is_proposal=ask.is_proposal,
+        starts=subject.status == "started",
+        amount=None if subject.amount is None else countable(subject.amount),
+        currency=subject.currency,
+        rooms=tuple(limit.room for limit in limits),
+        needs_approval=why if by_permission else None,
+        replays=tool.replay == "recorded" and not ask.is_proposal,
+    )
+
+
+def _can_never_fit(amount: Decimal | None, currency: str | None, limit: Limit) -> str | None:
+    if not limit.cap:
+        return f"the limit {limit.name} is at zero"
+    if not limit.currency:
+        return None
+    counts = f"the limit {limit.name} counts {limit.currency}, and"
+    if amount is None:
+        return f"{counts} its amount is missing or is not a number"
+    if amount < 0:
+        return f"{counts} its amount is negative"
+    if currency != limit.currency:
+        return f"{counts} its currency is {currency or 'missing'}"
+    return None

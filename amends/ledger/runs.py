@@ -1,0 +1,270 @@
+"""A proposed action's way from its countdown to its outcome.
+
+Its run is part of the same decisions as its undo. So of a withdrawal and the claim to run it,
+which have one `seq`, only the first in the log counts.
+"""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any
+
+from amends.ledger import attempts, exact_json, limits
+from amends.ledger.actions import Action, Key
+from amends.ledger.attempts import Answer
+from amends.ledger.bookings import Booking
+from amends.ledger.catalog import Catalog, Tool
+from amends.ledger.controls import Rules
+from amends.ledger.decisions import (
+    CLOSED,
+    PENDING,
+    QUEUED,
+    UNDONE,
+    Decision,
+    Request,
+    Run,
+    State,
+    Verdict,
+)
+from amends.ledger.gate import needs_approval, origin_of, stopped, terms_of
+from amends.ledger.holds import Grant
+from amends.ledger.normalise import normalise
+from amends.ledger.orphans import orphaned
+from amends.ledger.rulings import Policy
+from amends.ledger.shortening import embedded_json, encode_to_fit
+from amends.ledger.times import spoken
+
+
+def schedule(
+    undo: Decision,
+    action: Action,
+    proposed: datetime,
+    catalog: Catalog,
+    by_agent: bool = False,
+    refusal: Grant | None = None,
+) -> Decision | None:
+    """Take a proposal up, once. With a `refusal`, it got no room."""
+    if undo.run or action.status != "held":
+        return None
+    due = proposed + catalog.tool(action.tool).delay
+    run = Run(origin=origin_of(action), terms=_terms(action), due=due, by_agent=by_agent)
+    if undo.state != "none":
+        return _noted(undo, run)
+    if refusal:
+        closed = {"reason": refusal.reason, "detail": refusal.detail, "rested_on": "held"}
+        return undo.then("refused", "cancelled", proposed, run=run, **closed)
+    if objection := objection_to(run, action, catalog):
+        return undo.then("proposed", "review", proposed, *objection, run=run)
+    return undo.then("proposed", "none", proposed, None, f"it runs at {spoken(due)}", run=run)
+
+
+def objection_to(run: Run, action: Action, catalog: Catalog) -> tuple[str, str] | None:
+    """The reason and the detail with which it goes to a person in place of running."""
+    if action.conflicts or run.terms != _terms(action):
+        return "run_conflict", "it has been reported again with other arguments or another amount"
+    if not (run.by_agent or catalog.tool(action.tool).run):
+        return "cannot_run", f"the catalog gives {action.tool} no `run`"
+    why = needs_approval(catalog, action.tool, action.class_)
+    if (why or run.by_agent) and not run.approved_by:
+        who = "its agent may run it" if run.by_agent else "amends runs it"
+        return "approve_to_run", f"{why or 'its agent asked'}, so {who} only if a person approves"
+    return None
+
+
+def takes(undo: Decision, verdict: Verdict | None) -> bool:
+    """Whether a verdict is about the run, and not about an undo."""
+    if verdict == "reject":
+        is_permitted = undo.run is not None and undo.run.phase == "permitted"
+        return undo.state not in CLOSED and (undo.is_unrun or is_permitted)
+    return verdict in ("approve", "retry") and undo.awaits_verdict_on_run
+
+
+def give(undo: Decision, run: Run, request: Request, params: str | None) -> Decision:
+    """Apply a verdict that is about the run: approve, retry or reject."""
+    said: dict[str, Any] = {"by": request.by, "run": run.but(verdict=request)}
+    if request.verdict == "reject":
+        # Whether the agent has used its permission is for the holds to say.
+        state: State = "cancelled" if run.is_unrun else "requested"
+        said |= {"request": request, "first_asked": undo.first_asked or request.at}
+        return undo.then("reject", state, request.at, None, request.note, rested_on="held", **said)
+    approved_by = request.by if request.verdict == "approve" else run.approved_by
+    phase = "permitted" if run.by_agent else "waiting"
+    said["run"] = said["run"].but(approved_by=approved_by, phase=phase, params=params)
+    return undo.then(request.verdict or "", "none", request.at, None, request.note, **said)
+
+
+def obstacle(before: Decision, after: Decision, action: Action, catalog: Catalog) -> str | None:
+    """Why an approval or a retry, which would leave it as `after`, cannot be given."""
+    if not (before.run and after.run):
+        return None
+    if action.status != "held":
+        is_mended = before.run.doubt and action.status == "committed"
+        return None if is_mended else f"it is {action.status} already"
+    if before.run.doubt and not catalog.tool(action.tool).idempotent:
+        return f"{action.tool} takes no idempotency key, and a call may have taken effect"
+    if after.run.params != before.run.params and (before.run.by_agent or before.run.doubt):
+        return "it can only run with the arguments that it has"
+    objection = objection_to(after.run, action, catalog)
+    return objection and objection[1]
+
+
+def due(undo: Decision) -> datetime | None:
+    """When the executor has to look at it, if it is one of the executor's."""
+    if not (run := undo.run):
+        return None
+    if run.until and run.phase in ("calling", "accepted"):
+        return run.until + limits.LEASE_GRACE
+    if undo.state == "none" and run.phase in ("waiting", "pausing") and not run.by_agent:
+        return run.until if run.phase == "pausing" else run.due
+    return None
+
+
+def holdup(undo: Decision, run: Run, rules: Rules) -> str | None:
+    """What keeps a proposal held, beside its delay."""
+    if undo.state in QUEUED:
+        return f"it waits for a person ({undo.reason})"
+    if undo.state != "none":
+        return "its undo has been asked for"
+    if run.phase == "permitted":
+        return "it is approved, and waits for its agent to call again"
+    if run.phase in ("waiting", "pausing"):
+        return stopped(run.origin, rules)
+    return "it has been started, and its outcome is awaited"
+
+
+def causes_of(action: Action) -> list[Key]:
+    """What it was derived from, and what it is to undo: either may be undone meanwhile."""
+    names = filter(None, (*action.caused_by, action.undoes))
+    return [Key(action.tenant_id, name) for name in names if name != action.action_id]
+
+
+def in_question(causes: Iterable[Decision]) -> list[Key]:
+    """Those that are being undone, or may have been."""
+    doubtful = (cause for cause in causes if cause.state in (*PENDING, "unknown"))
+    return [cause.key for cause in doubtful if not cause.awaits_verdict_on_run]
+
+
+def instead(
+    undo: Decision,
+    run: Run,
+    action: Action,
+    causes: Iterable[Decision],
+    policy: Policy,
+    now: datetime,
+) -> Decision | None:
+    """What becomes of one that is due, if that is not a call."""
+    is_known = run.is_unrun or run.phase == "accepted" or action.status == "committed"
+    if action.status != "held" and is_known:
+        return conclude(undo, now, f"it was reported as {action.status}")
+    if run.phase == "calling":
+        lost = Answer("unknown", "the executor that started it recorded no result")
+        return judge(undo, run, lost, policy, now)
+    if action.status != "held":
+        doubt = f"a call may have taken effect, though it was reported as {action.status}"
+        return _give_up(undo, run, Answer("unknown", doubt), now)
+    if run.phase == "accepted":
+        silence = Answer("unknown", "the provider accepted it, and nobody reported its end in time")
+        return _give_up(undo, run.but(doubt=True), silence, now)
+    if gone := next((c for c in causes if c.state in (*UNDONE, "orphaned")), None):
+        return orphaned(undo, gone.key, now)
+    objection = objection_to(run, action, policy.catalog)
+    return objection and undo.then("decided", "review", now, *objection)
+
+
+def start(undo: Decision, run: Run, action: Action, tool: Tool, now: datetime) -> Decision:
+    """Claim the next attempt. The tool is called only once this decision has counted."""
+    goes_on = run.phase == "pausing"
+    number = run.number + (not (goes_on and run.busy_since))
+    claimed = run.but(
+        phase="calling",
+        until=now + tool.timeout,
+        number=number,
+        last=run.last if goes_on else number + limits.ATTEMPTS - 1,
+        key=run.key or attempts.idempotency_key(action, "execute", run.round),
+        busy_since=run.busy_since if goes_on else None,
+    )
+    return undo.then("started", "none", now, None, f"attempt {number} to run it", run=claimed)
+
+
+def judge(
+    undo: Decision, claimed: Run, answer: Answer, policy: Policy, now: datetime
+) -> Decision | None:
+    """What follows from the answer to an attempt. A success has been reported by now."""
+    if answer.kind == "done":
+        return conclude(undo, now, "it has run")
+    if (run := undo.run) != claimed or run is None:
+        return None
+    tool = policy.catalog.tool(run.origin.tool)
+    doubt, since = run.doubt or answer.kind == "unknown", run.busy_since or now
+    run = run.but(doubt=doubt, busy_since=None)
+    if answer.kind == "accepted":
+        return _step(undo, run.but(phase="accepted", until=tool.deadline.after(now)), answer, now)
+    if answer.kind == "busy":
+        again = attempts.after_busy(undo, answer.retry_after, since, since + policy.patience, now)
+        if again:
+            return _step(undo, run.but(phase="pausing", until=again, busy_since=since), answer, now)
+    elif answer.kind != "superseded" and run.number < run.last and (tool.idempotent or not doubt):
+        return _step(undo, run.but(phase="pausing", until=now + limits.RETRY_PAUSE), answer, now)
+    return _give_up(undo, run, answer, now)
+
+
+def report(action: Action, answer: Answer, catalog: Catalog) -> bytes:
+    """The event that commits an action which has run. No result costs it that."""
+    update = {"type": "action.updated", "status": "committed", "tool": action.tool}
+    update |= {**action.key._asdict(), "external_ref": answer.ref or ""}
+    try:
+        result = embedded_json(exact_json.as_text(answer.result))
+        return encode_to_fit(normalise(update | {"result": result}, catalog))
+    except (ValueError, TypeError, RecursionError):
+        return encode_to_fit(normalise(update, catalog))
+
+
+def conclude(undo: Decision, now: datetime, detail: str | None = None) -> Decision | None:
+    """The action has left `held`, so there is nothing more to run."""
+    if not undo.run or undo.run.phase == "done":
+        return None
+    run = undo.run.but(phase="done", doubt=False)
+    if undo.state != "none" and not undo.awaits_verdict_on_run:
+        return _noted(undo, run)
+    return undo.then("finished", "none", now, None, detail, run=run)
+
+
+def lapse(undo: Decision, now: datetime) -> Decision | None:
+    """A proposal whose hold has run out no longer waits for a person."""
+    if not (undo.awaits_verdict_on_run and undo.is_unrun):
+        return None
+    return undo.then("lapsed", "cancelled", now, "lapsed", "its hold ran out", rested_on="held")
+
+
+def hand_over(undo: Decision, booking: Booking) -> Decision | None:
+    """Once the book says that an agent's permission is withdrawn or used, say so here."""
+    if not undo.run or undo.run.phase != "permitted" or booking.is_unused:
+        return None
+    if booking.stage == "withdrawn":
+        return _noted(undo, undo.run.but(phase="waiting"))
+    return _noted(undo, undo.run.but(phase="taken" if booking.starts else "reserved"))
+
+
+def _give_up(undo: Decision, run: Run, answer: Answer, now: datetime) -> Decision:
+    """After a sure failure the next round has a new key. In doubt it has the same."""
+    run = run.but(phase="waiting", **{} if run.doubt else {"round": run.round + 1, "key": None})
+    if undo.state != "none":
+        return _noted(undo, run)
+    if run.doubt:
+        return undo.then("unknown", "unknown", now, "run_in_doubt", answer.detail, run=run)
+    return undo.then("failed", "failed", now, "run_failed", answer.detail, run=run)
+
+
+def _step(undo: Decision, run: Run, answer: Answer, now: datetime) -> Decision:
+    if undo.state != "none":
+        return _noted(undo, run)
+    return undo.then(answer.kind, "none", now, None, answer.detail, run=run)
+
+
+def _noted(undo: Decision, run: Run) -> Decision:
+    """Only the run changes."""
+    same = {"by": undo.by, "check_at": undo.check_at, "run": run}
+    return undo.then("noted", undo.state, undo.at, undo.reason, undo.detail, **same)
+
+
+def _terms(action: Action) -> str:
+    return terms_of(action, action.target, action.inverse, action.idempotency_key)

@@ -1,0 +1,49 @@
+"""The routes for before the act: what is frozen, and holds."""
+
+from fastapi import APIRouter, Request
+from typing_extensions import TypedDict
+
+from amends.app import freezing
+from amends.app.holding import Counter
+from amends.ledger import exact_json
+from amends.ledger.gate import Notice
+from amends.server.access import Follower, Sender
+from amends.server.answers import Json
+from amends.server.bodies import Bodies
+
+
+class Held(TypedDict, total=False):
+    action_id: str  # Report under this one. It is another only for a call that was approved.
+    outcome: str
+    is_repeat: bool
+    result: object  # With `replayed`: what the action returned. Do not run it again.
+    error: str
+    reason: str
+
+
+def routes(counter: Counter, bodies: Bodies) -> APIRouter:
+    router = APIRouter(prefix="/v1")
+
+    @router.get("/freezes", response_model=freezing.Freezes)
+    async def list_freezes(asker: Follower) -> Json:
+        """The freezes of writes and of the executor. Ask once a second, and not for each write."""
+        return Json({"freezes": freezing.of_writes((await counter.notice(asker)).rules)})
+
+    @router.get("/gate", response_model=Notice)
+    async def read_notice(asker: Follower) -> Json:
+        """The freezes, and which writes need a hold: by a limit, for approval or for a replay."""
+        return Json((await counter.notice(asker)).model_dump(mode="json"))
+
+    @router.post("/holds", status_code=201, response_model=Held, responses={409: {"model": Held}})
+    async def hold(request: Request, sender: Sender) -> Json:
+        """Take room for one action and record it as held, in one step. Run it only after a 201."""
+        async with bodies.read(request) as body:
+            ask, grant = await counter.hold(sender, bytes(body))
+        answer = Held(action_id=grant.action_id, outcome=grant.outcome, is_repeat=grant.is_repeat)
+        if grant.result is not None:
+            answer["result"] = exact_json.loads(grant.result)
+        if grant.lets_through(is_proposal=bool(ask and ask.is_proposal)):
+            return Json(answer, 201)
+        return Json({**answer, "error": grant.detail, "reason": grant.reason}, 409)
+
+    return router

@@ -1,0 +1,188 @@
+"""The executor: carries out proposed actions when their time has come, each once."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from datetime import datetime
+from functools import partial
+from typing import NamedTuple
+
+import structlog
+
+from amends.compensators.caller import Caller
+from amends.compensators.rates import Rates
+from amends.compensators.timetable import Timetable
+from amends.compensators.toolbox import Toolbox
+from amends.ledger import exact_json, limits, runs
+from amends.ledger.actions import Action, Key
+from amends.ledger.attempts import Answer
+from amends.ledger.compensation import Undo
+from amends.ledger.decisions import Decision, Run
+from amends.ledger.gate import stopped
+from amends.ledger.places import Topic
+from amends.ledger.roles import Role
+from amends.ledger.rulings import Policy
+from amends.projections import actions, undos
+from amends.streams.journal import Journal
+from amends.streams.log import batched
+from amends.streams.pipeline import Pipeline
+
+log = structlog.get_logger()
+
+
+class _Call(NamedTuple):
+    action: Action
+    run: Run  # As it was claimed.
+
+
+class _View(NamedTuple):
+    """What the executor has read. After a fault it is dropped and read again."""
+
+    journal: Journal
+    timetable: Timetable
+
+
+class Executor(Caller):
+    """It calls only after reading back that its claim counts. `only` keeps it to some proposals."""
+
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        toolbox: Toolbox,
+        policy: Policy,
+        clock: Callable[[], datetime],
+        only: Collection[Key] | None = None,
+    ) -> None:
+        super().__init__()
+        self._pipeline, self._toolbox, self._policy, self._clock = pipeline, toolbox, policy, clock
+        self._only, self._rates = only, Rates(policy.catalog)
+        self._view: _View | None = None
+        self._live: dict[Key, _Call] = {}  # Until their answer is recorded.
+        self._answers: list[tuple[_Call, Answer]] = []
+
+    @property
+    def idle(self) -> bool:
+        view = self._view
+        is_quiet = view is not None and not view.journal.changed and view.timetable.idle
+        return is_quiet and not self.has_calls_out
+
+    @property
+    def has_calls_out(self) -> bool:
+        return bool(self._live or self._answers)
+
+    async def step(self, *, start: bool = True) -> None:
+        if not (start or self._answers):
+            return
+        try:
+            view = self._view = self._view or await self._load()
+            await self._record(view)
+            if start:
+                await self._look(view)
+                await self._start(view)
+                if view.journal.changed:
+                    self.wake()
+        except BaseException:
+            self._view = None
+            raise
+        if len(view.journal) > limits.STATES_CACHED + 2 * len(view.timetable) and self.idle:
+            self._view = None
+
+    async def _load(self) -> _View:
+        journal = await self._pipeline.journal()
+        if self._only is None:
+            journal.changed.update(journal.take(await undos.with_runs(self._pipeline.database)))
+        else:
+            await journal.load(self._only)
+            journal.changed.update(self._only)
+        return _View(journal, Timetable(journal.undos, self._rates))
+
+    async def _record(self, view: _View) -> None:
+        """The commit goes first, so that no crash leaves a run done and its action held."""
+        answers, catalog = list(self._answers), self._policy.catalog
+        done = (runs.report(c.action, said, catalog) for c, said in answers if said.kind == "done")
+        for values in batched(done):
+            await self._pipeline.log.append(Topic.ACTIONS, values)
+        judge = partial(runs.judge, policy=self._policy, now=self._clock())
+        await view.journal.apply(
+            (call.action.key, partial(judge, claimed=call.run, answer=said))
+            for call, said in answers
+        )
+
+        del self._answers[: len(answers)]  # Only now, so that a fault above loses none.
+        for call, answer in answers:
+            if self._live.get(key := call.action.key) is call:
+                del self._live[key]
+            view.journal.changed.add(key)
+            if answer.kind == "busy":
+                self._rates.pause(call.action.tool, self._clock() + limits.BUSY_PAUSE)
+            say = log.warning if answer.kind in ("failed", "unknown") else log.info
+            say("run ended", **key._asdict(), answer=answer.kind)
+
+    async def _look(self, view: _View) -> None:
+        journal = view.journal
+        await journal.follow()
+        changed, journal.changed = journal.changed, set()
+        for key in changed:
+            view.timetable.changed(key)
+            if journal.undos[key].run and (self._only is None or key in self._only):
+                view.timetable.note(journal.undos[key])
+
+    async def _start(self, view: _View) -> None:
+        journal, timetable = view
+        switchboard = self._pipeline.gate.switchboard
+        if not timetable.needs_rules(self._clock()):
+            return
+        out = Counter(call.action.tool for call in self._live.values())
+        keys = timetable.take((await switchboard.now()).rules, out, self._clock())
+        if not (keys := [key for key in keys if key not in self._live]):
+            return
+        found = await self._fresh(keys, journal)
+        rules, now = (await switchboard.now()).rules, self._clock()
+
+        decisions = []
+        for undo in (journal.undos[key] for key in keys):
+            due, run, action = runs.due(undo), undo.run, found[undo.key]
+            causes = [journal.undos[cause] for cause in runs.causes_of(action)]
+            if not (run and due and due <= now):
+                timetable.note(undo)
+            elif decision := runs.instead(undo, run, action, causes, self._policy, now):
+                decisions.append(decision)
+            elif stopped(run.origin, rules):
+                timetable.note(undo)
+            elif doubtful := runs.in_question(causes):
+                timetable.wait_for(doubtful, undo.key)
+            else:
+                tool = self._policy.catalog.tool(action.tool)
+                decisions.append(runs.start(undo, run, action, tool, now))
+        for decision in await journal.append(decisions):
+            self._launch(decision, found[decision.key])
+
+    async def _fresh(self, keys: Sequence[Key], journal: Journal) -> dict[Key, Action]:
+        """The actions, once every withdrawal in the log and every undone cause is known."""
+        pipeline = self._pipeline
+        await pipeline.reach(await pipeline.log.ends(), [Role.PROJECTOR, Role.INTAKE])
+        found = await actions.load(pipeline.database, keys)
+        if causes := [cause for action in found.values() for cause in runs.causes_of(action)]:
+            await pipeline.reach(await pipeline.log.ends(), [Role.PROJECTOR, Role.ORPHANS])
+        await journal.load([*keys, *causes])
+        await journal.follow()
+        return found
+
+    def _launch(self, decision: Decision, action: Action) -> None:
+        if decision.event == "started" and decision.run:
+            call = self._live[action.key] = _Call(action, decision.run)
+            self._tasks.start(self._make(call, runs.due(decision)))
+
+    async def _make(self, call: _Call, lease: datetime | None) -> None:
+        action, run = call
+        if lease and self._clock() >= lease:
+            # This process stood still, and another may have taken over.
+            self._answer(call, Answer("failed", "the executor was too late to make the call"))
+            return
+        params = exact_json.loads(run.params) if run.params else {}
+        task = Undo("execute", run.key or "", run.number, action.as_dict(), params)
+        async for answer in self._toolbox.execute(action.tool, task):
+            self._answer(call, answer)
+
+    def _answer(self, call: _Call, answer: Answer) -> None:
+        self._answers.append((call, answer))
+        self.wake()

@@ -1,0 +1,20 @@
+"""One run of a job serves all who wait for it."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+
+
+class Shared:
+    def __init__(self, job: Callable[[], Awaitable[object]]) -> None:
+        self._job, self._began, self._running = job, float("-inf"), asyncio.Lock()
+
+    async def run(self, seconds_old: float = 0) -> None:
+        """Return once a run has ended that began at most this long before now."""
+        wanted = time.monotonic() - seconds_old
+        if self._began <= wanted:
+            async with self._running:
+                if self._began <= wanted:
+                    began = time.monotonic()
+                    await self._job()
+                    self._began = began
