@@ -7,6 +7,7 @@ import re
 import signal
 import socket
 import sqlite3
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
@@ -62,6 +63,16 @@ def test_it_makes_a_token_and_finishes_the_request_in_hand_on_sigterm(amends):
         answer = client.makefile("rb").read()
 
     assert (answer.endswith(b'{"accepted":1,"rejected":[]}'), server.process.wait(60)) == (True, 0)
+
+
+def test_with_no_workers_it_takes_events_and_runs_no_compensator(amends, provider):
+    server = Server(amends, "--no-workers")
+
+    assert server.ask("/v1/events", [event("a"), request("a")]).json()["accepted"] == 2
+    eventually(lambda: server.actions()["a"]["undo_state"] != "none")
+    time.sleep(1)  # A worker would have called by now.
+
+    assert (server.actions()["a"]["undo_state"], provider.called) == ("requested", [])
 
 
 def test_it_outlives_the_process_that_reads_its_bodies(server, tenant):
