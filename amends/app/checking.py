@@ -15,7 +15,7 @@ from amends.compensators.toolbox import Toolbox, import_function
 from amends.ledger.catalog import READY_MADE, Catalog, is_url
 from amends.ledger.errors import Misuse, scrubbed
 from amends.ledger.findings import Finding, Level, finding, gaps
-from amends.projections import tools
+from amends.projections import habits, tools
 
 
 class Checked(TypedDict):
@@ -32,6 +32,7 @@ async def check(ledger: Ledger) -> Checked:
     seen = await tools.usage(ledger.database)
     settings.find_modules_beside_catalog()
     found = [*_signing(settings), *_functions(catalog), *_providers(catalog), *gaps(catalog, seen)]
+    found += [habit.advice() for habit in await habits.find(ledger.database)]
     for each in found:  # An import's error is the user's own text.
         each["detail"] = scrubbed(each["detail"], settings.secrets)
     return _answer(found, len({*seen, *catalog.tools}), as_of)
@@ -65,7 +66,8 @@ def _signing(settings: Settings) -> Iterator[Finding]:
 
 def _functions(catalog: Catalog) -> Iterator[Finding]:
     for name, tool in catalog.tools.items():
-        for key, address in (("undo", tool.undo), ("inspect", tool.inspect)):
+        addresses = {"undo": tool.undo, "inspect": tool.inspect, "run": getattr(tool, "run", None)}
+        for key, address in addresses.items():
             if not address or address in READY_MADE or is_url(address):
                 continue
             try:
@@ -77,7 +79,7 @@ def _functions(catalog: Catalog) -> Iterator[Finding]:
                 continue
             if why := _refuses_one_argument(function):
                 detail = f"{address} cannot be called with one argument: {why}"
-                remedy = f"Have it take {'an amends.Undo' if key == 'undo' else 'the action'}."
+                remedy = f"Have it take {'the action' if key == 'inspect' else 'an amends.Undo'}."
                 yield finding("problem", name, "wrong_signature", detail, remedy)
 
 

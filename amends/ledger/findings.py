@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Iterator, Mapping
-from typing import Literal
+from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict
 
@@ -19,6 +19,9 @@ Kind = Literal[
     "no_compensator",
     "no_correction",
     "unclassified",
+    "early_pivot",
+    "no_prior_state",
+    "often_regretted",
 ]
 # An `error` would stop `undo`. A `note` is meant that way, or no edit of the catalog can mend it.
 Level = Literal["error", "problem", "note"]
@@ -33,6 +36,7 @@ class Finding(TypedDict):
     kind: Kind
     detail: str
     remedy: str
+    evidence: NotRequired[dict[str, str | int]]  # The counts and names in `detail`.
 
 
 def finding(level: Level, tool: str | None, kind: Kind, detail: str, remedy: str) -> Finding:
