@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import TYPE_CHECKING
 
-from amends.ledger import runs
+from amends.ledger import limits, runs
 from amends.ledger.decisions import UNDONE, Decision
 from amends.ledger.events import ActionUpdated, encode
 from amends.ledger.places import Topic
@@ -31,15 +31,17 @@ async def lapse_holds(pipeline: "Pipeline") -> bool:
     for row in rows:
         action = found.get(row.key)
         if action and action.status == "held" and action.tool in cutoffs:
-            if row.since > cutoffs[action.tool]:
-                misfiled.append(row._replace(tool=action.tool))
+            if (since := min(row.since, action.ts)) > cutoffs[action.tool]:
+                misfiled.append(row._replace(tool=action.tool, since=since))
             elif _can_lapse(journal.undos[row.key]):
                 lapsed.add(row.key)
     await journal.apply((key, partial(runs.lapse, now=now)) for key in lapsed)
     updates = (ActionUpdated(type="action.updated", status="lapsed", **k._asdict()) for k in lapsed)
     for values in batched(map(encode, updates)):
         await pipeline.log.append(Topic.ACTIONS, values)
-    await held.file(database, waiting=misfiled, over=rows)
+    # An update may come before its action, and is kept for a while.
+    over = [row for row in rows if row.key in found or row.since < now - limits.EARLY_UPDATES]
+    await held.file(database, waiting=misfiled, over=over)
     return bool(lapsed)
 
 

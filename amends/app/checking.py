@@ -66,9 +66,8 @@ def _signing(settings: Settings) -> Iterator[Finding]:
 
 def _functions(catalog: Catalog) -> Iterator[Finding]:
     for name, tool in catalog.tools.items():
-        addresses = {"undo": tool.undo, "inspect": tool.inspect, "run": getattr(tool, "run", None)}
-        for key, address in addresses.items():
-            if not address or address in READY_MADE or is_url(address):
+        for key, address in tool.addresses.items():
+            if address in READY_MADE or is_url(address):
                 continue
             try:
                 function = import_function(address)

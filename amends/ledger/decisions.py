@@ -117,7 +117,7 @@ class Run(Frozen):
     ] = "waiting"
     until: AwareDatetime | None = None  # When the phase ends.
     verdict: Request | None = None
-    approved_by: str | None = None
+    is_approved: bool = False
     params: str | None = None  # A person's, as JSON text.
     round: int = 1
     key: str | None = None  # Fixed at the round's first attempt.
@@ -193,6 +193,10 @@ class Decision(Frozen):
     @property
     def is_unrun(self) -> bool:
         return self.run is not None and self.run.is_unrun
+
+    @property
+    def was_withdrawn(self) -> bool:
+        return self.state == "cancelled" and self.is_unrun
 
     @property
     def awaits_verdict_on_run(self) -> bool:

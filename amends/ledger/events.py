@@ -10,6 +10,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    PlainSerializer,
     PlainValidator,
     StringConstraints,
     WithJsonSchema,
@@ -49,7 +50,10 @@ Text = Annotated[str, StringConstraints(max_length=limits.EVENT_BYTES)]
 Time = Annotated[datetime, PlainValidator(parse_time), WithJsonSchema(TIME_SCHEMA)]
 Bound = Annotated[datetime, PlainValidator(parse_bound), WithJsonSchema(TIME_SCHEMA)]
 Amount = Annotated[
-    Decimal, PlainValidator(lambda value: parse_amount(value)), WithJsonSchema(AMOUNT_SCHEMA)
+    Decimal,
+    PlainValidator(lambda value: parse_amount(value)),
+    PlainSerializer(lambda value: format(value, "f"), when_used="json"),
+    WithJsonSchema(AMOUNT_SCHEMA),
 ]
 Currency = Annotated[
     str,

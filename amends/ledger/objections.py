@@ -33,7 +33,8 @@ def objections(
         yield Ruling("wait") if patient else to_review("not_found", "no report of it has arrived")
         return
     # Undoing an action that an agent is undoing too would refund it twice.
-    undoer = next(filter(None, map(scene.unfinished_undoer, scene.effect(action))), None)
+    undoers = (other for each in scene.effect(action) for other in scene.unfinished_undoers(each))
+    undoer = next((other for other in undoers if not undos[other.key].was_withdrawn), None)
     if unfinished := (action if action.status == "started" else undoer):
         detail = f"{unfinished.action_id} was begun, and nobody reported how it ended"
         doubt = _ask_a_person("uncertain", detail)

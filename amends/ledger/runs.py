@@ -6,7 +6,6 @@ which have one `seq`, only the first in the log counts.
 
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Any
 
 from amends.ledger import attempts, exact_json, limits
 from amends.ledger.actions import Action, Key
@@ -64,7 +63,7 @@ def objection_to(run: Run, action: Action, catalog: Catalog) -> tuple[str, str] 
     if not (run.by_agent or catalog.tool(action.tool).run):
         return "cannot_run", f"the catalog gives {action.tool} no `run`"
     why = needs_approval(catalog, action.tool, action.class_)
-    if (why or run.by_agent) and not run.approved_by:
+    if (why or run.by_agent) and not run.is_approved:
         who = "its agent may run it" if run.by_agent else "amends runs it"
         return "approve_to_run", f"{why or 'its agent asked'}, so {who} only if a person approves"
     return None
@@ -80,16 +79,16 @@ def takes(undo: Decision, verdict: Verdict | None) -> bool:
 
 def give(undo: Decision, run: Run, request: Request, params: str | None) -> Decision:
     """Apply a verdict that is about the run: approve, retry or reject."""
-    said: dict[str, Any] = {"by": request.by, "run": run.but(verdict=request)}
+    run, at, note = run.but(verdict=request), request.at, request.note
     if request.verdict == "reject":
         # Whether the agent has used its permission is for the holds to say.
         state: State = "cancelled" if run.is_unrun else "requested"
-        said |= {"request": request, "first_asked": undo.first_asked or request.at}
-        return undo.then("reject", state, request.at, None, request.note, rested_on="held", **said)
-    approved_by = request.by if request.verdict == "approve" else run.approved_by
+        asked = {"request": request, "first_asked": undo.first_asked or at, "rested_on": "held"}
+        return undo.then("reject", state, at, None, note, by=request.by, run=run, **asked)
+    is_approved = run.is_approved or request.verdict == "approve"
     phase = "permitted" if run.by_agent else "waiting"
-    said["run"] = said["run"].but(approved_by=approved_by, phase=phase, params=params)
-    return undo.then(request.verdict or "", "none", request.at, None, request.note, **said)
+    run = run.but(is_approved=is_approved, phase=phase, params=params)
+    return undo.then(request.verdict or "", "none", at, None, note, by=request.by, run=run)
 
 
 def obstacle(before: Decision, after: Decision, action: Action, catalog: Catalog) -> str | None:

@@ -79,13 +79,12 @@ class Scene:
         label = ("ref", undoer.tenant_id, undoer.call_id, undoer.undoes_ref)
         return [other for other in self._shelves.get(label, []) if other.order < undoer.order]
 
-    def unfinished_undoer(self, action: Action) -> Action | None:
-        """An action that is undoing this one, and has neither succeeded nor failed yet."""
-        if not self._has_undoers:
-            return None
-        labels = (("undoing", *action.key), ("undoing in", action.tenant_id, action.call_id))
-        undoers = (other for label in labels for other in self._shelves.get(label, []))
-        return next((other for other in undoers if self.undone_by(other) == action.key), None)
+    def unfinished_undoers(self, action: Action) -> Iterator[Action]:
+        """The actions that are undoing this one, and have neither succeeded nor failed yet."""
+        if self._has_undoers:
+            labels = (("undoing", *action.key), ("undoing in", action.tenant_id, action.call_id))
+            undoers = (other for label in labels for other in self._shelves.get(label, []))
+            yield from (other for other in undoers if self.undone_by(other) == action.key)
 
     def _take_alike(self, action: Action) -> Iterator[Action]:
         """Those with its key or ref and equal args, each group once. Most have none, and then no
