@@ -11,6 +11,8 @@ for name in sys.argv[1:] or (
     "undos",
     "sdk",
     "ingest",
+    "gate",
+    "proposals",
 ):
     print(f"{name}:", flush=True)
     for result in import_module(f"benchmarks.{name}").measure():

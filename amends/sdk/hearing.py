@@ -50,16 +50,19 @@ class Hearing:
         self._starting, self._is_listening = threading.RLock(), False
         self._line = Line(self._connect)
 
-    def news(self) -> Receipt[None] | None:
-        """What to wait for, if what it has heard is too old. If it cannot hear, nobody waits."""
+    def news(self, insist: bool = False) -> Receipt[None] | None:
+        """What to wait for, if what it has heard is too old.
+
+        Once a try has failed, only those who `insist` wait for the next.
+        """
         self._wanted = now = time.monotonic()
         if now < self._good_until and self._is_listening:
             return None
-        receipt = None if self.failure and self._is_listening else Receipt[None]()
-        if receipt:
-            self._waiting.append(receipt)
-            self._wake.put(None)
-            self._start()
+        if self.failure and self._is_listening and not insist:
+            return None
+        self._waiting.append(receipt := Receipt[None]())
+        self._wake.put(None)
+        self._start()
         return receipt
 
     @property

@@ -1,7 +1,7 @@
 """One tool call, from before it runs to its outcome."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from contextvars import ContextVar
 from datetime import UTC, datetime
 from types import TracebackType
@@ -16,7 +16,7 @@ from amends.sdk.batches import Stored
 from amends.sdk.calls import open_call
 from amends.sdk.destinations import NotTaken
 from amends.sdk.fields import Fields, usable
-from amends.sdk.receipts import Steps, await_through, wait_through
+from amends.sdk.receipts import Receipt, Steps, await_through, wait_through
 from amends.sdk.recorder import Recorder
 from amends.sdk.snapshots import snapshot, with_member
 from amends.sdk.trails import Trail, new_id
@@ -147,31 +147,33 @@ class RunningAction:
         recorder, is_proposal = self._recorder, "type" in self._fields
         if self._has_ended:  # The block is entered again, to run the tool again.
             self._fields["amends_attempt"], self._reported = new_id()[:16], "started"
-        if news := recorder.hearing.news():
-            yield news
+        if news := recorder.hearing.news(insist=not recorder.may_spool):
+            yield from self._awaiting(news)
         frozen, must_ask = recorder.word_for(self._fields)
         if frozen:
             raise self._blocked("frozen", frozen)
         if not recorder.may_spool and recorder.hearing.is_deaf:
-            raise self._blocked(
-                "unavailable", f"freezes cannot be heard. {recorder.hearing.failure}"
-            )
+            deaf = f"freezes cannot be heard. {recorder.hearing.failure}"
+            raise self._blocked("unavailable", deaf)
 
         self._has_asked = must_ask or is_proposal
-        try:
-            if self._has_asked:
-                answer = yield recorder.outbox.ask(
-                    recorder.sealed(self._report(), self._tool, self._args)
-                )
-            else:
-                answer = yield recorder.outbox.store(self._noted(), may_spool=recorder.may_spool)
-        except BaseException as error:
-            self._never_ran(f"{type(error).__name__} before it ran")
-            raise
+        if self._has_asked:
+            asked = recorder.outbox.ask(recorder.sealed(self._report(), self._tool, self._args))
+            answer = yield from self._awaiting(asked)
+        else:
+            stored = recorder.outbox.store(self._noted(), may_spool=recorder.may_spool)
+            answer = yield from self._awaiting(stored)
         if isinstance(answer, Grant):
             self._obey(answer, is_proposal)
         elif answer:
             self._not_recorded(answer, is_proposal)
+
+    def _awaiting(self, receipt: Receipt[Any]) -> Generator[Receipt[Any], Any, Any]:
+        try:
+            return (yield receipt)
+        except BaseException as error:
+            self._never_ran(f"{type(error).__name__} before it ran")
+            raise
 
     def _obey(self, grant: Grant, is_proposal: bool) -> None:
         if grant.outcome == "refused":

@@ -316,7 +316,7 @@ async def test_a_success_that_comes_after_the_timeout_still_settles_it(
     ledger = await open_driver()
     provider.script["a"] = [hang := Hang()]
     await ledger.send(event("a", "wire"), request("a"))
-    running = asyncio.create_task(working.compensate(worker := ledger.ledger.worker()))
+    running = asyncio.create_task(working.keep_calling(worker := ledger.ledger.worker()))
 
     await becomes(ledger, "a", "unknown: timeout")
     hang.release.set()

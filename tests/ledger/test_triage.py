@@ -200,7 +200,7 @@ def test_an_undo_waits_for_its_twins_dependants():
 def test_a_promise_says_what_the_table_would_rule(fields, standing, words):
     scene, undos = Scene([action("a", **fields), *AROUND]), Undos([undo("a", standing)])
 
-    assert promise(key("a"), scene, undos, POLICY, NOW) == words
+    assert promise(key("a"), scene, undos, POLICY, NOW).words == words
 
 
 def test_a_cycle_of_waits_is_broken_at_its_newest_action():

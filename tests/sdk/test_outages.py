@@ -22,6 +22,11 @@ class Gateway(ThreadingHTTPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(b'{"rules": {}}')
+
     def do_POST(self):
         body, gateway = self.rfile.read(int(self.headers["Content-Length"])), self.server
         answer = (413, b"") if len(body) > gateway.most_bytes else gateway.answer

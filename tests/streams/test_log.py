@@ -122,19 +122,22 @@ async def test_a_decisions_topic_that_could_forget_is_refused(
             pass
 
 
-async def test_an_embedded_log_of_the_first_format_opens_whole_and_gains_controls(tmp_path):
+@pytest.mark.parametrize(("version", "more"), [(1, []), (2, ["controls"])])
+async def test_an_embedded_log_of_an_older_format_opens_whole_and_gains_the_new_topics(
+    tmp_path, version, more
+):
     with closing(sqlite3.connect(tmp_path / "log")) as db, db:
-        for topic in ("actions", "undos", "decisions", "rejects"):
+        for topic in ("actions", "undos", "decisions", "rejects", *more):
             db.execute(f"CREATE TABLE {topic} (offset INTEGER PRIMARY KEY, received, value)")
         db.execute("INSERT INTO actions VALUES (0, 1, ?)", [b"old"])
         db.execute("CREATE TABLE identity AS SELECT 'first' AS id")
-        db.execute("PRAGMA user_version = 1")
+        db.execute(f"PRAGMA user_version = {version}")
 
     async with SqliteLog.open(tmp_path / "log") as log:
-        await log.append(Topic.CONTROLS, [b"new"])
-
         assert (log.id, await values(log)) == ("first", [b"old"])
-        assert await values(log, Partition(Topic.CONTROLS)) == [b"new"]
+        for topic in (Topic.CONTROLS, Topic.HOLDS):
+            await log.append(topic, [b"new"])
+            assert await values(log, Partition(topic)) == [b"new"]
 
 
 async def test_writers_spread_over_the_partitions_and_each_keeps_to_one(kafka, prefix):
