@@ -18,7 +18,7 @@ from amends.ledger.attempts import Answer
 from amends.ledger.compensation import Undo
 from amends.ledger.decisions import Decision, Run
 from amends.ledger.gate import stopped
-from amends.ledger.places import Topic
+from amends.ledger.places import DECISIONS, Topic
 from amends.ledger.roles import Role
 from amends.ledger.rulings import Policy
 from amends.projections import actions, undos
@@ -159,7 +159,9 @@ class Executor(Caller):
     async def _fresh(self, keys: Sequence[Key], journal: Journal) -> dict[Key, Action]:
         """The actions, once every withdrawal in the log and every undone cause is known."""
         pipeline = self._pipeline
-        await pipeline.reach(await pipeline.log.ends(), [Role.PROJECTOR, Role.INTAKE])
+        await journal.follow()  # The journal has the other decisions, and needs no role for them.
+        ends = {**await pipeline.log.ends(), DECISIONS: journal.plans_end}
+        await pipeline.reach(ends, [Role.PROJECTOR, Role.INTAKE])
         found = await actions.load(pipeline.database, keys)
         if causes := [cause for action in found.values() for cause in runs.causes_of(action)]:
             await pipeline.reach(await pipeline.log.ends(), [Role.PROJECTOR, Role.ORPHANS])

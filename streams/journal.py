@@ -8,7 +8,7 @@ from contextlib import suppress
 from amends.ledger.actions import Key
 from amends.ledger.brakes import Brakes
 from amends.ledger.decisions import Decision, Undos
-from amends.ledger.entries import Control, encode_entry, read_entry
+from amends.ledger.entries import Control, PlanSeal, encode_entry, read_entry
 from amends.ledger.errors import Unreadable
 from amends.ledger.places import DECISIONS, Span, Topic
 from amends.projections import incidents, undos
@@ -31,6 +31,7 @@ class Journal:
         self._loaded: set[Key] = set()
         self.undos = Undos()
         self.brakes = Brakes()
+        self.plans_end = position  # No plan has been sealed since.
         self.changed: set[Key] = set()  # Grows until its reader empties it.
 
     def __len__(self) -> int:
@@ -70,6 +71,8 @@ class Journal:
                     entry = (own and own.get(raw)) or read_entry(raw, moment(record.timestamp))
                     if isinstance(entry, Decision | Control):
                         self.brakes.fold(record.offset, entry)
+                    elif isinstance(entry, PlanSeal):
+                        self.plans_end = record.offset + 1
                     if isinstance(entry, Decision) and self._fold(entry):
                         counted.add(entry.nonce)
             self._position = batch.end

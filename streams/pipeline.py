@@ -150,6 +150,8 @@ class Pipeline:
     async def advance(self, role: Role, ends: Offsets) -> None:
         """Do a role's work up to `ends`, as far as the projector's progress allows."""
         async with self._locks[role]:
+            if not self.lag(role, ends):  # Whoever had the lock has done it.
+                return
             await self.positions.refresh()
             for partition, end in _read_by(role, ends).items():
                 if role is Role.PROJECTOR:
