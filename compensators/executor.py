@@ -16,11 +16,12 @@ from amends.ledger import exact_json, limits, runs
 from amends.ledger.actions import Action, Key
 from amends.ledger.attempts import Answer
 from amends.ledger.compensation import Undo
-from amends.ledger.decisions import Decision, Run
+from amends.ledger.decisions import Decision, Run, Undos
 from amends.ledger.gate import stopped
 from amends.ledger.places import DECISIONS, Topic
 from amends.ledger.roles import Role
 from amends.ledger.rulings import Policy
+from amends.ledger.scene import Scene
 from amends.projections import actions, undos
 from amends.streams.journal import Journal
 from amends.streams.log import batched
@@ -135,39 +136,43 @@ class Executor(Caller):
         keys = timetable.take((await switchboard.now()).rules, out, self._clock())
         if not (keys := [key for key in keys if key not in self._live]):
             return
-        found = await self._fresh(keys, journal)
+        scene = await self._fresh(keys, journal)
         rules, now = (await switchboard.now()).rules, self._clock()
 
-        decisions = []
+        decided = Undos(beneath=journal.undos)  # Each sees the claims before it.
         for undo in (journal.undos[key] for key in keys):
-            due, run, action = runs.due(undo), undo.run, found[undo.key]
-            causes = [journal.undos[cause] for cause in runs.causes_of(action)]
+            due, run, action = runs.due(undo), undo.run, scene.actions[undo.key]
+            causes = [decided[cause] for cause in runs.causes_of(action, scene)]
             if not (run and due and due <= now):
                 timetable.note(undo)
             elif decision := runs.instead(undo, run, action, causes, self._policy, now):
-                decisions.append(decision)
+                decided[undo.key] = decision
             elif stopped(run.origin, rules):
                 timetable.note(undo)
-            elif doubtful := runs.in_question(causes):
-                timetable.wait_for(doubtful, undo.key)
+            elif others := runs.awaited(action, scene, decided):
+                timetable.wait_for(others, undo.key, now + limits.AWAITED_PAUSE)
             else:
                 tool = self._policy.catalog.tool(action.tool)
-                decisions.append(runs.start(undo, run, action, tool, now))
-        for decision in await journal.append(decisions):
-            self._launch(decision, found[decision.key])
+                decided[undo.key] = runs.start(undo, run, action, tool, now)
+        for decision in await journal.append(list(decided.values())):
+            self._launch(decision, scene.actions[decision.key])
 
-    async def _fresh(self, keys: Sequence[Key], journal: Journal) -> dict[Key, Action]:
-        """The actions, once every withdrawal in the log and every undone cause is known."""
-        pipeline = self._pipeline
+    async def _fresh(self, keys: Sequence[Key], journal: Journal) -> Scene:
+        """The actions and their causes, once each withdrawal and undo in the log is known."""
+        pipeline, database = self._pipeline, self._pipeline.database
         await journal.follow()  # The journal has the other decisions, and needs no role for them.
         ends = {**await pipeline.log.ends(), DECISIONS: journal.plans_end}
         await pipeline.reach(ends, [Role.PROJECTOR, Role.INTAKE])
-        found = await actions.load(pipeline.database, keys)
-        if causes := [cause for action in found.values() for cause in runs.causes_of(action)]:
+        found = await actions.load(database, keys)
+        scene = await actions.with_undone(database, found, {})
+        if causes := {key for each in found.values() for key in runs.causes_of(each, scene)}:
             await pipeline.reach(await pipeline.log.ends(), [Role.PROJECTOR, Role.ORPHANS])
-        await journal.load([*keys, *causes])
+            targets = set(filter(None, map(scene.undone_by, found.values())))
+            around = (await actions.scene_of(database, targets)).actions
+            scene = Scene((await actions.load(database, causes) | around | scene.actions).values())
+        await journal.load([*scene.actions, *causes])
         await journal.follow()
-        return found
+        return scene
 
     def _launch(self, decision: Decision, action: Action) -> None:
         if decision.event == "started" and decision.run:

@@ -14,7 +14,7 @@ from amends.ledger.gate import stopped
 
 
 class Timetable:
-    """A proposal has an alarm, is ready, is stopped by a freeze, or waits for a cause's undo."""
+    """A proposal has an alarm, is ready, is stopped by a freeze, or waits for another action."""
 
     def __init__(self, undos: Undos, rates: Rates) -> None:
         self._undos, self._rates = undos, rates
@@ -50,9 +50,12 @@ class Timetable:
             self._due[key] = due
             heapq.heappush(self._alarms, (due, key))
 
-    def wait_for(self, causes: Iterable[Key], key: Key) -> None:
-        for cause in causes:
-            self._waiters[cause].add(key)
+    def wait_for(self, others: Iterable[Key], key: Key, at_most: datetime) -> None:
+        """A decision on one of them wakes it. A report does not, so it has an alarm too."""
+        for other in others:
+            self._waiters[other].add(key)
+        self._due[key] = at_most
+        heapq.heappush(self._alarms, (at_most, key))
 
     def changed(self, cause: Key) -> None:
         for key in self._waiters.pop(cause, ()):

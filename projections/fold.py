@@ -49,6 +49,7 @@ _COLUMNS = {name: _latest(name) for name in EVENT_FIELDS} | {
     "undoes_ref": _latest("undoes_ref"),
     "committed_place": _Column(f"minIfOrNull({_PLACE}, status = 'committed')"),
     "was_uncommitted": _Column("toBool(max(reach BETWEEN 1 AND 4))"),
+    "only_proposed": _Column("toBool(min(is_proposal OR is_update))"),
     # The external_refs that runs of the tool have committed, and when each was first reported.
     "effects": _Column(
         "minMapIf([assumeNotNull(external_ref)], [toUnixTimestamp64Milli(received)], "

@@ -26,7 +26,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
 }
 _AT_ONCE = [
     *(name for name in EVENT_FIELDS if name not in OBJECT_FIELDS),
-    *("undoes_ref", "place", "committed_place", "was_uncommitted"),
+    *("undoes_ref", "place", "committed_place", "was_uncommitted", "only_proposed"),
 ]
 _COLUMNS = [*_AT_ONCE, *OBJECT_FIELDS, "all_other", "all_args", "tools", "effects"]
 _SETTERS = [

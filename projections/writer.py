@@ -34,7 +34,7 @@ class Rows:
 
         self._source = statements.source(partition)
         self._reports = Block(
-            "reports", [*_REPORT_COLUMNS, "other", "source", "offset", "received_ms"]
+            "reports", [*_REPORT_COLUMNS, "is_proposal", "other", "source", "offset", "received_ms"]
         )
         self._claims = block(
             "claims", "standing source offset kind received tenant_id action_id call_id body"
@@ -66,7 +66,8 @@ class Rows:
         if row["undo"]:
             row["undo"] = dict(row["undo"])
         other = event.__pydantic_extra__ or None
-        self._reports.add([*row.values(), other, self._source, offset, received])
+        is_proposal = row["type"] == "action.proposed"
+        self._reports.add([*row.values(), is_proposal, other, self._source, offset, received])
 
     def add_claim(self, claim: Claim, offset: int) -> None:
         standing = claim.kind == "undoer" or claim.action_id is None

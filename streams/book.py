@@ -199,21 +199,23 @@ def _fold(shelves: Shelves, record: Record, now: int) -> None:
         if isinstance(entry, Finished):
             shelves.put(bookings.finish(before, entry, result), before)
         else:
-            shelves.put(bookings.settle(before, entry, result), before)
+            shelves.put(bookings.settle(before, entry, result, now), before)
 
 
 def _admit(shelves: Shelves, hold: Hold, offset: int, now: int) -> Grant:
-    own = shelves.booking(hold.key)
+    own = shelves.asked_as(hold.key)
     alike = shelves.unused_like(hold) if hold.needs_approval else None
     used = partial(shelves.used, now=now)
     grant, booking = bookings.admit(hold, own, alike, used, offset, now)
     if booking:
         shelves.put(booking, own)  # If it is the one that is alike, that had no room.
+        if booking.key != hold.key:
+            shelves.alias(hold.key, booking.action_id)
     return grant
 
 
 def _with_result(shelves: Shelves, hold: Hold, grant: Grant) -> Grant:
-    booking = shelves.booking(hold.key) if grant.outcome == "replayed" else None
+    booking = shelves.asked_as(hold.key) if grant.outcome == "replayed" else None
     return grant.but(result=booking.result) if booking else grant
 
 

@@ -5,7 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from amends.ledger import limits, runs
-from amends.ledger.decisions import UNDONE, Decision
+from amends.ledger.decisions import CLOSED, UNDONE, Decision
 from amends.ledger.events import ActionUpdated, encode
 from amends.ledger.places import Topic
 from amends.ledger.roles import Role
@@ -27,27 +27,34 @@ async def lapse_holds(pipeline: "Pipeline") -> bool:
     await journal.load(found)
     await journal.follow()
 
-    lapsed, misfiled = set(), []
+    expired, misfiled = {}, []
     for row in rows:
         action = found.get(row.key)
         if action and action.status == "held" and action.tool in cutoffs:
             if (since := min(row.since, action.ts)) > cutoffs[action.tool]:
                 misfiled.append(row._replace(tool=action.tool, since=since))
-            elif _can_lapse(journal.undos[row.key]):
-                lapsed.add(row.key)
-    await journal.apply((key, partial(runs.lapse, now=now)) for key in lapsed)
+            else:
+                expired[row.key] = action
+    await journal.apply((k, partial(runs.lapse, action=a, now=now)) for k, a in expired.items())
+    undecided = {key for key in expired if _may_have_run(journal.undos[key])}
+    lapsed = [key for key in expired if key not in undecided and _can_lapse(journal.undos[key])]
     updates = (ActionUpdated(type="action.updated", status="lapsed", **k._asdict()) for k in lapsed)
     for values in batched(map(encode, updates)):
         await pipeline.log.append(Topic.ACTIONS, values)
     # An update may come before its action, and is kept for a while.
     over = [row for row in rows if row.key in found or row.since < now - limits.EARLY_UPDATES]
-    await held.file(database, waiting=misfiled, over=over)
+    await held.file(database, misfiled, [row for row in over if row.key not in undecided])
     return bool(lapsed)
 
 
+def _may_have_run(undo: Decision) -> bool:
+    if not undo.run or undo.is_unrun or undo.state in CLOSED:
+        return False
+    return undo.run.phase not in ("permitted", "reserved")
+
+
 def _can_lapse(undo: Decision) -> bool:
-    """What may have run is no hold any more, and what is undone has ended already."""
-    may_have_run = (
-        undo.run and not undo.is_unrun and undo.run.phase not in ("permitted", "reserved")
-    )
-    return not may_have_run and (undo.state not in UNDONE or undo.reason == "lapsed")
+    """What is undone has ended already, and a run in doubt that a person has closed is theirs."""
+    if undo.run and undo.state in CLOSED:
+        return undo.reason == "lapsed"
+    return undo.state not in UNDONE

@@ -15,6 +15,8 @@ FORMAT = 1
 
 _TABLES = {
     "bookings": "(tenant_id, action_id, unused_terms, body, PRIMARY KEY (tenant_id, action_id))",
+    # The ids that were asked with, and ran as an approved action that has another.
+    "aliases": "(tenant_id, action_id, ran_as, PRIMARY KEY (tenant_id, action_id))",
     "grants": "(offset INTEGER PRIMARY KEY, nonce, body)",
     # Amounts are text, and are added up in Python, exactly.
     "charges": "(account, at, tenant_id, action_id, currency, amount, "
@@ -46,6 +48,13 @@ class Shelves:
         sql = "SELECT body FROM bookings WHERE tenant_id = ? AND action_id = ?"
         row = self.db.execute(sql, key).fetchone()
         return Booking.model_validate_json(row[0]) if row else None
+
+    def asked_as(self, key: Key) -> Booking | None:
+        sql = "SELECT tenant_id, ran_as FROM aliases WHERE tenant_id = ? AND action_id = ?"
+        return self.booking(self.db.execute(sql, key).fetchone() or key)
+
+    def alias(self, key: Key, ran_as: str) -> None:
+        self.db.execute("INSERT OR IGNORE INTO aliases VALUES (?, ?, ?)", (*key, ran_as))
 
     def unused_like(self, hold: Hold) -> Booking | None:
         """The same agent's request for the same call: an approved one first, then the oldest."""

@@ -1,19 +1,22 @@
 """Freezes: of agents' writes, of the executor, and of every compensator."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Any, Literal
 
+import structlog
 from typing_extensions import TypedDict
 
 from amends.app.wiring import Ledger
 from amends.ledger import controls
 from amends.ledger.brakes import Brakes
-from amends.ledger.controls import Match, Rules
+from amends.ledger.controls import Match
 from amends.ledger.entries import Control, encode_entry
 from amends.ledger.places import Topic
 from amends.ledger.words import checked_name, checked_note
 from amends.streams.gate import Gate
+
+log = structlog.get_logger()
 
 
 class Freeze(TypedDict):
@@ -45,8 +48,12 @@ async def freeze(
         by=checked_name(by, "--by"),
         note=checked_note(note, "--note"),
     )
+    in_force = [(each.what, each.match) for each in (await gate.switchboard.now()).rules.freezes]
+    for match in () if frozen else matches:
+        if (entry.what, match) not in in_force:
+            log.warning("there was no such freeze to lift", what=entry.what, of=str(match))
     await gate.switchboard.append(*(entry.but(match=match) for match in matches))
-    return {"freezes": of_writes((await gate.switchboard.now()).rules)}
+    return {"freezes": listed((await gate.switchboard.now()).rules.freezes)}
 
 
 async def freeze_undos(ledger: Ledger, frozen: bool, by: str, note: str | None) -> Freezes:
@@ -56,14 +63,14 @@ async def freeze_undos(ledger: Ledger, frozen: bool, by: str, note: str | None) 
 
 
 async def list_freezes(ledger: Ledger) -> Freezes:
-    found = of_writes((await ledger.gate.switchboard.now()).rules)
+    found = listed((await ledger.gate.switchboard.now()).rules.freezes)
     if pause := (await brakes(ledger)).pause(None):
         found.append(_listed("undo", Match(), pause))
     return {"freezes": found}
 
 
-def of_writes(rules: Rules) -> list[Freeze]:
-    return [_listed(each.what, each.match, each) for each in rules.freezes]
+def listed(freezes: Iterable[controls.Freeze]) -> list[Freeze]:
+    return [_listed(each.what, each.match, each) for each in freezes]
 
 
 async def control(

@@ -37,19 +37,22 @@ class Counter:
     async def hold(self, sender: Holder, body: bytes) -> tuple[Ask | None, Grant]:
         """What is granted or queued is durable once it returns. Bad input raises Misuse."""
         fields = self._fields(body)
-        if not sender.reaches(str(fields.get("tenant_id", "default"))):
-            raise Forbidden(f"The token is not for the tenant {quoted(fields.get('tenant_id'))}.")
+        if not sender.reaches(tenant := str(fields.get("tenant_id", "default"))):
+            raise Forbidden(f"The token is not for the tenant {quoted(tenant)}.")
         try:
             ask = self._ask(fields)
         except Unreadable as error:
             return None, await self._refuse_its_amount(fields, error)
         try:
             async with asyncio.timeout(limits.ACKNOWLEDGE_SECONDS):
-                return ask, await self._answer(ask)
+                grant = await self._answer(ask)
         except TimeoutError:
             raise Unavailable(
                 "The log did not answer in time. Ask again, with the same id."
             ) from None
+        if sender.tenants and grant.reason == "over_limit" and grant.may_be_stale:
+            grant = grant.but(detail="a limit has no room for it")  # Its use may be of others.
+        return ask, grant
 
     async def _answer(self, ask: Ask) -> Grant:
         subject = ask.subject

@@ -212,6 +212,11 @@ class Settings(BaseModel):
         return self.model_copy(update={"data": self.data.absolute(), "spool": spool})
 
     @property
+    def log_path(self) -> Path:
+        """Of the embedded log."""
+        return self.data / f"{self.prefix}.sqlite"
+
+    @property
     def id_key(self) -> bytes:
         """For the hashes that are made of arguments before redaction."""
         return hashlib.sha256(self.id_secret.encode()).digest() if self.id_secret else b""

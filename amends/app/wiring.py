@@ -107,7 +107,8 @@ async def open_gate(settings: Settings, catalog: Catalog, *only: Topic) -> Async
 def open_log(settings: Settings, *only: Topic) -> AbstractAsyncContextManager[Log]:
     """An agent uses `only` some topics, and needs no right to the others."""
     if not (access := settings.kafka_access()):
-        return SqliteLog.open(_data(settings) / f"{settings.prefix}.sqlite", _patience(only))
+        _data(settings)
+        return SqliteLog.open(settings.log_path, _patience(only))
     from amends.streams.kafka_log import KafkaLog
     from amends.streams.kafka_topics import Topics
 

@@ -1,6 +1,8 @@
 """The commands for before the act: freezes, limits and proposals."""
 
+import os
 from collections.abc import Callable
+from contextlib import suppress
 from functools import wraps
 from itertools import product
 from typing import TYPE_CHECKING, Any
@@ -32,13 +34,25 @@ def _matching(command: options.Command) -> options.Command:
         except ValidationError as error:
             field, _, why = explain(error).partition(":")
             raise Misuse(f"{options.FLAGS[field]}:{why}.") from None
-        return command(matches=matches, **arguments)
+        status = command(matches=matches, **arguments)
+        _warn_of_slips(matches)
+        return status
 
     for field in reversed(_FIELDS):
         with_matches = click.option(
             options.FLAGS[field], field, multiple=True, metavar="NAME", help=f"Only this {field}."
         )(with_matches)
     return with_matches
+
+
+def _warn_of_slips(matches: "list[Match]") -> None:
+    from amends.app.settings import Settings
+    from amends.cli import session
+
+    with suppress(AmendsError):
+        listed = Settings.from_environment(os.environ).load_catalog().tools
+        for tool in {each.tool for each in matches} - {None, *listed} if listed else ():
+            session.log.warning("the catalog does not list that tool", tool=tool)
 
 
 def _switch(command: options.Command) -> options.Command:

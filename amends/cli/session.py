@@ -19,6 +19,7 @@ from amends.cli.cells import cell
 from amends.cli.text import for_spreadsheet
 from amends.ledger import exact_json
 from amends.ledger.catalog import Catalog
+from amends.ledger.errors import Misuse
 from amends.ledger.roles import Role
 from amends.ledger.spreadsheets import to_cell
 
@@ -40,7 +41,13 @@ def run(
 
 def run_on_log(use_case: Callable[[Gate], Awaitable[T]]) -> T:
     """For a brake, which has to work whatever is wrong with the database or the catalog."""
-    return _run(use_case, open_gate(_set_up(None, True, "warning"), Catalog()))
+    chosen = _set_up(None, True, "warning")
+    if chosen.url and not (chosen.kafka or chosen.log_path.exists()):
+        raise Misuse(
+            "This command does not go through AMENDS_URL, and there is no log here. Nothing was "
+            "changed. Run it with the server's AMENDS_KAFKA or AMENDS_DATA."
+        )
+    return _run(use_case, open_gate(chosen, Catalog()))
 
 
 def _set_up(settings: Settings | None, is_client: bool, log_level: str) -> Settings:

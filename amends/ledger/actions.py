@@ -61,6 +61,7 @@ class Action:
     place: int = 0  # Of its first report in the log.
     committed_place: int | None = None
     was_uncommitted: bool = False  # Some report gave it a nearer status than committed.
+    only_proposed: bool = False  # No agent has reported it as its own doing.
 
     # Worked out once, since the rules ask for them all the time.
     key: Key = field(init=False)
@@ -78,9 +79,14 @@ class Action:
         """The action as one report alone has it."""
         stated = {name: vars(event)[name] for name in EVENT_FIELDS.values() if name != "undo"}
         stated["ts"] = ts = event.ts or received
+        stated["only_proposed"] = event.type == "action.proposed"
         if event.window_seconds is not None and not event.window_until:
             stated["window_until"] = ts + timedelta(seconds=event.window_seconds)
         return cls(**{name: value for name, value in stated.items() if value is not None})
+
+    @property
+    def is_held_by_amends(self) -> bool:
+        return self.status == "held" and self.only_proposed
 
     @property
     def repeats(self) -> str | None:

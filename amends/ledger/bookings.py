@@ -1,20 +1,24 @@
 """The fold of the holds topic, one action at a time: who has room, and who may run once."""
 
 from collections.abc import Callable
+from datetime import datetime
 from decimal import Decimal
 from functools import partial
 from typing import Any
 
-from amends.ledger import exact_json
+from amends.ledger import exact_json, limits
 from amends.ledger.actions import Action, Key
 from amends.ledger.controls import Room
-from amends.ledger.decisions import UNDONE, Decision, Frozen
+from amends.ledger.decisions import CLOSED, UNDONE, Decision, Frozen
 from amends.ledger.holds import Finished, Grant, Hold, Settled, Stage
 from amends.ledger.money import EXACT, countable
 from amends.ledger.plans import part_asked
+from amends.ledger.shortening import stub
 
 _UNUSED: tuple[Stage, ...] = ("asked", "permitted")
 _ATTEMPTS_KEPT = 20
+# A proposal may wait for longer than a period, so it counts in each until it has run.
+_WHEN_IT_RUNS = 2**61
 
 
 class Booking(Frozen):
@@ -25,6 +29,7 @@ class Booking(Frozen):
     agent_id: str | None = None
     terms: str
     stage: Stage
+    ts: datetime | None = None
     offset: int  # Of its latest hold.
     at: int  # When it took its room, in epoch milliseconds.
     accounts: tuple[str, ...] = ()
@@ -59,7 +64,8 @@ def admit(
 ) -> tuple[Grant, Booking | None]:
     """Answer a hold, and give the booking that it changes.
 
-    `own` has the hold's id, and `alike` is the same agent's unused request with the same terms.
+    `own` is what the hold's id has been before. `alike` is the same agent's unused request with
+    the same terms.
     """
     if own and own.terms != hold.terms:
         detail = f"{hold.action_id} was asked for before, with other arguments or another amount"
@@ -76,8 +82,9 @@ def admit(
         **{name: getattr(hold, name) for name in ("tenant_id", "agent_id", "terms", "currency")},
         action_id=(request or hold).action_id,
         stage="asked",
+        ts=own.ts if own else hold.ts,
         offset=offset,
-        at=at,
+        at=_WHEN_IT_RUNS if hold.is_proposal else at,
         amount=hold.amount,
         starts=hold.starts,
         by_permission=bool(request or hold.needs_approval),
@@ -103,11 +110,12 @@ def finish(booking: Booking, said: Finished, result: str | None) -> Booking:
     return booking.but(attempts=left, stage="taken" if left else "failed")
 
 
-def settle(booking: Booking, known: Settled, result: str | None) -> Booking:
+def settle(booking: Booking, known: Settled, result: str | None, at: int) -> Booking:
     """Whoever wrote it may have been slow, so it never brings a permission back."""
     if known.of != booking.offset or (known.stage in _UNUSED and booking.stage != "asked"):
         return booking
-    return booking.but(stage=known.stage, amount=known.amount, result=result)
+    at = booking.at if known.stage == "taken" else min(at, booking.at)
+    return booking.but(stage=known.stage, amount=known.amount, result=result, at=at)
 
 
 def settlement(booking: Booking, action: Action, undo: Decision) -> tuple[Settled, bytes] | None:
@@ -116,15 +124,16 @@ def settlement(booking: Booking, action: Action, undo: Decision) -> tuple[Settle
     whole = action.amount if action.currency == booking.currency else None
     if stage == "ended":
         part = part_asked(undo) if undo.amount is None else undo.amount
-        is_partial = undo.state in ("reversed", "compensated")
-        left = EXACT.subtract(whole, part.copy_abs()) if is_partial and part and whole else None
+        is_partial = undo.state in ("reversed", "compensated") and part is not None
+        left = EXACT.subtract(whole, abs(part or Decimal())) if is_partial and whole else None
         amount = countable(left) if left and left > 0 else None
     elif stage in ("taken", "committed") and whole is not None and whole >= 0:
         amount = countable(whole)
     if stage == "committed" and booking.replays and action.status == "committed":
-        result = result or exact_json.as_text(action.result)
+        result = result or _to_keep(action.result)
     # Most holds are committed as they were taken, which changes nothing that anyone asks.
-    is_plain = (booking.stage, stage) == ("taken", "committed") and not booking.by_permission
+    is_plain = (booking.stage, stage) == ("taken", "committed")
+    is_plain = is_plain and not booking.by_permission and booking.at != _WHEN_IT_RUNS
     if (amount, result) == (booking.amount, booking.result) and (
         is_plain or stage == booking.stage
     ):
@@ -144,7 +153,14 @@ def _stage(booking: Booking, action: Action, undo: Decision) -> Stage:
         return "ended"
     if action.status in ("committed", "failed"):
         return action.status
+    if undo.state in CLOSED and booking.at == _WHEN_IT_RUNS:
+        return "committed"  # A person has let it stand, not knowing whether it ran.
     return "taken" if booking.stage == "ended" else booking.stage  # The agent may be ahead.
+
+
+def _to_keep(result: object) -> str:
+    text = exact_json.dumps(result)
+    return exact_json.as_text(stub(text)) if len(text) > limits.EVENT_BYTES else text.decode()
 
 
 def _may_try_again(hold: Hold, own: Booking) -> bool:
@@ -153,7 +169,7 @@ def _may_try_again(hold: Hold, own: Booking) -> bool:
 
 
 def _repeat(hold: Hold, own: Booking, offset: int) -> tuple[Grant, Booking | None]:
-    again: dict[str, Any] = {"action_id": own.action_id, "is_repeat": True}
+    again: dict[str, Any] = {"action_id": own.action_id, "is_repeat": True, "ts": own.ts}
     if hold.replays and own.stage == "committed" and own.result is not None:
         return Grant(outcome="replayed", result=own.result, may_be_stale=True, **again), None
     is_same_run = own.stage == "taken" and hold.attempt in own.attempts
@@ -164,10 +180,14 @@ def _repeat(hold: Hold, own: Booking, offset: int) -> tuple[Grant, Booking | Non
         return refusal("needs_approval", "it has been let run once already"), None
     if own.stage not in ("taken", "committed"):
         return refusal("ended", f"{own.action_id} has failed, lapsed or been undone"), None
+    if hold.rooms and not hold.takes_key and hold.attempt not in own.attempts:
+        detail = "it may have run before, and its tool takes no key, so a repeat is not counted"
+        return refusal("conflict", detail, may_be_stale=True), None
     attempts = tuple(dict.fromkeys((*own.attempts, hold.attempt)))
     if len(attempts) > _ATTEMPTS_KEPT:  # None can fail, so only the ledger gives its room back.
         attempts = (None, hold.attempt)
-    stale = hold.replays or own.by_permission
+    # With no name for its attempt, it would be taken for the one that the ledger has as failed.
+    stale = hold.replays or own.by_permission or (hold.attempt is None and bool(own.accounts))
     grant = Grant(outcome="granted", was_approved=own.by_permission, may_be_stale=stale, **again)
     return grant, own.but(attempts=attempts, offset=offset, replays=own.replays or hold.replays)
 

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator
 from datetime import datetime
+from decimal import Decimal
 from typing import Any, Literal
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict
@@ -35,6 +36,7 @@ class Claim(BaseModel):
     outcome: Literal[Closed, "failed"] | None = None
     by: str | None = None
     ref: str | None = None
+    amount: Decimal | None = None
     note: str | None = None
     place: int = 0
 
@@ -102,8 +104,12 @@ def hear(undo: Decision, report: Claim, action: Action | None, now: datetime) ->
                 return noted_only()  # Old news, which says nothing about our own attempt.
             detail = f"{said}, and then as failed"
             return did_not_hold(undo, report.ref, detail, now, by=report.by, **noted)
-        ref, rested_on = report.ref or undo.ref, _rested_on(report, action)
-        return becomes(report.outcome, "reported", said, ref=ref, rested_on=rested_on, cause=None)
+        closed: dict[str, Any] = {
+            "ref": report.ref or undo.ref,
+            "rested_on": _rested_on(report, undo, action),
+        }
+        closed |= {} if report.amount is None else {"amount": report.amount}
+        return becomes(report.outcome, "reported", said, cause=None, **closed)
     elif undo.state in UNDONE and undo.attempt and undo.ref and report.ref not in (None, undo.ref):
         twice = f"the compensator undid it (ref {undo.ref}), and it was also {said}"
         return becomes("review", "undone_twice", twice)
@@ -158,12 +164,13 @@ def _was_settled_by_hand(undo: Decision, since: datetime) -> bool:
     return request is not None and not request.runs and request.at >= since
 
 
-def _rested_on(report: Claim, action: Action | None) -> Status | None:
+def _rested_on(report: Claim, undo: Decision, action: Action | None) -> Status | None:
     """The status that a report was about, however long it waited to be read.
 
-    A cancellation is about a hold, unless the log already had the action as committed.
+    A cancellation is about a hold, unless the log already had the action as committed. So is any
+    word on a proposal.
     """
-    if report.outcome != "cancelled":
+    if report.outcome != "cancelled" and not (undo.run and action):
         return action.status if action and report.outcome == "recorded" else None
     committed_at = action.committed_place if action else None
     return "committed" if committed_at is not None and committed_at <= report.place else "held"

@@ -196,7 +196,7 @@ class Decision(Frozen):
 
     @property
     def was_withdrawn(self) -> bool:
-        return self.state == "cancelled" and self.is_unrun
+        return self.state == "cancelled" and self.is_unrun and not self.attempt
 
     @property
     def awaits_verdict_on_run(self) -> bool:

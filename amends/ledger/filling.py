@@ -46,6 +46,15 @@ def filler(tool: "Tool", *, for_updates: bool) -> Callable[[Fields], None]:
     return fill
 
 
+def money_in(args: object, tool: "Tool", currency: str | None) -> tuple[Decimal | None, str | None]:
+    """The amount and the currency that the catalog reads from these arguments alone."""
+    fields: Fields = {"args": args}
+    named = tool.currency and tool.currency.fill(fields)
+    fields["currency"] = currency = named.strip().upper() if named else currency
+    text = tool.amount and tool.amount.fill(fields)
+    return _as_amount(text, tool, fields, False) if text else None, currency
+
+
 # These give None where the value would not be valid, which must not cost the action its row.
 
 

@@ -1,18 +1,18 @@
 """What a write must pass before it runs. All of it can be told without a look at other writes."""
 
 import hashlib
-from decimal import Decimal
 from typing import NamedTuple
 
 from pydantic import Field
 
 from amends.ledger import exact_json
 from amends.ledger.actions import Action
-from amends.ledger.catalog import Catalog
-from amends.ledger.controls import Freeze, Limit, Rules
+from amends.ledger.catalog import Catalog, Tool
+from amends.ledger.controls import Freeze, Limit, Match, Rules
 from amends.ledger.decisions import Frozen, Origin
 from amends.ledger.errors import Blocked, storable
 from amends.ledger.events import ActionRecorded
+from amends.ledger.filling import money_in
 from amends.ledger.holds import Hold
 from amends.ledger.money import countable
 from amends.ledger.shortening import encode_to_fit
@@ -20,8 +20,9 @@ from amends.ledger.times import spoken
 
 Subject = ActionRecorded | Action
 
-# A field that stands for the arguments as they were before redaction. It is not recorded.
-SEAL = "amends_seal"
+# Fields of an ask that are not recorded. One stands for the arguments as they were before
+# redaction, and the other says why the agent's own catalog wants a person.
+SEAL, APPROVAL = "amends_seal", "amends_approval"
 
 
 class Ask(NamedTuple):
@@ -30,13 +31,15 @@ class Ask(NamedTuple):
     subject: Subject
     record: bytes = b""  # Empty for a proposal that is in the ledger already.
     seal: str | None = None
+    approval: str | None = None
     # If its answer `may_be_stale`, do nothing: it asks again once the ledger has been heard.
     is_wary: bool = False
 
     @classmethod
     def of(cls, event: ActionRecorded) -> "Ask":
-        seal = (event.model_extra or {}).pop(SEAL, None)
-        return cls(event, encode_to_fit(event), None if seal is None else str(seal))
+        given = [(event.model_extra or {}).pop(name, None) for name in (SEAL, APPROVAL)]
+        seal, approval = (None if each is None else storable(str(each)) for each in given)
+        return cls(event, encode_to_fit(event), seal, approval)
 
     @property
     def is_proposal(self) -> bool:
@@ -46,20 +49,28 @@ class Ask(NamedTuple):
 class Notice(Frozen):
     """All that an agent needs to tell, with no call, whether a write has to ask."""
 
-    rules: Rules = Rules()
+    freezes: tuple[Freeze, ...] = ()
+    limited: tuple[Match, ...] = ()
     tools: dict[str, bool] = Field(default_factory=dict)  # Whether each always has to.
     other_tools: bool = False
+    reads: tuple[str, ...] = ()  # The tools that are never stopped.
 
     @classmethod
     def of(cls, rules: Rules, catalog: Catalog) -> "Notice":
-        tools = {
-            name: bool(needs_approval(catalog, name)) or tool.replay == "recorded"
-            for name, tool in catalog.tools.items()
-        }
-        return cls(rules=rules, tools=tools, other_tools=catalog.gate.require_undo)
+        return cls(
+            freezes=rules.freezes,
+            limited=tuple(limit.match for limit in rules.limits),
+            tools={
+                name: bool(needs_approval(catalog, name)) or tool.replay == "recorded"
+                for name, tool in catalog.tools.items()
+            },
+            other_tools=catalog.gate.require_undo,
+            reads=tuple(name for name, tool in catalog.tools.items() if tool.class_ == 0),
+        )
 
     def must_ask(self, origin: Origin) -> bool:
-        return self.tools.get(origin.tool, self.other_tools) or bool(self.rules.limits_on(origin))
+        is_limited = any(match.covers(origin) for match in self.limited)
+        return is_limited or self.tools.get(origin.tool, self.other_tools)
 
 
 def origin_of(subject: Subject) -> Origin:
@@ -117,14 +128,16 @@ def hold_for(ask: Ask, rules: Rules, catalog: Catalog, nonce: str) -> Hold:
     # A proposal that is in the ledger already waits a freeze out.
     if ask.record and (freeze := rules.freeze_on(origin)):
         raise Blocked("frozen", frozen_by(freeze))
-    why = needs_approval(catalog, subject.tool, subject.class_)
+    why = needs_approval(catalog, subject.tool, subject.class_) or ask.approval
     if why and tool.run and not ask.is_proposal:
         raise Blocked("needs_approval", f"{why}; propose it, and amends runs it once approved")
     if ask.record and ask.is_proposal and not (tool.run or why):
         raise Blocked("cannot_run", f"the catalog gives {subject.tool} no `run`")
+    if ask.is_proposal and tool.run and ask.seal:
+        raise Blocked("cannot_run", "its agent's catalog redacts args, which `run` needs")
     limits = rules.limits_on(origin)
     for limit in limits:
-        if problem := _can_never_fit(subject.amount, subject.currency, limit):
+        if problem := _can_never_fit(subject, tool, limit):
             raise Blocked("over_limit", problem)
 
     by_permission = bool(why) and not tool.run
@@ -137,6 +150,8 @@ def hold_for(ask: Ask, rules: Rules, catalog: Catalog, nonce: str) -> Hold:
         terms=terms_of(subject, ask.seal if by_permission else ask.is_proposal),
         attempt=attempt,
         is_proposal=ask.is_proposal,
+        ts=subject.ts,
+        takes_key=tool.idempotent,
         starts=subject.status == "started",
         amount=None if subject.amount is None else countable(subject.amount),
         currency=subject.currency,
@@ -146,7 +161,8 @@ def hold_for(ask: Ask, rules: Rules, catalog: Catalog, nonce: str) -> Hold:
     )
 
 
-def _can_never_fit(amount: Decimal | None, currency: str | None, limit: Limit) -> str | None:
+def _can_never_fit(subject: Subject, tool: Tool, limit: Limit) -> str | None:
+    amount, currency = subject.amount, subject.currency
     if not limit.cap:
         return f"the limit {limit.name} is at zero"
     if not limit.currency:
@@ -158,4 +174,7 @@ def _can_never_fit(amount: Decimal | None, currency: str | None, limit: Limit) -
         return f"{counts} its amount is negative"
     if currency != limit.currency:
         return f"{counts} its currency is {currency or 'missing'}"
+    in_args, their_currency = money_in(subject.args, tool, currency)
+    if (in_args and in_args > amount) or their_currency != currency:
+        return f"{counts} its args are for more, or in another currency, than its amount says"
     return None

@@ -3,7 +3,7 @@
 from decimal import Decimal
 from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import AwareDatetime, ConfigDict, Field, TypeAdapter, ValidationError
 
 from amends.ledger.actions import Key
 from amends.ledger.controls import Room
@@ -33,6 +33,8 @@ class Hold(_About):
     agent_id: str | None = None
     terms: str
     attempt: str | None = None
+    ts: AwareDatetime | None = None
+    takes_key: bool = True  # So that running it again has no second effect.
     is_proposal: bool = False
     starts: bool = False  # The tool runs at once, and is no mere reservation.
     amount: Amount | None = None
@@ -49,7 +51,7 @@ class Finished(_About):
     """How an attempt ended, from an agent that writes to the log and so may have no worker."""
 
     type: Literal["hold.finished"] = "hold.finished"
-    attempt: str
+    attempt: str | None = None
     status: Literal["failed", "committed"]
 
 
@@ -77,6 +79,7 @@ class Grant(Frozen):
     reason: str | None = None
     detail: str | None = None
     is_repeat: bool = False  # An earlier hold had its id.
+    ts: AwareDatetime | None = None  # Of that one.
     was_approved: bool = False
     # The ledger may know better: of room that has come back, or of a result.
     may_be_stale: bool = False

@@ -90,6 +90,7 @@ HEARING_SECONDS = 0.5
 OBEY_SECONDS = 1.5
 SECOND_LOOK_SECONDS = 2
 LAPSE_SECONDS = 1
+AWAITED_PAUSE = timedelta(seconds=30)
 EARLY_UPDATES = timedelta(minutes=15)
 
 # Queries and waits

@@ -48,7 +48,10 @@ def parse_amount(value: object, shift: int = 0) -> Decimal:
 
 def countable(amount: Decimal) -> Decimal:
     """In its one shortest form, and rounded up to 18 decimals, so that sums are exact."""
-    return EXACT.quantize(amount, Decimal("1e-18")).normalize(EXACT)
+    rounded = EXACT.quantize(amount, least := Decimal("1e-18"))
+    if rounded.adjusted() > max(amount.adjusted(), limits.AMOUNT_DIGITS - 1):
+        rounded = EXACT.subtract(rounded, least)  # It must stay an amount.
+    return rounded.normalize(EXACT)
 
 
 def amount_in(fields: object) -> Decimal | None:

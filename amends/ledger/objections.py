@@ -47,14 +47,15 @@ def objections(
         why = "it only read" if action.class_ == 0 else f"it {action.status}"
         yield Ruling("record", "recorded", "nothing_to_undo", why)
         return
-    if undo.run and action.status == "held" and undo.run.phase != "reserved":
-        yield _as_a_proposal(undo.run, patient)
+    if undo.is_unrun:
+        if action.is_held_by_amends:
+            yield Ruling("cancel", "cancelled", None, "it was withdrawn before it ran")
+    elif undo.run and action.status == "held" and undo.run.phase != "reserved":
+        yield _while_it_may_run(undo.run, patient)
     yield from _objections_to_effect(action, tool, scene, undos, undo.first_asked or request.at)
 
 
-def _as_a_proposal(run: Run, patient: bool) -> Ruling:
-    if run.is_unrun:
-        return Ruling("cancel", "cancelled", None, "it was withdrawn before it ran")
+def _while_it_may_run(run: Run, patient: bool) -> Ruling:
     if patient and run.phase not in ("waiting", "pausing"):
         under_way = _ask_a_person("uncertain", "it may be running, and its outcome is awaited")
         return under_way._replace(step="wait", state="requested")

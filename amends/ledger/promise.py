@@ -85,7 +85,8 @@ def promise(key: Key, scene: Scene, undos: Undos, policy: Policy, now: datetime)
         return Promise("uncertain", "is being undone, which is not confirmed yet")
     if undo.state == "kept" or (undo.state == "recorded" and action and action.has_effect):
         return Promise("final", "was not undone, and stands")
-    if undo.state == "unknown":
+    has_run = undo.awaits_verdict_on_run and action is not None and action.status == "committed"
+    if undo.state == "unknown" and not has_run:
         done = "run" if undo.awaits_verdict_on_run else "been undone"
         return Promise("uncertain", f"may or may not have {done}; a person has to check")
     if action is None:
@@ -95,7 +96,7 @@ def promise(key: Key, scene: Scene, undos: Undos, policy: Policy, now: datetime)
     ruling = triage(key, scene, Undos([asked], beneath=undos), policy, now)
     if ruling.step == "record":
         return Promise("nothing", "leaves nothing to undo")
-    if undo.run and action.status == "held" and (undo.is_unrun or undo.run.phase == "permitted"):
+    if undo.run and action.is_held_by_amends and (undo.is_unrun or undo.run.phase == "permitted"):
         return _of_proposal(undo, undo.run, now)
     if ruling.step == "wait":
         return Promise("uncertain", "nothing can be promised until its outcome is reported")
@@ -106,6 +107,7 @@ def promise(key: Key, scene: Scene, undos: Undos, policy: Policy, now: datetime)
     if not ruling.runs or undo.state not in ("none", "orphaned", *PENDING):
         return Promise("uncertain", "can be undone only if a person decides so")
     until = f" until {spoken(end)}" if (end := action.window_until) else ""
+    until += _by_whom(tool)
     if ruling.step == "cancel":
         return Promise("undoable", f"can be cancelled{until}", end)
     return Promise("undoable", f"can be undone{until}{_remains(tool)}", end)
@@ -122,8 +124,7 @@ def promise_of_tool(catalog: Catalog, name: str) -> str:
     if is_final or not tool.has_compensator or tool.window == timedelta():
         words = _never(tool)
     else:
-        only = ", but only by a person" if tool.undo_by == "person" else ""
-        words = f"can be undone{window}{only}{_remains(tool)}"
+        words = f"can be undone{window}{_by_whom(tool)}{_remains(tool)}"
     if tool.pivot:
         words += ", and neither can the rest of its call then"
     if tool.delay:
@@ -153,6 +154,10 @@ def _of_proposal(undo: Decision, run: Run, now: datetime) -> Promise:
 
 def _never(tool: Tool) -> str:
     return "cannot be undone" + ("; a correction can follow it" if tool.correction else "")
+
+
+def _by_whom(tool: Tool) -> str:
+    return ", but only by a person" if tool.undo_by == "person" else ""
 
 
 def _remains(tool: Tool) -> str:

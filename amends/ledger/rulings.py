@@ -10,7 +10,7 @@ from amends.ledger.catalog import Catalog
 from amends.ledger.compensation import Verb
 from amends.ledger.decisions import State
 
-Step = Literal["none", "review", "wait", "refuse", "record", "execute", Verb]
+Step = Literal["none", "review", "wait", "refuse", "record", "execute", "permit", Verb]
 
 
 @dataclass(frozen=True)

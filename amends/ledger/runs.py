@@ -22,6 +22,7 @@ from amends.ledger.decisions import (
     Request,
     Run,
     State,
+    Undos,
     Verdict,
 )
 from amends.ledger.gate import needs_approval, origin_of, stopped, terms_of
@@ -29,6 +30,7 @@ from amends.ledger.holds import Grant
 from amends.ledger.normalise import normalise
 from amends.ledger.orphans import orphaned
 from amends.ledger.rulings import Policy
+from amends.ledger.scene import Scene
 from amends.ledger.shortening import embedded_json, encode_to_fit
 from amends.ledger.times import spoken
 
@@ -48,7 +50,9 @@ def schedule(
     run = Run(origin=origin_of(action), terms=_terms(action), due=due, by_agent=by_agent)
     if undo.state != "none":
         return _noted(undo, run)
-    if refusal:
+    if refusal and refusal.reason != "over_limit":
+        run = run.but(terms="")  # Its id has room for something else, so no approval will do.
+    elif refusal and action.only_proposed:
         closed = {"reason": refusal.reason, "detail": refusal.detail, "rested_on": "held"}
         return undo.then("refused", "cancelled", proposed, run=run, **closed)
     if objection := objection_to(run, action, catalog):
@@ -58,6 +62,8 @@ def schedule(
 
 def objection_to(run: Run, action: Action, catalog: Catalog) -> tuple[str, str] | None:
     """The reason and the detail with which it goes to a person in place of running."""
+    if not action.only_proposed:
+        return "run_conflict", "its agent has also reported it as its own doing"
     if action.conflicts or run.terms != _terms(action):
         return "run_conflict", "it has been reported again with other arguments or another amount"
     if not (run.by_agent or catalog.tool(action.tool).run):
@@ -69,12 +75,23 @@ def objection_to(run: Run, action: Action, catalog: Catalog) -> tuple[str, str] 
     return None
 
 
-def takes(undo: Decision, verdict: Verdict | None) -> bool:
+def is_withdrawable(undo: Decision) -> bool:
+    is_permitted = undo.run is not None and undo.run.phase == "permitted"
+    return undo.state not in CLOSED and (undo.is_unrun or is_permitted)
+
+
+def takes(undo: Decision, verdict: Verdict | None, is_held_by_amends: bool) -> bool:
     """Whether a verdict is about the run, and not about an undo."""
     if verdict == "reject":
-        is_permitted = undo.run is not None and undo.run.phase == "permitted"
-        return undo.state not in CLOSED and (undo.is_unrun or is_permitted)
+        return is_held_by_amends and is_withdrawable(undo)
     return verdict in ("approve", "retry") and undo.awaits_verdict_on_run
+
+
+def is_ahead(undo: Decision, action: Action | None) -> bool:
+    """Whether its run is still to come or to end."""
+    if not (undo.run and action and action.is_held_by_amends):
+        return False
+    return is_withdrawable(undo) or undo.run.phase in ("calling", "pausing", "accepted")
 
 
 def give(undo: Decision, run: Run, request: Request, params: str | None) -> Decision:
@@ -130,16 +147,30 @@ def holdup(undo: Decision, run: Run, rules: Rules) -> str | None:
     return "it has been started, and its outcome is awaited"
 
 
-def causes_of(action: Action) -> list[Key]:
+def causes_of(action: Action, scene: Scene) -> list[Key]:
     """What it was derived from, and what it is to undo: either may be undone meanwhile."""
-    names = filter(None, (*action.caused_by, action.undoes))
-    return [Key(action.tenant_id, name) for name in names if name != action.action_id]
+    keys = [*(Key(action.tenant_id, name) for name in action.caused_by), scene.undone_by(action)]
+    return [key for key in keys if key and key != action.key]
 
 
-def in_question(causes: Iterable[Decision]) -> list[Key]:
-    """Those that are being undone, or may have been."""
-    doubtful = (cause for cause in causes if cause.state in (*PENDING, "unknown"))
-    return [cause.key for cause in doubtful if not cause.awaits_verdict_on_run]
+def awaited(action: Action, scene: Scene, undos: Undos) -> list[Key]:
+    """What must be settled before it runs.
+
+    That is a cause that is being undone or has yet to run, and another undo of the same action.
+    """
+    found = [
+        key
+        for key in causes_of(action, scene)
+        if undos[key].state in (*PENDING, "unknown") or is_ahead(undos[key], scene.actions.get(key))
+    ]
+    if (target := scene.undone_by(action)) in scene.actions:
+        rivals = (other.key for other in scene.unfinished_undoers(scene.actions[target]))
+        found += [k for k in rivals if k != action.key and _may_be_running(undos[k])]
+    return found
+
+
+def _may_be_running(undo: Decision) -> bool:
+    return not undo.is_unrun and undo.state not in UNDONE
 
 
 def instead(
@@ -165,6 +196,9 @@ def instead(
         return _give_up(undo, run.but(doubt=True), silence, now)
     if gone := next((c for c in causes if c.state in (*UNDONE, "orphaned")), None):
         return orphaned(undo, gone.key, now)
+    hold = policy.catalog.tool(action.tool).hold
+    if hold and action.ts + hold <= now and (lapsed := lapse(undo, action, now)):
+        return lapsed
     objection = objection_to(run, action, policy.catalog)
     return objection and undo.then("decided", "review", now, *objection)
 
@@ -227,9 +261,10 @@ def conclude(undo: Decision, now: datetime, detail: str | None = None) -> Decisi
     return undo.then("finished", "none", now, None, detail, run=run)
 
 
-def lapse(undo: Decision, now: datetime) -> Decision | None:
-    """A proposal whose hold has run out no longer waits for a person."""
-    if not (undo.awaits_verdict_on_run and undo.is_unrun):
+def lapse(undo: Decision, action: Action, now: datetime) -> Decision | None:
+    """A proposal whose hold has run out is withdrawn, unless the executor's claim comes first."""
+    is_waiting = undo.state == "none" or undo.awaits_verdict_on_run
+    if not (is_waiting and undo.is_unrun and action.only_proposed):
         return None
     return undo.then("lapsed", "cancelled", now, "lapsed", "its hold ran out", rested_on="held")
 
@@ -240,7 +275,11 @@ def hand_over(undo: Decision, booking: Booking) -> Decision | None:
         return None
     if booking.stage == "withdrawn":
         return _noted(undo, undo.run.but(phase="waiting"))
-    return _noted(undo, undo.run.but(phase="taken" if booking.starts else "reserved"))
+    run = undo.run.but(phase="taken" if booking.starts else "reserved")
+    if undo.state == "requested" and undo.request and undo.request.verdict == "reject":
+        late = "its agent had used the approval before it was rejected"
+        return undo.then("decided", "review", undo.at, "changed", late, run=run)
+    return _noted(undo, run)
 
 
 def _give_up(undo: Decision, run: Run, answer: Answer, now: datetime) -> Decision:

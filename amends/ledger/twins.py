@@ -8,9 +8,14 @@ from amends.ledger.times import EPOCH
 
 
 def covers(undo: Decision, action: Action) -> bool:
-    """Whether a twin's undo took this action back too. Cancelling a hold undoes no commit."""
+    """Whether a twin's undo took this action back too.
+
+    Cancelling a hold undoes no commit, and withdrawing a proposal undoes nothing at all.
+    """
     reached = STATUSES.index(undo.rested_on or "committed")
-    return undo.state in UNDONE and reached >= STATUSES.index(action.status)
+    return (
+        undo.state in UNDONE and not undo.was_withdrawn and reached >= STATUSES.index(action.status)
+    )
 
 
 def close_twin(undo: Decision, twin: Action, by: Decision) -> Decision | None:

@@ -8,7 +8,7 @@ from typing import Any
 from amends.ledger import corrections, runs
 from amends.ledger.actions import Action, Key
 from amends.ledger.catalog import Catalog
-from amends.ledger.decisions import PENDING, QUEUED, Approval, Decision, Request, Undos
+from amends.ledger.decisions import PENDING, QUEUED, Approval, Decision, Request, Undos, Verdict
 from amends.ledger.entries import NO_TERMS, Member, Terms
 from amends.ledger.objections import objections
 from amends.ledger.rulings import Policy, Ruling
@@ -18,7 +18,6 @@ from amends.ledger.triage import rule_on
 from amends.ledger.twins import as_one_effect, params_are_fixed
 
 _PARAMS_ARE_FIXED = "a call with other params is under way or in doubt, so they cannot be changed"
-_EXECUTE = Ruling("execute", "none")
 
 
 @dataclass(frozen=True)
@@ -36,7 +35,7 @@ def give(undo: Decision, request: Request, member: Member) -> Decision | None:
     if undo.seq != member.seq or not (verdict := request.verdict):
         return None
     terms = member.terms or NO_TERMS
-    if undo.run and runs.takes(undo, verdict):
+    if undo.run and runs.takes(undo, verdict, terms.status is None):
         return runs.give(undo, undo.run, request, terms.params)
     request = request.but(incident=undo.incidents[-1]) if undo.incidents else request
     changes: dict[str, Any] = {"by": request.by, "request": request, "cause": None}
@@ -52,18 +51,19 @@ def give(undo: Decision, request: Request, member: Member) -> Decision | None:
     )
 
 
-def _can_be_given(request: Request, undo: Decision, as_twin: bool = False) -> bool:
-    if runs.takes(undo, request.verdict):
+def is_about_run(verdict: Verdict | None, undo: Decision, action: Action | None) -> bool:
+    return runs.takes(undo, verdict, action is not None and action.is_held_by_amends)
+
+
+def _can_be_given(
+    request: Request, undo: Decision, action: Action | None, as_twin: bool = False
+) -> bool:
+    if is_about_run(request.verdict, undo, action):
         return not as_twin
-    if request.verdict == "keep" and _is_yet_to_run(undo):
-        return False  # It would neither run nor be cancelled.
     if request.verdict == "keep":
-        return undo.state in (*QUEUED, "requested", "none")
+        # One that has yet to run would then neither run nor be cancelled.
+        return undo.state in (*QUEUED, "requested", "none") and not runs.is_ahead(undo, action)
     return undo.state in QUEUED or (as_twin and undo.state == "requested")
-
-
-def _is_yet_to_run(undo: Decision) -> bool:
-    return runs.takes(undo, "reject")
 
 
 def standing(undo: Decision) -> str:
@@ -72,7 +72,7 @@ def standing(undo: Decision) -> str:
     if request and request.verdict:
         outcome = "" if undo.state == "none" else f", and it is {undo.state}"
         return f"{request.by} said {request.verdict} at {spoken(request.at)}{outcome}"
-    if _is_yet_to_run(undo):
+    if runs.is_withdrawable(undo):
         return "it is a proposal that has not run, and `review reject` withdraws it"
     if undo.state == "none":
         return "it has been started" if undo.run else "it is not in the review queue"
@@ -92,7 +92,11 @@ def propose(
     One effect gets one verdict, so their twins are taken in. `corrected` are other messages,
     whose recipients may have had their correction.
     """
-    possible = {key: edits[key] for key in edits if _can_be_given(request, undos[key])}
+    possible = {
+        key: edits[key]
+        for key in edits
+        if _can_be_given(request, undos[key], scene.actions.get(key))
+    }
     possible = _with_twins(possible, request, scene, undos)
     supposed, proposals = Undos(beneath=undos), {}
 
@@ -103,18 +107,19 @@ def propose(
 
     for key in {**edits, **possible}:
         if key in possible:
-            suppose(key, _closing_terms(request, scene.actions.get(key)))
+            suppose(key, _closing_terms(request, undos[key], scene.actions.get(key)))
         else:
             late = standing(undos[key])
             proposals[key] = Proposal(Member.of(undos[key]), undos[key], obstacle=late)
     if not request.runs:
         return proposals
 
-    for key in [key for key in possible if runs.takes(undos[key], request.verdict)]:
+    for key in [key for key in possible if runs.takes(undos[key], request.verdict, True)]:
         undo, given = undos[key], possible.pop(key)
         suppose(key, Terms(params=corrections.as_edits(given) or (undo.run and undo.run.params)))
         obstacle = runs.obstacle(undo, supposed[key], scene.actions[key], policy.catalog)
-        proposals[key] = replace(proposals[key], ruling=_EXECUTE, obstacle=obstacle)
+        ruling = Ruling("permit" if undo.run and undo.run.by_agent else "execute", "none")
+        proposals[key] = replace(proposals[key], ruling=ruling, obstacle=obstacle)
 
     before = {
         key: as_one_effect(scene.actions.get(key), undos[key], scene, undos) for key in possible
@@ -147,15 +152,23 @@ def _with_twins(
     edits: Mapping[Key, dict[str, Any]], request: Request, scene: Scene, undos: Undos
 ) -> dict[Key, dict[str, Any]]:
     found = dict(edits)
-    about_undos = (key for key in edits if not runs.takes(undos[key], request.verdict))
+    about_undos = (
+        key
+        for key in edits
+        if not is_about_run(request.verdict, undos[key], scene.actions.get(key))
+    )
     for action in filter(None, map(scene.actions.get, about_undos)):
         for twin in scene.twins(action):
-            if _can_be_given(request, undos[twin.key], as_twin=True) and not found.get(twin.key):
+            if _can_be_given(request, undos[twin.key], twin, as_twin=True) and not found.get(
+                twin.key
+            ):
                 found[twin.key] = found[action.key]
     return found
 
 
-def _closing_terms(request: Request, action: Action | None) -> Terms:
+def _closing_terms(request: Request, undo: Decision, action: Action | None) -> Terms:
+    if request.verdict == "reject" and undo.run and action and not action.is_held_by_amends:
+        return Terms(status=action.status)  # It has outrun its proposal, so it is kept.
     if request.outcome not in ("cancelled", "recorded"):
         return NO_TERMS
     return Terms(status=action.status if action else "held")

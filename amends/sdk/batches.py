@@ -47,12 +47,9 @@ class Batch:
             with suppress(ValueError):  # It is a reject.
                 self._ends.append(encode_hold(end, _result_in(events[-1], end)))
 
-    def add_ask(self, actions: Sequence[bytes], receipt: Asked) -> None:
-        if not actions:
-            receipt.give(NotTaken("It cannot be written as an event."))
-        for action in actions:
-            self._asks.append((action, receipt))
-            self._size += len(action)
+    def add_ask(self, action: bytes, receipt: Asked) -> None:
+        self._asks.append((action, receipt))
+        self._size += len(action)
 
     def send(self, line: Line, backlog: Backlog) -> None:
         """Everyone who waits is answered. Room that comes back is there for those who ask."""

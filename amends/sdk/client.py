@@ -13,13 +13,16 @@ from amends.ledger.errors import Misuse, quoted, storable
 from amends.ledger.promise import promise_of_tool
 from amends.ledger.redaction import is_redacted
 from amends.ledger.rulings import Policy
+from amends.sdk import admission
 from amends.sdk.calls import Call, open_call
+from amends.sdk.drafts import Draft
 from amends.sdk.fields import Fields, checked, named, usable
 from amends.sdk.hearing import Hearing
 from amends.sdk.outbox import Outbox
+from amends.sdk.receipts import await_through, wait_through
 from amends.sdk.recorder import Recorder
 from amends.sdk.running import RunningAction
-from amends.sdk.snapshots import snapshot
+from amends.sdk.snapshots import first_gap, snapshot
 from amends.sdk.tools import recorded
 from amends.sdk.trails import new_id
 
@@ -89,7 +92,7 @@ class Ledger:
             key = None if hides_key else args.get("idempotency_key")
             is_key = type(key) is str and 0 < len(key) <= limits.ID_CHARS and key.isprintable()
             own = {"idempotency_key": key} | fields if is_key else fields
-            return RunningAction(self._recorder, tool, args, own)
+            return _running(Draft(self._recorder, tool, args, own, None, {}), own)
 
         return cast(F, recorded(function, action_for))
 
@@ -110,25 +113,26 @@ class Ledger:
         the fields serve where no call is open. `defaults` are fields that lie under the ledger's
         and the call's.
         """
-        beneath = usable(dict(defaults or {}))
-        part = None if step is None else str(step)
-        return RunningAction(self._recorder, _tool_name(tool), args, usable(fields), part, beneath)
+        own, beneath = usable(fields), usable(dict(defaults or {}))
+        return _running(Draft(self._recorder, _tool_name(tool), args, own, step, beneath), own)
 
     def propose(
         self, tool: str, args: object = None, /, *, step: str | int | None = None, **fields: Any
     ) -> str:
         """Have amends run a tool, after its `delay` and any approval, and return the action's id.
 
-        Until then an undo withdraws it. `args` should be JSON. Raises Blocked if it is frozen or
+        Until then an undo withdraws it. `args` must be data. Raises Blocked if it is frozen or
         over a limit, and also if the destination is down, since a proposal is never spooled.
         """
-        return self.action(tool, args, step=step, **fields).propose()
+        wait_through(admission.propose(draft := self._proposal(tool, args, step, fields)))
+        return draft.action_id
 
     async def apropose(
         self, tool: str, args: object = None, /, *, step: str | int | None = None, **fields: Any
     ) -> str:
         """As `propose`, without holding up the event loop."""
-        return await self.action(tool, args, step=step, **fields).apropose()
+        await await_through(admission.propose(draft := self._proposal(tool, args, step, fields)))
+        return draft.action_id
 
     def promise(self, tool: str) -> str:
         """What can be said to a customer about taking it back, before anything is done."""
@@ -198,6 +202,15 @@ class Ledger:
         self, kind: type | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         self.close()
+
+    def _proposal(self, tool: str, args: object, step: str | int | None, fields: Fields) -> Draft:
+        if gap := first_gap(args):
+            raise Misuse(f"{tool} cannot be proposed: its args hold a {gap}, which is not data.")
+        return Draft(self._recorder, _tool_name(tool), args, checked(fields), step, {})
+
+
+def _running(draft: Draft, own: Fields) -> RunningAction:
+    return RunningAction(draft, own.get("status", "committed"))
 
 
 def _tool_name(name: object) -> str:

@@ -43,9 +43,7 @@ class Follower:
 
     def __init__(self, recorder: Recorder, keys: Sequence[Key], reports: Sequence[bytes]) -> None:
         self._recorder, self._keys = recorder, keys
-        events = list(_read(recorder, reports))
-        self._actions = [Action.reported(event, datetime.now(UTC)) for event in events]
-        self._proposed = {each.action_id for each in events if each.type == "action.proposed"}
+        self._actions = [Action.reported(e, datetime.now(UTC)) for e in _read(recorder, reports)]
         self._scene, self._line = Scene(self._actions), Line(recorder.outbox.connect)
         self._failure: Exception | None = None
         self.found = [self._in_words(key, Undos()) for key in keys]
@@ -72,9 +70,7 @@ class Follower:
         if action and action.status == "held" and undo.run and undo.run.phase == "done":
             ran = replace(action, status="committed")  # The executor reported that, not the call.
             scene = Scene(ran if each is action else each for each in self._actions)
-        elif (
-            action and action.status == "held" and key.action_id in self._proposed and not undo.seq
-        ):
+        elif action and action.is_held_by_amends and not undo.seq:
             # Nothing has been heard of it. It cannot run before its delay is over.
             due = action.ts + policy.catalog.tool(action.tool).delay
             run = Run(origin=origin_of(action), terms="", due=due)

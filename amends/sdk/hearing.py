@@ -37,7 +37,7 @@ class Hearing:
 
     def __init__(self, connect: Callable[[], Destination], catalog: Catalog) -> None:
         self._connect, self._own = connect, Notice.of(Rules(), catalog)
-        self._heard: tuple[Notice, dict[Origin, Word]] = (Notice(), {})
+        self._heard: tuple[Notice, dict[tuple[Origin, bool], Word]] = (Notice(), {})
         self._start_deaf()
         _hearings.add(self)
 
@@ -69,15 +69,23 @@ class Hearing:
     def is_deaf(self) -> bool:
         return self.failure is not None and time.monotonic() >= self._good_until
 
-    def word(self, origin: Origin) -> Word:
-        """By what it has heard last."""
+    def word(self, origin: Origin, is_unclassified: bool) -> Word:
+        """By what it has heard last. A server may know that an unclassified tool only reads."""
         notice, words = self._heard
-        if (word := words.get(origin)) is None:
+        if (word := words.get((origin, is_unclassified))) is None:
             if len(words) >= _ORIGINS_REMEMBERED:
                 words.clear()
-            freeze = notice.rules.freeze_on(origin)
-            asks = notice.must_ask(origin) or self._own.must_ask(origin)
-            word = words[origin] = Word(frozen_by(freeze) if freeze else None, asks)
+            if (
+                is_unclassified
+                and origin.tool in notice.reads
+                and origin.tool not in self._own.tools
+            ):
+                word = Word(None, False)
+            else:
+                freeze = Rules(freezes=notice.freezes).freeze_on(origin)
+                asks = notice.must_ask(origin) or self._own.must_ask(origin)
+                word = Word(frozen_by(freeze) if freeze else None, asks)
+            words[origin, is_unclassified] = word
         return word
 
     def stop(self) -> None:

@@ -15,6 +15,7 @@ from weakref import WeakSet
 from amends.app.settings import Settings
 from amends.ledger import limits
 from amends.ledger.catalog import Catalog
+from amends.ledger.errors import Misuse, Unreadable
 from amends.ledger.holds import Finished
 from amends.sdk.backlog import Backlog
 from amends.sdk.batches import Asked, Batch, Stored
@@ -161,12 +162,19 @@ class Outbox:
             elif isinstance(entry, _Recalled):
                 self._prepared(entry.report)
             elif isinstance(entry, _Asking):
-                batch.add_ask(self._prepared(entry.action), entry.receipt)
+                self._add_ask(batch, entry)
             else:
                 batch.add(self._prepared(*entry.events), entry.may_spool, entry.receipt, entry.end)
         if not self._buffer:
             self._bytes = 0
         batch.send(self._line, self._backlog)
+
+    def _add_ask(self, batch: Batch, asking: _Asking) -> None:
+        try:
+            batch.add_ask(self._preparer.prepare_or_raise(asking.action), asking.receipt)
+        except Exception as error:
+            why = error if isinstance(error, Unreadable) else type(error).__name__
+            asking.receipt.give(Misuse(f"It cannot be read as an event: {why}."))
 
     def _prepared(self, *events: bytes) -> list[bytes]:
         prepared = []

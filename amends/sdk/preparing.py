@@ -31,10 +31,13 @@ class Preparer:
     def prepare(self, raw: bytes) -> bytes:
         """One that cannot be read is sent all the same, so that it ends in the rejects."""
         try:
-            event = read_snapshot(raw, self._catalog)
-            if type(event) is ActionRecorded:
-                self._causes.see(event)
-            return encode_to_fit(event)
+            return self.prepare_or_raise(raw)
         except Unreadable as error:
             log.warning("amends: an event cannot be read, and goes to the rejects: %s", error)
             return without_secrets(raw, self._catalog)[: limits.EVENT_BYTES]
+
+    def prepare_or_raise(self, raw: bytes) -> bytes:
+        event = read_snapshot(raw, self._catalog)
+        if type(event) is ActionRecorded:
+            self._causes.see(event)
+        return encode_to_fit(event)

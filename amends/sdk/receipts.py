@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Generator
 from contextlib import suppress
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
@@ -19,6 +19,16 @@ class Receipt(Generic[T]):
     def __init__(self) -> None:
         self._given: SimpleQueue[T] = SimpleQueue()
         self._wake: Callable[[], object] = lambda: None
+
+    def abandon(self, heir: Callable[[T], object]) -> None:
+        """Nobody waits any more. `heir` gets the answer, on whichever thread comes to it."""
+
+        def hand_on() -> None:
+            with suppress(Empty):
+                heir(self._given.get_nowait())
+
+        self._wake = hand_on
+        hand_on()
 
     def give(self, answer: T) -> None:
         self._given.put(answer)

@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 
 from amends.ledger.decisions import Origin
-from amends.ledger.gate import SEAL, is_write, needs_approval, sealed
+from amends.ledger.gate import is_write, needs_approval
 from amends.ledger.rulings import Policy
 from amends.sdk.fields import Fields
 from amends.sdk.hearing import Hearing, Word
 from amends.sdk.outbox import Outbox
-from amends.sdk.snapshots import snapshot, with_member
 
 
 @dataclass(frozen=True)
@@ -27,23 +26,18 @@ class Recorder:
     def word_for(self, fields: Fields) -> Word:
         """What the gate says to a write with these fields. An id may be a number."""
         agent, version = fields.get("agent_id"), fields.get("prompt_version")
+        class_ = fields.get("class")
         word = self.hearing.word(
             Origin(
                 None if agent is None else str(agent),
                 fields["tool"],
                 None if version is None else str(version),
                 str(fields["tenant_id"]),
-            )
+            ),
+            class_ is None,
         )
-        class_ = fields.get("class")
         if class_ is None or word.must_ask:
             return word
         # Its own class may be graver than the catalog's, and was checked when it was given.
         graver = int(text) if (text := str(class_)).isdecimal() else None
         return Word(word.frozen, bool(needs_approval(self.policy.catalog, fields["tool"], graver)))
-
-    def sealed(self, report: bytes, tool: str, args: bytes) -> bytes:
-        """An approval is for the arguments that redaction hides too."""
-        if not self.policy.catalog.tool(tool).redacts("args"):
-            return report
-        return with_member(report, SEAL, snapshot(sealed(args, self.id_key)))

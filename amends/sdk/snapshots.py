@@ -28,6 +28,12 @@ def snapshot(value: object) -> bytes:
         return exact_json.dumps(_Walk().plain(value), sort_keys=True)
 
 
+def first_gap(value: object) -> str | None:
+    """The first thing in it that a snapshot would have only a placeholder for."""
+    (walk := _Walk()).plain(value)
+    return walk.gaps[0].strip("<>") if walk.gaps else None
+
+
 def with_member(event: bytes, name: str, value: bytes) -> bytes:
     """Add a snapshot to that of an object which has other members."""
     return b"%b,%b:%b}" % (event[:-1], snapshot(name), value)
@@ -60,6 +66,7 @@ class _Walk:
     def __init__(self) -> None:
         self._seen: dict[int, object] = {}  # Holding them keeps their ids from being used again.
         self._has_cycle = False
+        self.gaps: list[str] = []
 
     def plain(self, value: Any, outer: tuple[int, ...] = ()) -> object:
         if value is None or type(value) in (str, bool, float):
@@ -68,11 +75,14 @@ class _Walk:
         # Objects that all link to each other have more paths than could ever be written out.
         is_repeat = self._has_cycle and id(value) in self._seen
         if is_repeat or len(outer) > 2 * limits.NESTING:
-            return _placeholder(value)
+            value = _placeholder(value)
+        if isinstance(value, _Placeholder):
+            self.gaps.append(value)
+            return str(value)
         try:
             return self._opened(value, (*outer, id(value)))
         except Exception:  # The value's own code ran, and may raise anything.
-            return _placeholder(value)
+            return self.plain(_placeholder(value))
 
     def _opened(self, value: Any, path: tuple[int, ...]) -> object:
         if isinstance(value, Enum):
@@ -101,5 +111,9 @@ class _Walk:
         return plain if isinstance(plain, str) else exact_json.as_text(plain)
 
 
+class _Placeholder(str):
+    __slots__ = ()
+
+
 def _placeholder(value: object) -> str:
-    return f"<{type(value).__name__}>"
+    return _Placeholder(f"<{type(value).__name__}>")

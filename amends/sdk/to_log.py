@@ -66,7 +66,7 @@ class ToLog:
     def hear(self) -> Notice:
         if not self._switchboard:
             self._switchboard = Switchboard(self._connect(self._log(Topic.CONTROLS)))
-        return Notice(rules=self._run(self._switchboard.now()).rules)
+        return Notice.of(self._run(self._switchboard.now()).rules, Catalog())
 
     def ask(self, actions: Sequence[bytes]) -> list[Grant | Exception]:
         read = [self._read(action) for action in actions]

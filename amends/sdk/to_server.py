@@ -51,7 +51,7 @@ class ToServer:
         return {reject["index"]: reject["reason"] for reject in rejected}
 
     def hear(self) -> Notice:
-        return Notice.model_validate(self._ask("GET", "/v1/gate", "rules"))
+        return Notice.model_validate(self._ask("GET", "/v1/gate", "freezes"))
 
     def ask(self, actions: Sequence[bytes]) -> list[Grant | Exception]:
         answers: list[Grant | Exception] = []

@@ -52,7 +52,7 @@ def recorded(function: Function, action_for: Callable[[dict[str, Any]], RunningA
             return asyncio.sleep(0, result) if is_awaited else result
         if not inspect.iscoroutine(result):
             return result
-        action.status = outcome
+        action.go_on(outcome)
         return _finished(result, action)
 
     is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(body)

@@ -1,5 +1,7 @@
 """The routes for before the act: what is frozen, and holds."""
 
+from datetime import datetime
+
 from fastapi import APIRouter, Request
 from typing_extensions import TypedDict
 
@@ -16,6 +18,7 @@ class Held(TypedDict, total=False):
     action_id: str  # Report under this one. It is another only for a call that was approved.
     outcome: str
     is_repeat: bool
+    ts: datetime  # For a repeat, that of the first.
     result: object  # With `replayed`: what the action returned. Do not run it again.
     error: str
     reason: str
@@ -27,7 +30,7 @@ def routes(counter: Counter, bodies: Bodies) -> APIRouter:
     @router.get("/freezes", response_model=freezing.Freezes)
     async def list_freezes(asker: Follower) -> Json:
         """The freezes of writes and of the executor. Ask once a second, and not for each write."""
-        return Json({"freezes": freezing.of_writes((await counter.notice(asker)).rules)})
+        return Json({"freezes": freezing.listed((await counter.notice(asker)).freezes)})
 
     @router.get("/gate", response_model=Notice)
     async def read_notice(asker: Follower) -> Json:
@@ -40,6 +43,8 @@ def routes(counter: Counter, bodies: Bodies) -> APIRouter:
         async with bodies.read(request) as body:
             ask, grant = await counter.hold(sender, bytes(body))
         answer = Held(action_id=grant.action_id, outcome=grant.outcome, is_repeat=grant.is_repeat)
+        if grant.ts:
+            answer["ts"] = grant.ts
         if grant.result is not None:
             answer["result"] = exact_json.loads(grant.result)
         if grant.lets_through(is_proposal=bool(ask and ask.is_proposal)):

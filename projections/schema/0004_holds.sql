@@ -35,3 +35,5 @@ INSERT INTO held (tool, since, tenant_id, action_id)
 SELECT ifNull(tool, ''), least(ts, received), tenant_id, action_id
 FROM reports
 WHERE status = 'held';
+
+ALTER TABLE reports ADD COLUMN IF NOT EXISTS is_proposal Bool;

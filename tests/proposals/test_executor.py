@@ -11,11 +11,7 @@ from amends.ledger.controls import Match
 from amends.ledger.errors import AmendsError
 from amends.ledger.selection import Selection
 from support.provider import LOSE_REPLY, Hang
-from support.samples import event, reported, request, update
-
-
-def proposed(name, tool="mail", **fields):
-    return event(name, tool, type="action.proposed", **fields)
+from support.samples import event, proposed, reported, request, update
 
 
 async def statuses(ledger):

@@ -25,7 +25,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.send_response(200)
         self.end_headers()
-        self.wfile.write(b'{"rules": {}}')
+        self.wfile.write(b'{"freezes": []}')
 
     def do_POST(self):
         body, gateway = self.rfile.read(int(self.headers["Content-Length"])), self.server

@@ -45,6 +45,10 @@ def event(name, tool="reserve", second=0, **fields):
     return own | {"prompt_version": "v2"} | fields
 
 
+def proposed(name, tool="mail", **fields):
+    return event(name, tool, type="action.proposed", **fields)
+
+
 def update(name, **fields):
     return {"type": "action.updated", "action_id": name, **fields}
 

@@ -1,0 +1,134 @@
+"""A write's way through the gate, up to being recorded, for threads and tasks alike."""
+
+import json
+from collections.abc import Generator
+from functools import partial
+from typing import Any
+
+from amends.ledger.errors import Blocked, Misuse, Replayed, Unavailable
+from amends.ledger.holds import Grant
+from amends.ledger.shortening import is_stub
+from amends.sdk.destinations import NotTaken
+from amends.sdk.drafts import Draft
+from amends.sdk.receipts import Receipt, Steps
+
+
+def admit(draft: Draft) -> Steps:
+    """It ends once the write may run, and is `started` in the log. Otherwise it raises Blocked."""
+    recorder = draft.recorder
+    draft.begin_attempt()
+    draft.has_asked = yield from _must_ask(draft)
+    if draft.has_asked:
+        _obey(draft, (yield from _ask(draft)))
+    else:
+        stored = recorder.outbox.store(draft.noted(), may_spool=recorder.may_spool)
+        if failure := (yield from _awaiting(stored, draft)):
+            if isinstance(failure, NotTaken):
+                draft.noted(status="failed")
+            else:  # It may yet arrive.
+                draft.never_ran("Blocked")
+            raise _blocked(draft, "unavailable", f"it could not be recorded. {failure}")
+    if frozen := recorder.word_for(draft.fields).frozen:  # That wait may have been long.
+        draft.never_ran("Blocked")
+        raise _blocked(draft, "frozen", frozen)
+
+
+def propose(draft: Draft) -> Steps:
+    """It ends once amends has the proposal."""
+    draft.become_proposal()
+    yield from _must_ask(draft)
+    if (grant := (yield from _ask(draft))).outcome == "refused":
+        raise _refused(draft, grant)
+    draft.adopt(grant)
+    draft.noted()
+
+
+def _must_ask(draft: Draft) -> Generator[Receipt[Any], Any, bool]:
+    recorder, hearing = draft.recorder, draft.recorder.hearing
+    if news := hearing.news(insist=not recorder.may_spool):
+        yield from _awaiting(news, draft)
+    frozen, must_ask = recorder.word_for(draft.fields)
+    if frozen:
+        raise _blocked(draft, "frozen", frozen)
+    if not recorder.may_spool and hearing.is_deaf:
+        raise _blocked(draft, "unavailable", f"freezes cannot be heard. {hearing.failure}")
+    return must_ask
+
+
+def _ask(draft: Draft) -> Generator[Receipt[Any], Any, Grant]:
+    asked = draft.recorder.outbox.ask(draft.as_ask())
+    try:
+        answer: Grant | Exception = yield asked
+    except BaseException as error:
+        asked.abandon(partial(_give_up, draft, f"{type(error).__name__} before it ran"))
+        raise
+    if isinstance(answer, Grant):
+        return answer
+    if isinstance(answer, Misuse) and draft.is_proposal:
+        draft.give_id_back()
+        raise answer
+    _give_up(draft, "Blocked", answer)
+    if draft.is_proposal and not isinstance(answer, NotTaken):
+        raise Unavailable(
+            f"The proposal {draft.action_id} may have arrived. It is reported as failed, "
+            f"which stops it if that arrives in time. {answer}"
+        )
+    raise _blocked(draft, "unavailable", f"it could not be recorded. {answer}")
+
+
+def _give_up(draft: Draft, error: str, answer: Grant | Exception) -> None:
+    """Nobody will run it, so whatever the answer has granted, or may have, is given back."""
+    if not isinstance(answer, Grant):
+        if not isinstance(answer, NotTaken | Misuse):
+            draft.never_ran(error)
+    elif answer.outcome == "granted" and not (draft.is_proposal and answer.is_repeat):
+        draft.adopt(answer)
+        draft.never_ran(error)
+
+
+def _awaiting(receipt: Receipt[Any], draft: Draft) -> Generator[Receipt[Any], Any, Any]:
+    try:
+        return (yield receipt)
+    except BaseException as error:
+        if not draft.is_proposal:
+            draft.never_ran(f"{type(error).__name__} before it ran")
+        raise
+
+
+def _obey(draft: Draft, grant: Grant) -> None:
+    """Only what is granted runs."""
+    if grant.outcome == "granted":
+        draft.adopt(grant)
+        draft.noted()
+    elif grant.outcome == "replayed":
+        draft.adopt(grant)
+        raise _replayed(draft, grant.result or "null")
+    elif grant.outcome == "refused":
+        raise _refused(draft, grant)
+    else:  # The call is to know of the request, so that it can withdraw it.
+        draft.noted(action_id=grant.action_id, type="action.proposed", status="held")
+        raise _blocked(draft, "needs_approval", grant.detail or "", grant.action_id)
+
+
+def _replayed(draft: Draft, result: str) -> Blocked:
+    draft.added["result"] = result.encode()
+    draft.recorder.outbox.recall(draft.noted(status="committed"))
+    said = f"{draft.tool} was not run again, since it is committed as {draft.action_id}"
+    if is_stub(value := json.loads(result)):
+        return Blocked("replayed", f"{said}. Its result was too large to keep.")
+    replayed = Replayed("replayed", f"{said}.", draft.action_id)
+    replayed.result = value
+    return replayed
+
+
+def _refused(draft: Draft, grant: Grant) -> Blocked:
+    """An id that an earlier run has used is not given back, since a replay has that run's ids."""
+    return _blocked(draft, grant.reason or "", grant.detail or "", keeps_id=grant.is_repeat)
+
+
+def _blocked(
+    draft: Draft, reason: str, why: str, action_id: str | None = None, keeps_id: bool = False
+) -> Blocked:
+    if not keeps_id:
+        draft.give_id_back()
+    return Blocked(reason, f"{draft.tool} was not run: {why.removesuffix('.')}.", action_id)

@@ -1,0 +1,135 @@
+"""An action as its agent knows it so far: its id, and the reports that can be made of it."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+from amends.ledger.errors import Misuse
+from amends.ledger.events import Status
+from amends.ledger.gate import APPROVAL, SEAL, needs_approval, sealed
+from amends.ledger.holds import Finished, Grant
+from amends.sdk.batches import Stored
+from amends.sdk.calls import open_call
+from amends.sdk.fields import Fields
+from amends.sdk.recorder import Recorder
+from amends.sdk.snapshots import snapshot, with_member
+from amends.sdk.trails import Trail, new_id
+
+
+class Draft:
+    def __init__(
+        self,
+        recorder: Recorder,
+        tool: str,
+        args: object,
+        fields: Fields,
+        step: str | int | None,
+        defaults: Fields,
+    ) -> None:
+        self.recorder, self.tool = recorder, tool
+        self._args = snapshot(args)  # The tool may change them, and its reports must agree.
+        self._own_key = fields.get("idempotency_key")
+        call = open_call()
+        self.fields = defaults | recorder.fields | (call.fields if call else {}) | fields
+        if call:
+            self.fields |= {"call_id": call.call_id, "tenant_id": call.tenant_id}
+        self.fields |= {"tool": tool, "ts": datetime.now(UTC), "amends_attempt": new_id()[:16]}
+        self._trail: Trail | None = None
+        if call or ("call_id" in self.fields and step is not None):
+            place = (str(self.fields["tenant_id"]), str(self.fields["call_id"]))
+            whole = call.trail if call else Trail(place, recorder.id_key)
+            self._trail = whole if step is None else whole.part(str(step))
+        self._give_back: Callable[[], None] | None = None
+        self._take_id()
+        self.status: Status = "started"
+        self.added: dict[str, bytes] = {}
+        self.is_write = recorder.is_write(tool, self.fields.get("class"))
+        self.has_asked = self._has_begun = False
+
+    @property
+    def action_id(self) -> str:
+        return str(self.fields["action_id"])
+
+    @property
+    def is_proposal(self) -> bool:
+        return "amends_attempt" not in self.fields
+
+    def begin_attempt(self) -> None:
+        """A block may be entered again, after its tool has failed or was blocked."""
+        if self.is_proposal:
+            raise Misuse(f"{self.tool} has been proposed, so it is for amends to run.")
+        if self._has_begun:
+            self.fields["amends_attempt"], self.status = new_id()[:16], "started"
+        if not self._give_back:
+            self._take_id()
+        self._has_begun = True
+
+    def become_proposal(self) -> None:
+        self.fields.pop("amends_attempt", None)
+        self.status, self.is_write, self.has_asked = "held", True, True
+
+    def give_id_back(self) -> None:
+        """For a write that was not let run. A replay that is not stopped then has the same ids."""
+        give_back, self._give_back = self._give_back, None
+        if give_back:
+            give_back()
+
+    def adopt(self, grant: Grant) -> None:
+        """It goes on as the action that was approved, or as the one that it repeats."""
+        self.fields |= {"action_id": grant.action_id, "ts": grant.ts or self.fields["ts"]}
+
+    def as_ask(self) -> bytes:
+        """With what the gate cannot see: the agent's own catalog, and what redaction hides."""
+        catalog, more = self.recorder.policy.catalog, {}
+        if why := needs_approval(catalog, self.tool):
+            more[APPROVAL] = why
+        if catalog.tool(self.tool).redacts("args"):
+            more[SEAL] = sealed(self._args, self.recorder.id_key)
+        return self._report(more)
+
+    def noted(self, **changes: object) -> bytes:
+        """Its report, which the call remembers for its undos."""
+        report = self._report(changes)
+        if self.is_write and self._trail:
+            action_id = str(changes.get("action_id", self.action_id))
+            self._trail.note(action_id, report, changes.get("status", self.status))
+        return report
+
+    def never_ran(self, error: str) -> None:
+        self.status, self.added["attempt_error"] = "failed", snapshot(error)
+        self.store(has_ended=True)
+
+    def store(self, has_ended: bool) -> Stored:
+        """A failure gives its room back, and a result may be wanted for a replay."""
+        replays = self.recorder.policy.catalog.tool(self.tool).replay == "recorded"
+        end = None
+        if self.status == "failed" or (self.status == "committed" and replays):
+            end = self._as_finished() if self.has_asked and has_ended else None
+        return self.recorder.outbox.store(self.noted(), end=end)
+
+    def _as_finished(self) -> Finished:
+        return Finished(
+            tenant_id=str(self.fields["tenant_id"]),
+            action_id=self.action_id,
+            attempt=self.fields.get("amends_attempt"),
+            status=self.status,
+        )
+
+    def _take_id(self) -> None:
+        if self._trail:
+            action_id, self._give_back = self._trail.next_id(self.tool, self._args)
+        else:
+            action_id, self._give_back = self.fields.get("action_id") or new_id(), lambda: None
+        key = action_id if self._own_key is None else str(self._own_key)
+        self.fields |= {"action_id": action_id, "idempotency_key": key}
+
+    def _report(self, changes: Fields) -> bytes:
+        """Each is whole, so that the catalog can fill it and no other has to arrive first."""
+        added = self.added.copy()
+        fields = {name: value for name, value in self.fields.items() if name not in added}
+        fields["status"] = self.status
+        if self.is_proposal and self.status == "held":
+            fields["type"] = "action.proposed"
+        report = with_member(snapshot(fields | changes), "args", self._args)
+        for name, value in added.items():
+            report = with_member(report, name, value)
+        return report
