@@ -1,107 +1,201 @@
 """`amends demo`: the main job on the demo's shop, through the same use cases as any ledger."""
 
+import asyncio
 import shlex
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from rich.text import Text
 
-from amends.app import asking, reviews, undoing
+from amends.app import asking, freezing, reviews, undoing, working
 from amends.app.importing import import_files
+from amends.app.proposals import list_proposals
+from amends.app.settings import Settings
 from amends.app.wiring import Ledger
-from amends.cli import review_views, session, undo_views, views
+from amends.cli import control_views, review_views, session, undo_views, views
 from amends.cli.cells import flags, say, table
-from amends.demo import fleet
+from amends.demo import fleet, live
 from amends.demo.books import check_books
 from amends.demo.setting import EXPORT, lay_out
+from amends.ledger.controls import Match
 from amends.ledger.selection import Selection
 
 T = TypeVar("T")
 
 INCIDENT = "nov-5"
+OPERATOR = "operator"
+EVERYTHING = Selection()
 
 
-def tour(folder: Path, as_json: bool) -> bool:
-    """Returns whether the shop's records agree with the ledger."""
-    settings = lay_out(folder)
-    answers: dict[str, Any] = {"folder": str(folder)}
+@dataclass
+class _Stage:
+    """Keeps each step's answer for `--json`, and otherwise tells it."""
 
-    def step(
+    folder: Path
+    settings: Settings
+    as_json: bool
+    answers: dict[str, Any] = field(default_factory=dict)
+
+    def command(
+        self,
         name: str,
         story: str,
-        command: list[str],
+        words: list[str],
         use_case: Callable[[Ledger], Awaitable[T]],
         view: Callable[[T], object],
     ) -> T:
-        answers[name] = answer = session.run(use_case, settings, log_level="error")
-        if not as_json:
+        def typed(answer: T) -> None:
+            say(f"$ {shlex.join(['amends', *words])}", style="bold cyan")
+            view(answer)
+
+        return self.show(name, story, self.run(use_case), typed)
+
+    def run(self, use_case: Callable[[Ledger], Awaitable[T]]) -> T:
+        return session.run(use_case, self.settings, log_level="error")
+
+    def show(self, name: str, story: str, answer: T, view: Callable[[T], object]) -> T:
+        self.answers[name] = answer
+        if not self.as_json:
             say(f"# {story}", style="bold magenta")
-            say(f"$ {shlex.join(['amends', *command])}", style="bold cyan")
             view(answer)
             say()
         return answer
 
-    bad = Selection(prompt_version=(fleet.BAD,), from_=fleet.SHIPPED, to=fleet.NOTICED)
-    window, by, everything = flags(bad.given()), ["class", "tool"], Selection()
-    asked = undoing.UndoRequest("operator", selection=bad)
 
-    step(
-        "import",
+def tour(folder: Path, as_json: bool) -> bool:
+    """Returns whether the shop's records agree with the ledger."""
+    stage = _Stage(folder, lay_out(folder), as_json)
+    _freeze(stage)
+    _withdraw_a_text(stage)
+    _recover(stage)
+
+    checks = check_books(folder, stage.run(_actions_once_texts_are_due))
+    agree = all(check["agree"] for check in checks)
+    if as_json:
+        session.print_json(
+            {"folder": str(folder), **stage.answers, "checks": checks, "agree": agree}
+        )
+        return agree
+    say(
+        "# The countdown is over, and amends has sent what was due. "
+        "Does the shop's own database agree with the ledger?",
+        style="bold magenta",
+    )
+    verdicts = {True: Text("agree", "green"), False: Text("DISAGREE", "red")}
+    rows = ([c["what"], c["shop"], c["ledger"], verdicts[c["agree"]]] for c in checks)
+    say(table(["", "shop", "ledger", ""], rows), "")
+    say(f"Next: cd {shlex.quote(str(folder))} && amends incident show {INCIDENT}", style="dim")
+    return agree
+
+
+def _freeze(stage: _Stage) -> None:
+    bad, why = [Match(prompt_version=fleet.BAD)], "wrong hour and deposit"
+    stage.command(
+        "freeze",
         f"Agents take bookings for three restaurants. From 14:00 to 17:30, prompt {fleet.BAD} "
-        "booked an hour late and charged ten times the deposit.",
+        "booked an hour late and charged ten times the deposit. First, stop it.",
+        ["freeze", "--prompt-version", fleet.BAD, "--by", OPERATOR, "--note", why],
+        lambda ledger: freezing.freeze(ledger.gate, bad, False, True, OPERATOR, why),
+        control_views.freezes,
+    )
+    stage.show(
+        "frozen_agent",
+        f"An agent that still runs {fleet.BAD} takes another call.",
+        live.try_to_book(stage.folder),
+        _tried,
+    )
+
+
+def _withdraw_a_text(stage: _Stage) -> None:
+    wrong, _ = stage.show(
+        "proposed",
+        f"{fleet.GOOD} takes over. It proposes its texts, and amends sends them after a delay.",
+        live.propose_texts(stage.folder),
+        _proposed,
+    )
+    stage.command(
+        "proposals",
+        "What is about to go out?",
+        ["proposals"],
+        lambda ledger: list_proposals(ledger, EVERYTHING, 100),
+        control_views.proposals,
+    )
+    asked = undoing.UndoRequest(OPERATOR, [wrong["action_id"]], expect=1)
+    stage.command(
+        "withdrawal",
+        "The first has the wrong day. Withdraw it.",
+        ["undo", wrong["action_id"], "--expect", "1"],
+        lambda ledger: undoing.undo(ledger, asked),
+        lambda answer: undo_views.outcome(answer, answer["open"]),
+    )
+
+
+def _recover(stage: _Stage) -> None:
+    bad = Selection(prompt_version=(fleet.BAD,), from_=fleet.SHIPPED, to=fleet.NOTICED)
+    window, by = flags(bad.given()), ["class", "tool"]
+    asked = undoing.UndoRequest(OPERATOR, selection=bad)
+
+    stage.command(
+        "import",
+        f"Now for what {fleet.BAD} has done already. Load the day's actions.",
         ["import", EXPORT],
-        lambda ledger: import_files(ledger, [str(folder / EXPORT)], {}),
+        lambda ledger: import_files(ledger, [str(stage.folder / EXPORT)], {}),
         views.imported,
     )
-    step(
+    stage.command(
         "blast_radius",
         "What did it do?",
         ["blast-radius", *window],
         lambda ledger: asking.blast_radius(ledger, bad, by),
         lambda answer: views.blast_radius(answer, by),
     )
-    planned = step(
+    planned = stage.command(
         "dry_run",
         "What can a script take back? This is a dry run.",
         ["undo", *window],
         lambda ledger: undoing.undo(ledger, asked),
         lambda answer: undo_views.dry_run(answer, ["undo", *window]),
     )
-    step(
+    stage.command(
         "undo",
         "Do it. One card has been closed since, and the answers to two refunds get lost.",
         ["undo", *window, "--expect", str(planned["open"]), "--name", INCIDENT],
         lambda ledger: undoing.undo(ledger, replace(asked, expect=planned["open"], name=INCIDENT)),
         undo_views.undone,
     )
-    step(
+    stage.command(
         "orphans",
         "What was built on the bookings that are now gone?",
         ["orphans"],
-        lambda ledger: asking.list_orphans(ledger, everything),
+        lambda ledger: asking.list_orphans(ledger, EVERYTHING),
         views.orphans,
     )
-    step(
+    stage.command(
         "review",
         "What is left for people?",
         ["review", "list"],
-        lambda ledger: reviews.list_reviews(ledger, everything),
+        lambda ledger: reviews.list_reviews(ledger, EVERYTHING),
         review_views.queue,
     )
 
-    listed = session.run(
-        lambda ledger: asking.list_actions(ledger, everything, False, 10_000), settings
-    )
-    checks = check_books(folder, listed["actions"])
-    agree = all(check["agree"] for check in checks)
-    if as_json:
-        session.print_json(answers | {"checks": checks, "agree": agree})
-        return agree
-    say("# Does the shop's own database agree with the ledger?", style="bold magenta")
-    verdicts = {True: Text("agree", "green"), False: Text("DISAGREE", "red")}
-    rows = ([c["what"], c["shop"], c["ledger"], verdicts[c["agree"]]] for c in checks)
-    say(table(["", "shop", "ledger", ""], rows), "")
-    say(f"Next: cd {shlex.quote(str(folder))} && amends incident show {INCIDENT}", style="dim")
-    return agree
+
+async def _actions_once_texts_are_due(ledger: Ledger) -> list[dict[str, Any]]:
+    """That a text was never sent proves nothing until the executor has had its turn."""
+    waiting = (await list_proposals(ledger, EVERYTHING, 100))["proposals"]
+    left = max((each["seconds_left"] or 0 for each in waiting), default=0)
+    await asyncio.sleep(left + 0.1)  # The countdown is rounded.
+    await working.until_idle(ledger, ledger.executor())
+    return (await asking.list_actions(ledger, EVERYTHING, False, 10_000))["actions"]
+
+
+def _tried(tools: list[live.Tried]) -> None:
+    for each in tools:
+        ended = f"raised Blocked ({each['blocked']})" if each["blocked"] else "ran"
+        say(f"{each['tool']} {ended}: {each['said']}")
+
+
+def _proposed(texts: list[live.Proposed]) -> None:
+    for each in texts:
+        say(f'ledger.propose gave {each["action_id"]} for "{each["body"]}"')

@@ -7,7 +7,7 @@ from typing import Any
 
 from typing_extensions import TypedDict
 
-from amends.demo import fleet, shop
+from amends.demo import fleet, live, shop
 
 
 class Check(TypedDict):
@@ -31,7 +31,18 @@ def check_books(folder: Path, actions: Sequence[dict[str, Any]]) -> list[Check]:
         for a in ledger("charge_deposit", "reversed")
     ]
     good_bookings = [a for a in ledger("book_table", "none") if a["prompt_version"] == fleet.GOOD]
+    bookings = [a for a in actions if a["tool"] == "book_table" and a["call_id"] != live.BAD_CALL]
+    proposed = [a for a in actions if a["call_id"] == live.GOOD_CALL]
     claims = {
+        "bookings made, none since the freeze": ("SELECT id FROM bookings", refs(bookings)),
+        "texts withdrawn and never sent": (
+            f"VALUES ('{live.WRONG_TEXT}'), ('{live.RIGHT_TEXT}') EXCEPT SELECT body FROM texts",
+            [(a["args"]["body"],) for a in proposed if a["undo_state"] == "cancelled"],
+        ),
+        "texts sent after their delay": (
+            f"SELECT body FROM texts WHERE phone = '{live.GUEST}'",
+            [(a["args"]["body"],) for a in proposed if a["status"] == "committed"],
+        ),
         "bookings cancelled": (
             "SELECT id FROM bookings WHERE state = 'cancelled'",
             refs(ledger("book_table", "reversed")),

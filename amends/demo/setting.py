@@ -32,4 +32,8 @@ def lay_out(folder: Path) -> Settings:
         records.executescript(shop.SCHEMA)
         lines = [exact_json.dumps(event) + b"\n" for event in fleet.a_day(records)]
     (folder / EXPORT).write_bytes(b"".join(lines))
+    return settings_of(folder)
+
+
+def settings_of(folder: Path) -> Settings:
     return Settings(catalog=folder / "amends.toml", data=folder / ".amends")

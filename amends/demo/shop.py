@@ -113,9 +113,17 @@ def refund(undo: amends.Undo) -> amends.Outcome:
     return amends.Outcome(ref=f"refund-of-{payment}", amount=undo.action["amount"])
 
 
+def send_text(task: amends.Undo) -> amends.Outcome:
+    return amends.Outcome(ref=_text(task.action["args"]["to"], task.action["args"]["body"]))
+
+
 def send_correction(undo: amends.Undo) -> amends.Outcome:
+    sent = _text(undo.action["args"]["to"], undo.params["message"])
+    return amends.Outcome("compensated", ref=sent)
+
+
+def _text(to: str, body: str) -> str:
     """A text takes no key, and every call sends one, so the catalog says `idempotent = false`."""
     with records() as db:
-        text = [undo.action["args"]["to"], undo.params["message"]]
-        sent = db.execute("INSERT INTO texts (phone, body) VALUES (?, ?)", text)
-    return amends.Outcome("compensated", ref=f"text-{sent.lastrowid}")
+        sent = db.execute("INSERT INTO texts (phone, body) VALUES (?, ?)", [to, body])
+    return f"text-{sent.lastrowid}"

@@ -4,6 +4,7 @@ from contextlib import closing
 from functools import partial
 
 from amends import Undo
+from amends.demo import live
 from amends.demo import shop as demo_shop
 from amends.demo.books import check_books
 from amends.demo.setting import EXPORT, lay_out
@@ -11,9 +12,20 @@ from amends.demo.setting import EXPORT, lay_out
 
 def test_the_demo_agrees_with_the_shop_and_its_check_can_fail(amends):
     amends.env["AMENDS_KAFKA"] = "never-reached.invalid:1"
+    amends.env["AMENDS_PREFIX"] = "real"
     answer = amends.json("demo")
     assert answer["agree"]
     assert all(check["shop"] for check in answer["checks"])
+    [freeze] = answer["freeze"]["freezes"]
+    assert (freeze["prompt_version"], freeze["by"]) == ("p-412", "operator")
+    assert [(each["tool"], each["blocked"]) for each in answer["frozen_agent"]] == [
+        ("check_availability", None),
+        ("book_table", "frozen"),
+    ]
+    assert freeze["note"] in answer["frozen_agent"][1]["said"]
+    counting = {each["action_id"] for each in answer["proposals"]["proposals"] if each["runs_at"]}
+    assert counting == {each["action_id"] for each in answer["proposed"]}
+    assert answer["withdrawal"]["states"] == {"cancelled": 1}
     assert answer["undo"]["states"].keys() == {
         "reversed",
         "cancelled",
@@ -22,7 +34,7 @@ def test_the_demo_agrees_with_the_shop_and_its_check_can_fail(amends):
         "requested",
     }
 
-    del amends.env["AMENDS_KAFKA"]
+    del amends.env["AMENDS_KAFKA"], amends.env["AMENDS_PREFIX"]
     amends.folder /= "amends-demo"
     actions = amends.json("actions", "--limit", 1000)["actions"]
     lost = amends.json("show", "call-61:3")
@@ -31,9 +43,18 @@ def test_the_demo_agrees_with_the_shop_and_its_check_can_fail(amends):
 
     with closing(sqlite3.connect(amends.folder / "shop.sqlite")) as shop, shop:
         shop.execute("INSERT INTO refunds SELECT 'again', payment_id, cents FROM refunds LIMIT 1")
+        sent = shop.execute("SELECT body FROM texts WHERE phone = ?", [live.GUEST]).fetchall()
+        assert sent == [(live.RIGHT_TEXT,)]
+        shop.execute("INSERT INTO texts VALUES (NULL, ?, ?)", [live.GUEST, live.WRONG_TEXT])
+        demo_shop.book_table(shop, "bk-300", "20:00")
 
     failed = [check["what"] for check in check_books(amends.folder, actions) if not check["agree"]]
-    assert failed == ["deposits refunded, once each"]
+    assert failed == [
+        "bookings made, none since the freeze",
+        "texts withdrawn and never sent",
+        "texts sent after their delay",
+        "deposits refunded, once each",
+    ]
 
 
 def test_the_demo_does_not_write_into_a_folder_with_other_files(amends):
