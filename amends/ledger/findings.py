@@ -80,6 +80,7 @@ def _left_to_people(tool: Tool, class_: int) -> str | None:
         "it is a legal act": class_ == 5,
         "it is itself an undo": tool.undoes,
         "it records an opt-out": tool.opts_out,
+        "it can be withdrawn only during its delay": class_ == 4 and tool.delay,
         "it is irreversible": tool.reversibility == "irreversible",
     }
     return next((reason for reason, holds in reasons.items() if holds), None)

@@ -109,7 +109,9 @@ def promise(key: Key, scene: Scene, undos: Undos, policy: Policy, now: datetime)
     until = f" until {spoken(end)}" if (end := action.window_until) else ""
     until += _by_whom(tool)
     if ruling.step == "cancel":
-        return Promise("undoable", f"can be cancelled{until}", end)
+        last = spoken(action.ts + tool.hold) if tool.hold else None
+        lapses = f"; if not committed by {last}, it lapses" if last else ""
+        return Promise("undoable", f"can be cancelled{until}{lapses}", end)
     return Promise("undoable", f"can be undone{until}{_remains(tool)}", end)
 
 
@@ -127,6 +129,8 @@ def promise_of_tool(catalog: Catalog, name: str) -> str:
         words = f"can be undone{window}{_by_whom(tool)}{_remains(tool)}"
     if tool.pivot:
         words += ", and neither can the rest of its call then"
+    if tool.hold:
+        words += f"; a hold that is not committed lapses after {spoken_span(tool.hold)}"
     if tool.delay:
         return f"if proposed, can be cancelled for {spoken_span(tool.delay)}; after that it {words}"
     return words

@@ -18,7 +18,7 @@ from amends.ledger.errors import Misuse
 from amends.ledger.promise import Standing, Summary, summary
 from amends.sdk.batches import Stored
 from amends.sdk.fields import Fields
-from amends.sdk.following import Follower, follow
+from amends.sdk.following import Follower, as_asked, follow
 from amends.sdk.recorder import Recorder
 from amends.sdk.snapshots import snapshot
 from amends.sdk.trails import Trail, new_id
@@ -62,6 +62,7 @@ class Call:
             self._is_part, trail = step is not None, trail if step is None else trail.part(step)
         self.fields: Fields = fields
         self.trail: Trail = trail
+        self._asked: set[str] = set()  # The writes whose undo it has asked for.
 
     def __enter__(self) -> Self:
         _frame.set(_Frame(self, _frame.get(), os.getpid()))
@@ -130,7 +131,9 @@ class Call:
         reports = [each.report for each in writes.values()]
         with closing(Follower(self._recorder, keys, reports)) as follower:
             follower.look()
-        return summary(follower.found)
+        return summary(
+            [as_asked(s) if s["action_id"] in self._asked else s for s in follower.found]
+        )
 
     async def asummary(self) -> Summary:
         """As `summary`, without holding up the event loop."""
@@ -160,6 +163,7 @@ class Call:
             "by": (self._recorder.fields | self.fields).get("agent_id"),
             "reason": reason and reason[: limits.DETAIL_CHARS],
         }
+        self._asked.update(self.trail.writes.copy() if action_ids is None else action_ids)
         subjects = [{}] if action_ids is None else [{"action_id": each} for each in action_ids]
         return self._recorder.outbox.store(*(snapshot(request | each) for each in subjects))
 

@@ -26,16 +26,20 @@ log = logging.getLogger(__name__)
 def follow(
     recorder: Recorder, keys: Sequence[Key], reports: Sequence[bytes], wait: float
 ) -> list[Standing]:
-    """An undo of which nothing has been heard is `requested`. `reports` are the call's own."""
+    """Wait for undos that have been asked for. `reports` are the call's own."""
     deadline = time.monotonic() + wait
     with closing(Follower(recorder, keys, reports)) as follower:
         follower.look()
         while any(map(_is_awaited, follower.found)) and (left := deadline - time.monotonic()) > 0:
             time.sleep(min(left, _POLL_SECONDS))
             follower.look()
-    for each in filter(_is_unheard, follower.found):
-        each["undo_state"], each["reason"] = "requested", None
-    return follower.found
+    return list(map(as_asked, follower.found))
+
+
+def as_asked(standing: Standing) -> Standing:
+    """An undo of which nothing has been heard is `requested`."""
+    unheard = _is_unheard(standing)
+    return {**standing, "undo_state": "requested", "reason": None} if unheard else standing
 
 
 class Follower:
