@@ -10,14 +10,14 @@ from langchain.agents.middleware import AgentMiddleware
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool
 from langgraph.prebuilt.tool_node import ToolCallRequest, ToolNode
-from langgraph.types import Command
 
+from amends.adapters.langchain_results import keep, replay
 from amends.adapters.langgraph_origins import origin_of
-from amends.adapters.tool_calls import ErrorResult, ToolCall, as_value, refuse_if_decorated
+from amends.adapters.tool_calls import ToolCall, refuse_if_decorated, why_not_run
+from amends.ledger.errors import Replayed
 from amends.sdk.client import Ledger
-from amends.sdk.running import RunningAction
 
-__all__ = ["RecordTools", "record_tools"]
+__all__ = ["RecordTools", "record_tools", "why_not_run"]
 
 T = TypeVar("T")
 
@@ -111,53 +111,26 @@ def _recorded(tool: BaseTool, call: ToolCall) -> BaseTool:
 
     @wraps(tool._run)
     def run(*args: Any, **kwargs: Any) -> object:
-        with call.action() as action:
-            output = tool._run(*args, **kwargs)
-            _keep(action, output, tool)
+        action = call.action()
+        try:
+            with action:
+                output = tool._run(*args, **kwargs)
+                keep(action, output, tool, call.is_replayable)
+        except Replayed as replayed:
+            return replay(replayed, action, tool)
         return output
 
     @wraps(tool._arun)
     async def arun(*args: Any, **kwargs: Any) -> object:
-        async with call.action() as action:
-            output = await tool._arun(*args, **kwargs)
-            _keep(action, output, tool)
+        action = call.action()
+        try:
+            async with action:
+                output = await tool._arun(*args, **kwargs)
+                keep(action, output, tool, call.is_replayable)
+        except Replayed as replayed:
+            return replay(replayed, action, tool)
         return output
 
     stand_in = tool.model_copy()
     vars(stand_in).update(_to_args_and_kwargs=parse, _run=run, _arun=arun)
     return stand_in
-
-
-def _keep(action: RunningAction, output: object, tool: BaseTool) -> None:
-    """The result is what the tool says to the model: no artifact, and no update of the state."""
-    match output:
-        case (content, _) if tool.response_format == "content_and_artifact":
-            output = content
-    match _answer_in(output):
-        case ToolMessage(status="error"):
-            action.error = ErrorResult()
-        case ToolMessage(content=content) | content:
-            action.result = as_value(_without_block(content))
-
-
-def _answer_in(output: object) -> object:
-    """A tool that steers the graph puts its answer among the messages of a `Command`."""
-    match output:
-        case Command(update=dict(update)):
-            parts = [each for value in update.values() if type(value) is list for each in value]
-        case Command(update=list(parts)):
-            pass
-        case Command():
-            return None
-        case [Command() | ToolMessage(), *_]:
-            parts = [_answer_in(each) for each in output]
-        case _:
-            return output
-    return next((each for each in reversed(parts) if isinstance(each, ToolMessage)), None)
-
-
-def _without_block(content: object) -> object:
-    match content:
-        case [{"type": "text", "text": text}]:
-            return text
-    return content

@@ -12,7 +12,13 @@ from mcp.server.mcpserver.tools import Tool
 from mcp.types import CallToolResult, InputRequiredResult, TextContent
 from pydantic import ValidationError
 
-from amends.adapters.tool_calls import ErrorResult, ToolCall, as_value, refuse_if_decorated
+from amends.adapters.tool_calls import (
+    ErrorResult,
+    ToolCall,
+    as_value,
+    refuse_if_decorated,
+    why_not_run,
+)
 from amends.ledger.compensation import Failed
 from amends.ledger.errors import Blocked
 from amends.sdk.client import Ledger
@@ -52,8 +58,7 @@ def record_tools(ledger: Ledger, server: MCPServer[Any]) -> None:
                     raise
                 _keep(action, answer, tool)
         except Blocked as blocked:
-            # Only the reason: the detail may name hosts and files that are not the client's.
-            raise ToolError(f"{name} was not run: it is blocked ({blocked.reason}).") from blocked
+            raise ToolError(why_not_run(blocked, name)) from blocked
         return answer
 
     vars(server)["call_tool"] = recorded

@@ -6,15 +6,30 @@ from collections.abc import Awaitable, Callable
 from traceback import walk_tb
 from typing import Any
 
-from agents import Agent, FunctionTool, ToolOutputText, get_current_trace
-from agents.tool import _DEFAULT_FAILURE_HANDLED_ATTR, _FailureHandlingFunctionToolInvoker
+from agents import Agent, FunctionTool, ItemHelpers, ToolOutputText, get_current_trace
+from agents.tool import (
+    _DEFAULT_FAILURE_HANDLED_ATTR,
+    _FailureHandlingFunctionToolInvoker,
+    default_tool_error_function,
+    maybe_invoke_function_tool_failure_error_function,
+    resolve_function_tool_failure_error_function,
+)
 from agents.tool_context import ToolContext
 
-from amends.adapters.tool_calls import ErrorResult, ToolCall, as_value, refuse_if_decorated
+from amends.adapters.replays import as_returned, beyond_the_record, return_type
+from amends.adapters.tool_calls import (
+    ErrorResult,
+    ToolCall,
+    as_value,
+    refuse_if_decorated,
+    why_not_run,
+)
 from amends.ledger.compensation import Failed
+from amends.ledger.errors import Blocked, Replayed
 from amends.sdk.client import Ledger
+from amends.sdk.running import RunningAction
 
-__all__ = ["record_tools"]
+__all__ = ["record_tools", "why_not_run"]
 
 Invoke = Callable[[ToolContext[Any], str], Awaitable[Any]]
 
@@ -40,37 +55,75 @@ def _recorded_tool(ledger: Ledger, tool: FunctionTool) -> FunctionTool:
     if isinstance(invoker, _FailureHandlingFunctionToolInvoker):
         # Outside it an exception is only text, and approvals need to find it in its place.
         inner = invoker._invoke_tool_impl
-        invoker._invoke_tool_impl = _recorded(ledger, tool.name, inner)
+        invoker._invoke_tool_impl = _recorded(ledger, tool, inner)
         vars(invoker._invoke_tool_impl).update(getattr(inner, "__dict__", {}))
     else:
-        tool.on_invoke_tool = _recorded(ledger, tool.name, invoker)
+        tool.on_invoke_tool = _recorded(ledger, tool, invoker)
     return tool
 
 
-def _recorded(ledger: Ledger, name: str, invoke: Invoke) -> Invoke:
+def _recorded(ledger: Ledger, tool: FunctionTool, invoke: Invoke) -> Invoke:
     if hasattr(invoke, _MARK):
         return invoke
 
     # Not `wraps`: the runner reads the signature, and gives the ids only to a ToolContext.
     async def recorded(context: ToolContext[Any], arguments: str) -> Any:
-        tool = f"{space}.{name}" if (space := context.tool_namespace) else name
-        call = ToolCall(ledger, tool, as_value(arguments or "{}"), **_origin_of(context))
-        async with call.action() as action:
-            try:
-                output = await invoke(context, arguments)
-            except Exception as error:
-                if _is_from_parsing(error):
-                    action.error = Failed("invalid arguments")
+        name = f"{space}.{tool.name}" if (space := context.tool_namespace) else tool.name
+        call = ToolCall(ledger, name, as_value(arguments or "{}"), **_origin_of(context))
+        has_begun = False
+        try:
+            async with call.action() as action:
+                has_begun = True
+                return await _run(action, invoke, context, arguments)
+        except Blocked as error:
+            if has_begun:  # Something inside it was blocked, and the tool itself did run.
                 raise
-            if getattr(context, _DEFAULT_FAILURE_HANDLED_ATTR, False):
-                action.error = ErrorResult()
-            else:
-                is_text = isinstance(output, ToolOutputText)
-                action.result = as_value(output.text if is_text else output)
-        return output
+            blocked = error
+        if isinstance(blocked, Replayed):
+            typed = tool._output_type_adapter
+            returns = typed or return_type(getattr(tool, "__wrapped__", None))
+            is_content = ItemHelpers._convert_tool_output_as_structured
+            output = as_returned(blocked.result, returns, is_content)
+            if not (typed and isinstance(output, str)):
+                return output
+            blocked = beyond_the_record(blocked, "its output type")
+        return await _refusal(blocked, name, tool, context, arguments)
 
     setattr(recorded, _MARK, True)
     return recorded
+
+
+async def _run(
+    action: RunningAction, invoke: Invoke, context: ToolContext[Any], arguments: str
+) -> Any:
+    try:
+        output = await invoke(context, arguments)
+    except Exception as error:
+        if _is_from_parsing(error):
+            action.error = Failed("invalid arguments")
+        raise
+    if getattr(context, _DEFAULT_FAILURE_HANDLED_ATTR, False):
+        action.error = ErrorResult()
+    else:
+        action.result = as_value(output.text if isinstance(output, ToolOutputText) else output)
+    return output
+
+
+async def _refusal(
+    blocked: Blocked, name: str, tool: FunctionTool, context: ToolContext[Any], arguments: str
+) -> str | None:
+    """It goes the way of the tool's errors. Only the default's words change: they say nothing."""
+    invoker = tool.on_invoke_tool
+    policy = resolve_function_tool_failure_error_function(tool, context)
+    is_default = policy is default_tool_error_function
+    if not (is_default and isinstance(invoker, _FailureHandlingFunctionToolInvoker)):
+        raise blocked
+    said = await maybe_invoke_function_tool_failure_error_function(
+        function_tool=tool, context=context, error=blocked
+    )
+    invoker._on_handled_error(tool, blocked, arguments, context)
+    is_vague = said == default_tool_error_function(context, blocked)
+    return why_not_run(blocked, name) if is_vague else said
 
 
 def _origin_of(context: ToolContext[Any]) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amends.ledger.errors import Misuse
+from amends.ledger.errors import Blocked, Misuse
 from amends.ledger.shortening import embedded_json
 from amends.sdk.client import Ledger
 from amends.sdk.running import RunningAction
@@ -26,7 +26,12 @@ class ToolCall:
         self._known = known
         self.is_recorded = False
 
+    @property
+    def is_replayable(self) -> bool:
+        return self._ledger._recorder.policy.catalog.tool(self._tool).replay == "recorded"
+
     def action(self) -> RunningAction:
+        """From here on the gate speaks for it: what it blocks is not one that `may_have_run`."""
         self.is_recorded = True
         return self._action(self._step)
 
@@ -54,6 +59,16 @@ def as_value(output: object) -> Any:
 
 class ErrorResult(Exception):
     """Stands for an error that a tool answered with, whose text may repeat an argument or a key."""
+
+
+def why_not_run(blocked: Blocked, tool: str = "The tool") -> str:
+    """For a model or a client. The error's own text may name hosts, files and a freeze's note."""
+    said = f"{tool} was not run: it is blocked ({blocked.reason})."
+    if blocked.reason == "replayed":
+        return f"{said} It has been done already."
+    if blocked.reason == "needs_approval" and blocked.action_id:
+        return f"{said} Once a person has approved action {blocked.action_id}, call it again."
+    return said
 
 
 def refuse_if_decorated(tool: str, *functions: object) -> None:

@@ -9,8 +9,11 @@ import pytest
 import pytest_asyncio
 
 from amends import Ledger
+from amends.app.freezing import freeze
+from amends.app.limiting import LimitRequest, set_limit
 from amends.app.settings import Settings
 from amends.app.wiring import open_ledger
+from amends.ledger.controls import Match
 from support.drivers import Driver
 
 CATALOG = """
@@ -21,6 +24,14 @@ redact = ["args.card", "result.token"]
 
 [tools.book]
 class = 2
+
+[tools.send]
+class = 4
+replay = "recorded"
+ref = "{result.id}"
+
+[tools.sign]
+class = 5
 """
 
 
@@ -61,6 +72,31 @@ def blocking_sdk(open_sdk, settings, tmp_path):
     broken = settings | {"AMENDS_DATA": str(tmp_path / "a-file" / "data")}
     with open_sdk(on_unavailable="block", settings=broken) as sdk:
         yield sdk
+
+
+@pytest_asyncio.fixture(loop_scope="module")
+async def frozen(ledger, prefix):
+    """List it before `sdk`, which then knows of the freeze from its first write."""
+    await freeze(ledger.ledger.gate, [Match(tenant_id=prefix)], False, True, "ana", "private")
+
+
+@pytest_asyncio.fixture(loop_scope="module")
+async def room_for_one(ledger, prefix):
+    limit = LimitRequest(prefix, "ana", Match(tenant_id=prefix), count=1)
+    await set_limit(ledger.ledger.gate, limit)
+
+
+@pytest.fixture
+def approve(ledger, recorded):
+    """Approves the one action that waits, and returns its id."""
+
+    async def approve():
+        [action] = await recorded()
+        assert action["status"] == "held"
+        await ledger.judge("approve", action["action_id"])
+        return action["action_id"]
+
+    return approve
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import wrap_tool_call
+from langchain.agents.middleware import ToolErrorMiddleware, wrap_tool_call
 from langchain.tools import InjectedState, ToolRuntime, tool
 from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage, ToolMessage
@@ -18,7 +18,7 @@ from langgraph.types import Command, interrupt
 from pydantic import BaseModel, field_validator
 
 from amends import Blocked, Failed, current
-from amends.adapters.langchain import RecordTools, record_tools
+from amends.adapters.langchain import RecordTools, record_tools, why_not_run
 from amends.ledger.errors import Misuse
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -386,6 +386,131 @@ async def test_a_blocked_tool_does_not_run(build, run, blocking_sdk, book, keys)
         await run(build(blocking_sdk, [book], asks()))
 
     assert keys == []
+
+
+@each_once
+async def test_a_frozen_write_reaches_the_caller_and_leaves_no_action(
+    frozen, build, run, sdk, book, keys, recorded
+):
+    with pytest.raises(Blocked) as raised:
+        await run(build(sdk, [book], asks()))
+
+    assert (raised.value.reason, keys, await recorded()) == ("frozen", [], [])
+
+
+async def test_an_error_middleware_can_tell_the_model_the_reason_without_the_note(
+    frozen, sdk, book
+):
+    def tell(error, request):
+        return why_not_run(error) if isinstance(error, Blocked) else None
+
+    middleware = [ToolErrorMiddleware(tell), RecordTools(sdk)]
+
+    [answer] = answers(create_agent(scripted(asks()), [book], middleware=middleware).invoke(ASK))
+
+    assert answer.text == "The tool was not run: it is blocked (frozen)."
+
+
+async def test_the_models_next_call_runs_once_as_the_approved_action(sdk, approve, recorded):
+    ran = []
+    sign = tool("sign", description="Sign.")(lambda: ran.append(current().action_id))
+
+    def tell(error: Blocked) -> str:
+        return why_not_run(error)
+
+    script = [asks("sign"), "wait", asks("sign", ["c2"]), asks("sign", ["c3"])]
+    graph = graph_of(sdk, [sign], *script, handle_tool_errors=tell)
+    graph.invoke(ASK, THREAD)
+    waiting = await approve()
+
+    first, second, third = answers(graph.invoke(ASK, THREAD))
+
+    assert "needs_approval" in first.text
+    assert waiting in first.text
+    assert [each.status for each in (first, second, third)] == ["error", "success", "error"]
+    assert ran == [waiting]
+    assert await recorded("status") == ["committed", "held"]
+
+
+async def test_a_run_that_stopped_for_approval_resumes_once_it_is_given(sdk, book, keys, approve):
+    agent = agent_of(sdk, [tool("sign")(book)], asks("sign"))
+    with pytest.raises(Blocked) as raised:
+        await agent.ainvoke(ASK, THREAD)
+    waiting = await approve()
+
+    await agent.ainvoke(None, THREAD)
+
+    assert keys == [raised.value.action_id] == [waiting]
+
+
+def sending(keys, output, returns=None, **options):
+    def send():
+        keys.append(current().idempotency_key)
+        return output
+
+    send.__annotations__ = {"return": returns} if returns else {}
+    return tool(description="Send.", **options)(send)
+
+
+@pytest.mark.parametrize(
+    ("output", "returns", "options"),
+    [
+        ("12e45", None, {}),
+        ('{"id": "é"}', None, {}),
+        ('["a", "b"]', str, {}),
+        (Receipt(id="p-1", token="t0p"), Receipt, {}),
+        ([{"type": "image", "url": "a.png"}], None, {}),
+        (("[]", b"pdf"), tuple[str, bytes], {"response_format": "content_and_artifact"}),
+    ],
+)
+async def test_a_replay_tells_the_model_the_same_and_does_not_run_the_tool(
+    sdk, keys, output, returns, options
+):
+    graph = graph_of(sdk, [sending(keys, output, returns, **options)], asks("send"))
+    [first] = answers(graph.invoke(ASK, THREAD))
+
+    [again] = answers(graph.invoke(None, before_tools(graph)))
+
+    assert (again.content, again.status, len(keys)) == (first.content, "success", 1)
+
+
+async def test_an_async_tool_is_replayed_too(sdk, keys, recorded):
+    async def send() -> dict:
+        """Send."""
+        keys.append(current().idempotency_key)
+        return {"id": len(keys)}
+
+    agent = agent_of(sdk, [send], asks("send"))
+    await agent.ainvoke(ASK, THREAD)
+
+    [again] = answers(await agent.ainvoke(None, before_tools(agent)))
+
+    assert again.content == '{"id": 1}'
+    assert await recorded("status") == ["committed"]
+
+
+@pytest.mark.parametrize("returns", [None, Command | str])
+async def test_the_replay_of_a_command_is_blocked(sdk, keys, recorded, returns):
+    send = sending(keys, Command(update={"messages": [said()]}), returns)
+    graph = graph_of(sdk, [send], asks("send"))
+    graph.invoke(ASK, THREAD)
+
+    with pytest.raises(Blocked, match="cannot rebuild a Command"):
+        graph.invoke(None, before_tools(graph))
+
+    assert len(keys) == 1
+    assert await recorded("external_ref") == ["7"]
+
+
+async def test_a_replay_inside_a_tool_is_not_taken_for_its_result(sdk):
+    def book() -> None:
+        """Book."""
+        for _ in range(2):
+            with sdk.action("send", step="once", call_id="c") as action:
+                action.result = "sent"
+
+    with pytest.raises(Blocked, match="send was not run again"):
+        graph_of(sdk, [book], asks()).invoke(ASK, THREAD)
 
 
 async def test_a_decorated_tool_is_refused_before_it_runs(build, sdk, book, keys):

@@ -222,6 +222,42 @@ async def test_a_blocked_tool_does_not_run_and_the_model_is_told(blocking_sdk):
     assert answer.content[0].text == "book was not run: it is blocked (unavailable)."
 
 
+async def test_a_client_is_not_told_who_froze_a_tool_or_why(frozen, server, recorded):
+    server.add_tool(lambda: "ok", "book")
+
+    answer = await call(server, "book")
+
+    assert answer.content[0].text == "book was not run: it is blocked (frozen)."
+    assert await recorded() == []
+
+
+async def test_a_block_inside_a_tool_tells_the_client_nothing_of_the_limit(
+    room_for_one, server, sdk, recorded
+):
+    @server.tool()
+    async def book() -> None:
+        async with sdk.action("pay"):
+            pass
+
+    answer = await call(server, "book")
+
+    assert answer.content[0].text == "Error executing tool book"
+    assert await recorded("status") == ["started"]
+
+
+async def test_the_clients_next_call_runs_once_as_the_approved_action(server, approve, recorded):
+    server.add_tool(lambda: current().action_id, "sign")
+    first = await call(server, "sign")
+    waiting = await approve()
+
+    second, third = await call(server, "sign"), await call(server, "sign")
+
+    assert [each.is_error for each in (first, second, third)] == [True, False, True]
+    assert f"(needs_approval). Once a person has approved action {waiting}" in first.content[0].text
+    assert second.content[0].text == waiting
+    assert await recorded("status") == ["committed", "held"]
+
+
 async def test_a_decorated_tool_is_refused_before_it_runs(server, sdk, recorded):
     server.add_tool(sdk.tool(lambda: "ok", name="book"), "book")
 

@@ -8,12 +8,13 @@ from agents import (
     RunContextWrapper,
     Runner,
     RunState,
+    ToolOutputImage,
     UserError,
     function_tool,
     set_trace_processors,
 )
 from agents.testing import ScriptedModel, assistant_message, function_call
-from pydantic import BaseModel
+from pydantic import BaseModel, field_validator
 
 from amends import Blocked, Failed, current
 from amends.adapters.openai_agents import record_tools
@@ -227,6 +228,104 @@ async def test_a_blocked_tool_does_not_run_and_follows_its_failure_policy(blocki
 
     assert (told, keys) == (["unavailable"], [])
     assert isinstance(raised.value.__cause__, Blocked)
+
+
+@pytest.mark.parametrize("options", [{}, {"output_type": Receipt}])
+async def test_by_default_the_model_is_told_the_reason_and_not_the_note(
+    frozen, sdk, recorded, options
+):
+    keys = []
+
+    told = await run(sdk, book_tool(keys, **options), asks())
+
+    assert told == ["book was not run: it is blocked (frozen)."]
+    assert keys == await recorded() == []
+
+
+async def test_the_runs_error_formatter_has_the_last_word(frozen, sdk):
+    config = RunConfig(tool_error_formatter=lambda said: f"Sorry: {said.error.reason}")
+
+    assert await run(sdk, book_tool([]), asks(), config=config) == ["Sorry: frozen"]
+
+
+async def test_a_tool_that_ran_into_a_block_is_not_said_not_to_have_run(
+    room_for_one, sdk, recorded
+):
+    @function_tool
+    async def book() -> None:
+        async with sdk.action("pay"):
+            pass
+
+    assert await run(sdk, book, asks()) == ["An error occurred while running the tool."]
+    assert await recorded("status") == ["started"]
+
+
+async def test_the_models_next_call_runs_once_as_the_approved_action(sdk, approve, recorded):
+    ran = []
+    sign = function_tool(lambda: ran.append(current().action_id), name_override="sign")
+    [told] = await run(sdk, sign, asks("sign"))
+    waiting = await approve()
+
+    await run(sdk, sign, asks("sign", call_id="c2"), asks("sign", call_id="c3"))
+
+    assert "needs_approval" in told
+    assert waiting in told
+    assert ran == [waiting]
+    assert await recorded("status") == ["committed", "held"]
+
+
+async def sent_twice(sdk, output, returns, **options):
+    """What the model is sent by a step and by its replay, and how often the tool ran."""
+    ran, sent = [], []
+
+    def send():
+        ran.append(1)
+        return output
+
+    send.__annotations__ = {"return": returns} if returns else {}
+    for _ in range(2):
+        agent = agent_of(sdk, function_tool(send, **options), asks("send", item_id=ITEM))
+        result = await Runner.run(agent, "please", run_config=GROUP)
+        sent.append(result.new_items[1].raw_item["output"])
+    return *sent, len(ran)
+
+
+class Cents(BaseModel):
+    amount: int
+
+    @field_validator("amount")
+    @classmethod
+    def from_euros(cls, amount):
+        return amount * 100
+
+
+@pytest.mark.parametrize(
+    ("output", "returns", "options"),
+    [
+        ('{"id": "é"}', None, {}),
+        ({"id": 7}, dict, {}),
+        (Receipt(id="p-1", token="t0p"), Receipt, {}),
+        (Receipt(id="p-1", token="t0p"), None, {"output_type": Receipt}),
+        (ToolOutputImage(file_id="f-1"), None, {}),
+    ],
+)
+async def test_a_replay_tells_the_model_the_same_and_does_not_run_the_tool(
+    sdk, output, returns, options
+):
+    first, again, runs = await sent_twice(sdk, output, returns, **options)
+
+    assert (again, runs) == (first, 1)
+
+
+async def test_a_replay_never_gives_a_value_that_validation_has_changed(sdk):
+    assert await sent_twice(sdk, Cents(amount=5), Cents) == ("amount=500", '{"amount": 500}', 1)
+
+
+async def test_a_replay_that_cannot_have_its_output_type_is_blocked(sdk):
+    _, again, runs = await sent_twice(sdk, Cents(amount=5), None, output_type=Cents)
+
+    assert "(replayed). It has been done already." in again
+    assert runs == 1
 
 
 async def test_a_shared_tool_counts_once_and_only_for_the_agents_named(sdk, recorded):
