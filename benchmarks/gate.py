@@ -14,6 +14,7 @@ from http.client import HTTPConnection
 from pathlib import Path
 
 import amends
+from amends.sdk import admission
 from benchmarks.results import Result, spread
 from support.broker import any_broker
 from support.drivers import Command
@@ -48,12 +49,13 @@ def _cost() -> Result:
         with amends.Ledger(agent_id="desk", prompt_version="v1", settings=command.env) as ledger:
             with ledger.action("charge", {"amount": 1}) as action:
                 pass
-            recorder, fields = ledger._recorder, action._fields
+            recorder, fields = ledger._recorder, action._draft.fields
 
             def gate() -> object:
-                return recorder.hearing.news(), recorder.word_for(fields), recorder.hearing.is_deaf
+                asks = list(admission._must_ask(action._draft))  # Nothing is waited for.
+                return asks, recorder.word_for(fields)  # The second look, once it is recorded.
 
-            assert gate() == (None, (None, False), False)
+            assert gate() == ([], (None, False))
             assert recorder.word_for(fields | {"agent_id": "other-0"}).frozen
             costs = [10 * each for each in timeit.repeat(gate, number=100_000, repeat=9)]
     met = statistics.median(costs) < 5
