@@ -120,7 +120,7 @@ class Book:
     async def _check(self) -> None:
         """A log that was deleted or restored has the same name, and other holds."""
         seen, crcs = await self._do(_progress), list[int]()
-        if 0 <= seen.last_offset < (await self._log.ends())[HOLDS]:
+        if 0 <= seen.last_offset < await self._log.end(HOLDS):
             async for batch in self._log.read(Span(HOLDS, seen.last_offset, seen.last_offset + 1)):
                 crcs += map(_crc, batch.records)
 

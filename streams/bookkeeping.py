@@ -95,7 +95,7 @@ async def _take_room(proposals: Collection[Action], pipeline: "Pipeline") -> Map
 
 
 async def _bookings(keys: Collection[Key], pipeline: "Pipeline") -> dict[Key, Booking]:
-    if not (await pipeline.log.ends())[HOLDS]:
+    if not await pipeline.log.end(HOLDS):
         return {}
     await pipeline.gate.follow()
     return await pipeline.gate.book.bookings(keys)

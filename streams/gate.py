@@ -34,7 +34,7 @@ class Gate:
         hopeful = [n for n in holds if grants[n].is_recorded]
         if hopeful := [n for n in hopeful if not (asks[n].is_wary and grants[n].may_be_stale)]:
             await self.append([encode_hold(holds[n], asks[n].record) for n in hopeful])
-            span = Span(HOLDS, start, (await self.log.ends())[HOLDS])
+            span = Span(HOLDS, start, await self.log.end(HOLDS))
             answers = await self.book.answers(span, [holds[n] for n in hopeful])
             for n, answer in zip(hopeful, answers, strict=True):
                 grants[n] = answer.but(may_be_stale=False) if answer.is_recorded else answer
@@ -46,5 +46,5 @@ class Gate:
 
     async def follow(self) -> int:
         """Bring the book to the end of the log, and say where that is."""
-        await self.book.follow(end := (await self.log.ends())[HOLDS])
+        await self.book.follow(end := await self.log.end(HOLDS))
         return end

@@ -63,7 +63,7 @@ class Journal:
         `own` are messages that need no parsing, since this process has just written them.
         """
         counted = set()
-        end = (await self._log.ends())[DECISIONS]
+        end = await self._log.end(DECISIONS)
         async for batch in self._log.read(Span(DECISIONS, self._position, end)):
             for record in batch.records:
                 with suppress(Unreadable):  # The projector keeps it as a reject.

@@ -17,7 +17,7 @@ from aiokafka.errors import (
 
 from amends.ledger import limits
 from amends.ledger.errors import Unavailable
-from amends.ledger.places import Offsets, Span, Topic
+from amends.ledger.places import Offsets, Partition, Span, Topic
 from amends.streams.kafka_access import KafkaAccess
 from amends.streams.kafka_refusals import refusal
 from amends.streams.kafka_topics import MESSAGE_BYTES, Topics
@@ -95,6 +95,11 @@ class KafkaLog:
             partitions = await self.topics.partitions(self._admin)
             ends = await self._consumer.end_offsets([self.topics.locate(p) for p in partitions])
         return {partition: ends[self.topics.locate(partition)] for partition in partitions}
+
+    async def end(self, partition: Partition) -> int:
+        async with self._in_time():
+            [end] = (await self._consumer.end_offsets([self.topics.locate(partition)])).values()
+        return int(end)
 
     async def read(self, span: Span) -> AsyncIterator[Batch]:
         while span.start < span.end:

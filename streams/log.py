@@ -56,6 +56,9 @@ class Log(Protocol):
     async def ends(self) -> Offsets:
         """The end of every partition of every topic, as of now."""
 
+    async def end(self, partition: Partition) -> int:
+        """As `ends`, for one partition and at less cost."""
+
     def read(self, span: Span) -> AsyncIterator[Batch]:
         """Yield batches that cover the span exactly. It must not reach past `ends`.
 

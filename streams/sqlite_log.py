@@ -70,6 +70,9 @@ class SqliteLog:
     async def ends(self) -> Offsets:
         return await self._run(lambda: {Partition(t): self._last(t)[0] for t in Topic})
 
+    async def end(self, partition: Partition) -> int:
+        return await self._run(lambda: self._last(partition.topic)[0])
+
     async def read(self, span: Span) -> AsyncIterator[Batch]:
         while span.start < span.end:
             batch = await self._run(partial(self._fetch, span))

@@ -25,7 +25,7 @@ class Switchboard:
         await self._log.append(CONTROLS.topic, [e.model_dump_json().encode() for e in entries])
 
     async def _read(self) -> None:
-        end = (await self._log.ends())[CONTROLS]
+        end = await self._log.end(CONTROLS)
         async for batch in self._log.read(Span(CONTROLS, self._position, end)):
             for record in batch.records:
                 try:

@@ -117,7 +117,7 @@ class ToLog:
 
     async def _read_decisions(self, keys: set[Key]) -> None:
         log = await self._log(Topic.DECISIONS)
-        end = (await log.ends())[DECISIONS]
+        end = await log.end(DECISIONS)
         if self._position is None:
             self._position = max(0, end - limits.SDK_DECISIONS_BACK)
         async for batch in log.read(Span(DECISIONS, self._position, end)):
