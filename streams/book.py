@@ -6,13 +6,14 @@ only a cache, and is filled again if it is missing.
 """
 
 import asyncio
+import logging
 import sqlite3
 import time
 import zlib
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from decimal import Decimal
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -32,6 +33,8 @@ T = TypeVar("T")
 
 _FOLDED_AT_ONCE = 500  # Other processes wait meanwhile.
 
+logger = logging.getLogger(__name__)
+
 
 class _Progress(NamedTuple):
     position: int = 0
@@ -46,7 +49,7 @@ class Book:
     def __init__(self, log: Log, file: SqliteFile) -> None:
         self._log, self._file = log, file
         self._shelves: Shelves | None = None
-        self._is_checked, self._following = False, asyncio.Lock()
+        self._is_checked, self._reached, self._following = False, 0, asyncio.Lock()
 
     @classmethod
     @asynccontextmanager
@@ -64,6 +67,8 @@ class Book:
                     await book._file.run(book._shelves.db.close)
 
     async def follow(self, end: int) -> None:
+        if self._is_checked and end <= self._reached:
+            return
         async with self._following:
             if not self._is_checked:
                 await self._check()
@@ -71,19 +76,17 @@ class Book:
             async for batch in self._log.read(Span(HOLDS, position, end)):
                 for part in _in_parts(batch):
                     await self._do(partial(_fold_batch, batch=part))
+            self._reached = max(self._reached, end)
 
     async def try_out(self, holds: Sequence[Hold]) -> list[Grant]:
-        """What these would be answered if they were next in the log. Nothing changes."""
+        """What each would be answered if it were next in the log. It waits for no writer."""
 
         def suppose(shelves: Shelves) -> list[Grant]:
-            with _writing(shelves):
+            with shelves.db:
+                shelves.db.execute("BEGIN")
                 now = _now(shelves)
-                for room in {room for hold in holds for room in hold.rooms}:
-                    shelves.used(room, now)  # This much is kept, so that it is added up once.
-                shelves.db.execute("SAVEPOINT supposing")
-                grants = [_admit(shelves, hold, 0, now) for hold in holds]
-                shelves.db.execute("ROLLBACK TO supposing")
-                return grants
+                used = cache(partial(shelves.used, now=now, keep=False))
+                return [_ask(shelves, hold, used, 0, now)[0] for hold in holds]
 
         return await self._do(suppose)
 
@@ -144,11 +147,12 @@ class Book:
         try:
             self._file.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             db = self._file.connect(shelves.create)
-        except (OSError, sqlite3.OperationalError):
-            # With Kafka, a container may have no folder to write to. This file is temporary.
+            db.execute("PRAGMA synchronous = NORMAL")  # A crash may cost its end, never its whole.
+        except (OSError, sqlite3.DatabaseError) as error:
+            # It is damaged, or a container has no folder to write to.
+            logger.warning("amends: a temporary file stands in for %s: %s", self._file.path, error)
             db = sqlite3.connect("", isolation_level=None, check_same_thread=False)
             shelves.create(db)
-        db.execute("PRAGMA synchronous = NORMAL")  # A crash may cost its end, and never its whole.
         return db
 
 
@@ -177,6 +181,8 @@ def _in_parts(batch: Batch) -> Iterator[Batch]:
 
 
 def _fold_batch(shelves: Shelves, batch: Batch) -> None:
+    if _progress(shelves).position >= batch.end:
+        return  # There is no need to wait for the lock.
     with _writing(shelves):
         position, clock, *last = _progress(shelves)
         if not batch.start <= position < batch.end:  # Another process has been quicker.
@@ -202,13 +208,19 @@ def _fold(shelves: Shelves, record: Record, now: int) -> None:
             shelves.put(bookings.settle(before, entry, result, now), before)
 
 
-def _admit(shelves: Shelves, hold: Hold, offset: int, now: int) -> Grant:
+def _ask(
+    shelves: Shelves, hold: Hold, used: Callable[[Room], Decimal], offset: int, now: int
+) -> tuple[Grant, Booking | None, Booking | None]:
+    """The answer, and the booking after and before."""
     own = shelves.asked_as(hold.key)
     alike = shelves.unused_like(hold) if hold.needs_approval else None
-    used = partial(shelves.used, now=now)
-    grant, booking = bookings.admit(hold, own, alike, used, offset, now)
+    return *bookings.admit(hold, own, alike, used, offset, now), own
+
+
+def _admit(shelves: Shelves, hold: Hold, offset: int, now: int) -> Grant:
+    grant, booking, before = _ask(shelves, hold, partial(shelves.used, now=now), offset, now)
     if booking:
-        shelves.put(booking, own)  # If it is the one that is alike, that had no room.
+        shelves.put(booking, before)  # If it is the one that is alike, that had no room.
         if booking.key != hold.key:
             shelves.alias(hold.key, booking.action_id)
     return grant

@@ -73,8 +73,8 @@ class Shelves:
             if booking.has_room:
                 self._book(booking, 1)
 
-    def used(self, room: Room, now: int) -> Decimal:
-        """Only the charges that have left the period since it was last asked are read."""
+    def used(self, room: Room, now: int, keep: bool = True) -> Decimal:
+        """Only the charges that have left the period since a sum was last kept are read."""
         account, currency = room.account, room.currency or ""
         since = now - room.per_ms + 1 if room.per_ms else 0
         sql = "SELECT since, total FROM sums WHERE account = ? AND currency = ?"
@@ -87,8 +87,9 @@ class Shelves:
         )
         change = _sum(_cost(currency, *charge) for charge in between)
         total = (EXACT.add if since < was else EXACT.subtract)(Decimal(total), change)
-        row = (account, currency, since, str(total))
-        self.db.execute("INSERT OR REPLACE INTO sums VALUES (?, ?, ?, ?)", row)
+        if keep:
+            row = (account, currency, since, str(total))
+            self.db.execute("INSERT OR REPLACE INTO sums VALUES (?, ?, ?, ?)", row)
         return total
 
     def note(self, offset: int, nonce: str, grant: Grant) -> None:

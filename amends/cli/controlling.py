@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from amends.cli import options
-from amends.ledger.errors import AmendsError, Misuse, explain
+from amends.ledger.errors import AmendsError, Misuse, explain, quoted
 
 if TYPE_CHECKING:
     from amends.ledger.controls import Match
@@ -34,9 +34,8 @@ def _matching(command: options.Command) -> options.Command:
         except ValidationError as error:
             field, _, why = explain(error).partition(":")
             raise Misuse(f"{options.FLAGS[field]}:{why}.") from None
-        status = command(matches=matches, **arguments)
         _warn_of_slips(matches)
-        return status
+        return command(matches=matches, **arguments)
 
     for field in reversed(_FIELDS):
         with_matches = click.option(
@@ -47,12 +46,11 @@ def _matching(command: options.Command) -> options.Command:
 
 def _warn_of_slips(matches: "list[Match]") -> None:
     from amends.app.settings import Settings
-    from amends.cli import session
 
     with suppress(AmendsError):
         listed = Settings.from_environment(os.environ).load_catalog().tools
         for tool in {each.tool for each in matches} - {None, *listed} if listed else ():
-            session.log.warning("the catalog does not list that tool", tool=tool)
+            click.echo(f"Warning: the catalog does not list the tool {quoted(tool)}.", err=True)
 
 
 def _switch(command: options.Command) -> options.Command:

@@ -13,6 +13,7 @@ from amends.app import freezing, limiting
 from amends.app.settings import Settings
 from amends.app.wiring import open_gate, open_ledger
 from amends.ledger.controls import Match
+from amends.ledger.gate import Notice
 from amends.ledger.places import Partition, Span
 from amends.ledger.roles import Role
 from support.drivers import Command, Driver
@@ -203,10 +204,10 @@ class ServedSite(Site):
     def agent(self, settings=None, **options):
         token = self.server.token(uuid.uuid4().hex, "agent", self.tenant)
         rules = self.run(self.gate.switchboard.now()).rules.within([self.tenant])
+        notice = Notice.of(rules, Settings.from_environment(self.env).load_catalog())
         eventually(  # The server keeps what it has read for a moment.
             lambda: (
-                self.server.ask("/v1/gate", token=token).json().get("rules")
-                == rules.model_dump(mode="json")
+                self.server.ask("/v1/gate", token=token).json() == notice.model_dump(mode="json")
             )
         )
         through = {"AMENDS_URL": self.server.url, "AMENDS_TOKEN": token}
