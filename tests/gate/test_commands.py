@@ -29,6 +29,7 @@ def command(site, monkeypatch, capsys):
             main()
         printed = capsys.readouterr()
         assert ended.value.code == status, printed
+        run.errors = printed.err
         return printed.out
 
     return run
@@ -90,8 +91,8 @@ def test_a_repeated_filter_freezes_each_and_the_last_line_lifts_one(site, comman
     agent = site.agent()
     assert [agent.tries(tool) for tool in ("pay", "a b", "sms")] == ["frozen", "frozen", "ran"]
 
-    assert "does not list the tool 'a b'" in printed
-    left = command(printed.rpartition("To lift it: amends ")[2].splitlines()[0], "--json")
+    assert command.errors == "Warning: the catalog does not list the tool 'a b'.\n"
+    left = command(printed.rpartition("To lift it: amends ")[2], "--json")
 
     assert [each["agent_id"] for each in json.loads(left)["freezes"]] == ["desk"]
 
@@ -136,3 +137,11 @@ def test_a_freeze_works_while_the_catalog_has_a_mistake(site, command):
 
     site.catalog.write_text(good)
     assert site.agent().tries("sms") == "frozen"
+
+
+def test_a_freeze_that_was_meant_for_a_server_is_not_put_into_a_new_log(
+    command, site, monkeypatch, dead_url
+):
+    monkeypatch.setenv("AMENDS_URL", dead_url)
+    assert "Nothing was changed" in command("freeze --agent desk --json", status=2)
+    assert not (site.folder / ".amends").exists()

@@ -165,3 +165,22 @@ def test_an_agent_behind_a_server_runs_an_approved_write_once(served):
     assert agent.tries("wire", amount=5, iban="DE-2") == "needs_approval"
     assert agent.do("wire", amount=5, iban="DE-1") == asked
     assert agent.tries("wire", amount=5, iban="DE-1") == "needs_approval"
+
+
+def test_a_hold_that_is_repeated_just_after_its_failure_is_not_granted(served):
+    served.limit(count=1)
+    own = {"action_id": "a", "tenant_id": served.tenant}
+    assert served.server.ask("/v1/holds", own | {"tool": "reserve"}).status == 201
+
+    served.server.ask("/v1/events", own | {"type": "action.updated", "status": "failed"})
+
+    assert served.server.ask("/v1/holds", own | {"tool": "reserve"}).json()["reason"] == "ended"
+
+
+def test_either_catalog_can_ask_for_approval_and_the_servers_spares_reads(served, tmp_path):
+    (own := tmp_path / "own.toml").write_text("[tools.reserve]\nclass = 2\napproval = true\n")
+    assert served.agent({"AMENDS_CATALOG": str(own)}).tries("reserve") == "needs_approval"
+
+    served.freeze()
+    agent = served.agent({"AMENDS_CATALOG": str(own)})
+    assert (agent.tries("search"), agent.tries("book")) == ("ran", "frozen")
