@@ -142,10 +142,9 @@ class Executor(Caller):
         decided = Undos(beneath=journal.undos)  # Each sees the claims before it.
         for undo in (journal.undos[key] for key in keys):
             due, run, action = runs.due(undo), undo.run, scene.actions[undo.key]
-            causes = [decided[cause] for cause in runs.causes_of(action, scene)]
             if not (run and due and due <= now):
                 timetable.note(undo)
-            elif decision := runs.instead(undo, run, action, causes, self._policy, now):
+            elif decision := runs.instead(run, action, scene, decided, self._policy, now):
                 decided[undo.key] = decision
             elif stopped(run.origin, rules):
                 timetable.note(undo)

@@ -146,7 +146,9 @@ class Worker(Caller):
         changed, journal.changed = journal.changed, set()
         for key in changed:
             agenda.changed(key, frees=journal.undos[key].state != "running")
-        if await view.scenes.reports_arrived():
+        # A proposal that is off now may have been about to undo what an undo waits to.
+        is_off = any((undo := journal.undos[key]).run and undo.state != "none" for key in changed)
+        if await view.scenes.reports_arrived() or is_off:
             agenda.reports_arrived()
 
         keys = agenda.to_look_at(self._clock())

@@ -58,7 +58,8 @@ class Book:
     ) -> AsyncIterator["Book"]:
         """The file is opened when it is first needed."""
         path = folder / f"{prefix}.{log.id}.book-{shelves.FORMAT}"
-        book = cls(log, SqliteFile("cache of the holds", path, patience))
+        remedy = "Stop what uses it, and delete it: it is filled again from the log."
+        book = cls(log, SqliteFile("cache of the holds", path, patience, remedy))
         with book._file.thread:
             try:
                 yield book

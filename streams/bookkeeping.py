@@ -38,7 +38,12 @@ async def _settle(span: Span, pipeline: "Pipeline") -> None:
     found, journal = await actions.load(database, booked), await pipeline.journal()
     await journal.load(found)
     await journal.follow()
-    changes = (settlement(booked[key], found[key], journal.undos[key]) for key in found)
+    by_agents = [key for key in found if journal.undos[key].reason == "reported"]
+    refunds = await actions.scene_of(database, by_agents)
+    changes = (
+        settlement(booked[key], action, journal.undos[key], refunds.undoers(action))
+        for key, action in found.items()
+    )
     await gate.append([encode_hold(*change) for change in changes if change])
 
     if permitted := [key for key in found if (run := journal.undos[key].run) and run.by_agent]:
@@ -67,7 +72,7 @@ async def _take_up_proposals(span: Span, pipeline: "Pipeline") -> None:
                 schedule,
                 action=action,
                 proposed=proposed[key],
-                by_agent=key in booked and booked[key].by_permission,
+                booking=booked.get(key),
                 refusal=refusals.get(key),
             ),
         )

@@ -81,8 +81,7 @@ def _about(key: Key, claim: Claim, scene: Scene, now: datetime) -> Iterator[tupl
         if not undone or undone == key:
             return
         said = {"by": action.agent_id, "ref": action.external_ref or action.action_id}
-        amount = None if action.amount is None else action.amount.copy_abs()
-        report = claim.model_copy(update={**said, "amount": amount})
+        report = claim.model_copy(update=said)
         yield undone, partial(hear, report=report, action=None, now=now)
         for other in scene.earlier_with_ref(action)[:-1]:
             yield other.key, partial(take_back, report=report, meant=undone, now=now)

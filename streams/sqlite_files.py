@@ -17,8 +17,9 @@ T = TypeVar("T")
 class SqliteFile:
     """`patience` is how many seconds it waits for another writer."""
 
-    def __init__(self, what: str, path: Path, patience: float) -> None:
+    def __init__(self, what: str, path: Path, patience: float, if_damaged: str = "") -> None:
         self._what, self.path, self._patience = what, path, patience
+        self._if_damaged = if_damaged
         self.thread = ThreadPoolExecutor(1, "sqlite")
 
     def connect(self, fill: Callable[[sqlite3.Connection], None]) -> sqlite3.Connection:
@@ -33,7 +34,9 @@ class SqliteFile:
         try:
             return await asyncio.get_running_loop().run_in_executor(self.thread, job)
         except (sqlite3.Error, OSError) as error:
-            raise Unavailable(f"The {self._what} {self.path} cannot be used: {error}.") from None
+            remedy = self._if_damaged if type(error) is sqlite3.DatabaseError else ""
+            said = f"The {self._what} {self.path} cannot be used: {error}. {remedy}"
+            raise Unavailable(said.rstrip()) from None
 
     def _create(self, fill: Callable[[sqlite3.Connection], None]) -> None:
         """Build the file aside and link it in, so that of several who race one wins whole."""

@@ -1,6 +1,6 @@
 """The fold of the holds topic, one action at a time: who has room, and who may run once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from decimal import Decimal
 from functools import partial
@@ -16,6 +16,10 @@ from amends.ledger.plans import part_asked
 from amends.ledger.shortening import stub
 
 _UNUSED: tuple[Stage, ...] = ("asked", "permitted")
+_AS_ASKED = (
+    *("tenant_id", "agent_id", "terms", "amount", "currency"),
+    *("provider_key", "needs_person", "starts", "replays"),
+)
 _ATTEMPTS_KEPT = 20
 # A proposal may wait for longer than a period, so it counts in each until it has run.
 _WHEN_IT_RUNS = 2**61
@@ -36,6 +40,8 @@ class Booking(Frozen):
     amount: Decimal | None = None  # Once it has ended: what a partial undo has left.
     currency: str | None = None
     attempts: tuple[str | None, ...] = ()  # Those that are not known to have failed.
+    provider_key: str | None = None
+    needs_person: bool = False
     starts: bool = False
     by_permission: bool = False
     replays: bool = False
@@ -79,16 +85,13 @@ def admit(
         return _for_a_person("waiting", hold, request.action_id), None
 
     booking = Booking(
-        **{name: getattr(hold, name) for name in ("tenant_id", "agent_id", "terms", "currency")},
+        **{name: getattr(hold, name) for name in _AS_ASKED},
         action_id=(request or hold).action_id,
         stage="asked",
         ts=own.ts if own else hold.ts,
         offset=offset,
         at=_WHEN_IT_RUNS if hold.is_proposal else at,
-        amount=hold.amount,
-        starts=hold.starts,
         by_permission=bool(request or hold.needs_approval),
-        replays=hold.replays,
     )
     if hold.needs_approval and not request:
         return _for_a_person("queued", hold, hold.action_id), booking
@@ -118,12 +121,14 @@ def settle(booking: Booking, known: Settled, result: str | None, at: int) -> Boo
     return booking.but(stage=known.stage, amount=known.amount, result=result, at=at)
 
 
-def settlement(booking: Booking, action: Action, undo: Decision) -> tuple[Settled, bytes] | None:
+def settlement(
+    booking: Booking, action: Action, undo: Decision, undoers: Iterable[Action] = ()
+) -> tuple[Settled, bytes] | None:
     """The message that brings a booking into line with the ledger, if it is not."""
     stage, amount, result = _stage(booking, action, undo), booking.amount, booking.result
     whole = action.amount if action.currency == booking.currency else None
     if stage == "ended":
-        part = part_asked(undo) if undo.amount is None else undo.amount
+        part = _refunded(action, undo, undoers)
         is_partial = undo.state in ("reversed", "compensated") and part is not None
         left = EXACT.subtract(whole, abs(part or Decimal())) if is_partial and whole else None
         amount = countable(left) if left and left > 0 else None
@@ -158,6 +163,15 @@ def _stage(booking: Booking, action: Action, undo: Decision) -> Stage:
     return "taken" if booking.stage == "ended" else booking.stage  # The agent may be ahead.
 
 
+def _refunded(action: Action, undo: Decision, undoers: Iterable[Action]) -> Decimal | None:
+    """None for all of it. What an agent has refunded in another currency cannot be counted."""
+    refunds = [each for each in undoers if each.status == "committed"]
+    if not (refunds and all(each.amount for each in refunds)):
+        return part_asked(undo) if undo.amount is None else undo.amount
+    same = (each for each in refunds if each.currency in (None, action.currency))
+    return sum((abs(each.amount or Decimal()) for each in same), Decimal())
+
+
 def _to_keep(result: object) -> str:
     text = exact_json.dumps(result)
     return exact_json.as_text(stub(text)) if len(text) > limits.EVENT_BYTES else text.decode()
@@ -180,8 +194,9 @@ def _repeat(hold: Hold, own: Booking, offset: int) -> tuple[Grant, Booking | Non
         return refusal("needs_approval", "it has been let run once already"), None
     if own.stage not in ("taken", "committed"):
         return refusal("ended", f"{own.action_id} has failed, lapsed or been undone"), None
-    if hold.rooms and not hold.takes_key and hold.attempt not in own.attempts:
-        detail = "it may have run before, and its tool takes no key, so a repeat is not counted"
+    has_same_key = hold.provider_key is not None and hold.provider_key == own.provider_key
+    if hold.rooms and not has_same_key and hold.attempt not in own.attempts:
+        detail = "it may have run before, and no idempotency key keeps it from acting twice"
         return refusal("conflict", detail, may_be_stale=True), None
     attempts = tuple(dict.fromkeys((*own.attempts, hold.attempt)))
     if len(attempts) > _ATTEMPTS_KEPT:  # None can fail, so only the ledger gives its room back.

@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Iterator
 from datetime import datetime
-from decimal import Decimal
 from typing import Any, Literal
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict
@@ -36,7 +35,6 @@ class Claim(BaseModel):
     outcome: Literal[Closed, "failed"] | None = None
     by: str | None = None
     ref: str | None = None
-    amount: Decimal | None = None
     note: str | None = None
     place: int = 0
 
@@ -104,12 +102,8 @@ def hear(undo: Decision, report: Claim, action: Action | None, now: datetime) ->
                 return noted_only()  # Old news, which says nothing about our own attempt.
             detail = f"{said}, and then as failed"
             return did_not_hold(undo, report.ref, detail, now, by=report.by, **noted)
-        closed: dict[str, Any] = {
-            "ref": report.ref or undo.ref,
-            "rested_on": _rested_on(report, undo, action),
-        }
-        closed |= {} if report.amount is None else {"amount": report.amount}
-        return becomes(report.outcome, "reported", said, cause=None, **closed)
+        ref, rested_on = report.ref or undo.ref, _rested_on(report, undo, action)
+        return becomes(report.outcome, "reported", said, ref=ref, rested_on=rested_on, cause=None)
     elif undo.state in UNDONE and undo.attempt and undo.ref and report.ref not in (None, undo.ref):
         twice = f"the compensator undid it (ref {undo.ref}), and it was also {said}"
         return becomes("review", "undone_twice", twice)

@@ -111,6 +111,7 @@ class Run(Frozen):
     terms: str  # Of the action as it was proposed.
     due: AwareDatetime
     by_agent: bool = False
+    needs_person: bool = False  # By its agent's catalog, whatever the executor's says.
     # An agent's goes from `permitted` to `taken`, or to `reserved` if what it made is a hold.
     phase: Literal[
         "waiting", "calling", "pausing", "accepted", "done", "permitted", "taken", "reserved"

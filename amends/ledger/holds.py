@@ -34,13 +34,14 @@ class Hold(_About):
     terms: str
     attempt: str | None = None
     ts: AwareDatetime | None = None
-    takes_key: bool = True  # So that running it again has no second effect.
+    provider_key: str | None = None  # With which running it again has no second effect.
     is_proposal: bool = False
     starts: bool = False  # The tool runs at once, and is no mere reservation.
     amount: Amount | None = None
     currency: str | None = None
     rooms: tuple[Room, ...] = ()
     needs_approval: str | None = None  # Why.
+    needs_person: bool = False  # For a proposal, whose executor may have another catalog.
     replays: bool = False  # Its result is kept, for a replay.
 
     def cost(self, room: Room) -> Decimal:

@@ -33,8 +33,8 @@ def objections(
         yield Ruling("wait") if patient else to_review("not_found", "no report of it has arrived")
         return
     # Undoing an action that an agent is undoing too would refund it twice.
-    undoers = (other for each in scene.effect(action) for other in scene.unfinished_undoers(each))
-    undoer = next((other for other in undoers if not undos[other.key].was_withdrawn), None)
+    undoers = (other for each in scene.effect(action) for other in scene.undoers(each))
+    undoer = next((other for other in undoers if _is_unfinished(other, undos[other.key])), None)
     if unfinished := (action if action.status == "started" else undoer):
         detail = f"{unfinished.action_id} was begun, and nobody reported how it ended"
         doubt = _ask_a_person("uncertain", detail)
@@ -53,6 +53,12 @@ def objections(
     elif undo.run and action.status == "held" and undo.run.phase != "reserved":
         yield _while_it_may_run(undo.run, patient)
     yield from _objections_to_effect(action, tool, scene, undos, undo.first_asked or request.at)
+
+
+def _is_unfinished(undoer: Action, undo: Decision) -> bool:
+    """A proposal that was withdrawn or orphaned never runs."""
+    is_off = undo.is_unrun and undoer.only_proposed and undo.state in ("cancelled", "orphaned")
+    return undoer.status != "committed" and not is_off
 
 
 def _while_it_may_run(run: Run, patient: bool) -> Ruling:

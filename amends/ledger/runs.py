@@ -4,7 +4,6 @@ Its run is part of the same decisions as its undo. So of a withdrawal and the cl
 which have one `seq`, only the first in the log counts.
 """
 
-from collections.abc import Iterable
 from datetime import datetime
 
 from amends.ledger import attempts, exact_json, limits
@@ -40,14 +39,16 @@ def schedule(
     action: Action,
     proposed: datetime,
     catalog: Catalog,
-    by_agent: bool = False,
+    booking: Booking | None = None,
     refusal: Grant | None = None,
 ) -> Decision | None:
     """Take a proposal up, once. With a `refusal`, it got no room."""
     if undo.run or action.status != "held":
         return None
     due = proposed + catalog.tool(action.tool).delay
-    run = Run(origin=origin_of(action), terms=_terms(action), due=due, by_agent=by_agent)
+    run = Run(origin=origin_of(action), terms=_terms(action), due=due)
+    if booking:
+        run = run.but(by_agent=booking.by_permission, needs_person=booking.needs_person)
     if undo.state != "none":
         return _noted(undo, run)
     if refusal and refusal.reason != "over_limit":
@@ -69,7 +70,7 @@ def objection_to(run: Run, action: Action, catalog: Catalog) -> tuple[str, str] 
     if not (run.by_agent or catalog.tool(action.tool).run):
         return "cannot_run", f"the catalog gives {action.tool} no `run`"
     why = needs_approval(catalog, action.tool, action.class_)
-    if (why or run.by_agent) and not run.is_approved:
+    if (why or run.needs_person) and not run.is_approved:
         who = "its agent may run it" if run.by_agent else "amends runs it"
         return "approve_to_run", f"{why or 'its agent asked'}, so {who} only if a person approves"
     return None
@@ -163,10 +164,24 @@ def awaited(action: Action, scene: Scene, undos: Undos) -> list[Key]:
         for key in causes_of(action, scene)
         if undos[key].state in (*PENDING, "unknown") or is_ahead(undos[key], scene.actions.get(key))
     ]
-    if (target := scene.undone_by(action)) in scene.actions:
-        rivals = (other.key for other in scene.unfinished_undoers(scene.actions[target]))
-        found += [k for k in rivals if k != action.key and _may_be_running(undos[k])]
-    return found
+    return found + [each.key for each in _rivals(action, scene) if _may_be_running(undos[each.key])]
+
+
+def _rivals(action: Action, scene: Scene) -> list[Action]:
+    """The others that undo what it is to undo."""
+    target = scene.actions.get(key) if (key := scene.undone_by(action)) else None
+    return [each for each in scene.undoers(target) if each.key != action.key] if target else []
+
+
+def _lost_cause(action: Action, scene: Scene, undos: Undos) -> Key | None:
+    """What it is to undo may be with a person, whose state no refund changes. If amends has been
+    asked to undo that too, the undo goes first: it waits for this proposal meanwhile."""
+    if target := scene.undone_by(action):
+        is_refunded = any(each.status == "committed" for each in _rivals(action, scene))
+        if is_refunded or undos[target].said_undone or undos[target].state in PENDING:
+            return target
+    gone = (*UNDONE, "orphaned")
+    return next((key for key in causes_of(action, scene) if undos[key].state in gone), None)
 
 
 def _may_be_running(undo: Decision) -> bool:
@@ -174,14 +189,10 @@ def _may_be_running(undo: Decision) -> bool:
 
 
 def instead(
-    undo: Decision,
-    run: Run,
-    action: Action,
-    causes: Iterable[Decision],
-    policy: Policy,
-    now: datetime,
+    run: Run, action: Action, scene: Scene, undos: Undos, policy: Policy, now: datetime
 ) -> Decision | None:
     """What becomes of one that is due, if that is not a call."""
+    undo = undos[action.key]
     is_known = run.is_unrun or run.phase == "accepted" or action.status == "committed"
     if action.status != "held" and is_known:
         return conclude(undo, now, f"it was reported as {action.status}")
@@ -194,8 +205,8 @@ def instead(
     if run.phase == "accepted":
         silence = Answer("unknown", "the provider accepted it, and nobody reported its end in time")
         return _give_up(undo, run.but(doubt=True), silence, now)
-    if gone := next((c for c in causes if c.state in (*UNDONE, "orphaned")), None):
-        return orphaned(undo, gone.key, now)
+    if cause := _lost_cause(action, scene, undos):
+        return orphaned(undo, cause, now)
     hold = policy.catalog.tool(action.tool).hold
     if hold and action.ts + hold <= now and (lapsed := lapse(undo, action, now)):
         return lapsed

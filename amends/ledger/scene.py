@@ -79,12 +79,12 @@ class Scene:
         label = ("ref", undoer.tenant_id, undoer.call_id, undoer.undoes_ref)
         return [other for other in self._shelves.get(label, []) if other.order < undoer.order]
 
-    def unfinished_undoers(self, action: Action) -> Iterator[Action]:
-        """The actions that are undoing this one, and have neither succeeded nor failed yet."""
+    def undoers(self, action: Action) -> Iterator[Action]:
+        """The actions that have undone this one, or are undoing it and have not failed."""
         if self._has_undoers:
             labels = (("undoing", *action.key), ("undoing in", action.tenant_id, action.call_id))
-            undoers = (other for label in labels for other in self._shelves.get(label, []))
-            yield from (other for other in undoers if self.undone_by(other) == action.key)
+            found = {o.key: o for label in labels for o in self._shelves.get(label, [])}
+            yield from (other for other in found.values() if self.undone_by(other) == action.key)
 
     def _take_alike(self, action: Action) -> Iterator[Action]:
         """Those with its key or ref and equal args, each group once. Most have none, and then no
@@ -121,9 +121,9 @@ def _labels(action: Action) -> Iterator[_Label]:
         yield "target", tenant, action.target
     if action.supersedes not in (None, action.action_id):
         yield "supersedes", tenant, action.supersedes
-    if action.undoes and action.status != "committed":
+    if action.undoes:
         yield "undoing", tenant, action.undoes
-    if action.undoes_ref and action.status != "committed":
+    if action.undoes_ref:
         yield "undoing in", tenant, action.call_id
     yield from _effect_labels(action)
 

@@ -18,8 +18,9 @@ def admit(draft: Draft) -> Steps:
     recorder = draft.recorder
     draft.begin_attempt()
     draft.has_asked = yield from _must_ask(draft)
-    if draft.has_asked:
-        _obey(draft, (yield from _ask(draft)))
+    grant = (yield from _ask(draft)) if draft.has_asked else None
+    if grant:
+        _obey(draft, grant)
     else:
         stored = recorder.outbox.store(draft.noted(), may_spool=recorder.may_spool)
         if failure := (yield from _awaiting(stored, draft)):
@@ -30,7 +31,7 @@ def admit(draft: Draft) -> Steps:
             raise _blocked(draft, "unavailable", f"it could not be recorded. {failure}")
     if frozen := recorder.word_for(draft.fields).frozen:  # That wait may have been long.
         draft.never_ran("Blocked")
-        raise _blocked(draft, "frozen", frozen)
+        raise _blocked(draft, "frozen", frozen, keeps_id=bool(grant and grant.was_approved))
 
 
 def propose(draft: Draft) -> Steps:

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from amends.app import freezing, limiting, showing, working
+from amends.app import freezing, limiting, working
 from amends.ledger.controls import Match
 from amends.ledger.errors import AmendsError
 from amends.ledger.gate import Ask
@@ -151,14 +151,53 @@ async def test_it_counts_in_each_period_until_it_has_run(ledger, provider, monke
     assert await used(ledger) == "0.00"
 
 
-async def test_an_agents_partial_refund_gives_back_only_its_part(ledger):
+async def test_an_agents_refunds_give_back_only_their_part_in_the_same_currency(ledger):
     await cap(ledger, **USD)
     await ask(ledger, event("a", "pay", status="started", **USD))
+    await ledger.send(event("a", "pay", **USD))
 
-    await ledger.send(event("a", "pay", **USD), event("b", undoes="a", amount="1", currency="USD"))
+    left = []
+    for amount, currency in (("1500", "JPY"), ("30", "USD"), ("70", "USD")):
+        await ledger.send(event(amount, undoes="a", amount=amount, currency=currency))
+        left.append(await used(ledger))
 
-    assert await used(ledger) == "99.00"
-    assert "in part" in (await showing.show(ledger.ledger, "a", None))["promise"]
+    assert left == ["100.00", "70.00", "0.00"]
+
+
+async def test_a_payment_that_is_with_a_person_is_refunded_once(ledger, provider):
+    await ledger.send(event("p", "pay", observed_by="bank"), request("p"))
+    await ledger.work()
+
+    await ledger.send(*(proposed(name, "payout", undoes="p") for name in ("first", "second")))
+    await ledger.work()
+
+    assert (provider.called, (await ledger.states())["second"]) == (["first"], "orphaned")
+
+
+async def test_an_undo_goes_before_a_proposed_refund_of_the_same(ledger, provider):
+    await ledger.send(event("p", "pay"), proposed("refund", "payout", undoes="p"), request("p"))
+    worker = ledger.ledger.worker()
+
+    for caller in (worker, ledger.ledger.executor(), worker):
+        await working.until_idle(ledger.ledger, caller)
+
+    assert await ledger.states() == {"p": "reversed", "refund": "orphaned"}
+    assert provider.called == ["p"]
+
+
+async def test_an_approval_that_only_the_agent_asks_for_is_waited_for(ledger, provider):
+    await ask(ledger, proposed("a", amends_approval="its own catalog says so"))
+    await ledger.work()
+    assert (provider.calls, await ledger.states()) == ([], {"a": "review: approve_to_run"})
+
+
+async def test_a_repeat_with_another_key_does_not_run_on_the_first_ones_room(ledger):
+    await cap(ledger, count=1)
+    asks = [
+        event("a", status="started", amends_attempt=attempt, idempotency_key=key)
+        for attempt, key in (("1", "k"), ("2", "k"), ("3", "another"))
+    ]
+    assert [(await ask(ledger, each)).reason for each in asks] == [None, None, "conflict"]
 
 
 async def test_the_largest_amount_and_result_stop_no_role(add_tool, open_driver):
