@@ -21,6 +21,7 @@ def build(ledger: Ledger, reception: Reception, admin_token: str) -> FastAPI:
     # FastAPI's own pages load their scripts from another host.
     api = FastAPI(title="amends", version=version("amends"), docs_url=None, redoc_url=None)
     keys, bodies = Keys(ledger.gate, admin_token), Bodies()
+    probe = ledger.probe()
     answer_errors(api)
     api.add_middleware(Door, keys)
     api.add_middleware(Lingering)
@@ -38,7 +39,7 @@ def build(ledger: Ledger, reception: Reception, admin_token: str) -> FastAPI:
         """Whether the log answers. Events are taken even while the database is down."""
         try:
             async with asyncio.timeout(limits.ANSWER_STALL_SECONDS):
-                await ledger.gate.switchboard.now(limits.CONTROLS_CACHE_SECONDS)
+                await probe.run(limits.CONTROLS_CACHE_SECONDS)
         except (Unavailable, TimeoutError):
             return refusal(503, "The log does not answer.", RETRY_SOON)
         return Json({"ready": True})
