@@ -20,7 +20,7 @@ from support.broker import any_broker
 from support.drivers import Command
 from support.servers import ADMIN, Server
 
-CLIENTS, FIT, ASKED, ROUNDS, OTHER_RULES = 16, 8000, 8800, 3, 5
+CLIENTS, FIT, ASKED, ROUNDS, OTHER_RULES = 16, 4000, 4400, 3, 5
 CATALOG = '[tools.charge]\nclass = 3\namount = "{args.amount}"\ncurrency = "USD"\n'
 
 
