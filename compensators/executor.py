@@ -12,7 +12,7 @@ from amends.compensators.caller import Caller
 from amends.compensators.rates import Rates
 from amends.compensators.timetable import Timetable
 from amends.compensators.toolbox import Toolbox
-from amends.ledger import exact_json, limits, runs
+from amends.ledger import exact_json, executions, limits
 from amends.ledger.actions import Action, Key
 from amends.ledger.attempts import Answer
 from amends.ledger.compensation import Undo
@@ -99,10 +99,12 @@ class Executor(Caller):
     async def _record(self, view: _View) -> None:
         """The commit goes first, so that no crash leaves a run done and its action held."""
         answers, catalog = list(self._answers), self._policy.catalog
-        done = (runs.report(c.action, said, catalog) for c, said in answers if said.kind == "done")
+        done = (
+            executions.report(c.action, said, catalog) for c, said in answers if said.kind == "done"
+        )
         for values in batched(done):
             await self._pipeline.log.append(Topic.ACTIONS, values)
-        judge = partial(runs.judge, policy=self._policy, now=self._clock())
+        judge = partial(executions.judge, policy=self._policy, now=self._clock())
         await view.journal.apply(
             (call.action.key, partial(judge, claimed=call.run, answer=said))
             for call, said in answers
@@ -141,18 +143,18 @@ class Executor(Caller):
 
         decided = Undos(beneath=journal.undos)  # Each sees the claims before it.
         for undo in (journal.undos[key] for key in keys):
-            due, run, action = runs.due(undo), undo.run, scene.actions[undo.key]
+            due, run, action = executions.due(undo), undo.run, scene.actions[undo.key]
             if not (run and due and due <= now):
                 timetable.note(undo)
-            elif decision := runs.instead(run, action, scene, decided, self._policy, now):
+            elif decision := executions.instead(run, action, scene, decided, self._policy, now):
                 decided[undo.key] = decision
             elif stopped(run.origin, rules):
                 timetable.note(undo)
-            elif others := runs.awaited(action, scene, decided):
+            elif others := executions.awaited(action, scene, decided):
                 timetable.wait_for(others, undo.key, now + limits.AWAITED_PAUSE)
             else:
                 tool = self._policy.catalog.tool(action.tool)
-                decided[undo.key] = runs.start(undo, run, action, tool, now)
+                decided[undo.key] = executions.start(undo, run, action, tool, now)
         for decision in await journal.append(list(decided.values())):
             self._launch(decision, scene.actions[decision.key])
 
@@ -164,7 +166,7 @@ class Executor(Caller):
         await pipeline.reach(ends, [Role.PROJECTOR, Role.INTAKE])
         found = await actions.load(database, keys)
         scene = await actions.with_undone(database, found, {})
-        if causes := {key for each in found.values() for key in runs.causes_of(each, scene)}:
+        if causes := {key for each in found.values() for key in executions.causes_of(each, scene)}:
             await pipeline.reach(await pipeline.log.ends(), [Role.PROJECTOR, Role.ORPHANS])
             targets = set(filter(None, map(scene.undone_by, found.values())))
             around = (await actions.scene_of(database, targets)).actions
@@ -176,7 +178,7 @@ class Executor(Caller):
     def _launch(self, decision: Decision, action: Action) -> None:
         if decision.event == "started" and decision.run:
             call = self._live[action.key] = _Call(action, decision.run)
-            self._tasks.start(self._make(call, runs.due(decision)))
+            self._tasks.start(self._make(call, executions.due(decision)))
 
     async def _make(self, call: _Call, lease: datetime | None) -> None:
         action, run = call

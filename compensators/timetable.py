@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from amends.compensators.rates import Rates
-from amends.ledger import limits, runs
+from amends.ledger import executions, limits
 from amends.ledger.actions import Key
 from amends.ledger.controls import Rules
 from amends.ledger.decisions import Decision, Undos
@@ -39,7 +39,7 @@ class Timetable:
 
     def note(self, undo: Decision) -> None:
         """Set its alarm by how it stands now."""
-        key, due = undo.key, runs.due(undo)
+        key, due = undo.key, executions.due(undo)
         self._soon.discard(key)
         if due is None:
             self._due.pop(key, None)

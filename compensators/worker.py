@@ -144,10 +144,12 @@ class Worker(Caller):
         journal, agenda = view.journal, view.agenda
         await journal.follow()
         changed, journal.changed = journal.changed, set()
+        # A proposal that nobody has asked to undo is the executor's.
+        changed -= {k for k in changed if (u := journal.undos[k]).run and u.state == "none"}
         for key in changed:
             agenda.changed(key, frees=journal.undos[key].state != "running")
-        # A proposal that is off now may have been about to undo what an undo waits to.
-        is_off = any((undo := journal.undos[key]).run and undo.state != "none" for key in changed)
+        # An undo may have been waiting for a proposed refund that is off now.
+        is_off = any(journal.undos[key].run for key in changed)
         if await view.scenes.reports_arrived() or is_off:
             agenda.reports_arrived()
 

@@ -57,7 +57,7 @@ def countdown(timer: Countdown) -> str:
     parts = [timer["waits_for"] and f"not yet: {timer['waits_for']}"]
     if timer["runs_at"] and timer["seconds_left"]:
         parts.insert(0, f"in {duration(timer['seconds_left'])}, at {when(timer['runs_at'])}")
-    return "; ".join(filter(None, parts)) or "now, if a worker is running"
+    return "; ".join(filter(None, parts)) or "now, if a worker runs and no cause holds it up"
 
 
 def _cap(limit: Limit) -> str:

@@ -1,7 +1,6 @@
 """The commands for before the act: freezes, limits and proposals."""
 
 import os
-from collections.abc import Callable
 from contextlib import suppress
 from functools import wraps
 from itertools import product
@@ -53,18 +52,14 @@ def _warn_of_slips(matches: "list[Match]") -> None:
             click.echo(f"Warning: the catalog does not list the tool {quoted(tool)}.", err=True)
 
 
-def _switch(command: options.Command) -> options.Command:
-    decorators: list[Callable[[options.Command], options.Command]] = [
-        _matching,
-        click.option("--executor", is_flag=True, help="Only the running of proposals."),
-        click.option("--undo", is_flag=True, help="Every compensator, and nothing else."),
-        options.by,
-        options.note,
-        options.as_json,
-    ]
-    for decorate in reversed(decorators):
-        command = decorate(command)
-    return command
+_switch = options.together(
+    _matching,
+    click.option("--executor", is_flag=True, help="Only the running of proposals."),
+    click.option("--undo", is_flag=True, help="Every compensator, and nothing else."),
+    options.by,
+    options.note,
+    options.as_json,
+)
 
 
 @click.command()

@@ -92,6 +92,17 @@ def limit(default: int) -> Callable[[Command], Command]:
     )
 
 
+def together(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    """As if they stood above the command, in this order."""
+
+    def decorate(command: Command) -> Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
 def selection(command: Command) -> Command:
     """Add the filters, and pass them on as one `selection`."""
 
@@ -128,9 +139,7 @@ def selection(command: Command) -> Command:
             help="CSV or JSON Lines with action_id, and optionally tenant_id and params.",
         ),
     ]
-    for option in reversed(options):
-        with_selection = option(with_selection)
-    return with_selection
+    return together(*options)(with_selection)
 
 
 def as_typed(selection: Mapping[str, Any]) -> list[str]:

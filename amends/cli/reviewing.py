@@ -1,6 +1,5 @@
 """The commands with which people settle what a script must not."""
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -45,20 +44,16 @@ def list_(selection: "Selection", limit: int, as_json: bool) -> None:
     (session.print_json if as_json else review_views.queue)(answer)
 
 
-def _verdict(command: options.Command) -> options.Command:
-    """What every verdict takes."""
-    decorators: list[Callable[[options.Command], options.Command]] = [
-        click.argument("action_ids", metavar="[ID]...", nargs=-1),
-        options.selection,
-        click.option("--expect", type=int, metavar="N", help="Do it, if it is for exactly N."),
-        click.option("--dry-run", is_flag=True, help="Only show what it would do."),
-        options.by,
-        options.note,
-        options.as_json,
-    ]
-    for decorate in reversed(decorators):
-        command = decorate(command)
-    return command
+# What every verdict takes.
+_verdict = options.together(
+    click.argument("action_ids", metavar="[ID]...", nargs=-1),
+    options.selection,
+    click.option("--expect", type=int, metavar="N", help="Do it, if it is for exactly N."),
+    click.option("--dry-run", is_flag=True, help="Only show what it would do."),
+    options.by,
+    options.note,
+    options.as_json,
+)
 
 
 @review.command()
