@@ -1,6 +1,7 @@
 """Runs the roles: until there is nothing left to do, or until told to stop."""
 
 import asyncio
+import gc
 import signal
 import time
 from collections.abc import Awaitable, Callable, Collection, Coroutine
@@ -47,8 +48,11 @@ def callers_for(ledger: Ledger, roles: Collection[Role]) -> list["Caller"]:
     """The compensator role has the providers' credentials, and so it is the executor too."""
     if Role.COMPENSATOR not in roles:
         return []
-    can_run = any(tool.run for tool in ledger.catalog.tools.values())
-    return [ledger.worker(watch=True), *([ledger.executor()] if can_run else [])]
+    if not any(tool.run for tool in ledger.catalog.tools.values()):
+        return [ledger.worker(watch=True)]
+    # Each pause of the collector makes proposals late. These are short, and the full one is rare.
+    gc.set_threshold(20_000, 0, 250)
+    return [ledger.worker(watch=True), ledger.executor()]
 
 
 async def until_idle(
