@@ -82,7 +82,7 @@ class Model:
         self.answers[offset] = answer
         own = {"nonce": str(offset), "attempt": str(offset), "terms": str(amount)}
         money = {"amount": amount, "currency": "USD", "rooms": tuple(sorted(rooms))}
-        return encode_hold(Hold(**about, **own, **money))
+        return encode_hold(Hold(**about, **own, **money, provider_key=about["action_id"]))
 
     def ask_again(self, about, write, amount, rooms):
         return self.hold(about, write, write.asked if write else amount, rooms)
