@@ -169,8 +169,8 @@ class Executor(Caller):
         if causes := {key for each in found.values() for key in executions.causes_of(each, scene)}:
             await pipeline.reach(await pipeline.log.ends(), [Role.PROJECTOR, Role.ORPHANS])
             targets = set(filter(None, map(scene.undone_by, found.values())))
-            around = (await actions.scene_of(database, targets)).actions
-            scene = Scene((await actions.load(database, causes) | around | scene.actions).values())
+            known = (await actions.scene_of(database, targets)).actions | scene.actions
+            scene = Scene((await actions.load(database, causes - known.keys()) | known).values())
         await journal.load([*scene.actions, *causes])
         await journal.follow()
         return scene

@@ -17,7 +17,7 @@ from amends.ledger.shortening import without_deep_members
 from amends.ledger.tokens import Holder
 from amends.streams.sharing import Shared
 
-_Waiter = tuple[Ask, bool, asyncio.Future[Grant]]
+_Waiter = tuple[Ask, asyncio.Future[Grant]]
 
 
 class Counter:
@@ -59,9 +59,9 @@ class Counter:
         if not (ask.is_proposal or is_write(self._ledger.catalog, subject.tool, subject.class_)):
             await self._ledger.log.append(Topic.ACTIONS, [ask.record])
             return Grant(outcome="granted", action_id=subject.action_id)
-        if (grant := await self._in_next_round(ask, wary=True)).may_be_stale:
+        if (grant := await self._in_next_round(ask._replace(is_wary=True))).may_be_stale:
             await self._hearing.run()
-            grant = await self._in_next_round(ask, wary=False)
+            grant = await self._in_next_round(ask)
         return grant
 
     def _fields(self, body: bytes) -> dict[str, Any]:
@@ -96,23 +96,20 @@ class Counter:
                     return Grant.refusal(subject.action_id, "over_limit", detail)
         raise Misuse(f"The hold cannot be read: {error}.")
 
-    async def _in_next_round(self, ask: Ask, wary: bool) -> Grant:
+    async def _in_next_round(self, ask: Ask) -> Grant:
         answer: asyncio.Future[Grant] = asyncio.get_running_loop().create_future()
-        self._queue.append((ask, wary, answer))
+        self._queue.append((ask, answer))
         if not self._serving or self._serving.done():
             self._serving = asyncio.create_task(self._serve())
         return await answer
 
     async def _serve(self) -> None:
         while self._queue:
-            first, self._queue = (
-                self._queue[: limits.HOLDS_AT_ONCE],
-                self._queue[limits.HOLDS_AT_ONCE :],
-            )
-            waiting = [waiter for waiter in first if not waiter[2].done()]
-            asks = [ask._replace(is_wary=wary) for ask, wary, _ in waiting]
+            waiting = [each for each in self._queue[: limits.HOLDS_AT_ONCE] if not each[1].done()]
+            del self._queue[: limits.HOLDS_AT_ONCE]
+            asks = [ask for ask, _ in waiting]
             [outcome] = await asyncio.gather(self._gate.ask(asks), return_exceptions=True)
-            for n, (_, _, answer) in enumerate(waiting):
+            for n, (_, answer) in enumerate(waiting):
                 if answer.done():
                     continue
                 if isinstance(outcome, BaseException):

@@ -92,8 +92,7 @@ async def judge(ledger: Ledger, asked: VerdictRequest, progress: Progress = unwa
     scene, states = await requesting.facts(ledger, edits, worker)
     plans.check_params(edits, scene)
     bulk = len(set(ids)) != 1
-    lets_run = verdict in ("approve", "retry")
-    to_run = {key for key in edits if lets_run and runs.takes(states[key], verdict, True)}
+    to_run = {key for key in edits if runs.lets_run(states[key], verdict)}
     request = _request(asked, bulk, [states[key] for key in edits if key not in to_run])
     # Only for one id, and in words of their own, does a person write to someone a second time.
     insists = not bulk and "message" in asked.params

@@ -75,6 +75,10 @@ def takes(undo: Decision, verdict: Verdict | None, is_held_by_amends: bool) -> b
     """Whether a verdict is about the run, and not about an undo."""
     if verdict == "reject":
         return is_held_by_amends and is_withdrawable(undo)
+    return lets_run(undo, verdict)
+
+
+def lets_run(undo: Decision, verdict: Verdict | None) -> bool:
     return verdict in ("approve", "retry") and undo.awaits_verdict_on_run
 
 

@@ -114,7 +114,7 @@ def propose(
     if not request.runs:
         return proposals
 
-    for key in [key for key in possible if runs.takes(undos[key], request.verdict, True)]:
+    for key in [key for key in possible if runs.lets_run(undos[key], request.verdict)]:
         undo, given = undos[key], possible.pop(key)
         suppose(key, Terms(params=corrections.as_edits(given) or (undo.run and undo.run.params)))
         obstacle = runs.obstacle(undo, supposed[key], scene.actions[key], policy.catalog)

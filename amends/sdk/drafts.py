@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from datetime import UTC, datetime
 
-from amends.ledger.errors import Misuse
 from amends.ledger.events import Status
 from amends.ledger.gate import APPROVAL, SEAL, needs_approval, sealed
 from amends.ledger.holds import Finished, Grant
@@ -55,8 +54,6 @@ class Draft:
 
     def begin_attempt(self) -> None:
         """A block may be entered again, after its tool has failed or was blocked."""
-        if self.is_proposal:
-            raise Misuse(f"{self.tool} has been proposed, so it is for amends to run.")
         if self._has_begun:
             self.fields["amends_attempt"], self.status = new_id()[:16], "started"
         if not self._give_back:
