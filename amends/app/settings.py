@@ -22,6 +22,7 @@ from pydantic import (
 )
 
 from amends.formats.text import open_text
+from amends.ledger import limits
 from amends.ledger.catalog import Catalog, is_url
 from amends.ledger.errors import Misuse, explain
 from amends.ledger.times import parse_duration
@@ -122,6 +123,12 @@ class Settings(BaseModel):
     partitions: int = Field(6, ge=1, le=1000)
     patience: Annotated[timedelta, PlainValidator(parse_duration)] = timedelta(minutes=15)
     webhook_secret: str | None = Field(None, repr=False)
+    alert_url: str | None = Field(None, repr=False)
+    alert_format: Literal["json", "slack"] = "json"
+    alert_secret: str | None = Field(None, repr=False)
+    console_url: Annotated[str, AfterValidator(_server_url)] | None = None
+    query_seconds: int = Field(limits.QUERY_SECONDS, ge=1)
+    query_mb: int = Field(limits.QUERY_MB, ge=64)
     log_level: Literal["debug", "info", "warning", "error"] | None = None
     log_format: Literal["text", "json"] = "text"
     # Values from the environment that must not be repeated from a compensator's error.
