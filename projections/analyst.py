@@ -2,6 +2,9 @@
 
 `readonly=1` is not enough. It lets through the `file()` function, `DESCRIBE file(...)` and, in
 chDB, `INTO OUTFILE`. So ClickHouse's own parser first says what the query holds.
+
+For a token with tenants, `agent_actions` is the only table that may be named, and it stands for a
+subquery with those tenants' rows.
 """
 
 import re
@@ -10,13 +13,19 @@ from decimal import Decimal
 from itertools import pairwise
 from typing import Any
 
-from amends.ledger.errors import AmendsError
+from clickhouse_connect.driver.query import QueryResult
+
+from amends.ledger import limits
+from amends.ledger.errors import BadQuery, Unavailable
 from amends.ledger.money import with_decimals
 from amends.ledger.times import parse_bound
-from amends.projections.database import Database, QueryError
+from amends.ledger.tokens import Holder, Right
+from amends.projections.connections import QueryError
+from amends.projections.database import Database
 
+_VIEW = "agent_actions"
 _TABLE_FUNCTIONS = {"numbers", "values", "view", "generate_series", "generateseries", "zeros"}
-_REACHES_OUT = re.compile(r"\b(file|catboostEvaluate|ai[A-Z]\w*|dictGet\w*)\b")
+_REACHES_OUT = re.compile(r"\b(file|catboostEvaluate|hasColumnInTable|ai[A-Z]\w*|dictGet\w*)\b")
 _SCHEMA_QUESTION = re.compile(r"SHOW TABLES|DESCRIBE TABLE \w+")
 
 # These match the canonical text that ClickHouse writes for a query.
@@ -34,39 +43,77 @@ _COMPARISON = re.compile(
 )
 
 
-async def ask(database: Database, query: str) -> tuple[list[str], list[list[Any]]]:
+async def ask(lane: Database, query: str, asker: Holder) -> tuple[list[str], list[list[Any]]]:
     """Return the answer's column names and rows."""
+    if (database := lane.analysts).waiting >= limits.SQL_WAITING:
+        raise Unavailable(f"{limits.SQL_WAITING} SQL queries are under way. Try again later.")
     try:
         [(sql,)] = await database.rows("SELECT formatQuerySingleLine({query:String})", query=query)
         if not _SCHEMA_QUESTION.fullmatch(sql):
             await _refuse_unless_harmless(database, sql)
-            sql = f"SELECT * FROM ({_COMPARISON.sub(_spell_times, sql)})"
-        result = await database.read_only(sql)
-        if result.column_names:
-            return list(result.column_names), [_as_json(row) for row in result.result_rows]
-        # chDB sends no header with an empty answer.
-        described = await database.read_only(f"DESCRIBE ({sql})")
-        return [row[0] for row in described.result_rows], []
+            await _refuse_out_of_reach(database, sql, asker)
+            sql = f"{_own_rows(asker)}SELECT * FROM ({_COMPARISON.sub(_spell_times, sql)})"
+        columns, rows = await database.read_only(sql, _table)
+        if not columns:  # chDB sends no header with an empty answer.
+            _, described = await database.read_only(f"DESCRIBE ({sql})", _table)
+            columns = [row[0] for row in described]
+        return columns, rows
     except QueryError as error:
-        raise AmendsError(f"The query failed. {error}") from None
+        raise BadQuery(f"The query failed: {error.gist}") from None
 
 
 async def _refuse_unless_harmless(database: Database, sql: str) -> None:
     if not sql.lstrip("(").startswith(("SELECT ", "WITH ")):
-        raise AmendsError("sql is read-only: it takes SELECT, SHOW TABLES and DESCRIBE TABLE.")
-    if found := _REACHES_OUT.search(re.sub(rf"(`(?:[^`\\]|\\.)*`)|{_TEXT}", r"\1", sql)):
-        raise AmendsError(f"sql reaches no file or network, so the name {found[0]} is refused.")
+        raise BadQuery("sql is read-only: it takes SELECT, SHOW TABLES and DESCRIBE TABLE.")
+    if found := _REACHES_OUT.search(_without_texts(sql)):
+        raise BadQuery(f"sql reaches no file or network, so the name {found[0]} is refused.")
     if re.search(r" FORMAT \w+$", sql):
-        raise AmendsError("sql takes no FORMAT. Use --json or --csv.")
+        raise BadQuery("sql takes no FORMAT. Ask for JSON or CSV outside the query.")
     # As a subquery it cannot have INTO OUTFILE or FORMAT.
     tree = await database.rows(f"SELECT * FROM (EXPLAIN AST SELECT * FROM ({sql}))")
     nodes = [line.split() for (line,) in tree]
     if ["Set"] in nodes:
-        raise AmendsError("sql takes no SETTINGS, since they could lift its limits.")
+        raise BadQuery("sql takes no SETTINGS, since they could lift its limits.")
     for parent, child in pairwise(nodes):
         is_table_function = parent[:1] == ["TableExpression"] and child[:1] == ["Function"]
         if is_table_function and child[1].lower() not in _TABLE_FUNCTIONS:
-            raise AmendsError(f"sql reaches no file or network, so {child[1]}() is refused.")
+            raise BadQuery(f"sql reaches no file or network, so {child[1]}() is refused.")
+
+
+async def _refuse_out_of_reach(database: Database, sql: str, asker: Holder) -> None:
+    """It goes by words, and not by their place in the query: `x IN name` reads a table too."""
+    if asker.may(Right.ADMINISTER) and not asker.tenants:
+        return
+    words = _without_texts(sql).replace("`", "")
+    for (name,) in await database.rows("SELECT name FROM system.databases"):
+        if re.search(rf"(?<!\w){re.escape(name)}\.", words):
+            raise BadQuery(f"This token's sql may name no database, so {name}. is refused.")
+    if not asker.tenants:
+        return
+    tables = await database.rows(
+        "SELECT name FROM system.tables WHERE database = currentDatabase()"
+    )
+    if named := {name for (name,) in tables if name != _VIEW} & {*re.findall(r"\w+", words)}:
+        raise BadQuery(f"A token with tenants reads only {_VIEW}, so {min(named)} is refused.")
+    if re.search(rf"\b{_VIEW}(\([^)]*\))? AS (MATERIALIZED )?\(|\bAS {_VIEW}\b", words):
+        raise BadQuery(f"A token with tenants may not give the name {_VIEW} to something else.")
+
+
+def _own_rows(asker: Holder) -> str:
+    """The LIMIT keeps the query's conditions from being tried on other rows, which an error's
+    message could then give away."""
+    if not asker.tenants:
+        return ""
+    tenants = ", ".join(f"unhex('{tenant.encode().hex()}')" for tenant in asker.tenants)
+    return f"WITH {_VIEW} AS (SELECT * FROM {_VIEW} WHERE tenant_id IN ({tenants}) LIMIT {2**62}) "
+
+
+def _without_texts(sql: str) -> str:
+    return re.sub(rf"(`(?:[^`\\]|\\.)*`)|{_TEXT}", r"\1", sql)
+
+
+def _table(result: QueryResult) -> tuple[list[str], list[list[Any]]]:
+    return list(result.column_names), [_as_json(row) for row in result.result_rows]
 
 
 def _spell_times(match: re.Match[str]) -> str:
@@ -80,7 +127,7 @@ def _as_time(literal: re.Match[str]) -> str:
     try:
         moment = parse_bound(literal[0].strip("'"))
     except ValueError as error:
-        raise AmendsError(f"The query failed: {error}.") from None
+        raise BadQuery(f"The query failed: {error}.") from None
     return f"toDateTime64('{moment:%Y-%m-%d %H:%M:%S.%f}', 6, 'UTC')"
 
 

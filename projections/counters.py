@@ -7,7 +7,9 @@ from typing import Any
 
 from typing_extensions import TypedDict
 
-from amends.ledger.decisions import QUEUED, REMARKS, RUN_REASONS, UNDONE
+from amends.ledger.decisions import QUEUED, UNDONE
+from amends.projections import standings, volumes
+from amends.projections.conditions import Parameters
 from amends.projections.database import Database
 from amends.projections.groupings import Groupings
 from amends.projections.selecting import AS_PLANNED, Scope, selected
@@ -30,75 +32,83 @@ class Counters(TypedDict):
     seconds_to_undo: dict[str, float | None]  # The median and p95.
 
 
-def _moment(*path: str) -> str:
-    text = f"JSONExtractString(decision, {', '.join(map(repr, path))})"
-    return f"parseDateTime64BestEffortOrNull({text}, 6, 'UTC')"
-
-
-_VOLUMES = f"""
-SELECT groups, toString(toDate(ts)) AS day, ifNull(toString(class), 'null') AS class_name,
-    count(), countIf(undo_state IN {UNDONE})
-FROM actions GROUP BY ALL ORDER BY day, class_name DESC
+_VOLUMES = """
+SELECT groups, toString(toDate32(ts)) AS day, ifNull(toString(class), 'null') AS class_name,
+    sum(number)
+FROM $actions GROUP BY ALL ORDER BY day, class_name DESC
+"""
+_UNDONE = f"""
+SELECT groups, ifNull(toString(class), 'null'), count()
+FROM $undos WHERE undo_state IN {UNDONE} GROUP BY ALL
 """
 # An undo waits until its verdict. A window that had ended before anyone asked does not count.
+# A failure counts each time that an undo became failed or unknown, even if it has been mended.
 _STANDING = f"""
 SELECT groups,
-    countIf(window_until >= coalesce({_moment("first_asked")}, {_moment("at")})
-        AND window_until < multiIf(undo_state IN {QUEUED}, {{now:DateTime64(6, 'UTC')}},
-            JSONHas(decision, 'request', 'verdict'), {_moment("request", "at")}, NULL)),
+    countIf(undo_state != 'none' AND window_until >= asked_at
+        AND window_until < if(undo_state IN {QUEUED}, {{now:DateTime64(6, 'UTC')}}, verdict_at)),
     countIf(undo_state = 'orphaned'),
     quantilesExactInclusiveIf(0.5, 0.95)(
-        dateDiff('millisecond', ts, ifNull({_moment("at")}, ts)) / 1000, undo_state IN {UNDONE})
-FROM actions WHERE undo_state != 'none' GROUP BY groups
-"""
-# Each time that an undo became failed or unknown, even if it has been mended since.
-_FAILURES = f"""
-SELECT groups, toString(toMonday(received)) AS week, count()
-FROM actions JOIN (
-    SELECT key, received, state, body FROM decisions
-    WHERE key IN (SELECT key FROM decisions WHERE state IN ('failed', 'unknown'))
-    ORDER BY offset LIMIT 1 BY key, seq
-) AS step USING key
-WHERE state IN ('failed', 'unknown') AND JSONExtractString(body, 'event') NOT IN {REMARKS}
-    AND JSONExtractString(body, 'reason') NOT IN {RUN_REASONS}
-GROUP BY ALL ORDER BY week
+        dateDiff('millisecond', ts, decided_at) / 1000, undo_state IN {UNDONE}),
+    sumMap(arrayMap(at -> toMonday(at), failed_at), arrayMap(at -> 1, failed_at))
+FROM $undos GROUP BY groups
 """
 
 
 async def count(
     database: Database, scope: Scope, by: Sequence[str], now: datetime
 ) -> list[tuple[dict[str, Any], Counters]]:
-    """The counters of each group. With nothing to group `by`, there is exactly one."""
+    """The counters of each group. With nothing to group `by`, there is exactly one.
+
+    It reads the standings, and the volumes if they `suffice`.
+    """
     grouped = Groupings(by)
-    columns = ["key", "ts", "class", "undo_state", "window_until", "decision", *grouped.columns]
-    sql, parameters = await selected(database, scope, columns)
-    actions = f"SELECT *, {grouped.as_sql(parameters)} AS groups FROM ({sql})"
+    if suffice(scope, by):
+        parameters = Parameters(tenants=list(scope.selection.tenant_id))
+        actions = f"(SELECT *, tuple(0) AS groups FROM ({volumes.BY_CLASS}))"
+        undos = (
+            f"(SELECT *, tuple(0) AS groups, tenant_id AS tenant FROM {standings.TABLE} "
+            f"WHERE tool != '' AND {volumes.OF_TENANTS})"
+        )
+    else:
+        sql, parameters = await selected(database, scope, ["key", "ts", "class", *grouped.columns])
+        actions = f"(SELECT *, 1 AS number, {grouped.as_sql(parameters)} AS groups FROM ({sql}))"
+        undos = f"(SELECT key, groups FROM {actions}) AS a "
+        undos += f"JOIN (SELECT * FROM {standings.TABLE}) AS s USING key"
 
     async def rows(query: str) -> Sequence[Sequence[Any]]:
-        whole = f"WITH actions AS ({actions}) {query} {AS_PLANNED}"
-        return await database.rows(whole, **parameters, now=now)
+        whole = query.replace("$actions", actions).replace("$undos", undos)
+        return await database.rows(f"{whole} {AS_PLANNED}", **parameters, now=now)
 
     found: defaultdict[str, Counters] = defaultdict(_zero)
     fields = {}
     totals: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
-    for group, day, class_, number, undone in await rows(_VOLUMES):
+    for group, day, class_, number in await rows(_VOLUMES):
         fields[repr(group)] = grouped.values(group)
         found[repr(group)]["actions_per_class_per_day"].setdefault(day, {})[class_] = number
-        totals[repr(group), class_].update(actions=number, undone=undone)
+        totals[repr(group), class_].update(actions=number)
+    for group, class_, undone in await rows(_UNDONE):
+        if (repr(group), class_) in totals:  # It may have arrived between the two queries.
+            totals[repr(group), class_].update(undone=undone)
     for (name, class_), total in sorted(totals.items(), reverse=True):
         number, undone = total["actions"], total["undone"]
         rate = UndoRate(actions=number, undone=undone, rate=round(undone / number, 6))
         found[name]["undo_rate_per_class"][class_] = rate
-    for group, ran_out, orphans, seconds in await rows(_STANDING):
+    for group, ran_out, orphans, seconds, (weeks, failures) in await rows(_STANDING):
         counters = found[repr(group)]
         counters["windows_ran_out"], counters["orphans_awaiting_review"] = ran_out, orphans
         if any(rate["undone"] for rate in counters["undo_rate_per_class"].values()):
             median, p95 = (round(each, 3) for each in seconds)
             counters["seconds_to_undo"] = {"median": median, "p95": p95}
-    for group, week, number in await rows(_FAILURES):
-        found[repr(group)]["compensation_failures_per_week"][week] = number
+        counters["compensation_failures_per_week"] = dict(
+            zip(map(str, weeks), failures, strict=True)
+        )
     groups = [(fields[name], found[name]) for name in sorted(fields)]
     return groups if groups or by else [({}, _zero())]
+
+
+def suffice(scope: Scope, by: Sequence[str]) -> bool:
+    return not by and scope.selection.given().keys() <= {"tenant_id"}
 
 
 def _zero() -> Counters:

@@ -1,117 +1,93 @@
-"""One connection to ClickHouse, a server or the embedded chDB, for asyncio."""
+"""ClickHouse for asyncio, in lanes, so that no question holds up the workers."""
 
 import asyncio
-import logging
-import re
-import ssl
-import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
+import secrets
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, closing
-from dataclasses import dataclass, field
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
-from urllib.parse import urlsplit
+from typing import Any, NamedTuple, TypeVar
 
-import clickhouse_connect
 import orjson
 from clickhouse_connect.driver import Client
-from clickhouse_connect.driver.exceptions import ClickHouseError, DatabaseError, OperationalError
 from clickhouse_connect.driver.query import QueryResult
 
 from amends.ledger import limits
-from amends.ledger.errors import Unavailable
+from amends.ledger.errors import BadQuery, Unavailable
 from amends.projections.blocks import FORMAT, Block
-from amends.projections.migrations import migrate
-from amends.projections.turns import Turns
+from amends.projections.connections import Connections, QueryError, Server
 
 T = TypeVar("T")
 
-_JSON_KINDS = ("objects", "arrays", "numbers", "bools")
-_SETTINGS = {
-    "session_timezone": "UTC",
-    "join_use_nulls": 0,
-    # Inserts are batches already, and must be on disk when they return.
-    "async_insert": 0,
-    "max_partitions_per_insert_block": 0,
-    "input_format_null_as_default": 1,
-    **{f"input_format_json_read_{kind}_as_strings": 1 for kind in _JSON_KINDS},
-    "input_format_parallel_parsing": 0,
-    "date_time_input_format": "best_effort",
-    "max_query_size": 8 * limits.MB,
-}
-_READ_ONLY = {
-    "max_execution_time": limits.SQL_SECONDS,
-    "max_result_rows": limits.SQL_ROWS,
-    "readonly": 1,  # Last, since nothing can be set after it.
-}
-_SHORTEST_TURN_SECONDS = 1.5
-# UNKNOWN_USER, WRONG_PASSWORD, REQUIRED_PASSWORD and AUTHENTICATION_FAILED.
-_LOGIN_REFUSED = (192, 193, 194, 516)
 
-# Its failures are raised, so its own log lines would only repeat them, with the URL.
-logging.getLogger("clickhouse_connect").setLevel(logging.CRITICAL)
+class Bounds(NamedTuple):
+    """Of one query."""
 
+    seconds: int = limits.QUERY_SECONDS
+    mb: int = limits.QUERY_MB
 
-class QueryError(Unavailable):
-    """ClickHouse answered with an error."""
+    def settings(self) -> dict[str, Any]:
+        return {"max_execution_time": self.seconds, "max_memory_usage": self.mb * limits.MB}
 
-
-@dataclass(frozen=True)
-class Server:
-    """A ClickHouse server. The user and the password may each be in the URL instead."""
-
-    url: str = field(repr=False)
-    user: str | None = None
-    password: str | None = field(default=None, repr=False)
-    ca_file: Path | None = None
-
-    def __str__(self) -> str:
-        url = urlsplit(self.url)
-        return f"{url.scheme}://{url.netloc.rpartition('@')[2]}"
-
-    def options(self) -> dict[str, Any]:
+    def passed(self, code: int | None) -> str | None:
+        """In words, the bound that an error's code stands for."""
         return {
-            "dsn": self.url,
-            # The client ignores a URL's scheme, and would use TLS only on ports 443 and 8443.
-            "interface": urlsplit(self.url).scheme,
-            "username": self.user,
-            "password": self.password or "",
-            "ca_cert": self.ca_file and str(self.ca_file),
-        }
+            159: f"{self.seconds} s (AMENDS_QUERY_SECONDS)",
+            241: f"{self.mb:,} MB of memory (AMENDS_QUERY_MB)",
+            396: f"{limits.SQL_ROWS:,} rows or {limits.SQL_BYTES // limits.MB} MB in an answer",
+        }.get(code or 0)
 
 
 class Database:
-    """Runs one statement at a time on a thread of its own, and connects when it first must.
+    """One lane, which runs statements on threads of its own and connects when it first must.
 
-    Any method may raise Unavailable, after which an insert may or may not have been stored.
+    The lane that `open` gives is the workers', and runs one statement at a time. `questions` and
+    `analysts` run several, each within its bounds, or else they raise BadQuery. Any method may
+    raise Unavailable, after which an insert may or may not have been stored.
     """
 
-    def __init__(self, location: Path | Server, name: str) -> None:
-        self._location, self._name = location, name
-        self._turns = Turns(location) if isinstance(location, Path) else None
-        self._turn_ends = 0.0
-        self._thread = ThreadPoolExecutor(1, "clickhouse")
-        self._client: Client | None = None
+    summaries: "Database"
+    questions: "Database"
+    analysts: "Database"
+
+    def __init__(
+        self, connections: Connections, threads: int, tag: str = "", bounds: Bounds | None = None
+    ) -> None:
+        self._connections, self._bounds = connections, bounds
+        self._settings = {"log_comment": tag} | (bounds.settings() if bounds else {})
+        self._threads = ThreadPoolExecutor(threads, "clickhouse")
+        self.waiting = 0
 
     @classmethod
     @asynccontextmanager
-    async def open(cls, location: Path | Server, name: str) -> AsyncIterator["Database"]:
+    async def open(
+        cls, location: Path | Server, name: str, bounds: Bounds
+    ) -> AsyncIterator["Database"]:
         """`location` is a folder for chDB, or a server."""
-        database = cls(location, name)
-        sharing = asyncio.create_task(database._share())
+        connections, tag = Connections(location, name), f"amends {secrets.token_hex(8)}"
+        workers, summaries = cls(connections, 1), cls(connections, 2, tag)
+        questions = cls(connections, limits.QUESTIONS_AT_ONCE, tag, bounds)
+        analysts = cls(connections, limits.SQL_AT_ONCE, tag, bounds)
+        lanes = workers, summaries, questions, analysts
+        for lane in lanes:
+            lane.summaries, lane.questions, lane.analysts = lanes[1:]
+        sharing = asyncio.create_task(workers._share())
         try:
-            await database._use(lambda client: None)
-            yield database
+            await workers._use(lambda client: None)
+            yield workers
         finally:
             sharing.cancel()
-            await asyncio.wrap_future(database._thread.submit(database._disconnect))
-            database._thread.shutdown()
+            for lane in lanes[1:]:
+                lane._threads.shutdown(wait=False, cancel_futures=True)
+            if connections.in_use:  # Nobody waits for those answers any more.
+                with suppress(Unavailable):
+                    await workers.rows(f"KILL QUERY WHERE Settings['log_comment'] = '{tag}'")
+            for lane in lanes:
+                await asyncio.to_thread(lane._threads.shutdown)
+            connections.close()
 
     def __str__(self) -> str:
-        if isinstance(self._location, Path):
-            return f"chDB in {self._location}"
-        return f"ClickHouse at {self._location}"
+        return str(self._connections)
 
     async def rows(self, sql: str, /, **parameters: Any) -> Sequence[Sequence[Any]]:
         return await self._use(lambda client: client.query(sql, parameters).result_rows)
@@ -141,106 +117,39 @@ class Database:
         if filled:
             await self._use(run)
 
-    async def read_only(self, sql: str) -> QueryResult:
-        """Run a statement on a connection that can change nothing, for a limited time."""
+    async def command(self, sql: str, /, **parameters: Any) -> None:
+        await self._use(lambda client: client.command(sql, parameters))
 
-        def run(_: Client) -> QueryResult:
-            with closing(self._connect(_READ_ONLY, self._name)) as client:
-                result = client.query(sql)
-                result.result_rows  # noqa: B018 - read before the connection closes
-                return result
+    async def read_only(self, sql: str, read: Callable[[QueryResult], T]) -> T:
+        """Run a statement on a connection that can change nothing."""
+        largest = {"max_result_rows": limits.SQL_ROWS, "max_result_bytes": limits.SQL_BYTES}
+        locked = {**self._settings, **largest, "readonly": 1}  # It has to be last.
+
+        def run(_: Client) -> T:
+            with self._connections.single_use(locked) as client:
+                return read(client.query(sql))
 
         return await self._use(run)
 
     def _use(self, job: Callable[[Client], T]) -> Awaitable[T]:
         def run() -> T:
             try:
-                return job(self._client or self._start())
-            except ClickHouseError as error:
-                raise self._explain(error) from None
+                with self._connections.of_thread(self._settings) as client:
+                    return job(client)
+            except QueryError as error:
+                if bound := self._bounds and self._bounds.passed(error.code):
+                    raise BadQuery(f"The query was stopped at {bound}. Narrow it.") from None
+                raise
 
-        return asyncio.wrap_future(self._thread.submit(run))
+        def leave(_: object) -> None:
+            self.waiting -= 1
 
-    def _explain(self, error: ClickHouseError) -> Unavailable:
-        if isinstance(error, DatabaseError) and error.code in _LOGIN_REFUSED:
-            return Unavailable(
-                f"{self} refused the login. Check AMENDS_CLICKHOUSE_USER and "
-                "AMENDS_CLICKHOUSE_PASSWORD, or the user and password in AMENDS_CLICKHOUSE."
-            )
-        if isinstance(error, OperationalError):
-            return Unavailable(f"{self} {_why_unreachable(error)}")
-        return QueryError(f"{self} answered: {_gist(error)}")
-
-    def _start(self) -> Client:
-        if self._turns:
-            self._turns.take()
-        began = time.monotonic()
-        try:
-            self._client = self._connect({})
-            migrate(self._client, self._name)
-        except BaseException:
-            self._disconnect()
-            raise
-        now = time.monotonic()
-        self._turn_ends = now + _SHORTEST_TURN_SECONDS + 2 * (now - began)
-        return self._client
-
-    def _connect(self, settings: Mapping[str, Any], database: str | None = None) -> Client:
-        common: dict[str, Any] = {"settings": {**_SETTINGS, **settings}, "tz_mode": "aware"}
-        if database:
-            common["database"] = database
-        if isinstance(self._location, Path):
-            return clickhouse_connect.get_client(
-                interface="chdb", path=str(self._location), **common
-            )
-        return clickhouse_connect.get_client(
-            **self._location.options(),
-            autogenerate_session_id=False,
-            connect_timeout=limits.CONNECT_SECONDS,
-            **common,
-        )
-
-    def _disconnect(self) -> None:
-        if self._client:
-            self._client.close()
-            self._client = None
-        if self._turns:
-            self._turns.give_up()
+        answer = asyncio.wrap_future(self._threads.submit(run))
+        self.waiting += 1
+        answer.add_done_callback(leave)
+        return answer
 
     async def _share(self) -> None:
-        """Close an embedded database for a while when another process wants it."""
-
-        def lend(turns: Turns) -> None:
-            if self._client and time.monotonic() > self._turn_ends and turns.wanted():
-                self._disconnect()
-                turns.pass_on()
-
-        while self._turns:
+        while self._connections.are_shared:
             await asyncio.sleep(0.1)
-            await asyncio.wrap_future(self._thread.submit(lend, self._turns))
-
-
-def _why_unreachable(error: BaseException | None) -> str:
-    """The socket's own error lies under the client's and urllib3's."""
-    while error and not isinstance(error, OSError):
-        error = error.__context__
-    match error:
-        case ssl.SSLCertVerificationError():
-            return (
-                f"has a certificate that is not trusted ({error.verify_message.rstrip('.')}). "
-                "Check AMENDS_CLICKHOUSE_CA_FILE and the host name in AMENDS_CLICKHOUSE."
-            )
-        case ssl.SSLError():
-            return "failed at TLS, so that port may need http://. Check AMENDS_CLICKHOUSE."
-        case ConnectionResetError():
-            return (
-                "does not answer: it closed the connection, as a TLS port does to http://. "
-                "Check AMENDS_CLICKHOUSE."
-            )
-    return "does not answer. Check AMENDS_CLICKHOUSE."
-
-
-def _gist(error: ClickHouseError) -> str:
-    """The server's own sentence, without the URL, the version or the query."""
-    text = str(error).rpartition("DB::Exception: ")[2]
-    return re.split(r"\n| \(version | \(for url |[.:]? In scope |\. Expected one of", text)[0][:500]
+            await asyncio.wrap_future(self._threads.submit(self._connections.lend))

@@ -45,6 +45,24 @@ async def walk(
     return graph
 
 
+async def near(database: Database, start: Key, upward: bool, most: int) -> list[tuple[str, str]]:
+    """The links from an action outward, each as `here` and `there`, nearest first."""
+    found: list[tuple[str, str]] = []
+    frontier, seen = [start.action_id], {start.action_id}
+    while frontier and len(found) < most:
+        rows = await database.rows(
+            f"SELECT DISTINCT here, there FROM links WHERE upward = {upward} "
+            "AND tenant_id = {tenant:String} AND here IN {ids:Array(String)} "
+            f"ORDER BY here, there LIMIT {most - len(found)}",
+            tenant=start.tenant_id,
+            ids=frontier,
+        )
+        found += [(here, there) for here, there in rows]
+        frontier = [there for _, there in rows if there not in seen]
+        seen.update(frontier)
+    return found
+
+
 async def _one_level(database: Database, links: str, keys: list[Key]) -> dict[Key, list[Key]]:
     sql = f"{links} AND (tenant_id, here) IN ({statements.PAIRS})"
     return _graph([row async for row in picks.rows(database, sql, keys)])

@@ -38,9 +38,14 @@ class Positions:
 
         A crash between the two repeats the batch. The other order would lose it.
         """
+        await self.store_all(role, {partition: position}, after)
+
+    async def store_all(self, role: str, positions: Offsets, after: Sequence[Block] = ()) -> None:
         block = Block("positions", ["role", "log_id", "topic", "partition", "position"])
-        await self._database.insert(*after, block.of([[role, self._log_id, *partition, position]]))
-        self._raise(role, partition, position)
+        rows = ([role, self._log_id, *partition, at] for partition, at in positions.items())
+        await self._database.insert(*after, block.of(rows))
+        for partition, position in positions.items():
+            self._raise(role, partition, position)
 
     def _raise(self, role: str, partition: Partition, position: int) -> None:
         self._known[role][partition] = max(position, self._known[role].get(partition, 0))

@@ -1,12 +1,13 @@
 """Turns a selection into a query that reads only the stretches of time that it needs."""
 
 import uuid
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from itertools import pairwise
 from typing import Any
 
+from amends.ledger import limits
 from amends.ledger.actions import Key
 from amends.ledger.conditions import parse_condition
 from amends.ledger.selection import Selection
@@ -25,11 +26,6 @@ AS_PLANNED = (
 )
 _UNDO_FIELDS = ("undo_state", "reason")
 
-_ASKER = (
-    "if(JSONExtractBool(decision, 'request', 'person'), "
-    "JSONExtractString(decision, 'request', 'by'), NULL)"
-)
-
 
 @dataclass(frozen=True)
 class Scope:
@@ -39,11 +35,14 @@ class Scope:
     owners: Mapping[str, str] = field(default_factory=dict)  # Of the tools that have one.
     picks: uuid.UUID | None = None  # Where its listed ids are stored.
     edits: Mapping[Key, dict[str, Any]] = field(default_factory=dict)  # Each of those, with params.
+    orphaned_by: Sequence[str] = ()  # Incidents. Only the standings go by it.
 
 
-async def has_other_field(database: Database, name: str) -> bool:
-    sql = "SELECT 1 FROM reports WHERE JSONHas(ifNull(other, ''), {name:String}) LIMIT 1"
-    return bool(await database.rows(sql, name=name))
+async def has_other(database: Database, name: str, tenants: Collection[str]) -> bool:
+    """Whether some action, of these tenants if there are any, has a field that amends lacks."""
+    sql = "SELECT 1 FROM reports WHERE JSONHas(ifNull(other, ''), {name:String}) "
+    sql += f"AND {has_value('tenant_id') if tenants else 1} LIMIT 1"
+    return bool(await database.rows(sql, name=name, tenant_id=list(tenants)))
 
 
 async def selected(
@@ -56,20 +55,20 @@ async def selected(
     """
     selection, values = scope.selection, scope.selection.values()
     parameters = Parameters(values)
-    listed = _listed(scope, parameters)
-    some_report = listed[0] if listed else _narrowing(values)
+    lists = listed(scope, parameters)
+    some_report = lists[0] if lists else _narrowing(values)
     stretch, window = "1", None
     if selection.from_ or selection.to:
         start, end = selection.from_ or EPOCH, selection.to or LATEST
         window = _between(start, end)
-        stretch = _covering(await spread.around_window(database, start, end))
+        stretch = covering(await spread.around_window(database, start, end))
     elif some_report != "1":
         ids = f"SELECT action_id FROM reports WHERE {some_report}"
-        stretch = _covering(await spread.of_ids(database, ids, **parameters))
+        stretch = covering(await spread.of_ids(database, ids, **parameters))
 
     wheres = [parse_condition(text) for text in selection.where]
-    read = [*columns, *values, *(where.path[0] for where in wheres), *["key"] * bool(listed)]
-    holds = [*map(_has_value, values), *listed, *(conditions.as_sql(w, parameters) for w in wheres)]
+    read = [*columns, *values, *(where.path[0] for where in wheres), *["key"] * bool(lists)]
+    holds = [*map(has_value, values), *lists, *(conditions.as_sql(w, parameters) for w in wheres)]
     if selection.owner:
         read += ["tool", "decision"]
         holds.append(_is_owned(scope, parameters))
@@ -78,27 +77,59 @@ async def selected(
 
 
 async def oldest(
-    database: Database, scope: Scope, limit: int, *, only_open: bool = False
-) -> tuple[dict[Key, str], int]:
-    """The selection's oldest actions, each with its tool, and how many it has in all."""
-    columns = ["tenant_id", "action_id", "tool", "ts", "place", "open"]
+    database: Database, scope: Scope, limit: int, offset: int = 0, *, only_open: bool = False
+) -> tuple[list[Key], int]:
+    """A page of the selection's actions, oldest first, and how many it has in all."""
+    columns = ["tenant_id", "action_id", "ts", "place", *["open"] * only_open]
     sql, parameters = await selected(database, scope, columns)
+    source = f"({sql} AND {'open' if only_open else 1})"
+    rows, total = await page(
+        database, "tenant_id, action_id", source, "ts, place", limit, offset, parameters
+    )
+    return [Key(*row) for row in rows], total
+
+
+async def open_beside(database: Database, scope: Scope, incident: str) -> list[Key]:
+    """The selection's open actions that are not in an incident."""
+    sql, parameters = await selected(database, scope, ["tenant_id", "action_id", "key", "open"])
+    members = incidents.members_of(parameters.hole([incident], "Array(String)"), "key")
     rows = await database.rows(
-        f"SELECT tenant_id, action_id, tool, count() OVER () FROM ({sql}) "
-        f"WHERE {'open' if only_open else 1} ORDER BY ts, place LIMIT {max(limit, 1)} "
-        + AS_PLANNED,
+        f"SELECT tenant_id, action_id FROM ({sql} AND open AND key NOT IN ({members})) "
+        f"LIMIT {limits.SQL_ROWS} {AS_PLANNED}",
         **parameters,
     )
-    return {Key(*row[:2]): row[2] for row in rows[:limit]}, rows[0][3] if rows else 0
+    return [Key(*row) for row in rows]
 
 
-def _listed(scope: Scope, parameters: Parameters) -> list[str]:
+async def page(
+    database: Database,
+    columns: str,
+    source: str,
+    order: str,
+    limit: int,
+    offset: int,
+    parameters: Parameters,
+) -> tuple[list[Sequence[Any]], int]:
+    """Some rows, and how many there are in all."""
+    sql = f"SELECT {columns}, count() OVER () FROM {source} ORDER BY {order} LIMIT "
+    rows = await database.rows(f"{sql} {offset}, {max(limit, 1)} {AS_PLANNED}", **parameters)
+    if offset and not rows:
+        return [], (await page(database, columns, source, order, 0, 0, parameters))[1]
+    return [row[:-1] for row in rows[:limit]], rows[0][-1] if rows else 0
+
+
+def listed(scope: Scope, parameters: Parameters) -> list[str]:
     """Conditions on `key`, for the filters that come down to a list of actions."""
     lists = [f"SELECT key FROM picks WHERE list = '{scope.picks}'"] if scope.picks else []
     if names := scope.selection.incident:
-        members = incidents.members_of(parameters.hole(list(names), "Array(String)"))
-        lists.append(f"SELECT {incidents.KEY} FROM ({members})")
+        lists.append(incidents.members_of(parameters.hole(list(names), "Array(String)"), "key"))
     return [f"key IN ({keys})" for keys in lists]
+
+
+def asker(decision: str) -> str:
+    """The person who asked, from a column with a decision's JSON."""
+    request = f"{decision}, 'request'"
+    return f"if(JSONExtractBool({request}, 'person'), JSONExtractString({request}, 'by'), NULL)"
 
 
 def _is_owned(scope: Scope, parameters: Parameters) -> str:
@@ -108,10 +139,10 @@ def _is_owned(scope: Scope, parameters: Parameters) -> str:
     tools, owned, names = (
         parameters.hole(list(each), "Array(String)") for each in (theirs, scope.owners, wanted)
     )
-    return f"(tool IN {tools} OR (tool NOT IN {owned} AND {_ASKER} IN {names}))"
+    return f"(tool IN {tools} OR (tool NOT IN {owned} AND {asker('decision')} IN {names}))"
 
 
-def _has_value(name: str) -> str:
+def has_value(name: str) -> str:
     if name == "class":
         return "has({class:Array(Nullable(UInt8))}, class)"
     return f"{name} IN {{{name}:Array(String)}}"
@@ -120,17 +151,17 @@ def _has_value(name: str) -> str:
 def _narrowing(values: dict[str, list[Any]]) -> str:
     """A condition on `reports`, by the one filter that should pass the fewest."""
     if "reason" in values:
-        return f"key IN (SELECT key FROM decisions WHERE {_has_value('reason')})"
+        return f"key IN (SELECT key FROM decisions WHERE {has_value('reason')})"
     if "none" not in values.get("undo_state", ["none"]):
         return "key IN (SELECT key FROM decisions WHERE state IN {undo_state:Array(String)})"
-    return next((_has_value(name) for name in values if name not in _UNDO_FIELDS), "1")
+    return next((has_value(name) for name in values if name not in _UNDO_FIELDS), "1")
 
 
 def _between(start: datetime, end: datetime) -> str:
     return f"(ts >= '{start:%Y-%m-%d %H:%M:%S.%f}' AND ts < '{end:%Y-%m-%d %H:%M:%S.%f}')"
 
 
-def _covering(stretches: Iterable[Stretch]) -> str:
+def covering(stretches: Iterable[Stretch]) -> str:
     """A few ranges of `ts` that cover the stretches. Each costs planning time, so they leave out
     only the widest gaps, and none that is small beside what they read anyway."""
     stretches = sorted(stretches)

@@ -5,6 +5,7 @@ up every id of the window would cost as much as the ledger is large. So the inde
 up once, behind the projector, and notes the few that are spread over more than one minute.
 """
 
+from collections.abc import Sequence
 from datetime import datetime
 
 from amends.ledger.places import Span
@@ -39,6 +40,14 @@ async def around_window(database: Database, start: datetime, end: datetime) -> l
         f"AND first IN (SELECT first FROM spread WHERE minute BETWEEN {first} AND {last})"
     )
     return [(first, last), *((minute, minute) for (minute,) in rows)]
+
+
+async def around_hours(database: Database, hours: Sequence[int]) -> list[int]:
+    """The minutes elsewhere with other reports of these hours' actions."""
+    inside = "intDiv(minute, 60) IN {hours:Array(UInt32)}"
+    sql = f"SELECT DISTINCT minute FROM spread WHERE NOT {inside} "
+    sql += f"AND first IN (SELECT first FROM spread WHERE {inside})"
+    return [minute for (minute,) in await database.rows(sql, hours=hours)]
 
 
 async def of_ids(database: Database, ids: str, **parameters: object) -> list[Stretch]:

@@ -1,5 +1,7 @@
 """The SQL that queries share. Users' values reach it only as parameters."""
 
+from collections.abc import Sequence
+
 from amends.ledger.places import Partition, Span, Topic
 
 # The parameter `pairs` as a table. A pair is a tenant and an id, a call, a target or the like.
@@ -32,7 +34,19 @@ def in_span(span: Span) -> str:
     return f"source = {source(span.partition)} AND offset >= {span.start} AND offset < {span.end}"
 
 
-def reports_in(span: Span) -> str:
+def arrivals_in(span: Span) -> str:
+    """A condition on `lookups`."""
     base = source(span.partition) << 48
-    arrivals = f"kind = 'arrival' AND term >= {base + span.start} AND term < {base + span.end}"
-    return f"ts IN (SELECT ts FROM lookups WHERE {arrivals}) AND {in_span(span)}"
+    return f"(kind = 'arrival' AND term >= {base + span.start} AND term < {base + span.end})"
+
+
+def reports_in(span: Span) -> str:
+    return f"ts IN (SELECT ts FROM lookups WHERE {arrivals_in(span)}) AND {in_span(span)}"
+
+
+def reports_among(spans: Sequence[Span]) -> str:
+    """As `reports_in`, for spans of any length: it reads the minutes that they touch."""
+    minutes = (
+        f"SELECT toStartOfMinute(ts) FROM lookups WHERE {' OR '.join(map(arrivals_in, spans))}"
+    )
+    return f"toStartOfMinute(ts) IN ({minutes}) AND ({' OR '.join(map(in_span, spans))})"

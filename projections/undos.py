@@ -10,6 +10,12 @@ from amends.ledger.entries import read_entry
 from amends.projections import fold, picks, statements
 from amends.projections.database import Database
 
+_PHASE = "JSONExtractString(body, 'run', 'phase')"
+HAS_A_RUN_AHEAD = (
+    f"{_PHASE} IN ('calling', 'accepted') "
+    f"OR ({_PHASE} IN ('waiting', 'pausing', 'permitted') AND undo_state NOT IN {CLOSED})"
+)
+
 
 async def load(database: Database, keys: Iterable[Key]) -> Undos:
     sql = f"SELECT body FROM ({fold.standing(statements.IS_NAMED)})"
@@ -33,12 +39,8 @@ async def to_follow(database: Database) -> list[Key]:
 
 async def with_runs(database: Database) -> Undos:
     """The proposals that have yet to run, or whose run has no outcome yet."""
-    phase = "JSONExtractString(body, 'run', 'phase')"
     ever = """key IN (SELECT key FROM decisions WHERE body LIKE '%"run":{%')"""
-    sql = (
-        f"SELECT body FROM ({fold.standing(ever)}) WHERE {phase} IN ('calling', 'accepted') "
-        f"OR ({phase} IN ('waiting', 'pausing', 'permitted') AND undo_state NOT IN {CLOSED})"
-    )
+    sql = f"SELECT body FROM ({fold.standing(ever)}) WHERE {HAS_A_RUN_AHEAD}"
     return _undos(body for (body,) in await database.rows(sql))
 
 
@@ -51,11 +53,6 @@ async def taken_up_by(database: Database, request_id: str, keys: Iterable[Key]) 
         "OR JSONExtractString(body, 'run', 'verdict', 'id') = {id:String}"
     )
     return {Key(*row) async for row in picks.rows(database, sql, keys, id=request_id)}
-
-
-async def counts(database: Database) -> dict[str, int]:
-    sql = f"SELECT undo_state, count() AS n FROM ({fold.standing()}) GROUP BY 1 ORDER BY n DESC, 1"
-    return {row[0]: row[1] for row in await database.rows(sql) if row[0] != "none"}
 
 
 async def history(database: Database, key: Key) -> list[tuple[datetime, Decision]]:

@@ -28,6 +28,7 @@ from amends.ledger.roles import STREAM_ROLES, Role
 from amends.projections.blocks import Block
 from amends.projections.database import Database
 from amends.projections.positions import Positions
+from amends.projections.writer import moment
 from amends.streams.bookkeeping import keep_books
 from amends.streams.gate import Gate
 from amends.streams.indexer import index
@@ -37,6 +38,7 @@ from amends.streams.lapses import lapse_holds
 from amends.streams.log import Batch, Log, PositionLost
 from amends.streams.orphans import detect_orphans
 from amends.streams.projector import project
+from amends.streams.summaries import Summaries
 
 Decider = Callable[[Span, Database, datetime], Awaitable[Sequence[tuple[Key, Rule]]]]
 _DECIDERS: dict[Role, Decider] = {
@@ -50,12 +52,14 @@ _TOPICS = {
     Role.INDEXER: AGENT_TOPICS,
     Role.INTAKE: (*AGENT_TOPICS, Topic.DECISIONS),
     Role.ORPHANS: (*AGENT_TOPICS, Topic.DECISIONS),
+    Role.COMPENSATOR: (Topic.DECISIONS,),
 }
 
 # Each round projects what the last one decided. The longest chain is a reported undo, its
 # reopening, and an orphan.
 _ROUNDS = 5
 _POLL_SECONDS = 0.02
+_PEEK = 10  # Offsets, of which some may be a transaction's markers.
 
 logger = structlog.get_logger()
 
@@ -76,6 +80,7 @@ class Pipeline:
         self.log, self.database, self.gate = log, database, gate
         self.catalog, self.own = catalog, own
         self.positions = Positions(database, log.id)
+        self.summaries = Summaries(database, self.positions)
         self._locks: defaultdict[Role, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def journal(self) -> Journal:
@@ -146,6 +151,15 @@ class Pipeline:
 
     def lag(self, role: Role, ends: Offsets) -> int:
         return behind(_read_by(role, ends), self.positions.known(role))
+
+    async def lag_seconds(self, role: Role, ends: Offsets, now: datetime) -> float:
+        """The age of the oldest event that a role has yet to see."""
+        oldest = now
+        for partition, end in _read_by(role, ends).items():
+            if (start := self._position(role, partition)) < end:
+                async for batch in self.log.read(Span(partition, start, min(end, start + _PEEK))):
+                    oldest = min([oldest, *(moment(r.timestamp) for r in batch.records[:1])])
+        return (now - oldest).total_seconds()
 
     async def advance(self, role: Role, ends: Offsets) -> None:
         """Do a role's work up to `ends`, as far as the projector's progress allows."""

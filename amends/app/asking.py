@@ -1,28 +1,29 @@
 """Questions about many actions. None of them runs a compensator."""
 
-from collections.abc import Sequence
+import asyncio
 from dataclasses import replace
+from datetime import datetime
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
+from pydantic import Field
 from typing_extensions import TypedDict
 
-from amends.app import freezing
+from amends.app.arguments import Fields, Limit, Offset
 from amends.app.freshness import AsOf, freshen
-from amends.app.scoping import in_states, scope_of
+from amends.app.rows import ActionRow, Paged, paged, row_of
+from amends.app.scoping import scope_of
 from amends.app.wiring import Ledger
-from amends.ledger.actions import Action
-from amends.ledger.decisions import UNDONE, Decision
-from amends.ledger.roles import STREAM_ROLES
+from amends.ledger import limits
 from amends.ledger.selection import Selection
 from amends.projections import (
     actions,
     analyst,
     counters,
-    incidents,
     radius,
     rejects,
     selecting,
+    standings,
     undos,
 )
 
@@ -32,10 +33,8 @@ class BlastRadius(radius.Radius):
     as_of: AsOf
 
 
-class Actions(TypedDict):
-    actions: list[dict[str, Any]]
-    total: int
-    as_of: AsOf
+class Actions(Paged):
+    actions: list[ActionRow]
 
 
 class Orphan(TypedDict):
@@ -45,9 +44,8 @@ class Orphan(TypedDict):
     cause: str | None
 
 
-class Orphans(TypedDict):
+class Orphans(Paged):
     orphans: list[Orphan]
-    as_of: AsOf
 
 
 class Stats(counters.Counters):
@@ -56,10 +54,15 @@ class Stats(counters.Counters):
     as_of: AsOf
 
 
-class Rejects(TypedDict):
-    rejects: list[dict[str, Any]]
-    total: int
-    as_of: AsOf
+class Rejected(TypedDict):
+    at: datetime
+    place: str
+    reason: str
+    raw: str
+
+
+class Rejects(Paged):
+    rejects: list[Rejected]
 
 
 class Table(TypedDict):
@@ -68,58 +71,58 @@ class Table(TypedDict):
     as_of: AsOf
 
 
-class Status(TypedDict):
-    log: str
-    database: str
-    catalog: str | None
-    tools: int
-    events: dict[str, int]
-    behind: dict[str, int]
-    undos: dict[str, int]
-    freezes: list[freezing.Freeze]
-    rejects: int
-    as_of: AsOf
-
-
-async def blast_radius(ledger: Ledger, selection: Selection, by: Sequence[str]) -> BlastRadius:
+async def blast_radius(
+    ledger: Ledger, selection: Selection, by: Fields = ("class", "tool")
+) -> BlastRadius:
+    """Count a selection's actions, calls, tenants and open money, in groups."""
     as_of = await freshen(ledger)
     counts = await radius.blast_radius(ledger.database, await scope_of(ledger, selection), by)
     return {**counts, "selection": selection.given(), "as_of": as_of}
 
 
 async def list_actions(
-    ledger: Ledger, selection: Selection, only_open: bool, limit: int
+    ledger: Ledger,
+    selection: Selection,
+    open: Annotated[bool, Field(description="Only those that nobody has settled.")] = False,  # noqa: A002
+    limit: Limit = 100,
+    offset: Offset = 0,
 ) -> Actions:
-    as_of = await freshen(ledger)
+    """A selection's actions, oldest first."""
+    as_of, database = await freshen(ledger), ledger.database
     scope = await scope_of(ledger, selection)
-    keys, total = await selecting.oldest(ledger.database, scope, limit, only_open=only_open)
-    found, states = (
-        await actions.load(ledger.database, keys),
-        await undos.load(ledger.database, keys),
+    keys, total = await selecting.oldest(database, scope, limit, offset, only_open=open)
+    found, states = await asyncio.gather(actions.load(database, keys), undos.load(database, keys))
+    rows = [row_of(found[key], states[key]) for key in keys]
+    return {"actions": rows, **paged(offset + len(rows), total, as_of)}
+
+
+async def list_orphans(
+    ledger: Ledger, selection: Selection, limit: Limit = 10_000, offset: Offset = 0
+) -> Orphans:
+    """The actions whose cause was undone. An incident's are those that its undos left."""
+    as_of = await freshen(ledger)
+    await ledger.pipeline.summaries.standings.update()
+    scope = await scope_of(ledger, selection)
+    anywhere = scope.selection.model_copy(update={"incident": ()})
+    scope = replace(scope, selection=anywhere, orphaned_by=selection.incident)
+    rows, total = await standings.find(
+        ledger.database, scope, ledger.catalog, ["orphaned"], "oldest", limit, offset
     )
-    rows = [_with_undo(found[key], states[key]) for key in keys]
-    return {"actions": rows, "total": total, "as_of": as_of}
-
-
-async def list_orphans(ledger: Ledger, selection: Selection) -> Orphans:
-    """An incident's orphans are those that its undos left."""
-    as_of = await freshen(ledger)
-    scope = await scope_of(ledger, selection)
-    members = {
-        k for name in selection.incident for k in await incidents.members(ledger.database, name)
-    }
-    anywhere = replace(scope, selection=selection.model_copy(update={"incident": ()}))
     orphans = [
-        Orphan(action_id=undo.action_id, tenant_id=undo.tenant_id, tool=tool, cause=undo.cause)
-        for undo, tool in await in_states(ledger, anywhere, ["orphaned"])
-        if not members or (undo.tenant_id, undo.cause) in members
+        Orphan(action_id=row.action_id, tenant_id=row.tenant_id, tool=row.tool, cause=row.cause)
+        for row in rows
     ]
-    return {"orphans": orphans, "as_of": as_of}
+    return {"orphans": orphans, **paged(offset + len(rows), total, as_of)}
 
 
-async def stats(ledger: Ledger, selection: Selection, by: Sequence[str] = ()) -> Stats:
-    as_of = await freshen(ledger)
-    count = partial(counters.count, ledger.database, await scope_of(ledger, selection))
+async def stats(ledger: Ledger, selection: Selection, by: Fields = ()) -> Stats:
+    """The six counters: volume, undo rate, missed windows, failures, orphans, time to undo."""
+    as_of, summaries = await freshen(ledger), ledger.pipeline.summaries
+    scope = await scope_of(ledger, selection)
+    await summaries.standings.update()
+    if counters.suffice(scope, ()):
+        await summaries.volumes.update()
+    count = partial(counters.count, ledger.database, scope)
     [(_, totals)] = await count((), as_of["at"])
     groups = (
         [{**fields, **counted} for fields, counted in await count(by, as_of["at"])] if by else []
@@ -127,49 +130,23 @@ async def stats(ledger: Ledger, selection: Selection, by: Sequence[str] = ()) ->
     return {**totals, "groups": groups, "selection": selection.given(), "as_of": as_of}
 
 
-async def list_rejects(ledger: Ledger, limit: int) -> Rejects:
+async def list_rejects(ledger: Ledger, limit: Limit = 100, offset: Offset = 0) -> Rejects:
+    """The latest events that could not be read."""
     as_of = await freshen(ledger)
     found = [
-        reject.model_dump(include={"at", "place", "reason"})
-        | {"raw": reject.raw.decode(errors="backslashreplace")}
-        for reject in await rejects.newest(ledger.database, limit)
+        Rejected(
+            at=r.at, place=r.place, reason=r.reason, raw=r.raw.decode(errors="backslashreplace")
+        )
+        for r in await rejects.newest(ledger.database, limit, offset)
     ]
-    return {"rejects": found, "total": await rejects.count(ledger.database), "as_of": as_of}
+    total, _ = await rejects.count(ledger.database, as_of["at"])
+    return {"rejects": found, **paged(offset + len(found), total, as_of)}
 
 
-async def run_sql(ledger: Ledger, query: str) -> Table:
+async def run_sql(
+    ledger: Ledger, query: Annotated[str, Field(max_length=limits.SQL_CHARS)]
+) -> Table:
+    """Ask in ClickHouse SQL, read-only. The view agent_actions has one row for each action."""
     as_of = await freshen(ledger)
-    columns, rows = await analyst.ask(ledger.database, query)
+    columns, rows = await analyst.ask(ledger.database, query, ledger.asker)
     return {"columns": columns, "rows": rows, "as_of": as_of}
-
-
-async def status(ledger: Ledger) -> Status:
-    as_of = await freshen(ledger)
-    ends, path = await ledger.log.ends(), ledger.settings.catalog_path
-    events: dict[str, int] = {}
-    for partition, end in ends.items():
-        events[partition.topic.value] = events.get(partition.topic, 0) + end
-    return {
-        "log": str(ledger.log),
-        "database": str(ledger.database),
-        "catalog": str(path) if path else None,
-        "tools": len(ledger.catalog.tools),
-        "events": events,
-        "behind": {role.value: ledger.pipeline.lag(role, ends) for role in STREAM_ROLES},
-        "undos": await undos.counts(ledger.database),
-        "freezes": (await freezing.list_freezes(ledger))["freezes"],
-        "rejects": await rejects.count(ledger.database),
-        "as_of": as_of,
-    }
-
-
-def _with_undo(action: Action, undo: Decision) -> dict[str, Any]:
-    undone = undo.state in UNDONE
-    return action.as_dict() | {
-        "undo_state": undo.state,
-        "reason": undo.reason,
-        "undone_at": undo.at if undone else None,
-        "undone_by": undo.by if undone else None,
-        "undone_amount": undo.amount if undone else None,
-        "undo_ref": undo.ref if undone else None,
-    }

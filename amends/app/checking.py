@@ -28,6 +28,7 @@ class Checked(TypedDict):
 
 
 async def check(ledger: Ledger) -> Checked:
+    """Find what would keep an undo from working. It calls no compensator."""
     as_of, catalog, settings = await freshen(ledger), ledger.catalog, ledger.settings
     seen = await tools.usage(ledger.database)
     settings.find_modules_beside_catalog()

@@ -16,6 +16,12 @@ from amends.ledger.errors import AmendsError
 from amends.projections import tools
 
 
+class Drafts(TypedDict):
+    drafts: list[Draft]
+    listed: int
+    as_of: AsOf
+
+
 class Drafted(TypedDict):
     catalog: str
     created: bool
@@ -32,12 +38,18 @@ def locate(settings: Settings) -> tuple[Path, Settings]:
     return path, settings if is_there else settings.model_copy(update={"catalog": Path(os.devnull)})
 
 
-async def draft_catalog(ledger: Ledger, path: Path) -> Drafted:
+async def draft(ledger: Ledger, listed: Sequence[str] = ()) -> Drafts:
+    """Guess a catalog entry for each tool in the ledger that is not `listed`."""
     as_of = await freshen(ledger)
     seen = await tools.usage(ledger.database)
-    lacking = [name for name in seen if name not in ledger.catalog.tools]
+    lacking = [name for name in seen if name not in listed]
     samples = await tools.samples(ledger.database, lacking) if lacking else {}
     entries = [drafts.draft(name, seen[name], samples.get(name, ())) for name in lacking]
+    return {"drafts": entries, "listed": len(seen) - len(lacking), "as_of": as_of}
+
+
+def write(path: Path, drafted: Drafts) -> Drafted:
+    entries = drafted["drafts"]
     try:
         created, earlier = _append(path, entries)
     except OSError as error:
@@ -46,9 +58,9 @@ async def draft_catalog(ledger: Ledger, path: Path) -> Drafted:
         "catalog": str(path),
         "created": created,
         "drafted": [entry for entry in entries if entry["tool"] not in earlier],
-        "unconfirmed": [name for name in lacking if name in earlier],
-        "listed": len(seen) - len(lacking),
-        "as_of": as_of,
+        "unconfirmed": [entry["tool"] for entry in entries if entry["tool"] in earlier],
+        "listed": drafted["listed"],
+        "as_of": drafted["as_of"],
     }
 
 

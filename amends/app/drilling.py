@@ -10,6 +10,7 @@ from amends.app import asking, freezing, incidents, reviews, undoing
 from amends.app.staging import DrillPlan, Staged, refuse_live_keys, timed
 from amends.app.waiting import Progress, unwatched, wait_for
 from amends.app.wiring import Ledger
+from amends.ledger import limits
 from amends.ledger.actions import Key
 from amends.ledger.decisions import Decision, State, Undos
 from amends.ledger.deploys import DRILL, GOOD
@@ -53,7 +54,7 @@ async def drill(ledger: Ledger, staged: Staged, progress: Progress = unwatched) 
     with timed("undo", steps):
         await wait_for(ledger, worker, keys, progress)
     with timed("review", steps):
-        queue = await reviews.list_reviews(ledger, Selection())
+        queue = await reviews.list_reviews(ledger, Selection(), limits.LISTED_ACTIONS)
     with timed("verify", steps):
         states = (await incidents.show(ledger, DRILL))["states"]
         untouched = Selection(prompt_version=(GOOD,), undo_state=("none",))

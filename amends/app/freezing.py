@@ -2,19 +2,24 @@
 
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import structlog
+from pydantic import Field
 from typing_extensions import TypedDict
 
+from amends.app.arguments import Who
 from amends.app.wiring import Ledger
-from amends.ledger import controls
+from amends.ledger import controls, limits
 from amends.ledger.brakes import Brakes
 from amends.ledger.controls import Match
 from amends.ledger.entries import Control, encode_entry
 from amends.ledger.places import Topic
+from amends.ledger.tokens import ADMIN, Holder
 from amends.ledger.words import checked_name, checked_note
 from amends.streams.gate import Gate
+
+Frozen = Annotated[bool, Field(description="False lifts it.")]
 
 log = structlog.get_logger()
 
@@ -37,9 +42,19 @@ class Freezes(TypedDict):
 
 
 async def freeze(
-    gate: Gate, matches: Sequence[Match], executor: bool, frozen: bool, by: str, note: str | None
+    gate: Gate,
+    matches: Annotated[Sequence[Match], Field(min_length=1, max_length=limits.FILTER_VALUES)],
+    executor: Annotated[bool, Field(description="Stop only the running of proposals.")] = False,
+    frozen: Frozen = True,
+    by: Who = ADMIN.name,
+    note: str | None = None,
+    asker: Holder = ADMIN,
 ) -> Freezes:
-    """It needs the log alone, and so does not list a freeze of the undos."""
+    """Stop the writes that have all the fields of any match, or lift that freeze.
+
+    It needs the log alone, and so its answer does not list a freeze of the undos.
+    """
+    matches = [own for match in matches for own in match.within(asker)]
     entry = controls.Freeze(
         type="freeze.set" if frozen else "freeze.lifted",
         what="executor" if executor else "writes",
@@ -53,17 +68,23 @@ async def freeze(
         if (entry.what, match) not in in_force:
             log.warning("there was no such freeze to lift", what=entry.what, of=str(match))
     await gate.switchboard.append(*(entry.but(match=match) for match in matches))
-    return {"freezes": listed((await gate.switchboard.now()).rules.freezes)}
+    return {"freezes": await _of_writes(gate, asker)}
 
 
-async def freeze_undos(ledger: Ledger, frozen: bool, by: str, note: str | None) -> Freezes:
-    """It waits for no worker, and runs nothing: a brake has to work when all else is behind."""
+async def freeze_undos(
+    ledger: Ledger, frozen: Frozen = True, by: Who = ADMIN.name, note: str | None = None
+) -> Freezes:
+    """Stop every compensator, or lift that freeze.
+
+    It waits for no worker, and runs nothing: a brake has to work when all else is behind.
+    """
     await control(ledger, "pause" if frozen else "resume", by, note)
     return await list_freezes(ledger)
 
 
 async def list_freezes(ledger: Ledger) -> Freezes:
-    found = listed((await ledger.gate.switchboard.now()).rules.freezes)
+    """Every freeze in force: of writes, of the executor and of the undos."""
+    found = await _of_writes(ledger.gate, ledger.asker)
     if pause := (await brakes(ledger)).pause(None):
         found.append(_listed("undo", Match(), pause))
     return {"freezes": found}
@@ -87,6 +108,10 @@ async def brakes(ledger: Ledger) -> Brakes:
     await journal.load_brakes()
     await journal.follow()
     return journal.brakes
+
+
+async def _of_writes(gate: Gate, asker: Holder) -> list[Freeze]:
+    return listed((await gate.switchboard.now()).rules.within(asker.tenants).freezes)
 
 
 def _listed(

@@ -1,5 +1,6 @@
 """Loads files of past actions into the log. It never asks for an undo."""
 
+import asyncio
 import io
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -20,7 +21,7 @@ from amends.formats.text import Source, open_text
 from amends.formats.unpacking import Tally
 from amends.ledger.catalog import Catalog
 from amends.ledger.causes import Causes
-from amends.ledger.errors import AmendsError, Misuse, Unreadable
+from amends.ledger.errors import AmendsError, Misuse, Unreadable, quoted
 from amends.ledger.events import Event
 from amends.ledger.normalise import canonical, normalise
 from amends.ledger.selection import IdList
@@ -51,73 +52,101 @@ async def import_files(
 ) -> Imported:
     """`defaults` fill what the files lack. `progress` is told how many bytes have been read."""
     loader = _Loader(ledger, defaults)
-    # A file that is missing or in no known format stops the import before anything is loaded.
-    for name in filter(_can_be_read_twice, names):
-        with _opened(name):
-            pass
-
+    check_files(names)
     read = 0
     for name in names:
-        with _opened(name, tally := Tally(), ledger.catalog, loader.default_tool) as (file, items):
-            short_name = Path(name).name
+        with opened(name) as file:
             position = file.tell if file.seekable() else lambda: 0
-            for item in items:
-                if loader.add(short_name, item, tally):
-                    await loader.flush()
-                    progress(read + position())
+            for _ in loader.fill(name, file):
+                await loader.flush()
+                progress(read + position())
             read += position()
-        if not (tally.accepted or tally.rejected):
-            log.warning("the file holds no event and no tool call", file=name)
-    await loader.flush()
-    return {
-        "accepted": loader.accepted,
-        "rejected": loader.rejected,
-        "first_rejects": loader.first_rejects,
-        "as_of": await freshen(ledger),
-    }
+    return await loader.finish()
+
+
+async def import_upload(
+    ledger: Ledger, name: str, defaults: Mapping[str, str], file: io.BufferedReader
+) -> Imported:
+    """For a server. The file is read on a thread, so it may block."""
+    loader = _Loader(ledger, defaults)
+    batches = loader.fill(name, file)
+    while await asyncio.to_thread(next, batches, False):
+        await loader.flush()
+    return await loader.finish()
+
+
+def defaults_from(pairs: Sequence[str]) -> dict[str, str]:
+    if not all("=" in pair for pair in pairs):
+        raise Misuse("--set takes FIELD=VALUE, such as --set prompt_version=p-412.")
+    return dict(pair.split("=", 1) for pair in pairs)
+
+
+def check_files(names: Sequence[str]) -> None:
+    """A file that is missing or in no known format stops an import before anything is loaded."""
+    for name in filter(_can_be_read_twice, names):
+        with opened(name) as file, _items(name, file):
+            pass
 
 
 def read_id_list(name: str) -> IdList:
-    with _opened(name) as (_, items):
+    with opened(name) as file, _items(name, file) as items:
         return IdList(name, listed_in(items))
 
 
 class _Loader:
     def __init__(self, ledger: Ledger, defaults: Mapping[str, str]) -> None:
         self._ledger, self._defaults = ledger, canonical(dict(defaults))
-        self.default_tool: str | None = self._defaults.get("tool")
+        self._default_tool: str | None = self._defaults.get("tool")
         self._causes = Causes()
         self._load = self._new_load()
-        self.accepted = self.rejected = 0
-        self.first_rejects: list[Refused] = []
+        self._accepted = self._rejected = 0
+        self._first_rejects: list[Refused] = []
         try:
-            sample = self._read({"action_id": "any", "tool": "any"} | self._defaults)
+            sample = normalise({"action_id": "any", "tool": "any"} | self._defaults, ledger.catalog)
         except Unreadable as error:
             raise Misuse(f"--set is wrong: {error}") from None
         for name in sample.model_extra or ():
             log.warning("--set names no field of an action, so it is kept as another", field=name)
 
-    def add(self, name: str, item: Item, tally: Tally) -> bool:
-        """Returns whether the batch is full."""
+    def fill(self, name: str, file: io.BufferedReader) -> Iterator[bool]:
+        """Yields whenever the batch is full."""
+        tally, short_name = Tally(), Path(name).name
+        with _items(name, file, tally, self._ledger.catalog, self._default_tool) as items:
+            for item in items:
+                self._add(short_name, item, tally)
+                if self._load.is_full:
+                    yield True
+        if not (tally.accepted or tally.rejected):
+            log.warning("the file holds no event and no tool call", file=name)
+
+    def _add(self, name: str, item: Item, tally: Tally) -> None:
         before = self._load.event_bytes
         if reject := self._load.add(name, item):
             tally.rejected += 1
-            if len(self.first_rejects) < _REJECTS_SHOWN or item.place == END:
-                self.first_rejects.append({"place": reject.place, "reason": reject.reason})
+            if len(self._first_rejects) < _REJECTS_SHOWN or item.place == END:
+                self._first_rejects.append({"place": reject.place, "reason": reject.reason})
         else:
             tally.accepted += 1
             tally.accepted_bytes += max(self._load.event_bytes - before, len(item.text or ""))
-        return self._load.is_full
 
     async def flush(self) -> None:
         await (loaded := self._load.finish()).store(self._ledger.log)
-        self.accepted += len(loaded.events)
-        self.rejected += len(loaded.rejects)
+        self._accepted += len(loaded.events)
+        self._rejected += len(loaded.rejects)
         self._load = self._new_load()
         await self._ledger.pipeline.keep_up()
 
+    async def finish(self) -> Imported:
+        await self.flush()
+        return {
+            "accepted": self._accepted,
+            "rejected": self._rejected,
+            "first_rejects": self._first_rejects,
+            "as_of": await freshen(self._ledger),
+        }
+
     def _new_load(self) -> Load:
-        return Load(self._ledger.catalog, self._read, self._causes, self.default_tool)
+        return Load(self._ledger.catalog, self._read, self._causes, self._default_tool)
 
     def _read(self, data: object) -> Event:
         if self._defaults and isinstance(data, dict):
@@ -125,6 +154,8 @@ class _Loader:
         event = normalise(data, self._ledger.catalog)
         if event.type in ("undo.requested", "action.proposed"):
             raise Unreadable(f"type: {event.type} is not imported: history never moves money")
+        if not self._ledger.asker.reaches(event.tenant_id):
+            raise Unreadable(f"tenant_id: the token is not for {quoted(event.tenant_id)}")
         return event
 
 
@@ -135,16 +166,31 @@ def _can_be_read_twice(name: str) -> bool:
 
 
 @contextmanager
-def _opened(
+def opened(name: str) -> Iterator[io.BufferedReader]:
+    stdin = nullcontext(cast(io.BufferedReader, sys.stdin.buffer))
+    with _explained(name), stdin if name == STANDARD_INPUT else Path(name).open("rb") as file:
+        yield file
+
+
+@contextmanager
+def _items(
     name: str,
+    file: io.BufferedReader,
     tally: Tally | None = None,
     catalog: Catalog | None = None,
     default_tool: str | None = None,
-) -> Iterator[tuple[io.BufferedReader, Iterator[Item]]]:
-    stdin = nullcontext(cast(io.BufferedReader, sys.stdin.buffer))
+) -> Iterator[Iterator[Item]]:
+    with _explained(name):
+        text = open_text(file, tally)
+        try:
+            yield read_items(Source(text), catalog, default_tool)
+        finally:
+            text.detach()  # Or it would close the file.
+
+
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
     try:
-        with stdin if name == STANDARD_INPUT else Path(name).open("rb") as file:
-            source = Source(open_text(file, tally))  # Once it is dropped, it closes the file.
-            yield file, read_items(source, catalog, default_tool)
+        yield
     except (NotReadable, *DAMAGE) as error:
         raise AmendsError(f"Cannot read {name}: {why(error)}.") from None

@@ -1,25 +1,28 @@
 """Incidents: confirmed bulk undos, from the confirmation to the record."""
 
+import asyncio
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
+from pydantic import Field
 from typing_extensions import TypedDict
 
 from amends.app import freezing, requesting, scoping
+from amends.app.arguments import Limit, MaxFailures, Name, Offset, Wait, Who
 from amends.app.freshness import AsOf, freshen
+from amends.app.rows import Paged, paged
 from amends.app.waiting import Progress, unwatched
 from amends.app.wiring import Ledger
-from amends.ledger import limits
 from amends.ledger.actions import Key
 from amends.ledger.brakes import Brakes
-from amends.ledger.decisions import CLOSED
+from amends.ledger.decisions import CLOSED, State
 from amends.ledger.entries import Control, PlanSeal
 from amends.ledger.errors import AmendsError, Misuse
 from amends.ledger.selection import Selection
 from amends.ledger.words import checked_note
-from amends.projections import incidents, selecting, undos
+from amends.projections import incidents, selecting
 
 
 class Confirmation(TypedDict):
@@ -38,6 +41,11 @@ class Closing(TypedDict):
     test: str | None
 
 
+Share = TypedDict(
+    "Share", {"class": int | None, "undo_state": State, "reason": str | None, "actions": int}
+)
+
+
 class Summary(TypedDict):
     name: str
     status: Literal["open", "paused", "settled", "closed"]  # Settled: only the record is lacking.
@@ -48,6 +56,7 @@ class Summary(TypedDict):
     new: int  # Open actions that match a selection of its, and were not confirmed.
     new_in: dict[str, Any] | None  # That selection.
     states: dict[str, int]
+    shares: list[Share]  # The same, by class and reason too.
     confirmations: list[Confirmation]
     closed: Closing | None
 
@@ -59,42 +68,43 @@ class Incident(Summary):
     as_of: AsOf
 
 
-class Incidents(TypedDict):
+class Incidents(Paged):
     incidents: list[Summary]
-    total: int
-    as_of: AsOf
 
 
-async def list_incidents(ledger: Ledger, limit: int) -> Incidents:
-    """The newest first."""
+class _New(NamedTuple):
+    number: int
+    selection: dict[str, Any] | None
+
+
+async def list_incidents(
+    ledger: Ledger,
+    limit: Limit = 20,
+    offset: Offset = 0,
+    new: Annotated[bool, Field(description="Look for new actions, a query each.")] = True,
+) -> Incidents:
+    """Incidents, the newest first."""
+    as_of, plans = await freshen(ledger), await scoping.incidents_seen(ledger)
+    page = dict(list(reversed(plans.items()))[offset : offset + limit])
+    found, _ = await _summaries(ledger, page, new)
+    return {"incidents": found, **paged(offset + len(found), len(plans), as_of)}
+
+
+async def show(ledger: Ledger, name: Name) -> Incident:
+    """How far an incident is."""
     as_of = await freshen(ledger)
-    plans: dict[str, list[PlanSeal]] = {}
-    for seal in await incidents.seals(ledger.database):
-        plans.setdefault(seal.request.incident or "", []).append(seal)
-    brakes, controls = await freezing.brakes(ledger), await _controls(ledger)
-    found = [
-        (await _summary(ledger, name, plans[name], brakes, controls))[0]
-        for name in list(reversed(plans))[:limit]
-    ]
-    return {"incidents": found, "total": len(plans), "as_of": as_of}
-
-
-async def show(ledger: Ledger, name: str) -> Incident:
-    as_of = await freshen(ledger)
-    seals, brakes = await scoping.seals_of(ledger, name), await freezing.brakes(ledger)
-    summary, members = await _summary(ledger, name, seals, brakes, await _controls(ledger))
-    orphans = (await undos.in_states(ledger.database, ["orphaned"])).values()
+    [summary], brakes = await _summaries(ledger, {name: await scoping.seals_of(ledger, name)}, True)
     return {
         **summary,
-        "orphans": sum((o.tenant_id, o.cause) in members for o in orphans if o.key not in members),
+        "orphans": await incidents.orphans_left(ledger.database, name),
         "frozen": brakes.pause(None) is not None,
         "warning": None,
         "as_of": as_of,
     }
 
 
-async def pause(ledger: Ledger, name: str, by: str, note: str | None) -> Incident:
-    """Calls that are out will finish. No other starts."""
+async def pause(ledger: Ledger, name: Name, by: Who, note: str | None = None) -> Incident:
+    """Start no more of an incident's undos. Calls that are out will finish."""
     await freshen(ledger)
     await scoping.seals_of(ledger, name)
     await freezing.control(ledger, "pause", by, note, incident=name)
@@ -103,26 +113,30 @@ async def pause(ledger: Ledger, name: str, by: str, note: str | None) -> Inciden
 
 async def resume(
     ledger: Ledger,
-    name: str,
-    by: str,
+    name: Name,
+    by: Who,
     note: str | None = None,
-    max_failures: int | None = None,
+    max_failures: MaxFailures | None = None,
+    wait: Wait = True,
     progress: Progress = unwatched,
 ) -> Incident:
-    """Lift a pause, start the breaker's count again, and wait as `undo` does."""
+    """Lift a pause, and count failures from zero."""
     worker = requesting.own_worker(ledger)
     await ledger.pipeline.catch_up()
     await scoping.seals_of(ledger, name)
     await freezing.control(ledger, "resume", by, note, incident=name, max_failures=max_failures)
+    if not wait:
+        return await show(ledger, name)
     members = await incidents.members(ledger.database, name)
     ended, _ = await requesting.see_through(ledger, members, worker, progress)
     return {**await show(ledger, name), "warning": ended.get("warning")}
 
 
-async def close(ledger: Ledger, name: str, by: str, cause: str, test: str) -> Incident:
-    for flag, text in (("--cause", cause), ("--test", test)):
-        if not checked_note(text.strip(), flag):
-            raise Misuse(f"{flag} cannot be empty.")
+async def close(ledger: Ledger, name: Name, by: Who, cause: str, test: str) -> Incident:
+    """Record an incident's cause and its new test. Refused while anything in it is open or new."""
+    for field, text in (("cause", cause), ("test", test)):
+        if not checked_note(text.strip(), field):
+            raise Misuse(f"{field}: cannot be empty.")
     await ledger.pipeline.catch_up()
     incident = await show(ledger, name)
     if incident["open"] or incident["new"]:
@@ -134,44 +148,77 @@ async def close(ledger: Ledger, name: str, by: str, cause: str, test: str) -> In
     return await show(ledger, name)
 
 
-async def _controls(ledger: Ledger) -> list[Control]:
-    return [control for _, control in await incidents.controls(ledger.database)]
+async def paused(ledger: Ledger) -> list[str]:
+    """Those that are paused with something still open. It reads the standings."""
+    if not (names := (await freezing.brakes(ledger)).stopped()):
+        return []
+    shares = await incidents.shares(ledger.database, await scoping.incidents_seen(ledger, names))
+    return [name for name in shares if any(each.undo_state not in CLOSED for each in shares[name])]
 
 
-async def _summary(
-    ledger: Ledger, name: str, seals: Sequence[PlanSeal], brakes: Brakes, controls: list[Control]
-) -> tuple[Summary, set[Key]]:
-    members = await incidents.members(ledger.database, name)
-    standing = await undos.load(ledger.database, members)
-    states = Counter[str](standing[key].state for key in members)
+async def _summaries(
+    ledger: Ledger, plans: Mapping[str, Sequence[PlanSeal]], look_for_new: bool
+) -> tuple[list[Summary], Brakes]:
+    async def news() -> list[_New]:
+        return [await _new(ledger, n, plans[n] if look_for_new else ()) for n in plans]
+
+    await ledger.pipeline.summaries.standings.update()
+    new, shares, brakes, controls = await asyncio.gather(
+        news(),
+        incidents.shares(ledger.database, plans),
+        freezing.brakes(ledger),
+        incidents.controls(ledger.database),
+    )
+    closings = {c.incident: c for _, c in controls if c.act == "close"}
+    return [
+        _summary(name, plans[name], shares[name], its_new, brakes, closings.get(name))
+        for name, its_new in zip(plans, new, strict=True)
+    ], brakes
+
+
+def _summary(
+    name: str,
+    seals: Sequence[PlanSeal],
+    shares: Sequence[incidents.Share],
+    new: _New,
+    brakes: Brakes,
+    closing: Control | None,
+) -> Summary:
+    states = Counter[str]()
+    for share in shares:
+        states[share.undo_state] += share.actions
     open_ = sum(count for state, count in states.items() if state not in CLOSED)
-    new = await _matching(ledger, seals)
-    for key in members:
-        new.pop(key, None)
-    closings = [c for c in controls if (c.incident, c.act) == (name, "close")]
     closed = None
-    if closings and (last := closings[-1]).at > seals[-1].request.at:
-        closed = Closing(at=last.at, by=last.by, cause=last.cause, test=last.test)
+    if closing and closing.at > seals[-1].request.at:
+        closed = Closing(at=closing.at, by=closing.by, cause=closing.cause, test=closing.test)
     because = None
     if by_hand := brakes.pause(name):
         because = f"{by_hand.by} paused it" + (f": {by_hand.note}" if by_hand.note else "")
     elif open_ and (failures := brakes.tripped(name)):
         because = f"{failures} of its undos ended failed or unknown"
     at_rest: Literal["closed", "settled"] = "closed" if closed else "settled"
-    summary: Summary = {
+    return {
         "name": name,
-        "status": "paused" if because and open_ else "open" if open_ or new else at_rest,
+        "status": "paused" if because and open_ else "open" if open_ or new.number else at_rest,
         "paused": because is not None,
         "paused_because": because,
-        "actions": len(members),
+        "actions": states.total(),
         "open": open_,
-        "new": len(new),
-        "new_in": next(iter(new.values()), None),
+        "new": new.number,
+        "new_in": new.selection,
         "states": dict(states.most_common()),
+        "shares": [
+            {
+                "class": s.class_,
+                "undo_state": s.undo_state,
+                "reason": s.reason,
+                "actions": s.actions,
+            }
+            for s in shares
+        ],
         "confirmations": list(map(_confirmation, seals)),
         "closed": closed,
     }
-    return summary, set(members)
 
 
 def _confirmation(seal: PlanSeal) -> Confirmation:
@@ -186,14 +233,14 @@ def _confirmation(seal: PlanSeal) -> Confirmation:
     )
 
 
-async def _matching(ledger: Ledger, seals: Sequence[PlanSeal]) -> dict[Key, dict[str, Any]]:
-    """The open actions that each selection finds now. A list of ids finds no more than it did."""
+async def _new(ledger: Ledger, name: str, seals: Sequence[PlanSeal]) -> _New:
+    """The open actions that its selections find now, and that it lacks. A list of ids finds no
+    more than it did."""
     found: dict[Key, dict[str, Any]] = {}
     for chosen in {repr(s.selection): s.selection for s in seals if not s.request.verdict}.values():
         if not chosen.keys() & {"action_ids", "ids_from", "incident"}:
             scope = await scoping.scope_of(ledger, Selection.model_validate(chosen))
-            keys, _ = await selecting.oldest(
-                ledger.database, scope, limits.SQL_ROWS, only_open=True
+            found |= dict.fromkeys(
+                await selecting.open_beside(ledger.database, scope, name), chosen
             )
-            found |= dict.fromkeys(keys, chosen)
-    return found
+    return _New(len(found), next(iter(found.values()), None))

@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Literal
 
+from pydantic import Field
 from typing_extensions import TypedDict
 
 from amends.app import requesting, scoping
+from amends.app.arguments import Expected, Ids, MaxFailures, Wait, Who
 from amends.app.freshness import AsOf, freshen
 from amends.app.undoing import reasons
 from amends.app.waiting import Progress, unwatched
@@ -17,8 +19,9 @@ from amends.ledger.actions import Action, Key
 from amends.ledger.compensation import Undone
 from amends.ledger.decisions import PENDING, QUEUED, Decision, Request, Undos, Verdict
 from amends.ledger.errors import AmendsError, Misuse
+from amends.ledger.events import Id
 from amends.ledger.scene import Scene
-from amends.ledger.selection import Selection
+from amends.ledger.selection import EVERYTHING, Selection
 from amends.ledger.twins import as_one_effect
 from amends.ledger.verdicts import Proposal
 from amends.projections import actions, selecting, undos
@@ -26,20 +29,27 @@ from amends.projections.selecting import Scope
 
 _OBSTACLES_NAMED = 5
 
+Params = Annotated[dict[str, Any] | None, Field(description="For approve: laid over the action's.")]
+Outcome = Annotated[Literal[Undone, "recorded"], Field(description="For done.")]
+Seen = Annotated[
+    int | None, Field(description="The item's, as it was seen. If it has moved on, 409.")
+]
+
 
 @dataclass(frozen=True)
 class VerdictRequest:
     verdict: Verdict
-    by: str
-    action_ids: Sequence[str] = ()
-    selection: Selection = field(default_factory=Selection)
-    expect: int | None = None  # Without it, a selection is a dry run.
+    by: Who
+    action_ids: Ids = ()
+    selection: Selection = EVERYTHING
+    expect: Expected = None  # Without it, a selection is a dry run.
     dry_run: bool = False
     note: str | None = None
-    params: dict[str, Any] = field(default_factory=dict)  # For approve.
-    outcome: Literal[Undone, "recorded"] = "compensated"  # For done.
-    max_failures: int = limits.MAX_FAILURES
-    wait: bool = True
+    params: Params = None
+    outcome: Outcome = "compensated"
+    max_failures: MaxFailures = limits.MAX_FAILURES
+    wait: Wait = True
+    seq: Seen = None
 
     @property
     def for_real(self) -> bool:
@@ -75,8 +85,9 @@ class Judged(requesting.Ended):
 
 
 async def judge(ledger: Ledger, asked: VerdictRequest, progress: Progress = unwatched) -> Judged:
+    """Give a verdict. On ids it counts at once. On a selection it is a dry run without `expect`."""
     ids, selection, verdict = asked.action_ids, asked.selection, asked.verdict
-    scoping.check_names_something(ids, selection, "settle")
+    params = _checked(asked)
     may_run = asked.for_real and asked.wait and verdict != "keep"
     worker = requesting.own_worker(ledger) if may_run else None
     if asked.for_real:
@@ -88,14 +99,19 @@ async def judge(ledger: Ledger, asked: VerdictRequest, progress: Progress = unwa
         raise Misuse("retry takes no new params. To change them, approve.")
     if not edits:
         raise AmendsError("None of the matching actions waits for a verdict. Nothing was changed.")
-    edits = {key: given | asked.params for key, given in edits.items()}
+    edits = {key: given | params for key, given in edits.items()}
     scene, states = await requesting.facts(ledger, edits, worker)
+    if moved := [states[key] for key in edits if asked.seq not in (None, states[key].seq)]:
+        raise AmendsError(
+            f"{moved[0].action_id!r} has moved on since you saw it: "
+            f"{verdicts.standing(moved[0])}. Nothing was changed."
+        )
     plans.check_params(edits, scene)
     bulk = len(set(ids)) != 1
     to_run = {key for key in edits if runs.lets_run(states[key], verdict)}
     request = _request(asked, bulk, [states[key] for key in edits if key not in to_run])
     # Only for one id, and in words of their own, does a person write to someone a second time.
-    insists = not bulk and "message" in asked.params
+    insists = not bulk and "message" in params
     looks_back = request.runs and not insists
     corrected = await _corrected(ledger, edits, scene, states) if looks_back else []
     proposals = verdicts.propose(edits, request, scene, states, ledger.policy, corrected)
@@ -122,6 +138,35 @@ async def judge(ledger: Ledger, asked: VerdictRequest, progress: Progress = unwa
     if len(answer["obstacles"]) == len(edits):
         raise AmendsError(f"{_refusal(verdict, answer['obstacles'])} Yours came too late.")
     return {**answer, **ended, "executed": True}
+
+
+async def judge_one(
+    ledger: Ledger,
+    action_id: Id,
+    verdict: Verdict,
+    by: Who,
+    tenant_id: Id | None = None,
+    note: str | None = None,
+    params: Params = None,
+    outcome: Outcome = "compensated",
+    seq: Seen = None,
+    dry_run: bool = False,
+    wait: Wait = True,
+) -> Judged:
+    """Give a verdict on one action. Of two at once one counts, and the other is told whose did."""
+    where = Selection(tenant_id=(tenant_id,) if tenant_id else ())
+    asked = VerdictRequest(verdict, by, [action_id], where, None, dry_run, note, params, outcome)
+    return await judge(ledger, replace(asked, seq=seq, wait=wait))
+
+
+def _checked(asked: VerdictRequest) -> dict[str, Any]:
+    """Its params."""
+    scoping.check_names_something(asked.action_ids, asked.selection, "settle")
+    if asked.params and asked.verdict != "approve":
+        raise Misuse("params: only approve takes them.")
+    if asked.seq is not None and len(asked.action_ids) != 1:
+        raise Misuse("seq: goes with one id.")
+    return asked.params or {}
 
 
 def _texts(ledger: Ledger, proposals: Mapping[Key, Proposal], scene: Scene) -> list[Text]:

@@ -1,6 +1,6 @@
 """Sets, removes and lists limits. Setting needs the log alone, so a zero works with no database."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
@@ -8,13 +8,15 @@ from typing import Any
 from pydantic import ValidationError
 from typing_extensions import TypedDict
 
+from amends.app.arguments import Name, Who
 from amends.app.freshness import AsOf, freshen
 from amends.app.wiring import Ledger
 from amends.ledger import controls
 from amends.ledger.controls import LimitRemoved, Match
-from amends.ledger.errors import Misuse, NotFound, explain, quoted
+from amends.ledger.errors import AmendsError, Misuse, NotFound, explain, quoted
 from amends.ledger.money import EXACT, countable, minor_digits, parse_amount, with_decimals
 from amends.ledger.times import parse_duration, spoken_span
+from amends.ledger.tokens import ADMIN, Holder
 from amends.ledger.words import checked_name, checked_note
 from amends.streams.gate import Gate
 
@@ -22,7 +24,7 @@ from amends.streams.gate import Gate
 @dataclass(frozen=True)
 class LimitRequest:
     name: str
-    by: str
+    by: Who
     match: Match
     amount: str | None = None
     currency: str | None = None
@@ -55,22 +57,37 @@ class Limits(TypedDict):
     as_of: AsOf | None
 
 
-async def set_limit(gate: Gate, asked: LimitRequest) -> Limits:
-    await gate.switchboard.append(_entry(asked))
-    return {"limits": await _in_force(gate), "as_of": None}
+async def set_limit(gate: Gate, asked: LimitRequest, asker: Holder = ADMIN) -> Limits:
+    """Cap what matches, by money or by count, for all agents together. 0 stops it all."""
+    match, *others = asked.match.within(asker)
+    if others:
+        raise Misuse("match.tenant_id: is required, since the token has several tenants.")
+    rules = (await gate.switchboard.now()).rules
+    if any(each.name == asked.name and not _is_own(each, asker) for each in rules.limits):
+        raise AmendsError(f"The name {asked.name!r} is taken. Nothing was changed.")
+    await gate.switchboard.append(_entry(replace(asked, match=match)))
+    return {"limits": await _in_force(gate, asker), "as_of": None}
 
 
-async def remove_limit(gate: Gate, name: str, by: str) -> Limits:
-    if name not in [limit.name for limit in (await gate.switchboard.now()).rules.limits]:
+async def remove_limit(gate: Gate, name: Name, by: Who, asker: Holder = ADMIN) -> Limits:
+    """Remove a limit. Set again, it starts from nothing."""
+    rules = (await gate.switchboard.now()).rules
+    if not any(each.name == name and _is_own(each, asker) for each in rules.limits):
         raise NotFound(f"There is no limit {quoted(name)}. See `amends limit list`.")
     removed = LimitRemoved(name=name, at=datetime.now(UTC), by=checked_name(by, "--by"))
     await gate.switchboard.append(removed)
-    return {"limits": await _in_force(gate), "as_of": None}
+    return {"limits": await _in_force(gate, asker), "as_of": None}
 
 
 async def list_limits(ledger: Ledger) -> Limits:
+    """The limits, and what each has used."""
     as_of = await freshen(ledger)
-    return {"limits": await _in_force(ledger.gate), "as_of": as_of}
+    return {"limits": await _in_force(ledger.gate, ledger.asker), "as_of": as_of}
+
+
+def _is_own(limit: controls.Limit, asker: Holder) -> bool:
+    """What a limit on all tenants has used would tell of the others."""
+    return not asker.tenants or limit.match.tenant_id in asker.tenants
 
 
 def _entry(asked: LimitRequest) -> controls.Limit:
@@ -103,8 +120,9 @@ def _entry(asked: LimitRequest) -> controls.Limit:
         raise Misuse(f"--{explain(error)}.") from None
 
 
-async def _in_force(gate: Gate) -> list[Limit]:
-    if not (found := (await gate.switchboard.now()).rules.limits):
+async def _in_force(gate: Gate, asker: Holder) -> list[Limit]:
+    rules = (await gate.switchboard.now()).rules
+    if not (found := [each for each in rules.limits if _is_own(each, asker)]):
         return []
     await gate.follow()
     used = await gate.book.used([limit.room for limit in found])

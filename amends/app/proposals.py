@@ -1,20 +1,19 @@
 """The proposals that have yet to run, each with its countdown."""
 
-from collections.abc import Collection
-from dataclasses import replace
 from datetime import UTC, datetime
 
 from typing_extensions import TypedDict
 
-from amends.app.freshness import AsOf, freshen
+from amends.app.arguments import Limit, Offset
+from amends.app.freshness import freshen
+from amends.app.rows import Paged, paged
 from amends.app.scoping import scope_of
 from amends.app.wiring import Ledger
-from amends.ledger import limits, runs
-from amends.ledger.actions import Key
+from amends.ledger import runs
 from amends.ledger.controls import Rules
 from amends.ledger.decisions import Decision, Run, State
 from amends.ledger.selection import Selection
-from amends.projections import selecting, undos
+from amends.projections import standings, undos
 
 
 class Countdown(TypedDict):
@@ -30,23 +29,21 @@ class Proposal(Countdown):
     undo_state: State
 
 
-class Proposals(TypedDict):
+class Proposals(Paged):
     proposals: list[Proposal]
-    total: int
-    as_of: AsOf
 
 
-async def list_proposals(ledger: Ledger, selection: Selection, limit: int) -> Proposals:
-    """Those that run first."""
-    as_of = await freshen(ledger)
+async def list_proposals(
+    ledger: Ledger, selection: Selection, limit: Limit = 100, offset: Offset = 0
+) -> Proposals:
+    """The proposed actions that have yet to run, the next first."""
+    as_of, database = await freshen(ledger), ledger.database
+    await ledger.pipeline.summaries.standings.update()
     scope, rules = await scope_of(ledger, selection), (await ledger.gate.switchboard.now()).rules
-    found = await undos.with_runs(ledger.database)
-    held: Collection[Key] = ()
-    if found and "held" in (selection.status or ["held"]):
-        scope = replace(scope, selection=selection.model_copy(update={"status": ("held",)}))
-        held, _ = await selecting.oldest(ledger.database, scope, limits.SQL_ROWS)
-    waiting = [(undo, undo.run) for key, undo in found.items() if undo.run and key in held]
-    waiting.sort(key=lambda pair: (pair[1].due, pair[0].key))
+    rows, total = await standings.find(
+        database, scope, ledger.catalog, None, "next to run", limit, offset
+    )
+    found = await undos.load(database, [row.key for row in rows])
     listed = [
         Proposal(
             action_id=undo.action_id,
@@ -55,9 +52,10 @@ async def list_proposals(ledger: Ledger, selection: Selection, limit: int) -> Pr
             undo_state=undo.state,
             **countdown(undo, run, rules),
         )
-        for undo, run in waiting[:limit]
+        for undo in (found[row.key] for row in rows)
+        if (run := undo.run)
     ]
-    return {"proposals": listed, "total": len(waiting), "as_of": as_of}
+    return {"proposals": listed, **paged(offset + len(rows), total, as_of)}
 
 
 def countdown(undo: Decision, run: Run, rules: Rules) -> Countdown:

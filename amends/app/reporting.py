@@ -7,6 +7,7 @@ from datetime import datetime
 from typing_extensions import TypedDict
 
 from amends.app import incidents as incidents_
+from amends.app.arguments import Name
 from amends.app.wiring import Ledger
 from amends.ledger.actions import Key
 from amends.ledger.compensation import Verb
@@ -70,7 +71,8 @@ class Report(incidents_.Incident):
     waiting: list[Waiting]
 
 
-async def report(ledger: Ledger, name: str) -> Report:
+async def report(ledger: Ledger, name: Name) -> Report:
+    """An incident's report: its actions by class, its money, who decided what, and the times."""
     incident, database = await incidents_.show(ledger, name), ledger.database
     members = await incidents.members(database, name)
     scene = Scene((await actions.load(database, members)).values())

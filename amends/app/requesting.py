@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from typing_extensions import TypedDict
 
 from amends.app.freshness import AsOf, freshen
+from amends.app.scoping import check_may_add_to
 from amends.app.waiting import Progress, wait_for
 from amends.app.wiring import Ledger
 from amends.app.working import until_idle
@@ -82,7 +83,7 @@ def check_count(expected: int | None, found: int, they_are: str) -> None:
     if expected not in (None, found):
         raise AmendsError(
             f"{found} {'action is' if found == 1 else 'actions are'} {they_are}, not {expected}. "
-            "Nothing was changed. Run it without --expect to see them."
+            "Nothing was changed. A dry run shows them."
         )
 
 
@@ -95,7 +96,9 @@ async def commit(
     count: int,
 ) -> None:
     """The seal goes last, so a command that is killed leaves all of its plan or none."""
-    chosen = selection.given() | ({"action_ids": action_ids[:_IDS_RECORDED]} if action_ids else {})
+    await check_may_add_to(ledger, request.incident)
+    chosen = selection.within(ledger.asker.tenants).given()
+    chosen |= {"action_ids": action_ids[:_IDS_RECORDED]} if action_ids else {}
     seal = PlanSeal(plan_id=request.id, request=request, selection=chosen, expected=count)
     for values in batched(map(encode_entry, chunks(request.id, members))):
         await ledger.log.append(Topic.DECISIONS, values)

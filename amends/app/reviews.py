@@ -1,18 +1,23 @@
 """The review queue: each item with all that it takes to decide it."""
 
+import asyncio
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, cast
 
 from typing_extensions import TypedDict
 
 from amends.app import requesting, scoping
+from amends.app.arguments import Limit, Offset
 from amends.app.freshness import AsOf, freshen
+from amends.app.rows import ActionFields, Paged, fields_of, paged
 from amends.app.wiring import Ledger
 from amends.ledger import corrections, verdicts
 from amends.ledger.actions import Key
-from amends.ledger.decisions import QUEUED, Decision, Request, State, Undos, owner
+from amends.ledger.decisions import QUEUED, Request, State, Undos, owner
 from amends.ledger.scene import Scene
 from amends.ledger.selection import Selection
+from amends.projections import standings
+from amends.projections.selecting import Scope
 
 
 class Fix(TypedDict):
@@ -28,6 +33,7 @@ class ReviewItem(TypedDict):
     tenant_id: str
     tool: str | None
     undo_state: State
+    seq: int
     reason: str | None
     detail: str | None
     owner: str | None
@@ -35,37 +41,97 @@ class ReviewItem(TypedDict):
     overdue: bool
     incident: str | None
     url: str | None
-    action: dict[str, Any] | None
+    action: ActionFields | None
     fix: Fix
 
 
-class Reviews(TypedDict):
+class Reviews(Paged):
     items: list[ReviewItem]
-    total: int
-    as_of: AsOf
 
 
-async def list_reviews(ledger: Ledger, selection: Selection, limit: int = 10_000) -> Reviews:
-    """Those that are due first."""
-    as_of = await freshen(ledger)
-    queue = await scoping.in_states(ledger, await scoping.scope_of(ledger, selection), QUEUED)
-    keys = [
-        undo.key for undo, _ in sorted(queue, key=lambda item: _deadline(ledger, *item))[:limit]
+class Line(TypedDict):
+    action_id: str
+    tenant_id: str
+    tool: str | None
+    undo_state: State
+    reason: str | None
+    owner: str | None
+    deadline: datetime
+    overdue: bool
+
+
+class Kind(TypedDict):
+    owner: str | None
+    undo_state: State
+    reason: str | None
+    items: int
+    overdue: int
+
+
+class Outline(Paged):
+    items: list[Line]
+    kinds: list[Kind]  # Of the whole queue, and not only this page.
+
+
+async def list_reviews(
+    ledger: Ledger, selection: Selection, limit: Limit = 100, offset: Offset = 0
+) -> Reviews:
+    """The review queue by deadline, each item with its action and the proposed fix."""
+    as_of, scope = await _prepared(ledger, selection)
+    rows, total = await standings.find(
+        ledger.database, scope, ledger.catalog, QUEUED, "deadline", limit, offset
+    )
+    scene, states = await requesting.facts(ledger, [row.key for row in rows])
+    items = [review_item(ledger, row.key, scene, states) for row in rows]
+    return {"items": items, **paged(offset + len(rows), total, as_of)}
+
+
+async def outline(
+    ledger: Ledger, selection: Selection, limit: Limit = 100, offset: Offset = 0
+) -> Outline:
+    """The review queue by deadline in brief, with its counts by owner and reason."""
+    as_of, scope = await _prepared(ledger, selection)
+    database, catalog, now = ledger.database, ledger.catalog, as_of["at"]
+    (rows, total), kinds = await asyncio.gather(
+        standings.find(database, scope, catalog, QUEUED, "deadline", limit, offset),
+        standings.queue_counts(database, scope, catalog, now),
+    )
+    items = [
+        Line(
+            action_id=row.action_id,
+            tenant_id=row.tenant_id,
+            tool=row.tool,
+            undo_state=row.undo_state,
+            reason=row.reason,
+            owner=row.owner,
+            deadline=row.deadline,
+            overdue=row.deadline < now,
+        )
+        for row in rows
     ]
-    scene, states = await requesting.facts(ledger, keys)
-    items = [review_item(ledger, key, scene, states) for key in keys]
-    return {"items": items, "total": len(queue), "as_of": as_of}
+    return {
+        "items": items,
+        "kinds": cast(list[Kind], kinds),
+        **paged(offset + len(rows), total, as_of),
+    }
+
+
+async def _prepared(ledger: Ledger, selection: Selection) -> tuple[AsOf, Scope]:
+    as_of = await freshen(ledger)
+    await ledger.pipeline.summaries.standings.update()
+    return as_of, await scoping.scope_of(ledger, selection)
 
 
 def review_item(ledger: Ledger, key: Key, scene: Scene, states: Undos) -> ReviewItem:
     action, undo, now = scene.actions.get(key), states[key], datetime.now(UTC)
     name = action.tool if action else None
-    deadline = _deadline(ledger, undo, name)
+    deadline = ledger.catalog.tool(name).deadline.after(undo.first_asked or undo.at)
     return {
         "action_id": key.action_id,
         "tenant_id": key.tenant_id,
         "tool": name,
         "undo_state": undo.state,
+        "seq": undo.seq,
         "reason": undo.reason,
         "detail": undo.detail,
         "owner": owner(undo, ledger.catalog.tool(name).owner),
@@ -73,13 +139,9 @@ def review_item(ledger: Ledger, key: Key, scene: Scene, states: Undos) -> Review
         "overdue": deadline < now,
         "incident": undo.incidents[-1] if undo.incidents else None,
         "url": action.url if action else None,
-        "action": action.as_dict() if action else None,
+        "action": fields_of(action),
         "fix": _fix(ledger, key, scene, states, now),
     }
-
-
-def _deadline(ledger: Ledger, undo: Decision, tool: str | None) -> datetime:
-    return ledger.catalog.tool(tool).deadline.after(undo.first_asked or undo.at)
 
 
 def _fix(ledger: Ledger, key: Key, scene: Scene, states: Undos, now: datetime) -> Fix:

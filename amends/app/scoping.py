@@ -1,20 +1,22 @@
-"""From ids and selections to the actions that they mean."""
+"""From ids and selections to the actions that they mean.
+
+Every use case comes through here, and so this is where a token's tenants confine it.
+"""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from amends.app.wiring import Ledger
 from amends.ledger import limits
 from amends.ledger.actions import Key
 from amends.ledger.conditions import parse_condition
-from amends.ledger.decisions import Decision, State, owner
+from amends.ledger.decisions import State
 from amends.ledger.entries import PlanSeal
-from amends.ledger.errors import AmendsError, Misuse, quoted
+from amends.ledger.errors import AmendsError, Misuse, NotFound, quoted
 from amends.ledger.money import amount_in
 from amends.ledger.selection import Listed, Selection
-from amends.projections import actions, incidents, picks, selecting, undos
+from amends.projections import actions, incidents, picks, selecting, standings
 from amends.projections.selecting import Scope
 
 Edits = dict[Key, dict[str, Any]]  # Actions, each with the params that a person gave for it.
@@ -24,38 +26,68 @@ async def resolve(ledger: Ledger, rows: Sequence[Listed], tenants: Sequence[str]
     """Find the one action that each row names. `tenants` serve for a row that names none."""
     found = defaultdict(list)
     for key in sorted(await actions.named(ledger.database, {row.action_id for row in rows})):
-        found[key.action_id].append(key)
+        if ledger.asker.reaches(key.tenant_id):
+            found[key.action_id].append(key)
     edits: Edits = {}
     for action_id, tenant_id, params, _ in rows:
         within = [tenant_id] if tenant_id else tenants
         keys = [key for key in found[action_id] if not within or key.tenant_id in within]
         if not keys:
             where = f" in tenant {', '.join(map(quoted, within))}" if within else ""
-            raise AmendsError(f"No action has the id {action_id!r}{where}.")
+            raise NotFound(f"No action has the id {action_id!r}{where}.")
         if len(keys) > 1:
             names = ", ".join(quoted(key.tenant_id) for key in keys[:5])
             raise AmendsError(
-                f"More than one tenant has an action {action_id!r} ({names}). Add --tenant."
+                f"More than one tenant has an action {action_id!r} ({names}). "
+                "Say which, with --tenant or tenant_id."
             )
         if edits.setdefault(keys[0], params or {}) != (params or {}):
             raise AmendsError(f"{action_id!r} is listed twice, with different params.")
     return edits
 
 
+async def incidents_seen(
+    ledger: Ledger, names: Collection[str] | None = None
+) -> dict[str, list[PlanSeal]]:
+    """The plans of these incidents or of all, oldest first. A token with tenants sees an incident
+    only if all of it is theirs."""
+    plans: dict[str, list[PlanSeal]] = {}
+    for seal in await incidents.seals(ledger.database, names):
+        plans.setdefault(seal.request.incident or "", []).append(seal)
+    if not (plans and (tenants := ledger.asker.tenants)):
+        return plans
+    wider = await incidents.beyond(ledger.database, plans, tenants)
+    return {
+        name: seals
+        for name, seals in plans.items()
+        if name not in wider
+        and all({*seal.selection.get("tenant_id", ())} <= {*tenants} for seal in seals)
+    }
+
+
 async def seals_of(ledger: Ledger, incident: str) -> list[PlanSeal]:
-    if seals := await incidents.seals(ledger.database, [incident]):
+    if seals := (await incidents_seen(ledger, [incident])).get(incident):
         return seals
-    raise AmendsError(f"There is no incident {incident!r}. See `amends incident list`.")
+    raise NotFound(f"There is no incident {quoted(incident)}. See `amends incident list`.")
+
+
+async def check_may_add_to(ledger: Ledger, incident: str | None) -> None:
+    is_there = (
+        incident and ledger.asker.tenants and await incidents.seals(ledger.database, [incident])
+    )
+    if incident and is_there and not await incidents_seen(ledger, [incident]):
+        raise AmendsError(f"The name {incident!r} is taken. Nothing was changed.")
 
 
 async def scope_of(ledger: Ledger, selection: Selection) -> Scope:
     """Check what the selection names, so that a slip is an error and not an empty answer."""
-    database = ledger.database
+    database, tenants = ledger.database, ledger.asker.tenants
+    selection = selection.within(tenants)
     for name in selection.incident:
         await seals_of(ledger, name)
     for root, *path in (parse_condition(text).path for text in selection.where):
-        if root == "other" and path and not await selecting.has_other_field(database, path[0]):
-            raise Misuse(f"--where: no action has a field {quoted(path[0])}.")
+        if root == "other" and path and not await selecting.has_other(database, path[0], tenants):
+            raise Misuse(f"where: no action has a field {quoted(path[0])}.")
     owners = {name: tool.owner for name, tool in ledger.catalog.tools.items() if tool.owner}
     if not selection.ids_from:
         return Scope(selection, owners)
@@ -80,11 +112,11 @@ async def subjects(
         return await resolve(ledger, list(map(Listed, action_ids)), selection.tenant_id)
     scope, most = await scope_of(ledger, selection), limits.PLAN_ACTIONS
     if states:
-        keys = [undo.key for undo, _ in await in_states(ledger, scope, states)]
-        total = len(keys)
+        await ledger.pipeline.summaries.standings.update()
+        rows, total = await standings.find(ledger.database, scope, ledger.catalog, states)
+        keys = [row.key for row in rows]
     else:
-        found, total = await selecting.oldest(ledger.database, scope, most, only_open=True)
-        keys = list(found)
+        keys, total = await selecting.oldest(ledger.database, scope, most, only_open=True)
     if total > most:
         raise AmendsError(f"{total} actions are open, and one request takes {most}. Narrow it.")
     if not total and not (await selecting.oldest(ledger.database, scope, 0))[1]:
@@ -92,36 +124,6 @@ async def subjects(
             "No action matches. `amends blast-radius --by prompt_version` shows what there is."
         )
     return {key: scope.edits.get(key, {}) for key in keys}
-
-
-async def in_states(
-    ledger: Ledger, scope: Scope, states: Sequence[State]
-) -> list[tuple[Decision, str | None]]:
-    """Undos in these states, oldest action first, each with its tool if the action has arrived."""
-    selection = scope.selection
-    states = [state for state in states if state in (selection.undo_state or states)]
-    if not states:
-        return []
-    narrowed = replace(scope, selection=selection.model_copy(update={"undo_state": tuple(states)}))
-    tools, _ = await selecting.oldest(ledger.database, narrowed, limits.SQL_ROWS)
-    standing = await undos.in_states(ledger.database, states)
-    found: list[tuple[Decision, str | None]] = [
-        (standing[key], tool) for key, tool in tools.items() if key in standing
-    ]
-    # Of an action that never arrived, only the id and the undo are known.
-    if selection.given().keys() <= {"tenant_id", "undo_state", "reason", "owner", "ids_from"}:
-        others = [
-            undo
-            for key, undo in standing.items()
-            if key not in tools
-            and key.tenant_id in (selection.tenant_id or [key.tenant_id])
-            and undo.reason in (selection.reason or [undo.reason])
-            and owner(undo, None) in (selection.owner or [owner(undo, None)])
-            and (key in scope.edits or not selection.ids_from)
-        ]
-        arrived = await actions.load(ledger.database, [undo.key for undo in others])
-        found += [(undo, None) for undo in others if undo.key not in arrived]
-    return found
 
 
 async def _check_bare_amounts(ledger: Ledger, rows: Sequence[Listed], edits: Edits) -> None:

@@ -1,5 +1,6 @@
 """One action: what it was, where its undo stands, and all that happened to it."""
 
+import asyncio
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -11,10 +12,12 @@ from amends.app import freezing, requesting, scoping
 from amends.app.freshness import AsOf, freshen
 from amends.app.proposals import Countdown, countdown
 from amends.app.reviews import ReviewItem, review_item
+from amends.app.rows import ActionFields, fields_of
 from amends.app.wiring import Ledger
 from amends.ledger import corrections
 from amends.ledger.actions import Action, Key
 from amends.ledger.decisions import CLOSED, QUEUED, Decision, State, Undos
+from amends.ledger.events import Id
 from amends.ledger.promise import Standing, promise, standing
 from amends.ledger.scene import Scene
 from amends.ledger.selection import Listed
@@ -38,8 +41,9 @@ class Moment(TypedDict):
 class Shown(TypedDict):
     action_id: str
     tenant_id: str
-    action: dict[str, Any] | None  # None for one that was asked about and has not arrived.
+    action: ActionFields | None  # None for one that was asked about and has not arrived.
     undo_state: State
+    seq: int  # It grows with each step of the undo.
     reason: str | None
     detail: str | None
     promise: str
@@ -66,12 +70,16 @@ async def standings(ledger: Ledger, keys: Sequence[Key]) -> Standings:
     return {"undos": found, "as_of": as_of}
 
 
-async def show(ledger: Ledger, action_id: str, tenant: str | None) -> Shown:
+async def show(ledger: Ledger, action_id: Id, tenant_id: Id | None = None) -> Shown:
+    """One action, its undo, its promise and its timeline."""
     as_of = await freshen(ledger)
-    [key] = await scoping.resolve(ledger, [Listed(action_id, tenant)], [])
-    scene, states = await requesting.facts(ledger, [key])
+    [key] = await scoping.resolve(ledger, [Listed(action_id, tenant_id)], [])
+    (scene, states), history, reports = await asyncio.gather(
+        requesting.facts(ledger, [key]),
+        undos.history(ledger.database, key),
+        actions.reports(ledger.database, key),
+    )
     action, undo = scene.actions.get(key), states[key]
-    history = await undos.history(ledger.database, key)
 
     timeline = [
         Moment(
@@ -85,7 +93,7 @@ async def show(ledger: Ledger, action_id: str, tenant: str | None) -> Shown:
             amount=None,
             params=None,
         )
-        for at, is_update, status, ref in await actions.reports(ledger.database, key)
+        for at, is_update, status, ref in reports
     ]
     timeline += [
         Moment(
@@ -105,8 +113,9 @@ async def show(ledger: Ledger, action_id: str, tenant: str | None) -> Shown:
     return {
         "action_id": key.action_id,
         "tenant_id": key.tenant_id,
-        "action": action.as_dict() if action else None,
+        "action": fields_of(action),
         "undo_state": undo.state,
+        "seq": undo.seq,
         "reason": undo.reason,
         "detail": await _holdup(ledger, key, scene, states) or undo.detail,
         "promise": promise(key, scene, states, ledger.policy, datetime.now(UTC)).words,

@@ -3,12 +3,17 @@ takes events while its database is down."""
 
 import asyncio
 import secrets
+from collections.abc import Sequence
 from datetime import UTC, datetime
+from typing import Annotated
 
+from pydantic import Field, ValidationError
 from typing_extensions import TypedDict
 
+from amends.app.arguments import Name, Who
 from amends.ledger import limits
-from amends.ledger.errors import AmendsError, Forbidden, Misuse, NotFound, quoted
+from amends.ledger.errors import AmendsError, Forbidden, Misuse, NotFound, explain, quoted
+from amends.ledger.events import Id
 from amends.ledger.tokens import (
     ADMIN,
     Holder,
@@ -41,7 +46,19 @@ def new_secret() -> str:
     return f"amends_{secrets.token_urlsafe(32)}"
 
 
-async def create(gate: Gate, holder: Holder, by: str, asker: Holder = ADMIN) -> NewToken:
+async def create(
+    gate: Gate,
+    name: str,
+    role: TokenRole,
+    tenants: Annotated[Sequence[Id], Field(description="With none, every tenant.")] = (),
+    by: Who = ADMIN.name,
+    asker: Holder = ADMIN,
+) -> NewToken:
+    """Make a token. The answer has it, and it is never shown again."""
+    try:
+        holder = Holder(name=name, role=role, tenants=tuple(tenants))
+    except ValidationError as error:
+        raise Misuse(explain(error)) from None
     if checked_name(holder.name, "name") == ADMIN.name:
         raise Misuse(f"name: {ADMIN.name!r} is the name of the server's own AMENDS_TOKEN.")
     if not asker.covers(holder):
@@ -58,12 +75,13 @@ async def create(gate: Gate, holder: Holder, by: str, asker: Holder = ADMIN) -> 
 
 
 async def list_tokens(gate: Gate, asker: Holder = ADMIN) -> Tokens:
+    """The tokens that work."""
     live = (await gate.switchboard.now()).keyring.live.values()
     return {"tokens": [_listed(entry) for entry in live if asker.covers(entry.holder)]}
 
 
-async def revoke(gate: Gate, name: str, by: str, asker: Holder = ADMIN) -> Tokens:
-    """When it returns, no server takes the token. It answers with those that are left."""
+async def revoke(gate: Gate, name: Name, by: Who, asker: Holder = ADMIN) -> Tokens:
+    """Stop a token from working, on every server. It answers with those that are left."""
     entry = (await gate.switchboard.now()).keyring.named(name)
     if not (entry and asker.covers(entry.holder)):
         raise NotFound(f"There is no token {quoted(name)}. See `amends token list`.")
@@ -77,14 +95,18 @@ class Keys:
     def __init__(self, gate: Gate, admin_token: str) -> None:
         self._board, self._admin = gate.switchboard, digest(admin_token)
 
-    async def holder_of(self, token: str) -> Holder | None:
-        """A new token works at once, and a revoked one for CONTROLS_CACHE_SECONDS at the most."""
+    def name_of(self, token: str) -> str:
+        """What stands for a token in a session. The admin's may be weak, so its hash is not it."""
         hashed = digest(token)
-        if secrets.compare_digest(hashed, self._admin):
+        return ADMIN.name if secrets.compare_digest(hashed, self._admin) else hashed
+
+    async def holder_of(self, name: str) -> Holder | None:
+        """A new token works at once, and a revoked one for CONTROLS_CACHE_SECONDS at the most."""
+        if name == ADMIN.name:
             return ADMIN
-        is_known = hashed in self._board.known.keyring.live
+        is_known = name in self._board.known.keyring.live
         controls = await self._board.now(limits.CONTROLS_CACHE_SECONDS if is_known else 0)
-        return entry.holder if (entry := controls.keyring.live.get(hashed)) else None
+        return entry.holder if (entry := controls.keyring.live.get(name)) else None
 
 
 def _listed(entry: TokenCreated) -> Token:

@@ -1,11 +1,14 @@
 """A person's undo: the dry run, and with the right count, the real one."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from amends.app import requesting, scoping
+from amends.app.arguments import Expected, Ids, MaxFailures, Wait, Who
 from amends.app.freshness import AsOf, freshen
 from amends.app.waiting import Progress, unwatched
 from amends.app.wiring import Ledger
@@ -13,19 +16,19 @@ from amends.ledger import limits
 from amends.ledger.errors import AmendsError
 from amends.ledger.plans import plan
 from amends.ledger.rulings import Ruling
-from amends.ledger.selection import Selection
+from amends.ledger.selection import EVERYTHING, Selection
 
 
 @dataclass(frozen=True)
 class UndoRequest:
-    by: str
-    action_ids: Sequence[str] = ()
-    selection: Selection = field(default_factory=Selection)
-    expect: int | None = None  # Without it, a dry run.
-    review: bool = False
-    wait: bool = True
-    name: str | None = None  # Of the incident.
-    max_failures: int = limits.MAX_FAILURES
+    by: Who
+    action_ids: Ids = ()
+    selection: Selection = EVERYTHING
+    expect: Expected = None
+    review: Annotated[bool, Field(description="Send them all to a person instead.")] = False
+    wait: Wait = True
+    name: Annotated[str | None, Field(description="Of the incident.")] = None
+    max_failures: MaxFailures = limits.MAX_FAILURES
     note: str | None = None
 
 
@@ -45,6 +48,7 @@ class Undone(requesting.Ended):
 
 
 async def undo(ledger: Ledger, asked: UndoRequest, progress: Progress = unwatched) -> Undone:
+    """Undo actions, by id or by selection. Without `expect` it is a dry run."""
     ids, selection, for_real = asked.action_ids, asked.selection, asked.expect is not None
     scoping.check_names_something(ids, selection, "undo")
     worker = requesting.own_worker(ledger) if for_real and asked.wait else None

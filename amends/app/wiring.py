@@ -3,7 +3,7 @@
 import os
 from collections.abc import AsyncIterator, Collection
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -17,6 +17,7 @@ from amends.ledger.errors import Misuse
 from amends.ledger.places import Topic
 from amends.ledger.roles import Role
 from amends.ledger.rulings import Policy
+from amends.ledger.tokens import ADMIN, Holder
 from amends.streams.book import Book
 from amends.streams.gate import Gate as Gate
 from amends.streams.log import Log
@@ -27,7 +28,8 @@ if TYPE_CHECKING:
     from amends.compensators.executor import Executor
     from amends.compensators.toolbox import Toolbox
     from amends.compensators.worker import Worker
-    from amends.projections.database import Database, Server
+    from amends.projections.connections import Server
+    from amends.projections.database import Database
     from amends.streams.pipeline import Pipeline
 
 
@@ -40,6 +42,11 @@ class Ledger:
     log: Log
     database: "Database"
     pipeline: "Pipeline"
+    asker: Holder = ADMIN  # Use cases see and touch only the tenants that it reaches.
+
+    def for_asker(self, asker: Holder) -> "Ledger":
+        """For a server's request, whose queries are bounded and hold up no worker."""
+        return replace(self, asker=asker, database=self.database.questions)
 
     @property
     def policy(self) -> Policy:
@@ -85,7 +92,7 @@ async def open_ledger(
     By default that is every role where a part is embedded. With both Kafka and a ClickHouse server
     it is none: the workers have the fleet's catalog and credentials, and this machine may not.
     """
-    from amends.projections.database import Database
+    from amends.projections.database import Bounds, Database
     from amends.streams.pipeline import Pipeline
 
     if own is None:
@@ -94,7 +101,8 @@ async def open_ledger(
     async with open_gate(settings, catalog) as gate:
         log = gate.log
         location = _server(settings) or _data(settings) / f"chdb-{log.id}"
-        async with Database.open(location, settings.prefix) as database:
+        bounds = Bounds(settings.query_seconds, settings.query_mb)
+        async with Database.open(location, settings.prefix, bounds) as database:
             pipeline = Pipeline(log, database, gate, catalog, own)
             yield Ledger(settings, catalog, log, database, pipeline)
 
@@ -126,7 +134,7 @@ def _patience(only: Collection[Topic]) -> float:
 
 
 def _server(settings: Settings) -> "Server | None":
-    from amends.projections.database import Server
+    from amends.projections.connections import Server
 
     if not settings.clickhouse:
         return None

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import structlog
 
-from amends.app import asking
+from amends.app import monitoring
 from amends.app.wiring import Ledger
 from amends.ledger import limits
 from amends.ledger.errors import Unavailable
@@ -31,7 +31,7 @@ _LONGEST_PAUSE_SECONDS = 5
 log = structlog.get_logger()
 
 
-async def work(ledger: Ledger, roles: Collection[Role], once: bool) -> asking.Status | None:
+async def work(ledger: Ledger, roles: Collection[Role], once: bool) -> monitoring.Status | None:
     """Run the roles `once`, until idle, or else until SIGTERM or SIGINT."""
     callers = callers_for(ledger, roles)
     if not once:
@@ -41,7 +41,7 @@ async def work(ledger: Ledger, roles: Collection[Role], once: bool) -> asking.St
         await until_idle(ledger, caller)
     if not callers:
         await until_idle(ledger, None)
-    return await asking.status(ledger)
+    return await monitoring.status(ledger)
 
 
 def callers_for(ledger: Ledger, roles: Collection[Role]) -> list["Caller"]:

@@ -16,12 +16,11 @@ from rich.text import Text
 from amends.app.freshness import AsOf
 from amends.app.reviews import Fix
 from amends.cli.options import FLAGS
-from amends.cli.text import plain
-from amends.ledger import exact_json
 from amends.ledger.decisions import CLOSED, PENDING, QUEUED
+from amends.ledger.live_text import plain
+from amends.ledger.wording import cell, count, money
 
 _BAR_WIDTH = 16
-_CLASSES = ("read", "soft write", "hard write", "money", "message", "legal")
 _STATE_STYLES: dict[str, str] = {
     **dict.fromkeys(CLOSED, "green"),
     **dict.fromkeys(PENDING, "cyan"),
@@ -44,48 +43,16 @@ def say(*parts: object, style: str | None = None) -> None:
             console.print(plain(str(part)), style=style, soft_wrap=True)
 
 
-def cell(value: object) -> str:
-    if value is None:
-        return ""
-    text = value if isinstance(value, str) else exact_json.as_text(value)
-    is_quoted_scalar = not isinstance(value, str) and text.startswith('"')
-    return text[1:-1] if is_quoted_scalar else text
-
-
 def when(moment: datetime) -> str:
     return f"{moment:%Y-%m-%dT%H:%M:%SZ}"
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def money(amounts: Mapping[str, str]) -> str:
-    return ", ".join(f"{total} {name}".removesuffix(" null") for name, total in amounts.items())
 
 
 def stake(amounts: Mapping[str, str]) -> str:
     return f", with {money(amounts)} at stake" if amounts else ""
 
 
-def tally(counts: Mapping[str, int]) -> str:
-    return ", ".join(f"{name} {number:,}" for name, number in counts.items()) or "none"
-
-
-def class_name(class_: int | None) -> str:
-    return "unclassified" if class_ is None else f"{class_} {_CLASSES[class_]}"
-
-
 def window(selection: Mapping[str, Any]) -> str:
     return "".join(f" {end} {selection[end]}" for end in ("from", "to") if end in selection)
-
-
-def duration(seconds: float | None) -> str:
-    if seconds is None:
-        return ""
-    units = ((86_400, "d"), (3600, "h"), (60, "min"))
-    size, unit = next((each for each in units if abs(seconds) >= 2 * each[0]), (1, "s"))
-    return f"{seconds / size:.1f} {unit}"
 
 
 def fix(proposed: Fix) -> str:

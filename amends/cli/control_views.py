@@ -6,8 +6,9 @@ from typing import Any
 from amends.app.freezing import Freeze, Freezes
 from amends.app.limiting import Limit, Limits
 from amends.app.proposals import Countdown, Proposals
-from amends.cli.cells import count, duration, flags, last_line, say, table, then_show, when
+from amends.cli.cells import flags, last_line, say, table, then_show, when
 from amends.ledger.controls import Match
+from amends.ledger.wording import count, duration
 
 
 def freezes(answer: Freezes) -> None:

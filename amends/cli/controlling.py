@@ -110,14 +110,12 @@ def _set(
             "--undo is for all undos, and takes no filter. To stop some: `incident pause`."
         )
     if is_filtered or executor:
-        answer = session.run_on_log(
-            lambda gate: freezing.freeze(gate, matches, executor, frozen, by, note)
-        )
+        answer = session.call_on_log(freezing.freeze, matches, executor, frozen, by, note)
     if undo:
-        answer = session.run(lambda ledger: freezing.freeze_undos(ledger, frozen, by, note))
+        answer = session.call(freezing.freeze_undos, frozen, by, note)
     else:
         try:
-            answer = session.run(freezing.list_freezes)
+            answer = session.call(freezing.list_freezes)
         except AmendsError as error:
             session.log.warning("it is done, but undos may be frozen too", reason=str(error))
     (session.print_json if as_json else control_views.freezes)(answer)
@@ -158,7 +156,7 @@ def set_(matches: "list[Match]", as_json: bool, **given: Any) -> None:
     if len(matches) > 1:
         raise Misuse("A limit takes each filter once. Set one limit for each.")
     asked = limiting.LimitRequest(match=matches[0], **given)
-    answer = session.run_on_log(lambda gate: limiting.set_limit(gate, asked))
+    answer = session.call_on_log(limiting.set_limit, asked)
     (session.print_json if as_json else control_views.limits)(answer)
 
 
@@ -174,7 +172,7 @@ def list_(as_json: bool) -> None:
     from amends.app import limiting
     from amends.cli import control_views, session
 
-    (session.print_json if as_json else control_views.limits)(session.run(limiting.list_limits))
+    (session.print_json if as_json else control_views.limits)(session.call(limiting.list_limits))
 
 
 @limit.command()
@@ -191,7 +189,7 @@ def remove(name: str, by: str, as_json: bool) -> None:
     from amends.app import limiting
     from amends.cli import control_views, session
 
-    answer = session.run_on_log(lambda gate: limiting.remove_limit(gate, name, by))
+    answer = session.call_on_log(limiting.remove_limit, name, by)
     (session.print_json if as_json else control_views.limits)(answer)
 
 
@@ -211,5 +209,5 @@ def proposals(selection: "Selection", limit: int, as_json: bool) -> None:
     from amends.app.proposals import list_proposals
     from amends.cli import control_views, session
 
-    answer = session.run(lambda ledger: list_proposals(ledger, selection, limit))
+    answer = session.call(list_proposals, selection, limit)
     (session.print_json if as_json else control_views.proposals)(answer)

@@ -4,9 +4,10 @@ from rich.text import Text
 
 from amends.app.drilling import Drilled
 from amends.app.staging import DrillPlan, DrillRequest
-from amends.cli.cells import count, last_line, say, stake, state, table
+from amends.cli.cells import last_line, say, stake, state, table
 from amends.ledger import limits
 from amends.ledger.decisions import UNDONE
+from amends.ledger.wording import count
 
 
 def announce(plan: DrillPlan) -> None:

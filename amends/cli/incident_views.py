@@ -4,8 +4,9 @@ import shlex
 
 from amends.app.incidents import Incident, Incidents
 from amends.cli import undo_views
-from amends.cli.cells import count, flags, last_line, say, table, tally, when
+from amends.cli.cells import flags, last_line, say, table, when
 from amends.ledger.decisions import QUEUED
+from amends.ledger.wording import count, tally
 
 
 def listed(answer: Incidents) -> None:

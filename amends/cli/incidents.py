@@ -1,6 +1,5 @@
 """The commands that steer an incident."""
 
-from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
 import click
@@ -9,7 +8,6 @@ from amends.cli import options
 
 if TYPE_CHECKING:
     from amends.app.incidents import Incident
-    from amends.app.wiring import Ledger
 
 
 @click.group(cls=options.InOrder)
@@ -37,7 +35,7 @@ def list_(limit: int, as_json: bool) -> None:
     from amends.app import incidents
     from amends.cli import incident_views, session
 
-    answer = session.run(lambda ledger: incidents.list_incidents(ledger, limit))
+    answer = session.call(incidents.list_incidents, limit)
     (session.print_json if as_json else incident_views.listed)(answer)
 
 
@@ -52,8 +50,9 @@ def show(name: str, as_json: bool) -> None:
       amends incident show nov-5
     """
     from amends.app import incidents
+    from amends.cli import session
 
-    _print(lambda ledger: incidents.show(ledger, name), as_json)
+    _print(session.call(incidents.show, name), as_json)
 
 
 @incident.command()
@@ -69,8 +68,9 @@ def pause(name: str, by: str, note: str | None, as_json: bool) -> None:
       amends incident pause nov-5 --note "the window looks too wide"
     """
     from amends.app import incidents
+    from amends.cli import session
 
-    _print(lambda ledger: incidents.pause(ledger, name, by, note), as_json)
+    _print(session.call(incidents.pause, name, by, note), as_json)
 
 
 @incident.command()
@@ -94,13 +94,13 @@ def resume(name: str, max_failures: int | None, by: str, note: str | None, as_js
       amends incident resume nov-5
     """
     from amends.app import incidents
+    from amends.cli import session
     from amends.cli.cells import progress_bar
 
-    async def resumed(ledger: "Ledger") -> "Incident":
-        with progress_bar("Undoing") as progress:
-            return await incidents.resume(ledger, name, by, note, max_failures, progress)
-
-    return options.SOME_LEFT if _print(resumed, as_json)["open"] else 0
+    with progress_bar("Undoing") as progress:
+        answer = session.call(incidents.resume, name, by, note, max_failures, progress=progress)
+    _print(answer, as_json)
+    return options.SOME_LEFT if answer["open"] else 0
 
 
 @incident.command()
@@ -116,7 +116,7 @@ def report(name: str, as_json: bool) -> None:
     from amends.app import reporting
     from amends.cli import report_page, session
 
-    answer = session.run(lambda ledger: reporting.report(ledger, name))
+    answer = session.call(reporting.report, name)
     page = report_page.page(answer)
     if as_json:
         session.print_json({**answer, "markdown": page})
@@ -138,13 +138,12 @@ def close(name: str, cause: str, test: str, by: str, as_json: bool) -> None:
       amends incident close nov-5 --cause "p-412 read slots in UTC" --test test_slot_zones
     """
     from amends.app import incidents
+    from amends.cli import session
 
-    _print(lambda ledger: incidents.close(ledger, name, by, cause, test), as_json)
+    _print(session.call(incidents.close, name, by, cause, test), as_json)
 
 
-def _print(use_case: Callable[["Ledger"], Awaitable["Incident"]], as_json: bool) -> "Incident":
+def _print(answer: "Incident", as_json: bool) -> None:
     from amends.cli import incident_views, session
 
-    answer = session.run(use_case)
     (session.print_json if as_json else incident_views.shown)(answer)
-    return answer

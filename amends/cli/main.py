@@ -17,8 +17,10 @@ from amends.cli import (
     setting_up,
     work,
 )
-from amends.cli.text import plain
-from amends.ledger.errors import AmendsError, Misuse
+from amends.ledger.errors import AmendsError, Misuse, Unanswered
+from amends.ledger.live_text import plain
+
+_STATUSES = {Misuse: 2, Unanswered: 4}
 
 
 @click.group(cls=options.InOrder, context_settings={"help_option_names": ["-h", "--help"]})
@@ -80,7 +82,7 @@ def main() -> NoReturn:
         hint = f" See `{error.ctx.command_path} --help`." if error.ctx else ""
         status = _fail(error.format_message() + hint, 2)
     except AmendsError as error:
-        status = _fail(str(error), 2 if isinstance(error, Misuse) else 1)
+        status = _fail(str(error), _STATUSES.get(type(error), 1))
     except click.Abort:
         status = _fail("Interrupted. What the log has acknowledged stands.", 130)
     except BrokenPipeError:

@@ -68,6 +68,9 @@ max_failures = click.option(
 no_wait = click.option(
     "--no-wait", "wait", flag_value=False, default=True, help="Leave the calls to a worker."
 )
+port = click.option(
+    "--port", default=8470, show_default=True, type=click.IntRange(0, 65535), metavar="P"
+)
 as_json = click.option(
     "--json", "as_json", is_flag=True, is_eager=True, help="Print one JSON object."
 )

@@ -30,16 +30,16 @@ def blast_radius(selection: "Selection", by: str, as_csv: bool, as_json: bool) -
     """
     from amends.app import asking
     from amends.cli import session, views
+    from amends.ledger import spreadsheets
 
     fields = _fields(by)
-    answer = session.run(lambda ledger: asking.blast_radius(ledger, selection, fields))
+    answer = session.call(asking.blast_radius, selection, fields)
     if as_json:
         session.print_json(answer)
     elif as_csv:
         columns = [*fields, "actions", "calls", "open", "amounts"]
-        session.print_csv(
-            columns, ([group[name] for name in columns] for group in answer["groups"])
-        )
+        rows = ([group[name] for name in columns] for group in answer["groups"])
+        session.print_bytes(spreadsheets.as_csv(columns, rows))
     else:
         views.blast_radius(answer, fields)
 
@@ -61,13 +61,14 @@ def actions(
     """
     from amends.app import asking
     from amends.cli import session, views
+    from amends.ledger import spreadsheets
 
-    answer = session.run(lambda ledger: asking.list_actions(ledger, selection, only_open, limit))
+    answer = session.call(asking.list_actions, selection, only_open, limit)
     rows = answer["actions"]
     if as_json:
         session.print_json(answer)
     elif as_csv:
-        session.print_actions_csv(rows)
+        session.print_bytes(spreadsheets.actions_as_csv(rows))
         if len(rows) < answer["total"]:
             click.echo(
                 f"The oldest {len(rows)} of {answer['total']}. --limit lists more.", err=True
@@ -90,14 +91,15 @@ def show(action_id: str, tenant: str | None, as_json: bool) -> None:
     from amends.app import showing
     from amends.cli import session, views
 
-    answer = session.run(lambda ledger: showing.show(ledger, action_id, tenant))
+    answer = session.call(showing.show, action_id, tenant)
     (session.print_json if as_json else views.shown)(answer)
 
 
 @click.command()
 @options.selection
+@options.limit(10_000)
 @options.as_json
-def orphans(selection: "Selection", as_json: bool) -> None:
+def orphans(selection: "Selection", limit: int, as_json: bool) -> None:
     """List the actions whose cause was undone.
 
     \b
@@ -107,7 +109,7 @@ def orphans(selection: "Selection", as_json: bool) -> None:
     from amends.app import asking
     from amends.cli import session, views
 
-    answer = session.run(lambda ledger: asking.list_orphans(ledger, selection))
+    answer = session.call(asking.list_orphans, selection, limit)
     (session.print_json if as_json else views.orphans)(answer)
 
 
@@ -126,7 +128,7 @@ def stats(selection: "Selection", by: str | None, as_json: bool) -> None:
     from amends.cli import session, views
 
     fields = _fields(by) if by else []
-    answer = session.run(lambda ledger: asking.stats(ledger, selection, fields))
+    answer = session.call(asking.stats, selection, fields)
     if as_json:
         session.print_json(answer)
     else:
@@ -146,7 +148,7 @@ def rejects(limit: int, as_json: bool) -> None:
     from amends.app import asking
     from amends.cli import session, views
 
-    answer = session.run(lambda ledger: asking.list_rejects(ledger, limit))
+    answer = session.call(asking.list_rejects, limit)
     (session.print_json if as_json else views.rejects)(answer)
 
 
@@ -165,29 +167,36 @@ def sql(query: str, as_csv: bool, as_json: bool) -> None:
     """
     from amends.app import asking
     from amends.cli import session, views
+    from amends.ledger import spreadsheets
 
-    answer = session.run(lambda ledger: asking.run_sql(ledger, query))
+    answer = session.call(asking.run_sql, query)
     if as_json:
         session.print_json(answer)
     elif as_csv:
-        session.print_csv(answer["columns"], answer["rows"])
+        session.print_bytes(spreadsheets.as_csv(answer["columns"], answer["rows"]))
     else:
         views.sql(answer)
 
 
 @click.command()
+@click.option("--check", is_flag=True, help="Exit 3 if anything needs a person.")
 @options.as_json
-def status(as_json: bool) -> None:
-    """Say which parts are in use, and how far each role is.
+def status(check: bool, as_json: bool) -> int:
+    """Say which parts are in use, how far each role is, and what needs a person.
+
+    That is a failed or unknown undo, an overdue review, a paused incident, an undo asked of an
+    irreversible action, a reject in the last hour, or a role that is over a minute behind.
 
     \b
     Example:
-      AMENDS_KAFKA=localhost:9092 amends status
+      amends status --check || echo "amends needs someone"
     """
-    from amends.app import asking
+    from amends.app import monitoring
     from amends.cli import session, views
 
-    (session.print_json if as_json else views.status)(session.run(asking.status))
+    answer = session.call(monitoring.status)
+    (session.print_json if as_json else views.status)(answer)
+    return options.SOME_LEFT if check and answer["problems"] else 0
 
 
 def _fields(by: str) -> list[str]:

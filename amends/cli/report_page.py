@@ -5,8 +5,9 @@ import shlex
 from collections.abc import Iterable, Iterator, Sequence
 
 from amends.app.reporting import Act, Report
-from amends.cli.cells import class_name, count, duration, flags, money, tally, when
-from amends.cli.text import plain
+from amends.cli.cells import flags, when
+from amends.ledger.live_text import plain
+from amends.ledger.wording import class_name, count, duration, money, tally
 
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~#$!]|(?<![^\W_])_|_(?![^\W_])")
 

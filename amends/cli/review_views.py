@@ -6,7 +6,6 @@ from amends.app.judging import Judged
 from amends.app.reviews import Reviews
 from amends.cli import undo_views
 from amends.cli.cells import (
-    count,
     fix,
     last_line,
     lines,
@@ -15,10 +14,10 @@ from amends.cli.cells import (
     stake,
     state,
     table,
-    tally,
     then_show,
     when,
 )
+from amends.ledger.wording import count, tally
 
 MOST_ROWS = 200
 

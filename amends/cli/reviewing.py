@@ -40,7 +40,7 @@ def list_(selection: "Selection", limit: int, as_json: bool) -> None:
     from amends.cli import review_views, session
 
     limit = limit if as_json else min(limit, review_views.MOST_ROWS)
-    answer = session.run(lambda ledger: reviews.list_reviews(ledger, selection, limit))
+    answer = session.call(reviews.list_reviews, selection, limit)
     (session.print_json if as_json else review_views.queue)(answer)
 
 
@@ -140,7 +140,7 @@ def _give(verdict: "Verdict", as_json: bool, **given: Any) -> int:
 
     def run(asked: judging.VerdictRequest) -> judging.Judged:
         with progress_bar("Settling") as show:
-            return session.run(lambda ledger: judging.judge(ledger, asked, show))
+            return session.call(judging.judge, asked, show)
 
     asked = judging.VerdictRequest(verdict, **given)
     several = verdict == "approve" and len(asked.action_ids) > 1

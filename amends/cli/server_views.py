@@ -1,9 +1,25 @@
 """What `serve` and `token` print."""
 
-from collections.abc import Mapping
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import redirect_stdout
 
 from amends.app.tokens import NewToken, Tokens
 from amends.cli.cells import last_line, say, table, when
+
+
+def announcer(
+    view: Callable[[Mapping[str, str | None]], None],
+) -> Callable[[str, str | None], None]:
+    """It prints to standard output as it is now. While a server runs, that is standard error."""
+    output = sys.stdout
+
+    def announce(url: str, token: str | None) -> None:
+        with redirect_stdout(output):
+            view({"url": url, "token": token})
+        output.flush()
+
+    return announce
 
 
 def serving(answer: Mapping[str, str | None]) -> None:

@@ -1,13 +1,12 @@
 """The commands for the server and its tokens."""
 
-import sys
 from pathlib import Path
 from typing import Any
 
 import click
 
 from amends.cli import options
-from amends.ledger.errors import Misuse, explain
+from amends.ledger.errors import Misuse
 from amends.ledger.roles import Role
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -15,13 +14,13 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 @click.command()
 @click.option("--host", default="127.0.0.1", show_default=True, metavar="H")
-@click.option("--port", default=8470, show_default=True, type=click.IntRange(0, 65535), metavar="P")
+@options.port
 @click.option("--tls-cert", type=_FILE, metavar="FILE", help="Serve HTTPS, with this PEM chain.")
 @click.option("--tls-key", type=_FILE, metavar="FILE", help="Its key, if that is another file.")
 @click.option("--no-workers", is_flag=True, help="Leave the roles to `amends worker`.")
 @options.as_json
 def serve(no_workers: bool, as_json: bool, **address: Any) -> None:
-    """Take events and traces over HTTP, and run the workers.
+    """Serve the console, the API and the metrics, and run the workers.
 
     AMENDS_TOKEN is the admin's token. Without it, one is made for this run and printed.
 
@@ -29,20 +28,12 @@ def serve(no_workers: bool, as_json: bool, **address: Any) -> None:
     Example:
       amends serve --port 8470
     """
-    from contextlib import redirect_stdout
-
     from amends.cli import server_views, session
     from amends.server import serving
 
     if address["tls_key"] and not address["tls_cert"]:
         raise Misuse("--tls-key needs --tls-cert.")
-    output = sys.stdout
-
-    def announce(url: str, token: str | None) -> None:
-        with redirect_stdout(output):
-            (session.print_json if as_json else server_views.serving)({"url": url, "token": token})
-        output.flush()
-
+    announce = server_views.announcer(session.print_json if as_json else server_views.serving)
     roles = [] if no_workers else list(Role)
     session.run(
         lambda ledger: serving.serve(ledger, serving.Address(**address), roles, announce),
@@ -69,27 +60,20 @@ def token() -> None:
 )
 @options.by
 @options.as_json
-def create(by: str, as_json: bool, **given: Any) -> None:
+def create(as_json: bool, **given: Any) -> None:
     """Make a token, and print it this once.
 
     An agent sends events and follows its undo requests. A viewer reads. An operator does both,
-    and an admin also manages tokens.
+    and undoes, reviews and freezes. An admin also manages tokens.
 
     \b
     Example:
       amends token create store-117 --role agent --tenant store-117
     """
-    from pydantic import ValidationError
-
     from amends.app import tokens
     from amends.cli import server_views, session
-    from amends.ledger.tokens import Holder
 
-    try:
-        holder = Holder(**given)
-    except ValidationError as error:
-        raise Misuse(explain(error)) from None
-    answer = session.run_on_log(lambda gate: tokens.create(gate, holder, by))
+    answer = session.call_on_log(tokens.create, **given)
     (session.print_json if as_json else server_views.new_token)(answer)
 
 
@@ -105,7 +89,7 @@ def list_(as_json: bool) -> None:
     from amends.app import tokens
     from amends.cli import server_views, session
 
-    answer = session.run_on_log(tokens.list_tokens)
+    answer = session.call_on_log(tokens.list_tokens)
     (session.print_json if as_json else server_views.tokens)(answer)
 
 
@@ -123,5 +107,5 @@ def revoke(name: str, by: str, as_json: bool) -> None:
     from amends.app import tokens
     from amends.cli import server_views, session
 
-    answer = session.run_on_log(lambda gate: tokens.revoke(gate, name, by))
+    answer = session.call_on_log(tokens.revoke, name, by)
     (session.print_json if as_json else server_views.tokens)(answer)

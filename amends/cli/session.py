@@ -1,32 +1,63 @@
-"""Runs a use case on the ledger that the settings name, and prints its answer."""
+"""Runs a use case where the settings say, and prints its answer."""
 
 import asyncio
-import codecs
-import csv
 import gc
 import os
 import sys
-from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection
 from contextlib import AbstractAsyncContextManager, redirect_stdout
-from typing import TypeVar
+from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar, cast
 
 import structlog
 
+from amends.app import local_socket
 from amends.app.logs import configure_logs
 from amends.app.settings import Settings
 from amends.app.wiring import Gate, Ledger, open_gate, open_ledger
-from amends.cli.cells import cell
-from amends.cli.text import for_spreadsheet
 from amends.ledger import exact_json
 from amends.ledger.catalog import Catalog
-from amends.ledger.errors import Misuse
 from amends.ledger.roles import Role
-from amends.ledger.spreadsheets import to_cell
+
+if TYPE_CHECKING:
+    from amends.cli.remote import Remote
 
 T = TypeVar("T")
 On = TypeVar("On")
+P = ParamSpec("P")
 
 log = structlog.get_logger()
+
+
+def call(
+    use_case: Callable[Concatenate[Ledger, P], Awaitable[T]], *args: P.args, **kwargs: P.kwargs
+) -> T:
+    """Through a server if there is one, and otherwise here."""
+    if remote := server():
+        return cast(T, remote.call(use_case, *args, **kwargs))
+    return run(lambda ledger: use_case(ledger, *args, **kwargs))
+
+
+def call_on_log(
+    use_case: Callable[Concatenate[Gate, P], Awaitable[T]], *args: P.args, **kwargs: P.kwargs
+) -> T:
+    """For a brake, which has to work whatever is wrong with the database, the catalog or a server
+    on this machine."""
+    if remote := server(on_this_data=False):
+        return cast(T, remote.call(use_case, *args, **kwargs))
+    gate = open_gate(_set_up(None, "warning"), Catalog())
+    return _run(lambda opened: use_case(opened, *args, **kwargs), gate)
+
+
+def server(on_this_data: bool = True) -> "Remote | None":
+    """The one at AMENDS_URL, or else one that runs on this data."""
+    settings = _set_up(None, "warning")
+    if not settings.url:
+        if not (on_this_data and (connection := local_socket.connect(settings))):
+            return None
+        connection.close()
+    from amends.cli.remote import Remote
+
+    return Remote(settings)
 
 
 def run(
@@ -35,26 +66,13 @@ def run(
     own: Collection[Role] | None = None,
     log_level: str = "warning",
 ) -> T:
-    chosen = _set_up(settings, own is None, log_level)
-    return _run(use_case, open_ledger(chosen, own))
+    """Here, whatever servers there are."""
+    return _run(use_case, open_ledger(_set_up(settings, log_level), own))
 
 
-def run_on_log(use_case: Callable[[Gate], Awaitable[T]]) -> T:
-    """For a brake, which has to work whatever is wrong with the database or the catalog."""
-    chosen = _set_up(None, True, "warning")
-    if chosen.url and not (chosen.kafka or chosen.log_path.exists()):
-        raise Misuse(
-            "This command does not go through AMENDS_URL, and there is no log here. Nothing was "
-            "changed. Run it with the server's AMENDS_KAFKA or AMENDS_DATA."
-        )
-    return _run(use_case, open_gate(chosen, Catalog()))
-
-
-def _set_up(settings: Settings | None, is_client: bool, log_level: str) -> Settings:
+def _set_up(settings: Settings | None, log_level: str) -> Settings:
     chosen = settings or Settings.from_environment(os.environ)
     configure_logs(chosen.log_format, chosen.log_level or log_level)
-    if chosen.url and is_client:
-        log.warning("AMENDS_URL is for the SDK. This command does not go through that server")
     # A batch is tens of thousands of live objects, which the collector would scan again and again.
     gc.set_threshold(100_000)
     return chosen
@@ -70,16 +88,9 @@ def _run(use_case: Callable[[On], Awaitable[T]], opening: AbstractAsyncContextMa
 
 
 def print_json(answer: object) -> None:
-    sys.stdout.buffer.write(exact_json.dumps(answer) + b"\n")
+    print_bytes(exact_json.dumps(answer) + b"\n")
 
 
-def print_csv(columns: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
-    writer = csv.writer(codecs.getwriter("utf-8")(sys.stdout.buffer))  # Whatever the locale.
-    for row in (columns, *rows):
-        writer.writerow(for_spreadsheet(cell(value)) for value in row)
-
-
-def print_actions_csv(actions: Sequence[Mapping[str, object]]) -> None:
-    """Print them so that `import` reads the same actions."""
-    columns = list(dict.fromkeys(name for row in actions for name in row)) or ["action_id"]
-    print_csv(columns, ([to_cell(name, row.get(name)) for name in columns] for row in actions))
+def print_bytes(data: bytes) -> None:
+    """Whatever the locale."""
+    sys.stdout.buffer.write(data)

@@ -30,7 +30,12 @@ def init(as_json: bool) -> None:
     from amends.cli import session, setup_views
 
     path, settings = drafting.locate(Settings.from_environment(os.environ))
-    answer = session.run(lambda ledger: drafting.draft_catalog(ledger, path), settings)
+    listed = list(settings.load_catalog().tools)
+    if remote := session.server():
+        drafts = remote.call(drafting.draft, listed)
+    else:
+        drafts = session.run(lambda ledger: drafting.draft(ledger, listed), settings)
+    answer = drafting.write(path, drafts)
     (session.print_json if as_json else setup_views.drafted)(answer)
 
 
@@ -40,7 +45,8 @@ def check(as_json: bool) -> int:
     """Find what would keep an undo from working.
 
     It imports the catalog's functions, and calls no compensator and no URL. Exits 2 if `undo`
-    would stop, 3 for other problems, and 0 if there are only notes.
+    would stop, 3 for other problems, and 0 if there are only notes. With AMENDS_URL it checks the
+    server's catalog.
 
     \b
     Example:
@@ -50,7 +56,8 @@ def check(as_json: bool) -> int:
     from amends.cli import session, setup_views
 
     try:
-        answer = session.run(checking.check)
+        remote = session.server(on_this_data=False)  # Here, it is the file that is being edited.
+        answer = remote.call(checking.check) if remote else session.run(checking.check)
     except Misuse as mistake:
         answer = checking.stopped_by(mistake)
     (session.print_json if as_json else setup_views.checked)(answer)

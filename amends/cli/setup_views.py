@@ -2,7 +2,8 @@
 
 from amends.app.checking import Checked
 from amends.app.drafting import Drafted
-from amends.cli.cells import class_name, count, last_line, say, table
+from amends.cli.cells import last_line, say, table
+from amends.ledger.wording import class_name, count
 
 _STYLES = {"error": "red", "problem": "yellow", "note": "cyan"}
 

@@ -1,9 +1,14 @@
 """`amends demo`: the main job on the demo's shop, through the same use cases as any ledger."""
 
 import asyncio
+import os
 import shlex
-from collections.abc import Awaitable, Callable
+import sys
+import threading
+import webbrowser
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,19 +19,19 @@ from amends.app.importing import import_files
 from amends.app.proposals import list_proposals
 from amends.app.settings import Settings
 from amends.app.wiring import Ledger
-from amends.cli import control_views, review_views, session, undo_views, views
+from amends.cli import control_views, review_views, server_views, session, undo_views, views
 from amends.cli.cells import flags, say, table
 from amends.demo import fleet, live
 from amends.demo.books import check_books
 from amends.demo.setting import EXPORT, lay_out
 from amends.ledger.controls import Match
-from amends.ledger.selection import Selection
+from amends.ledger.roles import Role
+from amends.ledger.selection import EVERYTHING, Selection
 
 T = TypeVar("T")
 
 INCIDENT = "nov-5"
 OPERATOR = "operator"
-EVERYTHING = Selection()
 
 
 @dataclass
@@ -88,6 +93,36 @@ def tour(folder: Path, as_json: bool) -> bool:
     say(table(["", "shop", "ledger", ""], rows), "")
     say(f"Next: cd {shlex.quote(str(folder))} && amends incident show {INCIDENT}", style="dim")
     return agree
+
+
+def hand_over(folder: Path, port: int, as_json: bool) -> None:
+    """Serve the console on the day's actions, with nothing undone yet."""
+    from amends.server import serving
+
+    settings = lay_out(folder, datetime.now(UTC))
+    live.propose_texts(folder)
+    announce = server_views.announcer(session.print_json if as_json else _invite)
+
+    async def serve(ledger: Ledger) -> None:
+        await import_files(ledger, [str(folder / EXPORT)], {})
+        await serving.serve(ledger, serving.Address("127.0.0.1", port), tuple(Role), announce)
+
+    session.run(serve, settings, log_level="error")
+
+
+def _invite(server: Mapping[str, str | None]) -> None:
+    link = f"{server['url']}/sign-in#token={server['token']}"
+    say(
+        f"Agents take bookings for three restaurants. For some hours, prompt {fleet.BAD} booked an "
+        "hour late and charged ten times the deposit. Find it, freeze it, undo it, and close the "
+        "incident. Ctrl-C stops the server.",
+        style="bold magenta",
+    )
+    say("", f"Next: open {link}")
+    # Without a display, the browser that is found would take over the terminal.
+    has_display = sys.platform == "darwin" or os.environ.keys() & {"DISPLAY", "WAYLAND_DISPLAY"}
+    if has_display and sys.stdout.isatty():
+        threading.Thread(target=webbrowser.open, args=[link], daemon=True).start()
 
 
 def _freeze(stage: _Stage) -> None:
@@ -181,7 +216,7 @@ def _recover(stage: _Stage) -> None:
     )
 
 
-async def _actions_once_texts_are_due(ledger: Ledger) -> list[dict[str, Any]]:
+async def _actions_once_texts_are_due(ledger: Ledger) -> Sequence[Mapping[str, Any]]:
     """That a text was never sent proves nothing until the executor has had its turn."""
     waiting = (await list_proposals(ledger, EVERYTHING, 100))["proposals"]
     left = max((each["seconds_left"] or 0 for each in waiting), default=0)

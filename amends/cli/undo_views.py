@@ -5,21 +5,9 @@ from collections.abc import Mapping, Sequence
 from amends.app.freshness import AsOf
 from amends.app.requesting import Ended
 from amends.app.undoing import Undone
-from amends.cli.cells import bar, count, last_line, money, say, stake, state, table, tally, window
+from amends.cli.cells import bar, last_line, say, stake, state, table, window
 from amends.ledger.decisions import QUEUED
-
-_STEPS = {
-    "reverse": "by the tool's compensator",
-    "compensate": "made good by the tool's compensator",
-    "cancel": "before it completes",
-    "execute": "amends runs it",
-    "permit": "its agent may run it once",
-    "review": "goes to a person",
-    "refuse": "refused, and shown to a person",
-    "wait": "until another outcome is known",
-    "record": "needs no call",
-    "none": "under way, or with a person already",
-}
+from amends.ledger.wording import STEPS, count, money, tally
 
 
 def plan(answer: Undone) -> None:
@@ -62,7 +50,7 @@ def undone(answer: Undone) -> None:
 
 def steps(numbers: Mapping[str, int], reasons: Mapping[str, Mapping[str, int]]) -> None:
     rows = [
-        [step, n, bar(n, max(numbers.values())), _STEPS[step] + _why(reasons.get(step))]
+        [step, n, bar(n, max(numbers.values())), STEPS[step] + _why(reasons.get(step))]
         for step, n in numbers.items()
     ]
     if rows:

@@ -6,29 +6,25 @@ from typing import Any
 from amends.app import asking
 from amends.app.freshness import AsOf
 from amends.app.importing import Imported
+from amends.app.monitoring import Status
 from amends.app.showing import Moment, Shown
 from amends.cli.cells import (
     bar,
-    cell,
-    class_name,
-    count,
-    duration,
     fix,
     flags,
     last_line,
-    money,
     naming,
     say,
     stake,
     state,
     table,
-    tally,
     then_show,
     when,
     window,
 )
 from amends.cli.control_views import countdown, freeze
 from amends.ledger.decisions import QUEUED
+from amends.ledger.wording import cell, class_name, count, duration, money, tally
 
 _EXTRAS = ("ref", "amount", "params")
 
@@ -93,9 +89,10 @@ def actions(answer: asking.Actions, selection: Mapping[str, Any]) -> None:
 
 def shown(answer: Shown) -> None:
     say(f"Action {answer['action_id']} of tenant {answer['tenant_id']}", style="bold")
+    action: Mapping[str, Any] = answer["action"] or {}
     fields = [
         [name, class_name(value) if name == "class" else cell(value)[:2000]]
-        for name, value in (answer["action"] or {}).items()
+        for name, value in action.items()
         if name not in ("action_id", "tenant_id")
         and value not in (None, [])
         and (name, value) != ("pivot", False)
@@ -134,7 +131,7 @@ def shown(answer: Shown) -> None:
 
 def orphans(answer: asking.Orphans) -> None:
     rows = [[o["action_id"], o["tenant_id"], o["tool"], o["cause"]] for o in answer["orphans"]]
-    say(f"{count(len(rows), 'orphan')}.", style="bold")
+    say(f"{count(answer['total'], 'orphan')}.", style="bold")
     if rows:
         say("", table(["action", "tenant", "tool", "undone cause"], rows))
     last_line(answer["as_of"], "review", "list")
@@ -179,20 +176,26 @@ def sql(answer: asking.Table) -> None:
     last_line(answer["as_of"], "sql", "DESCRIBE agent_actions", why="For the columns")
 
 
-def status(answer: asking.Status) -> None:
+def status(answer: Status) -> None:
     catalog = answer["catalog"] and f"{answer['catalog']}, {count(answer['tools'], 'tool')}"
-    rows = [
+    whole: list[list[object]] = [
         ["log", answer["log"]],
         ["database", answer["database"]],
         ["catalog", catalog or "none: write amends.toml to say what each tool is"],
-        *([name, tally(answer[name])] for name in ("events", "behind", "undos")),
+        ["events", tally(answer["events"])],
+        ["rejects", f"{answer['rejects'] or 0:,}"],
+    ]
+    rows: list[list[object]] = [
+        *(whole if answer["log"] else []),
+        *([name, tally(answer[name])] for name in ("behind", "undos")),
         *(["frozen", freeze(each)] for each in answer["freezes"]),
-        ["rejects", f"{answer['rejects']:,}"],
     ]
     say(table(["", ""], rows))
+    for problem in answer["problems"]:
+        say(f"Needs a person: {problem}.", style="yellow")
     if answer["undos"].keys() & QUEUED:
         last_line(answer["as_of"], "review", "list")
-    elif any(answer["events"].values()):
+    elif any(answer["events"].values()) or not answer["log"]:
         last_line(answer["as_of"], "blast-radius", "--by", "prompt_version")
     else:
         last_line(answer["as_of"], "import", "FILE")

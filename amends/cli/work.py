@@ -7,7 +7,6 @@ from typing import Any
 import click
 
 from amends.cli import options
-from amends.ledger.errors import Misuse
 from amends.ledger.roles import Role
 
 
@@ -28,20 +27,23 @@ def import_(files: tuple[str, ...], defaults: tuple[str, ...], as_json: bool) ->
     Example:
       amends import conversations.jsonl --set prompt_version=p-412
     """
-    from amends.app.importing import import_files
+    from amends.app.importing import defaults_from, import_files
     from amends.cli import session, views
     from amends.cli.cells import progress_bar
 
-    if not all("=" in pair for pair in defaults):
-        raise Misuse("--set takes FIELD=VALUE, such as --set prompt_version=p-412.")
-    fields = dict(pair.split("=", 1) for pair in defaults)
+    fields, remote = defaults_from(defaults), session.server()
     size = None
     with suppress(OSError):  # The import itself says what is wrong with a file.
         size = sum(Path(name).stat().st_size for name in files) or None
     with progress_bar("Importing") as show:
-        answer = session.run(
-            lambda ledger: import_files(ledger, files, fields, lambda read: show(read, size))
-        )
+
+        def progress(read: int) -> None:
+            show(read, size)
+
+        if remote:
+            answer = remote.import_files(files, fields, progress)
+        else:
+            answer = session.run(lambda ledger: import_files(ledger, files, fields, progress))
     (session.print_json if as_json else views.imported)(answer)
     return options.SOME_LEFT if answer["rejected"] else 0
 
@@ -77,7 +79,7 @@ def undo(as_json: bool, **given: Any) -> int:
 
     def run(asked: undoing.UndoRequest) -> undoing.Undone:
         with progress_bar("Planning" if asked.expect is None else "Undoing") as show:
-            return session.run(lambda ledger: undoing.undo(ledger, asked, show))
+            return session.call(undoing.undo, asked, show)
 
     asked = undoing.UndoRequest(**given)
     answer = run(asked)
@@ -126,8 +128,10 @@ def worker(names: tuple[str, ...], until_idle: bool, as_json: bool) -> None:
 
 @click.command()
 @click.argument("folder", type=click.Path(path_type=Path), default="amends-demo")
+@click.option("--serve", is_flag=True, help="Handle the incident yourself, in the console.")
+@options.port
 @options.as_json
-def demo(folder: Path, as_json: bool) -> int:
+def demo(folder: Path, serve: bool, port: int, as_json: bool) -> int:
     """Watch a small shop recover from a bad prompt.
 
     It leaves the shop and its ledger in FOLDER (default amends-demo), to explore.
@@ -135,7 +139,11 @@ def demo(folder: Path, as_json: bool) -> int:
     \b
     Example:
       amends demo && cd amends-demo && amends review list
+      amends demo --serve
     """
-    from amends.cli.tour import tour
+    from amends.cli.tour import hand_over, tour
 
+    if serve:
+        hand_over(folder, port, as_json)
+        return 0
     return 0 if tour(folder, as_json) else 1

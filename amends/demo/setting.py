@@ -1,6 +1,8 @@
 """Lays out the demo's folder as a user's own would be: a catalog, compensators and an export."""
 
+import re
 import shutil
+from datetime import datetime, timedelta
 from importlib.resources import files
 from pathlib import Path
 
@@ -11,10 +13,15 @@ from amends.ledger.errors import AmendsError
 
 EXPORT = "actions.jsonl"
 _MARK = ".amends-demo"
+_DELAY = re.compile(r"^delay = .*", re.MULTILINE)
+_HOUR = timedelta(hours=1)
 
 
-def lay_out(folder: Path) -> Settings:
-    """The settings ignore the environment, so the demo never writes to a real ledger."""
+def lay_out(folder: Path, now: datetime | None = None) -> Settings:
+    """The settings ignore the environment, so the demo never writes to a real ledger.
+
+    With `now` it is for someone to handle: the day has just ended, and there is time to read.
+    """
     try:
         if (folder / _MARK).exists():
             shutil.rmtree(folder / ".amends", ignore_errors=True)
@@ -27,10 +34,13 @@ def lay_out(folder: Path) -> Settings:
         raise AmendsError(f"Cannot use {folder} for the demo: {error.strerror}.") from None
 
     for name in ("amends.toml", "shop.py"):
-        (folder / name).write_text((files(__package__) / name).read_text())
+        text = (files(__package__) / name).read_text()
+        (folder / name).write_text(_DELAY.sub('delay = "10m"', text) if now else text)
     with shop.records(folder) as records:
         records.executescript(shop.SCHEMA)
-        lines = [exact_json.dumps(event) + b"\n" for event in fleet.a_day(records)]
+        day = list(fleet.a_day(records))
+    later = _HOUR * ((now - max(event["ts"] for event in day)) // _HOUR) if now else timedelta()
+    lines = [exact_json.dumps(event | {"ts": event["ts"] + later}) + b"\n" for event in day]
     (folder / EXPORT).write_bytes(b"".join(lines))
     return settings_of(folder)
 

@@ -33,7 +33,7 @@ def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
 codecs.register_error("amends-cp1252", _as_windows_1252)
 
 
-def open_text(stream: io.BufferedReader, tally: Tally | None = None) -> IO[str]:
+def open_text(stream: io.BufferedReader, tally: Tally | None = None) -> io.TextIOWrapper:
     if stream.peek(2).startswith(b"\x1f\x8b"):
         stream = io.BufferedReader(Unpacked(stream, tally or Tally()))
     head = stream.peek(4)[:4]

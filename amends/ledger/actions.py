@@ -94,9 +94,9 @@ class Action:
         refs = ", ".join(effect.ref for effect in self.effects)
         return f"it ran again, and has had {len(self.effects)} effects ({refs})" if refs else None
 
-    def as_dict(self) -> dict[str, Any]:
+    def as_dict(self, **more: Any) -> dict[str, Any]:
         """The fields of an event, as answers and compensators get them."""
-        known = dict(zip(EVENT_FIELDS, _VALUES(self), strict=True))
+        known = dict(zip(EVENT_FIELDS, _VALUES(self), strict=True)) | more
         known["observed_by"], known["caused_by"] = list(self.observed_by), list(self.caused_by)
         return known | {name: value for name, value in self.other.items() if name not in known}
 

@@ -47,6 +47,11 @@ class Brakes:
         breakers = self._breakers.get(incident, {}).values()
         return sum(len(b.failures) for b in breakers if self._left(incident, b.limit, b) <= 0)
 
+    def stopped(self) -> list[str]:
+        """The incidents that a person or a breaker has paused."""
+        names = {*filter(None, self._switches), *self._breakers}
+        return sorted(name for name in names if self.pause(name) or self.tripped(name))
+
     def failures_left(self, request: Request) -> int | None:
         """How many more of a request's undos may fail. None if it has no breaker."""
         if not (incident := request.incident):

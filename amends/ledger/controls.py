@@ -7,15 +7,18 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 from pydantic import AwareDatetime, ConfigDict, Field, TypeAdapter, model_validator
 
 from amends.ledger.decisions import Frozen, Origin
+from amends.ledger.errors import Forbidden, quoted
 from amends.ledger.events import Amount, Currency, Id
 from amends.ledger.times import spoken_span
-from amends.ledger.tokens import Keyring, TokenCreated, TokenRevoked
+from amends.ledger.tokens import Holder, Keyring, TokenCreated, TokenRevoked
 
 _NOUNS = {"agent_id": "agent", "tool": "tool", "prompt_version": "version", "tenant_id": "tenant"}
 
 
 class Match(Frozen):
     """The writes that have all of the fields that are given."""
+
+    model_config = ConfigDict(extra="forbid")  # With a misspelt field it would match more.
 
     agent_id: Id | None = None
     tool: Id | None = None
@@ -24,6 +27,13 @@ class Match(Frozen):
 
     def covers(self, origin: Origin) -> bool:
         return all(wanted in (None, getattr(origin, name)) for name, wanted in self)
+
+    def within(self, asker: Holder) -> list[Self]:
+        """A token with tenants means those, and may name no other."""
+        if self.tenant_id and not asker.reaches(self.tenant_id):
+            raise Forbidden(f"tenant_id: the token is not for {quoted(self.tenant_id)}.")
+        tenants = () if self.tenant_id else asker.tenants
+        return [self.but(tenant_id=tenant) for tenant in tenants] or [self]
 
     def __str__(self) -> str:
         given = [f"{_NOUNS[name]} {value}" for name, value in self if value is not None]

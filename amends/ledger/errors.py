@@ -30,6 +30,14 @@ class TooLarge(AmendsError):
     """Input is past a stated limit, and none of it was taken."""
 
 
+class BadQuery(AmendsError):
+    """A query is wrong, is not allowed, or was stopped at a limit."""
+
+
+class Unanswered(AmendsError):
+    """A server was asked to change something, and nobody knows whether it did."""
+
+
 class Unavailable(AmendsError):
     """The log or the database did not answer. Trying again may work."""
 

@@ -27,6 +27,7 @@ from amends.ledger.times import parse_time_or_ago
 
 _FIELD = re.compile(r"(^|; )(\w+)(\.\d+)?:")
 _NO_TENANT = ""  # No id is empty, whereas no tenants at all would mean every tenant.
+_Texts = Annotated[tuple[Text, ...], Field(max_length=limits.FILTER_VALUES)]
 
 
 class Listed(NamedTuple):
@@ -55,19 +56,19 @@ class Selection(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, validate_by_name=True)
 
-    call_id: tuple[Text, ...] = ()
-    prompt_version: tuple[Text, ...] = ()
-    tool_version: tuple[Text, ...] = ()
-    agent_id: tuple[Text, ...] = ()
-    tool: tuple[Text, ...] = ()
-    model: tuple[Text, ...] = ()
-    tenant_id: tuple[Text, ...] = ()
+    call_id: _Texts = ()
+    prompt_version: _Texts = ()
+    tool_version: _Texts = ()
+    agent_id: _Texts = ()
+    tool: _Texts = ()
+    model: _Texts = ()
+    tenant_id: _Texts = ()
     class_: tuple[Class | None, ...] = Field((), alias="class")
     status: tuple[Status, ...] = ()
     undo_state: tuple[State, ...] = ()
-    reason: tuple[Text, ...] = ()
-    owner: tuple[Text, ...] = ()
-    incident: tuple[Text, ...] = ()
+    reason: _Texts = ()
+    owner: _Texts = ()
+    incident: _Texts = ()
     where: tuple[Annotated[Text, AfterValidator(_is_condition)], ...] = Field(
         (), max_length=limits.CONDITIONS
     )
@@ -114,4 +115,5 @@ class Selection(BaseModel):
         return {name: listed[name] for name in listed if name not in ("owner", "incident", "where")}
 
 
+EVERYTHING = Selection()
 REPEATABLE = [f.alias or name for name, f in Selection.model_fields.items() if f.default == ()]

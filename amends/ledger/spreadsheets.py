@@ -1,13 +1,15 @@
 """What a cell of CSV means. `import` reads by it, and `actions --csv` writes to suit it."""
 
 import csv
+import io
 import re
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from amends.ledger import exact_json
+from amends.ledger import exact_json, wording
 from amends.ledger.errors import Unreadable
 from amends.ledger.events import OBJECT_FIELDS, ActionRecorded
-from amends.ledger.live_text import FORMULA, UNPRINTABLE
+from amends.ledger.live_text import FORMULA, UNPRINTABLE, for_spreadsheet
 from amends.ledger.normalise import ALIASES
 from amends.ledger.shortening import embedded_json
 
@@ -26,6 +28,20 @@ _DAMAGE = {
     "a no-break space": re.compile(r"[\xa0\u2007\u202f]"),
     "single quotes": re.compile(r"[{\[]\s*'"),
 }
+
+
+def as_csv(columns: Sequence[str], rows: Iterable[Iterable[object]]) -> bytes:
+    """No cell becomes a formula."""
+    text = io.StringIO()
+    for row in (columns, *rows):
+        csv.writer(text).writerow(for_spreadsheet(wording.cell(value)) for value in row)
+    return text.getvalue().encode()
+
+
+def actions_as_csv(actions: Sequence[Mapping[str, object]]) -> bytes:
+    """So that `import` reads the same actions."""
+    columns = list(dict.fromkeys(name for row in actions for name in row)) or ["action_id"]
+    return as_csv(columns, ([to_cell(name, row.get(name)) for name in columns] for row in actions))
 
 
 def holds_json(column: str) -> bool:

@@ -7,6 +7,7 @@ from typing import Literal
 from pydantic import AwareDatetime
 
 from amends.ledger.decisions import Frozen
+from amends.ledger.errors import Forbidden
 from amends.ledger.events import Id
 
 TokenRole = Literal["agent", "viewer", "operator", "admin"]
@@ -15,13 +16,14 @@ TokenRole = Literal["agent", "viewer", "operator", "admin"]
 class Right(StrEnum):
     SEND = "send events"
     READ = "read the ledger"
+    ACT = "undo, review or freeze"
     ADMINISTER = "manage tokens"
 
 
 _RIGHTS: dict[TokenRole, set[Right]] = {
     "agent": {Right.SEND},
     "viewer": {Right.READ},
-    "operator": {Right.SEND, Right.READ},
+    "operator": {Right.SEND, Right.READ, Right.ACT},
     "admin": set(Right),
 }
 
@@ -33,6 +35,11 @@ class Holder(Frozen):
 
     def may(self, right: Right) -> bool:
         return right in _RIGHTS[self.role]
+
+    def check(self, *rights: Right) -> None:
+        """Raises Forbidden unless it has one of them."""
+        if not any(map(self.may, rights)):
+            raise Forbidden(f"A token with the role {self.role} may not {rights[0]}.")
 
     def reaches(self, tenant_id: str) -> bool:
         return not self.tenants or tenant_id in self.tenants

@@ -1,54 +1,84 @@
-"""Tokens. Every path needs one unless it is listed here, so no new route can forget to ask."""
+"""Tokens and cookies. Every path needs one unless it is listed here, so no route can forget."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Annotated
 
-from fastapi import Depends, Request
+from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPBearer
-from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from amends.app.tokens import Keys
 from amends.ledger import limits
-from amends.ledger.errors import Forbidden, Unavailable
-from amends.ledger.tokens import Holder, Right
-from amends.server.answers import RETRY_SOON, Json, refusal
+from amends.ledger.errors import Unavailable
+from amends.ledger.tokens import ADMIN, Holder, Right
+from amends.server.answers import RETRY_SOON, Refuse
+from amends.server.sessions import COOKIE, Sessions
 
-PUBLIC = ("/healthz", "/readyz")
+PUBLIC = ("/healthz", "/readyz", "/sign-in")
+PUBLIC_FILES = "/static/"  # The sign-in page needs them.
+CSRF_HEADER = "X-CSRF-Token"
 
 _IN_THE_SCHEMA = HTTPBearer(auto_error=False)
 
 
 class Door:
-    def __init__(self, app: ASGIApp, keys: Keys) -> None:
-        self._app, self._keys = app, keys
+    def __init__(self, app: ASGIApp, keys: Keys, sessions: Sessions, refuse: Refuse) -> None:
+        self._app, self._keys, self._sessions, self._refuse = app, keys, sessions, refuse
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        turned_away = None if scope["path"] in PUBLIC else await self._admit(scope)
-        await (turned_away or self._app)(scope, receive, send)
+        answer = self._app
+        if scope["path"] not in PUBLIC and not scope["path"].startswith(PUBLIC_FILES):
+            request = Request(scope)
+            try:
+                scope["holder"] = ADMIN if scope.get("is_local") else await self._admit(request)
+            except HTTPException as no:
+                answer = self._refuse(request, no.status_code, no.detail, no.headers)
+        await answer(scope, receive, send)
 
-    async def _admit(self, scope: Scope) -> Json | None:
-        scheme, _, token = Headers(scope=scope).get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer" or not token.strip():
-            return _unknown("Send a token, as `Authorization: Bearer TOKEN`.")
-        try:
-            async with asyncio.timeout(limits.ACKNOWLEDGE_SECONDS):
-                scope["holder"] = await self._keys.holder_of(token.strip())
-        except (Unavailable, TimeoutError):
-            return refusal(503, "The log does not answer, so no token can be checked.", RETRY_SOON)
-        return None if scope["holder"] else _unknown("The token is not known, or was revoked.")
+    async def _admit(self, request: Request) -> Holder:
+        scheme, _, token = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() == "bearer" and token.strip():
+            name = self._keys.name_of(token.strip())
+        elif cookie := request.cookies.get(COOKIE):
+            name = self._in_session(request, cookie)
+        else:
+            raise _unknown("Send a token, as `Authorization: Bearer TOKEN`.")
+        if not (holder := await recognise(self._keys, name)):
+            raise _unknown("The token is not known, or was revoked.")
+        return holder
+
+    def _in_session(self, request: Request, cookie: str) -> str:
+        if not (name := self._sessions.token_name(cookie)):
+            raise _unknown("The session has ended. Sign in again.")
+        only_reads = request.method in ("GET", "HEAD")
+        if not (only_reads or self._sessions.is_csrf(cookie, request.headers.get(CSRF_HEADER, ""))):
+            raise HTTPException(403, f"{CSRF_HEADER}: is missing or stale. Load the page again.")
+        request.scope["csrf"] = self._sessions.csrf(cookie)
+        return name
 
 
-def _unknown(message: str) -> Json:
-    return refusal(401, message, {"WWW-Authenticate": "Bearer"})
+async def recognise(keys: Keys, name: str) -> Holder | None:
+    try:
+        async with asyncio.timeout(limits.ACKNOWLEDGE_SECONDS):
+            return await keys.holder_of(name)
+    except (Unavailable, TimeoutError):
+        message = "The log does not answer, so no token can be checked."
+        raise HTTPException(503, message, RETRY_SOON) from None
+
+
+def holder_of(request: Request) -> Holder:
+    found: Holder = request.scope["holder"]
+    return found
+
+
+def _unknown(message: str) -> HTTPException:
+    return HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
 
 
 def _with(*rights: Right) -> Callable[..., Awaitable[Holder]]:
     async def holder(request: Request, _: Annotated[object, Depends(_IN_THE_SCHEMA)]) -> Holder:
-        found: Holder = request.scope["holder"]
-        if not any(map(found.may, rights)):
-            raise Forbidden(f"A token with the role {found.role} may not {rights[0]}.")
+        (found := holder_of(request)).check(*rights)
         return found
 
     return holder
@@ -57,4 +87,4 @@ def _with(*rights: Right) -> Callable[..., Awaitable[Holder]]:
 Sender = Annotated[Holder, Depends(_with(Right.SEND))]
 Reader = Annotated[Holder, Depends(_with(Right.READ))]
 Follower = Annotated[Holder, Depends(_with(Right.SEND, Right.READ))]
-Admin = Annotated[Holder, Depends(_with(Right.ADMINISTER))]
+Operator = Annotated[Holder, Depends(_with(Right.ACT))]

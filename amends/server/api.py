@@ -1,40 +1,53 @@
 """Puts the routes together."""
 
 import asyncio
+from functools import cache, partial
 from importlib.metadata import version
 
 from fastapi import FastAPI
 
-from amends.app.holding import Counter
 from amends.app.receiving import Reception
 from amends.app.tokens import Keys
 from amends.app.wiring import Ledger
 from amends.ledger import limits
 from amends.ledger.errors import Unavailable
-from amends.server import administering, asking_first, reading, sending
+from amends.server import asking_first, console, metrics, openapi, routing, sending, uploading
 from amends.server.access import Door
-from amends.server.answers import RETRY_SOON, Json, answer_errors, refusal
+from amends.server.answers import ERRORS, RETRY_SOON, Guarded, Json, answer_errors, refusal
 from amends.server.bodies import Bodies, Lingering
+from amends.server.sessions import Sessions
 
 
 def build(ledger: Ledger, reception: Reception, admin_token: str) -> FastAPI:
-    # FastAPI's own pages load their scripts from another host.
-    api = FastAPI(title="amends", version=version("amends"), docs_url=None, redoc_url=None)
-    keys, bodies = Keys(ledger.gate, admin_token), Bodies()
+    api = FastAPI(
+        title="amends",
+        version=version("amends"),
+        description="See what a version of your agents did, and take back what can be taken back.",
+        responses=ERRORS,
+        redirect_slashes=False,
+        # FastAPI's own pages load their scripts from another host.
+        docs_url=None,
+        redoc_url=None,
+    )
+    api.openapi = cache(partial(openapi.describe, api))  # type: ignore[method-assign]
+    keys, sessions, bodies = Keys(ledger.gate, admin_token), Sessions(admin_token), Bodies()
     probe = ledger.probe()
-    answer_errors(api)
-    api.add_middleware(Door, keys)
+    answer_errors(api, console.refuse)
+    api.add_middleware(Door, keys, sessions, console.refuse)
+    api.add_middleware(Guarded)
     api.add_middleware(Lingering)
     api.include_router(sending.routes(reception, bodies))
-    api.include_router(asking_first.routes(Counter(ledger), bodies))
-    api.include_router(reading.routes(ledger))
-    api.include_router(administering.routes(ledger, bodies))
+    api.include_router(asking_first.routes(ledger, bodies))
+    api.include_router(uploading.routes(ledger))
+    api.include_router(metrics.routes(ledger))
+    api.router.routes += routing.routes(ledger, bodies) + console.routes(ledger, keys, sessions)
 
-    @api.get("/healthz")
+    @api.get("/healthz", response_model=dict[str, bool], tags=["monitors"])
     async def is_alive() -> Json:
+        """Whether the process answers."""
         return Json({"alive": True})
 
-    @api.get("/readyz")
+    @api.get("/readyz", response_model=dict[str, bool], tags=["monitors"])
     async def is_ready() -> Json:
         """Whether the log answers. Events are taken even while the database is down."""
         try:

@@ -1,13 +1,17 @@
-"""The routes for before the act: what is frozen, and holds."""
+"""The routes for agents that ask: what is frozen, for a hold, and how their undos stand."""
 
 from datetime import datetime
+from typing import Annotated
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, Query, Request
 from typing_extensions import TypedDict
 
-from amends.app import freezing
+from amends.app import freezing, showing
 from amends.app.holding import Counter
-from amends.ledger import exact_json
+from amends.app.wiring import Ledger
+from amends.ledger import exact_json, limits
+from amends.ledger.actions import Key
+from amends.ledger.errors import NotFound, quoted
 from amends.ledger.gate import Notice
 from amends.server.access import Follower, Sender
 from amends.server.answers import Json
@@ -24,8 +28,8 @@ class Held(TypedDict, total=False):
     reason: str
 
 
-def routes(counter: Counter, bodies: Bodies) -> APIRouter:
-    router = APIRouter(prefix="/v1")
+def routes(ledger: Ledger, bodies: Bodies) -> APIRouter:
+    router, counter = APIRouter(prefix="/v1", tags=["agents"]), Counter(ledger)
 
     @router.get("/freezes", response_model=freezing.Freezes)
     async def list_freezes(asker: Follower) -> Json:
@@ -50,5 +54,17 @@ def routes(counter: Counter, bodies: Bodies) -> APIRouter:
         if grant.lets_through(is_proposal=bool(ask and ask.is_proposal)):
             return Json(answer, 201)
         return Json({**answer, "error": grant.detail, "reason": grant.reason}, 409)
+
+    @router.get("/undo-requests", response_model=showing.Standings)
+    async def follow_undos(
+        follower: Follower,
+        action_id: Annotated[list[str], Query(max_length=limits.FOLLOWED_ACTIONS)],
+        tenant_id: str = "default",
+    ) -> Json:
+        """How the undos that an agent has asked for stand, with a sentence for the customer."""
+        if not follower.reaches(tenant_id):
+            raise NotFound(f"The token is not for the tenant {quoted(tenant_id)}.")
+        keys = [Key(tenant_id, each) for each in action_id]
+        return Json(await showing.standings(ledger.for_asker(follower), keys))
 
     return router

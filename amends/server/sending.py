@@ -13,7 +13,7 @@ from amends.server.bodies import Bodies
 
 
 def routes(reception: Reception, bodies: Bodies) -> APIRouter:
-    router = APIRouter(prefix="/v1")
+    router = APIRouter(prefix="/v1", tags=["events"])
 
     @router.post("/events", response_model=Received)
     async def send_events(request: Request, sender: Sender) -> Json:

@@ -3,15 +3,17 @@
 import asyncio
 import socket
 import ssl
+import time
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import uvicorn
-from fastapi import FastAPI
+from starlette.types import ASGIApp, Receive, Scope, Send
 
-from amends.app import working
+from amends.app import local_socket, working
 from amends.app.receiving import Reception
 from amends.app.tokens import new_secret
 from amends.app.wiring import Ledger
@@ -38,6 +40,16 @@ class _Server(uvicorn.Server):
         return nullcontext()
 
 
+class _Local:
+    """Marks what comes through the socket in the data folder."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._app({**scope, "is_local": True}, receive, send)
+
+
 async def serve(
     ledger: Ledger,
     address: Address,
@@ -51,22 +63,48 @@ async def serve(
     token = given or new_secret()
     callers = working.callers_for(ledger, roles)
 
-    with _listen(address) as listener, closing(Reception(ledger)) as reception:
-        server = _Server(_configured(build(ledger, reception, token), address))
+    # No request runs a compensator itself. It waits for the worker, here or elsewhere.
+    ledger.pipeline.own = [role for role in ledger.pipeline.own if role is not Role.COMPENSATOR]
+
+    with (
+        _listen(address) as listener,
+        local_socket.listening(ledger.settings) as local,
+        closing(Reception(ledger)) as reception,
+    ):
+        api = build(ledger, reception, token)
+        servers = {listener: _Server(_configured(api, address.tls_cert, address.tls_key))}
+        if local:
+            servers[local] = _Server(_configured(_Local(api)))
 
         async def answer_requests() -> None:
             announce(_url(listener, address), None if given else token)
-            serving = asyncio.ensure_future(server.serve([listener]))
+            serving = asyncio.gather(*(servers[each].serve([each]) for each in servers))
             try:
                 await asyncio.shield(serving)
             finally:
-                server.should_exit = True  # It finishes the requests that it has.
+                for server in servers.values():
+                    server.should_exit = True  # It finishes the requests that it has.
                 await serving
 
-        await working.until_stopped(ledger, roles, callers, answer_requests)
+        keep_warm = partial(_keep_summaries_warm, ledger)
+        await working.until_stopped(ledger, roles, callers, answer_requests, keep_warm)
 
 
-def _configured(api: FastAPI, address: Address) -> uvicorn.Config:
+async def _keep_summaries_warm(ledger: Ledger) -> None:
+    """So that no page has much to catch up on. It takes a fiftieth of the time at the most."""
+
+    async def update() -> float:
+        began = time.monotonic()
+        await ledger.pipeline.positions.refresh()
+        await ledger.pipeline.summaries.standings.update()
+        await ledger.pipeline.summaries.volumes.update()
+        return time.monotonic() - began
+
+    while True:
+        await asyncio.sleep(min(max(10, 50 * await working.patiently(update)), 3600))
+
+
+def _configured(api: ASGIApp, cert: Path | None = None, key: Path | None = None) -> uvicorn.Config:
     config = uvicorn.Config(
         api,
         lifespan="off",
@@ -76,8 +114,8 @@ def _configured(api: FastAPI, address: Address) -> uvicorn.Config:
         server_header=False,
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=limits.SHUTDOWN_SECONDS,
-        ssl_certfile=address.tls_cert,
-        ssl_keyfile=address.tls_key,
+        ssl_certfile=cert,
+        ssl_keyfile=key,
     )
     try:
         config.load()

@@ -24,13 +24,17 @@ def test_a_draft_has_no_effect_until_it_is_uncommented(amends):
     assert (charge["class"], charge["external_ref"], charge["amount"]) == (3, "pay-77", "42.17")
 
 
+async def init(driver, path):
+    return drafting.write(path, await drafting.draft(driver.ledger, driver.ledger.catalog.tools))
+
+
 async def test_it_only_appends_and_adds_nothing_twice(ledger, catalog_file):
     catalog_file.write_bytes(before := catalog_file.read_bytes() + b"# caf\xe9, and no last line")
     await ledger.send(CHARGE, event("b", "pay"), event("c", "it's\n\\odd", **{"class": 4}))
 
-    first = await drafting.draft_catalog(ledger.ledger, catalog_file)
+    first = await init(ledger, catalog_file)
     once = catalog_file.read_bytes()
-    second = await drafting.draft_catalog(ledger.ledger, catalog_file)
+    second = await init(ledger, catalog_file)
 
     assert {d["tool"]: d["class"] for d in first["drafted"]} == {"charge_card": 3, "it's\n\\odd": 4}
     assert (second["drafted"], second["unconfirmed"]) == ([], ["charge_card", "it's\n\\odd"])
@@ -42,7 +46,7 @@ async def test_it_only_appends_and_adds_nothing_twice(ledger, catalog_file):
 async def test_an_empty_ledger_gets_a_starter_once(ledger, tmp_path):
     path = tmp_path / "fresh.toml"
 
-    runs = [await drafting.draft_catalog(ledger.ledger, path) for _ in range(2)]
+    runs = [await init(ledger, path) for _ in range(2)]
 
     assert [run["created"] for run in runs] == [True, False]
     assert path.read_text().count("[tools.your_charge]") == 1
@@ -53,6 +57,6 @@ async def test_a_catalog_that_appending_would_garble_is_left_alone(ledger, catal
     await ledger.send(CHARGE)
 
     with pytest.raises(AmendsError, match="not plain UTF-8"):
-        await drafting.draft_catalog(ledger.ledger, catalog_file)
+        await init(ledger, catalog_file)
 
     assert catalog_file.read_bytes() == before

@@ -3,13 +3,12 @@
 import gzip
 import io
 import json
-from contextlib import redirect_stdout, suppress
+from contextlib import suppress
 from unittest.mock import patch
 
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from amends.cli.session import print_actions_csv
 from amends.formats.files import DAMAGE
 from amends.formats.items import NotReadable
 from amends.formats.json_files import json_records
@@ -21,6 +20,7 @@ from amends.ledger.gauging import Gauge
 from amends.ledger.normalise import normalise, read_event
 from amends.ledger.rejects import without_secrets
 from amends.ledger.shortening import encode_to_fit
+from amends.ledger.spreadsheets import actions_as_csv
 from support.reading import data, items
 
 CATALOG = Catalog.parse('[tools.pay]\nclass = 3\nredact = ["args.card"]')
@@ -112,7 +112,4 @@ def test_a_gauge_finds_a_values_end_even_one_character_at_a_time(value):
 def test_actions_printed_as_csv_are_read_back_as_they_were(text, value, note):
     row = {"action_id": text, "result": value, "caused_by": [text], "note": note}
 
-    with redirect_stdout(io.TextIOWrapper(io.BytesIO(), "ascii")) as printed:
-        print_actions_csv([row])
-
-    assert data(printed.buffer.getvalue()) == [row]
+    assert data(actions_as_csv([row])) == [row]

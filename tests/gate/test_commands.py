@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from amends.app import asking, freezing
+from amends.app import freezing, monitoring
 from amends.cli import control_views, session, views
 from amends.cli.main import main
 from amends.ledger.places import Topic
@@ -107,7 +107,7 @@ def test_a_limits_texts_cannot_drive_the_terminal(command):
 def test_status_shows_what_is_frozen_and_no_text_of_a_freeze_drives_the_terminal(site, capsys):
     site.freeze(tool=HOSTILE, by="ben", note=HOSTILE)
     ledger = site.driver.ledger
-    status = site.run(asking.status(ledger))
+    status = site.run(monitoring.status(ledger))
 
     assert [(f["tool"], f["by"], f["note"]) for f in status["freezes"]] == [
         (HOSTILE, "ben", HOSTILE)

@@ -1,0 +1,30 @@
+"""The types of the arguments that use cases share. A server checks them, and its schema shows them."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+from pydantic import Field
+
+from amends.ledger import limits
+from amends.ledger.events import Id
+
+Who = Annotated[
+    str, Field(description="Through a server it is the token's name, whatever is sent.")
+]
+Name = Annotated[str, Field(min_length=1, max_length=limits.NAME_CHARS)]
+Ids = Annotated[Sequence[Id], Field(max_length=limits.PLAN_ACTIONS)]
+Fields = Annotated[
+    Sequence[Id],
+    Field(
+        max_length=limits.GROUPINGS,
+        description="What to group by: fields of an action, args.NAME, undo_state, hour or day.",
+    ),
+]
+Limit = Annotated[int, Field(ge=0, le=limits.LISTED_ACTIONS, description="The size of a page.")]
+Offset = Annotated[int, Field(ge=0, le=10**12, description="The `next` of the page before.")]
+Expected = Annotated[
+    Annotated[int, Field(strict=True)] | None,
+    Field(description="Do it, if it is for exactly this many actions. Otherwise, 409."),
+]
+MaxFailures = Annotated[int, Field(ge=1, le=10**9, description="Pause once this many have failed.")]
+Wait = Annotated[bool, Field(description="Answer once nothing more can happen without a person.")]

@@ -1,0 +1,92 @@
+"""The shapes that answers share: an action, and a page of a list."""
+
+from datetime import datetime
+from decimal import Decimal
+from typing import Any, cast
+
+from pydantic import ConfigDict, with_config
+from typing_extensions import TypedDict
+
+from amends.app.freshness import AsOf
+from amends.ledger.actions import Action
+from amends.ledger.decisions import UNDONE, Decision, State
+from amends.ledger.events import Reversibility, Status
+
+_Classed = TypedDict("_Classed", {"class": int | None})
+
+
+class _Named(TypedDict):
+    action_id: str
+    tenant_id: str
+    tool: str
+    ts: datetime
+    call_id: str | None
+    agent_id: str | None
+    model: str | None
+    prompt_version: str | None
+    tool_version: str | None
+
+
+@with_config(ConfigDict(extra="allow"))
+class ActionFields(_Named, _Classed):
+    """An action, with any other fields that its agent sent."""
+
+    reversibility: Reversibility | None
+    status: Status
+    args: Any
+    result: Any
+    idempotency_key: str | None
+    external_ref: str | None
+    target: str | None
+    prior_state: Any
+    new_state: Any
+    inverse: dict[str, Any] | None
+    window_until: datetime | None
+    observed_by: list[str]
+    caused_by: list[str]
+    supersedes: str | None
+    undoes: str | None
+    undo: dict[str, Any] | None
+    pivot: bool
+    amount: Decimal | None
+    currency: str | None
+    caller_confirmed: bool | None
+    url: str | None
+
+
+class ActionRow(ActionFields):
+    """An action, and where its undo stands."""
+
+    undo_state: State
+    reason: str | None
+    undone_at: datetime | None
+    undone_by: str | None
+    undone_amount: Decimal | None
+    undo_ref: str | None
+
+
+class Paged(TypedDict):
+    total: int
+    next: int | None  # The offset of the next page.
+    as_of: AsOf
+
+
+def paged(reached: int, total: int, as_of: AsOf) -> Paged:
+    return {"total": total, "next": reached if reached < total else None, "as_of": as_of}
+
+
+def fields_of(action: Action | None) -> ActionFields | None:
+    return cast(ActionFields, action.as_dict()) if action else None
+
+
+def row_of(action: Action, undo: Decision) -> ActionRow:
+    undone = undo.state in UNDONE
+    row = action.as_dict(
+        undo_state=undo.state,
+        reason=undo.reason,
+        undone_at=undo.at if undone else None,
+        undone_by=undo.by if undone else None,
+        undone_amount=undo.amount if undone else None,
+        undo_ref=undo.ref if undone else None,
+    )
+    return cast(ActionRow, row)

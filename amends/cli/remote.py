@@ -1,0 +1,133 @@
+"""Runs a use case on a server."""
+
+import http.client
+import socket
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
+from typing import Any
+from urllib.parse import urlencode, urlsplit
+
+from pydantic import TypeAdapter, ValidationError
+
+from amends.app import importing, local_socket
+from amends.app.settings import Settings
+from amends.app.use_cases import USE_CASES
+from amends.ledger import exact_json, limits
+from amends.ledger.errors import AmendsError, Misuse, Unanswered, Unavailable, quoted
+from amends.ledger.tokens import Right
+
+
+class Remote:
+    """The server at AMENDS_URL, or else the one on this data."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._name = settings.url or f"The server on {settings.data}"
+
+    def call(self, run: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
+        use_case = USE_CASES[run]
+        request = use_case.written(*arguments, **named)
+
+        def ask(**changes: int) -> Any:
+            body = exact_json.dumps(request | changes)
+            changes_things = use_case.right is not Right.READ
+            return self._post(use_case.call_path, body, use_case.read, changes_things)
+
+        if (wanted := request.get("limit", 0)) <= limits.LISTED_ACTIONS:
+            return ask()
+        answer = ask(limit=limits.LISTED_ACTIONS)
+        rows = next(value for value in answer.values() if isinstance(value, list))
+        while answer["next"] and len(rows) < wanted:
+            page = ask(limit=min(wanted - len(rows), limits.LISTED_ACTIONS), offset=answer["next"])
+            rows += next(value for value in page.values() if isinstance(value, list))
+            answer["next"] = page["next"]
+        return answer
+
+    def import_files(
+        self, names: Sequence[str], defaults: Mapping[str, str], progress: Callable[[int], None]
+    ) -> importing.Imported:
+        """The server reads them, since its catalog says how."""
+        importing.check_files(names)
+        sent = 0
+
+        def pieces(name: str) -> Iterator[bytes]:
+            nonlocal sent
+            with importing.opened(name) as file:
+                while piece := file.read1(limits.MB):
+                    yield piece
+                    progress(sent := sent + len(piece))
+
+        answers: list[importing.Imported] = []
+        read = TypeAdapter(importing.Imported).validate_python
+        for name in names:
+            fields = [("name", name), *(("set", f"{k}={v}") for k, v in defaults.items())]
+            path = f"/v1/imports?{urlencode(fields, errors='backslashreplace')}"
+            answers.append(self._post(path, pieces(name), read, True))
+        return {
+            "accepted": sum(each["accepted"] for each in answers),
+            "rejected": sum(each["rejected"] for each in answers),
+            "first_rejects": [reject for each in answers for reject in each["first_rejects"]],
+            "as_of": answers[-1]["as_of"],
+        }
+
+    def _post(
+        self,
+        path: str,
+        body: bytes | Iterable[bytes],
+        read: Callable[[object], Any],
+        changes_things: bool,
+    ) -> Any:
+        """It is sent once: a second undo could find other actions than the first."""
+        url, token = urlsplit(self._settings.url or ""), self._settings.token
+        headers = {
+            "Content-Type": "application/json"
+            if isinstance(body, bytes)
+            else "application/octet-stream"
+        }
+        headers |= {"Authorization": f"Bearer {token}"} if token and url.netloc else {}
+        with closing(self._connect()) as connection:
+            try:
+                with suppress(BrokenPipeError, ConnectionResetError):  # It may have said why.
+                    connection.request("POST", url.path.rstrip("/") + path, body, headers)
+                reply = connection.getresponse()
+                status, data = reply.status, reply.read()
+            except (OSError, http.client.HTTPException) as error:
+                raise self._lost(f"did not answer ({error})", changes_things) from None
+        answer = None
+        with suppress(ValueError, RecursionError, ValidationError):
+            answer = exact_json.loads(data.decode())
+            if status == 200:
+                return read(answer)
+        said = answer.get("error") if isinstance(answer, dict) else None
+        if status >= 500 or not isinstance(said, str):
+            what = f"answered {status}, {said or quoted(data)}"
+            if status == 503 and said:
+                raise Unavailable(said)
+            raise self._lost(what, changes_things and not 300 <= status < 500)
+        if status == 401:
+            raise Misuse(f"{self._name} refused AMENDS_TOKEN. {said}")
+        raise Misuse(said) if status == 400 else AmendsError(said)
+
+    def _lost(self, what: str, may_have_run: bool) -> AmendsError:
+        if not may_have_run:
+            return Unavailable(f"{self._name} {what}. Check AMENDS_URL.")
+        return Unanswered(f"{self._name} {what}. It may have been done: look before you ask again.")
+
+    def _connect(self) -> http.client.HTTPConnection:
+        url = urlsplit(self._settings.url or "http://localhost")
+        kind = http.client.HTTPSConnection if url.scheme == "https" else http.client.HTTPConnection
+        connection = kind(url.netloc, timeout=limits.CONNECT_SECONDS)
+        try:
+            if self._settings.url:
+                connection.connect()
+                connection.sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
+            elif local := local_socket.connect(self._settings):
+                connection.sock = local
+            else:
+                raise ConnectionRefusedError("it has stopped")
+        except OSError as error:
+            raise Unavailable(
+                f"{self._name} does not answer ({error}). Nothing was changed. Check AMENDS_URL."
+            ) from None
+        connection.sock.settimeout(None)  # An undo takes as long as its providers do.
+        return connection

@@ -1,0 +1,36 @@
+"""The console: pages over the use cases, rendered here and kept live by htmx."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from fastapi import Request, Response
+from starlette.routing import BaseRoute, Mount
+from starlette.staticfiles import StaticFiles
+
+from amends.app.tokens import Keys
+from amends.app.wiring import Ledger
+from amends.server.answers import refusal
+from amends.server.console import actions, health, incidents, queue, radius, signing_in, undoing
+from amends.server.console.rendering import render
+from amends.server.sessions import Sessions
+
+
+def routes(ledger: Ledger, keys: Keys, sessions: Sessions) -> list[BaseRoute]:
+    modules = (radius, actions, undoing, incidents, queue, health)
+    return [
+        *(page.route(ledger) for module in modules for page in module.pages),
+        *signing_in.routes(keys, sessions),
+        Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
+    ]
+
+
+def refuse(
+    request: Request, status: int, message: str, headers: Mapping[str, str] | None
+) -> Response:
+    """A page for someone who asked for one, and otherwise the API's JSON."""
+    path = request.scope["path"]
+    if path.startswith("/v1/") or "text/html" not in request.headers.get("accept", ""):
+        return refusal(status, message, headers)
+    if status == 401:
+        return signing_in.form(request, signing_in.here(request), status=401, headers=headers)
+    return render(request, "error.html", status, headers, code=status, message=message)

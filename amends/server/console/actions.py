@@ -1,0 +1,72 @@
+"""The rows behind a number, and one action."""
+
+import asyncio
+from typing import Any
+
+from fastapi import Response
+
+from amends.app import asking, charting, showing
+from amends.ledger import exact_json, limits, spreadsheets
+from amends.ledger.errors import TooLarge
+from amends.server.console import drawing
+from amends.server.console.visits import Pages, Visit, download
+
+PAGE = 50
+
+pages = Pages()
+
+
+@pages.get("/actions", "open", "offset")
+async def list_actions(visit: Visit) -> Response:
+    answer = await visit.call(
+        asking.list_actions, selection=visit.filters, limit=PAGE, **visit.query
+    )
+    only = {"open": "true"} if visit.query.get("open") == "true" else {}
+    offset = int(visit.query.get("offset", 0))
+    return visit.page("actions.html", answer=answer, only=only, offset=offset, size=PAGE)
+
+
+@pages.get("/actions.csv", "open")
+async def download_actions(visit: Visit) -> Response:
+    most = limits.LISTED_ACTIONS
+    counted = await visit.call(asking.list_actions, selection=visit.filters, limit=0, **visit.query)
+    if counted["total"] > most:  # A file that is cut short would not say so.
+        raise TooLarge(f"A download takes {most:,} actions at most. Narrow it, or use SQL.")
+    answer = await visit.call(
+        asking.list_actions, selection=visit.filters, limit=most, **visit.query
+    )
+    return download(
+        "actions.csv", await asyncio.to_thread(spreadsheets.actions_as_csv, answer["actions"])
+    )
+
+
+@pages.get("/action", "action_id")
+async def show_action(visit: Visit) -> Response:
+    shown, lineage = await asyncio.gather(
+        visit.call(showing.show, **visit.action), visit.call(charting.lineage, **visit.action)
+    )
+    return visit.page(
+        "action.html",
+        shown=shown,
+        changes=changes(shown),
+        lineage=lineage,
+        graph=drawing.graph(lineage),
+    )
+
+
+@pages.get("/action/state", "action_id")
+async def follow_action(visit: Visit) -> Response:
+    return visit.page("outcome.html", shown=await visit.call(showing.show, **visit.action))
+
+
+def changes(shown: showing.Shown) -> list[tuple[str, Any, Any, bool]]:
+    """Each field of the target before and after, and whether it changed."""
+    action = shown["action"]
+    before, after = (
+        state if isinstance(state, dict) else {} if state is None else {"state": state}
+        for state in ((action["prior_state"], action["new_state"]) if action else ({}, {}))
+    )
+    rows = ((name, before.get(name), after.get(name)) for name in {**before, **after})
+    return [
+        (n, old, new, exact_json.meaning(old) != exact_json.meaning(new)) for n, old, new in rows
+    ]

@@ -1,0 +1,80 @@
+"""The six counters, lag and rejects; and SQL for all else."""
+
+import asyncio
+from collections.abc import Collection
+from datetime import date, timedelta
+
+from fastapi import Response
+
+from amends.app import asking, monitoring
+from amends.ledger import spreadsheets
+from amends.ledger.errors import BadQuery, Misuse
+from amends.server.console import drawing
+from amends.server.console.visits import Pages, Visit, download
+
+_DAYS, _WEEKS, _REJECTS, _SQL_ROWS = 30, 12, 20, 500
+
+pages = Pages()
+
+
+@pages.get("/health")
+async def show_health(visit: Visit) -> Response:
+    if others := visit.filters.keys() - {"tenant_id"}:
+        raise Misuse(f"{min(others)}: this page does not go by it.")
+    stats, status = await asyncio.gather(
+        visit.call(asking.stats, selection=visit.filters), visit.call(monitoring.status)
+    )
+    today, volumes = status["as_of"]["at"].date(), stats["actions_per_class_per_day"]
+    days = _up_to(_last_day(volumes, today), _DAYS, 1)
+    weeks = _up_to(today - timedelta(days=today.weekday()), _WEEKS, 7)
+    lanes = {
+        class_: [volumes.get(str(day), {}).get(class_, 0) for day in days]
+        for class_ in stats["undo_rate_per_class"]
+    }
+    failures = [stats["compensation_failures_per_week"].get(str(week), 0) for week in weeks]
+    return visit.page(
+        "health.html",
+        stats=stats,
+        status=status,
+        days=days,
+        day_after=timedelta(days=1),
+        lanes=lanes,
+        weeks=weeks,
+        failures=failures,
+        bars=drawing.bars,
+    )
+
+
+@pages.get("/rejects", "offset")
+async def list_rejects(visit: Visit) -> Response:
+    answer = await visit.call(asking.list_rejects, limit=_REJECTS, **visit.query)
+    offset = int(visit.query.get("offset", 0))
+    return visit.page("rejects.html", answer=answer, offset=offset, size=_REJECTS)
+
+
+@pages.get("/sql", "query")
+async def ask_sql(visit: Visit) -> Response:
+    query, answer, problem = visit.query.get("query"), None, None
+    try:
+        answer = await visit.call(asking.run_sql, query=query) if query else None
+    except BadQuery as error:
+        problem = str(error)
+    context = {"query": query, "answer": answer, "problem": problem, "most": _SQL_ROWS}
+    return visit.page("sql.html", 422 if problem else 200, **context)
+
+
+@pages.get("/sql.csv", "query")
+async def download_sql(visit: Visit) -> Response:
+    answer = await visit.call(asking.run_sql, **visit.query)
+    csv = await asyncio.to_thread(spreadsheets.as_csv, answer["columns"], answer["rows"])
+    return download("answer.csv", csv)
+
+
+def _last_day(days: Collection[str], today: date) -> date:
+    """An agent's clock may be wrong, so one that lies ahead counts only if there is no other."""
+    dates = sorted(map(date.fromisoformat, days))
+    return ([day for day in dates if day <= today] or dates or [today])[-1]
+
+
+def _up_to(last: date, number: int, apart: int) -> list[date]:
+    return [last - timedelta(days=apart * n) for n in reversed(range(number))]

@@ -1,0 +1,120 @@
+"""Incidents, each along the runbook."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple
+
+from fastapi import Response
+
+from amends.app import freezing, incidents, reporting
+from amends.app.incidents import Incident, Share
+from amends.ledger.decisions import PENDING, QUEUED
+from amends.server.console.visits import Pages, Visit, go
+
+_PAGE = 20
+_MESSAGE = 4
+_OTHER_CLASSES = [0, 1, 2, 3, 5, None]
+
+pages = Pages()
+
+
+class Count(NamedTuple):
+    actions: int
+    filters: dict[str, Any]  # The selection that has them.
+
+
+class Runbook(NamedTuple):
+    versions: dict[str, bool]  # Those that it selected, and whether each is frozen.
+    cancelled: Count
+    pending: Count
+    fixed: Count
+    corrected: Count
+    to_correct: Count
+    to_review: Count
+    settled: Count
+    steps: dict[str, Literal["done", "now", "ahead", "skipped"]]
+
+
+@pages.get("/incidents", "offset")
+async def list_incidents(visit: Visit) -> Response:
+    answer = await visit.call(incidents.list_incidents, limit=_PAGE, new=False, **visit.query)
+    offset = int(visit.query.get("offset", 0))
+    return visit.page("incidents.html", answer=answer, offset=offset, size=_PAGE)
+
+
+@pages.get("/incident", "name")
+async def show_incident(visit: Visit) -> Response:
+    incident, frozen = await asyncio.gather(
+        visit.call(incidents.show, **visit.query), visit.call(freezing.list_freezes)
+    )
+    runbook = _runbook(incident, frozen["freezes"])
+    return visit.page("incident.html", incident=incident, freezes=frozen["freezes"], book=runbook)
+
+
+@pages.get("/incident/report", "name")
+async def report_incident(visit: Visit) -> Response:
+    return visit.page("report.html", report=await visit.call(reporting.report, **visit.query))
+
+
+@pages.post("/incident/pause", "name")
+async def pause(visit: Visit) -> Response:
+    await visit.call(incidents.pause, **visit.query)
+    return go()
+
+
+@pages.post("/incident/resume", "name")
+async def resume(visit: Visit) -> Response:
+    await visit.call(incidents.resume, **visit.query)
+    return go()
+
+
+@pages.post("/incident/close", "name")
+async def close(visit: Visit) -> Response:
+    form = await visit.form()
+    await visit.call(incidents.close, **visit.query, cause=form.get("cause"), test=form.get("test"))
+    return go()
+
+
+def _runbook(incident: Incident, freezes: Sequence[freezing.Freeze]) -> Runbook:
+    def count(states: Sequence[str], classes: Sequence[int | None] = ()) -> Count:
+        fits: Callable[[Share], bool] = lambda share: (  # noqa: E731
+            share["undo_state"] in states and (not classes or share["class"] in classes)
+        )
+        filters = {"incident": incident["name"], "undo_state": states, "class": classes}
+        return Count(sum(share["actions"] for share in filter(fits, incident["shares"])), filters)
+
+    named = [v for c in incident["confirmations"] for v in c["selection"].get("prompt_version", ())]
+    whole = [f for f in freezes if f["what"] == "writes" and not (f["agent_id"] or f["tool"])]
+    versions = {name: any(f["prompt_version"] == name for f in whole) for name in named}
+    pending, to_correct = count(PENDING), count(QUEUED, [_MESSAGE])
+    to_review = count(QUEUED, _OTHER_CLASSES)
+    is_clear, is_closed = not (incident["open"] or incident["new"]), incident["status"] == "closed"
+    by_script: Literal["now", "done"] = "now" if pending.actions else "done"
+    return Runbook(
+        versions=versions,
+        cancelled=count(["cancelled"]),
+        pending=pending,
+        fixed=count(["reversed"]),
+        corrected=count(["compensated"], [_MESSAGE]),
+        to_correct=to_correct,
+        to_review=to_review,
+        settled=count(["compensated", "recorded", "kept"], _OTHER_CLASSES),
+        steps={
+            "freeze": "done"
+            if versions and all(versions.values())
+            else "now"
+            if versions and not is_closed
+            else "skipped",
+            "count": "now" if incident["new"] else "done",
+            "cancel": by_script,
+            "fix": by_script,
+            "correct": "now" if to_correct.actions else "done",
+            "review": "now"
+            if to_review.actions or incident["orphans"]
+            else "ahead"
+            if pending.actions
+            else "done",
+            "verify": "done" if is_clear else "ahead",
+            "record": "done" if is_closed else "now" if is_clear else "ahead",
+        },
+    )

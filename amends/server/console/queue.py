@@ -1,0 +1,81 @@
+"""Needs you: the review queue, and the proposals that are counting down."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from fastapi import Response
+
+from amends.app import judging, proposals, reviews, showing
+from amends.ledger import exact_json
+from amends.ledger.errors import Misuse
+from amends.server.console.actions import changes
+from amends.server.console.visits import Pages, Visit, go
+
+_PAGE = 50
+_PROPOSALS = 10
+
+pages = Pages()
+
+
+@pages.get("/queue", "offset")
+async def show_queue(visit: Visit) -> Response:
+    queue, proposed = await asyncio.gather(
+        visit.call(reviews.outline, selection=visit.filters, limit=_PAGE, **visit.query),
+        visit.call(proposals.list_proposals, selection=visit.filters, limit=_PROPOSALS),
+    )
+    owners, reasons = Counter[str | None](), Counter[tuple[str, str | None]]()
+    for kind in queue["kinds"]:
+        owners[kind["owner"]] += kind["items"]
+        reasons[kind["undo_state"], kind["reason"]] += kind["items"]
+    return visit.page(
+        "queue.html",
+        queue=queue,
+        proposed=proposed,
+        owners=owners.most_common(),
+        reasons=reasons.most_common(),
+        offset=int(visit.query.get("offset", 0)),
+        size=_PAGE,
+    )
+
+
+@pages.get("/queue/item", "action_id")
+async def show_item(visit: Visit) -> Response:
+    shown = await visit.call(showing.show, **visit.action)
+    return visit.page("item.html", shown=shown, changes=changes(shown))
+
+
+@pages.post("/verdict", "action_id", "seq", "verdict", "then")
+async def give_verdict(visit: Visit) -> Response:
+    form = await visit.form()
+    verdict = visit.query.get("verdict") or form.get("verdict")
+    await visit.call(
+        judging.judge_one,
+        **visit.action,
+        verdict=verdict,
+        seq=visit.query.get("seq"),
+        note=form.get("note"),
+        params=_edits(form) if verdict == "approve" else None,
+        outcome=form.get("outcome") if verdict == "done" else None,
+    )
+    if visit.query.get("then") == "reload":
+        return go()
+    answer = visit.page("outcome.html", shown=await visit.call(showing.show, **visit.action))
+    answer.headers["HX-Trigger"] = "settled"
+    return answer
+
+
+def _edits(form: Mapping[str, str]) -> dict[str, Any]:
+    """Only what the person changed: a text of their own is sent even if another has gone out."""
+    try:
+        edits = exact_json.loads(form.get("params", "").strip() or "{}")
+    except (ValueError, RecursionError) as error:
+        raise Misuse(f"params: is not JSON: {error}.") from None
+    if not isinstance(edits, dict):
+        raise Misuse("params: should be a JSON object.")
+    if (message := form.get("message", "").strip()) != form.get("shown", "").strip():
+        edits["message"] = message
+    if amount := form.get("amount", "").strip():
+        edits["amount"] = amount
+    return edits

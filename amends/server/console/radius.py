@@ -1,0 +1,113 @@
+"""The first page: actions over time, and the blast radius of what is picked."""
+
+import asyncio
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+from typing import Any
+
+from fastapi import Response
+
+from amends.app import asking, charting, freezing
+from amends.ledger import exact_json
+from amends.ledger.selection import REPEATABLE
+from amends.ledger.times import EPOCH, LATEST, parse_bound
+from amends.server.console import drawing
+from amends.server.console.rendering import instant
+from amends.server.console.visits import Pages, Visit
+
+_GROUPINGS = {
+    "class,tool": "Class and tool",
+    "tenant_id": "Tenant",
+    "undo_state": "Undo state",
+    "prompt_version": "Version",
+    "agent_id": "Agent",
+    "call_id": "Call",
+}
+_PERIODS = {"hour": timedelta(hours=1), "day": timedelta(days=1)}
+_MOST_GROUPS = 200
+
+pages = Pages()
+
+
+@pages.get("/", "by", "chart_from", "chart_to")
+async def blast_radius(visit: Visit) -> Response:
+    filters, by = visit.filters, visit.query.get("by", "class,tool")
+
+    async def counted() -> asking.BlastRadius | None:
+        """Nobody waits for a count of the whole ledger before they have picked something."""
+        if not filters:
+            return None
+        return await visit.call(asking.blast_radius, selection=filters, by=by.split(","))
+
+    radius, chart, frozen = await asyncio.gather(
+        counted(),
+        visit.call(charting.activity, selection=_charted(visit)),
+        visit.call(freezing.list_freezes),
+    )
+    start, end = chart["start"], chart["end"]
+    most = max((max(lane["counts"]) for lane in chart["lanes"]), default=0)
+    first, last = (parse_bound(filters.get(*each)) for each in (("from", start), ("to", end)))
+    groups = radius["groups"][:_MOST_GROUPS] if radius else []
+    return visit.page(
+        "radius.html",
+        radius=radius,
+        groups=[(group, _narrowed(filters, group, by.split(","))) for group in groups],
+        by=by,
+        groupings=_GROUPINGS,
+        freezes=frozen["freezes"],
+        chart=chart,
+        most=most,
+        paths=[drawing.bars(lane["counts"], most) for lane in chart["lanes"]],
+        ticks=drawing.ticks(start, end),
+        window=[drawing.share(moment, start, end) for moment in (first, last)],
+        view=_view(start, end) | ({"by": by} if "by" in visit.query else {}),
+        moves=_moves(start, end),
+    )
+
+
+def _charted(visit: Visit) -> dict[str, Any]:
+    """Unless the URL says what to draw, it is the window with as much again on each side."""
+    filters = visit.filters
+    ends = {end: visit.query.get(f"chart_{end}") for end in ("from", "to")}
+    if not any(ends.values()):
+        ends = {end: filters.get(end) for end in ("from", "to")}
+        if all(ends.values()):
+            start, end = map(parse_bound, ends.values())
+            wide = _view(start - (end - start), end + (end - start))
+            ends = {"from": wide["chart_from"], "to": wide["chart_to"]}
+    chosen = ends | {name: filters.get(name) for name in ("tenant_id", "prompt_version")}
+    return {name: value for name, value in chosen.items() if value}
+
+
+def _view(start: datetime, end: datetime) -> dict[str, str]:
+    return {"chart_from": instant(max(start, EPOCH)), "chart_to": instant(min(end, LATEST))}
+
+
+def _moves(start: datetime, end: datetime) -> dict[str, dict[str, str]]:
+    half = (end - start) / 2
+    return {
+        "← Earlier": _view(start - half, end - half),
+        "Zoom in": _view(start + half / 2, end - half / 2),
+        "Zoom out": _view(start - 2 * half, end + 2 * half),
+        "Later →": _view(start + half, end + half),
+    }
+
+
+def _narrowed(
+    filters: Mapping[str, Any], group: Mapping[str, Any], by: list[str]
+) -> dict[str, Any]:
+    """The selection that has just the actions of one group."""
+    found = dict(filters)
+    for name in by:
+        value = group[name]
+        if name in _PERIODS:
+            start = parse_bound(value)
+            ends = (parse_bound(found.get("from", start)), parse_bound(found.get("to", LATEST)))
+            found["from"] = max(start, ends[0]).isoformat()
+            found["to"] = min(start + _PERIODS[name], ends[1]).isoformat()
+        elif name == "class" or (name in REPEATABLE and value):
+            found[name] = [value]
+        else:
+            written = f'"{value}"' if isinstance(value, str) else exact_json.as_text(value)
+            found["where"] = [*found.get("where", ()), f"{name}={written}"]
+    return found

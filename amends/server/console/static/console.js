@@ -1,0 +1,66 @@
+// What every page does. The server renders all the HTML, and scripts only ever set text.
+import "./chart.js";
+import "./queue.js";
+
+const alert = document.querySelector("#alert");
+let alerted; // The request whose failure is shown.
+
+document.addEventListener("htmx:configRequest", ({ detail }) => {
+  detail.headers["X-CSRF-Token"] = document.querySelector("meta[name=csrf]").content;
+});
+
+document.addEventListener("htmx:afterRequest", ({ detail }) => {
+  const { verb, path } = detail.requestConfig;
+  // A page that only refreshes itself must not wipe out why a change was refused.
+  if (detail.successful && (verb === "post" || path === alerted)) alert.textContent = "";
+});
+
+document.addEventListener("htmx:responseError", ({ detail }) => {
+  if (detail.xhr.status === 401) return location.reload();
+  try {
+    say(detail, JSON.parse(detail.xhr.responseText).error);
+  } catch {
+    sayUnanswered(detail);
+  }
+});
+
+document.addEventListener("htmx:sendError", ({ detail }) => sayUnanswered(detail));
+
+function sayUnanswered(detail) {
+  const risk =
+    detail.requestConfig.verb === "post"
+      ? "It may have been done: load the page again before you repeat it."
+      : "What you see may be out of date.";
+  say(detail, `The server did not answer. ${risk}`);
+}
+
+function say(detail, message) {
+  alerted = detail.requestConfig.path;
+  alert.textContent = message;
+}
+
+// Countdowns go by the server's seconds, since this machine's clock may be off.
+const ends = new WeakMap();
+function tick() {
+  for (const timer of document.querySelectorAll("[data-seconds-left]")) {
+    if (!ends.has(timer)) ends.set(timer, performance.now() + 1000 * timer.dataset.secondsLeft);
+    const left = Math.ceil((ends.get(timer) - performance.now()) / 1000);
+    const [hours, minutes, seconds] = [left / 3600, (left / 60) % 60, left % 60].map(Math.floor);
+    const span = `${hours ? `${hours} h ` : ""}${left >= 60 ? `${minutes} min ` : ""}${seconds} s`;
+    timer.textContent = left > 0 ? `runs in ${span}` : "its delay is over";
+  }
+}
+setInterval(tick, 1000);
+document.addEventListener("htmx:afterSettle", tick);
+tick();
+
+document.querySelector("#query")?.addEventListener("keydown", (event) => {
+  if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) event.target.form.requestSubmit();
+});
+
+// A link may bring a token after its #, which no server or log sees.
+const token = document.querySelector("#token");
+if (token && location.hash.startsWith("#token=")) {
+  token.value = location.hash.slice("#token=".length);
+  history.replaceState(null, "", location.pathname + location.search);
+}

@@ -1,0 +1,84 @@
+"""What is done to many actions at once: first the plan, and then the count to confirm."""
+
+from typing import Any
+
+from fastapi import Response
+
+from amends.app import freezing, judging, undoing
+from amends.ledger.controls import Match
+from amends.ledger.errors import Misuse
+from amends.ledger.tokens import Right
+from amends.server.console.rendering import url
+from amends.server.console.visits import Pages, Visit, count_typed, go
+
+pages = Pages()
+
+
+@pages.get("/undo", "action_id", "name", right=Right.ACT)
+async def begin_undo(visit: Visit) -> Response:
+    """A large plan takes a while, so the page comes first and asks for it."""
+    return visit.page("planning.html", title="Undo", source="/undo/plan", query=visit.query)
+
+
+@pages.get("/undo/plan", "action_id", "name", right=Right.ACT)
+async def plan_undo(visit: Visit) -> Response:
+    plan = await visit.call(undoing.undo, **_subjects(visit))
+    return visit.page("plan.html", plan=plan, query=visit.query)
+
+
+@pages.post("/undo", "action_id")
+async def confirm_undo(visit: Visit) -> Response:
+    form = await visit.form()
+    said = {"expect": count_typed(form), "name": form.get("name"), "note": form.get("note")}
+    done = await visit.call(undoing.undo, **_subjects(visit), **said)
+    if done["incident"]:
+        return go(url("/incident", name=done["incident"]))
+    return go(
+        url("/action", visit.action) if "action_id" in visit.query else url("/", visit.filters)
+    )
+
+
+@pages.get("/verdicts", "verdict", right=Right.ACT)
+async def begin_verdicts(visit: Visit) -> Response:
+    source = "/verdicts/plan"
+    return visit.page("planning.html", title="Settle together", source=source, query=visit.query)
+
+
+@pages.get("/verdicts/plan", "verdict", right=Right.ACT)
+async def plan_verdicts(visit: Visit) -> Response:
+    plan = await visit.call(judging.judge, **_waiting(visit), dry_run=True)
+    return visit.page("verdicts.html", plan=plan)
+
+
+@pages.post("/verdicts", "verdict")
+async def confirm_verdicts(visit: Visit) -> Response:
+    form = await visit.form()
+    said = {"expect": count_typed(form), "outcome": form.get("outcome"), "note": form.get("note")}
+    done = await visit.call(judging.judge, **_waiting(visit), **said)
+    return visit.page("judged.html", done=done)
+
+
+@pages.post("/freeze", "what", "frozen")
+async def set_freeze(visit: Visit) -> Response:
+    said = {"frozen": visit.query.get("frozen"), "note": (await visit.form()).get("note")}
+    what, filters = visit.query.get("what"), visit.filters
+    if what not in ("writes", "executor", "undo"):
+        raise Misuse("what: should be writes, executor or undo.")
+    allowed = () if what == "undo" else Match.model_fields
+    if wrong := [name for name in filters if name not in allowed or len(filters[name]) > 1]:
+        raise Misuse(f"{wrong[0]}: a freeze cannot go by that.")
+    if what == "undo":
+        await visit.call(freezing.freeze_undos, **said)
+    else:
+        match = {name: values[0] for name, values in filters.items()}
+        await visit.call(freezing.freeze, matches=[match], executor=what == "executor", **said)
+    return go()
+
+
+def _subjects(visit: Visit) -> dict[str, Any]:
+    ids = [visit.query["action_id"]] if "action_id" in visit.query else []
+    return {"action_ids": ids, "selection": visit.filters}
+
+
+def _waiting(visit: Visit) -> dict[str, Any]:
+    return {"verdict": visit.query.get("verdict"), "selection": visit.filters}

@@ -1,0 +1,115 @@
+"""One request for a page, and the list of pages that a module has."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar, cast
+from urllib.parse import parse_qsl
+
+from fastapi import Request, Response
+from starlette.routing import Route
+
+from amends.app import selections
+from amends.app.use_cases import USE_CASES
+from amends.app.wiring import Ledger
+from amends.ledger import limits
+from amends.ledger.errors import Misuse, TooLarge
+from amends.ledger.tokens import Right
+from amends.server.access import holder_of
+from amends.server.console.rendering import render
+
+T = TypeVar("T")
+View = Callable[["Visit"], Awaitable[Response]]
+
+
+class Visit:
+    """An empty field of a form counts as left out."""
+
+    def __init__(self, request: Request, ledger: Ledger, takes: tuple[str, ...]) -> None:
+        self._request, self._ledger = request, ledger
+        pairs = [(name, value) for name, value in request.query_params.multi_items() if value]
+        self._filters, others = selections.in_query(pairs)
+        self.query = dict(others)
+        if unknown := [name for name in self.query if name not in takes]:
+            raise Misuse(f"{unknown[0]}: is not a known parameter.")
+
+    @cached_property
+    def filters(self) -> dict[str, Any]:
+        """The selection in the URL, with its window resolved, so that every link means the same."""
+        return selections.read(self._filters).given()
+
+    @property
+    def action(self) -> dict[str, Any]:
+        """The arguments that name the action in the URL."""
+        tenants = self.filters.get("tenant_id", [None])
+        return {"action_id": self.query.get("action_id"), "tenant_id": tenants[0]}
+
+    async def call(self, use_case: Callable[..., Awaitable[T]], **arguments: Any) -> T:
+        """With the same checks as over the API. An argument that is None is left out."""
+        given = {name: value for name, value in arguments.items() if value is not None}
+        return cast(T, await USE_CASES[use_case].serve(self._ledger, given))
+
+    async def form(self) -> dict[str, str]:
+        return await read_form(self._request)
+
+    def page(self, template: str, status: int = 200, /, **context: Any) -> Response:
+        return render(self._request, template, status, filters=self.filters, **context)
+
+
+async def read_form(request: Request) -> dict[str, str]:
+    body = bytearray()
+    async for chunk in request.stream():
+        if len(body := body + chunk) > limits.FORM_BYTES:
+            raise TooLarge(f"A form may have {limits.FORM_BYTES // 1024} KB at most.")
+    return {k: v.replace("\r\n", "\n") for k, v in parse_qsl(body.decode(errors="replace"))}
+
+
+def count_typed(form: Mapping[str, str]) -> int:
+    """Without it, a request would be a dry run that looks done."""
+    digits = form.get("expect", "").strip().replace(",", "")
+    if not (digits.isascii() and digits.isdecimal() and len(digits) < 10):
+        raise Misuse("expect: type the number of actions, to confirm it.")
+    return int(digits)
+
+
+def go(url: str | None = None) -> Response:
+    """After a change, has the browser go to a page, or load this one again."""
+    return Response(None, 204, {"HX-Redirect": url} if url else {"HX-Refresh": "true"})
+
+
+def download(name: str, csv: bytes) -> Response:
+    headers = {"Content-Disposition": f'attachment; filename="{name}"'}
+    return Response(csv, headers=headers, media_type="text/csv")
+
+
+@dataclass(frozen=True)
+class Page:
+    method: str
+    path: str
+    right: Right
+    takes: tuple[str, ...]  # Its parameters, beside the filters.
+    view: View
+
+    def route(self, ledger: Ledger) -> Route:
+        async def endpoint(request: Request) -> Response:
+            (holder := holder_of(request)).check(self.right)
+            return await self.view(Visit(request, ledger.for_asker(holder), self.takes))
+
+        return Route(self.path, endpoint, methods=[self.method])
+
+
+class Pages(list[Page]):
+    def get(self, path: str, *takes: str, right: Right = Right.READ) -> Callable[[View], View]:
+        return self._adding("GET", path, right, takes)
+
+    def post(self, path: str, *takes: str) -> Callable[[View], View]:
+        return self._adding("POST", path, Right.ACT, takes)
+
+    def _adding(
+        self, method: str, path: str, right: Right, takes: tuple[str, ...]
+    ) -> Callable[[View], View]:
+        def add(view: View) -> View:
+            self.append(Page(method, path, right, takes, view))
+            return view
+
+        return add

@@ -1,0 +1,123 @@
+"""The API's schema. It is built when it is first asked for, which keeps the start quick."""
+
+import inspect
+import re
+from typing import Any
+
+from fastapi import APIRouter, FastAPI
+from fastapi.openapi.utils import get_openapi
+from pydantic import TypeAdapter
+
+from amends.app import selections
+from amends.app.calling import UseCase
+from amends.app.use_cases import USE_CASES
+from amends.ledger.schema import event_schema
+from amends.server.answers import ERRORS
+
+Schema = dict[str, Any]
+
+_REFERENCE = "#/components/schemas/{model}"
+_EVENT = {"$ref": _REFERENCE.format(model="Event")}
+_BYTES = {"schema": {"type": "string", "format": "binary"}}
+_BODIES = {
+    "/v1/events": {
+        "application/json": {"schema": {"anyOf": [_EVENT, {"type": "array", "items": _EVENT}]}},
+        "application/x-ndjson": _BYTES,
+    },
+    "/v1/holds": {"application/json": {"schema": _EVENT}},
+    "/v1/traces": {
+        "application/json": {"schema": {"type": "object"}},
+        "application/x-protobuf": _BYTES,
+    },
+    "/v1/imports": {"application/octet-stream": _BYTES},
+}
+_CALL = (
+    "The same as `{method} {path}`, with every argument in the body, which holds more than a URL."
+)
+
+
+def describe(api: FastAPI) -> Schema:
+    models = _event_models()
+    made = APIRouter(responses=ERRORS)
+    for use_case in USE_CASES.values():
+        request = use_case.request.model_json_schema(ref_template=_REFERENCE)
+        models |= request.pop("$defs", {})
+        summary = inspect.getdoc(use_case.run) or ""
+        _add(made, use_case, use_case.method, use_case.path, request, summary)
+        if use_case.call_path != use_case.path:
+            summary = _CALL.format(method=use_case.method, path=use_case.path)
+            _add(made, use_case, "POST", use_case.call_path, request, summary)
+
+    schema = get_openapi(
+        title=api.title,
+        version=api.version,
+        description=api.description,
+        routes=[*api.routes, *made.routes],
+    )
+    schema["components"]["schemas"] = dict(
+        sorted((models | schema["components"]["schemas"]).items())
+    )
+    for path, content in _BODIES.items():
+        schema["paths"][path]["post"]["requestBody"] = {"required": True, "content": content}
+    return schema
+
+
+def _add(
+    router: APIRouter, use_case: UseCase, method: str, path: str, request: Schema, about: str
+) -> None:
+    fields, required = dict(request["properties"]), request.get("required", [])
+    in_path = re.findall(r"{(\w+)}", path)
+    extra: Schema = {
+        "parameters": [_parameter(name, fields.pop(name), "path", True) for name in in_path],
+        "security": [{"HTTPBearer": []}],
+    }
+    if method == "POST":
+        needed = [name for name in required if name in fields]
+        body = {**request, "properties": fields, "required": needed}
+        extra["requestBody"] = {
+            "required": bool(needed),
+            "content": {"application/json": {"schema": body}},
+        }
+    else:
+        if fields.pop("selection", None):
+            fields |= _filters()
+        extra["parameters"] += [_parameter(n, f, "query", n in required) for n, f in fields.items()]
+    is_twin = path != use_case.path
+    tenants = ", and no tenants" * use_case.is_for_all_tenants
+    router.add_api_route(
+        path,
+        lambda: None,
+        methods=[method],
+        response_model=use_case.answer,
+        operation_id=f"call-{use_case.name}" if is_twin else use_case.name,
+        summary=use_case.name.replace("-", " ").capitalize(),
+        description=f"{about}\n\nIt takes a token that may {use_case.right}{tenants}.",
+        tags=[path.split("/")[2]],
+        openapi_extra=extra,
+    )
+
+
+def _filters() -> Schema:
+    return {
+        name: TypeAdapter(kind).json_schema() | ({"description": about} if about else {})
+        for name, (kind, about) in selections.PARAMETERS.items()
+    }
+
+
+def _parameter(name: str, schema: Schema, where: str, required: bool) -> Schema:
+    return {"name": name, "in": where, "required": required, "schema": schema}
+
+
+def _event_models() -> Schema:
+    """The schema of the events, with its definitions moved to where OpenAPI keeps them."""
+
+    def moved(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: moved(item) for key, item in value.items()}
+        if isinstance(value, str) and value.startswith("#/$defs/"):
+            return _REFERENCE.format(model=f"Event.{value.rpartition('/')[2]}")
+        return list(map(moved, value)) if isinstance(value, list) else value
+
+    event = moved(event_schema())
+    event.pop("$schema", None)
+    return {f"Event.{name}": each for name, each in event.pop("$defs").items()} | {"Event": event}

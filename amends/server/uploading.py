@@ -1,0 +1,67 @@
+"""The route for `import`. A file of any size is read as it arrives, and never stored whole."""
+
+import asyncio
+import io
+from typing import Annotated, Any
+
+from fastapi import APIRouter, HTTPException, Query, Request
+
+from amends.app import importing
+from amends.app.wiring import Ledger
+from amends.ledger import limits
+from amends.server.access import Operator
+from amends.server.answers import RETRY_SOON, Json
+
+
+def routes(ledger: Ledger) -> APIRouter:
+    router, room = APIRouter(), asyncio.Semaphore(limits.IMPORTS_AT_ONCE)
+
+    @router.post("/v1/imports", response_model=importing.Imported, tags=["events"])
+    async def import_file(
+        request: Request,
+        operator: Operator,
+        name: Annotated[str, Query(max_length=4096, description="For its rejects.")] = "upload",
+        fields: Annotated[
+            list[str], Query(alias="set", description="FIELD=VALUE, for rows that lack it.")
+        ] = [],  # noqa: B006 - FastAPI copies it
+    ) -> Json:
+        """Load a file of ledger rows or traces. Loading it twice changes no count."""
+        if room.locked():
+            raise HTTPException(429, "Other imports are under way. Nothing was stored.", RETRY_SOON)
+        async with room:
+            file: io.BufferedReader = io.BufferedReader(_Upload(request), limits.PIECE_CHARS)
+            defaults = importing.defaults_from(fields)
+            return Json(
+                await importing.import_upload(ledger.for_asker(operator), name, defaults, file)
+            )
+
+    return router
+
+
+class _Upload(io.RawIOBase):
+    """A request's body, for a thread other than the loop's."""
+
+    def __init__(self, request: Request) -> None:
+        self._chunks, self._loop = request.stream(), asyncio.get_running_loop()
+        self._unread = bytearray()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        """It fills the buffer, as a file does: an encoding is told by the first bytes."""
+        if len(self._unread) < len(buffer):
+            asyncio.run_coroutine_threadsafe(self._fetch(len(buffer)), self._loop).result()
+        data, self._unread[: len(buffer)] = self._unread[: len(buffer)], b""
+        buffer[: len(data)] = data
+        return len(data)
+
+    async def _fetch(self, size: int) -> None:
+        try:
+            while len(self._unread) < size:
+                async with asyncio.timeout(limits.UPLOAD_PAUSE_SECONDS):
+                    if not (chunk := await anext(self._chunks, b"")):
+                        return
+                self._unread += chunk
+        except TimeoutError:
+            raise HTTPException(408, "The upload stood still. Part of it may be stored.") from None
