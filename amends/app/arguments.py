@@ -1,4 +1,4 @@
-"""The types of the arguments that use cases share. A server checks them, and its schema shows them."""
+"""The arguments that use cases share. A server checks them, and its schema shows them."""
 
 from collections.abc import Sequence
 from typing import Annotated

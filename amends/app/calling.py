@@ -18,7 +18,7 @@ from amends.ledger.selection import EVERYTHING, Selection
 from amends.ledger.tokens import Right
 
 _NEVER_SENT = ("progress", "asker")
-# A misspelt filter that was passed over would widen an undo. The length refuses lone surrogates too.
+# A misspelt filter that was passed over would widen an undo. A length refuses lone surrogates too.
 _STRICT = ConfigDict(extra="forbid", str_max_length=limits.EVENT_BYTES)
 
 

@@ -148,14 +148,6 @@ async def close(ledger: Ledger, name: Name, by: Who, cause: str, test: str) -> I
     return await show(ledger, name)
 
 
-async def paused(ledger: Ledger) -> list[str]:
-    """Those that are paused with something still open. It reads the standings."""
-    if not (names := (await freezing.brakes(ledger)).stopped()):
-        return []
-    shares = await incidents.shares(ledger.database, await scoping.incidents_seen(ledger, names))
-    return [name for name in shares if any(each.undo_state not in CLOSED for each in shares[name])]
-
-
 async def _summaries(
     ledger: Ledger, plans: Mapping[str, Sequence[PlanSeal]], look_for_new: bool
 ) -> tuple[list[Summary], Brakes]:

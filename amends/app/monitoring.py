@@ -7,15 +7,16 @@ from datetime import UTC, datetime
 
 from typing_extensions import TypedDict
 
-from amends.app import freezing, incidents
+from amends.app import freezing
 from amends.app.freshness import AsOf, freshen
-from amends.app.scoping import scope_of
+from amends.app.scoping import incidents_seen, scope_of
 from amends.app.wiring import Ledger
 from amends.ledger import limits
+from amends.ledger.decisions import CLOSED
 from amends.ledger.roles import Role
 from amends.ledger.selection import EVERYTHING
 from amends.ledger.wording import count, duration
-from amends.projections import rejects, standings
+from amends.projections import incidents, rejects, standings
 
 
 class Health(TypedDict):
@@ -48,7 +49,7 @@ async def health(ledger: Ledger) -> Health:
     await pipeline.summaries.standings.update()
     tallies, paused, (rejected, recently) = await asyncio.gather(
         standings.tallies(ledger.database, await scope_of(ledger, EVERYTHING), ledger.catalog, now),
-        incidents.paused(ledger),
+        _paused(ledger),
         rejects.count(ledger.database, now - limits.RECENT_REJECTS),
     )
     undos, failures = Counter[str](), Counter[str]()
@@ -91,6 +92,14 @@ async def status(ledger: Ledger) -> Status:
         "problems": list(_problems(found)),
         "as_of": as_of,
     }
+
+
+async def _paused(ledger: Ledger) -> list[str]:
+    """The incidents that are paused with something still open."""
+    if not (names := (await freezing.brakes(ledger)).stopped()):
+        return []
+    shares = await incidents.shares(ledger.database, await incidents_seen(ledger, names))
+    return [name for name in shares if any(each.undo_state not in CLOSED for each in shares[name])]
 
 
 def _problems(found: Health) -> Iterator[str]:

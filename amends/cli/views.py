@@ -178,14 +178,14 @@ def sql(answer: asking.Table) -> None:
 
 def status(answer: Status) -> None:
     catalog = answer["catalog"] and f"{answer['catalog']}, {count(answer['tools'], 'tool')}"
-    whole: list[list[object]] = [
+    whole: list[Sequence[object]] = [
         ["log", answer["log"]],
         ["database", answer["database"]],
         ["catalog", catalog or "none: write amends.toml to say what each tool is"],
         ["events", tally(answer["events"])],
         ["rejects", f"{answer['rejects'] or 0:,}"],
     ]
-    rows: list[list[object]] = [
+    rows: list[Sequence[object]] = [
         *(whole if answer["log"] else []),
         *([name, tally(answer[name])] for name in ("behind", "undos")),
         *(["frozen", freeze(each)] for each in answer["freezes"]),

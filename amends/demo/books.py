@@ -1,6 +1,6 @@
 """Checks what the ledger says against the shop's own records."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -17,13 +17,13 @@ class Check(TypedDict):
     agree: bool
 
 
-def check_books(folder: Path, actions: Sequence[dict[str, Any]]) -> list[Check]:
+def check_books(folder: Path, actions: Sequence[Mapping[str, Any]]) -> list[Check]:
     """Each check compares the things themselves, not only how many there are."""
 
-    def ledger(tool: str, state: str) -> list[dict[str, Any]]:
+    def ledger(tool: str, state: str) -> list[Mapping[str, Any]]:
         return [a for a in actions if (a["tool"], a["undo_state"]) == (tool, state)]
 
-    def refs(rows: Sequence[dict[str, Any]]) -> list[tuple[Any, ...]]:
+    def refs(rows: Sequence[Mapping[str, Any]]) -> list[tuple[Any, ...]]:
         return [(row["external_ref"],) for row in rows]
 
     refunds = [

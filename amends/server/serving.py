@@ -101,7 +101,8 @@ async def _keep_summaries_warm(ledger: Ledger) -> None:
         return time.monotonic() - began
 
     while True:
-        await asyncio.sleep(min(max(10, 50 * await working.patiently(update)), 3600))
+        took = await working.patiently(update)
+        await asyncio.sleep(min(max(10, 50 * took), 3600))
 
 
 def _configured(api: ASGIApp, cert: Path | None = None, key: Path | None = None) -> uvicorn.Config:

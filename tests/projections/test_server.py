@@ -28,9 +28,11 @@ async def test_the_read_only_connection_logs_in_over_tls_and_no_log_line_has_the
     driver = await open_driver(clickhouse=url, clickhouse_ca_file=front.certificates.ca, **settings)
     database = driver.ledger.database
 
-    answer = await database.read_only("SELECT getSetting('readonly')")
+    answer = await database.read_only(
+        "SELECT getSetting('readonly')", lambda read: read.result_rows
+    )
 
-    assert answer.result_rows == [(1,)]
+    assert answer == [(1,)]
     assert str(database) == f"ClickHouse at https://127.0.0.1:{front.tls_port}"
     assert "door-password" not in caplog.text + repr(driver.ledger)
 
