@@ -13,6 +13,7 @@ for name in sys.argv[1:] or (
     "ingest",
     "gate",
     "proposals",
+    "console",
 ):
     print(f"{name}:", flush=True)
     for result in import_module(f"benchmarks.{name}").measure():

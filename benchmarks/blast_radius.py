@@ -28,6 +28,7 @@ MATCHES = 50_000
 WINDOW = timedelta(hours=3.5)
 GAP = WINDOW / (2 * MATCHES)
 FIRST = 6_000_000  # The window's first action.
+DECIDED = 2**40, 2**40 + 3 * ACTIONS // 100  # Offsets that the log does not reach.
 
 _START, _GAP_MS = workload.START.timestamp(), GAP // timedelta(milliseconds=1)
 _IDENTITY = "concat('store-', toString(intDiv(n, 5) % 200)), lower(hex(sipHash128(n)))"
@@ -73,9 +74,18 @@ SELECT
 FROM (SELECT number, 1000 * number + 4 AS n FROM numbers({ACTIONS // 1000}))
 """
 _DECISIONS = f"""
-INSERT INTO decisions (tenant_id, action_id, seq, offset, state)
-SELECT {_IDENTITY}, arrayJoin([1, 2, 3]) AS seq, n + seq, ['requested', 'running', 'reversed'][seq]
-FROM (SELECT 100 * number + 3 AS n FROM numbers({ACTIONS // 100}))
+INSERT INTO decisions (tenant_id, action_id, seq, offset, state, body)
+SELECT
+    id.1, id.2,
+    arrayJoin([1, 2, 3]) AS seq,
+    {DECIDED[0]} + 3 * number + seq - 1,
+    ['requested', 'running', 'reversed'][seq] AS state,
+    format(
+        '{{{{"type":"undo.decided","tenant_id":"{{}}","action_id":"{{}}","seq":{{}},"state":"{{}}",'
+        || '"at":"2026-10-20T00:00:00Z","request":{{{{"id":"r","at":"2026-10-20T00:00:00Z"}}}}}}}}',
+        id.1, id.2, seq, state
+    )
+FROM (SELECT number, 100 * number + 3 AS n, ({_IDENTITY}) AS id FROM numbers({ACTIONS // 100}))
 """
 
 

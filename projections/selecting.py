@@ -12,7 +12,7 @@ from amends.ledger.actions import Key
 from amends.ledger.conditions import parse_condition
 from amends.ledger.selection import Selection
 from amends.ledger.times import EPOCH, LATEST
-from amends.projections import conditions, fold, incidents, spread
+from amends.projections import conditions, fold, incidents, spread, statements
 from amends.projections.conditions import Parameters
 from amends.projections.database import Database
 from amends.projections.spread import Stretch
@@ -63,7 +63,7 @@ async def selected(
         window = _between(start, end)
         stretch = covering(await spread.around_window(database, start, end))
     elif some_report != "1":
-        ids = f"SELECT action_id FROM reports WHERE {some_report}"
+        ids = f"SELECT action_id FROM reports WHERE {_in_lookups(values)} AND {some_report}"
         stretch = covering(await spread.of_ids(database, ids, **parameters))
 
     wheres = [parse_condition(text) for text in selection.where]
@@ -155,6 +155,17 @@ def _narrowing(values: dict[str, list[Any]]) -> str:
     if "none" not in values.get("undo_state", ["none"]):
         return "key IN (SELECT key FROM decisions WHERE state IN {undo_state:Array(String)})"
     return next((has_value(name) for name in values if name not in _UNDO_FIELDS), "1")
+
+
+def _in_lookups(values: dict[str, list[Any]]) -> str:
+    """A call is indexed together with its tenant."""
+    if not {"call_id", "tenant_id"} <= values.keys():
+        return "1"
+    tenants, calls = "{tenant_id:Array(String)}", "{call_id:Array(String)}"
+    terms = (
+        f"SELECT cityHash64(t, c) FROM system.one ARRAY JOIN {tenants} AS t ARRAY JOIN {calls} AS c"
+    )
+    return statements.looked_up("call", terms)
 
 
 def _between(start: datetime, end: datetime) -> str:

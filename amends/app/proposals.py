@@ -1,6 +1,8 @@
 """The proposals that have yet to run, each with its countdown."""
 
+import asyncio
 from datetime import UTC, datetime
+from typing import Any
 
 from typing_extensions import TypedDict
 
@@ -13,7 +15,7 @@ from amends.ledger import runs
 from amends.ledger.controls import Rules
 from amends.ledger.decisions import Decision, Run, State
 from amends.ledger.selection import Selection
-from amends.projections import standings, undos
+from amends.projections import actions, standings, undos
 
 
 class Countdown(TypedDict):
@@ -26,6 +28,7 @@ class Proposal(Countdown):
     action_id: str
     tenant_id: str
     tool: str
+    args: Any
     undo_state: State
 
 
@@ -43,16 +46,18 @@ async def list_proposals(
     rows, total = await standings.find(
         database, scope, ledger.catalog, None, "next to run", limit, offset
     )
-    found = await undos.load(database, [row.key for row in rows])
+    keys = [row.key for row in rows]
+    found, proposed = await asyncio.gather(undos.load(database, keys), actions.load(database, keys))
     listed = [
         Proposal(
             action_id=undo.action_id,
             tenant_id=undo.tenant_id,
             tool=run.origin.tool,
+            args=proposed[undo.key].args,
             undo_state=undo.state,
             **countdown(undo, run, rules),
         )
-        for undo in (found[row.key] for row in rows)
+        for undo in (found[key] for key in keys)
         if (run := undo.run)
     ]
     return {"proposals": listed, **paged(offset + len(rows), total, as_of)}

@@ -54,6 +54,12 @@ async def show_action(visit: Visit) -> Response:
     )
 
 
+@pages.get("/action/call", "action_id")
+async def show_call(visit: Visit) -> Response:
+    answer = await visit.call(asking.list_actions, selection=visit.filters, limit=PAGE)
+    return visit.page("call.html", answer=answer, own=visit.query.get("action_id"))
+
+
 @pages.get("/action/state", "action_id")
 async def follow_action(visit: Visit) -> Response:
     return visit.page("outcome.html", shown=await visit.call(showing.show, **visit.action))

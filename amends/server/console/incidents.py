@@ -1,13 +1,13 @@
 """Incidents, each along the runbook."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 from fastapi import Response
 
 from amends.app import freezing, incidents, reporting
-from amends.app.incidents import Incident, Share
+from amends.app.incidents import Incident
 from amends.ledger.decisions import PENDING, QUEUED
 from amends.server.console.visits import Pages, Visit, go
 
@@ -32,7 +32,7 @@ class Runbook(NamedTuple):
     to_correct: Count
     to_review: Count
     settled: Count
-    steps: dict[str, Literal["done", "now", "ahead", "skipped"]]
+    steps: dict[str, Literal["done", "now", "not done"]]
 
 
 @pages.get("/incidents", "offset")
@@ -77,11 +77,14 @@ async def close(visit: Visit) -> Response:
 
 def _runbook(incident: Incident, freezes: Sequence[freezing.Freeze]) -> Runbook:
     def count(states: Sequence[str], classes: Sequence[int | None] = ()) -> Count:
-        fits: Callable[[Share], bool] = lambda share: (  # noqa: E731
-            share["undo_state"] in states and (not classes or share["class"] in classes)
+        actions = sum(
+            share["actions"]
+            for share in incident["shares"]
+            if share["undo_state"] in states and (not classes or share["class"] in classes)
         )
-        filters = {"incident": incident["name"], "undo_state": states, "class": classes}
-        return Count(sum(share["actions"] for share in filter(fits, incident["shares"])), filters)
+        return Count(
+            actions, {"incident": incident["name"], "undo_state": states, "class": classes}
+        )
 
     named = [v for c in incident["confirmations"] for v in c["selection"].get("prompt_version", ())]
     whole = [f for f in freezes if f["what"] == "writes" and not (f["agent_id"] or f["tool"])]
@@ -89,7 +92,17 @@ def _runbook(incident: Incident, freezes: Sequence[freezing.Freeze]) -> Runbook:
     pending, to_correct = count(PENDING), count(QUEUED, [_MESSAGE])
     to_review = count(QUEUED, _OTHER_CLASSES)
     is_clear, is_closed = not (incident["open"] or incident["new"]), incident["status"] == "closed"
-    by_script: Literal["now", "done"] = "now" if pending.actions else "done"
+    is_frozen = bool(versions) and all(versions.values())
+    is_reviewing = bool(to_review.actions or incident["orphans"])
+    progress = {  # For each step, whether it is due now, and otherwise whether it is done.
+        "freeze": (bool(versions) and not (is_frozen or is_closed), is_frozen),
+        "count": (bool(incident["new"]), True),
+        "script": (bool(pending.actions), True),
+        "correct": (bool(to_correct.actions), True),
+        "review": (is_reviewing, not pending.actions),
+        "verify": (False, is_clear),
+        "record": (is_clear and not is_closed, is_closed),
+    }
     return Runbook(
         versions=versions,
         cancelled=count(["cancelled"]),
@@ -100,21 +113,7 @@ def _runbook(incident: Incident, freezes: Sequence[freezing.Freeze]) -> Runbook:
         to_review=to_review,
         settled=count(["compensated", "recorded", "kept"], _OTHER_CLASSES),
         steps={
-            "freeze": "done"
-            if versions and all(versions.values())
-            else "now"
-            if versions and not is_closed
-            else "skipped",
-            "count": "now" if incident["new"] else "done",
-            "cancel": by_script,
-            "fix": by_script,
-            "correct": "now" if to_correct.actions else "done",
-            "review": "now"
-            if to_review.actions or incident["orphans"]
-            else "ahead"
-            if pending.actions
-            else "done",
-            "verify": "done" if is_clear else "ahead",
-            "record": "done" if is_closed else "now" if is_clear else "ahead",
+            k: "now" if due else "done" if done else "not done"
+            for k, (due, done) in progress.items()
         },
     )

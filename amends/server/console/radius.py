@@ -45,6 +45,7 @@ async def blast_radius(visit: Visit) -> Response:
         visit.call(freezing.list_freezes),
     )
     start, end = chart["start"], chart["end"]
+    chart["lanes"].sort(key=lambda lane: lane["prompt_version"] or "")  # A pick moves none.
     most = max((max(lane["counts"]) for lane in chart["lanes"]), default=0)
     first, last = (parse_bound(filters.get(*each)) for each in (("from", start), ("to", end)))
     groups = radius["groups"][:_MOST_GROUPS] if radius else []

@@ -25,13 +25,13 @@ document.addEventListener("htmx:load", ({ target }) => {
 
 document.addEventListener("keydown", (event) => {
   const { key, target } = event;
-  if (key === "Enter" && event.repeat) event.preventDefault();
-  if (event.ctrlKey || event.metaKey || event.altKey || !rows().length) return;
-  if (key === "Escape") return rows()[place].focus();
+  if (key === "Enter" && event.repeat && target.matches("button")) event.preventDefault();
+  if (event.ctrlKey || event.metaKey || event.altKey) return;
+  if (key === "Escape") return (rows()[place] ?? document.querySelector("summary"))?.focus();
   if (target.matches("input, textarea, select")) return;
 
   const control = [...document.querySelectorAll("[data-key]")].find((e) => e.dataset.key === key);
-  if (key === "j" || key === "k") {
+  if ((key === "j" || key === "k") && rows().length) {
     open(place + (key === "j" ? 1 : -1));
   } else if (control?.matches("summary")) {
     control.parentElement.open = true;

@@ -1,0 +1,150 @@
+"""Every page of the console and /metrics, over HTTP from `amends serve`, warm.
+
+The ledger is that of the blast radius: 10 million actions, of which 100,000 are undone. One real
+`undo --review` then makes an incident that puts 50,000 into the queue. Each page is timed with the
+ledger at rest, and again while events arrive, when it has to catch up before it answers.
+"""
+
+import asyncio
+import json
+import os
+import statistics
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from pathlib import Path
+from urllib.parse import urlencode
+
+from amends.app import undoing
+from amends.app.settings import Settings
+from amends.app.wiring import open_ledger
+from amends.ledger.places import DECISIONS, Partition, Span, Topic
+from amends.ledger.selection import Selection
+from amends.projections import standings, volumes
+from benchmarks import blast_radius as ledger_of
+from benchmarks import workload
+from benchmarks.results import Result, spread
+from support.drivers import Command
+from support.servers import Server
+
+QUEUED = 50_000
+TARGET_MS = 300
+EVENTS_A_SECOND = 200
+_START = workload.START + ledger_of.FIRST * ledger_of.GAP
+_WINDOW = {"prompt_version": "p-12", "from": _START, "to": _START + ledger_of.WINDOW}
+
+
+async def prepare(folder: Path) -> None:
+    (folder / "amends.toml").write_text(workload.CATALOG)
+    settings = Settings(data=folder / ".amends", catalog=folder / "amends.toml")
+    async with open_ledger(settings) as ledger:
+        await ledger_of.fill(ledger)
+        # These rows never passed through the log, so nothing else would summarise them.
+        reports = [
+            Span(Partition(t), 0, 2 * ledger_of.ACTIONS) for t in (Topic.ACTIONS, Topic.UNDOS)
+        ]
+        await volumes.refresh(ledger.database, reports, 0)
+        await standings.refresh(ledger.database, [Span(DECISIONS, *ledger_of.DECIDED)], 0)
+        # Of every 1,000 actions of the fleet, 290 are open ones of this version.
+        end = _START + ledger_of.GAP * (QUEUED * 1000 // 290 + 1)
+        chosen = Selection(prompt_version=("p-12",), from_=_START, to=end)
+        found = (await undoing.undo(ledger, undoing.UndoRequest("ana", selection=chosen)))["open"]
+        assert QUEUED <= found < QUEUED + 10, found
+        await undoing.undo(ledger, undoing.UndoRequest("ana", (), chosen, found, True, name="big"))
+    os.sync()
+
+
+def pages(server: Server) -> dict[str, tuple[str, str]]:
+    """Each with its URL, and what it has to say."""
+    queue = server.ask("/v1/queue?limit=1&offset=25001").json()
+    item = urlencode({name: queue["items"][0][name] for name in ("action_id", "tenant_id")})
+    action = server.ask(f"/v1/actions/{queue['items'][0]['action_id']}").json()["action"]
+    call = {name: action[name] for name in ("call_id", "tenant_id")}
+    queued, window = f"{queue['total']:,}", urlencode(_WINDOW)
+    month = urlencode({"chart_from": workload.START, "chart_to": workload.START + timedelta(30)})
+    few = urlencode(
+        _WINDOW | {"from": _START - timedelta(seconds=45), "to": _START, "prompt_version": "p-10"}
+    )
+    return {
+        "the chart of the last day": ("/", "Pick a version"),
+        "the chart of all 10 million": (f"/?{month}", "500,000"),
+        "a blast radius of 50,000": (f"/?{window}", "756900.00 USD"),
+        "its rows": (f"/actions?{window}", "50,000 actions"),
+        "an action": (f"/action?{item}", "Timeline"),
+        "its call": (f"/action/call?{urlencode(call)}", "look_up"),
+        "the plan to undo 100": (f"/undo/plan?{few}", "to confirm"),
+        "the incidents": ("/incidents", queued),
+        "an incident of 50,000": ("/incident?name=big", f"0 of {queued} actions"),
+        "the queue": ("/queue", f"{queued} items"),
+        "its last page": (f"/queue?offset={queue['total'] - 50}", f"{queued} of {queued}"),
+        "an item": (f"/queue/item?{item}", "Done by hand"),
+        "health": ("/health", queued),
+        "rejects": ("/rejects", "0 events"),
+        "SQL, before a query": ("/sql", "agent_actions"),
+        "/metrics": ("/metrics", f'amends_undos{{state="review"}} {queue["total"]}'),
+    }
+
+
+def large_pages() -> dict[str, tuple[str, str]]:
+    """Those whose work grows with what is asked of them."""
+    return {
+        "a blast radius of 500,000, with no window": ("/?prompt_version=p-12", "500,000"),
+        "the rows of all 10 million": ("/actions", "10,000,000 actions"),
+        "the plan to undo 29,000": (f"/undo/plan?{urlencode(_WINDOW)}", "29,000 open"),
+        "the report on an incident of 50,000": ("/incident/report?name=big", "Who decided"),
+    }
+
+
+def timed(server: Server, path: str, says: str, times: int) -> list[float]:
+    found = []
+    for _ in range(times + 1):
+        began = time.perf_counter()
+        answer = server.ask(path)
+        found.append(1000 * (time.perf_counter() - began))
+        assert (answer.status, says in answer.data.decode()) == (200, True), (path, answer.data)
+    return found[1:]
+
+
+@contextmanager
+def events_arriving(server: Server) -> Iterator[None]:
+    stop, last = threading.Event(), workload.START + ledger_of.ACTIONS * ledger_of.GAP
+
+    def send() -> None:
+        events = map(json.loads, workload.events(10**9))
+        while not stop.wait(0.1):
+            batch = [next(events) | {"ts": last.isoformat()} for _ in range(EVENTS_A_SECOND // 10)]
+            server.ask("/v1/events", batch)
+
+    (sender := threading.Thread(target=send)).start()
+    try:
+        yield
+    finally:
+        stop.set()
+        sender.join()
+
+
+def time_pages(server: Server) -> Iterator[Result]:
+    def results(chosen: dict[str, tuple[str, str]], times: int, when: str = "") -> Iterator[Result]:
+        for name, (path, says) in chosen.items():
+            ms = timed(server, path, says, times)
+            met = statistics.median(ms) < TARGET_MS
+            yield Result(f"{name}{when}, ms", spread(ms, ".0f"), f"under {TARGET_MS}", met)
+
+    usual = pages(server)
+    yield from results(usual, 11)
+    yield from results(large_pages(), 1)
+    with events_arriving(server):
+        yield from results(usual, 7, ", events arriving")
+
+
+def measure() -> Iterator[Result]:
+    with tempfile.TemporaryDirectory() as folder:
+        asyncio.run(prepare(Path(folder)))
+        command = Command(Path(folder))
+        try:
+            yield from time_pages(Server(command))
+        finally:
+            command.close()
