@@ -2,7 +2,9 @@ import uuid
 
 import pytest
 
+from amends.server import console
 from support.drivers import Command
+from support.provider import Provider
 from support.samples import CATALOG
 from support.servers import Server
 
@@ -11,18 +13,29 @@ BOOK = '[tools.book]\nclass = 2\nref = "{result.id}"\n'
 
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
-    """One for all tests that only ask it things. Each keeps to a tenant of its own."""
-    command = Command(tmp_path_factory.mktemp("server"))
-    command.write("amends.toml", CATALOG.format(url="http://127.0.0.1:9") + BOOK)
+    """One for all tests that leave it as it was. Each keeps to a tenant of its own."""
+    command, provider = Command(tmp_path_factory.mktemp("server")), Provider()
+    command.write("amends.toml", CATALOG.format(url=provider.url) + BOOK)
     try:
         running = Server(command)
-        running.command = command
+        running.command, running.provider = command, provider
         yield running
         assert "Traceback" not in running.process.output()
     finally:
         command.close()
+        provider.close()
 
 
 @pytest.fixture
 def tenant():
     return uuid.uuid4().hex[:10]
+
+
+@pytest.fixture
+def every_route(server):
+    """Each method and path: those of the schema, and the console's."""
+    schema = server.ask("/openapi.json").json()["paths"]
+    pages = [route for route in console.routes(None, None, None) if hasattr(route, "methods")]
+    return {(method.upper(), path) for path in schema for method in schema[path]} | {
+        (method, route.path) for route in pages for method in route.methods - {"HEAD"}
+    }

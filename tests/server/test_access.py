@@ -9,38 +9,74 @@ from amends.ledger.tokens import Holder, Keyring, TokenCreated, TokenRevoked
 from support.samples import event, reported, request
 from support.servers import ADMIN
 
-EVERYONE = {None, "wrong", "agent", "viewer", "operator", "admin"}
+ADMINS = {"admin"}
+OPERATORS = ADMINS | {"operator"}
+READERS, SENDERS = OPERATORS | {"viewer"}, OPERATORS | {"agent"}
+EVERYONE = READERS | SENDERS | {None, "wrong"}
+ROUTES = [
+    (EVERYONE, "GET", "/healthz /readyz /sign-in"),
+    (READERS | SENDERS, "GET", "/v1/freezes /v1/gate /v1/undo-requests"),
+    (READERS | SENDERS, "POST", "/sign-out"),
+    (SENDERS, "POST", "/v1/events /v1/traces /v1/holds"),
+    (
+        READERS,
+        "GET",
+        """/v1/blast-radius /v1/activity /v1/actions /v1/actions/{action_id} /v1/orphans /v1/queue
+        /v1/lineage/{action_id} /v1/proposals /v1/reviews /v1/incidents /v1/incidents/{name}
+        /v1/incidents/{name}/report /v1/freezes/all /v1/limits /v1/stats /v1/status /v1/rejects
+        /v1/catalog/drafts /metrics / /actions /actions.csv /action /action/call /action/state
+        /incidents /incident /incident/report /queue /queue/item /health /rejects /sql /sql.csv""",
+    ),
+    (READERS, "POST", "/v1/sql"),
+    (
+        READERS,
+        "CALL",
+        """blast-radius activity actions show lineage orphans proposals reviews queue incidents
+        incident incident-report freezes limits stats status rejects drafts""",
+    ),
+    (OPERATORS, "GET", "/undo /undo/plan /verdicts /verdicts/plan"),
+    (
+        OPERATORS,
+        "POST",
+        """/v1/undo /v1/reviews /v1/reviews/{action_id} /v1/incidents/{name}/pause /v1/limits
+        /v1/incidents/{name}/resume /v1/incidents/{name}/close /v1/freezes /v1/freezes/undos
+        /v1/imports /v1/catalog/check /undo /verdict /verdicts /freeze /incident/pause
+        /incident/resume /incident/close""",
+    ),
+    (OPERATORS, "DELETE", "/v1/limits/{name}"),
+    (OPERATORS, "CALL", "verdict incident-pause incident-resume incident-close limit-remove"),
+    (ADMINS, "GET", "/v1/tokens"),
+    (ADMINS, "POST", "/v1/tokens"),
+    (ADMINS, "DELETE", "/v1/tokens/{name}"),
+    (ADMINS, "CALL", "tokens token-revoke"),
+]
 ALLOWED = {
-    ("GET", "/healthz"): EVERYONE,
-    ("GET", "/readyz"): EVERYONE,
-    ("POST", "/v1/events"): {"agent", "operator", "admin"},
-    ("POST", "/v1/traces"): {"agent", "operator", "admin"},
-    ("POST", "/v1/holds"): {"agent", "operator", "admin"},
-    ("GET", "/v1/freezes"): {"agent", "viewer", "operator", "admin"},
-    ("GET", "/v1/gate"): {"agent", "viewer", "operator", "admin"},
-    ("GET", "/v1/undo-requests"): {"agent", "viewer", "operator", "admin"},
-    ("GET", "/v1/actions"): {"viewer", "operator", "admin"},
-    ("GET", "/v1/tokens"): {"admin"},
-    ("POST", "/v1/tokens"): {"admin"},
-    ("DELETE", "/v1/tokens/{name}"): {"admin"},
+    ("POST", f"/v1/calls/{path}") if method == "CALL" else (method, path): roles
+    for roles, method, paths in ROUTES
+    for path in paths.split()
 }
 
 
-def test_every_route_takes_exactly_the_roles_that_it_should(server, tenant):
+def test_every_route_takes_exactly_the_roles_that_it_should(server, tenant, every_route):
     tokens = {None: None, "wrong": ADMIN + "x"}
     tokens |= {role: server.token(f"{tenant}-{role}", role) for role in EVERYONE - tokens.keys()}
-    schema = server.ask("/openapi.json").json()["paths"]
 
     let_in = {}
-    for path, methods in schema.items():
-        for method in map(str.upper, methods):
-            status = {r: server.ask(path, None, t, method).status for r, t in tokens.items()}
-            let_in[method, path] = {role for role in tokens if status[role] not in (401, 403)}
-            assert {role for role in tokens if status[role] == 401} <= {None, "wrong"}
-            assert max(status.values()) < 500
+    for method, path in every_route - {("POST", "/sign-in")}:
+        # Who is let in is then refused for the body or the parameter, so nothing is changed.
+        body = b"[" if method == "POST" else None
+        asked = {r: server.ask(f"{path}?wrong=1", body, t, method) for r, t in tokens.items()}
+        status = {role: answer.status for role, answer in asked.items()}
+        let_in[method, path] = {role for role in tokens if status[role] not in (401, 403)}
+        assert {role for role in tokens if status[role] == 401} <= {None, "wrong"}
+        assert max(status.values()) < 500
+        assert all(
+            "script-src 'self';" in a.headers["Content-Security-Policy"] for a in asked.values()
+        )
 
     assert let_in == ALLOWED
     assert {server.ask(path, token=None).status for path in ("/openapi.json", "/other")} == {401}
+    assert server.ask("/static/%2e%2e/radius.py", token=None).status == 404
 
 
 def test_a_token_with_tenants_sees_and_touches_no_other(server, tenant):
@@ -127,6 +163,10 @@ def test_a_creation_that_the_log_repeats_does_not_bring_a_revoked_token_back():
         ("class=9", "class"),
         ("prompt_verison=v2", "prompt_verison"),
         ("limit=-1", "limit"),
+        ("limit=1&limit=2", "limit"),
+        ("from=1h&from=2h", "from"),
+        ("offset=next", "offset"),
+        ("selection=all", "selection"),
         ("where=nonsense", "where"),
         pytest.param("where=args" + ".a" * 100 + "=1", "where", id="too deep"),
         pytest.param("where=args.a=1&" * 101, "where", id="too many"),

@@ -2,9 +2,11 @@
 
 import json
 import re
+from urllib.parse import urlencode
 
 import urllib3
 
+from support.drivers import labels
 from support.processes import eventually
 
 ADMIN = "the-admins-token-for-these-tests"
@@ -37,6 +39,13 @@ class Server:
     def token(self, name, role, *tenants):
         wanted = {"name": name, "role": role, "tenants": tenants}
         return self.ask("/v1/tokens", wanted).json()["token"]
+
+    def sign_in(self, token=ADMIN, then="/", **headers):
+        form = urlencode({"token": token, "then": then}).encode()
+        return self.ask("/sign-in", form, None, **headers)
+
+    def states(self, query="", token=ADMIN):
+        return labels(self.actions(query, token).values())
 
     def actions(self, query="", token=ADMIN):
         answer = self.ask(f"/v1/actions?limit=100000&{query}", token=token)

@@ -1,0 +1,52 @@
+"""Every number of the blast radius leads to just that many rows."""
+
+import html
+import re
+
+from support.samples import event
+from support.servers import Server
+
+NUMBER = re.compile(r'<a[^>]* href="(/actions\?[^"]+)">(?:<b>)?(\d+)<')
+
+
+def test_each_number_is_the_count_of_the_rows_that_it_leads_to(amends):
+    server = Server(amends)
+    events = [
+        event("a", "pay", amount="5", args={"n": 1}),
+        event("b", "pay", 3600, status="failed", args={"n": "1x"}),
+        event("c", "unlisted", 7200, prompt_version=None, call_id="null"),
+        event("d", "search", 7300, args={"n": True}),
+    ]
+    server.ask("/v1/events", events)
+
+    followed = set()
+    for by in ("class,tool", "prompt_version,call_id", "hour,args.n", "day,undo_state"):
+        page = server.ask(f"/?from=2026-03-02T12:30Z&to=2026-03-03&tenant_id=default&by={by}")
+        followed |= set(NUMBER.findall(page.data.decode()))
+
+    assert len(followed) > 12
+    for link, number in followed:
+        rows = server.ask(html.unescape(link)).data.decode()
+        assert re.search(r"<h1>(\d+) ", rows)[1] == number, link
+
+
+def test_a_wrong_parameter_of_a_page_is_named(amends):
+    server = Server(amends)
+    wrong = {
+        "/?chart_from=soon": "chart_from",
+        "/?by=nothing&tool=a": "nothing",
+        "/?promt_version=v2": "promt_version",
+        "/actions?offset=x": "offset",
+        "/queue?offset=-1": "offset",
+        "/action": "action_id",
+        "/incident": "name",
+        "/verdicts/plan?verdict=maybe&tool=a": "verdict",
+        "/health?tool=pay": "tool",
+    }
+
+    for path, named in wrong.items():
+        answer = server.ask(path, Accept="text/html")
+        assert (answer.status, named in answer.data.decode()) == (400, True), path
+    for path in ("/?from=1970-01-01&to=9999-12-31", "/?to=1970-01-01", "/?from=9999-01-01"):
+        assert server.ask(path).status == 200, path
+    assert server.ask("/actions?offset=1.0").status == 200

@@ -1,0 +1,160 @@
+"""A token with tenants is confined on every route, page, metric and query."""
+
+import json
+from urllib.parse import urlencode
+
+import pytest
+
+from amends.app.use_cases import USE_CASES
+from support.processes import eventually
+from support.samples import event
+
+
+@pytest.fixture
+def theirs(server, tenant):
+    """Another tenant's whole story, in which every name holds the word that is returned."""
+    word = f"hidden{tenant[::-1]}"
+    fields = {"tenant_id": word, "prompt_version": word, "call_id": word, word: 1}
+    server.provider.script[f"{word}-pay"] = [402, 402]
+    events = [event(f"{word}-{tool}", tool, **fields) for tool in ("pay", "sms", "reserve", word)]
+    events += [event(f"{word}-cake", caused_by=f"{word}-reserve", tenant_id=word), {word: word}]
+    server.ask("/v1/events", events)
+    undo = {"selection": {"prompt_version": word}, "expect": 4, "name": word, "wait": True}
+    assert server.ask("/v1/undo", undo).json()["states"]["failed"] == 1
+    server.ask(f"/v1/incidents/{word}/pause", {})
+    server.ask("/v1/freezes", {"matches": [{"tenant_id": word}], "note": word})
+    server.ask("/v1/limits", {"name": word, "match": {"tenant_id": word}, "count": 5})
+    server.token(word, "viewer", word)
+    return word
+
+
+@pytest.fixture
+def token(server, tenant):
+    server.ask("/v1/events", event("mine", "print_ticket", tenant_id=tenant, call_id="c"))
+    return server.token(tenant, "admin", tenant)
+
+
+def test_no_route_tells_of_another_tenant(server, tenant, theirs, token, every_route):
+    server.ask("/v1/undo", {"action_ids": ["mine"], "expect": 1, "name": tenant}, token)
+    arguments = {"action_id": "mine", "name": tenant, "query": "SELECT * FROM agent_actions"}
+
+    answered, admins = set(), b""
+    for path in (path for method, path in every_route if method == "GET"):
+        filled = path.format(**arguments)
+        for query in ("", "prompt_version=v2", *(urlencode([each]) for each in arguments.items())):
+            answer = server.ask(f"{filled}?{query}", token=token)
+            assert theirs.encode() not in answer.data, (path, query)
+            if answer.status == 200 and path not in answered:
+                answered.add(path)
+                admins += server.ask(f"{filled}?{query}").data
+
+    unanswered = {path for method, path in every_route if method == "GET"} - answered
+    assert unanswered == {"/v1/rejects", "/rejects", "/v1/catalog/drafts", "/verdicts/plan"}
+    assert theirs.encode() in admins
+    metrics = server.ask("/metrics", token=token).data.decode()
+    for line in ('undos{state="review"} 1.0', 'undos{state="failed"} 0.0', "incidents_paused 0.0"):
+        assert f"amends_{line}\n" in metrics
+    assert 'amends_undo_failures_total{tool="pay"} 0.0' in metrics
+    assert "amends_rejects" not in metrics
+
+
+def test_naming_what_is_anothers_is_like_naming_what_does_not_exist(server, theirs, token):
+    def ask_about(word):
+        listed = {"rows": [{"action_id": f"{word}-sms", "tenant_id": word}]}
+        selections = [{"tenant_id": word}, {"incident": word}, {"where": f"{word}=1"}]
+        values = {
+            "selection": [*selections, {"prompt_version": word}, {"ids_from": listed}],
+            "action_id": [f"{word}-sms"],
+            "action_ids": [[f"{word}-sms"]],
+            "name": [word],
+        }
+        rest = {"verdict": "reject", "cause": "c", "test": "t", "expect": 1}
+        for use_case in USE_CASES.values():
+            fields = use_case.request.model_fields
+            for name in values.keys() & fields.keys() if "role" not in fields else ():
+                for value in values[name]:
+                    body = {name: value} | {k: v for k, v in rest.items() if k in fields}
+                    answer = server.ask(use_case.call_path, body, token)
+                    said = {k: v for k, v in answer.json().items() if k != "as_of"}
+                    yield use_case.name, answer.status, json.dumps(said).replace(word, "WORD")
+
+    def standing():
+        lists = ("freezes/all", "limits", "tokens")
+        said = [str(server.ask(f"/v1/{each}").data).count(theirs) for each in lists]
+        paused = server.ask(f"/v1/incidents/{theirs}").json()["paused"]
+        return server.states(f"tenant_id={theirs}"), said, paused
+
+    before = standing()
+
+    assert sorted(ask_about(theirs)) == sorted(ask_about(theirs.replace("hidden", "absent")))
+    assert standing() == before
+
+
+def test_what_it_undoes_freezes_and_limits_stays_within_its_tenants(server, tenant, theirs, token):
+    def ask(path, body):
+        return server.ask(f"/v1/{path}", body, token)
+
+    everything = {"selection": {"prompt_version": ["v2", theirs]}, "expect": 1}
+    assert [ask("undo", {}).status, ask("undo", everything | {"name": theirs}).status] == [400, 409]
+    name = ask("undo", everything).json()["incident"]
+    assert server.ask(f"/v1/incidents/{name}").json()["new"] == 0
+
+    frozen = ask("freezes", {"matches": [{"tool": "pay"}]}).json()["freezes"]
+    assert [(each["tool"], each["tenant_id"]) for each in frozen] == [("pay", tenant)]
+    assert ask("freezes", {"matches": [{"tenant_id": theirs}], "frozen": False}).status == 403
+    assert ask("freezes/undos", {}).status == 403
+
+    limits = ask("limits", {"name": tenant, "match": {}, "count": 0}).json()["limits"]
+    assert [each["tenant_id"] for each in limits] == [tenant]
+    assert ask("limits", {"name": theirs, "match": {}, "count": 99}).status == 409
+
+    rows = b"\n".join(
+        json.dumps(event("new", tenant_id=each)).encode() for each in (theirs, tenant)
+    )
+    assert [ask("imports", rows).json()[count] for count in ("accepted", "rejected")] == [1, 1]
+
+
+def test_an_incident_that_reaches_further_is_hidden_and_its_own_items_are_not(
+    server, tenant, token
+):
+    server.ask("/v1/events", event(tenant, "print_ticket", tenant_id=f"not-{tenant}"))
+    ids = [{"action_id": "mine", "tenant_id": tenant}, {"action_id": tenant}]
+    server.ask("/v1/undo", {"selection": {"ids_from": {"rows": ids}}, "expect": 2, "name": tenant})
+    eventually(lambda: server.ask("/v1/queue", token=token).json()["total"])
+
+    assert server.ask(f"/v1/incidents/{tenant}", token=token).status == 404
+    assert server.ask(f"/v1/incidents/{tenant}/pause", {}, token).status == 404
+    assert server.ask("/v1/reviews/mine", {"verdict": "reject"}, token).json()["states"] == {
+        "kept": 1
+    }
+
+
+def test_its_sql_sees_only_its_own_rows_even_in_an_error(server, theirs, token):
+    def ask(query):
+        return server.ask("/v1/sql", {"query": query}, token)
+
+    own = [
+        "SELECT action_id FROM agent_actions",
+        "SELECT a.action_id FROM agent_actions a, (SELECT * FROM `agent_actions`) b",
+        "WITH x AS (SELECT * FROM agent_actions) SELECT action_id FROM view(SELECT * FROM x)",
+        "SELECT action_id FROM view(SELECT * FROM agent_actions)",
+        "SELECT (SELECT min(action_id) FROM agent_actions)",
+        "SELECT action_id FROM agent_actions WHERE NOT throwIf(action_id != 'mine')",
+        "SELECT action_id FROM agent_actions WHERE 0 UNION ALL SELECT action_id FROM agent_actions",
+    ]
+    for query in own:
+        assert ask(query).json().get("rows") in ([["mine"]], None), query
+    assert [ask(query).status for query in (own[0], own[-2])] == [200, 200]
+
+    for query in [
+        "SELECT * FROM reports",
+        "SELECT * FROM `\\x72eports`",
+        "SELECT * FROM amends.agent_actions",
+        'SELECT * FROM "amends"."agent_actions"',
+        f"SELECT ('{theirs}', '{theirs}-reserve') IN shadow",
+        "SELECT query FROM system.processes",
+        "SELECT * FROM merge('.*')",
+        "WITH agent_actions AS (SELECT * FROM agent_actions) SELECT * FROM agent_actions",
+        "SELECT * FROM agent_actions SETTINGS enable_global_with_statement = 0",
+    ]:
+        assert ask(query).status == 422, query
