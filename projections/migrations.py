@@ -36,4 +36,5 @@ def migrate(client: Client, database: str) -> None:
             client.command(statement)
         if version == max(known):
             client.command(fold.view())
-        client.insert("schema_versions", [[version]], column_names=["version"])
+        # `client.insert` would import pandas, which takes longer than all the migrations.
+        client.command(f"INSERT INTO schema_versions SELECT {version}")
