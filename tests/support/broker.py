@@ -19,6 +19,8 @@ from support.processes import eventually, free_port, kill, listening
 POM = Path(__file__).with_name("pom.xml")
 COPY_JARS = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
 USER, PASSWORD = "amends", "broker-door-password"
+# The optimising compiler costs more than it saves in the life of a test's broker.
+SHORT_LIVED = ("-XX:TieredStopAtLevel=1",)
 SCRAM = ("SCRAM-SHA-256", "SCRAM-SHA-512")
 # SSL demands a client certificate. SASL_PLAINTEXT lacks SCRAM-SHA-256, so that one can be refused.
 SETTINGS = """
@@ -77,7 +79,7 @@ def jars():
 
 
 class Broker:
-    def __init__(self, folder, port=None):
+    def __init__(self, folder, port, java_options):
         require("java")
         self.folder, self.port = Path(folder), port or free_port()
         self.address = f"127.0.0.1:{self.port}"
@@ -86,7 +88,7 @@ class Broker:
             for protocol in ("SSL", "SASL_PLAINTEXT", "SASL_SSL")
         }
         self.certificates = Certificates(self.folder / "certificates")
-        self._java = ["java", "-Xmx768m", "-XX:+UseSerialGC", "-cp", f"{jars()}/*"]
+        self._java = ["java", "-Xmx768m", "-XX:+UseSerialGC", *java_options, "-cp", f"{jars()}/*"]
         self._settings = self.folder / "server.properties"
         modules = "org.apache.kafka.common.security"
         self._settings.write_text(
@@ -139,9 +141,9 @@ class Broker:
 
 
 @contextmanager
-def own_broker(port=None):
+def own_broker(port=None, java_options=SHORT_LIVED):
     with tempfile.TemporaryDirectory(prefix="amends-kafka-") as folder:
-        broker = Broker(folder, port)
+        broker = Broker(folder, port, java_options)
         try:
             broker.start()
             yield broker
@@ -155,13 +157,13 @@ def any_broker():
     if address := os.environ.get("AMENDS_TEST_KAFKA"):
         yield address
     else:
-        with own_broker() as broker:
+        with own_broker(java_options=()) as broker:
             yield broker.address
 
 
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with suppress(KeyboardInterrupt), own_broker(int(sys.argv[1])) as running:
+    with suppress(KeyboardInterrupt), own_broker(int(sys.argv[1]), ()) as running:
         print(
             f"export AMENDS_KAFKA={running.address}   # Ctrl-C stops it and drops its data",
             flush=True,
