@@ -1,3 +1,5 @@
+import compileall
+import gc
 import os
 import shutil
 import uuid
@@ -28,6 +30,21 @@ settings.load_profile("seeded")
 # Most of a test's time on a disk is fsync, which only a power cut would miss.
 if Path("/dev/shm").is_dir() and shutil.disk_usage("/dev/shm").free > 4 * 2**30:
     os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", "/dev/shm")
+
+# chDB imports numpy, whose threads spin for a tenth of a second in each process.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+def pytest_sessionstart(session):
+    """Under PYTHONDONTWRITEBYTECODE, each process of a test would compile amends anew."""
+    for folder in ("amends", "compensators", "projections", "streams"):
+        compileall.compile_dir(session.config.rootpath / folder, quiet=2)
+
+
+def pytest_collection_finish():
+    """Each full collection of garbage would scan all that the tests have imported."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
