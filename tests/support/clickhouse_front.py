@@ -96,13 +96,17 @@ class Handler(BaseHTTPRequestHandler):
             )
         statement = b"\n".join(filter(None, [fields.get("query", "").encode(), body]))
         parameters = {k[6:]: v for k, v in fields.items() if k.startswith("param_")}
+        settings = [
+            f"{name} = '{value}'"
+            for name, value in fields.items()
+            if name not in NOT_FOR_THE_ENGINE and not name.startswith("param_")
+        ]
 
         with chdb.connect(sys.argv[1]) as engine, tempfile.NamedTemporaryFile() as rows:
             if database := fields.get("database"):
                 engine.query(f"USE `{database}`")
-            for name, value in sorted(fields.items(), key=lambda field: field[0] == "readonly"):
-                if name not in NOT_FOR_THE_ENGINE and not name.startswith("param_"):
-                    engine.query(f"SET {name} = '{value}'")
+            if settings:
+                engine.query(f"SET {', '.join(settings)}")
             if insert := re.match(rb"(INSERT INTO .*?) FORMAT Native\n", statement):
                 rows.write(statement[insert.end() :])
                 rows.flush()
