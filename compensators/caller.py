@@ -10,6 +10,7 @@ from amends.compensators.calls import Tasks
 class Caller(ABC):
     def __init__(self) -> None:
         self._tasks, self._news = Tasks(), asyncio.Event()
+        self.followed = 0  # How far into the decisions it has looked for work.
 
     @property
     @abstractmethod

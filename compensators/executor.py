@@ -79,6 +79,7 @@ class Executor(Caller):
             if start:
                 await self._look(view)
                 await self._start(view)
+                self.followed = view.journal.position
                 if view.journal.changed:
                     self.wake()
         except BaseException:

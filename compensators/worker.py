@@ -99,6 +99,7 @@ class Worker(Caller):
                 await self._start(view)
                 if view.watcher:
                     await view.watcher.step(view.lanes.rates)
+                self.followed = view.journal.position
                 if view.journal.changed:
                     self.wake()
         except BaseException:

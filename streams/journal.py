@@ -37,6 +37,10 @@ class Journal:
     def __len__(self) -> int:
         return max(len(self._loaded), len(self.undos))
 
+    @property
+    def position(self) -> int:
+        return self._position
+
     async def load(self, keys: Iterable[Key]) -> None:
         missing = [key for key in dict.fromkeys(keys) if key not in self._loaded]
         self.take(await undos.load(self._database, missing))

@@ -15,6 +15,7 @@ from amends.app import asking
 from amends.app.wiring import Ledger
 from amends.ledger import limits
 from amends.ledger.errors import Unavailable
+from amends.ledger.places import DECISIONS
 from amends.ledger.roles import Role
 from amends.streams.lapses import lapse_holds
 
@@ -26,6 +27,7 @@ Job = Coroutine[Any, Any, None]
 
 TICK_SECONDS = 0.2
 _PROGRESS_SECONDS = 1
+_POSITION_SECONDS = 2
 _LONGEST_PAUSE_SECONDS = 5
 
 log = structlog.get_logger()
@@ -39,7 +41,9 @@ async def work(ledger: Ledger, roles: Collection[Role], once: bool) -> asking.St
         return None
     for caller in callers:
         await until_idle(ledger, caller)
-    if not callers:
+    if callers:
+        await _store_position(ledger, callers[-1:])  # The others were idle before it began.
+    else:
         await until_idle(ledger, None)
     return await asking.status(ledger)
 
@@ -98,6 +102,8 @@ async def until_stopped(
         jobs += faust_jobs(ledger, roles, callers)
     elif roles:
         jobs += [every_tick(ledger.pipeline.keep_up), *map(keep_calling, callers)]
+    if callers:
+        jobs.append(keep_position(ledger, callers))
     if Role.INTAKE in roles:
         jobs.append(every_tick(partial(lapse_holds, ledger.pipeline), limits.LAPSE_SECONDS))
 
@@ -145,3 +151,18 @@ async def keep_calling(worker: "Caller", active: Callable[[], bool] = lambda: Tr
                 await asyncio.wait_for(step, _LONGEST_PAUSE_SECONDS)
             raise
         await worker.rest(TICK_SECONDS if worker.idle or not active() else 0.02)
+
+
+async def keep_position(ledger: Ledger, callers: Collection["Caller"]) -> None:
+    """A job of its own, so that no undo waits for it. A standby follows, and so stores, nothing."""
+    await every_tick(partial(_store_position, ledger, callers), _POSITION_SECONDS)
+
+
+async def _store_position(ledger: Ledger, callers: Collection["Caller"]) -> None:
+    """It only measures lag. Callers look at states, and never resume from it."""
+    positions, followed = ledger.pipeline.positions, min(caller.followed for caller in callers)
+    if followed > positions.known(Role.COMPENSATOR).get(DECISIONS, 0):
+        try:
+            await positions.store(Role.COMPENSATOR, DECISIONS, followed)
+        except Unavailable as error:
+            log.warning("position not stored", reason=str(error))
