@@ -14,10 +14,11 @@ from amends.compensators import replies
 from amends.ledger import exact_json, limits
 from amends.ledger.attempts import Answer
 from amends.ledger.compensation import Undo
+from amends.ledger.errors import Misuse
 
 
 @dataclass(frozen=True)
-class _Reply:
+class Reply:
     status: int
     text: str
     retry_after: str | None
@@ -51,7 +52,7 @@ class Endpoint:
 
     async def undo(self, undo: Undo) -> Answer:
         try:
-            reply = await self._post(vars(undo), undo.key)
+            reply = await self.post(vars(undo), undo.key)
         except aiohttp.ClientConnectorError as error:
             return Answer("failed", f"no connection to {error.host}:{error.port}")
         except aiohttp.ClientError as error:
@@ -75,14 +76,14 @@ class Endpoint:
 
     async def inspect(self, action: dict[str, Any]) -> replies.Look:
         try:
-            reply = await self._post({"action": action}, uuid.uuid4().hex)
+            reply = await self.post({"action": action}, uuid.uuid4().hex)
         except aiohttp.ClientError as error:
             raise OSError(type(error).__name__) from None  # Its message may hold the URL.
         if reply.status not in (200, 204):
             raise OSError(f"it answered {reply.status}")
         return replies.Look.model_validate_json(reply.text or "{}")
 
-    async def _post(self, payload: dict[str, Any], key: str) -> _Reply:
+    async def post(self, payload: dict[str, Any], key: str) -> Reply:
         body = exact_json.dumps(payload)
         headers = {"Content-Type": "application/json", "Idempotency-Key": key}
         if self.signer:
@@ -104,7 +105,14 @@ class Endpoint:
             while len(text) < limits.REPLY_BYTES and (more := await response.content.readany()):
                 text += more
             retry_after = response.headers.get("Retry-After")
-            return _Reply(response.status, text.decode("utf-8-sig", "replace"), retry_after)
+            return Reply(response.status, text.decode("utf-8-sig", "replace"), retry_after)
+
+
+def signer(secret: str | None, setting: str) -> Webhook | None:
+    try:
+        return Webhook(secret) if secret else None
+    except Exception:
+        raise Misuse(f"{setting} should be whsec_ and then base64.") from None
 
 
 def _seconds(retry_after: str | None) -> object:

@@ -7,10 +7,8 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from standardwebhooks import Webhook
-
 from amends.compensators import ready_made, replies
-from amends.compensators.http import Endpoint
+from amends.compensators.http import Endpoint, signer
 from amends.compensators.python import Function
 from amends.ledger.attempts import Answer
 from amends.ledger.catalog import READY_MADE, Catalog, is_url
@@ -35,7 +33,7 @@ class Toolbox:
     ) -> None:
         self._catalog = catalog
         self._secrets = tuple(secrets)
-        self._signer = _signer(webhook_secret) if webhook_secret else None
+        self._signer = signer(webhook_secret, "AMENDS_WEBHOOK_SECRET")
         named = {tool.undo for tool in catalog.tools.values()}
         self._ready_made = {
             name: ready_made.load(name, catalog, environment)
@@ -161,13 +159,6 @@ def import_function(address: str) -> Callable[..., object]:
     if not callable(function):
         raise ImportError(f"{address} is not a function")
     return function
-
-
-def _signer(secret: str) -> Webhook:
-    try:
-        return Webhook(secret)
-    except Exception:
-        raise Misuse("AMENDS_WEBHOOK_SECRET should be whsec_ and then base64.") from None
 
 
 def _describe(error: BaseException) -> str:
