@@ -16,6 +16,7 @@ from amends.streams.log import Batch
 from amends.streams.pipeline import Pipeline, Stalled
 
 if TYPE_CHECKING:
+    from amends.app.alerting import Alerter
     from amends.compensators.caller import Caller
 
 _MARKER_SECONDS = 1
@@ -23,12 +24,17 @@ _MOST_MARKERS = 10
 _TICKS_UNTIL_STUCK = 10
 
 
-def faust_jobs(ledger: Ledger, roles: Collection[Role], callers: Collection["Caller"]) -> list[Job]:
+def faust_jobs(
+    ledger: Ledger,
+    roles: Collection[Role],
+    callers: Collection["Caller"],
+    alerter: "Alerter | None",
+) -> list[Job]:
     pipeline, log = ledger.pipeline, cast(KafkaLog, ledger.log)
     jobs = _projector(pipeline, log) if Role.PROJECTOR in roles else []
     for role in (Role.INDEXER, Role.INTAKE, Role.ORPHANS):
         jobs += _decider(pipeline, log, role) if role in roles else []
-    return jobs + (_compensator(log, callers) if callers else [])
+    return jobs + (_compensator(log, callers, alerter) if callers else [])
 
 
 def _projector(pipeline: Pipeline, log: KafkaLog) -> list[Job]:
@@ -84,7 +90,9 @@ def _decider(pipeline: Pipeline, log: KafkaLog, role: Role) -> list[Job]:
     return [agent.run(), every_tick(sweep)]
 
 
-def _compensator(log: KafkaLog, callers: Collection["Caller"]) -> list[Job]:
+def _compensator(
+    log: KafkaLog, callers: Collection["Caller"], alerter: "Alerter | None"
+) -> list[Job]:
     """The process that has the decisions partition is active, and the others stand by."""
 
     async def on_batch(batch: Batch) -> None:
@@ -94,10 +102,12 @@ def _compensator(log: KafkaLog, callers: Collection["Caller"]) -> list[Job]:
     agent = FaustRole(
         Role.COMPENSATOR, log, [Topic.DECISIONS], on_batch, lambda: patiently(log.ends)
     )
-    return [
-        agent.run(),
-        *(keep_calling(each, lambda: DECISIONS in agent.assigned()) for each in callers),
-    ]
+
+    def active() -> bool:
+        return DECISIONS in agent.assigned()
+
+    jobs = [agent.run(), *(keep_calling(each, active) for each in callers)]
+    return [*jobs, alerter.keep_posting(active)] if alerter else jobs
 
 
 def _stored(pipeline: Pipeline, role: Role) -> Callable[[], Awaitable[Offsets]]:

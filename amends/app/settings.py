@@ -62,6 +62,15 @@ def _server_url(text: str) -> str:
     raise ValueError("should be a URL such as http://127.0.0.1:8470, with no password or query")
 
 
+def _receiver_url(text: str) -> str:
+    """Some chat services put their secret in the query, so it may have one."""
+    with suppress(ValueError):
+        url = urlsplit(text := text.strip())
+        if is_url(text) and url.hostname and url.port != 0 and re.fullmatch(r"[!-~]+", text):
+            return text
+    raise ValueError("should be an http:// or https:// URL, in ASCII and with no space")
+
+
 def _token(text: str) -> str:
     """A line's end comes along when a token is read from a file."""
     if not re.fullmatch(r"[!-~]+", token := text.strip()):
@@ -90,6 +99,11 @@ def _certificates(path: Path) -> Path:
     except ssl.SSLError:
         raise ValueError(f"{path} should hold certificates in PEM format") from None
     return path
+
+
+def _key_text(secret: str | None) -> str:
+    """A signing key is the same with or without its prefix and its padding."""
+    return (secret or "").strip().removeprefix("whsec_").rstrip("=")
 
 
 def _variable(field: str) -> str:
@@ -123,8 +137,8 @@ class Settings(BaseModel):
     partitions: int = Field(6, ge=1, le=1000)
     patience: Annotated[timedelta, PlainValidator(parse_duration)] = timedelta(minutes=15)
     webhook_secret: str | None = Field(None, repr=False)
-    alert_url: str | None = Field(None, repr=False)
-    alert_format: Literal["json", "slack"] = "json"
+    alert_url: Annotated[str, AfterValidator(_receiver_url)] | None = Field(None, repr=False)
+    alert_format: Literal["json", "slack"] | None = None
     alert_secret: str | None = Field(None, repr=False)
     console_url: Annotated[str, AfterValidator(_server_url)] | None = None
     query_seconds: int = Field(limits.QUERY_SECONDS, ge=1)
@@ -139,7 +153,7 @@ class Settings(BaseModel):
         given = {k: v for k, v in environment.items() if k.startswith("AMENDS_") and v}
         secrets = [v for k, v in environment.items() if _SECRET_NAME.search(k)]
         in_urls = [found for v in environment.values() for found in _URL_PASSWORD.findall(v)]
-        secrets += [*in_urls, *map(unquote, in_urls)]
+        secrets += [*in_urls, *map(unquote, in_urls), given.get("AMENDS_ALERT_URL", "").strip()]
         try:
             long_enough = frozenset(secret for secret in secrets if len(secret) >= 8)
             return cls.model_validate(given | {"AMENDS_SECRETS": long_enough})
@@ -177,6 +191,16 @@ class Settings(BaseModel):
             self._refuse("clickhouse_user", why="AMENDS_CLICKHOUSE has a user too")
         if url.password:
             self._refuse("clickhouse_password", why="AMENDS_CLICKHOUSE has a password too")
+        return self
+
+    @model_validator(mode="after")
+    def _alert_settings_agree(self) -> Self:
+        if not self.alert_url:
+            fields = ("alert_format", "alert_secret", "console_url")
+            self._refuse(*fields, why="needs AMENDS_ALERT_URL")
+        if _key_text(self.alert_secret) == _key_text(self.webhook_secret):
+            why = "is AMENDS_WEBHOOK_SECRET too, so an alert's receiver could forge an undo"
+            self._refuse("alert_secret", why=why)
         return self
 
     def _refuse(self, *fields: str, why: str) -> None:

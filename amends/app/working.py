@@ -20,6 +20,7 @@ from amends.ledger.roles import Role
 from amends.streams.lapses import lapse_holds
 
 if TYPE_CHECKING:
+    from amends.app.alerting import Alerter
     from amends.compensators.caller import Caller
 
 T = TypeVar("T")
@@ -39,12 +40,15 @@ async def work(ledger: Ledger, roles: Collection[Role], once: bool) -> asking.St
     if not once:
         await until_stopped(ledger, roles, callers)
         return None
+    alerter = _alerter_for(ledger, roles)
     for caller in callers:
         await until_idle(ledger, caller)
     if callers:
         await _store_position(ledger, callers[-1:])  # The others were idle before it began.
     else:
         await until_idle(ledger, None)
+    if alerter:
+        await alerter.try_once()
     return await asking.status(ledger)
 
 
@@ -57,6 +61,15 @@ def callers_for(ledger: Ledger, roles: Collection[Role]) -> list["Caller"]:
     # Each pause of the collector makes proposals late. These are short, and the full one is rare.
     gc.set_threshold(20_000, 0, 250)
     return [ledger.worker(watch=True), ledger.executor()]
+
+
+def _alerter_for(ledger: Ledger, roles: Collection[Role]) -> "Alerter | None":
+    """Alerts go with the compensator role, of which a fleet has one that is active."""
+    if not (ledger.settings.alert_url and Role.COMPENSATOR in roles):
+        return None
+    from amends.app.alerting import Alerter
+
+    return Alerter(ledger, ledger.settings.alert_url)
 
 
 async def until_idle(
@@ -90,7 +103,7 @@ async def until_stopped(
 
     Where the log is Kafka, the roles are Faust agents.
     """
-    stop = asyncio.Event()
+    stop, alerter = asyncio.Event(), _alerter_for(ledger, roles)
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     await ledger.pipeline.checked_ends()
@@ -99,9 +112,10 @@ async def until_stopped(
         from amends.app.faust_jobs import faust_jobs
 
         ledger.pipeline.own = ()  # Each agent does its own share, and the others wait for it.
-        jobs += faust_jobs(ledger, roles, callers)
+        jobs += faust_jobs(ledger, roles, callers, alerter)
     elif roles:
         jobs += [every_tick(ledger.pipeline.keep_up), *map(keep_calling, callers)]
+        jobs += [alerter.keep_posting()] if alerter else []
     if callers:
         jobs.append(keep_position(ledger, callers))
     if Role.INTAKE in roles:
