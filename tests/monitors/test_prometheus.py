@@ -111,7 +111,7 @@ def test_a_compensator_fails_prometheus_fires_and_alertmanager_delivers(
     (deploy / "prometheus/amends.token").write_text(f"{token}\n")
     provider.script["a"] = [400, 400]
 
-    server.ask("/v1/events", [event("a", "pay"), request("a")])
+    server.ask("/v1/events", [event("a", "pay"), request("a"), request("never-reported")])
 
     def delivered():
         alerts = (alert for post in receiver.posts for alert in post.body["alerts"])
@@ -137,3 +137,6 @@ def test_a_compensator_fails_prometheus_fires_and_alertmanager_delivers(
         return answer["data"]["result"]
 
     eventually(lambda: all(series(query.replace("$job", "amends")) for query in QUERIES), 30)
+    # An undo is pending, so this holds only if the server's compensator stores its position.
+    keeps_up = 'amends_lag_events{role="compensator"} == 0'
+    eventually(lambda: series(f'{keeps_up} and on() amends_undos{{state="requested"}} == 1'), 30)
