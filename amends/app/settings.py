@@ -198,7 +198,7 @@ class Settings(BaseModel):
         if not self.alert_url:
             fields = ("alert_format", "alert_secret", "console_url")
             self._refuse(*fields, why="needs AMENDS_ALERT_URL")
-        if _key_text(self.alert_secret) == _key_text(self.webhook_secret):
+        if self.webhook_secret and _key_text(self.alert_secret) == _key_text(self.webhook_secret):
             why = "is AMENDS_WEBHOOK_SECRET too, so an alert's receiver could forge an undo"
             self._refuse("alert_secret", why=why)
         return self

@@ -91,4 +91,4 @@ def test_the_url_is_kept_as_a_secret():
 
 def test_a_secret_that_is_no_key_is_refused_by_its_settings_name():
     with pytest.raises(Misuse, match="AMENDS_ALERT_SECRET should be whsec_"):
-        signer("whsec_", "AMENDS_ALERT_SECRET")
+        signer(settings(URL | {"ALERT_SECRET": "whsec_"}).alert_secret, "AMENDS_ALERT_SECRET")
