@@ -15,10 +15,12 @@ from amends.app import monitoring
 from amends.app.wiring import Ledger
 from amends.ledger import limits
 from amends.ledger.errors import Unavailable
+from amends.ledger.places import DECISIONS
 from amends.ledger.roles import Role
 from amends.streams.lapses import lapse_holds
 
 if TYPE_CHECKING:
+    from amends.app.alerting import Alerter
     from amends.compensators.caller import Caller
 
 T = TypeVar("T")
@@ -26,6 +28,7 @@ Job = Coroutine[Any, Any, None]
 
 TICK_SECONDS = 0.2
 _PROGRESS_SECONDS = 1
+_POSITION_SECONDS = 2
 _LONGEST_PAUSE_SECONDS = 5
 
 log = structlog.get_logger()
@@ -37,10 +40,15 @@ async def work(ledger: Ledger, roles: Collection[Role], once: bool) -> monitorin
     if not once:
         await until_stopped(ledger, roles, callers)
         return None
+    alerter = _alerter_for(ledger, roles)
     for caller in callers:
         await until_idle(ledger, caller)
-    if not callers:
+    if callers:
+        await _store_position(ledger, callers[-1:])  # The others were idle before it began.
+    else:
         await until_idle(ledger, None)
+    if alerter:
+        await alerter.try_once()
     return await monitoring.status(ledger)
 
 
@@ -53,6 +61,15 @@ def callers_for(ledger: Ledger, roles: Collection[Role]) -> list["Caller"]:
     # Each pause of the collector makes proposals late. These are short, and the full one is rare.
     gc.set_threshold(20_000, 0, 250)
     return [ledger.worker(watch=True), ledger.executor()]
+
+
+def _alerter_for(ledger: Ledger, roles: Collection[Role]) -> "Alerter | None":
+    """Alerts go with the compensator role, of which a fleet has one that is active."""
+    if not (ledger.settings.alert_url and Role.COMPENSATOR in roles):
+        return None
+    from amends.app.alerting import Alerter
+
+    return Alerter(ledger, ledger.settings.alert_url)
 
 
 async def until_idle(
@@ -86,7 +103,7 @@ async def until_stopped(
 
     Where the log is Kafka, the roles are Faust agents.
     """
-    stop = asyncio.Event()
+    stop, alerter = asyncio.Event(), _alerter_for(ledger, roles)
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     await ledger.pipeline.checked_ends()
@@ -95,9 +112,12 @@ async def until_stopped(
         from amends.app.faust_jobs import faust_jobs
 
         ledger.pipeline.own = ()  # Each agent does its own share, and the others wait for it.
-        jobs += faust_jobs(ledger, roles, callers)
+        jobs += faust_jobs(ledger, roles, callers, alerter)
     elif roles:
         jobs += [every_tick(ledger.pipeline.keep_up), *map(keep_calling, callers)]
+        jobs += [alerter.keep_posting()] if alerter else []
+    if callers:
+        jobs.append(keep_position(ledger, callers))
     if Role.INTAKE in roles:
         jobs.append(every_tick(partial(lapse_holds, ledger.pipeline), limits.LAPSE_SECONDS))
 
@@ -145,3 +165,18 @@ async def keep_calling(worker: "Caller", active: Callable[[], bool] = lambda: Tr
                 await asyncio.wait_for(step, _LONGEST_PAUSE_SECONDS)
             raise
         await worker.rest(TICK_SECONDS if worker.idle or not active() else 0.02)
+
+
+async def keep_position(ledger: Ledger, callers: Collection["Caller"]) -> None:
+    """A job of its own, so that no undo waits for it. A standby follows, and so stores, nothing."""
+    await every_tick(partial(_store_position, ledger, callers), _POSITION_SECONDS)
+
+
+async def _store_position(ledger: Ledger, callers: Collection["Caller"]) -> None:
+    """It only measures lag. Callers look at states, and never resume from it."""
+    positions, followed = ledger.pipeline.positions, min(caller.followed for caller in callers)
+    if followed > positions.known(Role.COMPENSATOR).get(DECISIONS, 0):
+        try:
+            await positions.store(Role.COMPENSATOR, DECISIONS, followed)
+        except Unavailable as error:
+            log.warning("position not stored", reason=str(error))
