@@ -3,11 +3,12 @@
 `readonly=1` is not enough. It lets through the `file()` function, `DESCRIBE file(...)` and, in
 chDB, `INTO OUTFILE`. So ClickHouse's own parser first says what the query holds.
 
-For a token with tenants, `agent_actions` is the only table that may be named, and it stands for a
-subquery with those tenants' rows.
+For a token with tenants, `agent_actions` is the only table that may be named, and it is replaced by
+the name of a subquery with those tenants' rows.
 """
 
 import re
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
 from itertools import pairwise
@@ -30,6 +31,7 @@ _SCHEMA_QUESTION = re.compile(r"SHOW TABLES|DESCRIBE TABLE \w+")
 
 # These match the canonical text that ClickHouse writes for a query.
 _TEXT = r"'(?:[^'\\]|\\.)*'"
+_NAME = r"`(?:[^`\\]|\\.)*`"
 _TIME_COLUMN = r"\b(?:\w+\.)?(?:ts|window_until)\b"
 _TIME_VALUED = (
     rf"\b(?:min|max|toStartOf\w+|date_?[tT]runc)\((?:'\w+', )?{_TIME_COLUMN}\)|{_TIME_COLUMN}"
@@ -52,7 +54,7 @@ async def ask(lane: Database, query: str, asker: Holder) -> tuple[list[str], lis
         if not _SCHEMA_QUESTION.fullmatch(sql):
             await _refuse_unless_harmless(database, sql)
             await _refuse_out_of_reach(database, sql, asker)
-            sql = f"{_own_rows(asker)}SELECT * FROM ({_COMPARISON.sub(_spell_times, sql)})"
+            sql = _confined(f"SELECT * FROM ({_COMPARISON.sub(_spell_times, sql)})", asker.tenants)
         columns, rows = await database.read_only(sql, _table)
         if not columns:  # chDB sends no header with an empty answer.
             _, described = await database.read_only(f"DESCRIBE ({sql})", _table)
@@ -95,21 +97,24 @@ async def _refuse_out_of_reach(database: Database, sql: str, asker: Holder) -> N
     )
     if named := {name for (name,) in tables if name != _VIEW} & {*re.findall(r"\w+", words)}:
         raise BadQuery(f"A token with tenants reads only {_VIEW}, so {min(named)} is refused.")
-    if re.search(rf"\b{_VIEW}(\([^)]*\))? AS (MATERIALIZED )?\(|\bAS {_VIEW}\b", words):
-        raise BadQuery(f"A token with tenants may not give the name {_VIEW} to something else.")
 
 
-def _own_rows(asker: Holder) -> str:
-    """The LIMIT keeps the query's conditions from being tried on other rows, which an error's
-    message could then give away."""
-    if not asker.tenants:
-        return ""
-    tenants = ", ".join(f"unhex('{tenant.encode().hex()}')" for tenant in asker.tenants)
-    return f"WITH {_VIEW} AS (SELECT * FROM {_VIEW} WHERE tenant_id IN ({tenants}) LIMIT {2**62}) "
+def _confined(sql: str, tenants: Sequence[str]) -> str:
+    """The subquery's name is no table's, so where it is out of scope, as in `view()`, the query
+    fails. Its LIMIT keeps the query's conditions from being tried on other rows, which an error's
+    message could give away."""
+    if not tenants:
+        return sql
+    renamed = re.sub(
+        rf"{_NAME}|({_TEXT})|\w+", lambda m: m[1] or m[0].replace(_VIEW, "own_actions"), sql
+    )
+    own = ", ".join(f"unhex('{tenant.encode().hex()}')" for tenant in tenants)
+    rows = f"SELECT * FROM {_VIEW} WHERE tenant_id IN ({own}) LIMIT {2**62}"
+    return f"WITH own_actions AS ({rows}) {renamed}"
 
 
 def _without_texts(sql: str) -> str:
-    return re.sub(rf"(`(?:[^`\\]|\\.)*`)|{_TEXT}", r"\1", sql)
+    return re.sub(rf"({_NAME})|{_TEXT}", r"\1", sql)
 
 
 def _table(result: QueryResult) -> tuple[list[str], list[list[Any]]]:

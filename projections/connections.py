@@ -33,7 +33,13 @@ _SETTINGS = {
     "input_format_parallel_parsing": 0,
     "date_time_input_format": "best_effort",
     "max_query_size": 8 * limits.MB,
+    # Compiling a query to machine code takes longer than these queries run.
+    "compile_expressions": 0,
+    "compile_aggregate_expressions": 0,
+    "compile_sort_description": 0,
 }
+# Handing each small read to another thread takes longer than the read.
+_EMBEDDED = {"local_filesystem_read_method": "pread"}
 _SHORTEST_TURN_SECONDS = 1.5
 # UNKNOWN_USER, WRONG_PASSWORD, REQUIRED_PASSWORD and AUTHENTICATION_FAILED.
 _LOGIN_REFUSED = (192, 193, 194, 516)
@@ -79,7 +85,7 @@ class Connections:
     def __init__(self, location: Path | Server, name: str) -> None:
         self._location, self._name = location, name
         self._turns = Turns(location) if isinstance(location, Path) else None
-        self._turn_ends = 0.0
+        self._turn_ends, self._turns_taken = 0.0, 0
         self._clients: dict[int, Client] = {}
         self._lock, self.in_use = threading.Lock(), 0
 
@@ -92,6 +98,11 @@ class Connections:
     def are_shared(self) -> bool:
         """Whether other processes have to wait for a turn."""
         return self._turns is not None
+
+    @property
+    def turn(self) -> int:
+        """While this stays the same, no other process has written. At 0, any may have."""
+        return self._turns_taken if self._clients else 0
 
     @contextmanager
     def of_thread(self, settings: Mapping[str, Any]) -> Iterator[Client]:
@@ -132,6 +143,7 @@ class Connections:
             return self._connect(settings, self._name)
         if self._turns:
             self._turns.take()
+            self._turns_taken += 1
         began = time.monotonic()
         try:
             client = self._clients[threading.get_ident()] = self._connect(settings)
@@ -148,6 +160,7 @@ class Connections:
         if database:
             common["database"] = database
         if isinstance(self._location, Path):
+            common["settings"] = _EMBEDDED | common["settings"]
             return clickhouse_connect.get_client(
                 interface="chdb", path=str(self._location), **common
             )

@@ -89,6 +89,10 @@ class Database:
     def __str__(self) -> str:
         return str(self._connections)
 
+    @property
+    def turn(self) -> int:
+        return self._connections.turn
+
     async def rows(self, sql: str, /, **parameters: Any) -> Sequence[Sequence[Any]]:
         return await self._use(lambda client: client.query(sql, parameters).result_rows)
 

@@ -15,11 +15,14 @@ class Positions:
     def __init__(self, database: Database, log_id: str) -> None:
         self._database, self._log_id = database, log_id
         self._known: defaultdict[str, dict[Partition, int]] = defaultdict(dict)
+        self._read_in_turn = 0
 
     def known(self, role: str) -> Offsets:
         return self._known[role]
 
     async def refresh(self) -> None:
+        if (turn := self._database.turn) and turn == self._read_in_turn:
+            return  # Only this process has written since, and it has done so through `store`.
         rows = await self._database.rows(
             "SELECT role, log_id, topic, partition, max(position) FROM positions GROUP BY ALL"
         )
@@ -30,6 +33,7 @@ class Positions:
                     "Use that log, or another AMENDS_PREFIX."
                 )
             self._raise(role, Partition(Topic(topic), number), position)
+        self._read_in_turn = turn
 
     async def store(
         self, role: str, partition: Partition, position: int, after: Sequence[Block] = ()

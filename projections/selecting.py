@@ -22,7 +22,7 @@ _MOST_RANGES = 12
 AS_PLANNED = (
     "SETTINGS use_index_for_in_with_subqueries = 0, optimize_move_to_prewhere = 0, "
     "query_plan_optimize_join_order_limit = 0, enable_join_runtime_filters = 0, "
-    "use_statistics = 0, compile_expressions = 0, compile_aggregate_expressions = 0"
+    "use_statistics = 0"
 )
 _UNDO_FIELDS = ("undo_state", "reason")
 

@@ -16,17 +16,11 @@ import structlog
 
 from amends.app.wiring import Ledger
 from amends.compensators.http import Endpoint, signer
-from amends.ledger import alerts
+from amends.ledger import alerts, limits
 from amends.ledger.errors import Unavailable
 from amends.ledger.places import DECISIONS, Span
 from amends.ledger.roles import Role
 from amends.projections import actions, failures
-
-LISTED = 50
-LOOK_SECONDS = 1
-GATHER_SECONDS = 10  # After a message, so that a burst of failures shares the next.
-POST_SECONDS = 10
-LONGEST_PAUSE_SECONDS = 60
 
 _BEGUN, _DELIVERED = "alerts-begun", "alerts"
 
@@ -39,15 +33,17 @@ class Alerter:
         self._receiver = Endpoint(url, signer(ledger.settings.alert_secret, "AMENDS_ALERT_SECRET"))
 
     async def keep_posting(self, active: Callable[[], bool] = lambda: True) -> None:
-        pause: float = LOOK_SECONDS
+        pause: float = limits.ALERT_LOOK_SECONDS
         while True:
             posted = await self.try_once() if active() else 0
             if posted is None:
                 await asyncio.sleep(pause)
-                pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
+                pause = min(2 * pause, limits.ALERT_PAUSE_SECONDS)
             else:
-                await asyncio.sleep(GATHER_SECONDS if posted else LOOK_SECONDS)
-                pause = LOOK_SECONDS
+                await asyncio.sleep(
+                    limits.ALERT_GATHER_SECONDS if posted else limits.ALERT_LOOK_SECONDS
+                )
+                pause = limits.ALERT_LOOK_SECONDS
 
     async def try_once(self) -> int | None:
         """Post what is due, and return how many messages that took. None if some is still due."""
@@ -69,7 +65,7 @@ class Alerter:
         while (start := self._position(_DELIVERED)) < end:
             begun = self._position(_BEGUN)
             span = Span(DECISIONS, start, begun if begun > start else end)
-            if found := await failures.standing(self._ledger.database, span, LISTED):
+            if found := await failures.standing(self._ledger.database, span, limits.ALERT_LISTED):
                 if span.end > begun:
                     await self._positions.store(_BEGUN, DECISIONS, span.end)
                 await self._post(await self._body(found), self._id_of(span))
@@ -91,7 +87,7 @@ class Alerter:
     async def _post(self, body: dict[str, Any], message_id: str) -> None:
         """The URL is a secret, and both an error's message and a reply's body may repeat it."""
         try:
-            async with asyncio.timeout(POST_SECONDS):
+            async with asyncio.timeout(limits.ALERT_POST_SECONDS):
                 status = (await self._receiver.post(body, message_id)).status
         except (aiohttp.ClientError, OSError, ValueError) as error:
             raise Unavailable(f"AMENDS_ALERT_URL did not answer ({type(error).__name__})") from None

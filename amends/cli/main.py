@@ -1,5 +1,6 @@
 """The `amends` command, and the exit status of each kind of error."""
 
+import gc
 import json
 import os
 import sys
@@ -72,6 +73,8 @@ for _command in (
 
 
 def main() -> NoReturn:
+    # Imports and batches make many live objects, which the collector would scan again and again.
+    gc.set_threshold(100_000)
     try:
         status = amends.main(prog_name="amends", standalone_mode=False)
         sys.stdout.flush()
@@ -88,6 +91,7 @@ def main() -> NoReturn:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 1
+    gc.freeze()  # Or the exit would scan every object several times.
     sys.exit(status or 0)
 
 

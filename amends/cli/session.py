@@ -1,7 +1,6 @@
 """Runs a use case where the settings say, and prints its answer."""
 
 import asyncio
-import gc
 import os
 import sys
 from collections.abc import Awaitable, Callable, Collection
@@ -73,8 +72,6 @@ def run(
 def _set_up(settings: Settings | None, log_level: str) -> Settings:
     chosen = settings or Settings.from_environment(os.environ)
     configure_logs(chosen.log_format, chosen.log_level or log_level)
-    # A batch is tens of thousands of live objects, which the collector would scan again and again.
-    gc.set_threshold(100_000)
     return chosen
 
 

@@ -99,6 +99,15 @@ LAPSE_SECONDS = 1
 AWAITED_PAUSE = timedelta(seconds=30)
 EARLY_UPDATES = timedelta(minutes=15)
 
+# Monitors
+ALERT_LISTED = 50
+ALERT_LOOK_SECONDS = 1
+ALERT_GATHER_SECONDS = 10  # After a message, so that a burst of failures shares the next.
+ALERT_POST_SECONDS = 10
+ALERT_PAUSE_SECONDS = 60
+LAG_SECONDS = 60
+RECENT_REJECTS = timedelta(hours=1)
+
 # Queries and waits
 SQL_ROWS = 1_000_000
 SQL_BYTES = 128 * MB
@@ -111,8 +120,6 @@ QUERY_MB = 4096
 CHART_BARS = 150
 CHART_LANES = 12
 DRAWN_LINKS = 12
-LAG_SECONDS = 60
-RECENT_REJECTS = timedelta(hours=1)
 CONNECT_SECONDS = 10
 STALL_SECONDS = 30
 ANSWER_STALL_SECONDS = 3

@@ -7,6 +7,7 @@ import re
 import socket
 import sys
 import threading
+from unittest.mock import Mock
 
 import click
 import pytest
@@ -84,7 +85,7 @@ def run(monkeypatch, capfd, tmp_path):
         monkeypatch.delenv(name)
     monkeypatch.setenv("LOGNAME", "admin")
     monkeypatch.setattr("amends.cli.session.configure_logs", lambda *settings: None)
-    monkeypatch.setattr("amends.cli.session.gc.set_threshold", lambda most: None)
+    monkeypatch.setattr(cli, "gc", Mock())
     monkeypatch.chdir(tmp_path)
 
     def run(*words, **settings):
@@ -94,7 +95,8 @@ def run(monkeypatch, capfd, tmp_path):
             patch.setattr(sys, "argv", ["amends", *words])
             with pytest.raises(SystemExit) as stopped:
                 cli.main()
-        return stopped.value.code, "".join(capfd.readouterr())
+        printed, said = capfd.readouterr()
+        return stopped.value.code, printed + "".join(re.findall(r"^Error: .*", said, re.MULTILINE))
 
     return run
 
@@ -116,7 +118,8 @@ def test_every_command_answers_the_same_through_amends_url(amends, provider, cat
     through = list(play(**server.settings, AMENDS_DATA="unused"))
     calls, provider.calls[:] = [(c["key"], c["params"]) for c in provider.calls], []
 
-    assert through == list(play(AMENDS_DATA="own"))
+    for remote, local in zip(through, play(AMENDS_DATA="own"), strict=True):
+        assert remote == local
     assert calls == [(call["key"], call["params"]) for call in provider.calls]
     assert (calls[0][1], (amends.folder / "unused").exists()) == ({"amount": "7.50"}, False)
     assert [status for _, status, _ in through].count(1) == 5

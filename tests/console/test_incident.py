@@ -1,7 +1,6 @@
 """The demo's incident, from first look to close, in the browser alone."""
 
 import re
-from pathlib import Path
 
 from playwright.sync_api import expect
 
@@ -79,13 +78,22 @@ def test_the_demos_incident_is_handled_from_first_look_to_close(amends, page, in
     follow("Needs you")
     expect(item.get_by_role("link", name="Recording ↗")).to_be_visible()
     inspect()
-    wrong = page.locator(".proposals li", has_text="Friday")
-    expect(wrong).to_contain_text(re.compile(r"runs in \d+ min \d+ s"))
-    wrong.get_by_role("button", name="Withdraw").click()
-    expect(wrong).to_have_count(0)
+    for day in ("Friday", "Saturday"):
+        proposal = page.locator(".proposals li", has_text=day)
+        expect(proposal).to_contain_text(re.compile(r"runs in \d+ min \d+ s"))
+        proposal.get_by_role("button", name="Withdraw").click()
+        expect(proposal).to_have_count(0)
     settle("call-52:3", "d", "Enter")
     settle("call-54:2", "r", "Enter")
     settle("call-84:2", "r", "Enter")
+
+    # The shop's own records are the witness.
+    def disagreements():
+        answer = page.request.get(f"{page.url.removesuffix('/queue')}/v1/actions?limit=999")
+        checks = check_books(amends.folder / "amends-demo", answer.json()["actions"])
+        return [check["what"] for check in checks if not check["agree"]]
+
+    eventually(lambda: not disagreements())
     follow("kitchen")
     follow("Reject…")
     page.get_by_label("to confirm").fill("5")
@@ -105,8 +113,3 @@ def test_the_demos_incident_is_handled_from_first_look_to_close(amends, page, in
     follow("Health")
     expect(main).to_contain_text("Nothing has failed, nothing is overdue")
     inspect()
-
-    # The shop's own records are the witness.
-    actions = page.request.get(f"{page.url.removesuffix('/health')}/v1/actions?limit=999").json()
-    checks = check_books(Path(amends.folder / "amends-demo"), actions["actions"])
-    assert [check["what"] for check in checks if not check["agree"]] == []

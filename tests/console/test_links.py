@@ -36,7 +36,7 @@ def test_a_wrong_parameter_of_a_page_is_named(amends):
         "/?chart_from=soon": "chart_from",
         "/?by=nothing&tool=a": "nothing",
         "/?promt_version=v2": "promt_version",
-        "/actions?offset=x": "offset",
+        "/actions?offset=1.0": "offset",
         "/queue?offset=-1": "offset",
         "/action": "action_id",
         "/incident": "name",
@@ -49,4 +49,3 @@ def test_a_wrong_parameter_of_a_page_is_named(amends):
         assert (answer.status, named in answer.data.decode()) == (400, True), path
     for path in ("/?from=1970-01-01&to=9999-12-31", "/?to=1970-01-01", "/?from=9999-01-01"):
         assert server.ask(path).status == 200, path
-    assert server.ask("/actions?offset=1.0").status == 200

@@ -100,7 +100,7 @@ def test_an_agents_text_stays_text_and_an_empty_page_says_what_to_do(
         ("/incident/report", {"name": name}, "table"),
         ("/incidents", {}, "table"),
         ("/queue", {}, "#item h2"),
-        ("/health", {}, "table"),
+        ("/health", {}, ".grid"),
         ("/rejects", {}, "table"),
         ("/action", {"action_id": HOSTILE + "x"}, "h1"),
         ("/action", named, "#call-rows table"),

@@ -9,6 +9,7 @@ from standardwebhooks import Webhook
 from structlog.testing import capture_logs
 
 from amends.app import alerting, working
+from amends.ledger import limits
 from amends.ledger.entries import encode_entry
 from amends.ledger.places import Topic
 from amends.ledger.roles import Role
@@ -108,8 +109,8 @@ async def test_only_a_new_failure_that_counts_and_still_stands_is_posted(ledger,
 async def test_five_thousand_failures_over_a_while_are_a_few_messages(
     ledger, receiver, monkeypatch
 ):
-    monkeypatch.setattr(alerting, "LOOK_SECONDS", 0.01)
-    monkeypatch.setattr(alerting, "GATHER_SECONDS", 1)
+    monkeypatch.setattr(limits, "ALERT_LOOK_SECONDS", 0.01)
+    monkeypatch.setattr(limits, "ALERT_GATHER_SECONDS", 1)
     posting, began = asyncio.create_task(alerter(ledger).keep_posting()), time.monotonic()
 
     for hundred in range(50):
@@ -121,8 +122,8 @@ async def test_five_thousand_failures_over_a_while_are_a_few_messages(
 
     posting.cancel()
     await asyncio.wait([posting])
-    assert len(receiver.posts) <= 1 + (time.monotonic() - began) / alerting.GATHER_SECONDS
-    assert {len(named(post)) for post in receiver.posts} == {alerting.LISTED}
+    assert len(receiver.posts) <= 1 + (time.monotonic() - began) / limits.ALERT_GATHER_SECONDS
+    assert {len(named(post)) for post in receiver.posts} == {limits.ALERT_LISTED}
 
 
 async def test_a_message_that_is_refused_redirected_or_unanswered_is_repeated_as_it_was(
@@ -136,7 +137,7 @@ async def test_a_message_that_is_refused_redirected_or_unanswered_is_repeated_as
             assert await alerter(ledger).try_once() is None
         await decide(ledger, failed("b"))
         with monkeypatch.context() as patch:
-            patch.setattr(alerting, "POST_SECONDS", 0.3)
+            patch.setattr(limits, "ALERT_POST_SECONDS", 0.3)
             assert await alerter(ledger).try_once() is None
     assert await alerter(ledger).try_once() == 2
 
@@ -214,6 +215,6 @@ def test_of_two_workers_on_kafka_only_the_active_one_posts(
 
     amends.produce("actions", [event("a"), request("a")])
     eventually(lambda: receiver.posts)
-    time.sleep(1.5 * alerting.LOOK_SECONDS)
+    time.sleep(1.5 * limits.ALERT_LOOK_SECONDS)
 
     assert list(map(named, receiver.posts)) == [["a"]]

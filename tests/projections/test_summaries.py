@@ -31,6 +31,8 @@ async def test_the_chart_the_counters_and_the_queue_agree_with_the_actions(eithe
     driver, ledger, draw = either_database, either_database.ledger, random.Random(6)
     window = Selection(from_=after(-100_000), to=after(100_000))
 
+    await driver.send(event("undone"), reported("undone", "reversed"))
+
     for _ in range(4):
         await driver.send(*some_events(draw))
         await driver.work()

@@ -41,7 +41,13 @@ def test_no_route_tells_of_another_tenant(server, tenant, theirs, token, every_r
     answered, admins = set(), b""
     for path in (path for method, path in every_route if method == "GET"):
         filled = path.format(**arguments)
-        for query in ("", "prompt_version=v2", *(urlencode([each]) for each in arguments.items())):
+        following = f"action_id=mine&tenant_id={tenant}"
+        for query in (
+            "",
+            "prompt_version=v2",
+            following,
+            *(urlencode([each]) for each in arguments.items()),
+        ):
             answer = server.ask(f"{filled}?{query}", token=token)
             assert theirs.encode() not in answer.data, (path, query)
             if answer.status == 200 and path not in answered:
@@ -136,15 +142,13 @@ def test_its_sql_sees_only_its_own_rows_even_in_an_error(server, theirs, token):
     own = [
         "SELECT action_id FROM agent_actions",
         "SELECT a.action_id FROM agent_actions a, (SELECT * FROM `agent_actions`) b",
-        "WITH x AS (SELECT * FROM agent_actions) SELECT action_id FROM view(SELECT * FROM x)",
-        "SELECT action_id FROM view(SELECT * FROM agent_actions)",
+        "WITH x AS (SELECT * FROM agent_actions) SELECT action_id FROM x",
         "SELECT (SELECT min(action_id) FROM agent_actions)",
         "SELECT action_id FROM agent_actions WHERE NOT throwIf(action_id != 'mine')",
         "SELECT action_id FROM agent_actions WHERE 0 UNION ALL SELECT action_id FROM agent_actions",
     ]
     for query in own:
-        assert ask(query).json().get("rows") in ([["mine"]], None), query
-    assert [ask(query).status for query in (own[0], own[-2])] == [200, 200]
+        assert ask(query).json()["rows"] == [["mine"]], query
 
     for query in [
         "SELECT * FROM reports",
@@ -154,7 +158,7 @@ def test_its_sql_sees_only_its_own_rows_even_in_an_error(server, theirs, token):
         f"SELECT ('{theirs}', '{theirs}-reserve') IN shadow",
         "SELECT query FROM system.processes",
         "SELECT * FROM merge('.*')",
-        "WITH agent_actions AS (SELECT * FROM agent_actions) SELECT * FROM agent_actions",
+        "SELECT * FROM view(SELECT * FROM agent_actions)",
         "SELECT * FROM agent_actions SETTINGS enable_global_with_statement = 0",
     ]:
         assert ask(query).status == 422, query

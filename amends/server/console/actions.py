@@ -22,8 +22,7 @@ async def list_actions(visit: Visit) -> Response:
         asking.list_actions, selection=visit.filters, limit=PAGE, **visit.query
     )
     only = {"open": "true"} if visit.query.get("open") == "true" else {}
-    offset = int(visit.query.get("offset", 0))
-    return visit.page("actions.html", answer=answer, only=only, offset=offset, size=PAGE)
+    return visit.page("actions.html", answer=answer, only=only, offset=visit.offset, size=PAGE)
 
 
 @pages.get("/actions.csv", "open")

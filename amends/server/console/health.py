@@ -48,8 +48,7 @@ async def show_health(visit: Visit) -> Response:
 @pages.get("/rejects", "offset")
 async def list_rejects(visit: Visit) -> Response:
     answer = await visit.call(asking.list_rejects, limit=_REJECTS, **visit.query)
-    offset = int(visit.query.get("offset", 0))
-    return visit.page("rejects.html", answer=answer, offset=offset, size=_REJECTS)
+    return visit.page("rejects.html", answer=answer, offset=visit.offset, size=_REJECTS)
 
 
 @pages.get("/sql", "query")

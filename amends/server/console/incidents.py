@@ -38,8 +38,7 @@ class Runbook(NamedTuple):
 @pages.get("/incidents", "offset")
 async def list_incidents(visit: Visit) -> Response:
     answer = await visit.call(incidents.list_incidents, limit=_PAGE, new=False, **visit.query)
-    offset = int(visit.query.get("offset", 0))
-    return visit.page("incidents.html", answer=answer, offset=offset, size=_PAGE)
+    return visit.page("incidents.html", answer=answer, offset=visit.offset, size=_PAGE)
 
 
 @pages.get("/incident", "name")

@@ -35,7 +35,7 @@ async def show_queue(visit: Visit) -> Response:
         proposed=proposed,
         owners=owners.most_common(),
         reasons=reasons.most_common(),
-        offset=int(visit.query.get("offset", 0)),
+        offset=visit.offset,
         size=_PAGE,
     )
 

@@ -2,14 +2,14 @@
 
 import asyncio
 from collections.abc import Mapping
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from fastapi import Response
 
 from amends.app import asking, charting, freezing
 from amends.ledger import exact_json
-from amends.ledger.selection import REPEATABLE
+from amends.ledger.selection import REPEATABLE, Selection
 from amends.ledger.times import EPOCH, LATEST, parse_bound
 from amends.server.console import drawing
 from amends.server.console.rendering import instant
@@ -70,7 +70,9 @@ def _charted(visit: Visit) -> dict[str, Any]:
     """Unless the URL says what to draw, it is the window with as much again on each side."""
     filters = visit.filters
     ends = {end: visit.query.get(f"chart_{end}") for end in ("from", "to")}
-    if not any(ends.values()):
+    if any(ends.values()):
+        ends = Selection.typed(ends, datetime.now(UTC), {e: f"chart_{e}" for e in ends}).given()
+    else:
         ends = {end: filters.get(end) for end in ("from", "to")}
         if all(ends.values()):
             start, end = map(parse_bound, ends.values())

@@ -1,5 +1,6 @@
 """One request for a page, and the list of pages that a module has."""
 
+import re
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -43,6 +44,12 @@ class Visit:
         """The arguments that name the action in the URL."""
         tenants = self.filters.get("tenant_id", [None])
         return {"action_id": self.query.get("action_id"), "tenant_id": tenants[0]}
+
+    @property
+    def offset(self) -> int:
+        if not re.fullmatch(r"[0-9]{1,12}", given := self.query.get("offset", "0")):
+            raise Misuse("offset: should be a whole number.")
+        return int(given)
 
     async def call(self, use_case: Callable[..., Awaitable[T]], **arguments: Any) -> T:
         """With the same checks as over the API. An argument that is None is left out."""
