@@ -74,6 +74,7 @@ def pages(server: Server) -> dict[str, tuple[str, str]]:
         "a blast radius of 50,000": (f"/?{window}", "756900.00 USD"),
         "its rows": (f"/actions?{window}", "50,000 actions"),
         "an action": (f"/action?{item}", "Timeline"),
+        "its drawing": (f"/action/lineage?{item}", "names no cause"),
         "its call": (f"/action/call?{urlencode(call)}", "look_up"),
         "the plan to undo 100": (f"/undo/plan?{few}", "to confirm"),
         "the incidents": ("/incidents", queued),

@@ -1,5 +1,6 @@
 """Reads whole actions, and finds the actions around them."""
 
+import asyncio
 from collections.abc import Collection, Iterable
 from datetime import datetime
 from typing import NamedTuple
@@ -69,13 +70,14 @@ async def scene_of(database: Database, keys: Collection[Key]) -> Scene:
     """The actions, with all that the rules of undo may ask about them."""
     subjects = await load(database, keys)
     writes = await twins(database, [action for action in subjects.values() if action.has_effect])
-    dependants = await links.walk(database, writes)
-    around = [
-        *(key for below in dependants.values() for key in below),
-        *await sharing(database, "supersedes", writes),
-        *await sharing(database, "undoes", writes),
-        *await _sharing_with(database, writes.values(), "call", "target"),
-    ]
+    dependants, *related = await asyncio.gather(
+        links.walk(database, writes),
+        sharing(database, "supersedes", writes),
+        sharing(database, "undoes", writes),
+        _sharing_with(database, writes.values(), "call"),
+        _sharing_with(database, writes.values(), "target"),
+    )
+    around = [key for keys in (*dependants.values(), *related) for key in keys]
     found = subjects | writes
     others = [key for key in dict.fromkeys(around) if key not in found]
     found |= await load(database, others, only=_MAY_BEAR_ON_OTHERS)

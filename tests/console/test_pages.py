@@ -103,7 +103,7 @@ def test_an_agents_text_stays_text_and_an_empty_page_says_what_to_do(
         ("/health", {}, ".grid"),
         ("/rejects", {}, "table"),
         ("/action", {"action_id": HOSTILE + "x"}, "h1"),
-        ("/action", named, "#call-rows table"),
+        ("/action", named, "main:has(.graph) #call-rows table"),
         ("/sql", {"query": "SELECT action_id, tool FROM agent_actions ORDER BY 1 DESC"}, "table"),
     ]:
         page.goto(f"{server.url}{path}?{urlencode(query)}")

@@ -25,7 +25,8 @@ ROUTES = [
         /v1/lineage/{action_id} /v1/proposals /v1/reviews /v1/incidents /v1/incidents/{name}
         /v1/incidents/{name}/report /v1/freezes/all /v1/limits /v1/stats /v1/status /v1/rejects
         /v1/catalog/drafts /metrics / /actions /actions.csv /action /action/call /action/state
-        /incidents /incident /incident/report /queue /queue/item /health /rejects /sql /sql.csv""",
+        /action/lineage /incidents /incident /incident/report /queue /queue/item /health /rejects
+        /sql /sql.csv""",
     ),
     (READERS, "POST", "/v1/sql"),
     (

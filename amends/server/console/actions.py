@@ -41,16 +41,15 @@ async def download_actions(visit: Visit) -> Response:
 
 @pages.get("/action", "action_id")
 async def show_action(visit: Visit) -> Response:
-    shown, lineage = await asyncio.gather(
-        visit.call(showing.show, **visit.action), visit.call(charting.lineage, **visit.action)
-    )
-    return visit.page(
-        "action.html",
-        shown=shown,
-        changes=changes(shown),
-        lineage=lineage,
-        graph=drawing.graph(lineage),
-    )
+    shown = await visit.call(showing.show, **visit.action)
+    return visit.page("action.html", shown=shown, changes=changes(shown))
+
+
+@pages.get("/action/lineage", "action_id")
+async def draw_lineage(visit: Visit) -> Response:
+    lineage = await visit.call(charting.lineage, **visit.action)
+    graph, tenant = drawing.graph(lineage), visit.action["tenant_id"]
+    return visit.page("lineage.html", lineage=lineage, graph=graph, tenant_id=tenant)
 
 
 @pages.get("/action/call", "action_id")
