@@ -11,6 +11,7 @@ import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -41,27 +42,32 @@ _LITERALS = rf"{_LITERAL}|\((?:{_LITERAL})(?:, (?:{_LITERAL}))*\)"
 _COMPARISON = re.compile(
     rf"(?P<before>(?:{_TIME_VALUED}) (?:[<>!]?=|[<>]|IN|NOT IN) )(?P<right>{_LITERALS})"
     rf"|(?P<left>{_LITERAL})(?P<after> (?:[<>!]?=|[<>]) (?:{_TIME_VALUED}))"
-    rf"|{_TEXT}"
+    rf"|{_TEXT}|{_NAME}"
 )
 
 
 async def ask(lane: Database, query: str, asker: Holder) -> tuple[list[str], list[list[Any]]]:
     """Return the answer's column names and rows."""
-    if (database := lane.analysts).waiting >= limits.SQL_WAITING:
+    if len((database := lane.analysts).unfinished) >= limits.SQL_WAITING:
         raise Unavailable(f"{limits.SQL_WAITING} SQL queries are under way. Try again later.")
+    read = partial(database.read_only, read=_table, settings=_filters(asker.tenants))
     try:
         [(sql,)] = await database.rows("SELECT formatQuerySingleLine({query:String})", query=query)
         if not _SCHEMA_QUESTION.fullmatch(sql):
+            sql = _COMPARISON.sub(_spell_times, sql)
             await _refuse_unless_harmless(database, sql)
             await _refuse_out_of_reach(database, sql, asker)
-            sql = _confined(f"SELECT * FROM ({_COMPARISON.sub(_spell_times, sql)})", asker.tenants)
-        columns, rows = await database.read_only(sql, _table)
+            sql = _confined(f"SELECT * FROM ({sql})", asker.tenants)
+        columns, rows = await read(sql)
         if not columns:  # chDB sends no header with an empty answer.
-            _, described = await database.read_only(f"DESCRIBE ({sql})", _table)
-            columns = [row[0] for row in described]
+            columns = [row[0] for row in (await read(f"DESCRIBE ({sql})"))[1]]
         return columns, rows
     except QueryError as error:
         raise BadQuery(f"The query failed: {error.gist}") from None
+    except (TypeError, ValueError, OverflowError) as error:
+        raise BadQuery(
+            f"The answer has a value that cannot be read ({error}). Use toString."
+        ) from None
 
 
 async def _refuse_unless_harmless(database: Database, sql: str) -> None:
@@ -100,17 +106,31 @@ async def _refuse_out_of_reach(database: Database, sql: str, asker: Holder) -> N
 
 
 def _confined(sql: str, tenants: Sequence[str]) -> str:
-    """The subquery's name is no table's, so where it is out of scope, as in `view()`, the query
-    fails. Its LIMIT keeps the query's conditions from being tried on other rows, which an error's
-    message could give away."""
+    """Each part keeps one way out shut.
+
+    The subquery's name is no table's, so where it is out of scope the query fails. `view()` hides
+    the query's aliases from it, which could stand in for `tenant_id` or `IN`. Its LIMIT keeps the
+    query's conditions from being tried on other rows, which an error's message could give away.
+    """
     if not tenants:
         return sql
     renamed = re.sub(
         rf"{_NAME}|({_TEXT})|\w+", lambda m: m[1] or m[0].replace(_VIEW, "own_actions"), sql
     )
-    own = ", ".join(f"unhex('{tenant.encode().hex()}')" for tenant in tenants)
-    rows = f"SELECT * FROM {_VIEW} WHERE tenant_id IN ({own}) LIMIT {2**62}"
+    rows = f"SELECT * FROM view(SELECT * FROM {_VIEW} WHERE {_is_of(tenants)} LIMIT {2**62})"
     return f"WITH own_actions AS ({rows}) {renamed}"
+
+
+def _filters(tenants: Sequence[str]) -> dict[str, str]:
+    """A second guard, which holds whatever the query's text: the engine drops the other rows."""
+    filters = ", ".join(f"'{table}': '{_is_of(tenants)}'" for table in ("reports", "decisions"))
+    return {"additional_table_filters": f"{{{filters}}}"} if tenants else {}
+
+
+def _is_of(tenants: Sequence[str]) -> str:
+    """With no quotes, so that it needs no escaping anywhere."""
+    names = (f"char({', '.join(map(str, tenant.encode()))})" for tenant in tenants)
+    return f"tenant_id IN ({', '.join(names)})"
 
 
 def _without_texts(sql: str) -> str:

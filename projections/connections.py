@@ -88,6 +88,8 @@ class Connections:
         self._turn_ends, self._turns_taken = 0.0, 0
         self._clients: dict[int, Client] = {}
         self._lock, self.in_use = threading.Lock(), 0
+        self._is_unwanted = threading.Event()
+        self._is_unwanted.set()
 
     def __str__(self) -> str:
         if isinstance(self._location, Path):
@@ -105,8 +107,13 @@ class Connections:
         return self._turns_taken if self._clients else 0
 
     @contextmanager
-    def of_thread(self, settings: Mapping[str, Any]) -> Iterator[Client]:
-        """This thread's connection, which keeps the settings that it was first asked for with."""
+    def of_thread(self, settings: Mapping[str, Any], gives_way: bool) -> Iterator[Client]:
+        """This thread's connection, which keeps the settings that it was first asked for with.
+
+        One that `gives_way` lets a process that waits for the database have its turn first.
+        """
+        if gives_way:
+            self._is_unwanted.wait(limits.STALL_SECONDS)
         try:
             with self._lock:
                 if (thread := threading.get_ident()) not in self._clients:
@@ -127,8 +134,12 @@ class Connections:
     def lend(self) -> None:
         """Close an embedded database for a while if another process wants it."""
         with self._lock:
-            is_free = self._clients and not self.in_use and time.monotonic() > self._turn_ends
-            if is_free and self._turns and self._turns.wanted():
+            is_due = self._clients and time.monotonic() > self._turn_ends
+            if not (is_due and self._turns and self._turns.wanted()):
+                self._is_unwanted.set()
+            elif self.in_use:
+                self._is_unwanted.clear()
+            else:
                 self.close()
                 self._turns.pass_on()
 
@@ -137,6 +148,7 @@ class Connections:
             self._clients.popitem()[1].close()
         if self._turns:
             self._turns.give_up()
+        self._is_unwanted.set()
 
     def _another(self, settings: Mapping[str, Any]) -> Client:
         if self._clients:

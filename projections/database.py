@@ -2,8 +2,8 @@
 
 import asyncio
 import secrets
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -18,6 +18,8 @@ from amends.projections.blocks import FORMAT, Block
 from amends.projections.connections import Connections, QueryError, Server
 
 T = TypeVar("T")
+
+_GRACE = 5  # Seconds.
 
 
 class Bounds(NamedTuple):
@@ -56,7 +58,7 @@ class Database:
         self._connections, self._bounds = connections, bounds
         self._settings = {"log_comment": tag} | (bounds.settings() if bounds else {})
         self._threads = ThreadPoolExecutor(threads, "clickhouse")
-        self.waiting = 0
+        self.unfinished: set[Future[Any]] = set()
 
     @classmethod
     @asynccontextmanager
@@ -124,34 +126,43 @@ class Database:
     async def command(self, sql: str, /, **parameters: Any) -> None:
         await self._use(lambda client: client.command(sql, parameters))
 
-    async def read_only(self, sql: str, read: Callable[[QueryResult], T]) -> T:
+    async def read_only(
+        self, sql: str, read: Callable[[QueryResult], T], settings: Mapping[str, str] = {}
+    ) -> T:
         """Run a statement on a connection that can change nothing."""
         largest = {"max_result_rows": limits.SQL_ROWS, "max_result_bytes": limits.SQL_BYTES}
-        locked = {**self._settings, **largest, "readonly": 1}  # It has to be last.
+        locked = {**self._settings, **largest, **settings, "readonly": 1}  # It has to be last.
+
+        loop, began = asyncio.get_running_loop(), asyncio.Event()
 
         def run(_: Client) -> T:
+            loop.call_soon_threadsafe(began.set)
             with self._connections.single_use(locked) as client:
                 return read(client.query(sql))
 
-        return await self._use(run)
+        answer = self._use(run)
+        answer.add_done_callback(lambda _: began.set())
+        await began.wait()
+        try:  # ClickHouse does not look at its clock while it works out a constant.
+            return await asyncio.wait_for(answer, self._bounds and self._bounds.seconds + _GRACE)
+        except TimeoutError:
+            raise BadQuery(
+                f"The query was given up at {self._bounds and self._bounds.passed(159)}."
+            ) from None
 
-    def _use(self, job: Callable[[Client], T]) -> Awaitable[T]:
+    def _use(self, job: Callable[[Client], T]) -> "asyncio.Future[T]":
         def run() -> T:
             try:
-                with self._connections.of_thread(self._settings) as client:
+                with self._connections.of_thread(self._settings, bool(self._bounds)) as client:
                     return job(client)
             except QueryError as error:
                 if bound := self._bounds and self._bounds.passed(error.code):
                     raise BadQuery(f"The query was stopped at {bound}. Narrow it.") from None
                 raise
 
-        def leave(_: object) -> None:
-            self.waiting -= 1
-
-        answer = asyncio.wrap_future(self._threads.submit(run))
-        self.waiting += 1
-        answer.add_done_callback(leave)
-        return answer
+        self.unfinished.add(running := self._threads.submit(run))
+        running.add_done_callback(self.unfinished.discard)
+        return asyncio.wrap_future(running)
 
     async def _share(self) -> None:
         while self._connections.are_shared:

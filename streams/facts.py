@@ -8,6 +8,7 @@ from amends.ledger.places import Offsets
 from amends.ledger.roles import Role
 from amends.ledger.scene import Scene
 from amends.projections import actions, opt_outs
+from amends.projections.database import Database
 from amends.streams.pipeline import Pipeline
 
 
@@ -17,8 +18,11 @@ class Known(NamedTuple):
     read_at: Offsets  # The projector had come at least this far.
 
 
-async def read_scene(pipeline: Pipeline, keys: Collection[Key]) -> Known:
-    read_at = dict(pipeline.positions.known(Role.PROJECTOR))
-    scene = await actions.scene_of(pipeline.database, keys)
-    await opt_outs.add_to(scene, keys, pipeline.database, pipeline.catalog)
+async def read_scene(
+    pipeline: Pipeline, keys: Collection[Key], lane: Database | None = None
+) -> Known:
+    """On the workers' lane, unless another is given."""
+    read_at, database = dict(pipeline.positions.known(Role.PROJECTOR)), lane or pipeline.database
+    scene = await actions.scene_of(database, keys)
+    await opt_outs.add_to(scene, keys, database, pipeline.catalog)
     return Known(scene, set(keys), read_at)

@@ -24,9 +24,10 @@ class Summary:
     async def update(self) -> None:
         """Up to the positions that this process last saw. Doing it in two places is safe."""
         async with self._lock:
-            if not (spans := self._unseen()):
+            if not self._unseen():
                 return
-            known = self._positions.known
+            await self._positions.refresh()  # All as of one moment, so that stamps have an order.
+            spans, known = self._unseen(), self._positions.known
             stamp = sum(known(Role.PROJECTOR).values()) + sum(known(Role.INDEXER).values())
             await self._refresh(self._database, spans, stamp)
             await self._positions.store_all(self._name, {s.partition: s.end for s in spans})

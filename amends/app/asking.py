@@ -93,7 +93,7 @@ async def list_actions(
     keys, total = await selecting.oldest(database, scope, limit, offset, only_open=open)
     found, states = await asyncio.gather(actions.load(database, keys), undos.load(database, keys))
     rows = [row_of(found[key], states[key]) for key in keys]
-    return {"actions": rows, **paged(offset + len(rows), total, as_of)}
+    return {"actions": rows, **paged(offset, rows, total, as_of)}
 
 
 async def list_orphans(
@@ -112,7 +112,7 @@ async def list_orphans(
         Orphan(action_id=row.action_id, tenant_id=row.tenant_id, tool=row.tool, cause=row.cause)
         for row in rows
     ]
-    return {"orphans": orphans, **paged(offset + len(rows), total, as_of)}
+    return {"orphans": orphans, **paged(offset, rows, total, as_of)}
 
 
 async def stats(ledger: Ledger, selection: Selection, by: Fields = ()) -> Stats:
@@ -140,7 +140,7 @@ async def list_rejects(ledger: Ledger, limit: Limit = 100, offset: Offset = 0) -
         for r in await rejects.newest(ledger.database, limit, offset)
     ]
     total, _ = await rejects.count(ledger.database, as_of["at"])
-    return {"rejects": found, **paged(offset + len(found), total, as_of)}
+    return {"rejects": found, **paged(offset, found, total, as_of)}
 
 
 async def run_sql(

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError, create
 
 from amends.app import selections
 from amends.app.arguments import Who
+from amends.app.rows import Paged
 from amends.app.wiring import Gate, Ledger
 from amends.ledger import limits
 from amends.ledger.errors import Forbidden, Misuse, explain
@@ -42,6 +43,12 @@ class UseCase:
     @cached_property
     def answer(self) -> Any:
         return self._hints["return"]
+
+    @cached_property
+    def listed(self) -> str:
+        """The member of a paged answer that has the page. It is declared first."""
+        own: list[str] = [n for n in self.answer.__annotations__ if n not in Paged.__annotations__]
+        return own[0]
 
     @cached_property
     def request(self) -> type[BaseModel]:
@@ -98,5 +105,5 @@ def _as_json(value: Any) -> Any:
     if isinstance(value, Selection):
         return selections.written(value)
     if isinstance(value, BaseModel):
-        return value.model_dump(mode="json")
+        return value.model_dump(mode="json", exclude_none=True)
     return [_as_json(each) for each in value] if isinstance(value, list | tuple) else value

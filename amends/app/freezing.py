@@ -2,13 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NotRequired
 
-import structlog
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from amends.app.arguments import Who
+from amends.app.arguments import Matching, Who
 from amends.app.wiring import Ledger
 from amends.ledger import controls, limits
 from amends.ledger.brakes import Brakes
@@ -20,8 +19,6 @@ from amends.ledger.words import checked_name, checked_note
 from amends.streams.gate import Gate
 
 Frozen = Annotated[bool, Field(description="False lifts it.")]
-
-log = structlog.get_logger()
 
 
 class Freeze(TypedDict):
@@ -39,11 +36,12 @@ class Freeze(TypedDict):
 
 class Freezes(TypedDict):
     freezes: list[Freeze]
+    warning: NotRequired[str]
 
 
 async def freeze(
     gate: Gate,
-    matches: Annotated[Sequence[Match], Field(min_length=1, max_length=limits.FILTER_VALUES)],
+    matches: Annotated[Sequence[Matching], Field(min_length=1, max_length=limits.FILTER_VALUES)],
     executor: Annotated[bool, Field(description="Stop only the running of proposals.")] = False,
     frozen: Frozen = True,
     by: Who = ADMIN.name,
@@ -64,11 +62,12 @@ async def freeze(
         note=checked_note(note, "--note"),
     )
     in_force = [(each.what, each.match) for each in (await gate.switchboard.now()).rules.freezes]
-    for match in () if frozen else matches:
-        if (entry.what, match) not in in_force:
-            log.warning("there was no such freeze to lift", what=entry.what, of=str(match))
+    unknown = [str(each) for each in matches if not frozen and (entry.what, each) not in in_force]
     await gate.switchboard.append(*(entry.but(match=match) for match in matches))
-    return {"freezes": await _of_writes(gate, asker)}
+    answer = Freezes(freezes=await _of_writes(gate, asker))
+    if unknown:
+        answer["warning"] = f"There was no such freeze to lift: {'; '.join(unknown)}."
+    return answer
 
 
 async def freeze_undos(
@@ -88,6 +87,17 @@ async def list_freezes(ledger: Ledger) -> Freezes:
     if pause := (await brakes(ledger)).pause(None):
         found.append(_listed("undo", Match(), pause))
     return {"freezes": found}
+
+
+def stops_version(freezes: Iterable[Freeze], version: str, tenants: Sequence[str]) -> bool:
+    """Whether no write of it can run in these tenants, or with none, in any."""
+    frozen = {
+        each["tenant_id"]
+        for each in freezes
+        if (each["what"], each["agent_id"], each["tool"]) == ("writes", None, None)
+        and each["prompt_version"] in (None, version)
+    }
+    return None in frozen or (bool(tenants) and frozen.issuperset(tenants))
 
 
 def listed(freezes: Iterable[controls.Freeze]) -> list[Freeze]:

@@ -51,7 +51,7 @@ async def import_files(
     progress: Callable[[int], None] = lambda read: None,
 ) -> Imported:
     """`defaults` fill what the files lack. `progress` is told how many bytes have been read."""
-    loader = _Loader(ledger, defaults)
+    loader = _Loader(ledger, defaults, Causes())
     check_files(names)
     read = 0
     for name in names:
@@ -65,10 +65,10 @@ async def import_files(
 
 
 async def import_upload(
-    ledger: Ledger, name: str, defaults: Mapping[str, str], file: io.BufferedReader
+    ledger: Ledger, name: str, defaults: Mapping[str, str], file: io.BufferedReader, causes: Causes
 ) -> Imported:
     """For a server. The file is read on a thread, so it may block."""
-    loader = _Loader(ledger, defaults)
+    loader = _Loader(ledger, defaults, causes)
     batches = loader.fill(name, file)
     while await asyncio.to_thread(next, batches, False):
         await loader.flush()
@@ -94,10 +94,10 @@ def read_id_list(name: str) -> IdList:
 
 
 class _Loader:
-    def __init__(self, ledger: Ledger, defaults: Mapping[str, str]) -> None:
+    def __init__(self, ledger: Ledger, defaults: Mapping[str, str], causes: Causes) -> None:
         self._ledger, self._defaults = ledger, canonical(dict(defaults))
         self._default_tool: str | None = self._defaults.get("tool")
-        self._causes = Causes()
+        self._causes = causes
         self._load = self._new_load()
         self._accepted = self._rejected = 0
         self._first_rejects: list[Refused] = []

@@ -19,7 +19,7 @@ from amends.ledger.actions import Key
 from amends.ledger.brakes import Brakes
 from amends.ledger.decisions import CLOSED, State
 from amends.ledger.entries import Control, PlanSeal
-from amends.ledger.errors import AmendsError, Misuse
+from amends.ledger.errors import AmendsError, BadQuery, Misuse
 from amends.ledger.selection import Selection
 from amends.ledger.words import checked_note
 from amends.projections import incidents, selecting
@@ -53,7 +53,9 @@ class Summary(TypedDict):
     paused_because: str | None
     actions: int
     open: int
-    new: int  # Open actions that match a selection of its, and were not confirmed.
+    # Open actions that match a selection of its, and were not confirmed. None if nobody looked,
+    # or the query was stopped at a limit.
+    new: int | None
     new_in: dict[str, Any] | None  # That selection.
     states: dict[str, int]
     shares: list[Share]  # The same, by class and reason too.
@@ -73,8 +75,12 @@ class Incidents(Paged):
 
 
 class _New(NamedTuple):
-    number: int
+    number: int | None
     selection: dict[str, Any] | None
+
+
+_NOT_KNOWN = _New(None, None)
+_TOO_HEAVY = "The look for new actions was stopped at AMENDS_QUERY_SECONDS or AMENDS_QUERY_MB."
 
 
 async def list_incidents(
@@ -87,7 +93,7 @@ async def list_incidents(
     as_of, plans = await freshen(ledger), await scoping.incidents_seen(ledger)
     page = dict(list(reversed(plans.items()))[offset : offset + limit])
     found, _ = await _summaries(ledger, page, new)
-    return {"incidents": found, **paged(offset + len(found), len(plans), as_of)}
+    return {"incidents": found, **paged(offset, found, len(plans), as_of)}
 
 
 async def show(ledger: Ledger, name: Name) -> Incident:
@@ -98,7 +104,7 @@ async def show(ledger: Ledger, name: Name) -> Incident:
         **summary,
         "orphans": await incidents.orphans_left(ledger.database, name),
         "frozen": brakes.pause(None) is not None,
-        "warning": None,
+        "warning": _TOO_HEAVY if summary["new"] is None else None,
         "as_of": as_of,
     }
 
@@ -106,9 +112,10 @@ async def show(ledger: Ledger, name: Name) -> Incident:
 async def pause(ledger: Ledger, name: Name, by: Who, note: str | None = None) -> Incident:
     """Start no more of an incident's undos. Calls that are out will finish."""
     await freshen(ledger)
-    await scoping.seals_of(ledger, name)
+    await scoping.seals_of(ledger.urgently(), name)
     await freezing.control(ledger, "pause", by, note, incident=name)
-    return await show(ledger, name)
+    with requesting.already_done("paused"):
+        return await show(ledger, name)
 
 
 async def resume(
@@ -125,11 +132,13 @@ async def resume(
     await ledger.pipeline.catch_up()
     await scoping.seals_of(ledger, name)
     await freezing.control(ledger, "resume", by, note, incident=name, max_failures=max_failures)
-    if not wait:
-        return await show(ledger, name)
-    members = await incidents.members(ledger.database, name)
-    ended, _ = await requesting.see_through(ledger, members, worker, progress)
-    return {**await show(ledger, name), "warning": ended.get("warning")}
+    with requesting.already_done("resumed"):
+        if not wait:
+            return await show(ledger, name)
+        members = await incidents.members(ledger.database, name)
+        ended, _ = await requesting.see_through(ledger, members, worker, progress)
+        incident = await show(ledger, name)
+    return {**incident, "warning": ended.get("warning") or incident["warning"]}
 
 
 async def close(ledger: Ledger, name: Name, by: Who, cause: str, test: str) -> Incident:
@@ -139,20 +148,23 @@ async def close(ledger: Ledger, name: Name, by: Who, cause: str, test: str) -> I
             raise Misuse(f"{field}: cannot be empty.")
     await ledger.pipeline.catch_up()
     incident = await show(ledger, name)
+    if incident["new"] is None:
+        raise AmendsError(f"Cannot close {name!r}. {_TOO_HEAVY}")
     if incident["open"] or incident["new"]:
         raise AmendsError(
             f"Cannot close {name!r}: {incident['open']:,} of its actions are open, and "
             f"{incident['new']:,} new ones match it. `amends incident show` says what is next."
         )
     await freezing.control(ledger, "close", by, None, incident=name, cause=cause, test=test)
-    return await show(ledger, name)
+    with requesting.already_done("closed"):
+        return await show(ledger, name)
 
 
 async def _summaries(
     ledger: Ledger, plans: Mapping[str, Sequence[PlanSeal]], look_for_new: bool
 ) -> tuple[list[Summary], Brakes]:
     async def news() -> list[_New]:
-        return [await _new(ledger, n, plans[n] if look_for_new else ()) for n in plans]
+        return [await _new(ledger, n, plans[n]) if look_for_new else _NOT_KNOWN for n in plans]
 
     await ledger.pipeline.summaries.standings.update()
     new, shares, brakes, controls = await asyncio.gather(
@@ -232,7 +244,9 @@ async def _new(ledger: Ledger, name: str, seals: Sequence[PlanSeal]) -> _New:
     for chosen in {repr(s.selection): s.selection for s in seals if not s.request.verdict}.values():
         if not chosen.keys() & {"action_ids", "ids_from", "incident"}:
             scope = await scoping.scope_of(ledger, Selection.model_validate(chosen))
-            found |= dict.fromkeys(
-                await selecting.open_beside(ledger.database, scope, name), chosen
-            )
+            try:
+                keys = await selecting.open_beside(ledger.database, scope, name)
+            except BadQuery:
+                return _NOT_KNOWN
+            found |= dict.fromkeys(keys, chosen)
     return _New(len(found), next(iter(found.values()), None))

@@ -3,14 +3,17 @@
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 from typing_extensions import TypedDict
 
 from amends.app import requesting, scoping
-from amends.app.arguments import Expected, Ids, MaxFailures, Wait, Who
+from amends.app.arguments import Digest, Expected, Ids, MaxFailures, Wait, Who
 from amends.app.freshness import AsOf, freshen
+from amends.app.reviews import review_item
+from amends.app.rows import fields_of
 from amends.app.undoing import reasons
 from amends.app.waiting import Progress, unwatched
 from amends.app.wiring import Ledger
@@ -18,6 +21,7 @@ from amends.ledger import corrections, limits, plans, runs, verdicts
 from amends.ledger.actions import Action, Key
 from amends.ledger.compensation import Undone
 from amends.ledger.decisions import PENDING, QUEUED, Decision, Request, Undos, Verdict
+from amends.ledger.digests import check_unchanged, digest_of
 from amends.ledger.errors import AmendsError, Misuse
 from amends.ledger.events import Id
 from amends.ledger.scene import Scene
@@ -50,6 +54,7 @@ class VerdictRequest:
     max_failures: MaxFailures = limits.MAX_FAILURES
     wait: Wait = True
     seq: Seen = None
+    digest: Digest = None
 
     @property
     def for_real(self) -> bool:
@@ -80,6 +85,7 @@ class Judged(requesting.Ended):
     partial_amounts: dict[str, str]
     texts: list[Text]  # The corrections that go out.
     obstacles: list[Obstacle]  # In a dry run, what would stop it. Afterwards, where it lost.
+    digest: str
     executed: bool
     as_of: AsOf
 
@@ -120,21 +126,24 @@ async def judge(ledger: Ledger, asked: VerdictRequest, progress: Progress = unwa
             proposals[key] = replace(proposal, obstacle=why)
 
     answer = _describe(ledger, asked, list(edits), proposals, scene, as_of)
+    if not bulk:  # Whatever the verdict, it is the item that was shown.
+        answer["digest"] = review_item(ledger, next(iter(edits)), scene, states)["digest"]
     if not asked.for_real:
         return answer
     requesting.check_count(asked.expect, len(edits), "open" if verdict == "keep" else "waiting")
     if answer["obstacles"]:
         raise AmendsError(f"{_refusal(verdict, answer['obstacles'])} Nothing was changed.")
+    check_unchanged(asked.digest, answer["digest"])
 
     members = [proposal.member for proposal in proposals.values()]
     await requesting.commit(ledger, request, members, ids, selection, len(edits))
     untouched = {(member.key, member.seq) for member in members}
-    executor = ledger.executor(to_run) if worker and to_run else None
     ended, answer["as_of"] = await requesting.see_through(
-        ledger, list(edits), worker, progress if may_run else None, untouched, executor
+        ledger, list(edits), worker, progress if may_run else None, untouched, to_run
     )
     if not ("warning" in ended or answer["as_of"]["behind"]):
-        answer["obstacles"] = await _lost(ledger, request, list(edits))
+        with requesting.already_done("on the record"):
+            answer["obstacles"] = await _lost(ledger.urgently(), request, list(edits))
     if len(answer["obstacles"]) == len(edits):
         raise AmendsError(f"{_refusal(verdict, answer['obstacles'])} Yours came too late.")
     return {**answer, **ended, "executed": True}
@@ -150,13 +159,14 @@ async def judge_one(
     params: Params = None,
     outcome: Outcome = "compensated",
     seq: Seen = None,
+    digest: Digest = None,
     dry_run: bool = False,
     wait: Wait = True,
 ) -> Judged:
     """Give a verdict on one action. Of two at once one counts, and the other is told whose did."""
     where = Selection(tenant_id=(tenant_id,) if tenant_id else ())
     asked = VerdictRequest(verdict, by, [action_id], where, None, dry_run, note, params, outcome)
-    return await judge(ledger, replace(asked, seq=seq, wait=wait))
+    return await judge(ledger, replace(asked, seq=seq, digest=digest, wait=wait))
 
 
 def _checked(asked: VerdictRequest) -> dict[str, Any]:
@@ -243,6 +253,7 @@ def _describe(
     possible = [proposals[key] for key in keys if not proposals[key].obstacle]
     rulings = [proposal.ruling for proposal in possible if proposal.ruling]
     approvals = [proposal.after.approval for proposal in possible if proposal.ruling]
+    texts = _texts(ledger, proposals, scene)
     return {
         "verdict": asked.verdict,
         "selection": asked.selection.given(),
@@ -256,11 +267,18 @@ def _describe(
             scene,
             lambda action: plans.part_asked(proposals[action.key].after),
         ),
-        "texts": _texts(ledger, proposals, scene),
+        "texts": texts,
         "obstacles": [_obstacle(key, p.obstacle) for key, p in proposals.items() if p.obstacle],
+        "digest": digest_of(chain(texts, (_as_seen(key, proposals[key], scene) for key in keys))),
         "executed": False,
         "as_of": as_of,
     }
+
+
+def _as_seen(key: Key, proposal: Proposal, scene: Scene) -> list[Any]:
+    ruling, approval = proposal.ruling, proposal.after.approval
+    would = [ruling and ruling.step, approval and approval.despite]
+    return [*key, proposal.member.seq, fields_of(scene.actions.get(key)), *would]
 
 
 async def _lost(ledger: Ledger, request: Request, keys: Sequence[Key]) -> list[Obstacle]:

@@ -8,11 +8,11 @@ from typing import Any
 from pydantic import ValidationError
 from typing_extensions import TypedDict
 
-from amends.app.arguments import Name, Who
+from amends.app.arguments import Matching, Name, Who
 from amends.app.freshness import AsOf, freshen
 from amends.app.wiring import Ledger
 from amends.ledger import controls
-from amends.ledger.controls import LimitRemoved, Match
+from amends.ledger.controls import LimitRemoved
 from amends.ledger.errors import AmendsError, Misuse, NotFound, explain, quoted
 from amends.ledger.money import EXACT, countable, minor_digits, parse_amount, with_decimals
 from amends.ledger.times import parse_duration, spoken_span
@@ -25,7 +25,7 @@ from amends.streams.gate import Gate
 class LimitRequest:
     name: str
     by: Who
-    match: Match
+    match: Matching
     amount: str | None = None
     currency: str | None = None
     count: int | None = None

@@ -13,6 +13,9 @@ from pathlib import Path
 
 from amends.app.settings import Settings
 
+# With a command that depends on the catalog: the digest of the one that its own settings name.
+CATALOG_HEADER = "Amends-Catalog"
+
 
 def connect(settings: Settings) -> socket.socket | None:
     connection = socket.socket(socket.AF_UNIX)
@@ -24,12 +27,16 @@ def connect(settings: Settings) -> socket.socket | None:
     return connection
 
 
+def is_served(settings: Settings) -> bool:
+    if connection := connect(settings):
+        connection.close()
+    return connection is not None
+
+
 @contextmanager
 def listening(settings: Settings) -> Iterator[socket.socket | None]:
     """None if another server has it, or none can be made. Commands then take turns at the data."""
-    if settings.clickhouse or (other := connect(settings)):
-        if not settings.clickhouse and other:
-            other.close()
+    if settings.clickhouse or is_served(settings):
         yield None
         return
     path = Path(_address(settings)).absolute()

@@ -30,6 +30,8 @@ class Proposal(Countdown):
     tool: str
     args: Any
     undo_state: State
+    seq: int
+    can_be_withdrawn: bool
 
 
 class Proposals(Paged):
@@ -55,12 +57,14 @@ async def list_proposals(
             tool=run.origin.tool,
             args=proposed[undo.key].args,
             undo_state=undo.state,
+            seq=undo.seq,
+            can_be_withdrawn=runs.is_withdrawable(undo),
             **countdown(undo, run, rules),
         )
         for undo in (found[key] for key in keys)
         if (run := undo.run)
     ]
-    return {"proposals": listed, **paged(offset + len(rows), total, as_of)}
+    return {"proposals": listed, **paged(offset, rows, total, as_of)}
 
 
 def countdown(undo: Decision, run: Run, rules: Rules) -> Countdown:

@@ -2,8 +2,8 @@
 
 import secrets
 from collections import Counter
-from collections.abc import Collection, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
@@ -11,13 +11,13 @@ from typing_extensions import TypedDict
 
 from amends.app.freshness import AsOf, freshen
 from amends.app.scoping import check_may_add_to
-from amends.app.waiting import Progress, wait_for
+from amends.app.waiting import Progress, wait_for, watch_runs
 from amends.app.wiring import Ledger
 from amends.app.working import until_idle
 from amends.ledger.actions import Key
 from amends.ledger.decisions import CLOSED, PENDING, Request, Undos
 from amends.ledger.entries import Member, PlanSeal, chunks, encode_entry
-from amends.ledger.errors import AmendsError, Unavailable
+from amends.ledger.errors import AmendsError, BadQuery, Unanswered, Unavailable
 from amends.ledger.places import Topic
 from amends.ledger.roles import Role
 from amends.ledger.scene import Scene
@@ -28,7 +28,6 @@ from amends.streams.facts import read_scene
 from amends.streams.log import batched
 
 if TYPE_CHECKING:
-    from amends.compensators.executor import Executor
     from amends.compensators.worker import Worker
 
 _IDS_RECORDED = 100
@@ -70,7 +69,7 @@ async def facts(
     ledger: Ledger, keys: Collection[Key], worker: "Worker | None" = None
 ) -> tuple[Scene, Undos]:
     """All that the rules may ask about these actions. A `worker` is given it too."""
-    known = await read_scene(ledger.pipeline, keys)
+    known = await read_scene(ledger.pipeline, keys, ledger.database)
     if worker:
         worker.start_from(known)
     scene = known.scene
@@ -105,25 +104,40 @@ async def commit(
     await ledger.log.append(Topic.DECISIONS, [encode_entry(seal)])
 
 
+@contextmanager
+def already_done(what: str) -> Iterator[None]:
+    """Around what follows a change, so that no error there reads as if nothing had changed."""
+    try:
+        yield
+    except (Unavailable, BadQuery) as error:
+        raise Unanswered(f"It is {what}, and how it stands now is not known. {error}") from None
+
+
 async def see_through(
     ledger: Ledger,
     keys: Sequence[Key],
     worker: "Worker | None",
     progress: Progress | None,
     untouched: Collection[tuple[Key, int]] = (),
-    executor: "Executor | None" = None,
+    to_run: Collection[Key] = (),
 ) -> tuple[Ended, AsOf]:
     """Wait for what has been written, or without `progress` only say how it stands.
 
     An undo that is still at a seq in `untouched` has been requested, though intake is behind.
+    `to_run` are the proposals among them that were let run.
     """
+    ledger = ledger.urgently()
     ended: Ended = {"states": {"requested": len(keys)}, "still_open": len(keys)}
     as_of = AsOf(at=datetime.now(UTC), behind=0)
     try:
         if progress:
             await wait_for(ledger, worker, keys, progress)
-        if executor:
-            await until_idle(ledger, executor)
+        if progress and to_run:
+            await (
+                until_idle(ledger, ledger.executor(to_run))
+                if worker
+                else watch_runs(ledger, to_run)
+            )
         as_of = await freshen(ledger)
         return await _standing(ledger, keys, untouched), as_of
     except Unavailable as error:

@@ -2,7 +2,7 @@
 
 import asyncio
 from datetime import UTC, datetime
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 from typing_extensions import TypedDict
 
@@ -14,6 +14,7 @@ from amends.app.wiring import Ledger
 from amends.ledger import corrections, verdicts
 from amends.ledger.actions import Key
 from amends.ledger.decisions import QUEUED, Request, State, Undos, owner
+from amends.ledger.digests import digest_of
 from amends.ledger.scene import Scene
 from amends.ledger.selection import Selection
 from amends.projections import standings
@@ -26,6 +27,9 @@ class Fix(TypedDict):
     step: str | None  # None if it cannot be approved.
     params: dict[str, Any] | None
     detail: str | None  # Why it cannot be approved, or why it would call nothing.
+    despite: list[str]  # The objections that it overrules.
+    to: str | None  # Whom a correction goes to.
+    needs_text: bool  # It can be approved once it is given a `message`.
 
 
 class ReviewItem(TypedDict):
@@ -42,7 +46,10 @@ class ReviewItem(TypedDict):
     incident: str | None
     url: str | None
     action: ActionFields | None
+    # For a proposal, if the verdict is on running it, and not on undoing it.
+    run: Literal["not_run", "in_doubt"] | None
     fix: Fix
+    digest: str  # A verdict that gives it counts only for the item as it is here.
 
 
 class Reviews(Paged):
@@ -83,7 +90,7 @@ async def list_reviews(
     )
     scene, states = await requesting.facts(ledger, [row.key for row in rows])
     items = [review_item(ledger, row.key, scene, states) for row in rows]
-    return {"items": items, **paged(offset + len(rows), total, as_of)}
+    return {"items": items, **paged(offset, rows, total, as_of)}
 
 
 async def outline(
@@ -112,7 +119,7 @@ async def outline(
     return {
         "items": items,
         "kinds": cast(list[Kind], kinds),
-        **paged(offset + len(rows), total, as_of),
+        **paged(offset, rows, total, as_of),
     }
 
 
@@ -126,6 +133,9 @@ def review_item(ledger: Ledger, key: Key, scene: Scene, states: Undos) -> Review
     action, undo, now = scene.actions.get(key), states[key], datetime.now(UTC)
     name = action.tool if action else None
     deadline = ledger.catalog.tool(name).deadline.after(undo.first_asked or undo.at)
+    fix, fields = _fix(ledger, key, scene, states, now), fields_of(action)
+    is_in_doubt = undo.awaits_verdict_on_run and bool(undo.run and undo.run.doubt)
+    is_unrun = verdicts.is_about_run("reject", undo, action)
     return {
         "action_id": key.action_id,
         "tenant_id": key.tenant_id,
@@ -139,19 +149,30 @@ def review_item(ledger: Ledger, key: Key, scene: Scene, states: Undos) -> Review
         "overdue": deadline < now,
         "incident": undo.incidents[-1] if undo.incidents else None,
         "url": action.url if action else None,
-        "action": fields_of(action),
-        "fix": _fix(ledger, key, scene, states, now),
+        "action": fields,
+        "run": "in_doubt" if is_in_doubt else "not_run" if is_unrun else None,
+        "fix": fix,
+        "digest": digest_of([[*key, undo.seq, fields, fix]]),
     }
 
 
 def _fix(ledger: Ledger, key: Key, scene: Scene, states: Undos, now: datetime) -> Fix:
     approval = Request(id="", at=now, person=True, verdict="approve")
     proposal = verdicts.propose({key: {}}, approval, scene, states, ledger.policy)[key]
-    if proposal.obstacle or not (ruling := proposal.ruling):
-        return Fix(step=None, params=None, detail=proposal.obstacle)
-    if not ruling.verb:
-        return Fix(step=ruling.step, params=None, detail=ruling.detail)
-    action = scene.actions[key]
-    tool = ledger.catalog.tool(action.tool)
+    action, ruling, approved = scene.actions.get(key), proposal.ruling, proposal.after.approval
+    tool = ledger.catalog.tool(action.tool if action else None)
+    is_message = action is not None and corrections.is_message(action, tool)
+    fix = Fix(
+        step=None,
+        params=None,
+        detail=proposal.obstacle,
+        despite=list(approved.despite) if ruling and approved else [],
+        to=corrections.address(action, tool) if action and is_message else None,
+        needs_text=proposal.obstacle == verdicts.HAS_A_GAP,
+    )
+    if proposal.obstacle or not ruling:
+        return fix
+    if not (action and ruling.verb):
+        return {**fix, "step": ruling.step, "detail": ruling.detail}
     params = corrections.to_send(action, tool, proposal.after, ruling.verb, scene.opted_out)
-    return Fix(step=ruling.step, params=params, detail=None)
+    return {**fix, "step": ruling.step, "params": params}

@@ -1,5 +1,6 @@
 """The shapes that answers share: an action, and a page of a list."""
 
+from collections.abc import Sized
 from datetime import datetime
 from decimal import Decimal
 from typing import Any, cast
@@ -71,8 +72,9 @@ class Paged(TypedDict):
     as_of: AsOf
 
 
-def paged(reached: int, total: int, as_of: AsOf) -> Paged:
-    return {"total": total, "next": reached if reached < total else None, "as_of": as_of}
+def paged(offset: int, page: Sized, total: int, as_of: AsOf) -> Paged:
+    end = offset + len(page)
+    return {"total": total, "next": end if offset < end < total else None, "as_of": as_of}
 
 
 def fields_of(action: Action | None) -> ActionFields | None:

@@ -3,16 +3,18 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain
 from typing import Annotated, Any
 
 from pydantic import Field
 
 from amends.app import requesting, scoping
-from amends.app.arguments import Expected, Ids, MaxFailures, Wait, Who
+from amends.app.arguments import Digest, Expected, Ids, MaxFailures, Wait, Who
 from amends.app.freshness import AsOf, freshen
 from amends.app.waiting import Progress, unwatched
 from amends.app.wiring import Ledger
 from amends.ledger import limits
+from amends.ledger.digests import check_unchanged, digest_of
 from amends.ledger.errors import AmendsError
 from amends.ledger.plans import plan
 from amends.ledger.rulings import Ruling
@@ -30,6 +32,7 @@ class UndoRequest:
     name: Annotated[str | None, Field(description="Of the incident.")] = None
     max_failures: MaxFailures = limits.MAX_FAILURES
     note: str | None = None
+    digest: Digest = None
 
 
 class Undone(requesting.Ended):
@@ -42,6 +45,7 @@ class Undone(requesting.Ended):
     params: dict[str, int]  # How many actions have each.
     partial_amounts: dict[str, str]
     unused_params: int
+    digest: str
     executed: bool
     incident: str | None
     as_of: AsOf
@@ -74,6 +78,9 @@ async def undo(ledger: Ledger, asked: UndoRequest, progress: Progress = unwatche
         "params": dict(Counter(name for given in edits.values() for name in given)),
         "partial_amounts": planned.partial_amounts,
         "unused_params": len(planned.unused_params),
+        "digest": digest_of(
+            chain([planned.amounts], ((*key, r.step) for key, r in planned.rulings.items()))
+        ),
         "executed": for_real,
         "incident": None,
         "as_of": as_of,
@@ -82,6 +89,7 @@ async def undo(ledger: Ledger, asked: UndoRequest, progress: Progress = unwatche
         return answer
 
     requesting.check_count(asked.expect, len(planned.open), "open")
+    check_unchanged(asked.digest, answer["digest"])
     if unused := planned.unused_params:
         raise AmendsError(
             f"The params of {len(unused)} actions, such as {unused[0].action_id!r}, would not be "

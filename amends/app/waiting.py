@@ -1,18 +1,21 @@
 """Waits until nothing more can happen to some undos without a person."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 from amends.app import working
 from amends.app.wiring import Ledger
-from amends.ledger import limits
+from amends.ledger import executions, limits
 from amends.ledger.actions import Key
 from amends.ledger.attempts import due
 from amends.ledger.decisions import PENDING, Decision
+from amends.ledger.gate import stopped
+from amends.ledger.scene import Scene
 from amends.ledger.triage import rule_on
 from amends.ledger.twins import as_one_effect
+from amends.projections import actions
 from amends.streams.facts import read_scene
 from amends.streams.journal import Journal
 from amends.streams.pipeline import Stalled
@@ -43,6 +46,44 @@ async def wait_for(
         progress(len(keys) - len(left), len(keys))
 
     await working.until_idle(ledger, worker, tell)
+
+
+async def watch_runs(ledger: Ledger, keys: Collection[Key]) -> None:
+    """Until the executor elsewhere has ended each run that nothing holds up."""
+    journal = await ledger.pipeline.journal()
+    await journal.load(keys)
+    moved = datetime.now(UTC)
+    while True:
+        await journal.follow()
+        now = datetime.now(UTC)
+        moved = now if journal.changed else moved
+        journal.changed.clear()
+        if not (end := await _run_ahead(ledger, keys, journal, now)):
+            return
+        if (now - max(moved, end)).total_seconds() > limits.STALL_SECONDS:
+            raise Stalled("No executor is taking up the proposals. Is `amends worker` running?")
+        await asyncio.sleep(0.25)
+
+
+async def _run_ahead(
+    ledger: Ledger, keys: Collection[Key], journal: Journal, now: datetime
+) -> datetime | None:
+    """If one is under way or could start, when it should have moved on."""
+    rules, waiting = (await ledger.gate.switchboard.now()).rules, {}
+    for undo in (journal.undos[key] for key in keys):
+        if not ((run := undo.run) and (end := executions.due(undo))):
+            continue
+        is_free = not stopped(run.origin, rules)
+        if run.phase == "calling" or (run.phase == "pausing" and is_free):
+            return end
+        if run.phase == "waiting" and is_free and end <= now:
+            waiting[undo.key] = end
+    scene = (await read_scene(ledger.pipeline, waiting)).scene
+    causes = [key for each in waiting for key in executions.causes_of(scene.actions[each], scene)]
+    scene = Scene((await actions.load(ledger.database, causes) | scene.actions).values())
+    await journal.load([*scene.actions, *causes])
+    free = (k for k in waiting if not executions.awaited(scene.actions[k], scene, journal.undos))
+    return next((waiting[key] for key in free), None)
 
 
 async def _watch_workers(ledger: Ledger, keys: Sequence[Key], progress: Progress) -> None:

@@ -48,6 +48,10 @@ class Ledger:
         """For a server's request, whose queries are bounded and hold up no worker."""
         return replace(self, asker=asker, database=self.database.questions)
 
+    def urgently(self) -> "Ledger":
+        """For a small query that must not wait behind other people's questions."""
+        return replace(self, database=self.pipeline.database)
+
     @property
     def policy(self) -> Policy:
         return Policy(self.catalog, self.settings.patience)

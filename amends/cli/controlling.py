@@ -111,6 +111,8 @@ def _set(
         )
     if is_filtered or executor:
         answer = session.call_on_log(freezing.freeze, matches, executor, frozen, by, note)
+        if "warning" in answer:
+            session.log.warning(answer["warning"])
     if undo:
         answer = session.call(freezing.freeze_undos, frozen, by, note)
     else:

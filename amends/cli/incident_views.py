@@ -6,7 +6,7 @@ from amends.app.incidents import Incident, Incidents
 from amends.cli import undo_views
 from amends.cli.cells import flags, last_line, say, table, when
 from amends.ledger.decisions import QUEUED
-from amends.ledger.wording import count, tally
+from amends.ledger.wording import count, new_ones, tally
 
 
 def listed(answer: Incidents) -> None:
@@ -35,7 +35,7 @@ def listed(answer: Incidents) -> None:
 def shown(answer: Incident) -> None:
     say(
         f"Incident {answer['name']} is {answer['status']}: {count(answer['actions'], 'action')}, "
-        f"{answer['open']:,} open, {answer['new']:,} new.",
+        f"{answer['open']:,} open, {new_ones(answer['new'])}.",
         style="bold",
     )
     for c in answer["confirmations"]:

@@ -1,6 +1,7 @@
 """Runs a use case on a server."""
 
 import http.client
+import secrets
 import socket
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
@@ -16,6 +17,8 @@ from amends.ledger import exact_json, limits
 from amends.ledger.errors import AmendsError, Misuse, Unanswered, Unavailable, quoted
 from amends.ledger.tokens import Right
 
+_LOOK_FIRST = "It may have been done: look before you ask again."
+
 
 class Remote:
     """The server at AMENDS_URL, or else the one on this data."""
@@ -28,18 +31,21 @@ class Remote:
         use_case = USE_CASES[run]
         request = use_case.written(*arguments, **named)
 
+        changes_things = use_case.right is not Right.READ
+        # Those that can wait are those that can lead to a compensator's call.
+        headers = self._headers("application/json", needs_catalog="wait" in request)
+
         def ask(**changes: int) -> Any:
             body = exact_json.dumps(request | changes)
-            changes_things = use_case.right is not Right.READ
-            return self._post(use_case.call_path, body, use_case.read, changes_things)
+            return self._post(use_case.call_path, body, use_case.read, changes_things, headers)
 
         if (wanted := request.get("limit", 0)) <= limits.LISTED_ACTIONS:
             return ask()
         answer = ask(limit=limits.LISTED_ACTIONS)
-        rows = next(value for value in answer.values() if isinstance(value, list))
+        rows = answer[member := use_case.listed]
         while answer["next"] and len(rows) < wanted:
             page = ask(limit=min(wanted - len(rows), limits.LISTED_ACTIONS), offset=answer["next"])
-            rows += next(value for value in page.values() if isinstance(value, list))
+            rows += page[member]
             answer["next"] = page["next"]
         return answer
 
@@ -59,10 +65,18 @@ class Remote:
 
         answers: list[importing.Imported] = []
         read = TypeAdapter(importing.Imported).validate_python
+        headers = self._headers("application/octet-stream", needs_catalog=True)
+        shared = [
+            ("batch", secrets.token_hex(8)),
+            *(("set", "=".join(e)) for e in defaults.items()),
+        ]
         for name in names:
-            fields = [("name", name), *(("set", f"{k}={v}") for k, v in defaults.items())]
-            path = f"/v1/imports?{urlencode(fields, errors='backslashreplace')}"
-            answers.append(self._post(path, pieces(name), read, True))
+            path = "/v1/imports?" + urlencode([("name", name), *shared], errors="backslashreplace")
+            try:
+                answers.append(self._post(path, pieces(name), read, True, headers))
+            except AmendsError as error:
+                before = f" The files before {name} are loaded." * bool(answers)
+                raise type(error)(f"{error}{before}") from None
         return {
             "accepted": sum(each["accepted"] for each in answers),
             "rejected": sum(each["rejected"] for each in answers),
@@ -70,21 +84,25 @@ class Remote:
             "as_of": answers[-1]["as_of"],
         }
 
+    def _headers(self, media_type: str, needs_catalog: bool) -> dict[str, str]:
+        """A server that was only found must not act on another catalog than the person means."""
+        settings, headers = self._settings, {"Content-Type": media_type}
+        if settings.url and settings.token:
+            headers["Authorization"] = f"Bearer {settings.token}"
+        if needs_catalog and not settings.url and settings.catalog_path:
+            headers[local_socket.CATALOG_HEADER] = settings.load_catalog().digest
+        return headers
+
     def _post(
         self,
         path: str,
         body: bytes | Iterable[bytes],
         read: Callable[[object], Any],
         changes_things: bool,
+        headers: Mapping[str, str],
     ) -> Any:
         """It is sent once: a second undo could find other actions than the first."""
-        url, token = urlsplit(self._settings.url or ""), self._settings.token
-        headers = {
-            "Content-Type": "application/json"
-            if isinstance(body, bytes)
-            else "application/octet-stream"
-        }
-        headers |= {"Authorization": f"Bearer {token}"} if token and url.netloc else {}
+        url = urlsplit(self._settings.url or "")
         with closing(self._connect()) as connection:
             try:
                 with suppress(BrokenPipeError, ConnectionResetError):  # It may have said why.
@@ -102,7 +120,7 @@ class Remote:
         if status >= 500 or not isinstance(said, str):
             what = f"answered {status}, {said or quoted(data)}"
             if status == 503 and said:
-                raise Unavailable(said)
+                raise Unanswered(f"{said} {_LOOK_FIRST}") if changes_things else Unavailable(said)
             raise self._lost(what, changes_things and not 300 <= status < 500)
         if status == 401:
             raise Misuse(f"{self._name} refused AMENDS_TOKEN. {said}")
@@ -111,7 +129,7 @@ class Remote:
     def _lost(self, what: str, may_have_run: bool) -> AmendsError:
         if not may_have_run:
             return Unavailable(f"{self._name} {what}. Check AMENDS_URL.")
-        return Unanswered(f"{self._name} {what}. It may have been done: look before you ask again.")
+        return Unanswered(f"{self._name} {what}. {_LOOK_FIRST}")
 
     def _connect(self) -> http.client.HTTPConnection:
         url = urlsplit(self._settings.url or "http://localhost")

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from amends.app.reporting import Act, Report
 from amends.cli.cells import flags, when
 from amends.ledger.live_text import plain
-from amends.ledger.wording import class_name, count, duration, money, tally
+from amends.ledger.wording import class_name, count, duration, money, new_ones, tally
 
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~#$!]|(?<![^\W_])_|_(?![^\W_])")
 
@@ -22,7 +22,7 @@ def _parts(report: Report) -> Iterator[str]:
     yield (
         f"**{report['status'].capitalize()}** as of {when(report['as_of']['at'])}: "
         f"{count(report['actions'], 'action')}, {report['open']:,} still open, "
-        f"{report['new']:,} new, and {count(report['orphans'], 'orphan')} awaiting review."
+        f"{new_ones(report['new'])}, and {count(report['orphans'], 'orphan')} awaiting review."
     )
     if behind := report["as_of"]["behind"]:
         yield f"This page has not seen {count(behind, 'event')} of the log."

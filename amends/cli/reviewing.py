@@ -153,7 +153,7 @@ def _give(verdict: "Verdict", as_json: bool, **given: Any) -> int:
         review_views.proposal(answer)
         if not options.confirm(answer["open"]):
             return 0
-        asked = replace(asked, expect=answer["open"])
+        asked = replace(asked, expect=answer["open"], digest=answer["digest"])
 
     answer = run(asked)
     if as_json:

@@ -50,10 +50,8 @@ def call_on_log(
 def server(on_this_data: bool = True) -> "Remote | None":
     """The one at AMENDS_URL, or else one that runs on this data."""
     settings = _set_up(None, "warning")
-    if not settings.url:
-        if not (on_this_data and (connection := local_socket.connect(settings))):
-            return None
-        connection.close()
+    if not (settings.url or (on_this_data and local_socket.is_served(settings))):
+        return None
     from amends.cli.remote import Remote
 
     return Remote(settings)

@@ -90,7 +90,7 @@ def undo(as_json: bool, **given: Any) -> int:
         undo_views.plan(answer)
         if not options.confirm(answer["open"]):
             return 0
-        answer = run(replace(asked, expect=answer["open"]))
+        answer = run(replace(asked, expect=answer["open"], digest=answer["digest"]))
     (session.print_json if as_json else undo_views.undone)(answer)
     return options.SOME_LEFT if answer.get("still_open") else 0
 

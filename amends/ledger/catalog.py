@@ -20,6 +20,7 @@ from pydantic import (
 )
 
 from amends.ledger.accounts import StripeAccounts, TwilioAccounts
+from amends.ledger.digests import digest_of
 from amends.ledger.errors import Misuse, explain, quoted
 from amends.ledger.events import JSON_FIELDS, ActionRecorded, Class, Reversibility
 from amends.ledger.filling import Fields, filler
@@ -198,15 +199,23 @@ class Catalog(BaseModel):
     gate: Gate = Gate()
     stripe: StripeAccounts = StripeAccounts()
     twilio: TwilioAccounts = TwilioAccounts()
+    _digest: str = ""
 
     @classmethod
     def parse(cls, text: str, name: str = "the catalog") -> "Catalog":
         try:
-            return cls.model_validate(tomllib.loads(text))
+            catalog = cls.model_validate(entries := tomllib.loads(text))
         except tomllib.TOMLDecodeError as error:
             raise Misuse(f"{name} is not valid TOML: {error}") from None
         except ValidationError as error:
             raise Misuse(f"{name} has a mistake: {explain(error)}") from None
+        catalog._digest = digest_of([entries])
+        return catalog
+
+    @property
+    def digest(self) -> str:
+        """The same for two files that differ only in comments and order."""
+        return self._digest
 
     def tool(self, name: str | None) -> Tool:
         return self.tools.get(name or "", UNLISTED)

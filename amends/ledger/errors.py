@@ -35,7 +35,7 @@ class BadQuery(AmendsError):
 
 
 class Unanswered(AmendsError):
-    """A server was asked to change something, and nobody knows whether it did."""
+    """A change was asked for and may have been made, or was, and how it stands is not known."""
 
 
 class Unavailable(AmendsError):

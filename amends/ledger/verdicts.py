@@ -17,6 +17,7 @@ from amends.ledger.times import spoken
 from amends.ledger.triage import rule_on
 from amends.ledger.twins import as_one_effect, params_are_fixed
 
+HAS_A_GAP = 'its correction has a gap: give the text with --params \'{"message": "..."}\''
 _PARAMS_ARE_FIXED = "a call with other params is under way or in doubt, so they cannot be changed"
 
 
@@ -60,6 +61,8 @@ def _can_be_given(
 ) -> bool:
     if is_about_run(request.verdict, undo, action):
         return not as_twin
+    if request.outcome in ("reversed", "compensated") and is_about_run("reject", undo, action):
+        return False  # It has not run, so there was nothing to take back.
     if request.verdict == "keep":
         # One that has yet to run would then neither run nor be cancelled.
         return undo.state in (*QUEUED, "requested", "none") and not runs.is_ahead(undo, action)
@@ -251,7 +254,7 @@ def _obstacle(
     sent = corrections.params(action, tool, after)
     has_text = approving and ruling.runs and ruling.step != "cancel" and "message" in sent
     if has_text and not (isinstance(sent["message"], str) and sent["message"].strip()):
-        return 'its correction has a gap: give the text with --params \'{"message": "..."}\''
+        return HAS_A_GAP
     unchecked = has_text and not corrections.recipient(action, tool)
     if unchecked and any(each.opts_out for each in catalog.tools.values()):
         return f"its recipient is not known, and may have opted out: give {action.tool} a recipient"

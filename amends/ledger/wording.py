@@ -31,6 +31,10 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def new_ones(number: int | None) -> str:
+    return "an unknown number new" if number is None else f"{number:,} new"
+
+
 def money(amounts: Mapping[str, str]) -> str:
     return ", ".join(f"{total} {name}".removesuffix(" null") for name, total in amounts.items())
 

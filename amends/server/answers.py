@@ -19,6 +19,7 @@ from amends.ledger.errors import (
     Misuse,
     NotFound,
     TooLarge,
+    Unanswered,
     Unavailable,
 )
 
@@ -34,6 +35,7 @@ _STATUSES: dict[type, int] = {
     TooLarge: 413,
     BadQuery: 422,
     Unavailable: 503,
+    Unanswered: 503,
 }
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "

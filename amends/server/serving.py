@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 
 import uvicorn
+from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from amends.app import local_socket, working
@@ -18,8 +19,10 @@ from amends.app.receiving import Reception
 from amends.app.tokens import new_secret
 from amends.app.wiring import Ledger
 from amends.ledger import limits
+from amends.ledger.catalog import Catalog
 from amends.ledger.errors import AmendsError, Misuse
 from amends.ledger.roles import Role
+from amends.server.answers import refusal
 from amends.server.api import build
 
 _BACKLOG = 2048
@@ -43,11 +46,18 @@ class _Server(uvicorn.Server):
 class _Local:
     """Marks what comes through the socket in the data folder."""
 
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
+    def __init__(self, app: ASGIApp, catalog: Catalog) -> None:
+        self._app, self._digest = app, catalog.digest
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await self._app({**scope, "is_local": True}, receive, send)
+        answer = self._app
+        if Headers(scope=scope).get(local_socket.CATALOG_HEADER, self._digest) != self._digest:
+            answer = refusal(
+                400,
+                "The server that runs on this data has another catalog, or an older one. Nothing "
+                "was changed. Restart it with this one, or stop it.",
+            )
+        await answer({**scope, "is_local": True}, receive, send)
 
 
 async def serve(
@@ -74,7 +84,7 @@ async def serve(
         api = build(ledger, reception, token)
         servers = {listener: _Server(_configured(api, address.tls_cert, address.tls_key))}
         if local:
-            servers[local] = _Server(_configured(_Local(api)))
+            servers[local] = _Server(_configured(_Local(api, ledger.catalog)))
 
         async def answer_requests() -> None:
             announce(_url(listener, address), None if given else token)

@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+from functools import lru_cache
 from typing import Annotated, Any
 
 from fastapi import APIRouter, HTTPException, Query, Request
@@ -9,12 +10,17 @@ from fastapi import APIRouter, HTTPException, Query, Request
 from amends.app import importing
 from amends.app.wiring import Ledger
 from amends.ledger import limits
+from amends.ledger.causes import Causes
 from amends.server.access import Operator
 from amends.server.answers import RETRY_SOON, Json
 
 
 def routes(ledger: Ledger) -> APIRouter:
     router, room = APIRouter(), asyncio.Semaphore(limits.IMPORTS_AT_ONCE)
+
+    @lru_cache(limits.IMPORTS_AT_ONCE)
+    def causes_in(token: str, batch: str) -> Causes:
+        return Causes()
 
     @router.post("/v1/imports", response_model=importing.Imported, tags=["events"])
     async def import_file(
@@ -24,6 +30,9 @@ def routes(ledger: Ledger) -> APIRouter:
         fields: Annotated[
             list[str], Query(alias="set", description="FIELD=VALUE, for rows that lack it.")
         ] = [],  # noqa: B006 - FastAPI copies it
+        batch: Annotated[
+            str, Query(max_length=100, description="Causes are inferred across a batch's files.")
+        ] = "",
     ) -> Json:
         """Load a file of ledger rows or traces. Loading it twice changes no count."""
         if room.locked():
@@ -31,9 +40,9 @@ def routes(ledger: Ledger) -> APIRouter:
         async with room:
             file: io.BufferedReader = io.BufferedReader(_Upload(request), limits.PIECE_CHARS)
             defaults = importing.defaults_from(fields)
-            return Json(
-                await importing.import_upload(ledger.for_asker(operator), name, defaults, file)
-            )
+            causes = causes_in(operator.name, batch) if batch else Causes()
+            own = ledger.for_asker(operator)
+            return Json(await importing.import_upload(own, name, defaults, file, causes))
 
     return router
 

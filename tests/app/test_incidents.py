@@ -4,7 +4,7 @@ import pytest
 
 from amends.app import freezing, incidents, reporting, waiting
 from amends.cli.report_page import page
-from amends.ledger.errors import AmendsError
+from amends.ledger.errors import AmendsError, BadQuery, Unanswered, Unavailable
 from amends.ledger.selection import Selection
 from amends.streams.journal import Journal
 from support.provider import Hang
@@ -189,3 +189,26 @@ async def test_the_report_has_counts_money_people_and_times_and_text_stays_text(
         r"| seen | a \| b \# \<script\>\[x\](y) |",
     ):
         assert expected in page(report)
+
+
+async def test_a_query_that_fails_after_a_change_does_not_say_that_nothing_changed(
+    ledger, monkeypatch
+):
+    await ledger.send(event("a"), event("b"))
+    await ledger.undo(name="nov-5")
+
+    def fail_with(error):
+        async def failing(*arguments):
+            raise error
+
+        monkeypatch.setattr("amends.projections.selecting.open_beside", failing)
+
+    fail_with(BadQuery("too heavy"))
+    paused = await incidents.pause(ledger.ledger, "nov-5", "ana")
+    assert (paused["paused"], paused["new"]) == (True, None)
+    with pytest.raises(AmendsError, match="Cannot close"):
+        await incidents.close(ledger.ledger, "nov-5", "ana", "a cause", "a test")
+
+    fail_with(Unavailable("down"))
+    with pytest.raises(Unanswered, match="It is resumed"):
+        await incidents.resume(ledger.ledger, "nov-5", "ana")

@@ -17,7 +17,7 @@ from amends.app.settings import Settings
 from amends.cli import main as cli
 from amends.ledger import limits
 from support.processes import free_port, kill
-from support.samples import event
+from support.samples import event, proposed
 from support.servers import Server
 
 OWN_PROCESSES = {"demo", "drill", "serve", "worker"}
@@ -113,6 +113,7 @@ def test_every_command_answers_the_same_through_amends_url(amends, provider, cat
         provider.script["fails"] = [402, 402]
         for line in SCRIPT.strip().splitlines():
             status, output = run(*line.split(), **settings)
+            output = json.dumps(json.loads(output), sort_keys=True) if "--json" in line else output
             yield line, status, " ".join(VARYING.sub("", output).split())
 
     through = list(play(**server.settings, AMENDS_DATA="unused"))
@@ -138,7 +139,10 @@ def commands(group):
 def test_a_server_on_the_same_data_is_found_and_keeps_the_persons_name(amends, provider, run):
     server = Server(amends)
     server.ask("/v1/events", [event(name) for name in "abc"])
-    amends.write("amends.toml", "no longer a catalog, so only the server can do it")
+    amends.write("amends.toml", "[tools.reserve]\nclass = 2")
+    status, output = run("undo", "a", "--expect", "1")
+    assert (status, "has another catalog" in output, provider.calls) == (2, True, [])
+    (amends.folder / "amends.toml").unlink()  # So only the server can do it.
 
     assert run("undo", "a", "--expect", "1", "--by", "ana")[0] == 0
     assert run("undo", "b", "--expect", "1", "--by", "ana", **server.settings)[0] == 0
@@ -147,10 +151,27 @@ def test_a_server_on_the_same_data_is_found_and_keeps_the_persons_name(amends, p
     [way_in] = (amends.folder / ".amends").glob("server-*")
     assert way_in.stat().st_mode & 0o777 == 0o600
     kill(server.process)
-    amends.write("amends.toml", "")
     assert json.loads(run("actions", "--open", "--json")[1])["total"] == 1
     Server(amends)
-    local_socket.connect(Settings()).close()
+    assert local_socket.is_served(Settings())
+
+
+def test_through_a_server_causes_span_files_and_an_approved_run_is_waited_for(
+    amends, add_tool, provider, run
+):
+    add_tool("wire", 5, 'run = "{url}/run"')
+    server, provider.script["w"] = Server(amends), [402, 402]
+    made = event("made", call_id="c", external_ref="r-1")
+    used = event("used", second=1, call_id="c", args={"ref": "r-1"})
+    names = [amends.write(f"{n}.jsonl", json.dumps(row)) for n, row in enumerate([made, used])]
+    server.ask("/v1/events", proposed("w", "wire"))
+
+    assert run("import", *names, **server.settings)[0] == 0
+    assert run("review", "done", "w", **server.settings)[0] == 1
+    status, output = run("review", "approve", "w", "--json", **server.settings)
+
+    assert (status, json.loads(output)["states"]) == (3, {"failed": 1})
+    assert server.actions()["used"]["caused_by"] == ["made"]
 
 
 def test_a_list_longer_than_a_page_is_fetched_whole(amends, run, monkeypatch):

@@ -68,6 +68,9 @@ def test_the_demos_incident_is_handled_from_first_look_to_close(amends, page, in
     press("Resume")
     expect(main).not_to_contain_text("Paused:")
 
+    follow("5 orphans")
+    expect(page.locator("tbody tr")).to_have_count(5)
+    follow("nov-5")
     follow("Read and approve the texts")
     expect(main).to_contain_text("2 texts will be sent")
     inspect()
@@ -83,7 +86,7 @@ def test_the_demos_incident_is_handled_from_first_look_to_close(amends, page, in
         expect(proposal).to_contain_text(re.compile(r"runs in \d+ min \d+ s"))
         proposal.get_by_role("button", name="Withdraw").click()
         expect(proposal).to_have_count(0)
-    settle("call-52:3", "d", "Enter")
+    settle("call-52:3", "d", "ArrowDown", "ArrowDown", "Tab", "Enter")
     settle("call-54:2", "r", "Enter")
     settle("call-84:2", "r", "Enter")
 

@@ -30,6 +30,20 @@ def test_each_number_is_the_count_of_the_rows_that_it_leads_to(amends):
         assert re.search(r"<h1>(\d+) ", rows)[1] == number, link
 
 
+def test_a_version_is_called_frozen_only_if_none_of_its_writes_can_run(amends):
+    server = Server(amends)
+    server.ask("/v1/events", event("a"))
+
+    def offers_a_freeze(match, query=""):
+        server.ask("/v1/freezes", {"matches": [{"prompt_version": "v2"} | match]})
+        return b">Freeze v2<" in server.ask(f"/?prompt_version=v2{query}").data
+
+    assert offers_a_freeze({"tool": "pay"})
+    assert offers_a_freeze({"tenant_id": "other"})
+    assert not offers_a_freeze({"tenant_id": "other"}, "&tenant_id=other")
+    assert not offers_a_freeze({})
+
+
 def test_a_wrong_parameter_of_a_page_is_named(amends):
     server = Server(amends)
     wrong = {
@@ -41,6 +55,7 @@ def test_a_wrong_parameter_of_a_page_is_named(amends):
         "/action": "action_id",
         "/incident": "name",
         "/verdicts/plan?verdict=maybe&tool=a": "verdict",
+        "/incidents?tool=pay": "tool",
         "/health?tool=pay": "tool",
     }
 

@@ -5,7 +5,7 @@ from urllib.parse import urlencode
 
 from playwright.sync_api import expect
 
-from support.samples import event
+from support.samples import event, proposed
 from support.servers import ADMIN, Server
 
 HOSTILE = """<img src=x onerror=alert(1)>"'{{7*7}}</textarea><script>alert(1)</script>\u202e"""
@@ -51,7 +51,7 @@ def test_a_reviewer_edits_approves_and_rejects_by_keyboard(
     on("stands", "r", "Enter")
     on("taken")
     server.ask("/v1/reviews/taken", {"verdict": "reject"})
-    on("taken", "a", "Enter")
+    on("taken", "a", "Enter", "k")  # Moving on at once must not hide the refusal.
     expect(page.get_by_role("alert")).to_contain_text("admin said reject")
 
     assert {call["action"]["action_id"]: call["params"] for call in provider.calls} == {
@@ -62,6 +62,54 @@ def test_a_reviewer_edits_approves_and_rejects_by_keyboard(
     assert server.states()["stands"] == "kept"
     timeline = server.ask("/v1/actions/part").json()["timeline"]
     assert ("ben", "halfway") in [(moment["by"], moment["detail"]) for moment in timeline]
+
+
+def test_no_verdict_does_other_than_the_page_says(amends, add_tool, provider, page, sign_in):
+    add_tool("wire", 5, 'run = "{url}/run"')
+    server, provider.script["failed"], provider.script["doubted"] = (
+        Server(amends),
+        [402] * 2,
+        [500] * 2,
+    )
+    wires = [proposed(name, "wire", amount="5000", currency="USD") for name in ("new", "doubted")]
+    server.ask("/v1/events", [event("failed", "pay", amount="84.10", currency="USD"), *wires])
+    server.ask("/v1/undo", {"action_ids": ["failed"], "expect": 1, "wait": True})
+    server.ask("/v1/reviews/doubted", {"verdict": "approve", "wait": True})
+    sign_in(f"{server.url}/queue", ADMIN)
+    item, alert = page.locator("#item"), page.get_by_role("alert")
+
+    def show(name, says):
+        page.locator(f".items a[href*='id={name}&']").click()
+        expect(item).to_contain_text(says)
+        return [
+            text.split("\n")[0][:-2] for text in item.locator("button:visible").all_inner_texts()
+        ]
+
+    assert show("new", "lets it run, for 5000 USD") == ["Approve", "Reject: do not run it"]
+    assert show("doubted", "It may have run") == [
+        "Approve",
+        "It ran: let it stand",
+        "It did not run: cancel it",
+    ]
+    show("failed", "reverse it, for all of 84.10 USD")
+    item.get_by_role("button", name="Done by hand").click()
+    expect(alert).to_contain_text("say what was done by hand")
+    page.keyboard.press("e")
+    page.keyboard.insert_text("7.50")
+    item.get_by_role("button", name="Retry").click()
+    expect(alert).to_contain_text("Only Approve takes edits")
+
+    # Settling something else leaves the open item as it is.
+    page.get_by_role("button", name="Withdraw").click()
+    expect(page.locator("h1")).to_contain_text("2 items")
+    expect(item.get_by_label("Only this much")).to_have_value("7.50")
+    server.ask("/v1/events", event("failed", "pay", amount="9000"))
+    item.get_by_role("button", name="Approve").click()
+    expect(alert).to_contain_text("no longer as you saw it")
+    assert (provider.undone, server.states()["new"]) == ({}, "cancelled")
+
+    page.goto(f"{server.url}/verdicts?verdict=approve&tool=wire")
+    expect(page.locator("#plan")).to_contain_text("lets 1 proposed action run")
 
 
 def test_an_agents_text_stays_text_and_an_empty_page_says_what_to_do(

@@ -143,5 +143,5 @@ def test_a_freeze_that_was_meant_for_a_server_is_not_put_into_a_new_log(
     command, site, monkeypatch, dead_url
 ):
     monkeypatch.setenv("AMENDS_URL", dead_url)
-    assert "Nothing was changed" in command("freeze --agent desk --json", status=2)
+    assert "Nothing was changed" in command("freeze --agent desk --json", status=1)
     assert not (site.folder / ".amends").exists()

@@ -1,7 +1,9 @@
 import pytest
 
 from amends.app.asking import run_sql
-from amends.ledger.errors import AmendsError
+from amends.ledger.errors import AmendsError, BadQuery
+from amends.ledger.tokens import Holder
+from amends.projections import analyst
 from support.samples import event
 
 EPOCH = 1772452800
@@ -69,3 +71,23 @@ async def test_sql_changes_nothing_and_reaches_no_file_or_network(
 async def test_a_mistake_in_a_query_is_one_line_that_names_it(either_database):
     with pytest.raises(AmendsError, match=r"\A[^\n]*nonesuch[^\n]*\Z"):
         await run_sql(either_database.ledger, "SELECT nonesuch FROM agent_actions")
+
+
+@pytest.mark.parametrize("query", ["SELECT map([1], 2)", "SELECT toDate32(-30000000)"])
+async def test_an_answer_that_cannot_be_read_is_the_querys_fault(ledger, query):
+    with pytest.raises(BadQuery, match="cannot be read"):
+        await run_sql(ledger.ledger, query)
+
+
+@pytest.mark.parametrize(
+    ("guard", "off"), [("_confined", lambda sql, tenants: sql), ("_filters", lambda tenants: {})]
+)
+async def test_each_guard_alone_keeps_a_token_to_its_tenants(
+    either_database, monkeypatch, guard, off
+):
+    await either_database.send(event("mine", tenant_id="it's é"), *[event("theirs")] * 2)
+    monkeypatch.setattr(analyst, guard, off)
+    asker = Holder(name="vi", role="viewer", tenants=["it's é"])
+    query = "WITH ((x, y) -> 1) AS `in` SELECT action_id FROM agent_actions"
+
+    assert (await run_sql(either_database.ledger.for_asker(asker), query))["rows"] == [["mine"]]

@@ -26,7 +26,7 @@ ROUTES = [
         /v1/incidents/{name}/report /v1/freezes/all /v1/limits /v1/stats /v1/status /v1/rejects
         /v1/catalog/drafts /metrics / /actions /actions.csv /action /action/call /action/state
         /action/lineage /incidents /incident /incident/report /queue /queue/item /health /rejects
-        /sql /sql.csv""",
+        /incident/orphans /sql /sql.csv""",
     ),
     (READERS, "POST", "/v1/sql"),
     (

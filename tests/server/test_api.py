@@ -83,6 +83,44 @@ def test_a_verdict_on_an_item_that_has_moved_on_since_it_was_seen_is_refused(ser
     assert server.provider.called.count(tenant) == 2
 
 
+def test_a_digest_binds_an_undo_or_a_verdict_to_what_was_seen(server, tenant, ask):
+    def send(name, **fields):
+        ask("events", event(f"{tenant}{name}", "pay", tenant_id=tenant, observed_by="x", **fields))
+
+    def confirm(path, body, seen):
+        return ask(path, body | {"digest": seen["digest"], "wait": True}).status
+
+    chosen = {"selection": {"tool": "pay"}}
+    send("a", amount="10")
+    plan = ask("undo", chosen).json()
+    send("a", amount="20")
+    assert confirm("undo", chosen | {"expect": 1}, plan) == 409
+    assert confirm("undo", chosen | {"expect": 1}, ask("undo", chosen).json()) == 200
+
+    [item], bulk = ask("reviews").json()["items"], chosen | {"verdict": "approve"}
+    send("a", amount="9000")
+    assert confirm(f"reviews/{tenant}a", {"verdict": "approve"}, item) == 409
+
+    plan = ask("reviews", bulk).json()
+    assert (
+        confirm(f"reviews/{tenant}a", {"verdict": "reject"}, ask("reviews").json()["items"][0])
+        == 200
+    )
+    send("b", amount="9000")
+    ask("undo", chosen | {"expect": 1, "wait": True})
+    assert confirm("reviews", bulk | {"expect": 1}, plan) == 409
+    assert not [name for name in server.provider.called if name.startswith(tenant)]
+    assert confirm("reviews", bulk | {"expect": 1}, ask("reviews", bulk).json()) == 200
+
+
+def test_a_null_in_a_freeze_is_refused_and_a_page_of_nothing_has_no_next(tenant, ask):
+    ask("events", event("a", tenant_id=tenant))
+
+    assert ask("freezes", {"matches": [{"tool": None}]}).status == 400
+    assert "no such freeze" in ask("freezes", {"matches": [{}], "frozen": False}).json()["warning"]
+    assert ask("actions?limit=0").json()["next"] is None
+
+
 @pytest.mark.parametrize(("path", "member"), [("actions", "actions"), ("reviews", "items")])
 def test_pages_follow_each_other_without_a_gap_or_a_repeat(tenant, ask, path, member):
     names = [f"a/{n}?#" for n in range(5)]

@@ -135,7 +135,7 @@ def test_an_incident_that_reaches_further_is_hidden_and_its_own_items_are_not(
     }
 
 
-def test_its_sql_sees_only_its_own_rows_even_in_an_error(server, theirs, token):
+def test_its_sql_sees_only_its_own_rows_even_in_an_error(server, tenant, theirs, token):
     def ask(query):
         return server.ask("/v1/sql", {"query": query}, token)
 
@@ -143,6 +143,8 @@ def test_its_sql_sees_only_its_own_rows_even_in_an_error(server, theirs, token):
         "SELECT action_id FROM agent_actions",
         "SELECT a.action_id FROM agent_actions a, (SELECT * FROM `agent_actions`) b",
         "WITH x AS (SELECT * FROM agent_actions) SELECT action_id FROM x",
+        "WITH ((x, y) -> 1) AS `in`, (x -> 'x') AS `char` SELECT action_id FROM agent_actions",
+        f"WITH '{tenant}' AS tenant_id SELECT action_id FROM agent_actions",
         "SELECT (SELECT min(action_id) FROM agent_actions)",
         "SELECT action_id FROM agent_actions WHERE NOT throwIf(action_id != 'mine')",
         "SELECT action_id FROM agent_actions WHERE 0 UNION ALL SELECT action_id FROM agent_actions",

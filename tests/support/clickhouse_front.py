@@ -17,6 +17,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qsl, quote, urlsplit
 
+from clickhouse_connect.driver.binding import format_str
+
 from support.certificates import Certificates
 from support.processes import eventually, free_port, kill, listening
 
@@ -97,7 +99,7 @@ class Handler(BaseHTTPRequestHandler):
         statement = b"\n".join(filter(None, [fields.get("query", "").encode(), body]))
         parameters = {k[6:]: v for k, v in fields.items() if k.startswith("param_")}
         settings = [
-            f"{name} = '{value}'"
+            f"{name} = {format_str(value)}"
             for name, value in fields.items()
             if name not in NOT_FOR_THE_ENGINE and not name.startswith("param_")
         ]

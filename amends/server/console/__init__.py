@@ -1,5 +1,6 @@
 """The console: pages over the use cases, rendered here and kept live by htmx."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from amends.server.answers import refusal
 from amends.server.console import actions, health, incidents, queue, radius, signing_in, undoing
 from amends.server.console.rendering import render
 from amends.server.sessions import Sessions
+
+_COMMAND_LINE_ADVICE = re.compile(r" (See )?`amends [^`]*`[^.`]*\.$")
 
 
 def routes(ledger: Ledger, keys: Keys, sessions: Sessions) -> list[BaseRoute]:
@@ -29,7 +32,10 @@ def refuse(
 ) -> Response:
     """A page for someone who asked for one, and otherwise the API's JSON."""
     path = request.scope["path"]
-    if path.startswith("/v1/") or "text/html" not in request.headers.get("accept", ""):
+    if path.startswith("/v1/"):
+        return refusal(status, message, headers)
+    message = _COMMAND_LINE_ADVICE.sub("", message)
+    if "text/html" not in request.headers.get("accept", ""):
         return refusal(status, message, headers)
     if status == 401:
         return signing_in.form(request, signing_in.here(request), status=401, headers=headers)

@@ -9,14 +9,14 @@ from amends.app import asking, charting, showing
 from amends.ledger import exact_json, limits, spreadsheets
 from amends.ledger.errors import TooLarge
 from amends.server.console import drawing
-from amends.server.console.visits import Pages, Visit, download
+from amends.server.console.visits import ACTION, FILTERS, Pages, Visit, download
 
 PAGE = 50
 
 pages = Pages()
 
 
-@pages.get("/actions", "open", "offset")
+@pages.get("/actions", FILTERS, "open", "offset")
 async def list_actions(visit: Visit) -> Response:
     answer = await visit.call(
         asking.list_actions, selection=visit.filters, limit=PAGE, **visit.query
@@ -25,7 +25,7 @@ async def list_actions(visit: Visit) -> Response:
     return visit.page("actions.html", answer=answer, only=only, offset=visit.offset, size=PAGE)
 
 
-@pages.get("/actions.csv", "open")
+@pages.get("/actions.csv", FILTERS, "open")
 async def download_actions(visit: Visit) -> Response:
     most = limits.LISTED_ACTIONS
     counted = await visit.call(asking.list_actions, selection=visit.filters, limit=0, **visit.query)
@@ -39,26 +39,26 @@ async def download_actions(visit: Visit) -> Response:
     )
 
 
-@pages.get("/action", "action_id")
+@pages.get("/action", *ACTION)
 async def show_action(visit: Visit) -> Response:
     shown = await visit.call(showing.show, **visit.action)
     return visit.page("action.html", shown=shown, changes=changes(shown))
 
 
-@pages.get("/action/lineage", "action_id")
+@pages.get("/action/lineage", *ACTION)
 async def draw_lineage(visit: Visit) -> Response:
     lineage = await visit.call(charting.lineage, **visit.action)
     graph, tenant = drawing.graph(lineage), visit.action["tenant_id"]
     return visit.page("lineage.html", lineage=lineage, graph=graph, tenant_id=tenant)
 
 
-@pages.get("/action/call", "action_id")
+@pages.get("/action/call", FILTERS, "action_id")
 async def show_call(visit: Visit) -> Response:
     answer = await visit.call(asking.list_actions, selection=visit.filters, limit=PAGE)
     return visit.page("call.html", answer=answer, own=visit.query.get("action_id"))
 
 
-@pages.get("/action/state", "action_id")
+@pages.get("/action/state", *ACTION)
 async def follow_action(visit: Visit) -> Response:
     return visit.page("outcome.html", shown=await visit.call(showing.show, **visit.action))
 

@@ -8,7 +8,7 @@ from fastapi import Response
 
 from amends.app import asking, monitoring
 from amends.ledger import spreadsheets
-from amends.ledger.errors import BadQuery, Misuse
+from amends.ledger.errors import BadQuery
 from amends.server.console import drawing
 from amends.server.console.visits import Pages, Visit, download
 
@@ -19,11 +19,7 @@ pages = Pages()
 
 @pages.get("/health")
 async def show_health(visit: Visit) -> Response:
-    if others := visit.filters.keys() - {"tenant_id"}:
-        raise Misuse(f"{min(others)}: this page does not go by it.")
-    stats, status = await asyncio.gather(
-        visit.call(asking.stats, selection=visit.filters), visit.call(monitoring.status)
-    )
+    stats, status = await asyncio.gather(visit.call(asking.stats), visit.call(monitoring.status))
     today, volumes = status["as_of"]["at"].date(), stats["actions_per_class_per_day"]
     days = _up_to(_last_day(volumes, today), _DAYS, 1)
     weeks = _up_to(today - timedelta(days=today.weekday()), _WEEKS, 7)

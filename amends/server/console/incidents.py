@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from fastapi import Response
 
-from amends.app import freezing, incidents, reporting
+from amends.app import asking, freezing, incidents, reporting
 from amends.app.incidents import Incident
 from amends.ledger.decisions import PENDING, QUEUED
 from amends.server.console.visits import Pages, Visit, go
@@ -28,6 +28,7 @@ class Runbook(NamedTuple):
     cancelled: Count
     pending: Count
     fixed: Count
+    failed: Count
     corrected: Count
     to_correct: Count
     to_review: Count
@@ -48,6 +49,15 @@ async def show_incident(visit: Visit) -> Response:
     )
     runbook = _runbook(incident, frozen["freezes"])
     return visit.page("incident.html", incident=incident, freezes=frozen["freezes"], book=runbook)
+
+
+@pages.get("/incident/orphans", "name", "offset")
+async def list_orphans(visit: Visit) -> Response:
+    name = visit.query.get("name", "")
+    answer = await visit.call(
+        asking.list_orphans, selection={"incident": name}, limit=_PAGE, offset=visit.offset
+    )
+    return visit.page("orphans.html", answer=answer, name=name, offset=visit.offset, size=_PAGE)
 
 
 @pages.get("/incident/report", "name")
@@ -85,18 +95,22 @@ def _runbook(incident: Incident, freezes: Sequence[freezing.Freeze]) -> Runbook:
             actions, {"incident": incident["name"], "undo_state": states, "class": classes}
         )
 
-    named = [v for c in incident["confirmations"] for v in c["selection"].get("prompt_version", ())]
-    whole = [f for f in freezes if f["what"] == "writes" and not (f["agent_id"] or f["tool"])]
-    versions = {name: any(f["prompt_version"] == name for f in whole) for name in named}
+    versions: dict[str, bool] = {}
+    for chosen in (each["selection"] for each in incident["confirmations"]):
+        for name in chosen.get("prompt_version", ()):
+            is_stopped = freezing.stops_version(freezes, name, chosen.get("tenant_id", ()))
+            versions[name] = versions.get(name, True) and is_stopped
     pending, to_correct = count(PENDING), count(QUEUED, [_MESSAGE])
+    failed = count(["failed", "unknown"])
     to_review = count(QUEUED, _OTHER_CLASSES)
-    is_clear, is_closed = not (incident["open"] or incident["new"]), incident["status"] == "closed"
+    is_clear, is_closed = incident["open"] == incident["new"] == 0, incident["status"] == "closed"
     is_frozen = bool(versions) and all(versions.values())
     is_reviewing = bool(to_review.actions or incident["orphans"])
     progress = {  # For each step, whether it is due now, and otherwise whether it is done.
         "freeze": (bool(versions) and not (is_frozen or is_closed), is_frozen),
         "count": (bool(incident["new"]), True),
-        "script": (bool(pending.actions), True),
+        "cancel": (False, not pending.actions),
+        "fix": (bool(pending.actions), not failed.actions),
         "correct": (bool(to_correct.actions), True),
         "review": (is_reviewing, not pending.actions),
         "verify": (False, is_clear),
@@ -107,6 +121,7 @@ def _runbook(incident: Incident, freezes: Sequence[freezing.Freeze]) -> Runbook:
         cancelled=count(["cancelled"]),
         pending=pending,
         fixed=count(["reversed"]),
+        failed=failed,
         corrected=count(["compensated"], [_MESSAGE]),
         to_correct=to_correct,
         to_review=to_review,

@@ -1,17 +1,18 @@
 """Needs you: the review queue, and the proposals that are counting down."""
 
 import asyncio
+import re
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
 from fastapi import Response
 
-from amends.app import judging, proposals, reviews, showing
+from amends.app import judging, proposals, requesting, reviews, showing
 from amends.ledger import exact_json
 from amends.ledger.errors import Misuse
 from amends.server.console.actions import changes
-from amends.server.console.visits import Pages, Visit, go
+from amends.server.console.visits import ACTION, FILTERS, Pages, Visit, go
 
 _PAGE = 50
 _PROPOSALS = 10
@@ -19,7 +20,7 @@ _PROPOSALS = 10
 pages = Pages()
 
 
-@pages.get("/queue", "offset")
+@pages.get("/queue", FILTERS, "offset")
 async def show_queue(visit: Visit) -> Response:
     queue, proposed = await asyncio.gather(
         visit.call(reviews.outline, selection=visit.filters, limit=_PAGE, **visit.query),
@@ -40,30 +41,34 @@ async def show_queue(visit: Visit) -> Response:
     )
 
 
-@pages.get("/queue/item", "action_id")
+@pages.get("/queue/item", *ACTION)
 async def show_item(visit: Visit) -> Response:
     shown = await visit.call(showing.show, **visit.action)
     return visit.page("item.html", shown=shown, changes=changes(shown))
 
 
-@pages.post("/verdict", "action_id", "seq", "verdict", "then")
+@pages.post("/verdict", *ACTION, "seq", "digest", "verdict", "then")
 async def give_verdict(visit: Visit) -> Response:
     form = await visit.form()
-    verdict = visit.query.get("verdict") or form.get("verdict")
+    verdict, edits = visit.query.get("verdict") or form.get("verdict"), _edits(form)
+    if edits and verdict != "approve":
+        raise Misuse("Only Approve takes edits. Nothing was changed. Approve, or take them out.")
+    if verdict == "done" and "outcome" not in form:
+        raise Misuse("outcome: say what was done by hand. Nothing was changed.")
     await visit.call(
         judging.judge_one,
         **visit.action,
         verdict=verdict,
         seq=visit.query.get("seq"),
+        digest=visit.query.get("digest"),
         note=form.get("note"),
-        params=_edits(form) if verdict == "approve" else None,
-        outcome=form.get("outcome") if verdict == "done" else None,
+        params=edits,
+        outcome=form.get("outcome"),
     )
     if visit.query.get("then") == "reload":
         return go()
-    answer = visit.page("outcome.html", shown=await visit.call(showing.show, **visit.action))
-    answer.headers["HX-Trigger"] = "settled"
-    return answer
+    with requesting.already_done("on the record"):
+        return visit.page("outcome.html", shown=await visit.call(showing.show, **visit.action))
 
 
 def _edits(form: Mapping[str, str]) -> dict[str, Any]:
@@ -75,6 +80,8 @@ def _edits(form: Mapping[str, str]) -> dict[str, Any]:
     if not isinstance(edits, dict):
         raise Misuse("params: should be a JSON object.")
     if (message := form.get("message", "").strip()) != form.get("shown", "").strip():
+        if re.search(r"\{[^{}]*\}", message):
+            raise Misuse("message: what is in braces would be filled in. Take the braces out.")
         edits["message"] = message
     if amount := form.get("amount", "").strip():
         edits["amount"] = amount

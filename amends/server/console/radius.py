@@ -13,7 +13,7 @@ from amends.ledger.selection import REPEATABLE, Selection
 from amends.ledger.times import EPOCH, LATEST, parse_bound
 from amends.server.console import drawing
 from amends.server.console.rendering import instant
-from amends.server.console.visits import Pages, Visit
+from amends.server.console.visits import FILTERS, Pages, Visit
 
 _GROUPINGS = {
     "class,tool": "Class and tool",
@@ -29,7 +29,7 @@ _MOST_GROUPS = 200
 pages = Pages()
 
 
-@pages.get("/", "by", "chart_from", "chart_to")
+@pages.get("/", FILTERS, "by", "chart_from", "chart_to")
 async def blast_radius(visit: Visit) -> Response:
     filters, by = visit.filters, visit.query.get("by", "class,tool")
 
@@ -56,6 +56,13 @@ async def blast_radius(visit: Visit) -> Response:
         by=by,
         groupings=_GROUPINGS,
         freezes=frozen["freezes"],
+        unfrozen=[
+            version
+            for version in filters.get("prompt_version", ())
+            if not freezing.stops_version(
+                frozen["freezes"], version, filters.get("tenant_id", visit.tenants)
+            )
+        ],
         chart=chart,
         most=most,
         paths=[drawing.bars(lane["counts"], most) for lane in chart["lanes"]],

@@ -61,7 +61,7 @@ def instant(moment: datetime) -> str:
 def _as_text(value: object) -> object:
     """Jinja escapes markup. This spells out what would reorder a line, or cannot be encoded."""
     if type(value) is str:
-        return "\n".join(map(plain, value.split("\n")))
+        return re.sub(r"[^\n\t]+", lambda run: plain(run[0]), value)
     return "" if value is None else value
 
 

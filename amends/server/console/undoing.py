@@ -9,56 +9,64 @@ from amends.ledger.controls import Match
 from amends.ledger.errors import Misuse
 from amends.ledger.tokens import Right
 from amends.server.console.rendering import url
-from amends.server.console.visits import Pages, Visit, count_typed, go
+from amends.server.console.visits import FILTERS, Pages, Visit, count_typed, go
 
 pages = Pages()
 
 
-@pages.get("/undo", "action_id", "name", right=Right.ACT)
+@pages.get("/undo", FILTERS, "action_id", "name", right=Right.ACT)
 async def begin_undo(visit: Visit) -> Response:
     """A large plan takes a while, so the page comes first and asks for it."""
     return visit.page("planning.html", title="Undo", source="/undo/plan", query=visit.query)
 
 
-@pages.get("/undo/plan", "action_id", "name", right=Right.ACT)
+@pages.get("/undo/plan", FILTERS, "action_id", "name", right=Right.ACT)
 async def plan_undo(visit: Visit) -> Response:
     plan = await visit.call(undoing.undo, **_subjects(visit))
     return visit.page("plan.html", plan=plan, query=visit.query)
 
 
-@pages.post("/undo", "action_id")
+@pages.post("/undo", FILTERS, "action_id", "digest")
 async def confirm_undo(visit: Visit) -> Response:
     form = await visit.form()
     said = {"expect": count_typed(form), "name": form.get("name"), "note": form.get("note")}
-    done = await visit.call(undoing.undo, **_subjects(visit), **said)
+    done = await visit.call(
+        undoing.undo, **_subjects(visit), **said, digest=visit.query.get("digest")
+    )
     if done["incident"]:
         return go(url("/incident", name=done["incident"]))
     return go(
-        url("/action", visit.action) if "action_id" in visit.query else url("/", visit.filters)
+        url(
+            "/action" if "action_id" in visit.query else "/",
+            visit.filters,
+            action_id=visit.query.get("action_id"),
+        )
     )
 
 
-@pages.get("/verdicts", "verdict", right=Right.ACT)
+@pages.get("/verdicts", FILTERS, "verdict", right=Right.ACT)
 async def begin_verdicts(visit: Visit) -> Response:
     source = "/verdicts/plan"
     return visit.page("planning.html", title="Settle together", source=source, query=visit.query)
 
 
-@pages.get("/verdicts/plan", "verdict", right=Right.ACT)
+@pages.get("/verdicts/plan", FILTERS, "verdict", right=Right.ACT)
 async def plan_verdicts(visit: Visit) -> Response:
     plan = await visit.call(judging.judge, **_waiting(visit), dry_run=True)
     return visit.page("verdicts.html", plan=plan)
 
 
-@pages.post("/verdicts", "verdict")
+@pages.post("/verdicts", FILTERS, "verdict", "digest")
 async def confirm_verdicts(visit: Visit) -> Response:
     form = await visit.form()
     said = {"expect": count_typed(form), "outcome": form.get("outcome"), "note": form.get("note")}
-    done = await visit.call(judging.judge, **_waiting(visit), **said)
+    done = await visit.call(
+        judging.judge, **_waiting(visit), **said, digest=visit.query.get("digest")
+    )
     return visit.page("judged.html", done=done)
 
 
-@pages.post("/freeze", "what", "frozen")
+@pages.post("/freeze", FILTERS, "what", "frozen")
 async def set_freeze(visit: Visit) -> Response:
     said = {"frozen": visit.query.get("frozen"), "note": (await visit.form()).get("note")}
     what, filters = visit.query.get("what"), visit.filters

@@ -22,14 +22,19 @@ from amends.server.console.rendering import render
 T = TypeVar("T")
 View = Callable[["Visit"], Awaitable[Response]]
 
+FILTERS = ""  # Among a page's parameters, it stands for those of a selection.
+ACTION = ("action_id", "tenant_id")
+
 
 class Visit:
     """An empty field of a form counts as left out."""
 
     def __init__(self, request: Request, ledger: Ledger, takes: tuple[str, ...]) -> None:
-        self._request, self._ledger = request, ledger
-        pairs = [(name, value) for name, value in request.query_params.multi_items() if value]
-        self._filters, others = selections.in_query(pairs)
+        self._request, self._ledger, self.tenants = request, ledger, ledger.asker.tenants
+        pairs = [
+            (name, value) for name, value in request.query_params.multi_items() if name and value
+        ]
+        self._filters, others = selections.in_query(pairs) if FILTERS in takes else ({}, pairs)
         self.query = dict(others)
         if unknown := [name for name in self.query if name not in takes]:
             raise Misuse(f"{unknown[0]}: is not a known parameter.")
@@ -42,8 +47,7 @@ class Visit:
     @property
     def action(self) -> dict[str, Any]:
         """The arguments that name the action in the URL."""
-        tenants = self.filters.get("tenant_id", [None])
-        return {"action_id": self.query.get("action_id"), "tenant_id": tenants[0]}
+        return {name: self.query.get(name) for name in ACTION}
 
     @property
     def offset(self) -> int:
@@ -94,7 +98,7 @@ class Page:
     method: str
     path: str
     right: Right
-    takes: tuple[str, ...]  # Its parameters, beside the filters.
+    takes: tuple[str, ...]  # Its parameters.
     view: View
 
     def route(self, ledger: Ledger) -> Route:

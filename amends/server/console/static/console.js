@@ -1,5 +1,6 @@
 // What every page does. The server renders all the HTML, and scripts only ever set text.
 import "./chart.js";
+import "./live.js";
 import "./queue.js";
 
 const alert = document.querySelector("#alert");
@@ -38,21 +39,6 @@ function say(detail, message) {
   alerted = detail.requestConfig.path;
   alert.textContent = message;
 }
-
-// Countdowns go by the server's seconds, since this machine's clock may be off.
-const ends = new WeakMap();
-function tick() {
-  for (const timer of document.querySelectorAll("[data-seconds-left]")) {
-    if (!ends.has(timer)) ends.set(timer, performance.now() + 1000 * timer.dataset.secondsLeft);
-    const left = Math.ceil((ends.get(timer) - performance.now()) / 1000);
-    const [hours, minutes, seconds] = [left / 3600, (left / 60) % 60, left % 60].map(Math.floor);
-    const span = `${hours ? `${hours} h ` : ""}${left >= 60 ? `${minutes} min ` : ""}${seconds} s`;
-    timer.textContent = left > 0 ? `runs in ${span}` : "its delay is over";
-  }
-}
-setInterval(tick, 1000);
-document.addEventListener("htmx:afterSettle", tick);
-tick();
 
 document.querySelector("#query")?.addEventListener("keydown", (event) => {
   if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) event.target.form.requestSubmit();

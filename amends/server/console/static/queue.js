@@ -1,38 +1,75 @@
-// The queue by keyboard. No single key gives a verdict, since some of them move money.
+// The queue. An item stays as it is until it is settled or another is opened, and no single key
+// gives a verdict, since some of them move money.
 
 const rows = () => [...document.querySelectorAll(".items a")];
-let place = 0;
+const place = () => rows().findIndex((row) => row.getAttribute("href") === current);
+let current; // The address of the item that is open.
+let isDeciding = false; // Its form must stay on the page, or a refusal would go unseen.
 
-function open(index) {
-  const all = rows();
-  const row = all[Math.min(Math.max(index, 0), all.length - 1)];
-  row?.focus();
-  if (row) htmx.trigger(row, "click");
+function mark() {
+  rows().forEach((row, n) => (row.ariaCurrent = n === place() ? "true" : null));
 }
 
-// The last item goes at once, so that no verdict meant for the next can reach it.
+function open(row) {
+  if (!row || isDeciding) return;
+  current = row.getAttribute("href");
+  mark();
+  row.focus();
+  // A new element, so that a late answer for another item has nowhere to go.
+  const slot = Object.assign(document.createElement("div"), { className: "stack" });
+  document.querySelector("#item").replaceChildren(slot);
+  htmx.ajax("GET", row.dataset.source, { source: slot, target: slot });
+}
+
+document.addEventListener("click", (event) => {
+  // The second half of a double click could reach the next item's button.
+  if (event.detail > 1 && event.target.closest(".verdicts button")) return event.preventDefault();
+  const row = event.target.closest(".items a");
+  if (!row || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  open(row);
+});
+
 document.addEventListener("htmx:beforeRequest", ({ target }) => {
-  if (!target.matches(".items a")) return;
-  place = rows().indexOf(target);
-  rows().forEach((row) => row.removeAttribute("aria-current"));
-  target.setAttribute("aria-current", "true");
-  document.querySelector("#item").replaceChildren();
+  if (target.dataset.item) isDeciding = true;
+});
+
+document.addEventListener("htmx:afterRequest", ({ target, detail }) => {
+  if (!target.dataset.item) return;
+  isDeciding = false;
+  if (!detail.successful) return;
+  const settled = rows().find((row) => row.getAttribute("href") === target.dataset.item);
+  const at = rows().indexOf(settled);
+  const wasOpen = settled && at === place();
+  settled?.parentElement.remove();
+  if (wasOpen) {
+    document.querySelector("#item").replaceChildren();
+    open(rows()[at] ?? rows()[at - 1]);
+  }
+  htmx.trigger(document.body, "stale");
+});
+
+document.addEventListener("htmx:beforeSwap", ({ target, detail }) => {
+  if (target.id === "queue" && isDeciding) detail.shouldSwap = false;
 });
 
 document.addEventListener("htmx:load", ({ target }) => {
-  if (target === document.body || target.id === "queue") open(place);
+  if (target !== document.body && target.id !== "queue") return;
+  mark();
+  if (!document.querySelector("#item > *")) open(rows()[0]);
+  else if (document.activeElement === document.body) rows()[place()]?.focus();
 });
 
 document.addEventListener("keydown", (event) => {
   const { key, target } = event;
   if (key === "Enter" && event.repeat && target.matches("button")) event.preventDefault();
   if (event.ctrlKey || event.metaKey || event.altKey) return;
-  if (key === "Escape") return (rows()[place] ?? document.querySelector("summary"))?.focus();
+  if (key === "Escape") return rows().length ? rows()[place()]?.focus() : target.blur();
   if (target.matches("input, textarea, select")) return;
 
   const control = [...document.querySelectorAll("[data-key]")].find((e) => e.dataset.key === key);
   if ((key === "j" || key === "k") && rows().length) {
-    open(place + (key === "j" ? 1 : -1));
+    open(rows()[place() + (key === "j" ? 1 : -1)]);
   } else if (control?.matches("summary")) {
     control.parentElement.open = true;
     control.parentElement.querySelector("textarea, input:not([type=hidden])").focus();

@@ -1,0 +1,42 @@
+// What changes by itself: pages that poll, and countdowns.
+
+let isPressing = false;
+let focused;
+document.addEventListener("pointerdown", () => (isPressing = true));
+for (const name of ["pointerup", "pointercancel"]) {
+  document.addEventListener(name, () => setTimeout(() => (isPressing = false)));
+}
+
+// A swap between the press and the release of a button would lose the click.
+document.addEventListener("htmx:beforeSwap", ({ target, detail }) => {
+  if (target.id !== "live") return;
+  if (isPressing) detail.shouldSwap = false;
+  focused = target.contains(document.activeElement) && document.activeElement;
+});
+
+document.addEventListener("htmx:afterSwap", () => {
+  if (!focused || focused.isConnected) return;
+  const name = (each) => each.getAttribute("href") ?? each.getAttribute("hx-post") ?? each.ariaLabel;
+  const all = [...document.querySelectorAll("#live :is(a, button, [tabindex])")];
+  all.find((each) => name(each) && name(each) === name(focused))?.focus({ preventScroll: true });
+  focused = null;
+});
+
+// Countdowns go by the server's seconds, since this machine's clock may be off.
+const ends = new WeakMap();
+function tick() {
+  for (const timer of document.querySelectorAll("[data-seconds-left]")) {
+    if (!ends.has(timer)) ends.set(timer, performance.now() + 1000 * timer.dataset.secondsLeft);
+    const left = Math.ceil((ends.get(timer) - performance.now()) / 1000);
+    const [hours, minutes, seconds] = [left / 3600, (left / 60) % 60, left % 60].map(Math.floor);
+    const span = `${hours ? `${hours} h ` : ""}${left >= 60 ? `${minutes} min ` : ""}${seconds} s`;
+    timer.textContent = left > 0 ? `runs in ${span}` : "its delay is over";
+    if (left < -1) {
+      delete timer.dataset.secondsLeft;
+      htmx.trigger(document.body, "stale");
+    }
+  }
+}
+setInterval(tick, 1000);
+document.addEventListener("htmx:afterSettle", tick);
+tick();
