@@ -100,6 +100,9 @@ async def test_the_queue_gives_owner_deadline_link_row_and_fix(shop):
         "step": "compensate",
         "params": {"message": "Ignore Friday."},
         "detail": None,
+        "despite": ["needs_approval"],
+        "to": "guest",
+        "needs_text": False,
     }
     assert (ticket["owner"], ticket["fix"]["step"]) == ("ana", None)
     assert [list(await shop.queue(owner=[name])) for name in ("support", "ana", "desk")] == [

@@ -117,12 +117,13 @@ def test_every_command_answers_the_same_through_amends_url(amends, provider, cat
             yield line, status, " ".join(VARYING.sub("", output).split())
 
     through = list(play(**server.settings, AMENDS_DATA="unused"))
+    assert b'"params":{"amount":7.50}' in provider.calls[0]["raw"]
     calls, provider.calls[:] = [(c["key"], c["params"]) for c in provider.calls], []
 
     for remote, local in zip(through, play(AMENDS_DATA="own"), strict=True):
         assert remote == local
     assert calls == [(call["key"], call["params"]) for call in provider.calls]
-    assert (calls[0][1], (amends.folder / "unused").exists()) == ({"amount": "7.50"}, False)
+    assert not (amends.folder / "unused").exists()
     assert [status for _, status, _ in through].count(1) == 5
     status, output = run("status", "--check", **server.settings)
     assert (status, "1 event rejected in the last hour" in output) == (3, True)
