@@ -115,14 +115,14 @@ def _confined(sql: str, tenants: Sequence[str]) -> str:
     if not tenants:
         return sql
     renamed = re.sub(
-        rf"{_NAME}|({_TEXT})|\w+", lambda m: m[1] or m[0].replace(_VIEW, "own_actions"), sql
+        rf"{_NAME}|{_TEXT}|\w+", lambda m: "own_actions" if m[0].strip("`") == _VIEW else m[0], sql
     )
     rows = f"SELECT * FROM view(SELECT * FROM {_VIEW} WHERE {_is_of(tenants)} LIMIT {2**62})"
     return f"WITH own_actions AS ({rows}) {renamed}"
 
 
 def _filters(tenants: Sequence[str]) -> dict[str, str]:
-    """A second guard, which holds whatever the query's text: the engine drops the other rows."""
+    """A second guard, on the tables that the view reads: the engine drops the other rows."""
     filters = ", ".join(f"'{table}': '{_is_of(tenants)}'" for table in ("reports", "decisions"))
     return {"additional_table_filters": f"{{{filters}}}"} if tenants else {}
 

@@ -153,7 +153,7 @@ class Database:
     def _use(self, job: Callable[[Client], T]) -> "asyncio.Future[T]":
         def run() -> T:
             try:
-                with self._connections.of_thread(self._settings, bool(self._bounds)) as client:
+                with self._connections.of_thread(self._settings, self is self.analysts) as client:
                     return job(client)
             except QueryError as error:
                 if bound := self._bounds and self._bounds.passed(error.code):

@@ -80,7 +80,7 @@ def test_every_link_in_the_docs_leads_somewhere():
     broken = []
     for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
         for name, anchor in re.findall(r"\]\(([\w/.]*)#?([\w-]*)\)", page.read_text()):
-            text = (page.parent / name if name else page).read_text().lower()
+            text = (page.parent / name if name else page).read_text(errors="replace").lower()
             headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
             anchors = {re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings}
             broken += [f"{page.name}: {name}#{anchor}"] * (anchor not in {"", *anchors})

@@ -9,27 +9,24 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from amends.app import requesting, scoping
+from amends.app import requesting, reviews, scoping
 from amends.app.arguments import Digest, Expected, Ids, MaxFailures, Wait, Who
 from amends.app.freshness import AsOf, freshen
-from amends.app.reviews import review_item
 from amends.app.rows import fields_of
 from amends.app.undoing import reasons
 from amends.app.waiting import Progress, unwatched
 from amends.app.wiring import Ledger
 from amends.ledger import corrections, limits, plans, runs, verdicts
-from amends.ledger.actions import Action, Key
+from amends.ledger.actions import Key
 from amends.ledger.compensation import Undone
-from amends.ledger.decisions import PENDING, QUEUED, Decision, Request, Undos, Verdict
+from amends.ledger.decisions import QUEUED, Decision, Request, Verdict
 from amends.ledger.digests import check_unchanged, digest_of
 from amends.ledger.errors import AmendsError, Misuse
 from amends.ledger.events import Id
 from amends.ledger.scene import Scene
 from amends.ledger.selection import EVERYTHING, Selection
-from amends.ledger.twins import as_one_effect
 from amends.ledger.verdicts import Proposal
-from amends.projections import actions, selecting, undos
-from amends.projections.selecting import Scope
+from amends.projections import undos
 
 _OBSTACLES_NAMED = 5
 
@@ -119,7 +116,7 @@ async def judge(ledger: Ledger, asked: VerdictRequest, progress: Progress = unwa
     # Only for one id, and in words of their own, does a person write to someone a second time.
     insists = not bulk and "message" in params
     looks_back = request.runs and not insists
-    corrected = await _corrected(ledger, edits, scene, states) if looks_back else []
+    corrected = await reviews.corrected(ledger, edits, scene, states) if looks_back else []
     proposals = verdicts.propose(edits, request, scene, states, ledger.policy, corrected)
     for key, proposal in proposals.items() if request.runs and not ids else ():
         if not proposal.obstacle and (why := _needs_its_id(verdict, states[key], to_run, edits)):
@@ -127,7 +124,8 @@ async def judge(ledger: Ledger, asked: VerdictRequest, progress: Progress = unwa
 
     answer = _describe(ledger, asked, list(edits), proposals, scene, as_of)
     if not bulk:  # Whatever the verdict, it is the item that was shown.
-        answer["digest"] = review_item(ledger, next(iter(edits)), scene, states)["digest"]
+        [item] = await reviews.items(ledger, list(edits), scene, states)
+        answer["digest"] = item["digest"]
     if not asked.for_real:
         return answer
     requesting.check_count(asked.expect, len(edits), "open" if verdict == "keep" else "waiting")
@@ -141,7 +139,10 @@ async def judge(ledger: Ledger, asked: VerdictRequest, progress: Progress = unwa
     ended, answer["as_of"] = await requesting.see_through(
         ledger, list(edits), worker, progress if may_run else None, untouched, to_run
     )
-    if not ("warning" in ended or answer["as_of"]["behind"]):
+    if "warning" in ended or answer["as_of"]["behind"]:
+        unsure = "It is not known yet whether another verdict came before yours."
+        ended["warning"] = f"{ended.get('warning', '')} {unsure}".lstrip()
+    else:
         with requesting.already_done("on the record"):
             answer["obstacles"] = await _lost(ledger.urgently(), request, list(edits))
     if len(answer["obstacles"]) == len(edits):
@@ -210,23 +211,6 @@ def _request(asked: VerdictRequest, bulk: bool, standing: Sequence[Decision]) ->
     if not (request.runs and bulk) or all(undo.incidents for undo in standing):
         return request
     return requesting.with_incident(request, None, asked.selection, bulk)
-
-
-async def _corrected(
-    ledger: Ledger, edits: scoping.Edits, scene: Scene, states: Undos
-) -> list[tuple[Action, Decision]]:
-    """The other messages of these actions' incidents that may have led to a correction."""
-    found = filter(None, map(scene.actions.get, edits))
-    if not any(corrections.is_message(a, ledger.catalog.tool(a.tool)) for a in found):
-        return []
-    effects = (as_one_effect(scene.actions.get(key), states[key], scene, states) for key in edits)
-    names = tuple({name for undo in effects for name in undo.incidents})
-    if not names:
-        return []
-    others = Selection(incident=names, undo_state=("compensated", "unknown", "kept", *PENDING))
-    keys, _ = await selecting.oldest(ledger.database, Scope(others), limits.SQL_ROWS)
-    states |= await undos.load(ledger.database, keys)
-    return [(a, states[key]) for key, a in (await actions.load(ledger.database, keys)).items()]
 
 
 def _needs_its_id(

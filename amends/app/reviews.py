@@ -1,6 +1,7 @@
 """The review queue: each item with all that it takes to decide it."""
 
 import asyncio
+from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
 from typing import Any, Literal, cast
 
@@ -11,14 +12,17 @@ from amends.app.arguments import Limit, Offset
 from amends.app.freshness import AsOf, freshen
 from amends.app.rows import ActionFields, Paged, fields_of, paged
 from amends.app.wiring import Ledger
-from amends.ledger import corrections, verdicts
-from amends.ledger.actions import Key
-from amends.ledger.decisions import QUEUED, Request, State, Undos, owner
+from amends.ledger import corrections, exact_json, verdicts
+from amends.ledger.actions import Action, Key
+from amends.ledger.decisions import PENDING, QUEUED, Decision, Request, State, Undos, owner
 from amends.ledger.digests import digest_of
 from amends.ledger.scene import Scene
-from amends.ledger.selection import Selection
-from amends.projections import standings
+from amends.ledger.selection import EVERYTHING, Selection
+from amends.ledger.twins import as_one_effect
+from amends.projections import actions, standings, undos
 from amends.projections.selecting import Scope
+
+Corrected = list[tuple[Action, Decision]]
 
 
 class Fix(TypedDict):
@@ -88,9 +92,9 @@ async def list_reviews(
     rows, total = await standings.find(
         ledger.database, scope, ledger.catalog, QUEUED, "deadline", limit, offset
     )
-    scene, states = await requesting.facts(ledger, [row.key for row in rows])
-    items = [review_item(ledger, row.key, scene, states) for row in rows]
-    return {"items": items, **paged(offset, rows, total, as_of)}
+    keys = [row.key for row in rows]
+    found = await items(ledger, keys, *await requesting.facts(ledger, keys))
+    return {"items": found, **paged(offset, rows, total, as_of)}
 
 
 async def outline(
@@ -103,7 +107,7 @@ async def outline(
         standings.find(database, scope, catalog, QUEUED, "deadline", limit, offset),
         standings.queue_counts(database, scope, catalog, now),
     )
-    items = [
+    lines = [
         Line(
             action_id=row.action_id,
             tenant_id=row.tenant_id,
@@ -117,7 +121,7 @@ async def outline(
         for row in rows
     ]
     return {
-        "items": items,
+        "items": lines,
         "kinds": cast(list[Kind], kinds),
         **paged(offset, rows, total, as_of),
     }
@@ -129,11 +133,47 @@ async def _prepared(ledger: Ledger, selection: Selection) -> tuple[AsOf, Scope]:
     return as_of, await scoping.scope_of(ledger, selection)
 
 
-def review_item(ledger: Ledger, key: Key, scene: Scene, states: Undos) -> ReviewItem:
+async def items(
+    ledger: Ledger, keys: Sequence[Key], scene: Scene, states: Undos
+) -> list[ReviewItem]:
+    earlier: dict[tuple[str, frozenset[str]], Corrected] = {}
+    found = []
+    for key in keys:
+        if (among := (key.tenant_id, _corrects_among(ledger, key, scene, states))) not in earlier:
+            earlier[among] = await corrected(ledger, [key], scene, states)
+        found.append(_item(ledger, key, scene, states, earlier[among]))
+    return found
+
+
+async def corrected(
+    ledger: Ledger, keys: Collection[Key], scene: Scene, states: Undos
+) -> Corrected:
+    """The other actions of these messages' incidents that may have led to a correction."""
+    if not (names := {n for key in keys for n in _corrects_among(ledger, key, scene, states)}):
+        return []
+    await ledger.pipeline.summaries.standings.update()
+    tenants = tuple({key.tenant_id for key in keys})
+    scope = Scope(EVERYTHING.model_copy(update={"incident": tuple(names), "tenant_id": tenants}))
+    may_have: tuple[State, ...] = ("compensated", "unknown", "kept", *PENDING)
+    rows, _ = await standings.find(ledger.database, scope, ledger.catalog, may_have)
+    others = [row.key for row in rows]
+    states |= await undos.load(ledger.database, [key for key in others if key not in states])
+    return [(a, states[key]) for key, a in (await actions.load(ledger.database, others)).items()]
+
+
+def _corrects_among(ledger: Ledger, key: Key, scene: Scene, states: Undos) -> frozenset[str]:
+    """A message's incidents. Within those, one recipient gets one correction."""
+    action = scene.actions.get(key)
+    if not (action and corrections.is_message(action, ledger.catalog.tool(action.tool))):
+        return frozenset()
+    return frozenset(as_one_effect(action, states[key], scene, states).incidents)
+
+
+def _item(ledger: Ledger, key: Key, scene: Scene, states: Undos, earlier: Corrected) -> ReviewItem:
     action, undo, now = scene.actions.get(key), states[key], datetime.now(UTC)
     name = action.tool if action else None
     deadline = ledger.catalog.tool(name).deadline.after(undo.first_asked or undo.at)
-    fix, fields = _fix(ledger, key, scene, states, now), fields_of(action)
+    fix, fields = _fix(ledger, key, scene, states, earlier), fields_of(action)
     is_in_doubt = undo.awaits_verdict_on_run and bool(undo.run and undo.run.doubt)
     is_unrun = verdicts.is_about_run("reject", undo, action)
     return {
@@ -156,9 +196,9 @@ def review_item(ledger: Ledger, key: Key, scene: Scene, states: Undos) -> Review
     }
 
 
-def _fix(ledger: Ledger, key: Key, scene: Scene, states: Undos, now: datetime) -> Fix:
-    approval = Request(id="", at=now, person=True, verdict="approve")
-    proposal = verdicts.propose({key: {}}, approval, scene, states, ledger.policy)[key]
+def _fix(ledger: Ledger, key: Key, scene: Scene, states: Undos, earlier: Corrected) -> Fix:
+    approval = Request(id="", at=datetime.now(UTC), person=True, verdict="approve")
+    proposal = verdicts.propose({key: {}}, approval, scene, states, ledger.policy, earlier)[key]
     action, ruling, approved = scene.actions.get(key), proposal.ruling, proposal.after.approval
     tool = ledger.catalog.tool(action.tool if action else None)
     is_message = action is not None and corrections.is_message(action, tool)
@@ -172,6 +212,8 @@ def _fix(ledger: Ledger, key: Key, scene: Scene, states: Undos, now: datetime) -
     )
     if proposal.obstacle or not ruling:
         return fix
+    if ruling.step == "execute" and (run := proposal.after.run) and run.params:
+        return {**fix, "step": ruling.step, "params": exact_json.loads(run.params)}
     if not (action and ruling.verb):
         return {**fix, "step": ruling.step, "detail": ruling.detail}
     params = corrections.to_send(action, tool, proposal.after, ruling.verb, scene.opted_out)

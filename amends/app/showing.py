@@ -11,7 +11,7 @@ from typing_extensions import TypedDict
 from amends.app import freezing, requesting, scoping
 from amends.app.freshness import AsOf, freshen
 from amends.app.proposals import Countdown, countdown
-from amends.app.reviews import ReviewItem, review_item
+from amends.app.reviews import ReviewItem, items
 from amends.app.rows import ActionFields, fields_of
 from amends.app.wiring import Ledger
 from amends.ledger import corrections
@@ -120,7 +120,7 @@ async def show(ledger: Ledger, action_id: Id, tenant_id: Id | None = None) -> Sh
         "detail": await _holdup(ledger, key, scene, states) or undo.detail,
         "promise": promise(key, scene, states, ledger.policy, datetime.now(UTC)).words,
         "countdown": await _countdown(ledger, action, undo),
-        "review": review_item(ledger, key, scene, states) if undo.state in QUEUED else None,
+        "review": (await items(ledger, [key], scene, states))[0] if undo.state in QUEUED else None,
         "timeline": sorted(timeline, key=lambda moment: moment["at"]),
         "as_of": as_of,
     }

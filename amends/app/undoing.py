@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import chain
+from operator import attrgetter
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -14,11 +14,15 @@ from amends.app.freshness import AsOf, freshen
 from amends.app.waiting import Progress, unwatched
 from amends.app.wiring import Ledger
 from amends.ledger import limits
+from amends.ledger.actions import Key
 from amends.ledger.digests import check_unchanged, digest_of
 from amends.ledger.errors import AmendsError
 from amends.ledger.plans import plan
 from amends.ledger.rulings import Ruling
+from amends.ledger.scene import Scene
 from amends.ledger.selection import EVERYTHING, Selection
+
+_DECISIVE = attrgetter("status", "amount", "currency", "external_ref", "target", "inverse")
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,10 @@ class UndoRequest:
     max_failures: MaxFailures = limits.MAX_FAILURES
     note: str | None = None
     digest: Digest = None
+
+    @property
+    def for_real(self) -> bool:
+        return self.expect is not None
 
 
 class Undone(requesting.Ended):
@@ -53,7 +61,7 @@ class Undone(requesting.Ended):
 
 async def undo(ledger: Ledger, asked: UndoRequest, progress: Progress = unwatched) -> Undone:
     """Undo actions, by id or by selection. Without `expect` it is a dry run."""
-    ids, selection, for_real = asked.action_ids, asked.selection, asked.expect is not None
+    ids, selection, for_real = asked.action_ids, asked.selection, asked.for_real
     scoping.check_names_something(ids, selection, "undo")
     worker = requesting.own_worker(ledger) if for_real and asked.wait else None
     if for_real:
@@ -65,9 +73,8 @@ async def undo(ledger: Ledger, asked: UndoRequest, progress: Progress = unwatche
     )
     request = requesting.with_incident(request, asked.name, selection, bulk=len(set(ids)) != 1)
     edits = await scoping.subjects(ledger, ids, selection)
-    planned = plan(
-        edits, bool(ids), request, *await requesting.facts(ledger, edits, worker), ledger.policy
-    )
+    scene, states = await requesting.facts(ledger, edits, worker)
+    planned = plan(edits, bool(ids), request, scene, states, ledger.policy)
     answer: Undone = {
         "selection": selection.given(),
         "open": len(planned.open),
@@ -78,9 +85,7 @@ async def undo(ledger: Ledger, asked: UndoRequest, progress: Progress = unwatche
         "params": dict(Counter(name for given in edits.values() for name in given)),
         "partial_amounts": planned.partial_amounts,
         "unused_params": len(planned.unused_params),
-        "digest": digest_of(
-            chain([planned.amounts], ((*key, r.step) for key, r in planned.rulings.items()))
-        ),
+        "digest": digest_of(_as_seen(key, r, scene) for key, r in planned.rulings.items()),
         "executed": for_real,
         "incident": None,
         "as_of": as_of,
@@ -104,6 +109,11 @@ async def undo(ledger: Ledger, asked: UndoRequest, progress: Progress = unwatche
         ledger, planned.open, worker, progress if asked.wait else None, untouched
     )
     return {**answer, **ended}
+
+
+def _as_seen(key: Key, ruling: Ruling, scene: Scene) -> list[Any]:
+    """Not its args, which are slow to read. Other args are a conflict, and so another step."""
+    return [*key, ruling.step, *(_DECISIVE(action) if (action := scene.actions.get(key)) else ())]
 
 
 def reasons(rulings: Iterable[Ruling]) -> dict[str, dict[str, int]]:

@@ -31,7 +31,8 @@ class Remote:
         use_case = USE_CASES[run]
         request = use_case.written(*arguments, **named)
 
-        changes_things = use_case.right is not Right.READ
+        is_dry_run = not all(getattr(each, "for_real", True) for each in arguments)
+        changes_things = use_case.right is not Right.READ and not is_dry_run
         # Those that can wait are those that can lead to a compensator's call.
         headers = self._headers("application/json", needs_catalog="wait" in request)
 
@@ -75,8 +76,9 @@ class Remote:
             try:
                 answers.append(self._post(path, pieces(name), read, True, headers))
             except AmendsError as error:
-                before = f" The files before {name} are loaded." * bool(answers)
-                raise type(error)(f"{error}{before}") from None
+                if answers:
+                    raise Unanswered(f"The files before {name} are loaded. {error}") from None
+                raise
         return {
             "accepted": sum(each["accepted"] for each in answers),
             "rejected": sum(each["rejected"] for each in answers),

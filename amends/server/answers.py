@@ -1,5 +1,6 @@
 """The API's answers are JSON, and each of its errors is `{"error": "..."}`."""
 
+import asyncio
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -117,10 +118,20 @@ class Guarded:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        has_begun = False
+
         async def sending(message: Message) -> None:
+            nonlocal has_begun
             if message["type"] == "http.response.start":
-                own = dict(message["headers"])
+                has_begun, own = True, dict(message["headers"])
                 message["headers"] += [each for each in _HEADERS.items() if each[0] not in own]
             await send(message)
 
-        await self._app(scope, receive, sending)
+        try:
+            await self._app(scope, receive, sending)
+        except asyncio.CancelledError:
+            if not has_begun:  # Or uvicorn would answer, in a shape of its own.
+                await refusal(503, "The server stopped before it had an answer.")(
+                    scope, receive, sending
+                )
+            raise

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from fastapi import APIRouter, Response
-from fastapi.responses import PlainTextResponse
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily as Counter
 from prometheus_client.core import GaugeMetricFamily as Gauge
@@ -17,11 +16,13 @@ from amends.ledger.catalog import Catalog
 from amends.ledger.decisions import CLOSED, PENDING, QUEUED
 from amends.server.access import Reader
 
+_TEXT = {"content": {"text/plain": {"schema": {"type": "string"}}}}
+
 
 def routes(ledger: Ledger) -> APIRouter:
     router = APIRouter()
 
-    @router.get("/metrics", response_class=PlainTextResponse, tags=["monitors"])
+    @router.get("/metrics", response_class=Response, responses={200: _TEXT}, tags=["monitors"])
     async def metrics(reader: Reader) -> Response:
         """Read from the ledger, so a restart resets none."""
         health = await monitoring.health(ledger.for_asker(reader))

@@ -124,7 +124,13 @@ def test_every_command_answers_the_same_through_amends_url(amends, provider, cat
         assert remote == local
     assert calls == [(call["key"], call["params"]) for call in provider.calls]
     assert not (amends.folder / "unused").exists()
-    assert [status for _, status, _ in through].count(1) == 5
+    assert [line for line, status, _ in through if status in (1, 2)] == [
+        "import missing.csv",
+        "undo --prompt-version v2 --expect 9",
+        "show nothing",
+        "incident close nov/5 --cause c --test t",
+        "sql nonsense",
+    ], [each for each in through if each[1] in (1, 2)]
     status, output = run("status", "--check", **server.settings)
     assert (status, "1 event rejected in the last hour" in output) == (3, True)
     for name in set(commands(cli.amends)) - OWN_PROCESSES - {"status"}:

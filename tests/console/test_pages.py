@@ -1,6 +1,7 @@
 """The pages, on a ledger of the test's own."""
 
 import csv
+import re
 from urllib.parse import urlencode
 
 from playwright.sync_api import expect
@@ -32,7 +33,7 @@ def test_a_reviewer_edits_approves_and_rejects_by_keyboard(
     on("plain", "k")
     on("edited", "a", "Escape", "e", "Control+a", ["Come at seven."], "Escape", "a", "Enter")
     expect(page.locator("#outcome")).to_contain_text("edited is now compensated")
-    on("plain", "a", "Enter")
+    on("plain", "r", " ", "Escape", "a", "Enter")  # A space may be someone typing.
     # Enter in a field gives no verdict, or the note would be cut short.
     on(
         "part",
@@ -74,7 +75,7 @@ def test_no_verdict_does_other_than_the_page_says(amends, add_tool, provider, pa
     wires = [proposed(name, "wire", amount="5000", currency="USD") for name in ("new", "doubted")]
     server.ask("/v1/events", [event("failed", "pay", amount="84.10", currency="USD"), *wires])
     server.ask("/v1/undo", {"action_ids": ["failed"], "expect": 1, "wait": True})
-    server.ask("/v1/reviews/doubted", {"verdict": "approve", "wait": True})
+    server.ask("/v1/reviews/doubted", {"verdict": "approve", "params": {"to": "b"}, "wait": True})
     sign_in(f"{server.url}/queue", ADMIN)
     item, alert = page.locator("#item"), page.get_by_role("alert")
 
@@ -86,9 +87,9 @@ def test_no_verdict_does_other_than_the_page_says(amends, add_tool, provider, pa
         ]
 
     assert show("new", "lets it run, for 5000 USD") == ["Approve", "Reject: do not run it"]
-    assert show("doubted", "It may have run") == [
+    assert show("doubted", re.compile("It may have run.*earlier approval.*to: b", re.DOTALL)) == [
         "Approve",
-        "It ran: let it stand",
+        "Let it stand, whether or not it ran",
         "It did not run: cancel it",
     ]
     show("failed", "reverse it, for all of 84.10 USD")
@@ -99,13 +100,14 @@ def test_no_verdict_does_other_than_the_page_says(amends, add_tool, provider, pa
     item.get_by_role("button", name="Retry").click()
     expect(alert).to_contain_text("Only Approve takes edits")
 
-    # Settling something else leaves the open item as it is.
+    # Settling something else leaves the open item, and its refusal, as they are.
     page.get_by_role("button", name="Withdraw").click()
     expect(page.locator("h1")).to_contain_text("2 items")
     expect(item.get_by_label("Only this much")).to_have_value("7.50")
+    expect(alert).to_contain_text("Only Approve takes edits")
     server.ask("/v1/events", event("failed", "pay", amount="9000"))
     item.get_by_role("button", name="Approve").click()
-    expect(alert).to_contain_text("no longer as you saw it")
+    expect(alert).to_contain_text("failed: It is no longer as you saw it")
     assert (provider.undone, server.states()["new"]) == ({}, "cancelled")
 
     page.goto(f"{server.url}/verdicts?verdict=approve&tool=wire")

@@ -93,7 +93,7 @@ def test_a_digest_binds_an_undo_or_a_verdict_to_what_was_seen(server, tenant, as
     chosen = {"selection": {"tool": "pay"}}
     send("a", amount="10")
     plan = ask("undo", chosen).json()
-    send("a", amount="20")
+    send("a", amount="10", external_ref="another payment")
     assert confirm("undo", chosen | {"expect": 1}, plan) == 409
     assert confirm("undo", chosen | {"expect": 1}, ask("undo", chosen).json()) == 200
 
@@ -111,6 +111,22 @@ def test_a_digest_binds_an_undo_or_a_verdict_to_what_was_seen(server, tenant, as
     assert confirm("reviews", bulk | {"expect": 1}, plan) == 409
     assert not [name for name in server.provider.called if name.startswith(tenant)]
     assert confirm("reviews", bulk | {"expect": 1}, ask("reviews", bulk).json()) == 200
+
+
+def test_an_item_does_not_promise_a_text_once_its_recipient_has_had_one(server, tenant, ask):
+    names, text = [f"{tenant}1", f"{tenant}2"], {"params": {"message": "Sorry."}}
+    ask(
+        "events", [event(n, "sms", tenant_id=tenant, args={"to": "a"}, inverse=text) for n in names]
+    )
+    ask("undo", {"action_ids": names, "expect": 2, "wait": True})
+    [_, before] = ask("reviews").json()["items"]
+
+    ask(f"reviews/{names[0]}", {"verdict": "approve", "wait": True})
+
+    after = ask(f"actions/{names[1]}").json()["review"]
+    assert (before["fix"]["params"], after["fix"]["params"]) == (text["params"], None)
+    approvals = [{"verdict": "approve", "digest": seen["digest"]} for seen in (before, after)]
+    assert [ask(f"reviews/{names[1]}", each).status for each in approvals] == [409, 200]
 
 
 def test_a_null_in_a_freeze_is_refused_and_a_page_of_nothing_has_no_next(tenant, ask):
@@ -134,6 +150,25 @@ def test_pages_follow_each_other_without_a_gap_or_a_repeat(tenant, ask, path, me
 
     assert (listed, ask(f"{path}?offset=9").json()["total"]) == (names, 5)
     assert ask("actions/a%2F1%3F%23").json()["action_id"] == "a/1?#"
+
+
+def test_a_server_with_no_workers_tells_of_their_absence_and_then_of_their_work(
+    on_kafka, clickhouse, provider
+):
+    on_kafka.env["AMENDS_CLICKHOUSE"] = clickhouse
+    server = Server(on_kafka, "--no-workers")
+    on_kafka.produce("actions", [event(f"a{n}", "pay" if n else "sms", n) for n in range(12)])
+    assert b'amends_lag_events{role="projector"} 12.0' in server.ask("/metrics").data
+
+    on_kafka.start("worker")
+    eventually(lambda: len(server.actions()) == 12)
+    undo = {"selection": {"prompt_version": "v2"}, "expect": 12, "wait": True}
+
+    assert server.ask("/v1/undo", undo).json()["states"] == {"reversed": 11, "review": 1}
+    assert set(provider.undone.values()) == {1}
+    assert server.ask("/v1/activity").json()["lanes"][0]["actions"] == 12
+    assert [item["action_id"] for item in server.ask("/v1/queue").json()["items"]] == ["a0"]
+    assert b'amends_undos{state="reversed"} 11.0' in server.ask("/metrics").data
 
 
 def test_a_heavy_query_is_stopped_at_its_limits_and_ingest_carries_on(amends):
@@ -165,11 +200,12 @@ def test_a_server_that_is_told_to_stop_does_not_wait_out_a_query(amends):
     running = {"query": "SELECT count() FROM system.processes"}
 
     with ThreadPoolExecutor(1) as pool:
-        pool.submit(server.ask, "/v1/sql", endless)
+        cut_off = pool.submit(server.ask, "/v1/sql", endless)
         eventually(lambda: server.ask("/v1/sql", running).json()["rows"] > [[1]])
         server.process.terminate()
 
         assert server.process.wait(90) == 0
+    assert "stopped before" in cut_off.result().json()["error"]
 
 
 def test_no_request_that_the_schema_allows_or_forbids_is_a_server_error(amends):

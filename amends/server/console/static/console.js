@@ -4,16 +4,17 @@ import "./live.js";
 import "./queue.js";
 
 const alert = document.querySelector("#alert");
-let alerted; // The request whose failure is shown.
+let alerted; // What the failure that is shown was about. Only a success there takes it away.
+const subject = ({ elt, requestConfig }) => elt.dataset.item ?? requestConfig.path;
+
+alert.addEventListener("click", () => (alert.textContent = ""));
 
 document.addEventListener("htmx:configRequest", ({ detail }) => {
   detail.headers["X-CSRF-Token"] = document.querySelector("meta[name=csrf]").content;
 });
 
 document.addEventListener("htmx:afterRequest", ({ detail }) => {
-  const { verb, path } = detail.requestConfig;
-  // A page that only refreshes itself must not wipe out why a change was refused.
-  if (detail.successful && (verb === "post" || path === alerted)) alert.textContent = "";
+  if (detail.successful && subject(detail) === alerted) alert.textContent = "";
 });
 
 document.addEventListener("htmx:responseError", ({ detail }) => {
@@ -36,8 +37,9 @@ function sayUnanswered(detail) {
 }
 
 function say(detail, message) {
-  alerted = detail.requestConfig.path;
-  alert.textContent = message;
+  alerted = subject(detail);
+  const action = new URL(alerted, location.href).searchParams.get("action_id");
+  alert.textContent = action ? `${action}: ${message}` : message;
 }
 
 document.querySelector("#query")?.addEventListener("keydown", (event) => {

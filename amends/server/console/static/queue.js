@@ -4,14 +4,15 @@
 const rows = () => [...document.querySelectorAll(".items a")];
 const place = () => rows().findIndex((row) => row.getAttribute("href") === current);
 let current; // The address of the item that is open.
-let isDeciding = false; // Its form must stay on the page, or a refusal would go unseen.
+let deciding = 0; // Verdicts that are out. Their forms must stay, or a refusal would go unseen.
+let jumpedTo; // Only Enter presses a button that a key led to: a space may be someone typing.
 
 function mark() {
-  rows().forEach((row, n) => (row.ariaCurrent = n === place() ? "true" : null));
+  for (const row of rows()) row.ariaCurrent = row.getAttribute("href") === current ? "true" : null;
 }
 
 function open(row) {
-  if (!row || isDeciding) return;
+  if (!row || deciding) return;
   current = row.getAttribute("href");
   mark();
   row.focus();
@@ -31,12 +32,12 @@ document.addEventListener("click", (event) => {
 });
 
 document.addEventListener("htmx:beforeRequest", ({ target }) => {
-  if (target.dataset.item) isDeciding = true;
+  if (target.dataset.item) deciding += 1;
 });
 
 document.addEventListener("htmx:afterRequest", ({ target, detail }) => {
   if (!target.dataset.item) return;
-  isDeciding = false;
+  deciding -= 1;
   if (!detail.successful) return;
   const settled = rows().find((row) => row.getAttribute("href") === target.dataset.item);
   const at = rows().indexOf(settled);
@@ -50,11 +51,11 @@ document.addEventListener("htmx:afterRequest", ({ target, detail }) => {
 });
 
 document.addEventListener("htmx:beforeSwap", ({ target, detail }) => {
-  if (target.id === "queue" && isDeciding) detail.shouldSwap = false;
+  if (target.id === "queue" && deciding) detail.shouldSwap = false;
 });
 
 document.addEventListener("htmx:load", ({ target }) => {
-  if (target !== document.body && target.id !== "queue") return;
+  if (target !== document.body && target.id !== "list") return;
   mark();
   if (!document.querySelector("#item > *")) open(rows()[0]);
   else if (document.activeElement === document.body) rows()[place()]?.focus();
@@ -63,6 +64,7 @@ document.addEventListener("htmx:load", ({ target }) => {
 document.addEventListener("keydown", (event) => {
   const { key, target } = event;
   if (key === "Enter" && event.repeat && target.matches("button")) event.preventDefault();
+  if (key === " " && target === jumpedTo && target.matches("button")) return target.blur();
   if (event.ctrlKey || event.metaKey || event.altKey) return;
   if (key === "Escape") return rows().length ? rows()[place()]?.focus() : target.blur();
   if (target.matches("input, textarea, select")) return;
@@ -74,7 +76,7 @@ document.addEventListener("keydown", (event) => {
     control.parentElement.open = true;
     control.parentElement.querySelector("textarea, input:not([type=hidden])").focus();
   } else if (control) {
-    control.focus();
+    (jumpedTo = control).focus();
   } else {
     return;
   }
