@@ -4,6 +4,7 @@ import gzip
 import json
 import os
 import re
+import shlex
 import socket
 import sys
 import threading
@@ -56,7 +57,7 @@ review list
 incident pause nov/5
 incident resume nov/5
 incident close nov/5 --cause c --test t
-review approve told --params {"message":"Sorry."}
+review approve told --params '{"message": "Sorry."}'
 review retry fails
 review reject a/../b?
 undo odd --expect 1
@@ -69,7 +70,7 @@ incident report part
 proposals
 stats --by tool
 rejects
-sql SELECT(amount),(ts)FROM(agent_actions)ORDER/**/BY(ts)
+sql "SELECT amount, ts, args FROM agent_actions ORDER BY ts"
 sql nonsense
 token create desk --role agent --tenant one
 token list
@@ -112,7 +113,7 @@ def test_every_command_answers_the_same_through_amends_url(amends, provider, cat
         catalog_file.write_text(catalog)
         provider.script["fails"] = [402, 402]
         for line in SCRIPT.strip().splitlines():
-            status, output = run(*line.split(), **settings)
+            status, output = run(*shlex.split(line), **settings)
             output = json.dumps(json.loads(output), sort_keys=True) if "--json" in line else output
             yield line, status, " ".join(VARYING.sub("", output).split())
 
@@ -130,7 +131,7 @@ def test_every_command_answers_the_same_through_amends_url(amends, provider, cat
         "show nothing",
         "incident close nov/5 --cause c --test t",
         "sql nonsense",
-    ], [each for each in through if each[1] in (1, 2)]
+    ]
     status, output = run("status", "--check", **server.settings)
     assert (status, "1 event rejected in the last hour" in output) == (3, True)
     for name in set(commands(cli.amends)) - OWN_PROCESSES - {"status"}:
