@@ -73,6 +73,7 @@ def pages(server: Server) -> dict[str, tuple[str, str]]:
         "the chart of all 10 million": (f"/?{month}", "500,000"),
         "a blast radius of 50,000": (f"/?{window}", "756900.00 USD"),
         "its rows": (f"/actions?{window}", "50,000 actions"),
+        "the first rows of all 10 million": ("/actions", "1 to 50 of 10,0"),
         "an action": (f"/action?{item}", "Timeline"),
         "its drawing": (f"/action/lineage?{item}", "names no cause"),
         "its call": (f"/action/call?{urlencode(call)}", "look_up"),
@@ -93,7 +94,6 @@ def large_pages() -> dict[str, tuple[str, str]]:
     """Those whose work grows with what is asked of them."""
     return {
         "a blast radius of 500,000, with no window": ("/?prompt_version=p-12", "500,000"),
-        "the rows of all 10 million": ("/actions", "10,000,000 actions"),
         "the plan to undo 29,000": (f"/undo/plan?{urlencode(_WINDOW)}", "29,000 open"),
         "the report on an incident of 50,000": ("/incident/report?name=big", "Who decided"),
     }

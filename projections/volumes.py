@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from itertools import accumulate
 from typing import NamedTuple
 
+from amends.ledger import limits
 from amends.ledger.places import DECISIONS, Span
 from amends.projections import fold, selecting, spread, statements
 from amends.projections.database import Database
@@ -70,6 +72,29 @@ async def last_hours(database: Database, tenants: Sequence[str], now: datetime) 
         now=now,
     )
     return [hour for (hour,) in rows]
+
+
+async def are_quicker(database: Database) -> bool:
+    """Whether the ledger is so large that reading it takes longer than updating the volumes."""
+    [(reports,)] = await database.rows("SELECT count() FROM reports")
+    return bool(reports > limits.REPORTS_SCANNED)
+
+
+async def up_to(
+    database: Database, tenants: Sequence[str], versions: Sequence[str], wanted: int
+) -> tuple[datetime | None, int]:
+    """A time before which the `wanted` oldest actions lie, if some lie after; and their total."""
+    rows = await database.rows(
+        "SELECT hour, sum(number) FROM volumes FINAL "
+        "ARRAY JOIN tenants AS tenant, versions AS version, totals AS number "
+        f"WHERE {OF_TENANTS} AND (empty({{versions:Array(String)}}) "
+        "OR version IN {versions:Array(String)}) GROUP BY hour ORDER BY hour",
+        tenants=list(tenants),
+        versions=list(versions),
+    )
+    *before, total = accumulate((number for _, number in rows), initial=0)
+    ends = (hour for (hour, _), number in zip(rows, before, strict=True) if number >= wanted)
+    return next(ends, None), total
 
 
 async def bars(

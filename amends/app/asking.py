@@ -15,6 +15,7 @@ from amends.app.rows import ActionRow, Paged, paged, row_of
 from amends.app.scoping import scope_of
 from amends.app.wiring import Ledger
 from amends.ledger import limits
+from amends.ledger.actions import Key
 from amends.ledger.selection import Selection
 from amends.projections import (
     actions,
@@ -25,7 +26,9 @@ from amends.projections import (
     selecting,
     standings,
     undos,
+    volumes,
 )
+from amends.projections.selecting import Scope
 
 
 class BlastRadius(radius.Radius):
@@ -90,10 +93,28 @@ async def list_actions(
     """A selection's actions, oldest first."""
     as_of, database = await freshen(ledger), ledger.database
     scope = await scope_of(ledger, selection)
-    keys, total = await selecting.oldest(database, scope, limit, offset, only_open=open)
+    is_counted = not open and scope.selection.given().keys() <= {"tenant_id", "prompt_version"}
+    if is_counted and await volumes.are_quicker(database):
+        keys, total = await _oldest_of_many(ledger, scope, limit, offset)
+    else:
+        keys, total = await selecting.oldest(database, scope, limit, offset, only_open=open)
     found, states = await asyncio.gather(actions.load(database, keys), undos.load(database, keys))
     rows = [row_of(found[key], states[key]) for key in keys]
     return {"actions": rows, **paged(offset, rows, total, as_of)}
+
+
+async def _oldest_of_many(
+    ledger: Ledger, scope: Scope, limit: int, offset: int
+) -> tuple[list[Key], int]:
+    """As `selecting.oldest`, but it reads no further than the hour in which the page ends."""
+    await ledger.pipeline.summaries.volumes.update()
+    chosen = scope.selection
+    end, total = await volumes.up_to(
+        ledger.database, chosen.tenant_id, chosen.prompt_version, offset + limit
+    )
+    early = replace(scope, selection=chosen.model_copy(update={"to": end}))
+    keys, found = await selecting.oldest(ledger.database, early, limit, offset)
+    return keys, max(total, found)
 
 
 async def list_orphans(

@@ -117,6 +117,7 @@ SQL_WAITING = 8
 QUESTIONS_AT_ONCE = 4
 QUERY_SECONDS = 60
 QUERY_MB = 4096
+REPORTS_SCANNED = 200_000  # Past it, a list with no window finds its page by the hourly counts.
 CHART_BARS = 150
 CHART_LANES = 12
 DRAWN_LINKS = 12

@@ -3,8 +3,10 @@
 import random
 from collections import Counter
 from datetime import UTC, datetime, timedelta
+from itertools import product
 
 from amends.app import asking, charting, monitoring, reviews
+from amends.ledger import limits
 from amends.ledger.selection import EVERYTHING, Selection
 from amends.ledger.times import EPOCH
 from support.samples import after, event, reported, request, update
@@ -63,6 +65,25 @@ async def test_the_chart_the_counters_and_the_queue_agree_with_the_actions(eithe
 
     assert len(queued) > 1
     assert any(rate["undone"] for rate in quick["undo_rate_per_class"].values())
+
+
+async def test_a_page_that_is_found_by_the_hourly_counts_is_the_same_page(ledger, monkeypatch):
+    draw = random.Random(7)
+    await ledger.send(
+        *(each for _ in range(4) for each in some_events(draw)), event("undated", ts=None)
+    )
+    selections = [EVERYTHING, Selection(tenant_id=["one"]), Selection(prompt_version=["v1", "v9"])]
+
+    async def pages():
+        asked = product(selections, [False], (0, 3), (0, 2, 99))
+        return [await asking.list_actions(ledger.ledger, *each) | {"as_of": 0} for each in asked]
+
+    plain = await pages()
+    monkeypatch.setattr(limits, "REPORTS_SCANNED", 0)
+
+    assert await pages() == plain
+    assert ledger.ledger.pipeline.positions.known("volumes")
+    assert sum(len(page["actions"]) == 3 for page in plain) >= 4
 
 
 async def test_an_hour_whose_only_action_turns_out_to_be_earlier_is_empty(ledger):
