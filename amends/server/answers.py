@@ -79,14 +79,14 @@ def refusal(status: int, message: str, headers: Mapping[str, str] | None = None)
     return Json(Error(error=message), status, headers)
 
 
-def status_of(error: AmendsError) -> int:
+def _status_of(error: AmendsError) -> int:
     return next(_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES)
 
 
 def answer_errors(app: FastAPI, refuse: Refuse) -> None:
     @app.exception_handler(AmendsError)
     async def ours(request: Request, error: AmendsError) -> Response:
-        if (status := status_of(error)) == 503:
+        if (status := _status_of(error)) == 503:
             log.warning("a request was turned away", reason=str(error))
         return refuse(request, status, str(error), RETRY_SOON if status == 503 else None)
 

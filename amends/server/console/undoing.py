@@ -9,7 +9,7 @@ from amends.ledger.controls import Match
 from amends.ledger.errors import Misuse
 from amends.ledger.tokens import Right
 from amends.server.console.rendering import url
-from amends.server.console.visits import FILTERS, Pages, Visit, count_typed, go
+from amends.server.console.visits import FILTERS, Pages, Visit, go
 
 pages = Pages()
 
@@ -28,11 +28,7 @@ async def plan_undo(visit: Visit) -> Response:
 
 @pages.post("/undo", FILTERS, "action_id", "digest")
 async def confirm_undo(visit: Visit) -> Response:
-    form = await visit.form()
-    said = {"expect": count_typed(form), "name": form.get("name"), "note": form.get("note")}
-    done = await visit.call(
-        undoing.undo, **_subjects(visit), **said, digest=visit.query.get("digest")
-    )
+    done = await visit.call(undoing.undo, **_subjects(visit), **await _confirmed(visit, "name"))
     if done["incident"]:
         return go(url("/incident", name=done["incident"]))
     return go(
@@ -58,11 +54,7 @@ async def plan_verdicts(visit: Visit) -> Response:
 
 @pages.post("/verdicts", FILTERS, "verdict", "digest")
 async def confirm_verdicts(visit: Visit) -> Response:
-    form = await visit.form()
-    said = {"expect": count_typed(form), "outcome": form.get("outcome"), "note": form.get("note")}
-    done = await visit.call(
-        judging.judge, **_waiting(visit), **said, digest=visit.query.get("digest")
-    )
+    done = await visit.call(judging.judge, **_waiting(visit), **await _confirmed(visit, "outcome"))
     return visit.page("judged.html", done=done)
 
 
@@ -81,6 +73,16 @@ async def set_freeze(visit: Visit) -> Response:
         match = {name: values[0] for name, values in filters.items()}
         await visit.call(freezing.freeze, matches=[match], executor=what == "executor", **said)
     return go()
+
+
+async def _confirmed(visit: Visit, field: str) -> dict[str, Any]:
+    """What a plan's form says. Without its count, a request would be a dry run that looks done."""
+    form = await visit.form()
+    digits = form.get("expect", "").strip().replace(",", "")
+    if not (digits.isascii() and digits.isdecimal() and len(digits) < 10):
+        raise Misuse("expect: type the number of actions, to confirm it.")
+    said = {name: form.get(name) for name in (field, "note")}
+    return {**said, "expect": int(digits), "digest": visit.query.get("digest")}
 
 
 def _subjects(visit: Visit) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """One request for a page, and the list of pages that a module has."""
 
 import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar, cast
@@ -73,14 +73,6 @@ async def read_form(request: Request) -> dict[str, str]:
         if len(body := body + chunk) > limits.FORM_BYTES:
             raise TooLarge(f"A form may have {limits.FORM_BYTES // 1024} KB at most.")
     return {k: v.replace("\r\n", "\n") for k, v in parse_qsl(body.decode(errors="replace"))}
-
-
-def count_typed(form: Mapping[str, str]) -> int:
-    """Without it, a request would be a dry run that looks done."""
-    digits = form.get("expect", "").strip().replace(",", "")
-    if not (digits.isascii() and digits.isdecimal() and len(digits) < 10):
-        raise Misuse("expect: type the number of actions, to confirm it.")
-    return int(digits)
 
 
 def go(url: str | None = None) -> Response:
