@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any, Literal, NamedTuple
 
-from amends.ledger import limits
+from amends.ledger import corrections, limits
 from amends.ledger.actions import Key
 from amends.ledger.catalog import UNLISTED, Catalog, Tool
 from amends.ledger.decisions import PENDING, QUEUED, REMARKS, RUN_REASONS, State
@@ -150,6 +150,21 @@ async def find(
         database, columns, f"({sql} AND {which})", _ORDERS[order], limit, offset, parameters
     )
     return [Row(*row) for row in rows], total
+
+
+async def messages(
+    database: Database, scope: Scope, catalog: Catalog, states: Collection[State]
+) -> list[Key]:
+    """The actions in these states that may be messages, oldest first."""
+    sql, parameters = await selected(database, scope, catalog)
+    senders = [name for name, tool in catalog.tools.items() if corrections.sends_messages(tool)]
+    rows = await database.rows(
+        f"SELECT tenant_id, action_id FROM ({sql} AND has({list(states)}, undo_state) "
+        f"AND (class = 4 OR tool IN {parameters.hole(senders, 'Array(String)')})) "
+        f"ORDER BY {_ORDERS['oldest']} {AS_PLANNED}",
+        **parameters,
+    )
+    return [Key(*row) for row in rows]
 
 
 async def queue_counts(

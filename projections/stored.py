@@ -61,6 +61,9 @@ class StoredAction(Action):
         object.__setattr__(self, "_texts", (*texts, *all_other))
         self.__post_init__()
 
+    def bulk(self) -> Sequence[Any]:
+        return self._texts[: len(OBJECT_FIELDS)]
+
     def __getattr__(self, name: str) -> Any:
         """Python asks here only for a field that has not been set."""
         if name == "other":

@@ -148,15 +148,14 @@ async def items(
 async def corrected(
     ledger: Ledger, keys: Collection[Key], scene: Scene, states: Undos
 ) -> Corrected:
-    """The other actions of these messages' incidents that may have led to a correction."""
+    """The other messages of these messages' incidents that may have led to a correction."""
     if not (names := {n for key in keys for n in _corrects_among(ledger, key, scene, states)}):
         return []
     await ledger.pipeline.summaries.standings.update()
     tenants = tuple({key.tenant_id for key in keys})
     scope = Scope(EVERYTHING.model_copy(update={"incident": tuple(names), "tenant_id": tenants}))
     may_have: tuple[State, ...] = ("compensated", "unknown", "kept", *PENDING)
-    rows, _ = await standings.find(ledger.database, scope, ledger.catalog, may_have)
-    others = [row.key for row in rows]
+    others = await standings.messages(ledger.database, scope, ledger.catalog, may_have)
     states |= await undos.load(ledger.database, [key for key in others if key not in states])
     return [(a, states[key]) for key, a in (await actions.load(ledger.database, others)).items()]
 
@@ -214,6 +213,10 @@ def _fix(ledger: Ledger, key: Key, scene: Scene, states: Undos, earlier: Correct
         return fix
     if ruling.step == "execute" and (run := proposal.after.run) and run.params:
         return {**fix, "step": ruling.step, "params": exact_json.loads(run.params)}
+    if ruling.reason == "same_recipient" and (leader := proposal.after.follows):
+        # The same before and after that one goes out, so that an open item stays valid.
+        detail = f"the correction for {leader.action_id} serves its recipient"
+        return {**fix, "step": "record", "detail": detail}
     if not (action and ruling.verb):
         return {**fix, "step": ruling.step, "detail": ruling.detail}
     params = corrections.to_send(action, tool, proposal.after, ruling.verb, scene.opted_out)

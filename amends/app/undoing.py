@@ -14,15 +14,19 @@ from amends.app.freshness import AsOf, freshen
 from amends.app.waiting import Progress, unwatched
 from amends.app.wiring import Ledger
 from amends.ledger import limits
-from amends.ledger.actions import Key
+from amends.ledger.actions import EVENT_FIELDS, Key
 from amends.ledger.digests import check_unchanged, digest_of
 from amends.ledger.errors import AmendsError
+from amends.ledger.events import OBJECT_FIELDS
+from amends.ledger.money import countable
 from amends.ledger.plans import plan
 from amends.ledger.rulings import Ruling
 from amends.ledger.scene import Scene
 from amends.ledger.selection import EVERYTHING, Selection
 
-_DECISIVE = attrgetter("status", "amount", "currency", "external_ref", "target", "inverse")
+_PLAIN_FIELDS = attrgetter(
+    *(name for name in EVENT_FIELDS.values() if name not in (*OBJECT_FIELDS, "amount"))
+)
 
 
 @dataclass(frozen=True)
@@ -112,8 +116,11 @@ async def undo(ledger: Ledger, asked: UndoRequest, progress: Progress = unwatche
 
 
 def _as_seen(key: Key, ruling: Ruling, scene: Scene) -> list[Any]:
-    """Not its args, which are slow to read. Other args are a conflict, and so another step."""
-    return [*key, ruling.step, *(_DECISIVE(action) if (action := scene.actions.get(key)) else ())]
+    """Its step, and all that its compensator would get."""
+    if not (action := scene.actions.get(key)):
+        return [*key, ruling.step]
+    amount = action.amount if action.amount is None else countable(action.amount)
+    return [ruling.step, amount, *_PLAIN_FIELDS(action), *action.bulk(), action.other]
 
 
 def reasons(rulings: Iterable[Ruling]) -> dict[str, dict[str, int]]:

@@ -1,12 +1,13 @@
 """An action as the ledger knows it, with all of its reports folded into one."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from datetime import datetime, timedelta
 from decimal import Decimal
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from amends.ledger.events import ActionRecorded, Reversibility, Status
+from amends.ledger.events import OBJECT_FIELDS, ActionRecorded, Reversibility, Status
 
 
 class Key(NamedTuple):
@@ -93,6 +94,10 @@ class Action:
         """In words, if it has had several effects."""
         refs = ", ".join(effect.ref for effect in self.effects)
         return f"it ran again, and has had {len(self.effects)} effects ({refs})" if refs else None
+
+    def bulk(self) -> Sequence[Any]:
+        """Its JSON fields, in a form that serves only to tell whether they have changed."""
+        return [getattr(self, name) for name in OBJECT_FIELDS]
 
     def as_dict(self, **more: Any) -> dict[str, Any]:
         """The fields of an event, as answers and compensators get them."""

@@ -22,7 +22,11 @@ _NAMED_ADDRESS = re.compile(r".*<([^<>\s]+@[^<>\s]+)>")
 
 def is_message(action: Action, tool: Tool) -> bool:
     """Whether compensating it does nothing but write to its recipient."""
-    return max(action.class_ or 0, tool.class_) == 4 or tool.undo == "twilio"
+    return sends_messages(tool, action.class_ or 0)
+
+
+def sends_messages(tool: Tool, reported_class: int = 0) -> bool:
+    return max(reported_class, tool.class_) == 4 or tool.undo == "twilio"
 
 
 def address(action: Action, tool: Tool) -> str | None:

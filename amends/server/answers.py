@@ -131,7 +131,6 @@ class Guarded:
             await self._app(scope, receive, sending)
         except asyncio.CancelledError:
             if not has_begun:  # Or uvicorn would answer, in a shape of its own.
-                await refusal(503, "The server stopped before it had an answer.")(
-                    scope, receive, sending
-                )
+                stopped = refusal(503, "The server stopped before it had an answer.", RETRY_SOON)
+                await stopped(scope, receive, sending)
             raise

@@ -31,6 +31,7 @@ def test_a_reviewer_edits_approves_and_rejects_by_keyboard(
 
     on("edited", "j")
     on("plain", "k")
+    expect(page.get_by_text("has left the list")).to_be_hidden()
     on("edited", "a", "Escape", "e", "Control+a", ["Come at seven."], "Escape", "a", "Enter")
     expect(page.locator("#outcome")).to_contain_text("edited is now compensated")
     on("plain", "r", " ", "Escape", "a", "Enter")  # A space may be someone typing.
@@ -54,6 +55,10 @@ def test_a_reviewer_edits_approves_and_rejects_by_keyboard(
     server.ask("/v1/reviews/taken", {"verdict": "reject"})
     on("taken", "a", "Enter", "k")  # Moving on at once must not hide the refusal.
     expect(page.get_by_role("alert")).to_contain_text("admin said reject")
+    page.get_by_role("button", name="Dismiss").press("Enter")
+    expect(page.get_by_role("alert")).to_be_hidden()
+    page.evaluate("htmx.trigger(document.body, 'stale')")
+    expect(page.get_by_text("has left the list")).to_be_visible()
 
     assert {call["action"]["action_id"]: call["params"] for call in provider.calls} == {
         "edited": {"message": "Come at seven."},
@@ -87,7 +92,7 @@ def test_no_verdict_does_other_than_the_page_says(amends, add_tool, provider, pa
         ]
 
     assert show("new", "lets it run, for 5000 USD") == ["Approve", "Reject: do not run it"]
-    assert show("doubted", re.compile("It may have run.*earlier approval.*to: b", re.DOTALL)) == [
+    assert show("doubted", re.compile("may have run.*for 5000 USD.*earlier.*to: b", re.S)) == [
         "Approve",
         "Let it stand, whether or not it ran",
         "It did not run: cancel it",
@@ -109,6 +114,9 @@ def test_no_verdict_does_other_than_the_page_says(amends, add_tool, provider, pa
     item.get_by_role("button", name="Approve").click()
     expect(alert).to_contain_text("failed: It is no longer as you saw it")
     assert (provider.undone, server.states()["new"]) == ({}, "cancelled")
+    page.route("**/verdict?*", lambda route: route.fulfill(status=503, json={"error": "Stopped."}))
+    item.get_by_role("button", name="Approve").click()
+    expect(alert).to_contain_text("Stopped. It may have been done")
 
     page.goto(f"{server.url}/verdicts?verdict=approve&tool=wire")
     expect(page.locator("#plan")).to_contain_text("lets 1 proposed action run")

@@ -113,19 +113,47 @@ def test_a_digest_binds_an_undo_or_a_verdict_to_what_was_seen(server, tenant, as
     assert confirm("reviews", bulk | {"expect": 1}, ask("reviews", bulk).json()) == 200
 
 
-def test_an_item_does_not_promise_a_text_once_its_recipient_has_had_one(server, tenant, ask):
+@pytest.mark.parametrize(
+    ("later", "status"),
+    [
+        ({"args": {"charge": "another"}}, 409),
+        ({"prior_state": {"balance": 9000}}, 409),
+        ({"result": {"id": "ch_2"}}, 409),
+        ({"idempotency_key": "another"}, 409),
+        ({"account": "another"}, 409),
+        ({"amount": "10.00"}, 200),
+        ({}, 200),
+    ],
+)
+def test_a_digest_covers_all_that_a_compensator_gets(tenant, ask, later, status):
+    first = event(tenant, "pay", tenant_id=tenant, args=None, amount="10", account="main")
+    ask("events", first)
+    seen = ask("undo", {"action_ids": [tenant]}).json()
+
+    ask("events", first | later)
+
+    confirmed = {"action_ids": [tenant], "expect": 1, "digest": seen["digest"], "wait": True}
+    assert ask("undo", confirmed).status == status
+
+
+@pytest.mark.parametrize("kind", [{"tool": "sms"}, {"tool": "pay", "class": 4}])
+def test_an_item_does_not_promise_a_text_once_its_recipient_has_had_one(server, tenant, ask, kind):
     names, text = [f"{tenant}1", f"{tenant}2"], {"params": {"message": "Sorry."}}
+    server.provider.script[names[0]] = [hang := Hang()]
     ask(
-        "events", [event(n, "sms", tenant_id=tenant, args={"to": "a"}, inverse=text) for n in names]
+        "events", [event(n, tenant_id=tenant, args={"to": "a"}, inverse=text) | kind for n in names]
     )
     ask("undo", {"action_ids": names, "expect": 2, "wait": True})
     [_, before] = ask("reviews").json()["items"]
 
-    ask(f"reviews/{names[0]}", {"verdict": "approve", "wait": True})
+    ask(f"reviews/{names[0]}", {"verdict": "approve"})
+    assert hang.reached.wait(60)
+    meanwhile = ask(f"actions/{names[1]}").json()["review"]
+    hang.release.set()
+    eventually(lambda: ask(f"actions/{names[0]}").json()["undo_state"] == "compensated")
 
-    after = ask(f"actions/{names[1]}").json()["review"]
-    assert (before["fix"]["params"], after["fix"]["params"]) == (text["params"], None)
-    approvals = [{"verdict": "approve", "digest": seen["digest"]} for seen in (before, after)]
+    assert (before["fix"]["params"], meanwhile["fix"]["params"]) == (text["params"], None)
+    approvals = [{"verdict": "approve", "digest": seen["digest"]} for seen in (before, meanwhile)]
     assert [ask(f"reviews/{names[1]}", each).status for each in approvals] == [409, 200]
 
 
@@ -206,6 +234,7 @@ def test_a_server_that_is_told_to_stop_does_not_wait_out_a_query(amends):
 
         assert server.process.wait(90) == 0
     assert "stopped before" in cut_off.result().json()["error"]
+    assert cut_off.result().headers["Retry-After"] == "1"
 
 
 def test_no_request_that_the_schema_allows_or_forbids_is_a_server_error(amends):

@@ -7,7 +7,7 @@ const alert = document.querySelector("#alert");
 let alerted; // What the failure that is shown was about. Only a success there takes it away.
 const subject = ({ elt, requestConfig }) => elt.dataset.item ?? requestConfig.path;
 
-alert.addEventListener("click", () => (alert.textContent = ""));
+document.querySelector("#dismiss").addEventListener("click", () => (alert.textContent = ""));
 
 document.addEventListener("htmx:configRequest", ({ detail }) => {
   detail.headers["X-CSRF-Token"] = document.querySelector("meta[name=csrf]").content;
@@ -20,7 +20,8 @@ document.addEventListener("htmx:afterRequest", ({ detail }) => {
 document.addEventListener("htmx:responseError", ({ detail }) => {
   if (detail.xhr.status === 401) return location.reload();
   try {
-    say(detail, JSON.parse(detail.xhr.responseText).error);
+    const { error } = JSON.parse(detail.xhr.responseText);
+    say(detail, detail.xhr.status < 500 ? error : `${error} ${risk(detail)}`);
   } catch {
     sayUnanswered(detail);
   }
@@ -28,12 +29,14 @@ document.addEventListener("htmx:responseError", ({ detail }) => {
 
 document.addEventListener("htmx:sendError", ({ detail }) => sayUnanswered(detail));
 
+function risk({ requestConfig }) {
+  return requestConfig.verb === "post"
+    ? "It may have been done: load the page again before you repeat it."
+    : "What you see may be out of date.";
+}
+
 function sayUnanswered(detail) {
-  const risk =
-    detail.requestConfig.verb === "post"
-      ? "It may have been done: load the page again before you repeat it."
-      : "What you see may be out of date.";
-  say(detail, `The server did not answer. ${risk}`);
+  say(detail, `The server did not answer. ${risk(detail)}`);
 }
 
 function say(detail, message) {

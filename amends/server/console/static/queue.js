@@ -41,11 +41,10 @@ document.addEventListener("htmx:afterRequest", ({ target, detail }) => {
   if (!detail.successful) return;
   const settled = rows().find((row) => row.getAttribute("href") === target.dataset.item);
   const at = rows().indexOf(settled);
-  const wasOpen = settled && at === place();
   settled?.parentElement.remove();
-  if (wasOpen) {
+  if (target.dataset.item === current) {
     document.querySelector("#item").replaceChildren();
-    open(rows()[at] ?? rows()[at - 1]);
+    open(rows()[at] ?? rows()[at - 1] ?? rows()[0]);
   }
   htmx.trigger(document.body, "stale");
 });
