@@ -92,7 +92,8 @@ def test_no_verdict_does_other_than_the_page_says(amends, add_tool, provider, pa
         ]
 
     assert show("new", "lets it run, for 5000 USD") == ["Approve", "Reject: do not run it"]
-    assert show("doubted", re.compile("may have run.*for 5000 USD.*earlier.*to: b", re.S)) == [
+    warned = re.compile("It may have run.*for 5000 USD.*earlier approval.*to: b", re.DOTALL)
+    assert show("doubted", warned) == [
         "Approve",
         "Let it stand, whether or not it ran",
         "It did not run: cancel it",

@@ -152,7 +152,9 @@ def test_an_item_does_not_promise_a_text_once_its_recipient_has_had_one(server, 
     hang.release.set()
     eventually(lambda: ask(f"actions/{names[0]}").json()["undo_state"] == "compensated")
 
-    assert (before["fix"]["params"], meanwhile["fix"]["params"]) == (text["params"], None)
+    after = ask(f"actions/{names[1]}").json()["review"]
+    assert (before["fix"]["params"], after["fix"]["params"]) == (text["params"], None)
+    assert meanwhile["fix"] == after["fix"]
     approvals = [{"verdict": "approve", "digest": seen["digest"]} for seen in (before, meanwhile)]
     assert [ask(f"reviews/{names[1]}", each).status for each in approvals] == [409, 200]
 
