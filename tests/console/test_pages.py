@@ -123,6 +123,35 @@ def test_no_verdict_does_other_than_the_page_says(amends, add_tool, provider, pa
     expect(page.locator("#plan")).to_contain_text("lets 1 proposed action run")
 
 
+REJECT_AS_SOON_AS_SHOWN = """new MutationObserver((_, watcher) => {
+    const button = document.querySelector("#item button[value=reject]");
+    if (button) watcher.disconnect();
+    button?.click();
+}).observe(document, {childList: true, subtree: true})"""
+
+
+def test_a_form_works_as_soon_as_it_is_shown_and_never_puts_a_note_in_the_address(
+    amends, page, sign_in
+):
+    server = Server(amends)
+    server.ask("/v1/events", [event("first", "pay"), event("second", "pay", 1)])
+    undo = {"selection": {"tool": "pay"}, "expect": 2, "review": True, "wait": True}
+    server.ask("/v1/undo", undo)
+    page.add_init_script(REJECT_AS_SOON_AS_SHOWN)
+
+    sign_in(f"{server.url}/queue", ADMIN)
+
+    expect(page.locator("#outcome")).to_contain_text("first is now kept")
+    assert page.url == f"{server.url}/queue"
+
+    # On a slow line a page is shown before its scripts have come.
+    page.route("**/*.js", lambda route: route.abort())
+    page.goto(address := f"{server.url}/action?action_id=second")
+    page.get_by_label("Note for the record").fill("private")
+    page.get_by_role("button", name="Reject").click()
+    assert (page.url, server.states()["second"]) == (address, "review: asked")
+
+
 def test_an_agents_text_stays_text_and_an_empty_page_says_what_to_do(
     amends, add_tool, page, sign_in, inspect
 ):
