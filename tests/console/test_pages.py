@@ -152,6 +152,27 @@ def test_a_form_works_as_soon_as_it_is_shown_and_never_puts_a_note_in_the_addres
     assert (page.url, server.states()["second"]) == (address, "review: asked")
 
 
+def test_a_refresh_of_the_queue_waits_for_a_click_that_has_begun(amends, page, sign_in):
+    server, names = Server(amends), ("first", "second", "third")
+    server.ask("/v1/events", [event(name, "pay", n) for n, name in enumerate(names)])
+    undo = {"selection": {"tool": "pay"}, "expect": 3, "review": True, "wait": True}
+    server.ask("/v1/undo", undo)
+    sign_in(f"{server.url}/queue", ADMIN)
+    expect(page.locator("#item h2")).to_contain_text("first")
+    server.ask("/v1/reviews/third", {"verdict": "reject"})
+
+    page.locator(".items a", has_text="second").hover()
+    page.mouse.down()
+    page.evaluate("""new Promise((done) => {
+        document.addEventListener("htmx:afterOnLoad", done);
+        htmx.trigger(document.body, "stale");
+    }).then(() => null)""")
+    page.mouse.up()
+
+    expect(page.locator("#item h2")).to_contain_text("second")
+    expect(page.locator(".items a")).to_have_count(2)
+
+
 def test_an_agents_text_stays_text_and_an_empty_page_says_what_to_do(
     amends, add_tool, page, sign_in, inspect
 ):

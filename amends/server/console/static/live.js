@@ -1,16 +1,26 @@
 // What changes by itself: pages that poll, and countdowns.
 
 let isPressing = false;
+let isQueueStale = false;
 let focused;
+
+function release() {
+  isPressing = false;
+  if (isQueueStale) htmx.trigger(document.body, "stale");
+  isQueueStale = false;
+}
+
 document.addEventListener("pointerdown", () => (isPressing = true));
-for (const name of ["pointerup", "pointercancel"]) {
-  document.addEventListener(name, () => setTimeout(() => (isPressing = false)));
+// A menu that opens takes the pointerup, so a key ends a press too.
+for (const name of ["pointerup", "pointercancel", "contextmenu", "keydown"]) {
+  document.addEventListener(name, () => setTimeout(release));
 }
 
 // A swap between the press and the release of a button would lose the click.
 document.addEventListener("htmx:beforeSwap", ({ target, detail }) => {
+  if (isPressing && ["live", "queue"].includes(target.id)) detail.shouldSwap = false;
+  if (target.id === "queue") isQueueStale = isPressing; // It does not poll.
   if (target.id !== "live") return;
-  if (isPressing) detail.shouldSwap = false;
   focused = target.contains(document.activeElement) && document.activeElement;
 });
 
