@@ -260,8 +260,8 @@ def _describe(
 
 
 def _as_seen(key: Key, proposal: Proposal, scene: Scene) -> list[Any]:
-    ruling, approval = proposal.ruling, proposal.after.approval
-    would = [ruling and ruling.step, approval and approval.despite]
+    ruling, approval, terms = proposal.ruling, proposal.after.approval, proposal.member.terms
+    would = [ruling and ruling.ends_as, approval and approval.despite, terms and terms.params]
     return [*key, proposal.member.seq, fields_of(scene.actions.get(key)), *would]
 
 

@@ -216,7 +216,7 @@ def _fix(ledger: Ledger, key: Key, scene: Scene, states: Undos, earlier: Correct
     if ruling.reason == "same_recipient" and (leader := proposal.after.follows):
         # The same before and after that one goes out, so that an open item stays valid.
         detail = f"the correction for {leader.action_id} serves its recipient"
-        return {**fix, "step": "record", "detail": detail}
+        return {**fix, "step": ruling.ends_as, "detail": detail}
     if not (action and ruling.verb):
         return {**fix, "step": ruling.step, "detail": ruling.detail}
     params = corrections.to_send(action, tool, proposal.after, ruling.verb, scene.opted_out)

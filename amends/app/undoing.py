@@ -19,7 +19,7 @@ from amends.ledger.digests import check_unchanged, digest_of
 from amends.ledger.errors import AmendsError
 from amends.ledger.events import OBJECT_FIELDS
 from amends.ledger.money import countable
-from amends.ledger.plans import plan
+from amends.ledger.plans import Plan, plan
 from amends.ledger.rulings import Ruling
 from amends.ledger.scene import Scene
 from amends.ledger.selection import EVERYTHING, Selection
@@ -89,7 +89,7 @@ async def undo(ledger: Ledger, asked: UndoRequest, progress: Progress = unwatche
         "params": dict(Counter(name for given in edits.values() for name in given)),
         "partial_amounts": planned.partial_amounts,
         "unused_params": len(planned.unused_params),
-        "digest": digest_of(_as_seen(key, r, scene) for key, r in planned.rulings.items()),
+        "digest": digest_of(_as_seen(key, planned, scene) for key in planned.open),
         "executed": for_real,
         "incident": None,
         "as_of": as_of,
@@ -115,12 +115,13 @@ async def undo(ledger: Ledger, asked: UndoRequest, progress: Progress = unwatche
     return {**answer, **ended}
 
 
-def _as_seen(key: Key, ruling: Ruling, scene: Scene) -> list[Any]:
+def _as_seen(key: Key, planned: Plan, scene: Scene) -> list[Any]:
     """Its step, and all that its compensator would get."""
+    would = planned.rulings[key].step, planned.params.get(key)
     if not (action := scene.actions.get(key)):
-        return [*key, ruling.step]
+        return [*key, *would]
     amount = action.amount if action.amount is None else countable(action.amount)
-    return [ruling.step, amount, *_PLAIN_FIELDS(action), *action.bulk(), action.other]
+    return [*would, amount, *_PLAIN_FIELDS(action), *action.bulk(), action.other]
 
 
 def reasons(rulings: Iterable[Ruling]) -> dict[str, dict[str, int]]:

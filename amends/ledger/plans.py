@@ -25,6 +25,7 @@ class Plan:
     members: list[Member]  # Those, and any other that the request takes up.
     taken_up: set[Key]
     rulings: dict[Key, Ruling]  # For each open action.
+    params: dict[Key, str]  # A person's, as JSON text, for the open actions that have any.
     orphans: int
     amounts: dict[str, str]
     partial_amounts: dict[str, str]  # The sum of the amounts that the person's params name.
@@ -76,6 +77,7 @@ def plan(
         members=members,
         taken_up=set(asked),
         rulings={key: ruled.get(key) or Ruling("none", undos[key].state) for key in open_},
+        params={key: undo.params for key, undo in shared.items() if undo.params},
         orphans=orphans,
         amounts=at_stake(open_, scene),
         partial_amounts=at_stake(

@@ -37,6 +37,11 @@ class Ruling(NamedTuple):
     def runs(self) -> bool:
         return self.verb is not None
 
+    @property
+    def ends_as(self) -> Step:
+        """A message that waits for another's correction sends none, before or after that one."""
+        return "record" if (self.step, self.reason) == ("wait", "same_recipient") else self.step
+
 
 def to_review(reason: str, detail: str) -> Ruling:
     return Ruling("review", "review", reason, detail)

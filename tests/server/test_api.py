@@ -136,6 +136,24 @@ def test_a_digest_covers_all_that_a_compensator_gets(tenant, ask, later, status)
     assert ask("undo", confirmed).status == status
 
 
+@pytest.mark.parametrize("path", ["undo", "reviews"])
+def test_a_digest_of_a_partial_refund_confirms_no_other_amount(server, tenant, ask, path):
+    def body(**params):
+        rows = [{"action_id": tenant, "params": params}]
+        verdict = {"verdict": "approve"} if path == "reviews" else {}
+        return {"selection": {"ids_from": {"name": "refunds.csv", "rows": rows}}, **verdict}
+
+    ask("events", event(tenant, "pay", tenant_id=tenant, amount="9000"))
+    if path == "reviews":
+        ask("undo", {"action_ids": [tenant], "expect": 1, "review": True, "wait": True})
+    confirmed = {"expect": 1, "digest": ask(path, body(amount="5")).json()["digest"], "wait": True}
+
+    tried = [body(), body(amount="50"), body(amount="5")]
+    assert [ask(path, each | confirmed).status for each in tried] == [409, 409, 200]
+    calls = [call for call in server.provider.calls if call["action"]["action_id"] == tenant]
+    assert [call["params"] for call in calls] == [{"amount": "5"}]
+
+
 @pytest.mark.parametrize("kind", [{"tool": "sms"}, {"tool": "pay", "class": 4}])
 def test_an_item_does_not_promise_a_text_once_its_recipient_has_had_one(server, tenant, ask, kind):
     names, text = [f"{tenant}1", f"{tenant}2"], {"params": {"message": "Sorry."}}
@@ -149,12 +167,15 @@ def test_an_item_does_not_promise_a_text_once_its_recipient_has_had_one(server, 
     ask(f"reviews/{names[0]}", {"verdict": "approve"})
     assert hang.reached.wait(60)
     meanwhile = ask(f"actions/{names[1]}").json()["review"]
+    bulk = {"verdict": "approve", "selection": {"tool": kind["tool"]}}
+    bulk_meanwhile = ask("reviews", bulk).json()["digest"]
     hang.release.set()
     eventually(lambda: ask(f"actions/{names[0]}").json()["undo_state"] == "compensated")
 
     after = ask(f"actions/{names[1]}").json()["review"]
     assert (before["fix"]["params"], after["fix"]["params"]) == (text["params"], None)
     assert meanwhile["fix"] == after["fix"]
+    assert ask("reviews", bulk).json()["digest"] == bulk_meanwhile
     approvals = [{"verdict": "approve", "digest": seen["digest"]} for seen in (before, meanwhile)]
     assert [ask(f"reviews/{names[1]}", each).status for each in approvals] == [409, 200]
 
