@@ -30,7 +30,9 @@ def test_the_demos_incident_is_handled_from_first_look_to_close(amends, page, in
     press("Sign in")
 
     # A drag over all of the bad version's bars picks it and the window.
-    lane = page.locator(".lane", has_text="p-412").locator("svg").bounding_box()
+    bars = page.locator(".lane", has_text="p-412").locator("svg")
+    bars.hover()  # It waits until the page is drawn, which measuring does not.
+    lane = bars.bounding_box()
     page.mouse.move(lane["x"] + lane["width"] * 0.1, lane["y"] + 9)
     page.mouse.down()
     page.mouse.move(lane["x"] + lane["width"] * 0.8, lane["y"] + 9)

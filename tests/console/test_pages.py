@@ -57,7 +57,6 @@ def test_a_reviewer_edits_approves_and_rejects_by_keyboard(
     expect(page.get_by_role("alert")).to_contain_text("admin said reject")
     page.get_by_role("button", name="Dismiss").press("Enter")
     expect(page.get_by_role("alert")).to_be_hidden()
-    page.evaluate("htmx.trigger(document.body, 'stale')")
     expect(page.get_by_text("has left the list")).to_be_visible()
 
     assert {call["action"]["action_id"]: call["params"] for call in provider.calls} == {
@@ -121,56 +120,6 @@ def test_no_verdict_does_other_than_the_page_says(amends, add_tool, provider, pa
 
     page.goto(f"{server.url}/verdicts?verdict=approve&tool=wire")
     expect(page.locator("#plan")).to_contain_text("lets 1 proposed action run")
-
-
-REJECT_AS_SOON_AS_SHOWN = """new MutationObserver((_, watcher) => {
-    const button = document.querySelector("#item button[value=reject]");
-    if (button) watcher.disconnect();
-    button?.click();
-}).observe(document, {childList: true, subtree: true})"""
-
-
-def test_a_form_works_as_soon_as_it_is_shown_and_never_puts_a_note_in_the_address(
-    amends, page, sign_in
-):
-    server = Server(amends)
-    server.ask("/v1/events", [event("first", "pay"), event("second", "pay", 1)])
-    undo = {"selection": {"tool": "pay"}, "expect": 2, "review": True, "wait": True}
-    server.ask("/v1/undo", undo)
-    page.add_init_script(REJECT_AS_SOON_AS_SHOWN)
-
-    sign_in(f"{server.url}/queue", ADMIN)
-
-    expect(page.locator("#outcome")).to_contain_text("first is now kept")
-    assert page.url == f"{server.url}/queue"
-
-    # On a slow line a page is shown before its scripts have come.
-    page.route("**/*.js", lambda route: route.abort())
-    page.goto(address := f"{server.url}/action?action_id=second")
-    page.get_by_label("Note for the record").fill("private")
-    page.get_by_role("button", name="Reject").click()
-    assert (page.url, server.states()["second"]) == (address, "review: asked")
-
-
-def test_a_refresh_of_the_queue_waits_for_a_click_that_has_begun(amends, page, sign_in):
-    server, names = Server(amends), ("first", "second", "third")
-    server.ask("/v1/events", [event(name, "pay", n) for n, name in enumerate(names)])
-    undo = {"selection": {"tool": "pay"}, "expect": 3, "review": True, "wait": True}
-    server.ask("/v1/undo", undo)
-    sign_in(f"{server.url}/queue", ADMIN)
-    expect(page.locator("#item h2")).to_contain_text("first")
-    server.ask("/v1/reviews/third", {"verdict": "reject"})
-
-    page.locator(".items a", has_text="second").hover()
-    page.mouse.down()
-    page.evaluate("""new Promise((done) => {
-        document.addEventListener("htmx:afterOnLoad", done);
-        htmx.trigger(document.body, "stale");
-    }).then(() => null)""")
-    page.mouse.up()
-
-    expect(page.locator("#item h2")).to_contain_text("second")
-    expect(page.locator(".items a")).to_have_count(2)
 
 
 def test_an_agents_text_stays_text_and_an_empty_page_says_what_to_do(

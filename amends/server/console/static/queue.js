@@ -2,9 +2,11 @@
 // gives a verdict, since some of them move money.
 
 const rows = () => [...document.querySelectorAll(".items a")];
-const place = () => rows().findIndex((row) => row.getAttribute("href") === current);
+const rowOf = (address) => rows().find((row) => row.getAttribute("href") === address);
+const place = () => rows().indexOf(rowOf(current));
 let current; // The address of the item that is open.
 let deciding = 0; // Verdicts that are out. Their forms must stay, or a refusal would go unseen.
+let wanted; // The item that was chosen meanwhile.
 let jumpedTo; // Only Enter presses a button that a key led to: a space may be someone typing.
 
 function mark() {
@@ -12,7 +14,8 @@ function mark() {
 }
 
 function open(row) {
-  if (!row || deciding) return;
+  if (!row) return;
+  if (deciding) return void (wanted = row.getAttribute("href"));
   current = row.getAttribute("href");
   mark();
   row.focus();
@@ -21,6 +24,19 @@ function open(row) {
   document.querySelector("#item").replaceChildren(slot);
   htmx.ajax("GET", row.dataset.source, { source: slot, target: slot });
 }
+
+function moveOnFrom(settled) {
+  const at = rows().indexOf(rowOf(settled));
+  rowOf(settled)?.parentElement.remove();
+  if (settled !== current) return open(rowOf(wanted));
+  document.querySelector("#item").replaceChildren();
+  open(rowOf(wanted) ?? rows()[at] ?? rows()[at - 1] ?? rows()[0]);
+}
+
+// A verdict's answer moves the rows, and may do so before this press becomes a click.
+document.addEventListener("pointerdown", ({ target }) => {
+  if (deciding) open(target.closest(".items a"));
+});
 
 document.addEventListener("click", (event) => {
   // The second half of a double click could reach the next item's button.
@@ -38,14 +54,8 @@ document.addEventListener("htmx:beforeRequest", ({ target }) => {
 document.addEventListener("htmx:afterRequest", ({ target, detail }) => {
   if (!target.dataset.item) return;
   deciding -= 1;
-  if (!detail.successful) return;
-  const settled = rows().find((row) => row.getAttribute("href") === target.dataset.item);
-  const at = rows().indexOf(settled);
-  settled?.parentElement.remove();
-  if (target.dataset.item === current) {
-    document.querySelector("#item").replaceChildren();
-    open(rows()[at] ?? rows()[at - 1] ?? rows()[0]);
-  }
+  if (detail.successful) moveOnFrom(target.dataset.item);
+  if (!deciding) wanted = null;
   htmx.trigger(document.body, "stale");
 });
 
