@@ -213,10 +213,11 @@ def _fix(ledger: Ledger, key: Key, scene: Scene, states: Undos, earlier: Correct
         return fix
     if ruling.step == "execute" and (run := proposal.after.run) and run.params:
         return {**fix, "step": ruling.step, "params": exact_json.loads(run.params)}
-    if ruling.reason == "same_recipient" and (leader := proposal.after.follows):
+    leader = proposal.after.follows
+    if leader and (ruling.ends_as, ruling.reason) == ("record", "same_recipient"):
         # The same before and after that one goes out, so that an open item stays valid.
         detail = f"the correction for {leader.action_id} serves its recipient"
-        return {**fix, "step": ruling.ends_as, "detail": detail}
+        return {**fix, "step": "record", "detail": detail}
     if not (action and ruling.verb):
         return {**fix, "step": ruling.step, "detail": ruling.detail}
     params = corrections.to_send(action, tool, proposal.after, ruling.verb, scene.opted_out)
