@@ -16,7 +16,7 @@ from faust.transport.drivers.aiokafka import AIOKafkaConsumerThread, Consumer
 from faust.types import TP, Message
 
 from amends.ledger.places import Offsets
-from amends.streams.kafka_log import COURTESY_SECONDS, stop_consumer
+from amends.streams.kafka_clients import COURTESY_SECONDS, stop_consumer
 from amends.streams.kafka_topics import Topics
 from amends.streams.log import Batch
 

@@ -22,8 +22,9 @@ from amends.ledger.places import Offsets, Partition, Span, Topic
 from amends.streams import kafka_restore
 from amends.streams.kafka_access import KafkaAccess
 from amends.streams.kafka_admin import Admin
+from amends.streams.kafka_clients import REQUEST_MS, new_producer, stop_consumer, stop_producer
 from amends.streams.kafka_refusals import refusal
-from amends.streams.kafka_topics import MESSAGE_BYTES, Topics
+from amends.streams.kafka_topics import Topics
 from amends.streams.log import Batch, PositionLost, Put
 
 # At debug level aiokafka logs each request in full, and a login holds the password.
@@ -31,10 +32,7 @@ logging.getLogger("aiokafka.conn").addFilter(
     lambda record: "SaslAuthenticate" not in record.getMessage()
 )
 
-# Only when its own time runs out does a client leave a silent broker, so that has to come first.
-_REQUEST_MS = 1000 * limits.CONNECT_SECONDS
 FETCH_SECONDS = 20
-COURTESY_SECONDS = 5  # For what nothing depends on: leaving a group, and committing its offsets.
 
 
 class KafkaLog:
@@ -45,7 +43,7 @@ class KafkaLog:
     def __init__(self, access: KafkaAccess, topics: Topics) -> None:
         self.access, self.topics = access, topics
         self._admin = Admin(
-            bootstrap_servers=access.servers, **access.options(), request_timeout_ms=_REQUEST_MS
+            bootstrap_servers=access.servers, **access.options(), request_timeout_ms=REQUEST_MS
         )
         self._producer: AIOKafkaProducer | None = None
         self._lane = secrets.randbits(32)  # Spreads a fleet's writers over the partitions.
@@ -166,25 +164,14 @@ class KafkaLog:
         return self._lane
 
     async def _new_producer(self) -> AIOKafkaProducer:
-        self._producer = AIOKafkaProducer(
-            bootstrap_servers=self.access.servers,
-            **self.access.options(),
-            request_timeout_ms=_REQUEST_MS,
-            acks="all",
-            enable_idempotence=True,
-            max_batch_size=limits.MB // 2,
-            max_request_size=MESSAGE_BYTES,
-        )
+        self._producer = new_producer(self.access)
         await self._producer.start()
         return self._producer
 
     async def _drop_producer(self) -> None:
-        """An idempotent producer retries for ever, and would hold a failed batch back."""
         producer, self._producer = self._producer, None
         if producer:
-            with suppress(KafkaError, TimeoutError):
-                await asyncio.wait_for(producer.stop(), 1)
-            await producer.client.close()
+            await stop_producer(producer)
 
     def _not_allowed(self, right: str) -> Unavailable:
         return Unavailable(f"{self} refused: this user lacks {right}. Check its ACLs.")
@@ -202,14 +189,3 @@ class KafkaLog:
                 raise Unavailable(f"{self} cannot be used: {cause}") from None
             why = f"no answer in {seconds} s" if isinstance(error, TimeoutError) else error
             raise Unavailable(f"{self} cannot be used ({why}). Check AMENDS_KAFKA.") from None
-
-
-async def stop_consumer(consumer: AIOKafkaConsumer) -> None:
-    """With a broker dead, aiokafka's own `stop` can wait for ever, or raise CancelledError."""
-    stopping = asyncio.create_task(consumer.stop())
-    await asyncio.wait([stopping], timeout=COURTESY_SECONDS)
-    if stopping.done() and not stopping.cancelled():
-        stopping.result()
-    else:
-        stopping.cancel()
-        await consumer._client.close()

@@ -19,7 +19,8 @@ from amends.ledger import limits
 from amends.ledger.errors import AmendsError, Unavailable
 from amends.ledger.places import Offsets, Partition, Span, Topic
 from amends.ledger.roles import Role
-from amends.streams.kafka_topics import MESSAGE_BYTES, Topics
+from amends.streams.kafka_clients import new_producer, stop_producer
+from amends.streams.kafka_topics import Topics
 from amends.streams.log import NotEmpty, Put, Stored
 
 if TYPE_CHECKING:
@@ -50,15 +51,8 @@ async def restoring(
             await _create(admin, [name for name in markers if name not in present])
             await _add_partitions(admin, topics, ends)
             await _set_clocks(admin, topics, "CreateTime")
-            producer = AIOKafkaProducer(
-                bootstrap_servers=log.access.servers,
-                **log.access.options(),
-                acks="all",
-                enable_idempotence=True,
-                max_batch_size=limits.MB // 2,
-                max_request_size=MESSAGE_BYTES,
-            )
-            stack.push_async_callback(_drop, producer)
+            producer = new_producer(log.access)
+            stack.push_async_callback(stop_producer, producer)
             await producer.start()
         yield partial(_put, log, producer, await log.ends())
         if any(end != ends.get(partition, 0) for partition, end in (await log.ends()).items()):
@@ -143,14 +137,6 @@ async def _set_clocks(admin: AIOKafkaAdminClient, topics: Topics, clock: str) ->
         if code:
             raise for_code(code)(name)
     await asyncio.sleep(_SPREAD_SECONDS)
-
-
-async def _drop(producer: AIOKafkaProducer) -> None:
-    """An idempotent producer would retry a batch that failed for ever."""
-    stopping = asyncio.create_task(producer.stop())
-    await asyncio.wait([stopping], timeout=1)
-    stopping.cancel()
-    await producer.client.close()
 
 
 @asynccontextmanager
