@@ -3,13 +3,13 @@
 import hashlib
 from collections.abc import Iterator
 from datetime import datetime
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict
 
 from amends.ledger import exact_json, limits
 from amends.ledger.actions import Action, Key
-from amends.ledger.decisions import CLOSED, QUEUED, UNDONE, Closed, Decision, Request, State
+from amends.ledger.decisions import CLOSED, QUEUED, UNDONE, Closed, Decision, Request
 from amends.ledger.errors import storable
 from amends.ledger.events import ActionRecorded, Event, Status, UndoReported, UndoRequested
 
@@ -37,6 +37,11 @@ class Claim(BaseModel):
     ref: str | None = None
     note: str | None = None
     place: int = 0
+
+    @property
+    def said(self) -> str:
+        ref = f" (ref {self.ref})" if self.ref else ""
+        return f"reported as {self.outcome} by {self.by or 'an agent'}{ref}"
 
     def request(self) -> Request:
         return Request(
@@ -75,59 +80,68 @@ def hear(undo: Decision, report: Claim, action: Action | None, now: datetime) ->
     """Take a reported undo into account, once."""
     if report.id in undo.heard or report.outcome is None:
         return None
-    said = f"reported as {report.outcome} by {report.by or 'an agent'}"
-    said += f" (ref {report.ref})" if report.ref else ""
-    bounced_at = max(undo.bounced_at, report.place if report.outcome == "failed" else 0)
-    noted: dict[str, Any] = {"heard": (*undo.heard, report.id), "bounced_at": bounced_at}
-
-    def becomes(state: State, reason: str, detail: str, **changes: Any) -> Decision:
-        return undo.then("reported", state, now, reason, detail, by=report.by, **noted, **changes)
-
-    def noted_only() -> Decision | None:
-        """Nothing changes, not even when it last did, but a person who has it must see this."""
-        if len(undo.heard) >= limits.REPORTS_NOTED:
-            return None
-        detail = f"{undo.detail}; {said}" if undo.state in QUEUED else undo.detail
-        same = {"by": undo.by, "check_at": undo.check_at}
-        return undo.then("noted", undo.state, undo.at, undo.reason, detail, **same, **noted)
-
-    said_too = (*undo.said_refs, report.ref or "")[-limits.REPORTS_NOTED :]
+    undo = undo.but(heard=(*undo.heard, report.id))
     if report.outcome == "failed":
-        is_ours = report.ref is not None and report.ref == undo.ref
-        is_news = is_ours or not (report.ref in undo.dead_refs or _is_old(report, undo))
-        if report.ref or is_news:
-            meant = (report.ref, "" if is_news else None) if report.ref else undo.said_refs
-            noted["said_refs"] = tuple(ref for ref in undo.said_refs if ref not in meant)
-        if is_news and undo.state in (*UNDONE, "running", "unknown"):
-            if report.ref and undo.ref and not is_ours:  # It may name ours in other words, or not.
-                said += f", but the undo on record has ref {undo.ref}, and may still stand"
-                noted["said_refs"] += (undo.ref,)
-            return did_not_hold(undo, report.ref, said, now, by=report.by, **noted)
-        if report.ref and report.ref not in undo.dead_refs:
-            # A retry may yet be answered with it, or its success be reported late.
-            noted["dead_refs"] = (*undo.dead_refs, report.ref)
-        return noted_only()
+        return _hear_failure(undo, report, now)
+    return _hear_success(undo, report, report.outcome, action, now)
+
+
+def _hear_success(
+    undo: Decision, report: Claim, outcome: Closed, action: Action | None, now: datetime
+) -> Decision | None:
+    said_too = (*undo.said_refs, report.ref or "")[-limits.REPORTS_NOTED :]
     if report.ref in undo.dead_refs:
         # It is a late word on what did not hold. But a ref that never had a success may be in use
         # again, and that is for a person to say.
-        if undo.round == 1 and undo.state not in UNDONE and report.place > bounced_at:
-            noted["said_refs"] = said_too
-        return noted_only()
+        in_use = undo.round == 1 and undo.state not in UNDONE and report.place > undo.bounced_at
+        return _note(undo.but(said_refs=said_too) if in_use else undo, report)
     if undo.state in ("none", "requested", "running", "unknown", "orphaned"):
-        if report.place < bounced_at:  # Partitions are read in any order.
+        if report.place < undo.bounced_at:  # Partitions are read in any order.
             if undo.state == "running" or undo.in_doubt:
-                return noted_only()  # Old news, which says nothing about our own attempt.
-            detail = f"{said}, and then as failed"
-            return did_not_hold(undo, report.ref, detail, now, by=report.by, **noted)
-        ref, rested_on = report.ref or undo.ref, _rested_on(report, undo, action)
-        return becomes(report.outcome, "reported", said, ref=ref, rested_on=rested_on, cause=None)
-    if undo.state in UNDONE and undo.attempt and undo.ref and report.ref not in (None, undo.ref):
-        twice = f"the compensator undid it (ref {undo.ref}), and it was also {said}"
-        return becomes("review", "undone_twice", twice)
-
+                return _note(undo, report)  # Old news, which says nothing about our own attempt.
+            detail = f"{report.said}, and then as failed"
+            return did_not_hold(undo, report.ref, detail, now, by=report.by)
+        closed = undo.but(
+            ref=report.ref or undo.ref, rested_on=_rested_on(report, undo, action), cause=None
+        )
+        return closed.then("reported", outcome, now, "reported", report.said, by=report.by)
     if undo.state not in UNDONE:
-        noted["said_refs"] = said_too
-    return noted_only()
+        return _note(undo.but(said_refs=said_too), report)
+    is_amends = undo.attempt is not None or undo.reason == "same_effect"
+    if is_amends and undo.ref and report.ref not in (None, undo.ref):
+        twice = f"it was {undo.state} (ref {undo.ref}), and also {report.said}"
+        return undo.then("reported", "review", now, "undone_twice", twice, by=report.by)
+    return _note(undo, report)
+
+
+def _hear_failure(undo: Decision, report: Claim, now: datetime) -> Decision | None:
+    is_ours = report.ref is not None and report.ref == undo.ref
+    is_news = is_ours or not (report.ref in undo.dead_refs or _is_old(report, undo))
+    meant = {report.ref}
+    if is_news:
+        meant |= {""} if report.ref else set(undo.said_refs)
+    said_refs = tuple(ref for ref in undo.said_refs if ref not in meant)
+    undo = undo.but(said_refs=said_refs, bounced_at=max(undo.bounced_at, report.place))
+
+    if is_news and undo.state in (*UNDONE, "running", "unknown"):
+        detail = report.said
+        if report.ref and undo.ref and not is_ours:  # It may name ours in other words, or not.
+            detail += f", but the undo on record has ref {undo.ref}, and may still stand"
+            undo = undo.but(said_refs=(*said_refs, undo.ref))
+        return did_not_hold(undo, report.ref, detail, now, by=report.by)
+    if report.ref and report.ref not in undo.dead_refs:
+        # A retry may yet be answered with it, or its success be reported late.
+        undo = undo.but(dead_refs=(*undo.dead_refs, report.ref))
+    return _note(undo, report)
+
+
+def _note(undo: Decision, report: Claim) -> Decision | None:
+    """Nothing changes, not even when it last did, but a person who has it must see this."""
+    if len(undo.heard) > limits.REPORTS_NOTED:
+        return None
+    detail = f"{undo.detail}; {report.said}" if undo.state in QUEUED else undo.detail
+    same = {"by": undo.by, "check_at": undo.check_at}
+    return undo.then("noted", undo.state, undo.at, undo.reason, detail, **same)
 
 
 def _is_old(failure: Claim, undo: Decision) -> bool:
@@ -140,12 +154,12 @@ def _is_old(failure: Claim, undo: Decision) -> bool:
 
 
 def did_not_hold(
-    undo: Decision, ref: str | None, detail: str, now: datetime, **changes: Any
+    undo: Decision, ref: str | None, detail: str, now: datetime, by: str | None = None
 ) -> Decision:
     """The undo came to nothing, so the next one is a new one, with a new key."""
     dead = tuple(dict.fromkeys(filter(None, (*undo.dead_refs, undo.ref, ref))))
-    changes |= {"round": undo.round + 1, "dead_refs": dead, "ref": None, "amount": None}
-    return undo.then("reported", "failed", now, "did_not_hold", detail, **changes)
+    afresh = {"round": undo.round + 1, "dead_refs": dead, "ref": None, "amount": None}
+    return undo.then("reported", "failed", now, "did_not_hold", detail, by=by, **afresh)
 
 
 def take_back(undo: Decision, report: Claim, meant: Key, now: datetime) -> Decision | None:

@@ -182,6 +182,11 @@ class Decision(Frozen):
         return bool(self.said_refs)
 
     @property
+    def may_stand(self) -> str | None:
+        """The ref of an undo that is taken to have failed, and may not have."""
+        return next((ref for ref in self.said_refs if ref in self.dead_refs), None)
+
+    @property
     def follows(self) -> Key | None:
         leader = self.approval and self.approval.follows
         return Key(self.tenant_id, leader) if leader else None

@@ -41,7 +41,7 @@ def objections(
         yield doubt._replace(step="wait", state="requested") if patient else doubt
 
     tool = policy.catalog.tool(action.tool)
-    if lack := _lacks_right(request, action, tool):
+    if lack := lacks_right(request, action, tool):
         if request.seconded == "review":
             yield to_review("asked", f"{lack}, and a person asked for a review")
         elif not request.seconded:
@@ -88,9 +88,15 @@ def _objections_to_effect(
     as_a_twin = _follow_twin(action, scene, undos) if effect[1:] else None
     if as_a_twin and as_a_twin.step == "record":
         yield as_a_twin
+    request = undos[action.key].request
+    is_retry = request is not None and request.verdict == "retry"
     said = found(lambda each: each if undos[each.key].said_undone else None)
-    if said and not _is_retry_of_a_failure(undos[action.key]):
+    # A failure's item has shown what was reported, and a retry has had to name it by its id.
+    if said and not (is_retry and _has_failed(undos[action.key])):
         yield _ask_a_person("said_undone", f"{said.action_id} was reported as undone elsewhere")
+    if ref := found(lambda each: undos[each.key].may_stand):
+        doubt = _ask_a_person("may_stand", f"an earlier undo (ref {ref}) may still stand")
+        yield doubt._replace(can_be_overruled=not is_retry)  # An older approval has not seen it.
     if as_a_twin and as_a_twin.step != "record":
         yield as_a_twin
     if end := found(
@@ -113,17 +119,15 @@ def _objections_to_effect(
         yield to_review("no_compensator", f"no compensator can undo {action.tool}")
 
 
-def _is_retry_of_a_failure(undo: Decision) -> bool:
-    """Its item has shown the person what was reported, and they have had to name it by its id."""
-    has_failed = undo.attempt is not None or undo.round > 1
-    return has_failed and undo.request is not None and undo.request.verdict == "retry"
+def _has_failed(undo: Decision) -> bool:
+    return undo.attempt is not None or undo.round > 1
 
 
 def _ask_a_person(reason: str, detail: str) -> Ruling:
     return Ruling("review", "review", reason, detail, can_be_overruled=True)
 
 
-def _lacks_right(request: Request, action: Action, tool: Tool) -> str | None:
+def lacks_right(request: Request, action: Action, tool: Tool) -> str | None:
     if request.person:
         return None
     if request.call_id and request.call_id != action.call_id:

@@ -12,10 +12,11 @@ from amends.ledger.decisions import Decision, Request, Undos, is_open
 from amends.ledger.entries import Member, Terms
 from amends.ledger.errors import AmendsError, quoted
 from amends.ledger.money import NO_CURRENCY, amount_in, format_totals
+from amends.ledger.objections import lacks_right
 from amends.ledger.orphans import can_be_orphaned, causes
 from amends.ledger.rulings import Policy, Ruling
 from amends.ledger.scene import Scene
-from amends.ledger.triage import ask, rule_on
+from amends.ledger.triage import ask, join, rule_on
 from amends.ledger.twins import as_one_effect
 
 
@@ -53,11 +54,14 @@ def plan(
         for key, given in edits.items()
         if given
     }
-    asked, open_, members = Undos(beneath=undos), [], []
+    asked, open_, members, seconded = Undos(beneath=undos), [], [], set()
     for key in edits:
         undo = undos[key]
         if taken_up := ask(undo, request, undo.seq if named else None, params.get(key)):
             asked[key] = taken_up
+        elif _would_be_refused(undo, scene, policy) and (joined := join(undo, request)):
+            asked[key] = joined
+            seconded.add(key)
         reopened = taken_up and (request.review or undo.state == "kept")
         if counts := reopened or is_open(scene.actions.get(key), undo):
             open_.append(key)
@@ -75,7 +79,7 @@ def plan(
     return Plan(
         open=open_,
         members=members,
-        taken_up=set(asked),
+        taken_up=set(asked) - seconded,
         rulings={key: ruled.get(key) or Ruling("none", undos[key].state) for key in open_},
         params={key: undo.params for key, undo in shared.items() if undo.params},
         orphans=orphans,
@@ -87,6 +91,14 @@ def plan(
         ),
         unused_params=[key for key in open_ if key in params and shared[key].params != params[key]],
     )
+
+
+def _would_be_refused(undo: Decision, scene: Scene, policy: Policy) -> bool:
+    """An agent's request that waits, and that runs only if a person asks for the same."""
+    action, request = scene.actions.get(undo.key), undo.request
+    if not (action and request and undo.state == "requested") or request.seconded:
+        return False
+    return lacks_right(request, action, policy.catalog.tool(action.tool)) is not None
 
 
 def at_stake(

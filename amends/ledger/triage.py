@@ -58,6 +58,8 @@ def join(undo: Decision, plan: Request) -> Decision | None:
     request, incidents = undo.request, undo.incidents_with(plan.incident)
     if request and undo.state in PENDING and not (request.person or request.seconded):
         request = request.but(seconded="review" if plan.review else "undo")
+        if undo.state == "requested" and not plan.review:
+            request = request.but(by=plan.by)
     elif incidents == undo.incidents:
         return None
     if request and plan.incident and not request.incident:

@@ -22,8 +22,14 @@ def covers(undo: Decision, action: Action) -> bool:
 
 def close_twin(undo: Decision, twin: Action, by: Decision) -> Decision | None:
     """One call closes every id of its effect."""
-    if undo.state in (*UNDONE, "running") or not covers(by, twin) or knows_better(undo, by):
+    if undo.state == "running" or not covers(by, twin) or knows_better(undo, by):
         return None
+    if undo.state in UNDONE:
+        is_another = undo.ref and by.ref and undo.ref not in (by.ref, *by.dead_refs)
+        if not (is_another and undo.reason == "reported" and covers(undo, twin)):
+            return None
+        twice = f"it was {undo.detail}, and also {by.state} as {by.action_id} (ref {by.ref})"
+        return undo.then("decided", "review", by.at, "undone_twice", twice)
     detail = f"undone as {by.action_id}"
     shared = {"by": by.by, "ref": by.ref, "rested_on": by.rested_on, "cause": None}
     return with_bounces(undo, [by]).then(

@@ -100,7 +100,7 @@ async def test_a_twins_failure_that_a_person_had_not_seen_takes_back_their_done(
 
 
 @pytest.mark.parametrize("by_amends", [True, False])
-async def test_a_failure_with_another_ref_is_retried_only_by_one_who_has_read_it(
+async def test_a_failure_with_another_ref_is_undone_again_only_by_an_approval(
     ledger, provider, by_amends
 ):
     provider.script["a"] = [(200, {"ref": "re_2"})] * by_amends
@@ -114,10 +114,55 @@ async def test_a_failure_with_another_ref_is_retried_only_by_one_who_has_read_it
     with pytest.raises(AmendsError, match="named by its id"):
         await ledger.judge("retry", selection=Selection(undo_state=["failed"]), expect=1)
     await ledger.judge("retry", "a")
+    assert (await ledger.states(), len(provider.calls)) == ({"a": "review: may_stand"}, by_amends)
+    await ledger.judge("approve", "a")
     assert (await ledger.states(), len(set(provider.keys("a")))) == (
         {"a": "reversed"},
         1 + by_amends,
     )
+
+
+async def test_an_older_approval_does_not_let_a_retry_run_beside_an_undo_that_may_stand(
+    ledger, provider
+):
+    provider.script["a"] = [(200, {"ref": "re_2"}), (200, {"ref": "re_4"})]
+    await ledger.send(event("a", "pay"))
+    await ledger.undo("a")
+    await ledger.settle(reported("a", "failed", ref="re_1"))
+    await ledger.judge("approve", "a")
+    await ledger.settle(reported("a", "failed", ref="re_3"))
+
+    await ledger.judge("retry", "a")
+
+    assert (await ledger.states(), len(provider.calls)) == ({"a": "review: may_stand"}, 2)
+
+
+async def test_an_undo_that_may_stand_is_retried_once_its_own_failure_is_reported(ledger, provider):
+    provider.script["a"] = [(200, {"ref": "re_2"})]
+    await ledger.send(event("a", "pay"))
+    await ledger.undo("a")
+    await ledger.settle(reported("a", "failed", ref="re_1"), reported("a", "failed", ref="re_2"))
+
+    await ledger.judge("retry", "a")
+
+    assert await ledger.states() == {"a": "reversed"}
+
+
+@pytest.mark.parametrize(("ref", "state"), [("re_1", "review: undone_twice"), ("re_2", "reversed")])
+@pytest.mark.parametrize("during_the_call", [True, False])
+async def test_a_second_undo_that_is_reported_for_a_twin_is_shown(
+    ledger, provider, ref, state, during_the_call
+):
+    provider.script["a"] = [hang := Hang((200, {"ref": "re_2"}))]
+    await ledger.settle(twin("a"), twin("b", 1), request("a"))
+    await (worker := ledger.ledger.worker()).step()
+    await ledger.settle(*[reported("b", "reversed", ref=ref)] * during_the_call)
+
+    hang.release.set()
+    await worker.finish()
+    await ledger.settle(*[reported("b", "reversed", ref=ref)] * (not during_the_call))
+
+    assert await ledger.states() == {"a": "reversed", "b": state}
 
 
 @pytest.mark.parametrize(("failed", "calls"), [("re_1", 0), ("re_2", 1), (None, 1)])
@@ -180,7 +225,10 @@ async def test_what_was_refused_and_then_undone_elsewhere_is_not_undone_again(
 async def test_a_persons_undo_is_not_refused_for_an_agent_that_asked_just_before(ledger):
     await ledger.settle(event("a"), request("a", call_id="not-its-call"))
 
-    assert (await ledger.undo("a"))["states"] == {"reversed": 1}
+    done = await ledger.undo("a")
+
+    assert (done["steps"], done["states"]) == ({"reverse": 1}, {"reversed": 1})
+    assert [row["undone_by"] for row in await ledger.actions()] == ["ana"]
 
 
 def test_a_plan_that_finds_an_undo_closed_does_nothing_when_replayed_after_it_has_reopened():

@@ -111,6 +111,18 @@ class Auditor:
                     return True
         return False
 
+    def said_to_stand(self, refund):
+        """When the ledger first said that this undo of amends' may still stand, though it has to
+        call it failed: an agent has reported the failure of another of the same effect."""
+        others = {each.ref for each in self._provider.refunds if each is not refund}
+        events = (sent.event for sent in self._story.sent)
+        failures = (e for e in events if e.get("outcome") == "failed" and e["ref"] in others)
+        if not any(failure["action_id"] in refund.effect.ids for failure in failures):
+            return None
+        decisions = (each for name in refund.effect.ids for each in self.record.counted[name])
+        warning = f"ref {refund.ref}, and may still stand"
+        return min((d["stored"] for d in decisions if warning in d.get("detail", "")), default=None)
+
     def _claim_of(self, effect, call):
         """Each call needs a claim of its own that counts. A busy provider has one made again."""
         claims = [
@@ -166,19 +178,22 @@ class Auditor:
     def _excuse(self, earlier, step_began):
         """Why amends cannot help making a second undo beside this one."""
         if earlier.by == "amends":
+            if (warned := self.said_to_stand(earlier)) is not None:
+                return "overruled" if self._was_overruled(earlier, warned, ["approve"]) else None
             return "mistaken" if self.is_mistaken_for_another(earlier) else None
         if not self._was_told(earlier, step_began):
             return "not told"
-        return "overruled" if self._was_overruled(earlier) else None
+        is_overruled = self._was_overruled(earlier, earlier.at, ["approve", "retry"])
+        return "overruled" if is_overruled else None
 
     def _was_told(self, refund, step_began):
         known = [name for name in refund.effect.ids if self.status(name, step_began)]
         return any(event.get("ref") == refund.ref for event in self.said(known, step_began))
 
-    def _was_overruled(self, refund):
+    def _was_overruled(self, refund, since, verdicts):
         """A person may run an undo in spite of a report, which the queue shows them."""
         return any(
-            plan.get("verdict") in ("approve", "retry") and plan["stored"] > refund.at
+            plan.get("verdict") in verdicts and plan["stored"] > since
             for plan in self.record.plans_for(refund.effect)
         )
 

@@ -83,6 +83,7 @@ class Closing:
 
         ours = [each for each in provider.standing(effect) if each.by == "amends"]
         ours = [each for each in ours if not self._auditor.is_mistaken_for_another(each)]
+        ours = [each for each in ours if self._auditor.said_to_stand(each) is None]
         ours = [each for each in ours if not (each.of_hold and effect.status != "held")]
         states = {self._state(each) for each in effect.ids}
         is_retried = any(

@@ -9,7 +9,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 class Hang:
     """Take effect, and answer only once released."""
 
-    def __init__(self):
+    def __init__(self, answer=200):
+        self.answer = answer
         self.reached, self.release = threading.Event(), threading.Event()
 
 
@@ -63,7 +64,7 @@ class Provider:
         if isinstance(answer, Hang):
             answer.reached.set()
             answer.release.wait(120)
-            return 200
+            return answer.answer
         return answer
 
 
