@@ -4,7 +4,7 @@ import asyncio
 from contextlib import suppress
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
-from aiokafka.errors import KafkaError
+from aiokafka.errors import KafkaError, ProducerClosed
 
 from amends.ledger import limits
 from amends.streams.kafka_access import KafkaAccess
@@ -28,18 +28,24 @@ def new_producer(access: KafkaAccess) -> AIOKafkaProducer:
 
 
 async def stop_producer(producer: AIOKafkaProducer) -> None:
-    """An idempotent producer retries for ever, and would hold a failed batch back."""
+    """An idempotent producer retries for ever, and would deliver a failed batch long after."""
     with suppress(KafkaError, TimeoutError):
         await asyncio.wait_for(producer.stop(), 1)
+    if (sender := producer._sender.sender_task) and not sender.done():
+        sender.cancel()  # It then waits for the requests that are out.
+        await asyncio.wait([sender], timeout=1)
+        sender.cancel()
+        producer._message_accumulator.fail_all(ProducerClosed())
     await producer.client.close()
 
 
 async def stop_consumer(consumer: AIOKafkaConsumer) -> None:
     """With a broker dead, aiokafka's own `stop` can wait for ever, or raise CancelledError."""
     stopping = asyncio.create_task(consumer.stop())
-    await asyncio.wait([stopping], timeout=COURTESY_SECONDS)
-    if stopping.done() and not stopping.cancelled():
-        stopping.result()
-    else:
+    try:
+        await asyncio.wait([stopping], timeout=COURTESY_SECONDS)
+        if stopping.done() and not stopping.cancelled():
+            stopping.result()
+    finally:
         stopping.cancel()
         await consumer._client.close()

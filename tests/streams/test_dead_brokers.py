@@ -7,6 +7,7 @@ from aiokafka.client import AIOKafkaClient
 from aiokafka.errors import NodeNotReadyError
 from aiokafka.protocol.commit import OffsetCommitRequest
 from aiokafka.protocol.fetch import FetchRequest
+from aiokafka.protocol.produce import ProduceRequest
 from aiokafka.structs import BrokerMetadata
 
 from amends.ledger.places import DECISIONS, Topic
@@ -30,6 +31,27 @@ async def test_topics_are_made_and_listed_past_brokers_that_are_dead(kafka, pref
 
         assert (await log.ends())[DECISIONS] == 0
         assert f"{prefix}-2.decisions" in await admin.list_topics()
+
+
+async def test_an_append_that_was_given_up_is_not_sent_any_more(kafka, prefix, monkeypatch):
+    has_failed, send = asyncio.Event(), AIOKafkaClient.send
+
+    async def send_or_fail(client, node, request, **options):
+        if isinstance(request, ProduceRequest):
+            has_failed.set()
+            raise NodeNotReadyError
+        return await send(client, node, request, **options)
+
+    async with KafkaLog.open(KafkaAccess(kafka), Topics(prefix)) as log:
+        await log.append(Topic.UNDOS, [b"one"])
+        sender = log._producer._sender.sender_task
+        monkeypatch.setattr(AIOKafkaClient, "send", send_or_fail)
+        appending = asyncio.create_task(log.append(Topic.UNDOS, [b"two"]))
+        await has_failed.wait()
+        appending.cancel()
+        await asyncio.wait([appending])
+
+        assert sender.done()
 
 
 # The consumer's thread must not die, or Faust waits a minute for it.
