@@ -89,50 +89,67 @@ def hear(undo: Decision, report: Claim, action: Action | None, now: datetime) ->
 def _hear_success(
     undo: Decision, report: Claim, outcome: Closed, action: Action | None, now: datetime
 ) -> Decision | None:
-    said_too = (*undo.said_refs, report.ref or "")[-limits.REPORTS_NOTED :]
     if report.ref in undo.dead_refs:
         # It is a late word on what did not hold. But a ref that never had a success may be in use
         # again, and that is for a person to say.
         in_use = undo.round == 1 and undo.state not in UNDONE and report.place > undo.bounced_at
-        return _note(undo.but(said_refs=said_too) if in_use else undo, report)
+        return _note(undo.beside(report.ref) if in_use else undo, report)
+    is_another = bool(undo.ref) and report.ref not in (None, undo.ref)
     if undo.state in ("none", "requested", "running", "unknown", "orphaned"):
         if report.place < undo.bounced_at:  # Partitions are read in any order.
             if undo.state == "running" or undo.in_doubt:
                 return _note(undo, report)  # Old news, which says nothing about our own attempt.
             detail = f"{report.said}, and then as failed"
             return did_not_hold(undo, report.ref, detail, now, by=report.by)
-        closed = undo.but(
+        closed = (undo.beside(undo.ref) if is_another else undo).but(
             ref=report.ref or undo.ref, rested_on=_rested_on(report, undo, action), cause=None
         )
         return closed.then("reported", outcome, now, "reported", report.said, by=report.by)
     if undo.state not in UNDONE:
-        return _note(undo.but(said_refs=said_too), report)
-    is_amends = undo.attempt is not None or undo.reason == "same_effect"
-    if is_amends and undo.ref and report.ref not in (None, undo.ref):
+        return _note(undo.beside(report.ref), report)
+    if is_another and (undo.attempt or undo.reason == "same_effect"):
         twice = f"it was {undo.state} (ref {undo.ref}), and also {report.said}"
         return undo.then("reported", "review", now, "undone_twice", twice, by=report.by)
-    return _note(undo, report)
+    return _note(undo.beside(report.ref) if report.ref not in (None, undo.ref) else undo, report)
 
 
 def _hear_failure(undo: Decision, report: Claim, now: datetime) -> Decision | None:
-    is_ours = report.ref is not None and report.ref == undo.ref
-    is_news = is_ours or not (report.ref in undo.dead_refs or _is_old(report, undo))
-    meant = {report.ref}
-    if is_news:
-        meant |= {""} if report.ref else set(undo.said_refs)
-    said_refs = tuple(ref for ref in undo.said_refs if ref not in meant)
+    is_news = not (report.ref in undo.dead_refs or _is_old(report, undo))
+    strikes = _strikes(report, undo, is_news)
+    meant = _meant(report, undo) if is_news and not strikes else report.ref
+    said_refs = tuple(ref for ref in undo.said_refs if ref != meant)
     undo = undo.but(said_refs=said_refs, bounced_at=max(undo.bounced_at, report.place))
 
-    if is_news and undo.state in (*UNDONE, "running", "unknown"):
+    if strikes:
         detail = report.said
-        if report.ref and undo.ref and not is_ours:  # It may name ours in other words, or not.
+        if undo.ref and report.ref not in (None, undo.ref):  # It may name ours in other words.
             detail += f", but the undo on record has ref {undo.ref}, and may still stand"
-            undo = undo.but(said_refs=(*said_refs, undo.ref))
+            undo = undo.beside(undo.ref)
         return did_not_hold(undo, report.ref, detail, now, by=report.by)
     if report.ref and report.ref not in undo.dead_refs:
         # A retry may yet be answered with it, or its success be reported late.
         undo = undo.but(dead_refs=(*undo.dead_refs, report.ref))
     return _note(undo, report)
+
+
+def _strikes(failure: Claim, undo: Decision, is_news: bool) -> bool:
+    """Whether it is taken to be about the undo that is on record, or under way."""
+    if undo.state not in (*UNDONE, "running", "unknown"):
+        return False
+    if failure.ref and failure.ref == undo.ref:
+        return True
+    is_known_as_another = failure.ref in undo.said_refs
+    if undo.state in UNDONE:  # A person's `done` has no ref, and may rest on that other one.
+        return is_news or (is_known_as_another and not undo.ref)
+    return is_news and not is_known_as_another
+
+
+def _meant(failure: Claim, undo: Decision) -> str | None:
+    """Which of the undos that may stand has failed. With a ref missing, only one must fit."""
+    if failure.ref in undo.said_refs:
+        return failure.ref
+    fit = [ref for ref in undo.said_refs if ref not in undo.dead_refs and not (ref and failure.ref)]
+    return fit[0] if len(fit) == 1 else None
 
 
 def _note(undo: Decision, report: Claim) -> Decision | None:

@@ -170,7 +170,7 @@ class Decision(Frozen):
     bounced_at: int = 0  # The place in the log of the latest report that an undo did not hold.
     heard: tuple[str, ...] = ()  # The reported undos that have been taken into account.
     dead_refs: tuple[str, ...] = ()  # Of the undos that did not hold.
-    said_refs: tuple[str, ...] = ()  # Of undos that may stand, and closed nothing. "" for no ref.
+    said_refs: tuple[str, ...] = ()  # Of other undos that may stand. "" for one with no ref.
     run: Run | None = None
 
     @property
@@ -184,7 +184,8 @@ class Decision(Frozen):
     @property
     def may_stand(self) -> str | None:
         """The ref of an undo that is taken to have failed, and may not have."""
-        return next((ref for ref in self.said_refs if ref in self.dead_refs), None)
+        doubted = (ref for ref in self.said_refs if ref in self.dead_refs)
+        return next(doubted, None) if self.round > 1 else None
 
     @property
     def follows(self) -> Key | None:
@@ -212,6 +213,11 @@ class Decision(Frozen):
     @property
     def awaits_verdict_on_run(self) -> bool:
         return self.state in QUEUED and self.reason in RUN_REASONS
+
+    def beside(self, ref: str | None) -> Self:
+        """This undo, knowing of another that may stand."""
+        said = tuple(dict.fromkeys((*self.said_refs, ref or "")))
+        return self.but(said_refs=said[-limits.REPORTS_NOTED :])
 
     def incidents_with(self, name: str | None) -> tuple[str, ...]:
         return (*self.incidents, name) if name and name not in self.incidents else self.incidents

@@ -88,15 +88,7 @@ def _objections_to_effect(
     as_a_twin = _follow_twin(action, scene, undos) if effect[1:] else None
     if as_a_twin and as_a_twin.step == "record":
         yield as_a_twin
-    request = undos[action.key].request
-    is_retry = request is not None and request.verdict == "retry"
-    said = found(lambda each: each if undos[each.key].said_undone else None)
-    # A failure's item has shown what was reported, and a retry has had to name it by its id.
-    if said and not (is_retry and _has_failed(undos[action.key])):
-        yield _ask_a_person("said_undone", f"{said.action_id} was reported as undone elsewhere")
-    if ref := found(lambda each: undos[each.key].may_stand):
-        doubt = _ask_a_person("may_stand", f"an earlier undo (ref {ref}) may still stand")
-        yield doubt._replace(can_be_overruled=not is_retry)  # An older approval has not seen it.
+    yield from _other_undos([undos[each.key] for each in effect], undos[action.key].request)
     if as_a_twin and as_a_twin.step != "record":
         yield as_a_twin
     if end := found(
@@ -119,8 +111,16 @@ def _objections_to_effect(
         yield to_review("no_compensator", f"no compensator can undo {action.tool}")
 
 
-def _has_failed(undo: Decision) -> bool:
-    return undo.attempt is not None or undo.round > 1
+def _other_undos(effect: list[Decision], request: Request | None) -> Iterator[Ruling]:
+    """A retry keeps the approval before it, which may not have seen these."""
+    if not (said := next((undo for undo in effect if undo.said_undone), None)):
+        return
+    doubts = {"said_undone": f"{said.action_id} was reported as undone elsewhere"}
+    if ref := next(filter(None, (undo.may_stand for undo in effect)), None):
+        doubts = {"may_stand": f"an earlier undo (ref {ref}) may still stand", **doubts}
+    is_retry = request is not None and request.verdict == "retry"
+    for reason, detail in doubts.items():
+        yield _ask_a_person(reason, detail)._replace(can_be_overruled=not is_retry)
 
 
 def _ask_a_person(reason: str, detail: str) -> Ruling:

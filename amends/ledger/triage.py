@@ -12,7 +12,7 @@ from amends.ledger.order import blockers, holds_up
 from amends.ledger.rulings import Policy, Ruling, to_review
 from amends.ledger.scene import Scene
 from amends.ledger.times import EPOCH
-from amends.ledger.twins import with_bounces
+from amends.ledger.twins import resting_on
 
 
 def ask(
@@ -106,7 +106,7 @@ def settle(undo: Decision, ruling: Ruling, action: Action | None, now: datetime)
         detail = f"an attempt may have taken effect, and then: {ruling.detail}"
         return undo.then("decided", "unknown", now, ruling.reason, detail)
     if ruling.twin:
-        undo = with_bounces(undo, [ruling.twin]).but(ref=ruling.twin.ref)
+        undo = resting_on(undo, ruling.twin)
     rested_on = action.status if action and ruling.state in CLOSED else None
     decider = undo.approval or (undo.request if ruling.step == "cancel" else None)
     by = decider.by if decider and ruling.state in CLOSED else None

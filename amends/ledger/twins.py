@@ -1,6 +1,7 @@
 """Twins are several ids for one effect. One call closes them all."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 from amends.ledger.actions import Action
 from amends.ledger.decisions import UNDONE, Decision, Undos
@@ -24,17 +25,33 @@ def close_twin(undo: Decision, twin: Action, by: Decision) -> Decision | None:
     """One call closes every id of its effect."""
     if undo.state == "running" or not covers(by, twin) or knows_better(undo, by):
         return None
-    if undo.state in UNDONE:
-        is_another = undo.ref and by.ref and undo.ref not in (by.ref, *by.dead_refs)
-        if not (is_another and undo.reason == "reported" and covers(undo, twin)):
-            return None
-        twice = f"it was {undo.detail}, and also {by.state} as {by.action_id} (ref {by.ref})"
+    if other := _second_undo(undo, twin, by):
+        twice = f"it was {other}, and also {by.state} as {by.action_id} (ref {by.ref})"
         return undo.then("decided", "review", by.at, "undone_twice", twice)
+    if undo.state in UNDONE:
+        return None
     detail = f"undone as {by.action_id}"
-    shared = {"by": by.by, "ref": by.ref, "rested_on": by.rested_on, "cause": None}
-    return with_bounces(undo, [by]).then(
-        "decided", by.state, by.at, "same_effect", detail, **shared
-    )
+    shared = {"by": by.by, "rested_on": by.rested_on, "cause": None}
+    return resting_on(undo, by).then("decided", by.state, by.at, "same_effect", detail, **shared)
+
+
+def _second_undo(undo: Decision, twin: Action, by: Decision) -> str | None:
+    """What was reported under the twin's id, if that is not the undo which closed `by`."""
+    same = (None, "", by.ref, *by.dead_refs, *undo.dead_refs)
+    if not by.ref:
+        return None
+    if undo.state in UNDONE:
+        is_another = undo.ref not in same and undo.reason == "reported" and covers(undo, twin)
+        return undo.detail if is_another else None
+    is_unseen = by.attempt and not (by.approval and "said_undone" in by.approval.despite)
+    other = next((ref for ref in undo.said_refs if ref not in same), None)
+    return f"reported as undone (ref {other})" if other and is_unseen else None
+
+
+def resting_on(undo: Decision, closed: Decision) -> Decision:
+    """The undo, about to be closed as its twin was. So what fails the one fails the other."""
+    undo = with_bounces(undo, [closed]).but(ref=closed.ref)
+    return undo if closed.ref else reduce(Decision.beside, closed.said_refs, undo)
 
 
 def knows_better(undo: Decision, closed: Decision) -> bool:

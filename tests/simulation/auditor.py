@@ -17,6 +17,7 @@ class Auditor:
         self.record = Record(world)
         self.calls = 0
         self._claims_used = set()
+        self._claims = {}  # By the call that each was made for.
         self._keyless_calls = set()
 
     def said(self, names, before=float("inf")):
@@ -53,7 +54,7 @@ class Auditor:
         effect = self._story.effect_of[name]
         self.calls += 1
         self._world.note("attempt", f"{call.verb} {name} key={call.key[:6]}")
-        claim = self._claim_of(effect, call)
+        claim = self._claims[_name_of(call)] = self._claim_of(effect, call)
         lease = TIMEOUT * (3 if CATALOG.tool(effect.tool).inspect else 1) + _GRACE
         if (self._world.clock() - datetime.fromisoformat(claim["at"])).total_seconds() > lease:
             raise Broken("late call", f"{name} is called after another worker may have given it up")
@@ -78,7 +79,7 @@ class Auditor:
         for earlier in self._provider.standing(effect):
             if earlier.of_hold != (call.verb == "cancel"):
                 continue
-            if not (excuse := self._excuse(earlier, step_began)):
+            if not (excuse := self._excuse(earlier, self._claims[_name_of(call)], step_began)):
                 raise Broken("undone twice", f"{earlier.ref} of {effect} by {earlier.by} stands")
             self._world.note(f"twice, {excuse}", f"{earlier.ref} by {earlier.by} stands too")
 
@@ -114,7 +115,9 @@ class Auditor:
     def said_to_stand(self, refund):
         """When the ledger first said that this undo of amends' may still stand, though it has to
         call it failed: an agent has reported the failure of another of the same effect."""
+        claims = (c for c in self._claims.values() if c.get("attempt", {}).get("key") == refund.key)
         others = {each.ref for each in self._provider.refunds if each is not refund}
+        others -= {*min(claims, key=lambda claim: claim["offset"])["dead_refs"]}
         events = (sent.event for sent in self._story.sent)
         failures = (e for e in events if e.get("outcome") == "failed" and e["ref"] in others)
         if not any(failure["action_id"] in refund.effect.ids for failure in failures):
@@ -175,27 +178,28 @@ class Auditor:
             if event.get("type") == "undo.requested" and "call_id" not in event:
                 raise Broken("stale run", f"{effect} runs, and had been withdrawn")
 
-    def _excuse(self, earlier, step_began):
+    def _excuse(self, earlier, claim, step_began):
         """Why amends cannot help making a second undo beside this one."""
         if earlier.by == "amends":
             if (warned := self.said_to_stand(earlier)) is not None:
-                return "overruled" if self._was_overruled(earlier, warned, ["approve"]) else None
+                return "overruled" if self._is_approved(claim, since=warned) else None
             return "mistaken" if self.is_mistaken_for_another(earlier) else None
         if not self._was_told(earlier, step_began):
             return "not told"
-        is_overruled = self._was_overruled(earlier, earlier.at, ["approve", "retry"])
-        return "overruled" if is_overruled else None
+        return "overruled" if self._is_approved(claim, since=earlier.at) else None
 
     def _was_told(self, refund, step_began):
         known = [name for name in refund.effect.ids if self.status(name, step_began)]
         return any(event.get("ref") == refund.ref for event in self.said(known, step_began))
 
-    def _was_overruled(self, refund, since, verdicts):
+    def _is_approved(self, claim, since):
         """A person may run an undo in spite of a report, which the queue shows them."""
-        return any(
-            plan.get("verdict") in verdicts and plan["stored"] > since
-            for plan in self.record.plans_for(refund.effect)
-        )
+        plan = self.record.plans.get(claim["request"]["id"], {})
+        return plan.get("verdict") == "approve" and plan["stored"] > since
+
+
+def _name_of(call):
+    return call.action["action_id"], call.key, call.attempt
 
 
 def _has_status(event):

@@ -83,7 +83,7 @@ class Closing:
 
         ours = [each for each in provider.standing(effect) if each.by == "amends"]
         ours = [each for each in ours if not self._auditor.is_mistaken_for_another(each)]
-        ours = [each for each in ours if self._auditor.said_to_stand(each) is None]
+        ours = [each for each in ours if not self._is_said_to_stand(each)]
         ours = [each for each in ours if not (each.of_hold and effect.status != "held")]
         states = {self._state(each) for each in effect.ids}
         is_retried = any(
@@ -91,6 +91,11 @@ class Closing:
         )
         if ours and not is_retried and states.isdisjoint((*_UNDONE, "unknown", "review", "kept")):
             raise Broken("wrong outcome", f"{ours[0].ref} stands, and {effect} is {sorted(states)}")
+
+    def _is_said_to_stand(self, refund):
+        undos = (self._undos[name] for name in refund.effect.ids if name in self._undos)
+        is_remembered = any(refund.ref in undo.said_refs for undo in undos)
+        return is_remembered and self._auditor.said_to_stand(refund) is not None
 
     def _dependants_are_flagged(self, name, effect):
         ancestors = self._ancestors(effect)

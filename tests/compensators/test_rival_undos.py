@@ -1,0 +1,108 @@
+"""Two undos of one effect: amends forgets neither, and takes no failure for the wrong one's."""
+
+import pytest
+
+from support.provider import Hang
+from support.samples import event, reported, request
+
+
+def twin(name, second=0):
+    return event(name, "pay", second, args={"cents": 500}, external_ref="ch_1")
+
+
+async def refunded_and_doubted(ledger, provider):
+    """amends has made re_2, and the failure of another is reported."""
+    provider.script["a"] = [(200, {"ref": "re_2"})]
+    await ledger.send(twin("a"))
+    await ledger.undo("a")
+    await ledger.settle(reported("a", "failed", ref="re_1"))
+
+
+@pytest.mark.parametrize("late_twins", ["", "b"])
+async def test_a_done_is_taken_back_when_the_undo_that_might_have_stood_fails(
+    ledger, provider, late_twins
+):
+    await refunded_and_doubted(ledger, provider)
+    await ledger.judge("done", "a")
+    for name in late_twins:
+        await ledger.send(twin(name, 1), request(name))
+        await ledger.work()
+
+    await ledger.settle(reported("a", "failed", ref="re_2"))
+
+    assert await ledger.states() == dict.fromkeys("a" + late_twins, "failed: did_not_hold")
+
+
+async def test_a_failure_with_no_ref_does_not_end_the_doubt_about_an_undo(ledger, provider):
+    await refunded_and_doubted(ledger, provider)
+    await ledger.settle(reported("a", "failed"))
+
+    await ledger.judge("retry", "a")
+
+    assert (await ledger.states(), len(provider.calls)) == ({"a": "review: may_stand"}, 1)
+
+
+@pytest.mark.parametrize("failed", ["re_1", None])
+async def test_of_two_reported_undos_one_may_stand_when_the_other_fails(ledger, provider, failed):
+    await ledger.settle(twin("a"), reported("a", "reversed", ref="re_1"))
+    await ledger.settle(reported("a", "reversed", ref="re_2"))
+    await ledger.settle(reported("a", "failed", ref=failed))
+
+    await ledger.judge("retry", "a")
+
+    assert (await ledger.states(), provider.calls) == ({"a": "review: said_undone"}, [])
+
+
+async def test_an_accepted_undo_may_stand_when_another_that_closed_it_fails(ledger, provider):
+    provider.script["a"] = [(202, {"ref": "re_1"})]
+    await ledger.settle(twin("a"), request("a"))
+    await (worker := ledger.ledger.worker()).step()
+    await worker.finish()
+    await ledger.settle(reported("a", "reversed", ref="re_2"))
+    await ledger.settle(reported("a", "failed", ref="re_2"))
+
+    await ledger.judge("retry", "a")
+
+    assert (await ledger.states(), len(provider.calls)) == ({"a": "review: said_undone"}, 1)
+
+
+@pytest.mark.parametrize("reported_for", "ab")
+async def test_no_retry_overrules_a_reported_undo(ledger, provider, reported_for):
+    provider.script["a"] = [402, 402]
+    await ledger.send(twin("a"), twin("b", 1), request("b", call_id="not-its-call"))
+    await ledger.work()
+    await ledger.undo("a")
+    calls = len(provider.calls)
+    await ledger.settle(reported(reported_for, "reversed", ref="re_1"))
+
+    await ledger.judge("retry", "a")
+
+    assert ((await ledger.states())["a"], len(provider.calls)) == ("review: said_undone", calls)
+
+
+async def test_the_failure_of_a_known_undo_leaves_amends_own_in_doubt(ledger, provider):
+    provider.script["a"] = [500, 500]
+    await ledger.send(twin("a"), request("a", call_id="not-its-call"))
+    await ledger.work()
+    await ledger.settle(reported("a", "reversed", ref="re_1"))
+    await ledger.judge("approve", "a")
+
+    await ledger.settle(reported("a", "failed", ref="re_1"))
+
+    assert await ledger.states() == {"a": "unknown: in_doubt"}
+    await ledger.judge("retry", "a")
+    assert (await ledger.states(), len(set(provider.keys("a")))) == ({"a": "reversed"}, 1)
+
+
+async def test_a_second_undo_that_is_reported_for_a_queued_twin_is_shown(ledger, provider):
+    provider.script["a"] = [hang := Hang((200, {"ref": "re_2"}))]
+    await ledger.send(twin("a"), twin("b", 1), request("b", call_id="not-its-call"))
+    await ledger.work()
+    await ledger.settle(request("a"))
+    await (worker := ledger.ledger.worker()).step()
+    await ledger.settle(reported("b", "reversed", ref="re_1"))
+
+    hang.release.set()
+    await worker.finish()
+
+    assert await ledger.states() == {"a": "reversed", "b": "review: undone_twice"}
