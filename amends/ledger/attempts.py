@@ -225,7 +225,7 @@ def _judge_late(
         f"it was {undo.state} elsewhere (ref {undo.ref or 'not given'}), and then "
         f"the compensator succeeded too (ref {answer.ref or 'not given'})"
     )
-    return undo.then("finished", "review", now, "undone_twice", detail)
+    return undo.beside(undo.ref, answer.ref).then("finished", "review", now, "undone_twice", detail)
 
 
 def _judge_overtaken(

@@ -109,13 +109,14 @@ def _hear_success(
         return _note(undo.beside(report.ref), report)
     if is_another and (undo.attempt or undo.reason == "same_effect"):
         twice = f"it was {undo.state} (ref {undo.ref}), and also {report.said}"
-        return undo.then("reported", "review", now, "undone_twice", twice, by=report.by)
+        both = undo.beside(undo.ref, report.ref)
+        return both.then("reported", "review", now, "undone_twice", twice, by=report.by)
     return _note(undo.beside(report.ref) if report.ref not in (None, undo.ref) else undo, report)
 
 
 def _hear_failure(undo: Decision, report: Claim, now: datetime) -> Decision | None:
     is_news = not (report.ref in undo.dead_refs or _is_old(report, undo))
-    strikes = _strikes(report, undo, is_news)
+    strikes, is_another = _strikes(report, undo, is_news), report.ref in undo.said_refs
     meant = _meant(report, undo) if is_news and not strikes else report.ref
     said_refs = tuple(ref for ref in undo.said_refs if ref != meant)
     undo = undo.but(said_refs=said_refs, bounced_at=max(undo.bounced_at, report.place))
@@ -125,6 +126,9 @@ def _hear_failure(undo: Decision, report: Claim, now: datetime) -> Decision | No
         if undo.ref and report.ref not in (None, undo.ref):  # It may name ours in other words.
             detail += f", but the undo on record has ref {undo.ref}, and may still stand"
             undo = undo.beside(undo.ref)
+        elif is_another and not undo.ref and undo.reason is None:
+            detail += ", but the compensator's own undo gave no ref, and may still stand"
+            undo = undo.beside(None)
         return did_not_hold(undo, report.ref, detail, now, by=report.by)
     if report.ref and report.ref not in undo.dead_refs:
         # A retry may yet be answered with it, or its success be reported late.
@@ -148,7 +152,8 @@ def _meant(failure: Claim, undo: Decision) -> str | None:
     """Which of the undos that may stand has failed. With a ref missing, only one must fit."""
     if failure.ref in undo.said_refs:
         return failure.ref
-    fit = [ref for ref in undo.said_refs if ref not in undo.dead_refs and not (ref and failure.ref)]
+    may_be_any = not failure.ref and undo.round == 1  # Later, it may repeat an earlier failure.
+    fit = [ref for ref in undo.said_refs if not ref or (may_be_any and ref not in undo.dead_refs)]
     return fit[0] if len(fit) == 1 else None
 
 
@@ -175,7 +180,9 @@ def did_not_hold(
 ) -> Decision:
     """The undo came to nothing, so the next one is a new one, with a new key."""
     dead = tuple(dict.fromkeys(filter(None, (*undo.dead_refs, undo.ref, ref))))
-    afresh = {"round": undo.round + 1, "dead_refs": dead, "ref": None, "amount": None}
+    approval = undo.approval and undo.approval.but(seen=())
+    afresh = {"round": undo.round + 1, "dead_refs": dead, "approval": approval}
+    afresh |= {"ref": None, "amount": None}
     return undo.then("reported", "failed", now, "did_not_hold", detail, by=by, **afresh)
 
 

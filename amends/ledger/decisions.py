@@ -78,6 +78,7 @@ class Request(Frozen):
 class Approval(Frozen):
     by: str | None = None
     despite: tuple[str, ...] = ()  # The objections that it overrules. A new one still counts.
+    seen: tuple[str, ...] = ()  # The refs of other undos that may stand, which it overrules too.
     follows: str | None = None  # The message whose correction is the one that its recipient gets.
 
 
@@ -182,12 +183,6 @@ class Decision(Frozen):
         return bool(self.said_refs)
 
     @property
-    def may_stand(self) -> str | None:
-        """The ref of an undo that is taken to have failed, and may not have."""
-        doubted = (ref for ref in self.said_refs if ref in self.dead_refs)
-        return next(doubted, None) if self.round > 1 else None
-
-    @property
     def follows(self) -> Key | None:
         leader = self.approval and self.approval.follows
         return Key(self.tenant_id, leader) if leader else None
@@ -214,9 +209,9 @@ class Decision(Frozen):
     def awaits_verdict_on_run(self) -> bool:
         return self.state in QUEUED and self.reason in RUN_REASONS
 
-    def beside(self, ref: str | None) -> Self:
-        """This undo, knowing of another that may stand."""
-        said = tuple(dict.fromkeys((*self.said_refs, ref or "")))
+    def beside(self, *refs: str | None) -> Self:
+        """This undo, knowing of others that may stand."""
+        said = tuple(dict.fromkeys((*self.said_refs, *(ref or "" for ref in refs))))
         return self.but(said_refs=said[-limits.REPORTS_NOTED :])
 
     def incidents_with(self, name: str | None) -> tuple[str, ...]:

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from amends.ledger.actions import Action, Key
 from amends.ledger.catalog import Tool
-from amends.ledger.decisions import CLOSED, Decision, Request, Run, Undos
+from amends.ledger.decisions import CLOSED, Approval, Decision, Request, Run, Undos
 from amends.ledger.order import holds_up
 from amends.ledger.rulings import Policy, Ruling, to_review
 from amends.ledger.scene import Scene
@@ -88,7 +88,7 @@ def _objections_to_effect(
     as_a_twin = _follow_twin(action, scene, undos) if effect[1:] else None
     if as_a_twin and as_a_twin.step == "record":
         yield as_a_twin
-    yield from _other_undos([undos[each.key] for each in effect], undos[action.key].request)
+    yield from _other_undos([undos[each.key] for each in effect], undos[action.key].approval)
     if as_a_twin and as_a_twin.step != "record":
         yield as_a_twin
     if end := found(
@@ -111,16 +111,15 @@ def _objections_to_effect(
         yield to_review("no_compensator", f"no compensator can undo {action.tool}")
 
 
-def _other_undos(effect: list[Decision], request: Request | None) -> Iterator[Ruling]:
-    """A retry keeps the approval before it, which may not have seen these."""
-    if not (said := next((undo for undo in effect if undo.said_undone), None)):
-        return
-    doubts = {"said_undone": f"{said.action_id} was reported as undone elsewhere"}
-    if ref := next(filter(None, (undo.may_stand for undo in effect)), None):
-        doubts = {"may_stand": f"an earlier undo (ref {ref}) may still stand", **doubts}
-    is_retry = request is not None and request.verdict == "retry"
-    for reason, detail in doubts.items():
-        yield _ask_a_person(reason, detail)._replace(can_be_overruled=not is_retry)
+def _other_undos(effect: list[Decision], approval: Approval | None) -> Iterator[Ruling]:
+    """An approval overrules these one by one, so that it covers none that came after it."""
+    seen = approval.seen if approval else ()
+    for undo in effect:
+        for ref in (ref for ref in undo.said_refs if ref not in seen):
+            if undo.round > 1 and ref in undo.dead_refs:
+                yield to_review("may_stand", f"an earlier undo (ref {ref}) may still stand")
+            else:
+                yield to_review("said_undone", f"{undo.action_id} was reported as undone elsewhere")
 
 
 def _ask_a_person(reason: str, detail: str) -> Ruling:

@@ -1,7 +1,6 @@
 """Twins are several ids for one effect. One call closes them all."""
 
 from collections.abc import Sequence
-from functools import reduce
 
 from amends.ledger.actions import Action
 from amends.ledger.decisions import UNDONE, Decision, Undos
@@ -27,7 +26,8 @@ def close_twin(undo: Decision, twin: Action, by: Decision) -> Decision | None:
         return None
     if other := _second_undo(undo, twin, by):
         twice = f"it was {other}, and also {by.state} as {by.action_id} (ref {by.ref})"
-        return undo.then("decided", "review", by.at, "undone_twice", twice)
+        both = undo.beside(by.ref, *filter(None, [undo.ref]))
+        return both.then("decided", "review", by.at, "undone_twice", twice)
     if undo.state in UNDONE:
         return None
     detail = f"undone as {by.action_id}"
@@ -37,21 +37,21 @@ def close_twin(undo: Decision, twin: Action, by: Decision) -> Decision | None:
 
 def _second_undo(undo: Decision, twin: Action, by: Decision) -> str | None:
     """What was reported under the twin's id, if that is not the undo which closed `by`."""
-    same = (None, "", by.ref, *by.dead_refs, *undo.dead_refs)
     if not by.ref:
         return None
+    same = (None, "", by.ref, *by.dead_refs, *undo.dead_refs)
     if undo.state in UNDONE:
         is_another = undo.ref not in same and undo.reason == "reported" and covers(undo, twin)
         return undo.detail if is_another else None
-    is_unseen = by.attempt and not (by.approval and "said_undone" in by.approval.despite)
+    same += by.approval.seen if by.approval else ()
     other = next((ref for ref in undo.said_refs if ref not in same), None)
-    return f"reported as undone (ref {other})" if other and is_unseen else None
+    return f"reported as undone (ref {other})" if other and by.attempt else None
 
 
 def resting_on(undo: Decision, closed: Decision) -> Decision:
     """The undo, about to be closed as its twin was. So what fails the one fails the other."""
     undo = with_bounces(undo, [closed]).but(ref=closed.ref)
-    return undo if closed.ref else reduce(Decision.beside, closed.said_refs, undo)
+    return undo if closed.ref else undo.beside(*closed.said_refs)
 
 
 def knows_better(undo: Decision, closed: Decision) -> bool:

@@ -195,7 +195,8 @@ def _terms(
         # Someone else may be undoing it. That is overruled only by a person who was told so.
         if objection.reason != "uncertain" or before.reason == "uncertain"
     ]
-    approval = Approval(by=request.by, despite=tuple(despite))
+    seen = dict.fromkeys(ref for each in scene.effect(action) for ref in undos[each.key].said_refs)
+    approval = Approval(by=request.by, despite=tuple(despite), seen=tuple(seen))
     return Terms(params=corrections.as_edits(given), approval=approval)
 
 

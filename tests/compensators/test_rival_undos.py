@@ -18,6 +18,13 @@ async def refunded_and_doubted(ledger, provider):
     await ledger.settle(reported("a", "failed", ref="re_1"))
 
 
+async def approved_despite_a_report(ledger):
+    await ledger.send(twin("a"), request("a", call_id="not-its-call"))
+    await ledger.work()
+    await ledger.settle(reported("a", "reversed", ref="re_1"))
+    await ledger.judge("approve", "a")
+
+
 @pytest.mark.parametrize("late_twins", ["", "b"])
 async def test_a_done_is_taken_back_when_the_undo_that_might_have_stood_fails(
     ledger, provider, late_twins
@@ -82,10 +89,7 @@ async def test_no_retry_overrules_a_reported_undo(ledger, provider, reported_for
 
 async def test_the_failure_of_a_known_undo_leaves_amends_own_in_doubt(ledger, provider):
     provider.script["a"] = [500, 500]
-    await ledger.send(twin("a"), request("a", call_id="not-its-call"))
-    await ledger.work()
-    await ledger.settle(reported("a", "reversed", ref="re_1"))
-    await ledger.judge("approve", "a")
+    await approved_despite_a_report(ledger)
 
     await ledger.settle(reported("a", "failed", ref="re_1"))
 
@@ -106,3 +110,40 @@ async def test_a_second_undo_that_is_reported_for_a_queued_twin_is_shown(ledger,
     await worker.finish()
 
     assert await ledger.states() == {"a": "reversed", "b": "review: undone_twice"}
+
+
+async def test_an_undo_with_no_ref_may_stand_when_a_known_other_fails(ledger, provider):
+    provider.script["a"] = [(200, {})]
+    await approved_despite_a_report(ledger)
+    await ledger.settle(reported("a", "failed", ref="re_1"))
+
+    await ledger.judge("retry", "a")
+
+    assert (await ledger.states(), len(provider.calls)) == ({"a": "review: said_undone"}, 1)
+
+
+@pytest.mark.parametrize(("later", "state"), [((), "reversed"), (["re_2"], "review: said_undone")])
+async def test_a_retry_keeps_an_approval_for_the_reports_that_it_saw(
+    ledger, provider, later, state
+):
+    provider.script["a"] = [402, 402]
+    await approved_despite_a_report(ledger)
+    await ledger.settle(*(reported("a", "reversed", ref=ref) for ref in later))
+
+    await ledger.judge("retry", "a")
+
+    assert await ledger.states() == {"a": state}
+
+
+async def test_of_an_effect_undone_twice_one_undo_may_stand_when_the_other_fails(ledger, provider):
+    provider.script["a"] = [(200, {"ref": "re_1"})]
+    await ledger.send(twin("a"))
+    await ledger.undo("a")
+    await ledger.settle(reported("a", "reversed", ref="re_2"))
+    await ledger.judge("done", "a")
+    await ledger.settle(reported("a", "failed", ref="re_1"))
+    await ledger.settle(reported("a", "failed"))  # It may be the same failure again.
+
+    await ledger.judge("retry", "a")
+
+    assert (await ledger.states(), len(provider.calls)) == ({"a": "review: said_undone"}, 1)

@@ -107,7 +107,8 @@ class Auditor:
             for before, after in pairwise(self.record.counted[name]):
                 is_ours = before.get("attempt", {}).get("key") == refund.key
                 is_failed = (after["event"], after["state"]) == ("reported", "failed")
-                meant = theirs & {*after["dead_refs"]} - {*before["dead_refs"]}
+                known = {*before["dead_refs"], *before["said_refs"]}
+                meant = theirs & {*after["dead_refs"]} - known
                 if is_ours and is_failed and meant and before.get("ref") != refund.ref:
                     return True
         return False
@@ -194,8 +195,10 @@ class Auditor:
 
     def _is_approved(self, claim, since):
         """A person may run an undo in spite of a report, which the queue shows them."""
-        plan = self.record.plans.get(claim["request"]["id"], {})
-        return plan.get("verdict") == "approve" and plan["stored"] > since
+        return "approval" in claim and any(
+            plan.get("verdict") == "approve" and since < plan["stored"] <= claim["stored"]
+            for plan in self.record.plans_for(self._story.effect_of[claim["action_id"]])
+        )
 
 
 def _name_of(call):
