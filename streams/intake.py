@@ -9,6 +9,8 @@ from functools import partial
 
 from amends.ledger.actions import Action, Key
 from amends.ledger.claims import Claim, hear, reopen, take_back
+from amends.ledger.decisions import Decision, Request
+from amends.ledger.entries import Member
 from amends.ledger.places import DECISIONS, Span
 from amends.ledger.scene import Scene
 from amends.ledger.triage import ask, join
@@ -31,16 +33,15 @@ async def take_in(span: Span, database: Database, now: datetime) -> list[tuple[K
 async def _from_plans(span: Span, database: Database) -> AsyncIterator[tuple[Key, Rule]]:
     for offset, seal, chunks in await arrivals.plans(database, span):
         request = seal.request.but(seal_offset=offset)
+        rule = give if request.verdict else _take_up
         for member in (member for chunk in chunks for member in chunk.members):
-            if request.verdict:
-                yield member.key, partial(give, request=request, member=member)
-            else:
-                params = member.terms.params if member.terms else None
-                yield (
-                    member.key,
-                    partial(ask, request=request, named_at_seq=member.seq, params=params),
-                )
-                yield member.key, partial(join, plan=request)
+            yield member.key, partial(rule, request=request, member=member)
+
+
+def _take_up(undo: Decision, request: Request, member: Member) -> Decision | None:
+    """One rule, so that a join which loses to a refusal is asked again as a request."""
+    params = member.terms.params if member.terms else None
+    return ask(undo, request, member.seq, params) or join(undo, request)
 
 
 async def _from_claims(

@@ -15,6 +15,7 @@ from amends.ledger.rulings import Policy
 from amends.ledger.scene import Scene
 from amends.ledger.selection import Selection
 from amends.ledger.triage import join, rule_on
+from amends.streams.journal import Journal
 from support.provider import Hang
 from support.samples import (
     BY_A_PERSON,
@@ -229,6 +230,20 @@ async def test_a_persons_undo_is_not_refused_for_an_agent_that_asked_just_before
 
     assert (done["steps"], done["states"]) == ({"reverse": 1}, {"reversed": 1})
     assert [row["undone_by"] for row in await ledger.actions()] == ["ana"]
+
+
+async def test_nor_is_it_when_that_refusal_overtakes_it(ledger, monkeypatch):
+    await ledger.settle(event("a"), request("a", call_id="not-its-call"))
+    append = Journal.append
+
+    async def overtaken(journal, decisions):
+        monkeypatch.undo()
+        await append(journal, [journal.undos[key("a")].then("x", "refused", NOON, "not_allowed")])
+        return await append(journal, decisions)
+
+    monkeypatch.setattr(Journal, "append", overtaken)
+
+    assert (await ledger.undo("a"))["states"] == {"reversed": 1}
 
 
 def test_a_plan_that_finds_an_undo_closed_does_nothing_when_replayed_after_it_has_reopened():
