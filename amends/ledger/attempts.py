@@ -237,6 +237,7 @@ def _judge_overtaken(
     said = "succeeded" if answer.kind == "done" else "may have succeeded"
     detail = f"an undo was reported as failed, and then an earlier call {said}"
     if undo.state in (*UNDONE, "running") or undo.in_doubt:
-        return undo.then("unknown", "review", now, "undone_twice", detail)
+        both = undo.beside(undo.ref, answer.ref)
+        return both.then("unknown", "review", now, "undone_twice", detail)
     again = {"round": attempt.round, "attempt": attempt.but(doubt=True)}
     return undo.then("unknown", "unknown", now, "in_doubt", detail, **again)

@@ -116,7 +116,8 @@ def _hear_success(
 
 def _hear_failure(undo: Decision, report: Claim, now: datetime) -> Decision | None:
     is_news = not (report.ref in undo.dead_refs or _is_old(report, undo))
-    strikes, is_another = _strikes(report, undo, is_news), report.ref in undo.said_refs
+    others = (*undo.said_refs, *(undo.approval.seen if undo.approval else ()))  # Of twins too.
+    strikes, is_another = _strikes(report, undo, is_news), report.ref in others
     meant = _meant(report, undo) if is_news and not strikes else report.ref
     said_refs = tuple(ref for ref in undo.said_refs if ref != meant)
     undo = undo.but(said_refs=said_refs, bounced_at=max(undo.bounced_at, report.place))
@@ -152,8 +153,9 @@ def _meant(failure: Claim, undo: Decision) -> str | None:
     """Which of the undos that may stand has failed. With a ref missing, only one must fit."""
     if failure.ref in undo.said_refs:
         return failure.ref
-    may_be_any = not failure.ref and undo.round == 1  # Later, it may repeat an earlier failure.
-    fit = [ref for ref in undo.said_refs if not ref or (may_be_any and ref not in undo.dead_refs)]
+    # After another failure, one with no ref may only repeat that.
+    may_be_any = not (failure.ref or undo.bounced_at or undo.dead_refs)
+    fit = [ref for ref in undo.said_refs if may_be_any or (failure.ref and not ref)]
     return fit[0] if len(fit) == 1 else None
 
 

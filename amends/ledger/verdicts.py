@@ -183,7 +183,9 @@ def _terms(
     """An approval overrules the objections that hold now, and fixes the text that was shown."""
     action, request = scene.actions.get(key), undos[key].request
     if not (action and request and request.verdict == "approve"):
-        return Terms(params=before.params, approval=before.approval)
+        if kept := before.approval:  # A report with no ref cannot be told from a later one.
+            kept = kept.but(seen=tuple(filter(None, kept.seen)))
+        return Terms(params=before.params, approval=kept)
     given = corrections.edits(before) | corrections.filled(edits, action)
     tool = policy.catalog.tool(action.tool)
     if "message" not in given and tool.correction:

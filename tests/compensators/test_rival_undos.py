@@ -18,10 +18,14 @@ async def refunded_and_doubted(ledger, provider):
     await ledger.settle(reported("a", "failed", ref="re_1"))
 
 
-async def approved_despite_a_report(ledger):
-    await ledger.send(twin("a"), request("a", call_id="not-its-call"))
+async def queued(ledger, names="a"):
+    await ledger.send(*map(twin, names), *(request(n, call_id="not-its-call") for n in names))
     await ledger.work()
-    await ledger.settle(reported("a", "reversed", ref="re_1"))
+
+
+async def approved_despite_a_report(ledger, ref="re_1"):
+    await queued(ledger)
+    await ledger.settle(reported("a", "reversed", ref=ref))
     await ledger.judge("approve", "a")
 
 
@@ -147,3 +151,50 @@ async def test_of_an_effect_undone_twice_one_undo_may_stand_when_the_other_fails
     await ledger.judge("retry", "a")
 
     assert (await ledger.states(), len(provider.calls)) == ({"a": "review: said_undone"}, 1)
+
+
+async def test_a_retry_overrules_no_report_that_has_no_ref(ledger, provider):
+    provider.script["a"] = [402, 402]
+    await approved_despite_a_report(ledger, ref=None)
+    await ledger.settle(reported("a", "reversed", by="another"))
+    calls = len(provider.calls)
+
+    await ledger.judge("retry", "a")
+
+    assert (await ledger.states(), len(provider.calls)) == ({"a": "review: said_undone"}, calls)
+
+
+async def test_a_failure_that_is_repeated_with_no_ref_ends_no_other_undo(ledger, provider):
+    await queued(ledger)
+    await ledger.settle(*(reported("a", "reversed", ref=ref) for ref in ("re_1", "re_2")))
+    await ledger.settle(reported("a", "failed", ref="re_1"), reported("a", "failed"))
+
+    await ledger.judge("retry", "a")
+
+    assert (await ledger.states(), provider.calls) == ({"a": "review: said_undone"}, [])
+
+
+async def test_a_first_failure_with_no_ref_is_about_the_only_reported_undo(ledger, provider):
+    provider.script["a"] = [402, 402]
+    await ledger.send(twin("a"))
+    await ledger.undo("a")
+    await ledger.settle(reported("a", "reversed", ref="re_1"), reported("a", "failed"))
+
+    await ledger.judge("retry", "a")
+
+    assert await ledger.states() == {"a": "reversed"}
+
+
+@pytest.mark.parametrize(("ids", "failed"), [("a", ["re_1", None]), ("ab", ["re_1"])])
+async def test_an_approved_undo_with_no_ref_outlasts_the_one_that_it_overruled(
+    ledger, provider, ids, failed
+):
+    provider.script["a"] = [(200, {})]
+    await queued(ledger, ids)
+    await ledger.settle(reported(ids[-1], "reversed", ref="re_1"))
+    await ledger.judge("approve", "a")
+    await ledger.settle(*(reported(ids[-1], "failed", ref=ref) for ref in failed))
+
+    await ledger.judge("retry", "a")
+
+    assert ((await ledger.states())["a"], len(provider.calls)) == ("review: said_undone", 1)
