@@ -1,7 +1,7 @@
 """Reads whole actions, and finds the actions around them."""
 
 import asyncio
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime
 from typing import NamedTuple
 
@@ -21,6 +21,7 @@ _COLUMN_OF = {
     "key": "idempotency_key",
     "ref": "external_ref",
 }
+_KINDS = tuple(_COLUMN_OF)
 
 
 async def load(database: Database, keys: Iterable[Key], only: str = "1") -> dict[Key, Action]:
@@ -42,24 +43,36 @@ async def named(database: Database, action_ids: Iterable[str]) -> set[Key]:
 
 
 async def sharing(
-    database: Database, kind: str, values: Iterable[tuple[str, str | None]]
+    database: Database, values: Mapping[str, Iterable[tuple[str, str | None]]]
 ) -> list[Key]:
-    """The actions that some report gives one of these calls, targets, refs or the like."""
-    terms = f"SELECT cityHash64(tenant, name) FROM ({statements.PAIRS})"
-    sql = (
-        "SELECT DISTINCT tenant_id, action_id FROM reports "
-        f"WHERE {statements.looked_up(kind, terms)} "
-        f"AND (tenant_id, ifNull({_COLUMN_OF[kind]}, '')) IN ({statements.PAIRS})"
+    """The actions that some report gives one of these calls, targets, refs or the like.
+
+    The values are by kind, each with its tenant. One query serves all kinds.
+    """
+    # A name travels behind the number of its kind.
+    pairs = dict.fromkeys(
+        (tenant, f"{_KINDS.index(kind)}{name}")
+        for kind, named in values.items()
+        for tenant, name in named
+        if name
     )
-    pairs = dict.fromkeys((tenant, name) for tenant, name in values if name)
-    return [Key(*row) async for row in picks.rows(database, sql, pairs)]
+    kinds = sorted({int(name[0]) for _, name in pairs})
+    kind = f"{list(_KINDS)}[toUInt8(left(name, 1)) + 1]"
+    terms = f"SELECT {kind}, cityHash64(tenant, substring(name, 2)) FROM ({statements.PAIRS})"
+    names = ", ".join(f"concat('{n}', ifNull({_COLUMN_OF[_KINDS[n]]}, ''))" for n in kinds)
+    sql = (
+        f"SELECT DISTINCT tenant_id, action_id FROM reports ARRAY JOIN [{names}] AS known_as "
+        f"WHERE ts IN (SELECT ts FROM lookups WHERE (kind, term) IN ({terms})) "
+        f"AND (tenant_id, known_as) IN ({statements.PAIRS})"
+    )
+    return list(dict.fromkeys([Key(*row) async for row in picks.rows(database, sql, pairs)]))
 
 
 async def twins(database: Database, actions: Collection[Action]) -> dict[Key, Action]:
     """The actions, and all that may be the same effect: a twin by key may have a twin by ref."""
     found = {action.key: action for action in actions}
     while actions:
-        keys = await _sharing_with(database, actions, "key", "ref")
+        keys = await sharing(database, _values_of(actions, "key", "ref"))
         new = await load(database, [key for key in keys if key not in found])
         found |= new
         actions = new.values()
@@ -70,14 +83,15 @@ async def scene_of(database: Database, keys: Collection[Key]) -> Scene:
     """The actions, with all that the rules of undo may ask about them."""
     subjects = await load(database, keys)
     writes = await twins(database, [action for action in subjects.values() if action.has_effect])
-    dependants, *related = await asyncio.gather(
-        links.walk(database, writes),
-        sharing(database, "supersedes", writes),
-        sharing(database, "undoes", writes),
-        _sharing_with(database, writes.values(), "call"),
-        _sharing_with(database, writes.values(), "target"),
+    shared = {
+        "supersedes": writes,
+        "undoes": writes,
+        **_values_of(writes.values(), "call", "target"),
+    }
+    dependants, related = await asyncio.gather(
+        links.walk(database, writes), sharing(database, shared)
     )
-    around = [key for keys in (*dependants.values(), *related) for key in keys]
+    around = [key for keys in (*dependants.values(), related) for key in keys]
     found = subjects | writes
     others = [key for key in dict.fromkeys(around) if key not in found]
     found |= await load(database, others, only=_MAY_BEAR_ON_OTHERS)
@@ -87,7 +101,7 @@ async def scene_of(database: Database, keys: Collection[Key]) -> Scene:
 async def with_undone(database: Database, actions: dict[Key, Action], dependants: Graph) -> Scene:
     """A scene of the actions, and of those that they say they undid by `external_ref`."""
     refs = [(action.tenant_id, action.undoes_ref) for action in actions.values()]
-    missing = [key for key in await sharing(database, "ref", refs) if key not in actions]
+    missing = [key for key in await sharing(database, {"ref": refs}) if key not in actions]
     return Scene((actions | await load(database, missing)).values(), dependants)
 
 
@@ -107,9 +121,5 @@ async def reports(database: Database, key: Key) -> list[Report]:
     return [Report(*row[:-2]) for row in rows]
 
 
-async def _sharing_with(database: Database, actions: Collection[Action], *kinds: str) -> list[Key]:
-    keys = []
-    for kind in kinds:
-        values = [(action.tenant_id, getattr(action, _COLUMN_OF[kind])) for action in actions]
-        keys += await sharing(database, kind, values)
-    return list(dict.fromkeys(keys))
+def _values_of(actions: Collection[Action], *kinds: str) -> dict[str, list[tuple[str, str | None]]]:
+    return {k: [(a.tenant_id, getattr(a, _COLUMN_OF[k])) for a in actions] for k in kinds}

@@ -27,3 +27,12 @@ class Block:
     def of(self, rows: Iterable[Sequence[object]]) -> "Block":
         self.data += as_sorted_line(list(map(list, rows)))[1:-2]  # Commas may part rows too.
         return self
+
+
+def joined(blocks: Iterable[Block]) -> list[Block]:
+    """One block for each table, in the order in which the tables first come."""
+    whole: dict[tuple[str, ...], Block] = {}
+    for block in blocks:
+        shape = block.table, *block.columns
+        whole.setdefault(shape, Block(block.table, block.columns)).data += block.data
+    return list(whole.values())

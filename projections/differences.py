@@ -102,7 +102,7 @@ async def suspect(live: Database, model: Database, indexed: Offsets) -> Suspects
         if await lane.rows(f"SELECT 1 FROM suspects WHERE name = '{name}' LIMIT 1"):
             newest = f"SELECT max(stamp) FROM {name}" if table.stamped_by else "SELECT 0"
             [(stamps[name],)] = await lane.rows(newest)
-    reports = " OR ".join(["0", *(statements.in_span(Span(p, 0, n)) for p, n in indexed.items())])
+    reports = statements.in_spans(Span(p, 0, n) for p, n in indexed.items())
     unnoted: list[Difference] = [
         {"table": "spread", "change": "removed", "row": {"minutes": str(minutes)}}
         for minutes in await spread.unnoted(lane, reports, f"`{live.name}`.spread", _SPILL)

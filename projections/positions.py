@@ -1,7 +1,9 @@
 """How far each role has come in each partition of the log."""
 
+import asyncio
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 from amends.ledger.errors import AmendsError, Misuse
 from amends.ledger.places import Offsets, Partition, Topic, behind
@@ -24,6 +26,7 @@ class Positions:
         self._database, self._log_id = database, log_id
         self._known: defaultdict[str, dict[Partition, int]] = defaultdict(dict)
         self._latest: defaultdict[Partition, int] = defaultdict(int)
+        self._next_store: defaultdict[str, asyncio.Event] = defaultdict(asyncio.Event)
         self._read_in_turn = 0
 
     def known(self, role: str) -> Offsets:
@@ -63,24 +66,26 @@ class Positions:
     async def store(
         self,
         role: str,
-        partition: Partition,
-        position: int,
+        positions: Offsets,
         after: Sequence[Block] = (),
-        latest_ms: int = 0,
+        latest_ms: Mapping[Partition, int] = {},
     ) -> None:
-        """Store a position `after` the rows that lead up to it.
+        """Store positions `after` the rows that lead up to them.
 
         A crash between the two repeats the batch. The other order would lose it.
         """
-        await self.store_all(role, {partition: position}, after, latest_ms)
-
-    async def store_all(
-        self, role: str, positions: Offsets, after: Sequence[Block] = (), latest_ms: int = 0
-    ) -> None:
-        rows = ([role, self._log_id, *where, at, latest_ms] for where, at in positions.items())
+        marks = [(where, at, latest_ms.get(where, 0)) for where, at in positions.items()]
+        rows = ([role, self._log_id, *where, at, latest] for where, at, latest in marks)
         await self._database.insert(*after, Block("positions", _COLUMNS).of(rows))
-        for partition, position in positions.items():
-            self._raise(role, partition, position, latest_ms)
+        for mark in marks:
+            self._raise(role, *mark)
+        self._next_store.pop(role, asyncio.Event()).set()
+
+    async def wait(self, role: str, seconds: float) -> None:
+        """Until this process stores a position for the role, and at most so long."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._next_store[role].wait()
 
     def _raise(self, role: str, partition: Partition, position: int, latest_ms: int) -> None:
         self._known[role][partition] = max(position, self._known[role].get(partition, 0))

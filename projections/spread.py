@@ -8,7 +8,7 @@ up once, behind the projector, and notes the few that are spread over more than 
 from collections.abc import Sequence
 from datetime import datetime
 
-from amends.ledger.places import Span
+from amends.ledger.sweeps import Sweep
 from amends.projections import statements
 from amends.projections.blocks import Block
 from amends.projections.database import Database
@@ -22,8 +22,8 @@ def _rows_of(ids: str) -> str:
     return f"FROM lookups WHERE kind = 'id' AND term IN (SELECT cityHash64(action_id) FROM ({ids}))"
 
 
-async def note(database: Database, span: Span) -> None:
-    ids = f"SELECT action_id FROM reports WHERE {statements.reports_in(span)}"
+async def note(database: Database, sweep: Sweep) -> None:
+    ids = f"SELECT action_id FROM reports WHERE {statements.reports_in(sweep)}"
     rows = await database.rows(
         "SELECT DISTINCT arrayJoin(minutes), arrayMin(minutes) FROM ("
         f"SELECT groupUniqArray({_MINUTE}) AS minutes {_rows_of(ids)} "

@@ -1,8 +1,9 @@
 """The SQL that queries share. Users' values reach it only as parameters."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from amends.ledger.places import Partition, Span, Topic
+from amends.ledger.sweeps import Sweep
 
 # The parameter `pairs` as a table. A pair is a tenant and an id, a call, a target or the like.
 PAIRS = (
@@ -29,24 +30,31 @@ def source(partition: Partition) -> int:
     return 2 * partition.number + (partition.topic is Topic.UNDOS)
 
 
-def in_span(span: Span) -> str:
+def in_spans(spans: Iterable[Span]) -> str:
     """A condition on any table with `source` and `offset`."""
-    return f"source = {source(span.partition)} AND offset >= {span.start} AND offset < {span.end}"
+    return _any(
+        f"source = {source(span.partition)} AND offset >= {span.start} AND offset < {span.end}"
+        for span in spans
+    )
 
 
-def arrivals_in(span: Span) -> str:
+def arrivals_in(spans: Iterable[Span]) -> str:
     """A condition on `lookups`."""
-    base = source(span.partition) << 48
-    return f"(kind = 'arrival' AND term >= {base + span.start} AND term < {base + span.end})"
+    terms = ((source(span.partition) << 48, span) for span in spans)
+    ranges = (f"term >= {base + span.start} AND term < {base + span.end}" for base, span in terms)
+    return f"kind = 'arrival' AND {_any(ranges)}"
 
 
-def reports_in(span: Span) -> str:
-    return f"ts IN (SELECT ts FROM lookups WHERE {arrivals_in(span)}) AND {in_span(span)}"
+def reports_in(sweep: Sweep) -> str:
+    times = f"SELECT ts FROM lookups WHERE {arrivals_in(sweep.spans)}"
+    return f"ts IN ({times}) AND {in_spans(sweep.spans)}"
 
 
 def reports_among(spans: Sequence[Span]) -> str:
     """As `reports_in`, for spans of any length: it reads the minutes that they touch."""
-    minutes = (
-        f"SELECT toStartOfMinute(ts) FROM lookups WHERE {' OR '.join(map(arrivals_in, spans))}"
-    )
-    return f"toStartOfMinute(ts) IN ({minutes}) AND ({' OR '.join(map(in_span, spans))})"
+    minutes = f"SELECT toStartOfMinute(ts) FROM lookups WHERE {arrivals_in(spans)}"
+    return f"toStartOfMinute(ts) IN ({minutes}) AND {in_spans(spans)}"
+
+
+def _any(conditions: Iterable[str]) -> str:
+    return f"({' OR '.join(conditions) or 0})"

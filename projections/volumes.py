@@ -50,7 +50,7 @@ async def refresh(database: Database, spans: Sequence[Span], stamp: int) -> None
     """Count again each hour in which these stretches of the log may have changed an action."""
     if not (reports := [span for span in spans if span.partition != DECISIONS]):
         return
-    arrivals = " OR ".join(map(statements.arrivals_in, reports))
+    arrivals = statements.arrivals_in(reports)
     arrived = await database.rows(f"SELECT DISTINCT {_HOUR} FROM lookups WHERE {arrivals}")
     minutes = await spread.around_hours(database, [hour for (hour,) in arrived])
     hours = sorted({hour for (hour,) in arrived} | {minute // 60 for minute in minutes})

@@ -1,6 +1,6 @@
 """Intake's part before the act: it takes up proposals, and keeps the book true to the ledger.
 
-Like the rest of intake, it can run twice on one span and change nothing the second time.
+Like the rest of intake, it can run twice on one sweep and change nothing the second time.
 """
 
 from collections.abc import Collection, Mapping
@@ -12,28 +12,29 @@ from amends.ledger.actions import Action, Key
 from amends.ledger.bookings import Booking, settlement
 from amends.ledger.gate import Ask, needs_approval, origin_of, terms_of
 from amends.ledger.holds import Grant, encode_hold
-from amends.ledger.places import HOLDS, Span
+from amends.ledger.places import HOLDS
 from amends.ledger.roles import Role
+from amends.ledger.sweeps import Sweep
 from amends.projections import actions, arrivals
 
 if TYPE_CHECKING:
     from amends.streams.pipeline import Pipeline
 
 
-async def keep_books(span: Span, pipeline: "Pipeline") -> None:
-    """Room that comes back in the span is there for its proposals."""
-    await _settle(span, pipeline)
-    await _take_up_proposals(span, pipeline)
+async def keep_books(sweep: Sweep, pipeline: "Pipeline") -> None:
+    """Room that comes back in the sweep is there for its proposals."""
+    await _settle(sweep, pipeline)
+    await _take_up_proposals(sweep, pipeline)
 
 
-async def _settle(span: Span, pipeline: "Pipeline") -> None:
+async def _settle(sweep: Sweep, pipeline: "Pipeline") -> None:
     """Tell the book of failures, lapses, undos, approvals and results."""
     database, gate = pipeline.database, pipeline.gate
     projected = pipeline.positions.known(Role.PROJECTOR).get(HOLDS, 0)
-    if not (projected and (keys := await arrivals.booked(database, span))):
+    if not (projected and (keys := await arrivals.booked(database, sweep))):
         return
     await gate.follow()
-    # A hold that the ledger has not seen yet comes up again with its own span.
+    # A hold that the ledger has not seen yet comes up again with its own sweep.
     booked = {k: b for k, b in (await gate.book.bookings(keys)).items() if b.offset < projected}
     found, journal = await actions.load(database, booked), await pipeline.journal()
     await journal.load(found)
@@ -54,8 +55,8 @@ async def _settle(span: Span, pipeline: "Pipeline") -> None:
         )
 
 
-async def _take_up_proposals(span: Span, pipeline: "Pipeline") -> None:
-    if not (proposed := await arrivals.proposals(pipeline.database, span)):
+async def _take_up_proposals(sweep: Sweep, pipeline: "Pipeline") -> None:
+    if not (proposed := await arrivals.proposals(pipeline.database, sweep)):
         return
     journal = await pipeline.journal()
     await journal.load(proposed)

@@ -28,7 +28,9 @@ class FaustRole:
         topics: Collection[Topic],
         on_batch: Callable[[Batch], Awaitable[None]],
         resume: Callable[[], Awaitable[Offsets]],
+        stored: Callable[[], Offsets] | None = None,
     ) -> None:
+        """A role whose work goes on after `on_batch` has returned says how far it has `stored`."""
         self._name, self._topics, self._on_batch = name, log.topics, on_batch
         self._log, self._group = log, f"{log.topics.prefix}.{name}"
         self._failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -61,10 +63,9 @@ class FaustRole:
             broker_rebalance_timeout=10,
         )
         transport: Any = app.transport
-        transport.Consumer = partial(BatchConsumer, topics=log.topics, resume=resume)
+        transport.Consumer = partial(BatchConsumer, topics=log.topics, resume=resume, stored=stored)
         channel = app.topic(*map(log.topics.name, topics), schema=_AsItIs())
-        # One batch is prepared while the last is stored. `on_batch` keeps them in order.
-        app.agent(channel, name=name, concurrency=2)(self._agent)
+        app.agent(channel, name=name)(self._agent)
 
     @property
     def _consumer(self) -> BatchConsumer:

@@ -51,10 +51,15 @@ class _Thread(AIOKafkaConsumerThread):
 
 class BatchConsumer(Consumer):
     def __init__(
-        self, *args: Any, topics: Topics, resume: Callable[[], Awaitable[Offsets]], **kwargs: Any
+        self,
+        *args: Any,
+        topics: Topics,
+        resume: Callable[[], Awaitable[Offsets]],
+        stored: Callable[[], Offsets] | None,
+        **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
-        self._topics, self._resume = topics, resume
+        self._topics, self._resume, self._stored = topics, resume, stored
         self._done: dict[TP, int] = {}
 
     def mark_done(self, batch: Batch) -> None:
@@ -94,4 +99,6 @@ class BatchConsumer(Consumer):
     def _new_offset(self, tp: TP) -> int | None:
         self._acked[tp].clear()
         self._acked_index[tp].clear()
-        return self._done.get(tp)
+        return (
+            self._stored().get(self._topics.partition(*tp)) if self._stored else self._done.get(tp)
+        )

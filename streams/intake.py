@@ -1,6 +1,6 @@
 """Intake: turns sealed plans, agents' requests and reported undos into decisions.
 
-Everything here can run twice on one span and change nothing the second time.
+Everything here can run twice on one sweep and change nothing the second time.
 """
 
 from collections.abc import AsyncIterator, Iterator
@@ -13,6 +13,7 @@ from amends.ledger.decisions import Decision, Request
 from amends.ledger.entries import Member
 from amends.ledger.places import DECISIONS, Span
 from amends.ledger.scene import Scene
+from amends.ledger.sweeps import Sweep
 from amends.ledger.triage import ask, join
 from amends.ledger.verdicts import give
 from amends.projections import actions, arrivals
@@ -20,10 +21,11 @@ from amends.projections.database import Database
 from amends.streams.journal import Rule
 
 
-async def take_in(span: Span, database: Database, now: datetime) -> list[tuple[Key, Rule]]:
-    source = _from_plans if span.partition == DECISIONS else partial(_from_claims, now=now)
-    rules = [rule async for rule in source(span, database)]
-    moved = await arrivals.closed_early(database, span) + await arrivals.replayed(database, span)
+async def take_in(sweep: Sweep, database: Database, now: datetime) -> list[tuple[Key, Rule]]:
+    decided = sweep.of(DECISIONS)
+    source = _from_plans(decided, database) if decided else _from_claims(sweep, database, now)
+    rules = [rule async for rule in source]
+    moved = await arrivals.closed_early(database, sweep) + await arrivals.replayed(database, sweep)
     closed = await actions.load(database, dict.fromkeys(moved))
     return rules + [
         (key, partial(reopen, action=action, now=now)) for key, action in closed.items()
@@ -45,11 +47,11 @@ def _take_up(undo: Decision, request: Request, member: Member) -> Decision | Non
 
 
 async def _from_claims(
-    span: Span, database: Database, now: datetime
+    sweep: Sweep, database: Database, now: datetime
 ) -> AsyncIterator[tuple[Key, Rule]]:
-    claims = await arrivals.claims(database, span)
+    claims = await arrivals.claims(database, sweep)
     whole_calls = [(claim.tenant_id, claim.call_id) for claim in claims if not claim.action_id]
-    keys = await actions.sharing(database, "call", whole_calls)
+    keys = await actions.sharing(database, {"call": whole_calls})
     keys += [Key(c.tenant_id, c.action_id) for c in claims if c.action_id and c.kind != "request"]
     found = await actions.load(database, keys)
     bounced = {(c.tenant_id, c.action_id) for c in claims if c.outcome == "failed"}

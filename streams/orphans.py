@@ -7,14 +7,14 @@ from functools import partial
 from amends.ledger.actions import Key
 from amends.ledger.decisions import UNDONE
 from amends.ledger.orphans import causes, orphan
-from amends.ledger.places import Span
+from amends.ledger.sweeps import Sweep
 from amends.projections import actions, arrivals, links, undos
 from amends.projections.database import Database
 from amends.streams.journal import Rule
 
 
-async def detect_orphans(span: Span, database: Database, now: datetime) -> list[tuple[Key, Rule]]:
-    seeds = await arrivals.near_an_undo(database, span)
+async def detect_orphans(sweep: Sweep, database: Database, now: datetime) -> list[tuple[Key, Rule]]:
+    seeds = await arrivals.near_an_undo(database, sweep)
     below = await links.walk(database, seeds)
     suspects = {*seeds, *(key for dependants in below.values() for key in dependants)}
     await arrivals.add_to_shadow(database, suspects)

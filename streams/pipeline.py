@@ -2,8 +2,8 @@
 
 import asyncio
 import time
-from collections import defaultdict
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from datetime import UTC, datetime
 
 import structlog
@@ -25,8 +25,9 @@ from amends.ledger.places import (
     behind,
 )
 from amends.ledger.roles import STREAM_ROLES, Role
+from amends.ledger.sweeps import Sweep, sweeps
 from amends.projections import catalogs
-from amends.projections.blocks import Block
+from amends.projections.blocks import joined
 from amends.projections.database import Database
 from amends.projections.positions import Positions
 from amends.projections.writer import moment
@@ -38,10 +39,10 @@ from amends.streams.journal import Journal, Rule
 from amends.streams.lapses import lapse_holds
 from amends.streams.log import Batch, Log, PositionLost
 from amends.streams.orphans import detect_orphans
-from amends.streams.projector import project
+from amends.streams.projector import Projected, project
 from amends.streams.summaries import Summaries
 
-Decider = Callable[[Span, Database, datetime], Awaitable[Sequence[tuple[Key, Rule]]]]
+Decider = Callable[[Sweep, Database, datetime], Awaitable[Sequence[tuple[Key, Rule]]]]
 _DECIDERS: dict[Role, Decider] = {
     Role.INDEXER: index,
     Role.INTAKE: take_in,
@@ -164,7 +165,7 @@ class Pipeline:
                     await self.advance(role, ends)
                 if self.lag(role, ends):
                     # Each look is a query, and takes time from the role that it waits for.
-                    await asyncio.sleep(pause)
+                    await self.positions.wait(role, pause)
                     pause = min(1.5 * pause, _LONGEST_POLL_SECONDS)
                     await self.positions.refresh()
                 if (lag := self.lag(role, ends)) < left:
@@ -197,53 +198,67 @@ class Pipeline:
             if not self.lag(role, ends):  # Whoever had the lock has done it.
                 return
             await self.positions.refresh()
-            for partition, end in read_by(role, ends).items():
-                if role is Role.PROJECTOR:
+            if role is Role.PROJECTOR:
+                for partition, end in read_by(role, ends).items():
                     await self._project_up_to(partition, end)
-                elif not self.lag(Role.PROJECTOR, self.decides_from):
-                    projected = self._position(Role.PROJECTOR, partition)
-                    await self._decide_up_to(role, partition, min(end, projected))
+            elif not self.lag(Role.PROJECTOR, self.decides_from):
+                await self._decide_up_to(role, read_by(role, ends))
 
-    async def project(self, batch: Batch) -> None:
-        """Project a batch that came from elsewhere. What lies before it is never skipped."""
-        await asyncio.sleep(0)  # Let the batch before begin its insert, which runs meanwhile.
-        blocks = project(batch, self.catalog, await self._grants(batch))
+    async def project(self, batch: Batch) -> Projected:
+        """For a batch that came from elsewhere."""
+        return project(batch, self.catalog, await self._grants(batch))
+
+    async def store(self, batches: Iterable[Projected]) -> None:
+        """In one insert, where they leave no gap. What lies before a batch is never skipped."""
         async with self._locks[Role.PROJECTOR]:
-            if self._position(Role.PROJECTOR, batch.partition) < batch.start:
-                await self.positions.refresh()
-                await self._project_up_to(batch.partition, batch.start)
-            if self._position(Role.PROJECTOR, batch.partition) < batch.end:
-                await self._store(batch, blocks)
+            ready: list[Projected] = []
+            reached = Counter(self.positions.known(Role.PROJECTOR))
+            for batch in batches:
+                if reached[batch.partition] < batch.start:
+                    await self._store(ready)
+                    await self.positions.refresh()
+                    await self._project_up_to(batch.partition, batch.start)
+                    ready, reached = [], Counter(self.positions.known(Role.PROJECTOR))
+                if reached[batch.partition] < batch.end:
+                    ready.append(batch)
+                    reached[batch.partition] = batch.end
+            await self._store(ready)
 
     async def _project_up_to(self, partition: Partition, end: int) -> None:
         start = self._position(Role.PROJECTOR, partition)
         async for batch in self.log.read(Span(partition, start, end)):
             grants = await self._grants(batch)
             # On a thread, so that a server in this process goes on answering meanwhile.
-            await self._store(batch, await asyncio.to_thread(project, batch, self.catalog, grants))
+            await self._store([await asyncio.to_thread(project, batch, self.catalog, grants)])
 
     async def _grants(self, batch: Batch) -> dict[int, Grant]:
         return await self.gate.book.grants(batch) if batch.partition == HOLDS else {}
 
-    async def _store(self, batch: Batch, blocks: Sequence[Block]) -> None:
-        partition, positions = batch.partition, self.positions
-        await positions.refresh()  # If the database has gone back, this batch would leave a gap.
-        if partition not in self._continued:
-            await self.check_history(partition)
+    async def _store(self, batches: Sequence[Projected]) -> None:
+        if not batches:
+            return
+        positions, blocks = self.positions, joined(b for each in batches for b in each.blocks)
+        await positions.refresh()  # If the database has gone back, these would leave a gap.
+        ends = {batch.partition: batch.end for batch in batches}
+        if new := [partition for partition in ends if partition not in self._continued]:
+            for partition in new:
+                await self.check_history(partition)
             blocks = [catalogs.block(self.catalog), *blocks]
-        latest = max([positions.latest_ms(partition), *(r.timestamp for r in batch.records)])
-        await positions.store(Role.PROJECTOR, partition, batch.end, blocks, latest)
-        self._continued.add(partition)
-        logger.debug("projected", partition=str(partition), events=len(batch.records))
+        latest = {partition: positions.latest_ms(partition) for partition in ends}
+        for batch in batches:
+            latest[batch.partition] = max(latest[batch.partition], batch.latest_ms)
+        await positions.store(Role.PROJECTOR, ends, blocks, latest)
+        self._continued.update(ends)
+        logger.debug("projected", up_to={str(partition): end for partition, end in ends.items()})
 
-    async def _decide_up_to(self, role: Role, partition: Partition, end: int) -> None:
-        while (start := self._position(role, partition)) < end:
-            span = Span(partition, start, min(end, start + limits.SWEEP_EVENTS))
+    async def _decide_up_to(self, role: Role, ends: Offsets) -> None:
+        projected = {p: min(end, self._position(Role.PROJECTOR, p)) for p, end in ends.items()}
+        for sweep in sweeps(self.positions.known(role), projected):
             if role is Role.INTAKE:
-                await keep_books(span, self)
-            if rules := await _DECIDERS[role](span, self.database, datetime.now(UTC)):
+                await keep_books(sweep, self)
+            if rules := await _DECIDERS[role](sweep, self.database, datetime.now(UTC)):
                 await (await self.journal()).apply(rules)
-            await self.positions.store(role, partition, span.end)
+            await self.positions.store(role, sweep.ends)
 
     def _position(self, role: Role, partition: Partition) -> int:
         return self.positions.known(role).get(partition, 0)

@@ -1,6 +1,7 @@
 """The projector: from a batch of the log to rows. It keeps no state and looks nothing up."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 from pydantic import ValidationError
 
@@ -12,14 +13,22 @@ from amends.ledger.errors import Unreadable, explain
 from amends.ledger.events import ActionRecorded, ActionUpdated
 from amends.ledger.holds import Grant, Hold, read_hold
 from amends.ledger.normalise import read_event
-from amends.ledger.places import Topic
+from amends.ledger.places import Span, Topic
 from amends.ledger.rejects import Reject, without_secrets
 from amends.projections.blocks import Block
 from amends.projections.writer import Rows, moment
 from amends.streams.log import FILLER, Batch, message
 
 
-def project(batch: Batch, catalog: Catalog, grants: Mapping[int, Grant] = {}) -> list[Block]:
+@dataclass(frozen=True)
+class Projected(Span):
+    """A batch's rows, which are yet to be stored."""
+
+    blocks: list[Block]
+    latest_ms: int  # The log had received all of it by then.
+
+
+def project(batch: Batch, catalog: Catalog, grants: Mapping[int, Grant] = {}) -> Projected:
     """Every record becomes rows, or else a reject. A batch of holds comes with their `grants`."""
     partition, rows = batch.partition, Rows(batch.partition)
 
@@ -65,7 +74,8 @@ def project(batch: Batch, catalog: Catalog, grants: Mapping[int, Grant] = {}) ->
             rows.add_reject(
                 Reject.of(kept, place, str(error), moment(record.timestamp)), record.offset
             )
-    return rows.blocks()
+    latest_ms = max((record.timestamp for record in batch.records), default=0)
+    return Projected(partition, batch.start, batch.end, rows.blocks(), latest_ms)
 
 
 def _read_reject(raw: bytes) -> Reject:

@@ -30,7 +30,7 @@ class Summary:
             spans, known = self._unseen(), self._positions.known
             stamp = sum(known(Role.PROJECTOR).values()) + sum(known(Role.INDEXER).values())
             await self._refresh(self._database, spans, stamp)
-            await self._positions.store_all(self._name, {s.partition: s.end for s in spans})
+            await self._positions.store(self._name, {s.partition: s.end for s in spans})
 
     def _unseen(self) -> list[Span]:
         """An action's reports can be found together only once the indexer has seen them."""

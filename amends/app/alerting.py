@@ -33,7 +33,7 @@ async def hand_over(old: Pipeline, new: Pipeline) -> None:
     end = await new.log.end(DECISIONS)
     for name in (_BEGUN, _DELIVERED):
         if position := old.positions.known(name).get(DECISIONS):
-            await new.positions.store(name, DECISIONS, min(position, end))
+            await new.positions.store(name, {DECISIONS: min(position, end)})
 
 
 class Alerter:
@@ -76,11 +76,11 @@ class Alerter:
             span = Span(DECISIONS, start, begun if begun > start else end)
             if found := await failures.standing(self._ledger.database, span, limits.ALERT_LISTED):
                 if span.end > begun:
-                    await self._positions.store(_BEGUN, DECISIONS, span.end)
+                    await self._positions.store(_BEGUN, {DECISIONS: span.end})
                 await self._post(await self._body(found), self._id_of(span))
                 log.info("alert delivered", **found.states)
                 posted += 1
-            await self._positions.store(_DELIVERED, DECISIONS, span.end)
+            await self._positions.store(_DELIVERED, {DECISIONS: span.end})
         return posted
 
     async def _body(self, found: failures.Failures) -> dict[str, Any]:

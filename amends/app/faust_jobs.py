@@ -16,6 +16,7 @@ from amends.app.working import TICK_SECONDS, Job, every_tick, keep_calling, pati
 from amends.ledger.places import DECISIONS, PROJECTED_TOPICS, Offsets, Topic
 from amends.ledger.roles import Role
 from amends.streams.faust_app import FaustRole
+from amends.streams.gathering import Gathering
 from amends.streams.kafka_log import KafkaLog
 from amends.streams.log import Batch
 from amends.streams.pipeline import Pipeline
@@ -51,17 +52,25 @@ def _own_groups(settings: Settings) -> str:
 
 
 def _projector(pipeline: Pipeline, log: KafkaLog, group: str) -> list[Job]:
+    """The agent makes rows of one batch while those of the last few are stored."""
+    gathering, stored = Gathering(), partial(pipeline.positions.known, Role.PROJECTOR)
+
     async def on_batch(batch: Batch) -> None:
-        await patiently(partial(pipeline.project, batch))
+        await gathering.put(await patiently(partial(pipeline.project, batch)))
+        await asyncio.sleep(0)  # Let an insert begin before the next batch takes this thread.
 
-    agent = FaustRole(group, log, PROJECTED_TOPICS, on_batch, _stored(pipeline, Role.PROJECTOR))
+    async def keep_storing() -> None:
+        while True:
+            await patiently(partial(pipeline.store, await gathering.take()))
 
+    resume = _resume(pipeline, Role.PROJECTOR)
+    agent = FaustRole(group, log, PROJECTED_TOPICS, on_batch, resume, stored)
     seen: deque[Offsets] = deque(maxlen=_TICKS_UNTIL_STUCK)
 
     async def pass_markers() -> None:
         """A partition can end in a transaction's marker or in aborted messages, and no batch ever
         comes for those. Read to its end directly if that is near, or the partition is stuck."""
-        ends, known = await log.ends(), pipeline.positions.known(Role.PROJECTOR)
+        ends, known = await log.ends(), stored()
         at = {p: known.get(p, 0) for p in agent.assigned() if known.get(p, 0) < ends.get(p, 0)}
         seen.append(at)
         stuck = {p for p in at if len(seen) == seen.maxlen and seen[0].get(p) == at[p]}
@@ -69,7 +78,7 @@ def _projector(pipeline: Pipeline, log: KafkaLog, group: str) -> list[Job]:
         if due:
             await pipeline.advance(Role.PROJECTOR, due)
 
-    return [agent.run(), every_tick(pass_markers, _MARKER_SECONDS)]
+    return [agent.run(), keep_storing(), every_tick(pass_markers, _MARKER_SECONDS)]
 
 
 def _decider(pipeline: Pipeline, log: KafkaLog, role: Role, group: str) -> list[Job]:
@@ -83,7 +92,7 @@ def _decider(pipeline: Pipeline, log: KafkaLog, role: Role, group: str) -> list[
     async def on_batch(batch: Batch) -> None:
         woken.set()
 
-    agent = FaustRole(group, log, (Topic.UNDOS, Topic.DECISIONS), on_batch, _stored(pipeline, role))
+    agent = FaustRole(group, log, (Topic.UNDOS, Topic.DECISIONS), on_batch, _resume(pipeline, role))
 
     async def sweep() -> None:
         nonlocal was_idle
@@ -128,7 +137,7 @@ def _compensator(
     return [*jobs, alerter.keep_posting(active)] if alerter else jobs
 
 
-def _stored(pipeline: Pipeline, role: Role) -> Callable[[], Awaitable[Offsets]]:
+def _resume(pipeline: Pipeline, role: Role) -> Callable[[], Awaitable[Offsets]]:
     async def positions() -> Offsets:
         await patiently(pipeline.positions.refresh)
         return pipeline.positions.known(role)

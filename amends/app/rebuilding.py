@@ -61,7 +61,7 @@ async def rebuild(ledger: Ledger, accept_loss: bool, progress: Progress) -> Rebu
     async with generations.draft(old.database, "rebuild", datetime.now(UTC)) as database:
         new = old.on(database, STREAM_ROLES)
         for role in STREAM_ROLES:
-            await new.positions.store_all(role, starts)
+            await new.positions.store(role, starts)
         await _shown(new.catch_up(), new, await log.ends(), progress)
         await new.summaries.update()
         await new.catch_up()  # With what has come meanwhile, which is much less.

@@ -213,6 +213,6 @@ async def _store_position(ledger: Ledger, callers: Collection["Caller"]) -> None
     positions, followed = ledger.pipeline.positions, min(caller.followed for caller in callers)
     if followed > positions.known(Role.COMPENSATOR).get(DECISIONS, 0):
         try:
-            await positions.store(Role.COMPENSATOR, DECISIONS, followed)
+            await positions.store(Role.COMPENSATOR, {DECISIONS: followed})
         except Unavailable as error:
             log.warning("position not stored", reason=str(error))

@@ -112,7 +112,7 @@ async def test_a_worker_that_runs_until_idle_stores_its_position_once(ledger, st
 async def test_a_worker_does_not_resume_from_the_stored_position(ledger):
     await ledger.settle(event("a"), request("a"))
     end = await ledger.ledger.log.end(DECISIONS)
-    await ledger.ledger.pipeline.positions.store(Role.COMPENSATOR, DECISIONS, end)
+    await ledger.ledger.pipeline.positions.store(Role.COMPENSATOR, {DECISIONS: end})
 
     await ledger.work()
 

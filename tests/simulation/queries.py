@@ -26,7 +26,7 @@ def stands_in(module, name):
             answer = query(database.tables, *arguments, **options)
             if (history := database.tables.history) is not None:
                 history.append((module, name, arguments, options, copy(answer)))
-            if arguments and arguments[-1] == []:  # The real one asks nothing either.
+            if arguments and _names_nothing(arguments[-1]):  # The real one asks nothing either.
                 return answer
             return await database.answer(answer)
 
@@ -37,12 +37,24 @@ def stands_in(module, name):
 
 
 def _listed(argument):
+    if isinstance(argument, dict) and all(kind in actions._COLUMN_OF for kind in argument):
+        return {kind: list(named) for kind, named in argument.items()}
     return list(argument) if isinstance(argument, Iterator | dict | set) else argument
+
+
+def _names_nothing(argument):
+    if isinstance(argument, dict):
+        return not any(name for named in argument.values() for _, name in named)
+    return argument == []
 
 
 def _in_span(rows, span):
     number = None if span.partition == DECISIONS else source(span.partition)
     return [r for r in rows if r.get("source") == number and span.start <= r["offset"] < span.end]
+
+
+def _in_sweep(rows, sweep):
+    return [row for span in sweep.spans for row in _in_span(rows, span)]
 
 
 def _keys(rows):
@@ -69,10 +81,13 @@ def named(tables, action_ids):
 
 
 @stands_in(actions, "sharing")
-def sharing(tables, kind, values):
-    column, wanted = actions._COLUMN_OF[kind], {tuple(pair) for pair in values if pair[1]}
-    rows = tables["reports"] if wanted else ()
-    return _keys(row for row in rows if (row["tenant_id"], row[column]) in wanted)
+def sharing(tables, values):
+    found = []
+    for kind, named in values.items():
+        column, wanted = actions._COLUMN_OF[kind], {tuple(pair) for pair in named if pair[1]}
+        rows = tables["reports"] if wanted else ()
+        found += [row for row in rows if (row["tenant_id"], row[column]) in wanted]
+    return _keys(found)
 
 
 @stands_in(links, "walk")
@@ -105,15 +120,15 @@ def oldest(tables, scope, limit, only_open=False):
 
 
 @stands_in(spread, "note")
-def note_spread(tables, span):
+def note_spread(tables, sweep):
     """It serves only selections with a window, and the story has none."""
 
 
 @stands_in(arrivals, "claims")
-def claims(tables, span):
-    new = _in_span(tables["reports"], span)
+def claims(tables, sweep):
+    new = _in_sweep(tables["reports"], sweep)
     calls, keys = {(r["tenant_id"], r["call_id"]) for r in new if r["call_id"]}, _keys(new)
-    rows = [row for row in _in_span(tables["claims"], span) if row["kind"] != "proposal"]
+    rows = [row for row in _in_sweep(tables["claims"], sweep) if row["kind"] != "proposal"]
     rows += [
         row
         for row in tables["claims"]
@@ -137,9 +152,11 @@ def _bounces_near(tables, new):
 
 
 @stands_in(arrivals, "proposals")
-def proposals(tables, span):
+def proposals(tables, sweep):
     found = {}
-    for row in sorted(_in_span(tables["claims"], span), key=lambda row: row["offset"]):
+    for row in sorted(
+        _in_sweep(tables["claims"], sweep), key=lambda row: (row["source"], row["offset"])
+    ):
         if row["kind"] == "proposal":
             found.setdefault(row["key"], _received(row))
     return found
@@ -159,27 +176,27 @@ def plans(tables, span):
 
 
 @stands_in(arrivals, "closed_early")
-def closed_early(tables, span):
+def closed_early(tables, sweep):
     early = [row for row in tables["decisions"] if row["rested_on"] not in (None, "committed")]
-    if span.partition == DECISIONS:
-        return _keys(_in_span(early, span))
-    news = _keys(_in_span(tables["reports"], span))
+    if sweep.of(DECISIONS):
+        return _keys(_in_sweep(early, sweep))
+    news = _keys(_in_sweep(tables["reports"], sweep))
     return [key for key in _keys(early) if key in news]
 
 
 @stands_in(arrivals, "replayed")
-def replayed(tables, span):
+def replayed(tables, sweep):
     """Only the SDK's reports name their attempt, and the story has none of those."""
     return []
 
 
 @stands_in(arrivals, "near_an_undo")
-def near_an_undo(tables, span):
-    if span.partition == DECISIONS:
-        return _keys(r for r in _in_span(tables["decisions"], span) if r["state"] in UNDONE)
+def near_an_undo(tables, sweep):
+    if sweep.of(DECISIONS):
+        return _keys(r for r in _in_sweep(tables["decisions"], sweep) if r["state"] in UNDONE)
     return _keys(
         row
-        for row in _in_span(tables["reports"], span)
+        for row in _in_sweep(tables["reports"], sweep)
         for relative in (*(row["caused_by"] or ()), row["action_id"])
         if row["status"] == "lapsed" or Key(row["tenant_id"], relative) in tables.shadow
     )

@@ -12,6 +12,7 @@ from amends.ledger.entries import PlanSeal
 from amends.ledger.places import DECISIONS
 from amends.projections import arrivals
 from amends.projections.positions import Positions
+from amends.projections.statements import source
 from amends.streams import intake
 from amends.streams.journal import Journal
 from amends.streams.pipeline import Pipeline
@@ -51,8 +52,8 @@ def first_per_seq(real, journal, decision):
     return real(journal, decision)
 
 
-@switches_off(Positions, "store_all")
-async def position_after_rows(real, positions, role, offsets, after, *more):
+@switches_off(Positions, "store")
+async def position_after_rows(real, positions, role, offsets, after=(), *more):
     await real(positions, role, offsets, (), *more)
     await positions._database.insert(*after)
 
@@ -206,10 +207,13 @@ def twins_hear_a_bounce(real, key, *more):
 
 
 @switches_off(intake, "_from_claims")
-async def late_twins_hear_a_bounce(real, span, database, now):
-    async for key, rule in real(span, database, now):
+async def late_twins_hear_a_bounce(real, sweep, database, now):
+    async for key, rule in real(sweep, database, now):
         report = rule.keywords.get("report")
-        if not report or span.start <= report.place % 2**48 < span.end:
+        if not report or any(
+            span.start <= report.place % 2**64 - (source(span.partition) << 48) < span.end
+            for span in sweep.spans
+        ):
             yield key, rule
 
 
@@ -222,6 +226,6 @@ async def shadow(real, database, keys):
 
 
 @switches_off(arrivals, "near_an_undo")
-async def orphan_sweep(real, database, span):
+async def orphan_sweep(real, database, sweep):
     """Only a new undo wakes the detector, and a new dependant does not."""
-    return await real(database, span) if span.partition == DECISIONS else []
+    return await real(database, sweep) if sweep.of(DECISIONS) else []

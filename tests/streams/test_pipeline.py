@@ -58,7 +58,7 @@ async def test_no_time_that_a_producer_puts_on_a_message_blocks_the_ledger(ledge
     ]
 
     await ledger.ledger.database.insert(
-        *project(Batch(ACTIONS, 0, 112, records), ledger.ledger.catalog)
+        *project(Batch(ACTIONS, 0, 112, records), ledger.ledger.catalog).blocks
     )
 
     assert len(await ledger.actions()) == 112
@@ -69,7 +69,7 @@ async def test_a_batch_that_comes_out_of_turn_skips_nothing(ledger):
     pipeline = ledger.ledger.pipeline
     [last] = [batch async for batch in pipeline.log.read(Span(ACTIONS, 2, 3))]
 
-    await pipeline.project(last)
+    await pipeline.store([await pipeline.project(last)])
 
     assert list(await ledger.states()) == ["a", "b", "c"]
 

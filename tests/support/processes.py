@@ -49,6 +49,12 @@ def peak_megabytes(process):
     return sum(int(each.partition("VmHWM:")[2].split()[0]) for each in statuses) * 1024 / 1e6
 
 
+def processor_seconds(process):
+    """Of all of a running process's threads."""
+    user, system = _read(Path(f"/proc/{process.pid}/stat")).rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
 def _read(path):
     with suppress(OSError):
         return path.read_text()
