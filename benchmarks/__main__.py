@@ -7,8 +7,11 @@ missed = False
 for name in sys.argv[1:] or (
     "projector",
     "blast_radius",
-    "import_memory",
     "undos",
+    "orphans",
+    "latency",
+    "roles",
+    "import_memory",
     "sdk",
     "ingest",
     "gate",

@@ -1,137 +1,150 @@
-"""A blast radius of 50,000 actions in a ledger of 10 million, warm.
+"""How long an answer takes as the ledger grows, and beside two other ways to keep one.
 
-The rows are generated inside ClickHouse, into the real tables, since projecting them would take
-minutes. Two versions share the fleet, so the window also holds 50,000 actions that do not match.
-A tenth of the actions are reported twice, one in a hundred is undone, and one in a thousand is
-updated ten minutes later.
+Each size is behind an `amends serve` of its own. The sides take turns, after one turn to warm up.
 """
 
 import asyncio
 import os
-import statistics
+import shutil
 import tempfile
 import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
 from datetime import timedelta
+from decimal import Decimal
+from functools import partial
 from pathlib import Path
+from typing import Any
+from urllib.parse import urlencode
 
-from amends.app.asking import blast_radius
 from amends.app.settings import Settings
-from amends.app.wiring import Ledger, open_ledger
-from amends.ledger.places import Partition, Span, Topic
-from amends.ledger.selection import Selection
-from amends.projections.spread import note
-from benchmarks import workload
-from benchmarks.results import Result, spread
+from amends.app.wiring import open_ledger
+from benchmarks import generated, workload
+from benchmarks.command import amends
+from benchmarks.generated import Counts, Question
+from benchmarks.peers import radius_tables
+from benchmarks.results import Result, bounded, ratios
+from support.drivers import Command
+from support.servers import Server
 
-ACTIONS = 10_000_000
-MATCHES = 50_000
-WINDOW = timedelta(hours=3.5)
-GAP = WINDOW / (2 * MATCHES)
-FIRST = 6_000_000  # The window's first action.
-DECIDED = 2**40, 2**40 + 3 * ACTIONS // 100  # Offsets that the log does not reach.
-
-_START, _GAP_MS = workload.START.timestamp(), GAP // timedelta(milliseconds=1)
-_IDENTITY = "concat('store-', toString(intDiv(n, 5) % 200)), lower(hex(sipHash128(n)))"
-_REPORTS = f"""
-INSERT INTO reports (
-    tenant_id, action_id, call_id, stated_ts, received, offset, prompt_version, agent_id, model,
-    tool, class, status, external_ref, amount, currency, args, result
-)
-SELECT
-    {_IDENTITY},
-    lower(hex(sipHash128('call', intDiv(n, 5)))),
-    addMilliseconds(toDateTime64({_START}, 6, 'UTC'), n * {_GAP_MS}) AS at,
-    at,
-    2 * n + (status = 'committed'),
-    concat('p-', toString(2 * intDiv(n, 1000000) + intDiv(n, 5) % 2)),
-    'front-desk',
-    'model-large-2',
-    {list(workload.TOOLS)}[n % 5 + 1] AS tool,
-    [0, 0, 2, 3, 4][n % 5 + 1],
-    arrayJoin(if(cityHash64(n) % 10 = 0, ['started', 'committed'], ['committed'])) AS status,
-    if(tool IN ('book', 'charge'), ref, NULL),
-    if(tool = 'charge', '84.10', NULL),
-    if(tool = 'charge', 'USD', NULL),
-    concat(
-        '{{"cents":8410,"currency":"usd","customer":"customer-', toString(cityHash64(n) % 1000000),
-        '@example.com","note":"A table for four at seven, by the window if possible"}}'
-    ),
-    concat('{{"id":"', ref, '","ok":true,"fee":0.31}}')
-FROM (
-    SELECT number AS n, concat('ref_', lower(hex(cityHash64('ref', n)))) AS ref
-    FROM numbers($from, $count)
-)
-"""
-_UPDATES = f"""
-INSERT INTO reports (tenant_id, action_id, type, received, source, offset, observed_by)
-SELECT
-    {_IDENTITY},
-    'action.updated',
-    addMilliseconds(toDateTime64({_START}, 3, 'UTC'), n * {_GAP_MS} + 600000),
-    1,
-    number,
-    ['guest']
-FROM (SELECT number, 1000 * number + 4 AS n FROM numbers({ACTIONS // 1000}))
-"""
-_DECISIONS = f"""
-INSERT INTO decisions (tenant_id, action_id, seq, offset, state, body)
-SELECT
-    id.1, id.2,
-    arrayJoin([1, 2, 3]) AS seq,
-    {DECIDED[0]} + 3 * number + seq - 1,
-    ['requested', 'running', 'reversed'][seq] AS state,
-    format(
-        '{{{{"type":"undo.decided","tenant_id":"{{}}","action_id":"{{}}","seq":{{}},"state":"{{}}",'
-        || '"at":"2026-10-20T00:00:00Z","request":{{{{"id":"r","at":"2026-10-20T00:00:00Z"}}}}}}}}',
-        id.1, id.2, seq, state
-    )
-FROM (SELECT number, 100 * number + 3 AS n, ({_IDENTITY}) AS id FROM numbers({ACTIONS // 100}))
-"""
+SIZES = SMALL, MIDDLE, LARGE = 3_000_000, 10_000_000, 30_000_000
+WINDOW, WEEK = Question(generated.WINDOW), Question(timedelta(weeks=1))
+QUICK_TURNS, SLOW_TURNS = 30, 5
 
 
-async def add_reports(ledger: Ledger, first: int, end: int) -> None:
-    """Action n has the offsets 2n and 2n + 1 of the first partition."""
-    for start in range(first, end, 500_000):
-        await ledger.database.rows(
-            _REPORTS.replace("$from", str(start)).replace("$count", "500000")
+def measure() -> Iterator[Result]:
+    with tempfile.TemporaryDirectory() as name:
+        asyncio.run(grow(folder := Path(name)))
+        with ExitStack() as stack:
+            small, middle, large = (
+                Server(stack.enter_context(closing(Command(folder / str(n))))) for n in SIZES
+            )
+            yield from as_it_grows(small, middle, large)
+            yield from showing(small, large)
+            yield from beside_final(large, folder / "final")
+            yield from beside_postgres(middle)
+        yield from cold(folder / str(LARGE))
+
+
+async def grow(folder: Path) -> None:
+    """A ledger of each size, in a folder of that name."""
+    for before, size in zip((0, *SIZES), SIZES, strict=False):
+        if before:
+            shutil.copytree(folder / str(before), folder / str(size))
+        async with open_ledger(Settings(data=folder / str(size) / ".amends")) as ledger:
+            await generated.add(ledger, before, size)
+    os.sync()  # Or writing them out would still be taking a core.
+
+
+def as_it_grows(*servers: Server) -> Iterator[Result]:
+    sides = (partial(_radius, server) for server in servers)
+    small, middle, large = _answering(WINDOW, QUICK_TURNS, *sides)
+    yield bounded("a window of 50,000 in 3 million actions, ms", small, ".0f")
+    yield bounded("in 10 million", middle, ".0f", under=200)
+    yield bounded("in 30 million", large, ".0f")
+    yield bounded("30 million over 3 million", ratios(large, small), ".2f", at_most=1.5)
+
+
+def showing(*servers: Server) -> Iterator[Result]:
+    """Another charge each time, from all over the ledger."""
+
+    def side(server: Server, size: int) -> Callable[[], None]:
+        starts = range(0, size, size // (QUICK_TURNS + 1))
+        charges = iter([_charge_after(server, n) for n in starts])
+
+        def show() -> None:
+            shown = server.ask(f"/v1/actions/{(charge := next(charges))}").json()
+            assert (shown["action_id"], shown["action"]["amount"]) == (charge, "84.10"), shown
+
+        return show
+
+    small, large = _in_turns(QUICK_TURNS, *map(side, servers, (SMALL, LARGE)))
+    yield bounded("show, in 3 million actions, ms", small, ".0f")
+    yield bounded("in 30 million", large, ".0f", under=100)
+    yield bounded("30 million over 3 million", ratios(large, small), ".2f", at_most=2)
+
+
+def beside_final(server: Server, folder: Path) -> Iterator[Result]:
+    with radius_tables.with_final(folder, LARGE) as peer:
+        os.sync()
+        ours, theirs = _answering(WINDOW, SLOW_TURNS, partial(_radius, server), peer)
+    yield bounded("the window in 30 million with FINAL, ms", theirs, ",.0f")
+    yield bounded("its time over amends'", ratios(theirs, ours), ".1f", at_least=20)
+
+
+def beside_postgres(server: Server) -> Iterator[Result]:
+    with radius_tables.in_postgres(MIDDLE) as peer:
+        ours, theirs = _answering(WEEK, SLOW_TURNS, partial(_radius, server), peer)
+    yield bounded("a week, 2.4 million of 10 million actions, ms", ours, ",.0f")
+    yield bounded("in PostgreSQL", theirs, ",.0f")
+    yield bounded("its time over amends'", ratios(theirs, ours), ".1f", at_least=5)
+
+
+def cold(folder: Path) -> Iterator[Result]:
+    window = ("--from", WINDOW.start.isoformat(), "--to", WINDOW.end.isoformat())
+    asked = ("blast-radius", "--prompt-version", *WINDOW.versions, *window)
+    runs = [amends(folder, *asked) for _ in range(SLOW_TURNS)]
+    assert all(_counts(run.answer) == WINDOW.answer() for run in runs)
+    yield bounded("`amends blast-radius` in 30 million, seconds", [r.seconds for r in runs], ".2f")
+    yield bounded("its peak memory, MB", [run.megabytes for run in runs], ".0f")
+
+
+def _answering(
+    question: Question, turns: int, *sides: Callable[[Question], Counts]
+) -> list[list[float]]:
+    def check(side: Callable[[Question], Counts]) -> None:
+        assert (counts := side(question)) == question.answer(), counts
+
+    return _in_turns(turns, *(partial(check, side) for side in sides))
+
+
+def _in_turns(turns: int, *sides: Callable[[], None]) -> list[list[float]]:
+    """Each side's milliseconds."""
+    times: list[list[float]] = [[] for _ in sides]
+    for _ in range(turns + 1):
+        for side, taken in zip(sides, times, strict=True):
+            began = time.perf_counter()
+            side()
+            taken.append(1000 * (time.perf_counter() - began))
+    return [taken[1:] for taken in times]
+
+
+def _radius(server: Server, question: Question) -> Counts:
+    asked = {"prompt_version": question.versions, "from": question.start, "to": question.end}
+    return _counts(server.ask(f"/v1/blast-radius?{urlencode(asked, doseq=True)}").json())
+
+
+def _counts(answer: dict[str, Any]) -> Counts:
+    return {
+        row.get("tool", ""): (
+            *(row[name] for name in ("actions", "calls", "open")),
+            Decimal(row["amounts"].get("USD", 0)),
         )
+        for row in (*answer["groups"], answer)
+    }
 
 
-async def let_merges_end(ledger: Ledger) -> None:
-    while await ledger.database.rows("SELECT 1 FROM system.merges"):  # noqa: ASYNC110
-        await asyncio.sleep(1)
-
-
-async def fill(ledger: Ledger) -> None:
-    await add_reports(ledger, 0, ACTIONS)
-    await ledger.database.rows(_UPDATES)
-    await note(ledger.database, Span(Partition(Topic.UNDOS), 0, ACTIONS))
-    await ledger.database.rows(_DECISIONS)
-    await let_merges_end(ledger)
-
-
-async def time_it(ledger: Ledger) -> list[float]:
-    start = workload.START + FIRST * GAP
-    selection = Selection(prompt_version=("p-12",), from_=start, to=start + WINDOW)
-    times = []
-    for _ in range(21):
-        began = time.perf_counter()
-        answer = await blast_radius(ledger, selection, ["class", "tool"])
-        times.append(1000 * (time.perf_counter() - began))
-        counts = (answer["actions"], answer["calls"], answer["open"], answer["amounts"])
-        assert counts == (MATCHES, 10_000, 29_000, {"USD": "756900.00"}), counts
-    return times[1:]
-
-
-def measure() -> list[Result]:
-    async def run(folder: Path) -> list[float]:
-        async with open_ledger(Settings(data=folder)) as ledger:
-            await fill(ledger)
-        os.sync()  # Or writing the ledger out would still be taking a core.
-        async with open_ledger(Settings(data=folder)) as ledger:
-            return await time_it(ledger)
-
-    with tempfile.TemporaryDirectory() as folder:
-        times = asyncio.run(run(Path(folder)))
-    what = "50,000 of 10 million actions, ms"
-    return [Result(what, spread(times, ".0f"), "under 200", statistics.median(times) < 200)]
+def _charge_after(server: Server, n: int) -> str:
+    start = workload.START + n * generated.GAP
+    asked = {"tool": "charge", "from": start, "to": start + timedelta(seconds=5), "limit": 1}
+    return server.ask(f"/v1/actions?{urlencode(asked)}").json()["actions"][0]["action_id"]

@@ -8,7 +8,6 @@ ledger at rest, and again while events arrive, when it has to catch up before it
 import asyncio
 import json
 import os
-import statistics
 import tempfile
 import threading
 import time
@@ -24,33 +23,32 @@ from amends.app.wiring import open_ledger
 from amends.ledger.places import DECISIONS, Partition, Span, Topic
 from amends.ledger.selection import Selection
 from amends.projections import standings, volumes
-from benchmarks import blast_radius as ledger_of
-from benchmarks import workload
-from benchmarks.results import Result, spread
+from benchmarks import generated, workload
+from benchmarks.results import Result, bounded
 from support.drivers import Command
 from support.servers import Server
 
-QUEUED = 50_000
+ACTIONS, QUEUED = 10_000_000, 50_000
 TARGET_MS = 300
 EVENTS_A_SECOND = 200
-_START = workload.START + ledger_of.FIRST * ledger_of.GAP
-_WINDOW = {"prompt_version": "p-12", "from": _START, "to": _START + ledger_of.WINDOW}
+_START = workload.START + generated.FIRST * generated.GAP
+_WINDOW = {"prompt_version": "p-4", "from": _START, "to": _START + generated.WINDOW}
 
 
 async def prepare(folder: Path) -> None:
     (folder / "amends.toml").write_text(workload.CATALOG)
     settings = Settings(data=folder / ".amends", catalog=folder / "amends.toml")
     async with open_ledger(settings) as ledger:
-        await ledger_of.fill(ledger)
+        await generated.add(ledger, 0, ACTIONS)
         # These rows never passed through the log, so nothing else would summarise them.
-        reports = [
-            Span(Partition(t), 0, 2 * ledger_of.ACTIONS) for t in (Topic.ACTIONS, Topic.UNDOS)
-        ]
+        reports = [Span(Partition(t), 0, 2 * ACTIONS) for t in (Topic.ACTIONS, Topic.UNDOS)]
         await volumes.refresh(ledger.database, reports, 0)
-        await standings.refresh(ledger.database, [Span(DECISIONS, *ledger_of.DECIDED)], 0)
+        await standings.refresh(
+            ledger.database, [Span(DECISIONS, generated.DECIDED, generated.DECIDED + ACTIONS)], 0
+        )
         # Of every 1,000 actions of the fleet, 290 are open ones of this version.
-        end = _START + ledger_of.GAP * (QUEUED * 1000 // 290 + 1)
-        chosen = Selection(prompt_version=("p-12",), from_=_START, to=end)
+        end = _START + generated.GAP * (QUEUED * 1000 // 290 + 1)
+        chosen = Selection(prompt_version=("p-4",), from_=_START, to=end)
         found = (await undoing.undo(ledger, undoing.UndoRequest("ana", selection=chosen)))["open"]
         assert QUEUED <= found < QUEUED + 10, found
         await undoing.undo(ledger, undoing.UndoRequest("ana", (), chosen, found, True, name="big"))
@@ -66,7 +64,7 @@ def pages(server: Server) -> dict[str, tuple[str, str]]:
     queued, window = f"{queue['total']:,}", urlencode(_WINDOW)
     month = urlencode({"chart_from": workload.START, "chart_to": workload.START + timedelta(30)})
     few = urlencode(
-        _WINDOW | {"from": _START - timedelta(seconds=45), "to": _START, "prompt_version": "p-10"}
+        _WINDOW | {"from": _START - timedelta(seconds=45), "to": _START, "prompt_version": "p-2"}
     )
     return {
         "the chart of the last day": ("/", "Pick a version"),
@@ -93,7 +91,7 @@ def pages(server: Server) -> dict[str, tuple[str, str]]:
 def large_pages() -> dict[str, tuple[str, str]]:
     """Those whose work grows with what is asked of them."""
     return {
-        "a blast radius of 500,000, with no window": ("/?prompt_version=p-12", "500,000"),
+        "a blast radius of 500,000, with no window": ("/?prompt_version=p-4", "500,000"),
         "the plan to undo 29,000": (f"/undo/plan?{urlencode(_WINDOW)}", "29,000 open"),
         "the report on an incident of 50,000": ("/incident/report?name=big", "Who decided"),
     }
@@ -111,7 +109,7 @@ def timed(server: Server, path: str, says: str, times: int) -> list[float]:
 
 @contextmanager
 def events_arriving(server: Server) -> Iterator[None]:
-    stop, last = threading.Event(), workload.START + ledger_of.ACTIONS * ledger_of.GAP
+    stop, last = threading.Event(), workload.START + ACTIONS * generated.GAP
 
     def send() -> None:
         events = map(json.loads, workload.events(10**9))
@@ -131,8 +129,7 @@ def time_pages(server: Server) -> Iterator[Result]:
     def results(chosen: dict[str, tuple[str, str]], times: int, when: str = "") -> Iterator[Result]:
         for name, (path, says) in chosen.items():
             ms = timed(server, path, says, times)
-            met = statistics.median(ms) < TARGET_MS
-            yield Result(f"{name}{when}, ms", spread(ms, ".0f"), f"under {TARGET_MS}", met)
+            yield bounded(f"{name}{when}, ms", ms, ".0f", under=TARGET_MS)
 
     usual = pages(server)
     yield from results(usual, 11)

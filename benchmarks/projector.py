@@ -1,92 +1,113 @@
-"""Kafka to queryable rows: `amends worker --role projector` beside a stock Faust agent.
+"""Kafka to queryable rows: `amends worker --role projector` beside its peers.
 
-Each reads the same events from the same broker into a new chDB. The clock runs from a side's first
-stored batch to its last, so that neither pays for starting up.
+Each reads the same events from the same broker into a new chDB. It is timed over the middle of its
+run, so that none pays for starting up or gains from reading ahead.
 """
 
-import asyncio
 import json
-import os
-import statistics
 import subprocess
 import sys
 import tempfile
-import uuid
-from datetime import datetime
+import time
+from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
-from aiokafka import AIOKafkaProducer
-
-from amends.streams.kafka_access import KafkaAccess
-from amends.streams.kafka_log import KafkaLog
-from amends.streams.kafka_topics import Topics
-from benchmarks import workload
-from benchmarks.results import Result, spread
+from benchmarks import topics, workload
+from benchmarks.peers import launching
+from benchmarks.results import Result, bounded, ratios
 from support.broker import any_broker
+from support.drivers import Command
+from support.processes import processor_seconds
 
-EVENTS = 300_000
-PARTITIONS = 6
-ROUNDS = 3
-
-Progress = list[tuple[float, int]]
-
-
-async def fill(broker: str, prefix: str) -> None:
-    async with (
-        KafkaLog.open(KafkaAccess(broker), Topics(prefix, PARTITIONS)),
-        AIOKafkaProducer(
-            bootstrap_servers=broker, linger_ms=50, max_batch_size=500_000
-        ) as producer,
-    ):
-        for n, event in enumerate(workload.events(EVENTS)):
-            await producer.send(f"{prefix}.actions", event, partition=n // 5 % PARTITIONS)
+EVENTS, FEWER, ROUNDS = 500_000, 120_000, 3
+TIMED = 0.1, 0.85
 
 
-def run_amends(broker: str, prefix: str, folder: Path) -> Progress:
-    (folder / "amends.toml").write_text(workload.CATALOG)
-    settings = {"KAFKA": broker, "PREFIX": prefix, "LOG_FORMAT": "json", "LOG_LEVEL": "debug"}
-    env = os.environ | {f"AMENDS_{name}": value for name, value in settings.items()}
-    amends = [sys.executable, "-m", "amends"]
-    progress, stored = [], 0
-    with subprocess.Popen(
-        [*amends, "worker", "--role", "projector"], cwd=folder, env=env, stderr=subprocess.PIPE
-    ) as worker:
-        assert worker.stderr
-        for line in map(json.loads, worker.stderr):
-            if line["event"] == "projected":
-                stored += line["events"]
-                progress.append((datetime.fromisoformat(line["timestamp"]).timestamp(), stored))
-                if stored >= EVENTS:
-                    worker.terminate()
-    ask = [*amends, "blast-radius", "--json"]
-    answer = subprocess.run(ask, cwd=folder, env=env, capture_output=True, check=True)
-    assert json.loads(answer.stdout)["actions"] == EVENTS == stored
-    return progress
+class Peer(NamedTuple):
+    name: str
+    program: tuple[str, ...]
+    events: int
+    target: float  # For amends' rate over its own.
 
 
-def run_stock(broker: str, prefix: str, folder: Path) -> Progress:
-    peer = [sys.executable, "-m", "benchmarks.stock_faust", broker, f"{prefix}.actions"]
-    done = subprocess.run([*peer, folder, str(EVENTS)], capture_output=True, text=True, check=True)
-    return [(float(at), int(stored)) for at, stored in map(str.split, done.stdout.splitlines())]
+PEERS = (
+    Peer("Quix Streams, amends' work", ("quix", "same"), EVENTS, 1.2),
+    Peer("Quix Streams, the stock agent's work", ("quix", "plain"), EVENTS, 1.2),
+    Peer("the floor", ("floor",), EVENTS, 0.5),
+    Peer("a stock Faust agent", ("stock_faust",), FEWER, 8),
+)
 
 
-def rate(progress: Progress) -> float:
-    (began, first), (ended, last) = progress[0], progress[-1]
-    return (last - first) / (ended - began)
+class Mark(NamedTuple):
+    stored: int
+    processor: float
+    clock: float
 
 
-def measure() -> list[Result]:
-    ours, theirs = [], []
-    with any_broker() as broker:
+class Backlog(NamedTuple):
+    command: Command
+    tally: list[int]
+
+    @classmethod
+    def of(cls, count: int, folder: Path, broker: str) -> "Backlog":
+        topics.fill(command := topics.on_kafka(folder, broker), workload.events(count))
+        cents = sum(json.loads(event)["args"]["cents"] for event in workload.events(count))
+        return cls(command, [count, cents])
+
+
+def measure() -> Iterator[Result]:
+    runs = defaultdict(list)
+    with any_broker() as broker, tempfile.TemporaryDirectory() as name:
+        backlogs = {count: Backlog.of(count, Path(name), broker) for count in (EVENTS, FEWER)}
         for _ in range(ROUNDS):
-            prefix = f"bench{uuid.uuid4().hex[:8]}"
-            asyncio.run(fill(broker, prefix))
-            for side, rates in ((run_amends, ours), (run_stock, theirs)):
-                with tempfile.TemporaryDirectory() as folder:
-                    rates.append(rate(side(broker, prefix, Path(folder))))
-    ratios = [a / b for a, b in zip(ours, theirs, strict=True)]
-    return [
-        Result("projector, events a second", spread(ours, ",.0f")),
-        Result("stock Faust agent, events a second", spread(theirs, ",.0f")),
-        Result("ratio", spread(ratios, ".1f"), "at least 5", statistics.median(ratios) >= 5),
-    ]
+            runs["amends"].append(rates(run_amends(backlogs[EVENTS])))
+            for peer in PEERS:
+                runs[peer.name].append(rates(run_peer(peer, backlogs[peer.events])))
+    per_core = {name: [rate for rate, _ in both] for name, both in runs.items()}
+    for name, both in runs.items():
+        yield bounded(f"{name}, events a core-second", per_core[name], ",.0f")
+        yield bounded("  a second, by the clock", [rate for _, rate in both], ",.0f")
+    for peer in PEERS:
+        ours_over_theirs = ratios(per_core["amends"], per_core[peer.name])
+        yield bounded(f"amends over {peer.name}", ours_over_theirs, ".2f", at_least=peer.target)
+
+
+def rates(marks: list[Mark]) -> tuple[float, float]:
+    """For each second of the processor in all of its threads, and for each by the clock."""
+    first, last = (next(m for m in marks if m.stored >= s * marks[-1].stored) for s in TIMED)
+    stored, processor, clock = (b - a for a, b in zip(first, last, strict=True))
+    return stored / processor, stored / clock
+
+
+def run_amends(backlog: Backlog) -> list[Mark]:
+    marks, positions, env = [], {}, backlog.command.env
+    with tempfile.TemporaryDirectory() as folder:
+        command = topics.on_kafka(Path(folder), env["AMENDS_KAFKA"], env["AMENDS_PREFIX"])
+        projector = [sys.executable, "-m", "amends", "worker", "--role", "projector"]
+        with subprocess.Popen(
+            projector, cwd=folder, env=command.env, stderr=subprocess.PIPE, text=True
+        ) as worker:
+            for _, ends in topics.stores_in(worker.stderr):
+                positions |= ends
+                marks.append(_mark(sum(positions.values()), worker))
+                if marks[-1].stored == backlog.tally[0]:
+                    worker.terminate()
+        assert command.json("sql", workload.TALLY)["rows"] == [backlog.tally]
+    return marks
+
+
+def run_peer(peer: Peer, backlog: Backlog) -> list[Mark]:
+    (program, *options), command, marks = peer.program, backlog.command, []
+    with tempfile.TemporaryDirectory() as folder:
+        where = command.env["AMENDS_KAFKA"], topics.topic(command), folder
+        with launching.started(program, *where, peer.events, *options) as process:
+            while not marks or marks[-1].stored < peer.events:
+                marks.append(_mark(int(process.stdout.readline()), process))
+            assert list(map(int, process.stdout.read().split())) == backlog.tally
+    return marks
+
+
+def _mark(stored: int, process: subprocess.Popen[str]) -> Mark:
+    return Mark(stored, processor_seconds(process), time.perf_counter())

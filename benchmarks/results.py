@@ -1,8 +1,11 @@
 """What a benchmark reports."""
 
+import operator
 import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
+
+_HOLDS = {"at_least": operator.ge, "at_most": operator.le, "under": operator.lt}
 
 
 class Result(NamedTuple):
@@ -14,4 +17,20 @@ class Result(NamedTuple):
 
 def spread(values: Sequence[float], form: str) -> str:
     """The median, then the least and the most."""
+    if len(values) == 1:
+        return f"{values[0]:{form}}"
     return f"{statistics.median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
+
+
+def bounded(what: str, values: Sequence[float], form: str, **bound: float) -> Result:
+    """A line whose median may have a target: `at_least`, `at_most` or `under` a number."""
+    if not bound:
+        return Result(what, spread(values, form))
+    [(word, number)] = bound.items()
+    met = _HOLDS[word](statistics.median(values), number)
+    return Result(what, spread(values, form), f"{word.replace('_', ' ')} {number:,}", met)
+
+
+def ratios(these: Sequence[float], those: Sequence[float]) -> list[float]:
+    """Round by round, so that a machine that drifts moves both sides."""
+    return [this / that for this, that in zip(these, those, strict=True)]

@@ -12,11 +12,12 @@ from pathlib import Path
 from amends.app.settings import Settings
 from amends.app.wiring import open_ledger
 from amends.ledger.places import Partition, Span, Topic
+from amends.ledger.sweeps import Sweep
 from amends.projections.statements import reports_in
 from amends.streams.indexer import index
 from amends.streams.intake import take_in
 from amends.streams.orphans import detect_orphans
-from benchmarks.blast_radius import add_reports, let_merges_end
+from benchmarks.generated import add_reports, let_merges_end
 from benchmarks.results import Result, spread
 
 SIZES = (1_000_000, 10_000_000)
@@ -30,14 +31,18 @@ async def run(folder: Path) -> list[Result]:
         for size in SIZES:
             await add_reports(ledger, filled, filled := size)
             await let_merges_end(ledger)
-            for role, sweep in ("indexer", index), ("intake", take_in), ("orphans", detect_orphans):
+            for role, decide in (
+                ("indexer", index),
+                ("intake", take_in),
+                ("orphans", detect_orphans),
+            ):
                 rates = []
                 for end in range(size, size - ROUNDS * SWEPT, -SWEPT):
-                    span = Span(Partition(Topic.ACTIONS), 2 * (end - SWEPT), 2 * end)
-                    counted = f"SELECT uniqExact(key) FROM reports WHERE {reports_in(span)}"
+                    sweep = Sweep((Span(Partition(Topic.ACTIONS), 2 * (end - SWEPT), 2 * end),))
+                    counted = f"SELECT uniqExact(key) FROM reports WHERE {reports_in(sweep)}"
                     assert await ledger.database.rows(counted) == [(SWEPT,)]
                     began = time.perf_counter()
-                    await sweep(span, ledger.database, datetime.now(UTC))
+                    await decide(sweep, ledger.database, datetime.now(UTC))
                     rates.append(SWEPT / (time.perf_counter() - began))
                 results.append(
                     Result(f"{role} at {size:,}, actions a second", spread(rates, ",.0f"))

@@ -1,17 +1,18 @@
-"""Undos a second, and the time and memory of a large plan."""
+"""Undos a second, beside two workflow engines, and the time and memory of a large plan."""
 
 import json
 import sqlite3
-import statistics
 import tempfile
+from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
 from benchmarks import workload
 from benchmarks.command import amends
-from benchmarks.results import Result, spread
+from benchmarks.peers import launching, postgres
+from benchmarks.results import Result, bounded, ratios
 
-UNDOS, PLANNED, ROUNDS = 10_000, 100_000, 3
+UNDOS, PEER_UNDOS, PLANNED, ROUNDS = 10_000, 1000, 100_000, 3
 WRITES = ("--tool", "book", "--tool", "charge")  # Two in each call of five, so half must wait.
 
 COMPENSATOR = """
@@ -28,25 +29,50 @@ async def undo(undo):
 """
 
 
-def measure() -> list[Result]:
-    results = []
-    for label, seconds, target in (("an instant", 0, 1000), ("a 200 ms", 0.2, 200)):
-        rates, whole = zip(*(_undo_all(seconds) for _ in range(ROUNDS)), strict=True)
-        what, met = f"undos a second, {label} compensator", statistics.median(rates) >= target
-        results.append(Result(what, spread(rates, ",.0f"), f"at least {target}", met))
-        results.append(Result("  over the whole command", spread(whole, ",.0f")))
+def measure() -> Iterator[Result]:
+    yield from beside_peers()
+    rates, whole = zip(*(_undo_all(0.2) for _ in range(ROUNDS)), strict=True)
+    yield bounded("undos a second, a 200 ms compensator", rates, ",.0f", at_least=200)
+    yield bounded("  over the whole command", whole, ",.0f")
+    yield from planning()
 
+
+def beside_peers() -> Iterator[Result]:
+    rounds = [(*_undo_all(0), _dbos(), _temporal()) for _ in range(ROUNDS)]
+    ours, whole, dbos, temporal = zip(*rounds, strict=True)
+    yield bounded("undos a second, an instant compensator", ours, ",.0f", at_least=1000)
+    yield bounded("  over the whole command", whole, ",.0f")
+    yield bounded("DBOS on PostgreSQL", dbos, ",.0f")
+    yield bounded("Temporal's dev server", temporal, ",.0f")
+    faster = list(map(max, dbos, temporal))
+    yield bounded("amends over the faster of them", ratios(ours, faster), ".1f", at_least=10)
+    yield bounded("  over the whole command", ratios(whole, faster), ".1f")
+
+
+def planning() -> Iterator[Result]:
     with tempfile.TemporaryDirectory() as name:
         folder = prepare(Path(name), PLANNED, 0)
         runs = [amends(folder, "undo", *WRITES) for _ in range(ROUNDS)]
     assert all(run.answer["steps"] == {"reverse": PLANNED} for run in runs)
-    times, peak = [run.seconds for run in runs], max(run.megabytes for run in runs)
-    quick = statistics.median(times) < 30
-    return [
-        *results,
-        Result(f"planning {PLANNED:,}, seconds", spread(times, ".1f"), "under 30", quick),
-        Result("its peak resident memory, MB", f"{peak:.0f}", "under 1000", peak < 1000),
-    ]
+    yield bounded(f"planning {PLANNED:,}, seconds", [r.seconds for r in runs], ".1f", under=30)
+    yield bounded("its peak memory, MB", [max(r.megabytes for r in runs)], ".0f", under=1000)
+
+
+def _dbos() -> float:
+    with postgres.running() as url:
+        return _rate_of("dbos_undos", url)
+
+
+def _temporal() -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        return _rate_of("temporal_undos", folder)
+
+
+def _rate_of(peer: str, where: str) -> float:
+    with launching.started(peer, where, PEER_UNDOS) as process:
+        seconds, called = json.loads(process.stdout.read())
+    assert sorted(called) == list(range(PEER_UNDOS))
+    return PEER_UNDOS / seconds
 
 
 def _undo_all(seconds: float) -> tuple[float, float]:
@@ -63,8 +89,7 @@ def _undo_all(seconds: float) -> tuple[float, float]:
 
 
 def prepare(folder: Path, undos: int, seconds: float) -> Path:
-    catalog = workload.CATALOG.replace("\nref =", '\nundo = "provider:undo"\nref =')
-    (folder / "amends.toml").write_text(catalog)
+    (folder / "amends.toml").write_text(workload.CATALOG_WITH_UNDOS)
     (folder / "provider.py").write_text(COMPENSATOR.format(seconds=seconds))
     (folder / "actions.jsonl").write_bytes(b"\n".join(workload.events(undos * 5 // 2)))
     amends(folder, "import", "actions.jsonl")

@@ -25,6 +25,11 @@ currency = "{args.currency}"
 class = 4
 """
 
+CATALOG_WITH_UNDOS = CATALOG.replace("\nref =", '\nundo = "provider:undo"\nref =')
+
+# What a table must say if it has every event, once.
+TALLY = "SELECT uniqExact(action_id), sum(JSONExtractInt(args, 'cents')) FROM reports"
+
 # Five to a call: two reads, a booking, a charge and a text.
 TOOLS = ("look_up", "look_up", "book", "charge", "text")
 START = datetime(2026, 10, 1, tzinfo=UTC)

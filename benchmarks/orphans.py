@@ -1,0 +1,65 @@
+"""The orphan detector's time, for ten times the undos and for a chain ten times as deep."""
+
+import asyncio
+import json
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from amends.app import asking
+from amends.app.settings import Settings
+from amends.app.wiring import open_ledger
+from amends.ledger.places import Topic
+from amends.ledger.roles import Role
+from amends.ledger.selection import Selection
+from benchmarks.results import Result, bounded, ratios
+
+SIZES, ROUNDS = (1000, 10_000), 3
+
+Family = dict[str, str | None]  # Each action with its cause. Those with none are undone.
+
+
+def pairs(size: int) -> Family:
+    return {f"a{n}": None for n in range(size)} | {f"b{n}": f"a{n}" for n in range(size)}
+
+
+def chain(size: int) -> Family:
+    return {"a0": None} | {f"a{n + 1}": f"a{n}" for n in range(size)}
+
+
+def measure() -> Iterator[Result]:
+    for what, shape in ("undone actions", pairs), ("links in a chain", chain):
+        rounds = [[seconds_to_flag(shape, size) for size in SIZES] for _ in range(ROUNDS)]
+        small, large = zip(*rounds, strict=True)
+        yield bounded(f"1,000 {what}, seconds", small, ".2f")
+        yield bounded("10,000", large, ".2f")
+        yield bounded("their ratio", ratios(large, small), ".1f", at_most=12)
+
+
+def seconds_to_flag(shape: Callable[[int], Family], size: int) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        return asyncio.run(_flag(Path(folder), shape(size), size))
+
+
+async def _flag(folder: Path, family: Family, orphans: int) -> float:
+    """From when the undos are in the ledger until all of their orphans are."""
+    actions = [
+        {"action_id": name, "tool": "book", "class": 2, "caused_by": cause}
+        for name, cause in family.items()
+    ]
+    undos = [
+        {"type": "undo.reported", "action_id": name, "outcome": "reversed"}
+        for name, cause in family.items()
+        if not cause
+    ]
+    async with open_ledger(Settings(data=folder)) as ledger:
+        await ledger.log.append(Topic.ACTIONS, [json.dumps(each).encode() for each in actions])
+        await ledger.pipeline.catch_up()
+        await ledger.log.append(Topic.UNDOS, [json.dumps(each).encode() for each in undos])
+        await ledger.pipeline.catch_up(roles=(Role.PROJECTOR, Role.INDEXER, Role.INTAKE))
+        began = time.perf_counter()
+        await ledger.pipeline.catch_up(roles=(Role.PROJECTOR, Role.ORPHANS))
+        seconds = time.perf_counter() - began
+        assert (await asking.list_orphans(ledger, Selection()))["total"] == orphans
+    return seconds

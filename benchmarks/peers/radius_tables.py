@@ -1,0 +1,100 @@
+"""The generated ledger as others would keep it: a row for each action, with its latest state.
+
+Neither table has the args and results, which neither query would read.
+"""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from decimal import Decimal
+from pathlib import Path
+
+import clickhouse_connect
+
+from benchmarks import generated, workload
+from benchmarks.generated import Counts, Question
+from benchmarks.peers import postgres
+
+Ask = Callable[[Question], Counts]
+
+_CLICKHOUSE_TABLE = """
+CREATE TABLE actions (
+    tenant_id LowCardinality(String), action_id String, call_id String, ts DateTime64(6, 'UTC'),
+    prompt_version LowCardinality(String), tool LowCardinality(String), class UInt8,
+    amount Decimal64(2), is_open Bool, version UInt8
+) ENGINE = ReplacingMergeTree(version) ORDER BY (tenant_id, action_id)
+"""
+# A row for each report, and one more for an undo.
+_CLICKHOUSE_ROWS = """
+INSERT INTO actions
+SELECT
+    tenant_id, action_id, call_id, ts, prompt_version, tool, class, ifNull(amount, '0'),
+    class > 0 AND version < 3,
+    arrayJoin(if(status = 'started', [1], if(n % 100 = 3, [2, 3], [2]))) AS version
+FROM ({reports})
+"""
+_CLICKHOUSE_QUERY = """
+SELECT tool, count(), uniqExact(tenant_id, call_id), countIf(is_open), sumIf(amount, is_open)
+FROM actions FINAL WHERE {where} GROUP BY GROUPING SETS ((class, tool), ())
+"""
+
+_POSTGRES_TABLE = """
+CREATE TABLE actions AS
+SELECT
+    'store-' || n / 5 % 200 AS tenant_id,
+    md5(n::text) AS action_id,
+    md5('call' || n / 5) AS call_id,
+    timestamp '{start:%F %T}' + n * interval '{gap} ms' AS ts,
+    'p-' || 2 * (n / 1000000) + n / 5 % 2 AS prompt_version,
+    (ARRAY{tools})[n % 5 + 1] AS tool,
+    (ARRAY[0, 0, 2, 3, 4])[n % 5 + 1] AS class,
+    CASE WHEN n % 5 = 3 THEN 84.10 ELSE 0 END AS amount,
+    n % 5 > 1 AND n % 100 != 3 AS is_open
+FROM generate_series(0, {size} - 1) AS n
+"""
+_POSTGRES_INDEX = """
+CREATE INDEX ON actions (prompt_version, ts)
+INCLUDE (tenant_id, call_id, tool, class, amount, is_open)
+"""
+_POSTGRES_QUERY = """
+SELECT tool, count(*), count(DISTINCT call_id || tenant_id), count(*) FILTER (WHERE is_open),
+    coalesce(sum(amount) FILTER (WHERE is_open), 0)
+FROM actions WHERE {where} GROUP BY GROUPING SETS ((class, tool), ())
+"""
+
+
+@contextmanager
+def with_final(folder: Path, size: int) -> Iterator[Ask]:
+    """ReplacingMergeTree, ordered by id, once ClickHouse has merged what it means to."""
+    with closing(clickhouse_connect.get_client(interface="chdb", path=str(folder))) as database:
+        database.command(_CLICKHOUSE_TABLE)
+        for reports in generated.reports(0, size):
+            database.command(_CLICKHOUSE_ROWS.format(reports=reports))
+        while database.query("SELECT 1 FROM system.merges").result_rows:
+            time.sleep(1)
+        yield lambda question: _counts(
+            database.query(_CLICKHOUSE_QUERY.format(where=_where(question))).result_rows
+        )
+
+
+@contextmanager
+def in_postgres(size: int) -> Iterator[Ask]:
+    """With an index that covers the query, and vacuumed, so that the index alone is read."""
+    table = _POSTGRES_TABLE.format(
+        start=workload.START, gap=generated.GAP_MS, tools=list(workload.TOOLS), size=size
+    )
+    with postgres.running() as url:
+        postgres.rows(url, table, _POSTGRES_INDEX, "VACUUM ANALYZE", "CHECKPOINT")
+        yield lambda question: _counts(
+            postgres.rows(url, _POSTGRES_QUERY.format(where=_where(question)))
+        )
+
+
+def _where(question: Question) -> str:
+    versions = ", ".join(map(repr, question.versions))
+    window = f"ts >= '{question.start:%F %T}' AND ts < '{question.end:%F %T}'"
+    return f"prompt_version IN ({versions}) AND {window}"
+
+
+def _counts(rows: list) -> Counts:
+    return {tool: (*map(int, numbers), Decimal(money)) for tool, *numbers, money in rows}

@@ -1,0 +1,126 @@
+"""Each role as a process of its own, on Kafka and one shared ClickHouse.
+
+It gives their memory over ten times the events, and what a second projector adds.
+"""
+
+import json
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from itertools import islice
+from pathlib import Path
+
+from amends.ledger.roles import Role
+from benchmarks import topics, workload
+from benchmarks.results import Result, bounded, ratios
+from support.broker import any_broker
+from support.clickhouse_front import Front
+from support.drivers import Command
+from support.processes import eventually, peak_megabytes
+from support.servers import Server
+
+EVENTS, SHARED_EVENTS, ROUNDS = 150_000, 400_000, 3
+
+
+def measure() -> Iterator[Result]:
+    with any_broker() as broker:
+        yield from memory(broker)
+        yield from second_projector(broker)
+
+
+def memory(broker: str) -> Iterator[Result]:
+    with _fleet(broker) as command:
+        workers = {role: command.start("worker", "--role", role) for role in Role}
+        server, events, peaks = Server(command, "--no-workers"), workload.events(10**9), []
+        for more, total in (EVENTS, EVENTS), (9 * EVENTS, 10 * EVENTS):
+            topics.fill(command, _some_undone(islice(events, more)))
+            _wait_for(server, total)
+            peaks.append({role: peak_megabytes(worker) for role, worker in workers.items()})
+    for role in Role:
+        before, after = (each[role] for each in peaks)
+        yield bounded(f"{role}, peak MB over {EVENTS:,} events", [before], ".0f")
+        yield bounded(f"  over {10 * EVENTS:,}", [after], ".0f", under=1000)
+        yield bounded("  their ratio", [after / before], ".2f", under=1.1)
+
+
+def second_projector(broker: str) -> Iterator[Result]:
+    events = list(workload.events(SHARED_EVENTS))
+    rounds = [[_rate_of(count, events, broker) for count in (1, 2)] for _ in range(ROUNDS)]
+    one, two = zip(*rounds, strict=True)
+    yield bounded("one projector, events a second", one, ",.0f")
+    yield bounded("two, with three partitions each", two, ",.0f")
+    yield bounded("their ratio", ratios(two, one), ".2f")
+
+
+@contextmanager
+def _fleet(broker: str) -> Iterator[Command]:
+    with tempfile.TemporaryDirectory() as name:
+        Path(name, "provider.py").write_text("async def undo(undo): pass")
+        (front := Front(Path(name, "clickhouse"))).start()
+        try:
+            with closing(topics.on_kafka(Path(name), broker)) as command:
+                command.env["AMENDS_CLICKHOUSE"] = front.url
+                command.run("status")
+                yield command
+        finally:
+            front.stop()
+
+
+def _some_undone(events: Iterable[bytes]) -> Iterator[bytes]:
+    """With a request to undo one in a hundred, which is a charge."""
+    for n, event in enumerate(events):
+        yield event
+        if n % 100 == 3:
+            named = {name: json.loads(event)[name] for name in ("tenant_id", "action_id")}
+            yield json.dumps({"type": "undo.requested", **named}).encode()
+
+
+def _wait_for(server: Server, actions: int) -> None:
+    def count(query: str) -> int:
+        return server.ask(f"/v1/blast-radius?{query}").json()["actions"]
+
+    def all_are_undone() -> bool:
+        time.sleep(2)
+        return count("undo_state=reversed") == actions // 100
+
+    eventually(all_are_undone, 600)
+    assert count("") == actions
+
+
+def _rate_of(projectors: int, events: list[bytes], broker: str) -> float:
+    """From when the last event has been sent. Each must have had its own share of partitions."""
+    with _fleet(broker) as command:
+        workers = [command.start("worker", "--role", "projector") for _ in range(projectors)]
+        rest, share = iter(events), topics.PARTITIONS // projectors
+
+        def are_settled() -> bool:
+            since = time.time()
+            topics.fill(command, islice(rest, 500 * topics.PARTITIONS))
+            time.sleep(1)
+            return all(len(_positions([w], since=since)) == share for w in workers)
+
+        eventually(are_settled)
+        topics.fill(command, rest)
+        sent = time.time()
+        eventually(lambda: sum(_positions(workers).values()) == len(events))
+        shares = [set(_positions([worker], since=sent)) for worker in workers]
+        assert sum(map(len, shares)) == len(set().union(*shares)) == topics.PARTITIONS, shares
+        assert command.json("sql", "SELECT uniqExact(action_id) FROM reports")["rows"] == [
+            [len(events)]
+        ]
+        times = sorted(at for at, _ in _stores(workers) if at > sent)
+        stored_before = sum(_positions(workers, until=times[0]).values())
+        return (len(events) - stored_before) / (times[-1] - times[0])
+
+
+def _stores(workers: Iterable[subprocess.Popen]) -> list[tuple[float, dict[str, int]]]:
+    lines = (line for worker in workers for line in worker.output().splitlines())
+    return sorted(topics.stores_in(lines), key=lambda store: store[0])
+
+
+def _positions(
+    workers: Iterable[subprocess.Popen], since: float = 0, until: float = float("inf")
+) -> dict[str, int]:
+    return {p: n for at, ends in _stores(workers) if since < at <= until for p, n in ends.items()}
