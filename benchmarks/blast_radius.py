@@ -50,7 +50,7 @@ async def grow(folder: Path) -> None:
     """A ledger of each size, in a folder of that name."""
     for before, size in zip((0, *SIZES), SIZES, strict=False):
         if before:
-            shutil.copytree(folder / str(before), folder / str(size))
+            shutil.copytree(folder / str(before), folder / str(size), symlinks=True)
         async with open_ledger(Settings(data=folder / str(size) / ".amends")) as ledger:
             await generated.add(ledger, before, size)
     os.sync()  # Or writing them out would still be taking a core.

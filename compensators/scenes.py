@@ -1,7 +1,9 @@
 """The facts that the worker decides on. Nothing is undone on stale ones."""
 
+import time
 from collections.abc import Collection
 
+from amends.ledger import limits
 from amends.ledger.actions import Key
 from amends.ledger.places import AGENT_TOPICS, DECISIONS, Offsets, behind
 from amends.ledger.roles import Role
@@ -19,6 +21,7 @@ class Scenes:
         self._last = known or Known(Scene([]), (), {})
         self._is_loaded = False  # Whether the journal has all who are in that scene.
         self._last_ends: Offsets = {}
+        self._serves_until = 0.0
 
     async def reports_arrived(self) -> bool:
         """Whether agents have added to the log since this was last asked."""
@@ -44,6 +47,17 @@ class Scenes:
                 # One may be a proposal that has only just come, which intake has yet to say.
                 await self._pipeline.reach(await self._agents_ends(), roles)
         await self._journal.load(filter(None, (self._journal.undos[key].follows for key in keys)))
+        await self._journal.follow()
+        self._serves_until = time.monotonic() + limits.SCENE_SECONDS
+        return self._last.scene
+
+    async def again(self, keys: Collection[Key]) -> Scene:
+        """As `fresh`, for undos that it has only just been asked about.
+
+        Agents send during any wait for freshness, so a second one leaves no less unseen.
+        """
+        if time.monotonic() > self._serves_until:
+            return await self.fresh(keys)
         await self._journal.follow()
         return self._last.scene
 

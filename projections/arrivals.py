@@ -1,5 +1,6 @@
 """What a sweep of the projected log brought that intake or the orphan detector must look at."""
 
+import asyncio
 from collections.abc import Collection
 from datetime import datetime
 from typing import cast
@@ -31,9 +32,12 @@ async def claims(database: Database, sweep: Sweep) -> list[Claim]:
         f" OR (tenant_id, action_id) IN (SELECT tenant_id, action_id {new})"
     )
     wanted = f"{statements.in_spans(sweep.spans)} AND kind != 'proposal'"
-    if await database.rows("SELECT 1 FROM claims WHERE standing LIMIT 1"):
+    some_stand, bounced = await asyncio.gather(
+        database.rows("SELECT 1 FROM claims WHERE standing LIMIT 1"), _bounced_near(database, sweep)
+    )
+    if some_stand:
         wanted = f"({wanted}) OR (standing AND ({revived}))"
-    if bounced := await _bounced_near(database, sweep):
+    if bounced:
         wanted = f"({wanted}) OR ({_IS_BOUNCE} AND {bounced})"
     rows = await database.rows(
         f"SELECT DISTINCT body, {_PLACE} AS place FROM claims WHERE {wanted} ORDER BY 2"

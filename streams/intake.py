@@ -3,6 +3,7 @@
 Everything here can run twice on one sweep and change nothing the second time.
 """
 
+import asyncio
 from collections.abc import AsyncIterator, Iterator
 from datetime import datetime
 from functools import partial
@@ -24,12 +25,18 @@ from amends.streams.journal import Rule
 async def take_in(sweep: Sweep, database: Database, now: datetime) -> list[tuple[Key, Rule]]:
     decided = sweep.of(DECISIONS)
     source = _from_plans(decided, database) if decided else _from_claims(sweep, database, now)
-    rules = [rule async for rule in source]
-    moved = await arrivals.closed_early(database, sweep) + await arrivals.replayed(database, sweep)
-    closed = await actions.load(database, dict.fromkeys(moved))
+    # Asked together, they wait only once behind the projector's insert.
+    rules, early, replayed = await asyncio.gather(
+        _listed(source), arrivals.closed_early(database, sweep), arrivals.replayed(database, sweep)
+    )
+    closed = await actions.load(database, dict.fromkeys(early + replayed))
     return rules + [
         (key, partial(reopen, action=action, now=now)) for key, action in closed.items()
     ]
+
+
+async def _listed(rules: AsyncIterator[tuple[Key, Rule]]) -> list[tuple[Key, Rule]]:
+    return [rule async for rule in rules]
 
 
 async def _from_plans(span: Span, database: Database) -> AsyncIterator[tuple[Key, Rule]]:

@@ -88,6 +88,8 @@ class Pipeline:
         # Until the projector has come this far, the database shows the past: an undo that has
         # since failed would orphan its dependants.
         self.decides_from: Offsets = {}
+        # Called while somebody waits for a role that runs elsewhere in this process.
+        self.hurry: dict[Role, Callable[[], None]] = {}
 
     def on(self, database: Database, own: Collection[Role]) -> "Pipeline":
         """For another projection of the same log."""
@@ -127,12 +129,16 @@ class Pipeline:
                 raise PositionLost(partition, end)
 
     async def catch_up(
-        self, stall: float = limits.STALL_SECONDS, roles: Collection[Role] = STREAM_ROLES
+        self,
+        stall: float = limits.STALL_SECONDS,
+        roles: Collection[Role] = STREAM_ROLES,
+        to_answer: bool = False,
     ) -> None:
         """Have the roles deal with all that the log holds now, and with what that causes.
 
         A busy fleet never has a lag of zero, so agents' topics are followed only as far as they
-        went at the start.
+        went at the start. It never stops deciding either, so while agents go on sending, one round
+        and what that decided is enough `to_answer`.
         """
         ends = dict(await self.checked_ends())
         roles = [role for role in STREAM_ROLES if role in roles]
@@ -146,6 +152,9 @@ class Pipeline:
             if now[DECISIONS] == ends[DECISIONS]:
                 break
             ends |= {DECISIONS: now[DECISIONS], HOLDS: now[HOLDS]}
+            if to_answer and behind(read_by(Role.INDEXER, now), ends):
+                await self.reach(ends, [Role.PROJECTOR], stall)
+                break
 
     async def keep_up(self) -> None:
         """Run this pipeline's own roles as far as they can go now, and wait for no other."""
@@ -163,6 +172,8 @@ class Pipeline:
             while left:
                 if role in self.own:
                     await self.advance(role, ends)
+                elif role in self.hurry:
+                    self.hurry[role]()
                 if self.lag(role, ends):
                     # Each look is a query, and takes time from the role that it waits for.
                     await self.positions.wait(role, pause)

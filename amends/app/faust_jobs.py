@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, cast
 from amends.app.settings import Settings
 from amends.app.wiring import Ledger
 from amends.app.working import TICK_SECONDS, Job, every_tick, keep_calling, patiently
+from amends.ledger import limits
 from amends.ledger.places import DECISIONS, PROJECTED_TOPICS, Offsets, Topic
 from amends.ledger.roles import Role
 from amends.streams.faust_app import FaustRole
@@ -25,10 +26,11 @@ if TYPE_CHECKING:
     from amends.app.alerting import Alerter
     from amends.compensators.caller import Caller
 
-_LONGEST_REST_SECONDS = 1
-_MARKER_SECONDS = 1
+_PROJECTED_SECONDS = 2 * limits.GATHER_SECONDS
+_REST_TO_WORK, _LONGEST_REST_SECONDS = 8, 1
+_MARKER_SECONDS = 0.5
 _MOST_MARKERS = 10
-_TICKS_UNTIL_STUCK = 10
+_TICKS_UNTIL_STUCK = 20
 
 
 def faust_jobs(
@@ -69,12 +71,13 @@ def _projector(pipeline: Pipeline, log: KafkaLog, group: str) -> list[Job]:
 
     async def pass_markers() -> None:
         """A partition can end in a transaction's marker or in aborted messages, and no batch ever
-        comes for those. Read to its end directly if that is near, or the partition is stuck."""
+        comes for those. Read directly to the end of one that stands still: soon, if it is near."""
         ends, known = await log.ends(), stored()
         at = {p: known.get(p, 0) for p in agent.assigned() if known.get(p, 0) < ends.get(p, 0)}
         seen.append(at)
-        stuck = {p for p in at if len(seen) == seen.maxlen and seen[0].get(p) == at[p]}
-        due = {p: ends[p] for p in at if p in stuck or ends[p] - at[p] <= _MOST_MARKERS}
+        ticks = {p: sum(earlier.get(p) == at[p] for earlier in seen) for p in at}
+        near = {p for p in at if ends[p] - at[p] <= _MOST_MARKERS}
+        due = {p: ends[p] for p in at if ticks[p] >= (2 if p in near else _TICKS_UNTIL_STUCK)}
         if due:
             await pipeline.advance(Role.PROJECTOR, due)
 
@@ -87,34 +90,40 @@ def _decider(pipeline: Pipeline, log: KafkaLog, role: Role, group: str) -> list[
     The process that has the decisions partition sweeps every partition onward from the stored
     position. A batch only wakes it: a query costs the same for one event as for hundreds.
     """
-    woken, was_idle = asyncio.Event(), True
+    woken, awaited = asyncio.Event(), asyncio.Event()
 
     async def on_batch(batch: Batch) -> None:
         woken.set()
 
+    def hurry() -> None:
+        woken.set()
+        awaited.set()
+
+    pipeline.hurry[role] = hurry
     agent = FaustRole(group, log, (Topic.UNDOS, Topic.DECISIONS), on_batch, _resume(pipeline, role))
 
     async def sweep() -> None:
-        nonlocal was_idle
-        with suppress(TimeoutError):
-            async with asyncio.timeout(TICK_SECONDS):
-                await woken.wait()
+        await _at_most(TICK_SECONDS, woken.wait())
         woken.clear()
         if not (DECISIONS in agent.assigned() and pipeline.lag(role, ends := await log.ends())):
-            was_idle = True
             return
-        if was_idle:  # What has woken it is about to be projected.
-            was_idle = False
-            with suppress(TimeoutError):
-                async with asyncio.timeout(TICK_SECONDS):
-                    await pipeline.reach(ends, [Role.PROJECTOR])
+        # What has woken it is about to be projected.
+        await _at_most(_PROJECTED_SECONDS, pipeline.reach(ends, [Role.PROJECTOR]))
         began = time.monotonic()
-        await pipeline.advance(role, ends)
+        await pipeline.advance(role, await log.ends())
         if role is not Role.INTAKE:
             # A steady trickle would keep it at the database, in the way of what undos wait for.
-            await asyncio.sleep(min(time.monotonic() - began, _LONGEST_REST_SECONDS))
+            awaited.clear()
+            rest = min(_REST_TO_WORK * (time.monotonic() - began), _LONGEST_REST_SECONDS)
+            await _at_most(rest, awaited.wait())
 
     return [agent.run(), every_tick(sweep, 0)]
+
+
+async def _at_most(seconds: float, job: Awaitable[object]) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await job
 
 
 def _compensator(

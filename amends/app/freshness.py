@@ -18,7 +18,7 @@ async def freshen(ledger: Ledger) -> AsOf:
     """Catch up with the log. If workers elsewhere are stuck, go on, and say by how much."""
     at = datetime.now(UTC)
     try:
-        await ledger.pipeline.catch_up(limits.ANSWER_STALL_SECONDS)
+        await ledger.pipeline.catch_up(limits.ANSWER_STALL_SECONDS, to_answer=True)
     except Stalled:
         return {"at": at, "behind": ledger.pipeline.behind(await ledger.log.ends())}
     return {"at": at, "behind": 0}

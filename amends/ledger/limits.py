@@ -62,7 +62,7 @@ SPOOL_BYTES = 1024 * MB
 # Batches
 BATCH_EVENTS = 20_000
 BATCH_BYTES = 8 * MB
-GATHER_SECONDS = 0.2  # Between a projector's inserts, unless a full batch waits.
+GATHER_SECONDS = 0.25  # Between a projector's inserts, unless a full batch waits.
 SWEEP_EVENTS = 100_000
 PARAMETER_BYTES = 100_000
 PAIRS_INLINE = 300
@@ -85,6 +85,7 @@ LONGEST_BUSY_PAUSE = timedelta(minutes=1)
 POLL_PAUSES = timedelta(seconds=1), timedelta(minutes=10)
 POLL_FOR = timedelta(days=30)
 RECHECK_PAUSES = timedelta(minutes=10), timedelta(days=1)
+SCENE_SECONDS = 0.1  # An undo that starts later than this after its ruling is ruled on anew.
 LEASE_GRACE = timedelta(seconds=2)
 REPORTS_NOTED = 100
 STATES_CACHED = 500_000
