@@ -5,12 +5,14 @@ run, so that none pays for starting up or gains from reading ahead.
 """
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -42,7 +44,7 @@ PEERS = (
 
 class Mark(NamedTuple):
     stored: int
-    processor: float
+    processor: float  # Seconds, of all its threads, and so with the merges.
     clock: float
 
 
@@ -58,27 +60,37 @@ class Backlog(NamedTuple):
 
 
 def measure() -> Iterator[Result]:
-    runs = defaultdict(list)
+    runs, unconfined = defaultdict(list), []
     with any_broker() as broker, tempfile.TemporaryDirectory() as name:
         backlogs = {count: Backlog.of(count, Path(name), broker) for count in (EVENTS, FEWER)}
         for _ in range(ROUNDS):
-            runs["amends"].append(rates(run_amends(backlogs[EVENTS])))
-            for peer in PEERS:
-                runs[peer.name].append(rates(run_peer(peer, backlogs[peer.events])))
-    per_core = {name: [rate for rate, _ in both] for name, both in runs.items()}
-    for name, both in runs.items():
-        yield bounded(f"{name}, events a core-second", per_core[name], ",.0f")
-        yield bounded("  a second, by the clock", [rate for _, rate in both], ",.0f")
+            unconfined.append(rate(run_amends(backlogs[EVENTS]), "clock"))
+            with on_one_core():
+                runs["amends"].append(rate(run_amends(backlogs[EVENTS]), "processor"))
+                for peer in PEERS:
+                    runs[peer.name].append(rate(run_peer(peer, backlogs[peer.events]), "processor"))
+    yield bounded("amends on all cores, events a second", unconfined, ",.0f")
+    yield bounded("amends on one core", runs["amends"], ",.0f")
     for peer in PEERS:
-        ours_over_theirs = ratios(per_core["amends"], per_core[peer.name])
-        yield bounded(f"amends over {peer.name}", ours_over_theirs, ".2f", at_least=peer.target)
+        yield bounded(peer.name, runs[peer.name], ",.0f")
+        ours_over_theirs = ratios(runs["amends"], runs[peer.name])
+        yield bounded("  amends over it", ours_over_theirs, ".2f", at_least=peer.target)
 
 
-def rates(marks: list[Mark]) -> tuple[float, float]:
-    """For each second of the processor in all of its threads, and for each by the clock."""
+@contextmanager
+def on_one_core() -> Iterator[None]:
+    """For the processes that are started meanwhile. The broker keeps all."""
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {max(cores)})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
+def rate(marks: list[Mark], seconds: str) -> float:
     first, last = (next(m for m in marks if m.stored >= s * marks[-1].stored) for s in TIMED)
-    stored, processor, clock = (b - a for a, b in zip(first, last, strict=True))
-    return stored / processor, stored / clock
+    return (last.stored - first.stored) / (getattr(last, seconds) - getattr(first, seconds))
 
 
 def run_amends(backlog: Backlog) -> list[Mark]:

@@ -37,4 +37,4 @@ class Gathering:
             return taken
 
     def _is_full(self) -> bool:
-        return self._bytes >= limits.BATCH_BYTES
+        return self._bytes >= limits.GATHER_BYTES

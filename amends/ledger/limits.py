@@ -62,7 +62,8 @@ SPOOL_BYTES = 1024 * MB
 # Batches
 BATCH_EVENTS = 20_000
 BATCH_BYTES = 8 * MB
-GATHER_SECONDS = 0.25  # Between a projector's inserts, unless a full batch waits.
+GATHER_BYTES = 16 * MB
+GATHER_SECONDS = 0.25  # Between a projector's inserts, unless that many bytes wait.
 SWEEP_EVENTS = 100_000
 PARAMETER_BYTES = 100_000
 PAIRS_INLINE = 300
