@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import signal
+import sys
 import time
 from collections.abc import Awaitable, Callable, Collection, Coroutine
 from contextlib import suppress
@@ -107,6 +108,8 @@ async def until_stopped(
 
     Where the log is Kafka, the roles are Faust agents.
     """
+    # A query needs Python's lock several times, and would wait 5 ms for it behind the projector.
+    sys.setswitchinterval(0.0005)
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
