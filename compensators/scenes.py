@@ -30,6 +30,7 @@ class Scenes:
 
     async def fresh(self, keys: Collection[Key]) -> Scene:
         """The scene of these undos as of now, with the journal true for all who are in it."""
+        self._serves_until = time.monotonic() + limits.SCENE_SECONDS
         ends = await self._agents_ends()
         # A plan is ruled on only once intake has taken up all of its members.
         requests = (self._journal.undos[key].request for key in keys)
@@ -48,13 +49,12 @@ class Scenes:
                 await self._pipeline.reach(await self._agents_ends(), roles)
         await self._journal.load(filter(None, (self._journal.undos[key].follows for key in keys)))
         await self._journal.follow()
-        self._serves_until = time.monotonic() + limits.SCENE_SECONDS
         return self._last.scene
 
     async def again(self, keys: Collection[Key]) -> Scene:
-        """As `fresh`, for undos that it has only just been asked about.
+        """As `fresh`, for the undos that it was last asked about.
 
-        Agents send during any wait for freshness, so a second one leaves no less unseen.
+        A busy fleet sends during any wait for freshness, so a short one is not worth repeating.
         """
         if time.monotonic() > self._serves_until:
             return await self.fresh(keys)

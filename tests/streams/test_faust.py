@@ -97,6 +97,29 @@ async def test_a_batch_whose_handler_raises_ends_the_role_and_is_not_committed(k
         assert [at.offset for at in committed.values() if at.offset > 0] == []
 
 
+async def test_a_group_commits_what_is_stored_and_not_what_was_handed_over(kafka, prefix):
+    handed, stored = asyncio.Event(), {}
+
+    async def hand_over(batch):
+        stored[batch.partition] = 1
+        handed.set()
+
+    async def from_the_start():
+        return {}
+
+    async with KafkaLog.open(KafkaAccess(kafka), Topics(prefix)) as log, asyncio.timeout(90):
+        await log.append(Topic.ACTIONS, [b"one", b"two", b"three"])
+        role = FaustRole("slow", log, Topic, hand_over, from_the_start, lambda: stored)
+        running = asyncio.create_task(role.run())
+        await handed.wait()
+        await role._consumer.commit()
+        running.cancel()
+        await asyncio.wait([running])
+
+        committed = await log._admin.list_consumer_group_offsets(f"{prefix}.slow")
+        assert [at.offset for at in committed.values() if at.offset > 0] == [1]
+
+
 def test_a_database_outage_is_waited_out_and_rejects_nothing(on_kafka, tmp_path):
     front = Front(tmp_path / "clickhouse")
     on_kafka.env["AMENDS_CLICKHOUSE"] = front.url

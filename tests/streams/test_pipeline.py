@@ -128,3 +128,19 @@ async def test_an_answer_says_how_far_behind_it_is_when_no_worker_runs(ledger, m
     fresh = await ledger.radius()
 
     assert [(r["actions"], r["as_of"]["behind"]) for r in (stale, fresh)] == [(0, 2), (2, 0)]
+
+
+async def test_an_answer_does_not_chase_a_fleet_that_never_stops_asking(ledger, monkeypatch):
+    pipeline, sent = ledger.ledger.pipeline, []
+    reach = pipeline.reach
+
+    async def while_agents_send(*arguments):
+        await reach(*arguments)
+        sent.append(name := f"later{len(sent)}")
+        await ledger.send(event(name), request(name))
+
+    await ledger.send(event("a"), request("a"))
+    monkeypatch.setattr(pipeline, "reach", while_agents_send)
+
+    assert await ledger.states() == {"a": "requested"}
+    assert len(sent) == 3  # The projector, all roles, and the projector for what they decided.

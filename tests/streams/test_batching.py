@@ -1,0 +1,107 @@
+"""Batches that share an insert, and partitions that share a sweep."""
+
+import asyncio
+from collections import Counter
+from unittest.mock import patch
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from amends.ledger import limits
+from amends.ledger.places import DECISIONS, HOLDS, Partition, Span, Topic
+from amends.ledger.roles import Role
+from amends.ledger.sweeps import sweeps
+from amends.projections.blocks import Block
+from amends.streams.gathering import Gathering
+from amends.streams.projector import Projected
+from support.samples import event
+
+ACTIONS, UNDOS = Partition(Topic.ACTIONS), Partition(Topic.UNDOS)
+offsets = st.dictionaries(
+    st.sampled_from([ACTIONS, Partition(Topic.ACTIONS, 1), UNDOS, DECISIONS, HOLDS]),
+    st.integers(0, 30),
+)
+
+
+@given(offsets, offsets, st.integers(1, 40))
+def test_sweeps_cover_each_offset_once_and_in_order(starts, ends, room):
+    with patch.object(limits, "SWEEP_EVENTS", room):
+        found = list(sweeps(starts, ends))
+
+    assert [(s.partition, n) for f in found for s in f.spans for n in range(s.start, s.end)] == [
+        (partition, n)
+        for partition in ends
+        for n in range(starts.get(partition, 0), ends[partition])
+    ]
+    for sweep in found:
+        assert 0 < sum(span.end - span.start for span in sweep.spans) <= room
+        assert len(sweep.ends) == len(sweep.spans)
+        assert len(sweep.spans) == 1 or not (sweep.of(DECISIONS) or sweep.of(HOLDS))
+
+
+def test_actions_and_undos_share_a_sweep():
+    assert [sweep.ends for sweep in sweeps({}, {ACTIONS: 5, UNDOS: 2, DECISIONS: 1})] == [
+        {ACTIONS: 5, UNDOS: 2},
+        {DECISIONS: 1},
+    ]
+
+
+def weighing(size, offset=0):
+    block = Block("reports", ())
+    block.data += b"x" * size
+    return Projected(ACTIONS, offset, offset + 1, [block], 0)
+
+
+async def is_waiting(task):
+    return not (await asyncio.wait([task], timeout=0.05))[0]
+
+
+async def test_batches_wait_for_each_other_until_enough_have_come(monkeypatch):
+    monkeypatch.setattr(limits, "GATHER_SECONDS", 3600)
+    monkeypatch.setattr(limits, "GATHER_BYTES", 10)
+    gathering, batches = Gathering(), [weighing(5, n) for n in range(3)]
+    await gathering.put(batches[0])
+    assert await gathering.take() == batches[:1]
+
+    await gathering.put(batches[1])
+    taking = asyncio.create_task(gathering.take())
+    assert await is_waiting(taking)
+    await gathering.put(batches[2])
+
+    assert await asyncio.wait_for(taking, 30) == batches[1:]
+
+
+async def test_a_full_gathering_holds_up_the_next_batch():
+    gathering, full, next_ = Gathering(), weighing(limits.GATHER_BYTES), weighing(1, 1)
+    await gathering.put(full)
+
+    putting = asyncio.create_task(gathering.put(next_))
+
+    assert await is_waiting(putting)
+    assert await gathering.take() == [full]
+    await putting
+    assert await gathering.take() == [next_]
+
+
+@pytest.mark.parametrize(
+    "spans",
+    [
+        [(ACTIONS, 0, 2), (UNDOS, 0, 3), (ACTIONS, 2, 4), (UNDOS, 3, 4)],
+        [(ACTIONS, 0, 1), (UNDOS, 0, 4), (ACTIONS, 3, 4)],
+        [(ACTIONS, 0, 4), (ACTIONS, 1, 2), (UNDOS, 2, 4), (UNDOS, 0, 2)],
+    ],
+    ids=["in turn", "with a gap", "repeated"],
+)
+async def test_batches_stored_together_leave_each_event_there_once(ledger, spans):
+    pipeline, names = ledger.ledger.pipeline, Counter()
+    for topic in (Topic.ACTIONS, Topic.UNDOS):
+        names.update(sent := [f"{topic}{n}" for n in range(4)])
+        await ledger.send(*map(event, sent), topic=topic)
+    batches = [batch for span in spans async for batch in pipeline.log.read(Span(*span))]
+
+    await pipeline.store([await pipeline.project(batch) for batch in batches])
+
+    stored = await ledger.ledger.database.rows("SELECT action_id, count() FROM reports GROUP BY 1")
+    assert dict(stored) == names
+    assert pipeline.positions.known(Role.PROJECTOR) == {ACTIONS: 4, UNDOS: 4}
