@@ -27,12 +27,12 @@ def stores(monkeypatch):
 
     tried, store = Stores(), Positions.store
 
-    async def noting(self, role, partition, position, *more):
+    async def noting(self, role, positions, *more):
         if role == Role.COMPENSATOR:
-            tried.append(position)
+            tried.append(positions[DECISIONS])
             if tried.down:
                 raise Unavailable("the database is away")
-        await store(self, role, partition, position, *more)
+        await store(self, role, positions, *more)
 
     monkeypatch.setattr(Positions, "store", noting)
     return tried
