@@ -85,11 +85,13 @@ def showing(*servers: Server) -> Iterator[Result]:
 
 
 def beside_final(server: Server, folder: Path) -> Iterator[Result]:
-    with radius_tables.with_final(folder, LARGE) as peer:
-        os.sync()
-        ours, theirs = _answering(WINDOW, SLOW_TURNS, partial(_radius, server), peer)
-    yield bounded("the window in 30 million with FINAL, ms", theirs, ",.0f")
-    yield bounded("its time over amends'", ratios(theirs, ours), ".1f", at_least=20)
+    """Partitions by day count an action twice if its reports differ on the day. None here does."""
+    for what, partitions in ("in one partition", "tuple()"), ("by day", "toDate(ts)"):
+        with radius_tables.with_final(folder / what.replace(" ", "-"), LARGE, partitions) as peer:
+            os.sync()
+            ours, theirs = _answering(WINDOW, SLOW_TURNS, partial(_radius, server), peer)
+        yield bounded(f"the window in 30 million, FINAL {what}, ms", theirs, ",.0f")
+        yield bounded("its time over amends'", ratios(theirs, ours), ".1f", at_least=20)
 
 
 def beside_postgres(server: Server) -> Iterator[Result]:

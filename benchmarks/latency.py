@@ -114,9 +114,9 @@ class Probes:
         sent, *_ = await self._book(name := f"{self._name}-asked-{n}", n)
         day = {"from": workload.START - timedelta(2), "to": workload.START - timedelta(hours=1)}
         path = f"/v1/blast-radius?{urlencode(day | {'prompt_version': name})}"
-        while not (found := (await asyncio.to_thread(self._server.ask, path)).json()["actions"]):
-            pass  # It was too far behind to wait, and said so.
-        assert found == 1
+        while not (answer := (await asyncio.to_thread(self._server.ask, path)).json())["actions"]:
+            assert answer["as_of"]["behind"]  # It was too far behind to wait, and said so.
+        assert answer["actions"] == 1
         return time.time() - sent
 
     async def _undo(self, n: int) -> tuple[str, float]:

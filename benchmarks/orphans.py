@@ -7,12 +7,10 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from amends.app import asking
 from amends.app.settings import Settings
 from amends.app.wiring import open_ledger
 from amends.ledger.places import Topic
 from amends.ledger.roles import Role
-from amends.ledger.selection import Selection
 from benchmarks.results import Result, bounded, ratios
 
 SIZES, ROUNDS = (1000, 10_000), 3
@@ -61,5 +59,6 @@ async def _flag(folder: Path, family: Family, orphans: int) -> float:
         began = time.perf_counter()
         await ledger.pipeline.catch_up(roles=(Role.PROJECTOR, Role.ORPHANS))
         seconds = time.perf_counter() - began
-        assert (await asking.list_orphans(ledger, Selection()))["total"] == orphans
+        flagged = "SELECT uniqExact(key) FROM decisions WHERE state = 'orphaned'"
+        assert await ledger.database.rows(flagged) == [(orphans,)]
     return seconds

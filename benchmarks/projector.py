@@ -106,6 +106,7 @@ def run_amends(backlog: Backlog) -> list[Mark]:
                 marks.append(_mark(sum(positions.values()), worker))
                 if marks[-1].stored == backlog.tally[0]:
                     worker.terminate()
+        assert marks[-1].stored == backlog.tally[0], "the projector has stopped midway"
         assert command.json("sql", workload.TALLY)["rows"] == [backlog.tally]
     return marks
 

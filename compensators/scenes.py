@@ -1,9 +1,7 @@
 """The facts that the worker decides on. Nothing is undone on stale ones."""
 
-import time
 from collections.abc import Collection
 
-from amends.ledger import limits
 from amends.ledger.actions import Key
 from amends.ledger.places import AGENT_TOPICS, DECISIONS, Offsets, behind
 from amends.ledger.roles import Role
@@ -21,7 +19,6 @@ class Scenes:
         self._last = known or Known(Scene([]), (), {})
         self._is_loaded = False  # Whether the journal has all who are in that scene.
         self._last_ends: Offsets = {}
-        self._serves_until = 0.0
 
     async def reports_arrived(self) -> bool:
         """Whether agents have added to the log since this was last asked."""
@@ -30,7 +27,6 @@ class Scenes:
 
     async def fresh(self, keys: Collection[Key]) -> Scene:
         """The scene of these undos as of now, with the journal true for all who are in it."""
-        self._serves_until = time.monotonic() + limits.SCENE_SECONDS
         ends = await self._agents_ends()
         # A plan is ruled on only once intake has taken up all of its members.
         requests = (self._journal.undos[key].request for key in keys)
@@ -48,16 +44,6 @@ class Scenes:
                 # One may be a proposal that has only just come, which intake has yet to say.
                 await self._pipeline.reach(await self._agents_ends(), roles)
         await self._journal.load(filter(None, (self._journal.undos[key].follows for key in keys)))
-        await self._journal.follow()
-        return self._last.scene
-
-    async def again(self, keys: Collection[Key]) -> Scene:
-        """As `fresh`, for the undos that it was last asked about.
-
-        A busy fleet sends during any wait for freshness, so a short one is not worth repeating.
-        """
-        if time.monotonic() > self._serves_until:
-            return await self.fresh(keys)
         await self._journal.follow()
         return self._last.scene
 

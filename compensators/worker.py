@@ -1,6 +1,6 @@
 """The compensator worker. It calls only after reading back that its `started` counts."""
 
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
@@ -96,7 +96,8 @@ class Worker(Caller):
             view = self._view = self._view or await self._load()
             await self._record(view)
             if start:
-                await self._start(view, await self._look(view))
+                await self._look(view)
+                await self._start(view)
                 if view.watcher:
                     await view.watcher.step(view.lanes.rates)
                 self.followed = view.journal.position
@@ -141,8 +142,7 @@ class Worker(Caller):
             say = log.warning if undo.state in ("failed", "unknown") else log.info
             say("attempt ended", **call.key._asdict(), answer=answer.kind, state=undo.state)
 
-    async def _look(self, view: _View) -> set[Key]:
-        """Rule on the undos that have news. Returns those that it has queued."""
+    async def _look(self, view: _View) -> None:
         journal, agenda = view.journal, view.agenda
         await journal.follow()
         changed, journal.changed = journal.changed, set()
@@ -161,17 +161,14 @@ class Worker(Caller):
         await journal.load(keys)
         if view.watcher:
             view.watcher.note(changed)
-        _, runnable = await self._assess(view, keys, view.scenes.fresh)
+        _, runnable = await self._assess(view, keys)
         for action, _, undo in runnable:
             view.lanes.queue(action, undo)
-        return {each.action.key for each in runnable}
 
-    async def _start(self, view: _View, just_queued: set[Key]) -> None:
+    async def _start(self, view: _View) -> None:
         journal, live = view.journal, (call.lane for call in self._calls.live.values())
-        keys = list(view.lanes.to_start(live, self._clock()))
         # They may have stood in the queue for long, so each is asked about again.
-        read = view.scenes.again if just_queued.issuperset(keys) else view.scenes.fresh
-        scene, runnable = await self._assess(view, keys, read)
+        scene, runnable = await self._assess(view, list(view.lanes.to_start(live, self._clock())))
         claims: dict[Key, Decision] = {}
         for action, verb, undo in runnable:
             twins = scene.twins(action)
@@ -215,15 +212,13 @@ class Worker(Caller):
         self._calls.launch(Call(claim.key, subject, twins, claim.attempt, params, approved, lane))
         return None
 
-    async def _assess(
-        self, view: _View, keys: Collection[Key], read: Callable[[list[Key]], Awaitable[Scene]]
-    ) -> tuple[Scene, list[_Runnable]]:
+    async def _assess(self, view: _View, keys: Collection[Key]) -> tuple[Scene, list[_Runnable]]:
         """Settle or put aside each undo that cannot run now, and return the rest."""
         journal, agenda = view.journal, view.agenda
         keys = [key for key in keys if self._is_due(view, journal.undos[key])]
         if not keys:
             return Scene([]), []
-        scene = await read(keys)
+        scene = await view.scenes.fresh(keys)
 
         now, decisions, runnable, blocked = self._clock(), [], [], False
         to_rule_on = []

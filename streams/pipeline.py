@@ -137,8 +137,8 @@ class Pipeline:
         """Have the roles deal with all that the log holds now, and with what that causes.
 
         A busy fleet never has a lag of zero, so agents' topics are followed only as far as they
-        went at the start. It never stops deciding either, so while agents go on sending, one round
-        and what that decided is enough `to_answer`.
+        went at the start. It never stops deciding either, so while agents go on sending, two rounds
+        are enough `to_answer`: the second finds the orphans of what the first has decided.
         """
         ends = dict(await self.checked_ends())
         roles = [role for role in STREAM_ROLES if role in roles]
@@ -146,13 +146,13 @@ class Pipeline:
             await self.reach(ends, [Role.PROJECTOR], stall)
             if await lapse_holds(self):
                 ends = dict(await self.log.ends())
-        for _ in range(_ROUNDS):
+        for rounds_before in range(_ROUNDS):
             await self.reach(ends, roles, stall)
             now = await self.log.ends()
             if now[DECISIONS] == ends[DECISIONS]:
                 break
             ends |= {DECISIONS: now[DECISIONS], HOLDS: now[HOLDS]}
-            if to_answer and behind(read_by(Role.INDEXER, now), ends):
+            if to_answer and rounds_before and behind(read_by(Role.INDEXER, now), ends):
                 await self.reach(ends, [Role.PROJECTOR], stall)
                 break
 

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from amends.compensators.caller import Caller
 
 _PROJECTED_SECONDS = 2 * limits.GATHER_SECONDS
-_REST_TO_WORK, _LONGEST_REST_SECONDS = 8, 1
+_LONGEST_REST_SECONDS = 1
 _MARKER_SECONDS = 0.5
 _MOST_MARKERS = 10
 _TICKS_UNTIL_STUCK = 20
@@ -41,9 +41,11 @@ def faust_jobs(
 ) -> list[Job]:
     pipeline, log = ledger.pipeline, cast(KafkaLog, ledger.log)
     own = _own_groups(ledger.settings)
+    # With chDB the roles wait for each other's queries. Whoever asks is here, and can end a rest.
+    rest_to_work = 1 if ledger.settings.clickhouse else 8
     jobs = _projector(pipeline, log, f"{Role.PROJECTOR}{own}") if Role.PROJECTOR in roles else []
     for role in (Role.INDEXER, Role.INTAKE, Role.ORPHANS):
-        jobs += _decider(pipeline, log, role, f"{role}{own}") if role in roles else []
+        jobs += _decider(pipeline, log, role, f"{role}{own}", rest_to_work) if role in roles else []
     return jobs + (_compensator(log, callers, alerter) if callers else [])
 
 
@@ -84,7 +86,9 @@ def _projector(pipeline: Pipeline, log: KafkaLog, group: str) -> list[Job]:
     return [agent.run(), keep_storing(), every_tick(pass_markers, _MARKER_SECONDS)]
 
 
-def _decider(pipeline: Pipeline, log: KafkaLog, role: Role, group: str) -> list[Job]:
+def _decider(
+    pipeline: Pipeline, log: KafkaLog, role: Role, group: str, rest_to_work: int
+) -> list[Job]:
     """A role that works from the projection, and so need not fetch the actions again.
 
     The process that has the decisions partition sweeps every partition onward from the stored
@@ -114,7 +118,7 @@ def _decider(pipeline: Pipeline, log: KafkaLog, role: Role, group: str) -> list[
         if role is not Role.INTAKE:
             # A steady trickle would keep it at the database, in the way of what undos wait for.
             awaited.clear()
-            rest = min(_REST_TO_WORK * (time.monotonic() - began), _LONGEST_REST_SECONDS)
+            rest = min(rest_to_work * (time.monotonic() - began), _LONGEST_REST_SECONDS)
             await _at_most(rest, awaited.wait())
 
     return [agent.run(), every_tick(sweep, 0)]

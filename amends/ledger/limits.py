@@ -86,7 +86,6 @@ LONGEST_BUSY_PAUSE = timedelta(minutes=1)
 POLL_PAUSES = timedelta(seconds=1), timedelta(minutes=10)
 POLL_FOR = timedelta(days=30)
 RECHECK_PAUSES = timedelta(minutes=10), timedelta(days=1)
-SCENE_SECONDS = 1  # Facts that are older than this when an undo is to start are read again.
 LEASE_GRACE = timedelta(seconds=2)
 REPORTS_NOTED = 100
 STATES_CACHED = 500_000

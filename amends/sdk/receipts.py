@@ -41,8 +41,11 @@ class Receipt(Generic[T]):
     async def wait_async(self) -> T:
         loop, is_given = asyncio.get_running_loop(), asyncio.Event()
         self._wake = lambda: loop.call_soon_threadsafe(is_given.set)
-        if self._given.empty():
-            await is_given.wait()
+        if not self._given.empty():
+            self._wake()
+        await (
+            is_given.wait()
+        )  # Always, so that a cancellation comes here whichever thread is first.
         return self._given.get()
 
 

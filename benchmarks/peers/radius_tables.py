@@ -1,6 +1,7 @@
 """The generated ledger as others would keep it: a row for each action, with its latest state.
 
-Neither table has the args and results, which neither query would read.
+Neither table has the args and results, which neither query would read. Both count calls by a
+64-bit hash, as amends does.
 """
 
 import time
@@ -22,7 +23,7 @@ CREATE TABLE actions (
     tenant_id LowCardinality(String), action_id String, call_id String, ts DateTime64(6, 'UTC'),
     prompt_version LowCardinality(String), tool LowCardinality(String), class UInt8,
     amount Decimal64(2), is_open Bool, version UInt8
-) ENGINE = ReplacingMergeTree(version) ORDER BY (tenant_id, action_id)
+) ENGINE = ReplacingMergeTree(version) PARTITION BY {partitions} ORDER BY (tenant_id, action_id)
 """
 # A row for each report, and one more for an undo.
 _CLICKHOUSE_ROWS = """
@@ -34,8 +35,11 @@ SELECT
 FROM ({reports})
 """
 _CLICKHOUSE_QUERY = """
-SELECT tool, count(), uniqExact(tenant_id, call_id), countIf(is_open), sumIf(amount, is_open)
+SELECT
+    tool, count(), uniqExact(cityHash64(tenant_id, call_id)), countIf(is_open),
+    sumIf(amount, is_open)
 FROM actions FINAL WHERE {where} GROUP BY GROUPING SETS ((class, tool), ())
+SETTINGS do_not_merge_across_partitions_select_final = 1
 """
 
 _POSTGRES_TABLE = """
@@ -57,17 +61,17 @@ CREATE INDEX ON actions (prompt_version, ts)
 INCLUDE (tenant_id, call_id, tool, class, amount, is_open)
 """
 _POSTGRES_QUERY = """
-SELECT tool, count(*), count(DISTINCT call_id || tenant_id), count(*) FILTER (WHERE is_open),
-    coalesce(sum(amount) FILTER (WHERE is_open), 0)
+SELECT tool, count(*), count(DISTINCT hashtextextended(call_id, hashtext(tenant_id))),
+    count(*) FILTER (WHERE is_open), coalesce(sum(amount) FILTER (WHERE is_open), 0)
 FROM actions WHERE {where} GROUP BY GROUPING SETS ((class, tool), ())
 """
 
 
 @contextmanager
-def with_final(folder: Path, size: int) -> Iterator[Ask]:
+def with_final(folder: Path, size: int, partitions: str) -> Iterator[Ask]:
     """ReplacingMergeTree, ordered by id, once ClickHouse has merged what it means to."""
     with closing(clickhouse_connect.get_client(interface="chdb", path=str(folder))) as database:
-        database.command(_CLICKHOUSE_TABLE)
+        database.command(_CLICKHOUSE_TABLE.format(partitions=partitions))
         for reports in generated.reports(0, size):
             database.command(_CLICKHOUSE_ROWS.format(reports=reports))
         while database.query("SELECT 1 FROM system.merges").result_rows:

@@ -57,6 +57,6 @@ async def test_faust_reads_cloudevents_in_either_mode(
     await send(kafka, prefix)
 
     worker = amends.start("worker", "--role", "projector")
-    await asyncio.to_thread(eventually, lambda: "events=4" in worker.output())
+    await asyncio.to_thread(eventually, lambda: "up_to={'actions/0': 4}" in worker.output())
 
     await assert_all_were_read(ledger)

@@ -130,7 +130,7 @@ async def test_an_answer_says_how_far_behind_it_is_when_no_worker_runs(ledger, m
     assert [(r["actions"], r["as_of"]["behind"]) for r in (stale, fresh)] == [(0, 2), (2, 0)]
 
 
-async def test_an_answer_does_not_chase_a_fleet_that_never_stops_asking(ledger, monkeypatch):
+async def test_an_answer_waits_for_orphans_and_does_not_chase_a_busy_fleet(ledger, monkeypatch):
     pipeline, sent = ledger.ledger.pipeline, []
     reach = pipeline.reach
 
@@ -139,8 +139,9 @@ async def test_an_answer_does_not_chase_a_fleet_that_never_stops_asking(ledger, 
         sent.append(name := f"later{len(sent)}")
         await ledger.send(event(name), request(name))
 
-    await ledger.send(event("a"), request("a"))
+    await ledger.settle(event("a"), event("b", caused_by="a"))
+    await ledger.send(reported("a", "reversed"))
     monkeypatch.setattr(pipeline, "reach", while_agents_send)
 
-    assert await ledger.states() == {"a": "requested"}
-    assert len(sent) == 3  # The projector, all roles, and the projector for what they decided.
+    assert await ledger.states() == {"a": "reversed", "b": "orphaned"}
+    assert len(sent) == 4  # The projector, all roles twice, and the projector again.
