@@ -3,6 +3,9 @@
 import sys
 from importlib import import_module
 
+from amends.app.logs import configure_logs
+
+configure_logs("text", "warning")
 missed = False
 for name in sys.argv[1:] or (
     "projector",

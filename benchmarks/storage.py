@@ -9,7 +9,6 @@ from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
 from amends.app import limiting
 from amends.app.arguments import Matching
-from amends.app.logs import configure_logs
 from amends.app.settings import Settings
 from amends.app.wiring import open_gate, open_ledger, open_log
 from amends.ledger.catalog import Catalog
@@ -85,7 +84,6 @@ async def in_cache(broker: Broker, events: list[bytes], folder: Path) -> float:
 
 
 def measure() -> list[Result]:
-    configure_logs("text", "warning")
     events = list(workload.events(ACTIONS))
     full, alone = list(batched(events)), [[event] for event in events[:SENT_ALONE]]
     sizes = {"its JSON": sum(map(len, events)) / ACTIONS}

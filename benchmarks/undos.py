@@ -70,7 +70,7 @@ def _temporal() -> float:
 
 def _rate_of(peer: str, where: str) -> float:
     with launching.started(peer, where, PEER_UNDOS) as process:
-        seconds, called = json.loads(process.stdout.read())
+        seconds, called = json.loads(next(line for line in process.stdout if line[0] == "["))
     assert sorted(called) == list(range(PEER_UNDOS))
     return PEER_UNDOS / seconds
 

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from dbos import DBOS, SetWorkflowID
 
-THREADS = int(__import__("os").environ.get("N", 4))
+THREADS = 4  # The fastest of 1, 2, 4 and 16.
 WARM_UP = 50
 
 called: list[int] = []

@@ -6,6 +6,7 @@ keeps its state in a file. Usage: FOLDER COUNT. It prints the seconds that they 
 
 import asyncio
 import json
+import os
 import shutil
 import sys
 import time
@@ -15,7 +16,7 @@ from temporalio import activity, workflow
 from temporalio.testing import WorkflowEnvironment
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
-AT_ONCE = int(__import__("os").environ.get("N", 32))
+AT_ONCE = 8  # 32 and 128 are no faster.
 WARM_UP = 50
 
 called: list[int] = []
@@ -38,6 +39,7 @@ class Undo:
 async def main(folder: str, count: int) -> None:
     if not (program := shutil.which("temporal")):
         raise SystemExit("This benchmark needs `temporal`: conda-forge has it as temporalio-cli")
+    os.environ["TEMPORAL_VERSION_CHECK_DISABLED"] = "1"  # Or the server would call its makers.
     server = await WorkflowEnvironment.start_local(
         dev_server_existing_path=program,
         dev_server_database_filename=f"{folder}/temporal.sqlite",
