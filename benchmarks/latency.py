@@ -30,7 +30,7 @@ from support.servers import Server
 
 T = TypeVar("T")
 
-BACKLOG, SECONDS = 300_000, 40
+BACKLOG, SECONDS, LONE_UNDOS = 300_000, 40, 20
 # So many a second.
 SENDS, ACTIONS, UNDOS, QUESTIONS = 50, 5, 2.5, 0.5
 
@@ -48,9 +48,11 @@ async def undo(undo):
 def measure() -> Iterator[Result]:
     with any_broker() as broker, tempfile.TemporaryDirectory() as name:
         Path(name, "provider.py").write_text(COMPENSATOR)
+        Path(name, "calls.txt").touch()
         with closing(topics.on_kafka(Path(name), broker)) as command:
             server, events = Server(command), workload.events(10**9)
-            yield from under_load("no other load", [], command, server)
+            yield _percentiles("a lone undo.requested to the call, ms", lone(command, server))
+            yield from under_load("probes alone", [], command, server)
             top = top_rate(list(islice(events, BACKLOG)), command, server)
             yield bounded("the top rate of all roles, events a second", [top], ",.0f")
             load = list(islice(events, int(SECONDS * top / 2)))
@@ -62,6 +64,14 @@ def top_rate(events: list[bytes], command: Command, server: Server) -> float:
     topics.fill(command, events)
     eventually(lambda: server.ask("/v1/rejects").json()["as_of"]["behind"] == 0)
     return len(events) / (time.perf_counter() - began)
+
+
+def lone(command: Command, server: Server) -> list[float]:
+    async def run() -> list[float]:
+        async with topics.producer_for(command) as producer:
+            return await Probes("lone", producer, command, server).one_at_a_time()
+
+    return asyncio.run(run())
 
 
 def under_load(name: str, load: list[bytes], command: Command, server: Server) -> Iterator[Result]:
@@ -81,6 +91,16 @@ class Probes:
     ) -> None:
         self._name, self._producer = name.replace(" ", "-"), producer
         self._command, self._server = command, server
+
+    async def one_at_a_time(self) -> list[float]:
+        """Each request comes to roles that have nothing else to do. The first is to warm up."""
+        seconds = []
+        for n in range(1 + LONE_UNDOS):
+            await self._book(f"{self._name}-undone-{n}", n)
+            await self._ask(n)
+            await asyncio.sleep(1)
+            seconds += self._until_called(dict([await self._undo(n)]))
+        return seconds[1:]
 
     async def beside(self, load: list[bytes]) -> list[list[float]]:
         async def send_load(turn: int) -> None:
