@@ -43,9 +43,8 @@ class Receipt(Generic[T]):
         self._wake = lambda: loop.call_soon_threadsafe(is_given.set)
         if not self._given.empty():
             self._wake()
-        await (
-            is_given.wait()
-        )  # Always, so that a cancellation comes here whichever thread is first.
+        # It always yields, so that a cancellation comes here whichever thread is first.
+        await is_given.wait()
         return self._given.get()
 
 
