@@ -24,7 +24,7 @@ format: $(READY)
 	$(BIN)/ruff format .
 
 schema: $(READY)
-	$(BIN)/python -m amends.ledger.schema > docs/events.schema.json
+	$(BIN)/python -m amends.domain.events.schema > docs/events.schema.json
 
 bench: $(READY)
 	PYTHONPATH=tests $(BIN)/python -m benchmarks $(ARGS)

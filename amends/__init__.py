@@ -3,25 +3,25 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from amends.ledger.compensation import Accepted, Busy, Failed, Outcome, Superseded, Undo
-from amends.ledger.errors import AmendsError, Blocked, Replayed
+from amends.domain.errors import AmendsError, Blocked, Replayed
+from amends.domain.undo.compensation import Accepted, Busy, Failed, Outcome, Superseded, Undo
 
 if TYPE_CHECKING:
-    from amends.ledger.comparing import compare
-    from amends.ledger.promise import Standing, Summary
-    from amends.sdk.calls import Call
+    from amends.domain.undo.comparison import compare
+    from amends.domain.undo.promises import Standing, Summary
     from amends.sdk.client import Ledger
-    from amends.sdk.running import RunningAction, current
+    from amends.sdk.recording.calls import Call
+    from amends.sdk.recording.running_action import RunningAction, current
 else:
     # They need pydantic, which takes several times as long to import as all the rest.
     _ON_FIRST_USE = {
-        "Call": "sdk.calls",
+        "Call": "sdk.recording.calls",
         "Ledger": "sdk.client",
-        "RunningAction": "sdk.running",
-        "Standing": "ledger.promise",
-        "Summary": "ledger.promise",
-        "compare": "ledger.comparing",
-        "current": "sdk.running",
+        "RunningAction": "sdk.recording.running_action",
+        "Standing": "domain.undo.promises",
+        "Summary": "domain.undo.promises",
+        "compare": "domain.undo.comparison",
+        "current": "sdk.recording.running_action",
     }
 
     def __getattr__(name: str) -> Any:

@@ -18,10 +18,10 @@ from datetime import timedelta
 from pathlib import Path
 from urllib.parse import urlencode
 
-from amends.app import undoing
 from amends.app.settings import Settings
+from amends.app.undo import bulk_undo
 from amends.app.wiring import open_ledger
-from amends.ledger.selection import Selection
+from amends.domain.actions.selection import Selection
 from benchmarks import generated, workload
 from benchmarks.results import Result, bounded
 from support.drivers import Command
@@ -39,9 +39,13 @@ async def prepare(folder: Path) -> None:
     settings = Settings(data=folder / ".amends", catalog=folder / "amends.toml")
     async with open_ledger(settings) as ledger:
         chosen = Selection(prompt_version=("p-0",), to=_INCIDENT_END)
-        found = (await undoing.undo(ledger, undoing.UndoRequest("ana", selection=chosen)))["open"]
+        found = (await bulk_undo.undo(ledger, bulk_undo.UndoRequest("ana", selection=chosen)))[
+            "open"
+        ]
         assert QUEUED <= found < QUEUED + 10, found
-        await undoing.undo(ledger, undoing.UndoRequest("ana", (), chosen, found, True, name="big"))
+        await bulk_undo.undo(
+            ledger, bulk_undo.UndoRequest("ana", (), chosen, found, True, name="big")
+        )
     os.sync()
 
 

@@ -14,7 +14,7 @@ from http.client import HTTPConnection
 from pathlib import Path
 
 import amends
-from amends.sdk import admission
+from amends.sdk.gate import admission
 from benchmarks.results import Result, spread
 from support.broker import any_broker
 from support.drivers import Command

@@ -21,7 +21,7 @@ from typing import NamedTuple
 
 from amends.app.settings import Settings
 from amends.app.wiring import open_ledger
-from amends.projections.database import Database
+from amends.projections.clickhouse.database import Database
 from amends.streams.state.state import FORMAT
 from benchmarks import workload
 

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from amends.ledger.roles import Role
+from amends.domain.roles import Role
 from benchmarks import topics, workload
 from benchmarks.results import Result, bounded, ratios
 from support.broker import any_broker

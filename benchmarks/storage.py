@@ -7,15 +7,15 @@ from pathlib import Path
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
-from amends.app import limiting
 from amends.app.arguments import Matching
+from amends.app.gate import limits
 from amends.app.settings import Settings
 from amends.app.wiring import open_gate, open_ledger, open_log
-from amends.ledger.catalog import Catalog
-from amends.ledger.gate import Ask
-from amends.ledger.normalise import read_event
-from amends.ledger.places import Topic
-from amends.streams.log import batched
+from amends.domain.catalog.model import Catalog
+from amends.domain.events.parser import read_event
+from amends.domain.gate.write_checks import Ask
+from amends.domain.offsets import Topic
+from amends.streams.log.protocol import batched
 from benchmarks import workload
 from benchmarks.results import Result
 from support.broker import Broker, own_broker
@@ -75,8 +75,8 @@ async def in_cache(broker: Broker, events: list[bytes], folder: Path) -> float:
     asks = [Ask.of(action.model_copy(update={"status": "started"})) for action in actions]
     settings = Settings(kafka=broker.address, prefix="held", data=folder)
     async with open_gate(settings, catalog) as gate:
-        limit = limiting.LimitRequest("charges", "ana", Matching(tool="charge"), count=len(asks))
-        await limiting.set_limit(gate, limit)
+        limit = limits.LimitRequest("charges", "ana", Matching(tool="charge"), count=len(asks))
+        await limits.set_limit(gate, limit)
         grants = await gate.ask(asks)
     assert sum(grant.is_recorded for grant in grants) == len(asks)
     return size_of(folder, "held.*.book-*") / len(asks)

@@ -9,19 +9,22 @@ from typing import NamedTuple
 
 import structlog
 
-from amends.compensators.caller import Caller
-from amends.compensators.key_watch import KeyWatch, WatchedUndo
-from amends.compensators.rates import Rates
-from amends.compensators.timetable import Timetable
-from amends.compensators.toolbox import Toolbox
-from amends.ledger import exact_json, executions, limits, repeats
-from amends.ledger.actions import Action, Key
-from amends.ledger.attempts import Answer
-from amends.ledger.decisions import Decision, Run, Undos
-from amends.ledger.gate import stopped
-from amends.ledger.places import Topic
-from amends.ledger.rulings import Policy
-from amends.streams.log import batched
+from amends.compensators.key_usage import KeyWatch, WatchedUndo
+from amends.compensators.provider_worker import Caller
+from amends.compensators.registry import Toolbox
+from amends.compensators.scheduling.proposal_scheduler import Timetable
+from amends.compensators.scheduling.rate_limits import Rates
+from amends.domain import bounds
+from amends.domain.actions.action import Action, Key
+from amends.domain.gate.write_checks import stopped
+from amends.domain.offsets import Topic
+from amends.domain.proposals import executions
+from amends.domain.undo import retry_safety
+from amends.domain.undo.attempts import Answer
+from amends.domain.undo.decisions import Decision, Run, Undos
+from amends.domain.undo.rulings import Policy
+from amends.domain.values import exact_json
+from amends.streams.log.protocol import batched
 from amends.streams.pipeline import Pipeline
 from amends.streams.state.views import StoredScene
 
@@ -118,7 +121,7 @@ class Executor(Caller):
                 del self._live[key]
             self._note(timetable, [key])
             if answer.kind == "busy":
-                self._rates.pause(call.action.tool, self._clock() + limits.BUSY_PAUSE)
+                self._rates.pause(call.action.tool, self._clock() + bounds.BUSY_PAUSE)
             say = log.warning if answer.kind in ("failed", "unknown") else log.info
             say("run ended", **key._asdict(), answer=answer.kind)
 
@@ -129,7 +132,9 @@ class Executor(Caller):
             call
             for key, call in self._live.items()
             if call.watch.is_news and call.run.key_was_read is None and key not in answered
-            if repeats.must_read_key(tool := self._policy.catalog.tool(call.action.tool), tool.run)
+            if retry_safety.must_read_key(
+                tool := self._policy.catalog.tool(call.action.tool), tool.run
+            )
         ]
 
     async def _note_keys(self) -> None:
@@ -168,7 +173,7 @@ class Executor(Caller):
             elif stopped(run.origin, rules):
                 timetable.note(undo)
             elif others := executions.awaited(action, scene, decided):
-                timetable.wait_for(others, undo.key, now + limits.AWAITED_PAUSE)
+                timetable.wait_for(others, undo.key, now + bounds.AWAITED_PAUSE)
             else:
                 tool = self._policy.catalog.tool(action.tool)
                 decided[undo.key] = executions.start(undo, run, action, tool, now)

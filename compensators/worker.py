@@ -8,22 +8,23 @@ from typing import NamedTuple
 
 import structlog
 
-from amends.compensators.agenda import Agenda
-from amends.compensators.caller import Caller
-from amends.compensators.calls import Call, Calls
-from amends.compensators.lanes import Lane, Lanes
-from amends.compensators.toolbox import Toolbox
-from amends.compensators.watcher import Watcher
-from amends.ledger import attempts, corrections, repeats
-from amends.ledger.actions import Action, Key
-from amends.ledger.compensation import Verb
-from amends.ledger.decisions import PENDING, Correction, Decision
-from amends.ledger.errors import Unavailable
-from amends.ledger.places import AGENT_TOPICS, DECISIONS, Offsets
-from amends.ledger.rulings import Policy
-from amends.ledger.scene import Scene
-from amends.ledger.triage import rule_on, settle
-from amends.ledger.twins import as_one_effect
+from amends.compensators.calls_in_flight import Call, Calls
+from amends.compensators.provider_worker import Caller
+from amends.compensators.registry import Toolbox
+from amends.compensators.scheduling.tool_queues import Lane, Lanes
+from amends.compensators.scheduling.undo_scheduler import Agenda
+from amends.compensators.status_poller import Watcher
+from amends.domain.actions.action import Action, Key
+from amends.domain.actions.related import Scene
+from amends.domain.errors import Unavailable
+from amends.domain.offsets import AGENT_TOPICS, DECISIONS, Offsets
+from amends.domain.review import corrections
+from amends.domain.undo import attempts, retry_safety
+from amends.domain.undo.compensation import Verb
+from amends.domain.undo.decisions import PENDING, Correction, Decision
+from amends.domain.undo.duplicates import as_one_effect
+from amends.domain.undo.rulings import Policy
+from amends.domain.undo.triage import rule_on, settle
 from amends.streams.pipeline import Pipeline
 from amends.streams.state.views import StoredScene
 
@@ -158,7 +159,9 @@ class Worker(Caller):
             call
             for key, call in self._calls.live.items()
             if call.watch.is_news and call.attempt.key_was_read is None and key not in answered
-            if repeats.must_read_key(tool := self._policy.catalog.tool(call.lane.tool), tool.undo)
+            if retry_safety.must_read_key(
+                tool := self._policy.catalog.tool(call.lane.tool), tool.undo
+            )
         ]
 
     def _note(self, view: _View, changed: Iterable[Key]) -> None:
@@ -256,7 +259,7 @@ class Worker(Caller):
         params = corrections.to_send(subject, tool, undo, claim.attempt.verb, scene.opted_out)
         approved, lane = undo.approval is not None, Lane.of(action, before)
         effect = [before, *(self._undos[twin.key] for twin in twins)]
-        needs_inspect = repeats.needs_inspect(action, effect, tool, claim.at)
+        needs_inspect = retry_safety.needs_inspect(action, effect, tool, claim.at)
         self._calls.launch(
             Call(claim.key, subject, claim.attempt, params, approved, needs_inspect, lane)
         )

@@ -10,17 +10,17 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from amends.ledger import limits
-from amends.ledger.actions import Key
-from amends.ledger.claims import Claim
-from amends.ledger.entries import encode_entry
-from amends.ledger.events import CallAsked
-from amends.ledger.places import Topic
+from amends.domain import bounds
+from amends.domain.actions.action import Key
+from amends.domain.events.models import CallAsked
+from amends.domain.offsets import Topic
+from amends.domain.undo.entries import encode_entry
+from amends.domain.undo.undo_messages import Claim
 from amends.streams.decision_log import NotActive, Writer
-from amends.streams.gate import Gate
-from amends.streams.log import Stalled, batched
+from amends.streams.gate.gate import Gate
+from amends.streams.log.protocol import Stalled, batched
 from amends.streams.processor import Processor
-from amends.streams.rules import bookings, closings, lapses, orphans, requests
+from amends.streams.rules import closed_undos, expired_holds, orphans, requests, reservations
 from amends.streams.state.state import Queue, Task
 
 # Decisions lead to more tasks. The longest chain is a reported undo, its duplicate, and an orphan.
@@ -68,7 +68,7 @@ class Decider:
                 await self.step()
                 if progress != (progress := (*map(state.head, queues), self.last_chunk)):
                     moved = time.monotonic()
-                elif time.monotonic() > moved + limits.STALL_SECONDS:
+                elif time.monotonic() > moved + bounds.STALL_SECONDS:
                     raise Stalled("The decider role is not moving. Is `amends worker` running?")
                 else:
                     await self.processor.wait_for_news(_STANDBY_POLL_SECONDS)
@@ -78,11 +78,11 @@ class Decider:
         if not (self.is_active() and self._state.catalog.has_holds):
             return False
         async with self.processor.turn() as state:
-            if not lapses.due(state, datetime.now(UTC)):
+            if not expired_holds.due(state, datetime.now(UTC)):
                 return False
             await self.catch_up()  # A commit may be in the log.
-            keys = lapses.due(state, now := datetime.now(UTC))
-            await lapses.lapse(keys, state, self.processor.log, self._writer(), now)
+            keys = expired_holds.due(state, now := datetime.now(UTC))
+            await expired_holds.lapse(keys, state, self.processor.log, self._writer(), now)
             return bool(keys)
 
     def _writer(self) -> Writer:
@@ -94,7 +94,7 @@ class Decider:
             for _ in range(_ROUNDS):
                 tail = state.tail(Queue.RULES)
                 while state.head(Queue.RULES) < tail:
-                    tasks, head = state.first_tasks(Queue.RULES, limits.SLICE_EVENTS)
+                    tasks, head = state.first_tasks(Queue.RULES, bounds.SLICE_EVENTS)
                     await self._decide(tasks, self._writer())
                     state.finish(Queue.RULES, head)
                     if head < tail:
@@ -112,11 +112,11 @@ class Decider:
                 proposed.setdefault(Key(claim.tenant_id, claim.action_id), claim.received)
 
         # First, so that these proposals can use the room that failed and undone actions give back.
-        await bookings.settle(news, state, self._gate, writer)
-        await bookings.schedule(proposed, state, self._gate, writer)
+        await reservations.settle(news, state, self._gate, writer)
+        await reservations.schedule(proposed, state, self._gate, writer)
         await writer.apply(requests.of_claims(claims, reported, state, now))
-        await writer.apply(closings.of_replays(news, state, now))
-        await writer.apply(closings.of_duplicates(news, state, now))
+        await writer.apply(closed_undos.of_replays(news, state, now))
+        await writer.apply(closed_undos.of_duplicates(news, state, now))
         await writer.apply(orphans.of_news(news, state, now))
         if writer.is_active:
             self._questions += requests.open_questions(claims, now)

@@ -6,12 +6,12 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from amends.ledger.actions import Key
-from amends.ledger.brakes import Brakes
-from amends.ledger.decisions import Decision
-from amends.ledger.entries import Control, encode_entry, read_entry
-from amends.ledger.places import DECISIONS, Span, Topic
-from amends.streams.log import Log, batched, in_parts
+from amends.domain.actions.action import Key
+from amends.domain.incidents.pauses import Brakes
+from amends.domain.offsets import DECISIONS, Span, Topic
+from amends.domain.undo.decisions import Decision
+from amends.domain.undo.entries import Control, encode_entry, read_entry
+from amends.streams.log.protocol import Log, batched, in_parts
 from amends.streams.state import index
 from amends.streams.state.state import State
 from amends.streams.state.updates import BRAKES, apply_decisions

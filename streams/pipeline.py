@@ -10,10 +10,10 @@ from typing import Literal
 
 import structlog
 
-from amends.ledger import limits
-from amends.ledger.catalog import Catalog
-from amends.ledger.errors import AmendsError
-from amends.ledger.places import (
+from amends.domain import bounds
+from amends.domain.catalog.model import Catalog
+from amends.domain.errors import AmendsError
+from amends.domain.offsets import (
     AGENT_TOPICS,
     DECISIONS,
     HOLDS,
@@ -23,16 +23,24 @@ from amends.ledger.places import (
     Span,
     behind,
 )
-from amends.ledger.roles import STREAM_ROLES, Role
-from amends.projections import catalogs, generations
-from amends.projections.blocks import joined
-from amends.projections.database import Database
-from amends.projections.positions import Positions
-from amends.projections.writer import moment
+from amends.domain.roles import STREAM_ROLES, Role
+from amends.projections.clickhouse import generations
+from amends.projections.clickhouse.blocks import joined
+from amends.projections.clickhouse.database import Database
+from amends.projections.sinks import catalogs
+from amends.projections.sinks.log_rows import moment
+from amends.projections.sinks.positions import Positions
 from amends.streams import refill
 from amends.streams.decider import Decider
-from amends.streams.gate import Gate
-from amends.streams.log import OPEN_TRANSACTION, Batch, Log, PositionLost, Stalled, in_parts
+from amends.streams.gate.gate import Gate
+from amends.streams.log.protocol import (
+    OPEN_TRANSACTION,
+    Batch,
+    Log,
+    PositionLost,
+    Stalled,
+    in_parts,
+)
 from amends.streams.processor import Processor
 from amends.streams.projector import Projected, project
 from amends.streams.publisher import publish
@@ -151,7 +159,7 @@ class Pipeline:
 
     async def catch_up(
         self,
-        stall: float = limits.STALL_SECONDS,
+        stall: float = bounds.STALL_SECONDS,
         roles: Collection[Role] = STREAM_ROLES,
         to_answer: bool = False,
     ) -> None:
@@ -189,7 +197,7 @@ class Pipeline:
             await self.advance(role, ends)
 
     async def reach(
-        self, ends: Offsets, roles: Sequence[Role], stall: float = limits.STALL_SECONDS
+        self, ends: Offsets, roles: Sequence[Role], stall: float = bounds.STALL_SECONDS
     ) -> None:
         """Return once the roles are at `ends`. Raises Stalled if one stands still for too long."""
         if Role.PROJECTOR in roles and self.lag(Role.PROJECTOR, ends):

@@ -7,11 +7,11 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 
-from amends.ledger import limits
-from amends.ledger.catalog import Catalog
-from amends.ledger.places import AGENT_TOPICS, DECISIONS, Offsets, Partition, Span, behind
+from amends.domain import bounds
+from amends.domain.catalog.model import Catalog
+from amends.domain.offsets import AGENT_TOPICS, DECISIONS, Offsets, Partition, Span, behind
 from amends.streams.decision_log import DecisionLog
-from amends.streams.log import OPEN_TRANSACTION, Batch, Log, Stalled, in_parts
+from amends.streams.log.protocol import OPEN_TRANSACTION, Batch, Log, Stalled, in_parts
 from amends.streams.state.facts import Facts
 from amends.streams.state.state import State
 from amends.streams.state.updates import apply_facts
@@ -119,7 +119,7 @@ class Processor:
 
     async def reach_all_acknowledged(self) -> None:
         """The barrier: apply every event that the log has acknowledged to anyone by now."""
-        target, deadline = await self.log.acknowledged(), time.monotonic() + limits.STALL_SECONDS
+        target, deadline = await self.log.acknowledged(), time.monotonic() + bounds.STALL_SECONDS
         while self.lag(target):
             ends = await self.log.ends()
             await self.reach({p: min(end, ends.get(p, 0)) for p, end in target.items()})

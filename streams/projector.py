@@ -5,20 +5,20 @@ from dataclasses import dataclass
 
 from pydantic import ValidationError
 
-from amends.ledger.actions import Key
-from amends.ledger.catalog import Catalog
-from amends.ledger.claims import claims_in
-from amends.ledger.entries import read_entry
-from amends.ledger.errors import Unreadable, explain
-from amends.ledger.events import ActionRecorded, ActionUpdated
-from amends.ledger.holds import Grant, Hold, read_hold
-from amends.ledger.normalise import read_event
-from amends.ledger.places import Span, Topic, place, source
-from amends.ledger.rejects import Reject, without_secrets
-from amends.ledger.reports import report_of
-from amends.projections.blocks import Block
-from amends.projections.writer import Rows, clamped, moment
-from amends.streams.log import FILLER, Batch, message
+from amends.domain.actions.action import Key
+from amends.domain.actions.reports import report_of
+from amends.domain.catalog.model import Catalog
+from amends.domain.errors import Unreadable, explain
+from amends.domain.events.models import ActionRecorded, ActionUpdated
+from amends.domain.events.parser import read_event
+from amends.domain.events.rejects import Reject, without_secrets
+from amends.domain.gate.holds import Grant, Hold, read_hold
+from amends.domain.offsets import Span, Topic, place, source
+from amends.domain.undo.entries import read_entry
+from amends.domain.undo.undo_messages import claims_in
+from amends.projections.clickhouse.blocks import Block
+from amends.projections.sinks.log_rows import Rows, clamped, moment
+from amends.streams.log.protocol import FILLER, Batch, message
 from amends.streams.state.facts import Facts
 
 

@@ -2,12 +2,12 @@
 
 import asyncio
 
-from amends.ledger import limits
-from amends.ledger.places import DECISIONS, Offsets, behind
-from amends.ledger.roles import Role
-from amends.projections import action_rows
-from amends.projections.blocks import Block, joined
-from amends.projections.positions import Positions
+from amends.domain import bounds
+from amends.domain.offsets import DECISIONS, Offsets, behind
+from amends.domain.roles import Role
+from amends.projections.clickhouse.blocks import Block, joined
+from amends.projections.sinks import action_rows
+from amends.projections.sinks.positions import Positions
 from amends.streams.processor import Processor
 from amends.streams.state.state import Queue
 
@@ -23,16 +23,16 @@ async def publish(processor: Processor, positions: Positions) -> Offsets:
         await processor.reach(positions.known(Role.DECIDER))
         tail = state.tail(Queue.ROWS)
         while True:
-            tasks, head = state.first_tasks(Queue.ROWS, limits.BATCH_EVENTS)
+            tasks, head = state.first_tasks(Queue.ROWS, bounds.BATCH_EVENTS)
             position = state.position(head)
             is_settled = position == state.progress.offsets and not state.has_tasks(Queue.RULES)
             keys = list({key: None for task in tasks for key in (*task.reported, *task.decided)})
             blocks: list[Block] = []
-            for start in range(0, len(keys), limits.SLICE_EVENTS):
-                if sum(len(block.data) for block in blocks) > limits.GATHER_BYTES:
+            for start in range(0, len(keys), bounds.SLICE_EVENTS):
+                if sum(len(block.data) for block in blocks) > bounds.GATHER_BYTES:
                     await positions.store(Role.DECIDER, {}, joined(blocks))
                     blocks = []
-                records = state.latest(keys[start : start + limits.SLICE_EVENTS])
+                records = state.latest(keys[start : start + bounds.SLICE_EVENTS])
                 blocks += action_rows.blocks(records)
                 await asyncio.sleep(0)
             if blocks or behind(position, positions.known(Role.DECIDER)):

@@ -7,11 +7,11 @@ import time
 
 import structlog
 
-from amends.ledger.places import AGENT_TOPICS, DECISIONS, HOLDS, Offsets, Partition, behind, source
-from amends.ledger.roles import Role
-from amends.projections import refill
-from amends.projections.database import Database
-from amends.projections.positions import Positions
+from amends.domain.offsets import AGENT_TOPICS, DECISIONS, HOLDS, Offsets, Partition, behind, source
+from amends.domain.roles import Role
+from amends.projections.clickhouse.database import Database
+from amends.projections.queries import refill
+from amends.projections.sinks.positions import Positions
 from amends.streams.processor import Processor
 from amends.streams.publisher import UPGRADE, forget_what_is_done
 from amends.streams.state.facts import Facts

@@ -11,11 +11,12 @@ from hypothesis import HealthCheck, settings
 
 from amends.app.settings import Settings
 from amends.app.wiring import open_ledger
-from amends.ledger.roles import Role
+from amends.domain.roles import Role
 from support.broker import own_broker
 from support.clickhouse_front import Front
 from support.drivers import Command, Driver
 from support.provider import Provider
+from support.receiver import Receiver
 from support.samples import CATALOG
 
 settings.register_profile(
@@ -82,6 +83,13 @@ def provider():
     provider = Provider()
     yield provider
     provider.close()
+
+
+@pytest.fixture
+def receiver():
+    receiver = Receiver()
+    yield receiver
+    receiver.close()
 
 
 @pytest.fixture

@@ -15,9 +15,9 @@ from langgraph.prebuilt.tool_node import ToolCallRequest, ToolNode
 from amends.adapters.langchain_results import keep, replay
 from amends.adapters.langgraph_origins import messages_of, origin_of
 from amends.adapters.tool_calls import ToolCall, Uncovered, refuse_if_decorated, why_not_run
-from amends.ledger.errors import Replayed
+from amends.domain.errors import Replayed
 from amends.sdk.client import Ledger
-from amends.sdk.running import RunningAction
+from amends.sdk.recording.running_action import RunningAction
 
 __all__ = ["RecordTools", "record_tools", "why_not_run"]
 

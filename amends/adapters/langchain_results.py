@@ -10,9 +10,9 @@ from langgraph.types import Command
 
 from amends.adapters.replays import as_returned, beyond_the_record, return_type
 from amends.adapters.tool_calls import error_result
-from amends.ledger import results
-from amends.ledger.errors import Replayed
-from amends.sdk.running import RunningAction
+from amends.domain.errors import Replayed
+from amends.domain.events import tool_results
+from amends.sdk.recording.running_action import RunningAction
 
 # In a result: it came in a Command. A replay is handed the result and nothing else.
 _COMMAND = "amends_command"
@@ -28,9 +28,9 @@ def keep(action: RunningAction, output: object, tool: BaseTool, is_replayable: b
             action.error = error_result(content)
             return
         case ToolMessage(content=content) | content:
-            result = results.parsed(_without_block(content))
+            result = tool_results.parsed(_without_block(content))
     if is_replayable and _steers(output) and not _is_declared_to_steer(tool):
-        if (ending := results.ending_of(result)) != "committed":
+        if (ending := tool_results.ending_of(result)) != "committed":
             action.status = ending  # Beneath the mark, an error's text would not be read.
         result = (result if isinstance(result, dict) else {"answer": result}) | {_COMMAND: True}
     action.result = result

@@ -18,12 +18,12 @@ from amends.adapters.tool_calls import (
     refuse_if_decorated,
     why_not_run,
 )
-from amends.ledger.compensation import Failed
-from amends.ledger.errors import Blocked, Misuse
-from amends.ledger.results import parsed
+from amends.domain.errors import Blocked, Misuse
+from amends.domain.events.tool_results import parsed
+from amends.domain.undo.compensation import Failed
 from amends.sdk.client import Ledger
-from amends.sdk.running import RunningAction
-from amends.sdk.trails import new_id
+from amends.sdk.recording.call_history import new_id
+from amends.sdk.recording.running_action import RunningAction
 
 __all__ = ["CALL_ID", "record_tools"]
 

@@ -21,11 +21,11 @@ from agents.tool_context import ToolContext
 from amends.adapters.openai_coverage import UNRECORDED, Coverage, OnRun
 from amends.adapters.replays import as_returned, beyond_the_record, return_type
 from amends.adapters.tool_calls import ErrorResult, ToolCall, refuse_if_decorated, why_not_run
-from amends.ledger.compensation import Failed
-from amends.ledger.errors import Blocked, Replayed
-from amends.ledger.results import parsed
+from amends.domain.errors import Blocked, Replayed
+from amends.domain.events.tool_results import parsed
+from amends.domain.undo.compensation import Failed
 from amends.sdk.client import Ledger
-from amends.sdk.running import RunningAction
+from amends.sdk.recording.running_action import RunningAction
 
 __all__ = ["record_tools", "why_not_run"]
 

@@ -7,7 +7,7 @@ from agents import Agent, CustomTool, FunctionTool, Handoff, Tool
 from agents.mcp._logging import get_mcp_server_log_name
 
 from amends.adapters.tool_calls import Uncovered
-from amends.sdk.tools import is_recorded
+from amends.sdk.recording.tools import is_recorded
 
 # On a tool's function that records: the function that it wraps.
 UNRECORDED = "_amends_unrecorded"

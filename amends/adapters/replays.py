@@ -7,8 +7,8 @@ from typing import Any, get_type_hints
 
 from pydantic import TypeAdapter
 
-from amends.ledger.errors import Blocked, Replayed
-from amends.sdk.snapshots import snapshot
+from amends.domain.errors import Blocked, Replayed
+from amends.sdk.recording.snapshots import snapshot
 
 
 def return_type(function: object) -> Any:

@@ -3,14 +3,14 @@
 import logging
 from typing import Any
 
-from amends.ledger import results
-from amends.ledger.compensation import Failed
-from amends.ledger.errors import Blocked, Misuse
-from amends.ledger.redaction import last_names, without_names
+from amends.domain.errors import Blocked, Misuse
+from amends.domain.events import tool_results
+from amends.domain.privacy.redaction import last_names, without_names
+from amends.domain.undo.compensation import Failed
 from amends.sdk.client import Ledger
-from amends.sdk.running import RunningAction
-from amends.sdk.tools import is_recorded
-from amends.sdk.trails import new_id
+from amends.sdk.recording.call_history import new_id
+from amends.sdk.recording.running_action import RunningAction
+from amends.sdk.recording.tools import is_recorded
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +65,7 @@ class ErrorResult(Exception):
 
 def error_result(content: object) -> Exception:
     """For `RunningAction.error`, where a tool returns the framework's own kind of error."""
-    ending = results.ending_of_error(results.parsed(results.without_parts(content)))
+    ending = tool_results.ending_of_error(tool_results.parsed(tool_results.without_parts(content)))
     return Failed("error result") if ending == "failed" else ErrorResult()
 
 

@@ -5,9 +5,9 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
-from amends.ledger import limits
-from amends.ledger.controls import Match
-from amends.ledger.events import Id
+from amends.domain import bounds
+from amends.domain.events.models import Id
+from amends.domain.gate.controls import Match
 
 
 def _without_nulls(given: object) -> object:
@@ -21,16 +21,16 @@ Matching = Annotated[Match, BeforeValidator(_without_nulls)]
 Who = Annotated[
     str, Field(description="Through a server it is the token's name, whatever is sent.")
 ]
-Name = Annotated[str, Field(min_length=1, max_length=limits.NAME_CHARS)]
-Ids = Annotated[Sequence[Id], Field(max_length=limits.PLAN_ACTIONS)]
+Name = Annotated[str, Field(min_length=1, max_length=bounds.NAME_CHARS)]
+Ids = Annotated[Sequence[Id], Field(max_length=bounds.PLAN_ACTIONS)]
 Fields = Annotated[
     Sequence[Id],
     Field(
-        max_length=limits.GROUPINGS,
+        max_length=bounds.GROUPINGS,
         description="What to group by: fields of an action, args.NAME, undo_state, hour or day.",
     ),
 ]
-Limit = Annotated[int, Field(ge=0, le=limits.LISTED_ACTIONS, description="The size of a page.")]
+Limit = Annotated[int, Field(ge=0, le=bounds.LISTED_ACTIONS, description="The size of a page.")]
 Offset = Annotated[int, Field(ge=0, le=10**12, description="The `next` of the page before.")]
 Expected = Annotated[
     Annotated[int, Field(strict=True)] | None,

@@ -26,7 +26,7 @@ def configure_logs(log_format: str, level: str) -> None:
     logging.getLogger("amends").setLevel(level.upper())
     # They log each retry as an error. What comes of it is raised, and reported once.
     # Faust names the logger of a subclass after the subclass's module.
-    faust = ("faust", "mode", "amends.streams.faust_batches")
+    faust = ("faust", "mode", "amends.streams.faust.batches")
     for library in ("aiokafka", "asyncio", "urllib3", *faust):
         logging.getLogger(library).setLevel(logging.CRITICAL)
     structlog.configure(

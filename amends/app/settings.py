@@ -21,13 +21,13 @@ from pydantic import (
     model_validator,
 )
 
-from amends.app import locating
+from amends.app import locations
+from amends.domain import bounds
+from amends.domain.catalog.model import Catalog, is_url
+from amends.domain.errors import Misuse, explain
+from amends.domain.values.times import parse_duration
 from amends.formats.text import open_text
-from amends.ledger import limits
-from amends.ledger.catalog import Catalog, is_url
-from amends.ledger.errors import Misuse, explain
-from amends.ledger.times import parse_duration
-from amends.streams.kafka_access import KafkaAccess, Login, Mechanism, SecurityProtocol
+from amends.streams.log.kafka.access import KafkaAccess, Login, Mechanism, SecurityProtocol
 
 _SECRET_NAME = re.compile(r"SECRET|TOKEN|PASSWORD|PASSWD|CREDENTIAL|(^|_)KEY($|_)", re.IGNORECASE)
 _URL_PASSWORD = re.compile(r"://[^/:@]*:([^/@]+)@")
@@ -117,7 +117,7 @@ class Settings(BaseModel):
     )
 
     catalog: Path | None = None
-    data: Path = Path(locating.DATA_NAME)
+    data: Path = Path(locations.DATA_NAME)
     kafka: Annotated[str, AfterValidator(_servers)] | None = None
     kafka_security_protocol: SecurityProtocol | None = None
     kafka_sasl_mechanism: Mechanism | None = None
@@ -143,8 +143,8 @@ class Settings(BaseModel):
     alert_format: Literal["json", "slack"] | None = None
     alert_secret: str | None = Field(None, repr=False)
     console_url: Annotated[str, AfterValidator(_server_url)] | None = None
-    query_seconds: int = Field(limits.QUERY_SECONDS, ge=1)
-    query_mb: int = Field(limits.QUERY_MB, ge=64)
+    query_seconds: int = Field(bounds.QUERY_SECONDS, ge=1)
+    query_mb: int = Field(bounds.QUERY_MB, ge=64)
     log_level: Literal["debug", "info", "warning", "error"] | None = None
     log_format: Literal["text", "json"] = "text"
     # Values from the environment that must not be repeated from a compensator's error.
@@ -163,7 +163,7 @@ class Settings(BaseModel):
             raise Misuse(f"A setting is wrong: {explain(error)}") from None
         if "AMENDS_DATA" in given:
             return settings
-        return settings.model_copy(update={"data": locating.find_data(settings.catalog)})
+        return settings.model_copy(update={"data": locations.find_data(settings.catalog)})
 
     @model_validator(mode="after")
     def _kafka_settings_agree(self) -> Self:
@@ -264,7 +264,7 @@ class Settings(BaseModel):
 
     @property
     def catalog_path(self) -> Path | None:
-        return self.catalog or locating.find_catalog()
+        return self.catalog or locations.find_catalog()
 
     def find_modules_beside_catalog(self) -> None:
         if (path := self.catalog_path) and (folder := str(path.resolve().parent)) not in sys.path:

@@ -10,29 +10,29 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from amends.app import local_socket, locating
+from amends.app import local_socket, locations
 from amends.app.settings import Settings
-from amends.ledger import limits
-from amends.ledger.actions import Key
-from amends.ledger.catalog import Catalog
-from amends.ledger.errors import AmendsError, Misuse
-from amends.ledger.places import Topic
-from amends.ledger.roles import Role
-from amends.ledger.rulings import Policy
-from amends.ledger.shared_catalog import can_be_called, in_force, is_own
-from amends.ledger.tokens import ADMIN, Holder
-from amends.streams.book import Book
-from amends.streams.catalogs import record_catalog
-from amends.streams.gate import Gate as Gate
-from amends.streams.log import Log
-from amends.streams.sqlite_log import SqliteLog
+from amends.domain import bounds
+from amends.domain.access.tokens import ADMIN, Holder
+from amends.domain.actions.action import Key
+from amends.domain.catalog.model import Catalog
+from amends.domain.catalog.shared_catalog import can_be_called, in_force, is_own
+from amends.domain.errors import AmendsError, Misuse
+from amends.domain.offsets import Topic
+from amends.domain.roles import Role
+from amends.domain.undo.rulings import Policy
+from amends.streams.gate.catalog_records import record_catalog
+from amends.streams.gate.gate import Gate as Gate
+from amends.streams.gate.reservations import Book
+from amends.streams.log.protocol import Log
+from amends.streams.log.sqlite_log import SqliteLog
 
 if TYPE_CHECKING:
     from amends.compensators.executor import Executor
-    from amends.compensators.toolbox import Toolbox
+    from amends.compensators.registry import Toolbox
     from amends.compensators.worker import Worker
-    from amends.projections.connections import Server
-    from amends.projections.database import Database
+    from amends.projections.clickhouse.connections import Server
+    from amends.projections.clickhouse.database import Database
     from amends.streams.pipeline import Pipeline
 
 CATALOG_NEEDED = (
@@ -94,7 +94,7 @@ class Ledger:
 
     def toolbox(self) -> "Toolbox":
         """Raises Misuse if a function does not import, or the catalog's file is elsewhere."""
-        from amends.compensators.toolbox import Toolbox
+        from amends.compensators.registry import Toolbox
 
         if not can_be_called(self.catalog):
             raise Misuse(CATALOG_NEEDED)
@@ -115,7 +115,7 @@ async def open_ledger(
     By default that is every role where a part is embedded. With both Kafka and a ClickHouse server
     it is none: the workers have the fleet's catalog and credentials, and this machine may not.
     """
-    from amends.projections.database import Bounds, Database
+    from amends.projections.clickhouse.database import Bounds, Database
     from amends.streams.pipeline import Pipeline
     from amends.streams.state.folders import StoreFolders
 
@@ -157,7 +157,7 @@ async def _catalog_in_force(
 
 def may_replace_catalog(settings: Settings) -> bool:
     """Not a running server's, and not with another file than the one beside the data folder."""
-    beside, used = settings.data.parent / locating.CATALOG_NAME, settings.catalog_path
+    beside, used = settings.data.parent / locations.CATALOG_NAME, settings.catalog_path
     is_other = used and os.path.lexists(beside) and beside.resolve() != used.resolve()
     return not (is_other or local_socket.is_served(settings))
 
@@ -181,19 +181,19 @@ def open_log(
     if not (access := settings.kafka_access()):
         _data(settings)
         return SqliteLog.open(settings.log_path, _patience(only))
-    from amends.streams.kafka_log import KafkaLog
-    from amends.streams.kafka_topics import Topics
+    from amends.streams.log.kafka.kafka_log import KafkaLog
+    from amends.streams.log.kafka.topics import Topics
 
     return KafkaLog.open(access, Topics(settings.prefix, settings.partitions, only, to_restore))
 
 
 def _patience(only: Collection[Topic]) -> float:
     """An agent has less time to wait for another writer."""
-    return limits.SDK_SECONDS if only else limits.STALL_SECONDS
+    return bounds.SDK_SECONDS if only else bounds.STALL_SECONDS
 
 
 def _server(settings: Settings) -> "Server | None":
-    from amends.projections.connections import Server
+    from amends.projections.clickhouse.connections import Server
 
     if not settings.clickhouse:
         return None

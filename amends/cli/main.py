@@ -8,19 +8,10 @@ from typing import NoReturn
 
 import click
 
-from amends.cli import (
-    controlling,
-    incidents,
-    options,
-    questions,
-    reviewing,
-    serving,
-    setting_up,
-    upkeep,
-    work,
-)
-from amends.ledger.errors import AmendsError, Misuse, TooNew, Unanswered
-from amends.ledger.live_text import plain
+from amends.cli import options
+from amends.cli.commands import admin, gate, incidents, queries, review, server, setup, work
+from amends.domain.errors import AmendsError, Misuse, TooNew, Unanswered
+from amends.text.escapes import plain
 
 _STATUSES = {Misuse: 2, TooNew: 2, Unanswered: 4}
 
@@ -47,32 +38,32 @@ def amends(context: click.Context) -> None:
 for _command in (
     work.demo,
     work.import_,
-    setting_up.init,
-    setting_up.check,
-    setting_up.drill,
-    questions.blast_radius,
-    questions.actions,
-    questions.show,
+    setup.init,
+    setup.check,
+    setup.drill,
+    queries.blast_radius,
+    queries.actions,
+    queries.show,
     work.undo,
-    questions.orphans,
-    reviewing.review,
-    reviewing.keep,
+    queries.orphans,
+    review.review,
+    review.keep,
     incidents.incident,
-    controlling.freeze,
-    controlling.unfreeze,
-    controlling.limit,
-    controlling.proposals,
-    questions.stats,
-    questions.rejects,
-    questions.sql,
-    questions.status,
+    gate.freeze,
+    gate.unfreeze,
+    gate.limit,
+    gate.proposals,
+    queries.stats,
+    queries.rejects,
+    queries.sql,
+    queries.status,
     work.worker,
-    serving.serve,
-    serving.token,
-    upkeep.export,
-    upkeep.restore,
-    upkeep.audit,
-    upkeep.rebuild,
+    server.serve,
+    server.token,
+    admin.export,
+    admin.restore,
+    admin.audit,
+    admin.rebuild,
 ):
     amends.add_command(_command)
 

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from amends.ledger import limits
-from amends.ledger.errors import Misuse
-from amends.ledger.live_text import plain
+from amends.domain import bounds
+from amends.domain.errors import Misuse
+from amends.text.escapes import plain
 
 if TYPE_CHECKING:
-    from amends.ledger.selection import Selection
+    from amends.domain.actions.selection import Selection
 
 Command = Callable[..., Any]
 
@@ -62,9 +62,9 @@ note = click.option("--note", metavar="TEXT", help="Why, for the record.")
 max_failures = click.option(
     "--max-failures",
     type=click.IntRange(1, 10**9),
-    default=limits.MAX_FAILURES,
+    default=bounds.MAX_FAILURES,
     metavar="N",
-    help=f"Pause once this many have failed.  [default: {limits.MAX_FAILURES}]",
+    help=f"Pause once this many have failed.  [default: {bounds.MAX_FAILURES}]",
 )
 no_wait = click.option(
     "--no-wait", "wait", flag_value=False, default=True, help="Leave the calls to a worker."
@@ -173,8 +173,8 @@ def confirm(count: int) -> bool:
 
 
 def _selection(given: dict[str, Any]) -> "Selection":
-    from amends.app.importing import read_id_list
-    from amends.ledger.selection import Selection
+    from amends.app.ingest.file_import import read_id_list
+    from amends.domain.actions.selection import Selection
 
     if given["ids_from"] is not None:
         given["ids_from"] = read_id_list(given["ids_from"])

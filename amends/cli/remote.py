@@ -10,13 +10,15 @@ from urllib.parse import urlencode, urlsplit
 
 from pydantic import TypeAdapter, ValidationError
 
-from amends.app import importing, local_socket
+from amends.app import local_socket
+from amends.app.ingest import file_import
 from amends.app.settings import Settings
 from amends.app.use_cases import USE_CASES
-from amends.ledger import exact_json, limits
-from amends.ledger.errors import AmendsError, Misuse, Unanswered, Unavailable, quoted
-from amends.ledger.shared_catalog import is_own
-from amends.ledger.tokens import Right
+from amends.domain import bounds
+from amends.domain.access.tokens import Right
+from amends.domain.catalog.shared_catalog import is_own
+from amends.domain.errors import AmendsError, Misuse, Unanswered, Unavailable, quoted
+from amends.domain.values import exact_json
 
 _LOOK_FIRST = "It may have been done: look before you ask again."
 
@@ -41,32 +43,32 @@ class Remote:
             body = exact_json.dumps(request | changes)
             return self._post(use_case.call_path, body, use_case.read, changes_things, headers)
 
-        if (wanted := request.get("limit", 0)) <= limits.LISTED_ACTIONS:
+        if (wanted := request.get("limit", 0)) <= bounds.LISTED_ACTIONS:
             return ask()
-        answer = ask(limit=limits.LISTED_ACTIONS)
+        answer = ask(limit=bounds.LISTED_ACTIONS)
         rows = answer[member := use_case.listed]
         while answer["next"] and len(rows) < wanted:
-            page = ask(limit=min(wanted - len(rows), limits.LISTED_ACTIONS), offset=answer["next"])
+            page = ask(limit=min(wanted - len(rows), bounds.LISTED_ACTIONS), offset=answer["next"])
             rows += page[member]
             answer["next"] = page["next"]
         return answer
 
     def import_files(
         self, names: Sequence[str], defaults: Mapping[str, str], progress: Callable[[int], None]
-    ) -> importing.Imported:
+    ) -> file_import.Imported:
         """The server reads them, since its catalog says how."""
-        importing.check_files(names)
+        file_import.check_files(names)
         sent = 0
 
         def pieces(name: str) -> Iterator[bytes]:
             nonlocal sent
-            with importing.opened(name) as file:
-                while piece := file.read1(limits.MB):
+            with file_import.opened(name) as file:
+                while piece := file.read1(bounds.MB):
                     yield piece
                     progress(sent := sent + len(piece))
 
-        answers: list[importing.Imported] = []
-        read = TypeAdapter(importing.Imported).validate_python
+        answers: list[file_import.Imported] = []
+        read = TypeAdapter(file_import.Imported).validate_python
         headers = self._headers("application/octet-stream", needs_catalog=True)
         shared = [
             ("batch", secrets.token_hex(8)),
@@ -137,7 +139,7 @@ class Remote:
     def _connect(self) -> http.client.HTTPConnection:
         url = urlsplit(self._settings.url or "http://localhost")
         kind = http.client.HTTPSConnection if url.scheme == "https" else http.client.HTTPConnection
-        connection = kind(url.netloc, timeout=limits.CONNECT_SECONDS)
+        connection = kind(url.netloc, timeout=bounds.CONNECT_SECONDS)
         try:
             if self._settings.url:
                 connection.connect()

@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar, cast
 import click
 import structlog
 
-from amends.app import local_socket, locating
+from amends.app import local_socket, locations
 from amends.app.logs import configure_logs
 from amends.app.settings import Settings
 from amends.app.wiring import Gate, Ledger, open_gate, open_ledger
-from amends.ledger import exact_json
-from amends.ledger.catalog import Catalog
-from amends.ledger.errors import Misuse
-from amends.ledger.roles import Role
+from amends.domain.catalog.model import Catalog
+from amends.domain.errors import Misuse
+from amends.domain.roles import Role
+from amends.domain.values import exact_json
 
 if TYPE_CHECKING:
     from amends.cli.remote import Remote
@@ -90,7 +90,7 @@ def _with_a_ledger(settings: Settings) -> Settings:
     context = click.get_current_context(silent=True)
     may_create = context and context.find_root().invoked_subcommand in _MAY_CREATE_A_LEDGER
     is_named = settings.kafka or os.environ.get("AMENDS_DATA")
-    if may_create or is_named or locating.is_settled(settings.log_path, settings.catalog):
+    if may_create or is_named or locations.is_settled(settings.log_path, settings.catalog):
         return settings
     settings.load_catalog()  # If AMENDS_CATALOG is wrong, that is the cause.
     raise Misuse(

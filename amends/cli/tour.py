@@ -14,19 +14,28 @@ from typing import Any, TypeVar
 
 from rich.text import Text
 
-from amends.app import asking, freezing, reviews, undoing, working
-from amends.app.importing import import_files
-from amends.app.proposals import list_proposals
+from amends.app.gate import freezes
+from amends.app.gate.proposals import list_proposals
+from amends.app.ingest.file_import import import_files
+from amends.app.queries import many_actions
+from amends.app.review import review_queue as review_queue_views
+from amends.app.runtime import workers
 from amends.app.settings import Settings
+from amends.app.undo import bulk_undo
 from amends.app.wiring import Ledger
-from amends.cli import control_views, review_views, server_views, session, undo_views, views
-from amends.cli.cells import flags, say, table
-from amends.demo import fleet, live
-from amends.demo.books import check_books
-from amends.demo.setting import EXPORT, lay_out
-from amends.ledger.controls import Match
-from amends.ledger.roles import Role
-from amends.ledger.selection import EVERYTHING, Selection
+from amends.cli import session
+from amends.cli.views import gate as gate_views
+from amends.cli.views import queries as queries_views
+from amends.cli.views import review as review_views
+from amends.cli.views import server as server_views
+from amends.cli.views import undo as undo_views
+from amends.cli.views.cells import flags, say, table
+from amends.demo import fleet, live_agents
+from amends.demo.project_folder import EXPORT, lay_out
+from amends.demo.reconciliation import check_books
+from amends.domain.actions.selection import EVERYTHING, Selection
+from amends.domain.gate.controls import Match
+from amends.domain.roles import Role
 
 T = TypeVar("T")
 
@@ -97,15 +106,15 @@ def tour(folder: Path, as_json: bool) -> bool:
 
 def hand_over(folder: Path, port: int, as_json: bool) -> None:
     """Serve the console on the day's actions, with nothing undone yet."""
-    from amends.server import serving
+    from amends.server import runner
 
     settings = lay_out(folder, datetime.now(UTC))
-    live.propose_texts(folder)
+    live_agents.propose_texts(folder)
     announce = server_views.announcer(session.print_json if as_json else _invite)
 
     async def serve(ledger: Ledger) -> None:
         await import_files(ledger, [str(folder / EXPORT)], {})
-        await serving.serve(ledger, serving.Address("127.0.0.1", port), tuple(Role), announce)
+        await runner.serve(ledger, runner.Address("127.0.0.1", port), tuple(Role), announce)
 
     session.run(serve, settings, log_level="error")
 
@@ -132,13 +141,13 @@ def _freeze(stage: _Stage) -> None:
         f"Agents take bookings for three restaurants. From 14:00 to 17:30, prompt {fleet.BAD} "
         "booked an hour late and charged ten times the deposit. First, stop it.",
         ["freeze", "--prompt-version", fleet.BAD, "--by", OPERATOR, "--note", why],
-        lambda ledger: freezing.freeze(ledger.gate, bad, False, True, OPERATOR, why),
-        control_views.freezes,
+        lambda ledger: freezes.freeze(ledger.gate, bad, False, True, OPERATOR, why),
+        gate_views.freezes,
     )
     stage.show(
         "frozen_agent",
         f"An agent that still runs {fleet.BAD} takes another call.",
-        live.try_to_book(stage.folder),
+        live_agents.try_to_book(stage.folder),
         _tried,
     )
 
@@ -147,7 +156,7 @@ def _withdraw_a_text(stage: _Stage) -> None:
     wrong, _ = stage.show(
         "proposed",
         f"{fleet.GOOD} takes over. It proposes its texts, and amends sends them after a delay.",
-        live.propose_texts(stage.folder),
+        live_agents.propose_texts(stage.folder),
         _proposed,
     )
     stage.command(
@@ -155,14 +164,14 @@ def _withdraw_a_text(stage: _Stage) -> None:
         "What is about to go out?",
         ["proposals"],
         lambda ledger: list_proposals(ledger, EVERYTHING, 100),
-        control_views.proposals,
+        gate_views.proposals,
     )
-    asked = undoing.UndoRequest(OPERATOR, [wrong["action_id"]], expect=1)
+    asked = bulk_undo.UndoRequest(OPERATOR, [wrong["action_id"]], expect=1)
     stage.command(
         "withdrawal",
         "The first has the wrong day. Withdraw it.",
         ["undo", wrong["action_id"], "--expect", "1"],
-        lambda ledger: undoing.undo(ledger, asked),
+        lambda ledger: bulk_undo.undo(ledger, asked),
         lambda answer: undo_views.outcome(answer, answer["open"]),
     )
 
@@ -170,48 +179,50 @@ def _withdraw_a_text(stage: _Stage) -> None:
 def _recover(stage: _Stage) -> None:
     bad = Selection(prompt_version=(fleet.BAD,), from_=fleet.SHIPPED, to=fleet.NOTICED)
     window, by = flags(bad.given()), ["class", "tool"]
-    asked = undoing.UndoRequest(OPERATOR, selection=bad)
+    asked = bulk_undo.UndoRequest(OPERATOR, selection=bad)
 
     stage.command(
         "import",
         f"Now for what {fleet.BAD} has done already. Load the day's actions.",
         ["import", EXPORT],
         lambda ledger: import_files(ledger, [str(stage.folder / EXPORT)], {}),
-        views.imported,
+        queries_views.imported,
     )
     stage.command(
         "blast_radius",
         "What did it do?",
         ["blast-radius", *window],
-        lambda ledger: asking.blast_radius(ledger, bad, by),
-        lambda answer: views.blast_radius(answer, by),
+        lambda ledger: many_actions.blast_radius(ledger, bad, by),
+        lambda answer: queries_views.blast_radius(answer, by),
     )
     planned = stage.command(
         "dry_run",
         "What can a script take back? This is a dry run.",
         ["undo", *window],
-        lambda ledger: undoing.undo(ledger, asked),
+        lambda ledger: bulk_undo.undo(ledger, asked),
         lambda answer: undo_views.dry_run(answer, ["undo", *window]),
     )
     stage.command(
         "undo",
         "Do it. One card has been closed since, and the answers to two refunds get lost.",
         ["undo", *window, "--expect", str(planned["open"]), "--name", INCIDENT],
-        lambda ledger: undoing.undo(ledger, replace(asked, expect=planned["open"], name=INCIDENT)),
+        lambda ledger: bulk_undo.undo(
+            ledger, replace(asked, expect=planned["open"], name=INCIDENT)
+        ),
         undo_views.undone,
     )
     stage.command(
         "orphans",
         "What was built on the bookings that are now gone?",
         ["orphans"],
-        lambda ledger: asking.list_orphans(ledger, EVERYTHING),
-        views.orphans,
+        lambda ledger: many_actions.list_orphans(ledger, EVERYTHING),
+        queries_views.orphans,
     )
     stage.command(
         "review",
         "What is left for people?",
         ["review", "list"],
-        lambda ledger: reviews.list_reviews(ledger, EVERYTHING),
+        lambda ledger: review_queue_views.list_reviews(ledger, EVERYTHING),
         review_views.queue,
     )
 
@@ -221,16 +232,16 @@ async def _actions_once_texts_are_due(ledger: Ledger) -> Sequence[Mapping[str, A
     waiting = (await list_proposals(ledger, EVERYTHING, 100))["proposals"]
     left = max((each["seconds_left"] or 0 for each in waiting), default=0)
     await asyncio.sleep(left + 0.1)  # The countdown is rounded.
-    await working.until_idle(ledger, ledger.executor())
-    return (await asking.list_actions(ledger, EVERYTHING, False, 10_000))["actions"]
+    await workers.until_idle(ledger, ledger.executor())
+    return (await many_actions.list_actions(ledger, EVERYTHING, False, 10_000))["actions"]
 
 
-def _tried(tools: list[live.Tried]) -> None:
+def _tried(tools: list[live_agents.Tried]) -> None:
     for each in tools:
         ended = f"raised Blocked ({each['blocked']})" if each["blocked"] else "ran"
         say(f"{each['tool']} {ended}: {each['said']}")
 
 
-def _proposed(texts: list[live.Proposed]) -> None:
+def _proposed(texts: list[live_agents.Proposed]) -> None:
     for each in texts:
         say(f'ledger.propose gave {each["action_id"]} for "{each["body"]}"')

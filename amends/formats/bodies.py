@@ -8,17 +8,19 @@ from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+from amends.domain import bounds
+from amends.domain.errors import Misuse, TooLarge, Unreadable
+from amends.domain.events import cloudevents
+from amends.domain.events.parser import parse
+from amends.domain.values import json_size
 from amends.formats.items import Item
-from amends.formats.json_files import counted_records, json_lines
-from amends.formats.otlp import is_request
-from amends.formats.protobuf_size import holds_too_many
+from amends.formats.json.records import counted_records, json_lines
+from amends.formats.otlp.protobuf_size import holds_too_many
+from amends.formats.otlp.spans import is_request
 from amends.formats.text import Source, open_text
-from amends.ledger import cloudevents, gauging, limits
-from amends.ledger.errors import Misuse, TooLarge, Unreadable
-from amends.ledger.normalise import parse
 
 _JSON_LINES = ("application/x-ndjson", "application/jsonl", "application/jsonlines")
-_TOO_MANY = f"The body holds over {limits.OTLP_BODY_VALUES:,} values. Send smaller batches."
+_TOO_MANY = f"The body holds over {bounds.OTLP_BODY_VALUES:,} values. Send smaller batches."
 
 
 class Body(NamedTuple):
@@ -56,8 +58,8 @@ def _from_protobuf(data: bytes) -> dict[str, Any]:
 
 def _from_json(data: bytes) -> dict[str, Any]:
     text = data.decode("utf-8-sig", "replace")
-    (gauge := gauging.Gauge()).follow(text.lstrip())
-    if gauge.values > limits.OTLP_BODY_VALUES:
+    (gauge := json_size.Gauge()).follow(text.lstrip())
+    if gauge.values > bounds.OTLP_BODY_VALUES:
         raise TooLarge(_TOO_MANY)
     try:
         request = parse(text)

@@ -13,13 +13,13 @@ from typing import IO, Annotated, Literal
 import orjson
 from pydantic import BaseModel, Field, PlainSerializer, PlainValidator, ValidationError
 
+from amends.domain.errors import explain
+from amends.domain.format_versions import refuse_if_newer
+from amends.domain.offsets import Offsets, Partition, Topic
+from amends.formats.gzip_streams import DAMAGE, Tally
 from amends.formats.items import NotReadable
 from amends.formats.text import Source, open_text
-from amends.formats.unpacking import DAMAGE, Tally
-from amends.ledger.errors import explain
-from amends.ledger.places import Offsets, Partition, Topic
-from amends.ledger.versions import refuse_if_newer
-from amends.streams.log import Stored
+from amends.streams.log.protocol import Stored
 
 OPENING = '{"type":"amends.export"'
 

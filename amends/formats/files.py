@@ -3,16 +3,19 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from amends.formats import conversations, dialects, exports, layouts, otlp
-from amends.formats.csv_files import csv_rows, find_header
+from amends.domain.catalog.model import Catalog
+from amends.domain.errors import Unreadable
+from amends.domain.events.parser import canonical
+from amends.formats import exports
+from amends.formats.conversations import dialects, tool_calls
+from amends.formats.conversations.request_logs import Repeats
+from amends.formats.csv.rows import csv_rows, find_header
+from amends.formats.gzip_streams import DAMAGE
 from amends.formats.items import Item, NotReadable, is_event, shared_fields
-from amends.formats.json_files import json_records
-from amends.formats.repeats import Repeats
+from amends.formats.json import layouts
+from amends.formats.json.records import json_records
+from amends.formats.otlp import spans as otlp_spans
 from amends.formats.text import Source
-from amends.formats.unpacking import DAMAGE
-from amends.ledger.catalog import Catalog
-from amends.ledger.errors import Unreadable
-from amends.ledger.normalise import canonical
 
 END = "end"
 
@@ -53,7 +56,7 @@ def _until_damage(items: Iterator[Item]) -> Iterator[Item]:
 
 def _json_events(source: Source, repeats: Repeats) -> Iterator[Item]:
     repeats.begin_file()
-    loose, spans = conversations.LooseMessages(repeats), otlp.Spans(repeats.catalog)
+    loose, spans = tool_calls.LooseMessages(repeats), otlp_spans.Spans(repeats.catalog)
     for record in _until_damage(json_records(source, _can_split)):
         if record.problem or is_event(record.data):
             yield record
@@ -64,9 +67,9 @@ def _json_events(source: Source, repeats: Repeats) -> Iterator[Item]:
                 yield _with_shared(item, shared) if shared else item
             elif dialects.is_message(item.data):
                 yield from loose.add(item, shared)
-            elif conversations.is_conversation(item.data):
-                yield from conversations.tool_calls(item, shared, repeats)
-            elif otlp.is_request(item.data):
+            elif tool_calls.is_conversation(item.data):
+                yield from tool_calls.tool_calls(item, shared, repeats)
+            elif otlp_spans.is_request(item.data):
                 spans.add(item.data)
                 yield from spans.overdue()
             else:
@@ -79,7 +82,7 @@ def _json_events(source: Source, repeats: Repeats) -> Iterator[Item]:
 def _unwrapped(record: Item) -> tuple[dict[str, Any], Iterable[Item]]:
     """A wrapper's shared fields and its records, a batch of CloudEvents, or the record itself."""
     data = record.data
-    if dialects.is_message(data) or conversations.is_conversation(data):
+    if dialects.is_message(data) or tool_calls.is_conversation(data):
         return {}, [record]
     if isinstance(data, list) and data and all(isinstance(each, dict) for each in data):
         return {}, _each(record, "item", data)
@@ -105,6 +108,6 @@ def _each(record: Item, name: str, records: list[Any]) -> Iterator[Item]:
 
 def _can_split(path: tuple[str, ...], before: dict[str, Any]) -> bool:
     is_wrapper = len(path) == 1 and path[0] in _WRAPPERS
-    if is_event(before) or conversations.is_conversation(before):
+    if is_event(before) or tool_calls.is_conversation(before):
         return False
-    return is_wrapper or otlp.can_split(path, before)
+    return is_wrapper or otlp_spans.can_split(path, before)

@@ -5,12 +5,12 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from amends.domain import bounds
+from amends.domain.actions.selection import Listed
+from amends.domain.errors import explain, quoted
+from amends.domain.events.models import Id
+from amends.domain.events.parser import ALIASES
 from amends.formats.items import Item, NotReadable
-from amends.ledger import limits
-from amends.ledger.errors import explain, quoted
-from amends.ledger.events import Id
-from amends.ledger.normalise import ALIASES
-from amends.ledger.selection import Listed
 
 _ALIASES = ALIASES | {"tenant": "tenant_id"}
 
@@ -33,8 +33,8 @@ def listed_in(items: Iterable[Item]) -> list[Listed]:
         except ValueError as error:
             problem = explain(error) if isinstance(error, ValidationError) else error
             raise NotReadable(f"{item.place}: {problem}") from None
-        if len(rows) > limits.PLAN_ACTIONS:
-            raise NotReadable(f"it lists more than {limits.PLAN_ACTIONS:,} actions")
+        if len(rows) > bounds.PLAN_ACTIONS:
+            raise NotReadable(f"it lists more than {bounds.PLAN_ACTIONS:,} actions")
     return rows
 
 

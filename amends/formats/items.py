@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from amends.ledger import cloudevents, exact_json
-from amends.ledger.normalise import ALIASES
+from amends.domain.events import cloudevents
+from amends.domain.events.parser import ALIASES
+from amends.domain.values import exact_json
 
 
 def _names_of(field: str) -> tuple[str, ...]:

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 from typing import IO, cast
 
-from amends.formats.unpacking import Tally, Unpacked
-from amends.ledger import limits
+from amends.domain import bounds
+from amends.formats.gzip_streams import Tally, Unpacked
 
 _BOMS = {
     codecs.BOM_UTF32_LE: "utf-32",
@@ -48,21 +48,21 @@ class Source:
     """A text whose beginning can be looked at before it is read, with bounded lines."""
 
     def __init__(self, text: IO[str]) -> None:
-        self.head = text.read(limits.PIECE_CHARS)
+        self.head = text.read(bounds.PIECE_CHARS)
         self._unread, self._rest = io.StringIO(self.head), text
         self._ahead = self.head  # The text of `_unread`.
         self._is_within_line = False
 
     def pieces(self) -> Iterator[str]:
-        while piece := self._unread.read() or self._rest.read(limits.PIECE_CHARS):
+        while piece := self._unread.read() or self._rest.read(bounds.PIECE_CHARS):
             yield piece
 
     def lines(self) -> Iterator[str]:
         """Of a line past the limit, only one character more than the limit comes."""
-        while line := self._readline(limits.RECORD_CHARS + 1):
+        while line := self._readline(bounds.RECORD_CHARS + 1):
             yield line
             while self._is_within_line:
-                self._readline(limits.PIECE_CHARS)
+                self._readline(bounds.PIECE_CHARS)
 
     def skip_lines(self, blank: re.Pattern[str]) -> int:
         """Pass over the next lines that are a run of `blank`, and count them."""
@@ -73,7 +73,7 @@ class Source:
             end = max(start, self._ahead.rfind("\n", start, stop) + 1)
             count += self._ahead.count("\n", start, end)
             self._unread.seek(end)
-            if stop < len(self._ahead) or stop - end > limits.PIECE_CHARS:
+            if stop < len(self._ahead) or stop - end > bounds.PIECE_CHARS:
                 break
             if not (more := self._rest.read(io.DEFAULT_BUFFER_SIZE)):
                 break
@@ -84,7 +84,7 @@ class Source:
     def rest_of_line(self) -> Iterator[str]:
         """What `lines` would pass over, in pieces."""
         while self._is_within_line:
-            yield self._readline(limits.PIECE_CHARS)
+            yield self._readline(bounds.PIECE_CHARS)
 
     def _readline(self, size: int) -> str:
         line = self._unread.readline(size)

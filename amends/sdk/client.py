@@ -9,25 +9,25 @@ from types import TracebackType
 from typing import Any, Self, TypeVar, cast, overload
 
 from amends.app.settings import Settings
-from amends.ledger import limits
-from amends.ledger.errors import Misuse, quoted, storable
-from amends.ledger.promise import promise_of_tool
-from amends.ledger.redaction import is_redacted
-from amends.sdk import admission
-from amends.sdk.calls import Call, open_call
-from amends.sdk.destinations import address_of, connector
-from amends.sdk.drafts import Draft
-from amends.sdk.fields import Fields, checked, named, usable
-from amends.sdk.hearing import Hearing
-from amends.sdk.outbox import Outbox
-from amends.sdk.receipts import await_through, wait_through
-from amends.sdk.recorder import OnUnavailable, Recorder
-from amends.sdk.running import RunningAction
-from amends.sdk.saved_notices import SavedNotice
-from amends.sdk.snapshots import ending_of_result, first_gap, snapshot
-from amends.sdk.spool import Spool, mark_of
-from amends.sdk.tools import recorded, takes_secret
-from amends.sdk.trails import new_id
+from amends.domain import bounds
+from amends.domain.errors import Misuse, quoted, storable
+from amends.domain.privacy.redaction import is_redacted
+from amends.domain.undo.promises import promise_of_tool
+from amends.sdk.delivery.destinations import address_of, connector
+from amends.sdk.delivery.outbox import Outbox
+from amends.sdk.delivery.receipts import await_through, wait_through
+from amends.sdk.delivery.spool import Spool, mark_of
+from amends.sdk.gate import admission
+from amends.sdk.gate.controls_cache import Hearing
+from amends.sdk.gate.saved_notices import SavedNotice
+from amends.sdk.recording.call_history import new_id
+from amends.sdk.recording.calls import Call, open_call
+from amends.sdk.recording.drafts import Draft
+from amends.sdk.recording.fields import Fields, checked, named, usable
+from amends.sdk.recording.recorder import OnUnavailable, Recorder
+from amends.sdk.recording.running_action import RunningAction
+from amends.sdk.recording.snapshots import ending_of_result, first_gap, snapshot
+from amends.sdk.recording.tools import recorded, takes_secret
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -94,7 +94,7 @@ class Ledger:
 
         def action_for(args: Fields) -> RunningAction:
             key = None if hides_key else args.get("idempotency_key")
-            is_key = type(key) is str and 0 < len(key) <= limits.ID_CHARS and key.isprintable()
+            is_key = type(key) is str and 0 < len(key) <= bounds.ID_CHARS and key.isprintable()
             own = {"idempotency_key": key} | fields if is_key else fields
             return _running(Draft(self._recorder, tool, args, own, None, {}), own)
 
@@ -240,7 +240,7 @@ def _running(draft: Draft, own: Fields) -> RunningAction:
 
 def _tool_name(name: object) -> str:
     """A model may make up any name, and the action must still be recorded."""
-    return storable(str(name), limits.ID_CHARS) or "?"
+    return storable(str(name), bounds.ID_CHARS) or "?"
 
 
 def _stamps(kind: object) -> Fields:

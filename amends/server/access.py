@@ -9,10 +9,10 @@ from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPBearer
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from amends.app.tokens import Keys
-from amends.ledger import limits
-from amends.ledger.errors import Unavailable
-from amends.ledger.tokens import ADMIN, Holder, Right
+from amends.app.admin.tokens import Keys
+from amends.domain import bounds
+from amends.domain.access.tokens import ADMIN, Holder, Right
+from amends.domain.errors import Unavailable
 from amends.server.answers import RETRY_SOON, Refuse
 from amends.server.sessions import COOKIE, Sessions
 
@@ -69,7 +69,7 @@ async def recognise(keys: Keys, name: str) -> Holder | None:
 async def needing_the_log(consequence: str) -> AsyncIterator[None]:
     """Answers 503 if the log is down or slow."""
     try:
-        async with asyncio.timeout(limits.ACKNOWLEDGE_SECONDS):
+        async with asyncio.timeout(bounds.ACKNOWLEDGE_SECONDS):
             yield
     except (Unavailable, TimeoutError):
         message = f"The log does not answer, so {consequence}."

@@ -12,8 +12,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from typing_extensions import TypedDict
 
-from amends.ledger import exact_json
-from amends.ledger.errors import (
+from amends.domain.errors import (
     AmendsError,
     BadQuery,
     Forbidden,
@@ -24,6 +23,7 @@ from amends.ledger.errors import (
     Unanswered,
     Unavailable,
 )
+from amends.domain.values import exact_json
 
 Refuse = Callable[[Request, int, str, Mapping[str, str] | None], Response]
 

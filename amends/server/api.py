@@ -5,14 +5,15 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 
-from amends.app.readiness import Readiness
-from amends.app.receiving import Reception
-from amends.app.tokens import Keys
+from amends.app.admin.tokens import Keys
+from amends.app.ingest.readiness import Readiness
+from amends.app.ingest.receiver import Reception
 from amends.app.wiring import Ledger
-from amends.server import asking_first, console, metrics, openapi, routing, sending, uploading
+from amends.server import console, openapi
 from amends.server.access import Door
 from amends.server.answers import ERRORS, RETRY_SOON, Guarded, Json, answer_errors, refusal
 from amends.server.bodies import Bodies, Lingering
+from amends.server.routes import file_import, gate, ingest, metrics, use_cases
 from amends.server.sessions import Sessions
 
 
@@ -34,11 +35,11 @@ def build(ledger: Ledger, reception: Reception, admin_token: str) -> FastAPI:
     api.add_middleware(Door, keys, sessions, console.refuse)
     api.add_middleware(Guarded)
     api.add_middleware(Lingering)
-    api.include_router(sending.routes(reception, bodies))
-    api.include_router(asking_first.routes(ledger, bodies))
-    api.include_router(uploading.routes(ledger))
+    api.include_router(ingest.routes(reception, bodies))
+    api.include_router(gate.routes(ledger, bodies))
+    api.include_router(file_import.routes(ledger))
     api.include_router(metrics.routes(ledger))
-    api.router.routes += routing.routes(ledger, bodies) + console.routes(ledger, keys, sessions)
+    api.router.routes += use_cases.routes(ledger, bodies) + console.routes(ledger, keys, sessions)
 
     @api.get("/healthz", response_model=dict[str, bool], tags=["monitors"])
     async def is_alive() -> Json:

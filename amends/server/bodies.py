@@ -8,8 +8,8 @@ from contextlib import asynccontextmanager, suppress
 from fastapi import HTTPException, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from amends.ledger import limits
-from amends.ledger.errors import Misuse, TooLarge, quoted
+from amends.domain import bounds
+from amends.domain.errors import Misuse, TooLarge, quoted
 from amends.server.answers import RETRY_SOON
 
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
@@ -26,9 +26,9 @@ class Bodies:
     @asynccontextmanager
     async def read(self, request: Request) -> AsyncIterator[bytearray]:
         """The unpacked body, which counts as in hand until the block ends."""
-        if int(request.headers.get("content-length", 0)) > limits.BODY_BYTES:
+        if int(request.headers.get("content-length", 0)) > bounds.BODY_BYTES:
             raise _too_large()
-        if self._requests >= limits.REQUESTS_IN_FLIGHT:
+        if self._requests >= bounds.REQUESTS_IN_FLIGHT:
             raise _too_busy()
         body = bytearray()
         self._requests += 1
@@ -45,22 +45,22 @@ class Bodies:
             raise HTTPException(415, f"Content-Encoding {quoted(encoding)} is not gzip or deflate.")
         unpacker, sent = None if encoding == "identity" else _Unpacker(), 0
         try:
-            async with asyncio.timeout(limits.BODY_SECONDS):
+            async with asyncio.timeout(bounds.BODY_SECONDS):
                 async for chunk in request.stream():
                     sent += len(chunk)
                     for piece in unpacker.feed(chunk) if unpacker else (chunk,):
                         self._add(body, piece)
-                    if sent > limits.BODY_BYTES:
+                    if sent > bounds.BODY_BYTES:
                         raise _too_large()
         except TimeoutError:
-            raise HTTPException(408, f"The body took over {limits.BODY_SECONDS} s.") from None
+            raise HTTPException(408, f"The body took over {bounds.BODY_SECONDS} s.") from None
         if unpacker and not unpacker.is_whole:
             raise Misuse("The compressed body was cut short. Nothing was stored.")
 
     def _add(self, body: bytearray, piece: bytes) -> None:
-        if len(body) + len(piece) > limits.BODY_BYTES:
+        if len(body) + len(piece) > bounds.BODY_BYTES:
             raise _too_large()
-        if self._bytes + len(piece) > limits.BYTES_IN_FLIGHT:
+        if self._bytes + len(piece) > bounds.BYTES_IN_FLIGHT:
             raise _too_busy()
         body += piece
         self._bytes += len(piece)
@@ -83,7 +83,7 @@ class _Unpacker:
                 if self._members > _MOST_MEMBERS:
                     raise TooLarge(f"The body is more than {_MOST_MEMBERS} gzip files in one.")
             try:
-                yield self._stream.decompress(data, limits.MB)
+                yield self._stream.decompress(data, bounds.MB)
             except zlib.error:
                 raise Misuse("The body is not what its Content-Encoding says.") from None
             data = self._stream.unused_data if self._stream.eof else self._stream.unconsumed_tail
@@ -91,7 +91,7 @@ class _Unpacker:
 
 def _too_large() -> TooLarge:
     return TooLarge(
-        f"The body is over {limits.BODY_BYTES // limits.MB} MB once unpacked. "
+        f"The body is over {bounds.BODY_BYTES // bounds.MB} MB once unpacked. "
         "Nothing was stored. Send smaller batches."
     )
 

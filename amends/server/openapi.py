@@ -8,10 +8,10 @@ from fastapi import APIRouter, FastAPI
 from fastapi.openapi.utils import get_openapi
 from pydantic import TypeAdapter
 
-from amends.app import selections
-from amends.app.calling import UseCase
+from amends.app.queries import selection_params
+from amends.app.use_case_calls import UseCase
 from amends.app.use_cases import USE_CASES
-from amends.ledger.schema import event_schema
+from amends.domain.events.schema import event_schema
 from amends.server.answers import ERRORS
 
 Schema = dict[str, Any]
@@ -100,7 +100,7 @@ def _add(
 def _filters() -> Schema:
     return {
         name: TypeAdapter(kind).json_schema() | ({"description": about} if about else {})
-        for name, (kind, about) in selections.PARAMETERS.items()
+        for name, (kind, about) in selection_params.PARAMETERS.items()
     }
 
 

@@ -9,9 +9,9 @@ import secrets
 from datetime import UTC, datetime
 from functools import cached_property
 
-from amends.app.tokens import Session
-from amends.ledger import limits
-from amends.ledger.tokens import digest
+from amends.app.admin.tokens import Session
+from amends.domain import bounds
+from amends.domain.access.tokens import digest
 
 COOKIE = "amends_session"
 
@@ -21,7 +21,7 @@ class Sessions:
         self._admin_token = admin_token
 
     def begin(self, token_name: str) -> str:
-        ends = int((datetime.now(UTC) + limits.SESSION).timestamp())
+        ends = int((datetime.now(UTC) + bounds.SESSION).timestamp())
         text = f"{token_name}.{ends}.{secrets.token_hex(8)}"
         return f"{text}.{self._sign('session', text)}"
 

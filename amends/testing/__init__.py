@@ -4,8 +4,8 @@ Describe one tool as a `Subject`, and `prove` each of `CASES` in a test of its o
 """
 
 from amends.testing.cases import CASES
-from amends.testing.proving import prove, prove_async
+from amends.testing.failures import Disproved, NotProven
+from amends.testing.runner import prove, prove_async
 from amends.testing.subject import Subject
-from amends.testing.verdicts import Disproved, NotProven
 
 __all__ = ["CASES", "Disproved", "NotProven", "Subject", "prove", "prove_async"]

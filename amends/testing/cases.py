@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 
-from amends.ledger.times import parse_bound, parse_time
-from amends.testing.bench import Bench
-from amends.testing.digests import Digest
+from amends.domain.values.times import parse_bound, parse_time
+from amends.testing.failures import Disproved, NotProven
 from amends.testing.rig import Ending
-from amends.testing.verdicts import Disproved, NotProven
+from amends.testing.steps import Bench
+from amends.testing.system_state import Digest
 
 _PASS_THE_KEY = (
     "Pass `undo.key`, and nothing that differs between attempts, as the provider's idempotency "

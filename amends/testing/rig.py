@@ -9,23 +9,25 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from amends.app import showing, undoing, working
-from amends.app.importing import import_files
+from amends.app.ingest.file_import import import_files
+from amends.app.queries import one_action
+from amends.app.runtime import workers
 from amends.app.settings import Settings
+from amends.app.undo import bulk_undo
 from amends.app.wiring import Ledger, open_ledger
-from amends.compensators.guests import stay_on_this_loop
-from amends.compensators.key_watch import WatchedUndo
-from amends.compensators.toolbox import Toolbox
+from amends.compensators.key_usage import WatchedUndo
+from amends.compensators.registry import Toolbox
+from amends.compensators.transports.user_code import stay_on_this_loop
 from amends.compensators.worker import Worker
-from amends.ledger import exact_json
-from amends.ledger.attempts import Answer
-from amends.ledger.catalog import Catalog
-from amends.ledger.compensation import Undo
-from amends.ledger.decisions import UNDONE, State
-from amends.ledger.errors import Misuse, Unavailable
-from amends.ledger.selection import Selection
+from amends.domain.actions.selection import Selection
+from amends.domain.catalog.model import Catalog
+from amends.domain.errors import Misuse, Unavailable
+from amends.domain.undo.attempts import Answer
+from amends.domain.undo.compensation import Undo
+from amends.domain.undo.decisions import UNDONE, State
+from amends.domain.values import exact_json
+from amends.testing.failures import NotProven
 from amends.testing.subject import Event, Subject
-from amends.testing.verdicts import NotProven
 
 _PATIENCE = "2s"
 
@@ -84,9 +86,11 @@ class Rig:
         async with self._open() as ledger:
             await self._report(ledger, [action, *news])
             tenant = Selection(tenant_id=[action["tenant_id"]])
-            asked = undoing.UndoRequest("amends.testing", [action["action_id"]], tenant, wait=False)
-            planned = await undoing.undo(ledger, asked)
-            await undoing.undo(ledger, replace(asked, expect=planned["open"]))
+            asked = bulk_undo.UndoRequest(
+                "amends.testing", [action["action_id"]], tenant, wait=False
+            )
+            planned = await bulk_undo.undo(ledger, asked)
+            await bulk_undo.undo(ledger, replace(asked, expect=planned["open"]))
             return await self._work(ledger, action, kill)
 
     async def take_over(self, action: Event) -> Ending:
@@ -147,8 +151,8 @@ class Rig:
                 toolbox.held.cancel()
                 await asyncio.wait([toolbox.held])
         else:
-            await working.until_idle(ledger, worker)
-        shown = await showing.show(ledger, action["action_id"], action["tenant_id"])
+            await workers.until_idle(ledger, worker)
+        shown = await one_action.show(ledger, action["action_id"], action["tenant_id"])
         state, reason, detail = shown["undo_state"], shown["reason"], shown["detail"]
         read_key = any(isinstance(u, WatchedUndo) and u.watch.was_read for u in toolbox.attempts)
         return Ending(state, reason, detail, toolbox.attempts, toolbox.answers, read_key)

@@ -14,12 +14,12 @@ from quixstreams import Application
 from quixstreams.sinks import BaseSink
 
 from amends.app.settings import Settings
-from amends.ledger import limits
-from amends.ledger.places import Partition, Topic
-from amends.projections.blocks import joined
-from amends.projections.database import Bounds, Database
-from amends.projections.positions import Positions
-from amends.streams.log import Batch, Stored
+from amends.domain import bounds
+from amends.domain.offsets import Partition, Topic
+from amends.projections.clickhouse.blocks import joined
+from amends.projections.clickhouse.database import Bounds, Database
+from amends.projections.sinks.positions import Positions
+from amends.streams.log.protocol import Batch, Stored
 from amends.streams.projector import project
 from benchmarks import workload
 
@@ -78,7 +78,7 @@ def main(broker: str, topic: str, folder: str, count: int) -> None:
         broker,
         consumer_group=f"{topic}.{Path(folder).name}",
         auto_offset_reset="earliest",
-        commit_every=limits.BATCH_EVENTS,
+        commit_every=bounds.BATCH_EVENTS,
         state_dir=Path(folder, "state"),
         loglevel="WARNING",
         consumer_extra_config={"fetch.queue.backoff.ms": 10},

@@ -18,7 +18,7 @@ from clickhouse_connect.driver import Client
 from mode import CrashingSupervisor
 from pydantic import BaseModel
 
-from amends.ledger import limits
+from amends.domain import bounds
 from benchmarks.workload import TALLY
 
 _TABLE = """
@@ -70,9 +70,9 @@ async def main(broker: str, topic: str, folder: str, count: int) -> None:
         web_enabled=False,
         topic_disable_leader=True,
         agent_supervisor=CrashingSupervisor,
-        stream_buffer_maxsize=2 * limits.BATCH_EVENTS,
-        broker_max_poll_records=limits.BATCH_EVENTS,
-        consumer_max_fetch_size=limits.BATCH_BYTES,
+        stream_buffer_maxsize=2 * bounds.BATCH_EVENTS,
+        broker_max_poll_records=bounds.BATCH_EVENTS,
+        consumer_max_fetch_size=bounds.BATCH_BYTES,
         loop=asyncio.get_running_loop(),
     )
 

@@ -5,10 +5,10 @@ from collections.abc import Collection
 from datetime import datetime
 from functools import partial
 
-from amends.ledger import twins
-from amends.ledger.actions import Action, Key
-from amends.ledger.decisions import UNDONE
-from amends.ledger.orphans import causes, orphan
+from amends.domain.actions.action import Action, Key
+from amends.domain.actions.orphans import causes, orphan
+from amends.domain.undo import duplicates
+from amends.domain.undo.decisions import UNDONE
 from amends.streams.decision_log import Rules
 from amends.streams.state.calls import keys_of
 from amends.streams.state.state import State
@@ -80,8 +80,8 @@ class _Family:
         dependants."""
         tool = self._state.catalog.tool(action.tool)
         return any(
-            twins.covers(by := self._undos[other.key], action)
-            and not twins.began_anew(action, other, by, self.scene, tool)
+            duplicates.covers(by := self._undos[other.key], action)
+            and not duplicates.began_anew(action, other, by, self.scene, tool)
             for other in self.scene.twins(action)
         )
 

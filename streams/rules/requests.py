@@ -5,16 +5,17 @@ from datetime import datetime
 from functools import partial
 from typing import cast
 
-from amends.ledger import call_writes, limits
-from amends.ledger.actions import Action, Key
-from amends.ledger.call_undos import ask_by_id, ask_with_call
-from amends.ledger.claims import Claim, hear, take_back
-from amends.ledger.decisions import Decision, Request
-from amends.ledger.entries import CallAnswer, Member, PlanChunk, PlanSeal, read_entry
-from amends.ledger.events import CallAsked
-from amends.ledger.rulings import Policy
-from amends.ledger.triage import ask, join
-from amends.ledger.verdicts import give
+from amends.domain import bounds
+from amends.domain.actions.action import Action, Key
+from amends.domain.events.models import CallAsked
+from amends.domain.review.verdicts import give
+from amends.domain.undo import call_writes
+from amends.domain.undo.agent_requests import ask_by_id, ask_with_call
+from amends.domain.undo.decisions import Decision, Request
+from amends.domain.undo.entries import CallAnswer, Member, PlanChunk, PlanSeal, read_entry
+from amends.domain.undo.rulings import Policy
+from amends.domain.undo.triage import ask, join
+from amends.domain.undo.undo_messages import Claim, hear, take_back
 from amends.streams.decision_log import Rules
 from amends.streams.state.state import State, encode
 from amends.streams.state.views import StoredScene, StoredUndos
@@ -79,7 +80,7 @@ def _of(claim: Claim, scene: StoredScene, now: datetime) -> Rules:
 
 
 def open_questions(claims: Iterable[Claim], now: datetime) -> list[CallAsked]:
-    recent = (claim.question for claim in claims if now < claim.received + limits.ANSWER_WITHIN)
+    recent = (claim.question for claim in claims if now < claim.received + bounds.ANSWER_WITHIN)
     return [question for question in recent if question and question.reply_id]
 
 
@@ -89,10 +90,10 @@ def answer(question: CallAsked, state: State, now: datetime) -> Iterator[CallAns
     stored = state.store.scan(encode(("call history", *call)))
     claims = [Claim.model_validate_json(text) for _, text in stored]
     keys = call_writes.choose(question, scene.in_call(*call), claims, state.catalog)
-    policy = Policy(state.catalog, limits.ANSWER_WITHIN)  # Any patience gives the same promises.
+    policy = Policy(state.catalog, bounds.ANSWER_WITHIN)  # Any patience gives the same promises.
     found = call_writes.standings(question, keys, claims, scene, StoredUndos(state), policy, now)
-    for start in range(0, len(found) or 1, limits.ANSWERED_WRITES):
-        part = found[start : start + limits.ANSWERED_WRITES]
+    for start in range(0, len(found) or 1, bounds.ANSWERED_WRITES):
+        part = found[start : start + bounds.ANSWERED_WRITES]
         yield CallAnswer(
             reply_id=question.reply_id or "", start=start, total=len(found), writes=part
         )

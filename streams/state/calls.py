@@ -8,10 +8,11 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct, msgpack
 
-from amends.ledger import exact_json, limits
-from amends.ledger.actions import Key
-from amends.ledger.causes import values_in
-from amends.ledger.fold import Folded
+from amends.domain import bounds
+from amends.domain.actions.action import Key
+from amends.domain.actions.causes import values_in
+from amends.domain.actions.fold import Folded
+from amends.domain.values import exact_json
 from amends.streams.state import index
 from amends.streams.state.state import State, encode
 
@@ -66,7 +67,7 @@ def inferred_causes(state: State, action: Folded, call: CallRecord) -> tuple[str
 
 
 def _can_be_a_ref(value: str) -> bool:
-    return len(value) <= limits.ID_CHARS and not _SURROGATE.search(value)
+    return len(value) <= bounds.ID_CHARS and not _SURROGATE.search(value)
 
 
 def writes_after(state: State, call: CallKey, order: bytes) -> Iterator[Key]:

@@ -2,9 +2,9 @@
 
 from msgspec import Struct
 
-from amends.ledger.actions import Key
-from amends.ledger.places import Partition
-from amends.ledger.reports import Report
+from amends.domain.actions.action import Key
+from amends.domain.actions.reports import Report
+from amends.domain.offsets import Partition
 
 
 class FactsHeader(Struct, array_like=True):

@@ -11,14 +11,17 @@ from datetime import datetime, timedelta
 
 from msgspec import msgpack
 
-from amends.ledger import corrections, executions, following, runs, scene
-from amends.ledger.catalog import Catalog
-from amends.ledger.clocks import last_write_place
-from amends.ledger.decisions import CLOSED, PENDING, UNDONE, Decision
-from amends.ledger.fold import Folded, FoldedAction
-from amends.ledger.records import ActionRecord
-from amends.ledger.scene import Label
-from amends.ledger.times import EPOCH
+from amends.domain.actions import related
+from amends.domain.actions.clocks import last_write_place
+from amends.domain.actions.fold import Folded, FoldedAction
+from amends.domain.actions.records import ActionRecord
+from amends.domain.actions.related import Label
+from amends.domain.catalog.model import Catalog
+from amends.domain.proposals import executions, runs
+from amends.domain.review import corrections
+from amends.domain.undo import status_polls
+from amends.domain.undo.decisions import CLOSED, PENDING, UNDONE, Decision
+from amends.domain.values.times import EPOCH
 
 # A write that the log received within this time of its `ts` needs no entry among the late ones.
 PROMPT_MS = 1000
@@ -77,7 +80,7 @@ def effect_labels(action: Folded) -> list[Label]:
     if not (action.has_effect and (action.idempotency_key or action.external_ref)):
         return []
     digest = _digest(action.args or "")
-    return [(*label, digest) for label in scene.effect_labels(action)]
+    return [(*label, digest) for label in related.effect_labels(action)]
 
 
 def opt_out_label(tenant: str, address: str) -> Label:
@@ -86,7 +89,7 @@ def opt_out_label(tenant: str, address: str) -> Label:
 
 def _action_labels(action: Folded, undo: Decision | None, catalog: Catalog) -> list[Label]:
     tenant, call, target = action.tenant_id, action.call_id, action.target
-    labels = scene.labels(action)
+    labels = related.labels(action)
     if action.has_effect:
         labels += effect_labels(action)
         if target:
@@ -106,7 +109,7 @@ def _action_labels(action: Folded, undo: Decision | None, catalog: Catalog) -> l
 
 def _decision_labels(undo: Decision) -> Iterator[Label]:
     yield DECIDED
-    is_followed = undo.check_at or following.is_accepted(undo)
+    is_followed = undo.check_at or status_polls.is_accepted(undo)
     if undo.state in PENDING or is_followed or executions.due(undo):
         yield UNFINISHED
     if (attempt := undo.attempt) and attempt.correction:

@@ -6,12 +6,12 @@ from itertools import islice
 
 from msgspec import Struct, msgpack
 
-from amends.ledger import limits
-from amends.ledger.actions import Key
-from amends.ledger.catalog import Catalog
-from amends.ledger.places import DECISIONS, Offsets, Partition, behind
-from amends.ledger.records import ActionRecord
-from amends.ledger.scene import Label
+from amends.domain import bounds
+from amends.domain.actions.action import Key
+from amends.domain.actions.records import ActionRecord
+from amends.domain.actions.related import Label
+from amends.domain.catalog.model import Catalog
+from amends.domain.offsets import DECISIONS, Offsets, Partition, behind
 from amends.streams.state import index
 from amends.streams.state.store import Changes, Store
 
@@ -128,7 +128,7 @@ class State:
         self.store.write(changes)
 
     def _make_room(self) -> None:
-        if self._recent_bytes > limits.STATE_RECENT_BYTES:
+        if self._recent_bytes > bounds.STATE_RECENT_BYTES:
             self._recent, self._recent_bytes = {}, 0
 
     # The queues

@@ -20,9 +20,9 @@ from rocksdict import (
     WriteBatch,
 )
 
-from amends.ledger import limits
-from amends.ledger.errors import Unavailable
-from amends.projections.turns import WANTED_POLL_SECONDS, Turns
+from amends.domain import bounds
+from amends.domain.errors import Unavailable
+from amends.projections.clickhouse.embedded_lock import WANTED_POLL_SECONDS, Turns
 
 Changes = dict[bytes, bytes | None]  # None deletes the key.
 
@@ -231,14 +231,14 @@ def _options() -> Options:
     tables = BlockBasedOptions()
     tables.set_bloom_filter(10, False)
     tables.set_block_size(16 * 1024)
-    tables.set_block_cache(Cache(limits.STATE_CACHE_BYTES))
+    tables.set_block_cache(Cache(bounds.STATE_CACHE_BYTES))
     options = Options(raw_mode=True)
     options.create_if_missing(True)
     options.set_block_based_table_factory(tables)
     options.set_compression_type(DBCompressionType.lz4())
     # It rewrites each entry fewer times than the default does, and takes more disk meanwhile.
     options.set_compaction_style(DBCompactionStyle.universal())
-    options.set_write_buffer_size(limits.STATE_BUFFER_BYTES)
+    options.set_write_buffer_size(bounds.STATE_BUFFER_BYTES)
     options.set_memtable_whole_key_filtering(True)
     options.set_memtable_prefix_bloom_ratio(0.05)
     options.set_max_open_files(256)

@@ -10,11 +10,17 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from amends.ledger import brakes, call_writes
-from amends.ledger.actions import Key
-from amends.ledger.claims import Claim
-from amends.ledger.decisions import CLOSED, UNDONE, Decision
-from amends.ledger.entries import (
+from amends.domain.actions.action import Key
+from amends.domain.actions.fold import Folded, merge
+from amends.domain.actions.records import ActionRecord, after_decision
+from amends.domain.actions.related import effect_labels
+from amends.domain.actions.reports import Report
+from amends.domain.errors import Unreadable
+from amends.domain.incidents import pauses
+from amends.domain.offsets import Offsets
+from amends.domain.undo import call_writes
+from amends.domain.undo.decisions import CLOSED, UNDONE, Decision
+from amends.domain.undo.entries import (
     CallAnswer,
     Control,
     Entry,
@@ -23,15 +29,10 @@ from amends.ledger.entries import (
     encode_entry,
     read_entry,
 )
-from amends.ledger.errors import Unreadable
-from amends.ledger.fold import Folded, merge
-from amends.ledger.places import Offsets
-from amends.ledger.records import ActionRecord, after_decision
-from amends.ledger.reopening import REOPENED_REASONS
-from amends.ledger.reports import Report
-from amends.ledger.scene import effect_labels
-from amends.projections.writer import clamped, moment
-from amends.streams.log import Batch, Record
+from amends.domain.undo.late_effects import REOPENED_REASONS
+from amends.domain.undo.undo_messages import Claim
+from amends.projections.sinks.log_rows import clamped, moment
+from amends.streams.log.protocol import Batch, Record
 from amends.streams.state import calls, index
 from amends.streams.state.facts import Facts
 from amends.streams.state.state import Queue, State, Task, encode
@@ -221,7 +222,7 @@ def apply_decisions(state: State, batch: Batch) -> list[Decision]:
             received = clamped(message.timestamp)
             records[entry.key].undo = after_decision(undo, entry, raw, message.offset, received)
             counted.append(entry)
-            if brakes.counts(entry):
+            if pauses.counts(entry):
                 changes[BRAKES + at] = raw
 
     changed = list({decision.key: None for decision in counted})

@@ -6,14 +6,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate
 from typing import Any, TypeVar, cast
 
-from amends.ledger import clocks, corrections
-from amends.ledger.actions import Action, Key
-from amends.ledger.catalog import Catalog
-from amends.ledger.decisions import Correction, Decision, Undos
-from amends.ledger.exact_json import meaning
-from amends.ledger.fold import FoldedAction
-from amends.ledger.places import place
-from amends.ledger.scene import Label, Scene
+from amends.domain.actions import clocks
+from amends.domain.actions.action import Action, Key
+from amends.domain.actions.fold import FoldedAction
+from amends.domain.actions.related import Label, Scene
+from amends.domain.catalog.model import Catalog
+from amends.domain.offsets import place
+from amends.domain.review import corrections
+from amends.domain.undo.decisions import Correction, Decision, Undos
+from amends.domain.values.exact_json import meaning
 from amends.streams.state import index
 from amends.streams.state.calls import keys_of
 from amends.streams.state.state import State, encode

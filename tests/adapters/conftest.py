@@ -9,11 +9,11 @@ import pytest
 import pytest_asyncio
 
 from amends import Ledger
-from amends.app.freezing import freeze
-from amends.app.limiting import LimitRequest, set_limit
+from amends.app.gate.freezes import freeze
+from amends.app.gate.limits import LimitRequest, set_limit
 from amends.app.settings import Settings
 from amends.app.wiring import open_ledger
-from amends.ledger.controls import Match
+from amends.domain.gate.controls import Match
 from support.drivers import Driver
 
 CATALOG = """

@@ -19,11 +19,11 @@ from pydantic import BaseModel, field_validator
 
 from amends import Blocked, Failed, current
 from amends.adapters.langchain import RecordTools, record_tools, why_not_run
-from amends.ledger.actions import Key
-from amends.ledger.catalog import UNLISTED
-from amends.ledger.effects import count_effects
-from amends.ledger.errors import Misuse
-from amends.projections.actions import load
+from amends.domain.actions.action import Key
+from amends.domain.actions.effects import count_effects
+from amends.domain.catalog.model import UNLISTED
+from amends.domain.errors import Misuse
+from amends.projections.queries.actions import load
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 

@@ -24,7 +24,7 @@ from pydantic import BaseModel, field_validator
 
 from amends import Blocked, Failed, current
 from amends.adapters.openai_agents import record_tools
-from amends.ledger.errors import Misuse
+from amends.domain.errors import Misuse
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 

@@ -7,7 +7,7 @@ import pytest
 from pydantic import ValidationError
 
 from amends.app.settings import Settings
-from amends.ledger.errors import Misuse
+from amends.domain.errors import Misuse
 from support.certificates import Certificates, pkcs8
 
 KAFKA = "KAFKA=127.0.0.1:1"

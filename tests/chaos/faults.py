@@ -12,10 +12,10 @@ from contextlib import ExitStack, contextmanager
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.admin import NewPartitions
 
-from amends.ledger.places import Topic
-from amends.streams.kafka_access import KafkaAccess
-from amends.streams.kafka_log import KafkaLog
-from amends.streams.kafka_topics import Topics
+from amends.domain.offsets import Topic
+from amends.streams.log.kafka.access import KafkaAccess
+from amends.streams.log.kafka.kafka_log import KafkaLog
+from amends.streams.log.kafka.topics import Topics
 from chaos.fleet import PAIRS, PREFIX, pair
 from support.processes import eventually, kill
 

@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 
-from amends.ledger.errors import Unavailable
+from amends.domain.errors import Unavailable
 from chaos import judge
 from chaos.disk import Embedded
 from support.samples import event

@@ -4,10 +4,10 @@ from contextlib import closing
 from functools import partial
 
 from amends import Undo
-from amends.demo import live
+from amends.demo import live_agents
 from amends.demo import shop as demo_shop
-from amends.demo.books import check_books
-from amends.demo.setting import EXPORT, lay_out
+from amends.demo.project_folder import EXPORT, lay_out
+from amends.demo.reconciliation import check_books
 
 
 def test_the_demo_agrees_with_the_shop_and_its_check_can_fail(amends):
@@ -43,9 +43,13 @@ def test_the_demo_agrees_with_the_shop_and_its_check_can_fail(amends):
 
     with closing(sqlite3.connect(amends.folder / "shop.sqlite")) as shop, shop:
         shop.execute("INSERT INTO refunds SELECT 'again', payment_id, cents FROM refunds LIMIT 1")
-        sent = shop.execute("SELECT body FROM texts WHERE phone = ?", [live.GUEST]).fetchall()
-        assert sent == [(live.RIGHT_TEXT,)]
-        shop.execute("INSERT INTO texts VALUES (NULL, ?, ?)", [live.GUEST, live.WRONG_TEXT])
+        sent = shop.execute(
+            "SELECT body FROM texts WHERE phone = ?", [live_agents.GUEST]
+        ).fetchall()
+        assert sent == [(live_agents.RIGHT_TEXT,)]
+        shop.execute(
+            "INSERT INTO texts VALUES (NULL, ?, ?)", [live_agents.GUEST, live_agents.WRONG_TEXT]
+        )
         demo_shop.book_table(shop, "bk-300", "20:00")
 
     failed = [check["what"] for check in check_books(amends.folder, actions) if not check["agree"]]

@@ -7,10 +7,10 @@ from collections import Counter
 import pytest
 from standardwebhooks import Webhook
 
-from amends.app import drilling, staging
+from amends.app.drill import execution, preparation
+from amends.app.drill.deploys import BAD
 from amends.app.wiring import open_ledger
-from amends.ledger.deploys import BAD
-from amends.ledger.errors import AmendsError, Misuse
+from amends.domain.errors import AmendsError, Misuse
 from support.samples import event, request
 from support.stripe_stand_in import StripeStandIn
 
@@ -20,10 +20,10 @@ def drill(tmp_path, catalog_file):
     async def run(*events, tools=()):
         file = tmp_path / "staging.jsonl"
         file.write_text("\n".join(map(json.dumps, events)))
-        asked = staging.DrillRequest(str(file) if events else None, 1, 4, tools)
-        with staging.throwaway(os.environ | {"AMENDS_CATALOG": str(catalog_file)}) as settings:
+        asked = preparation.DrillRequest(str(file) if events else None, 1, 4, tools)
+        with preparation.throwaway(os.environ | {"AMENDS_CATALOG": str(catalog_file)}) as settings:
             async with open_ledger(settings) as ledger:
-                return await drilling.drill(ledger, await staging.stage(ledger, asked))
+                return await execution.drill(ledger, await preparation.stage(ledger, asked))
 
     return run
 

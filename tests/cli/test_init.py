@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from amends.app import drafting
-from amends.ledger.errors import AmendsError
+from amends.app.catalog import catalog_init
+from amends.domain.errors import AmendsError
 from support.samples import event
 
 CHARGE = event("a", "charge_card", args={"cents": 4217, "cvv": "s3cr3t"}, result={"id": "pay-77"})
@@ -26,7 +26,9 @@ def test_a_draft_has_no_effect_until_it_is_uncommented(amends, catalog_file):
 
 
 async def init(driver, path):
-    return drafting.write(path, await drafting.draft(driver.ledger, driver.ledger.catalog.tools))
+    return catalog_init.write(
+        path, await catalog_init.draft(driver.ledger, driver.ledger.catalog.tools)
+    )
 
 
 async def test_it_only_appends_and_adds_nothing_twice(ledger, catalog_file):

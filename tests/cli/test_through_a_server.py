@@ -16,7 +16,7 @@ import pytest
 from amends.app import local_socket
 from amends.app.settings import Settings
 from amends.cli import main as cli
-from amends.ledger import limits
+from amends.domain import bounds
 from support.processes import free_port, kill
 from support.samples import event, proposed
 from support.servers import Server
@@ -185,7 +185,7 @@ def test_through_a_server_causes_span_files_and_an_approved_run_is_waited_for(
 def test_a_list_longer_than_a_page_is_fetched_whole(amends, run, monkeypatch):
     server = Server(amends)
     server.ask("/v1/events", [event(f"a{n}", second=n) for n in range(6)])
-    monkeypatch.setattr(limits, "LISTED_ACTIONS", 2)
+    monkeypatch.setattr(bounds, "LISTED_ACTIONS", 2)
 
     answer = json.loads(run("actions", "--limit", "5", "--json", **server.settings)[1])
 

@@ -9,9 +9,9 @@ from types import SimpleNamespace
 import pytest
 
 from amends import Undo
-from amends.compensators import guests, imports
-from amends.compensators.toolbox import Toolbox
-from amends.ledger.catalog import Catalog
+from amends.compensators.registry import Toolbox
+from amends.compensators.transports import imports, user_code
+from amends.domain.catalog.model import Catalog
 
 stage = None
 
@@ -85,22 +85,22 @@ async def test_one_tools_functions_share_a_loop_and_so_can_share_a_client():
 
 
 async def test_a_tool_that_blocks_every_loop_gets_no_more_of_them(monkeypatch):
-    monkeypatch.setattr(guests, "_STUCK_SECONDS", 0.01)
+    monkeypatch.setattr(user_code, "_STUCK_SECONDS", 0.01)
 
     async def blocks():
         await notes_its_loop(None)
         hangs(None)
 
-    calls = [asyncio.ensure_future(guests.on_guest_loop(blocks(), "greedy")) for _ in range(20)]
+    calls = [asyncio.ensure_future(user_code.on_guest_loop(blocks(), "greedy")) for _ in range(20)]
     await asyncio.wait(calls, timeout=0.5)
     stage.release.set()
     await asyncio.gather(*calls)
 
-    assert 1 < len(set(stage.loops)) <= guests.LOOPS_PER_TOOL
+    assert 1 < len(set(stage.loops)) <= user_code.LOOPS_PER_TOOL
 
 
 async def test_a_tool_whose_calls_never_return_gets_no_more_threads(monkeypatch):
-    monkeypatch.setattr(guests, "HUNG_THREADS_PER_TOOL", 1)
+    monkeypatch.setattr(user_code, "HUNG_THREADS_PER_TOOL", 1)
     hanging = {"undo": here(notes_its_loop), "inspect": here(hangs), "timeout": "0.1s"}
     tools = toolbox(leaky=hanging, other=hanging)
 

@@ -5,15 +5,16 @@ from datetime import timedelta
 
 import pytest
 
-from amends.compensators import agenda
-from amends.ledger import attempts, executions
-from amends.ledger.catalog import Catalog
-from amends.ledger.decisions import Attempt, Origin, Run, Undos
-from amends.ledger.errors import AmendsError, Unavailable
-from amends.ledger.rulings import Policy
-from amends.ledger.scene import Scene
-from amends.ledger.selection import Selection
-from amends.ledger.triage import join, rule_on
+from amends.compensators.scheduling import undo_scheduler
+from amends.domain.actions.related import Scene
+from amends.domain.actions.selection import Selection
+from amends.domain.catalog.model import Catalog
+from amends.domain.errors import AmendsError, Unavailable
+from amends.domain.proposals import executions
+from amends.domain.undo import attempts
+from amends.domain.undo.decisions import Attempt, Origin, Run, Undos
+from amends.domain.undo.rulings import Policy
+from amends.domain.undo.triage import join, rule_on
 from amends.streams.decision_log import DecisionLog
 from support.provider import Hang
 from support.samples import (
@@ -315,7 +316,7 @@ def test_an_undo_that_is_blocked_between_attempts_does_not_stay_running(
 
 
 async def test_a_blocked_undo_whose_hold_lapses_is_settled(ledger, provider, monkeypatch):
-    monkeypatch.setattr(agenda, "_SWEEP_PAUSE", timedelta(days=-1))
+    monkeypatch.setattr(undo_scheduler, "_SWEEP_PAUSE", timedelta(days=-1))
     provider.script["later"] = [402, 402]
     await ledger.send(
         event("hold", call_id="c", status="held"), event("later", second=1, call_id="c")
@@ -331,7 +332,7 @@ async def test_a_blocked_undo_whose_hold_lapses_is_settled(ledger, provider, mon
 
 def test_a_cycle_that_leads_through_a_twins_turn_is_broken():
     in_doubt, dependant, its_twin = action("a"), action("b", 1), action("c", 2)
-    waiting = agenda.Agenda()
+    waiting = undo_scheduler.Agenda()
     waiting.block(in_doubt, [dependant.key], firm=[its_twin.key])
     waiting.block(dependant, [its_twin.key], firm=[])
     waiting.block(its_twin, [in_doubt.key], firm=[in_doubt.key])

@@ -12,11 +12,11 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import amends
-from amends.app import working
+from amends.app.runtime import workers
 from amends.compensators.executor import Executor
-from amends.compensators.key_watch import WatchedUndo
+from amends.compensators.key_usage import WatchedUndo
 from amends.compensators.worker import Worker
-from amends.ledger.errors import AmendsError
+from amends.domain.errors import AmendsError
 from support.provider import LOSE_REPLY
 from support.samples import event, proposed, request
 
@@ -122,7 +122,7 @@ async def test_after_a_kill_only_a_function_that_had_read_its_key_is_called_agai
             await doomed.rest(0.02)
     await doomed.step()
 
-    await working.until_idle(ledger.ledger, later(kind, ledger, timedelta(hours=1)))
+    await workers.until_idle(ledger.ledger, later(kind, ledger, timedelta(hours=1)))
 
     assert [calls.count(name) for name in names] == [2, 1]
     await doomed._tasks.stop()
@@ -142,7 +142,7 @@ async def test_a_retry_that_waited_past_the_keys_lifetime_calls_only_if_inspect_
     await ledger.undo()
     await ledger.judge("retry", "blind", *looks, wait=False)
 
-    await working.until_idle(ledger.ledger, later(Worker, ledger, timedelta(hours=25)))
+    await workers.until_idle(ledger.ledger, later(Worker, ledger, timedelta(hours=25)))
 
     assert await ledger.states() == {
         "blind": "unknown: key_expired",

@@ -6,10 +6,10 @@ from decimal import Decimal
 import pytest
 
 import amends
-from amends.compensators.toolbox import Toolbox
-from amends.ledger import exact_json
-from amends.ledger.catalog import Catalog
-from amends.ledger.errors import Misuse
+from amends.compensators.registry import Toolbox
+from amends.domain.catalog.model import Catalog
+from amends.domain.errors import Misuse
+from amends.domain.values import exact_json
 
 behaviour = None
 

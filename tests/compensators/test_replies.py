@@ -3,11 +3,11 @@
 import pytest
 
 import amends
-from amends.compensators import replies
-from amends.compensators.http import Endpoint
-from amends.compensators.python import Function
-from amends.compensators.toolbox import Toolbox
-from amends.ledger.catalog import Catalog
+from amends.compensators.registry import Toolbox
+from amends.compensators.transports import replies
+from amends.compensators.transports.http import Endpoint
+from amends.compensators.transports.python import Function
+from amends.domain.catalog.model import Catalog
 
 FAILURES = [
     {"ok": False},

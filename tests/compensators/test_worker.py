@@ -7,10 +7,12 @@ from decimal import Decimal
 import pytest
 from standardwebhooks import Webhook
 
-from amends.app import scoping, showing, waiting, working
-from amends.ledger.entries import encode_entry
-from amends.ledger.errors import Unavailable
-from amends.ledger.places import Topic
+from amends.app.queries import one_action, scopes
+from amends.app.runtime import workers
+from amends.app.undo import completion
+from amends.domain.errors import Unavailable
+from amends.domain.offsets import Topic
+from amends.domain.undo.entries import encode_entry
 from support.processes import free_port
 from support.provider import LOSE_REPLY, Hang
 from support.samples import event, reported, request, undo, update
@@ -64,7 +66,7 @@ async def test_a_provider_that_cannot_be_reached_has_changed_nothing(add_tool, o
     await ledger.send(event("a", "down"))
 
     assert (await ledger.undo())["states"] == {"failed": 1}
-    assert "hunter2" not in str(await showing.show(ledger.ledger, "a", None))
+    assert "hunter2" not in str(await one_action.show(ledger.ledger, "a", None))
 
 
 async def test_a_call_is_signed_and_its_result_and_every_step_are_recorded(open_driver, provider):
@@ -88,7 +90,7 @@ async def test_a_call_is_signed_and_its_result_and_every_step_are_recorded(open_
         Decimal("7.5"),
         "ana",
     )
-    timeline = (await showing.show(ledger.ledger, "a", None))["timeline"]
+    timeline = (await one_action.show(ledger.ledger, "a", None))["timeline"]
     assert [moment["event"] for moment in timeline] == [
         "recorded", "requested", "started", "unknown", "started", "finished",
     ]  # fmt: skip
@@ -126,7 +128,7 @@ async def test_an_earlier_step_waits_until_a_stuck_later_one_is_settled(ledger, 
     provider.script["hotel"] = [500, 500]
     await ledger.send(event("flight", call_id="trip"), event("hotel", second=1, call_id="trip"))
     assert (await ledger.undo())["states"] == {"requested": 1, "unknown": 1}
-    shown = await showing.show(ledger.ledger, "flight", None)
+    shown = await one_action.show(ledger.ledger, "flight", None)
     assert shown["detail"] == "it waits for hotel (unknown)"
 
     await ledger.send(reported("hotel", "reversed"))
@@ -185,7 +187,7 @@ async def test_a_worker_that_is_woken_as_it_is_stopped_still_stops(ledger):
 async def test_a_wait_for_workers_elsewhere_ends_while_other_undos_go_on(ledger):
     await ledger.send(event("a"))
     await ledger.undo(name="nov-5")
-    [seal] = await scoping.seals_of(ledger.ledger, "nov-5")
+    [seal] = await scopes.seals_of(ledger.ledger, "nov-5")
 
     async def other_undos():
         for n in itertools.count():
@@ -193,7 +195,7 @@ async def test_a_wait_for_workers_elsewhere_ends_while_other_undos_go_on(ledger)
 
     noise = asyncio.create_task(other_undos())
     await asyncio.wait_for(
-        waiting.wait_for(ledger.ledger, None, [seal.plan_id], 1, waiting.unwatched), 60
+        completion.wait_for(ledger.ledger, None, [seal.plan_id], 1, completion.unwatched), 60
     )
 
     assert noise.cancel()
@@ -287,7 +289,7 @@ async def test_a_flaky_log_loses_no_answer_and_doubles_no_effect(
     monkeypatch.setattr(ledger.ledger.log, "append", flaky)
     worker = ledger.ledger.worker()
     while not worker.idle:
-        await working.patiently(worker.step)
+        await workers.patiently(worker.step)
         await worker.rest(0.02)
     monkeypatch.undo()
 
@@ -319,7 +321,7 @@ async def test_a_success_that_comes_after_the_timeout_still_settles_it(
     ledger = await open_driver()
     provider.script["a"] = [hang := Hang()]
     await ledger.send(event("a", "wire"), request("a"))
-    running = asyncio.create_task(working.keep_calling(worker := ledger.ledger.worker()))
+    running = asyncio.create_task(workers.keep_calling(worker := ledger.ledger.worker()))
 
     await becomes(ledger, "a", "unknown: timeout")
     hang.release.set()

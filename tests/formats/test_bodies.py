@@ -4,12 +4,12 @@ import json
 
 import pytest
 
-from amends.app import body_reader
+from amends.app.ingest import body_reader
+from amends.domain import bounds
+from amends.domain.access.tokens import ADMIN, Holder
+from amends.domain.errors import Misuse, TooLarge
 from amends.formats.bodies import Body
-from amends.formats.late_spans import RecentSpans
-from amends.ledger import limits
-from amends.ledger.errors import Misuse, TooLarge
-from amends.ledger.tokens import ADMIN, Holder
+from amends.formats.otlp.late_spans import RecentSpans
 from support.reading import data
 
 GOOD = '{"action_id": "g", "tool": "t"}'
@@ -72,7 +72,7 @@ def test_an_object_that_is_no_export_is_refused():
 
 
 def test_a_body_that_comes_to_too_much_is_refused_and_not_remembered(monkeypatch):
-    monkeypatch.setattr(limits, "LOADED_BODY_BYTES", 50_000)
+    monkeypatch.setattr(bounds, "LOADED_BODY_BYTES", 50_000)
 
     with pytest.raises(TooLarge, match="events and rejects"):
         send(*(span(n, 99, PAY) for n in range(1, 20)), resource={"amends.note": "x" * 5000})
@@ -108,7 +108,7 @@ def test_one_senders_spans_say_nothing_of_anothers():
 
 @pytest.mark.parametrize(("limit", "value"), [("SPANS_AROUND", 2), ("SPAN_BYTES_REMEMBERED", 3000)])
 def test_the_oldest_spans_are_forgotten_to_make_room(monkeypatch, limit, value):
-    monkeypatch.setattr(limits, limit, value)
+    monkeypatch.setattr(bounds, limit, value)
     send(*(span(n, 9, PAY) for n in (1, 2, 3)))
 
     assert [each["action_id"][-1] for each in send(span(9, 0, {"session.id": "s"}))] == ["2", "3"]

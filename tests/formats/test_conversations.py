@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from amends.ledger import limits
+from amends.domain import bounds
 from support.reading import data
 
 ARGS = '{"n": 1.50}'
@@ -180,7 +180,7 @@ def test_a_trace_that_is_not_understood_is_refused_and_not_read_as_empty(convers
 
 
 def test_too_many_loose_messages_are_refused_together_and_not_read_in_part(monkeypatch):
-    monkeypatch.setattr(limits, "RECORD_CHARS", 1000)
+    monkeypatch.setattr(bounds, "RECORD_CHARS", 1000)
 
     [problem] = data("\n".join(map(json.dumps, Chat.calls(("x", "pay")) * 20)))
 

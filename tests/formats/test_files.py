@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from amends.domain import bounds
 from amends.formats.items import NotReadable
-from amends.ledger import limits
 from support.reading import data, items
 
 ROWS = [
@@ -72,7 +72,7 @@ def test_an_array_that_was_cut_short_says_so():
 
 
 def test_an_overlong_line_is_refused_and_the_next_is_read(monkeypatch):
-    monkeypatch.setattr(limits, "RECORD_CHARS", 200)
+    monkeypatch.setattr(bounds, "RECORD_CHARS", 200)
 
     first, *rest = data(json.dumps({"x": "y" * 1000}) + "\n" + LINES)
 

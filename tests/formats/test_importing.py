@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from amends.app import asking
-from amends.app.importing import import_files
-from amends.ledger import limits
-from amends.ledger.errors import AmendsError, Misuse
+from amends.app.ingest.file_import import import_files
+from amends.app.queries import many_actions
+from amends.domain import bounds
+from amends.domain.errors import AmendsError, Misuse
 from support.samples import event, request
 
 PUBLIC_DATA = Path(__file__).parents[3] / "shared" / "data"
@@ -29,7 +29,7 @@ async def test_loading_a_file_twice_changes_no_count_not_even_of_rejects(ledger,
 
     assert (answer["accepted"], answer["rejected"]) == (2, 1)
     assert (await ledger.radius())["actions"] == 2
-    assert (await asking.list_rejects(ledger.ledger, 10))["total"] == 1
+    assert (await many_actions.list_rejects(ledger.ledger, 10))["total"] == 1
 
 
 async def test_history_never_asks_for_an_undo_or_proposes_an_action(ledger, load, provider):
@@ -81,7 +81,7 @@ async def test_a_redacted_field_reaches_no_stored_file(ledger, load, tmp_path):
     await load(ledger, event("a", "pay", args=args), event("b", "pay", args=args, ts="never"))
 
     stored = b"".join(p.read_bytes() for p in (tmp_path / "data").rglob("*") if p.is_file())
-    [reject] = (await asking.list_rejects(ledger.ledger, 10))["rejects"]
+    [reject] = (await many_actions.list_rejects(ledger.ledger, 10))["rejects"]
     for place in (stored.decode("latin-1"), reject["raw"]):
         assert (args["note"] in place, args["card"] in place) == (True, False)
 
@@ -125,20 +125,20 @@ def test_a_bomb_of_bad_lines_is_given_up_and_the_answer_says_why(amends):
 
     answer = amends.json("import", amends.write("bomb.gz", bomb * 3), status=3)
 
-    assert answer["rejected"] < 2 * limits.GZIP_SPARE_REJECTS
+    assert answer["rejected"] < 2 * bounds.GZIP_SPARE_REJECTS
     assert "gzip bomb" in answer["first_rejects"][-1]["reason"]
 
 
 async def test_an_export_that_is_packed_as_tightly_as_a_bomb_is_loaded(
     ledger, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(limits, "GZIP_SPARE_BYTES", limits.MB)
+    monkeypatch.setattr(bounds, "GZIP_SPARE_BYTES", bounds.MB)
     text = "\n".join(json.dumps(event(f"a{n}", result="x" * 100_000)) for n in range(50))
     (tmp_path / "tight.gz").write_bytes(packed := gzip.compress(text.encode()))
 
     answer = await import_files(ledger.ledger, [str(tmp_path / "tight.gz")], {})
 
-    assert len(text) > limits.GZIP_RATIO * len(packed)
+    assert len(text) > bounds.GZIP_RATIO * len(packed)
     assert (answer["accepted"], answer["rejected"]) == (50, 0)
 
 

@@ -7,10 +7,10 @@ import sys
 
 import pytest
 
-from amends.ledger import limits
-from amends.ledger.catalog import Catalog
-from amends.ledger.normalise import normalise
-from amends.ledger.shortening import encode_to_fit
+from amends.domain import bounds
+from amends.domain.catalog.model import Catalog
+from amends.domain.events.parser import normalise
+from amends.domain.events.truncation import encode_to_fit
 from support.reading import data
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces RLIMIT_AS")
@@ -65,7 +65,7 @@ def test_an_export_larger_than_the_memory_is_streamed():
     ("start", "filling"), [(b"{}\n", b"\0"), (b"[", b" "), (b"action_id\n", b"\n")]
 )
 def test_a_gzip_bomb_of_gigabytes_is_given_up(start, filling):
-    bomb = gzip.compress(start) + gzip.compress(filling * limits.MB) * 8000
+    bomb = gzip.compress(start) + gzip.compress(filling * bounds.MB) * 8000
 
     assert "as a gzip bomb does" in last_item_under_a_cap(bomb)
 
@@ -88,7 +88,7 @@ def test_a_result_is_kept_up_to_the_last_level_that_an_event_may_have(levels, is
 
 
 def test_an_overlong_item_of_an_array_does_not_cost_the_next(monkeypatch):
-    monkeypatch.setattr(limits, "RECORD_CHARS", 200)
+    monkeypatch.setattr(bounds, "RECORD_CHARS", 200)
 
     problem, row = data(json.dumps([{"x": '"]}' * 100_000}, {"action_id": "a"}]))
 

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from amends.formats.otlp import Spans
-from amends.ledger import limits
+from amends.domain import bounds
+from amends.formats.otlp.spans import Spans
 from support.reading import data
 
 TRACE = "ab" * 16
@@ -146,8 +146,8 @@ def test_an_export_past_the_limit_of_a_record_gives_the_same_actions(monkeypatch
     for n in range(1, 400, 2):
         spans += [tool(n, parent=n + 1), span(n + 1, {"gen_ai.conversation.id": f"c{n}"})]
     resource = {"amends.tenant_id": "t"}
-    monkeypatch.setattr(limits, "RECORD_CHARS", 5000)
-    monkeypatch.setattr(limits, "SPANS_AROUND", 3)
+    monkeypatch.setattr(bounds, "RECORD_CHARS", 5000)
+    monkeypatch.setattr(bounds, "SPANS_AROUND", 3)
 
     rows = data(json.dumps(export(*spans, resource=resource), indent=indent))
 
@@ -156,7 +156,7 @@ def test_an_export_past_the_limit_of_a_record_gives_the_same_actions(monkeypatch
 
 def test_spans_are_not_streamed_before_their_resource_is_known(monkeypatch):
     batch = {"scopeSpans": [{"spans": [tool()] * 50}], "resource": {}}
-    monkeypatch.setattr(limits, "RECORD_CHARS", 5000)
+    monkeypatch.setattr(bounds, "RECORD_CHARS", 5000)
 
     [problem] = data(json.dumps({"resourceSpans": [batch]}))
 

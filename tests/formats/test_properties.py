@@ -9,18 +9,18 @@ from unittest.mock import patch
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from amends.domain import bounds
+from amends.domain.catalog.model import Catalog
+from amends.domain.errors import Unreadable
+from amends.domain.events.parser import normalise, read_event
+from amends.domain.events.rejects import without_secrets
+from amends.domain.events.truncation import encode_to_fit
+from amends.domain.values.json_size import Gauge
 from amends.formats.files import DAMAGE
 from amends.formats.items import NotReadable
-from amends.formats.json_files import json_records
+from amends.formats.json.records import json_records
 from amends.formats.text import Source
-from amends.ledger import limits
-from amends.ledger.catalog import Catalog
-from amends.ledger.errors import Unreadable
-from amends.ledger.gauging import Gauge
-from amends.ledger.normalise import normalise, read_event
-from amends.ledger.rejects import without_secrets
-from amends.ledger.shortening import encode_to_fit
-from amends.ledger.spreadsheets import actions_as_csv
+from amends.text.spreadsheets import actions_as_csv
 from support.reading import data, items
 
 CATALOG = Catalog.parse('[tools.pay]\nclass = 3\nredact = ["args.card"]')
@@ -92,7 +92,7 @@ def test_rows_come_back_the_same_in_any_layout_wherever_the_pieces_end(rows, siz
     layouts += ["\ufeff" + "\r\n".join(map(json.dumps, rows))]
     layouts += ["\r\n".join(json.dumps(row, indent=1).replace("\n", "\r\n") for row in rows)]
 
-    with patch.object(limits, "PIECE_CHARS", size):
+    with patch.object(bounds, "PIECE_CHARS", size):
         for text in layouts:
             assert [item.data for item in json_records(Source(io.StringIO(text)))] == rows
 

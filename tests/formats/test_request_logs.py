@@ -6,12 +6,12 @@ from itertools import chain, zip_longest
 
 import pytest
 
-from amends.formats import repeats
+from amends.domain import bounds
+from amends.domain.catalog.model import Catalog
+from amends.formats.conversations import request_logs
+from amends.formats.conversations.request_logs import Repeats
 from amends.formats.files import read_items
-from amends.formats.repeats import Repeats
 from amends.formats.text import Source, open_text
-from amends.ledger import limits
-from amends.ledger.catalog import Catalog
 
 RANDOM, COUNTED = "call_Zq81kLm{who}{n}", "call_0"
 either_id = pytest.mark.parametrize("call_id", [RANDOM, COUNTED])
@@ -268,8 +268,8 @@ def test_a_call_keeps_the_version_of_the_request_that_made_it(order):
 
 
 def test_what_is_remembered_is_bounded_and_what_is_forgotten_keeps_its_id(monkeypatch):
-    monkeypatch.setattr(repeats, "STEPS_REMEMBERED", 20)
-    monkeypatch.setattr(limits, "BATCH_BYTES", 2000)
+    monkeypatch.setattr(request_logs, "STEPS_REMEMBERED", 20)
+    monkeypatch.setattr(bounds, "BATCH_BYTES", 2000)
     logs = [proxied(conversation(RANDOM, who), who) for who in range(30)]
 
     found = reports(interleaved(*logs))

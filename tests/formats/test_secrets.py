@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from amends.app.loading import Load
-from amends.ledger.catalog import Catalog
-from amends.ledger.normalise import normalise
-from amends.ledger.rejects import Reject
+from amends.app.ingest.loader import Load
+from amends.domain.catalog.model import Catalog
+from amends.domain.events.parser import normalise
+from amends.domain.events.rejects import Reject
 from support.reading import items
 
 CARD = "4242424242424242"

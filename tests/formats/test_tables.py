@@ -1,6 +1,6 @@
 import pytest
 
-from amends.ledger.catalog import Catalog
+from amends.domain.catalog.model import Catalog
 from support.reading import data, items
 
 CATALOG = Catalog.parse('[tools.pay]\nclass = 3\namount = "{args.amount}"')

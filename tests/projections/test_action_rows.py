@@ -8,22 +8,23 @@ from itertools import permutations
 import pytest
 from msgspec.structs import astuple
 
-from amends.ledger import limits
-from amends.ledger.actions import Action, Key
-from amends.ledger.catalog import Catalog
-from amends.ledger.clocks import last_write_place
-from amends.ledger.entries import encode_entry
-from amends.ledger.events import STATUSES, ActionRecorded, ActionUpdated
-from amends.ledger.fold import FoldedAction, fold, merge
-from amends.ledger.records import ActionRecord, after_decision
-from amends.ledger.reports import Report, report_of
-from amends.ledger.selection import Selection
-from amends.ledger.times import EPOCH, LATEST
-from amends.projections import actions, incidents, links, radius, selecting, standings
-from amends.projections.action_rows import blocks
-from amends.projections.blocks import Block
-from amends.projections.database import Bounds, Database
-from amends.projections.selecting import Scope
+from amends.domain import bounds
+from amends.domain.actions.action import Action, Key
+from amends.domain.actions.clocks import last_write_place
+from amends.domain.actions.fold import FoldedAction, fold, merge
+from amends.domain.actions.records import ActionRecord, after_decision
+from amends.domain.actions.reports import Report, report_of
+from amends.domain.actions.selection import Selection
+from amends.domain.catalog.model import Catalog
+from amends.domain.events.models import STATUSES, ActionRecorded, ActionUpdated
+from amends.domain.undo.entries import encode_entry
+from amends.domain.values.times import EPOCH, LATEST
+from amends.projections.clickhouse.blocks import Block
+from amends.projections.clickhouse.database import Bounds, Database
+from amends.projections.queries import actions, decided_actions, incidents, links, radius
+from amends.projections.sinks.action_rows import blocks
+from amends.projections.sql import selections
+from amends.projections.sql.selections import Scope
 from support import sql_fold
 from support.samples import BY_A_PERSON, NOON, after, event, key, undo
 
@@ -168,7 +169,7 @@ async def test_rows_in_any_order_leave_one_right_row_that_each_of_its_times_find
         assert undos == {name: each.undo.decision for name, each in latest.items() if each.undo}
         for second in {*SECONDS, 1, 61, 7200}:
             start, end = after(second), after(second + 0.25)
-            keys, _ = await selecting.oldest(database, Scope(Selection(from_=start, to=end)), 999)
+            keys, _ = await selections.oldest(database, Scope(Selection(from_=start, to=end)), 999)
             assert keys == [
                 name
                 for name, action in sorted(folded.items(), key=lambda e: (e[1].ts, e[1].place))
@@ -204,7 +205,9 @@ async def test_a_decision_at_any_time_is_stored(database, at):
     await database.insert(*blocks([ActionRecord(*key("a"), undo=standing)]))
 
     assert await actions.with_undos(database, [key("a")]) == ({}, {key("a"): decision})
-    [row], _ = await standings.find(database, Scope(Selection()), Catalog(), ["review"], "deadline")
+    [row], _ = await decided_actions.find(
+        database, Scope(Selection()), Catalog(), ["review"], "deadline"
+    )
     assert row.key == key("a")
 
 
@@ -236,7 +239,7 @@ async def test_a_short_and_a_long_list_find_the_same(database):
     records = [record_of(event("a", external_ref="r")), record_of(event("b", **linked))]
     await database.insert(*blocks(records))
 
-    for size in (0, limits.PAIRS_INLINE):
+    for size in (0, bounds.PAIRS_INLINE):
         absent = [key(f"x{n}") for n in range(size)]
         found = await actions.load(database, [key("a"), *absent])
         assert list(found) == [key("a")]

@@ -1,9 +1,9 @@
 import pytest
 
-from amends.app.asking import run_sql
-from amends.ledger.errors import AmendsError, BadQuery
-from amends.ledger.tokens import Holder
-from amends.projections import analyst
+from amends.app.queries.many_actions import run_sql
+from amends.domain.access.tokens import Holder
+from amends.domain.errors import AmendsError, BadQuery
+from amends.projections.queries import analyst
 from support.samples import event
 
 EPOCH = 1772452800

@@ -4,10 +4,10 @@ from decimal import Decimal
 
 import pytest
 
-from amends.app import asking, showing
-from amends.ledger import exact_json
-from amends.ledger.errors import Misuse
-from amends.ledger.events import STATUSES
+from amends.app.queries import many_actions, one_action
+from amends.domain.errors import Misuse
+from amends.domain.events.models import STATUSES
+from amends.domain.values import exact_json
 from support.samples import after, event, update
 
 DAY = 86_400
@@ -90,7 +90,7 @@ async def test_an_action_comes_back_whole_with_its_digits_and_odd_text(either_da
 
     assert (row["action_id"], row["region"], str(row["amount"])) == (name, "eu", "0.10")
     assert exact_json.as_text(row["result"]) == result
-    assert (await showing.show(either_database.ledger, name, None))["action"]["ts"] == after(0)
+    assert (await one_action.show(either_database.ledger, name, None))["action"]["ts"] == after(0)
 
 
 async def test_a_result_of_any_json_type_comes_back_as_it_was_sent(ledger):
@@ -207,11 +207,11 @@ async def test_the_view_shows_an_action_the_same_whether_it_was_reported_once_or
     full = event("a", "pay", call_id="c", result=[1], observed_by=["b", "a"], caused_by="x", mine=1)
     full |= {"amount": "1.5", "pivot": True, "window_until": "9999-12-31", "new_state": {"s": 1}}
     await ledger.send(full)
-    once = await asking.run_sql(ledger.ledger, "SELECT * FROM agent_actions")
+    once = await many_actions.run_sql(ledger.ledger, "SELECT * FROM agent_actions")
 
     await ledger.send(full)
 
-    assert (await asking.run_sql(ledger.ledger, "SELECT * FROM agent_actions"))["rows"] == once[
+    assert (await many_actions.run_sql(ledger.ledger, "SELECT * FROM agent_actions"))[
         "rows"
-    ]
+    ] == once["rows"]
     assert dict(zip(once["columns"], once["rows"][0], strict=True))["amount"] == "1.5"

@@ -5,9 +5,10 @@ from collections import Counter
 from datetime import UTC, datetime, timedelta
 from itertools import product
 
-from amends.app import asking, charting, monitoring, reviews
-from amends.ledger.selection import EVERYTHING, Selection
-from amends.ledger.times import EPOCH
+from amends.app.queries import charts, health, many_actions
+from amends.app.review import review_queue as review_queue_views
+from amends.domain.actions.selection import EVERYTHING, Selection
+from amends.domain.values.times import EPOCH
 from support.samples import after, event, reported, request, update
 
 
@@ -39,7 +40,7 @@ async def test_the_chart_the_counters_and_the_queue_agree_with_the_actions(eithe
         await driver.work()
         rows = await driver.actions()
 
-        chart = await charting.activity(ledger, window)
+        chart = await charts.activity(ledger, window)
         step = timedelta(seconds=chart["step_seconds"])
         drawn = {
             (e["prompt_version"], n): c
@@ -52,7 +53,7 @@ async def test_the_chart_the_counters_and_the_queue_agree_with_the_actions(eithe
         )
 
         stats, in_a_window = [
-            await asking.stats(ledger, s) for s in (EVERYTHING, Selection(from_=EPOCH))
+            await many_actions.stats(ledger, s) for s in (EVERYTHING, Selection(from_=EPOCH))
         ]
         assert stats | {"as_of": 0, "selection": 0} == in_a_window | {"as_of": 0, "selection": 0}
         assert Counter(
@@ -63,7 +64,7 @@ async def test_the_chart_the_counters_and_the_queue_agree_with_the_actions(eithe
             }
         ) == Counter((str(a["ts"].date()), str(a["class"])) for a in rows)
 
-        lines = (await reviews.outline(ledger, EVERYTHING))["items"]
+        lines = (await review_queue_views.outline(ledger, EVERYTHING))["items"]
         queued = {
             (a["tenant_id"], a["action_id"], a["tool"]) for a in rows if a["undo_state"] == "review"
         }
@@ -85,13 +86,13 @@ async def test_a_page_that_is_found_by_the_hourly_counts_is_a_part_of_the_whole_
         assert [row["ts"] for row in whole] == sorted(row["ts"] for row in whole)
         for limit, offset in product((0, 3), (0, 2, 99)):
             asked = Selection(**selection), False, limit, offset
-            page = await asking.list_actions(ledger.ledger, *asked)
+            page = await many_actions.list_actions(ledger.ledger, *asked)
             assert (page["actions"], page["total"]) == (whole[offset : offset + limit], len(whole))
 
 
 async def test_an_hour_whose_only_action_turns_out_to_be_earlier_is_empty(ledger):
     async def counts():
-        chart = await charting.activity(
+        chart = await charts.activity(
             ledger.ledger, Selection(from_=after(-86_400 * 3), to=after(3600))
         )
         return [(n, count) for n, count in enumerate(chart["lanes"][0]["counts"]) if count]
@@ -111,7 +112,7 @@ async def test_the_queue_is_by_each_tools_deadline_and_an_overdue_item_is_a_prob
     await driver.send(event("s", "slow"), event("usual", "sms", 1), event("q", "quick", 2))
     await driver.undo()
 
-    lines = (await reviews.outline(driver.ledger, EVERYTHING))["items"]
+    lines = (await review_queue_views.outline(driver.ledger, EVERYTHING))["items"]
 
     items = (await driver.queue()).values()
     assert [(i["action_id"], i["overdue"]) for i in lines] == [
@@ -120,7 +121,7 @@ async def test_the_queue_is_by_each_tools_deadline_and_an_overdue_item_is_a_prob
         ("s", False),
     ]
     assert [i["deadline"] for i in lines] == [i["deadline"] for i in items]
-    assert (await monitoring.status(driver.ledger))["problems"] == [
+    assert (await health.status(driver.ledger))["problems"] == [
         "1 review overdue",
         "3 irreversible actions that someone asked to undo",
     ]
@@ -128,12 +129,12 @@ async def test_the_queue_is_by_each_tools_deadline_and_an_overdue_item_is_a_prob
 
 async def test_a_role_that_nobody_runs_lags_by_the_age_of_what_it_has_not_seen(ledger):
     await ledger.settle(event("a"))
-    assert not any((await monitoring.health(ledger.ledger))["lag_seconds"].values())
+    assert not any((await health.health(ledger.ledger))["lag_seconds"].values())
     await ledger.plan("a", expect=1, wait=False)
     began = datetime.now(UTC)
     await ledger.send(event("b"))
 
-    found = await monitoring.health(ledger.ledger)
+    found = await health.health(ledger.ledger)
 
     lag, waited = found["lag_seconds"], (datetime.now(UTC) - began).total_seconds()
     assert found["behind"]["projector"] == 1
@@ -145,7 +146,7 @@ async def test_a_drawing_has_causes_and_dependants_and_ends_at_a_cycle(ledger):
     links = {"a": "d", "b": ["a", "absent"], "c": "b", "d": "c"}
     await ledger.send(*(event(name, caused_by=cause) for name, cause in links.items()))
 
-    drawn = await charting.lineage(ledger.ledger, "b")
+    drawn = await charts.lineage(ledger.ledger, "b")
 
     assert {node["action_id"]: node["tool"] for node in drawn["nodes"]} == {
         **dict.fromkeys("abcd", "reserve"),

@@ -1,8 +1,8 @@
 import pytest
 
-from amends.ledger.errors import Misuse
-from amends.projections import migrations
-from amends.projections.blocks import Block
+from amends.domain.errors import Misuse
+from amends.projections.clickhouse import migrations
+from amends.projections.clickhouse.blocks import Block
 from support.samples import event
 
 

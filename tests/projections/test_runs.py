@@ -2,9 +2,9 @@
 
 import pytest
 
-from amends.ledger.actions import AUTHOR_FIELDS
-from amends.ledger.effects import count_effects
-from amends.projections import actions
+from amends.domain.actions.action import AUTHOR_FIELDS
+from amends.domain.actions.effects import count_effects
+from amends.projections.queries import actions
 from support.samples import after, event, key
 
 

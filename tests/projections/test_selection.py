@@ -3,10 +3,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from pydantic import ValidationError
 
-from amends.app import asking
-from amends.app.importing import read_id_list
-from amends.ledger.errors import AmendsError
-from amends.ledger.selection import IdList, Listed, Selection
+from amends.app.ingest.file_import import read_id_list
+from amends.app.queries import many_actions
+from amends.domain.actions.selection import IdList, Listed, Selection
+from amends.domain.errors import AmendsError
 from support.samples import event, reported, update
 
 MATCHES = {
@@ -138,11 +138,11 @@ async def test_the_six_counters(either_database, provider):
     )
     await ledger.undo()
     await ledger.judge("done", "stuck")
-    scope = await asking.scope_of(ledger.ledger, Selection())
+    scope = await many_actions.scope_of(ledger.ledger, Selection())
 
-    stats = await asking.stats(ledger.ledger, Selection(tenant_id=["default"]))
-    by_tenant = (await asking.stats(ledger.ledger, Selection(), ["tenant_id"]))["groups"]
-    [(_, later)] = await asking.counters.count(
+    stats = await many_actions.stats(ledger.ledger, Selection(tenant_id=["default"]))
+    by_tenant = (await many_actions.stats(ledger.ledger, Selection(), ["tenant_id"]))["groups"]
+    [(_, later)] = await many_actions.counters.count(
         ledger.ledger.database, scope, (), now + timedelta(2)
     )
 

@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 import pytest
 
-from amends.ledger.errors import Unavailable
+from amends.domain.errors import Unavailable
 from support.clickhouse_front import PASSWORD, USER
 
 ENCODED = quote(PASSWORD, safe="")

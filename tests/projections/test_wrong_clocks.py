@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
-from amends.app import showing
+from amends.app.queries import one_action
 from support.samples import event, request, update
 
 
@@ -29,7 +29,7 @@ async def test_a_report_from_the_future_is_flagged_and_found_at_both_times(eithe
     assert await around(ledger, 0) == {"right": False, "once": True, "twice": True}
     assert await around(ledger, 600) == {"once": True}
     assert await around(ledger, 300) == {}
-    shown = (await showing.show(ledger.ledger, "once"))["action"]
+    shown = (await one_action.show(ledger.ledger, "once"))["action"]
     assert shown["ts_in_future"]
     assert shown["received_at"] < from_now(0) < shown["ts"]
 

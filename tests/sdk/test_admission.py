@@ -6,11 +6,11 @@ import threading
 import pytest
 
 from amends import AmendsError, Blocked
-from amends.app import freezing, limiting
+from amends.app.gate import freezes, limits
 from amends.app.settings import Settings
 from amends.app.wiring import open_gate
-from amends.ledger.controls import Match
-from amends.sdk.to_log import ToLog
+from amends.domain.gate.controls import Match
+from amends.sdk.delivery.log_destination import ToLog
 from support.processes import eventually
 
 MONEY = ('amount = "{args.usd}"', 'currency = "USD"')
@@ -45,8 +45,8 @@ def cap(on_gate):
     """Set a limit in dollars, and say what it has used."""
 
     def set_(amount):
-        asked = limiting.LimitRequest("cap", "ana", Match(), str(amount), "USD")
-        return on_gate(lambda gate: limiting.set_limit(gate, asked))["limits"][0]["used"]
+        asked = limits.LimitRequest("cap", "ana", Match(), str(amount), "USD")
+        return on_gate(lambda gate: limits.set_limit(gate, asked))["limits"][0]["used"]
 
     return set_
 
@@ -130,7 +130,7 @@ def test_a_freeze_that_is_heard_while_a_write_is_recorded_stops_it(
 
     def slowly(destination, events):
         monkeypatch.undo()
-        on_gate(lambda gate: freezing.freeze(gate, [Match()], False, True, "ana", None))
+        on_gate(lambda gate: freezes.freeze(gate, [Match()], False, True, "ana", None))
         eventually(lambda: sdk._recorder.word_for(action._draft.fields).frozen)
         return send(destination, events)
 

@@ -6,10 +6,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from amends import AmendsError, Failed
-from amends.ledger import limits
-from amends.ledger.errors import Unavailable
-from amends.sdk import calls
-from amends.sdk.following import look_up
+from amends.domain import bounds
+from amends.domain.errors import Unavailable
+from amends.sdk.recording import calls
+from amends.sdk.undo_status import look_up
 from support.samples import update
 from support.servers import Server
 
@@ -62,9 +62,9 @@ def test_later_turns_see_and_undo_earlier_writes_by_every_way(
     assert [call["action"]["args"]["slot"] for call in provider.calls] == ["other", "b", "a"]
 
     with first.call("long") as call:
-        for _ in range(limits.ANSWERED_WRITES + 1):
+        for _ in range(bounds.ANSWERED_WRITES + 1):
             first.record(tool="sms")
-    assert len(call.summary()["final"]) == limits.ANSWERED_WRITES + 1
+    assert len(call.summary()["final"]) == bounds.ANSWERED_WRITES + 1
 
 
 def test_each_turn_takes_the_next_write_before_any_worker_has_run(sdk):
@@ -205,7 +205,7 @@ def test_in_an_outage_a_turn_can_undo_only_its_own_writes(open_sdk, nowhere, tmp
 def test_on_kafka_without_a_worker_it_fails_and_does_not_find_nothing(open_sdk, kafka, monkeypatch):
     sdk = open_sdk({"AMENDS_KAFKA": kafka})
     write(sdk, "a")
-    monkeypatch.setattr(limits, "SDK_SECONDS", 2)
+    monkeypatch.setattr(bounds, "SDK_SECONDS", 2)
 
     with pytest.raises(AmendsError, match="No worker answered"):
         cancel(sdk)

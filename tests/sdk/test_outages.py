@@ -10,8 +10,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from amends import AmendsError, Blocked, current
-from amends.ledger import limits
-from amends.sdk.saved_notices import SavedNotice
+from amends.domain import bounds
+from amends.sdk.gate.saved_notices import SavedNotice
 from support.processes import eventually, free_port
 
 
@@ -21,7 +21,7 @@ class Gateway(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.notice = (200, {"freezes": []})
-        self.answer, self.most_bytes, self.events = None, limits.BODY_BYTES, []
+        self.answer, self.most_bytes, self.events = None, bounds.BODY_BYTES, []
         self.settings = {"AMENDS_URL": f"http://127.0.0.1:{self.server_port}"}
 
 
@@ -180,7 +180,7 @@ def test_block_does_not_cost_a_write_that_has_run_its_result(open_sdk, gateway, 
 def test_a_destination_that_refuses_or_never_answers_lets_the_tool_run(
     open_sdk, spooled, monkeypatch, setting, hangs
 ):
-    monkeypatch.setattr(limits, "SDK_SECONDS", 0.3)
+    monkeypatch.setattr(bounds, "SDK_SECONDS", 0.3)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         address = f"127.0.0.1:{silent.getsockname()[1] if hangs else free_port()}"
         sdk = open_sdk({setting: f"http://{address}" if setting == "AMENDS_URL" else address})
@@ -203,7 +203,7 @@ def test_without_a_spool_no_write_runs_and_what_has_happened_waits_in_memory(
     open_sdk, gateway, catalog_file, monkeypatch, caplog, trouble
 ):
     more = {"AMENDS_SPOOL": str(catalog_file / "spool")} if trouble == "no folder" else {}
-    monkeypatch.setattr(limits, "SPOOL_BYTES", 0)
+    monkeypatch.setattr(bounds, "SPOOL_BYTES", 0)
     gateway.answer = (503, b"")
     sdk = open_sdk(gateway.settings | more)
 
@@ -296,7 +296,7 @@ def test_a_token_that_may_listen_and_not_send_stops_writes_though_reads_are_spoo
 
 def test_a_write_whose_record_cannot_be_read_does_not_run(sdk, monkeypatch):
     action = sdk.action("reserve", prior_state="x" * 2000)
-    monkeypatch.setattr(limits, "EVENT_BYTES", 1000)
+    monkeypatch.setattr(bounds, "EVENT_BYTES", 1000)
 
     with pytest.raises(Blocked, match="cannot be read as an event"), action:
         pytest.fail("it ran")

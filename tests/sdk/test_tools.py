@@ -12,7 +12,7 @@ import pytest
 from pydantic import BaseModel, SecretStr
 
 from amends import AmendsError, Failed, current
-from amends.ledger import limits
+from amends.domain import bounds
 
 CARD = "4242424242424242"
 
@@ -268,7 +268,7 @@ def test_an_oversized_or_too_deep_result_is_shortened_and_still_gives_its_ref(
 ):
     add_tool("export", 2, 'ref = "{result.id}"')
     deep = functools.reduce(lambda inner, _: [inner], range(5000), [])
-    results = [{"id": "e1", "rows": "x" * 3 * limits.MB}, deep]
+    results = [{"id": "e1", "rows": "x" * 3 * bounds.MB}, deep]
     export = open_sdk().tool(lambda n: results[n], name="export")
 
     assert export(0) is results[0]
@@ -319,7 +319,7 @@ def test_nor_does_it_hide_a_ref_that_is_given_as_a_field(sdk, latest):
 
 
 def test_a_fault_in_recording_does_not_reach_the_tools_caller(sdk, monkeypatch, caplog):
-    monkeypatch.setattr("amends.sdk.outbox.prepare", lambda raw, catalog: 1 / 0)
+    monkeypatch.setattr("amends.sdk.delivery.outbox.prepare", lambda raw, catalog: 1 / 0)
 
     assert sdk.tool(lambda: "done", name="reserve")() == "done"
     assert "lost to a ZeroDivisionError" in caplog.text

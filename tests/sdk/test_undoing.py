@@ -6,7 +6,7 @@ from contextlib import suppress
 import pytest
 
 from amends import AmendsError, Failed
-from amends.app import showing
+from amends.app.queries import one_action
 from support.provider import Hang
 from support.samples import reported
 from support.servers import Server
@@ -218,7 +218,7 @@ async def test_two_effects_under_one_id_go_to_a_person_who_sees_both(till, ledge
     await ledger.work()
 
     [(action_id, state)] = (await ledger.states()).items()
-    timeline = (await showing.show(ledger.ledger, action_id, None))["timeline"]
+    timeline = (await one_action.show(ledger.ledger, action_id, None))["timeline"]
     assert (state, provider.calls) == ("review: conflict", [])
     assert {moment["ref"] for moment in timeline} == {None, "pi_1", "pi_2"}
 

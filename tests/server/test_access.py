@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from amends.ledger.tokens import Holder, Keyring, TokenCreated, TokenRevoked
+from amends.domain.access.tokens import Holder, Keyring, TokenCreated, TokenRevoked
 from support.samples import event, reported, request
 from support.servers import ADMIN
 

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from amends.ledger import limits
+from amends.domain import bounds
 from support.processes import eventually, peak_megabytes
 from support.samples import event
 from support.servers import ADMIN
@@ -102,16 +102,16 @@ def test_a_redacted_field_is_stored_nowhere_and_a_reject_is_kept(server, tenant)
 
 
 def bomb(megabytes):
-    packer, zeros = zlib.compressobj(wbits=31), bytes(limits.MB)
+    packer, zeros = zlib.compressobj(wbits=31), bytes(bounds.MB)
     first = packer.compress(zeros) + packer.flush(zlib.Z_FULL_FLUSH)
     return first + (packer.compress(zeros) + packer.flush(zlib.Z_FULL_FLUSH)) * megabytes
 
 
 TOO_MUCH = {
-    "declared": lambda first: (first + b" " * limits.BODY_BYTES, {}),
-    "chunked": lambda first: (iter([first, *[b" " * limits.MB] * 32]), {"Connection": "close"}),
+    "declared": lambda first: (first + b" " * bounds.BODY_BYTES, {}),
+    "chunked": lambda first: (iter([first, *[b" " * bounds.MB] * 32]), {"Connection": "close"}),
     "a bomb": lambda first: (gzip.compress(first) + bomb(8000), {"Content_Encoding": "gzip"}),
-    "too many": lambda first: (first + b"{}\n" * limits.BODY_EVENTS, {}),
+    "too many": lambda first: (first + b"{}\n" * bounds.BODY_EVENTS, {}),
 }
 
 
@@ -156,15 +156,15 @@ def test_no_body_is_the_servers_fault(server, body, path, kind):
 
 def test_when_too_much_is_in_hand_it_says_to_come_back_and_then_takes_more(server, tenant):
     head = f"POST /v1/events HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {ADMIN}\r\n"
-    head += f"Content-Length: {limits.BODY_BYTES}\r\n\r\n"
+    head += f"Content-Length: {bounds.BODY_BYTES}\r\n\r\n"
 
     with ExitStack() as stack:
         senders = []
-        for _ in range(limits.BYTES_IN_FLIGHT // limits.BODY_BYTES + 1):
+        for _ in range(bounds.BYTES_IN_FLIGHT // bounds.BODY_BYTES + 1):
             senders.append(
                 stack.enter_context(socket.create_connection(("127.0.0.1", server.port)))
             )
-            senders[-1].sendall(head.encode() + b" " * (limits.BODY_BYTES - 10))
+            senders[-1].sendall(head.encode() + b" " * (bounds.BODY_BYTES - 10))
         [turned_away, *_], _, _ = select.select(senders, [], [], 90)
         answer = turned_away.recv(1000).lower()
 

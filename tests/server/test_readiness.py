@@ -7,10 +7,10 @@ from contextlib import closing, contextmanager
 
 import pytest
 
-from amends.app.readiness import Readiness
-from amends.app.receiving import Reception
-from amends.ledger.errors import Unavailable
-from amends.ledger.places import Topic
+from amends.app.ingest.readiness import Readiness
+from amends.app.ingest.receiver import Reception
+from amends.domain.errors import Unavailable
+from amends.domain.offsets import Topic
 
 
 @contextmanager
@@ -30,7 +30,7 @@ def read_only(ledger, monkeypatch):
 
 @contextmanager
 def locked_as_by_a_restore(ledger, monkeypatch):
-    monkeypatch.setattr("amends.streams.sqlite_log._PROBE_MS", 10)
+    monkeypatch.setattr("amends.streams.log.sqlite_log._PROBE_MS", 10)
     with closing(sqlite3.connect(ledger.settings.log_path)) as db:
         db.execute("BEGIN IMMEDIATE")
         yield
@@ -52,7 +52,7 @@ def dead_reader(reception):
 
 
 async def test_each_fault_is_noticed_and_passes_with_nothing_written(ledger, monkeypatch):
-    monkeypatch.setattr("amends.ledger.limits.CONTROLS_CACHE_SECONDS", 0)
+    monkeypatch.setattr("amends.domain.bounds.CONTROLS_CACHE_SECONDS", 0)
     ledger = ledger.ledger
     before = await ledger.log.ends()
 
@@ -84,5 +84,5 @@ async def test_a_failed_append_counts_until_one_succeeds_or_some_time_has_passed
     await log.check_writable()
 
     await fail()
-    monkeypatch.setattr("amends.streams.log.FAILED_APPEND_SECONDS", 0)
+    monkeypatch.setattr("amends.streams.log.protocol.FAILED_APPEND_SECONDS", 0)
     await log.check_writable()

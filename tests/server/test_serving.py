@@ -16,9 +16,10 @@ import pytest
 import urllib3
 
 from amends import Ledger
-from amends.app.receiving import Body, Reception
-from amends.ledger import limits, tokens
-from amends.ledger.errors import Unavailable
+from amends.app.ingest.receiver import Body, Reception
+from amends.domain import bounds
+from amends.domain.access import tokens
+from amends.domain.errors import Unavailable
 from support.certificates import Certificates
 from support.clickhouse_front import Front
 from support.processes import children, eventually, is_running, kill, listening
@@ -147,7 +148,7 @@ async def test_a_reader_that_takes_too_long_is_replaced_and_nothing_is_stored(le
 
     with closing(Reception(ledger.ledger)) as reception:
         with monkeypatch.context() as patched:
-            patched.setattr(limits, "READ_SECONDS", 0)
+            patched.setattr(bounds, "READ_SECONDS", 0)
             with pytest.raises(Unavailable, match="in time"):
                 await reception.receive(tokens.ADMIN, body("late"))
         await reception.receive(tokens.ADMIN, body("next"))

@@ -5,8 +5,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from amends.ledger import limits, sign_outs
-from amends.ledger.tokens import Keyring, TokenRevoked
+from amends.domain import bounds
+from amends.domain.access import sign_outs
+from amends.domain.access.tokens import Keyring, TokenRevoked
 from amends.server.sessions import Sessions
 from support.processes import kill
 from support.samples import event
@@ -84,7 +85,7 @@ def test_sign_outs_are_forgotten_once_they_have_run_out_and_not_by_one_wrong_clo
     def sign_out_at(hour):
         at = start + timedelta(hours=hour)
         keyring.fold(
-            TokenRevoked(sha256=str(hour), session_runs_out=at + limits.SESSION, at=at, by="vi")
+            TokenRevoked(sha256=str(hour), session_runs_out=at + bounds.SESSION, at=at, by="vi")
         )
 
     for hour in [*range(3000), 100_000]:
@@ -98,7 +99,7 @@ def test_no_sign_out_is_forgotten_while_its_cookie_could_still_be_used():
     ended, now = sign_outs.SignOuts(), datetime(2026, 3, 2, tzinfo=UTC)
 
     for n in range(many := 2 * sign_outs.ALWAYS_KEPT):
-        ended.add(str(n), now + timedelta(seconds=n), now + limits.SESSION)
+        ended.add(str(n), now + timedelta(seconds=n), now + bounds.SESSION)
 
     assert len(ended) == many
 
@@ -120,7 +121,7 @@ def test_a_change_needs_what_only_this_sessions_pages_know(server, tenant):
 def test_a_cookie_that_was_altered_or_has_run_out_names_nobody(monkeypatch):
     sessions = Sessions(ADMIN)
     cookie = sessions.begin("viewers-hash")
-    monkeypatch.setattr(limits, "SESSION", timedelta(seconds=-1))
+    monkeypatch.setattr(bounds, "SESSION", timedelta(seconds=-1))
     others = [cookie.replace("viewers-hash", "admin"), sessions.begin("viewers-hash"), "", "é.é"]
 
     assert Sessions(ADMIN).read(cookie).token_name == "viewers-hash"

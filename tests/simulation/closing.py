@@ -1,6 +1,6 @@
 """The closing audit: once all has settled, the ledger's answers against what really happened."""
 
-from amends.ledger.places import AGENT_TOPICS, source
+from amends.domain.offsets import AGENT_TOPICS, source
 from amends.streams.state import index
 from simulation.story import CATALOG
 from simulation.world import Broken

@@ -6,16 +6,17 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
-from amends.app import wiring, working
-from amends.app.faust_jobs import faust_jobs
+from amends.app import wiring
+from amends.app.runtime import workers
+from amends.app.runtime.faust_jobs import faust_jobs
 from amends.app.settings import Settings
 from amends.compensators.executor import Executor
-from amends.compensators.python import Function
-from amends.compensators.toolbox import Toolbox
+from amends.compensators.registry import Toolbox
+from amends.compensators.transports.python import Function
 from amends.compensators.worker import Worker
-from amends.ledger.roles import STREAM_ROLES, Role
-from amends.streams.gate import Gate
-from amends.streams.log import PositionLost
+from amends.domain.roles import STREAM_ROLES, Role
+from amends.streams.gate.gate import Gate
+from amends.streams.log.protocol import PositionLost
 from amends.streams.pipeline import Pipeline
 from amends.streams.state.folders import StoreFolders
 from amends.streams.state.store import Store
@@ -158,8 +159,8 @@ class Fleet:
             jobs = faust_jobs(ledger, roles, callers, None)
         else:
             jobs = [
-                working.every_tick(ledger.pipeline.keep_up),
-                *map(working.keep_calling, callers),
+                workers.every_tick(ledger.pipeline.keep_up),
+                *map(workers.keep_calling, callers),
             ]
         try:
             await asyncio.gather(*jobs)

@@ -1,7 +1,7 @@
 """Kafka's consumer groups, and a Faust agent in one."""
 
-from amends.ledger.places import FACTS
-from amends.streams.log import Batch
+from amends.domain.offsets import FACTS
+from amends.streams.log.protocol import Batch
 from simulation.loop import PROCESS
 
 

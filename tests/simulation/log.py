@@ -4,9 +4,9 @@ import json
 import re
 from collections import Counter, defaultdict
 
-from amends.ledger.errors import Unavailable
-from amends.ledger.places import FACTS, Partition, Topic
-from amends.streams.log import Batch, PositionLost, Stored
+from amends.domain.errors import Unavailable
+from amends.domain.offsets import FACTS, Partition, Topic
+from amends.streams.log.protocol import Batch, PositionLost, Stored
 from simulation.loop import end_early
 
 PARTITIONS = dict.fromkeys(Topic, 1) | {Topic.ACTIONS: 3}

@@ -6,7 +6,7 @@ import itertools
 from collections import deque
 from contextvars import Context, ContextVar, copy_context
 
-from amends.ledger.errors import AmendsError
+from amends.domain.errors import AmendsError
 
 PROCESS = ContextVar("process", default=None)
 

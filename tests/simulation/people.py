@@ -5,15 +5,17 @@ The use cases are mostly SQL. In their place, a command shows the published rows
 
 from contextlib import suppress
 
-from amends.app import freezing, requesting, working
-from amends.app.freshness import freshen
-from amends.ledger import verdicts
-from amends.ledger.decisions import QUEUED, is_open
-from amends.ledger.entries import Member, PlanSeal, chunks, encode_entry
-from amends.ledger.errors import AmendsError
-from amends.ledger.places import Topic
-from amends.ledger.triage import ask
-from amends.streams.log import batched
+from amends.app.gate import freezes
+from amends.app.queries.freshness import freshen
+from amends.app.runtime import workers
+from amends.app.undo import confirmation
+from amends.domain.errors import AmendsError
+from amends.domain.offsets import Topic
+from amends.domain.review import verdicts
+from amends.domain.undo.decisions import QUEUED, is_open
+from amends.domain.undo.entries import Member, PlanSeal, chunks, encode_entry
+from amends.domain.undo.triage import ask
+from amends.streams.log.protocol import batched
 from simulation.loop import Process
 from simulation.story import SECONDS
 
@@ -46,7 +48,7 @@ class People:
 
     async def release_brakes(self):
         for incident in self._auditor.record.incidents_to_resume():
-            await freezing.control(self._fleet.open(()), "resume", "ops", None, incident=incident)
+            await freezes.control(self._fleet.open(()), "resume", "ops", None, incident=incident)
 
     def _run(self, command):
         name = f"person-{len(self._commands) + 1}"
@@ -70,7 +72,7 @@ class People:
         else:
             keys = [key for key, each in scene.actions.items() if each.prompt_version == "v2"]
         terms = {"incident": dice.choice(INCIDENTS), "max_failures": dice.choice([1, 5])}
-        request = requesting.new_request(by, None, review=dice.random() < 0.15, **terms)
+        request = confirmation.new_request(by, None, review=dice.random() < 0.15, **terms)
         members = [
             Member.of(undo)
             for undo in (undos[key] for key in keys)
@@ -91,7 +93,7 @@ class People:
                 return
             self._provider.undo_by_hand(effect)
         outcome = "compensated" if verdict == "done" else None
-        request = requesting.new_request(by, None, verdict=verdict, outcome=outcome)
+        request = confirmation.new_request(by, None, verdict=verdict, outcome=outcome)
         edits = {key: {} for key in keys}
         proposals = verdicts.propose(edits, request, scene, undos, ledger.policy).values()
         if not any(proposal.obstacle for proposal in proposals):
@@ -100,9 +102,9 @@ class People:
     async def _brake(self, ledger, by, dice):
         incident = dice.choice([None, None, *INCIDENTS])
         with suppress(AmendsError):
-            await freezing.control(ledger, "pause", by, None, incident=incident)
+            await freezes.control(ledger, "pause", by, None, incident=incident)
         await self._world.wait(2, 8)
-        await freezing.control(ledger, "resume", by, None, incident=incident)
+        await freezes.control(ledger, "resume", by, None, incident=incident)
 
     async def _read(self, ledger, by, dice):
         asked = self._world.now
@@ -122,4 +124,4 @@ async def _commit(ledger, request, members):
     for values in (*batched(map(encode_entry, chunks(request.id, members))), [encode_entry(seal)]):
         await ledger.log.append(Topic.DECISIONS, values)
     if ledger.pipeline.own:
-        await working.until_idle(ledger, ledger.worker())
+        await workers.until_idle(ledger, ledger.worker())

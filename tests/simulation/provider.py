@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import dataclass
 
-from amends.ledger.compensation import Accepted, Busy, Failed, Outcome
+from amends.domain.undo.compensation import Accepted, Busy, Failed, Outcome
 from simulation.story import CATALOG, TIMEOUT, Effect
 
 _TROUBLES = ["declined", "declined", "busy", "dropped", "reply lost", "reply lost"]

@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 
-from amends.ledger.places import DECISIONS
+from amends.domain.offsets import DECISIONS
 
 
 class Record:

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from amends.app import working
-from amends.ledger.places import Partition, Topic
-from amends.ledger.roles import Role
-from amends.streams.log import PositionLost
+from amends.app.runtime import workers
+from amends.domain.offsets import Partition, Topic
+from amends.domain.roles import Role
+from amends.streams.log.protocol import PositionLost
 from simulation import seams
 from simulation.auditor import Auditor
 from simulation.closing import Closing, as_rows
@@ -131,9 +131,9 @@ class _Run:
         new = self.fleet.tables = Tables()
         self.log.cuts.clear()
         ledger = self.fleet.open(tuple(Role), "new")
-        await working.until_idle(ledger, ledger.worker(watch=True))
+        await workers.until_idle(ledger, ledger.worker(watch=True))
         if self.has_proposals:
-            await working.until_idle(ledger, ledger.executor())
+            await workers.until_idle(ledger, ledger.executor())
         if (self.auditor.record.decisions, self.auditor.calls) != before:
             raise Broken("replay decides", "a replay of the log has added to it")
         if as_rows(new.actions.values()) != as_rows(old.actions.values()):

@@ -3,18 +3,18 @@
 from datetime import timedelta
 from types import SimpleNamespace
 
-from amends.compensators import calls, executor, worker
-from amends.ledger import attempts, objections, triage
-from amends.ledger.brakes import Brakes, counts
-from amends.ledger.decisions import CLOSED, Decision, Request
-from amends.ledger.entries import PlanChunk, PlanSeal, encode_entry
-from amends.projections.positions import Positions
+from amends.compensators import calls_in_flight, executor, worker
+from amends.domain.incidents.pauses import Brakes, counts
+from amends.domain.undo import attempts, objections, triage
+from amends.domain.undo.decisions import CLOSED, Decision, Request
+from amends.domain.undo.entries import PlanChunk, PlanSeal, encode_entry
+from amends.projections.sinks.positions import Positions
 from amends.streams import decision_log, pipeline, refill
 from amends.streams.decider import Decider
 from amends.streams.decision_log import DecisionLog, Writer
 from amends.streams.pipeline import Pipeline
 from amends.streams.processor import Processor
-from amends.streams.rules import closings, orphans, requests
+from amends.streams.rules import closed_undos, orphans, requests
 from amends.streams.state import calls as call_records
 from amends.streams.state import index, updates
 from amends.streams.state.state import Queue, State
@@ -92,7 +92,7 @@ def no_keyless_call_in_doubt(real, action, tool, *more):
     return real(action, tool.model_copy(update={"idempotent": True}), *more)
 
 
-@switches_off(calls.Calls, "_make")
+@switches_off(calls_in_flight.Calls, "_make")
 async def lateness_check(real, made, call):
     await real(_with_a_stopped_clock(made), call)
 
@@ -196,7 +196,7 @@ def said_undone_goes_to_a_person(real, *arguments):
     return (ruling for ruling in real(*arguments) if ruling.reason != "said_undone")
 
 
-does_nothing(closings, "reopen", "reopen")
+does_nothing(closed_undos, "reopen", "reopen")
 
 
 # Bounces
@@ -218,7 +218,7 @@ does_nothing(requests, "_revived", "late-twins-hear-a-bounce", ())
 # Duplicates and orphans
 
 
-does_nothing(closings, "of_duplicates", "closing-duplicates", ())
+does_nothing(closed_undos, "of_duplicates", "closing-duplicates", ())
 does_nothing(updates, "_watch_keys", "closing-late-duplicates", [])
 does_nothing(orphans._Family, "add_descendants", "orphans-of-a-late-undo")
 does_nothing(orphans._Family, "add_ancestors", "orphans-that-come-late")

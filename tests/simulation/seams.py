@@ -8,16 +8,23 @@ from datetime import datetime
 from functools import cache
 from types import SimpleNamespace
 
-from amends.app import faust_jobs
-from amends.ledger import limits
-from amends.projections import action_rows, generations, refill
+from amends.app.runtime import faust_jobs
+from amends.domain import bounds
+from amends.projections.clickhouse import generations
+from amends.projections.queries import refill
+from amends.projections.sinks import action_rows
 from amends.streams import processor
 from amends.streams.state import folders
 from simulation import tables
 from simulation.fleet import FragileStore
 from simulation.groups import Agent
 
-_LAYERS = ("amends.app.", "amends.compensators.", "amends.streams.", "amends.projections.turns")
+_LAYERS = (
+    "amends.app.",
+    "amends.compensators.",
+    "amends.streams.",
+    "amends.projections.clickhouse.embedded_lock",
+)
 _STAND_INS = [
     (action_rows, "blocks", tables.blocks),
     (generations, "still_needed", tables.still_needed),
@@ -26,10 +33,10 @@ _STAND_INS = [
     (faust_jobs, "FaustRole", Agent),
     (folders, "Store", FragileStore),
     # So that a plan of a few actions has several chunks, and a few events make a backlog.
-    (limits, "CHUNK_CHARS", 100),
-    (limits, "BATCH_EVENTS", 3),
+    (bounds, "CHUNK_CHARS", 100),
+    (bounds, "BATCH_EVENTS", 3),
     (processor, "_FEW_EVENTS", 3),
-    (limits, "STATE_BUFFER_BYTES", limits.MB),
+    (bounds, "STATE_BUFFER_BYTES", bounds.MB),
 ]
 
 
@@ -61,7 +68,7 @@ def inside(world):
     with ExitStack() as stack:
         for module, name in _ways_out():
             stack.enter_context(replaced(module, name, fakes[name]))
-        for stand_in in (*_STAND_INS, (limits, "SLICE_EVENTS", slice_events)):
+        for stand_in in (*_STAND_INS, (bounds, "SLICE_EVENTS", slice_events)):
             stack.enter_context(replaced(*stand_in))
         yield
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import NamedTuple
 
-from amends.ledger.catalog import Catalog
-from amends.ledger.errors import Unavailable
-from amends.ledger.places import Topic
+from amends.domain.catalog.model import Catalog
+from amends.domain.errors import Unavailable
+from amends.domain.offsets import Topic
 from simulation.loop import end_early
 from simulation.world import START
 

@@ -4,13 +4,13 @@ from collections import defaultdict
 
 from msgspec import json
 
-from amends.ledger.actions import Key
-from amends.ledger.decisions import Undos
-from amends.ledger.fold import FoldedAction
-from amends.ledger.records import ActionRecord
-from amends.ledger.reports import Report
-from amends.ledger.scene import Scene
-from amends.projections.blocks import Block
+from amends.domain.actions.action import Key
+from amends.domain.actions.fold import FoldedAction
+from amends.domain.actions.records import ActionRecord
+from amends.domain.actions.related import Scene
+from amends.domain.actions.reports import Report
+from amends.domain.undo.decisions import Undos
+from amends.projections.clickhouse.blocks import Block
 from simulation.story import CATALOG
 
 _read_records = json.Decoder(ActionRecord).decode_lines

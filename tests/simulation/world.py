@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from random import Random
 
-from amends.ledger.errors import Unavailable
+from amends.domain.errors import Unavailable
 from simulation.loop import PROCESS, Loop
 
 START = datetime(2026, 11, 5, 14, tzinfo=UTC)

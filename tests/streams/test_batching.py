@@ -5,11 +5,11 @@ from collections import Counter
 
 import pytest
 
-from amends.ledger import limits
-from amends.ledger.places import Partition, Span, Topic
-from amends.ledger.roles import Role
-from amends.projections.blocks import Block
-from amends.streams.gathering import Gathering
+from amends.domain import bounds
+from amends.domain.offsets import Partition, Span, Topic
+from amends.domain.roles import Role
+from amends.projections.clickhouse.blocks import Block
+from amends.streams.insert_buffer import Gathering
 from amends.streams.projector import Projected
 from support.samples import event
 
@@ -27,7 +27,7 @@ async def is_waiting(task):
 
 
 async def test_batches_wait_for_each_other_until_enough_have_come(monkeypatch):
-    monkeypatch.setattr(limits, "GATHER_BYTES", 10)
+    monkeypatch.setattr(bounds, "GATHER_BYTES", 10)
     gathering, batches = Gathering(3600), [weighing(5, n) for n in range(3)]
     await gathering.put(batches[0])
     assert await gathering.take() == batches[:1]
@@ -41,7 +41,7 @@ async def test_batches_wait_for_each_other_until_enough_have_come(monkeypatch):
 
 
 async def test_a_full_gathering_holds_up_the_next_batch():
-    gathering, full, next_ = Gathering(3600), weighing(limits.GATHER_BYTES), weighing(1, 1)
+    gathering, full, next_ = Gathering(3600), weighing(bounds.GATHER_BYTES), weighing(1, 1)
     await gathering.put(full)
 
     putting = asyncio.create_task(gathering.put(next_))

@@ -4,7 +4,7 @@ import asyncio
 
 from aiokafka import AIOKafkaProducer
 
-from amends.app import asking
+from amends.app.queries import many_actions
 from support.drivers import as_bytes
 from support.processes import eventually
 from support.samples import event
@@ -33,7 +33,7 @@ async def send(kafka, prefix):
 
 async def assert_all_were_read(ledger):
     rows = await ledger.actions()
-    [reject] = (await asking.list_rejects(ledger.ledger, 10))["rejects"]
+    [reject] = (await many_actions.list_rejects(ledger.ledger, 10))["rejects"]
 
     assert [row["action_id"] for row in rows] == ["binary", "structured", "plain"]
     assert {row["ts"].isoformat() for row in rows} == {ENVELOPE["time"]}

@@ -1,6 +1,7 @@
-from amends.app import asking, freezing
-from amends.ledger.entries import encode_entry
-from amends.ledger.places import Topic
+from amends.app.gate import freezes
+from amends.app.queries import many_actions
+from amends.domain.offsets import Topic
+from amends.domain.undo.entries import encode_entry
 from support.samples import BY_A_PERSON, NOON, event, key
 
 
@@ -29,7 +30,7 @@ async def test_a_failure_that_lost_its_seq_trips_no_breaker(ledger):
 
     assert processor.decisions.brakes.stopped() == ["counted"]
     await ledger.settle()
-    assert (await freezing.brakes(ledger.ledger)).stopped() == ["counted"]
+    assert (await freezes.brakes(ledger.ledger)).stopped() == ["counted"]
 
 
 async def test_an_unreadable_decision_parks_its_action_alone(ledger, provider):
@@ -41,4 +42,4 @@ async def test_an_unreadable_decision_parks_its_action_alone(ledger, provider):
 
     assert await ledger.states() == {"a": "review: unreadable", "b": "reversed"}
     assert provider.called == ["b"]
-    assert (await asking.list_rejects(ledger.ledger, 10))["total"] == 1
+    assert (await many_actions.list_rejects(ledger.ledger, 10))["total"] == 1

@@ -9,11 +9,11 @@ import pytest
 from aiokafka import AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient, NewPartitions
 
-from amends.ledger.places import Topic
-from amends.streams.faust_app import FaustRole
-from amends.streams.kafka_access import KafkaAccess
-from amends.streams.kafka_log import KafkaLog
-from amends.streams.kafka_topics import Topics
+from amends.domain.offsets import Topic
+from amends.streams.faust.role import FaustRole
+from amends.streams.log.kafka.access import KafkaAccess
+from amends.streams.log.kafka.kafka_log import KafkaLog
+from amends.streams.log.kafka.topics import Topics
 from support.broker import own_broker
 from support.clickhouse_front import Front
 from support.drivers import as_bytes
@@ -290,7 +290,7 @@ def test_a_decider_takes_the_facts_of_projectors_elsewhere_and_a_standby_takes_o
 async def test_an_open_transaction_hides_nothing_from_an_answer_or_from_the_barrier(
     open_driver, kafka, prefix, provider, monkeypatch
 ):
-    monkeypatch.setattr("amends.ledger.limits.ANSWER_STALL_SECONDS", 0.2)
+    monkeypatch.setattr("amends.domain.bounds.ANSWER_STALL_SECONDS", 0.2)
     ledger = await open_driver(kafka=kafka, partitions=1)
     await ledger.settle(event("a"), request("a"))
 

@@ -4,11 +4,11 @@ import pytest
 from aiokafka import TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, RecordsToDelete
 
-from amends.app import asking
-from amends.ledger.errors import Misuse, Unavailable
-from amends.ledger.places import Partition, Span, Topic
-from amends.ledger.roles import STREAM_ROLES
-from amends.streams.log import Batch, PositionLost
+from amends.app.queries import many_actions
+from amends.domain.errors import Misuse, Unavailable
+from amends.domain.offsets import Partition, Span, Topic
+from amends.domain.roles import STREAM_ROLES
+from amends.streams.log.protocol import Batch, PositionLost
 from amends.streams.projector import project
 from support.drivers import as_bytes
 from support.samples import event, reported, request
@@ -19,7 +19,7 @@ ACTIONS = Partition(Topic.ACTIONS)
 async def test_a_bad_event_is_kept_with_its_bytes_and_place_and_its_neighbours_go_through(ledger):
     await ledger.send(event("a"), b"\xff", event("b", ts="later"), b"", event("c"))
 
-    rejects = (await asking.list_rejects(ledger.ledger, 10))["rejects"]
+    rejects = (await many_actions.list_rejects(ledger.ledger, 10))["rejects"]
 
     assert list(await ledger.states()) == ["a", "c"]
     assert [(r["place"], r["reason"][:3]) for r in rejects] == [
@@ -47,7 +47,7 @@ async def test_a_batch_that_was_stored_without_its_position_is_repeated_harmless
     radius = await ledger.radius()
     assert await database.rows("SELECT count() FROM reports") == [(4,)]
     assert (radius["actions"], radius["open"], radius["amounts"]) == (2, 1, {"null": "5.00"})
-    assert (await asking.list_rejects(ledger.ledger, 10))["total"] == 1
+    assert (await many_actions.list_rejects(ledger.ledger, 10))["total"] == 1
 
 
 async def test_no_time_that_a_producer_puts_on_a_message_blocks_the_ledger(ledger):
@@ -121,7 +121,7 @@ async def test_a_log_that_has_lost_the_position_is_an_error_and_never_a_skip(
 
 
 async def test_an_answer_says_how_far_behind_it_is_when_no_worker_runs(ledger, monkeypatch):
-    monkeypatch.setattr("amends.ledger.limits.ANSWER_STALL_SECONDS", 0.1)
+    monkeypatch.setattr("amends.domain.bounds.ANSWER_STALL_SECONDS", 0.1)
     await ledger.send(event("a"), event("b"))
     ledger.ledger.pipeline.own = ()
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from amends.ledger.places import DECISIONS, Partition, Topic
-from amends.ledger.roles import Role
+from amends.domain.offsets import DECISIONS, Partition, Topic
+from amends.domain.roles import Role
 from amends.streams.pipeline import Pipeline
 from amends.streams.publisher import forget_what_is_done
 from amends.streams.state.folders import StoreFolders

@@ -8,10 +8,15 @@ import sys
 
 from aiokafka import AIOKafkaProducer
 
-from amends.app import asking, incidents, judging, reviews, undoing, working
-from amends.ledger.places import Topic
-from amends.ledger.roles import Role
-from amends.ledger.selection import Selection
+from amends.app.incidents import lifecycle
+from amends.app.queries import many_actions
+from amends.app.review import review_queue as review_queue_views
+from amends.app.review import verdicts
+from amends.app.runtime import workers
+from amends.app.undo import bulk_undo
+from amends.domain.actions.selection import Selection
+from amends.domain.offsets import Topic
+from amends.domain.roles import Role
 from support.processes import kill
 
 
@@ -41,36 +46,36 @@ class Driver:
         await self.ledger.pipeline.catch_up()
 
     async def work(self):
-        for caller in working.callers_for(self.ledger, tuple(Role)):
-            await working.until_idle(self.ledger, caller)
+        for caller in workers.callers_for(self.ledger, tuple(Role)):
+            await workers.until_idle(self.ledger, caller)
 
     async def actions(self, **filters):
-        answer = await asking.list_actions(self.ledger, Selection(**filters), False, 100_000)
+        answer = await many_actions.list_actions(self.ledger, Selection(**filters), False, 100_000)
         return answer["actions"]
 
     async def states(self):
         return labels(await self.actions())
 
     async def radius(self, by=("class", "tool"), **filters):
-        return await asking.blast_radius(self.ledger, Selection(**filters), by)
+        return await many_actions.blast_radius(self.ledger, Selection(**filters), by)
 
     async def plan(self, *ids, selection=None, **options):
         """A dry run of the ids or the selection, or else of version v2."""
         selection = selection or (Selection() if ids else Selection(prompt_version=["v2"]))
-        return await undoing.undo(
-            self.ledger, undoing.UndoRequest("ana", ids, selection, **options)
+        return await bulk_undo.undo(
+            self.ledger, bulk_undo.UndoRequest("ana", ids, selection, **options)
         )
 
     async def judge(self, verdict, *ids, by="ben", selection=None, **options):
-        asked = judging.VerdictRequest(verdict, by, ids, selection or Selection(), **options)
-        return await judging.judge(self.ledger, asked)
+        asked = verdicts.VerdictRequest(verdict, by, ids, selection or Selection(), **options)
+        return await verdicts.judge(self.ledger, asked)
 
     async def queue(self, **filters):
-        answer = await reviews.list_reviews(self.ledger, Selection(**filters))
+        answer = await review_queue_views.list_reviews(self.ledger, Selection(**filters))
         return {item["action_id"]: item for item in answer["items"]}
 
     async def incident(self, name):
-        return await incidents.show(self.ledger, name)
+        return await lifecycle.show(self.ledger, name)
 
     async def undo(self, *ids, **options):
         planned = await self.plan(*ids, **options)

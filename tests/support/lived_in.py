@@ -10,25 +10,19 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-from amends.app import (
-    asking,
-    freezing,
-    incidents,
-    limiting,
-    moving,
-    proposals,
-    reviews,
-    showing,
-    tokens,
-)
+from amends.app.admin import backups, tokens
+from amends.app.gate import freezes, limits, proposals
+from amends.app.incidents import lifecycle
+from amends.app.queries import many_actions, one_action
+from amends.app.review import review_queue as review_queue_views
 from amends.app.settings import Settings
 from amends.app.wiring import open_ledger
-from amends.ledger import exact_json
-from amends.ledger.controls import Match
-from amends.ledger.gate import Ask
-from amends.ledger.normalise import normalise
-from amends.ledger.places import Topic
-from amends.ledger.selection import EVERYTHING
+from amends.domain.actions.selection import EVERYTHING
+from amends.domain.events.parser import normalise
+from amends.domain.gate.controls import Match
+from amends.domain.gate.write_checks import Ask
+from amends.domain.offsets import Topic
+from amends.domain.values import exact_json
 from support.drivers import Driver
 from support.provider import LOSE_REPLY, Provider
 from support.samples import CATALOG, event, proposed, reported, request, update
@@ -106,29 +100,29 @@ async def fill(driver, provider):
 
     gate = ledger.gate
     await tokens.create(gate, "desk", "agent", by="ana")
-    await freezing.freeze(gate, [Match(tool="sms")], by="ana")
-    await limiting.set_limit(gate, limiting.LimitRequest("few", "ana", Match(), count=3))
+    await freezes.freeze(gate, [Match(tool="sms")], by="ana")
+    await limits.set_limit(gate, limits.LimitRequest("few", "ana", Match(), count=3))
     await gate.ask([Ask.of(normalise(event("booked", status="started", **other), ledger.catalog))])
     await driver.settle(update("booked", status="committed"))
     await driver.work()
-    await freezing.freeze_undos(ledger, by="ana")
+    await freezes.freeze_undos(ledger, by="ana")
     await driver.settle(request("paused"))
 
 
 async def answers(ledger):
     """As JSON values, without those that move with the clock."""
     found = {
-        "actions": await asking.list_actions(ledger, EVERYTHING),
-        "radius": await asking.blast_radius(ledger, EVERYTHING, ("class", "tool", "hour")),
-        "orphans": await asking.list_orphans(ledger, EVERYTHING),
-        "rejects": await asking.list_rejects(ledger),
-        "queue": await reviews.list_reviews(ledger, EVERYTHING),
-        "incident": await incidents.show(ledger, "march"),
+        "actions": await many_actions.list_actions(ledger, EVERYTHING),
+        "radius": await many_actions.blast_radius(ledger, EVERYTHING, ("class", "tool", "hour")),
+        "orphans": await many_actions.list_orphans(ledger, EVERYTHING),
+        "rejects": await many_actions.list_rejects(ledger),
+        "queue": await review_queue_views.list_reviews(ledger, EVERYTHING),
+        "incident": await lifecycle.show(ledger, "march"),
         "proposals": await proposals.list_proposals(ledger, EVERYTHING),
-        "freezes": await freezing.list_freezes(ledger),
-        "limits": await limiting.list_limits(ledger),
+        "freezes": await freezes.list_freezes(ledger),
+        "limits": await limits.list_limits(ledger),
         "tokens": await tokens.list_tokens(ledger.gate),
-        "shown": [await showing.show(ledger, name) for name in STATES],
+        "shown": [await one_action.show(ledger, name) for name in STATES],
     }
 
     def steady(pairs):
@@ -139,8 +133,8 @@ async def answers(ledger):
 
 async def answers_after_a_restore(ledger, before):
     """With the freeze of the executor lifted, and the freezes' authors and times as `before`."""
-    await freezing.freeze(ledger.gate, [Match()], executor=True, frozen=False)
-    await freezing.freeze_undos(ledger, by="ana")
+    await freezes.freeze(ledger.gate, [Match()], executor=True, frozen=False)
+    await freezes.freeze_undos(ledger, by="ana")
     found = await answers(ledger)
     found["freezes"]["freezes"][-1]["since"] = before["freezes"]["freezes"][-1]["since"]
     return found
@@ -162,7 +156,7 @@ async def _write_release(folder):
         async with open_ledger(settings) as ledger:
             await fill(Driver(ledger), provider)
             (folder / "answers.json").write_text(json.dumps(await answers(ledger)) + "\n")
-            await moving.export(ledger.log, folder / "export.jsonl.gz", quietly)
+            await backups.export(ledger.log, folder / "export.jsonl.gz", quietly)
         with tarfile.open(folder / "data.tar.xz", "w:xz") as archive:
             archive.add(settings.data, "data", filter=anonymous)
     (folder / "amends.toml").write_text(catalog("{url}"))

@@ -2,8 +2,8 @@
 
 from datetime import UTC, datetime, timedelta
 
-from amends.ledger.actions import Action, Key
-from amends.ledger.decisions import Decision, Request
+from amends.domain.actions.action import Action, Key
+from amends.domain.undo.decisions import Decision, Request
 
 NOON = datetime(2026, 3, 2, 12, 0, tzinfo=UTC)
 BY_A_PERSON = Request(id="plan", at=NOON + timedelta(hours=1), by="ana", person=True)

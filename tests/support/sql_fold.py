@@ -4,8 +4,7 @@ import json
 from datetime import datetime
 from decimal import Decimal
 
-from amends.ledger import exact_json
-from amends.ledger.actions import (
+from amends.domain.actions.action import (
     AUTHOR_FIELDS,
     EVENT_FIELDS,
     Action,
@@ -13,7 +12,8 @@ from amends.ledger.actions import (
     fold_runs,
     received_at,
 )
-from amends.ledger.events import OBJECT_FIELDS, STATUSES
+from amends.domain.events.models import OBJECT_FIELDS, STATUSES
+from amends.domain.values import exact_json
 
 _PLACE = "bitAnd(rank, bitShiftLeft(toUInt128(1), 112) - 1)"
 # A replay that fails leaves an earlier attempt as it was.

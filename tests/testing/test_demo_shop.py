@@ -5,7 +5,7 @@ from importlib import import_module
 
 import pytest
 
-from amends.demo.setting import lay_out
+from amends.demo.project_folder import lay_out
 from amends.testing import CASES, Subject, prove
 
 

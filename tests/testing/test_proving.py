@@ -15,9 +15,9 @@ from aiohttp.test_utils import TestServer as Server
 from standardwebhooks import Webhook
 
 import amends
-from amends.ledger.errors import Misuse
+from amends.domain.errors import Misuse
 from amends.testing import CASES, NotProven, prove, prove_async
-from amends.testing.digests import Digest
+from amends.testing.system_state import Digest
 
 SECRET = "whsec_c2lnbnMtdGhlLXRlc3RzLWNhbGxz"
 

@@ -8,21 +8,21 @@ from fastapi import Request, Response
 from starlette.routing import BaseRoute, Mount
 from starlette.staticfiles import StaticFiles
 
-from amends.app.tokens import Keys
+from amends.app.admin.tokens import Keys
 from amends.app.wiring import Ledger
 from amends.server.answers import refusal
-from amends.server.console import actions, health, incidents, queue, radius, signing_in, undoing
-from amends.server.console.rendering import render
+from amends.server.console import actions, bulk_forms, health, incidents, queue, radius, sign_in
+from amends.server.console.renderer import render
 from amends.server.sessions import Sessions
 
 _COMMAND_LINE_ADVICE = re.compile(r" (See )?`amends [^`]*`[^.`]*\.$")
 
 
 def routes(ledger: Ledger, keys: Keys, sessions: Sessions) -> list[BaseRoute]:
-    modules = (radius, actions, undoing, incidents, queue, health)
+    modules = (radius, actions, bulk_forms, incidents, queue, health)
     return [
         *(page.route(ledger) for module in modules for page in module.pages),
-        *signing_in.routes(keys, sessions),
+        *sign_in.routes(keys, sessions),
         Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
     ]
 
@@ -38,5 +38,5 @@ def refuse(
     if "text/html" not in request.headers.get("accept", ""):
         return refusal(status, message, headers)
     if status == 401:
-        return signing_in.form(request, signing_in.here(request), status=401, headers=headers)
+        return sign_in.form(request, sign_in.here(request), status=401, headers=headers)
     return render(request, "error.html", status, headers, code=status, message=message)

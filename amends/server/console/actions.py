@@ -5,11 +5,13 @@ from typing import Any
 
 from fastapi import Response
 
-from amends.app import asking, charting, showing
-from amends.ledger import exact_json, limits, spreadsheets
-from amends.ledger.errors import TooLarge
-from amends.server.console import drawing
+from amends.app.queries import charts, many_actions, one_action
+from amends.domain import bounds
+from amends.domain.errors import TooLarge
+from amends.domain.values import exact_json
+from amends.server.console import chart_layout
 from amends.server.console.visits import ACTION, FILTERS, Pages, Visit, download
+from amends.text import spreadsheets
 
 PAGE = 50
 
@@ -19,7 +21,7 @@ pages = Pages()
 @pages.get("/actions", FILTERS, "open", "offset")
 async def list_actions(visit: Visit) -> Response:
     answer = await visit.call(
-        asking.list_actions, selection=visit.filters, limit=PAGE, **visit.query
+        many_actions.list_actions, selection=visit.filters, limit=PAGE, **visit.query
     )
     only = {"open": "true"} if visit.query.get("open") == "true" else {}
     return visit.page("actions.html", answer=answer, only=only, offset=visit.offset, size=PAGE)
@@ -27,12 +29,14 @@ async def list_actions(visit: Visit) -> Response:
 
 @pages.get("/actions.csv", FILTERS, "open")
 async def download_actions(visit: Visit) -> Response:
-    most = limits.LISTED_ACTIONS
-    counted = await visit.call(asking.list_actions, selection=visit.filters, limit=0, **visit.query)
+    most = bounds.LISTED_ACTIONS
+    counted = await visit.call(
+        many_actions.list_actions, selection=visit.filters, limit=0, **visit.query
+    )
     if counted["total"] > most:  # A file that is cut short would not say so.
         raise TooLarge(f"A download takes {most:,} actions at most. Narrow it, or use SQL.")
     answer = await visit.call(
-        asking.list_actions, selection=visit.filters, limit=most, **visit.query
+        many_actions.list_actions, selection=visit.filters, limit=most, **visit.query
     )
     return download(
         "actions.csv", await asyncio.to_thread(spreadsheets.actions_as_csv, answer["actions"])
@@ -41,29 +45,29 @@ async def download_actions(visit: Visit) -> Response:
 
 @pages.get("/action", *ACTION)
 async def show_action(visit: Visit) -> Response:
-    shown = await visit.call(showing.show, **visit.action)
+    shown = await visit.call(one_action.show, **visit.action)
     return visit.page("action.html", shown=shown, changes=changes(shown))
 
 
 @pages.get("/action/lineage", *ACTION)
 async def draw_lineage(visit: Visit) -> Response:
-    lineage = await visit.call(charting.lineage, **visit.action)
-    graph, tenant = drawing.graph(lineage), visit.action["tenant_id"]
+    lineage = await visit.call(charts.lineage, **visit.action)
+    graph, tenant = chart_layout.graph(lineage), visit.action["tenant_id"]
     return visit.page("lineage.html", lineage=lineage, graph=graph, tenant_id=tenant)
 
 
 @pages.get("/action/call", FILTERS, "action_id")
 async def show_call(visit: Visit) -> Response:
-    answer = await visit.call(asking.list_actions, selection=visit.filters, limit=PAGE)
+    answer = await visit.call(many_actions.list_actions, selection=visit.filters, limit=PAGE)
     return visit.page("call.html", answer=answer, own=visit.query.get("action_id"))
 
 
 @pages.get("/action/state", *ACTION)
 async def follow_action(visit: Visit) -> Response:
-    return visit.page("outcome.html", shown=await visit.call(showing.show, **visit.action))
+    return visit.page("outcome.html", shown=await visit.call(one_action.show, **visit.action))
 
 
-def changes(shown: showing.Shown) -> list[tuple[str, Any, Any, bool]]:
+def changes(shown: one_action.Shown) -> list[tuple[str, Any, Any, bool]]:
     """Each field of the target before and after, and whether it changed."""
     action = shown["action"]
     before, after = (

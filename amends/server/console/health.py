@@ -6,11 +6,11 @@ from datetime import date, timedelta
 
 from fastapi import Response
 
-from amends.app import asking, monitoring
-from amends.ledger import spreadsheets
-from amends.ledger.errors import BadQuery
-from amends.server.console import drawing
+from amends.app.queries import health, many_actions
+from amends.domain.errors import BadQuery
+from amends.server.console import chart_layout
 from amends.server.console.visits import Pages, Visit, download
+from amends.text import spreadsheets
 
 _DAYS, _WEEKS, _REJECTS, _SQL_ROWS = 30, 12, 20, 500
 
@@ -19,7 +19,7 @@ pages = Pages()
 
 @pages.get("/health")
 async def show_health(visit: Visit) -> Response:
-    stats, status = await asyncio.gather(visit.call(asking.stats), visit.call(monitoring.status))
+    stats, status = await asyncio.gather(visit.call(many_actions.stats), visit.call(health.status))
     today, volumes = status["as_of"]["at"].date(), stats["actions_per_class_per_day"]
     days = _up_to(_last_day(volumes, today), _DAYS, 1)
     weeks = _up_to(today - timedelta(days=today.weekday()), _WEEKS, 7)
@@ -37,13 +37,13 @@ async def show_health(visit: Visit) -> Response:
         lanes=lanes,
         weeks=weeks,
         failures=failures,
-        bars=drawing.bars,
+        bars=chart_layout.bars,
     )
 
 
 @pages.get("/rejects", "offset")
 async def list_rejects(visit: Visit) -> Response:
-    answer = await visit.call(asking.list_rejects, limit=_REJECTS, **visit.query)
+    answer = await visit.call(many_actions.list_rejects, limit=_REJECTS, **visit.query)
     return visit.page("rejects.html", answer=answer, offset=visit.offset, size=_REJECTS)
 
 
@@ -51,7 +51,7 @@ async def list_rejects(visit: Visit) -> Response:
 async def ask_sql(visit: Visit) -> Response:
     query, answer, problem = visit.query.get("query"), None, None
     try:
-        answer = await visit.call(asking.run_sql, query=query) if query else None
+        answer = await visit.call(many_actions.run_sql, query=query) if query else None
     except BadQuery as error:
         problem = str(error)
     context = {"query": query, "answer": answer, "problem": problem, "most": _SQL_ROWS}
@@ -60,7 +60,7 @@ async def ask_sql(visit: Visit) -> Response:
 
 @pages.get("/sql.csv", "query")
 async def download_sql(visit: Visit) -> Response:
-    answer = await visit.call(asking.run_sql, **visit.query)
+    answer = await visit.call(many_actions.run_sql, **visit.query)
     csv = await asyncio.to_thread(spreadsheets.as_csv, answer["columns"], answer["rows"])
     return download("answer.csv", csv)
 

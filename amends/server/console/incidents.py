@@ -6,9 +6,11 @@ from typing import Any, Literal, NamedTuple
 
 from fastapi import Response
 
-from amends.app import asking, freezing, incidents, reporting
-from amends.app.incidents import Incident
-from amends.ledger.decisions import PENDING, QUEUED
+from amends.app.gate.freezes import Freeze, list_freezes, stops_version
+from amends.app.incidents import incident_report, lifecycle
+from amends.app.incidents.lifecycle import Incident
+from amends.app.queries import many_actions
+from amends.domain.undo.decisions import PENDING, QUEUED
 from amends.server.console.visits import Pages, Visit, go
 
 _PAGE = 20
@@ -38,14 +40,14 @@ class Runbook(NamedTuple):
 
 @pages.get("/incidents", "offset")
 async def list_incidents(visit: Visit) -> Response:
-    answer = await visit.call(incidents.list_incidents, limit=_PAGE, new=False, **visit.query)
+    answer = await visit.call(lifecycle.list_incidents, limit=_PAGE, new=False, **visit.query)
     return visit.page("incidents.html", answer=answer, offset=visit.offset, size=_PAGE)
 
 
 @pages.get("/incident", "name")
 async def show_incident(visit: Visit) -> Response:
     incident, frozen = await asyncio.gather(
-        visit.call(incidents.show, **visit.query), visit.call(freezing.list_freezes)
+        visit.call(lifecycle.show, **visit.query), visit.call(list_freezes)
     )
     runbook = _runbook(incident, frozen["freezes"])
     return visit.page("incident.html", incident=incident, freezes=frozen["freezes"], book=runbook)
@@ -55,36 +57,36 @@ async def show_incident(visit: Visit) -> Response:
 async def list_orphans(visit: Visit) -> Response:
     name = visit.query.get("name", "")
     answer = await visit.call(
-        asking.list_orphans, selection={"incident": name}, limit=_PAGE, offset=visit.offset
+        many_actions.list_orphans, selection={"incident": name}, limit=_PAGE, offset=visit.offset
     )
     return visit.page("orphans.html", answer=answer, name=name, offset=visit.offset, size=_PAGE)
 
 
 @pages.get("/incident/report", "name")
 async def report_incident(visit: Visit) -> Response:
-    return visit.page("report.html", report=await visit.call(reporting.report, **visit.query))
+    return visit.page("report.html", report=await visit.call(incident_report.report, **visit.query))
 
 
 @pages.post("/incident/pause", "name")
 async def pause(visit: Visit) -> Response:
-    await visit.call(incidents.pause, **visit.query)
+    await visit.call(lifecycle.pause, **visit.query)
     return go()
 
 
 @pages.post("/incident/resume", "name")
 async def resume(visit: Visit) -> Response:
-    await visit.call(incidents.resume, **visit.query)
+    await visit.call(lifecycle.resume, **visit.query)
     return go()
 
 
 @pages.post("/incident/close", "name")
 async def close(visit: Visit) -> Response:
     form = await visit.form()
-    await visit.call(incidents.close, **visit.query, cause=form.get("cause"), test=form.get("test"))
+    await visit.call(lifecycle.close, **visit.query, cause=form.get("cause"), test=form.get("test"))
     return go()
 
 
-def _runbook(incident: Incident, freezes: Sequence[freezing.Freeze]) -> Runbook:
+def _runbook(incident: Incident, freezes: Sequence[Freeze]) -> Runbook:
     def count(states: Sequence[str], classes: Sequence[int | None] = ()) -> Count:
         actions = sum(
             share["actions"]
@@ -98,7 +100,7 @@ def _runbook(incident: Incident, freezes: Sequence[freezing.Freeze]) -> Runbook:
     versions: dict[str, bool] = {}
     for chosen in (each["selection"] for each in incident["confirmations"]):
         for name in chosen.get("prompt_version", ()):
-            is_stopped = freezing.stops_version(freezes, name, chosen.get("tenant_id", ()))
+            is_stopped = stops_version(freezes, name, chosen.get("tenant_id", ()))
             versions[name] = versions.get(name, True) and is_stopped
     pending, to_correct = count(PENDING), count(QUEUED, [_MESSAGE])
     failed = count(["failed", "unknown"])

@@ -8,9 +8,13 @@ from typing import Any
 
 from fastapi import Response
 
-from amends.app import judging, proposals, requesting, reviews, showing
-from amends.ledger import exact_json
-from amends.ledger.errors import Misuse
+from amends.app.gate import proposals
+from amends.app.queries import one_action
+from amends.app.review import review_queue as review_queue_views
+from amends.app.review import verdicts
+from amends.app.undo import confirmation
+from amends.domain.errors import Misuse
+from amends.domain.values import exact_json
 from amends.server.console.actions import changes
 from amends.server.console.visits import ACTION, FILTERS, Pages, Visit, go
 
@@ -23,7 +27,7 @@ pages = Pages()
 @pages.get("/queue", FILTERS, "offset")
 async def show_queue(visit: Visit) -> Response:
     queue, proposed = await asyncio.gather(
-        visit.call(reviews.outline, selection=visit.filters, limit=_PAGE, **visit.query),
+        visit.call(review_queue_views.outline, selection=visit.filters, limit=_PAGE, **visit.query),
         visit.call(proposals.list_proposals, selection=visit.filters, limit=_PROPOSALS),
     )
     owners, reasons = Counter[str | None](), Counter[tuple[str, str | None]]()
@@ -43,7 +47,7 @@ async def show_queue(visit: Visit) -> Response:
 
 @pages.get("/queue/item", *ACTION)
 async def show_item(visit: Visit) -> Response:
-    shown = await visit.call(showing.show, **visit.action)
+    shown = await visit.call(one_action.show, **visit.action)
     return visit.page("item.html", shown=shown, changes=changes(shown))
 
 
@@ -56,7 +60,7 @@ async def give_verdict(visit: Visit) -> Response:
     if verdict == "done" and "outcome" not in form:
         raise Misuse("outcome: say what was done by hand. Nothing was changed.")
     await visit.call(
-        judging.judge_one,
+        verdicts.judge_one,
         **visit.action,
         verdict=verdict,
         seq=visit.query.get("seq"),
@@ -67,8 +71,8 @@ async def give_verdict(visit: Visit) -> Response:
     )
     if visit.query.get("then") == "reload":
         return go()
-    with requesting.already_done("on the record"):
-        return visit.page("outcome.html", shown=await visit.call(showing.show, **visit.action))
+    with confirmation.already_done("on the record"):
+        return visit.page("outcome.html", shown=await visit.call(one_action.show, **visit.action))
 
 
 def _edits(form: Mapping[str, str]) -> dict[str, Any]:

@@ -7,12 +7,13 @@ from typing import Any
 
 from fastapi import Response
 
-from amends.app import asking, charting, freezing
-from amends.ledger import exact_json
-from amends.ledger.selection import REPEATABLE, Selection
-from amends.ledger.times import EPOCH, LATEST, parse_bound
-from amends.server.console import drawing
-from amends.server.console.rendering import instant
+from amends.app.gate import freezes
+from amends.app.queries import charts, many_actions
+from amends.domain.actions.selection import REPEATABLE, Selection
+from amends.domain.values import exact_json
+from amends.domain.values.times import EPOCH, LATEST, parse_bound
+from amends.server.console import chart_layout
+from amends.server.console.renderer import instant
 from amends.server.console.visits import FILTERS, Pages, Visit
 
 _GROUPINGS = {
@@ -33,16 +34,16 @@ pages = Pages()
 async def blast_radius(visit: Visit) -> Response:
     filters, by = visit.filters, visit.query.get("by", "class,tool")
 
-    async def counted() -> asking.BlastRadius | None:
+    async def counted() -> many_actions.BlastRadius | None:
         """Nobody waits for a count of the whole ledger before they have picked something."""
         if not filters:
             return None
-        return await visit.call(asking.blast_radius, selection=filters, by=by.split(","))
+        return await visit.call(many_actions.blast_radius, selection=filters, by=by.split(","))
 
     radius, chart, frozen = await asyncio.gather(
         counted(),
-        visit.call(charting.activity, selection=_charted(visit)),
-        visit.call(freezing.list_freezes),
+        visit.call(charts.activity, selection=_charted(visit)),
+        visit.call(freezes.list_freezes),
     )
     start, end = chart["start"], chart["end"]
     chart["lanes"].sort(key=lambda lane: lane["prompt_version"] or "")  # A pick moves none.
@@ -59,15 +60,15 @@ async def blast_radius(visit: Visit) -> Response:
         unfrozen=[
             version
             for version in filters.get("prompt_version", ())
-            if not freezing.stops_version(
+            if not freezes.stops_version(
                 frozen["freezes"], version, filters.get("tenant_id", visit.tenants)
             )
         ],
         chart=chart,
         most=most,
-        paths=[drawing.bars(lane["counts"], most) for lane in chart["lanes"]],
-        ticks=drawing.ticks(start, end),
-        window=[drawing.share(moment, start, end) for moment in (first, last)],
+        paths=[chart_layout.bars(lane["counts"], most) for lane in chart["lanes"]],
+        ticks=chart_layout.ticks(start, end),
+        window=[chart_layout.share(moment, start, end) for moment in (first, last)],
         view=_view(start, end) | ({"by": by} if "by" in visit.query else {}),
         moves=_moves(start, end),
     )

@@ -9,14 +9,14 @@ from urllib.parse import parse_qsl
 from fastapi import Request, Response
 from starlette.routing import Route
 
-from amends.app import filters, selections
+from amends.app.queries import filters, selection_params
 from amends.app.use_cases import USE_CASES
 from amends.app.wiring import Ledger
-from amends.ledger import limits
-from amends.ledger.errors import Misuse, TooLarge
-from amends.ledger.tokens import Right
+from amends.domain import bounds
+from amends.domain.access.tokens import Right
+from amends.domain.errors import Misuse, TooLarge
 from amends.server.access import holder_of
-from amends.server.console.rendering import render
+from amends.server.console.renderer import render
 
 T = TypeVar("T")
 View = Callable[["Visit"], Awaitable[Response]]
@@ -33,7 +33,9 @@ class Visit:
         pairs = [
             (name, value) for name, value in request.query_params.multi_items() if name and value
         ]
-        self._filters, others = selections.in_query(pairs) if FILTERS in takes else ({}, pairs)
+        self._filters, others = (
+            selection_params.in_query(pairs) if FILTERS in takes else ({}, pairs)
+        )
         self.query = dict(others)
         self.filters: dict[str, Any] = {}
         self._warnings: dict[str, None] = {}  # For the top of the page, each once.
@@ -45,7 +47,7 @@ class Visit:
 
         A page shows it trimmed. A change gets it as it is, since a freeze needs no database.
         """
-        selection = selections.read(self._filters)
+        selection = selection_params.read(self._filters)
         if self._request.method != "POST":
             selection = await filters.trimmed(self._ledger, selection)
         self.filters = selection.given()
@@ -81,8 +83,8 @@ class Visit:
 async def read_form(request: Request) -> dict[str, str]:
     body = bytearray()
     async for chunk in request.stream():
-        if len(body := body + chunk) > limits.FORM_BYTES:
-            raise TooLarge(f"A form may have {limits.FORM_BYTES // 1024} KB at most.")
+        if len(body := body + chunk) > bounds.FORM_BYTES:
+            raise TooLarge(f"A form may have {bounds.FORM_BYTES // 1024} KB at most.")
     return {k: v.replace("\r\n", "\n") for k, v in parse_qsl(body.decode(errors="replace"))}
 
 

@@ -1,0 +1,1 @@
+"""Backups, rebuilds, audits and tokens."""

@@ -1,0 +1,229 @@
+"""Export and restore: the backup, and the way from one log to another.
+
+Decisions, holds and limits name places in the log, and an action with no time of its own has the
+log's. So each record keeps its partition, its offset and its time.
+"""
+
+import gzip
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from datetime import UTC, datetime
+from itertools import groupby
+from operator import itemgetter
+from pathlib import Path
+from typing import IO, cast
+
+from pydantic import ValidationError
+from typing_extensions import TypedDict
+
+from amends.app.admin.restore_checklist import Checklist, checklist
+from amends.app.undo.completion import Progress
+from amends.app.wiring import Ledger
+from amends.domain.errors import AmendsError
+from amends.domain.gate.controls import CatalogRecorded, Freeze, Match
+from amends.domain.offsets import (
+    CHECKSUMS,
+    CONTROLS,
+    DECISIONS,
+    KEPT_TOPICS,
+    Offsets,
+    Partition,
+    Span,
+)
+from amends.domain.roles import Role
+from amends.domain.undo.entries import Control, encode_entry
+from amends.formats.exports import Header, Reader, Writer
+from amends.formats.items import NotReadable
+from amends.projections.sinks.log_rows import clamped
+from amends.streams.gate.controls_log import Switchboard
+from amends.streams.log.protocol import (
+    FILLER,
+    Log,
+    NotEmpty,
+    PositionLost,
+    Stored,
+    batched,
+    expired,
+    message,
+)
+
+Records = Iterator[tuple[Partition, Stored]]
+
+
+class Moved(TypedDict):
+    file: str
+    log: str
+    events: int
+    taken_at: datetime
+
+
+class Exported(Moved):
+    expired: int  # Events that retention had deleted.
+
+
+class Restored(Moved):
+    to_check: Checklist
+
+
+async def export(log: Log, path: Path, progress: Progress) -> Exported:
+    """The log as it is now. It needs no database, and nothing has to stop."""
+    starts, controls = dict(await expired(log)), Switchboard(log, lenient=True)
+    await controls.record_loss()
+    await controls.now()
+    # These first, so that no decision is on a later event, and no checksum of later controls.
+    at, early = datetime.now(UTC), {each: await log.end(each) for each in (DECISIONS, CHECKSUMS)}
+    ends, lost = {**await log.ends(), **early}, sum(starts.values())
+    _refuse_to_replace(path, ends)
+    starts |= {CONTROLS: controls.start, CHECKSUMS: (await log.starts())[CHECKSUMS]}
+    done = sum(starts.values())
+    with _whole_or_nothing(path) as file:
+        writer = Writer(file, ends, at)
+        # A worker that saw actions before the decisions on them would undo them again.
+        for partition in sorted(ends, key=lambda p: ([*KEPT_TOPICS, p.topic].index(p.topic), p)):
+            async for batch in log.read(Span(partition, starts.get(partition, 0), ends[partition])):
+                records = (
+                    Stored(each.offset, clamped(each.timestamp), message(each, partition))
+                    for each in batch.records
+                )
+                writer.add(partition, (each for each in records if each.value != FILLER))
+                progress(done := done + batch.end - batch.start, sum(ends.values()))
+        events = writer.seal()
+    return {"file": str(path), "log": str(log), "events": events, "taken_at": at, "expired": lost}
+
+
+async def restore(ledger: Ledger, path: Path, progress: Progress) -> Restored:
+    """Load an export, with undos and the executor frozen. The whole file is checked first.
+
+    The freezes are a part of what is loaded, so the restored ledger is never without them.
+    """
+    await ledger.pipeline.positions.refresh()
+    if any(ledger.pipeline.positions.known(Role.PROJECTOR).values()):
+        raise NotEmpty(ledger.database)
+    with _reading(path) as reader:
+        header, events, seal = reader.header, sum(1 for _ in reader.records()), reader.digest
+    freezes, ends, done = _freezes(header), dict(header.ends), 0
+    ends |= {partition: freeze.offset + 1 for partition, freeze in freezes.items()}
+    with _reading(path) as reader:
+        async with ledger.log.restoring(ends, seal, await _disposable(ledger.log)) as put:
+            loaded = _filled(_with_freezes(reader.records(), freezes), ends)
+            for partition, records in groupby(loaded, itemgetter(0)):
+                for batch in batched(map(itemgetter(1), records), lambda each: len(each.value)):
+                    await put(partition, batch)
+                    progress(done := done + len(batch), sum(ends.values()))
+    ledger.gate.switchboard = Switchboard(ledger.log)  # The old one would miss disposed catalogs.
+    try:
+        to_check = await checklist(ledger)
+    except AmendsError as error:
+        raise AmendsError(
+            f"{path} is restored, and undos and the executor are frozen. But what to check could "
+            f"not be listed. See `amends status` once this is mended: {error}"
+        ) from None
+    return {
+        "file": str(path),
+        "log": str(ledger.log),
+        "events": events,
+        "taken_at": header.at,
+        "to_check": to_check,
+    }
+
+
+async def _disposable(log: Log) -> Offsets:
+    """The ends of a log that holds only what opening it leaves: catalogs, and their checksums."""
+    ends = {partition: end for partition, end in (await log.ends()).items() if end}
+    if ends.keys() - {CONTROLS, CHECKSUMS}:
+        return {}
+    try:
+        async for batch in log.read(Span(CONTROLS, 0, ends.get(CONTROLS, 0))):
+            for record in batch.records:
+                CatalogRecorded.model_validate_json(record.value or b"")
+    except (ValidationError, PositionLost):
+        return {}
+    return ends
+
+
+def _freezes(header: Header) -> dict[Partition, Stored]:
+    """They have the export's time, so that a restore that is run again writes the same bytes."""
+    at = header.at.replace(tzinfo=header.at.tzinfo or UTC)
+    note = "restored from a backup: what is pending may have been carried out since"
+    pause = Control(act="pause", at=at, by="amends", note=note)
+    freeze = Freeze(what="executor", match=Match(), at=at, by="amends", note=note)
+    values = {DECISIONS: encode_entry(pause), CONTROLS: freeze.model_dump_json().encode()}
+    return {
+        partition: Stored(header.ends.get(partition, 0), int(1000 * at.timestamp()), value)
+        for partition, value in values.items()
+    }
+
+
+def _with_freezes(records: Records, freezes: dict[Partition, Stored]) -> Records:
+    """Each ends its partition, and comes before any action. An export begins with those two."""
+    waiting = dict(freezes)
+    for partition, record in records:
+        if waiting and partition not in freezes:
+            yield from waiting.items()
+            waiting = {}
+        yield partition, record
+    yield from waiting.items()
+
+
+def _filled(records: Records, ends: Offsets) -> Records:
+    """Transactions and retention leave gaps, which no log can be told to leave."""
+
+    def fillers(partition: Partition, end: int, at: int) -> Iterable[tuple[Partition, Stored]]:
+        return ((partition, Stored(n, at, FILLER)) for n in range(reached[partition], end))
+
+    reached, latest = dict.fromkeys(ends, 0), dict.fromkeys(ends, 0)
+    for partition, record in records:
+        if record.offset > reached[partition]:
+            yield from fillers(partition, record.offset, record.timestamp)
+        yield partition, record
+        reached[partition], latest[partition] = record.offset + 1, record.timestamp
+    for partition, end in ends.items():
+        yield from fillers(partition, end, latest[partition])
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[Reader]:
+    try:
+        if path.exists() and not path.is_file():
+            raise NotReadable("it is read twice, so it has to be a plain file")
+        with path.open("rb") as file:
+            yield Reader(file)
+    except (NotReadable, OSError) as error:
+        why = getattr(error, "strerror", None) or error
+        raise AmendsError(f"Cannot restore {path}: {why}.") from None
+
+
+def _refuse_to_replace(path: Path, ends: Offsets) -> None:
+    """A wrong name or a wrong AMENDS_DATA must not cost a file, or last night's backup."""
+    if not path.exists() or (path.is_file() and not path.stat().st_size):
+        return
+    try:
+        with _reading(path) as reader:
+            if sum(reader.header.ends.values()) <= sum(ends.values()):
+                return
+        why = "an export of a longer log than this one"
+    except AmendsError:
+        why = "not an export"
+    raise AmendsError(f"{path} is {why}, so it was not replaced. Give another name.")
+
+
+@contextmanager
+def _whole_or_nothing(path: Path) -> Iterator[IO[bytes]]:
+    """Only its owner can read it, since it holds all that agents sent."""
+    path = path.resolve()
+    try:
+        with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as folder:
+            (draft := Path(folder, path.name)).touch(0o600)
+            with draft.open("wb") as file:
+                packs = path.suffix == ".gz"
+                with gzip.open(file, "wb", 3) if packs else nullcontext(file) as outer:
+                    yield cast(IO[bytes], outer)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
+        os.fsync(parent := os.open(path.parent, os.O_RDONLY))
+        os.close(parent)
+    except OSError as error:
+        raise AmendsError(f"Cannot write {path}: {error.strerror}.") from None

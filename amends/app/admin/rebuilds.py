@@ -1,0 +1,160 @@
+"""Projects the log anew, beside the projection in use: to replace that one, or to check it."""
+
+import asyncio
+from collections.abc import Awaitable
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from typing_extensions import TypedDict
+
+from amends.app.gate import freezes
+from amends.app.incidents import alerter
+from amends.app.queries.freshness import AsOf, freshen
+from amends.app.undo.completion import Progress
+from amends.app.wiring import Ledger
+from amends.domain import bounds
+from amends.domain.errors import AmendsError, Misuse
+from amends.domain.gate.controls import Match
+from amends.domain.offsets import KEPT_TOPICS, Offsets, Partition, behind
+from amends.domain.roles import STREAM_ROLES, Role
+from amends.projections.clickhouse import generations
+from amends.projections.clickhouse.connections import Damaged, QueryError
+from amends.projections.queries import differences
+from amends.projections.queries.differences import Difference
+from amends.projections.sinks import catalogs
+from amends.streams.log.protocol import PositionLost, expired
+from amends.streams.pipeline import Pipeline, read_by
+
+
+class Rebuilt(TypedDict):
+    database: str
+    events: int
+    lost: list[str]  # The partitions of which the log no longer holds all.
+    frozen: bool  # Undos and the executor were frozen, since the loss could repeat a call.
+
+
+class Audit(TypedDict):
+    ok: bool
+    problems: list[Difference]
+    total: int  # Of problems, of which only the first are listed.
+    events: int
+    catalog_changed: bool  # Some rows were made with another, which can be why they differ.
+    as_of: AsOf
+
+
+async def rebuild(ledger: Ledger, accept_loss: bool, progress: Progress) -> Rebuilt:
+    """No compensator is imported. Workers and servers go on meanwhile, and follow the switch."""
+    old, log = ledger.pipeline, ledger.log
+    with suppress(QueryError):
+        if not ledger.catalog.tools and any(await catalogs.others(old.database, ledger.catalog)):
+            raise Misuse(
+                "The ledger was projected with a catalog, and there is none here. A rebuild would "
+                "forget its classes and redactions. Set AMENDS_CATALOG."
+            )
+    starts, cut_short = await expired(log), await _cut_short(ledger, accept_loss)
+    if starts and not accept_loss:
+        raise PositionLost(min(starts), 0)
+    if is_risky := any(partition.topic in KEPT_TOPICS for partition in cut_short):
+        note = "A rebuild found that the log has lost decisions or holds."
+        await freezes.control(ledger, "pause", "amends", note)
+        await freezes.freeze(ledger.gate, [Match()], executor=True, by="amends", note=note)
+
+    async with old.draft("rebuild", STREAM_ROLES) as new:
+        database = new.database
+        for role in STREAM_ROLES:
+            await new.positions.store(role, starts)
+        await _shown(new.catch_up(), new, await log.ends(), progress)
+        await new.catch_up()  # With what has come meanwhile, which is much less.
+        with suppress(QueryError):
+            await old.positions.refresh()
+        await alerter.hand_over(old, new)
+        await generations.switch_to(database)
+    if not is_risky:  # Or else the old one has the only record of some calls.
+        await asyncio.sleep(bounds.SWITCH_SECONDS)
+        await generations.drop_those_before(database)
+    return {
+        "database": database.name,
+        "events": behind(new.positions.known(Role.PROJECTOR), starts),
+        "lost": sorted(map(str, {*starts, *cut_short})),
+        "frozen": is_risky,
+    }
+
+
+async def _cut_short(ledger: Ledger, accept_loss: bool) -> list[Partition]:
+    """The partitions of which the database has seen more than the log holds."""
+    old, found = ledger.pipeline, []
+    try:
+        await old.positions.refresh()
+    except QueryError as error:
+        if not (accept_loss or isinstance(error, Damaged)):
+            raise AmendsError(
+                f"{error}. So it cannot be told whether the log still holds all that was "
+                "projected. To rebuild all the same, give --accept-loss."
+            ) from None
+    for partition in old.positions.known(Role.PROJECTOR):
+        try:
+            await old.check_history(partition)
+        except PositionLost:
+            if not accept_loss:
+                raise
+            found.append(partition)
+    return found
+
+
+async def audit(ledger: Ledger, progress: Progress) -> Audit:
+    if cut := await expired(ledger.log):
+        raise AmendsError(
+            f"Retention has deleted the start of {min(cut)}. An audit needs the whole log."
+        )
+    live = ledger.pipeline
+    async with live.draft("audit", STREAM_ROLES) as model:
+        if problems := await differences.in_structure(live.database, model.database):
+            unread = AsOf(at=datetime.now(UTC), behind=0)
+            return _found(problems, len(problems), 0, False, unread)
+        as_of = await freshen(ledger)
+        return await _compare_rows(live, model, as_of, progress)
+
+
+async def _compare_rows(live: Pipeline, model: Pipeline, as_of: AsOf, progress: Progress) -> Audit:
+    """The projection may move meanwhile. So what differs is looked at again, once the model has
+    come as far as the projection can have."""
+    await live.positions.refresh()
+    reached = dict(live.positions.known(Role.PROJECTOR))
+    for partition, position in read_by(Role.DECIDER, reached).items():
+        reached[partition] = min(position, live.positions.known(Role.DECIDER).get(partition, 0))
+    await _shown(model.reach(reached, STREAM_ROLES), model, reached, progress)
+    suspects = await differences.suspect(live.database, model.database)
+    await model.reach(await live.log.ends(), STREAM_ROLES)
+    problems, total = await differences.confirm(live.database, model.database, suspects)
+    catalog_changed = bool(await catalogs.others(live.database, live.catalog))
+    return _found(problems, total, sum(reached.values()), catalog_changed, as_of)
+
+
+def _found(
+    problems: list[Difference], total: int, events: int, catalog_changed: bool, as_of: AsOf
+) -> Audit:
+    return Audit(
+        ok=not total,
+        problems=problems,
+        total=total,
+        events=events,
+        catalog_changed=catalog_changed,
+        as_of=as_of,
+    )
+
+
+async def _shown(
+    job: Awaitable[None], pipeline: Pipeline, ends: Offsets, progress: Progress
+) -> None:
+    async def show() -> None:
+        while True:
+            done = total - sum(pipeline.lag(role, ends) for role in pipeline.own)
+            progress(done, total)
+            await asyncio.sleep(0.2)
+
+    total = sum(pipeline.lag(role, ends) for role in pipeline.own)
+    showing = asyncio.create_task(show())
+    try:
+        await job
+    finally:
+        showing.cancel()

@@ -1,0 +1,66 @@
+"""What a person has to check after a restore, before undos and proposals go on."""
+
+from contextlib import AsyncExitStack
+from dataclasses import replace
+
+from typing_extensions import TypedDict
+
+from amends.app.queries.scopes import scope_of
+from amends.app.wiring import Ledger
+from amends.domain import bounds
+from amends.domain.actions.selection import EVERYTHING
+from amends.domain.catalog.shared_catalog import in_force
+from amends.domain.roles import STREAM_ROLES
+from amends.domain.undo.decisions import PENDING, State
+from amends.projections.queries import decided_actions
+
+
+class Open(TypedDict):
+    action_id: str
+    tenant_id: str
+    tool: str | None
+    undo_state: State
+
+
+class Checklist(TypedDict):
+    undos: list[Open]  # Requested, running or in doubt. Each may have been carried out since.
+    undos_total: int
+    proposals: list[Open]  # Yet to run. Each may have run since.
+    proposals_total: int
+    tokens: list[str]  # The names of those that work. Each may have been revoked since.
+    lift_with: list[str]
+
+
+async def checklist(ledger: Ledger) -> Checklist:
+    """No worker runs yet, so it projects the log itself. It calls nothing."""
+    await ledger.gate.switchboard.verify()
+    controls = await ledger.gate.switchboard.now()
+    catalog, pipeline = in_force(ledger.catalog, controls.catalog), ledger.pipeline
+    async with AsyncExitStack() as stack:
+        if not catalog.tools:
+            # Rows and decisions made without the catalog would be wrong, so none is kept.
+            pipeline = await stack.enter_async_context(pipeline.draft("audit", STREAM_ROLES))
+        database, pipeline.own = pipeline.database, STREAM_ROLES
+        pipeline.use(catalog)
+        await pipeline.catch_up()
+        scope = await scope_of(replace(ledger, database=database, pipeline=pipeline), EVERYTHING)
+        undos, undos_total = await decided_actions.find(
+            database, scope, catalog, (*PENDING, "unknown"), limit=bounds.LISTED_ACTIONS
+        )
+        proposals, proposals_total = await decided_actions.find(
+            database, scope, catalog, None, "next to run", bounds.LISTED_ACTIONS
+        )
+    return {
+        "undos": list(map(_open, undos)),
+        "undos_total": undos_total,
+        "proposals": list(map(_open, proposals)),
+        "proposals_total": proposals_total,
+        "tokens": [entry.holder.name for entry in controls.keyring.live.values()],
+        "lift_with": ["amends unfreeze --undo", "amends unfreeze --executor"],
+    }
+
+
+def _open(row: decided_actions.Row) -> Open:
+    return Open(
+        action_id=row.action_id, tenant_id=row.tenant_id, tool=row.tool, undo_state=row.undo_state
+    )

@@ -1,0 +1,140 @@
+"""Makes, lists, revokes and recognises tokens. They are read from the log alone, so a server
+takes events while its database is down."""
+
+import asyncio
+import secrets
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Annotated, NamedTuple
+
+from pydantic import Field, ValidationError
+from typing_extensions import TypedDict
+
+from amends.app.arguments import Name, Who
+from amends.app.names_and_notes import checked_name
+from amends.domain import bounds
+from amends.domain.access.tokens import ADMIN, Holder, TokenCreated, TokenRevoked, TokenRole, digest
+from amends.domain.errors import AmendsError, Forbidden, Misuse, NotFound, explain, quoted
+from amends.domain.events.models import Id
+from amends.streams.gate.gate import Gate
+
+
+class Token(TypedDict):
+    name: str
+    role: TokenRole
+    tenants: list[str]
+    created_at: datetime
+    created_by: str
+
+
+class NewToken(Token):
+    token: str
+
+
+class Tokens(TypedDict):
+    tokens: list[Token]
+
+
+def new_secret() -> str:
+    return f"amends_{secrets.token_urlsafe(32)}"
+
+
+async def create(
+    gate: Gate,
+    name: str,
+    role: TokenRole,
+    tenants: Annotated[Sequence[Id], Field(description="With none, every tenant.")] = (),
+    by: Who = ADMIN.name,
+    asker: Holder = ADMIN,
+) -> NewToken:
+    """Make a token. The answer has it, and it is never shown again."""
+    try:
+        holder = Holder(name=name, role=role, tenants=tuple(tenants))
+    except ValidationError as error:
+        raise Misuse(explain(error)) from None
+    if checked_name(holder.name, "name") == ADMIN.name:
+        raise Misuse(f"name: {ADMIN.name!r} is the name of the server's own AMENDS_TOKEN.")
+    if not asker.covers(holder):
+        raise Forbidden("A token with tenants can make tokens only for those tenants.")
+    secret, board = new_secret(), gate.switchboard
+    entry = TokenCreated(
+        holder=holder, sha256=digest(secret), at=datetime.now(UTC), by=checked_name(by, "--by")
+    )
+    if not (await board.now()).keyring.named(holder.name):
+        await board.append(entry)
+    if entry.sha256 not in (await board.now()).keyring.live:
+        raise AmendsError(f"There is a token {holder.name!r}. Revoke it, or take another name.")
+    return {**_listed(entry), "token": secret}
+
+
+async def list_tokens(gate: Gate, asker: Holder = ADMIN) -> Tokens:
+    """The tokens that work."""
+    live = (await gate.switchboard.now()).keyring.live.values()
+    return {"tokens": [_listed(entry) for entry in live if asker.covers(entry.holder)]}
+
+
+async def revoke(gate: Gate, name: Name, by: Who, asker: Holder = ADMIN) -> Tokens:
+    """Stop a token from working, on every server. It answers with those that are left."""
+    entry = (await gate.switchboard.now()).keyring.named(name)
+    if not (entry and asker.covers(entry.holder)):
+        raise NotFound(f"There is no token {quoted(name)}. See `amends token list`.")
+    revoked = TokenRevoked(sha256=entry.sha256, at=datetime.now(UTC), by=checked_name(by, "--by"))
+    await gate.switchboard.append(revoked)
+    await asyncio.sleep(bounds.CONTROLS_CACHE_SECONDS)
+    return await list_tokens(gate, asker)
+
+
+class Session(NamedTuple):
+    """One sign-in to the console."""
+
+    token_name: str
+    sha256: str  # Of its cookie.
+    runs_out: datetime
+
+
+class Keys:
+    def __init__(self, gate: Gate, admin_token: str) -> None:
+        self._board, self._admin = gate.switchboard, digest(admin_token)
+
+    def name_of(self, token: str) -> str:
+        """What stands for a token in a session. The admin's may be weak, so its hash is not it."""
+        hashed = digest(token)
+        return ADMIN.name if secrets.compare_digest(hashed, self._admin) else hashed
+
+    async def holder_of(self, name: str) -> Holder | None:
+        """A new token works at once, and a revoked one for CONTROLS_CACHE_SECONDS at the most."""
+        if name == ADMIN.name:
+            return ADMIN
+        is_known = name in self._board.known.keyring.live
+        controls = await self._board.now(bounds.CONTROLS_CACHE_SECONDS if is_known else 0)
+        return entry.holder if (entry := controls.keyring.live.get(name)) else None
+
+    async def holder_in(self, session: Session) -> Holder | None:
+        """None once the session is signed out, or its token is revoked."""
+        keyring = (await self._board.now(bounds.CONTROLS_CACHE_SECONDS)).keyring
+        if session.sha256 in keyring.signed_out:
+            return None
+        return await self.holder_of(session.token_name)
+
+    async def sign_out(self, session: Session) -> None:
+        """By the time it returns, the session has ended on every server."""
+        if holder := await self.holder_in(session):
+            await self._board.append(
+                TokenRevoked(
+                    sha256=session.sha256,
+                    session_runs_out=session.runs_out,
+                    at=datetime.now(UTC),
+                    by=holder.name,
+                )
+            )
+            await asyncio.sleep(bounds.CONTROLS_CACHE_SECONDS)
+
+
+def _listed(entry: TokenCreated) -> Token:
+    return {
+        "name": entry.holder.name,
+        "role": entry.holder.role,
+        "tenants": list(entry.holder.tenants),
+        "created_at": entry.at,
+        "created_by": entry.by,
+    }

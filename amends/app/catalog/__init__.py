@@ -1,0 +1,1 @@
+"""Drafting a catalog, checking it, and noticing when it changes."""

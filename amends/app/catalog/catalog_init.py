@@ -1,0 +1,84 @@
+"""Drafts catalog entries for the tools in the ledger. It only ever appends comments."""
+
+import fcntl
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from typing_extensions import TypedDict
+
+from amends.app import locations
+from amends.app.catalog import drafts
+from amends.app.catalog.drafts import Draft
+from amends.app.queries.freshness import AsOf, freshen
+from amends.app.settings import Settings
+from amends.app.wiring import Ledger
+from amends.domain.errors import AmendsError
+from amends.projections.queries import tools
+
+
+class Drafts(TypedDict):
+    drafts: list[Draft]
+    listed: int
+    as_of: AsOf
+
+
+class Drafted(TypedDict):
+    catalog: str
+    created: bool
+    drafted: list[Draft]
+    unconfirmed: list[str]  # Drafted by an earlier run.
+    listed: int  # Tools in the ledger that the catalog has.
+    as_of: AsOf
+
+
+def locate(settings: Settings) -> tuple[Path, Settings]:
+    """The catalog's file, and settings that open the ledger even if there is none yet."""
+    path = settings.catalog_path or locations.place_for_catalog(settings.data)
+    is_there = os.path.exists(path)  # noqa: PTH110 - Path.exists raises for a closed folder
+    return path, settings if is_there else settings.model_copy(update={"catalog": Path(os.devnull)})
+
+
+async def draft(ledger: Ledger, listed: Sequence[str] = ()) -> Drafts:
+    """Guess a catalog entry for each tool in the ledger that is not `listed`."""
+    as_of = await freshen(ledger)
+    seen = await tools.usage(ledger.database)
+    lacking = [name for name in seen if name not in listed]
+    samples = await tools.samples(ledger.database, lacking) if lacking else {}
+    entries = [drafts.draft(name, seen[name], samples.get(name, ())) for name in lacking]
+    return {"drafts": entries, "listed": len(seen) - len(lacking), "as_of": as_of}
+
+
+def write(path: Path, drafted: Drafts) -> Drafted:
+    entries = drafted["drafts"]
+    try:
+        created, earlier = _append(path, entries)
+    except OSError as error:
+        raise AmendsError(f"Cannot write the catalog {path}: {error.strerror}.") from None
+    return {
+        "catalog": str(path),
+        "created": created,
+        "drafted": [entry for entry in entries if entry["tool"] not in earlier],
+        "unconfirmed": [entry["tool"] for entry in entries if entry["tool"] in earlier],
+        "listed": drafted["listed"],
+        "as_of": drafted["as_of"],
+    }
+
+
+def _append(path: Path, entries: Sequence[Draft]) -> tuple[bool, set[str]]:
+    """Returns whether the file was begun here, and the tools that had a draft in it already."""
+    if not entries and path.exists() and path.stat().st_size:
+        return False, set()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a+b") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        file.seek(0)
+        before = file.read()
+        if b"\0" in before:  # UTF-16, UTF-32 or gzip, all of which load.
+            raise AmendsError(f"Cannot add to {path}, which is not plain UTF-8. Save it as that.")
+        earlier = drafts.drafted_in(before.decode(errors="replace"), (e["tool"] for e in entries))
+        text = "".join(drafts.as_comments(e) for e in entries if e["tool"] not in earlier)
+        if not before:
+            text = drafts.PREFACE + (text or drafts.STARTER)
+        file.write(text.replace("\n", "\r\n" if b"\r\n" in before else "\n").encode())
+    return not before, earlier

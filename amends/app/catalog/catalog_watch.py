@@ -1,0 +1,178 @@
+"""Notices that the catalog of a process that runs for long has changed."""
+
+import asyncio
+import importlib
+import sys
+import time
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import structlog
+
+from amends.app import locations
+from amends.app.wiring import Ledger
+from amends.domain import bounds
+from amends.domain.catalog.model import READY_MADE, Catalog, is_url
+from amends.domain.catalog.shared_catalog import in_force, is_own
+from amends.domain.errors import AmendsError, Misuse, Unavailable, scrubbed
+from amends.streams.gate.catalog_records import record_catalog
+
+LOOK_SECONDS = 0.5
+# A file must stay the same for this long, so that one that is being written is not taken up.
+SETTLE_SECONDS = 0.2
+
+Stamp = tuple[int, ...] | None
+
+log = structlog.get_logger()
+
+
+class CatalogWatch:
+    """Follows the catalog's file or, while there is none, what the ledger has recorded.
+
+    With `calls`, a file is good only if its functions import. `ledger.catalog_problem` says why
+    the last good catalog is still in use.
+    """
+
+    def __init__(self, ledger: Ledger, calls: bool) -> None:
+        self._ledger, self._calls = ledger, calls
+        self._is_named = ledger.settings.catalog is not None
+        self._seen: dict[Path, Stamp] = {}  # The files that the last look depended on.
+        self._changed: Catalog | None = None
+
+    async def until_changed(self) -> None:
+        while self._changed is None:
+            await asyncio.sleep(LOOK_SECONDS)
+            try:
+                found = await self._look()
+            except Unavailable:
+                continue  # The roles report an outage.
+            except AmendsError as error:
+                self._report(scrubbed(str(error), self._ledger.settings.secrets))
+                continue
+            if found and found.digest != self._ledger.catalog.digest:
+                self._changed = found
+
+    def take(self) -> Catalog | None:
+        """The new catalog, if `until_changed` has found one."""
+        changed, self._changed = self._changed, None
+        return changed
+
+    async def _look(self) -> Catalog | None:
+        ledger = self._ledger
+        if path := ledger.settings.catalog_path:
+            # Should it vanish, a parent folder's catalog must not take its place.
+            ledger.settings = ledger.settings.model_copy(update={"catalog": path})
+            if found := await self._from_file(path):
+                return found
+        if is_own(ledger.catalog):
+            return None
+        controls = await ledger.gate.switchboard.now(LOOK_SECONDS)
+        found = in_force(ledger.catalog, controls.catalog)
+        if not path:
+            self._report(None)
+        return found
+
+    async def _from_file(self, path: Path) -> Catalog | None:
+        """None if it is as it was at the last look. Raises Misuse if it is broken or gone."""
+        now = {each: _stamp(each) for each in {path, *self._seen}}
+        if now == self._seen or _is_pipe(path):
+            return None
+        await asyncio.sleep(SETTLE_SECONDS)
+        if _stamp(path) != now[path]:
+            return None
+        self._seen = {path: now[path]}
+        if not self._is_named:
+            locations.trusted(path, "AMENDS_CATALOG")
+        ledger = self._ledger
+        catalog = ledger.settings.load_catalog()
+        if not is_own(catalog):
+            if is_own(ledger.catalog):
+                raise Misuse(f"{path} has no entries. For a catalog with no tools, write [tools].")
+            return None
+        if self._calls and catalog.digest != ledger.catalog.digest:
+            self._import_functions(replace(ledger, catalog=catalog), path)
+        self._report(None)
+        return catalog
+
+    def _import_functions(self, proposed: Ledger, path: Path) -> None:
+        """A function may be new in a module that was imported before, or not be written yet."""
+        modules = _modules_beside(path, proposed.catalog)
+        self._seen |= {file: _stamp(file) for file in modules.values()}
+        importlib.invalidate_caches()
+        for tool in proposed.catalog.tools.values():
+            for address in tool.addresses.values():
+                name, _, function = address.partition(":")
+                loaded = sys.modules.get(name)
+                is_users = name in modules and getattr(loaded, "__file__", "") == str(modules[name])
+                if is_users and not hasattr(loaded, function.partition(".")[0]):
+                    del sys.modules[name]  # The calls that are out keep the old one alive.
+        proposed.toolbox()
+
+    def _report(self, problem: str | None) -> None:
+        if problem and problem != self._ledger.catalog_problem:
+            log.error("catalog not taken up, so the last good one stays in use", reason=problem)
+        self._ledger.catalog_problem = problem
+
+
+async def keep_recording(ledger: Ledger) -> None:
+    """Record the catalog in use, and again once lost controls have begun anew. It never returns."""
+    board, is_first = ledger.gate.switchboard, True
+    while True:
+        try:
+            await board.now(LOOK_SECONDS)
+            if is_first or board.lacks_catalog:
+                await record_catalog(board, ledger.catalog, may_replace=is_first)
+            is_first = False
+            await asyncio.sleep(LOOK_SECONDS)
+        except AmendsError as error:
+            log.warning("catalog not recorded", reason=str(error))
+            await asyncio.sleep(bounds.STALL_SECONDS)
+
+
+async def comes_to_use(ledger: Ledger, digest: str) -> bool:
+    """Whether this catalog is in use. If it has just been saved, wait for it to be taken up."""
+    began = time.monotonic()
+    if ledger.catalog.digest != digest and _digest_of_file(ledger) != digest:
+        return False
+    while ledger.catalog.digest != digest:
+        # A problem may be an earlier edit's, until the watch has looked again.
+        patience = 4 * LOOK_SECONDS if ledger.catalog_problem else bounds.STALL_SECONDS
+        if time.monotonic() > began + patience:
+            return False
+        await asyncio.sleep(0.05)
+    return True
+
+
+def _digest_of_file(ledger: Ledger) -> str | None:
+    with suppress(Misuse):
+        if (path := ledger.settings.catalog_path) and not _is_pipe(path):
+            return ledger.settings.load_catalog().digest
+    return None
+
+
+def _modules_beside(path: Path, catalog: Catalog) -> dict[str, Path]:
+    """Where each module that the catalog names would be, if it is beside the catalog."""
+    names = {
+        address.partition(":")[0]
+        for tool in catalog.tools.values()
+        for address in tool.addresses.values()
+        if not (is_url(address) or address in READY_MADE)
+    }
+    folder = path.resolve().parent
+    return {name: folder / f"{name.replace('.', '/')}.py" for name in names}
+
+
+def _is_pipe(path: Path) -> bool:
+    """As in `AMENDS_CATALOG=<(command)`. It can be read only once."""
+    with suppress(OSError):
+        return path.is_fifo()
+    return False
+
+
+def _stamp(path: Path) -> Stamp:
+    try:
+        found = path.stat()
+    except OSError:
+        return None
+    return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns

@@ -1,0 +1,1 @@
+"""`amends drill`: a rehearsal of the runbook with made-up actions and real compensators."""

@@ -1,0 +1,83 @@
+"""A drill once it is agreed to: the rest of the runbook, with real calls."""
+
+from dataclasses import replace
+
+from typing_extensions import TypedDict
+
+from amends.app.drill.deploys import DRILL, GOOD
+from amends.app.drill.preparation import DrillPlan, Staged, refuse_live_keys, timed
+from amends.app.gate import freezes
+from amends.app.incidents import lifecycle
+from amends.app.queries import many_actions, scopes
+from amends.app.review import review_queue as review_queue_views
+from amends.app.undo import bulk_undo
+from amends.app.undo.completion import Progress, unwatched, wait_for
+from amends.app.wiring import Ledger
+from amends.domain import bounds
+from amends.domain.actions.selection import Selection
+from amends.domain.undo.decisions import State
+from amends.projections.queries import undos
+
+
+class Ending(TypedDict):
+    tool: str
+    undo_state: State
+    reason: str | None
+    actions: int
+    detail: str | None  # Of the first of them.
+
+
+class Drilled(DrillPlan):
+    ok: bool
+    states: dict[str, int]
+    endings: list[Ending]
+    failed: int  # Or in doubt.
+    for_review: int
+    freeze_held: bool
+    good_left_alone: bool
+
+
+async def drill(ledger: Ledger, staged: Staged, progress: Progress = unwatched) -> Drilled:
+    """`ledger` is the one that was staged. Nothing is approved, so no correction is sent."""
+    ledger, count = replace(ledger, catalog=staged.catalog), staged.plan["actions"]
+    steps, worker = list(staged.plan["steps"]), ledger.worker()
+    refuse_live_keys()  # Again, since a module that has just been imported may have loaded one.
+
+    # The breaker is out of reach, so that one broken compensator hides no other.
+    asked = bulk_undo.UndoRequest(
+        DRILL, selection=staged.selection, expect=count, name=DRILL, max_failures=count + 1
+    )
+    with timed("confirm", steps):
+        await bulk_undo.undo(ledger, asked)
+    plans = [seal.plan_id for seal in await scopes.seals_of(ledger, DRILL)]
+    freeze_held = not any(each.attempted for each in await undos.endings(ledger.database, plans))
+    with timed("unfreeze", steps):
+        await freezes.freeze_undos(ledger, False, DRILL, None)
+    with timed("undo", steps):
+        await wait_for(ledger, worker, plans, count, progress)
+    with timed("review", steps):
+        queue = await review_queue_views.list_reviews(ledger, Selection(), bounds.LISTED_ACTIONS)
+    with timed("verify", steps):
+        states = (await lifecycle.show(ledger, DRILL))["states"]
+        untouched = Selection(prompt_version=(GOOD,), undo_state=("none",))
+        good = await many_actions.blast_radius(ledger, untouched, ["tool"])
+
+    failed = states.get("failed", 0) + states.get("unknown", 0)
+    good_left_alone = good["actions"] == staged.plan["good_actions"]
+    return {
+        **staged.plan,
+        "executed": True,
+        "steps": steps,
+        "ok": not failed and freeze_held and good_left_alone,
+        "states": states,
+        "endings": [
+            Ending(tool=tool, undo_state=state, reason=reason, actions=number, detail=detail)
+            for tool, state, reason, number, detail, _ in await undos.endings(
+                ledger.database, plans
+            )
+        ],
+        "failed": failed,
+        "for_review": queue["total"],
+        "freeze_held": freeze_held,
+        "good_left_alone": good_left_alone,
+    }

@@ -1,0 +1,226 @@
+"""A drill up to its question: load a bad deploy, freeze, count and plan. It calls nothing."""
+
+import os
+import re
+import secrets
+import time
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from urllib.parse import urlsplit
+
+from typing_extensions import TypedDict
+
+from amends.app.drill.deploys import BAD, DRILL, Deploy
+from amends.app.gate import freezes
+from amends.app.ingest.file_import import import_files
+from amends.app.queries import many_actions
+from amends.app.settings import Settings
+from amends.app.undo import confirmation
+from amends.app.undo.bulk_undo import make_plan
+from amends.app.undo.scratch import open_scratch
+from amends.app.wiring import Ledger
+from amends.domain.actions.selection import Selection
+from amends.domain.catalog.model import Catalog, is_url
+from amends.domain.errors import AmendsError, Misuse
+from amends.domain.undo.plans import Planned, effect_key
+from amends.domain.values import exact_json
+
+# Every other setting is dropped, so that none can ever lead to a real ledger.
+_KEPT = ("CATALOG", "WEBHOOK_SECRET", "PATIENCE", "LOG_LEVEL", "LOG_FORMAT")
+_PATIENCE = timedelta(seconds=30)
+_LIVE_KEY = re.compile(r"\b[sr]k_live_")
+_BAD_PER_GOOD = 3
+
+
+@dataclass(frozen=True)
+class DrillRequest:
+    file: str | None  # Real staging actions. Without it, they are made up.
+    seed: int | None
+    actions: int
+    tools: Sequence[str] = ()
+
+
+class Calls(TypedDict):
+    tool: str
+    undo: str
+    inspect: str | None
+    undos: int
+
+
+class Timing(TypedDict):
+    step: str
+    seconds: float
+
+
+class DrillPlan(TypedDict):
+    seed: int
+    file: str | None
+    catalog: str
+    versions: list[str]  # The prompt versions that are taken for bad.
+    actions: int  # The bad deploy's open ones.
+    good_actions: int
+    amounts: dict[str, str]
+    calls: list[Calls]
+    steps: list[Timing]
+    executed: bool
+
+
+@dataclass(frozen=True)
+class Staged:
+    plan: DrillPlan
+    catalog: Catalog  # As it was announced: it has no compensator but those in `calls`.
+    selection: Selection
+
+
+@contextmanager
+def throwaway(environment: Mapping[str, str]) -> Iterator[Settings]:
+    """The user's catalog, on an embedded ledger that is deleted afterwards."""
+    kept = {
+        name: value
+        for name, value in environment.items()
+        if not name.startswith("AMENDS_") or name.removeprefix("AMENDS_") in _KEPT
+    }
+    given = Settings.from_environment(kept)
+    with TemporaryDirectory(prefix=f"{DRILL}-") as folder:
+        own = {"data": Path(folder), "patience": min(given.patience, _PATIENCE)}
+        yield given.model_copy(update=own)
+
+
+def refuse_live_keys() -> None:
+    """In any variable, since a compensator of the user's own may read any."""
+    if live := sorted(name for name, value in os.environ.items() if _LIVE_KEY.search(value)):
+        raise Misuse(
+            f"There is a live Stripe key in {', '.join(live)}, and a drill really calls "
+            "compensators. Nothing was called. Unset it, or use a test key."
+        )
+
+
+@contextmanager
+def timed(step: str, timings: list[Timing]) -> Iterator[None]:
+    began = time.monotonic()
+    yield
+    timings.append(Timing(step=step, seconds=round(time.monotonic() - began, 3)))
+
+
+async def stage(ledger: Ledger, asked: DrillRequest) -> Staged:
+    """`ledger` must be a `throwaway` one."""
+    refuse_live_keys()
+    writes, steps = _writes(ledger.catalog, asked.tools), list[Timing]()
+    seed = secrets.randbelow(1_000_000) if asked.seed is None else asked.seed
+    with timed("load", steps):
+        selection, good = await _load(ledger, asked, writes, seed)
+    with timed("freeze", steps):
+        await freezes.freeze_undos(ledger, True, DRILL, None)
+    with timed("count", steps):
+        radius = await many_actions.blast_radius(ledger, selection, ["tool"])
+    if not radius["open"]:
+        raise AmendsError(f"{asked.file} has no open action to drill with.")
+    versions, effects = set[str](), Counter[str]()
+    with timed("plan", steps), open_scratch() as scratch:
+        counted = scratch.new_map()
+
+        def note(planned: Planned) -> None:
+            for member in planned.open:
+                action, ruling = planned.scene.actions[member.key], planned.rulings.get(member.key)
+                versions.add(action.prompt_version or BAD)
+                effect = effect_key(action, planned.scene)
+                if ruling and ruling.runs and effect not in counted:
+                    counted[effect] = True
+                    effects[action.tool] += 1
+
+        request = confirmation.new_request(DRILL, None)
+        plan, _ = await make_plan(ledger, scratch, (), selection, request, note)
+        amounts = plan.amounts.formatted()
+
+    calls = _calls(effects, ledger.catalog)
+    shown = DrillPlan(
+        seed=seed,
+        file=asked.file,
+        catalog=str(ledger.settings.catalog_path),
+        versions=sorted(versions),
+        actions=plan.open,
+        good_actions=good,
+        amounts=amounts,
+        calls=calls,
+        steps=steps,
+        executed=False,
+    )
+    catalog = _calling_only({each["tool"] for each in calls}, ledger.catalog)
+    return Staged(shown, catalog, selection)
+
+
+def _writes(catalog: Catalog, chosen: Sequence[str]) -> list[str]:
+    writes = [name for name, tool in catalog.tools.items() if tool.class_]
+    for name in chosen:
+        if name not in writes:
+            why = "only reads" if name in catalog.tools else "is not in the catalog"
+            raise Misuse(f"--tool: {name!r} {why}.")
+    if not writes:
+        raise Misuse("The catalog has no tool that writes, so there is nothing to drill.")
+    return [name for name in writes if not chosen or name in chosen]
+
+
+async def _load(
+    ledger: Ledger, asked: DrillRequest, writes: Sequence[str], seed: int
+) -> tuple[Selection, int]:
+    """Returns what selects the bad deploy, and how many good actions are mixed in."""
+    versions, bad = [BAD], asked.actions
+    if asked.file:
+        # Its actions keep their ids and keys, so a second run cannot refund a payment again.
+        await _import(ledger, asked.file)
+        radius = await many_actions.blast_radius(ledger, Selection(), ["prompt_version"])
+        versions += [group["prompt_version"] for group in radius["groups"]]
+        bad = radius["open"]
+    good = max(bad // _BAD_PER_GOOD, 1)
+    deploy = Deploy(ledger.catalog, seed, secrets.token_hex(8), datetime.now(UTC))
+    events = deploy.actions(writes, 0 if asked.file else bad, good)
+    made_up = ledger.settings.data / "made-up.jsonl"
+    made_up.write_bytes(b"".join(exact_json.dumps(event) + b"\n" for event in events))
+    await _import(ledger, str(made_up))
+    return Selection(prompt_version=tuple(versions), tool=tuple(asked.tools)), good
+
+
+async def _import(ledger: Ledger, name: str) -> None:
+    imported = await import_files(ledger, [name], {"prompt_version": BAD})
+    for reject in imported["first_rejects"]:
+        raise AmendsError(f"Cannot drill with {reject['place']}: {reject['reason']}.")
+
+
+def _calls(effects: Mapping[str, int], catalog: Catalog) -> list[Calls]:
+    return [
+        Calls(
+            tool=name,
+            undo=_shown(tool.undo, catalog),
+            inspect=tool.inspect and _shown(tool.inspect, catalog),
+            undos=count,
+        )
+        for name, count in sorted(effects.items())
+        if (tool := catalog.tool(name)).undo
+    ]
+
+
+def _shown(address: str, catalog: Catalog) -> str:
+    if is_url(address):
+        url = urlsplit(address)
+        return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
+    provider = {"stripe": catalog.stripe.api_base, "twilio": catalog.twilio.api_base}.get(address)
+    return f"{address} at {provider}" if provider else address
+
+
+def _calling_only(names: Collection[str], catalog: Catalog) -> Catalog:
+    """Other tools' functions need not import, and can never be called.
+
+    No tool keeps its correction, which a call to cancel a held message would be given too.
+    """
+    mute = {"correction": None}
+    disarmed = mute | {"undo": None, "inspect": None}
+    tools = {
+        name: tool.model_copy(update=mute if name in names else disarmed)
+        for name, tool in catalog.tools.items()
+    }
+    return catalog.model_copy(update={"tools": tools})

@@ -1,0 +1,1 @@
+"""Use cases for freezes, limits, holds and proposals."""

@@ -1,0 +1,76 @@
+"""The proposals that have yet to run, each with its countdown."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from typing_extensions import TypedDict
+
+from amends.app.arguments import Limit, Offset
+from amends.app.queries import filters
+from amends.app.queries.freshness import freshen
+from amends.app.queries.rows import Paged, paged
+from amends.app.queries.scopes import scope_of
+from amends.app.wiring import Ledger
+from amends.domain.actions.selection import Selection
+from amends.domain.gate.controls import Rules
+from amends.domain.proposals import runs
+from amends.domain.undo.decisions import Decision, Run, State
+from amends.projections.queries import actions, decided_actions
+
+
+class Countdown(TypedDict):
+    runs_at: datetime | None  # The earliest. None for one that its agent is to run.
+    seconds_left: float | None
+    waits_for: str | None  # What else keeps it held.
+
+
+class Proposal(Countdown):
+    action_id: str
+    tenant_id: str
+    tool: str
+    args: Any
+    undo_state: State
+    seq: int
+    can_be_withdrawn: bool
+
+
+class Proposals(Paged, filters.Warned):
+    proposals: list[Proposal]
+
+
+@filters.checked(found="total")
+async def list_proposals(
+    ledger: Ledger, selection: Selection, limit: Limit = 100, offset: Offset = 0
+) -> Proposals:
+    """The proposed actions that have yet to run, the next first."""
+    as_of, database = await freshen(ledger), ledger.database
+    scope, rules = await scope_of(ledger, selection), (await ledger.gate.switchboard.now()).rules
+    rows, total = await decided_actions.find(
+        database, scope, ledger.catalog, None, "next to run", limit, offset
+    )
+    keys = [row.key for row in rows]
+    proposed, found = await actions.with_undos(database, keys)
+    listed = [
+        Proposal(
+            action_id=undo.action_id,
+            tenant_id=undo.tenant_id,
+            tool=run.origin.tool,
+            args=proposed[undo.key].args,
+            undo_state=undo.state,
+            seq=undo.seq,
+            can_be_withdrawn=runs.is_withdrawable(undo),
+            **countdown(undo, run, rules),
+        )
+        for undo in (found[key] for key in keys)
+        if (run := undo.run)
+    ]
+    return {"proposals": listed, "warnings": [], **paged(offset, rows, total, as_of)}
+
+
+def countdown(undo: Decision, run: Run, rules: Rules) -> Countdown:
+    left = max(0, (run.due - datetime.now(UTC)).total_seconds())
+    return Countdown(
+        runs_at=None if run.by_agent else run.due,
+        seconds_left=None if run.by_agent else round(left, 1),
+        waits_for=runs.holdup(undo, run, rules),
+    )

@@ -1,0 +1,1 @@
+"""Steering an incident, reporting on it, and alerting when an undo fails."""

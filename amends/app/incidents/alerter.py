@@ -1,0 +1,132 @@
+"""Posts failed and unknown undos and runs to a webhook, at least once.
+
+A message covers a span of the decisions. The span's end is stored before it is posted, and again
+once it is delivered, so that a repeat covers the same span and has the same id.
+"""
+
+import asyncio
+import fcntl
+import hashlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import aiohttp
+import structlog
+
+from amends.app.incidents import alert_bodies
+from amends.app.wiring import Ledger
+from amends.compensators.transports.http import Endpoint, signer
+from amends.domain import bounds
+from amends.domain.errors import Unavailable
+from amends.domain.offsets import DECISIONS, Span
+from amends.domain.roles import Role
+from amends.projections.queries import actions, failures
+from amends.streams.pipeline import Pipeline
+
+_BEGUN, _DELIVERED = "alerts-begun", "alerts"
+
+log = structlog.get_logger()
+
+
+async def hand_over(old: Pipeline, new: Pipeline) -> None:
+    """So that a rebuild pages nobody a second time."""
+    end = await new.log.end(DECISIONS)
+    for name in (_BEGUN, _DELIVERED):
+        if position := old.positions.known(name).get(DECISIONS):
+            await new.positions.store(name, {DECISIONS: min(position, end)})
+
+
+class Alerter:
+    def __init__(self, ledger: Ledger, url: str) -> None:
+        self._ledger, self._positions = ledger, ledger.pipeline.positions
+        self._receiver = Endpoint(url, signer(ledger.settings.alert_secret, "AMENDS_ALERT_SECRET"))
+
+    async def keep_posting(self, active: Callable[[], bool] = lambda: True) -> None:
+        pause: float = bounds.ALERT_LOOK_SECONDS
+        while True:
+            posted = await self.try_once() if active() else 0
+            if posted is None:
+                await asyncio.sleep(pause)
+                pause = min(2 * pause, bounds.ALERT_PAUSE_SECONDS)
+            else:
+                await asyncio.sleep(
+                    bounds.ALERT_GATHER_SECONDS if posted else bounds.ALERT_LOOK_SECONDS
+                )
+                pause = bounds.ALERT_LOOK_SECONDS
+
+    async def try_once(self) -> int | None:
+        """Post what is due, and return how many messages that took. None if some is still due."""
+        try:
+            end = await self._ledger.log.end(DECISIONS)
+            if self._position(_DELIVERED) >= end:
+                return 0
+            with self._turn() as is_ours:
+                return await self._post_up_to(end) if is_ours else 0
+        except Unavailable as error:
+            log.warning("alerts wait", reason=str(error))
+            return None
+
+    async def _post_up_to(self, end: int) -> int:
+        # A projection that is still being filled would show old failures without their verdicts.
+        await self._ledger.pipeline.reach(await self._ledger.log.ends(), [Role.PROJECTOR])
+        await self._positions.refresh()
+        posted = 0
+        while (start := self._position(_DELIVERED)) < end:
+            begun = self._position(_BEGUN)
+            span = Span(DECISIONS, start, begun if begun > start else end)
+            if found := await failures.standing(self._ledger.database, span, bounds.ALERT_LISTED):
+                if span.end > begun:
+                    await self._positions.store(_BEGUN, {DECISIONS: span.end})
+                await self._post(await self._body(found), self._id_of(span))
+                log.info("alert delivered", **found.states)
+                posted += 1
+            await self._positions.store(_DELIVERED, {DECISIONS: span.end})
+        return posted
+
+    async def _body(self, found: failures.Failures) -> dict[str, Any]:
+        ledger, console = self._ledger, self._ledger.settings.console_url
+        loaded = await actions.load(ledger.database, [undo.key for undo in found.first])
+        first = []
+        for undo in found.first:
+            tool = loaded[undo.key].tool if undo.key in loaded else None
+            first.append(alert_bodies.failure(undo, tool, ledger.catalog.tool(tool).owner, console))
+        alert = alert_bodies.alert(found.states, first, console)
+        return (
+            alert_bodies.for_slack(alert)
+            if ledger.settings.alert_format == "slack"
+            else dict(alert)
+        )
+
+    async def _post(self, body: dict[str, Any], message_id: str) -> None:
+        """The URL is a secret, and both an error's message and a reply's body may repeat it."""
+        try:
+            async with asyncio.timeout(bounds.ALERT_POST_SECONDS):
+                status = (await self._receiver.post(body, message_id)).status
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            raise Unavailable(f"AMENDS_ALERT_URL did not answer ({type(error).__name__})") from None
+        if not 200 <= status < 300:
+            raise Unavailable(f"AMENDS_ALERT_URL answered {status}")
+
+    def _id_of(self, span: Span) -> str:
+        named = f"{self._ledger.log.id} {self._ledger.settings.prefix} {span.start} {span.end}"
+        return f"msg_{hashlib.sha256(named.encode()).hexdigest()[:32]}"
+
+    def _position(self, name: str) -> int:
+        return self._positions.known(name).get(DECISIONS, 0)
+
+    @contextmanager
+    def _turn(self) -> Iterator[bool]:
+        """The embedded log has no consumer group to choose one of its workers, so a lock does."""
+        settings = self._ledger.settings
+        if settings.kafka:
+            yield True
+            return
+        with settings.log_path.with_suffix(".alerts").open("ab") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                is_ours = False
+            else:
+                is_ours = True
+            yield is_ours

@@ -1,0 +1,1 @@
+"""Takes events in from files and from HTTP requests."""

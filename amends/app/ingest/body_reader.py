@@ -1,0 +1,115 @@
+"""Turns the body of a request into events and rejects. It runs in a process of its own."""
+
+import multiprocessing
+import os
+import pickle
+import signal
+import threading
+from functools import partial
+from typing import NamedTuple
+
+from typing_extensions import TypedDict
+
+from amends.app.ingest.loader import Load, Loaded
+from amends.domain import bounds
+from amends.domain.access.tokens import Holder
+from amends.domain.catalog.model import Catalog
+from amends.domain.errors import TooLarge, Unreadable, quoted
+from amends.domain.events.models import CallAsked, Event, UndoReported, UndoRequested
+from amends.domain.events.parser import canonical, normalise
+from amends.formats.bodies import Body, events_in, export_in
+from amends.formats.items import Item
+from amends.formats.otlp.late_spans import RecentSpans
+
+_catalog, _spans = Catalog(), RecentSpans()
+
+
+class Refusal(TypedDict):
+    index: int
+    reason: str
+
+
+class Read(NamedTuple):
+    loaded: Loaded
+    refusals: list[Refusal]
+
+
+def begin() -> None:
+    """The process ends with its parent and no sooner, so that requests in hand are finished."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def use(pickled_catalog: bytes) -> None:
+    """The bodies that follow are read with this catalog."""
+    global _catalog
+    _catalog = pickle.loads(pickled_catalog)
+
+
+def read(sender: Holder, body: Body, is_trace: bool) -> Read:
+    load = Load(_catalog, partial(_event_from, sender))
+    intake = _Intake(load, f"HTTP from {sender.name}")
+    if is_trace:
+        _read_spans(sender, body, intake)
+    else:
+        for item in events_in(body):
+            intake.take(item)
+    return Read(load.finish(), intake.refusals)
+
+
+class _Intake:
+    """Numbers a body's records, and bounds what they come to."""
+
+    def __init__(self, load: Load, source: str) -> None:
+        self._load, self._source, self._count = load, source, 0
+        self.refusals: list[Refusal] = []
+
+    def take(self, item: Item) -> bool:
+        """Returns whether it was accepted."""
+        if self._count == bounds.BODY_EVENTS:
+            raise TooLarge(f"The body has more than {bounds.BODY_EVENTS:,} events.")
+        if reject := self._load.add(self._source, item):
+            self.refusals.append(Refusal(index=self._count, reason=reject.reason))
+        self._count += 1
+        if self._load.size > bounds.LOADED_BODY_BYTES:
+            raise TooLarge(
+                f"The body comes to over {bounds.LOADED_BODY_BYTES // bounds.MB} MB of events "
+                "and rejects. Send smaller batches."
+            )
+        return not reject
+
+    def take_again(self, item: Item) -> bool:
+        """For what an earlier body held, which has no index in this one."""
+        return not self._load.add(self._source, item)
+
+
+def _read_spans(sender: Holder, body: Body, intake: _Intake) -> None:
+    export = _spans.export(sender, export_in(body), _catalog)
+    for report, is_again in export.reports():
+        take = intake.take_again if is_again else intake.take
+        if take(report.item()):
+            export.accepted(report)
+    _spans.remember(export)
+
+
+def _event_from(sender: Holder, data: object) -> Event:
+    if sender.tenants and isinstance(data, dict):
+        data = sender.with_tenant(canonical(data))
+    event = normalise(data, _catalog)
+    if not sender.reaches(event.tenant_id):
+        raise Unreadable(f"tenant_id: the token is not for {quoted(event.tenant_id)}")
+    if type(event) is CallAsked and event.reply_id:
+        raise Unreadable("reply_id: a server answers at /v1/call-writes, and not in the log")
+    if type(event) is UndoRequested or type(event) is UndoReported:
+        # A sender may name anyone, so the record also says whose token it was.
+        token = f" (token {sender.name})"
+        is_other = event.by and event.by != sender.name
+        event.by = f"{event.by:.{bounds.ID_CHARS - len(token)}}{token}" if is_other else sender.name
+    return event
+
+
+def _end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(0)

@@ -1,0 +1,264 @@
+"""Loads files of past actions into the log. It never asks for an undo."""
+
+import asyncio
+import io
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from pathlib import Path
+from typing import NamedTuple, cast
+
+import structlog
+from typing_extensions import TypedDict
+
+from amends.app.ingest.loader import Load
+from amends.app.queries.freshness import AsOf, freshen
+from amends.app.wiring import Ledger
+from amends.domain import bounds
+from amends.domain.actions.action import AUTHOR_FIELDS, Action, Key
+from amends.domain.actions.selection import IdList
+from amends.domain.catalog.model import Catalog
+from amends.domain.errors import AmendsError, Misuse, Unreadable, quoted
+from amends.domain.events.models import ActionRecorded, Event
+from amends.domain.events.parser import canonical, normalise, read_event
+from amends.domain.events.tool_results import parsed
+from amends.domain.events.truncation import encode_to_fit, is_stub
+from amends.domain.privacy.secret_names import REDACTED
+from amends.domain.values import exact_json
+from amends.domain.values.digests import digest_of
+from amends.formats.conversations.request_logs import Repeats as Repeats
+from amends.formats.conversations.request_logs import is_cut
+from amends.formats.files import END, read_items, why
+from amends.formats.gzip_streams import DAMAGE, Tally
+from amends.formats.id_lists import listed_in
+from amends.formats.items import Item, NotReadable
+from amends.formats.text import Source, open_text
+from amends.projections.queries import actions
+
+STANDARD_INPUT = "-"
+_REJECTS_SHOWN = 5
+
+log = structlog.get_logger()
+
+
+class Refused(TypedDict):
+    place: str
+    reason: str
+
+
+class Imported(TypedDict):
+    accepted: int
+    rejected: int
+    first_rejects: list[Refused]
+    as_of: AsOf
+
+
+async def import_files(
+    ledger: Ledger,
+    names: Sequence[str],
+    defaults: Mapping[str, str],
+    progress: Callable[[int], None] = lambda read: None,
+) -> Imported:
+    """`defaults` fill what the files lack. `progress` is told how many bytes have been read."""
+    loader = _Loader(ledger, defaults, Repeats(ledger.catalog))
+    check_files(names)
+    read = 0
+    for name in names:
+        with opened(name) as file:
+            position = file.tell if file.seekable() else lambda: 0
+            for _ in loader.fill(name, file):
+                await loader.flush()
+                progress(read + position())
+            read += position()
+    return await loader.finish()
+
+
+async def import_upload(
+    ledger: Ledger,
+    name: str,
+    defaults: Mapping[str, str],
+    file: io.BufferedReader,
+    repeats: Repeats,
+) -> Imported:
+    """For a server. The file is read on a thread, so it may block."""
+    loader = _Loader(ledger, defaults, repeats)
+    batches = loader.fill(name, file)
+    while await asyncio.to_thread(next, batches, False):
+        await loader.flush()
+    return await loader.finish()
+
+
+def defaults_from(pairs: Sequence[str]) -> dict[str, str]:
+    if not all("=" in pair for pair in pairs):
+        raise Misuse("--set takes FIELD=VALUE, such as --set prompt_version=p-412.")
+    return dict(pair.split("=", 1) for pair in pairs)
+
+
+def check_files(names: Sequence[str]) -> None:
+    """A file that is missing or in no known format stops an import before anything is loaded."""
+    for name in filter(_can_be_read_twice, names):
+        with opened(name) as file, _items(name, file):
+            pass
+
+
+def read_id_list(name: str) -> IdList:
+    with opened(name) as file, _items(name, file) as items:
+        return IdList(name, listed_in(items))
+
+
+class _Repeat(NamedTuple):
+    """A tool call that an earlier import may have stored."""
+
+    key: Key
+    is_nearest: bool
+
+
+class _Loader:
+    def __init__(self, ledger: Ledger, defaults: Mapping[str, str], repeats: Repeats) -> None:
+        self._ledger, self._defaults = ledger, canonical(dict(defaults))
+        self._default_tool: str | None = self._defaults.get("tool")
+        self._repeats = repeats
+        self._load = self._new_load()
+        self._accepted = self._rejected = self._in_load = 0
+        self._may_repeat: dict[int, _Repeat] = {}  # By their place among the load's events.
+        self._first_rejects: list[Refused] = []
+        try:
+            sample = normalise({"action_id": "any", "tool": "any"} | self._defaults, ledger.catalog)
+        except Unreadable as error:
+            raise Misuse(f"--set is wrong: {error}") from None
+        for name in sample.model_extra or ():
+            log.warning("--set names no field of an action, so it is kept as another", field=name)
+
+    def fill(self, name: str, file: io.BufferedReader) -> Iterator[bool]:
+        """Yields whenever the batch is full."""
+        tally, short_name = Tally(), Path(name).name
+        catalog = self._ledger.catalog
+        with _items(name, file, tally, catalog, self._default_tool, self._repeats) as items:
+            for item in items:
+                self._add(short_name, item, tally)
+                if self._load.is_full:
+                    yield True
+        if not (tally.accepted or tally.rejected):
+            log.warning("the file holds no event and no tool call", file=name)
+
+    def _add(self, name: str, item: Item, tally: Tally) -> None:
+        before = self._load.event_bytes
+        if reject := self._load.add(name, item):
+            tally.rejected += 1
+            if len(self._first_rejects) < _REJECTS_SHOWN or item.place == END:
+                self._first_rejects.append({"place": reject.place, "reason": reject.reason})
+        else:
+            if item.may_repeat:
+                self._may_repeat[self._in_load] = _Repeat(self._last_read, item.is_nearest)
+            self._in_load += 1
+            tally.accepted += 1
+            tally.accepted_bytes += max(self._load.event_bytes - before, len(item.text or ""))
+
+    async def flush(self) -> None:
+        loaded = self._load.finish()
+        await self._keep_stored_calls(loaded.events, self._may_repeat)
+        await loaded.store(self._ledger.log)
+        self._accepted += len(loaded.events)
+        self._rejected += len(loaded.rejects)
+        self._load, self._in_load, self._may_repeat = self._new_load(), 0, {}
+        await self._ledger.pipeline.keep_up()
+
+    async def _keep_stored_calls(self, events: list[bytes], calls: dict[int, _Repeat]) -> None:
+        """A tool call replaces no other call, nor the versions of the request that first had it."""
+        if not calls:
+            return
+        known = await actions.load(self._ledger.database, {call.key for call in calls.values()})
+        renamed = {}
+        for number, (key, is_nearest) in calls.items():
+            if not (first := known.get(key)):
+                continue
+            event = read_event(events[number], self._ledger.catalog)
+            if not isinstance(event, ActionRecorded):
+                continue
+            if _is_another_call(event, first):
+                digest = digest_of([[event.tool, event.args, event.result, event.external_ref]])
+                own_id = f"{event.action_id[: bounds.ID_CHARS - 9]}-{digest[:8]}"
+                events[number] = encode_to_fit(event.model_copy(update={"action_id": own_id}))
+                if own_id != event.action_id:
+                    renamed[number] = _Repeat(Key(event.tenant_id, own_id), is_nearest)
+            elif not (is_nearest or (event.ts and event.ts < first.ts)):
+                kept = {name: value for name in AUTHOR_FIELDS if (value := getattr(first, name))}
+                events[number] = encode_to_fit(event.model_copy(update=kept))
+        await self._keep_stored_calls(events, renamed)
+
+    async def finish(self) -> Imported:
+        await self.flush()
+        return {
+            "accepted": self._accepted,
+            "rejected": self._rejected,
+            "first_rejects": self._first_rejects,
+            "as_of": await freshen(self._ledger),
+        }
+
+    def _new_load(self) -> Load:
+        return Load(self._ledger.catalog, self._read, self._default_tool)
+
+    def _read(self, data: object) -> Event:
+        if (self._defaults or self._ledger.asker.tenants) and isinstance(data, dict):
+            data = self._ledger.asker.with_tenant(self._defaults | canonical(data))
+        event = normalise(data, self._ledger.catalog)
+        if event.type in ("undo.requested", "action.proposed"):
+            raise Unreadable(f"type: {event.type} is not imported: history never moves money")
+        if not self._ledger.asker.reaches(event.tenant_id):
+            raise Unreadable(f"tenant_id: the token is not for {quoted(event.tenant_id)}")
+        self._last_read = Key(event.tenant_id, getattr(event, "action_id", ""))
+        return event
+
+
+def _can_be_read_twice(name: str) -> bool:
+    with suppress(OSError):
+        return name != STANDARD_INPUT and not Path(name).is_fifo()
+    return True
+
+
+@contextmanager
+def opened(name: str) -> Iterator[io.BufferedReader]:
+    stdin = nullcontext(cast(io.BufferedReader, sys.stdin.buffer))
+    with _explained(name), stdin if name == STANDARD_INPUT else Path(name).open("rb") as file:
+        yield file
+
+
+@contextmanager
+def _items(
+    name: str,
+    file: io.BufferedReader,
+    tally: Tally | None = None,
+    catalog: Catalog | None = None,
+    default_tool: str | None = None,
+    repeats: Repeats | None = None,
+) -> Iterator[Iterator[Item]]:
+    with _explained(name):
+        text = open_text(file, tally)
+        try:
+            yield read_items(Source(text), catalog, default_tool, repeats)
+        finally:
+            text.detach()  # Or it would close the file.
+
+
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (NotReadable, *DAMAGE) as error:
+        raise AmendsError(f"Cannot read {name}: {why(error)}.") from None
+
+
+def _is_another_call(event: ActionRecorded, first: Action) -> bool:
+    """A conversation that has dropped its old turns numbers its calls from 001 again."""
+    return any(
+        _differ(getattr(event, name), getattr(first, name))
+        for name in ("tool", "external_ref", "args", "result")
+    )
+
+
+def _differ(*values: object) -> bool:
+    """Not if one is missing or shortened, nor if they were redacted under different catalogs."""
+    if any(each in (None, "") or is_stub(each) or is_cut(each) for each in values):
+        return False
+    one, other = (exact_json.as_text(parsed(each), sort_keys=True) for each in values)
+    return one != other and one.count(REDACTED) == other.count(REDACTED)

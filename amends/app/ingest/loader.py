@@ -1,0 +1,66 @@
+"""Records on their way into the log. Each becomes an event or a reject."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from amends.domain import bounds
+from amends.domain.catalog.model import Catalog
+from amends.domain.errors import Unreadable
+from amends.domain.events.models import Event, encode
+from amends.domain.events.rejects import Reject, without_secrets
+from amends.domain.events.truncation import shortened
+from amends.domain.offsets import Topic
+from amends.formats.items import Item
+from amends.streams.log.protocol import Log, batched
+
+
+class Loaded(NamedTuple):
+    events: list[bytes]
+    rejects: list[bytes]
+
+    async def store(self, log: Log) -> None:
+        """Once it returns, all of it is durable."""
+        for topic, values in ((Topic.ACTIONS, self.events), (Topic.REJECTS, self.rejects)):
+            for batch in batched(values):
+                await log.append(topic, batch)
+
+
+class Load:
+    """`read` raises Unreadable for what it will not take."""
+
+    def __init__(
+        self, catalog: Catalog, read: Callable[[object], Event], default_tool: str | None = None
+    ) -> None:
+        self._catalog, self._read, self._default_tool = catalog, read, default_tool
+        self._rejected_bytes = 0
+        self.event_bytes = 0  # Before any shortening, since a shortened event is still held whole.
+        self._events: list[bytes] = []
+        self._rejects: list[bytes] = []
+
+    @property
+    def size(self) -> int:
+        return self.event_bytes + self._rejected_bytes
+
+    @property
+    def is_full(self) -> bool:
+        count = len(self._events) + len(self._rejects)
+        return self.size >= bounds.BATCH_BYTES or count >= bounds.BATCH_EVENTS
+
+    def add(self, source: str, item: Item) -> Reject | None:
+        try:
+            if item.problem:
+                raise Unreadable(item.problem)
+            whole = encode(event := self._read(item.data))
+            self._events.append(whole if len(whole) <= bounds.EVENT_BYTES else shortened(event))
+        except Unreadable as error:
+            raw = without_secrets(item.raw(), self._catalog, self._default_tool)
+            reject = Reject.of(raw, f"{source}, {item.place}", str(error), datetime.now(UTC))
+            self._rejects.append(reject.model_dump_json().encode())
+            self._rejected_bytes += len(self._rejects[-1])
+            return reject
+        self.event_bytes += len(whole)
+        return None
+
+    def finish(self) -> Loaded:
+        return Loaded(self._events, self._rejects)

@@ -1,0 +1,93 @@
+"""Takes in what agents send to a server."""
+
+import asyncio
+import multiprocessing
+import pickle
+import signal
+import time
+from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
+
+from typing_extensions import TypedDict
+
+from amends.app.ingest import body_reader
+from amends.app.wiring import Ledger
+from amends.domain import bounds
+from amends.domain.access.tokens import Holder
+from amends.domain.errors import Unavailable
+from amends.formats.bodies import Body
+
+__all__ = ["Body", "Received", "Reception"]
+
+
+class Received(TypedDict):
+    accepted: int
+    rejected: list[body_reader.Refusal]
+
+
+class Reception:
+    """Has another process read the bodies, one at a time.
+
+    Reading costs as much as projecting does, and so it gets the second core. That also bounds
+    the memory that parsing takes, and keeps a large body from holding up the compensators.
+    """
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger, self._log = ledger, ledger.log
+        self._reader, self._progressed = self._new_reader(), time.monotonic()
+
+    async def receive(self, sender: Holder, body: Body, is_trace: bool = False) -> Received:
+        """Once it returns, each record is durable, as an event or as a reject."""
+        read = await self._read(sender, body, is_trace)
+        try:
+            async with asyncio.timeout(bounds.ACKNOWLEDGE_SECONDS):
+                await read.loaded.store(self._log)
+        except TimeoutError:
+            raise Unavailable("The log did not take the events in time. Send them again.") from None
+        return {"accepted": len(read.loaded.events), "rejected": read.refusals}
+
+    def close(self) -> None:
+        _kill(self._reader)
+
+    async def _read(self, sender: Holder, body: Body, is_trace: bool) -> body_reader.Read:
+        reader = self._reader
+        try:
+            if self._catalog is not self._ledger.catalog:
+                self._send_catalog(reader)
+            job = reader.submit(body_reader.read, sender, body, is_trace)
+            job.add_done_callback(self._note_progress)
+            return await asyncio.wait_for(asyncio.wrap_future(job), bounds.READ_SECONDS)
+        except (BrokenExecutor, TimeoutError) as error:
+            is_stuck = time.monotonic() > self._progressed + bounds.READ_SECONDS
+            if reader is self._reader and (is_stuck or isinstance(error, BrokenExecutor)):
+                _kill(reader)
+                self._reader = self._new_reader()
+            raise Unavailable(
+                "The server could not read the body in time. Send it again."
+            ) from None
+
+    def _note_progress(self, job: Future[body_reader.Read]) -> None:
+        if not job.cancelled():
+            self._progressed = time.monotonic()
+
+    def _new_reader(self) -> ProcessPoolExecutor:
+        afresh = multiprocessing.get_context("spawn")  # A fork would inherit the log and chDB.
+        reader = ProcessPoolExecutor(1, afresh, body_reader.begin)
+        # It inherits the mask, so that no Ctrl-C reaches it while it starts.
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        try:
+            self._send_catalog(reader)  # It starts with its first job.
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, before)
+        return reader
+
+    def _send_catalog(self, reader: ProcessPoolExecutor) -> None:
+        """The reader takes its jobs in order, so each later body is read with this catalog."""
+        self._catalog = self._ledger.catalog
+        reader.submit(body_reader.use, pickle.dumps(self._catalog))
+
+
+def _kill(reader: ProcessPoolExecutor) -> None:
+    """Its jobs then fail as broken. Before Python 3.14 there is no public way."""
+    for process in list((reader._processes or {}).values()):
+        process.kill()
+    reader.shutdown(wait=False)

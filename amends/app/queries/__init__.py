@@ -1,0 +1,1 @@
+"""Use cases that only read, and the filters and paging that they share."""

@@ -1,0 +1,1 @@
+"""The review queue, and people's verdicts on it."""

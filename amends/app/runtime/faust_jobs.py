@@ -1,0 +1,244 @@
+"""The roles as Faust agents, each in a consumer group of its own."""
+
+import asyncio
+import hashlib
+import socket
+from collections import Counter, deque
+from collections.abc import Awaitable, Callable, Collection
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, cast
+
+from amends.app.runtime.workers import Job, every_tick, keep_calling, patiently
+from amends.app.wiring import Ledger
+from amends.domain import bounds
+from amends.domain.offsets import (
+    AGENT_TOPICS,
+    DECISIONS,
+    PROJECTED_TOPICS,
+    Offsets,
+    Partition,
+    Topic,
+    behind,
+)
+from amends.domain.roles import Role
+from amends.streams.faust.role import FaustRole
+from amends.streams.insert_buffer import Gathering
+from amends.streams.log.kafka.kafka_log import KafkaLog
+from amends.streams.log.protocol import Batch, in_parts
+from amends.streams.pipeline import Pipeline
+from amends.streams.projector import Projected
+from amends.streams.publisher import forget_what_is_done
+from amends.streams.state.facts_topic import FactsTopic
+
+if TYPE_CHECKING:
+    from amends.app.incidents.alerter import Alerter
+    from amends.compensators.provider_worker import Caller
+
+# After each slice. A request to Kafka takes many turns of the event loop, and with no pause each
+# of those would wait for a whole slice.
+_PAUSE_SECONDS = 0.001
+_HURRIED_SECONDS = 1  # Less than a question waits for a role that does not move.
+_MARKER_SECONDS = 1
+_MOST_MARKERS = 10
+_TICKS_UNTIL_STUCK = 10
+_STANDBY_SECONDS = 2
+
+
+def faust_jobs(
+    ledger: Ledger,
+    roles: Collection[Role],
+    callers: Collection["Caller"],
+    alerter: "Alerter | None",
+) -> list[Job]:
+    pipeline, log, is_fleet = ledger.pipeline, cast(KafkaLog, ledger.log), ledger.settings.is_fleet
+    topic = FactsTopic(log, pipeline.database) if is_fleet else None
+    has_store = Role.DECIDER in roles or bool(callers)
+    pace = bounds.GATHER_SECONDS if is_fleet else bounds.EMBEDDED_GATHER_SECONDS
+    pipeline.processor.is_fed = is_fleet or Role.PROJECTOR in roles
+
+    async def pass_on(projected: Projected) -> None:
+        """A store in this process has it at once, and the others through the topic."""
+        if projected.partition.topic in AGENT_TOPICS:
+            if topic:
+                await topic.send(projected.facts)
+            if has_store:
+                await patiently(partial(pipeline.processor.take, projected.facts))
+        elif projected.partition == DECISIONS and has_store:
+            await patiently(partial(pipeline.processor.reach, {DECISIONS: projected.end}))
+
+    jobs = []
+    if Role.PROJECTOR in roles:
+        # An embedded database needs every partition, and so shares them with no other machine's.
+        group = Role.PROJECTOR if is_fleet else f"{Role.PROJECTOR}.{_name_of(ledger.settings.data)}"
+        jobs += _projector(pipeline, log, group, pace, pass_on)
+    if topic and has_store:
+        jobs += [_feed(pipeline, log, topic), every_tick(_standby(pipeline), _STANDBY_SECONDS)]
+    if Role.DECIDER in roles:
+        jobs += _decider(pipeline, log, is_fleet, pace)
+    return jobs + (_compensator(pipeline, log, callers, alerter) if callers else [])
+
+
+def _name_of(folder: Path) -> str:
+    where = f"{socket.gethostname()} {folder.resolve()}".encode(errors="replace")
+    return hashlib.sha256(where).hexdigest()[:8]
+
+
+def _projector(
+    pipeline: Pipeline,
+    log: KafkaLog,
+    group: str,
+    pace: float,
+    pass_on: Callable[[Projected], Awaitable[None]],
+) -> list[Job]:
+    """The agent makes rows of one batch while those of the last few are stored."""
+    gathering, stored = Gathering(pace), partial(pipeline.positions.known, Role.PROJECTOR)
+    fetched, gathered = Counter[Partition](), Counter[Partition]()
+
+    def hurry(ends: Offsets) -> None:
+        """In a backlog, an insert for each slice would only make the wait longer."""
+        own = {partition: ends.get(partition, 0) for partition in agent.assigned()}
+        is_near = behind(own, Counter(stored()) | gathered) <= bounds.SLICE_EVENTS
+        gathering.hurry(0 if is_near else _HURRIED_SECONDS)
+
+    async def on_batch(batch: Batch) -> None:
+        fetched[batch.partition] = batch.end
+        for part in in_parts(batch):
+            await gathering.put(projected := await patiently(partial(pipeline.project, part)))
+            gathered[part.partition] = part.end
+            await pass_on(projected)
+            await asyncio.sleep(_PAUSE_SECONDS)
+
+    async def resume() -> Offsets:
+        await patiently(pipeline.positions.refresh)
+        fetched.clear()
+        gathered.clear()
+        return stored()
+
+    async def keep_storing() -> None:
+        while True:
+            await patiently(partial(pipeline.store, await gathering.take()))
+
+    agent = FaustRole(group, log, PROJECTED_TOPICS, on_batch, resume, stored)
+    pipeline.hurry_projector = hurry
+    seen: deque[Offsets] = deque(maxlen=_TICKS_UNTIL_STUCK)
+
+    async def pass_markers() -> None:
+        """A partition can end in a transaction's marker or in aborted messages, and no batch ever
+        comes for those. Read directly to the end of one that stands still: soon, if it is near."""
+        ends, known = await log.ends(), Counter(stored()) | fetched
+        at = {p: known.get(p, 0) for p in agent.assigned() if known.get(p, 0) < ends.get(p, 0)}
+        seen.append(at)
+        ticks = {p: sum(earlier.get(p) == at[p] for earlier in seen) for p in at}
+        near = {p for p in at if ends[p] - at[p] <= _MOST_MARKERS}
+        due = {p: ends[p] for p in at if ticks[p] >= (2 if p in near else _TICKS_UNTIL_STUCK)}
+        if due:
+            await pipeline.advance(Role.PROJECTOR, due)
+
+    return [agent.run(), keep_storing(), every_tick(pass_markers, _MARKER_SECONDS)]
+
+
+async def _feed(pipeline: Pipeline, log: KafkaLog, topic: FactsTopic) -> None:
+    """Each store needs all facts and decisions, and so has a consumer group of its own."""
+    processor = pipeline.processor
+
+    async def take(batch: Batch) -> None:
+        if batch.partition == DECISIONS:
+            await processor.reach({DECISIONS: batch.end})
+            return
+        async for facts in topic.read(batch, processor.state.offset):
+            await processor.take(facts)
+            await asyncio.sleep(_PAUSE_SECONDS)
+
+    async def open_store() -> Path:
+        await topic.create()
+        async with processor.turn() as state:
+            return state.store.folder
+
+    group, topics = f"state.{_name_of(await patiently(open_store))}", (Topic.FACTS, Topic.DECISIONS)
+    await FaustRole(group, log, topics, lambda batch: patiently(partial(take, batch)), None).run()
+
+
+def _standby(pipeline: Pipeline) -> Callable[[], Awaitable[None]]:
+    """While another process is the decider, keep the store whole and its tasks few."""
+
+    async def keep_warm() -> None:
+        processor = pipeline.processor
+        if not pipeline.runs(Role.DECIDER):
+            await processor.reach(await pipeline.log.ends())
+            if processor.state.has_any_tasks:
+                await pipeline.positions.refresh()
+                async with processor.turn():
+                    forget_what_is_done(processor, pipeline.positions)
+
+    return keep_warm
+
+
+def _decider(pipeline: Pipeline, log: KafkaLog, is_fleet: bool, pace: float) -> list[Job]:
+    """It decides as soon as the store has news, and writes rows at a steady pace, or sooner if
+    many wait.
+
+    In a fleet, the process that has the decisions partition is active, and the others stand by.
+    """
+    decider, processor = pipeline.decider, pipeline.processor
+
+    async def keep_deciding() -> None:
+        await patiently(processor.reach_all_acknowledged)  # So that no rule sees only the past.
+        while True:
+            if pipeline.is_elected() and decider.has_tasks:
+                await patiently(decider.step)
+                await asyncio.sleep(0)
+            else:
+                await processor.wait_for_news()
+
+    async def keep_publishing() -> None:
+        while True:
+            await patiently(pipeline.keep_up)
+            before = processor.applied
+            with suppress(TimeoutError):
+                async with asyncio.timeout(pace):
+                    while processor.applied < before + bounds.BATCH_EVENTS // 2:
+                        await processor.wait_for_news()
+
+    jobs = [keep_deciding(), keep_publishing()]
+    if not is_fleet:
+        pipeline.is_elected = lambda: True
+        return jobs
+    election = _election(Role.DECIDER, log)
+    pipeline.is_elected = lambda: DECISIONS in election.assigned()
+    return [election.run(), *jobs]
+
+
+def _election(
+    role: Role, log: KafkaLog, on_end: Callable[[int], None] = lambda end: None
+) -> FaustRole:
+    """The process that is elected hears of each new end of the decisions."""
+
+    async def on_batch(batch: Batch) -> None:
+        on_end(batch.end)
+
+    async def resume() -> Offsets:
+        on_end((ends := await patiently(log.ends))[DECISIONS])
+        return ends
+
+    return FaustRole(role, log, [Topic.DECISIONS], on_batch, resume)
+
+
+def _compensator(
+    pipeline: Pipeline, log: KafkaLog, callers: Collection["Caller"], alerter: "Alerter | None"
+) -> list[Job]:
+    """The process that has the decisions partition is active, and the others stand by."""
+
+    def wake(end: int) -> None:
+        pipeline.processor.decisions_end = end
+        for caller in callers:
+            caller.wake()
+
+    agent = _election(Role.COMPENSATOR, log, wake)
+
+    def active() -> bool:
+        return DECISIONS in agent.assigned()
+
+    jobs = [agent.run(), *(keep_calling(each, active) for each in callers)]
+    return [*jobs, alerter.keep_posting(active)] if alerter else jobs

@@ -1,0 +1,138 @@
+"""What a process that runs for long looks out for: a rebuild, a lost position, a stuck role."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Collection
+from contextlib import suppress
+from datetime import timedelta
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
+
+from amends.app.wiring import Ledger
+from amends.domain import bounds
+from amends.domain.errors import AmendsError, Unavailable
+from amends.domain.offsets import Partition, behind
+from amends.domain.roles import STREAM_ROLES, Role
+from amends.domain.values.times import spoken_span
+from amends.projections.clickhouse import generations
+from amends.projections.clickhouse.connections import QueryError
+from amends.projections.clickhouse.database import Database
+from amends.streams.pipeline import Pipeline, read_by
+
+if TYPE_CHECKING:
+    from amends.compensators.provider_worker import Caller
+
+T = TypeVar("T")
+
+_WAITS_FOR = {role: list(Role)[:number] for number, role in enumerate(Role)}
+
+
+class Stuck(AmendsError):
+    """A restart may help, and an exit is noticed."""
+
+
+class _Work(NamedTuple):
+    """Where a role stands, in a partition that has more for it."""
+
+    role: Role
+    partition: Partition
+    position: int
+    steps: int  # Of work that moves no position for long, such as taking up a large plan.
+
+
+async def next_database(database: Database) -> Database:
+    """Return once a rebuild has switched to another."""
+    seen = None
+    while True:
+        with suppress(Unavailable):
+            if (switches := database.switches) != seen:
+                if (name := await generations.in_use(database)) != database.name:
+                    return database.named(name)
+                seen = switches
+        await asyncio.sleep(bounds.WATCH_SECONDS)
+
+
+async def across_rebuilds(
+    job: Callable[[], Awaitable[T]], ledger: Ledger, caller: "Caller | None" = None
+) -> T:
+    """Run a job that may be repeated, and if a rebuild takes its database away, run it again."""
+    while True:
+        try:
+            return await job()
+        except QueryError:
+            if (name := await generations.in_use(ledger.database)) == ledger.database.name:
+                raise
+        ledger.move_to(ledger.database.named(name))
+        if caller:
+            caller.move_to(ledger.pipeline)
+
+
+class Watch:
+    """Raises if the log has lost a position, or if a role has work and stands still.
+
+    While the log or the database does not answer it waits: a restart would cost the answers of the
+    calls that are out, and mend nothing.
+    """
+
+    def __init__(self, pipeline: Pipeline, roles: Collection[Role], patience: timedelta) -> None:
+        self._pipeline, self._roles, self._patience = pipeline, roles, patience
+        self._since: dict[_Work, float] = {}
+        self._backlogs: dict[Role, int] = {}  # How far each role that has one had come.
+        self._failing_since: float | None = None
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(bounds.WATCH_SECONDS)
+            await self.look(time.monotonic())
+
+    async def look(self, now: float) -> None:
+        try:
+            work = await self._work()
+        except QueryError as error:
+            self._since = {}
+            self._failing_since = now if self._failing_since is None else self._failing_since
+            self._give_up(now - self._failing_since, f"Each query has failed ({error})")
+            return
+        except Unavailable:
+            work = []
+        self._failing_since = None
+        standing = {each.role for each in work if each in self._since}
+        self._since = {
+            each: self._since.get(each, now) if standing.isdisjoint(_WAITS_FOR[each.role]) else now
+            for each in work
+        }
+        for (role, partition, position, _), since in self._since.items():
+            if role in self._roles:
+                self._give_up(now - since, f"The {role} role has stood at {partition}@{position}")
+
+    def _give_up(self, seconds: float, what: str) -> None:
+        if seconds > self._patience.total_seconds():
+            raise Stuck(
+                f"{what} for over {spoken_span(self._patience)} (AMENDS_STUCK), with work to do. "
+                "Nothing was skipped. If a restart does not help, run `amends audit`."
+            )
+
+    async def _work(self) -> list[_Work]:
+        pipeline, known = self._pipeline, self._pipeline.positions.known
+        if pipeline.processor.is_preparing:
+            return []  # A refill moves no position, and a restart would begin it again.
+        ends = await pipeline.log.ends()
+        is_behind = any(pipeline.lag(role, ends) for role in self._roles)
+        if not (is_behind or behind(known(Role.PROJECTOR), ends)):
+            return []  # Without asking, so that an embedded database is left to the others.
+        ends = await pipeline.checked_ends()
+
+        # One process takes roles and partitions in turn, so all else may wait for a backlog.
+        reached = {role: sum(known(role).values()) for role in STREAM_ROLES}
+        if any(reached[role] > before for role, before in self._backlogs.items()):
+            self._since = {}
+        self._backlogs = {
+            role: far
+            for role, far in reached.items()
+            if pipeline.lag(role, ends) > bounds.BATCH_EVENTS
+        }
+        return [
+            _Work(role, partition, position, pipeline.progress(role, ends)[1])
+            for role in Role
+            for partition, end in read_by(role, ends).items()
+            if (position := known(role).get(partition, 0)) < end
+        ]

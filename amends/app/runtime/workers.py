@@ -1,0 +1,250 @@
+"""Runs the roles: until there is nothing left to do, or until told to stop."""
+
+import asyncio
+import gc
+import signal
+import sys
+import time
+from collections.abc import Awaitable, Callable, Collection, Coroutine
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import structlog
+
+from amends.app.catalog.catalog_watch import CatalogWatch, keep_recording
+from amends.app.queries import health
+from amends.app.runtime import watchdog
+from amends.app.wiring import CATALOG_NEEDED, Ledger
+from amends.domain import bounds
+from amends.domain.catalog.model import Catalog
+from amends.domain.catalog.shared_catalog import can_be_called
+from amends.domain.errors import Misuse, Unavailable
+from amends.domain.offsets import DECISIONS
+from amends.domain.roles import Role
+
+if TYPE_CHECKING:
+    from amends.app.incidents.alerter import Alerter
+    from amends.compensators.provider_worker import Caller
+
+T = TypeVar("T")
+Job = Coroutine[Any, Any, None]
+
+TICK_SECONDS = 0.2
+_PROGRESS_SECONDS = 1
+_POSITION_SECONDS = 2
+_LONGEST_PAUSE_SECONDS = 5
+
+log = structlog.get_logger()
+
+
+async def work(ledger: Ledger, roles: Collection[Role], once: bool) -> health.Status | None:
+    """Run the roles `once`, until idle, or else until SIGTERM or SIGINT."""
+    needs_to_call = Role.COMPENSATOR in roles and (once or len(roles) == 1)
+    if needs_to_call and not can_be_called(ledger.catalog):
+        raise Misuse(CATALOG_NEEDED)
+    callers = callers_for(ledger, roles)
+    if not once:
+        await until_stopped(ledger, roles, callers)
+        return None
+    alerter = _alerter_for(ledger, roles)
+    for caller in callers:
+        await until_idle(ledger, caller)
+    if callers:
+        await _store_position(ledger, callers[-1:])  # The others were idle before it began.
+    else:
+        await until_idle(ledger, None)
+    if alerter:
+        await alerter.try_once()
+    return await health.status(ledger)
+
+
+def callers_for(ledger: Ledger, roles: Collection[Role]) -> list["Caller"]:
+    """The compensator role has the providers' credentials, and so it is the executor too."""
+    if Role.COMPENSATOR not in roles:
+        return []
+    if not can_be_called(ledger.catalog):
+        log.warning("undos and proposals wait for another worker", reason=CATALOG_NEEDED)
+        return []
+    if not any(tool.run for tool in ledger.catalog.tools.values()):
+        return [ledger.worker(watch=True)]
+    # Each pause of the collector makes proposals late. These are short, and the full one is rare.
+    gc.set_threshold(20_000, 0, 250)
+    return [ledger.worker(watch=True), ledger.executor()]
+
+
+def _alerter_for(ledger: Ledger, roles: Collection[Role]) -> "Alerter | None":
+    """Alerts go with the compensator role, of which a fleet has one that is active."""
+    if not (ledger.settings.alert_url and Role.COMPENSATOR in roles):
+        return None
+    from amends.app.incidents.alerter import Alerter
+
+    return Alerter(ledger, ledger.settings.alert_url)
+
+
+async def until_idle(
+    ledger: Ledger, worker: "Caller | None", on_tick: Callable[[], None] = lambda: None
+) -> None:
+    """Return when all that is left waits for a person, a report or a provider's word."""
+
+    async def catch_up() -> None:
+        await ledger.pipeline.catch_up(roles=ledger.pipeline.own)
+
+    await watchdog.across_rebuilds(catch_up, ledger, worker)
+    if worker is None:
+        return
+    ticked, step = 0.0, partial(watchdog.across_rebuilds, worker.step, ledger, worker)
+    try:
+        await step()
+        while not worker.idle:
+            await worker.rest(0.02)
+            await step()
+            if time.monotonic() > ticked + _PROGRESS_SECONDS:
+                on_tick()
+                ticked = time.monotonic()
+    finally:
+        await worker.finish()
+    await watchdog.across_rebuilds(catch_up, ledger, worker)
+
+
+async def until_stopped(
+    ledger: Ledger,
+    roles: Collection[Role],
+    callers: list["Caller"],
+    *others: Callable[[], Job],
+) -> None:
+    """Run the roles and any other jobs until SIGTERM or SIGINT. One that fails ends them all.
+
+    Where the log is Kafka, the roles are Faust agents. A changed catalog can change `callers`.
+    """
+    # A query needs Python's lock several times, and would wait 5 ms for it behind the projector.
+    sys.setswitchinterval(0.0005)
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    await ledger.pipeline.checked_ends()
+    if roles and ledger.settings.kafka:
+        ledger.pipeline.own = ()  # Each agent does its own share, and the others wait for it.
+
+    async def until_told() -> None:
+        await stop.wait()
+        log.info("worker stopping")
+
+    log.info("worker started", roles=",".join(roles), log=str(ledger.log))
+    try:
+        await _first(_run_roles(ledger, roles, callers), *(job() for job in others), until_told())
+    finally:
+        await asyncio.gather(*(caller.finish() for caller in callers))
+    log.info("worker stopped")
+
+
+async def _run_roles(ledger: Ledger, roles: Collection[Role], callers: list["Caller"]) -> None:
+    """They are stopped and started again after each rebuild, and each change of the catalog."""
+    catalogs = CatalogWatch(ledger, calls=Role.COMPENSATOR in roles)
+
+    async def until_rebuilt() -> None:
+        ledger.move_to(await watchdog.next_database(ledger.database))
+        log.info("database rebuilt", name=ledger.database.name)
+
+    while True:
+        jobs = [keep_recording(ledger), *_jobs(ledger, roles, callers)]
+        await _first(until_rebuilt(), catalogs.until_changed(), *jobs)
+        for caller in callers:
+            caller.move_to(ledger.pipeline)
+        if catalog := catalogs.take():
+            _take_up(catalog, ledger, roles, callers)
+
+
+def _take_up(
+    catalog: Catalog, ledger: Ledger, roles: Collection[Role], callers: list["Caller"]
+) -> None:
+    """All at once, so that no undo is planned with one catalog and then made with the one before.
+
+    The callers are kept, since they hold the calls that are out. Those of a process that has only
+    the ledger's record of the catalog have made none, and can go.
+    """
+    ledger.use(catalog)
+    if not can_be_called(catalog):
+        callers.clear()
+    for caller in callers:
+        caller.use(ledger.toolbox(), ledger.policy)
+    callers += callers_for(ledger, roles)[len(callers) :]
+    log.info("catalog changed", tools=len(catalog.tools))
+
+
+def _jobs(ledger: Ledger, roles: Collection[Role], callers: Collection["Caller"]) -> list[Job]:
+    if not roles:
+        return []
+    pipeline, alerter = ledger.pipeline, _alerter_for(ledger, roles) if callers else None
+    if ledger.settings.kafka:
+        from amends.app.runtime.faust_jobs import faust_jobs
+
+        jobs = faust_jobs(ledger, roles, callers, alerter)
+    else:
+        jobs = [every_tick(pipeline.keep_up), *map(keep_calling, callers)]
+        jobs += [alerter.keep_posting()] if alerter else []
+    if callers:
+        jobs.append(keep_position(ledger, callers))
+    if Role.DECIDER in roles:
+        jobs.append(every_tick(pipeline.decider.lapse_holds, bounds.LAPSE_SECONDS))
+    running = [role for role in roles if callers or role is not Role.COMPENSATOR]
+    return [*jobs, watchdog.Watch(pipeline, running, ledger.settings.stuck).run()]
+
+
+async def _first(*jobs: Job) -> None:
+    """Run them until one ends or fails, and then stop the others."""
+    tasks = [asyncio.create_task(job) for job in jobs]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        for task in done:
+            task.result()
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def patiently(job: Callable[[], Awaitable[T]]) -> T:
+    """Outlast an outage of the log or the database. It is never a reason to skip anything."""
+    pause = TICK_SECONDS
+    while True:
+        try:
+            return await job()
+        except Unavailable as error:
+            log.warning("waiting", reason=str(error))
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+
+
+async def every_tick(job: Callable[[], Awaitable[object]], seconds: float = TICK_SECONDS) -> None:
+    while True:
+        await patiently(job)
+        await asyncio.sleep(seconds)
+
+
+async def keep_calling(worker: "Caller", active: Callable[[], bool] = lambda: True) -> None:
+    while True:
+        step = asyncio.ensure_future(patiently(lambda: worker.step(start=active())))
+        try:
+            await asyncio.shield(step)
+        except asyncio.CancelledError:
+            # A step that is cut off after its claim would leave an attempt in needless doubt.
+            with suppress(TimeoutError):
+                await asyncio.wait_for(step, _LONGEST_PAUSE_SECONDS)
+            raise
+        await worker.rest(TICK_SECONDS if worker.idle or not active() else 0.02)
+
+
+async def keep_position(ledger: Ledger, callers: Collection["Caller"]) -> None:
+    """A job of its own, so that no undo waits for it. A standby follows, and so stores, nothing."""
+    await every_tick(partial(_store_position, ledger, callers), _POSITION_SECONDS)
+
+
+async def _store_position(ledger: Ledger, callers: Collection["Caller"]) -> None:
+    """It only measures lag. Callers look at states, and never resume from it."""
+    positions, followed = ledger.pipeline.positions, min(caller.followed for caller in callers)
+    if followed > positions.known(Role.COMPENSATOR).get(DECISIONS, 0):
+        try:
+            await positions.store(Role.COMPENSATOR, {DECISIONS: followed})
+        except Unavailable as error:
+            log.warning("position not stored", reason=str(error))

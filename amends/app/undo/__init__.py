@@ -1,0 +1,1 @@
+"""A person's bulk undo, from the dry run to the outcome."""

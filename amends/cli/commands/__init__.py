@@ -1,0 +1,1 @@
+"""The commands, by subject. Each reads its options, calls a use case and prints a view."""

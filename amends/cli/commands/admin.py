@@ -1,0 +1,106 @@
+"""The commands that look after the ledger itself. They need the log, and so no server runs them."""
+
+from pathlib import Path
+
+import click
+
+from amends.cli import options
+
+_FILE = click.Path(path_type=Path, readable=False)
+
+
+@click.command()
+@click.option("--accept-loss", is_flag=True, help="Forget the events that the log no longer holds.")
+@options.as_json
+def rebuild(accept_loss: bool, as_json: bool) -> None:
+    """Project the log into a new database, and switch to it.
+
+    It uses today's catalog, and calls no compensator. Agents, workers and servers go on meanwhile.
+
+    \b
+    Example:
+      amends rebuild
+    """
+    from amends.app.admin import rebuilds
+    from amends.cli import session
+    from amends.cli.views import admin as admin_views
+    from amends.cli.views.cells import progress_bar
+
+    with progress_bar("Rebuilding") as show:
+        answer = session.run(
+            lambda ledger: rebuilds.rebuild(ledger, accept_loss, show), session.at_the_log()
+        )
+    (session.print_json if as_json else admin_views.rebuilt)(answer)
+
+
+@click.command()
+@options.as_json
+def audit(as_json: bool) -> int:
+    """Check the database against the log, row by row.
+
+    Exits 3 if a row was changed, removed or added.
+
+    \b
+    Example:
+      amends audit
+    """
+    from amends.app.admin import rebuilds
+    from amends.cli import session
+    from amends.cli.views import admin as admin_views
+    from amends.cli.views.cells import progress_bar
+
+    with progress_bar("Auditing") as show:
+        answer = session.run(lambda ledger: rebuilds.audit(ledger, show), session.at_the_log())
+    (session.print_json if as_json else admin_views.audited)(answer)
+    return 0 if answer["ok"] else options.SOME_LEFT
+
+
+@click.command()
+@click.argument("file", type=_FILE)
+@options.as_json
+def export(file: Path, as_json: bool) -> None:
+    """Write the whole log to a file, as a backup or to move it.
+
+    A name that ends in .gz is gzipped. Agents and workers go on meanwhile.
+
+    \b
+    Example:
+      amends export backup.jsonl.gz
+    """
+    from amends.app.admin import backups
+    from amends.app.wiring import open_log
+    from amends.cli import session
+    from amends.cli.views import admin as admin_views
+    from amends.cli.views.cells import progress_bar
+
+    if str(file) == "-":
+        raise click.BadParameter("should be a file, so that it is never left half written.")
+    with progress_bar("Exporting") as show:
+        opening = open_log(session.at_the_log())
+        answer = session.run_on(opening, lambda log: backups.export(log, file, show))
+    (session.print_json if as_json else admin_views.exported)(answer)
+
+
+@click.command()
+@click.argument("file", type=_FILE)
+@options.as_json
+def restore(file: Path, as_json: bool) -> None:
+    """Load an export into an empty ledger, embedded or on Kafka.
+
+    It calls nothing, leaves undos and the executor frozen, and lists what to check before you lift
+    those freezes. Start agents, workers and servers only afterwards.
+
+    \b
+    Example:
+      AMENDS_KAFKA=localhost:9092 amends restore backup.jsonl.gz
+    """
+    from amends.app.admin import backups
+    from amends.app.wiring import open_ledger
+    from amends.cli import session
+    from amends.cli.views import admin as admin_views
+    from amends.cli.views.cells import progress_bar
+
+    with progress_bar("Restoring") as show:
+        opening = open_ledger(session.at_the_log(), (), to_restore=True)
+        answer = session.run_on(opening, lambda ledger: backups.restore(ledger, file, show))
+    (session.print_json if as_json else admin_views.restored)(answer)

@@ -1,0 +1,242 @@
+"""The commands for before the act: freezes, limits and proposals."""
+
+from collections.abc import Callable, Sequence
+from functools import wraps
+from itertools import product
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from amends.cli import options
+from amends.domain.errors import Misuse, Unavailable, explain
+
+if TYPE_CHECKING:
+    from amends.app.queries.filters import Warned
+    from amends.domain.actions.selection import Selection
+    from amends.domain.gate.controls import Match
+
+_FIELDS = ("agent_id", "tool", "prompt_version", "tenant_id")
+_UNCHECKED = "It is done, but the filters' spelling was not checked."
+
+
+def _matching(command: options.Command) -> options.Command:
+    """Add the four filters, and pass them on as `matches`: one for each way to combine them."""
+
+    @wraps(command)
+    def with_matches(**arguments: Any) -> Any:
+        from pydantic import ValidationError
+
+        from amends.domain.gate.controls import Match
+
+        given = [dict.fromkeys(arguments.pop(field)) or [None] for field in _FIELDS]
+        try:
+            matches = [Match(**dict(zip(_FIELDS, one, strict=True))) for one in product(*given)]
+        except ValidationError as error:
+            field, _, why = explain(error).partition(":")
+            raise Misuse(f"{options.FLAGS[field]}:{why}.") from None
+        return command(matches=matches, **arguments)
+
+    for field in reversed(_FIELDS):
+        with_matches = click.option(
+            options.FLAGS[field], field, multiple=True, metavar="NAME", help=f"Only this {field}."
+        )(with_matches)
+    return with_matches
+
+
+_switch = options.together(
+    _matching,
+    click.option("--all", "everything", is_flag=True, help="Every write, by any agent."),
+    click.option("--executor", is_flag=True, help="Only the running of proposals."),
+    click.option("--undo", is_flag=True, help="Every compensator, and nothing else."),
+    options.by,
+    options.note,
+    options.as_json,
+)
+
+
+@click.command()
+@_switch
+def freeze(**given: Any) -> None:
+    """Stop agents' writes, the executor, or all undos.
+
+    A write is stopped if it matches every filter that is given, and a filter may be repeated.
+    Running agents obey within 2 seconds. Reads go on, and proposals stay held.
+
+    \b
+    Example:
+      amends freeze --prompt-version p-412 --note "books the wrong hour"
+      amends freeze --executor
+    """
+    _set(True, **given)
+
+
+@click.command()
+@_switch
+def unfreeze(**given: Any) -> None:
+    """Lift a freeze, named as it was set. A worker then carries out what has waited.
+
+    \b
+    Example:
+      amends unfreeze --prompt-version p-412
+    """
+    _set(False, **given)
+
+
+def _set(
+    frozen: bool,
+    matches: "list[Match]",
+    everything: bool,
+    executor: bool,
+    undo: bool,
+    by: str,
+    note: str | None,
+    as_json: bool,
+) -> None:
+    from amends.app.gate import freezes
+    from amends.cli import optional_queries, session
+    from amends.cli.views import gate as gate_views
+
+    is_filtered = any(value for _, value in matches[0])
+    if everything and (is_filtered or executor or undo):
+        raise Misuse("--all is the freeze of every write, and goes with no other. Name each apart.")
+    if not (is_filtered or everything or executor or undo):
+        raise Misuse(
+            "Say what: --agent, --tool, --prompt-version, --tenant, --all, --executor or --undo."
+        )
+    if undo and is_filtered:
+        raise Misuse(
+            "--undo is for all undos, and takes no filter. To stop some: `incident pause`."
+        )
+    warnings = []
+    if is_filtered or everything or executor:
+        answer = session.call_on_log(freezes.freeze, matches, executor, frozen, by, note)
+        if "warning" in answer:
+            warnings.append(answer["warning"])
+    if undo:
+        answer = session.call(freezes.freeze_undos, frozen, by, note)
+    else:
+        try:
+            answer = optional_queries.ask(freezes.list_freezes)
+        except Unavailable as error:
+            warnings.append(f"{_UNCHECKED} Undos may be frozen too. {error}")
+    _show(answer, answer["freezes"], warnings, as_json, gate_views.freezes)
+
+
+def _show(
+    answer: "Warned",
+    rows: "Sequence[Warned]",
+    warnings: list[str],
+    as_json: bool,
+    view: Callable[[Any], None],
+) -> None:
+    """As text, a warning about a freeze or a limit stands beside it, and the others on stderr."""
+    from amends.cli import session
+
+    answer["warnings"] = list(dict.fromkeys([*warnings, *answer.get("warnings", ())]))
+    beside = {text for row in rows for text in row.get("warnings", ())}
+    options.warn({"warnings": [text for text in answer["warnings"] if text not in beside]}, as_json)
+    (session.print_json if as_json else view)(answer)
+
+
+@click.group(cls=options.InOrder)
+def limit() -> None:
+    """Cap what agents may do, by money or by count.
+
+    \b
+    Example:
+      amends limit set refunds --tool refund_card --amount 5000 --currency USD --per 1d
+    """
+
+
+@limit.command("set")
+@click.argument("name")
+@_matching
+@click.option("--amount", metavar="X", help="At most this much money, in major units.")
+@click.option("--currency", metavar="C", help="Of the amount. No other gets past the limit.")
+@click.option("--count", type=int, metavar="N", help="At most this many writes.")
+@click.option("--per", metavar="PERIOD", help="In any period this long.  [default: in all]")
+@options.by
+@options.note
+@options.as_json
+def set_(matches: "list[Match]", as_json: bool, **given: Any) -> None:
+    """Set a limit, for all agents together. 0 stops all that it matches.
+
+    Setting a name again replaces its filters and its cap, and keeps what it has used.
+
+    \b
+    Example:
+      amends limit set canary --prompt-version p-413 --count 200
+    """
+    from amends.app.gate import limits
+    from amends.cli import optional_queries, session
+    from amends.cli.views import gate as gate_views
+
+    if len(matches) > 1:
+        raise Misuse("A limit takes each filter once. Set one limit for each.")
+    asked = limits.LimitRequest(match=matches[0], **given)
+    answer = session.call_on_log(limits.set_limit, asked)
+    warnings = []
+    if any(value for _, value in asked.match):
+        try:
+            answer = optional_queries.ask(limits.list_limits)
+        except Unavailable as error:
+            warnings.append(f"{_UNCHECKED} {error}")
+    _show(answer, answer["limits"], warnings, as_json, gate_views.limits)
+
+
+@limit.command("list")
+@options.as_json
+def list_(as_json: bool) -> None:
+    """List the limits, and what each has used.
+
+    \b
+    Example:
+      amends limit list
+    """
+    from amends.app.gate import limits
+    from amends.cli import session
+    from amends.cli.views import gate as gate_views
+
+    answer = session.call(limits.list_limits)
+    _show(answer, answer["limits"], [], as_json, gate_views.limits)
+
+
+@limit.command()
+@click.argument("name")
+@options.by
+@options.as_json
+def remove(name: str, by: str, as_json: bool) -> None:
+    """Remove a limit. Set again, it starts from nothing.
+
+    \b
+    Example:
+      amends limit remove canary
+    """
+    from amends.app.gate import limits
+    from amends.cli import session
+    from amends.cli.views import gate as gate_views
+
+    answer = session.call_on_log(limits.remove_limit, name, by)
+    (session.print_json if as_json else gate_views.limits)(answer)
+
+
+@click.command()
+@options.selection
+@options.limit(100)
+@options.as_json
+def proposals(selection: "Selection", limit: int, as_json: bool) -> None:
+    """List the proposed actions that have yet to run, with their countdowns.
+
+    `amends undo ID` withdraws one.
+
+    \b
+    Example:
+      amends proposals --tool send_text
+    """
+    from amends.app.gate.proposals import list_proposals
+    from amends.cli import session
+    from amends.cli.views import gate as gate_views
+
+    answer = session.call(list_proposals, selection, limit)
+    options.warn(answer, as_json)
+    (session.print_json if as_json else gate_views.proposals)(answer)

@@ -1,0 +1,215 @@
+"""The commands that only ask."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from amends.cli import options
+
+if TYPE_CHECKING:
+    from amends.domain.actions.selection import Selection
+
+
+@click.command("blast-radius")
+@options.selection
+@click.option(
+    "--by",
+    default="class,tool",
+    metavar="FIELD,...",
+    show_default=True,
+    help="Fields of an action, args.NAME, undo_state, hour or day.",
+)
+@options.as_csv
+@options.as_json
+def blast_radius(selection: "Selection", by: str, as_csv: bool, as_json: bool) -> None:
+    """Count what a version did in a window.
+
+    \b
+    Example:
+      amends blast-radius --prompt-version p-412 --from "2026-11-05 14:00" --to "2026-11-05 17:30"
+    """
+    from amends.app.queries import many_actions
+    from amends.cli import session
+    from amends.cli.views import queries as queries_views
+    from amends.text import spreadsheets
+
+    fields = _fields(by)
+    answer = session.call(many_actions.blast_radius, selection, fields)
+    options.warn(answer, as_json)
+    if as_json:
+        session.print_json(answer)
+    elif as_csv:
+        columns = [*fields, "actions", "calls", "open", "amounts"]
+        rows = ([group[name] for name in columns] for group in answer["groups"])
+        session.print_bytes(spreadsheets.as_csv(columns, rows))
+    else:
+        queries_views.blast_radius(answer, fields)
+
+
+@click.command()
+@options.selection
+@click.option("--open", "only_open", is_flag=True, help="Only those that nobody has settled.")
+@options.limit(100)
+@options.as_csv
+@options.as_json
+def actions(
+    selection: "Selection", only_open: bool, limit: int, as_csv: bool, as_json: bool
+) -> None:
+    """List actions, oldest first.
+
+    \b
+    Example:
+      amends actions --prompt-version p-412 --class 3 --open
+    """
+    from amends.app.queries import many_actions
+    from amends.cli import session
+    from amends.cli.views import queries as queries_views
+    from amends.text import spreadsheets
+
+    answer = session.call(many_actions.list_actions, selection, only_open, limit)
+    options.warn(answer, as_json)
+    rows = answer["actions"]
+    if as_json:
+        session.print_json(answer)
+    elif as_csv:
+        session.print_bytes(spreadsheets.actions_as_csv(rows))
+        if len(rows) < answer["total"]:
+            click.echo(
+                f"The oldest {len(rows)} of {answer['total']}. --limit lists more.", err=True
+            )
+    else:
+        queries_views.actions(answer, selection.given())
+
+
+@click.command()
+@click.argument("action_id", metavar="ID")
+@click.option("--tenant", metavar="ID", help="Needed when two tenants have the id.")
+@options.as_json
+def show(action_id: str, tenant: str | None, as_json: bool) -> None:
+    """Show one action, its undo and its timeline.
+
+    \b
+    Example:
+      amends show call-17:003
+    """
+    from amends.app.queries import one_action
+    from amends.cli import session
+    from amends.cli.views import queries as queries_views
+
+    answer = session.call(one_action.show, action_id, tenant)
+    (session.print_json if as_json else queries_views.shown)(answer)
+
+
+@click.command()
+@options.selection
+@options.limit(10_000)
+@options.as_json
+def orphans(selection: "Selection", limit: int, as_json: bool) -> None:
+    """List the actions whose cause was undone.
+
+    \b
+    Example:
+      amends orphans --tenant store-117
+    """
+    from amends.app.queries import many_actions
+    from amends.cli import session
+    from amends.cli.views import queries as queries_views
+
+    answer = session.call(many_actions.list_orphans, selection, limit)
+    options.warn(answer, as_json)
+    (session.print_json if as_json else queries_views.orphans)(answer)
+
+
+@click.command()
+@options.selection
+@click.option("--by", metavar="FIELD,...", help="Also count for each value, as blast-radius does.")
+@options.as_json
+def stats(selection: "Selection", by: str | None, as_json: bool) -> None:
+    """Show the six counters: volume, undo rate, missed windows, failures, orphans, time to undo.
+
+    \b
+    Example:
+      amends stats --from 7d --by prompt_version
+    """
+    from amends.app.queries import many_actions
+    from amends.cli import session
+    from amends.cli.views import queries as queries_views
+
+    fields = _fields(by) if by else []
+    answer = session.call(many_actions.stats, selection, fields)
+    options.warn(answer, as_json)
+    if as_json:
+        session.print_json(answer)
+    else:
+        queries_views.stats(answer, fields)
+
+
+@click.command()
+@options.limit(100)
+@options.as_json
+def rejects(limit: int, as_json: bool) -> None:
+    """List the latest events that could not be read.
+
+    \b
+    Example:
+      amends rejects --limit 10
+    """
+    from amends.app.queries import many_actions
+    from amends.cli import session
+    from amends.cli.views import queries as queries_views
+
+    answer = session.call(many_actions.list_rejects, limit)
+    (session.print_json if as_json else queries_views.rejects)(answer)
+
+
+@click.command()
+@click.argument("query")
+@options.as_csv
+@options.as_json
+def sql(query: str, as_csv: bool, as_json: bool) -> None:
+    """Ask in ClickHouse SQL, read-only.
+
+    The view agent_actions has one row for each action.
+
+    \b
+    Example:
+      amends sql "SELECT tool, count() FROM agent_actions WHERE open GROUP BY tool"
+    """
+    from amends.app.queries import many_actions
+    from amends.cli import session
+    from amends.cli.views import queries as queries_views
+    from amends.text import spreadsheets
+
+    answer = session.call(many_actions.run_sql, query)
+    if as_json:
+        session.print_json(answer)
+    elif as_csv:
+        session.print_bytes(spreadsheets.as_csv(answer["columns"], answer["rows"]))
+    else:
+        queries_views.sql(answer)
+
+
+@click.command()
+@click.option("--check", is_flag=True, help="Exit 3 if anything needs a person.")
+@options.as_json
+def status(check: bool, as_json: bool) -> int:
+    """Say which parts are in use, how far each role is, and what needs a person.
+
+    That is a failed or unknown undo, an overdue review, a paused incident, an undo asked of an
+    irreversible action, a reject in the last hour, or a role that is over a minute behind.
+
+    \b
+    Example:
+      amends status --check || echo "amends needs someone"
+    """
+    from amends.app.queries import health
+    from amends.cli import session
+    from amends.cli.views import queries as queries_views
+
+    answer = session.call(health.status)
+    (session.print_json if as_json else queries_views.status)(answer)
+    return options.SOME_LEFT if check and answer["problems"] else 0
+
+
+def _fields(by: str) -> list[str]:
+    return list(dict.fromkeys(field.strip() for field in by.split(",")))

@@ -1,0 +1,115 @@
+"""The commands for the server and its tokens."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from amends.cli import options
+from amends.domain.errors import Misuse
+from amends.domain.roles import Role
+
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+@click.command()
+@click.option("--host", default="127.0.0.1", show_default=True, metavar="H")
+@options.port
+@click.option("--tls-cert", type=_FILE, metavar="FILE", help="Serve HTTPS, with this PEM chain.")
+@click.option("--tls-key", type=_FILE, metavar="FILE", help="Its key, if that is another file.")
+@click.option("--no-workers", is_flag=True, help="Leave the roles to `amends worker`.")
+@options.as_json
+def serve(no_workers: bool, as_json: bool, **address: Any) -> None:
+    """Serve the console, the API and the metrics, and run the workers.
+
+    AMENDS_TOKEN is the admin's token. Without it, one is made for this run and printed.
+
+    \b
+    Example:
+      amends serve --port 8470
+    """
+    from amends.cli import session
+    from amends.cli.views import server as server_views
+    from amends.server import runner
+
+    if address["tls_key"] and not address["tls_cert"]:
+        raise Misuse("--tls-key needs --tls-cert.")
+    announce = server_views.announcer(session.print_json if as_json else server_views.serving)
+    roles = [] if no_workers else list(Role)
+    session.run(
+        lambda ledger: runner.serve(ledger, runner.Address(**address), roles, announce),
+        own=roles or None,
+        log_level="info",
+    )
+
+
+@click.group(cls=options.InOrder)
+def token() -> None:
+    """Make, list and revoke the server's tokens.
+
+    \b
+    Example:
+      amends token create front-desk --role agent
+    """
+
+
+@token.command()
+@click.argument("name")
+@click.option("--role", required=True, type=click.Choice(["agent", "viewer", "operator", "admin"]))
+@click.option(
+    "--tenant", "tenants", multiple=True, metavar="ID", help="Only this tenant; repeatable."
+)
+@options.by
+@options.as_json
+def create(as_json: bool, **given: Any) -> None:
+    """Make a token, and print it this once.
+
+    An agent sends events and follows its undo requests. A viewer reads. An operator does both,
+    and undoes, reviews and freezes. An admin also manages tokens.
+
+    \b
+    Example:
+      amends token create store-117 --role agent --tenant store-117
+    """
+    from amends.app.admin import tokens
+    from amends.cli import session
+    from amends.cli.views import server as server_views
+
+    answer = session.call_on_log(tokens.create, **given)
+    (session.print_json if as_json else server_views.new_token)(answer)
+
+
+@token.command("list")
+@options.as_json
+def list_(as_json: bool) -> None:
+    """List the tokens that work.
+
+    \b
+    Example:
+      amends token list
+    """
+    from amends.app.admin import tokens
+    from amends.cli import session
+    from amends.cli.views import server as server_views
+
+    answer = session.call_on_log(tokens.list_tokens)
+    (session.print_json if as_json else server_views.tokens)(answer)
+
+
+@token.command()
+@click.argument("name")
+@options.by
+@options.as_json
+def revoke(name: str, by: str, as_json: bool) -> None:
+    """Stop a token from working, on every server.
+
+    \b
+    Example:
+      amends token revoke store-117
+    """
+    from amends.app.admin import tokens
+    from amends.cli import session
+    from amends.cli.views import server as server_views
+
+    answer = session.call_on_log(tokens.revoke, name, by)
+    (session.print_json if as_json else server_views.tokens)(answer)

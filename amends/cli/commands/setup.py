@@ -1,0 +1,133 @@
+"""The commands that get a catalog ready before it is needed."""
+
+import os
+import sys
+from contextlib import redirect_stdout
+
+import click
+
+from amends.cli import options
+from amends.domain.errors import Misuse
+
+_WRONG_CATALOG = 2
+_DRILL_ACTIONS = 20
+
+
+@click.command()
+@options.as_json
+def init(as_json: bool) -> None:
+    """Draft a catalog from the tools in the ledger.
+
+    Each tool that the catalog lacks is appended to it as comments, with a guess at its class. A
+    guess has no effect until you uncomment it.
+
+    \b
+    Example:
+      amends import actions.jsonl && amends init
+    """
+    from amends.app.catalog import catalog_init
+    from amends.app.settings import Settings
+    from amends.cli import session
+    from amends.cli.views import setup as setup_views
+
+    path, settings = catalog_init.locate(Settings.from_environment(os.environ))
+    listed = list(settings.load_catalog().tools)
+    if remote := session.server():
+        drafts = remote.call(catalog_init.draft, listed)
+    else:
+        drafts = session.run(lambda ledger: catalog_init.draft(ledger, listed), settings)
+    answer = catalog_init.write(path, drafts)
+    (session.print_json if as_json else setup_views.drafted)(answer)
+
+
+@click.command()
+@options.as_json
+def check(as_json: bool) -> int:
+    """Find what would keep an undo from working.
+
+    It imports the catalog's functions, and calls no compensator and no URL. Exits 2 if `undo`
+    would stop, 3 for other problems, and 0 if there are only notes. With AMENDS_URL it checks the
+    server's catalog.
+
+    \b
+    Example:
+      amends check
+    """
+    from amends.app.catalog import catalog_check
+    from amends.cli import session
+    from amends.cli.views import setup as setup_views
+
+    try:
+        remote = session.server(on_this_data=False)  # Here, it is the file that is being edited.
+        answer = remote.call(catalog_check.check) if remote else session.run(catalog_check.check)
+    except Misuse as mistake:
+        answer = catalog_check.stopped_by(mistake)
+    (session.print_json if as_json else setup_views.checked)(answer)
+    if "error" in answer:
+        return _WRONG_CATALOG
+    return 0 if answer["ok"] else options.SOME_LEFT
+
+
+@click.command()
+@click.argument("file", required=False)
+@click.option(
+    "--seed",
+    type=click.IntRange(0, 10**18),
+    metavar="N",
+    help="Make the same deploy again.  [default: a new one]",
+)
+@click.option(
+    "--actions",
+    type=click.IntRange(1, 10_000),
+    metavar="N",
+    help=f"How many bad actions to make up.  [default: {_DRILL_ACTIONS}]",
+)
+@click.option("--tool", "tools", multiple=True, metavar="NAME", help="Only this tool; repeatable.")
+@click.option("--yes", is_flag=True, help="Call the compensators without asking.")
+@options.as_json
+def drill(
+    file: str | None,
+    seed: int | None,
+    actions: int | None,
+    tools: tuple[str, ...],
+    yes: bool,
+    as_json: bool,
+) -> int:
+    """Rehearse a bad deploy against your staging compensators.
+
+    It REALLY CALLS what the catalog names, once it has listed that and you have agreed. The bad
+    deploy is made up, or is every action in FILE. Its ledger is thrown away, and yours is never
+    opened. Exits 3 if a compensator failed or is in doubt.
+
+    \b
+    Example:
+      AMENDS_CATALOG=staging.toml amends drill --seed 7
+      AMENDS_CATALOG=staging.toml amends drill staging-actions.jsonl --yes
+    """
+    from amends.app.drill import execution, preparation
+    from amends.cli import session
+    from amends.cli.views import drill as drill_views
+    from amends.cli.views.cells import progress_bar
+
+    if file and actions:
+        raise Misuse("Give FILE or --actions, not both.")
+    asked = preparation.DrillRequest(file, seed, actions or _DRILL_ACTIONS, tools)
+    with preparation.throwaway(os.environ) as settings:
+        staged = session.run(lambda ledger: preparation.stage(ledger, asked), settings)
+        with redirect_stdout(sys.stderr if as_json else sys.stdout):
+            drill_views.announce(staged.plan)
+        if not (yes or (options.can_ask(as_json) and click.confirm("\nGo ahead?"))):
+            if as_json:
+                session.print_json(staged.plan)
+            else:
+                drill_views.not_run(asked, staged.plan)
+            return 0
+        with progress_bar("Drilling") as show:
+            answer = session.run(
+                lambda ledger: execution.drill(ledger, staged, show), settings, log_level="error"
+            )
+    if as_json:
+        session.print_json(answer)
+    else:
+        drill_views.drilled(asked, answer)
+    return 0 if answer["ok"] else options.SOME_LEFT

@@ -1,0 +1,153 @@
+"""The commands that write to the log or run compensators."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import click
+
+from amends.cli import options
+from amends.domain.roles import Role
+
+
+@click.command("import")
+@click.argument("files", metavar="FILE...", nargs=-1, required=True)
+@click.option(
+    "--set", "defaults", multiple=True, metavar="FIELD=VALUE", help="Fill a field that rows lack."
+)
+@options.as_json
+def import_(files: tuple[str, ...], defaults: tuple[str, ...], as_json: bool) -> int:
+    """Load ledger rows or agent traces.
+
+    A FILE holds rows as JSON Lines, a JSON array or CSV; or traces from OpenAI chat, OpenAI
+    Responses, Anthropic Messages, OTLP JSON or CloudEvents. It may be gzipped, and - is standard
+    input. Loading a file twice changes no count. Exits 3 if it left rejects.
+
+    \b
+    Example:
+      amends import conversations.jsonl --set prompt_version=p-412
+    """
+    from amends.app.ingest.file_import import defaults_from, import_files
+    from amends.cli import session
+    from amends.cli.views import queries as queries_views
+    from amends.cli.views.cells import progress_bar
+
+    fields, remote = defaults_from(defaults), session.server()
+    size = None
+    with suppress(OSError):  # The import itself says what is wrong with a file.
+        size = sum(Path(name).stat().st_size for name in files) or None
+    with progress_bar("Importing") as show:
+
+        def progress(read: int) -> None:
+            show(read, size)
+
+        if remote:
+            answer = remote.import_files(files, fields, progress)
+        else:
+            answer = session.run(lambda ledger: import_files(ledger, files, fields, progress))
+    (session.print_json if as_json else queries_views.imported)(answer)
+    return options.SOME_LEFT if answer["rejected"] else 0
+
+
+@click.command()
+@click.argument("action_ids", metavar="[ID]...", nargs=-1)
+@options.selection
+@click.option("--expect", type=int, metavar="N", help="Do it, if exactly N actions are open.")
+@click.option("--review", is_flag=True, help="Send them all to a person instead.")
+@click.option("--name", metavar="INCIDENT", help="Name the incident, or add to one.")
+@options.max_failures
+@options.no_wait
+@options.by
+@options.note
+@options.as_json
+def undo(as_json: bool, **given: Any) -> int:
+    """Undo actions, by id or by selection.
+
+    Without --expect it is a dry run; at a terminal it then asks. Exits 3 if some of the actions
+    are still open afterwards.
+
+    \b
+    Example:
+      amends undo --prompt-version p-412 --from 4h
+      amends undo --prompt-version p-412 --from 4h --expect 147 --name nov-5
+      amends undo --ids-from overcharges.csv --expect 212
+    """
+    from dataclasses import replace
+
+    from amends.app.undo import bulk_undo
+    from amends.cli import session
+    from amends.cli.views import undo as undo_views
+    from amends.cli.views.cells import progress_bar
+
+    def run(asked: bulk_undo.UndoRequest) -> bulk_undo.Undone:
+        with progress_bar("Planning" if asked.expect is None else "Undoing") as show:
+            return session.call(bulk_undo.undo, asked, show)
+
+    asked = bulk_undo.UndoRequest(**given)
+    answer = run(asked)
+    options.warn(answer, as_json)
+    if asked.expect is None and not as_json:
+        if not (answer["open"] and options.can_ask(as_json)):
+            undo_views.dry_run(answer, options.as_typed(answer["selection"]))
+            return 0
+        undo_views.plan(answer)
+        if not options.confirm(answer["open"]):
+            return 0
+        answer = run(replace(asked, expect=answer["open"], digest=answer["digest"]))
+    (session.print_json if as_json else undo_views.undone)(answer)
+    return options.SOME_LEFT if answer.get("still_open") else 0
+
+
+@click.command()
+@click.option(
+    "--role",
+    "names",
+    multiple=True,
+    type=click.Choice([role.value for role in Role]),
+    help="Repeatable.  [default: all]",
+)
+@click.option("--until-idle", is_flag=True, help="Do what there is to do now, and exit.")
+@options.as_json
+def worker(names: tuple[str, ...], until_idle: bool, as_json: bool) -> None:
+    """Project events, flag orphans, and carry out undos and proposals.
+
+    On Kafka each role is a Faust agent. SIGTERM lets the calls that are out finish.
+
+    \b
+    Example:
+      AMENDS_KAFKA=localhost:9092 amends worker
+    """
+
+    from amends.app.runtime import workers
+    from amends.cli import session
+    from amends.cli.views import queries as queries_views
+
+    roles = [role for role in Role if not names or role in names]
+    answer = session.run(
+        lambda ledger: workers.work(ledger, roles, until_idle), own=roles, log_level="info"
+    )
+    if answer:
+        (session.print_json if as_json else queries_views.status)(answer)
+
+
+@click.command()
+@click.argument("folder", type=click.Path(path_type=Path), default="amends-demo")
+@click.option("--serve", is_flag=True, help="Handle the incident yourself, in the console.")
+@options.port
+@options.as_json
+def demo(folder: Path, serve: bool, port: int, as_json: bool) -> int:
+    """Watch a small shop recover from a bad prompt.
+
+    It leaves the shop and its ledger in FOLDER (default amends-demo), to explore.
+
+    \b
+    Example:
+      amends demo && cd amends-demo && amends review list
+      amends demo --serve
+    """
+    from amends.cli.tour import hand_over, tour
+
+    if serve:
+        hand_over(folder, port, as_json)
+        return 0
+    return 0 if tour(folder, as_json) else 1

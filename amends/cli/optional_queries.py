@@ -1,0 +1,52 @@
+"""Asks the ledger a question that a command can do without, and gives up after a while.
+
+The question runs in a process of its own, since a thread that waits for a database cannot be
+stopped, and would keep the command from exiting.
+"""
+
+import multiprocessing
+import signal
+from collections.abc import Awaitable, Callable
+from multiprocessing.connection import Connection
+from typing import TypeVar
+
+from amends.app.wiring import Ledger
+from amends.cli import session
+from amends.domain.errors import AmendsError, Unavailable
+
+T = TypeVar("T")
+
+PATIENCE_SECONDS = 15
+
+
+def ask(use_case: Callable[[Ledger], Awaitable[T]]) -> T:
+    """As `session.call`. Raises Unavailable for any failure, and if it takes too long."""
+    context = multiprocessing.get_context("spawn")
+    ours, theirs = context.Pipe(duplex=False)
+    child = context.Process(target=_answer, args=(use_case, theirs), daemon=True)
+    try:
+        child.start()
+    except OSError as error:
+        raise Unavailable(f"No process could be started: {error.strerror}.") from None
+    try:
+        theirs.close()
+        if not ours.poll(PATIENCE_SECONDS):
+            raise Unavailable(f"The database did not answer within {PATIENCE_SECONDS} seconds.")
+        answer: T | Unavailable = ours.recv()
+    except EOFError:
+        raise Unavailable("The process that asked the database ended with no answer.") from None
+    finally:
+        ours.close()
+        child.kill()
+        child.join()
+    if isinstance(answer, Unavailable):
+        raise answer
+    return answer
+
+
+def _answer(use_case: Callable[[Ledger], Awaitable[object]], parent: Connection) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent reports it, and ends this process.
+    try:
+        parent.send(session.call(use_case))
+    except AmendsError as error:
+        parent.send(Unavailable(str(error)))

@@ -1,0 +1,82 @@
+"""What a drill will call, and how it went."""
+
+from rich.text import Text
+
+from amends.app.drill.execution import Drilled
+from amends.app.drill.preparation import DrillPlan, DrillRequest
+from amends.cli.views.cells import last_line, say, stake, state, table
+from amends.domain import bounds
+from amends.domain.undo.decisions import UNDONE
+from amends.text.phrases import count
+
+
+def announce(plan: DrillPlan) -> None:
+    source = f"from {plan['file']}" if plan["file"] else f"made up from seed {plan['seed']}"
+    say(f"A bad deploy of {count(plan['actions'], 'action')} {source}{stake(plan['amounts'])}.")
+    if plan["file"] and len(plan["versions"]) > 1:
+        versions = ", ".join(plan["versions"])
+        say(f"Every version in the file is taken for bad: {versions}.", style="yellow")
+    if not plan["calls"]:
+        say("All of them go to a person or need no call, so no compensator will be called.")
+        return
+    say(f"This drill REALLY CALLS these compensators of {plan['catalog']}:", style="bold yellow")
+    rows = ([c["tool"], c["undos"], c["undo"], c["inspect"]] for c in plan["calls"])
+    say("", table(["tool", "undos", "compensator", "inspect"], rows), "")
+    say(
+        f"An undo is one call, or {bounds.ATTEMPTS} if the first goes wrong, and more while the "
+        "provider is busy.",
+        "Inspect is asked before and after each. Be sure that all of these are staging.",
+    )
+
+
+def not_run(asked: DrillRequest, plan: DrillPlan) -> None:
+    last_line(None, *_again(asked, plan), "--yes", why="Nothing was called. Next")
+
+
+def drilled(asked: DrillRequest, answer: Drilled) -> None:
+    timings = [[each["step"], _seconds(each["seconds"])] for each in answer["steps"]]
+    total = sum(each["seconds"] for each in answer["steps"])
+    say("", table(["step", "seconds"], [*timings, ["in all", _seconds(total)]]))
+    endings = (
+        [each["tool"], state(each["undo_state"], each["reason"]), each["actions"], each["detail"]]
+        for each in answer["endings"]
+    )
+    say("", table(["tool", "ended", "actions", "why"], endings), "")
+    _verdict(answer)
+    if answer["ok"]:
+        last_line(None, "check")
+        return
+    if answer["failed"] and not answer["file"]:
+        say("A provider may refuse made-up refs. If so, give a FILE of real staging actions.")
+    last_line(None, *_again(asked, answer))
+
+
+def _verdict(answer: Drilled) -> None:
+    states, good = answer["states"], count(answer["good_actions"], "action")
+    undone = sum(states.get(name, 0) for name in UNDONE)
+    say(
+        f"{undone:,} of {answer['actions']:,} undone, and {answer['for_review']:,} left for review."
+    )
+    if accepted := states.get("running"):
+        say(f"{count(accepted, 'undo')} accepted, and not confirmed yet.", style="yellow")
+    if answer["freeze_held"] and answer["good_left_alone"]:
+        say(f"Nothing was called while frozen, and the good version's {good} stayed untouched.")
+    if not answer["freeze_held"]:
+        say("A compensator was called while undos were frozen.", style="bold red")
+    if not answer["good_left_alone"]:
+        say(f"Not all of the good version's {good} stayed untouched.", style="bold red")
+    if answer["failed"]:
+        say(f"{count(answer['failed'], 'undo')} failed or ended in doubt.", style="bold red")
+    elif answer["ok"]:
+        said = "No compensator failed." if answer["calls"] else "No compensator was tried."
+        say(said, style="bold green" if undone else "bold yellow")
+
+
+def _again(asked: DrillRequest, plan: DrillPlan) -> list[str]:
+    deploy = [asked.file] if asked.file else ["--actions", str(asked.actions)]
+    tools = (word for tool in asked.tools for word in ("--tool", tool))
+    return ["drill", *deploy, "--seed", str(plan["seed"]), *tools]
+
+
+def _seconds(seconds: float) -> Text:
+    return Text(f"{seconds:7.3f}")

@@ -1,0 +1,239 @@
+"""Each answer as a person reads it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from amends.app.ingest.file_import import Imported
+from amends.app.queries import many_actions
+from amends.app.queries.freshness import AsOf
+from amends.app.queries.health import Status
+from amends.app.queries.one_action import Moment, Shown
+from amends.cli.views.cells import (
+    bar,
+    fix,
+    flags,
+    last_line,
+    naming,
+    say,
+    stake,
+    state,
+    table,
+    then_show,
+    when,
+    window,
+)
+from amends.cli.views.gate import countdown, freeze
+from amends.domain.undo.decisions import QUEUED
+from amends.text.phrases import cell, class_name, count, duration, money, tally
+
+_EXTRAS = ("ref", "amount", "params")
+_FROM_THE_FUTURE = (
+    "A time in the future is later than the ledger received the report: check that agent's clock."
+)
+
+
+def imported(answer: Imported) -> None:
+    say(f"Accepted {count(answer['accepted'], 'event')}, rejected {answer['rejected']:,}.")
+    for reject in answer["first_rejects"]:
+        say(f"  {reject['place']}: {reject['reason']}", style="yellow")
+    command = ["rejects"] if answer["rejected"] else ["blast-radius", "--by", "prompt_version"]
+    last_line(answer["as_of"], *command)
+
+
+def blast_radius(answer: many_actions.BlastRadius, by: Sequence[str]) -> None:
+    if not answer["actions"]:
+        _nothing_matches(answer["selection"], answer["as_of"])
+        return
+    say(
+        f"{count(answer['actions'], 'action')} in {count(answer['calls'], 'call')} of "
+        f"{count(answer['tenants'], 'tenant')}{window(answer['selection'])}. "
+        f"{answer['open']:,} open{stake(answer['amounts'])}.",
+        style="bold",
+    )
+    most = max(group["actions"] for group in answer["groups"])
+    rows = (
+        [class_name(group[name]) if name == "class" else group[name] for name in by]
+        + [group["actions"], bar(group["actions"], most), group["calls"], group["open"]]
+        + [money(group["amounts"])]
+        for group in answer["groups"]
+    )
+    say("", table([*by, "actions", "", "calls", "open", "open money"], rows))
+    if any(group.get("class", 0) is None for group in answer["groups"]):
+        say("To classify a tool, add it to amends.toml and import its actions again.")
+    if not answer["selection"]:
+        last_line(answer["as_of"], "blast-radius", "--prompt-version", "VERSION", "--from", "4h")
+    elif answer["open"]:
+        last_line(answer["as_of"], "undo", *flags(answer["selection"]), why="Next, a dry run")
+    else:
+        last_line(answer["as_of"], "actions", *flags(answer["selection"]))
+
+
+def actions(answer: many_actions.Actions, selection: Mapping[str, Any]) -> None:
+    if not answer["total"]:
+        _nothing_matches(selection, answer["as_of"])
+        return
+    rows = [
+        [
+            when(a["ts"]) + (" (future)" if a.get("ts_in_future") else ""),
+            a["action_id"],
+            a["tenant_id"],
+            a["tool"],
+            a["class"],
+            a["status"],
+            state(a["undo_state"], a["reason"]),
+        ]
+        for a in answer["actions"]
+    ]
+    say(table(["time", "action", "tenant", "tool", "class", "status", "undo"], rows))
+    if any(a.get("ts_in_future") for a in answer["actions"]):
+        say(_FROM_THE_FUTURE, style="yellow")
+    if len(rows) < answer["total"]:
+        say(f"The oldest {len(rows):,} of {answer['total']:,}. --limit lists more.")
+    then_show(answer["as_of"], answer["actions"])
+
+
+def shown(answer: Shown) -> None:
+    say(f"Action {answer['action_id']} of tenant {answer['tenant_id']}", style="bold")
+    action: Mapping[str, Any] = answer["action"] or {}
+    fields = [
+        [name, class_name(value) if name == "class" else cell(value)[:2000]]
+        for name, value in action.items()
+        if name not in ("action_id", "tenant_id", "tool_runs")
+        and value not in (None, [])
+        and (name, value) != ("pivot", False)
+    ]
+    undo: list[list[object]] = [["undo state", state(answer["undo_state"], answer["reason"])]]
+    undo += [["because", answer["detail"]]] if answer["detail"] else []
+    undo += [["runs", countdown(timer)]] if (timer := answer["countdown"]) else []
+    if item := answer["review"]:
+        undo += [
+            ["owner", item["owner"]],
+            ["due", when(item["deadline"])],
+            ["fix", fix(item["fix"])],
+        ]
+    say("", table(["", ""], [*fields, *undo, ["promise", answer["promise"]]]))
+    if action.get("ts_in_future"):
+        say(_FROM_THE_FUTURE, style="yellow")
+    if runs := action.get("tool_runs"):
+        named = ("status", "prompt_version", "tool_version", "external_ref")
+        rows = ([when(run["ts"]), *(run[name] for name in named)] for run in runs)
+        say("", table(["run at", "status", "prompt version", "tool version", "ref"], rows))
+    moments = (
+        [
+            when(m["at"]),
+            m["event"],
+            state(m["state"] or "", m["reason"]),
+            m["by"],
+            _what_happened(m),
+        ]
+        for m in answer["timeline"]
+    )
+    say("", table(["time", "event", "state", "by", "detail"], moments))
+    tenant = ("--tenant", answer["tenant_id"])
+    if item:
+        verdict = "approve" if item["fix"]["step"] else "done"
+        why = "Next (or reject, done, retry)" if item["fix"]["step"] else "Next (or reject)"
+        last_line(answer["as_of"], "review", verdict, *naming(answer), why=why)
+    elif answer["undo_state"] == "none":
+        last_line(answer["as_of"], "undo", *naming(answer), why="Next, a dry run")
+    else:
+        last_line(answer["as_of"], "orphans", *tenant)
+
+
+def orphans(answer: many_actions.Orphans) -> None:
+    rows = [[o["action_id"], o["tenant_id"], o["tool"], o["cause"]] for o in answer["orphans"]]
+    say(f"{count(answer['total'], 'orphan')}.", style="bold")
+    if rows:
+        say("", table(["action", "tenant", "tool", "undone cause"], rows))
+    last_line(answer["as_of"], "review", "list")
+
+
+def stats(answer: many_actions.Stats, by: Sequence[str]) -> None:
+    rates, days = answer["undo_rate_per_class"], answer["actions_per_class_per_day"]
+    if not rates:
+        _nothing_matches(answer["selection"], answer["as_of"])
+        return
+    names = [class_name(None if key == "null" else int(key)) for key in rates]
+    say("Actions by class and day", style="bold")
+    say(table(["day", *names], ([day, *(days[day].get(key, 0) for key in rates)] for day in days)))
+    say("", "Undo rate by class", style="bold")
+    rows = (
+        [name, rate["actions"], rate["undone"], f"{rate['rate']:.1%}"]
+        for name, rate in zip(names, rates.values(), strict=True)
+    )
+    say(table(["class", "actions", "undone", "rate"], rows))
+    say("", table(["", ""], _counters(answer).items()))
+    if groups := answer["groups"]:
+        columns = [*by, "undone", *_counters(answer)]
+        say(
+            "",
+            table(columns, ([*map(g.get, by), _undone(g), *_counters(g).values()] for g in groups)),
+        )
+    last_line(answer["as_of"], "review", "list")
+
+
+def rejects(answer: many_actions.Rejects) -> None:
+    say(f"{count(answer['total'], 'event')} could not be read.", style="bold")
+    rows = [[r["place"], r["reason"], r["raw"][:80]] for r in answer["rejects"]]
+    if rows:
+        say("", table(["place", "reason", "begins"], rows))
+        last_line(answer["as_of"], "rejects", "--json", why="For their bytes")
+    else:
+        last_line(answer["as_of"], "blast-radius")
+
+
+def sql(answer: many_actions.Table) -> None:
+    say(table(answer["columns"], answer["rows"]))
+    last_line(answer["as_of"], "sql", "DESCRIBE agent_actions", why="For the columns")
+
+
+def status(answer: Status) -> None:
+    catalog = answer["catalog"] and f"{answer['catalog']}, {count(answer['tools'], 'tool')}"
+    whole: list[Sequence[object]] = [
+        ["log", answer["log"]],
+        ["database", answer["database"]],
+        ["catalog", catalog or "none: write amends.toml to say what each tool is"],
+        ["events", tally(answer["events"])],
+        ["rejects", f"{answer['rejects'] or 0:,}"],
+    ]
+    rows: list[Sequence[object]] = [
+        *(whole if answer["log"] else []),
+        *([name, tally(answer[name])] for name in ("behind", "undos")),
+        *(["frozen", freeze(each)] for each in answer["freezes"]),
+    ]
+    say(table(["", ""], rows))
+    for problem in answer["problems"]:
+        say(f"Needs a person: {problem}.", style="yellow")
+    if answer["undos"].keys() & QUEUED:
+        last_line(answer["as_of"], "review", "list")
+    elif any(answer["events"].values()) or not answer["log"]:
+        last_line(answer["as_of"], "blast-radius", "--by", "prompt_version")
+    else:
+        last_line(answer["as_of"], "import", "FILE")
+
+
+def _nothing_matches(selection: Mapping[str, Any], as_of: AsOf) -> None:
+    say("No action matches." if selection else "There are no actions to list.")
+    last_line(as_of, *(["blast-radius", "--by", "prompt_version,day"] if selection else ["status"]))
+
+
+def _counters(counted: Mapping[str, Any]) -> dict[str, str]:
+    times, weeks = counted["seconds_to_undo"], counted["compensation_failures_per_week"]
+    return {
+        "windows that ran out in review": f"{counted['windows_ran_out']:,}",
+        "failures": ", ".join(f"{n:,} in the week of {day}" for day, n in weeks.items()) or "0",
+        "orphans awaiting review": f"{counted['orphans_awaiting_review']:,}",
+        "median to undo": duration(times["median"]),
+        "95th percentile": duration(times["p95"]),
+    }
+
+
+def _undone(counted: Mapping[str, Any]) -> str:
+    rates = counted["undo_rate_per_class"].values()
+    return f"{sum(r['undone'] for r in rates):,} of {sum(r['actions'] for r in rates):,}"
+
+
+def _what_happened(moment: Moment) -> str:
+    labelled = (f"{name} {cell(moment.get(name))}" for name in _EXTRAS if moment.get(name))
+    said = moment["detail"] or ""
+    return "; ".join(filter(None, [said, *(each for each in labelled if each not in said)]))

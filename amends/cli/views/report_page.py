@@ -1,0 +1,102 @@
+"""An incident's report as a Markdown page. Whatever people and agents wrote stays text."""
+
+import re
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
+
+from amends.app.incidents.incident_report import Act, Report
+from amends.cli.views.cells import flags, when
+from amends.text.escapes import plain
+from amends.text.phrases import class_name, count, duration, money, new_ones, tally
+
+_MARKUP = re.compile(r"[\\`*\[\]<>|&~#$!]|(?<![^\W_])_|_(?![^\W_])")
+
+
+def page(report: Report) -> str:
+    return "\n\n".join(_parts(report)) + "\n"
+
+
+def _parts(report: Report) -> Iterator[str]:
+    closed = report["closed"]
+    yield f"# Incident {_text(report['name'])}"
+    yield (
+        f"**{report['status'].capitalize()}** as of {when(report['as_of']['at'])}: "
+        f"{count(report['actions'], 'action')}, {report['open']:,} still open, "
+        f"{new_ones(report['new'])}, and {count(report['orphans'], 'orphan')} awaiting review."
+    )
+    if behind := report["as_of"]["behind"]:
+        yield f"This page has not seen {count(behind, 'event')} of the log."
+
+    yield "## Cause and new test"
+    if closed:
+        yield f"- Cause: {_text(closed['cause'])}\n- New test: {_text(closed['test'])}"
+    else:
+        yield "Not recorded yet. `amends incident close` records them."
+
+    yield "## Selection"
+    yield _table(
+        ["Confirmed", "By", "Actions", "Selection"],
+        (
+            [when(c["at"]), c["by"], c["count"], shlex.join(flags(c["selection"]))]
+            for c in report["confirmations"]
+        ),
+    )
+
+    yield "## Actions by class"
+    yield _table(
+        ["Class", "Open before", "Open after", "States"],
+        (
+            [class_name(c["class"]), c["actions"], c["open"], tally(c["states"])]
+            for c in report["classes"]
+        ),
+    )
+
+    yield "## Money"
+    if report["money"]:
+        yield f"At stake: {_text(money(report['amounts']) or 'not recorded')}."
+        yield _table(
+            ["State", "The actions' amounts", "Asked back", "Returned, as compensators said"],
+            (
+                [m["state"], money(m["amounts"]), money(m["asked"]), money(m["returned"])]
+                for m in report["money"]
+            ),
+        )
+    else:
+        yield "None of its actions has an amount."
+
+    if report["waiting"]:
+        yield "## Still open"
+        yield _table(
+            ["Owner", "State", "Reason", "Actions"],
+            ([w["owner"], w["undo_state"], w["reason"], w["actions"]] for w in report["waiting"]),
+        )
+
+    yield "## Who decided what"
+    yield _table(
+        ["When", "Who", "What", "Actions", "Note"],
+        ([when(a["at"]), a["by"], a["what"], _subjects(a), a["note"]] for a in report["acts"]),
+    )
+
+    yield "## Time taken"
+    yield _table(
+        ["Step", "Actions", "Began", "Took"],
+        (
+            [s["step"], s["actions"], when(s["began"]), duration(s["seconds"]) or "not finished"]
+            for s in report["steps"]
+        ),
+    )
+
+
+def _subjects(act: Act) -> object:
+    ids, number = act["action_ids"], act["count"]
+    return ", ".join(ids) if len(ids) == number else number
+
+
+def _table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = (columns, ["---"] * len(columns), *([_text(cell) for cell in row] for row in rows))
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _text(value: object) -> str:
+    text = "" if value is None else f"{value:,}" if isinstance(value, int) else str(value)
+    return _MARKUP.sub(r"\\\g<0>", plain(" ".join(text.split())))

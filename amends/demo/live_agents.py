@@ -1,0 +1,72 @@
+"""Agents that are still at work while the demo runs. They go through the SDK, as a user's do."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from typing_extensions import TypedDict
+
+import amends
+from amends.demo import fleet, shop
+from amends.demo.project_folder import settings_of
+
+BAD_CALL, GOOD_CALL = "call-300", "call-301"
+GUEST = "+12025550107"
+WRONG_TEXT, RIGHT_TEXT = "See you on Friday.", "See you on Saturday."
+
+
+class Tried(TypedDict):
+    tool: str
+    blocked: str | None  # The reason.
+    said: str
+
+
+class Proposed(TypedDict):
+    action_id: str
+    body: str
+
+
+def try_to_book(folder: Path) -> list[Tried]:
+    """The bad prompt reads, and then writes."""
+    with _ledger(folder, fleet.BAD) as ledger, ledger.call(BAD_CALL):
+
+        @ledger.tool
+        def check_availability(slot: str) -> str:
+            with shop.records(folder) as db:
+                query = "SELECT count(*) FROM bookings WHERE slot = ? AND state = 'booked'"
+                return f"{db.execute(query, [slot]).fetchone()[0]} tables are taken at {slot}."
+
+        @ledger.tool
+        def book_table(slot: str) -> object:
+            with shop.records(folder) as db:
+                return shop.book_table(db, "bk-300", slot)["result"]
+
+        return [_try(tool, "20:00") for tool in (check_availability, book_table)]
+
+
+def propose_texts(folder: Path) -> list[Proposed]:
+    """The good prompt gets the day wrong, and then right."""
+    with _ledger(folder, fleet.GOOD) as ledger, ledger.call(GOOD_CALL):
+        return [
+            Proposed(action_id=ledger.propose("send_text", {"to": GUEST, "body": body}), body=body)
+            for body in (WRONG_TEXT, RIGHT_TEXT)
+        ]
+
+
+def _try(tool: Callable[[str], object], slot: str) -> Tried:
+    try:
+        return Tried(tool=tool.__name__, blocked=None, said=str(tool(slot)))
+    except amends.Blocked as blocked:
+        return Tried(tool=tool.__name__, blocked=blocked.reason, said=str(blocked))
+
+
+def _ledger(folder: Path, version: str) -> amends.Ledger:
+    # The SDK lays its settings over the environment's, which may name a real ledger.
+    unset = {name: "" for name in os.environ if name.startswith("AMENDS_")}
+    own = settings_of(folder)
+    return amends.Ledger(
+        agent_id="front-desk",
+        prompt_version=version,
+        tenant_id="harbour",
+        settings=unset | {"AMENDS_CATALOG": str(own.catalog), "AMENDS_DATA": str(own.data)},
+    )

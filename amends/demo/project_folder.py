@@ -1,0 +1,49 @@
+"""Lays out the demo's folder as a user's own would be: a catalog, compensators and an export."""
+
+import re
+import shutil
+from datetime import datetime, timedelta
+from importlib.resources import files
+from pathlib import Path
+
+from amends.app.settings import Settings
+from amends.demo import fleet, shop
+from amends.domain.errors import AmendsError
+from amends.domain.values import exact_json
+
+EXPORT = "actions.jsonl"
+_MARK = ".amends-demo"
+_DELAY = re.compile(r"^delay = .*", re.MULTILINE)
+_HOUR = timedelta(hours=1)
+
+
+def lay_out(folder: Path, now: datetime | None = None) -> Settings:
+    """The settings ignore the environment, so the demo never writes to a real ledger.
+
+    With `now` it is for someone to handle: the day has just ended, and there is time to read.
+    """
+    try:
+        if (folder / _MARK).exists():
+            shutil.rmtree(folder / ".amends", ignore_errors=True)
+            (folder / shop.FILE).unlink(missing_ok=True)
+        elif folder.exists() and any(folder.iterdir()):
+            raise AmendsError(f"{folder} holds other files. Name another folder for the demo.")
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / _MARK).touch()
+    except OSError as error:
+        raise AmendsError(f"Cannot use {folder} for the demo: {error.strerror}.") from None
+
+    for name in ("amends.toml", "shop.py"):
+        text = (files(__package__) / name).read_text()
+        (folder / name).write_text(_DELAY.sub('delay = "10m"', text) if now else text)
+    with shop.records(folder) as records:
+        records.executescript(shop.SCHEMA)
+        day = list(fleet.a_day(records))
+    later = _HOUR * ((now - max(event["ts"] for event in day)) // _HOUR) if now else timedelta()
+    lines = [exact_json.dumps(event | {"ts": event["ts"] + later}) + b"\n" for event in day]
+    (folder / EXPORT).write_bytes(b"".join(lines))
+    return settings_of(folder)
+
+
+def settings_of(folder: Path) -> Settings:
+    return Settings(catalog=folder / "amends.toml", data=folder / ".amends")

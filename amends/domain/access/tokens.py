@@ -1,0 +1,115 @@
+"""Who may do what through a server. The log holds only a hash of each token."""
+
+import hashlib
+from enum import StrEnum
+from typing import Any, Literal
+
+from pydantic import AwareDatetime
+
+from amends.domain.access.sign_outs import SignOuts
+from amends.domain.errors import Forbidden
+from amends.domain.events.models import Id
+from amends.domain.undo.decisions import Frozen
+
+TokenRole = Literal["agent", "viewer", "operator", "admin"]
+
+
+class Right(StrEnum):
+    SEND = "send events"
+    READ = "read the ledger"
+    ACT = "undo, review or freeze"
+    ADMINISTER = "manage tokens"
+
+
+_RIGHTS: dict[TokenRole, set[Right]] = {
+    "agent": {Right.SEND},
+    "viewer": {Right.READ},
+    "operator": {Right.SEND, Right.READ, Right.ACT},
+    "admin": set(Right),
+}
+
+
+class Holder(Frozen):
+    name: str
+    role: TokenRole
+    tenants: tuple[Id, ...] = ()  # With none, every tenant.
+
+    def may(self, right: Right) -> bool:
+        return right in _RIGHTS[self.role]
+
+    def check(self, *rights: Right) -> None:
+        """Raises Forbidden unless it has one of them."""
+        if not any(map(self.may, rights)):
+            raise Forbidden(f"A token with the role {self.role} may not {rights[0]}.")
+
+    def reaches(self, tenant_id: str) -> bool:
+        return not self.tenants or tenant_id in self.tenants
+
+    @property
+    def default_tenant(self) -> str:
+        """The tenant of what it sends without naming one. A token for one tenant supplies it."""
+        return self.tenants[0] if len(self.tenants) == 1 else "default"
+
+    def with_tenant(self, fields: dict[str, Any]) -> dict[str, Any]:
+        """An event's canonical fields, with the token's tenant in place of `default`."""
+        names_none = fields.get("tenant_id", "default") == "default"
+        return fields | {"tenant_id": self.default_tenant} if names_none else fields
+
+    def covers(self, other: "Holder") -> bool:
+        """Whether it reaches every tenant that the other does."""
+        return not self.tenants or (bool(other.tenants) and all(map(self.reaches, other.tenants)))
+
+
+# Whoever has the server's own AMENDS_TOKEN, or can reach the log without a server.
+ADMIN = Holder(name="admin", role="admin")
+
+
+class TokenCreated(Frozen):
+    amends_version: Literal[1] = 1
+    type: Literal["token.created"] = "token.created"
+    holder: Holder
+    sha256: str
+    at: AwareDatetime
+    by: str
+
+
+class TokenRevoked(Frozen):
+    amends_version: Literal[1] = 1
+    type: Literal["token.revoked"] = "token.revoked"
+    sha256: str
+    at: AwareDatetime
+    by: str
+    # Set if it ends one session of the console, whose cookie has that hash, and not a token.
+    session_runs_out: AwareDatetime | None = None
+
+
+TokenEntry = TokenCreated | TokenRevoked
+
+
+def digest(token: str) -> str:
+    """A token is 256 random bits, so a quick hash is enough, and a look-up's time tells nothing."""
+    return hashlib.sha256(token.encode(errors="backslashreplace")).hexdigest()
+
+
+class Keyring:
+    """The tokens that work. Of two tokens with one name, the first in the log counts."""
+
+    def __init__(self) -> None:
+        self.live: dict[str, TokenCreated] = {}  # By their hash.
+        self._names: dict[str, TokenCreated] = {}
+        self._seen: set[str] = set()  # A retried append must not bring a revoked token back.
+        self.signed_out = SignOuts()
+
+    def fold(self, entry: TokenEntry) -> None:
+        if isinstance(entry, TokenRevoked) and entry.session_runs_out:
+            self.signed_out.add(entry.sha256, entry.at, entry.session_runs_out)
+            return
+        if isinstance(entry, TokenRevoked):
+            if revoked := self.live.pop(entry.sha256, None):
+                del self._names[revoked.holder.name]
+        elif entry.sha256 not in self._seen and entry.holder.name not in self._names:
+            self.live[entry.sha256] = self._names[entry.holder.name] = entry
+        self._seen.add(entry.sha256)
+
+    def named(self, name: str) -> TokenCreated | None:
+        return self._names.get(name)

@@ -1,0 +1,247 @@
+"""Folds the reports of one action into the action. Their order and repeats make no difference."""
+
+from collections.abc import Callable, Iterable, Sequence
+from datetime import datetime, timedelta
+from decimal import Decimal
+from operator import attrgetter
+from typing import Any, cast
+
+from amends.domain.actions.action import AUTHOR_FIELDS, Action, ToolRun, fold_runs
+from amends.domain.actions.clocks import CLOCK_TOLERANCE
+from amends.domain.actions.reports import ActionFields, Report
+from amends.domain.events.models import OBJECT_FIELDS, STATUSES, Reversibility, Status
+from amends.domain.values import exact_json
+
+_NAMES = ActionFields.__struct_fields__
+_SHARED = attrgetter(*_NAMES)
+_IS_UPDATE = attrgetter("is_update")
+_TOLERANCE_MS = CLOCK_TOLERANCE // timedelta(milliseconds=1)
+_FROM_FIRST_RUN = (*AUTHOR_FIELDS, "prior_state")
+_PROGRESS: dict[Status | None, int] = {None: 0} | {s: n for n, s in enumerate(STATUSES, 1)}
+_BY_CLASS: tuple[Reversibility, ...] = (
+    *("reversible", "reversible"),
+    *("compensable", "compensable"),
+    *("irreversible", "irreversible"),
+)
+
+
+class Folded(ActionFields):
+    """A whole action as plain data. `FoldedAction` makes an `Action` of it, for the rules."""
+
+    tool: str
+    status: Status
+    pivot: bool
+
+    place: int  # Of its first report in the log.
+    committed_place: int | None
+    was_uncommitted: bool
+    only_proposed: bool
+    conflicts: tuple[str, ...]
+    runs: tuple[ToolRun, ...]
+    other_times: tuple[datetime, ...]  # Beside `ts`, the times by which a window finds it.
+
+    @property
+    def has_effect(self) -> bool:
+        return self.class_ != 0 and self.status not in ("failed", "lapsed")
+
+
+def merge(reports: Sequence[Report], more: Iterable[Report]) -> list[Report]:
+    """Each report once, in the order of the log. Two at one place in the log are the same."""
+    by_place = {report.place: report for report in (*more, *reports)}
+    return [by_place[place] for place in sorted(by_place)]
+
+
+def fold(reports: Sequence[Report], inferred_causes: Sequence[str] = ()) -> Folded | None:
+    """The action, or None while there are only updates to it."""
+    if len(reports) == 1 and not (only := reports[0]).is_update:
+        action, window_seconds = _of_one(only), only.window_seconds
+    elif all(map(_IS_UPDATE, reports)):
+        return None
+    else:
+        ranked = sorted(reports, key=_rank, reverse=True)
+        action, window_seconds = _of_several(ranked), _first(ranked, "window_seconds")
+
+    action.pivot = bool(action.pivot)
+    if action.reversibility is None and action.class_ is not None:
+        action.reversibility = _BY_CLASS[action.class_]
+    if action.window_until is None and window_seconds is not None:
+        action.window_until = action.ts + timedelta(milliseconds=int(1000 * window_seconds))
+    if action.observed_by:
+        action.observed_by = tuple(sorted(set(action.observed_by)))
+    if inferred_causes:
+        action.caused_by = tuple(dict.fromkeys((*action.caused_by, *inferred_causes)))
+    return action
+
+
+def _of_one(report: Report) -> Folded:
+    place, is_committed = report.place, report.status == "committed"
+    runs = (_run_of(report),) if report.amends_attempt else ()
+    times = (report.received,) if report.dated and _is_from_the_future(report) else ()
+    history = (place, place if is_committed else None, not is_committed, report.is_proposal)
+    return Folded(*_SHARED(report), *history, (), runs, times)  # type: ignore[call-arg]
+
+
+def _of_several(ranked: Sequence[Report]) -> Folded:
+    """Each field has the value of the first report that has one, unless it is named below.
+
+    Most writes are reported twice, so this is written for speed: one loop gathers what it needs.
+    """
+    values: Sequence[Any] = ()
+    recorded, places, committed_places, runs, others, statuses = [], [], [], [], [], set()
+    observed_by: tuple[str, ...] = ()
+    caused_by: tuple[str, ...] = ()
+    only_proposed = True
+    for report in reversed(ranked):  # So each report overrules those before it.
+        own = _SHARED(report)
+        values = [old if new is None else new for old, new in zip(values, own)] or own  # noqa: B905
+        statuses.add(report.status)
+        observed_by += report.observed_by
+        caused_by = report.caused_by or caused_by
+        if report.other:
+            others.append(report.other)
+        if report.status == "committed":
+            committed_places.append(report.place)
+        if not report.is_update:
+            recorded.append(report)
+            places.append(report.place)
+            only_proposed &= report.is_proposal
+            if report.amends_attempt:
+                runs.append(_run_of(report))
+
+    ts, other_times = _times(recorded)
+    history = (
+        min(places),
+        min(committed_places) if committed_places else None,
+        not statuses <= {None, "committed"},
+        only_proposed,
+    )
+    folded_runs = fold_runs(runs) if runs else ()
+    action = Folded(*values, *history, _conflicts(recorded), folded_runs, other_times)  # type: ignore[call-arg]
+    action.ts, action.tool = ts, cast(str, recorded[-1].tool)
+    action.status = "committed" if committed_places else _status(ranked)
+    action.observed_by, action.caused_by = observed_by, caused_by
+    if len(others) > 1:
+        fields = {name: value for text in others for name, value in exact_json.loads(text).items()}
+        action.other = exact_json.as_text(fields, sort_keys=True)
+    if runs and (len(folded_runs) > 1 or len(runs) < len(recorded)):
+        _take_from_first_run(action, ranked)
+    return action
+
+
+def _rank(report: Report) -> tuple[int, ...]:
+    """An update beats a report, a further status beats a nearer one, and then the later wins."""
+    progress = _PROGRESS[report.status]
+    return report.is_update, progress, report.received_ms, report.source, report.offset
+
+
+def _first(reports: Iterable[Report], name: str) -> Any:
+    for report in reports:
+        if (value := getattr(report, name)) is not None:
+            return value
+    return None
+
+
+def _status(reports: Sequence[Report]) -> Any:
+    """The furthest. But a replay that fails leaves an earlier run as it was."""
+    furthest = max((report.status for report in reports), key=_PROGRESS.__getitem__)
+    if furthest == "failed":
+        failed = {report.amends_attempt for report in reports if report.status == "failed"}
+        if None not in failed and {r.amends_attempt for r in reports} - failed - {None}:
+            nearer = (r.status for r in reports if r.status not in (None, "failed"))
+            return max(nearer, key=_PROGRESS.__getitem__)
+    return furthest
+
+
+def _times(recorded: Sequence[Report]) -> tuple[datetime, tuple[datetime, ...]]:
+    """Its time, and its other times. A report that states none counts only if none does."""
+    times = {report.ts for report in recorded if report.dated}
+    ts = min(times or [report.ts for report in recorded])
+    for report in recorded:
+        if report.dated and _is_from_the_future(report):
+            times.add(report.received)
+    times.discard(ts)
+    return ts, tuple(sorted(times)) if times else ()
+
+
+def _is_from_the_future(report: Report) -> bool:
+    return report.ts.timestamp() > (report.received_ms + _TOLERANCE_MS) / 1000
+
+
+def _conflicts(recorded: Sequence[Report]) -> tuple[str, ...]:
+    first = recorded[0]
+    for report in recorded:
+        if report.tool != first.tool or report.args != first.args:
+            break
+    else:
+        return ()
+    tools = {report.tool for report in recorded}
+    args: set[Any] = {report.args for report in recorded if report.args is not None}
+    if len(args) > 1:
+        args = {exact_json.meaning(exact_json.loads(text)) for text in args}
+    return ("tool",) * (len(tools) > 1) + ("args",) * (len(args) > 1)
+
+
+def _take_from_first_run(action: Folded, ranked: Sequence[Report]) -> None:
+    """Each of these fields has its value in the earliest run that has one, and that may have acted
+    if any did. Reports that name no run are one run."""
+    failed = {report.amends_attempt for report in ranked if report.status == "failed"}
+    failed -= {report.amends_attempt for report in ranked if report.status == "committed"}
+    earliest_first = sorted(
+        ranked, key=lambda r: (r.amends_attempt in failed, r.is_proposal, r.ts, r.place)
+    )
+    for name in _FROM_FIRST_RUN:
+        if first := next((r for r in earliest_first if getattr(r, name) is not None), None):
+            run = (report for report in ranked if report.amends_attempt == first.amends_attempt)
+            setattr(action, name, _first(run, name))
+
+
+def _run_of(report: Report) -> ToolRun:
+    received, status = report.received, report.status or "committed"
+    return ToolRun(
+        report.amends_attempt or "",
+        report.ts,
+        received,
+        received,
+        status,
+        status == "started",
+        report.place,
+        report.amends_took_key,
+        report.idempotency_key,
+        report.external_ref,
+        report.prompt_version,
+        report.tool_version,
+        report.model,
+        report.agent_id,
+    )
+
+
+_JSON_TEXTS = (*OBJECT_FIELDS, "other")
+_PLAIN = [n for n in Folded.__struct_fields__ if n not in (*_JSON_TEXTS, "amount", "other_times")]
+_PLAIN_VALUES = attrgetter(*_PLAIN)
+_SETTERS: list[Callable[[Action, Any], None]] = [getattr(Action, name).__set__ for name in _PLAIN]
+
+
+class FoldedAction(Action):
+    """Its JSON fields are the bulk of it, and are parsed only when something reads them."""
+
+    __slots__ = ("folded",)
+    folded: Folded
+
+    def __init__(self, folded: Folded) -> None:
+        for set_field, value in zip(_SETTERS, _PLAIN_VALUES(folded), strict=True):
+            set_field(self, value)
+        object.__setattr__(self, "amount", folded.amount and Decimal(folded.amount))
+        object.__setattr__(self, "folded", folded)
+        self.__post_init__()
+
+    def bulk(self) -> Sequence[Any]:
+        return [getattr(self.folded, name) for name in OBJECT_FIELDS]
+
+    def __getattr__(self, name: str) -> Any:
+        """Python asks here only for a field that has not been set."""
+        if name not in _JSON_TEXTS:
+            raise AttributeError(name)
+        text = getattr(self.folded, name)
+        value = exact_json.loads(text) if text else {} if name == "other" else None
+        object.__setattr__(self, name, value)
+        return value

@@ -1,0 +1,49 @@
+"""Which actions descend from one that was undone."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable
+from datetime import datetime
+
+from amends.domain.actions.action import Action, Key
+from amends.domain.actions.related import Graph, Scene
+from amends.domain.undo.decisions import Decision
+
+
+def causes(undone: Iterable[Key], scene: Scene, within: Graph | None = None) -> dict[Key, Key]:
+    """Map each descendant of an undone action to the nearest one that it did not itself undo.
+
+    It follows the scene's dependants, or only those `within` a part of them.
+    """
+    dependants = scene.dependants if within is None else within
+    # An action excuses itself and at most one other ancestor, so its three nearest are enough.
+    nearest: defaultdict[Key, list[Key]] = defaultdict(list)
+    frontier = deque((root, root) for root in sorted(filter(dependants.get, undone)))
+    while frontier:
+        key, root = frontier.popleft()
+        for dependant in dependants.get(key, ()):
+            roots = nearest[dependant]
+            if root not in roots and len(roots) < 3:
+                roots.append(root)
+                frontier.append((dependant, root))
+
+    found = {}
+    for key, roots in nearest.items():
+        action = scene.actions.get(key)
+        excused = (key, action and scene.undone_by(action))
+        if cause := next((root for root in roots if root not in excused), None):
+            found[key] = cause
+    return found
+
+
+def can_be_orphaned(action: Action | None, undo: Decision) -> bool:
+    is_untouched = undo.state == "none" or undo.awaits_verdict_on_run
+    return action is not None and action.has_effect and is_untouched
+
+
+def orphan(undo: Decision, action: Action | None, cause: Key, now: datetime) -> Decision | None:
+    return orphaned(undo, cause, now) if can_be_orphaned(action, undo) else None
+
+
+def orphaned(undo: Decision, cause: Key, now: datetime) -> Decision:
+    detail = f"it descends from {cause.action_id}, which no longer stands"
+    return undo.then("orphaned", "orphaned", now, "cause_undone", detail, cause=cause.action_id)

@@ -1,0 +1,94 @@
+"""All that the stream processor keeps of one action."""
+
+from functools import lru_cache
+from typing import cast
+
+from msgspec import Struct
+
+from amends.domain.actions.action import Key
+from amends.domain.actions.fold import Folded, fold
+from amends.domain.actions.reports import Report
+from amends.domain.undo.decisions import CLOSED, REMARKS, RUN_REASONS, Decision
+from amends.domain.undo.entries import read_entry
+
+
+class UndoRecord(Struct, array_like=True, frozen=True, gc=False):
+    """The decision that stands, and what the rules and the counters need of those before it."""
+
+    body: bytes
+    offset: int
+    failed_at_ms: tuple[int, ...] = ()  # When the log received each failure of the undo.
+    closed_at: int = -1  # The offset of the latest decision that closed it, or found two undos.
+    reopening: tuple[bytes, ...] = ()  # The last that was closed, and the one that followed it.
+
+    @property
+    def decision(self) -> Decision:
+        return read_decision(self.body)
+
+
+class ActionRecord(Struct, array_like=True, gc=False):
+    tenant_id: str
+    action_id: str
+    reports: list[Report] = []
+    inferred_causes: tuple[str, ...] = ()
+    undo: UndoRecord | None = None
+    claims: tuple[str, ...] = ()  # As JSON. Only those to which a later report can add.
+    is_booked: bool = False  # The holds topic speaks of it.
+
+    @property
+    def key(self) -> Key:
+        return Key(self.tenant_id, self.action_id)
+
+    @property
+    def decision(self) -> Decision | None:
+        return read_decision(self.undo.body) if self.undo else None
+
+    @property
+    def version(self) -> int:
+        """It grows with each report and each decision, and a replay arrives at the same."""
+        return len(self.reports) + (self.undo.decision.seq if self.undo else 0)
+
+    @property
+    def causes(self) -> tuple[str, ...]:
+        """Those that any report names, and the inferred. The fold shows only one report's."""
+        causes = self.inferred_causes
+        for report in self.reports:
+            causes += report.caused_by
+        return causes
+
+    def fold(self) -> Folded | None:
+        return fold(self.reports, self.inferred_causes)
+
+    def is_clear_of_undos(self, action: Folded | None) -> bool:
+        """Whether a search for undone ancestors can stop here. `action` is the record's fold.
+
+        An effect with no decision has none, or else the task that orphans it is still to come,
+        and will find its dependants too.
+        """
+        if self.undo or action is None:
+            return not self.undo
+        can_be_orphaned = action.has_effect and not (action.undoes or action.undoes_ref)
+        return action.status != "lapsed" and (can_be_orphaned or not self.causes)
+
+
+def after_decision(
+    before: UndoRecord | None, decision: Decision, body: bytes, offset: int, received_ms: int
+) -> UndoRecord:
+    """For a decision that counts."""
+    past = before or UndoRecord(body, offset)
+    failed_at, closed_at, reopening = past.failed_at_ms, past.closed_at, past.reopening
+    if decision.state in CLOSED:
+        reopening = ()
+    elif before and before.decision.state in CLOSED:
+        reopening = (before.body, body)
+    if decision.event not in (*REMARKS, "closed"):
+        if decision.state in ("failed", "unknown") and decision.reason not in RUN_REASONS:
+            failed_at += (received_ms,)
+        if decision.state in CLOSED or decision.reason == "undone_twice":
+            closed_at = offset
+    return UndoRecord(body, offset, failed_at, closed_at, reopening)
+
+
+@lru_cache(maxsize=8192)
+def read_decision(body: bytes) -> Decision:
+    return cast(Decision, read_entry(body))

@@ -1,0 +1,227 @@
+"""Some actions and those that bear on their undo: by call, target, cause and effect."""
+
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Container, Hashable, Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate
+from operator import attrgetter
+
+from amends.domain.actions.action import Action, Key
+from amends.domain.actions.clocks import last_write_place
+from amends.domain.actions.effects import gives_out_refs
+from amends.domain.actions.fold import Folded
+from amends.domain.catalog.model import Catalog
+from amends.domain.events.models import STATUSES
+from amends.domain.values.exact_json import meaning
+
+Graph = Mapping[Key, Sequence[Key]]
+Label = tuple[Hashable, ...]  # What some actions share: a kind, their tenant, and a value or two.
+_ORDER = attrgetter("order")
+
+
+class Scene:
+    """It holds the actions that it is given. A subclass can look them up elsewhere instead."""
+
+    def __init__(
+        self,
+        actions: Iterable[Action],
+        dependants: Graph | None = None,
+        catalog: Catalog | None = None,
+    ) -> None:
+        """Whoever asks about twins gives the `catalog`, which says whose refs are evidence."""
+        self._catalog = catalog
+        self.opted_out: Container[tuple[str, str]] = ()  # Recipients, once a correction needs them.
+        self.actions = {action.key: action for action in actions}
+        self.dependants = dependants or {}
+        self._shelves: defaultdict[Label, list[Action]] = defaultdict(list)
+        self._alike: defaultdict[tuple[Label, Hashable], list[Action]] = defaultdict(list)
+        self._sorted_by_args: set[Label] = set()
+        self._effects: dict[Key, list[Action]] = {}
+        self._refs: dict[Key, list[str]] = {}  # By the first member of each effect.
+        self._latest_places: dict[Label, list[int]] = {}
+        for action in sorted(self.actions.values(), key=_ORDER):
+            found = labels(action)
+            if action.has_effect:
+                found += effect_labels(action)
+                found += [("target", action.tenant_id, action.target)] * bool(action.target)
+            for label in found:
+                self._shelves[label].append(action)
+
+    def effect(self, action: Action) -> list[Action]:
+        """The action and its twins: all that are the same effect, as a retry under a new id is."""
+        if (members := self._effects.get(action.key)) is None:
+            members = self._effects[action.key] = [action]
+            followed: set[Label] = set()
+            for member in members if action.has_effect else ():  # It grows as twins are found.
+                for label in effect_labels(member):
+                    if label in followed or not self._is_evidence(member, label):
+                        continue
+                    followed.add(label)
+                    for twin in self._with_same_args(member, label):
+                        if twin.key not in self._effects:
+                            self._effects[twin.key] = members
+                            members.append(twin)
+        return members
+
+    def twins(self, action: Action) -> list[Action]:
+        effect = self.effect(action)
+        return [member for member in effect if member is not action] if effect[1:] else []
+
+    def refs(self, action: Action) -> list[str]:
+        """The refs of the action and its twins, sorted. If they are several, the provider has
+        acted several times, whatever key they share."""
+        effect = self.effect(action)
+        if (first := effect[0].key) not in self._refs:
+            self._refs[first] = sorted({each.external_ref for each in effect if each.external_ref})
+        return self._refs[first]
+
+    def with_its_ref(self, action: Action) -> list[Action]:
+        """The action and its twins or, if they have several refs, those that have the action's."""
+        effect, is_one = self.effect(action), len(self.refs(action)) < 2
+        return effect if is_one else [e for e in effect if e.external_ref == action.external_ref]
+
+    def has_another_ref(self, twin: Action, action: Action) -> bool:
+        """Whether the twin's ref may stand for an effect that the action's undo leaves alone."""
+        return twin.external_ref not in (None, action.external_ref) and len(self.refs(twin)) > 1
+
+    def undone_with(self, action: Action) -> list[Action]:
+        """The twins that the action's undo can close, and that fail with it if it does not hold."""
+        return [twin for twin in self.twins(action) if not self.has_another_ref(twin, action)]
+
+    def look_alike(self, action: Action) -> Action | None:
+        """Another effect with the same args, and the same ref where that is no evidence.
+
+        It may be a second effect, or this one again under a new id.
+        """
+        if not action.external_ref or self._is_evidence(action, label := _ref_label(action)):
+            return None
+        own, alike = self.effect(action), self._with_same_args(action, label)
+        return next((other for other in alike if self._effects.get(other.key) is not own), None)
+
+    def furthest(self, action: Action) -> Action:
+        """The action, or a twin that has gone further. That is the one to undo."""
+        for twin in self.twins(action):
+            if STATUSES.index(twin.status) > STATUSES.index(action.status):
+                action = twin
+        return action
+
+    def can_be_cancelled(self, action: Action) -> bool:
+        """Whether it is still only held, and nobody has seen it."""
+        held = self.furthest(action).status == "held"
+        return held and not any(each.observed_by for each in self.effect(action))
+
+    def later_unsettled(self, action: Action) -> Sequence[Iterator[Action]]:
+        """The later actions of its call, and of its target. Those may be left out whose undo is
+        neither pending nor stuck."""
+        in_call = self._later(action, ("call", action.tenant_id, action.call_id))
+        return in_call, self.later_on_target(action)
+
+    def later_on_target(self, action: Action) -> Iterator[Action]:
+        """Those that are undone may be left out."""
+        return self._later(action, ("target", action.tenant_id, action.target))
+
+    def earlier_on_target(self, action: Action) -> Iterator[tuple[Action, int]]:
+        """Nearest first, without the action's twins. With each comes the latest place in the log
+        of a write by it or one before it, which tells a reader when to stop."""
+        label = ("target", action.tenant_id, action.target)
+        shelf = self._shelves.get(label)
+        if shelf and shelf[0] is not action:
+            if label not in self._latest_places:
+                self._latest_places[label] = list(accumulate(map(last_write_place, shelf), max))
+            own = self.effect(action)
+            for n in reversed(range(bisect_left(shelf, action.order, key=_ORDER))):
+                if self._effects.get(shelf[n].key) is not own:
+                    yield shelf[n], self._latest_places[label][n]
+
+    def replacements(self, action: Action) -> Iterable[Action]:
+        return self._find(("supersedes", *action.key))
+
+    def pivot(self, action: Action) -> Action | None:
+        """The committed point of no return of its call."""
+        pivots = self._find(("pivot", action.tenant_id, action.call_id)) if action.call_id else ()
+        return next(iter(pivots), None)
+
+    def undone_by(self, undoer: Action) -> Key | None:
+        """The action that this one says it undid."""
+        if undoer.undoes:
+            return Key(undoer.tenant_id, undoer.undoes)
+        return next((other.key for other in reversed(self.earlier_with_ref(undoer))), None)
+
+    def earlier_with_ref(self, undoer: Action) -> list[Action]:
+        if not undoer.undoes_ref:
+            return []
+        found = self._find(("ref", undoer.tenant_id, undoer.call_id, undoer.undoes_ref))
+        return [other for other in found if other.has_effect and other.order < undoer.order]
+
+    def undoers(self, action: Action) -> Iterator[Action]:
+        """The actions that have undone this one, or are undoing it and have not failed."""
+        found = (*self._find(("undoing", *action.key)), *self.undoers_of_ref(action))
+        each_once = {other.key: other for other in found}.values()
+        return (other for other in each_once if self.undone_by(other) == action.key)
+
+    def undoers_of_ref(self, action: Action) -> Iterable[Action]:
+        """Those of its call that say they undid an action with its `external_ref`."""
+        label = ("undoing ref", action.tenant_id, action.call_id, action.external_ref)
+        return self._find(label) if action.external_ref else ()
+
+    def _is_evidence(self, action: Action, label: Label) -> bool:
+        """Whether two actions with this label and equal args are one effect."""
+        if label[0] != "same ref" or self._catalog is None:
+            return True
+        return gives_out_refs(self._catalog.tool(action.tool))
+
+    def _later(self, action: Action, label: Label) -> Iterator[Action]:
+        """Nearest first, without the action's twins."""
+        for other in self._after(action, label):
+            own = self.effect(action)
+            if self._effects.get(other.key) is not own:
+                yield other
+
+    def _find(self, label: Label) -> Iterable[Action]:
+        """The actions with a label, in their order."""
+        return self._shelves.get(label, ())
+
+    def _after(self, action: Action, label: Label) -> Iterable[Action]:
+        shelf = self._shelves.get(label, ())
+        return (shelf[n] for n in range(bisect_right(shelf, action.order, key=_ORDER), len(shelf)))
+
+    def _with_same_args(self, action: Action, label: Label) -> Iterable[Action]:
+        """Most actions share a key or a ref with none, and then no args need to be read."""
+        if len(self._shelves.get(label, ())) > 1:
+            for other in self._shelves.pop(label):
+                self._alike[label, meaning(other.args)].append(other)
+            self._sorted_by_args.add(label)
+        is_shared = label in self._sorted_by_args
+        return self._alike.get((label, meaning(action.args)), ()) if is_shared else ()
+
+
+def labels(action: Action | Folded) -> list[Label]:
+    """What the rules look an action up by, beside its target and its effect."""
+    tenant, call = action.tenant_id, action.call_id
+    found: list[Label] = []
+    if call and action.pivot and action.status == "committed":
+        found.append(("pivot", tenant, call))
+    if call and action.external_ref and action.status != "failed":  # A lapsed hold gave out one.
+        found.append(("ref", tenant, call, action.external_ref))
+    if not action.has_effect:
+        return found
+    if call:
+        found.append(("call", tenant, call))
+    if action.supersedes not in (None, action.action_id):
+        found.append(("supersedes", tenant, action.supersedes))
+    if action.undoes:
+        found.append(("undoing", tenant, action.undoes))
+    if action.undoes_ref:
+        found.append(("undoing ref", tenant, call, action.undoes_ref))
+    return found
+
+
+def effect_labels(action: Action | Folded) -> list[Label]:
+    found = [_ref_label(action)] if action.external_ref else []
+    if action.idempotency_key:
+        found.insert(0, ("same key", action.tenant_id, action.tool, action.idempotency_key))
+    return found
+
+
+def _ref_label(action: Action | Folded) -> Label:
+    return "same ref", action.tenant_id, action.tool, action.external_ref

@@ -1,0 +1,134 @@
+"""Which actions a question or an undo is about."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Annotated, Any, NamedTuple, Self
+
+from pydantic import (
+    AfterValidator,
+    AwareDatetime,
+    BaseModel,
+    ConfigDict,
+    Field,
+    InstanceOf,
+    PlainSerializer,
+    ValidationError,
+    model_validator,
+)
+
+from amends.domain import bounds
+from amends.domain.actions import suggestions
+from amends.domain.actions.conditions import parse_condition
+from amends.domain.errors import Misuse, explain
+from amends.domain.events.models import Class, Status, Text
+from amends.domain.undo.decisions import State
+from amends.domain.values.times import parse_time_or_ago
+
+_FIELD = re.compile(r"(^|; )(\w+)(\.\d+)?:")
+_NO_TENANT = ""  # No id is empty, whereas no tenants at all would mean every tenant.
+# Only the ledger can tell whether spaces belong to a value of the other filters.
+_NEVER_PADDED = ("class", "status", "undo_state", "incident")
+_Texts = Annotated[tuple[Text, ...], Field(max_length=bounds.FILTER_VALUES)]
+
+
+class Listed(NamedTuple):
+    action_id: str
+    tenant_id: str | None = None
+    params: dict[str, Any] | None = None
+    amount: Any = None  # A column that an export has, and that someone may take for a param.
+
+
+@dataclass(frozen=True)
+class IdList:
+    """Actions listed by id, perhaps each with params for its compensator."""
+
+    name: str  # Of the file that they came from.
+    rows: Sequence[Listed]
+
+
+def _is_condition(text: str) -> str:
+    parse_condition(text)
+    return text
+
+
+class Selection(BaseModel):
+    """An action matches if each field given has one of the values, each `where` holds, and
+    `from <= ts < to`."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, validate_by_name=True)
+
+    call_id: _Texts = ()
+    prompt_version: _Texts = ()
+    tool_version: _Texts = ()
+    agent_id: _Texts = ()
+    tool: _Texts = ()
+    model: _Texts = ()
+    tenant_id: _Texts = ()
+    class_: tuple[Class | None, ...] = Field((), alias="class")
+    status: tuple[Status, ...] = ()
+    undo_state: tuple[State, ...] = ()
+    reason: _Texts = ()
+    owner: _Texts = ()
+    incident: _Texts = ()
+    where: tuple[Annotated[Text, AfterValidator(_is_condition)], ...] = Field(
+        (), max_length=bounds.CONDITIONS
+    )
+    ids_from: Annotated[InstanceOf[IdList], PlainSerializer(lambda ids: ids.name)] | None = None
+    from_: AwareDatetime | None = Field(None, alias="from")
+    to: AwareDatetime | None = None
+
+    @model_validator(mode="after")
+    def _runs_forward(self) -> Self:
+        if self.from_ and self.to and self.from_ > self.to:
+            raise ValueError("from: is after to")
+        return self
+
+    @classmethod
+    def typed(cls, given: Mapping[str, Any], now: datetime, names: Mapping[str, str] = {}) -> Self:
+        """From a person's words. Raises Misuse, which calls the fields by their `names`."""
+        fields = dict(given)
+        for name in fields.keys() & _NEVER_PADDED:
+            fields[name] = [v.strip() if isinstance(v, str) else v for v in fields[name]]
+        fields["class"] = [None if c == "null" else c for c in fields.get("class", ())]
+        for end in ("from", "to"):
+            try:
+                if fields.get(end) is not None:
+                    fields[end] = parse_time_or_ago(fields[end], now)
+            except ValueError as error:
+                raise Misuse(f"{names.get(end, end)}: {error}") from None
+        try:
+            return cls.model_validate(fields)
+        except ValidationError as error:
+            problem = _FIELD.sub(lambda m: f"{m[1]}{names.get(m[2], m[2])}:", explain(error))
+            raise Misuse(problem) from None
+
+    def within(self, tenants: Sequence[str]) -> Self:
+        """Confined to some tenants, if there are any."""
+        if not tenants:
+            return self
+        allowed = tuple(each for each in self.tenant_id or tenants if each in tenants)
+        return self.model_copy(update={"tenant_id": allowed or (_NO_TENANT,)})
+
+    def given(self) -> dict[str, Any]:
+        """The filters that were set, as JSON values."""
+        return self.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+
+    def values(self) -> dict[str, list[Any]]:
+        """The filters that list a field's values, the usually narrowest first."""
+        listed = {name: each for name, each in self.given().items() if isinstance(each, list)}
+        return {name: listed[name] for name in listed if name not in ("owner", "incident", "where")}
+
+    def names(self) -> Iterator[tuple[str, tuple[str, ...]]]:
+        """The filters that take any text, with their values. `where tool=pay` is one too."""
+        for name in suggestions.NOUNS:
+            if values := getattr(self, name):
+                yield name, values
+        for (name, *_), operator, value in map(parse_condition, self.where):
+            if name in suggestions.NOUNS and operator == "=" and isinstance(value, str):
+                yield name, (value,)
+
+
+EVERYTHING = Selection()
+REPEATABLE = [f.alias or name for name, f in Selection.model_fields.items() if f.default == ()]

@@ -1,0 +1,49 @@
+"""What to tell a person whose filter has a value that the ledger has never seen."""
+
+import difflib
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from amends.domain import bounds
+from amends.domain.errors import quoted
+
+# The filters that take any text, each with the word for it.
+NOUNS = {
+    "prompt_version": "version",
+    "tool_version": "tool version",
+    "model": "model",
+    "agent_id": "agent",
+    "tenant_id": "tenant",
+    "call_id": "call",
+    "tool": "tool",
+    "reason": "reason",
+    "owner": "owner",
+}
+_LEAST_LIKENESS = 0.4  # Of difflib's ratio. Below it, a suggestion would only mislead.
+
+
+class Unseen(NamedTuple):
+    """A filter's value that no action has, and the nearest that one has."""
+
+    field: str
+    value: str
+    nearest: str | None
+
+    def __str__(self) -> str:
+        warning = f"The ledger has never seen the {NOUNS[self.field]} {quoted(self.value)}."
+        if self.nearest is not None:
+            warning += f" The nearest is {self.nearest!r}."
+        if "," in self.value:
+            warning += " A comma does not make a list: give the filter once for each value."
+        return warning
+
+
+def nearest(value: str, known: Iterable[str]) -> str | None:
+    """The known value that is most like it, if any is. Case and outer spaces do not count."""
+    by_plain_form = {_plain_form(each): each for each in sorted(known, reverse=True)}
+    found = difflib.get_close_matches(_plain_form(value), by_plain_form, 1, _LEAST_LIKENESS)
+    return by_plain_form[found[0]] if found else None
+
+
+def _plain_form(value: str) -> str:
+    return value.strip().casefold()[: bounds.ID_CHARS]

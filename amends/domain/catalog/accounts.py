@@ -1,0 +1,141 @@
+"""The catalog's `[stripe]` and `[twilio]` tables: whose account each tenant's undos go to.
+
+A table names the environment variable that holds a secret, and never holds the secret.
+"""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Self, TypeVar
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, model_validator
+
+from amends.domain.errors import quoted
+from amends.domain.undo.compensation import Failed
+
+Tenant = TypeVar("Tenant")
+
+
+def _shaped(pattern: str, expected: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            # The text may be a secret that was pasted in, so it is not repeated.
+            raise ValueError(f"should be {expected}")
+        return text
+
+    return AfterValidator(check)
+
+
+def _api_base(text: str) -> str:
+    try:
+        url = urlsplit(text)
+        plain = not (url.query or url.fragment or "@" in url.netloc)
+        if url.scheme in ("http", "https") and url.hostname and url.port != 0 and plain:
+            return text.rstrip("/")
+    except ValueError:
+        pass
+    raise ValueError("should be an http(s) URL with no password or query")
+
+
+ApiBase = Annotated[str, AfterValidator(_api_base)]
+Variable = Annotated[
+    str, _shaped(r"[A-Z_][A-Z0-9_]*", "the name of an environment variable, in capitals")
+]
+_TWILIO_ACCOUNT = r"AC[0-9a-fA-F]{32}"
+
+
+@dataclass(frozen=True)
+class StripeLogin:
+    key: str = field(repr=False)
+    account: str | None
+
+
+@dataclass(frozen=True)
+class TwilioLogin:
+    user: str
+    token: str = field(repr=False)
+    account: str
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class StripeTenant(_Table):
+    account: Annotated[str, _shaped(r"acct_\w+", "a Connect account's id, acct_…")] | None = None
+    key_env: Variable | None = None
+
+
+class StripeAccounts(_Table):
+    key_env: Variable = "STRIPE_API_KEY"
+    api_base: ApiBase = "https://api.stripe.com"
+    tenants: dict[str, StripeTenant] = {}
+
+    def login(self, tenant_id: str, environment: Mapping[str, str]) -> StripeLogin:
+        """Raises Failed, naming what is missing."""
+        tenant = _listed("stripe", self.tenants, tenant_id) or StripeTenant()
+        key = _read(environment, tenant.key_env or self.key_env, "a Stripe API key")
+        return StripeLogin(key, tenant.account)
+
+    def problems(self, environment: Mapping[str, str]) -> list[str]:
+        return _problems(self.login, self.tenants, environment)
+
+
+class TwilioTenant(_Table):
+    account: Annotated[str, _shaped(_TWILIO_ACCOUNT, "an account's SID, AC…")] | None = None
+    token_env: Variable | None = None
+
+    @model_validator(mode="after")
+    def _says_whose_token(self) -> Self:
+        if self.token_env and not self.account:
+            raise ValueError("token_env needs account, the SID that the token belongs to")
+        return self
+
+
+class TwilioAccounts(_Table):
+    account_env: Variable = "TWILIO_ACCOUNT_SID"
+    token_env: Variable = "TWILIO_AUTH_TOKEN"
+    api_base: ApiBase = "https://api.twilio.com"
+    tenants: dict[str, TwilioTenant] = {}
+
+    def login(self, tenant_id: str, environment: Mapping[str, str]) -> TwilioLogin:
+        """Raises Failed, naming what is missing."""
+        tenant = _listed("twilio", self.tenants, tenant_id) or TwilioTenant()
+        token = _read(environment, tenant.token_env or self.token_env, "a Twilio auth token")
+        if tenant.account and tenant.token_env:
+            return TwilioLogin(tenant.account, token, tenant.account)
+        parent = _read(environment, self.account_env, "a Twilio account's SID")
+        if not re.fullmatch(_TWILIO_ACCOUNT, parent):
+            raise Failed(f"{self.account_env} should hold a Twilio account's SID, AC…")
+        return TwilioLogin(parent, token, tenant.account or parent)
+
+    def problems(self, environment: Mapping[str, str]) -> list[str]:
+        return _problems(self.login, self.tenants, environment)
+
+
+def _listed(table: str, tenants: Mapping[str, Tenant], tenant_id: str) -> Tenant | None:
+    """Once any tenant is listed, one that was forgotten must not fall back on the main account."""
+    if tenants and tenant_id not in tenants:
+        raise Failed(f"the tenant {quoted(tenant_id)} is not in the catalog's [{table}.tenants]")
+    return tenants.get(tenant_id)
+
+
+def _read(environment: Mapping[str, str], variable: str, what: str) -> str:
+    if not (value := environment.get(variable, "").strip()):
+        raise Failed(f"{variable} is not set: it should hold {what}")
+    return value
+
+
+def _problems(
+    login: Callable[[str, Mapping[str, str]], object],
+    tenants: Mapping[str, object],
+    environment: Mapping[str, str],
+) -> list[str]:
+    found = set()
+    for tenant_id in tenants or ["default"]:
+        try:
+            login(tenant_id, environment)
+        except Failed as problem:
+            found.add(str(problem))
+    return sorted(found)

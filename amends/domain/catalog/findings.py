@@ -1,0 +1,116 @@
+"""What `check` can tell from the catalog and the ledger alone."""
+
+import shlex
+from collections.abc import Iterator, Mapping
+from typing import Literal, NotRequired
+
+from typing_extensions import TypedDict
+
+from amends.domain.catalog.model import Catalog, Tool
+from amends.domain.catalog.usage import Usage
+
+Kind = Literal[
+    "cannot_start",
+    "does_not_import",
+    "wrong_signature",
+    "not_set_up",
+    "wrong_unit",
+    "not_in_catalog",
+    "no_compensator",
+    "no_correction",
+    "unclassified",
+    "early_pivot",
+    "no_prior_state",
+    "often_regretted",
+]
+# An `error` would stop `undo`. A `note` is meant that way, or no edit of the catalog can mend it.
+Level = Literal["error", "problem", "note"]
+
+# Stripe's integers for these have other decimals than ISO 4217's minor units.
+STRIPE_DIFFERS = frozenset({"CLF", "IQD", "ISK", "LYD", "MGA", "UGX", "UYI", "UYW"})
+
+
+class Finding(TypedDict):
+    level: Level
+    tool: str | None
+    kind: Kind
+    detail: str
+    remedy: str
+    evidence: NotRequired[dict[str, str | int]]  # The counts and names in `detail`.
+
+
+def finding(level: Level, tool: str | None, kind: Kind, detail: str, remedy: str) -> Finding:
+    return Finding(level=level, tool=tool, kind=kind, detail=detail, remedy=remedy)
+
+
+def gaps(catalog: Catalog, seen: Mapping[str, Usage]) -> Iterator[Finding]:
+    for name, usage in seen.items():
+        if name not in catalog.tools:
+            yield _unlisted(name, usage)
+    for name, tool in catalog.tools.items():
+        usage = seen.get(name, Usage())
+        for rule in (_compensator, _correction, _unit, _history):
+            if found := rule(name, tool, usage):
+                yield found
+
+
+def _unlisted(name: str, usage: Usage) -> Finding:
+    detail = f"the ledger has {usage.actions:,} of its actions, and the catalog has no entry"
+    if usage.unclassified:
+        detail += f"; {usage.unclassified:,} open and unclassified"
+    remedy = "Confirm its entry in the catalog. `amends init` drafts one."
+    return finding("problem", name, "not_in_catalog", detail, remedy)
+
+
+def _compensator(name: str, tool: Tool, usage: Usage) -> Finding | None:
+    class_ = max(tool.class_, usage.class_ or 0)
+    if tool.has_compensator or class_ == 0:
+        return None
+    if why := _left_to_people(tool, class_):
+        detail = f"{why}, so its undos go to a person"
+        return finding("note", name, "no_compensator", detail, "Nothing, if that is meant.")
+    said = "" if class_ == tool.class_ else " in the ledger"
+    detail = f"it is class {class_}{said}, and nothing can undo it"
+    remedy = 'Give it `undo`, or say that nothing can: reversibility = "irreversible".'
+    return finding("problem", name, "no_compensator", detail, remedy)
+
+
+def _left_to_people(tool: Tool, class_: int) -> str | None:
+    reasons = {
+        "it is a legal act": class_ == 5,
+        "it is itself an undo": tool.undoes,
+        "it records an opt-out": tool.opts_out,
+        "it can be withdrawn only during its delay": class_ == 4 and tool.delay,
+        "it is irreversible": tool.reversibility == "irreversible",
+    }
+    return next((reason for reason, holds in reasons.items() if holds), None)
+
+
+def _correction(name: str, tool: Tool, usage: Usage) -> Finding | None:
+    if max(tool.class_, usage.class_ or 0) != 4 or not tool.has_compensator or tool.correction:
+        return None
+    detail = "it is a message, and its compensator has no text to send"
+    return finding("problem", name, "no_correction", detail, "Give it a `correction`.")
+
+
+def _unit(name: str, tool: Tool, usage: Usage) -> Finding | None:
+    if (tool.undo, tool.amount_unit) != ("stripe", "minor"):
+        return None
+    fixed = (tool.currency.fill({}) or "") if tool.currency else ""
+    if not (odd := STRIPE_DIFFERS & {*usage.currencies, fixed.strip().upper()}):
+        return None
+    detail = f"Stripe's unit for {', '.join(sorted(odd))} is not ISO 4217's, so amounts are misread"
+    remedy = 'Record its amounts in major units, and remove amount_unit = "minor".'
+    return finding("problem", name, "wrong_unit", detail, remedy)
+
+
+def _history(name: str, tool: Tool, usage: Usage) -> Finding | None:
+    if not usage.unclassified:
+        return None
+    detail = (
+        f"{usage.unclassified:,} of its open actions had no class when they were recorded, "
+        "so their undos go to a person"
+    )
+    listing = shlex.join(["amends", "actions", "--tool", name, "--class", "null"])
+    remedy = f"Import them again, and give the workers this catalog. See `{listing}`."
+    return finding("note", name, "unclassified", detail, remedy)

@@ -1,0 +1,259 @@
+"""`amends.toml`: what each tool is, and how it is undone."""
+
+import re
+import tomllib
+from collections.abc import Callable
+from datetime import timedelta
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    StrictBool,
+    ValidationError,
+    model_validator,
+)
+
+from amends.domain.catalog.accounts import StripeAccounts, TwilioAccounts
+from amends.domain.catalog.enrichment import Fields, filler
+from amends.domain.catalog.templates import Path, Template, parse_path
+from amends.domain.errors import Misuse, explain, quoted
+from amends.domain.events.models import JSON_FIELDS, ActionRecorded, Class, Reversibility
+from amends.domain.privacy.redaction import has_secret_name, is_redacted
+from amends.domain.values.digests import digest_of
+from amends.domain.values.times import Deadline, parse_duration
+
+# The compensators that come with amends, and what a tool that names one gets unless it says more.
+READY_MADE: dict[str, dict[str, object]] = {
+    # An undo is three requests, of the 25 a second to plan for. A refund can fail for 30 days.
+    "stripe": {"idempotent": True, "rate": "8/s", "recheck": "30d"},
+    # A carrier can take three days to report that a message was not delivered.
+    "twilio": {"idempotent": False, "recheck": "3d"},
+}
+
+_FUNCTION = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
+_RATE = re.compile(r"(\d+(?:\.\d+)?) ?/ ?(s|m|min|h)", re.ASCII)
+
+
+def is_url(address: str) -> bool:
+    return address.startswith(("http://", "https://"))
+
+
+def _callable_address(address: str) -> str:
+    if is_url(address):
+        url = urlsplit(address)
+        if url.hostname and url.port != 0:
+            return address
+    elif _FUNCTION.fullmatch(address):
+        return address
+    raise ValueError('should be a function such as "shop.billing:refund", or an http(s) URL')
+
+
+def _undo_address(address: str) -> str:
+    return address if address in READY_MADE else _callable_address(address)
+
+
+def _per_second(text: object) -> float:
+    match = _RATE.fullmatch(text) if isinstance(text, str) else None
+    if not match or not float(match[1]):
+        raise ValueError(f'{quoted(text)} is not a rate such as "20/s" or "100/m"')
+    return float(match[1]) / parse_duration(f"1{match[2]}").total_seconds()
+
+
+def _some_time(text: object) -> timedelta:
+    if not (span := parse_duration(text)):
+        raise ValueError("should be longer than zero")
+    return span
+
+
+def _event_path(text: object) -> Path:
+    field, *rest = parse_path(text)
+    return "args" if field == "inputs" else field, *rest
+
+
+def _redactable(text: object) -> Path:
+    field, *rest = _event_path(text)
+    holds_data = field in JSON_FIELDS or field == "url" or (field == "inverse" and len(rest) > 1)
+    if field in ("class", *ActionRecorded.model_fields) and not holds_data:
+        raise ValueError(f"the ledger needs {quoted(text)}, so it cannot be redacted")
+    return field, *rest
+
+
+Filled = Annotated[Template, PlainValidator(Template)]
+
+
+class Tool(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    class_: Class = Field(alias="class", strict=True)
+    reversibility: Reversibility | None = None
+    pivot: StrictBool = False
+    ref: Filled | None = None
+    target: Filled | None = None
+    amount: Filled | None = None
+    amount_unit: Literal["major", "minor"] = "major"
+    currency: Filled | None = None
+    undoes: Filled | None = None
+    window: Annotated[timedelta, PlainValidator(parse_duration)] | None = None
+    redact: tuple[Annotated[Path, PlainValidator(_redactable)], ...] = ()
+    keep: tuple[Annotated[Path, PlainValidator(_event_path)], ...] = ()
+
+    undo: Annotated[str, AfterValidator(_undo_address)] | None = None
+    inspect: Annotated[str, AfterValidator(_callable_address)] | None = None
+    idempotent: StrictBool = True
+    key_lifetime: Annotated[timedelta, PlainValidator(_some_time)] = timedelta(hours=24)
+    timeout: Annotated[timedelta, PlainValidator(_some_time)] = timedelta(seconds=30)
+    rate: Annotated[float, PlainValidator(_per_second)] | None = None
+    recheck: Annotated[timedelta, PlainValidator(parse_duration)] | None = None
+    undo_by: Literal["agent", "person"] = "agent"
+    correction: Filled | None = None
+    recipient: Filled | None = None
+    opts_out: Filled | None = None
+
+    approval: StrictBool = False
+    hold: Annotated[timedelta, PlainValidator(_some_time)] | None = None
+    run: Annotated[str, AfterValidator(_callable_address)] | None = None
+    delay: Annotated[timedelta, PlainValidator(parse_duration)] = timedelta()
+    replay: Literal["rerun", "recorded"] = "rerun"
+
+    owner: str | None = None
+    deadline: Annotated[Deadline, PlainValidator(Deadline.parse)] = Deadline(timedelta(days=1))
+    survives: str | None = None
+
+    @cached_property
+    def fill_report(self) -> Callable[[Fields], None]:
+        return filler(self, for_updates=False)
+
+    @cached_property
+    def fill_update(self) -> Callable[[Fields], None]:
+        return filler(self, for_updates=True)
+
+    @cached_property
+    def template_paths(self) -> list[Path]:
+        """What its templates read."""
+        templates = [each for each in vars(self).values() if isinstance(each, Template)]
+        return [path for template in templates for path in template.paths]
+
+    def __getstate__(self) -> dict[Any, Any]:
+        """Without the cached functions, which cannot be pickled."""
+        fields = {name: getattr(self, name) for name in type(self).model_fields}
+        return super().__getstate__() | {"__dict__": fields}
+
+    @property
+    def states_idempotent(self) -> bool:
+        """Whether the catalog says if its provider takes a key, so that nothing is assumed."""
+        return "idempotent" in self.model_fields_set
+
+    @property
+    def has_compensator(self) -> bool:
+        return self.undo is not None
+
+    @property
+    def addresses(self) -> dict[str, str]:
+        """What amends may call for it, by the catalog's key."""
+        named = {"undo": self.undo, "inspect": self.inspect, "run": self.run}
+        return {key: address for key, address in named.items() if address}
+
+    def redacts(self, field: str) -> bool:
+        """Whether it removes that field, or any part of it."""
+        return any(path[0] == field for path in self.redact)
+
+    @property
+    def can_be_followed(self) -> bool:
+        """Whether amends can ask how an undo stands."""
+        return self.inspect is not None or self.undo in READY_MADE
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_ready_made_defaults(cls, given: Any) -> Any:
+        name = given.get("undo") if isinstance(given, dict) else None
+        return READY_MADE[name] | given if isinstance(name, str) and name in READY_MADE else given
+
+    @model_validator(mode="after")
+    def _can_work(self) -> Self:
+        if self.undo == "twilio" and self.idempotent:
+            raise ValueError("idempotent cannot be true, since Twilio takes no idempotency key")
+        if self.recheck and not self.can_be_followed:
+            raise ValueError("recheck needs inspect, to look with")
+        if self.delay and not self.run:
+            raise ValueError("delay needs run, since only what amends runs can be delayed")
+        if self.hold and self.hold <= self.delay:
+            raise ValueError("hold should be longer than delay, or each would lapse before it ran")
+        if not self.class_ and (self.approval or self.replay == "recorded"):
+            raise ValueError("approval and replay are for writes, and class 0 is never stopped")
+        if self.run and self.redacts("args"):
+            raise ValueError("run needs the args that redact removes")
+        if self.replay == "recorded" and self.redacts("result"):
+            raise ValueError("replay needs the result that redact removes")
+        return self
+
+    @model_validator(mode="after")
+    def _copies_nothing_redacted(self) -> Self:
+        for path in self.keep:
+            if is_redacted(path, self.redact):
+                raise ValueError(f"keep names {'.'.join(path)}, which redact removes")
+        for key, template in vars(self).items():
+            for path in template.paths if isinstance(template, Template) else ():
+                if is_redacted(path, self.redact):
+                    raise ValueError(f"{key} reads {'.'.join(path)}, which redact removes")
+                if has_secret_name(path) and not is_redacted(path, self.keep):
+                    raise ValueError(
+                        f"{key} reads {'.'.join(path)}, which is redacted for its name. "
+                        f'To store it, add keep = ["{".".join(path)}"]'
+                    )
+        return self
+
+
+# Stands in for a tool that the catalog lacks. Its class raises no action's class.
+UNLISTED = Tool.model_validate({"class": 0})
+
+
+class Gate(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    require_undo: StrictBool = False
+
+
+class Catalog(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    tools: dict[str, Tool] = {}
+    gate: Gate = Gate()
+    stripe: StripeAccounts = StripeAccounts()
+    twilio: TwilioAccounts = TwilioAccounts()
+    _entries: dict[str, Any] = {}
+    _digest: str = ""
+
+    @classmethod
+    def parse(cls, text: str, name: str = "the catalog") -> "Catalog":
+        try:
+            catalog = cls.model_validate(entries := tomllib.loads(text))
+        except tomllib.TOMLDecodeError as error:
+            raise Misuse(f"{name} is not valid TOML: {error}") from None
+        except ValidationError as error:
+            raise Misuse(f"{name} has a mistake: {explain(error)}") from None
+        catalog._entries, catalog._digest = entries, digest_of([entries])
+        return catalog
+
+    @property
+    def entries(self) -> dict[str, Any]:
+        """Its tables, as the file has them."""
+        return self._entries
+
+    @property
+    def digest(self) -> str:
+        """The same for two files that differ only in comments and order."""
+        return self._digest
+
+    @property
+    def has_holds(self) -> bool:
+        """Whether any tool's held actions run out."""
+        return any(tool.hold for tool in self.tools.values())
+
+    def tool(self, name: str | None) -> Tool:
+        return self.tools.get(name or "", UNLISTED)

@@ -1,0 +1,80 @@
+"""The part of a catalog that a ledger records, for processes that do not have the file.
+
+It holds the rules: classes, approvals, redaction and templates. It says that a tool has a
+compensator, but never where, since a URL may hold a secret and a function is code to run.
+"""
+
+import json
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+from pydantic import ValidationError
+
+from amends.domain.catalog.model import READY_MADE, Catalog
+from amends.domain.errors import Misuse, explain
+from amends.domain.values.digests import digest_of
+
+# Takes the place of every address. It has the form of a function's, and is never imported.
+WITHHELD = "amends:withheld"
+_ADDRESS_KEYS = ("undo", "inspect", "run")
+_ACCOUNT_TABLES = tuple(READY_MADE)
+
+
+class SharedCatalog(Catalog):
+    """A catalog that came from the ledger. Its rules apply, but nothing in it can be called."""
+
+
+def is_own(catalog: Catalog) -> bool:
+    """Whether this process read the catalog from a file, and so may call what it names.
+
+    A file with no entries counts as none. It may be half written, or hold only drafts.
+    """
+    return bool(catalog.entries) and not isinstance(catalog, SharedCatalog)
+
+
+def can_be_called(catalog: Catalog) -> bool:
+    """False if it has a compensator or a `run` whose address this process does not know."""
+    is_shared = isinstance(catalog, SharedCatalog)
+    return not (is_shared and any(tool.addresses for tool in catalog.tools.values()))
+
+
+def share(catalog: Catalog) -> str:
+    """The text to record. Two catalogs with the same rules give the same text."""
+    return json.dumps(_rules_of(catalog.entries), sort_keys=True, separators=(",", ":"))
+
+
+@lru_cache(maxsize=4)
+def read_shared(text: str) -> Catalog:
+    """Raises Misuse if the text cannot be read whole, since a rule must never be skipped."""
+    try:
+        # Addresses are withheld again: whoever can write to the log must not choose code.
+        entries = _rules_of(json.loads(text))
+        catalog = SharedCatalog.model_validate(entries)
+    except (ValueError, TypeError, AttributeError, RecursionError) as error:
+        problem = explain(error) if isinstance(error, ValidationError) else "it is malformed"
+        raise Misuse(
+            f"The catalog that the ledger has recorded cannot be read ({problem}). "
+            "Upgrade amends, or set AMENDS_CATALOG to the catalog's file."
+        ) from None
+    catalog._entries, catalog._digest = entries, digest_of([entries])
+    return catalog
+
+
+def in_force(own: Catalog, recorded: str | None) -> Catalog:
+    """The catalog that a process goes by: its own file, or else what the ledger has recorded."""
+    return own if is_own(own) or recorded is None else read_shared(recorded)
+
+
+def _rules_of(entries: Mapping[str, Any]) -> dict[str, Any]:
+    rules = {name: table for name, table in entries.items() if name not in _ACCOUNT_TABLES}
+    tools = entries.get("tools", {})
+    return rules | {"tools": {name: _without_addresses(tool) for name, tool in tools.items()}}
+
+
+def _without_addresses(tool: Mapping[str, Any]) -> dict[str, Any]:
+    """The name of a ready-made compensator stays, since the rules for its tool depend on it."""
+    return {
+        key: WITHHELD if key in _ADDRESS_KEYS and value not in READY_MADE else value
+        for key, value in tool.items()
+    }

@@ -1,0 +1,80 @@
+"""Habits of a fleet that make undos hard, and the advice that `check` gives on each.
+
+All are notes: they are history, which no edit of the catalog changes.
+"""
+
+import shlex
+from dataclasses import asdict, dataclass
+
+from amends.domain.catalog.findings import Finding, Kind, finding
+
+# One request is an accident, and two may be one slip in one call.
+KEEPS_ASKING = 3
+
+
+@dataclass(frozen=True)
+class EarlyPivot:
+    """The calls in which a step that can be undone came after `tool` had committed as a pivot."""
+
+    tool: str
+    later_tool: str
+    calls: int
+    tenant_id: str  # Of the latest such call.
+    call_id: str
+
+    def advice(self) -> Finding:
+        calls = f"{self.calls:,} call{'' if self.calls == 1 else 's'}"
+        detail = (
+            f"in {calls} this point of no return came before {self.later_tool}, "
+            f"which can fail and can be undone; the latest is {self.call_id}"
+        )
+        listing = ["amends", "actions", "--tenant", self.tenant_id, "--call", self.call_id]
+        remedy = f"Move {self.later_tool} before {self.tool}. See `{shlex.join(listing)}`."
+        return _note(self, "early_pivot", detail, remedy)
+
+
+@dataclass(frozen=True)
+class NoPriorState:
+    tool: str
+    lacking: int
+    writes: int  # Those that should have one.
+
+    def advice(self) -> Finding:
+        detail = (
+            f"prior_state is missing from {self.lacking:,} of its {self.writes:,} "
+            f"write{'' if self.writes == 1 else 's'}, so an undo is not told what to put back"
+        )
+        remedy = (
+            "Record the fields that it changes as `prior_state`, with null for each that it "
+            "creates. In the SDK: amends.current().set(prior_state=...)."
+        )
+        return _note(self, "no_prior_state", detail, remedy)
+
+
+@dataclass(frozen=True)
+class Regretted:
+    """An irreversible tool whose undo was asked for at least KEEPS_ASKING times."""
+
+    tool: str
+    asked: int
+    actions: int  # Those that are committed and irreversible.
+
+    def advice(self) -> Finding:
+        detail = (
+            f"it is irreversible, and an undo was asked for {self.asked:,} "
+            f"of its {self.actions:,} committed actions"
+        )
+        remedy = (
+            "Give it `run` and `delay` and propose it, so that it can be withdrawn in time. "
+            "Or have a person agree first: approval = true."
+        )
+        return _note(self, "often_regretted", detail, remedy)
+
+
+Habit = EarlyPivot | NoPriorState | Regretted
+
+
+def _note(habit: Habit, kind: Kind, detail: str, remedy: str) -> Finding:
+    note = finding("note", habit.tool, kind, detail, remedy)
+    note["evidence"] = {name: value for name, value in asdict(habit).items() if name != "tool"}
+    return note

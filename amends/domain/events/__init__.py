@@ -1,0 +1,1 @@
+"""The events that agents send, and how they are parsed and validated."""

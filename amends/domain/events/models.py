@@ -1,0 +1,233 @@
+"""The events that agents send, under their own names. `normalise` accepts the other spellings."""
+
+from datetime import datetime
+from decimal import Decimal
+from typing import Annotated, Any, Literal, Self, get_args
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    StringConstraints,
+    WithJsonSchema,
+    model_validator,
+)
+
+from amends.domain import bounds
+from amends.domain.errors import Unreadable, quoted
+from amends.domain.values import exact_json
+from amends.domain.values.money import AMOUNT_SCHEMA, parse_amount
+from amends.domain.values.times import TIME_SCHEMA, parse_bound, parse_time
+
+FORMAT_VERSION = 1
+
+# The fields that hold any JSON, and with them all that may hold an object.
+JSON_FIELDS = ("args", "result", "prior_state", "new_state")
+OBJECT_FIELDS = (*JSON_FIELDS, "inverse", "undo")
+
+Status = Literal["started", "held", "lapsed", "failed", "committed"]
+STATUSES: tuple[Status, ...] = get_args(Status)  # From the nearest to the furthest.
+Reversibility = Literal["reversible", "compensable", "delayed", "irreversible"]
+
+
+def _as_list(value: object) -> object:
+    items = value if isinstance(value, list) else [value]
+    return tuple(item for item in items if item is not None and item != "")
+
+
+def _has_params_object(inverse: dict[str, Any]) -> dict[str, Any]:
+    if not isinstance(inverse.get("params") or {}, dict):
+        raise ValueError("its params should be an object")
+    return inverse
+
+
+Id = Annotated[str, StringConstraints(min_length=1, max_length=bounds.ID_CHARS)]
+Ids = Annotated[tuple[Id, ...], BeforeValidator(_as_list, json_schema_input_type=Id | list[Id])]
+Text = Annotated[str, StringConstraints(max_length=bounds.EVENT_BYTES)]
+Time = Annotated[datetime, PlainValidator(parse_time), WithJsonSchema(TIME_SCHEMA)]
+Bound = Annotated[datetime, PlainValidator(parse_bound), WithJsonSchema(TIME_SCHEMA)]
+Amount = Annotated[
+    Decimal,
+    PlainValidator(lambda value: parse_amount(value)),
+    PlainSerializer(lambda value: format(value, "f"), when_used="json"),
+    WithJsonSchema(AMOUNT_SCHEMA),
+]
+Currency = Annotated[
+    str,
+    StringConstraints(
+        strip_whitespace=True, to_upper=True, min_length=1, max_length=bounds.ID_CHARS
+    ),
+]
+Class = Annotated[int, Field(ge=0, le=5)]
+Inverse = Annotated[
+    dict[str, Any],
+    AfterValidator(_has_params_object),
+    WithJsonSchema({"type": "object", "properties": {"params": {"type": ["object", "null"]}}}),
+]
+
+
+def gravity(class_: int | None) -> int:
+    """Unclassified may be anything, so it ranks highest."""
+    return 6 if class_ is None else class_
+
+
+class _Open(BaseModel):
+    """Keeps the fields that it does not know, and reads a number as text where text is due."""
+
+    model_config = ConfigDict(extra="allow", coerce_numbers_to_str=True, defer_build=True)
+
+
+class OlderUndo(_Open):
+    """An undo as another ledger recorded it."""
+
+    state: Annotated[Text, StringConstraints(to_lower=True)] | None = None
+    by: Annotated[str, StringConstraints(max_length=bounds.ID_CHARS)] | None = None
+    ref: Annotated[str, StringConstraints(max_length=bounds.ID_CHARS)] | None = None
+
+
+class _Event(_Open):
+    amends_version: Annotated[int, WithJsonSchema({"const": FORMAT_VERSION})] = FORMAT_VERSION
+    tenant_id: Id = "default"
+
+
+class ActionNews(_Event):
+    """What both a report and an update can say. The catalog fills what they lack."""
+
+    action_id: Id
+    result: Any = None
+    external_ref: Id | None = None
+    target: Id | None = None
+    new_state: Any = None
+    observed_by: Ids = ()
+    amount: Amount | None = None
+    currency: Currency | None = None
+    undo: OlderUndo | None = None
+
+
+class ActionUpdated(ActionNews):
+    """News about an action, before or after its report."""
+
+    type: Literal["action.updated"]
+    tool: Id | None = None
+    status: Status | None = None
+
+
+class ActionRecorded(ActionNews):
+    """A tool call that an agent made, or proposes."""
+
+    type: Literal["action.recorded", "action.proposed"] = "action.recorded"
+    tool: Id
+    status: Status = "committed"
+    ts: Time | None = None
+    call_id: Id | None = None
+    agent_id: Id | None = None
+    model: Id | None = None
+    prompt_version: Id | None = None
+    tool_version: Id | None = None
+    class_: Class | None = Field(None, alias="class")
+    reversibility: Reversibility | None = None
+    args: Any = None
+    idempotency_key: Id | None = None
+    prior_state: Any = None
+    inverse: Inverse | None = None
+    window_until: Bound | None = None
+    caused_by: Ids = ()
+    supersedes: Id | None = None
+    undoes: Id | None = None
+    pivot: bool | None = None
+    caller_confirmed: bool | None = None
+    url: Annotated[str, StringConstraints(min_length=1)] | None = None
+
+    # Names one run of the tool, so that a replay that fails says nothing of the run before it.
+    amends_attempt: Id | None = None
+    # On the report that ends a run: whether the tool took its idempotency key.
+    amends_took_key: bool | None = None
+
+    # From the catalog, and resolved later, because they depend on the action's other reports.
+    window_seconds: Annotated[float, Field(ge=0, le=4e9)] | None = None
+    undoes_ref: Id | None = None
+
+
+def _with(name: str) -> dict[str, Any]:
+    return {"required": [name], "properties": {name: {"not": {"enum": [None, ""]}}}}
+
+
+class UndoRequested(_Event):
+    """Asks for the undo of an action, or of all of a call up to `ts`."""
+
+    model_config = ConfigDict(json_schema_extra={"anyOf": [_with("action_id"), _with("call_id")]})
+
+    type: Literal["undo.requested"]
+    action_id: Id | None = None
+    call_id: Id | None = None
+    request_id: Id | None = None
+    ts: Time | None = None
+    by: Id | None = None
+    reason: Text | None = None
+    amends_turn: Id | None = None  # Names the turn of the call that asks: see `CallAsked`.
+
+    @model_validator(mode="after")
+    def _names_something(self) -> Self:
+        if not (self.action_id or self.call_id):
+            raise ValueError("action_id or call_id: one of them is required")
+        return self
+
+
+class UndoReported(_Event):
+    """Says that an action was undone elsewhere, or that an undo did not hold."""
+
+    type: Literal["undo.reported"]
+    action_id: Id
+    outcome: Literal["cancelled", "reversed", "compensated", "failed"]
+    ts: Time | None = None
+    by: Id | None = None
+    ref: Id | None = None
+
+
+class CallAsked(_Event):
+    """The SDK's question about the writes of a call. It undoes nothing."""
+
+    type: Literal["call.asked"]
+    call_id: Id
+    last: Annotated[int, Field(ge=1, lt=2**31)] | None = None  # Else it is about all of them.
+    amends_turn: Id | None = None  # A turn that asks again gets the same last writes.
+    is_step: bool = False  # Whether that turn may be replayed, even after later ones.
+    latest_write: Id | None = None  # Of those that the turn itself has made.
+    # With it, the decider answers in the log. Without it, the event records that a step found
+    # nothing to undo, so that its replay finds nothing either.
+    reply_id: Id | None = None
+
+
+Event = ActionRecorded | ActionUpdated | UndoRequested | UndoReported | CallAsked
+
+_MODELS: dict[str, type[Event]] = {
+    "action.recorded": ActionRecorded,
+    "action.proposed": ActionRecorded,
+    "action.updated": ActionUpdated,
+    "undo.requested": UndoRequested,
+    "undo.reported": UndoReported,
+    "call.asked": CallAsked,
+}
+
+
+def model_of(kind: object) -> type[Event]:
+    if not isinstance(kind, str) or kind not in _MODELS:
+        raise Unreadable(f"type: {quoted(kind)} is not one of {', '.join(_MODELS)}")
+    return _MODELS[kind]
+
+
+def encode(event: Event) -> bytes:
+    """Write an event as the log holds it. Reading that gives the same event."""
+    fields = {name: value for name, value in vars(event).items() if value is not None}
+    for name in ("observed_by", "caused_by"):
+        if not fields.get(name, True):
+            del fields[name]
+    if "class_" in fields:
+        fields["class"] = fields.pop("class_")
+    if "undo" in fields:
+        fields["undo"] = dict(fields["undo"])
+    return exact_json.dumps(fields | (event.model_extra or {}))

@@ -1,0 +1,201 @@
+"""From an agent's bytes to a typed event: other spellings, validation, the catalog."""
+
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from amends.domain import bounds, format_versions
+from amends.domain.catalog.model import UNLISTED, Catalog, Tool
+from amends.domain.errors import Unreadable, explain, quoted
+from amends.domain.events import cloudevents, tool_results
+from amends.domain.events.models import (
+    FORMAT_VERSION,
+    JSON_FIELDS,
+    STATUSES,
+    ActionRecorded,
+    ActionUpdated,
+    Event,
+    model_of,
+)
+from amends.domain.events.truncation import is_stub
+from amends.domain.events.updates import require_tool_if_it_matters
+from amends.domain.privacy.redaction import redacted
+from amends.domain.privacy.secret_names import may_hold_secret
+from amends.domain.undo.decisions import CLOSED
+from amends.domain.values import exact_json, json_size
+from amends.domain.values.exact_json import Number
+
+# Where an event has several names for one field, the first here wins and the rest are kept.
+ALIASES = {
+    "decision_id": "action_id",
+    "effect_id": "action_id",
+    "action": "tool",
+    "decided_at": "ts",
+    "timestamp": "ts",
+    "conversation_id": "call_id",
+    "session_id": "call_id",
+    "run_id": "call_id",
+    "policy_version": "prompt_version",
+    "kind": "reversibility",
+    "inputs": "args",
+}
+
+_validate_action = TypeAdapter(ActionRecorded).validator.validate_json
+_ANY_JSON = {*JSON_FIELDS, "inputs"}
+_REDACTABLE = (*JSON_FIELDS, "inverse", "url", "reason")
+_SCALARS = {*ActionRecorded.model_fields, *ALIASES, "ref", "request_id"} - _ANY_JSON - {"class_"}
+_UNTIDY = {*ALIASES, "undo_state", cloudevents.MARK}
+_AS_THEY_ARE = frozenset({str, int, bool, dict, list})
+_UNDONE_STATUSES = {"undone": "reversed", "compensated": "compensated"}
+_STATUS_ALIASES = {
+    **dict.fromkeys(["ok", "success", "applied", "expired", "superseded"], "committed"),
+    **dict.fromkeys(_UNDONE_STATUSES, "committed"),
+    "pending": "held",
+}
+REVERSIBILITY_ALIASES = {
+    "r": "reversible",
+    "c": "compensable",
+    "d": "delayed",
+    "x": "irreversible",
+    "internal": "reversible",
+}
+
+
+def read_event(raw: bytes, catalog: Catalog) -> Event:
+    """Read one message of the log. Raises Unreadable, and nothing else, for any bad bytes."""
+    if len(raw) > bounds.EVENT_BYTES:
+        raise Unreadable(f"the event has {len(raw)} bytes, and the limit is {bounds.EVENT_BYTES}")
+    if event := read_tidy_action(raw):
+        return _completed(event, catalog, raw)
+    try:
+        text = raw.decode().removeprefix("\ufeff")
+    except UnicodeDecodeError as error:
+        raise Unreadable(f"not JSON: byte {error.start} is not UTF-8") from None
+    return normalise(parse(text), catalog)
+
+
+def read_tidy_action(raw: bytes) -> ActionRecorded | None:
+    """The fast path: an action that `canonical` would leave alone, validated from its bytes."""
+    if raw.count(b"{") + raw.count(b"[") > bounds.NESTING or not exact_json.floats_are_exact(raw):
+        return None
+    try:
+        event: ActionRecorded = _validate_action(raw, strict=True)
+    except ValidationError:
+        return None
+    for name, value in (event.__pydantic_extra__ or {}).items():
+        if name in _UNTIDY or value is None or value == "":
+            return None
+    fields = event.__dict__
+    is_tidy = fields["type"] == "action.recorded" and fields["amends_version"] == FORMAT_VERSION
+    return event if is_tidy else None
+
+
+def parse(text: str) -> Any:
+    if problem := json_size.excess(text):
+        raise Unreadable(problem)
+    try:
+        return exact_json.loads(text)
+    except ValueError as error:
+        raise Unreadable(f"not JSON: {error}") from None
+
+
+def normalise(data: object, catalog: Catalog) -> Event:
+    """Validate an event, redact it, and fill what it lacks. Doing so twice changes nothing."""
+    if not isinstance(data, dict):
+        raise Unreadable("an event should be a JSON object")
+    fields = canonical(data)
+    if (version := fields.get("amends_version", FORMAT_VERSION)) != FORMAT_VERSION:
+        if type(version) is int and FORMAT_VERSION < version < 2**16:
+            raise Unreadable(format_versions.reason(version))
+        raise Unreadable(f"amends_version: {quoted(version)} is not {FORMAT_VERSION}")
+    model = model_of(kind := fields.get("type", "action.recorded"))
+    if fields.get("status") == "error":  # It says that there was one, and not that nothing changed.
+        result, tool = (
+            tool_results.parsed(fields.get("result")),
+            catalog.tool(str(fields.get("tool"))),
+        )
+        ending = tool_results.ending_of_error([result, fields.get("error")])
+        fields["status"] = tool_results.ending_beside_ref(
+            ending, tool, result, fields.get("external_ref")
+        )
+    if kind == "action.proposed":
+        fields["status"] = "held"
+        if is_stub(fields.get("args")):
+            raise Unreadable("args: a proposal is not shortened, and they are too large or deep")
+
+    try:
+        return _completed(model.model_validate(fields), catalog)
+    except ValidationError as error:
+        raise Unreadable(explain(error)) from None
+
+
+def canonical(data: dict[str, Any]) -> dict[str, Any]:
+    """Give fields and their values their own names, and leave out the empty ones.
+
+    Of a CloudEvent it gives the event inside, or raises Unreadable.
+    """
+    if cloudevents.MARK in data:
+        defaults, event = cloudevents.unwrap(data)
+        return defaults | canonical(event)
+    fields = data.copy()
+    if "" in data.values() or not _AS_THEY_ARE.issuperset(map(type, data.values())):
+        for name, value in data.items():
+            if value is None or (value == "" and name not in _ANY_JSON):
+                del fields[name]
+            elif type(value) is Number and name in _SCALARS:
+                fields[name] = str(value)  # A version written as 1.10 is not 1.1.
+    if not ALIASES.keys().isdisjoint(fields):
+        for alias, name in ALIASES.items():
+            if alias in fields and name not in fields:
+                fields[name] = fields.pop(alias)
+
+    if "class" in fields and type(fields["class"]) is not int:
+        fields["class"] = word = str(fields["class"])
+        if word.lower() in REVERSIBILITY_ALIASES:
+            fields.setdefault("reversibility", fields.pop("class"))
+    if "reversibility" in fields:
+        word = str(fields["reversibility"]).strip().lower()
+        fields["reversibility"] = REVERSIBILITY_ALIASES.get(word, word)
+    if fields.get("status", "committed") not in STATUSES:
+        status = str(fields["status"]).strip().lower()
+        fields["status"] = _STATUS_ALIASES.get(status, status)
+        if status in _UNDONE_STATUSES:
+            fields.setdefault("undo", {"state": _UNDONE_STATUSES[status]})
+    if fields.get("undo_state") in CLOSED:  # As `amends actions` writes it. It must not reopen.
+        said = {"by": fields.get("undone_by"), "ref": fields.get("undo_ref")}
+        fields.setdefault("undo", {"state": fields["undo_state"], **said})
+    return fields
+
+
+def _completed(event: Event, catalog: Catalog, raw: bytes | None = None) -> Event:
+    """Read a valid event's result, redact it and fill it. `raw` is its JSON, if that is at hand."""
+    # By type and through __dict__, since isinstance and setattr are slow on pydantic's classes.
+    if type(event) is not ActionRecorded and type(event) is not ActionUpdated:
+        _redact(event, UNLISTED)
+        return event
+    fields = event.__dict__
+    tool = catalog.tools.get(fields["tool"] or "")
+    if (result := fields["result"]) is not None:
+        if type(result) is str:
+            fields["result"] = result = tool_results.parsed(result)
+        if "status" not in event.__pydantic_fields_set__:
+            fields["status"] = tool_results.ending_beside_ref(
+                tool_results.ending_of(result), tool or UNLISTED, result, fields["external_ref"]
+            )
+    if raw is None or (tool and tool.redact) or may_hold_secret(raw):
+        _redact(event, tool or UNLISTED)
+    if tool:
+        (tool.fill_report if type(event) is ActionRecorded else tool.fill_update)(fields)
+    elif type(event) is ActionUpdated and not event.tool:
+        require_tool_if_it_matters(event, catalog)
+    return event
+
+
+def _redact(event: Event, tool: Tool) -> None:
+    fields, extra = event.__dict__, event.__pydantic_extra__ or {}
+    data = {name: fields[name] for name in _REDACTABLE if fields.get(name) is not None} | extra
+    if tool.redact or may_hold_secret(exact_json.dumps(data)):
+        for name, value in redacted(data, tool).items():
+            (extra if name in extra else fields)[name] = value
+    if (undo := fields.get("undo")) and undo.model_extra:
+        undo.model_extra.update(redacted(undo.model_extra, UNLISTED))

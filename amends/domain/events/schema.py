@@ -1,0 +1,68 @@
+"""The JSON Schema of the events, for producers in other languages. `make schema` prints it."""
+
+import json
+from typing import Any, get_args
+
+from pydantic import TypeAdapter
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic_core import core_schema
+
+from amends.domain.events import cloudevents
+from amends.domain.events.models import Event, Reversibility
+from amends.domain.events.parser import ALIASES, REVERSIBILITY_ALIASES
+
+
+class _AsSent(GenerateJsonSchema):
+    """Describes what `normalise` takes, where pydantic would describe what it gives."""
+
+    def str_schema(self, schema: core_schema.StringSchema) -> JsonSchemaValue:
+        return super().str_schema(schema) | {"type": ["string", "number"]}
+
+    def nullable_schema(self, schema: core_schema.NullableSchema) -> JsonSchemaValue:
+        return self.generate_inner(schema["schema"])
+
+    def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
+        given, default = self.generate_inner(schema["schema"]), schema.get("default")
+        if "type" in given and "enum" not in given:
+            kinds = given["type"]
+            given = given | {"type": [*([kinds] if isinstance(kinds, str) else kinds), "null"]}
+        elif given:
+            given = {"anyOf": [*given.get("anyOf", [given]), {"type": "null"}]}
+        return given | ({"default": default} if default else {})
+
+    def field_title_should_be_set(self, schema: object) -> bool:
+        return False
+
+
+_RESERVED = ("amends_attempt", "amends_took_key", "amends_turn", "window_seconds", "undoes_ref")
+
+
+def _name_the_rest(model: dict[str, Any]) -> None:
+    """These names are not free for fields of one's own."""
+    fields = model["properties"]
+    for name in fields.keys() & _RESERVED:
+        fields[name] |= {"description": "Reserved: amends writes it."}
+    for alias, name in ALIASES.items():
+        if name in fields:
+            shape = fields[name]
+            if name == "reversibility":
+                words = [*get_args(Reversibility), *REVERSIBILITY_ALIASES, *"RCDX"]
+                shape = {"enum": [*words, None]}
+            fields[alias] = shape | {"description": f"Read as {name}, where that is absent."}
+
+
+def event_schema() -> dict[str, Any]:
+    models = TypeAdapter(Event).json_schema(schema_generator=_AsSent)
+    for model in models["$defs"].values():
+        _name_the_rest(model)
+    return {
+        "$schema": _AsSent.schema_dialect,
+        "title": "An amends event",
+        "description": "Fields under their own names. One that is null counts as absent.",
+        "not": {"required": [cloudevents.MARK]},
+        **models,
+    }
+
+
+if __name__ == "__main__":
+    print(json.dumps(event_schema(), indent=2))

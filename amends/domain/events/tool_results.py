@@ -1,0 +1,260 @@
+"""What a tool's result says about its action. Every way into the ledger reads results here.
+
+A `failed` action has nothing to undo, so calling a real effect `failed` hides it. A result is
+`failed` only where it plainly says so. What may be an error, or may have come after the effect,
+is `started`.
+"""
+
+import re
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from amends.domain import bounds
+from amends.domain.events.ambiguous_errors import as_words, leaves_doubt
+from amends.domain.values import exact_json, json_size
+
+if TYPE_CHECKING:
+    from amends.domain.catalog.model import Tool
+
+Ending = Literal["committed", "failed", "started"]
+
+# Text is an error by how it begins. These patterns are tried in this order.
+_ABOUT_ERRORS = re.compile(
+    r"""(?!(?-i:ERROR_))error[-_][a-z]
+      | errors?\W*(none|null|nil|false|0|no\ errors?)\W*$
+      | error[ _](?!rate[ _-]limit)
+        (report|log|rate|count|budget|page|monitor|threshold|summary|ticket|alert|free)s?\b
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
+_PLAIN_ERROR = re.compile(
+    r"""traceback\ \(most\ recent\ call\ last\)
+      | (an?\ )?((unexpected|unknown|internal|server|tool|mcp|api|http|fatal)\ ){0,2}
+        (error|exception)
+        ( \s*($|[:!.,(\[\]>\n\u2013\u2014-])
+        | \ (has\ )?(occurred|while|when|during|in|from|code)\b
+        | \ -?\d{3,5}\s*($|[:(-])
+        | \ (?!(handl|logg|track|report|monitor)ing\b)\w+ing\b
+        | \ [^\n]{0,200}?(:|\b(not|cannot|invalid|declined|denied|failed|forbidden|bad|exceeded)\b)
+        )
+      | (?-i:[\w.]{1,200}(Error|Exception))\s*($|[:(])
+      | (tool\ (call\ |execution\ )?failed|failed\ to)\b
+      | http(/[\d.]+)?\W{1,3}[45]\d\d\s*($|[:(-])
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
+# As "Exception granted: 40 USD refunded", which begins as an error does.
+_MAY_BE_A_REMEDY = re.compile(
+    r"(error|exception):? (\w{1,30}(?<!not) ){0,4}(granted|approved|applied|corrected|waived)\b",
+    re.IGNORECASE,
+)
+_POSSIBLE_ERROR = re.compile(
+    r"""error(\b|_)
+      | (\w{1,30}\ )?(fail|failed|failure)\s*($|[.!]|:(?!\s*\d{1,9}\b))
+      | (declined|denied)\W*$ | (could\ not|couldn't|unable\ to)\b
+      | (the\ )?((request|operation|connection|read|call|tool)\ (\S{1,200}\ )?)?timed\ out\b
+      | (?-i:[\w.]{0,200}Timeout)\s*($|\(|:\ *[a-z]) | timeout\W*$
+      | ((request|connection|read)\ )?timeout\ (after|while|waiting|error|exceeded|occurred)\b
+      | (request|connection|read)\ timeout\W*$ | deadline\ exceeded
+      | tool\ (call|execution)\ [^\n]{0,200}?\b(cancell?ed|interrupted|aborted)\b
+      | (connection|socket|network)\ (was\ )?
+        (reset|aborted|lost|refused|error|closed|dropped|broken|terminated|failed|hang\ up)\b
+      | (http(/[\d.]+)?|status(\ code)?)\W{1,3}[45]\d\d\b | (5\d\d\W{1,3})?internal\ server\ error
+      | (http\ )?(5\d\d\W{1,3})?(server\ error|bad\ gateway|service\ unavailable|gateway\ time)
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
+
+# An object is an error by its members, whose names are compared as `as_words` writes them.
+_FLAGS = ("ok", "success", "successful", "succeeded")
+_SPELT_FLAGS = {"true": True, "1": True, "false": False, "0": False}
+_STATUSES = ("status", "status code", "http status")
+_GOOD = ("ok", "success", "successful", "succeeded")
+_BAD = ("error", "failed", "failure", "fail")
+# Each may as well be what the tool was asked to write, or a remark beside a success.
+_MAYBE_BAD = (*_BAD, "declined", "rejected", "denied", "timeout", "timed out", "timedout")
+_MAYBE_ERRORS = ("error message", "error code", "error type", "exception", "failed")
+_NO_ERROR = (*_GOOD, "", "0", "none", "null", "nil", "false", "no error", "no errors")
+_ABOUT_THE_ERROR = re.compile(
+    r"(error|failure|status)\b.*|(request|trace|correlation) id|http status|errors|is error|ok"
+    r"|success|message|msg|reason|details?|description|code|type|title|exception|traceback"
+    r"|content|body|headers|url|extensions|jsonrpc|retryable|timeout|timed out"
+)
+_SHOWS_WORK = re.compile(r"(.* )?(ids?|sid|uuid|ref|reference|confirmation)|data|results?")
+_WORK_DONE = ("created", "sent", "processed", "charged", "paid", "refunded", "booked", "pending")
+_UNFAILED = frozenset({"completed", "done", "paid", "sent", "pending", "processing", "queued"})
+_ENVELOPES = ("result", "data", "response", "body")
+_DEEPEST = 8  # Envelopes and JSON text can be nested without end.
+_TEXT_PARTS = ("text", "input_text", "output_text")
+
+_cached_words = lru_cache(maxsize=4096)(as_words)
+
+
+class _Error(NamedTuple):
+    said: Any
+    is_plain: bool  # Whether the result is beyond doubt an error, and nothing else.
+
+
+def parsed(result: Any, nesting: int = bounds.NESTING - 1) -> Any:
+    """The object or array that a text holds as JSON. Any other result stays as it is.
+
+    So does a text such as `12e45`, which may be a reference and no number, and one that is
+    deeper than `nesting`. By default that leaves one level for the event.
+    """
+    if isinstance(result, str) and result.lstrip().startswith(("{", "[")):
+        try:
+            return result if json_size.excess(result, nesting) else exact_json.loads(result)
+        except ValueError:
+            return result
+    return result
+
+
+def without_parts(content: Any) -> Any:
+    """The text of a list of text parts, as models' APIs and MCP wrap it. Anything else as it is."""
+    if isinstance(content, list) and content and all(map(_is_text_part, content)):
+        return "".join(part["text"] for part in content)
+    return content
+
+
+def error_in(result: Any) -> Any:
+    """The part of a parsed result that says that it is an error, or None if it does not."""
+    return error.said if (error := _error_in(result)) else None
+
+
+def ending_of(result: Any) -> Ending:
+    """The status of an action whose tool returned this parsed result."""
+    if not (error := _error_in(result)):
+        return "committed"
+    if not error.is_plain:
+        return "started"
+    if not isinstance(result, dict):
+        return ending_of_error(error.said)
+    return ending_of_error({k: v for k, v in result.items() if _may_explain(_name(k), v)})
+
+
+def ending_of_error(error: Any) -> Literal["failed", "started"]:
+    """The status for what is known to be an error: a text, a JSON value, or a list of those."""
+    return "started" if leaves_doubt(error) else "failed"
+
+
+def ending_beside_ref(ending: Ending, tool: "Tool", result: Any, ref: object = None) -> Ending:
+    """An error is not `failed` if it comes with the ref of something that was made.
+
+    That is the `ref` which was reported, or what the tool's template finds in the parsed result.
+    """
+    if ending != "failed":
+        return ending
+    # With `ref = "{result}"`, an error's own text would pass for a ref.
+    if not ref and isinstance(result, dict | list) and tool.ref and tool.ref.paths:
+        ref = tool.ref.fill({"result": result})
+    return "started" if ref else "failed"
+
+
+def _error_in(result: Any, depth: int = 0) -> _Error | None:
+    if depth > _DEEPEST:
+        return None
+    if isinstance(result, dict):
+        return _error_in_object(result, depth + 1)
+    if isinstance(result, str):
+        return _error_in_text(result)
+    if isinstance(text := without_parts(result), str):
+        return _error_in(parsed(text), depth + 1)
+    if isinstance(result, list):  # The answers to a batch, of which some may have gone through.
+        errors = (_error_in_object(each, depth + 1) for each in result if isinstance(each, dict))
+        return next((_Error(each.said, False) for each in errors if each and each.is_plain), None)
+    return None
+
+
+def _error_in_text(text: str) -> _Error | None:
+    start = text.lstrip(" \t\r\n[<*\u274c")
+    if _ABOUT_ERRORS.match(start):
+        return None
+    if _PLAIN_ERROR.match(start):
+        return _Error(text, is_plain=not _MAY_BE_A_REMEDY.match(start))
+    return _Error(text, is_plain=False) if _POSSIBLE_ERROR.match(start) else None
+
+
+def _error_in_object(result: dict[Any, Any], depth: int) -> _Error | None:
+    members = {_name(name): value for name, value in result.items()}
+    flags = [_as_flag(members[name]) for name in _FLAGS if name in members]
+    statuses = [str(members[name]).lower() for name in _STATUSES if name in members]
+    error = members["error"] if _says_something(members.get("error")) else None
+    said = error if isinstance(error, str | dict | list) else result
+
+    # As in a batch of which some went through, or a charge whose receipt did not.
+    has_acted = any(map(members.get, _WORK_DONE)) or not _UNFAILED.isdisjoint(statuses)
+
+    if members.get("is error") is True or False in flags:
+        is_count = 0 in (each for each in map(members.get, _FLAGS) if type(each) is int)
+        is_plain = True not in flags and (error is not None or not is_count)
+        return _Error(said, is_plain and not has_acted)
+    if True in flags or any(status in _GOOD for status in statuses):
+        return _error_in_envelope(members, depth, is_alone=False)  # Its own error is a warning.
+
+    others = [name for name in members if members[name] and not _ABOUT_THE_ERROR.fullmatch(name)]
+    has_bad_status = any(each in _BAD or re.fullmatch(r"[45]\d\d", each) for each in statuses)
+    if error is not None:
+        shows_work = "jsonrpc" not in members and any(map(_SHOWS_WORK.fullmatch, others))
+        return _Error(said, is_plain=(has_bad_status or not shows_work) and not has_acted)
+    # These may also be a batch that partly went through, or the state of a record that was written.
+    is_typed = "error" in (members.get("type"), members.get("object"))
+    if has_bad_status or is_typed or _says_something(members.get("errors")):
+        return _Error(result, is_plain=("error" in statuses or not others) and not has_acted)
+    states = [members.get(name) for name in ("status", "state", "result")]
+    if any(isinstance(each, str) and _name(each) in _MAYBE_BAD for each in states) or any(
+        _says_something(members.get(name)) for name in _MAYBE_ERRORS
+    ):
+        return _Error(result, is_plain=False)
+    if _is_text_part(result):
+        return _error_in(parsed(result["text"]), depth)
+    if "is error" in members or members.keys() == {"content"}:  # MCP's, whose flag is often unset.
+        content = members.get("content")
+        return _error_in(content, depth) if isinstance(content, list) else None
+    return _error_in_envelope(members, depth, is_alone={*others} <= {*_ENVELOPES} and not has_acted)
+
+
+def _error_in_envelope(members: dict[str, Any], depth: int, is_alone: bool) -> _Error | None:
+    """As in `{"result": {"error": "declined"}}`. Text under another name may be a note's own."""
+    for name in _ENVELOPES:
+        inner = parsed(members.get(name))
+        if (isinstance(inner, dict) or name == "result") and (error := _error_in(inner, depth)):
+            return _Error(error.said, error.is_plain and is_alone)
+    return None
+
+
+def _may_explain(name: str, value: Any) -> bool:
+    """Whether a member may give an error's cause, and is not data such as a cancelled order."""
+    if _ABOUT_THE_ERROR.fullmatch(name) or name in ("cause", *_ENVELOPES):
+        return True
+    if name.endswith(("status", "state")):
+        return str(value).lower() not in ("cancelled", "canceled", "aborted")
+    return isinstance(value, str | int)
+
+
+def _as_flag(value: Any) -> bool | None:
+    return _SPELT_FLAGS.get(str(value).lower()) if isinstance(value, int | str) else None
+
+
+def _says_something(error: Any) -> bool:
+    """Many APIs always have the member, and fill it with a blank. A fraction is a measurement."""
+    if isinstance(error, str):
+        return error.strip(" .").lower() not in _NO_ERROR
+    if isinstance(error, dict):
+        if str(error.get("code")).lower() not in ("0", *_GOOD):
+            return any(error.values())
+        # HTTP clients also give the code 0 when no answer came.
+        texts = [each for each in error.values() if isinstance(each, str)]
+        return any(
+            _error_in_text(t) or (leaves_doubt(t) and "succe" not in t.lower()) for t in texts
+        )
+    return bool(error) and not isinstance(error, float)
+
+
+def _name(key: object) -> str:
+    return _cached_words(str(key)[:100])
+
+
+def _is_text_part(part: object) -> bool:
+    if not isinstance(part, dict):
+        return False
+    return part.get("type") in _TEXT_PARTS and isinstance(part.get("text"), str)

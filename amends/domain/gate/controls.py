@@ -1,0 +1,183 @@
+"""The controls topic's messages (freezes, limits, tokens, the catalog), and what they add up to."""
+
+from collections.abc import Iterable
+from datetime import timedelta
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+from pydantic import AwareDatetime, ConfigDict, Field, TypeAdapter, model_validator
+
+from amends.domain.access.tokens import Holder, Keyring, TokenCreated, TokenRevoked
+from amends.domain.errors import Forbidden, quoted
+from amends.domain.events.models import Amount, Currency, Id
+from amends.domain.undo.decisions import Frozen, Origin
+from amends.domain.values.times import spoken_span
+
+_NOUNS = {"agent_id": "agent", "tool": "tool", "prompt_version": "version", "tenant_id": "tenant"}
+
+
+class Match(Frozen):
+    """The writes that have all of the fields that are given."""
+
+    model_config = ConfigDict(extra="forbid")  # With a misspelt field it would match more.
+
+    agent_id: Id | None = None
+    tool: Id | None = None
+    prompt_version: Id | None = None
+    tenant_id: Id | None = None
+
+    def covers(self, origin: Origin) -> bool:
+        """Spaces around a write's agent, tool or version do not get it past. A tenant is exact."""
+        return self.tenant_id in (None, origin.tenant_id) and all(
+            wanted is None or (value is not None and wanted in (value, value.strip()))
+            for wanted, value in (
+                (self.agent_id, origin.agent_id),
+                (self.tool, origin.tool),
+                (self.prompt_version, origin.prompt_version),
+            )
+        )
+
+    def within(self, asker: Holder) -> list[Self]:
+        """A token with tenants means those, and may name no other."""
+        if self.tenant_id and not asker.reaches(self.tenant_id):
+            raise Forbidden(f"tenant_id: the token is not for {quoted(self.tenant_id)}.")
+        tenants = () if self.tenant_id else asker.tenants
+        return [self.but(tenant_id=tenant) for tenant in tenants] or [self]
+
+    def __str__(self) -> str:
+        given = [f"{_NOUNS[name]} {value}" for name, value in self if value is not None]
+        return " and ".join(given) or "everything"
+
+
+class Freeze(Frozen):
+    """Stops what it matches: every write, or only those that the executor makes."""
+
+    amends_version: Literal[1] = 1
+    type: Literal["freeze.set", "freeze.lifted"] = "freeze.set"
+    what: Literal["writes", "executor"]
+    match: Match
+    at: AwareDatetime
+    by: str
+    note: str | None = None
+
+
+class Limit(Frozen):
+    """Caps the money in one `currency` or, with none, the number of writes."""
+
+    amends_version: Literal[1] = 1
+    type: Literal["limit.set"] = "limit.set"
+    name: str
+    match: Match
+    cap: Amount
+    currency: Currency | None = None
+    per: timedelta | None = None
+    at: AwareDatetime
+    by: str
+    note: str | None = None
+    # Where its name was first set. What is used stays with a name until that is removed.
+    since: int = 0
+
+    @model_validator(mode="after")
+    def _is_not_negative(self) -> Self:
+        if self.cap < 0:
+            raise ValueError("a limit cannot be below zero")
+        return self
+
+    @property
+    def room(self) -> "Room":
+        per_ms = None if self.per is None else self.per // timedelta(milliseconds=1)
+        return Room(self.name, self.since, self.cap, self.currency, per_ms)
+
+
+class Room(NamedTuple):
+    """A limit as a hold saw it. The hold carries it, so that the holds can be folded alone."""
+
+    name: str
+    since: int
+    cap: Amount
+    currency: str | None
+    per_ms: Annotated[int, Field(gt=0, lt=2**53)] | None
+
+    @property
+    def account(self) -> str:
+        return f"{self.name}@{self.since}"
+
+    def __str__(self) -> str:
+        period = f" per {spoken_span(timedelta(milliseconds=self.per_ms))}" if self.per_ms else ""
+        return f"{self.cap:f} {self.currency or ('write' if self.cap == 1 else 'writes')}{period}"
+
+
+class LimitRemoved(Frozen):
+    amends_version: Literal[1] = 1
+    type: Literal["limit.removed"] = "limit.removed"
+    name: str
+    at: AwareDatetime
+    by: str
+
+
+class CatalogRecorded(Frozen):
+    """The catalog's rules, as `shared_catalog.share` writes them. The latest entry counts."""
+
+    amends_version: Literal[1] = 1
+    type: Literal["catalog.recorded"] = "catalog.recorded"
+    text: str
+    at: AwareDatetime
+
+
+ControlEntry = TokenCreated | TokenRevoked | Freeze | Limit | LimitRemoved | CatalogRecorded
+CONTROL: TypeAdapter[ControlEntry] = TypeAdapter(
+    Annotated[ControlEntry, Field(discriminator="type")], config=ConfigDict(defer_build=True)
+)
+
+
+class Rules(Frozen):
+    """The freezes and limits that are in force."""
+
+    freezes: tuple[Freeze, ...] = ()
+    limits: tuple[Limit, ...] = ()
+
+    def freeze_on(self, origin: Origin, for_executor: bool = False) -> Freeze | None:
+        meant = (each for each in self.freezes if for_executor or each.what == "writes")
+        return next((each for each in meant if each.match.covers(origin)), None)
+
+    def limits_on(self, origin: Origin) -> list[Limit]:
+        return [each for each in self.limits if each.match.covers(origin)]
+
+    def within(self, tenants: Iterable[str]) -> Self:
+        """Those that bear on these tenants. With none, all."""
+        seen = {None, *tenants}
+
+        def kept(rules: Iterable[Any]) -> tuple[Any, ...]:
+            return tuple(each for each in rules if each.match.tenant_id in seen or len(seen) == 1)
+
+        return self.but(freezes=kept(self.freezes), limits=kept(self.limits))
+
+
+class Controls:
+    """A fold of the controls topic."""
+
+    def __init__(self) -> None:
+        self.keyring, self.rules = Keyring(), Rules()
+        self.catalog: str | None = None  # The text that was recorded last.
+        self.is_catalog_in_log = False  # After a loss, `catalog` may be only a memory.
+        self._freezes: dict[tuple[str, Match], Freeze] = {}
+        self._limits: dict[str, Limit] = {}
+
+    def fold(self, offset: int, entry: ControlEntry) -> None:
+        match entry:
+            case TokenCreated() | TokenRevoked():
+                self.keyring.fold(entry)
+                return
+            case CatalogRecorded():
+                self.catalog, self.is_catalog_in_log = entry.text, True
+                return
+            case Freeze(type="freeze.set"):
+                self._freezes[entry.what, entry.match] = entry
+            case Freeze():
+                self._freezes.pop((entry.what, entry.match), None)
+            case Limit():
+                earlier = self._limits.get(entry.name)
+                self._limits[entry.name] = entry.but(since=earlier.since if earlier else offset)
+            case LimitRemoved():
+                self._limits.pop(entry.name, None)
+        freezes, limits = tuple(self._freezes.values()), tuple(self._limits.values())
+        self.rules = self.rules.but(freezes=freezes, limits=limits)

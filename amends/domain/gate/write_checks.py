@@ -1,0 +1,230 @@
+"""What a write must pass before it runs. All of it can be told without a look at other writes."""
+
+import hashlib
+from datetime import timedelta
+from typing import NamedTuple
+
+from pydantic import Field
+
+from amends.domain.actions.action import Action
+from amends.domain.catalog.enrichment import money_in
+from amends.domain.catalog.model import Catalog, Tool
+from amends.domain.catalog.shared_catalog import share
+from amends.domain.errors import Blocked, storable
+from amends.domain.events.models import ActionRecorded
+from amends.domain.events.truncation import encode_to_fit, is_stub
+from amends.domain.gate.controls import Freeze, Limit, Match, Rules
+from amends.domain.gate.holds import Hold
+from amends.domain.privacy.redaction import holds_redacted
+from amends.domain.undo.decisions import Frozen, Origin
+from amends.domain.values import exact_json
+from amends.domain.values.money import countable
+from amends.domain.values.times import spoken
+
+Subject = ActionRecorded | Action
+
+# Fields of an ask that are not recorded.
+SEAL = "amends_seal"  # A keyed hash of the arguments as they were before redaction.
+APPROVAL = "amends_approval"  # Why the agent's own catalog wants a person.
+UNSEEN = "amends_unseen"  # The type of an argument that is recorded only as a placeholder.
+
+
+class Ask(NamedTuple):
+    """A write that asks first."""
+
+    subject: Subject
+    record: bytes = b""  # Empty for a proposal that is in the ledger already.
+    seal: str | None = None
+    approval: str | None = None
+    unseen: str | None = None
+    # If its answer `may_be_stale`, do nothing: it asks again once the ledger has been heard.
+    is_wary: bool = False
+
+    @classmethod
+    def of(cls, event: ActionRecorded) -> "Ask":
+        given = [(event.model_extra or {}).pop(name, None) for name in (SEAL, APPROVAL, UNSEEN)]
+        seal, approval, unseen = (None if each is None else storable(str(each)) for each in given)
+        return cls(event, encode_to_fit(event), seal, approval, unseen)
+
+    @property
+    def is_proposal(self) -> bool:
+        return isinstance(self.subject, Action) or self.subject.type == "action.proposed"
+
+
+class Notice(Frozen):
+    """All that an agent needs to tell, with no call, whether a write has to ask."""
+
+    freezes: tuple[Freeze, ...] = ()
+    limited: tuple[Match, ...] = ()
+    tools: dict[str, bool] = Field(default_factory=dict)  # Whether each always has to.
+    other_tools: bool = False
+    reads: tuple[str, ...] = ()  # The tools that are never stopped.
+    catalog: str | None = None  # The ledger's, as JSON, for an agent that has none.
+    ledger_id: str | None = None
+    default_tenant: str = "default"  # The token's, if it is for one tenant.
+
+    @classmethod
+    def of(cls, rules: Rules, catalog: Catalog) -> "Notice":
+        return cls(
+            freezes=rules.freezes,
+            limited=tuple(limit.match for limit in rules.limits),
+            tools={
+                name: bool(needs_approval(catalog, name)) or tool.replay == "recorded"
+                for name, tool in catalog.tools.items()
+            },
+            other_tools=catalog.gate.require_undo,
+            reads=tuple(name for name, tool in catalog.tools.items() if tool.class_ == 0),
+            catalog=share(catalog) if catalog.entries else None,
+        )
+
+    @property
+    def destination_id(self) -> str | None:
+        """Where this agent's events end up: in which ledger, and in which tenant if they name none.
+
+        An agent with another id must not send them.
+        """
+        if self.ledger_id is None or self.default_tenant == "default":
+            return self.ledger_id
+        return f"{self.ledger_id} {self.default_tenant}"
+
+    def must_ask(self, origin: Origin) -> bool:
+        is_limited = any(match.covers(origin) for match in self.limited)
+        return is_limited or self.tools.get(origin.tool, self.other_tools)
+
+
+def ledger_id(log_id: str, prefix: str) -> str:
+    """Tells one ledger from all others. A Kafka cluster may hold several, by their prefixes."""
+    return f"{log_id}/{prefix}"
+
+
+def origin_of(subject: Subject) -> Origin:
+    return Origin(subject.agent_id, subject.tool, subject.prompt_version, subject.tenant_id)
+
+
+def is_write(catalog: Catalog, name: str, class_: object) -> bool:
+    """The higher of the two classes counts, and with neither it may be anything."""
+    listed = catalog.tools.get(name)
+    known = [each for each in (class_, listed and listed.class_) if each is not None]
+    return not known or any(each != 0 for each in known)
+
+
+def is_grave(catalog: Catalog, name: str, class_: int | None) -> bool:
+    """Whether it is money, a message or a legal act, or is unclassified and so may be one."""
+    if class_ is None and name not in catalog.tools:
+        return True
+    return max(class_ or 0, catalog.tool(name).class_) >= 3
+
+
+def needs_approval(catalog: Catalog, name: str, class_: int | None = None) -> str | None:
+    """Why only a person may let it run."""
+    tool = catalog.tool(name)
+    if 5 in (class_, tool.class_):
+        return "it is a legal act"
+    if tool.approval:
+        return "the catalog asks for approval"
+    if catalog.gate.require_undo and not tool.has_compensator and is_write(catalog, name, class_):
+        return "no compensator could undo it"
+    return None
+
+
+def sealed(args: bytes, key: bytes) -> str:
+    return hashlib.blake2b(args, digest_size=16, key=key).hexdigest()
+
+
+def terms_of(subject: Subject, *more: object) -> str:
+    """Equal for two actions that would do the same."""
+    amount = None if subject.amount is None else countable(subject.amount)
+    parts = [subject.tenant_id, subject.tool, subject.args, amount, subject.currency, *more]
+    return hashlib.sha256(exact_json.dumps(parts, sort_keys=True)).hexdigest()[:32]
+
+
+def frozen_by(freeze: Freeze) -> str:
+    what = "the executor" if freeze.what == "executor" else str(freeze.match)
+    why = f": {freeze.note}" if freeze.note else ""
+    return storable(f"{freeze.by} froze {what} at {spoken(freeze.at)}{why}")
+
+
+def stopped(origin: Origin, rules: Rules) -> str | None:
+    """Why the executor leaves a proposal held, though it has its room."""
+    if freeze := rules.freeze_on(origin, for_executor=True):
+        return frozen_by(freeze)
+    zero = next((each for each in rules.limits_on(origin) if not each.cap), None)
+    return f"the limit {zero.name} is at zero" if zero else None
+
+
+def hold_for(ask: Ask, rules: Rules, catalog: Catalog, nonce: str) -> Hold:
+    """Raises Blocked for what no amount of room would let through."""
+    subject, tool = ask.subject, catalog.tool(ask.subject.tool)
+    origin = origin_of(subject)
+    # A proposal that is in the ledger already waits a freeze out.
+    if ask.record and (freeze := rules.freeze_on(origin)):
+        raise Blocked("frozen", frozen_by(freeze))
+    why = needs_approval(catalog, subject.tool, subject.class_) or ask.approval
+    if why and tool.run and not ask.is_proposal:
+        raise Blocked("needs_approval", f"{why}; propose it, and amends runs it once approved")
+    if ask.record and ask.is_proposal and not (tool.run or why):
+        raise Blocked("cannot_run", f"the catalog gives {subject.tool} no `run`")
+    if ask.record and ask.is_proposal and tool.run and (ask.seal or holds_redacted(subject.args)):
+        raise Blocked(
+            "cannot_run",
+            "its args hold a redacted value, which `run` needs. Name the field in the tool's "
+            "`keep`, or let `run` look the secret up",
+        )
+    if why and (unseen := _unseen_args(ask)):
+        raise Blocked("needs_approval", f"{why}, and nobody can approve it: {unseen}")
+    limits = rules.limits_on(origin)
+    for limit in limits:
+        if problem := _can_never_fit(subject, tool, limit):
+            raise Blocked("over_limit", problem)
+
+    by_permission = bool(why) and not tool.run
+    attempt = None if isinstance(subject, Action) or ask.is_proposal else subject.amends_attempt
+    return Hold(
+        nonce=nonce,
+        tenant_id=subject.tenant_id,
+        action_id=subject.action_id,
+        agent_id=subject.agent_id,
+        terms=terms_of(subject, ask.seal if by_permission else ask.is_proposal),
+        attempt=attempt,
+        is_proposal=ask.is_proposal,
+        ts=subject.ts,
+        provider_key=(subject.idempotency_key or subject.action_id) if tool.idempotent else None,
+        tool_version=subject.tool_version,
+        took_key=bool(attempt and getattr(subject, "amends_took_key", False)),
+        key_lifetime_ms=tool.key_lifetime // timedelta(milliseconds=1) if attempt else None,
+        needs_person=bool(why),
+        starts=subject.status == "started",
+        amount=None if subject.amount is None else countable(subject.amount),
+        currency=subject.currency,
+        rooms=tuple(limit.room for limit in limits),
+        needs_approval=why if by_permission else None,
+        replays=tool.replay == "recorded" and not ask.is_proposal,
+    )
+
+
+def _unseen_args(ask: Ask) -> str | None:
+    """Why a person would not see what they approve. The approval would cover other arguments."""
+    if ask.unseen:
+        return f"its args hold an object of type {ask.unseen}, which has no JSON form"
+    if ask.record and is_stub(exact_json.loads(ask.record.decode()).get("args")):
+        return "its args are too large or too deep to record"
+    return None
+
+
+def _can_never_fit(subject: Subject, tool: Tool, limit: Limit) -> str | None:
+    amount, currency = subject.amount, subject.currency
+    if not limit.cap:
+        return f"the limit {limit.name} is at zero"
+    if not limit.currency:
+        return None
+    counts = f"the limit {limit.name} counts {limit.currency}, and"
+    if amount is None:
+        return f"{counts} its amount is missing or is not a number"
+    if amount < 0:
+        return f"{counts} its amount is negative"
+    if currency != limit.currency:
+        return f"{counts} its currency is {currency or 'missing'}"
+    in_args, their_currency = money_in(subject.args, tool, currency)
+    if (in_args and in_args > amount) or their_currency != currency:
+        return f"{counts} its args are for more, or in another currency, than its amount says"
+    return None

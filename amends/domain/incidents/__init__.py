@@ -1,0 +1,1 @@
+"""The rules for incidents, which are confirmed bulk undos."""

@@ -1,0 +1,106 @@
+"""What stops undos from running: a freeze, a person's pause, and an incident's breaker."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from amends.domain.actions.action import Key
+from amends.domain.undo.decisions import REMARKS, Decision, Request
+from amends.domain.undo.entries import Control
+
+# Reports and deadlines come long after a run, and say nothing about the compensator now.
+_NOT_FAILURES = ("did_not_hold", "not_confirmed")
+
+
+@dataclass
+class _Breaker:
+    limit: int = 0
+    latest: int = -1
+    failures: dict[Key, int] = field(default_factory=dict)  # Each with its offset.
+
+
+class Brakes:
+    """A fold of the decisions topic. Its entries may come in any order, and more than once.
+
+    A breaker trips by its count alone. Nobody has to write that down, so no crash can lose it.
+    An incident's undos share one breaker. Each verdict has its own, since whoever gave it had
+    seen the failures so far.
+    """
+
+    def __init__(self) -> None:
+        self._switches: dict[str | None, tuple[int, Control]] = {}
+        self._resumed: dict[str | None, tuple[int, Control]] = {}
+        self._breakers: defaultdict[str, dict[str | None, _Breaker]] = defaultdict(dict)
+
+    def fold(self, offset: int, entry: Control | Decision) -> None:
+        if isinstance(entry, Control):
+            self._switch(offset, entry)
+        elif counts(entry) and entry.request and (incident := entry.request.incident):
+            self._count(offset, entry.key, entry.request, incident)
+
+    def pause(self, incident: str | None) -> Control | None:
+        """A person's pause of an incident that is in force. Without an incident, the freeze."""
+        _, control = self._switches.get(incident, (0, None))
+        return control if control and control.act == "pause" else None
+
+    def tripped(self, incident: str) -> int:
+        """How many failures have tripped the incident's breakers, or 0 if none has tripped."""
+        breakers = self._breakers.get(incident, {}).values()
+        return sum(len(b.failures) for b in breakers if self._left(incident, b.limit, b) <= 0)
+
+    def stopped(self) -> list[str]:
+        """The incidents that a person or a breaker has paused."""
+        names = {*filter(None, self._switches), *self._breakers}
+        return sorted(name for name in names if self.pause(name) or self.tripped(name))
+
+    def failures_left(self, request: Request) -> int | None:
+        """How many more of a request's undos may fail. None if it has no breaker."""
+        if not (incident := request.incident):
+            return None
+        if not request.verdict and self.tripped(incident):
+            return 0
+        breaker = self._breakers.get(incident, {}).get(_breaker_of(request))
+        return self._left(incident, breaker.limit if breaker else request.max_failures, breaker)
+
+    def pausing(self, undo: Decision) -> str | None:
+        """The incident that has paused an undo. A breaker lets one that has begun finish."""
+        if by_hand := next(filter(self.pause, undo.incidents), None):
+            return by_hand
+        request = undo.request if undo.state != "running" else None
+        left = self.failures_left(request) if request else None
+        return request.incident if request and left is not None and left <= 0 else None
+
+    def holds_back(self, undo: Decision) -> bool:
+        return bool(self.pause(None) or self.pausing(undo))
+
+    def _left(self, incident: str, limit: int, breaker: _Breaker | None) -> int:
+        _, resumed = self._resumed.get(incident, (0, None))
+        failures = len(breaker.failures) if breaker else 0
+        return ((resumed and resumed.max_failures) or limit) - failures
+
+    def _count(self, offset: int, key: Key, request: Request, incident: str) -> None:
+        if offset > self._resumed.get(incident, (-1,))[0]:
+            breaker = self._breakers[incident].setdefault(_breaker_of(request), _Breaker())
+            breaker.failures[key] = max(offset, breaker.failures.get(key, -1))
+            if offset > breaker.latest:
+                breaker.latest, breaker.limit = offset, request.max_failures
+
+    def _switch(self, offset: int, control: Control) -> None:
+        incident = control.incident
+        if offset > self._switches.get(incident, (-1,))[0]:
+            self._switches[incident] = offset, control
+        if control.act != "pause" and offset > self._resumed.get(incident, (-1,))[0]:
+            self._resumed[incident] = offset, control
+            for breaker in self._breakers.get(incident or "", {}).values():
+                breaker.failures = {k: at for k, at in breaker.failures.items() if at > offset}
+
+
+def counts(undo: Decision) -> bool:
+    """Whether it is a failure that an incident's breaker counts."""
+    ended = undo.state in ("failed", "unknown") and undo.event not in REMARKS
+    return (
+        ended and undo.reason not in _NOT_FAILURES and bool(undo.request and undo.request.incident)
+    )
+
+
+def _breaker_of(request: Request) -> str | None:
+    return request.id if request.verdict else None

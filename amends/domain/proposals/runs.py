@@ -1,0 +1,181 @@
+"""A proposal in the decisions: how it is taken up, and what verdicts and lapses do to it.
+
+Its run is part of the same decisions as its undo. So of a withdrawal and the claim to run it,
+which have one `seq`, only the first in the log counts.
+"""
+
+from datetime import datetime
+
+from amends.domain.actions.action import Action
+from amends.domain.catalog.model import Catalog
+from amends.domain.gate.controls import Rules
+from amends.domain.gate.holds import Grant
+from amends.domain.gate.reservations import Booking
+from amends.domain.gate.write_checks import needs_approval, origin_of, stopped, terms_of
+from amends.domain.privacy.redaction import holds_redacted
+from amends.domain.undo import retry_safety
+from amends.domain.undo.decisions import (
+    CLOSED,
+    QUEUED,
+    UNDONE,
+    Decision,
+    Request,
+    Run,
+    State,
+    Verdict,
+)
+from amends.domain.values.times import spoken
+
+
+def schedule(
+    undo: Decision,
+    action: Action,
+    proposed: datetime,
+    catalog: Catalog,
+    booking: Booking | None = None,
+    refusal: Grant | None = None,
+) -> Decision | None:
+    """Take a proposal up, once. With a `refusal`, it got no room."""
+    if undo.run or action.status != "held":
+        return None
+    due = proposed + catalog.tool(action.tool).delay
+    run = Run(origin=origin_of(action), terms=_terms(action), due=due)
+    if booking:
+        run = run.but(by_agent=booking.by_permission, needs_person=booking.needs_person)
+    if undo.state != "none":
+        return noted(undo, run)
+    if refusal and refusal.reason != "over_limit":
+        run = run.but(terms="")  # Its id has room for something else, so no approval will do.
+    elif refusal and action.only_proposed:
+        closed = {"reason": refusal.reason, "detail": refusal.detail, "rested_on": "held"}
+        return undo.then("refused", "cancelled", proposed, run=run, **closed)
+    if objection := objection_to(run, action, catalog):
+        return undo.then("proposed", "review", proposed, *objection, run=run)
+    return undo.then("proposed", "none", proposed, None, f"it runs at {spoken(due)}", run=run)
+
+
+def objection_to(run: Run, action: Action, catalog: Catalog) -> tuple[str, str] | None:
+    """The reason and the detail with which it goes to a person in place of running."""
+    if not action.only_proposed:
+        return "run_conflict", "its agent has also reported it as its own doing"
+    if action.conflicts or run.terms != _terms(action):
+        return "run_conflict", "it has been reported again with other arguments or another amount"
+    if not (run.by_agent or catalog.tool(action.tool).run):
+        return "cannot_run", f"the catalog gives {action.tool} no `run`"
+    if not run.by_agent and holds_redacted(action.args):
+        return "cannot_run", (
+            "its args hold a redacted value, which `run` needs. "
+            f"Name the field in the `keep` of {action.tool}, and propose it again"
+        )
+    why = needs_approval(catalog, action.tool, action.class_)
+    if (why or run.needs_person) and not run.is_approved:
+        who = "its agent may run it" if run.by_agent else "amends runs it"
+        return "approve_to_run", f"{why or 'its agent asked'}, so {who} only if a person approves"
+    return None
+
+
+def is_withdrawable(undo: Decision) -> bool:
+    is_permitted = undo.run is not None and undo.run.phase == "permitted"
+    return undo.state not in CLOSED and (undo.is_unrun or is_permitted)
+
+
+def takes(undo: Decision, verdict: Verdict | None, is_held_by_amends: bool) -> bool:
+    """Whether a verdict is about the run, and not about an undo."""
+    if verdict == "reject":
+        return is_held_by_amends and is_withdrawable(undo)
+    return lets_run(undo, verdict)
+
+
+def lets_run(undo: Decision, verdict: Verdict | None) -> bool:
+    return verdict in ("approve", "retry") and undo.awaits_verdict_on_run
+
+
+def is_ahead(undo: Decision, action: Action | None) -> bool:
+    """Whether its run is still to come or to end."""
+    if not (undo.run and action and action.is_held_by_amends):
+        return False
+    return is_withdrawable(undo) or undo.run.phase in ("calling", "pausing", "accepted")
+
+
+def give(undo: Decision, run: Run, request: Request, params: str | None) -> Decision:
+    """Apply a verdict that is about the run: approve, retry or reject."""
+    run, at, note = run.but(verdict=request), request.at, request.note
+    if request.verdict == "reject":
+        # Whether the agent has used its permission is for the holds to say.
+        state: State = "cancelled" if run.is_unrun else "requested"
+        asked = {"request": request, "first_asked": undo.first_asked or at, "rested_on": "held"}
+        return undo.then("reject", state, at, None, note, by=request.by, run=run, **asked)
+    is_approved = run.is_approved or request.verdict == "approve"
+    phase = "permitted" if run.by_agent else "waiting"
+    run = run.but(is_approved=is_approved, phase=phase, params=params)
+    return undo.then(request.verdict or "", "none", at, None, note, by=request.by, run=run)
+
+
+def obstacle(before: Decision, after: Decision, action: Action, catalog: Catalog) -> str | None:
+    """Why an approval or a retry, which would leave it as `after`, cannot be given."""
+    if not (before.run and after.run):
+        return None
+    if action.status != "held":
+        is_mended = before.run.doubt and action.status == "committed"
+        return None if is_mended else f"it is {action.status} already"
+    if risk := retry_safety.risk_of_run(
+        before.run, action.tool, catalog.tool(action.tool), after.at
+    ):
+        return risk.detail
+    if after.run.params != before.run.params and (before.run.by_agent or before.run.doubt):
+        return "it can only run with the arguments that it has"
+    objection = objection_to(after.run, action, catalog)
+    return objection and objection[1]
+
+
+def holdup(undo: Decision, run: Run, rules: Rules) -> str | None:
+    """What keeps a proposal held, beside its delay."""
+    if undo.state in QUEUED:
+        return f"it waits for a person ({undo.reason})"
+    if undo.state != "none":
+        return "its undo has been asked for"
+    if run.phase == "permitted":
+        return "it is approved, and waits for its agent to call again"
+    if run.phase in ("waiting", "pausing"):
+        return stopped(run.origin, rules)
+    return "it has been started, and its outcome is awaited"
+
+
+def lapse(undo: Decision, action: Action, now: datetime) -> Decision | None:
+    """A proposal whose hold has run out is withdrawn, unless the executor's claim comes first."""
+    is_waiting = undo.state == "none" or undo.awaits_verdict_on_run
+    if not (is_waiting and undo.is_unrun and action.only_proposed):
+        return None
+    return undo.then("lapsed", "cancelled", now, "lapsed", "its hold ran out", rested_on="held")
+
+
+def may_lapse(undo: Decision) -> bool:
+    """Whether a hold can run out. What is undone has ended, and a run in doubt is for a person."""
+    if not undo.run:
+        return undo.state not in UNDONE
+    if undo.state in CLOSED:
+        return undo.reason == "lapsed"
+    return undo.is_unrun or undo.run.phase in ("permitted", "reserved")
+
+
+def hand_over(undo: Decision, booking: Booking) -> Decision | None:
+    """Once the book says that an agent's permission is withdrawn or used, say so here."""
+    if not undo.run or undo.run.phase != "permitted" or booking.is_unused:
+        return None
+    if booking.stage == "withdrawn":
+        return noted(undo, undo.run.but(phase="waiting"))
+    run = undo.run.but(phase="taken" if booking.starts else "reserved")
+    if undo.state == "requested" and undo.request and undo.request.verdict == "reject":
+        late = "its agent had used the approval before it was rejected"
+        return undo.then("decided", "review", undo.at, "changed", late, run=run)
+    return noted(undo, run)
+
+
+def noted(undo: Decision, run: Run) -> Decision:
+    """Only the run changes."""
+    same = {"by": undo.by, "check_at": undo.check_at, "run": run}
+    return undo.then("noted", undo.state, undo.at, undo.reason, undo.detail, **same)
+
+
+def _terms(action: Action) -> str:
+    return terms_of(action, action.target, action.inverse, action.idempotency_key)

@@ -1,0 +1,1 @@
+"""What a person may decide about an action that is in review."""

@@ -1,0 +1,131 @@
+"""Corrections: their text, whom they reach, and when one must not be sent."""
+
+import hashlib
+import re
+from collections.abc import Container
+from typing import Any
+
+from amends.domain import bounds
+from amends.domain.actions.action import Action
+from amends.domain.actions.related import Scene
+from amends.domain.catalog.model import Tool
+from amends.domain.catalog.templates import Template
+from amends.domain.errors import Misuse
+from amends.domain.undo.compensation import Verb
+from amends.domain.undo.decisions import Correction, Decision, Undos
+from amends.domain.values import exact_json
+
+Recipient = tuple[str, str]  # A tenant, and an address in its plainest spelling.
+
+_USUAL_RECIPIENTS = [Template(f"{{args.{name}}}") for name in ("to", "recipient", "phone", "email")]
+_HOLE = re.compile(r"\{\s*\w+\.\w")
+_PHONE_NUMBER = re.compile(r"(?:[a-z]+:)?\+?([\d\s().-]{7,})")
+_NAMED_ADDRESS = re.compile(r".*<([^<>\s]+@[^<>\s]+)>")
+
+
+def is_message(action: Action, tool: Tool) -> bool:
+    """Whether compensating it does nothing but write to its recipient."""
+    return sends_messages(tool, action.class_ or 0)
+
+
+def sends_messages(tool: Tool, reported_class: int = 0) -> bool:
+    return max(reported_class, tool.class_) == 4 or tool.undo == "twilio"
+
+
+def address(action: Action, tool: Tool) -> str | None:
+    fields, templates = action.as_dict(), [tool.recipient] if tool.recipient else _USUAL_RECIPIENTS
+    return next(filter(None, (template.fill(fields) for template in templates)), None)
+
+
+def recipient(action: Action, tool: Tool) -> Recipient | None:
+    return (action.tenant_id, plainest(text)) if (text := address(action, tool)) else None
+
+
+def plainest(address: str) -> str:
+    """`+1 (555) 010-0100` is `15550100100`, and `Ana <Ana@example.com>` is `ana@example.com`."""
+    address = address.strip().casefold()
+    if number := _PHONE_NUMBER.fullmatch(address):
+        return re.sub(r"\D", "", number[1])
+    return named[1] if (named := _NAMED_ADDRESS.fullmatch(address)) else address
+
+
+def params(action: Action, tool: Tool, undo: Decision) -> dict[str, Any]:
+    """What the compensator gets: the action's own, then the correction, then a person's."""
+    given = dict((action.inverse or {}).get("params") or {})
+    if tool.correction:
+        given.pop("message", None)
+        if message := tool.correction.fill(action.as_dict()):
+            given["message"] = message
+    return given | edits(undo)
+
+
+def to_send(
+    action: Action, tool: Tool, undo: Decision, verb: Verb, opted_out: Container[Recipient]
+) -> dict[str, Any]:
+    """The params, less a correction that has a gap, is unwanted, or follows no message."""
+    sent = params(action, tool, undo)
+    unsent = verb == "cancel" and is_message(action, tool)
+    if "message" in sent and (
+        not sent["message"] or unsent or recipient(action, tool) in opted_out
+    ):
+        sent.pop("message", None)
+    return sent
+
+
+def correction_of(action: Action, tool: Tool, undo: Decision) -> Correction | None:
+    """What compensating a message would send, if its recipient is known and its text has no gap."""
+    if not (is_message(action, tool) and (to := recipient(action, tool))):
+        return None
+    given = params(action, tool, undo)
+    if isinstance(text := given.get("message"), str):
+        return Correction(recipient=digest(to), text=digest(text.casefold().split()))
+    if tool.correction or "message" in given:
+        return None
+    # The compensator writes its own words, and with the same params they are the same.
+    return Correction(recipient=digest(to), text=digest(exact_json.as_text(given, sort_keys=True)))
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(exact_json.dumps(value)).hexdigest()[:32]
+
+
+def other_sender(
+    correction: Correction | None, action: Action, scene: Scene, undos: Undos
+) -> Decision | None:
+    """The undo of another message that has sent this correction, may have, or is about to."""
+    if correction is None:
+        return None
+    own = {each.key for each in scene.effect(action)}
+    others = [undo for undo in undos.sending(correction) if undo.key not in own]
+    sent = [undo for undo in others if has_gone_out(undo)]
+    under_way = (undo for undo in others if undo.state == "running" or undo.unsettled_attempt)
+    return max(sent, key=lambda undo: undo.at) if sent else next(under_way, None)
+
+
+def has_gone_out(undo: Decision) -> bool:
+    """Whether its correction was sent. A compensator that sent it may call that `reversed`."""
+    sent_it = undo.this_round is not None and undo.this_round.correction is not None
+    return undo.state == "compensated" or (undo.state == "reversed" and sent_it)
+
+
+def edits(undo: Decision) -> dict[str, Any]:
+    """The params that a person gave or approved."""
+    return exact_json.loads(undo.params) if undo.params else {}
+
+
+def as_edits(params: dict[str, Any]) -> str | None:
+    """The inverse of `edits`. They are stored as text, which keeps their digits."""
+    text = exact_json.as_text(params, sort_keys=True)
+    if len(text) > bounds.PARAMS_CHARS:
+        raise Misuse(f"An action's params may have {bounds.PARAMS_CHARS:,} characters at most.")
+    return text if params else None
+
+
+def filled(given: dict[str, Any], action: Action | None) -> dict[str, Any]:
+    """A person's own `message` may be a template too. With a gap in it, it becomes None."""
+    if not (action and isinstance(message := given.get("message"), str)):
+        return given
+    try:
+        return given | {"message": Template(message).fill(action.as_dict())}
+    except ValueError:  # Braces are only braces, unless some were meant as a hole.
+        return given | {"message": None} if _HOLE.search(message) else given

@@ -1,0 +1,316 @@
+"""People's verdicts: which may be given, and what each does."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, cast
+
+from amends.domain.actions.action import Action, Key
+from amends.domain.actions.related import Scene
+from amends.domain.catalog.model import Catalog
+from amends.domain.proposals import runs
+from amends.domain.review import corrections
+from amends.domain.undo.decisions import (
+    PENDING,
+    QUEUED,
+    Approval,
+    Decision,
+    Request,
+    Undos,
+    Verdict,
+)
+from amends.domain.undo.duplicates import as_one_effect, params_are_fixed
+from amends.domain.undo.entries import NO_TERMS, Member, Terms
+from amends.domain.undo.objections import objections
+from amends.domain.undo.plans import Edits, Memory, NewMemory, Supposed
+from amends.domain.undo.rulings import Policy, Ruling
+from amends.domain.undo.triage import rule_in_order
+from amends.domain.values.times import spoken
+
+HAS_A_GAP = 'its correction has a gap: give the text with --params \'{"message": "..."}\''
+_NO_REPEAT = ("called_already", "key_expired", "in_doubt")
+_PARAMS_ARE_FIXED = "a call with other params is under way or in doubt, so they cannot be changed"
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """What a verdict would do to one action."""
+
+    member: Member
+    after: Decision  # The undo as the verdict would leave it.
+    ruling: Ruling | None = None  # For approve and retry, what the table would then say.
+    obstacle: str | None = None  # Why the verdict cannot be given.
+
+
+def give(undo: Decision, request: Request, member: Member) -> Decision | None:
+    """Apply a verdict, if the undo still stands as the person saw it. So of two, one counts."""
+    if undo.seq != member.seq or not (verdict := request.verdict):
+        return None
+    terms = member.terms or NO_TERMS
+    if undo.run and runs.takes(undo, verdict, terms.status is None):
+        return runs.give(undo, undo.run, request, terms.params)
+    request = request.but(incident=undo.incidents[-1]) if undo.incidents else request
+    changes: dict[str, Any] = {"by": request.by, "request": request, "cause": None}
+    changes["incidents"] = undo.incidents_with(request.incident)
+    changes |= {"rested_on": terms.status, "ref": None, "amount": None}
+    if request.runs:
+        changes |= {"approval": terms.approval, "params": terms.params, "params_at": request.at}
+        changes["first_asked"] = undo.first_asked or request.at
+        return undo.then(verdict, "requested", request.at, None, request.note, **changes)
+    reason = "by_hand" if request.outcome else None
+    return undo.then(
+        verdict, request.outcome or "kept", request.at, reason, request.note, **changes
+    )
+
+
+def is_about_run(verdict: Verdict | None, undo: Decision, action: Action | None) -> bool:
+    return runs.takes(undo, verdict, action is not None and action.is_held_by_amends)
+
+
+def _can_be_given(
+    request: Request, undo: Decision, action: Action | None, as_twin: bool = False
+) -> bool:
+    if is_about_run(request.verdict, undo, action):
+        return not as_twin
+    if request.outcome in ("reversed", "compensated") and is_about_run("reject", undo, action):
+        return False  # It has not run, so there was nothing to take back.
+    if request.verdict == "keep":
+        # One that has yet to run would then neither run nor be cancelled.
+        return undo.state in (*QUEUED, "requested", "none") and not runs.is_ahead(undo, action)
+    return undo.state in QUEUED or (as_twin and undo.state == "requested")
+
+
+def standing(undo: Decision) -> str:
+    """Where an undo stands and by whose word, for someone whose verdict comes too late."""
+    request = undo.request or (undo.run and undo.run.verdict)
+    if request and request.verdict:
+        outcome = "" if undo.state == "none" else f", and it is {undo.state}"
+        return f"{request.by} said {request.verdict} at {spoken(request.at)}{outcome}"
+    if runs.is_withdrawable(undo):
+        return "it is a proposal that has not run, and `review reject` withdraws it"
+    if undo.state == "none":
+        return "it has been started" if undo.run else "it is not in the review queue"
+    return f"it is {undo.state}" + (f", by {undo.by}" if undo.by else "")
+
+
+def propose(
+    edits: Edits,
+    request: Request,
+    scene: Scene,
+    undos: Undos,
+    policy: Policy,
+    corrected: Iterable[tuple[Action, Decision]] = (),
+) -> dict[Key, Proposal]:
+    """Work out a verdict on a few actions, which are all in one scene."""
+    proposer = Proposer(request, policy, dict)
+    keys = {**edits, **{twin.key: None for twin in proposer.admit(edits, scene, undos)}}
+    proposer.set_terms(keys, scene, undos)
+    proposer.note_corrected(corrected)
+    return proposer.rule(keys, scene, undos)
+
+
+class _Case(NamedTuple):
+    """One action of a verdict, as far as it has been worked out."""
+
+    undo: Decision  # As it was first read. If it has moved on since, the verdict comes too late.
+    params: dict[str, Any]
+    terms: Terms | None  # None if the verdict cannot be given on it.
+    settled: Decision | None = None  # How it would end, if that takes no call.
+
+    @property
+    def member(self) -> Member:
+        return Member.of(self.undo, None if self.terms == NO_TERMS else self.terms)
+
+
+class Proposer:
+    """Works out a verdict on any number of actions.
+
+    Each method is a pass over all of them, in slices, and the passes go in the order below.
+    """
+
+    def __init__(self, request: Request, policy: Policy, new_memory: NewMemory) -> None:
+        self._request, self._policy = request, policy
+        self._cases: Memory[_Case] = new_memory()
+        # For each recipient, the message whose correction they get, with its precedence.
+        self._leaders: Memory[tuple[tuple[Any, ...], Key]] = new_memory()
+
+    def admit(self, edits: Edits, scene: Scene, undos: Undos) -> list[Action]:
+        """One effect gets one verdict. Returns the twins that the other passes have to take in."""
+        request, twins = self._request, []
+        for key, params in edits.items():
+            undo, action = undos[key], scene.actions.get(key)
+            if not _can_be_given(request, undo, action):
+                self._cases[key] = self._cases.get(key) or _Case(undo, params, None)
+                continue
+            terms = _closing_terms(request, undo, action)
+            if self._lets_run(undo):
+                terms = Terms(params=corrections.as_edits(params) or (undo.run and undo.run.params))
+            self._cases[key] = _Case(undo, params, terms)
+            if action and not is_about_run(request.verdict, undo, action):
+                for twin in (each for each in scene.with_its_ref(action) if each is not action):
+                    if _can_be_given(request, theirs := undos[twin.key], twin, as_twin=True):
+                        terms = _closing_terms(request, theirs, twin)
+                        self._cases[twin.key] = _Case(theirs, params, terms)
+                        twins.append(twin)
+        return twins
+
+    def set_terms(self, keys: Collection[Key], scene: Scene, undos: Undos) -> None:
+        """Only an approval or a retry needs this pass."""
+        supposed, found = Supposed(undos, self._suppose), {}
+        for key in keys:
+            if self._is_undone(case := self._case(key)):
+                before = as_one_effect(scene.actions.get(key), case.undo, scene, undos)
+                found[key] = case, _terms(key, case.params, before, scene, supposed, self._policy)
+        for key, (case, terms) in found.items():
+            self._cases[key] = case._replace(terms=terms)
+            if (action := scene.actions.get(key)) and (to := self._corrects_to(action, terms)):
+                tool = self._policy.catalog.tool(action.tool)
+                own = corrections.correction_of(action, tool, case.undo.but(params=terms.params))
+                is_news = not corrections.other_sender(own, action, scene, undos)
+                self._offer(
+                    to,
+                    key,
+                    False,
+                    case.undo.in_doubt,
+                    is_news,
+                    action.status != "held",
+                    action.order,
+                )
+
+    def note_corrected(self, corrected: Iterable[tuple[Action, Decision]]) -> None:
+        """Other messages, whose recipients may have had their correction."""
+        for action, undo in corrected:
+            case = self._cases.get(action.key)
+            is_other = not (case and self._is_undone(case))
+            if is_other and _corrects(undo) and (to := _recipient(action, self._policy.catalog)):
+                self._cases[action.key] = case or _Case(undo, {}, None)
+                self._offer(to, action.key, True, action.order)
+
+    def rule(self, keys: Collection[Key], scene: Scene, undos: Undos) -> dict[Key, Proposal]:
+        """The slices have to come newest first."""
+        cases = {key: self._following(self._case(key), scene) for key in keys}
+        after = {key: self._after(case) for key, case in cases.items()}
+        supposed, catalog = Supposed(undos, self._suppose), self._policy.catalog
+        supposed.update(after)
+        undone = [key for key, case in cases.items() if self._is_undone(case)]
+        rulings = rule_in_order(undone, scene, supposed, self._policy, self._request.at)
+        proposals = {}
+        for key, case in cases.items():
+            undo, ruling, obstacle = case.undo, rulings.get(key), None
+            if ruling:
+                obstacle = _obstacle_to_undo(undo, after[key], ruling, scene, undos, catalog)
+                if ruling.state != "requested":
+                    self._cases[key] = case._replace(settled=supposed[key])
+            elif not case.terms:
+                obstacle = standing(undo)
+            elif self._lets_run(undo):
+                obstacle = runs.obstacle(undo, after[key], scene.actions[key], catalog)
+                ruling = Ruling("permit" if undo.run and undo.run.by_agent else "execute", "none")
+            proposals[key] = Proposal(case.member, after[key], ruling, obstacle)
+        return proposals
+
+    def _case(self, key: Key) -> _Case:
+        return cast(_Case, self._cases.get(key))
+
+    def _lets_run(self, undo: Decision) -> bool:
+        return self._request.runs and runs.lets_run(undo, self._request.verdict)
+
+    def _is_undone(self, case: _Case) -> bool:
+        """Whether the verdict asks the decision table to undo it."""
+        return bool(case.terms) and self._request.runs and not self._lets_run(case.undo)
+
+    def _after(self, case: _Case) -> Decision:
+        return (case.terms and give(case.undo, self._request, case.member)) or case.undo
+
+    def _suppose(self, key: Key) -> Decision | None:
+        case = self._cases.get(key)
+        return (case.settled or self._after(case)) if case else None
+
+    def _corrects_to(self, action: Action, terms: Terms) -> corrections.Recipient | None:
+        is_approved = action.has_effect and terms.approval
+        return _recipient(action, self._policy.catalog) if is_approved else None
+
+    def _offer(self, to: corrections.Recipient, key: Key, *precedence: Any) -> None:
+        if not (leader := self._leaders.get(to)) or precedence > leader[0]:
+            self._leaders[to] = precedence, key
+
+    def _following(self, case: _Case, scene: Scene) -> _Case:
+        """One recipient gets one correction. Name the message whose correction serves."""
+        action, terms = scene.actions.get(case.undo.key), case.terms
+        if not (action and terms and terms.approval and (to := self._corrects_to(action, terms))):
+            return case
+        _, leader = self._leaders.get(to) or ((), action.key)
+        leads = case.undo.in_doubt or any(each.key == leader for each in scene.effect(action))
+        approval = terms.approval.but(follows=None if leads else leader.action_id)
+        return case._replace(terms=terms.but(approval=approval))
+
+
+def _closing_terms(request: Request, undo: Decision, action: Action | None) -> Terms:
+    if request.verdict == "reject" and undo.run and action and not action.is_held_by_amends:
+        return Terms(status=action.status)  # It has outrun its proposal, so it is kept.
+    if request.outcome not in ("cancelled", "recorded"):
+        return NO_TERMS
+    return Terms(status=action.status if action else "held")
+
+
+def _terms(
+    key: Key, edits: dict[str, Any], before: Decision, scene: Scene, undos: Undos, policy: Policy
+) -> Terms:
+    """An approval overrules the objections that hold now, and fixes the text that was shown."""
+    action, request = scene.actions.get(key), undos[key].request
+    if not (action and request and request.verdict == "approve"):
+        if kept := before.approval:  # A report with no ref cannot be told from a later one.
+            kept = kept.but(seen=tuple(filter(None, kept.seen)))
+        return Terms(params=before.params, approval=kept)
+    given = corrections.edits(before) | corrections.filled(edits, action)
+    tool = policy.catalog.tool(action.tool)
+    if "message" not in given and tool.correction:
+        given["message"] = tool.correction.fill(action.as_dict())
+    despite = [
+        objection.reason
+        for objection in objections(key, scene, undos, policy, request.at)
+        if objection.can_be_overruled and objection.reason
+        # Someone else may be undoing it. That is overruled only by a person who was told so.
+        if objection.reason != "uncertain" or before.reason == "uncertain"
+    ]
+    seen = dict.fromkeys(ref for each in scene.effect(action) for ref in undos[each.key].said_refs)
+    approval = Approval(by=request.by, despite=tuple(despite), seen=tuple(seen))
+    return Terms(params=corrections.as_edits(given), approval=approval)
+
+
+def _recipient(action: Action, catalog: Catalog) -> corrections.Recipient | None:
+    tool = catalog.tool(action.tool)
+    return corrections.recipient(action, tool) if corrections.is_message(action, tool) else None
+
+
+def _corrects(undo: Decision) -> bool:
+    """Whether its own correction has gone out, may have, or is about to."""
+    if undo.follows:
+        return False
+    under_way = undo.approval is not None and undo.state in (*PENDING, "unknown")
+    return under_way or undo.in_doubt or undo.state == "compensated"
+
+
+def _obstacle_to_undo(
+    undo: Decision, after: Decision, ruling: Ruling, scene: Scene, undos: Undos, catalog: Catalog
+) -> str | None:
+    action = scene.actions.get(undo.key)
+    before = as_one_effect(action, undo, scene, undos)
+    approving = after.request is not None and after.request.verdict == "approve"
+    if before.reason == "undone_twice":
+        return "it was undone twice already"
+    if action is None:
+        return "no report of it has arrived" if approving else None
+    if ruling.state in QUEUED and (approving or ruling.reason in _NO_REPEAT):
+        return ruling.detail
+    tool = catalog.tool(action.tool)
+    sent = corrections.params(action, tool, after)
+    has_text = approving and ruling.runs and ruling.step != "cancel" and "message" in sent
+    if has_text and not (isinstance(sent["message"], str) and sent["message"].strip()):
+        return HAS_A_GAP
+    unchecked = has_text and not corrections.recipient(action, tool)
+    if unchecked and any(each.opts_out for each in catalog.tools.values()):
+        return f"its recipient is not known, and may have opted out: give {action.tool} a recipient"
+    are_fixed = ruling.runs and any(params_are_fixed(undos[a.key]) for a in scene.effect(action))
+    if are_fixed and corrections.params(action, tool, before) != sent:
+        return _PARAMS_ARE_FIXED
+    return None

@@ -1,0 +1,1 @@
+"""The rules of undo. Start with `decisions`, `triage`, `order` and `attempts`."""

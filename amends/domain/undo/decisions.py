@@ -1,0 +1,312 @@
+"""Where an action's undo stands, and who asked for it."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from decimal import Decimal
+from functools import cache
+from typing import Annotated, Any, Literal, NamedTuple, Self, get_args
+
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
+
+from amends.domain import bounds
+from amends.domain.actions.action import Action, Key
+from amends.domain.errors import storable
+from amends.domain.events.models import Status
+from amends.domain.undo.compensation import Undone, Verb
+from amends.domain.values.times import EPOCH
+
+Pending = Literal["requested", "running"]
+Queued = Literal["review", "refused", "orphaned", "failed", "unknown"]
+Closed = Literal[Undone, "recorded", "kept"]
+State = Literal["none", Pending, Queued, Closed]
+
+PENDING: tuple[State, ...] = get_args(Pending)
+QUEUED: tuple[State, ...] = get_args(Queued)
+UNDONE: tuple[State, ...] = get_args(Undone)
+CLOSED: tuple[State, ...] = get_args(Closed)
+
+# The events of decisions that repeat the state before them, and so are no new failure.
+REMARKS = ("noted", "joined", "checked")
+
+# The reasons for which a person is asked whether to run an action, and not whether to undo it.
+RUN_REASONS = ("approve_to_run", "cannot_run", "run_conflict", "run_failed", "run_in_doubt")
+
+Verdict = Literal["approve", "reject", "done", "retry", "keep"]
+Seq = Annotated[int, Field(ge=0, lt=2**32)]
+
+# The rest of a model's pickled state. Nothing here asks pydantic which fields were given.
+_PLAIN: dict[str, Any] = {
+    "__pydantic_fields_set__": set(),
+    "__pydantic_extra__": None,
+    "__pydantic_private__": None,
+}
+
+
+class Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    def but(self, **changes: Any) -> Self:
+        """As `model_copy`, at a third of its time and half its memory. An undo takes a dozen."""
+        copy = self.__new__(type(self))
+        copy.__setstate__({"__dict__": self.__dict__ | changes, **_PLAIN})
+        return copy
+
+
+class Request(Frozen):
+    """Who asked for an undo, or gave a verdict on one."""
+
+    id: str
+    at: AwareDatetime
+    ts: AwareDatetime | None = None  # An agent's own time for it. `at` is when the log got it.
+    by: str | None = None
+    person: bool = False
+    review: bool = False  # A person asked for a review in place of an undo.
+    call_id: str | None = None  # An agent's request holds only for actions of this call.
+    seconded: Literal["undo", "review"] | None = None  # What a person asked while it waited.
+    note: str | None = None
+    seal_offset: int | None = None  # Where the plan that it came from was sealed.
+    verdict: Verdict | None = None
+    outcome: Literal[Undone, "recorded"] | None = None  # What `done` says was reached by hand.
+    incident: str | None = None
+    max_failures: int = bounds.MAX_FAILURES
+
+    @property
+    def runs(self) -> bool:
+        """Whether it may lead to a compensator's call."""
+        return self.verdict in (None, "approve", "retry")
+
+
+class Approval(Frozen):
+    by: str | None = None
+    despite: tuple[str, ...] = ()  # The objections that it overrules. A new one still counts.
+    seen: tuple[str, ...] = ()  # The refs of other undos that may stand, which it overrules too.
+    follows: str | None = None  # The message whose correction is the one that its recipient gets.
+
+
+class KeyUse(Frozen):
+    """What is known of the calls with one idempotency key. `None` is "not known"."""
+
+    key_used_at: AwareDatetime | None = None  # When the first of them was claimed.
+    key_was_read: bool | None = None  # By those that may have taken effect.
+    was_accepted: bool = False  # The provider took one on, to finish it later.
+
+
+class Correction(Frozen):
+    """Digests of whom a correction goes to and of what it says."""
+
+    recipient: str
+    text: str
+
+
+class Attempt(KeyUse):
+    """The latest attempt to run a compensator."""
+
+    number: int
+    last: int = bounds.ATTEMPTS  # The number after which it is given up.
+    round: int = 1
+    verb: Verb
+    key: str
+    status: Status  # The action's, when the attempt started.
+    # `pausing` is short, before a retry. `waiting` can last days, until the target can be undone.
+    phase: Literal["calling", "pausing", "waiting", "accepted"]
+    until: AwareDatetime  # When the phase ends.
+    doubt: bool = False  # An attempt with this key may have taken effect.
+    busy_since: AwareDatetime | None = None
+    waiting_since: AwareDatetime | None = None
+    correction: Correction | None = None  # The one that it sends.
+
+    @property
+    def is_between_calls(self) -> bool:
+        return self.phase in ("pausing", "waiting")
+
+
+class Origin(NamedTuple):
+    """What freezes and limits go by."""
+
+    agent_id: str | None
+    tool: str
+    prompt_version: str | None
+    tenant_id: str
+
+
+class Run(KeyUse):
+    """How far a proposed action has come. The executor makes it, or once approved, its agent."""
+
+    origin: Origin
+    terms: str  # Of the action as it was proposed.
+    due: AwareDatetime
+    by_agent: bool = False
+    needs_person: bool = False  # By its agent's catalog, whatever the executor's says.
+    # An agent's goes from `permitted` to `taken`, or to `reserved` if what it made is a hold.
+    phase: Literal[
+        "waiting", "calling", "pausing", "accepted", "done", "permitted", "taken", "reserved"
+    ] = "waiting"
+    until: AwareDatetime | None = None  # When the phase ends.
+    verdict: Request | None = None
+    is_approved: bool = False
+    params: str | None = None  # A person's, as JSON text.
+    round: int = 1
+    key: str | None = None  # Fixed at the round's first attempt.
+    number: int = 0
+    last: int = 0
+    doubt: bool = False  # An attempt with this key may have taken effect.
+    busy_since: AwareDatetime | None = None
+
+    @property
+    def is_unrun(self) -> bool:
+        """Whether it surely has not run, and is not about to."""
+        return self.phase in ("waiting", "pausing") and not self.doubt
+
+
+class Decision(Frozen):
+    """One step of one action's undo, with the whole state that it leads to.
+
+    For one action and one `seq`, the first decision in the log counts and the rest are ignored.
+    """
+
+    amends_version: Literal[1] = 1
+    type: Literal["undo.decided"] = "undo.decided"
+    tenant_id: str
+    action_id: str
+    seq: Seq = 0
+    nonce: str = ""  # Lets a writer recognise its own decision when it reads the log back.
+    at: AwareDatetime = EPOCH
+    event: str = ""
+    state: State = "none"
+    reason: str | None = None
+    detail: str | None = None
+    by: str | None = None
+
+    request: Request | None = None
+    first_asked: AwareDatetime | None = None
+    approval: Approval | None = None
+    params: str | None = None  # A person's, as JSON text.
+    params_at: AwareDatetime | None = None  # When they were given, or cleared.
+    incidents: tuple[str, ...] = ()  # All that have counted it. A pause of any of them holds it.
+    round: int = 1  # Each has its own key. One ends only when it is sure to have left no effect.
+    attempt: Attempt | None = None
+    may_have_run: int = 0  # The attempts of all rounds that are not known to have changed nothing.
+    check_at: AwareDatetime | None = None  # When to look whether a finished undo has held.
+    rested_on: Status | None = None  # The action's status when it was closed.
+    ref: str | None = None
+    amount: Decimal | None = None
+    cause: str | None = None  # An orphan's undone ancestor.
+    bounced_at: int = 0  # The place in the log of the latest report that an undo did not hold.
+    heard: tuple[str, ...] = ()  # The reported undos that have been taken into account.
+    dead_refs: tuple[str, ...] = ()  # Of the undos that did not hold.
+    said_refs: tuple[str, ...] = ()  # Of other undos that may stand. "" for one with no ref.
+    run: Run | None = None
+
+    @property
+    def key(self) -> Key:
+        return Key(self.tenant_id, self.action_id)
+
+    @property
+    def said_undone(self) -> bool:
+        return bool(self.said_refs)
+
+    @property
+    def follows(self) -> Key | None:
+        leader = self.approval and self.approval.follows
+        return Key(self.tenant_id, leader) if leader else None
+
+    @property
+    def this_round(self) -> Attempt | None:
+        """The latest attempt, if the next would have its key."""
+        return self.attempt if self.attempt and self.attempt.round == self.round else None
+
+    @property
+    def in_doubt(self) -> bool:
+        """Whether an attempt may have undone it, though the ledger does not say so."""
+        return self.state not in UNDONE and bool(self.this_round and self.this_round.doubt)
+
+    @property
+    def unsettled_attempt(self) -> Attempt | None:
+        """The attempt that may have undone it: one in doubt, or one with no last word on record."""
+        if self.state in UNDONE or not (attempt := self.this_round):
+            return None
+        return attempt if attempt.doubt or not attempt.is_between_calls else None
+
+    @property
+    def is_unrun(self) -> bool:
+        return self.run is not None and self.run.is_unrun
+
+    @property
+    def was_withdrawn(self) -> bool:
+        return self.state == "cancelled" and self.is_unrun and not self.attempt
+
+    @property
+    def awaits_verdict_on_run(self) -> bool:
+        return self.state in QUEUED and self.reason in RUN_REASONS
+
+    def beside(self, *refs: str | None) -> Self:
+        """This undo, knowing of others that may stand."""
+        said = tuple(dict.fromkeys((*self.said_refs, *(ref or "" for ref in refs))))
+        return self.but(said_refs=said[-bounds.REPORTS_NOTED :])
+
+    def incidents_with(self, name: str | None) -> tuple[str, ...]:
+        return (*self.incidents, name) if name and name not in self.incidents else self.incidents
+
+    def then(
+        self,
+        event: str,
+        state: State,
+        at: datetime,
+        reason: str | None = None,
+        detail: str | None = None,
+        **changes: Any,
+    ) -> "Decision":
+        """The decision that follows this one."""
+        step = {"seq": self.seq + 1, "event": event, "state": state, "at": at, "by": None}
+        said = {"reason": reason, "detail": detail and storable(detail), "check_at": None}
+        return self.but(**step | said | changes)
+
+
+class Undos(dict[Key, Decision]):
+    """The decision that stands for each action. One that nobody has decided on is `none`."""
+
+    def __init__(self, decisions: Iterable[Decision] = (), beneath: "Undos | None" = None) -> None:
+        """With `beneath`, this is a draft over it: reads fall through, and writes stay here."""
+        self._beneath = beneath
+        self._senders: dict[Correction, set[Key]] = {}
+        for decision in decisions:
+            self[decision.key] = decision
+
+    def __setitem__(self, key: Key, undo: Decision) -> None:
+        super().__setitem__(key, undo)
+        if undo.attempt and undo.attempt.correction:
+            self._senders.setdefault(undo.attempt.correction, set()).add(key)
+
+    def __ior__(self, other: "Undos") -> Self:  # type: ignore[override, misc]
+        for key, undo in other.items():
+            self[key] = undo
+        return self
+
+    def sending(self, correction: Correction) -> list[Decision]:
+        """Those whose latest attempt was to send this correction."""
+        keys = set(self._senders.get(correction, ()))
+        if self._beneath is not None:
+            keys.update(undo.key for undo in self._beneath.sending(correction))
+        found = (self[key] for key in sorted(keys))
+        return [undo for undo in found if undo.attempt and undo.attempt.correction == correction]
+
+    def __missing__(self, key: Key) -> Decision:
+        if self._beneath is not None:
+            return self._beneath[key]
+        return _undecided().but(tenant_id=key.tenant_id, action_id=key.action_id)
+
+
+@cache
+def _undecided() -> Decision:
+    return Decision(tenant_id="", action_id="")
+
+
+def owner(undo: Decision, tools_owner: str | None) -> str | None:
+    """Whose review item it is: the tool's owner, or else the person who asked."""
+    return tools_owner or (undo.request.by if undo.request and undo.request.person else None)
+
+
+def is_open(action: Action | None, undo: Decision) -> bool:
+    if undo.state in QUEUED:
+        return True
+    return undo.state not in CLOSED and (action is None or action.has_effect)

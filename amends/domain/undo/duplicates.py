@@ -1,0 +1,180 @@
+"""Twins are several ids for one effect. One call closes them all."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from amends.domain.actions.action import Action, received_at
+from amends.domain.actions.related import Scene
+from amends.domain.catalog.model import Tool
+from amends.domain.events.models import STATUSES
+from amends.domain.undo.decisions import UNDONE, Decision, Undos
+from amends.domain.values.times import EPOCH
+
+
+def covers(undo: Decision, action: Action) -> bool:
+    """Whether a twin's undo took this action back too.
+
+    Cancelling a hold undoes no commit, and withdrawing a proposal undoes nothing at all.
+    """
+    reached = STATUSES.index(undo.rested_on or "committed")
+    return (
+        undo.state in UNDONE and not undo.was_withdrawn and reached >= STATUSES.index(action.status)
+    )
+
+
+def close_twin(undo: Decision, twin: Action, by: Decision) -> Decision | None:
+    """One call closes every id of its effect."""
+    if undo.state == "running" or not covers(by, twin) or knows_better(undo, by):
+        return None
+    if other := _second_undo(undo, twin, by):
+        twice = f"it was {other}, and also {by.state} as {by.action_id} (ref {by.ref})"
+        both = undo.beside(by.ref, *filter(None, [undo.ref]))
+        return both.then("decided", "review", by.at, "undone_twice", twice)
+    if undo.state in UNDONE:
+        return None
+    detail = f"undone as {by.action_id}"
+    shared = {"by": by.by, "rested_on": by.rested_on, "cause": None}
+    return resting_on(undo, by).then("decided", by.state, by.at, "same_effect", detail, **shared)
+
+
+def close_untouched(undo: Decision, twin: Action, by: Decision) -> Decision | None:
+    """An undo that was made elsewhere closes the ids that nobody has asked about."""
+    return close_twin(undo, twin, by) if _is_untouched(undo) else None
+
+
+def _is_untouched(undo: Decision) -> bool:
+    return undo.state in ("none", "orphaned") and not undo.run
+
+
+def was_called(undo: Decision) -> bool:
+    """Whether its own compensator has undone it."""
+    return undo.state in UNDONE and undo.attempt is not None and undo.reason is None
+
+
+def after_every_undo(twin: Action, scene: Scene, undos: Undos, tool: Tool) -> str | None:
+    """In words, if its effect has been undone, and yet this id may stand for a new one."""
+    closers = [
+        other
+        for other in scene.twins(twin)
+        if covers(undos[other.key], twin) and undos[other.key].reason != "same_effect"
+    ]
+    is_new = (may_be_new(twin, each, undos[each.key], scene, tool) for each in closers)
+    if not (closers and all(is_new)):
+        return None
+    # Its compensator would get the first undo's key, and a provider would only repeat its answer.
+    advice = "if so, undo it by hand; then say `review done`"
+    return f"it may have an effect that the undo of {closers[0].action_id} has left: {advice}"
+
+
+def describe_refs(action: Action, scene: Scene, undos: Undos) -> str | None:
+    """In words, if the ids of its effect have several refs. Each is then undone by hand."""
+    if len(refs := scene.refs(action)) < 2:
+        return None
+    undone = {each.external_ref for each in scene.effect(action) if undos[each.key].state in UNDONE}
+    listed = ", ".join(f"{ref} (undone)" if ref in undone else ref for ref in refs[:5])
+    own = f"its own, {action.external_ref}," if action.external_ref else "its own effect"
+    advice = f"if {own} still stands, undo that by hand; then say `review done`"
+    return f"ids with its key have {len(refs)} refs, {listed}: {advice}"
+
+
+def review_as_new(undo: Decision, why: str, has_raced: bool, now: datetime) -> Decision | None:
+    """An id that may be a new effect goes to a person if it was closed with another, or would have
+    been, had its commit come later."""
+    if undo.state in UNDONE and undo.reason == "same_effect":
+        return undo.then("reopened", "review", now, "conflict", why, rested_on=None, ref=None)
+    if has_raced and _is_untouched(undo):
+        return undo.then("decided", "review", now, "conflict", why, cause=None)
+    return None
+
+
+def reopen_shared_verdict(undo: Decision, verdict_id: str, now: datetime) -> Decision | None:
+    """One verdict closed several ids as one effect, and they have since got different refs."""
+    if undo.state not in UNDONE or not (undo.request and undo.request.id == verdict_id):
+        return None
+    why = "one verdict closed it with an id that turns out to have another ref"
+    advice = "if its own still stands, undo that by hand; then say `review done`"
+    return undo.then("reopened", "review", now, "conflict", f"{why}: {advice}", rested_on=None)
+
+
+def may_be_new(twin: Action, undone: Action, by: Decision, scene: Scene, tool: Tool) -> bool:
+    """Whether an id may have an effect that the undo has left. It is then not called undone."""
+    may_have_raced = _was_under_way(twin, by.at) and _acts_again(twin, undone, tool)
+    return may_have_raced or began_anew(twin, undone, by, scene, tool)
+
+
+def began_anew(twin: Action, undone: Action, by: Decision, scene: Scene, tool: Tool) -> bool:
+    """Whether an id has another ref, or began after the undo and may have acted again."""
+    is_later = twin.ts > by.at and _acts_again(twin, undone, tool)
+    return is_later or scene.has_another_ref(twin, undone)
+
+
+def _acts_again(twin: Action, undone: Action, tool: Tool) -> bool:
+    """A provider that knows the key or gave out the ref has only repeated its answer, but a write
+    to something that exists writes each time."""
+    refs = twin.external_ref, undone.external_ref
+    writes = any(each is not None for each in (twin.target, twin.prior_state, twin.new_state))
+    key_has_expired = None in refs and twin.ts - undone.ts > tool.key_lifetime
+    is_unfinished = twin.status != "committed"  # Its ref and its target may be yet to come.
+    return writes or key_has_expired or twin.only_proposed or is_unfinished
+
+
+def _was_under_way(action: Action, moment: datetime) -> bool:
+    """Whether the log heard of its start by then, and of its commit only later."""
+    committed = action.committed_place
+    return bool(committed and received_at(action.place) <= moment < received_at(committed))
+
+
+def _second_undo(undo: Decision, twin: Action, by: Decision) -> str | None:
+    """What was reported under the twin's id, if that is not the undo which closed `by`."""
+    if not by.ref:
+        return None
+    same = (None, "", by.ref, *by.dead_refs, *undo.dead_refs)
+    if undo.state in UNDONE:
+        is_another = undo.ref not in same and undo.reason == "reported" and covers(undo, twin)
+        return undo.detail if is_another else None
+    same += by.approval.seen if by.approval else ()
+    other = next((ref for ref in undo.said_refs if ref not in same), None)
+    return f"reported as undone (ref {other})" if other and by.attempt else None
+
+
+def resting_on(undo: Decision, closed: Decision) -> Decision:
+    """The undo, about to be closed as its twin was. So what fails the one fails the other."""
+    undo = with_bounces(undo, [closed]).but(ref=closed.ref)
+    return undo if closed.ref else undo.beside(*closed.said_refs)
+
+
+def knows_better(undo: Decision, closed: Decision) -> bool:
+    """Whether it has heard of a failure that its closed twin has yet to hear of."""
+    # Each may have heard another copy of one report, at another place in the log.
+    has_heard_the_same = bool(undo.heard) and {*undo.heard} <= {*closed.heard}
+    is_later = undo.bounced_at > closed.bounced_at and not has_heard_the_same
+    return closed.ref in undo.dead_refs or is_later
+
+
+def with_bounces(undo: Decision, twins: Sequence[Decision]) -> Decision:
+    """The undo, knowing of its twins' failures. So it takes none of those for its own later."""
+    effect = (undo, *twins)
+    dead = dict.fromkeys(ref for each in effect for ref in each.dead_refs)
+    return undo.but(dead_refs=tuple(dead), bounced_at=max(each.bounced_at for each in effect))
+
+
+def params_are_fixed(undo: Decision) -> bool:
+    return undo.in_doubt or undo.state == "running"
+
+
+def as_one_effect(action: Action | None, undo: Decision, scene: Scene, undos: Undos) -> Decision:
+    """The undo, with its twins' incidents and the latest params that any of them was given.
+
+    So whichever id is called, a pause holds and a partial refund stays partial.
+    """
+    twins = [undos[twin.key] for twin in scene.twins(action)] if action else []
+    if not twins:
+        return undo
+    effect = (undo, *twins)
+    latest = max(effect, key=lambda each: (params_are_fixed(each), each.params_at or EPOCH))
+    incidents = dict.fromkeys(
+        name for each in twins for name in each.incidents if name not in undo.incidents
+    )
+    return with_bounces(undo, twins).but(
+        params=latest.params, params_at=latest.params_at, incidents=(*incidents, *undo.incidents)
+    )

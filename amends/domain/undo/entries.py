@@ -1,0 +1,142 @@
+"""The messages of the decisions topic: decisions, the plans that people confirm, and controls."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import AwareDatetime, ConfigDict, Field, TypeAdapter, ValidationError
+
+from amends.domain import bounds
+from amends.domain.actions.action import Key
+from amends.domain.errors import Unreadable, explain, storable
+from amends.domain.events.models import Status
+from amends.domain.format_versions import newer, refuse_if_newer
+from amends.domain.undo.decisions import Approval, Decision, Frozen, Request, Seq
+from amends.domain.values.times import EPOCH
+
+
+class Terms(Frozen):
+    """What a person's request says about one action alone."""
+
+    params: str | None = None
+    approval: Approval | None = None
+    status: Status | None = None  # The action's, if a later commit would void the outcome.
+
+
+NO_TERMS = Terms()
+
+
+class Member(NamedTuple):
+    tenant_id: str
+    action_id: str
+    seq: Seq  # The one that the person saw.
+    terms: Terms | None = None
+
+    @classmethod
+    def of(cls, undo: Decision, terms: Terms | None = None) -> "Member":
+        return cls(undo.tenant_id, undo.action_id, undo.seq, terms)
+
+    @property
+    def key(self) -> Key:
+        return Key(self.tenant_id, self.action_id)
+
+
+class PlanChunk(Frozen):
+    """Some of the actions that a person's undo or verdict is about."""
+
+    amends_version: Literal[1] = 1
+    type: Literal["plan.chunk"] = "plan.chunk"
+    plan_id: str
+    members: Sequence[Member]
+
+
+class PlanSeal(Frozen):
+    """Follows a plan's last chunk. Chunks without a seal mean nothing."""
+
+    amends_version: Literal[1] = 1
+    type: Literal["plan.sealed"] = "plan.sealed"
+    plan_id: str
+    request: Request
+    selection: dict[str, Any]
+    expected: int
+
+
+class Control(Frozen):
+    """A person pauses, resumes or closes an incident, or without one, all undos."""
+
+    amends_version: Literal[1] = 1
+    type: Literal["control"] = "control"
+    act: Literal["pause", "resume", "close"]
+    incident: str | None = None
+    at: AwareDatetime
+    by: str
+    note: str | None = None
+    max_failures: int | None = None  # On resuming, in place of the plans' own.
+    cause: str | None = None
+    test: str | None = None
+
+
+class CallAnswer(Frozen):
+    """Part of the decider's answer to a `call.asked`. Only the agent that asked reads it."""
+
+    amends_version: Literal[1] = 1
+    type: Literal["call.answered"] = "call.answered"
+    reply_id: str
+    start: int  # The number of writes in the parts before this one.
+    total: int
+    writes: Sequence[Mapping[str, Any]]  # Each is a `Standing`.
+
+
+Entry = Decision | PlanChunk | PlanSeal | Control | CallAnswer
+_ENTRY: TypeAdapter[Entry] = TypeAdapter(
+    Annotated[Entry, Field(discriminator="type")], config=ConfigDict(defer_build=True)
+)
+
+
+class _Header(Frozen):
+    tenant_id: str
+    action_id: str
+    seq: Seq
+
+
+def chunks(plan_id: str, members: Iterable[Member]) -> Iterator[PlanChunk]:
+    part: list[Member] = []
+    size = 0
+    for member in members:
+        part.append(member)
+        size += len(ascii(member))
+        if size > bounds.CHUNK_CHARS:
+            yield PlanChunk(plan_id=plan_id, members=part)
+            part, size = [], 0
+    if part:
+        yield PlanChunk(plan_id=plan_id, members=part)
+
+
+def encode_entry(entry: Entry) -> bytes:
+    return entry.model_dump_json(exclude_none=True).encode()
+
+
+def read_entry(raw: bytes | str, received: datetime = EPOCH) -> Entry:
+    """Read a message of the decisions topic.
+
+    One that cannot be read, but names its action, parks that action for a person. Any other that
+    a later amends wrote raises TooNew, since it may be a pause.
+    """
+    try:
+        return _ENTRY.validate_json(raw)
+    except ValidationError as error:
+        problem = f"a decision cannot be read: {explain(error)}"
+    try:
+        header = _Header.model_validate_json(raw)
+    except ValidationError:
+        refuse_if_newer(raw, "An entry of the decisions topic")
+        raise Unreadable(problem) from None
+    return Decision(
+        **dict(header),
+        at=received,
+        event="parked",
+        state="review",
+        reason="unreadable",
+        detail=storable(newer(raw) or problem),
+        may_have_run=1,
+    )

@@ -1,0 +1,67 @@
+"""When an action that was closed is not settled after all, and when it turns out that it was."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from amends.domain.actions import effects
+from amends.domain.actions.action import Action
+from amends.domain.catalog.model import Tool
+from amends.domain.undo.decisions import CLOSED, UNDONE, Decision
+
+# The reasons that a reopened action has while it waits for a person.
+REOPENED_REASONS = ("changed", "conflict")
+
+
+def reopen(undo: Decision, action: Action, tool: Tool, now: datetime) -> Decision | None:
+    """Send a closed action to a person, if it has moved on since."""
+    if undo.state not in CLOSED or not (detail := _moved_on(undo, action, tool)):
+        return None
+    afresh = {"rested_on": None, "ref": None, "approval": None, "round": undo.round + 1}
+    return undo.then("reopened", "review", now, "changed", detail, **afresh)
+
+
+def close_again(
+    undo: Decision, history: Sequence[Decision], action: Action, tool: Tool
+) -> Decision | None:
+    """Take a reopening back, if the replay that caused it has turned out to change nothing.
+
+    A replay reopens an action as it starts, since one that is killed never reports again. Were the
+    action left with a person after that replay failed, an approval would undo it a second time.
+    """
+    closings = [n for n, each in enumerate(history[:-1]) if each.state in CLOSED]
+    if not closings or history[-1].seq != undo.seq or undo.reason not in REOPENED_REASONS:
+        return None
+    closed, following = history[closings[-1] : closings[-1] + 2]
+    was_reopened = following.event == "reopened" and undo.round == closed.round + 1
+    is_untouched = (undo.attempt, undo.heard) == (closed.attempt, closed.heard)
+    if undo.state != "review" or not (was_reopened and is_untouched):
+        return None
+    if _moved_on(closed, action, tool):
+        return None
+    return closed.but(seq=undo.seq + 1, event="closed", incidents=undo.incidents)
+
+
+def _moved_on(undo: Decision, action: Action, tool: Tool) -> str | None:
+    if not action.has_effect:
+        return None
+    was = f"it was {undo.state}" + (f" (ref {undo.ref})" if undo.ref else "")
+    several = effects.describe_several(action, tool)
+    if several and not _was_settled_by_hand(undo, since=effects.latest_effect_at(action)):
+        return f"{was}, but {several}"
+    # The compensator acted at some time between its first call and the record of its success.
+    called_at = undo.this_round and undo.this_round.key_used_at
+    since = undo.at if effects.took_key(action, tool) else called_at or undo.at
+    if undo.state in UNDONE and effects.may_have_acted_since(action, tool, since):
+        return f"{was}, but it ran again after that"
+    if undo.rested_on in (None, "committed"):
+        return None
+    if action.status == "committed" and action.was_uncommitted:
+        return f"it was {undo.state} while {undo.rested_on}, and then reported as committed"
+    if undo.rested_on == "failed" and action.status != "committed":
+        return f"it was {undo.state} while failed, and a replay has left it {action.status}"
+    return None
+
+
+def _was_settled_by_hand(undo: Decision, since: datetime) -> bool:
+    request = undo.request
+    return request is not None and not request.runs and request.at >= since

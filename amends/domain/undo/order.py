@@ -1,0 +1,85 @@
+"""The order of undos: what each must wait for, and what to do when they wait in a circle."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any
+
+from amends.domain.actions.action import Action, Key
+from amends.domain.actions.related import Scene
+from amends.domain.undo.decisions import PENDING, UNDONE, Decision, Undos
+
+
+def holds_up(other: Decision, undo: Decision) -> bool:
+    """Whether `other` is being undone, or got stuck after `undo` had begun to count on it."""
+    if other.state in PENDING:
+        return True
+    if other.state not in ("failed", "unknown") or other.awaits_verdict_on_run or not undo.request:
+        return False
+    together = other.request is not None and other.request.id == undo.request.id
+    return together or other.at >= undo.request.at
+
+
+def blockers(action: Action, scene: Scene, undos: Undos) -> set[Key]:
+    """The actions to settle before this one runs.
+
+    It names only the nearest along each line, which keeps a long call or a busy target cheap.
+    Ask again when one of them changes.
+    """
+    undo = undos[action.key]
+
+    def blocks(key: Key) -> bool:
+        other, theirs = scene.actions.get(key), undos[key]
+        if theirs.follows and theirs.state == "requested":
+            return False  # It only waits for another's correction, which may be this one.
+        return other is not None and other.has_effect and holds_up(theirs, undo)
+
+    found = {other.key for other in scene.replacements(action) if blocks(other.key)}
+    for later in scene.later_unsettled(action):
+        for other in later:
+            if blocks(other.key):
+                found.add(other.key)
+                break
+
+    frontier = [member.key for member in scene.effect(action)] if scene.dependants else []
+    seen = set(frontier)
+    while frontier:
+        for dependant in scene.dependants.get(frontier.pop(), ()):
+            if dependant not in seen:
+                seen.add(dependant)
+                if blocks(dependant):
+                    found.add(dependant)
+                elif not _was_undone_with(undos[dependant], undo):
+                    frontier.append(dependant)
+
+    # Twins take turns, and the first to succeed closes the rest.
+    for twin in scene.twins(action):
+        found.discard(twin.key)
+        theirs = undos[twin.key]
+        # One that may have taken effect goes first, since only its key makes a repeat harmless.
+        has_turn = theirs.state != "requested" or (theirs.in_doubt and not undo.in_doubt)
+        if has_turn and blocks(twin.key):
+            found.add(twin.key)
+    return found
+
+
+def _was_undone_with(other: Decision, undo: Decision) -> bool:
+    """If so it has waited for its own dependants, and a long chain need not be walked again."""
+    if not (other.request and undo.request and other.attempt and other.reason is None):
+        return False
+    return other.state in UNDONE and other.request.id == undo.request.id
+
+
+def cycle_breaks(
+    waits: Mapping[Key, Collection[Key]], order: Callable[[Key], Any]
+) -> Iterator[tuple[Key, Key]]:
+    """Yield the waits to give up, so that in each cycle the newest action goes first."""
+    for waiter, awaited in waits.items():
+        newest = order(waiter)
+        for first in awaited:
+            seen, frontier = {first}, [first]
+            while frontier and waiter not in seen:
+                key = frontier.pop()
+                if key in waits and order(key) < newest:
+                    frontier += [other for other in waits[key] if other not in seen]
+                    seen.update(waits[key])
+            if waiter in seen:
+                yield waiter, first

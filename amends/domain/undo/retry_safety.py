@@ -1,0 +1,109 @@
+"""When a call that may have taken effect can be made again.
+
+Only its idempotency key makes a repeat harmless. So the key has to have reached the provider, and
+the provider has to remember it still.
+"""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from amends.domain.actions.action import Action
+from amends.domain.catalog.model import READY_MADE, Tool, is_url
+from amends.domain.undo.decisions import Decision, KeyUse, Run
+
+# Before each refund it looks for an earlier one by its own metadata, which does not expire.
+_FINDS_ITS_OWN_UNDO = "stripe"
+
+
+class Risk(NamedTuple):
+    """Why another call might take effect a second time."""
+
+    reason: str
+    detail: str
+
+
+def must_read_key(tool: Tool, address: str | None) -> bool:
+    """Whether only its reading of `undo.key` can show that this function uses the key."""
+    is_function = address is not None and not is_url(address) and address not in READY_MADE
+    return is_function and not tool.states_idempotent
+
+
+def used_key(use: KeyUse, tool: Tool, address: str | None) -> bool:
+    """Whether the calls that may have taken effect gave the provider their key."""
+    if tool.states_idempotent or address in READY_MADE:
+        return tool.idempotent
+    return not must_read_key(tool, address) if use.key_was_read is None else use.key_was_read
+
+
+def risk_of_run(run: Run, name: str, tool: Tool, now: datetime) -> Risk | None:
+    """What speaks against calling a proposal's `run` again. It has no `inspect` to ask."""
+    if not run.doubt:
+        return None
+    if not used_key(run, tool, tool.run):
+        return without_key(name, tool)
+    return _forgotten(name) if _has_expired(run.key_used_at or run.due, tool, now) else None
+
+
+def risk_of_undo(
+    action: Action, effect: Sequence[Decision], tool: Tool, now: datetime
+) -> Risk | None:
+    """What speaks against calling the compensator again. `effect` has the undos of all its ids."""
+    if not tool.idempotent and any(undo.may_have_run for undo in effect):
+        return without_key(action.tool, tool)
+    for use, first_used in _keys_in_doubt(action, effect):
+        if not used_key(use, tool, tool.undo):
+            return without_key(action.tool, tool)
+        # An undo that the provider is still working on looks to `inspect` like none at all.
+        can_be_settled = tool.inspect is not None and not use.was_accepted
+        if _relies_on_expired_key(first_used, tool, now) and not can_be_settled:
+            return _forgotten(action.tool)
+    return None
+
+
+def needs_inspect(action: Action, effect: Sequence[Decision], tool: Tool, now: datetime) -> bool:
+    """Whether the compensator may be called only if `inspect` says that the action still stands."""
+    return any(_relies_on_expired_key(at, tool, now) for _, at in _keys_in_doubt(action, effect))
+
+
+def without_key(name: str, tool: Tool) -> Risk:
+    if not tool.idempotent:
+        detail = f"{name} takes no idempotency key, and a call may have taken effect"
+    else:
+        detail = (
+            "a call may have taken effect, and its function was not seen to read `undo.key`. "
+            f"Look at the provider, or if a repeat is harmless, give {name} `idempotent = true`"
+        )
+    return Risk("called_already", detail)
+
+
+def _forgotten(name: str) -> Risk:
+    detail = (
+        "a call may have taken effect, and the provider may have forgotten its key. "
+        f"Look at the provider, or if it keeps keys for longer, give {name} that `key_lifetime`"
+    )
+    return Risk("key_expired", detail)
+
+
+def _keys_in_doubt(action: Action, effect: Sequence[Decision]) -> Iterator[tuple[KeyUse, datetime]]:
+    """Each with its first use under any id. Where that is not stored, the earliest it can be."""
+    for undo in effect:
+        if attempt := undo.unsettled_attempt:
+            first_uses = (
+                other.attempt.key_used_at or other.first_asked or action.ts
+                for other in effect
+                if other.attempt and other.attempt.key == attempt.key
+            )
+            was_accepted = attempt.was_accepted or attempt.phase == "accepted"
+            yield attempt.but(was_accepted=was_accepted), min(first_uses)
+        elif undo.may_have_run and not undo.attempt:  # Its decision could not be read.
+            yield KeyUse(), action.ts
+
+
+def _relies_on_expired_key(first_used: datetime, tool: Tool, now: datetime) -> bool:
+    return tool.undo != _FINDS_ITS_OWN_UNDO and _has_expired(first_used, tool, now)
+
+
+def _has_expired(first_used: datetime, tool: Tool, now: datetime) -> bool:
+    on_its_way = min(tool.timeout, tool.key_lifetime / 10)  # A repeat takes time to arrive.
+    return now - first_used >= tool.key_lifetime - on_its_way

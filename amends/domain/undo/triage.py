@@ -1,0 +1,209 @@
+"""The decision table. A dry run and a real run both ask it."""
+
+from collections.abc import Iterable
+from datetime import datetime
+
+from amends.domain.actions.action import Action, Key
+from amends.domain.actions.related import Scene
+from amends.domain.catalog.model import Tool
+from amends.domain.review import corrections
+from amends.domain.undo import retry_safety
+from amends.domain.undo.decisions import CLOSED, PENDING, UNDONE, Decision, Request, Undos
+from amends.domain.undo.duplicates import as_one_effect, resting_on
+from amends.domain.undo.objections import objections
+from amends.domain.undo.order import blockers, holds_up
+from amends.domain.undo.rulings import Policy, Ruling, to_review
+from amends.domain.values.times import EPOCH
+
+
+def ask(
+    undo: Decision, request: Request, named_at_seq: int | None = None, params: str | None = None
+) -> Decision | None:
+    """The table's first row: take up a request, unless the action is settled or in hand.
+
+    No state leads back to one that takes a request up, so a replayed request changes nothing.
+    `named_at_seq` is the `seq` at which a person named the action, and so saw that it was kept.
+    """
+    # An agent that had asked before the action was orphaned is not overtaken by that.
+    orphan = undo.state == "orphaned" and (request.person or request.at <= undo.at)
+    afresh = request.person and (
+        (undo.state, undo.reason) == ("refused", "not_allowed")
+        or (undo.state, undo.seq) == ("kept", named_at_seq)
+    )
+    if undo.state != "none" and not (orphan or afresh or undo.awaits_verdict_on_run):
+        return None
+    # One key goes with one set of params. Asking afresh for what was kept clears the old ones.
+    gives_params = not undo.in_doubt and (params or undo.state == "kept")
+    return undo.then(
+        "requested",
+        "requested",
+        request.at,
+        detail=request.note,
+        by=request.by,
+        request=request,
+        first_asked=undo.first_asked or request.at,
+        cause=None,
+        approval=None,
+        incidents=undo.incidents_with(request.incident),
+        params=params if gives_params else undo.params,
+        params_at=request.at if gives_params else undo.params_at,
+    )
+
+
+def join(undo: Decision, plan: Request) -> Decision | None:
+    """What a plan does to an undo that it has counted and cannot take up.
+
+    It comes under the incident's brakes, even if it has closed meanwhile, since it may reopen.
+    And an agent's lack of right no longer refuses what a person has asked for too.
+    """
+    request, incidents = undo.request, undo.incidents_with(plan.incident)
+    if request and undo.state in PENDING and not (request.person or request.seconded):
+        request = request.but(seconded="review" if plan.review else "undo")
+        if undo.state == "requested" and not plan.review:
+            request = request.but(by=plan.by)
+    elif incidents == undo.incidents:
+        return None
+    if request and plan.incident and not request.incident:
+        request = request.but(incident=plan.incident, max_failures=plan.max_failures)
+    same = {"by": undo.by, "check_at": undo.check_at}
+    changes = {"request": request, "incidents": incidents}
+    return undo.then("joined", undo.state, undo.at, undo.reason, undo.detail, **same, **changes)
+
+
+def rule_on(
+    keys: Iterable[Key], scene: Scene, undos: Undos, policy: Policy, now: datetime
+) -> dict[Key, Ruling]:
+    """Rule on requested undos together. One that goes to a person bears on those before it."""
+    requested, supposed = {key: undos[key] for key in keys}, Undos(beneath=undos)
+    supposed.update(requested)
+    rulings = rule_in_order(requested, scene, supposed, policy, now)
+    for key, ruling in rulings.items():
+        if ruling.runs and (after := blockers(scene.actions[key], scene, supposed)):
+            rulings[key] = ruling._replace(after=after)
+    return rulings
+
+
+def rule_in_order(
+    keys: Iterable[Key], scene: Scene, supposed: Undos, policy: Policy, now: datetime
+) -> dict[Key, Ruling]:
+    """Rule newest first, without working out what each undo has to wait for.
+
+    Each ruling that runs nothing is recorded in `supposed`, where the next rulings see it.
+    """
+    subjects = {key: scene.actions.get(key) for key in keys}
+    rulings = {}
+    for key in sorted(subjects, key=lambda key: _order(subjects[key]), reverse=True):
+        ruling = rulings[key] = triage(key, scene, supposed, policy, now)
+        if ruling.state != "requested":
+            supposed[key] = settle(supposed[key], ruling, subjects[key], now)
+    return rulings
+
+
+def triage(key: Key, scene: Scene, undos: Undos, policy: Policy, now: datetime) -> Ruling:
+    """Decide one requested undo by the first row that fits, and that no approval overrules."""
+    undo = undos[key]
+    despite = undo.approval.despite if undo.approval else ()
+    for objection in objections(key, scene, undos, policy, now):
+        if not (objection.can_be_overruled and objection.reason in despite):
+            return objection
+    action = scene.actions[key]
+    tool = policy.catalog.tool(action.tool)
+    ruling = _how(action, tool, scene, undos)
+    return _against_another_call(action, tool, ruling, scene, undos, now) or ruling
+
+
+def settle(undo: Decision, ruling: Ruling, action: Action | None, now: datetime) -> Decision:
+    """Record a ruling that runs nothing."""
+    if undo.in_doubt and ruling.state not in (*UNDONE, "unknown"):
+        detail = f"an attempt may have taken effect, and then: {ruling.detail}"
+        return undo.then("decided", "unknown", now, ruling.reason, detail)
+    if ruling.twin:
+        undo = resting_on(undo, ruling.twin)
+    rested_on = action.status if action and ruling.state in CLOSED else None
+    decider = undo.approval or (undo.request if ruling.step == "cancel" else None)
+    by = decider.by if decider and ruling.state in CLOSED else None
+    return undo.then(
+        "decided", ruling.state, now, ruling.reason, ruling.detail, by=by, rested_on=rested_on
+    )
+
+
+def _how(action: Action, tool: Tool, scene: Scene, undos: Undos) -> Ruling:
+    """With nothing in the way: the verb."""
+    undo = undos[action.key]
+    if undo.approval and (
+        "expired" in undo.approval.despite
+        or any(_is_beyond_reversal(each, tool, scene) for each in scene.effect(action))
+    ):
+        if corrections.is_message(action, tool):
+            return _correct(action, tool, scene, undos)
+        return Ruling("compensate")
+    return Ruling("cancel" if scene.can_be_cancelled(action) else "reverse")
+
+
+def _is_beyond_reversal(action: Action, tool: Tool, scene: Scene) -> bool:
+    grave = max(action.class_ or 0, tool.class_) >= 4 or action.reversibility == "irreversible"
+    return grave or bool(action.observed_by or scene.pivot(action))
+
+
+def _correct(action: Action, tool: Tool, scene: Scene, undos: Undos) -> Ruling:
+    """Nobody who opted out gets a correction, and nobody gets the same one twice."""
+    undo = undos[action.key]
+    opted_out = corrections.recipient(action, tool) in scene.opted_out
+    own = corrections.correction_of(action, tool, as_one_effect(action, undo, scene, undos))
+    sender = corrections.other_sender(own, action, scene, undos)
+    leader = sender or (undos[undo.follows] if undo.follows else None)
+    if not (opted_out or leader):
+        return Ruling("compensate")
+    if scene.can_be_cancelled(action):
+        return Ruling("cancel")
+    if opted_out or not leader:
+        return Ruling("record", "recorded", "opted_out", "its recipient has opted out")
+    sent = f"the correction for {leader.action_id}"
+    if corrections.has_gone_out(leader):
+        if sender and sender.at < action.ts:  # It cannot have corrected what came after it.
+            advice = "give other words with --params, or `keep` it"
+            detail = f"before this message, its recipient got the same text as {sent}: {advice}"
+            return to_review("same_recipient", detail)
+        return Ruling("record", "recorded", "same_recipient", f"its recipient got {sent}")
+    # Two that may both have gone out would wait for each other for ever.
+    both_in_doubt = undo.in_doubt and leader.in_doubt
+    if leader.state in (*PENDING, "failed", "unknown") and not both_in_doubt:
+        detail = f"its recipient gets {sent}"
+        return Ruling("wait", reason="same_recipient", detail=detail, after={leader.key})
+    return to_review("same_recipient", f"its recipient was to get {sent}, which is {leader.state}")
+
+
+def _against_another_call(
+    action: Action, tool: Tool, ruling: Ruling, scene: Scene, undos: Undos, now: datetime
+) -> Ruling | None:
+    """Why no approval can make a call safe: an earlier one may have done the same already."""
+    undo = undos[action.key]
+    if not (ruling.runs and (undo.attempt or undo.may_have_run or scene.twins(action))):
+        return None
+    # A twin that is running goes first, and this is asked again after it.
+    effect = (undos[each.key] for each in scene.effect(action))
+    settled = [each for each in effect if each is undo or each.state != "running"]
+    if risk := retry_safety.risk_of_undo(action, settled, tool, now):
+        return to_review(*risk)
+    for each in settled:
+        # If both are in doubt under two keys, neither key is sure to make a repeat harmless.
+        is_in_the_way = not holds_up(each, undo) or _key_in_doubt(undo) not in (
+            None,
+            _key_in_doubt(each),
+        )
+        if each is not undo and each.in_doubt and is_in_the_way:
+            return to_review("in_doubt", f"it may have been undone as {each.action_id}")
+    if undo.in_doubt and undo.attempt and undo.attempt.verb != ruling.verb:
+        if "cancel" not in (undo.attempt.verb, ruling.verb):
+            return Ruling(undo.attempt.verb)  # The same key needs the same verb.
+        detail = f"an attempt to {undo.attempt.verb} it may have taken effect"
+        return Ruling("review", "unknown", "in_doubt", f"{detail}, and it is now {action.status}")
+    return None
+
+
+def _key_in_doubt(undo: Decision) -> str | None:
+    return undo.attempt.key if undo.attempt and undo.in_doubt else None
+
+
+def _order(action: Action | None) -> tuple[datetime, int]:
+    return action.order if action else (EPOCH, 0)

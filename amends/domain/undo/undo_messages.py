@@ -1,0 +1,229 @@
+"""What agents ask for or say beside their reports: an undo, one made elsewhere, or a run."""
+
+import hashlib
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Literal
+
+from pydantic import AwareDatetime, BaseModel, ConfigDict
+
+from amends.domain import bounds
+from amends.domain.actions.action import Action, Key
+from amends.domain.errors import storable
+from amends.domain.events.models import (
+    ActionRecorded,
+    CallAsked,
+    Event,
+    Status,
+    UndoReported,
+    UndoRequested,
+)
+from amends.domain.undo.decisions import CLOSED, QUEUED, UNDONE, Closed, Decision, Request
+from amends.domain.values import exact_json
+
+
+class Claim(BaseModel):
+    """One such saying, whichever kind of event carried it.
+
+    `request` asks for `action_id`, or without one for all of `call_id` up to `ts`.
+    `report` gives an `outcome` for `action_id`.
+    `undoer` says that `action_id` undid another action, which holds once it is committed.
+    `proposal` asks for `action_id` to be carried out.
+    `question` is about the writes of `call_id`, and asks for nothing to be done.
+    """
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    kind: Literal["request", "report", "undoer", "proposal", "question"]
+    id: str
+    received: AwareDatetime
+    tenant_id: str
+    action_id: str | None = None
+    call_id: str | None = None
+    ts: AwareDatetime | None = None
+    outcome: Literal[Closed, "failed"] | None = None
+    by: str | None = None
+    ref: str | None = None
+    note: str | None = None
+    turn: str | None = None
+    question: CallAsked | None = None
+    place: int = 0
+
+    @property
+    def said(self) -> str:
+        ref = f" (ref {self.ref})" if self.ref else ""
+        return f"reported as {self.outcome} by {self.by or 'an agent'}{ref}"
+
+    def request(self) -> Request:
+        said = {"ts": self.ts, "by": self.by, "call_id": self.call_id, "note": self.note}
+        return Request(id=self.id, at=self.received).but(**said)
+
+
+def claims_in(event: Event, place: str, received: datetime) -> Iterator[Claim]:
+    def claim(kind: str, identity: object, **fields: object) -> Claim:
+        digest = hashlib.sha256(exact_json.dumps([kind, identity])).hexdigest()[:16]
+        subject = {
+            "tenant_id": event.tenant_id,
+            "action_id": None if isinstance(event, CallAsked) else event.action_id,
+        }
+        return Claim.model_validate(
+            {"kind": kind, "id": digest, "received": received, **subject, **fields}
+        )
+
+    if isinstance(event, CallAsked):
+        known = CallAsked(**vars(event))  # Without the fields that nobody reads.
+        yield claim(
+            "question", place, call_id=event.call_id, turn=event.amends_turn, question=known
+        )
+        return
+    if isinstance(event, UndoRequested):
+        note = event.reason and storable(event.reason)
+        asked = {"call_id": event.call_id, "ts": event.ts or received, "note": note}
+        yield claim(
+            "request", event.request_id or place, by=event.by, turn=event.amends_turn, **asked
+        )
+        return
+    if isinstance(event, UndoReported):
+        # With no ref and no time, a repeat cannot be told from news, and it is taken as news.
+        identity = [event.outcome, event.ref, event.ts] if event.ref or event.ts else place
+        yield claim("report", identity, outcome=event.outcome, by=event.by, ref=event.ref)
+        return
+    if event.type == "action.proposed":
+        yield claim("proposal", event.action_id)
+    if event.undo and event.undo.state in CLOSED:
+        state, by, ref = event.undo.state, event.undo.by, event.undo.ref
+        yield claim("report", [state, ref, None], outcome=state, by=by, ref=ref)
+    if isinstance(event, ActionRecorded) and (event.undoes or event.undoes_ref):
+        yield claim("undoer", event.action_id, call_id=event.call_id, outcome="reversed")
+
+
+def hear(undo: Decision, report: Claim, action: Action | None, now: datetime) -> Decision | None:
+    """Take a reported undo into account, once."""
+    if report.id in undo.heard or report.outcome is None:
+        return None
+    undo = undo.but(heard=(*undo.heard, report.id))
+    if report.outcome == "failed":
+        return _hear_failure(undo, report, now)
+    return _hear_success(undo, report, report.outcome, action, now)
+
+
+def _hear_success(
+    undo: Decision, report: Claim, outcome: Closed, action: Action | None, now: datetime
+) -> Decision | None:
+    if report.ref in undo.dead_refs:
+        # It is a late word on what did not hold. But a ref that never had a success may be in use
+        # again, and that is for a person to say.
+        in_use = undo.round == 1 and undo.state not in UNDONE and report.place > undo.bounced_at
+        return _note(undo.beside(report.ref) if in_use else undo, report)
+    is_another = bool(undo.ref) and report.ref not in (None, undo.ref)
+    if undo.state in ("none", "requested", "running", "unknown", "orphaned"):
+        if report.place < undo.bounced_at:  # Partitions are read in any order.
+            if undo.state == "running" or undo.in_doubt:
+                return _note(undo, report)  # Old news, which says nothing about our own attempt.
+            detail = f"{report.said}, and then as failed"
+            return did_not_hold(undo, report.ref, detail, now, by=report.by)
+        closed = (undo.beside(undo.ref) if is_another else undo).but(
+            ref=report.ref or undo.ref, rested_on=_rested_on(report, undo, action), cause=None
+        )
+        return closed.then("reported", outcome, now, "reported", report.said, by=report.by)
+    if undo.state not in UNDONE:
+        return _note(undo.beside(report.ref), report)
+    if is_another and (undo.attempt or undo.reason == "same_effect"):
+        twice = f"it was {undo.state} (ref {undo.ref}), and also {report.said}"
+        both = undo.beside(undo.ref, report.ref)
+        return both.then("reported", "review", now, "undone_twice", twice, by=report.by)
+    return _note(undo.beside(report.ref) if report.ref not in (None, undo.ref) else undo, report)
+
+
+def _hear_failure(undo: Decision, report: Claim, now: datetime) -> Decision | None:
+    is_news = not (report.ref in undo.dead_refs or _is_old(report, undo))
+    others = (*undo.said_refs, *(undo.approval.seen if undo.approval else ()))  # Of twins too.
+    strikes, is_another = _strikes(report, undo, is_news), report.ref in others
+    meant = _meant(report, undo) if is_news and not strikes else report.ref
+    said_refs = tuple(ref for ref in undo.said_refs if ref != meant)
+    undo = undo.but(said_refs=said_refs, bounced_at=max(undo.bounced_at, report.place))
+
+    if strikes:
+        detail = report.said
+        if undo.ref and report.ref not in (None, undo.ref):  # It may name ours in other words.
+            detail += f", but the undo on record has ref {undo.ref}, and may still stand"
+            undo = undo.beside(undo.ref)
+        elif is_another and not undo.ref and undo.reason is None:
+            detail += ", but the compensator's own undo gave no ref, and may still stand"
+            undo = undo.beside(None)
+        return did_not_hold(undo, report.ref, detail, now, by=report.by)
+    if report.ref and report.ref not in undo.dead_refs:
+        # A retry may yet be answered with it, or its success be reported late.
+        undo = undo.but(dead_refs=(*undo.dead_refs, report.ref))
+    return _note(undo, report)
+
+
+def _strikes(failure: Claim, undo: Decision, is_news: bool) -> bool:
+    """Whether it is taken to be about the undo that is on record, or under way."""
+    if undo.state not in (*UNDONE, "running", "unknown"):
+        return False
+    if failure.ref and failure.ref == undo.ref:
+        return True
+    is_known_as_another = failure.ref in undo.said_refs
+    if undo.state in UNDONE:  # A person's `done` has no ref, and may rest on that other one.
+        return is_news or (is_known_as_another and not undo.ref)
+    return is_news and not is_known_as_another
+
+
+def _meant(failure: Claim, undo: Decision) -> str | None:
+    """Which of the undos that may stand has failed. With a ref missing, only one must fit."""
+    if failure.ref in undo.said_refs:
+        return failure.ref
+    # After another failure, one with no ref may only repeat that.
+    may_be_any = not (failure.ref or undo.bounced_at or undo.dead_refs)
+    fit = [ref for ref in undo.said_refs if may_be_any or (failure.ref and not ref)]
+    return fit[0] if len(fit) == 1 else None
+
+
+def _note(undo: Decision, report: Claim) -> Decision | None:
+    """Nothing changes, not even when it last did, but a person who has it must see this."""
+    if len(undo.heard) > bounds.REPORTS_NOTED:
+        return None
+    detail = f"{undo.detail}; {report.said}" if undo.state in QUEUED else undo.detail
+    same = {"by": undo.by, "check_at": undo.check_at}
+    return undo.then("noted", undo.state, undo.at, undo.reason, detail, **same)
+
+
+def _is_old(failure: Claim, undo: Decision) -> bool:
+    """Whether it cannot be about the present undo. A twin's may be heard long after it came."""
+    if undo.bounced_at and failure.place <= undo.bounced_at:
+        return True
+    asked = undo.request.at if undo.request and undo.request.runs and undo.attempt else None
+    is_a_twins = failure.action_id != undo.action_id
+    return is_a_twins and asked is not None and failure.received < asked and not undo.in_doubt
+
+
+def did_not_hold(
+    undo: Decision, ref: str | None, detail: str, now: datetime, by: str | None = None
+) -> Decision:
+    """The undo came to nothing, so the next one is a new one, with a new key."""
+    dead = tuple(dict.fromkeys(filter(None, (*undo.dead_refs, undo.ref, ref))))
+    approval = undo.approval and undo.approval.but(seen=())
+    afresh = {"round": undo.round + 1, "dead_refs": dead, "approval": approval}
+    afresh |= {"ref": None, "amount": None}
+    return undo.then("reported", "failed", now, "did_not_hold", detail, by=by, **afresh)
+
+
+def take_back(undo: Decision, report: Claim, meant: Key, now: datetime) -> Decision | None:
+    """An undoer turns out to have meant a later action, whose report came late."""
+    if (undo.reason, undo.ref) != ("reported", report.ref) or report.id not in undo.heard:
+        return None
+    detail = f"it was taken for undone, but {report.action_id} undid {meant.action_id}"
+    return undo.then("reopened", "review", now, "changed", detail)
+
+
+def _rested_on(report: Claim, undo: Decision, action: Action | None) -> Status | None:
+    """The status that a report was about, however long it waited to be read.
+
+    A cancellation is about a hold, unless the log already had the action as committed. So is any
+    word on a proposal.
+    """
+    if report.outcome != "cancelled" and not (undo.run and action):
+        return action.status if action and report.outcome == "recorded" else None
+    committed_at = action.committed_place if action else None
+    return "committed" if committed_at is not None and committed_at <= report.place else "held"

@@ -1,0 +1,1 @@
+"""Money, times and JSON, kept exact."""

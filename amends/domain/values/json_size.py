@@ -1,0 +1,105 @@
+"""Measures JSON without parsing it, since parsing can take twenty times the text in memory.
+
+It goes by brackets and quotes alone, and leaves every loop over characters to C.
+"""
+
+import re
+from array import array
+from collections.abc import Iterator
+from itertools import accumulate, islice
+
+from amends.domain import bounds
+
+_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # As signed bytes, 1 and -1.
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
+_BRACKET = re.compile(r"[][{}]")
+_MARK = re.compile(r"[][{},]")
+_STRING = r'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
+_MEMBER = re.compile(rf'\s*+[{{,]\s*+({_STRING})\s*+:\s*+({_STRING}|[^][{{}},"]++)?', re.DOTALL)
+
+
+class Gauge:
+    """Follows one value through the pieces of a text. `depth` brackets are open already."""
+
+    def __init__(self, depth: int = 0) -> None:
+        self.deepest = self._depth = depth
+        self.length = self.values = 0
+        self.closed = False
+        self._carried = ""  # An open quote or backslash, from the piece before.
+
+    def follow(self, text: str, at: int = 0) -> int:
+        """Return where the value ends, or the end of the text if it goes on."""
+        size = 256
+        while at < len(text) and not self.closed:
+            at += self._feed(text[at : at + size])
+            size = min(2 * size, bounds.PIECE_CHARS)
+        return at
+
+    def excess(self, nesting: int = bounds.NESTING) -> str | None:
+        """Why the value should not be parsed, if there is a reason."""
+        if self.deepest > nesting:
+            return f"nested more than {nesting} levels deep"
+        if self.values > bounds.RECORD_VALUES:
+            return f"the record holds more than {bounds.RECORD_VALUES:,} values"
+        return None
+
+    def _feed(self, piece: str) -> int:
+        bare = self._with_strings_blank(piece)
+        is_container = self._depth or (not self.length and bare[0] in "[{")
+        end = self._end_of_brackets(bare) if is_container else self._end_of_scalar(bare)
+        self.closed = end is not None
+        self.values += most_values(bare := bare[:end])
+        self.length += len(bare)
+        return len(bare)
+
+    def _with_strings_blank(self, piece: str) -> str:
+        carried = self._carried
+        parts = (carried + piece).replace("\\\\", "__").replace('\\"', "__").split('"')
+        self._carried = '"' * (len(parts) % 2 == 0) + "\\" * parts[-1].endswith("\\")
+        parts[1::2] = [" " * len(part) for part in parts[1::2]]
+        return '"'.join(parts)[len(carried) :]
+
+    def _end_of_brackets(self, bare: str) -> int | None:
+        steps = array("b", bare.encode("ascii", "ignore").translate(_STEPS, _NOT_BRACKETS))
+        depths = list(accumulate(steps, initial=self._depth))
+        try:
+            del depths[depths.index(0, 1) + 1 :]
+        except ValueError:
+            end = None
+        else:
+            end = next(islice(_BRACKET.finditer(bare), len(depths) - 2, None)).end()
+        self._depth, self.deepest = depths[-1], max(self.deepest, max(depths))
+        return end
+
+    def _end_of_scalar(self, bare: str) -> int | None:
+        mark = _MARK.search(bare, 0 if self.length else 1)
+        return mark.start() if mark else None
+
+
+def most_values(text: str) -> int:
+    """At least as many as the text holds, since marks inside strings are counted too."""
+    return text.count(",") + text.count("[") + text.count("{")
+
+
+def excess(text: str, nesting: int = bounds.NESTING) -> str | None:
+    """As `Gauge.excess`, for a whole text. Most are cleared by a count."""
+    if len(text) <= bounds.RECORD_VALUES and text.count("{") + text.count("[") <= nesting:
+        return None
+    gauge = Gauge()
+    gauge.follow(text.lstrip())
+    return gauge.excess(nesting)
+
+
+def containers_in(text: str) -> Iterator[tuple[str, int, Gauge]]:
+    """Yield the name, start and measure of each member of an object that is an array or object.
+
+    It stops where the text stops looking like an object, or has more members than any record.
+    """
+    at = 0
+    for _ in range(bounds.MEMBERS_SEARCHED):
+        if not (member := _MEMBER.match(text, at)):
+            return
+        start = at = member.end()
+        if not member[2]:
+            at = (gauge := Gauge()).follow(text, start)
+            yield member[1][1:-1], start, gauge

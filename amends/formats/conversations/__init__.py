@@ -1,0 +1,1 @@
+"""Reads tool calls from the message histories of model APIs."""

@@ -1,0 +1,85 @@
+"""Names the tool calls of a conversation that has no id, by what led up to each.
+
+Nothing that follows a call goes into its digest, so every request that repeats the call gives it
+the same one. Nor does anything that the ledger redacts, or a guess could be checked against it.
+"""
+
+import hashlib
+import re
+from copy import deepcopy
+from typing import Any
+
+from amends.domain import bounds
+from amends.domain.catalog.model import Catalog
+from amends.domain.privacy.redaction import last_names, redacted, without_names
+from amends.domain.values import exact_json
+from amends.formats.conversations.dialects import Call, Said
+from amends.formats.conversations.transcripts import Transcript
+
+# A change to this changes ids, so it does not follow the names that are redacted by default.
+_MENTIONS_SECRET = re.compile(
+    r"""pass(word|wd|phrase)(?!s) | \bcv[cv] | (api|private|access).?key(?!s)
+      | card.?(num(?!bers)|no\b) | \d([ -]?\d){12}
+      # These are everyday words too, so they count only before a value, or in a question.
+      | (secret|token|bearer|authori[sz]ation|password|api.?key)s?\b["']?
+        ( \s*[:=] | \ (is|was|are)\b | (\ \S{1,30}){0,2}\ \S{0,30}\d | [^?]{0,30}\? )
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
+_BETWEEN_SENTENCES = re.compile(r"(?<=[.!?])\s+|\n\s*")
+_ONLY_A_VALUE = re.compile(r"(it('s| is) )?(\S+|[\d .-]+)", re.IGNORECASE)
+
+
+class CallDigests:
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._names = last_names(path for tool in catalog.tools.values() for path in tool.redact)
+
+    def of(self, transcript: Transcript) -> list[str]:
+        """One for each call.
+
+        An id such as `call_0` says nothing, and two conversations may start with the same words.
+        So unless the conversation has a name, the system prompt, the result and the messages' own
+        times count too. A request's time does not, since the next request has another.
+        """
+        chain = hashlib.sha256(exact_json.dumps(transcript.user, sort_keys=True))
+        digests, said = [], []
+        follows_mention = False
+        for step in transcript.steps:
+            if isinstance(step, Said) and step.text:
+                text, mentions = self._without_secrets(step.text)
+                # "Your PIN?" is followed by the PIN.
+                said.append(step._replace(text="" if follows_mention else text))
+                follows_mention = mentions and not step.is_system
+            elif isinstance(step, Call):
+                is_weak = not (step.has_random_id or transcript.is_one_conversation)
+                data = {"args": step.args}
+                if is_weak and step.result:
+                    data["result"] = step.result.content
+                kept = self._as_stored(step, data)
+                # Whoever gave a tool a secret may have said it just before, in any spelling.
+                words = [] if kept != data else [s.text for s in said if is_weak or not s.is_system]
+                times = [s.ts for s in said if is_weak and s.ts]
+                parts = [words, times, step.id, step.tool, kept]
+                chain.update(exact_json.dumps(parts, sort_keys=True))
+                digests.append(chain.hexdigest()[:16])
+                said = []
+        return digests
+
+    def _as_stored(self, call: Call, data: dict[str, Any]) -> dict[str, Any]:
+        return redacted(deepcopy(data), self._catalog.tool(str(call.tool)[: bounds.ID_CHARS]))
+
+    def _without_secrets(self, text: str) -> tuple[str, bool]:
+        """The sentences that hold no secret, and whether any mentions one."""
+        kept, any_mentions, follows_mention = [], False, False
+        for sentence in _BETWEEN_SENTENCES.split(text):
+            mentions = self._mentions_secret(sentence)
+            if not (mentions or (follows_mention and _ONLY_A_VALUE.fullmatch(sentence))):
+                kept.append(sentence)
+            follows_mention, any_mentions = mentions, any_mentions or mentions
+        return " ".join(kept), any_mentions
+
+    def _mentions_secret(self, text: str) -> bool:
+        if _MENTIONS_SECRET.search(text):
+            return True
+        return bool(self._names) and without_names(f"{text} ", self._names) != f"{text} "

@@ -1,0 +1,256 @@
+"""How OpenAI chat, OpenAI Responses and Anthropic Messages spell tool calls and their results.
+
+No two spell them alike, so each message is read in all three and no file has to be told apart.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from amends.domain.errors import Unreadable, quoted
+from amends.domain.events import tool_results
+from amends.domain.events.truncation import embedded_json
+
+Message = dict[str, Any]
+
+# The application runs these, and answers each with an item of the type `..._output`.
+_ANSWERED_CALLS = (
+    "function_call",
+    "custom_tool_call",
+    "computer_call",
+    "shell_call",
+    "local_shell_call",
+    "apply_patch_call",
+)
+# OpenAI runs these, and the item holds its own outcome.
+_HOSTED_CALLS = (
+    "mcp_call",
+    "web_search_call",
+    "file_search_call",
+    "code_interpreter_call",
+    "image_generation_call",
+)
+_OUTPUTS = tuple(f"{kind}_output" for kind in _ANSWERED_CALLS)
+_OTHER_ITEMS = (
+    "reasoning",
+    "item_reference",
+    "mcp_list_tools",
+    "mcp_approval_request",
+    "mcp_approval_response",
+)
+_TOOL_USES = ("tool_use", "server_tool_use", "mcp_tool_use")
+_FOREIGN_CALLS = ("toolUse", "functionCall", "tool-call", "tool_call", "toolCall")
+_FOREIGN_LISTS = ("toolInvocations", "functionCall", "toolCall", "tool_call")
+_LANGCHAIN_TYPES = ("ai", "AIMessageChunk", "human", "system", "tool", "function")
+_CONTENTS = ("content", "tool_calls", "toolCalls", "function_call", "tool_call_id")
+_TIMES = ("ts", "timestamp", "created_at", "createdAt")
+_NO_RESULT_YET = "IN_PROGRESS"  # Pipecat holds a result's place with this.
+_LONG_WORD = re.compile(r"[A-Za-z0-9]{8,}")
+
+# How a tool call shows in JSON of any shape.
+_CALL = r"(tool|function)[_-]?(calls?|use)\\*"
+CALL_KEY = re.compile(rf'{_CALL}"\s*:\s*(\[\s*)?\{{|"type\\*"\s*:\s*\\*"\w*{_CALL}"', re.IGNORECASE)
+
+
+@dataclass(slots=True)
+class Result:
+    id: str
+    content: Any
+    is_error: bool
+
+    def __post_init__(self) -> None:
+        content = tool_results.without_parts(self.content)
+        self.content = embedded_json(content) if isinstance(content, str) else content
+
+    @property
+    def ending(self) -> tool_results.Ending:
+        if self.is_error:
+            return tool_results.ending_of_error(self.content)
+        return tool_results.ending_of(tool_results.parsed(self.content))
+
+
+@dataclass(slots=True)
+class Call:
+    id: str
+    tool: Any
+    args: Any
+    result: Result | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.args, str):
+            self.args = embedded_json(self.args) if self.args.strip() else {}
+
+    @property
+    def has_random_id(self) -> bool:
+        """As `call_Zq81kLm0` is. Some providers count instead, as in `call_0` or `pay:1`."""
+        words = _LONG_WORD.findall(self.id.replace(str(self.tool), " "))
+        return any(map(_is_random, words))
+
+
+class Said(NamedTuple):
+    """The start of a message, and its words. Those beside a tool call are left out."""
+
+    text: str
+    role: Any
+    ts: str = ""  # The message's own time, which it keeps in every request that repeats it.
+
+    @property
+    def is_system(self) -> bool:
+        return self.role in ("system", "developer")
+
+
+Step = Said | Call | Result
+
+
+def is_message(data: object) -> bool:
+    if not isinstance(data, dict):
+        return False
+    message = plain(data)
+    has_content = not message.keys().isdisjoint(_CONTENTS)
+    is_result = "tool_call_id" in message and "content" in message
+    return ("role" in message and has_content) or is_result or is_responses_item(data)
+
+
+def has_messages(data: object) -> bool:
+    return isinstance(data, list) and any(map(is_message, data))
+
+
+def is_response(message: Message) -> bool:
+    """Anthropic's is one message."""
+    return message.get("type") == "message" and "role" in message and "model" in message
+
+
+def is_responses_item(data: Message) -> bool:
+    return data.get("type") in (*_ANSWERED_CALLS, *_HOSTED_CALLS, *_OUTPUTS, *_OTHER_ITEMS)
+
+
+def plain(message: Message) -> Message:
+    """A message of LangChain's as OpenAI's chat has it. Any other is left as it is."""
+    if "role" in message:
+        return message
+    if "lc" in message and isinstance(inner := message.get("kwargs"), dict):
+        message = {"type": "ai"} | inner
+    if (kind := message.get("type")) not in _LANGCHAIN_TYPES:
+        return message
+    if isinstance(inner := message.get("data"), dict):
+        message = inner
+    if not message.get("tool_calls") and isinstance(raw := message.get("additional_kwargs"), dict):
+        message = message | {name: raw.get(name) for name in ("tool_calls", "function_call")}
+    return message | {"role": kind}
+
+
+def steps(message: Message) -> Iterator[Step]:
+    """The words, calls and results in a message, in order. Raises Unreadable."""
+    _refuse_unknown_calls(message)
+    found = list(_calls_and_results(message))
+    if "role" in message:
+        said = Said("" if found else _words(message), message["role"])
+        ts = next((message[name] for name in _TIMES if message.get(name)), "")
+        yield said if said.is_system else said._replace(ts=str(ts))  # A prompt is written anew.
+    yield from (s for s in found if isinstance(s, Call) or s.content != _NO_RESULT_YET)
+
+
+def _words(message: Message) -> str:
+    if isinstance(content := message.get("content"), str):
+        return content.strip()
+    parts = (block.get("text") for block in _blocks(message, "content"))
+    return "".join(part for part in parts if isinstance(part, str)).strip()
+
+
+def _calls_and_results(message: Message) -> Iterator[Call | Result]:
+    listed = list(_openai_chat(message))
+    yield from listed
+    yield from _openai_responses(message)
+    # LangChain lists a call of Anthropic's in `tool_calls`, and keeps its block too.
+    ids = {step.id for step in listed if isinstance(step, Call) and step.id}
+    yield from (s for s in _anthropic(message) if isinstance(s, Result) or s.id not in ids)
+
+
+def objects(value: object, name: str) -> list[Message]:
+    if not isinstance(value, list) or not all(isinstance(each, dict) for each in value):
+        raise Unreadable(f"{name}: should be a list of objects")
+    return value
+
+
+def _openai_chat(message: Message) -> Iterator[Call | Result]:
+    calls = message.get("tool_calls") or message.get("toolCalls") or []
+    if not calls and (legacy := message.get("function_call")):
+        calls = [{"function": legacy}]
+    for call in objects(calls, "tool_calls"):
+        function = call.get("function") or call.get("custom") or call
+        if not isinstance(function, dict):
+            raise Unreadable("tool_calls: function should be an object")
+        args = _first(function, "arguments", "input", "args")
+        yield Call(_id(call, "id", "toolCallId"), _first(function, "name", "toolName"), args)
+    answered = _id(message, "tool_call_id", "toolCallId")
+    if message.get("role") in ("tool", "function") or (answered and not calls):
+        yield Result(answered, message.get("content"), _is_flagged(message))
+
+
+def _openai_responses(item: Message) -> Iterator[Call | Result]:
+    kind = item.get("type")
+    if kind in _OUTPUTS:
+        yield Result(_id(item, "call_id", "id"), item.get("output"), _is_flagged(item))
+    elif kind in _ANSWERED_CALLS or kind in _HOSTED_CALLS:
+        # A function with no name is rejected. A built-in tool has none, and goes by its type.
+        is_named = kind in ("function_call", "custom_tool_call", "mcp_call")
+        tool = item.get("name") if is_named else str(kind).removesuffix("_call")
+        args = _first(item, "arguments", "input", "action", "operation", "code", "queries")
+        result = _own_outcome(item) if kind in _HOSTED_CALLS else None
+        yield Call(_id(item, "call_id", "id"), tool, args, result)
+
+
+def _own_outcome(item: Message) -> Result | None:
+    content = _first(item, "error", "output", "outputs", "results", "result")
+    failed = _is_flagged(item) or bool(item.get("error"))
+    has_ended = failed or content is not None or item.get("status") == "completed"
+    return Result("", content, failed) if has_ended else None
+
+
+def _anthropic(message: Message) -> Iterator[Call | Result]:
+    for block in _blocks(message, "content"):
+        if block.get("type") in _TOOL_USES:
+            yield Call(_id(block, "id"), block.get("name"), block.get("input"))
+        elif str(block.get("type")).endswith("tool_result"):
+            content = block.get("content")
+            kind = str(content.get("type")) if isinstance(content, dict) else ""
+            failed = _is_flagged(block) or kind.endswith("tool_result_error")
+            yield Result(_id(block, "tool_use_id"), content, failed)
+
+
+def _refuse_unknown_calls(message: Message) -> None:
+    """If these were passed over, the conversation would seem to have made no calls."""
+    kind = str(message.get("type"))
+    names = (
+        [kind] if kind.endswith(("_call", "tool_use")) and not is_responses_item(message) else []
+    )
+    names += [name for name in _FOREIGN_LISTS if message.get(name)]
+    for part in (*_blocks(message, "content"), *_blocks(message, "parts")):
+        spellings = (*_FOREIGN_CALLS, "function_call")
+        names += [name for name in spellings if name in part or name == part.get("type")]
+    if names:
+        raise Unreadable(f"messages: {quoted(names[0])} is a tool call in no format that is read")
+
+
+def _blocks(message: Message, name: str) -> list[Message]:
+    blocks = message.get(name)
+    return [b for b in (blocks if isinstance(blocks, list) else [blocks]) if isinstance(b, dict)]
+
+
+def _is_random(word: str) -> bool:
+    """It has many different characters, and is no name with a count, as `toolCall12` is."""
+    return len(set(word)) >= 6 and not re.fullmatch(r"([A-Z]?[a-z]{3,}+)++\d{0,6}", word)
+
+
+def _is_flagged(result: Message) -> bool:
+    is_error = result.get("is_error") is True or result.get("isError") is True
+    return is_error or result.get("status") in ("error", "failed")
+
+
+def _id(data: Message, *names: str) -> str:
+    return str(_first(data, *names) or "")
+
+
+def _first(data: Message, *names: str) -> Any:
+    return next((data[name] for name in names if data.get(name) is not None), None)

@@ -1,0 +1,113 @@
+"""A conversation's tool calls as numbered actions, in any of the dialects."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from amends.domain import bounds
+from amends.domain.errors import Unreadable
+from amends.domain.values import exact_json, json_size
+from amends.formats.conversations import dialects, transcripts
+from amends.formats.conversations.dialects import Message, Result, has_messages, is_response
+from amends.formats.conversations.request_logs import Repeats
+from amends.formats.items import Item, shared_fields
+
+_Fields = dict[str, Any]
+
+
+def is_conversation(data: object) -> bool:
+    """A request, a response, or a bare list of messages."""
+    if not isinstance(data, dict):
+        return has_messages(data)
+    if "messages" in data or has_messages(data.get("input")) or has_messages(data.get("output")):
+        return True
+    return "model" in data and ("choices" in data or isinstance(data.get("input"), str))
+
+
+def tool_calls(
+    item: Item, wrapper: _Fields, repeats: Repeats, is_whole: bool = False
+) -> Iterator[Item]:
+    """Yield an action for each new tool call of a conversation, or one problem for all of it."""
+    record = item.data if isinstance(item.data, dict) else {"messages": item.data}
+    try:
+        transcript = transcripts.read(record, wrapper)
+    except Unreadable as error:
+        yield Item(item.place, item.text, item.data, str(error))
+    else:
+        yield from repeats.actions(transcript, item.place, is_whole)
+
+
+class LooseMessages:
+    """Gathers messages that stand alone in a file. Each tenant's call is one conversation.
+
+    Together they are one record. A run of Anthropic's responses that name no call is the
+    exception: each has its own id, and is one by itself.
+    """
+
+    def __init__(self, repeats: Repeats) -> None:
+        self._repeats = repeats
+        self._groups: dict[tuple[str, str], _Group] = {}
+        self._latest: tuple[str, str] | None = None
+        self._chars = self._values = 0
+
+    def add(self, item: Item, wrapper: _Fields) -> Iterator[Item]:
+        shared = wrapper | _ids(item.data)
+        key = str(shared.get("tenant_id", "default")), str(shared.get("call_id", ""))
+        if key not in self._groups and self._latest and _is_result(item.data):
+            key = self._latest  # A result is about a call, and so never begins a conversation.
+        self._latest = key
+        if (group := self._groups.get(key)) and group.is_one_response and is_response(item.data):
+            self._count(self._groups.pop(key).items[0], -1)
+            yield from group.tool_calls(self._repeats)
+        self._count(item, 1)
+        if self._is_too_large():
+            self._groups.clear()
+        else:
+            group = self._groups.setdefault(key, _Group(shared, []))
+            group.items.append(Item(item.place, data=item.data))
+
+    def finish(self) -> Iterator[Item]:
+        if self._is_too_large():
+            problem = (
+                f"messages: those that stand alone may have {bounds.RECORD_CHARS:,} characters and "
+                f'{bounds.RECORD_VALUES:,} values. Write one a line, as {{"id", "messages"}}'
+            )
+            yield Item("messages", "", problem=problem)
+        for group in self._groups.values():
+            yield from group.tool_calls(self._repeats)
+
+    def _count(self, item: Item, sign: int) -> None:
+        text = exact_json.as_text(item.data)
+        self._chars += sign * len(text)
+        self._values += sign * json_size.most_values(text)
+
+    def _is_too_large(self) -> bool:
+        return self._chars > bounds.RECORD_CHARS or self._values > bounds.RECORD_VALUES
+
+
+class _Group(NamedTuple):
+    shared: _Fields
+    items: list[Item]
+
+    @property
+    def is_one_response(self) -> bool:
+        is_alone = len(self.items) == 1 and "call_id" not in self.shared
+        return is_alone and is_response(self.items[0].data)
+
+    def tool_calls(self, repeats: Repeats) -> Iterator[Item]:
+        if self.is_one_response:
+            return tool_calls(self.items[0], self.shared, repeats, is_whole=True)
+        conversation = self.shared | {"messages": [item.data for item in self.items]}
+        return tool_calls(Item("messages", data=conversation), {}, repeats, is_whole=True)
+
+
+def _ids(message: Message) -> _Fields:
+    if dialects.is_responses_item(message):  # Its `call_id` is the tool call's.
+        message = message | {"call_id": None}
+    return {k: v for k, v in shared_fields(message).items() if k in ("tenant_id", "call_id")}
+
+
+def _is_result(message: Message) -> bool:
+    with suppress(Unreadable):  # It is said when the conversation is read.
+        return any(isinstance(step, Result) for step in dialects.steps(dialects.plain(message)))
+    return False

@@ -1,0 +1,1 @@
+"""Reads ledger rows from CSV."""

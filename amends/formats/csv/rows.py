@@ -1,0 +1,145 @@
+"""Ledger rows as CSV, with commas, semicolons or tabs."""
+
+import csv
+import re
+from collections import deque
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from amends.domain import bounds
+from amends.domain.catalog.model import Catalog
+from amends.domain.errors import Unreadable
+from amends.domain.privacy.secret_names import REDACTED
+from amends.domain.values import json_size
+from amends.formats.csv.columns import Columns, field_name
+from amends.formats.items import ID_NAMES, Item, NotReadable
+from amends.formats.text import Source
+
+_LINES_ABOVE_HEADER = 20
+_SEPARATOR_LINE = re.compile(r'"?sep=(.)"?$', re.IGNORECASE | re.MULTILINE)
+_RULE = re.compile(r"[\s|:+]*+-[-\s|:+]*+")  # Under the header, in Markdown and from psql.
+_TOO_LARGE = (
+    f"the row has more than {bounds.RECORD_CHARS:,} characters or {bounds.RECORD_VALUES:,} values"
+)
+
+csv.field_size_limit(bounds.RECORD_CHARS)
+
+
+class Header(NamedTuple):
+    line: int
+    delimiter: str
+    names: list[str]
+
+
+def find_header(head: str) -> Header | None:
+    named = _SEPARATOR_LINE.match(head)  # Excel's way to say which it is.
+    for number, line in enumerate(head.split("\n")[:_LINES_ABOVE_HEADER], 1):
+        if '":' in line:  # A line of JSON may have `action_id` between commas too.
+            continue
+        for delimiter in named[1] if named else ",;\t|":
+            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            if ID_NAMES.intersection(names := list(map(field_name, cells))):
+                return Header(number, delimiter, names)
+    return None
+
+
+def csv_rows(
+    source: Source, header: Header, catalog: Catalog, default_tool: str | None
+) -> Iterator[Item]:
+    """Raises NotReadable, before it returns, for a header that cannot be used."""
+    columns = Columns(header.names, header.delimiter, catalog, default_tool)
+    return _items(_rows(source, header), columns)
+
+
+class _Row(NamedTuple):
+    place: str
+    text: str
+    cells: list[str]
+    problem: str | None = None
+
+
+def _rows(source: Source, header: Header) -> Iterator[_Row]:
+    lines, delimiter = source.lines(), header.delimiter
+    blank = re.compile(rf"[\s\ufeff{re.escape(delimiter)}]+")
+    for _ in range(header.line):
+        next(lines)
+    again: deque[str] = deque()
+    record: list[str] = []
+
+    def feed() -> Iterator[str]:
+        chars = values = 0
+        while True:
+            if not record:
+                chars = values = 0
+            elif again:  # Or else a line could be read again once for each line before it.
+                raise csv.Error("it is not closed")
+            if not (line := again.popleft() if again else next(lines, "")):
+                return
+            record.append(line)
+            chars += len(line)
+            values += 1 + json_size.most_values(line)
+            if delimiter != ",":  # Commas are counted already.
+                values += line.count(delimiter)
+            if chars > bounds.RECORD_CHARS or values > bounds.RECORD_VALUES:
+                raise csv.Error(_TOO_LARGE)
+            # Files that were joined end to end have a BOM in the middle.
+            yield line.removeprefix("\ufeff") if len(record) == 1 else line
+
+    number = header.line + 1
+    while True:
+        try:
+            for cells in csv.reader(
+                feed(), delimiter=delimiter, skipinitialspace=True, strict=True
+            ):
+                if any(map(str.strip, cells)):
+                    yield _Row(f"line {number}", "".join(record), cells)
+                elif not again:
+                    number += source.skip_lines(blank)
+                number += len(record)
+                record.clear()
+        except csv.Error as error:
+            # A quote that is not closed has taken the next rows with it. They are read again.
+            problem = f"not CSV: a stray quote ({error})"
+            if len(record) == 1 and str(error) == _TOO_LARGE:
+                problem = _TOO_LARGE
+            text = record[0][: bounds.EVENT_BYTES]
+            yield _Row(f"line {number}", text, text.split(delimiter), problem)
+            again.extendleft(reversed(record[1:]))
+            number += 1
+            record.clear()
+        else:
+            return
+
+
+def _items(rows: Iterator[_Row], columns: Columns) -> Iterator[Item]:
+    is_adrift = False  # After a broken row, a line may be the middle of one of its cells.
+    for place, text, cells, broken in rows:
+        if not broken:
+            if columns.delimiter == "|" and _RULE.fullmatch(text):
+                continue
+            try:
+                if joined := columns.after(cells):
+                    columns = joined
+                    continue
+            except NotReadable as error:
+                yield Item(place, "", problem=f"the rest of the file cannot be read: {error}")
+                return
+        if problem := broken or _misfit(cells, len(columns.names)):
+            is_withheld = columns.must_withhold(cells, is_adrift)
+            yield Item(place, REDACTED if is_withheld else text, problem=problem)
+        else:
+            yield _item(place, text, cells, columns)
+        is_adrift = bool(problem)
+
+
+def _misfit(cells: list[str], count: int) -> str | None:
+    if len(cells) < count or any(map(str.strip, cells[count:])):
+        return f"the row has {len(cells)} cells, and the header has {count}"
+    return None
+
+
+def _item(place: str, text: str, cells: list[str], columns: Columns) -> Item:
+    try:
+        return Item(place, data=columns.read(cells))
+    except Unreadable as error:
+        return Item(place, REDACTED if columns.must_withhold(cells) else text, problem=str(error))

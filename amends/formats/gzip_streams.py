@@ -1,0 +1,83 @@
+"""Unpacks gzip, and stops at a bomb.
+
+A real export can be packed as tightly as a bomb is, so the ratio alone proves nothing. What marks
+a bomb is that next to nothing in it is an event.
+"""
+
+import errno
+import io
+import zlib
+from dataclasses import dataclass
+from typing import Any
+
+from amends.domain import bounds
+
+DAMAGE = (OSError, EOFError, zlib.error)
+_GZIP = 16 + zlib.MAX_WBITS
+
+
+@dataclass
+class Tally:
+    """What has come of one file so far. Whoever takes its items counts the last three."""
+
+    packed: int = 0
+    unpacked: int = 0
+    records: int = 0  # At most: each line end and brace is counted.
+    accepted: int = 0
+    accepted_bytes: int = 0
+    rejected: int = 0
+
+    def is_bomb(self) -> bool:
+        return self.unpacked > bounds.GZIP_RATIO * self.packed and (
+            self.unpacked > bounds.GZIP_SPARE_BYTES + 10 * self.accepted_bytes
+            or self.records > bounds.GZIP_SPARE_RECORDS + self.accepted_bytes
+            or self.rejected > bounds.GZIP_SPARE_REJECTS + self.accepted
+        )
+
+
+class Unpacked(io.RawIOBase):
+    """Raises OSError once the tally is a bomb's.
+
+    It uses zlib, since `gzip` reads ahead and does not tell how much of that it has unpacked.
+    """
+
+    def __init__(self, file: io.BufferedReader, tally: Tally) -> None:
+        self._file, self._tally = file, tally
+        self._member = zlib.decompressobj(_GZIP)
+        self._input = b""
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if self._tally.is_bomb():
+            raise OSError(
+                errno.EFBIG,
+                f"it unpacks to over {bounds.GZIP_RATIO} times its size and holds few events or "
+                "none, as a gzip bomb does. To load it all the same, unpack it first",
+            )
+        data = self._unpack(len(buffer))
+        buffer[: len(data)] = data
+        self._tally.unpacked += len(data)
+        self._tally.records += sum(map(data.count, (b"\n", b"\r", b"{")))
+        return len(data)
+
+    def _unpack(self, most: int) -> bytes:
+        while True:
+            given = self._input or self._file.read1(bounds.PIECE_CHARS)
+            if self._member.eof:  # Another may follow, or zeros that pad the file.
+                if not given:
+                    return b""
+                if not (given := given.lstrip(b"\0")):
+                    self._input = b""
+                    continue
+                self._member = zlib.decompressobj(_GZIP)
+            data = self._member.decompress(given, most)
+            self._input = (
+                self._member.unused_data if self._member.eof else self._member.unconsumed_tail
+            )
+            self._tally.packed += len(given) - len(self._input)
+            if data:
+                return data
+            if not given and not self._member.eof:
+                raise EOFError("the archive was cut short")

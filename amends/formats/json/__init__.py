@@ -1,0 +1,1 @@
+"""Reads JSON and JSON Lines one record at a time."""

@@ -1,0 +1,88 @@
+"""Moves through JSON text that comes in pieces, and holds no more of it than one value."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from amends.domain import bounds
+from amends.domain.values import exact_json, json_size
+from amends.domain.values.json_size import Gauge
+
+# Files that were joined end to end have a BOM in the middle.
+_NOT_A_SEPARATOR = re.compile(r"[^,\s\ufeff]")
+
+
+class Cursor:
+    def __init__(self, pieces: Iterator[str]) -> None:
+        self._pieces = pieces
+        self._put_back: list[str] = []  # The last is read first.
+        self._text, self._at = "", 0
+        self.commas = 0  # That `peek` has passed over.
+
+    def peek(self) -> str:
+        """Move to the next character that is no comma or space, and return it. Empty at the end."""
+        while not (found := _NOT_A_SEPARATOR.search(self._text, self._at)):
+            self.commas += self._text.count(",", self._at)
+            if not self._next_piece():
+                return ""
+        self.commas += self._text.count(",", self._at, found.start())
+        self._at = found.start()
+        return found[0]
+
+    def step(self) -> None:
+        self._at += 1
+
+    def take_parsed(self) -> tuple[str, dict[str, Any]] | None:
+        """The fast way, for a sound object that ends in this piece, which bounds its memory."""
+        try:
+            data, end = exact_json.scan(self._text, self._at)
+        except (ValueError, RecursionError):
+            return None
+        text = self._text[self._at : end]
+        if type(data) is not dict or json_size.excess(text):
+            return None
+        self._at = end
+        return text, data
+
+    def take(self, gauge: Gauge) -> str:
+        """The value's text. Of one that is too long, a little more than the limit."""
+        taken = []
+        for piece in self._along(gauge):
+            taken.append(piece)
+            if gauge.length > bounds.RECORD_CHARS:
+                break
+        return "".join(taken)
+
+    def take_lines(self, gauge: Gauge, count: int) -> str:
+        """The value's first lines, or all of it if it has no more."""
+        taken = []
+        while count and gauge.length <= bounds.RECORD_CHARS and self._has_more(gauge):
+            line = self._text[self._at : self._text.find("\n", self._at) + 1 or None]
+            taken.append(line[: gauge.follow(line)])
+            self._at += len(taken[-1])
+            count -= line.endswith("\n")
+        return "".join(taken)
+
+    def drop(self, gauge: Gauge) -> None:
+        """Pass over what is left of the value."""
+        for _ in self._along(gauge):
+            pass
+
+    def put_back(self, text: str) -> None:
+        size = bounds.PIECE_CHARS
+        self._put_back += filter(None, [self._text[self._at :]])
+        self._put_back += (text[at : at + size] for at in reversed(range(0, len(text), size)))
+        self._text, self._at = "", 0
+
+    def _along(self, gauge: Gauge) -> Iterator[str]:
+        while self._has_more(gauge):
+            start, self._at = self._at, gauge.follow(self._text, self._at)
+            yield self._text[start : self._at]
+
+    def _has_more(self, gauge: Gauge) -> bool:
+        return not gauge.closed and (self._at < len(self._text) or self._next_piece())
+
+    def _next_piece(self) -> bool:
+        self._text = self._put_back.pop() if self._put_back else next(self._pieces, "")
+        self._at = 0
+        return bool(self._text)

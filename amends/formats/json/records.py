@@ -1,0 +1,211 @@
+"""JSON Lines, JSON arrays and pretty-printed objects, one record at a time."""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from itertools import count
+from typing import Any
+
+from amends.domain import bounds
+from amends.domain.errors import Misuse, Unreadable
+from amends.domain.events.parser import parse
+from amends.domain.events.truncation import without_deep_members
+from amends.domain.values import json_size
+from amends.domain.values.json_size import Gauge
+from amends.formats.items import Item, shared_fields
+from amends.formats.json.cursor import Cursor
+from amends.formats.json.layouts import is_document
+from amends.formats.text import Source
+
+# Whether an object may be cut up along one of its lists. It is given the names of the lists that
+# lead there, and the object's members that come before the list.
+CanSplit = Callable[[tuple[str, ...], dict[str, Any]], bool]
+
+_BLANK = re.compile(r"[\s\ufeff]+")
+_NEXT_ITEM = re.compile(r"\n[ \t]*+(?=\{|\]\s*+\Z)")
+_OPENING_LINE = re.compile(r"[{[][ \t\r]*+\n")
+_BETWEEN_OBJECTS = re.compile(r"\}[\s,]*+\{")
+_LINES_TO_TELL = 3  # A line that stops after a colon takes the next as its value.
+_LIST_OF_OBJECTS = re.compile(r"\[\s*\{")
+_TOO_LONG = f"the record is longer than {bounds.RECORD_CHARS:,} characters"
+
+
+def json_records(source: Source, can_split: CanSplit | None = None) -> Iterator[Item]:
+    """Yield each line, each item of an array, or the one object. No text makes it raise.
+
+    A record that cannot be read whole, and that `can_split`, comes as one copy for each item of
+    its list, with that item alone in the list.
+    """
+    reader = _Reader(can_split)
+    if is_document(source.head):
+        return reader.document(Cursor(source.pieces()))
+    return reader.lines(source)
+
+
+def counted_records(source: Source) -> Iterator[Item]:
+    """For a sender who is answered by index. Raises Misuse where items cannot be told apart."""
+    if not is_document(source.head):
+        yield from json_lines(source)
+        return
+    cursor = Cursor(source.pieces())
+    if is_array := cursor.peek() == "[":
+        cursor.step()
+    for index in count():
+        cursor.commas = 0
+        if (mark := cursor.peek()) in ("]", ""):
+            break
+        if is_array and cursor.commas != min(index, 1):
+            raise _broken_at(index, "one comma should stand between two items")
+        yield _counted(cursor, index)
+    if is_array and not mark:
+        raise _broken_at(index, "the array is not closed")
+    if is_array:
+        cursor.step()
+    if cursor.peek():
+        raise _broken_at(index, "the text goes on past its end")
+
+
+def _counted(cursor: Cursor, index: int) -> Item:
+    place = f"item {index + 1}"
+    if parsed := cursor.take_parsed():
+        return Item(place, *parsed)
+    item = _item(place, text := cursor.take(gauge := Gauge()))
+    if item.problem and not gauge.closed:
+        raise _broken_at(index, "a quote or a bracket is not closed")
+    # Two stray quotes make one item of all that is between them.
+    if (item.problem or "").startswith("not JSON") and (
+        not text.startswith("{") or _BETWEEN_OBJECTS.search(text)
+    ):
+        raise _broken_at(index, "it is not JSON, and its end cannot be told")
+    return item
+
+
+def _broken_at(index: int, cause: str) -> Misuse:
+    return Misuse(
+        f"The body is broken at index {index}: {cause}. Nothing was stored. "
+        "Send valid JSON, or JSON Lines, where a broken line costs no other."
+    )
+
+
+def json_lines(source: Source) -> Iterator[Item]:
+    """For text that is known to be lines, however broken its first ones are."""
+    return _Reader(None).lines(source)
+
+
+@dataclass(frozen=True)
+class _Reader:
+    can_split: CanSplit | None
+    path: tuple[str, ...] = ()
+
+    def lines(self, source: Source) -> Iterator[Item]:
+        number = 0
+        for line in source.lines():
+            number += 1
+            # Files that were joined end to end have a BOM in the middle.
+            text = line if len(line) > bounds.RECORD_CHARS else line.removeprefix("\ufeff").strip()
+            if not text:
+                number += source.skip_lines(_BLANK)
+                continue
+            item = _item(f"line {number}", text)
+            if item.problem and (found := self._list_in(text)):
+                cursor = Cursor(source.rest_of_line())
+                yield from self._split(cursor, item.place, text, *found)
+                if cursor.peek():
+                    yield Item(item.place, "", problem="not JSON: the line goes on past its end")
+            else:
+                yield item
+
+    def document(self, cursor: Cursor) -> Iterator[Item]:
+        places = (f"item {number}" for number in count(1))
+        while mark := cursor.peek():
+            if mark == "[":
+                yield from self._array(cursor, places)
+            else:
+                yield from self._record(cursor, next(places))
+
+    def _array(self, cursor: Cursor, places: Iterator[str]) -> Iterator[Item]:
+        cursor.step()
+        while (mark := cursor.peek()) not in ("]", ""):
+            if parsed := cursor.take_parsed():
+                yield Item(next(places), *parsed)
+            else:
+                yield from self._record(cursor, next(places))
+        if mark:
+            cursor.step()
+        elif not self.path:
+            yield Item("end", "", problem="the array is not closed, so the file was cut short")
+
+    def _record(self, cursor: Cursor, place: str) -> Iterator[Item]:
+        text = cursor.take_lines(gauge := Gauge(), _LINES_TO_TELL)
+        if end := _end_of_broken_line(text):
+            cursor.put_back(text[end:])
+            yield _item(place, text[:end].rstrip())
+            return
+        if gauge.length <= bounds.RECORD_CHARS:
+            text += cursor.take(gauge)
+        item = _item(place, text)
+        if item.problem and (found := self._list_in(text)):
+            yield from self._split(cursor, place, text, *found)
+            return
+        cursor.drop(gauge)
+        if item.problem and not gauge.closed:
+            item.problem += ". It is not closed, so it runs to the end"
+        yield item
+
+    def _list_in(self, text: str) -> tuple[str, int, dict[str, Any]] | None:
+        """The name and start of a list to split along, and the members before it."""
+        if not self.can_split:
+            return None
+        for name, start, _ in json_size.containers_in(text[: bounds.PIECE_CHARS]):
+            if _LIST_OF_OBJECTS.match(text, start):
+                before = _item("", text[:start] + "[]}").data
+                if before and self.can_split((*self.path, name), before):
+                    return name, start, before
+        return None
+
+    def _split(
+        self, cursor: Cursor, place: str, text: str, name: str, start: int, before: dict[str, Any]
+    ) -> Iterator[Item]:
+        cursor.put_back(text[start:])
+        cursor.peek()
+        places = (f"{place}, {name} {number}" for number in count(1))
+        for item in replace(self, path=(*self.path, name))._array(cursor, places):
+            if not item.problem:
+                item.data = before | {name: [item.data]}
+            yield item
+
+        after = cursor.take(gauge := Gauge(depth=1))
+        cursor.drop(gauge)
+        rest = "{" + after.lstrip().removeprefix(",")
+        if not gauge.closed:
+            yield Item(place, "", problem=f"{name}: is not closed, so the file was cut short")
+        elif other := self._list_in(rest):
+            yield Item(place, "", problem=f"{other[0]}: was not read, since {name} came first")
+        elif late := shared_fields(_item(place, rest).data or {}):
+            problem = f"{', '.join(late)}: was not applied, since {name} came first"
+            yield Item(place, "", problem=problem)
+
+
+def _end_of_broken_line(text: str) -> int | None:
+    """Where the next item starts, if the text starts with a broken item on a line of its own."""
+    following = _NEXT_ITEM.search(text)
+    if not following or _OPENING_LINE.search(text, 0, following.end()) or json_size.excess(text):
+        return None
+    try:
+        json.loads(text, parse_int=str)
+    except json.JSONDecodeError as error:
+        # An error at the very end means only that the item has more lines.
+        return following.end() if error.pos < len(text.rstrip()) else None
+    except RecursionError:
+        pass
+    return None
+
+
+def _item(place: str, text: str) -> Item:
+    if len(text) > bounds.RECORD_CHARS:
+        return Item(place, text[: bounds.EVENT_BYTES], problem=_TOO_LONG)
+    try:
+        return Item(place, text, parse(without_deep_members(text)))
+    except Unreadable as error:
+        return Item(place, text[: bounds.EVENT_BYTES], problem=str(error))

@@ -1,0 +1,1 @@
+"""Reads tool calls from OpenTelemetry spans."""

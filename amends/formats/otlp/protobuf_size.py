@@ -1,0 +1,57 @@
+"""Counts the values in protobuf bytes without parsing them. Two bytes can parse into a hundred."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from google.protobuf.descriptor import Descriptor
+
+from amends.domain import bounds
+
+_VARINT, _LENGTH = 0, 2
+_FIXED_BYTES = {1: 8, 5: 4}
+
+
+def holds_too_many(data: memoryview, kind: Descriptor) -> bool:
+    """It stops where the bytes are broken, as the parser will."""
+    if len(data) <= 2 * bounds.OTLP_BODY_VALUES:
+        return False
+    count, inside = 0, [(_fields(data), kind)]
+    with suppress(IndexError):
+        while 0 < len(inside) <= 2 * bounds.NESTING and count <= bounds.OTLP_BODY_VALUES:
+            fields, kind = inside[-1]
+            if not (found := next(fields, None)):
+                inside.pop()
+                continue
+            count += 1
+            field = kind.fields_by_number.get(found[0])
+            if found[1] and field and field.message_type:
+                inside.append((_fields(found[1]), field.message_type))
+    return count > bounds.OTLP_BODY_VALUES
+
+
+def _fields(data: memoryview) -> Iterator[tuple[int, memoryview | None]]:
+    """Each field's number, with its bytes if it has a length."""
+    at = 0
+    while at < len(data):
+        tag, at = _varint(data, at)
+        if (wire_type := tag & 7) == _LENGTH:
+            length, at = _varint(data, at)
+            yield tag >> 3, data[at : at + length]
+            at += length
+        else:
+            at = (
+                _varint(data, at)[1]
+                if wire_type == _VARINT
+                else at + _FIXED_BYTES.get(wire_type, 0)
+            )
+            yield tag >> 3, None
+
+
+def _varint(data: memoryview, at: int) -> tuple[int, int]:
+    value = 0
+    for shift in range(0, 70, 7):
+        value |= (data[at] & 0x7F) << shift
+        at += 1
+        if data[at - 1] < 0x80:
+            break
+    return value, at

@@ -1,0 +1,217 @@
+"""The tool spans of OpenTelemetry's GenAI conventions, as actions."""
+
+from collections import OrderedDict, deque
+from collections.abc import Iterator, Mapping
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from amends.domain import bounds
+from amends.domain.catalog.model import Catalog
+from amends.domain.errors import Unreadable
+from amends.domain.events import tool_results
+from amends.domain.values import exact_json
+from amends.formats.items import Item
+from amends.formats.otlp import span_fields
+from amends.formats.otlp.span_fields import Attributes, Context, Resource
+from amends.formats.otlp.values import attributes, field, hex_id, repeated, scalar
+
+# The lists that lead to the spans, under their present names and their older ones.
+_RESOURCES = ("resourceSpans", "resource_spans", "batches")
+_SCOPES = (
+    "scopeSpans",
+    "scope_spans",
+    "instrumentationLibrarySpans",
+    "instrumentation_library_spans",
+)
+
+
+class Node(NamedTuple):
+    """What any span means to its descendants. A span's key is its trace's id and its own."""
+
+    trace: str
+    parent: str | None
+    context: Context
+    call: int | None = None  # A hash of the tenant, the tool and the model's id for the call.
+
+
+@dataclass(slots=True)
+class ToolSpan:
+    place: str
+    key: str
+    node: Node
+    resource: Resource
+    given: dict[str, Any]
+    own: dict[str, Any] | None = None  # From `amends.*`, which beats the resource's.
+    problem: str | None = None
+    outer: "ToolSpan | None" = None  # The next ancestor that is the same call.
+    number: int = 0
+    size: int = 0
+
+    def fields(self) -> dict[str, Any]:
+        # Redaction works in place, and each tool has its own.
+        return self.given | deepcopy(self.resource.fields) | (self.own or {})
+
+
+class Report(NamedTuple):
+    span: ToolSpan
+    inherited: dict[str, str]
+    fields: dict[str, Any]
+    is_complete: bool  # Whether its ancestors are known up to the root.
+
+    def item(self) -> Item:
+        return Item(self.span.place, data=self.inherited | self.fields, problem=self.span.problem)
+
+
+def is_request(data: object) -> bool:
+    return isinstance(data, dict) and any(isinstance(data.get(name), list) for name in _RESOURCES)
+
+
+def can_split(path: tuple[str, ...], before: dict[str, Any]) -> bool:
+    """A resource may name the tenant, so its spans are not read before it is known."""
+    levels = (_RESOURCES, _SCOPES, ("spans",))
+    leads_to_spans = len(path) <= len(levels) and all(
+        name in names for name, names in zip(path, levels, strict=False)
+    )
+    return leads_to_spans and (path[-1] not in _SCOPES or "resource" in before)
+
+
+class Spans:
+    """Holds tool spans back until their ancestors have come, which end and are exported later."""
+
+    def __init__(
+        self, catalog: Catalog | None = None, earlier: Mapping[str, Node] | None = None
+    ) -> None:
+        self._catalog = catalog or Catalog()
+        self.seen: OrderedDict[str, Node] = OrderedDict()
+        self._earlier = earlier or {}
+        self._waiting: deque[ToolSpan] = deque()
+        self._count = self._size = 0
+        # Two layers may each trace one call. The inner span ends first, so it is the action.
+        self._calls: dict[tuple[str | None, int | None], ToolSpan] = {}
+        self._wrappers: OrderedDict[tuple[str, int | None], None] = OrderedDict()
+        self._resource: tuple[object, Resource] = None, Resource({}, {})
+
+    def add(self, request: dict[str, Any]) -> None:
+        for batch in repeated(request, "resourceSpans", "batches"):
+            # An export that was split has the same resource beside each span.
+            if (given := batch.get("resource")) is not self._resource[0]:
+                self._resource = given, span_fields.read_resource(given)
+            for scope in repeated(batch, "scopeSpans", "instrumentationLibrarySpans"):
+                for span in repeated(scope, "spans"):
+                    self._add_span(span, self._resource[1])
+
+    def wait(self, span: ToolSpan) -> None:
+        self._waiting.append(span)
+        self._size += span.size
+        if (call := span.node.call) is None:
+            return
+        self._calls[span.key, call] = span
+        node: Node | None = span.node
+        for _ in range(bounds.NESTING):
+            if not (node and node.parent and node.call == call):
+                break
+            self._wrappers[node.parent, call] = None
+            span.outer = span.outer or self._calls.get((node.parent, call))
+            node = self._node(node.parent)
+
+    def overdue(self) -> Iterator[Item]:
+        """Give up what has waited longest, so that a file of any size takes bounded memory."""
+        while self._waiting and (
+            self._size > bounds.BATCH_BYTES
+            or self._count - self._waiting[0].number > bounds.SPANS_AROUND
+        ):
+            if report := self._release():
+                yield report.item()
+        for recent in (self.seen, self._wrappers):
+            while len(recent) > 2 * bounds.SPANS_AROUND:
+                recent.popitem(last=False)
+
+    def finish(self) -> Iterator[Item]:
+        return (report.item() for report in self.reports())
+
+    def reports(self) -> Iterator[Report]:
+        while self._waiting:
+            if report := self._release():
+                yield report
+
+    def ancestors(self, node: Node) -> dict[str, Node]:
+        """Those that are known, the nearest first. Parents may form a ring."""
+        found: dict[str, Node] = {}
+        while (key := node.parent) and key not in found and len(found) < bounds.NESTING:
+            if not (parent := self._node(key)):
+                break
+            found[key] = node = parent
+        return found
+
+    def _node(self, key: str) -> Node | None:
+        return self.seen.get(key) or self._earlier.get(key)
+
+    def _add_span(self, span: dict[str, Any], resource: Resource) -> None:
+        self._count += 1
+        given = attributes(span)
+        trace, id_ = hex_id(field(span, "traceId"), 16), hex_id(field(span, "spanId"), 8)
+        parent = hex_id(field(span, "parentSpanId"), 8)
+        key = f"{trace}:{id_}" if trace and id_ else ""
+        node = Node(trace or "", parent and f"{trace}:{parent}", span_fields.context_of(given))
+        if span_fields.is_tool_span(span, given):
+            tool = ToolSpan(f"span {self._count}", key, node, resource, {}, number=self._count)
+            try:
+                _fill(tool, span, given, self._catalog)
+            except Unreadable as error:
+                tool.problem = str(error)
+            tool.size = len(exact_json.as_text([tool.given, tool.own])) + resource.size
+            node = tool.node
+            self.wait(tool)
+        if key:
+            self.seen[key] = node
+
+    def _release(self) -> Report | None:
+        span = self._waiting.popleft()
+        self._size -= span.size
+        call, above = span.node.call, self.ancestors(span.node)
+        self._calls.pop((span.key, call), None)
+        if (span.key, call) in self._wrappers and span.key not in above:
+            return None
+        fields, layer = span.fields(), span
+        for key, node in above.items():
+            if call is None or node.call != call:
+                break
+            if outer := layer.outer or self._calls.get((key, call)):
+                layer.outer = outer
+                statuses = [fields.get("status"), outer.fields().get("status")]
+                layer, fields = outer, outer.fields() | fields
+                if statuses == ["failed", "started"] and "status" not in (span.own or {}):
+                    fields["status"] = "started"  # Only the outer layer has the error's cause.
+        known, top = span.node.context, span.node
+        for top in above.values():
+            known = top.context | known
+        inherited = span_fields.inherited(span.resource.context | known, span.node.trace)
+        return Report(span, inherited, fields, is_complete=not top.parent)
+
+
+def _fill(tool: ToolSpan, span: dict[str, Any], given: Attributes, catalog: Catalog) -> None:
+    """In place, and the tool first, so that the reject of a malformed span can be redacted."""
+    tool.given["tool"] = span_fields.tool_of(span, given)
+    tool.own = span_fields.own_fields(given)
+    named = tool.given | tool.resource.fields | tool.own
+    if not named["tool"]:
+        raise Unreadable("gen_ai.tool.name: is required")
+    span_fields.fill(tool.given, span, given)
+    fields = tool.given | tool.resource.fields | tool.own
+    tool.given["status"] = tool_results.ending_beside_ref(
+        tool.given["status"],
+        catalog.tool(str(fields["tool"])),
+        tool_results.parsed(fields.get("result")),
+        fields.get("external_ref"),
+    )
+    if tool.resource.problem:
+        raise Unreadable(tool.resource.problem)
+    if not tool.key:
+        name, digits = ("spanId", 16) if tool.node.trace else ("traceId", 32)
+        raise Unreadable(f"{name}: should be {digits} hex digits or base64, and not zero")
+    tool.given["action_id"] = tool.key
+    call_id = scalar(given.get("gen_ai.tool.call.id"))
+    if call_id not in (None, "") and "action_id" not in named:
+        call = named.get("tenant_id", "default"), named["tool"], call_id
+        tool.node = tool.node._replace(call=hash(tuple(map(str, call))))

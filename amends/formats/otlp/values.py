@@ -1,0 +1,84 @@
+"""OTLP's values as JSON spells them: fields, ids, attributes and statuses."""
+
+import re
+from base64 import b64decode
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+from amends.domain import bounds
+from amends.domain.errors import Unreadable, quoted
+
+_INTEGER = re.compile(r"-?\d{1,20}", re.ASCII)
+_SCALARS = ("stringValue", "boolValue", "intValue", "doubleValue", "bytesValue")
+_IS_ERROR = {"0": False, "UNSET": False, "1": False, "OK": False, "2": True, "ERROR": True}
+
+
+def field(message: object, name: str) -> Any:
+    """Protobuf's JSON allows both `traceId` and `trace_id`."""
+    if not isinstance(message, dict):
+        return None
+    return message[name] if name in message else message.get(_snake_case(name))
+
+
+def repeated(message: object, *names: str) -> Iterator[dict[str, Any]]:
+    for name in names:
+        if isinstance(found := field(message, name), list):
+            yield from (each for each in found if isinstance(each, dict))
+
+
+def attributes(message: object) -> dict[str, Any]:
+    """By key, with the values still as OTLP wraps them."""
+    return _by_key(repeated(message, "attributes"))
+
+
+def hex_id(value: object, size: int) -> str | None:
+    """OTLP's JSON has ids in hex, and protobuf's own in base64. Their lengths tell them apart."""
+    raw = b""
+    if isinstance(value, str):
+        with suppress(ValueError):
+            is_hex = len(value) == 2 * size
+            raw = bytes.fromhex(value) if is_hex else b64decode(value + "==", altchars=b"-_")
+    return raw.hex() if len(raw) == size and any(raw) else None
+
+
+def plain(value: object, key: str, depth: int = 1) -> Any:
+    """An AnyValue as the JSON that it stands for. Raises Unreadable."""
+    if depth >= bounds.NESTING:
+        raise Unreadable(f"{key}: nested more than {bounds.NESTING} levels deep")
+    if (array := field(value, "arrayValue")) is not None:
+        return [plain(each, key, depth + 1) for each in repeated(array, "values")]
+    if (pairs := field(value, "kvlistValue")) is not None:
+        members = _by_key(repeated(pairs, "values"))
+        return {name: plain(each, key, depth + 1) for name, each in members.items()}
+    if value and (found := scalar(value)) is not None:
+        return found
+    if value:
+        raise Unreadable(f"{key}: should be an AnyValue, such as {{'stringValue': ...}}")
+    return None
+
+
+def scalar(value: object) -> str | int | float | None:
+    for kind in _SCALARS:
+        if isinstance(found := field(value, kind), str | int | float):
+            return int(found) if kind == "intValue" and _INTEGER.fullmatch(str(found)) else found
+    return None
+
+
+def is_error(status: object) -> bool:
+    """Raises Unreadable for a code that OTLP does not have."""
+    code = field(status, "code") if isinstance(status, dict) else status
+    name = str(code or 0).upper() if isinstance(code, str | int | None) else ""
+    if (verdict := _IS_ERROR.get(name.removeprefix("STATUS_CODE_"))) is None:
+        raise Unreadable(f"status.code: {quoted(code)} is not UNSET, OK or ERROR, nor 0, 1 or 2")
+    return verdict
+
+
+def _by_key(pairs: Iterator[dict[str, Any]]) -> dict[str, Any]:
+    return {key: pair.get("value") for pair in pairs if isinstance(key := pair.get("key"), str)}
+
+
+@cache
+def _snake_case(name: str) -> str:
+    return re.sub(r"[A-Z]", lambda capital: f"_{capital[0].lower()}", name)

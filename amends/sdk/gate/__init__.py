@@ -1,0 +1,1 @@
+"""Checks each write against freezes and limits before it runs."""

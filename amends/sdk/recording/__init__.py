@@ -1,0 +1,1 @@
+"""Turns an agent's tool calls into actions. This runs on the agent's own threads."""

@@ -1,0 +1,96 @@
+"""What is done to many actions at once: first the plan, and then the count to confirm."""
+
+from typing import Any
+
+from fastapi import Response
+
+from amends.app.gate import freezes
+from amends.app.review import verdicts
+from amends.app.undo import bulk_undo
+from amends.domain.access.tokens import Right
+from amends.domain.errors import Misuse
+from amends.domain.gate.controls import Match
+from amends.server.console.renderer import url
+from amends.server.console.visits import FILTERS, Pages, Visit, go
+
+pages = Pages()
+
+
+@pages.get("/undo", FILTERS, "action_id", "name", right=Right.ACT)
+async def begin_undo(visit: Visit) -> Response:
+    """A large plan takes a while, so the page comes first and asks for it."""
+    return visit.page("planning.html", title="Undo", source="/undo/plan", query=visit.query)
+
+
+@pages.get("/undo/plan", FILTERS, "action_id", "name", right=Right.ACT)
+async def plan_undo(visit: Visit) -> Response:
+    plan = await visit.call(bulk_undo.undo, **_subjects(visit))
+    return visit.page("plan.html", plan=plan, query=visit.query)
+
+
+@pages.post("/undo", FILTERS, "action_id", "digest")
+async def confirm_undo(visit: Visit) -> Response:
+    done = await visit.call(bulk_undo.undo, **_subjects(visit), **await _confirmed(visit, "name"))
+    if done["incident"]:
+        return go(url("/incident", name=done["incident"]))
+    return go(
+        url(
+            "/action" if "action_id" in visit.query else "/",
+            visit.filters,
+            action_id=visit.query.get("action_id"),
+        )
+    )
+
+
+@pages.get("/verdicts", FILTERS, "verdict", right=Right.ACT)
+async def begin_verdicts(visit: Visit) -> Response:
+    source = "/verdicts/plan"
+    return visit.page("planning.html", title="Settle together", source=source, query=visit.query)
+
+
+@pages.get("/verdicts/plan", FILTERS, "verdict", right=Right.ACT)
+async def plan_verdicts(visit: Visit) -> Response:
+    plan = await visit.call(verdicts.judge, **_waiting(visit), dry_run=True)
+    return visit.page("verdicts.html", plan=plan)
+
+
+@pages.post("/verdicts", FILTERS, "verdict", "digest")
+async def confirm_verdicts(visit: Visit) -> Response:
+    done = await visit.call(verdicts.judge, **_waiting(visit), **await _confirmed(visit, "outcome"))
+    return visit.page("judged.html", done=done)
+
+
+@pages.post("/freeze", FILTERS, "what", "frozen")
+async def set_freeze(visit: Visit) -> Response:
+    said = {"frozen": visit.query.get("frozen"), "note": (await visit.form()).get("note")}
+    what, filters = visit.query.get("what"), visit.filters
+    if what not in ("writes", "executor", "undo"):
+        raise Misuse("what: should be writes, executor or undo.")
+    allowed = () if what == "undo" else Match.model_fields
+    if wrong := [name for name in filters if name not in allowed or len(filters[name]) > 1]:
+        raise Misuse(f"{wrong[0]}: a freeze cannot go by that.")
+    if what == "undo":
+        await visit.call(freezes.freeze_undos, **said)
+    else:
+        match = {name: values[0] for name, values in filters.items()}
+        await visit.call(freezes.freeze, matches=[match], executor=what == "executor", **said)
+    return go()
+
+
+async def _confirmed(visit: Visit, field: str) -> dict[str, Any]:
+    """What a plan's form says. Without its count, a request would be a dry run that looks done."""
+    form = await visit.form()
+    digits = form.get("expect", "").strip().replace(",", "")
+    if not (digits.isascii() and digits.isdecimal() and len(digits) < 10):
+        raise Misuse("expect: type the number of actions, to confirm it.")
+    said = {name: form.get(name) for name in (field, "note")}
+    return {**said, "expect": int(digits), "digest": visit.query.get("digest")}
+
+
+def _subjects(visit: Visit) -> dict[str, Any]:
+    ids = [visit.query["action_id"]] if "action_id" in visit.query else []
+    return {"action_ids": ids, "selection": visit.filters}
+
+
+def _waiting(visit: Visit) -> dict[str, Any]:
+    return {"verdict": visit.query.get("verdict"), "selection": visit.filters}

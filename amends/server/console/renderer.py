@@ -1,0 +1,110 @@
+"""Renders templates. Whatever an agent or a person wrote stays text."""
+
+import re
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from functools import cache
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlencode
+
+from fastapi import Request
+from fastapi.responses import HTMLResponse
+
+from amends.app.queries import selection_params
+from amends.domain.access.tokens import Right
+from amends.domain.undo.decisions import CLOSED, PENDING, QUEUED
+from amends.text import phrases
+from amends.text.escapes import plain
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
+
+_LINK = re.compile(r"https?://[^\s/\\]\S*", re.IGNORECASE)
+_LONGEST_VALUE = 2000
+
+
+def render(
+    request: Request,
+    template: str,
+    status: int = 200,
+    headers: Mapping[str, str] | None = None,
+    /,
+    **context: Any,
+) -> HTMLResponse:
+    holder = request.scope.get("holder")
+    page = _templates().get_template(template)
+    text = page.render(
+        holder=holder,
+        may_act=bool(holder and holder.may(Right.ACT)),
+        csrf=request.scope.get("csrf", ""),
+        path=request.scope["path"],
+        **context,
+    )
+    return HTMLResponse(text, status, headers)
+
+
+def url(path: str, *parts: Mapping[str, Any], **more: Any) -> str:
+    """Later parameters replace earlier ones, and None takes one out."""
+    given = {name: value for part in (*parts, more) for name, value in part.items()}
+    pairs = selection_params.as_query({k: v for k, v in given.items() if v is not None})
+    return f"{path}?{urlencode(pairs, safe=':,', errors='backslashreplace')}" if pairs else path
+
+
+def naming(row: Mapping[str, Any]) -> dict[str, str]:
+    return {"action_id": row["action_id"], "tenant_id": row["tenant_id"]}
+
+
+def instant(moment: datetime) -> str:
+    return f"{moment.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
+
+
+def _as_text(value: object) -> object:
+    """Jinja escapes markup. This spells out what would reorder a line, or cannot be encoded."""
+    if type(value) is str:
+        return re.sub(r"[^\n\t]+", lambda run: plain(run[0]), value)
+    return "" if value is None else value
+
+
+def _value(value: object, most: int = _LONGEST_VALUE) -> str:
+    text = phrases.cell(value)
+    return text if len(text) <= most else f"{text[:most]}… ({len(text):,} characters)"
+
+
+def _from_now(moment: datetime) -> str:
+    seconds = (moment - datetime.now(UTC)).total_seconds()
+    span = re.sub(r"\.\d", "", phrases.duration(abs(seconds)))
+    return f"in {span}" if seconds > 0 else f"{span} ago"
+
+
+@cache
+def _templates() -> "Environment":
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    templates = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        finalize=_as_text,
+        undefined=StrictUndefined,
+        auto_reload=False,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.globals |= {"url": url, "naming": naming, "STEPS": phrases.STEPS}
+    templates.globals |= {"CLOSED": CLOSED, "PENDING": PENDING, "QUEUED": QUEUED}
+    templates.tests["link"] = lambda text: bool(
+        text and _LINK.fullmatch(text) and text == plain(text)
+    )
+    templates.filters |= {
+        "n": "{:,}".format,
+        "many": phrases.count,
+        "money": phrases.money,
+        "class_name": phrases.class_name,
+        "duration": phrases.duration,
+        "value": _value,
+        "words": lambda name: (name or "").replace("_", " "),
+        "instant": instant,
+        "when": lambda moment: f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S}",
+        "from_now": _from_now,
+        "pairs": selection_params.as_query,
+    }
+    return templates

@@ -1,0 +1,77 @@
+"""The route for `import`. A file of any size is read as it arrives, and never stored whole."""
+
+import asyncio
+import io
+from functools import lru_cache
+from typing import Annotated, Any
+
+from fastapi import APIRouter, HTTPException, Query, Request
+
+from amends.app.ingest import file_import
+from amends.app.wiring import Ledger
+from amends.domain import bounds
+from amends.server.access import Operator
+from amends.server.answers import RETRY_SOON, Json
+
+
+def routes(ledger: Ledger) -> APIRouter:
+    router, room = APIRouter(), asyncio.Semaphore(bounds.IMPORTS_AT_ONCE)
+
+    @lru_cache(bounds.IMPORTS_AT_ONCE)
+    def repeats_of(token: str, batch: str) -> file_import.Repeats:
+        return file_import.Repeats(ledger.catalog)
+
+    @router.post("/v1/imports", response_model=file_import.Imported, tags=["events"])
+    async def import_file(
+        request: Request,
+        operator: Operator,
+        name: Annotated[str, Query(max_length=4096, description="For its rejects.")] = "upload",
+        fields: Annotated[
+            list[str], Query(alias="set", description="FIELD=VALUE, for rows that lack it.")
+        ] = [],  # noqa: B006 - FastAPI copies it
+        batch: Annotated[
+            str, Query(max_length=100, description="Files of one batch are read as one import.")
+        ] = "",
+    ) -> Json:
+        """Load a file of ledger rows or traces. Loading it twice changes no count."""
+        if room.locked():
+            raise HTTPException(429, "Other imports are under way. Nothing was stored.", RETRY_SOON)
+        async with room:
+            file: io.BufferedReader = io.BufferedReader(_Upload(request), bounds.PIECE_CHARS)
+            defaults = file_import.defaults_from(fields)
+            repeats = (
+                repeats_of(operator.name, batch) if batch else file_import.Repeats(ledger.catalog)
+            )
+            own = ledger.for_asker(operator)
+            return Json(await file_import.import_upload(own, name, defaults, file, repeats))
+
+    return router
+
+
+class _Upload(io.RawIOBase):
+    """A request's body, for a thread other than the loop's."""
+
+    def __init__(self, request: Request) -> None:
+        self._chunks, self._loop = request.stream(), asyncio.get_running_loop()
+        self._unread = bytearray()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        """It fills the buffer, as a file does: an encoding is told by the first bytes."""
+        if len(self._unread) < len(buffer):
+            asyncio.run_coroutine_threadsafe(self._fetch(len(buffer)), self._loop).result()
+        data, self._unread[: len(buffer)] = self._unread[: len(buffer)], b""
+        buffer[: len(data)] = data
+        return len(data)
+
+    async def _fetch(self, size: int) -> None:
+        try:
+            while len(self._unread) < size:
+                async with asyncio.timeout(bounds.UPLOAD_PAUSE_SECONDS):
+                    if not (chunk := await anext(self._chunks, b"")):
+                        return
+                self._unread += chunk
+        except TimeoutError:
+            raise HTTPException(408, "The upload stood still. Part of it may be stored.") from None

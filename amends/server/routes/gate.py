@@ -1,0 +1,101 @@
+"""The routes for agents that ask: what is frozen, for a hold, and how their writes stand."""
+
+from datetime import datetime
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request
+from typing_extensions import TypedDict
+
+from amends.app.gate import freezes
+from amends.app.gate.hold_requests import Counter
+from amends.app.queries import call_writes, one_action
+from amends.app.wiring import Ledger
+from amends.domain import bounds
+from amends.domain.access.tokens import Holder
+from amends.domain.actions.action import Key
+from amends.domain.errors import NotFound, quoted
+from amends.domain.events.models import CallAsked, Id
+from amends.domain.gate.write_checks import Notice
+from amends.domain.values import exact_json
+from amends.server.access import Follower, Sender
+from amends.server.answers import Json
+from amends.server.bodies import Bodies
+
+
+class Held(TypedDict, total=False):
+    action_id: str  # Report under this one. It is another only for a call that was approved.
+    outcome: str
+    is_repeat: bool
+    ts: datetime  # For a repeat, that of the first.
+    result: object  # With `replayed`: what the action returned. Do not run it again.
+    error: str
+    reason: str
+
+
+def routes(ledger: Ledger, bodies: Bodies) -> APIRouter:
+    router, counter = APIRouter(prefix="/v1", tags=["agents"]), Counter(ledger)
+
+    @router.get("/freezes", response_model=freezes.Freezes)
+    async def list_freezes(asker: Follower) -> Json:
+        """The freezes of writes and of the executor. Ask once a second, and not for each write."""
+        return Json({"freezes": freezes.listed((await counter.notice(asker)).freezes)})
+
+    @router.get("/gate", response_model=Notice)
+    async def read_notice(asker: Follower) -> Json:
+        """The freezes, and which writes need a hold: by a limit, for approval or for a replay."""
+        return Json((await counter.notice(asker)).model_dump(mode="json"))
+
+    @router.post("/holds", status_code=201, response_model=Held, responses={409: {"model": Held}})
+    async def hold(request: Request, sender: Sender) -> Json:
+        """Take room for one action and record it as held, in one step. Run it only after a 201."""
+        async with bodies.read(request) as body:
+            ask, grant = await counter.hold(sender, bytes(body))
+        answer = Held(action_id=grant.action_id, outcome=grant.outcome, is_repeat=grant.is_repeat)
+        if grant.ts:
+            answer["ts"] = grant.ts
+        if grant.result is not None:
+            answer["result"] = exact_json.loads(grant.result)
+        if grant.lets_through(is_proposal=bool(ask and ask.is_proposal)):
+            return Json(answer, 201)
+        return Json({**answer, "error": grant.detail, "reason": grant.reason}, 409)
+
+    @router.get("/undo-requests", response_model=one_action.Standings)
+    async def follow_undos(
+        follower: Follower,
+        action_id: Annotated[list[str], Query(max_length=bounds.FOLLOWED_ACTIONS)],
+        tenant_id: str = "default",
+    ) -> Json:
+        """How the undos that an agent has asked for stand, with a sentence for the customer."""
+        keys = [Key(_tenant(follower, tenant_id), each) for each in action_id]
+        return Json(await one_action.standings(ledger.for_asker(follower), keys))
+
+    @router.get("/call-writes", response_model=call_writes.CallWrites)
+    async def list_call_writes(
+        follower: Follower,
+        call_id: Id,
+        tenant_id: Id = "default",
+        last: Annotated[int | None, Query(ge=1, lt=2**31)] = None,
+        amends_turn: Id | None = None,
+        is_step: bool = False,
+        latest_write: Id | None = None,
+    ) -> Json:
+        """How a call's writes stand, or its `last` ones whose undo no other turn has asked for."""
+        question = CallAsked(
+            type="call.asked",
+            tenant_id=_tenant(follower, tenant_id),
+            call_id=call_id,
+            last=last,
+            amends_turn=amends_turn,
+            is_step=is_step,
+            latest_write=latest_write,
+        )
+        return Json(await call_writes.answer(ledger.for_asker(follower), question))
+
+    return router
+
+
+def _tenant(asker: Holder, named: str) -> str:
+    tenant_id = asker.default_tenant if named == "default" else named
+    if not asker.reaches(tenant_id):
+        raise NotFound(f"The token is not for the tenant {quoted(tenant_id)}.")
+    return tenant_id

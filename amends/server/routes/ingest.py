@@ -1,0 +1,44 @@
+"""The routes that agents and exporters send to."""
+
+from urllib.parse import unquote
+
+from fastapi import APIRouter, Request, Response
+from google.protobuf.json_format import MessageToDict
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+
+from amends.app.ingest.receiver import Body, Received, Reception
+from amends.server.access import Sender
+from amends.server.answers import Json
+from amends.server.bodies import Bodies
+
+
+def routes(reception: Reception, bodies: Bodies) -> APIRouter:
+    router = APIRouter(prefix="/v1", tags=["events"])
+
+    @router.post("/events", response_model=Received)
+    async def send_events(request: Request, sender: Sender) -> Json:
+        """One event, an array or JSON Lines. It answers once they are durable."""
+        async with bodies.read(request) as data:
+            return Json(await reception.receive(sender, _body(request, data)))
+
+    @router.post("/traces")
+    async def send_traces(request: Request, sender: Sender) -> Response:
+        """OTLP over HTTP, as protobuf or JSON. Each GenAI tool span becomes an action."""
+        async with bodies.read(request) as data:
+            body = _body(request, data)
+            rejected = (await reception.receive(sender, body, is_trace=True))["rejected"]
+        answer = ExportTraceServiceResponse()
+        if rejected:
+            answer.partial_success.rejected_spans = len(rejected)
+            answer.partial_success.error_message = rejected[0]["reason"]
+        if body.is_protobuf:
+            return Response(answer.SerializeToString(), media_type="application/x-protobuf")
+        return Json(MessageToDict(answer))
+
+    return router
+
+
+def _body(request: Request, data: bytearray) -> Body:
+    media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+    envelope = {n[3:]: unquote(v) for n, v in request.headers.items() if n.startswith("ce-")}
+    return Body(data, media_type, envelope)

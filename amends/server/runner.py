@@ -1,0 +1,141 @@
+"""Runs the API on uvicorn, beside the workers."""
+
+import asyncio
+import socket
+import ssl
+from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager, closing, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+
+import uvicorn
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from amends.app import local_socket
+from amends.app.admin.tokens import new_secret
+from amends.app.catalog.catalog_watch import comes_to_use
+from amends.app.ingest.receiver import Reception
+from amends.app.runtime import workers
+from amends.app.wiring import Ledger
+from amends.domain import bounds
+from amends.domain.errors import AmendsError, Misuse
+from amends.domain.roles import Role
+from amends.server.answers import refusal
+from amends.server.api import build
+
+_BACKLOG = 2048
+_KEEP_ALIVE_SECONDS = 75  # Longer than load balancers and the SDK keep an idle connection.
+
+
+@dataclass(frozen=True)
+class Address:
+    host: str
+    port: int
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+
+
+class _Server(uvicorn.Server):
+    def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
+        """The workers have the signals, and stop the server with themselves."""
+        return nullcontext()
+
+
+class _Local:
+    """Marks what comes through the socket in the data folder."""
+
+    def __init__(self, app: ASGIApp, ledger: Ledger) -> None:
+        self._app, self._ledger = app, ledger
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        answer, digest = self._app, Headers(scope=scope).get(local_socket.CATALOG_HEADER)
+        if digest and not await comes_to_use(self._ledger, digest):
+            why = self._ledger.catalog_problem or "Restart it with this one, or stop it."
+            answer = refusal(
+                400,
+                "The server that runs on this data has another catalog, or an older one. Nothing "
+                f"was changed. {why}",
+            )
+        await answer({**scope, "is_local": True}, receive, send)
+
+
+async def serve(
+    ledger: Ledger,
+    address: Address,
+    roles: Collection[Role],
+    announce: Callable[[str, str | None], None],
+) -> None:
+    """Until SIGTERM or SIGINT. `announce` is told the URL, and the admin's token if it is new."""
+    given = ledger.settings.token
+    if given and len(given) < bounds.TOKEN_CHARS:
+        raise Misuse(f"AMENDS_TOKEN should have {bounds.TOKEN_CHARS} characters or more.")
+    token = given or new_secret()
+    callers = workers.callers_for(ledger, roles)
+
+    # No request runs a compensator itself. It waits for the worker, here or elsewhere.
+    ledger.pipeline.own = [role for role in ledger.pipeline.own if role is not Role.COMPENSATOR]
+
+    with (
+        _listen(address) as listener,
+        local_socket.listening(ledger.settings) as local,
+        closing(Reception(ledger)) as reception,
+    ):
+        api = build(ledger, reception, token)
+        servers = {listener: _Server(_configured(api, address.tls_cert, address.tls_key))}
+        if local:
+            servers[local] = _Server(_configured(_Local(api, ledger)))
+
+        async def answer_requests() -> None:
+            announce(_url(listener, address), None if given else token)
+            serving = asyncio.gather(*(servers[each].serve([each]) for each in servers))
+            try:
+                await asyncio.shield(serving)
+            finally:
+                for server in servers.values():
+                    server.should_exit = True  # It finishes the requests that it has.
+                await serving
+
+        await workers.until_stopped(ledger, roles, callers, answer_requests)
+
+
+def _configured(api: ASGIApp, cert: Path | None = None, key: Path | None = None) -> uvicorn.Config:
+    config = uvicorn.Config(
+        api,
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=bounds.SHUTDOWN_SECONDS,
+        ssl_certfile=cert,
+        ssl_keyfile=key,
+    )
+    try:
+        config.load()
+    except (ssl.SSLError, OSError) as error:
+        raise Misuse(
+            f"--tls-cert and --tls-key are not a certificate and its key: {error}"
+        ) from None
+    return config
+
+
+def _listen(address: Address) -> socket.socket:
+    where = (address.host, address.port)
+    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+    try:
+        listener = socket.create_server(where, family=family, backlog=_BACKLOG)
+    except (OSError, UnicodeError, TypeError) as error:
+        why = getattr(error, "strerror", None) or str(error)
+        raise AmendsError(
+            f"Cannot listen on {address.host}:{address.port}: {why.partition(' (while')[0]}."
+        ) from None
+    # Connections inherit it. Without it each answer waits 40 ms between its head and its body.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+    return listener
+
+
+def _url(listener: socket.socket, address: Address) -> str:
+    host = f"[{address.host}]" if ":" in address.host else address.host
+    return f"{'https' if address.tls_cert else 'http'}://{host}:{listener.getsockname()[1]}"

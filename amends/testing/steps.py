@@ -1,0 +1,106 @@
+"""The steps that cases are written in. Each blocks until it is done."""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, ExitStack
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any, Literal
+
+from amends.domain.events.parser import canonical
+from amends.domain.undo import retry_safety
+from amends.domain.undo.compensation import Undo
+from amends.testing.failures import Disproved, NotProven
+from amends.testing.rig import Ending, Rig
+from amends.testing.subject import Event, Subject
+from amends.testing.system_state import Digest
+
+# Calls a function, sync or async, where the test's own objects live, and returns its result.
+Run = Callable[[Callable[[], Any]], Any]
+Hook = Literal["edit", "fail", "swallow"]
+
+_PURPOSES: dict[Hook, str] = {
+    "edit": "changes what the action wrote, as someone else would",
+    "fail": "makes the provider refuse every undo",
+    "swallow": "makes the provider answer every undo with success and do nothing",
+}
+
+
+class Bench:
+    """One action, freshly performed, that the ledger has not heard of yet."""
+
+    def __init__(self, subject: Subject, rig: Rig, run: Run, cleanup: ExitStack) -> None:
+        self._subject, self._rig, self._run, self._cleanup = subject, rig, run, cleanup
+        self.tool = rig.tool
+        self.before = self.digest()
+        self.action = self._act()
+        self.acted = self.digest()
+        if self.acted == self.before:
+            raise NotProven(
+                "The state is the same after `act` as before it, so no undo could show in it.",
+                "Have `act` really perform the action, and `state` return what that changes.",
+            )
+
+    def digest(self) -> Digest:
+        return Digest.of(self._run(self._subject.state))
+
+    def arrange(self, name: Hook) -> None:
+        if not (hook := getattr(self._subject, name)):
+            raise NotProven(
+                f"The subject has no `{name}`.",
+                f"Give it a function that {_PURPOSES[name]}, or `waive` the case with a reason.",
+            )
+        result = self._run(partial(hook, self.action))
+        if isinstance(result, AbstractContextManager):
+            self._run(lambda: [self._cleanup.enter_context(result)])
+
+    def sighting(self) -> Event:
+        """The event which says that somebody has seen the action."""
+        if self._subject.observe:
+            return _event("observe", self._run(partial(self._subject.observe, self.action)))
+        ids = {name: self.action[name] for name in ("tenant_id", "action_id")}
+        return {"type": "action.updated", **ids, "observed_by": "the customer"}
+
+    def undo(self, action: Event, *news: Event, kill: bool = False) -> Ending:
+        ending: Ending = self._run(partial(self._rig.undo, action, *news, kill=kill))
+        if ending.state == "recorded":
+            raise Disproved(
+                f"The action changed the state, and the ledger closed it as {ending}.",
+                "Give the tool a `class` above 0, and its event a `status` that says it happened.",
+            )
+        return ending
+
+    def may_repeat(self, ending: Ending) -> bool:
+        """Whether amends would call this compensator again, had its answer been lost."""
+        if retry_safety.must_read_key(self.tool, self.tool.undo):
+            return ending.read_key
+        return self.tool.idempotent
+
+    def take_over(self) -> Ending:
+        ending: Ending = self._run(partial(self._rig.take_over, self.action))
+        return ending
+
+    def call_blind(self, undo: Undo) -> None:
+        answer = self._run(partial(self._rig.call_blind, undo))
+        if answer.kind == "busy" or answer.reason == "timeout":
+            raise NotProven(
+                f"A repeated call was not dealt with: {answer.detail}.",
+                "Have the test system answer at once, or raise the subject's `timeout`.",
+            )
+
+    def _act(self) -> Event:
+        tool = self._subject.tool
+        usual = {"tenant_id": "default", "action_id": "a1", "tool": tool, "ts": datetime.now(UTC)}
+        action = usual | _event("act", self._run(self._subject.act))
+        if action["tool"] != tool:
+            raise NotProven(
+                f"`act` returned an action of {action['tool']!r}.", f"Have it perform {tool!r}."
+            )
+        return action | {name: str(action[name]) for name in ("tenant_id", "action_id")}
+
+
+def _event(hook: str, returned: object) -> Event:
+    if not isinstance(returned, Mapping):
+        raise NotProven(
+            f"`{hook}` returned a {type(returned).__name__}.", "Have it return an event, as a dict."
+        )
+    return canonical(dict(returned))

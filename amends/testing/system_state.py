@@ -1,0 +1,66 @@
+"""A system's state at one moment, in a form that compares by meaning and says what differs."""
+
+from collections.abc import Iterator, Mapping, Set
+from dataclasses import dataclass, fields, is_dataclass
+from datetime import date, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from uuid import UUID
+
+from amends.domain.errors import quoted
+from amends.domain.values.exact_json import meaning
+from amends.testing.failures import NotProven
+
+_VALUES = (str, bytes, int, float, Decimal, date, time, timedelta, UUID, Enum, type(None))
+_DIFFERENCES_SHOWN = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Digest:
+    """Each value by its path. It shares nothing that can change with the state that it is of."""
+
+    values: dict[str, object]
+
+    @classmethod
+    def of(cls, state: object) -> "Digest":
+        return cls(dict(_values("state", state)))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Digest) and meaning(self.values) == meaning(other.values)
+
+    def against(self, expected: "Digest") -> str:
+        """Say where this differs from what was expected."""
+        found = [
+            f"{path} is {self._spell(path)}, not {expected._spell(path)}"
+            for path in self.values | expected.values
+            if self._meaning(path) != expected._meaning(path)
+        ]
+        more = len(found) - _DIFFERENCES_SHOWN
+        return "; ".join(found[:_DIFFERENCES_SHOWN]) + (f"; and {more} more" if more > 0 else "")
+
+    def _meaning(self, path: str) -> object:
+        return meaning(self.values.get(path, ...))
+
+    def _spell(self, path: str) -> str:
+        return quoted(self.values[path]) if path in self.values else "absent"
+
+
+def _values(path: str, value: object) -> Iterator[tuple[str, object]]:
+    if isinstance(value, _VALUES):
+        yield path, value
+    elif isinstance(value, Set):
+        yield path, frozenset(value)
+    elif is_dataclass(value):
+        for each in fields(value):
+            yield from _values(f"{path}.{each.name}", getattr(value, each.name))
+    elif isinstance(value, Mapping | list | tuple):
+        # An empty one is a value, unless it is the whole state: `{"a": []}` is not `{}`.
+        if not value and path != "state":
+            yield path, {} if isinstance(value, Mapping) else []
+        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from _values(f"{path}[{key!r}]", item)
+    else:
+        raise NotProven(
+            f"{path} is a {type(value).__name__}, which cannot be compared with an earlier one.",
+            "Have `state` return plain values, in dicts, lists, tuples, sets or dataclasses.",
+        )

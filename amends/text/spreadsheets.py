@@ -1,0 +1,114 @@
+"""What a cell of CSV means. `import` reads by it, and `actions --csv` writes to suit it."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from amends.domain.errors import Unreadable
+from amends.domain.events.models import OBJECT_FIELDS, ActionRecorded
+from amends.domain.events.parser import ALIASES
+from amends.domain.events.truncation import embedded_json
+from amends.domain.values import exact_json
+from amends.text import phrases
+from amends.text.escapes import FORMULA, UNPRINTABLE, for_spreadsheet
+
+ABSENT: Any = object()
+
+_NOTHING = {"", "NULL", "\\N"}
+_JSON_FIELDS = {*OBJECT_FIELDS, "params"}
+_LIST_FIELDS = {"caused_by", "observed_by"}
+_TIME_FIELDS = {"ts", "window_until"}
+_FIELDS = {*ActionRecorded.model_fields, *_JSON_FIELDS}
+_MEANT_AS_JSON = re.compile(r"[\[\s]*\{|\[[\[\s]*[\"'\u2018-\u201f]")
+_SCIENTIFIC = re.compile(r"-?\d(?:[.,](\d+))?[eE]\+(\d\d)")
+_DAY_NUMBER = re.compile(r"\d{5}([.,]\d+)?")
+_DAMAGE = {
+    "curly quotes": re.compile(r"[{\[,:]\s*[\u2018-\u201f]"),
+    "a no-break space": re.compile(r"[\xa0\u2007\u202f]"),
+    "single quotes": re.compile(r"[{\[]\s*'"),
+}
+
+
+def as_csv(columns: Sequence[str], rows: Iterable[Iterable[object]]) -> bytes:
+    """No cell becomes a formula."""
+    text = io.StringIO()
+    for row in (columns, *rows):
+        csv.writer(text).writerow(for_spreadsheet(phrases.cell(value)) for value in row)
+    return text.getvalue().encode()
+
+
+def actions_as_csv(actions: Sequence[Mapping[str, object]]) -> bytes:
+    """So that `import` reads the same actions."""
+    columns = list(dict.fromkeys(name for row in actions for name in row)) or ["action_id"]
+    return as_csv(columns, ([to_cell(name, row.get(name)) for name in columns] for row in actions))
+
+
+def holds_json(column: str) -> bool:
+    return _field_of(column) in _JSON_FIELDS
+
+
+def read_cell(column: str, cell: str) -> Any:
+    """Return the value, or ABSENT. Raises Unreadable, and repeats no cell, as it may be secret."""
+    if (cell := cell.strip()) in _NOTHING:
+        return ABSENT
+    if cell[0] == "'" and FORMULA.match(cell):
+        return cell[1:]
+    field = _field_of(column)
+    if field in _FIELDS and _has_lost_digits(field, cell):
+        raise Unreadable(
+            f"{column}: a spreadsheet has rounded it, as in 1.23E+17. Export the column as text"
+        )
+    if field in _TIME_FIELDS and _DAY_NUMBER.fullmatch(cell):
+        raise Unreadable(
+            f"{column}: is a spreadsheet's day number. Write it as 2026-11-05T14:00:00Z"
+        )
+    if field in _LIST_FIELDS and cell[0] == "{" and cell[-1] == "}":  # As PostgreSQL writes one.
+        return next(csv.reader([re.sub(r"[\r\n]", " ", cell[1:-1])]), [])
+    if field in _JSON_FIELDS or (field in _LIST_FIELDS and cell[0] == "["):
+        return _json(column, cell)
+    if field not in _FIELDS and cell[0] in "[{":
+        return embedded_json(cell)
+    # Text that could not stand in a cell as it is comes as a JSON string.
+    if cell[0] == '"' and (text := embedded_json(cell)) != cell and not _can_stand(column, text):
+        return text
+    return cell
+
+
+def to_cell(column: str, value: object) -> object:
+    """Spell as JSON what `read_cell` would not give back from a plain cell."""
+    is_awkward_text = isinstance(value, str) and not _can_stand(column, value)
+    if not (is_awkward_text or isinstance(value, dict | list)):
+        return value
+    return UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", exact_json.as_text(value))
+
+
+def _can_stand(column: str, text: str) -> bool:
+    """Whether this text, put in a cell as it is, would be read as itself."""
+    if UNPRINTABLE.search(text.replace("\n", "")):
+        return False
+    try:
+        return bool(read_cell(column, text) == text)
+    except Unreadable:
+        return False
+
+
+def _field_of(column: str) -> str:
+    name = column.partition(".")[0]
+    return ALIASES.get(name, name)
+
+
+def _has_lost_digits(field: str, cell: str) -> bool:
+    if not (match := _SCIENTIFIC.fullmatch(cell)):
+        return False
+    is_number = field == "amount" or field in _JSON_FIELDS
+    return not is_number or int(match[2]) > len(match[1] or "")
+
+
+def _json(column: str, cell: str) -> Any:
+    value = embedded_json(cell)
+    if value == cell and _MEANT_AS_JSON.match(cell):
+        found = (f": it has {name}" for name, sign in _DAMAGE.items() if sign.search(cell))
+        raise Unreadable(f"{column}: starts as JSON and is not valid{next(found, '')}")
+    return value

@@ -1,0 +1,1 @@
+"""The compensators that come with amends, for Stripe and Twilio."""

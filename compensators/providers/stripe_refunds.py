@@ -1,0 +1,309 @@
+"""Undoes a Stripe payment: cancels an authorisation, and refunds a capture."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from decimal import Decimal
+from typing import Any
+
+import stripe
+from requests import Session
+from stripe import PaymentIntent, Refund, StripeClient
+from stripe.params import RefundCreateParams
+
+from amends.compensators.providers import ready_made
+from amends.compensators.providers.ready_made import ErrorReply, NotKnown, Refused
+from amends.compensators.providers.stripe_amounts import amount_owed, amount_param, in_major_units
+from amends.domain.catalog.accounts import StripeAccounts, StripeLogin
+from amends.domain.errors import quoted
+from amends.domain.undo.compensation import (
+    Accepted,
+    Busy,
+    Failed,
+    NotReady,
+    Outcome,
+    Superseded,
+    Undo,
+    Undone,
+)
+
+_DEAD = ("failed", "canceled")
+_SHOWN_KEY = re.compile(rb"\b[rs]k_[\w*]+|(?<![\w*])\w*\*{2,}\w*")
+
+
+class StripeRefunds:
+    def __init__(self, accounts: StripeAccounts, environment: Mapping[str, str]) -> None:
+        self._accounts, self._environment = accounts, environment
+        stripe.enable_telemetry = False  # The SDK has no such switch on a client.
+
+    def problems(self) -> list[str]:
+        return self._accounts.problems(self._environment)
+
+    def undo(self, undo: Undo) -> Outcome | Accepted:
+        with self._client(undo) as client:
+            payment = _payment(client, undo.action.get("external_ref"))
+            if payment.status.startswith("requires_"):
+                payment = _cancel(client, undo, payment)
+            if payment.status == "canceled":
+                return Outcome(
+                    "cancelled", payment.id, in_major_units(payment.amount, payment.currency)
+                )
+            if payment.status == "processing":
+                raise NotReady(f"{payment.id} is still processing, and is refunded once it is paid")
+            if payment.status != "succeeded":
+                raise Superseded(["status"])
+            if undo.verb == "cancel":
+                advice = "it is captured, so to refund it, report it as committed and approve it"
+                raise Superseded(["status"], advice)
+            return _refund(client, undo, payment, self._login(undo))
+
+    def follow(self, undo: Undo, ref: str | None) -> dict[str, Any]:
+        with self._client(undo) as client:
+            intent = _intent_id(client, undo.action.get("external_ref"))
+            listed = _list_refunds(client, intent)
+            ours = next((refund for refund in listed if refund.id == ref), None)
+            if not ours and ref != intent:
+                raise NotKnown(f"{intent} has no refund {quoted(ref)}")
+            if ours and ours.status in _DEAD:
+                why = getattr(ours, "failure_reason", None) or ours.status
+                return {"failed": f"the refund {ours.id} did not go through: {why}"}
+            # Reads are rationed, so the payment is left unread where the refund says it all.
+            if ours and ours.status != "succeeded":
+                return {}
+            if ours and _mark(ours, "key") and (len(listed) == 1 or not _rests_on_all(ours)):
+                return _undone(_outcome(undo), ref, in_major_units(ours.amount, ours.currency))
+            payment = _payment(client, intent)
+        if payment.status == "canceled":
+            return _undone(
+                "cancelled", payment.id, in_major_units(payment.amount, payment.currency)
+            )
+        refunds = _without_remainder(payment, listed, was_emptied=True)
+        if ours and ours not in refunds:
+            return {"failed": f"{ours.id} only released the part that was never captured"}
+        if _rests_on_all(ours) and _total(refunds) < payment.amount_received:
+            return {"failed": f"the refunds of {payment.id} no longer add up to what was captured"}
+        if not _settled(ours, refunds, payment):
+            return {}
+        amount = ours.amount if ours else payment.amount_received
+        return _undone(_outcome(undo), ref, in_major_units(amount, payment.currency))
+
+    def _login(self, undo: Undo) -> StripeLogin:
+        return self._accounts.login(undo.action.get("tenant_id", "default"), self._environment)
+
+    @contextmanager
+    def _client(self, undo: Undo) -> Iterator[StripeClient]:
+        login = self._login(undo)
+        with Session() as session:
+            session.max_redirects = 0  # A write whose redirect failed would look unsent.
+            yield StripeClient(
+                login.key,
+                stripe_account=login.account,
+                base_addresses={"api": self._accounts.api_base},
+                max_network_retries=0,
+                http_client=_Transport(ready_made.TIMEOUT_SECONDS, session),
+            )
+
+
+def _cancel(client: StripeClient, undo: Undo, payment: PaymentIntent) -> PaymentIntent:
+    """Return the payment as it is afterwards, which is captured if a capture came first."""
+    if payment.amount_received:
+        raise Superseded(["amount_received"])
+    if amount_owed(undo, payment, payment.amount) < payment.amount:
+        if "amount" in undo.params:
+            raise Failed(f"{payment.id} is not captured, so it can only be cancelled as a whole")
+        raise Superseded(["amount"])
+    try:
+        # Without the undo's key: cancelling twice is harmless, and a refund may need the key yet.
+        with _request(writing=True):
+            return client.v1.payment_intents.cancel(payment.id)
+    except Refused:
+        payment = _payment(client, undo.action["external_ref"])
+        if payment.status.startswith("requires_"):
+            raise
+        return payment
+
+
+def _refund(
+    client: StripeClient, undo: Undo, payment: PaymentIntent, login: StripeLogin
+) -> Outcome | Accepted:
+    owed = amount_owed(undo, payment, payment.amount_received)
+    listed = _list_refunds(client, payment.id)
+    refunds = _without_remainder(payment, listed)
+    if earlier := _made_already(undo, payment, refunds, owed):
+        return earlier
+    if getattr(payment.latest_charge, "disputed", False):
+        raise Superseded(["disputed"])
+
+    marks = {"amends_key": undo.key, "amends_action": _name(undo)}
+    order: RefundCreateParams = {"payment_intent": payment.id, "metadata": marks}
+    if owed == payment.amount_received:
+        # With no amount Stripe refunds what is left, however that changes under us.
+        marks["amends_scope"] = "whole"
+    else:
+        _check_other_refunds(undo, payment, listed, owed)
+        order["amount"] = owed
+    # Unless told to, Stripe takes nothing back from a connected account, nor from the platform.
+    if getattr(payment, "transfer_data", None):
+        order["reverse_transfer"] = True
+    is_platform = login.account or "reverse_transfer" in order  # No one else may return its fee.
+    if is_platform and getattr(payment, "application_fee_amount", None):
+        order["refund_application_fee"] = True
+    try:
+        with _request(writing=True, again=undo.attempt > 1):
+            refund = client.v1.refunds.create(order, {"idempotency_key": undo.key})
+    except Refused as refusal:
+        listed = _list_refunds(client, payment.id)
+        refunds = _without_remainder(payment, listed, isinstance(refusal, _NothingLeft))
+        if earlier := _made_already(undo, payment, refunds, owed):
+            return earlier
+        raise
+    return _answer(undo, payment, refund, _without_remainder(payment, [refund, *listed]))
+
+
+def _check_other_refunds(
+    undo: Undo, payment: PaymentIntent, listed: list[Refund], owed: int
+) -> None:
+    """Before a part is refunded: another refund may be this very one, made by hand."""
+    surely, at_most = _total(_without_remainder(payment, listed)), _total(listed)
+    may_be_real = at_most <= payment.amount_received  # The one that looks like a remainder.
+    if "already_refunded" in undo.params:
+        stated = amount_param(undo, "already_refunded", payment.currency)
+        is_seen = stated == surely or (may_be_real and stated == at_most)
+    else:
+        is_seen = not surely and not (may_be_real and at_most == owed)
+    if not is_seen:
+        advice = "to refund beside its other refunds, give their total as params.already_refunded"
+        raise Superseded(["amount_refunded"], advice)
+
+
+def _without_remainder(
+    payment: PaymentIntent, listed: list[Refund], was_emptied: bool = False
+) -> list[Refund]:
+    """The refunds that gave captured money back.
+
+    A partial capture under an API version before 2025-03-31 lists the released remainder as a
+    refund too, whatever version reads it. So a refund of just that amount is not counted, unless
+    Stripe has had nothing left to refund (`was_emptied`) and the sum needs it to come out right.
+    """
+    released = payment.amount - payment.amount_received
+    live = [each for each in listed if each.status not in _DEAD]
+    alike = [each for each in live if each.amount == released and not _mark(each, "key")]
+    was_emptied = was_emptied or any(_mark(each, "scope") == "whole" for each in live)
+    failed = sum(each.amount for each in listed if each.status in _DEAD)
+    if not alike or (was_emptied and _total(live) == payment.amount_received and failed < released):
+        return listed
+    return [each for each in listed if each is not alike[-1]]  # The oldest comes last.
+
+
+def _made_already(
+    undo: Undo, payment: PaymentIntent, refunds: list[Refund], owed: int
+) -> Outcome | Accepted | None:
+    """Stripe forgets a key after a day, so the refunds themselves are the record."""
+    live = [refund for refund in refunds if refund.status not in _DEAD]
+    keyed = [refund for refund in refunds if _mark(refund, "key") == undo.key]
+    same = [each for each in live if (_mark(each, "action"), each.amount) == (_name(undo), owed)]
+    if found := keyed or same:
+        return _answer(undo, payment, found[0], refunds)
+    if _total(live) >= payment.amount_received:
+        return _answer(undo, payment, live[0] if len(live) == 1 else None, refunds)
+    return None
+
+
+def _answer(
+    undo: Undo, payment: PaymentIntent, refund: Refund | None, refunds: list[Refund]
+) -> Outcome | Accepted:
+    """A refund that failed is accepted too. `follow` then ends the round, and frees a new key."""
+    ref, units = (refund.id, refund.amount) if refund else (payment.id, payment.amount_received)
+    amount = in_major_units(units, payment.currency)
+    if _settled(refund, refunds, payment):
+        return Outcome(_outcome(undo), ref, amount)
+    return Accepted(ref, amount)
+
+
+def _settled(refund: Refund | None, refunds: list[Refund], payment: PaymentIntent) -> bool:
+    if refund and refund.status != "succeeded":
+        return False
+    arrived = sum(each.amount for each in refunds if each.status == "succeeded")
+    return not _rests_on_all(refund) or arrived >= payment.amount_received
+
+
+def _rests_on_all(refund: Refund | None) -> bool:
+    """Whether the undo holds only while the payment's refunds add up to the whole of it."""
+    return refund is None or _mark(refund, "scope") == "whole"
+
+
+def _total(refunds: list[Refund]) -> int:
+    return sum(refund.amount for refund in refunds if refund.status not in _DEAD)
+
+
+def _mark(refund: Refund, name: str) -> str | None:
+    return getattr(refund.metadata, f"amends_{name}", None)
+
+
+def _name(undo: Undo) -> str:
+    """The action, within the 500 characters of a metadata value."""
+    return f"{undo.action.get('tenant_id', 'default')[:100]}/{undo.action['action_id'][-399:]}"
+
+
+def _outcome(undo: Undo) -> Undone:
+    return "compensated" if undo.verb == "compensate" else "reversed"
+
+
+def _undone(outcome: Undone, ref: str | None, amount: Decimal) -> dict[str, Any]:
+    return {"undone": True, "outcome": outcome, "ref": ref, "amount": str(amount)}
+
+
+def _intent_id(client: StripeClient, ref: str | None) -> str:
+    if not ref or not re.fullmatch(r"(pi|ch|py)_\w+", ref, re.ASCII) or "_secret_" in ref:
+        raise Failed("external_ref should be the id of a PaymentIntent (pi_…) or a charge (ch_…)")
+    with _request(writing=False):
+        intent = ref if ref.startswith("pi_") else client.v1.charges.retrieve(ref).payment_intent
+    if not isinstance(intent, str):
+        raise Failed(f"the charge {ref} was made without a PaymentIntent")
+    return intent
+
+
+def _payment(client: StripeClient, ref: str | None) -> PaymentIntent:
+    intent = _intent_id(client, ref)
+    with _request(writing=False):
+        payment = client.v1.payment_intents.retrieve(intent, {"expand": ["latest_charge"]})
+        refs = (payment.id, getattr(payment.latest_charge, "id", None))
+    if ref not in refs:
+        raise Superseded(["latest_charge"])
+    return payment
+
+
+def _list_refunds(client: StripeClient, intent: str) -> list[Refund]:
+    with _request(writing=False):
+        first = client.v1.refunds.list({"payment_intent": intent, "limit": 100})
+        return list(first.auto_paging_iter())
+
+
+class _NothingLeft(Refused):
+    """The payment has been refunded in full."""
+
+
+@contextmanager
+def _request(*, writing: bool, again: bool = False) -> Iterator[None]:
+    """Turn the SDK's errors into what they mean for the undo."""
+    try:
+        yield
+    except Exception as error:
+        if not isinstance(error, stripe.StripeError) or error.http_status is None:
+            cause = error.__cause__ or error
+            raise ready_made.judge_silence("Stripe", cause, writing=writing) from None
+        if error.http_status == 409 and again:
+            raise Busy from None  # The last attempt, whose doubt is on record, is still at work.
+        if writing and (error.http_status == 409 or isinstance(error, stripe.IdempotencyError)):
+            raise NotKnown("Stripe has had another request with this undo's key") from None
+        if error.code == "charge_already_refunded":
+            raise _NothingLeft(f"Stripe answered {error.http_status}: {error}") from None
+        reply = ErrorReply(error.http_status, str(error), (error.headers or {}).get("Retry-After"))
+        raise ready_made.judge_reply("Stripe", reply, writing=writing) from None
+
+
+class _Transport(stripe.RequestsClient):
+    def request(self, *args: Any, **kwargs: Any) -> tuple[Any, int, Mapping[str, str]]:
+        """Stripe's errors quote the ends of a key, and the SDK logs them."""
+        body, status, headers = super().request(*args, **kwargs)
+        return _SHOWN_KEY.sub(b"[secret]", body) if status >= 400 else body, status, headers

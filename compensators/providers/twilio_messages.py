@@ -1,0 +1,154 @@
+"""Undoes a Twilio message: cancels a scheduled one, and corrects a sent one once approved."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from twilio.base.exceptions import TwilioRestException, TwilioServiceException
+from twilio.http.http_client import TwilioHttpClient
+from twilio.rest import Client
+from twilio.rest.api.v2010.account.message import MessageInstance, MessageList
+
+from amends.compensators.providers import ready_made
+from amends.compensators.providers.ready_made import ErrorReply, NotKnown, Refused
+from amends.domain.catalog.accounts import TwilioAccounts
+from amends.domain.errors import quoted
+from amends.domain.undo.compensation import (
+    Accepted,
+    Busy,
+    Failed,
+    NotReady,
+    Outcome,
+    Superseded,
+    Undo,
+)
+
+_ON_ITS_WAY = ("accepted", "queued", "sending")
+_SENT = ("sent", "delivered", "read")
+_NEVER_ARRIVED = ("failed", "undelivered", "canceled")
+
+_NOT_CANCELLABLE = 30409
+_OPTED_OUT = 21610
+
+
+class TwilioMessages:
+    def __init__(self, accounts: TwilioAccounts, environment: Mapping[str, str]) -> None:
+        self._accounts, self._environment = accounts, environment
+
+    def problems(self) -> list[str]:
+        return self._accounts.problems(self._environment)
+
+    def undo(self, undo: Undo) -> Outcome | Accepted:
+        with self._messages(undo) as messages:
+            original = _fetch(messages, undo.action.get("external_ref"))
+            if original.status == "scheduled":
+                original = _cancel(messages, original.sid)
+            if original.status == "canceled":
+                return Outcome("cancelled", original.sid)
+            if undo.verb == "cancel":
+                raise Superseded(["status"])
+            if undo.verb != "compensate":
+                raise Failed(
+                    f"{original.sid} is {original.status} and cannot be taken back. "
+                    "Give its tool class 4, so that a person can approve a correction"
+                )
+            return _correct(messages, original, undo.params.get("message"))
+
+    def follow(self, undo: Undo, ref: str | None) -> dict[str, Any]:
+        with self._messages(undo) as messages:
+            message = _fetch(messages, ref)
+        if ref == undo.action.get("external_ref"):
+            if message.status != "canceled":
+                return {"failed": f"{ref} is {message.status}, not cancelled"}
+            return {"undone": True, "outcome": "cancelled", "ref": ref, "amount": None}
+        if message.status in _SENT:
+            return {"undone": True, "outcome": "compensated", "ref": ref, "amount": None}
+        if message.status in (*_NEVER_ARRIVED, "partially_delivered"):
+            why = _explain(message.error_code, message.error_message or message.status)
+            return {"failed": f"the correction {ref} did not arrive: {why}"}
+        return {}
+
+    @contextmanager
+    def _messages(self, undo: Undo) -> Iterator[MessageList]:
+        login = self._accounts.login(undo.action.get("tenant_id", "default"), self._environment)
+        # Never shared: it passes each answer back through an attribute, so threads could swap them.
+        transport = TwilioHttpClient(timeout=ready_made.TIMEOUT_SECONDS)
+        client = Client(login.user, login.token, login.account, http_client=transport)
+        client.edge = client.region = None  # TWILIO_EDGE and TWILIO_REGION would rewrite any host.
+        client.api.base_url = self._accounts.api_base
+        with transport.session:
+            yield MessageList(client.api.v2010, login.account)
+
+
+def _fetch(messages: MessageList, sid: str | None) -> MessageInstance:
+    if not sid or not re.fullmatch(r"(SM|MM)[0-9a-fA-F]{32}", sid):
+        raise Failed(f"{quoted(sid)} is not a message's SID (SM… or MM…)")
+    with _request(writing=False):
+        return messages(sid).fetch()
+
+
+def _cancel(messages: MessageList, sid: str) -> MessageInstance:
+    """Return the message as it is afterwards, which is sent if its time came first."""
+    try:
+        with _request(writing=True):
+            return messages(sid).update(status="canceled")
+    except _TooLate:
+        return _fetch(messages, sid)
+    except NotKnown:
+        # No attempt follows one in doubt, so this is the only chance to find out.
+        with suppress(Failed, Busy):
+            if (message := _fetch(messages, sid)).status == "canceled":
+                return message
+        raise
+
+
+def _correct(messages: MessageList, original: MessageInstance, text: object) -> Outcome | Accepted:
+    if original.direction == "inbound":
+        raise Failed(f"{original.sid} was received, not sent, so there is nothing to correct")
+    if original.status in _NEVER_ARRIVED:
+        raise Failed(f"{original.sid} never arrived ({original.status}), so it needs no correction")
+    if not isinstance(text, str) or not text.strip():
+        raise Failed("there is no correction to send: give the tool one, or give params.message")
+    if original.status in ("scheduled", *_ON_ITS_WAY):
+        # The correction could overtake it, and it may yet fail.
+        raise NotReady(f"{original.sid} is still {original.status}, and its correction waits")
+
+    # A message sent without a service names a default one, so the number is the surer guide.
+    if original.from_:
+        sender = {"from_": original.from_}
+    else:
+        sender = {"messaging_service_sid": original.messaging_service_sid}
+    with _request(writing=True):
+        correction = messages.create(to=original.to, body=text, **sender)
+    if not correction.sid:
+        raise NotKnown("Twilio's answer names no message")
+    if correction.status in _SENT:
+        return Outcome("compensated", correction.sid)
+    return Accepted(correction.sid)
+
+
+class _TooLate(Refused):
+    """The message is no longer scheduled."""
+
+
+@contextmanager
+def _request(*, writing: bool) -> Iterator[None]:
+    """Turn the SDK's errors into what they mean for the undo."""
+    try:
+        yield
+    except (TwilioRestException, TwilioServiceException) as error:
+        text = error.msg if isinstance(error, TwilioRestException) else error.detail or error.title
+        if error.code == _NOT_CANCELLABLE:
+            raise _TooLate(text) from None
+        if error.status in (401, 403):
+            text = "it does not accept the credentials for this account"  # Its text may quote them.
+        reply = ErrorReply(error.status, _explain(error.code, text))
+        raise ready_made.judge_reply("Twilio", reply, writing=writing) from None
+    except Exception as error:
+        raise ready_made.judge_silence("Twilio", error, writing=writing) from None
+
+
+def _explain(code: int | None, text: str) -> str:
+    text = "the recipient has opted out of messages" if code == _OPTED_OUT else text
+    return f"{text} (error {code})" if code else text

@@ -1,0 +1,175 @@
+"""Finds the compensators that the catalog names, and makes one attempt with them."""
+
+import asyncio
+import pkgutil
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+from amends.compensators.providers import ready_made
+from amends.compensators.transports import imports, replies
+from amends.compensators.transports.http import Endpoint, signer
+from amends.compensators.transports.python import Function
+from amends.domain.catalog.model import READY_MADE, Catalog, is_url
+from amends.domain.errors import Misuse, scrubbed
+from amends.domain.undo.attempts import Answer
+from amends.domain.undo.compensation import Undo
+from amends.domain.undo.decisions import UNDONE, Decision
+
+# How long after its timeout a call's success is still waited for.
+_LATE_SECONDS = 300
+_NOT_LOOKED_AT = replies.Look()
+
+
+class Toolbox:
+    """Imports every function at once, so that a mistake stops a command before it decides."""
+
+    def __init__(
+        self,
+        catalog: Catalog,
+        webhook_secret: str | None,
+        secrets: Iterable[str],
+        environment: Mapping[str, str],
+    ) -> None:
+        self._catalog = catalog
+        self._secrets = tuple(secrets)
+        self._signer = signer(webhook_secret, "AMENDS_WEBHOOK_SECRET")
+        named = {tool.undo for tool in catalog.tools.values()}
+        self._ready_made = {
+            name: ready_made.load(name, catalog, environment)
+            for name in READY_MADE
+            if name in named
+        }
+        self._found = {
+            (name, address): self._find(address, name, key)
+            for name, tool in catalog.tools.items()
+            for key, address in tool.addresses.items()
+        }
+
+    async def attempt(
+        self, tool: str, undo: Undo, approved: bool = False, needs_inspect: bool = False
+    ) -> AsyncIterator[Answer]:
+        """Yield the attempt's answer. After a timeout, a late success may follow it.
+
+        A person who `approved` the undo has overruled a change to its target. With
+        `needs_inspect`, the call is made only if `inspect` says that the action still stands.
+        """
+        if answer := await self._before(tool, undo, approved, needs_inspect):
+            yield self._without_secrets(answer)
+            return
+        async for answer in self._in_time(tool, self._catalog.tool(tool).undo or "", undo):
+            yield self._without_secrets(await self._after(tool, undo, answer))
+
+    async def execute(self, name: str, task: Undo) -> AsyncIterator[Answer]:
+        """As `attempt`, with the tool's `run`."""
+        async for answer in self._in_time(name, self._catalog.tool(name).run or "", task):
+            yield self._without_secrets(answer)
+
+    async def follow(self, name: str, undo: Undo, standing: Decision) -> Answer:
+        """Ask how an earlier call stands: `done`, still `accepted`, `failed`, or `unknown`."""
+        tool = self._catalog.tool(name)
+        try:
+            if provider := self._ready_made.get(tool.undo or ""):
+                follow = Function(partial(provider.follow, ref=standing.ref), name)
+                async with asyncio.timeout(tool.timeout.total_seconds()):
+                    look = await follow.inspect(undo)
+            else:
+                look = await self._look(name, undo)
+        except Exception as error:
+            return self._without_secrets(Answer("unknown", f"no answer: {_describe(error)}"))
+        if look.failed or (look.undone is False and standing.state in UNDONE):
+            why = look.failed if isinstance(look.failed, str) else "inspect does not find it undone"
+            return self._without_secrets(Answer("failed", why))
+        return look.as_done(standing.ref, standing.amount) if look.undone else Answer("accepted")
+
+    def _without_secrets(self, answer: Answer) -> Answer:
+        if not answer.detail:
+            return answer
+        return replace(answer, detail=scrubbed(answer.detail, self._secrets))
+
+    async def _in_time(self, name: str, address: str, undo: Undo) -> AsyncIterator[Answer]:
+        seconds = self._catalog.tool(name).timeout.total_seconds()
+        call = asyncio.ensure_future(self._call(name, address, undo))
+        try:
+            if not (await asyncio.wait([call], timeout=seconds))[0]:
+                yield Answer("unknown", f"no answer in {seconds:g} s", "timeout")
+                if not (await asyncio.wait([call], timeout=_LATE_SECONDS))[0]:
+                    return
+        finally:
+            call.cancel()
+        yield call.result()
+
+    async def _call(self, name: str, address: str, undo: Undo) -> Answer:
+        try:
+            return await self._found[name, address].undo(undo)
+        except Exception as error:
+            return Answer("unknown", f"the compensator raised {_describe(error)}")
+
+    async def _before(
+        self, tool: str, undo: Undo, approved: bool, needs_inspect: bool
+    ) -> Answer | None:
+        try:
+            look = await self._look(tool, undo)
+        except Exception as error:
+            return Answer("failed", f"inspect did not answer: {_describe(error)}", "not_inspected")
+        if look.undone:
+            return replace(look.as_done(), detail="inspect found it undone already")
+        if look.changed and not approved:
+            return replies.superseded(look.changed)
+        if needs_inspect and look.undone is None and not look.failed:
+            detail = "the provider may have forgotten the key, and inspect did not give `undone`"
+            return Answer("failed", detail, "not_inspected")
+        return None
+
+    async def _after(self, tool: str, undo: Undo, answer: Answer) -> Answer:
+        if answer.kind not in ("done", "accepted"):
+            return answer
+        try:
+            look = await self._look(tool, undo)
+        except Exception as error:
+            doubt = f"inspect did not answer: {_describe(error)}"
+        else:
+            if answer.kind == "accepted" and look.undone and not look.failed:
+                return look.as_done(answer.ref, answer.amount)
+            if look.undone is not False and not look.failed:
+                return answer
+            doubt = "inspect does not find it undone"
+        if answer.kind == "accepted":
+            return answer
+        return Answer("unknown", f"the compensator reported success, but {doubt}", "not_verified")
+
+    async def _look(self, name: str, undo: Undo) -> replies.Look:
+        tool = self._catalog.tool(name)
+        if not tool.inspect:
+            return _NOT_LOOKED_AT
+        async with asyncio.timeout(tool.timeout.total_seconds()):
+            return await self._found[name, tool.inspect].inspect(undo.action)
+
+    def _find(self, address: str, name: str, key: str) -> Endpoint | Function:
+        if address in self._ready_made:
+            return Function(self._ready_made[address].undo, name)
+        if is_url(address):
+            return Endpoint(address, self._signer)
+        patience = self._catalog.tool(name).timeout.total_seconds() / 2
+        try:
+            return Function(imports.in_background(import_function, address, patience), name)
+        except ImportError as error:
+            raise Misuse(f"The catalog has a mistake: tools.{name}.{key}: {error}") from None
+
+
+def import_function(address: str) -> Callable[..., object]:
+    """Raises ImportError, whatever it was that went wrong."""
+    try:
+        function: object = pkgutil.resolve_name(address)
+    except (Exception, SystemExit) as error:
+        raise ImportError(f"cannot import {address}: {_describe(error)}") from None
+    if not callable(function):
+        raise ImportError(f"{address} is not a function")
+    return function
+
+
+def _describe(error: BaseException) -> str:
+    with suppress(Exception):  # Even its message is the user's code.
+        return f"{type(error).__name__}: {error}".removesuffix(": ")
+    return type(error).__name__

@@ -1,0 +1,1 @@
+"""Chooses which undo or proposal to start next."""

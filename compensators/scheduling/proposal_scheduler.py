@@ -1,0 +1,85 @@
+"""Which proposal the executor looks at next. All of it can be derived from the log again."""
+
+import heapq
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable
+from datetime import datetime
+
+from amends.compensators.scheduling.rate_limits import Rates
+from amends.domain import bounds
+from amends.domain.actions.action import Key
+from amends.domain.gate.controls import Rules
+from amends.domain.gate.write_checks import stopped
+from amends.domain.proposals import executions
+from amends.domain.undo.decisions import Decision, Undos
+
+
+class Timetable:
+    """A proposal has an alarm, is ready, is stopped by a freeze, or waits for another action."""
+
+    def __init__(self, undos: Undos, rates: Rates) -> None:
+        self._undos, self._rates = undos, rates
+        self._alarms: list[tuple[datetime, Key]] = []
+        self._due: dict[Key, datetime] = {}  # Tells an alarm that still holds from an old one.
+        self._soon: set[Key] = set()
+        self._ready: defaultdict[str, deque[Key]] = defaultdict(deque)
+        self._stopped: set[Key] = set()
+        self._rules: Rules | None = None
+        self._waiters: defaultdict[Key, set[Key]] = defaultdict(set)
+
+    @property
+    def idle(self) -> bool:
+        return not (self._soon or any(self._ready.values()))
+
+    def needs_rules(self, now: datetime) -> bool:
+        is_ringing = bool(self._alarms) and self._alarms[0][0] <= now
+        return is_ringing or bool(self._stopped) or any(self._ready.values())
+
+    def is_due(self, rules: Rules, now: datetime) -> bool:
+        is_ringing = bool(self._alarms) and self._alarms[0][0] <= now
+        return is_ringing or rules is not self._rules or any(self._ready.values())
+
+    def note(self, undo: Decision) -> None:
+        """Set its alarm by how it stands now."""
+        key, due = undo.key, executions.due(undo)
+        self._soon.discard(key)
+        if due is None:
+            self._due.pop(key, None)
+            return
+        if undo.run and undo.run.phase in ("calling", "pausing"):
+            self._soon.add(key)
+        if self._due.get(key) != due:
+            self._due[key] = due
+            heapq.heappush(self._alarms, (due, key))
+
+    def wait_for(self, others: Iterable[Key], key: Key, at_most: datetime) -> None:
+        """A decision on one of them wakes it. A report does not, so it has an alarm too."""
+        for other in others:
+            self._waiters[other].add(key)
+        self._due[key] = at_most
+        heapq.heappush(self._alarms, (at_most, key))
+
+    def changed(self, cause: Key) -> None:
+        for key in self._waiters.pop(cause, ()):
+            self.note(self._undos[key])
+
+    def take(self, rules: Rules, out: Counter[str], now: datetime) -> list[Key]:
+        """Those that are due, as far as each tool has room. `out` counts its calls."""
+        if rules is not self._rules:
+            self._rules, were_stopped, self._stopped = rules, self._stopped, set()
+            for key in were_stopped:
+                self.note(self._undos[key])
+        while self._alarms and self._alarms[0][0] <= now:
+            due, key = heapq.heappop(self._alarms)
+            if self._due.get(key) == due and (run := self._undos[key].run):
+                del self._due[key]
+                self._soon.discard(key)
+                if run.phase in ("waiting", "pausing") and stopped(run.origin, rules):
+                    self._stopped.add(key)
+                else:
+                    self._ready[run.origin.tool].append(key)
+        taken = []
+        for tool, ready in self._ready.items():
+            room = min(len(ready), bounds.RUNS_PER_TOOL - out[tool])
+            taken += [ready.popleft() for _ in range(self._rates.take(tool, room, now))]
+        return list(dict.fromkeys(taken))

@@ -1,0 +1,144 @@
+"""Asks providers how undos stand: those that were accepted, and those that may still bounce."""
+
+import heapq
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterable
+from datetime import datetime
+from functools import partial
+
+import structlog
+
+from amends.compensators.calls_in_flight import Tasks
+from amends.compensators.registry import Toolbox
+from amends.compensators.scheduling.rate_limits import Rates
+from amends.domain import bounds
+from amends.domain.actions.action import Action, Key
+from amends.domain.catalog.model import Catalog
+from amends.domain.undo import status_polls
+from amends.domain.undo.attempts import Answer
+from amends.domain.undo.compensation import Undo
+from amends.domain.undo.decisions import Decision
+from amends.streams.pipeline import Pipeline
+from amends.streams.state.views import StoredScene
+
+log = structlog.get_logger()
+
+
+class Watcher:
+    """A look changes nothing at the provider, so it needs no claim and obeys no brake."""
+
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        catalog: Catalog,
+        toolbox: Toolbox,
+        tasks: Tasks,
+        clock: Callable[[], datetime],
+    ) -> None:
+        self._processor, self._catalog = pipeline.processor, catalog
+        self._decisions = pipeline.processor.decisions
+        self._toolbox, self._tasks, self._clock = toolbox, tasks, clock
+        self._alarms: list[tuple[datetime, Key]] = []
+        self._watched: set[Key] = set()  # Each has an alarm, is due, or is being looked at.
+        self._owed: set[Key] = set()  # Due when first seen. Later looks keep no command waiting.
+        self._due: defaultdict[str, deque[Action]] = defaultdict(deque)
+        self._out: Counter[str] = Counter()
+        self._found: list[tuple[Action, Decision, Answer]] = []
+
+    @property
+    def idle(self) -> bool:
+        return not self._owed
+
+    def is_due(self, now: datetime) -> bool:
+        is_ringing = bool(self._alarms) and self._alarms[0][0] <= now
+        return is_ringing or bool(self._found) or any(self._due.values())
+
+    def note(self, keys: Iterable[Key]) -> None:
+        """Watch those of these undos that need it."""
+        now = self._clock()
+        for key in keys:
+            at = (
+                None
+                if key in self._watched
+                else status_polls.first_look(self._decisions.undos[key], now)
+            )
+            if at:
+                self._watched.add(key)
+                heapq.heappush(self._alarms, (at, key))
+                if at <= now:
+                    self._owed.add(key)
+
+    async def step(self, rates: Rates) -> None:
+        await self._record()
+        now, keys = self._clock(), list[Key]()
+        while self._alarms and self._alarms[0][0] <= now:
+            keys.append(heapq.heappop(self._alarms)[1])
+        state = self._processor.state
+        if not all(state.record(key).fold() for key in keys):  # Another worker made the call.
+            await self._processor.reach_all_acknowledged()
+        loaded = StoredScene(state, self._catalog).actions
+        for key in keys:
+            if (action := loaded.get(key)) and self._catalog.tool(action.tool).can_be_followed:
+                self._due[action.tool].append(action)
+            else:
+                self._forget(key)
+        for tool, due in self._due.items():
+            room = min(len(due), bounds.LOOKS_PER_TOOL - self._out[tool])
+            for _ in range(rates.take(tool, room, now)):
+                self._start(due.popleft(), now)
+
+    def _start(self, action: Action, now: datetime) -> None:
+        undo = self._decisions.undos[action.key]
+        at, attempt = status_polls.first_look(undo, now), undo.attempt
+        if not (attempt and at and at <= now):
+            self._forget(action.key)
+            self.note([action.key])
+            return
+        call = Undo(attempt.verb, attempt.key, attempt.number, action.as_dict(), {})
+
+        async def look() -> None:
+            answer = await self._toolbox.follow(action.tool, call, undo)
+            self._found.append((action, undo, answer))
+
+        self._out[action.tool] += 1
+        self._tasks.start(look())
+
+    async def _record(self) -> None:
+        found, self._found = self._found, []
+        decisions, now = self._decisions, self._clock()
+        news = [(a, then, said) for a, then, said in found if self._has_bounced(a, then, said)]
+        if news:  # A twin may have arrived since the store was last brought up to date.
+            await self._processor.reach(await self._processor.log.ends())
+        scene = StoredScene(self._processor.state, self._catalog)
+        # Twins first: should the worker die in between, the look is made again.
+        await decisions.apply(
+            (twin.key, partial(status_polls.reopen_twin, asked_about=then, answer=answer, now=now))
+            for action, then, answer in news
+            if status_polls.is_same_call(decisions.undos[action.key], then)
+            for twin in scene.undone_with(action)
+        )
+        judge = partial(status_polls.judge_look, now=now)
+        await decisions.apply(
+            (a.key, partial(judge, asked_about=then, answer=said, tool=self._catalog.tool(a.tool)))
+            for a, then, said in found
+        )
+
+        for action, then, answer in found:
+            key, undo = action.key, decisions.undos[action.key]
+            self._out[action.tool] -= 1
+            if answer.kind in ("failed", "unknown"):
+                log.warning("look ended", **key._asdict(), state=undo.state, detail=answer.detail)
+            if undo.seq == then.seq:
+                self._owed.discard(key)
+                heapq.heappush(self._alarms, (status_polls.next_look(undo, now), key))
+            else:
+                self._forget(key)
+                self.note([key])
+
+    def _forget(self, key: Key) -> None:
+        self._watched.discard(key)
+        self._owed.discard(key)
+
+    def _has_bounced(self, action: Action, undo: Decision, answer: Answer) -> bool:
+        tool = self._catalog.tool(action.tool)
+        return answer.kind == "failed" or status_polls.is_pending_again(undo, answer, tool)

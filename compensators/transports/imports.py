@@ -1,0 +1,45 @@
+"""Imports users' functions so that a module whose import hangs holds up only its own tools."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+
+from amends.domain.undo.compensation import Failed
+
+Function = Callable[..., object]
+
+# How long a start waits for one module, before it goes on and leaves the import running.
+IMPORT_SECONDS = 3
+
+# The imports that outlasted that wait and have not ended, by module. None is waited for twice.
+_slow: set[str] = set()
+
+
+def in_background(load: Callable[[str], Function], address: str, patience: float) -> Function:
+    """Return `load(address)`, or raise its ImportError, if that comes within `IMPORT_SECONDS`.
+
+    Otherwise return a sync function that stands in for it. Each call waits up to `patience` seconds
+    for the import, and fails without any effect if the function still cannot be had.
+    """
+    module, loaded = address.partition(":")[0], Future[Function]()
+
+    def run() -> None:
+        try:
+            loaded.set_result(load(address))
+        except BaseException as error:
+            loaded.set_exception(error)
+
+    def once_imported(argument: object) -> object:
+        if not wait([loaded], patience).done:
+            raise Failed(f"the import of {module} has not finished, so {address} was not called")
+        if error := loaded.exception():
+            raise Failed(str(error))
+        return loaded.result()(argument)
+
+    threading.Thread(target=run, name=f"import {module}", daemon=True).start()
+    if module not in _slow:
+        if wait([loaded], IMPORT_SECONDS).done:
+            return loaded.result()
+        _slow.add(module)
+        loaded.add_done_callback(lambda _: _slow.discard(module))
+    return once_imported

@@ -1,0 +1,146 @@
+"""What a compensator and `inspect` may answer, over HTTP and from Python alike."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import timedelta
+from decimal import Decimal
+
+from pydantic import BaseModel, ConfigDict, StrictBool, TypeAdapter, ValidationError
+
+from amends.domain import bounds
+from amends.domain.errors import quoted, storable
+from amends.domain.events import tool_results
+from amends.domain.undo.attempts import Answer
+from amends.domain.undo.compensation import Undone
+from amends.domain.values.money import parse_amount
+
+
+class Look(BaseModel):
+    """The target as `inspect` found it."""
+
+    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
+
+    undone: StrictBool | None = None
+    changed: Sequence[str] | None = None
+    # The rest is about an undo that was accepted, or done a while ago.
+    failed: StrictBool | str | None = None  # It will not complete, or did not hold; and why.
+    outcome: Undone | None = None
+    ref: str | None = None
+    amount: Decimal | str | None = None
+
+    def as_done(self, ref: str | None = None, amount: Decimal | None = None) -> Answer:
+        """With the `ref` and `amount` that are known already, unless it gives its own."""
+        return done(self.outcome, self.ref or ref, amount if self.amount is None else self.amount)
+
+
+_DEEDS = ("refunded", "cancelled", "canceled", "reversed", "compensated", "voided", "done")
+_DEPTH = 3  # How deep in a body an error is looked for.
+# Any other member may be the record that was put back, whose own status may well be `pending`.
+_ENVELOPES = ("data", "response", "result", "refund")
+_UNFINISHED = re.compile(
+    r"(pending|processing|queued|accepted|submitted|in.?progress|requires.action)\W*", re.IGNORECASE
+)
+_FAILURE = re.compile(r"(?<!\b0 )\b(failed|declined)\s*($|[.:!])", re.IGNORECASE)
+_OUTCOME: TypeAdapter[Undone | None] = TypeAdapter(Undone | None)
+
+
+def look(found: object) -> Look:
+    """What `inspect` returned. Raises ValueError if that is an error, and so no answer."""
+    if isinstance(found, dict):
+        rest = {name: value for name, value in found.items() if name not in Look.model_fields}
+        # Beside `failed`, a plain error is only the reason why the undo failed.
+        is_why = found.get("failed") and tool_results.ending_of(rest) == "failed"
+        if (error := tool_results.error_in(rest)) is not None and not is_why:
+            raise ValueError(f"it reported an error: {error}")
+    return Look.model_validate({} if found is None else found)
+
+
+def says_it_failed(body: object) -> bool:
+    """Whether what came with a success contradicts it."""
+    fields = body if isinstance(body, dict) else {}
+    deeds = [each for each in map(fields.get, _DEEDS) if isinstance(each, bool)]
+    denies = body is False or fields.get("undone") is False or (deeds and not any(deeds))
+    return bool(denies) or fields.get("outcome") == "failed" or _holds_error(body, _DEPTH)
+
+
+def says_it_is_unfinished(body: object, depth: int = _DEPTH) -> bool:
+    """Whether what came with a success says that the provider has only taken it on."""
+    if isinstance(body, str):
+        return bool(_UNFINISHED.fullmatch(body.strip()))
+    if not isinstance(body, dict) or not depth:
+        return False
+    inner = map(body.get, ("status", "state", *_ENVELOPES))
+    return any(says_it_is_unfinished(each, depth - 1) for each in inner)
+
+
+def _holds_error(body: object, depth: int) -> bool:
+    """A handler may wrap its provider's answer, and only say in a message that it failed."""
+    if tool_results.error_in(body) is not None:
+        return True
+    if isinstance(body, str):
+        return bool(_FAILURE.search(body))
+    if not isinstance(body, dict) or not depth:
+        return False
+    if (type(code := body.get("code")) is int and 400 <= code < 600) or body.get("userErrors"):
+        return True
+    # Each alone, since beside a good status a tool's error is read as a mere warning.
+    if any(
+        tool_results.error_in({name: body.get(name)}) is not None for name in ("error", "errors")
+    ):
+        return True
+    inner: list[object] = [
+        v for name, v in body.items() if isinstance(v, dict) and name != "result"
+    ]
+    inner += [body.get("message"), body.get("detail")]
+    return any(_holds_error(each, depth - 1) for each in inner)
+
+
+def done(outcome: object, ref: object, amount: object) -> Answer:
+    """A success, unless it names an outcome that is not one, such as `failed` or `pending`."""
+    try:
+        checked = _OUTCOME.validate_python(outcome)
+    except ValidationError:
+        return Answer("unknown", f"the compensator gave the outcome {quoted(outcome)}")
+    ref = None if ref is None else storable(str(ref), bounds.ID_CHARS)
+    try:
+        exact = None if amount is None else parse_amount(amount)
+    except ValueError:
+        return Answer("done", f"its amount {quoted(amount)} is no number", outcome=checked, ref=ref)
+    return Answer("done", outcome=checked, ref=ref, amount=exact)
+
+
+def succeeded(verb: str, outcome: object, ref: object, amount: object, result: object) -> Answer:
+    """A tool's `run` has other words for success than a compensator, and may have a result."""
+    error = tool_results.error_in(read := tool_results.parsed(result))
+    if error is not None:
+        # A run's result is read as any tool's. A compensator has its own way to say that nothing
+        # changed, and a `ref` names something that was made.
+        is_sure = verb == "execute" and ref is None and tool_results.ending_of(read) == "failed"
+        detail = f"its result is an error: {error}"
+        return Answer("failed" if is_sure else "unknown", detail)
+    if verb != "execute":
+        if says_it_failed(read):
+            return Answer("unknown", f"its result says that it failed: {read}")
+        return accepted(ref, amount) if says_it_is_unfinished(read) else done(outcome, ref, amount)
+    if outcome not in (None, "executed", "committed"):
+        return Answer("unknown", f"the tool's run gave the outcome {quoted(outcome)}")
+    return replace(done(None, ref, None), result=result)
+
+
+def accepted(ref: object, amount: object) -> Answer:
+    said = done(None, ref, amount)
+    return Answer("accepted", "the provider has accepted it", ref=said.ref, amount=said.amount)
+
+
+def busy(detail: str, seconds: object) -> Answer:
+    try:
+        return Answer("busy", detail, retry_after=timedelta(seconds=min(float(str(seconds)), 1e9)))
+    except (ValueError, OverflowError):
+        return Answer("busy", detail)
+
+
+def superseded(changed: object, advice: str | None = None) -> Answer:
+    fields = ", ".join(map(str, changed)) if isinstance(changed, list | tuple) else ""
+    detail = "the target has changed since" + (fields and f": {fields}")
+    return Answer("superseded", f"{detail}; {advice}" if advice else detail)

@@ -1,0 +1,178 @@
+"""Runs users' code away from the worker's event loop, and each tool's away from the others'.
+
+So code that blocks or hangs can stop neither the worker nor another tool.
+"""
+
+import asyncio
+import threading
+from collections import defaultdict, deque
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from contextvars import ContextVar
+from functools import partial
+from queue import Empty, SimpleQueue
+from typing import Any
+from weakref import WeakKeyDictionary, ref
+
+from amends.domain.undo.compensation import Failed
+
+# Code that hangs keeps its thread or its loop for good. These bound what one tool can use up.
+HUNG_THREADS_PER_TOOL = 128
+LOOPS_PER_TOOL = 8
+
+_STUCK_SECONDS = 1
+_THREAD_IDLE_SECONDS = 10
+
+# For a caller that shares clients with the coroutines, and so needs them on its own loop.
+stay_on_this_loop = ContextVar("stay_on_this_loop", default=False)
+
+
+class _Mailbox:
+    """Hands jobs to a loop from any thread. Waking a loop is dear, so many jobs share a wake-up."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = ref(loop)
+        self._jobs: deque[Callable[[], object]] = deque()
+        self._woken = False
+
+    def post(self, job: Callable[[], object]) -> None:
+        self._jobs.append(job)
+        if not self._woken and (loop := self._loop()):
+            self._woken = True
+            with suppress(RuntimeError):  # It has closed, so nobody waits for this.
+                loop.call_soon_threadsafe(self._deliver)
+
+    def _deliver(self) -> None:
+        self._woken = False
+        while self._jobs:
+            self._jobs.popleft()()
+
+
+_mailboxes: WeakKeyDictionary[asyncio.AbstractEventLoop, _Mailbox] = WeakKeyDictionary()
+_idle_threads: deque[SimpleQueue[Callable[[], None]]] = deque()
+
+
+class _Visit:
+    """One call of a user's function, and the way back for its result."""
+
+    def __init__(self) -> None:
+        loop = asyncio.get_running_loop()
+        self.home = _mailboxes.get(loop) or _mailboxes.setdefault(loop, _Mailbox(loop))
+        self.answer: asyncio.Future[Any] = loop.create_future()
+
+    def returned(self, result: object) -> None:
+        self.home.post(partial(self._settle, self.answer.set_result, result))
+
+    def raised(self, error: BaseException) -> None:
+        # Its own exit() or cancelled task must not be taken for the worker's.
+        if not isinstance(error, Exception) or isinstance(error, StopIteration):
+            error = RuntimeError(f"it raised {type(error).__name__}")
+        self.home.post(partial(self._settle, self.answer.set_exception, error))
+
+    def _settle(self, how: Callable[[Any], None], what: object) -> None:
+        if not self.answer.done():
+            how(what)
+
+
+class _Loops:
+    """One tool's event loops. It stays on one, and turns to the next only if that is blocked."""
+
+    def __init__(self) -> None:
+        self._mailboxes: list[_Mailbox] = []
+        self._turn = 0
+        self._lock = threading.Lock()
+
+    def current(self, blocked: _Mailbox | None) -> _Mailbox:
+        with self._lock:
+            if blocked and blocked is self._mailboxes[self._turn]:
+                self._turn = (self._turn + 1) % LOOPS_PER_TOOL
+            if self._turn == len(self._mailboxes):
+                loop = asyncio.new_event_loop()
+                self._mailboxes.append(_Mailbox(loop))
+                threading.Thread(target=loop.run_forever, name="guests", daemon=True).start()
+            return self._mailboxes[self._turn]
+
+
+# Both by tool. A hung call is one that was given up and still has its thread.
+_loops: defaultdict[str, _Loops] = defaultdict(_Loops)
+_hung: defaultdict[str, set[_Visit]] = defaultdict(set)
+
+
+async def in_thread(function: Callable[[Any], Any], argument: object, tool: str = "") -> Any:
+    """It never waits for a thread, so one that hangs starves no other. Nor does it keep the
+    process alive, as one of the standard library's pool would."""
+    hung = _hung[tool]
+    if len(hung) >= HUNG_THREADS_PER_TOOL:
+        raise Failed(f"it was not called, since {len(hung)} earlier calls have never returned")
+    visit, ended = _Visit(), False
+
+    def run() -> None:
+        nonlocal ended
+        try:
+            visit.returned(function(argument))
+        except BaseException as error:
+            visit.raised(error)
+        ended = True
+        hung.discard(visit)
+
+    try:
+        _idle_threads.pop().put(run)
+    except IndexError:
+        threading.Thread(target=_serve, args=[run], daemon=True).start()
+    try:
+        return await visit.answer
+    except asyncio.CancelledError:
+        hung.add(visit)
+        if ended:
+            hung.discard(visit)
+        raise
+
+
+def _serve(job: Callable[[], None]) -> None:
+    inbox: SimpleQueue[Callable[[], None]] = SimpleQueue()
+    while True:
+        job()
+        _idle_threads.append(inbox)
+        try:
+            job = inbox.get(timeout=_THREAD_IDLE_SECONDS)
+        except Empty:
+            with suppress(ValueError):  # It has just been taken.
+                return _idle_threads.remove(inbox)
+            job = inbox.get()
+
+
+async def on_guest_loop(job: Awaitable[Any], tool: str = "") -> Any:
+    """One tool's coroutines share a loop, so that they can share clients.
+
+    One that blocks that loop keeps it, and those that have not started move to another.
+    """
+    visit, once = _Visit(), threading.Lock()
+    started: list[tuple[_Mailbox, asyncio.Task[None]]] = []
+    watch: asyncio.TimerHandle | None = None
+
+    async def run() -> None:
+        try:
+            if once.acquire(blocking=False):
+                visit.returned(await job)
+        except BaseException as error:
+            visit.raised(error)
+
+    def offer(blocked: _Mailbox | None = None, tried: int = 0) -> None:
+        nonlocal watch
+        if once.locked() or tried == LOOPS_PER_TOOL:
+            return
+        host = visit.home if stay_on_this_loop.get() else _loops[tool].current(blocked)
+        host.post(lambda: started.append((host, asyncio.create_task(run()))))
+        watch = asyncio.get_running_loop().call_later(_STUCK_SECONDS, offer, host, tried + 1)
+
+    offer()
+    try:
+        return await visit.answer
+    except asyncio.CancelledError:
+        once.acquire(blocking=False)
+        for host, task in started:
+            host.post(task.cancel)
+        raise
+    finally:
+        if watch:
+            watch.cancel()

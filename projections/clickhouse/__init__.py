@@ -1,0 +1,1 @@
+"""Connections to ClickHouse, and the life cycle of a ledger's databases."""

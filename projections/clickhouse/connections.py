@@ -1,0 +1,269 @@
+"""Connections to ClickHouse, a server or the embedded chDB. All of this blocks its thread."""
+
+import logging
+import re
+import ssl
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import clickhouse_connect
+from clickhouse_connect.driver import Client
+from clickhouse_connect.driver.exceptions import ClickHouseError, DatabaseError, OperationalError
+
+from amends.domain import bounds
+from amends.domain.errors import Unavailable
+from amends.projections.clickhouse.embedded_lock import Turns
+
+_JSON_KINDS = ("objects", "arrays", "numbers", "bools")
+_SETTINGS = {
+    "session_timezone": "UTC",
+    "join_use_nulls": 0,
+    # Inserts are batches already, and must be on disk when they return.
+    "async_insert": 0,
+    "max_partitions_per_insert_block": 0,
+    "input_format_null_as_default": 1,
+    **{f"input_format_json_read_{kind}_as_strings": 1 for kind in _JSON_KINDS},
+    "input_format_parallel_parsing": 0,
+    "date_time_input_format": "best_effort",
+    "max_query_size": 8 * bounds.MB,
+    # Compiling a query to machine code takes longer than these queries run.
+    "compile_expressions": 0,
+    "compile_aggregate_expressions": 0,
+    "compile_sort_description": 0,
+}
+# Handing each small read to another thread takes longer than the read.
+_EMBEDDED = {"local_filesystem_read_method": "pread"}
+# By default it measures its memory 20 times a second, which is a tenth of what an idle server uses.
+_ENGINE = {"memory_worker_period_ms": 1000}
+_SHORTEST_TURN_SECONDS = 1.5
+# UNKNOWN_USER, WRONG_PASSWORD, REQUIRED_PASSWORD and AUTHENTICATION_FAILED.
+_LOGIN_REFUSED = (192, 193, 194, 516)
+_UNKNOWN_DATABASE = 81
+
+# Its failures are raised, so its own log lines would only repeat them, with the URL.
+logging.getLogger("clickhouse_connect").setLevel(logging.CRITICAL)
+
+
+class QueryError(Unavailable):
+    """ClickHouse answered with an error."""
+
+    code: int | None = None
+    gist = ""
+
+
+class Damaged(QueryError):
+    def __init__(self, database: object) -> None:
+        super().__init__(
+            f"{database} is damaged, as a full disk can leave it. The log has everything: run "
+            "`amends rebuild`."
+        )
+
+
+@dataclass(frozen=True)
+class Server:
+    """A ClickHouse server. The user and the password may each be in the URL instead."""
+
+    url: str = field(repr=False)
+    user: str | None = None
+    password: str | None = field(default=None, repr=False)
+    ca_file: Path | None = None
+
+    def __str__(self) -> str:
+        url = urlsplit(self.url)
+        return f"{url.scheme}://{url.netloc.rpartition('@')[2]}"
+
+    def options(self) -> dict[str, Any]:
+        return {
+            "dsn": self.url,
+            # The client ignores a URL's scheme, and would use TLS only on ports 443 and 8443.
+            "interface": urlsplit(self.url).scheme,
+            "username": self.user,
+            "password": self.password or "",
+            "ca_cert": self.ca_file and str(self.ca_file),
+        }
+
+
+class Connections:
+    """One for each thread that asks."""
+
+    def __init__(self, location: Path | Server) -> None:
+        self._location = location
+        self._turns = Turns(location) if isinstance(location, Path) else None
+        self._turn_ends, self._turns_taken = 0.0, 0
+        self._clients: dict[int, Client] = {}
+        self._lock, self.in_use = threading.Lock(), 0
+        self._is_unwanted = threading.Event()
+        self._is_unwanted.set()
+
+    def __str__(self) -> str:
+        if isinstance(self._location, Path):
+            return f"chDB in {self._location}"
+        return f"ClickHouse at {self._location}"
+
+    @property
+    def are_shared(self) -> bool:
+        """Whether other processes have to wait for a turn."""
+        return self._turns is not None
+
+    @property
+    def turn(self) -> int:
+        """While this stays the same, no other process has written. At 0, any may have."""
+        return self._turns_taken if self._clients else 0
+
+    @property
+    def switches(self) -> int:
+        """While this stays the same, no rebuild has switched. A file says so for an embedded
+        database, since asking it would take a turn."""
+        if not isinstance(self._location, Path):
+            return time.monotonic_ns()
+        try:
+            return Path(f"{self._location}.switched").stat().st_mtime_ns
+        except FileNotFoundError:
+            return 0
+
+    def announce_switch(self) -> None:
+        if isinstance(self._location, Path):
+            Path(f"{self._location}.switched").touch()
+
+    @contextmanager
+    def of_thread(
+        self, database: str, settings: Mapping[str, Any], gives_way: bool
+    ) -> Iterator[Client]:
+        """This thread's connection, which keeps the settings that it was first asked for with.
+
+        One that `gives_way` lets a process that waits for the database have its turn first.
+        """
+        if gives_way:
+            self._is_unwanted.wait(bounds.STALL_SECONDS)
+        try:
+            with self._lock:
+                if (thread := threading.get_ident()) not in self._clients:
+                    self._clients[thread] = self._another(settings)
+                self.in_use += 1
+            try:
+                self._clients[thread].database = database
+                yield self._clients[thread]
+            finally:
+                with self._lock:
+                    self.in_use -= 1
+        except ClickHouseError as error:
+            raise self._explain(error, database) from None
+        except OSError as error:  # chDB's client passes an insert through a temporary file.
+            raise Unavailable(f"{self} cannot be used: {error}.") from None
+
+    def single_use(self, database: str, settings: Mapping[str, Any]) -> closing[Client]:
+        """Only for within `of_thread`, which keeps the turn."""
+        return closing(self._connect(settings, database))
+
+    def lend(self) -> None:
+        """Close an embedded database for a while if another process wants it."""
+        with self._lock:
+            is_due = self._clients and time.monotonic() > self._turn_ends
+            if not (is_due and self._turns and self._turns.wanted()):
+                self._is_unwanted.set()
+            elif self.in_use:
+                self._is_unwanted.clear()
+            else:
+                self.close()
+                self._turns.pass_on()
+
+    def close(self) -> None:
+        while self._clients:
+            self._clients.popitem()[1].close()
+        if self._turns:
+            self._turns.give_up()
+        self._is_unwanted.set()
+
+    def _another(self, settings: Mapping[str, Any]) -> Client:
+        if self._clients:
+            return self._connect(settings)
+        if self._turns:
+            self._turns.take()
+            self._turns_taken += 1
+        began = time.monotonic()
+        try:
+            client = self._connect(settings)
+        except BaseException:
+            self.close()
+            raise
+        now = time.monotonic()
+        self._turn_ends = now + _SHORTEST_TURN_SECONDS + 2 * (now - began)
+        return client
+
+    def _connect(self, settings: Mapping[str, Any], database: str | None = None) -> Client:
+        common: dict[str, Any] = {"settings": {**_SETTINGS, **settings}, "tz_mode": "aware"}
+        if database:
+            common["database"] = database
+        if isinstance(self._location, Path):
+            common["settings"] = _EMBEDDED | common["settings"]
+            return clickhouse_connect.get_client(
+                interface="chdb", path=str(self._location), chdb_options=_ENGINE, **common
+            )
+        return clickhouse_connect.get_client(
+            **self._location.options(),
+            autogenerate_session_id=False,
+            connect_timeout=bounds.CONNECT_SECONDS,
+            **common,
+        )
+
+    def _explain(self, error: ClickHouseError, database: str) -> Unavailable:
+        code = error.code if isinstance(error, DatabaseError) else None
+        if code in _LOGIN_REFUSED:
+            return Unavailable(
+                f"{self} refused the login. Check AMENDS_CLICKHOUSE_USER and "
+                "AMENDS_CLICKHOUSE_PASSWORD, or the user and password in AMENDS_CLICKHOUSE."
+            )
+        if isinstance(error, OperationalError):
+            return Unavailable(f"{self} {_why_unreachable(error)}")
+        if self.are_shared and "Cannot parse definition from metadata file" in str(error):
+            return Unavailable(
+                f"{self} is damaged, as a full disk can leave it. Delete that folder: "
+                "the next command fills it again from the log."
+            )
+        if self.are_shared and _is_about_a_broken_part(code, str(error)):
+            return Damaged(self)
+        said = f"answered: {_gist(error)}"
+        if code == _UNKNOWN_DATABASE and database in said:
+            said = f"no longer has {database}. A rebuild may have replaced it, so try again."
+        answered = QueryError(f"{self} {said}")
+        answered.code, answered.gist = code, _gist(error)
+        return answered
+
+
+def _is_about_a_broken_part(code: int | None, text: str) -> bool:
+    """chDB can take a part for written although the disk had no room for its files."""
+    is_cut_short = code in (32, 33) and "while reading from part" in text
+    # CHECKSUM_DOESNT_MATCH, BAD_SIZE_OF_FILE_IN_DATA_PART and CORRUPTED_DATA.
+    return is_cut_short or code in (40, 228, 246)
+
+
+def _why_unreachable(error: BaseException | None) -> str:
+    """The socket's own error lies under the client's and urllib3's."""
+    while error and not isinstance(error, OSError):
+        error = error.__context__
+    match error:
+        case ssl.SSLCertVerificationError():
+            return (
+                f"has a certificate that is not trusted ({error.verify_message.rstrip('.')}). "
+                "Check AMENDS_CLICKHOUSE_CA_FILE and the host name in AMENDS_CLICKHOUSE."
+            )
+        case ssl.SSLError():
+            return "failed at TLS, so that port may need http://. Check AMENDS_CLICKHOUSE."
+        case ConnectionResetError():
+            return (
+                "does not answer: it closed the connection, as a TLS port does to http://. "
+                "Check AMENDS_CLICKHOUSE."
+            )
+    return "does not answer. Check AMENDS_CLICKHOUSE."
+
+
+def _gist(error: ClickHouseError) -> str:
+    """The server's own sentence, without the URL, the version or the query."""
+    text = str(error).rpartition("DB::Exception: ")[2]
+    return re.split(r"\n| \(version | \(for url |[.:]? In scope |\. Expected one of", text)[0][:500]

@@ -1,0 +1,192 @@
+"""ClickHouse for asyncio, in lanes, so that no question holds up the workers."""
+
+import asyncio
+import copy
+import secrets
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from clickhouse_connect.driver import Client
+from clickhouse_connect.driver.query import QueryResult
+
+from amends.domain import bounds
+from amends.domain.errors import BadQuery, Unavailable
+from amends.projections.clickhouse import generations
+from amends.projections.clickhouse.blocks import FORMAT, Block
+from amends.projections.clickhouse.connections import Connections, QueryError, Server
+from amends.projections.clickhouse.embedded_lock import WANTED_POLL_SECONDS
+
+T = TypeVar("T")
+
+_GRACE = 5  # Seconds.
+_ALWAYS_THERE = "system"
+
+
+class Bounds(NamedTuple):
+    """Of one query."""
+
+    seconds: int = bounds.QUERY_SECONDS
+    mb: int = bounds.QUERY_MB
+
+    def settings(self) -> dict[str, Any]:
+        return {"max_execution_time": self.seconds, "max_memory_usage": self.mb * bounds.MB}
+
+    def passed(self, code: int | None) -> str | None:
+        """In words, the bound that an error's code stands for."""
+        return {
+            159: f"{self.seconds} s (AMENDS_QUERY_SECONDS)",
+            241: f"{self.mb:,} MB of memory (AMENDS_QUERY_MB)",
+            396: f"{bounds.SQL_ROWS:,} rows or {bounds.SQL_BYTES // bounds.MB} MB in an answer",
+        }.get(code or 0)
+
+
+class Database:
+    """One lane, which runs statements on threads of its own and connects when it first must.
+
+    The lane that `open` gives is the workers', and runs one statement at a time. `questions` and
+    `analysts` run several, each within its quota, or else they raise BadQuery. Any method may
+    raise Unavailable, after which an insert may or may not have been stored.
+    """
+
+    upkeep: "Database"
+    questions: "Database"
+    analysts: "Database"
+
+    def __init__(
+        self, connections: Connections, threads: int, tag: str = "", quota: Bounds | None = None
+    ) -> None:
+        self._connections, self._quota, self.name = connections, quota, _ALWAYS_THERE
+        self._settings = {"log_comment": tag} | (quota.settings() if quota else {})
+        self._threads = ThreadPoolExecutor(threads, "clickhouse")
+        self.unfinished: set[Future[Any]] = set()
+
+    @classmethod
+    @asynccontextmanager
+    async def open(
+        cls, location: Path | Server, prefix: str, quota: Bounds
+    ) -> AsyncIterator["Database"]:
+        """The ledger's database that is in use. `location` is a folder for chDB, or a server."""
+        connections, tag = Connections(location), f"amends {secrets.token_hex(8)}"
+        workers, upkeep = cls(connections, 1), cls(connections, 2, tag)
+        questions = cls(connections, bounds.QUESTIONS_AT_ONCE, tag, quota)
+        analysts = cls(connections, bounds.SQL_AT_ONCE, tag, quota)
+        lanes = workers, upkeep, questions, analysts
+        for lane in lanes:
+            lane.upkeep, lane.questions, lane.analysts = lanes[1:]
+        sharing = asyncio.create_task(workers._share())
+        try:
+            yield workers.named(await workers.use(partial(generations.prepare, prefix=prefix)))
+        finally:
+            sharing.cancel()
+            for lane in lanes[1:]:
+                lane._threads.shutdown(wait=False, cancel_futures=True)
+            if connections.in_use:  # Nobody waits for those answers any more.
+                with suppress(Unavailable):
+                    await workers.rows(f"KILL QUERY WHERE Settings['log_comment'] = '{tag}'")
+            for lane in lanes:
+                await asyncio.to_thread(lane._threads.shutdown)
+            connections.close()
+
+    def __str__(self) -> str:
+        return str(self._connections)
+
+    def named(self, name: str) -> "Database":
+        """The same lanes, on another database."""
+        own = (self, self.upkeep, self.questions, self.analysts)
+        lanes = [copy.copy(lane) for lane in own]
+        for lane in lanes:
+            lane.name, lane.upkeep, lane.questions, lane.analysts = name, *lanes[1:]
+        return lanes[0]
+
+    @property
+    def outside(self) -> "Database":
+        """For statements about databases."""
+        return self.named(_ALWAYS_THERE)
+
+    @property
+    def turn(self) -> int:
+        return self._connections.turn
+
+    @property
+    def switches(self) -> int:
+        return self._connections.switches
+
+    def announce_switch(self) -> None:
+        self._connections.announce_switch()
+
+    async def rows(self, sql: str, /, **parameters: Any) -> Sequence[Sequence[Any]]:
+        return await self.use(lambda client: client.query(sql, parameters).result_rows)
+
+    async def records(self, sql: str, /, **parameters: Any) -> list[dict[str, Any]]:
+        return await self.use(lambda client: list(client.query(sql, parameters).named_results()))
+
+    def json_lines(self, sql: str, /, **parameters: Any) -> Awaitable[list[bytes]]:
+        """Each row as a JSON array, which is read several times faster. It starts at once."""
+        return self.use(lambda client: client.raw_query(sql, parameters, fmt=FORMAT).splitlines())
+
+    async def insert(self, *blocks: Block) -> None:
+        """Store rows durably, one block after the other, and stop at the first that fails."""
+        filled = [(block, bytes(block.data)) for block in blocks if block.data]
+
+        def run(client: Client) -> None:
+            for block, data in filled:
+                client.raw_insert(block.table, block.columns, data, fmt=FORMAT)
+
+        if filled:
+            await self.use(run)
+
+    async def command(self, sql: str, /, **parameters: Any) -> None:
+        await self.use(lambda client: client.command(sql, parameters))
+
+    async def read_only(
+        self, sql: str, read: Callable[[QueryResult], T], settings: Mapping[str, str] = {}
+    ) -> T:
+        """Run a statement on a connection that can change nothing."""
+        largest = {
+            "max_result_rows": bounds.SQL_ROWS,
+            "max_result_bytes": bounds.SQL_BYTES,
+        }
+        locked = {**self._settings, **largest, **settings, "readonly": 1}  # It has to be last.
+
+        loop, began = asyncio.get_running_loop(), asyncio.Event()
+
+        def run(_: Client) -> T:
+            loop.call_soon_threadsafe(began.set)
+            with self._connections.single_use(self.name, locked) as client:
+                return read(client.query(sql))
+
+        answer = self.use(run)
+        answer.add_done_callback(lambda _: began.set())
+        await began.wait()
+        try:  # ClickHouse does not look at its clock while it works out a constant.
+            return await asyncio.wait_for(answer, self._quota and self._quota.seconds + _GRACE)
+        except TimeoutError:
+            raise BadQuery(
+                f"The query was given up at {self._quota and self._quota.passed(159)}."
+            ) from None
+
+    def use(self, job: Callable[[Client], T]) -> "asyncio.Future[T]":
+        """Run a job on this lane's thread."""
+        gives_way = self._threads is self.analysts._threads
+
+        def run() -> T:
+            try:
+                with self._connections.of_thread(self.name, self._settings, gives_way) as client:
+                    return job(client)
+            except QueryError as error:
+                if bound := self._quota and self._quota.passed(error.code):
+                    raise BadQuery(f"The query was stopped at {bound}. Narrow it.") from None
+                raise
+
+        self.unfinished.add(running := self._threads.submit(run))
+        running.add_done_callback(self.unfinished.discard)
+        return asyncio.wrap_future(running)
+
+    async def _share(self) -> None:
+        while self._connections.are_shared:
+            await asyncio.sleep(WANTED_POLL_SECONDS)
+            await asyncio.wrap_future(self._threads.submit(self._connections.lend))

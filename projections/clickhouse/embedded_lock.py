@@ -1,0 +1,88 @@
+"""Lets processes take turns at an embedded database or a store, which only one can have open."""
+
+import fcntl
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+from amends.domain import bounds
+from amends.domain.errors import Unavailable
+
+_POLL_SECONDS = 0.02
+_LEAST_FREE_MB = 4
+WANTED_POLL_SECONDS = 0.2  # How often the process that has the turn looks whether another waits.
+
+
+class Turns:
+    """Two lock files: one for who has the database, and one that those who wait hold shared.
+
+    The system drops both when a process dies.
+    """
+
+    def __init__(self, database: Path) -> None:
+        self._database = database
+        self._turn: IO[bytes] | None = None
+
+    def take(self) -> None:
+        for pause in self.waiting():
+            time.sleep(pause)
+
+    def waiting(self) -> Iterator[float]:
+        """Take the turn. It yields the seconds to sleep before each further try."""
+        # With no room to make a table, chDB leaves an empty file, and then never opens again.
+        if lack := lack_of_room(self._database.parent):
+            raise Unavailable(f"{self._database} cannot be opened. {lack}")
+        deadline = time.monotonic() + bounds.LOCK_SECONDS
+        with self._open("wanted") as wanted:
+            fcntl.flock(wanted, fcntl.LOCK_SH)
+            while not self.try_to_take():
+                if time.monotonic() > deadline:
+                    raise Unavailable(f"Another process keeps {self._database} busy.")
+                yield _POLL_SECONDS
+
+    def try_to_take(self) -> bool:
+        if _try_lock(turn := self._open("lock")):
+            self._turn = turn
+        else:
+            turn.close()
+        return self._turn is not None
+
+    def wanted(self) -> bool:
+        with self._open("wanted") as wanted:
+            return not _try_lock(wanted)
+
+    def give_up(self) -> None:
+        if self._turn:
+            self._turn.close()
+            self._turn = None
+
+    def pass_on(self) -> None:
+        """Give the turn up, and leave one who waits the time to take it."""
+        self.give_up()
+        time.sleep(5 * _POLL_SECONDS)
+
+    def _open(self, suffix: str) -> IO[bytes]:
+        path = self._database.with_name(f"{self._database.name}.{suffix}")
+        try:
+            return path.open("ab")
+        except OSError as error:
+            raise Unavailable(f"{path} cannot be used: {error.strerror}.") from None
+
+
+def lack_of_room(folder: Path) -> str | None:
+    """What to tell a person, if the folder's disk is as good as full."""
+    with suppress(OSError):
+        if shutil.disk_usage(folder).free < _LEAST_FREE_MB * bounds.MB:
+            return f"Its disk has less than {_LEAST_FREE_MB} MB free. Make room, and try again."
+    return None
+
+
+def _try_lock(file: IO[bytes]) -> bool:
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

@@ -1,0 +1,34 @@
+"""Brings a database to this version's schema."""
+
+import re
+from importlib.resources import files
+
+from clickhouse_connect.driver import Client
+
+from amends.domain.errors import TooNew
+
+_FOLDER = files("amends.projections") / "schema"
+
+
+def migrate(client: Client, database: str) -> None:
+    """Apply the numbered files that the database lacks."""
+    if not client.command(f"EXISTS DATABASE `{database}`"):
+        client.command(f"CREATE DATABASE IF NOT EXISTS `{database}`")
+    client.database = database
+    if not client.command("EXISTS TABLE schema_versions"):
+        client.command(
+            "CREATE TABLE IF NOT EXISTS schema_versions (version UInt32) "
+            "ENGINE = MergeTree ORDER BY version "
+            "SETTINGS fsync_after_insert = 1, fsync_part_directory = 1"
+        )
+    [(stored,)] = client.query("SELECT max(version) FROM schema_versions").result_rows
+    known = {int(file.name.split("_")[0]): file for file in _FOLDER.iterdir()}
+    if stored > max(known):
+        raise TooNew(f"The database {database}", "schema", stored, max(known))
+
+    for version in sorted(version for version in known if version > stored):
+        text = re.sub(r"^\s*--.*\n", "", known[version].read_text(), flags=re.MULTILINE)
+        for statement in filter(str.strip, text.split(";\n")):
+            client.command(statement)
+        # `client.insert` would import pandas, which takes longer than all the migrations.
+        client.command(f"INSERT INTO schema_versions SELECT {version}")

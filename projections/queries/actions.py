@@ -1,0 +1,146 @@
+"""Reads whole actions, and finds the actions around them."""
+
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping
+from datetime import datetime
+from operator import attrgetter
+from typing import NamedTuple, cast
+
+from msgspec.json import Decoder
+
+from amends.domain.actions.action import Action, Key, ToolRun
+from amends.domain.actions.fold import Folded, FoldedAction
+from amends.domain.undo.decisions import Decision, Undos
+from amends.domain.undo.entries import read_entry
+from amends.projections.clickhouse.database import Database
+from amends.projections.sinks.action_rows import FOLDED_COLUMNS
+from amends.projections.sql import id_lists, statements
+from amends.projections.sql.statements import ARRIVED, AS_PLANNED, PAIRS
+
+
+class _Row(Folded):
+    """ClickHouse has `runs` as JSON text, so that comes apart from the fields of the action."""
+
+    runs_json: str
+    decision: str
+
+
+# A row with only a decision has no status, and `Folded` needs one.
+_READ_AS = {"runs": "[]", "status": "if(status = '', 'started', status)"}
+_FIELDS = ", ".join(_READ_AS.get(name, name) for name in FOLDED_COLUMNS)
+_AS_JSON = "date_time_output_format = 'iso', output_format_json_quote_64bit_integers = 0"
+_key_and_ref = attrgetter("idempotency_key", "external_ref")
+# Those of the keys and refs that several actions have. Only for these few is `actions` read.
+_SHARED = f"""
+SELECT tenant, name FROM ({PAIRS}) WHERE {statements.term("key")} IN (
+    SELECT term FROM action_lookups
+    WHERE kind IN ('key', 'ref') AND term IN (SELECT {statements.term("key")} FROM ({PAIRS}))
+    GROUP BY kind, term HAVING min(action) != max(action)
+) {AS_PLANNED}"""
+_read_row, _read_runs = Decoder(_Row).decode, Decoder(tuple[ToolRun, ...]).decode
+
+
+async def load(database: Database, keys: Iterable[Key], only: str = "1") -> dict[Key, Action]:
+    """The actions that have arrived, and that meet the condition `only`.
+
+    Keys that are near in time are read the fastest.
+    """
+    rows = _rows(database, keys, f"{ARRIVED} AND ({only})", "''")
+    return {(action := FoldedAction(row)).key: action async for row in rows}
+
+
+async def with_undos(
+    database: Database, keys: Iterable[Key], only: str = "1"
+) -> tuple[dict[Key, Action], Undos]:
+    """As `load`, and the decisions that stand, also for the actions that have not arrived."""
+    found: dict[Key, Action] = {}
+    undos = Undos()
+    async for row in _rows(database, keys, only, "decision"):
+        if row.tool:
+            action = FoldedAction(row)
+            found[action.key] = action
+        if row.decision:
+            undo = cast(Decision, read_entry(row.decision))
+            undos[undo.key] = undo
+            row.decision = ""  # The action keeps the row, and has no use for this text.
+    return found, undos
+
+
+async def _rows(
+    database: Database, keys: Iterable[Key], only: str, decision: str
+) -> AsyncIterator[_Row]:
+    sql = (
+        f"SELECT {_FIELDS}, runs, {decision} FROM actions FINAL "
+        f"WHERE {statements.actions_of()} AND ({only}) {AS_PLANNED}, {_AS_JSON}"
+    )
+    async for row in id_lists.decoded(database, sql, keys, _read_row):
+        if row.runs_json.startswith("[["):
+            row.runs, row.runs_json = _read_runs(row.runs_json), ""
+        yield row
+
+
+async def named(database: Database, action_ids: Iterable[str]) -> set[Key]:
+    """The actions with these ids in any tenant, and those that are only awaited."""
+    sql = (  # Even an outdated row or a tombstone shows that the action exists.
+        f"SELECT DISTINCT tenant_id, action_id FROM actions WHERE {statements.pointed_to('id')} "
+        f"AND action_id IN (SELECT name FROM ({PAIRS})) {AS_PLANNED}"
+    )
+    return {Key(*row) async for row in id_lists.rows(database, sql, (("", n) for n in action_ids))}
+
+
+async def sharing(
+    database: Database, values: Mapping[str, Iterable[tuple[str, str | None]]], only: str = "1"
+) -> list[Key]:
+    """The actions that have one of these calls, targets, refs or the like, and that meet `only`.
+
+    The values are by kind, each with its tenant.
+    """
+    # Prefix each value with a digit for its kind, so that one query searches for all kinds.
+    kinds = list(values)
+    pairs = dict.fromkeys(
+        (tenant, f"{digit}{name}")
+        for digit, kind in enumerate(kinds)
+        for tenant, name in values[kind]
+        if name
+    )
+    used = sorted({int(name[0]) for _, name in pairs})
+    terms = ", ".join(statements.term(kind, name="substring(name, 2)") for kind in kinds)
+    wanted = f"SELECT [{terms}][toUInt8(left(name, 1)) + 1] FROM ({PAIRS})"
+    pointers = f"kind IN ({', '.join(repr(kinds[n]) for n in used)}) AND term IN ({wanted})"
+    own = ", ".join(f"concat('{n}', ifNull({statements.COLUMN_OF[kinds[n]]}, ''))" for n in used)
+    sql = (
+        f"SELECT DISTINCT tenant_id, action_id FROM actions FINAL ARRAY JOIN [{own}] AS known_as "
+        f"WHERE minute IN (SELECT minute FROM action_lookups WHERE {pointers}) "
+        f"AND (tenant_id, known_as) IN ({PAIRS}) AND ({only}) {AS_PLANNED}"
+    )
+    return list(dict.fromkeys([Key(*row) async for row in id_lists.rows(database, sql, pairs)]))
+
+
+async def twins(database: Database, actions: Collection[Action]) -> dict[Key, Action]:
+    """The actions, and all that may be the same effect: a twin by key may have a twin by ref."""
+    found = {action.key: action for action in actions}
+    while actions:
+        values = {(each.tenant_id, name) for each in actions for name in _key_and_ref(each) if name}
+        shared = [(tenant, name) async for tenant, name in id_lists.rows(database, _SHARED, values)]
+        keys = await sharing(database, {"key": shared, "ref": shared})
+        new = await load(database, [key for key in keys if key not in found])
+        found |= new
+        actions = new.values()
+    return found
+
+
+class Report(NamedTuple):
+    received: datetime
+    is_update: bool
+    status: str | None
+    external_ref: str | None
+
+
+async def reports(database: Database, key: Key) -> list[Report]:
+    times = "arrayJoin(arrayPushBack(report_times, ts))"  # Outdated rows have some of the same.
+    sql = (
+        f"SELECT DISTINCT {', '.join(Report._fields)}, source, offset FROM reports "
+        f"WHERE ts IN (SELECT {times} FROM actions WHERE {statements.actions_of()}) "
+        f"AND {statements.IS_NAMED} ORDER BY received, source, offset {AS_PLANNED}"
+    )
+    rows = await database.rows(sql, pairs=[tuple(key)])
+    return [Report(*row[:-2]) for row in rows]

@@ -1,0 +1,150 @@
+"""Reads the actions that have a decision: the review queue, the proposals and their counts."""
+
+from collections.abc import Collection
+from datetime import UTC, datetime, timedelta
+from typing import Any, Literal, NamedTuple
+
+from amends.domain import bounds
+from amends.domain.actions.action import Key
+from amends.domain.catalog.model import UNLISTED, Catalog, Tool
+from amends.domain.review import corrections
+from amends.domain.undo.decisions import PENDING, QUEUED, RUN_REASONS, State
+from amends.projections.clickhouse.database import Database
+from amends.projections.queries import incidents
+from amends.projections.sql import selections
+from amends.projections.sql.conditions import Parameters
+from amends.projections.sql.selections import Scope
+from amends.projections.sql.statements import AS_PLANNED
+
+IS_QUEUED = f"undo_state IN {QUEUED}"
+
+_OWN_FILTERS = ("tenant_id", "undo_state", "reason", "tool")
+_ORDERS = {
+    "oldest": "tool = '', ts, place, key",
+    "deadline": "deadline, tool = '', ts, place, key",
+    "next to run": "runs_at, tenant_id, action_id",
+}
+_A_MONDAY = datetime(2024, 1, 1, tzinfo=UTC)
+
+
+class Row(NamedTuple):
+    tenant_id: str
+    action_id: str
+    tool: str | None  # None if no report has arrived.
+    undo_state: State
+    reason: str | None
+    cause: str | None
+    owner: str | None
+    deadline: datetime
+
+    @property
+    def key(self) -> Key:
+        return Key(self.tenant_id, self.action_id)
+
+
+async def selected(database: Database, scope: Scope, catalog: Catalog) -> tuple[str, Parameters]:
+    """A query for the selection's rows, with `owner` and `deadline`. It ends in a condition."""
+    selection = scope.selection
+    if selection.given().keys() <= {*_OWN_FILTERS, "owner", "incident", "ids_from"}:
+        # So it also finds the actions of which only the id and the undo are known.
+        parameters = Parameters(selection.values())
+        holds = [*map(selections.has_value, parameters), *selections.listed(scope, parameters)]
+        if selection.owner:
+            holds.append(f"owner IN {parameters.hole(list(selection.owner), 'Array(String)')}")
+    else:
+        is_selected, parameters = await selections.condition(database, scope)
+        holds = [is_selected]
+    if scope.orphaned_by:
+        holds.append(incidents.caused_by(parameters.hole(list(scope.orphaned_by), "Array(String)")))
+
+    tools = [UNLISTED, *catalog.tools.values()]
+    entry = f"[1 + indexOf({parameters.hole(list(catalog.tools), 'Array(String)')}, tool)]"
+    owner = parameters.hole([tool.owner or "" for tool in tools], "Array(String)") + entry
+    allowed = parameters.hole(list(map(_allowed_ms, tools)), "Array(Array(Int64))") + entry
+    sql = (
+        f"SELECT *, key, ifNull(nullIf({owner}, ''), asker) AS owner, "
+        f"addMilliseconds(asked_at, {allowed}[toDayOfWeek(asked_at)]) AS deadline "
+        f"FROM actions FINAL WHERE {' AND '.join(['has_decision', *holds])}"
+    )
+    return sql, parameters
+
+
+async def find(
+    database: Database,
+    scope: Scope,
+    catalog: Catalog,
+    states: Collection[State] | None,
+    order: Literal["oldest", "deadline", "next to run"] = "oldest",
+    limit: int = bounds.SQL_ROWS,
+    offset: int = 0,
+) -> tuple[list[Row], int]:
+    """A page of the rows in these states, or with none, of the proposals; and their number."""
+    sql, parameters = await selected(database, scope, catalog)
+    which = "runs_at IS NOT NULL" if states is None else f"has({list(states)}, undo_state)"
+    columns = ", ".join(Row._fields).replace("tool", "nullIf(tool, '')")
+    source = f"FROM ({sql} AND {which})"
+    page = f"SELECT {columns} {source} ORDER BY {_ORDERS[order]} LIMIT {offset}, {limit}"
+    rows = await database.rows(f"{page} {AS_PLANNED}", **parameters) if limit else []
+    total = offset + len(rows)
+    if len(rows) == limit or (offset and not rows):  # The page does not show where they end.
+        [(total,)] = await database.rows(f"SELECT count() {source} {AS_PLANNED}", **parameters)
+    return [Row(*row) for row in rows], total
+
+
+async def messages(
+    database: Database, scope: Scope, catalog: Catalog, states: Collection[State]
+) -> list[Key]:
+    """The actions in these states that may be messages, oldest first."""
+    sql, parameters = await selected(database, scope, catalog)
+    senders = [name for name, tool in catalog.tools.items() if corrections.sends_messages(tool)]
+    rows = await database.rows(
+        f"SELECT tenant_id, action_id FROM ({sql} AND has({list(states)}, undo_state) "
+        f"AND (class = 4 OR tool IN {parameters.hole(senders, 'Array(String)')})) "
+        f"ORDER BY {_ORDERS['oldest']} {AS_PLANNED}",
+        **parameters,
+    )
+    return [Key(*row) for row in rows]
+
+
+async def queue_counts(
+    database: Database, scope: Scope, catalog: Catalog, now: datetime
+) -> list[dict[str, Any]]:
+    sql, parameters = await selected(database, scope, catalog)
+    return await database.records(
+        "SELECT owner, undo_state, reason, count() AS items, "
+        f"countIf(deadline < {{now:DateTime64(6, 'UTC')}}) AS overdue FROM ({sql} AND {IS_QUEUED}) "
+        f"GROUP BY ALL ORDER BY items DESC, owner, undo_state, reason {AS_PLANNED}",
+        **parameters,
+        now=now,
+    )
+
+
+class Tally(NamedTuple):
+    tool: str
+    undo_state: State
+    undos: int
+    failures: int
+    overdue: int
+    irreversible: int  # Somebody asked to undo them, and they wait for a person.
+    pending: int  # Undos and proposals that amends has yet to carry out.
+
+
+async def tallies(database: Database, scope: Scope, catalog: Catalog, now: datetime) -> list[Tally]:
+    sql, parameters = await selected(database, scope, catalog)
+    rows = await database.rows(
+        "SELECT tool, undo_state, count(), sum(length(failed_at_ms)), "
+        f"countIf({IS_QUEUED} AND deadline < {{now:DateTime64(6, 'UTC')}}), "
+        "countIf(reversibility = 'irreversible' AND undo_state IN ('review', 'refused') "
+        f"AND ifNull(reason, '') NOT IN {RUN_REASONS}), "
+        f"countIf(undo_state IN {PENDING} OR runs_at IS NOT NULL) "
+        f"FROM ({sql}) GROUP BY ALL {AS_PLANNED}",
+        **parameters,
+        now=now,
+    )
+    return [Tally(*row) for row in rows]
+
+
+def _allowed_ms(tool: Tool) -> list[int]:
+    """From the first request to the deadline, for each day of the week that it may come on."""
+    days = (_A_MONDAY + timedelta(days=n) for n in range(7))
+    return [(tool.deadline.after(day) - day) // timedelta(milliseconds=1) for day in days]

@@ -1,0 +1,167 @@
+"""Compares the projection in use with a model that was just made from the log.
+
+A repeated row changes no answer, so tables are compared as sets.
+"""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from typing_extensions import TypedDict
+
+from amends.domain import bounds
+from amends.projections.clickhouse.database import Database
+
+_SPILL = f"SETTINGS max_bytes_before_external_group_by = {bounds.AUDIT_MB * bounds.MB}"
+_ACTION = "tenant_id, action_id"
+
+
+class Difference(TypedDict):
+    table: str
+    change: Literal["changed", "removed", "added"]
+    row: dict[str, str]  # The columns that name it. None if it is about the whole table.
+
+
+class _Table(NamedTuple):
+    names_a_row: str
+    says_more: str = ""
+    is_replaced: bool = False  # A row changes when the log adds to its action.
+    compared: str = "*"
+
+
+_TABLES = {
+    "reports": _Table("source, offset", _ACTION),
+    "decisions": _Table("offset", _ACTION),
+    # Release 0.1.0 left `place` out of the body. Other columns say the same.
+    "claims": _Table(
+        "source, offset, kind",
+        _ACTION,
+        compared="""* REPLACE replaceRegexpOne(body, ',"place":[0-9]+', '') AS body""",
+    ),
+    "plans": _Table("offset", "plan_id"),
+    "controls": _Table("offset"),
+    "rejects": _Table("id", "place"),
+    "members": _Table(f"plan_id, {_ACTION}"),
+    "actions": _Table(_ACTION, is_replaced=True),
+    "action_lookups": _Table(
+        "kind, term, minute, action", compared="* REPLACE toUInt8(kind) AS kind"
+    ),
+}
+
+
+async def in_structure(live: Database, model: Database) -> list[Difference]:
+    """The tables and views that it lacks, or has with other columns or another query."""
+
+    async def described(database: Database) -> dict[str, object]:
+        rows = await database.outside.rows(
+            "SELECT name, replaceAll(as_select, {quoted:String}, ''), columns FROM system.tables "
+            "JOIN (SELECT table AS name, arraySort(groupArray((c.name, type))) AS columns "
+            "FROM system.columns AS c WHERE database = {name:String} GROUP BY table) AS c "
+            "USING name WHERE database = {name:String}",
+            name=database.name,
+            quoted=f"`{database.name}`.",
+        )
+        bare = f"FROM {database.name}."  # A name is quoted only where it has to be.
+        return {name: (query.replace(bare, "FROM "), columns) for name, query, columns in rows}
+
+    found = await described(live)
+    return [
+        {"table": name, "change": "changed" if name in found else "removed", "row": {}}
+        for name, wanted in sorted((await described(model)).items())
+        if found.get(name) != wanted
+    ]
+
+
+async def suspect(live: Database, model: Database) -> list[str]:
+    """Note in the model the hashes of the rows that only one of the two has.
+
+    Returns the tables that have any.
+    """
+    lane, differing = model.upkeep, []
+    await lane.command(
+        "CREATE TABLE suspects (name String, is_live Bool, hash UInt128) "
+        "ENGINE = MergeTree ORDER BY (name, is_live)"
+    )
+    await lane.command("CREATE TABLE first_look (hash UInt128) ENGINE = MergeTree ORDER BY ()")
+    for name in _TABLES:
+        theirs, ours = await _hashed(live, model, name)
+        # Which outdated pointers there are depends on the batches, and they do no harm.
+        counts = "NOT max(is_live)" if name == "action_lookups" else "min(is_live) = max(is_live)"
+        await lane.command(
+            f"INSERT INTO suspects SELECT '{name}', min(is_live), hash FROM ("
+            f"SELECT hash, true AS is_live FROM ({theirs}) UNION ALL "
+            f"SELECT hash, false AS is_live FROM ({ours})"
+            f") GROUP BY hash HAVING {counts} {_SPILL}"
+        )
+        if await lane.rows(f"SELECT 1 FROM suspects WHERE name = '{name}' LIMIT 1"):
+            differing.append(name)
+            if _TABLES[name].is_replaced:
+                keys = f"SELECT key {_suspected(name, theirs, True)}"
+                await lane.command(
+                    f"INSERT INTO first_look SELECT hash FROM ({ours}) WHERE key IN ({keys})"
+                )
+    return differing
+
+
+async def confirm(
+    live: Database, model: Database, tables: Sequence[str]
+) -> tuple[list[Difference], int]:
+    """The first suspects that the model's further rows do not explain, and how many there are."""
+    found: list[Difference] = []
+    total = 0
+    for name in tables:
+        table = _TABLES[name]
+        columns = [each for each in f"{table.names_a_row}, {table.says_more}".split(", ") if each]
+        said = ", ".join(f"ifNull(toString(any({column})), 'null')" for column in columns)
+        rows = await model.upkeep.rows(
+            f"SELECT min(is_live), max(is_live), count() OVER (), [{said}] "
+            f"FROM ({await _unexplained(live, model, name)}) GROUP BY {table.names_a_row} "
+            f"ORDER BY {table.names_a_row} LIMIT {bounds.AUDIT_LISTED}"
+        )
+        total += rows[0][2] if rows else 0
+        found += [
+            {
+                "table": name,
+                "change": "added" if only_live else "changed" if some_live else "removed",
+                "row": dict(zip(columns, values, strict=True)),
+            }
+            for only_live, some_live, _, values in rows
+        ]
+    return found[: bounds.AUDIT_LISTED], total
+
+
+async def _unexplained(live: Database, model: Database, name: str) -> str:
+    theirs, ours = await _hashed(live, model, name)
+    only_live = (
+        f"SELECT *, true AS is_live {_suspected(name, theirs, True)} "
+        f"AND hash NOT IN (SELECT hash {_suspected(name, ours, True)})"
+    )
+    if _TABLES[name].is_replaced:
+        # The projection may have been read between two of the model's versions of an action.
+        only_live += (
+            f" AND key NOT IN (SELECT key FROM ({ours}) WHERE hash NOT IN first_look "
+            f"AND key IN (SELECT key {_suspected(name, theirs, True)}))"
+        )
+    return f"{only_live} UNION ALL SELECT *, false AS is_live {_suspected(name, ours, False)}"
+
+
+def _suspected(name: str, rows: str, is_live: bool) -> str:
+    hashes = f"SELECT hash FROM suspects WHERE name = '{name}' AND is_live = {is_live}"
+    return f"FROM ({rows}) WHERE hash IN ({hashes})"
+
+
+async def _hashed(live: Database, model: Database, name: str) -> list[str]:
+    """A query for each database's rows of a table, with their hashes."""
+    table = _TABLES[name]
+    sources = [f"`{each.name}`.{name}{' FINAL' * table.is_replaced}" for each in (live, model)]
+    if name == "action_lookups":  # Of the model, only the pointers that its actions need now.
+        [(view,)] = await model.rows(
+            "SELECT as_select FROM system.tables "
+            "WHERE database = currentDatabase() AND name = 'lookups_of_actions'"
+        )
+        sources[1] = f"({view.replace(' ARRAY JOIN ', ' FINAL ARRAY JOIN ')})"
+    return [
+        "SELECT *, reinterpretAsUInt128(sipHash128(toString(tuple(*)))) AS hash "
+        f"FROM (SELECT {table.compared} FROM {source} "
+        "SETTINGS asterisk_include_materialized_columns = 1)"
+        for source in sources
+    ]

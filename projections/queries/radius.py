@@ -1,0 +1,181 @@
+"""The blast radius: a selection's actions, calls, tenants and open money, in groups.
+
+SQL sums the money, except for the few actions whose amount may not count exactly once: those that
+ran several times, and those that may be one effect with another. The plan's function sums those.
+"""
+
+from collections.abc import Callable, Sequence
+from decimal import Decimal
+from functools import partial
+from typing import Any, NamedTuple
+
+from typing_extensions import TypedDict
+
+from amends.domain.actions.action import Key
+from amends.domain.actions.effects import amount_at_stake
+from amends.domain.actions.related import Scene
+from amends.domain.catalog.model import Catalog
+from amends.domain.events.models import gravity
+from amends.domain.undo.plans import at_stake
+from amends.domain.values.money import EXACT, NO_CURRENCY, format_totals
+from amends.projections.clickhouse.database import Database
+from amends.projections.queries import actions
+from amends.projections.sql import id_lists, selections, statements
+from amends.projections.sql.groupings import Groupings
+from amends.projections.sql.selections import Scope
+from amends.projections.sql.statements import AS_PLANNED
+
+_CLASSES = ("0", "1", "2", "3", "4", "5", "null")  # Unclassified may be anything, so it is highest.
+
+# Each row is counted once, into its group, class and currency. The outer query merges those few,
+# once for each group and once for the total. It reads no text that differs from row to row.
+_QUERY = """
+SELECT
+    is_total,
+    if(is_total, defaultValueOfArgumentType(groups), groups) AS fields,
+    sum(actions),
+    uniqExactMerge(calls),
+    sum(open_ones),
+    sumMapIf([ifNull(currency, '{no_currency}')], [total], summed > 0),
+    groupArrayArray(set_aside),
+    uniqExactMergeIf(tenants, is_total),
+    [{calls_above_class}],
+    length(groupArrayArrayIf(effects, is_total) AS all_effects) > arrayUniq(all_effects)
+        AND (has(groupArrayArrayIf(refs, is_total) AS all_refs, 0)
+            OR length(all_refs) > arrayUniq(all_refs))
+FROM
+(
+    WITH open AND amount IS NOT NULL AS is_at_stake,
+        is_at_stake AND (has_several_runs OR {may_be_duplicate}) AS is_set_aside
+    SELECT
+        {groups} AS groups,
+        ifNull(class, 6) AS height,
+        currency,
+        count() AS actions,
+        countIf(open) AS open_ones,
+        uniqExactState(call_hash) AS calls,
+        uniqExactState(cityHash64(tenant_id)) AS tenants,
+        countIf(is_at_stake AND NOT is_set_aside) AS summed,
+        sumIf(toDecimal256(amount_value, 18), is_at_stake AND NOT is_set_aside) AS total,
+        groupArrayIf((minute, key), is_set_aside) AS set_aside,
+        groupArrayIf(effect_hash, open AND effect_hash != 0) AS effects,
+        groupArrayIf(ref_hash, open AND effect_hash != 0) AS refs
+    FROM actions FINAL
+    WHERE {selection}
+    GROUP BY groups, height, currency
+)
+ARRAY JOIN [false, true] AS is_total
+GROUP BY is_total, fields
+{settings}
+"""
+
+# The keys and refs that an action of the selection shares with any other action, which may lie
+# outside the selection and still join two of its actions into one effect. It needs no FINAL: an
+# outdated row can only add to them.
+_TERMS = ", ".join(statements.term(k, "tenant_id", statements.COLUMN_OF[k]) for k in ("key", "ref"))
+_SHARED_TERMS = f"""
+SELECT term FROM action_lookups
+WHERE kind IN ('key', 'ref') AND term IN (
+    SELECT arrayJoin(groupArrayArray([{_TERMS}])) FROM actions
+    WHERE {{selection}} AND open AND effect_hash != 0
+    GROUP BY effect_hash HAVING min(key) != max(key)
+)
+GROUP BY kind, term HAVING min(action) != max(action)
+"""
+_IDS = f"""
+SELECT toString(key), tenant_id, action_id FROM actions WHERE (minute, key) IN (
+    SELECT toUInt32(tenant), toUInt128(name) FROM ({statements.PAIRS})
+)"""
+
+
+class Radius(TypedDict):
+    actions: int
+    calls: int
+    tenants: int
+    open: int
+    amounts: dict[str, str]
+    groups: list[dict[str, Any]]
+    calls_by_class: dict[str, int]
+
+
+class _Row(NamedTuple):
+    is_total: bool = True
+    group: Sequence[Any] = ()
+    actions: int = 0
+    calls: int = 0
+    open: int = 0
+    sums: tuple[Sequence[str], Sequence[Decimal]] = ((), ())  # Currencies, and their totals.
+    set_aside: Sequence[tuple[int, int]] = ()  # The minutes and keys of those that the sums lack.
+    tenants: int = 0
+    calls_above_class: Sequence[int] = (0,) * (len(_CLASSES) - 1)
+    # Two of its actions with amounts have equal args, and not all have a ref of their own.
+    may_share_an_amount: bool = False
+
+
+async def blast_radius(database: Database, scope: Scope, by: Sequence[str]) -> Radius:
+    grouped = Groupings(by)
+    selection, parameters = await selections.condition(database, scope)
+    query = partial(
+        _QUERY.format,
+        selection=selection,
+        groups=grouped.as_sql(parameters),
+        settings=AS_PLANNED,
+        no_currency=NO_CURRENCY,
+        calls_above_class=", ".join(
+            f"uniqExactMergeIf(calls, is_total AND height > {n})" for n in range(len(_CLASSES) - 1)
+        ),
+    )
+    rows = [_Row(*row) for row in await database.rows(query(may_be_duplicate=0), **parameters)]
+    shared = _SHARED_TERMS.format(selection=selection)
+    if any(row.may_share_an_amount for row in rows) and await database.rows(
+        f"{shared} LIMIT 1 {AS_PLANNED}", **parameters
+    ):
+        is_shared = f"arrayExists(each -> ifNull(each IN ({shared}), 0), [{_TERMS}])"
+        answer = await database.rows(query(may_be_duplicate=is_shared), **parameters)
+        rows = [_Row(*row) for row in answer]
+
+    total = next((row for row in rows if row.is_total), _Row())
+    amounts = await _summing(database, scope.catalog, total.set_aside)
+    groups = [
+        grouped.values(row.group)
+        | {"actions": row.actions, "calls": row.calls, "open": row.open, "amounts": amounts(row)}
+        for row in rows
+        if not row.is_total
+    ]
+    groups.sort(key=lambda group: _rank(group, by))
+
+    from_class = [total.calls, *total.calls_above_class]
+    exactly = (here - above for here, above in zip(from_class, [*from_class[1:], 0], strict=True))
+    by_class = {name: n for name, n in reversed(list(zip(_CLASSES, exactly, strict=True))) if n}
+    return {
+        "actions": total.actions,
+        "calls": total.calls,
+        "tenants": total.tenants,
+        "open": total.open,
+        "amounts": amounts(total),
+        "groups": groups,
+        "calls_by_class": by_class,
+    }
+
+
+async def _summing(
+    database: Database, catalog: Catalog, set_aside: Sequence[tuple[int, int]]
+) -> Callable[[_Row], dict[str, str]]:
+    """Load the actions that SQL set aside, and return what adds them to a row's sums."""
+    places = ((str(minute), str(key)) for minute, key in set_aside)
+    ids = {int(key): Key(*pair) async for key, *pair in id_lists.rows(database, _IDS, places)}
+    found = await actions.load(database, ids.values())
+    scene = Scene((await actions.twins(database, found.values())).values(), None, catalog)
+
+    def amounts(row: _Row) -> dict[str, str]:
+        totals = dict(zip(*row.sums, strict=True))
+        keys = [ids[key] for _, key in row.set_aside if key in ids]
+        for currency, amount in at_stake(keys, scene, partial(amount_at_stake, catalog)).items():
+            totals[currency] = EXACT.add(totals.get(currency, Decimal(0)), Decimal(amount))
+        return format_totals(totals.items())
+
+    return amounts
+
+
+def _rank(group: dict[str, Any], by: Sequence[str]) -> tuple[Any, ...]:
+    return -gravity(group.get("class")), -group["actions"], [str(group[name]) for name in by]

@@ -1,0 +1,43 @@
+"""Finds the corrections that have gone to the recipients of some messages, in any incident."""
+
+from collections.abc import Iterable
+
+from amends.domain.actions.action import Action, Key
+from amends.domain.catalog.model import Catalog
+from amends.domain.review import corrections
+from amends.domain.undo.decisions import Undos
+from amends.projections.clickhouse.database import Database
+from amends.projections.queries import actions, undos
+from amends.projections.sql import id_lists, statements
+
+# An attempt with no `key_used_at` was stored before attempts named their recipient.
+_WROTE_TO = f"""
+SELECT DISTINCT tenant_id, action_id FROM decisions
+WHERE tenant_id IN (SELECT tenant FROM ({statements.PAIRS})) AND state = 'running'
+    AND JSONExtractString(body, 'attempt', 'verb') = 'compensate'
+    AND (
+        (tenant_id, JSONExtractString(body, 'attempt', 'correction', 'recipient'))
+            IN ({statements.PAIRS})
+        OR NOT JSONHas(body, 'attempt', 'key_used_at')
+    )
+"""
+
+
+async def load(database: Database, subjects: Iterable[Action], catalog: Catalog) -> Undos:
+    """The undos that have tried to send a correction to the recipient of one of these actions."""
+    recipients = {
+        (to[0], corrections.digest(to))
+        for action in subjects
+        if corrections.is_message(action, tool := catalog.tool(action.tool))
+        and (to := corrections.recipient(action, tool))
+    }
+    if not recipients:
+        return Undos()
+    keys = {Key(*row) async for row in id_lists.rows(database, _WROTE_TO, recipients)}
+    found = await undos.load(database, keys)
+    older = [key for key, undo in found.items() if undo.attempt and not undo.attempt.key_used_at]
+    for key, action in (await actions.load(database, older)).items():
+        if (attempt := found[key].attempt) and attempt.verb == "compensate":
+            sent = corrections.correction_of(action, catalog.tool(action.tool), found[key])
+            found[key] = found[key].but(attempt=attempt.but(correction=sent))
+    return found

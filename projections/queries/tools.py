@@ -1,0 +1,44 @@
+"""The tools that the ledger has seen, and what their calls look like."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from typing import Any
+
+from amends.domain.actions.selection import Selection
+from amends.domain.catalog.usage import Usage
+from amends.domain.values import exact_json
+from amends.projections.clickhouse.database import Database
+from amends.projections.sql.selections import Scope, selected
+
+_SAMPLES = 50
+_SAMPLE_BYTES = 64 * 1024
+
+
+async def usage(database: Database) -> dict[str, Usage]:
+    """The most used first."""
+    columns = ["tool", "class", "open", "currency"]
+    actions, parameters = await selected(database, Scope(Selection()), columns)
+    rows = await database.rows(
+        "SELECT tool, count(), max(class), countIf(class IS NULL AND open), "
+        f"groupUniqArray(currency) FROM ({actions}) GROUP BY tool ORDER BY count() DESC, tool",
+        **parameters,
+    )
+    return {
+        tool: Usage(count, class_, unclassified, frozenset(currencies))
+        for tool, count, class_, unclassified, currencies in rows
+    }
+
+
+async def samples(database: Database, tools: Collection[str]) -> dict[str, list[dict[str, Any]]]:
+    """The `args` and `result` of each tool's latest reports, leaving out very large ones."""
+    found = defaultdict(list)
+    rows = await database.rows(
+        f"SELECT tool, if(length(args) < {_SAMPLE_BYTES}, args, NULL), "
+        f"if(length(result) < {_SAMPLE_BYTES}, result, NULL) FROM reports "
+        f"WHERE tool IN {{tools:Array(String)}} ORDER BY ts DESC LIMIT {_SAMPLES} BY tool",
+        tools=list(tools),
+    )
+    for tool, *texts in rows:
+        args, result = (exact_json.loads(text or "null") for text in texts)
+        found[tool].append({"args": args, "result": result})
+    return found

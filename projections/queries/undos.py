@@ -1,0 +1,164 @@
+"""Reads decisions: the ones that stand, an action's history, and how far a plan has come."""
+
+from collections.abc import AsyncIterator, Collection, Iterable
+from datetime import datetime
+from typing import Any, NamedTuple, cast
+
+import orjson
+
+from amends.domain import bounds
+from amends.domain.actions.action import Key
+from amends.domain.undo.decisions import PENDING, Decision, State, Undos
+from amends.domain.undo.entries import read_entry
+from amends.projections.clickhouse.database import Database
+from amends.projections.sql import id_lists, statements
+from amends.projections.sql.conditions import Parameters
+from amends.projections.sql.statements import AS_PLANNED
+
+_DECIDED = "FROM actions FINAL WHERE has_decision"
+_MEMBERS = (
+    "SELECT tenant_id AS tenant, action_id AS name FROM members "
+    "WHERE plan_id IN {plans:Array(String)}"
+)
+_OF_PLANS = f"{_DECIDED} AND {statements.actions_of(_MEMBERS)}"
+# The members that the person counted come first in a plan's chunks. `seen` is the `seq` they saw.
+_COUNTED = f"""
+SELECT {statements.key_of("tenant", "name")} AS key, JSONExtractString(member, 1) AS tenant,
+    JSONExtractString(member, 2) AS name, toUInt32(JSONExtractUInt(member, 3)) AS seen
+FROM (
+    SELECT offset, JSONExtractArrayRaw(body, 'members') AS listed
+    FROM plans FINAL WHERE plan_id IN {{plans:Array(String)}}
+)
+ARRAY JOIN listed AS member, arrayEnumerate(listed) AS number
+ORDER BY offset, number LIMIT {{count:UInt64}}"""
+_IN_ORDER = "tenant_id, action_id, toString(toUnixTimestamp64Micro(ts)), toString(place)"
+
+
+class Alike(NamedTuple):
+    """Some of a plan's undos that have one state, and that the same brakes hold."""
+
+    example: Decision
+    is_untouched: bool  # Nothing has been decided about them since the plan was made.
+    number: int
+
+
+async def load(database: Database, keys: Iterable[Key]) -> Undos:
+    sql = f"SELECT decision {_DECIDED} AND {statements.actions_of()} {AS_PLANNED}"
+    return Undos([_decision(body) async for (body,) in id_lists.rows(database, sql, keys)])
+
+
+async def history(database: Database, key: Key) -> list[tuple[datetime, Decision]]:
+    """The decisions that counted, oldest first, each with when the log received it."""
+    rows = await database.rows(
+        f"SELECT received, body FROM decisions WHERE {statements.IS_NAMED} "
+        "ORDER BY seq, offset LIMIT 1 BY seq",
+        pairs=[tuple(key)],
+    )
+    return [(received, _decision(body)) for received, body in rows]
+
+
+async def count(database: Database, sql: str, parameters: Parameters) -> int:
+    [(number,)] = await database.rows(f"SELECT count() FROM ({sql}) {AS_PLANNED}", **parameters)
+    return int(number)
+
+
+async def with_order(
+    database: Database, sql: str, parameters: Parameters, number: int
+) -> AsyncIterator[Iterable[list[Any]]]:
+    """The tenant, id, `ts` in microseconds and place of a query's `number` actions, in parts."""
+    for part in range(parts := -(-number // bounds.SUBJECTS_AT_ONCE)):
+        lines = await database.json_lines(
+            f"SELECT {_IN_ORDER} FROM ({sql}) WHERE toUInt64(key) % {parts} = {part} {AS_PLANNED}",
+            **parameters,
+        )
+        yield map(orjson.loads, lines)
+
+
+def named_with_order(database: Database, keys: Iterable[Key]) -> AsyncIterator[list[Any]]:
+    sql = f"SELECT {_IN_ORDER} FROM actions FINAL WHERE {statements.actions_of()} {AS_PLANNED}"
+    return id_lists.rows(database, sql, keys)
+
+
+def pending_in(plans: Collection[str]) -> tuple[str, Parameters]:
+    """A query for the actions of these plans whose undo is requested or running."""
+    return f"SELECT *, key {_OF_PLANS} AND undo_state IN {PENDING}", Parameters(plans=list(plans))
+
+
+async def progress(database: Database, plans: Collection[str]) -> tuple[int, int]:
+    """How many undos of these plans are pending, and how many decisions they all have had."""
+    sql = f"SELECT countIf(undo_state IN {PENDING}), sum(seq) {_OF_PLANS} {AS_PLANNED}"
+    [(pending, decisions)] = await database.rows(sql, plans=list(plans))
+    return pending, decisions
+
+
+async def with_calls(database: Database, plans: Collection[str]) -> list[Decision]:
+    """The undos of these plans that have a call out, or are in the short pause before another."""
+    rows = await database.rows(
+        f"SELECT decision {_OF_PLANS} AND undo_state = 'running' "
+        f"AND JSONExtractString(decision, 'attempt', 'phase') IN ('calling', 'pausing') "
+        f"ORDER BY decided_at DESC LIMIT {bounds.PAIRS_AT_ONCE} {AS_PLANNED}",
+        plans=list(plans),
+    )
+    return [_decision(body) for (body,) in rows]
+
+
+async def outcome(database: Database, plan: str, counted: int) -> list[Alike]:
+    """How the counted members of a plan stand. Those that have no decision yet are left out."""
+    request = "decision, 'request'"
+    brakes = (
+        f"concat(JSONExtractRaw(decision, 'incidents'), JSONExtractRaw({request}, 'incident'), "
+        f"if(JSONHas({request}, 'verdict'), JSONExtractRaw({request}, 'id'), ''))"
+    )
+    rows = await database.rows(
+        "SELECT any(decision), seq = seen AS is_untouched, count() "
+        f"FROM (SELECT key, seq, undo_state, reason, decision {_OF_PLANS}) AS undos "
+        f"JOIN (SELECT key, seen FROM ({_COUNTED})) AS counted USING key GROUP BY undo_state, "
+        f"reason, is_untouched, if(undo_state IN {PENDING}, {brakes}, '') {AS_PLANNED}",
+        plans=[plan],
+        count=counted,
+    )
+    return [Alike(_decision(body), bool(is_untouched), n) for body, is_untouched, n in rows]
+
+
+async def lost(database: Database, plan: str, counted: int, most: int) -> tuple[list[Key], int]:
+    """Some counted members of a verdict on which another decision came first, and their number."""
+    is_ours = (
+        "JSONExtractString(body, 'request', 'id') IN {plans:Array(String)} "
+        "OR JSONExtractString(body, 'run', 'verdict', 'id') IN {plans:Array(String)}"
+    )
+    won = (
+        "SELECT key FROM decisions WHERE (tenant_id, action_id, seq) IN "
+        f"(SELECT tenant, name, toUInt32(seen + 1) FROM ({_COUNTED})) "
+        f"GROUP BY key HAVING argMin({is_ours}, offset)"
+    )
+    [(keys, number)] = await database.rows(
+        f"SELECT groupArray({most})((tenant, name)), count() FROM ({_COUNTED}) "
+        f"WHERE key NOT IN ({won}) {AS_PLANNED}",
+        plans=[plan],
+        count=counted,
+    )
+    return [Key(*key) for key in keys], number
+
+
+class Ending(NamedTuple):
+    tool: str
+    undo_state: State
+    reason: str | None
+    actions: int
+    detail: str | None  # Of the first of them.
+    attempted: int  # How many of them a compensator was called for.
+
+
+async def endings(database: Database, plans: Collection[str]) -> list[Ending]:
+    detail = "tuple(JSONExtract(decision, 'detail', 'Nullable(String)'))"
+    rows = await database.rows(
+        f"SELECT tool, undo_state, reason, count() AS number, argMin({detail}, (ts, place)).1, "
+        f"countIf(JSONHas(decision, 'attempt')) {_OF_PLANS} GROUP BY 1, 2, 3 "
+        f"ORDER BY tool, number DESC, undo_state, reason {AS_PLANNED}",
+        plans=list(plans),
+    )
+    return [Ending(*row) for row in rows]
+
+
+def _decision(body: str) -> Decision:
+    return cast(Decision, read_entry(body))

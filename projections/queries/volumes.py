@@ -1,0 +1,58 @@
+"""How many actions there are over time, for the charts."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from amends.domain import bounds
+from amends.projections.clickhouse.database import Database
+from amends.projections.sinks.action_rows import minute_of
+from amends.projections.sql.statements import ARRIVED, AS_PLANNED
+
+_OF_TENANTS = (
+    f"FROM actions FINAL WHERE {ARRIVED} "
+    "AND (empty({tenants:Array(String)}) OR tenant_id IN {tenants:Array(String)})"
+)
+_DAY = 24 * 60
+
+
+class Bar(NamedTuple):
+    version: str | None
+    start: int  # In seconds since the epoch.
+    actions: int
+
+
+async def last_hours(database: Database, tenants: Sequence[str], now: datetime) -> list[datetime]:
+    """The hours with an action in the latest day that has any, newest first.
+
+    Actions that are dated ahead count only if there are no others.
+    """
+    end = minute_of(now) // 60 * 60 + 60
+    # Most ledgers have recent actions, and then the older ones are not read.
+    for since, until in ((end - 2 * _DAY, end), (0, end), (end, 2**32)):
+        rows = await database.rows(
+            f"SELECT DISTINCT intDiv(minute, 60) AS hour {_OF_TENANTS} "
+            f"AND minute >= {since} AND minute < {until} ORDER BY hour DESC LIMIT 24 {AS_PLANNED}",
+            tenants=list(tenants),
+        )
+        if rows and (since in (0, end) or 60 * rows[0][0] - _DAY >= since):
+            return [datetime.fromtimestamp(3600 * hour, UTC) for (hour,) in rows]
+    return []
+
+
+async def is_large(database: Database) -> bool:
+    """Whether a search of the whole ledger takes so long that its answer is worth keeping."""
+    [(reports,)] = await database.rows("SELECT count() FROM reports")
+    return bool(reports > bounds.REPORTS_SCANNED)
+
+
+async def bars(
+    database: Database, tenants: Sequence[str], start: int, end: int, step: int
+) -> list[Bar]:
+    """`step` is whole minutes, and `start` and `end` are multiples of it. All are in seconds."""
+    rows = await database.rows(
+        f"SELECT prompt_version, intDiv(minute, {step // 60}) * {step}, count() {_OF_TENANTS} "
+        f"AND minute >= {start // 60} AND minute < {end // 60} GROUP BY ALL {AS_PLANNED}",
+        tenants=list(tenants),
+    )
+    return [Bar(*row) for row in rows]

@@ -1,0 +1,1 @@
+"""The rows that the stream processor writes."""

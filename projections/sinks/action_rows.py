@@ -1,0 +1,144 @@
+"""The rows of the table `actions`, from the stream processor's records. Every event passes here."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime, timedelta
+from operator import attrgetter
+from typing import Any
+
+from msgspec.json import Encoder
+from msgspec.structs import astuple
+
+from amends.domain.actions.action import AUTHOR_FIELDS
+from amends.domain.actions.fold import Folded
+from amends.domain.actions.records import ActionRecord, UndoRecord
+from amends.domain.actions.reports import Report
+from amends.domain.undo.decisions import CLOSED, QUEUED, Decision
+from amends.domain.values.times import EPOCH, LATEST
+from amends.projections.clickhouse.blocks import Block
+
+FOLDED_COLUMNS = [name.rstrip("_") for name in Folded.__struct_fields__]
+_UNDO_COLUMNS = [
+    *("open", "undo_state", "seq", "reason", "cause", "asker", "asked_at", "decided_at"),
+    *("verdict_at", "failed_at_ms", "runs_at", "decision"),
+]
+_COLUMNS = [
+    *("has_decision", "minute", "version", "deleted"),
+    *FOLDED_COLUMNS,
+    *("last_write_place", "has_several_runs", "has_other_authors"),
+    *("report_times", "other_causes"),
+    *_UNDO_COLUMNS,
+]
+
+# ClickHouse reads null as the column's default.
+_NULLS = (None,) * len(_COLUMNS)
+_NO_DECISION = {is_open: (is_open, "none", *_NULLS[2 : len(_UNDO_COLUMNS)]) for is_open in (0, 1)}
+_NOT_ARRIVED = 0  # The minute of an action of which only a decision is known.
+_MINUTE = timedelta(minutes=1)
+_AUTHORS = attrgetter(*AUTHOR_FIELDS)
+_encode = Encoder().encode_lines
+
+
+def blocks(records: Iterable[ActionRecord]) -> list[Block]:
+    """Inserting them again, or after those of a newer version, changes nothing.
+
+    Rows and tombstones share one block, so that no query sees an action twice while it moves.
+    """
+    rows: list[Sequence[Any]] = []
+    for record in records:
+        action, undo = record.fold(), record.undo
+        if not (action or undo):
+            continue
+        version, has_decision = record.version, undo is not None
+        if action is None:
+            minute, folded = _NOT_ARRIVED, _only_ids(record, len(FOLDED_COLUMNS) + 3)
+        else:
+            minute, folded = minute_of(action.ts), astuple(action) + _of_runs(action)
+        if undo:
+            standing = _of_undo(undo, action)
+        else:
+            standing = _NO_DECISION[bool(action and action.has_effect)]
+        is_plain = not undo and action and _agree(record.reports, action)
+        of_reports = (None, None) if is_plain else _of_reports(record, action)
+        rows.append((has_decision, minute, version, 0, *folded, *of_reports, *standing))
+        if not is_plain:
+            for place in _possible_places(record) - {(has_decision, minute)}:
+                rows.append((*place, version, 1, *_only_ids(record, len(_COLUMNS) - 4)))
+    return [Block("actions", _COLUMNS, bytearray(_encode(rows)))] if rows else []
+
+
+def minute_of(moment: datetime) -> int:
+    return (moment - EPOCH) // _MINUTE
+
+
+def _agree(reports: Sequence[Report], action: Folded) -> bool:
+    """Whether all state the action's time and no other cause. Its row has then never moved."""
+    for report in reports:
+        if report.ts != action.ts or (report.caused_by and report.caused_by != action.caused_by):
+            return False
+    return True
+
+
+def _possible_places(record: ActionRecord) -> set[tuple[bool, int]]:
+    """Each `has_decision` and `minute` that some part of its events would give the action.
+
+    Which versions were stored cannot be known after a crash, so the last place is not enough.
+    """
+    minutes = {minute_of(report.ts) for report in record.reports if not report.is_update}
+    places = {(False, minute) for minute in minutes}
+    if record.undo:
+        places.update((True, minute) for minute in (*minutes, _NOT_ARRIVED))
+    return places
+
+
+def _only_ids(record: ActionRecord, columns: int) -> tuple[Any, ...]:
+    return record.tenant_id, record.action_id, *_NULLS[2:columns]
+
+
+def _of_runs(action: Folded) -> tuple[Any, ...]:
+    last_write = action.place
+    for run in (runs := action.runs):
+        if run.place > last_write and run.status != "failed" and not run.took_key:
+            last_write = run.place
+    if len(runs) < 2:
+        return last_write, False, False
+    return last_write, True, any(_AUTHORS(run) != _AUTHORS(action) for run in runs)
+
+
+def _of_reports(record: ActionRecord, action: Folded | None) -> tuple[list[datetime], list[str]]:
+    times = {report.ts for report in record.reports}
+    causes = {cause for report in record.reports for cause in report.caused_by}
+    if action:
+        times.discard(action.ts)
+        causes.difference_update(action.caused_by)
+    return sorted(times), sorted(causes)
+
+
+def _of_undo(record: UndoRecord, action: Folded | None) -> tuple[Any, ...]:
+    undo = record.decision
+    request, has_effect = undo.request, action is None or action.has_effect
+    return (
+        undo.state in QUEUED or (undo.state not in CLOSED and has_effect),
+        undo.state,
+        undo.seq,
+        undo.reason,
+        undo.cause,
+        request.by if request and request.person else None,
+        _in_range(undo.first_asked or undo.at),
+        _in_range(undo.at),
+        _in_range(request.at) if request and request.verdict else None,
+        record.failed_at_ms,
+        _runs_at(undo) if action and action.status == "held" else None,
+        record.body.decode(),
+    )
+
+
+def _runs_at(undo: Decision) -> datetime | None:
+    if not (run := undo.run):
+        return None
+    is_waiting = run.phase in ("waiting", "pausing", "permitted") and undo.state not in CLOSED
+    return _in_range(run.due) if is_waiting or run.phase in ("calling", "accepted") else None
+
+
+def _in_range(moment: datetime) -> datetime:
+    """Anyone who may write to the decisions topic can state a time that no query could return."""
+    return min(max(moment, EPOCH), LATEST)

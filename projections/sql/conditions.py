@@ -1,0 +1,61 @@
+"""Conditions and paths into JSON, as SQL. Users' values reach it only as parameters."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+
+from amends.domain.actions.conditions import LIST_FIELDS, Condition
+from amends.domain.events.models import OBJECT_FIELDS
+from amends.domain.values import exact_json
+
+
+class Parameters(dict[str, Any]):
+    def hole(self, value: object, type_: str = "String") -> str:
+        """Add a value, and return what stands for it in SQL."""
+        name = f"p{len(self)}"
+        self[name] = value
+        return f"{{{name}:{type_}}}"
+
+
+def json_at(column: str, path: Sequence[str], parameters: Parameters) -> str:
+    """The JSON text at a path, or NULL. A step of digits is a key or a place in a list."""
+    # One lone surrogate anywhere would hide the whole document.
+    text = f"ifNull({column}, '')"
+    mended = rf"replaceRegexpAll({text}, '\\\\ud[89a-f][0-9a-f][0-9a-f]', '?')"
+    found = rf"if(position({text}, '\\ud') = 0 OR isValidJSON({text}), {text}, {mended})"
+    for step in path:
+        inner = f"JSONExtractRaw(j, {parameters.hole(step)})"
+        if step.isascii() and step.isdecimal() and len(step) < 9:
+            inner = f"if(startsWith(j, '['), JSONExtractRaw(j, {int(step) + 1}), {inner})"
+        found = f"arrayMap(j -> {inner}, [{found}])[1]"
+    return f"nullIf(nullIf({found}, ''), 'null')"
+
+
+def as_sql(condition: Condition, parameters: Parameters) -> str:
+    """It reads the column that the condition's path starts with."""
+    (column, *path), operator, value = condition
+    is_json = column in (*OBJECT_FIELDS, "other")
+    field = json_at(column, path, parameters) if is_json else column
+    if column in LIST_FIELDS:
+        holds = f"empty({field})" if value is None else f"has({field}, {parameters.hole(value)})"
+        return holds if operator == "=" else f"NOT {holds}"
+    if value is None:
+        return f"{field} IS {'' if operator == '=' else 'NOT '}NULL"
+
+    if isinstance(value, datetime):
+        right = f"'{value:%Y-%m-%d %H:%M:%S.%f}'"
+    elif isinstance(value, Decimal):
+        # Money often travels as text, so "840.00" counts as a number.
+        field = f"toDecimal256OrNull(extract(toString({field}), {_NUMBER}), 18)"
+        right = f"toDecimal256({parameters.hole(format(value, 'f'))}, 18)"
+    elif isinstance(value, bool):
+        field, right = f"toString({field})", parameters.hole(exact_json.as_text(value))
+    else:
+        if is_json:
+            field = f"arrayMap(j -> if(startsWith(j, '\"'), JSONExtractString(j), j), [{field}])[1]"
+        right = parameters.hole(value)
+    return f"ifNull({field} {operator} {right}, false)"
+
+
+_NUMBER = """'^"?(-?[0-9]+(?:[.][0-9]+)?(?:[eE][-+]?[0-9]+)?)"?$'"""

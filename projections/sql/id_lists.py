@@ -1,0 +1,65 @@
+"""Asks about many ids, calls or targets at once."""
+
+import uuid
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from itertools import islice
+from typing import Any, TypeVar
+
+import orjson
+
+from amends.domain import bounds
+from amends.projections.clickhouse.blocks import Block
+from amends.projections.clickhouse.database import Database
+from amends.projections.sql.statements import PAIRS
+
+Pair = tuple[str, str]
+T = TypeVar("T")
+
+_STORED = "SELECT tenant_id AS tenant, action_id AS name FROM picks WHERE list = {list:UUID}"
+
+
+async def store(database: Database, pairs: Iterable[Pair]) -> uuid.UUID:
+    """Put pairs into the scratch table, and return the name of their list."""
+    text = str(name := uuid.uuid4())
+    block = Block("picks", ["list", "tenant_id", "action_id"])
+    await database.insert(block.of((text, *pair) for pair in pairs))
+    return name
+
+
+def rows(
+    database: Database, sql: str, pairs: Iterable[Pair], /, **parameters: Any
+) -> AsyncIterator[list[Any]]:
+    """As `decoded`, with each row as a list of text and small numbers."""
+    return decoded(database, sql, pairs, orjson.loads, **parameters)
+
+
+async def decoded(
+    database: Database,
+    sql: str,
+    pairs: Iterable[Pair],
+    decode: Callable[[bytes], T],
+    /,
+    **parameters: Any,
+) -> AsyncIterator[T]:
+    """Run `sql` with all of its `PAIRS`, in parts. ClickHouse works on one while the last is read.
+
+    It takes a long list many times faster from a table than from a query's text.
+    """
+    answered: Iterable[bytes] = ()
+    for part in _parts(pairs):
+        if len(part) <= bounds.PAIRS_INLINE and len(ascii(part)) <= bounds.PARAMETER_BYTES:
+            answer = database.json_lines(sql, pairs=list(map(tuple, part)), **parameters)
+        else:
+            name = await store(database, part)
+            answer = database.json_lines(sql.replace(PAIRS, _STORED), list=name, **parameters)
+        for line in answered:
+            yield decode(line)
+        answered = await answer
+    for line in answered:
+        yield decode(line)
+
+
+def _parts(pairs: Iterable[Pair]) -> Iterator[list[Pair]]:
+    rest = iter(pairs)
+    while part := list(islice(rest, bounds.PAIRS_AT_ONCE)):
+        yield part

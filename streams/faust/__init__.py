@@ -1,0 +1,1 @@
+"""Runs a worker role as a Faust agent."""

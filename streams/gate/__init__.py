@@ -1,0 +1,1 @@
+"""The gate's topics: controls (freezes, limits, tokens, the catalog) and holds."""

@@ -1,0 +1,31 @@
+"""Records a catalog's rules in the controls topic, for processes that do not have the file."""
+
+from datetime import UTC, datetime
+
+from amends.domain import bounds
+from amends.domain.catalog.model import Catalog
+from amends.domain.catalog.shared_catalog import is_own, share
+from amends.domain.errors import Misuse
+from amends.domain.gate.controls import CatalogRecorded
+from amends.streams.gate.controls_log import Switchboard
+
+
+async def record_catalog(
+    switchboard: Switchboard, catalog: Catalog, may_replace: bool = True
+) -> None:
+    """Record a catalog that was read from a file, unless the ledger has these rules already.
+
+    Call it on opening the ledger and when the file changes, and never because the record has
+    changed: two processes with different files would then overwrite each other without end.
+    """
+    if not is_own(catalog):
+        return
+    controls, text = await switchboard.now(), share(catalog)
+    recorded = controls.catalog if controls.is_catalog_in_log else None
+    if recorded == text or not (recorded is None or may_replace):
+        return
+    entry = CatalogRecorded(text=text, at=datetime.now(UTC))
+    if len(entry.model_dump_json()) > bounds.EVENT_BYTES:
+        raise Misuse(f"The catalog's rules take over {bounds.EVENT_BYTES // bounds.MB} MB.")
+    await switchboard.append(entry)
+    await switchboard.now()

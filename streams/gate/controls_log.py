@@ -1,0 +1,144 @@
+"""Reads and writes the controls topic. It needs the log alone, so it works with no database."""
+
+import logging
+from datetime import UTC, datetime
+
+from pydantic import ValidationError
+
+from amends.domain.format_versions import refuse_if_newer
+from amends.domain.gate.checksums import LOSS, Checksum, History, freeze_for_loss
+from amends.domain.gate.controls import CONTROL, ControlEntry, Controls
+from amends.domain.offsets import CHECKSUMS, CONTROLS, Span
+from amends.streams.log.protocol import FILLER, Log, PositionLost
+from amends.streams.single_flight import Shared
+
+logger = logging.getLogger(__name__)  # The SDK uses this too, and leaves structlog to its host.
+
+
+class Switchboard:
+    """A control that a later amends wrote may be a freeze, and so raises TooNew.
+
+    An agent that only listens is `lenient`, or it would miss all the freezes that follow.
+
+    If the topic has lost anything, no token works and every write is frozen. The next append puts
+    that freeze into the log, where the controls then begin anew, and a person has to lift it.
+    """
+
+    def __init__(self, log: Log, lenient: bool = False) -> None:
+        self._log, self._lenient, self._reading = log, lenient, Shared(self._read)
+        self._history = History()
+        self._seen = Checksum()  # Of the controls when they were last found whole.
+        self._stored = Checksum()  # The latest in the log.
+        self._ends = (0, 0)  # Of the checksums and of the controls, when they were last read.
+        self._is_lost = False
+        self.known = self._history.controls
+
+    @property
+    def start(self) -> int:
+        """The offset of the first control that counts."""
+        return self._seen.start
+
+    @property
+    def lacks_catalog(self) -> bool:
+        """Whether the controls were whole when last read, and had no catalog."""
+        return not (self._is_lost or self.known.is_catalog_in_log)
+
+    async def now(self, seconds_old: float = 0) -> Controls:
+        await self._reading.run(seconds_old)
+        return self.known
+
+    async def append(self, *entries: ControlEntry) -> None:
+        await self.record_loss()
+        await self._log.append(CONTROLS.topic, [e.model_dump_json().encode() for e in entries])
+        await self._record_checksum()
+
+    async def verify(self) -> None:
+        """Read all controls again, and record a loss, or the checksum if none covers them yet.
+
+        A running process does not otherwise miss a record that is deleted after it has read it.
+        """
+        await self.record_loss()
+        afresh = Switchboard(self._log, self._lenient)
+        await afresh.record_loss()
+        await afresh._record_checksum()
+
+    async def record_loss(self) -> None:
+        """If controls were lost, begin them anew with a freeze of every write."""
+        await self.now()
+        if not self._is_lost:
+            return
+        history = History(self._ends[1], now := datetime.now(UTC))
+        await self._log.append(CONTROLS.topic, [freeze_for_loss(now).model_dump_json().encode()])
+        await self._follow(history, await self._log.end(CONTROLS))
+        await self._store(history.checksum)
+
+    async def _record_checksum(self) -> None:
+        await self.now()
+        if not self._is_lost and self._seen != self._stored:
+            await self._store(self._seen)
+
+    async def _store(self, checksum: Checksum) -> None:
+        await self._log.append(CHECKSUMS.topic, [checksum.model_dump_json().encode()])
+
+    async def _read(self) -> None:
+        # In this order, so that no checksum is of controls beyond the end.
+        ends = await self._log.end(CHECKSUMS), await self._log.end(CONTROLS)
+        if ends == self._ends:
+            return
+        history = await self._whole_history(*ends)
+        catalog = self.known.catalog
+        if history:
+            self._history, self._seen, self.known = history, history.checksum, history.controls
+        elif not self._is_lost:
+            logger.error("amends: %s, so every write is frozen. See `amends status`.", LOSS)
+            self.known = Controls()
+            self.known.fold(0, freeze_for_loss(datetime.now(UTC)))
+        self.known.catalog = self.known.catalog or catalog  # Its redactions outlast a loss.
+        self._ends, self._is_lost = ends, not history
+
+    async def _whole_history(self, checksums_end: int, end: int) -> History | None:
+        """All that counts, or None if the log or this process knows of controls that are gone."""
+        if not (stored := await self._last_checksum(checksums_end)):
+            return None
+        self._stored, history = stored, self._history
+        if self._is_lost or (self._seen.start, self._seen.lost_at) != (
+            stored.start,
+            stored.lost_at,
+        ):
+            history = History(stored.start, stored.lost_at)
+        try:
+            await self._follow(history, end)
+        except PositionLost:
+            return None
+        is_whole = history.includes(stored) and history.includes(self._seen)
+        return history if is_whole and history.position == end else None
+
+    async def _last_checksum(self, end: int) -> Checksum | None:
+        """None if it cannot be read. Without any, nothing is known of what there should be."""
+        if not end:
+            return Checksum()
+        raw = b""
+        try:
+            async for batch in self._log.read(Span(CHECKSUMS, end - 1, end)):
+                raw = b"".join(record.value or b"" for record in batch.records)
+            return Checksum.model_validate_json(raw)
+        except (PositionLost, ValidationError):
+            refuse_if_newer(raw, "The checksum of the controls")
+            return None
+
+    async def _follow(self, history: History, end: int) -> None:
+        async for batch in self._log.read(Span(CONTROLS, history.position, end)):
+            for record in batch.records:
+                if (raw := record.value or b"") != FILLER:
+                    self._fold(history.controls, record.offset, raw)
+                    history.add(record.offset, raw)
+                history.position = record.offset + 1
+            history.position = batch.end
+
+    def _fold(self, controls: Controls, offset: int, raw: bytes) -> None:
+        try:
+            controls.fold(offset, CONTROL.validate_json(raw))
+        except ValidationError:
+            if not self._lenient:
+                refuse_if_newer(raw, f"The freeze, limit or token at {CONTROLS}@{offset}")
+            logger.warning("a control cannot be read: %s@%d", CONTROLS, offset)

@@ -1,0 +1,52 @@
+"""Answers the writes that ask first: append a hold, read it back, and see whether it counts."""
+
+import secrets
+from collections.abc import Sequence
+
+from amends.domain.catalog.model import Catalog
+from amends.domain.catalog.shared_catalog import in_force
+from amends.domain.errors import Blocked
+from amends.domain.gate.holds import Grant, Hold, encode_hold
+from amends.domain.gate.write_checks import Ask, hold_for
+from amends.domain.offsets import HOLDS, Span
+from amends.streams.gate.controls_log import Switchboard
+from amends.streams.gate.reservations import Book
+from amends.streams.log.protocol import Log, batched
+
+
+class Gate:
+    def __init__(self, log: Log, book: Book, catalog: Catalog) -> None:
+        self.log, self.book, self.catalog = log, book, catalog
+        self.switchboard = Switchboard(log)
+
+    async def ask(self, asks: Sequence[Ask]) -> list[Grant]:
+        """What is granted or queued is recorded, durably, and nothing else is."""
+        controls = await self.switchboard.now()
+        rules, catalog = controls.rules, in_force(self.catalog, controls.catalog)
+        nonce, grants, holds = secrets.token_hex(8), dict[int, Grant](), dict[int, Hold]()
+        for n, ask in enumerate(asks):
+            try:
+                holds[n] = hold_for(ask, rules, catalog, f"{nonce}{n}")
+            except Blocked as no:
+                grants[n] = Grant.refusal(ask.subject.action_id, no.reason, no.detail)
+
+        # What cannot count is not appended, or an agent that keeps asking would fill the log.
+        start = await self.follow()
+        grants |= zip(holds, await self.book.try_out(list(holds.values())), strict=True)
+        hopeful = [n for n in holds if grants[n].is_recorded]
+        if hopeful := [n for n in hopeful if not (asks[n].is_wary and grants[n].may_be_stale)]:
+            await self.append([encode_hold(holds[n], asks[n].record) for n in hopeful])
+            span = Span(HOLDS, start, await self.log.end(HOLDS))
+            answers = await self.book.answers(span, [holds[n] for n in hopeful])
+            for n, answer in zip(hopeful, answers, strict=True):
+                grants[n] = answer.but(may_be_stale=False) if answer.is_recorded else answer
+        return [grants[n] for n in range(len(asks))]
+
+    async def append(self, messages: Sequence[bytes]) -> None:
+        for values in batched(messages):
+            await self.log.append(HOLDS.topic, values)
+
+    async def follow(self) -> int:
+        """Bring the book to the end of the log, and say where that is."""
+        await self.book.follow(end := await self.log.end(HOLDS))
+        return end

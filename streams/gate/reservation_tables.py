@@ -1,0 +1,138 @@
+"""The tables in which the book keeps bookings, answers, and what each limit has used."""
+
+import sqlite3
+from collections.abc import Iterable
+from decimal import Decimal
+from functools import reduce
+
+from amends.domain.actions.action import Key
+from amends.domain.gate.controls import Room
+from amends.domain.gate.holds import Grant, Hold
+from amends.domain.gate.reservations import Booking
+from amends.domain.values.money import EXACT
+
+FORMAT = 2
+
+_TABLES = {
+    "bookings": "(tenant_id, action_id, unused_terms, body, PRIMARY KEY (tenant_id, action_id))",
+    # The ids that were asked with, and ran as an approved action that has another.
+    "aliases": "(tenant_id, action_id, ran_as, PRIMARY KEY (tenant_id, action_id))",
+    "grants": "(offset INTEGER PRIMARY KEY, nonce, body)",
+    # Amounts are text, and are added up in Python, exactly.
+    "charges": "(account, at, tenant_id, action_id, currency, amount, effects, "
+    "PRIMARY KEY (account, at, tenant_id, action_id)) WITHOUT ROWID",
+    # The sum of an account's charges from `since` on: of money, or with no currency, their count.
+    "sums": "(account, currency, since, total, PRIMARY KEY (account, currency)) WITHOUT ROWID",
+    "progress": "(one INTEGER PRIMARY KEY, position, clock, last_offset, last_crc)",
+}
+_END_OF_TIME = 2**62
+
+
+def create(db: sqlite3.Connection) -> None:
+    for name, columns in _TABLES.items():
+        db.execute(f"CREATE TABLE {name} {columns}")
+    db.execute("CREATE INDEX unused ON bookings (unused_terms) WHERE unused_terms IS NOT NULL")
+
+
+class Shelves:
+    """Whoever writes has begun a transaction."""
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self.db = db
+
+    def empty(self) -> None:
+        for name in _TABLES:
+            self.db.execute(f"DELETE FROM {name}")
+
+    def booking(self, key: Key) -> Booking | None:
+        sql = "SELECT body FROM bookings WHERE tenant_id = ? AND action_id = ?"
+        row = self.db.execute(sql, key).fetchone()
+        return Booking.model_validate_json(row[0]) if row else None
+
+    def asked_as(self, key: Key) -> Booking | None:
+        sql = "SELECT tenant_id, ran_as FROM aliases WHERE tenant_id = ? AND action_id = ?"
+        return self.booking(self.db.execute(sql, key).fetchone() or key)
+
+    def alias(self, key: Key, ran_as: str) -> None:
+        self.db.execute("INSERT OR IGNORE INTO aliases VALUES (?, ?, ?)", (*key, ran_as))
+
+    def unused_like(self, hold: Hold) -> Booking | None:
+        """The same agent's request for the same call: an approved one first, then the oldest."""
+        rows = self.db.execute("SELECT body FROM bookings WHERE unused_terms = ?", (hold.terms,))
+        found = (Booking.model_validate_json(body) for (body,) in rows)
+        own = [each for each in found if each.agent_id == hold.agent_id]
+        return min(own, key=lambda each: (each.stage == "asked", each.offset), default=None)
+
+    def put(self, booking: Booking, before: Booking | None) -> None:
+        unused_terms = booking.terms if booking.is_unused else None
+        row = (*booking.key, unused_terms, booking.model_dump_json(exclude_defaults=True))
+        self.db.execute("INSERT OR REPLACE INTO bookings VALUES (?, ?, ?, ?)", row)
+        if _charge(before) != _charge(booking):
+            if before and before.has_room:
+                self._book(before, -1)
+            if booking.has_room:
+                self._book(booking, 1)
+
+    def used(self, room: Room, now: int, keep: bool = True) -> Decimal:
+        """Only the charges that have left the period since a sum was last kept are read."""
+        account, currency = room.account, room.currency or ""
+        since = now - room.per_ms + 1 if room.per_ms else 0
+        sql = "SELECT since, total FROM sums WHERE account = ? AND currency = ?"
+        was, total = self.db.execute(sql, (account, currency)).fetchone() or (_END_OF_TIME, 0)
+        if since == was:
+            return Decimal(total)
+        between = self.db.execute(
+            "SELECT currency, amount, effects FROM charges "
+            "WHERE account = ? AND at >= ? AND at < ?",
+            (account, min(since, was), max(since, was)),
+        )
+        change = _sum(_cost(currency, *charge) for charge in between)
+        total = (EXACT.add if since < was else EXACT.subtract)(Decimal(total), change)
+        if keep:
+            row = (account, currency, since, str(total))
+            self.db.execute("INSERT OR REPLACE INTO sums VALUES (?, ?, ?, ?)", row)
+        return total
+
+    def note(self, offset: int, nonce: str, grant: Grant) -> None:
+        body = grant.model_dump_json(exclude_defaults=True, exclude={"result"})
+        self.db.execute("INSERT INTO grants VALUES (?, ?, ?)", (offset, nonce, body))
+
+    def grants(self, start: int, end: int) -> list[tuple[int, str, str]]:
+        sql = "SELECT * FROM grants WHERE offset >= ? AND offset < ? ORDER BY 1"
+        return self.db.execute(sql, (start, end)).fetchall()
+
+    def _book(self, booking: Booking, sign: int) -> None:
+        amount = str(booking.amount or 0)
+        for account in booking.accounts:
+            place = (account, booking.at, *booking.key)
+            if sign > 0:
+                row = (*place, booking.currency, amount, booking.effects)
+                self.db.execute("INSERT INTO charges VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+            else:
+                where = "(account, at, tenant_id, action_id) = (?, ?, ?, ?)"
+                self.db.execute(f"DELETE FROM charges WHERE {where}", place)
+            sql = "SELECT currency, total FROM sums WHERE account = ? AND since <= ?"
+            for currency, total in self.db.execute(sql, (account, booking.at)).fetchall():
+                cost = _cost(currency, booking.currency, amount, booking.effects)
+                self.db.execute(
+                    "UPDATE sums SET total = ? WHERE account = ? AND currency = ?",
+                    (str(EXACT.fma(cost, sign, Decimal(total))), account, currency),
+                )
+
+
+def _charge(booking: Booking | None) -> object:
+    if not (booking and booking.has_room):
+        return None
+    return booking.accounts, booking.at, booking.currency, booking.amount, booking.effects
+
+
+def _cost(counted: str, currency: str | None, amount: str, effects: int) -> Decimal:
+    """A charge that was made while its limit counted something else may have any amount."""
+    if not counted:
+        return Decimal(effects)
+    each = max(Decimal(amount), Decimal()) if currency == counted else Decimal()
+    return EXACT.multiply(each, effects)
+
+
+def _sum(costs: Iterable[Decimal]) -> Decimal:
+    return reduce(EXACT.add, costs, Decimal())

@@ -1,0 +1,228 @@
+"""The book: the fold of the holds topic. A hold counts if it fits, in the order of the log.
+
+The fold depends on that topic alone, so everyone comes to the same answers. It is kept in a file
+that the processes of one machine share, so that none reads the topic from its start. That file is
+only a cache, and is filled again if it is missing.
+"""
+
+import asyncio
+import logging
+import sqlite3
+import time
+import zlib
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
+from decimal import Decimal
+from functools import cache, partial
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from amends.domain.actions.action import Key
+from amends.domain.errors import Unreadable
+from amends.domain.gate import reservations
+from amends.domain.gate.controls import Room
+from amends.domain.gate.holds import Finished, Grant, Hold, read_hold
+from amends.domain.gate.reservations import Booking
+from amends.domain.offsets import HOLDS, Span
+from amends.streams.gate import reservation_tables
+from amends.streams.gate.reservation_tables import Shelves
+from amends.streams.log.protocol import Batch, Log, Record, in_parts
+from amends.streams.log.sqlite_files import SqliteFile
+
+T = TypeVar("T")
+
+_FOLDED_AT_ONCE = 500  # Other processes wait meanwhile.
+
+logger = logging.getLogger(__name__)
+
+
+class _Progress(NamedTuple):
+    position: int = 0
+    clock: int = 0  # The log's time, which never steps back here.
+    last_offset: int = -1
+    last_crc: int = 0
+
+
+class Book:
+    """Its answers are as of the last `follow`, by any process that shares the file."""
+
+    def __init__(self, log: Log, file: SqliteFile) -> None:
+        self._log, self._file = log, file
+        self._shelves: Shelves | None = None
+        self._is_checked, self._reached, self._following = False, 0, asyncio.Lock()
+
+    @classmethod
+    @asynccontextmanager
+    async def open(
+        cls, log: Log, folder: Path, prefix: str, patience: float
+    ) -> AsyncIterator["Book"]:
+        """The file is opened when it is first needed."""
+        path = folder / f"{prefix}.{log.id}.book-{reservation_tables.FORMAT}"
+        remedy = "Stop what uses it, and delete it: it is filled again from the log."
+        book = cls(log, SqliteFile("cache of the holds", path, patience, remedy))
+        with book._file.thread:
+            try:
+                yield book
+            finally:
+                if book._shelves:
+                    await book._file.run(book._shelves.db.close)
+
+    async def follow(self, end: int) -> None:
+        if self._is_checked and end <= self._reached:
+            return
+        async with self._following:
+            if not self._is_checked:
+                await self._check()
+            position = (await self._do(_progress)).position
+            async for batch in self._log.read(Span(HOLDS, position, end)):
+                for part in in_parts(batch, _FOLDED_AT_ONCE):
+                    await self._do(partial(_fold_batch, batch=part))
+            self._reached = max(self._reached, end)
+
+    async def try_out(self, holds: Sequence[Hold]) -> list[Grant]:
+        """What each would be answered if it were next in the log. It waits for no writer."""
+
+        def suppose(shelves: Shelves) -> list[Grant]:
+            with shelves.db:
+                shelves.db.execute("BEGIN")
+                now = _now(shelves)
+                used = cache(partial(shelves.used, now=now, keep=False))
+                return [_ask(shelves, hold, used, 0, now)[0] for hold in holds]
+
+        return await self._do(suppose)
+
+    async def answers(self, span: Span, holds: Sequence[Hold]) -> list[Grant]:
+        """What the log has answered these holds, which are in the span."""
+
+        def find(shelves: Shelves) -> list[Grant]:
+            # A retried append may have stored one twice, and the first counts.
+            first = {n: body for _, n, body in reversed(shelves.grants(span.start, span.end))}
+            grants = [Grant.model_validate_json(first[hold.nonce]) for hold in holds]
+            return [_with_result(shelves, *pair) for pair in zip(holds, grants, strict=True)]
+
+        await self.follow(span.end)
+        return await self._do(find)
+
+    async def grants(self, span: Span) -> dict[int, Grant]:
+        """The answer to each hold in the span, by its offset."""
+        await self.follow(span.end)
+        rows = await self._do(lambda shelves: shelves.grants(span.start, span.end))
+        return {offset: Grant.model_validate_json(body) for offset, _, body in rows}
+
+    async def bookings(self, keys: Iterable[Key]) -> dict[Key, Booking]:
+        found = await self._do(lambda shelves: [shelves.booking(key) for key in keys])
+        return {booking.key: booking for booking in found if booking}
+
+    async def used(self, rooms: Sequence[Room]) -> list[Decimal]:
+        def add_up(shelves: Shelves) -> list[Decimal]:
+            with _writing(shelves):
+                now = _now(shelves)
+                return [shelves.used(room, now) for room in rooms]
+
+        return await self._do(add_up)
+
+    async def _check(self) -> None:
+        """A log that was deleted or restored has the same name, and other holds."""
+        seen, crcs = await self._do(_progress), list[int]()
+        if 0 <= seen.last_offset < await self._log.end(HOLDS):
+            async for batch in self._log.read(Span(HOLDS, seen.last_offset, seen.last_offset + 1)):
+                crcs += map(_crc, batch.records)
+
+        def start_again(shelves: Shelves) -> None:
+            with _writing(shelves):
+                if _progress(shelves) == seen:
+                    shelves.empty()
+
+        if seen.position and crcs != [seen.last_crc]:
+            await self._do(start_again)
+        self._is_checked = True
+
+    async def _do(self, job: Callable[[Shelves], T]) -> T:
+        def on_shelves() -> T:
+            self._shelves = self._shelves or Shelves(self._connect())
+            return job(self._shelves)
+
+        return await self._file.run(on_shelves)
+
+    def _connect(self) -> sqlite3.Connection:
+        try:
+            self._file.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            db = self._file.connect(reservation_tables.create)
+            db.execute("PRAGMA synchronous = NORMAL")  # A crash may cost its end, never its whole.
+        except (OSError, sqlite3.DatabaseError) as error:
+            # It is damaged, or a container has no folder to write to.
+            logger.warning("amends: a temporary file stands in for %s: %s", self._file.path, error)
+            db = sqlite3.connect("", isolation_level=None, check_same_thread=False)
+            reservation_tables.create(db)
+        return db
+
+
+@contextmanager
+def _writing(shelves: Shelves) -> Iterator[None]:
+    with shelves.db:
+        shelves.db.execute("BEGIN IMMEDIATE")
+        yield
+
+
+def _progress(shelves: Shelves) -> _Progress:
+    row = shelves.db.execute("SELECT * FROM progress").fetchone()
+    return _Progress(*row[1:]) if row else _Progress()
+
+
+def _now(shelves: Shelves) -> int:
+    return max(_progress(shelves).clock, time.time_ns() // 1_000_000)
+
+
+def _fold_batch(shelves: Shelves, batch: Batch) -> None:
+    if _progress(shelves).position >= batch.end:
+        return  # There is no need to wait for the lock.
+    with _writing(shelves):
+        position, clock, *last = _progress(shelves)
+        if not batch.start <= position < batch.end:  # Another process has been quicker.
+            return
+        for record in batch.records:
+            if record.offset >= position:
+                clock, last = max(clock, record.timestamp), [record.offset, _crc(record)]
+                with suppress(Unreadable):  # The projector keeps it as a reject.
+                    _fold(shelves, record, clock)
+        row = (batch.end, clock, *last)
+        shelves.db.execute("INSERT OR REPLACE INTO progress VALUES (1, ?, ?, ?, ?)", row)
+
+
+def _fold(shelves: Shelves, record: Record, now: int) -> None:
+    entry, payload = read_hold(record.value or b"")
+    if isinstance(entry, Hold):
+        shelves.note(record.offset, entry.nonce, _admit(shelves, entry, record.offset, now))
+    elif before := shelves.booking(entry.key):
+        result = payload.decode(errors="replace") or None
+        if isinstance(entry, Finished):
+            shelves.put(reservations.finish(before, entry, result), before)
+        else:
+            shelves.put(reservations.settle(before, entry, result, now), before)
+
+
+def _ask(
+    shelves: Shelves, hold: Hold, used: Callable[[Room], Decimal], offset: int, now: int
+) -> tuple[Grant, Booking | None, Booking | None]:
+    """The answer, and the booking after and before."""
+    own = shelves.asked_as(hold.key)
+    alike = shelves.unused_like(hold) if hold.needs_approval else None
+    return *reservations.admit(hold, own, alike, used, offset, now), own
+
+
+def _admit(shelves: Shelves, hold: Hold, offset: int, now: int) -> Grant:
+    grant, booking, before = _ask(shelves, hold, partial(shelves.used, now=now), offset, now)
+    if booking:
+        shelves.put(booking, before)  # If it is the one that is alike, that had no room.
+        if booking.key != hold.key:
+            shelves.alias(hold.key, booking.action_id)
+    return grant
+
+
+def _with_result(shelves: Shelves, hold: Hold, grant: Grant) -> Grant:
+    booking = shelves.asked_as(hold.key) if grant.outcome == "replayed" else None
+    return grant.but(result=booking.result) if booking else grant
+
+
+def _crc(record: Record) -> int:
+    return zlib.crc32(b"%d %b" % (record.timestamp, record.value or b""))

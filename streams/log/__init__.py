@@ -1,0 +1,1 @@
+"""The append-only log: one protocol, provided by SQLite and by Kafka."""

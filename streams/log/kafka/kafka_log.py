@@ -1,0 +1,234 @@
+"""The log on Apache Kafka."""
+
+import asyncio
+import logging
+import secrets
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from aiokafka.errors import (
+    ClusterAuthorizationFailedError,
+    GroupAuthorizationFailedError,
+    KafkaConnectionError,
+    KafkaError,
+    NodeNotReadyError,
+    OffsetOutOfRangeError,
+    TopicAuthorizationFailedError,
+)
+
+from amends.domain import bounds
+from amends.domain.errors import Refused, Unavailable
+from amends.domain.offsets import Offsets, Partition, Span, Topic
+from amends.streams.log.kafka import restore
+from amends.streams.log.kafka.access import KafkaAccess
+from amends.streams.log.kafka.admin import Admin
+from amends.streams.log.kafka.clients import REQUEST_MS, new_producer, stop_consumer, stop_producer
+from amends.streams.log.kafka.refusals import refusal
+from amends.streams.log.kafka.topics import Topics
+from amends.streams.log.protocol import Batch, LastAppend, PositionLost, Put
+
+# At debug level aiokafka logs each request in full, and a login holds the password.
+logging.getLogger("aiokafka.conn").addFilter(
+    lambda record: "SaslAuthenticate" not in record.getMessage()
+)
+
+FETCH_SECONDS = 20
+
+
+class KafkaLog:
+    """Reads by offset and joins no group: positions are kept with the projection."""
+
+    id: str
+
+    def __init__(self, access: KafkaAccess, topics: Topics) -> None:
+        self.access, self.topics = access, topics
+        self._admin = Admin(
+            bootstrap_servers=access.servers, **access.options(), request_timeout_ms=REQUEST_MS
+        )
+        self._producer: AIOKafkaProducer | None = None
+        self._lane = secrets.randbits(32)  # Spreads a fleet's writers over the partitions.
+        self._consumer = self._new_consumer("read_committed")
+        self._uncommitted: AIOKafkaConsumer | None = None  # Only ever asked for the ends.
+        self._starting = asyncio.Lock()
+        self._reading, self._writing = asyncio.Lock(), asyncio.Lock()
+        self._last_append = LastAppend()
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, access: KafkaAccess, topics: Topics) -> AsyncIterator["KafkaLog"]:
+        """Connect, and create the topics that are missing."""
+        log = cls(access, topics)
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback(log._admin.close)
+            stack.push_async_callback(stop_consumer, log._consumer)
+            stack.push_async_callback(log._drop_producer)
+            stack.push_async_callback(log._stop_uncommitted)
+            async with log._in_time(bounds.CONNECT_SECONDS * len(access.servers.split(","))):
+                await log._admin.start()
+            async with log._in_time():
+                log.id = f"kafka-{await topics.prepare(log._admin)}"
+            async with log._in_time():
+                await log._consumer.start()
+            yield log
+
+    def __str__(self) -> str:
+        return f"Kafka at {self.access.servers}"
+
+    async def append(self, topic: Topic, values: Sequence[bytes]) -> None:
+        if not values:
+            return
+        with self._last_append.watched():
+            await self._send(topic, values)
+
+    async def check_writable(self) -> None:
+        self._last_append.check()
+        async with self._in_time():
+            await self.topics.check_writable(self._admin)
+        await self.ends()  # Only each partition's leader can answer this.
+
+    async def _send(self, topic: Topic, values: Sequence[bytes]) -> None:
+        name = self.topics.name(topic)
+        async with self._writing:
+            try:
+                async with self._in_time():
+                    producer = self._producer or await self._new_producer()
+                    number = await self._partition_of(topic, producer)
+                    # Each is acknowledged before the next is sent, so a failure leaves a prefix.
+                    batch = producer.create_batch()
+                    for value in values:
+                        while batch.append(key=None, value=value, timestamp=None) is None:
+                            await (await producer.send_batch(batch, name, partition=number))
+                            batch = producer.create_batch()
+                    await (await producer.send_batch(batch, name, partition=number))
+            except BaseException:
+                await self._drop_producer()
+                raise
+
+    async def starts(self) -> Offsets:
+        return await self._offsets(self._consumer.beginning_offsets)
+
+    async def ends(self) -> Offsets:
+        return await self._offsets(self._consumer.end_offsets)
+
+    async def acknowledged(self) -> Offsets:
+        async with self._starting, self._in_time():
+            if self._uncommitted is None:
+                self._uncommitted = self._new_consumer("read_uncommitted")
+                try:
+                    await self._uncommitted.start()
+                except BaseException:
+                    await self._stop_uncommitted()
+                    raise
+        return await self._offsets(self._uncommitted.end_offsets)
+
+    async def create_facts_topic(self) -> None:
+        async with self._in_time():
+            await self.topics.create(self._admin, [Topic.FACTS])
+
+    async def end(self, partition: Partition) -> int:
+        async with self._in_time():
+            [end] = (await self._consumer.end_offsets([self.topics.locate(partition)])).values()
+        return int(end)
+
+    async def check_group(self, group: str) -> None:
+        """Raises if this user may not join it. Faust would wait for ever, and say nothing."""
+        # The coordinator may not be ready yet, and Faust does wait for that.
+        with suppress(KafkaError, OSError):
+            try:
+                await self._admin.find_coordinator(group)
+            except GroupAuthorizationFailedError:
+                raise self._not_allowed(f"Read on the group {group}") from None
+
+    async def read(self, span: Span) -> AsyncIterator[Batch]:
+        while span.start < span.end:
+            async with self._reading, self._in_time():
+                batch = await self._fetch(span, self.topics.locate(span.partition))
+            yield batch
+            span = Span(span.partition, batch.end, span.end)
+
+    def restoring(
+        self, ends: Offsets, digest: str, disposable: Offsets
+    ) -> AbstractAsyncContextManager[Put]:
+        return restore.restoring(self, self._admin, ends, digest, disposable)
+
+    async def _offsets(
+        self, ask: Callable[[list[TopicPartition]], Awaitable[dict[TopicPartition, int]]]
+    ) -> Offsets:
+        async with self._in_time():
+            partitions = await self.topics.partitions(self._admin)
+            found = await ask([self.topics.locate(partition) for partition in partitions])
+        return {partition: found[self.topics.locate(partition)] for partition in partitions}
+
+    async def _fetch(self, span: Span, where: TopicPartition) -> Batch:
+        consumer = self._consumer
+        if consumer.assignment() != {where}:
+            consumer.assign([where])
+        consumer.seek(where, span.start)
+        consumer.resume(where)
+        try:
+            # The position also moves past transaction markers, which are not records.
+            records = []
+            while (position := await consumer.position(where)) == span.start:
+                fetched = await consumer.getmany(timeout_ms=100, max_records=bounds.BATCH_EVENTS)
+                records = fetched.get(where, [])
+        except OffsetOutOfRangeError:
+            raise PositionLost(span.partition, span.start) from None
+        finally:
+            consumer.pause(where)
+        wanted = [record for record in records if record.offset < span.end]
+        return Batch(span.partition, span.start, min(position, span.end), wanted)
+
+    async def _partition_of(self, topic: Topic, producer: AIOKafkaProducer) -> int:
+        if topic is not Topic.ACTIONS:
+            return 0
+        self._lane %= len(await producer.partitions_for(self.topics.name(topic)))
+        return self._lane
+
+    def _new_consumer(self, isolation: str) -> AIOKafkaConsumer:
+        return AIOKafkaConsumer(
+            bootstrap_servers=self.access.servers,
+            **self.access.options(),
+            request_timeout_ms=1000 * FETCH_SECONDS,
+            enable_auto_commit=False,
+            auto_offset_reset="none",
+            isolation_level=isolation,
+            max_partition_fetch_bytes=bounds.BATCH_BYTES,
+            # A fetch that waits for news would hold up the next request on its connection.
+            fetch_max_wait_ms=10,
+        )
+
+    async def _stop_uncommitted(self) -> None:
+        consumer, self._uncommitted = self._uncommitted, None
+        if consumer:
+            await stop_consumer(consumer)
+
+    async def _new_producer(self) -> AIOKafkaProducer:
+        self._producer = new_producer(self.access)
+        await self._producer.start()
+        return self._producer
+
+    async def _drop_producer(self) -> None:
+        producer, self._producer = self._producer, None
+        if producer:
+            await stop_producer(producer)
+
+    def _not_allowed(self, right: str) -> Refused:
+        return Refused(f"{self} refused: this user lacks {right}. Check its ACLs.")
+
+    @asynccontextmanager
+    async def _in_time(self, seconds: float = bounds.STALL_SECONDS) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout(seconds):
+                yield
+        except TopicAuthorizationFailedError as error:
+            raise self._not_allowed(f"a right to the topic {error.args[0]}") from None
+        except ClusterAuthorizationFailedError:
+            raise self._not_allowed("a right to the cluster") from None
+        except (KafkaError, OSError) as error:
+            shut_out = isinstance(error, KafkaConnectionError | NodeNotReadyError)
+            if shut_out and (cause := await refusal(self.access)):
+                kind = Refused if cause.is_final else Unavailable
+                raise kind(f"{self} cannot be used: {cause.text}") from None
+            why = f"no answer in {seconds} s" if isinstance(error, TimeoutError) else error
+            raise Unavailable(f"{self} cannot be used ({why}). Check AMENDS_KAFKA.") from None

@@ -1,0 +1,77 @@
+"""The settings that amends needs of a Kafka topic."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from amends.domain import bounds
+from amends.domain.offsets import KEPT_TOPICS, Topic
+
+# Room for the largest hold, and for a reject that carries the largest event in base64.
+MESSAGE_BYTES = 2 * bounds.EVENT_BYTES
+# Kafka's limit is on a batch, which has headers. Its default leaves no room for them.
+_EVENT_BATCH_BYTES = bounds.EVENT_BYTES + 1024
+
+CLOCK, _CLEANUP, _SIZE = "message.timestamp.type", "cleanup.policy", "max.message.bytes"
+_FORGETTING = {
+    "retention.ms": "-1",
+    "retention.bytes": "-1",
+    "unclean.leader.election.enable": "false",
+}
+# Of a topic that amends creates.
+DEFAULTS = {_CLEANUP: "delete", **_FORGETTING, CLOCK: "LogAppendTime", _SIZE: str(MESSAGE_BYTES)}
+OF_FACTS = dict.fromkeys(("retention.ms", "segment.ms"), str(15 * 60 * 1000))
+
+# What amends decides by. Nobody may choose to let these forget, or give them a second partition.
+MUST_KEEP = (*KEPT_TOPICS, Topic.CHECKSUMS)
+
+_HARM = {
+    _CLEANUP: "is compacted, which deletes all but the last event with each key",
+    **dict.fromkeys(_FORGETTING, "could lose records"),
+    CLOCK: "lets producers' clocks decide which record is the later",
+    _SIZE: "cannot take the largest record",
+}
+
+
+class TopicSettings(NamedTuple):
+    in_force: Mapping[str, str]
+    own: dict[str, str]  # Those that were set on the topic. The others are the broker's defaults.
+
+    @property
+    def min_in_sync(self) -> int:
+        return int(self.in_force.get("min.insync.replicas", 1))
+
+    def needs(self, topic: Topic, keep_all: bool = False) -> dict[str, str]:
+        """The settings to change, each with its right value.
+
+        One that the broker does not report is taken to be right: Redpanda has no unclean elections.
+        A retention on agents' events stands if somebody has set it on the topic, unless `keep_all`.
+        """
+        needs = {}
+        for key, wanted in DEFAULTS.items():
+            found = self.in_force.get(key, wanted)
+            if key == _SIZE:
+                is_large = topic in (Topic.HOLDS, Topic.REJECTS)
+                is_right = int(found) >= (MESSAGE_BYTES if is_large else _EVENT_BATCH_BYTES)
+            elif key in _FORGETTING:
+                is_chosen = key in self.own and not (keep_all or topic in MUST_KEEP)
+                is_right = found.lower() == wanted or is_chosen
+            else:
+                is_right = found == wanted or (key == CLOCK and key in self.own)
+            if not is_right:
+                needs[key] = wanted
+        return needs
+
+    def may_mend(self, needs: Mapping[str, str]) -> bool:
+        """amends overrules nobody's choice, and does not hide that compaction has been at work."""
+        return _CLEANUP not in needs and not needs.keys() & self.own.keys()
+
+    def refusal(self, name: str, needs: Mapping[str, str]) -> str:
+        harms = ", and ".join(dict.fromkeys(_HARM[key] for key in needs))
+        changes = ",".join(f"{key}={value}" for key, value in needs.items())
+        said = (
+            f"The topic {name} {harms}. It needs {changes}. Run `kafka-configs.sh "
+            f"--bootstrap-server BROKER --alter --topic {name} --add-config {changes}`."
+        )
+        if _CLEANUP in needs:
+            said += " That brings back no event that compaction has deleted."
+        return said

@@ -1,0 +1,172 @@
+"""amends' topics on Kafka: their names, and how they are created and checked."""
+
+import asyncio
+import logging
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from aiokafka import TopicPartition
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+from aiokafka.errors import (
+    InvalidReplicationFactorError,
+    InvalidRequestError,
+    PolicyViolationError,
+    TopicAlreadyExistsError,
+    TopicAuthorizationFailedError,
+    for_code,
+)
+
+from amends.domain.errors import Misuse, Unavailable
+from amends.domain.offsets import LEDGER_TOPICS, Partition, Topic
+from amends.streams.log.kafka.topic_settings import DEFAULTS, MUST_KEEP, OF_FACTS, TopicSettings
+
+_SET_ON_THE_TOPIC = 1  # Kafka's code for where a setting comes from.
+_MAY_NOT_ALTER = (TopicAuthorizationFailedError, PolicyViolationError, InvalidRequestError)
+
+logger = logging.getLogger(__name__)  # The SDK uses this too, and leaves structlog to its host.
+
+
+@dataclass(frozen=True)
+class Topics:
+    prefix: str
+    action_partitions: int = 1
+    only: tuple[Topic, ...] = ()  # For an agent, which may have no right to the others.
+    to_restore: bool = False
+
+    @property
+    def marker(self) -> str:
+        """A topic that is there only while a restore is not complete."""
+        return f"{self.prefix}.restoring"
+
+    @property
+    def used(self) -> tuple[Topic, ...]:
+        """Whoever reads the controls needs their checksums too."""
+        if Topic.CONTROLS in self.only:
+            return (*self.only, Topic.CHECKSUMS)
+        return self.only or LEDGER_TOPICS
+
+    def name(self, topic: Topic) -> str:
+        return f"{self.prefix}.{topic}"
+
+    def locate(self, partition: Partition) -> TopicPartition:
+        return TopicPartition(self.name(partition.topic), partition.number)
+
+    def partition(self, name: str, number: int) -> Partition:
+        return Partition(Topic(name.removeprefix(f"{self.prefix}.")), number)
+
+    async def partitions(self, admin: AIOKafkaAdminClient) -> list[Partition]:
+        """Every partition there is now. Raises a KafkaError if a topic is not ready."""
+        return sorted(await self._described(admin))
+
+    async def prepare(self, admin: AIOKafkaAdminClient) -> str:
+        """Create the topics that are missing, check the rest, and return the cluster's id."""
+        cluster = await admin.describe_cluster()
+        await self.create(admin, self.used)
+        if not self.only:
+            await self.check_settings(admin, LEDGER_TOPICS)
+            for topic, number in await self.partitions(admin):
+                if number and topic in MUST_KEEP:
+                    raise Misuse(
+                        f"The topic {self.name(topic)} could reorder what amends decides by. It "
+                        "needs exactly one partition: if it is empty, delete it, and amends "
+                        "creates it."
+                    )
+        elif Topic.ACTIONS in self.only:
+            with suppress(TopicAuthorizationFailedError):  # An agent needs no DescribeConfigs.
+                await self.check_settings(admin, [Topic.ACTIONS])
+        return str(cluster["cluster_id"])
+
+    async def create(self, admin: AIOKafkaAdminClient, topics: Collection[Topic]) -> None:
+        """Those that are missing."""
+        # A broker that is down is not listed, and can still be given a replica.
+        replicas = 3
+        while missing := await self._missing(admin, topics):
+            answer = await admin.create_topics([self._new(topic, replicas) for topic in missing])
+            for name, code, *_ in answer.topic_errors:
+                if code == InvalidReplicationFactorError.errno and replicas > 1:
+                    replicas -= 1
+                    break
+                if code not in (0, TopicAlreadyExistsError.errno):
+                    raise for_code(code)(name)
+            await asyncio.sleep(0.05)
+
+    async def check_settings(
+        self, admin: AIOKafkaAdminClient, topics: Iterable[Topic], keep_all: bool = False
+    ) -> None:
+        """Refuse a topic that could lose records. What it has only from the broker is mended."""
+        for topic, settings in (await self.settings(admin, topics)).items():
+            if not (needs := settings.needs(topic, keep_all)):
+                continue
+            name = self.name(topic)
+            if settings.may_mend(needs):
+                with suppress(*_MAY_NOT_ALTER):
+                    await self.alter(admin, topic, settings.own | needs)
+                    logger.warning("%s had the broker's defaults, and now has %s", name, needs)
+                    continue
+            raise Misuse(settings.refusal(name, needs))
+
+    async def check_writable(self, admin: AIOKafkaAdminClient) -> None:
+        """Raises if the brokers' metadata shows that a topic would refuse or lose an append."""
+        if missing := await self._missing(admin, self.used):
+            raise Unavailable(f"The topic {self.name(missing[0])} has been deleted.")
+        found = await self.settings(admin, self.used)
+        for topic, settings in found.items():
+            if needs := settings.needs(topic):
+                raise Misuse(settings.refusal(self.name(topic), needs))
+        for partition, state in (await self._described(admin)).items():
+            if state["leader"] < 0:
+                raise Unavailable(f"{self.prefix}.{partition} has no leader.")
+            if len(state["isr"]) < found[partition.topic].min_in_sync:
+                raise Unavailable(f"{self.prefix}.{partition} has too few replicas in sync.")
+
+    async def settings(
+        self, admin: AIOKafkaAdminClient, topics: Iterable[Topic]
+    ) -> dict[Topic, TopicSettings]:
+        named, found = {self.name(topic): topic for topic in topics}, {}
+        resources = [ConfigResource(ConfigResourceType.TOPIC, name) for name in named]
+        for answer in await admin.describe_configs(resources):
+            for code, _, _, name, entries in answer.resources:
+                if code:
+                    raise for_code(code)(name)
+                given = [entry for entry in entries if entry[1] is not None]
+                found[named[name]] = TopicSettings(
+                    {key: value for key, value, *_ in given},
+                    {key: value for key, value, _, by, *_ in given if by == _SET_ON_THE_TOPIC},
+                )
+        return found
+
+    async def alter(self, admin: AIOKafkaAdminClient, topic: Topic, own: Mapping[str, str]) -> None:
+        """This replaces all of the topic's own settings."""
+        resource = ConfigResource(ConfigResourceType.TOPIC, self.name(topic), dict(own))
+        [answer] = await admin.alter_configs([resource])
+        [(code, _, _, name)] = answer.resources
+        if code:
+            raise for_code(code)(name)
+
+    async def _described(self, admin: AIOKafkaAdminClient) -> dict[Partition, dict[str, Any]]:
+        found = {}
+        for topic in await admin.describe_topics([self.name(topic) for topic in self.used]):
+            if topic["error_code"]:
+                raise for_code(topic["error_code"])(topic["topic"])
+            for state in topic["partitions"]:
+                found[self.partition(topic["topic"], state["partition"])] = state
+        return found
+
+    async def _missing(self, admin: AIOKafkaAdminClient, topics: Iterable[Topic]) -> list[Topic]:
+        # Asking for all topics, since asking by name lets a broker create one with its defaults.
+        present = set(await admin.list_topics())
+        if self.marker in present and not self.to_restore:
+            raise Unavailable(
+                f"A restore into the topics {self.prefix}.* is not complete. If it has stopped, "
+                "run `amends restore` again with the same file."
+            )
+        return [topic for topic in topics if self.name(topic) not in present]
+
+    def _new(self, topic: Topic, replicas: int) -> NewTopic:
+        settings = DEFAULTS | {"min.insync.replicas": str(max(1, replicas - 1))}
+        settings |= OF_FACTS if topic is Topic.FACTS else {}
+        partitions = self.action_partitions if topic is Topic.ACTIONS else 1
+        return NewTopic(self.name(topic), partitions, replicas, topic_configs=settings)

@@ -1,0 +1,54 @@
+"""A SQLite file that many processes share, used from a thread of its own."""
+
+import asyncio
+import sqlite3
+import uuid
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import TypeVar
+
+from amends.domain.errors import Unavailable
+from amends.projections.clickhouse.embedded_lock import lack_of_room
+
+T = TypeVar("T")
+
+
+class SqliteFile:
+    """`patience` is how many seconds it waits for another writer."""
+
+    def __init__(self, what: str, path: Path, patience: float, if_damaged: str = "") -> None:
+        self._what, self.path, self._patience = what, path, patience
+        self._if_damaged = if_damaged
+        self.thread = ThreadPoolExecutor(1, "sqlite")
+
+    def connect(self, fill: Callable[[sqlite3.Connection], None]) -> sqlite3.Connection:
+        """A file that is missing is created, with what `fill` puts in."""
+        if not self.path.exists():
+            self._create(fill)
+        return sqlite3.connect(
+            self.path, timeout=self._patience, isolation_level=None, check_same_thread=False
+        )
+
+    async def run(self, job: Callable[[], T]) -> T:
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self.thread, job)
+        except (sqlite3.Error, OSError) as error:
+            remedy = self._if_damaged if type(error) is sqlite3.DatabaseError else ""
+            # SQLite often calls a full disk an I/O error.
+            remedy = lack_of_room(self.path.parent) or remedy
+            said = f"The {self._what} {self.path} cannot be used: {error}. {remedy}"
+            raise Unavailable(said.rstrip()) from None
+
+    def _create(self, fill: Callable[[sqlite3.Connection], None]) -> None:
+        """Build the file aside and link it in, so that of several who race one wins whole."""
+        draft = self.path.with_name(f"{uuid.uuid4().hex}.draft")
+        try:
+            with closing(sqlite3.connect(draft, isolation_level=None)) as db:
+                fill(db)
+                db.execute("PRAGMA journal_mode = WAL")
+            with suppress(FileExistsError):
+                self.path.hardlink_to(draft)
+        finally:
+            draft.unlink(missing_ok=True)

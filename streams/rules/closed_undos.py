@@ -1,0 +1,97 @@
+"""Keeps closed undos true: reopens what has moved on, and gives an effect's ids one outcome."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from datetime import datetime
+from functools import partial
+
+from amends.domain.actions.action import Action, Key
+from amends.domain.actions.records import read_decision
+from amends.domain.undo import duplicates
+from amends.domain.undo.decisions import CLOSED, UNDONE
+from amends.domain.undo.late_effects import close_again, reopen
+from amends.domain.undo.status_polls import reopen_with_twin
+from amends.streams.decision_log import Rules
+from amends.streams.state.state import State
+from amends.streams.state.views import StoredScene, StoredUndos
+
+
+def of_replays(keys: Iterable[Key], state: State, now: datetime) -> Rules:
+    scene = StoredScene(state, state.catalog)
+    for key in keys:
+        undo = state.record(key).undo
+        if not (undo and (undo.reopening or undo.decision.state in CLOSED)):
+            continue
+        if action := scene.actions.get(key):
+            tool = state.catalog.tool(action.tool)
+            yield key, partial(reopen, action=action, tool=tool, now=now)
+            # With one run, another decider has reopened it for a report that this store lacks.
+            if len(action.runs) > 1:
+                history = [*map(read_decision, undo.reopening), undo.decision]
+                yield key, partial(close_again, history=history, action=action, tool=tool)
+
+
+def of_duplicates(keys: Iterable[Key], state: State, now: datetime) -> Rules:
+    scene, seen = StoredScene(state, state.catalog), set[Key]()
+    for action in filter(None, map(scene.actions.get, keys)):
+        if action.key not in seen and len(effect := scene.effect(action)) > 1:
+            seen.update(member.key for member in effect)
+            yield from _of_effect(effect, scene, state, now)
+            if len(scene.refs(action)) > 1:
+                yield from _of_late_refs(effect, state, now)
+
+
+def _of_late_refs(effect: list[Action], state: State, now: datetime) -> Rules:
+    """A verdict on one id also closes its twins, whose refs may come only afterwards."""
+    by_verdict: defaultdict[str, list[Action]] = defaultdict(list)
+    has_late_ref = set[str]()
+    for action in effect:
+        record = state.record(action.key)
+        request = record.decision and record.decision.request
+        if request and request.outcome in UNDONE and action.external_ref:
+            by_verdict[request.id].append(action)
+            with_ref = (r for r in record.reports if r.external_ref == action.external_ref)
+            if min(report.received for report in with_ref) > request.at:
+                has_late_ref.add(request.id)
+    for verdict_id, closed in by_verdict.items():
+        if verdict_id in has_late_ref and len({each.external_ref for each in closed}) > 1:
+            rule = partial(duplicates.reopen_shared_verdict, verdict_id=verdict_id, now=now)
+            yield from ((each.key, rule) for each in closed)
+
+
+def _of_effect(effect: list[Action], scene: StoredScene, state: State, now: datetime) -> Rules:
+    def closed_at(action: Action) -> int:
+        return undo.closed_at if (undo := state.record(action.key).undo) else -1
+
+    undos = StoredUndos(state)
+    own = [action for action in effect if undos[action.key].reason != "same_effect"]
+    undone = [action for action in own if undos[action.key].state in UNDONE]
+    has_bounced = any(undos[action.key].reason == "did_not_hold" for action in effect)
+    for closer in undone:
+        by, tool = undos[closer.key], state.catalog.tool(closer.tool)
+        for twin in effect:
+            # If it was closed since, then it has been reopened for a reason of its own.
+            is_news = closed_at(twin) < closed_at(closer) or undos[twin.key].reason == "reported"
+            if (
+                twin is closer
+                or not is_news
+                or duplicates.may_be_new(twin, closer, by, scene, tool)
+            ):
+                continue
+            if duplicates.was_called(by):
+                yield twin.key, partial(duplicates.close_twin, twin=twin, by=by)
+            elif not has_bounced:
+                yield twin.key, partial(duplicates.close_untouched, twin=twin, by=by)
+    for twin in effect if undone else ():
+        tool = state.catalog.tool(twin.tool)
+        # Most are no later than the undo, and that is quick to see.
+        first, by = undone[0], undos[undone[0].key]
+        may_be_new = duplicates.may_be_new(twin, first, by, scene, tool)
+        if may_be_new and (why := duplicates.after_every_undo(twin, scene, undos, tool)):
+            has_raced = not duplicates.began_anew(twin, first, by, scene, tool)
+            yield twin.key, partial(duplicates.review_as_new, why=why, has_raced=has_raced, now=now)
+    in_doubt = (a for a in own if undos[a.key].reason in ("did_not_hold", "not_confirmed"))
+    for other in in_doubt:
+        if all(scene.has_another_ref(closer, other) for closer in undone):
+            for twin in scene.undone_with(other):
+                yield twin.key, partial(reopen_with_twin, twin=undos[other.key], now=now)

@@ -1,0 +1,55 @@
+"""Carries facts from a fleet's projectors to its stores, a slice of the log to a message.
+
+A store that misses a message parses that slice itself, so nothing here has to succeed.
+"""
+
+from collections.abc import AsyncIterator, Callable
+
+import structlog
+from msgspec import DecodeError, msgpack
+
+from amends.domain.errors import Unavailable
+from amends.domain.offsets import Partition, Topic
+from amends.projections.clickhouse.database import Database
+from amends.projections.queries import refill
+from amends.streams.log.kafka.kafka_log import KafkaLog
+from amends.streams.log.kafka.topic_settings import MESSAGE_BYTES
+from amends.streams.log.protocol import Batch
+from amends.streams.state.facts import Facts, FactsHeader
+from amends.streams.state.state import FORMAT
+
+_ROOM_FOR_HEADERS = 1024
+
+logger = structlog.get_logger()
+
+
+class FactsTopic:
+    def __init__(self, log: KafkaLog, database: Database) -> None:
+        self._log, self._database = log, database
+        self._projection = ""
+
+    async def create(self) -> None:
+        """If it is missing."""
+        if not self._projection:
+            await self._log.create_facts_topic()
+            self._projection = f"{await refill.identity(self._database)} {FORMAT}"
+
+    async def send(self, facts: Facts) -> None:
+        try:
+            await self.create()
+            facts.projection = self._projection
+            if len(message := msgpack.encode(facts)) < MESSAGE_BYTES - _ROOM_FOR_HEADERS:
+                await self._log.append(Topic.FACTS, [message])
+        except Unavailable as error:
+            logger.warning("facts not sent", reason=str(error))
+
+    async def read(self, batch: Batch, offset: Callable[[Partition], int]) -> AsyncIterator[Facts]:
+        """Those that were made for this database, and go beyond a store's `offset`."""
+        for record in batch.records:
+            try:
+                header = msgpack.decode(record.value or b"", type=FactsHeader)
+                if header.projection == self._projection and offset(header.partition) < header.end:
+                    logger.debug("facts taken", partition=str(header.partition), end=header.end)
+                    yield msgpack.decode(record.value or b"", type=Facts)
+            except DecodeError as error:
+                logger.warning("facts cannot be read", offset=record.offset, reason=str(error))

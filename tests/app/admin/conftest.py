@@ -1,0 +1,28 @@
+from contextlib import asynccontextmanager
+
+import pytest
+
+from amends.app.settings import Settings
+from amends.app.wiring import open_ledger
+from amends.domain.roles import Role
+from support import lived_in
+from support.drivers import Driver
+
+
+@pytest.fixture(autouse=True)
+def tools(catalog_file, provider, monkeypatch):
+    catalog_file.write_text(lived_in.catalog(provider.url))
+    monkeypatch.setattr("amends.domain.bounds.SWITCH_SECONDS", 0)
+
+
+@pytest.fixture
+def opened(tmp_path, catalog_file, prefix):
+    """One of the test's ledgers, by a name. A process can have one embedded database open."""
+
+    @asynccontextmanager
+    async def open_(name="first", to_restore=False, **given):
+        own = {"data": tmp_path / name, "catalog": catalog_file, "prefix": f"{prefix}-{name}"}
+        async with open_ledger(Settings(**own | given), tuple(Role), to_restore) as ledger:
+            yield Driver(ledger)
+
+    return open_

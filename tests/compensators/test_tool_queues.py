@@ -1,0 +1,86 @@
+from datetime import timedelta
+
+from amends.compensators.scheduling.tool_queues import Lane, Lanes
+from amends.domain import bounds
+from amends.domain.catalog.model import Catalog
+from amends.domain.incidents.pauses import Brakes
+from amends.domain.undo import attempts
+from amends.domain.undo.attempts import Answer
+from amends.domain.undo.entries import Control
+from support.samples import BY_A_PERSON, BY_AN_AGENT, NOON, action, after, undo
+
+CATALOG = Catalog.parse('[tools.throttled]\nclass = 2\nrate = "10/s"')
+IN_AN_INCIDENT = BY_A_PERSON.model_copy(update={"incident": "nov-5"})
+PLAN = Lane("reserve", "plan", ("nov-5",))
+
+
+def lanes_with(count, tool="reserve", request=BY_AN_AGENT, brakes=None):
+    lanes = Lanes(CATALOG, brakes or Brakes())
+    for n in reversed(range(count)):
+        lanes.queue(action(f"a{n}", n, tool=tool), undo(f"a{n}", request=request))
+    return lanes
+
+
+def started(lanes, second=0, live=()):
+    return [key.action_id for key in lanes.to_start(live, after(second))]
+
+
+def answer(lanes, names, kind, **fields):
+    tool = CATALOG.tool("reserve")
+    for name in names:
+        running = attempts.start(undo(name), action(name), "reverse", tool, NOON)
+        said, patience = Answer(kind, **fields), timedelta(hours=1)
+        judged = attempts.judge_attempt(running, running.attempt, said, tool, patience, NOON)
+        lanes.answered(PLAN, judged)
+    return len(names)
+
+
+def test_a_tool_gets_a_bounded_number_of_calls_at_once_oldest_first():
+    live = [Lane("reserve")] * (bounds.CALLS_PER_TOOL - 2)
+
+    assert started(lanes_with(100), live=live) == ["a0", "a1"]
+
+
+def test_a_tools_rate_is_kept():
+    lanes = lanes_with(100, "throttled")
+
+    assert sum(len(started(lanes, tick / 100)) for tick in range(300)) == 30
+
+
+def test_an_agents_request_does_not_queue_behind_a_plan():
+    lanes = lanes_with(50, "throttled", BY_A_PERSON)
+    lanes.queue(action("asked", 99, tool="throttled"), undo("asked", request=BY_AN_AGENT))
+
+    assert started(lanes)[0] == "asked"
+
+
+def test_a_plan_starts_with_one_call_and_doubles_while_they_succeed():
+    lanes = lanes_with(100, request=IN_AN_INCIDENT)
+
+    assert [answer(lanes, started(lanes), "done") for _ in range(5)] == [1, 2, 4, 8, 16]
+
+
+def test_no_more_start_once_enough_to_trip_the_breaker_await_their_second_attempt():
+    lanes = lanes_with(100, request=IN_AN_INCIDENT)
+
+    assert [answer(lanes, started(lanes), "failed") for _ in range(7)] == [1, 1, 1, 1, 1, 0, 0]
+
+
+def test_a_throttled_provider_gets_a_pause_and_then_fewer_calls():
+    lanes = lanes_with(100, request=IN_AN_INCIDENT)
+    for _ in range(4):
+        answer(lanes, started(lanes), "done")
+
+    answer(lanes, started(lanes)[:1], "busy", retry_after=timedelta(seconds=30))
+
+    assert (len(started(lanes, 0.5)), len(started(lanes, 1))) == (0, 8)
+
+
+def test_a_paused_lane_keeps_no_worker_busy_and_goes_on_when_resumed():
+    lanes = lanes_with(3, request=IN_AN_INCIDENT, brakes=(brakes := Brakes()))
+
+    brakes.fold(1, Control(act="pause", incident="nov-5", at=NOON, by="ana"))
+    assert (started(lanes), lanes.idle) == ([], True)
+
+    brakes.fold(2, Control(act="resume", incident="nov-5", at=NOON, by="ana"))
+    assert (lanes.idle, started(lanes)) == (False, ["a0"])

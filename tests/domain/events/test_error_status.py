@@ -1,0 +1,22 @@
+"""A row's status `error` says that there was one, and not that nothing changed."""
+
+import pytest
+
+from amends.domain.catalog.model import Catalog
+from amends.domain.events.parser import normalise
+
+
+@pytest.mark.parametrize(
+    ("said", "status"),
+    [
+        ({}, "failed"),
+        ({"result": "declined"}, "failed"),
+        ({"result": "Error: timed out"}, "started"),
+        ({"result": '{"status": 503}'}, "started"),
+        ({"error": "ReadTimeout"}, "started"),
+    ],
+)
+def test_the_cause_decides(said, status):
+    row = {"action_id": "a", "tool": "pay", "status": "error", **said}
+
+    assert normalise(row, Catalog()).status == status

@@ -1,0 +1,64 @@
+"""An agent's request for the undo of a run that failed does not take the replay that succeeded."""
+
+from datetime import timedelta
+
+import pytest
+
+from amends.domain.actions.action import ToolRun
+from amends.domain.actions.related import Scene
+from amends.domain.catalog.model import Catalog
+from amends.domain.undo.agent_requests import ask_by_id, ask_with_call
+from amends.domain.undo.decisions import Undos
+from amends.domain.undo.rulings import Policy
+from amends.domain.undo.triage import settle, triage
+from amends.domain.undo.undo_messages import Claim
+from support.samples import CATALOG, action, after, key, undo
+
+POLICY = Policy(Catalog.parse(CATALOG.format(url="http://127.0.0.1")), timedelta(minutes=1))
+UNASKED = undo("a", "none", request=None)
+
+
+def run(stated, received, status="committed"):
+    return ToolRun(str(stated), after(stated), after(received), after(received), status)
+
+
+def asked(stated, received, name="ask"):
+    times = {"ts": after(stated), "received": after(received)}
+    return Claim(kind="request", id=name, tenant_id="default", **times)
+
+
+def ruled(standing, *runs):
+    return triage(key("a"), Scene([action("a", runs=runs)]), Undos([standing]), POLICY, after(900))
+
+
+@pytest.mark.parametrize(
+    ("claim", "runs", "reason"),
+    [
+        # Each has the time that it states, and then when the log received it.
+        (asked(1, 1), [run(0, 0, "failed"), run(5, 5)], "after_request"),
+        (asked(1, 60), [run(0, 60, "failed"), run(5, 60)], "after_request"),
+        (asked(1, 1), [run(0, 0, "failed"), run(-600, 5)], "after_request"),
+        (asked(1, 1), [run(5, 5)], "after_request"),
+        (asked(9, 9), [run(0, 0, "failed"), run(5, 5)], None),
+        (asked(1, 1), [run(0, 0), run(5, 5, "failed")], None),
+        (asked(1, 1), [run(0, 60)], None),
+        (asked(1, 1), [run(600, 0)], None),
+    ],
+)
+def test_what_acted_only_after_the_request_goes_to_a_person(claim, runs, reason):
+    assert ruled(ask_by_id(UNASKED, claim), *runs).reason == reason
+
+
+def test_a_new_request_takes_it_up_and_a_repeat_does_not():
+    runs, first = (run(0, 0, "failed"), run(5, 5)), ask_by_id(UNASKED, asked(1, 1))
+    queued = settle(first, ruled(first, *runs), None, after(6))
+
+    assert ask_by_id(queued, asked(1, 9)) is None
+    assert ruled(ask_by_id(queued, asked(9, 9, "again")), *runs).step == "reverse"
+
+
+def test_a_calls_request_that_also_names_the_action_leaves_no_doubt():
+    spooled, claim = action("a", place=1, runs=(run(0, 60),)), asked(1, 1)
+    in_doubt = ask_with_call(UNASKED, claim, spooled)
+
+    assert (in_doubt.state, ask_by_id(in_doubt, claim).state) == ("review", "requested")
