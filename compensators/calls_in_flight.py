@@ -7,8 +7,8 @@ from datetime import datetime
 from typing import Any
 
 from amends.compensators.key_usage import KeyWatch, WatchedUndo
-from amends.compensators.registry import Toolbox
-from amends.compensators.scheduling.tool_queues import Lane
+from amends.compensators.registry import CompensatorRegistry
+from amends.compensators.scheduling.tool_queues import ToolQueue
 from amends.domain.actions.action import Action, Key
 from amends.domain.undo import attempts
 from amends.domain.undo.attempts import Answer
@@ -23,7 +23,7 @@ class Call:
     params: dict[str, Any]
     approved: bool
     needs_inspect: bool
-    lane: Lane
+    lane: ToolQueue
     watch: KeyWatch = field(default_factory=KeyWatch)
 
 
@@ -47,12 +47,12 @@ class Tasks:
 class Calls:
     def __init__(
         self,
-        toolbox: Toolbox,
+        registry: CompensatorRegistry,
         tasks: Tasks,
         clock: Callable[[], datetime],
         wake: Callable[[], None],
     ) -> None:
-        self.toolbox, self._tasks, self._clock, self._wake = toolbox, tasks, clock, wake
+        self.registry, self._tasks, self._clock, self._wake = registry, tasks, clock, wake
         self.live: dict[Key, Call] = {}  # Until their answer is recorded.
         self.answers: list[tuple[Call, Answer]] = []
 
@@ -79,7 +79,7 @@ class Calls:
             return
         fields = attempt.verb, attempt.key, attempt.number, action.as_dict(), call.params
         undo = WatchedUndo(*fields, watch=call.watch)
-        answers = self.toolbox.attempt(action.tool, undo, call.approved, call.needs_inspect)
+        answers = self.registry.attempt(action.tool, undo, call.approved, call.needs_inspect)
         async for answer in answers:
             self._answer(call, replace(answer, read_key=call.watch.was_read))
 

@@ -11,8 +11,8 @@ import structlog
 
 from amends.compensators.key_usage import KeyWatch, WatchedUndo
 from amends.compensators.provider_worker import Caller
-from amends.compensators.registry import Toolbox
-from amends.compensators.scheduling.proposal_scheduler import Timetable
+from amends.compensators.registry import CompensatorRegistry
+from amends.compensators.scheduling.proposal_scheduler import ProposalScheduler
 from amends.compensators.scheduling.rate_limits import Rates
 from amends.domain import bounds
 from amends.domain.actions.action import Action, Key
@@ -26,7 +26,7 @@ from amends.domain.undo.rulings import Policy
 from amends.domain.values import exact_json
 from amends.streams.log.protocol import batched
 from amends.streams.pipeline import Pipeline
-from amends.streams.state.views import StoredScene
+from amends.streams.state.views import StoredRelatedActions
 
 log = structlog.get_logger()
 
@@ -43,15 +43,15 @@ class Executor(Caller):
     def __init__(
         self,
         pipeline: Pipeline,
-        toolbox: Toolbox,
+        registry: CompensatorRegistry,
         policy: Policy,
         clock: Callable[[], datetime],
         only: Collection[Key] | None = None,
     ) -> None:
         super().__init__(pipeline)
-        self._toolbox, self._policy, self._clock = toolbox, policy, clock
+        self._registry, self._policy, self._clock = registry, policy, clock
         self._only, self._rates = only, Rates(policy.catalog)
-        self._view: Timetable | None = None
+        self._view: ProposalScheduler | None = None
         self._live: dict[Key, _Call] = {}  # Until their answer is recorded.
         self._answers: list[tuple[_Call, Answer]] = []
 
@@ -64,8 +64,8 @@ class Executor(Caller):
     def has_calls_out(self) -> bool:
         return bool(self._live or self._answers)
 
-    def use(self, toolbox: Toolbox, policy: Policy) -> None:
-        self._toolbox, self._policy, self._view = toolbox, policy, None
+    def use(self, registry: CompensatorRegistry, policy: Policy) -> None:
+        self._registry, self._policy, self._view = registry, policy, None
         self._rates = Rates(policy.catalog)
 
     async def step(self, *, start: bool = True) -> None:
@@ -73,13 +73,13 @@ class Executor(Caller):
             return
         try:
             async with self._pipeline.processor.turn():
-                timetable = self._view = self._view or await self._load()
-                await self._record(timetable)
+                scheduler = self._view = self._view or await self._load()
+                await self._record(scheduler)
                 await self._note_keys()
                 if start:
                     await self._decisions.follow()
-                    self._note(timetable, self._changed())
-                    await self._start(timetable)
+                    self._note(scheduler, self._changed())
+                    await self._start(scheduler)
                     if not self._has_seen_all:
                         self.wake()
         except BaseException:
@@ -88,20 +88,20 @@ class Executor(Caller):
 
     async def _has_work(self) -> bool:
         """It asks only the log, so that an idle executor leaves a shared store to others."""
-        timetable, pipeline, now = self._view, self._pipeline, self._clock()
-        if timetable is None or await pipeline.processor.has_decisions_after(self.followed):
+        scheduler, pipeline, now = self._view, self._pipeline, self._clock()
+        if scheduler is None or await pipeline.processor.has_decisions_after(self.followed):
             return True
-        if not timetable.needs_rules(now):
+        if not scheduler.needs_rules(now):
             return False
-        return timetable.is_due((await pipeline.gate.switchboard.now()).rules, now)
+        return scheduler.is_due((await pipeline.gate.controls_log.now()).rules, now)
 
-    async def _load(self) -> Timetable:
+    async def _load(self) -> ProposalScheduler:
         await self._decisions.follow()
-        timetable = Timetable(self._undos, self._rates)
-        self._note(timetable, self._unfinished())
-        return timetable
+        scheduler = ProposalScheduler(self._undos, self._rates)
+        self._note(scheduler, self._unfinished())
+        return scheduler
 
-    async def _record(self, timetable: Timetable) -> None:
+    async def _record(self, scheduler: ProposalScheduler) -> None:
         """The commit goes first, so that no crash leaves a run done and its action held."""
         answers, catalog = list(self._answers), self._policy.catalog
         done = (
@@ -119,7 +119,7 @@ class Executor(Caller):
         for call, answer in answers:
             if self._live.get(key := call.action.key) is call:
                 del self._live[key]
-            self._note(timetable, [key])
+            self._note(scheduler, [key])
             if answer.kind == "busy":
                 self._rates.pause(call.action.tool, self._clock() + bounds.BUSY_PAUSE)
             say = log.warning if answer.kind in ("failed", "unknown") else log.info
@@ -145,40 +145,40 @@ class Executor(Caller):
         for call in calls:
             call.watch.is_on_record = True
 
-    def _note(self, timetable: Timetable, changed: Iterable[Key]) -> None:
+    def _note(self, scheduler: ProposalScheduler, changed: Iterable[Key]) -> None:
         for key in changed:
-            timetable.changed(key)
+            scheduler.changed(key)
             if self._undos[key].run and (self._only is None or key in self._only):
-                timetable.note(self._undos[key])
+                scheduler.note(self._undos[key])
 
-    async def _start(self, timetable: Timetable) -> None:
-        switchboard = self._pipeline.gate.switchboard
-        if not timetable.needs_rules(self._clock()):
+    async def _start(self, scheduler: ProposalScheduler) -> None:
+        controls_log = self._pipeline.gate.controls_log
+        if not scheduler.needs_rules(self._clock()):
             return
         out = Counter(call.action.tool for call in self._live.values())
-        keys = timetable.take((await switchboard.now()).rules, out, self._clock())
+        keys = scheduler.take((await controls_log.now()).rules, out, self._clock())
         if not (keys := [key for key in keys if key not in self._live]):
             return
         await self._pipeline.decider.catch_up(with_plans=True)  # A verdict may withdraw one.
-        rules, now = (await switchboard.now()).rules, self._clock()
-        scene = StoredScene(self._state, self._policy.catalog)
+        rules, now = (await controls_log.now()).rules, self._clock()
+        related = StoredRelatedActions(self._state, self._policy.catalog)
 
         decided = Undos(beneath=self._undos)  # Each sees the claims before it.
         for undo in (self._undos[key] for key in keys):
-            due, run, action = executions.due(undo), undo.run, scene.actions[undo.key]
+            due, run, action = executions.due(undo), undo.run, related.actions[undo.key]
             if not (run and due and due <= now):
-                timetable.note(undo)
-            elif decision := executions.instead(run, action, scene, decided, self._policy, now):
+                scheduler.note(undo)
+            elif decision := executions.instead(run, action, related, decided, self._policy, now):
                 decided[undo.key] = decision
             elif stopped(run.origin, rules):
-                timetable.note(undo)
-            elif others := executions.awaited(action, scene, decided):
-                timetable.wait_for(others, undo.key, now + bounds.AWAITED_PAUSE)
+                scheduler.note(undo)
+            elif others := executions.awaited(action, related, decided):
+                scheduler.wait_for(others, undo.key, now + bounds.AWAITED_PAUSE)
             else:
                 tool = self._policy.catalog.tool(action.tool)
                 decided[undo.key] = executions.start(undo, run, action, tool, now)
         for decision in await self._decisions.append(list(decided.values())):
-            self._launch(decision, scene.actions[decision.key])
+            self._launch(decision, related.actions[decision.key])
 
     def _launch(self, decision: Decision, action: Action) -> None:
         if decision.event == "started" and decision.run:
@@ -193,7 +193,7 @@ class Executor(Caller):
             return
         params = exact_json.loads(run.params) if run.params else {}
         fields = "execute", run.key or "", run.number, action.as_dict(), params
-        async for answer in self._toolbox.execute(action.tool, WatchedUndo(*fields, watch=watch)):
+        async for answer in self._registry.execute(action.tool, WatchedUndo(*fields, watch=watch)):
             self._answer(call, replace(answer, read_key=watch.was_read))
 
     def _answer(self, call: _Call, answer: Answer) -> None:

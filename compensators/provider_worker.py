@@ -6,7 +6,7 @@ from contextlib import suppress
 from itertools import islice
 
 from amends.compensators.calls_in_flight import Tasks
-from amends.compensators.registry import Toolbox
+from amends.compensators.registry import CompensatorRegistry
 from amends.domain import bounds
 from amends.domain.actions.action import Key
 from amends.domain.undo.rulings import Policy
@@ -45,7 +45,7 @@ class Caller(ABC):
             self._decisions.listeners.append(self.wake)
 
     @abstractmethod
-    def use(self, toolbox: Toolbox, policy: Policy) -> None:
+    def use(self, registry: CompensatorRegistry, policy: Policy) -> None:
         """Between two steps, go on with another catalog. The calls that are out stay out."""
 
     def _unfinished(self) -> list[Key]:

@@ -22,7 +22,7 @@ _LATE_SECONDS = 300
 _NOT_LOOKED_AT = replies.Look()
 
 
-class Toolbox:
+class CompensatorRegistry:
     """Imports every function at once, so that a mistake stops a command before it decides."""
 
     def __init__(

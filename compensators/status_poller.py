@@ -9,7 +9,7 @@ from functools import partial
 import structlog
 
 from amends.compensators.calls_in_flight import Tasks
-from amends.compensators.registry import Toolbox
+from amends.compensators.registry import CompensatorRegistry
 from amends.compensators.scheduling.rate_limits import Rates
 from amends.domain import bounds
 from amends.domain.actions.action import Action, Key
@@ -19,7 +19,7 @@ from amends.domain.undo.attempts import Answer
 from amends.domain.undo.compensation import Undo
 from amends.domain.undo.decisions import Decision
 from amends.streams.pipeline import Pipeline
-from amends.streams.state.views import StoredScene
+from amends.streams.state.views import StoredRelatedActions
 
 log = structlog.get_logger()
 
@@ -31,13 +31,13 @@ class Watcher:
         self,
         pipeline: Pipeline,
         catalog: Catalog,
-        toolbox: Toolbox,
+        registry: CompensatorRegistry,
         tasks: Tasks,
         clock: Callable[[], datetime],
     ) -> None:
         self._processor, self._catalog = pipeline.processor, catalog
         self._decisions = pipeline.processor.decisions
-        self._toolbox, self._tasks, self._clock = toolbox, tasks, clock
+        self._registry, self._tasks, self._clock = registry, tasks, clock
         self._alarms: list[tuple[datetime, Key]] = []
         self._watched: set[Key] = set()  # Each has an alarm, is due, or is being looked at.
         self._owed: set[Key] = set()  # Due when first seen. Later looks keep no command waiting.
@@ -76,7 +76,7 @@ class Watcher:
         state = self._processor.state
         if not all(state.record(key).fold() for key in keys):  # Another worker made the call.
             await self._processor.reach_all_acknowledged()
-        loaded = StoredScene(state, self._catalog).actions
+        loaded = StoredRelatedActions(state, self._catalog).actions
         for key in keys:
             if (action := loaded.get(key)) and self._catalog.tool(action.tool).can_be_followed:
                 self._due[action.tool].append(action)
@@ -97,7 +97,7 @@ class Watcher:
         call = Undo(attempt.verb, attempt.key, attempt.number, action.as_dict(), {})
 
         async def look() -> None:
-            answer = await self._toolbox.follow(action.tool, call, undo)
+            answer = await self._registry.follow(action.tool, call, undo)
             self._found.append((action, undo, answer))
 
         self._out[action.tool] += 1
@@ -109,13 +109,16 @@ class Watcher:
         news = [(a, then, said) for a, then, said in found if self._has_bounced(a, then, said)]
         if news:  # A twin may have arrived since the store was last brought up to date.
             await self._processor.reach(await self._processor.log.ends())
-        scene = StoredScene(self._processor.state, self._catalog)
+        related = StoredRelatedActions(self._processor.state, self._catalog)
         # Twins first: should the worker die in between, the look is made again.
         await decisions.apply(
-            (twin.key, partial(status_polls.reopen_twin, asked_about=then, answer=answer, now=now))
+            (
+                duplicate.key,
+                partial(status_polls.reopen_duplicate, asked_about=then, answer=answer, now=now),
+            )
             for action, then, answer in news
             if status_polls.is_same_call(decisions.undos[action.key], then)
-            for twin in scene.undone_with(action)
+            for duplicate in related.undone_with(action)
         )
         judge = partial(status_polls.judge_look, now=now)
         await decisions.apply(

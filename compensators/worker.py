@@ -10,12 +10,12 @@ import structlog
 
 from amends.compensators.calls_in_flight import Call, Calls
 from amends.compensators.provider_worker import Caller
-from amends.compensators.registry import Toolbox
-from amends.compensators.scheduling.tool_queues import Lane, Lanes
-from amends.compensators.scheduling.undo_scheduler import Agenda
+from amends.compensators.registry import CompensatorRegistry
+from amends.compensators.scheduling.tool_queues import ToolQueue, ToolQueues
+from amends.compensators.scheduling.undo_scheduler import UndoScheduler
 from amends.compensators.status_poller import Watcher
 from amends.domain.actions.action import Action, Key
-from amends.domain.actions.related import Scene
+from amends.domain.actions.related import RelatedActions
 from amends.domain.errors import Unavailable
 from amends.domain.offsets import AGENT_TOPICS, DECISIONS, Offsets
 from amends.domain.review import corrections
@@ -26,7 +26,7 @@ from amends.domain.undo.duplicates import as_one_effect
 from amends.domain.undo.rulings import Policy
 from amends.domain.undo.triage import rule_on, settle
 from amends.streams.pipeline import Pipeline
-from amends.streams.state.views import StoredScene
+from amends.streams.state.views import StoredRelatedActions
 
 log = structlog.get_logger()
 
@@ -41,8 +41,8 @@ class _Runnable(NamedTuple):
 class _View:
     """What the worker has worked out. After a fault it is dropped and worked out again."""
 
-    agenda: Agenda
-    lanes: Lanes
+    scheduler: UndoScheduler
+    tool_queues: ToolQueues
     watcher: Watcher | None
     agents_offsets: int = 0  # Their sum, when it last looked at the undos that await a report.
     first_seal: int | None = None  # Of the plans that were not wholly taken up then.
@@ -57,33 +57,33 @@ class Worker(Caller):
     def __init__(
         self,
         pipeline: Pipeline,
-        toolbox: Toolbox,
+        registry: CompensatorRegistry,
         policy: Policy,
         clock: Callable[[], datetime],
         watch: bool = False,
     ) -> None:
         super().__init__(pipeline)
-        self._toolbox, self._policy, self._clock = toolbox, policy, clock
+        self._registry, self._policy, self._clock = registry, policy, clock
         self._watch = watch
         self._view: _View | None = None
         self.finished = 0  # The undos that it has seen end.
-        self._calls = Calls(toolbox, self._tasks, clock, self.wake)
+        self._calls = Calls(registry, self._tasks, clock, self.wake)
 
     @property
     def idle(self) -> bool:
         view = self._view
         if view is None or not self._has_seen_all:
             return False
-        parts = (self._calls, view.agenda, view.lanes, view.watcher)
+        parts = (self._calls, view.scheduler, view.tool_queues, view.watcher)
         return all(part is None or part.idle for part in parts)
 
     @property
     def has_calls_out(self) -> bool:
         return not self._calls.idle
 
-    def use(self, toolbox: Toolbox, policy: Policy) -> None:
-        self._toolbox, self._policy, self._view = toolbox, policy, None
-        self._calls.toolbox = toolbox
+    def use(self, registry: CompensatorRegistry, policy: Policy) -> None:
+        self._registry, self._policy, self._view = registry, policy, None
+        self._calls.registry = registry
 
     async def step(self, *, start: bool = True) -> None:
         if not (self._calls.answers or self._keys_to_note() or (start and await self._has_work())):
@@ -97,8 +97,8 @@ class Worker(Caller):
                     await self._look(view)
                     await self._start(view)
                     if view.watcher:
-                        await view.watcher.step(view.lanes.rates)
-                    if view.agenda.is_due(self._clock()) or not self._has_seen_all:
+                        await view.watcher.step(view.tool_queues.rates)
+                    if view.scheduler.is_due(self._clock()) or not self._has_seen_all:
                         self.wake()
         except BaseException:
             self._view = None
@@ -107,23 +107,27 @@ class Worker(Caller):
     async def _has_work(self) -> bool:
         """It asks only the log, so that an idle worker leaves a shared store to other processes."""
         view, now, pipeline = self._view, self._clock(), self._pipeline
-        if view is None or not (self._has_seen_all and view.lanes.idle) or view.agenda.is_due(now):
+        if (
+            view is None
+            or not (self._has_seen_all and view.tool_queues.idle)
+            or view.scheduler.is_due(now)
+        ):
             return True
-        if view.agenda.awaits_a_plan or view.agenda.is_sweep_due(now):
+        if view.scheduler.awaits_a_plan or view.scheduler.is_sweep_due(now):
             return True
         if view.watcher and view.watcher.is_due(now):
             return True
-        if view.agenda.is_waiting:
+        if view.scheduler.is_waiting:
             ends = await pipeline.log.ends()
             return _sum_of_agents(ends) > view.agents_offsets or ends[DECISIONS] > self.followed
         return await pipeline.processor.has_decisions_after(self.followed)
 
     async def _load(self) -> _View:
         await self._decisions.follow()
-        catalog, agenda, watcher = self._policy.catalog, Agenda(), None
+        catalog, scheduler, watcher = self._policy.catalog, UndoScheduler(), None
         if self._watch and any(tool.can_be_followed for tool in catalog.tools.values()):
-            watcher = Watcher(self._pipeline, catalog, self._toolbox, self._tasks, self._clock)
-        view = _View(agenda, Lanes(catalog, self._decisions.brakes), watcher)
+            watcher = Watcher(self._pipeline, catalog, self._registry, self._tasks, self._clock)
+        view = _View(scheduler, ToolQueues(catalog, self._decisions.pauses), watcher)
         self._note(view, self._unfinished())
         return view
 
@@ -139,8 +143,8 @@ class Worker(Caller):
         self._calls.recorded(len(answers))  # Only now, so that a fault above loses none.
         for call, answer in answers:
             undo = self._undos[call.key]
-            view.lanes.answered(call.lane, undo)
-            view.agenda.changed(call.key, frees=False)
+            view.tool_queues.answered(call.lane, undo)
+            view.scheduler.changed(call.key, frees=False)
             say = log.warning if undo.state in ("failed", "unknown") else log.info
             say("attempt ended", **call.key._asdict(), answer=answer.kind, state=undo.state)
 
@@ -169,148 +173,161 @@ class Worker(Caller):
             undo = self._undos[key]
             if undo.run and undo.state == "none":
                 continue  # A proposal that nobody has asked to undo is the executor's.
-            view.agenda.changed(key, frees=undo.state != "running", look=undo.state in PENDING)
+            view.scheduler.changed(key, frees=undo.state != "running", look=undo.state in PENDING)
             self.finished += undo.request is not None and undo.state not in PENDING
             if undo.run:  # An undo may have been waiting for a proposed refund that is off now.
-                view.agenda.reports_arrived()
+                view.scheduler.reports_arrived()
             if view.watcher:
                 view.watcher.note([key])
 
     async def _look(self, view: _View) -> None:
-        agenda, state = view.agenda, self._state
-        if agenda.is_waiting or agenda.awaits_a_plan:
+        scheduler, state = view.scheduler, self._state
+        if scheduler.is_waiting or scheduler.awaits_a_plan:
             await self._pipeline.processor.reach(await self._pipeline.log.ends())
         else:
             await self._decisions.follow()
-        if agenda.awaits_a_plan:
+        if scheduler.awaits_a_plan:
             await self._pipeline.decider.step()
             if view.first_seal != (first_seal := state.first_seal()):
                 view.first_seal = first_seal
-                agenda.plan_taken_up()
+                scheduler.plan_taken_up()
         self._note(view, self._changed())
         if view.agents_offsets != (offsets := _sum_of_agents(state.progress.offsets)):
             view.agents_offsets = offsets
-            agenda.reports_arrived()
-        if self._calls.idle and view.lanes.idle:
-            agenda.sweep(self._clock())
+            scheduler.reports_arrived()
+        if self._calls.idle and view.tool_queues.idle:
+            scheduler.sweep(self._clock())
 
-        _, runnable = await self._assess(view, agenda.to_look_at(self._clock()))
+        _, runnable = await self._assess(view, scheduler.to_look_at(self._clock()))
         for action, _, undo in runnable:
-            view.lanes.queue(action, undo)
+            view.tool_queues.queue(action, undo)
 
     async def _start(self, view: _View) -> None:
-        claims_seen = self._decisions.claims_seen
+        leases_seen = self._decisions.leases_seen
         live = (call.lane for call in self._calls.live.values())
         # They may have stood in the queue for long, so each is asked about again.
-        scene, runnable = await self._assess(view, list(view.lanes.to_start(live, self._clock())))
-        claims: dict[Key, Decision] = {}
+        related, runnable = await self._assess(
+            view, list(view.tool_queues.to_start(live, self._clock()))
+        )
+        undo_messages: dict[Key, Decision] = {}
         claimed: set[Correction | None] = set()
         for action, verb, undo in runnable:
-            twins, tool = scene.twins(action), self._policy.catalog.tool(action.tool)
+            duplicates, tool = related.duplicates(action), self._policy.catalog.tool(action.tool)
             sends = corrections.correction_of(action, tool, undo) if verb == "compensate" else None
-            twin_is_out = any(twin.key in claims or twin.key in self._calls.live for twin in twins)
+            duplicate_is_out = any(
+                duplicate.key in undo_messages or duplicate.key in self._calls.live
+                for duplicate in duplicates
+            )
             if (
-                twin_is_out
+                duplicate_is_out
                 or (sends and sends in claimed)
-                or self._decisions.brakes.holds_back(undo)
+                or self._decisions.pauses.holds_back(undo)
             ):
-                view.agenda.changed(action.key, frees=False)
+                view.scheduler.changed(action.key, frees=False)
                 continue
             claimed.add(sends)
-            round_ = max((self._undos[twin.key].round for twin in twins), default=1)
-            claims[action.key] = attempts.start(
-                undo, scene.furthest(action), verb, tool, self._clock(), round_, sends
+            round_ = max((self._undos[duplicate.key].round for duplicate in duplicates), default=1)
+            undo_messages[action.key] = attempts.start(
+                undo, related.furthest(action), verb, tool, self._clock(), round_, sends
             )
 
         before = {each.action.key: each.undo for each in runnable}
-        latest = scene
-        counted = await self._decisions.append(list(claims.values()))
+        latest = related
+        counted = await self._decisions.append(list(undo_messages.values()))
         try:
             # Another worker's claim may be for a twin that has only just arrived.
-            if counted and self._decisions.claims_seen > claims_seen + len(counted):
+            if counted and self._decisions.leases_seen > leases_seen + len(counted):
                 await self._pipeline.processor.reach_all_acknowledged()
-                latest = self._scene()
+                latest = self._related()
         except Unavailable:  # Or each would be in doubt, though no call was made.
             why, now = "the facts could not be read before the call", self._clock()
             await self._decisions.append(
                 [attempts.withdraw(c, before[c.key], why, now) for c in counted]
             )
             raise
-        withdrawn = [self._launch(c, before[c.key], scene, latest) for c in counted]
+        withdrawn = [self._launch(c, before[c.key], related, latest) for c in counted]
         await self._decisions.append([decision for decision in withdrawn if decision])
 
     def _launch(
-        self, claim: Decision, before: Decision, scene: Scene, latest: Scene
+        self, claim: Decision, before: Decision, related: RelatedActions, latest: RelatedActions
     ) -> Decision | None:
         """Make the call that `scene` led to, or else return the decision that withdraws it."""
-        action, undo = scene.actions[claim.key], self._undos[claim.key]
-        twins = latest.twins(latest.actions[claim.key])
+        action, undo = related.actions[claim.key], self._undos[claim.key]
+        duplicates = latest.duplicates(latest.actions[claim.key])
         if not claim.attempt or undo.state != "running" or undo.attempt != claim.attempt:
             return None  # It was settled while we read back.
-        if any(attempts.taken(self._undos[twin.key], action) for twin in twins):
+        if any(attempts.taken(self._undos[duplicate.key], action) for duplicate in duplicates):
             return attempts.stand_back(undo, before, self._clock())
-        if other := corrections.other_sender(claim.attempt.correction, action, scene, self._undos):
+        if other := corrections.other_sender(
+            claim.attempt.correction, action, related, self._undos
+        ):
             why = f"the same correction is being sent for {other.action_id}"
             return attempts.withdraw(undo, before, why, self._clock())
-        if self._decisions.brakes.holds_back(before):
+        if self._decisions.pauses.holds_back(before):
             return attempts.withdraw(undo, before, "it was paused before the call", self._clock())
 
-        subject, tool = scene.furthest(action), self._policy.catalog.tool(action.tool)
-        params = corrections.to_send(subject, tool, undo, claim.attempt.verb, scene.opted_out)
-        approved, lane = undo.approval is not None, Lane.of(action, before)
-        effect = [before, *(self._undos[twin.key] for twin in twins)]
+        subject, tool = related.furthest(action), self._policy.catalog.tool(action.tool)
+        params = corrections.to_send(subject, tool, undo, claim.attempt.verb, related.opted_out)
+        approved, lane = undo.approval is not None, ToolQueue.of(action, before)
+        effect = [before, *(self._undos[duplicate.key] for duplicate in duplicates)]
         needs_inspect = retry_safety.needs_inspect(action, effect, tool, claim.at)
         self._calls.launch(
             Call(claim.key, subject, claim.attempt, params, approved, needs_inspect, lane)
         )
         return None
 
-    async def _assess(self, view: _View, keys: Collection[Key]) -> tuple[Scene, list[_Runnable]]:
+    async def _assess(
+        self, view: _View, keys: Collection[Key]
+    ) -> tuple[RelatedActions, list[_Runnable]]:
         """Settle or put aside each undo that cannot run now, and return the rest."""
-        agenda = view.agenda
+        scheduler = view.scheduler
         keys = [key for key in keys if self._is_due(view, self._undos[key])]
         if not keys:
-            return Scene([]), []
+            return RelatedActions([]), []
         await self._pipeline.decider.catch_up()  # Nothing is undone on stale facts.
 
-        scene, first_seal = self._scene(), self._state.first_seal()
+        related, first_seal = self._related(), self._state.first_seal()
         now, decisions, runnable, blocked = self._clock(), [], [], []
         to_rule_on = []
         for undo in (self._undos[key] for key in keys):
             if not self._is_due(view, undo):  # The log has moved.
                 continue
             if _is_being_taken_up(undo, first_seal):
-                view.first_seal = view.first_seal if agenda.awaits_a_plan else first_seal
-                agenda.await_plan(undo.key)
+                view.first_seal = view.first_seal if scheduler.awaits_a_plan else first_seal
+                scheduler.await_plan(undo.key)
             elif undo.state == "running" and undo.attempt and not undo.attempt.is_between_calls:
-                action, patience = scene.actions.get(undo.key), self._policy.patience
+                action, patience = related.actions.get(undo.key), self._policy.patience
                 tool = self._policy.catalog.tool(action.tool if action else None)
                 decisions.append(attempts.overdue(undo, undo.attempt, tool, patience, now))
             else:
                 to_rule_on.append(undo.key)
 
-        for key, ruling in rule_on(to_rule_on, scene, self._undos, self._policy, now).items():
-            action, undo = scene.actions.get(key), self._undos[key]
+        for key, ruling in rule_on(to_rule_on, related, self._undos, self._policy, now).items():
+            action, undo = related.actions.get(key), self._undos[key]
             if action and ruling.after:
-                firm = {twin.key for twin in scene.twins(action)} if ruling.runs else ruling.after
-                if agenda.block(action, ruling.after, firm):
+                firm = (
+                    {duplicate.key for duplicate in related.duplicates(action)}
+                    if ruling.runs
+                    else ruling.after
+                )
+                if scheduler.block(action, ruling.after, firm):
                     blocked.append(key)
                     others = (self._undos[other] for other in sorted(ruling.after))
                     decisions.append(attempts.give_way(undo, others, firm, now))
                     continue
             if action and ruling.verb:
-                undo = as_one_effect(action, undo, scene, self._undos)
+                undo = as_one_effect(action, undo, related, self._undos)
                 runnable.append(_Runnable(action, ruling.verb, undo))
             elif ruling.step == "wait" and undo.request:
-                agenda.await_report(key, undo.request.at + self._policy.patience)
+                scheduler.await_report(key, undo.request.at + self._policy.patience)
             else:
                 decisions.append(settle(undo, ruling, action, now))
-        agenda.break_cycles(blocked)
+        scheduler.break_cycles(blocked)
         await self._decisions.append([decision for decision in decisions if decision])
-        return scene, sorted(runnable, key=lambda each: each.action.order)
+        return related, sorted(runnable, key=lambda each: each.action.order)
 
-    def _scene(self) -> Scene:
-        return StoredScene(self._state, self._policy.catalog)
+    def _related(self) -> RelatedActions:
+        return StoredRelatedActions(self._state, self._policy.catalog)
 
     def _is_due(self, view: _View, undo: Decision) -> bool:
         """If it is not due yet, set an alarm for when it is."""
@@ -320,7 +337,9 @@ class Worker(Caller):
             return True
         if self._clock() >= (due := attempts.due(undo.attempt)):
             return True
-        view.agenda.sleep(undo.key, due, worth_waiting=undo.attempt.phase in ("calling", "pausing"))
+        view.scheduler.sleep(
+            undo.key, due, worth_waiting=undo.attempt.phase in ("calling", "pausing")
+        )
         return False
 
 

@@ -15,7 +15,7 @@ from amends.domain.actions.action import Key
 from amends.domain.events.models import CallAsked
 from amends.domain.offsets import Topic
 from amends.domain.undo.entries import encode_entry
-from amends.domain.undo.undo_messages import Claim
+from amends.domain.undo.undo_messages import UndoMessage
 from amends.streams.decision_log import NotActive, Writer
 from amends.streams.gate.gate import Gate
 from amends.streams.log.protocol import Stalled, batched
@@ -105,21 +105,23 @@ class Decider:
         state, now = self._state, datetime.now(UTC)
         reported = dict.fromkeys(key for task in tasks for key in task.reported)
         news = reported | dict.fromkeys(key for task in tasks for key in task.decided)
-        claims = [Claim.model_validate_json(text) for task in tasks for text in task.claims]
+        undo_messages = [
+            UndoMessage.model_validate_json(text) for task in tasks for text in task.undo_messages
+        ]
         proposed: dict[Key, datetime] = {}
-        for claim in claims:
+        for claim in undo_messages:
             if claim.kind == "proposal" and claim.action_id:
                 proposed.setdefault(Key(claim.tenant_id, claim.action_id), claim.received)
 
         # First, so that these proposals can use the room that failed and undone actions give back.
         await reservations.settle(news, state, self._gate, writer)
         await reservations.schedule(proposed, state, self._gate, writer)
-        await writer.apply(requests.of_claims(claims, reported, state, now))
+        await writer.apply(requests.of_undo_messages(undo_messages, reported, state, now))
         await writer.apply(closed_undos.of_replays(news, state, now))
         await writer.apply(closed_undos.of_duplicates(news, state, now))
         await writer.apply(orphans.of_news(news, state, now))
         if writer.is_active:
-            self._questions += requests.open_questions(claims, now)
+            self._questions += requests.open_questions(undo_messages, now)
 
     async def _answer_questions(self) -> None:
         questions, self._questions = self._questions, []

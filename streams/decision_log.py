@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from amends.domain.actions.action import Key
-from amends.domain.incidents.pauses import Brakes
+from amends.domain.incidents.pauses import Pauses
 from amends.domain.offsets import DECISIONS, Span, Topic
 from amends.domain.undo.decisions import Decision
 from amends.domain.undo.entries import Control, encode_entry, read_entry
 from amends.streams.log.protocol import Log, batched, in_parts
 from amends.streams.state import index
 from amends.streams.state.state import State
-from amends.streams.state.updates import BRAKES, apply_decisions
+from amends.streams.state.updates import PAUSES, apply_decisions
 from amends.streams.state.views import StoredUndos
 
 Rule = Callable[[Decision], Decision | None]
@@ -28,8 +28,8 @@ class DecisionLog:
         self._log, self._state = log, state
         self.listeners: list[Callable[[], None]] = []  # Each is called after new decisions.
         self.undos = StoredUndos(state)
-        self.claims_seen = 0  # The attempts that any worker has started, as far as it has read.
-        self.brakes, self._brakes_at = Brakes(), 0
+        self.leases_seen = 0  # The attempts that any worker has started, as far as it has read.
+        self.pauses, self._pauses_at = Pauses(), 0
         self._awaited: dict[str, bool] = {}  # By nonce, whether each of its own has counted.
         self._reading = asyncio.Lock()
 
@@ -46,14 +46,14 @@ class DecisionLog:
                     for part in in_parts(batch):
                         self._note(apply_decisions(self._state, part))
                         await asyncio.sleep(0)
-        self._read_brakes()
+        self._read_pauses()
 
     async def append(self, decisions: Sequence[Decision]) -> list[Decision]:
         """Returns those that count."""
         if not decisions:
             return []
         nonce = secrets.token_hex(8)
-        signed = [decision.but(nonce=f"{nonce}{n}") for n, decision in enumerate(decisions)]
+        signed = [decision.replace(nonce=f"{nonce}{n}") for n, decision in enumerate(decisions)]
         self._awaited |= {decision.nonce: False for decision in signed}
         try:
             for values in batched(map(encode_entry, signed)):
@@ -81,20 +81,20 @@ class DecisionLog:
             for decision in await self.append(decisions):
                 queues[decision.key].popleft()
 
-    def _read_brakes(self) -> None:
+    def _read_pauses(self) -> None:
         """From the store, since another process may have applied some of the log."""
-        if self._brakes_at < self.position:
-            for offset, raw in self._state.store.scan(BRAKES, index.by_offset(self._brakes_at)):
+        if self._pauses_at < self.position:
+            for offset, raw in self._state.store.scan(PAUSES, index.by_offset(self._pauses_at)):
                 if isinstance(entry := read_entry(raw), Decision | Control):
-                    self.brakes.fold(int.from_bytes(offset), entry)
-            self._brakes_at = self.position
+                    self.pauses.fold(int.from_bytes(offset), entry)
+            self._pauses_at = self.position
 
     def _note(self, counted: Iterable[Decision]) -> None:
         for decision in counted:
-            self.claims_seen += decision.event == "started"
+            self.leases_seen += decision.event == "started"
             if decision.nonce in self._awaited:
                 self._awaited[decision.nonce] = True
-        self._read_brakes()
+        self._read_pauses()
         for listener in self.listeners:
             listener()
 

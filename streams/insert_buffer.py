@@ -9,7 +9,7 @@ from amends.domain import bounds
 from amends.streams.projector import Projected
 
 
-class Gathering:
+class InsertBuffer:
     """For one taker. Batches come out in the order in which they went in."""
 
     def __init__(self, seconds: float) -> None:

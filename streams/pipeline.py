@@ -256,7 +256,7 @@ class Pipeline:
 
     async def project(self, batch: Batch) -> Projected:
         """Here and now, for a batch that is small."""
-        grants = await self.gate.book.grants(batch) if batch.partition == HOLDS else {}
+        grants = await self.gate.reservations.grants(batch) if batch.partition == HOLDS else {}
         return project(batch, self.catalog, grants)
 
     async def store(self, batches: Iterable[Projected]) -> None:

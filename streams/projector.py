@@ -15,7 +15,7 @@ from amends.domain.events.rejects import Reject, without_secrets
 from amends.domain.gate.holds import Grant, Hold, read_hold
 from amends.domain.offsets import Span, Topic, place, source
 from amends.domain.undo.entries import read_entry
-from amends.domain.undo.undo_messages import claims_in
+from amends.domain.undo.undo_messages import undo_messages_in
 from amends.projections.clickhouse.blocks import Block
 from amends.projections.sinks.log_rows import Rows, clamped, moment
 from amends.streams.log.protocol import FILLER, Batch, message
@@ -43,15 +43,15 @@ def project(batch: Batch, catalog: Catalog, grants: Mapping[int, Grant] = {}) ->
         # By type, since isinstance is slow on pydantic's classes.
         if type(event) is ActionRecorded or type(event) is ActionUpdated:
             facts.reports.append(report_of(event, received, number, offset))
-            claims = type(event) is ActionRecorded and (
+            undo_messages = type(event) is ActionRecorded and (
                 event.undoes or event.undoes_ref or event.type == "action.proposed"
             )
-            if not (claims or event.undo):
+            if not (undo_messages or event.undo):
                 return
-        for claim in claims_in(event, f"{partition}@{offset}", moment(received)):
+        for claim in undo_messages_in(event, f"{partition}@{offset}", moment(received)):
             placed = claim.model_copy(update={"place": place(received, number, offset)})
-            facts.claims.append(body := placed.model_dump_json(exclude_none=True))
-            rows.add_claim(claim, body, offset)
+            facts.undo_messages.append(body := placed.model_dump_json(exclude_none=True))
+            rows.add_undo_message(claim, body, offset)
 
     def add_hold(raw: bytes, offset: int, received: int) -> None:
         entry, record = read_hold(raw)

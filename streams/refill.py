@@ -49,13 +49,13 @@ async def _fill(
         kept = (p for p in offsets if done.get(p, 0) >= starts.get(p, 0))
         offsets |= {p: min(offsets[p], done.get(p, 0)) for p in kept}
 
-    async for reports, claims in refill.pages(database):
+    async for reports, undo_messages in refill.pages(database):
         # A report that the store had already would change no other action's causes as it is read.
         ends = await processor.log.acknowledged()
         unread = {source(p): range(offsets.get(p, 0), ends[p]) for p in starts}
         unread[source(HOLDS)] = range(done.get(HOLDS, 0), ends[HOLDS] if done else 0)
         reports = [each for each in reports if each.offset not in unread.get(each.source, ())]
-        apply_facts(state, Facts(HOLDS, 0, 0, "", reports, claims), offsets, {})
+        apply_facts(state, Facts(HOLDS, 0, 0, "", reports, undo_messages), offsets, {})
         forget_what_is_done(processor, positions)
         count += len(reports)
     state.progress.is_filled = True

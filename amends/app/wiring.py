@@ -23,13 +23,13 @@ from amends.domain.roles import Role
 from amends.domain.undo.rulings import Policy
 from amends.streams.gate.catalog_records import record_catalog
 from amends.streams.gate.gate import Gate as Gate
-from amends.streams.gate.reservations import Book
+from amends.streams.gate.reservations import Reservations
 from amends.streams.log.protocol import Log
 from amends.streams.log.sqlite_log import SqliteLog
 
 if TYPE_CHECKING:
     from amends.compensators.executor import Executor
-    from amends.compensators.registry import Toolbox
+    from amends.compensators.registry import CompensatorRegistry
     from amends.compensators.worker import Worker
     from amends.projections.clickhouse.connections import Server
     from amends.projections.clickhouse.database import Database
@@ -84,23 +84,25 @@ class Ledger:
         """A compensator worker. This imports the catalog's functions."""
         from amends.compensators.worker import Worker
 
-        return Worker(self.pipeline, self.toolbox(), self.policy, _now, watch)
+        return Worker(self.pipeline, self.registry(), self.policy, _now, watch)
 
     def executor(self, only: Collection[Key] | None = None) -> "Executor":
         """The executor, of all proposals or `only` of some. This imports the functions too."""
         from amends.compensators.executor import Executor
 
-        return Executor(self.pipeline, self.toolbox(), self.policy, _now, only)
+        return Executor(self.pipeline, self.registry(), self.policy, _now, only)
 
-    def toolbox(self) -> "Toolbox":
+    def registry(self) -> "CompensatorRegistry":
         """Raises Misuse if a function does not import, or the catalog's file is elsewhere."""
-        from amends.compensators.registry import Toolbox
+        from amends.compensators.registry import CompensatorRegistry
 
         if not can_be_called(self.catalog):
             raise Misuse(CATALOG_NEEDED)
         settings = self.settings
         settings.find_modules_beside_catalog()
-        return Toolbox(self.catalog, settings.webhook_secret, settings.secrets, os.environ)
+        return CompensatorRegistry(
+            self.catalog, settings.webhook_secret, settings.secrets, os.environ
+        )
 
 
 _now = partial(datetime.now, UTC)
@@ -115,7 +117,7 @@ async def open_ledger(
     By default that is every role where a part is embedded. With both Kafka and a ClickHouse server
     it is none: the workers have the fleet's catalog and credentials, and this machine may not.
     """
-    from amends.projections.clickhouse.database import Bounds, Database
+    from amends.projections.clickhouse.database import Database, QueryQuota
     from amends.streams.pipeline import Pipeline
     from amends.streams.state.folders import StoreFolders
 
@@ -127,7 +129,7 @@ async def open_ledger(
         if not to_restore:
             catalog = gate.catalog = await _catalog_in_force(settings, gate, catalog, bool(own))
         location = _server(settings) or _data(settings) / f"chdb-{log.id}"
-        bounds = Bounds(settings.query_seconds, settings.query_mb)
+        bounds = QueryQuota(settings.query_seconds, settings.query_mb)
         # Only a fleet's workers have a store each. Elsewhere every command may need it.
         folder = settings.data / f"{settings.prefix}.{log.id}.state"
         stores = StoreFolders(folder, are_shared=not settings.is_fleet)
@@ -146,10 +148,10 @@ async def _catalog_in_force(
     old copy, and so it replaces no record.
     """
     if not is_own(catalog):
-        return in_force(catalog, (await gate.switchboard.now()).catalog)
+        return in_force(catalog, (await gate.controls_log.now()).catalog)
     try:
         may_replace = runs_roles and may_replace_catalog(settings)
-        await record_catalog(gate.switchboard, catalog, may_replace)
+        await record_catalog(gate.controls_log, catalog, may_replace)
     except AmendsError as error:  # Someone who may only read still gets an answer.
         logger.warning("the catalog was not recorded in the ledger: %s", error)
     return catalog
@@ -169,9 +171,9 @@ async def open_gate(
     """Freezes, limits, holds and tokens need the log, and no database."""
     async with (
         open_log(settings, *only, to_restore=to_restore) as log,
-        Book.open(log, settings.data, settings.prefix, _patience(only)) as book,
+        Reservations.open(log, settings.data, settings.prefix, _patience(only)) as reservations,
     ):
-        yield Gate(log, book, catalog)
+        yield Gate(log, reservations, catalog)
 
 
 def open_log(

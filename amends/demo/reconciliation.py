@@ -34,7 +34,7 @@ def check_books(folder: Path, actions: Sequence[Mapping[str, Any]]) -> list[Chec
     good_bookings = [a for a in ledger("book_table", "none") if a["prompt_version"] == fleet.GOOD]
     bookings = [a for a in actions if a["tool"] == "book_table" and a["call_id"] != BAD_CALL]
     proposed = [a for a in actions if a["call_id"] == GOOD_CALL]
-    claims = {
+    undo_messages = {
         "bookings made, none since the freeze": ("SELECT id FROM bookings", refs(bookings)),
         "texts withdrawn and never sent": (
             f"VALUES ('{WRONG_TEXT}'), ('{RIGHT_TEXT}') EXCEPT SELECT body FROM texts",
@@ -65,7 +65,7 @@ def check_books(folder: Path, actions: Sequence[Mapping[str, Any]]) -> list[Chec
     }
     checks = []
     with shop.records(folder) as records:
-        for what, (query, claimed) in claims.items():
+        for what, (query, claimed) in undo_messages.items():
             found = records.execute(query).fetchall()
             agree = sorted(found) == sorted(claimed)
             checks.append(Check(what=what, shop=len(found), ledger=len(claimed), agree=agree))

@@ -58,7 +58,7 @@ def _from_protobuf(data: bytes) -> dict[str, Any]:
 
 def _from_json(data: bytes) -> dict[str, Any]:
     text = data.decode("utf-8-sig", "replace")
-    (gauge := json_size.Gauge()).follow(text.lstrip())
+    (gauge := json_size.JsonSize()).follow(text.lstrip())
     if gauge.values > bounds.OTLP_BODY_VALUES:
         raise TooLarge(_TOO_MANY)
     try:

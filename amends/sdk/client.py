@@ -18,7 +18,7 @@ from amends.sdk.delivery.outbox import Outbox
 from amends.sdk.delivery.receipts import await_through, wait_through
 from amends.sdk.delivery.spool import Spool, mark_of
 from amends.sdk.gate import admission
-from amends.sdk.gate.controls_cache import Hearing
+from amends.sdk.gate.controls_cache import ControlsCache
 from amends.sdk.gate.saved_notices import SavedNotice
 from amends.sdk.recording.call_history import new_id
 from amends.sdk.recording.calls import Call, open_call
@@ -64,9 +64,9 @@ class Ledger:
         connect, address = connector(chosen, catalog), address_of(chosen)
         spool = Spool(chosen.spool or chosen.data / "spool", address)
         saved = SavedNotice(spool.folder / f"{mark_of(' '.join(address))}.notice")
-        hearing = Hearing(connect, catalog, saved)
-        outbox = Outbox(connect, spool, hearing)
-        self._recorder = Recorder(outbox, hearing, chosen, catalog, fields, on_unavailable)
+        controls_cache = ControlsCache(connect, catalog, saved)
+        outbox = Outbox(connect, spool, controls_cache)
+        self._recorder = Recorder(outbox, controls_cache, chosen, catalog, fields, on_unavailable)
 
     @overload
     def tool(self, function: F, /, *, name: str | None = None, **fields: Any) -> F: ...
@@ -217,7 +217,7 @@ class Ledger:
 
     def close(self) -> bool:
         """Flush, and hang up. It also happens at exit. Recording more connects again."""
-        self._recorder.hearing.stop()
+        self._recorder.controls_cache.stop()
         return self._recorder.outbox.close()
 
     def __enter__(self) -> Self:

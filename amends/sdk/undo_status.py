@@ -8,7 +8,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from amends.domain.actions.action import Action, Key
-from amends.domain.actions.related import Scene
+from amends.domain.actions.related import RelatedActions
 from amends.domain.errors import AmendsError, Unavailable, Unreadable, quoted
 from amends.domain.events.models import ActionRecorded, CallAsked
 from amends.domain.undo.call_writes import as_asked, is_unheard, standing_so_far
@@ -64,7 +64,7 @@ class Follower:
     def __init__(self, recorder: Recorder, keys: Sequence[Key], reports: Sequence[bytes]) -> None:
         self._recorder, self._keys = recorder, keys
         self._actions = [Action.reported(e, datetime.now(UTC)) for e in _read(recorder, reports)]
-        self._scene, self._line = Scene(self._actions), Line(recorder.outbox.connect)
+        self._related, self._line = RelatedActions(self._actions), Line(recorder.outbox.connect)
         self._failure: Exception | None = None
         self.found = [self._in_words(key, Undos()) for key in keys]
 
@@ -85,12 +85,12 @@ class Follower:
             log.warning("amends: cannot hear how an undo stands. %s", self._failure)
 
     def _in_words(self, key: Key, undos: Undos) -> Standing:
-        scene, policy, now = self._scene, self._recorder.policy, datetime.now(UTC)
-        action, undo = scene.actions.get(key), undos[key]
+        related, policy, now = self._related, self._recorder.policy, datetime.now(UTC)
+        action, undo = related.actions.get(key), undos[key]
         if action and action.status == "held" and undo.run and undo.run.phase == "done":
             ran = replace(action, status="committed")  # The executor reported that, not the call.
-            scene = Scene(ran if each is action else each for each in self._actions)
-        return standing_so_far(key, undos, scene, policy, now)
+            related = RelatedActions(ran if each is action else each for each in self._actions)
+        return standing_so_far(key, undos, related, policy, now)
 
 
 def _is_awaited(standing: Standing) -> bool:

@@ -82,14 +82,14 @@ def _add(
         if fields.pop("selection", None):
             fields |= _filters()
         extra["parameters"] += [_parameter(n, f, "query", n in required) for n, f in fields.items()]
-    is_twin = path != use_case.path
+    is_duplicate = path != use_case.path
     tenants = ", and no tenants" * use_case.is_for_all_tenants
     router.add_api_route(
         path,
         lambda: None,
         methods=[method],
         response_model=use_case.answer,
-        operation_id=f"call-{use_case.name}" if is_twin else use_case.name,
+        operation_id=f"call-{use_case.name}" if is_duplicate else use_case.name,
         summary=use_case.name.replace("-", " ").capitalize(),
         description=f"{about}\n\nIt takes a token that may {use_case.right}{tenants}.",
         tags=[path.split("/")[2]],

@@ -16,7 +16,7 @@ from amends.app.settings import Settings
 from amends.app.undo import bulk_undo
 from amends.app.wiring import Ledger, open_ledger
 from amends.compensators.key_usage import WatchedUndo
-from amends.compensators.registry import Toolbox
+from amends.compensators.registry import CompensatorRegistry
 from amends.compensators.transports.user_code import stay_on_this_loop
 from amends.compensators.worker import Worker
 from amends.domain.actions.selection import Selection
@@ -101,8 +101,8 @@ class Rig:
 
     async def call_blind(self, undo: Undo) -> Answer:
         """Call the compensator as the worker would if `inspect` had not seen an undo yet."""
-        toolbox = self._toolbox(self._only_this_tool(inspect=None), kill=False)
-        return await anext(toolbox.attempt(self._name, undo))
+        registry = self._registry(self._only_this_tool(inspect=None), kill=False)
+        return await anext(registry.attempt(self._name, undo))
 
     @asynccontextmanager
     async def _open(self) -> AsyncIterator[Ledger]:
@@ -122,7 +122,7 @@ class Rig:
         tools = {self._name: self.tool.model_copy(update=changes)}
         return self._catalog.model_copy(update={"tools": tools})
 
-    def _toolbox(self, catalog: Catalog, kill: bool) -> "_Witness":
+    def _registry(self, catalog: Catalog, kill: bool) -> "_Witness":
         secret, secrets = self._settings.webhook_secret, self._settings.secrets
         return _Witness(catalog, secret, secrets, self._environment, kill=kill)
 
@@ -136,29 +136,29 @@ class Rig:
             )
 
     async def _work(self, ledger: Ledger, action: Event, kill: bool) -> Ending:
-        toolbox = self._toolbox(ledger.catalog, kill)
+        registry = self._registry(ledger.catalog, kill)
         worker = Worker(
-            ledger.pipeline, toolbox, ledger.policy, lambda: datetime.now(UTC) + self._ahead
+            ledger.pipeline, registry, ledger.policy, lambda: datetime.now(UTC) + self._ahead
         )
         if kill:
             await ledger.pipeline.catch_up()
-            while not (toolbox.held or worker.idle):
+            while not (registry.held or worker.idle):
                 await worker.step()
                 await worker.rest(0.02)
             # The worker is dropped as it stands, without `finish`, as a killed process is.
-            if toolbox.held:
+            if registry.held:
                 await worker.step(start=False)  # It lives to record that the key was read.
-                toolbox.held.cancel()
-                await asyncio.wait([toolbox.held])
+                registry.held.cancel()
+                await asyncio.wait([registry.held])
         else:
             await workers.until_idle(ledger, worker)
         shown = await one_action.show(ledger, action["action_id"], action["tenant_id"])
         state, reason, detail = shown["undo_state"], shown["reason"], shown["detail"]
-        read_key = any(isinstance(u, WatchedUndo) and u.watch.was_read for u in toolbox.attempts)
-        return Ending(state, reason, detail, toolbox.attempts, toolbox.answers, read_key)
+        read_key = any(isinstance(u, WatchedUndo) and u.watch.was_read for u in registry.attempts)
+        return Ending(state, reason, detail, registry.attempts, registry.answers, read_key)
 
 
-class _Witness(Toolbox):
+class _Witness(CompensatorRegistry):
     """Notes every attempt and answer. With `kill`, no answer but `busy` reaches the worker."""
 
     def __init__(self, *arguments: Any, kill: bool) -> None:

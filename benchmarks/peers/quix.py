@@ -17,7 +17,7 @@ from amends.app.settings import Settings
 from amends.domain import bounds
 from amends.domain.offsets import Partition, Topic
 from amends.projections.clickhouse.blocks import joined
-from amends.projections.clickhouse.database import Bounds, Database
+from amends.projections.clickhouse.database import Database, QueryQuota
 from amends.projections.sinks.positions import Positions
 from amends.streams.log.protocol import Batch, Stored
 from amends.streams.projector import project
@@ -32,7 +32,7 @@ class Sink(BaseSink):
         (catalog := Path(folder, "amends.toml")).write_text(workload.CATALOG)
         self._catalog = Settings(catalog=catalog).load_catalog()
         self._run, self._stack = asyncio.new_event_loop().run_until_complete, AsyncExitStack()
-        opening = Database.open(Path(folder, "chdb"), "amends", Bounds())
+        opening = Database.open(Path(folder, "chdb"), "amends", QueryQuota())
         self._database = self._run(self._stack.enter_async_context(opening))
         self._positions = Positions(self._database, "log")
 

@@ -14,7 +14,7 @@ from amends.domain.proposals import executions
 from amends.domain.undo.decisions import Decision, Undos
 
 
-class Timetable:
+class ProposalScheduler:
     """A proposal has an alarm, is ready, is stopped by a freeze, or waits for another action."""
 
     def __init__(self, undos: Undos, rates: Rates) -> None:

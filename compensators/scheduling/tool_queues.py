@@ -10,13 +10,13 @@ from amends.compensators.scheduling.rate_limits import Rates
 from amends.domain import bounds
 from amends.domain.actions.action import Action, Key
 from amends.domain.catalog.model import Catalog
-from amends.domain.incidents.pauses import Brakes
+from amends.domain.incidents.pauses import Pauses
 from amends.domain.undo.decisions import Attempt, Decision
 
 Order = tuple[datetime, int]
 
 
-class Lane(NamedTuple):
+class ToolQueue(NamedTuple):
     """One tool's undos in one plan, or those that agents asked for."""
 
     tool: str
@@ -25,29 +25,29 @@ class Lane(NamedTuple):
     begun: bool = False  # They have had an attempt, and are to have the next.
 
     @classmethod
-    def of(cls, action: Action, undo: Decision) -> "Lane":
+    def of(cls, action: Action, undo: Decision) -> "ToolQueue":
         request = undo.request
         plan = request and (request.id if request.person else request.incident)
         return cls(action.tool, plan or None, undo.incidents, undo.state == "running")
 
     @property
-    def new(self) -> "Lane":
+    def new(self) -> "ToolQueue":
         return self._replace(begun=False)
 
 
-class Lanes:
+class ToolQueues:
     """A plan starts with one call to a tool, and gets room for one more with each good answer.
 
     A bad one halves the room, so a broken compensator shows that on a few undos and not on a batch.
     """
 
-    def __init__(self, catalog: Catalog, brakes: Brakes) -> None:
-        self._catalog, self._brakes = catalog, brakes
-        self._ready: dict[Lane, list[tuple[Order, Key]]] = {}
-        self._samples: dict[Lane, Decision] = {}  # The brakes treat all in a lane alike.
-        self._queued: dict[Key, Lane] = {}
-        self._windows: dict[Lane, int] = {}
-        self._pausing: dict[Key, tuple[Lane, Attempt]] = {}
+    def __init__(self, catalog: Catalog, pauses: Pauses) -> None:
+        self._catalog, self._pauses = catalog, pauses
+        self._ready: dict[ToolQueue, list[tuple[Order, Key]]] = {}
+        self._samples: dict[ToolQueue, Decision] = {}  # The brakes treat all in a lane alike.
+        self._queued: dict[Key, ToolQueue] = {}
+        self._windows: dict[ToolQueue, int] = {}
+        self._pausing: dict[Key, tuple[ToolQueue, Attempt]] = {}
         self.rates = Rates(catalog)
 
     @property
@@ -55,13 +55,13 @@ class Lanes:
         return all(map(self._is_halted, self._ready))
 
     def queue(self, action: Action, undo: Decision) -> None:
-        lane = Lane.of(action, undo)
+        lane = ToolQueue.of(action, undo)
         self._pausing.pop(action.key, None)
         if self._queued.get(action.key) != lane:
             self._queued[action.key], self._samples[lane] = lane, undo
             heapq.heappush(self._ready.setdefault(lane, []), (action.order, action.key))
 
-    def answered(self, lane: Lane, undo: Decision) -> None:
+    def answered(self, lane: ToolQueue, undo: Decision) -> None:
         """A call has ended, and left the undo like this."""
         lane, attempt = lane.new, undo.attempt
         window = self._windows.get(lane, 1)
@@ -75,7 +75,7 @@ class Lanes:
                 max(1, window // 2) if went_wrong else min(window + 1, bounds.CALLS_PER_TOOL)
             )
 
-    def to_start(self, live: Iterable[Lane], now: datetime) -> Iterator[Key]:
+    def to_start(self, live: Iterable[ToolQueue], now: datetime) -> Iterator[Key]:
         """Take ready undos: those that have begun, then agents', then plans', oldest first."""
         self._pausing = {key: p for key, p in self._pausing.items() if p[1].until > now}
         out = Counter(live)
@@ -91,7 +91,7 @@ class Lanes:
             if not ready:
                 del self._ready[lane], self._samples[lane]
 
-    def _room(self, lane: Lane, out: Counter[Lane]) -> int:
+    def _room(self, lane: ToolQueue, out: Counter[ToolQueue]) -> int:
         room = bounds.CALLS_PER_TOOL - sum(n for other, n in out.items() if other.tool == lane.tool)
         if lane.begun:
             return room
@@ -102,12 +102,12 @@ class Lanes:
             return room
         again = lane._replace(begun=True)
         troubled = out[again] + sum(at == lane and not a.busy_since for at, a in pausing)
-        left = self._brakes.failures_left(request)
+        left = self._pauses.failures_left(request)
         if left is not None and troubled >= left:
             return 0  # Should these fail again, the breaker trips.
         if left is not None and not self._catalog.tool(lane.tool).idempotent:
             room = min(room, left - troubled - out[lane])  # Each lost answer is work for a person.
         return min(room, self._windows.get(lane, 1) - out[lane])
 
-    def _is_halted(self, lane: Lane) -> bool:
-        return self._brakes.holds_back(self._samples[lane])
+    def _is_halted(self, lane: ToolQueue) -> bool:
+        return self._pauses.holds_back(self._samples[lane])

@@ -15,7 +15,7 @@ from amends.domain.values.times import EPOCH
 _SWEEP_PAUSE, _PER_BLOCKED = timedelta(seconds=10), timedelta(milliseconds=10)
 
 
-class Agenda:
+class UndoScheduler:
     """An undo is to be looked at, asleep, blocked, or awaiting a report or a plan, or in a lane."""
 
     def __init__(self) -> None:

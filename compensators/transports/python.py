@@ -7,7 +7,7 @@ from typing import Any
 
 from amends.compensators.key_usage import WatchedUndo
 from amends.compensators.transports import replies
-from amends.compensators.transports.user_code import in_thread, on_guest_loop
+from amends.compensators.transports.user_code import in_thread, on_user_loop
 from amends.domain.undo.attempts import Answer
 from amends.domain.undo.compensation import (
     Accepted,
@@ -54,9 +54,9 @@ class Function:
     async def _call(self, argument: object) -> Any:
         argument = _copy(argument)  # What it changes must not reach the next attempt.
         if inspect.iscoroutinefunction(self.function):
-            return await on_guest_loop(self.function(argument), self.tool)
+            return await on_user_loop(self.function(argument), self.tool)
         result = await in_thread(self.function, argument, self.tool)
-        return await on_guest_loop(result, self.tool) if inspect.isawaitable(result) else result
+        return await on_user_loop(result, self.tool) if inspect.isawaitable(result) else result
 
 
 def _copy(value: Any) -> Any:

@@ -141,7 +141,7 @@ def _serve(job: Callable[[], None]) -> None:
             job = inbox.get()
 
 
-async def on_guest_loop(job: Awaitable[Any], tool: str = "") -> Any:
+async def on_user_loop(job: Awaitable[Any], tool: str = "") -> Any:
     """One tool's coroutines share a loop, so that they can share clients.
 
     One that blocks that loop keeps it, and those that have not started move to another.

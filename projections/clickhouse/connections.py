@@ -18,7 +18,7 @@ from clickhouse_connect.driver.exceptions import ClickHouseError, DatabaseError,
 
 from amends.domain import bounds
 from amends.domain.errors import Unavailable
-from amends.projections.clickhouse.embedded_lock import Turns
+from amends.projections.clickhouse.embedded_lock import EmbeddedLock
 
 _JSON_KINDS = ("objects", "arrays", "numbers", "bools")
 _SETTINGS = {
@@ -94,7 +94,7 @@ class Connections:
 
     def __init__(self, location: Path | Server) -> None:
         self._location = location
-        self._turns = Turns(location) if isinstance(location, Path) else None
+        self._turns = EmbeddedLock(location) if isinstance(location, Path) else None
         self._turn_ends, self._turns_taken = 0.0, 0
         self._clients: dict[int, Client] = {}
         self._lock, self.in_use = threading.Lock(), 0

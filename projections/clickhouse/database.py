@@ -26,7 +26,7 @@ _GRACE = 5  # Seconds.
 _ALWAYS_THERE = "system"
 
 
-class Bounds(NamedTuple):
+class QueryQuota(NamedTuple):
     """Of one query."""
 
     seconds: int = bounds.QUERY_SECONDS
@@ -57,7 +57,7 @@ class Database:
     analysts: "Database"
 
     def __init__(
-        self, connections: Connections, threads: int, tag: str = "", quota: Bounds | None = None
+        self, connections: Connections, threads: int, tag: str = "", quota: QueryQuota | None = None
     ) -> None:
         self._connections, self._quota, self.name = connections, quota, _ALWAYS_THERE
         self._settings = {"log_comment": tag} | (quota.settings() if quota else {})
@@ -67,7 +67,7 @@ class Database:
     @classmethod
     @asynccontextmanager
     async def open(
-        cls, location: Path | Server, prefix: str, quota: Bounds
+        cls, location: Path | Server, prefix: str, quota: QueryQuota
     ) -> AsyncIterator["Database"]:
         """The ledger's database that is in use. `location` is a folder for chDB, or a server."""
         connections, tag = Connections(location), f"amends {secrets.token_hex(8)}"

@@ -16,7 +16,7 @@ _LEAST_FREE_MB = 4
 WANTED_POLL_SECONDS = 0.2  # How often the process that has the turn looks whether another waits.
 
 
-class Turns:
+class EmbeddedLock:
     """Two lock files: one for who has the database, and one that those who wait hold shared.
 
     The system drops both when a process dies.

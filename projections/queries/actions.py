@@ -115,7 +115,7 @@ async def sharing(
     return list(dict.fromkeys([Key(*row) async for row in id_lists.rows(database, sql, pairs)]))
 
 
-async def twins(database: Database, actions: Collection[Action]) -> dict[Key, Action]:
+async def duplicates(database: Database, actions: Collection[Action]) -> dict[Key, Action]:
     """The actions, and all that may be the same effect: a twin by key may have a twin by ref."""
     found = {action.key: action for action in actions}
     while actions:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from amends.domain.actions.action import Key
-from amends.domain.actions.related import Scene
+from amends.domain.actions.related import RelatedActions
 from amends.domain.actions.selection import Selection
 from amends.domain.catalog.model import Catalog
 from amends.domain.events.models import OBJECT_FIELDS
@@ -14,12 +14,14 @@ from amends.projections.clickhouse.database import Database
 from amends.projections.sql.selections import Scope, selected
 
 
-async def add_to(scene: Scene, keys: Iterable[Key], database: Database, catalog: Catalog) -> None:
+async def add_to(
+    related: RelatedActions, keys: Iterable[Key], database: Database, catalog: Catalog
+) -> None:
     """Tell the scene who has opted out, if one of these actions could lead to a message."""
     templates = {name: tool.opts_out for name, tool in catalog.tools.items() if tool.opts_out}
     tenants = {
         action.tenant_id
-        for action in filter(None, map(scene.actions.get, keys if templates else ()))
+        for action in filter(None, map(related.actions.get, keys if templates else ()))
         if (tool := catalog.tool(action.tool)).correction or corrections.is_message(action, tool)
     }
     if not tenants:
@@ -27,7 +29,7 @@ async def add_to(scene: Scene, keys: Iterable[Key], database: Database, catalog:
     read = {path[0] for template in templates.values() for path in template.paths}
     columns = sorted({"tenant_id", "tool", "undo_state", *read})
     sql, parameters = await selected(database, Scope(Selection(tool=tuple(templates))), columns)
-    scene.opted_out = recipients = set[corrections.Recipient]()
+    related.opted_out = recipients = set[corrections.Recipient]()
     # An opt-out whose tool failed is still the recipient's wish. One that was undone is not.
     for row in await database.records(f"{sql} AND undo_state NOT IN {UNDONE}", **parameters):
         if row["tenant_id"] in tenants:

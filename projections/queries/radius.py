@@ -13,7 +13,7 @@ from typing_extensions import TypedDict
 
 from amends.domain.actions.action import Key
 from amends.domain.actions.effects import amount_at_stake
-from amends.domain.actions.related import Scene
+from amends.domain.actions.related import RelatedActions
 from amends.domain.catalog.model import Catalog
 from amends.domain.events.models import gravity
 from amends.domain.undo.plans import at_stake
@@ -165,12 +165,14 @@ async def _summing(
     places = ((str(minute), str(key)) for minute, key in set_aside)
     ids = {int(key): Key(*pair) async for key, *pair in id_lists.rows(database, _IDS, places)}
     found = await actions.load(database, ids.values())
-    scene = Scene((await actions.twins(database, found.values())).values(), None, catalog)
+    related = RelatedActions(
+        (await actions.duplicates(database, found.values())).values(), None, catalog
+    )
 
     def amounts(row: _Row) -> dict[str, str]:
         totals = dict(zip(*row.sums, strict=True))
         keys = [ids[key] for _, key in row.set_aside if key in ids]
-        for currency, amount in at_stake(keys, scene, partial(amount_at_stake, catalog)).items():
+        for currency, amount in at_stake(keys, related, partial(amount_at_stake, catalog)).items():
             totals[currency] = EXACT.add(totals.get(currency, Decimal(0)), Decimal(amount))
         return format_totals(totals.items())
 

@@ -10,7 +10,7 @@ from msgspec import json
 from amends.domain import bounds
 from amends.domain.actions.reports import Report
 from amends.domain.offsets import place
-from amends.domain.undo.undo_messages import Claim
+from amends.domain.undo.undo_messages import UndoMessage
 from amends.domain.values.times import EPOCH
 from amends.projections.clickhouse.blocks import FORMAT
 from amends.projections.clickhouse.database import Database
@@ -67,5 +67,5 @@ def _reports_after(client: Client, after: tuple[datetime, int, int]) -> list[Rep
 
 
 def _placed(body: str, at: int) -> str:
-    claim = Claim.model_validate_json(body).model_copy(update={"place": at})
+    claim = UndoMessage.model_validate_json(body).model_copy(update={"place": at})
     return claim.model_dump_json(exclude_none=True)

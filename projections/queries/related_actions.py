@@ -8,7 +8,7 @@ from operator import attrgetter
 
 from amends.domain.actions.action import Action, Key
 from amends.domain.actions.clocks import log_is_witness
-from amends.domain.actions.related import Graph, Scene
+from amends.domain.actions.related import Graph, RelatedActions
 from amends.domain.catalog.model import Catalog
 from amends.domain.undo.decisions import PENDING, Undos
 from amends.domain.values import exact_json
@@ -90,7 +90,7 @@ class CutShort(Exception):
     """A rule has read past the later writes to a target that were loaded."""
 
 
-class _PartialScene(Scene):
+class _PartialRelatedActions(RelatedActions):
     last_loaded: Mapping[Target, tuple[datetime, int]]  # Of the targets that have more writes.
 
     def add_lone(self, lone: Iterable[Action]) -> None:
@@ -108,21 +108,25 @@ class _PartialScene(Scene):
             raise CutShort
 
 
-async def load(database: Database, keys: Collection[Key], catalog: Catalog) -> tuple[Scene, Undos]:
+async def load(
+    database: Database, keys: Collection[Key], catalog: Catalog
+) -> tuple[RelatedActions, Undos]:
     """The actions and those around them, and where the undo of each stands."""
-    scene, states = await load_for_rulings(database, keys, catalog)
-    await add_corrections(database, keys, catalog, scene, states)
-    return scene, states
+    related, states = await load_for_rulings(database, keys, catalog)
+    await add_corrections(database, keys, catalog, related, states)
+    return related, states
 
 
 async def load_for_rulings(
     database: Database, keys: Collection[Key], catalog: Catalog, later: int | None = None
-) -> tuple[Scene, Undos]:
+) -> tuple[RelatedActions, Undos]:
     """With `later`, it leaves out what the undos would wait for, and has only that many later
     writes to each target. A rule that needs more raises CutShort."""
     found, states = await actions.with_undos(database, keys)
     alone = await _take_lone(database, found) if later else {}
-    writes = await actions.twins(database, [each for each in found.values() if each.has_effect])
+    writes = await actions.duplicates(
+        database, [each for each in found.values() if each.has_effect]
+    )
     calls = [(each.tenant_id, each.call_id) for each in writes.values()]
     shared = {"supersedes": writes, "undoes": writes, "call": calls}
     only = _NAMES_OTHERS if later else f"{_NAMES_OTHERS} OR {_MAY_HOLD_UP}"
@@ -132,34 +136,38 @@ async def load_for_rulings(
         links.walk(database, () if later else writes),
     )
     await _add(database, [*writes, *neighbours, *on_targets, *_reached(dependants)], found, states)
-    scene = _PartialScene(found.values(), dependants, catalog)
+    related = _PartialRelatedActions(found.values(), dependants, catalog)
     # The order of an effect's ids decides which of them a reason names. Fix it for every slice.
     for action in sorted(writes.values(), key=attrgetter("order")):
-        scene.effect(found[action.key])
-    scene.add_lone(action for key, action in alone.items() if key not in found)
-    scene.last_loaded = {target: found[key].order for target, key in cut.items()}
-    return scene, states
+        related.effect(found[action.key])
+    related.add_lone(action for key, action in alone.items() if key not in found)
+    related.last_loaded = {target: found[key].order for target, key in cut.items()}
+    return related, states
 
 
 async def add_corrections(
-    database: Database, keys: Collection[Key], catalog: Catalog, scene: Scene, states: Undos
+    database: Database,
+    keys: Collection[Key],
+    catalog: Catalog,
+    related: RelatedActions,
+    states: Undos,
 ) -> None:
     """Add what an approval of these actions depends on: opt-outs, and the corrections so far."""
-    await opt_outs.add_to(scene, keys, database, catalog)
+    await opt_outs.add_to(related, keys, database, catalog)
     states |= await undos.load(database, filter(None, (undo.follows for undo in states.values())))
     states |= await sent_corrections.load(
-        database, filter(None, map(scene.actions.get, keys)), catalog
+        database, filter(None, map(related.actions.get, keys)), catalog
     )
 
 
 async def descendants(
     database: Database, roots: Iterable[Key], skip: Container[Key], unwanted: Container[Key]
-) -> tuple[Scene, Undos]:
+) -> tuple[RelatedActions, Undos]:
     """What descends from the roots, except through `skip`. The `unwanted` are not loaded."""
     dependants, states = await links.walk(database, roots, skip=skip), Undos()
     found: dict[Key, Action] = {}
     await _add(database, [k for k in _reached(dependants) if k not in unwanted], found, states)
-    return Scene(found.values(), dependants), states
+    return RelatedActions(found.values(), dependants), states
 
 
 def sort_key(order: tuple[datetime, int]) -> tuple[int, str]:

@@ -39,5 +39,5 @@ async def load(database: Database, subjects: Iterable[Action], catalog: Catalog)
     for key, action in (await actions.load(database, older)).items():
         if (attempt := found[key].attempt) and attempt.verb == "compensate":
             sent = corrections.correction_of(action, catalog.tool(action.tool), found[key])
-            found[key] = found[key].but(attempt=attempt.but(correction=sent))
+            found[key] = found[key].replace(attempt=attempt.replace(correction=sent))
     return found

@@ -105,7 +105,7 @@ async def with_calls(database: Database, plans: Collection[str]) -> list[Decisio
 async def outcome(database: Database, plan: str, counted: int) -> list[Alike]:
     """How the counted members of a plan stand. Those that have no decision yet are left out."""
     request = "decision, 'request'"
-    brakes = (
+    pauses = (
         f"concat(JSONExtractRaw(decision, 'incidents'), JSONExtractRaw({request}, 'incident'), "
         f"if(JSONHas({request}, 'verdict'), JSONExtractRaw({request}, 'id'), ''))"
     )
@@ -113,7 +113,7 @@ async def outcome(database: Database, plan: str, counted: int) -> list[Alike]:
         "SELECT any(decision), seq = seen AS is_untouched, count() "
         f"FROM (SELECT key, seq, undo_state, reason, decision {_OF_PLANS}) AS undos "
         f"JOIN (SELECT key, seen FROM ({_COUNTED})) AS counted USING key GROUP BY undo_state, "
-        f"reason, is_untouched, if(undo_state IN {PENDING}, {brakes}, '') {AS_PLANNED}",
+        f"reason, is_untouched, if(undo_state IN {PENDING}, {pauses}, '') {AS_PLANNED}",
         plans=[plan],
         count=counted,
     )

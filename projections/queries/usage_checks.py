@@ -4,9 +4,9 @@ from amends.domain import bounds
 from amends.domain.catalog.usage_checks import (
     KEEPS_ASKING,
     EarlyPivot,
-    Habit,
     NoPriorState,
     Regretted,
+    UsageCheck,
 )
 from amends.projections.clickhouse.database import Database
 from amends.projections.sql import statements
@@ -62,14 +62,14 @@ WHERE status = 'committed' AND (class >= 4 OR reversibility = 'irreversible')
 GROUP BY tool HAVING asked >= {KEEPS_ASKING} ORDER BY asked DESC, tool
 """
 
-_QUERIES: dict[type[Habit], str] = {
+_QUERIES: dict[type[UsageCheck], str] = {
     EarlyPivot: _EARLY_PIVOTS,
     NoPriorState: _NO_PRIOR_STATE,
     Regretted: _REGRETTED,
 }
 
 
-async def find(database: Database) -> list[Habit]:
+async def find(database: Database) -> list[UsageCheck]:
     """Of each kind, the most frequent first."""
     return [
         kind(*row)

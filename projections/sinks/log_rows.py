@@ -11,7 +11,7 @@ from amends.domain.events.rejects import Reject
 from amends.domain.offsets import Partition, source
 from amends.domain.undo.decisions import Decision
 from amends.domain.undo.entries import CallAnswer, Control, Entry, PlanSeal, encode_entry
-from amends.domain.undo.undo_messages import Claim
+from amends.domain.undo.undo_messages import UndoMessage
 from amends.domain.values.times import EPOCH, LATEST
 from amends.projections.clickhouse.blocks import Block
 
@@ -59,7 +59,7 @@ class Rows:
     def add_reports(self, reports: Sequence[Report]) -> None:
         self._reports.data += _as_lines(reports)
 
-    def add_claim(self, claim: Claim, body: str, offset: int) -> None:
+    def add_undo_message(self, claim: UndoMessage, body: str, offset: int) -> None:
         standing = claim.kind == "undoer" or claim.action_id is None
         about = [claim.tenant_id, claim.action_id, claim.call_id]
         self._claims.add([standing, self._source, offset, claim.kind, claim.received, *about, body])

@@ -7,11 +7,11 @@ from amends.domain.catalog.model import Catalog
 from amends.domain.catalog.shared_catalog import is_own, share
 from amends.domain.errors import Misuse
 from amends.domain.gate.controls import CatalogRecorded
-from amends.streams.gate.controls_log import Switchboard
+from amends.streams.gate.controls_log import ControlsLog
 
 
 async def record_catalog(
-    switchboard: Switchboard, catalog: Catalog, may_replace: bool = True
+    controls_log: ControlsLog, catalog: Catalog, may_replace: bool = True
 ) -> None:
     """Record a catalog that was read from a file, unless the ledger has these rules already.
 
@@ -20,12 +20,12 @@ async def record_catalog(
     """
     if not is_own(catalog):
         return
-    controls, text = await switchboard.now(), share(catalog)
+    controls, text = await controls_log.now(), share(catalog)
     recorded = controls.catalog if controls.is_catalog_in_log else None
     if recorded == text or not (recorded is None or may_replace):
         return
     entry = CatalogRecorded(text=text, at=datetime.now(UTC))
     if len(entry.model_dump_json()) > bounds.EVENT_BYTES:
         raise Misuse(f"The catalog's rules take over {bounds.EVENT_BYTES // bounds.MB} MB.")
-    await switchboard.append(entry)
-    await switchboard.now()
+    await controls_log.append(entry)
+    await controls_log.now()

@@ -15,7 +15,7 @@ from amends.streams.single_flight import Shared
 logger = logging.getLogger(__name__)  # The SDK uses this too, and leaves structlog to its host.
 
 
-class Switchboard:
+class ControlsLog:
     """A control that a later amends wrote may be a freeze, and so raises TooNew.
 
     An agent that only listens is `lenient`, or it would miss all the freezes that follow.
@@ -58,7 +58,7 @@ class Switchboard:
         A running process does not otherwise miss a record that is deleted after it has read it.
         """
         await self.record_loss()
-        afresh = Switchboard(self._log, self._lenient)
+        afresh = ControlsLog(self._log, self._lenient)
         await afresh.record_loss()
         await afresh._record_checksum()
 

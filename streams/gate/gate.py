@@ -9,19 +9,19 @@ from amends.domain.errors import Blocked
 from amends.domain.gate.holds import Grant, Hold, encode_hold
 from amends.domain.gate.write_checks import Ask, hold_for
 from amends.domain.offsets import HOLDS, Span
-from amends.streams.gate.controls_log import Switchboard
-from amends.streams.gate.reservations import Book
+from amends.streams.gate.controls_log import ControlsLog
+from amends.streams.gate.reservations import Reservations
 from amends.streams.log.protocol import Log, batched
 
 
 class Gate:
-    def __init__(self, log: Log, book: Book, catalog: Catalog) -> None:
-        self.log, self.book, self.catalog = log, book, catalog
-        self.switchboard = Switchboard(log)
+    def __init__(self, log: Log, reservations: Reservations, catalog: Catalog) -> None:
+        self.log, self.reservations, self.catalog = log, reservations, catalog
+        self.controls_log = ControlsLog(log)
 
     async def ask(self, asks: Sequence[Ask]) -> list[Grant]:
         """What is granted or queued is recorded, durably, and nothing else is."""
-        controls = await self.switchboard.now()
+        controls = await self.controls_log.now()
         rules, catalog = controls.rules, in_force(self.catalog, controls.catalog)
         nonce, grants, holds = secrets.token_hex(8), dict[int, Grant](), dict[int, Hold]()
         for n, ask in enumerate(asks):
@@ -32,14 +32,14 @@ class Gate:
 
         # What cannot count is not appended, or an agent that keeps asking would fill the log.
         start = await self.follow()
-        grants |= zip(holds, await self.book.try_out(list(holds.values())), strict=True)
+        grants |= zip(holds, await self.reservations.try_out(list(holds.values())), strict=True)
         hopeful = [n for n in holds if grants[n].is_recorded]
         if hopeful := [n for n in hopeful if not (asks[n].is_wary and grants[n].may_be_stale)]:
             await self.append([encode_hold(holds[n], asks[n].record) for n in hopeful])
             span = Span(HOLDS, start, await self.log.end(HOLDS))
-            answers = await self.book.answers(span, [holds[n] for n in hopeful])
+            answers = await self.reservations.answers(span, [holds[n] for n in hopeful])
             for n, answer in zip(hopeful, answers, strict=True):
-                grants[n] = answer.but(may_be_stale=False) if answer.is_recorded else answer
+                grants[n] = answer.replace(may_be_stale=False) if answer.is_recorded else answer
         return [grants[n] for n in range(len(asks))]
 
     async def append(self, messages: Sequence[bytes]) -> None:
@@ -48,5 +48,5 @@ class Gate:
 
     async def follow(self) -> int:
         """Bring the book to the end of the log, and say where that is."""
-        await self.book.follow(end := await self.log.end(HOLDS))
+        await self.reservations.follow(end := await self.log.end(HOLDS))
         return end

@@ -6,9 +6,9 @@ from decimal import Decimal
 from functools import reduce
 
 from amends.domain.actions.action import Key
-from amends.domain.gate.controls import Room
+from amends.domain.gate.controls import Budget
 from amends.domain.gate.holds import Grant, Hold
-from amends.domain.gate.reservations import Booking
+from amends.domain.gate.reservations import Reservation
 from amends.domain.values.money import EXACT
 
 FORMAT = 2
@@ -34,7 +34,7 @@ def create(db: sqlite3.Connection) -> None:
     db.execute("CREATE INDEX unused ON bookings (unused_terms) WHERE unused_terms IS NOT NULL")
 
 
-class Shelves:
+class ReservationTables:
     """Whoever writes has begun a transaction."""
 
     def __init__(self, db: sqlite3.Connection) -> None:
@@ -44,26 +44,26 @@ class Shelves:
         for name in _TABLES:
             self.db.execute(f"DELETE FROM {name}")
 
-    def booking(self, key: Key) -> Booking | None:
+    def booking(self, key: Key) -> Reservation | None:
         sql = "SELECT body FROM bookings WHERE tenant_id = ? AND action_id = ?"
         row = self.db.execute(sql, key).fetchone()
-        return Booking.model_validate_json(row[0]) if row else None
+        return Reservation.model_validate_json(row[0]) if row else None
 
-    def asked_as(self, key: Key) -> Booking | None:
+    def asked_as(self, key: Key) -> Reservation | None:
         sql = "SELECT tenant_id, ran_as FROM aliases WHERE tenant_id = ? AND action_id = ?"
         return self.booking(self.db.execute(sql, key).fetchone() or key)
 
     def alias(self, key: Key, ran_as: str) -> None:
         self.db.execute("INSERT OR IGNORE INTO aliases VALUES (?, ?, ?)", (*key, ran_as))
 
-    def unused_like(self, hold: Hold) -> Booking | None:
+    def unused_like(self, hold: Hold) -> Reservation | None:
         """The same agent's request for the same call: an approved one first, then the oldest."""
         rows = self.db.execute("SELECT body FROM bookings WHERE unused_terms = ?", (hold.terms,))
-        found = (Booking.model_validate_json(body) for (body,) in rows)
+        found = (Reservation.model_validate_json(body) for (body,) in rows)
         own = [each for each in found if each.agent_id == hold.agent_id]
         return min(own, key=lambda each: (each.stage == "asked", each.offset), default=None)
 
-    def put(self, booking: Booking, before: Booking | None) -> None:
+    def put(self, booking: Reservation, before: Reservation | None) -> None:
         unused_terms = booking.terms if booking.is_unused else None
         row = (*booking.key, unused_terms, booking.model_dump_json(exclude_defaults=True))
         self.db.execute("INSERT OR REPLACE INTO bookings VALUES (?, ?, ?, ?)", row)
@@ -73,7 +73,7 @@ class Shelves:
             if booking.has_room:
                 self._book(booking, 1)
 
-    def used(self, room: Room, now: int, keep: bool = True) -> Decimal:
+    def used(self, room: Budget, now: int, keep: bool = True) -> Decimal:
         """Only the charges that have left the period since a sum was last kept are read."""
         account, currency = room.account, room.currency or ""
         since = now - room.per_ms + 1 if room.per_ms else 0
@@ -101,7 +101,7 @@ class Shelves:
         sql = "SELECT * FROM grants WHERE offset >= ? AND offset < ? ORDER BY 1"
         return self.db.execute(sql, (start, end)).fetchall()
 
-    def _book(self, booking: Booking, sign: int) -> None:
+    def _book(self, booking: Reservation, sign: int) -> None:
         amount = str(booking.amount or 0)
         for account in booking.accounts:
             place = (account, booking.at, *booking.key)
@@ -120,7 +120,7 @@ class Shelves:
                 )
 
 
-def _charge(booking: Booking | None) -> object:
+def _charge(booking: Reservation | None) -> object:
     if not (booking and booking.has_room):
         return None
     return booking.accounts, booking.at, booking.currency, booking.amount, booking.effects

@@ -20,12 +20,12 @@ from typing import NamedTuple, TypeVar
 from amends.domain.actions.action import Key
 from amends.domain.errors import Unreadable
 from amends.domain.gate import reservations
-from amends.domain.gate.controls import Room
+from amends.domain.gate.controls import Budget
 from amends.domain.gate.holds import Finished, Grant, Hold, read_hold
-from amends.domain.gate.reservations import Booking
+from amends.domain.gate.reservations import Reservation
 from amends.domain.offsets import HOLDS, Span
 from amends.streams.gate import reservation_tables
-from amends.streams.gate.reservation_tables import Shelves
+from amends.streams.gate.reservation_tables import ReservationTables
 from amends.streams.log.protocol import Batch, Log, Record, in_parts
 from amends.streams.log.sqlite_files import SqliteFile
 
@@ -43,19 +43,19 @@ class _Progress(NamedTuple):
     last_crc: int = 0
 
 
-class Book:
+class Reservations:
     """Its answers are as of the last `follow`, by any process that shares the file."""
 
     def __init__(self, log: Log, file: SqliteFile) -> None:
         self._log, self._file = log, file
-        self._shelves: Shelves | None = None
+        self._tables: ReservationTables | None = None
         self._is_checked, self._reached, self._following = False, 0, asyncio.Lock()
 
     @classmethod
     @asynccontextmanager
     async def open(
         cls, log: Log, folder: Path, prefix: str, patience: float
-    ) -> AsyncIterator["Book"]:
+    ) -> AsyncIterator["Reservations"]:
         """The file is opened when it is first needed."""
         path = folder / f"{prefix}.{log.id}.book-{reservation_tables.FORMAT}"
         remedy = "Stop what uses it, and delete it: it is filled again from the log."
@@ -64,8 +64,8 @@ class Book:
             try:
                 yield book
             finally:
-                if book._shelves:
-                    await book._file.run(book._shelves.db.close)
+                if book._tables:
+                    await book._file.run(book._tables.db.close)
 
     async def follow(self, end: int) -> None:
         if self._is_checked and end <= self._reached:
@@ -82,23 +82,23 @@ class Book:
     async def try_out(self, holds: Sequence[Hold]) -> list[Grant]:
         """What each would be answered if it were next in the log. It waits for no writer."""
 
-        def suppose(shelves: Shelves) -> list[Grant]:
-            with shelves.db:
-                shelves.db.execute("BEGIN")
-                now = _now(shelves)
-                used = cache(partial(shelves.used, now=now, keep=False))
-                return [_ask(shelves, hold, used, 0, now)[0] for hold in holds]
+        def suppose(tables: ReservationTables) -> list[Grant]:
+            with tables.db:
+                tables.db.execute("BEGIN")
+                now = _now(tables)
+                used = cache(partial(tables.used, now=now, keep=False))
+                return [_ask(tables, hold, used, 0, now)[0] for hold in holds]
 
         return await self._do(suppose)
 
     async def answers(self, span: Span, holds: Sequence[Hold]) -> list[Grant]:
         """What the log has answered these holds, which are in the span."""
 
-        def find(shelves: Shelves) -> list[Grant]:
+        def find(tables: ReservationTables) -> list[Grant]:
             # A retried append may have stored one twice, and the first counts.
-            first = {n: body for _, n, body in reversed(shelves.grants(span.start, span.end))}
+            first = {n: body for _, n, body in reversed(tables.grants(span.start, span.end))}
             grants = [Grant.model_validate_json(first[hold.nonce]) for hold in holds]
-            return [_with_result(shelves, *pair) for pair in zip(holds, grants, strict=True)]
+            return [_with_result(tables, *pair) for pair in zip(holds, grants, strict=True)]
 
         await self.follow(span.end)
         return await self._do(find)
@@ -106,18 +106,18 @@ class Book:
     async def grants(self, span: Span) -> dict[int, Grant]:
         """The answer to each hold in the span, by its offset."""
         await self.follow(span.end)
-        rows = await self._do(lambda shelves: shelves.grants(span.start, span.end))
+        rows = await self._do(lambda tables: tables.grants(span.start, span.end))
         return {offset: Grant.model_validate_json(body) for offset, _, body in rows}
 
-    async def bookings(self, keys: Iterable[Key]) -> dict[Key, Booking]:
-        found = await self._do(lambda shelves: [shelves.booking(key) for key in keys])
+    async def of_actions(self, keys: Iterable[Key]) -> dict[Key, Reservation]:
+        found = await self._do(lambda tables: [tables.booking(key) for key in keys])
         return {booking.key: booking for booking in found if booking}
 
-    async def used(self, rooms: Sequence[Room]) -> list[Decimal]:
-        def add_up(shelves: Shelves) -> list[Decimal]:
-            with _writing(shelves):
-                now = _now(shelves)
-                return [shelves.used(room, now) for room in rooms]
+    async def used(self, rooms: Sequence[Budget]) -> list[Decimal]:
+        def add_up(tables: ReservationTables) -> list[Decimal]:
+            with _writing(tables):
+                now = _now(tables)
+                return [tables.used(room, now) for room in rooms]
 
         return await self._do(add_up)
 
@@ -128,19 +128,19 @@ class Book:
             async for batch in self._log.read(Span(HOLDS, seen.last_offset, seen.last_offset + 1)):
                 crcs += map(_crc, batch.records)
 
-        def start_again(shelves: Shelves) -> None:
-            with _writing(shelves):
-                if _progress(shelves) == seen:
-                    shelves.empty()
+        def start_again(tables: ReservationTables) -> None:
+            with _writing(tables):
+                if _progress(tables) == seen:
+                    tables.empty()
 
         if seen.position and crcs != [seen.last_crc]:
             await self._do(start_again)
         self._is_checked = True
 
-    async def _do(self, job: Callable[[Shelves], T]) -> T:
+    async def _do(self, job: Callable[[ReservationTables], T]) -> T:
         def on_shelves() -> T:
-            self._shelves = self._shelves or Shelves(self._connect())
-            return job(self._shelves)
+            self._tables = self._tables or ReservationTables(self._connect())
+            return job(self._tables)
 
         return await self._file.run(on_shelves)
 
@@ -158,70 +158,70 @@ class Book:
 
 
 @contextmanager
-def _writing(shelves: Shelves) -> Iterator[None]:
-    with shelves.db:
-        shelves.db.execute("BEGIN IMMEDIATE")
+def _writing(tables: ReservationTables) -> Iterator[None]:
+    with tables.db:
+        tables.db.execute("BEGIN IMMEDIATE")
         yield
 
 
-def _progress(shelves: Shelves) -> _Progress:
-    row = shelves.db.execute("SELECT * FROM progress").fetchone()
+def _progress(tables: ReservationTables) -> _Progress:
+    row = tables.db.execute("SELECT * FROM progress").fetchone()
     return _Progress(*row[1:]) if row else _Progress()
 
 
-def _now(shelves: Shelves) -> int:
-    return max(_progress(shelves).clock, time.time_ns() // 1_000_000)
+def _now(tables: ReservationTables) -> int:
+    return max(_progress(tables).clock, time.time_ns() // 1_000_000)
 
 
-def _fold_batch(shelves: Shelves, batch: Batch) -> None:
-    if _progress(shelves).position >= batch.end:
+def _fold_batch(tables: ReservationTables, batch: Batch) -> None:
+    if _progress(tables).position >= batch.end:
         return  # There is no need to wait for the lock.
-    with _writing(shelves):
-        position, clock, *last = _progress(shelves)
+    with _writing(tables):
+        position, clock, *last = _progress(tables)
         if not batch.start <= position < batch.end:  # Another process has been quicker.
             return
         for record in batch.records:
             if record.offset >= position:
                 clock, last = max(clock, record.timestamp), [record.offset, _crc(record)]
                 with suppress(Unreadable):  # The projector keeps it as a reject.
-                    _fold(shelves, record, clock)
+                    _fold(tables, record, clock)
         row = (batch.end, clock, *last)
-        shelves.db.execute("INSERT OR REPLACE INTO progress VALUES (1, ?, ?, ?, ?)", row)
+        tables.db.execute("INSERT OR REPLACE INTO progress VALUES (1, ?, ?, ?, ?)", row)
 
 
-def _fold(shelves: Shelves, record: Record, now: int) -> None:
+def _fold(tables: ReservationTables, record: Record, now: int) -> None:
     entry, payload = read_hold(record.value or b"")
     if isinstance(entry, Hold):
-        shelves.note(record.offset, entry.nonce, _admit(shelves, entry, record.offset, now))
-    elif before := shelves.booking(entry.key):
+        tables.note(record.offset, entry.nonce, _admit(tables, entry, record.offset, now))
+    elif before := tables.booking(entry.key):
         result = payload.decode(errors="replace") or None
         if isinstance(entry, Finished):
-            shelves.put(reservations.finish(before, entry, result), before)
+            tables.put(reservations.finish(before, entry, result), before)
         else:
-            shelves.put(reservations.settle(before, entry, result, now), before)
+            tables.put(reservations.settle(before, entry, result, now), before)
 
 
 def _ask(
-    shelves: Shelves, hold: Hold, used: Callable[[Room], Decimal], offset: int, now: int
-) -> tuple[Grant, Booking | None, Booking | None]:
+    tables: ReservationTables, hold: Hold, used: Callable[[Budget], Decimal], offset: int, now: int
+) -> tuple[Grant, Reservation | None, Reservation | None]:
     """The answer, and the booking after and before."""
-    own = shelves.asked_as(hold.key)
-    alike = shelves.unused_like(hold) if hold.needs_approval else None
+    own = tables.asked_as(hold.key)
+    alike = tables.unused_like(hold) if hold.needs_approval else None
     return *reservations.admit(hold, own, alike, used, offset, now), own
 
 
-def _admit(shelves: Shelves, hold: Hold, offset: int, now: int) -> Grant:
-    grant, booking, before = _ask(shelves, hold, partial(shelves.used, now=now), offset, now)
+def _admit(tables: ReservationTables, hold: Hold, offset: int, now: int) -> Grant:
+    grant, booking, before = _ask(tables, hold, partial(tables.used, now=now), offset, now)
     if booking:
-        shelves.put(booking, before)  # If it is the one that is alike, that had no room.
+        tables.put(booking, before)  # If it is the one that is alike, that had no room.
         if booking.key != hold.key:
-            shelves.alias(hold.key, booking.action_id)
+            tables.alias(hold.key, booking.action_id)
     return grant
 
 
-def _with_result(shelves: Shelves, hold: Hold, grant: Grant) -> Grant:
-    booking = shelves.asked_as(hold.key) if grant.outcome == "replayed" else None
-    return grant.but(result=booking.result) if booking else grant
+def _with_result(tables: ReservationTables, hold: Hold, grant: Grant) -> Grant:
+    booking = tables.asked_as(hold.key) if grant.outcome == "replayed" else None
+    return grant.replace(result=booking.result) if booking else grant
 
 
 def _crc(record: Record) -> int:

@@ -10,19 +10,19 @@ from amends.domain.actions.records import read_decision
 from amends.domain.undo import duplicates
 from amends.domain.undo.decisions import CLOSED, UNDONE
 from amends.domain.undo.late_effects import close_again, reopen
-from amends.domain.undo.status_polls import reopen_with_twin
+from amends.domain.undo.status_polls import reopen_with_duplicate
 from amends.streams.decision_log import Rules
 from amends.streams.state.state import State
-from amends.streams.state.views import StoredScene, StoredUndos
+from amends.streams.state.views import StoredRelatedActions, StoredUndos
 
 
 def of_replays(keys: Iterable[Key], state: State, now: datetime) -> Rules:
-    scene = StoredScene(state, state.catalog)
+    related = StoredRelatedActions(state, state.catalog)
     for key in keys:
         undo = state.record(key).undo
         if not (undo and (undo.reopening or undo.decision.state in CLOSED)):
             continue
-        if action := scene.actions.get(key):
+        if action := related.actions.get(key):
             tool = state.catalog.tool(action.tool)
             yield key, partial(reopen, action=action, tool=tool, now=now)
             # With one run, another decider has reopened it for a report that this store lacks.
@@ -32,12 +32,12 @@ def of_replays(keys: Iterable[Key], state: State, now: datetime) -> Rules:
 
 
 def of_duplicates(keys: Iterable[Key], state: State, now: datetime) -> Rules:
-    scene, seen = StoredScene(state, state.catalog), set[Key]()
-    for action in filter(None, map(scene.actions.get, keys)):
-        if action.key not in seen and len(effect := scene.effect(action)) > 1:
+    related, seen = StoredRelatedActions(state, state.catalog), set[Key]()
+    for action in filter(None, map(related.actions.get, keys)):
+        if action.key not in seen and len(effect := related.effect(action)) > 1:
             seen.update(member.key for member in effect)
-            yield from _of_effect(effect, scene, state, now)
-            if len(scene.refs(action)) > 1:
+            yield from _of_effect(effect, related, state, now)
+            if len(related.refs(action)) > 1:
                 yield from _of_late_refs(effect, state, now)
 
 
@@ -59,7 +59,9 @@ def _of_late_refs(effect: list[Action], state: State, now: datetime) -> Rules:
             yield from ((each.key, rule) for each in closed)
 
 
-def _of_effect(effect: list[Action], scene: StoredScene, state: State, now: datetime) -> Rules:
+def _of_effect(
+    effect: list[Action], related: StoredRelatedActions, state: State, now: datetime
+) -> Rules:
     def closed_at(action: Action) -> int:
         return undo.closed_at if (undo := state.record(action.key).undo) else -1
 
@@ -69,29 +71,38 @@ def _of_effect(effect: list[Action], scene: StoredScene, state: State, now: date
     has_bounced = any(undos[action.key].reason == "did_not_hold" for action in effect)
     for closer in undone:
         by, tool = undos[closer.key], state.catalog.tool(closer.tool)
-        for twin in effect:
+        for duplicate in effect:
             # If it was closed since, then it has been reopened for a reason of its own.
-            is_news = closed_at(twin) < closed_at(closer) or undos[twin.key].reason == "reported"
+            is_news = (
+                closed_at(duplicate) < closed_at(closer)
+                or undos[duplicate.key].reason == "reported"
+            )
             if (
-                twin is closer
+                duplicate is closer
                 or not is_news
-                or duplicates.may_be_new(twin, closer, by, scene, tool)
+                or duplicates.may_be_new(duplicate, closer, by, related, tool)
             ):
                 continue
             if duplicates.was_called(by):
-                yield twin.key, partial(duplicates.close_twin, twin=twin, by=by)
+                yield duplicate.key, partial(duplicates.close_duplicate, duplicate=duplicate, by=by)
             elif not has_bounced:
-                yield twin.key, partial(duplicates.close_untouched, twin=twin, by=by)
-    for twin in effect if undone else ():
-        tool = state.catalog.tool(twin.tool)
+                yield duplicate.key, partial(duplicates.close_untouched, duplicate=duplicate, by=by)
+    for duplicate in effect if undone else ():
+        tool = state.catalog.tool(duplicate.tool)
         # Most are no later than the undo, and that is quick to see.
         first, by = undone[0], undos[undone[0].key]
-        may_be_new = duplicates.may_be_new(twin, first, by, scene, tool)
-        if may_be_new and (why := duplicates.after_every_undo(twin, scene, undos, tool)):
-            has_raced = not duplicates.began_anew(twin, first, by, scene, tool)
-            yield twin.key, partial(duplicates.review_as_new, why=why, has_raced=has_raced, now=now)
+        may_be_new = duplicates.may_be_new(duplicate, first, by, related, tool)
+        if may_be_new and (why := duplicates.after_every_undo(duplicate, related, undos, tool)):
+            has_raced = not duplicates.began_anew(duplicate, first, by, related, tool)
+            yield (
+                duplicate.key,
+                partial(duplicates.review_as_new, why=why, has_raced=has_raced, now=now),
+            )
     in_doubt = (a for a in own if undos[a.key].reason in ("did_not_hold", "not_confirmed"))
     for other in in_doubt:
-        if all(scene.has_another_ref(closer, other) for closer in undone):
-            for twin in scene.undone_with(other):
-                yield twin.key, partial(reopen_with_twin, twin=undos[other.key], now=now)
+        if all(related.has_another_ref(closer, other) for closer in undone):
+            for duplicate in related.undone_with(other):
+                yield (
+                    duplicate.key,
+                    partial(reopen_with_duplicate, duplicate=undos[other.key], now=now),
+                )

@@ -15,7 +15,7 @@ from amends.streams.decision_log import Writer
 from amends.streams.log.protocol import Log, batched
 from amends.streams.state import index
 from amends.streams.state.state import State
-from amends.streams.state.views import StoredScene, StoredUndos
+from amends.streams.state.views import StoredRelatedActions, StoredUndos
 
 
 def due(state: State, now: datetime) -> list[Key]:
@@ -27,7 +27,7 @@ def due(state: State, now: datetime) -> list[Key]:
 async def lapse(
     keys: Collection[Key], state: State, log: Log, writer: Writer, now: datetime
 ) -> None:
-    actions, undos = StoredScene(state, state.catalog).actions, StoredUndos(state)
+    actions, undos = StoredRelatedActions(state, state.catalog).actions, StoredUndos(state)
     await writer.apply((key, partial(runs.lapse, action=actions[key], now=now)) for key in keys)
     lapsed = (
         key for key in keys if runs.may_lapse(undos[key])

@@ -12,7 +12,7 @@ from amends.domain.undo.decisions import UNDONE
 from amends.streams.decision_log import Rules
 from amends.streams.state.calls import keys_of
 from amends.streams.state.state import State
-from amends.streams.state.views import StoredScene, StoredUndos
+from amends.streams.state.views import StoredRelatedActions, StoredUndos
 
 
 def of_news(keys: Collection[Key], state: State, now: datetime) -> Rules:
@@ -22,7 +22,7 @@ def of_news(keys: Collection[Key], state: State, now: datetime) -> Rules:
     news = dict.fromkeys((*keys, *family.other_ids(keys)))
     family.add_descendants([key for key in news if key in below_an_undo or family.is_gone(key)])
     for key, cause in family.orphans().items():
-        yield key, partial(orphan, action=family.scene.actions.get(key), cause=cause, now=now)
+        yield key, partial(orphan, action=family.related.actions.get(key), cause=cause, now=now)
 
 
 class _Family:
@@ -30,26 +30,31 @@ class _Family:
 
     def __init__(self, state: State) -> None:
         self._state, self._undos = state, StoredUndos(state)
-        self.scene = StoredScene(state, state.catalog)
+        self.related = StoredRelatedActions(state, state.catalog)
         self._dependants: defaultdict[Key, dict[Key, None]] = defaultdict(dict)
 
     def is_gone(self, key: Key) -> bool:
         if (undo := self._undos[key]).state in UNDONE:
             return True
-        if (action := self.scene.actions.get(key)) is None:
+        if (action := self.related.actions.get(key)) is None:
             return False
         # An id that is with a person stays open when its effect is reported as undone.
         return action.status == "lapsed" or (undo.seq > 0 and self._is_undone_as_another(action))
 
     def other_ids(self, keys: Collection[Key]) -> list[Key]:
         """Of the effects that were undone under one of these."""
-        undone = (self.scene.actions.get(key) for key in keys if self._undos[key].state in UNDONE)
-        return [twin.key for action in undone if action for twin in self.scene.twins(action)]
+        undone = (self.related.actions.get(key) for key in keys if self._undos[key].state in UNDONE)
+        return [
+            duplicate.key
+            for action in undone
+            if action
+            for duplicate in self.related.duplicates(action)
+        ]
 
     def add_ancestors(self, keys: Collection[Key]) -> None:
         """As far as the nearest that are gone, but beyond one that an action here has undone."""
-        actions = list(filter(None, map(self.scene.actions.get, keys)))
-        excused = set(map(self.scene.undone_by, actions))
+        actions = list(filter(None, map(self.related.actions.get, keys)))
+        excused = set(map(self.related.undone_by, actions))
         frontier, seen = [action.key for action in actions], set(keys)
         while frontier:
             key = frontier.pop()
@@ -63,7 +68,7 @@ class _Family:
         """Those below one that is gone have been seen to, but for the action that undid it."""
         frontier, seen = list(keys), set(keys)
         while frontier:
-            for dependant in self.scene.dependants[key := frontier.pop()]:
+            for dependant in self.related.dependants[key := frontier.pop()]:
                 self._dependants[key][dependant] = None
                 if dependant not in seen and (
                     not self.is_gone(dependant) or self._undoers(dependant)
@@ -73,7 +78,7 @@ class _Family:
 
     def orphans(self) -> dict[Key, Key]:
         graph = {cause: list(dependants) for cause, dependants in self._dependants.items()}
-        return causes(filter(self.is_gone, graph), self.scene, graph)
+        return causes(filter(self.is_gone, graph), self.related, graph)
 
     def _is_undone_as_another(self, action: Action) -> bool:
         """An id that was under way during a twin's undo counts too, so that a person sees its
@@ -81,8 +86,8 @@ class _Family:
         tool = self._state.catalog.tool(action.tool)
         return any(
             duplicates.covers(by := self._undos[other.key], action)
-            and not duplicates.began_anew(action, other, by, self.scene, tool)
-            for other in self.scene.twins(action)
+            and not duplicates.began_anew(action, other, by, self.related, tool)
+            for other in self.related.duplicates(action)
         )
 
     def _ends_the_search(self, key: Key) -> bool:
@@ -90,6 +95,6 @@ class _Family:
         return self.is_gone(key) or record.is_clear_of_undos(record.fold())
 
     def _undoers(self, key: Key) -> bool:
-        return (action := self.scene.actions.get(key)) is not None and any(
-            self.scene.undoers(action)
+        return (action := self.related.actions.get(key)) is not None and any(
+            self.related.undoers(action)
         )

@@ -8,90 +8,101 @@ from typing import cast
 from amends.domain import bounds
 from amends.domain.actions.action import Action, Key
 from amends.domain.events.models import CallAsked
-from amends.domain.review.verdicts import give
+from amends.domain.review.verdicts import apply_verdict
 from amends.domain.undo import call_writes
 from amends.domain.undo.agent_requests import ask_by_id, ask_with_call
 from amends.domain.undo.decisions import Decision, Request
 from amends.domain.undo.entries import CallAnswer, Member, PlanChunk, PlanSeal, read_entry
 from amends.domain.undo.rulings import Policy
-from amends.domain.undo.triage import ask, join
-from amends.domain.undo.undo_messages import Claim, hear, take_back
+from amends.domain.undo.triage import join, request_undo
+from amends.domain.undo.undo_messages import UndoMessage, apply_report, take_back
 from amends.streams.decision_log import Rules
 from amends.streams.state.state import State, encode
-from amends.streams.state.views import StoredScene, StoredUndos
+from amends.streams.state.views import StoredRelatedActions, StoredUndos
 
 _RULED_ON = ("request", "report", "undoer")
 
 
-def of_claims(
-    claims: Iterable[Claim], reported: Collection[Key], state: State, now: datetime
+def of_undo_messages(
+    undo_messages: Iterable[UndoMessage], reported: Collection[Key], state: State, now: datetime
 ) -> Rules:
     """For new claims, and for older ones to which the reports add, in the order of the log."""
-    scene = StoredScene(state, state.catalog)
-    actions = list(filter(None, map(scene.actions.get, reported)))
-    every = (*claims, *_revived(actions, scene, state))
+    related = StoredRelatedActions(state, state.catalog)
+    actions = list(filter(None, map(related.actions.get, reported)))
+    every = (*undo_messages, *_revived(actions, related, state))
     found = {(claim.place, claim.kind): claim for claim in every if claim.kind in _RULED_ON}
 
-    rules = [(claim.place, rule) for claim in found.values() for rule in _of(claim, scene, now)]
+    rules = [(claim.place, rule) for claim in found.values() for rule in _of(claim, related, now)]
     for action in actions:
         for _, text in state.store.scan(
             encode(("call requests", action.tenant_id, action.call_id))
         ):
-            claim = Claim.model_validate_json(text)
+            claim = UndoMessage.model_validate_json(text)
             rule = partial(ask_with_call, claim=claim, action=action)
             rules.append((claim.place, (action.key, rule)))
     return [rule for _, rule in sorted(rules, key=lambda pair: pair[0])]
 
 
-def _revived(actions: Iterable[Action], scene: StoredScene, state: State) -> Iterator[Claim]:
+def _revived(
+    actions: Iterable[Action], related: StoredRelatedActions, state: State
+) -> Iterator[UndoMessage]:
     """An undoer counts once it is committed, and may name its action by a ref that comes late. A
     failure is about every id of the effect, whichever arrived first."""
     seen: set[Key] = set()
     for action in actions:
-        effect = () if action.key in seen else scene.effect(action)
+        effect = () if action.key in seen else related.effect(action)
         seen.update(member.key for member in effect)
-        for other in (*effect, *scene.undoers_of_ref(action)):
-            yield from map(Claim.model_validate_json, state.record(other.key).claims)
+        for other in (*effect, *related.undoers_of_ref(action)):
+            yield from map(UndoMessage.model_validate_json, state.record(other.key).undo_messages)
 
 
-def _of(claim: Claim, scene: StoredScene, now: datetime) -> Rules:
+def _of(claim: UndoMessage, related: StoredRelatedActions, now: datetime) -> Rules:
     if not claim.action_id:
-        for each in scene.in_call(claim.tenant_id, claim.call_id or ""):
+        for each in related.in_call(claim.tenant_id, claim.call_id or ""):
             yield each.key, partial(ask_with_call, claim=claim, action=each)
         return
     key = Key(claim.tenant_id, claim.action_id)
     if claim.kind == "request":
         yield key, partial(ask_by_id, claim=claim)
         return
-    action = scene.actions.get(key)
+    action = related.actions.get(key)
     if claim.kind == "report":
-        yield key, partial(hear, report=claim, action=action, now=now)
-        for twin in scene.undone_with(action) if action and claim.outcome == "failed" else ():
-            yield twin.key, partial(hear, report=claim, action=twin, now=now)
+        yield key, partial(apply_report, report=claim, action=action, now=now)
+        for duplicate in (
+            related.undone_with(action) if action and claim.outcome == "failed" else ()
+        ):
+            yield duplicate.key, partial(apply_report, report=claim, action=duplicate, now=now)
     elif action and action.status == "committed":
-        undone = scene.undone_by(action)
+        undone = related.undone_by(action)
         if not undone or undone == key:
             return
         said = {"by": action.agent_id, "ref": action.external_ref or action.action_id}
         report = claim.model_copy(update=said)
-        yield undone, partial(hear, report=report, action=None, now=now)
-        for other in scene.earlier_with_ref(action)[:-1]:
+        yield undone, partial(apply_report, report=report, action=None, now=now)
+        for other in related.earlier_with_ref(action)[:-1]:
             yield other.key, partial(take_back, report=report, meant=undone, now=now)
 
 
-def open_questions(claims: Iterable[Claim], now: datetime) -> list[CallAsked]:
-    recent = (claim.question for claim in claims if now < claim.received + bounds.ANSWER_WITHIN)
+def open_questions(undo_messages: Iterable[UndoMessage], now: datetime) -> list[CallAsked]:
+    recent = (
+        claim.question for claim in undo_messages if now < claim.received + bounds.ANSWER_WITHIN
+    )
     return [question for question in recent if question and question.reply_id]
 
 
 def answer(question: CallAsked, state: State, now: datetime) -> Iterator[CallAnswer]:
     """For an agent on Kafka, which can read neither the actions nor the database."""
-    scene, call = StoredScene(state, state.catalog), (question.tenant_id, question.call_id)
+    related, call = (
+        StoredRelatedActions(state, state.catalog),
+        (question.tenant_id, question.call_id),
+    )
     stored = state.store.scan(encode(("call history", *call)))
-    claims = [Claim.model_validate_json(text) for _, text in stored]
-    keys = call_writes.choose(question, scene.in_call(*call), claims, state.catalog)
+    undo_messages = [UndoMessage.model_validate_json(text) for _, text in stored]
+    keys = call_writes.choose(question, related.in_call(*call), undo_messages, state.catalog)
     policy = Policy(state.catalog, bounds.ANSWER_WITHIN)  # Any patience gives the same promises.
-    found = call_writes.standings(question, keys, claims, scene, StoredUndos(state), policy, now)
+    found = call_writes.standings(
+        question, keys, undo_messages, related, StoredUndos(state), policy, now
+    )
     for start in range(0, len(found) or 1, bounds.ANSWERED_WRITES):
         part = found[start : start + bounds.ANSWERED_WRITES]
         yield CallAnswer(
@@ -101,8 +112,8 @@ def answer(question: CallAsked, state: State, now: datetime) -> Iterator[CallAns
 
 def of_plan(seal_offset: int, seal: bytes, chunk: bytes) -> Rules:
     """For one chunk of a sealed plan."""
-    request = cast(PlanSeal, read_entry(seal)).request.but(seal_offset=seal_offset)
-    rule = give if request.verdict else _take_up
+    request = cast(PlanSeal, read_entry(seal)).request.replace(seal_offset=seal_offset)
+    rule = apply_verdict if request.verdict else _take_up
     members = cast(PlanChunk, read_entry(chunk)).members
     return [(member.key, partial(rule, request=request, member=member)) for member in members]
 
@@ -110,4 +121,4 @@ def of_plan(seal_offset: int, seal: bytes, chunk: bytes) -> Rules:
 def _take_up(undo: Decision, request: Request, member: Member) -> Decision | None:
     """One rule, so that a join which loses to a refusal is asked again as a request."""
     params = member.terms.params if member.terms else None
-    return ask(undo, request, member.seq, params) or join(undo, request)
+    return request_undo(undo, request, member.seq, params) or join(undo, request)

@@ -6,27 +6,27 @@ from functools import partial
 
 from amends.domain.actions.action import Action, Key
 from amends.domain.gate.holds import Grant, encode_hold
-from amends.domain.gate.reservations import Booking, settlement
+from amends.domain.gate.reservations import Reservation, settlement
 from amends.domain.gate.write_checks import Ask, needs_approval, origin_of, terms_of
 from amends.domain.offsets import HOLDS
 from amends.domain.proposals import runs
 from amends.streams.decision_log import Rule, Writer
 from amends.streams.gate.gate import Gate
 from amends.streams.state.state import State
-from amends.streams.state.views import StoredScene, StoredUndos
+from amends.streams.state.views import StoredRelatedActions, StoredUndos
 
 
 async def settle(keys: Collection[Key], state: State, gate: Gate, writer: Writer) -> None:
     """Tell the book of failures, lapses, undos, approvals and results."""
-    if not (keys := [key for key in keys if state.record(key).is_booked]):
+    if not (keys := [key for key in keys if state.record(key).is_reserved]):
         return
     booked, undos = await _bookings(keys, gate), StoredUndos(state)
-    scene, changes = StoredScene(state, state.catalog), []
+    related, changes = StoredRelatedActions(state, state.catalog), []
     for key, booking in booked.items():
         # A hold that the store has not seen yet comes up again when it has.
-        if booking.offset < state.offset(HOLDS) and (action := scene.actions.get(key)):
+        if booking.offset < state.offset(HOLDS) and (action := related.actions.get(key)):
             undo, tool = undos[key], state.catalog.tool(action.tool)
-            refunds = scene.undoers(action) if undo.reason == "reported" else ()
+            refunds = related.undoers(action) if undo.reason == "reported" else ()
             if change := settlement(booking, action, tool, undo, refunds):
                 changes.append(encode_hold(*change))
     if changes:
@@ -42,8 +42,8 @@ async def schedule(
     proposed: Mapping[Key, datetime], state: State, gate: Gate, writer: Writer
 ) -> None:
     """Take up proposals, each of which comes with when the log received it."""
-    scene, undos = StoredScene(state, state.catalog), StoredUndos(state)
-    found = filter(None, (scene.actions.get(key) for key in proposed if not undos[key].run))
+    related, undos = StoredRelatedActions(state, state.catalog), StoredUndos(state)
+    found = filter(None, (related.actions.get(key) for key in proposed if not undos[key].run))
     if not (new := [action for action in found if action.status == "held"]):
         return
     writer.check_is_active()
@@ -66,7 +66,7 @@ async def _take_room(
     proposals: Collection[Action], state: State, gate: Gate
 ) -> Mapping[Key, Grant]:
     """Ask for those that came as plain events, and so did not ask first. Returns the refusals."""
-    rules, catalog = (await gate.switchboard.now()).rules, state.catalog
+    rules, catalog = (await gate.controls_log.now()).rules, state.catalog
     booked = await _bookings([action.key for action in proposals], gate)
 
     def must_ask(action: Action) -> bool:
@@ -83,8 +83,8 @@ async def _take_room(
     return {a.key: g for a, g in zip(asking, grants, strict=True) if g.outcome == "refused"}
 
 
-async def _bookings(keys: Collection[Key], gate: Gate) -> dict[Key, Booking]:
+async def _bookings(keys: Collection[Key], gate: Gate) -> dict[Key, Reservation]:
     if not await gate.log.end(HOLDS):
         return {}
     await gate.follow()
-    return await gate.book.bookings(keys)
+    return await gate.reservations.of_actions(keys)

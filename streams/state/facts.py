@@ -18,5 +18,5 @@ class FactsHeader(Struct, array_like=True):
 
 class Facts(FactsHeader):
     reports: list[Report] = []
-    claims: list[str] = []  # As JSON.
+    undo_messages: list[str] = []  # As JSON.
     booked: list[Key] = []  # The actions that the holds speak of.

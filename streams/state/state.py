@@ -16,7 +16,7 @@ from amends.streams.state import index
 from amends.streams.state.store import Changes, Store
 
 # Raise it when a record, a label or a key changes. Each store is then filled again.
-FORMAT = 1
+FORMAT = 2
 
 
 class Queue(StrEnum):
@@ -30,14 +30,14 @@ class Task(Struct, omit_defaults=True):
 
     reported: list[Key] = []
     decided: list[Key] = []
-    claims: list[str] = []  # As JSON.
+    undo_messages: list[str] = []  # As JSON.
     seal: tuple[int, str, bytes] | None = None  # A plan's: its offset, the plan's id, its JSON.
     before: dict[Partition, int] = {}  # The store's offsets, before the slice.
     covers: dict[Partition, int] = {}  # Where the slice ends.
 
     @property
     def size(self) -> int:
-        return len(self.reported) + len(self.decided) + len(self.claims) + bool(self.seal)
+        return len(self.reported) + len(self.decided) + len(self.undo_messages) + bool(self.seal)
 
 
 class Progress(Struct):

@@ -22,7 +22,7 @@ from rocksdict import (
 
 from amends.domain import bounds
 from amends.domain.errors import Unavailable
-from amends.projections.clickhouse.embedded_lock import WANTED_POLL_SECONDS, Turns
+from amends.projections.clickhouse.embedded_lock import WANTED_POLL_SECONDS, EmbeddedLock
 
 Changes = dict[bytes, bytes | None]  # None deletes the key.
 
@@ -45,7 +45,7 @@ class Store:
         self.folder = folder / "0"
         self.times_opened = 0  # Each time, another process may have written to it.
         self._db: Any = None
-        self._turns: Turns | None = None
+        self._turns: EmbeddedLock | None = None
         self._users, self._turn_ends, self._is_broken = 0, 0.0, False
         self._is_released = False
         self._opening = asyncio.Lock()
@@ -179,13 +179,13 @@ class Store:
         if self.is_shared:
             if self._turns:  # Leave whoever has waited for it the time to take it.
                 await asyncio.sleep(_LEND_SECONDS if self._turns.wanted() else 0)
-            self._turns = Turns(self.folder)
+            self._turns = EmbeddedLock(self.folder)
             for pause in self._turns.waiting():
                 await asyncio.sleep(pause)
             return
         for number in itertools.count():
             self.folder = self._parent / str(number)
-            self._turns = Turns(self.folder)
+            self._turns = EmbeddedLock(self.folder)
             if self._turns.try_to_take():
                 return
 
@@ -214,7 +214,7 @@ class Store:
 
 def remove_if_unused(folder: Path) -> None:
     """Delete the stores in a folder, unless a process has one open."""
-    locks = [Turns(path.with_suffix("")) for path in folder.glob("*.lock")]
+    locks = [EmbeddedLock(path.with_suffix("")) for path in folder.glob("*.lock")]
     try:
         if all(lock.try_to_take() for lock in locks):
             shutil.rmtree(folder, ignore_errors=True)

@@ -30,7 +30,7 @@ from amends.domain.undo.entries import (
     read_entry,
 )
 from amends.domain.undo.late_effects import REOPENED_REASONS
-from amends.domain.undo.undo_messages import Claim
+from amends.domain.undo.undo_messages import UndoMessage
 from amends.projections.sinks.log_rows import clamped, moment
 from amends.streams.log.protocol import Batch, Record
 from amends.streams.state import calls, index
@@ -38,7 +38,7 @@ from amends.streams.state.facts import Facts
 from amends.streams.state.state import Queue, State, Task, encode
 from amends.streams.state.store import Changes
 
-BRAKES = encode(("brakes",))
+PAUSES = encode(("brakes",))
 _REASONS_TO_LOOK = (*REOPENED_REASONS, "did_not_hold", "not_confirmed")
 
 
@@ -49,36 +49,39 @@ class _Update(NamedTuple):
 
 def apply_facts(state: State, facts: Facts, covers: Offsets, offsets: Offsets) -> None:
     """It takes two writes, since inferring causes reads the index that the first has written."""
-    claims = [Claim.model_validate_json(text) for text in facts.claims]
+    undo_messages = [UndoMessage.model_validate_json(text) for text in facts.undo_messages]
     arrived: defaultdict[Key, list[Report]] = defaultdict(list)
     for report in facts.reports:
         arrived[Key(report.tenant_id, report.action_id)].append(report)
-    updates = _merge(state, arrived, facts, claims)
+    updates = _merge(state, arrived, facts, undo_messages)
 
     changes: Changes = {}
     in_calls = {(a.tenant_id, a.call_id): None for _, a in updates.values() if a and a.call_id}
-    asked = [(c.tenant_id, c.call_id) for c in claims if c.call_id and _is_for_whole_call(c)]
+    asked = [(c.tenant_id, c.call_id) for c in undo_messages if c.call_id and _is_for_whole_call(c)]
     call_records = calls.load(state, list(in_calls | dict.fromkeys(asked)))
     for call in asked:
         call_records[call].is_watched = True
     inferred = _infer_causes(state, updates, arrived, call_records, changes)
     changes |= {calls.call_key(call): encode(record) for call, record in call_records.items()}
 
-    news = Task(_of_interest(state, updates, call_records), claims=facts.claims)
+    news = Task(_of_interest(state, updates, call_records), undo_messages=facts.undo_messages)
     rows = Task(list(dict.fromkeys((*arrived, *(record.key for record in inferred)))))
     state.commit(changes, inferred, [(Queue.RULES, news), (Queue.ROWS, rows)], covers, offsets)
 
 
-def _is_for_whole_call(claim: Claim) -> bool:
+def _is_for_whole_call(claim: UndoMessage) -> bool:
     return claim.kind == "request" and not claim.action_id
 
 
 def _merge(
-    state: State, arrived: dict[Key, list[Report]], facts: Facts, claims: Sequence[Claim]
+    state: State,
+    arrived: dict[Key, list[Report]],
+    facts: Facts,
+    undo_messages: Sequence[UndoMessage],
 ) -> dict[Key, _Update]:
     changes: Changes = {}
     lasting: defaultdict[Key, list[str]] = defaultdict(list)
-    for claim, text in zip(claims, facts.claims, strict=True):
+    for claim, text in zip(undo_messages, facts.undo_messages, strict=True):
         if _is_for_whole_call(claim) or call_writes.is_history(claim):
             kind = "call requests" if _is_for_whole_call(claim) else "call history"
             label = (kind, claim.tenant_id, claim.call_id)
@@ -95,9 +98,9 @@ def _merge(
             is_first = not (record.reports or reports[1:])
             record.reports = reports if is_first else merge(record.reports, reports)
         if key in lasting:
-            record.claims = tuple(dict.fromkeys((*record.claims, *lasting[key])))
+            record.undo_messages = tuple(dict.fromkeys((*record.undo_messages, *lasting[key])))
         if key in booked:
-            record.is_booked = True
+            record.is_reserved = True
         updates[key] = _Update(record, action := record.fold())
         _index(state, record, action, before, changes)
     state.write(changes, (record for record, _ in updates.values()))
@@ -117,7 +120,7 @@ def _index(
         after = {key: value for key, value in after.items() if key not in before}
     changes |= after
     undo = record.decision
-    if action and (record.claims or (undo and (undo.state in UNDONE or undo.bounced_at))):
+    if action and (record.undo_messages or (undo and (undo.state in UNDONE or undo.bounced_at))):
         changes |= dict.fromkeys(_watch_keys(action), b"1")
 
 
@@ -184,7 +187,7 @@ def _of_interest(
 
     found, watch_keys, watchers = [], list[bytes](), list[Key]()
     for key, (record, action) in updates.items():
-        if record.undo or record.claims or record.is_booked:
+        if record.undo or record.undo_messages or record.is_reserved:
             found.append(key)
         elif action:
             call = call_records.get((action.tenant_id, action.call_id or ""))
@@ -214,7 +217,7 @@ def apply_decisions(state: State, batch: Batch) -> list[Decision]:
         elif isinstance(entry, PlanSeal):
             tasks.append((Queue.PLANS, Task(seal=(message.offset, entry.plan_id, raw))))
         elif isinstance(entry, Control):
-            changes[BRAKES + at] = raw
+            changes[PAUSES + at] = raw
         elif isinstance(entry, CallAnswer):
             continue
         elif entry.seq > (undo.decision.seq if (undo := records[entry.key].undo) else 0):
@@ -223,7 +226,7 @@ def apply_decisions(state: State, batch: Batch) -> list[Decision]:
             records[entry.key].undo = after_decision(undo, entry, raw, message.offset, received)
             counted.append(entry)
             if pauses.counts(entry):
-                changes[BRAKES + at] = raw
+                changes[PAUSES + at] = raw
 
     changed = list({decision.key: None for decision in counted})
     for key in changed:
@@ -239,7 +242,7 @@ def _is_of_interest(decision: Decision, record: ActionRecord) -> bool:
     # Until its first decision, a dependant that arrives takes it to be clear of undos.
     may_hide_orphans = decision.seq == 1 and bool(record.causes)
     is_ended = decision.state in CLOSED or decision.reason in _REASONS_TO_LOOK
-    return is_ended or record.is_booked or may_hide_orphans
+    return is_ended or record.is_reserved or may_hide_orphans
 
 
 def _entries(records: Iterable[Record]) -> Iterator[tuple[Record, Entry]]:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 from amends.domain.actions import clocks
 from amends.domain.actions.action import Action, Key
 from amends.domain.actions.fold import FoldedAction
-from amends.domain.actions.related import Label, Scene
+from amends.domain.actions.related import Label, RelatedActions
 from amends.domain.catalog.model import Catalog
 from amends.domain.offsets import place
 from amends.domain.review import corrections
@@ -53,7 +53,7 @@ class _OptOuts:
         )
 
 
-class StoredScene(Scene):
+class StoredRelatedActions(RelatedActions):
     """It keeps the actions that it has read, so make a new one once the store has moved on."""
 
     def __init__(self, state: State, catalog: Catalog) -> None:
@@ -145,7 +145,7 @@ class StoredUndos(Undos):
         ):
             tool = self._state.catalog.tool(folded.tool)
             sent = corrections.correction_of(FoldedAction(folded), tool, undo)
-            return undo.but(attempt=attempt.but(correction=sent))
+            return undo.replace(attempt=attempt.replace(correction=sent))
         return undo
 
     def sending(self, correction: Correction) -> list[Decision]:

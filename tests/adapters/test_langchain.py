@@ -390,7 +390,7 @@ async def test_the_result_is_what_the_tool_says_to_the_model(
 
 
 async def test_a_tool_class_keeps_its_state_and_counts_once(run, sdk, recorded):
-    class Book(BaseTool):
+    class Reservations(BaseTool):
         name: str = "book"
         description: str = "Book."
         last: str = ""
@@ -399,7 +399,7 @@ async def test_a_tool_class_keeps_its_state_and_counts_once(run, sdk, recorded):
             self.last = current().action_id
             return run_manager is not None
 
-    book = Book()
+    book = Reservations()
 
     await run(agent_of(sdk, [book], asks(slot="19:00")))
 

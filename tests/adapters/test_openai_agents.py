@@ -117,8 +117,8 @@ async def test_runs_that_reuse_ids_and_parallel_twins_are_all_actions_of_their_o
 ):
     for _ in range(2):
         with sdk.call("mine"):
-            twins = [asks(call_id=each, item_id=item_id) for each in ("c1", "c2")]
-            await run(sdk, book_tool([]), *twins)
+            duplicates = [asks(call_id=each, item_id=item_id) for each in ("c1", "c2")]
+            await run(sdk, book_tool([]), *duplicates)
 
     assert await recorded("call_id") == ["mine"] * 4
 

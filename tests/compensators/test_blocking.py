@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from amends import Undo
-from amends.compensators.registry import Toolbox
+from amends.compensators.registry import CompensatorRegistry
 from amends.compensators.transports import imports, user_code
 from amends.domain.catalog.model import Catalog
 
@@ -47,9 +47,9 @@ def set_stage(monkeypatch):
     events["release"].set()
 
 
-def toolbox(**tools):
+def registry(**tools):
     entries = {name: {"class": 3, **entry} for name, entry in tools.items()}
-    return Toolbox(Catalog.model_validate({"tools": entries}), None, [], {})
+    return CompensatorRegistry(Catalog.model_validate({"tools": entries}), None, [], {})
 
 
 def here(function):
@@ -63,7 +63,7 @@ def attempt(tools, name):
 @pytest.mark.parametrize("key", ["undo", "inspect"])
 @pytest.mark.parametrize("function", [blocks_its_loop, hangs, fills_its_thread_pool])
 async def test_another_tools_call_that_is_out_ends_well(function, key):
-    tools = toolbox(
+    tools = registry(
         good={"undo": here(is_out_meanwhile), "timeout": "20s"},
         bad={"undo": here(notes_its_loop), "timeout": "100s", key: here(function)},
     )
@@ -77,7 +77,7 @@ async def test_another_tools_call_that_is_out_ends_well(function, key):
 
 
 async def test_one_tools_functions_share_a_loop_and_so_can_share_a_client():
-    tools = toolbox(sharing={"undo": here(notes_its_loop), "inspect": here(notes_its_loop)})
+    tools = registry(sharing={"undo": here(notes_its_loop), "inspect": here(notes_its_loop)})
 
     await attempt(tools, "sharing")
 
@@ -91,7 +91,7 @@ async def test_a_tool_that_blocks_every_loop_gets_no_more_of_them(monkeypatch):
         await notes_its_loop(None)
         hangs(None)
 
-    calls = [asyncio.ensure_future(user_code.on_guest_loop(blocks(), "greedy")) for _ in range(20)]
+    calls = [asyncio.ensure_future(user_code.on_user_loop(blocks(), "greedy")) for _ in range(20)]
     await asyncio.wait(calls, timeout=0.5)
     stage.release.set()
     await asyncio.gather(*calls)
@@ -102,7 +102,7 @@ async def test_a_tool_that_blocks_every_loop_gets_no_more_of_them(monkeypatch):
 async def test_a_tool_whose_calls_never_return_gets_no_more_threads(monkeypatch):
     monkeypatch.setattr(user_code, "HUNG_THREADS_PER_TOOL", 1)
     hanging = {"undo": here(notes_its_loop), "inspect": here(hangs), "timeout": "0.1s"}
-    tools = toolbox(leaky=hanging, other=hanging)
+    tools = registry(leaky=hanging, other=hanging)
 
     said = [(await attempt(tools, name)).detail for name in ("leaky", "leaky", "other")]
 
@@ -120,7 +120,7 @@ async def test_an_import_that_hangs_fails_only_its_own_tool_and_only_for_that_lo
     (tmp_path / f"{name}.py").write_text(source)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(imports, "IMPORT_SECONDS", 0.1)
-    tools = toolbox(
+    tools = registry(
         hasty={"undo": f"{name}:undo", "timeout": "2s"},
         patient={"undo": f"{name}:undo"},
         good={"undo": here(notes_its_loop)},

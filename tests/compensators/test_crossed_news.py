@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 from amends.compensators.scheduling import undo_scheduler
-from amends.domain.actions.related import Scene
+from amends.domain.actions.related import RelatedActions
 from amends.domain.actions.selection import Selection
 from amends.domain.catalog.model import Catalog
 from amends.domain.errors import AmendsError, Unavailable
@@ -34,7 +34,7 @@ from support.samples import (
 POLICY = Policy(Catalog.parse(CATALOG.format(url="http://127.0.0.1:1")), timedelta(minutes=15))
 
 
-def twin(name, second=0, **fields):
+def duplicate(name, second=0, **fields):
     return event(name, "pay", second, args={"cents": 500}, external_ref="ch_1", **fields)
 
 
@@ -42,7 +42,7 @@ def pausing(name, **fields):
     attempt = Attempt(
         number=1, verb="reverse", key=name, status="committed", phase="pausing", until=NOON
     )
-    return attempt.but(**fields)
+    return attempt.replace(**fields)
 
 
 async def test_a_success_that_its_own_failure_overtook_is_left_to_a_person(ledger, provider):
@@ -58,44 +58,44 @@ async def test_a_success_that_its_own_failure_overtook_is_left_to_a_person(ledge
 @pytest.mark.parametrize(("first", "last"), ["ab", "ba"])
 async def test_a_failure_reaches_a_twin_whichever_is_reported_last(ledger, first, last):
     await ledger.settle(
-        twin(first), reported("a", "reversed", ref="re_1"), reported("b", "failed", ref="re_1")
+        duplicate(first), reported("a", "reversed", ref="re_1"), reported("b", "failed", ref="re_1")
     )
 
-    await ledger.settle(twin(last))
+    await ledger.settle(duplicate(last))
 
     assert (await ledger.states())["a"] == "failed: did_not_hold"
 
 
 async def test_a_late_twin_takes_no_old_failure_for_that_of_the_undo_that_stands(ledger, provider):
-    await ledger.send(twin("a"))
+    await ledger.send(duplicate("a"))
     await ledger.undo("a")
     await ledger.settle(reported("a", "failed"))
     await ledger.judge("retry", "a")
 
-    await ledger.send(twin("b"), request("b"))
+    await ledger.send(duplicate("b"), request("b"))
     await ledger.work()
-    await ledger.settle(twin("b"))
+    await ledger.settle(duplicate("b"))
 
     assert (await ledger.states(), provider.called) == ({"a": "reversed", "b": "reversed"}, [*"aa"])
 
 
 async def test_a_failure_that_came_before_the_call_is_not_about_it(ledger):
-    await ledger.settle(twin("a"), reported("b", "failed"))
+    await ledger.settle(duplicate("a"), reported("b", "failed"))
     await ledger.undo("a")
 
-    await ledger.settle(twin("b"))
+    await ledger.settle(duplicate("b"))
 
     assert (await ledger.states())["a"] == "reversed"
 
 
 async def test_a_twins_failure_that_a_person_had_not_seen_takes_back_their_done(ledger, provider):
     provider.script["a"] = [402, 402]
-    await ledger.send(twin("a"))
+    await ledger.send(duplicate("a"))
     await ledger.undo("a")
     await ledger.send(reported("b", "failed", ref="re_1"))
     await ledger.judge("done", "a")
 
-    await ledger.settle(twin("b"))
+    await ledger.settle(duplicate("b"))
 
     assert (await ledger.states())["a"] == "failed: did_not_hold"
 
@@ -155,7 +155,7 @@ async def test_a_second_undo_that_is_reported_for_a_twin_is_shown(
     ledger, provider, ref, state, during_the_call
 ):
     provider.script["a"] = [hang := Hang((200, {"ref": "re_2"}))]
-    await ledger.settle(twin("a"), twin("b", 1), request("a"))
+    await ledger.settle(duplicate("a"), duplicate("b", 1), request("a"))
     await (worker := ledger.ledger.worker()).step()
     await ledger.settle(*[reported("b", "reversed", ref=ref)] * during_the_call)
 
@@ -181,9 +181,9 @@ async def test_only_its_own_failure_takes_back_a_reported_undo(ledger, provider,
 async def test_only_an_approval_by_id_overrules_an_undo_that_was_reported_for_a_twin(
     ledger, provider
 ):
-    await ledger.send(twin("a"))
+    await ledger.send(duplicate("a"))
     await ledger.judge("keep", "a")
-    await ledger.send(reported("a", "reversed", ref="re_1"), twin("b"), request("b"))
+    await ledger.send(reported("a", "reversed", ref="re_1"), duplicate("b"), request("b"))
     await ledger.work()
 
     with pytest.raises(AmendsError, match="named by its id"):
@@ -205,7 +205,7 @@ async def test_a_claim_that_cannot_be_checked_is_withdrawn_and_leaves_no_doubt(
 
     async def after_another_workers_claim(decision_log, decisions):
         if [decision.event for decision in decisions] == ["started"]:
-            await append(decision_log, [decisions[0].but(action_id="has just arrived")])
+            await append(decision_log, [decisions[0].replace(action_id="has just arrived")])
             monkeypatch.setattr(ledger.ledger.pipeline.processor, "reach_all_acknowledged", outage)
         return await append(decision_log, decisions)
 
@@ -222,7 +222,7 @@ async def test_a_claim_that_cannot_be_checked_is_withdrawn_and_leaves_no_doubt(
 async def test_what_was_refused_and_then_undone_elsewhere_is_not_undone_again(
     ledger, provider, asked_for
 ):
-    await ledger.send(twin("a"), twin("b"), request("a", call_id="not-its-call"))
+    await ledger.send(duplicate("a"), duplicate("b"), request("a", call_id="not-its-call"))
     await ledger.work()
     await ledger.settle(reported("a", "reversed", ref="re_1"))
 
@@ -247,7 +247,8 @@ async def test_nor_is_it_when_that_refusal_overtakes_it(ledger, monkeypatch):
     async def overtaken(decision_log, decisions):
         monkeypatch.undo()
         await append(
-            decision_log, [decision_log.undos[key("a")].then("x", "refused", NOON, "not_allowed")]
+            decision_log,
+            [decision_log.undos[key("a")].next_decision("x", "refused", NOON, "not_allowed")],
         )
         return await append(decision_log, decisions)
 
@@ -257,12 +258,12 @@ async def test_nor_is_it_when_that_refusal_overtakes_it(ledger, monkeypatch):
 
 
 def test_a_plan_that_finds_an_undo_closed_does_nothing_when_replayed_after_it_has_reopened():
-    plan = BY_A_PERSON.but(incident="outage")
+    plan = BY_A_PERSON.replace(incident="outage")
 
     joined = join(undo("a", "reversed", BY_AN_AGENT), plan)
 
     assert (joined.state, joined.incidents) == ("reversed", ("outage",))
-    assert join(joined.but(state="failed"), plan) is None
+    assert join(joined.replace(state="failed"), plan) is None
 
 
 async def test_a_twin_that_another_worker_claims_unseen_is_refunded_once(
@@ -270,11 +271,11 @@ async def test_a_twin_that_another_worker_claims_unseen_is_refunded_once(
 ):
     slow, quick, log = ledger.ledger.worker(), ledger.ledger.worker(), ledger.ledger.log
     provider.script["b"] = [hang := Hang()]
-    await ledger.settle(twin("a", second=1), request("a"))
+    await ledger.settle(duplicate("a", second=1), request("a"))
 
     async def overtaken(topic, values):
         monkeypatch.undo()
-        await ledger.settle(twin("b"), request("b"))
+        await ledger.settle(duplicate("b"), request("b"))
         await quick.step()
         await log.append(topic, values)
 
@@ -287,16 +288,16 @@ async def test_a_twin_that_another_worker_claims_unseen_is_refunded_once(
 
 
 def test_twins_that_are_in_doubt_under_two_keys_are_not_called_again():
-    scene = Scene(action(name, external_ref="ch_1") for name in "ab")
+    related = RelatedActions(action(name, external_ref="ch_1") for name in "ab")
     undos = Undos(undo(name, attempt=pausing(name, doubt=True)) for name in "ab")
 
-    rulings = rule_on(undos, scene, undos, POLICY, NOON)
+    rulings = rule_on(undos, related, undos, POLICY, NOON)
 
     assert {(each.runs, each.reason) for each in rulings.values()} == {(False, "in_doubt")}
 
 
 @pytest.mark.parametrize(
-    ("blocker", "is_twin", "doubt", "becomes"),
+    ("blocker", "is_duplicate", "doubt", "becomes"),
     [
         ("failed", False, False, "requested"),
         ("failed", False, True, "unknown"),
@@ -305,12 +306,12 @@ def test_twins_that_are_in_doubt_under_two_keys_are_not_called_again():
     ],
 )
 def test_an_undo_that_is_blocked_between_attempts_does_not_stay_running(
-    blocker, is_twin, doubt, becomes
+    blocker, is_duplicate, doubt, becomes
 ):
     mine = undo("a", "running", attempt=pausing("a", doubt=doubt))
     other = undo("b", blocker, attempt=pausing("b"))
 
-    after = attempts.give_way(mine, [other], [key("b")] * is_twin, NOON)
+    after = attempts.give_way(mine, [other], [key("b")] * is_duplicate, NOON)
 
     assert (after and after.state) == becomes
 
@@ -331,16 +332,16 @@ async def test_a_blocked_undo_whose_hold_lapses_is_settled(ledger, provider, mon
 
 
 def test_a_cycle_that_leads_through_a_twins_turn_is_broken():
-    in_doubt, dependant, its_twin = action("a"), action("b", 1), action("c", 2)
-    waiting = undo_scheduler.Agenda()
-    waiting.block(in_doubt, [dependant.key], firm=[its_twin.key])
-    waiting.block(dependant, [its_twin.key], firm=[])
-    waiting.block(its_twin, [in_doubt.key], firm=[in_doubt.key])
+    in_doubt, dependant, its_duplicate = action("a"), action("b", 1), action("c", 2)
+    waiting = undo_scheduler.UndoScheduler()
+    waiting.block(in_doubt, [dependant.key], firm=[its_duplicate.key])
+    waiting.block(dependant, [its_duplicate.key], firm=[])
+    waiting.block(its_duplicate, [in_doubt.key], firm=[in_doubt.key])
 
-    waiting.break_cycles([its_twin.key])
+    waiting.break_cycles([its_duplicate.key])
 
     assert waiting.to_look_at(NOON) == {dependant.key}
-    assert not waiting.block(dependant, [its_twin.key], firm=[])
+    assert not waiting.block(dependant, [its_duplicate.key], firm=[])
 
 
 def test_a_run_in_doubt_that_has_to_wait_for_its_cause_is_called_unknown():
@@ -349,6 +350,6 @@ def test_a_run_in_doubt_that_has_to_wait_for_its_cause_is_called_unknown():
     run = Run(origin=origin, terms="", due=NOON, phase="pausing", doubt=True)
     undos = Undos([undo("payout", "none", None, run=run), undo("charge", "unknown")])
 
-    after = executions.instead(run, payout, Scene([payout]), undos, POLICY, NOON)
+    after = executions.instead(run, payout, RelatedActions([payout]), undos, POLICY, NOON)
 
     assert (after.state, after.reason) == ("unknown", "run_in_doubt")

@@ -55,7 +55,7 @@ def calls(add_tool, monkeypatch):
 
 def later(kind, ledger, span):
     opened = ledger.ledger
-    return kind(opened.pipeline, opened.toolbox(), opened.policy, lambda: datetime.now(UTC) + span)
+    return kind(opened.pipeline, opened.registry(), opened.policy, lambda: datetime.now(UTC) + span)
 
 
 @pytest.mark.parametrize(

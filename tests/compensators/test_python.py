@@ -6,7 +6,7 @@ from decimal import Decimal
 import pytest
 
 import amends
-from amends.compensators.registry import Toolbox
+from amends.compensators.registry import CompensatorRegistry
 from amends.domain.catalog.model import Catalog
 from amends.domain.errors import Misuse
 from amends.domain.values import exact_json
@@ -22,8 +22,8 @@ async def awaited(undo):
     return behaviour(undo)
 
 
-def toolbox(address):
-    return Toolbox(
+def registry(address):
+    return CompensatorRegistry(
         Catalog.parse(f'[tools.t]\nclass = 3\nundo = "{address}"'), None, ["sk_live_123456"], {}
     )
 
@@ -34,7 +34,7 @@ def attempt(request, monkeypatch):
         monkeypatch.setitem(globals(), "behaviour", function)
         undo = undo or amends.Undo("reverse", "key", 1, {}, {})
         [answer] = [
-            each async for each in toolbox(f"{__name__}:{request.param}").attempt("t", undo)
+            each async for each in registry(f"{__name__}:{request.param}").attempt("t", undo)
         ]
         return answer
 
@@ -97,7 +97,7 @@ async def test_a_secret_in_an_error_is_not_recorded(attempt):
 async def test_a_coroutine_that_blocks_costs_only_its_own_call(monkeypatch):
     release = threading.Event()
     catalog = Catalog.parse(f'[tools.t]\nclass = 3\nundo = "{__name__}:awaited"\ntimeout = "5s"')
-    tools = Toolbox(catalog, None, [], {})
+    tools = CompensatorRegistry(catalog, None, [], {})
 
     async def call(seconds):
         return (
@@ -114,4 +114,4 @@ async def test_a_coroutine_that_blocks_costs_only_its_own_call(monkeypatch):
 @pytest.mark.parametrize("address", ["no_such_module:f", "json:nothing", "json:__name__"])
 def test_a_function_that_cannot_be_had_names_its_tool_and_key(address):
     with pytest.raises(Misuse, match=r"tools\.t\.undo"):
-        toolbox(address)
+        registry(address)

@@ -3,7 +3,7 @@
 import pytest
 
 import amends
-from amends.compensators.registry import Toolbox
+from amends.compensators.registry import CompensatorRegistry
 from amends.compensators.transports import replies
 from amends.compensators.transports.http import Endpoint
 from amends.compensators.transports.python import Function
@@ -90,7 +90,9 @@ async def test_no_part_of_a_secret_in_a_body_is_recorded(provider):
     error = f"Bearer abcdef123456 {'.' * 148} was sent with sk_live_123456"
     provider.script["a"] = [(200, {"error": error})]
 
-    answer = await anext(Toolbox(catalog, None, ["sk_live_123456"], {}).attempt("t", task()))
+    answer = await anext(
+        CompensatorRegistry(catalog, None, ["sk_live_123456"], {}).attempt("t", task())
+    )
 
     assert [part for part in ("abcdef", "sk_", "[secret]") if part in answer.detail] == ["[secret]"]
 

@@ -6,20 +6,20 @@ from support.provider import Hang
 from support.samples import event, reported, request
 
 
-def twin(name, second=0):
+def duplicate(name, second=0):
     return event(name, "pay", second, args={"cents": 500}, external_ref="ch_1")
 
 
 async def refunded_and_doubted(ledger, provider):
     """amends has made re_2, and the failure of another is reported."""
     provider.script["a"] = [(200, {"ref": "re_2"})]
-    await ledger.send(twin("a"))
+    await ledger.send(duplicate("a"))
     await ledger.undo("a")
     await ledger.settle(reported("a", "failed", ref="re_1"))
 
 
 async def queued(ledger, names="a"):
-    await ledger.send(*map(twin, names), *(request(n, call_id="not-its-call") for n in names))
+    await ledger.send(*map(duplicate, names), *(request(n, call_id="not-its-call") for n in names))
     await ledger.work()
 
 
@@ -29,19 +29,19 @@ async def approved_despite_a_report(ledger, ref="re_1"):
     await ledger.judge("approve", "a")
 
 
-@pytest.mark.parametrize("late_twins", ["", "b"])
+@pytest.mark.parametrize("late_duplicates", ["", "b"])
 async def test_a_done_is_taken_back_when_the_undo_that_might_have_stood_fails(
-    ledger, provider, late_twins
+    ledger, provider, late_duplicates
 ):
     await refunded_and_doubted(ledger, provider)
     await ledger.judge("done", "a")
-    for name in late_twins:
-        await ledger.send(twin(name, 1), request(name))
+    for name in late_duplicates:
+        await ledger.send(duplicate(name, 1), request(name))
         await ledger.work()
 
     await ledger.settle(reported("a", "failed", ref="re_2"))
 
-    assert await ledger.states() == dict.fromkeys("a" + late_twins, "failed: did_not_hold")
+    assert await ledger.states() == dict.fromkeys("a" + late_duplicates, "failed: did_not_hold")
 
 
 async def test_a_failure_with_no_ref_does_not_end_the_doubt_about_an_undo(ledger, provider):
@@ -55,7 +55,7 @@ async def test_a_failure_with_no_ref_does_not_end_the_doubt_about_an_undo(ledger
 
 @pytest.mark.parametrize("failed", ["re_1", None])
 async def test_of_two_reported_undos_one_may_stand_when_the_other_fails(ledger, provider, failed):
-    await ledger.settle(twin("a"), reported("a", "reversed", ref="re_1"))
+    await ledger.settle(duplicate("a"), reported("a", "reversed", ref="re_1"))
     await ledger.settle(reported("a", "reversed", ref="re_2"))
     await ledger.settle(reported("a", "failed", ref=failed))
 
@@ -66,7 +66,7 @@ async def test_of_two_reported_undos_one_may_stand_when_the_other_fails(ledger, 
 
 async def test_an_accepted_undo_may_stand_when_another_that_closed_it_fails(ledger, provider):
     provider.script["a"] = [(202, {"ref": "re_1"})]
-    await ledger.settle(twin("a"), request("a"))
+    await ledger.settle(duplicate("a"), request("a"))
     await (worker := ledger.ledger.worker()).step()
     await worker.finish()
     await ledger.settle(reported("a", "reversed", ref="re_2"))
@@ -80,7 +80,7 @@ async def test_an_accepted_undo_may_stand_when_another_that_closed_it_fails(ledg
 @pytest.mark.parametrize("reported_for", "ab")
 async def test_no_retry_overrules_a_reported_undo(ledger, provider, reported_for):
     provider.script["a"] = [402, 402]
-    await ledger.send(twin("a"), twin("b", 1), request("b", call_id="not-its-call"))
+    await ledger.send(duplicate("a"), duplicate("b", 1), request("b", call_id="not-its-call"))
     await ledger.work()
     await ledger.undo("a")
     calls = len(provider.calls)
@@ -104,7 +104,7 @@ async def test_the_failure_of_a_known_undo_leaves_amends_own_in_doubt(ledger, pr
 
 async def test_a_second_undo_that_is_reported_for_a_queued_twin_is_shown(ledger, provider):
     provider.script["a"] = [hang := Hang((200, {"ref": "re_2"}))]
-    await ledger.send(twin("a"), twin("b", 1), request("b", call_id="not-its-call"))
+    await ledger.send(duplicate("a"), duplicate("b", 1), request("b", call_id="not-its-call"))
     await ledger.work()
     await ledger.settle(request("a"))
     await (worker := ledger.ledger.worker()).step()
@@ -141,7 +141,7 @@ async def test_a_retry_keeps_an_approval_for_the_reports_that_it_saw(
 
 async def test_of_an_effect_undone_twice_one_undo_may_stand_when_the_other_fails(ledger, provider):
     provider.script["a"] = [(200, {"ref": "re_1"})]
-    await ledger.send(twin("a"))
+    await ledger.send(duplicate("a"))
     await ledger.undo("a")
     await ledger.settle(reported("a", "reversed", ref="re_2"))
     await ledger.judge("done", "a")
@@ -176,7 +176,7 @@ async def test_a_failure_that_is_repeated_with_no_ref_ends_no_other_undo(ledger,
 
 async def test_a_first_failure_with_no_ref_is_about_the_only_reported_undo(ledger, provider):
     provider.script["a"] = [402, 402]
-    await ledger.send(twin("a"))
+    await ledger.send(duplicate("a"))
     await ledger.undo("a")
     await ledger.settle(reported("a", "reversed", ref="re_1"), reported("a", "failed"))
 

@@ -1,9 +1,9 @@
 from datetime import timedelta
 
-from amends.compensators.scheduling.tool_queues import Lane, Lanes
+from amends.compensators.scheduling.tool_queues import ToolQueue, ToolQueues
 from amends.domain import bounds
 from amends.domain.catalog.model import Catalog
-from amends.domain.incidents.pauses import Brakes
+from amends.domain.incidents.pauses import Pauses
 from amends.domain.undo import attempts
 from amends.domain.undo.attempts import Answer
 from amends.domain.undo.entries import Control
@@ -11,11 +11,11 @@ from support.samples import BY_A_PERSON, BY_AN_AGENT, NOON, action, after, undo
 
 CATALOG = Catalog.parse('[tools.throttled]\nclass = 2\nrate = "10/s"')
 IN_AN_INCIDENT = BY_A_PERSON.model_copy(update={"incident": "nov-5"})
-PLAN = Lane("reserve", "plan", ("nov-5",))
+PLAN = ToolQueue("reserve", "plan", ("nov-5",))
 
 
-def lanes_with(count, tool="reserve", request=BY_AN_AGENT, brakes=None):
-    lanes = Lanes(CATALOG, brakes or Brakes())
+def lanes_with(count, tool="reserve", request=BY_AN_AGENT, pauses=None):
+    lanes = ToolQueues(CATALOG, pauses or Pauses())
     for n in reversed(range(count)):
         lanes.queue(action(f"a{n}", n, tool=tool), undo(f"a{n}", request=request))
     return lanes
@@ -36,7 +36,7 @@ def answer(lanes, names, kind, **fields):
 
 
 def test_a_tool_gets_a_bounded_number_of_calls_at_once_oldest_first():
-    live = [Lane("reserve")] * (bounds.CALLS_PER_TOOL - 2)
+    live = [ToolQueue("reserve")] * (bounds.CALLS_PER_TOOL - 2)
 
     assert started(lanes_with(100), live=live) == ["a0", "a1"]
 
@@ -77,10 +77,10 @@ def test_a_throttled_provider_gets_a_pause_and_then_fewer_calls():
 
 
 def test_a_paused_lane_keeps_no_worker_busy_and_goes_on_when_resumed():
-    lanes = lanes_with(3, request=IN_AN_INCIDENT, brakes=(brakes := Brakes()))
+    lanes = lanes_with(3, request=IN_AN_INCIDENT, pauses=(pauses := Pauses()))
 
-    brakes.fold(1, Control(act="pause", incident="nov-5", at=NOON, by="ana"))
+    pauses.fold(1, Control(act="pause", incident="nov-5", at=NOON, by="ana"))
     assert (started(lanes), lanes.idle) == ([], True)
 
-    brakes.fold(2, Control(act="resume", incident="nov-5", at=NOON, by="ana"))
+    pauses.fold(2, Control(act="resume", incident="nov-5", at=NOON, by="ana"))
     assert (lanes.idle, started(lanes)) == (False, ["a0"])

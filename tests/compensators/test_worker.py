@@ -250,10 +250,10 @@ async def test_workers_that_race_call_each_compensator_once(open_driver, provide
     ledger = await open_driver(
         **({"kafka": request.getfixturevalue("kafka")} if log == "kafka" else {})
     )
-    twins = [
+    duplicates = [
         event(f"twin{n}", args={}, external_ref=f"r{n // 2}", idempotency_key=n) for n in range(20)
     ]
-    await ledger.send(*(event(f"a{n}", second=n) for n in range(80)), *twins)
+    await ledger.send(*(event(f"a{n}", second=n) for n in range(80)), *duplicates)
     await ledger.undo(wait=False)
 
     await asyncio.gather(*(ledger.work() for _ in range(3)))
@@ -289,7 +289,7 @@ async def test_a_flaky_log_loses_no_answer_and_doubles_no_effect(
     monkeypatch.setattr(ledger.ledger.log, "append", flaky)
     worker = ledger.ledger.worker()
     while not worker.idle:
-        await workers.patiently(worker.step)
+        await workers.retry_while_unavailable(worker.step)
         await worker.rest(0.02)
     monkeypatch.undo()
 

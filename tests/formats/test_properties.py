@@ -15,7 +15,7 @@ from amends.domain.errors import Unreadable
 from amends.domain.events.parser import normalise, read_event
 from amends.domain.events.rejects import without_secrets
 from amends.domain.events.truncation import encode_to_fit
-from amends.domain.values.json_size import Gauge
+from amends.domain.values.json_size import JsonSize
 from amends.formats.files import DAMAGE
 from amends.formats.items import NotReadable
 from amends.formats.json.records import json_records
@@ -99,7 +99,7 @@ def test_rows_come_back_the_same_in_any_layout_wherever_the_pieces_end(rows, siz
 
 @given(JSON)
 def test_a_gauge_finds_a_values_end_even_one_character_at_a_time(value):
-    text, gauge = json.dumps([value]), Gauge()
+    text, gauge = json.dumps([value]), JsonSize()
 
     for character in text + "]":
         gauge.follow(character)

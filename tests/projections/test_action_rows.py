@@ -20,7 +20,7 @@ from amends.domain.events.models import STATUSES, ActionRecorded, ActionUpdated
 from amends.domain.undo.entries import encode_entry
 from amends.domain.values.times import EPOCH, LATEST
 from amends.projections.clickhouse.blocks import Block
-from amends.projections.clickhouse.database import Bounds, Database
+from amends.projections.clickhouse.database import Database, QueryQuota
 from amends.projections.queries import actions, decided_actions, incidents, links, radius
 from amends.projections.sinks.action_rows import blocks
 from amends.projections.sql import selections
@@ -69,7 +69,7 @@ OF_A_FULL_REPORT = {
 
 @pytest.fixture
 async def database(tmp_path):
-    async with Database.open(tmp_path / "clickhouse", "amends", Bounds()) as database:
+    async with Database.open(tmp_path / "clickhouse", "amends", QueryQuota()) as database:
         yield database
 
 
@@ -243,7 +243,7 @@ async def test_a_short_and_a_long_list_find_the_same(database):
         absent = [key(f"x{n}") for n in range(size)]
         found = await actions.load(database, [key("a"), *absent])
         assert list(found) == [key("a")]
-        assert list(await actions.twins(database, found.values())) == [key("a"), key("b")]
+        assert list(await actions.duplicates(database, found.values())) == [key("a"), key("b")]
         assert await actions.named(database, ["b", *(name for _, name in absent)]) == {key("b")}
         assert await links.walk(database, [key("a"), *absent]) == {key("a"): [key("b")]}
         for values in ({"call": [key("c")], "undoes": absent}, {"call": absent, "undoes": found}):
@@ -279,7 +279,7 @@ async def test_one_effect_under_several_ids_is_one_amount_in_any_order(database,
 
 
 async def test_a_failure_that_lost_its_seq_is_no_failure(database):
-    asked = BY_A_PERSON.but(incident="night")
+    asked = BY_A_PERSON.replace(incident="night")
     steps = [("lost", "reversed"), ("lost", "failed"), ("won", "failed"), ("won", "reversed")]
     rows = [
         [*key(name), 1, offset, NOON, state, encode_entry(undo(name, state, asked)).decode()]

@@ -63,7 +63,7 @@ class Auditor:
             return
         if not self.was_asked(effect):
             raise Broken("unasked", f"nobody has asked to undo {effect}")
-        self._check_brakes(claim)
+        self._check_pauses(claim)
         self._check_plan(claim)
         self._check_key(claim)
         self._check_fresh(effect, call, step_began)
@@ -88,8 +88,8 @@ class Auditor:
         if effect in self._provider.runs:
             raise Broken("run twice", f"{effect} has run already")
 
-    def check_breakers(self, brakes):
-        for incident, breakers in brakes._breakers.items():
+    def check_breakers(self, pauses):
+        for incident, breakers in pauses._breakers.items():
             for key, offset in (each for b in breakers.values() for each in b.failures.items()):
                 if not any(each["offset"] == offset for each in self.record.counted[key.action_id]):
                     raise Broken("false alarm", f"{incident} counts a failure that lost its seq")
@@ -146,7 +146,7 @@ class Auditor:
         self._claims_used.add(claim["offset"])
         return claim
 
-    def _check_brakes(self, claim):
+    def _check_pauses(self, claim):
         for incident in (None, *claim["incidents"]):
             switches = [each for each in self.record.controls if each.get("incident") == incident]
             before = [each for each in switches if each["offset"] < claim["offset"]]

@@ -18,8 +18,8 @@ class Closing:
     def __init__(self, story, provider, auditor, log, tables):
         self._story, self._provider, self._auditor = story, provider, auditor
         self._record, self._log, self._tables = auditor.record, log, tables
-        scene, undos = tables.scene()
-        self._actions = {key.action_id: action for key, action in scene.actions.items()}
+        related, undos = tables.related()
+        self._actions = {key.action_id: action for key, action in related.actions.items()}
         self._undos = {key.action_id: undo for key, undo in undos.items()}
 
     def audit(self):

@@ -11,7 +11,7 @@ from amends.app.runtime import workers
 from amends.app.runtime.faust_jobs import faust_jobs
 from amends.app.settings import Settings
 from amends.compensators.executor import Executor
-from amends.compensators.registry import Toolbox
+from amends.compensators.registry import CompensatorRegistry
 from amends.compensators.transports.python import Function
 from amends.compensators.worker import Worker
 from amends.domain.roles import STREAM_ROLES, Role
@@ -44,7 +44,7 @@ class _Audited:
     async def step(self, *, start=True):
         _STEP_BEGAN.set(asyncio.get_running_loop().time())
         await super().step(start=start)
-        self._toolbox.auditor.check_breakers(self._decisions.brakes)
+        self._registry.auditor.check_breakers(self._decisions.pauses)
 
 
 class _Worker(_Audited, Worker): ...
@@ -58,7 +58,7 @@ class _OnThisLoop(Function):
         return await self.function(argument, _STEP_BEGAN.get())
 
 
-class _Toolbox(Toolbox):
+class _Registry(CompensatorRegistry):
     """Shows the auditor each call at the moment when amends has made its last check."""
 
     def __init__(self, provider):
@@ -111,16 +111,16 @@ class _Ledger(wiring.Ledger):
     fleet: Any = None
 
     def worker(self, watch=False):
-        return _Worker(self.pipeline, self.fleet.toolbox, self.policy, self.fleet.clock, watch)
+        return _Worker(self.pipeline, self.fleet.registry, self.policy, self.fleet.clock, watch)
 
     def executor(self, only=None):
-        return _Executor(self.pipeline, self.fleet.toolbox, self.policy, self.fleet.clock, only)
+        return _Executor(self.pipeline, self.fleet.registry, self.policy, self.fleet.clock, only)
 
 
 class Fleet:
     def __init__(self, world, log, provider, folder):
         self._world, self._log, self._folder = world, log, folder
-        self.tables, self.toolbox, self.clock = Tables(), _Toolbox(provider), world.clock
+        self.tables, self.registry, self.clock = Tables(), _Registry(provider), world.clock
         self._settings, self._layout = world.plot("layout").choice(_LAYOUTS)
         self.command_roles = () if self._settings.is_fleet else _ALL
         self.running = {}  # Each worker's process, with its number in the layout.

@@ -14,7 +14,7 @@ from amends.domain.offsets import Topic
 from amends.domain.review import verdicts
 from amends.domain.undo.decisions import QUEUED, is_open
 from amends.domain.undo.entries import Member, PlanSeal, chunks, encode_entry
-from amends.domain.undo.triage import ask
+from amends.domain.undo.triage import request_undo
 from amends.streams.log.protocol import batched
 from simulation.loop import Process
 from simulation.story import SECONDS
@@ -46,7 +46,7 @@ class People:
             after(dice.uniform(1, 8), self._run, self._brake)
         after(dice.uniform(1, 8), self._run, self._read)
 
-    async def release_brakes(self):
+    async def release_pauses(self):
         for incident in self._auditor.record.incidents_to_resume():
             await freezes.control(self._fleet.open(()), "resume", "ops", None, incident=incident)
 
@@ -66,23 +66,24 @@ class People:
         self._commands.append((process, self._world.loop.start(run(), process)))
 
     async def _undo(self, ledger, by, dice):
-        scene, undos = await _look(ledger)
+        related, undos = await _look(ledger)
         if is_named := dice.random() < 0.4:
-            keys = dice.sample(list(scene.actions), min(dice.randint(1, 3), len(scene.actions)))
+            keys = dice.sample(list(related.actions), min(dice.randint(1, 3), len(related.actions)))
         else:
-            keys = [key for key, each in scene.actions.items() if each.prompt_version == "v2"]
+            keys = [key for key, each in related.actions.items() if each.prompt_version == "v2"]
         terms = {"incident": dice.choice(INCIDENTS), "max_failures": dice.choice([1, 5])}
         request = confirmation.new_request(by, None, review=dice.random() < 0.15, **terms)
         members = [
             Member.of(undo)
             for undo in (undos[key] for key in keys)
-            if is_open(scene.actions[undo.key], undo) or (is_named and ask(undo, request, undo.seq))
+            if is_open(related.actions[undo.key], undo)
+            or (is_named and request_undo(undo, request, undo.seq))
         ]
         await _commit(ledger, request, members)
 
     async def _review(self, ledger, by, dice):
         """They approve and retry without a look at the provider. Only `done` is always true."""
-        scene, undos = await _look(ledger)
+        related, undos = await _look(ledger)
         if not (queue := [key for key, undo in undos.items() if undo.state in QUEUED]):
             return
         verdict = dice.choice(_VERDICTS)
@@ -95,7 +96,7 @@ class People:
         outcome = "compensated" if verdict == "done" else None
         request = confirmation.new_request(by, None, verdict=verdict, outcome=outcome)
         edits = {key: {} for key in keys}
-        proposals = verdicts.propose(edits, request, scene, undos, ledger.policy).values()
+        proposals = verdicts.propose(edits, request, related, undos, ledger.policy).values()
         if not any(proposal.obstacle for proposal in proposals):
             await _commit(ledger, request, [proposal.member for proposal in proposals])
 
@@ -109,12 +110,12 @@ class People:
     async def _read(self, ledger, by, dice):
         asked = self._world.now
         as_of = await freshen(ledger)
-        self._auditor.answer_given(asked, as_of, ledger.database.tables.scene()[0].actions)
+        self._auditor.answer_given(asked, as_of, ledger.database.tables.related()[0].actions)
 
 
 async def _look(ledger):
     await ledger.pipeline.catch_up()
-    return await ledger.database.answer(ledger.database.tables.scene())
+    return await ledger.database.answer(ledger.database.tables.related())
 
 
 async def _commit(ledger, request, members):

@@ -106,7 +106,7 @@ class _Run:
         while world.now < world.trace[-1][0] + _QUIET_SECONDS or self.is_busy():
             if world.now > _LONGEST_SECONDS:
                 raise Broken("unsettled", "the faults have long stopped, and it goes on")
-            await self.people.release_brakes()
+            await self.people.release_pauses()
             await world.loop.pause(2)
 
     def is_busy(self):

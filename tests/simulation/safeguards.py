@@ -4,7 +4,7 @@ from datetime import timedelta
 from types import SimpleNamespace
 
 from amends.compensators import calls_in_flight, executor, worker
-from amends.domain.incidents.pauses import Brakes, counts
+from amends.domain.incidents.pauses import Pauses, counts
 from amends.domain.undo import attempts, objections, triage
 from amends.domain.undo.decisions import CLOSED, Decision, Request
 from amends.domain.undo.entries import PlanChunk, PlanSeal, encode_entry
@@ -54,7 +54,10 @@ async def read_back(real, log, decisions):
 @switches_off(updates, "_entries")
 def first_per_seq(real, records):
     for record, entry in real(records):
-        yield record, entry.but(seq=_WinsTies(entry.seq)) if isinstance(entry, Decision) else entry
+        yield (
+            record,
+            entry.replace(seq=_WinsTies(entry.seq)) if isinstance(entry, Decision) else entry,
+        )
 
 
 class _WinsTies(int):
@@ -73,7 +76,7 @@ async def position_after_rows(real, positions, role, offsets, after=(), *more):
 @switches_off(attempts, "start")
 def stable_key(real, *arguments):
     claim = real(*arguments)
-    return claim.but(attempt=claim.attempt.but(key=f"{claim.seq}-{claim.attempt.key}"))
+    return claim.replace(attempt=claim.attempt.replace(key=f"{claim.seq}-{claim.attempt.key}"))
 
 
 @switches_off(attempts, "idempotency_key")
@@ -106,13 +109,13 @@ does_nothing(attempts, "taken", "twin-check-at-launch", False)
 
 
 @switches_off(worker.Worker, "_launch")
-def look_for_new_twins(real, launcher, claim, before, scene, latest):
-    return real(launcher, claim, before, scene, scene)
+def look_for_new_twins(real, launcher, claim, before, related, latest):
+    return real(launcher, claim, before, related, related)
 
 
 @switches_off(worker.Worker, "_launch")
 def brake_check_at_launch(real, *arguments):
-    with replaced(Brakes, "holds_back", lambda brakes, undo: False):
+    with replaced(Pauses, "holds_back", lambda pauses, undo: False):
         return real(*arguments)
 
 
@@ -122,7 +125,7 @@ does_nothing(attempts, "give_way", "blocked-attempts-give-way")
 
 def _with_a_stopped_clock(made):
     long_ago = made._clock() - timedelta(days=1)
-    return SimpleNamespace(_clock=lambda: long_ago, toolbox=made.toolbox, _answer=made._answer)
+    return SimpleNamespace(_clock=lambda: long_ago, registry=made.registry, _answer=made._answer)
 
 
 # Freshness
@@ -155,7 +158,7 @@ does_nothing(Pipeline, "behind", "answers-say-their-lag", 0)
 # Requests and verdicts
 
 
-@switches_off(requests, "give")
+@switches_off(requests, "apply_verdict")
 def verdicts_seq_check(real, undo, request, member):
     is_applied = undo.request and (undo.request.seal_offset or -1) >= request.seal_offset
     return None if is_applied else real(undo, request, member._replace(seq=undo.seq))
@@ -176,14 +179,14 @@ def seal(real, records):
 does_nothing(worker, "_is_being_taken_up", "whole-plans", False)
 
 
-@switches_off(requests, "ask")
+@switches_off(requests, "request_undo")
 def a_request_counts_once(real, undo, *more, **named):
-    return real(undo.but(state="none") if undo.state == "failed" else undo, *more, **named)
+    return real(undo.replace(state="none") if undo.state == "failed" else undo, *more, **named)
 
 
-@switches_off(requests, "hear")
+@switches_off(requests, "apply_report")
 def a_report_counts_once(real, undo, **named):
-    return real(undo.but(heard=()), **named)
+    return real(undo.replace(heard=()), **named)
 
 
 @switches_off(requests, "join")
@@ -202,9 +205,9 @@ does_nothing(closed_undos, "reopen", "reopen")
 # Bounces
 
 
-@switches_off(requests, "hear")
+@switches_off(requests, "apply_report")
 def dead_refs(real, undo, **named):
-    return real(undo.but(dead_refs=()), **named)
+    return real(undo.replace(dead_refs=()), **named)
 
 
 @switches_off(requests, "_of")
@@ -263,5 +266,5 @@ async def refill_from_the_database(real, processor, database, positions, starts)
 def lost_failures_trip_no_breaker(real, state, batch):
     for record, entry in updates._entries(batch.records):
         if isinstance(entry, Decision) and counts(entry):
-            state.write({updates.BRAKES + index.by_offset(record.offset): record.value})
+            state.write({updates.PAUSES + index.by_offset(record.offset): record.value})
     return real(state, batch)

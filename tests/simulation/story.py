@@ -111,8 +111,8 @@ class Story:
     def _invent(self, number):
         dice = self._dice
         tool = dice.choice(self._cast.tools)
-        twins = 1 if tool == "payout" else dice.choice(self._cast.ids)
-        ids = [f"{tool}{number}{letter}" for letter in "abc"[:twins]]
+        duplicates = 1 if tool == "payout" else dice.choice(self._cast.ids)
+        ids = [f"{tool}{number}{letter}" for letter in "abc"[:duplicates]]
         fields = {"tool": tool, "args": {"n": number}, "call_id": f"call{dice.randrange(3)}"}
         fields |= {"prompt_version": dice.choice(["v1", "v2", "v2"])}
         if tool != "payout":

@@ -7,7 +7,7 @@ from msgspec import json
 from amends.domain.actions.action import Key
 from amends.domain.actions.fold import FoldedAction
 from amends.domain.actions.records import ActionRecord
-from amends.domain.actions.related import Scene
+from amends.domain.actions.related import RelatedActions
 from amends.domain.actions.reports import Report
 from amends.domain.undo.decisions import Undos
 from amends.projections.clickhouse.blocks import Block
@@ -46,7 +46,7 @@ class Tables:
         else:
             self.rejects.add(row["place"])
 
-    def scene(self):
+    def related(self):
         """All actions, and where the undo of each stands."""
         records, dependants = self.actions.values(), defaultdict(list)
         actions = [FoldedAction(folded) for record in records if (folded := record.fold())]
@@ -54,7 +54,7 @@ class Tables:
             for cause in action.caused_by:
                 dependants[Key(action.tenant_id, cause)].append(action.key)
         undos = Undos(record.decision for record in records if record.undo)
-        return Scene(actions, dict(dependants), CATALOG), undos
+        return RelatedActions(actions, dict(dependants), CATALOG), undos
 
 
 class Database:

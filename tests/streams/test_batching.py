@@ -9,7 +9,7 @@ from amends.domain import bounds
 from amends.domain.offsets import Partition, Span, Topic
 from amends.domain.roles import Role
 from amends.projections.clickhouse.blocks import Block
-from amends.streams.insert_buffer import Gathering
+from amends.streams.insert_buffer import InsertBuffer
 from amends.streams.projector import Projected
 from support.samples import event
 
@@ -28,42 +28,42 @@ async def is_waiting(task):
 
 async def test_batches_wait_for_each_other_until_enough_have_come(monkeypatch):
     monkeypatch.setattr(bounds, "GATHER_BYTES", 10)
-    gathering, batches = Gathering(3600), [weighing(5, n) for n in range(3)]
-    await gathering.put(batches[0])
-    assert await gathering.take() == batches[:1]
+    insert_buffer, batches = InsertBuffer(3600), [weighing(5, n) for n in range(3)]
+    await insert_buffer.put(batches[0])
+    assert await insert_buffer.take() == batches[:1]
 
-    await gathering.put(batches[1])
-    taking = asyncio.create_task(gathering.take())
+    await insert_buffer.put(batches[1])
+    taking = asyncio.create_task(insert_buffer.take())
     assert await is_waiting(taking)
-    await gathering.put(batches[2])
+    await insert_buffer.put(batches[2])
 
     assert await asyncio.wait_for(taking, 30) == batches[1:]
 
 
 async def test_a_full_gathering_holds_up_the_next_batch():
-    gathering, full, next_ = Gathering(3600), weighing(bounds.GATHER_BYTES), weighing(1, 1)
-    await gathering.put(full)
+    insert_buffer, full, next_ = InsertBuffer(3600), weighing(bounds.GATHER_BYTES), weighing(1, 1)
+    await insert_buffer.put(full)
 
-    putting = asyncio.create_task(gathering.put(next_))
+    putting = asyncio.create_task(insert_buffer.put(next_))
 
     assert await is_waiting(putting)
-    assert await gathering.take() == [full]
+    assert await insert_buffer.take() == [full]
     await putting
-    gathering.hurry()
-    assert await gathering.take() == [next_]
+    insert_buffer.hurry()
+    assert await insert_buffer.take() == [next_]
 
 
 async def test_a_hurry_can_bring_the_next_insert_nearer_and_never_puts_it_off():
-    gathering = Gathering(3600)
-    await gathering.put(weighing(1))
-    await gathering.take()
-    await gathering.put(next_ := weighing(1, 1))
-    taking = asyncio.create_task(gathering.take())
+    insert_buffer = InsertBuffer(3600)
+    await insert_buffer.put(weighing(1))
+    await insert_buffer.take()
+    await insert_buffer.put(next_ := weighing(1, 1))
+    taking = asyncio.create_task(insert_buffer.take())
 
-    gathering.hurry(600)
+    insert_buffer.hurry(600)
     assert await is_waiting(taking)
-    gathering.hurry(0.01)
-    gathering.hurry(600)
+    insert_buffer.hurry(0.01)
+    insert_buffer.hurry(600)
 
     assert await asyncio.wait_for(taking, 30) == [next_]
 

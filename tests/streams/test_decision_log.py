@@ -10,9 +10,13 @@ async def test_of_two_decisions_at_one_seq_the_first_counts_for_everyone(ledger)
     processor = ledger.ledger.pipeline.processor
     async with processor.turn():
         seen = processor.decisions.undos[key("a")]
-        await ledger.send(encode_entry(seen.then("decided", "kept", NOON)), topic=Topic.DECISIONS)
+        await ledger.send(
+            encode_entry(seen.next_decision("decided", "kept", NOON)), topic=Topic.DECISIONS
+        )
 
-        counted = await processor.decisions.append([seen.then("decided", "recorded", NOON)])
+        counted = await processor.decisions.append(
+            [seen.next_decision("decided", "recorded", NOON)]
+        )
 
         assert (counted, processor.decisions.undos[key("a")].state) == ([], "kept")
     assert await ledger.states() == {"a": "kept"}
@@ -23,14 +27,14 @@ async def test_a_failure_that_lost_its_seq_trips_no_breaker(ledger):
     processor = ledger.ledger.pipeline.processor
     async with processor.turn():
         for name, incident in (("a", "lost"), ("b", "counted")):
-            asked = BY_A_PERSON.but(incident=incident, max_failures=1)
-            seen = processor.decisions.undos[key(name)].but(request=asked)
-            first = [seen.then("finished", "reversed", NOON)] * (incident == "lost")
-            await processor.decisions.append([*first, seen.then("failed", "failed", NOON)])
+            asked = BY_A_PERSON.replace(incident=incident, max_failures=1)
+            seen = processor.decisions.undos[key(name)].replace(request=asked)
+            first = [seen.next_decision("finished", "reversed", NOON)] * (incident == "lost")
+            await processor.decisions.append([*first, seen.next_decision("failed", "failed", NOON)])
 
-    assert processor.decisions.brakes.stopped() == ["counted"]
+    assert processor.decisions.pauses.stopped() == ["counted"]
     await ledger.settle()
-    assert (await freezes.brakes(ledger.ledger)).stopped() == ["counted"]
+    assert (await freezes.pauses(ledger.ledger)).stopped() == ["counted"]
 
 
 async def test_an_unreadable_decision_parks_its_action_alone(ledger, provider):

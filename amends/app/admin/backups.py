@@ -37,7 +37,7 @@ from amends.domain.undo.entries import Control, encode_entry
 from amends.formats.exports import Header, Reader, Writer
 from amends.formats.items import NotReadable
 from amends.projections.sinks.log_rows import clamped
-from amends.streams.gate.controls_log import Switchboard
+from amends.streams.gate.controls_log import ControlsLog
 from amends.streams.log.protocol import (
     FILLER,
     Log,
@@ -69,7 +69,7 @@ class Restored(Moved):
 
 async def export(log: Log, path: Path, progress: Progress) -> Exported:
     """The log as it is now. It needs no database, and nothing has to stop."""
-    starts, controls = dict(await expired(log)), Switchboard(log, lenient=True)
+    starts, controls = dict(await expired(log)), ControlsLog(log, lenient=True)
     await controls.record_loss()
     await controls.now()
     # These first, so that no decision is on a later event, and no checksum of later controls.
@@ -112,7 +112,7 @@ async def restore(ledger: Ledger, path: Path, progress: Progress) -> Restored:
                 for batch in batched(map(itemgetter(1), records), lambda each: len(each.value)):
                     await put(partition, batch)
                     progress(done := done + len(batch), sum(ends.values()))
-    ledger.gate.switchboard = Switchboard(ledger.log)  # The old one would miss disposed catalogs.
+    ledger.gate.controls_log = ControlsLog(ledger.log)  # The old one would miss disposed catalogs.
     try:
         to_check = await checklist(ledger)
     except AmendsError as error:

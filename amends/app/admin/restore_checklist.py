@@ -33,8 +33,8 @@ class Checklist(TypedDict):
 
 async def checklist(ledger: Ledger) -> Checklist:
     """No worker runs yet, so it projects the log itself. It calls nothing."""
-    await ledger.gate.switchboard.verify()
-    controls = await ledger.gate.switchboard.now()
+    await ledger.gate.controls_log.verify()
+    controls = await ledger.gate.controls_log.now()
     catalog, pipeline = in_force(ledger.catalog, controls.catalog), ledger.pipeline
     async with AsyncExitStack() as stack:
         if not catalog.tools:

@@ -56,7 +56,7 @@ async def create(
         raise Misuse(f"name: {ADMIN.name!r} is the name of the server's own AMENDS_TOKEN.")
     if not asker.covers(holder):
         raise Forbidden("A token with tenants can make tokens only for those tenants.")
-    secret, board = new_secret(), gate.switchboard
+    secret, board = new_secret(), gate.controls_log
     entry = TokenCreated(
         holder=holder, sha256=digest(secret), at=datetime.now(UTC), by=checked_name(by, "--by")
     )
@@ -69,17 +69,17 @@ async def create(
 
 async def list_tokens(gate: Gate, asker: Holder = ADMIN) -> Tokens:
     """The tokens that work."""
-    live = (await gate.switchboard.now()).keyring.live.values()
+    live = (await gate.controls_log.now()).keyring.live.values()
     return {"tokens": [_listed(entry) for entry in live if asker.covers(entry.holder)]}
 
 
 async def revoke(gate: Gate, name: Name, by: Who, asker: Holder = ADMIN) -> Tokens:
     """Stop a token from working, on every server. It answers with those that are left."""
-    entry = (await gate.switchboard.now()).keyring.named(name)
+    entry = (await gate.controls_log.now()).keyring.named(name)
     if not (entry and asker.covers(entry.holder)):
         raise NotFound(f"There is no token {quoted(name)}. See `amends token list`.")
     revoked = TokenRevoked(sha256=entry.sha256, at=datetime.now(UTC), by=checked_name(by, "--by"))
-    await gate.switchboard.append(revoked)
+    await gate.controls_log.append(revoked)
     await asyncio.sleep(bounds.CONTROLS_CACHE_SECONDS)
     return await list_tokens(gate, asker)
 
@@ -94,7 +94,7 @@ class Session(NamedTuple):
 
 class Keys:
     def __init__(self, gate: Gate, admin_token: str) -> None:
-        self._board, self._admin = gate.switchboard, digest(admin_token)
+        self._board, self._admin = gate.controls_log, digest(admin_token)
 
     def name_of(self, token: str) -> str:
         """What stands for a token in a session. The admin's may be weak, so its hash is not it."""

@@ -11,7 +11,7 @@ from amends.app.queries.freshness import AsOf, freshen
 from amends.app.settings import Settings
 from amends.app.wiring import CATALOG_NEEDED, Ledger
 from amends.compensators.providers import ready_made
-from amends.compensators.registry import Toolbox, import_function
+from amends.compensators.registry import CompensatorRegistry, import_function
 from amends.domain.catalog.findings import Finding, Level, finding, gaps
 from amends.domain.catalog.model import READY_MADE, Catalog, is_url
 from amends.domain.catalog.shared_catalog import can_be_called
@@ -63,7 +63,7 @@ def _cannot_start(mistake: Misuse) -> Finding:
 
 def _signing(settings: Settings) -> Iterator[Finding]:
     try:
-        Toolbox(Catalog(), settings.webhook_secret, (), {})
+        CompensatorRegistry(Catalog(), settings.webhook_secret, (), {})
     except Misuse as mistake:
         yield _cannot_start(mistake)
 

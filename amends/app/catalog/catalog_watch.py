@@ -67,7 +67,7 @@ class CatalogWatch:
                 return found
         if is_own(ledger.catalog):
             return None
-        controls = await ledger.gate.switchboard.now(LOOK_SECONDS)
+        controls = await ledger.gate.controls_log.now(LOOK_SECONDS)
         found = in_force(ledger.catalog, controls.catalog)
         if not path:
             self._report(None)
@@ -107,7 +107,7 @@ class CatalogWatch:
                 is_users = name in modules and getattr(loaded, "__file__", "") == str(modules[name])
                 if is_users and not hasattr(loaded, function.partition(".")[0]):
                     del sys.modules[name]  # The calls that are out keep the old one alive.
-        proposed.toolbox()
+        proposed.registry()
 
     def _report(self, problem: str | None) -> None:
         if problem and problem != self._ledger.catalog_problem:
@@ -117,7 +117,7 @@ class CatalogWatch:
 
 async def keep_recording(ledger: Ledger) -> None:
     """Record the catalog in use, and again once lost controls have begun anew. It never returns."""
-    board, is_first = ledger.gate.switchboard, True
+    board, is_first = ledger.gate.controls_log, True
     while True:
         try:
             await board.now(LOOK_SECONDS)

@@ -126,9 +126,12 @@ async def stage(ledger: Ledger, asked: DrillRequest) -> Staged:
 
         def note(planned: Planned) -> None:
             for member in planned.open:
-                action, ruling = planned.scene.actions[member.key], planned.rulings.get(member.key)
+                action, ruling = (
+                    planned.related.actions[member.key],
+                    planned.rulings.get(member.key),
+                )
                 versions.add(action.prompt_version or BAD)
-                effect = effect_key(action, planned.scene)
+                effect = effect_key(action, planned.related)
                 if ruling and ruling.runs and effect not in counted:
                     counted[effect] = True
                     effects[action.tool] += 1

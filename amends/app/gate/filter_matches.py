@@ -27,7 +27,7 @@ def to_lift(
     own = _liftable(in_force, asker)
     for match in typed:
         tenant_id = _trimmed(match, asker.tenants).tenant_id if asker.tenants else match.tenant_id
-        for wanted in match.but(tenant_id=tenant_id).within(asker):
+        for wanted in match.replace(tenant_id=tenant_id).within(asker):
             if wanted in own:
                 meant.append(wanted)
             elif alike := [each for each in own if _trimmed(each) == _trimmed(wanted)]:
@@ -51,4 +51,4 @@ def _trimmed(match: Match, exact_tenants: Collection[str] = ()) -> Match:
     values = {name: value and value.strip() for name, value in match}
     if match.tenant_id in exact_tenants or not values["tenant_id"]:
         values["tenant_id"] = match.tenant_id
-    return match.but(**values)
+    return match.replace(**values)

@@ -17,7 +17,7 @@ from amends.domain.access.tokens import ADMIN, Holder
 from amends.domain.errors import Unreadable
 from amends.domain.gate import controls
 from amends.domain.gate.controls import Match
-from amends.domain.incidents.pauses import Brakes
+from amends.domain.incidents.pauses import Pauses
 from amends.domain.offsets import DECISIONS, Span, Topic
 from amends.domain.roles import Role
 from amends.domain.undo.entries import Control, encode_entry, read_entry
@@ -68,7 +68,7 @@ async def freeze(
         by=checked_name(by, "--by"),
         note=checked_note(note, "--note"),
     )
-    known = await gate.switchboard.now()
+    known = await gate.controls_log.now()
     in_force = [each.match for each in known.rules.freezes if each.what == entry.what]
     if frozen:
         meant = [
@@ -78,7 +78,9 @@ async def freeze(
     else:
         meant, unknown = filter_matches.to_lift(matches, in_force, asker)
     if meant:
-        await gate.switchboard.append(*(entry.but(match=match) for match in dict.fromkeys(meant)))
+        await gate.controls_log.append(
+            *(entry.replace(match=match) for match in dict.fromkeys(meant))
+        )
     answer = Freezes(freezes=await _of_writes(gate, asker), warnings=[])
     if frozen:
         answer["warnings"] = await filters.warnings_of_new_rules(ledger, meant)
@@ -129,9 +131,9 @@ async def control(
     await ledger.log.append(Topic.DECISIONS, [encode_entry(entry)])
 
 
-async def brakes(ledger: Ledger) -> Brakes:
+async def pauses(ledger: Ledger) -> Pauses:
     """Pauses and freezes as of the log's end, and failures as far as they have been projected."""
-    found, positions = Brakes(), ledger.pipeline.positions
+    found, positions = Pauses(), ledger.pipeline.positions
     await positions.refresh()
     projected = positions.known(Role.PROJECTOR).get(DECISIONS, 0)
     for read in (incidents.controls, incidents.failures):
@@ -146,12 +148,12 @@ async def brakes(ledger: Ledger) -> Brakes:
 
 
 async def _with_undos(ledger: Ledger, others: list[Freeze]) -> list[Freeze]:
-    pause = (await brakes(ledger)).pause(None)
+    pause = (await pauses(ledger)).pause(None)
     return [*others, _listed("undo", Match(), pause)] if pause else others
 
 
 async def _of_writes(gate: Gate, asker: Holder) -> list[Freeze]:
-    return listed((await gate.switchboard.now()).rules.within(asker.tenants).freezes)
+    return listed((await gate.controls_log.now()).rules.within(asker.tenants).freezes)
 
 
 def _listed(

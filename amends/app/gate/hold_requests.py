@@ -38,15 +38,15 @@ class Counter:
         self._ledger, self._gate = ledger, ledger.gate
         self._queue: list[_Waiter] = []
         self._serving: asyncio.Task[None] | None = None
-        self._hearing = Shared(self._hear_the_ledger)
+        self._controls_cache = Shared(self._hear_the_ledger)
         self._catching_up: asyncio.Task[None] | None = None
 
     async def notice(self, asker: Holder) -> Notice:
-        controls = await self._gate.switchboard.now(bounds.CONTROLS_CACHE_SECONDS)
+        controls = await self._gate.controls_log.now(bounds.CONTROLS_CACHE_SECONDS)
         ledger = self._ledger
         notice = Notice.of(controls.rules.within(asker.tenants), ledger.catalog)
         identity = ledger_id(ledger.log.id, ledger.settings.prefix)
-        return notice.but(ledger_id=identity, default_tenant=asker.default_tenant)
+        return notice.replace(ledger_id=identity, default_tenant=asker.default_tenant)
 
     async def hold(self, sender: Holder, body: bytes) -> tuple[Ask | None, Grant]:
         """What is granted or queued is durable once it returns. Bad input raises Misuse."""
@@ -65,7 +65,7 @@ class Counter:
                 "The log did not answer in time. Ask again, with the same id."
             ) from None
         if sender.tenants and grant.reason == "over_limit" and grant.may_be_stale:
-            grant = grant.but(detail="a limit has no room for it")  # Its use may be of others.
+            grant = grant.replace(detail="a limit has no room for it")  # Its use may be of others.
         return ask, grant
 
     async def _answer(self, ask: Ask) -> Grant:
@@ -74,7 +74,7 @@ class Counter:
             await self._ledger.log.append(Topic.ACTIONS, [ask.record])
             return Grant(outcome="granted", action_id=subject.action_id)
         if (grant := await self._in_next_round(ask._replace(is_wary=True))).may_be_stale:
-            await self._hearing.run()
+            await self._controls_cache.run()
             grant = await self._in_next_round(ask)
         return grant
 
@@ -104,7 +104,7 @@ class Counter:
         """An amount that cannot be read is over a money limit. With none, it is only bad input."""
         with suppress(Unreadable):
             subject = self._ask({k: v for k, v in fields.items() if k != "amount"}).subject
-            for limit in (await self._gate.switchboard.now()).rules.limits_on(origin_of(subject)):
+            for limit in (await self._gate.controls_log.now()).rules.limits_on(origin_of(subject)):
                 if limit.currency:
                     detail = f"the limit {limit.name} counts {limit.currency}, and its {error}"
                     return Grant.refusal(subject.action_id, "over_limit", detail)

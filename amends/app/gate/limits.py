@@ -62,24 +62,24 @@ async def set_limit(
     gate: Gate, asked: LimitRequest, asker: Holder = ADMIN, ledger: Ledger | None = None
 ) -> Limits:
     """Cap what matches, by money or by count, for all agents together. 0 stops it all."""
-    known = await gate.switchboard.now()
+    known = await gate.controls_log.now()
     match, *others = filter_matches.to_set(asked.match, asker, known.keyring)
     if others:
         raise Misuse("match.tenant_id: is required, since the token has several tenants.")
     if any(each.name == asked.name and not _is_own(each, asker) for each in known.rules.limits):
         raise AmendsError(f"The name {asked.name!r} is taken. Nothing was changed.")
-    await gate.switchboard.append(_entry(replace(asked, match=match)))
+    await gate.controls_log.append(_entry(replace(asked, match=match)))
     warnings = await filters.warnings_of_new_rules(ledger, [match])
     return {"limits": await _in_force(gate, asker), "as_of": None, "warnings": warnings}
 
 
 async def remove_limit(gate: Gate, name: Name, by: Who, asker: Holder = ADMIN) -> Limits:
     """Remove a limit. Set again, it starts from nothing."""
-    rules = (await gate.switchboard.now()).rules
+    rules = (await gate.controls_log.now()).rules
     if not any(each.name == name and _is_own(each, asker) for each in rules.limits):
         raise NotFound(f"There is no limit {quoted(name)}. See `amends limit list`.")
     removed = LimitRemoved(name=name, at=datetime.now(UTC), by=checked_name(by, "--by"))
-    await gate.switchboard.append(removed)
+    await gate.controls_log.append(removed)
     return {"limits": await _in_force(gate, asker), "as_of": None}
 
 
@@ -127,11 +127,11 @@ def _entry(asked: LimitRequest) -> controls.Limit:
 
 
 async def _in_force(gate: Gate, asker: Holder) -> list[Limit]:
-    rules = (await gate.switchboard.now()).rules
+    rules = (await gate.controls_log.now()).rules
     if not (found := [each for each in rules.limits if _is_own(each, asker)]):
         return []
     await gate.follow()
-    used = await gate.book.used([limit.room for limit in found])
+    used = await gate.reservations.used([limit.room for limit in found])
     return [_listed(*pair) for pair in zip(found, used, strict=True)]
 
 

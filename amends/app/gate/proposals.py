@@ -44,7 +44,7 @@ async def list_proposals(
 ) -> Proposals:
     """The proposed actions that have yet to run, the next first."""
     as_of, database = await freshen(ledger), ledger.database
-    scope, rules = await scope_of(ledger, selection), (await ledger.gate.switchboard.now()).rules
+    scope, rules = await scope_of(ledger, selection), (await ledger.gate.controls_log.now()).rules
     rows, total = await decided_actions.find(
         database, scope, ledger.catalog, None, "next to run", limit, offset
     )

@@ -13,7 +13,7 @@ from amends.app.incidents import lifecycle as incidents_
 from amends.app.wiring import Ledger
 from amends.domain.actions.action import Action, Key
 from amends.domain.actions.effects import amount_at_stake
-from amends.domain.actions.related import Scene
+from amends.domain.actions.related import RelatedActions
 from amends.domain.events.models import gravity
 from amends.domain.undo.compensation import Verb
 from amends.domain.undo.decisions import CLOSED, QUEUED, UNDONE, Decision, Undos, owner
@@ -78,24 +78,26 @@ async def report(ledger: Ledger, name: Name) -> Report:
     """An incident's report: its actions by class, its money, who decided what, and the times."""
     incident, database = await incidents_.show(ledger, name), ledger.database
     members = await incidents.members(database, name)
-    scene = Scene((await actions.load(database, members)).values(), catalog=ledger.catalog)
+    related = RelatedActions(
+        (await actions.load(database, members)).values(), catalog=ledger.catalog
+    )
     states = await undos.load(database, members)
     confirmed = incident["confirmations"][0]["at"]
     history = [step for step in await incidents.history(database, name) if step.at >= confirmed]
-    began = min((action.ts for action in scene.actions.values()), default=confirmed)
+    began = min((action.ts for action in related.actions.values()), default=confirmed)
     controls = _bearing_on(incident, [control for _, control in await incidents.controls(database)])
 
     waiting: Counter[tuple[str | None, str, str | None]] = Counter()
     for undo in (states[key] for key in members if states[key].state not in CLOSED):
-        action = scene.actions.get(undo.key)
+        action = related.actions.get(undo.key)
         whose = owner(undo, ledger.catalog.tool(action.tool if action else None).owner)
         waiting[whose, undo.state, undo.reason] += 1
     whole = partial(amount_at_stake, ledger.catalog)
     return {
         **incident,
-        "classes": _classes(members, scene, states),
-        "amounts": at_stake(members, scene, whole),
-        "money": _money(members, scene, states, whole),
+        "classes": _classes(members, related, states),
+        "amounts": at_stake(members, related, whole),
+        "money": _money(members, related, states, whole),
         "acts": _acts(incident, history, controls),
         "steps": _steps(incident, began, history, controls),
         "waiting": [
@@ -117,10 +119,10 @@ def _bearing_on(incident: incidents_.Incident, controls: Sequence[Control]) -> l
     return sorted([*own, *(c for c in freezes if c.at >= start)], key=lambda c: c.at)
 
 
-def _classes(members: Iterable[Key], scene: Scene, states: Undos) -> list[ByClass]:
+def _classes(members: Iterable[Key], related: RelatedActions, states: Undos) -> list[ByClass]:
     found: defaultdict[int | None, Counter[str]] = defaultdict(Counter)
     for key in members:
-        action = scene.actions.get(key)
+        action = related.actions.get(key)
         found[action.class_ if action else None][states[key].state] += 1
     return [
         {
@@ -134,7 +136,10 @@ def _classes(members: Iterable[Key], scene: Scene, states: Undos) -> list[ByClas
 
 
 def _money(
-    members: Iterable[Key], scene: Scene, states: Undos, whole: Callable[[Action], Decimal | None]
+    members: Iterable[Key],
+    related: RelatedActions,
+    states: Undos,
+    whole: Callable[[Action], Decimal | None],
 ) -> list[Money]:
     by_state = defaultdict(list)
     for key in members:
@@ -142,9 +147,9 @@ def _money(
     rows = (
         Money(
             state=state,
-            amounts=at_stake(keys, scene, whole),
-            asked=at_stake(keys, scene, lambda a: part_asked(states[a.key]) or whole(a)),
-            returned=at_stake(keys * (state in UNDONE), scene, lambda a: states[a.key].amount),
+            amounts=at_stake(keys, related, whole),
+            asked=at_stake(keys, related, lambda a: part_asked(states[a.key]) or whole(a)),
+            returned=at_stake(keys * (state in UNDONE), related, lambda a: states[a.key].amount),
         )
         for state, keys in sorted(by_state.items())
     )

@@ -21,7 +21,7 @@ from amends.app.wiring import Ledger
 from amends.domain.actions.action import Key
 from amends.domain.actions.selection import Selection
 from amends.domain.errors import AmendsError, BadQuery, Misuse, Unavailable
-from amends.domain.incidents.pauses import Brakes
+from amends.domain.incidents.pauses import Pauses
 from amends.domain.undo.decisions import CLOSED, State
 from amends.domain.undo.entries import Control, PlanSeal
 from amends.projections.queries import incidents, undos
@@ -102,11 +102,11 @@ async def list_incidents(
 async def show(ledger: Ledger, name: Name) -> Incident:
     """How far an incident is."""
     as_of = await freshen(ledger)
-    [summary], brakes = await _summaries(ledger, {name: await scopes.seals_of(ledger, name)}, True)
+    [summary], pauses = await _summaries(ledger, {name: await scopes.seals_of(ledger, name)}, True)
     return {
         **summary,
         "orphans": await incidents.orphans_left(ledger.database, name),
-        "frozen": brakes.pause(None) is not None,
+        "frozen": pauses.pause(None) is not None,
         "warning": _TOO_HEAVY if summary["new"] is None else None,
         "as_of": as_of,
     }
@@ -169,21 +169,21 @@ async def close(ledger: Ledger, name: Name, by: Who, cause: str, test: str) -> I
 
 async def _summaries(
     ledger: Ledger, plans: Mapping[str, Sequence[PlanSeal]], look_for_new: bool
-) -> tuple[list[Summary], Brakes]:
+) -> tuple[list[Summary], Pauses]:
     async def news() -> list[_New]:
         return [await _new(ledger, n, plans[n]) if look_for_new else _NOT_KNOWN for n in plans]
 
-    new, shares, brakes, controls = await asyncio.gather(
+    new, shares, pauses, controls = await asyncio.gather(
         news(),
         incidents.shares(ledger.database, plans),
-        freezes.brakes(ledger),
+        freezes.pauses(ledger),
         incidents.controls(ledger.database),
     )
     closings = {c.incident: c for _, c in controls if c.act == "close"}
     return [
-        _summary(name, plans[name], shares[name], its_new, brakes, closings.get(name))
+        _summary(name, plans[name], shares[name], its_new, pauses, closings.get(name))
         for name, its_new in zip(plans, new, strict=True)
-    ], brakes
+    ], pauses
 
 
 def _summary(
@@ -191,7 +191,7 @@ def _summary(
     seals: Sequence[PlanSeal],
     shares: Sequence[incidents.Share],
     new: _New,
-    brakes: Brakes,
+    pauses: Pauses,
     closing: Control | None,
 ) -> Summary:
     states = Counter[str]()
@@ -202,9 +202,9 @@ def _summary(
     if closing and closing.at > seals[-1].request.at:
         closed = Closing(at=closing.at, by=closing.by, cause=closing.cause, test=closing.test)
     because = None
-    if by_hand := brakes.pause(name):
+    if by_hand := pauses.pause(name):
         because = f"{by_hand.by} paused it" + (f": {by_hand.note}" if by_hand.note else "")
-    elif open_ and (failures := brakes.tripped(name)):
+    elif open_ and (failures := pauses.tripped(name)):
         because = f"{failures} of its undos ended failed or unknown"
     at_rest: Literal["closed", "settled"] = "closed" if closed else "settled"
     return {

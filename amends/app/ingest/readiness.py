@@ -21,7 +21,7 @@ class Readiness:
     def __init__(self, ledger: Ledger, reception: Reception) -> None:
         async def try_log() -> None:
             await ledger.log.check_writable()
-            await ledger.gate.switchboard.now()  # Or no token could be checked.
+            await ledger.gate.controls_log.now()  # Or no token could be checked.
 
         self._probes = [
             _Probe("The log", try_log, bounds.ANSWER_STALL_SECONDS),

@@ -10,7 +10,7 @@ from amends.domain.errors import Unavailable
 from amends.domain.events.models import CallAsked
 from amends.domain.undo import call_writes
 from amends.domain.undo.promises import Standing
-from amends.domain.undo.undo_messages import Claim
+from amends.domain.undo.undo_messages import UndoMessage
 from amends.projections.queries import actions, related_actions
 
 _CLAIMS = "SELECT body FROM claims WHERE tenant_id = {tenant:String} AND call_id = {call:String}"
@@ -29,11 +29,13 @@ async def answer(ledger: Ledger, question: CallAsked) -> CallWrites:
         database, await actions.sharing(database, {"call": [(tenant, call)]})
     )
     rows = await database.rows(_CLAIMS, tenant=tenant, call=call)
-    claims = [Claim.model_validate_json(body) for (body,) in rows]
+    undo_messages = [UndoMessage.model_validate_json(body) for (body,) in rows]
 
-    keys = call_writes.choose(question, found.values(), claims, ledger.catalog)
-    scene, undos = await related_actions.load(ledger.database, keys, ledger.catalog)
+    keys = call_writes.choose(question, found.values(), undo_messages, ledger.catalog)
+    related, undos = await related_actions.load(ledger.database, keys, ledger.catalog)
     now = datetime.now(UTC)
     return {
-        "writes": call_writes.standings(question, keys, claims, scene, undos, ledger.policy, now)
+        "writes": call_writes.standings(
+            question, keys, undo_messages, related, undos, ledger.policy, now
+        )
     }

@@ -22,7 +22,7 @@ _HOUR, _DAY = timedelta(hours=1), timedelta(days=1)
 _STEPS = (60, 300, 600, 900, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600)
 
 
-class Lane(TypedDict):
+class Series(TypedDict):
     prompt_version: str | None
     actions: int
     counts: list[int]  # One for each step.
@@ -32,7 +32,7 @@ class Activity(TypedDict):
     start: datetime
     end: datetime
     step_seconds: int
-    lanes: list[Lane]  # The selection's versions, and then the busiest.
+    lanes: list[Series]  # The selection's versions, and then the busiest.
     other_versions: int  # How many have no lane.
     as_of: AsOf
 
@@ -84,10 +84,10 @@ async def activity(ledger: Ledger, selection: Selection) -> Activity:
         "end": datetime.fromtimestamp(steps.stop, UTC),
         "step_seconds": step,
         "lanes": [
-            Lane(prompt_version=version, actions=sum(counts[version]), counts=counts[version])
-            for version in ranked[: bounds.CHART_LANES]
+            Series(prompt_version=version, actions=sum(counts[version]), counts=counts[version])
+            for version in ranked[: bounds.CHART_SERIES]
         ],
-        "other_versions": len(ranked[bounds.CHART_LANES :]),
+        "other_versions": len(ranked[bounds.CHART_SERIES :]),
         "as_of": as_of,
     }
 

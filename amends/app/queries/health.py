@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from typing_extensions import TypedDict
 
-from amends.app.gate.freezes import Freeze, brakes, list_freezes
+from amends.app.gate.freezes import Freeze, list_freezes, pauses
 from amends.app.queries.freshness import AsOf, freshen
 from amends.app.queries.scopes import incidents_seen, scope_of
 from amends.app.wiring import Ledger
@@ -78,7 +78,7 @@ async def health(ledger: Ledger) -> Health:
 
 async def status(ledger: Ledger) -> Status:
     """Which parts are in use, how far each role is, and what needs a person."""
-    await ledger.gate.switchboard.verify()
+    await ledger.gate.controls_log.verify()
     as_of = await freshen(ledger)
     found, freezes = await asyncio.gather(health(ledger), list_freezes(ledger))
     events = Counter[str]()
@@ -104,7 +104,7 @@ async def status(ledger: Ledger) -> Status:
 
 async def _paused(ledger: Ledger) -> list[str]:
     """The incidents that are paused with something still open."""
-    if not (names := (await brakes(ledger)).stopped()):
+    if not (names := (await pauses(ledger)).stopped()):
         return []
     shares = await incidents.shares(ledger.database, await incidents_seen(ledger, names))
     return [name for name in shares if any(each.undo_state not in CLOSED for each in shares[name])]

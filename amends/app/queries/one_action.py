@@ -16,7 +16,7 @@ from amends.app.queries.rows import ActionFields, fields_of
 from amends.app.review.review_queue import ReviewItem, items
 from amends.app.wiring import Ledger
 from amends.domain.actions.action import Action, Key
-from amends.domain.actions.related import Scene
+from amends.domain.actions.related import RelatedActions
 from amends.domain.actions.selection import Listed
 from amends.domain.events.models import Id
 from amends.domain.review import corrections
@@ -62,10 +62,12 @@ class Standings(TypedDict):
 async def standings(ledger: Ledger, keys: Sequence[Key]) -> Standings:
     """For an agent, so it says nothing of an action whose undo nobody has asked for."""
     as_of = await freshen(ledger)
-    scene, states = await related_actions.load(ledger.database, keys, ledger.catalog)
+    related, states = await related_actions.load(ledger.database, keys, ledger.catalog)
     now = datetime.now(UTC)
     found = [
-        standing(key, states, scene if states[key].seq else Scene(()), ledger.policy, now)
+        standing(
+            key, states, related if states[key].seq else RelatedActions(()), ledger.policy, now
+        )
         for key in keys
     ]
     return {"undos": found, "as_of": as_of}
@@ -75,12 +77,12 @@ async def show(ledger: Ledger, action_id: Id, tenant_id: Id | None = None) -> Sh
     """One action, its undo, its promise and its timeline."""
     as_of = await freshen(ledger)
     [key] = await scopes.resolve(ledger, [Listed(action_id, tenant_id)], [])
-    (scene, states), history, reports = await asyncio.gather(
+    (related, states), history, reports = await asyncio.gather(
         related_actions.load(ledger.database, [key], ledger.catalog),
         undos.history(ledger.database, key),
         actions.reports(ledger.database, key),
     )
-    action, undo = scene.actions.get(key), states[key]
+    action, undo = related.actions.get(key), states[key]
 
     timeline = [
         Moment(
@@ -118,10 +120,12 @@ async def show(ledger: Ledger, action_id: Id, tenant_id: Id | None = None) -> Sh
         "undo_state": undo.state,
         "seq": undo.seq,
         "reason": undo.reason,
-        "detail": await _holdup(ledger, key, scene, states) or undo.detail,
-        "promise": promise(key, scene, states, ledger.policy, datetime.now(UTC)).words,
+        "detail": await _holdup(ledger, key, related, states) or undo.detail,
+        "promise": promise(key, related, states, ledger.policy, datetime.now(UTC)).words,
         "countdown": await _countdown(ledger, action, undo),
-        "review": (await items(ledger, [key], scene, states))[0] if undo.state in QUEUED else None,
+        "review": (await items(ledger, [key], related, states))[0]
+        if undo.state in QUEUED
+        else None,
         "timeline": sorted(timeline, key=lambda moment: moment["at"]),
         "as_of": as_of,
     }
@@ -136,20 +140,20 @@ def _is_a_look(step: Decision) -> bool:
 async def _countdown(ledger: Ledger, action: Action | None, undo: Decision) -> Countdown | None:
     if not (action and action.status == "held" and undo.run) or undo.state in CLOSED:
         return None
-    rules = (await ledger.gate.switchboard.now()).rules
+    rules = (await ledger.gate.controls_log.now()).rules
     return None if undo.run.phase == "reserved" else countdown(undo, undo.run, rules)
 
 
-async def _holdup(ledger: Ledger, key: Key, scene: Scene, states: Undos) -> str | None:
+async def _holdup(ledger: Ledger, key: Key, related: RelatedActions, states: Undos) -> str | None:
     """What a requested undo is waiting for."""
     if (undo := states[key]).state != "requested":
         return None
-    ruling = rule_on([key], scene, states, ledger.policy, datetime.now(UTC))[key]
+    ruling = rule_on([key], related, states, ledger.policy, datetime.now(UTC))[key]
     if ruling.step == "wait":
         return ruling.detail or "no report of it has arrived"
     if others := sorted(ruling.after)[:5]:
         return "it waits for " + ", ".join(f"{k.action_id} ({states[k].state})" for k in others)
-    brakes = await freezes.brakes(ledger)
-    if incident := brakes.pausing(as_one_effect(scene.actions.get(key), undo, scene, states)):
+    pauses = await freezes.pauses(ledger)
+    if incident := pauses.pausing(as_one_effect(related.actions.get(key), undo, related, states)):
         return f"incident {incident} is paused"
-    return "undos are frozen" if brakes.pause(None) else None
+    return "undos are frozen" if pauses.pause(None) else None

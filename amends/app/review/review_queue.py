@@ -13,7 +13,7 @@ from amends.app.queries.freshness import AsOf, freshen
 from amends.app.queries.rows import ActionFields, Paged, fields_of, paged
 from amends.app.wiring import Ledger
 from amends.domain.actions.action import Action, Key
-from amends.domain.actions.related import Scene
+from amends.domain.actions.related import RelatedActions
 from amends.domain.actions.selection import EVERYTHING, Selection
 from amends.domain.review import corrections, verdicts
 from amends.domain.undo.decisions import PENDING, QUEUED, Decision, Request, State, Undos, owner
@@ -140,17 +140,17 @@ async def _prepared(ledger: Ledger, selection: Selection) -> tuple[AsOf, Scope]:
 
 
 async def items(
-    ledger: Ledger, keys: Sequence[Key], scene: Scene, states: Undos
+    ledger: Ledger, keys: Sequence[Key], related: RelatedActions, states: Undos
 ) -> list[ReviewItem]:
     earlier: dict[tuple[str, frozenset[str]], Corrected] = {}
     found = []
     for key in keys:
-        if (among := (key.tenant_id, _corrects_among(ledger, key, scene, states))) not in earlier:
+        if (among := (key.tenant_id, _corrects_among(ledger, key, related, states))) not in earlier:
             earlier[among] = []
             async for messages in corrected(ledger, among[1], [key.tenant_id]):
                 earlier[among] += messages
                 states |= Undos(undo for _, undo in messages if undo.key not in states)
-        found.append(_item(ledger, key, scene, states, earlier[among]))
+        found.append(_item(ledger, key, related, states, earlier[among]))
     return found
 
 
@@ -168,19 +168,23 @@ async def corrected(
         yield [(action, decisions[key]) for key, action in found.items()]
 
 
-def _corrects_among(ledger: Ledger, key: Key, scene: Scene, states: Undos) -> frozenset[str]:
+def _corrects_among(
+    ledger: Ledger, key: Key, related: RelatedActions, states: Undos
+) -> frozenset[str]:
     """A message's incidents. Within those, one recipient gets one correction."""
-    action = scene.actions.get(key)
+    action = related.actions.get(key)
     if not (action and corrections.is_message(action, ledger.catalog.tool(action.tool))):
         return frozenset()
-    return frozenset(as_one_effect(action, states[key], scene, states).incidents)
+    return frozenset(as_one_effect(action, states[key], related, states).incidents)
 
 
-def _item(ledger: Ledger, key: Key, scene: Scene, states: Undos, earlier: Corrected) -> ReviewItem:
-    action, undo, now = scene.actions.get(key), states[key], datetime.now(UTC)
+def _item(
+    ledger: Ledger, key: Key, related: RelatedActions, states: Undos, earlier: Corrected
+) -> ReviewItem:
+    action, undo, now = related.actions.get(key), states[key], datetime.now(UTC)
     name = action.tool if action else None
     deadline = ledger.catalog.tool(name).deadline.after(undo.first_asked or undo.at)
-    fix, fields = _fix(ledger, key, scene, states, earlier), fields_of(action)
+    fix, fields = _fix(ledger, key, related, states, earlier), fields_of(action)
     is_in_doubt = undo.awaits_verdict_on_run and bool(undo.run and undo.run.doubt)
     is_unrun = verdicts.is_about_run("reject", undo, action)
     return {
@@ -203,10 +207,12 @@ def _item(ledger: Ledger, key: Key, scene: Scene, states: Undos, earlier: Correc
     }
 
 
-def _fix(ledger: Ledger, key: Key, scene: Scene, states: Undos, earlier: Corrected) -> Fix:
+def _fix(
+    ledger: Ledger, key: Key, related: RelatedActions, states: Undos, earlier: Corrected
+) -> Fix:
     approval = Request(id="", at=datetime.now(UTC), person=True, verdict="approve")
-    proposal = verdicts.propose({key: {}}, approval, scene, states, ledger.policy, earlier)[key]
-    action, ruling, approved = scene.actions.get(key), proposal.ruling, proposal.after.approval
+    proposal = verdicts.propose({key: {}}, approval, related, states, ledger.policy, earlier)[key]
+    action, ruling, approved = related.actions.get(key), proposal.ruling, proposal.after.approval
     tool = ledger.catalog.tool(action.tool if action else None)
     is_message = action is not None and corrections.is_message(action, tool)
     fix = Fix(
@@ -228,5 +234,5 @@ def _fix(ledger: Ledger, key: Key, scene: Scene, states: Undos, earlier: Correct
         return {**fix, "step": "record", "detail": detail}
     if not (action and ruling.verb):
         return {**fix, "step": ruling.step, "detail": ruling.detail}
-    params = corrections.to_send(action, tool, proposal.after, ruling.verb, scene.opted_out)
+    params = corrections.to_send(action, tool, proposal.after, ruling.verb, related.opted_out)
     return {**fix, "step": ruling.step, "params": params}

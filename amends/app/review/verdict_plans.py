@@ -12,7 +12,7 @@ from amends.app.undo.slices import Slices
 from amends.app.wiring import Ledger
 from amends.domain.actions.action import Action, Key
 from amends.domain.actions.effects import amount_at_stake
-from amends.domain.actions.related import Scene
+from amends.domain.actions.related import RelatedActions
 from amends.domain.errors import AmendsError, Misuse
 from amends.domain.proposals import runs
 from amends.domain.review import corrections, verdicts
@@ -65,7 +65,9 @@ class VerdictPlan(plans.Summary):
         self.despite = Counter[str]()
         self.to_run = scratch.new_subjects()
         self.members: DiskMap[Member] = scratch.new_map()
-        self.twins: DiskMap[Member] = scratch.new_map()  # Those that the person did not choose.
+        self.duplicates: DiskMap[Member] = (
+            scratch.new_map()
+        )  # Those that the person did not choose.
         self.texts: DiskMap[Text] = scratch.new_map()
         self.obstacles: DiskMap[Obstacle] = scratch.new_map()
 
@@ -79,12 +81,12 @@ class VerdictPlan(plans.Summary):
         await slices.run(self._rule)
         self.digest = digest_of(self.texts.values(), self.digest)
 
-    def _admit(self, edits: Edits, scene: Scene, undos: Undos) -> None:
+    def _admit(self, edits: Edits, related: RelatedActions, undos: Undos) -> None:
         verdict, catalog = self._request.verdict, self._ledger.catalog
         if verdict == "retry" and any(edits.values()):
             raise Misuse("retry takes no new params. To change them, approve.")
         for key in edits:
-            action, undo = scene.actions.get(key), undos[key]
+            action, undo = related.actions.get(key), undos[key]
             if self._seq not in (None, undo.seq):
                 raise AmendsError(
                     f"{key.action_id!r} has moved on since you saw it: "
@@ -96,12 +98,12 @@ class VerdictPlan(plans.Summary):
                 self._has_undos = True
                 self.needs_incident |= not undo.incidents
             if action and corrections.is_message(action, catalog.tool(action.tool)):
-                self._incidents.update(as_one_effect(action, undo, scene, undos).incidents)
+                self._incidents.update(as_one_effect(action, undo, related, undos).incidents)
                 self._tenants.add(key.tenant_id)
-        plans.check_params(edits, scene, self._subjects)
-        twins = self._proposer.admit(edits, scene, undos)
+        plans.check_params(edits, related, self._subjects)
+        duplicates = self._proposer.admit(edits, related, undos)
         self._subjects.add(
-            ((*t.key, *related_actions.sort_key(t.order)) for t in twins), is_chosen=False
+            ((*t.key, *related_actions.sort_key(t.order)) for t in duplicates), is_chosen=False
         )
 
     async def _note_earlier_corrections(self) -> None:
@@ -110,40 +112,42 @@ class VerdictPlan(plans.Summary):
         ):
             self._proposer.note_corrected(messages)
 
-    def _rule(self, edits: Edits, scene: Scene, undos: Undos) -> None:
+    def _rule(self, edits: Edits, related: RelatedActions, undos: Undos) -> None:
         seen = []
-        for key, proposal in self._proposer.rule(edits, scene, undos).items():
-            action, is_chosen = scene.actions.get(key), key in self._subjects
-            if why := proposal.obstacle or self._needs_its_id(key, scene, undos):
+        for key, proposal in self._proposer.rule(edits, related, undos).items():
+            action, is_chosen = related.actions.get(key), key in self._subjects
+            if why := proposal.obstacle or self._needs_its_id(key, related, undos):
                 self.obstacles[key] = obstacle_to(key, why)
-            elif action and (text := self._text(action, proposal, scene)):
-                effect = plans.effect_key(action, scene)
+            elif action and (text := self._text(action, proposal, related)):
+                effect = plans.effect_key(action, related)
                 if is_chosen or effect not in self.texts:
                     self.texts[effect] = text
-            (self.members if is_chosen else self.twins)[key] = proposal.member
+            (self.members if is_chosen else self.duplicates)[key] = proposal.member
             if is_chosen:
-                self._count(action, proposal, scene, is_possible=not why)
+                self._count(action, proposal, related, is_possible=not why)
                 seen.append(_as_seen(key, proposal, action))
         self.digest = digest_of(seen, self.digest)
 
     def _count(
-        self, action: Action | None, proposal: Proposal, scene: Scene, is_possible: bool
+        self, action: Action | None, proposal: Proposal, related: RelatedActions, is_possible: bool
     ) -> None:
         self.open += 1
         if (ruling := proposal.ruling) and is_possible:
             self.rulings[ruling.step, ruling.reason] += 1
             self.despite.update(proposal.after.approval.despite if proposal.after.approval else ())
         if action:
-            self.amounts.add(action, scene, amount_at_stake(self._ledger.catalog, action))
+            self.amounts.add(action, related, amount_at_stake(self._ledger.catalog, action))
         if action and ruling:
-            self.partial_amounts.add(action, scene, plans.part_asked(proposal.after))
+            self.partial_amounts.add(action, related, plans.part_asked(proposal.after))
 
-    def _needs_its_id(self, key: Key, scene: Scene, undos: Undos) -> str | None:
+    def _needs_its_id(self, key: Key, related: RelatedActions, undos: Undos) -> str | None:
         """Whoever settles a whole selection has not read each timeline."""
         if self._named or not self._request.runs:
             return None
-        undo, action = undos[key], scene.actions.get(key)
-        effect: list[Decision] = [undos[a.key] for a in scene.effect(action)] if action else [undo]
+        undo, action = undos[key], related.actions.get(key)
+        effect: list[Decision] = (
+            [undos[a.key] for a in related.effect(action)] if action else [undo]
+        )
         if self._has_undos and runs.lets_run(undo, self._request.verdict):
             advice = f"select by --reason, such as {undo.reason}"
             return f"that would run it, and undo the others: {advice}"
@@ -153,11 +157,11 @@ class VerdictPlan(plans.Summary):
             return "nobody has asked to undo this orphan, so there is nothing to retry"
         return None
 
-    def _text(self, action: Action, proposal: Proposal, scene: Scene) -> Text | None:
+    def _text(self, action: Action, proposal: Proposal, related: RelatedActions) -> Text | None:
         if not (verb := proposal.ruling.verb if proposal.ruling else None):
             return None
         tool = self._ledger.catalog.tool(action.tool)
-        sent = corrections.to_send(action, tool, proposal.after, verb, scene.opted_out)
+        sent = corrections.to_send(action, tool, proposal.after, verb, related.opted_out)
         if not isinstance(message := sent.get("message"), str):
             return None
         to = corrections.address(action, tool)

@@ -97,7 +97,7 @@ async def judge(ledger: Ledger, asked: VerdictRequest, progress: Progress = unwa
             raise AmendsError(f"{_refusal(answer)} Nothing was changed.")
         check_unchanged(asked.digest, plan.digest)
 
-        members = chain(plan.members.values(), plan.twins.values())
+        members = chain(plan.members.values(), plan.duplicates.values())
         await confirmation.commit(
             ledger, request, members, asked.action_ids, asked.selection, plan.open
         )

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
-from amends.app.runtime.workers import Job, every_tick, keep_calling, patiently
+from amends.app.runtime.workers import Job, every_tick, keep_calling, retry_while_unavailable
 from amends.app.wiring import Ledger
 from amends.domain import bounds
 from amends.domain.offsets import (
@@ -24,7 +24,7 @@ from amends.domain.offsets import (
 )
 from amends.domain.roles import Role
 from amends.streams.faust.role import FaustRole
-from amends.streams.insert_buffer import Gathering
+from amends.streams.insert_buffer import InsertBuffer
 from amends.streams.log.kafka.kafka_log import KafkaLog
 from amends.streams.log.protocol import Batch, in_parts
 from amends.streams.pipeline import Pipeline
@@ -64,9 +64,11 @@ def faust_jobs(
             if topic:
                 await topic.send(projected.facts)
             if has_store:
-                await patiently(partial(pipeline.processor.take, projected.facts))
+                await retry_while_unavailable(partial(pipeline.processor.take, projected.facts))
         elif projected.partition == DECISIONS and has_store:
-            await patiently(partial(pipeline.processor.reach, {DECISIONS: projected.end}))
+            await retry_while_unavailable(
+                partial(pipeline.processor.reach, {DECISIONS: projected.end})
+            )
 
     jobs = []
     if Role.PROJECTOR in roles:
@@ -93,32 +95,34 @@ def _projector(
     pass_on: Callable[[Projected], Awaitable[None]],
 ) -> list[Job]:
     """The agent makes rows of one batch while those of the last few are stored."""
-    gathering, stored = Gathering(pace), partial(pipeline.positions.known, Role.PROJECTOR)
+    insert_buffer, stored = InsertBuffer(pace), partial(pipeline.positions.known, Role.PROJECTOR)
     fetched, gathered = Counter[Partition](), Counter[Partition]()
 
     def hurry(ends: Offsets) -> None:
         """In a backlog, an insert for each slice would only make the wait longer."""
         own = {partition: ends.get(partition, 0) for partition in agent.assigned()}
         is_near = behind(own, Counter(stored()) | gathered) <= bounds.SLICE_EVENTS
-        gathering.hurry(0 if is_near else _HURRIED_SECONDS)
+        insert_buffer.hurry(0 if is_near else _HURRIED_SECONDS)
 
     async def on_batch(batch: Batch) -> None:
         fetched[batch.partition] = batch.end
         for part in in_parts(batch):
-            await gathering.put(projected := await patiently(partial(pipeline.project, part)))
+            await insert_buffer.put(
+                projected := await retry_while_unavailable(partial(pipeline.project, part))
+            )
             gathered[part.partition] = part.end
             await pass_on(projected)
             await asyncio.sleep(_PAUSE_SECONDS)
 
     async def resume() -> Offsets:
-        await patiently(pipeline.positions.refresh)
+        await retry_while_unavailable(pipeline.positions.refresh)
         fetched.clear()
         gathered.clear()
         return stored()
 
     async def keep_storing() -> None:
         while True:
-            await patiently(partial(pipeline.store, await gathering.take()))
+            await retry_while_unavailable(partial(pipeline.store, await insert_buffer.take()))
 
     agent = FaustRole(group, log, PROJECTED_TOPICS, on_batch, resume, stored)
     pipeline.hurry_projector = hurry
@@ -156,8 +160,13 @@ async def _feed(pipeline: Pipeline, log: KafkaLog, topic: FactsTopic) -> None:
         async with processor.turn() as state:
             return state.store.folder
 
-    group, topics = f"state.{_name_of(await patiently(open_store))}", (Topic.FACTS, Topic.DECISIONS)
-    await FaustRole(group, log, topics, lambda batch: patiently(partial(take, batch)), None).run()
+    group, topics = (
+        f"state.{_name_of(await retry_while_unavailable(open_store))}",
+        (Topic.FACTS, Topic.DECISIONS),
+    )
+    await FaustRole(
+        group, log, topics, lambda batch: retry_while_unavailable(partial(take, batch)), None
+    ).run()
 
 
 def _standby(pipeline: Pipeline) -> Callable[[], Awaitable[None]]:
@@ -184,17 +193,19 @@ def _decider(pipeline: Pipeline, log: KafkaLog, is_fleet: bool, pace: float) -> 
     decider, processor = pipeline.decider, pipeline.processor
 
     async def keep_deciding() -> None:
-        await patiently(processor.reach_all_acknowledged)  # So that no rule sees only the past.
+        await retry_while_unavailable(
+            processor.reach_all_acknowledged
+        )  # So that no rule sees only the past.
         while True:
             if pipeline.is_elected() and decider.has_tasks:
-                await patiently(decider.step)
+                await retry_while_unavailable(decider.step)
                 await asyncio.sleep(0)
             else:
                 await processor.wait_for_news()
 
     async def keep_publishing() -> None:
         while True:
-            await patiently(pipeline.keep_up)
+            await retry_while_unavailable(pipeline.keep_up)
             before = processor.applied
             with suppress(TimeoutError):
                 async with asyncio.timeout(pace):
@@ -219,7 +230,7 @@ def _election(
         on_end(batch.end)
 
     async def resume() -> Offsets:
-        on_end((ends := await patiently(log.ends))[DECISIONS])
+        on_end((ends := await retry_while_unavailable(log.ends))[DECISIONS])
         return ends
 
     return FaustRole(role, log, [Topic.DECISIONS], on_batch, resume)

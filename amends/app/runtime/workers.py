@@ -167,7 +167,7 @@ def _take_up(
     if not can_be_called(catalog):
         callers.clear()
     for caller in callers:
-        caller.use(ledger.toolbox(), ledger.policy)
+        caller.use(ledger.registry(), ledger.policy)
     callers += callers_for(ledger, roles)[len(callers) :]
     log.info("catalog changed", tools=len(catalog.tools))
 
@@ -204,7 +204,7 @@ async def _first(*jobs: Job) -> None:
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
-async def patiently(job: Callable[[], Awaitable[T]]) -> T:
+async def retry_while_unavailable(job: Callable[[], Awaitable[T]]) -> T:
     """Outlast an outage of the log or the database. It is never a reason to skip anything."""
     pause = TICK_SECONDS
     while True:
@@ -218,13 +218,13 @@ async def patiently(job: Callable[[], Awaitable[T]]) -> T:
 
 async def every_tick(job: Callable[[], Awaitable[object]], seconds: float = TICK_SECONDS) -> None:
     while True:
-        await patiently(job)
+        await retry_while_unavailable(job)
         await asyncio.sleep(seconds)
 
 
 async def keep_calling(worker: "Caller", active: Callable[[], bool] = lambda: True) -> None:
     while True:
-        step = asyncio.ensure_future(patiently(lambda: worker.step(start=active())))
+        step = asyncio.ensure_future(retry_while_unavailable(lambda: worker.step(start=active())))
         try:
             await asyncio.shield(step)
         except asyncio.CancelledError:

@@ -11,9 +11,9 @@ from amends.app.undo.scratch import open_scratch
 from amends.app.wiring import Ledger
 from amends.domain import bounds
 from amends.domain.actions.action import Key
-from amends.domain.actions.related import Scene
+from amends.domain.actions.related import RelatedActions
 from amends.domain.gate.write_checks import stopped
-from amends.domain.incidents.pauses import Brakes
+from amends.domain.incidents.pauses import Pauses
 from amends.domain.offsets import DECISIONS
 from amends.domain.proposals import executions
 from amends.domain.undo.attempts import due
@@ -84,7 +84,7 @@ class _Workers:
 
 async def _run_ahead(ledger: Ledger, keys: Collection[Key], now: datetime) -> datetime | None:
     """If one is under way or could start, when it should have moved on."""
-    rules, waiting = (await ledger.gate.switchboard.now()).rules, {}
+    rules, waiting = (await ledger.gate.controls_log.now()).rules, {}
     for undo in (await undos.load(ledger.database, keys)).values():
         if not ((run := undo.run) and (end := executions.due(undo))):
             continue
@@ -93,11 +93,15 @@ async def _run_ahead(ledger: Ledger, keys: Collection[Key], now: datetime) -> da
             return end
         if run.phase == "waiting" and is_free and end <= now:
             waiting[undo.key] = end
-    scene, states = await related_actions.load(ledger.database, waiting, ledger.catalog)
-    causes = [key for each in waiting for key in executions.causes_of(scene.actions[each], scene)]
-    scene = Scene((await actions.load(ledger.database, causes) | scene.actions).values())
+    related, states = await related_actions.load(ledger.database, waiting, ledger.catalog)
+    causes = [
+        key for each in waiting for key in executions.causes_of(related.actions[each], related)
+    ]
+    related = RelatedActions(
+        (await actions.load(ledger.database, causes) | related.actions).values()
+    )
     states |= await undos.load(ledger.database, causes)
-    free = (k for k in waiting if not executions.awaited(scene.actions[k], scene, states))
+    free = (k for k in waiting if not executions.awaited(related.actions[k], related, states))
     return next((waiting[key] for key in free), None)
 
 
@@ -121,8 +125,8 @@ async def _watch_workers(
 
 async def _next_due(ledger: Ledger, plans: Collection[str], pending: int) -> datetime | None:
     """If an undo is under way or could start, when it should have moved on."""
-    brakes, database = await freezes.brakes(ledger), ledger.database
-    calls = [_call_ends(undo, brakes) for undo in await undos.with_calls(database, plans)]
+    pauses, database = await freezes.pauses(ledger), ledger.database
+    calls = [_call_ends(undo, pauses) for undo in await undos.with_calls(database, plans)]
     if any(calls):
         return max(filter(None, calls))
     with open_scratch() as scratch:
@@ -130,29 +134,29 @@ async def _next_due(ledger: Ledger, plans: Collection[str], pending: int) -> dat
         async for rows in undos.with_order(database, *undos.pending_in(plans), pending):
             subjects.add(rows)
         for keys in subjects.slices():
-            if end := await _could_start(ledger, keys, brakes, datetime.now(UTC)):
+            if end := await _could_start(ledger, keys, pauses, datetime.now(UTC)):
                 return end
     return None
 
 
 async def _could_start(
-    ledger: Ledger, keys: Collection[Key], brakes: Brakes, now: datetime
+    ledger: Ledger, keys: Collection[Key], pauses: Pauses, now: datetime
 ) -> datetime | None:
-    scene, states = await related_actions.load(ledger.database, keys, ledger.catalog)
+    related, states = await related_actions.load(ledger.database, keys, ledger.catalog)
     requested = [key for key in keys if states[key].state == "requested"]
-    for key, ruling in rule_on(requested, scene, states, ledger.policy, now).items():
-        undo = as_one_effect(scene.actions.get(key), states[key], scene, states)
-        held_back = ruling.runs and brakes.holds_back(undo)
+    for key, ruling in rule_on(requested, related, states, ledger.policy, now).items():
+        undo = as_one_effect(related.actions.get(key), states[key], related, states)
+        held_back = ruling.runs and pauses.holds_back(undo)
         if not (ruling.step == "wait" or ruling.after or held_back):
             return undo.at
-        for end in filter(None, (_call_ends(states[other], brakes) for other in ruling.after)):
+        for end in filter(None, (_call_ends(states[other], pauses) for other in ruling.after)):
             return end
     return None
 
 
-def _call_ends(undo: Decision, brakes: Brakes) -> datetime | None:
+def _call_ends(undo: Decision, pauses: Pauses) -> datetime | None:
     """When its call, or the short pause before its next call, should be over."""
     if not (undo.state == "running" and (attempt := undo.attempt)):
         return None
-    goes_on = attempt.phase == "pausing" and not brakes.holds_back(undo)
+    goes_on = attempt.phase == "pausing" and not pauses.holds_back(undo)
     return due(attempt) if attempt.phase == "calling" or goes_on else None

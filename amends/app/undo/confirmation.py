@@ -23,7 +23,7 @@ from amends.domain.offsets import Topic
 from amends.domain.roles import Role
 from amends.domain.undo.decisions import CLOSED, PENDING, Request
 from amends.domain.undo.entries import Member, PlanSeal, chunks, encode_entry
-from amends.domain.undo.triage import ask
+from amends.domain.undo.triage import request_undo
 from amends.projections.queries import undos
 from amends.streams.log.protocol import batched
 
@@ -57,7 +57,7 @@ def with_incident(request: Request, name: str | None, selection: Selection, bulk
         [name] = selection.incident
     elif bulk:
         name = f"{request.verdict or 'undo'}-{request.at:%Y%m%d-%H%M}-{request.id[:4]}"
-    return request.but(incident=name)
+    return request.replace(incident=name)
 
 
 def own_worker(ledger: Ledger) -> "Worker | None":
@@ -142,10 +142,10 @@ def left_to_workers(error: Unavailable) -> str:
 
 async def _standing(ledger: Ledger, request: Request, count: int) -> Ended:
     """An undo that the decider has yet to take up counts as requested."""
-    brakes, states = await freezes.brakes(ledger), Counter[str]()
+    pauses, states = await freezes.pauses(ledger), Counter[str]()
     groups = await undos.outcome(ledger.database, request.id, count)
     for undo, is_untouched, number in groups:
-        is_ahead = is_untouched and (request.verdict or ask(undo, request, undo.seq))
+        is_ahead = is_untouched and (request.verdict or request_undo(undo, request, undo.seq))
         states["requested" if is_ahead else undo.state] += number
     states += Counter(requested=count - states.total())
     settled = (*CLOSED, "none")  # Only a proposal that was let run comes back to `none`.
@@ -153,6 +153,6 @@ async def _standing(ledger: Ledger, request: Request, count: int) -> Ended:
     return {
         "states": dict(states.most_common()),
         "still_open": sum(number for state, number in states.items() if state not in settled),
-        "frozen": bool(waiting and brakes.pause(None)),
-        "paused": sorted(set(filter(None, map(brakes.pausing, waiting)))),
+        "frozen": bool(waiting and pauses.pause(None)),
+        "paused": sorted(set(filter(None, map(pauses.pausing, waiting)))),
     }

@@ -8,14 +8,14 @@ from amends.app.undo.scratch import Subjects
 from amends.app.wiring import Ledger
 from amends.domain import bounds
 from amends.domain.actions.action import Key
-from amends.domain.actions.related import Scene
+from amends.domain.actions.related import RelatedActions
 from amends.domain.undo.decisions import Undos
 from amends.domain.undo.plans import Edits
 from amends.projections.queries import related_actions
 
 T = TypeVar("T")
-Facts = tuple[Scene, Undos]
-Step = Callable[[Edits, Scene, Undos], T]
+Facts = tuple[RelatedActions, Undos]
+Step = Callable[[Edits, RelatedActions, Undos], T]
 
 
 class Slices:
@@ -69,7 +69,7 @@ class Slices:
     async def _load(self, edits: Edits) -> Facts:
         database, catalog, keys = self._ledger.database, self._ledger.catalog, list(edits)
         if self._known or not keys:
-            return self._known or (Scene(()), Undos())
+            return self._known or (RelatedActions(()), Undos())
         if self._last and self._last[0] == keys:
             return self._last[1]
         facts = await related_actions.load_for_rulings(database, keys, catalog, self._later)

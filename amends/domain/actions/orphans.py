@@ -5,16 +5,18 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from amends.domain.actions.action import Action, Key
-from amends.domain.actions.related import Graph, Scene
+from amends.domain.actions.related import Graph, RelatedActions
 from amends.domain.undo.decisions import Decision
 
 
-def causes(undone: Iterable[Key], scene: Scene, within: Graph | None = None) -> dict[Key, Key]:
+def causes(
+    undone: Iterable[Key], related: RelatedActions, within: Graph | None = None
+) -> dict[Key, Key]:
     """Map each descendant of an undone action to the nearest one that it did not itself undo.
 
     It follows the scene's dependants, or only those `within` a part of them.
     """
-    dependants = scene.dependants if within is None else within
+    dependants = related.dependants if within is None else within
     # An action excuses itself and at most one other ancestor, so its three nearest are enough.
     nearest: defaultdict[Key, list[Key]] = defaultdict(list)
     frontier = deque((root, root) for root in sorted(filter(dependants.get, undone)))
@@ -28,8 +30,8 @@ def causes(undone: Iterable[Key], scene: Scene, within: Graph | None = None) -> 
 
     found = {}
     for key, roots in nearest.items():
-        action = scene.actions.get(key)
-        excused = (key, action and scene.undone_by(action))
+        action = related.actions.get(key)
+        excused = (key, action and related.undone_by(action))
         if cause := next((root for root in roots if root not in excused), None):
             found[key] = cause
     return found
@@ -46,4 +48,6 @@ def orphan(undo: Decision, action: Action | None, cause: Key, now: datetime) -> 
 
 def orphaned(undo: Decision, cause: Key, now: datetime) -> Decision:
     detail = f"it descends from {cause.action_id}, which no longer stands"
-    return undo.then("orphaned", "orphaned", now, "cause_undone", detail, cause=cause.action_id)
+    return undo.next_decision(
+        "orphaned", "orphaned", now, "cause_undone", detail, cause=cause.action_id
+    )

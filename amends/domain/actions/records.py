@@ -32,8 +32,8 @@ class ActionRecord(Struct, array_like=True, gc=False):
     reports: list[Report] = []
     inferred_causes: tuple[str, ...] = ()
     undo: UndoRecord | None = None
-    claims: tuple[str, ...] = ()  # As JSON. Only those to which a later report can add.
-    is_booked: bool = False  # The holds topic speaks of it.
+    undo_messages: tuple[str, ...] = ()  # As JSON. Only those to which a later report can add.
+    is_reserved: bool = False  # The holds topic speaks of it.
 
     @property
     def key(self) -> Key:

@@ -19,7 +19,7 @@ Label = tuple[Hashable, ...]  # What some actions share: a kind, their tenant, a
 _ORDER = attrgetter("order")
 
 
-class Scene:
+class RelatedActions:
     """It holds the actions that it is given. A subclass can look them up elsewhere instead."""
 
     def __init__(
@@ -33,7 +33,7 @@ class Scene:
         self.opted_out: Container[tuple[str, str]] = ()  # Recipients, once a correction needs them.
         self.actions = {action.key: action for action in actions}
         self.dependants = dependants or {}
-        self._shelves: defaultdict[Label, list[Action]] = defaultdict(list)
+        self._tables: defaultdict[Label, list[Action]] = defaultdict(list)
         self._alike: defaultdict[tuple[Label, Hashable], list[Action]] = defaultdict(list)
         self._sorted_by_args: set[Label] = set()
         self._effects: dict[Key, list[Action]] = {}
@@ -45,7 +45,7 @@ class Scene:
                 found += effect_labels(action)
                 found += [("target", action.tenant_id, action.target)] * bool(action.target)
             for label in found:
-                self._shelves[label].append(action)
+                self._tables[label].append(action)
 
     def effect(self, action: Action) -> list[Action]:
         """The action and its twins: all that are the same effect, as a retry under a new id is."""
@@ -57,13 +57,13 @@ class Scene:
                     if label in followed or not self._is_evidence(member, label):
                         continue
                     followed.add(label)
-                    for twin in self._with_same_args(member, label):
-                        if twin.key not in self._effects:
-                            self._effects[twin.key] = members
-                            members.append(twin)
+                    for duplicate in self._with_same_args(member, label):
+                        if duplicate.key not in self._effects:
+                            self._effects[duplicate.key] = members
+                            members.append(duplicate)
         return members
 
-    def twins(self, action: Action) -> list[Action]:
+    def duplicates(self, action: Action) -> list[Action]:
         effect = self.effect(action)
         return [member for member in effect if member is not action] if effect[1:] else []
 
@@ -80,13 +80,20 @@ class Scene:
         effect, is_one = self.effect(action), len(self.refs(action)) < 2
         return effect if is_one else [e for e in effect if e.external_ref == action.external_ref]
 
-    def has_another_ref(self, twin: Action, action: Action) -> bool:
+    def has_another_ref(self, duplicate: Action, action: Action) -> bool:
         """Whether the twin's ref may stand for an effect that the action's undo leaves alone."""
-        return twin.external_ref not in (None, action.external_ref) and len(self.refs(twin)) > 1
+        return (
+            duplicate.external_ref not in (None, action.external_ref)
+            and len(self.refs(duplicate)) > 1
+        )
 
     def undone_with(self, action: Action) -> list[Action]:
         """The twins that the action's undo can close, and that fail with it if it does not hold."""
-        return [twin for twin in self.twins(action) if not self.has_another_ref(twin, action)]
+        return [
+            duplicate
+            for duplicate in self.duplicates(action)
+            if not self.has_another_ref(duplicate, action)
+        ]
 
     def look_alike(self, action: Action) -> Action | None:
         """Another effect with the same args, and the same ref where that is no evidence.
@@ -100,9 +107,9 @@ class Scene:
 
     def furthest(self, action: Action) -> Action:
         """The action, or a twin that has gone further. That is the one to undo."""
-        for twin in self.twins(action):
-            if STATUSES.index(twin.status) > STATUSES.index(action.status):
-                action = twin
+        for duplicate in self.duplicates(action):
+            if STATUSES.index(duplicate.status) > STATUSES.index(action.status):
+                action = duplicate
         return action
 
     def can_be_cancelled(self, action: Action) -> bool:
@@ -124,7 +131,7 @@ class Scene:
         """Nearest first, without the action's twins. With each comes the latest place in the log
         of a write by it or one before it, which tells a reader when to stop."""
         label = ("target", action.tenant_id, action.target)
-        shelf = self._shelves.get(label)
+        shelf = self._tables.get(label)
         if shelf and shelf[0] is not action:
             if label not in self._latest_places:
                 self._latest_places[label] = list(accumulate(map(last_write_place, shelf), max))
@@ -179,16 +186,16 @@ class Scene:
 
     def _find(self, label: Label) -> Iterable[Action]:
         """The actions with a label, in their order."""
-        return self._shelves.get(label, ())
+        return self._tables.get(label, ())
 
     def _after(self, action: Action, label: Label) -> Iterable[Action]:
-        shelf = self._shelves.get(label, ())
+        shelf = self._tables.get(label, ())
         return (shelf[n] for n in range(bisect_right(shelf, action.order, key=_ORDER), len(shelf)))
 
     def _with_same_args(self, action: Action, label: Label) -> Iterable[Action]:
         """Most actions share a key or a ref with none, and then no args need to be read."""
-        if len(self._shelves.get(label, ())) > 1:
-            for other in self._shelves.pop(label):
+        if len(self._tables.get(label, ())) > 1:
+            for other in self._tables.pop(label):
                 self._alike[label, meaning(other.args)].append(other)
             self._sorted_by_args.add(label)
         is_shared = label in self._sorted_by_args

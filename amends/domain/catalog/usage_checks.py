@@ -71,10 +71,10 @@ class Regretted:
         return _note(self, "often_regretted", detail, remedy)
 
 
-Habit = EarlyPivot | NoPriorState | Regretted
+UsageCheck = EarlyPivot | NoPriorState | Regretted
 
 
-def _note(habit: Habit, kind: Kind, detail: str, remedy: str) -> Finding:
+def _note(habit: UsageCheck, kind: Kind, detail: str, remedy: str) -> Finding:
     note = finding("note", habit.tool, kind, detail, remedy)
     note["evidence"] = {name: value for name, value in asdict(habit).items() if name != "tool"}
     return note

@@ -41,7 +41,7 @@ class History:
 
     def add(self, offset: int, raw: bytes) -> None:
         sha256 = hashlib.sha256(f"{self.checksum.sha256} {offset} ".encode() + raw).hexdigest()
-        self.checksum = self.checksum.but(end=offset + 1, sha256=sha256)
+        self.checksum = self.checksum.replace(end=offset + 1, sha256=sha256)
         self._earlier.add(self.checksum)
 
     def includes(self, checksum: Checksum) -> bool:

@@ -41,7 +41,7 @@ class Match(Frozen):
         if self.tenant_id and not asker.reaches(self.tenant_id):
             raise Forbidden(f"tenant_id: the token is not for {quoted(self.tenant_id)}.")
         tenants = () if self.tenant_id else asker.tenants
-        return [self.but(tenant_id=tenant) for tenant in tenants] or [self]
+        return [self.replace(tenant_id=tenant) for tenant in tenants] or [self]
 
     def __str__(self) -> str:
         given = [f"{_NOUNS[name]} {value}" for name, value in self if value is not None]
@@ -83,12 +83,12 @@ class Limit(Frozen):
         return self
 
     @property
-    def room(self) -> "Room":
+    def room(self) -> "Budget":
         per_ms = None if self.per is None else self.per // timedelta(milliseconds=1)
-        return Room(self.name, self.since, self.cap, self.currency, per_ms)
+        return Budget(self.name, self.since, self.cap, self.currency, per_ms)
 
 
-class Room(NamedTuple):
+class Budget(NamedTuple):
     """A limit as a hold saw it. The hold carries it, so that the holds can be folded alone."""
 
     name: str
@@ -149,7 +149,7 @@ class Rules(Frozen):
         def kept(rules: Iterable[Any]) -> tuple[Any, ...]:
             return tuple(each for each in rules if each.match.tenant_id in seen or len(seen) == 1)
 
-        return self.but(freezes=kept(self.freezes), limits=kept(self.limits))
+        return self.replace(freezes=kept(self.freezes), limits=kept(self.limits))
 
 
 class Controls:
@@ -176,8 +176,8 @@ class Controls:
                 self._freezes.pop((entry.what, entry.match), None)
             case Limit():
                 earlier = self._limits.get(entry.name)
-                self._limits[entry.name] = entry.but(since=earlier.since if earlier else offset)
+                self._limits[entry.name] = entry.replace(since=earlier.since if earlier else offset)
             case LimitRemoved():
                 self._limits.pop(entry.name, None)
         freezes, limits = tuple(self._freezes.values()), tuple(self._limits.values())
-        self.rules = self.rules.but(freezes=freezes, limits=limits)
+        self.rules = self.rules.replace(freezes=freezes, limits=limits)

@@ -9,7 +9,7 @@ from amends.domain.actions.action import Key
 from amends.domain.errors import Unreadable, explain
 from amends.domain.events.models import ActionRecorded, Amount, Event, Id
 from amends.domain.format_versions import newer
-from amends.domain.gate.controls import Room
+from amends.domain.gate.controls import Budget
 from amends.domain.undo.decisions import Frozen
 
 # `asked` and `permitted` wait for a person and then for the agent. `withdrawn` never ran.
@@ -45,12 +45,12 @@ class Hold(_About):
     starts: bool = False  # The tool runs at once, and is no mere reservation.
     amount: Amount | None = None
     currency: str | None = None
-    rooms: tuple[Room, ...] = ()
+    rooms: tuple[Budget, ...] = ()
     needs_approval: str | None = None  # Why.
     needs_person: bool = False  # For a proposal, whose executor may have another catalog.
     replays: bool = False  # Its result is kept, for a replay.
 
-    def cost(self, room: Room) -> Decimal:
+    def cost(self, room: Budget) -> Decimal:
         return (self.amount or Decimal()) if room.currency else Decimal(1)
 
 

@@ -11,7 +11,7 @@ from amends.domain.actions.action import Action, Key
 from amends.domain.actions.effects import count_effects, took_key
 from amends.domain.catalog.model import Tool
 from amends.domain.events.truncation import stub
-from amends.domain.gate.controls import Room
+from amends.domain.gate.controls import Budget
 from amends.domain.gate.holds import Finished, Grant, Hold, Settled, Stage
 from amends.domain.undo.decisions import CLOSED, UNDONE, Decision, Frozen
 from amends.domain.undo.plans import part_asked
@@ -28,7 +28,7 @@ _ATTEMPTS_KEPT = 20
 _WHEN_IT_RUNS = 2**61
 
 
-class Booking(Frozen):
+class Reservation(Frozen):
     """Where an action that asked first stands."""
 
     tenant_id: str
@@ -69,12 +69,12 @@ class Booking(Frozen):
 
 def admit(
     hold: Hold,
-    own: Booking | None,
-    alike: Booking | None,
-    used: Callable[[Room], Decimal],
+    own: Reservation | None,
+    alike: Reservation | None,
+    used: Callable[[Budget], Decimal],
     offset: int,
     at: int,
-) -> tuple[Grant, Booking | None]:
+) -> tuple[Grant, Reservation | None]:
     """Answer a hold, and give the booking that it changes.
 
     `own` is what the hold's id has been before. `alike` is the same agent's unused request with
@@ -91,7 +91,7 @@ def admit(
     if request and (request.stage == "asked" or hold.is_proposal):
         return _for_a_person("waiting", hold, request.action_id), None
 
-    booking = Booking(
+    booking = Reservation(
         **{name: getattr(hold, name) for name in _AS_ASKED},
         action_id=(request or hold).action_id,
         stage="asked",
@@ -106,34 +106,34 @@ def admit(
         return Grant.refusal(hold.action_id, "over_limit", full, may_be_stale=True), None
     accounts = tuple(dict.fromkeys(room.account for room in hold.rooms))
     grant = Grant(outcome="granted", action_id=booking.action_id, was_approved=bool(request))
-    return grant, booking.but(stage="taken", accounts=accounts, attempts=(hold.attempt,))
+    return grant, booking.replace(stage="taken", accounts=accounts, attempts=(hold.attempt,))
 
 
-def finish(booking: Booking, said: Finished, result: str | None) -> Booking:
+def finish(booking: Reservation, said: Finished, result: str | None) -> Reservation:
     if booking.stage != "taken" or said.attempt not in booking.attempts:
         return booking
     if said.took_key and booking.effects == 1:
-        booking = booking.but(took_key=True)
+        booking = booking.replace(took_key=True)
     if said.status == "started":
         return booking
     if said.status == "committed":
-        return booking.but(stage="committed", result=result)
+        return booking.replace(stage="committed", result=result)
     left = tuple(each for each in booking.attempts if each != said.attempt)
     effects = booking.effects if None in left else max(1, min(booking.effects, len(left)))
-    return booking.but(attempts=left, effects=effects, stage="taken" if left else "failed")
+    return booking.replace(attempts=left, effects=effects, stage="taken" if left else "failed")
 
 
-def settle(booking: Booking, known: Settled, result: str | None, at: int) -> Booking:
+def settle(booking: Reservation, known: Settled, result: str | None, at: int) -> Reservation:
     """Whoever wrote it may have been slow, so it never brings a permission back."""
     if known.of != booking.offset or (known.stage in _UNUSED and booking.stage != "asked"):
         return booking
     at = booking.at if known.stage == "taken" else min(at, booking.at)
     runs = {"effects": known.effects, "took_key": known.took_key}
-    return booking.but(stage=known.stage, amount=known.amount, result=result, at=at, **runs)
+    return booking.replace(stage=known.stage, amount=known.amount, result=result, at=at, **runs)
 
 
 def settlement(
-    booking: Booking, action: Action, tool: Tool, undo: Decision, undoers: Iterable[Action] = ()
+    booking: Reservation, action: Action, tool: Tool, undo: Decision, undoers: Iterable[Action] = ()
 ) -> tuple[Settled, bytes] | None:
     """The message that brings a booking into line with the ledger, if it is not."""
     stage, amount, result = _stage(booking, action, undo), booking.amount, booking.result
@@ -162,7 +162,7 @@ def settlement(
     return known, (result or "").encode()
 
 
-def _stage(booking: Booking, action: Action, undo: Decision) -> Stage:
+def _stage(booking: Reservation, action: Action, undo: Decision) -> Stage:
     if booking.is_unused or booking.stage == "withdrawn":
         is_wanted = action.status == "held" and (undo.state == "none" or undo.awaits_verdict_on_run)
         if not is_wanted:
@@ -192,19 +192,19 @@ def _to_keep(result: object) -> str:
     return exact_json.as_text(stub(text)) if len(text) > bounds.EVENT_BYTES else text.decode()
 
 
-def _may_try_again(hold: Hold, own: Booking) -> bool:
+def _may_try_again(hold: Hold, own: Reservation) -> bool:
     """The ledger lets a failure be followed only by an attempt that has a name."""
     return own.stage == "failed" and hold.attempt is not None and not own.by_permission
 
 
-def _lack_of_room(hold: Hold, used: Callable[[Room], Decimal]) -> str | None:
+def _lack_of_room(hold: Hold, used: Callable[[Budget], Decimal]) -> str | None:
     for room in hold.rooms:
         if EXACT.add(taken := used(room), hold.cost(room)) > room.cap:
             return f"the limit {room.name} allows {room}, and {countable(taken):f} is used"
     return None
 
 
-def _may_act_again(hold: Hold, own: Booking, at: int) -> bool:
+def _may_act_again(hold: Hold, own: Reservation, at: int) -> bool:
     """A new run is harmless only if the earlier ones took a key that the provider still knows."""
     if hold.key_lifetime_ms is None or hold.attempt in own.attempts:
         return False
@@ -213,8 +213,8 @@ def _may_act_again(hold: Hold, own: Booking, at: int) -> bool:
 
 
 def _repeat(
-    hold: Hold, own: Booking, used: Callable[[Room], Decimal], offset: int, at: int
-) -> tuple[Grant, Booking | None]:
+    hold: Hold, own: Reservation, used: Callable[[Budget], Decimal], offset: int, at: int
+) -> tuple[Grant, Reservation | None]:
     again: dict[str, Any] = {"action_id": own.action_id, "is_repeat": True, "ts": own.ts}
     if hold.replays and own.stage == "committed" and own.result is not None:
         return Grant(outcome="replayed", result=own.result, may_be_stale=True, **again), None
@@ -237,14 +237,14 @@ def _repeat(
         # All of its runs now count in this period, since a booking has one time.
         accounts = tuple(dict.fromkeys((*own.accounts, *(room.account for room in hold.rooms))))
         times = {"at": at, "first_at": own.first_at or own.at}
-        own = own.but(effects=own.effects + 1, took_key=False, accounts=accounts, **times)
+        own = own.replace(effects=own.effects + 1, took_key=False, accounts=accounts, **times)
     attempts = tuple(dict.fromkeys((*own.attempts, hold.attempt)))
     if len(attempts) > _ATTEMPTS_KEPT:  # None can fail, so only the ledger gives its room back.
         attempts = (None, hold.attempt)
     # With no name for its attempt, it would be taken for the one that the ledger has as failed.
     stale = hold.replays or own.by_permission or (hold.attempt is None and bool(own.accounts))
     grant = Grant(outcome="granted", was_approved=own.by_permission, may_be_stale=stale, **again)
-    return grant, own.but(attempts=attempts, offset=offset, replays=own.replays or hold.replays)
+    return grant, own.replace(attempts=attempts, offset=offset, replays=own.replays or hold.replays)
 
 
 def _for_a_person(outcome: str, hold: Hold, action_id: str) -> Grant:

@@ -18,7 +18,7 @@ class _Breaker:
     failures: dict[Key, int] = field(default_factory=dict)  # Each with its offset.
 
 
-class Brakes:
+class Pauses:
     """A fold of the decisions topic. Its entries may come in any order, and more than once.
 
     A breaker trips by its count alone. Nobody has to write that down, so no crash can lose it.

@@ -5,7 +5,7 @@ from datetime import datetime
 from amends.domain import bounds
 from amends.domain.actions.action import Action, Key
 from amends.domain.actions.orphans import orphaned
-from amends.domain.actions.related import Scene
+from amends.domain.actions.related import RelatedActions
 from amends.domain.catalog.model import Catalog, Tool
 from amends.domain.events.parser import normalise
 from amends.domain.events.truncation import embedded_json, encode_to_fit
@@ -28,27 +28,30 @@ def due(undo: Decision) -> datetime | None:
     return None
 
 
-def causes_of(action: Action, scene: Scene) -> list[Key]:
+def causes_of(action: Action, related: RelatedActions) -> list[Key]:
     """What it was derived from, and what it is to undo: either may be undone meanwhile."""
-    keys = [*(Key(action.tenant_id, name) for name in action.caused_by), scene.undone_by(action)]
+    keys = [*(Key(action.tenant_id, name) for name in action.caused_by), related.undone_by(action)]
     return [key for key in keys if key and key != action.key]
 
 
-def awaited(action: Action, scene: Scene, undos: Undos) -> list[Key]:
+def awaited(action: Action, related: RelatedActions, undos: Undos) -> list[Key]:
     """What must be settled before it runs.
 
     That is a cause that is being undone or has yet to run, and another undo of the same action.
     """
     found = [
         key
-        for key in causes_of(action, scene)
-        if undos[key].state in (*PENDING, "unknown") or is_ahead(undos[key], scene.actions.get(key))
+        for key in causes_of(action, related)
+        if undos[key].state in (*PENDING, "unknown")
+        or is_ahead(undos[key], related.actions.get(key))
     ]
-    return found + [each.key for each in _rivals(action, scene) if _may_be_running(undos[each.key])]
+    return found + [
+        each.key for each in _rivals(action, related) if _may_be_running(undos[each.key])
+    ]
 
 
 def instead(
-    run: Run, action: Action, scene: Scene, undos: Undos, policy: Policy, now: datetime
+    run: Run, action: Action, related: RelatedActions, undos: Undos, policy: Policy, now: datetime
 ) -> Decision | None:
     """What becomes of one that is due, if that is not a call."""
     undo = undos[action.key]
@@ -63,10 +66,10 @@ def instead(
         return _give_up(undo, run, Answer("unknown", doubt), now)
     if run.phase == "accepted":
         silence = Answer("unknown", "the provider accepted it, and nobody reported its end in time")
-        return _give_up(undo, run.but(doubt=True), silence, now)
-    if cause := _lost_cause(action, scene, undos):
+        return _give_up(undo, run.replace(doubt=True), silence, now)
+    if cause := _lost_cause(action, related, undos):
         return orphaned(undo, cause, now)
-    if run.doubt and (others := awaited(action, scene, undos)):  # That wait may have no end.
+    if run.doubt and (others := awaited(action, related, undos)):  # That wait may have no end.
         doubt = f"a call may have taken effect, and {others[0].action_id} has to be settled first"
         return _give_up(undo, run, Answer("unknown", doubt), now)
     tool = policy.catalog.tool(action.tool)
@@ -75,14 +78,14 @@ def instead(
     if tool.hold and action.ts + tool.hold <= now and (lapsed := lapse(undo, action, now)):
         return lapsed
     objection = objection_to(run, action, policy.catalog)
-    return objection and undo.then("decided", "review", now, *objection)
+    return objection and undo.next_decision("decided", "review", now, *objection)
 
 
 def start(undo: Decision, run: Run, action: Action, tool: Tool, now: datetime) -> Decision:
     """Claim the next attempt. The tool is called only once this decision has counted."""
     goes_on = run.phase == "pausing"
     number = run.number + (not (goes_on and run.busy_since))
-    claimed = run.but(
+    claimed = run.replace(
         phase="calling",
         until=now + tool.timeout,
         number=number,
@@ -92,12 +95,14 @@ def start(undo: Decision, run: Run, action: Action, tool: Tool, now: datetime) -
         key_used_at=(run.key_used_at or run.due) if run.key else now,
         key_was_read=run.key_was_read if run.key else None,
     )
-    return undo.then("started", "none", now, None, f"attempt {number} to run it", run=claimed)
+    return undo.next_decision(
+        "started", "none", now, None, f"attempt {number} to run it", run=claimed
+    )
 
 
 def note_key_read(undo: Decision, claimed: Run) -> Decision | None:
     """Put on record that a call which is still out has read its key, in case its executor dies."""
-    return noted(undo, claimed.but(key_was_read=True)) if undo.run == claimed else None
+    return noted(undo, claimed.replace(key_was_read=True)) if undo.run == claimed else None
 
 
 def judge(
@@ -110,16 +115,22 @@ def judge(
         return None
     tool = policy.catalog.tool(claimed.origin.tool)
     doubt, since = claimed.doubt or answer.kind == "unknown", claimed.busy_since or now
-    run = claimed.but(doubt=doubt, busy_since=None, **attempts.key_use_after(claimed, answer))
+    run = claimed.replace(doubt=doubt, busy_since=None, **attempts.key_use_after(claimed, answer))
     is_harmless = not doubt or retry_safety.used_key(run, tool, tool.run)
     if answer.kind == "accepted":
-        return _step(undo, run.but(phase="accepted", until=tool.deadline.after(now)), answer, now)
+        return _step(
+            undo, run.replace(phase="accepted", until=tool.deadline.after(now)), answer, now
+        )
     if answer.kind == "busy":
         again = attempts.after_busy(undo, answer.retry_after, since, since + policy.patience, now)
         if again:
-            return _step(undo, run.but(phase="pausing", until=again, busy_since=since), answer, now)
+            return _step(
+                undo, run.replace(phase="pausing", until=again, busy_since=since), answer, now
+            )
     elif answer.kind != "superseded" and run.number < run.last and is_harmless:
-        return _step(undo, run.but(phase="pausing", until=now + bounds.RETRY_PAUSE), answer, now)
+        return _step(
+            undo, run.replace(phase="pausing", until=now + bounds.RETRY_PAUSE), answer, now
+        )
     return _give_up(undo, run, answer, now)
 
 
@@ -138,27 +149,27 @@ def conclude(undo: Decision, now: datetime, detail: str | None = None) -> Decisi
     """The action has left `held`, so there is nothing more to run."""
     if not undo.run or undo.run.phase == "done":
         return None
-    run = undo.run.but(phase="done", doubt=False)
+    run = undo.run.replace(phase="done", doubt=False)
     if undo.state != "none" and not undo.awaits_verdict_on_run:
         return noted(undo, run)
-    return undo.then("finished", "none", now, None, detail, run=run)
+    return undo.next_decision("finished", "none", now, None, detail, run=run)
 
 
-def _rivals(action: Action, scene: Scene) -> list[Action]:
+def _rivals(action: Action, related: RelatedActions) -> list[Action]:
     """The others that undo what it is to undo."""
-    target = scene.actions.get(key) if (key := scene.undone_by(action)) else None
-    return [each for each in scene.undoers(target) if each.key != action.key] if target else []
+    target = related.actions.get(key) if (key := related.undone_by(action)) else None
+    return [each for each in related.undoers(target) if each.key != action.key] if target else []
 
 
-def _lost_cause(action: Action, scene: Scene, undos: Undos) -> Key | None:
+def _lost_cause(action: Action, related: RelatedActions, undos: Undos) -> Key | None:
     """What it is to undo may be with a person, whose state no refund changes. If amends has been
     asked to undo that too, the undo goes first: it waits for this proposal meanwhile."""
-    if target := scene.undone_by(action):
-        is_refunded = any(each.status == "committed" for each in _rivals(action, scene))
+    if target := related.undone_by(action):
+        is_refunded = any(each.status == "committed" for each in _rivals(action, related))
         if is_refunded or undos[target].said_undone or undos[target].state in PENDING:
             return target
     gone = (*UNDONE, "orphaned")
-    return next((key for key in causes_of(action, scene) if undos[key].state in gone), None)
+    return next((key for key in causes_of(action, related) if undos[key].state in gone), None)
 
 
 def _may_be_running(undo: Decision) -> bool:
@@ -167,15 +178,15 @@ def _may_be_running(undo: Decision) -> bool:
 
 def _give_up(undo: Decision, run: Run, answer: Answer, now: datetime) -> Decision:
     """After a sure failure the next round has a new key. In doubt it has the same."""
-    run = run.but(phase="waiting", **{} if run.doubt else {"round": run.round + 1, "key": None})
+    run = run.replace(phase="waiting", **{} if run.doubt else {"round": run.round + 1, "key": None})
     if undo.state != "none":
         return noted(undo, run)
     if run.doubt:
-        return undo.then("unknown", "unknown", now, "run_in_doubt", answer.detail, run=run)
-    return undo.then("failed", "failed", now, "run_failed", answer.detail, run=run)
+        return undo.next_decision("unknown", "unknown", now, "run_in_doubt", answer.detail, run=run)
+    return undo.next_decision("failed", "failed", now, "run_failed", answer.detail, run=run)
 
 
 def _step(undo: Decision, run: Run, answer: Answer, now: datetime) -> Decision:
     if undo.state != "none":
         return noted(undo, run)
-    return undo.then(answer.kind, "none", now, None, answer.detail, run=run)
+    return undo.next_decision(answer.kind, "none", now, None, answer.detail, run=run)

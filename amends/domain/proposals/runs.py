@@ -10,7 +10,7 @@ from amends.domain.actions.action import Action
 from amends.domain.catalog.model import Catalog
 from amends.domain.gate.controls import Rules
 from amends.domain.gate.holds import Grant
-from amends.domain.gate.reservations import Booking
+from amends.domain.gate.reservations import Reservation
 from amends.domain.gate.write_checks import needs_approval, origin_of, stopped, terms_of
 from amends.domain.privacy.redaction import holds_redacted
 from amends.domain.undo import retry_safety
@@ -32,7 +32,7 @@ def schedule(
     action: Action,
     proposed: datetime,
     catalog: Catalog,
-    booking: Booking | None = None,
+    booking: Reservation | None = None,
     refusal: Grant | None = None,
 ) -> Decision | None:
     """Take a proposal up, once. With a `refusal`, it got no room."""
@@ -41,17 +41,19 @@ def schedule(
     due = proposed + catalog.tool(action.tool).delay
     run = Run(origin=origin_of(action), terms=_terms(action), due=due)
     if booking:
-        run = run.but(by_agent=booking.by_permission, needs_person=booking.needs_person)
+        run = run.replace(by_agent=booking.by_permission, needs_person=booking.needs_person)
     if undo.state != "none":
         return noted(undo, run)
     if refusal and refusal.reason != "over_limit":
-        run = run.but(terms="")  # Its id has room for something else, so no approval will do.
+        run = run.replace(terms="")  # Its id has room for something else, so no approval will do.
     elif refusal and action.only_proposed:
         closed = {"reason": refusal.reason, "detail": refusal.detail, "rested_on": "held"}
-        return undo.then("refused", "cancelled", proposed, run=run, **closed)
+        return undo.next_decision("refused", "cancelled", proposed, run=run, **closed)
     if objection := objection_to(run, action, catalog):
-        return undo.then("proposed", "review", proposed, *objection, run=run)
-    return undo.then("proposed", "none", proposed, None, f"it runs at {spoken(due)}", run=run)
+        return undo.next_decision("proposed", "review", proposed, *objection, run=run)
+    return undo.next_decision(
+        "proposed", "none", proposed, None, f"it runs at {spoken(due)}", run=run
+    )
 
 
 def objection_to(run: Run, action: Action, catalog: Catalog) -> tuple[str, str] | None:
@@ -97,18 +99,18 @@ def is_ahead(undo: Decision, action: Action | None) -> bool:
     return is_withdrawable(undo) or undo.run.phase in ("calling", "pausing", "accepted")
 
 
-def give(undo: Decision, run: Run, request: Request, params: str | None) -> Decision:
+def apply_verdict(undo: Decision, run: Run, request: Request, params: str | None) -> Decision:
     """Apply a verdict that is about the run: approve, retry or reject."""
-    run, at, note = run.but(verdict=request), request.at, request.note
+    run, at, note = run.replace(verdict=request), request.at, request.note
     if request.verdict == "reject":
         # Whether the agent has used its permission is for the holds to say.
         state: State = "cancelled" if run.is_unrun else "requested"
         asked = {"request": request, "first_asked": undo.first_asked or at, "rested_on": "held"}
-        return undo.then("reject", state, at, None, note, by=request.by, run=run, **asked)
+        return undo.next_decision("reject", state, at, None, note, by=request.by, run=run, **asked)
     is_approved = run.is_approved or request.verdict == "approve"
     phase = "permitted" if run.by_agent else "waiting"
-    run = run.but(is_approved=is_approved, phase=phase, params=params)
-    return undo.then(request.verdict or "", "none", at, None, note, by=request.by, run=run)
+    run = run.replace(is_approved=is_approved, phase=phase, params=params)
+    return undo.next_decision(request.verdict or "", "none", at, None, note, by=request.by, run=run)
 
 
 def obstacle(before: Decision, after: Decision, action: Action, catalog: Catalog) -> str | None:
@@ -146,7 +148,9 @@ def lapse(undo: Decision, action: Action, now: datetime) -> Decision | None:
     is_waiting = undo.state == "none" or undo.awaits_verdict_on_run
     if not (is_waiting and undo.is_unrun and action.only_proposed):
         return None
-    return undo.then("lapsed", "cancelled", now, "lapsed", "its hold ran out", rested_on="held")
+    return undo.next_decision(
+        "lapsed", "cancelled", now, "lapsed", "its hold ran out", rested_on="held"
+    )
 
 
 def may_lapse(undo: Decision) -> bool:
@@ -158,23 +162,23 @@ def may_lapse(undo: Decision) -> bool:
     return undo.is_unrun or undo.run.phase in ("permitted", "reserved")
 
 
-def hand_over(undo: Decision, booking: Booking) -> Decision | None:
+def hand_over(undo: Decision, booking: Reservation) -> Decision | None:
     """Once the book says that an agent's permission is withdrawn or used, say so here."""
     if not undo.run or undo.run.phase != "permitted" or booking.is_unused:
         return None
     if booking.stage == "withdrawn":
-        return noted(undo, undo.run.but(phase="waiting"))
-    run = undo.run.but(phase="taken" if booking.starts else "reserved")
+        return noted(undo, undo.run.replace(phase="waiting"))
+    run = undo.run.replace(phase="taken" if booking.starts else "reserved")
     if undo.state == "requested" and undo.request and undo.request.verdict == "reject":
         late = "its agent had used the approval before it was rejected"
-        return undo.then("decided", "review", undo.at, "changed", late, run=run)
+        return undo.next_decision("decided", "review", undo.at, "changed", late, run=run)
     return noted(undo, run)
 
 
 def noted(undo: Decision, run: Run) -> Decision:
     """Only the run changes."""
     same = {"by": undo.by, "check_at": undo.check_at, "run": run}
-    return undo.then("noted", undo.state, undo.at, undo.reason, undo.detail, **same)
+    return undo.next_decision("noted", undo.state, undo.at, undo.reason, undo.detail, **same)
 
 
 def _terms(action: Action) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 from amends.domain import bounds
 from amends.domain.actions.action import Action
-from amends.domain.actions.related import Scene
+from amends.domain.actions.related import RelatedActions
 from amends.domain.catalog.model import Tool
 from amends.domain.catalog.templates import Template
 from amends.domain.errors import Misuse
@@ -90,12 +90,12 @@ def digest(value: object) -> str:
 
 
 def other_sender(
-    correction: Correction | None, action: Action, scene: Scene, undos: Undos
+    correction: Correction | None, action: Action, related: RelatedActions, undos: Undos
 ) -> Decision | None:
     """The undo of another message that has sent this correction, may have, or is about to."""
     if correction is None:
         return None
-    own = {each.key for each in scene.effect(action)}
+    own = {each.key for each in related.effect(action)}
     others = [undo for undo in undos.sending(correction) if undo.key not in own]
     sent = [undo for undo in others if has_gone_out(undo)]
     under_way = (undo for undo in others if undo.state == "running" or undo.unsettled_attempt)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
 
 from amends.domain.actions.action import Action, Key
-from amends.domain.actions.related import Scene
+from amends.domain.actions.related import RelatedActions
 from amends.domain.catalog.model import Catalog
 from amends.domain.proposals import runs
 from amends.domain.review import corrections
@@ -41,23 +41,23 @@ class Proposal:
     obstacle: str | None = None  # Why the verdict cannot be given.
 
 
-def give(undo: Decision, request: Request, member: Member) -> Decision | None:
+def apply_verdict(undo: Decision, request: Request, member: Member) -> Decision | None:
     """Apply a verdict, if the undo still stands as the person saw it. So of two, one counts."""
     if undo.seq != member.seq or not (verdict := request.verdict):
         return None
     terms = member.terms or NO_TERMS
     if undo.run and runs.takes(undo, verdict, terms.status is None):
-        return runs.give(undo, undo.run, request, terms.params)
-    request = request.but(incident=undo.incidents[-1]) if undo.incidents else request
+        return runs.apply_verdict(undo, undo.run, request, terms.params)
+    request = request.replace(incident=undo.incidents[-1]) if undo.incidents else request
     changes: dict[str, Any] = {"by": request.by, "request": request, "cause": None}
     changes["incidents"] = undo.incidents_with(request.incident)
     changes |= {"rested_on": terms.status, "ref": None, "amount": None}
     if request.runs:
         changes |= {"approval": terms.approval, "params": terms.params, "params_at": request.at}
         changes["first_asked"] = undo.first_asked or request.at
-        return undo.then(verdict, "requested", request.at, None, request.note, **changes)
+        return undo.next_decision(verdict, "requested", request.at, None, request.note, **changes)
     reason = "by_hand" if request.outcome else None
-    return undo.then(
+    return undo.next_decision(
         verdict, request.outcome or "kept", request.at, reason, request.note, **changes
     )
 
@@ -67,16 +67,16 @@ def is_about_run(verdict: Verdict | None, undo: Decision, action: Action | None)
 
 
 def _can_be_given(
-    request: Request, undo: Decision, action: Action | None, as_twin: bool = False
+    request: Request, undo: Decision, action: Action | None, as_duplicate: bool = False
 ) -> bool:
     if is_about_run(request.verdict, undo, action):
-        return not as_twin
+        return not as_duplicate
     if request.outcome in ("reversed", "compensated") and is_about_run("reject", undo, action):
         return False  # It has not run, so there was nothing to take back.
     if request.verdict == "keep":
         # One that has yet to run would then neither run nor be cancelled.
         return undo.state in (*QUEUED, "requested", "none") and not runs.is_ahead(undo, action)
-    return undo.state in QUEUED or (as_twin and undo.state == "requested")
+    return undo.state in QUEUED or (as_duplicate and undo.state == "requested")
 
 
 def standing(undo: Decision) -> str:
@@ -95,17 +95,17 @@ def standing(undo: Decision) -> str:
 def propose(
     edits: Edits,
     request: Request,
-    scene: Scene,
+    related: RelatedActions,
     undos: Undos,
     policy: Policy,
     corrected: Iterable[tuple[Action, Decision]] = (),
 ) -> dict[Key, Proposal]:
     """Work out a verdict on a few actions, which are all in one scene."""
     proposer = Proposer(request, policy, dict)
-    keys = {**edits, **{twin.key: None for twin in proposer.admit(edits, scene, undos)}}
-    proposer.set_terms(keys, scene, undos)
+    keys = {**edits, **{duplicate.key: None for duplicate in proposer.admit(edits, related, undos)}}
+    proposer.set_terms(keys, related, undos)
     proposer.note_corrected(corrected)
-    return proposer.rule(keys, scene, undos)
+    return proposer.rule(keys, related, undos)
 
 
 class _Case(NamedTuple):
@@ -133,11 +133,11 @@ class Proposer:
         # For each recipient, the message whose correction they get, with its precedence.
         self._leaders: Memory[tuple[tuple[Any, ...], Key]] = new_memory()
 
-    def admit(self, edits: Edits, scene: Scene, undos: Undos) -> list[Action]:
+    def admit(self, edits: Edits, related: RelatedActions, undos: Undos) -> list[Action]:
         """One effect gets one verdict. Returns the twins that the other passes have to take in."""
-        request, twins = self._request, []
+        request, duplicates = self._request, []
         for key, params in edits.items():
-            undo, action = undos[key], scene.actions.get(key)
+            undo, action = undos[key], related.actions.get(key)
             if not _can_be_given(request, undo, action):
                 self._cases[key] = self._cases.get(key) or _Case(undo, params, None)
                 continue
@@ -146,26 +146,32 @@ class Proposer:
                 terms = Terms(params=corrections.as_edits(params) or (undo.run and undo.run.params))
             self._cases[key] = _Case(undo, params, terms)
             if action and not is_about_run(request.verdict, undo, action):
-                for twin in (each for each in scene.with_its_ref(action) if each is not action):
-                    if _can_be_given(request, theirs := undos[twin.key], twin, as_twin=True):
-                        terms = _closing_terms(request, theirs, twin)
-                        self._cases[twin.key] = _Case(theirs, params, terms)
-                        twins.append(twin)
-        return twins
+                for duplicate in (
+                    each for each in related.with_its_ref(action) if each is not action
+                ):
+                    if _can_be_given(
+                        request, theirs := undos[duplicate.key], duplicate, as_duplicate=True
+                    ):
+                        terms = _closing_terms(request, theirs, duplicate)
+                        self._cases[duplicate.key] = _Case(theirs, params, terms)
+                        duplicates.append(duplicate)
+        return duplicates
 
-    def set_terms(self, keys: Collection[Key], scene: Scene, undos: Undos) -> None:
+    def set_terms(self, keys: Collection[Key], related: RelatedActions, undos: Undos) -> None:
         """Only an approval or a retry needs this pass."""
         supposed, found = Supposed(undos, self._suppose), {}
         for key in keys:
             if self._is_undone(case := self._case(key)):
-                before = as_one_effect(scene.actions.get(key), case.undo, scene, undos)
-                found[key] = case, _terms(key, case.params, before, scene, supposed, self._policy)
+                before = as_one_effect(related.actions.get(key), case.undo, related, undos)
+                found[key] = case, _terms(key, case.params, before, related, supposed, self._policy)
         for key, (case, terms) in found.items():
             self._cases[key] = case._replace(terms=terms)
-            if (action := scene.actions.get(key)) and (to := self._corrects_to(action, terms)):
+            if (action := related.actions.get(key)) and (to := self._corrects_to(action, terms)):
                 tool = self._policy.catalog.tool(action.tool)
-                own = corrections.correction_of(action, tool, case.undo.but(params=terms.params))
-                is_news = not corrections.other_sender(own, action, scene, undos)
+                own = corrections.correction_of(
+                    action, tool, case.undo.replace(params=terms.params)
+                )
+                is_news = not corrections.other_sender(own, action, related, undos)
                 self._offer(
                     to,
                     key,
@@ -185,25 +191,27 @@ class Proposer:
                 self._cases[action.key] = case or _Case(undo, {}, None)
                 self._offer(to, action.key, True, action.order)
 
-    def rule(self, keys: Collection[Key], scene: Scene, undos: Undos) -> dict[Key, Proposal]:
+    def rule(
+        self, keys: Collection[Key], related: RelatedActions, undos: Undos
+    ) -> dict[Key, Proposal]:
         """The slices have to come newest first."""
-        cases = {key: self._following(self._case(key), scene) for key in keys}
+        cases = {key: self._following(self._case(key), related) for key in keys}
         after = {key: self._after(case) for key, case in cases.items()}
         supposed, catalog = Supposed(undos, self._suppose), self._policy.catalog
         supposed.update(after)
         undone = [key for key, case in cases.items() if self._is_undone(case)]
-        rulings = rule_in_order(undone, scene, supposed, self._policy, self._request.at)
+        rulings = rule_in_order(undone, related, supposed, self._policy, self._request.at)
         proposals = {}
         for key, case in cases.items():
             undo, ruling, obstacle = case.undo, rulings.get(key), None
             if ruling:
-                obstacle = _obstacle_to_undo(undo, after[key], ruling, scene, undos, catalog)
+                obstacle = _obstacle_to_undo(undo, after[key], ruling, related, undos, catalog)
                 if ruling.state != "requested":
                     self._cases[key] = case._replace(settled=supposed[key])
             elif not case.terms:
                 obstacle = standing(undo)
             elif self._lets_run(undo):
-                obstacle = runs.obstacle(undo, after[key], scene.actions[key], catalog)
+                obstacle = runs.obstacle(undo, after[key], related.actions[key], catalog)
                 ruling = Ruling("permit" if undo.run and undo.run.by_agent else "execute", "none")
             proposals[key] = Proposal(case.member, after[key], ruling, obstacle)
         return proposals
@@ -219,7 +227,7 @@ class Proposer:
         return bool(case.terms) and self._request.runs and not self._lets_run(case.undo)
 
     def _after(self, case: _Case) -> Decision:
-        return (case.terms and give(case.undo, self._request, case.member)) or case.undo
+        return (case.terms and apply_verdict(case.undo, self._request, case.member)) or case.undo
 
     def _suppose(self, key: Key) -> Decision | None:
         case = self._cases.get(key)
@@ -233,15 +241,15 @@ class Proposer:
         if not (leader := self._leaders.get(to)) or precedence > leader[0]:
             self._leaders[to] = precedence, key
 
-    def _following(self, case: _Case, scene: Scene) -> _Case:
+    def _following(self, case: _Case, related: RelatedActions) -> _Case:
         """One recipient gets one correction. Name the message whose correction serves."""
-        action, terms = scene.actions.get(case.undo.key), case.terms
+        action, terms = related.actions.get(case.undo.key), case.terms
         if not (action and terms and terms.approval and (to := self._corrects_to(action, terms))):
             return case
         _, leader = self._leaders.get(to) or ((), action.key)
-        leads = case.undo.in_doubt or any(each.key == leader for each in scene.effect(action))
-        approval = terms.approval.but(follows=None if leads else leader.action_id)
-        return case._replace(terms=terms.but(approval=approval))
+        leads = case.undo.in_doubt or any(each.key == leader for each in related.effect(action))
+        approval = terms.approval.replace(follows=None if leads else leader.action_id)
+        return case._replace(terms=terms.replace(approval=approval))
 
 
 def _closing_terms(request: Request, undo: Decision, action: Action | None) -> Terms:
@@ -253,13 +261,18 @@ def _closing_terms(request: Request, undo: Decision, action: Action | None) -> T
 
 
 def _terms(
-    key: Key, edits: dict[str, Any], before: Decision, scene: Scene, undos: Undos, policy: Policy
+    key: Key,
+    edits: dict[str, Any],
+    before: Decision,
+    related: RelatedActions,
+    undos: Undos,
+    policy: Policy,
 ) -> Terms:
     """An approval overrules the objections that hold now, and fixes the text that was shown."""
-    action, request = scene.actions.get(key), undos[key].request
+    action, request = related.actions.get(key), undos[key].request
     if not (action and request and request.verdict == "approve"):
         if kept := before.approval:  # A report with no ref cannot be told from a later one.
-            kept = kept.but(seen=tuple(filter(None, kept.seen)))
+            kept = kept.replace(seen=tuple(filter(None, kept.seen)))
         return Terms(params=before.params, approval=kept)
     given = corrections.edits(before) | corrections.filled(edits, action)
     tool = policy.catalog.tool(action.tool)
@@ -267,12 +280,14 @@ def _terms(
         given["message"] = tool.correction.fill(action.as_dict())
     despite = [
         objection.reason
-        for objection in objections(key, scene, undos, policy, request.at)
+        for objection in objections(key, related, undos, policy, request.at)
         if objection.can_be_overruled and objection.reason
         # Someone else may be undoing it. That is overruled only by a person who was told so.
         if objection.reason != "uncertain" or before.reason == "uncertain"
     ]
-    seen = dict.fromkeys(ref for each in scene.effect(action) for ref in undos[each.key].said_refs)
+    seen = dict.fromkeys(
+        ref for each in related.effect(action) for ref in undos[each.key].said_refs
+    )
     approval = Approval(by=request.by, despite=tuple(despite), seen=tuple(seen))
     return Terms(params=corrections.as_edits(given), approval=approval)
 
@@ -291,10 +306,15 @@ def _corrects(undo: Decision) -> bool:
 
 
 def _obstacle_to_undo(
-    undo: Decision, after: Decision, ruling: Ruling, scene: Scene, undos: Undos, catalog: Catalog
+    undo: Decision,
+    after: Decision,
+    ruling: Ruling,
+    related: RelatedActions,
+    undos: Undos,
+    catalog: Catalog,
 ) -> str | None:
-    action = scene.actions.get(undo.key)
-    before = as_one_effect(action, undo, scene, undos)
+    action = related.actions.get(undo.key)
+    before = as_one_effect(action, undo, related, undos)
     approving = after.request is not None and after.request.verdict == "approve"
     if before.reason == "undone_twice":
         return "it was undone twice already"
@@ -310,7 +330,7 @@ def _obstacle_to_undo(
     unchecked = has_text and not corrections.recipient(action, tool)
     if unchecked and any(each.opts_out for each in catalog.tools.values()):
         return f"its recipient is not known, and may have opted out: give {action.tool} a recipient"
-    are_fixed = ruling.runs and any(params_are_fixed(undos[a.key]) for a in scene.effect(action))
+    are_fixed = ruling.runs and any(params_are_fixed(undos[a.key]) for a in related.effect(action))
     if are_fixed and corrections.params(action, tool, before) != sent:
         return _PARAMS_ARE_FIXED
     return None

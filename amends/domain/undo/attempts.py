@@ -15,7 +15,7 @@ from amends.domain.undo import retry_safety
 from amends.domain.undo.compensation import Undone, Verb
 from amends.domain.undo.decisions import UNDONE, Attempt, Correction, Decision, KeyUse, State
 from amends.domain.undo.duplicates import covers
-from amends.domain.undo.undo_messages import did_not_hold
+from amends.domain.undo.undo_messages import bounce
 from amends.domain.values import exact_json
 
 # How long an undo waits for a target that is still on its way, such as a bank debit.
@@ -82,15 +82,15 @@ def start(
     )
     detail = f"attempt {attempt.number} to {verb} it"
     changes = {"round": round_, "attempt": attempt, "may_have_run": undo.may_have_run + 1}
-    return undo.then("started", "running", now, None, detail, **changes)
+    return undo.next_decision("started", "running", now, None, detail, **changes)
 
 
 def note_key_read(undo: Decision, attempt: Attempt) -> Decision | None:
     """Put on record that a call which is still out has read its key, in case its worker dies."""
     if undo.state != "running" or undo.attempt != attempt:
         return None
-    detail, read = "the compensator has read its key", attempt.but(key_was_read=True)
-    return undo.then("noted", "running", undo.at, None, detail, attempt=read)
+    detail, read = "the compensator has read its key", attempt.replace(key_was_read=True)
+    return undo.next_decision("noted", "running", undo.at, None, detail, attempt=read)
 
 
 def is_still(standing: KeyUse | None, claimed: KeyUse) -> bool:
@@ -98,8 +98,8 @@ def is_still(standing: KeyUse | None, claimed: KeyUse) -> bool:
     earlier call was accepted."""
     if standing is None:
         return False
-    claimed = claimed.but(was_accepted=standing.was_accepted)
-    return standing in (claimed, claimed.but(key_was_read=True))
+    claimed = claimed.replace(was_accepted=standing.was_accepted)
+    return standing in (claimed, claimed.replace(key_was_read=True))
 
 
 def key_use_after(use: KeyUse, answer: Answer) -> dict[str, Any]:
@@ -110,26 +110,26 @@ def key_use_after(use: KeyUse, answer: Answer) -> dict[str, Any]:
     return {"key_was_read": was_read, "was_accepted": use.was_accepted or answer.kind == "accepted"}
 
 
-def taken(twin: Decision, action: Action) -> bool:
+def taken(duplicate: Decision, action: Action) -> bool:
     """Whether the action's effect is being undone, or may have been, under its twin's id."""
-    return twin.state in ("running", "unknown") or covers(twin, action)
+    return duplicate.state in ("running", "unknown") or covers(duplicate, action)
 
 
 def withdraw(claim: Decision, before: Decision, why: str, now: datetime) -> Decision:
     """Give up a claimed attempt without making it."""
     as_before = {"attempt": before.attempt, "may_have_run": before.may_have_run}
-    return claim.then("withdrawn", before.state, now, None, why, **as_before)
+    return claim.next_decision("withdrawn", before.state, now, None, why, **as_before)
 
 
 def stand_back(claim: Decision, before: Decision, now: datetime) -> Decision:
     """Leave the effect to a twin that was claimed at the same time."""
     back = withdraw(claim, before, "the same effect is being undone under another id", now)
     state = {"state": "unknown", "reason": "same_effect"} if before.in_doubt else {}
-    return back.but(**{"state": "requested"} | state)
+    return back.replace(**{"state": "requested"} | state)
 
 
 def give_way(
-    undo: Decision, blockers: Iterable[Decision], twins: Container[Key], now: datetime
+    undo: Decision, blockers: Iterable[Decision], duplicates: Container[Key], now: datetime
 ) -> Decision | None:
     """An undo that is blocked between two attempts stops running, if the wait may be long.
 
@@ -138,15 +138,15 @@ def give_way(
 
     def may_last(other: Decision) -> bool:
         is_pausing = other.attempt is not None and other.attempt.is_between_calls
-        return other.state != "running" or (is_pausing and other.key in twins)
+        return other.state != "running" or (is_pausing and other.key in duplicates)
 
     if undo.state != "running" or not (to := next(filter(may_last, blockers), None)):
         return None
     detail = f"{to.action_id} has to be settled first"
     if undo.in_doubt:
         detail = f"an attempt may have taken effect, and {detail}"
-        return undo.then("decided", "unknown", now, "in_doubt", detail)
-    return undo.then("withdrawn", "requested", now, None, detail)
+        return undo.next_decision("decided", "unknown", now, "in_doubt", detail)
+    return undo.next_decision("withdrawn", "requested", now, None, detail)
 
 
 def idempotency_key(action: Action, verb: Literal[Verb, "execute"], round_: int) -> str:
@@ -164,23 +164,23 @@ def judge_attempt(
     if undo.state != "running" or not is_still(undo.attempt, attempt):
         return _judge_late(undo, attempt, answer, tool, now)
     if answer.ref in undo.dead_refs:  # The provider repeats the answer that it stored for the key.
-        return did_not_hold(undo, None, f"{answer.ref} was made, and reported as failed", now)
+        return bounce(undo, None, f"{answer.ref} was made, and reported as failed", now)
     if answer.kind == "done":
         return finish(undo, attempt, answer, tool, now)
 
     if undo.attempt and undo.attempt.was_accepted:
         attempt, answer = (
-            attempt.but(was_accepted=True),
+            attempt.replace(was_accepted=True),
             replace(answer, ref=answer.ref or undo.ref),
         )
-    attempt = attempt.but(**key_use_after(attempt, answer))
+    attempt = attempt.replace(**key_use_after(attempt, answer))
     doubt = attempt.doubt or answer.kind == "unknown"
     changed_nothing = answer.kind in ("failed", "busy", "waiting", "superseded")
 
     def step(state: State, reason: str | None, phase: dict[str, Any], **changes: Any) -> Decision:
-        changes["attempt"] = attempt.but(**{"doubt": doubt, "busy_since": None} | phase)
+        changes["attempt"] = attempt.replace(**{"doubt": doubt, "busy_since": None} | phase)
         changes["may_have_run"] = undo.may_have_run - changed_nothing
-        return undo.then(answer.kind, state, now, reason, answer.detail, **changes)
+        return undo.next_decision(answer.kind, state, now, reason, answer.detail, **changes)
 
     def give_up(if_sure: State, reason: str) -> Decision:
         if doubt:
@@ -227,15 +227,15 @@ def overdue(
         lost = Answer("unknown", "the worker that started the attempt recorded no result")
         return judge_attempt(undo, attempt, lost, tool, patience, now)
     detail = "the provider accepted the undo, and had not confirmed it by the deadline"
-    after = attempt.but(doubt=True)
-    return undo.then("unknown", "unknown", now, "not_confirmed", detail, attempt=after)
+    after = attempt.replace(doubt=True)
+    return undo.next_decision("unknown", "unknown", now, "not_confirmed", detail, attempt=after)
 
 
 def finish(undo: Decision, attempt: Attempt, answer: Answer, tool: Tool, now: datetime) -> Decision:
     outcome = answer.outcome or _OUTCOMES[attempt.verb]
     for_a_hold = outcome == "cancelled" or (attempt.verb, outcome) == ("cancel", "compensated")
     first_check = tool.recheck and now + min(tool.recheck, bounds.RECHECK_PAUSES[0])
-    return undo.then(
+    return undo.next_decision(
         "finished",
         outcome,
         now,
@@ -292,7 +292,9 @@ def _judge_late(
         f"it was {undo.state} elsewhere (ref {undo.ref or 'not given'}), and then "
         f"the compensator succeeded too (ref {answer.ref or 'not given'})"
     )
-    return undo.beside(undo.ref, answer.ref).then("finished", "review", now, "undone_twice", detail)
+    return undo.beside(undo.ref, answer.ref).next_decision(
+        "finished", "review", now, "undone_twice", detail
+    )
 
 
 def _judge_late_acceptance(
@@ -302,15 +304,15 @@ def _judge_late_acceptance(
     latest = undo.this_round
     if undo.state in UNDONE or not latest or latest.key != attempt.key:
         return None
-    latest = latest.but(was_accepted=True)
+    latest = latest.replace(was_accepted=True)
     if undo.state == "unknown" or (undo.state == "running" and latest.is_between_calls):
-        latest = latest.but(phase="accepted", until=tool.deadline.after(now))
+        latest = latest.replace(phase="accepted", until=tool.deadline.after(now))
     known = {"ref": undo.ref or answer.ref, "amount": undo.amount or answer.amount}
-    noted = undo.but(attempt=latest, **known)
+    noted = undo.replace(attempt=latest, **known)
     if noted == undo:
         return None
     same = {"by": undo.by, "check_at": undo.check_at}
-    return noted.then("noted", undo.state, undo.at, undo.reason, undo.detail, **same)
+    return noted.next_decision("noted", undo.state, undo.at, undo.reason, undo.detail, **same)
 
 
 def _judge_overtaken(
@@ -323,7 +325,7 @@ def _judge_overtaken(
     detail = f"an undo was reported as failed, and then an earlier call {said}"
     if undo.state in (*UNDONE, "running") or undo.in_doubt:
         both = undo.beside(undo.ref, answer.ref)
-        return both.then("unknown", "review", now, "undone_twice", detail)
-    in_doubt = attempt.but(doubt=True, **key_use_after(attempt, answer))
+        return both.next_decision("unknown", "review", now, "undone_twice", detail)
+    in_doubt = attempt.replace(doubt=True, **key_use_after(attempt, answer))
     again = {"round": attempt.round, "attempt": in_doubt}
-    return undo.then("unknown", "unknown", now, "in_doubt", detail, **again)
+    return undo.next_decision("unknown", "unknown", now, "in_doubt", detail, **again)

@@ -5,17 +5,17 @@ from datetime import datetime
 from operator import attrgetter
 
 from amends.domain.actions.action import Action, Key
-from amends.domain.actions.related import Scene
+from amends.domain.actions.related import RelatedActions
 from amends.domain.catalog.model import Catalog
 from amends.domain.events.models import CallAsked
 from amends.domain.gate.write_checks import origin_of
 from amends.domain.undo.decisions import RUN_REASONS, Run, Undos
 from amends.domain.undo.promises import Standing, standing
 from amends.domain.undo.rulings import Policy
-from amends.domain.undo.undo_messages import Claim
+from amends.domain.undo.undo_messages import UndoMessage
 
 
-def is_history(claim: Claim) -> bool:
+def is_history(claim: UndoMessage) -> bool:
     """Whether `choose` needs it: a request that names a write, or a turn's that found none."""
     if claim.kind == "request":
         return bool(claim.action_id and claim.call_id)
@@ -23,7 +23,10 @@ def is_history(claim: Claim) -> bool:
 
 
 def choose(
-    question: CallAsked, actions: Iterable[Action], claims: Iterable[Claim], catalog: Catalog
+    question: CallAsked,
+    actions: Iterable[Action],
+    undo_messages: Iterable[UndoMessage],
+    catalog: Catalog,
 ) -> list[Key]:
     """The writes that a question is about: all of them oldest first, or the `last` newest first.
 
@@ -47,7 +50,7 @@ def choose(
     if question.last is None:
         return [write.key for write in in_order]
 
-    history = list(filter(is_history, claims))
+    history = list(filter(is_history, undo_messages))
     of_turn = [claim for claim in history if claim.turn and claim.turn == question.amends_turn]
     asked_here = {claim.action_id for claim in of_turn}
     asked_at = {claim.action_id: claim.place for claim in sorted(history, key=attrgetter("place"))}
@@ -56,10 +59,10 @@ def choose(
         in_order = [write for write in in_order if write.place <= limit]
     if question.is_step and own:  # Its first run may have been cut short before it asked.
         in_order = in_order[: in_order.index(own) + 1]
-    scene, keys, passed = Scene(in_order, catalog=catalog), [], set[str | None]()
+    related, keys, passed = RelatedActions(in_order, catalog=catalog), [], set[str | None]()
     for write in reversed(in_order):
         if write.action_id not in passed:  # Several ids of one effect are one write.
-            passed |= (ids := {each.action_id for each in scene.with_its_ref(write)})
+            passed |= (ids := {each.action_id for each in related.with_its_ref(write)})
             # An id that came after the request for its twin may have written again.
             is_asked = write.action_id in asked_at or any(
                 asked_at.get(name, 0) > write.place for name in ids
@@ -74,34 +77,34 @@ def choose(
 def standings(
     question: CallAsked,
     keys: Sequence[Key],
-    claims: Iterable[Claim],
-    scene: Scene,
+    undo_messages: Iterable[UndoMessage],
+    related: RelatedActions,
     undos: Undos,
     policy: Policy,
     now: datetime,
 ) -> list[Standing]:
     """How the chosen writes stand. It says nothing of an action outside the call."""
-    asked, found = {claim.action_id for claim in claims if is_history(claim)}, []
+    asked, found = {claim.action_id for claim in undo_messages if is_history(claim)}, []
     for key in keys:
-        action = scene.actions.get(key)
+        action = related.actions.get(key)
         if action and action.call_id == question.call_id:
-            each = standing_so_far(key, undos, scene, policy, now)
+            each = standing_so_far(key, undos, related, policy, now)
         else:
-            each = standing(key, Undos(), Scene(()), policy, now)
+            each = standing(key, Undos(), RelatedActions(()), policy, now)
         found.append(as_asked(each) if key.action_id in asked else each)
     return found
 
 
 def standing_so_far(
-    key: Key, undos: Undos, scene: Scene, policy: Policy, now: datetime
+    key: Key, undos: Undos, related: RelatedActions, policy: Policy, now: datetime
 ) -> Standing:
     """As `standing`, also for a proposal that no decider has seen yet."""
-    action, undo = scene.actions.get(key), undos[key]
+    action, undo = related.actions.get(key), undos[key]
     if action and action.is_held_by_amends and not undo.seq:
         due = action.ts + policy.catalog.tool(action.tool).delay  # It cannot run before then.
         run = Run(origin=origin_of(action), terms="", due=due)
-        undos = Undos([undo.but(run=run)], beneath=undos)
-    return standing(key, undos, scene, policy, now)
+        undos = Undos([undo.replace(run=run)], beneath=undos)
+    return standing(key, undos, related, policy, now)
 
 
 def is_unheard(found: Standing) -> bool:

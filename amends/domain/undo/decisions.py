@@ -45,7 +45,7 @@ _PLAIN: dict[str, Any] = {
 class Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
-    def but(self, **changes: Any) -> Self:
+    def replace(self, **changes: Any) -> Self:
         """As `model_copy`, at a third of its time and half its memory. An undo takes a dozen."""
         copy = self.__new__(type(self))
         copy.__setstate__({"__dict__": self.__dict__ | changes, **_PLAIN})
@@ -242,12 +242,12 @@ class Decision(Frozen):
     def beside(self, *refs: str | None) -> Self:
         """This undo, knowing of others that may stand."""
         said = tuple(dict.fromkeys((*self.said_refs, *(ref or "" for ref in refs))))
-        return self.but(said_refs=said[-bounds.REPORTS_NOTED :])
+        return self.replace(said_refs=said[-bounds.REPORTS_NOTED :])
 
     def incidents_with(self, name: str | None) -> tuple[str, ...]:
         return (*self.incidents, name) if name and name not in self.incidents else self.incidents
 
-    def then(
+    def next_decision(
         self,
         event: str,
         state: State,
@@ -259,7 +259,7 @@ class Decision(Frozen):
         """The decision that follows this one."""
         step = {"seq": self.seq + 1, "event": event, "state": state, "at": at, "by": None}
         said = {"reason": reason, "detail": detail and storable(detail), "check_at": None}
-        return self.but(**step | said | changes)
+        return self.replace(**step | said | changes)
 
 
 class Undos(dict[Key, Decision]):
@@ -293,7 +293,7 @@ class Undos(dict[Key, Decision]):
     def __missing__(self, key: Key) -> Decision:
         if self._beneath is not None:
             return self._beneath[key]
-        return _undecided().but(tenant_id=key.tenant_id, action_id=key.action_id)
+        return _undecided().replace(tenant_id=key.tenant_id, action_id=key.action_id)
 
 
 @cache

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from amends.domain.actions.action import Action, received_at
-from amends.domain.actions.related import Scene
+from amends.domain.actions.related import RelatedActions
 from amends.domain.catalog.model import Tool
 from amends.domain.events.models import STATUSES
 from amends.domain.undo.decisions import UNDONE, Decision, Undos
@@ -22,24 +22,26 @@ def covers(undo: Decision, action: Action) -> bool:
     )
 
 
-def close_twin(undo: Decision, twin: Action, by: Decision) -> Decision | None:
+def close_duplicate(undo: Decision, duplicate: Action, by: Decision) -> Decision | None:
     """One call closes every id of its effect."""
-    if undo.state == "running" or not covers(by, twin) or knows_better(undo, by):
+    if undo.state == "running" or not covers(by, duplicate) or knows_better(undo, by):
         return None
-    if other := _second_undo(undo, twin, by):
+    if other := _second_undo(undo, duplicate, by):
         twice = f"it was {other}, and also {by.state} as {by.action_id} (ref {by.ref})"
         both = undo.beside(by.ref, *filter(None, [undo.ref]))
-        return both.then("decided", "review", by.at, "undone_twice", twice)
+        return both.next_decision("decided", "review", by.at, "undone_twice", twice)
     if undo.state in UNDONE:
         return None
     detail = f"undone as {by.action_id}"
     shared = {"by": by.by, "rested_on": by.rested_on, "cause": None}
-    return resting_on(undo, by).then("decided", by.state, by.at, "same_effect", detail, **shared)
+    return resting_on(undo, by).next_decision(
+        "decided", by.state, by.at, "same_effect", detail, **shared
+    )
 
 
-def close_untouched(undo: Decision, twin: Action, by: Decision) -> Decision | None:
+def close_untouched(undo: Decision, duplicate: Action, by: Decision) -> Decision | None:
     """An undo that was made elsewhere closes the ids that nobody has asked about."""
-    return close_twin(undo, twin, by) if _is_untouched(undo) else None
+    return close_duplicate(undo, duplicate, by) if _is_untouched(undo) else None
 
 
 def _is_untouched(undo: Decision) -> bool:
@@ -51,14 +53,16 @@ def was_called(undo: Decision) -> bool:
     return undo.state in UNDONE and undo.attempt is not None and undo.reason is None
 
 
-def after_every_undo(twin: Action, scene: Scene, undos: Undos, tool: Tool) -> str | None:
+def after_every_undo(
+    duplicate: Action, related: RelatedActions, undos: Undos, tool: Tool
+) -> str | None:
     """In words, if its effect has been undone, and yet this id may stand for a new one."""
     closers = [
         other
-        for other in scene.twins(twin)
-        if covers(undos[other.key], twin) and undos[other.key].reason != "same_effect"
+        for other in related.duplicates(duplicate)
+        if covers(undos[other.key], duplicate) and undos[other.key].reason != "same_effect"
     ]
-    is_new = (may_be_new(twin, each, undos[each.key], scene, tool) for each in closers)
+    is_new = (may_be_new(duplicate, each, undos[each.key], related, tool) for each in closers)
     if not (closers and all(is_new)):
         return None
     # Its compensator would get the first undo's key, and a provider would only repeat its answer.
@@ -66,11 +70,13 @@ def after_every_undo(twin: Action, scene: Scene, undos: Undos, tool: Tool) -> st
     return f"it may have an effect that the undo of {closers[0].action_id} has left: {advice}"
 
 
-def describe_refs(action: Action, scene: Scene, undos: Undos) -> str | None:
+def describe_refs(action: Action, related: RelatedActions, undos: Undos) -> str | None:
     """In words, if the ids of its effect have several refs. Each is then undone by hand."""
-    if len(refs := scene.refs(action)) < 2:
+    if len(refs := related.refs(action)) < 2:
         return None
-    undone = {each.external_ref for each in scene.effect(action) if undos[each.key].state in UNDONE}
+    undone = {
+        each.external_ref for each in related.effect(action) if undos[each.key].state in UNDONE
+    }
     listed = ", ".join(f"{ref} (undone)" if ref in undone else ref for ref in refs[:5])
     own = f"its own, {action.external_ref}," if action.external_ref else "its own effect"
     advice = f"if {own} still stands, undo that by hand; then say `review done`"
@@ -81,9 +87,11 @@ def review_as_new(undo: Decision, why: str, has_raced: bool, now: datetime) -> D
     """An id that may be a new effect goes to a person if it was closed with another, or would have
     been, had its commit come later."""
     if undo.state in UNDONE and undo.reason == "same_effect":
-        return undo.then("reopened", "review", now, "conflict", why, rested_on=None, ref=None)
+        return undo.next_decision(
+            "reopened", "review", now, "conflict", why, rested_on=None, ref=None
+        )
     if has_raced and _is_untouched(undo):
-        return undo.then("decided", "review", now, "conflict", why, cause=None)
+        return undo.next_decision("decided", "review", now, "conflict", why, cause=None)
     return None
 
 
@@ -93,29 +101,37 @@ def reopen_shared_verdict(undo: Decision, verdict_id: str, now: datetime) -> Dec
         return None
     why = "one verdict closed it with an id that turns out to have another ref"
     advice = "if its own still stands, undo that by hand; then say `review done`"
-    return undo.then("reopened", "review", now, "conflict", f"{why}: {advice}", rested_on=None)
+    return undo.next_decision(
+        "reopened", "review", now, "conflict", f"{why}: {advice}", rested_on=None
+    )
 
 
-def may_be_new(twin: Action, undone: Action, by: Decision, scene: Scene, tool: Tool) -> bool:
+def may_be_new(
+    duplicate: Action, undone: Action, by: Decision, related: RelatedActions, tool: Tool
+) -> bool:
     """Whether an id may have an effect that the undo has left. It is then not called undone."""
-    may_have_raced = _was_under_way(twin, by.at) and _acts_again(twin, undone, tool)
-    return may_have_raced or began_anew(twin, undone, by, scene, tool)
+    may_have_raced = _was_under_way(duplicate, by.at) and _acts_again(duplicate, undone, tool)
+    return may_have_raced or began_anew(duplicate, undone, by, related, tool)
 
 
-def began_anew(twin: Action, undone: Action, by: Decision, scene: Scene, tool: Tool) -> bool:
+def began_anew(
+    duplicate: Action, undone: Action, by: Decision, related: RelatedActions, tool: Tool
+) -> bool:
     """Whether an id has another ref, or began after the undo and may have acted again."""
-    is_later = twin.ts > by.at and _acts_again(twin, undone, tool)
-    return is_later or scene.has_another_ref(twin, undone)
+    is_later = duplicate.ts > by.at and _acts_again(duplicate, undone, tool)
+    return is_later or related.has_another_ref(duplicate, undone)
 
 
-def _acts_again(twin: Action, undone: Action, tool: Tool) -> bool:
+def _acts_again(duplicate: Action, undone: Action, tool: Tool) -> bool:
     """A provider that knows the key or gave out the ref has only repeated its answer, but a write
     to something that exists writes each time."""
-    refs = twin.external_ref, undone.external_ref
-    writes = any(each is not None for each in (twin.target, twin.prior_state, twin.new_state))
-    key_has_expired = None in refs and twin.ts - undone.ts > tool.key_lifetime
-    is_unfinished = twin.status != "committed"  # Its ref and its target may be yet to come.
-    return writes or key_has_expired or twin.only_proposed or is_unfinished
+    refs = duplicate.external_ref, undone.external_ref
+    writes = any(
+        each is not None for each in (duplicate.target, duplicate.prior_state, duplicate.new_state)
+    )
+    key_has_expired = None in refs and duplicate.ts - undone.ts > tool.key_lifetime
+    is_unfinished = duplicate.status != "committed"  # Its ref and its target may be yet to come.
+    return writes or key_has_expired or duplicate.only_proposed or is_unfinished
 
 
 def _was_under_way(action: Action, moment: datetime) -> bool:
@@ -124,13 +140,13 @@ def _was_under_way(action: Action, moment: datetime) -> bool:
     return bool(committed and received_at(action.place) <= moment < received_at(committed))
 
 
-def _second_undo(undo: Decision, twin: Action, by: Decision) -> str | None:
+def _second_undo(undo: Decision, duplicate: Action, by: Decision) -> str | None:
     """What was reported under the twin's id, if that is not the undo which closed `by`."""
     if not by.ref:
         return None
     same = (None, "", by.ref, *by.dead_refs, *undo.dead_refs)
     if undo.state in UNDONE:
-        is_another = undo.ref not in same and undo.reason == "reported" and covers(undo, twin)
+        is_another = undo.ref not in same and undo.reason == "reported" and covers(undo, duplicate)
         return undo.detail if is_another else None
     same += by.approval.seen if by.approval else ()
     other = next((ref for ref in undo.said_refs if ref not in same), None)
@@ -139,7 +155,7 @@ def _second_undo(undo: Decision, twin: Action, by: Decision) -> str | None:
 
 def resting_on(undo: Decision, closed: Decision) -> Decision:
     """The undo, about to be closed as its twin was. So what fails the one fails the other."""
-    undo = with_bounces(undo, [closed]).but(ref=closed.ref)
+    undo = with_bounces(undo, [closed]).replace(ref=closed.ref)
     return undo if closed.ref else undo.beside(*closed.said_refs)
 
 
@@ -151,30 +167,34 @@ def knows_better(undo: Decision, closed: Decision) -> bool:
     return closed.ref in undo.dead_refs or is_later
 
 
-def with_bounces(undo: Decision, twins: Sequence[Decision]) -> Decision:
+def with_bounces(undo: Decision, duplicates: Sequence[Decision]) -> Decision:
     """The undo, knowing of its twins' failures. So it takes none of those for its own later."""
-    effect = (undo, *twins)
+    effect = (undo, *duplicates)
     dead = dict.fromkeys(ref for each in effect for ref in each.dead_refs)
-    return undo.but(dead_refs=tuple(dead), bounced_at=max(each.bounced_at for each in effect))
+    return undo.replace(dead_refs=tuple(dead), bounced_at=max(each.bounced_at for each in effect))
 
 
 def params_are_fixed(undo: Decision) -> bool:
     return undo.in_doubt or undo.state == "running"
 
 
-def as_one_effect(action: Action | None, undo: Decision, scene: Scene, undos: Undos) -> Decision:
+def as_one_effect(
+    action: Action | None, undo: Decision, related: RelatedActions, undos: Undos
+) -> Decision:
     """The undo, with its twins' incidents and the latest params that any of them was given.
 
     So whichever id is called, a pause holds and a partial refund stays partial.
     """
-    twins = [undos[twin.key] for twin in scene.twins(action)] if action else []
-    if not twins:
+    duplicates = (
+        [undos[duplicate.key] for duplicate in related.duplicates(action)] if action else []
+    )
+    if not duplicates:
         return undo
-    effect = (undo, *twins)
+    effect = (undo, *duplicates)
     latest = max(effect, key=lambda each: (params_are_fixed(each), each.params_at or EPOCH))
     incidents = dict.fromkeys(
-        name for each in twins for name in each.incidents if name not in undo.incidents
+        name for each in duplicates for name in each.incidents if name not in undo.incidents
     )
-    return with_bounces(undo, twins).but(
+    return with_bounces(undo, duplicates).replace(
         params=latest.params, params_at=latest.params_at, incidents=(*incidents, *undo.incidents)
     )

@@ -17,7 +17,7 @@ def reopen(undo: Decision, action: Action, tool: Tool, now: datetime) -> Decisio
     if undo.state not in CLOSED or not (detail := _moved_on(undo, action, tool)):
         return None
     afresh = {"rested_on": None, "ref": None, "approval": None, "round": undo.round + 1}
-    return undo.then("reopened", "review", now, "changed", detail, **afresh)
+    return undo.next_decision("reopened", "review", now, "changed", detail, **afresh)
 
 
 def close_again(
@@ -38,7 +38,7 @@ def close_again(
         return None
     if _moved_on(closed, action, tool):
         return None
-    return closed.but(seq=undo.seq + 1, event="closed", incidents=undo.incidents)
+    return closed.replace(seq=undo.seq + 1, event="closed", incidents=undo.incidents)
 
 
 def _moved_on(undo: Decision, action: Action, tool: Tool) -> str | None:

@@ -7,7 +7,7 @@ from typing import TypeVar
 from amends.domain.actions import clocks
 from amends.domain.actions.action import Action, Key
 from amends.domain.actions.effects import acting_runs, describe_several
-from amends.domain.actions.related import Scene
+from amends.domain.actions.related import RelatedActions
 from amends.domain.catalog.model import Tool
 from amends.domain.privacy.redaction import holds_redacted
 from amends.domain.undo.decisions import CLOSED, PENDING, Approval, Decision, Request, Run, Undos
@@ -22,10 +22,10 @@ _NOT_FROM_FACTS = ("asked", "changed", "undone_twice", "unreadable")
 
 
 def objections(
-    key: Key, scene: Scene, undos: Undos, policy: Policy, now: datetime
+    key: Key, related: RelatedActions, undos: Undos, policy: Policy, now: datetime
 ) -> Iterator[Ruling]:
     """Every row of the table that stands in the way of a call, in the table's order."""
-    action, undo = scene.actions.get(key), undos[key]
+    action, undo = related.actions.get(key), undos[key]
     if not (request := undo.request):
         yield to_review("unreadable", "the log does not say who asked for this undo")
         return
@@ -36,7 +36,7 @@ def objections(
         yield Ruling("wait") if patient else to_review("not_found", "no report of it has arrived")
         return
     # Undoing an action that an agent is undoing too would refund it twice.
-    undoers = (other for each in scene.effect(action) for other in scene.undoers(each))
+    undoers = (other for each in related.effect(action) for other in related.undoers(each))
     undoer = next((other for other in undoers if _is_unfinished(other, undos[other.key])), None)
     if unfinished := (action if action.status == "started" else undoer):
         detail = f"{unfinished.action_id} was begun, and nobody reported how it ended"
@@ -60,7 +60,7 @@ def objections(
             yield Ruling("cancel", "cancelled", None, "it was withdrawn before it ran")
     elif undo.run and action.status == "held" and undo.run.phase != "reserved":
         yield _while_it_may_run(undo.run, patient)
-    yield from _objections_to_effect(action, tool, scene, undos, undo.first_asked or request.at)
+    yield from _objections_to_effect(action, tool, related, undos, undo.first_asked or request.at)
 
 
 def _ran_only_after(request: Request, action: Action) -> bool:
@@ -88,51 +88,51 @@ def _while_it_may_run(run: Run, patient: bool) -> Ruling:
 
 
 def _objections_to_effect(
-    action: Action, tool: Tool, scene: Scene, undos: Undos, asked: datetime
+    action: Action, tool: Tool, related: RelatedActions, undos: Undos, asked: datetime
 ) -> Iterator[Ruling]:
     """The rest of the table. What holds for one of an effect's ids holds for them all."""
-    effect = scene.effect(action)
-    has_twins = len(effect) > 1
+    effect = related.effect(action)
+    has_duplicates = len(effect) > 1
 
     def found(trait: Callable[[Action], T | None]) -> T | None:
-        return next(filter(None, map(trait, effect)), None) if has_twins else trait(action)
+        return next(filter(None, map(trait, effect)), None) if has_duplicates else trait(action)
 
     if repeats := found(lambda each: describe_several(each, tool)):
         # One call would undo one of them and close all, or undo one that is undone already.
         yield to_review("conflict", f"{repeats}: undo each by hand, and then say `review done`")
-    if has_twins and (why := describe_refs(action, scene, undos)):
+    if has_duplicates and (why := describe_refs(action, related, undos)):
         yield to_review("conflict", why)
     if fields := found(lambda each: each.conflicts):
         yield _ask_a_person("conflict", f"its reports disagree on {' and '.join(fields)}")
-    if alike := found(scene.look_alike):
+    if alike := found(related.look_alike):
         detail = f"{alike.action_id} has the same args and ref: approve only if both took effect"
         yield _ask_a_person("conflict", detail)
-    if has_twins and (why := after_every_undo(action, scene, undos, tool)):
+    if has_duplicates and (why := after_every_undo(action, related, undos, tool)):
         yield to_review("conflict", why)
-    as_a_twin = _follow_twin(action, scene, undos) if has_twins else None
-    if as_a_twin and as_a_twin.step == "record":
-        yield as_a_twin
+    as_a_duplicate = _follow_duplicate(action, related, undos) if has_duplicates else None
+    if as_a_duplicate and as_a_duplicate.step == "record":
+        yield as_a_duplicate
     yield from _other_undos([undos[each.key] for each in effect], undos[action.key].approval)
-    if as_a_twin and as_a_twin.step != "record":
-        yield as_a_twin
+    if as_a_duplicate and as_a_duplicate.step != "record":
+        yield as_a_duplicate
     if end := found(
         lambda each: each.window_until if (each.window_until or asked) < asked else None
     ):
         expired = _ask_a_person("expired", f"the window ended at {spoken(end)}")
         yield expired._replace(step="refuse", state="refused")
-    if scene.can_be_cancelled(action) and tool.has_compensator:
+    if related.can_be_cancelled(action) and tool.has_compensator:
         return
-    if rival := found(lambda each: _undone_in_unknown_order(each, scene, undos)):
+    if rival := found(lambda each: _undone_in_unknown_order(each, related, undos)):
         detail = f"{rival.action_id} may have come later: approve one at a time, the later first"
         yield to_review("superseded", detail)
-    if later := found(lambda each: _superseded_by(each, undos[action.key], scene, undos)):
+    if later := found(lambda each: _superseded_by(each, undos[action.key], related, undos)):
         yield _ask_a_person("superseded", f"{later.action_id} came later, and it stands")
-    elif rival := found(lambda each: _may_be_superseded_by(each, scene, undos)):
+    elif rival := found(lambda each: _may_be_superseded_by(each, related, undos)):
         detail = f"{rival.action_id} states an earlier time, but may have written its target later"
         yield _ask_a_person("superseded", detail)
     if observers := found(lambda each: each.observed_by):
         yield _ask_a_person("observed", f"it may have been seen by {', '.join(observers)}")
-    if pivot := found(scene.pivot):
+    if pivot := found(related.pivot):
         detail = f"its call passed a point of no return at {pivot.action_id}"
         yield _ask_a_person("past_pivot", detail)
     if why := found(lambda each: _needs_approval(each, tool)):
@@ -182,18 +182,18 @@ def _needs_approval(action: Action, tool: Tool) -> str | None:
     return None
 
 
-def _follow_twin(action: Action, scene: Scene, undos: Undos) -> Ruling | None:
+def _follow_duplicate(action: Action, related: RelatedActions, undos: Undos) -> Ruling | None:
     """Close it as a twin was closed, or leave it to the person who has a twin."""
-    twins = [undos[twin.key] for twin in scene.twins(action)]
-    if not any(theirs.reason == "did_not_hold" for theirs in twins):
-        for theirs in twins:
+    duplicates = [undos[duplicate.key] for duplicate in related.duplicates(action)]
+    if not any(theirs.reason == "did_not_hold" for theirs in duplicates):
+        for theirs in duplicates:
             if not covers(theirs, action):
                 continue
             detail = f"undone as {theirs.action_id}"
             if knows_better(undos[action.key], theirs):
                 return to_review("same_effect", f"{detail}, which may not have held")
-            return Ruling("record", theirs.state, "same_effect", detail, twin=theirs)
-    for theirs in twins:
+            return Ruling("record", theirs.state, "same_effect", detail, duplicate=theirs)
+    for theirs in duplicates:
         stuck = theirs.state in ("failed", "unknown") and not holds_up(theirs, undos[action.key])
         # The table's own reasons for a review are found again for this action, from the facts.
         by_hand = theirs.state == "review" and (theirs.attempt or theirs.reason in _NOT_FROM_FACTS)
@@ -203,11 +203,13 @@ def _follow_twin(action: Action, scene: Scene, undos: Undos) -> Ruling | None:
     return None
 
 
-def _superseded_by(action: Action, undo: Decision, scene: Scene, undos: Undos) -> Action | None:
+def _superseded_by(
+    action: Action, undo: Decision, related: RelatedActions, undos: Undos
+) -> Action | None:
     def stands(other: Action) -> bool:
         return not _is_gone(undos[other.key]) and not holds_up(undos[other.key], undo)
 
-    for other in scene.later_on_target(action):
+    for other in related.later_on_target(action):
         if not action.clashes_with(other):
             continue
         if stands(other):
@@ -219,25 +221,27 @@ def _superseded_by(action: Action, undo: Decision, scene: Scene, undos: Undos) -
         awaited = undo.key == action.key and undos[other.key].state == "requested"
         if covers_mine and awaited and other.status == "committed":
             break
-    return next(filter(stands, scene.replacements(action)), None)
+    return next(filter(stands, related.replacements(action)), None)
 
 
-def _may_be_superseded_by(action: Action, scene: Scene, undos: Undos) -> Action | None:
+def _may_be_superseded_by(action: Action, related: RelatedActions, undos: Undos) -> Action | None:
     """A write that stands, and that may have come later though its `ts` is the earlier.
 
     It counts even while it is being undone too, since the two could be undone in the wrong order.
     """
     if not action.target:
         return None
-    rivals = clocks.possibly_later(action, scene.earlier_on_target(action))
+    rivals = clocks.possibly_later(action, related.earlier_on_target(action))
     return next((other for other in rivals if not _is_gone(undos[other.key])), None)
 
 
-def _undone_in_unknown_order(action: Action, scene: Scene, undos: Undos) -> Action | None:
+def _undone_in_unknown_order(
+    action: Action, related: RelatedActions, undos: Undos
+) -> Action | None:
     """Such a write that is being undone too. No approval says which of the two goes first."""
     if not action.target:
         return None
-    rivals = clocks.possibly_later(action, scene.earlier_on_target(action))
+    rivals = clocks.possibly_later(action, related.earlier_on_target(action))
     return next((other for other in rivals if undos[other.key].state in PENDING), None)
 
 

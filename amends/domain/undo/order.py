@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 from amends.domain.actions.action import Action, Key
-from amends.domain.actions.related import Scene
+from amends.domain.actions.related import RelatedActions
 from amends.domain.undo.decisions import PENDING, UNDONE, Decision, Undos
 
 
@@ -18,7 +18,7 @@ def holds_up(other: Decision, undo: Decision) -> bool:
     return together or other.at >= undo.request.at
 
 
-def blockers(action: Action, scene: Scene, undos: Undos) -> set[Key]:
+def blockers(action: Action, related: RelatedActions, undos: Undos) -> set[Key]:
     """The actions to settle before this one runs.
 
     It names only the nearest along each line, which keeps a long call or a busy target cheap.
@@ -27,22 +27,22 @@ def blockers(action: Action, scene: Scene, undos: Undos) -> set[Key]:
     undo = undos[action.key]
 
     def blocks(key: Key) -> bool:
-        other, theirs = scene.actions.get(key), undos[key]
+        other, theirs = related.actions.get(key), undos[key]
         if theirs.follows and theirs.state == "requested":
             return False  # It only waits for another's correction, which may be this one.
         return other is not None and other.has_effect and holds_up(theirs, undo)
 
-    found = {other.key for other in scene.replacements(action) if blocks(other.key)}
-    for later in scene.later_unsettled(action):
+    found = {other.key for other in related.replacements(action) if blocks(other.key)}
+    for later in related.later_unsettled(action):
         for other in later:
             if blocks(other.key):
                 found.add(other.key)
                 break
 
-    frontier = [member.key for member in scene.effect(action)] if scene.dependants else []
+    frontier = [member.key for member in related.effect(action)] if related.dependants else []
     seen = set(frontier)
     while frontier:
-        for dependant in scene.dependants.get(frontier.pop(), ()):
+        for dependant in related.dependants.get(frontier.pop(), ()):
             if dependant not in seen:
                 seen.add(dependant)
                 if blocks(dependant):
@@ -51,13 +51,13 @@ def blockers(action: Action, scene: Scene, undos: Undos) -> set[Key]:
                     frontier.append(dependant)
 
     # Twins take turns, and the first to succeed closes the rest.
-    for twin in scene.twins(action):
-        found.discard(twin.key)
-        theirs = undos[twin.key]
+    for duplicate in related.duplicates(action):
+        found.discard(duplicate.key)
+        theirs = undos[duplicate.key]
         # One that may have taken effect goes first, since only its key makes a repeat harmless.
         has_turn = theirs.state != "requested" or (theirs.in_doubt and not undo.in_doubt)
-        if has_turn and blocks(twin.key):
-            found.add(twin.key)
+        if has_turn and blocks(duplicate.key):
+            found.add(duplicate.key)
     return found
 
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 from amends.domain.actions.action import EVENT_FIELDS, Action, Key
 from amends.domain.actions.effects import amount_at_stake
 from amends.domain.actions.orphans import can_be_orphaned, causes
-from amends.domain.actions.related import Scene
+from amends.domain.actions.related import RelatedActions
 from amends.domain.errors import AmendsError, quoted
 from amends.domain.events.models import OBJECT_FIELDS
 from amends.domain.review import corrections
@@ -22,7 +22,7 @@ from amends.domain.undo.duplicates import as_one_effect
 from amends.domain.undo.entries import Member, Terms
 from amends.domain.undo.objections import lacks_right
 from amends.domain.undo.rulings import Policy, Ruling
-from amends.domain.undo.triage import ask, join, rule_in_order
+from amends.domain.undo.triage import join, request_undo, rule_in_order
 from amends.domain.values.digests import digest_of
 from amends.domain.values.money import EXACT, NO_CURRENCY, amount_in, countable, format_totals
 
@@ -67,20 +67,20 @@ class Totals:
 
     def __init__(self, new_memory: NewMemory = dict) -> None:
         self._sums: defaultdict[str, Decimal] = defaultdict(Decimal)
-        self._of_twins: Memory[tuple[str, Decimal]] = new_memory()
+        self._of_duplicates: Memory[tuple[str, Decimal]] = new_memory()
 
-    def add(self, action: Action, scene: Scene, amount: Decimal | None) -> None:
+    def add(self, action: Action, related: RelatedActions, amount: Decimal | None) -> None:
         if amount is None:
             return
         currency = action.currency or NO_CURRENCY
-        if len(scene.effect(action)) > 1:
-            self._of_twins[_counted_under(action, scene)] = currency, amount
+        if len(related.effect(action)) > 1:
+            self._of_duplicates[_counted_under(action, related)] = currency, amount
         else:
             self._sums[currency] = EXACT.add(self._sums[currency], amount)
 
     def formatted(self) -> dict[str, str]:
         sums = self._sums.copy()
-        for currency, amount in self._of_twins.values():
+        for currency, amount in self._of_duplicates.values():
             sums[currency] = EXACT.add(sums[currency], amount)
         return format_totals(sums.items())
 
@@ -112,7 +112,7 @@ class Summary:
 class Planned(NamedTuple):
     """One slice of a plan."""
 
-    scene: Scene
+    related: RelatedActions
     rulings: dict[Key, Ruling]  # For each action that the request takes up.
     open: list[Member]
     others: list[Member]  # Taken up, though they are not open.
@@ -131,29 +131,29 @@ class Plan(Summary):
         self.unused_params = 0  # They are under way or with a person, and have other params.
         self.unused_example: Key | None = None
 
-    def add(self, edits: Edits, scene: Scene, undos: Undos) -> Planned:
+    def add(self, edits: Edits, related: RelatedActions, undos: Undos) -> Planned:
         """Plan for the next slice."""
-        check_params(edits, scene, self._edits)
+        check_params(edits, related, self._edits)
 
         def ask_for_neighbour(key: Key) -> Decision | None:
             if (given := self._edits.get(key)) is None:
                 return None
-            return self._ask(undos[key], _as_text(given, key, scene), scene)
+            return self._ask(undos[key], _as_text(given, key, related), related)
 
         stored = {key: undos[key] for key in edits}
-        params = {key: _as_text(given, key, scene) for key, given in edits.items() if given}
+        params = {key: _as_text(given, key, related) for key, given in edits.items() if given}
         asked, taken_up = Supposed(undos, ask_for_neighbour), {}
         for key, undo in stored.items():
-            asked[key] = after = self._ask(undo, params.get(key), scene) or undo
+            asked[key] = after = self._ask(undo, params.get(key), related) or undo
             if after is not undo:
                 taken_up[key] = after
         supposed = Supposed(asked, self._settled.get)
         supposed.update(taken_up)
-        rulings = rule_in_order(taken_up, scene, supposed, self._policy, self._request.at)
+        rulings = rule_in_order(taken_up, related, supposed, self._policy, self._request.at)
 
-        planned, seen = Planned(scene, rulings, [], []), []
+        planned, seen = Planned(related, rulings, [], []), []
         for key, undo in stored.items():
-            action, ruling = scene.actions.get(key), rulings.get(key)
+            action, ruling = related.actions.get(key), rulings.get(key)
             if ruling and ruling.state != "requested":
                 self._settled[key] = supposed[key]
             member = Member.of(undo, Terms(params=params[key]) if key in params else None)
@@ -162,31 +162,33 @@ class Plan(Summary):
             if reopened or is_open(action, undo):
                 planned.open.append(member)
                 ruling = ruling or Ruling("none", undo.state)
-                seen.append(self._count(member, ruling, scene, asked))
+                seen.append(self._count(member, ruling, related, asked))
             elif is_new:
                 planned.others.append(member)
         self.params.update(name for key in params for name in edits[key])
         self.digest = digest_of(seen, self.digest)
         return planned
 
-    def _ask(self, undo: Decision, params: str | None, scene: Scene) -> Decision | None:
-        if taken_up := ask(undo, self._request, undo.seq if self._named else None, params):
+    def _ask(self, undo: Decision, params: str | None, related: RelatedActions) -> Decision | None:
+        if taken_up := request_undo(undo, self._request, undo.seq if self._named else None, params):
             return taken_up
-        return join(undo, self._request) if _would_be_refused(undo, scene, self._policy) else None
+        return join(undo, self._request) if _would_be_refused(undo, related, self._policy) else None
 
-    def _count(self, member: Member, ruling: Ruling, scene: Scene, asked: Undos) -> list[Any]:
+    def _count(
+        self, member: Member, ruling: Ruling, related: RelatedActions, asked: Undos
+    ) -> list[Any]:
         """Count an open action. Returns its step, and all that its compensator would get."""
-        action = scene.actions.get(key := member.key)
-        shared = as_one_effect(action, asked[key], scene, asked)
+        action = related.actions.get(key := member.key)
+        shared = as_one_effect(action, asked[key], related, asked)
         self.open += 1
         self.rulings[ruling.step, ruling.reason] += 1
         if member.terms and member.terms.params != shared.params:
             self.unused_params, self.unused_example = self.unused_params + 1, key
         if not action:
             return [*key, ruling.step, shared.params]
-        self.amounts.add(action, scene, amount_at_stake(self._policy.catalog, action))
+        self.amounts.add(action, related, amount_at_stake(self._policy.catalog, action))
         if shared.params:
-            self.partial_amounts.add(action, scene, part_asked(shared))
+            self.partial_amounts.add(action, related, part_asked(shared))
         amount = action.amount if action.amount is None else countable(action.amount)
         fields = [amount, *_PLAIN_FIELDS(action), *action.bulk(), action.other]
         return [ruling.step, shared.params, *fields]
@@ -201,16 +203,18 @@ class Orphans:
 
     def roots(self, planned: Planned) -> set[Key]:
         """Every id of the effects that a slice undoes."""
-        scene, roots = planned.scene, set()
+        related, roots = planned.related, set()
         for key, ruling in planned.rulings.items():
             if ruling.runs or ruling.step == "cancel":
                 roots.add(key)
-                for twin in scene.twins(scene.actions[key]):
-                    roots.add(twin.key)
-                    self._is_orphan[twin.key] = False
+                for duplicate in related.duplicates(related.actions[key]):
+                    roots.add(duplicate.key)
+                    self._is_orphan[duplicate.key] = False
         return roots
 
-    def add(self, roots: Iterable[Key], descendants: Scene, undos: Undos, own: Edits) -> None:
+    def add(
+        self, roots: Iterable[Key], descendants: RelatedActions, undos: Undos, own: Edits
+    ) -> None:
         reached = {key for keys in descendants.dependants.values() for key in keys}
         orphaned, is_complete = causes(roots, descendants), True
         for key in reached:
@@ -227,39 +231,39 @@ class Orphans:
         return sum(self._is_orphan.values())
 
 
-def _as_text(params: dict[str, Any], key: Key, scene: Scene) -> str | None:
-    return corrections.as_edits(corrections.filled(params, scene.actions.get(key)))
+def _as_text(params: dict[str, Any], key: Key, related: RelatedActions) -> str | None:
+    return corrections.as_edits(corrections.filled(params, related.actions.get(key)))
 
 
-def _would_be_refused(undo: Decision, scene: Scene, policy: Policy) -> bool:
+def _would_be_refused(undo: Decision, related: RelatedActions, policy: Policy) -> bool:
     """An agent's request that waits, and that runs only if a person asks for the same."""
-    action, request = scene.actions.get(undo.key), undo.request
+    action, request = related.actions.get(undo.key), undo.request
     if not (action and request and undo.state == "requested") or request.seconded:
         return False
     return lacks_right(request, action, policy.catalog.tool(action.tool)) is not None
 
 
-def effect_key(action: Action, scene: Scene) -> Key:
+def effect_key(action: Action, related: RelatedActions) -> Key:
     """The same for every id of one effect."""
-    return min(each.key for each in scene.effect(action))
+    return min(each.key for each in related.effect(action))
 
 
 def at_stake(
-    keys: Iterable[Key], scene: Scene, amount_of: Callable[[Action], Decimal | None]
+    keys: Iterable[Key], related: RelatedActions, amount_of: Callable[[Action], Decimal | None]
 ) -> dict[str, str]:
     """Sum the actions' amounts by currency. One effect counts once."""
     totals = Totals()
-    for action in sorted(filter(None, map(scene.actions.get, keys)), key=_ORDER, reverse=True):
-        totals.add(action, scene, amount_of(action))
+    for action in sorted(filter(None, map(related.actions.get, keys)), key=_ORDER, reverse=True):
+        totals.add(action, related, amount_of(action))
     return totals.formatted()
 
 
-def _counted_under(action: Action, scene: Scene) -> Key:
+def _counted_under(action: Action, related: RelatedActions) -> Key:
     """One key for the ids that share an amount. An id with no ref counts with the first ref."""
-    if len(refs := scene.refs(action)) < 2:
-        return effect_key(action, scene)
+    if len(refs := related.refs(action)) < 2:
+        return effect_key(action, related)
     ref = action.external_ref or refs[0]
-    return min(each.key for each in scene.effect(action) if each.external_ref == ref)
+    return min(each.key for each in related.effect(action) if each.external_ref == ref)
 
 
 def part_asked(undo: Decision) -> Decimal | None:
@@ -267,9 +271,9 @@ def part_asked(undo: Decision) -> Decimal | None:
     return amount_in(corrections.edits(undo))
 
 
-def check_params(edits: Edits, scene: Scene, whole_request: Edits) -> None:
+def check_params(edits: Edits, related: RelatedActions, whole_request: Edits) -> None:
     """Refuse an amount that is no part of its action, and different params for one effect."""
-    for action in filter(None, (scene.actions.get(key) for key in edits if edits[key])):
+    for action in filter(None, (related.actions.get(key) for key in edits if edits[key])):
         if "amount" in (given := edits[action.key]):
             part, whole = amount_in(given), action.amount
             if given["amount"] is None or (whole and not (part and 0 < part <= abs(whole))):
@@ -278,9 +282,9 @@ def check_params(edits: Edits, scene: Scene, whole_request: Edits) -> None:
                     f"The params of {action.action_id!r} have amount {quoted(given['amount'])}. "
                     f"It should be a plain number above zero{limit}. Nothing was changed."
                 )
-        for twin in scene.with_its_ref(action):
-            if whole_request.get(twin.key, given) != given:
+        for duplicate in related.with_its_ref(action):
+            if whole_request.get(duplicate.key, given) != given:
                 raise AmendsError(
-                    f"{action.action_id} and {twin.action_id} are one effect, and have different "
-                    "params. Nothing was changed."
+                    f"{action.action_id} and {duplicate.action_id} are one effect, and have "
+                    "different params. Nothing was changed."
                 )

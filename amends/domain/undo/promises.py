@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from typing_extensions import TypedDict
 
 from amends.domain.actions.action import Action, Key
-from amends.domain.actions.related import Scene
+from amends.domain.actions.related import RelatedActions
 from amends.domain.catalog.model import Catalog, Tool
 from amends.domain.undo.decisions import PENDING, UNDONE, Decision, Request, Run, State, Undos
 from amends.domain.undo.plans import part_asked
@@ -47,9 +47,11 @@ class Promise(NamedTuple):
     until: datetime | None = None
 
 
-def standing(key: Key, undos: Undos, scene: Scene, policy: Policy, now: datetime) -> Standing:
-    action, undo = scene.actions.get(key), undos[key]
-    said = promise(key, scene, undos, policy, now)
+def standing(
+    key: Key, undos: Undos, related: RelatedActions, policy: Policy, now: datetime
+) -> Standing:
+    action, undo = related.actions.get(key), undos[key]
+    said = promise(key, related, undos, policy, now)
     return {
         "action_id": key.action_id,
         "tenant_id": key.tenant_id,
@@ -75,9 +77,11 @@ def summary(standings: Sequence[Standing]) -> Summary:
     }
 
 
-def promise(key: Key, scene: Scene, undos: Undos, policy: Policy, now: datetime) -> Promise:
+def promise(
+    key: Key, related: RelatedActions, undos: Undos, policy: Policy, now: datetime
+) -> Promise:
     """Put into words what the decision table would rule, were a person to ask now."""
-    action, undo = scene.actions.get(key), undos[key]
+    action, undo = related.actions.get(key), undos[key]
     tool = policy.catalog.tool(action.tool if action else None)
     if undo.state in UNDONE:
         return _of_undone(action, undo, tool)
@@ -92,8 +96,8 @@ def promise(key: Key, scene: Scene, undos: Undos, policy: Policy, now: datetime)
     if action is None:
         return Promise("uncertain", "nothing can be promised without the action's report")
 
-    asked = undo.but(request=Request(id="", at=now, person=True), approval=None)
-    ruling = triage(key, scene, Undos([asked], beneath=undos), policy, now)
+    asked = undo.replace(request=Request(id="", at=now, person=True), approval=None)
+    ruling = triage(key, related, Undos([asked], beneath=undos), policy, now)
     if ruling.step == "record":
         return Promise("nothing", "leaves nothing to undo")
     if undo.run and action.is_held_by_amends and (undo.is_unrun or undo.run.phase == "permitted"):

@@ -95,7 +95,7 @@ def _keys_in_doubt(action: Action, effect: Sequence[Decision]) -> Iterator[tuple
                 if other.attempt and other.attempt.key == attempt.key
             )
             was_accepted = attempt.was_accepted or attempt.phase == "accepted"
-            yield attempt.but(was_accepted=was_accepted), min(first_uses)
+            yield attempt.replace(was_accepted=was_accepted), min(first_uses)
         elif undo.may_have_run and not undo.attempt:  # Its decision could not be read.
             yield KeyUse(), action.ts
 

@@ -26,7 +26,7 @@ class Ruling(NamedTuple):
     detail: str | None = None
     after: Collection[Key] = ()  # What it must wait for.
     can_be_overruled: bool = False  # By a person's approval.
-    twin: Decision | None = None  # The undo that closes this one too.
+    duplicate: Decision | None = None  # The undo that closes this one too.
 
     @property
     def verb(self) -> Verb | None:

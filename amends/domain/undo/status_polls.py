@@ -11,7 +11,7 @@ from amends.domain.catalog.model import READY_MADE, Tool
 from amends.domain.undo import attempts
 from amends.domain.undo.attempts import Answer
 from amends.domain.undo.decisions import UNDONE, Decision
-from amends.domain.undo.undo_messages import did_not_hold
+from amends.domain.undo.undo_messages import bounce
 
 # Most accepted undos end within this time. Their looks come too fast to be worth recording.
 UNRECORDED_LOOKS = timedelta(minutes=2)
@@ -42,7 +42,7 @@ def judge_look(
     if not (undo.attempt and is_same_call(undo, asked_about)):
         return None
     if answer.kind == "failed":
-        return did_not_hold(undo, None, answer.detail or "", now)
+        return bounce(undo, None, answer.detail or "", now)
     if undo.state not in UNDONE:
         if answer.kind == "done":
             return attempts.finish(undo, undo.attempt, answer, tool, now)
@@ -50,9 +50,9 @@ def judge_look(
         return _checked(undo, next_look(undo, now)) if is_recorded else None
     if is_pending_again(undo, answer, tool):
         # It keeps its key and its ref: it may yet arrive, so no second undo may be made.
-        attempt = undo.attempt.but(phase="accepted", doubt=True)
-        reopened = _unconfirmed(undo, "not_confirmed", now).but(attempt=attempt)
-        return reopened.but(check_at=next_look(reopened, now))
+        attempt = undo.attempt.replace(phase="accepted", doubt=True)
+        reopened = _unconfirmed(undo, "not_confirmed", now).replace(attempt=attempt)
+        return reopened.replace(check_at=next_look(reopened, now))
     end = undo.at + (tool.recheck or timedelta())
     if answer.kind == "unknown":  # The last recheck is owed until there has been an answer.
         return _checked(undo, next_look(undo, now) if now < end + bounds.POLL_FOR else None)
@@ -76,27 +76,31 @@ def is_pending_again(undo: Decision, answer: Answer, tool: Tool) -> bool:
     return undo.state in UNDONE and answer.kind == "accepted" and tool.undo in READY_MADE
 
 
-def reopen_twin(
-    twin: Decision, asked_about: Decision, answer: Answer, now: datetime
+def reopen_duplicate(
+    duplicate: Decision, asked_about: Decision, answer: Answer, now: datetime
 ) -> Decision | None:
     """The undo that closed it under another id has failed, or is pending again."""
-    if twin.reason != "same_effect":
+    if duplicate.reason != "same_effect":
         return None
     if answer.kind != "failed":
-        return _unconfirmed(twin, "same_effect", now) if twin.state in UNDONE else None
-    awaits_it = twin.state == "unknown" and twin.ref is not None and twin.ref == asked_about.ref
-    rests_on_it = twin.state in UNDONE or awaits_it
-    return did_not_hold(twin, None, answer.detail or "", now) if rests_on_it else None
+        return _unconfirmed(duplicate, "same_effect", now) if duplicate.state in UNDONE else None
+    awaits_it = (
+        duplicate.state == "unknown"
+        and duplicate.ref is not None
+        and duplicate.ref == asked_about.ref
+    )
+    rests_on_it = duplicate.state in UNDONE or awaits_it
+    return bounce(duplicate, None, answer.detail or "", now) if rests_on_it else None
 
 
-def reopen_with_twin(undo: Decision, twin: Decision, now: datetime) -> Decision | None:
+def reopen_with_duplicate(undo: Decision, duplicate: Decision, now: datetime) -> Decision | None:
     """For an id that was closed with another, just as that one's undo turned out not to hold."""
-    if undo.state not in UNDONE or twin.at < undo.at:
+    if undo.state not in UNDONE or duplicate.at < undo.at:
         return None
-    if twin.reason == "did_not_hold":
-        return reopen_twin(undo, twin, Answer("failed", twin.detail), now)
-    is_pending = twin.reason == "not_confirmed"
-    return reopen_twin(undo, twin, Answer("accepted"), now) if is_pending else None
+    if duplicate.reason == "did_not_hold":
+        return reopen_duplicate(undo, duplicate, Answer("failed", duplicate.detail), now)
+    is_pending = duplicate.reason == "not_confirmed"
+    return reopen_duplicate(undo, duplicate, Answer("accepted"), now) if is_pending else None
 
 
 def _waited(undo: Decision, now: datetime) -> timedelta:
@@ -106,9 +110,9 @@ def _waited(undo: Decision, now: datetime) -> timedelta:
 
 def _checked(undo: Decision, again: datetime | None) -> Decision:
     same = (undo.state, undo.at, undo.reason, undo.detail)
-    return undo.then("checked", *same, by=undo.by, check_at=again)
+    return undo.next_decision("checked", *same, by=undo.by, check_at=again)
 
 
 def _unconfirmed(undo: Decision, reason: str, now: datetime) -> Decision:
     detail = f"it was {undo.state}, but the provider now shows {undo.ref} as not finished"
-    return undo.then("reopened", "unknown", now, reason, detail, rested_on=None)
+    return undo.next_decision("reopened", "unknown", now, reason, detail, rested_on=None)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from amends.domain.actions.action import Action, Key
-from amends.domain.actions.related import Scene
+from amends.domain.actions.related import RelatedActions
 from amends.domain.catalog.model import Tool
 from amends.domain.review import corrections
 from amends.domain.undo import retry_safety
@@ -16,7 +16,7 @@ from amends.domain.undo.rulings import Policy, Ruling, to_review
 from amends.domain.values.times import EPOCH
 
 
-def ask(
+def request_undo(
     undo: Decision, request: Request, named_at_seq: int | None = None, params: str | None = None
 ) -> Decision | None:
     """The table's first row: take up a request, unless the action is settled or in hand.
@@ -34,7 +34,7 @@ def ask(
         return None
     # One key goes with one set of params. Asking afresh for what was kept clears the old ones.
     gives_params = not undo.in_doubt and (params or undo.state == "kept")
-    return undo.then(
+    return undo.next_decision(
         "requested",
         "requested",
         request.at,
@@ -58,103 +58,107 @@ def join(undo: Decision, plan: Request) -> Decision | None:
     """
     request, incidents = undo.request, undo.incidents_with(plan.incident)
     if request and undo.state in PENDING and not (request.person or request.seconded):
-        request = request.but(seconded="review" if plan.review else "undo")
+        request = request.replace(seconded="review" if plan.review else "undo")
         if undo.state == "requested" and not plan.review:
-            request = request.but(by=plan.by)
+            request = request.replace(by=plan.by)
     elif incidents == undo.incidents:
         return None
     if request and plan.incident and not request.incident:
-        request = request.but(incident=plan.incident, max_failures=plan.max_failures)
+        request = request.replace(incident=plan.incident, max_failures=plan.max_failures)
     same = {"by": undo.by, "check_at": undo.check_at}
     changes = {"request": request, "incidents": incidents}
-    return undo.then("joined", undo.state, undo.at, undo.reason, undo.detail, **same, **changes)
+    return undo.next_decision(
+        "joined", undo.state, undo.at, undo.reason, undo.detail, **same, **changes
+    )
 
 
 def rule_on(
-    keys: Iterable[Key], scene: Scene, undos: Undos, policy: Policy, now: datetime
+    keys: Iterable[Key], related: RelatedActions, undos: Undos, policy: Policy, now: datetime
 ) -> dict[Key, Ruling]:
     """Rule on requested undos together. One that goes to a person bears on those before it."""
     requested, supposed = {key: undos[key] for key in keys}, Undos(beneath=undos)
     supposed.update(requested)
-    rulings = rule_in_order(requested, scene, supposed, policy, now)
+    rulings = rule_in_order(requested, related, supposed, policy, now)
     for key, ruling in rulings.items():
-        if ruling.runs and (after := blockers(scene.actions[key], scene, supposed)):
+        if ruling.runs and (after := blockers(related.actions[key], related, supposed)):
             rulings[key] = ruling._replace(after=after)
     return rulings
 
 
 def rule_in_order(
-    keys: Iterable[Key], scene: Scene, supposed: Undos, policy: Policy, now: datetime
+    keys: Iterable[Key], related: RelatedActions, supposed: Undos, policy: Policy, now: datetime
 ) -> dict[Key, Ruling]:
     """Rule newest first, without working out what each undo has to wait for.
 
     Each ruling that runs nothing is recorded in `supposed`, where the next rulings see it.
     """
-    subjects = {key: scene.actions.get(key) for key in keys}
+    subjects = {key: related.actions.get(key) for key in keys}
     rulings = {}
     for key in sorted(subjects, key=lambda key: _order(subjects[key]), reverse=True):
-        ruling = rulings[key] = triage(key, scene, supposed, policy, now)
+        ruling = rulings[key] = triage(key, related, supposed, policy, now)
         if ruling.state != "requested":
             supposed[key] = settle(supposed[key], ruling, subjects[key], now)
     return rulings
 
 
-def triage(key: Key, scene: Scene, undos: Undos, policy: Policy, now: datetime) -> Ruling:
+def triage(
+    key: Key, related: RelatedActions, undos: Undos, policy: Policy, now: datetime
+) -> Ruling:
     """Decide one requested undo by the first row that fits, and that no approval overrules."""
     undo = undos[key]
     despite = undo.approval.despite if undo.approval else ()
-    for objection in objections(key, scene, undos, policy, now):
+    for objection in objections(key, related, undos, policy, now):
         if not (objection.can_be_overruled and objection.reason in despite):
             return objection
-    action = scene.actions[key]
+    action = related.actions[key]
     tool = policy.catalog.tool(action.tool)
-    ruling = _how(action, tool, scene, undos)
-    return _against_another_call(action, tool, ruling, scene, undos, now) or ruling
+    ruling = _how(action, tool, related, undos)
+    return _against_another_call(action, tool, ruling, related, undos, now) or ruling
 
 
 def settle(undo: Decision, ruling: Ruling, action: Action | None, now: datetime) -> Decision:
     """Record a ruling that runs nothing."""
     if undo.in_doubt and ruling.state not in (*UNDONE, "unknown"):
         detail = f"an attempt may have taken effect, and then: {ruling.detail}"
-        return undo.then("decided", "unknown", now, ruling.reason, detail)
-    if ruling.twin:
-        undo = resting_on(undo, ruling.twin)
+        return undo.next_decision("decided", "unknown", now, ruling.reason, detail)
+    if ruling.duplicate:
+        undo = resting_on(undo, ruling.duplicate)
     rested_on = action.status if action and ruling.state in CLOSED else None
     decider = undo.approval or (undo.request if ruling.step == "cancel" else None)
     by = decider.by if decider and ruling.state in CLOSED else None
-    return undo.then(
+    return undo.next_decision(
         "decided", ruling.state, now, ruling.reason, ruling.detail, by=by, rested_on=rested_on
     )
 
 
-def _how(action: Action, tool: Tool, scene: Scene, undos: Undos) -> Ruling:
+def _how(action: Action, tool: Tool, related: RelatedActions, undos: Undos) -> Ruling:
     """With nothing in the way: the verb."""
     undo = undos[action.key]
     if undo.approval and (
         "expired" in undo.approval.despite
-        or any(_is_beyond_reversal(each, tool, scene) for each in scene.effect(action))
+        or any(_is_beyond_reversal(each, tool, related) for each in related.effect(action))
     ):
         if corrections.is_message(action, tool):
-            return _correct(action, tool, scene, undos)
+            return _correct(action, tool, related, undos)
         return Ruling("compensate")
-    return Ruling("cancel" if scene.can_be_cancelled(action) else "reverse")
+    return Ruling("cancel" if related.can_be_cancelled(action) else "reverse")
 
 
-def _is_beyond_reversal(action: Action, tool: Tool, scene: Scene) -> bool:
+def _is_beyond_reversal(action: Action, tool: Tool, related: RelatedActions) -> bool:
     grave = max(action.class_ or 0, tool.class_) >= 4 or action.reversibility == "irreversible"
-    return grave or bool(action.observed_by or scene.pivot(action))
+    return grave or bool(action.observed_by or related.pivot(action))
 
 
-def _correct(action: Action, tool: Tool, scene: Scene, undos: Undos) -> Ruling:
+def _correct(action: Action, tool: Tool, related: RelatedActions, undos: Undos) -> Ruling:
     """Nobody who opted out gets a correction, and nobody gets the same one twice."""
     undo = undos[action.key]
-    opted_out = corrections.recipient(action, tool) in scene.opted_out
-    own = corrections.correction_of(action, tool, as_one_effect(action, undo, scene, undos))
-    sender = corrections.other_sender(own, action, scene, undos)
+    opted_out = corrections.recipient(action, tool) in related.opted_out
+    own = corrections.correction_of(action, tool, as_one_effect(action, undo, related, undos))
+    sender = corrections.other_sender(own, action, related, undos)
     leader = sender or (undos[undo.follows] if undo.follows else None)
     if not (opted_out or leader):
         return Ruling("compensate")
-    if scene.can_be_cancelled(action):
+    if related.can_be_cancelled(action):
         return Ruling("cancel")
     if opted_out or not leader:
         return Ruling("record", "recorded", "opted_out", "its recipient has opted out")
@@ -174,14 +178,14 @@ def _correct(action: Action, tool: Tool, scene: Scene, undos: Undos) -> Ruling:
 
 
 def _against_another_call(
-    action: Action, tool: Tool, ruling: Ruling, scene: Scene, undos: Undos, now: datetime
+    action: Action, tool: Tool, ruling: Ruling, related: RelatedActions, undos: Undos, now: datetime
 ) -> Ruling | None:
     """Why no approval can make a call safe: an earlier one may have done the same already."""
     undo = undos[action.key]
-    if not (ruling.runs and (undo.attempt or undo.may_have_run or scene.twins(action))):
+    if not (ruling.runs and (undo.attempt or undo.may_have_run or related.duplicates(action))):
         return None
     # A twin that is running goes first, and this is asked again after it.
-    effect = (undos[each.key] for each in scene.effect(action))
+    effect = (undos[each.key] for each in related.effect(action))
     settled = [each for each in effect if each is undo or each.state != "running"]
     if risk := retry_safety.risk_of_undo(action, settled, tool, now):
         return to_review(*risk)

@@ -22,7 +22,7 @@ from amends.domain.undo.decisions import CLOSED, QUEUED, UNDONE, Closed, Decisio
 from amends.domain.values import exact_json
 
 
-class Claim(BaseModel):
+class UndoMessage(BaseModel):
     """One such saying, whichever kind of event carried it.
 
     `request` asks for `action_id`, or without one for all of `call_id` up to `ts`.
@@ -56,17 +56,17 @@ class Claim(BaseModel):
 
     def request(self) -> Request:
         said = {"ts": self.ts, "by": self.by, "call_id": self.call_id, "note": self.note}
-        return Request(id=self.id, at=self.received).but(**said)
+        return Request(id=self.id, at=self.received).replace(**said)
 
 
-def claims_in(event: Event, place: str, received: datetime) -> Iterator[Claim]:
-    def claim(kind: str, identity: object, **fields: object) -> Claim:
+def undo_messages_in(event: Event, place: str, received: datetime) -> Iterator[UndoMessage]:
+    def claim(kind: str, identity: object, **fields: object) -> UndoMessage:
         digest = hashlib.sha256(exact_json.dumps([kind, identity])).hexdigest()[:16]
         subject = {
             "tenant_id": event.tenant_id,
             "action_id": None if isinstance(event, CallAsked) else event.action_id,
         }
-        return Claim.model_validate(
+        return UndoMessage.model_validate(
             {"kind": kind, "id": digest, "received": received, **subject, **fields}
         )
 
@@ -97,18 +97,20 @@ def claims_in(event: Event, place: str, received: datetime) -> Iterator[Claim]:
         yield claim("undoer", event.action_id, call_id=event.call_id, outcome="reversed")
 
 
-def hear(undo: Decision, report: Claim, action: Action | None, now: datetime) -> Decision | None:
+def apply_report(
+    undo: Decision, report: UndoMessage, action: Action | None, now: datetime
+) -> Decision | None:
     """Take a reported undo into account, once."""
     if report.id in undo.heard or report.outcome is None:
         return None
-    undo = undo.but(heard=(*undo.heard, report.id))
+    undo = undo.replace(heard=(*undo.heard, report.id))
     if report.outcome == "failed":
-        return _hear_failure(undo, report, now)
-    return _hear_success(undo, report, report.outcome, action, now)
+        return _apply_failure(undo, report, now)
+    return _apply_success(undo, report, report.outcome, action, now)
 
 
-def _hear_success(
-    undo: Decision, report: Claim, outcome: Closed, action: Action | None, now: datetime
+def _apply_success(
+    undo: Decision, report: UndoMessage, outcome: Closed, action: Action | None, now: datetime
 ) -> Decision | None:
     if report.ref in undo.dead_refs:
         # It is a late word on what did not hold. But a ref that never had a success may be in use
@@ -121,27 +123,27 @@ def _hear_success(
             if undo.state == "running" or undo.in_doubt:
                 return _note(undo, report)  # Old news, which says nothing about our own attempt.
             detail = f"{report.said}, and then as failed"
-            return did_not_hold(undo, report.ref, detail, now, by=report.by)
-        closed = (undo.beside(undo.ref) if is_another else undo).but(
+            return bounce(undo, report.ref, detail, now, by=report.by)
+        closed = (undo.beside(undo.ref) if is_another else undo).replace(
             ref=report.ref or undo.ref, rested_on=_rested_on(report, undo, action), cause=None
         )
-        return closed.then("reported", outcome, now, "reported", report.said, by=report.by)
+        return closed.next_decision("reported", outcome, now, "reported", report.said, by=report.by)
     if undo.state not in UNDONE:
         return _note(undo.beside(report.ref), report)
     if is_another and (undo.attempt or undo.reason == "same_effect"):
         twice = f"it was {undo.state} (ref {undo.ref}), and also {report.said}"
         both = undo.beside(undo.ref, report.ref)
-        return both.then("reported", "review", now, "undone_twice", twice, by=report.by)
+        return both.next_decision("reported", "review", now, "undone_twice", twice, by=report.by)
     return _note(undo.beside(report.ref) if report.ref not in (None, undo.ref) else undo, report)
 
 
-def _hear_failure(undo: Decision, report: Claim, now: datetime) -> Decision | None:
+def _apply_failure(undo: Decision, report: UndoMessage, now: datetime) -> Decision | None:
     is_news = not (report.ref in undo.dead_refs or _is_old(report, undo))
     others = (*undo.said_refs, *(undo.approval.seen if undo.approval else ()))  # Of twins too.
     strikes, is_another = _strikes(report, undo, is_news), report.ref in others
     meant = _meant(report, undo) if is_news and not strikes else report.ref
     said_refs = tuple(ref for ref in undo.said_refs if ref != meant)
-    undo = undo.but(said_refs=said_refs, bounced_at=max(undo.bounced_at, report.place))
+    undo = undo.replace(said_refs=said_refs, bounced_at=max(undo.bounced_at, report.place))
 
     if strikes:
         detail = report.said
@@ -151,14 +153,14 @@ def _hear_failure(undo: Decision, report: Claim, now: datetime) -> Decision | No
         elif is_another and not undo.ref and undo.reason is None:
             detail += ", but the compensator's own undo gave no ref, and may still stand"
             undo = undo.beside(None)
-        return did_not_hold(undo, report.ref, detail, now, by=report.by)
+        return bounce(undo, report.ref, detail, now, by=report.by)
     if report.ref and report.ref not in undo.dead_refs:
         # A retry may yet be answered with it, or its success be reported late.
-        undo = undo.but(dead_refs=(*undo.dead_refs, report.ref))
+        undo = undo.replace(dead_refs=(*undo.dead_refs, report.ref))
     return _note(undo, report)
 
 
-def _strikes(failure: Claim, undo: Decision, is_news: bool) -> bool:
+def _strikes(failure: UndoMessage, undo: Decision, is_news: bool) -> bool:
     """Whether it is taken to be about the undo that is on record, or under way."""
     if undo.state not in (*UNDONE, "running", "unknown"):
         return False
@@ -170,7 +172,7 @@ def _strikes(failure: Claim, undo: Decision, is_news: bool) -> bool:
     return is_news and not is_known_as_another
 
 
-def _meant(failure: Claim, undo: Decision) -> str | None:
+def _meant(failure: UndoMessage, undo: Decision) -> str | None:
     """Which of the undos that may stand has failed. With a ref missing, only one must fit."""
     if failure.ref in undo.said_refs:
         return failure.ref
@@ -180,44 +182,44 @@ def _meant(failure: Claim, undo: Decision) -> str | None:
     return fit[0] if len(fit) == 1 else None
 
 
-def _note(undo: Decision, report: Claim) -> Decision | None:
+def _note(undo: Decision, report: UndoMessage) -> Decision | None:
     """Nothing changes, not even when it last did, but a person who has it must see this."""
     if len(undo.heard) > bounds.REPORTS_NOTED:
         return None
     detail = f"{undo.detail}; {report.said}" if undo.state in QUEUED else undo.detail
     same = {"by": undo.by, "check_at": undo.check_at}
-    return undo.then("noted", undo.state, undo.at, undo.reason, detail, **same)
+    return undo.next_decision("noted", undo.state, undo.at, undo.reason, detail, **same)
 
 
-def _is_old(failure: Claim, undo: Decision) -> bool:
+def _is_old(failure: UndoMessage, undo: Decision) -> bool:
     """Whether it cannot be about the present undo. A twin's may be heard long after it came."""
     if undo.bounced_at and failure.place <= undo.bounced_at:
         return True
     asked = undo.request.at if undo.request and undo.request.runs and undo.attempt else None
-    is_a_twins = failure.action_id != undo.action_id
-    return is_a_twins and asked is not None and failure.received < asked and not undo.in_doubt
+    is_a_duplicates = failure.action_id != undo.action_id
+    return is_a_duplicates and asked is not None and failure.received < asked and not undo.in_doubt
 
 
-def did_not_hold(
+def bounce(
     undo: Decision, ref: str | None, detail: str, now: datetime, by: str | None = None
 ) -> Decision:
     """The undo came to nothing, so the next one is a new one, with a new key."""
     dead = tuple(dict.fromkeys(filter(None, (*undo.dead_refs, undo.ref, ref))))
-    approval = undo.approval and undo.approval.but(seen=())
+    approval = undo.approval and undo.approval.replace(seen=())
     afresh = {"round": undo.round + 1, "dead_refs": dead, "approval": approval}
     afresh |= {"ref": None, "amount": None}
-    return undo.then("reported", "failed", now, "did_not_hold", detail, by=by, **afresh)
+    return undo.next_decision("reported", "failed", now, "did_not_hold", detail, by=by, **afresh)
 
 
-def take_back(undo: Decision, report: Claim, meant: Key, now: datetime) -> Decision | None:
+def take_back(undo: Decision, report: UndoMessage, meant: Key, now: datetime) -> Decision | None:
     """An undoer turns out to have meant a later action, whose report came late."""
     if (undo.reason, undo.ref) != ("reported", report.ref) or report.id not in undo.heard:
         return None
     detail = f"it was taken for undone, but {report.action_id} undid {meant.action_id}"
-    return undo.then("reopened", "review", now, "changed", detail)
+    return undo.next_decision("reopened", "review", now, "changed", detail)
 
 
-def _rested_on(report: Claim, undo: Decision, action: Action | None) -> Status | None:
+def _rested_on(report: UndoMessage, undo: Decision, action: Action | None) -> Status | None:
     """The status that a report was about, however long it waited to be read.
 
     A cancellation is about a hold, unless the log already had the action as committed. So is any

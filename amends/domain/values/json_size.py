@@ -18,7 +18,7 @@ _STRING = r'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
 _MEMBER = re.compile(rf'\s*+[{{,]\s*+({_STRING})\s*+:\s*+({_STRING}|[^][{{}},"]++)?', re.DOTALL)
 
 
-class Gauge:
+class JsonSize:
     """Follows one value through the pieces of a text. `depth` brackets are open already."""
 
     def __init__(self, depth: int = 0) -> None:
@@ -85,12 +85,12 @@ def excess(text: str, nesting: int = bounds.NESTING) -> str | None:
     """As `Gauge.excess`, for a whole text. Most are cleared by a count."""
     if len(text) <= bounds.RECORD_VALUES and text.count("{") + text.count("[") <= nesting:
         return None
-    gauge = Gauge()
+    gauge = JsonSize()
     gauge.follow(text.lstrip())
     return gauge.excess(nesting)
 
 
-def containers_in(text: str) -> Iterator[tuple[str, int, Gauge]]:
+def containers_in(text: str) -> Iterator[tuple[str, int, JsonSize]]:
     """Yield the name, start and measure of each member of an object that is an array or object.
 
     It stops where the text stops looking like an object, or has more members than any record.
@@ -101,5 +101,5 @@ def containers_in(text: str) -> Iterator[tuple[str, int, Gauge]]:
             return
         start = at = member.end()
         if not member[2]:
-            at = (gauge := Gauge()).follow(text, start)
+            at = (gauge := JsonSize()).follow(text, start)
             yield member[1][1:-1], start, gauge

@@ -6,7 +6,7 @@ from typing import Any
 
 from amends.domain import bounds
 from amends.domain.values import exact_json, json_size
-from amends.domain.values.json_size import Gauge
+from amends.domain.values.json_size import JsonSize
 
 # Files that were joined end to end have a BOM in the middle.
 _NOT_A_SEPARATOR = re.compile(r"[^,\s\ufeff]")
@@ -44,7 +44,7 @@ class Cursor:
         self._at = end
         return text, data
 
-    def take(self, gauge: Gauge) -> str:
+    def take(self, gauge: JsonSize) -> str:
         """The value's text. Of one that is too long, a little more than the limit."""
         taken = []
         for piece in self._along(gauge):
@@ -53,7 +53,7 @@ class Cursor:
                 break
         return "".join(taken)
 
-    def take_lines(self, gauge: Gauge, count: int) -> str:
+    def take_lines(self, gauge: JsonSize, count: int) -> str:
         """The value's first lines, or all of it if it has no more."""
         taken = []
         while count and gauge.length <= bounds.RECORD_CHARS and self._has_more(gauge):
@@ -63,7 +63,7 @@ class Cursor:
             count -= line.endswith("\n")
         return "".join(taken)
 
-    def drop(self, gauge: Gauge) -> None:
+    def drop(self, gauge: JsonSize) -> None:
         """Pass over what is left of the value."""
         for _ in self._along(gauge):
             pass
@@ -74,12 +74,12 @@ class Cursor:
         self._put_back += (text[at : at + size] for at in reversed(range(0, len(text), size)))
         self._text, self._at = "", 0
 
-    def _along(self, gauge: Gauge) -> Iterator[str]:
+    def _along(self, gauge: JsonSize) -> Iterator[str]:
         while self._has_more(gauge):
             start, self._at = self._at, gauge.follow(self._text, self._at)
             yield self._text[start : self._at]
 
-    def _has_more(self, gauge: Gauge) -> bool:
+    def _has_more(self, gauge: JsonSize) -> bool:
         return not gauge.closed and (self._at < len(self._text) or self._next_piece())
 
     def _next_piece(self) -> bool:

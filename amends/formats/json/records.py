@@ -12,7 +12,7 @@ from amends.domain.errors import Misuse, Unreadable
 from amends.domain.events.parser import parse
 from amends.domain.events.truncation import without_deep_members
 from amends.domain.values import json_size
-from amends.domain.values.json_size import Gauge
+from amends.domain.values.json_size import JsonSize
 from amends.formats.items import Item, shared_fields
 from amends.formats.json.cursor import Cursor
 from amends.formats.json.layouts import is_document
@@ -70,7 +70,7 @@ def _counted(cursor: Cursor, index: int) -> Item:
     place = f"item {index + 1}"
     if parsed := cursor.take_parsed():
         return Item(place, *parsed)
-    item = _item(place, text := cursor.take(gauge := Gauge()))
+    item = _item(place, text := cursor.take(gauge := JsonSize()))
     if item.problem and not gauge.closed:
         raise _broken_at(index, "a quote or a bracket is not closed")
     # Two stray quotes make one item of all that is between them.
@@ -137,7 +137,7 @@ class _Reader:
             yield Item("end", "", problem="the array is not closed, so the file was cut short")
 
     def _record(self, cursor: Cursor, place: str) -> Iterator[Item]:
-        text = cursor.take_lines(gauge := Gauge(), _LINES_TO_TELL)
+        text = cursor.take_lines(gauge := JsonSize(), _LINES_TO_TELL)
         if end := _end_of_broken_line(text):
             cursor.put_back(text[end:])
             yield _item(place, text[:end].rstrip())
@@ -175,7 +175,7 @@ class _Reader:
                 item.data = before | {name: [item.data]}
             yield item
 
-        after = cursor.take(gauge := Gauge(depth=1))
+        after = cursor.take(gauge := JsonSize(depth=1))
         cursor.drop(gauge)
         rest = "{" + after.lstrip().removeprefix(",")
         if not gauge.closed:

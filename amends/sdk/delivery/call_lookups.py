@@ -9,7 +9,7 @@ from typing import cast
 
 from amends.domain.actions.action import Key
 from amends.domain.actions.fold import FoldedAction, fold, merge
-from amends.domain.actions.related import Scene
+from amends.domain.actions.related import RelatedActions
 from amends.domain.actions.reports import Report
 from amends.domain.errors import TooNew, Unreadable
 from amends.domain.events.models import CallAsked, encode
@@ -19,10 +19,10 @@ from amends.domain.undo.decisions import Decision, Undos
 from amends.domain.undo.entries import CallAnswer, read_entry
 from amends.domain.undo.promises import Standing
 from amends.domain.undo.rulings import Policy
-from amends.domain.undo.undo_messages import Claim
+from amends.domain.undo.undo_messages import UndoMessage
 from amends.domain.values import exact_json
 from amends.sdk.recording.call_history import new_id
-from amends.streams.gate.reservations import Book
+from amends.streams.gate.reservations import Reservations
 from amends.streams.log.protocol import Log
 from amends.streams.log.sqlite_log import SqliteLog
 from amends.streams.projector import project
@@ -57,11 +57,11 @@ async def ask_decider(question: CallAsked, actions: Log, decisions: Log) -> list
 
 
 async def search_log(
-    question: CallAsked, log: SqliteLog, book: Book, policy: Policy
+    question: CallAsked, log: SqliteLog, book: Reservations, policy: Policy
 ) -> list[Standing]:
     """On the embedded log, where no worker may be running. It knows only this call's actions."""
     reports: defaultdict[Key, list[Report]] = defaultdict(list)
-    claims: list[Claim] = []
+    undo_messages: list[UndoMessage] = []
     partitions = [each for each in await log.ends() if each.topic in AGENT_TOPICS]
     call = question.tenant_id, question.call_id
 
@@ -73,8 +73,10 @@ async def search_log(
             for report in facts.reports:
                 if report.tenant_id == question.tenant_id:
                     reports[Key(report.tenant_id, report.action_id)].append(report)
-            read = map(Claim.model_validate_json, facts.claims)
-            claims.extend(claim for claim in read if (claim.tenant_id, claim.call_id) == call)
+            read = map(UndoMessage.model_validate_json, facts.undo_messages)
+            undo_messages.extend(
+                claim for claim in read if (claim.tenant_id, claim.call_id) == call
+            )
 
     await gather(_HAS_TEXT, exact_json.dumps(question.call_id))
     # Updates and decisions do not name the call, so a second search goes by the actions' ids.
@@ -86,9 +88,13 @@ async def search_log(
         note_decision(undos, record.value or b"", reports)
 
     folded = (fold(merge([], each)) for each in reports.values())
-    scene = Scene([FoldedAction(each) for each in folded if each], catalog=policy.catalog)
-    keys = call_writes.choose(question, scene.actions.values(), claims, policy.catalog)
-    return call_writes.standings(question, keys, claims, scene, undos, policy, datetime.now(UTC))
+    related = RelatedActions(
+        [FoldedAction(each) for each in folded if each], catalog=policy.catalog
+    )
+    keys = call_writes.choose(question, related.actions.values(), undo_messages, policy.catalog)
+    return call_writes.standings(
+        question, keys, undo_messages, related, undos, policy, datetime.now(UTC)
+    )
 
 
 def note_decision(undos: Undos, raw: bytes, wanted: Container[Key]) -> None:

@@ -29,7 +29,7 @@ from amends.sdk.delivery.call_lookups import ask_decider, note_decision, search_
 from amends.sdk.delivery.preparation import prepare
 from amends.sdk.delivery.receipts import is_in_event_loop
 from amends.streams.gate.catalog_records import record_catalog
-from amends.streams.gate.controls_log import Switchboard
+from amends.streams.gate.controls_log import ControlsLog
 from amends.streams.gate.gate import Gate
 from amends.streams.log.protocol import Log
 from amends.streams.log.sqlite_log import SqliteLog
@@ -64,7 +64,7 @@ class ToLog:
         self._loop, self._stack = _Loop(), AsyncExitStack()
         self._logs: dict[Topic, Log] = {}
         self._gate: Gate | None = None
-        self._switchboard: Switchboard | None = None
+        self._controls_log: ControlsLog | None = None
         self._undos = Undos()
         self._position: int | None = None
 
@@ -83,7 +83,7 @@ class ToLog:
     def hear(self) -> Notice:
         controls = self._controls()
         notice = Notice.of(controls.rules, in_force(self._catalog, controls.catalog))
-        return notice.but(ledger_id=self.identify().ledger_id)
+        return notice.replace(ledger_id=self.identify().ledger_id)
 
     def ask(self, actions: Sequence[bytes]) -> list[Grant | Exception]:
         catalog = self._catalog_in_force()
@@ -105,7 +105,9 @@ class ToLog:
         decisions = self._connect(self._log(Topic.DECISIONS))
         if isinstance(decisions, SqliteLog):
             policy = Policy(self._catalog_in_force(), self._settings.patience)
-            return self._run(search_log(question, decisions, self._open_gate().book, policy))
+            return self._run(
+                search_log(question, decisions, self._open_gate().reservations, policy)
+            )
         asking = ask_decider(question, self._connect(self._log(Topic.ACTIONS)), decisions)
         return self._run(asking, "No worker answered", "`amends worker` and AMENDS_KAFKA")
 
@@ -116,17 +118,17 @@ class ToLog:
             self._loop.close()
 
     def _controls(self, seconds_old: float = 0) -> Controls:
-        if not self._switchboard:
-            self._switchboard = Switchboard(self._connect(self._log(Topic.CONTROLS)), lenient=True)
-            self._record_catalog(self._switchboard)
-        return self._connect(self._switchboard.now(seconds_old))
+        if not self._controls_log:
+            self._controls_log = ControlsLog(self._connect(self._log(Topic.CONTROLS)), lenient=True)
+            self._record_catalog(self._controls_log)
+        return self._connect(self._controls_log.now(seconds_old))
 
-    def _record_catalog(self, switchboard: Switchboard) -> None:
+    def _record_catalog(self, controls_log: ControlsLog) -> None:
         """On an embedded log, an agent may be the only process that has the catalog's file."""
         settings, catalog = self._settings, self._catalog
         if not settings.kafka and (settings.log_path, catalog.digest) not in _recorded_catalogs:
             with suppress(AmendsError):  # Freezes must be heard even if the disk is full.
-                self._run(record_catalog(switchboard, catalog, may_replace_catalog(settings)))
+                self._run(record_catalog(controls_log, catalog, may_replace_catalog(settings)))
                 _recorded_catalogs.add((settings.log_path, catalog.digest))
 
     def _catalog_in_force(self) -> Catalog:

@@ -21,7 +21,7 @@ from amends.sdk.delivery.batches import Asked, Batch, Stored
 from amends.sdk.delivery.destinations import Destination, Line
 from amends.sdk.delivery.preparation import prepare, prepare_or_raise
 from amends.sdk.delivery.spool import Spool
-from amends.sdk.gate.controls_cache import Hearing
+from amends.sdk.gate.controls_cache import ControlsCache
 
 _LINGER_SECONDS = 0.1
 _IDLE_SECONDS = 60
@@ -49,8 +49,10 @@ class _Asking(NamedTuple):
 class Outbox:
     """No method raises. Its thread starts when there is work, and ends after a minute without."""
 
-    def __init__(self, connect: Callable[[], Destination], spool: Spool, hearing: Hearing) -> None:
-        self.connect, self._spool, self._hearing = connect, spool, hearing
+    def __init__(
+        self, connect: Callable[[], Destination], spool: Spool, controls_cache: ControlsCache
+    ) -> None:
+        self.connect, self._spool, self._controls_cache = connect, spool, controls_cache
         self._line = Line(self.connect)
         self._start_empty()
         self._backlog.resume()
@@ -63,7 +65,9 @@ class Outbox:
         self._wake: SimpleQueue[None] = SimpleQueue()  # Unlike an Event, safe in a signal handler.
         self._starting = threading.RLock()
         self._is_sending = self._is_closed = False
-        self._backlog = Backlog(self._spool, Line(self.connect), lambda: self._hearing.notice)
+        self._backlog = Backlog(
+            self._spool, Line(self.connect), lambda: self._controls_cache.notice
+        )
 
     def put(self, event: bytes) -> None:
         """Buffer an event. It waits only if the buffer is full."""
@@ -171,7 +175,7 @@ class Outbox:
 
     def _add_start(self, batch: Batch, start: _Starting) -> None:
         try:
-            report = prepare_or_raise(start.report, self._hearing.catalog)
+            report = prepare_or_raise(start.report, self._controls_cache.catalog)
         except Exception as error:
             start.receipt.give(NotTaken(_why_unreadable(error)))
         else:
@@ -179,7 +183,9 @@ class Outbox:
 
     def _add_ask(self, batch: Batch, asking: _Asking) -> None:
         try:
-            batch.add_ask(prepare_or_raise(asking.action, self._hearing.catalog), asking.receipt)
+            batch.add_ask(
+                prepare_or_raise(asking.action, self._controls_cache.catalog), asking.receipt
+            )
         except Exception as error:
             asking.receipt.give(Misuse(_why_unreadable(error)))
 
@@ -187,7 +193,7 @@ class Outbox:
         prepared = []
         for event in events:
             try:
-                prepared.append(prepare(event, self._hearing.catalog))
+                prepared.append(prepare(event, self._controls_cache.catalog))
             except Exception as error:  # It cannot be sent as it is, which may hold a secret.
                 log.error("amends: an event is lost to a %s.", type(error).__name__)
         return prepared

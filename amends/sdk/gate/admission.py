@@ -52,25 +52,29 @@ def propose(draft: Draft) -> Steps:
 
 def _pass_gate(draft: Draft) -> Generator[Receipt[Any], Any, Word]:
     """Raises Blocked for a write that is frozen, or that may be for all the agent knows."""
-    recorder, hearing = draft.recorder, draft.recorder.hearing
-    if news := hearing.news(insist=recorder.on_unavailable == "block"):
+    recorder, controls_cache = draft.recorder, draft.recorder.controls_cache
+    if news := controls_cache.news(insist=recorder.on_unavailable == "block"):
         yield from _awaiting(news, draft)
     word = recorder.word_for(draft.fields)
     if word.frozen:
         raise _blocked(draft, "frozen", word.frozen)
-    if hearing.failure and not word.is_read and (why := _why_it_must_wait(draft)):
-        raise _blocked(draft, "unavailable", f"{why}. {hearing.failure}")
+    if controls_cache.failure and not word.is_read and (why := _why_it_must_wait(draft)):
+        raise _blocked(draft, "unavailable", f"{why}. {controls_cache.failure}")
     return word
 
 
 def _why_it_must_wait(draft: Draft) -> str | None:
     """For a write whose agent cannot hear from the ledger."""
-    recorder, hearing = draft.recorder, draft.recorder.hearing
-    if hearing.is_refused:
+    recorder, controls_cache = draft.recorder, draft.recorder.controls_cache
+    if controls_cache.is_refused:
         return "the ledger has refused this agent"
-    if recorder.on_unavailable == "block" and hearing.is_deaf:
+    if recorder.on_unavailable == "block" and controls_cache.is_deaf:
         return "freezes cannot be heard"
-    if not recorder.on_unavailable and hearing.is_out_of_date and recorder.is_grave(draft.fields):
+    if (
+        not recorder.on_unavailable
+        and controls_cache.is_out_of_date
+        and recorder.is_grave(draft.fields)
+    ):
         return f"nothing has been heard of freezes and limits in the last {bounds.OUTAGE_SECONDS} s"
     return None
 

@@ -36,7 +36,7 @@ class Word(NamedTuple):
     is_read: bool = False  # The agent has no class for the tool, and the ledger says class 0.
 
 
-class Hearing:
+class ControlsCache:
     """A thread of its own listens, from the first write until a minute after the last."""
 
     def __init__(
@@ -132,7 +132,7 @@ class Hearing:
                     self._hear()
             if is_wanted:
                 with suppress(Empty):
-                    self._wake.get(timeout=bounds.HEARING_SECONDS)
+                    self._wake.get(timeout=bounds.CONTROLS_POLL_SECONDS)
                     while True:
                         self._wake.get_nowait()
                 continue
@@ -179,12 +179,12 @@ class Hearing:
             self._saved.save(Heard(self._heard[0], is_refused=True))
 
 
-_hearings: WeakSet[Hearing] = WeakSet()
+_hearings: WeakSet[ControlsCache] = WeakSet()
 
 
 def _in_forked_child() -> None:
-    for hearing in _hearings:
-        hearing._start_deaf()
+    for controls_cache in _hearings:
+        controls_cache._start_deaf()
 
 
 os.register_at_fork(after_in_child=_in_forked_child)

@@ -11,7 +11,7 @@ from amends.domain.privacy.redaction import redacted_args
 from amends.domain.undo.decisions import Origin
 from amends.domain.undo.rulings import Policy
 from amends.sdk.delivery.outbox import Outbox
-from amends.sdk.gate.controls_cache import Hearing, Word
+from amends.sdk.gate.controls_cache import ControlsCache, Word
 from amends.sdk.recording.fields import Fields
 
 OnUnavailable = Literal["spool", "block"] | None
@@ -20,7 +20,7 @@ OnUnavailable = Literal["spool", "block"] | None
 @dataclass(frozen=True)
 class Recorder:
     outbox: Outbox
-    hearing: Hearing
+    controls_cache: ControlsCache
     settings: Settings
     own_catalog: Catalog
     fields: Fields  # Of every action.
@@ -29,30 +29,30 @@ class Recorder:
     @property
     def policy(self) -> Policy:
         """With the agent's own catalog, or else with the one that its ledger has told it of."""
-        return Policy(self.hearing.catalog, self.settings.patience)
+        return Policy(self.controls_cache.catalog, self.settings.patience)
 
     def is_write(self, tool: str, class_: object) -> bool:
         """Not by the ledger's catalog: an agent that only reads never hears that it has changed."""
         return is_write(self.own_catalog, tool, class_)
 
     def is_grave(self, fields: Fields) -> bool:
-        return is_grave(self.hearing.catalog, fields["tool"], _stated_class(fields))
+        return is_grave(self.controls_cache.catalog, fields["tool"], _stated_class(fields))
 
     def args_for_id(self, tool: str, args: bytes) -> bytes:
         """Without a secret in the hash, a short redacted value could be guessed from the id."""
         if self.settings.id_secret:
             return args
-        if not (is_own(self.own_catalog) or self.hearing.has_tried) and (
-            news := self.hearing.news()
+        if not (is_own(self.own_catalog) or self.controls_cache.has_tried) and (
+            news := self.controls_cache.news()
         ):
             news.wait()
-        return redacted_args(args, self.hearing.catalog.tool(tool))
+        return redacted_args(args, self.controls_cache.catalog.tool(tool))
 
     def word_for(self, fields: Fields) -> Word:
         """What the gate says to a write with these fields. An id may be a number."""
         agent, version = fields.get("agent_id"), fields.get("prompt_version")
         class_ = fields.get("class")
-        word = self.hearing.word(
+        word = self.controls_cache.word(
             Origin(
                 None if agent is None else str(agent),
                 fields["tool"],
@@ -64,7 +64,7 @@ class Recorder:
         if class_ is None or word.must_ask:
             return word
         # Its own class may be graver than the catalog's.
-        why = needs_approval(self.hearing.catalog, fields["tool"], _stated_class(fields))
+        why = needs_approval(self.controls_cache.catalog, fields["tool"], _stated_class(fields))
         return Word(word.frozen, bool(why))
 
 

@@ -242,12 +242,12 @@ async def test_a_database_that_has_gone_back_stops_the_projector_before_it_leave
 
 
 async def test_a_bounce_is_not_heard_anew_for_a_twin_that_came_after_it(opened):
-    twins = [event(name, args={}, external_ref="ch_1") for name in ("a1", "a2")]
+    duplicates = [event(name, args={}, external_ref="ch_1") for name in ("a1", "a2")]
     async with opened() as driver:
-        await driver.send(twins[0])
+        await driver.send(duplicates[0])
         await driver.undo()
         await driver.settle(reported("a1", "failed", ts="2026-03-02T13:00:00Z"))
-        await driver.settle(twins[1])
+        await driver.settle(duplicates[1])
         await driver.judge("retry", "a1")
         ends = await driver.ledger.log.ends()
 

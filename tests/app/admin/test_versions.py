@@ -15,7 +15,7 @@ from amends.app.wiring import open_log
 from amends.domain.errors import TooNew
 from amends.domain.gate.controls import Match
 from amends.domain.offsets import Topic
-from amends.streams.gate.controls_log import Switchboard
+from amends.streams.gate.controls_log import ControlsLog
 from support.lived_in import RELEASES, answers, answers_after_a_restore, quietly
 from support.samples import event
 
@@ -88,13 +88,13 @@ async def test_a_newer_entry_among_the_decisions_stops_all_undos_since_it_may_be
 async def test_a_newer_control_is_refused_but_an_agent_hears_the_freezes_after_it(ledger):
     gate = ledger.ledger.gate
     await freezes.freeze(gate, [Match(tool="pay")])
-    [freeze] = gate.switchboard.known.rules.freezes
+    [freeze] = gate.controls_log.known.rules.freezes
     await ledger.send(NEWER, topic=Topic.CONTROLS)
-    await Switchboard(gate.log, lenient=True).append(freeze.but(match=Match(tool="sms")))
+    await ControlsLog(gate.log, lenient=True).append(freeze.replace(match=Match(tool="sms")))
 
     with pytest.raises(TooNew, match=r"controls/0@\d has version 2"):
-        await gate.switchboard.now()
-    assert len((await Switchboard(gate.log, lenient=True).now()).rules.freezes) == 2
+        await gate.controls_log.now()
+    assert len((await ControlsLog(gate.log, lenient=True).now()).rules.freezes) == 2
 
 
 async def test_a_newer_embedded_log_is_refused(tmp_path):

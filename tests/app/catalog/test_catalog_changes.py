@@ -16,7 +16,7 @@ from amends.app.wiring import open_ledger
 from amends.domain.errors import Misuse, Unavailable
 from amends.domain.offsets import CONTROLS
 from amends.domain.roles import Role
-from amends.streams.gate.controls_log import Switchboard
+from amends.streams.gate.controls_log import ControlsLog
 from support.drivers import Driver
 from support.processes import eventually
 from support.provider import Hang
@@ -106,10 +106,10 @@ async def test_a_running_worker_records_its_catalog_again_after_a_loss_of_the_co
         await asyncio.sleep(0.2)  # Until it has found its catalog recorded.
         with closing(sqlite3.connect(ledger.settings.log_path)) as db, db:
             db.execute("DELETE FROM controls")
-        await Switchboard(ledger.log).record_loss()
+        await ControlsLog(ledger.log).record_loss()
 
         async with asyncio.timeout(10):
-            while not (await Switchboard(ledger.log).now()).catalog:  # noqa: ASYNC110
+            while not (await ControlsLog(ledger.log).now()).catalog:  # noqa: ASYNC110
                 await asyncio.sleep(0.02)
 
 
@@ -119,7 +119,7 @@ async def test_someone_who_cannot_record_the_catalog_is_still_answered(
     async def refuse(*_):
         raise Unavailable("The log is read-only.")
 
-    monkeypatch.setattr(Switchboard, "append", refuse)
+    monkeypatch.setattr(ControlsLog, "append", refuse)
     async with opened(catalog_file) as driver:
         assert await driver.actions() == []
     assert "not recorded" in caplog.text
@@ -165,7 +165,7 @@ async def test_a_call_that_is_out_when_the_catalog_changes_is_made_once_and_reco
 
         assert sorted(provider.called) == ["a", "b", "c"]
         assert await driver.states() == {"a": "reversed", "b": "reversed", "c": "none"}
-        assert "wire" in json.loads((await driver.ledger.gate.switchboard.now()).catalog)["tools"]
+        assert "wire" in json.loads((await driver.ledger.gate.controls_log.now()).catalog)["tools"]
 
 
 @pytest.mark.parametrize(

@@ -153,10 +153,10 @@ class Site:
 
     def used(self, name="cap"):
         """By the log alone."""
-        rules = self.run(self.gate.switchboard.now()).rules
+        rules = self.run(self.gate.controls_log.now()).rules
         [room] = [each.room for each in rules.limits if each.name == self._named(name)]
         self.run(self.gate.follow())
-        return self.run(self.gate.book.used([room]))[0]
+        return self.run(self.gate.reservations.used([room]))[0]
 
     def listed(self, name="cap"):
         """As `limit list` has it, once the ledger has caught up."""
@@ -204,7 +204,7 @@ class ServedSite(Site):
 
     def agent(self, settings=None, **options):
         token = self.server.token(uuid.uuid4().hex, "agent", self.tenant)
-        rules = self.run(self.gate.switchboard.now()).rules.within([self.tenant])
+        rules = self.run(self.gate.controls_log.now()).rules.within([self.tenant])
         notice = Notice.of(rules, Settings.from_environment(self.env).load_catalog())
         expected = notice.model_dump(mode="json", exclude={"ledger_id", "default_tenant"})
         # The server keeps what it has read for a moment.

@@ -217,7 +217,7 @@ def test_zero_stops_a_call_that_is_under_way_and_its_replay(site):
 
 
 def test_a_running_agent_obeys_a_limit_that_is_new(site, monkeypatch):
-    monkeypatch.setattr(bounds, "HEARING_SECONDS", 0.05)
+    monkeypatch.setattr(bounds, "CONTROLS_POLL_SECONDS", 0.05)
     agent = site.agent()
     agent.do("reserve")
 

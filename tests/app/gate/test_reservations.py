@@ -12,17 +12,17 @@ from types import SimpleNamespace
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from amends.domain.gate.controls import Room
+from amends.domain.gate.controls import Budget
 from amends.domain.gate.holds import Finished, Hold, Settled, encode_hold
 from amends.domain.offsets import HOLDS, Span
-from amends.streams.gate.reservations import Book
+from amends.streams.gate.reservations import Reservations
 from amends.streams.log.protocol import Batch
 
 FAR_AHEAD = 2**44  # Milliseconds, so that the log's clock is the one that counts.
-ROOMS = (
-    Room("budget", 0, Decimal("1.0"), "USD", None),
-    Room("burst", 1, Decimal("0.6"), "USD", 5),
-    Room("calls", 2, Decimal(2), None, 3),
+BUDGETS = (
+    Budget("budget", 0, Decimal("1.0"), "USD", None),
+    Budget("burst", 1, Decimal("0.6"), "USD", 5),
+    Budget("calls", 2, Decimal(2), None, 3),
 )
 
 
@@ -61,7 +61,7 @@ class Model:
         self.records.append(
             SimpleNamespace(offset=len(self.records), timestamp=self.now, value=value)
         )
-        self.used_after.append([self.used(room) for room in ROOMS])
+        self.used_after.append([self.used(room) for room in BUDGETS])
 
     def hold(self, about, write, amount, rooms):
         offset = len(self.records)
@@ -123,13 +123,13 @@ STEPS = st.tuples(
     st.sampled_from(["hold", "hold", "ask_again", "ask_again", "fail", "undo", "stale_undo"]),
     st.sampled_from("abcdef"),
     st.sampled_from([Decimal(each) for each in ("0", "0.1", "0.2", "0.3", "0.5", "0.7")]),
-    st.frozensets(st.sampled_from(ROOMS), min_size=1),
+    st.frozensets(st.sampled_from(BUDGETS), min_size=1),
     st.integers(0, 2),
 )
 
 
 TWO_ATTEMPTS_FAIL = [
-    (kind, "a", Decimal("0.5"), frozenset(ROOMS), 0) for kind in ("hold", "hold", "fail", "fail")
+    (kind, "a", Decimal("0.5"), frozenset(BUDGETS), 0) for kind in ("hold", "hold", "fail", "fail")
 ]
 
 
@@ -143,20 +143,20 @@ async def test_the_book_answers_as_a_plain_model_does_however_the_log_is_split(s
 
     for ends in ([len(steps)], [*sorted(cuts), len(steps)]):
         with tempfile.TemporaryDirectory() as folder:
-            async with Book.open(MemoryLog(model.records), Path(folder), "t", 5) as book:
+            async with Reservations.open(MemoryLog(model.records), Path(folder), "t", 5) as book:
                 for start, end in pairwise([0, *ends]):
                     grants = await book.grants(Span(HOLDS, start, end))
-                    used = await book.used(ROOMS)
+                    used = await book.used(BUDGETS)
 
                     assert {n: grant.reason or grant.outcome for n, grant in grants.items()} == {
                         n: answer for n, answer in model.answers.items() if start <= n < end
                     }
                     assert used == model.used_after[end - 1]
-                    assert all(0 <= u <= room.cap for u, room in zip(used, ROOMS, strict=True))
+                    assert all(0 <= u <= room.cap for u, room in zip(used, BUDGETS, strict=True))
 
 
 async def test_a_log_of_many_holds_in_one_batch_is_folded_whole(tmp_path):
-    room = Room("calls", 0, Decimal(1001), None, None)
+    room = Budget("calls", 0, Decimal(1001), None, None)
     holds = [
         Hold(nonce=str(n), tenant_id="t", action_id=str(n), terms="", rooms=(room,))
         for n in range(1002)
@@ -166,7 +166,7 @@ async def test_a_log_of_many_holds_in_one_batch_is_folded_whole(tmp_path):
         for n, hold in enumerate(holds)
     ]
 
-    async with Book.open(MemoryLog(records), tmp_path, "t", 5) as book:
+    async with Reservations.open(MemoryLog(records), tmp_path, "t", 5) as book:
         grants = await book.grants(Span(HOLDS, 0, len(records)))
 
     assert [grant.outcome for grant in grants.values()] == ["granted"] * 1001 + ["refused"]

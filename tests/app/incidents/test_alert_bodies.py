@@ -18,9 +18,9 @@ URL = {"ALERT_URL": "https://chat.example.com/hooks?key=hunter2"}
 
 def slack(name, total=1, console=CONSOLE):
     """The message for failures of which every name is `name`."""
-    asked = BY_A_PERSON.but(by=name, incident=name)
+    asked = BY_A_PERSON.replace(by=name, incident=name)
     failure = alert_bodies.failure(
-        undo(name, "failed", asked).but(tenant_id=name), name, None, console
+        undo(name, "failed", asked).replace(tenant_id=name), name, None, console
     )
     return alert_bodies.for_slack(
         alert_bodies.alert({"failed": total}, [failure] * min(total, 50), console)

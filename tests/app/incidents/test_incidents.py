@@ -75,9 +75,9 @@ async def test_a_pause_lets_the_call_that_is_out_finish_and_spares_other_undos(l
 
 
 async def test_a_pause_holds_every_member_whoever_else_has_asked_for_it(ledger, provider):
-    twin = {"args": {}, "external_ref": "p1"}
+    duplicate = {"args": {}, "external_ref": "p1"}
     await ledger.send(event("seen", observed_by="guest"), event("earlier"))
-    await ledger.send(event("a", **twin), event("b", prompt_version="v1", **twin))
+    await ledger.send(event("a", **duplicate), event("b", prompt_version="v1", **duplicate))
     await ledger.undo("seen")
     await freezes.freeze_undos(ledger.ledger, True, "ben", None)
     await ledger.send(event("asked-late"), request("asked-late"))

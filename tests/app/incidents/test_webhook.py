@@ -91,17 +91,19 @@ async def test_a_failed_undo_one_in_doubt_and_a_failed_run_are_posted_without_th
 
 async def test_only_a_new_failure_that_counts_and_still_stands_is_posted(ledger, receiver):
     mended, stands, again = failed("mended"), failed("stands"), failed("again")
-    remark = stands.then("noted", "failed", NOON)
+    remark = stands.next_decision("noted", "failed", NOON)
     won = undo("raced", "reversed")
-    await decide(ledger, mended, mended.then("done", "compensated", NOON), stands, remark, again)
+    await decide(
+        ledger, mended, mended.next_decision("done", "compensated", NOON), stands, remark, again
+    )
     await decide(ledger, won, failed("raced"))
     assert await alerter(ledger).try_once() == 1
 
-    await decide(ledger, remark.then("joined", "failed", NOON), stands)
+    await decide(ledger, remark.next_decision("joined", "failed", NOON), stands)
     assert await alerter(ledger).try_once() == 0
 
-    retried = again.then("retry", "kept", NOON)
-    await decide(ledger, retried, retried.then("unknown", "unknown", NOON, "timeout"))
+    retried = again.next_decision("retry", "kept", NOON)
+    await decide(ledger, retried, retried.next_decision("unknown", "unknown", NOON, "timeout"))
     assert await alerter(ledger).try_once() == 1
 
     assert list(map(named, receiver.posts)) == [["stands", "again"], ["again"]]

@@ -211,7 +211,7 @@ async def test_a_freeze_is_in_force_before_a_busy_database_is_asked_and_then_ans
     opened, in_force = ledger.ledger, []
 
     async def busy(*arguments):
-        in_force.extend((await opened.gate.switchboard.now()).rules.freezes)
+        in_force.extend((await opened.gate.controls_log.now()).rules.freezes)
         await asyncio.Event().wait()
 
     await ledger.settle(event("a"))

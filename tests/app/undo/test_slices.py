@@ -10,7 +10,7 @@ import pytest
 
 from amends.app.undo.scratch import open_scratch
 from amends.domain import bounds
-from amends.domain.actions.related import Scene
+from amends.domain.actions.related import RelatedActions
 from amends.domain.actions.selection import Selection
 from amends.domain.catalog.model import Catalog
 from amends.domain.errors import AmendsError
@@ -67,42 +67,47 @@ def situation(seed, states):
         if (state := chance.choice(states)) != "none"
     )
     chosen = {each.key: {} for each in made if chance.random() < 0.7}
-    return chosen, Scene(made, dependants, catalog), undos, Policy(catalog, timedelta(hours=1))
+    return (
+        chosen,
+        RelatedActions(made, dependants, catalog),
+        undos,
+        Policy(catalog, timedelta(hours=1)),
+    )
 
 
-def sliced(keys, scene, size):
-    newest_first = sorted(keys, key=lambda each: scene.actions[each].order, reverse=True)
+def sliced(keys, related, size):
+    newest_first = sorted(keys, key=lambda each: related.actions[each].order, reverse=True)
     return [{k: {} for k in newest_first[n : n + size]} for n in range(0, len(keys), size)]
 
 
-def plan_in_slices(chosen, scene, undos, policy, size, new_memory=dict):
-    request = BY_A_PERSON.but(id="new", incident="new", at=datetime.now(UTC))
+def plan_in_slices(chosen, related, undos, policy, size, new_memory=dict):
+    request = BY_A_PERSON.replace(id="new", incident="new", at=datetime.now(UTC))
     plan, orphans, rulings = (
         Plan(chosen, True, request, policy, new_memory),
         Orphans(new_memory),
         {},
     )
-    for edits in sliced(chosen, scene, size):
-        planned = plan.add(edits, scene, undos)
+    for edits in sliced(chosen, related, size):
+        planned = plan.add(edits, related, undos)
         rulings |= planned.rulings
         roots = orphans.roots(planned)
         graph, frontier = {}, list(roots)
         for each in frontier:
-            graph[each] = scene.dependants.get(each, [])
+            graph[each] = related.dependants.get(each, [])
             frontier += [k for k in graph[each] if k not in graph and k not in orphans.walked]
-        orphans.add(roots, Scene(scene.actions.values(), graph), undos, chosen)
+        orphans.add(roots, RelatedActions(related.actions.values(), graph), undos, chosen)
     return rulings, plan.steps(), plan.amounts.formatted(), orphans.count(), plan.digest
 
 
-def verdict_in_slices(chosen, scene, undos, policy, verdict, size, new_memory=dict):
-    proposer = Proposer(BY_A_PERSON.but(id="new", verdict=verdict), policy, new_memory)
+def verdict_in_slices(chosen, related, undos, policy, verdict, size, new_memory=dict):
+    proposer = Proposer(BY_A_PERSON.replace(id="new", verdict=verdict), policy, new_memory)
     keys, proposals = set(chosen), {}
-    for edits in sliced(chosen, scene, size):
-        keys.update(twin.key for twin in proposer.admit(edits, scene, undos))
-    for edits in sliced(keys, scene, size):
-        proposer.set_terms(edits, scene, undos)
-    for edits in sliced(keys, scene, size):
-        proposals |= proposer.rule(edits, scene, undos)
+    for edits in sliced(chosen, related, size):
+        keys.update(duplicate.key for duplicate in proposer.admit(edits, related, undos))
+    for edits in sliced(keys, related, size):
+        proposer.set_terms(edits, related, undos)
+    for edits in sliced(keys, related, size):
+        proposals |= proposer.rule(edits, related, undos)
     return proposals
 
 
@@ -136,7 +141,7 @@ async def test_what_is_loaded_for_a_slice_gives_the_answers_of_the_whole_ledger(
     found, undos = await actions.with_undos(database, [key(each["action_id"]) for each in events])
     graph = (await related_actions.load(database, found, policy.catalog))[0].dependants
     chosen = {k: {} for k, a in found.items() if a.prompt_version == "v2" and is_open(a, undos[k])}
-    whole = Scene(found.values(), graph, policy.catalog)
+    whole = RelatedActions(found.values(), graph, policy.catalog)
 
     async def both_ways(ask):
         answers = [await ask()]
@@ -167,11 +172,11 @@ async def test_a_dry_run_of_one_action_loads_little_of_a_long_call_or_a_busy_tar
     steps = [event(f"a{n}", second=n, call_id="c", target="t") for n in range(300)]
     await ledger.settle(*steps, event("end", second=400, call_id="c", pivot=True))
 
-    scene, _ = await related_actions.load_for_rulings(
+    related, _ = await related_actions.load_for_rulings(
         ledger.ledger.database, [key("a150")], ledger.ledger.catalog, later=2
     )
 
-    assert scene.actions.keys() == set(map(key, ["a149", "a150", "a151", "a152", "end"]))
+    assert related.actions.keys() == set(map(key, ["a149", "a150", "a151", "a152", "end"]))
 
 
 async def test_too_many_actions_are_refused_before_any_is_loaded(ledger, monkeypatch):

@@ -30,7 +30,7 @@ def executor_at(ledger, later):
     """An executor whose clock is ahead."""
     opened = ledger.ledger
     return Executor(
-        opened.pipeline, opened.toolbox(), opened.policy, lambda: datetime.now(UTC) + later
+        opened.pipeline, opened.registry(), opened.policy, lambda: datetime.now(UTC) + later
     )
 
 

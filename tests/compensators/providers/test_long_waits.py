@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from amends import Undo
-from amends.compensators.registry import Toolbox
+from amends.compensators.registry import CompensatorRegistry
 from amends.domain.catalog.model import Catalog
 from amends.domain.undo import attempts, status_polls
 from amends.domain.undo.attempts import Answer
@@ -24,9 +24,9 @@ class Life:
 
     def __init__(self, stripe, ref):
         catalog = Catalog.parse(f'{stripe.table}[tools.t]\nclass = 3\nundo = "stripe"')
-        self._tool, self._toolbox = (
+        self._tool, self._registry = (
             catalog.tool("t"),
-            Toolbox(catalog, None, [], stripe.environment),
+            CompensatorRegistry(catalog, None, [], stripe.environment),
         )
         self._action = action("a", external_ref=ref)
         self.undo, self.now, self.alerts = undo("a"), NOON, 0
@@ -49,7 +49,7 @@ class Life:
             self._record(attempts.overdue(self.undo, last, tool, PATIENCE, self.now))
             return
         self._record(attempts.start(self.undo, self._action, "reverse", tool, self.now))
-        [answer] = [each async for each in self._toolbox.attempt("t", self._call())]
+        [answer] = [each async for each in self._registry.attempt("t", self._call())]
         attempt = self.undo.attempt
         self._record(attempts.judge_attempt(self.undo, attempt, answer, tool, PATIENCE, self.now))
 
@@ -57,7 +57,7 @@ class Life:
         due = status_polls.first_look(self.undo, self.now)
         if not due or due > self.now:
             return due
-        answer = await self._toolbox.follow("t", self._call(), self.undo)
+        answer = await self._registry.follow("t", self._call(), self.undo)
         if not (
             judged := status_polls.judge_look(self.undo, self.undo, answer, self._tool, self.now)
         ):

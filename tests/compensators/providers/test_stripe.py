@@ -7,7 +7,7 @@ import pytest
 
 from amends import Undo
 from amends.compensators.providers import ready_made
-from amends.compensators.registry import Toolbox
+from amends.compensators.registry import CompensatorRegistry
 from amends.domain.catalog.model import Catalog
 from amends.domain.errors import Misuse
 from support.provider import LOSE_REPLY, Hang
@@ -32,12 +32,12 @@ class Compensator:
     def __init__(self, stripe, tenants="", environment=None):
         catalog = Catalog.parse(f'{stripe.table}{tenants}\n[tools.t]\nclass = 3\nundo = "stripe"')
         environment = stripe.environment if environment is None else environment
-        self._toolbox = Toolbox(catalog, None, [], environment)
+        self._registry = CompensatorRegistry(catalog, None, [], environment)
         self._loaded = ready_made.load("stripe", catalog, environment)
         self.problems = self._loaded.problems
 
     async def attempt(self, *args, **kwargs):
-        [answer] = [each async for each in self._toolbox.attempt("t", undo_of(*args, **kwargs))]
+        [answer] = [each async for each in self._registry.attempt("t", undo_of(*args, **kwargs))]
         return answer
 
     def follow(self, payment, ref):

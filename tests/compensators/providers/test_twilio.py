@@ -5,7 +5,7 @@ import pytest
 
 from amends import Undo
 from amends.compensators.providers import ready_made
-from amends.compensators.registry import Toolbox
+from amends.compensators.registry import CompensatorRegistry
 from amends.domain.catalog.model import Catalog
 from amends.domain.errors import Misuse
 from support.provider import LOSE_REPLY
@@ -32,12 +32,12 @@ def undo_of(sid, verb="compensate", message=SORRY, tenant="default"):
 class Compensator:
     def __init__(self, twilio, tenants="", **variables):
         catalog = Catalog.parse(f'{twilio.table}{tenants}\n[tools.t]\nclass = 4\nundo = "twilio"')
-        self._toolbox = Toolbox(catalog, None, [], twilio.environment | variables)
+        self._registry = CompensatorRegistry(catalog, None, [], twilio.environment | variables)
         self._loaded = ready_made.load("twilio", catalog, twilio.environment | variables)
         self.problems = self._loaded.problems
 
     async def attempt(self, *args, **kwargs):
-        [answer] = [each async for each in self._toolbox.attempt("t", undo_of(*args, **kwargs))]
+        [answer] = [each async for each in self._registry.attempt("t", undo_of(*args, **kwargs))]
         return answer
 
     def follow(self, sid, ref):

@@ -5,14 +5,14 @@ from datetime import timedelta
 import pytest
 
 from amends.domain.actions.action import ToolRun
-from amends.domain.actions.related import Scene
+from amends.domain.actions.related import RelatedActions
 from amends.domain.catalog.model import Catalog
 from amends.domain.review.verdicts import propose
 from amends.domain.undo.agent_requests import ask_with_call
 from amends.domain.undo.decisions import Undos
 from amends.domain.undo.rulings import Policy
 from amends.domain.undo.triage import rule_on
-from amends.domain.undo.undo_messages import Claim
+from amends.domain.undo.undo_messages import UndoMessage
 from support.samples import BY_A_PERSON, CATALOG, action, after, key, undo
 
 DAY = 86_400
@@ -37,7 +37,7 @@ def write(name, stated, received, before=None, then=None, by_sdk=False, **fields
 
 def steps(writes, *asked, others=()):
     undos = Undos([*(undo(name) for name in asked), *others])
-    rulings = rule_on(map(key, asked), Scene(writes), undos, POLICY, after(3600))
+    rulings = rule_on(map(key, asked), RelatedActions(writes), undos, POLICY, after(3600))
     return [rulings[key(name)].reason or rulings[key(name)].step for name in asked]
 
 
@@ -85,7 +85,7 @@ def test_a_write_that_only_arrived_late_is_no_obstacle(writes):
 
 def call_undo(stated, received, name="ask"):
     times = {"ts": after(stated), "received": after(received), "place": place(received)}
-    return Claim(kind="request", id=name, tenant_id="default", call_id="c", **times)
+    return UndoMessage(kind="request", id=name, tenant_id="default", call_id="c", **times)
 
 
 UNASKED = undo("a", "none", request=None)
@@ -134,12 +134,12 @@ def test_a_later_request_settles_the_doubt_and_a_repeat_of_the_first_does_not():
 
 
 def test_two_writes_whose_order_is_in_doubt_are_approved_one_at_a_time():
-    scene = Scene([write("a", 0, 0, "1", "2"), write("slow", -30, 5, "2", "3")])
+    related = RelatedActions([write("a", 0, 0, "1", "2"), write("slow", -30, 5, "2", "3")])
     undos = Undos(undo(name, "review", reason="superseded") for name in ("a", "slow"))
-    request = BY_A_PERSON.but(id="verdict", verdict="approve", at=after(60))
+    request = BY_A_PERSON.replace(id="verdict", verdict="approve", at=after(60))
 
     def obstacles(*names):
-        proposed = propose({key(name): {} for name in names}, request, scene, undos, POLICY)
+        proposed = propose({key(name): {} for name in names}, request, related, undos, POLICY)
         return [bool(proposed[key(name)].obstacle) for name in names]
 
     assert obstacles("a", "slow")[0]

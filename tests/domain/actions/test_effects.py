@@ -113,7 +113,7 @@ def test_a_replay_after_the_undo_reopens_it_unless_it_surely_did_nothing(replaye
 
 
 def test_a_person_settles_the_effects_that_the_ledger_had_by_then():
-    by_hand = undone(request=BY_A_PERSON.but(verdict="done", at=after(UNDONE_AT)))
+    by_hand = undone(request=BY_A_PERSON.replace(verdict="done", at=after(UNDONE_AT)))
     known = (run(ref="p1"), run(ref="p2"))
 
     assert not reopen(by_hand, ran(*known, later(ref="p2")), tool(), after(DAY))
@@ -124,12 +124,12 @@ def test_a_reopening_is_taken_back_only_if_nothing_else_has_happened_to_the_undo
     closed = undone()
     running, failed = ran(KEYLESS, later("started")), ran(KEYLESS, later("failed"))
     reopened = reopen(closed, running, tool(), after(DAY))
-    bounced = reopened.but(event="reported")
-    told_of_another = reopened.but(seq=3, event="noted", heard=("a report",))
+    bounced = reopened.replace(event="reported")
+    told_of_another = reopened.replace(seq=3, event="noted", heard=("a report",))
 
     again = close_again(reopened, [closed, reopened], failed, tool())
 
-    assert again == closed.but(seq=3, event="closed")
+    assert again == closed.replace(seq=3, event="closed")
     assert not close_again(reopened, [closed, reopened], running, tool())
     assert not close_again(bounced, [closed, bounced], failed, tool())
     assert not close_again(told_of_another, [closed, reopened], failed, tool())

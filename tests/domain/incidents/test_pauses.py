@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from amends.domain.incidents.pauses import Brakes
+from amends.domain.incidents.pauses import Pauses
 from amends.domain.undo.entries import Control
 from support.samples import BY_A_PERSON, BY_AN_AGENT, NOON, undo
 
@@ -20,11 +20,11 @@ def failed(name, request=PLAN, **fields):
 
 
 def halted(*entries, begun=False, order=None):
-    brakes = Brakes()
+    pauses = Pauses()
     for offset in order or range(len(entries)):
-        brakes.fold(offset, entries[offset])
+        pauses.fold(offset, entries[offset])
     state = "running" if begun else "requested"
-    return {name for name, asked in REQUESTS.items() if brakes.holds_back(undo("x", state, asked))}
+    return {name for name, asked in REQUESTS.items() if pauses.holds_back(undo("x", state, asked))}
 
 
 def test_a_breaker_trips_at_its_count_and_stops_only_its_own_incident():

@@ -2,14 +2,14 @@ from datetime import timedelta
 
 import pytest
 
-from amends.domain.actions.related import Scene
+from amends.domain.actions.related import RelatedActions
 from amends.domain.catalog.model import Catalog
 from amends.domain.review import corrections
-from amends.domain.review.verdicts import give, propose
+from amends.domain.review.verdicts import apply_verdict, propose
 from amends.domain.undo.decisions import Undos
 from amends.domain.undo.rulings import Policy
 from amends.domain.undo.triage import triage
-from amends.domain.undo.undo_messages import Claim, did_not_hold, hear
+from amends.domain.undo.undo_messages import UndoMessage, apply_report, bounce
 from support.samples import BY_A_PERSON, CATALOG, action, after, key, undo
 
 LETTER = '[tools.letter]\nclass = 4\nundo = "http://p"\ncorrection = "Ignore {args.subject}."'
@@ -20,8 +20,8 @@ AROUND = [action("later", 9, target="taken"), action("pivot", 9, call_id="sealed
 
 def approve(subject, params=None, reason=None):
     standing = Undos([undo("a", "review", reason=reason)])
-    scene = Scene([subject, *AROUND])
-    return propose({key("a"): params or {}}, APPROVE, scene, standing, POLICY)[key("a")]
+    related = RelatedActions([subject, *AROUND])
+    return propose({key("a"): params or {}}, APPROVE, related, standing, POLICY)[key("a")]
 
 
 @pytest.mark.parametrize(
@@ -48,7 +48,7 @@ def test_an_approval_runs_with_the_verb_that_fits(traits, step):
 
 def test_an_objection_that_arises_after_an_approval_goes_back_to_a_person():
     approved = Undos([approve(action("a", observed_by=("kitchen",))).after])
-    moved = Scene([action("a", observed_by=("kitchen",), target="taken"), *AROUND])
+    moved = RelatedActions([action("a", observed_by=("kitchen",), target="taken"), *AROUND])
 
     assert triage(key("a"), moved, approved, POLICY, APPROVE.at).reason == "superseded"
 
@@ -96,21 +96,23 @@ def test_a_persons_params_are_laid_over_the_correction_and_the_actions_own(edit,
 def test_a_verdict_counts_only_at_the_seq_that_the_person_saw_and_only_once():
     standing, member = undo("a", "review"), approve(action("a")).member
 
-    given = give(standing, APPROVE, member)
+    given = apply_verdict(standing, APPROVE, member)
 
     assert given.state == "requested"
-    assert give(given, APPROVE, member) is None
-    assert give(standing.then("noted", "review", after(1)), APPROVE, member) is None
+    assert apply_verdict(given, APPROVE, member) is None
+    assert (
+        apply_verdict(standing.next_decision("noted", "review", after(1)), APPROVE, member) is None
+    )
 
 
 def test_a_late_word_on_a_refund_that_bounced_does_not_reopen_the_one_that_replaced_it():
-    bounced = did_not_hold(undo("a", "reversed", ref="re_1"), None, "", after(1))
-    replaced = bounced.then("finished", "reversed", after(2), ref="re_2")
+    bounced = bounce(undo("a", "reversed", ref="re_1"), None, "", after(1))
+    replaced = bounced.next_decision("finished", "reversed", after(2), ref="re_2")
 
     def after_failure_of(ref):
         about = {"tenant_id": "default", "action_id": "a", "outcome": "failed", "ref": ref}
-        report = Claim(kind="report", id=ref, received=after(3), **about)
-        return hear(replaced, report, action("a"), after(3)).state
+        report = UndoMessage(kind="report", id=ref, received=after(3), **about)
+        return apply_report(replaced, report, action("a"), after(3)).state
 
     assert (after_failure_of("re_1"), after_failure_of("re_2")) == ("reversed", "failed")
 

@@ -10,7 +10,7 @@ from amends.domain.undo import attempts
 from amends.domain.undo.attempts import Answer
 from amends.domain.undo.decisions import UNDONE
 from amends.domain.undo.entries import encode_entry, read_entry
-from amends.domain.undo.undo_messages import did_not_hold
+from amends.domain.undo.undo_messages import bounce
 from support.samples import NOON, action, undo
 
 KEYED = Tool.model_validate({"class": 3})
@@ -94,7 +94,7 @@ def test_a_second_success_with_the_same_key_is_the_same_effect():
 
 def test_a_success_after_an_undo_elsewhere_goes_to_a_person_unless_the_refs_match():
     running = attempts.start(undo("a"), action("a"), "reverse", KEYED, NOON)
-    elsewhere = running.then("reported", "reversed", NOON, "reported", ref="re_1")
+    elsewhere = running.next_decision("reported", "reversed", NOON, "reported", ref="re_1")
 
     assert judge(elsewhere, running.attempt, Answer("done", ref="re_1")) is None
     assert judge(elsewhere, running.attempt, Answer("done", ref="re_2")).reason == "undone_twice"
@@ -102,7 +102,7 @@ def test_a_success_after_an_undo_elsewhere_goes_to_a_person_unless_the_refs_matc
 
 def test_a_success_does_not_overrule_a_report_that_the_undo_did_not_hold():
     running = attempts.start(undo("a"), action("a"), "reverse", KEYED, NOON)
-    bounced = did_not_hold(running, "re_1", "", NOON)
+    bounced = bounce(running, "re_1", "", NOON)
     retried = attempts.start(bounced, action("a"), "reverse", KEYED, NOON)
 
     assert judge(bounced, running.attempt, Answer("done", ref="re_1")) is None
@@ -118,7 +118,7 @@ def test_a_key_is_replaced_only_when_it_surely_did_nothing(kinds, same_key):
     standing, made = play(kinds.split())
 
     again = attempts.start(
-        standing.then("retry", "requested", NOON), action("a"), "reverse", KEYED, NOON
+        standing.next_decision("retry", "requested", NOON), action("a"), "reverse", KEYED, NOON
     )
 
     assert (again.attempt.key == made[0].key) == same_key
@@ -145,7 +145,7 @@ def test_a_decision_is_the_same_when_it_is_read_back():
     standing, _ = play(["unknown", "busy"])
 
     assert read_entry(encode_entry(standing)) == standing
-    assert standing.but(seq=99) == standing.model_copy(update={"seq": 99}) != standing
+    assert standing.replace(seq=99) == standing.model_copy(update={"seq": 99}) != standing
 
 
 def test_the_key_is_shared_by_one_effect_and_by_no_other():

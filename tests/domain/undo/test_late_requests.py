@@ -5,13 +5,13 @@ from datetime import timedelta
 import pytest
 
 from amends.domain.actions.action import ToolRun
-from amends.domain.actions.related import Scene
+from amends.domain.actions.related import RelatedActions
 from amends.domain.catalog.model import Catalog
 from amends.domain.undo.agent_requests import ask_by_id, ask_with_call
 from amends.domain.undo.decisions import Undos
 from amends.domain.undo.rulings import Policy
 from amends.domain.undo.triage import settle, triage
-from amends.domain.undo.undo_messages import Claim
+from amends.domain.undo.undo_messages import UndoMessage
 from support.samples import CATALOG, action, after, key, undo
 
 POLICY = Policy(Catalog.parse(CATALOG.format(url="http://127.0.0.1")), timedelta(minutes=1))
@@ -24,11 +24,13 @@ def run(stated, received, status="committed"):
 
 def asked(stated, received, name="ask"):
     times = {"ts": after(stated), "received": after(received)}
-    return Claim(kind="request", id=name, tenant_id="default", **times)
+    return UndoMessage(kind="request", id=name, tenant_id="default", **times)
 
 
 def ruled(standing, *runs):
-    return triage(key("a"), Scene([action("a", runs=runs)]), Undos([standing]), POLICY, after(900))
+    return triage(
+        key("a"), RelatedActions([action("a", runs=runs)]), Undos([standing]), POLICY, after(900)
+    )
 
 
 @pytest.mark.parametrize(

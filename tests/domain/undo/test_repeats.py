@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from amends.domain.actions.related import Scene
+from amends.domain.actions.related import RelatedActions
 from amends.domain.catalog.model import Catalog
 from amends.domain.proposals import executions, runs
 from amends.domain.review.verdicts import propose
@@ -15,7 +15,7 @@ from amends.domain.undo.decisions import Undos
 from amends.domain.undo.entries import encode_entry, read_entry
 from amends.domain.undo.rulings import Policy
 from amends.domain.undo.triage import triage
-from amends.domain.undo.undo_messages import did_not_hold
+from amends.domain.undo.undo_messages import bounce
 from support.samples import BY_A_PERSON, action, key, undo
 
 TOOLS = """
@@ -58,14 +58,14 @@ def called(tool, *answers, standing=None, at=BEGAN):
 
 
 def verdict_on(name, verdict, tool, *standing, at=BEGAN):
-    scene = Scene(action(each.action_id, tool=tool, **SAME) for each in standing)
-    request = BY_A_PERSON.but(id="verdict", verdict=verdict, at=at)
-    return propose({key(name): {}}, request, scene, Undos(standing), POLICY)[key(name)]
+    related = RelatedActions(action(each.action_id, tool=tool, **SAME) for each in standing)
+    request = BY_A_PERSON.replace(id="verdict", verdict=verdict, at=at)
+    return propose({key(name): {}}, request, related, Undos(standing), POLICY)[key(name)]
 
 
 def ruling_on(tool, standing, at):
-    scene = Scene([action("a", tool=tool, **SAME)])
-    return triage(key("a"), scene, Undos([standing]), POLICY, at)
+    related = RelatedActions([action("a", tool=tool, **SAME)])
+    return triage(key("a"), related, Undos([standing]), POLICY, at)
 
 
 def as_released(standing):
@@ -79,17 +79,17 @@ def as_released(standing):
 @pytest.mark.parametrize(("tool", "answer", "again"), [*MAY_BE_REPEATED, ("stripe", UNREAD, True)])
 def test_an_undo_in_doubt_is_repeated_by_any_road_only_if_its_key_was_used(tool, answer, again):
     first = called(tool, answer)
-    queued, twin = first.but(state="unknown"), undo("twin", "review")
+    queued, duplicate = first.replace(state="unknown"), undo("twin", "review")
 
     verdicts = [
         verdict_on("a", "retry", tool, queued),
         verdict_on("a", "approve", tool, queued),
-        verdict_on("twin", "approve", tool, queued, twin),
+        verdict_on("twin", "approve", tool, queued, duplicate),
     ]
 
     assert first.state == ("running" if again else "unknown")
     assert [each.obstacle is None for each in verdicts] == [again] * 3
-    assert ruling_on(tool, first.but(state="requested"), BEGAN).runs == again
+    assert ruling_on(tool, first.replace(state="requested"), BEGAN).runs == again
 
 
 def test_a_call_that_surely_changed_nothing_needs_no_key():
@@ -110,7 +110,9 @@ def test_a_keyless_call_is_not_repeated_once_the_catalog_names_a_url():
 def test_a_keyless_call_whose_answer_came_after_a_report_is_not_repeated():
     tool = POLICY.catalog.tool("function")
     out = attempts.start(undo("a"), action("a", tool="function", **SAME), "reverse", tool, BEGAN)
-    asked_afresh = out.then("reported", "kept", BEGAN).then("requested", "requested", BEGAN)
+    asked_afresh = out.next_decision("reported", "kept", BEGAN).next_decision(
+        "requested", "requested", BEGAN
+    )
 
     assert ruling_on("function", asked_afresh, BEGAN).reason == "called_already"
 
@@ -143,7 +145,7 @@ def test_a_note_that_the_key_was_read_outlives_the_worker_and_spoils_no_answer()
 )
 def test_no_road_repeats_an_undo_after_its_key_may_be_forgotten(stored, tool, hours, again):
     pausing, at = stored(called(tool, READ)), BEGAN + hours * HOUR
-    queued = pausing.but(state="unknown")
+    queued = pausing.replace(state="unknown")
 
     verdicts = [
         verdict_on("a", "retry", tool, queued, at=at),
@@ -165,7 +167,7 @@ def test_a_keys_age_counts_from_its_first_use_and_not_from_the_request_or_a_repe
 
 def test_an_undo_that_surely_failed_or_is_reported_to_have_can_be_retried_at_any_time():
     failed = called("function", *[Answer("failed", read_key=False)] * 2)
-    reported = did_not_hold(called("function", UNREAD), None, "reported as failed", BEGAN)
+    reported = bounce(called("function", UNREAD), None, "reported as failed", BEGAN)
 
     for standing in (failed, reported):
         assert verdict_on("a", "retry", "function", standing, at=BEGAN + 1000 * HOUR).ruling.runs
@@ -208,11 +210,13 @@ def run_once(tool, answer):
 
 
 def obstacle_to_run(tool, standing, verdict, at):
-    request = BY_A_PERSON.but(verdict=verdict, at=at)
-    queued = standing.but(
-        state="unknown", reason="run_in_doubt", run=standing.run.but(phase="waiting")
+    request = BY_A_PERSON.replace(verdict=verdict, at=at)
+    queued = standing.replace(
+        state="unknown", reason="run_in_doubt", run=standing.run.replace(phase="waiting")
     )
-    proposals = propose({key("a"): {}}, request, Scene([proposal(tool)]), Undos([queued]), POLICY)
+    proposals = propose(
+        {key("a"): {}}, request, RelatedActions([proposal(tool)]), Undos([queued]), POLICY
+    )
     return proposals[key("a")].obstacle
 
 
@@ -233,7 +237,9 @@ def test_a_run_in_doubt_is_repeated_only_if_its_key_was_used(tool, answer, again
 def test_no_road_repeats_a_run_after_its_key_may_be_forgotten(stored, tool, hours, again):
     pausing, at, subject = stored(run_once(tool, READ)), BEGAN + hours * HOUR, proposal(tool)
 
-    stop = executions.instead(pausing.run, subject, Scene([subject]), Undos([pausing]), POLICY, at)
+    stop = executions.instead(
+        pausing.run, subject, RelatedActions([subject]), Undos([pausing]), POLICY, at
+    )
 
     assert (stop and stop.reason) == (None if again else "run_in_doubt")
     assert (obstacle_to_run(tool, pausing, "retry", at) is None) == again
@@ -266,6 +272,6 @@ def test_an_acceptance_that_comes_after_the_timeout_still_bars_a_repeat(second_c
         standing = judged(standing, second, READ)
         assert standing.state == "unknown"
 
-    queued = standing.but(state="unknown")
+    queued = standing.replace(state="unknown")
     retry = verdict_on("a", "retry", "inspected", queued, at=BEGAN + 25 * HOUR)
     assert (standing.ref, retry.ruling.reason) == ("re_1", "key_expired")

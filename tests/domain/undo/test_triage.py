@@ -2,14 +2,14 @@ from datetime import timedelta
 
 import pytest
 
-from amends.domain.actions.related import Scene
+from amends.domain.actions.related import RelatedActions
 from amends.domain.catalog.model import Catalog
 from amends.domain.undo import attempts
 from amends.domain.undo.decisions import Undos
 from amends.domain.undo.order import cycle_breaks
 from amends.domain.undo.promises import promise
 from amends.domain.undo.rulings import Policy
-from amends.domain.undo.triage import ask, rule_on
+from amends.domain.undo.triage import request_undo, rule_on
 from support.samples import BY_A_PERSON, BY_AN_AGENT, CATALOG, action, after, key, undo
 
 TOOLS = CATALOG.format(url="http://provider") + '[tools.consent]\nclass = 1\nundo_by = "person"'
@@ -19,7 +19,7 @@ NOW = BY_A_PERSON.at
 
 def rulings(actions, undos, now=NOW, dependants=None):
     asked = [each.key for each in undos if each.state == "requested"]
-    found = rule_on(asked, Scene(actions, dependants), Undos(undos), POLICY, now)
+    found = rule_on(asked, RelatedActions(actions, dependants), Undos(undos), POLICY, now)
     return {each.action_id: ruling for each, ruling in found.items()}
 
 
@@ -58,7 +58,9 @@ def test_a_cancel_in_doubt_is_not_followed_by_a_refund():
     lost = attempts.Answer("unknown")
     in_doubt = attempts.judge_attempt(held, held.attempt, lost, tool, POLICY.patience, NOW)
 
-    [ruling] = rule_on([key("a")], Scene([action("a")]), Undos([in_doubt]), POLICY, NOW).values()
+    [ruling] = rule_on(
+        [key("a")], RelatedActions([action("a")]), Undos([in_doubt]), POLICY, NOW
+    ).values()
 
     assert (ruling.runs, ruling.state) == (False, "unknown")
 
@@ -157,7 +159,7 @@ def test_an_undo_waits_for_its_calls_later_steps_and_its_dependants_at_any_depth
 
 
 @pytest.mark.parametrize(
-    ("twin", "expected"),
+    ("duplicate", "expected"),
     [
         ({"observed_by": ("guest",)}, "review: observed"),
         ({"call_id": "sealed"}, "review: past_pivot"),
@@ -166,8 +168,12 @@ def test_an_undo_waits_for_its_calls_later_steps_and_its_dependants_at_any_depth
         ({"status": "held"}, "reverse"),
     ],
 )
-def test_what_holds_for_a_twin_holds_for_the_action(twin, expected):
-    actions = [action("a", 1, external_ref="p"), action("b", external_ref="p", **twin), *AROUND]
+def test_what_holds_for_a_twin_holds_for_the_action(duplicate, expected):
+    actions = [
+        action("a", 1, external_ref="p"),
+        action("b", external_ref="p", **duplicate),
+        *AROUND,
+    ]
 
     assert verdict(actions) == expected
 
@@ -198,9 +204,9 @@ def test_an_undo_waits_for_its_twins_dependants():
     ],
 )
 def test_a_promise_says_what_the_table_would_rule(fields, standing, words):
-    scene, undos = Scene([action("a", **fields), *AROUND]), Undos([undo("a", standing)])
+    related, undos = RelatedActions([action("a", **fields), *AROUND]), Undos([undo("a", standing)])
 
-    assert promise(key("a"), scene, undos, POLICY, NOW).words == words
+    assert promise(key("a"), related, undos, POLICY, NOW).words == words
 
 
 def test_a_cycle_of_waits_is_broken_at_its_newest_action():
@@ -242,12 +248,12 @@ def test_an_action_shares_the_fate_of_the_same_effect_under_another_id(its_undo,
     ],
 )
 def test_a_request_is_taken_up_only_where_nobody_has_the_action(standing, by_person, by_agent):
-    assert (ask(standing, BY_A_PERSON) is not None) == by_person
-    assert (ask(standing, BY_AN_AGENT) is not None) == by_agent
+    assert (request_undo(standing, BY_A_PERSON) is not None) == by_person
+    assert (request_undo(standing, BY_AN_AGENT) is not None) == by_agent
 
 
 def test_a_kept_action_is_taken_up_only_by_a_person_who_saw_that_it_was_kept():
     kept = undo("a", "kept", seq=4)
 
-    assert ask(kept, BY_A_PERSON, named_at_seq=4).state == "requested"
-    assert ask(kept, BY_A_PERSON, named_at_seq=1) is None
+    assert request_undo(kept, BY_A_PERSON, named_at_seq=4).state == "requested"
+    assert request_undo(kept, BY_A_PERSON, named_at_seq=1) is None

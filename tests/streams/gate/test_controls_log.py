@@ -16,7 +16,7 @@ from amends.domain.access.tokens import Holder, TokenCreated, TokenRevoked
 from amends.domain.gate.checksums import LOSS
 from amends.domain.gate.controls import CatalogRecorded, Freeze, Limit, Match
 from amends.domain.offsets import CONTROLS, Topic
-from amends.streams.gate.controls_log import Switchboard
+from amends.streams.gate.controls_log import ControlsLog
 from support.lived_in import quietly
 
 SIGNED = {"at": datetime(2026, 3, 2, tzinfo=UTC), "by": "ana"}
@@ -24,7 +24,7 @@ FREEZE = Freeze(what="writes", match=Match(tool="pay"), **SIGNED)
 LIMIT = Limit(name="few", match=Match(), cap=3, **SIGNED)
 TOKEN = TokenCreated(holder=Holder(name="desk", role="agent"), sha256="a", **SIGNED)
 REVOKED = TokenRevoked(sha256="a", **SIGNED)
-LIFT_ALL = FREEZE.but(type="freeze.lifted", match=Match())
+LIFT_ALL = FREEZE.replace(type="freeze.lifted", match=Match())
 ALL_STOPPED = (["everything"], [], [])
 
 SQL = {
@@ -45,10 +45,10 @@ class Site:
         return await self._stack.enter_async_context(open_log(self.settings, *only))
 
     async def agent(self):
-        return Switchboard(await self.log(Topic.CONTROLS), lenient=True)
+        return ControlsLog(await self.log(Topic.CONTROLS), lenient=True)
 
     async def operator(self):
-        return Switchboard(await self.log())
+        return ControlsLog(await self.log())
 
     def execute(self, sql):
         with closing(sqlite3.connect(self.settings.log_path)) as db, db:
@@ -183,7 +183,7 @@ async def test_a_backup_after_a_loss_is_restored_with_its_freeze(site, how, ledg
     await backups.export(await site.log(), tmp_path / "all.jsonl", quietly)
     await backups.restore(ledger.ledger, tmp_path / "all.jsonl", quietly)
 
-    freezes = (await ledger.ledger.gate.switchboard.now()).rules.freezes
+    freezes = (await ledger.ledger.gate.controls_log.now()).rules.freezes
     assert [(each.what, each.match) for each in freezes] == [
         ("writes", Match()),
         ("executor", Match()),

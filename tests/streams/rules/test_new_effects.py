@@ -181,7 +181,7 @@ async def test_an_id_that_raced_the_undo_and_what_follows_it_go_to_a_person(
     await ledger.settle(event("a", **write), event("b", status="started", **write))
     with monkeypatch.context() as patch:
         if not was_closed:  # As if the decider had not yet seen it.
-            patch.setattr(duplicates, "close_untouched", lambda undo, twin, by: None)
+            patch.setattr(duplicates, "close_untouched", lambda undo, duplicate, by: None)
         await ledger.settle(reported("a", "reversed"))
     await a_moment()
     await ledger.settle(event("b", **write))

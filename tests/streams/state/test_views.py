@@ -7,7 +7,7 @@ from datetime import timedelta
 import pytest
 
 from amends.domain.actions.fold import FoldedAction
-from amends.domain.actions.related import Scene
+from amends.domain.actions.related import RelatedActions
 from amends.domain.catalog.model import Catalog
 from amends.domain.offsets import DECISIONS, Partition, Topic
 from amends.domain.undo.decisions import Undos
@@ -19,7 +19,7 @@ from amends.streams.projector import project
 from amends.streams.state.state import State
 from amends.streams.state.store import Store
 from amends.streams.state.updates import apply_decisions, apply_facts
-from amends.streams.state.views import StoredScene, StoredUndos
+from amends.streams.state.views import StoredRelatedActions, StoredUndos
 from support.drivers import as_bytes
 from support.samples import CATALOG, NOON, after, event, key, undo
 
@@ -90,9 +90,11 @@ async def test_both_lead_to_the_same_rulings(state):
         undos = Undos(record.decision for record in records if record.decision)
         asked = [each for each in undos if undos[each].state == "requested"]
 
-        whole = rule_on(asked, Scene(actions, dependants, POLICY.catalog), undos, POLICY, NOON)
+        whole = rule_on(
+            asked, RelatedActions(actions, dependants, POLICY.catalog), undos, POLICY, NOON
+        )
         stored = rule_on(
-            asked, StoredScene(state, POLICY.catalog), StoredUndos(state), POLICY, NOON
+            asked, StoredRelatedActions(state, POLICY.catalog), StoredUndos(state), POLICY, NOON
         )
 
         assert stored == whole, seed
@@ -118,8 +120,8 @@ async def test_an_undo_reads_as_much_among_thousands_as_among_ten(
             patched.setattr(Store, "get", lambda *a: read.append(a) or get(*a))
             patched.setattr(Store, "_page", lambda *a: read.extend(found := page(*a)) or found)
             afresh = State(state.store, POLICY.catalog)
-            scene = StoredScene(afresh, POLICY.catalog)
-            [ruling] = rule_on([key(name)], scene, StoredUndos(afresh), POLICY, NOON).values()
+            related = StoredRelatedActions(afresh, POLICY.catalog)
+            [ruling] = rule_on([key(name)], related, StoredUndos(afresh), POLICY, NOON).values()
         assert ruling.verb == "reverse"
         return len(read)
 
