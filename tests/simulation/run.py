@@ -34,6 +34,7 @@ class Result:
     problem: str | None
     counts: Counter
     trace: list
+    tables: Tables  # As the faults left them, before the rebuild.
 
     def lines(self):
         return [f"{at:8.3f}  {who:<12} {what:<20} {more}" for at, who, what, more in self.trace]
@@ -48,6 +49,7 @@ def play(seed, *without):
         for safeguard in without:
             stack.enter_context(SAFEGUARDS[safeguard]())
         run = _Run(world, Path(folder))
+        tables = run.fleet.tables
         try:
             world.loop.run(run.play())
         except Broken as error:
@@ -56,7 +58,7 @@ def play(seed, *without):
             rule, problem = "error", traceback.format_exc()
         finally:
             run.fleet.close()
-    return Result(rule, problem, world.counts, world.trace)
+    return Result(rule, problem, world.counts, world.trace, tables)
 
 
 def outcome(seed, without=()):

@@ -13,7 +13,7 @@ from amends.domain.undo.decisions import Undos
 from amends.projections.clickhouse.blocks import Block
 from simulation.story import CATALOG
 
-_read_records = json.Decoder(ActionRecord).decode_lines
+read_records = json.Decoder(ActionRecord).decode_lines
 _read_reports = json.Decoder(Report).decode_lines
 _PAGE = 4
 
@@ -23,12 +23,14 @@ class Tables:
         self.reports, self.claims, self.rejects = {}, {}, set()
         self.actions = {}  # By id, the record that each row was made of.
         self.positions = {}
+        self.inserted = []  # Every block, so that a test can give ClickHouse the same.
 
     def insert(self, block):
+        self.inserted.append(block)
         if block.table == "reports":
             self.reports |= {report.place: report for report in _read_reports(block.data)}
         elif block.table == "actions":
-            for record in _read_records(block.data):
+            for record in read_records(block.data):
                 # As in a ReplacingMergeTree: the highest version wins, and then the later insert.
                 if record.version >= self.actions.get(record.action_id, record).version:
                     self.actions[record.action_id] = record

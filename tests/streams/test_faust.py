@@ -52,6 +52,7 @@ def test_a_projector_that_is_stopped_midway_loses_nothing(fleet, how):
 
     first.send_signal(how)
     assert first.wait(60) == (0 if how == signal.SIGTERM else -how)
+    assert 0 < stored(fleet) < 60_000
     fleet.produce("actions", numbered(60_000, 1000))
     fleet.start("worker", "--role", "projector")
 
