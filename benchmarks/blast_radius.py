@@ -13,6 +13,7 @@ from benchmarks.generated import Counts, Question
 from benchmarks.peers import radius_tables
 from benchmarks.results import Result, bounded, ratios
 from support.drivers import Command
+from support.fork_server import launch_afresh
 from support.servers import Server
 
 TURNS = 30
@@ -29,7 +30,7 @@ def measure(actions: int = 30_000_000) -> Iterator[Result]:
 
 @contextmanager
 def serving(actions: int) -> Iterator[Server]:
-    with generated.ledger(actions) as folder, closing(Command(folder)) as command:
+    with generated.ledger(actions) as folder, closing(Command(folder, launch_afresh)) as command:
         yield Server(command)
 
 

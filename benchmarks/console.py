@@ -25,6 +25,7 @@ from amends.domain.actions.selection import Selection
 from benchmarks import generated, workload
 from benchmarks.results import Result, bounded
 from support.drivers import Command
+from support.fork_server import launch_afresh
 from support.servers import Server
 
 QUEUED = 50_000
@@ -132,7 +133,10 @@ def time_pages(server: Server, actions: int) -> Iterator[Result]:
 
 
 def measure(actions: int = 10_000_000) -> Iterator[Result]:
-    with tempfile.TemporaryDirectory() as folder, closing(Command(Path(folder))) as command:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        closing(Command(Path(folder), launch_afresh)) as command,
+    ):
         with generated.ledger(actions) as filled:
             shutil.copytree(filled, folder, symlinks=True, dirs_exist_ok=True)
         asyncio.run(prepare(Path(folder)))

@@ -18,6 +18,7 @@ from amends.sdk.gate import admission
 from benchmarks.results import Result, spread
 from support.broker import any_broker
 from support.drivers import Command
+from support.fork_server import launch_afresh
 from support.servers import ADMIN, Server
 
 CLIENTS, FIT, ASKED, OTHER_RULES = 16, 4000, 4400, 5
@@ -34,7 +35,10 @@ def measure(rounds: int = 3) -> Iterator[Result]:
 
 @contextmanager
 def _fresh(settings: dict[str, str]) -> Iterator[Command]:
-    with tempfile.TemporaryDirectory() as name, closing(Command(Path(name))) as command:
+    with (
+        tempfile.TemporaryDirectory() as name,
+        closing(Command(Path(name), launch_afresh)) as command,
+    ):
         command.env |= settings | {"AMENDS_PREFIX": f"gate{time.time_ns()}", "AMENDS_DATA": name}
         command.env["AMENDS_CATALOG"] = f"{name}/{command.write('amends.toml', CATALOG)}"
         yield command

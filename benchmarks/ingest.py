@@ -12,6 +12,7 @@ from benchmarks import workload
 from benchmarks.command import amends
 from benchmarks.results import Result, bounded
 from support.drivers import Command
+from support.fork_server import launch_afresh
 from support.processes import peak_megabytes
 from support.servers import Server
 
@@ -51,7 +52,7 @@ def _serve(count: int) -> Run:
     events = workload.events(count)
     bodies = [b"[%b]" % b",".join(itertools.islice(events, BATCH)) for _ in range(count // BATCH)]
     with tempfile.TemporaryDirectory() as name:
-        command = Command(Path(name))
+        command = Command(Path(name), launch_afresh)
         command.write("amends.toml", workload.CATALOG)
         try:
             server = Server(command)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from benchmarks.results import Result
 from support.drivers import Command
+from support.fork_server import launch_afresh
 from support.processes import eventually, peak_megabytes
 from support.servers import Server
 
@@ -29,7 +30,10 @@ async def send(task):
 
 def measure(count: int = WAITING, a_second: int = A_SECOND) -> list[Result]:
     delay = count // a_second + 5  # So that all are waiting before the first is due.
-    with tempfile.TemporaryDirectory() as name, closing(Command(folder := Path(name))) as command:
+    with (
+        tempfile.TemporaryDirectory() as name,
+        closing(Command(folder := Path(name), launch_afresh)) as command,
+    ):
         command.write("texts.py", TOOL)
         command.write(
             "amends.toml", f'[tools.text]\nclass = 4\nrun = "texts:send"\ndelay = "{delay}s"'

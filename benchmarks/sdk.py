@@ -21,6 +21,7 @@ from benchmarks import workload
 from benchmarks.results import Result, spread
 from support.broker import any_broker
 from support.drivers import Command
+from support.fork_server import launch_afresh
 from support.servers import Server
 
 BURST, ROUNDS, WRITES = 100, 5, 500
@@ -125,7 +126,10 @@ def _span(events: list[Event]) -> Cost:
 
 
 def _writes(folder: Path) -> list[Result]:
-    results, command = [_write("the embedded log", _settings(folder, "writes"))], Command(folder)
+    results, command = (
+        [_write("the embedded log", _settings(folder, "writes"))],
+        Command(folder, launch_afresh),
+    )
     try:
         results.append(_write("a server", _settings(folder, "http") | Server(command).settings))
     finally:

@@ -16,6 +16,7 @@ from aiokafka import AIOKafkaProducer
 from benchmarks import workload
 from support.clickhouse_front import Front
 from support.drivers import Command
+from support.fork_server import launch_afresh
 from support.processes import eventually
 
 PARTITIONS = 6
@@ -36,7 +37,7 @@ VERBOSE = {"AMENDS_LOG_FORMAT": "json", "AMENDS_LOG_LEVEL": "debug"}
 
 def on_kafka(folder: Path, broker: str, **env: str) -> Command:
     """`amends` for a ledger's topics, which are new unless `env` has AMENDS_PREFIX."""
-    command = Command(folder)
+    command = Command(folder, launch_afresh)
     command.write("amends.toml", workload.CATALOG_WITH_UNDOS)
     command.write("provider.py", COMPENSATOR)
     command.write("calls.txt", "")

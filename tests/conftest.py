@@ -2,6 +2,7 @@ import compileall
 import gc
 import os
 import shutil
+import tempfile
 import uuid
 from contextlib import AsyncExitStack
 from pathlib import Path
@@ -12,7 +13,7 @@ from hypothesis import HealthCheck, settings
 from amends.app.settings import Settings
 from amends.app.wiring import open_ledger
 from amends.domain.roles import Role
-from support.broker import own_broker
+from support.broker import broker_folder, shared_broker, stop_broker
 from support.clickhouse_front import Front
 from support.drivers import Command, Driver
 from support.provider import Provider
@@ -30,10 +31,18 @@ settings.load_profile("seeded")
 
 # Most of a test's time on a disk is fsync, which only a power cut would miss.
 if Path("/dev/shm").is_dir() and shutil.disk_usage("/dev/shm").free > 4 * 2**30:
-    os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", "/dev/shm")
+    os.environ.setdefault("TMPDIR", "/dev/shm")
+    tempfile.tempdir = None  # It is cached.
 
 # chDB imports numpy, whose threads spin for a tenth of a second in each process.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+def pytest_configure(config):
+    """The main process names the shared broker's folder, and its workers inherit the name."""
+    if not hasattr(config, "workerinput"):
+        os.environ["TEST_BROKER_FOLDER"] = str(folder := broker_folder())
+        config.add_cleanup(lambda: stop_broker(folder))
 
 
 def pytest_sessionstart(session):
@@ -50,8 +59,7 @@ def pytest_collection_finish():
 
 @pytest.fixture(scope="session")
 def broker():
-    with own_broker() as broker:
-        yield broker
+    return shared_broker(Path(os.environ["TEST_BROKER_FOLDER"]))
 
 
 @pytest.fixture(scope="session")

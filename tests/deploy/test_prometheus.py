@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import urllib3
 
+from support import programs
 from support.processes import eventually, free_port, kill
 from support.samples import event, request
 from support.servers import Server
@@ -97,7 +98,7 @@ def test_a_compensator_fails_prometheus_fires_and_alertmanager_delivers(
         "group_wait: 30s": "group_wait: 0s",
     }
     start(
-        "prometheus-alertmanager",
+        programs.find("alertmanager"),
         edited(deploy / "alertmanager.yml", routes),
         manager,
         "--cluster.listen-address=",

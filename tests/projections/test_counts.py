@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from itertools import product
 
 from amends.app.queries import charts, health, many_actions
-from amends.app.review import review_queue as review_queue_views
+from amends.app.review import review_queue
 from amends.domain.actions.selection import EVERYTHING, Selection
 from amends.domain.values.times import EPOCH
 from support.samples import after, event, reported, request, update
@@ -64,7 +64,7 @@ async def test_the_chart_the_counters_and_the_queue_agree_with_the_actions(eithe
             }
         ) == Counter((str(a["ts"].date()), str(a["class"])) for a in rows)
 
-        lines = (await review_queue_views.outline(ledger, EVERYTHING))["items"]
+        lines = (await review_queue.outline(ledger, EVERYTHING))["items"]
         queued = {
             (a["tenant_id"], a["action_id"], a["tool"]) for a in rows if a["undo_state"] == "review"
         }
@@ -112,7 +112,7 @@ async def test_the_queue_is_by_each_tools_deadline_and_an_overdue_item_is_a_prob
     await driver.send(event("s", "slow"), event("usual", "sms", 1), event("q", "quick", 2))
     await driver.undo()
 
-    lines = (await review_queue_views.outline(driver.ledger, EVERYTHING))["items"]
+    lines = (await review_queue.outline(driver.ledger, EVERYTHING))["items"]
 
     items = (await driver.queue()).values()
     assert [(i["action_id"], i["overdue"]) for i in lines] == [

@@ -1,9 +1,9 @@
 """A real Apache Kafka broker on loopback. `make broker` runs one until Ctrl-C."""
 
 import base64
-import fcntl
 import hashlib
 import os
+import pickle
 import shutil
 import signal
 import subprocess
@@ -13,16 +13,23 @@ import uuid
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from filelock import FileLock
+
 from support.certificates import Certificates
-from support.processes import eventually, free_port, kill, listening
+from support.processes import eventually, free_port, listening
 
 POM = Path(__file__).with_name("pom.xml")
 COPY_JARS = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
 USER, PASSWORD = "amends", "broker-door-password"
 # USER may do anything. These log in with PLAIN and the same password, and start with no right.
 LIMITED_USERS = ("ledger", "agent", "sdk")
-# The optimising compiler costs more than it saves in the life of a test's broker.
-SHORT_LIVED = ("-XX:TieredStopAtLevel=1",)
+# The optimising compiler and the bytecode verifier cost more than they give in a test run.
+SHORT_LIVED = (
+    "-XX:TieredStopAtLevel=1",
+    "-XX:+UnlockDiagnosticVMOptions",
+    "-XX:-BytecodeVerificationRemote",
+    "-XX:-UsePerfData",
+)
 SCRAM = ("SCRAM-SHA-256", "SCRAM-SHA-512")
 # SSL demands a client certificate. SASL_PLAINTEXT lacks SCRAM-SHA-256, so that one can be refused.
 SETTINGS = """
@@ -72,8 +79,7 @@ def jars():
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "amends"
     folder = cache / f"kafka-{hashlib.sha256(POM.read_bytes()).hexdigest()[:12]}"
     cache.mkdir(parents=True, exist_ok=True)
-    with (cache / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with FileLock(cache / "lock"):
         if not folder.exists():
             require("mvn")
             draft = folder.with_suffix(".draft")
@@ -135,27 +141,57 @@ class Broker:
     def start(self):
         with self.log.open("w") as output:
             command = [*self._java, "kafka.Kafka", self._settings]
-            self._process = subprocess.Popen(command, stdout=output, stderr=output)
+            process = subprocess.Popen(command, stdout=output, stderr=output)
+        (self.folder / "pid").write_text(str(process.pid))
 
         def ready():
-            assert self._process.poll() is None, self.log.read_text()[-3000:]
+            assert process.poll() is None, self.log.read_text()[-3000:]
             return "Kafka Server started" in self.log.read_text() and listening(self.port)
 
         eventually(ready, 180)
 
     def stop(self):
-        kill(self._process)
+        _kill_broker_in(self.folder)
+        eventually(lambda: not listening(self.port))
+
+
+def _kill_broker_in(folder):
+    """By its saved process id, since another pytest worker may have started it."""
+    with suppress(FileNotFoundError, ProcessLookupError):
+        os.kill(int((folder / "pid").read_text()), signal.SIGKILL)
+        (folder / "pid").unlink()
 
 
 @contextmanager
 def own_broker(port=None, java_options=SHORT_LIVED):
-    with tempfile.TemporaryDirectory(prefix="amends-kafka-") as folder:
+    folder = broker_folder()
+    try:
         broker = Broker(folder, port, java_options)
-        try:
+        broker.start()
+        yield broker
+    finally:
+        stop_broker(folder)
+
+
+def broker_folder():
+    return Path(tempfile.mkdtemp(prefix="amends-kafka-"))
+
+
+def shared_broker(folder):
+    """The one broker of a test run. Whichever pytest worker needs it first starts it."""
+    saved = folder / "broker.pickle"
+    with FileLock(folder / "lock"):
+        if not saved.exists():
+            broker = Broker(folder, None, SHORT_LIVED)
             broker.start()
-            yield broker
-        finally:
-            broker.stop()
+            saved.write_bytes(pickle.dumps(broker))
+    return pickle.loads(saved.read_bytes())
+
+
+def stop_broker(folder):
+    """Kill the broker that was started in this folder, if any, and delete the folder."""
+    _kill_broker_in(folder)
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 @contextmanager

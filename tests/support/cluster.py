@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import KafkaError
 
-from support.broker import jars, require
+from support.broker import SHORT_LIVED, jars, require
 from support.processes import eventually, free_port, kill
 
-JAVA = ["java", "-Xmx384m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"]
+JAVA = ["java", "-Xmx384m", "-XX:+UseSerialGC", *SHORT_LIVED]
 SETTINGS = """
 process.roles=broker,controller
 node.id={node.id}

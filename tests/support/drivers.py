@@ -3,20 +3,21 @@
 import asyncio
 import json
 import os
-import subprocess
-import sys
+from pathlib import Path
+from subprocess import CompletedProcess
+from tempfile import TemporaryFile
 
 from aiokafka import AIOKafkaProducer
 
 from amends.app.incidents import lifecycle
 from amends.app.queries import many_actions
-from amends.app.review import review_queue as review_queue_views
-from amends.app.review import verdicts
+from amends.app.review import review_queue, verdicts
 from amends.app.runtime import workers
 from amends.app.undo import bulk_undo
 from amends.domain.actions.selection import Selection
 from amends.domain.offsets import Topic
 from amends.domain.roles import Role
+from support import fork_server
 from support.processes import kill
 
 
@@ -71,7 +72,7 @@ class Driver:
         return await verdicts.judge(self.ledger, asked)
 
     async def queue(self, **filters):
-        answer = await review_queue_views.list_reviews(self.ledger, Selection(**filters))
+        answer = await review_queue.list_reviews(self.ledger, Selection(**filters))
         return {item["action_id"]: item for item in answer["items"]}
 
     async def incident(self, name):
@@ -85,8 +86,8 @@ class Driver:
 class Command:
     """`amends` as a user runs it, in a folder of its own."""
 
-    def __init__(self, folder):
-        self.folder = folder
+    def __init__(self, folder, launch=fork_server.launch):
+        self.folder, self.launch = folder, launch
         self.env = {k: v for k, v in os.environ.items() if not k.startswith("AMENDS_")}
         self._started = []
 
@@ -97,15 +98,14 @@ class Command:
         return name
 
     def run(self, *arguments, status=0, stdin=""):
-        done = subprocess.run(
-            [sys.executable, "-m", "amends", *map(str, arguments)],
-            cwd=self.folder,
-            env=self.env,
-            input=stdin,
-            capture_output=True,
-            text=True,
-            timeout=200,
-        )
+        with TemporaryFile() as given, TemporaryFile("w+") as out, TemporaryFile("w+") as errors:
+            given.write(stdin.encode())
+            given.seek(0)
+            process = self._launch(arguments, given, out, errors)
+            process.wait(200)
+            out.seek(0)
+            errors.seek(0)
+            done = CompletedProcess(arguments, process.returncode, out.read(), errors.read())
         assert "Traceback" not in done.stderr, done.stderr
         assert done.returncode in (status if isinstance(status, tuple) else [status]), (
             done.stdout + done.stderr
@@ -123,16 +123,13 @@ class Command:
 
     def start(self, *arguments):
         path = self.folder / f"process-{len(self._started)}.log"
-        with path.open("w") as log:
-            process = subprocess.Popen(
-                [sys.executable, "-m", "amends", *map(str, arguments)],
-                cwd=self.folder,
-                env=self.env,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-            )
+        with path.open("w") as log, Path(os.devnull).open() as nothing:
+            process = self._launch(arguments, nothing, log, log)
         process.output = path.read_text
+        return process
+
+    def _launch(self, arguments, *files):
+        process = self.launch([*map(str, arguments)], self.folder, self.env, *files)
         self._started.append(process)
         return process
 

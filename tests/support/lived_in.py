@@ -14,7 +14,7 @@ from amends.app.admin import backups, tokens
 from amends.app.gate import freezes, limits, proposals
 from amends.app.incidents import lifecycle
 from amends.app.queries import many_actions, one_action
-from amends.app.review import review_queue as review_queue_views
+from amends.app.review import review_queue
 from amends.app.settings import Settings
 from amends.app.wiring import open_ledger
 from amends.domain.actions.selection import EVERYTHING
@@ -116,7 +116,7 @@ async def answers(ledger):
         "radius": await many_actions.blast_radius(ledger, EVERYTHING, ("class", "tool", "hour")),
         "orphans": await many_actions.list_orphans(ledger, EVERYTHING),
         "rejects": await many_actions.list_rejects(ledger),
-        "queue": await review_queue_views.list_reviews(ledger, EVERYTHING),
+        "queue": await review_queue.list_reviews(ledger, EVERYTHING),
         "incident": await lifecycle.show(ledger, "march"),
         "proposals": await proposals.list_proposals(ledger, EVERYTHING),
         "freezes": await freezes.list_freezes(ledger),

@@ -6,7 +6,7 @@ import pytest
 
 from amends.app.gate import freezes, limits, proposals
 from amends.app.queries import filters, many_actions, selection_params
-from amends.app.review import review_queue as review_queue_views
+from amends.app.review import review_queue
 from amends.domain import bounds
 from amends.domain.access.tokens import Holder
 from amends.domain.actions.selection import Selection
@@ -28,8 +28,8 @@ QUESTIONS = (
     many_actions.list_actions,
     many_actions.list_orphans,
     many_actions.stats,
-    review_queue_views.list_reviews,
-    review_queue_views.outline,
+    review_queue.list_reviews,
+    review_queue.outline,
     proposals.list_proposals,
 )
 P412 = "The ledger has never seen the version 'p412'. The nearest is 'p-412'."

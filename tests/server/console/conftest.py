@@ -1,8 +1,8 @@
-import shutil
-
 import pytest
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect, sync_playwright
+
+from support import programs
 
 DESK, PHONE = {"width": 1280, "height": 860}, {"width": 390, "height": 800}
 
@@ -10,7 +10,7 @@ DESK, PHONE = {"width": 1280, "height": 860}, {"width": 390, "height": 800}
 @pytest.fixture
 def page():
     """Real Chromium. A script's error, or a request to another host, fails the test."""
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    chromium = programs.find("chromium")
     assert chromium, "These tests need Chromium on the PATH."
     expect.set_options(timeout=60_000)
     problems = []

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from amends.app.review import review_queue as review_queue_views
+from amends.app.review import review_queue
 from amends.domain.actions.selection import Selection
 from amends.domain.offsets import Topic
 from amends.domain.undo.entries import PlanChunk, encode_entry
@@ -29,7 +29,7 @@ async def test_a_request_for_an_action_that_never_comes_goes_to_a_person(open_dr
 
     await ledger.work()
 
-    queue = await review_queue_views.list_reviews(ledger.ledger, Selection())
+    queue = await review_queue.list_reviews(ledger.ledger, Selection())
     assert labels(queue["items"]) == {"ghost": "review: not_found"}
 
 
@@ -77,7 +77,7 @@ async def test_a_reported_undo_is_only_shown_to_a_person_who_has_the_action(ledg
 
     await ledger.send(reported("a", "compensated", by="desk"))
 
-    [item] = (await review_queue_views.list_reviews(ledger.ledger, Selection()))["items"]
+    [item] = (await review_queue.list_reviews(ledger.ledger, Selection()))["items"]
     assert item["reason"] == "needs_approval"
     assert "reported as compensated by desk" in item["detail"]
 
