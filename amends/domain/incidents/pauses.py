@@ -97,9 +97,8 @@ class Pauses:
 def counts(undo: Decision) -> bool:
     """Whether it is a failure that an incident's breaker counts."""
     ended = undo.state in ("failed", "unknown") and undo.event not in REMARKS
-    return (
-        ended and undo.reason not in _NOT_FAILURES and bool(undo.request and undo.request.incident)
-    )
+    in_incident = bool(undo.request and undo.request.incident)
+    return ended and in_incident and undo.reason not in _NOT_FAILURES
 
 
 def _breaker_of(request: Request) -> str | None:

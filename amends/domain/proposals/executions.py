@@ -9,7 +9,7 @@ from amends.domain.actions.related import RelatedActions
 from amends.domain.catalog.model import Catalog, Tool
 from amends.domain.events.parser import normalise
 from amends.domain.events.truncation import embedded_json, encode_to_fit
-from amends.domain.proposals.runs import is_ahead, lapse, noted, objection_to
+from amends.domain.proposals.runs import is_ahead, lapse, objection_to
 from amends.domain.undo import attempts, retry_safety
 from amends.domain.undo.attempts import Answer
 from amends.domain.undo.decisions import PENDING, UNDONE, Decision, Run, Undos
@@ -45,9 +45,8 @@ def awaited(action: Action, related: RelatedActions, undos: Undos) -> list[Key]:
         if undos[key].state in (*PENDING, "unknown")
         or is_ahead(undos[key], related.actions.get(key))
     ]
-    return found + [
-        each.key for each in _rivals(action, related) if _may_be_running(undos[each.key])
-    ]
+    rivals = (undos[each.key] for each in _rivals(action, related))
+    return found + [undo.key for undo in rivals if not undo.is_unrun and undo.state not in UNDONE]
 
 
 def instead(
@@ -95,14 +94,13 @@ def start(undo: Decision, run: Run, action: Action, tool: Tool, now: datetime) -
         key_used_at=(run.key_used_at or run.due) if run.key else now,
         key_was_read=run.key_was_read if run.key else None,
     )
-    return undo.next_decision(
-        "started", "none", now, None, f"attempt {number} to run it", run=claimed
-    )
+    detail = f"attempt {number} to run it"
+    return undo.next_decision("started", "none", now, None, detail, run=claimed)
 
 
 def note_key_read(undo: Decision, claimed: Run) -> Decision | None:
     """Put on record that a call which is still out has read its key, in case its executor dies."""
-    return noted(undo, claimed.replace(key_was_read=True)) if undo.run == claimed else None
+    return undo.annotate(run=claimed.replace(key_was_read=True)) if undo.run == claimed else None
 
 
 def judge(
@@ -118,19 +116,16 @@ def judge(
     run = claimed.replace(doubt=doubt, busy_since=None, **attempts.key_use_after(claimed, answer))
     is_harmless = not doubt or retry_safety.used_key(run, tool, tool.run)
     if answer.kind == "accepted":
-        return _step(
-            undo, run.replace(phase="accepted", until=tool.deadline.after(now)), answer, now
-        )
+        accepted = run.replace(phase="accepted", until=tool.deadline.after(now))
+        return _step(undo, accepted, answer, now)
     if answer.kind == "busy":
         again = attempts.after_busy(undo, answer.retry_after, since, since + policy.patience, now)
         if again:
-            return _step(
-                undo, run.replace(phase="pausing", until=again, busy_since=since), answer, now
-            )
+            paused = run.replace(phase="pausing", until=again, busy_since=since)
+            return _step(undo, paused, answer, now)
     elif answer.kind != "superseded" and run.number < run.last and is_harmless:
-        return _step(
-            undo, run.replace(phase="pausing", until=now + bounds.RETRY_PAUSE), answer, now
-        )
+        paused = run.replace(phase="pausing", until=now + bounds.RETRY_PAUSE)
+        return _step(undo, paused, answer, now)
     return _give_up(undo, run, answer, now)
 
 
@@ -151,7 +146,7 @@ def conclude(undo: Decision, now: datetime, detail: str | None = None) -> Decisi
         return None
     run = undo.run.replace(phase="done", doubt=False)
     if undo.state != "none" and not undo.awaits_verdict_on_run:
-        return noted(undo, run)
+        return undo.annotate(run=run)
     return undo.next_decision("finished", "none", now, None, detail, run=run)
 
 
@@ -172,15 +167,11 @@ def _lost_cause(action: Action, related: RelatedActions, undos: Undos) -> Key | 
     return next((key for key in causes_of(action, related) if undos[key].state in gone), None)
 
 
-def _may_be_running(undo: Decision) -> bool:
-    return not undo.is_unrun and undo.state not in UNDONE
-
-
 def _give_up(undo: Decision, run: Run, answer: Answer, now: datetime) -> Decision:
     """After a sure failure the next round has a new key. In doubt it has the same."""
     run = run.replace(phase="waiting", **{} if run.doubt else {"round": run.round + 1, "key": None})
     if undo.state != "none":
-        return noted(undo, run)
+        return undo.annotate(run=run)
     if run.doubt:
         return undo.next_decision("unknown", "unknown", now, "run_in_doubt", answer.detail, run=run)
     return undo.next_decision("failed", "failed", now, "run_failed", answer.detail, run=run)
@@ -188,5 +179,5 @@ def _give_up(undo: Decision, run: Run, answer: Answer, now: datetime) -> Decisio
 
 def _step(undo: Decision, run: Run, answer: Answer, now: datetime) -> Decision:
     if undo.state != "none":
-        return noted(undo, run)
+        return undo.annotate(run=run)
     return undo.next_decision(answer.kind, "none", now, None, answer.detail, run=run)

@@ -43,7 +43,7 @@ def schedule(
     if booking:
         run = run.replace(by_agent=booking.by_permission, needs_person=booking.needs_person)
     if undo.state != "none":
-        return noted(undo, run)
+        return undo.annotate(run=run)
     if refusal and refusal.reason != "over_limit":
         run = run.replace(terms="")  # Its id has room for something else, so no approval will do.
     elif refusal and action.only_proposed:
@@ -51,9 +51,8 @@ def schedule(
         return undo.next_decision("refused", "cancelled", proposed, run=run, **closed)
     if objection := objection_to(run, action, catalog):
         return undo.next_decision("proposed", "review", proposed, *objection, run=run)
-    return undo.next_decision(
-        "proposed", "none", proposed, None, f"it runs at {spoken(due)}", run=run
-    )
+    detail = f"it runs at {spoken(due)}"
+    return undo.next_decision("proposed", "none", proposed, None, detail, run=run)
 
 
 def objection_to(run: Run, action: Action, catalog: Catalog) -> tuple[str, str] | None:
@@ -120,9 +119,8 @@ def obstacle(before: Decision, after: Decision, action: Action, catalog: Catalog
     if action.status != "held":
         is_mended = before.run.doubt and action.status == "committed"
         return None if is_mended else f"it is {action.status} already"
-    if risk := retry_safety.risk_of_run(
-        before.run, action.tool, catalog.tool(action.tool), after.at
-    ):
+    tool = catalog.tool(action.tool)
+    if risk := retry_safety.risk_of_run(before.run, action.tool, tool, after.at):
         return risk.detail
     if after.run.params != before.run.params and (before.run.by_agent or before.run.doubt):
         return "it can only run with the arguments that it has"
@@ -148,9 +146,8 @@ def lapse(undo: Decision, action: Action, now: datetime) -> Decision | None:
     is_waiting = undo.state == "none" or undo.awaits_verdict_on_run
     if not (is_waiting and undo.is_unrun and action.only_proposed):
         return None
-    return undo.next_decision(
-        "lapsed", "cancelled", now, "lapsed", "its hold ran out", rested_on="held"
-    )
+    detail = "its hold ran out"
+    return undo.next_decision("lapsed", "cancelled", now, "lapsed", detail, rested_on="held")
 
 
 def may_lapse(undo: Decision) -> bool:
@@ -167,18 +164,12 @@ def hand_over(undo: Decision, booking: Reservation) -> Decision | None:
     if not undo.run or undo.run.phase != "permitted" or booking.is_unused:
         return None
     if booking.stage == "withdrawn":
-        return noted(undo, undo.run.replace(phase="waiting"))
+        return undo.annotate(run=undo.run.replace(phase="waiting"))
     run = undo.run.replace(phase="taken" if booking.starts else "reserved")
     if undo.state == "requested" and undo.request and undo.request.verdict == "reject":
         late = "its agent had used the approval before it was rejected"
         return undo.next_decision("decided", "review", undo.at, "changed", late, run=run)
-    return noted(undo, run)
-
-
-def noted(undo: Decision, run: Run) -> Decision:
-    """Only the run changes."""
-    same = {"by": undo.by, "check_at": undo.check_at, "run": run}
-    return undo.next_decision("noted", undo.state, undo.at, undo.reason, undo.detail, **same)
+    return undo.annotate(run=run)
 
 
 def _terms(action: Action) -> str:

@@ -68,7 +68,7 @@ def to_send(
     if "message" in sent and (
         not sent["message"] or unsent or recipient(action, tool) in opted_out
     ):
-        sent.pop("message", None)
+        del sent["message"]
     return sent
 
 

@@ -146,15 +146,12 @@ class Proposer:
                 terms = Terms(params=corrections.as_edits(params) or (undo.run and undo.run.params))
             self._cases[key] = _Case(undo, params, terms)
             if action and not is_about_run(request.verdict, undo, action):
-                for duplicate in (
-                    each for each in related.with_its_ref(action) if each is not action
-                ):
-                    if _can_be_given(
-                        request, theirs := undos[duplicate.key], duplicate, as_duplicate=True
-                    ):
-                        terms = _closing_terms(request, theirs, duplicate)
-                        self._cases[duplicate.key] = _Case(theirs, params, terms)
-                        duplicates.append(duplicate)
+                for other in (each for each in related.with_its_ref(action) if each is not action):
+                    theirs = undos[other.key]
+                    if _can_be_given(request, theirs, other, as_duplicate=True):
+                        terms = _closing_terms(request, theirs, other)
+                        self._cases[other.key] = _Case(theirs, params, terms)
+                        duplicates.append(other)
         return duplicates
 
     def set_terms(self, keys: Collection[Key], related: RelatedActions, undos: Undos) -> None:
@@ -168,19 +165,11 @@ class Proposer:
             self._cases[key] = case._replace(terms=terms)
             if (action := related.actions.get(key)) and (to := self._corrects_to(action, terms)):
                 tool = self._policy.catalog.tool(action.tool)
-                own = corrections.correction_of(
-                    action, tool, case.undo.replace(params=terms.params)
-                )
+                approved = case.undo.replace(params=terms.params)
+                own = corrections.correction_of(action, tool, approved)
                 is_news = not corrections.other_sender(own, action, related, undos)
-                self._offer(
-                    to,
-                    key,
-                    False,
-                    case.undo.in_doubt,
-                    is_news,
-                    action.status != "held",
-                    action.order,
-                )
+                is_sent = action.status != "held"
+                self._offer(to, key, (False, case.undo.in_doubt, is_news, is_sent, action.order))
 
     def note_corrected(self, corrected: Iterable[tuple[Action, Decision]]) -> None:
         """Other messages, whose recipients may have had their correction."""
@@ -189,7 +178,7 @@ class Proposer:
             is_other = not (case and self._is_undone(case))
             if is_other and _corrects(undo) and (to := _recipient(action, self._policy.catalog)):
                 self._cases[action.key] = case or _Case(undo, {}, None)
-                self._offer(to, action.key, True, action.order)
+                self._offer(to, action.key, (True, action.order))
 
     def rule(
         self, keys: Collection[Key], related: RelatedActions, undos: Undos
@@ -237,7 +226,7 @@ class Proposer:
         is_approved = action.has_effect and terms.approval
         return _recipient(action, self._policy.catalog) if is_approved else None
 
-    def _offer(self, to: corrections.Recipient, key: Key, *precedence: Any) -> None:
+    def _offer(self, to: corrections.Recipient, key: Key, precedence: tuple[Any, ...]) -> None:
         if not (leader := self._leaders.get(to)) or precedence > leader[0]:
             self._leaders[to] = precedence, key
 
@@ -285,10 +274,8 @@ def _terms(
         # Someone else may be undoing it. That is overruled only by a person who was told so.
         if objection.reason != "uncertain" or before.reason == "uncertain"
     ]
-    seen = dict.fromkeys(
-        ref for each in related.effect(action) for ref in undos[each.key].said_refs
-    )
-    approval = Approval(by=request.by, despite=tuple(despite), seen=tuple(seen))
+    seen = (ref for each in related.effect(action) for ref in undos[each.key].said_refs)
+    approval = Approval(by=request.by, despite=tuple(despite), seen=tuple(dict.fromkeys(seen)))
     return Terms(params=corrections.as_edits(given), approval=approval)
 
 

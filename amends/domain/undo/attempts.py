@@ -169,10 +169,8 @@ def judge_attempt(
         return finish(undo, attempt, answer, tool, now)
 
     if undo.attempt and undo.attempt.was_accepted:
-        attempt, answer = (
-            attempt.replace(was_accepted=True),
-            replace(answer, ref=answer.ref or undo.ref),
-        )
+        attempt = attempt.replace(was_accepted=True)
+        answer = replace(answer, ref=answer.ref or undo.ref)
     attempt = attempt.replace(**key_use_after(attempt, answer))
     doubt = attempt.doubt or answer.kind == "unknown"
     changed_nothing = answer.kind in ("failed", "busy", "waiting", "superseded")
@@ -292,9 +290,8 @@ def _judge_late(
         f"it was {undo.state} elsewhere (ref {undo.ref or 'not given'}), and then "
         f"the compensator succeeded too (ref {answer.ref or 'not given'})"
     )
-    return undo.beside(undo.ref, answer.ref).next_decision(
-        "finished", "review", now, "undone_twice", detail
-    )
+    both = undo.beside(undo.ref, answer.ref)
+    return both.next_decision("finished", "review", now, "undone_twice", detail)
 
 
 def _judge_late_acceptance(
@@ -309,10 +306,7 @@ def _judge_late_acceptance(
         latest = latest.replace(phase="accepted", until=tool.deadline.after(now))
     known = {"ref": undo.ref or answer.ref, "amount": undo.amount or answer.amount}
     noted = undo.replace(attempt=latest, **known)
-    if noted == undo:
-        return None
-    same = {"by": undo.by, "check_at": undo.check_at}
-    return noted.next_decision("noted", undo.state, undo.at, undo.reason, undo.detail, **same)
+    return None if noted == undo else noted.annotate()
 
 
 def _judge_overtaken(

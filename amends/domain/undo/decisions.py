@@ -261,6 +261,11 @@ class Decision(Frozen):
         said = {"reason": reason, "detail": detail and storable(detail), "check_at": None}
         return self.replace(**step | said | changes)
 
+    def annotate(self, event: str = "noted", **changes: Any) -> "Decision":
+        """Return a next decision that records `changes`, and keeps the state and its time."""
+        kept = {"detail": self.detail, "by": self.by, "check_at": self.check_at}
+        return self.next_decision(event, self.state, self.at, self.reason, **kept | changes)
+
 
 class Undos(dict[Key, Decision]):
     """The decision that stands for each action. One that nobody has decided on is `none`."""

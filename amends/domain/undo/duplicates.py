@@ -17,9 +17,8 @@ def covers(undo: Decision, action: Action) -> bool:
     Cancelling a hold undoes no commit, and withdrawing a proposal undoes nothing at all.
     """
     reached = STATUSES.index(undo.rested_on or "committed")
-    return (
-        undo.state in UNDONE and not undo.was_withdrawn and reached >= STATUSES.index(action.status)
-    )
+    is_undone = undo.state in UNDONE and not undo.was_withdrawn
+    return is_undone and reached >= STATUSES.index(action.status)
 
 
 def close_duplicate(undo: Decision, duplicate: Action, by: Decision) -> Decision | None:
@@ -33,10 +32,8 @@ def close_duplicate(undo: Decision, duplicate: Action, by: Decision) -> Decision
     if undo.state in UNDONE:
         return None
     detail = f"undone as {by.action_id}"
-    shared = {"by": by.by, "rested_on": by.rested_on, "cause": None}
-    return resting_on(undo, by).next_decision(
-        "decided", by.state, by.at, "same_effect", detail, **shared
-    )
+    shared = resting_on(undo, by).replace(rested_on=by.rested_on, cause=None)
+    return shared.next_decision("decided", by.state, by.at, "same_effect", detail, by=by.by)
 
 
 def close_untouched(undo: Decision, duplicate: Action, by: Decision) -> Decision | None:
@@ -87,9 +84,8 @@ def review_as_new(undo: Decision, why: str, has_raced: bool, now: datetime) -> D
     """An id that may be a new effect goes to a person if it was closed with another, or would have
     been, had its commit come later."""
     if undo.state in UNDONE and undo.reason == "same_effect":
-        return undo.next_decision(
-            "reopened", "review", now, "conflict", why, rested_on=None, ref=None
-        )
+        cleared = undo.replace(rested_on=None, ref=None)
+        return cleared.next_decision("reopened", "review", now, "conflict", why)
     if has_raced and _is_untouched(undo):
         return undo.next_decision("decided", "review", now, "conflict", why, cause=None)
     return None
@@ -101,9 +97,8 @@ def reopen_shared_verdict(undo: Decision, verdict_id: str, now: datetime) -> Dec
         return None
     why = "one verdict closed it with an id that turns out to have another ref"
     advice = "if its own still stands, undo that by hand; then say `review done`"
-    return undo.next_decision(
-        "reopened", "review", now, "conflict", f"{why}: {advice}", rested_on=None
-    )
+    detail = f"{why}: {advice}"
+    return undo.next_decision("reopened", "review", now, "conflict", detail, rested_on=None)
 
 
 def may_be_new(
@@ -126,9 +121,8 @@ def _acts_again(duplicate: Action, undone: Action, tool: Tool) -> bool:
     """A provider that knows the key or gave out the ref has only repeated its answer, but a write
     to something that exists writes each time."""
     refs = duplicate.external_ref, undone.external_ref
-    writes = any(
-        each is not None for each in (duplicate.target, duplicate.prior_state, duplicate.new_state)
-    )
+    written = duplicate.target, duplicate.prior_state, duplicate.new_state
+    writes = any(each is not None for each in written)
     key_has_expired = None in refs and duplicate.ts - undone.ts > tool.key_lifetime
     is_unfinished = duplicate.status != "committed"  # Its ref and its target may be yet to come.
     return writes or key_has_expired or duplicate.only_proposed or is_unfinished
@@ -185,9 +179,7 @@ def as_one_effect(
 
     So whichever id is called, a pause holds and a partial refund stays partial.
     """
-    duplicates = (
-        [undos[duplicate.key] for duplicate in related.duplicates(action)] if action else []
-    )
+    duplicates = [undos[other.key] for other in related.duplicates(action)] if action else []
     if not duplicates:
         return undo
     effect = (undo, *duplicates)

@@ -10,7 +10,7 @@ from amends.domain.actions.effects import acting_runs, describe_several
 from amends.domain.actions.related import RelatedActions
 from amends.domain.catalog.model import Tool
 from amends.domain.privacy.redaction import holds_redacted
-from amends.domain.undo.decisions import CLOSED, PENDING, Approval, Decision, Request, Run, Undos
+from amends.domain.undo.decisions import CLOSED, PENDING, Approval, Decision, Request, Undos
 from amends.domain.undo.duplicates import after_every_undo, covers, describe_refs, knows_better
 from amends.domain.undo.order import holds_up
 from amends.domain.undo.rulings import Policy, Ruling, to_review
@@ -40,8 +40,7 @@ def objections(
     undoer = next((other for other in undoers if _is_unfinished(other, undos[other.key])), None)
     if unfinished := (action if action.status == "started" else undoer):
         detail = f"{unfinished.action_id} was begun, and nobody reported how it ended"
-        doubt = _ask_a_person("uncertain", detail)
-        yield doubt._replace(step="wait", state="requested") if patient else doubt
+        yield _wait_for_outcome(detail) if patient else _ask_a_person("uncertain", detail)
 
     tool = policy.catalog.tool(action.tool)
     if lack := lacks_right(request, action, tool):
@@ -59,7 +58,10 @@ def objections(
         if action.is_held_by_amends:
             yield Ruling("cancel", "cancelled", None, "it was withdrawn before it ran")
     elif undo.run and action.status == "held" and undo.run.phase != "reserved":
-        yield _while_it_may_run(undo.run, patient)
+        if patient and undo.run.phase not in ("waiting", "pausing"):
+            yield _wait_for_outcome("it may be running, and its outcome is awaited")
+        else:
+            yield _ask_a_person("uncertain", "it may have run, and nobody reported how that ended")
     yield from _objections_to_effect(action, tool, related, undos, undo.first_asked or request.at)
 
 
@@ -78,13 +80,6 @@ def _is_unfinished(undoer: Action, undo: Decision) -> bool:
     """A proposal that was withdrawn or orphaned never runs."""
     is_off = undo.is_unrun and undoer.only_proposed and undo.state in ("cancelled", "orphaned")
     return undoer.status != "committed" and not is_off
-
-
-def _while_it_may_run(run: Run, patient: bool) -> Ruling:
-    if patient and run.phase not in ("waiting", "pausing"):
-        under_way = _ask_a_person("uncertain", "it may be running, and its outcome is awaited")
-        return under_way._replace(step="wait", state="requested")
-    return _ask_a_person("uncertain", "it may have run, and nobody reported how that ended")
 
 
 def _objections_to_effect(
@@ -122,12 +117,12 @@ def _objections_to_effect(
         yield expired._replace(step="refuse", state="refused")
     if related.can_be_cancelled(action) and tool.has_compensator:
         return
-    if rival := found(lambda each: _undone_in_unknown_order(each, related, undos)):
+    if rival := found(lambda each: _possibly_later_write(each, related, undos, _is_pending)):
         detail = f"{rival.action_id} may have come later: approve one at a time, the later first"
         yield to_review("superseded", detail)
     if later := found(lambda each: _superseded_by(each, undos[action.key], related, undos)):
         yield _ask_a_person("superseded", f"{later.action_id} came later, and it stands")
-    elif rival := found(lambda each: _may_be_superseded_by(each, related, undos)):
+    elif rival := found(lambda each: _possibly_later_write(each, related, undos, _is_in_effect)):
         detail = f"{rival.action_id} states an earlier time, but may have written its target later"
         yield _ask_a_person("superseded", detail)
     if observers := found(lambda each: each.observed_by):
@@ -154,6 +149,10 @@ def _other_undos(effect: list[Decision], approval: Approval | None) -> Iterator[
 
 def _ask_a_person(reason: str, detail: str) -> Ruling:
     return Ruling("review", "review", reason, detail, can_be_overruled=True)
+
+
+def _wait_for_outcome(detail: str) -> Ruling:
+    return Ruling("wait", "requested", "uncertain", detail, can_be_overruled=True)
 
 
 def lacks_right(request: Request, action: Action, tool: Tool) -> str | None:
@@ -207,7 +206,7 @@ def _superseded_by(
     action: Action, undo: Decision, related: RelatedActions, undos: Undos
 ) -> Action | None:
     def stands(other: Action) -> bool:
-        return not _is_gone(undos[other.key]) and not holds_up(undos[other.key], undo)
+        return _is_in_effect(undos[other.key]) and not holds_up(undos[other.key], undo)
 
     for other in related.later_on_target(action):
         if not action.clashes_with(other):
@@ -224,26 +223,19 @@ def _superseded_by(
     return next(filter(stands, related.replacements(action)), None)
 
 
-def _may_be_superseded_by(action: Action, related: RelatedActions, undos: Undos) -> Action | None:
-    """A write that stands, and that may have come later though its `ts` is the earlier.
-
-    It counts even while it is being undone too, since the two could be undone in the wrong order.
-    """
-    if not action.target:
-        return None
-    rivals = clocks.possibly_later(action, related.earlier_on_target(action))
-    return next((other for other in rivals if not _is_gone(undos[other.key])), None)
-
-
-def _undone_in_unknown_order(
-    action: Action, related: RelatedActions, undos: Undos
+def _possibly_later_write(
+    action: Action, related: RelatedActions, undos: Undos, counts: Callable[[Decision], bool]
 ) -> Action | None:
-    """Such a write that is being undone too. No approval says which of the two goes first."""
+    """Find a write to the same target that has an earlier `ts`, but may have come later."""
     if not action.target:
         return None
     rivals = clocks.possibly_later(action, related.earlier_on_target(action))
-    return next((other for other in rivals if undos[other.key].state in PENDING), None)
+    return next((other for other in rivals if counts(undos[other.key])), None)
 
 
-def _is_gone(undo: Decision) -> bool:
-    return undo.state in CLOSED and undo.state != "kept"
+def _is_pending(undo: Decision) -> bool:
+    return undo.state in PENDING
+
+
+def _is_in_effect(undo: Decision) -> bool:
+    return undo.state not in CLOSED or undo.state == "kept"

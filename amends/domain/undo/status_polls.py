@@ -47,7 +47,7 @@ def judge_look(
         if answer.kind == "done":
             return attempts.finish(undo, undo.attempt, answer, tool, now)
         is_recorded = _waited(undo, now) >= UNRECORDED_LOOKS
-        return _checked(undo, next_look(undo, now)) if is_recorded else None
+        return undo.annotate("checked", check_at=next_look(undo, now)) if is_recorded else None
     if is_pending_again(undo, answer, tool):
         # It keeps its key and its ref: it may yet arrive, so no second undo may be made.
         attempt = undo.attempt.replace(phase="accepted", doubt=True)
@@ -55,10 +55,11 @@ def judge_look(
         return reopened.replace(check_at=next_look(reopened, now))
     end = undo.at + (tool.recheck or timedelta())
     if answer.kind == "unknown":  # The last recheck is owed until there has been an answer.
-        return _checked(undo, next_look(undo, now) if now < end + bounds.POLL_FOR else None)
+        again = next_look(undo, now) if now < end + bounds.POLL_FOR else None
+        return undo.annotate("checked", check_at=again)
     shortest, longest = bounds.RECHECK_PAUSES
     again = min(end, now + min(max(now - undo.at, shortest), longest))
-    return _checked(undo, again if now < end else None)
+    return undo.annotate("checked", check_at=again if now < end else None)
 
 
 def is_same_call(undo: Decision, earlier: Decision) -> bool:
@@ -84,12 +85,8 @@ def reopen_duplicate(
         return None
     if answer.kind != "failed":
         return _unconfirmed(duplicate, "same_effect", now) if duplicate.state in UNDONE else None
-    awaits_it = (
-        duplicate.state == "unknown"
-        and duplicate.ref is not None
-        and duplicate.ref == asked_about.ref
-    )
-    rests_on_it = duplicate.state in UNDONE or awaits_it
+    has_same_ref = duplicate.ref is not None and duplicate.ref == asked_about.ref
+    rests_on_it = duplicate.state in UNDONE or (duplicate.state == "unknown" and has_same_ref)
     return bounce(duplicate, None, answer.detail or "", now) if rests_on_it else None
 
 
@@ -106,11 +103,6 @@ def reopen_with_duplicate(undo: Decision, duplicate: Decision, now: datetime) ->
 def _waited(undo: Decision, now: datetime) -> timedelta:
     """Going to a person changes the undo's time, but does not start the wait afresh."""
     return now - (undo.request.at if undo.state == "unknown" and undo.request else undo.at)
-
-
-def _checked(undo: Decision, again: datetime | None) -> Decision:
-    same = (undo.state, undo.at, undo.reason, undo.detail)
-    return undo.next_decision("checked", *same, by=undo.by, check_at=again)
 
 
 def _unconfirmed(undo: Decision, reason: str, now: datetime) -> Decision:

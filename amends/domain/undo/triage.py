@@ -65,11 +65,7 @@ def join(undo: Decision, plan: Request) -> Decision | None:
         return None
     if request and plan.incident and not request.incident:
         request = request.replace(incident=plan.incident, max_failures=plan.max_failures)
-    same = {"by": undo.by, "check_at": undo.check_at}
-    changes = {"request": request, "incidents": incidents}
-    return undo.next_decision(
-        "joined", undo.state, undo.at, undo.reason, undo.detail, **same, **changes
-    )
+    return undo.annotate("joined", request=request, incidents=incidents)
 
 
 def rule_on(
@@ -191,11 +187,8 @@ def _against_another_call(
         return to_review(*risk)
     for each in settled:
         # If both are in doubt under two keys, neither key is sure to make a repeat harmless.
-        is_in_the_way = not holds_up(each, undo) or _key_in_doubt(undo) not in (
-            None,
-            _key_in_doubt(each),
-        )
-        if each is not undo and each.in_doubt and is_in_the_way:
+        keys_differ = _key_in_doubt(undo) not in (None, _key_in_doubt(each))
+        if each is not undo and each.in_doubt and (keys_differ or not holds_up(each, undo)):
             return to_review("in_doubt", f"it may have been undone as {each.action_id}")
     if undo.in_doubt and undo.attempt and undo.attempt.verb != ruling.verb:
         if "cancel" not in (undo.attempt.verb, ruling.verb):

@@ -62,13 +62,9 @@ class UndoMessage(BaseModel):
 def undo_messages_in(event: Event, place: str, received: datetime) -> Iterator[UndoMessage]:
     def claim(kind: str, identity: object, **fields: object) -> UndoMessage:
         digest = hashlib.sha256(exact_json.dumps([kind, identity])).hexdigest()[:16]
-        subject = {
-            "tenant_id": event.tenant_id,
-            "action_id": None if isinstance(event, CallAsked) else event.action_id,
-        }
-        return UndoMessage.model_validate(
-            {"kind": kind, "id": digest, "received": received, **subject, **fields}
-        )
+        fields["action_id"] = None if isinstance(event, CallAsked) else event.action_id
+        header = {"kind": kind, "id": digest, "received": received, "tenant_id": event.tenant_id}
+        return UndoMessage.model_validate(header | fields)
 
     if isinstance(event, CallAsked):
         known = CallAsked(**vars(event))  # Without the fields that nobody reads.
@@ -79,9 +75,8 @@ def undo_messages_in(event: Event, place: str, received: datetime) -> Iterator[U
     if isinstance(event, UndoRequested):
         note = event.reason and storable(event.reason)
         asked = {"call_id": event.call_id, "ts": event.ts or received, "note": note}
-        yield claim(
-            "request", event.request_id or place, by=event.by, turn=event.amends_turn, **asked
-        )
+        request_id = event.request_id or place
+        yield claim("request", request_id, by=event.by, turn=event.amends_turn, **asked)
         return
     if isinstance(event, UndoReported):
         # With no ref and no time, a repeat cannot be told from news, and it is taken as news.
@@ -187,8 +182,7 @@ def _note(undo: Decision, report: UndoMessage) -> Decision | None:
     if len(undo.heard) > bounds.REPORTS_NOTED:
         return None
     detail = f"{undo.detail}; {report.said}" if undo.state in QUEUED else undo.detail
-    same = {"by": undo.by, "check_at": undo.check_at}
-    return undo.next_decision("noted", undo.state, undo.at, undo.reason, detail, **same)
+    return undo.annotate(detail=detail)
 
 
 def _is_old(failure: UndoMessage, undo: Decision) -> bool:
