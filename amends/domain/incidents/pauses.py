@@ -8,7 +8,7 @@ from amends.domain.undo.decisions import REMARKS, Decision, Request
 from amends.domain.undo.entries import Control
 
 # Reports and deadlines come long after a run, and say nothing about the compensator now.
-_NOT_FAILURES = ("did_not_hold", "not_confirmed")
+_UNCOUNTED_REASONS = ("did_not_hold", "not_confirmed")
 
 
 @dataclass
@@ -27,29 +27,29 @@ class Pauses:
     """
 
     def __init__(self) -> None:
-        self._switches: dict[str | None, tuple[int, Control]] = {}
-        self._resumed: dict[str | None, tuple[int, Control]] = {}
+        self._latest_control: dict[str | None, tuple[int, Control]] = {}
+        self._latest_resume: dict[str | None, tuple[int, Control]] = {}
         self._breakers: defaultdict[str, dict[str | None, _Breaker]] = defaultdict(dict)
 
     def fold(self, offset: int, entry: Control | Decision) -> None:
         if isinstance(entry, Control):
-            self._switch(offset, entry)
+            self._apply_control(offset, entry)
         elif counts(entry) and entry.request and (incident := entry.request.incident):
-            self._count(offset, entry.key, entry.request, incident)
+            self._count_failure(offset, entry.key, entry.request, incident)
 
     def pause(self, incident: str | None) -> Control | None:
         """A person's pause of an incident that is in force. Without an incident, the freeze."""
-        _, control = self._switches.get(incident, (0, None))
+        _, control = self._latest_control.get(incident, (0, None))
         return control if control and control.act == "pause" else None
 
     def tripped(self, incident: str) -> int:
         """How many failures have tripped the incident's breakers, or 0 if none has tripped."""
         breakers = self._breakers.get(incident, {}).values()
-        return sum(len(b.failures) for b in breakers if self._left(incident, b.limit, b) <= 0)
+        return sum(len(b.failures) for b in breakers if self._remaining(incident, b.limit, b) <= 0)
 
     def stopped(self) -> list[str]:
         """The incidents that a person or a breaker has paused."""
-        names = {*filter(None, self._switches), *self._breakers}
+        names = {*filter(None, self._latest_control), *self._breakers}
         return sorted(name for name in names if self.pause(name) or self.tripped(name))
 
     def failures_left(self, request: Request) -> int | None:
@@ -58,13 +58,14 @@ class Pauses:
             return None
         if not request.verdict and self.tripped(incident):
             return 0
-        breaker = self._breakers.get(incident, {}).get(_breaker_of(request))
-        return self._left(incident, breaker.limit if breaker else request.max_failures, breaker)
+        breaker = self._breakers.get(incident, {}).get(_breaker_id(request))
+        limit = breaker.limit if breaker else request.max_failures
+        return self._remaining(incident, limit, breaker)
 
     def pausing(self, undo: Decision) -> str | None:
         """The incident that has paused an undo. A breaker lets one that has begun finish."""
-        if by_hand := next(filter(self.pause, undo.incidents), None):
-            return by_hand
+        if paused := next(filter(self.pause, undo.incidents), None):
+            return paused
         request = undo.request if undo.state != "running" else None
         left = self.failures_left(request) if request else None
         return request.incident if request and left is not None and left <= 0 else None
@@ -72,24 +73,24 @@ class Pauses:
     def holds_back(self, undo: Decision) -> bool:
         return bool(self.pause(None) or self.pausing(undo))
 
-    def _left(self, incident: str, limit: int, breaker: _Breaker | None) -> int:
-        _, resumed = self._resumed.get(incident, (0, None))
+    def _remaining(self, incident: str, limit: int, breaker: _Breaker | None) -> int:
+        _, resumed = self._latest_resume.get(incident, (0, None))
         failures = len(breaker.failures) if breaker else 0
         return ((resumed and resumed.max_failures) or limit) - failures
 
-    def _count(self, offset: int, key: Key, request: Request, incident: str) -> None:
-        if offset > self._resumed.get(incident, (-1,))[0]:
-            breaker = self._breakers[incident].setdefault(_breaker_of(request), _Breaker())
+    def _count_failure(self, offset: int, key: Key, request: Request, incident: str) -> None:
+        if offset > self._latest_resume.get(incident, (-1,))[0]:
+            breaker = self._breakers[incident].setdefault(_breaker_id(request), _Breaker())
             breaker.failures[key] = max(offset, breaker.failures.get(key, -1))
             if offset > breaker.latest:
                 breaker.latest, breaker.limit = offset, request.max_failures
 
-    def _switch(self, offset: int, control: Control) -> None:
+    def _apply_control(self, offset: int, control: Control) -> None:
         incident = control.incident
-        if offset > self._switches.get(incident, (-1,))[0]:
-            self._switches[incident] = offset, control
-        if control.act != "pause" and offset > self._resumed.get(incident, (-1,))[0]:
-            self._resumed[incident] = offset, control
+        if offset > self._latest_control.get(incident, (-1,))[0]:
+            self._latest_control[incident] = offset, control
+        if control.act != "pause" and offset > self._latest_resume.get(incident, (-1,))[0]:
+            self._latest_resume[incident] = offset, control
             for breaker in self._breakers.get(incident or "", {}).values():
                 breaker.failures = {k: at for k, at in breaker.failures.items() if at > offset}
 
@@ -98,8 +99,8 @@ def counts(undo: Decision) -> bool:
     """Whether it is a failure that an incident's breaker counts."""
     ended = undo.state in ("failed", "unknown") and undo.event not in REMARKS
     in_incident = bool(undo.request and undo.request.incident)
-    return ended and in_incident and undo.reason not in _NOT_FAILURES
+    return ended and in_incident and undo.reason not in _UNCOUNTED_REASONS
 
 
-def _breaker_of(request: Request) -> str | None:
+def _breaker_id(request: Request) -> str | None:
     return request.id if request.verdict else None

@@ -9,7 +9,7 @@ from amends.domain.actions.related import RelatedActions
 from amends.domain.catalog.model import Catalog, Tool
 from amends.domain.events.parser import normalise
 from amends.domain.events.truncation import embedded_json, encode_to_fit
-from amends.domain.proposals.runs import is_ahead, lapse, objection_to
+from amends.domain.proposals.runs import is_pending, lapse, objection_to
 from amends.domain.undo import attempts, retry_safety
 from amends.domain.undo.attempts import Answer
 from amends.domain.undo.decisions import PENDING, UNDONE, Decision, Run, Undos
@@ -39,14 +39,14 @@ def awaited(action: Action, related: RelatedActions, undos: Undos) -> list[Key]:
 
     That is a cause that is being undone or has yet to run, and another undo of the same action.
     """
-    found = [
+    causes = [
         key
         for key in causes_of(action, related)
         if undos[key].state in (*PENDING, "unknown")
-        or is_ahead(undos[key], related.actions.get(key))
+        or is_pending(undos[key], related.actions.get(key))
     ]
-    rivals = (undos[each.key] for each in _rivals(action, related))
-    return found + [undo.key for undo in rivals if not undo.is_unrun and undo.state not in UNDONE]
+    undoers = (undos[each.key] for each in _other_undoers(action, related))
+    return causes + [undo.key for undo in undoers if not undo.is_unrun and undo.state not in UNDONE]
 
 
 def instead(
@@ -56,21 +56,21 @@ def instead(
     undo = undos[action.key]
     is_known = run.is_unrun or run.phase == "accepted" or action.status == "committed"
     if action.status != "held" and is_known:
-        return conclude(undo, now, f"it was reported as {action.status}")
+        return _finish(undo, now, f"it was reported as {action.status}")
     if run.phase == "calling":
         lost = Answer("unknown", "the executor that started it recorded no result")
         return judge(undo, run, lost, policy, now)
     if action.status != "held":
-        doubt = f"a call may have taken effect, though it was reported as {action.status}"
-        return _give_up(undo, run, Answer("unknown", doubt), now)
+        detail = f"a call may have taken effect, though it was reported as {action.status}"
+        return _give_up(undo, run, Answer("unknown", detail), now)
     if run.phase == "accepted":
         silence = Answer("unknown", "the provider accepted it, and nobody reported its end in time")
         return _give_up(undo, run.replace(doubt=True), silence, now)
-    if cause := _lost_cause(action, related, undos):
+    if cause := _undone_cause(action, related, undos):
         return orphaned(undo, cause, now)
     if run.doubt and (others := awaited(action, related, undos)):  # That wait may have no end.
-        doubt = f"a call may have taken effect, and {others[0].action_id} has to be settled first"
-        return _give_up(undo, run, Answer("unknown", doubt), now)
+        detail = f"a call may have taken effect, and {others[0].action_id} has to be settled first"
+        return _give_up(undo, run, Answer("unknown", detail), now)
     tool = policy.catalog.tool(action.tool)
     if risk := retry_safety.risk_of_run(run, action.tool, tool, now):
         return _give_up(undo, run, Answer("unknown", risk.detail), now)
@@ -82,50 +82,50 @@ def instead(
 
 def start(undo: Decision, run: Run, action: Action, tool: Tool, now: datetime) -> Decision:
     """Claim the next attempt. The tool is called only once this decision has counted."""
-    goes_on = run.phase == "pausing"
-    number = run.number + (not (goes_on and run.busy_since))
-    claimed = run.replace(
+    is_retry = run.phase == "pausing"
+    number = run.number + (not (is_retry and run.busy_since))
+    leased = run.replace(
         phase="calling",
         until=now + tool.timeout,
         number=number,
-        last=run.last if goes_on else number + bounds.ATTEMPTS - 1,
+        last=run.last if is_retry else number + bounds.ATTEMPTS - 1,
         key=run.key or attempts.idempotency_key(action, "execute", run.round),
-        busy_since=run.busy_since if goes_on else None,
+        busy_since=run.busy_since if is_retry else None,
         key_used_at=(run.key_used_at or run.due) if run.key else now,
         key_was_read=run.key_was_read if run.key else None,
     )
     detail = f"attempt {number} to run it"
-    return undo.next_decision("started", "none", now, None, detail, run=claimed)
+    return undo.next_decision("started", "none", now, None, detail, run=leased)
 
 
-def note_key_read(undo: Decision, claimed: Run) -> Decision | None:
+def note_key_read(undo: Decision, leased: Run) -> Decision | None:
     """Put on record that a call which is still out has read its key, in case its executor dies."""
-    return undo.annotate(run=claimed.replace(key_was_read=True)) if undo.run == claimed else None
+    return undo.annotate(run=leased.replace(key_was_read=True)) if undo.run == leased else None
 
 
 def judge(
-    undo: Decision, claimed: Run, answer: Answer, policy: Policy, now: datetime
+    undo: Decision, leased: Run, answer: Answer, policy: Policy, now: datetime
 ) -> Decision | None:
     """What follows from the answer to an attempt. A success has been reported by now."""
     if answer.kind == "done":
-        return conclude(undo, now, "it has run")
-    if not attempts.is_still(undo.run, claimed):
+        return _finish(undo, now, "it has run")
+    if not attempts.is_same_lease(undo.run, leased):
         return None
-    tool = policy.catalog.tool(claimed.origin.tool)
-    doubt, since = claimed.doubt or answer.kind == "unknown", claimed.busy_since or now
-    run = claimed.replace(doubt=doubt, busy_since=None, **attempts.key_use_after(claimed, answer))
+    tool = policy.catalog.tool(leased.origin.tool)
+    doubt, since = leased.doubt or answer.kind == "unknown", leased.busy_since or now
+    run = leased.replace(doubt=doubt, busy_since=None, **attempts.key_use_after(leased, answer))
     is_harmless = not doubt or retry_safety.used_key(run, tool, tool.run)
     if answer.kind == "accepted":
         accepted = run.replace(phase="accepted", until=tool.deadline.after(now))
-        return _step(undo, accepted, answer, now)
+        return _record_progress(undo, accepted, answer, now)
     if answer.kind == "busy":
-        again = attempts.after_busy(undo, answer.retry_after, since, since + policy.patience, now)
-        if again:
-            paused = run.replace(phase="pausing", until=again, busy_since=since)
-            return _step(undo, paused, answer, now)
+        deadline = since + policy.patience
+        if retry_at := attempts.busy_retry_at(undo, answer.retry_after, since, deadline, now):
+            paused = run.replace(phase="pausing", until=retry_at, busy_since=since)
+            return _record_progress(undo, paused, answer, now)
     elif answer.kind != "superseded" and run.number < run.last and is_harmless:
         paused = run.replace(phase="pausing", until=now + bounds.RETRY_PAUSE)
-        return _step(undo, paused, answer, now)
+        return _record_progress(undo, paused, answer, now)
     return _give_up(undo, run, answer, now)
 
 
@@ -140,7 +140,7 @@ def report(action: Action, answer: Answer, catalog: Catalog) -> bytes:
         return encode_to_fit(normalise(update, catalog))
 
 
-def conclude(undo: Decision, now: datetime, detail: str | None = None) -> Decision | None:
+def _finish(undo: Decision, now: datetime, detail: str | None = None) -> Decision | None:
     """The action has left `held`, so there is nothing more to run."""
     if not undo.run or undo.run.phase == "done":
         return None
@@ -150,17 +150,17 @@ def conclude(undo: Decision, now: datetime, detail: str | None = None) -> Decisi
     return undo.next_decision("finished", "none", now, None, detail, run=run)
 
 
-def _rivals(action: Action, related: RelatedActions) -> list[Action]:
+def _other_undoers(action: Action, related: RelatedActions) -> list[Action]:
     """The others that undo what it is to undo."""
     target = related.actions.get(key) if (key := related.undone_by(action)) else None
     return [each for each in related.undoers(target) if each.key != action.key] if target else []
 
 
-def _lost_cause(action: Action, related: RelatedActions, undos: Undos) -> Key | None:
+def _undone_cause(action: Action, related: RelatedActions, undos: Undos) -> Key | None:
     """What it is to undo may be with a person, whose state no refund changes. If amends has been
     asked to undo that too, the undo goes first: it waits for this proposal meanwhile."""
     if target := related.undone_by(action):
-        is_refunded = any(each.status == "committed" for each in _rivals(action, related))
+        is_refunded = any(each.status == "committed" for each in _other_undoers(action, related))
         if is_refunded or undos[target].said_undone or undos[target].state in PENDING:
             return target
     gone = (*UNDONE, "orphaned")
@@ -177,7 +177,7 @@ def _give_up(undo: Decision, run: Run, answer: Answer, now: datetime) -> Decisio
     return undo.next_decision("failed", "failed", now, "run_failed", answer.detail, run=run)
 
 
-def _step(undo: Decision, run: Run, answer: Answer, now: datetime) -> Decision:
+def _record_progress(undo: Decision, run: Run, answer: Answer, now: datetime) -> Decision:
     if undo.state != "none":
         return undo.annotate(run=run)
     return undo.next_decision(answer.kind, "none", now, None, answer.detail, run=run)

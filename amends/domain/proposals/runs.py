@@ -32,16 +32,16 @@ def schedule(
     action: Action,
     proposed: datetime,
     catalog: Catalog,
-    booking: Reservation | None = None,
+    reservation: Reservation | None = None,
     refusal: Grant | None = None,
 ) -> Decision | None:
     """Take a proposal up, once. With a `refusal`, it got no room."""
     if undo.run or action.status != "held":
         return None
     due = proposed + catalog.tool(action.tool).delay
-    run = Run(origin=origin_of(action), terms=_terms(action), due=due)
-    if booking:
-        run = run.replace(by_agent=booking.by_permission, needs_person=booking.needs_person)
+    run = Run(origin=origin_of(action), terms=_terms_digest(action), due=due)
+    if reservation:
+        run = run.replace(by_agent=reservation.by_permission, needs_person=reservation.needs_person)
     if undo.state != "none":
         return undo.annotate(run=run)
     if refusal and refusal.reason != "over_limit":
@@ -59,7 +59,7 @@ def objection_to(run: Run, action: Action, catalog: Catalog) -> tuple[str, str] 
     """The reason and the detail with which it goes to a person in place of running."""
     if not action.only_proposed:
         return "run_conflict", "its agent has also reported it as its own doing"
-    if action.conflicts or run.terms != _terms(action):
+    if action.conflicts or run.terms != _terms_digest(action):
         return "run_conflict", "it has been reported again with other arguments or another amount"
     if not (run.by_agent or catalog.tool(action.tool).run):
         return "cannot_run", f"the catalog gives {action.tool} no `run`"
@@ -80,7 +80,7 @@ def is_withdrawable(undo: Decision) -> bool:
     return undo.state not in CLOSED and (undo.is_unrun or is_permitted)
 
 
-def takes(undo: Decision, verdict: Verdict | None, is_held_by_amends: bool) -> bool:
+def is_about_run(undo: Decision, verdict: Verdict | None, is_held_by_amends: bool) -> bool:
     """Whether a verdict is about the run, and not about an undo."""
     if verdict == "reject":
         return is_held_by_amends and is_withdrawable(undo)
@@ -91,7 +91,7 @@ def lets_run(undo: Decision, verdict: Verdict | None) -> bool:
     return verdict in ("approve", "retry") and undo.awaits_verdict_on_run
 
 
-def is_ahead(undo: Decision, action: Action | None) -> bool:
+def is_pending(undo: Decision, action: Action | None) -> bool:
     """Whether its run is still to come or to end."""
     if not (undo.run and action and action.is_held_by_amends):
         return False
@@ -117,8 +117,8 @@ def obstacle(before: Decision, after: Decision, action: Action, catalog: Catalog
     if not (before.run and after.run):
         return None
     if action.status != "held":
-        is_mended = before.run.doubt and action.status == "committed"
-        return None if is_mended else f"it is {action.status} already"
+        resolves_doubt = before.run.doubt and action.status == "committed"
+        return None if resolves_doubt else f"it is {action.status} already"
     tool = catalog.tool(action.tool)
     if risk := retry_safety.risk_of_run(before.run, action.tool, tool, after.at):
         return risk.detail
@@ -159,18 +159,18 @@ def may_lapse(undo: Decision) -> bool:
     return undo.is_unrun or undo.run.phase in ("permitted", "reserved")
 
 
-def hand_over(undo: Decision, booking: Reservation) -> Decision | None:
+def hand_over(undo: Decision, reservation: Reservation) -> Decision | None:
     """Once the book says that an agent's permission is withdrawn or used, say so here."""
-    if not undo.run or undo.run.phase != "permitted" or booking.is_unused:
+    if not undo.run or undo.run.phase != "permitted" or reservation.is_unused:
         return None
-    if booking.stage == "withdrawn":
+    if reservation.stage == "withdrawn":
         return undo.annotate(run=undo.run.replace(phase="waiting"))
-    run = undo.run.replace(phase="taken" if booking.starts else "reserved")
+    run = undo.run.replace(phase="taken" if reservation.starts else "reserved")
     if undo.state == "requested" and undo.request and undo.request.verdict == "reject":
-        late = "its agent had used the approval before it was rejected"
-        return undo.next_decision("decided", "review", undo.at, "changed", late, run=run)
+        detail = "its agent had used the approval before it was rejected"
+        return undo.next_decision("decided", "review", undo.at, "changed", detail, run=run)
     return undo.annotate(run=run)
 
 
-def _terms(action: Action) -> str:
+def _terms_digest(action: Action) -> str:
     return terms_of(action, action.target, action.inverse, action.idempotency_key)

@@ -18,7 +18,7 @@ from amends.domain.values import exact_json
 Recipient = tuple[str, str]  # A tenant, and an address in its plainest spelling.
 
 _USUAL_RECIPIENTS = [Template(f"{{args.{name}}}") for name in ("to", "recipient", "phone", "email")]
-_HOLE = re.compile(r"\{\s*\w+\.\w")
+_PLACEHOLDER = re.compile(r"\{\s*\w+\.\w")
 _PHONE_NUMBER = re.compile(r"(?:[a-z]+:)?\+?([\d\s().-]{7,})")
 _NAMED_ADDRESS = re.compile(r".*<([^<>\s]+@[^<>\s]+)>")
 
@@ -64,9 +64,9 @@ def to_send(
 ) -> dict[str, Any]:
     """The params, less a correction that has a gap, is unwanted, or follows no message."""
     sent = params(action, tool, undo)
-    unsent = verb == "cancel" and is_message(action, tool)
+    was_never_sent = verb == "cancel" and is_message(action, tool)
     if "message" in sent and (
-        not sent["message"] or unsent or recipient(action, tool) in opted_out
+        not sent["message"] or was_never_sent or recipient(action, tool) in opted_out
     ):
         del sent["message"]
     return sent
@@ -95,16 +95,16 @@ def other_sender(
     """The undo of another message that has sent this correction, may have, or is about to."""
     if correction is None:
         return None
-    own = {each.key for each in related.effect(action)}
-    others = [undo for undo in undos.sending(correction) if undo.key not in own]
-    sent = [undo for undo in others if has_gone_out(undo)]
+    same_effect = {each.key for each in related.effect(action)}
+    others = [undo for undo in undos.sending(correction) if undo.key not in same_effect]
+    sent = [undo for undo in others if was_sent(undo)]
     under_way = (undo for undo in others if undo.state == "running" or undo.unsettled_attempt)
     return max(sent, key=lambda undo: undo.at) if sent else next(under_way, None)
 
 
-def has_gone_out(undo: Decision) -> bool:
+def was_sent(undo: Decision) -> bool:
     """Whether its correction was sent. A compensator that sent it may call that `reversed`."""
-    sent_it = undo.this_round is not None and undo.this_round.correction is not None
+    sent_it = undo.current_attempt is not None and undo.current_attempt.correction is not None
     return undo.state == "compensated" or (undo.state == "reversed" and sent_it)
 
 
@@ -113,7 +113,7 @@ def edits(undo: Decision) -> dict[str, Any]:
     return exact_json.loads(undo.params) if undo.params else {}
 
 
-def as_edits(params: dict[str, Any]) -> str | None:
+def encode_params(params: dict[str, Any]) -> str | None:
     """The inverse of `edits`. They are stored as text, which keeps their digits."""
     text = exact_json.as_text(params, sort_keys=True)
     if len(text) > bounds.PARAMS_CHARS:
@@ -121,11 +121,11 @@ def as_edits(params: dict[str, Any]) -> str | None:
     return text if params else None
 
 
-def filled(given: dict[str, Any], action: Action | None) -> dict[str, Any]:
+def fill_message(given: dict[str, Any], action: Action | None) -> dict[str, Any]:
     """A person's own `message` may be a template too. With a gap in it, it becomes None."""
     if not (action and isinstance(message := given.get("message"), str)):
         return given
     try:
         return given | {"message": Template(message).fill(action.as_dict())}
     except ValueError:  # Braces are only braces, unless some were meant as a hole.
-        return given | {"message": None} if _HOLE.search(message) else given
+        return given | {"message": None} if _PLACEHOLDER.search(message) else given

@@ -21,13 +21,13 @@ from amends.domain.undo.decisions import (
 from amends.domain.undo.duplicates import as_one_effect, params_are_fixed
 from amends.domain.undo.entries import NO_TERMS, Member, Terms
 from amends.domain.undo.objections import objections
-from amends.domain.undo.plans import Edits, Memory, NewMemory, Supposed
+from amends.domain.undo.plans import Edits, MapFactory, ScratchMap, SimulatedUndos
 from amends.domain.undo.rulings import Policy, Ruling
 from amends.domain.undo.triage import rule_in_order
 from amends.domain.values.times import spoken
 
 HAS_A_GAP = 'its correction has a gap: give the text with --params \'{"message": "..."}\''
-_NO_REPEAT = ("called_already", "key_expired", "in_doubt")
+_UNSAFE_TO_REPEAT = ("called_already", "key_expired", "in_doubt")
 _PARAMS_ARE_FIXED = "a call with other params is under way or in doubt, so they cannot be changed"
 
 
@@ -46,7 +46,7 @@ def apply_verdict(undo: Decision, request: Request, member: Member) -> Decision 
     if undo.seq != member.seq or not (verdict := request.verdict):
         return None
     terms = member.terms or NO_TERMS
-    if undo.run and runs.takes(undo, verdict, terms.status is None):
+    if undo.run and runs.is_about_run(undo, verdict, terms.status is None):
         return runs.apply_verdict(undo, undo.run, request, terms.params)
     request = request.replace(incident=undo.incidents[-1]) if undo.incidents else request
     changes: dict[str, Any] = {"by": request.by, "request": request, "cause": None}
@@ -63,7 +63,7 @@ def apply_verdict(undo: Decision, request: Request, member: Member) -> Decision 
 
 
 def is_about_run(verdict: Verdict | None, undo: Decision, action: Action | None) -> bool:
-    return runs.takes(undo, verdict, action is not None and action.is_held_by_amends)
+    return runs.is_about_run(undo, verdict, action is not None and action.is_held_by_amends)
 
 
 def _can_be_given(
@@ -75,7 +75,7 @@ def _can_be_given(
         return False  # It has not run, so there was nothing to take back.
     if request.verdict == "keep":
         # One that has yet to run would then neither run nor be cancelled.
-        return undo.state in (*QUEUED, "requested", "none") and not runs.is_ahead(undo, action)
+        return undo.state in (*QUEUED, "requested", "none") and not runs.is_pending(undo, action)
     return undo.state in QUEUED or (as_duplicate and undo.state == "requested")
 
 
@@ -127,11 +127,11 @@ class Proposer:
     Each method is a pass over all of them, in slices, and the passes go in the order below.
     """
 
-    def __init__(self, request: Request, policy: Policy, new_memory: NewMemory) -> None:
+    def __init__(self, request: Request, policy: Policy, new_map: MapFactory) -> None:
         self._request, self._policy = request, policy
-        self._cases: Memory[_Case] = new_memory()
+        self._cases: ScratchMap[_Case] = new_map()
         # For each recipient, the message whose correction they get, with its precedence.
-        self._leaders: Memory[tuple[tuple[Any, ...], Key]] = new_memory()
+        self._leaders: ScratchMap[tuple[tuple[Any, ...], Key]] = new_map()
 
     def admit(self, edits: Edits, related: RelatedActions, undos: Undos) -> list[Action]:
         """One effect gets one verdict. Returns the twins that the other passes have to take in."""
@@ -143,67 +143,69 @@ class Proposer:
                 continue
             terms = _closing_terms(request, undo, action)
             if self._lets_run(undo):
-                terms = Terms(params=corrections.as_edits(params) or (undo.run and undo.run.params))
+                given = corrections.encode_params(params)
+                terms = Terms(params=given or (undo.run and undo.run.params))
             self._cases[key] = _Case(undo, params, terms)
             if action and not is_about_run(request.verdict, undo, action):
                 for other in (each for each in related.with_its_ref(action) if each is not action):
-                    theirs = undos[other.key]
-                    if _can_be_given(request, theirs, other, as_duplicate=True):
-                        terms = _closing_terms(request, theirs, other)
-                        self._cases[other.key] = _Case(theirs, params, terms)
+                    other_undo = undos[other.key]
+                    if _can_be_given(request, other_undo, other, as_duplicate=True):
+                        terms = _closing_terms(request, other_undo, other)
+                        self._cases[other.key] = _Case(other_undo, params, terms)
                         duplicates.append(other)
         return duplicates
 
     def set_terms(self, keys: Collection[Key], related: RelatedActions, undos: Undos) -> None:
         """Only an approval or a retry needs this pass."""
-        supposed, found = Supposed(undos, self._suppose), {}
+        simulated, updates = SimulatedUndos(undos, self._simulate), {}
         for key in keys:
-            if self._is_undone(case := self._case(key)):
+            if self._requests_undo(case := self._case(key)):
                 before = as_one_effect(related.actions.get(key), case.undo, related, undos)
-                found[key] = case, _terms(key, case.params, before, related, supposed, self._policy)
-        for key, (case, terms) in found.items():
+                terms = _terms_for(key, case.params, before, related, simulated, self._policy)
+                updates[key] = case, terms
+        for key, (case, terms) in updates.items():
             self._cases[key] = case._replace(terms=terms)
-            if (action := related.actions.get(key)) and (to := self._corrects_to(action, terms)):
+            if (action := related.actions.get(key)) and (to := self._addressee(action, terms)):
                 tool = self._policy.catalog.tool(action.tool)
                 approved = case.undo.replace(params=terms.params)
-                own = corrections.correction_of(action, tool, approved)
-                is_news = not corrections.other_sender(own, action, related, undos)
-                is_sent = action.status != "held"
-                self._offer(to, key, (False, case.undo.in_doubt, is_news, is_sent, action.order))
+                correction = corrections.correction_of(action, tool, approved)
+                is_new = not corrections.other_sender(correction, action, related, undos)
+                was_sent = action.status != "held"
+                self._nominate(to, key, (False, case.undo.in_doubt, is_new, was_sent, action.order))
 
     def note_corrected(self, corrected: Iterable[tuple[Action, Decision]]) -> None:
         """Other messages, whose recipients may have had their correction."""
         for action, undo in corrected:
             case = self._cases.get(action.key)
-            is_other = not (case and self._is_undone(case))
-            if is_other and _corrects(undo) and (to := _recipient(action, self._policy.catalog)):
+            is_other = not (case and self._requests_undo(case))
+            if is_other and _is_sending(undo) and (to := _recipient(action, self._policy.catalog)):
                 self._cases[action.key] = case or _Case(undo, {}, None)
-                self._offer(to, action.key, (True, action.order))
+                self._nominate(to, action.key, (True, action.order))
 
     def rule(
         self, keys: Collection[Key], related: RelatedActions, undos: Undos
     ) -> dict[Key, Proposal]:
         """The slices have to come newest first."""
-        cases = {key: self._following(self._case(key), related) for key in keys}
+        cases = {key: self._with_leader(self._case(key), related) for key in keys}
         after = {key: self._after(case) for key, case in cases.items()}
-        supposed, catalog = Supposed(undos, self._suppose), self._policy.catalog
-        supposed.update(after)
-        undone = [key for key, case in cases.items() if self._is_undone(case)]
-        rulings = rule_in_order(undone, related, supposed, self._policy, self._request.at)
-        proposals = {}
+        simulated, catalog = SimulatedUndos(undos, self._simulate), self._policy.catalog
+        simulated.update(after)
+        to_undo = [key for key, case in cases.items() if self._requests_undo(case)]
+        rulings = rule_in_order(to_undo, related, simulated, self._policy, self._request.at)
+        previews = {}
         for key, case in cases.items():
             undo, ruling, obstacle = case.undo, rulings.get(key), None
             if ruling:
                 obstacle = _obstacle_to_undo(undo, after[key], ruling, related, undos, catalog)
                 if ruling.state != "requested":
-                    self._cases[key] = case._replace(settled=supposed[key])
+                    self._cases[key] = case._replace(settled=simulated[key])
             elif not case.terms:
                 obstacle = standing(undo)
             elif self._lets_run(undo):
                 obstacle = runs.obstacle(undo, after[key], related.actions[key], catalog)
                 ruling = Ruling("permit" if undo.run and undo.run.by_agent else "execute", "none")
-            proposals[key] = Proposal(case.member, after[key], ruling, obstacle)
-        return proposals
+            previews[key] = Proposal(case.member, after[key], ruling, obstacle)
+        return previews
 
     def _case(self, key: Key) -> _Case:
         return cast(_Case, self._cases.get(key))
@@ -211,29 +213,29 @@ class Proposer:
     def _lets_run(self, undo: Decision) -> bool:
         return self._request.runs and runs.lets_run(undo, self._request.verdict)
 
-    def _is_undone(self, case: _Case) -> bool:
+    def _requests_undo(self, case: _Case) -> bool:
         """Whether the verdict asks the decision table to undo it."""
         return bool(case.terms) and self._request.runs and not self._lets_run(case.undo)
 
     def _after(self, case: _Case) -> Decision:
         return (case.terms and apply_verdict(case.undo, self._request, case.member)) or case.undo
 
-    def _suppose(self, key: Key) -> Decision | None:
+    def _simulate(self, key: Key) -> Decision | None:
         case = self._cases.get(key)
         return (case.settled or self._after(case)) if case else None
 
-    def _corrects_to(self, action: Action, terms: Terms) -> corrections.Recipient | None:
+    def _addressee(self, action: Action, terms: Terms) -> corrections.Recipient | None:
         is_approved = action.has_effect and terms.approval
         return _recipient(action, self._policy.catalog) if is_approved else None
 
-    def _offer(self, to: corrections.Recipient, key: Key, precedence: tuple[Any, ...]) -> None:
+    def _nominate(self, to: corrections.Recipient, key: Key, precedence: tuple[Any, ...]) -> None:
         if not (leader := self._leaders.get(to)) or precedence > leader[0]:
             self._leaders[to] = precedence, key
 
-    def _following(self, case: _Case, related: RelatedActions) -> _Case:
+    def _with_leader(self, case: _Case, related: RelatedActions) -> _Case:
         """One recipient gets one correction. Name the message whose correction serves."""
         action, terms = related.actions.get(case.undo.key), case.terms
-        if not (action and terms and terms.approval and (to := self._corrects_to(action, terms))):
+        if not (action and terms and terms.approval and (to := self._addressee(action, terms))):
             return case
         _, leader = self._leaders.get(to) or ((), action.key)
         leads = case.undo.in_doubt or any(each.key == leader for each in related.effect(action))
@@ -249,7 +251,7 @@ def _closing_terms(request: Request, undo: Decision, action: Action | None) -> T
     return Terms(status=action.status if action else "held")
 
 
-def _terms(
+def _terms_for(
     key: Key,
     edits: dict[str, Any],
     before: Decision,
@@ -263,7 +265,7 @@ def _terms(
         if kept := before.approval:  # A report with no ref cannot be told from a later one.
             kept = kept.replace(seen=tuple(filter(None, kept.seen)))
         return Terms(params=before.params, approval=kept)
-    given = corrections.edits(before) | corrections.filled(edits, action)
+    given = corrections.edits(before) | corrections.fill_message(edits, action)
     tool = policy.catalog.tool(action.tool)
     if "message" not in given and tool.correction:
         given["message"] = tool.correction.fill(action.as_dict())
@@ -276,7 +278,7 @@ def _terms(
     ]
     seen = (ref for each in related.effect(action) for ref in undos[each.key].said_refs)
     approval = Approval(by=request.by, despite=tuple(despite), seen=tuple(dict.fromkeys(seen)))
-    return Terms(params=corrections.as_edits(given), approval=approval)
+    return Terms(params=corrections.encode_params(given), approval=approval)
 
 
 def _recipient(action: Action, catalog: Catalog) -> corrections.Recipient | None:
@@ -284,7 +286,7 @@ def _recipient(action: Action, catalog: Catalog) -> corrections.Recipient | None
     return corrections.recipient(action, tool) if corrections.is_message(action, tool) else None
 
 
-def _corrects(undo: Decision) -> bool:
+def _is_sending(undo: Decision) -> bool:
     """Whether its own correction has gone out, may have, or is about to."""
     if undo.follows:
         return False
@@ -307,7 +309,7 @@ def _obstacle_to_undo(
         return "it was undone twice already"
     if action is None:
         return "no report of it has arrived" if approving else None
-    if ruling.state in QUEUED and (approving or ruling.reason in _NO_REPEAT):
+    if ruling.state in QUEUED and (approving or ruling.reason in _UNSAFE_TO_REPEAT):
         return ruling.detail
     tool = catalog.tool(action.tool)
     sent = corrections.params(action, tool, after)

@@ -10,30 +10,31 @@ _REASON = "after_request"
 _DETAIL = "its call's undo was asked for, but it may have been made after that request"
 
 
-def ask_with_call(undo: Decision, claim: UndoMessage, action: Action) -> Decision | None:
+def ask_with_call(undo: Decision, message: UndoMessage, action: Action) -> Decision | None:
     """Take an action that was made before the request, and leave one in doubt to a person."""
-    when = relative_to_request(action, claim.ts or claim.received, claim.received, claim.place)
+    request = message.as_request()
+    when = relative_to_request(action, request.ts or request.at, request.at, message.place)
     if when == "before":
-        return request_undo(_reconsidered(undo, claim), claim.request())
-    if when == "in doubt" and action.has_effect and (asked := request_undo(undo, claim.request())):
+        return request_undo(_reset_if_new(undo, message), request)
+    if when == "in doubt" and action.has_effect and (asked := request_undo(undo, request)):
         return asked.replace(state="review", reason=_REASON, detail=_DETAIL)
     return None
 
 
-def ask_by_id(undo: Decision, claim: UndoMessage) -> Decision | None:
+def ask_by_id(undo: Decision, message: UndoMessage) -> Decision | None:
     """Naming an action settles whether its call's undo covers it, under the same request id too."""
-    if _is_in_doubt(undo) and (undo.detail or "").startswith(_DETAIL):
+    if _has_unclear_timing(undo) and (undo.detail or "").startswith(_DETAIL):
         undo = undo.replace(state="none")
-    return request_undo(_reconsidered(undo, claim), claim.request())
+    return request_undo(_reset_if_new(undo, message), message.as_request())
 
 
-def _reconsidered(undo: Decision, claim: UndoMessage) -> Decision:
+def _reset_if_new(undo: Decision, message: UndoMessage) -> Decision:
     """The undo as a new request finds it: nobody need decide now what an earlier one meant."""
     earlier = undo.request
     # A request that is delivered again has a later place in the log, and is still the same.
-    is_news = earlier is None or (earlier.id != claim.id and earlier.at <= claim.received)
-    return undo.replace(state="none") if is_news and _is_in_doubt(undo) else undo
+    is_new = earlier is None or (earlier.id != message.id and earlier.at <= message.received)
+    return undo.replace(state="none") if is_new and _has_unclear_timing(undo) else undo
 
 
-def _is_in_doubt(undo: Decision) -> bool:
+def _has_unclear_timing(undo: Decision) -> bool:
     return (undo.state, undo.reason) == ("review", _REASON)

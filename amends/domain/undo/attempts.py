@@ -19,7 +19,7 @@ from amends.domain.undo.undo_messages import bounce
 from amends.domain.values import exact_json
 
 # How long an undo waits for a target that is still on its way, such as a bank debit.
-WAIT_FOR = timedelta(days=30)
+_MAX_TARGET_WAIT = timedelta(days=30)
 
 _OUTCOMES: dict[Verb, Undone] = {
     "cancel": "cancelled",
@@ -57,27 +57,27 @@ def start(
     `round_` is the highest among its twins, so that it takes no key that one of them has used up.
     """
     round_ = undo.round if undo.in_doubt else max(undo.round, round_)
-    last = undo.attempt
-    if last and (last.round, last.verb) != (round_, verb):
-        last = None
-    goes_on = last if undo.state == "running" else None
-    was_put_off = goes_on and (goes_on.busy_since or goes_on.phase == "waiting")
-    number = last.number + (not was_put_off) if last else 1
+    previous = undo.attempt
+    if previous and (previous.round, previous.verb) != (round_, verb):
+        previous = None
+    ongoing = previous if undo.state == "running" else None
+    was_deferred = ongoing and (ongoing.busy_since or ongoing.phase == "waiting")
+    number = previous.number + (not was_deferred) if previous else 1
     attempt = Attempt(
         number=number,
-        last=goes_on.last if goes_on else number + bounds.ATTEMPTS - 1,
+        last=ongoing.last if ongoing else number + bounds.ATTEMPTS - 1,
         round=round_,
         verb=verb,
-        key=last.key if last else idempotency_key(action, verb, round_),
+        key=previous.key if previous else idempotency_key(action, verb, round_),
         status=action.status,
         phase="calling",
         until=now + tool.timeout * (3 if tool.inspect else 1),
-        doubt=last.doubt if last else False,
-        busy_since=goes_on.busy_since if goes_on else None,
-        waiting_since=goes_on.waiting_since if goes_on else None,
-        key_used_at=(last.key_used_at or undo.first_asked) if last else now,
-        key_was_read=last.key_was_read if last else None,
-        was_accepted=bool(last and (last.was_accepted or last.phase == "accepted")),
+        doubt=previous.doubt if previous else False,
+        busy_since=ongoing.busy_since if ongoing else None,
+        waiting_since=ongoing.waiting_since if ongoing else None,
+        key_used_at=(previous.key_used_at or undo.first_asked) if previous else now,
+        key_was_read=previous.key_was_read if previous else None,
+        was_accepted=bool(previous and (previous.was_accepted or previous.phase == "accepted")),
         correction=correction,
     )
     detail = f"attempt {attempt.number} to {verb} it"
@@ -93,13 +93,13 @@ def note_key_read(undo: Decision, attempt: Attempt) -> Decision | None:
     return undo.next_decision("noted", "running", undo.at, None, detail, attempt=read)
 
 
-def is_still(standing: KeyUse | None, claimed: KeyUse) -> bool:
+def is_same_lease(current: KeyUse | None, leased: KeyUse) -> bool:
     """Whether nothing has followed a claim, but for notes that its call read the key, or that an
     earlier call was accepted."""
-    if standing is None:
+    if current is None:
         return False
-    claimed = claimed.replace(was_accepted=standing.was_accepted)
-    return standing in (claimed, claimed.replace(key_was_read=True))
+    leased = leased.replace(was_accepted=current.was_accepted)
+    return current in (leased, leased.replace(key_was_read=True))
 
 
 def key_use_after(use: KeyUse, answer: Answer) -> dict[str, Any]:
@@ -115,17 +115,17 @@ def taken(duplicate: Decision, action: Action) -> bool:
     return duplicate.state in ("running", "unknown") or covers(duplicate, action)
 
 
-def withdraw(claim: Decision, before: Decision, why: str, now: datetime) -> Decision:
+def withdraw(lease: Decision, before: Decision, why: str, now: datetime) -> Decision:
     """Give up a claimed attempt without making it."""
     as_before = {"attempt": before.attempt, "may_have_run": before.may_have_run}
-    return claim.next_decision("withdrawn", before.state, now, None, why, **as_before)
+    return lease.next_decision("withdrawn", before.state, now, None, why, **as_before)
 
 
-def stand_back(claim: Decision, before: Decision, now: datetime) -> Decision:
+def stand_back(lease: Decision, before: Decision, now: datetime) -> Decision:
     """Leave the effect to a twin that was claimed at the same time."""
-    back = withdraw(claim, before, "the same effect is being undone under another id", now)
+    released = withdraw(lease, before, "the same effect is being undone under another id", now)
     state = {"state": "unknown", "reason": "same_effect"} if before.in_doubt else {}
-    return back.replace(**{"state": "requested"} | state)
+    return released.replace(**{"state": "requested"} | state)
 
 
 def give_way(
@@ -136,13 +136,13 @@ def give_way(
     Any blocker that is not running may need a person. A twin that is pausing too waits for it.
     """
 
-    def may_last(other: Decision) -> bool:
+    def may_wait_long(other: Decision) -> bool:
         is_pausing = other.attempt is not None and other.attempt.is_between_calls
         return other.state != "running" or (is_pausing and other.key in duplicates)
 
-    if undo.state != "running" or not (to := next(filter(may_last, blockers), None)):
+    if undo.state != "running" or not (blocker := next(filter(may_wait_long, blockers), None)):
         return None
-    detail = f"{to.action_id} has to be settled first"
+    detail = f"{blocker.action_id} has to be settled first"
     if undo.in_doubt:
         detail = f"an attempt may have taken effect, and {detail}"
         return undo.next_decision("decided", "unknown", now, "in_doubt", detail)
@@ -161,7 +161,7 @@ def judge_attempt(
     undo: Decision, attempt: Attempt, answer: Answer, tool: Tool, patience: timedelta, now: datetime
 ) -> Decision | None:
     """What follows from the answer to `attempt`, given that the undo now stands at `undo`."""
-    if undo.state != "running" or not is_still(undo.attempt, attempt):
+    if undo.state != "running" or not is_same_lease(undo.attempt, attempt):
         return _judge_late(undo, attempt, answer, tool, now)
     if answer.ref in undo.dead_refs:  # The provider repeats the answer that it stored for the key.
         return bounce(undo, None, f"{answer.ref} was made, and reported as failed", now)
@@ -180,10 +180,10 @@ def judge_attempt(
         changes["may_have_run"] = undo.may_have_run - changed_nothing
         return undo.next_decision(answer.kind, state, now, reason, answer.detail, **changes)
 
-    def give_up(if_sure: State, reason: str) -> Decision:
+    def give_up(state_if_no_effect: State, reason: str) -> Decision:
         if doubt:
             return step("unknown", reason, {})
-        return step(if_sure, reason, {}, round=undo.round + 1)
+        return step(state_if_no_effect, reason, {}, round=undo.round + 1)
 
     if answer.kind == "accepted":
         # The days that it waited for its target do not count against the provider.
@@ -195,16 +195,16 @@ def judge_attempt(
         return give_up("review", "superseded")
     if answer.kind == "waiting":
         since = attempt.waiting_since or now
-        if now >= since + WAIT_FOR:
+        if now >= since + _MAX_TARGET_WAIT:
             return give_up("failed", "busy")
         phase = {"phase": "waiting", "until": now + poll_pause(now - since), "waiting_since": since}
         # A read that failed days ago must not count against the next one.
         return step("running", None, phase | {"last": attempt.number + bounds.ATTEMPTS - 1})
     if answer.kind == "busy":
         since = attempt.busy_since or now
-        if not (again := after_busy(undo, answer.retry_after, since, since + patience, now)):
+        if not (retry_at := busy_retry_at(undo, answer.retry_after, since, since + patience, now)):
             return give_up("failed", "busy")
-        return step("running", None, {"phase": "pausing", "until": again, "busy_since": since})
+        return step("running", None, {"phase": "pausing", "until": retry_at, "busy_since": since})
     is_harmless = not doubt or retry_safety.used_key(attempt, tool, tool.undo)
     if attempt.number < attempt.last and is_harmless:
         until = now + _jittered(bounds.RETRY_PAUSE, undo)
@@ -231,7 +231,7 @@ def overdue(
 
 def finish(undo: Decision, attempt: Attempt, answer: Answer, tool: Tool, now: datetime) -> Decision:
     outcome = answer.outcome or _OUTCOMES[attempt.verb]
-    for_a_hold = outcome == "cancelled" or (attempt.verb, outcome) == ("cancel", "compensated")
+    was_only_held = outcome == "cancelled" or (attempt.verb, outcome) == ("cancel", "compensated")
     first_check = tool.recheck and now + min(tool.recheck, bounds.RECHECK_PAUSES[0])
     return undo.next_decision(
         "finished",
@@ -240,21 +240,21 @@ def finish(undo: Decision, attempt: Attempt, answer: Answer, tool: Tool, now: da
         detail=answer.detail,
         by=undo.request and undo.request.by,
         attempt=attempt,
-        rested_on=attempt.status if for_a_hold else "committed",
+        rested_on=attempt.status if was_only_held else "committed",
         ref=answer.ref,
         amount=answer.amount,
         check_at=first_check if first_check and outcome != "cancelled" else None,
     )
 
 
-def after_busy(
-    undo: Decision, asked: timedelta | None, since: datetime, end: datetime, now: datetime
+def busy_retry_at(
+    undo: Decision, retry_after: timedelta | None, since: datetime, end: datetime, now: datetime
 ) -> datetime | None:
     """When to try a busy provider again, or None if that would be after the `end` of patience."""
-    earliest = now + max(asked or timedelta(), bounds.RETRY_PAUSE)
+    earliest = now + max(retry_after or timedelta(), bounds.RETRY_PAUSE)
     # Unless told how long, pause for as long again as it has been busy.
     backoff = min(max(bounds.BUSY_PAUSE, now - since), bounds.LONGEST_BUSY_PAUSE)
-    pause = earliest - now if asked else backoff
+    pause = earliest - now if retry_after else backoff
     return min(now + _jittered(pause, undo), end) if earliest <= end else None
 
 
@@ -276,7 +276,7 @@ def _judge_late(
     if undo.reason == "undone_twice" or answer.ref in undo.dead_refs:
         return None
     if attempt.round < undo.round:
-        return _judge_overtaken(undo, attempt, answer, now)
+        return _judge_earlier_round(undo, attempt, answer, now)
     if answer.kind == "accepted":
         return _judge_late_acceptance(undo, attempt, answer, tool, now)
     if answer.kind != "done":
@@ -290,7 +290,7 @@ def _judge_late(
         f"it was {undo.state} elsewhere (ref {undo.ref or 'not given'}), and then "
         f"the compensator succeeded too (ref {answer.ref or 'not given'})"
     )
-    both = undo.beside(undo.ref, answer.ref)
+    both = undo.with_other_undos(undo.ref, answer.ref)
     return both.next_decision("finished", "review", now, "undone_twice", detail)
 
 
@@ -298,28 +298,28 @@ def _judge_late_acceptance(
     undo: Decision, attempt: Attempt, answer: Answer, tool: Tool, now: datetime
 ) -> Decision | None:
     """The provider is working on it, though `inspect` may say for days that it is not undone."""
-    latest = undo.this_round
+    latest = undo.current_attempt
     if undo.state in UNDONE or not latest or latest.key != attempt.key:
         return None
     latest = latest.replace(was_accepted=True)
     if undo.state == "unknown" or (undo.state == "running" and latest.is_between_calls):
         latest = latest.replace(phase="accepted", until=tool.deadline.after(now))
     known = {"ref": undo.ref or answer.ref, "amount": undo.amount or answer.amount}
-    noted = undo.replace(attempt=latest, **known)
-    return None if noted == undo else noted.annotate()
+    updated = undo.replace(attempt=latest, **known)
+    return None if updated == undo else updated.annotate()
 
 
-def _judge_overtaken(
+def _judge_earlier_round(
     undo: Decision, attempt: Attempt, answer: Answer, now: datetime
 ) -> Decision | None:
     """A report that an undo did not hold came before this answer, and may be about another."""
     if answer.kind not in ("done", "accepted", "unknown") or undo.reason == "changed":
         return None
-    said = "succeeded" if answer.kind == "done" else "may have succeeded"
-    detail = f"an undo was reported as failed, and then an earlier call {said}"
+    result = "succeeded" if answer.kind == "done" else "may have succeeded"
+    detail = f"an undo was reported as failed, and then an earlier call {result}"
     if undo.state in (*UNDONE, "running") or undo.in_doubt:
-        both = undo.beside(undo.ref, answer.ref)
+        both = undo.with_other_undos(undo.ref, answer.ref)
         return both.next_decision("unknown", "review", now, "undone_twice", detail)
     in_doubt = attempt.replace(doubt=True, **key_use_after(attempt, answer))
-    again = {"round": attempt.round, "attempt": in_doubt}
-    return undo.next_decision("unknown", "unknown", now, "in_doubt", detail, **again)
+    restored = {"round": attempt.round, "attempt": in_doubt}
+    return undo.next_decision("unknown", "unknown", now, "in_doubt", detail, **restored)

@@ -15,11 +15,11 @@ from amends.domain.undo.rulings import Policy
 from amends.domain.undo.undo_messages import UndoMessage
 
 
-def is_history(claim: UndoMessage) -> bool:
+def is_history(message: UndoMessage) -> bool:
     """Whether `choose` needs it: a request that names a write, or a turn's that found none."""
-    if claim.kind == "request":
-        return bool(claim.action_id and claim.call_id)
-    return claim.question is not None and not claim.question.reply_id
+    if message.kind == "request":
+        return bool(message.action_id and message.call_id)
+    return message.question is not None and not message.question.reply_id
 
 
 def choose(
@@ -34,42 +34,39 @@ def choose(
     goes by the requests and not by the undo states, so the choice is the same whether or not a
     worker has run, and a write that a person has undone does not make it take an earlier one.
     """
-    writes = {
-        each.action_id: each
-        for each in actions
-        if each.call_id == question.call_id and each.class_ != 0
-    }
-    own = writes.get(question.latest_write or "")
-    own_place = own.place if own else 0
+    in_call = (action for action in actions if action.call_id == question.call_id)
+    writes = {action.action_id: action for action in in_call if action.class_ != 0}
+    latest = writes.get(question.latest_write or "")
+    latest_place = latest.place if latest else 0
 
     def order(write: Action) -> tuple[bool, datetime, int]:
         # Clocks differ, but nothing was made after the log received it.
-        return write.place >= own_place, min(write.ts, write.received or write.ts), write.place
+        return write.place >= latest_place, min(write.ts, write.received or write.ts), write.place
 
     in_order = sorted(writes.values(), key=order)
     if question.last is None:
         return [write.key for write in in_order]
 
-    history = list(filter(is_history, undo_messages))
-    of_turn = [claim for claim in history if claim.turn and claim.turn == question.amends_turn]
-    asked_here = {claim.action_id for claim in of_turn}
-    asked_at = {claim.action_id: claim.place for claim in sorted(history, key=attrgetter("place"))}
+    earlier = list(filter(is_history, undo_messages))
+    of_turn = [each for each in earlier if each.turn and each.turn == question.amends_turn]
+    asked_by_turn = {message.action_id for message in of_turn}
+    asked_at = {each.action_id: each.place for each in sorted(earlier, key=attrgetter("place"))}
     if question.is_step and of_turn:  # A replay must not take what was written after its first run.
-        limit = max(own_place, min(claim.place for claim in of_turn))
-        in_order = [write for write in in_order if write.place <= limit]
-    if question.is_step and own:  # Its first run may have been cut short before it asked.
-        in_order = in_order[: in_order.index(own) + 1]
-    related, keys, passed = RelatedActions(in_order, catalog=catalog), [], set[str | None]()
+        cutoff = max(latest_place, min(message.place for message in of_turn))
+        in_order = [write for write in in_order if write.place <= cutoff]
+    if question.is_step and latest:  # Its first run may have been cut short before it asked.
+        in_order = in_order[: in_order.index(latest) + 1]
+    related, keys, seen = RelatedActions(in_order, catalog=catalog), [], set[str | None]()
     for write in reversed(in_order):
-        if write.action_id not in passed:  # Several ids of one effect are one write.
-            passed |= (ids := {each.action_id for each in related.with_its_ref(write)})
+        if write.action_id not in seen:  # Several ids of one effect are one write.
+            seen |= (ids := {action.action_id for action in related.with_its_ref(write)})
             # An id that came after the request for its twin may have written again.
-            is_asked = write.action_id in asked_at or any(
-                asked_at.get(name, 0) > write.place for name in ids
-            )
-            if ids & asked_here or (write.has_effect and not is_asked):
+            asked_later = any(asked_at.get(name, 0) > write.place for name in ids)
+            is_asked = write.action_id in asked_at or asked_later
+            if ids & asked_by_turn or (write.has_effect and not is_asked):
                 keys.append(write.key)
-    if question.latest_write and not own:  # Its report was rejected. No other may take its place.
+    if question.latest_write and not latest:
+        # The report of the turn's own write was rejected. Undo no other write in its place.
         keys.insert(0, Key(question.tenant_id, question.latest_write))
     return keys[: question.last]
 
@@ -84,15 +81,15 @@ def standings(
     now: datetime,
 ) -> list[Standing]:
     """How the chosen writes stand. It says nothing of an action outside the call."""
-    asked, found = {claim.action_id for claim in undo_messages if is_history(claim)}, []
+    asked, statuses = {message.action_id for message in undo_messages if is_history(message)}, []
     for key in keys:
         action = related.actions.get(key)
         if action and action.call_id == question.call_id:
-            each = standing_so_far(key, undos, related, policy, now)
+            status = standing_so_far(key, undos, related, policy, now)
         else:
-            each = standing(key, Undos(), RelatedActions(()), policy, now)
-        found.append(as_asked(each) if key.action_id in asked else each)
-    return found
+            status = standing(key, Undos(), RelatedActions(()), policy, now)
+        statuses.append(as_asked(status) if key.action_id in asked else status)
+    return statuses
 
 
 def standing_so_far(
@@ -107,11 +104,11 @@ def standing_so_far(
     return standing(key, undos, related, policy, now)
 
 
-def is_unheard(found: Standing) -> bool:
+def is_unheard(status: Standing) -> bool:
     """Whether it stands as it did before its undo was asked for."""
-    return found["undo_state"] == "none" or found["reason"] in RUN_REASONS
+    return status["undo_state"] == "none" or status["reason"] in RUN_REASONS
 
 
-def as_asked(found: Standing) -> Standing:
+def as_asked(status: Standing) -> Standing:
     """An undo of which nothing has been heard is `requested`."""
-    return {**found, "undo_state": "requested", "reason": None} if is_unheard(found) else found
+    return {**status, "undo_state": "requested", "reason": None} if is_unheard(status) else status

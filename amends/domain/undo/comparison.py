@@ -27,15 +27,15 @@ def compare(action: Mapping[str, Any], current: Mapping[str, Any] | None) -> Com
     prior, new = _fields(action.get("prior_state")), _fields(action.get("new_state"))
     if not new:
         return {"undone": False, "changed": []}
-    left = prior | new
-    now = dict.fromkeys(left) if current is None else dict(current)
+    as_written = prior | new
+    actual = dict.fromkeys(as_written) if current is None else dict(current)
 
     def differing(state: dict[str, Any]) -> list[str]:
-        return sorted(f for f in state if f not in now or not _same(state[f], now[f]))
+        return sorted(f for f in state if f not in actual or not _same(state[f], actual[f]))
 
     if new.keys() <= prior.keys() and not differing(prior):
         return {"undone": True, "changed": []}
-    return {"undone": False, "changed": differing(left)}
+    return {"undone": False, "changed": differing(as_written)}
 
 
 def _fields(state: object) -> dict[str, Any]:

@@ -211,19 +211,20 @@ class Decision(Frozen):
         return Key(self.tenant_id, leader) if leader else None
 
     @property
-    def this_round(self) -> Attempt | None:
+    def current_attempt(self) -> Attempt | None:
         """The latest attempt, if the next would have its key."""
         return self.attempt if self.attempt and self.attempt.round == self.round else None
 
     @property
     def in_doubt(self) -> bool:
         """Whether an attempt may have undone it, though the ledger does not say so."""
-        return self.state not in UNDONE and bool(self.this_round and self.this_round.doubt)
+        attempt = self.current_attempt
+        return self.state not in UNDONE and bool(attempt and attempt.doubt)
 
     @property
     def unsettled_attempt(self) -> Attempt | None:
         """The attempt that may have undone it: one in doubt, or one with no last word on record."""
-        if self.state in UNDONE or not (attempt := self.this_round):
+        if self.state in UNDONE or not (attempt := self.current_attempt):
             return None
         return attempt if attempt.doubt or not attempt.is_between_calls else None
 
@@ -239,10 +240,10 @@ class Decision(Frozen):
     def awaits_verdict_on_run(self) -> bool:
         return self.state in QUEUED and self.reason in RUN_REASONS
 
-    def beside(self, *refs: str | None) -> Self:
+    def with_other_undos(self, *refs: str | None) -> Self:
         """This undo, knowing of others that may stand."""
-        said = tuple(dict.fromkeys((*self.said_refs, *(ref or "" for ref in refs))))
-        return self.replace(said_refs=said[-bounds.REPORTS_NOTED :])
+        all_refs = tuple(dict.fromkeys((*self.said_refs, *(ref or "" for ref in refs))))
+        return self.replace(said_refs=all_refs[-bounds.REPORTS_NOTED :])
 
     def incidents_with(self, name: str | None) -> tuple[str, ...]:
         return (*self.incidents, name) if name and name not in self.incidents else self.incidents
@@ -258,8 +259,8 @@ class Decision(Frozen):
     ) -> "Decision":
         """The decision that follows this one."""
         step = {"seq": self.seq + 1, "event": event, "state": state, "at": at, "by": None}
-        said = {"reason": reason, "detail": detail and storable(detail), "check_at": None}
-        return self.replace(**step | said | changes)
+        explanation = {"reason": reason, "detail": detail and storable(detail), "check_at": None}
+        return self.replace(**step | explanation | changes)
 
     def annotate(self, event: str = "noted", **changes: Any) -> "Decision":
         """Return a next decision that records `changes`, and keeps the state and its time."""
@@ -292,8 +293,8 @@ class Undos(dict[Key, Decision]):
         keys = set(self._senders.get(correction, ()))
         if self._beneath is not None:
             keys.update(undo.key for undo in self._beneath.sending(correction))
-        found = (self[key] for key in sorted(keys))
-        return [undo for undo in found if undo.attempt and undo.attempt.correction == correction]
+        undos = (self[key] for key in sorted(keys))
+        return [undo for undo in undos if undo.attempt and undo.attempt.correction == correction]
 
     def __missing__(self, key: Key) -> Decision:
         if self._beneath is not None:

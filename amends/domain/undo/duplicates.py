@@ -21,24 +21,25 @@ def covers(undo: Decision, action: Action) -> bool:
     return is_undone and reached >= STATUSES.index(action.status)
 
 
-def close_duplicate(undo: Decision, duplicate: Action, by: Decision) -> Decision | None:
+def close_duplicate(undo: Decision, duplicate: Action, closed: Decision) -> Decision | None:
     """One call closes every id of its effect."""
-    if undo.state == "running" or not covers(by, duplicate) or knows_better(undo, by):
+    if undo.state == "running" or not covers(closed, duplicate) or has_newer_bounce(undo, closed):
         return None
-    if other := _second_undo(undo, duplicate, by):
-        twice = f"it was {other}, and also {by.state} as {by.action_id} (ref {by.ref})"
-        both = undo.beside(by.ref, *filter(None, [undo.ref]))
-        return both.next_decision("decided", "review", by.at, "undone_twice", twice)
+    if other := _describe_second_undo(undo, duplicate, closed):
+        twice = f"it was {other}, and also {closed.state} as {closed.action_id} (ref {closed.ref})"
+        both = undo.with_other_undos(closed.ref, *filter(None, [undo.ref]))
+        return both.next_decision("decided", "review", closed.at, "undone_twice", twice)
     if undo.state in UNDONE:
         return None
-    detail = f"undone as {by.action_id}"
-    shared = resting_on(undo, by).replace(rested_on=by.rested_on, cause=None)
-    return shared.next_decision("decided", by.state, by.at, "same_effect", detail, by=by.by)
+    detail = f"undone as {closed.action_id}"
+    undo = share_outcome(undo, closed).replace(rested_on=closed.rested_on, cause=None)
+    state, at = closed.state, closed.at
+    return undo.next_decision("decided", state, at, "same_effect", detail, by=closed.by)
 
 
-def close_untouched(undo: Decision, duplicate: Action, by: Decision) -> Decision | None:
+def close_untouched(undo: Decision, duplicate: Action, closed: Decision) -> Decision | None:
     """An undo that was made elsewhere closes the ids that nobody has asked about."""
-    return close_duplicate(undo, duplicate, by) if _is_untouched(undo) else None
+    return close_duplicate(undo, duplicate, closed) if _is_untouched(undo) else None
 
 
 def _is_untouched(undo: Decision) -> bool:
@@ -54,20 +55,20 @@ def after_every_undo(
     duplicate: Action, related: RelatedActions, undos: Undos, tool: Tool
 ) -> str | None:
     """In words, if its effect has been undone, and yet this id may stand for a new one."""
-    closers = [
+    undone = [
         other
         for other in related.duplicates(duplicate)
         if covers(undos[other.key], duplicate) and undos[other.key].reason != "same_effect"
     ]
-    is_new = (may_be_new(duplicate, each, undos[each.key], related, tool) for each in closers)
-    if not (closers and all(is_new)):
+    is_new = (may_be_new(duplicate, each, undos[each.key], related, tool) for each in undone)
+    if not (undone and all(is_new)):
         return None
     # Its compensator would get the first undo's key, and a provider would only repeat its answer.
     advice = "if so, undo it by hand; then say `review done`"
-    return f"it may have an effect that the undo of {closers[0].action_id} has left: {advice}"
+    return f"it may have an effect that the undo of {undone[0].action_id} has left: {advice}"
 
 
-def describe_refs(action: Action, related: RelatedActions, undos: Undos) -> str | None:
+def describe_different_refs(action: Action, related: RelatedActions, undos: Undos) -> str | None:
     """In words, if the ids of its effect have several refs. Each is then undone by hand."""
     if len(refs := related.refs(action)) < 2:
         return None
@@ -75,8 +76,8 @@ def describe_refs(action: Action, related: RelatedActions, undos: Undos) -> str 
         each.external_ref for each in related.effect(action) if undos[each.key].state in UNDONE
     }
     listed = ", ".join(f"{ref} (undone)" if ref in undone else ref for ref in refs[:5])
-    own = f"its own, {action.external_ref}," if action.external_ref else "its own effect"
-    advice = f"if {own} still stands, undo that by hand; then say `review done`"
+    own_effect = f"its own, {action.external_ref}," if action.external_ref else "its own effect"
+    advice = f"if {own_effect} still stands, undo that by hand; then say `review done`"
     return f"ids with its key have {len(refs)} refs, {listed}: {advice}"
 
 
@@ -102,27 +103,27 @@ def reopen_shared_verdict(undo: Decision, verdict_id: str, now: datetime) -> Dec
 
 
 def may_be_new(
-    duplicate: Action, undone: Action, by: Decision, related: RelatedActions, tool: Tool
+    duplicate: Action, undone: Action, closed: Decision, related: RelatedActions, tool: Tool
 ) -> bool:
     """Whether an id may have an effect that the undo has left. It is then not called undone."""
-    may_have_raced = _was_under_way(duplicate, by.at) and _acts_again(duplicate, undone, tool)
-    return may_have_raced or began_anew(duplicate, undone, by, related, tool)
+    has_raced = _was_under_way(duplicate, closed.at) and _may_act_again(duplicate, undone, tool)
+    return has_raced or began_anew(duplicate, undone, closed, related, tool)
 
 
 def began_anew(
-    duplicate: Action, undone: Action, by: Decision, related: RelatedActions, tool: Tool
+    duplicate: Action, undone: Action, closed: Decision, related: RelatedActions, tool: Tool
 ) -> bool:
     """Whether an id has another ref, or began after the undo and may have acted again."""
-    is_later = duplicate.ts > by.at and _acts_again(duplicate, undone, tool)
+    is_later = duplicate.ts > closed.at and _may_act_again(duplicate, undone, tool)
     return is_later or related.has_another_ref(duplicate, undone)
 
 
-def _acts_again(duplicate: Action, undone: Action, tool: Tool) -> bool:
+def _may_act_again(duplicate: Action, undone: Action, tool: Tool) -> bool:
     """A provider that knows the key or gave out the ref has only repeated its answer, but a write
     to something that exists writes each time."""
     refs = duplicate.external_ref, undone.external_ref
     written = duplicate.target, duplicate.prior_state, duplicate.new_state
-    writes = any(each is not None for each in written)
+    writes = any(value is not None for value in written)
     key_has_expired = None in refs and duplicate.ts - undone.ts > tool.key_lifetime
     is_unfinished = duplicate.status != "committed"  # Its ref and its target may be yet to come.
     return writes or key_has_expired or duplicate.only_proposed or is_unfinished
@@ -134,34 +135,34 @@ def _was_under_way(action: Action, moment: datetime) -> bool:
     return bool(committed and received_at(action.place) <= moment < received_at(committed))
 
 
-def _second_undo(undo: Decision, duplicate: Action, by: Decision) -> str | None:
+def _describe_second_undo(undo: Decision, duplicate: Action, closed: Decision) -> str | None:
     """What was reported under the twin's id, if that is not the undo which closed `by`."""
-    if not by.ref:
+    if not closed.ref:
         return None
-    same = (None, "", by.ref, *by.dead_refs, *undo.dead_refs)
+    known = (None, "", closed.ref, *closed.dead_refs, *undo.dead_refs)
     if undo.state in UNDONE:
-        is_another = undo.ref not in same and undo.reason == "reported" and covers(undo, duplicate)
+        is_another = undo.ref not in known and undo.reason == "reported" and covers(undo, duplicate)
         return undo.detail if is_another else None
-    same += by.approval.seen if by.approval else ()
-    other = next((ref for ref in undo.said_refs if ref not in same), None)
-    return f"reported as undone (ref {other})" if other and by.attempt else None
+    known += closed.approval.seen if closed.approval else ()
+    other = next((ref for ref in undo.said_refs if ref not in known), None)
+    return f"reported as undone (ref {other})" if other and closed.attempt else None
 
 
-def resting_on(undo: Decision, closed: Decision) -> Decision:
+def share_outcome(undo: Decision, closed: Decision) -> Decision:
     """The undo, about to be closed as its twin was. So what fails the one fails the other."""
-    undo = with_bounces(undo, [closed]).replace(ref=closed.ref)
-    return undo if closed.ref else undo.beside(*closed.said_refs)
+    undo = _with_bounces(undo, [closed]).replace(ref=closed.ref)
+    return undo if closed.ref else undo.with_other_undos(*closed.said_refs)
 
 
-def knows_better(undo: Decision, closed: Decision) -> bool:
+def has_newer_bounce(undo: Decision, closed: Decision) -> bool:
     """Whether it has heard of a failure that its closed twin has yet to hear of."""
     # Each may have heard another copy of one report, at another place in the log.
-    has_heard_the_same = bool(undo.heard) and {*undo.heard} <= {*closed.heard}
-    is_later = undo.bounced_at > closed.bounced_at and not has_heard_the_same
+    has_same_reports = bool(undo.heard) and {*undo.heard} <= {*closed.heard}
+    is_later = undo.bounced_at > closed.bounced_at and not has_same_reports
     return closed.ref in undo.dead_refs or is_later
 
 
-def with_bounces(undo: Decision, duplicates: Sequence[Decision]) -> Decision:
+def _with_bounces(undo: Decision, duplicates: Sequence[Decision]) -> Decision:
     """The undo, knowing of its twins' failures. So it takes none of those for its own later."""
     effect = (undo, *duplicates)
     dead = dict.fromkeys(ref for each in effect for ref in each.dead_refs)
@@ -187,6 +188,6 @@ def as_one_effect(
     incidents = dict.fromkeys(
         name for each in duplicates for name in each.incidents if name not in undo.incidents
     )
-    return with_bounces(undo, duplicates).replace(
+    return _with_bounces(undo, duplicates).replace(
         params=latest.params, params_at=latest.params_at, incidents=(*incidents, *undo.incidents)
     )

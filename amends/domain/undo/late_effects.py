@@ -14,10 +14,10 @@ REOPENED_REASONS = ("changed", "conflict")
 
 def reopen(undo: Decision, action: Action, tool: Tool, now: datetime) -> Decision | None:
     """Send a closed action to a person, if it has moved on since."""
-    if undo.state not in CLOSED or not (detail := _moved_on(undo, action, tool)):
+    if undo.state not in CLOSED or not (detail := _describe_late_effect(undo, action, tool)):
         return None
-    afresh = {"rested_on": None, "ref": None, "approval": None, "round": undo.round + 1}
-    return undo.next_decision("reopened", "review", now, "changed", detail, **afresh)
+    reset = {"rested_on": None, "ref": None, "approval": None, "round": undo.round + 1}
+    return undo.next_decision("reopened", "review", now, "changed", detail, **reset)
 
 
 def close_again(
@@ -28,7 +28,7 @@ def close_again(
     A replay reopens an action as it starts, since one that is killed never reports again. Were the
     action left with a person after that replay failed, an approval would undo it a second time.
     """
-    closings = [n for n, each in enumerate(history[:-1]) if each.state in CLOSED]
+    closings = [n for n, decision in enumerate(history[:-1]) if decision.state in CLOSED]
     if not closings or history[-1].seq != undo.seq or undo.reason not in REOPENED_REASONS:
         return None
     closed, following = history[closings[-1] : closings[-1] + 2]
@@ -36,12 +36,12 @@ def close_again(
     is_untouched = (undo.attempt, undo.heard) == (closed.attempt, closed.heard)
     if undo.state != "review" or not (was_reopened and is_untouched):
         return None
-    if _moved_on(closed, action, tool):
+    if _describe_late_effect(closed, action, tool):
         return None
     return closed.replace(seq=undo.seq + 1, event="closed", incidents=undo.incidents)
 
 
-def _moved_on(undo: Decision, action: Action, tool: Tool) -> str | None:
+def _describe_late_effect(undo: Decision, action: Action, tool: Tool) -> str | None:
     if not action.has_effect:
         return None
     was = f"it was {undo.state}" + (f" (ref {undo.ref})" if undo.ref else "")
@@ -49,7 +49,7 @@ def _moved_on(undo: Decision, action: Action, tool: Tool) -> str | None:
     if several and not _was_settled_by_hand(undo, since=effects.latest_effect_at(action)):
         return f"{was}, but {several}"
     # The compensator acted at some time between its first call and the record of its success.
-    called_at = undo.this_round and undo.this_round.key_used_at
+    called_at = undo.current_attempt and undo.current_attempt.key_used_at
     since = undo.at if effects.took_key(action, tool) else called_at or undo.at
     if undo.state in UNDONE and effects.may_have_acted_since(action, tool, since):
         return f"{was}, but it ran again after that"

@@ -8,7 +8,7 @@ from amends.domain.actions.related import RelatedActions
 from amends.domain.undo.decisions import PENDING, UNDONE, Decision, Undos
 
 
-def holds_up(other: Decision, undo: Decision) -> bool:
+def can_block(other: Decision, undo: Decision) -> bool:
     """Whether `other` is being undone, or got stuck after `undo` had begun to count on it."""
     if other.state in PENDING:
         return True
@@ -27,16 +27,16 @@ def blockers(action: Action, related: RelatedActions, undos: Undos) -> set[Key]:
     undo = undos[action.key]
 
     def blocks(key: Key) -> bool:
-        other, theirs = related.actions.get(key), undos[key]
-        if theirs.follows and theirs.state == "requested":
+        other, other_undo = related.actions.get(key), undos[key]
+        if other_undo.follows and other_undo.state == "requested":
             return False  # It only waits for another's correction, which may be this one.
-        return other is not None and other.has_effect and holds_up(theirs, undo)
+        return other is not None and other.has_effect and can_block(other_undo, undo)
 
-    found = {other.key for other in related.replacements(action) if blocks(other.key)}
+    blocking = {other.key for other in related.replacements(action) if blocks(other.key)}
     for later in related.later_unsettled(action):
         for other in later:
             if blocks(other.key):
-                found.add(other.key)
+                blocking.add(other.key)
                 break
 
     frontier = [member.key for member in related.effect(action)] if related.dependants else []
@@ -46,19 +46,19 @@ def blockers(action: Action, related: RelatedActions, undos: Undos) -> set[Key]:
             if dependant not in seen:
                 seen.add(dependant)
                 if blocks(dependant):
-                    found.add(dependant)
+                    blocking.add(dependant)
                 elif not _was_undone_with(undos[dependant], undo):
                     frontier.append(dependant)
 
     # Twins take turns, and the first to succeed closes the rest.
     for duplicate in related.duplicates(action):
-        found.discard(duplicate.key)
-        theirs = undos[duplicate.key]
+        blocking.discard(duplicate.key)
+        other_undo = undos[duplicate.key]
         # One that may have taken effect goes first, since only its key makes a repeat harmless.
-        has_turn = theirs.state != "requested" or (theirs.in_doubt and not undo.in_doubt)
-        if has_turn and blocks(duplicate.key):
-            found.add(duplicate.key)
-    return found
+        goes_first = other_undo.state != "requested" or (other_undo.in_doubt and not undo.in_doubt)
+        if goes_first and blocks(duplicate.key):
+            blocking.add(duplicate.key)
+    return blocking
 
 
 def _was_undone_with(other: Decision, undo: Decision) -> bool:

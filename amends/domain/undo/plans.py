@@ -20,7 +20,7 @@ from amends.domain.review import corrections
 from amends.domain.undo.decisions import Decision, Request, Undos, is_open
 from amends.domain.undo.duplicates import as_one_effect
 from amends.domain.undo.entries import Member, Terms
-from amends.domain.undo.objections import lacks_right
+from amends.domain.undo.objections import why_not_allowed
 from amends.domain.undo.rulings import Policy, Ruling
 from amends.domain.undo.triage import join, request_undo, rule_in_order
 from amends.domain.values.digests import digest_of
@@ -35,7 +35,7 @@ _PLAIN_FIELDS = attrgetter(
 )
 
 
-class Memory(Protocol[V]):
+class ScratchMap(Protocol[V]):
     """What one slice leaves for the next: a dict, or its like on disk."""
 
     def get(self, key: tuple[str, str], /) -> V | None: ...
@@ -44,18 +44,18 @@ class Memory(Protocol[V]):
     def values(self) -> Iterable[V]: ...
 
 
-NewMemory = Callable[[], Memory[Any]]
+MapFactory = Callable[[], ScratchMap[Any]]
 
 
-class Supposed(Undos):
+class SimulatedUndos(Undos):
     """The undos as a request would leave them. Each is worked out when it is first read."""
 
-    def __init__(self, beneath: Undos, suppose: Callable[[Key], Decision | None]) -> None:
+    def __init__(self, beneath: Undos, simulate: Callable[[Key], Decision | None]) -> None:
         super().__init__(beneath=beneath)
-        self._suppose = suppose
+        self._simulate = simulate
 
     def __missing__(self, key: Key) -> Decision:
-        self[key] = undo = self._suppose(key) or super().__missing__(key)
+        self[key] = undo = self._simulate(key) or super().__missing__(key)
         return undo
 
 
@@ -65,22 +65,22 @@ class Totals:
     One effect counts once for each of its refs, with the amount of its oldest id that has any.
     """
 
-    def __init__(self, new_memory: NewMemory = dict) -> None:
+    def __init__(self, new_map: MapFactory = dict) -> None:
         self._sums: defaultdict[str, Decimal] = defaultdict(Decimal)
-        self._of_duplicates: Memory[tuple[str, Decimal]] = new_memory()
+        self._shared_amounts: ScratchMap[tuple[str, Decimal]] = new_map()
 
     def add(self, action: Action, related: RelatedActions, amount: Decimal | None) -> None:
         if amount is None:
             return
         currency = action.currency or NO_CURRENCY
         if len(related.effect(action)) > 1:
-            self._of_duplicates[_counted_under(action, related)] = currency, amount
+            self._shared_amounts[_amount_key(action, related)] = currency, amount
         else:
             self._sums[currency] = EXACT.add(self._sums[currency], amount)
 
     def formatted(self) -> dict[str, str]:
         sums = self._sums.copy()
-        for currency, amount in self._of_duplicates.values():
+        for currency, amount in self._shared_amounts.values():
             sums[currency] = EXACT.add(sums[currency], amount)
         return format_totals(sums.items())
 
@@ -88,25 +88,25 @@ class Totals:
 class Summary:
     """What the dry runs of an undo and of a verdict both count."""
 
-    def __init__(self, new_memory: NewMemory) -> None:
+    def __init__(self, new_map: MapFactory) -> None:
         self.open = 0  # What the person's count is checked against.
         self.rulings = Counter[tuple[str, str | None]]()  # By step and reason.
-        self.amounts = Totals(new_memory)
-        self.partial_amounts = Totals(new_memory)  # The amounts that the person's params name.
+        self.amounts = Totals(new_map)
+        self.partial_amounts = Totals(new_map)  # The amounts that the person's params name.
         self.digest = digest_of(())
 
     def steps(self) -> dict[str, int]:
-        found = Counter[str]()
+        counts = Counter[str]()
         for (step, _), count in self.rulings.items():
-            found[step] += count
-        return dict(found.most_common())
+            counts[step] += count
+        return dict(counts.most_common())
 
     def reasons(self) -> dict[str, dict[str, int]]:
-        found: dict[str, dict[str, int]] = {}
+        counts: dict[str, dict[str, int]] = {}
         for (step, reason), count in self.rulings.most_common():
             if reason:
-                found.setdefault(step, {})[reason] = count
-        return found
+                counts.setdefault(step, {})[reason] = count
+        return counts
 
 
 class Planned(NamedTuple):
@@ -122,11 +122,11 @@ class Plan(Summary):
     """A person's undo. `named` says that they gave the actions by id, and not by a selection."""
 
     def __init__(
-        self, edits: Edits, named: bool, request: Request, policy: Policy, new_memory: NewMemory
+        self, edits: Edits, named: bool, request: Request, policy: Policy, new_map: MapFactory
     ) -> None:
-        super().__init__(new_memory)
+        super().__init__(new_map)
         self._edits, self._named, self._request, self._policy = edits, named, request, policy
-        self._settled: Memory[Decision] = new_memory()  # Those that would call nothing.
+        self._settled: ScratchMap[Decision] = new_map()  # Those that would call nothing.
         self.params = Counter[str]()  # How many actions have each.
         self.unused_params = 0  # They are under way or with a person, and have other params.
         self.unused_example: Key | None = None
@@ -135,51 +135,52 @@ class Plan(Summary):
         """Plan for the next slice."""
         check_params(edits, related, self._edits)
 
-        def ask_for_neighbour(key: Key) -> Decision | None:
+        def request_for_related(key: Key) -> Decision | None:
             if (given := self._edits.get(key)) is None:
                 return None
-            return self._ask(undos[key], _as_text(given, key, related), related)
+            return self._ask(undos[key], _encode_params(given, key, related), related)
 
         stored = {key: undos[key] for key in edits}
-        params = {key: _as_text(given, key, related) for key, given in edits.items() if given}
-        asked, taken_up = Supposed(undos, ask_for_neighbour), {}
+        params = {key: _encode_params(given, key, related) for key, given in edits.items() if given}
+        requested, changed = SimulatedUndos(undos, request_for_related), {}
         for key, undo in stored.items():
-            asked[key] = after = self._ask(undo, params.get(key), related) or undo
+            requested[key] = after = self._ask(undo, params.get(key), related) or undo
             if after is not undo:
-                taken_up[key] = after
-        supposed = Supposed(asked, self._settled.get)
-        supposed.update(taken_up)
-        rulings = rule_in_order(taken_up, related, supposed, self._policy, self._request.at)
+                changed[key] = after
+        simulated = SimulatedUndos(requested, self._settled.get)
+        simulated.update(changed)
+        rulings = rule_in_order(changed, related, simulated, self._policy, self._request.at)
 
-        planned, seen = Planned(related, rulings, [], []), []
+        planned, digested = Planned(related, rulings, [], []), []
         for key, undo in stored.items():
             action, ruling = related.actions.get(key), rulings.get(key)
             if ruling and ruling.state != "requested":
-                self._settled[key] = supposed[key]
+                self._settled[key] = simulated[key]
             member = Member.of(undo, Terms(params=params[key]) if key in params else None)
-            is_new = ruling is not None and asked[key].event == "requested"
+            is_new = ruling is not None and requested[key].event == "requested"
             reopened = is_new and (self._request.review or undo.state == "kept")
             if reopened or is_open(action, undo):
                 planned.open.append(member)
                 ruling = ruling or Ruling("none", undo.state)
-                seen.append(self._count(member, ruling, related, asked))
+                digested.append(self._count(member, ruling, related, requested))
             elif is_new:
                 planned.others.append(member)
         self.params.update(name for key in params for name in edits[key])
-        self.digest = digest_of(seen, self.digest)
+        self.digest = digest_of(digested, self.digest)
         return planned
 
     def _ask(self, undo: Decision, params: str | None, related: RelatedActions) -> Decision | None:
-        if taken_up := request_undo(undo, self._request, undo.seq if self._named else None, params):
-            return taken_up
+        named_at_seq = undo.seq if self._named else None
+        if requested := request_undo(undo, self._request, named_at_seq, params):
+            return requested
         return join(undo, self._request) if _would_be_refused(undo, related, self._policy) else None
 
     def _count(
-        self, member: Member, ruling: Ruling, related: RelatedActions, asked: Undos
+        self, member: Member, ruling: Ruling, related: RelatedActions, requested: Undos
     ) -> list[Any]:
         """Count an open action. Returns its step, and all that its compensator would get."""
         action = related.actions.get(key := member.key)
-        shared = as_one_effect(action, asked[key], related, asked)
+        shared = as_one_effect(action, requested[key], related, requested)
         self.open += 1
         self.rulings[ruling.step, ruling.reason] += 1
         if member.terms and member.terms.params != shared.params:
@@ -197,9 +198,9 @@ class Plan(Summary):
 class Orphans:
     """Counts what a plan would leave orphaned. None of its own actions is: it takes those up."""
 
-    def __init__(self, new_memory: NewMemory) -> None:
-        self._is_orphan: Memory[bool] = new_memory()
-        self.walked: Memory[bool] = new_memory()  # All that descends from these has been counted.
+    def __init__(self, new_map: MapFactory) -> None:
+        self._is_orphan: ScratchMap[bool] = new_map()
+        self.walked: ScratchMap[bool] = new_map()  # All that descends from these has been counted.
 
     def roots(self, planned: Planned) -> set[Key]:
         """Every id of the effects that a slice undoes."""
@@ -213,13 +214,13 @@ class Orphans:
         return roots
 
     def add(
-        self, roots: Iterable[Key], descendants: RelatedActions, undos: Undos, own: Edits
+        self, roots: Iterable[Key], descendants: RelatedActions, undos: Undos, in_plan: Edits
     ) -> None:
         reached = {key for keys in descendants.dependants.values() for key in keys}
         orphaned, is_complete = causes(roots, descendants), True
         for key in reached:
-            can_be = can_be_orphaned(descendants.actions.get(key), undos[key])
-            if can_be and key not in own and key not in self._is_orphan:
+            is_eligible = can_be_orphaned(descendants.actions.get(key), undos[key])
+            if is_eligible and key not in in_plan and key not in self._is_orphan:
                 if key in orphaned:
                     self._is_orphan[key] = True
                 else:  # It undid its cause, and may yet be the orphan of an older one.
@@ -231,8 +232,8 @@ class Orphans:
         return sum(self._is_orphan.values())
 
 
-def _as_text(params: dict[str, Any], key: Key, related: RelatedActions) -> str | None:
-    return corrections.as_edits(corrections.filled(params, related.actions.get(key)))
+def _encode_params(params: dict[str, Any], key: Key, related: RelatedActions) -> str | None:
+    return corrections.encode_params(corrections.fill_message(params, related.actions.get(key)))
 
 
 def _would_be_refused(undo: Decision, related: RelatedActions, policy: Policy) -> bool:
@@ -240,7 +241,7 @@ def _would_be_refused(undo: Decision, related: RelatedActions, policy: Policy) -
     action, request = related.actions.get(undo.key), undo.request
     if not (action and request and undo.state == "requested") or request.seconded:
         return False
-    return lacks_right(request, action, policy.catalog.tool(action.tool)) is not None
+    return why_not_allowed(request, action, policy.catalog.tool(action.tool)) is not None
 
 
 def effect_key(action: Action, related: RelatedActions) -> Key:
@@ -258,7 +259,7 @@ def at_stake(
     return totals.formatted()
 
 
-def _counted_under(action: Action, related: RelatedActions) -> Key:
+def _amount_key(action: Action, related: RelatedActions) -> Key:
     """One key for the ids that share an amount. An id with no ref counts with the first ref."""
     if len(refs := related.refs(action)) < 2:
         return effect_key(action, related)
@@ -277,10 +278,10 @@ def check_params(edits: Edits, related: RelatedActions, whole_request: Edits) ->
         if "amount" in (given := edits[action.key]):
             part, whole = amount_in(given), action.amount
             if given["amount"] is None or (whole and not (part and 0 < part <= abs(whole))):
-                limit = f", and at most its {whole:f}" if whole else ""
+                at_most = f", and at most its {whole:f}" if whole else ""
                 raise AmendsError(
                     f"The params of {action.action_id!r} have amount {quoted(given['amount'])}. "
-                    f"It should be a plain number above zero{limit}. Nothing was changed."
+                    f"It should be a plain number above zero{at_most}. Nothing was changed."
                 )
         for duplicate in related.with_its_ref(action):
             if whole_request.get(duplicate.key, given) != given:

@@ -51,29 +51,29 @@ def standing(
     key: Key, undos: Undos, related: RelatedActions, policy: Policy, now: datetime
 ) -> Standing:
     action, undo = related.actions.get(key), undos[key]
-    said = promise(key, related, undos, policy, now)
+    promised = promise(key, related, undos, policy, now)
     return {
         "action_id": key.action_id,
         "tenant_id": key.tenant_id,
         "tool": action.tool if action else None,
         "undo_state": undo.state,
         "reason": undo.reason,
-        "promise": said.words,
-        "outlook": said.outlook,
-        "until": f"{said.until:%Y-%m-%dT%H:%M:%SZ}" if said.until else None,
+        "promise": promised.words,
+        "outlook": promised.outlook,
+        "until": f"{promised.until:%Y-%m-%dT%H:%M:%SZ}" if promised.until else None,
     }
 
 
-def summary(standings: Sequence[Standing]) -> Summary:
+def summary(statuses: Sequence[Standing]) -> Summary:
     def having(outlook: Outlook) -> list[Standing]:
-        return [each for each in standings if each["outlook"] == outlook]
+        return [status for status in statuses if status["outlook"] == outlook]
 
     return {
         "final": having("final"),
         "undoable": having("undoable"),
         "uncertain": having("uncertain"),
         "undone": having("undone"),
-        "until": min(filter(None, (each["until"] for each in standings)), default=None),
+        "until": min(filter(None, (status["until"] for status in statuses)), default=None),
     }
 
 
@@ -84,7 +84,7 @@ def promise(
     action, undo = related.actions.get(key), undos[key]
     tool = policy.catalog.tool(action.tool if action else None)
     if undo.state in UNDONE:
-        return _of_undone(action, undo, tool)
+        return _promise_of_undone(action, undo, tool)
     if undo.state == "running":
         return Promise("uncertain", "is being undone, which is not confirmed yet")
     if undo.state == "kept" or (undo.state == "recorded" and action and action.has_effect):
@@ -101,20 +101,20 @@ def promise(
     if ruling.step == "record":
         return Promise("nothing", "leaves nothing to undo")
     if undo.run and action.is_held_by_amends and (undo.is_unrun or undo.run.phase == "permitted"):
-        return _of_proposal(undo, undo.run, now)
+        return _promise_of_proposal(undo, undo.run, now)
     if ruling.step == "wait":
         return Promise("uncertain", "nothing can be promised until its outcome is reported")
     if ruling.reason == "expired":
         return Promise("final", f"cannot be undone: {ruling.detail}")
     if ruling.reason in ("needs_approval", "no_compensator", "past_pivot"):
-        return Promise("final", _never(tool))
+        return Promise("final", _cannot_be_undone(tool))
     if not ruling.runs or undo.state not in ("none", "orphaned", *PENDING):
         return Promise("uncertain", "can be undone only if a person decides so")
     until = f" until {spoken(end)}" if (end := action.window_until) else ""
     until += _by_whom(tool)
     if ruling.step == "cancel":
-        last = spoken(action.ts + tool.hold) if tool.hold else None
-        lapses = f"; if not committed by {last}, it lapses" if last else ""
+        lapses_at = spoken(action.ts + tool.hold) if tool.hold else None
+        lapses = f"; if not committed by {lapses_at}, it lapses" if lapses_at else ""
         return Promise("undoable", f"can be cancelled{until}{lapses}", end)
     return Promise("undoable", f"can be undone{until}{_remains(tool)}", end)
 
@@ -128,7 +128,7 @@ def promise_of_tool(catalog: Catalog, name: str) -> str:
     is_final = tool.class_ >= 4 or tool.reversibility == "irreversible" or tool.pivot
     window = f" for {spoken_span(tool.window)}" if tool.window is not None else ""
     if is_final or not tool.has_compensator or tool.window == timedelta():
-        words = _never(tool)
+        words = _cannot_be_undone(tool)
     else:
         words = f"can be undone{window}{_by_whom(tool)}{_remains(tool)}"
     if tool.pivot:
@@ -140,7 +140,7 @@ def promise_of_tool(catalog: Catalog, name: str) -> str:
     return words
 
 
-def _of_undone(action: Action | None, undo: Decision, tool: Tool) -> Promise:
+def _promise_of_undone(action: Action | None, undo: Decision, tool: Tool) -> Promise:
     if undo.state == "cancelled":
         return Promise("undone", "was cancelled")
     part = part_asked(undo) if undo.amount is None else undo.amount
@@ -152,7 +152,7 @@ def _of_undone(action: Action | None, undo: Decision, tool: Tool) -> Promise:
     return Promise("undone", f"was {undo.state}{_remains(tool)}")
 
 
-def _of_proposal(undo: Decision, run: Run, now: datetime) -> Promise:
+def _promise_of_proposal(undo: Decision, run: Run, now: datetime) -> Promise:
     if run.due > now:
         return Promise("undoable", f"can be cancelled until {spoken(run.due)}", run.due)
     if undo.state != "none":
@@ -160,7 +160,7 @@ def _of_proposal(undo: Decision, run: Run, now: datetime) -> Promise:
     return Promise("uncertain", "may run at any moment, and can be cancelled only until then")
 
 
-def _never(tool: Tool) -> str:
+def _cannot_be_undone(tool: Tool) -> str:
     return "cannot be undone" + ("; a correction can follow it" if tool.correction else "")
 
 

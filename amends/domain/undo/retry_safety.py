@@ -41,8 +41,8 @@ def risk_of_run(run: Run, name: str, tool: Tool, now: datetime) -> Risk | None:
     if not run.doubt:
         return None
     if not used_key(run, tool, tool.run):
-        return without_key(name, tool)
-    return _forgotten(name) if _has_expired(run.key_used_at or run.due, tool, now) else None
+        return _missing_key_risk(name, tool)
+    return _expired_key_risk(name) if _has_expired(run.key_used_at or run.due, tool, now) else None
 
 
 def risk_of_undo(
@@ -50,14 +50,14 @@ def risk_of_undo(
 ) -> Risk | None:
     """What speaks against calling the compensator again. `effect` has the undos of all its ids."""
     if not tool.idempotent and any(undo.may_have_run for undo in effect):
-        return without_key(action.tool, tool)
+        return _missing_key_risk(action.tool, tool)
     for use, first_used in _keys_in_doubt(action, effect):
         if not used_key(use, tool, tool.undo):
-            return without_key(action.tool, tool)
+            return _missing_key_risk(action.tool, tool)
         # An undo that the provider is still working on looks to `inspect` like none at all.
         can_be_settled = tool.inspect is not None and not use.was_accepted
         if _relies_on_expired_key(first_used, tool, now) and not can_be_settled:
-            return _forgotten(action.tool)
+            return _expired_key_risk(action.tool)
     return None
 
 
@@ -66,7 +66,7 @@ def needs_inspect(action: Action, effect: Sequence[Decision], tool: Tool, now: d
     return any(_relies_on_expired_key(at, tool, now) for _, at in _keys_in_doubt(action, effect))
 
 
-def without_key(name: str, tool: Tool) -> Risk:
+def _missing_key_risk(name: str, tool: Tool) -> Risk:
     if not tool.idempotent:
         detail = f"{name} takes no idempotency key, and a call may have taken effect"
     else:
@@ -77,7 +77,7 @@ def without_key(name: str, tool: Tool) -> Risk:
     return Risk("called_already", detail)
 
 
-def _forgotten(name: str) -> Risk:
+def _expired_key_risk(name: str) -> Risk:
     detail = (
         "a call may have taken effect, and the provider may have forgotten its key. "
         f"Look at the provider, or if it keeps keys for longer, give {name} that `key_lifetime`"
@@ -105,5 +105,5 @@ def _relies_on_expired_key(first_used: datetime, tool: Tool, now: datetime) -> b
 
 
 def _has_expired(first_used: datetime, tool: Tool, now: datetime) -> bool:
-    on_its_way = min(tool.timeout, tool.key_lifetime / 10)  # A repeat takes time to arrive.
-    return now - first_used >= tool.key_lifetime - on_its_way
+    margin = min(tool.timeout, tool.key_lifetime / 10)  # A repeat takes time to arrive.
+    return now - first_used >= tool.key_lifetime - margin

@@ -14,15 +14,15 @@ from amends.domain.undo.decisions import UNDONE, Decision
 from amends.domain.undo.undo_messages import bounce
 
 # Most accepted undos end within this time. Their looks come too fast to be worth recording.
-UNRECORDED_LOOKS = timedelta(minutes=2)
+_UNRECORDED_POLLING = timedelta(minutes=2)
 
 
 def first_look(undo: Decision, now: datetime) -> datetime | None:
     """When to ask the provider how it stands. None if there is nothing to ask."""
     if undo.state in UNDONE:
         return undo.check_at
-    is_followed = is_accepted(undo) and now < undo.at + bounds.POLL_FOR
-    return (undo.check_at or now) if is_followed else None
+    is_polled = is_accepted(undo) and now < undo.at + bounds.POLL_FOR
+    return (undo.check_at or now) if is_polled else None
 
 
 def next_look(undo: Decision, now: datetime) -> datetime:
@@ -32,7 +32,7 @@ def next_look(undo: Decision, now: datetime) -> datetime:
 
 def is_accepted(undo: Decision) -> bool:
     """Past the deadline it is with a person, but the provider's word still settles it."""
-    accepted = undo.this_round is not None and undo.this_round.phase == "accepted"
+    accepted = undo.current_attempt is not None and undo.current_attempt.phase == "accepted"
     return accepted and undo.state in ("running", "unknown")
 
 
@@ -46,25 +46,26 @@ def judge_look(
     if undo.state not in UNDONE:
         if answer.kind == "done":
             return attempts.finish(undo, undo.attempt, answer, tool, now)
-        is_recorded = _waited(undo, now) >= UNRECORDED_LOOKS
+        is_recorded = _waited(undo, now) >= _UNRECORDED_POLLING
         return undo.annotate("checked", check_at=next_look(undo, now)) if is_recorded else None
     if is_pending_again(undo, answer, tool):
         # It keeps its key and its ref: it may yet arrive, so no second undo may be made.
         attempt = undo.attempt.replace(phase="accepted", doubt=True)
-        reopened = _unconfirmed(undo, "not_confirmed", now).replace(attempt=attempt)
+        reopened = _mark_unknown(undo, "not_confirmed", now).replace(attempt=attempt)
         return reopened.replace(check_at=next_look(reopened, now))
     end = undo.at + (tool.recheck or timedelta())
     if answer.kind == "unknown":  # The last recheck is owed until there has been an answer.
-        again = next_look(undo, now) if now < end + bounds.POLL_FOR else None
-        return undo.annotate("checked", check_at=again)
+        poll_at = next_look(undo, now) if now < end + bounds.POLL_FOR else None
+        return undo.annotate("checked", check_at=poll_at)
     shortest, longest = bounds.RECHECK_PAUSES
-    again = min(end, now + min(max(now - undo.at, shortest), longest))
-    return undo.annotate("checked", check_at=again if now < end else None)
+    poll_at = min(end, now + min(max(now - undo.at, shortest), longest))
+    return undo.annotate("checked", check_at=poll_at if now < end else None)
 
 
 def is_same_call(undo: Decision, earlier: Decision) -> bool:
     """Whether a look that was begun at `earlier` is about the undo as it stands."""
-    if not (undo.this_round and earlier.attempt and undo.this_round.key == earlier.attempt.key):
+    attempt = undo.current_attempt
+    if not (attempt and earlier.attempt and attempt.key == earlier.attempt.key):
         return False
     return undo.state in UNDONE if earlier.state in UNDONE else is_accepted(undo)
 
@@ -84,10 +85,10 @@ def reopen_duplicate(
     if duplicate.reason != "same_effect":
         return None
     if answer.kind != "failed":
-        return _unconfirmed(duplicate, "same_effect", now) if duplicate.state in UNDONE else None
+        return _mark_unknown(duplicate, "same_effect", now) if duplicate.state in UNDONE else None
     has_same_ref = duplicate.ref is not None and duplicate.ref == asked_about.ref
-    rests_on_it = duplicate.state in UNDONE or (duplicate.state == "unknown" and has_same_ref)
-    return bounce(duplicate, None, answer.detail or "", now) if rests_on_it else None
+    shares_undo = duplicate.state in UNDONE or (duplicate.state == "unknown" and has_same_ref)
+    return bounce(duplicate, None, answer.detail or "", now) if shares_undo else None
 
 
 def reopen_with_duplicate(undo: Decision, duplicate: Decision, now: datetime) -> Decision | None:
@@ -105,6 +106,6 @@ def _waited(undo: Decision, now: datetime) -> timedelta:
     return now - (undo.request.at if undo.state == "unknown" and undo.request else undo.at)
 
 
-def _unconfirmed(undo: Decision, reason: str, now: datetime) -> Decision:
+def _mark_unknown(undo: Decision, reason: str, now: datetime) -> Decision:
     detail = f"it was {undo.state}, but the provider now shows {undo.ref} as not finished"
     return undo.next_decision("reopened", "unknown", now, reason, detail, rested_on=None)

@@ -9,9 +9,9 @@ from amends.domain.catalog.model import Tool
 from amends.domain.review import corrections
 from amends.domain.undo import retry_safety
 from amends.domain.undo.decisions import CLOSED, PENDING, UNDONE, Decision, Request, Undos
-from amends.domain.undo.duplicates import as_one_effect, resting_on
+from amends.domain.undo.duplicates import as_one_effect, share_outcome
 from amends.domain.undo.objections import objections
-from amends.domain.undo.order import blockers, holds_up
+from amends.domain.undo.order import blockers, can_block
 from amends.domain.undo.rulings import Policy, Ruling, to_review
 from amends.domain.values.times import EPOCH
 
@@ -25,12 +25,12 @@ def request_undo(
     `named_at_seq` is the `seq` at which a person named the action, and so saw that it was kept.
     """
     # An agent that had asked before the action was orphaned is not overtaken by that.
-    orphan = undo.state == "orphaned" and (request.person or request.at <= undo.at)
-    afresh = request.person and (
+    takes_orphan = undo.state == "orphaned" and (request.person or request.at <= undo.at)
+    asks_again = request.person and (
         (undo.state, undo.reason) == ("refused", "not_allowed")
         or (undo.state, undo.seq) == ("kept", named_at_seq)
     )
-    if undo.state != "none" and not (orphan or afresh or undo.awaits_verdict_on_run):
+    if undo.state != "none" and not (takes_orphan or asks_again or undo.awaits_verdict_on_run):
         return None
     # One key goes with one set of params. Asking afresh for what was kept clears the old ones.
     gives_params = not undo.in_doubt and (params or undo.state == "kept")
@@ -72,28 +72,28 @@ def rule_on(
     keys: Iterable[Key], related: RelatedActions, undos: Undos, policy: Policy, now: datetime
 ) -> dict[Key, Ruling]:
     """Rule on requested undos together. One that goes to a person bears on those before it."""
-    requested, supposed = {key: undos[key] for key in keys}, Undos(beneath=undos)
-    supposed.update(requested)
-    rulings = rule_in_order(requested, related, supposed, policy, now)
+    requested, simulated = {key: undos[key] for key in keys}, Undos(beneath=undos)
+    simulated.update(requested)
+    rulings = rule_in_order(requested, related, simulated, policy, now)
     for key, ruling in rulings.items():
-        if ruling.runs and (after := blockers(related.actions[key], related, supposed)):
+        if ruling.runs and (after := blockers(related.actions[key], related, simulated)):
             rulings[key] = ruling._replace(after=after)
     return rulings
 
 
 def rule_in_order(
-    keys: Iterable[Key], related: RelatedActions, supposed: Undos, policy: Policy, now: datetime
+    keys: Iterable[Key], related: RelatedActions, simulated: Undos, policy: Policy, now: datetime
 ) -> dict[Key, Ruling]:
     """Rule newest first, without working out what each undo has to wait for.
 
-    Each ruling that runs nothing is recorded in `supposed`, where the next rulings see it.
+    Each ruling that runs nothing is recorded in `simulated`, where the next rulings see it.
     """
     subjects = {key: related.actions.get(key) for key in keys}
     rulings = {}
-    for key in sorted(subjects, key=lambda key: _order(subjects[key]), reverse=True):
-        ruling = rulings[key] = triage(key, related, supposed, policy, now)
+    for key in sorted(subjects, key=lambda key: _sort_key(subjects[key]), reverse=True):
+        ruling = rulings[key] = triage(key, related, simulated, policy, now)
         if ruling.state != "requested":
-            supposed[key] = settle(supposed[key], ruling, subjects[key], now)
+            simulated[key] = settle(simulated[key], ruling, subjects[key], now)
     return rulings
 
 
@@ -102,14 +102,14 @@ def triage(
 ) -> Ruling:
     """Decide one requested undo by the first row that fits, and that no approval overrules."""
     undo = undos[key]
-    despite = undo.approval.despite if undo.approval else ()
+    overruled = undo.approval.despite if undo.approval else ()
     for objection in objections(key, related, undos, policy, now):
-        if not (objection.can_be_overruled and objection.reason in despite):
+        if not (objection.can_be_overruled and objection.reason in overruled):
             return objection
     action = related.actions[key]
     tool = policy.catalog.tool(action.tool)
-    ruling = _how(action, tool, related, undos)
-    return _against_another_call(action, tool, ruling, related, undos, now) or ruling
+    ruling = _choose_verb(action, tool, related, undos)
+    return _check_earlier_attempts(action, tool, ruling, related, undos, now) or ruling
 
 
 def settle(undo: Decision, ruling: Ruling, action: Action | None, now: datetime) -> Decision:
@@ -118,7 +118,7 @@ def settle(undo: Decision, ruling: Ruling, action: Action | None, now: datetime)
         detail = f"an attempt may have taken effect, and then: {ruling.detail}"
         return undo.next_decision("decided", "unknown", now, ruling.reason, detail)
     if ruling.duplicate:
-        undo = resting_on(undo, ruling.duplicate)
+        undo = share_outcome(undo, ruling.duplicate)
     rested_on = action.status if action and ruling.state in CLOSED else None
     decider = undo.approval or (undo.request if ruling.step == "cancel" else None)
     by = decider.by if decider and ruling.state in CLOSED else None
@@ -127,30 +127,30 @@ def settle(undo: Decision, ruling: Ruling, action: Action | None, now: datetime)
     )
 
 
-def _how(action: Action, tool: Tool, related: RelatedActions, undos: Undos) -> Ruling:
+def _choose_verb(action: Action, tool: Tool, related: RelatedActions, undos: Undos) -> Ruling:
     """With nothing in the way: the verb."""
     undo = undos[action.key]
     if undo.approval and (
         "expired" in undo.approval.despite
-        or any(_is_beyond_reversal(each, tool, related) for each in related.effect(action))
+        or any(_is_beyond_reversal(other, tool, related) for other in related.effect(action))
     ):
         if corrections.is_message(action, tool):
-            return _correct(action, tool, related, undos)
+            return _rule_on_message(action, tool, related, undos)
         return Ruling("compensate")
     return Ruling("cancel" if related.can_be_cancelled(action) else "reverse")
 
 
 def _is_beyond_reversal(action: Action, tool: Tool, related: RelatedActions) -> bool:
-    grave = max(action.class_ or 0, tool.class_) >= 4 or action.reversibility == "irreversible"
-    return grave or bool(action.observed_by or related.pivot(action))
+    is_final = max(action.class_ or 0, tool.class_) >= 4 or action.reversibility == "irreversible"
+    return is_final or bool(action.observed_by or related.pivot(action))
 
 
-def _correct(action: Action, tool: Tool, related: RelatedActions, undos: Undos) -> Ruling:
+def _rule_on_message(action: Action, tool: Tool, related: RelatedActions, undos: Undos) -> Ruling:
     """Nobody who opted out gets a correction, and nobody gets the same one twice."""
     undo = undos[action.key]
     opted_out = corrections.recipient(action, tool) in related.opted_out
-    own = corrections.correction_of(action, tool, as_one_effect(action, undo, related, undos))
-    sender = corrections.other_sender(own, action, related, undos)
+    to_send = corrections.correction_of(action, tool, as_one_effect(action, undo, related, undos))
+    sender = corrections.other_sender(to_send, action, related, undos)
     leader = sender or (undos[undo.follows] if undo.follows else None)
     if not (opted_out or leader):
         return Ruling("compensate")
@@ -158,22 +158,22 @@ def _correct(action: Action, tool: Tool, related: RelatedActions, undos: Undos) 
         return Ruling("cancel")
     if opted_out or not leader:
         return Ruling("record", "recorded", "opted_out", "its recipient has opted out")
-    sent = f"the correction for {leader.action_id}"
-    if corrections.has_gone_out(leader):
+    which = f"the correction for {leader.action_id}"
+    if corrections.was_sent(leader):
         if sender and sender.at < action.ts:  # It cannot have corrected what came after it.
             advice = "give other words with --params, or `keep` it"
-            detail = f"before this message, its recipient got the same text as {sent}: {advice}"
+            detail = f"before this message, its recipient got the same text as {which}: {advice}"
             return to_review("same_recipient", detail)
-        return Ruling("record", "recorded", "same_recipient", f"its recipient got {sent}")
+        return Ruling("record", "recorded", "same_recipient", f"its recipient got {which}")
     # Two that may both have gone out would wait for each other for ever.
     both_in_doubt = undo.in_doubt and leader.in_doubt
     if leader.state in (*PENDING, "failed", "unknown") and not both_in_doubt:
-        detail = f"its recipient gets {sent}"
+        detail = f"its recipient gets {which}"
         return Ruling("wait", reason="same_recipient", detail=detail, after={leader.key})
-    return to_review("same_recipient", f"its recipient was to get {sent}, which is {leader.state}")
+    return to_review("same_recipient", f"its recipient was to get {which}, which is {leader.state}")
 
 
-def _against_another_call(
+def _check_earlier_attempts(
     action: Action, tool: Tool, ruling: Ruling, related: RelatedActions, undos: Undos, now: datetime
 ) -> Ruling | None:
     """Why no approval can make a call safe: an earlier one may have done the same already."""
@@ -181,15 +181,15 @@ def _against_another_call(
     if not (ruling.runs and (undo.attempt or undo.may_have_run or related.duplicates(action))):
         return None
     # A twin that is running goes first, and this is asked again after it.
-    effect = (undos[each.key] for each in related.effect(action))
-    settled = [each for each in effect if each is undo or each.state != "running"]
-    if risk := retry_safety.risk_of_undo(action, settled, tool, now):
+    effect = (undos[other.key] for other in related.effect(action))
+    not_running = [other for other in effect if other is undo or other.state != "running"]
+    if risk := retry_safety.risk_of_undo(action, not_running, tool, now):
         return to_review(*risk)
-    for each in settled:
+    for other in not_running:
         # If both are in doubt under two keys, neither key is sure to make a repeat harmless.
-        keys_differ = _key_in_doubt(undo) not in (None, _key_in_doubt(each))
-        if each is not undo and each.in_doubt and (keys_differ or not holds_up(each, undo)):
-            return to_review("in_doubt", f"it may have been undone as {each.action_id}")
+        keys_differ = _key_in_doubt(undo) not in (None, _key_in_doubt(other))
+        if other is not undo and other.in_doubt and (keys_differ or not can_block(other, undo)):
+            return to_review("in_doubt", f"it may have been undone as {other.action_id}")
     if undo.in_doubt and undo.attempt and undo.attempt.verb != ruling.verb:
         if "cancel" not in (undo.attempt.verb, ruling.verb):
             return Ruling(undo.attempt.verb)  # The same key needs the same verb.
@@ -202,5 +202,5 @@ def _key_in_doubt(undo: Decision) -> str | None:
     return undo.attempt.key if undo.attempt and undo.in_doubt else None
 
 
-def _order(action: Action | None) -> tuple[datetime, int]:
+def _sort_key(action: Action | None) -> tuple[datetime, int]:
     return action.order if action else (EPOCH, 0)

@@ -50,17 +50,17 @@ class UndoMessage(BaseModel):
     place: int = 0
 
     @property
-    def said(self) -> str:
+    def description(self) -> str:
         ref = f" (ref {self.ref})" if self.ref else ""
         return f"reported as {self.outcome} by {self.by or 'an agent'}{ref}"
 
-    def request(self) -> Request:
-        said = {"ts": self.ts, "by": self.by, "call_id": self.call_id, "note": self.note}
-        return Request(id=self.id, at=self.received).replace(**said)
+    def as_request(self) -> Request:
+        fields = {"ts": self.ts, "by": self.by, "call_id": self.call_id, "note": self.note}
+        return Request(id=self.id, at=self.received).replace(**fields)
 
 
 def undo_messages_in(event: Event, place: str, received: datetime) -> Iterator[UndoMessage]:
-    def claim(kind: str, identity: object, **fields: object) -> UndoMessage:
+    def message(kind: str, identity: object, **fields: object) -> UndoMessage:
         digest = hashlib.sha256(exact_json.dumps([kind, identity])).hexdigest()[:16]
         fields["action_id"] = None if isinstance(event, CallAsked) else event.action_id
         header = {"kind": kind, "id": digest, "received": received, "tenant_id": event.tenant_id}
@@ -68,7 +68,7 @@ def undo_messages_in(event: Event, place: str, received: datetime) -> Iterator[U
 
     if isinstance(event, CallAsked):
         known = CallAsked(**vars(event))  # Without the fields that nobody reads.
-        yield claim(
+        yield message(
             "question", place, call_id=event.call_id, turn=event.amends_turn, question=known
         )
         return
@@ -76,20 +76,20 @@ def undo_messages_in(event: Event, place: str, received: datetime) -> Iterator[U
         note = event.reason and storable(event.reason)
         asked = {"call_id": event.call_id, "ts": event.ts or received, "note": note}
         request_id = event.request_id or place
-        yield claim("request", request_id, by=event.by, turn=event.amends_turn, **asked)
+        yield message("request", request_id, by=event.by, turn=event.amends_turn, **asked)
         return
     if isinstance(event, UndoReported):
         # With no ref and no time, a repeat cannot be told from news, and it is taken as news.
         identity = [event.outcome, event.ref, event.ts] if event.ref or event.ts else place
-        yield claim("report", identity, outcome=event.outcome, by=event.by, ref=event.ref)
+        yield message("report", identity, outcome=event.outcome, by=event.by, ref=event.ref)
         return
     if event.type == "action.proposed":
-        yield claim("proposal", event.action_id)
+        yield message("proposal", event.action_id)
     if event.undo and event.undo.state in CLOSED:
         state, by, ref = event.undo.state, event.undo.by, event.undo.ref
-        yield claim("report", [state, ref, None], outcome=state, by=by, ref=ref)
+        yield message("report", [state, ref, None], outcome=state, by=by, ref=ref)
     if isinstance(event, ActionRecorded) and (event.undoes or event.undoes_ref):
-        yield claim("undoer", event.action_id, call_id=event.call_id, outcome="reversed")
+        yield message("undoer", event.action_id, call_id=event.call_id, outcome="reversed")
 
 
 def apply_report(
@@ -111,43 +111,45 @@ def _apply_success(
         # It is a late word on what did not hold. But a ref that never had a success may be in use
         # again, and that is for a person to say.
         in_use = undo.round == 1 and undo.state not in UNDONE and report.place > undo.bounced_at
-        return _note(undo.beside(report.ref) if in_use else undo, report)
+        return _note(undo.with_other_undos(report.ref) if in_use else undo, report)
     is_another = bool(undo.ref) and report.ref not in (None, undo.ref)
     if undo.state in ("none", "requested", "running", "unknown", "orphaned"):
         if report.place < undo.bounced_at:  # Partitions are read in any order.
             if undo.state == "running" or undo.in_doubt:
                 return _note(undo, report)  # Old news, which says nothing about our own attempt.
-            detail = f"{report.said}, and then as failed"
+            detail = f"{report.description}, and then as failed"
             return bounce(undo, report.ref, detail, now, by=report.by)
-        closed = (undo.beside(undo.ref) if is_another else undo).replace(
-            ref=report.ref or undo.ref, rested_on=_rested_on(report, undo, action), cause=None
+        closed = (undo.with_other_undos(undo.ref) if is_another else undo).replace(
+            ref=report.ref or undo.ref, rested_on=_reported_status(report, undo, action), cause=None
         )
-        return closed.next_decision("reported", outcome, now, "reported", report.said, by=report.by)
+        detail = report.description
+        return closed.next_decision("reported", outcome, now, "reported", detail, by=report.by)
     if undo.state not in UNDONE:
-        return _note(undo.beside(report.ref), report)
+        return _note(undo.with_other_undos(report.ref), report)
     if is_another and (undo.attempt or undo.reason == "same_effect"):
-        twice = f"it was {undo.state} (ref {undo.ref}), and also {report.said}"
-        both = undo.beside(undo.ref, report.ref)
+        twice = f"it was {undo.state} (ref {undo.ref}), and also {report.description}"
+        both = undo.with_other_undos(undo.ref, report.ref)
         return both.next_decision("reported", "review", now, "undone_twice", twice, by=report.by)
-    return _note(undo.beside(report.ref) if report.ref not in (None, undo.ref) else undo, report)
+    is_on_record = report.ref in (None, undo.ref)
+    return _note(undo if is_on_record else undo.with_other_undos(report.ref), report)
 
 
 def _apply_failure(undo: Decision, report: UndoMessage, now: datetime) -> Decision | None:
-    is_news = not (report.ref in undo.dead_refs or _is_old(report, undo))
+    is_new = not (report.ref in undo.dead_refs or _is_stale(report, undo))
     others = (*undo.said_refs, *(undo.approval.seen if undo.approval else ()))  # Of twins too.
-    strikes, is_another = _strikes(report, undo, is_news), report.ref in others
-    meant = _meant(report, undo) if is_news and not strikes else report.ref
-    said_refs = tuple(ref for ref in undo.said_refs if ref != meant)
+    fails_current, is_another = _fails_current_undo(report, undo, is_new), report.ref in others
+    failed_ref = _match_other_undo(report, undo) if is_new and not fails_current else report.ref
+    said_refs = tuple(ref for ref in undo.said_refs if ref != failed_ref)
     undo = undo.replace(said_refs=said_refs, bounced_at=max(undo.bounced_at, report.place))
 
-    if strikes:
-        detail = report.said
+    if fails_current:
+        detail = report.description
         if undo.ref and report.ref not in (None, undo.ref):  # It may name ours in other words.
             detail += f", but the undo on record has ref {undo.ref}, and may still stand"
-            undo = undo.beside(undo.ref)
+            undo = undo.with_other_undos(undo.ref)
         elif is_another and not undo.ref and undo.reason is None:
             detail += ", but the compensator's own undo gave no ref, and may still stand"
-            undo = undo.beside(None)
+            undo = undo.with_other_undos(None)
         return bounce(undo, report.ref, detail, now, by=report.by)
     if report.ref and report.ref not in undo.dead_refs:
         # A retry may yet be answered with it, or its success be reported late.
@@ -155,7 +157,7 @@ def _apply_failure(undo: Decision, report: UndoMessage, now: datetime) -> Decisi
     return _note(undo, report)
 
 
-def _strikes(failure: UndoMessage, undo: Decision, is_news: bool) -> bool:
+def _fails_current_undo(failure: UndoMessage, undo: Decision, is_new: bool) -> bool:
     """Whether it is taken to be about the undo that is on record, or under way."""
     if undo.state not in (*UNDONE, "running", "unknown"):
         return False
@@ -163,35 +165,35 @@ def _strikes(failure: UndoMessage, undo: Decision, is_news: bool) -> bool:
         return True
     is_known_as_another = failure.ref in undo.said_refs
     if undo.state in UNDONE:  # A person's `done` has no ref, and may rest on that other one.
-        return is_news or (is_known_as_another and not undo.ref)
-    return is_news and not is_known_as_another
+        return is_new or (is_known_as_another and not undo.ref)
+    return is_new and not is_known_as_another
 
 
-def _meant(failure: UndoMessage, undo: Decision) -> str | None:
+def _match_other_undo(failure: UndoMessage, undo: Decision) -> str | None:
     """Which of the undos that may stand has failed. With a ref missing, only one must fit."""
     if failure.ref in undo.said_refs:
         return failure.ref
     # After another failure, one with no ref may only repeat that.
     may_be_any = not (failure.ref or undo.bounced_at or undo.dead_refs)
-    fit = [ref for ref in undo.said_refs if may_be_any or (failure.ref and not ref)]
-    return fit[0] if len(fit) == 1 else None
+    matches = [ref for ref in undo.said_refs if may_be_any or (failure.ref and not ref)]
+    return matches[0] if len(matches) == 1 else None
 
 
 def _note(undo: Decision, report: UndoMessage) -> Decision | None:
     """Nothing changes, not even when it last did, but a person who has it must see this."""
     if len(undo.heard) > bounds.REPORTS_NOTED:
         return None
-    detail = f"{undo.detail}; {report.said}" if undo.state in QUEUED else undo.detail
+    detail = f"{undo.detail}; {report.description}" if undo.state in QUEUED else undo.detail
     return undo.annotate(detail=detail)
 
 
-def _is_old(failure: UndoMessage, undo: Decision) -> bool:
+def _is_stale(failure: UndoMessage, undo: Decision) -> bool:
     """Whether it cannot be about the present undo. A twin's may be heard long after it came."""
     if undo.bounced_at and failure.place <= undo.bounced_at:
         return True
     asked = undo.request.at if undo.request and undo.request.runs and undo.attempt else None
-    is_a_duplicates = failure.action_id != undo.action_id
-    return is_a_duplicates and asked is not None and failure.received < asked and not undo.in_doubt
+    of_duplicate = failure.action_id != undo.action_id
+    return of_duplicate and asked is not None and failure.received < asked and not undo.in_doubt
 
 
 def bounce(
@@ -200,9 +202,9 @@ def bounce(
     """The undo came to nothing, so the next one is a new one, with a new key."""
     dead = tuple(dict.fromkeys(filter(None, (*undo.dead_refs, undo.ref, ref))))
     approval = undo.approval and undo.approval.replace(seen=())
-    afresh = {"round": undo.round + 1, "dead_refs": dead, "approval": approval}
-    afresh |= {"ref": None, "amount": None}
-    return undo.next_decision("reported", "failed", now, "did_not_hold", detail, by=by, **afresh)
+    reset = {"round": undo.round + 1, "dead_refs": dead, "approval": approval}
+    reset |= {"ref": None, "amount": None}
+    return undo.next_decision("reported", "failed", now, "did_not_hold", detail, by=by, **reset)
 
 
 def take_back(undo: Decision, report: UndoMessage, meant: Key, now: datetime) -> Decision | None:
@@ -213,7 +215,7 @@ def take_back(undo: Decision, report: UndoMessage, meant: Key, now: datetime) ->
     return undo.next_decision("reopened", "review", now, "changed", detail)
 
 
-def _rested_on(report: UndoMessage, undo: Decision, action: Action | None) -> Status | None:
+def _reported_status(report: UndoMessage, undo: Decision, action: Action | None) -> Status | None:
     """The status that a report was about, however long it waited to be read.
 
     A cancellation is about a hold, unless the log already had the action as committed. So is any
