@@ -1,4 +1,4 @@
-"""What stops undos from running: a freeze, a person's pause, and an incident's breaker."""
+"""What stops undos from running: a freeze, a person's pause, or an incident's circuit breaker."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -7,23 +7,23 @@ from amends.domain.actions.action import Key
 from amends.domain.undo.decisions import REMARKS, Decision, Request
 from amends.domain.undo.entries import Control
 
-# Reports and deadlines come long after a run, and say nothing about the compensator now.
+# Bounces and missed deadlines come long after an attempt, and do not show a current fault.
 _UNCOUNTED_REASONS = ("did_not_hold", "not_confirmed")
 
 
 @dataclass
 class _Breaker:
     limit: int = 0
-    latest: int = -1
-    failures: dict[Key, int] = field(default_factory=dict)  # Each with its offset.
+    latest: int = -1  # The offset of the latest failure, whose request sets `limit`.
+    failures: dict[Key, int] = field(default_factory=dict)  # The offset of each failure.
 
 
 class Pauses:
-    """A fold of the decisions topic. Its entries may come in any order, and more than once.
+    """The pauses in force, built from the decisions topic. Entries may repeat, in any order.
 
-    A breaker trips by its count alone. Nobody has to write that down, so no crash can lose it.
-    An incident's undos share one breaker. Each verdict has its own, since whoever gave it had
-    seen the failures so far.
+    A breaker trips by its count of failures alone, so there is no record that a crash could lose.
+    An incident's undos share one breaker. Each verdict has its own, because the person who gave it
+    had seen the failures so far.
     """
 
     def __init__(self) -> None:
@@ -38,22 +38,22 @@ class Pauses:
             self._count_failure(offset, entry.key, entry.request, incident)
 
     def pause(self, incident: str | None) -> Control | None:
-        """A person's pause of an incident that is in force. Without an incident, the freeze."""
+        """Return a person's current pause of the incident, or for None, the freeze of all undos."""
         _, control = self._latest_control.get(incident, (0, None))
         return control if control and control.act == "pause" else None
 
     def tripped(self, incident: str) -> int:
-        """How many failures have tripped the incident's breakers, or 0 if none has tripped."""
+        """Count the failures in the incident's tripped breakers, which is 0 if none has tripped."""
         breakers = self._breakers.get(incident, {}).values()
         return sum(len(b.failures) for b in breakers if self._remaining(incident, b.limit, b) <= 0)
 
     def stopped(self) -> list[str]:
-        """The incidents that a person or a breaker has paused."""
+        """Return the incidents that a person or a breaker has paused."""
         names = {*filter(None, self._latest_control), *self._breakers}
         return sorted(name for name in names if self.pause(name) or self.tripped(name))
 
     def failures_left(self, request: Request) -> int | None:
-        """How many more of a request's undos may fail. None if it has no breaker."""
+        """Return how many more of a request's undos may fail, or None if it has no breaker."""
         if not (incident := request.incident):
             return None
         if not request.verdict and self.tripped(incident):
@@ -63,7 +63,7 @@ class Pauses:
         return self._remaining(incident, limit, breaker)
 
     def pausing(self, undo: Decision) -> str | None:
-        """The incident that has paused an undo. A breaker lets one that has begun finish."""
+        """Return the incident that pauses an undo. A breaker lets a running undo finish."""
         if paused := next(filter(self.pause, undo.incidents), None):
             return paused
         request = undo.request if undo.state != "running" else None
@@ -96,7 +96,6 @@ class Pauses:
 
 
 def counts(undo: Decision) -> bool:
-    """Whether it is a failure that an incident's breaker counts."""
     ended = undo.state in ("failed", "unknown") and undo.event not in REMARKS
     in_incident = bool(undo.request and undo.request.incident)
     return ended and in_incident and undo.reason not in _UNCOUNTED_REASONS

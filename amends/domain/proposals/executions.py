@@ -1,4 +1,4 @@
-"""The executor's rules: when a proposal is due, what stops it then, and what an answer means."""
+"""The executor's rules: when a proposal is due, what stops it, and what an answer leads to."""
 
 from datetime import datetime
 
@@ -18,7 +18,7 @@ from amends.domain.values import exact_json
 
 
 def due(undo: Decision) -> datetime | None:
-    """When the executor has to look at it, if it is one of the executor's."""
+    """Return when the executor must next check the proposal, or None if it need not."""
     if not (run := undo.run):
         return None
     if run.until and run.phase in ("calling", "accepted"):
@@ -29,16 +29,13 @@ def due(undo: Decision) -> datetime | None:
 
 
 def causes_of(action: Action, related: RelatedActions) -> list[Key]:
-    """What it was derived from, and what it is to undo: either may be undone meanwhile."""
+    """Return the causes of the action, and the action that it undoes. Any may be undone first."""
     keys = [*(Key(action.tenant_id, name) for name in action.caused_by), related.undone_by(action)]
     return [key for key in keys if key and key != action.key]
 
 
 def awaited(action: Action, related: RelatedActions, undos: Undos) -> list[Key]:
-    """What must be settled before it runs.
-
-    That is a cause that is being undone or has yet to run, and another undo of the same action.
-    """
+    """Return the causes that are being undone or have not run, and undoers that may be running."""
     causes = [
         key
         for key in causes_of(action, related)
@@ -52,7 +49,7 @@ def awaited(action: Action, related: RelatedActions, undos: Undos) -> list[Key]:
 def instead(
     run: Run, action: Action, related: RelatedActions, undos: Undos, policy: Policy, now: datetime
 ) -> Decision | None:
-    """What becomes of one that is due, if that is not a call."""
+    """Return the decision for a due proposal that must not be attempted, or None if it may be."""
     undo = undos[action.key]
     is_known = run.is_unrun or run.phase == "accepted" or action.status == "committed"
     if action.status != "held" and is_known:
@@ -68,7 +65,7 @@ def instead(
         return _give_up(undo, run.replace(doubt=True), silence, now)
     if cause := _undone_cause(action, related, undos):
         return orphaned(undo, cause, now)
-    if run.doubt and (others := awaited(action, related, undos)):  # That wait may have no end.
+    if run.doubt and (others := awaited(action, related, undos)):  # The wait could be endless.
         detail = f"a call may have taken effect, and {others[0].action_id} has to be settled first"
         return _give_up(undo, run, Answer("unknown", detail), now)
     tool = policy.catalog.tool(action.tool)
@@ -81,7 +78,7 @@ def instead(
 
 
 def start(undo: Decision, run: Run, action: Action, tool: Tool, now: datetime) -> Decision:
-    """Claim the next attempt. The tool is called only once this decision has counted."""
+    """Return the lease for the next attempt. Call the tool only if the lease counts."""
     is_retry = run.phase == "pausing"
     number = run.number + (not (is_retry and run.busy_since))
     leased = run.replace(
@@ -99,14 +96,14 @@ def start(undo: Decision, run: Run, action: Action, tool: Tool, now: datetime) -
 
 
 def note_key_read(undo: Decision, leased: Run) -> Decision | None:
-    """Put on record that a call which is still out has read its key, in case its executor dies."""
+    """Record that a running tool has read its key, in case its executor dies."""
     return undo.annotate(run=leased.replace(key_was_read=True)) if undo.run == leased else None
 
 
 def judge(
     undo: Decision, leased: Run, answer: Answer, policy: Policy, now: datetime
 ) -> Decision | None:
-    """What follows from the answer to an attempt. A success has been reported by now."""
+    """Return the decision that follows from an answer. Append a success's commit event first."""
     if answer.kind == "done":
         return _finish(undo, now, "it has run")
     if not attempts.is_same_lease(undo.run, leased):
@@ -130,7 +127,7 @@ def judge(
 
 
 def report(action: Action, answer: Answer, catalog: Catalog) -> bytes:
-    """The event that commits an action which has run. No result costs it that."""
+    """Build the event that commits an action that ran. Omit a result that cannot be encoded."""
     update = {"type": "action.updated", "status": "committed", "tool": action.tool}
     update |= {**action.key._asdict(), "external_ref": answer.ref or ""}
     try:
@@ -141,7 +138,7 @@ def report(action: Action, answer: Answer, catalog: Catalog) -> bytes:
 
 
 def _finish(undo: Decision, now: datetime, detail: str | None = None) -> Decision | None:
-    """The action has left `held`, so there is nothing more to run."""
+    """End the run, because the action is no longer `held`."""
     if not undo.run or undo.run.phase == "done":
         return None
     run = undo.run.replace(phase="done", doubt=False)
@@ -151,15 +148,15 @@ def _finish(undo: Decision, now: datetime, detail: str | None = None) -> Decisio
 
 
 def _other_undoers(action: Action, related: RelatedActions) -> list[Action]:
-    """The others that undo what it is to undo."""
     target = related.actions.get(key) if (key := related.undone_by(action)) else None
     return [each for each in related.undoers(target) if each.key != action.key] if target else []
 
 
 def _undone_cause(action: Action, related: RelatedActions, undos: Undos) -> Key | None:
-    """What it is to undo may be with a person, whose state no refund changes. If amends has been
-    asked to undo that too, the undo goes first: it waits for this proposal meanwhile."""
+    """Find a cause that is undone or orphaned, or an action to undo that is already dealt with."""
     if target := related.undone_by(action):
+        # A refund does not change the state of a target in review, so check the refunds too. A
+        # pending undo of the target wins, because that undo is waiting for this proposal.
         is_refunded = any(each.status == "committed" for each in _other_undoers(action, related))
         if is_refunded or undos[target].said_undone or undos[target].state in PENDING:
             return target
@@ -168,7 +165,7 @@ def _undone_cause(action: Action, related: RelatedActions, undos: Undos) -> Key 
 
 
 def _give_up(undo: Decision, run: Run, answer: Answer, now: datetime) -> Decision:
-    """After a sure failure the next round has a new key. In doubt it has the same."""
+    """Stop attempting. A later retry gets a new key, unless an attempt is in doubt."""
     run = run.replace(phase="waiting", **{} if run.doubt else {"round": run.round + 1, "key": None})
     if undo.state != "none":
         return undo.annotate(run=run)

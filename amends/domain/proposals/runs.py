@@ -1,7 +1,7 @@
-"""A proposal in the decisions: how it is taken up, and what verdicts and lapses do to it.
+"""How a proposal is scheduled, and what verdicts and an expired hold do to it.
 
-Its run is part of the same decisions as its undo. So of a withdrawal and the claim to run it,
-which have one `seq`, only the first in the log counts.
+A proposal's run is stored in the same decisions as its undo. So a withdrawal and the lease to run
+it compete for one `seq`, and only the first in the log counts.
 """
 
 from datetime import datetime
@@ -35,7 +35,7 @@ def schedule(
     reservation: Reservation | None = None,
     refusal: Grant | None = None,
 ) -> Decision | None:
-    """Take a proposal up, once. With a `refusal`, it got no room."""
+    """Schedule a new proposal. `refusal` is the gate's answer if it refused a reservation."""
     if undo.run or action.status != "held":
         return None
     due = proposed + catalog.tool(action.tool).delay
@@ -45,7 +45,7 @@ def schedule(
     if undo.state != "none":
         return undo.annotate(run=run)
     if refusal and refusal.reason != "over_limit":
-        run = run.replace(terms="")  # Its id has room for something else, so no approval will do.
+        run = run.replace(terms="")  # The id is reserved for another write: force `run_conflict`.
     elif refusal and action.only_proposed:
         closed = {"reason": refusal.reason, "detail": refusal.detail, "rested_on": "held"}
         return undo.next_decision("refused", "cancelled", proposed, run=run, **closed)
@@ -56,7 +56,7 @@ def schedule(
 
 
 def objection_to(run: Run, action: Action, catalog: Catalog) -> tuple[str, str] | None:
-    """The reason and the detail with which it goes to a person in place of running."""
+    """Return the reason and detail if the proposal needs review before it can run."""
     if not action.only_proposed:
         return "run_conflict", "its agent has also reported it as its own doing"
     if action.conflicts or run.terms != _terms_digest(action):
@@ -81,7 +81,7 @@ def is_withdrawable(undo: Decision) -> bool:
 
 
 def is_about_run(undo: Decision, verdict: Verdict | None, is_held_by_amends: bool) -> bool:
-    """Whether a verdict is about the run, and not about an undo."""
+    """Whether a verdict is about running the proposal, and not about undoing it."""
     if verdict == "reject":
         return is_held_by_amends and is_withdrawable(undo)
     return lets_run(undo, verdict)
@@ -92,17 +92,17 @@ def lets_run(undo: Decision, verdict: Verdict | None) -> bool:
 
 
 def is_pending(undo: Decision, action: Action | None) -> bool:
-    """Whether its run is still to come or to end."""
+    """Whether the proposal's run has not started yet or has not ended yet."""
     if not (undo.run and action and action.is_held_by_amends):
         return False
     return is_withdrawable(undo) or undo.run.phase in ("calling", "pausing", "accepted")
 
 
 def apply_verdict(undo: Decision, run: Run, request: Request, params: str | None) -> Decision:
-    """Apply a verdict that is about the run: approve, retry or reject."""
+    """Apply an approve, retry or reject that is about running the proposal."""
     run, at, note = run.replace(verdict=request), request.at, request.note
     if request.verdict == "reject":
-        # Whether the agent has used its permission is for the holds to say.
+        # Only the holds topic shows whether the agent has already used an approval.
         state: State = "cancelled" if run.is_unrun else "requested"
         asked = {"request": request, "first_asked": undo.first_asked or at, "rested_on": "held"}
         return undo.next_decision("reject", state, at, None, note, by=request.by, run=run, **asked)
@@ -113,7 +113,7 @@ def apply_verdict(undo: Decision, run: Run, request: Request, params: str | None
 
 
 def obstacle(before: Decision, after: Decision, action: Action, catalog: Catalog) -> str | None:
-    """Why an approval or a retry, which would leave it as `after`, cannot be given."""
+    """Explain why the approval or retry that leads to `after` cannot be given, if it cannot."""
     if not (before.run and after.run):
         return None
     if action.status != "held":
@@ -129,7 +129,7 @@ def obstacle(before: Decision, after: Decision, action: Action, catalog: Catalog
 
 
 def holdup(undo: Decision, run: Run, rules: Rules) -> str | None:
-    """What keeps a proposal held, beside its delay."""
+    """Explain what the proposal is waiting for, apart from its delay."""
     if undo.state in QUEUED:
         return f"it waits for a person ({undo.reason})"
     if undo.state != "none":
@@ -142,7 +142,7 @@ def holdup(undo: Decision, run: Run, rules: Rules) -> str | None:
 
 
 def lapse(undo: Decision, action: Action, now: datetime) -> Decision | None:
-    """A proposal whose hold has run out is withdrawn, unless the executor's claim comes first."""
+    """Withdraw a proposal whose `hold` has expired, unless the executor has already started it."""
     is_waiting = undo.state == "none" or undo.awaits_verdict_on_run
     if not (is_waiting and undo.is_unrun and action.only_proposed):
         return None
@@ -151,7 +151,7 @@ def lapse(undo: Decision, action: Action, now: datetime) -> Decision | None:
 
 
 def may_lapse(undo: Decision) -> bool:
-    """Whether a hold can run out. What is undone has ended, and a run in doubt is for a person."""
+    """Whether the `hold` can expire. It cannot once the action is undone or a run is in doubt."""
     if not undo.run:
         return undo.state not in UNDONE
     if undo.state in CLOSED:
@@ -160,7 +160,7 @@ def may_lapse(undo: Decision) -> bool:
 
 
 def hand_over(undo: Decision, reservation: Reservation) -> Decision | None:
-    """Once the book says that an agent's permission is withdrawn or used, say so here."""
+    """Update the run when the reservation shows that the agent's approval is used or withdrawn."""
     if not undo.run or undo.run.phase != "permitted" or reservation.is_unused:
         return None
     if reservation.stage == "withdrawn":

@@ -1,1 +1,1 @@
-"""What a person may decide about an action that is in review."""
+"""The rules for review: the verdicts that a person can give, and the corrections they send."""

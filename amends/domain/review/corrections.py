@@ -1,4 +1,4 @@
-"""Corrections: their text, whom they reach, and when one must not be sent."""
+"""Corrections, which are follow-up messages: their text and recipient, and when not to send one."""
 
 import hashlib
 import re
@@ -15,7 +15,7 @@ from amends.domain.undo.compensation import Verb
 from amends.domain.undo.decisions import Correction, Decision, Undos
 from amends.domain.values import exact_json
 
-Recipient = tuple[str, str]  # A tenant, and an address in its plainest spelling.
+Recipient = tuple[str, str]  # A tenant and a normalised address.
 
 _USUAL_RECIPIENTS = [Template(f"{{args.{name}}}") for name in ("to", "recipient", "phone", "email")]
 _PLACEHOLDER = re.compile(r"\{\s*\w+\.\w")
@@ -24,7 +24,7 @@ _NAMED_ADDRESS = re.compile(r".*<([^<>\s]+@[^<>\s]+)>")
 
 
 def is_message(action: Action, tool: Tool) -> bool:
-    """Whether compensating it does nothing but write to its recipient."""
+    """Whether compensating the action only sends a message to its recipient."""
     return sends_messages(tool, action.class_ or 0)
 
 
@@ -42,7 +42,7 @@ def recipient(action: Action, tool: Tool) -> Recipient | None:
 
 
 def plainest(address: str) -> str:
-    """`+1 (555) 010-0100` is `15550100100`, and `Ana <Ana@example.com>` is `ana@example.com`."""
+    """Turn `+1 (555) 010-0100` into `15550100100`, and `Ana <Ana@x.com>` into `ana@x.com`."""
     address = address.strip().casefold()
     if number := _PHONE_NUMBER.fullmatch(address):
         return re.sub(r"\D", "", number[1])
@@ -50,7 +50,7 @@ def plainest(address: str) -> str:
 
 
 def params(action: Action, tool: Tool, undo: Decision) -> dict[str, Any]:
-    """What the compensator gets: the action's own, then the correction, then a person's."""
+    """Merge the params of the action's `inverse`, the correction, and a person. The last wins."""
     given = dict((action.inverse or {}).get("params") or {})
     if tool.correction:
         given.pop("message", None)
@@ -62,7 +62,7 @@ def params(action: Action, tool: Tool, undo: Decision) -> dict[str, Any]:
 def to_send(
     action: Action, tool: Tool, undo: Decision, verb: Verb, opted_out: Container[Recipient]
 ) -> dict[str, Any]:
-    """The params, less a correction that has a gap, is unwanted, or follows no message."""
+    """Return the params, without a correction that is incomplete, unwanted or unnecessary."""
     sent = params(action, tool, undo)
     was_never_sent = verb == "cancel" and is_message(action, tool)
     if "message" in sent and (
@@ -73,7 +73,7 @@ def to_send(
 
 
 def correction_of(action: Action, tool: Tool, undo: Decision) -> Correction | None:
-    """What compensating a message would send, if its recipient is known and its text has no gap."""
+    """Identify the correction for a message, unless its recipient or text is unknown."""
     if not (is_message(action, tool) and (to := recipient(action, tool))):
         return None
     given = params(action, tool, undo)
@@ -81,7 +81,7 @@ def correction_of(action: Action, tool: Tool, undo: Decision) -> Correction | No
         return Correction(recipient=digest(to), text=digest(text.casefold().split()))
     if tool.correction or "message" in given:
         return None
-    # The compensator writes its own words, and with the same params they are the same.
+    # The compensator writes the text itself, and equal params give equal text.
     return Correction(recipient=digest(to), text=digest(exact_json.as_text(given, sort_keys=True)))
 
 
@@ -92,7 +92,7 @@ def digest(value: object) -> str:
 def other_sender(
     correction: Correction | None, action: Action, related: RelatedActions, undos: Undos
 ) -> Decision | None:
-    """The undo of another message that has sent this correction, may have, or is about to."""
+    """Find another message's undo that sent this correction, may have, or is sending it."""
     if correction is None:
         return None
     same_effect = {each.key for each in related.effect(action)}
@@ -103,18 +103,18 @@ def other_sender(
 
 
 def was_sent(undo: Decision) -> bool:
-    """Whether its correction was sent. A compensator that sent it may call that `reversed`."""
+    """Whether the correction was sent. A compensator may report a sent one as `reversed`."""
     sent_it = undo.current_attempt is not None and undo.current_attempt.correction is not None
     return undo.state == "compensated" or (undo.state == "reversed" and sent_it)
 
 
 def edits(undo: Decision) -> dict[str, Any]:
-    """The params that a person gave or approved."""
+    """Return the params that a person gave or approved."""
     return exact_json.loads(undo.params) if undo.params else {}
 
 
 def encode_params(params: dict[str, Any]) -> str | None:
-    """The inverse of `edits`. They are stored as text, which keeps their digits."""
+    """Encode a person's params for storage. JSON text preserves the digits of numbers."""
     text = exact_json.as_text(params, sort_keys=True)
     if len(text) > bounds.PARAMS_CHARS:
         raise Misuse(f"An action's params may have {bounds.PARAMS_CHARS:,} characters at most.")
@@ -122,10 +122,10 @@ def encode_params(params: dict[str, Any]) -> str | None:
 
 
 def fill_message(given: dict[str, Any], action: Action | None) -> dict[str, Any]:
-    """A person's own `message` may be a template too. With a gap in it, it becomes None."""
+    """Fill a person's `message` as a template. It becomes None if a value is missing."""
     if not (action and isinstance(message := given.get("message"), str)):
         return given
     try:
         return given | {"message": Template(message).fill(action.as_dict())}
-    except ValueError:  # Braces are only braces, unless some were meant as a hole.
+    except ValueError:  # Not a template. Keep the braces, unless one looks like a placeholder.
         return given | {"message": None} if _PLACEHOLDER.search(message) else given

@@ -1,4 +1,4 @@
-"""People's verdicts: which may be given, and what each does."""
+"""People's verdicts on review items: whether a verdict can be given, and what it does."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -37,12 +37,12 @@ class Proposal:
 
     member: Member
     after: Decision  # The undo as the verdict would leave it.
-    ruling: Ruling | None = None  # For approve and retry, what the table would then say.
+    ruling: Ruling | None = None  # For approve and retry, what the decision table would rule.
     obstacle: str | None = None  # Why the verdict cannot be given.
 
 
 def apply_verdict(undo: Decision, request: Request, member: Member) -> Decision | None:
-    """Apply a verdict, if the undo still stands as the person saw it. So of two, one counts."""
+    """Apply a verdict if the undo is unchanged since the person saw it, so only one counts."""
     if undo.seq != member.seq or not (verdict := request.verdict):
         return None
     terms = member.terms or NO_TERMS
@@ -72,15 +72,15 @@ def _can_be_given(
     if is_about_run(request.verdict, undo, action):
         return not as_duplicate
     if request.outcome in ("reversed", "compensated") and is_about_run("reject", undo, action):
-        return False  # It has not run, so there was nothing to take back.
+        return False  # The proposal has not run, so there was nothing to reverse.
     if request.verdict == "keep":
-        # One that has yet to run would then neither run nor be cancelled.
+        # A pending proposal that was kept would neither run nor be cancelled.
         return undo.state in (*QUEUED, "requested", "none") and not runs.is_pending(undo, action)
     return undo.state in QUEUED or (as_duplicate and undo.state == "requested")
 
 
 def standing(undo: Decision) -> str:
-    """Where an undo stands and by whose word, for someone whose verdict comes too late."""
+    """Describe an undo's status and who set it, for a person whose verdict cannot be given."""
     request = undo.request or (undo.run and undo.run.verdict)
     if request and request.verdict:
         outcome = "" if undo.state == "none" else f", and it is {undo.state}"
@@ -100,7 +100,7 @@ def propose(
     policy: Policy,
     corrected: Iterable[tuple[Action, Decision]] = (),
 ) -> dict[Key, Proposal]:
-    """Work out a verdict on a few actions, which are all in one scene."""
+    """Preview a verdict on a few actions, all of which are in `related`."""
     proposer = Proposer(request, policy, dict)
     keys = {**edits, **{duplicate.key: None for duplicate in proposer.admit(edits, related, undos)}}
     proposer.set_terms(keys, related, undos)
@@ -109,12 +109,12 @@ def propose(
 
 
 class _Case(NamedTuple):
-    """One action of a verdict, as far as it has been worked out."""
+    """The planner's working state for one action."""
 
-    undo: Decision  # As it was first read. If it has moved on since, the verdict comes too late.
+    undo: Decision  # As first read. If the undo has changed since, the verdict is too late.
     params: dict[str, Any]
-    terms: Terms | None  # None if the verdict cannot be given on it.
-    settled: Decision | None = None  # How it would end, if that takes no call.
+    terms: Terms | None  # None if the verdict cannot be given on this action.
+    settled: Decision | None = None  # How the undo would end, if it needs no compensator.
 
     @property
     def member(self) -> Member:
@@ -122,19 +122,16 @@ class _Case(NamedTuple):
 
 
 class Proposer:
-    """Works out a verdict on any number of actions.
-
-    Each method is a pass over all of them, in slices, and the passes go in the order below.
-    """
+    """Works out a verdict in passes. Call each public method on every slice, in the order below."""
 
     def __init__(self, request: Request, policy: Policy, new_map: MapFactory) -> None:
         self._request, self._policy = request, policy
         self._cases: ScratchMap[_Case] = new_map()
-        # For each recipient, the message whose correction they get, with its precedence.
+        # Each recipient's leader, which is the one message that is corrected, and its precedence.
         self._leaders: ScratchMap[tuple[tuple[Any, ...], Key]] = new_map()
 
     def admit(self, edits: Edits, related: RelatedActions, undos: Undos) -> list[Action]:
-        """One effect gets one verdict. Returns the twins that the other passes have to take in."""
+        """Add actions, and return their duplicates, which the later passes must include too."""
         request, duplicates = self._request, []
         for key, params in edits.items():
             undo, action = undos[key], related.actions.get(key)
@@ -156,7 +153,7 @@ class Proposer:
         return duplicates
 
     def set_terms(self, keys: Collection[Key], related: RelatedActions, undos: Undos) -> None:
-        """Only an approval or a retry needs this pass."""
+        """Work out each action's params and approval. Only approve and retry need this pass."""
         simulated, updates = SimulatedUndos(undos, self._simulate), {}
         for key in keys:
             if self._requests_undo(case := self._case(key)):
@@ -171,10 +168,11 @@ class Proposer:
                 correction = corrections.correction_of(action, tool, approved)
                 is_new = not corrections.other_sender(correction, action, related, undos)
                 was_sent = action.status != "held"
+                # The greatest tuple leads. Only earlier corrections have True in first position.
                 self._nominate(to, key, (False, case.undo.in_doubt, is_new, was_sent, action.order))
 
     def note_corrected(self, corrected: Iterable[tuple[Action, Decision]]) -> None:
-        """Other messages, whose recipients may have had their correction."""
+        """Make earlier corrections the leaders, so that their recipients get no second one."""
         for action, undo in corrected:
             case = self._cases.get(action.key)
             is_other = not (case and self._requests_undo(case))
@@ -185,7 +183,7 @@ class Proposer:
     def rule(
         self, keys: Collection[Key], related: RelatedActions, undos: Undos
     ) -> dict[Key, Proposal]:
-        """The slices have to come newest first."""
+        """Return what the verdict would do to each action. Give the slices newest first."""
         cases = {key: self._with_leader(self._case(key), related) for key in keys}
         after = {key: self._after(case) for key, case in cases.items()}
         simulated, catalog = SimulatedUndos(undos, self._simulate), self._policy.catalog
@@ -214,7 +212,6 @@ class Proposer:
         return self._request.runs and runs.lets_run(undo, self._request.verdict)
 
     def _requests_undo(self, case: _Case) -> bool:
-        """Whether the verdict asks the decision table to undo it."""
         return bool(case.terms) and self._request.runs and not self._lets_run(case.undo)
 
     def _after(self, case: _Case) -> Decision:
@@ -233,7 +230,7 @@ class Proposer:
             self._leaders[to] = precedence, key
 
     def _with_leader(self, case: _Case, related: RelatedActions) -> _Case:
-        """One recipient gets one correction. Name the message whose correction serves."""
+        """Point the approval at its recipient's leader, so that a recipient gets one correction."""
         action, terms = related.actions.get(case.undo.key), case.terms
         if not (action and terms and terms.approval and (to := self._addressee(action, terms))):
             return case
@@ -245,7 +242,7 @@ class Proposer:
 
 def _closing_terms(request: Request, undo: Decision, action: Action | None) -> Terms:
     if request.verdict == "reject" and undo.run and action and not action.is_held_by_amends:
-        return Terms(status=action.status)  # It has outrun its proposal, so it is kept.
+        return Terms(status=action.status)  # Too late to withdraw the proposal, so it is kept.
     if request.outcome not in ("cancelled", "recorded"):
         return NO_TERMS
     return Terms(status=action.status if action else "held")
@@ -259,10 +256,10 @@ def _terms_for(
     undos: Undos,
     policy: Policy,
 ) -> Terms:
-    """An approval overrules the objections that hold now, and fixes the text that was shown."""
+    """Return an approval's terms: the current objections, overruled, and the text as shown."""
     action, request = related.actions.get(key), undos[key].request
     if not (action and request and request.verdict == "approve"):
-        if kept := before.approval:  # A report with no ref cannot be told from a later one.
+        if kept := before.approval:  # Drop "": it would also overrule later reports with no ref.
             kept = kept.replace(seen=tuple(filter(None, kept.seen)))
         return Terms(params=before.params, approval=kept)
     given = corrections.edits(before) | corrections.fill_message(edits, action)
@@ -273,7 +270,7 @@ def _terms_for(
         objection.reason
         for objection in objections(key, related, undos, policy, request.at)
         if objection.can_be_overruled and objection.reason
-        # Someone else may be undoing it. That is overruled only by a person who was told so.
+        # Someone else may be undoing it. Only a person who was shown that can overrule it.
         if objection.reason != "uncertain" or before.reason == "uncertain"
     ]
     seen = (ref for each in related.effect(action) for ref in undos[each.key].said_refs)
@@ -287,7 +284,7 @@ def _recipient(action: Action, catalog: Catalog) -> corrections.Recipient | None
 
 
 def _is_sending(undo: Decision) -> bool:
-    """Whether its own correction has gone out, may have, or is about to."""
+    """Whether the undo's own correction was sent, may have been, or is about to be."""
     if undo.follows:
         return False
     under_way = undo.approval is not None and undo.state in (*PENDING, "unknown")

@@ -1,4 +1,4 @@
-"""What an agent's request takes: one action, or those of its call that came before it."""
+"""Applies an agent's undo request, which names one action or covers a call's earlier actions."""
 
 from amends.domain.actions.action import Action
 from amends.domain.actions.clocks import relative_to_request
@@ -7,11 +7,12 @@ from amends.domain.undo.triage import request_undo
 from amends.domain.undo.undo_messages import UndoMessage
 
 _REASON = "after_request"
+# Stored decisions are recognised by this text, so it must not change.
 _DETAIL = "its call's undo was asked for, but it may have been made after that request"
 
 
 def ask_with_call(undo: Decision, message: UndoMessage, action: Action) -> Decision | None:
-    """Take an action that was made before the request, and leave one in doubt to a person."""
+    """Request the undo if the action preceded the request. If that is unclear, ask a person."""
     request = message.as_request()
     when = relative_to_request(action, request.ts or request.at, request.at, message.place)
     if when == "before":
@@ -22,16 +23,16 @@ def ask_with_call(undo: Decision, message: UndoMessage, action: Action) -> Decis
 
 
 def ask_by_id(undo: Decision, message: UndoMessage) -> Decision | None:
-    """Naming an action settles whether its call's undo covers it, under the same request id too."""
+    """Request the undo. Naming the action resolves unclear timing, even in a repeated request."""
     if _has_unclear_timing(undo) and (undo.detail or "").startswith(_DETAIL):
         undo = undo.replace(state="none")
     return request_undo(_reset_if_new(undo, message), message.as_request())
 
 
 def _reset_if_new(undo: Decision, message: UndoMessage) -> Decision:
-    """The undo as a new request finds it: nobody need decide now what an earlier one meant."""
+    """Drop the review of an earlier request's unclear timing, if a new request replaces it."""
     earlier = undo.request
-    # A request that is delivered again has a later place in the log, and is still the same.
+    # A resent request is received later too, so compare the ids as well as the times.
     is_new = earlier is None or (earlier.id != message.id and earlier.at <= message.received)
     return undo.replace(state="none") if is_new and _has_unclear_timing(undo) else undo
 

@@ -1,4 +1,4 @@
-"""Attempts to run a compensator: how one starts, and what its answer means."""
+"""Attempts to run a compensator: how an attempt starts, and what follows from its answer."""
 
 import hashlib
 import zlib
@@ -18,7 +18,7 @@ from amends.domain.undo.duplicates import covers
 from amends.domain.undo.undo_messages import bounce
 from amends.domain.values import exact_json
 
-# How long an undo waits for a target that is still on its way, such as a bank debit.
+# How long to wait for a target that cannot be undone yet, such as a pending bank debit.
 _MAX_TARGET_WAIT = timedelta(days=30)
 
 _OUTCOMES: dict[Verb, Undone] = {
@@ -30,7 +30,7 @@ _OUTCOMES: dict[Verb, Undone] = {
 
 @dataclass(frozen=True)
 class Answer:
-    """How an attempt ended. Any but `done`, `accepted` and `unknown` surely changed nothing."""
+    """How an attempt ended. Only `done`, `accepted` and `unknown` may have changed anything."""
 
     kind: Literal["done", "accepted", "busy", "waiting", "superseded", "failed", "unknown"]
     detail: str | None = None
@@ -40,7 +40,7 @@ class Answer:
     amount: Decimal | None = None
     retry_after: timedelta | None = None
     result: Any = None
-    read_key: bool | None = None  # Whether the call had read its key by then, if anyone saw.
+    read_key: bool | None = None  # Whether the compensator read its key. None means unknown.
 
 
 def start(
@@ -52,9 +52,9 @@ def start(
     round_: int = 1,
     correction: Correction | None = None,
 ) -> Decision:
-    """Claim the next attempt. The compensator is called only once this decision has counted.
+    """Return the lease for the next attempt. Call the compensator only if the lease counts.
 
-    `round_` is the highest among its twins, so that it takes no key that one of them has used up.
+    `round_` is the highest round among the duplicates, so that no used-up key is used again.
     """
     round_ = undo.round if undo.in_doubt else max(undo.round, round_)
     previous = undo.attempt
@@ -62,7 +62,7 @@ def start(
         previous = None
     ongoing = previous if undo.state == "running" else None
     was_deferred = ongoing and (ongoing.busy_since or ongoing.phase == "waiting")
-    number = previous.number + (not was_deferred) if previous else 1
+    number = previous.number + (not was_deferred) if previous else 1  # Deferrals cost no attempt.
     attempt = Attempt(
         number=number,
         last=ongoing.last if ongoing else number + bounds.ATTEMPTS - 1,
@@ -71,7 +71,7 @@ def start(
         key=previous.key if previous else idempotency_key(action, verb, round_),
         status=action.status,
         phase="calling",
-        until=now + tool.timeout * (3 if tool.inspect else 1),
+        until=now + tool.timeout * (3 if tool.inspect else 1),  # `inspect` runs before and after.
         doubt=previous.doubt if previous else False,
         busy_since=ongoing.busy_since if ongoing else None,
         waiting_since=ongoing.waiting_since if ongoing else None,
@@ -86,7 +86,7 @@ def start(
 
 
 def note_key_read(undo: Decision, attempt: Attempt) -> Decision | None:
-    """Put on record that a call which is still out has read its key, in case its worker dies."""
+    """Record that a running compensator has read its key, in case its worker dies."""
     if undo.state != "running" or undo.attempt != attempt:
         return None
     detail, read = "the compensator has read its key", attempt.replace(key_was_read=True)
@@ -94,8 +94,7 @@ def note_key_read(undo: Decision, attempt: Attempt) -> Decision | None:
 
 
 def is_same_lease(current: KeyUse | None, leased: KeyUse) -> bool:
-    """Whether nothing has followed a claim, but for notes that its call read the key, or that an
-    earlier call was accepted."""
+    """Whether `current` is still the leased attempt, apart from notes about its key's use."""
     if current is None:
         return False
     leased = leased.replace(was_accepted=current.was_accepted)
@@ -103,7 +102,7 @@ def is_same_lease(current: KeyUse | None, leased: KeyUse) -> bool:
 
 
 def key_use_after(use: KeyUse, answer: Answer) -> dict[str, Any]:
-    """The fields of a KeyUse after an answer. One call in doubt without the key spoils them all."""
+    """Return the new `KeyUse` fields. Once `key_was_read` is False, it stays False."""
     was_read = use.key_was_read
     if answer.kind in ("unknown", "accepted", "done") and answer.read_key is not None:
         was_read = answer.read_key and was_read is not False
@@ -111,18 +110,18 @@ def key_use_after(use: KeyUse, answer: Answer) -> dict[str, Any]:
 
 
 def taken(duplicate: Decision, action: Action) -> bool:
-    """Whether the action's effect is being undone, or may have been, under its twin's id."""
+    """Whether the action's effect is being undone, or may have been, under a duplicate's id."""
     return duplicate.state in ("running", "unknown") or covers(duplicate, action)
 
 
 def withdraw(lease: Decision, before: Decision, why: str, now: datetime) -> Decision:
-    """Give up a claimed attempt without making it."""
+    """Give up a lease without calling the compensator."""
     as_before = {"attempt": before.attempt, "may_have_run": before.may_have_run}
     return lease.next_decision("withdrawn", before.state, now, None, why, **as_before)
 
 
 def stand_back(lease: Decision, before: Decision, now: datetime) -> Decision:
-    """Leave the effect to a twin that was claimed at the same time."""
+    """Give up a lease because a duplicate got one at the same time."""
     released = withdraw(lease, before, "the same effect is being undone under another id", now)
     state = {"state": "unknown", "reason": "same_effect"} if before.in_doubt else {}
     return released.replace(**{"state": "requested"} | state)
@@ -131,12 +130,10 @@ def stand_back(lease: Decision, before: Decision, now: datetime) -> Decision:
 def give_way(
     undo: Decision, blockers: Iterable[Decision], duplicates: Container[Key], now: datetime
 ) -> Decision | None:
-    """An undo that is blocked between two attempts stops running, if the wait may be long.
-
-    Any blocker that is not running may need a person. A twin that is pausing too waits for it.
-    """
+    """Take an undo out of `running` if it is blocked between attempts and the wait may be long."""
 
     def may_wait_long(other: Decision) -> bool:
+        # A blocker that is not running may need a person, and a paused duplicate waits for us.
         is_pausing = other.attempt is not None and other.attempt.is_between_calls
         return other.state != "running" or (is_pausing and other.key in duplicates)
 
@@ -150,8 +147,8 @@ def give_way(
 
 
 def idempotency_key(action: Action, verb: Literal[Verb, "execute"], round_: int) -> str:
-    # Two actions may share a key and differ in args. They are two effects, and a provider that
-    # got one key for both would answer the second undo from its memory of the first.
+    # Include the args: two actions with one key and different args are two effects. If their undos
+    # shared a key, the provider would answer the second with its stored answer to the first.
     effect = [action.idempotency_key, action.args] if action.idempotency_key else action.action_id
     parts = [action.tenant_id, action.tool, verb, effect, action.external_ref, round_]
     return hashlib.sha256(exact_json.dumps(parts, sort_keys=True)).hexdigest()[:32]
@@ -160,10 +157,10 @@ def idempotency_key(action: Action, verb: Literal[Verb, "execute"], round_: int)
 def judge_attempt(
     undo: Decision, attempt: Attempt, answer: Answer, tool: Tool, patience: timedelta, now: datetime
 ) -> Decision | None:
-    """What follows from the answer to `attempt`, given that the undo now stands at `undo`."""
+    """Return the decision that follows from the answer to `attempt`. `undo` is the latest."""
     if undo.state != "running" or not is_same_lease(undo.attempt, attempt):
         return _judge_late(undo, attempt, answer, tool, now)
-    if answer.ref in undo.dead_refs:  # The provider repeats the answer that it stored for the key.
+    if answer.ref in undo.dead_refs:  # The provider replayed its answer for an undo that bounced.
         return bounce(undo, None, f"{answer.ref} was made, and reported as failed", now)
     if answer.kind == "done":
         return finish(undo, attempt, answer, tool, now)
@@ -186,7 +183,7 @@ def judge_attempt(
         return step(state_if_no_effect, reason, {}, round=undo.round + 1)
 
     if answer.kind == "accepted":
-        # The days that it waited for its target do not count against the provider.
+        # Time spent waiting for the target does not count towards the provider's deadline.
         since = undo.request.at if undo.request and not attempt.waiting_since else now
         until = tool.deadline.after(since)
         phase = {"phase": "accepted", "until": until}
@@ -198,7 +195,7 @@ def judge_attempt(
         if now >= since + _MAX_TARGET_WAIT:
             return give_up("failed", "busy")
         phase = {"phase": "waiting", "until": now + poll_pause(now - since), "waiting_since": since}
-        # A read that failed days ago must not count against the next one.
+        # Reset the allowance of attempts, so that a failure days ago does not use it up.
         return step("running", None, phase | {"last": attempt.number + bounds.ATTEMPTS - 1})
     if answer.kind == "busy":
         since = attempt.busy_since or now
@@ -213,14 +210,14 @@ def judge_attempt(
 
 
 def due(attempt: Attempt) -> datetime:
-    """When to look again at an attempt that this process is not making."""
+    """Return when to check again on an attempt that this process is not making."""
     return attempt.until + (bounds.LEASE_GRACE if attempt.phase == "calling" else timedelta())
 
 
 def overdue(
     undo: Decision, attempt: Attempt, tool: Tool, patience: timedelta, now: datetime
 ) -> Decision | None:
-    """Judge a call or an accepted undo whose time ran out with no result."""
+    """Judge an attempt whose lease, or whose deadline after acceptance, ended with no result."""
     if attempt.phase == "calling":
         lost = Answer("unknown", "the worker that started the attempt recorded no result")
         return judge_attempt(undo, attempt, lost, tool, patience, now)
@@ -250,29 +247,29 @@ def finish(undo: Decision, attempt: Attempt, answer: Answer, tool: Tool, now: da
 def busy_retry_at(
     undo: Decision, retry_after: timedelta | None, since: datetime, end: datetime, now: datetime
 ) -> datetime | None:
-    """When to try a busy provider again, or None if that would be after the `end` of patience."""
+    """Return when to try a busy provider again, or None if that would be after `end`."""
     earliest = now + max(retry_after or timedelta(), bounds.RETRY_PAUSE)
-    # Unless told how long, pause for as long again as it has been busy.
+    # Without a Retry-After, pause for as long as the provider has been busy so far.
     backoff = min(max(bounds.BUSY_PAUSE, now - since), bounds.LONGEST_BUSY_PAUSE)
     pause = earliest - now if retry_after else backoff
     return min(now + _jittered(pause, undo), end) if earliest <= end else None
 
 
 def poll_pause(waited: timedelta) -> timedelta:
-    """Half as long again as the wait so far, so that a wait of weeks takes few reads."""
+    """Pause for half the time waited so far, so that a wait of weeks needs few polls."""
     shortest, longest = bounds.POLL_PAUSES
     return min(max(waited / 2, shortest), longest)
 
 
 def _jittered(pause: timedelta, undo: Decision) -> timedelta:
-    """Up to a quarter longer, so that undos which failed together do not come back together."""
+    """Add up to a quarter, so that undos that failed together do not retry together."""
     return pause * (1 + zlib.crc32(ascii((undo.key, undo.seq)).encode()) / 2**34)
 
 
 def _judge_late(
     undo: Decision, attempt: Attempt, answer: Answer, tool: Tool, now: datetime
 ) -> Decision | None:
-    """The undo moved on while the call was out. Only what may have taken effect still matters."""
+    """Judge an answer that came after the undo changed. Only a possible effect still matters."""
     if undo.reason == "undone_twice" or answer.ref in undo.dead_refs:
         return None
     if attempt.round < undo.round:
@@ -297,7 +294,7 @@ def _judge_late(
 def _judge_late_acceptance(
     undo: Decision, attempt: Attempt, answer: Answer, tool: Tool, now: datetime
 ) -> Decision | None:
-    """The provider is working on it, though `inspect` may say for days that it is not undone."""
+    """Record that the provider is working on the undo, which `inspect` may not show for days."""
     latest = undo.current_attempt
     if undo.state in UNDONE or not latest or latest.key != attempt.key:
         return None
@@ -312,7 +309,7 @@ def _judge_late_acceptance(
 def _judge_earlier_round(
     undo: Decision, attempt: Attempt, answer: Answer, now: datetime
 ) -> Decision | None:
-    """A report that an undo did not hold came before this answer, and may be about another."""
+    """Judge an answer whose round has ended. The bounce that ended it may be of another undo."""
     if answer.kind not in ("done", "accepted", "unknown") or undo.reason == "changed":
         return None
     result = "succeeded" if answer.kind == "done" else "may have succeeded"

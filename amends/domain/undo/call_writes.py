@@ -16,7 +16,7 @@ from amends.domain.undo.undo_messages import UndoMessage
 
 
 def is_history(message: UndoMessage) -> bool:
-    """Whether `choose` needs it: a request that names a write, or a turn's that found none."""
+    """Whether this is a request for one write, or the record of a step that found none to undo."""
     if message.kind == "request":
         return bool(message.action_id and message.call_id)
     return message.question is not None and not message.question.reply_id
@@ -28,11 +28,11 @@ def choose(
     undo_messages: Iterable[UndoMessage],
     catalog: Catalog,
 ) -> list[Key]:
-    """The writes that a question is about: all of them oldest first, or the `last` newest first.
+    """Return the writes that a question is about: all, oldest first, or the `last`, newest first.
 
-    Each turn passes over the writes that other turns have asked to undo, and keeps its own. That
-    goes by the requests and not by the undo states, so the choice is the same whether or not a
-    worker has run, and a write that a person has undone does not make it take an earlier one.
+    A turn skips the writes that other turns asked to undo, and keeps those that it asked for. The
+    choice depends on requests and not on undo states. So it is the same whether or not a worker has
+    run, and a write that a person has undone is not skipped in favour of an earlier one.
     """
     in_call = (action for action in actions if action.call_id == question.call_id)
     writes = {action.action_id: action for action in in_call if action.class_ != 0}
@@ -40,7 +40,7 @@ def choose(
     latest_place = latest.place if latest else 0
 
     def order(write: Action) -> tuple[bool, datetime, int]:
-        # Clocks differ, but nothing was made after the log received it.
+        # Agents' clocks may be fast, but no write happened after the log received it.
         return write.place >= latest_place, min(write.ts, write.received or write.ts), write.place
 
     in_order = sorted(writes.values(), key=order)
@@ -51,16 +51,16 @@ def choose(
     of_turn = [each for each in earlier if each.turn and each.turn == question.amends_turn]
     asked_by_turn = {message.action_id for message in of_turn}
     asked_at = {each.action_id: each.place for each in sorted(earlier, key=attrgetter("place"))}
-    if question.is_step and of_turn:  # A replay must not take what was written after its first run.
+    if question.is_step and of_turn:  # A replayed step ignores writes since its first run.
         cutoff = max(latest_place, min(message.place for message in of_turn))
         in_order = [write for write in in_order if write.place <= cutoff]
-    if question.is_step and latest:  # Its first run may have been cut short before it asked.
+    if question.is_step and latest:  # Its first run may have died before it asked.
         in_order = in_order[: in_order.index(latest) + 1]
     related, keys, seen = RelatedActions(in_order, catalog=catalog), [], set[str | None]()
     for write in reversed(in_order):
-        if write.action_id not in seen:  # Several ids of one effect are one write.
+        if write.action_id not in seen:  # Duplicates count as one write.
             seen |= (ids := {action.action_id for action in related.with_its_ref(write)})
-            # An id that came after the request for its twin may have written again.
+            # A request for a duplicate counts only if it came later: this id may have written anew.
             asked_later = any(asked_at.get(name, 0) > write.place for name in ids)
             is_asked = write.action_id in asked_at or asked_later
             if ids & asked_by_turn or (write.has_effect and not is_asked):
@@ -80,7 +80,7 @@ def standings(
     policy: Policy,
     now: datetime,
 ) -> list[Standing]:
-    """How the chosen writes stand. It says nothing of an action outside the call."""
+    """Return each write's undo status. An action of another call is treated as unknown."""
     asked, statuses = {message.action_id for message in undo_messages if is_history(message)}, []
     for key in keys:
         action = related.actions.get(key)
@@ -95,20 +95,19 @@ def standings(
 def standing_so_far(
     key: Key, undos: Undos, related: RelatedActions, policy: Policy, now: datetime
 ) -> Standing:
-    """As `standing`, also for a proposal that no decider has seen yet."""
+    """Return the undo status, also for a proposal that the decider has not scheduled yet."""
     action, undo = related.actions.get(key), undos[key]
     if action and action.is_held_by_amends and not undo.seq:
-        due = action.ts + policy.catalog.tool(action.tool).delay  # It cannot run before then.
+        due = action.ts + policy.catalog.tool(action.tool).delay  # The earliest it can run.
         run = Run(origin=origin_of(action), terms="", due=due)
         undos = Undos([undo.replace(run=run)], beneath=undos)
     return standing(key, undos, related, policy, now)
 
 
 def is_unheard(status: Standing) -> bool:
-    """Whether it stands as it did before its undo was asked for."""
     return status["undo_state"] == "none" or status["reason"] in RUN_REASONS
 
 
 def as_asked(status: Standing) -> Standing:
-    """An undo of which nothing has been heard is `requested`."""
+    """Show an undo as `requested` if the decider has not processed the request yet."""
     return {**status, "undo_state": "requested", "reason": None} if is_unheard(status) else status

@@ -1,4 +1,4 @@
-"""Works out an `inspect` function's answer from what the target looks like now."""
+"""Computes an `inspect` function's answer from the target's current fields."""
 
 from collections.abc import Mapping
 from decimal import Decimal
@@ -15,14 +15,14 @@ class Comparison(TypedDict):
 
 
 def compare(action: Mapping[str, Any], current: Mapping[str, Any] | None) -> Comparison:
-    """Hold a target's `current` fields against the action's `prior_state` and `new_state`.
+    """Compare a target's `current` fields with the action's `prior_state` and `new_state`.
 
-    It is `undone` only if every field that either state names is at its prior value, which holds
-    at once for a write that changed nothing. Otherwise `changed` names the fields that are not as
-    the action left them.
+    `undone` is true only if every field that either state names has its prior value. That is true
+    from the start for a write that changed nothing. Otherwise `changed` lists the fields that
+    differ from how the action left them.
 
-    A field that a state or `current` leaves out is not known, which is not the same as null. Pass
-    None for a target that does not exist: all of its fields are then null.
+    A field that is missing from a state or from `current` is unknown, which is not the same as
+    null. Pass None for a target that does not exist: all of its fields then count as null.
     """
     prior, new = _fields(action.get("prior_state")), _fields(action.get("new_state"))
     if not new:
@@ -43,7 +43,7 @@ def _fields(state: object) -> dict[str, Any]:
 
 
 def _same(recorded: object, value: object) -> bool:
-    """`recorded` has been through JSON. `value` may be a time, a tuple or a Decimal."""
+    """Compare a value that was stored as JSON with one that may be a time, tuple or Decimal."""
     if holds_redacted(recorded):  # Two different secrets look alike once they are redacted.
         return False
     if isinstance(value, float | Decimal) and not isinstance(recorded, str):

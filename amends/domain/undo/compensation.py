@@ -11,14 +11,14 @@ Undone = Literal["cancelled", "reversed", "compensated"]
 
 @dataclass(frozen=True)
 class Undo:
-    """One attempt to undo one action, or to carry out one that was proposed.
+    """One attempt to undo one action, or to run a proposed action.
 
-    Every attempt has the same `key`. Pass it to the provider as the idempotency key: an attempt
-    can follow one whose answer was lost. Unless the catalog states `idempotent`, that happens only
-    to a function that has read `key`.
+    Every attempt has the same `key`. Pass it to the provider as the idempotency key, because an
+    attempt can follow one whose answer was lost. Unless the catalog sets `idempotent`, amends makes
+    such a repeat only if the function read `key`.
     """
 
-    verb: Literal[Verb, "execute"]  # The last is for a tool's `run`.
+    verb: Literal[Verb, "execute"]  # A tool's `run` gets `execute`.
     key: str
     attempt: int
     action: dict[str, Any]
@@ -27,7 +27,7 @@ class Undo:
 
 @dataclass(frozen=True)
 class Outcome:
-    """The undo is done. `outcome` defaults to the verb's, and `amount` is in major units."""
+    """The undo is done. `outcome` defaults to the verb's result. `amount` is in major units."""
 
     outcome: Undone | None = None
     ref: str | None = None
@@ -37,9 +37,9 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Accepted:
-    """The provider has taken the undo on and has not finished it.
+    """The provider has accepted the undo and has not finished it.
 
-    It stays `running` until `inspect` or an `undo.reported` says how it ended.
+    The undo stays `running` until `inspect` or an `undo.reported` event says how it ended.
     """
 
     ref: str | None = None
@@ -59,9 +59,9 @@ class Busy(Exception):
 
 
 class NotReady(Exception):
-    """Nothing was done, since the target is still on its way, as a bank debit is for days.
+    """Nothing was done, because the target is still pending, as a bank debit is for days.
 
-    The undo is tried again after growing pauses. This costs no attempt and no patience.
+    The undo is retried after growing pauses. This costs no attempt and ignores `AMENDS_PATIENCE`.
     """
 
 
@@ -69,6 +69,6 @@ class Superseded(Exception):
     """The target has changed since the action, so nothing was done and a person must look."""
 
     def __init__(self, changed: Iterable[str] = (), advice: str | None = None) -> None:
-        self.advice = advice  # For that person.
+        self.advice = advice  # Shown to that person.
         self.changed = [changed] if isinstance(changed, str) else list(changed)
         super().__init__(self.changed)

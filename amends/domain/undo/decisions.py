@@ -1,4 +1,4 @@
-"""Where an action's undo stands, and who asked for it."""
+"""The decision: the stored state of one action's undo, and the records that it contains."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -25,10 +25,10 @@ QUEUED: tuple[State, ...] = get_args(Queued)
 UNDONE: tuple[State, ...] = get_args(Undone)
 CLOSED: tuple[State, ...] = get_args(Closed)
 
-# The events of decisions that repeat the state before them, and so are no new failure.
+# Decisions with these events repeat the previous state, so they never count as a new failure.
 REMARKS = ("noted", "joined", "checked")
 
-# The reasons for which a person is asked whether to run an action, and not whether to undo it.
+# With these reasons, a review item asks whether to run a proposal, not whether to undo it.
 RUN_REASONS = ("approve_to_run", "cannot_run", "run_conflict", "run_failed", "run_in_doubt")
 
 Verdict = Literal["approve", "reject", "done", "retry", "keep"]
@@ -53,46 +53,45 @@ class Frozen(BaseModel):
 
 
 class Request(Frozen):
-    """Who asked for an undo, or gave a verdict on one."""
+    """Who asked for an undo or gave a verdict, and what they asked for."""
 
     id: str
     at: AwareDatetime
-    ts: AwareDatetime | None = None  # An agent's own time for it. `at` is when the log got it.
+    ts: AwareDatetime | None = None  # By the agent's clock. `at` is when the log received it.
     by: str | None = None
     person: bool = False
     review: bool = False  # A person asked for a review in place of an undo.
-    call_id: str | None = None  # An agent's request holds only for actions of this call.
-    seconded: Literal["undo", "review"] | None = None  # What a person asked while it waited.
+    call_id: str | None = None  # An agent may undo only the actions of this call.
+    seconded: Literal["undo", "review"] | None = None  # A person joined an agent's pending request.
     note: str | None = None
-    seal_offset: int | None = None  # Where the plan that it came from was sealed.
+    seal_offset: int | None = None  # The offset of the seal of the person's plan.
     verdict: Verdict | None = None
-    outcome: Literal[Undone, "recorded"] | None = None  # What `done` says was reached by hand.
+    outcome: Literal[Undone, "recorded"] | None = None  # What the verdict `done` records.
     incident: str | None = None
     max_failures: int = bounds.MAX_FAILURES
 
     @property
     def runs(self) -> bool:
-        """Whether it may lead to a compensator's call."""
         return self.verdict in (None, "approve", "retry")
 
 
 class Approval(Frozen):
     by: str | None = None
-    despite: tuple[str, ...] = ()  # The objections that it overrules. A new one still counts.
-    seen: tuple[str, ...] = ()  # The refs of other undos that may stand, which it overrules too.
-    follows: str | None = None  # The message whose correction is the one that its recipient gets.
+    despite: tuple[str, ...] = ()  # The reasons of the objections that it overrules.
+    seen: tuple[str, ...] = ()  # The `Decision.said_refs` that it overrules.
+    follows: str | None = None  # Another message, whose correction this recipient gets instead.
 
 
 class KeyUse(Frozen):
-    """What is known of the calls with one idempotency key. `None` is "not known"."""
+    """What is known about the attempts that share one idempotency key. None means unknown."""
 
-    key_used_at: AwareDatetime | None = None  # When the first of them was claimed.
-    key_was_read: bool | None = None  # By those that may have taken effect.
-    was_accepted: bool = False  # The provider took one on, to finish it later.
+    key_used_at: AwareDatetime | None = None  # When the first attempt with the key started.
+    key_was_read: bool | None = None  # Whether every attempt that may have taken effect read it.
+    was_accepted: bool = False  # The provider accepted an attempt, to finish it later.
 
 
 class Correction(Frozen):
-    """Digests of whom a correction goes to and of what it says."""
+    """Digests of a correction's recipient and text, which detect a repeated correction."""
 
     recipient: str
     text: str
@@ -102,18 +101,18 @@ class Attempt(KeyUse):
     """The latest attempt to run a compensator."""
 
     number: int
-    last: int = bounds.ATTEMPTS  # The number after which it is given up.
+    last: int = bounds.ATTEMPTS  # The number of the last attempt that is allowed.
     round: int = 1
     verb: Verb
     key: str
-    status: Status  # The action's, when the attempt started.
-    # `pausing` is short, before a retry. `waiting` can last days, until the target can be undone.
+    status: Status  # The action's status when the attempt started.
+    # `pausing` is the short delay before a retry. `waiting` can last days: see `NotReady`.
     phase: Literal["calling", "pausing", "waiting", "accepted"]
     until: AwareDatetime  # When the phase ends.
     doubt: bool = False  # An attempt with this key may have taken effect.
     busy_since: AwareDatetime | None = None
     waiting_since: AwareDatetime | None = None
-    correction: Correction | None = None  # The one that it sends.
+    correction: Correction | None = None  # The correction that the attempt sends.
 
     @property
     def is_between_calls(self) -> bool:
@@ -121,7 +120,7 @@ class Attempt(KeyUse):
 
 
 class Origin(NamedTuple):
-    """What freezes and limits go by."""
+    """The fields of a write that freezes and limits filter on."""
 
     agent_id: str | None
     tool: str
@@ -130,21 +129,22 @@ class Origin(NamedTuple):
 
 
 class Run(KeyUse):
-    """How far a proposed action has come. The executor makes it, or once approved, its agent."""
+    """A proposal's progress. The executor runs it, or with `by_agent`, the agent once approved."""
 
     origin: Origin
-    terms: str  # Of the action as it was proposed.
+    terms: str  # A digest of the action as it was proposed, to detect a later change.
     due: AwareDatetime
     by_agent: bool = False
-    needs_person: bool = False  # By its agent's catalog, whatever the executor's says.
-    # An agent's goes from `permitted` to `taken`, or to `reserved` if what it made is a hold.
+    needs_person: bool = False  # The agent's catalog requires approval, even if ours does not.
+    # With `by_agent`, approval leads to `permitted`. When the agent uses the approval, the phase
+    # becomes `taken`, or `reserved` if the agent only recorded the action as held.
     phase: Literal[
         "waiting", "calling", "pausing", "accepted", "done", "permitted", "taken", "reserved"
     ] = "waiting"
     until: AwareDatetime | None = None  # When the phase ends.
     verdict: Request | None = None
     is_approved: bool = False
-    params: str | None = None  # A person's, as JSON text.
+    params: str | None = None  # Given by a person, as JSON text.
     round: int = 1
     key: str | None = None  # Fixed at the round's first attempt.
     number: int = 0
@@ -154,14 +154,14 @@ class Run(KeyUse):
 
     @property
     def is_unrun(self) -> bool:
-        """Whether it surely has not run, and is not about to."""
+        """Whether the proposal has certainly not run, and is not running now."""
         return self.phase in ("waiting", "pausing") and not self.doubt
 
 
 class Decision(Frozen):
-    """One step of one action's undo, with the whole state that it leads to.
+    """One step of one action's undo. It carries the whole resulting state, not only the change.
 
-    For one action and one `seq`, the first decision in the log counts and the rest are ignored.
+    For each action and `seq`, the first decision in the log counts and the rest are ignored.
     """
 
     amends_version: Literal[1] = 1
@@ -180,22 +180,23 @@ class Decision(Frozen):
     request: Request | None = None
     first_asked: AwareDatetime | None = None
     approval: Approval | None = None
-    params: str | None = None  # A person's, as JSON text.
-    params_at: AwareDatetime | None = None  # When they were given, or cleared.
-    incidents: tuple[str, ...] = ()  # All that have counted it. A pause of any of them holds it.
-    round: int = 1  # Each has its own key. One ends only when it is sure to have left no effect.
+    params: str | None = None  # Given by a person, as JSON text.
+    params_at: AwareDatetime | None = None  # When the params were given or cleared.
+    incidents: tuple[str, ...] = ()  # Pausing any of these incidents pauses this undo.
+    round: int = 1  # Goes up, giving a new key, only when the round certainly left no effect.
     attempt: Attempt | None = None
-    may_have_run: int = 0  # The attempts of all rounds that are not known to have changed nothing.
-    check_at: AwareDatetime | None = None  # When to look whether a finished undo has held.
-    rested_on: Status | None = None  # The action's status when it was closed.
-    ref: str | None = None
+    may_have_run: int = 0  # How many attempts, over all rounds, may have taken effect.
+    check_at: AwareDatetime | None = None  # When to poll the provider about this undo again.
+    rested_on: Status | None = None  # The action's status when the undo was closed.
+    ref: str | None = None  # The ref of the undo, such as a refund's id.
     amount: Decimal | None = None
     cause: str | None = None  # An orphan's undone ancestor.
-    bounced_at: int = 0  # The place in the log of the latest report that an undo did not hold.
-    heard: tuple[str, ...] = ()  # The reported undos that have been taken into account.
-    dead_refs: tuple[str, ...] = ()  # Of the undos that did not hold.
-    said_refs: tuple[str, ...] = ()  # Of other undos that may stand. "" for one with no ref.
-    run: Run | None = None
+    bounced_at: int = 0  # The place (not a time) of the latest report that an undo failed.
+    heard: tuple[str, ...] = ()  # The ids of the reported undos that have been applied.
+    dead_refs: tuple[str, ...] = ()  # The refs of undos that bounced.
+    # The refs of other undos of this action that may still be in effect, with "" for a missing ref.
+    said_refs: tuple[str, ...] = ()
+    run: Run | None = None  # Set only for a proposal.
 
     @property
     def key(self) -> Key:
@@ -212,18 +213,18 @@ class Decision(Frozen):
 
     @property
     def current_attempt(self) -> Attempt | None:
-        """The latest attempt, if the next would have its key."""
+        """The latest attempt, unless it belongs to an earlier round."""
         return self.attempt if self.attempt and self.attempt.round == self.round else None
 
     @property
     def in_doubt(self) -> bool:
-        """Whether an attempt may have undone it, though the ledger does not say so."""
+        """Whether an attempt may have undone the action, although the state is not undone."""
         attempt = self.current_attempt
         return self.state not in UNDONE and bool(attempt and attempt.doubt)
 
     @property
     def unsettled_attempt(self) -> Attempt | None:
-        """The attempt that may have undone it: one in doubt, or one with no last word on record."""
+        """The current attempt, if it is in doubt or its final result has not been recorded."""
         if self.state in UNDONE or not (attempt := self.current_attempt):
             return None
         return attempt if attempt.doubt or not attempt.is_between_calls else None
@@ -241,7 +242,7 @@ class Decision(Frozen):
         return self.state in QUEUED and self.reason in RUN_REASONS
 
     def with_other_undos(self, *refs: str | None) -> Self:
-        """This undo, knowing of others that may stand."""
+        """Return a copy with `refs` added to `said_refs`."""
         all_refs = tuple(dict.fromkeys((*self.said_refs, *(ref or "" for ref in refs))))
         return self.replace(said_refs=all_refs[-bounds.REPORTS_NOTED :])
 
@@ -257,7 +258,6 @@ class Decision(Frozen):
         detail: str | None = None,
         **changes: Any,
     ) -> "Decision":
-        """The decision that follows this one."""
         step = {"seq": self.seq + 1, "event": event, "state": state, "at": at, "by": None}
         explanation = {"reason": reason, "detail": detail and storable(detail), "check_at": None}
         return self.replace(**step | explanation | changes)
@@ -269,10 +269,10 @@ class Decision(Frozen):
 
 
 class Undos(dict[Key, Decision]):
-    """The decision that stands for each action. One that nobody has decided on is `none`."""
+    """The current decision for each action. An action with no decision has the state `none`."""
 
     def __init__(self, decisions: Iterable[Decision] = (), beneath: "Undos | None" = None) -> None:
-        """With `beneath`, this is a draft over it: reads fall through, and writes stay here."""
+        """With `beneath`, this is an overlay: reads fall through to it, and writes stay here."""
         self._beneath = beneath
         self._senders: dict[Correction, set[Key]] = {}
         for decision in decisions:
@@ -289,7 +289,7 @@ class Undos(dict[Key, Decision]):
         return self
 
     def sending(self, correction: Correction) -> list[Decision]:
-        """Those whose latest attempt was to send this correction."""
+        """Return the undos whose latest attempt was to send this correction."""
         keys = set(self._senders.get(correction, ()))
         if self._beneath is not None:
             keys.update(undo.key for undo in self._beneath.sending(correction))
@@ -308,7 +308,7 @@ def _undecided() -> Decision:
 
 
 def owner(undo: Decision, tools_owner: str | None) -> str | None:
-    """Whose review item it is: the tool's owner, or else the person who asked."""
+    """Return who owns a review item: the tool's owner, or else the person who asked."""
     return tools_owner or (undo.request.by if undo.request and undo.request.person else None)
 
 

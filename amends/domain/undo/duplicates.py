@@ -1,4 +1,4 @@
-"""Twins are several ids for one effect. One call closes them all."""
+"""Rules for duplicates, which are several action ids for one effect. One undo closes them all."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -12,17 +12,15 @@ from amends.domain.values.times import EPOCH
 
 
 def covers(undo: Decision, action: Action) -> bool:
-    """Whether a twin's undo took this action back too.
-
-    Cancelling a hold undoes no commit, and withdrawing a proposal undoes nothing at all.
-    """
+    """Whether a duplicate's `undo` also undid this action."""
+    # Cancelling a held action does not undo a commit, and withdrawing a proposal undoes nothing.
     reached = STATUSES.index(undo.rested_on or "committed")
     is_undone = undo.state in UNDONE and not undo.was_withdrawn
     return is_undone and reached >= STATUSES.index(action.status)
 
 
 def close_duplicate(undo: Decision, duplicate: Action, closed: Decision) -> Decision | None:
-    """One call closes every id of its effect."""
+    """Close `duplicate` with the outcome of `closed`, or flag the effect as undone twice."""
     if undo.state == "running" or not covers(closed, duplicate) or has_newer_bounce(undo, closed):
         return None
     if other := _describe_second_undo(undo, duplicate, closed):
@@ -38,7 +36,7 @@ def close_duplicate(undo: Decision, duplicate: Action, closed: Decision) -> Deci
 
 
 def close_untouched(undo: Decision, duplicate: Action, closed: Decision) -> Decision | None:
-    """An undo that was made elsewhere closes the ids that nobody has asked about."""
+    """Close a duplicate after an undo made outside amends, unless its own undo was requested."""
     return close_duplicate(undo, duplicate, closed) if _is_untouched(undo) else None
 
 
@@ -47,14 +45,13 @@ def _is_untouched(undo: Decision) -> bool:
 
 
 def was_called(undo: Decision) -> bool:
-    """Whether its own compensator has undone it."""
     return undo.state in UNDONE and undo.attempt is not None and undo.reason is None
 
 
 def after_every_undo(
     duplicate: Action, related: RelatedActions, undos: Undos, tool: Tool
 ) -> str | None:
-    """In words, if its effect has been undone, and yet this id may stand for a new one."""
+    """Explain why this id may be a new effect that no undo of its duplicates covers, if it may."""
     undone = [
         other
         for other in related.duplicates(duplicate)
@@ -63,13 +60,13 @@ def after_every_undo(
     is_new = (may_be_new(duplicate, each, undos[each.key], related, tool) for each in undone)
     if not (undone and all(is_new)):
         return None
-    # Its compensator would get the first undo's key, and a provider would only repeat its answer.
+    # The compensator cannot help: it would reuse the first undo's key, and get the same answer.
     advice = "if so, undo it by hand; then say `review done`"
     return f"it may have an effect that the undo of {undone[0].action_id} has left: {advice}"
 
 
 def describe_different_refs(action: Action, related: RelatedActions, undos: Undos) -> str | None:
-    """In words, if the ids of its effect have several refs. Each is then undone by hand."""
+    """Explain the conflict if the effect's ids have several refs. Each is then undone by hand."""
     if len(refs := related.refs(action)) < 2:
         return None
     undone = {
@@ -82,18 +79,18 @@ def describe_different_refs(action: Action, related: RelatedActions, undos: Undo
 
 
 def review_as_new(undo: Decision, why: str, has_raced: bool, now: datetime) -> Decision | None:
-    """An id that may be a new effect goes to a person if it was closed with another, or would have
-    been, had its commit come later."""
+    """Send a possible new effect to review, if it was closed as a duplicate or raced the undo."""
     if undo.state in UNDONE and undo.reason == "same_effect":
         cleared = undo.replace(rested_on=None, ref=None)
         return cleared.next_decision("reopened", "review", now, "conflict", why)
+    # Had its commit arrived later, this id would have been closed and then reopened as above.
     if has_raced and _is_untouched(undo):
         return undo.next_decision("decided", "review", now, "conflict", why, cause=None)
     return None
 
 
 def reopen_shared_verdict(undo: Decision, verdict_id: str, now: datetime) -> Decision | None:
-    """One verdict closed several ids as one effect, and they have since got different refs."""
+    """Reopen an id that one verdict closed together with ids that turn out to have other refs."""
     if undo.state not in UNDONE or not (undo.request and undo.request.id == verdict_id):
         return None
     why = "one verdict closed it with an id that turns out to have another ref"
@@ -105,7 +102,7 @@ def reopen_shared_verdict(undo: Decision, verdict_id: str, now: datetime) -> Dec
 def may_be_new(
     duplicate: Action, undone: Action, closed: Decision, related: RelatedActions, tool: Tool
 ) -> bool:
-    """Whether an id may have an effect that the undo has left. It is then not called undone."""
+    """Whether `duplicate` may have an effect that the undo of `undone` did not remove."""
     has_raced = _was_under_way(duplicate, closed.at) and _may_act_again(duplicate, undone, tool)
     return has_raced or began_anew(duplicate, undone, closed, related, tool)
 
@@ -113,30 +110,30 @@ def may_be_new(
 def began_anew(
     duplicate: Action, undone: Action, closed: Decision, related: RelatedActions, tool: Tool
 ) -> bool:
-    """Whether an id has another ref, or began after the undo and may have acted again."""
+    """Whether `duplicate` has another ref, or began after the undo and may have acted again."""
     is_later = duplicate.ts > closed.at and _may_act_again(duplicate, undone, tool)
     return is_later or related.has_another_ref(duplicate, undone)
 
 
 def _may_act_again(duplicate: Action, undone: Action, tool: Tool) -> bool:
-    """A provider that knows the key or gave out the ref has only repeated its answer, but a write
-    to something that exists writes each time."""
+    """Whether `duplicate` may have acted again, and not just got the stored answer for its key."""
     refs = duplicate.external_ref, undone.external_ref
+    # A write to an existing target takes effect every time, even though its ref is the same.
     written = duplicate.target, duplicate.prior_state, duplicate.new_state
     writes = any(value is not None for value in written)
     key_has_expired = None in refs and duplicate.ts - undone.ts > tool.key_lifetime
-    is_unfinished = duplicate.status != "committed"  # Its ref and its target may be yet to come.
+    is_unfinished = duplicate.status != "committed"  # Its ref and target may still arrive.
     return writes or key_has_expired or duplicate.only_proposed or is_unfinished
 
 
 def _was_under_way(action: Action, moment: datetime) -> bool:
-    """Whether the log heard of its start by then, and of its commit only later."""
+    """Whether at `moment` the log had received the action's first report but not its commit."""
     committed = action.committed_place
     return bool(committed and received_at(action.place) <= moment < received_at(committed))
 
 
 def _describe_second_undo(undo: Decision, duplicate: Action, closed: Decision) -> str | None:
-    """What was reported under the twin's id, if that is not the undo which closed `by`."""
+    """Describe an undo that was reported for `duplicate` and is not the undo in `closed`."""
     if not closed.ref:
         return None
     known = (None, "", closed.ref, *closed.dead_refs, *undo.dead_refs)
@@ -149,21 +146,21 @@ def _describe_second_undo(undo: Decision, duplicate: Action, closed: Decision) -
 
 
 def share_outcome(undo: Decision, closed: Decision) -> Decision:
-    """The undo, about to be closed as its twin was. So what fails the one fails the other."""
+    """Copy the refs of a duplicate's closed undo, so that a later bounce reopens both ids."""
     undo = _with_bounces(undo, [closed]).replace(ref=closed.ref)
     return undo if closed.ref else undo.with_other_undos(*closed.said_refs)
 
 
 def has_newer_bounce(undo: Decision, closed: Decision) -> bool:
-    """Whether it has heard of a failure that its closed twin has yet to hear of."""
-    # Each may have heard another copy of one report, at another place in the log.
+    """Whether `undo` has recorded a bounce that its closed duplicate has not recorded yet."""
+    # A report that is sent twice has two places, and each undo may have applied a different copy.
     has_same_reports = bool(undo.heard) and {*undo.heard} <= {*closed.heard}
     is_later = undo.bounced_at > closed.bounced_at and not has_same_reports
     return closed.ref in undo.dead_refs or is_later
 
 
 def _with_bounces(undo: Decision, duplicates: Sequence[Decision]) -> Decision:
-    """The undo, knowing of its twins' failures. So it takes none of those for its own later."""
+    """Add the duplicates' bounces, so that none is later mistaken for a bounce of this undo."""
     effect = (undo, *duplicates)
     dead = dict.fromkeys(ref for each in effect for ref in each.dead_refs)
     return undo.replace(dead_refs=tuple(dead), bounced_at=max(each.bounced_at for each in effect))
@@ -176,13 +173,11 @@ def params_are_fixed(undo: Decision) -> bool:
 def as_one_effect(
     action: Action | None, undo: Decision, related: RelatedActions, undos: Undos
 ) -> Decision:
-    """The undo, with its twins' incidents and the latest params that any of them was given.
-
-    So whichever id is called, a pause holds and a partial refund stays partial.
-    """
+    """Merge in the duplicates' incidents and bounces, and the latest params given for any id."""
     duplicates = [undos[other.key] for other in related.duplicates(action)] if action else []
     if not duplicates:
         return undo
+    # Whichever id gets the attempt, a pause must apply and a partial refund must stay partial.
     effect = (undo, *duplicates)
     latest = max(effect, key=lambda each: (params_are_fixed(each), each.params_at or EPOCH))
     incidents = dict.fromkeys(

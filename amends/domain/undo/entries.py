@@ -1,4 +1,4 @@
-"""The messages of the decisions topic: decisions, the plans that people confirm, and controls."""
+"""The entries of the decisions topic: decisions, people's plans, controls and call answers."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
@@ -16,11 +16,11 @@ from amends.domain.values.times import EPOCH
 
 
 class Terms(Frozen):
-    """What a person's request says about one action alone."""
+    """The parts of a person's request or verdict that apply to only one action."""
 
     params: str | None = None
     approval: Approval | None = None
-    status: Status | None = None  # The action's, if a later commit would void the outcome.
+    status: Status | None = None  # The action's status, if a later commit must reopen it.
 
 
 NO_TERMS = Terms()
@@ -29,7 +29,7 @@ NO_TERMS = Terms()
 class Member(NamedTuple):
     tenant_id: str
     action_id: str
-    seq: Seq  # The one that the person saw.
+    seq: Seq  # The `seq` of the decision that the person saw.
     terms: Terms | None = None
 
     @classmethod
@@ -51,7 +51,7 @@ class PlanChunk(Frozen):
 
 
 class PlanSeal(Frozen):
-    """Follows a plan's last chunk. Chunks without a seal mean nothing."""
+    """Follows a plan's last chunk and commits the plan. Chunks without a seal are ignored."""
 
     amends_version: Literal[1] = 1
     type: Literal["plan.sealed"] = "plan.sealed"
@@ -62,7 +62,7 @@ class PlanSeal(Frozen):
 
 
 class Control(Frozen):
-    """A person pauses, resumes or closes an incident, or without one, all undos."""
+    """A person's pause, resume or close of an incident. With no incident, it covers all undos."""
 
     amends_version: Literal[1] = 1
     type: Literal["control"] = "control"
@@ -71,9 +71,9 @@ class Control(Frozen):
     at: AwareDatetime
     by: str
     note: str | None = None
-    max_failures: int | None = None  # On resuming, in place of the plans' own.
-    cause: str | None = None
-    test: str | None = None
+    max_failures: int | None = None  # On `resume`, replaces the maximum that the plans gave.
+    cause: str | None = None  # On `close`, what caused the incident.
+    test: str | None = None  # On `close`, the new test that guards against it.
 
 
 class CallAnswer(Frozen):
@@ -117,10 +117,10 @@ def encode_entry(entry: Entry) -> bytes:
 
 
 def read_entry(raw: bytes | str, received: datetime = EPOCH) -> Entry:
-    """Read a message of the decisions topic.
+    """Parse an entry of the decisions topic.
 
-    One that cannot be read, but names its action, parks that action for a person. Any other that
-    a later amends wrote raises TooNew, since it may be a pause.
+    An unreadable entry that names its action becomes a decision that sends the action to review.
+    Any other raises Unreadable, or TooNew if a newer amends wrote it, because it may be a pause.
     """
     try:
         return _ENTRY.validate_json(raw)

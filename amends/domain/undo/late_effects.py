@@ -1,4 +1,4 @@
-"""When an action that was closed is not settled after all, and when it turns out that it was."""
+"""Reopens a closed action when later reports show an effect that its closing did not cover."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -8,12 +8,11 @@ from amends.domain.actions.action import Action
 from amends.domain.catalog.model import Tool
 from amends.domain.undo.decisions import CLOSED, UNDONE, Decision
 
-# The reasons that a reopened action has while it waits for a person.
+# The reasons that a reopened action can have while it is in review.
 REOPENED_REASONS = ("changed", "conflict")
 
 
 def reopen(undo: Decision, action: Action, tool: Tool, now: datetime) -> Decision | None:
-    """Send a closed action to a person, if it has moved on since."""
     if undo.state not in CLOSED or not (detail := _describe_late_effect(undo, action, tool)):
         return None
     reset = {"rested_on": None, "ref": None, "approval": None, "round": undo.round + 1}
@@ -23,10 +22,10 @@ def reopen(undo: Decision, action: Action, tool: Tool, now: datetime) -> Decisio
 def close_again(
     undo: Decision, history: Sequence[Decision], action: Action, tool: Tool
 ) -> Decision | None:
-    """Take a reopening back, if the replay that caused it has turned out to change nothing.
+    """Reverse a reopening if the replay that caused it turned out to change nothing.
 
-    A replay reopens an action as it starts, since one that is killed never reports again. Were the
-    action left with a person after that replay failed, an approval would undo it a second time.
+    A replay reopens an action when it starts, because a replay that is killed never reports again.
+    If the action stayed in review after the replay failed, an approval would undo it a second time.
     """
     closings = [n for n, decision in enumerate(history[:-1]) if decision.state in CLOSED]
     if not closings or history[-1].seq != undo.seq or undo.reason not in REOPENED_REASONS:
@@ -48,7 +47,7 @@ def _describe_late_effect(undo: Decision, action: Action, tool: Tool) -> str | N
     several = effects.describe_several(action, tool)
     if several and not _was_settled_by_hand(undo, since=effects.latest_effect_at(action)):
         return f"{was}, but {several}"
-    # The compensator acted at some time between its first call and the record of its success.
+    # The compensator acted at some time between its first attempt and the record of its success.
     called_at = undo.current_attempt and undo.current_attempt.key_used_at
     since = undo.at if effects.took_key(action, tool) else called_at or undo.at
     if undo.state in UNDONE and effects.may_have_acted_since(action, tool, since):

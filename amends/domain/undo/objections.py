@@ -1,4 +1,4 @@
-"""The rows of the decision table that keep a compensator from being called."""
+"""The rows of the decision table that stop a compensator from being called."""
 
 from collections.abc import Callable, Iterator
 from datetime import datetime
@@ -23,13 +23,14 @@ from amends.domain.values.times import spoken
 
 T = TypeVar("T")
 
+# Reasons for review that the table cannot derive for a duplicate from the reports alone.
 _NOT_REDERIVED = ("asked", "changed", "undone_twice", "unreadable")
 
 
 def objections(
     key: Key, related: RelatedActions, undos: Undos, policy: Policy, now: datetime
 ) -> Iterator[Ruling]:
-    """Every row of the table that stands in the way of a call, in the table's order."""
+    """Yield every objection to calling the compensator, in the table's order."""
     action, undo = related.actions.get(key), undos[key]
     if not (request := undo.request):
         yield to_review("unreadable", "the log does not say who asked for this undo")
@@ -71,18 +72,18 @@ def objections(
 
 
 def _ran_only_after_request(request: Request, action: Action) -> bool:
-    """Whether an agent's request was about a run that failed, and not the replay that followed."""
+    """Whether every run that may have acted began after an agent's request, as a replay can."""
     if request.person or request.seconded or not (runs := acting_runs(action)):
         return False
-    # The log may get a spool all at once, and a clock may be wrong. After a failed run, the word of
-    # either will do. Otherwise the request may only have overtaken the report.
+    # Neither time is reliable: a spool arrives all at once, and an agent's clock may be wrong. If a
+    # run failed, one is enough. Otherwise both must agree, as a request can overtake a report.
     combine = any if any(run.status == "failed" for run in action.runs) else all
     request_ts = request.ts or request.at
     return all(combine((run.received > request.at, run.ts > request_ts)) for run in runs)
 
 
 def _is_unfinished(undoer: Action, undo: Decision) -> bool:
-    """A proposal that was withdrawn or orphaned never runs."""
+    """Whether an agent's own undo may still finish. A withdrawn or orphaned proposal never runs."""
     is_dropped = undo.is_unrun and undoer.only_proposed and undo.state in ("cancelled", "orphaned")
     return undoer.status != "committed" and not is_dropped
 
@@ -90,7 +91,7 @@ def _is_unfinished(undoer: Action, undo: Decision) -> bool:
 def _objections_to_effect(
     action: Action, tool: Tool, related: RelatedActions, undos: Undos, asked_at: datetime
 ) -> Iterator[Ruling]:
-    """The rest of the table. What holds for one of an effect's ids holds for them all."""
+    """Yield the remaining objections. An objection to any id of an effect applies to them all."""
     effect = related.effect(action)
     has_duplicates = len(effect) > 1
 
@@ -98,7 +99,7 @@ def _objections_to_effect(
         return next(filter(None, map(trait, effect)), None) if has_duplicates else trait(action)
 
     if repeats := find(lambda each: describe_several(each, tool)):
-        # One call would undo one of them and close all, or undo one that is undone already.
+        # One attempt would undo one effect and close them all, or repeat an undo that is done.
         yield to_review("conflict", f"{repeats}: undo each by hand, and then say `review done`")
     if has_duplicates and (why := describe_different_refs(action, related, undos)):
         yield to_review("conflict", why)
@@ -122,6 +123,7 @@ def _objections_to_effect(
         yield expired._replace(step="refuse", state="refused")
     if related.can_be_cancelled(action) and tool.has_compensator:
         return
+    # Two pending undos could run in the wrong order, and an approval does not say which goes first.
     if rival := find(lambda each: _possibly_later_write(each, related, undos, _is_pending)):
         detail = f"{rival.action_id} may have come later: approve one at a time, the later first"
         yield to_review("superseded", detail)
@@ -142,7 +144,7 @@ def _objections_to_effect(
 
 
 def _other_undos(effect: list[Decision], approval: Approval | None) -> Iterator[Ruling]:
-    """An approval overrules these one by one, so that it covers none that came after it."""
+    """Object to each other undo that may be in effect, except those that the approver saw."""
     seen = approval.seen if approval else ()
     for undo in effect:
         for ref in (ref for ref in undo.said_refs if ref not in seen):
@@ -171,7 +173,7 @@ def why_not_allowed(request: Request, action: Action, tool: Tool) -> str | None:
 
 
 def _why_approval_needed(action: Action, tool: Tool) -> str | None:
-    """Why a script may not undo it. The catalog's class counts if it was raised since."""
+    """Say why a person must approve. The higher of the reported and catalog classes counts."""
     class_ = max(action.class_ or 0, tool.class_)
     if class_ >= 4:
         return "it is a message to a person" if class_ == 4 else "it is a legal act"
@@ -180,14 +182,14 @@ def _why_approval_needed(action: Action, tool: Tool) -> str | None:
     if action.class_ is None and action.reversibility is None:
         return f"{action.tool} had no class when this was recorded"
     for name, value in (("prior_state", action.prior_state), ("inverse", action.inverse)):
-        # Where the catalog itself redacts a part of it, the compensator was written to do without.
+        # If the catalog asks for the redaction, the compensator was written to work without it.
         if tool.has_compensator and value and not tool.redacts(name) and holds_redacted(value):
             return f"a part of its {name} is redacted, and an undo may write that back"
     return None
 
 
 def _follow_duplicate(action: Action, related: RelatedActions, undos: Undos) -> Ruling | None:
-    """Close it as a twin was closed, or leave it to the person who has a twin."""
+    """Close the action if a duplicate was undone. Review it if a duplicate needed a person."""
     duplicates = [undos[duplicate.key] for duplicate in related.duplicates(action)]
     if not any(other.reason == "did_not_hold" for other in duplicates):
         for other in duplicates:
@@ -199,7 +201,6 @@ def _follow_duplicate(action: Action, related: RelatedActions, undos: Undos) -> 
             return Ruling("record", other.state, "same_effect", detail, duplicate=other)
     for other in duplicates:
         stuck = other.state in ("failed", "unknown") and not can_block(other, undos[action.key])
-        # The table's own reasons for a review are found again for this action, from the facts.
         in_review = other.state == "review" and (other.attempt or other.reason in _NOT_REDERIVED)
         if stuck or in_review or other.state == "kept" or other.reason == "by_hand":
             detail = f"it is the same effect as {other.action_id}, whose state is {other.state}"
@@ -210,6 +211,8 @@ def _follow_duplicate(action: Action, related: RelatedActions, undos: Undos) -> 
 def _superseding_action(
     action: Action, undo: Decision, related: RelatedActions, undos: Undos
 ) -> Action | None:
+    """Find a later write or a replacement that is in effect, and that is not being undone first."""
+
     def supersedes(other: Action) -> bool:
         return _is_in_effect(undos[other.key]) and not can_block(undos[other.key], undo)
 
@@ -218,8 +221,8 @@ def _superseding_action(
             continue
         if supersedes(other):
             return other
-        # What overwrote this action's fields beyond here overwrote that one's too, which will
-        # then go to a person and be found by the test above. So a long history is read once.
+        # Stop early, to read a long history only once. Any later write that supersedes `action`
+        # supersedes `other` too. `other` then goes to review, and the check above finds it.
         mine, theirs = action.written_fields(), other.written_fields()
         covers_mine = theirs is None or (mine is not None and mine <= theirs)
         is_awaited = undo.key == action.key and undos[other.key].state == "requested"

@@ -1,4 +1,4 @@
-"""The order of undos: what each must wait for, and what to do when they wait in a circle."""
+"""The order of undos: what each must wait for, and how deadlocks between them are broken."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
@@ -9,7 +9,7 @@ from amends.domain.undo.decisions import PENDING, UNDONE, Decision, Undos
 
 
 def can_block(other: Decision, undo: Decision) -> bool:
-    """Whether `other` is being undone, or got stuck after `undo` had begun to count on it."""
+    """Whether `other` is pending, or got stuck as part of the request for `undo` or after it."""
     if other.state in PENDING:
         return True
     if other.state not in ("failed", "unknown") or other.awaits_verdict_on_run or not undo.request:
@@ -19,17 +19,17 @@ def can_block(other: Decision, undo: Decision) -> bool:
 
 
 def blockers(action: Action, related: RelatedActions, undos: Undos) -> set[Key]:
-    """The actions to settle before this one runs.
+    """Return the actions whose undos must be settled before this action's undo runs.
 
-    It names only the nearest along each line, which keeps a long call or a busy target cheap.
-    Ask again when one of them changes.
+    Only the nearest in its call, on its target and along each chain of dependants is returned,
+    which keeps long calls and busy targets cheap. Call this again when one of them changes.
     """
     undo = undos[action.key]
 
     def blocks(key: Key) -> bool:
         other, other_undo = related.actions.get(key), undos[key]
         if other_undo.follows and other_undo.state == "requested":
-            return False  # It only waits for another's correction, which may be this one.
+            return False  # It only waits for another message's correction, perhaps this one.
         return other is not None and other.has_effect and can_block(other_undo, undo)
 
     blocking = {other.key for other in related.replacements(action) if blocks(other.key)}
@@ -50,11 +50,11 @@ def blockers(action: Action, related: RelatedActions, undos: Undos) -> set[Key]:
                 elif not _was_undone_with(undos[dependant], undo):
                     frontier.append(dependant)
 
-    # Twins take turns, and the first to succeed closes the rest.
+    # Duplicates run one at a time, and the first to succeed closes the rest.
     for duplicate in related.duplicates(action):
         blocking.discard(duplicate.key)
         other_undo = undos[duplicate.key]
-        # One that may have taken effect goes first, since only its key makes a repeat harmless.
+        # A duplicate that is in doubt goes first, because only its key makes a repeat safe.
         goes_first = other_undo.state != "requested" or (other_undo.in_doubt and not undo.in_doubt)
         if goes_first and blocks(duplicate.key):
             blocking.add(duplicate.key)
@@ -62,7 +62,7 @@ def blockers(action: Action, related: RelatedActions, undos: Undos) -> set[Key]:
 
 
 def _was_undone_with(other: Decision, undo: Decision) -> bool:
-    """If so it has waited for its own dependants, and a long chain need not be walked again."""
+    """Whether the same request has undone `other`, which then waited for its own dependants."""
     if not (other.request and undo.request and other.attempt and other.reason is None):
         return False
     return other.state in UNDONE and other.request.id == undo.request.id
@@ -71,7 +71,7 @@ def _was_undone_with(other: Decision, undo: Decision) -> bool:
 def cycle_breaks(
     waits: Mapping[Key, Collection[Key]], order: Callable[[Key], Any]
 ) -> Iterator[tuple[Key, Key]]:
-    """Yield the waits to give up, so that in each cycle the newest action goes first."""
+    """Yield the (waiter, awaited) edges to drop, so that the newest in each cycle goes first."""
     for waiter, awaited in waits.items():
         newest = order(waiter)
         for first in awaited:

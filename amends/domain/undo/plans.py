@@ -1,7 +1,7 @@
-"""What a person's request would do. Working that out writes nothing to the ledger.
+"""Works out what a person's undo request would do, without writing to the ledger.
 
-A request may have a million actions. They are given in slices, newest first, and the answer does
-not depend on where the slices end.
+A request may cover a million actions. They arrive in slices, newest first, and the result does not
+depend on where the slices end.
 """
 
 from collections import Counter, defaultdict
@@ -27,7 +27,7 @@ from amends.domain.values.digests import digest_of
 from amends.domain.values.money import EXACT, NO_CURRENCY, amount_in, countable, format_totals
 
 V = TypeVar("V")
-Edits = Mapping[Key, dict[str, Any]]  # Actions, each with the params that a person gave for it.
+Edits = Mapping[Key, dict[str, Any]]  # The params that a person gave for each action.
 
 _ORDER = attrgetter("order")
 _PLAIN_FIELDS = attrgetter(
@@ -36,7 +36,7 @@ _PLAIN_FIELDS = attrgetter(
 
 
 class ScratchMap(Protocol[V]):
-    """What one slice leaves for the next: a dict, or its like on disk."""
+    """State that is kept from one slice to the next: a dict, or an equivalent on disk."""
 
     def get(self, key: tuple[str, str], /) -> V | None: ...
     def __contains__(self, key: object, /) -> bool: ...
@@ -48,7 +48,7 @@ MapFactory = Callable[[], ScratchMap[Any]]
 
 
 class SimulatedUndos(Undos):
-    """The undos as a request would leave them. Each is worked out when it is first read."""
+    """The undos as a request would leave them. Each is computed when it is first read."""
 
     def __init__(self, beneath: Undos, simulate: Callable[[Key], Decision | None]) -> None:
         super().__init__(beneath=beneath)
@@ -60,16 +60,14 @@ class SimulatedUndos(Undos):
 
 
 class Totals:
-    """Sums by currency, of actions that are given newest first.
-
-    One effect counts once for each of its refs, with the amount of its oldest id that has any.
-    """
+    """Sums amounts by currency, counting duplicates once for each ref."""
 
     def __init__(self, new_map: MapFactory = dict) -> None:
         self._sums: defaultdict[str, Decimal] = defaultdict(Decimal)
         self._shared_amounts: ScratchMap[tuple[str, Decimal]] = new_map()
 
     def add(self, action: Action, related: RelatedActions, amount: Decimal | None) -> None:
+        """Add actions newest first, so that the amount of the oldest duplicate counts."""
         if amount is None:
             return
         currency = action.currency or NO_CURRENCY
@@ -86,13 +84,13 @@ class Totals:
 
 
 class Summary:
-    """What the dry runs of an undo and of a verdict both count."""
+    """The counts that the dry runs of an undo and of a verdict have in common."""
 
     def __init__(self, new_map: MapFactory) -> None:
-        self.open = 0  # What the person's count is checked against.
+        self.open = 0  # The number that `--expect` is checked against.
         self.rulings = Counter[tuple[str, str | None]]()  # By step and reason.
         self.amounts = Totals(new_map)
-        self.partial_amounts = Totals(new_map)  # The amounts that the person's params name.
+        self.partial_amounts = Totals(new_map)  # The amounts in the person's params.
         self.digest = digest_of(())
 
     def steps(self) -> dict[str, int]:
@@ -110,29 +108,27 @@ class Summary:
 
 
 class Planned(NamedTuple):
-    """One slice of a plan."""
-
     related: RelatedActions
-    rulings: dict[Key, Ruling]  # For each action that the request takes up.
+    rulings: dict[Key, Ruling]  # For each action whose undo the request changes.
     open: list[Member]
-    others: list[Member]  # Taken up, though they are not open.
+    others: list[Member]  # Requested although they are not open, such as reads.
 
 
 class Plan(Summary):
-    """A person's undo. `named` says that they gave the actions by id, and not by a selection."""
+    """A person's undo. `named` is true if they gave the actions by id and not by a selection."""
 
     def __init__(
         self, edits: Edits, named: bool, request: Request, policy: Policy, new_map: MapFactory
     ) -> None:
         super().__init__(new_map)
         self._edits, self._named, self._request, self._policy = edits, named, request, policy
-        self._settled: ScratchMap[Decision] = new_map()  # Those that would call nothing.
-        self.params = Counter[str]()  # How many actions have each.
-        self.unused_params = 0  # They are under way or with a person, and have other params.
+        self._settled: ScratchMap[Decision] = new_map()  # Undos that need no compensator.
+        self.params = Counter[str]()  # How many actions have each param name.
+        self.unused_params = 0  # Counts actions that already have other params, which stay.
         self.unused_example: Key | None = None
 
     def add(self, edits: Edits, related: RelatedActions, undos: Undos) -> Planned:
-        """Plan for the next slice."""
+        """Add the next slice of actions to the plan."""
         check_params(edits, related, self._edits)
 
         def request_for_related(key: Key) -> Decision | None:
@@ -178,7 +174,7 @@ class Plan(Summary):
     def _count(
         self, member: Member, ruling: Ruling, related: RelatedActions, requested: Undos
     ) -> list[Any]:
-        """Count an open action. Returns its step, and all that its compensator would get."""
+        """Count an open action. Return its step and its compensator's input, for the digest."""
         action = related.actions.get(key := member.key)
         shared = as_one_effect(action, requested[key], related, requested)
         self.open += 1
@@ -196,14 +192,14 @@ class Plan(Summary):
 
 
 class Orphans:
-    """Counts what a plan would leave orphaned. None of its own actions is: it takes those up."""
+    """Counts the actions that a plan would orphan. The plan's own actions are never orphans."""
 
     def __init__(self, new_map: MapFactory) -> None:
         self._is_orphan: ScratchMap[bool] = new_map()
-        self.walked: ScratchMap[bool] = new_map()  # All that descends from these has been counted.
+        self.walked: ScratchMap[bool] = new_map()  # Their descendants are all counted.
 
     def roots(self, planned: Planned) -> set[Key]:
-        """Every id of the effects that a slice undoes."""
+        """Return every id of the effects that a slice undoes."""
         related, roots = planned.related, set()
         for key, ruling in planned.rulings.items():
             if ruling.runs or ruling.step == "cancel":
@@ -223,7 +219,7 @@ class Orphans:
             if is_eligible and key not in in_plan and key not in self._is_orphan:
                 if key in orphaned:
                     self._is_orphan[key] = True
-                else:  # It undid its cause, and may yet be the orphan of an older one.
+                else:  # It undid its cause, but an older ancestor may still orphan it.
                     is_complete = False
         for key in descendants.dependants if is_complete else ():
             self.walked[key] = True
@@ -237,7 +233,7 @@ def _encode_params(params: dict[str, Any], key: Key, related: RelatedActions) ->
 
 
 def _would_be_refused(undo: Decision, related: RelatedActions, policy: Policy) -> bool:
-    """An agent's request that waits, and that runs only if a person asks for the same."""
+    """Whether an agent's pending request would be refused unless a person asks for the same."""
     action, request = related.actions.get(undo.key), undo.request
     if not (action and request and undo.state == "requested") or request.seconded:
         return False
@@ -245,14 +241,14 @@ def _would_be_refused(undo: Decision, related: RelatedActions, policy: Policy) -
 
 
 def effect_key(action: Action, related: RelatedActions) -> Key:
-    """The same for every id of one effect."""
+    """Return a key that is the same for every id of one effect."""
     return min(each.key for each in related.effect(action))
 
 
 def at_stake(
     keys: Iterable[Key], related: RelatedActions, amount_of: Callable[[Action], Decimal | None]
 ) -> dict[str, str]:
-    """Sum the actions' amounts by currency. One effect counts once."""
+    """Sum the actions' amounts by currency, counting each effect once."""
     totals = Totals()
     for action in sorted(filter(None, map(related.actions.get, keys)), key=_ORDER, reverse=True):
         totals.add(action, related, amount_of(action))
@@ -260,7 +256,7 @@ def at_stake(
 
 
 def _amount_key(action: Action, related: RelatedActions) -> Key:
-    """One key for the ids that share an amount. An id with no ref counts with the first ref."""
+    """Return one key for each ref of an effect. An id with no ref counts with the first ref."""
     if len(refs := related.refs(action)) < 2:
         return effect_key(action, related)
     ref = action.external_ref or refs[0]
@@ -268,12 +264,12 @@ def _amount_key(action: Action, related: RelatedActions) -> Key:
 
 
 def part_asked(undo: Decision) -> Decimal | None:
-    """The amount that a person asked to have undone, in place of the whole."""
+    """Return the amount that a person asked to undo, if they gave one."""
     return amount_in(corrections.edits(undo))
 
 
 def check_params(edits: Edits, related: RelatedActions, whole_request: Edits) -> None:
-    """Refuse an amount that is no part of its action, and different params for one effect."""
+    """Refuse an amount that is not a part of the action's, and duplicates with different params."""
     for action in filter(None, (related.actions.get(key) for key in edits if edits[key])):
         if "amount" in (given := edits[action.key]):
             part, whole = amount_in(given), action.amount

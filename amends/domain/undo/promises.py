@@ -1,4 +1,4 @@
-"""What can honestly be said to a customer about taking an action back."""
+"""What an agent can truthfully tell a customer about undoing an action."""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
@@ -19,7 +19,7 @@ Outlook = Literal["undoable", "final", "uncertain", "undone", "nothing"]
 
 
 class Standing(TypedDict):
-    """What an agent is told about the undo of an action."""
+    """The status of an action's undo, as an agent is told it."""
 
     action_id: str
     tenant_id: str
@@ -28,17 +28,17 @@ class Standing(TypedDict):
     reason: str | None
     promise: str
     outlook: Outlook
-    until: str | None  # When `undoable` ends, in ISO 8601.
+    until: str | None  # When the action stops being undoable, in ISO 8601.
 
 
 class Summary(TypedDict):
-    """A call's writes by their outlook, oldest first, without those that left nothing to undo."""
+    """A call's writes by outlook, oldest first. Writes that left nothing to undo are omitted."""
 
     final: list[Standing]
     undoable: list[Standing]
     uncertain: list[Standing]
     undone: list[Standing]
-    until: str | None  # When the first of the undoable stops being so.
+    until: str | None  # The earliest `until` of the undoable writes.
 
 
 class Promise(NamedTuple):
@@ -80,7 +80,7 @@ def summary(statuses: Sequence[Standing]) -> Summary:
 def promise(
     key: Key, related: RelatedActions, undos: Undos, policy: Policy, now: datetime
 ) -> Promise:
-    """Put into words what the decision table would rule, were a person to ask now."""
+    """Describe what the decision table would rule if a person asked for the undo now."""
     action, undo = related.actions.get(key), undos[key]
     tool = policy.catalog.tool(action.tool if action else None)
     if undo.state in UNDONE:
@@ -120,7 +120,7 @@ def promise(
 
 
 def promise_of_tool(catalog: Catalog, name: str) -> str:
-    """What can be said before anything is done, and so from the catalog alone."""
+    """Describe, from the catalog alone, whether a tool's future actions can be undone."""
     if not (tool := catalog.tools.get(name)):
         return "nothing can be promised, since the catalog does not list it"
     if tool.class_ == 0:

@@ -1,7 +1,7 @@
-"""When a call that may have taken effect can be made again.
+"""Decides whether an attempt that may have taken effect can safely be repeated.
 
-Only its idempotency key makes a repeat harmless. So the key has to have reached the provider, and
-the provider has to remember it still.
+Only the idempotency key makes a repeat safe. So the key must have reached the provider, and the
+provider must still remember it.
 """
 
 from collections.abc import Iterator, Sequence
@@ -12,32 +12,32 @@ from amends.domain.actions.action import Action
 from amends.domain.catalog.model import READY_MADE, Tool, is_url
 from amends.domain.undo.decisions import Decision, KeyUse, Run
 
-# Before each refund it looks for an earlier one by its own metadata, which does not expire.
+# This compensator first looks for its own earlier refund by metadata, which does not expire.
 _FINDS_ITS_OWN_UNDO = "stripe"
 
 
 class Risk(NamedTuple):
-    """Why another call might take effect a second time."""
+    """Why another attempt might take effect a second time."""
 
     reason: str
     detail: str
 
 
 def must_read_key(tool: Tool, address: str | None) -> bool:
-    """Whether only its reading of `undo.key` can show that this function uses the key."""
+    """Whether the only evidence that this function uses the key is that it reads `undo.key`."""
     is_function = address is not None and not is_url(address) and address not in READY_MADE
     return is_function and not tool.states_idempotent
 
 
 def used_key(use: KeyUse, tool: Tool, address: str | None) -> bool:
-    """Whether the calls that may have taken effect gave the provider their key."""
+    """Whether the attempts that may have taken effect sent their key to the provider."""
     if tool.states_idempotent or address in READY_MADE:
         return tool.idempotent
     return not must_read_key(tool, address) if use.key_was_read is None else use.key_was_read
 
 
 def risk_of_run(run: Run, name: str, tool: Tool, now: datetime) -> Risk | None:
-    """What speaks against calling a proposal's `run` again. It has no `inspect` to ask."""
+    """Return the risk in calling a proposal's `run` again. A `run` has no `inspect` to ask."""
     if not run.doubt:
         return None
     if not used_key(run, tool, tool.run):
@@ -48,13 +48,13 @@ def risk_of_run(run: Run, name: str, tool: Tool, now: datetime) -> Risk | None:
 def risk_of_undo(
     action: Action, effect: Sequence[Decision], tool: Tool, now: datetime
 ) -> Risk | None:
-    """What speaks against calling the compensator again. `effect` has the undos of all its ids."""
+    """Return the risk in calling the compensator again. `effect` has the undos of all its ids."""
     if not tool.idempotent and any(undo.may_have_run for undo in effect):
         return _missing_key_risk(action.tool, tool)
     for use, first_used in _keys_in_doubt(action, effect):
         if not used_key(use, tool, tool.undo):
             return _missing_key_risk(action.tool, tool)
-        # An undo that the provider is still working on looks to `inspect` like none at all.
+        # `inspect` cannot tell an undo that the provider is still working on from no undo.
         can_be_settled = tool.inspect is not None and not use.was_accepted
         if _relies_on_expired_key(first_used, tool, now) and not can_be_settled:
             return _expired_key_risk(action.tool)
@@ -62,7 +62,7 @@ def risk_of_undo(
 
 
 def needs_inspect(action: Action, effect: Sequence[Decision], tool: Tool, now: datetime) -> bool:
-    """Whether the compensator may be called only if `inspect` says that the action still stands."""
+    """Whether a key has expired, so that `inspect` must first confirm that nothing was undone."""
     return any(_relies_on_expired_key(at, tool, now) for _, at in _keys_in_doubt(action, effect))
 
 
@@ -86,7 +86,7 @@ def _expired_key_risk(name: str) -> Risk:
 
 
 def _keys_in_doubt(action: Action, effect: Sequence[Decision]) -> Iterator[tuple[KeyUse, datetime]]:
-    """Each with its first use under any id. Where that is not stored, the earliest it can be."""
+    """Yield each key in doubt with its first use under any id, or else the earliest possible."""
     for undo in effect:
         if attempt := undo.unsettled_attempt:
             first_uses = (
@@ -96,7 +96,7 @@ def _keys_in_doubt(action: Action, effect: Sequence[Decision]) -> Iterator[tuple
             )
             was_accepted = attempt.was_accepted or attempt.phase == "accepted"
             yield attempt.replace(was_accepted=was_accepted), min(first_uses)
-        elif undo.may_have_run and not undo.attempt:  # Its decision could not be read.
+        elif undo.may_have_run and not undo.attempt:  # Its stored decision was unreadable.
             yield KeyUse(), action.ts
 
 
@@ -105,5 +105,5 @@ def _relies_on_expired_key(first_used: datetime, tool: Tool, now: datetime) -> b
 
 
 def _has_expired(first_used: datetime, tool: Tool, now: datetime) -> bool:
-    margin = min(tool.timeout, tool.key_lifetime / 10)  # A repeat takes time to arrive.
+    margin = min(tool.timeout, tool.key_lifetime / 10)  # A repeat takes time to reach the provider.
     return now - first_used >= tool.key_lifetime - margin

@@ -1,4 +1,4 @@
-"""What the decision table is given, and what it answers."""
+"""The decision table's settings (`Policy`) and its answer for one action (`Ruling`)."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ Step = Literal["none", "review", "wait", "refuse", "record", "execute", "permit"
 @dataclass(frozen=True)
 class Policy:
     catalog: Catalog
-    patience: timedelta
+    patience: timedelta  # The timeout for a missing report or a busy provider.
 
 
 class Ruling(NamedTuple):
@@ -24,13 +24,13 @@ class Ruling(NamedTuple):
     state: State = "requested"
     reason: str | None = None
     detail: str | None = None
-    after: Collection[Key] = ()  # What it must wait for.
+    after: Collection[Key] = ()  # The actions whose undos must be settled first.
     can_be_overruled: bool = False  # By a person's approval.
-    duplicate: Decision | None = None  # The undo that closes this one too.
+    duplicate: Decision | None = None  # The duplicate whose undo also closes this action.
 
     @property
     def verb(self) -> Verb | None:
-        """What the compensator is called with. A proposal is cancelled without one."""
+        """The verb to call the compensator with. Cancelling a proposal needs no such call."""
         calls = self.state == "requested"
         return self.step if calls and self.step in ("cancel", "reverse", "compensate") else None
 
@@ -40,7 +40,7 @@ class Ruling(NamedTuple):
 
     @property
     def ends_as(self) -> Step:
-        """A message that waits for another's correction sends none, before or after that one."""
+        """The eventual step. A message that waits for another's correction is only recorded."""
         return "record" if (self.step, self.reason) == ("wait", "same_recipient") else self.step
 
 

@@ -1,7 +1,7 @@
-"""Following an undo after its call: until an accepted one ends, and while a done one may bounce.
+"""Rules for polling an accepted undo until it ends, and a finished undo while it may bounce.
 
-Providers ration reads. So the pauses between looks grow, and the time of the next look is part of
-the undo's state, where a restarted worker finds it.
+Providers limit the rate of reads, so the pauses between polls grow. The time of the next poll is
+stored in the decision, where a restarted worker finds it.
 """
 
 from datetime import datetime, timedelta
@@ -13,12 +13,12 @@ from amends.domain.undo.attempts import Answer
 from amends.domain.undo.decisions import UNDONE, Decision
 from amends.domain.undo.undo_messages import bounce
 
-# Most accepted undos end within this time. Their looks come too fast to be worth recording.
+# Most accepted undos end within this time, and these early polls are too frequent to record.
 _UNRECORDED_POLLING = timedelta(minutes=2)
 
 
 def first_look(undo: Decision, now: datetime) -> datetime | None:
-    """When to ask the provider how it stands. None if there is nothing to ask."""
+    """Return when to poll the provider, or None if the undo needs no polling."""
     if undo.state in UNDONE:
         return undo.check_at
     is_polled = is_accepted(undo) and now < undo.at + bounds.POLL_FOR
@@ -26,12 +26,11 @@ def first_look(undo: Decision, now: datetime) -> datetime | None:
 
 
 def next_look(undo: Decision, now: datetime) -> datetime:
-    """When to ask again, after a look that changed nothing."""
     return now + attempts.poll_pause(_waited(undo, now))
 
 
 def is_accepted(undo: Decision) -> bool:
-    """Past the deadline it is with a person, but the provider's word still settles it."""
+    """Whether the provider accepted the undo and has not finished it, even past the deadline."""
     accepted = undo.current_attempt is not None and undo.current_attempt.phase == "accepted"
     return accepted and undo.state in ("running", "unknown")
 
@@ -49,12 +48,12 @@ def judge_look(
         is_recorded = _waited(undo, now) >= _UNRECORDED_POLLING
         return undo.annotate("checked", check_at=next_look(undo, now)) if is_recorded else None
     if is_pending_again(undo, answer, tool):
-        # It keeps its key and its ref: it may yet arrive, so no second undo may be made.
+        # The undo may still complete. Keep its key and ref, so that no second undo is made.
         attempt = undo.attempt.replace(phase="accepted", doubt=True)
         reopened = _mark_unknown(undo, "not_confirmed", now).replace(attempt=attempt)
         return reopened.replace(check_at=next_look(reopened, now))
     end = undo.at + (tool.recheck or timedelta())
-    if answer.kind == "unknown":  # The last recheck is owed until there has been an answer.
+    if answer.kind == "unknown":  # Poll past `end` until the provider gives an answer.
         poll_at = next_look(undo, now) if now < end + bounds.POLL_FOR else None
         return undo.annotate("checked", check_at=poll_at)
     shortest, longest = bounds.RECHECK_PAUSES
@@ -63,7 +62,7 @@ def judge_look(
 
 
 def is_same_call(undo: Decision, earlier: Decision) -> bool:
-    """Whether a look that was begun at `earlier` is about the undo as it stands."""
+    """Whether a poll that began at the decision `earlier` is still about the current undo."""
     attempt = undo.current_attempt
     if not (attempt and earlier.attempt and attempt.key == earlier.attempt.key):
         return False
@@ -71,17 +70,15 @@ def is_same_call(undo: Decision, earlier: Decision) -> bool:
 
 
 def is_pending_again(undo: Decision, answer: Answer, tool: Tool) -> bool:
-    """Whether a finished undo is under way again, as a refund is that a bank has sent back.
-
-    Only a ready-made compensator says so. An `inspect` that says nothing may just not know.
-    """
+    """Whether a finished undo is in progress again, like a refund that a bank has sent back."""
+    # Trust only built-in compensators: a user's `inspect` that says nothing may just not know.
     return undo.state in UNDONE and answer.kind == "accepted" and tool.undo in READY_MADE
 
 
 def reopen_duplicate(
     duplicate: Decision, asked_about: Decision, answer: Answer, now: datetime
 ) -> Decision | None:
-    """The undo that closed it under another id has failed, or is pending again."""
+    """Reopen an id that was closed by another id's undo, which has bounced or is pending again."""
     if duplicate.reason != "same_effect":
         return None
     if answer.kind != "failed":
@@ -92,7 +89,7 @@ def reopen_duplicate(
 
 
 def reopen_with_duplicate(undo: Decision, duplicate: Decision, now: datetime) -> Decision | None:
-    """For an id that was closed with another, just as that one's undo turned out not to hold."""
+    """Reopen an id that was closed just as the duplicate's undo bounced or became unconfirmed."""
     if undo.state not in UNDONE or duplicate.at < undo.at:
         return None
     if duplicate.reason == "did_not_hold":
@@ -102,7 +99,7 @@ def reopen_with_duplicate(undo: Decision, duplicate: Decision, now: datetime) ->
 
 
 def _waited(undo: Decision, now: datetime) -> timedelta:
-    """Going to a person changes the undo's time, but does not start the wait afresh."""
+    """Return the time waited so far. Becoming `unknown` changes `at`, but not the wait."""
     return now - (undo.request.at if undo.state == "unknown" and undo.request else undo.at)
 
 

@@ -1,4 +1,4 @@
-"""The decision table. A dry run and a real run both ask it."""
+"""The decision table of docs/undo.md, which dry runs and real runs both use."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -19,12 +19,13 @@ from amends.domain.values.times import EPOCH
 def request_undo(
     undo: Decision, request: Request, named_at_seq: int | None = None, params: str | None = None
 ) -> Decision | None:
-    """The table's first row: take up a request, unless the action is settled or in hand.
+    """Accept an undo request, unless the action is closed, being undone or in review.
 
-    No state leads back to one that takes a request up, so a replayed request changes nothing.
-    `named_at_seq` is the `seq` at which a person named the action, and so saw that it was kept.
+    No decision leads back to a state that accepts the same request, so a replay changes nothing.
+    `named_at_seq` is the `seq` that a person saw when naming the action by id. Only a person who
+    saw that the action was `kept` can ask for its undo again.
     """
-    # An agent that had asked before the action was orphaned is not overtaken by that.
+    # An agent's request counts for an orphan only if it came before the action was orphaned.
     takes_orphan = undo.state == "orphaned" and (request.person or request.at <= undo.at)
     asks_again = request.person and (
         (undo.state, undo.reason) == ("refused", "not_allowed")
@@ -32,7 +33,8 @@ def request_undo(
     )
     if undo.state != "none" and not (takes_orphan or asks_again or undo.awaits_verdict_on_run):
         return None
-    # One key goes with one set of params. Asking afresh for what was kept clears the old ones.
+    # An attempt in doubt is repeated with the same key, so its params must not change.
+    # Asking again for a kept action clears the old params.
     gives_params = not undo.in_doubt and (params or undo.state == "kept")
     return undo.next_decision(
         "requested",
@@ -51,10 +53,10 @@ def request_undo(
 
 
 def join(undo: Decision, plan: Request) -> Decision | None:
-    """What a plan does to an undo that it has counted and cannot take up.
+    """Add a person's plan to an undo that the plan includes but cannot request.
 
-    It comes under the incident's brakes, even if it has closed meanwhile, since it may reopen.
-    And an agent's lack of right no longer refuses what a person has asked for too.
+    The undo joins the plan's incident, so that pausing the incident pauses it. A closed undo joins
+    too, because it may reopen. An agent's pending request gains the person's right to undo.
     """
     request, incidents = undo.request, undo.incidents_with(plan.incident)
     if request and undo.state in PENDING and not (request.person or request.seconded):
@@ -71,7 +73,7 @@ def join(undo: Decision, plan: Request) -> Decision | None:
 def rule_on(
     keys: Iterable[Key], related: RelatedActions, undos: Undos, policy: Policy, now: datetime
 ) -> dict[Key, Ruling]:
-    """Rule on requested undos together. One that goes to a person bears on those before it."""
+    """Rule on several requested undos together, and work out what each must wait for."""
     requested, simulated = {key: undos[key] for key in keys}, Undos(beneath=undos)
     simulated.update(requested)
     rulings = rule_in_order(requested, related, simulated, policy, now)
@@ -84,10 +86,7 @@ def rule_on(
 def rule_in_order(
     keys: Iterable[Key], related: RelatedActions, simulated: Undos, policy: Policy, now: datetime
 ) -> dict[Key, Ruling]:
-    """Rule newest first, without working out what each undo has to wait for.
-
-    Each ruling that runs nothing is recorded in `simulated`, where the next rulings see it.
-    """
+    """Rule newest first. Rulings that settle an undo go into `simulated`, for the next to see."""
     subjects = {key: related.actions.get(key) for key in keys}
     rulings = {}
     for key in sorted(subjects, key=lambda key: _sort_key(subjects[key]), reverse=True):
@@ -100,7 +99,7 @@ def rule_in_order(
 def triage(
     key: Key, related: RelatedActions, undos: Undos, policy: Policy, now: datetime
 ) -> Ruling:
-    """Decide one requested undo by the first row that fits, and that no approval overrules."""
+    """Return the first objection that no approval overrules, or else the verb to call."""
     undo = undos[key]
     overruled = undo.approval.despite if undo.approval else ()
     for objection in objections(key, related, undos, policy, now):
@@ -113,7 +112,7 @@ def triage(
 
 
 def settle(undo: Decision, ruling: Ruling, action: Action | None, now: datetime) -> Decision:
-    """Record a ruling that runs nothing."""
+    """Return the decision for a ruling that calls no compensator."""
     if undo.in_doubt and ruling.state not in (*UNDONE, "unknown"):
         detail = f"an attempt may have taken effect, and then: {ruling.detail}"
         return undo.next_decision("decided", "unknown", now, ruling.reason, detail)
@@ -128,7 +127,6 @@ def settle(undo: Decision, ruling: Ruling, action: Action | None, now: datetime)
 
 
 def _choose_verb(action: Action, tool: Tool, related: RelatedActions, undos: Undos) -> Ruling:
-    """With nothing in the way: the verb."""
     undo = undos[action.key]
     if undo.approval and (
         "expired" in undo.approval.despite
@@ -146,7 +144,7 @@ def _is_beyond_reversal(action: Action, tool: Tool, related: RelatedActions) -> 
 
 
 def _rule_on_message(action: Action, tool: Tool, related: RelatedActions, undos: Undos) -> Ruling:
-    """Nobody who opted out gets a correction, and nobody gets the same one twice."""
+    """Send the correction, unless its recipient opted out or gets one for another message."""
     undo = undos[action.key]
     opted_out = corrections.recipient(action, tool) in related.opted_out
     to_send = corrections.correction_of(action, tool, as_one_effect(action, undo, related, undos))
@@ -160,12 +158,12 @@ def _rule_on_message(action: Action, tool: Tool, related: RelatedActions, undos:
         return Ruling("record", "recorded", "opted_out", "its recipient has opted out")
     which = f"the correction for {leader.action_id}"
     if corrections.was_sent(leader):
-        if sender and sender.at < action.ts:  # It cannot have corrected what came after it.
+        if sender and sender.at < action.ts:  # The correction predates this message.
             advice = "give other words with --params, or `keep` it"
             detail = f"before this message, its recipient got the same text as {which}: {advice}"
             return to_review("same_recipient", detail)
         return Ruling("record", "recorded", "same_recipient", f"its recipient got {which}")
-    # Two that may both have gone out would wait for each other for ever.
+    # If both corrections may have been sent, each would wait for the other for ever.
     both_in_doubt = undo.in_doubt and leader.in_doubt
     if leader.state in (*PENDING, "failed", "unknown") and not both_in_doubt:
         detail = f"its recipient gets {which}"
@@ -176,23 +174,23 @@ def _rule_on_message(action: Action, tool: Tool, related: RelatedActions, undos:
 def _check_earlier_attempts(
     action: Action, tool: Tool, ruling: Ruling, related: RelatedActions, undos: Undos, now: datetime
 ) -> Ruling | None:
-    """Why no approval can make a call safe: an earlier one may have done the same already."""
+    """Replace `ruling` if it could repeat an earlier attempt unsafely, even with an approval."""
     undo = undos[action.key]
     if not (ruling.runs and (undo.attempt or undo.may_have_run or related.duplicates(action))):
         return None
-    # A twin that is running goes first, and this is asked again after it.
+    # Ignore running duplicates: this undo waits for them, and is ruled on again afterwards.
     effect = (undos[other.key] for other in related.effect(action))
     not_running = [other for other in effect if other is undo or other.state != "running"]
     if risk := retry_safety.risk_of_undo(action, not_running, tool, now):
         return to_review(*risk)
     for other in not_running:
-        # If both are in doubt under two keys, neither key is sure to make a repeat harmless.
+        # If two ids are in doubt under different keys, neither key makes a repeat safe.
         keys_differ = _key_in_doubt(undo) not in (None, _key_in_doubt(other))
         if other is not undo and other.in_doubt and (keys_differ or not can_block(other, undo)):
             return to_review("in_doubt", f"it may have been undone as {other.action_id}")
     if undo.in_doubt and undo.attempt and undo.attempt.verb != ruling.verb:
         if "cancel" not in (undo.attempt.verb, ruling.verb):
-            return Ruling(undo.attempt.verb)  # The same key needs the same verb.
+            return Ruling(undo.attempt.verb)  # A repeat of the key must use the same verb.
         detail = f"an attempt to {undo.attempt.verb} it may have taken effect"
         return Ruling("review", "unknown", "in_doubt", f"{detail}, and it is now {action.status}")
     return None

@@ -1,4 +1,4 @@
-"""What agents ask for or say beside their reports: an undo, one made elsewhere, or a run."""
+"""Undo messages: how they are extracted from agents' events, and how a reported undo is applied."""
 
 import hashlib
 from collections.abc import Iterator
@@ -23,13 +23,13 @@ from amends.domain.values import exact_json
 
 
 class UndoMessage(BaseModel):
-    """One such saying, whichever kind of event carried it.
+    """What an event says apart from reporting an action. The fields in use depend on `kind`.
 
-    `request` asks for `action_id`, or without one for all of `call_id` up to `ts`.
-    `report` gives an `outcome` for `action_id`.
-    `undoer` says that `action_id` undid another action, which holds once it is committed.
-    `proposal` asks for `action_id` to be carried out.
-    `question` is about the writes of `call_id`, and asks for nothing to be done.
+    `request` asks to undo `action_id`, or without one, every action of `call_id` up to `ts`.
+    `report` gives the `outcome` of an undo of `action_id`.
+    `undoer` says that `action_id` undid another action. It counts once `action_id` is committed.
+    `proposal` asks amends to run `action_id`.
+    `question` asks about the writes of `call_id`, and changes nothing.
     """
 
     model_config = ConfigDict(frozen=True, defer_build=True)
@@ -67,7 +67,7 @@ def undo_messages_in(event: Event, place: str, received: datetime) -> Iterator[U
         return UndoMessage.model_validate(header | fields)
 
     if isinstance(event, CallAsked):
-        known = CallAsked(**vars(event))  # Without the fields that nobody reads.
+        known = CallAsked(**vars(event))  # Drops the event's unknown fields.
         yield message(
             "question", place, call_id=event.call_id, turn=event.amends_turn, question=known
         )
@@ -79,7 +79,7 @@ def undo_messages_in(event: Event, place: str, received: datetime) -> Iterator[U
         yield message("request", request_id, by=event.by, turn=event.amends_turn, **asked)
         return
     if isinstance(event, UndoReported):
-        # With no ref and no time, a repeat cannot be told from news, and it is taken as news.
+        # With no ref and no time, a resent report looks like a new one, and is treated as new.
         identity = [event.outcome, event.ref, event.ts] if event.ref or event.ts else place
         yield message("report", identity, outcome=event.outcome, by=event.by, ref=event.ref)
         return
@@ -95,7 +95,7 @@ def undo_messages_in(event: Event, place: str, received: datetime) -> Iterator[U
 def apply_report(
     undo: Decision, report: UndoMessage, action: Action | None, now: datetime
 ) -> Decision | None:
-    """Take a reported undo into account, once."""
+    """Apply a reported undo. A report that was already applied changes nothing."""
     if report.id in undo.heard or report.outcome is None:
         return None
     undo = undo.replace(heard=(*undo.heard, report.id))
@@ -108,15 +108,15 @@ def _apply_success(
     undo: Decision, report: UndoMessage, outcome: Closed, action: Action | None, now: datetime
 ) -> Decision | None:
     if report.ref in undo.dead_refs:
-        # It is a late word on what did not hold. But a ref that never had a success may be in use
-        # again, and that is for a person to say.
+        # This is usually a late report of the undo that bounced. But if the ref failed without ever
+        # closing the action, it may have been retried with success, so a person must check.
         in_use = undo.round == 1 and undo.state not in UNDONE and report.place > undo.bounced_at
         return _note(undo.with_other_undos(report.ref) if in_use else undo, report)
     is_another = bool(undo.ref) and report.ref not in (None, undo.ref)
     if undo.state in ("none", "requested", "running", "unknown", "orphaned"):
-        if report.place < undo.bounced_at:  # Partitions are read in any order.
+        if report.place < undo.bounced_at:  # It preceded a failure that we happened to read first.
             if undo.state == "running" or undo.in_doubt:
-                return _note(undo, report)  # Old news, which says nothing about our own attempt.
+                return _note(undo, report)  # It says nothing about our own attempt.
             detail = f"{report.description}, and then as failed"
             return bounce(undo, report.ref, detail, now, by=report.by)
         closed = (undo.with_other_undos(undo.ref) if is_another else undo).replace(
@@ -136,7 +136,8 @@ def _apply_success(
 
 def _apply_failure(undo: Decision, report: UndoMessage, now: datetime) -> Decision | None:
     is_new = not (report.ref in undo.dead_refs or _is_stale(report, undo))
-    others = (*undo.said_refs, *(undo.approval.seen if undo.approval else ()))  # Of twins too.
+    # The approval also lists the other undos of duplicates.
+    others = (*undo.said_refs, *(undo.approval.seen if undo.approval else ()))
     fails_current, is_another = _fails_current_undo(report, undo, is_new), report.ref in others
     failed_ref = _match_other_undo(report, undo) if is_new and not fails_current else report.ref
     said_refs = tuple(ref for ref in undo.said_refs if ref != failed_ref)
@@ -144,7 +145,7 @@ def _apply_failure(undo: Decision, report: UndoMessage, now: datetime) -> Decisi
 
     if fails_current:
         detail = report.description
-        if undo.ref and report.ref not in (None, undo.ref):  # It may name ours in other words.
+        if undo.ref and report.ref not in (None, undo.ref):  # Perhaps our undo, by another ref.
             detail += f", but the undo on record has ref {undo.ref}, and may still stand"
             undo = undo.with_other_undos(undo.ref)
         elif is_another and not undo.ref and undo.reason is None:
@@ -152,35 +153,35 @@ def _apply_failure(undo: Decision, report: UndoMessage, now: datetime) -> Decisi
             undo = undo.with_other_undos(None)
         return bounce(undo, report.ref, detail, now, by=report.by)
     if report.ref and report.ref not in undo.dead_refs:
-        # A retry may yet be answered with it, or its success be reported late.
+        # Remember the ref: a retry may be answered with it, or its success may be reported late.
         undo = undo.replace(dead_refs=(*undo.dead_refs, report.ref))
     return _note(undo, report)
 
 
 def _fails_current_undo(failure: UndoMessage, undo: Decision, is_new: bool) -> bool:
-    """Whether it is taken to be about the undo that is on record, or under way."""
+    """Whether to treat a failure report as being about the undo on record or in progress."""
     if undo.state not in (*UNDONE, "running", "unknown"):
         return False
     if failure.ref and failure.ref == undo.ref:
         return True
     is_known_as_another = failure.ref in undo.said_refs
-    if undo.state in UNDONE:  # A person's `done` has no ref, and may rest on that other one.
+    if undo.state in UNDONE:  # A person's `done` has no ref, and may mean that other undo.
         return is_new or (is_known_as_another and not undo.ref)
     return is_new and not is_known_as_another
 
 
 def _match_other_undo(failure: UndoMessage, undo: Decision) -> str | None:
-    """Which of the undos that may stand has failed. With a ref missing, only one must fit."""
+    """Return the entry of `said_refs` that failed. If a ref is missing, exactly one must fit."""
     if failure.ref in undo.said_refs:
         return failure.ref
-    # After another failure, one with no ref may only repeat that.
+    # After an earlier failure, a report with no ref may only be a repeat of that failure.
     may_be_any = not (failure.ref or undo.bounced_at or undo.dead_refs)
     matches = [ref for ref in undo.said_refs if may_be_any or (failure.ref and not ref)]
     return matches[0] if len(matches) == 1 else None
 
 
 def _note(undo: Decision, report: UndoMessage) -> Decision | None:
-    """Nothing changes, not even when it last did, but a person who has it must see this."""
+    """Record a report without changing the state. A review item shows it in its detail."""
     if len(undo.heard) > bounds.REPORTS_NOTED:
         return None
     detail = f"{undo.detail}; {report.description}" if undo.state in QUEUED else undo.detail
@@ -188,7 +189,7 @@ def _note(undo: Decision, report: UndoMessage) -> Decision | None:
 
 
 def _is_stale(failure: UndoMessage, undo: Decision) -> bool:
-    """Whether it cannot be about the present undo. A twin's may be heard long after it came."""
+    """Whether a failure predates the current undo. A duplicate's report may be applied late."""
     if undo.bounced_at and failure.place <= undo.bounced_at:
         return True
     asked = undo.request.at if undo.request and undo.request.runs and undo.attempt else None
@@ -199,7 +200,7 @@ def _is_stale(failure: UndoMessage, undo: Decision) -> bool:
 def bounce(
     undo: Decision, ref: str | None, detail: str, now: datetime, by: str | None = None
 ) -> Decision:
-    """The undo came to nothing, so the next one is a new one, with a new key."""
+    """Mark the undo as failed after all. The next attempt starts a new round, with a new key."""
     dead = tuple(dict.fromkeys(filter(None, (*undo.dead_refs, undo.ref, ref))))
     approval = undo.approval and undo.approval.replace(seen=())
     reset = {"round": undo.round + 1, "dead_refs": dead, "approval": approval}
@@ -208,7 +209,7 @@ def bounce(
 
 
 def take_back(undo: Decision, report: UndoMessage, meant: Key, now: datetime) -> Decision | None:
-    """An undoer turns out to have meant a later action, whose report came late."""
+    """Reopen an action whose undoer turns out to have undone a later action, reported late."""
     if (undo.reason, undo.ref) != ("reported", report.ref) or report.id not in undo.heard:
         return None
     detail = f"it was taken for undone, but {report.action_id} undid {meant.action_id}"
@@ -216,11 +217,9 @@ def take_back(undo: Decision, report: UndoMessage, meant: Key, now: datetime) ->
 
 
 def _reported_status(report: UndoMessage, undo: Decision, action: Action | None) -> Status | None:
-    """The status that a report was about, however long it waited to be read.
-
-    A cancellation is about a hold, unless the log already had the action as committed. So is any
-    word on a proposal.
-    """
+    """Return `rested_on`: the status that the report was about, however late it is read."""
+    # A cancellation, or any report about a proposal, is about a held action unless a commit came
+    # first in the log.
     if report.outcome != "cancelled" and not (undo.run and action):
         return action.status if action and report.outcome == "recorded" else None
     committed_at = action.committed_place if action else None
