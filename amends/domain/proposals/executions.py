@@ -58,15 +58,15 @@ def instead(
         lost = Answer("unknown", "the executor that started it recorded no result")
         return judge(undo, run, lost, policy, now)
     if action.status != "held":
-        detail = f"a call may have taken effect, though it was reported as {action.status}"
+        detail = f"an attempt may have run it, although it was reported as {action.status}"
         return _give_up(undo, run, Answer("unknown", detail), now)
     if run.phase == "accepted":
-        silence = Answer("unknown", "the provider accepted it, and nobody reported its end in time")
+        silence = Answer("unknown", "the provider accepted it, but no outcome was reported in time")
         return _give_up(undo, run.replace(doubt=True), silence, now)
     if cause := _undone_cause(action, related, undos):
         return orphaned(undo, cause, now)
     if run.doubt and (others := awaited(action, related, undos)):  # The wait could be endless.
-        detail = f"a call may have taken effect, and {others[0].action_id} has to be settled first"
+        detail = f"an attempt may have run it, and {others[0].action_id} has to be settled first"
         return _give_up(undo, run, Answer("unknown", detail), now)
     tool = policy.catalog.tool(action.tool)
     if risk := retry_safety.risk_of_run(run, action.tool, tool, now):

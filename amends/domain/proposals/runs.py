@@ -58,15 +58,15 @@ def schedule(
 def objection_to(run: Run, action: Action, catalog: Catalog) -> tuple[str, str] | None:
     """Return the reason and detail if the proposal needs review before it can run."""
     if not action.only_proposed:
-        return "run_conflict", "its agent has also reported it as its own doing"
+        return "run_conflict", "its agent has also reported running it itself"
     if action.conflicts or run.terms != _terms_digest(action):
         return "run_conflict", "it has been reported again with other arguments or another amount"
     if not (run.by_agent or catalog.tool(action.tool).run):
-        return "cannot_run", f"the catalog gives {action.tool} no `run`"
+        return "cannot_run", f"the catalog has no `run` for {action.tool}"
     if not run.by_agent and holds_redacted(action.args):
         return "cannot_run", (
-            "its args hold a redacted value, which `run` needs. "
-            f"Name the field in the `keep` of {action.tool}, and propose it again"
+            "its args contain a redacted value, which `run` needs. "
+            f"Add the field to `keep` for {action.tool} in the catalog, and propose it again"
         )
     why = needs_approval(catalog, action.tool, action.class_)
     if (why or run.needs_person) and not run.is_approved:
@@ -123,7 +123,7 @@ def obstacle(before: Decision, after: Decision, action: Action, catalog: Catalog
     if risk := retry_safety.risk_of_run(before.run, action.tool, tool, after.at):
         return risk.detail
     if after.run.params != before.run.params and (before.run.by_agent or before.run.doubt):
-        return "it can only run with the arguments that it has"
+        return "its params cannot be changed, because its agent runs it or it may have run already"
     objection = objection_to(after.run, action, catalog)
     return objection and objection[1]
 
@@ -146,7 +146,7 @@ def lapse(undo: Decision, action: Action, now: datetime) -> Decision | None:
     is_waiting = undo.state == "none" or undo.awaits_verdict_on_run
     if not (is_waiting and undo.is_unrun and action.only_proposed):
         return None
-    detail = "its hold ran out"
+    detail = "its hold expired before it ran"
     return undo.next_decision("lapsed", "cancelled", now, "lapsed", detail, rested_on="held")
 
 

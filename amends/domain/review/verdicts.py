@@ -26,9 +26,9 @@ from amends.domain.undo.rulings import Policy, Ruling
 from amends.domain.undo.triage import rule_in_order
 from amends.domain.values.times import spoken
 
-HAS_A_GAP = 'its correction has a gap: give the text with --params \'{"message": "..."}\''
+HAS_A_GAP = 'its correction is incomplete: give the text with --params \'{"message": "..."}\''
 _UNSAFE_TO_REPEAT = ("called_already", "key_expired", "in_doubt")
-_PARAMS_ARE_FIXED = "a call with other params is under way or in doubt, so they cannot be changed"
+_PARAMS_ARE_FIXED = "an attempt is running or may have run, so its params cannot be changed"
 
 
 @dataclass(frozen=True)
@@ -315,7 +315,7 @@ def _obstacle_to_undo(
         return HAS_A_GAP
     unchecked = has_text and not corrections.recipient(action, tool)
     if unchecked and any(each.opts_out for each in catalog.tools.values()):
-        return f"its recipient is not known, and may have opted out: give {action.tool} a recipient"
+        return f"its recipient is unknown and may have opted out: set `recipient` for {action.tool}"
     are_fixed = ruling.runs and any(params_are_fixed(undos[a.key]) for a in related.effect(action))
     if are_fixed and corrections.params(action, tool, before) != sent:
         return _PARAMS_ARE_FIXED

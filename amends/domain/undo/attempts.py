@@ -122,7 +122,7 @@ def withdraw(lease: Decision, before: Decision, why: str, now: datetime) -> Deci
 
 def stand_back(lease: Decision, before: Decision, now: datetime) -> Decision:
     """Give up a lease because a duplicate got one at the same time."""
-    released = withdraw(lease, before, "the same effect is being undone under another id", now)
+    released = withdraw(lease, before, "a duplicate of this action is already being undone", now)
     state = {"state": "unknown", "reason": "same_effect"} if before.in_doubt else {}
     return released.replace(**{"state": "requested"} | state)
 
@@ -139,7 +139,7 @@ def give_way(
 
     if undo.state != "running" or not (blocker := next(filter(may_wait_long, blockers), None)):
         return None
-    detail = f"{blocker.action_id} has to be settled first"
+    detail = f"the undo of {blocker.action_id} has to be settled first"
     if undo.in_doubt:
         detail = f"an attempt may have taken effect, and {detail}"
         return undo.next_decision("decided", "unknown", now, "in_doubt", detail)
@@ -161,7 +161,7 @@ def judge_attempt(
     if undo.state != "running" or not is_same_lease(undo.attempt, attempt):
         return _judge_late(undo, attempt, answer, tool, now)
     if answer.ref in undo.dead_refs:  # The provider replayed its answer for an undo that bounced.
-        return bounce(undo, None, f"{answer.ref} was made, and reported as failed", now)
+        return bounce(undo, None, f"undo {answer.ref} was made, but was reported as failed", now)
     if answer.kind == "done":
         return finish(undo, attempt, answer, tool, now)
 
@@ -313,7 +313,7 @@ def _judge_earlier_round(
     if answer.kind not in ("done", "accepted", "unknown") or undo.reason == "changed":
         return None
     result = "succeeded" if answer.kind == "done" else "may have succeeded"
-    detail = f"an undo was reported as failed, and then an earlier call {result}"
+    detail = f"an undo was reported as failed, but an attempt begun before that {result}"
     if undo.state in (*UNDONE, "running") or undo.in_doubt:
         both = undo.with_other_undos(undo.ref, answer.ref)
         return both.next_decision("unknown", "review", now, "undone_twice", detail)

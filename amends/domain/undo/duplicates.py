@@ -24,12 +24,13 @@ def close_duplicate(undo: Decision, duplicate: Action, closed: Decision) -> Deci
     if undo.state == "running" or not covers(closed, duplicate) or has_newer_bounce(undo, closed):
         return None
     if other := _describe_second_undo(undo, duplicate, closed):
-        twice = f"it was {other}, and also {closed.state} as {closed.action_id} (ref {closed.ref})"
+        also = f"its duplicate {closed.action_id} was also {closed.state} (ref {closed.ref})"
+        twice = f"it was {other}, and {also}"
         both = undo.with_other_undos(closed.ref, *filter(None, [undo.ref]))
         return both.next_decision("decided", "review", closed.at, "undone_twice", twice)
     if undo.state in UNDONE:
         return None
-    detail = f"undone as {closed.action_id}"
+    detail = f"undone together with its duplicate {closed.action_id}"
     undo = share_outcome(undo, closed).replace(rested_on=closed.rested_on, cause=None)
     state, at = closed.state, closed.at
     return undo.next_decision("decided", state, at, "same_effect", detail, by=closed.by)
@@ -61,8 +62,8 @@ def after_every_undo(
     if not (undone and all(is_new)):
         return None
     # The compensator cannot help: it would reuse the first undo's key, and get the same answer.
-    advice = "if so, undo it by hand; then say `review done`"
-    return f"it may have an effect that the undo of {undone[0].action_id} has left: {advice}"
+    advice = "if so, undo it by hand; then run `amends review done`"
+    return f"it may be a new effect that the undo of {undone[0].action_id} missed: {advice}"
 
 
 def describe_different_refs(action: Action, related: RelatedActions, undos: Undos) -> str | None:
@@ -73,9 +74,9 @@ def describe_different_refs(action: Action, related: RelatedActions, undos: Undo
         each.external_ref for each in related.effect(action) if undos[each.key].state in UNDONE
     }
     listed = ", ".join(f"{ref} (undone)" if ref in undone else ref for ref in refs[:5])
-    own_effect = f"its own, {action.external_ref}," if action.external_ref else "its own effect"
-    advice = f"if {own_effect} still stands, undo that by hand; then say `review done`"
-    return f"ids with its key have {len(refs)} refs, {listed}: {advice}"
+    own_effect = action.external_ref or "this action"
+    advice = f"if {own_effect} is still in effect, undo it by hand; then run `amends review done`"
+    return f"the actions with its idempotency key have {len(refs)} refs, {listed}: {advice}"
 
 
 def review_as_new(undo: Decision, why: str, has_raced: bool, now: datetime) -> Decision | None:
@@ -93,8 +94,8 @@ def reopen_shared_verdict(undo: Decision, verdict_id: str, now: datetime) -> Dec
     """Reopen an id that one verdict closed together with ids that turn out to have other refs."""
     if undo.state not in UNDONE or not (undo.request and undo.request.id == verdict_id):
         return None
-    why = "one verdict closed it with an id that turns out to have another ref"
-    advice = "if its own still stands, undo that by hand; then say `review done`"
+    why = "one verdict closed it together with an action that turns out to have another ref"
+    advice = "if this action is still in effect, undo it by hand; then run `amends review done`"
     detail = f"{why}: {advice}"
     return undo.next_decision("reopened", "review", now, "conflict", detail, rested_on=None)
 

@@ -45,7 +45,7 @@ def objections(
     undoers = (other for each in related.effect(action) for other in related.undoers(each))
     undoer = next((other for other in undoers if _is_unfinished(other, undos[other.key])), None)
     if unfinished := (action if action.status == "started" else undoer):
-        detail = f"{unfinished.action_id} was begun, and nobody reported how it ended"
+        detail = f"{unfinished.action_id} started, and nobody has reported how it ended"
         yield _wait_for_outcome(detail) if can_wait else _overrulable("uncertain", detail)
 
     tool = policy.catalog.tool(action.tool)
@@ -55,7 +55,7 @@ def objections(
         elif not request.seconded:
             yield Ruling("refuse", "refused", "not_allowed", refusal)
     if not action.has_effect:
-        why = "it only read" if action.class_ == 0 else f"it {action.status}"
+        why = "it is only a read" if action.class_ == 0 else f"it {action.status}"
         yield Ruling("record", "recorded", "nothing_to_undo", why)
         return
     if _ran_only_after_request(request, action):
@@ -100,7 +100,7 @@ def _objections_to_effect(
 
     if repeats := find(lambda each: describe_several(each, tool)):
         # One attempt would undo one effect and close them all, or repeat an undo that is done.
-        yield to_review("conflict", f"{repeats}: undo each by hand, and then say `review done`")
+        yield to_review("conflict", f"{repeats}: undo each by hand, then run `amends review done`")
     if has_duplicates and (why := describe_different_refs(action, related, undos)):
         yield to_review("conflict", why)
     if fields := find(lambda each: each.conflicts):
@@ -125,12 +125,12 @@ def _objections_to_effect(
         return
     # Two pending undos could run in the wrong order, and an approval does not say which goes first.
     if rival := find(lambda each: _possibly_later_write(each, related, undos, _is_pending)):
-        detail = f"{rival.action_id} may have come later: approve one at a time, the later first"
+        detail = f"{rival.action_id} may be the later write: approve one at a time, the later first"
         yield to_review("superseded", detail)
     if later := find(lambda each: _superseding_action(each, undos[action.key], related, undos)):
-        yield _overrulable("superseded", f"{later.action_id} came later, and it stands")
+        yield _overrulable("superseded", f"{later.action_id} came later and is still in effect")
     elif rival := find(lambda each: _possibly_later_write(each, related, undos, _is_in_effect)):
-        detail = f"{rival.action_id} states an earlier time, but may have written its target later"
+        detail = f"{rival.action_id} has an earlier ts, but may have written the same target later"
         yield _overrulable("superseded", detail)
     if observers := find(lambda each: each.observed_by):
         yield _overrulable("observed", f"it may have been seen by {', '.join(observers)}")
@@ -149,7 +149,7 @@ def _other_undos(effect: list[Decision], approval: Approval | None) -> Iterator[
     for undo in effect:
         for ref in (ref for ref in undo.said_refs if ref not in seen):
             if undo.round > 1 and ref in undo.dead_refs:
-                yield to_review("may_stand", f"an earlier undo (ref {ref}) may still stand")
+                yield to_review("may_stand", f"an earlier undo (ref {ref}) may still be in effect")
             else:
                 yield to_review("said_undone", f"{undo.action_id} was reported as undone elsewhere")
 
@@ -180,11 +180,11 @@ def _why_approval_needed(action: Action, tool: Tool) -> str | None:
     if action.reversibility == "irreversible":
         return "it is irreversible"
     if action.class_ is None and action.reversibility is None:
-        return f"{action.tool} had no class when this was recorded"
+        return f"{action.tool} had no class when this action was recorded"
     for name, value in (("prior_state", action.prior_state), ("inverse", action.inverse)):
         # If the catalog asks for the redaction, the compensator was written to work without it.
         if tool.has_compensator and value and not tool.redacts(name) and holds_redacted(value):
-            return f"a part of its {name} is redacted, and an undo may write that back"
+            return f"part of its {name} is redacted, and an undo might write the placeholder back"
     return None
 
 
@@ -195,15 +195,15 @@ def _follow_duplicate(action: Action, related: RelatedActions, undos: Undos) -> 
         for other in duplicates:
             if not covers(other, action):
                 continue
-            detail = f"undone as {other.action_id}"
+            detail = f"undone together with its duplicate {other.action_id}"
             if has_newer_bounce(undos[action.key], other):
-                return to_review("same_effect", f"{detail}, which may not have held")
+                return to_review("same_effect", f"{detail}, but that undo may have failed")
             return Ruling("record", other.state, "same_effect", detail, duplicate=other)
     for other in duplicates:
         stuck = other.state in ("failed", "unknown") and not can_block(other, undos[action.key])
         in_review = other.state == "review" and (other.attempt or other.reason in _NOT_REDERIVED)
         if stuck or in_review or other.state == "kept" or other.reason == "by_hand":
-            detail = f"it is the same effect as {other.action_id}, whose state is {other.state}"
+            detail = f"it is a duplicate of {other.action_id}, whose undo state is {other.state}"
             return _overrulable("same_effect", detail)
     return None
 

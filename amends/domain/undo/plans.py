@@ -282,6 +282,6 @@ def check_params(edits: Edits, related: RelatedActions, whole_request: Edits) ->
         for duplicate in related.with_its_ref(action):
             if whole_request.get(duplicate.key, given) != given:
                 raise AmendsError(
-                    f"{action.action_id} and {duplicate.action_id} are one effect, and have "
-                    "different params. Nothing was changed."
+                    f"{action.action_id} and {duplicate.action_id} are one effect, but have "
+                    "different params. Nothing was changed. Give both the same params."
                 )

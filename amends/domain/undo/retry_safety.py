@@ -71,16 +71,16 @@ def _missing_key_risk(name: str, tool: Tool) -> Risk:
         detail = f"{name} takes no idempotency key, and a call may have taken effect"
     else:
         detail = (
-            "a call may have taken effect, and its function was not seen to read `undo.key`. "
-            f"Look at the provider, or if a repeat is harmless, give {name} `idempotent = true`"
+            "an attempt may have taken effect, and the function was not seen to read `undo.key`. "
+            f"Check at the provider, or if a repeat is safe, set `idempotent = true` for {name}"
         )
     return Risk("called_already", detail)
 
 
 def _expired_key_risk(name: str) -> Risk:
     detail = (
-        "a call may have taken effect, and the provider may have forgotten its key. "
-        f"Look at the provider, or if it keeps keys for longer, give {name} that `key_lifetime`"
+        "an attempt may have taken effect, and the provider may have forgotten its key. "
+        f"Check at the provider, or if it keeps keys for longer, raise `key_lifetime` for {name}"
     )
     return Risk("key_expired", detail)
 

@@ -114,7 +114,7 @@ def triage(
 def settle(undo: Decision, ruling: Ruling, action: Action | None, now: datetime) -> Decision:
     """Return the decision for a ruling that calls no compensator."""
     if undo.in_doubt and ruling.state not in (*UNDONE, "unknown"):
-        detail = f"an attempt may have taken effect, and then: {ruling.detail}"
+        detail = f"an earlier attempt may have undone it, and it was not retried: {ruling.detail}"
         return undo.next_decision("decided", "unknown", now, ruling.reason, detail)
     if ruling.duplicate:
         undo = share_outcome(undo, ruling.duplicate)
@@ -159,16 +159,17 @@ def _rule_on_message(action: Action, tool: Tool, related: RelatedActions, undos:
     which = f"the correction for {leader.action_id}"
     if corrections.was_sent(leader):
         if sender and sender.at < action.ts:  # The correction predates this message.
-            advice = "give other words with --params, or `keep` it"
-            detail = f"before this message, its recipient got the same text as {which}: {advice}"
+            advice = "give a different text with --params, or run `amends review keep`"
+            detail = f"{which} had the same text, and was sent before this message: {advice}"
             return to_review("same_recipient", detail)
-        return Ruling("record", "recorded", "same_recipient", f"its recipient got {which}")
+        return Ruling("record", "recorded", "same_recipient", f"its recipient already got {which}")
     # If both corrections may have been sent, each would wait for the other for ever.
     both_in_doubt = undo.in_doubt and leader.in_doubt
     if leader.state in (*PENDING, "failed", "unknown") and not both_in_doubt:
-        detail = f"its recipient gets {which}"
+        detail = f"its recipient will get {which} instead"
         return Ruling("wait", reason="same_recipient", detail=detail, after={leader.key})
-    return to_review("same_recipient", f"its recipient was to get {which}, which is {leader.state}")
+    detail = f"its recipient was to get {which}, but that undo's state is {leader.state}"
+    return to_review("same_recipient", detail)
 
 
 def _check_earlier_attempts(
@@ -187,7 +188,7 @@ def _check_earlier_attempts(
         # If two ids are in doubt under different keys, neither key makes a repeat safe.
         keys_differ = _key_in_doubt(undo) not in (None, _key_in_doubt(other))
         if other is not undo and other.in_doubt and (keys_differ or not can_block(other, undo)):
-            return to_review("in_doubt", f"it may have been undone as {other.action_id}")
+            return to_review("in_doubt", f"its duplicate {other.action_id} may have been undone")
     if undo.in_doubt and undo.attempt and undo.attempt.verb != ruling.verb:
         if "cancel" not in (undo.attempt.verb, ruling.verb):
             return Ruling(undo.attempt.verb)  # A repeat of the key must use the same verb.

@@ -146,10 +146,10 @@ def _apply_failure(undo: Decision, report: UndoMessage, now: datetime) -> Decisi
     if fails_current:
         detail = report.description
         if undo.ref and report.ref not in (None, undo.ref):  # Perhaps our undo, by another ref.
-            detail += f", but the undo on record has ref {undo.ref}, and may still stand"
+            detail += f", but the undo on record has ref {undo.ref}, and may still be in effect"
             undo = undo.with_other_undos(undo.ref)
         elif is_another and not undo.ref and undo.reason is None:
-            detail += ", but the compensator's own undo gave no ref, and may still stand"
+            detail += ", but the compensator's own undo gave no ref, and may still be in effect"
             undo = undo.with_other_undos(None)
         return bounce(undo, report.ref, detail, now, by=report.by)
     if report.ref and report.ref not in undo.dead_refs:
@@ -212,7 +212,7 @@ def take_back(undo: Decision, report: UndoMessage, meant: Key, now: datetime) ->
     """Reopen an action whose undoer turns out to have undone a later action, reported late."""
     if (undo.reason, undo.ref) != ("reported", report.ref) or report.id not in undo.heard:
         return None
-    detail = f"it was taken for undone, but {report.action_id} undid {meant.action_id}"
+    detail = f"it was marked as undone, but {report.action_id} actually undid {meant.action_id}"
     return undo.next_decision("reopened", "review", now, "changed", detail)
 
 
