@@ -264,7 +264,7 @@ class Decision(Frozen):
 
     def annotate(self, event: str = "noted", **changes: Any) -> "Decision":
         """Return a next decision that records `changes`, and keeps the state and its time."""
-        kept = {"detail": self.detail, "by": self.by, "check_at": self.check_at}
+        kept: dict[str, Any] = {"detail": self.detail, "by": self.by, "check_at": self.check_at}
         return self.next_decision(event, self.state, self.at, self.reason, **kept | changes)
 
 
