@@ -1,7 +1,7 @@
-"""A proposal in the decisions: how it is taken up, and what verdicts and lapses do to it.
+"""How a proposal is scheduled, and what verdicts and an expired hold do to it.
 
-Its run is part of the same decisions as its undo. So of a withdrawal and the claim to run it,
-which have one `seq`, only the first in the log counts.
+A proposal's run is stored in the same decisions as its undo. So a withdrawal and the lease to run
+it compete for one `seq`, and only the first in the log counts.
 """
 
 from datetime import datetime
@@ -32,42 +32,41 @@ def schedule(
     action: Action,
     proposed: datetime,
     catalog: Catalog,
-    booking: Reservation | None = None,
+    reservation: Reservation | None = None,
     refusal: Grant | None = None,
 ) -> Decision | None:
-    """Take a proposal up, once. With a `refusal`, it got no room."""
+    """Schedule a new proposal. `refusal` is the gate's answer if it refused a reservation."""
     if undo.run or action.status != "held":
         return None
     due = proposed + catalog.tool(action.tool).delay
-    run = Run(origin=origin_of(action), terms=_terms(action), due=due)
-    if booking:
-        run = run.replace(by_agent=booking.by_permission, needs_person=booking.needs_person)
+    run = Run(origin=origin_of(action), terms=_terms_digest(action), due=due)
+    if reservation:
+        run = run.replace(by_agent=reservation.by_permission, needs_person=reservation.needs_person)
     if undo.state != "none":
-        return noted(undo, run)
+        return undo.annotate(run=run)
     if refusal and refusal.reason != "over_limit":
-        run = run.replace(terms="")  # Its id has room for something else, so no approval will do.
+        run = run.replace(terms="")  # The id is reserved for another write: force `run_conflict`.
     elif refusal and action.only_proposed:
         closed = {"reason": refusal.reason, "detail": refusal.detail, "rested_on": "held"}
         return undo.next_decision("refused", "cancelled", proposed, run=run, **closed)
     if objection := objection_to(run, action, catalog):
         return undo.next_decision("proposed", "review", proposed, *objection, run=run)
-    return undo.next_decision(
-        "proposed", "none", proposed, None, f"it runs at {spoken(due)}", run=run
-    )
+    detail = f"it runs at {spoken(due)}"
+    return undo.next_decision("proposed", "none", proposed, None, detail, run=run)
 
 
 def objection_to(run: Run, action: Action, catalog: Catalog) -> tuple[str, str] | None:
-    """The reason and the detail with which it goes to a person in place of running."""
+    """Return the reason and detail if the proposal needs review before it can run."""
     if not action.only_proposed:
-        return "run_conflict", "its agent has also reported it as its own doing"
-    if action.conflicts or run.terms != _terms(action):
+        return "run_conflict", "its agent has also reported running it itself"
+    if action.conflicts or run.terms != _terms_digest(action):
         return "run_conflict", "it has been reported again with other arguments or another amount"
     if not (run.by_agent or catalog.tool(action.tool).run):
-        return "cannot_run", f"the catalog gives {action.tool} no `run`"
+        return "cannot_run", f"the catalog has no `run` for {action.tool}"
     if not run.by_agent and holds_redacted(action.args):
         return "cannot_run", (
-            "its args hold a redacted value, which `run` needs. "
-            f"Name the field in the `keep` of {action.tool}, and propose it again"
+            "its args contain a redacted value, which `run` needs. "
+            f"Add the field to `keep` for {action.tool} in the catalog, and propose it again"
         )
     why = needs_approval(catalog, action.tool, action.class_)
     if (why or run.needs_person) and not run.is_approved:
@@ -81,8 +80,8 @@ def is_withdrawable(undo: Decision) -> bool:
     return undo.state not in CLOSED and (undo.is_unrun or is_permitted)
 
 
-def takes(undo: Decision, verdict: Verdict | None, is_held_by_amends: bool) -> bool:
-    """Whether a verdict is about the run, and not about an undo."""
+def is_about_run(undo: Decision, verdict: Verdict | None, is_held_by_amends: bool) -> bool:
+    """Whether a verdict is about running the proposal, and not about undoing it."""
     if verdict == "reject":
         return is_held_by_amends and is_withdrawable(undo)
     return lets_run(undo, verdict)
@@ -92,18 +91,18 @@ def lets_run(undo: Decision, verdict: Verdict | None) -> bool:
     return verdict in ("approve", "retry") and undo.awaits_verdict_on_run
 
 
-def is_ahead(undo: Decision, action: Action | None) -> bool:
-    """Whether its run is still to come or to end."""
+def is_pending(undo: Decision, action: Action | None) -> bool:
+    """Whether the proposal's run has not started yet or has not ended yet."""
     if not (undo.run and action and action.is_held_by_amends):
         return False
     return is_withdrawable(undo) or undo.run.phase in ("calling", "pausing", "accepted")
 
 
 def apply_verdict(undo: Decision, run: Run, request: Request, params: str | None) -> Decision:
-    """Apply a verdict that is about the run: approve, retry or reject."""
+    """Apply an approve, retry or reject that is about running the proposal."""
     run, at, note = run.replace(verdict=request), request.at, request.note
     if request.verdict == "reject":
-        # Whether the agent has used its permission is for the holds to say.
+        # Only the holds topic shows whether the agent has already used an approval.
         state: State = "cancelled" if run.is_unrun else "requested"
         asked = {"request": request, "first_asked": undo.first_asked or at, "rested_on": "held"}
         return undo.next_decision("reject", state, at, None, note, by=request.by, run=run, **asked)
@@ -114,24 +113,23 @@ def apply_verdict(undo: Decision, run: Run, request: Request, params: str | None
 
 
 def obstacle(before: Decision, after: Decision, action: Action, catalog: Catalog) -> str | None:
-    """Why an approval or a retry, which would leave it as `after`, cannot be given."""
+    """Explain why the approval or retry that leads to `after` cannot be given, if it cannot."""
     if not (before.run and after.run):
         return None
     if action.status != "held":
-        is_mended = before.run.doubt and action.status == "committed"
-        return None if is_mended else f"it is {action.status} already"
-    if risk := retry_safety.risk_of_run(
-        before.run, action.tool, catalog.tool(action.tool), after.at
-    ):
+        resolves_doubt = before.run.doubt and action.status == "committed"
+        return None if resolves_doubt else f"it is {action.status} already"
+    tool = catalog.tool(action.tool)
+    if risk := retry_safety.risk_of_run(before.run, action.tool, tool, after.at):
         return risk.detail
     if after.run.params != before.run.params and (before.run.by_agent or before.run.doubt):
-        return "it can only run with the arguments that it has"
+        return "its params cannot be changed, because its agent runs it or it may have run already"
     objection = objection_to(after.run, action, catalog)
     return objection and objection[1]
 
 
 def holdup(undo: Decision, run: Run, rules: Rules) -> str | None:
-    """What keeps a proposal held, beside its delay."""
+    """Explain what the proposal is waiting for, apart from its delay."""
     if undo.state in QUEUED:
         return f"it waits for a person ({undo.reason})"
     if undo.state != "none":
@@ -144,17 +142,16 @@ def holdup(undo: Decision, run: Run, rules: Rules) -> str | None:
 
 
 def lapse(undo: Decision, action: Action, now: datetime) -> Decision | None:
-    """A proposal whose hold has run out is withdrawn, unless the executor's claim comes first."""
+    """Withdraw a proposal whose `hold` has expired, unless the executor has already started it."""
     is_waiting = undo.state == "none" or undo.awaits_verdict_on_run
     if not (is_waiting and undo.is_unrun and action.only_proposed):
         return None
-    return undo.next_decision(
-        "lapsed", "cancelled", now, "lapsed", "its hold ran out", rested_on="held"
-    )
+    detail = "its hold expired before it ran"
+    return undo.next_decision("lapsed", "cancelled", now, "lapsed", detail, rested_on="held")
 
 
 def may_lapse(undo: Decision) -> bool:
-    """Whether a hold can run out. What is undone has ended, and a run in doubt is for a person."""
+    """Whether the `hold` can expire. It cannot once the action is undone or a run is in doubt."""
     if not undo.run:
         return undo.state not in UNDONE
     if undo.state in CLOSED:
@@ -162,24 +159,18 @@ def may_lapse(undo: Decision) -> bool:
     return undo.is_unrun or undo.run.phase in ("permitted", "reserved")
 
 
-def hand_over(undo: Decision, booking: Reservation) -> Decision | None:
-    """Once the book says that an agent's permission is withdrawn or used, say so here."""
-    if not undo.run or undo.run.phase != "permitted" or booking.is_unused:
+def hand_over(undo: Decision, reservation: Reservation) -> Decision | None:
+    """Update the run when the reservation shows that the agent's approval is used or withdrawn."""
+    if not undo.run or undo.run.phase != "permitted" or reservation.is_unused:
         return None
-    if booking.stage == "withdrawn":
-        return noted(undo, undo.run.replace(phase="waiting"))
-    run = undo.run.replace(phase="taken" if booking.starts else "reserved")
+    if reservation.stage == "withdrawn":
+        return undo.annotate(run=undo.run.replace(phase="waiting"))
+    run = undo.run.replace(phase="taken" if reservation.starts else "reserved")
     if undo.state == "requested" and undo.request and undo.request.verdict == "reject":
-        late = "its agent had used the approval before it was rejected"
-        return undo.next_decision("decided", "review", undo.at, "changed", late, run=run)
-    return noted(undo, run)
+        detail = "its agent had used the approval before it was rejected"
+        return undo.next_decision("decided", "review", undo.at, "changed", detail, run=run)
+    return undo.annotate(run=run)
 
 
-def noted(undo: Decision, run: Run) -> Decision:
-    """Only the run changes."""
-    same = {"by": undo.by, "check_at": undo.check_at, "run": run}
-    return undo.next_decision("noted", undo.state, undo.at, undo.reason, undo.detail, **same)
-
-
-def _terms(action: Action) -> str:
+def _terms_digest(action: Action) -> str:
     return terms_of(action, action.target, action.inverse, action.idempotency_key)

@@ -1,4 +1,4 @@
-"""People's verdicts: which may be given, and what each does."""
+"""People's verdicts on review items: whether a verdict can be given, and what it does."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -21,14 +21,14 @@ from amends.domain.undo.decisions import (
 from amends.domain.undo.duplicates import as_one_effect, params_are_fixed
 from amends.domain.undo.entries import NO_TERMS, Member, Terms
 from amends.domain.undo.objections import objections
-from amends.domain.undo.plans import Edits, Memory, NewMemory, Supposed
+from amends.domain.undo.plans import Edits, MapFactory, ScratchMap, SimulatedUndos
 from amends.domain.undo.rulings import Policy, Ruling
 from amends.domain.undo.triage import rule_in_order
 from amends.domain.values.times import spoken
 
-HAS_A_GAP = 'its correction has a gap: give the text with --params \'{"message": "..."}\''
-_NO_REPEAT = ("called_already", "key_expired", "in_doubt")
-_PARAMS_ARE_FIXED = "a call with other params is under way or in doubt, so they cannot be changed"
+HAS_A_GAP = 'its correction is incomplete: give the text with --params \'{"message": "..."}\''
+_UNSAFE_TO_REPEAT = ("called_already", "key_expired", "in_doubt")
+_PARAMS_ARE_FIXED = "an attempt is running or may have run, so its params cannot be changed"
 
 
 @dataclass(frozen=True)
@@ -37,16 +37,16 @@ class Proposal:
 
     member: Member
     after: Decision  # The undo as the verdict would leave it.
-    ruling: Ruling | None = None  # For approve and retry, what the table would then say.
+    ruling: Ruling | None = None  # For approve and retry, what the decision table would rule.
     obstacle: str | None = None  # Why the verdict cannot be given.
 
 
 def apply_verdict(undo: Decision, request: Request, member: Member) -> Decision | None:
-    """Apply a verdict, if the undo still stands as the person saw it. So of two, one counts."""
+    """Apply a verdict if the undo is unchanged since the person saw it, so only one counts."""
     if undo.seq != member.seq or not (verdict := request.verdict):
         return None
     terms = member.terms or NO_TERMS
-    if undo.run and runs.takes(undo, verdict, terms.status is None):
+    if undo.run and runs.is_about_run(undo, verdict, terms.status is None):
         return runs.apply_verdict(undo, undo.run, request, terms.params)
     request = request.replace(incident=undo.incidents[-1]) if undo.incidents else request
     changes: dict[str, Any] = {"by": request.by, "request": request, "cause": None}
@@ -63,7 +63,7 @@ def apply_verdict(undo: Decision, request: Request, member: Member) -> Decision 
 
 
 def is_about_run(verdict: Verdict | None, undo: Decision, action: Action | None) -> bool:
-    return runs.takes(undo, verdict, action is not None and action.is_held_by_amends)
+    return runs.is_about_run(undo, verdict, action is not None and action.is_held_by_amends)
 
 
 def _can_be_given(
@@ -72,15 +72,15 @@ def _can_be_given(
     if is_about_run(request.verdict, undo, action):
         return not as_duplicate
     if request.outcome in ("reversed", "compensated") and is_about_run("reject", undo, action):
-        return False  # It has not run, so there was nothing to take back.
+        return False  # The proposal has not run, so there was nothing to reverse.
     if request.verdict == "keep":
-        # One that has yet to run would then neither run nor be cancelled.
-        return undo.state in (*QUEUED, "requested", "none") and not runs.is_ahead(undo, action)
+        # A pending proposal that was kept would neither run nor be cancelled.
+        return undo.state in (*QUEUED, "requested", "none") and not runs.is_pending(undo, action)
     return undo.state in QUEUED or (as_duplicate and undo.state == "requested")
 
 
 def standing(undo: Decision) -> str:
-    """Where an undo stands and by whose word, for someone whose verdict comes too late."""
+    """Describe an undo's status and who set it, for a person whose verdict cannot be given."""
     request = undo.request or (undo.run and undo.run.verdict)
     if request and request.verdict:
         outcome = "" if undo.state == "none" else f", and it is {undo.state}"
@@ -100,7 +100,7 @@ def propose(
     policy: Policy,
     corrected: Iterable[tuple[Action, Decision]] = (),
 ) -> dict[Key, Proposal]:
-    """Work out a verdict on a few actions, which are all in one scene."""
+    """Preview a verdict on a few actions, all of which are in `related`."""
     proposer = Proposer(request, policy, dict)
     keys = {**edits, **{duplicate.key: None for duplicate in proposer.admit(edits, related, undos)}}
     proposer.set_terms(keys, related, undos)
@@ -109,12 +109,12 @@ def propose(
 
 
 class _Case(NamedTuple):
-    """One action of a verdict, as far as it has been worked out."""
+    """The planner's working state for one action."""
 
-    undo: Decision  # As it was first read. If it has moved on since, the verdict comes too late.
+    undo: Decision  # As first read. If the undo has changed since, the verdict is too late.
     params: dict[str, Any]
-    terms: Terms | None  # None if the verdict cannot be given on it.
-    settled: Decision | None = None  # How it would end, if that takes no call.
+    terms: Terms | None  # None if the verdict cannot be given on this action.
+    settled: Decision | None = None  # How the undo would end, if it needs no compensator.
 
     @property
     def member(self) -> Member:
@@ -122,19 +122,16 @@ class _Case(NamedTuple):
 
 
 class Proposer:
-    """Works out a verdict on any number of actions.
+    """Works out a verdict in passes. Call each public method on every slice, in the order below."""
 
-    Each method is a pass over all of them, in slices, and the passes go in the order below.
-    """
-
-    def __init__(self, request: Request, policy: Policy, new_memory: NewMemory) -> None:
+    def __init__(self, request: Request, policy: Policy, new_map: MapFactory) -> None:
         self._request, self._policy = request, policy
-        self._cases: Memory[_Case] = new_memory()
-        # For each recipient, the message whose correction they get, with its precedence.
-        self._leaders: Memory[tuple[tuple[Any, ...], Key]] = new_memory()
+        self._cases: ScratchMap[_Case] = new_map()
+        # Each recipient's leader, which is the one message that is corrected, and its precedence.
+        self._leaders: ScratchMap[tuple[tuple[Any, ...], Key]] = new_map()
 
     def admit(self, edits: Edits, related: RelatedActions, undos: Undos) -> list[Action]:
-        """One effect gets one verdict. Returns the twins that the other passes have to take in."""
+        """Add actions, and return their duplicates, which the later passes must include too."""
         request, duplicates = self._request, []
         for key, params in edits.items():
             undo, action = undos[key], related.actions.get(key)
@@ -143,78 +140,70 @@ class Proposer:
                 continue
             terms = _closing_terms(request, undo, action)
             if self._lets_run(undo):
-                terms = Terms(params=corrections.as_edits(params) or (undo.run and undo.run.params))
+                given = corrections.encode_params(params)
+                terms = Terms(params=given or (undo.run and undo.run.params))
             self._cases[key] = _Case(undo, params, terms)
             if action and not is_about_run(request.verdict, undo, action):
-                for duplicate in (
-                    each for each in related.with_its_ref(action) if each is not action
-                ):
-                    if _can_be_given(
-                        request, theirs := undos[duplicate.key], duplicate, as_duplicate=True
-                    ):
-                        terms = _closing_terms(request, theirs, duplicate)
-                        self._cases[duplicate.key] = _Case(theirs, params, terms)
-                        duplicates.append(duplicate)
+                for other in (each for each in related.with_its_ref(action) if each is not action):
+                    other_undo = undos[other.key]
+                    if _can_be_given(request, other_undo, other, as_duplicate=True):
+                        terms = _closing_terms(request, other_undo, other)
+                        self._cases[other.key] = _Case(other_undo, params, terms)
+                        duplicates.append(other)
         return duplicates
 
     def set_terms(self, keys: Collection[Key], related: RelatedActions, undos: Undos) -> None:
-        """Only an approval or a retry needs this pass."""
-        supposed, found = Supposed(undos, self._suppose), {}
+        """Work out each action's params and approval. Only approve and retry need this pass."""
+        simulated, updates = SimulatedUndos(undos, self._simulate), {}
         for key in keys:
-            if self._is_undone(case := self._case(key)):
+            if self._requests_undo(case := self._case(key)):
                 before = as_one_effect(related.actions.get(key), case.undo, related, undos)
-                found[key] = case, _terms(key, case.params, before, related, supposed, self._policy)
-        for key, (case, terms) in found.items():
+                terms = _terms_for(key, case.params, before, related, simulated, self._policy)
+                updates[key] = case, terms
+        for key, (case, terms) in updates.items():
             self._cases[key] = case._replace(terms=terms)
-            if (action := related.actions.get(key)) and (to := self._corrects_to(action, terms)):
+            if (action := related.actions.get(key)) and (to := self._addressee(action, terms)):
                 tool = self._policy.catalog.tool(action.tool)
-                own = corrections.correction_of(
-                    action, tool, case.undo.replace(params=terms.params)
-                )
-                is_news = not corrections.other_sender(own, action, related, undos)
-                self._offer(
-                    to,
-                    key,
-                    False,
-                    case.undo.in_doubt,
-                    is_news,
-                    action.status != "held",
-                    action.order,
-                )
+                approved = case.undo.replace(params=terms.params)
+                correction = corrections.correction_of(action, tool, approved)
+                is_new = not corrections.other_sender(correction, action, related, undos)
+                was_sent = action.status != "held"
+                # The greatest tuple leads. Only earlier corrections have True in first position.
+                self._nominate(to, key, (False, case.undo.in_doubt, is_new, was_sent, action.order))
 
     def note_corrected(self, corrected: Iterable[tuple[Action, Decision]]) -> None:
-        """Other messages, whose recipients may have had their correction."""
+        """Make earlier corrections the leaders, so that their recipients get no second one."""
         for action, undo in corrected:
             case = self._cases.get(action.key)
-            is_other = not (case and self._is_undone(case))
-            if is_other and _corrects(undo) and (to := _recipient(action, self._policy.catalog)):
+            is_other = not (case and self._requests_undo(case))
+            if is_other and _is_sending(undo) and (to := _recipient(action, self._policy.catalog)):
                 self._cases[action.key] = case or _Case(undo, {}, None)
-                self._offer(to, action.key, True, action.order)
+                self._nominate(to, action.key, (True, action.order))
 
     def rule(
         self, keys: Collection[Key], related: RelatedActions, undos: Undos
     ) -> dict[Key, Proposal]:
-        """The slices have to come newest first."""
-        cases = {key: self._following(self._case(key), related) for key in keys}
+        """Return what the verdict would do to each action. Give the slices newest first."""
+        cases = {key: self._with_leader(self._case(key), related) for key in keys}
         after = {key: self._after(case) for key, case in cases.items()}
-        supposed, catalog = Supposed(undos, self._suppose), self._policy.catalog
-        supposed.update(after)
-        undone = [key for key, case in cases.items() if self._is_undone(case)]
-        rulings = rule_in_order(undone, related, supposed, self._policy, self._request.at)
-        proposals = {}
+        simulated, catalog = SimulatedUndos(undos, self._simulate), self._policy.catalog
+        simulated.update(after)
+        to_undo = [key for key, case in cases.items() if self._requests_undo(case)]
+        rulings = rule_in_order(to_undo, related, simulated, self._policy, self._request.at)
+        previews = {}
         for key, case in cases.items():
             undo, ruling, obstacle = case.undo, rulings.get(key), None
             if ruling:
                 obstacle = _obstacle_to_undo(undo, after[key], ruling, related, undos, catalog)
                 if ruling.state != "requested":
-                    self._cases[key] = case._replace(settled=supposed[key])
+                    self._cases[key] = case._replace(settled=simulated[key])
             elif not case.terms:
                 obstacle = standing(undo)
             elif self._lets_run(undo):
                 obstacle = runs.obstacle(undo, after[key], related.actions[key], catalog)
                 ruling = Ruling("permit" if undo.run and undo.run.by_agent else "execute", "none")
-            proposals[key] = Proposal(case.member, after[key], ruling, obstacle)
-        return proposals
+            previews[key] = Proposal(case.member, after[key], ruling, obstacle)
+        return previews
 
     def _case(self, key: Key) -> _Case:
         return cast(_Case, self._cases.get(key))
@@ -222,29 +211,28 @@ class Proposer:
     def _lets_run(self, undo: Decision) -> bool:
         return self._request.runs and runs.lets_run(undo, self._request.verdict)
 
-    def _is_undone(self, case: _Case) -> bool:
-        """Whether the verdict asks the decision table to undo it."""
+    def _requests_undo(self, case: _Case) -> bool:
         return bool(case.terms) and self._request.runs and not self._lets_run(case.undo)
 
     def _after(self, case: _Case) -> Decision:
         return (case.terms and apply_verdict(case.undo, self._request, case.member)) or case.undo
 
-    def _suppose(self, key: Key) -> Decision | None:
+    def _simulate(self, key: Key) -> Decision | None:
         case = self._cases.get(key)
         return (case.settled or self._after(case)) if case else None
 
-    def _corrects_to(self, action: Action, terms: Terms) -> corrections.Recipient | None:
+    def _addressee(self, action: Action, terms: Terms) -> corrections.Recipient | None:
         is_approved = action.has_effect and terms.approval
         return _recipient(action, self._policy.catalog) if is_approved else None
 
-    def _offer(self, to: corrections.Recipient, key: Key, *precedence: Any) -> None:
+    def _nominate(self, to: corrections.Recipient, key: Key, precedence: tuple[Any, ...]) -> None:
         if not (leader := self._leaders.get(to)) or precedence > leader[0]:
             self._leaders[to] = precedence, key
 
-    def _following(self, case: _Case, related: RelatedActions) -> _Case:
-        """One recipient gets one correction. Name the message whose correction serves."""
+    def _with_leader(self, case: _Case, related: RelatedActions) -> _Case:
+        """Point the approval at its recipient's leader, so that a recipient gets one correction."""
         action, terms = related.actions.get(case.undo.key), case.terms
-        if not (action and terms and terms.approval and (to := self._corrects_to(action, terms))):
+        if not (action and terms and terms.approval and (to := self._addressee(action, terms))):
             return case
         _, leader = self._leaders.get(to) or ((), action.key)
         leads = case.undo.in_doubt or any(each.key == leader for each in related.effect(action))
@@ -254,13 +242,13 @@ class Proposer:
 
 def _closing_terms(request: Request, undo: Decision, action: Action | None) -> Terms:
     if request.verdict == "reject" and undo.run and action and not action.is_held_by_amends:
-        return Terms(status=action.status)  # It has outrun its proposal, so it is kept.
+        return Terms(status=action.status)  # Too late to withdraw the proposal, so it is kept.
     if request.outcome not in ("cancelled", "recorded"):
         return NO_TERMS
     return Terms(status=action.status if action else "held")
 
 
-def _terms(
+def _terms_for(
     key: Key,
     edits: dict[str, Any],
     before: Decision,
@@ -268,13 +256,13 @@ def _terms(
     undos: Undos,
     policy: Policy,
 ) -> Terms:
-    """An approval overrules the objections that hold now, and fixes the text that was shown."""
+    """Return an approval's terms: the current objections, overruled, and the text as shown."""
     action, request = related.actions.get(key), undos[key].request
     if not (action and request and request.verdict == "approve"):
-        if kept := before.approval:  # A report with no ref cannot be told from a later one.
+        if kept := before.approval:  # Drop "": it would also overrule later reports with no ref.
             kept = kept.replace(seen=tuple(filter(None, kept.seen)))
         return Terms(params=before.params, approval=kept)
-    given = corrections.edits(before) | corrections.filled(edits, action)
+    given = corrections.edits(before) | corrections.fill_message(edits, action)
     tool = policy.catalog.tool(action.tool)
     if "message" not in given and tool.correction:
         given["message"] = tool.correction.fill(action.as_dict())
@@ -282,14 +270,12 @@ def _terms(
         objection.reason
         for objection in objections(key, related, undos, policy, request.at)
         if objection.can_be_overruled and objection.reason
-        # Someone else may be undoing it. That is overruled only by a person who was told so.
+        # Someone else may be undoing it. Only a person who was shown that can overrule it.
         if objection.reason != "uncertain" or before.reason == "uncertain"
     ]
-    seen = dict.fromkeys(
-        ref for each in related.effect(action) for ref in undos[each.key].said_refs
-    )
-    approval = Approval(by=request.by, despite=tuple(despite), seen=tuple(seen))
-    return Terms(params=corrections.as_edits(given), approval=approval)
+    seen = (ref for each in related.effect(action) for ref in undos[each.key].said_refs)
+    approval = Approval(by=request.by, despite=tuple(despite), seen=tuple(dict.fromkeys(seen)))
+    return Terms(params=corrections.encode_params(given), approval=approval)
 
 
 def _recipient(action: Action, catalog: Catalog) -> corrections.Recipient | None:
@@ -297,8 +283,8 @@ def _recipient(action: Action, catalog: Catalog) -> corrections.Recipient | None
     return corrections.recipient(action, tool) if corrections.is_message(action, tool) else None
 
 
-def _corrects(undo: Decision) -> bool:
-    """Whether its own correction has gone out, may have, or is about to."""
+def _is_sending(undo: Decision) -> bool:
+    """Whether the undo's own correction was sent, may have been, or is about to be."""
     if undo.follows:
         return False
     under_way = undo.approval is not None and undo.state in (*PENDING, "unknown")
@@ -320,7 +306,7 @@ def _obstacle_to_undo(
         return "it was undone twice already"
     if action is None:
         return "no report of it has arrived" if approving else None
-    if ruling.state in QUEUED and (approving or ruling.reason in _NO_REPEAT):
+    if ruling.state in QUEUED and (approving or ruling.reason in _UNSAFE_TO_REPEAT):
         return ruling.detail
     tool = catalog.tool(action.tool)
     sent = corrections.params(action, tool, after)
@@ -329,7 +315,7 @@ def _obstacle_to_undo(
         return HAS_A_GAP
     unchecked = has_text and not corrections.recipient(action, tool)
     if unchecked and any(each.opts_out for each in catalog.tools.values()):
-        return f"its recipient is not known, and may have opted out: give {action.tool} a recipient"
+        return f"its recipient is unknown and may have opted out: set `recipient` for {action.tool}"
     are_fixed = ruling.runs and any(params_are_fixed(undos[a.key]) for a in related.effect(action))
     if are_fixed and corrections.params(action, tool, before) != sent:
         return _PARAMS_ARE_FIXED

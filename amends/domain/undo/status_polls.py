@@ -1,7 +1,7 @@
-"""Following an undo after its call: until an accepted one ends, and while a done one may bounce.
+"""Rules for polling an accepted undo until it ends, and a finished undo while it may bounce.
 
-Providers ration reads. So the pauses between looks grow, and the time of the next look is part of
-the undo's state, where a restarted worker finds it.
+Providers limit the rate of reads, so the pauses between polls grow. The time of the next poll is
+stored in the decision, where a restarted worker finds it.
 """
 
 from datetime import datetime, timedelta
@@ -13,26 +13,25 @@ from amends.domain.undo.attempts import Answer
 from amends.domain.undo.decisions import UNDONE, Decision
 from amends.domain.undo.undo_messages import bounce
 
-# Most accepted undos end within this time. Their looks come too fast to be worth recording.
-UNRECORDED_LOOKS = timedelta(minutes=2)
+# Most accepted undos end within this time, and these early polls are too frequent to record.
+_UNRECORDED_POLLING = timedelta(minutes=2)
 
 
 def first_look(undo: Decision, now: datetime) -> datetime | None:
-    """When to ask the provider how it stands. None if there is nothing to ask."""
+    """Return when to poll the provider, or None if the undo needs no polling."""
     if undo.state in UNDONE:
         return undo.check_at
-    is_followed = is_accepted(undo) and now < undo.at + bounds.POLL_FOR
-    return (undo.check_at or now) if is_followed else None
+    is_polled = is_accepted(undo) and now < undo.at + bounds.POLL_FOR
+    return (undo.check_at or now) if is_polled else None
 
 
 def next_look(undo: Decision, now: datetime) -> datetime:
-    """When to ask again, after a look that changed nothing."""
     return now + attempts.poll_pause(_waited(undo, now))
 
 
 def is_accepted(undo: Decision) -> bool:
-    """Past the deadline it is with a person, but the provider's word still settles it."""
-    accepted = undo.this_round is not None and undo.this_round.phase == "accepted"
+    """Whether the provider accepted the undo and has not finished it, even past the deadline."""
+    accepted = undo.current_attempt is not None and undo.current_attempt.phase == "accepted"
     return accepted and undo.state in ("running", "unknown")
 
 
@@ -46,55 +45,51 @@ def judge_look(
     if undo.state not in UNDONE:
         if answer.kind == "done":
             return attempts.finish(undo, undo.attempt, answer, tool, now)
-        is_recorded = _waited(undo, now) >= UNRECORDED_LOOKS
-        return _checked(undo, next_look(undo, now)) if is_recorded else None
+        is_recorded = _waited(undo, now) >= _UNRECORDED_POLLING
+        return undo.annotate("checked", check_at=next_look(undo, now)) if is_recorded else None
     if is_pending_again(undo, answer, tool):
-        # It keeps its key and its ref: it may yet arrive, so no second undo may be made.
+        # The undo may still complete. Keep its key and ref, so that no second undo is made.
         attempt = undo.attempt.replace(phase="accepted", doubt=True)
-        reopened = _unconfirmed(undo, "not_confirmed", now).replace(attempt=attempt)
+        reopened = _mark_unknown(undo, "not_confirmed", now).replace(attempt=attempt)
         return reopened.replace(check_at=next_look(reopened, now))
     end = undo.at + (tool.recheck or timedelta())
-    if answer.kind == "unknown":  # The last recheck is owed until there has been an answer.
-        return _checked(undo, next_look(undo, now) if now < end + bounds.POLL_FOR else None)
+    if answer.kind == "unknown":  # Poll past `end` until the provider gives an answer.
+        poll_at = next_look(undo, now) if now < end + bounds.POLL_FOR else None
+        return undo.annotate("checked", check_at=poll_at)
     shortest, longest = bounds.RECHECK_PAUSES
-    again = min(end, now + min(max(now - undo.at, shortest), longest))
-    return _checked(undo, again if now < end else None)
+    poll_at = min(end, now + min(max(now - undo.at, shortest), longest))
+    return undo.annotate("checked", check_at=poll_at if now < end else None)
 
 
 def is_same_call(undo: Decision, earlier: Decision) -> bool:
-    """Whether a look that was begun at `earlier` is about the undo as it stands."""
-    if not (undo.this_round and earlier.attempt and undo.this_round.key == earlier.attempt.key):
+    """Whether a poll that began at the decision `earlier` is still about the current undo."""
+    attempt = undo.current_attempt
+    if not (attempt and earlier.attempt and attempt.key == earlier.attempt.key):
         return False
     return undo.state in UNDONE if earlier.state in UNDONE else is_accepted(undo)
 
 
 def is_pending_again(undo: Decision, answer: Answer, tool: Tool) -> bool:
-    """Whether a finished undo is under way again, as a refund is that a bank has sent back.
-
-    Only a ready-made compensator says so. An `inspect` that says nothing may just not know.
-    """
+    """Whether a finished undo is in progress again, like a refund that a bank has sent back."""
+    # Trust only built-in compensators: a user's `inspect` that says nothing may just not know.
     return undo.state in UNDONE and answer.kind == "accepted" and tool.undo in READY_MADE
 
 
 def reopen_duplicate(
     duplicate: Decision, asked_about: Decision, answer: Answer, now: datetime
 ) -> Decision | None:
-    """The undo that closed it under another id has failed, or is pending again."""
+    """Reopen an id that was closed by another id's undo, which has bounced or is pending again."""
     if duplicate.reason != "same_effect":
         return None
     if answer.kind != "failed":
-        return _unconfirmed(duplicate, "same_effect", now) if duplicate.state in UNDONE else None
-    awaits_it = (
-        duplicate.state == "unknown"
-        and duplicate.ref is not None
-        and duplicate.ref == asked_about.ref
-    )
-    rests_on_it = duplicate.state in UNDONE or awaits_it
-    return bounce(duplicate, None, answer.detail or "", now) if rests_on_it else None
+        return _mark_unknown(duplicate, "same_effect", now) if duplicate.state in UNDONE else None
+    has_same_ref = duplicate.ref is not None and duplicate.ref == asked_about.ref
+    shares_undo = duplicate.state in UNDONE or (duplicate.state == "unknown" and has_same_ref)
+    return bounce(duplicate, None, answer.detail or "", now) if shares_undo else None
 
 
 def reopen_with_duplicate(undo: Decision, duplicate: Decision, now: datetime) -> Decision | None:
-    """For an id that was closed with another, just as that one's undo turned out not to hold."""
+    """Reopen an id that was closed just as the duplicate's undo bounced or became unconfirmed."""
     if undo.state not in UNDONE or duplicate.at < undo.at:
         return None
     if duplicate.reason == "did_not_hold":
@@ -104,15 +99,10 @@ def reopen_with_duplicate(undo: Decision, duplicate: Decision, now: datetime) ->
 
 
 def _waited(undo: Decision, now: datetime) -> timedelta:
-    """Going to a person changes the undo's time, but does not start the wait afresh."""
+    """Return the time waited so far. Becoming `unknown` changes `at`, but not the wait."""
     return now - (undo.request.at if undo.state == "unknown" and undo.request else undo.at)
 
 
-def _checked(undo: Decision, again: datetime | None) -> Decision:
-    same = (undo.state, undo.at, undo.reason, undo.detail)
-    return undo.next_decision("checked", *same, by=undo.by, check_at=again)
-
-
-def _unconfirmed(undo: Decision, reason: str, now: datetime) -> Decision:
+def _mark_unknown(undo: Decision, reason: str, now: datetime) -> Decision:
     detail = f"it was {undo.state}, but the provider now shows {undo.ref} as not finished"
     return undo.next_decision("reopened", "unknown", now, reason, detail, rested_on=None)

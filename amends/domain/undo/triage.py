@@ -1,4 +1,4 @@
-"""The decision table. A dry run and a real run both ask it."""
+"""The decision table of docs/undo.md, which dry runs and real runs both use."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -9,9 +9,9 @@ from amends.domain.catalog.model import Tool
 from amends.domain.review import corrections
 from amends.domain.undo import retry_safety
 from amends.domain.undo.decisions import CLOSED, PENDING, UNDONE, Decision, Request, Undos
-from amends.domain.undo.duplicates import as_one_effect, resting_on
+from amends.domain.undo.duplicates import as_one_effect, share_outcome
 from amends.domain.undo.objections import objections
-from amends.domain.undo.order import blockers, holds_up
+from amends.domain.undo.order import blockers, can_block
 from amends.domain.undo.rulings import Policy, Ruling, to_review
 from amends.domain.values.times import EPOCH
 
@@ -19,20 +19,22 @@ from amends.domain.values.times import EPOCH
 def request_undo(
     undo: Decision, request: Request, named_at_seq: int | None = None, params: str | None = None
 ) -> Decision | None:
-    """The table's first row: take up a request, unless the action is settled or in hand.
+    """Accept an undo request, unless the action is closed, being undone or in review.
 
-    No state leads back to one that takes a request up, so a replayed request changes nothing.
-    `named_at_seq` is the `seq` at which a person named the action, and so saw that it was kept.
+    No decision leads back to a state that accepts the same request, so a replay changes nothing.
+    `named_at_seq` is the `seq` that a person saw when naming the action by id. Only a person who
+    saw that the action was `kept` can ask for its undo again.
     """
-    # An agent that had asked before the action was orphaned is not overtaken by that.
-    orphan = undo.state == "orphaned" and (request.person or request.at <= undo.at)
-    afresh = request.person and (
+    # An agent's request counts for an orphan only if it came before the action was orphaned.
+    takes_orphan = undo.state == "orphaned" and (request.person or request.at <= undo.at)
+    asks_again = request.person and (
         (undo.state, undo.reason) == ("refused", "not_allowed")
         or (undo.state, undo.seq) == ("kept", named_at_seq)
     )
-    if undo.state != "none" and not (orphan or afresh or undo.awaits_verdict_on_run):
+    if undo.state != "none" and not (takes_orphan or asks_again or undo.awaits_verdict_on_run):
         return None
-    # One key goes with one set of params. Asking afresh for what was kept clears the old ones.
+    # An attempt in doubt is repeated with the same key, so its params must not change.
+    # Asking again for a kept action clears the old params.
     gives_params = not undo.in_doubt and (params or undo.state == "kept")
     return undo.next_decision(
         "requested",
@@ -51,10 +53,10 @@ def request_undo(
 
 
 def join(undo: Decision, plan: Request) -> Decision | None:
-    """What a plan does to an undo that it has counted and cannot take up.
+    """Add a person's plan to an undo that the plan includes but cannot request.
 
-    It comes under the incident's brakes, even if it has closed meanwhile, since it may reopen.
-    And an agent's lack of right no longer refuses what a person has asked for too.
+    The undo joins the plan's incident, so that pausing the incident pauses it. A closed undo joins
+    too, because it may reopen. An agent's pending request gains the person's right to undo.
     """
     request, incidents = undo.request, undo.incidents_with(plan.incident)
     if request and undo.state in PENDING and not (request.person or request.seconded):
@@ -65,64 +67,57 @@ def join(undo: Decision, plan: Request) -> Decision | None:
         return None
     if request and plan.incident and not request.incident:
         request = request.replace(incident=plan.incident, max_failures=plan.max_failures)
-    same = {"by": undo.by, "check_at": undo.check_at}
-    changes = {"request": request, "incidents": incidents}
-    return undo.next_decision(
-        "joined", undo.state, undo.at, undo.reason, undo.detail, **same, **changes
-    )
+    return undo.annotate("joined", request=request, incidents=incidents)
 
 
 def rule_on(
     keys: Iterable[Key], related: RelatedActions, undos: Undos, policy: Policy, now: datetime
 ) -> dict[Key, Ruling]:
-    """Rule on requested undos together. One that goes to a person bears on those before it."""
-    requested, supposed = {key: undos[key] for key in keys}, Undos(beneath=undos)
-    supposed.update(requested)
-    rulings = rule_in_order(requested, related, supposed, policy, now)
+    """Rule on several requested undos together, and work out what each must wait for."""
+    requested, simulated = {key: undos[key] for key in keys}, Undos(beneath=undos)
+    simulated.update(requested)
+    rulings = rule_in_order(requested, related, simulated, policy, now)
     for key, ruling in rulings.items():
-        if ruling.runs and (after := blockers(related.actions[key], related, supposed)):
+        if ruling.runs and (after := blockers(related.actions[key], related, simulated)):
             rulings[key] = ruling._replace(after=after)
     return rulings
 
 
 def rule_in_order(
-    keys: Iterable[Key], related: RelatedActions, supposed: Undos, policy: Policy, now: datetime
+    keys: Iterable[Key], related: RelatedActions, simulated: Undos, policy: Policy, now: datetime
 ) -> dict[Key, Ruling]:
-    """Rule newest first, without working out what each undo has to wait for.
-
-    Each ruling that runs nothing is recorded in `supposed`, where the next rulings see it.
-    """
+    """Rule newest first. Rulings that settle an undo go into `simulated`, for the next to see."""
     subjects = {key: related.actions.get(key) for key in keys}
     rulings = {}
-    for key in sorted(subjects, key=lambda key: _order(subjects[key]), reverse=True):
-        ruling = rulings[key] = triage(key, related, supposed, policy, now)
+    for key in sorted(subjects, key=lambda key: _sort_key(subjects[key]), reverse=True):
+        ruling = rulings[key] = triage(key, related, simulated, policy, now)
         if ruling.state != "requested":
-            supposed[key] = settle(supposed[key], ruling, subjects[key], now)
+            simulated[key] = settle(simulated[key], ruling, subjects[key], now)
     return rulings
 
 
 def triage(
     key: Key, related: RelatedActions, undos: Undos, policy: Policy, now: datetime
 ) -> Ruling:
-    """Decide one requested undo by the first row that fits, and that no approval overrules."""
+    """Return the first objection that no approval overrules, or else the verb to call."""
     undo = undos[key]
-    despite = undo.approval.despite if undo.approval else ()
+    overruled = undo.approval.despite if undo.approval else ()
     for objection in objections(key, related, undos, policy, now):
-        if not (objection.can_be_overruled and objection.reason in despite):
+        if not (objection.can_be_overruled and objection.reason in overruled):
             return objection
     action = related.actions[key]
     tool = policy.catalog.tool(action.tool)
-    ruling = _how(action, tool, related, undos)
-    return _against_another_call(action, tool, ruling, related, undos, now) or ruling
+    ruling = _choose_verb(action, tool, related, undos)
+    return _check_earlier_attempts(action, tool, ruling, related, undos, now) or ruling
 
 
 def settle(undo: Decision, ruling: Ruling, action: Action | None, now: datetime) -> Decision:
-    """Record a ruling that runs nothing."""
+    """Return the decision for a ruling that calls no compensator."""
     if undo.in_doubt and ruling.state not in (*UNDONE, "unknown"):
-        detail = f"an attempt may have taken effect, and then: {ruling.detail}"
+        detail = f"an earlier attempt may have undone it, and it was not retried: {ruling.detail}"
         return undo.next_decision("decided", "unknown", now, ruling.reason, detail)
     if ruling.duplicate:
-        undo = resting_on(undo, ruling.duplicate)
+        undo = share_outcome(undo, ruling.duplicate)
     rested_on = action.status if action and ruling.state in CLOSED else None
     decider = undo.approval or (undo.request if ruling.step == "cancel" else None)
     by = decider.by if decider and ruling.state in CLOSED else None
@@ -131,30 +126,29 @@ def settle(undo: Decision, ruling: Ruling, action: Action | None, now: datetime)
     )
 
 
-def _how(action: Action, tool: Tool, related: RelatedActions, undos: Undos) -> Ruling:
-    """With nothing in the way: the verb."""
+def _choose_verb(action: Action, tool: Tool, related: RelatedActions, undos: Undos) -> Ruling:
     undo = undos[action.key]
     if undo.approval and (
         "expired" in undo.approval.despite
-        or any(_is_beyond_reversal(each, tool, related) for each in related.effect(action))
+        or any(_is_beyond_reversal(other, tool, related) for other in related.effect(action))
     ):
         if corrections.is_message(action, tool):
-            return _correct(action, tool, related, undos)
+            return _rule_on_message(action, tool, related, undos)
         return Ruling("compensate")
     return Ruling("cancel" if related.can_be_cancelled(action) else "reverse")
 
 
 def _is_beyond_reversal(action: Action, tool: Tool, related: RelatedActions) -> bool:
-    grave = max(action.class_ or 0, tool.class_) >= 4 or action.reversibility == "irreversible"
-    return grave or bool(action.observed_by or related.pivot(action))
+    is_final = max(action.class_ or 0, tool.class_) >= 4 or action.reversibility == "irreversible"
+    return is_final or bool(action.observed_by or related.pivot(action))
 
 
-def _correct(action: Action, tool: Tool, related: RelatedActions, undos: Undos) -> Ruling:
-    """Nobody who opted out gets a correction, and nobody gets the same one twice."""
+def _rule_on_message(action: Action, tool: Tool, related: RelatedActions, undos: Undos) -> Ruling:
+    """Send the correction, unless its recipient opted out or gets one for another message."""
     undo = undos[action.key]
     opted_out = corrections.recipient(action, tool) in related.opted_out
-    own = corrections.correction_of(action, tool, as_one_effect(action, undo, related, undos))
-    sender = corrections.other_sender(own, action, related, undos)
+    to_send = corrections.correction_of(action, tool, as_one_effect(action, undo, related, undos))
+    sender = corrections.other_sender(to_send, action, related, undos)
     leader = sender or (undos[undo.follows] if undo.follows else None)
     if not (opted_out or leader):
         return Ruling("compensate")
@@ -162,44 +156,42 @@ def _correct(action: Action, tool: Tool, related: RelatedActions, undos: Undos) 
         return Ruling("cancel")
     if opted_out or not leader:
         return Ruling("record", "recorded", "opted_out", "its recipient has opted out")
-    sent = f"the correction for {leader.action_id}"
-    if corrections.has_gone_out(leader):
-        if sender and sender.at < action.ts:  # It cannot have corrected what came after it.
-            advice = "give other words with --params, or `keep` it"
-            detail = f"before this message, its recipient got the same text as {sent}: {advice}"
+    which = f"the correction for {leader.action_id}"
+    if corrections.was_sent(leader):
+        if sender and sender.at < action.ts:  # The correction predates this message.
+            advice = "give a different text with --params, or run `amends review keep`"
+            detail = f"{which} had the same text, and was sent before this message: {advice}"
             return to_review("same_recipient", detail)
-        return Ruling("record", "recorded", "same_recipient", f"its recipient got {sent}")
-    # Two that may both have gone out would wait for each other for ever.
+        return Ruling("record", "recorded", "same_recipient", f"its recipient already got {which}")
+    # If both corrections may have been sent, each would wait for the other for ever.
     both_in_doubt = undo.in_doubt and leader.in_doubt
     if leader.state in (*PENDING, "failed", "unknown") and not both_in_doubt:
-        detail = f"its recipient gets {sent}"
+        detail = f"its recipient will get {which} instead"
         return Ruling("wait", reason="same_recipient", detail=detail, after={leader.key})
-    return to_review("same_recipient", f"its recipient was to get {sent}, which is {leader.state}")
+    detail = f"its recipient was to get {which}, but that undo's state is {leader.state}"
+    return to_review("same_recipient", detail)
 
 
-def _against_another_call(
+def _check_earlier_attempts(
     action: Action, tool: Tool, ruling: Ruling, related: RelatedActions, undos: Undos, now: datetime
 ) -> Ruling | None:
-    """Why no approval can make a call safe: an earlier one may have done the same already."""
+    """Replace `ruling` if it could repeat an earlier attempt unsafely, even with an approval."""
     undo = undos[action.key]
     if not (ruling.runs and (undo.attempt or undo.may_have_run or related.duplicates(action))):
         return None
-    # A twin that is running goes first, and this is asked again after it.
-    effect = (undos[each.key] for each in related.effect(action))
-    settled = [each for each in effect if each is undo or each.state != "running"]
-    if risk := retry_safety.risk_of_undo(action, settled, tool, now):
+    # Ignore running duplicates: this undo waits for them, and is ruled on again afterwards.
+    effect = (undos[other.key] for other in related.effect(action))
+    not_running = [other for other in effect if other is undo or other.state != "running"]
+    if risk := retry_safety.risk_of_undo(action, not_running, tool, now):
         return to_review(*risk)
-    for each in settled:
-        # If both are in doubt under two keys, neither key is sure to make a repeat harmless.
-        is_in_the_way = not holds_up(each, undo) or _key_in_doubt(undo) not in (
-            None,
-            _key_in_doubt(each),
-        )
-        if each is not undo and each.in_doubt and is_in_the_way:
-            return to_review("in_doubt", f"it may have been undone as {each.action_id}")
+    for other in not_running:
+        # If two ids are in doubt under different keys, neither key makes a repeat safe.
+        keys_differ = _key_in_doubt(undo) not in (None, _key_in_doubt(other))
+        if other is not undo and other.in_doubt and (keys_differ or not can_block(other, undo)):
+            return to_review("in_doubt", f"its duplicate {other.action_id} may have been undone")
     if undo.in_doubt and undo.attempt and undo.attempt.verb != ruling.verb:
         if "cancel" not in (undo.attempt.verb, ruling.verb):
-            return Ruling(undo.attempt.verb)  # The same key needs the same verb.
+            return Ruling(undo.attempt.verb)  # A repeat of the key must use the same verb.
         detail = f"an attempt to {undo.attempt.verb} it may have taken effect"
         return Ruling("review", "unknown", "in_doubt", f"{detail}, and it is now {action.status}")
     return None
@@ -209,5 +201,5 @@ def _key_in_doubt(undo: Decision) -> str | None:
     return undo.attempt.key if undo.attempt and undo.in_doubt else None
 
 
-def _order(action: Action | None) -> tuple[datetime, int]:
+def _sort_key(action: Action | None) -> tuple[datetime, int]:
     return action.order if action else (EPOCH, 0)
