@@ -10,6 +10,7 @@ NESTING = 100
 ID_CHARS = 512
 AMOUNT_DIGITS = 20
 DETAIL_CHARS = 500
+CLOCK_TOLERANCE = timedelta(minutes=1)  # How far a `ts` may be ahead of the log's receive time.
 
 # Files
 RECORD_CHARS = 32 * MB

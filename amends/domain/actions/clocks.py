@@ -7,15 +7,12 @@ the witnesses leave the order in doubt, a person decides.
 
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
+from amends.domain import bounds
 from amends.domain.actions.action import Action
+from amends.domain.actions.fold import Folded
 
-if TYPE_CHECKING:
-    from amends.domain.actions.fold import Folded
-
-# A report whose `ts` is further ahead of its receipt is from the future.
-CLOCK_TOLERANCE = timedelta(minutes=1)
 # A report that is older than this on arrival is history, unless the SDK made it.
 HISTORY_AGE = timedelta(days=1)
 
@@ -24,7 +21,7 @@ def is_from_the_future(action: Action) -> bool:
     return action.received is not None and _is_ahead(action.ts, action.received)
 
 
-def last_write_place(action: "Action | Folded") -> int:
+def last_write_place(action: Action | Folded) -> int:
     """Where the log has its latest write, which may be a replay's."""
     rewrites = (r.place for r in action.runs if r.status != "failed" and not r.took_key)
     return max(action.place, *rewrites, 0)
@@ -87,7 +84,7 @@ def relative_to_request(
 
 
 def _is_ahead(ts: datetime, received: datetime) -> bool:
-    return ts - received > CLOCK_TOLERANCE
+    return ts - received > bounds.CLOCK_TOLERANCE
 
 
 def log_is_witness(action: Action) -> bool:

@@ -6,8 +6,8 @@ from decimal import Decimal
 from operator import attrgetter
 from typing import Any, cast
 
+from amends.domain import bounds
 from amends.domain.actions.action import AUTHOR_FIELDS, Action, ToolRun, fold_runs
-from amends.domain.actions.clocks import CLOCK_TOLERANCE
 from amends.domain.actions.reports import ActionFields, Report
 from amends.domain.events.models import OBJECT_FIELDS, STATUSES, Reversibility, Status
 from amends.domain.values import exact_json
@@ -15,7 +15,7 @@ from amends.domain.values import exact_json
 _NAMES = ActionFields.__struct_fields__
 _SHARED = attrgetter(*_NAMES)
 _IS_UPDATE = attrgetter("is_update")
-_TOLERANCE_MS = CLOCK_TOLERANCE // timedelta(milliseconds=1)
+_TOLERANCE_MS = bounds.CLOCK_TOLERANCE // timedelta(milliseconds=1)
 _FROM_FIRST_RUN = (*AUTHOR_FIELDS, "prior_state")
 _PROGRESS: dict[Status | None, int] = {None: 0} | {s: n for n, s in enumerate(STATUSES, 1)}
 _BY_CLASS: tuple[Reversibility, ...] = (

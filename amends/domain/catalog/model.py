@@ -2,7 +2,6 @@
 
 import re
 import tomllib
-from collections.abc import Callable
 from datetime import timedelta
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
@@ -20,11 +19,10 @@ from pydantic import (
 )
 
 from amends.domain.catalog.accounts import StripeAccounts, TwilioAccounts
-from amends.domain.catalog.enrichment import Fields, filler
 from amends.domain.catalog.templates import Path, Template, parse_path
 from amends.domain.errors import Misuse, explain, quoted
 from amends.domain.events.models import JSON_FIELDS, ActionRecorded, Class, Reversibility
-from amends.domain.privacy.redaction import has_secret_name, is_redacted
+from amends.domain.privacy.paths import has_secret_name, is_redacted
 from amends.domain.values.digests import digest_of
 from amends.domain.values.times import Deadline, parse_duration
 
@@ -126,23 +124,23 @@ class Tool(BaseModel):
     survives: str | None = None
 
     @cached_property
-    def fill_report(self) -> Callable[[Fields], None]:
-        return filler(self, for_updates=False)
+    def event_defaults(self) -> list[tuple[str, object]]:
+        window = None if self.window is None else self.window.total_seconds()
+        flags = [("reversibility", self.reversibility), ("pivot", self.pivot or None)]
+        return [item for item in (*flags, ("window_seconds", window)) if item[1] is not None]
 
     @cached_property
-    def fill_update(self) -> Callable[[Fields], None]:
-        return filler(self, for_updates=True)
+    def event_templates(self) -> list[tuple[str, Template]]:
+        """Each event field with its template. The amount is last, because it needs the currency."""
+        ids = {"external_ref": self.ref, "target": self.target, "currency": self.currency}
+        templates = ids | {"undoes_ref": self.undoes, "amount": self.amount}
+        return [(name, template) for name, template in templates.items() if template]
 
     @cached_property
     def template_paths(self) -> list[Path]:
         """What its templates read."""
         templates = [each for each in vars(self).values() if isinstance(each, Template)]
         return [path for template in templates for path in template.paths]
-
-    def __getstate__(self) -> dict[Any, Any]:
-        """Without the cached functions, which cannot be pickled."""
-        fields = {name: getattr(self, name) for name in type(self).model_fields}
-        return super().__getstate__() | {"__dict__": fields}
 
     @property
     def states_idempotent(self) -> bool:

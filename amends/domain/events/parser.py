@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from amends.domain import bounds, format_versions
+from amends.domain.catalog.enrichment import fill_report, fill_update
 from amends.domain.catalog.model import UNLISTED, Catalog, Tool
 from amends.domain.errors import Unreadable, explain, quoted
 from amends.domain.events import cloudevents, tool_results
@@ -185,7 +186,7 @@ def _completed(event: Event, catalog: Catalog, raw: bytes | None = None) -> Even
     if raw is None or (tool and tool.redact) or may_hold_secret(raw):
         _redact(event, tool or UNLISTED)
     if tool:
-        (tool.fill_report if type(event) is ActionRecorded else tool.fill_update)(fields)
+        (fill_report if type(event) is ActionRecorded else fill_update)(fields, tool)
     elif type(event) is ActionUpdated and not event.tool:
         require_tool_if_it_matters(event, catalog)
     return event

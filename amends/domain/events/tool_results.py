@@ -7,14 +7,12 @@ is `started`.
 
 import re
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from amends.domain import bounds
+from amends.domain.catalog.model import Tool
 from amends.domain.events.ambiguous_errors import as_words, leaves_doubt
 from amends.domain.values import exact_json, json_size
-
-if TYPE_CHECKING:
-    from amends.domain.catalog.model import Tool
 
 Ending = Literal["committed", "failed", "started"]
 
@@ -137,7 +135,7 @@ def ending_of_error(error: Any) -> Literal["failed", "started"]:
     return "started" if leaves_doubt(error) else "failed"
 
 
-def ending_beside_ref(ending: Ending, tool: "Tool", result: Any, ref: object = None) -> Ending:
+def ending_beside_ref(ending: Ending, tool: Tool, result: Any, ref: object = None) -> Ending:
     """An error is not `failed` if it comes with the ref of something that was made.
 
     That is the `ref` which was reported, or what the tool's template finds in the parsed result.

@@ -1,5 +1,6 @@
 """An update that names no tool is applied only where no tool's entry would treat it otherwise."""
 
+from amends.domain.catalog.enrichment import fill_update
 from amends.domain.catalog.model import Catalog
 from amends.domain.errors import Unreadable, quoted
 from amends.domain.events.models import ActionUpdated
@@ -21,7 +22,7 @@ def require_tool_if_it_matters(update: ActionUpdated, catalog: Catalog) -> None:
         if tool.redact and redacted(data, tool) != data:
             raise Unreadable(_reason(name, "redacts a part of it"))
         if any(path[0] in data for path in tool.template_paths):
-            tool.fill_update(filled := fields.copy())
+            fill_update(filled := fields.copy(), tool)
             if lacking := [field for field in fields if filled[field] != fields[field]]:
                 raise Unreadable(_reason(name, f"takes {' and '.join(lacking)} from it"))
 

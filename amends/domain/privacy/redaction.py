@@ -8,12 +8,14 @@ their case, spaces, dashes and underscores, which exports change.
 import re
 from collections.abc import Collection, Iterable
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 from amends.domain import bounds
+from amends.domain.catalog.model import Tool
 from amends.domain.catalog.templates import Path
 from amends.domain.events.models import JSON_FIELDS
 from amends.domain.events.tool_results import parsed
+from amends.domain.privacy.paths import folded, plain_path
 from amends.domain.privacy.secret_copies import Echoes
 from amends.domain.privacy.secret_names import (
     REDACTED,
@@ -26,9 +28,6 @@ from amends.domain.privacy.secret_names import (
 )
 from amends.domain.values import exact_json, json_size
 
-if TYPE_CHECKING:
-    from amends.domain.catalog.model import Tool
-
 _FILLER = r"[\s_-]"
 _TRACE_NAMES = {"args": ("inputs", "input", "arguments"), "result": ("output", "content")}
 # In a list of headers or of form fields, one of these members names the `value` beside it.
@@ -36,10 +35,10 @@ _NAMING_KEYS = ("name", "key", "header", "field", "Name", "Key")
 _CHECK_OUTCOMES = ("pass", "fail", "unavailable", "unchecked")  # Of a provider's check of a CVC.
 
 
-def redacted(fields: dict[str, Any], tool: "Tool") -> dict[str, Any]:
+def redacted(fields: dict[str, Any], tool: Tool) -> dict[str, Any]:
     """A copy of an event's fields of data, without secrets."""
-    echoes, paths = Echoes(), [_steps(path) for path in tool.redact]
-    kept = [_steps(path) for path in tool.keep]
+    echoes, paths = Echoes(), [plain_path(path) for path in tool.redact]
+    kept = [plain_path(path) for path in tool.keep]
     # An event with both `args` and `inputs` keeps the second as a field of its own.
     paths += [("inputs", *path[1:]) for path in paths if path[0] == "args"]
 
@@ -48,7 +47,7 @@ def redacted(fields: dict[str, Any], tool: "Tool") -> dict[str, Any]:
             part = _without_path(part, path, echoes, "")
         part = _without_named_secrets(part, kept, echoes, "", 0)
         if echoes:  # The ledger needs what a template reads, even if it equals a redacted value.
-            needed = kept + [_steps(path) for path in tool.template_paths]
+            needed = kept + [plain_path(path) for path in tool.template_paths]
             part = _without_echoes(part, needed, echoes, "", 0)
         return cast(dict[str, Any], part)
 
@@ -60,7 +59,7 @@ def redacted(fields: dict[str, Any], tool: "Tool") -> dict[str, Any]:
     return fields | args | cleaned({name: fields[name] for name in fields if name != "args"})
 
 
-def redacted_args(args: bytes, tool: "Tool") -> bytes:
+def redacted_args(args: bytes, tool: Tool) -> bytes:
     """The JSON of a call's arguments as the ledger would hold it, with its keys sorted.
 
     It returns the very same bytes if they hold nothing to redact.
@@ -77,32 +76,6 @@ def redacted_args(args: bytes, tool: "Tool") -> bytes:
 def holds_redacted(value: object) -> bool:
     """Whether any part of a value has been redacted, so that it is not what the tool saw."""
     return REDACTED in exact_json.as_text(value)
-
-
-def is_redacted(path: Path, paths: Iterable[Path]) -> bool:
-    """Whether one of the paths names it, or what holds it."""
-    steps = _steps(path)
-    return any(steps[: len(each)] == each for each in map(_steps, paths))
-
-
-def has_secret_name(path: Path) -> bool:
-    """Whether it is redacted for every tool that does not keep it."""
-    names = [step for step in path if not step.isdecimal()]
-    return any(map(is_secret_name, names, ["", *names]))
-
-
-def folded(name: str) -> Path:
-    """The steps of a dotted name, in the form in which they are compared."""
-    return _folded(name) if len(name) <= bounds.ID_CHARS else _folded.__wrapped__(name)
-
-
-@lru_cache(maxsize=4096)
-def _folded(name: str) -> Path:
-    return tuple("".join(name.lower().split()).replace("_", "").replace("-", "").split("."))
-
-
-def _steps(path: Path) -> Path:
-    return folded(".".join(path))
 
 
 def _without_path(value: Any, path: Path, echoes: Echoes, name: str) -> Any:
