@@ -1,13 +1,16 @@
 """An action as the ledger knows it, with all of its reports folded into one."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, fields
 from datetime import datetime, timedelta
 from decimal import Decimal
+from functools import cached_property
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+from msgspec import Struct
+
 from amends.domain.events.models import OBJECT_FIELDS, ActionRecorded, Reversibility, Status
+from amends.domain.values import exact_json
 from amends.domain.values.times import EPOCH
 
 # Who made a run. An action has those of its earliest run that may have acted.
@@ -66,10 +69,11 @@ def received_at(place: int) -> datetime:
     return EPOCH + timedelta(milliseconds=place >> 64)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Action:
+class Action(Struct, frozen=True, dict=True):
+    """The `_text` fields are most of an action's size, so each is parsed only when it is read."""
+
     action_id: str
-    tenant_id: str = "default"
+    tenant_id: str
     tool: str
     ts: datetime
     call_id: str | None = None
@@ -80,56 +84,78 @@ class Action:
     class_: int | None = None
     reversibility: Reversibility | None = None
     status: Status = "committed"
-    args: Any = None
-    result: Any = None
+    args_text: str | None = None
+    result_text: str | None = None
     idempotency_key: str | None = None
     external_ref: str | None = None
     target: str | None = None
-    prior_state: Any = None
-    new_state: Any = None
-    inverse: dict[str, Any] | None = None
+    prior_state_text: str | None = None
+    new_state_text: str | None = None
+    inverse_text: str | None = None
     window_until: datetime | None = None
     observed_by: tuple[str, ...] = ()
     caused_by: tuple[str, ...] = ()
     supersedes: str | None = None
     undoes: str | None = None
-    undo: dict[str, Any] | None = None
+    undo_text: str | None = None
     pivot: bool = False
-    amount: Decimal | None = None
+    amount_text: str | None = None
     currency: str | None = None
     caller_confirmed: bool | None = None
     url: str | None = None
 
-    # What the reports say together, beyond the fields of an event.
-    other: dict[str, Any] = field(default_factory=dict)
-    conflicts: tuple[str, ...] = ()  # The fields on which its reports disagree.
-    runs: tuple[ToolRun, ...] = ()  # Earliest first. Empty if no report names its run.
+    # The fields above are those of an event. The rest come from merging the reports.
+    other_text: str | None = None  # The event fields that amends does not know.
+    conflicts: tuple[str, ...] = ()  # The fields on which the reports disagree.
+    runs: tuple[ToolRun, ...] = ()  # Earliest first. Empty if no report has an `amends_attempt`.
     undoes_ref: str | None = None
-    place: int = 0  # Of its first report in the log.
+    place: int = 0  # The `offsets.place` of the first report.
     committed_place: int | None = None
-    was_uncommitted: bool = False  # Some report gave it a nearer status than committed.
-    only_proposed: bool = False  # No agent has reported it as its own doing.
+    was_uncommitted: bool = False  # Some report has a status other than `committed`.
+    only_proposed: bool = False  # Apart from updates, every report is a proposal.
 
-    # Worked out once, since the rules ask for them all the time.
-    key: Key = field(init=False)
-    order: tuple[datetime, int] = field(init=False)  # Greater for the later action.
-    has_effect: bool = field(init=False)  # Whether it may have changed something.
+    args = cached_property(lambda self: _parse(self.args_text))
+    result = cached_property(lambda self: _parse(self.result_text))
+    prior_state = cached_property(lambda self: _parse(self.prior_state_text))
+    new_state = cached_property(lambda self: _parse(self.new_state_text))
+    inverse = cached_property(lambda self: _parse(self.inverse_text))
+    undo = cached_property(lambda self: _parse(self.undo_text))
+    other = cached_property(lambda self: _parse(self.other_text) or {})
 
-    def __post_init__(self) -> None:
-        has_effect = self.class_ != 0 and self.status not in ("failed", "lapsed")
-        object.__setattr__(self, "key", Key(self.tenant_id, self.action_id))
-        object.__setattr__(self, "order", (self.ts, self.place))
-        object.__setattr__(self, "has_effect", has_effect)
+    @classmethod
+    def from_values(cls, amount: Decimal | None = None, **values: Any) -> "Action":
+        """Build an action from parsed values, such as `args` in place of `args_text`."""
+        for name in (*OBJECT_FIELDS, "other"):
+            if (value := values.pop(name, None)) is not None:
+                values[f"{name}_text"] = exact_json.as_text(value)
+        return cls(amount_text=None if amount is None else str(amount), **values)
 
     @classmethod
     def reported(cls, event: ActionRecorded, received: datetime) -> "Action":
-        """The action as one report alone has it."""
-        stated = {name: vars(event)[name] for name in EVENT_FIELDS.values() if name != "undo"}
-        stated["ts"] = ts = event.ts or received
-        stated["only_proposed"] = event.type == "action.proposed"
+        values = {name: vars(event)[name] for name in EVENT_FIELDS.values() if name != "undo"}
+        values["ts"] = ts = event.ts or received
+        values["only_proposed"] = event.type == "action.proposed"
+        values["pivot"] = bool(event.pivot)
         if event.window_seconds is not None and not event.window_until:
-            stated["window_until"] = ts + timedelta(seconds=event.window_seconds)
-        return cls(**{name: value for name, value in stated.items() if value is not None})
+            values["window_until"] = ts + timedelta(seconds=event.window_seconds)
+        return cls.from_values(**values)
+
+    @cached_property
+    def key(self) -> Key:
+        return Key(self.tenant_id, self.action_id)
+
+    @property
+    def amount(self) -> Decimal | None:
+        return Decimal(self.amount_text) if self.amount_text else None
+
+    @property
+    def order(self) -> tuple[datetime, int]:
+        return self.ts, self.place
+
+    @property
+    def has_effect(self) -> bool:
+        """Whether the action may have changed something."""
+        return self.class_ != 0 and self.status not in ("failed", "lapsed")
 
     @property
     def is_held_by_amends(self) -> bool:
@@ -151,8 +177,8 @@ class Action:
         return mine is None or theirs is None or not mine.isdisjoint(theirs)
 
     def bulk(self) -> Sequence[Any]:
-        """Its JSON fields, in a form that serves only to tell whether they have changed."""
-        return [getattr(self, name) for name in OBJECT_FIELDS]
+        """Return the JSON fields unparsed, which is enough to detect a change."""
+        return [getattr(self, f"{name}_text") for name in OBJECT_FIELDS]
 
     def as_dict(self, **more: Any) -> dict[str, Any]:
         """The fields of an event, as answers and compensators get them."""
@@ -161,6 +187,10 @@ class Action:
         return known | {name: value for name, value in self.other.items() if name not in known}
 
 
-_ATTRIBUTES = [each.name for each in fields(Action)]
-EVENT_FIELDS = {name.rstrip("_"): name for name in _ATTRIBUTES[: _ATTRIBUTES.index("other")]}
+def _parse(text: str | None) -> Any:
+    return exact_json.loads(text) if text else None
+
+
+ATTRIBUTES = [name.removesuffix("_text") for name in Action.__struct_fields__]
+EVENT_FIELDS = {name.rstrip("_"): name for name in ATTRIBUTES[: ATTRIBUTES.index("other")]}
 _VALUES = attrgetter(*EVENT_FIELDS.values())

@@ -1,19 +1,19 @@
 """Folds the reports of one action into the action. Their order and repeats make no difference."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
-from decimal import Decimal
 from operator import attrgetter
 from typing import Any, cast
 
 from amends.domain import bounds
-from amends.domain.actions.action import AUTHOR_FIELDS, Action, ToolRun, fold_runs
+from amends.domain.actions.action import ATTRIBUTES, AUTHOR_FIELDS, Action, ToolRun, fold_runs
 from amends.domain.actions.reports import ActionFields, Report
-from amends.domain.events.models import OBJECT_FIELDS, STATUSES, Reversibility, Status
+from amends.domain.events.models import STATUSES, Reversibility, Status
 from amends.domain.values import exact_json
 
 _NAMES = ActionFields.__struct_fields__
 _SHARED = attrgetter(*_NAMES)
+_ACTION_VALUES = attrgetter(*ATTRIBUTES)
 _IS_UPDATE = attrgetter("is_update")
 _TOLERANCE_MS = bounds.CLOCK_TOLERANCE // timedelta(milliseconds=1)
 _FROM_FIRST_RUN = (*AUTHOR_FIELDS, "prior_state")
@@ -71,6 +71,10 @@ def fold(reports: Sequence[Report], inferred_causes: Sequence[str] = ()) -> Fold
     if inferred_causes:
         action.caused_by = tuple(dict.fromkeys((*action.caused_by, *inferred_causes)))
     return action
+
+
+def FoldedAction(folded: Folded) -> Action:
+    return Action(*_ACTION_VALUES(folded))
 
 
 def _of_one(report: Report) -> Folded:
@@ -213,35 +217,3 @@ def _run_of(report: Report) -> ToolRun:
         report.model,
         report.agent_id,
     )
-
-
-_JSON_TEXTS = (*OBJECT_FIELDS, "other")
-_PLAIN = [n for n in Folded.__struct_fields__ if n not in (*_JSON_TEXTS, "amount", "other_times")]
-_PLAIN_VALUES = attrgetter(*_PLAIN)
-_SETTERS: list[Callable[[Action, Any], None]] = [getattr(Action, name).__set__ for name in _PLAIN]
-
-
-class FoldedAction(Action):
-    """Its JSON fields are the bulk of it, and are parsed only when something reads them."""
-
-    __slots__ = ("folded",)
-    folded: Folded
-
-    def __init__(self, folded: Folded) -> None:
-        for set_field, value in zip(_SETTERS, _PLAIN_VALUES(folded), strict=True):
-            set_field(self, value)
-        object.__setattr__(self, "amount", folded.amount and Decimal(folded.amount))
-        object.__setattr__(self, "folded", folded)
-        self.__post_init__()
-
-    def bulk(self) -> Sequence[Any]:
-        return [getattr(self.folded, name) for name in OBJECT_FIELDS]
-
-    def __getattr__(self, name: str) -> Any:
-        """Python asks here only for a field that has not been set."""
-        if name not in _JSON_TEXTS:
-            raise AttributeError(name)
-        text = getattr(self.folded, name)
-        value = exact_json.loads(text) if text else {} if name == "other" else None
-        object.__setattr__(self, name, value)
-        return value
