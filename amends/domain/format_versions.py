@@ -1,7 +1,5 @@
 """Tells a message that a later amends wrote from one that is only broken."""
 
-from contextlib import suppress
-
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from amends.domain.errors import TooNew
@@ -34,6 +32,7 @@ def reason(found: int) -> str:
 
 
 def _version(raw: bytes | str) -> int:
-    with suppress(ValidationError):
+    try:
         return _Versioned.model_validate_json(raw).amends_version
-    return 0
+    except ValidationError:
+        return 0

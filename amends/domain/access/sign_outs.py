@@ -24,6 +24,3 @@ class SignOuts:
 
     def __contains__(self, sha256: str) -> bool:
         return sha256 in self._hashes
-
-    def __len__(self) -> int:
-        return len(self._hashes)

@@ -83,9 +83,6 @@ class TokenRevoked(Frozen):
     session_runs_out: AwareDatetime | None = None
 
 
-TokenEntry = TokenCreated | TokenRevoked
-
-
 def digest(token: str) -> str:
     """A token is 256 random bits, so a quick hash is enough, and a look-up's time tells nothing."""
     return hashlib.sha256(token.encode(errors="backslashreplace")).hexdigest()
@@ -100,7 +97,7 @@ class Keyring:
         self._seen: set[str] = set()  # A retried append must not bring a revoked token back.
         self.signed_out = SignOuts()
 
-    def fold(self, entry: TokenEntry) -> None:
+    def fold(self, entry: TokenCreated | TokenRevoked) -> None:
         if isinstance(entry, TokenRevoked) and entry.session_runs_out:
             self.signed_out.add(entry.sha256, entry.at, entry.session_runs_out)
             return

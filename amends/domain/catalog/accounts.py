@@ -4,7 +4,7 @@ A table names the environment variable that holds a secret, and never holds the 
 """
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Self, TypeVar
 from urllib.parse import urlsplit
@@ -79,7 +79,7 @@ class StripeAccounts(_Table):
         return StripeLogin(key, tenant.account)
 
     def problems(self, environment: Mapping[str, str]) -> list[str]:
-        return _problems(self.login, self.tenants, environment)
+        return _problems(self, environment)
 
 
 class TwilioTenant(_Table):
@@ -111,7 +111,7 @@ class TwilioAccounts(_Table):
         return TwilioLogin(parent, token, tenant.account or parent)
 
     def problems(self, environment: Mapping[str, str]) -> list[str]:
-        return _problems(self.login, self.tenants, environment)
+        return _problems(self, environment)
 
 
 def _listed(table: str, tenants: Mapping[str, Tenant], tenant_id: str) -> Tenant | None:
@@ -127,15 +127,11 @@ def _read(environment: Mapping[str, str], variable: str, what: str) -> str:
     return value
 
 
-def _problems(
-    login: Callable[[str, Mapping[str, str]], object],
-    tenants: Mapping[str, object],
-    environment: Mapping[str, str],
-) -> list[str]:
+def _problems(table: StripeAccounts | TwilioAccounts, environment: Mapping[str, str]) -> list[str]:
     found = set()
-    for tenant_id in tenants or ["default"]:
+    for tenant_id in table.tenants or ["default"]:
         try:
-            login(tenant_id, environment)
+            table.login(tenant_id, environment)
         except Failed as problem:
             found.add(str(problem))
     return sorted(found)

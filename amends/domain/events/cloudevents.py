@@ -41,7 +41,10 @@ def unwrap(envelope: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
 
     defaults = {"type": kind}
     if "ts" in model.model_fields and envelope.get("time"):
-        defaults["ts"] = _time(envelope["time"])
+        try:
+            defaults["ts"] = parse_time(envelope["time"]).isoformat()
+        except ValueError as error:
+            raise Unreadable(f"time: {error}") from None
     if "request_id" in model.model_fields and envelope.get("id") not in (None, ""):
         defaults["request_id"] = _identity(envelope)
     return defaults, event
@@ -74,13 +77,6 @@ def _as_event(data: object) -> dict[str, Any]:
     if MARK in data:  # It would be unwrapped again when the log is read, into another event.
         raise Unreadable("data: should be an event, and not another CloudEvent")
     return data
-
-
-def _time(value: object) -> str:
-    try:
-        return parse_time(value).isoformat()
-    except ValueError as error:
-        raise Unreadable(f"time: {error}") from None
 
 
 def _identity(envelope: dict[str, Any]) -> str:

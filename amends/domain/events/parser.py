@@ -111,10 +111,8 @@ def normalise(data: object, catalog: Catalog) -> Event:
         raise Unreadable(f"amends_version: {quoted(version)} is not {FORMAT_VERSION}")
     model = model_of(kind := fields.get("type", "action.recorded"))
     if fields.get("status") == "error":  # It says that there was one, and not that nothing changed.
-        result, tool = (
-            tool_results.parsed(fields.get("result")),
-            catalog.tool(str(fields.get("tool"))),
-        )
+        result = tool_results.parsed(fields.get("result"))
+        tool = catalog.tool(str(fields.get("tool")))
         ending = tool_results.ending_of_error([result, fields.get("error")])
         fields["status"] = tool_results.ending_beside_ref(
             ending, tool, result, fields.get("external_ref")

@@ -1,6 +1,5 @@
 """The messages of the holds topic. Each is a line of JSON, and then a record or a result."""
 
-from decimal import Decimal
 from typing import Annotated, Any, Literal
 
 from pydantic import AwareDatetime, ConfigDict, Field, TypeAdapter, ValidationError
@@ -49,9 +48,6 @@ class Hold(_About):
     needs_approval: str | None = None  # Why.
     needs_person: bool = False  # For a proposal, whose executor may have another catalog.
     replays: bool = False  # Its result is kept, for a replay.
-
-    def cost(self, room: Budget) -> Decimal:
-        return (self.amount or Decimal()) if room.currency else Decimal(1)
 
 
 class Finished(_About):

@@ -199,7 +199,8 @@ def _may_try_again(hold: Hold, own: Reservation) -> bool:
 
 def _lack_of_room(hold: Hold, used: Callable[[Budget], Decimal]) -> str | None:
     for room in hold.rooms:
-        if EXACT.add(taken := used(room), hold.cost(room)) > room.cap:
+        cost = (hold.amount or Decimal()) if room.currency else Decimal(1)
+        if EXACT.add(taken := used(room), cost) > room.cap:
             return f"the limit {room.name} allows {room}, and {countable(taken):f} is used"
     return None
 
