@@ -81,19 +81,19 @@ class Unreadable(ValueError):
     """An event that cannot be read. The message is the reason that its reject carries."""
 
 
-_brief = reprlib.Repr()
-_brief.maxstring = _brief.maxother = 60
+_short_repr = reprlib.Repr()
+_short_repr.maxstring = _short_repr.maxother = 60
 
 
 def quoted(value: object) -> str:
     """Show a user's value in a message, short and on one line."""
-    return _brief.repr(value)
+    return _short_repr.repr(value)
 
 
-def storable(text: str, limit: int = bounds.DETAIL_CHARS) -> str:
+def storable(text: str, max_chars: int = bounds.DETAIL_CHARS) -> str:
     """Bound a text of unknown origin, and escape what UTF-8 cannot hold."""
     text = text.encode(errors="backslashreplace").decode()
-    return text if len(text) <= limit else text[: limit - 1] + "…"
+    return text if len(text) <= max_chars else text[: max_chars - 1] + "…"
 
 
 def scrubbed(text: str, secrets: Iterable[str]) -> str:

@@ -4,7 +4,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from amends.domain.errors import TooNew
 
-_KNOWN = 1
+_LATEST_KNOWN = 1
 
 
 class _Versioned(BaseModel):
@@ -14,24 +14,24 @@ class _Versioned(BaseModel):
 
 
 def refuse_if_newer(raw: bytes | str, what: str) -> None:
-    if (found := _version(raw)) > _KNOWN:
-        raise TooNew(what, "version", found, _KNOWN)
+    if (version := _version_of(raw)) > _LATEST_KNOWN:
+        raise TooNew(what, "version", version, _LATEST_KNOWN)
 
 
 def newer(raw: bytes | str) -> str | None:
     """The reason to give for such a message, where it can be put aside."""
-    found = _version(raw)
-    return reason(found) if found > _KNOWN else None
+    version = _version_of(raw)
+    return too_new_reason(version) if version > _LATEST_KNOWN else None
 
 
-def reason(found: int) -> str:
+def too_new_reason(version: int) -> str:
     return (
-        f"amends_version: {found} is newer than this amends, which knows {_KNOWN}. "
+        f"amends_version: {version} is newer than this amends, which knows {_LATEST_KNOWN}. "
         "Upgrade amends, and run `amends rebuild`"
     )
 
 
-def _version(raw: bytes | str) -> int:
+def _version_of(raw: bytes | str) -> int:
     try:
         return _Versioned.model_validate_json(raw).amends_version
     except ValidationError:

@@ -51,5 +51,5 @@ def duration(seconds: float | None) -> str:
     if seconds is None:
         return ""
     units = ((86_400, "d"), (3600, "h"), (60, "min"))
-    size, unit = next((each for each in units if abs(seconds) >= 2 * each[0]), (1, "s"))
+    size, unit = next((pair for pair in units if abs(seconds) >= 2 * pair[0]), (1, "s"))
     return f"{seconds / size:.1f} {unit}"

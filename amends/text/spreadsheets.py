@@ -16,7 +16,7 @@ from amends.text.escapes import FORMULA, UNPRINTABLE, for_spreadsheet
 
 ABSENT: Any = object()
 
-_NOTHING = {"", "NULL", "\\N"}
+_EMPTY_CELLS = {"", "NULL", "\\N"}
 _JSON_FIELDS = {*OBJECT_FIELDS, "params"}
 _LIST_FIELDS = {"caused_by", "observed_by"}
 _TIME_FIELDS = {"ts", "window_until"}
@@ -51,7 +51,7 @@ def holds_json(column: str) -> bool:
 
 def read_cell(column: str, cell: str) -> Any:
     """Return the value, or ABSENT. Raises Unreadable, and repeats no cell, as it may be secret."""
-    if (cell := cell.strip()) in _NOTHING:
+    if (cell := cell.strip()) in _EMPTY_CELLS:
         return ABSENT
     if cell[0] == "'" and FORMULA.match(cell):
         return cell[1:]
@@ -67,24 +67,24 @@ def read_cell(column: str, cell: str) -> Any:
     if field in _LIST_FIELDS and cell[0] == "{" and cell[-1] == "}":  # As PostgreSQL writes one.
         return next(csv.reader([re.sub(r"[\r\n]", " ", cell[1:-1])]), [])
     if field in _JSON_FIELDS or (field in _LIST_FIELDS and cell[0] == "["):
-        return _json(column, cell)
+        return _read_json(column, cell)
     if field not in _FIELDS and cell[0] in "[{":
         return embedded_json(cell)
     # Text that could not stand in a cell as it is comes as a JSON string.
-    if cell[0] == '"' and (text := embedded_json(cell)) != cell and not _can_stand(column, text):
+    if cell[0] == '"' and (text := embedded_json(cell)) != cell and not _round_trips(column, text):
         return text
     return cell
 
 
 def to_cell(column: str, value: object) -> object:
     """Spell as JSON what `read_cell` would not give back from a plain cell."""
-    is_awkward_text = isinstance(value, str) and not _can_stand(column, value)
-    if not (is_awkward_text or isinstance(value, dict | list)):
+    needs_quoting = isinstance(value, str) and not _round_trips(column, value)
+    if not (needs_quoting or isinstance(value, dict | list)):
         return value
     return UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", exact_json.as_text(value))
 
 
-def _can_stand(column: str, text: str) -> bool:
+def _round_trips(column: str, text: str) -> bool:
     """Whether this text, put in a cell as it is, would be read as itself."""
     if UNPRINTABLE.search(text.replace("\n", "")):
         return False
@@ -106,9 +106,9 @@ def _has_lost_digits(field: str, cell: str) -> bool:
     return not is_number or int(match[2]) > len(match[1] or "")
 
 
-def _json(column: str, cell: str) -> Any:
+def _read_json(column: str, cell: str) -> Any:
     value = embedded_json(cell)
     if value == cell and _MEANT_AS_JSON.match(cell):
-        found = (f": it has {name}" for name, sign in _DAMAGE.items() if sign.search(cell))
-        raise Unreadable(f"{column}: starts as JSON and is not valid{next(found, '')}")
+        hints = (f": it has {name}" for name, sign in _DAMAGE.items() if sign.search(cell))
+        raise Unreadable(f"{column}: starts as JSON and is not valid{next(hints, '')}")
     return value

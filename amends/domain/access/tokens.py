@@ -52,8 +52,8 @@ class Holder(Frozen):
 
     def with_tenant(self, fields: dict[str, Any]) -> dict[str, Any]:
         """An event's canonical fields, with the token's tenant in place of `default`."""
-        names_none = fields.get("tenant_id", "default") == "default"
-        return fields | {"tenant_id": self.default_tenant} if names_none else fields
+        is_default = fields.get("tenant_id", "default") == "default"
+        return fields | {"tenant_id": self.default_tenant} if is_default else fields
 
     def covers(self, other: "Holder") -> bool:
         """Whether it reaches every tenant that the other does."""

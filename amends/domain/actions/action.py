@@ -42,7 +42,7 @@ class ToolRun(NamedTuple):
 
     def with_report(self, report: "ToolRun") -> "ToolRun":
         """The run, with one more of its reports, whose values win over those before it."""
-        stated = [old if new is None else new for old, new in zip(self[7:], report[7:])]  # noqa: B905
+        latest = [old if new is None else new for old, new in zip(self[7:], report[7:])]  # noqa: B905
         return ToolRun(
             self.attempt,
             min(self.ts, report.ts),
@@ -51,7 +51,7 @@ class ToolRun(NamedTuple):
             report.status,
             self.has_started or report.has_started,
             min(self.place, report.place),
-            *stated,  # type: ignore[arg-type]
+            *latest,  # type: ignore[arg-type]
         )
 
 
@@ -168,8 +168,8 @@ class Action(Struct, frozen=True, dict=True):
 
     def written_fields(self) -> set[str] | None:
         """The fields of the target that it wrote, or None if it may have written any."""
-        known = isinstance(self.new_state, dict) and self.new_state
-        return set(self.new_state) if known else None
+        is_known = isinstance(self.new_state, dict) and self.new_state
+        return set(self.new_state) if is_known else None
 
     def clashes_with(self, other: "Action") -> bool:
         """Whether two writes to one target may have written the same field."""
@@ -182,9 +182,9 @@ class Action(Struct, frozen=True, dict=True):
 
     def as_dict(self, **more: Any) -> dict[str, Any]:
         """The fields of an event, as answers and compensators get them."""
-        known = dict(zip(EVENT_FIELDS, _VALUES(self), strict=True)) | more
-        known["observed_by"], known["caused_by"] = list(self.observed_by), list(self.caused_by)
-        return known | {name: value for name, value in self.other.items() if name not in known}
+        values = dict(zip(EVENT_FIELDS, _VALUES(self), strict=True)) | more
+        values["observed_by"], values["caused_by"] = list(self.observed_by), list(self.caused_by)
+        return values | {name: value for name, value in self.other.items() if name not in values}
 
 
 def _parse(text: str | None) -> Any:

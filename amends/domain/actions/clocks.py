@@ -32,30 +32,30 @@ def possibly_later(action: Action, earlier: Iterable[tuple[Action, int]]) -> Ite
 
     They are given nearest first, each with the greatest `last_write_place` of it and all before it.
     """
-    nearer, leads_to_it = action, True
+    previous, is_chained = action, True
     for other, latest_place in earlier:
         if not (latest_place > action.place and log_is_witness(action)):
             # The log shows no more. The nearest write's own states may still give it away.
-            is_nearest = nearer is action and other.place > action.place
-            if is_nearest and _continues(other, action) and not _continues(action, other):
+            is_nearest = previous is action and other.place > action.place
+            if is_nearest and _follows(other, action) and not _follows(action, other):
                 yield other
             return
         if action.clashes_with(other):
             # States that lead from that write to this one bear out the stated order.
-            leads_to_it = leads_to_it and _continues(nearer, other) and len(other.runs) < 2
-            is_borne_out = leads_to_it and not _continues(other, action)
-            if last_write_place(other) > action.place and not is_borne_out:
+            is_chained = is_chained and _follows(previous, other) and len(other.runs) < 2
+            is_confirmed = is_chained and not _follows(other, action)
+            if last_write_place(other) > action.place and not is_confirmed:
                 yield other
-            nearer = other
+            previous = other
 
 
-def _continues(later: Action, earlier: Action) -> bool:
+def _follows(later: Action, earlier: Action) -> bool:
     """Whether the one found the target as the other left it, in every field that both name."""
-    found, left = later.prior_state, earlier.new_state
-    if not (isinstance(found, dict) and isinstance(left, dict)):
-        return found is not None and bool(found == left)
-    shared = found.keys() & left.keys()
-    return bool(shared) and all(found[name] == left[name] for name in shared)
+    before, after = later.prior_state, earlier.new_state
+    if not (isinstance(before, dict) and isinstance(after, dict)):
+        return before is not None and bool(before == after)
+    shared = before.keys() & after.keys()
+    return bool(shared) and all(before[name] == after[name] for name in shared)
 
 
 def relative_to_request(

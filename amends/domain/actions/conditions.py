@@ -25,7 +25,7 @@ _TYPES = {
     **dict.fromkeys(("pivot", "caller_confirmed"), bool),
 }
 _CONDITION = re.compile(r"([^=!<>]+)(==|!=|<=|>=|=|<|>)(?![=<>])(.*)", re.DOTALL)
-_WORDS = {"true": True, "false": False, "null": None}
+_LITERALS = {"true": True, "false": False, "null": None}
 _NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?", re.ASCII)
 _DATE_OR_TIME = re.compile(r"\d{4}-\d\d[\d:TZ +.-]*|\d\d:[\d:.]+")
 _TWO_CONDITIONS = re.compile(r"\s(and|or|&&)\s.*[=<>]", re.IGNORECASE)
@@ -63,7 +63,7 @@ def parse_condition(text: str) -> Condition:
         raise ValueError(f"{quoted(text)} is two conditions: give --where once for each")
 
     ordered = operator not in ("=", "!=")
-    value = _value(match[3].strip(), None if is_json else _TYPES.get(path[0], str), ordered)
+    value = _parse_value(match[3].strip(), None if is_json else _TYPES.get(path[0], str), ordered)
     if ordered and (value is None or isinstance(value, bool) or path[0] in LIST_FIELDS):
         raise ValueError(f"{quoted(text)} can only be compared with = or !=")
     if value is not None and value not in _CHOICES.get(path[0], [value]):
@@ -71,7 +71,7 @@ def parse_condition(text: str) -> Condition:
     return Condition(path, operator, value)
 
 
-def _value(text: str, kind: type | None, ordered: bool) -> Value:
+def _parse_value(text: str, kind: type | None, ordered: bool) -> Value:
     """Of the field's kind. In JSON it is what it looks like, and in quotes it is text."""
     in_quotes = len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
     if text == "null":
@@ -93,4 +93,4 @@ def _value(text: str, kind: type | None, ordered: bool) -> Value:
         raise ValueError(
             f"{quoted(text)} should be a plain number such as 1000.50, a date, or in quotes"
         )
-    return _WORDS.get(text, text)
+    return _LITERALS.get(text, text)

@@ -16,7 +16,7 @@ def count_effects(action: Action, tool: Tool) -> int:
     if len(runs) < 2 or took_key(action, tool):
         return 1
     # Putting the first `prior_state` back undoes any number of writes, but returns no money.
-    if not gives_out_refs(tool) and (action.amount or action.prior_state is None):
+    if not has_provider_refs(tool) and (action.amount or action.prior_state is None):
         return len(runs)
     refs = [run.external_ref for run in runs]
     return len(set(refs) - {None}) + refs.count(None)
@@ -85,10 +85,10 @@ def may_have_acted_since(action: Action, tool: Tool, undone_at: datetime) -> boo
     # A ref that a provider gives out twice is one charge or booking, and that is undone. A write
     # to something that exists has the same ref each time, and each time it writes.
     changes = (action.target, action.prior_state, action.new_state)
-    return not gives_out_refs(tool) or any(each is not None for each in changes)
+    return not has_provider_refs(tool) or any(value is not None for value in changes)
 
 
-def gives_out_refs(tool: Tool) -> bool:
+def has_provider_refs(tool: Tool) -> bool:
     """Whether its ref comes from the provider. One that only repeats the arguments is no evidence
     of one effect: every credit to an account has that account as its ref."""
     return tool.ref is None or any(path[0] == "result" for path in tool.ref.paths)

@@ -12,13 +12,13 @@ from amends.domain.events.models import STATUSES, Reversibility, Status
 from amends.domain.values import exact_json
 
 _NAMES = ActionFields.__struct_fields__
-_SHARED = attrgetter(*_NAMES)
+_SHARED_VALUES = attrgetter(*_NAMES)
 _ACTION_VALUES = attrgetter(*ATTRIBUTES)
 _IS_UPDATE = attrgetter("is_update")
 _TOLERANCE_MS = bounds.CLOCK_TOLERANCE // timedelta(milliseconds=1)
 _FROM_FIRST_RUN = (*AUTHOR_FIELDS, "prior_state")
 _PROGRESS: dict[Status | None, int] = {None: 0} | {s: n for n, s in enumerate(STATUSES, 1)}
-_BY_CLASS: tuple[Reversibility, ...] = (
+_REVERSIBILITY_BY_CLASS: tuple[Reversibility, ...] = (
     *("reversible", "reversible"),
     *("compensable", "compensable"),
     *("irreversible", "irreversible"),
@@ -54,16 +54,16 @@ def merge(reports: Sequence[Report], more: Iterable[Report]) -> list[Report]:
 def fold(reports: Sequence[Report], inferred_causes: Sequence[str] = ()) -> Folded | None:
     """The action, or None while there are only updates to it."""
     if len(reports) == 1 and not (only := reports[0]).is_update:
-        action, window_seconds = _of_one(only), only.window_seconds
+        action, window_seconds = _fold_one(only), only.window_seconds
     elif all(map(_IS_UPDATE, reports)):
         return None
     else:
         ranked = sorted(reports, key=_rank, reverse=True)
-        action, window_seconds = _of_several(ranked), _first(ranked, "window_seconds")
+        action, window_seconds = _fold_several(ranked), _first_value(ranked, "window_seconds")
 
     action.pivot = bool(action.pivot)
     if action.reversibility is None and action.class_ is not None:
-        action.reversibility = _BY_CLASS[action.class_]
+        action.reversibility = _REVERSIBILITY_BY_CLASS[action.class_]
     if action.window_until is None and window_seconds is not None:
         action.window_until = action.ts + timedelta(milliseconds=int(1000 * window_seconds))
     if action.observed_by:
@@ -77,15 +77,15 @@ def FoldedAction(folded: Folded) -> Action:
     return Action(*_ACTION_VALUES(folded))
 
 
-def _of_one(report: Report) -> Folded:
+def _fold_one(report: Report) -> Folded:
     place, is_committed = report.place, report.status == "committed"
     runs = (_run_of(report),) if report.amends_attempt else ()
     times = (report.received,) if report.dated and _is_from_the_future(report) else ()
     history = (place, place if is_committed else None, not is_committed, report.is_proposal)
-    return Folded(*_SHARED(report), *history, (), runs, times)  # type: ignore[call-arg]
+    return Folded(*_SHARED_VALUES(report), *history, (), runs, times)  # type: ignore[call-arg]
 
 
-def _of_several(ranked: Sequence[Report]) -> Folded:
+def _fold_several(ranked: Sequence[Report]) -> Folded:
     """Each field has the value of the first report that has one, unless it is named below.
 
     Most writes are reported twice, so this is written for speed: one loop gathers what it needs.
@@ -96,8 +96,8 @@ def _of_several(ranked: Sequence[Report]) -> Folded:
     caused_by: tuple[str, ...] = ()
     only_proposed = True
     for report in reversed(ranked):  # So each report overrules those before it.
-        own = _SHARED(report)
-        values = [old if new is None else new for old, new in zip(values, own)] or own  # noqa: B905
+        newer = _SHARED_VALUES(report)
+        values = [old if new is None else new for old, new in zip(values, newer)] or newer  # noqa: B905
         statuses.add(report.status)
         observed_by += report.observed_by
         caused_by = report.caused_by or caused_by
@@ -138,7 +138,7 @@ def _rank(report: Report) -> tuple[int, ...]:
     return report.is_update, progress, report.received_ms, report.source, report.offset
 
 
-def _first(reports: Iterable[Report], name: str) -> Any:
+def _first_value(reports: Iterable[Report], name: str) -> Any:
     for report in reports:
         if (value := getattr(report, name)) is not None:
             return value
@@ -151,8 +151,8 @@ def _status(reports: Sequence[Report]) -> Any:
     if furthest == "failed":
         failed = {report.amends_attempt for report in reports if report.status == "failed"}
         if None not in failed and {r.amends_attempt for r in reports} - failed - {None}:
-            nearer = (r.status for r in reports if r.status not in (None, "failed"))
-            return max(nearer, key=_PROGRESS.__getitem__)
+            others = (r.status for r in reports if r.status not in (None, "failed"))
+            return max(others, key=_PROGRESS.__getitem__)
     return furthest
 
 
@@ -196,7 +196,7 @@ def _take_from_first_run(action: Folded, ranked: Sequence[Report]) -> None:
     for name in _FROM_FIRST_RUN:
         if first := next((r for r in earliest_first if getattr(r, name) is not None), None):
             run = (report for report in ranked if report.amends_attempt == first.amends_attempt)
-            setattr(action, name, _first(run, name))
+            setattr(action, name, _first_value(run, name))
 
 
 def _run_of(report: Report) -> ToolRun:

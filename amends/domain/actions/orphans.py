@@ -28,13 +28,13 @@ def causes(
                 roots.append(root)
                 frontier.append((dependant, root))
 
-    found = {}
+    cause_of = {}
     for key, roots in nearest.items():
         action = related.actions.get(key)
-        excused = (key, action and related.undone_by(action))
-        if cause := next((root for root in roots if root not in excused), None):
-            found[key] = cause
-    return found
+        ignored = (key, action and related.undone_by(action))
+        if cause := next((root for root in roots if root not in ignored), None):
+            cause_of[key] = cause
+    return cause_of
 
 
 def can_be_orphaned(action: Action | None, undo: Decision) -> bool:

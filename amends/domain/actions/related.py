@@ -8,7 +8,7 @@ from operator import attrgetter
 
 from amends.domain.actions.action import Action, Key
 from amends.domain.actions.clocks import last_write_place
-from amends.domain.actions.effects import gives_out_refs
+from amends.domain.actions.effects import has_provider_refs
 from amends.domain.actions.fold import Folded
 from amends.domain.catalog.model import Catalog
 from amends.domain.events.models import STATUSES
@@ -33,19 +33,19 @@ class RelatedActions:
         self.opted_out: Container[tuple[str, str]] = ()  # Recipients, once a correction needs them.
         self.actions = {action.key: action for action in actions}
         self.dependants = dependants or {}
-        self._tables: defaultdict[Label, list[Action]] = defaultdict(list)
-        self._alike: defaultdict[tuple[Label, Hashable], list[Action]] = defaultdict(list)
-        self._sorted_by_args: set[Label] = set()
+        self._by_label: defaultdict[Label, list[Action]] = defaultdict(list)
+        self._by_args: defaultdict[tuple[Label, Hashable], list[Action]] = defaultdict(list)
+        self._grouped_by_args: set[Label] = set()
         self._effects: dict[Key, list[Action]] = {}
         self._refs: dict[Key, list[str]] = {}  # By the first member of each effect.
         self._latest_places: dict[Label, list[int]] = {}
         for action in sorted(self.actions.values(), key=_ORDER):
-            found = labels(action)
+            action_labels = labels(action)
             if action.has_effect:
-                found += effect_labels(action)
-                found += [("target", action.tenant_id, action.target)] * bool(action.target)
-            for label in found:
-                self._tables[label].append(action)
+                action_labels += effect_labels(action)
+                action_labels += [("target", action.tenant_id, action.target)] * bool(action.target)
+            for label in action_labels:
+                self._by_label[label].append(action)
 
     def effect(self, action: Action) -> list[Action]:
         """The action and its twins: all that are the same effect, as a retry under a new id is."""
@@ -54,7 +54,7 @@ class RelatedActions:
             followed: set[Label] = set()
             for member in members if action.has_effect else ():  # It grows as twins are found.
                 for label in effect_labels(member):
-                    if label in followed or not self._is_evidence(member, label):
+                    if label in followed or not self._proves_same_effect(member, label):
                         continue
                     followed.add(label)
                     for duplicate in self._with_same_args(member, label):
@@ -72,13 +72,13 @@ class RelatedActions:
         acted several times, whatever key they share."""
         effect = self.effect(action)
         if (first := effect[0].key) not in self._refs:
-            self._refs[first] = sorted({each.external_ref for each in effect if each.external_ref})
+            self._refs[first] = sorted({a.external_ref for a in effect if a.external_ref})
         return self._refs[first]
 
     def with_its_ref(self, action: Action) -> list[Action]:
         """The action and its twins or, if they have several refs, those that have the action's."""
-        effect, is_one = self.effect(action), len(self.refs(action)) < 2
-        return effect if is_one else [e for e in effect if e.external_ref == action.external_ref]
+        effect, one_ref = self.effect(action), len(self.refs(action)) < 2
+        return effect if one_ref else [e for e in effect if e.external_ref == action.external_ref]
 
     def has_another_ref(self, duplicate: Action, action: Action) -> bool:
         """Whether the twin's ref may stand for an effect that the action's undo leaves alone."""
@@ -100,10 +100,10 @@ class RelatedActions:
 
         It may be a second effect, or this one again under a new id.
         """
-        if not action.external_ref or self._is_evidence(action, label := _ref_label(action)):
+        if not action.external_ref or self._proves_same_effect(action, label := _ref_label(action)):
             return None
-        own, alike = self.effect(action), self._with_same_args(action, label)
-        return next((other for other in alike if self._effects.get(other.key) is not own), None)
+        effect, alike = self.effect(action), self._with_same_args(action, label)
+        return next((other for other in alike if self._effects.get(other.key) is not effect), None)
 
     def furthest(self, action: Action) -> Action:
         """The action, or a twin that has gone further. That is the one to undo."""
@@ -115,7 +115,7 @@ class RelatedActions:
     def can_be_cancelled(self, action: Action) -> bool:
         """Whether it is still only held, and nobody has seen it."""
         held = self.furthest(action).status == "held"
-        return held and not any(each.observed_by for each in self.effect(action))
+        return held and not any(member.observed_by for member in self.effect(action))
 
     def later_unsettled(self, action: Action) -> Sequence[Iterator[Action]]:
         """The later actions of its call, and of its target. Those may be left out whose undo is
@@ -131,14 +131,14 @@ class RelatedActions:
         """Nearest first, without the action's twins. With each comes the latest place in the log
         of a write by it or one before it, which tells a reader when to stop."""
         label = ("target", action.tenant_id, action.target)
-        shelf = self._tables.get(label)
-        if shelf and shelf[0] is not action:
+        group = self._by_label.get(label)
+        if group and group[0] is not action:
             if label not in self._latest_places:
-                self._latest_places[label] = list(accumulate(map(last_write_place, shelf), max))
-            own = self.effect(action)
-            for n in reversed(range(bisect_left(shelf, action.order, key=_ORDER))):
-                if self._effects.get(shelf[n].key) is not own:
-                    yield shelf[n], self._latest_places[label][n]
+                self._latest_places[label] = list(accumulate(map(last_write_place, group), max))
+            effect = self.effect(action)
+            for n in reversed(range(bisect_left(group, action.order, key=_ORDER))):
+                if self._effects.get(group[n].key) is not effect:
+                    yield group[n], self._latest_places[label][n]
 
     def replacements(self, action: Action) -> Iterable[Action]:
         return self._find(("supersedes", *action.key))
@@ -157,77 +157,77 @@ class RelatedActions:
     def earlier_with_ref(self, undoer: Action) -> list[Action]:
         if not undoer.undoes_ref:
             return []
-        found = self._find(("ref", undoer.tenant_id, undoer.call_id, undoer.undoes_ref))
-        return [other for other in found if other.has_effect and other.order < undoer.order]
+        candidates = self._find(("ref", undoer.tenant_id, undoer.call_id, undoer.undoes_ref))
+        return [other for other in candidates if other.has_effect and other.order < undoer.order]
 
     def undoers(self, action: Action) -> Iterator[Action]:
         """The actions that have undone this one, or are undoing it and have not failed."""
-        found = (*self._find(("undoing", *action.key)), *self.undoers_of_ref(action))
-        each_once = {other.key: other for other in found}.values()
-        return (other for other in each_once if self.undone_by(other) == action.key)
+        candidates = (*self._find(("undoing", *action.key)), *self.undoers_of_ref(action))
+        unique = {other.key: other for other in candidates}.values()
+        return (other for other in unique if self.undone_by(other) == action.key)
 
     def undoers_of_ref(self, action: Action) -> Iterable[Action]:
         """Those of its call that say they undid an action with its `external_ref`."""
         label = ("undoing ref", action.tenant_id, action.call_id, action.external_ref)
         return self._find(label) if action.external_ref else ()
 
-    def _is_evidence(self, action: Action, label: Label) -> bool:
+    def _proves_same_effect(self, action: Action, label: Label) -> bool:
         """Whether two actions with this label and equal args are one effect."""
         if label[0] != "same ref" or self._catalog is None:
             return True
-        return gives_out_refs(self._catalog.tool(action.tool))
+        return has_provider_refs(self._catalog.tool(action.tool))
 
     def _later(self, action: Action, label: Label) -> Iterator[Action]:
         """Nearest first, without the action's twins."""
         for other in self._after(action, label):
-            own = self.effect(action)
-            if self._effects.get(other.key) is not own:
+            effect = self.effect(action)
+            if self._effects.get(other.key) is not effect:
                 yield other
 
     def _find(self, label: Label) -> Iterable[Action]:
         """The actions with a label, in their order."""
-        return self._tables.get(label, ())
+        return self._by_label.get(label, ())
 
     def _after(self, action: Action, label: Label) -> Iterable[Action]:
-        shelf = self._tables.get(label, ())
-        return (shelf[n] for n in range(bisect_right(shelf, action.order, key=_ORDER), len(shelf)))
+        group = self._by_label.get(label, ())
+        return (group[n] for n in range(bisect_right(group, action.order, key=_ORDER), len(group)))
 
     def _with_same_args(self, action: Action, label: Label) -> Iterable[Action]:
         """Most actions share a key or a ref with none, and then no args need to be read."""
-        if len(self._tables.get(label, ())) > 1:
-            for other in self._tables.pop(label):
-                self._alike[label, meaning(other.args)].append(other)
-            self._sorted_by_args.add(label)
-        is_shared = label in self._sorted_by_args
-        return self._alike.get((label, meaning(action.args)), ()) if is_shared else ()
+        if len(self._by_label.get(label, ())) > 1:
+            for other in self._by_label.pop(label):
+                self._by_args[label, meaning(other.args)].append(other)
+            self._grouped_by_args.add(label)
+        is_shared = label in self._grouped_by_args
+        return self._by_args.get((label, meaning(action.args)), ()) if is_shared else ()
 
 
 def labels(action: Action | Folded) -> list[Label]:
     """What the rules look an action up by, beside its target and its effect."""
     tenant, call = action.tenant_id, action.call_id
-    found: list[Label] = []
+    result: list[Label] = []
     if call and action.pivot and action.status == "committed":
-        found.append(("pivot", tenant, call))
+        result.append(("pivot", tenant, call))
     if call and action.external_ref and action.status != "failed":  # A lapsed hold gave out one.
-        found.append(("ref", tenant, call, action.external_ref))
+        result.append(("ref", tenant, call, action.external_ref))
     if not action.has_effect:
-        return found
+        return result
     if call:
-        found.append(("call", tenant, call))
+        result.append(("call", tenant, call))
     if action.supersedes not in (None, action.action_id):
-        found.append(("supersedes", tenant, action.supersedes))
+        result.append(("supersedes", tenant, action.supersedes))
     if action.undoes:
-        found.append(("undoing", tenant, action.undoes))
+        result.append(("undoing", tenant, action.undoes))
     if action.undoes_ref:
-        found.append(("undoing ref", tenant, call, action.undoes_ref))
-    return found
+        result.append(("undoing ref", tenant, call, action.undoes_ref))
+    return result
 
 
 def effect_labels(action: Action | Folded) -> list[Label]:
-    found = [_ref_label(action)] if action.external_ref else []
+    result = [_ref_label(action)] if action.external_ref else []
     if action.idempotency_key:
-        found.insert(0, ("same key", action.tenant_id, action.tool, action.idempotency_key))
-    return found
+        result.insert(0, ("same key", action.tenant_id, action.tool, action.idempotency_key))
+    return result
 
 
 def _ref_label(action: Action | Folded) -> Label:

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from amends.domain.events.models import (
     JSON_FIELDS,
-    ActionNews,
+    ActionEvent,
     ActionRecorded,
     Reversibility,
     Status,
@@ -83,11 +83,11 @@ class Report(ActionFields):
 
 _BLANK: dict[str, Any] = dict.fromkeys(ActionRecorded.model_fields) | {"caused_by": ()}
 _NAMES = ActionFields.__struct_fields__
-_AS_THEY_ARE = itemgetter(*_NAMES[_NAMES.index("tool") : _NAMES.index("amount")])
+_PLAIN_VALUES = itemgetter(*_NAMES[_NAMES.index("tool") : _NAMES.index("amount")])
 _JSON_VALUES = itemgetter(*JSON_FIELDS, "inverse")
 
 
-def report_of(event: ActionNews, received_ms: int, source: int, offset: int) -> Report:
+def report_of(event: ActionEvent, received_ms: int, source: int, offset: int) -> Report:
     is_update = type(event) is not ActionRecorded
     fields = _BLANK | event.__dict__ if is_update else event.__dict__
     ts, amount, undo = fields["ts"], fields["amount"], fields["undo"]
@@ -96,7 +96,7 @@ def report_of(event: ActionNews, received_ms: int, source: int, offset: int) -> 
         fields["tenant_id"],
         fields["action_id"],
         ts or EPOCH + timedelta(milliseconds=received_ms),
-        *_AS_THEY_ARE(fields),
+        *_PLAIN_VALUES(fields),
         None if amount is None else format(amount, "f"),
         fields["currency"],
         fields["caller_confirmed"],

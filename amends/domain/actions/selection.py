@@ -29,7 +29,7 @@ from amends.domain.values.times import parse_time_or_ago
 _FIELD = re.compile(r"(^|; )(\w+)(\.\d+)?:")
 _NO_TENANT = ""  # No id is empty, whereas no tenants at all would mean every tenant.
 # Only the ledger can tell whether spaces belong to a value of the other filters.
-_NEVER_PADDED = ("class", "status", "undo_state", "incident")
+_ALWAYS_STRIPPED = ("class", "status", "undo_state", "incident")
 _Texts = Annotated[tuple[Text, ...], Field(max_length=bounds.FILTER_VALUES)]
 
 
@@ -48,7 +48,7 @@ class IdList:
     rows: Sequence[Listed]
 
 
-def _is_condition(text: str) -> str:
+def _check_condition(text: str) -> str:
     parse_condition(text)
     return text
 
@@ -72,7 +72,7 @@ class Selection(BaseModel):
     reason: _Texts = ()
     owner: _Texts = ()
     incident: _Texts = ()
-    where: tuple[Annotated[Text, AfterValidator(_is_condition)], ...] = Field(
+    where: tuple[Annotated[Text, AfterValidator(_check_condition)], ...] = Field(
         (), max_length=bounds.CONDITIONS
     )
     ids_from: Annotated[InstanceOf[IdList], PlainSerializer(lambda ids: ids.name)] | None = None
@@ -80,7 +80,7 @@ class Selection(BaseModel):
     to: AwareDatetime | None = None
 
     @model_validator(mode="after")
-    def _runs_forward(self) -> Self:
+    def _has_ordered_window(self) -> Self:
         if self.from_ and self.to and self.from_ > self.to:
             raise ValueError("from: is after to")
         return self
@@ -89,7 +89,7 @@ class Selection(BaseModel):
     def typed(cls, given: Mapping[str, Any], now: datetime, names: Mapping[str, str] = {}) -> Self:
         """From a person's words. Raises Misuse, which calls the fields by their `names`."""
         fields = dict(given)
-        for name in fields.keys() & _NEVER_PADDED:
+        for name in fields.keys() & _ALWAYS_STRIPPED:
             fields[name] = [v.strip() if isinstance(v, str) else v for v in fields[name]]
         fields["class"] = [None if c == "null" else c for c in fields.get("class", ())]
         for end in ("from", "to"):
@@ -108,7 +108,7 @@ class Selection(BaseModel):
         """Confined to some tenants, if there are any."""
         if not tenants:
             return self
-        allowed = tuple(each for each in self.tenant_id or tenants if each in tenants)
+        allowed = tuple(tenant for tenant in self.tenant_id or tenants if tenant in tenants)
         return self.model_copy(update={"tenant_id": allowed or (_NO_TENANT,)})
 
     def given(self) -> dict[str, Any]:
@@ -117,7 +117,7 @@ class Selection(BaseModel):
 
     def values(self) -> dict[str, list[Any]]:
         """The filters that list a field's values, the usually narrowest first."""
-        listed = {name: each for name, each in self.given().items() if isinstance(each, list)}
+        listed = {name: value for name, value in self.given().items() if isinstance(value, list)}
         return {name: listed[name] for name in listed if name not in ("owner", "incident", "where")}
 
     def names(self) -> Iterator[tuple[str, tuple[str, ...]]]:

@@ -19,7 +19,7 @@ NOUNS = {
     "reason": "reason",
     "owner": "owner",
 }
-_LEAST_LIKENESS = 0.4  # Of difflib's ratio. Below it, a suggestion would only mislead.
+_MIN_SIMILARITY = 0.4  # Of difflib's ratio. Below it, a suggestion would only mislead.
 
 
 class Unseen(NamedTuple):
@@ -40,9 +40,9 @@ class Unseen(NamedTuple):
 
 def nearest(value: str, known: Iterable[str]) -> str | None:
     """The known value that is most like it, if any is. Case and outer spaces do not count."""
-    by_plain_form = {_plain_form(each): each for each in sorted(known, reverse=True)}
-    found = difflib.get_close_matches(_plain_form(value), by_plain_form, 1, _LEAST_LIKENESS)
-    return by_plain_form[found[0]] if found else None
+    by_plain_form = {_plain_form(text): text for text in sorted(known, reverse=True)}
+    matches = difflib.get_close_matches(_plain_form(value), by_plain_form, 1, _MIN_SIMILARITY)
+    return by_plain_form[matches[0]] if matches else None
 
 
 def _plain_form(value: str) -> str:

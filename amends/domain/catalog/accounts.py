@@ -17,7 +17,7 @@ from amends.domain.undo.compensation import Failed
 Tenant = TypeVar("Tenant")
 
 
-def _shaped(pattern: str, expected: str) -> AfterValidator:
+def _matching(pattern: str, expected: str) -> AfterValidator:
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text):
             # The text may be a secret that was pasted in, so it is not repeated.
@@ -30,8 +30,8 @@ def _shaped(pattern: str, expected: str) -> AfterValidator:
 def _api_base(text: str) -> str:
     try:
         url = urlsplit(text)
-        plain = not (url.query or url.fragment or "@" in url.netloc)
-        if url.scheme in ("http", "https") and url.hostname and url.port != 0 and plain:
+        is_plain = not (url.query or url.fragment or "@" in url.netloc)
+        if url.scheme in ("http", "https") and url.hostname and url.port != 0 and is_plain:
             return text.rstrip("/")
     except ValueError:
         pass
@@ -40,7 +40,7 @@ def _api_base(text: str) -> str:
 
 ApiBase = Annotated[str, AfterValidator(_api_base)]
 Variable = Annotated[
-    str, _shaped(r"[A-Z_][A-Z0-9_]*", "the name of an environment variable, in capitals")
+    str, _matching(r"[A-Z_][A-Z0-9_]*", "the name of an environment variable, in capitals")
 ]
 _TWILIO_ACCOUNT = r"AC[0-9a-fA-F]{32}"
 
@@ -63,7 +63,7 @@ class _Table(BaseModel):
 
 
 class StripeTenant(_Table):
-    account: Annotated[str, _shaped(r"acct_\w+", "a Connect account's id, acct_…")] | None = None
+    account: Annotated[str, _matching(r"acct_\w+", "a Connect account's id, acct_…")] | None = None
     key_env: Variable | None = None
 
 
@@ -74,8 +74,8 @@ class StripeAccounts(_Table):
 
     def login(self, tenant_id: str, environment: Mapping[str, str]) -> StripeLogin:
         """Raises Failed, naming what is missing."""
-        tenant = _listed("stripe", self.tenants, tenant_id) or StripeTenant()
-        key = _read(environment, tenant.key_env or self.key_env, "a Stripe API key")
+        tenant = _tenant_entry("stripe", self.tenants, tenant_id) or StripeTenant()
+        key = _getenv(environment, tenant.key_env or self.key_env, "a Stripe API key")
         return StripeLogin(key, tenant.account)
 
     def problems(self, environment: Mapping[str, str]) -> list[str]:
@@ -83,11 +83,11 @@ class StripeAccounts(_Table):
 
 
 class TwilioTenant(_Table):
-    account: Annotated[str, _shaped(_TWILIO_ACCOUNT, "an account's SID, AC…")] | None = None
+    account: Annotated[str, _matching(_TWILIO_ACCOUNT, "an account's SID, AC…")] | None = None
     token_env: Variable | None = None
 
     @model_validator(mode="after")
-    def _says_whose_token(self) -> Self:
+    def _has_account_for_token(self) -> Self:
         if self.token_env and not self.account:
             raise ValueError("token_env needs account, the SID that the token belongs to")
         return self
@@ -101,11 +101,11 @@ class TwilioAccounts(_Table):
 
     def login(self, tenant_id: str, environment: Mapping[str, str]) -> TwilioLogin:
         """Raises Failed, naming what is missing."""
-        tenant = _listed("twilio", self.tenants, tenant_id) or TwilioTenant()
-        token = _read(environment, tenant.token_env or self.token_env, "a Twilio auth token")
+        tenant = _tenant_entry("twilio", self.tenants, tenant_id) or TwilioTenant()
+        token = _getenv(environment, tenant.token_env or self.token_env, "a Twilio auth token")
         if tenant.account and tenant.token_env:
             return TwilioLogin(tenant.account, token, tenant.account)
-        parent = _read(environment, self.account_env, "a Twilio account's SID")
+        parent = _getenv(environment, self.account_env, "a Twilio account's SID")
         if not re.fullmatch(_TWILIO_ACCOUNT, parent):
             raise Failed(f"{self.account_env} should hold a Twilio account's SID, AC…")
         return TwilioLogin(parent, token, tenant.account or parent)
@@ -114,24 +114,24 @@ class TwilioAccounts(_Table):
         return _problems(self, environment)
 
 
-def _listed(table: str, tenants: Mapping[str, Tenant], tenant_id: str) -> Tenant | None:
+def _tenant_entry(table: str, tenants: Mapping[str, Tenant], tenant_id: str) -> Tenant | None:
     """Once any tenant is listed, one that was forgotten must not fall back on the main account."""
     if tenants and tenant_id not in tenants:
         raise Failed(f"the tenant {quoted(tenant_id)} is not in the catalog's [{table}.tenants]")
     return tenants.get(tenant_id)
 
 
-def _read(environment: Mapping[str, str], variable: str, what: str) -> str:
+def _getenv(environment: Mapping[str, str], variable: str, what: str) -> str:
     if not (value := environment.get(variable, "").strip()):
         raise Failed(f"{variable} is not set: it should hold {what}")
     return value
 
 
 def _problems(table: StripeAccounts | TwilioAccounts, environment: Mapping[str, str]) -> list[str]:
-    found = set()
+    problems = set()
     for tenant_id in table.tenants or ["default"]:
         try:
             table.login(tenant_id, environment)
         except Failed as problem:
-            found.add(str(problem))
-    return sorted(found)
+            problems.add(str(problem))
+    return sorted(problems)

@@ -49,9 +49,9 @@ def gaps(catalog: Catalog, seen: Mapping[str, Usage]) -> Iterator[Finding]:
             yield _unlisted(name, usage)
     for name, tool in catalog.tools.items():
         usage = seen.get(name, Usage())
-        for rule in (_compensator, _correction, _unit, _history):
-            if found := rule(name, tool, usage):
-                yield found
+        for rule in (_check_compensator, _check_correction, _check_unit, _check_unclassified):
+            if result := rule(name, tool, usage):
+                yield result
 
 
 def _unlisted(name: str, usage: Usage) -> Finding:
@@ -62,20 +62,20 @@ def _unlisted(name: str, usage: Usage) -> Finding:
     return finding("problem", name, "not_in_catalog", detail, remedy)
 
 
-def _compensator(name: str, tool: Tool, usage: Usage) -> Finding | None:
+def _check_compensator(name: str, tool: Tool, usage: Usage) -> Finding | None:
     class_ = max(tool.class_, usage.class_ or 0)
     if tool.has_compensator or class_ == 0:
         return None
-    if why := _left_to_people(tool, class_):
+    if why := _why_undone_by_hand(tool, class_):
         detail = f"{why}, so its undos go to a person"
         return finding("note", name, "no_compensator", detail, "Nothing, if that is meant.")
-    said = "" if class_ == tool.class_ else " in the ledger"
-    detail = f"it is class {class_}{said}, and nothing can undo it"
+    where = "" if class_ == tool.class_ else " in the ledger"
+    detail = f"it is class {class_}{where}, and nothing can undo it"
     remedy = 'Give it `undo`, or say that nothing can: reversibility = "irreversible".'
     return finding("problem", name, "no_compensator", detail, remedy)
 
 
-def _left_to_people(tool: Tool, class_: int) -> str | None:
+def _why_undone_by_hand(tool: Tool, class_: int) -> str | None:
     reasons = {
         "it is a legal act": class_ == 5,
         "it is itself an undo": tool.undoes,
@@ -83,28 +83,30 @@ def _left_to_people(tool: Tool, class_: int) -> str | None:
         "it can be withdrawn only during its delay": class_ == 4 and tool.delay,
         "it is irreversible": tool.reversibility == "irreversible",
     }
-    return next((reason for reason, holds in reasons.items() if holds), None)
+    return next((reason for reason, applies in reasons.items() if applies), None)
 
 
-def _correction(name: str, tool: Tool, usage: Usage) -> Finding | None:
+def _check_correction(name: str, tool: Tool, usage: Usage) -> Finding | None:
     if max(tool.class_, usage.class_ or 0) != 4 or not tool.has_compensator or tool.correction:
         return None
     detail = "it is a message, and its compensator has no text to send"
     return finding("problem", name, "no_correction", detail, "Give it a `correction`.")
 
 
-def _unit(name: str, tool: Tool, usage: Usage) -> Finding | None:
+def _check_unit(name: str, tool: Tool, usage: Usage) -> Finding | None:
     if (tool.undo, tool.amount_unit) != ("stripe", "minor"):
         return None
     fixed = (tool.currency.fill({}) or "") if tool.currency else ""
-    if not (odd := STRIPE_DIFFERS & {*usage.currencies, fixed.strip().upper()}):
+    if not (codes := STRIPE_DIFFERS & {*usage.currencies, fixed.strip().upper()}):
         return None
-    detail = f"Stripe's unit for {', '.join(sorted(odd))} is not ISO 4217's, so amounts are misread"
+    detail = (
+        f"Stripe's unit for {', '.join(sorted(codes))} is not ISO 4217's, so amounts are misread"
+    )
     remedy = 'Record its amounts in major units, and remove amount_unit = "minor".'
     return finding("problem", name, "wrong_unit", detail, remedy)
 
 
-def _history(name: str, tool: Tool, usage: Usage) -> Finding | None:
+def _check_unclassified(name: str, tool: Tool, usage: Usage) -> Finding | None:
     if not usage.unclassified:
         return None
     detail = (

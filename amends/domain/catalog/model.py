@@ -63,7 +63,7 @@ def _per_second(text: object) -> float:
     return float(match[1]) / parse_duration(f"1{match[2]}").total_seconds()
 
 
-def _some_time(text: object) -> timedelta:
+def _positive_duration(text: object) -> timedelta:
     if not (span := parse_duration(text)):
         raise ValueError("should be longer than zero")
     return span
@@ -76,13 +76,13 @@ def _event_path(text: object) -> Path:
 
 def _redactable(text: object) -> Path:
     field, *rest = _event_path(text)
-    holds_data = field in JSON_FIELDS or field == "url" or (field == "inverse" and len(rest) > 1)
-    if field in ("class", *ActionRecorded.model_fields) and not holds_data:
+    is_data = field in JSON_FIELDS or field == "url" or (field == "inverse" and len(rest) > 1)
+    if field in ("class", *ActionRecorded.model_fields) and not is_data:
         raise ValueError(f"the ledger needs {quoted(text)}, so it cannot be redacted")
     return field, *rest
 
 
-Filled = Annotated[Template, PlainValidator(Template)]
+TemplateField = Annotated[Template, PlainValidator(Template)]
 
 
 class Tool(BaseModel):
@@ -91,12 +91,12 @@ class Tool(BaseModel):
     class_: Class = Field(alias="class", strict=True)
     reversibility: Reversibility | None = None
     pivot: StrictBool = False
-    ref: Filled | None = None
-    target: Filled | None = None
-    amount: Filled | None = None
+    ref: TemplateField | None = None
+    target: TemplateField | None = None
+    amount: TemplateField | None = None
     amount_unit: Literal["major", "minor"] = "major"
-    currency: Filled | None = None
-    undoes: Filled | None = None
+    currency: TemplateField | None = None
+    undoes: TemplateField | None = None
     window: Annotated[timedelta, PlainValidator(parse_duration)] | None = None
     redact: tuple[Annotated[Path, PlainValidator(_redactable)], ...] = ()
     keep: tuple[Annotated[Path, PlainValidator(_event_path)], ...] = ()
@@ -104,17 +104,17 @@ class Tool(BaseModel):
     undo: Annotated[str, AfterValidator(_undo_address)] | None = None
     inspect: Annotated[str, AfterValidator(_callable_address)] | None = None
     idempotent: StrictBool = True
-    key_lifetime: Annotated[timedelta, PlainValidator(_some_time)] = timedelta(hours=24)
-    timeout: Annotated[timedelta, PlainValidator(_some_time)] = timedelta(seconds=30)
+    key_lifetime: Annotated[timedelta, PlainValidator(_positive_duration)] = timedelta(hours=24)
+    timeout: Annotated[timedelta, PlainValidator(_positive_duration)] = timedelta(seconds=30)
     rate: Annotated[float, PlainValidator(_per_second)] | None = None
     recheck: Annotated[timedelta, PlainValidator(parse_duration)] | None = None
     undo_by: Literal["agent", "person"] = "agent"
-    correction: Filled | None = None
-    recipient: Filled | None = None
-    opts_out: Filled | None = None
+    correction: TemplateField | None = None
+    recipient: TemplateField | None = None
+    opts_out: TemplateField | None = None
 
     approval: StrictBool = False
-    hold: Annotated[timedelta, PlainValidator(_some_time)] | None = None
+    hold: Annotated[timedelta, PlainValidator(_positive_duration)] | None = None
     run: Annotated[str, AfterValidator(_callable_address)] | None = None
     delay: Annotated[timedelta, PlainValidator(parse_duration)] = timedelta()
     replay: Literal["rerun", "recorded"] = "rerun"
@@ -139,7 +139,7 @@ class Tool(BaseModel):
     @cached_property
     def template_paths(self) -> list[Path]:
         """What its templates read."""
-        templates = [each for each in vars(self).values() if isinstance(each, Template)]
+        templates = [value for value in vars(self).values() if isinstance(value, Template)]
         return [path for template in templates for path in template.paths]
 
     @property
@@ -168,12 +168,12 @@ class Tool(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _with_ready_made_defaults(cls, given: Any) -> Any:
-        name = given.get("undo") if isinstance(given, dict) else None
-        return READY_MADE[name] | given if isinstance(name, str) and name in READY_MADE else given
+    def _with_ready_made_defaults(cls, entry: Any) -> Any:
+        name = entry.get("undo") if isinstance(entry, dict) else None
+        return READY_MADE[name] | entry if isinstance(name, str) and name in READY_MADE else entry
 
     @model_validator(mode="after")
-    def _can_work(self) -> Self:
+    def _has_consistent_keys(self) -> Self:
         if self.undo == "twilio" and self.idempotent:
             raise ValueError("idempotent cannot be true, since Twilio takes no idempotency key")
         if self.recheck and not self.can_be_followed:

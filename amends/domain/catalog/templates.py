@@ -10,7 +10,7 @@ from amends.domain.privacy.secret_names import REDACTED
 Path = tuple[str, ...]
 
 _CONTAINERS = frozenset({dict, list, tuple})
-_HOLE = re.compile(r"\{([^{}]*)\}")
+_PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
 
 
 def parse_path(text: object) -> Path:
@@ -24,10 +24,10 @@ class Template:
     def __init__(self, text: object) -> None:
         if not isinstance(text, str):
             raise ValueError('should be text, such as "{result.id}"')
-        pieces = _HOLE.split(text)
+        pieces = _PLACEHOLDER.split(text)
         if any(brace in literal for literal in pieces[::2] for brace in "{}"):
             raise ValueError(f"{quoted(text)} has an unmatched brace")
-        self.paths = [parse_path(hole.strip()) for hole in pieces[1::2]]
+        self.paths = [parse_path(name.strip()) for name in pieces[1::2]]
         for path in self.paths:
             if path[0] not in ActionRecorded.model_fields:
                 raise ValueError(f"{quoted(path[0])} is not a field of an action, such as args")

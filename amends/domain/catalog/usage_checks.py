@@ -74,7 +74,7 @@ class Regretted:
 UsageCheck = EarlyPivot | NoPriorState | Regretted
 
 
-def _note(habit: UsageCheck, kind: Kind, detail: str, remedy: str) -> Finding:
-    note = finding("note", habit.tool, kind, detail, remedy)
-    note["evidence"] = {name: value for name, value in asdict(habit).items() if name != "tool"}
+def _note(check: UsageCheck, kind: Kind, detail: str, remedy: str) -> Finding:
+    note = finding("note", check.tool, kind, detail, remedy)
+    note["evidence"] = {name: value for name, value in asdict(check).items() if name != "tool"}
     return note

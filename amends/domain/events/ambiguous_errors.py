@@ -56,7 +56,7 @@ _NO_CAUSE = r"""
   | \Aerror\ executing\ tool\ [^:\n]{1,200}\Z
   | \Aan\ error\ occurred\ while\ running\ the\ tool\.\ please\ try\ again\.\Z
 """
-_DOUBT = re.compile(
+_AMBIGUOUS = re.compile(
     "|".join([_TIMEOUT, _LOST_CONNECTION, _CANCELLATION, _SERVER_ERROR, _PARTLY_DONE, _NO_CAUSE]),
     re.VERBOSE | re.MULTILINE,
 )
@@ -64,17 +64,17 @@ _DOUBT = re.compile(
 _BETWEEN_WORDS = re.compile(r"_|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 _FRAME = re.compile(r"^[ \t].*", re.MULTILINE)
 _CODE_NAME = re.compile(r"(.* )?(status|code|error)")
-_DEEPEST = 12
-_LONGEST = 20_000
+_MAX_DEPTH = 12
+_MAX_CHARS = 20_000
 
 
-def leaves_doubt(error: object) -> bool:
+def is_ambiguous(error: object) -> bool:
     """Of a text or a JSON value. One that is too long to read through is in doubt."""
-    room = _LONGEST
-    for text in _texts(error, "error", _DEEPEST):
+    left = _MAX_CHARS
+    for text in _texts(error, "error", _MAX_DEPTH):
         if "Traceback (most recent call last)" in text:
             text = _FRAME.sub("", text)  # Its source lines have words such as `timeout=5`.
-        if (room := room - len(text) - 1) < 0 or _DOUBT.search(as_words(text.strip())):
+        if (left := left - len(text) - 1) < 0 or _AMBIGUOUS.search(as_words(text.strip())):
             return True
     return False
 

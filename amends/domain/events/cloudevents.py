@@ -21,8 +21,8 @@ def structured(attributes: Mapping[str, str], body: bytes) -> bytes:
 
     The body goes in as text, so it is not parsed here and cannot pose as an attribute.
     """
-    said = {name.lower(): value for name, value in attributes.items()}
-    envelope = {MARK: "1.0"} | {name: said[name] for name in said if name not in PAYLOADS}
+    lower = {name.lower(): value for name, value in attributes.items()}
+    envelope = {MARK: "1.0"} | {name: lower[name] for name in lower if name not in PAYLOADS}
     try:
         envelope["data"] = body.decode()
     except UnicodeDecodeError:
@@ -46,7 +46,7 @@ def unwrap(envelope: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         except ValueError as error:
             raise Unreadable(f"time: {error}") from None
     if "request_id" in model.model_fields and envelope.get("id") not in (None, ""):
-        defaults["request_id"] = _identity(envelope)
+        defaults["request_id"] = _request_id(envelope)
     return defaults, event
 
 
@@ -79,7 +79,7 @@ def _as_event(data: object) -> dict[str, Any]:
     return data
 
 
-def _identity(envelope: dict[str, Any]) -> str:
+def _request_id(envelope: dict[str, Any]) -> str:
     """A source is a URI, which has no space in it, so no two pairs give one text."""
     text = f"{envelope.get('source') or ''} {envelope['id']}"
     if len(text) <= bounds.ID_CHARS:

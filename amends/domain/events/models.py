@@ -75,13 +75,13 @@ def gravity(class_: int | None) -> int:
     return 6 if class_ is None else class_
 
 
-class _Open(BaseModel):
+class _Lenient(BaseModel):
     """Keeps the fields that it does not know, and reads a number as text where text is due."""
 
     model_config = ConfigDict(extra="allow", coerce_numbers_to_str=True, defer_build=True)
 
 
-class OlderUndo(_Open):
+class OlderUndo(_Lenient):
     """An undo as another ledger recorded it."""
 
     state: Annotated[Text, StringConstraints(to_lower=True)] | None = None
@@ -89,12 +89,12 @@ class OlderUndo(_Open):
     ref: Annotated[str, StringConstraints(max_length=bounds.ID_CHARS)] | None = None
 
 
-class _Event(_Open):
+class _Event(_Lenient):
     amends_version: Annotated[int, WithJsonSchema({"const": FORMAT_VERSION})] = FORMAT_VERSION
     tenant_id: Id = "default"
 
 
-class ActionNews(_Event):
+class ActionEvent(_Event):
     """What both a report and an update can say. The catalog fills what they lack."""
 
     action_id: Id
@@ -108,7 +108,7 @@ class ActionNews(_Event):
     undo: OlderUndo | None = None
 
 
-class ActionUpdated(ActionNews):
+class ActionUpdated(ActionEvent):
     """News about an action, before or after its report."""
 
     type: Literal["action.updated"]
@@ -116,7 +116,7 @@ class ActionUpdated(ActionNews):
     status: Status | None = None
 
 
-class ActionRecorded(ActionNews):
+class ActionRecorded(ActionEvent):
     """A tool call that an agent made, or proposes."""
 
     type: Literal["action.recorded", "action.proposed"] = "action.recorded"
@@ -152,14 +152,14 @@ class ActionRecorded(ActionNews):
     undoes_ref: Id | None = None
 
 
-def _with(name: str) -> dict[str, Any]:
+def _needs(name: str) -> dict[str, Any]:
     return {"required": [name], "properties": {name: {"not": {"enum": [None, ""]}}}}
 
 
 class UndoRequested(_Event):
     """Asks for the undo of an action, or of all of a call up to `ts`."""
 
-    model_config = ConfigDict(json_schema_extra={"anyOf": [_with("action_id"), _with("call_id")]})
+    model_config = ConfigDict(json_schema_extra={"anyOf": [_needs("action_id"), _needs("call_id")]})
 
     type: Literal["undo.requested"]
     action_id: Id | None = None
@@ -171,7 +171,7 @@ class UndoRequested(_Event):
     amends_turn: Id | None = None  # Names the turn of the call that asks: see `CallAsked`.
 
     @model_validator(mode="after")
-    def _names_something(self) -> Self:
+    def _has_action_or_call(self) -> Self:
         if not (self.action_id or self.call_id):
             raise ValueError("action_id or call_id: one of them is required")
         return self

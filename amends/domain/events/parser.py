@@ -19,7 +19,7 @@ from amends.domain.events.models import (
     model_of,
 )
 from amends.domain.events.truncation import is_stub
-from amends.domain.events.updates import require_tool_if_it_matters
+from amends.domain.events.updates import check_update_without_tool
 from amends.domain.privacy.redaction import redacted
 from amends.domain.privacy.secret_names import may_hold_secret
 from amends.domain.undo.decisions import CLOSED
@@ -45,8 +45,8 @@ _validate_action = TypeAdapter(ActionRecorded).validator.validate_json
 _ANY_JSON = {*JSON_FIELDS, "inputs"}
 _REDACTABLE = (*JSON_FIELDS, "inverse", "url", "reason")
 _SCALARS = {*ActionRecorded.model_fields, *ALIASES, "ref", "request_id"} - _ANY_JSON - {"class_"}
-_UNTIDY = {*ALIASES, "undo_state", cloudevents.MARK}
-_AS_THEY_ARE = frozenset({str, int, bool, dict, list})
+_NEED_RENAMING = {*ALIASES, "undo_state", cloudevents.MARK}
+_PLAIN_TYPES = frozenset({str, int, bool, dict, list})
 _UNDONE_STATUSES = {"undone": "reversed", "compensated": "compensated"}
 _STATUS_ALIASES = {
     **dict.fromkeys(["ok", "success", "applied", "expired", "superseded"], "committed"),
@@ -67,7 +67,7 @@ def read_event(raw: bytes, catalog: Catalog) -> Event:
     if len(raw) > bounds.EVENT_BYTES:
         raise Unreadable(f"the event has {len(raw)} bytes, and the limit is {bounds.EVENT_BYTES}")
     if event := read_tidy_action(raw):
-        return _completed(event, catalog, raw)
+        return _redact_and_fill(event, catalog, raw)
     try:
         text = raw.decode().removeprefix("\ufeff")
     except UnicodeDecodeError as error:
@@ -84,7 +84,7 @@ def read_tidy_action(raw: bytes) -> ActionRecorded | None:
     except ValidationError:
         return None
     for name, value in (event.__pydantic_extra__ or {}).items():
-        if name in _UNTIDY or value is None or value == "":
+        if name in _NEED_RENAMING or value is None or value == "":
             return None
     fields = event.__dict__
     is_tidy = fields["type"] == "action.recorded" and fields["amends_version"] == FORMAT_VERSION
@@ -107,7 +107,7 @@ def normalise(data: object, catalog: Catalog) -> Event:
     fields = canonical(data)
     if (version := fields.get("amends_version", FORMAT_VERSION)) != FORMAT_VERSION:
         if type(version) is int and FORMAT_VERSION < version < 2**16:
-            raise Unreadable(format_versions.reason(version))
+            raise Unreadable(format_versions.too_new_reason(version))
         raise Unreadable(f"amends_version: {quoted(version)} is not {FORMAT_VERSION}")
     model = model_of(kind := fields.get("type", "action.recorded"))
     if fields.get("status") == "error":  # It says that there was one, and not that nothing changed.
@@ -123,7 +123,7 @@ def normalise(data: object, catalog: Catalog) -> Event:
             raise Unreadable("args: a proposal is not shortened, and they are too large or deep")
 
     try:
-        return _completed(model.model_validate(fields), catalog)
+        return _redact_and_fill(model.model_validate(fields), catalog)
     except ValidationError as error:
         raise Unreadable(explain(error)) from None
 
@@ -137,7 +137,7 @@ def canonical(data: dict[str, Any]) -> dict[str, Any]:
         defaults, event = cloudevents.unwrap(data)
         return defaults | canonical(event)
     fields = data.copy()
-    if "" in data.values() or not _AS_THEY_ARE.issuperset(map(type, data.values())):
+    if "" in data.values() or not _PLAIN_TYPES.issuperset(map(type, data.values())):
         for name, value in data.items():
             if value is None or (value == "" and name not in _ANY_JSON):
                 del fields[name]
@@ -149,24 +149,24 @@ def canonical(data: dict[str, Any]) -> dict[str, Any]:
                 fields[name] = fields.pop(alias)
 
     if "class" in fields and type(fields["class"]) is not int:
-        fields["class"] = word = str(fields["class"])
-        if word.lower() in REVERSIBILITY_ALIASES:
+        fields["class"] = spelling = str(fields["class"])
+        if spelling.lower() in REVERSIBILITY_ALIASES:
             fields.setdefault("reversibility", fields.pop("class"))
     if "reversibility" in fields:
-        word = str(fields["reversibility"]).strip().lower()
-        fields["reversibility"] = REVERSIBILITY_ALIASES.get(word, word)
+        spelling = str(fields["reversibility"]).strip().lower()
+        fields["reversibility"] = REVERSIBILITY_ALIASES.get(spelling, spelling)
     if fields.get("status", "committed") not in STATUSES:
         status = str(fields["status"]).strip().lower()
         fields["status"] = _STATUS_ALIASES.get(status, status)
         if status in _UNDONE_STATUSES:
             fields.setdefault("undo", {"state": _UNDONE_STATUSES[status]})
     if fields.get("undo_state") in CLOSED:  # As `amends actions` writes it. It must not reopen.
-        said = {"by": fields.get("undone_by"), "ref": fields.get("undo_ref")}
-        fields.setdefault("undo", {"state": fields["undo_state"], **said})
+        details = {"by": fields.get("undone_by"), "ref": fields.get("undo_ref")}
+        fields.setdefault("undo", {"state": fields["undo_state"], **details})
     return fields
 
 
-def _completed(event: Event, catalog: Catalog, raw: bytes | None = None) -> Event:
+def _redact_and_fill(event: Event, catalog: Catalog, raw: bytes | None = None) -> Event:
     """Read a valid event's result, redact it and fill it. `raw` is its JSON, if that is at hand."""
     # By type and through __dict__, since isinstance and setattr are slow on pydantic's classes.
     if type(event) is not ActionRecorded and type(event) is not ActionUpdated:
@@ -186,7 +186,7 @@ def _completed(event: Event, catalog: Catalog, raw: bytes | None = None) -> Even
     if tool:
         (fill_report if type(event) is ActionRecorded else fill_update)(fields, tool)
     elif type(event) is ActionUpdated and not event.tool:
-        require_tool_if_it_matters(event, catalog)
+        check_update_without_tool(event, catalog)
     return event
 
 

@@ -78,12 +78,12 @@ def _envelope_without_secrets(
         data.encode(errors="backslashreplace") if isinstance(data, str) else exact_json.dumps(data)
     )
     # An envelope in an envelope is not opened, or there would be no end to it.
-    clean = _cut if cloudevents.MARK.encode() in inner else without_secrets
-    kept = clean(inner, catalog, default_tool)
-    given = {k: v for k, v in envelope.items() if k not in cloudevents.PAYLOADS}
-    if (attributes := redacted(given, UNLISTED)) == given and kept == inner:
+    redact = _cut if cloudevents.MARK.encode() in inner else without_secrets
+    safe = redact(inner, catalog, default_tool)
+    original = {k: v for k, v in envelope.items() if k not in cloudevents.PAYLOADS}
+    if (attributes := redacted(original, UNLISTED)) == original and safe == inner:
         return _cut(raw, catalog, default_tool) if data is None else raw
-    return exact_json.dumps(attributes | {"data": embedded_json(kept.decode(errors="replace"))})
+    return exact_json.dumps(attributes | {"data": embedded_json(safe.decode(errors="replace"))})
 
 
 def _cut(raw: bytes, catalog: Catalog, default_tool: str | None) -> bytes:

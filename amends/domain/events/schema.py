@@ -12,7 +12,7 @@ from amends.domain.events.models import Event, Reversibility
 from amends.domain.events.parser import ALIASES, REVERSIBILITY_ALIASES
 
 
-class _AsSent(GenerateJsonSchema):
+class _InputSchema(GenerateJsonSchema):
     """Describes what `normalise` takes, where pydantic would describe what it gives."""
 
     def str_schema(self, schema: core_schema.StringSchema) -> JsonSchemaValue:
@@ -22,13 +22,13 @@ class _AsSent(GenerateJsonSchema):
         return self.generate_inner(schema["schema"])
 
     def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
-        given, default = self.generate_inner(schema["schema"]), schema.get("default")
-        if "type" in given and "enum" not in given:
-            kinds = given["type"]
-            given = given | {"type": [*([kinds] if isinstance(kinds, str) else kinds), "null"]}
-        elif given:
-            given = {"anyOf": [*given.get("anyOf", [given]), {"type": "null"}]}
-        return given | ({"default": default} if default else {})
+        inner, default = self.generate_inner(schema["schema"]), schema.get("default")
+        if "type" in inner and "enum" not in inner:
+            kinds = inner["type"]
+            inner = inner | {"type": [*([kinds] if isinstance(kinds, str) else kinds), "null"]}
+        elif inner:
+            inner = {"anyOf": [*inner.get("anyOf", [inner]), {"type": "null"}]}
+        return inner | ({"default": default} if default else {})
 
     def field_title_should_be_set(self, schema: object) -> bool:
         return False
@@ -37,7 +37,7 @@ class _AsSent(GenerateJsonSchema):
 _RESERVED = ("amends_attempt", "amends_took_key", "amends_turn", "window_seconds", "undoes_ref")
 
 
-def _name_the_rest(model: dict[str, Any]) -> None:
+def _describe_reserved_and_aliases(model: dict[str, Any]) -> None:
     """These names are not free for fields of one's own."""
     fields = model["properties"]
     for name in fields.keys() & _RESERVED:
@@ -46,17 +46,17 @@ def _name_the_rest(model: dict[str, Any]) -> None:
         if name in fields:
             shape = fields[name]
             if name == "reversibility":
-                words = [*get_args(Reversibility), *REVERSIBILITY_ALIASES, *"RCDX"]
-                shape = {"enum": [*words, None]}
+                spellings = [*get_args(Reversibility), *REVERSIBILITY_ALIASES, *"RCDX"]
+                shape = {"enum": [*spellings, None]}
             fields[alias] = shape | {"description": f"Read as {name}, where that is absent."}
 
 
 def event_schema() -> dict[str, Any]:
-    models = TypeAdapter(Event).json_schema(schema_generator=_AsSent)
+    models = TypeAdapter(Event).json_schema(schema_generator=_InputSchema)
     for model in models["$defs"].values():
-        _name_the_rest(model)
+        _describe_reserved_and_aliases(model)
     return {
-        "$schema": _AsSent.schema_dialect,
+        "$schema": _InputSchema.schema_dialect,
         "title": "An amends event",
         "description": "Fields under their own names. One that is null counts as absent.",
         "not": {"required": [cloudevents.MARK]},

@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 from amends.domain import bounds
 from amends.domain.catalog.model import Tool
-from amends.domain.events.ambiguous_errors import as_words, leaves_doubt
+from amends.domain.events.ambiguous_errors import as_words, is_ambiguous
 from amends.domain.values import exact_json, json_size
 
 Ending = Literal["committed", "failed", "started"]
@@ -42,7 +42,7 @@ _PLAIN_ERROR = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 # As "Exception granted: 40 USD refunded", which begins as an error does.
-_MAY_BE_A_REMEDY = re.compile(
+_MAY_BE_SUCCESS = re.compile(
     r"(error|exception):? (\w{1,30}(?<!not) ){0,4}(granted|approved|applied|corrected|waived)\b",
     re.IGNORECASE,
 )
@@ -65,7 +65,7 @@ _POSSIBLE_ERROR = re.compile(
 
 # An object is an error by its members, whose names are compared as `as_words` writes them.
 _FLAGS = ("ok", "success", "successful", "succeeded")
-_SPELT_FLAGS = {"true": True, "1": True, "false": False, "0": False}
+_FLAG_VALUES = {"true": True, "1": True, "false": False, "0": False}
 _STATUSES = ("status", "status code", "http status")
 _GOOD = ("ok", "success", "successful", "succeeded")
 _BAD = ("error", "failed", "failure", "fail")
@@ -80,17 +80,17 @@ _ABOUT_THE_ERROR = re.compile(
 )
 _SHOWS_WORK = re.compile(r"(.* )?(ids?|sid|uuid|ref|reference|confirmation)|data|results?")
 _WORK_DONE = ("created", "sent", "processed", "charged", "paid", "refunded", "booked", "pending")
-_UNFAILED = frozenset({"completed", "done", "paid", "sent", "pending", "processing", "queued"})
+_PROGRESS = frozenset({"completed", "done", "paid", "sent", "pending", "processing", "queued"})
 _ENVELOPES = ("result", "data", "response", "body")
-_DEEPEST = 8  # Envelopes and JSON text can be nested without end.
+_MAX_DEPTH = 8  # Envelopes and JSON text can be nested without end.
 _TEXT_PARTS = ("text", "input_text", "output_text")
 
 _cached_words = lru_cache(maxsize=4096)(as_words)
 
 
 class _Error(NamedTuple):
-    said: Any
-    is_plain: bool  # Whether the result is beyond doubt an error, and nothing else.
+    content: Any
+    is_certain: bool  # Whether the result is beyond doubt an error, and nothing else.
 
 
 def parsed(result: Any, nesting: int = bounds.NESTING - 1) -> Any:
@@ -116,23 +116,23 @@ def without_parts(content: Any) -> Any:
 
 def error_in(result: Any) -> Any:
     """The part of a parsed result that says that it is an error, or None if it does not."""
-    return error.said if (error := _error_in(result)) else None
+    return error.content if (error := _error_in(result)) else None
 
 
 def ending_of(result: Any) -> Ending:
     """The status of an action whose tool returned this parsed result."""
     if not (error := _error_in(result)):
         return "committed"
-    if not error.is_plain:
+    if not error.is_certain:
         return "started"
     if not isinstance(result, dict):
-        return ending_of_error(error.said)
-    return ending_of_error({k: v for k, v in result.items() if _may_explain(_name(k), v)})
+        return ending_of_error(error.content)
+    return ending_of_error({k: v for k, v in result.items() if _may_explain(_plain_name(k), v)})
 
 
 def ending_of_error(error: Any) -> Literal["failed", "started"]:
     """The status for what is known to be an error: a text, a JSON value, or a list of those."""
-    return "started" if leaves_doubt(error) else "failed"
+    return "started" if is_ambiguous(error) else "failed"
 
 
 def ending_beside_ref(ending: Ending, tool: Tool, result: Any, ref: object = None) -> Ending:
@@ -149,7 +149,7 @@ def ending_beside_ref(ending: Ending, tool: Tool, result: Any, ref: object = Non
 
 
 def _error_in(result: Any, depth: int = 0) -> _Error | None:
-    if depth > _DEEPEST:
+    if depth > _MAX_DEPTH:
         return None
     if isinstance(result, dict):
         return _error_in_object(result, depth + 1)
@@ -158,8 +158,8 @@ def _error_in(result: Any, depth: int = 0) -> _Error | None:
     if isinstance(text := without_parts(result), str):
         return _error_in(parsed(text), depth + 1)
     if isinstance(result, list):  # The answers to a batch, of which some may have gone through.
-        errors = (_error_in_object(each, depth + 1) for each in result if isinstance(each, dict))
-        return next((_Error(each.said, False) for each in errors if each and each.is_plain), None)
+        errors = (_error_in_object(item, depth + 1) for item in result if isinstance(item, dict))
+        return next((_Error(e.content, False) for e in errors if e and e.is_certain), None)
     return None
 
 
@@ -168,46 +168,46 @@ def _error_in_text(text: str) -> _Error | None:
     if _ABOUT_ERRORS.match(start):
         return None
     if _PLAIN_ERROR.match(start):
-        return _Error(text, is_plain=not _MAY_BE_A_REMEDY.match(start))
-    return _Error(text, is_plain=False) if _POSSIBLE_ERROR.match(start) else None
+        return _Error(text, is_certain=not _MAY_BE_SUCCESS.match(start))
+    return _Error(text, is_certain=False) if _POSSIBLE_ERROR.match(start) else None
 
 
 def _error_in_object(result: dict[Any, Any], depth: int) -> _Error | None:
-    members = {_name(name): value for name, value in result.items()}
+    members = {_plain_name(name): value for name, value in result.items()}
     flags = [_as_flag(members[name]) for name in _FLAGS if name in members]
     statuses = [str(members[name]).lower() for name in _STATUSES if name in members]
-    error = members["error"] if _says_something(members.get("error")) else None
-    said = error if isinstance(error, str | dict | list) else result
+    error = members["error"] if _is_nonempty_error(members.get("error")) else None
+    content = error if isinstance(error, str | dict | list) else result
 
     # As in a batch of which some went through, or a charge whose receipt did not.
-    has_acted = any(map(members.get, _WORK_DONE)) or not _UNFAILED.isdisjoint(statuses)
+    has_acted = any(map(members.get, _WORK_DONE)) or not _PROGRESS.isdisjoint(statuses)
 
     if members.get("is error") is True or False in flags:
-        is_count = 0 in (each for each in map(members.get, _FLAGS) if type(each) is int)
-        is_plain = True not in flags and (error is not None or not is_count)
-        return _Error(said, is_plain and not has_acted)
+        is_count = 0 in (flag for flag in map(members.get, _FLAGS) if type(flag) is int)
+        is_certain = True not in flags and (error is not None or not is_count)
+        return _Error(content, is_certain and not has_acted)
     if True in flags or any(status in _GOOD for status in statuses):
         return _error_in_envelope(members, depth, is_alone=False)  # Its own error is a warning.
 
     others = [name for name in members if members[name] and not _ABOUT_THE_ERROR.fullmatch(name)]
-    has_bad_status = any(each in _BAD or re.fullmatch(r"[45]\d\d", each) for each in statuses)
+    has_bad_status = any(text in _BAD or re.fullmatch(r"[45]\d\d", text) for text in statuses)
     if error is not None:
         shows_work = "jsonrpc" not in members and any(map(_SHOWS_WORK.fullmatch, others))
-        return _Error(said, is_plain=(has_bad_status or not shows_work) and not has_acted)
+        return _Error(content, is_certain=(has_bad_status or not shows_work) and not has_acted)
     # These may also be a batch that partly went through, or the state of a record that was written.
     is_typed = "error" in (members.get("type"), members.get("object"))
-    if has_bad_status or is_typed or _says_something(members.get("errors")):
-        return _Error(result, is_plain=("error" in statuses or not others) and not has_acted)
+    if has_bad_status or is_typed or _is_nonempty_error(members.get("errors")):
+        return _Error(result, is_certain=("error" in statuses or not others) and not has_acted)
     states = [members.get(name) for name in ("status", "state", "result")]
-    if any(isinstance(each, str) and _name(each) in _MAYBE_BAD for each in states) or any(
-        _says_something(members.get(name)) for name in _MAYBE_ERRORS
+    if any(isinstance(state, str) and _plain_name(state) in _MAYBE_BAD for state in states) or any(
+        _is_nonempty_error(members.get(name)) for name in _MAYBE_ERRORS
     ):
-        return _Error(result, is_plain=False)
+        return _Error(result, is_certain=False)
     if _is_text_part(result):
         return _error_in(parsed(result["text"]), depth)
     if "is error" in members or members.keys() == {"content"}:  # MCP's, whose flag is often unset.
-        content = members.get("content")
-        return _error_in(content, depth) if isinstance(content, list) else None
+        parts = members.get("content")
+        return _error_in(parts, depth) if isinstance(parts, list) else None
     return _error_in_envelope(members, depth, is_alone={*others} <= {*_ENVELOPES} and not has_acted)
 
 
@@ -216,7 +216,7 @@ def _error_in_envelope(members: dict[str, Any], depth: int, is_alone: bool) -> _
     for name in _ENVELOPES:
         inner = parsed(members.get(name))
         if (isinstance(inner, dict) or name == "result") and (error := _error_in(inner, depth)):
-            return _Error(error.said, error.is_plain and is_alone)
+            return _Error(error.content, error.is_certain and is_alone)
     return None
 
 
@@ -230,10 +230,10 @@ def _may_explain(name: str, value: Any) -> bool:
 
 
 def _as_flag(value: Any) -> bool | None:
-    return _SPELT_FLAGS.get(str(value).lower()) if isinstance(value, int | str) else None
+    return _FLAG_VALUES.get(str(value).lower()) if isinstance(value, int | str) else None
 
 
-def _says_something(error: Any) -> bool:
+def _is_nonempty_error(error: Any) -> bool:
     """Many APIs always have the member, and fill it with a blank. A fraction is a measurement."""
     if isinstance(error, str):
         return error.strip(" .").lower() not in _NO_ERROR
@@ -241,14 +241,14 @@ def _says_something(error: Any) -> bool:
         if str(error.get("code")).lower() not in ("0", *_GOOD):
             return any(error.values())
         # HTTP clients also give the code 0 when no answer came.
-        texts = [each for each in error.values() if isinstance(each, str)]
+        texts = [value for value in error.values() if isinstance(value, str)]
         return any(
-            _error_in_text(t) or (leaves_doubt(t) and "succe" not in t.lower()) for t in texts
+            _error_in_text(t) or (is_ambiguous(t) and "succe" not in t.lower()) for t in texts
         )
     return bool(error) and not isinstance(error, float)
 
 
-def _name(key: object) -> str:
+def _plain_name(key: object) -> str:
     return _cached_words(str(key)[:100])
 
 

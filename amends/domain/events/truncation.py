@@ -8,15 +8,15 @@ from amends.domain.errors import Unreadable
 from amends.domain.events.models import Event, encode
 from amends.domain.values import exact_json, json_size
 
-_SHORTENED = ("result", "args", "inputs")
+_REPLACEABLE = ("result", "args", "inputs")
 
 
-def stub(text: bytes) -> dict[str, Any]:
+def make_stub(text: bytes) -> dict[str, Any]:
     return {"shortened": True, "bytes": len(text), "sha256": hashlib.sha256(text).hexdigest()}
 
 
 def is_stub(value: object) -> bool:
-    return isinstance(value, dict) and value.keys() == stub(b"").keys()
+    return isinstance(value, dict) and value.keys() == make_stub(b"").keys()
 
 
 def encode_to_fit(event: Event) -> bytes:
@@ -30,43 +30,43 @@ def shortened(event: Event) -> bytes:
             f"args: a proposal is not shortened, and is over {bounds.EVENT_BYTES} bytes"
         )
     stubs = {
-        name: stub(exact_json.dumps(value, sort_keys=True))
+        name: make_stub(exact_json.dumps(value, sort_keys=True))
         for name in ("result", "args")
         if (value := getattr(event, name, None)) is not None
     }
-    for given_up in (*({name: value} for name, value in stubs.items()), stubs):
-        if len(raw := encode(event.model_copy(update=given_up))) <= bounds.EVENT_BYTES:
+    for replacements in (*({name: value} for name, value in stubs.items()), stubs):
+        if len(raw := encode(event.model_copy(update=replacements))) <= bounds.EVENT_BYTES:
             return raw
     raise Unreadable(f"even without result and args it is over {bounds.EVENT_BYTES} bytes")
 
 
 def without_deep_members(text: str) -> str:
     """Before an event is parsed, replace a `result` or `args` too deep or of too many values."""
-    return _shortened(text, bounds.NESTING - 1) if json_size.excess(text) else text
+    return _replace_large_members(text, bounds.NESTING - 1) if json_size.excess(text) else text
 
 
 def embedded_json(text: str) -> Any:
     """Read text that may hold JSON, as a tool's output and a spreadsheet's cell do."""
     if json_size.excess(text, bounds.NESTING - 1):
-        return stub(text.encode(errors="backslashreplace"))
+        return make_stub(text.encode(errors="backslashreplace"))
     try:
         return exact_json.loads(text)
     except ValueError:
         return text
 
 
-def _shortened(text: str, nesting: int, may_be_envelope: bool = True) -> str:
-    pieces, kept = [], 0
-    for name, start, gauge in json_size.containers_in(text):
+def _replace_large_members(text: str, nesting: int, may_be_envelope: bool = True) -> str:
+    pieces, copied_to = [], 0
+    for name, start, size in json_size.containers_in(text):
         # With a third of the values each, `result` and `args` leave room for the other fields.
-        is_crowded = gauge.values > bounds.RECORD_VALUES // 3
-        if not gauge.closed or not (is_crowded or gauge.deepest > nesting):
+        has_too_many_values = size.values > bounds.RECORD_VALUES // 3
+        if not size.closed or not (has_too_many_values or size.deepest > nesting):
             continue
-        value = text[start : start + gauge.length]
-        if name in _SHORTENED:
-            value = exact_json.as_text(stub(value.encode(errors="backslashreplace")))
+        value = text[start : start + size.length]
+        if name in _REPLACEABLE:
+            value = exact_json.as_text(make_stub(value.encode(errors="backslashreplace")))
         elif name == "data" and may_be_envelope:
-            value = _shortened(value, nesting - 1, may_be_envelope=False)
-        pieces += [text[kept:start], value]
-        kept = start + gauge.length
-    return "".join([*pieces, text[kept:]])
+            value = _replace_large_members(value, nesting - 1, may_be_envelope=False)
+        pieces += [text[copied_to:start], value]
+        copied_to = start + size.length
+    return "".join([*pieces, text[copied_to:]])

@@ -7,7 +7,7 @@ from amends.domain.events.models import ActionUpdated
 from amends.domain.privacy.redaction import redacted
 
 
-def require_tool_if_it_matters(update: ActionUpdated, catalog: Catalog) -> None:
+def check_update_without_tool(update: ActionUpdated, catalog: Catalog) -> None:
     """Raises Unreadable if some tool would redact the update's data, or fill a field from it.
 
     The action's own tool cannot be looked up, since its report may not have arrived. Applying the
@@ -23,8 +23,8 @@ def require_tool_if_it_matters(update: ActionUpdated, catalog: Catalog) -> None:
             raise Unreadable(_reason(name, "redacts a part of it"))
         if any(path[0] in data for path in tool.template_paths):
             fill_update(filled := fields.copy(), tool)
-            if lacking := [field for field in fields if filled[field] != fields[field]]:
-                raise Unreadable(_reason(name, f"takes {' and '.join(lacking)} from it"))
+            if changed := [field for field in fields if filled[field] != fields[field]]:
+                raise Unreadable(_reason(name, f"takes {' and '.join(changed)} from it"))
 
 
 def _reason(tool: str, concern: str) -> str:

@@ -136,18 +136,18 @@ class Rules(Frozen):
     limits: tuple[Limit, ...] = ()
 
     def freeze_on(self, origin: Origin, for_executor: bool = False) -> Freeze | None:
-        meant = (each for each in self.freezes if for_executor or each.what == "writes")
-        return next((each for each in meant if each.match.covers(origin)), None)
+        freezes = (freeze for freeze in self.freezes if for_executor or freeze.what == "writes")
+        return next((freeze for freeze in freezes if freeze.match.covers(origin)), None)
 
     def limits_on(self, origin: Origin) -> list[Limit]:
-        return [each for each in self.limits if each.match.covers(origin)]
+        return [limit for limit in self.limits if limit.match.covers(origin)]
 
     def within(self, tenants: Iterable[str]) -> Self:
         """Those that bear on these tenants. With none, all."""
         seen = {None, *tenants}
 
         def kept(rules: Iterable[Any]) -> tuple[Any, ...]:
-            return tuple(each for each in rules if each.match.tenant_id in seen or len(seen) == 1)
+            return tuple(rule for rule in rules if rule.match.tenant_id in seen or len(seen) == 1)
 
         return self.replace(freezes=kept(self.freezes), limits=kept(self.limits))
 

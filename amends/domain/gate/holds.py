@@ -109,8 +109,8 @@ class Grant(Frozen):
             raise Unreadable("a hold should be followed by an action")
         if self.outcome == "queued":
             # No attempt has been made, so none stands in the way of a later one's failure.
-            asked = {"type": "action.proposed", "status": "held", "amends_attempt": None}
-            return event.model_copy(update=asked)
+            proposal = {"type": "action.proposed", "status": "held", "amends_attempt": None}
+            return event.model_copy(update=proposal)
         if self.was_approved:
             # Held like the request, so that this later report's call is the one that counts.
             return event.model_copy(update={"action_id": self.action_id, "status": "held"})

@@ -10,7 +10,7 @@ from amends.domain import bounds
 from amends.domain.actions.action import Action, Key
 from amends.domain.actions.effects import count_effects, took_key
 from amends.domain.catalog.model import Tool
-from amends.domain.events.truncation import stub
+from amends.domain.events.truncation import make_stub
 from amends.domain.gate.controls import Budget
 from amends.domain.gate.holds import Finished, Grant, Hold, Settled, Stage
 from amends.domain.undo.decisions import CLOSED, UNDONE, Decision, Frozen
@@ -19,13 +19,13 @@ from amends.domain.values import exact_json
 from amends.domain.values.money import EXACT, countable
 
 _UNUSED: tuple[Stage, ...] = ("asked", "permitted")
-_AS_ASKED = (
+_COPIED_FROM_HOLD = (
     *("tenant_id", "agent_id", "terms", "amount", "currency"),
     *("provider_key", "tool_version", "took_key", "needs_person", "starts", "replays"),
 )
 _ATTEMPTS_KEPT = 20
 # A proposal may wait for longer than a period, so it counts in each until it has run.
-_WHEN_IT_RUNS = 2**61
+_NOT_YET_RUN = 2**61
 
 
 class Reservation(Frozen):
@@ -69,8 +69,8 @@ class Reservation(Frozen):
 
 def admit(
     hold: Hold,
-    own: Reservation | None,
-    alike: Reservation | None,
+    prior: Reservation | None,
+    same_request: Reservation | None,
     used: Callable[[Budget], Decimal],
     offset: int,
     at: int,
@@ -80,176 +80,188 @@ def admit(
     `own` is what the hold's id has been before. `alike` is the same agent's unused request with
     the same terms.
     """
-    if own and own.terms != hold.terms:
+    if prior and prior.terms != hold.terms:
         detail = f"{hold.action_id} was asked for before, with other arguments or another amount"
         return Grant.refusal(hold.action_id, "conflict", detail, is_repeat=True), None
-    if own and not own.is_unused and not _may_try_again(hold, own):
-        return _repeat(hold, own, used, offset, at)
-    request = own if own and own.is_unused else None
+    if prior and not prior.is_unused and not _may_try_again(hold, prior):
+        return _answer_repeat(hold, prior, used, offset, at)
+    request = prior if prior and prior.is_unused else None
     if hold.needs_approval and not hold.is_proposal:
-        request = request or alike
+        request = request or same_request
     if request and (request.stage == "asked" or hold.is_proposal):
-        return _for_a_person("waiting", hold, request.action_id), None
+        return _awaiting_approval("waiting", hold, request.action_id), None
 
-    booking = Reservation(
-        **{name: getattr(hold, name) for name in _AS_ASKED},
+    reservation = Reservation(
+        **{name: getattr(hold, name) for name in _COPIED_FROM_HOLD},
         action_id=(request or hold).action_id,
         stage="asked",
-        ts=own.ts if own else hold.ts,
+        ts=prior.ts if prior else hold.ts,
         offset=offset,
-        at=_WHEN_IT_RUNS if hold.is_proposal else at,
+        at=_NOT_YET_RUN if hold.is_proposal else at,
         by_permission=bool(request or hold.needs_approval),
     )
     if hold.needs_approval and not request:
-        return _for_a_person("queued", hold, hold.action_id), booking
-    if full := _lack_of_room(hold, used):
-        return Grant.refusal(hold.action_id, "over_limit", full, may_be_stale=True), None
-    accounts = tuple(dict.fromkeys(room.account for room in hold.rooms))
-    grant = Grant(outcome="granted", action_id=booking.action_id, was_approved=bool(request))
-    return grant, booking.replace(stage="taken", accounts=accounts, attempts=(hold.attempt,))
+        return _awaiting_approval("queued", hold, hold.action_id), reservation
+    if exceeded := _exceeded_limit(hold, used):
+        return Grant.refusal(hold.action_id, "over_limit", exceeded, may_be_stale=True), None
+    accounts = tuple(dict.fromkeys(budget.account for budget in hold.rooms))
+    grant = Grant(outcome="granted", action_id=reservation.action_id, was_approved=bool(request))
+    return grant, reservation.replace(stage="taken", accounts=accounts, attempts=(hold.attempt,))
 
 
-def finish(booking: Reservation, said: Finished, result: str | None) -> Reservation:
-    if booking.stage != "taken" or said.attempt not in booking.attempts:
-        return booking
-    if said.took_key and booking.effects == 1:
-        booking = booking.replace(took_key=True)
-    if said.status == "started":
-        return booking
-    if said.status == "committed":
-        return booking.replace(stage="committed", result=result)
-    left = tuple(each for each in booking.attempts if each != said.attempt)
-    effects = booking.effects if None in left else max(1, min(booking.effects, len(left)))
-    return booking.replace(attempts=left, effects=effects, stage="taken" if left else "failed")
+def finish(reservation: Reservation, report: Finished, result: str | None) -> Reservation:
+    if reservation.stage != "taken" or report.attempt not in reservation.attempts:
+        return reservation
+    if report.took_key and reservation.effects == 1:
+        reservation = reservation.replace(took_key=True)
+    if report.status == "started":
+        return reservation
+    if report.status == "committed":
+        return reservation.replace(stage="committed", result=result)
+    left = tuple(attempt for attempt in reservation.attempts if attempt != report.attempt)
+    effects = reservation.effects if None in left else max(1, min(reservation.effects, len(left)))
+    return reservation.replace(attempts=left, effects=effects, stage="taken" if left else "failed")
 
 
-def settle(booking: Reservation, known: Settled, result: str | None, at: int) -> Reservation:
+def settle(reservation: Reservation, entry: Settled, result: str | None, at: int) -> Reservation:
     """Whoever wrote it may have been slow, so it never brings a permission back."""
-    if known.of != booking.offset or (known.stage in _UNUSED and booking.stage != "asked"):
-        return booking
-    at = booking.at if known.stage == "taken" else min(at, booking.at)
-    runs = {"effects": known.effects, "took_key": known.took_key}
-    return booking.replace(stage=known.stage, amount=known.amount, result=result, at=at, **runs)
+    if entry.of != reservation.offset or (entry.stage in _UNUSED and reservation.stage != "asked"):
+        return reservation
+    at = reservation.at if entry.stage == "taken" else min(at, reservation.at)
+    runs = {"effects": entry.effects, "took_key": entry.took_key}
+    return reservation.replace(stage=entry.stage, amount=entry.amount, result=result, at=at, **runs)
 
 
 def settlement(
-    booking: Reservation, action: Action, tool: Tool, undo: Decision, undoers: Iterable[Action] = ()
+    reservation: Reservation,
+    action: Action,
+    tool: Tool,
+    undo: Decision,
+    undoers: Iterable[Action] = (),
 ) -> tuple[Settled, bytes] | None:
     """The message that brings a booking into line with the ledger, if it is not."""
-    stage, amount, result = _stage(booking, action, undo), booking.amount, booking.result
-    whole = action.amount if action.currency == booking.currency else None
+    stage, amount, result = (
+        _ledger_stage(reservation, action, undo),
+        reservation.amount,
+        reservation.result,
+    )
+    whole = action.amount if action.currency == reservation.currency else None
     if stage == "ended":
         part = _refunded(action, undo, undoers)
         is_partial = undo.state in ("reversed", "compensated") and part is not None
-        left = EXACT.subtract(whole, abs(part or Decimal())) if is_partial and whole else None
-        amount = countable(left) if left and left > 0 else None
+        remainder = EXACT.subtract(whole, abs(part or Decimal())) if is_partial and whole else None
+        amount = countable(remainder) if remainder and remainder > 0 else None
     elif stage in ("taken", "committed") and whole is not None and whole >= 0:
         amount = countable(whole)
-    if stage == "committed" and booking.replays and action.status == "committed":
-        result = result or _to_keep(action.result)
+    if stage == "committed" and reservation.replays and action.status == "committed":
+        result = result or _replay_result(action.result)
     effects = 1 if stage == "ended" else max(1, count_effects(action, tool))
     # The agent may have told the book of its key before the ledger has that report.
-    is_keyed = took_key(action, tool) or (booking.took_key and action.status == "started")
-    is_keyed = is_keyed and effects == 1 and bool(booking.accounts)
+    is_keyed = took_key(action, tool) or (reservation.took_key and action.status == "started")
+    is_keyed = is_keyed and effects == 1 and bool(reservation.accounts)
     # Most holds are committed as they were taken, which changes nothing that anyone asks.
-    is_plain = (booking.stage, stage) == ("taken", "committed")
-    is_plain = is_plain and not booking.by_permission and booking.at != _WHEN_IT_RUNS
+    is_routine = (reservation.stage, stage) == ("taken", "committed")
+    is_routine = is_routine and not reservation.by_permission and reservation.at != _NOT_YET_RUN
     facts: dict[str, Any] = {"amount": amount, "effects": effects, "took_key": is_keyed}
-    is_known = result == booking.result and facts.items() <= vars(booking).items()
-    if is_known and (is_plain or stage == booking.stage):
+    is_unchanged = result == reservation.result and facts.items() <= vars(reservation).items()
+    if is_unchanged and (is_routine or stage == reservation.stage):
         return None
-    known = Settled(**booking.key._asdict(), of=booking.offset, stage=stage, **facts)
-    return known, (result or "").encode()
+    settled = Settled(**reservation.key._asdict(), of=reservation.offset, stage=stage, **facts)
+    return settled, (result or "").encode()
 
 
-def _stage(booking: Reservation, action: Action, undo: Decision) -> Stage:
-    if booking.is_unused or booking.stage == "withdrawn":
+def _ledger_stage(reservation: Reservation, action: Action, undo: Decision) -> Stage:
+    if reservation.is_unused or reservation.stage == "withdrawn":
         is_wanted = action.status == "held" and (undo.state == "none" or undo.awaits_verdict_on_run)
         if not is_wanted:
             return "withdrawn"
-        is_permitted = booking.is_unused and undo.run and undo.run.phase == "permitted"
-        return "permitted" if is_permitted else booking.stage
+        is_permitted = reservation.is_unused and undo.run and undo.run.phase == "permitted"
+        return "permitted" if is_permitted else reservation.stage
     if undo.state in UNDONE or action.status == "lapsed":
         return "ended"
     if action.status in ("committed", "failed"):
         return action.status
-    if undo.state in CLOSED and booking.at == _WHEN_IT_RUNS:
+    if undo.state in CLOSED and reservation.at == _NOT_YET_RUN:
         return "committed"  # A person has let it stand, not knowing whether it ran.
-    return "taken" if booking.stage == "ended" else booking.stage  # The agent may be ahead.
+    return "taken" if reservation.stage == "ended" else reservation.stage  # The agent may be ahead.
 
 
 def _refunded(action: Action, undo: Decision, undoers: Iterable[Action]) -> Decimal | None:
     """None for all of it. What an agent has refunded in another currency cannot be counted."""
-    refunds = [each for each in undoers if each.status == "committed"]
-    if not (refunds and all(each.amount for each in refunds)):
+    refunds = [refund for refund in undoers if refund.status == "committed"]
+    if not (refunds and all(refund.amount for refund in refunds)):
         return part_asked(undo) if undo.amount is None else undo.amount
-    same = (each for each in refunds if each.currency in (None, action.currency))
-    return sum((abs(each.amount or Decimal()) for each in same), Decimal())
+    same = (refund for refund in refunds if refund.currency in (None, action.currency))
+    return sum((abs(refund.amount or Decimal()) for refund in same), Decimal())
 
 
-def _to_keep(result: object) -> str:
+def _replay_result(result: object) -> str:
     text = exact_json.dumps(result)
-    return exact_json.as_text(stub(text)) if len(text) > bounds.EVENT_BYTES else text.decode()
+    return exact_json.as_text(make_stub(text)) if len(text) > bounds.EVENT_BYTES else text.decode()
 
 
-def _may_try_again(hold: Hold, own: Reservation) -> bool:
+def _may_try_again(hold: Hold, prior: Reservation) -> bool:
     """The ledger lets a failure be followed only by an attempt that has a name."""
-    return own.stage == "failed" and hold.attempt is not None and not own.by_permission
+    return prior.stage == "failed" and hold.attempt is not None and not prior.by_permission
 
 
-def _lack_of_room(hold: Hold, used: Callable[[Budget], Decimal]) -> str | None:
-    for room in hold.rooms:
-        cost = (hold.amount or Decimal()) if room.currency else Decimal(1)
-        if EXACT.add(taken := used(room), cost) > room.cap:
-            return f"the limit {room.name} allows {room}, and {countable(taken):f} is used"
+def _exceeded_limit(hold: Hold, used: Callable[[Budget], Decimal]) -> str | None:
+    for budget in hold.rooms:
+        cost = (hold.amount or Decimal()) if budget.currency else Decimal(1)
+        if EXACT.add(taken := used(budget), cost) > budget.cap:
+            return f"the limit {budget.name} allows {budget}, and {countable(taken):f} is used"
     return None
 
 
-def _may_act_again(hold: Hold, own: Reservation, at: int) -> bool:
+def _may_act_again(hold: Hold, prior: Reservation, at: int) -> bool:
     """A new run is harmless only if the earlier ones took a key that the provider still knows."""
-    if hold.key_lifetime_ms is None or hold.attempt in own.attempts:
+    if hold.key_lifetime_ms is None or hold.attempt in prior.attempts:
         return False
-    is_keyed = own.took_key and hold.tool_version == own.tool_version
-    return not is_keyed or at - (own.first_at or own.at) > hold.key_lifetime_ms
+    is_keyed = prior.took_key and hold.tool_version == prior.tool_version
+    return not is_keyed or at - (prior.first_at or prior.at) > hold.key_lifetime_ms
 
 
-def _repeat(
-    hold: Hold, own: Reservation, used: Callable[[Budget], Decimal], offset: int, at: int
+def _answer_repeat(
+    hold: Hold, prior: Reservation, used: Callable[[Budget], Decimal], offset: int, at: int
 ) -> tuple[Grant, Reservation | None]:
-    again: dict[str, Any] = {"action_id": own.action_id, "is_repeat": True, "ts": own.ts}
-    if hold.replays and own.stage == "committed" and own.result is not None:
-        return Grant(outcome="replayed", result=own.result, may_be_stale=True, **again), None
-    is_same_run = own.stage == "taken" and hold.attempt in own.attempts
-    refusal = partial(Grant.refusal, own.action_id, is_repeat=True)
-    if own.stage == "withdrawn":
+    again: dict[str, Any] = {"action_id": prior.action_id, "is_repeat": True, "ts": prior.ts}
+    if hold.replays and prior.stage == "committed" and prior.result is not None:
+        return Grant(outcome="replayed", result=prior.result, may_be_stale=True, **again), None
+    is_same_run = prior.stage == "taken" and hold.attempt in prior.attempts
+    refusal = partial(Grant.refusal, prior.action_id, is_repeat=True)
+    if prior.stage == "withdrawn":
         return refusal("needs_approval", "it was turned down or withdrawn"), None
-    if (own.by_permission or hold.needs_approval) and not is_same_run:
+    if (prior.by_permission or hold.needs_approval) and not is_same_run:
         return refusal("needs_approval", "it has been let run once already"), None
-    if own.stage not in ("taken", "committed"):
-        return refusal("ended", f"{own.action_id} has failed, lapsed or been undone"), None
-    has_same_key = hold.provider_key is not None and hold.provider_key == own.provider_key
-    if hold.rooms and not has_same_key and hold.attempt not in own.attempts:
+    if prior.stage not in ("taken", "committed"):
+        return refusal("ended", f"{prior.action_id} has failed, lapsed or been undone"), None
+    has_same_key = hold.provider_key is not None and hold.provider_key == prior.provider_key
+    if hold.rooms and not has_same_key and hold.attempt not in prior.attempts:
         detail = "it may have run before, and no idempotency key keeps it from acting twice"
         return refusal("conflict", detail, may_be_stale=True), None
-    if hold.rooms and _may_act_again(hold, own, at):
-        if full := _lack_of_room(hold, used):
-            detail = f"{full}, and nothing shows that it would not act a second time"
+    if hold.rooms and _may_act_again(hold, prior, at):
+        if exceeded := _exceeded_limit(hold, used):
+            detail = f"{exceeded}, and nothing shows that it would not act a second time"
             return refusal("over_limit", detail, may_be_stale=True), None
         # All of its runs now count in this period, since a booking has one time.
-        accounts = tuple(dict.fromkeys((*own.accounts, *(room.account for room in hold.rooms))))
-        times = {"at": at, "first_at": own.first_at or own.at}
-        own = own.replace(effects=own.effects + 1, took_key=False, accounts=accounts, **times)
-    attempts = tuple(dict.fromkeys((*own.attempts, hold.attempt)))
+        accounts = tuple(
+            dict.fromkeys((*prior.accounts, *(budget.account for budget in hold.rooms)))
+        )
+        times = {"at": at, "first_at": prior.first_at or prior.at}
+        prior = prior.replace(effects=prior.effects + 1, took_key=False, accounts=accounts, **times)
+    attempts = tuple(dict.fromkeys((*prior.attempts, hold.attempt)))
     if len(attempts) > _ATTEMPTS_KEPT:  # None can fail, so only the ledger gives its room back.
         attempts = (None, hold.attempt)
     # With no name for its attempt, it would be taken for the one that the ledger has as failed.
-    stale = hold.replays or own.by_permission or (hold.attempt is None and bool(own.accounts))
-    grant = Grant(outcome="granted", was_approved=own.by_permission, may_be_stale=stale, **again)
-    return grant, own.replace(attempts=attempts, offset=offset, replays=own.replays or hold.replays)
+    stale = hold.replays or prior.by_permission or (hold.attempt is None and bool(prior.accounts))
+    grant = Grant(outcome="granted", was_approved=prior.by_permission, may_be_stale=stale, **again)
+    return grant, prior.replace(
+        attempts=attempts, offset=offset, replays=prior.replays or hold.replays
+    )
 
 
-def _for_a_person(outcome: str, hold: Hold, action_id: str) -> Grant:
+def _awaiting_approval(outcome: str, hold: Hold, action_id: str) -> Grant:
     why = hold.needs_approval or "it was put to a person"
     detail = f"{why}; once a person has approved {action_id}, the same call runs once"
-    said = {"reason": "needs_approval", "detail": detail, "may_be_stale": outcome == "waiting"}
-    return Grant(outcome=outcome, action_id=action_id, **said)
+    fields = {"reason": "needs_approval", "detail": detail, "may_be_stale": outcome == "waiting"}
+    return Grant(outcome=outcome, action_id=action_id, **fields)

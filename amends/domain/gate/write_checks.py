@@ -42,8 +42,8 @@ class Ask(NamedTuple):
 
     @classmethod
     def of(cls, event: ActionRecorded) -> "Ask":
-        given = [(event.model_extra or {}).pop(name, None) for name in (SEAL, APPROVAL, UNSEEN)]
-        seal, approval, unseen = (None if each is None else storable(str(each)) for each in given)
+        values = [(event.model_extra or {}).pop(name, None) for name in (SEAL, APPROVAL, UNSEEN)]
+        seal, approval, unseen = (None if v is None else storable(str(v)) for v in values)
         return cls(event, encode_to_fit(event), seal, approval, unseen)
 
     @property
@@ -104,8 +104,8 @@ def origin_of(subject: Subject) -> Origin:
 def is_write(catalog: Catalog, name: str, class_: object) -> bool:
     """The higher of the two classes counts, and with neither it may be anything."""
     listed = catalog.tools.get(name)
-    known = [each for each in (class_, listed and listed.class_) if each is not None]
-    return not known or any(each != 0 for each in known)
+    known = [value for value in (class_, listed and listed.class_) if value is not None]
+    return not known or any(value != 0 for value in known)
 
 
 def is_grave(catalog: Catalog, name: str, class_: int | None) -> bool:
@@ -148,7 +148,7 @@ def stopped(origin: Origin, rules: Rules) -> str | None:
     """Why the executor leaves a proposal held, though it has its room."""
     if freeze := rules.freeze_on(origin, for_executor=True):
         return frozen_by(freeze)
-    zero = next((each for each in rules.limits_on(origin) if not each.cap), None)
+    zero = next((limit for limit in rules.limits_on(origin) if not limit.cap), None)
     return f"the limit {zero.name} is at zero" if zero else None
 
 
@@ -170,11 +170,11 @@ def hold_for(ask: Ask, rules: Rules, catalog: Catalog, nonce: str) -> Hold:
             "its args hold a redacted value, which `run` needs. Name the field in the tool's "
             "`keep`, or let `run` look the secret up",
         )
-    if why and (unseen := _unseen_args(ask)):
+    if why and (unseen := _why_args_cannot_be_shown(ask)):
         raise Blocked("needs_approval", f"{why}, and nobody can approve it: {unseen}")
     limits = rules.limits_on(origin)
     for limit in limits:
-        if problem := _can_never_fit(subject, tool, limit):
+        if problem := _why_limit_always_refuses(subject, tool, limit):
             raise Blocked("over_limit", problem)
 
     by_permission = bool(why) and not tool.run
@@ -202,7 +202,7 @@ def hold_for(ask: Ask, rules: Rules, catalog: Catalog, nonce: str) -> Hold:
     )
 
 
-def _unseen_args(ask: Ask) -> str | None:
+def _why_args_cannot_be_shown(ask: Ask) -> str | None:
     """Why a person would not see what they approve. The approval would cover other arguments."""
     if ask.unseen:
         return f"its args hold an object of type {ask.unseen}, which has no JSON form"
@@ -211,20 +211,20 @@ def _unseen_args(ask: Ask) -> str | None:
     return None
 
 
-def _can_never_fit(subject: Subject, tool: Tool, limit: Limit) -> str | None:
+def _why_limit_always_refuses(subject: Subject, tool: Tool, limit: Limit) -> str | None:
     amount, currency = subject.amount, subject.currency
     if not limit.cap:
         return f"the limit {limit.name} is at zero"
     if not limit.currency:
         return None
-    counts = f"the limit {limit.name} counts {limit.currency}, and"
+    prefix = f"the limit {limit.name} counts {limit.currency}, and"
     if amount is None:
-        return f"{counts} its amount is missing or is not a number"
+        return f"{prefix} its amount is missing or is not a number"
     if amount < 0:
-        return f"{counts} its amount is negative"
+        return f"{prefix} its amount is negative"
     if currency != limit.currency:
-        return f"{counts} its currency is {currency or 'missing'}"
-    in_args, their_currency = money_in(subject.args, tool, currency)
-    if (in_args and in_args > amount) or their_currency != currency:
-        return f"{counts} its args are for more, or in another currency, than its amount says"
+        return f"{prefix} its currency is {currency or 'missing'}"
+    args_amount, args_currency = money_in(subject.args, tool, currency)
+    if (args_amount and args_amount > amount) or args_currency != currency:
+        return f"{prefix} its args are for more, or in another currency, than its amount says"
     return None

@@ -1,7 +1,7 @@
 """Keeps secrets out of events and out of rejects.
 
 Three things go: the catalog's `redact` paths, what `secret_names` holds secret for every tool, and
-the echoes of both. The catalog's `keep` paths are spared the last two. Names are compared without
+the copies of both. The catalog's `keep` paths are spared the last two. Names are compared without
 their case, spaces, dashes and underscores, which exports change.
 """
 
@@ -16,7 +16,7 @@ from amends.domain.catalog.templates import Path
 from amends.domain.events.models import JSON_FIELDS
 from amends.domain.events.tool_results import parsed
 from amends.domain.privacy.paths import folded, plain_path
-from amends.domain.privacy.secret_copies import Echoes
+from amends.domain.privacy.secret_copies import Copies
 from amends.domain.privacy.secret_names import (
     REDACTED,
     is_card,
@@ -28,7 +28,7 @@ from amends.domain.privacy.secret_names import (
 )
 from amends.domain.values import exact_json, json_size
 
-_FILLER = r"[\s_-]"
+_SEPARATOR = r"[\s_-]"
 _TRACE_NAMES = {"args": ("inputs", "input", "arguments"), "result": ("output", "content")}
 # In a list of headers or of form fields, one of these members names the `value` beside it.
 _NAMING_KEYS = ("name", "key", "header", "field", "Name", "Key")
@@ -37,26 +37,26 @@ _CHECK_OUTCOMES = ("pass", "fail", "unavailable", "unchecked")  # Of a provider'
 
 def redacted(fields: dict[str, Any], tool: Tool) -> dict[str, Any]:
     """A copy of an event's fields of data, without secrets."""
-    echoes, paths = Echoes(), [plain_path(path) for path in tool.redact]
+    copies, paths = Copies(), [plain_path(path) for path in tool.redact]
     kept = [plain_path(path) for path in tool.keep]
     # An event with both `args` and `inputs` keeps the second as a field of its own.
     paths += [("inputs", *path[1:]) for path in paths if path[0] == "args"]
 
-    def cleaned(part: dict[str, Any]) -> dict[str, Any]:
+    def redact_part(part: dict[str, Any]) -> dict[str, Any]:
         for path in paths:
-            part = _without_path(part, path, echoes, "")
-        part = _without_named_secrets(part, kept, echoes, "", 0)
-        if echoes:  # The ledger needs what a template reads, even if it equals a redacted value.
+            part = _without_path(part, path, copies, "")
+        part = _without_named_secrets(part, kept, copies, "", 0)
+        if copies:  # The ledger needs what a template reads, even if it equals a redacted value.
             needed = kept + [plain_path(path) for path in tool.template_paths]
-            part = _without_echoes(part, needed, echoes, "", 0)
+            part = _without_copies(part, needed, copies, "", 0)
         return cast(dict[str, Any], part)
 
     if "args" not in fields:  # As in an update. An echo of them is then known by its name alone.
-        echoes.add_names(path[-1] for path in tool.redact if path[0] == "args" and path[1:])
-        return cleaned(fields)
+        copies.add_names(path[-1] for path in tool.redact if path[0] == "args" and path[1:])
+        return redact_part(fields)
     # The args go first and alone, so that they come out the same before the tool ran and after.
-    args = cleaned({"args": fields["args"]})
-    return fields | args | cleaned({name: fields[name] for name in fields if name != "args"})
+    args = redact_part({"args": fields["args"]})
+    return fields | args | redact_part({name: fields[name] for name in fields if name != "args"})
 
 
 def redacted_args(args: bytes, tool: Tool) -> bytes:
@@ -78,35 +78,35 @@ def holds_redacted(value: object) -> bool:
     return REDACTED in exact_json.as_text(value)
 
 
-def _without_path(value: Any, path: Path, echoes: Echoes, name: str) -> Any:
+def _without_path(value: Any, path: Path, copies: Copies, name: str) -> Any:
     """A copy. `name` is the value's own. A path through a list covers every item."""
     if not path:
         # A whole result or state is full of ids that the other fields rightly hold too.
         if name in JSON_FIELDS and name != "args" and isinstance(value, dict | list):
-            _without_named_secrets(value, [], echoes, name, 0)
+            _without_named_secrets(value, [], copies, name, 0)
         else:
-            echoes.add(name, value)
+            copies.add(name, value)
         return None if value is None else REDACTED
     if isinstance(value, dict):
         return value | {
-            key: _without_path(item, rest, echoes, key)
+            key: _without_path(item, rest, copies, key)
             for key, item in value.items()
             for rest in _below_key([path], key)
         }
     if isinstance(value, list):
         return [
-            _without_path(item, _below_item([path], n)[0], echoes, name)
+            _without_path(item, _below_item([path], n)[0], copies, name)
             for n, item in enumerate(value)
         ]
-    if isinstance(value, str) and _any_of(frozenset(path[:1])).search(value):
+    if isinstance(value, str) and _pattern_for(frozenset(path[:1])).search(value):
         # JSON inside text, as models write arguments, and perhaps broken.
-        _without_path(_json_in(value, bounds.NESTING // 2), path, echoes, name)
+        _without_path(_json_in(value, bounds.NESTING // 2), path, copies, name)
         return REDACTED
     return value
 
 
 def _without_named_secrets(
-    value: Any, kept: list[Path], echoes: Echoes, name: str, depth: int, is_secret: bool = False
+    value: Any, kept: list[Path], copies: Copies, name: str, depth: int, is_secret: bool = False
 ) -> Any:
     """A copy. `name` is the value's own, and `kept` has the catalog's paths from here down."""
     if () in kept or value is None or value == "" or isinstance(value, bool):
@@ -115,57 +115,57 @@ def _without_named_secrets(
         label = _label_of(value) if "value" in value or "Value" in value else ""
         members, parent = {}, "card" if is_card(value) else name
         for key, item in value.items():
-            own = label if label and key in ("value", "Value") else key
-            is_hidden, below = is_secret or is_secret_name(own, parent), _below_key(kept, key)
-            members[key] = _without_named_secrets(item, below, echoes, own, depth + 1, is_hidden)
+            field = label if label and key in ("value", "Value") else key
+            is_hidden, below = is_secret or is_secret_name(field, parent), _below_key(kept, key)
+            members[key] = _without_named_secrets(item, below, copies, field, depth + 1, is_hidden)
         return members
     if isinstance(value, list) and (kept or not is_secret):
         items = []
         for n, item in enumerate(value):
             below = _below_item(kept, n)
             if _is_secret_pair(item) and () not in below:
-                echoes.add(*item)
+                copies.add(*item)
                 items.append([item[0], REDACTED])
                 continue
             is_hidden = is_secret or (n > 0 and is_secret_option(value[n - 1]))
-            items.append(_without_named_secrets(item, below, echoes, name, depth + 1, is_hidden))
+            items.append(_without_named_secrets(item, below, copies, name, depth + 1, is_hidden))
         return items
     if value in _CHECK_OUTCOMES and "cv" in name.lower():
         return value
     if is_secret or is_card_number(name, value):
         if isinstance(value, dict) and folded(name) == ("authorization",) and "id" in value:
             # A record, such as a payment's authorization. Other fields rightly repeat its members.
-            _without_named_secrets(value, [], echoes, name, depth)
+            _without_named_secrets(value, [], copies, name, depth)
         else:
-            echoes.add(name, value)
+            copies.add(name, value)
         return REDACTED
     if not isinstance(value, str):
         return value
     if (inner := _json_in(value, bounds.NESTING - depth)) is None:
-        return text_without_secrets(value, echoes.add)
-    without = _without_named_secrets(inner, kept, echoes, name, depth + 1)
-    return value if without == inner else exact_json.as_text(without)
+        return text_without_secrets(value, copies.add)
+    clean = _without_named_secrets(inner, kept, copies, name, depth + 1)
+    return value if clean == inner else exact_json.as_text(clean)
 
 
-def _without_echoes(value: Any, kept: list[Path], echoes: Echoes, name: str, depth: int) -> Any:
+def _without_copies(value: Any, kept: list[Path], copies: Copies, name: str, depth: int) -> Any:
     if () in kept:
         return value
     if isinstance(value, dict):
         return {
-            (echoes.removed_from_key(key) if depth else key): _without_echoes(
-                item, _below_key(kept, key), echoes, key, depth + 1
+            (copies.redact_key(key) if depth else key): _without_copies(
+                item, _below_key(kept, key), copies, key, depth + 1
             )
             for key, item in value.items()
         }
     if isinstance(value, list):
         return [
-            _without_echoes(item, _below_item(kept, n), echoes, name, depth + 1)
+            _without_copies(item, _below_item(kept, n), copies, name, depth + 1)
             for n, item in enumerate(value)
         ]
     if isinstance(value, str) and (inner := _json_in(value, bounds.NESTING - depth)) is not None:
-        without = _without_echoes(inner, kept, echoes, name, depth + 1)
-        return value if without == inner else exact_json.as_text(without)
-    return echoes.removed_from(value, name)
+        clean = _without_copies(inner, kept, copies, name, depth + 1)
+        return value if clean == inner else exact_json.as_text(clean)
+    return copies.redact_value(value, name)
 
 
 def _below_key(paths: list[Path], key: str) -> list[Path]:
@@ -211,14 +211,14 @@ def without_names(value: Any, names: frozenset[str]) -> Any:
     """A copy with these names redacted at any depth, for a record whose shape is not known."""
     if isinstance(value, dict):
         return {
-            key: without_names(each, names) if names.isdisjoint(folded(key)) else REDACTED
-            for key, each in value.items()
+            key: without_names(item, names) if names.isdisjoint(folded(key)) else REDACTED
+            for key, item in value.items()
         }
     if isinstance(value, list):
-        return [without_names(each, names) for each in value]
-    if isinstance(value, str) and (found := _any_of(names).search(value)):
+        return [without_names(item, names) for item in value]
+    if isinstance(value, str) and (match := _pattern_for(names).search(value)):
         # Text that ends with the name, as the tool `charge_card` does, has no value after it.
-        return value if found.end() == len(value) else REDACTED
+        return value if match.end() == len(value) else REDACTED
     return value
 
 
@@ -232,13 +232,13 @@ def cannot_be_cut(raw: bytes, paths: Collection[Path]) -> bool:
 def cut_before(raw: bytes, names: frozenset[str]) -> bytes:
     """For bytes that do not parse: drop everything from the first of the names."""
     text = raw.decode(errors="surrogateescape")
-    if not (names and (found := _any_of(names).search(text))):
+    if not (names and (match := _pattern_for(names).search(text))):
         return raw
-    return (text[: found.start()] + REDACTED).encode(errors="surrogateescape")
+    return (text[: match.start()] + REDACTED).encode(errors="surrogateescape")
 
 
 @lru_cache(maxsize=1024)
-def _any_of(names: frozenset[str]) -> re.Pattern[str]:
+def _pattern_for(names: frozenset[str]) -> re.Pattern[str]:
     """Where no letter follows, or else `ssn` would be found in `business_name`."""
-    spellings = (f"{_FILLER}*+".join(map(re.escape, name)) for name in sorted(names))
+    spellings = (f"{_SEPARATOR}*+".join(map(re.escape, name)) for name in sorted(names))
     return re.compile(f"(?:{'|'.join(spellings)})(?![a-z])", re.IGNORECASE)

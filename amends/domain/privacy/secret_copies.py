@@ -20,15 +20,15 @@ _ANYWHERE_CHARS = 8
 _WHOLE_WORD_CHARS = 6
 _WHOLE_FIELD_CHARS = 4
 # So many values are searched for one by one, in every text. Any more are found as whole words.
-_MOST_SEARCHED = 100
+_MAX_SEARCHED = 100
 _LONG_WORD = re.compile(r"\w[\w.+@-]{4,}\w")
-_NAME_REACH = 24  # How far before a short value its name may end, as in "the PIN is now 1234".
+_NAME_DISTANCE = 24  # How far before a short value its name may end, as in "the PIN is now 1234".
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _SCHEME = re.compile(r"(?:basic|bearer|token) +(\S+)", re.IGNORECASE)
 _GROUPED_DIGITS = re.compile(r"\+?\d(?:[ -]?\d){8,18}", re.ASCII)
 
 
-class Echoes:
+class Copies:
     """The values that have been redacted from one event."""
 
     def __init__(self) -> None:
@@ -56,7 +56,7 @@ class Echoes:
                 for spelling in _spellings(text):
                     self._names.setdefault(spelling, set()).add(_last_word(name))
 
-    def removed_from(self, value: object, name: str = "") -> object:
+    def redact_value(self, value: object, name: str = "") -> object:
         """A text or a number without them. `name` is its field's."""
         if value is None or isinstance(value, bool):
             return value
@@ -64,20 +64,20 @@ class Echoes:
         if self._fields and _letters(name) in self._fields:
             return REDACTED
         if names := self._names.get(text):
-            enough = _WHOLE_FIELD_CHARS if isinstance(value, str) else _WHOLE_WORD_CHARS
-            if len(text) >= enough or _last_word(name) in names:
+            min_chars = _WHOLE_FIELD_CHARS if isinstance(value, str) else _WHOLE_WORD_CHARS
+            if len(text) >= min_chars or _last_word(name) in names:
                 return REDACTED
         if not isinstance(value, str):
             return value
         for secret in self._found_in(text):
-            text = REDACTED.join(self._without(secret, part) for part in text.split(REDACTED))
-        if len(self._names) > _MOST_SEARCHED:
+            text = REDACTED.join(self._redact_secret(secret, part) for part in text.split(REDACTED))
+        if len(self._names) > _MAX_SEARCHED:
             text = _LONG_WORD.sub(
                 lambda word: REDACTED if word[0] in self._names else word[0], text
             )
         return text
 
-    def removed_from_key(self, key: str) -> str:
+    def redact_key(self, key: str) -> str:
         for secret in [key] if key in self._names else self._found_in(key):
             if _is_distinctive(secret) and not _is_like_a_name(secret):
                 key = key.replace(secret, REDACTED)
@@ -85,16 +85,16 @@ class Echoes:
 
     def _found_in(self, text: str) -> list[str]:
         """The longest first, as one may hold another."""
-        found = [secret for secret in islice(self._names, _MOST_SEARCHED) if secret in text]
-        return sorted(found, key=len, reverse=True)
+        secrets = [secret for secret in islice(self._names, _MAX_SEARCHED) if secret in text]
+        return sorted(secrets, key=len, reverse=True)
 
-    def _without(self, secret: str, text: str) -> str:
+    def _redact_secret(self, secret: str, text: str) -> str:
         if _is_distinctive(secret):
             return text.replace(secret, REDACTED)
         pieces, kept_to, start = [], 0, text.find(secret)
         while start >= 0:
             end = start + len(secret)
-            if _stands_alone(text, start, end) and (
+            if _is_whole_word(text, start, end) and (
                 len(secret) >= _WHOLE_WORD_CHARS or self._follows_its_name(secret, text, start)
             ):
                 pieces += [text[kept_to:start], REDACTED]
@@ -103,7 +103,7 @@ class Echoes:
         return "".join([*pieces, text[kept_to:]])
 
     def _follows_its_name(self, secret: str, text: str, start: int) -> bool:
-        words = _WORD.findall(text[max(0, start - _NAME_REACH) : start])
+        words = _WORD.findall(text[max(0, start - _NAME_DISTANCE) : start])
         return not self._names[secret].isdisjoint(word.lower() for word in words)
 
 
@@ -131,7 +131,7 @@ def _is_like_a_name(secret: str) -> bool:
     return secret.replace("_", "").isalpha()
 
 
-def _stands_alone(text: str, start: int, end: int) -> bool:
+def _is_whole_word(text: str, start: int, end: int) -> bool:
     return not (text[start - 1 : start].isalnum() or text[end : end + 1].isalnum())
 
 

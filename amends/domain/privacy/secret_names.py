@@ -176,19 +176,19 @@ def text_before_secrets(text: str) -> str:
 
 def _secrets_in(text: str) -> list[tuple[str, int, int]]:
     """The name, the start and the end of each. They may overlap."""
-    found = [
+    secrets = [
         ("password", *match.span("value"))
         for match in _URL_PASSWORD.finditer(text)
         if match["value"] != REDACTED
     ]
     for match in _BEARER.finditer(text):
         if not _PROSE.fullmatch(token := match["value"].rstrip(".")):
-            found.append(("bearer", match.start("value"), match.start("value") + len(token)))
-    found += [("card_number", *match.span("value")) for match in _CARD_IN_TEXT.finditer(text)]
+            secrets.append(("bearer", match.start("value"), match.start("value") + len(token)))
+    secrets += [("card_number", *match.span("value")) for match in _CARD_IN_TEXT.finditer(text)]
     for match in (*_XML_ELEMENT.finditer(text), *_OPTION_WITH_VALUE.finditer(text)):
         value_group = match.lastindex or 0
         if is_secret_name(match["name"]) and match[value_group].strip() not in _NO_VALUE:
-            found.append((match["name"].lstrip("-"), *match.span(value_group)))
+            secrets.append((match["name"].lstrip("-"), *match.span(value_group)))
     at = 0
     while named := _NAME_IN_TEXT.search(text, at):
         at, name = named.end(), re.sub("%5[BDF]", "_", named["name"], flags=re.IGNORECASE)
@@ -200,9 +200,9 @@ def _secrets_in(text: str) -> list[tuple[str, int, int]]:
         is_prose = may_be_prose and not value["scheme"] and _PROSE.fullmatch(value[part])
         is_empty = named[0].endswith("= ") and not named[0].endswith(" = ")  # `password= user=ana`
         if not (is_prose or is_empty or value[part] in _NO_VALUE):
-            found.append((name, *value.span(part)))
+            secrets.append((name, *value.span(part)))
             at = value.end()
-    return found
+    return secrets
 
 
 def _words(name: str) -> str:

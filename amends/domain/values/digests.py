@@ -13,6 +13,6 @@ def digest_of(parts: Iterable[object], so_far: str = "0") -> str:
     return f"{sum(map(int.from_bytes, hashes), int(so_far, 16)) % 2**128:032x}"
 
 
-def check_unchanged(seen: str | None, now: str) -> None:
-    if seen not in (None, now):
+def check_unchanged(shown: str | None, current: str) -> None:
+    if shown not in (None, current):
         raise AmendsError("It is no longer as you saw it. Nothing was changed. Look at it again.")

@@ -15,8 +15,8 @@ from typing import Any
 
 import orjson
 
-_IN_ORDER = orjson.OPT_UTC_Z
-_SORTED = _IN_ORDER | orjson.OPT_SORT_KEYS
+_UNSORTED = orjson.OPT_UTC_Z
+_SORTED = _UNSORTED | orjson.OPT_SORT_KEYS
 _SORTED_LINE = _SORTED | orjson.OPT_APPEND_NEWLINE
 # These turn `1e5`, `NaN` and `Infinity`, with what may stand around a value, into `,e,`.
 _TO_MARKS = bytes.maketrans(b"EaI:[]}", b"eee,,,,")
@@ -63,9 +63,9 @@ def loads(text: str) -> Any:
 def as_text(value: object, sort_keys: bool = False) -> str:
     """Write compact JSON. Times end in Z, and a Decimal is text."""
     try:
-        return orjson.dumps(value, _plain, _SORTED if sort_keys else _IN_ORDER).decode()
+        return orjson.dumps(value, _encode_number, _SORTED if sort_keys else _UNSORTED).decode()
     except orjson.JSONEncodeError:
-        return _spell_out(value, sort_keys)
+        return _encode_slowly(value, sort_keys)
 
 
 def dumps(value: object, sort_keys: bool = False) -> bytes:
@@ -76,9 +76,9 @@ def dumps(value: object, sort_keys: bool = False) -> bytes:
 def as_sorted_line(value: object) -> bytes:
     """For the hot path. Copy the result, and do not keep it."""
     try:
-        return orjson.dumps(value, _plain, _SORTED_LINE)
+        return orjson.dumps(value, _encode_number, _SORTED_LINE)
     except orjson.JSONEncodeError:
-        return _spell_out(value, True).encode() + b"\n"
+        return _encode_slowly(value, True).encode() + b"\n"
 
 
 def meaning(value: object) -> Hashable:
@@ -98,7 +98,7 @@ def floats_are_exact(raw: bytes) -> bool:
     return raw.translate(_TO_MARKS, _DROPPED).find(b",e,") < 0 and not _LOSES_DIGITS.search(raw)
 
 
-def _plain(value: object) -> object:
+def _encode_number(value: object) -> object:
     if isinstance(value, Number):
         return orjson.Fragment(value._text)
     if isinstance(value, Decimal):
@@ -106,13 +106,13 @@ def _plain(value: object) -> object:
     raise TypeError(f"{type(value).__name__} is not JSON")
 
 
-def _spell_out(value: object, sort_keys: bool) -> str:
+def _encode_slowly(value: object, sort_keys: bool) -> str:
     if isinstance(value, dict):
         keys = sorted(value) if sort_keys else value
-        members = (f"{json.dumps(key)}:{_spell_out(value[key], sort_keys)}" for key in keys)
+        members = (f"{json.dumps(key)}:{_encode_slowly(value[key], sort_keys)}" for key in keys)
         return "{" + ",".join(members) + "}"
     if isinstance(value, list | tuple):
-        return "[" + ",".join(_spell_out(item, sort_keys) for item in value) + "]"
+        return "[" + ",".join(_encode_slowly(item, sort_keys) for item in value) + "]"
     if isinstance(value, float | Decimal | datetime):
         return as_text(value)
     return json.dumps(value)

@@ -44,35 +44,35 @@ class JsonSize:
         return None
 
     def _feed(self, piece: str) -> int:
-        bare = self._with_strings_blank(piece)
-        is_container = self._depth or (not self.length and bare[0] in "[{")
-        end = self._end_of_brackets(bare) if is_container else self._end_of_scalar(bare)
+        blanked = self._blank_out_strings(piece)
+        is_container = self._depth or (not self.length and blanked[0] in "[{")
+        end = self._end_of_brackets(blanked) if is_container else self._end_of_scalar(blanked)
         self.closed = end is not None
-        self.values += most_values(bare := bare[:end])
-        self.length += len(bare)
-        return len(bare)
+        self.values += most_values(blanked := blanked[:end])
+        self.length += len(blanked)
+        return len(blanked)
 
-    def _with_strings_blank(self, piece: str) -> str:
+    def _blank_out_strings(self, piece: str) -> str:
         carried = self._carried
         parts = (carried + piece).replace("\\\\", "__").replace('\\"', "__").split('"')
         self._carried = '"' * (len(parts) % 2 == 0) + "\\" * parts[-1].endswith("\\")
         parts[1::2] = [" " * len(part) for part in parts[1::2]]
         return '"'.join(parts)[len(carried) :]
 
-    def _end_of_brackets(self, bare: str) -> int | None:
-        steps = array("b", bare.encode("ascii", "ignore").translate(_STEPS, _NOT_BRACKETS))
+    def _end_of_brackets(self, blanked: str) -> int | None:
+        steps = array("b", blanked.encode("ascii", "ignore").translate(_STEPS, _NOT_BRACKETS))
         depths = list(accumulate(steps, initial=self._depth))
         try:
             del depths[depths.index(0, 1) + 1 :]
         except ValueError:
             end = None
         else:
-            end = next(islice(_BRACKET.finditer(bare), len(depths) - 2, None)).end()
+            end = next(islice(_BRACKET.finditer(blanked), len(depths) - 2, None)).end()
         self._depth, self.deepest = depths[-1], max(self.deepest, max(depths))
         return end
 
-    def _end_of_scalar(self, bare: str) -> int | None:
-        mark = _MARK.search(bare, 0 if self.length else 1)
+    def _end_of_scalar(self, blanked: str) -> int | None:
+        mark = _MARK.search(blanked, 0 if self.length else 1)
         return mark.start() if mark else None
 
 
@@ -85,9 +85,9 @@ def excess(text: str, nesting: int = bounds.NESTING) -> str | None:
     """As `Gauge.excess`, for a whole text. Most are cleared by a count."""
     if len(text) <= bounds.RECORD_VALUES and text.count("{") + text.count("[") <= nesting:
         return None
-    gauge = JsonSize()
-    gauge.follow(text.lstrip())
-    return gauge.excess(nesting)
+    size = JsonSize()
+    size.follow(text.lstrip())
+    return size.excess(nesting)
 
 
 def containers_in(text: str) -> Iterator[tuple[str, int, JsonSize]]:
@@ -101,5 +101,5 @@ def containers_in(text: str) -> Iterator[tuple[str, int, JsonSize]]:
             return
         start = at = member.end()
         if not member[2]:
-            at = (gauge := JsonSize()).follow(text, start)
-            yield member[1][1:-1], start, gauge
+            at = (size := JsonSize()).follow(text, start)
+            yield member[1][1:-1], start, size

@@ -48,9 +48,9 @@ def parse_amount(value: object, shift: int = 0) -> Decimal:
 
 def countable(amount: Decimal) -> Decimal:
     """In its one shortest form, and rounded up to 18 decimals, so that sums are exact."""
-    rounded = EXACT.quantize(amount, least := Decimal("1e-18"))
+    rounded = EXACT.quantize(amount, smallest := Decimal("1e-18"))
     if rounded.adjusted() > max(amount.adjusted(), bounds.AMOUNT_DIGITS - 1):
-        rounded = EXACT.subtract(rounded, least)  # It must stay an amount.
+        rounded = EXACT.subtract(rounded, smallest)  # It must stay an amount.
     return rounded.normalize(EXACT)
 
 

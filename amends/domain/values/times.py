@@ -37,12 +37,12 @@ _SECONDS = {
     }.items()
     for name in names.split()
 }
-_LONGEST = timedelta(days=36_500)
+_MAX_DURATION = timedelta(days=36_500)
 
 
 def parse_time(value: object) -> datetime:
     """Read ISO 8601, or an epoch in seconds, milliseconds, microseconds or nanoseconds."""
-    moment = _read(value)
+    moment = _parse_unbounded(value)
     if not EPOCH <= moment <= LATEST:
         raise ValueError(f"{quoted(value)} is not between {EPOCH.year} and {LATEST.year}")
     return moment if moment.tzinfo is UTC else moment.astimezone(UTC)
@@ -50,7 +50,7 @@ def parse_time(value: object) -> datetime:
 
 def parse_bound(value: object) -> datetime:
     """As `parse_time`, but `9999-12-31` and its like mean the end of time."""
-    return min(max(_read(value), EPOCH), LATEST).astimezone(UTC)
+    return min(max(_parse_unbounded(value), EPOCH), LATEST).astimezone(UTC)
 
 
 def parse_time_or_ago(text: str, now: datetime) -> datetime:
@@ -65,7 +65,7 @@ def parse_duration(text: object) -> timedelta:
     if not match or match[2] not in _SECONDS:
         raise ValueError(f'{quoted(text)} is not a duration such as "30s", "15m", "2h" or "30d"')
     seconds = float(match[1]) * _SECONDS[match[2]]
-    if seconds > _LONGEST.total_seconds():
+    if seconds > _MAX_DURATION.total_seconds():
         raise ValueError(f"{quoted(text)} is longer than 100 years")
     return timedelta(seconds=seconds)
 
@@ -77,8 +77,8 @@ def spoken(moment: datetime) -> str:
 def spoken_span(span: timedelta) -> str:
     """As `parse_duration` reads it, in the largest unit that leaves a whole number."""
     for unit in ("d", "h", "m", "s"):
-        if span and not span % (one := timedelta(seconds=_SECONDS[unit])):
-            return f"{span // one}{unit}"
+        if span and not span % (step := timedelta(seconds=_SECONDS[unit])):
+            return f"{span // step}{unit}"
     return f"{span.total_seconds():g}s"
 
 
@@ -96,14 +96,14 @@ class Deadline:
         return cls(parse_duration(text))
 
     def after(self, start: datetime) -> datetime:
-        end, left = start + self.span, self.business_days
-        while left:
+        end, days_left = start + self.span, self.business_days
+        while days_left:
             end += timedelta(days=1)
-            left -= end.weekday() < 5
+            days_left -= end.weekday() < 5
         return end
 
 
-def _read(value: object) -> datetime:
+def _parse_unbounded(value: object) -> datetime:
     text = str(value).strip()
     try:
         if text[4:5] != "-" and _NUMBER.fullmatch(text):
