@@ -1,4 +1,4 @@
-"""The bounds on input, batches, retries and queries. docs/reference.md lists them."""
+"""Fixed maximums for input, batches, retries and queries. docs/reference.md lists them."""
 
 from datetime import timedelta
 
@@ -64,10 +64,10 @@ SPOOL_BYTES = 1024 * MB
 BATCH_EVENTS = 20_000
 BATCH_BYTES = 8 * MB
 GATHER_BYTES = 16 * MB
-# Between a role's inserts, unless that many bytes wait. With an embedded database, whoever waits
-# for them is in the same process and ends the pause, so it can be longer.
+# The pause between a role's inserts, unless its buffer is full. It can be longer with an embedded
+# database, because a reader that waits for the rows is in the same process and ends the pause.
 GATHER_SECONDS, EMBEDDED_GATHER_SECONDS = 0.25, 2
-SLICE_EVENTS = 500  # Applied to the state store, or ruled on, without a pause.
+SLICE_EVENTS = 500  # Applied to the state store, or ruled on, before other tasks get to run.
 SLICE_BYTES = MB // 8
 STATE_CACHE_BYTES = 64 * MB
 STATE_BUFFER_BYTES = 32 * MB
@@ -80,7 +80,7 @@ PAIRS_AT_ONCE = 10_000
 PLAN_ACTIONS = 1_000_000
 SUBJECTS_AT_ONCE = 200_000  # Ids that one query lists for a plan.
 SLICE_ACTIONS = 10_000  # Actions of a plan that are loaded and ruled on together.
-LATER_WRITES = 16  # To one target, that are loaded until a rule asks for more.
+LATER_WRITES = 16  # Later writes to one target that are loaded before a rule asks for more.
 SCRATCH_CACHE_BYTES = 64 * MB
 CHUNK_CHARS = 100_000
 PARAMS_CHARS = 16_000
@@ -100,13 +100,13 @@ RECHECK_PAUSES = timedelta(minutes=10), timedelta(days=1)
 LEASE_GRACE = timedelta(seconds=2)
 REPORTS_NOTED = 100
 
-# Before the act
+# The gate
 HOLD_BYTES = 2 * MB
 HOLDS_AT_ONCE = 200
 RUNS_PER_TOOL = 1024
 CONTROLS_POLL_SECONDS = 0.5
 OBEY_SECONDS = 1.5
-OUTAGE_SECONDS = 60  # For how long grave writes go on by what was last heard.
+OUTAGE_SECONDS = 60  # How long high-risk writes go on under the last known controls.
 SECOND_LOOK_SECONDS = 2
 LAPSE_SECONDS = 1
 AWAITED_PAUSE = timedelta(seconds=30)
@@ -114,17 +114,17 @@ AWAITED_PAUSE = timedelta(seconds=30)
 # Monitors
 ALERT_LISTED = 50
 ALERT_LOOK_SECONDS = 1
-ALERT_GATHER_SECONDS = 10  # After a message, so that a burst of failures shares the next.
+ALERT_GATHER_SECONDS = 10  # After an alert, so that a burst of failures shares the next alert.
 ALERT_POST_SECONDS = 10
 ALERT_PAUSE_SECONDS = 60
 LAG_SECONDS = 60
 RECENT_REJECTS = timedelta(hours=1)
 
-# Upkeep
+# Maintenance
 WATCH_SECONDS = 1
-SWITCH_SECONDS = 5  # For the others to follow a rebuild, before the old database is dropped.
+SWITCH_SECONDS = 5  # For other processes to follow a rebuild, before the old database goes.
 AUDIT_LISTED = 100
-AUDIT_MB = 512  # Of one comparison. The rest goes to disk.
+AUDIT_MB = 512  # The memory for one comparison. The rest goes to disk.
 
 # Queries and waits
 SQL_ROWS = 1_000_000
@@ -135,7 +135,7 @@ SQL_WAITING = 8
 QUESTIONS_AT_ONCE = 4
 QUERY_SECONDS = 60
 QUERY_MB = 4096
-REPORTS_SCANNED = 200_000  # Past it, a search of the whole ledger for a value is not repeated.
+REPORTS_SCANNED = 200_000  # Above this, a search of the whole ledger for a value is not repeated.
 CHART_BARS = 150
 CHART_SERIES = 12
 DRAWN_LINKS = 12

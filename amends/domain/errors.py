@@ -1,4 +1,4 @@
-"""Errors whose message is written for the user, and the means to write them."""
+"""Errors whose message is written for the user, and helpers for writing such messages."""
 
 import reprlib
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 class AmendsError(Exception):
-    """What was asked could not be done."""
+    """The request could not be carried out."""
 
 
 class Misuse(AmendsError):
@@ -20,7 +20,7 @@ class Misuse(AmendsError):
 
 
 class TooNew(Misuse):
-    """A later amends wrote it, and passing over it could do harm."""
+    """A newer version of amends wrote the data, and skipping it could do harm."""
 
     def __init__(self, what: str, kind: str, found: int, known: int) -> None:
         super().__init__(
@@ -29,23 +29,23 @@ class TooNew(Misuse):
 
 
 class NotFound(AmendsError):
-    """There is no such thing, or none that the asker may see."""
+    """The thing does not exist, or the caller may not see it."""
 
 
 class Forbidden(AmendsError):
-    """The asker's token does not allow it."""
+    """The caller's token does not allow the request."""
 
 
 class TooLarge(AmendsError):
-    """Input is past a stated limit, and none of it was taken."""
+    """The input exceeds a documented maximum, and none of it was stored."""
 
 
 class BadQuery(AmendsError):
-    """A query is wrong, is not allowed, or was stopped at a limit."""
+    """A query is invalid or not allowed, or ran out of time or memory."""
 
 
 class Unanswered(AmendsError):
-    """A change was asked for and may have been made, or was, and how it stands is not known."""
+    """A change was made, or may have been, and its outcome is not known."""
 
 
 class Unavailable(AmendsError):
@@ -53,7 +53,7 @@ class Unavailable(AmendsError):
 
 
 class NotTaken(Unavailable):
-    """The destination has certainly stored none of it."""
+    """The destination has certainly stored none of the events."""
 
 
 class Refused(NotTaken):
@@ -61,7 +61,7 @@ class Refused(NotTaken):
 
 
 class Blocked(AmendsError):
-    """A write may not run, and was not run. `action_id` is the action that waits for approval."""
+    """The gate stopped a write before it ran. `action_id` names the action that needs approval."""
 
     def __init__(self, reason: str, detail: str, action_id: str | None = None) -> None:
         super().__init__(reason, detail, action_id)
@@ -72,13 +72,13 @@ class Blocked(AmendsError):
 
 
 class Replayed(Blocked):
-    """The write has been committed before, and was not run again. `result` is what it returned."""
+    """The write was committed earlier and was not run again. `result` is its earlier result."""
 
     result: object = None
 
 
 class Unreadable(ValueError):
-    """An event that cannot be read. The message is the reason that its reject carries."""
+    """An event cannot be read. The message becomes the reason of its reject."""
 
 
 _short_repr = reprlib.Repr()
@@ -91,13 +91,13 @@ def quoted(value: object) -> str:
 
 
 def storable(text: str, max_chars: int = bounds.DETAIL_CHARS) -> str:
-    """Bound a text of unknown origin, and escape what UTF-8 cannot hold."""
+    """Truncate text of unknown origin, and escape what UTF-8 cannot encode."""
     text = text.encode(errors="backslashreplace").decode()
     return text if len(text) <= max_chars else text[: max_chars - 1] + "…"
 
 
 def scrubbed(text: str, secrets: Iterable[str]) -> str:
-    """Take secrets out of an error's text. The longest go first, as one may hold another."""
+    """Remove secrets from an error's text, longest first, because one may contain another."""
     for secret in sorted(secrets, key=len, reverse=True):
         text = text.replace(secret, "[secret]")
     return text_without_secrets(text)

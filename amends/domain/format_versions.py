@@ -1,4 +1,4 @@
-"""Tells a message that a later amends wrote from one that is only broken."""
+"""Tells a message that a newer version of amends wrote from a message that is broken."""
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -19,7 +19,7 @@ def refuse_if_newer(raw: bytes | str, what: str) -> None:
 
 
 def newer(raw: bytes | str) -> str | None:
-    """The reason to give for such a message, where it can be put aside."""
+    """Return the reason for rejecting the message if its version is too new, or else None."""
     version = _version_of(raw)
     return too_new_reason(version) if version > _LATEST_KNOWN else None
 

@@ -1,4 +1,4 @@
-"""Where things are in the log."""
+"""The log's topics, partitions and offsets."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ class Topic(StrEnum):
 LEDGER_TOPICS = tuple(topic for topic in Topic if topic is not Topic.FACTS)
 AGENT_TOPICS = (Topic.ACTIONS, Topic.UNDOS, Topic.HOLDS)
 PROJECTED_TOPICS = (*AGENT_TOPICS, Topic.DECISIONS, Topic.REJECTS)
-# What amends decides by. Without a part of one, something could be done twice.
+# If one of these topics loses records, amends could do something twice.
 KEPT_TOPICS = (Topic.DECISIONS, Topic.CONTROLS, Topic.HOLDS)
 
 
@@ -35,22 +35,22 @@ class Partition(NamedTuple):
 
 # One partition, so that everything amends decides has one order.
 DECISIONS = Partition(Topic.DECISIONS)
-# Freezes, limits and tokens. It is small, and whoever needs it reads it whole.
+# Freezes, limits and tokens. It is small, so every reader reads all of it.
 CONTROLS = Partition(Topic.CONTROLS)
-# What the controls should be, so that a loss of them is noticed. Only the last record counts.
+# Checksums that reveal a loss of controls. Only the last record counts.
 CHECKSUMS = Partition(Topic.CHECKSUMS)
-# The writes that ask first. One partition, so that two never fit into the same room.
+# Requests to pass the gate. One partition, so that two writes never get the same budget.
 HOLDS = Partition(Topic.HOLDS)
 
 FACTS = Partition(Topic.FACTS)
 
-# For each partition, the offset after the last one that is there, or that has been dealt with.
+# For each partition, the offset after the last record that is stored, or that has been processed.
 Offsets = Mapping[Partition, int]
 
 
 @dataclass(frozen=True)
 class Span:
-    """One partition's offsets from `start` up to, but without, `end`."""
+    """One partition's offsets from `start` up to, but excluding, `end`."""
 
     partition: Partition
     start: int
@@ -62,12 +62,12 @@ def behind(ends: Offsets, positions: Offsets) -> int:
 
 
 def source(partition: Partition) -> int:
-    """A number for each partition to which agents write."""
+    """Return a distinct number for each partition that agents write to."""
     if partition.topic is Topic.HOLDS:
         return 2**16 - 1
     return 2 * partition.number + (partition.topic is Topic.UNDOS)
 
 
 def place(received_ms: int, source: int, offset: int) -> int:
-    """One order for the records of all partitions: by when the log received them, then where."""
+    """Rank a record in one order over all partitions: by receive time, partition and offset."""
     return received_ms << 64 | source << 48 | offset

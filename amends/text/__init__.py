@@ -1,1 +1,1 @@
-"""Values as text for people and spreadsheets. The command line and the console share it."""
+"""Formats values for people and spreadsheets, in both the command line and the console."""

@@ -1,4 +1,4 @@
-"""How the command line and the console put values into words."""
+"""Formats values for the command line and the console."""
 
 from collections.abc import Mapping
 
@@ -32,7 +32,7 @@ def count(number: int, noun: str) -> str:
 
 
 def new_ones(number: int | None) -> str:
-    return "an unknown number new" if number is None else f"{number:,} new"
+    return "an unknown number of new ones" if number is None else f"{number:,} new"
 
 
 def money(amounts: Mapping[str, str]) -> str:

@@ -1,4 +1,4 @@
-"""What a cell of CSV means. `import` reads by it, and `actions --csv` writes to suit it."""
+"""Reads CSV cells for `import`, and writes them for `actions --csv` so that they read back."""
 
 import csv
 import io
@@ -32,7 +32,6 @@ _DAMAGE = {
 
 
 def as_csv(columns: Sequence[str], rows: Iterable[Iterable[object]]) -> bytes:
-    """No cell becomes a formula."""
     text = io.StringIO()
     for row in (columns, *rows):
         csv.writer(text).writerow(for_spreadsheet(phrases.cell(value)) for value in row)
@@ -40,7 +39,6 @@ def as_csv(columns: Sequence[str], rows: Iterable[Iterable[object]]) -> bytes:
 
 
 def actions_as_csv(actions: Sequence[Mapping[str, object]]) -> bytes:
-    """So that `import` reads the same actions."""
     columns = list(dict.fromkeys(name for row in actions for name in row)) or ["action_id"]
     return as_csv(columns, ([to_cell(name, row.get(name)) for name in columns] for row in actions))
 
@@ -50,7 +48,7 @@ def holds_json(column: str) -> bool:
 
 
 def read_cell(column: str, cell: str) -> Any:
-    """Return the value, or ABSENT. Raises Unreadable, and repeats no cell, as it may be secret."""
+    """Return the value, or ABSENT. Raises Unreadable without quoting the cell: it may be secret."""
     if (cell := cell.strip()) in _EMPTY_CELLS:
         return ABSENT
     if cell[0] == "'" and FORMULA.match(cell):
@@ -64,20 +62,20 @@ def read_cell(column: str, cell: str) -> Any:
         raise Unreadable(
             f"{column}: is a spreadsheet's day number. Write it as 2026-11-05T14:00:00Z"
         )
-    if field in _LIST_FIELDS and cell[0] == "{" and cell[-1] == "}":  # As PostgreSQL writes one.
+    if field in _LIST_FIELDS and cell[0] == "{" and cell[-1] == "}":  # A PostgreSQL array.
         return next(csv.reader([re.sub(r"[\r\n]", " ", cell[1:-1])]), [])
     if field in _JSON_FIELDS or (field in _LIST_FIELDS and cell[0] == "["):
         return _read_json(column, cell)
     if field not in _FIELDS and cell[0] in "[{":
         return embedded_json(cell)
-    # Text that could not stand in a cell as it is comes as a JSON string.
+    # `to_cell` writes text as a JSON string if it would not read back from a plain cell.
     if cell[0] == '"' and (text := embedded_json(cell)) != cell and not _round_trips(column, text):
         return text
     return cell
 
 
 def to_cell(column: str, value: object) -> object:
-    """Spell as JSON what `read_cell` would not give back from a plain cell."""
+    """Write a value as JSON if `read_cell` would not get it back from a plain cell."""
     needs_quoting = isinstance(value, str) and not _round_trips(column, value)
     if not (needs_quoting or isinstance(value, dict | list)):
         return value
@@ -85,7 +83,6 @@ def to_cell(column: str, value: object) -> object:
 
 
 def _round_trips(column: str, text: str) -> bool:
-    """Whether this text, put in a cell as it is, would be read as itself."""
     if UNPRINTABLE.search(text.replace("\n", "")):
         return False
     try:

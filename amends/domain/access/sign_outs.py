@@ -1,15 +1,15 @@
-"""The console's sessions that were signed out before they ran out."""
+"""The console sessions that were signed out before they expired."""
 
 import heapq
 from datetime import datetime
 
-# These many are kept even if they have run out, so that one entry from a server whose clock is
-# far ahead does not bring the sessions of the last hours back.
+# This many are kept even if they have expired, so that one entry from a server whose clock is far
+# ahead does not make recent sessions valid again.
 ALWAYS_KEPT = 1000
 
 
 class SignOuts:
-    """Holds each session's hash until the session would have run out anyway."""
+    """Keeps each session's hash until the session would have expired anyway."""
 
     def __init__(self) -> None:
         self._hashes: set[str] = set()

@@ -1,4 +1,4 @@
-"""Who may do what through a server. The log holds only a hash of each token."""
+"""Tokens and their rights on a server. The log contains only a hash of each token."""
 
 import hashlib
 from enum import StrEnum
@@ -32,13 +32,13 @@ _RIGHTS: dict[TokenRole, set[Right]] = {
 class Holder(Frozen):
     name: str
     role: TokenRole
-    tenants: tuple[Id, ...] = ()  # With none, every tenant.
+    tenants: tuple[Id, ...] = ()  # Empty means every tenant.
 
     def may(self, right: Right) -> bool:
         return right in _RIGHTS[self.role]
 
     def check(self, *rights: Right) -> None:
-        """Raises Forbidden unless it has one of them."""
+        """Raise Forbidden unless the token has at least one of the rights."""
         if not any(map(self.may, rights)):
             raise Forbidden(f"A token with the role {self.role} may not {rights[0]}.")
 
@@ -47,20 +47,19 @@ class Holder(Frozen):
 
     @property
     def default_tenant(self) -> str:
-        """The tenant of what it sends without naming one. A token for one tenant supplies it."""
+        """The tenant for events that name none: the token's tenant, if it has exactly one."""
         return self.tenants[0] if len(self.tenants) == 1 else "default"
 
     def with_tenant(self, fields: dict[str, Any]) -> dict[str, Any]:
-        """An event's canonical fields, with the token's tenant in place of `default`."""
         is_default = fields.get("tenant_id", "default") == "default"
         return fields | {"tenant_id": self.default_tenant} if is_default else fields
 
     def covers(self, other: "Holder") -> bool:
-        """Whether it reaches every tenant that the other does."""
+        """Return whether this token may access every tenant that the other may."""
         return not self.tenants or (bool(other.tenants) and all(map(self.reaches, other.tenants)))
 
 
-# Whoever has the server's own AMENDS_TOKEN, or can reach the log without a server.
+# Anyone who has the server's own AMENDS_TOKEN, or can reach the log without a server.
 ADMIN = Holder(name="admin", role="admin")
 
 
@@ -79,17 +78,17 @@ class TokenRevoked(Frozen):
     sha256: str
     at: AwareDatetime
     by: str
-    # Set if it ends one session of the console, whose cookie has that hash, and not a token.
+    # If set, this signs out the console session whose cookie has that hash, and revokes no token.
     session_runs_out: AwareDatetime | None = None
 
 
 def digest(token: str) -> str:
-    """A token is 256 random bits, so a quick hash is enough, and a look-up's time tells nothing."""
+    """A fast hash is enough for 256 random bits, and the time of a look-up reveals nothing."""
     return hashlib.sha256(token.encode(errors="backslashreplace")).hexdigest()
 
 
 class Keyring:
-    """The tokens that work. Of two tokens with one name, the first in the log counts."""
+    """The valid tokens. Of two tokens with the same name, the first in the log counts."""
 
     def __init__(self) -> None:
         self.live: dict[str, TokenCreated] = {}  # By their hash.

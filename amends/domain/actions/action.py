@@ -1,4 +1,4 @@
-"""An action as the ledger knows it, with all of its reports folded into one."""
+"""An action as the ledger knows it, with all of its reports merged."""
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
@@ -13,7 +13,7 @@ from amends.domain.events.models import OBJECT_FIELDS, ActionRecorded, Reversibi
 from amends.domain.values import exact_json
 from amends.domain.values.times import EPOCH
 
-# Who made a run. An action has those of its earliest run that may have acted.
+# Who made a run. An action takes these from its earliest run that may have had an effect.
 AUTHOR_FIELDS = ("prompt_version", "tool_version", "model", "agent_id")
 
 
@@ -23,15 +23,15 @@ class Key(NamedTuple):
 
 
 class ToolRun(NamedTuple):
-    """One run of an action's tool: what the reports with one `amends_attempt` say."""
+    """One run of an action's tool, merged from the reports with one `amends_attempt`."""
 
     attempt: str
     ts: datetime
     received: datetime  # When the log received its first report.
-    reported: datetime  # When it first received one with the run's present status.
+    reported: datetime  # When the log first received a report with the run's current status.
     status: Status = "committed"
-    has_started: bool = False  # Some report of it says `started`.
-    place: int = 0  # Of its first report in the log.
+    has_started: bool = False  # Some report has the status `started`.
+    place: int = 0  # The `offsets.place` of the first report.
     took_key: bool | None = None
     idempotency_key: str | None = None
     external_ref: str | None = None
@@ -41,7 +41,7 @@ class ToolRun(NamedTuple):
     agent_id: str | None = None
 
     def with_report(self, report: "ToolRun") -> "ToolRun":
-        """The run, with one more of its reports, whose values win over those before it."""
+        """Merge in one more report, whose values override the earlier values."""
         latest = [old if new is None else new for old, new in zip(self[7:], report[7:])]  # noqa: B905
         return ToolRun(
             self.attempt,
@@ -56,7 +56,7 @@ class ToolRun(NamedTuple):
 
 
 def fold_runs(reports: Iterable[ToolRun]) -> tuple[ToolRun, ...]:
-    """The runs, earliest first, from single reports in the order in which their values win."""
+    """Merge single reports into runs, earliest first. A report overrides those before it."""
     runs: dict[str, ToolRun] = {}
     for report in reports:
         known = runs.get(report.attempt)
@@ -65,7 +65,7 @@ def fold_runs(reports: Iterable[ToolRun]) -> tuple[ToolRun, ...]:
 
 
 def received_at(place: int) -> datetime:
-    """A place in the log begins with the millisecond at which the log received the record."""
+    """Return when the log received a record, which is the high bits of its place."""
     return EPOCH + timedelta(milliseconds=place >> 64)
 
 
@@ -163,16 +163,16 @@ class Action(Struct, frozen=True, dict=True):
 
     @property
     def received(self) -> datetime | None:
-        """When the log received its first report, if it has."""
+        """When the log received the first report, or None if the action is not in the log."""
         return received_at(self.place) if self.place >> 64 else None
 
     def written_fields(self) -> set[str] | None:
-        """The fields of the target that it wrote, or None if it may have written any."""
+        """Return the fields of the target that the action wrote, or None if that is not known."""
         is_known = isinstance(self.new_state, dict) and self.new_state
         return set(self.new_state) if is_known else None
 
     def clashes_with(self, other: "Action") -> bool:
-        """Whether two writes to one target may have written the same field."""
+        """Return whether two writes to one target may have written the same field."""
         mine, theirs = self.written_fields(), other.written_fields()
         return mine is None or theirs is None or not mine.isdisjoint(theirs)
 
@@ -181,7 +181,7 @@ class Action(Struct, frozen=True, dict=True):
         return [getattr(self, f"{name}_text") for name in OBJECT_FIELDS]
 
     def as_dict(self, **more: Any) -> dict[str, Any]:
-        """The fields of an event, as answers and compensators get them."""
+        """Return the event fields, as query answers and compensators receive them."""
         values = dict(zip(EVENT_FIELDS, _VALUES(self), strict=True)) | more
         values["observed_by"], values["caused_by"] = list(self.observed_by), list(self.caused_by)
         return values | {name: value for name, value in self.other.items() if name not in values}

@@ -37,9 +37,9 @@ _CHOICES = {
 
 
 class Condition(NamedTuple):
-    """An action that lacks the field meets only `=null`."""
+    """An action that lacks the field matches only `=null`."""
 
-    path: Path  # One that starts with `other` is in the fields that amends does not know.
+    path: Path  # A path that starts with `other` is in the fields that amends does not know.
     operator: str
     value: Value
 
@@ -57,7 +57,7 @@ def parse_condition(text: str) -> Condition:
         path = ("other", *path)
     is_json = path[0] in (*OBJECT_FIELDS, "other")
     if path[1:] and not is_json:
-        raise ValueError(f"{quoted(text)} looks inside {path[0]}, which holds no object")
+        raise ValueError(f"{quoted(text)} looks inside {path[0]}, which is not an object")
 
     if _TWO_CONDITIONS.search(match[3]) and match[3].strip()[0] not in "'\"":
         raise ValueError(f"{quoted(text)} is two conditions: give --where once for each")
@@ -72,7 +72,7 @@ def parse_condition(text: str) -> Condition:
 
 
 def _parse_value(text: str, kind: type | None, ordered: bool) -> Value:
-    """Of the field's kind. In JSON it is what it looks like, and in quotes it is text."""
+    """Parse as the field's type. In a JSON field, infer the type, and treat quotes as text."""
     in_quotes = len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
     if text == "null":
         return None
@@ -89,7 +89,7 @@ def _parse_value(text: str, kind: type | None, ordered: bool) -> Value:
         with suppress(ValueError):  # Too long for an amount, so it is an id.
             return parse_amount(text)
     if ordered and not _DATE_OR_TIME.fullmatch(text):
-        # As text, 90 would be more than "1,000".
+        # Compared as text, 90 would be greater than "1,000".
         raise ValueError(
             f"{quoted(text)} should be a plain number such as 1000.50, a date, or in quotes"
         )

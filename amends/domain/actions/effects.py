@@ -1,4 +1,4 @@
-"""How many effects the runs of one action id have had. They are one effect only on evidence."""
+"""Counts the effects of one action's runs. Several runs are one effect only with evidence."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -9,13 +9,13 @@ from amends.domain.catalog.model import Catalog, Tool
 
 
 def count_effects(action: Action, tool: Tool) -> int:
-    """How many effects it may have had: 0 if none, and 1 unless its tool ran more than once."""
+    """Return how many effects the action may have had. Only a repeated run makes it exceed 1."""
     if not action.has_effect:
         return 0
     runs = acting_runs(action)
     if len(runs) < 2 or took_key(action, tool):
         return 1
-    # Putting the first `prior_state` back undoes any number of writes, but returns no money.
+    # Restoring the first `prior_state` undoes any number of writes, but returns no money.
     if not has_provider_refs(tool) and (action.amount or action.prior_state is None):
         return len(runs)
     refs = [run.external_ref for run in runs]
@@ -23,9 +23,9 @@ def count_effects(action: Action, tool: Tool) -> int:
 
 
 def took_key(action: Action, tool: Tool) -> bool:
-    """Whether its runs so far show that another with the same key has no second effect.
+    """Return whether the runs so far show that another with the same key has no second effect.
 
-    That holds only for the same `tool_version`, and within `tool.key_lifetime` of the first run.
+    That is true only for the same `tool_version`, and within `tool.key_lifetime` of the first run.
     """
     runs = acting_runs(action)
     return (
@@ -39,17 +39,17 @@ def took_key(action: Action, tool: Tool) -> bool:
 
 
 def amount_at_stake(catalog: Catalog, action: Action) -> Decimal | None:
-    """Its amount, once for each effect that it may have had."""
+    """Return the action's amount times the number of effects that it may have had."""
     if action.amount is None or len(action.runs) < 2:
         return action.amount
     return action.amount * max(1, count_effects(action, catalog.tool(action.tool)))
 
 
 def acting_runs(action: Action) -> list[ToolRun]:
-    """The runs that may have changed something, earliest first."""
+    """Return the runs that may have changed something, earliest first."""
     runs = [run for run in action.runs if run.status not in ("failed", "lapsed")]
     is_committed = any(run.status == "committed" for run in runs)
-    # `held` with no start only announces the action, unless it names a hold that is still open.
+    # A `held` run that never started has no effect, unless it has a ref and no run is committed.
     return [
         run
         for run in runs
@@ -58,7 +58,6 @@ def acting_runs(action: Action) -> list[ToolRun]:
 
 
 def describe_several(action: Action, tool: Tool) -> str | None:
-    """In words, if it may have had more than one effect."""
     if (count := count_effects(action, tool)) < 2:
         return None
     runs = acting_runs(action)
@@ -69,37 +68,37 @@ def describe_several(action: Action, tool: Tool) -> str | None:
 
 
 def latest_effect_at(action: Action) -> datetime:
-    """When the log first heard of the newest of its effects. A known ref is no news."""
+    """Return when the log received the newest effect. A repeated ref is not a new effect."""
     runs = sorted(acting_runs(action), key=lambda run: run.reported, reverse=True)
     return max({run.external_ref or run.attempt: run.reported for run in runs}.values())
 
 
 def may_have_acted_since(action: Action, tool: Tool, undone_at: datetime) -> bool:
-    """Whether a replay may have brought back what was undone, though it adds no second effect."""
+    """Return whether a replay may have redone what was undone, without being a second effect."""
     runs = acting_runs(action)
     if len(runs) < 2 or all(run.reported <= undone_at for run in runs):
         return False
     if took_key(action, tool):
-        # The provider only repeats its answer. But if no run got one, none may have reached it.
+        # The provider repeats its answer. But if no earlier run got one, none may have reached it.
         return all(run.status == "started" or run.reported > undone_at for run in runs)
-    # A ref that a provider gives out twice is one charge or booking, and that is undone. A write
-    # to something that exists has the same ref each time, and each time it writes.
+    # A ref that a provider returns twice is one charge or booking, which has been undone. But a
+    # write to an existing record has the same ref every time, and takes effect every time.
     changes = (action.target, action.prior_state, action.new_state)
     return not has_provider_refs(tool) or any(value is not None for value in changes)
 
 
 def has_provider_refs(tool: Tool) -> bool:
-    """Whether its ref comes from the provider. One that only repeats the arguments is no evidence
-    of one effect: every credit to an account has that account as its ref."""
+    """Return whether the tool's ref comes from the provider. A ref taken from the arguments does
+    not identify an effect: every credit to an account has that account as its ref."""
     return tool.ref is None or any(path[0] == "result" for path in tool.ref.paths)
 
 
 def _was_cut_short(run: ToolRun) -> bool:
-    """A run that was killed, or is still under way, has not said whether it took its key."""
+    """A run that was killed, or is still running, has not reported whether it used its key."""
     return run.took_key is None and run.status == "started"
 
 
 def _are_within_key_lifetime(runs: Sequence[ToolRun], tool: Tool) -> bool:
-    """By both clocks: a replay may state its first run's time, and a spool is received late."""
+    """Check both clocks: a replay may repeat the first run's `ts`, and a spool arrives late."""
     clocks = [run.ts for run in runs], [run.received for run in runs]
     return all(max(times) - min(times) <= tool.key_lifetime for times in clocks)

@@ -1,4 +1,4 @@
-"""Folds the reports of one action into the action. Their order and repeats make no difference."""
+"""Merges the reports of one action. Their order and any repeats make no difference."""
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
@@ -26,19 +26,19 @@ _REVERSIBILITY_BY_CLASS: tuple[Reversibility, ...] = (
 
 
 class Folded(ActionFields):
-    """A whole action as plain data. `FoldedAction` makes an `Action` of it, for the rules."""
+    """A merged action as plain data, which is what is stored. The rules use an `Action`."""
 
     tool: str
     status: Status
     pivot: bool
 
-    place: int  # Of its first report in the log.
+    place: int  # The `offsets.place` of the first report.
     committed_place: int | None
     was_uncommitted: bool
     only_proposed: bool
     conflicts: tuple[str, ...]
     runs: tuple[ToolRun, ...]
-    other_times: tuple[datetime, ...]  # Beside `ts`, the times by which a window finds it.
+    other_times: tuple[datetime, ...]  # The times, besides `ts`, by which a window finds it.
 
     @property
     def has_effect(self) -> bool:
@@ -46,13 +46,13 @@ class Folded(ActionFields):
 
 
 def merge(reports: Sequence[Report], more: Iterable[Report]) -> list[Report]:
-    """Each report once, in the order of the log. Two at one place in the log are the same."""
+    """Return each report once, in log order. Two reports with the same place are the same."""
     by_place = {report.place: report for report in (*more, *reports)}
     return [by_place[place] for place in sorted(by_place)]
 
 
 def fold(reports: Sequence[Report], inferred_causes: Sequence[str] = ()) -> Folded | None:
-    """The action, or None while there are only updates to it."""
+    """Return the merged action, or None while it has only updates."""
     if len(reports) == 1 and not (only := reports[0]).is_update:
         action, window_seconds = _fold_one(only), only.window_seconds
     elif all(map(_IS_UPDATE, reports)):
@@ -86,16 +86,16 @@ def _fold_one(report: Report) -> Folded:
 
 
 def _fold_several(ranked: Sequence[Report]) -> Folded:
-    """Each field has the value of the first report that has one, unless it is named below.
+    """Take each field from the highest-ranked report that has it, except those set below.
 
-    Most writes are reported twice, so this is written for speed: one loop gathers what it needs.
+    Most writes are reported twice, so this is written for speed, with a single loop.
     """
     values: Sequence[Any] = ()
     recorded, places, committed_places, runs, others, statuses = [], [], [], [], [], set()
     observed_by: tuple[str, ...] = ()
     caused_by: tuple[str, ...] = ()
     only_proposed = True
-    for report in reversed(ranked):  # So each report overrules those before it.
+    for report in reversed(ranked):  # Lowest rank first, so that each report overrides the last.
         newer = _SHARED_VALUES(report)
         values = [old if new is None else new for old, new in zip(values, newer)] or newer  # noqa: B905
         statuses.add(report.status)
@@ -133,7 +133,7 @@ def _fold_several(ranked: Sequence[Report]) -> Folded:
 
 
 def _rank(report: Report) -> tuple[int, ...]:
-    """An update beats a report, a further status beats a nearer one, and then the later wins."""
+    """Rank updates above other reports, then by the progress of the status, then by log order."""
     progress = _PROGRESS[report.status]
     return report.is_update, progress, report.received_ms, report.source, report.offset
 
@@ -146,7 +146,7 @@ def _first_value(reports: Iterable[Report], name: str) -> Any:
 
 
 def _status(reports: Sequence[Report]) -> Any:
-    """The furthest. But a replay that fails leaves an earlier run as it was."""
+    """Return the most advanced status, except that a failed replay does not fail earlier runs."""
     furthest = max((report.status for report in reports), key=_PROGRESS.__getitem__)
     if furthest == "failed":
         failed = {report.amends_attempt for report in reports if report.status == "failed"}
@@ -157,7 +157,7 @@ def _status(reports: Sequence[Report]) -> Any:
 
 
 def _times(recorded: Sequence[Report]) -> tuple[datetime, tuple[datetime, ...]]:
-    """Its time, and its other times. A report that states none counts only if none does."""
+    """Return the action's `ts` and other times. Undated reports count only if none is dated."""
     times = {report.ts for report in recorded if report.dated}
     ts = min(times or [report.ts for report in recorded])
     for report in recorded:
@@ -186,8 +186,8 @@ def _conflicts(recorded: Sequence[Report]) -> tuple[str, ...]:
 
 
 def _take_from_first_run(action: Folded, ranked: Sequence[Report]) -> None:
-    """Each of these fields has its value in the earliest run that has one, and that may have acted
-    if any did. Reports that name no run are one run."""
+    """Take each of `_FROM_FIRST_RUN` from the earliest run that has it, with failed runs last.
+    Reports without an `amends_attempt` count as one run."""
     failed = {report.amends_attempt for report in ranked if report.status == "failed"}
     failed -= {report.amends_attempt for report in ranked if report.status == "committed"}
     earliest_first = sorted(

@@ -1,4 +1,4 @@
-"""Which actions descend from one that was undone."""
+"""Finds the orphans: the actions that descend from an undone action."""
 
 from collections import defaultdict, deque
 from collections.abc import Iterable
@@ -12,12 +12,13 @@ from amends.domain.undo.decisions import Decision
 def causes(
     undone: Iterable[Key], related: RelatedActions, within: Graph | None = None
 ) -> dict[Key, Key]:
-    """Map each descendant of an undone action to the nearest one that it did not itself undo.
+    """Map each descendant of an undone action to its nearest undone ancestor.
 
-    It follows the scene's dependants, or only those `within` a part of them.
+    Follow `related.dependants`, or only the part of that graph that is given as `within`.
     """
     dependants = related.dependants if within is None else within
-    # An action excuses itself and at most one other ancestor, so its three nearest are enough.
+    # An action is not orphaned by itself (in a cycle) or by the action that it undid. So of three
+    # undone ancestors, at least one counts.
     nearest: defaultdict[Key, list[Key]] = defaultdict(list)
     frontier = deque((root, root) for root in sorted(filter(dependants.get, undone)))
     while frontier:
@@ -47,7 +48,7 @@ def orphan(undo: Decision, action: Action | None, cause: Key, now: datetime) -> 
 
 
 def orphaned(undo: Decision, cause: Key, now: datetime) -> Decision:
-    detail = f"it descends from {cause.action_id}, which no longer stands"
+    detail = f"it descends from {cause.action_id}, which is no longer in effect"
     return undo.next_decision(
         "orphaned", "orphaned", now, "cause_undone", detail, cause=cause.action_id
     )

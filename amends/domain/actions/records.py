@@ -1,4 +1,4 @@
-"""All that the stream processor keeps of one action."""
+"""The record that the state store keeps for each action."""
 
 from functools import lru_cache
 from typing import cast
@@ -13,13 +13,13 @@ from amends.domain.undo.entries import read_entry
 
 
 class UndoRecord(Struct, array_like=True, frozen=True, gc=False):
-    """The decision that stands, and what the rules and the counters need of those before it."""
+    """The current decision, and what the rules and the counters need from earlier decisions."""
 
     body: bytes
     offset: int
     failed_at_ms: tuple[int, ...] = ()  # When the log received each failure of the undo.
     closed_at: int = -1  # The offset of the latest decision that closed it, or found two undos.
-    reopening: tuple[bytes, ...] = ()  # The last that was closed, and the one that followed it.
+    reopening: tuple[bytes, ...] = ()  # The last closed decision, and the one that reopened it.
 
     @property
     def decision(self) -> Decision:
@@ -32,8 +32,8 @@ class ActionRecord(Struct, array_like=True, gc=False):
     reports: list[Report] = []
     inferred_causes: tuple[str, ...] = ()
     undo: UndoRecord | None = None
-    undo_messages: tuple[str, ...] = ()  # As JSON. Only those to which a later report can add.
-    is_reserved: bool = False  # The holds topic speaks of it.
+    undo_messages: tuple[str, ...] = ()  # As JSON. Only those that a later report can affect.
+    is_reserved: bool = False  # The holds topic has an entry for the action.
 
     @property
     def key(self) -> Key:
@@ -45,12 +45,12 @@ class ActionRecord(Struct, array_like=True, gc=False):
 
     @property
     def version(self) -> int:
-        """It grows with each report and each decision, and a replay arrives at the same."""
+        """A number that grows with each report and decision, and is the same after a replay."""
         return len(self.reports) + (self.undo.decision.seq if self.undo else 0)
 
     @property
     def causes(self) -> tuple[str, ...]:
-        """Those that any report names, and the inferred. The fold shows only one report's."""
+        """The causes from all reports, and inferred causes. `fold` keeps those of one report."""
         causes = self.inferred_causes
         for report in self.reports:
             causes += report.caused_by
@@ -60,10 +60,10 @@ class ActionRecord(Struct, array_like=True, gc=False):
         return fold(self.reports, self.inferred_causes)
 
     def is_clear_of_undos(self, action: Folded | None) -> bool:
-        """Whether a search for undone ancestors can stop here. `action` is the record's fold.
+        """Return whether a search for undone ancestors can stop here. `action` is `self.fold()`.
 
-        An effect with no decision has none, or else the task that orphans it is still to come,
-        and will find its dependants too.
+        A write with no decision either has no undone ancestor, or the task that orphans it has yet
+        to run, and will find its dependants too.
         """
         if self.undo or action is None:
             return not self.undo
@@ -74,7 +74,7 @@ class ActionRecord(Struct, array_like=True, gc=False):
 def after_decision(
     before: UndoRecord | None, decision: Decision, body: bytes, offset: int, received_ms: int
 ) -> UndoRecord:
-    """For a decision that counts."""
+    """Return the record after a decision. Pass only a decision that won its `seq`."""
     past = before or UndoRecord(body, offset)
     failed_at, closed_at, reopening = past.failed_at_ms, past.closed_at, past.reopening
     if decision.state in CLOSED:

@@ -1,4 +1,4 @@
-"""Some actions and those that bear on their undo: by call, target, cause and effect."""
+"""Looks up the actions that bear on an undo: by call, target, cause and effect."""
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
@@ -15,12 +15,12 @@ from amends.domain.events.models import STATUSES
 from amends.domain.values.exact_json import meaning
 
 Graph = Mapping[Key, Sequence[Key]]
-Label = tuple[Hashable, ...]  # What some actions share: a kind, their tenant, and a value or two.
+Label = tuple[Hashable, ...]  # An index key: a kind, a tenant, and one or two values.
 _ORDER = attrgetter("order")
 
 
 class RelatedActions:
-    """It holds the actions that it is given. A subclass can look them up elsewhere instead."""
+    """Indexes the given actions in memory. A subclass can look them up elsewhere instead."""
 
     def __init__(
         self,
@@ -28,9 +28,9 @@ class RelatedActions:
         dependants: Graph | None = None,
         catalog: Catalog | None = None,
     ) -> None:
-        """Whoever asks about twins gives the `catalog`, which says whose refs are evidence."""
+        """Finding duplicates needs `catalog`, which says whose refs identify an effect."""
         self._catalog = catalog
-        self.opted_out: Container[tuple[str, str]] = ()  # Recipients, once a correction needs them.
+        self.opted_out: Container[tuple[str, str]] = ()  # Set when a correction needs it.
         self.actions = {action.key: action for action in actions}
         self.dependants = dependants or {}
         self._by_label: defaultdict[Label, list[Action]] = defaultdict(list)
@@ -48,11 +48,11 @@ class RelatedActions:
                 self._by_label[label].append(action)
 
     def effect(self, action: Action) -> list[Action]:
-        """The action and its twins: all that are the same effect, as a retry under a new id is."""
+        """Return the action and its duplicates, such as a retry under a new id."""
         if (members := self._effects.get(action.key)) is None:
             members = self._effects[action.key] = [action]
             followed: set[Label] = set()
-            for member in members if action.has_effect else ():  # It grows as twins are found.
+            for member in members if action.has_effect else ():  # It grows as duplicates are found.
                 for label in effect_labels(member):
                     if label in followed or not self._proves_same_effect(member, label):
                         continue
@@ -68,27 +68,27 @@ class RelatedActions:
         return [member for member in effect if member is not action] if effect[1:] else []
 
     def refs(self, action: Action) -> list[str]:
-        """The refs of the action and its twins, sorted. If they are several, the provider has
-        acted several times, whatever key they share."""
+        """Return the sorted refs of the action and its duplicates. Several refs mean that the
+        provider acted several times, even if the actions share a key."""
         effect = self.effect(action)
         if (first := effect[0].key) not in self._refs:
             self._refs[first] = sorted({a.external_ref for a in effect if a.external_ref})
         return self._refs[first]
 
     def with_its_ref(self, action: Action) -> list[Action]:
-        """The action and its twins or, if they have several refs, those that have the action's."""
+        """Return the action and its duplicates. If their refs differ, keep those with its ref."""
         effect, one_ref = self.effect(action), len(self.refs(action)) < 2
         return effect if one_ref else [e for e in effect if e.external_ref == action.external_ref]
 
     def has_another_ref(self, duplicate: Action, action: Action) -> bool:
-        """Whether the twin's ref may stand for an effect that the action's undo leaves alone."""
+        """Return whether the duplicate's ref may be an effect that the action's undo misses."""
         return (
             duplicate.external_ref not in (None, action.external_ref)
             and len(self.refs(duplicate)) > 1
         )
 
     def undone_with(self, action: Action) -> list[Action]:
-        """The twins that the action's undo can close, and that fail with it if it does not hold."""
+        """Return the duplicates that the action's undo can close, and that bounce with it."""
         return [
             duplicate
             for duplicate in self.duplicates(action)
@@ -96,9 +96,9 @@ class RelatedActions:
         ]
 
     def look_alike(self, action: Action) -> Action | None:
-        """Another effect with the same args, and the same ref where that is no evidence.
+        """Return another effect with the same args and ref, if that ref proves nothing.
 
-        It may be a second effect, or this one again under a new id.
+        It may be a second effect, or the same effect under a new id.
         """
         if not action.external_ref or self._proves_same_effect(action, label := _ref_label(action)):
             return None
@@ -106,30 +106,30 @@ class RelatedActions:
         return next((other for other in alike if self._effects.get(other.key) is not effect), None)
 
     def furthest(self, action: Action) -> Action:
-        """The action, or a twin that has gone further. That is the one to undo."""
+        """Return the duplicate to undo: the action, unless another has a more advanced status."""
         for duplicate in self.duplicates(action):
             if STATUSES.index(duplicate.status) > STATUSES.index(action.status):
                 action = duplicate
         return action
 
     def can_be_cancelled(self, action: Action) -> bool:
-        """Whether it is still only held, and nobody has seen it."""
+        """Return whether the effect is still `held`, and nobody has observed it."""
         held = self.furthest(action).status == "held"
         return held and not any(member.observed_by for member in self.effect(action))
 
     def later_unsettled(self, action: Action) -> Sequence[Iterator[Action]]:
-        """The later actions of its call, and of its target. Those may be left out whose undo is
-        neither pending nor stuck."""
+        """Return the later actions of the same call, and those on the same target. A subclass may
+        omit actions whose undo is not pending, `failed` or `unknown`."""
         in_call = self._later(action, ("call", action.tenant_id, action.call_id))
         return in_call, self.later_on_target(action)
 
     def later_on_target(self, action: Action) -> Iterator[Action]:
-        """Those that are undone may be left out."""
+        """A subclass may omit the writes that are undone."""
         return self._later(action, ("target", action.tenant_id, action.target))
 
     def earlier_on_target(self, action: Action) -> Iterator[tuple[Action, int]]:
-        """Nearest first, without the action's twins. With each comes the latest place in the log
-        of a write by it or one before it, which tells a reader when to stop."""
+        """Yield earlier writes, newest first, without the action's duplicates. With each comes the
+        greatest `last_write_place` of it and all older writes, so that the caller can stop."""
         label = ("target", action.tenant_id, action.target)
         group = self._by_label.get(label)
         if group and group[0] is not action:
@@ -144,12 +144,11 @@ class RelatedActions:
         return self._find(("supersedes", *action.key))
 
     def pivot(self, action: Action) -> Action | None:
-        """The committed point of no return of its call."""
+        """Return the committed point of no return of the action's call."""
         pivots = self._find(("pivot", action.tenant_id, action.call_id)) if action.call_id else ()
         return next(iter(pivots), None)
 
     def undone_by(self, undoer: Action) -> Key | None:
-        """The action that this one says it undid."""
         if undoer.undoes:
             return Key(undoer.tenant_id, undoer.undoes)
         return next((other.key for other in reversed(self.earlier_with_ref(undoer))), None)
@@ -161,31 +160,30 @@ class RelatedActions:
         return [other for other in candidates if other.has_effect and other.order < undoer.order]
 
     def undoers(self, action: Action) -> Iterator[Action]:
-        """The actions that have undone this one, or are undoing it and have not failed."""
+        """Yield the actions that undid this action, or are undoing it and have not failed."""
         candidates = (*self._find(("undoing", *action.key)), *self.undoers_of_ref(action))
         unique = {other.key: other for other in candidates}.values()
         return (other for other in unique if self.undone_by(other) == action.key)
 
     def undoers_of_ref(self, action: Action) -> Iterable[Action]:
-        """Those of its call that say they undid an action with its `external_ref`."""
+        """Return the actions of the same call that say they undid this `external_ref`."""
         label = ("undoing ref", action.tenant_id, action.call_id, action.external_ref)
         return self._find(label) if action.external_ref else ()
 
     def _proves_same_effect(self, action: Action, label: Label) -> bool:
-        """Whether two actions with this label and equal args are one effect."""
         if label[0] != "same ref" or self._catalog is None:
             return True
         return has_provider_refs(self._catalog.tool(action.tool))
 
     def _later(self, action: Action, label: Label) -> Iterator[Action]:
-        """Nearest first, without the action's twins."""
+        """Yield the later actions with the label, oldest first, without the action's duplicates."""
         for other in self._after(action, label):
             effect = self.effect(action)
             if self._effects.get(other.key) is not effect:
                 yield other
 
     def _find(self, label: Label) -> Iterable[Action]:
-        """The actions with a label, in their order."""
+        """Return the actions with a label, oldest first."""
         return self._by_label.get(label, ())
 
     def _after(self, action: Action, label: Label) -> Iterable[Action]:
@@ -193,7 +191,7 @@ class RelatedActions:
         return (group[n] for n in range(bisect_right(group, action.order, key=_ORDER), len(group)))
 
     def _with_same_args(self, action: Action, label: Label) -> Iterable[Action]:
-        """Most actions share a key or a ref with none, and then no args need to be read."""
+        """Group by args on demand, since most keys and refs are unique and need no parsing."""
         if len(self._by_label.get(label, ())) > 1:
             for other in self._by_label.pop(label):
                 self._by_args[label, meaning(other.args)].append(other)
@@ -203,12 +201,12 @@ class RelatedActions:
 
 
 def labels(action: Action | Folded) -> list[Label]:
-    """What the rules look an action up by, beside its target and its effect."""
+    """Return the action's index keys, apart from those for its target and its effect."""
     tenant, call = action.tenant_id, action.call_id
     result: list[Label] = []
     if call and action.pivot and action.status == "committed":
         result.append(("pivot", tenant, call))
-    if call and action.external_ref and action.status != "failed":  # A lapsed hold gave out one.
+    if call and action.external_ref and action.status != "failed":  # A lapsed action has one too.
         result.append(("ref", tenant, call, action.external_ref))
     if not action.has_effect:
         return result

@@ -19,9 +19,9 @@ from amends.domain.values.times import EPOCH
 
 
 class ActionFields(Struct, array_like=True, gc=False):
-    """What a single report and a whole action both have.
+    """The fields that a single report and a merged action share.
 
-    An amount and JSON values are text, which keeps their digits. JSON has its keys sorted.
+    The amount and JSON values are text, which keeps their digits. JSON has its keys sorted.
     """
 
     tenant_id: str
@@ -67,7 +67,7 @@ class Report(ActionFields):
     amends_took_key: bool | None
     is_update: bool
     is_proposal: bool
-    dated: bool  # It states a time. If not, `ts` is when the log received it.
+    dated: bool  # The event has a `ts`. If not, `ts` is when the log received it.
     received_ms: int
     source: int
     offset: int

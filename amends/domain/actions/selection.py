@@ -1,4 +1,4 @@
-"""Which actions a question or an undo is about."""
+"""The filters that select the actions for a query or an undo."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -27,8 +27,8 @@ from amends.domain.undo.decisions import State
 from amends.domain.values.times import parse_time_or_ago
 
 _FIELD = re.compile(r"(^|; )(\w+)(\.\d+)?:")
-_NO_TENANT = ""  # No id is empty, whereas no tenants at all would mean every tenant.
-# Only the ledger can tell whether spaces belong to a value of the other filters.
+_NO_TENANT = ""  # Matches nothing. An empty list of tenants would match every tenant.
+# For the other filters, only the ledger can tell whether outer spaces are part of a value.
 _ALWAYS_STRIPPED = ("class", "status", "undo_state", "incident")
 _Texts = Annotated[tuple[Text, ...], Field(max_length=bounds.FILTER_VALUES)]
 
@@ -37,14 +37,14 @@ class Listed(NamedTuple):
     action_id: str
     tenant_id: str | None = None
     params: dict[str, Any] | None = None
-    amount: Any = None  # A column that an export has, and that someone may take for a param.
+    amount: Any = None  # Exports have this column, and a user may mistake it for a param.
 
 
 @dataclass(frozen=True)
 class IdList:
-    """Actions listed by id, perhaps each with params for its compensator."""
+    """Actions listed by id, each with optional params for its compensator."""
 
-    name: str  # Of the file that they came from.
+    name: str  # The name of the file that they came from.
     rows: Sequence[Listed]
 
 
@@ -54,8 +54,8 @@ def _check_condition(text: str) -> str:
 
 
 class Selection(BaseModel):
-    """An action matches if each field given has one of the values, each `where` holds, and
-    `from <= ts < to`."""
+    """Matches an action if each given field has one of its values, each `where` is true, and `from
+    <= ts < to`."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, validate_by_name=True)
 
@@ -87,7 +87,7 @@ class Selection(BaseModel):
 
     @classmethod
     def typed(cls, given: Mapping[str, Any], now: datetime, names: Mapping[str, str] = {}) -> Self:
-        """From a person's words. Raises Misuse, which calls the fields by their `names`."""
+        """Parse a user's input. Raises Misuse, whose message labels the fields by `names`."""
         fields = dict(given)
         for name in fields.keys() & _ALWAYS_STRIPPED:
             fields[name] = [v.strip() if isinstance(v, str) else v for v in fields[name]]
@@ -105,23 +105,22 @@ class Selection(BaseModel):
             raise Misuse(problem) from None
 
     def within(self, tenants: Sequence[str]) -> Self:
-        """Confined to some tenants, if there are any."""
+        """Restrict the selection to these tenants. An empty list restricts nothing."""
         if not tenants:
             return self
         allowed = tuple(tenant for tenant in self.tenant_id or tenants if tenant in tenants)
         return self.model_copy(update={"tenant_id": allowed or (_NO_TENANT,)})
 
     def given(self) -> dict[str, Any]:
-        """The filters that were set, as JSON values."""
         return self.model_dump(mode="json", by_alias=True, exclude_defaults=True)
 
     def values(self) -> dict[str, list[Any]]:
-        """The filters that list a field's values, the usually narrowest first."""
+        """Return the filters that list a field's values, the most selective usually first."""
         listed = {name: value for name, value in self.given().items() if isinstance(value, list)}
         return {name: listed[name] for name in listed if name not in ("owner", "incident", "where")}
 
     def names(self) -> Iterator[tuple[str, tuple[str, ...]]]:
-        """The filters that take any text, with their values. `where tool=pay` is one too."""
+        """Yield each free-text filter with its values, including one like `where tool=pay`."""
         for name in suggestions.NOUNS:
             if values := getattr(self, name):
                 yield name, values

@@ -1,4 +1,4 @@
-"""What to tell a person whose filter has a value that the ledger has never seen."""
+"""Suggests a correction when a filter has a value that the ledger has never seen."""
 
 import difflib
 from collections.abc import Iterable
@@ -7,7 +7,7 @@ from typing import NamedTuple
 from amends.domain import bounds
 from amends.domain.errors import quoted
 
-# The filters that take any text, each with the word for it.
+# The free-text filters, each with its name in messages.
 NOUNS = {
     "prompt_version": "version",
     "tool_version": "tool version",
@@ -19,11 +19,11 @@ NOUNS = {
     "reason": "reason",
     "owner": "owner",
 }
-_MIN_SIMILARITY = 0.4  # Of difflib's ratio. Below it, a suggestion would only mislead.
+_MIN_SIMILARITY = 0.4  # A difflib ratio. Below it, a suggestion would only mislead.
 
 
 class Unseen(NamedTuple):
-    """A filter's value that no action has, and the nearest that one has."""
+    """A filter value that no action has, and the most similar value in the ledger."""
 
     field: str
     value: str
@@ -39,7 +39,7 @@ class Unseen(NamedTuple):
 
 
 def nearest(value: str, known: Iterable[str]) -> str | None:
-    """The known value that is most like it, if any is. Case and outer spaces do not count."""
+    """Return the most similar known value, if any, ignoring case and outer spaces."""
     by_plain_form = {_plain_form(text): text for text in sorted(known, reverse=True)}
     matches = difflib.get_close_matches(_plain_form(value), by_plain_form, 1, _MIN_SIMILARITY)
     return by_plain_form[matches[0]] if matches else None

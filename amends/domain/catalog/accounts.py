@@ -1,6 +1,6 @@
 """The catalog's `[stripe]` and `[twilio]` tables: whose account each tenant's undos go to.
 
-A table names the environment variable that holds a secret, and never holds the secret.
+A table names the environment variable for a secret, and never contains the secret itself.
 """
 
 import re
@@ -73,7 +73,7 @@ class StripeAccounts(_Table):
     tenants: dict[str, StripeTenant] = {}
 
     def login(self, tenant_id: str, environment: Mapping[str, str]) -> StripeLogin:
-        """Raises Failed, naming what is missing."""
+        """Raises Failed, naming the missing setting."""
         tenant = _tenant_entry("stripe", self.tenants, tenant_id) or StripeTenant()
         key = _getenv(environment, tenant.key_env or self.key_env, "a Stripe API key")
         return StripeLogin(key, tenant.account)
@@ -100,14 +100,14 @@ class TwilioAccounts(_Table):
     tenants: dict[str, TwilioTenant] = {}
 
     def login(self, tenant_id: str, environment: Mapping[str, str]) -> TwilioLogin:
-        """Raises Failed, naming what is missing."""
+        """Raises Failed, naming the missing setting."""
         tenant = _tenant_entry("twilio", self.tenants, tenant_id) or TwilioTenant()
         token = _getenv(environment, tenant.token_env or self.token_env, "a Twilio auth token")
         if tenant.account and tenant.token_env:
             return TwilioLogin(tenant.account, token, tenant.account)
         parent = _getenv(environment, self.account_env, "a Twilio account's SID")
         if not re.fullmatch(_TWILIO_ACCOUNT, parent):
-            raise Failed(f"{self.account_env} should hold a Twilio account's SID, AC…")
+            raise Failed(f"{self.account_env} should contain a Twilio account's SID, AC…")
         return TwilioLogin(parent, token, tenant.account or parent)
 
     def problems(self, environment: Mapping[str, str]) -> list[str]:
@@ -115,7 +115,7 @@ class TwilioAccounts(_Table):
 
 
 def _tenant_entry(table: str, tenants: Mapping[str, Tenant], tenant_id: str) -> Tenant | None:
-    """Once any tenant is listed, one that was forgotten must not fall back on the main account."""
+    """Once any tenant is listed, a forgotten tenant must not fall back on the main account."""
     if tenants and tenant_id not in tenants:
         raise Failed(f"the tenant {quoted(tenant_id)} is not in the catalog's [{table}.tenants]")
     return tenants.get(tenant_id)
@@ -123,7 +123,7 @@ def _tenant_entry(table: str, tenants: Mapping[str, Tenant], tenant_id: str) -> 
 
 def _getenv(environment: Mapping[str, str], variable: str, what: str) -> str:
     if not (value := environment.get(variable, "").strip()):
-        raise Failed(f"{variable} is not set: it should hold {what}")
+        raise Failed(f"{variable} is not set: it should contain {what}")
     return value
 
 

@@ -1,4 +1,4 @@
-"""What `check` can tell from the catalog and the ledger alone."""
+"""The problems that `amends check` can find from the catalog and the ledger alone."""
 
 import shlex
 from collections.abc import Iterator, Mapping
@@ -23,10 +23,10 @@ Kind = Literal[
     "no_prior_state",
     "often_regretted",
 ]
-# An `error` would stop `undo`. A `note` is meant that way, or no edit of the catalog can mend it.
+# An `error` would stop `undo`. A `note` is intended, or cannot be fixed by editing the catalog.
 Level = Literal["error", "problem", "note"]
 
-# Stripe's integers for these have other decimals than ISO 4217's minor units.
+# For these currencies, Stripe's smallest unit differs from the minor unit in ISO 4217.
 STRIPE_DIFFERS = frozenset({"CLF", "IQD", "ISK", "LYD", "MGA", "UGX", "UYI", "UYW"})
 
 
@@ -68,7 +68,7 @@ def _check_compensator(name: str, tool: Tool, usage: Usage) -> Finding | None:
         return None
     if why := _why_undone_by_hand(tool, class_):
         detail = f"{why}, so its undos go to a person"
-        return finding("note", name, "no_compensator", detail, "Nothing, if that is meant.")
+        return finding("note", name, "no_compensator", detail, "Nothing, if that is intended.")
     where = "" if class_ == tool.class_ else " in the ledger"
     detail = f"it is class {class_}{where}, and nothing can undo it"
     remedy = 'Give it `undo`, or say that nothing can: reversibility = "irreversible".'

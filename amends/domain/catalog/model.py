@@ -26,9 +26,9 @@ from amends.domain.privacy.paths import has_secret_name, is_redacted
 from amends.domain.values.digests import digest_of
 from amends.domain.values.times import Deadline, parse_duration
 
-# The compensators that come with amends, and what a tool that names one gets unless it says more.
+# The built-in compensators, each with the defaults for a tool that uses it.
 READY_MADE: dict[str, dict[str, object]] = {
-    # An undo is three requests, of the 25 a second to plan for. A refund can fail for 30 days.
+    # An undo makes three requests, of 25 allowed a second. A refund can fail for 30 days.
     "stripe": {"idempotent": True, "rate": "8/s", "recheck": "30d"},
     # A carrier can take three days to report that a message was not delivered.
     "twilio": {"idempotent": False, "recheck": "3d"},
@@ -138,13 +138,12 @@ class Tool(BaseModel):
 
     @cached_property
     def template_paths(self) -> list[Path]:
-        """What its templates read."""
         templates = [value for value in vars(self).values() if isinstance(value, Template)]
         return [path for template in templates for path in template.paths]
 
     @property
     def states_idempotent(self) -> bool:
-        """Whether the catalog says if its provider takes a key, so that nothing is assumed."""
+        """Whether the catalog sets `idempotent` explicitly, so that nothing is assumed."""
         return "idempotent" in self.model_fields_set
 
     @property
@@ -153,17 +152,16 @@ class Tool(BaseModel):
 
     @property
     def addresses(self) -> dict[str, str]:
-        """What amends may call for it, by the catalog's key."""
         named = {"undo": self.undo, "inspect": self.inspect, "run": self.run}
         return {key: address for key, address in named.items() if address}
 
     def redacts(self, field: str) -> bool:
-        """Whether it removes that field, or any part of it."""
+        """Return whether the tool redacts the field, or any part of it."""
         return any(path[0] == field for path in self.redact)
 
     @property
     def can_be_followed(self) -> bool:
-        """Whether amends can ask how an undo stands."""
+        """Whether amends can ask the provider for an undo's status."""
         return self.inspect is not None or self.undo in READY_MADE
 
     @model_validator(mode="before")
@@ -177,11 +175,11 @@ class Tool(BaseModel):
         if self.undo == "twilio" and self.idempotent:
             raise ValueError("idempotent cannot be true, since Twilio takes no idempotency key")
         if self.recheck and not self.can_be_followed:
-            raise ValueError("recheck needs inspect, to look with")
+            raise ValueError("recheck needs inspect, which is what checks the undo again")
         if self.delay and not self.run:
             raise ValueError("delay needs run, since only what amends runs can be delayed")
         if self.hold and self.hold <= self.delay:
-            raise ValueError("hold should be longer than delay, or each would lapse before it ran")
+            raise ValueError("hold should be longer than delay, or proposals lapse before they run")
         if not self.class_ and (self.approval or self.replay == "recorded"):
             raise ValueError("approval and replay are for writes, and class 0 is never stopped")
         if self.run and self.redacts("args"):
@@ -207,7 +205,7 @@ class Tool(BaseModel):
         return self
 
 
-# Stands in for a tool that the catalog lacks. Its class raises no action's class.
+# Used for a tool that the catalog lacks. Class 0 never raises an action's own class.
 UNLISTED = Tool.model_validate({"class": 0})
 
 
@@ -240,17 +238,16 @@ class Catalog(BaseModel):
 
     @property
     def entries(self) -> dict[str, Any]:
-        """Its tables, as the file has them."""
+        """The tables as they are in the file."""
         return self._entries
 
     @property
     def digest(self) -> str:
-        """The same for two files that differ only in comments and order."""
+        """A hash that is the same for two files that differ only in comments and order."""
         return self._digest
 
     @property
     def has_holds(self) -> bool:
-        """Whether any tool's held actions run out."""
         return any(tool.hold for tool in self.tools.values())
 
     def tool(self, name: str | None) -> Tool:

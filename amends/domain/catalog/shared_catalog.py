@@ -1,7 +1,7 @@
 """The part of a catalog that a ledger records, for processes that do not have the file.
 
-It holds the rules: classes, approvals, redaction and templates. It says that a tool has a
-compensator, but never where, since a URL may hold a secret and a function is code to run.
+It has the rules: classes, approvals, redaction and templates. It says that a tool has a
+compensator, but not its address, since a URL may contain a secret and a function is code to run.
 """
 
 import json
@@ -15,7 +15,7 @@ from amends.domain.catalog.model import READY_MADE, Catalog
 from amends.domain.errors import Misuse, explain
 from amends.domain.values.digests import digest_of
 
-# Takes the place of every address. It has the form of a function's, and is never imported.
+# Replaces every address. It has the form of a function's address, but is never imported.
 WITHHELD = "amends:withheld"
 _ADDRESS_KEYS = ("undo", "inspect", "run")
 _ACCOUNT_TABLES = tuple(READY_MADE)
@@ -26,29 +26,29 @@ class SharedCatalog(Catalog):
 
 
 def is_own(catalog: Catalog) -> bool:
-    """Whether this process read the catalog from a file, and so may call what it names.
+    """Return whether the catalog came from a file, so that this process may call what it names.
 
-    A file with no entries counts as none. It may be half written, or hold only drafts.
+    A file with no entries does not count, because it may be half written or contain only drafts.
     """
     return bool(catalog.entries) and not isinstance(catalog, SharedCatalog)
 
 
 def can_be_called(catalog: Catalog) -> bool:
-    """False if it has a compensator or a `run` whose address this process does not know."""
+    """Return False if the catalog has an address that was withheld from this process."""
     is_shared = isinstance(catalog, SharedCatalog)
     return not (is_shared and any(tool.addresses for tool in catalog.tools.values()))
 
 
 def share(catalog: Catalog) -> str:
-    """The text to record. Two catalogs with the same rules give the same text."""
+    """Return the text to record. Two catalogs with the same rules give the same text."""
     return json.dumps(_rules_of(catalog.entries), sort_keys=True, separators=(",", ":"))
 
 
 @lru_cache(maxsize=4)
 def read_shared(text: str) -> Catalog:
-    """Raises Misuse if the text cannot be read whole, since a rule must never be skipped."""
+    """Raise Misuse unless the whole text can be read, since a rule must never be skipped."""
     try:
-        # Addresses are withheld again: whoever can write to the log must not choose code.
+        # Withhold addresses again, so that someone who can write to the log cannot choose code.
         entries = _rules_of(json.loads(text))
         catalog = SharedCatalog.model_validate(entries)
     except (ValueError, TypeError, AttributeError, RecursionError) as error:
@@ -62,7 +62,7 @@ def read_shared(text: str) -> Catalog:
 
 
 def in_force(own: Catalog, recorded: str | None) -> Catalog:
-    """The catalog that a process goes by: its own file, or else what the ledger has recorded."""
+    """Return the process's own catalog if it has one, or else the ledger's recorded catalog."""
     return own if is_own(own) or recorded is None else read_shared(recorded)
 
 
@@ -73,7 +73,7 @@ def _rules_of(entries: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _without_addresses(tool: Mapping[str, Any]) -> dict[str, Any]:
-    """The name of a ready-made compensator stays, since the rules for its tool depend on it."""
+    """Keep the name of a built-in compensator, since the rules for its tool depend on it."""
     return {
         key: WITHHELD if key in _ADDRESS_KEYS and value not in READY_MADE else value
         for key, value in tool.items()

@@ -1,6 +1,6 @@
-"""Habits of a fleet that make undos hard, and the advice that `check` gives on each.
+"""Patterns of use that make undos hard, and the advice that `amends check` gives on each.
 
-All are notes: they are history, which no edit of the catalog changes.
+All are notes, because they describe past actions, which no edit of the catalog changes.
 """
 
 import shlex
@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 
 from amends.domain.catalog.findings import Finding, Kind, finding
 
-# One request is an accident, and two may be one slip in one call.
+# One undo request may be an accident, and two may come from one mistake in one call.
 KEEPS_ASKING = 3
 
 
@@ -19,7 +19,7 @@ class EarlyPivot:
     tool: str
     later_tool: str
     calls: int
-    tenant_id: str  # Of the latest such call.
+    tenant_id: str  # The tenant and id of the latest such call.
     call_id: str
 
     def advice(self) -> Finding:
@@ -37,7 +37,7 @@ class EarlyPivot:
 class NoPriorState:
     tool: str
     lacking: int
-    writes: int  # Those that should have one.
+    writes: int  # The writes that should have a `prior_state`.
 
     def advice(self) -> Finding:
         detail = (
@@ -53,11 +53,11 @@ class NoPriorState:
 
 @dataclass(frozen=True)
 class Regretted:
-    """An irreversible tool whose undo was asked for at least KEEPS_ASKING times."""
+    """An irreversible tool whose undo was requested at least MIN_UNDO_REQUESTS times."""
 
     tool: str
     asked: int
-    actions: int  # Those that are committed and irreversible.
+    actions: int  # The committed, irreversible actions.
 
     def advice(self) -> Finding:
         detail = (

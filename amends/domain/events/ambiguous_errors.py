@@ -1,7 +1,7 @@
-"""Which errors leave it in doubt whether the effect happened.
+"""Recognises the errors after which the effect may still have happened.
 
-Those are a timeout, a lost connection, a cancellation and a server's error. The same words also
-turn up in plain refusals ("order 503 is already cancelled"), so each counts only in its phrases.
+These are timeouts, lost connections, cancellations and server errors. The same words also occur in
+plain refusals ("order 503 is already cancelled"), so each counts only in certain phrases.
 """
 
 import re
@@ -41,7 +41,7 @@ _SERVER_ERROR = r"""
   | \b(service|server|temporarily|code)[ .](is\ )?unavailable | \boverloaded\b
   | ^(unavailable|internal|api\ error)$
 """
-# It says that some of the work was done, or that the answer came and could not be read.
+# Some of the work was done, or the answer arrived and could not be read.
 _PARTLY_DONE = r"""
     \bpartial(ly)?\b | \b(may|might)\ have\b | \b(outcome|status|result)\ (is\ )?unknown
   | \b(succeeded|successfully|created|charged|booked|sent|saved),?\ but\b
@@ -69,7 +69,7 @@ _MAX_CHARS = 20_000
 
 
 def is_ambiguous(error: object) -> bool:
-    """Of a text or a JSON value. One that is too long to read through is in doubt."""
+    """Check a text or a JSON value. An error that is too long to search counts as ambiguous."""
     left = _MAX_CHARS
     for text in _texts(error, "error", _MAX_DEPTH):
         if "Traceback (most recent call last)" in text:
@@ -80,12 +80,12 @@ def is_ambiguous(error: object) -> bool:
 
 
 def as_words(text: str) -> str:
-    """`ReadTimeout`, `READ_TIMEOUT` and `read timeout` are the same."""
+    """Turn both `ReadTimeout` and `READ_TIMEOUT` into `read timeout`."""
     return _BETWEEN_WORDS.sub(" ", text).lower()
 
 
 def _texts(value: object, name: str, depth: int) -> Iterator[str]:
-    """What a value says. A number counts only as a code, since an amount may be 500 too."""
+    """Yield the texts in a value. A number counts only as a code, since an amount may be 500."""
     if isinstance(value, str):
         if not value.isdecimal() or _CODE_NAME.fullmatch(name):
             yield value

@@ -12,14 +12,14 @@ from amends.domain.events.truncation import without_deep_members
 from amends.domain.values import exact_json, json_size
 from amends.domain.values.times import parse_time
 
-MARK = "specversion"  # Every envelope has it, and no event may.
+MARK = "specversion"  # Every envelope has this attribute, and no event may have it.
 PAYLOADS = ("data", "data_base64")
 
 
 def structured(attributes: Mapping[str, str], body: bytes) -> bytes:
     """Turn a binary-mode event into a structured one. `attributes` have no `ce_` prefix.
 
-    The body goes in as text, so it is not parsed here and cannot pose as an attribute.
+    The body is embedded as text, so it is not parsed here and cannot override an attribute.
     """
     lower = {name.lower(): value for name, value in attributes.items()}
     envelope = {MARK: "1.0"} | {name: lower[name] for name in lower if name not in PAYLOADS}
@@ -31,7 +31,7 @@ def structured(attributes: Mapping[str, str], body: bytes) -> bytes:
 
 
 def unwrap(envelope: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Return the fields that the envelope gives by default, and the event. Raises Unreadable."""
+    """Return the defaults that the envelope supplies, and the event. Raises Unreadable."""
     if (kind := envelope.get("type")) is None:
         raise Unreadable("type: is required in a CloudEvent")
     model = model_of(kind)
@@ -51,7 +51,7 @@ def unwrap(envelope: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
 
 
 def payload(envelope: dict[str, Any]) -> object:
-    """What the envelope carries: JSON, or text that should be JSON. Raises Unreadable."""
+    """Return the envelope's data: JSON, or text that should be JSON. Raises Unreadable."""
     data, packed = map(envelope.get, PAYLOADS)
     if packed is None:
         return data
@@ -74,13 +74,13 @@ def _as_event(data: object) -> dict[str, Any]:
             raise Unreadable(f"data: not JSON: {error}") from None
     if not isinstance(data, dict):
         raise Unreadable("data: should be a JSON object")
-    if MARK in data:  # It would be unwrapped again when the log is read, into another event.
+    if MARK in data:  # Reading the log would unwrap it again, and give a different event.
         raise Unreadable("data: should be an event, and not another CloudEvent")
     return data
 
 
 def _request_id(envelope: dict[str, Any]) -> str:
-    """A source is a URI, which has no space in it, so no two pairs give one text."""
+    """Join the source and the id. A source is a URI and has no space, so the result is unique."""
     text = f"{envelope.get('source') or ''} {envelope['id']}"
     if len(text) <= bounds.ID_CHARS:
         return text

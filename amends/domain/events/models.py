@@ -1,4 +1,4 @@
-"""The events that agents send, under their own names. `normalise` accepts the other spellings."""
+"""The events that agents send, with canonical field names. `normalise` accepts the aliases."""
 
 from datetime import datetime
 from decimal import Decimal
@@ -25,12 +25,12 @@ from amends.domain.values.times import TIME_SCHEMA, parse_bound, parse_time
 
 FORMAT_VERSION = 1
 
-# The fields that hold any JSON, and with them all that may hold an object.
+# The fields that take any JSON value, and all the fields that may contain an object.
 JSON_FIELDS = ("args", "result", "prior_state", "new_state")
 OBJECT_FIELDS = (*JSON_FIELDS, "inverse", "undo")
 
 Status = Literal["started", "held", "lapsed", "failed", "committed"]
-STATUSES: tuple[Status, ...] = get_args(Status)  # From the nearest to the furthest.
+STATUSES: tuple[Status, ...] = get_args(Status)  # In order of progress.
 Reversibility = Literal["reversible", "compensable", "delayed", "irreversible"]
 
 
@@ -71,12 +71,12 @@ Inverse = Annotated[
 
 
 def gravity(class_: int | None) -> int:
-    """Unclassified may be anything, so it ranks highest."""
+    """Return a sort key. An unclassified action may be of any class, so it ranks highest."""
     return 6 if class_ is None else class_
 
 
 class _Lenient(BaseModel):
-    """Keeps the fields that it does not know, and reads a number as text where text is due."""
+    """Keeps unknown fields, and accepts a number where text is expected."""
 
     model_config = ConfigDict(extra="allow", coerce_numbers_to_str=True, defer_build=True)
 
@@ -95,7 +95,7 @@ class _Event(_Lenient):
 
 
 class ActionEvent(_Event):
-    """What both a report and an update can say. The catalog fills what they lack."""
+    """The fields that a report and an update share. The catalog fills those that are missing."""
 
     action_id: Id
     result: Any = None
@@ -109,7 +109,7 @@ class ActionEvent(_Event):
 
 
 class ActionUpdated(ActionEvent):
-    """News about an action, before or after its report."""
+    """A change to an action. It may arrive before or after the action's own report."""
 
     type: Literal["action.updated"]
     tool: Id | None = None
@@ -142,12 +142,12 @@ class ActionRecorded(ActionEvent):
     caller_confirmed: bool | None = None
     url: Annotated[str, StringConstraints(min_length=1)] | None = None
 
-    # Names one run of the tool, so that a replay that fails says nothing of the run before it.
+    # Identifies one run of the tool, so that a failed replay does not fail an earlier run.
     amends_attempt: Id | None = None
-    # On the report that ends a run: whether the tool took its idempotency key.
+    # On the report that ends a run: whether the tool used its idempotency key.
     amends_took_key: bool | None = None
 
-    # From the catalog, and resolved later, because they depend on the action's other reports.
+    # The catalog sets these. They are resolved later, because that needs other reports.
     window_seconds: Annotated[float, Field(ge=0, le=4e9)] | None = None
     undoes_ref: Id | None = None
 
@@ -157,7 +157,7 @@ def _needs(name: str) -> dict[str, Any]:
 
 
 class UndoRequested(_Event):
-    """Asks for the undo of an action, or of all of a call up to `ts`."""
+    """Asks for the undo of one action, or of all the actions of a call up to `ts`."""
 
     model_config = ConfigDict(json_schema_extra={"anyOf": [_needs("action_id"), _needs("call_id")]})
 
@@ -168,7 +168,7 @@ class UndoRequested(_Event):
     ts: Time | None = None
     by: Id | None = None
     reason: Text | None = None
-    amends_turn: Id | None = None  # Names the turn of the call that asks: see `CallAsked`.
+    amends_turn: Id | None = None  # The turn of the call that asks. See `CallAsked`.
 
     @model_validator(mode="after")
     def _has_action_or_call(self) -> Self:
@@ -178,7 +178,7 @@ class UndoRequested(_Event):
 
 
 class UndoReported(_Event):
-    """Says that an action was undone elsewhere, or that an undo did not hold."""
+    """Reports that an action was undone elsewhere, or that a completed undo later failed."""
 
     type: Literal["undo.reported"]
     action_id: Id
@@ -193,12 +193,12 @@ class CallAsked(_Event):
 
     type: Literal["call.asked"]
     call_id: Id
-    last: Annotated[int, Field(ge=1, lt=2**31)] | None = None  # Else it is about all of them.
+    last: Annotated[int, Field(ge=1, lt=2**31)] | None = None  # None asks about all the writes.
     amends_turn: Id | None = None  # A turn that asks again gets the same last writes.
-    is_step: bool = False  # Whether that turn may be replayed, even after later ones.
-    latest_write: Id | None = None  # Of those that the turn itself has made.
-    # With it, the decider answers in the log. Without it, the event records that a step found
-    # nothing to undo, so that its replay finds nothing either.
+    is_step: bool = False  # Whether the turn may be replayed, even after later turns.
+    latest_write: Id | None = None  # The latest write that the turn itself made.
+    # If this is set, the decider answers in the log. If not, the event only records that a step
+    # found nothing to undo, so that a replay of the step finds nothing either.
     reply_id: Id | None = None
 
 
@@ -221,7 +221,7 @@ def model_of(kind: object) -> type[Event]:
 
 
 def encode(event: Event) -> bytes:
-    """Write an event as the log holds it. Reading that gives the same event."""
+    """Serialise an event for the log. Reading the result gives the same event."""
     fields = {name: value for name, value in vars(event).items() if value is not None}
     for name in ("observed_by", "caused_by"):
         if not fields.get(name, True):

@@ -1,4 +1,4 @@
-"""From an agent's bytes to a typed event: other spellings, validation, the catalog."""
+"""Turns an agent's bytes into an event: resolves aliases, validates, redacts and fills it."""
 
 from typing import Any
 
@@ -26,7 +26,7 @@ from amends.domain.undo.decisions import CLOSED
 from amends.domain.values import exact_json, json_size
 from amends.domain.values.exact_json import Number
 
-# Where an event has several names for one field, the first here wins and the rest are kept.
+# Of several aliases of one field, the first listed wins. The rest stay as extra fields.
 ALIASES = {
     "decision_id": "action_id",
     "effect_id": "action_id",
@@ -65,7 +65,9 @@ REVERSIBILITY_ALIASES = {
 def read_event(raw: bytes, catalog: Catalog) -> Event:
     """Read one message of the log. Raises Unreadable, and nothing else, for any bad bytes."""
     if len(raw) > bounds.EVENT_BYTES:
-        raise Unreadable(f"the event has {len(raw)} bytes, and the limit is {bounds.EVENT_BYTES}")
+        raise Unreadable(
+            f"the event has {len(raw)} bytes, and may have at most {bounds.EVENT_BYTES}"
+        )
     if event := read_tidy_action(raw):
         return _redact_and_fill(event, catalog, raw)
     try:
@@ -76,7 +78,7 @@ def read_event(raw: bytes, catalog: Catalog) -> Event:
 
 
 def read_tidy_action(raw: bytes) -> ActionRecorded | None:
-    """The fast path: an action that `canonical` would leave alone, validated from its bytes."""
+    """Validate an action straight from its bytes. Return None if it needs the slow path."""
     if raw.count(b"{") + raw.count(b"[") > bounds.NESTING or not exact_json.floats_are_exact(raw):
         return None
     try:
@@ -110,7 +112,7 @@ def normalise(data: object, catalog: Catalog) -> Event:
             raise Unreadable(format_versions.too_new_reason(version))
         raise Unreadable(f"amends_version: {quoted(version)} is not {FORMAT_VERSION}")
     model = model_of(kind := fields.get("type", "action.recorded"))
-    if fields.get("status") == "error":  # It says that there was one, and not that nothing changed.
+    if fields.get("status") == "error":  # An error does not prove that nothing changed.
         result = tool_results.parsed(fields.get("result"))
         tool = catalog.tool(str(fields.get("tool")))
         ending = tool_results.ending_of_error([result, fields.get("error")])
@@ -120,7 +122,7 @@ def normalise(data: object, catalog: Catalog) -> Event:
     if kind == "action.proposed":
         fields["status"] = "held"
         if is_stub(fields.get("args")):
-            raise Unreadable("args: a proposal is not shortened, and they are too large or deep")
+            raise Unreadable("args: are too large or deep, and a proposal is not shortened")
 
     try:
         return _redact_and_fill(model.model_validate(fields), catalog)
@@ -129,9 +131,9 @@ def normalise(data: object, catalog: Catalog) -> Event:
 
 
 def canonical(data: dict[str, Any]) -> dict[str, Any]:
-    """Give fields and their values their own names, and leave out the empty ones.
+    """Replace the aliases of fields and values with canonical names, and drop empty fields.
 
-    Of a CloudEvent it gives the event inside, or raises Unreadable.
+    For a CloudEvent, return the event inside it, or raise Unreadable.
     """
     if cloudevents.MARK in data:
         defaults, event = cloudevents.unwrap(data)
@@ -160,15 +162,15 @@ def canonical(data: dict[str, Any]) -> dict[str, Any]:
         fields["status"] = _STATUS_ALIASES.get(status, status)
         if status in _UNDONE_STATUSES:
             fields.setdefault("undo", {"state": _UNDONE_STATUSES[status]})
-    if fields.get("undo_state") in CLOSED:  # As `amends actions` writes it. It must not reopen.
+    if fields.get("undo_state") in CLOSED:  # An imported `amends actions` row must stay closed.
         details = {"by": fields.get("undone_by"), "ref": fields.get("undo_ref")}
         fields.setdefault("undo", {"state": fields["undo_state"], **details})
     return fields
 
 
 def _redact_and_fill(event: Event, catalog: Catalog, raw: bytes | None = None) -> Event:
-    """Read a valid event's result, redact it and fill it. `raw` is its JSON, if that is at hand."""
-    # By type and through __dict__, since isinstance and setattr are slow on pydantic's classes.
+    """Also derive a missing status from the result. `raw` is the event's JSON, if available."""
+    # Use type() and __dict__, because isinstance and setattr are slow on pydantic's classes.
     if type(event) is not ActionRecorded and type(event) is not ActionUpdated:
         _redact(event, UNLISTED)
         return event

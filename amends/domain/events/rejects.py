@@ -1,4 +1,4 @@
-"""An event that could not be read, kept with its bytes, its place and the reason."""
+"""An event that could not be read, stored with its bytes, where it came from and the reason."""
 
 import hashlib
 from datetime import datetime
@@ -27,7 +27,7 @@ class Reject(BaseModel):
     model_config = ConfigDict(frozen=True, ser_json_bytes="base64", val_json_bytes="base64")
 
     amends_version: Literal[1] = 1
-    id: str  # The same for the same bytes at the same place, so a replay adds no reject.
+    id: str  # A hash of `place` and `raw`, so that a replay adds no second reject.
     at: datetime
     place: str
     reason: str
@@ -42,7 +42,7 @@ class Reject(BaseModel):
 
 
 def without_secrets(raw: bytes, catalog: Catalog, default_tool: str | None = None) -> bytes:
-    """Redact an unreadable event, as any tool's where its own cannot be told."""
+    """Redact an unreadable event. If its tool is not known, apply the paths of every tool."""
     try:
         data = parse(raw.decode())
     except ValueError:
@@ -69,7 +69,7 @@ def without_secrets(raw: bytes, catalog: Catalog, default_tool: str | None = Non
 def _envelope_without_secrets(
     raw: bytes, envelope: dict[str, Any], catalog: Catalog, default_tool: str | None
 ) -> bytes:
-    """Whatever its type, and however its data is packed."""
+    """Redact a CloudEvent of any type, however its data is encoded."""
     try:
         data = cloudevents.payload(envelope)
     except Unreadable:
@@ -77,7 +77,7 @@ def _envelope_without_secrets(
     inner = (
         data.encode(errors="backslashreplace") if isinstance(data, str) else exact_json.dumps(data)
     )
-    # An envelope in an envelope is not opened, or there would be no end to it.
+    # A nested envelope is cut and not opened, because the nesting could be endless.
     redact = _cut if cloudevents.MARK.encode() in inner else without_secrets
     safe = redact(inner, catalog, default_tool)
     original = {k: v for k, v in envelope.items() if k not in cloudevents.PAYLOADS}
@@ -87,7 +87,7 @@ def _envelope_without_secrets(
 
 
 def _cut(raw: bytes, catalog: Catalog, default_tool: str | None) -> bytes:
-    """For bytes that cannot be taken apart: drop everything from where a secret may begin."""
+    """Drop everything from where a secret may begin, for bytes that cannot be parsed."""
     text = _cut_for_catalog(raw, catalog, default_tool).decode(errors="surrogateescape")
     return text_before_secrets(text).encode(errors="surrogateescape")
 
@@ -95,13 +95,13 @@ def _cut(raw: bytes, catalog: Catalog, default_tool: str | None) -> bytes:
 def _cut_for_catalog(raw: bytes, catalog: Catalog, default_tool: str | None) -> bytes:
     before, packed, _ = raw.partition(b"data_base64")
     if packed:
-        raw = before + REDACTED.encode()  # It may hold anything.
+        raw = before + REDACTED.encode()  # Base64 may contain anything.
     suspects = (
         t for name, t in catalog.tools.items() if name == default_tool or name.encode() in raw
     )
     if cannot_be_cut(raw, [path for tool in suspects for path in tool.redact]):
         return REDACTED.encode()
-    # A fragment need not name its tool. One that starts with a key need not name the secret.
+    # A fragment may lack its tool's name. If it starts at a key, it may lack the secret's name too.
     if raw.lstrip().startswith(b'"') and any(tool.redact for tool in catalog.tools.values()):
         return REDACTED.encode()
     return cut_before(raw, last_names(path for t in catalog.tools.values() for path in t.redact))

@@ -13,7 +13,7 @@ from amends.domain.events.parser import ALIASES, REVERSIBILITY_ALIASES
 
 
 class _InputSchema(GenerateJsonSchema):
-    """Describes what `normalise` takes, where pydantic would describe what it gives."""
+    """Describes what `normalise` accepts, whereas pydantic would describe what it returns."""
 
     def str_schema(self, schema: core_schema.StringSchema) -> JsonSchemaValue:
         return super().str_schema(schema) | {"type": ["string", "number"]}
@@ -38,7 +38,7 @@ _RESERVED = ("amends_attempt", "amends_took_key", "amends_turn", "window_seconds
 
 
 def _describe_reserved_and_aliases(model: dict[str, Any]) -> None:
-    """These names are not free for fields of one's own."""
+    """Show producers which names they cannot use for fields of their own."""
     fields = model["properties"]
     for name in fields.keys() & _RESERVED:
         fields[name] |= {"description": "Reserved: amends writes it."}
@@ -58,7 +58,7 @@ def event_schema() -> dict[str, Any]:
     return {
         "$schema": _InputSchema.schema_dialect,
         "title": "An amends event",
-        "description": "Fields under their own names. One that is null counts as absent.",
+        "description": "Fields have their canonical names. A null field counts as absent.",
         "not": {"required": [cloudevents.MARK]},
         **models,
     }

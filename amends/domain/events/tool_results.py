@@ -1,8 +1,8 @@
-"""What a tool's result says about its action. Every way into the ledger reads results here.
+"""Derives an action's status from its tool's result, for every source of events.
 
-A `failed` action has nothing to undo, so calling a real effect `failed` hides it. A result is
-`failed` only where it plainly says so. What may be an error, or may have come after the effect,
-is `started`.
+A `failed` action has nothing to undo, so marking a real effect as `failed` hides it. The status is
+therefore `failed` only for a certain error. A possible error, or an error that may have come after
+the effect, gives `started`.
 """
 
 import re
@@ -16,7 +16,7 @@ from amends.domain.values import exact_json, json_size
 
 Ending = Literal["committed", "failed", "started"]
 
-# Text is an error by how it begins. These patterns are tried in this order.
+# The start of a text shows whether it is an error. These patterns are tried in this order.
 _ABOUT_ERRORS = re.compile(
     r"""(?!(?-i:ERROR_))error[-_][a-z]
       | errors?\W*(none|null|nil|false|0|no\ errors?)\W*$
@@ -41,7 +41,7 @@ _PLAIN_ERROR = re.compile(
     """,
     re.IGNORECASE | re.VERBOSE,
 )
-# As "Exception granted: 40 USD refunded", which begins as an error does.
+# A success that begins like an error, such as "Exception granted: 40 USD refunded".
 _MAY_BE_SUCCESS = re.compile(
     r"(error|exception):? (\w{1,30}(?<!not) ){0,4}(granted|approved|applied|corrected|waived)\b",
     re.IGNORECASE,
@@ -63,13 +63,13 @@ _POSSIBLE_ERROR = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 
-# An object is an error by its members, whose names are compared as `as_words` writes them.
+# An object's members show whether it is an error. Their names go through `as_words` first.
 _FLAGS = ("ok", "success", "successful", "succeeded")
 _FLAG_VALUES = {"true": True, "1": True, "false": False, "0": False}
 _STATUSES = ("status", "status code", "http status")
 _GOOD = ("ok", "success", "successful", "succeeded")
 _BAD = ("error", "failed", "failure", "fail")
-# Each may as well be what the tool was asked to write, or a remark beside a success.
+# Each of these may also be data that the tool was asked to write, or a remark beside a success.
 _MAYBE_BAD = (*_BAD, "declined", "rejected", "denied", "timeout", "timed out", "timedout")
 _MAYBE_ERRORS = ("error message", "error code", "error type", "exception", "failed")
 _NO_ERROR = (*_GOOD, "", "0", "none", "null", "nil", "false", "no error", "no errors")
@@ -90,14 +90,14 @@ _cached_words = lru_cache(maxsize=4096)(as_words)
 
 class _Error(NamedTuple):
     content: Any
-    is_certain: bool  # Whether the result is beyond doubt an error, and nothing else.
+    is_certain: bool  # Whether the result is certainly an error, and nothing else.
 
 
 def parsed(result: Any, nesting: int = bounds.NESTING - 1) -> Any:
-    """The object or array that a text holds as JSON. Any other result stays as it is.
+    """Parse a text that contains a JSON object or array. Return any other result unchanged.
 
-    So does a text such as `12e45`, which may be a reference and no number, and one that is
-    deeper than `nesting`. By default that leaves one level for the event.
+    Scalars stay text, because `12e45` may be a reference. So does JSON deeper than `nesting`, whose
+    default leaves one level for the event.
     """
     if isinstance(result, str) and result.lstrip().startswith(("{", "[")):
         try:
@@ -108,19 +108,18 @@ def parsed(result: Any, nesting: int = bounds.NESTING - 1) -> Any:
 
 
 def without_parts(content: Any) -> Any:
-    """The text of a list of text parts, as models' APIs and MCP wrap it. Anything else as it is."""
+    """Join a list of text parts, as model APIs and MCP send them. Return anything else as is."""
     if isinstance(content, list) and content and all(map(_is_text_part, content)):
         return "".join(part["text"] for part in content)
     return content
 
 
 def error_in(result: Any) -> Any:
-    """The part of a parsed result that says that it is an error, or None if it does not."""
+    """Return the part of a parsed result that reports an error, or None."""
     return error.content if (error := _error_in(result)) else None
 
 
 def ending_of(result: Any) -> Ending:
-    """The status of an action whose tool returned this parsed result."""
     if not (error := _error_in(result)):
         return "committed"
     if not error.is_certain:
@@ -131,18 +130,18 @@ def ending_of(result: Any) -> Ending:
 
 
 def ending_of_error(error: Any) -> Literal["failed", "started"]:
-    """The status for what is known to be an error: a text, a JSON value, or a list of those."""
+    """Return the status for a known error, which is a text, a JSON value or a list of those."""
     return "started" if is_ambiguous(error) else "failed"
 
 
 def ending_beside_ref(ending: Ending, tool: Tool, result: Any, ref: object = None) -> Ending:
-    """An error is not `failed` if it comes with the ref of something that was made.
+    """Change `failed` to `started` if the error has a ref, since then something was created.
 
-    That is the `ref` which was reported, or what the tool's template finds in the parsed result.
+    The ref is either the reported `ref`, or what the tool's template finds in the parsed result.
     """
     if ending != "failed":
         return ending
-    # With `ref = "{result}"`, an error's own text would pass for a ref.
+    # With `ref = "{result}"`, an error's own text would be mistaken for a ref.
     if not ref and isinstance(result, dict | list) and tool.ref and tool.ref.paths:
         ref = tool.ref.fill({"result": result})
     return "started" if ref else "failed"
@@ -157,7 +156,7 @@ def _error_in(result: Any, depth: int = 0) -> _Error | None:
         return _error_in_text(result)
     if isinstance(text := without_parts(result), str):
         return _error_in(parsed(text), depth + 1)
-    if isinstance(result, list):  # The answers to a batch, of which some may have gone through.
+    if isinstance(result, list):  # The answers to a batch, which may have partly succeeded.
         errors = (_error_in_object(item, depth + 1) for item in result if isinstance(item, dict))
         return next((_Error(e.content, False) for e in errors if e and e.is_certain), None)
     return None
@@ -179,7 +178,7 @@ def _error_in_object(result: dict[Any, Any], depth: int) -> _Error | None:
     error = members["error"] if _is_nonempty_error(members.get("error")) else None
     content = error if isinstance(error, str | dict | list) else result
 
-    # As in a batch of which some went through, or a charge whose receipt did not.
+    # For example a batch that partly succeeded, or a charge whose receipt failed.
     has_acted = any(map(members.get, _WORK_DONE)) or not _PROGRESS.isdisjoint(statuses)
 
     if members.get("is error") is True or False in flags:
@@ -187,14 +186,14 @@ def _error_in_object(result: dict[Any, Any], depth: int) -> _Error | None:
         is_certain = True not in flags and (error is not None or not is_count)
         return _Error(content, is_certain and not has_acted)
     if True in flags or any(status in _GOOD for status in statuses):
-        return _error_in_envelope(members, depth, is_alone=False)  # Its own error is a warning.
+        return _error_in_envelope(members, depth, is_alone=False)  # Its `error` is a warning.
 
     others = [name for name in members if members[name] and not _ABOUT_THE_ERROR.fullmatch(name)]
     has_bad_status = any(text in _BAD or re.fullmatch(r"[45]\d\d", text) for text in statuses)
     if error is not None:
         shows_work = "jsonrpc" not in members and any(map(_SHOWS_WORK.fullmatch, others))
         return _Error(content, is_certain=(has_bad_status or not shows_work) and not has_acted)
-    # These may also be a batch that partly went through, or the state of a record that was written.
+    # These may also be a batch that partly succeeded, or the state of a record that was written.
     is_typed = "error" in (members.get("type"), members.get("object"))
     if has_bad_status or is_typed or _is_nonempty_error(members.get("errors")):
         return _Error(result, is_certain=("error" in statuses or not others) and not has_acted)
@@ -205,14 +204,14 @@ def _error_in_object(result: dict[Any, Any], depth: int) -> _Error | None:
         return _Error(result, is_certain=False)
     if _is_text_part(result):
         return _error_in(parsed(result["text"]), depth)
-    if "is error" in members or members.keys() == {"content"}:  # MCP's, whose flag is often unset.
+    if "is error" in members or members.keys() == {"content"}:  # MCP often leaves the flag unset.
         parts = members.get("content")
         return _error_in(parts, depth) if isinstance(parts, list) else None
     return _error_in_envelope(members, depth, is_alone={*others} <= {*_ENVELOPES} and not has_acted)
 
 
 def _error_in_envelope(members: dict[str, Any], depth: int, is_alone: bool) -> _Error | None:
-    """As in `{"result": {"error": "declined"}}`. Text under another name may be a note's own."""
+    """Look inside `{"result": ...}` and the like. Text under another name may be user data."""
     for name in _ENVELOPES:
         inner = parsed(members.get(name))
         if (isinstance(inner, dict) or name == "result") and (error := _error_in(inner, depth)):
@@ -221,7 +220,7 @@ def _error_in_envelope(members: dict[str, Any], depth: int, is_alone: bool) -> _
 
 
 def _may_explain(name: str, value: Any) -> bool:
-    """Whether a member may give an error's cause, and is not data such as a cancelled order."""
+    """Return whether a member may give an error's cause, and is not data like an order's state."""
     if _ABOUT_THE_ERROR.fullmatch(name) or name in ("cause", *_ENVELOPES):
         return True
     if name.endswith(("status", "state")):
@@ -234,7 +233,7 @@ def _as_flag(value: Any) -> bool | None:
 
 
 def _is_nonempty_error(error: Any) -> bool:
-    """Many APIs always have the member, and fill it with a blank. A fraction is a measurement."""
+    """Many APIs always send the member, with a blank value. A float is a measurement."""
     if isinstance(error, str):
         return error.strip(" .").lower() not in _NO_ERROR
     if isinstance(error, dict):

@@ -1,4 +1,4 @@
-"""An action whose `result` or `args` is too large or too deep is still recorded, without it."""
+"""Replaces an oversized `result` or `args` with a stub, so that the action is still recorded."""
 
 import hashlib
 from typing import Any
@@ -20,14 +20,14 @@ def is_stub(value: object) -> bool:
 
 
 def encode_to_fit(event: Event) -> bytes:
-    """Encode an event for the log, giving up its `result`, its `args` or both if it must."""
+    """Encode an event for the log, with a stub for its `result`, its `args` or both if needed."""
     return raw if len(raw := encode(event)) <= bounds.EVENT_BYTES else shortened(event)
 
 
 def shortened(event: Event) -> bytes:
     if event.type == "action.proposed":
         raise Unreadable(
-            f"args: a proposal is not shortened, and is over {bounds.EVENT_BYTES} bytes"
+            f"args: a proposal is not shortened, and this one is over {bounds.EVENT_BYTES} bytes"
         )
     stubs = {
         name: make_stub(exact_json.dumps(value, sort_keys=True))
@@ -41,12 +41,12 @@ def shortened(event: Event) -> bytes:
 
 
 def without_deep_members(text: str) -> str:
-    """Before an event is parsed, replace a `result` or `args` too deep or of too many values."""
+    """In an unparsed event, stub a `result` or `args` that is too deep or has too many values."""
     return _replace_large_members(text, bounds.NESTING - 1) if json_size.excess(text) else text
 
 
 def embedded_json(text: str) -> Any:
-    """Read text that may hold JSON, as a tool's output and a spreadsheet's cell do."""
+    """Parse text that may be JSON, such as a tool's output. Return other text unchanged."""
     if json_size.excess(text, bounds.NESTING - 1):
         return make_stub(text.encode(errors="backslashreplace"))
     try:
@@ -58,7 +58,7 @@ def embedded_json(text: str) -> Any:
 def _replace_large_members(text: str, nesting: int, may_be_envelope: bool = True) -> str:
     pieces, copied_to = [], 0
     for name, start, size in json_size.containers_in(text):
-        # With a third of the values each, `result` and `args` leave room for the other fields.
+        # With at most a third of the values each, `result` and `args` leave enough for the rest.
         has_too_many_values = size.values > bounds.RECORD_VALUES // 3
         if not size.closed or not (has_too_many_values or size.deepest > nesting):
             continue

@@ -1,4 +1,4 @@
-"""An update that names no tool is applied only where no tool's entry would treat it otherwise."""
+"""Rejects an update that names no tool, if the catalog would treat it differently by tool."""
 
 from amends.domain.catalog.enrichment import fill_update
 from amends.domain.catalog.model import Catalog
@@ -8,11 +8,11 @@ from amends.domain.privacy.redaction import redacted
 
 
 def check_update_without_tool(update: ActionUpdated, catalog: Catalog) -> None:
-    """Raises Unreadable if some tool would redact the update's data, or fill a field from it.
+    """Raise Unreadable if any tool would redact the update's data, or fill a field from it.
 
     The action's own tool cannot be looked up, since its report may not have arrived. Applying the
-    update as no tool's would store a secret, or leave the action without its ref or its amount.
-    What is secret for every tool has been redacted by now.
+    update without the tool would store a secret, or leave the action without its ref or amount. The
+    caller has already redacted what is secret for every tool.
     """
     fields = vars(update)
     data = {name: fields[name] for name in ("result", "new_state") if fields[name] is not None}

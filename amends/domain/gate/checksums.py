@@ -1,7 +1,7 @@
-"""Tells whether the controls topic still holds all that was written to it.
+"""Detects that the controls topic has lost records.
 
-An empty topic looks like one in which nothing was ever frozen. So each change is followed by a
-checksum of the controls, in a topic of its own.
+An empty topic looks as if nothing was ever frozen. So each change is followed by a checksum of the
+controls, in a separate topic.
 """
 
 import hashlib
@@ -15,17 +15,17 @@ from amends.domain.undo.decisions import Frozen
 
 LOSS = "the controls topic has lost freezes, limits or tokens"
 _WHAT_TO_DO = (
-    "No earlier one counts. Set the freezes, limits and tokens again, and then run "
+    "The earlier ones no longer apply. Set the freezes, limits and tokens again, and then run "
     "`amends unfreeze --all`. If `amends status` shows no loss, restart this process instead."
 )
 
 
 class Checksum(Frozen):
-    """Of the controls from offset `start` up to `end`. Those before `start` count for nothing."""
+    """Covers the controls from offset `start` up to `end`. Those before `start` are ignored."""
 
     amends_version: Literal[1] = 1
     type: Literal["controls.checksum"] = "controls.checksum"
-    lost_at: AwareDatetime | None = None  # When a loss was noticed, and the controls began anew.
+    lost_at: AwareDatetime | None = None  # When a loss was noticed and the controls restarted.
     start: NonNegativeInt = 0
     end: NonNegativeInt = 0
     sha256: str = ""
@@ -45,10 +45,10 @@ class History:
         self._earlier.add(self.checksum)
 
     def includes(self, checksum: Checksum) -> bool:
-        """Whether it has all the controls of that checksum, or began anew after losing them."""
+        """Return whether all of the checksum's controls were read, or their loss was recorded."""
         return checksum in self._earlier or self.checksum.lost_at not in (None, checksum.lost_at)
 
 
 def freeze_for_loss(at: datetime) -> Freeze:
-    """Any write may have been frozen or limited, so all of them stop."""
+    """Stop all writes, because the lost controls may have frozen or limited any of them."""
     return Freeze(what="writes", match=Match(), at=at, by="amends", note=f"{LOSS}. {_WHAT_TO_DO}")

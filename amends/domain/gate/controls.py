@@ -1,4 +1,4 @@
-"""The controls topic's messages (freezes, limits, tokens, the catalog), and what they add up to."""
+"""The messages of the controls topic (freezes, limits, tokens, the catalog), and their state."""
 
 from collections.abc import Iterable
 from datetime import timedelta
@@ -16,9 +16,9 @@ _NOUNS = {"agent_id": "agent", "tool": "tool", "prompt_version": "version", "ten
 
 
 class Match(Frozen):
-    """The writes that have all of the fields that are given."""
+    """Matches the writes that have all of the given fields."""
 
-    model_config = ConfigDict(extra="forbid")  # With a misspelt field it would match more.
+    model_config = ConfigDict(extra="forbid")  # Ignoring a misspelt field would match more writes.
 
     agent_id: Id | None = None
     tool: Id | None = None
@@ -26,7 +26,7 @@ class Match(Frozen):
     tenant_id: Id | None = None
 
     def covers(self, origin: Origin) -> bool:
-        """Spaces around a write's agent, tool or version do not get it past. A tenant is exact."""
+        """Ignore spaces around a write's agent, tool or version. The tenant must match exactly."""
         return self.tenant_id in (None, origin.tenant_id) and all(
             wanted is None or (value is not None and wanted in (value, value.strip()))
             for wanted, value in (
@@ -37,7 +37,7 @@ class Match(Frozen):
         )
 
     def within(self, asker: Holder) -> list[Self]:
-        """A token with tenants means those, and may name no other."""
+        """Return a filter for each of the token's tenants. Raises Forbidden for another tenant."""
         if self.tenant_id and not asker.reaches(self.tenant_id):
             raise Forbidden(f"tenant_id: the token is not for {quoted(self.tenant_id)}.")
         tenants = () if self.tenant_id else asker.tenants
@@ -49,7 +49,7 @@ class Match(Frozen):
 
 
 class Freeze(Frozen):
-    """Stops what it matches: every write, or only those that the executor makes."""
+    """Stops matching writes: all of them, or only those that the executor makes."""
 
     amends_version: Literal[1] = 1
     type: Literal["freeze.set", "freeze.lifted"] = "freeze.set"
@@ -61,7 +61,7 @@ class Freeze(Frozen):
 
 
 class Limit(Frozen):
-    """Caps the money in one `currency` or, with none, the number of writes."""
+    """Caps the money in one `currency` or, without a currency, the number of writes."""
 
     amends_version: Literal[1] = 1
     type: Literal["limit.set"] = "limit.set"
@@ -73,7 +73,7 @@ class Limit(Frozen):
     at: AwareDatetime
     by: str
     note: str | None = None
-    # Where its name was first set. What is used stays with a name until that is removed.
+    # The offset at which the name was first set. Used budget stays until the name is removed.
     since: int = 0
 
     @model_validator(mode="after")
@@ -89,7 +89,7 @@ class Limit(Frozen):
 
 
 class Budget(NamedTuple):
-    """A limit as a hold saw it. The hold carries it, so that the holds can be folded alone."""
+    """A copy of a limit inside a hold, so that the holds topic can be replayed on its own."""
 
     name: str
     since: int
@@ -115,7 +115,7 @@ class LimitRemoved(Frozen):
 
 
 class CatalogRecorded(Frozen):
-    """The catalog's rules, as `shared_catalog.share` writes them. The latest entry counts."""
+    """The catalog's rules, as `shared_catalog` writes them. The latest entry counts."""
 
     amends_version: Literal[1] = 1
     type: Literal["catalog.recorded"] = "catalog.recorded"
@@ -143,7 +143,7 @@ class Rules(Frozen):
         return [limit for limit in self.limits if limit.match.covers(origin)]
 
     def within(self, tenants: Iterable[str]) -> Self:
-        """Those that bear on these tenants. With none, all."""
+        """Keep the rules that apply to these tenants. An empty list keeps all."""
         seen = {None, *tenants}
 
         def kept(rules: Iterable[Any]) -> tuple[Any, ...]:
@@ -153,12 +153,12 @@ class Rules(Frozen):
 
 
 class Controls:
-    """A fold of the controls topic."""
+    """The state that results from applying the controls topic in order."""
 
     def __init__(self) -> None:
         self.keyring, self.rules = Keyring(), Rules()
         self.catalog: str | None = None  # The text that was recorded last.
-        self.is_catalog_in_log = False  # After a loss, `catalog` may be only a memory.
+        self.is_catalog_in_log = False  # After a loss, `catalog` may exist only in memory.
         self._freezes: dict[tuple[str, Match], Freeze] = {}
         self._limits: dict[str, Limit] = {}
 

@@ -1,4 +1,4 @@
-"""The messages of the holds topic. Each is a line of JSON, and then a record or a result."""
+"""The messages of the holds topic. Each is a line of JSON, followed by an event or a result."""
 
 from typing import Annotated, Any, Literal
 
@@ -11,7 +11,7 @@ from amends.domain.format_versions import newer
 from amends.domain.gate.controls import Budget
 from amends.domain.undo.decisions import Frozen
 
-# `asked` and `permitted` wait for a person and then for the agent. `withdrawn` never ran.
+# `asked` waits for a person, and `permitted` for the agent. A `withdrawn` action never ran.
 Stage = Literal["asked", "permitted", "withdrawn", "taken", "committed", "failed", "ended"]
 
 
@@ -26,32 +26,32 @@ class _About(Frozen):
 
 
 class Hold(_About):
-    """Asks for room. The action's record follows it, and counts only if the hold does."""
+    """A write's request to pass the gate. Its event follows, and is recorded only if admitted."""
 
     type: Literal["hold"] = "hold"
-    nonce: str  # Lets its writer recognise it.
+    nonce: str  # Lets the writer recognise its own hold.
     agent_id: str | None = None
     terms: str
     attempt: str | None = None
     ts: AwareDatetime | None = None
-    provider_key: str | None = None  # If the tool takes it, running again has no second effect.
+    provider_key: str | None = None  # If the tool uses it, running again has no second effect.
     tool_version: str | None = None
     took_key: bool = False  # The key is among the tool's arguments.
-    # For how long the provider remembers the key. A hold without it is not of a named run, and
-    # any repeat of it with the same key takes no room.
+    # How long the provider remembers the key. It is absent if the run has no `attempt`, and then a
+    # repeat with the same key uses no budget.
     key_lifetime_ms: int | None = None
     is_proposal: bool = False
-    starts: bool = False  # The tool runs at once, and is no mere reservation.
+    starts: bool = False  # The tool runs at once, instead of only reserving budget.
     amount: Amount | None = None
     currency: str | None = None
     rooms: tuple[Budget, ...] = ()
-    needs_approval: str | None = None  # Why.
+    needs_approval: str | None = None  # The reason.
     needs_person: bool = False  # For a proposal, whose executor may have another catalog.
     replays: bool = False  # Its result is kept, for a replay.
 
 
 class Finished(_About):
-    """News of a run, from an agent that writes to the log and so may have no worker."""
+    """The end of a run, from an agent that writes straight to the log and may have no worker."""
 
     type: Literal["hold.finished"] = "hold.finished"
     attempt: str | None = None
@@ -60,10 +60,10 @@ class Finished(_About):
 
 
 class Settled(_About):
-    """What the ledger knows of a booked action. It counts if no hold has come in between."""
+    """The ledger's view of a reserved action. It is ignored if a newer hold has arrived."""
 
     type: Literal["hold.settled"] = "hold.settled"
-    of: int  # The offset of the booking's latest hold.
+    of: int  # The offset of the reservation's latest hold.
     stage: Stage
     amount: Amount | None = None
     effects: Annotated[int, Field(ge=1, lt=2**31)] = 1
@@ -79,15 +79,15 @@ _ENTRY: TypeAdapter[HoldEntry] = TypeAdapter(
 class Grant(Frozen):
     """The answer to a hold."""
 
-    # `queued` is recorded for a person to approve, and `waiting` was so before.
+    # `queued` is newly recorded for a person to approve. `waiting` was queued earlier.
     outcome: Literal["granted", "replayed", "queued", "waiting", "refused"]
-    action_id: str  # Not the one that was asked with, if it is to run as an approved action.
+    action_id: str  # Differs from the hold's id if the write runs under an approved action's id.
     reason: str | None = None
     detail: str | None = None
-    is_repeat: bool = False  # An earlier hold had its id.
-    ts: AwareDatetime | None = None  # Of that one.
+    is_repeat: bool = False  # An earlier hold had the same id.
+    ts: AwareDatetime | None = None  # The `ts` of that earlier hold.
     was_approved: bool = False
-    # The ledger may know better: of room that has come back, or of a result.
+    # The ledger may have newer facts, such as released budget or a result.
     may_be_stale: bool = False
     result: str | None = None  # As JSON.
 
@@ -96,7 +96,7 @@ class Grant(Frozen):
         return cls(outcome="refused", action_id=action_id, reason=reason, detail=detail, **more)
 
     def lets_through(self, is_proposal: bool) -> bool:
-        """For a proposal it is enough that a person has it."""
+        """A proposal also passes if it has been queued for a person."""
         return self.outcome != "refused" if is_proposal else self.outcome in ("granted", "replayed")
 
     @property
@@ -104,15 +104,15 @@ class Grant(Frozen):
         return self.outcome in ("granted", "queued")
 
     def recorded(self, event: Event) -> Event:
-        """The record of its hold, as the ledger takes it."""
+        """Return the hold's event in the form in which the ledger records it."""
         if type(event) is not ActionRecorded:
             raise Unreadable("a hold should be followed by an action")
         if self.outcome == "queued":
-            # No attempt has been made, so none stands in the way of a later one's failure.
+            # The tool has not run. An attempt here would keep a later run's failure from counting.
             proposal = {"type": "action.proposed", "status": "held", "amends_attempt": None}
             return event.model_copy(update=proposal)
         if self.was_approved:
-            # Held like the request, so that this later report's call is the one that counts.
+            # With the request's status, this later report outranks it, so its `call_id` counts.
             return event.model_copy(update={"action_id": self.action_id, "status": "held"})
         return event
 

@@ -1,4 +1,4 @@
-"""The fold of the holds topic, one action at a time: who has room, and who may run once."""
+"""Applies the holds topic to one action's reservation: its budget, or its permission to run."""
 
 from collections.abc import Callable, Iterable
 from datetime import datetime
@@ -24,12 +24,12 @@ _COPIED_FROM_HOLD = (
     *("provider_key", "tool_version", "took_key", "needs_person", "starts", "replays"),
 )
 _ATTEMPTS_KEPT = 20
-# A proposal may wait for longer than a period, so it counts in each until it has run.
+# A proposal may wait longer than a limit's period. This far-off `at` counts it in every period.
 _NOT_YET_RUN = 2**61
 
 
 class Reservation(Frozen):
-    """Where an action that asked first stands."""
+    """What the gate keeps for a write that it has admitted or queued for approval."""
 
     tenant_id: str
     action_id: str
@@ -37,16 +37,16 @@ class Reservation(Frozen):
     terms: str
     stage: Stage
     ts: datetime | None = None
-    offset: int  # Of its latest hold.
-    at: int  # When it took its room, in epoch milliseconds.
+    offset: int  # The offset of the latest hold.
+    at: int  # When the budget was taken, in epoch milliseconds.
     accounts: tuple[str, ...] = ()
-    amount: Decimal | None = None  # Once it has ended: what a partial undo has left.
+    amount: Decimal | None = None  # At the stage `ended`, what a partial undo has left.
     currency: str | None = None
-    attempts: tuple[str | None, ...] = ()  # Those that are not known to have failed.
-    effects: int = 1  # How many its runs may have had. Each takes room.
+    attempts: tuple[str | None, ...] = ()  # The runs that are not known to have failed.
+    effects: int = 1  # How many effects the runs may have had. Each uses budget.
     provider_key: str | None = None
-    tool_version: str | None = None  # Of its first run. Another version may not take the key.
-    took_key: bool = False  # Its runs are known to have passed that key to the provider.
+    tool_version: str | None = None  # From the first run. Another version may not use the key.
+    took_key: bool = False  # The runs are known to have passed that key to the provider.
     first_at: int | None = None  # When the key was first used, if a later run has moved `at`.
     needs_person: bool = False
     starts: bool = False
@@ -75,10 +75,10 @@ def admit(
     offset: int,
     at: int,
 ) -> tuple[Grant, Reservation | None]:
-    """Answer a hold, and give the booking that it changes.
+    """Return the answer to a hold, and the new reservation if it changes.
 
-    `own` is what the hold's id has been before. `alike` is the same agent's unused request with
-    the same terms.
+    `prior` is the reservation under the hold's id. `same_request` is the same agent's unused
+    request for approval with the same terms. `used` gives how much of a limit is used.
     """
     if prior and prior.terms != hold.terms:
         detail = f"{hold.action_id} was asked for before, with other arguments or another amount"
@@ -124,7 +124,7 @@ def finish(reservation: Reservation, report: Finished, result: str | None) -> Re
 
 
 def settle(reservation: Reservation, entry: Settled, result: str | None, at: int) -> Reservation:
-    """Whoever wrote it may have been slow, so it never brings a permission back."""
+    """Apply the ledger's view. It may be outdated, so it never restores a used permission."""
     if entry.of != reservation.offset or (entry.stage in _UNUSED and reservation.stage != "asked"):
         return reservation
     at = reservation.at if entry.stage == "taken" else min(at, reservation.at)
@@ -139,12 +139,9 @@ def settlement(
     undo: Decision,
     undoers: Iterable[Action] = (),
 ) -> tuple[Settled, bytes] | None:
-    """The message that brings a booking into line with the ledger, if it is not."""
-    stage, amount, result = (
-        _ledger_stage(reservation, action, undo),
-        reservation.amount,
-        reservation.result,
-    )
+    """Return the message that brings a reservation into line with the ledger, if one is needed."""
+    stage = _ledger_stage(reservation, action, undo)
+    amount, result = reservation.amount, reservation.result
     whole = action.amount if action.currency == reservation.currency else None
     if stage == "ended":
         part = _refunded(action, undo, undoers)
@@ -156,10 +153,10 @@ def settlement(
     if stage == "committed" and reservation.replays and action.status == "committed":
         result = result or _replay_result(action.result)
     effects = 1 if stage == "ended" else max(1, count_effects(action, tool))
-    # The agent may have told the book of its key before the ledger has that report.
+    # The agent may have told the gate that it used its key before the ledger has that report.
     is_keyed = took_key(action, tool) or (reservation.took_key and action.status == "started")
     is_keyed = is_keyed and effects == 1 and bool(reservation.accounts)
-    # Most holds are committed as they were taken, which changes nothing that anyone asks.
+    # Most writes commit exactly as they were reserved, which changes no answer and needs no entry.
     is_routine = (reservation.stage, stage) == ("taken", "committed")
     is_routine = is_routine and not reservation.by_permission and reservation.at != _NOT_YET_RUN
     facts: dict[str, Any] = {"amount": amount, "effects": effects, "took_key": is_keyed}
@@ -182,12 +179,12 @@ def _ledger_stage(reservation: Reservation, action: Action, undo: Decision) -> S
     if action.status in ("committed", "failed"):
         return action.status
     if undo.state in CLOSED and reservation.at == _NOT_YET_RUN:
-        return "committed"  # A person has let it stand, not knowing whether it ran.
-    return "taken" if reservation.stage == "ended" else reservation.stage  # The agent may be ahead.
+        return "committed"  # A person closed it without knowing whether it ran.
+    return "taken" if reservation.stage == "ended" else reservation.stage  # Reports may lag.
 
 
 def _refunded(action: Action, undo: Decision, undoers: Iterable[Action]) -> Decimal | None:
-    """None for all of it. What an agent has refunded in another currency cannot be counted."""
+    """Return the refunded part, or None for all. Refunds in another currency are not counted."""
     refunds = [refund for refund in undoers if refund.status == "committed"]
     if not (refunds and all(refund.amount for refund in refunds)):
         return part_asked(undo) if undo.amount is None else undo.amount
@@ -201,7 +198,7 @@ def _replay_result(result: object) -> str:
 
 
 def _may_try_again(hold: Hold, prior: Reservation) -> bool:
-    """The ledger lets a failure be followed only by an attempt that has a name."""
+    """After a failure, the ledger accepts a new run only if it has an `attempt` id."""
     return prior.stage == "failed" and hold.attempt is not None and not prior.by_permission
 
 
@@ -214,7 +211,7 @@ def _exceeded_limit(hold: Hold, used: Callable[[Budget], Decimal]) -> str | None
 
 
 def _may_act_again(hold: Hold, prior: Reservation, at: int) -> bool:
-    """A new run is harmless only if the earlier ones took a key that the provider still knows."""
+    """A new run is harmless only if the earlier runs used a key that the provider still knows."""
     if hold.key_lifetime_ms is None or hold.attempt in prior.attempts:
         return False
     is_keyed = prior.took_key and hold.tool_version == prior.tool_version
@@ -232,7 +229,7 @@ def _answer_repeat(
     if prior.stage == "withdrawn":
         return refusal("needs_approval", "it was turned down or withdrawn"), None
     if (prior.by_permission or hold.needs_approval) and not is_same_run:
-        return refusal("needs_approval", "it has been let run once already"), None
+        return refusal("needs_approval", "it has been allowed to run once already"), None
     if prior.stage not in ("taken", "committed"):
         return refusal("ended", f"{prior.action_id} has failed, lapsed or been undone"), None
     has_same_key = hold.provider_key is not None and hold.provider_key == prior.provider_key
@@ -243,25 +240,23 @@ def _answer_repeat(
         if exceeded := _exceeded_limit(hold, used):
             detail = f"{exceeded}, and nothing shows that it would not act a second time"
             return refusal("over_limit", detail, may_be_stale=True), None
-        # All of its runs now count in this period, since a booking has one time.
-        accounts = tuple(
-            dict.fromkeys((*prior.accounts, *(budget.account for budget in hold.rooms)))
-        )
+        # All of the runs move into this period, since a reservation has only one time.
+        new_accounts = (budget.account for budget in hold.rooms)
+        accounts = tuple(dict.fromkeys((*prior.accounts, *new_accounts)))
         times = {"at": at, "first_at": prior.first_at or prior.at}
         prior = prior.replace(effects=prior.effects + 1, took_key=False, accounts=accounts, **times)
     attempts = tuple(dict.fromkeys((*prior.attempts, hold.attempt)))
-    if len(attempts) > _ATTEMPTS_KEPT:  # None can fail, so only the ledger gives its room back.
+    if len(attempts) > _ATTEMPTS_KEPT:  # `None` never fails, so only the ledger frees the budget.
         attempts = (None, hold.attempt)
-    # With no name for its attempt, it would be taken for the one that the ledger has as failed.
+    # Without an `attempt` id, this run could be the one that the ledger has as failed.
     stale = hold.replays or prior.by_permission or (hold.attempt is None and bool(prior.accounts))
     grant = Grant(outcome="granted", was_approved=prior.by_permission, may_be_stale=stale, **again)
-    return grant, prior.replace(
-        attempts=attempts, offset=offset, replays=prior.replays or hold.replays
-    )
+    replays = prior.replays or hold.replays
+    return grant, prior.replace(attempts=attempts, offset=offset, replays=replays)
 
 
 def _awaiting_approval(outcome: str, hold: Hold, action_id: str) -> Grant:
-    why = hold.needs_approval or "it was put to a person"
+    why = hold.needs_approval or "it was sent for approval"
     detail = f"{why}; once a person has approved {action_id}, the same call runs once"
     fields = {"reason": "needs_approval", "detail": detail, "may_be_stale": outcome == "waiting"}
     return Grant(outcome=outcome, action_id=action_id, **fields)

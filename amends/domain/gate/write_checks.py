@@ -1,4 +1,4 @@
-"""What a write must pass before it runs. All of it can be told without a look at other writes."""
+"""The checks that a write must pass before it runs, and that do not depend on other writes."""
 
 import hashlib
 from datetime import timedelta
@@ -23,21 +23,21 @@ from amends.domain.values.times import spoken
 
 Subject = ActionRecorded | Action
 
-# Fields of an ask that are not recorded.
+# Fields of a gate request that are not recorded.
 SEAL = "amends_seal"  # A keyed hash of the arguments as they were before redaction.
-APPROVAL = "amends_approval"  # Why the agent's own catalog wants a person.
+APPROVAL = "amends_approval"  # Why the agent's own catalog requires approval.
 UNSEEN = "amends_unseen"  # The type of an argument that is recorded only as a placeholder.
 
 
 class Ask(NamedTuple):
-    """A write that asks first."""
+    """A write that must pass the gate before it runs."""
 
     subject: Subject
     record: bytes = b""  # Empty for a proposal that is in the ledger already.
     seal: str | None = None
     approval: str | None = None
     unseen: str | None = None
-    # If its answer `may_be_stale`, do nothing: it asks again once the ledger has been heard.
+    # Append nothing if the answer `may_be_stale`: the caller waits for the ledger and asks again.
     is_wary: bool = False
 
     @classmethod
@@ -52,16 +52,16 @@ class Ask(NamedTuple):
 
 
 class Notice(Frozen):
-    """All that an agent needs to tell, with no call, whether a write has to ask."""
+    """What an agent needs to decide locally whether a write must ask the gate."""
 
     freezes: tuple[Freeze, ...] = ()
     limited: tuple[Match, ...] = ()
-    tools: dict[str, bool] = Field(default_factory=dict)  # Whether each always has to.
+    tools: dict[str, bool] = Field(default_factory=dict)  # Whether each tool must always ask.
     other_tools: bool = False
     reads: tuple[str, ...] = ()  # The tools that are never stopped.
-    catalog: str | None = None  # The ledger's, as JSON, for an agent that has none.
+    catalog: str | None = None  # The ledger's catalog as JSON, for an agent that has none.
     ledger_id: str | None = None
-    default_tenant: str = "default"  # The token's, if it is for one tenant.
+    default_tenant: str = "default"  # The token's tenant, if it has exactly one.
 
     @classmethod
     def of(cls, rules: Rules, catalog: Catalog) -> "Notice":
@@ -79,9 +79,9 @@ class Notice(Frozen):
 
     @property
     def destination_id(self) -> str | None:
-        """Where this agent's events end up: in which ledger, and in which tenant if they name none.
+        """Identifies the ledger and the default tenant that receive this agent's events.
 
-        An agent with another id must not send them.
+        An agent with a different destination must not send those events.
         """
         if self.ledger_id is None or self.default_tenant == "default":
             return self.ledger_id
@@ -93,7 +93,7 @@ class Notice(Frozen):
 
 
 def ledger_id(log_id: str, prefix: str) -> str:
-    """Tells one ledger from all others. A Kafka cluster may hold several, by their prefixes."""
+    """Identify a ledger. One Kafka cluster may contain several, with different prefixes."""
     return f"{log_id}/{prefix}"
 
 
@@ -102,21 +102,21 @@ def origin_of(subject: Subject) -> Origin:
 
 
 def is_write(catalog: Catalog, name: str, class_: object) -> bool:
-    """The higher of the two classes counts, and with neither it may be anything."""
+    """Use the higher of the stated and the catalog's class. With neither, assume a write."""
     listed = catalog.tools.get(name)
     known = [value for value in (class_, listed and listed.class_) if value is not None]
     return not known or any(value != 0 for value in known)
 
 
 def is_grave(catalog: Catalog, name: str, class_: int | None) -> bool:
-    """Whether it is money, a message or a legal act, or is unclassified and so may be one."""
+    """Return whether the write is money, a message or a legal act, or is unclassified."""
     if class_ is None and name not in catalog.tools:
         return True
     return max(class_ or 0, catalog.tool(name).class_) >= 3
 
 
 def needs_approval(catalog: Catalog, name: str, class_: int | None = None) -> str | None:
-    """Why only a person may let it run."""
+    """Return why the write needs a person's approval, or None."""
     tool = catalog.tool(name)
     if 5 in (class_, tool.class_):
         return "it is a legal act"
@@ -132,7 +132,7 @@ def sealed(args: bytes, key: bytes) -> str:
 
 
 def terms_of(subject: Subject, *more: object) -> str:
-    """Equal for two actions that would do the same."""
+    """Return a hash that is equal for two actions that would do the same thing."""
     amount = None if subject.amount is None else countable(subject.amount)
     parts = [subject.tenant_id, subject.tool, subject.args, amount, subject.currency, *more]
     return hashlib.sha256(exact_json.dumps(parts, sort_keys=True)).hexdigest()[:32]
@@ -145,7 +145,7 @@ def frozen_by(freeze: Freeze) -> str:
 
 
 def stopped(origin: Origin, rules: Rules) -> str | None:
-    """Why the executor leaves a proposal held, though it has its room."""
+    """Return the freeze or zero limit that keeps the executor from running a proposal, as text."""
     if freeze := rules.freeze_on(origin, for_executor=True):
         return frozen_by(freeze)
     zero = next((limit for limit in rules.limits_on(origin) if not limit.cap), None)
@@ -153,10 +153,10 @@ def stopped(origin: Origin, rules: Rules) -> str | None:
 
 
 def hold_for(ask: Ask, rules: Rules, catalog: Catalog, nonce: str) -> Hold:
-    """Raises Blocked for what no amount of room would let through."""
+    """Build the hold for a write. Raises Blocked if no amount of free budget would admit it."""
     subject, tool = ask.subject, catalog.tool(ask.subject.tool)
     origin = origin_of(subject)
-    # A proposal that is in the ledger already waits a freeze out.
+    # A proposal that is already in the ledger waits for the freeze to end instead.
     if ask.record and (freeze := rules.freeze_on(origin)):
         raise Blocked("frozen", frozen_by(freeze))
     why = needs_approval(catalog, subject.tool, subject.class_) or ask.approval
@@ -203,9 +203,9 @@ def hold_for(ask: Ask, rules: Rules, catalog: Catalog, nonce: str) -> Hold:
 
 
 def _why_args_cannot_be_shown(ask: Ask) -> str | None:
-    """Why a person would not see what they approve. The approval would cover other arguments."""
+    """An approval of arguments that the approver cannot see would cover other arguments too."""
     if ask.unseen:
-        return f"its args hold an object of type {ask.unseen}, which has no JSON form"
+        return f"its args contain an object of type {ask.unseen}, which has no JSON form"
     if ask.record and is_stub(exact_json.loads(ask.record.decode()).get("args")):
         return "its args are too large or too deep to record"
     return None

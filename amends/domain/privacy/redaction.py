@@ -1,8 +1,7 @@
-"""Keeps secrets out of events and out of rejects.
+"""Removes secrets from events and rejects.
 
-Three things go: the catalog's `redact` paths, what `secret_names` holds secret for every tool, and
-the copies of both. The catalog's `keep` paths are spared the last two. Names are compared without
-their case, spaces, dashes and underscores, which exports change.
+It removes the catalog's `redact` paths, the values that `secret_names` treats as secret for every
+tool, and copies of both. The catalog's `keep` paths are exempt from the last two.
 """
 
 import re
@@ -16,7 +15,7 @@ from amends.domain.catalog.templates import Path
 from amends.domain.events.models import JSON_FIELDS
 from amends.domain.events.tool_results import parsed
 from amends.domain.privacy.paths import folded, plain_path
-from amends.domain.privacy.secret_copies import Copies
+from amends.domain.privacy.secret_copies import CopyFinder
 from amends.domain.privacy.secret_names import (
     REDACTED,
     is_card,
@@ -32,14 +31,14 @@ _SEPARATOR = r"[\s_-]"
 _TRACE_NAMES = {"args": ("inputs", "input", "arguments"), "result": ("output", "content")}
 # In a list of headers or of form fields, one of these members names the `value` beside it.
 _NAMING_KEYS = ("name", "key", "header", "field", "Name", "Key")
-_CHECK_OUTCOMES = ("pass", "fail", "unavailable", "unchecked")  # Of a provider's check of a CVC.
+_CHECK_OUTCOMES = ("pass", "fail", "unavailable", "unchecked")  # Results of a provider's CVC check.
 
 
 def redacted(fields: dict[str, Any], tool: Tool) -> dict[str, Any]:
-    """A copy of an event's fields of data, without secrets."""
-    copies, paths = Copies(), [plain_path(path) for path in tool.redact]
+    """Return a copy of an event's data fields, without secrets."""
+    copies, paths = CopyFinder(), [plain_path(path) for path in tool.redact]
     kept = [plain_path(path) for path in tool.keep]
-    # An event with both `args` and `inputs` keeps the second as a field of its own.
+    # An event with both `args` and `inputs` keeps `inputs` as an extra field.
     paths += [("inputs", *path[1:]) for path in paths if path[0] == "args"]
 
     def redact_part(part: dict[str, Any]) -> dict[str, Any]:
@@ -51,37 +50,34 @@ def redacted(fields: dict[str, Any], tool: Tool) -> dict[str, Any]:
             part = _without_copies(part, needed, copies, "", 0)
         return cast(dict[str, Any], part)
 
-    if "args" not in fields:  # As in an update. An echo of them is then known by its name alone.
+    if "args" not in fields:  # An update has none, so a copy of them is recognised by its name.
         copies.add_names(path[-1] for path in tool.redact if path[0] == "args" and path[1:])
         return redact_part(fields)
-    # The args go first and alone, so that they come out the same before the tool ran and after.
+    # Redact the args alone, so that they come out the same before and after the tool has run.
     args = redact_part({"args": fields["args"]})
     return fields | args | redact_part({name: fields[name] for name in fields if name != "args"})
 
 
 def redacted_args(args: bytes, tool: Tool) -> bytes:
-    """The JSON of a call's arguments as the ledger would hold it, with its keys sorted.
-
-    It returns the very same bytes if they hold nothing to redact.
-    """
+    """Redact a tool call's JSON arguments and sort their keys. Return `args` itself if clean."""
     if not (tool.redacts("args") or may_hold_secret(args)):
         return args
     if json_size.excess(text := args.decode(errors="replace")):
-        return exact_json.dumps(REDACTED)  # Too deep or too crowded to search.
+        return exact_json.dumps(REDACTED)  # Too deep or too large to search.
     whole = exact_json.dumps(value := exact_json.loads(text), sort_keys=True)
     clean = exact_json.dumps(redacted({"args": value}, tool)["args"], sort_keys=True)
     return args if clean == whole else clean
 
 
 def holds_redacted(value: object) -> bool:
-    """Whether any part of a value has been redacted, so that it is not what the tool saw."""
+    """Return whether any part of a value was redacted, so that it is not what the tool saw."""
     return REDACTED in exact_json.as_text(value)
 
 
-def _without_path(value: Any, path: Path, copies: Copies, name: str) -> Any:
-    """A copy. `name` is the value's own. A path through a list covers every item."""
+def _without_path(value: Any, path: Path, copies: CopyFinder, name: str) -> Any:
+    """Redact `path` in a copy of the field `name`. A path through a list covers every item."""
     if not path:
-        # A whole result or state is full of ids that the other fields rightly hold too.
+        # A whole result or state is full of ids that other fields may rightly repeat.
         if name in JSON_FIELDS and name != "args" and isinstance(value, dict | list):
             _without_named_secrets(value, [], copies, name, 0)
         else:
@@ -106,13 +102,13 @@ def _without_path(value: Any, path: Path, copies: Copies, name: str) -> Any:
 
 
 def _without_named_secrets(
-    value: Any, kept: list[Path], copies: Copies, name: str, depth: int, is_secret: bool = False
+    value: Any, kept: list[Path], copies: CopyFinder, name: str, depth: int, is_secret: bool = False
 ) -> Any:
-    """A copy. `name` is the value's own, and `kept` has the catalog's paths from here down."""
+    """Return a redacted copy of the field `name`. `kept` has the `keep` paths from here down."""
     if () in kept or value is None or value == "" or isinstance(value, bool):
         return value  # A flag such as `has_password` gives nothing away.
     if isinstance(value, dict) and (kept or not is_secret):
-        label = _label_of(value) if "value" in value or "Value" in value else ""
+        label = _name_beside_value(value) if "value" in value or "Value" in value else ""
         members, parent = {}, "card" if is_card(value) else name
         for key, item in value.items():
             field = label if label and key in ("value", "Value") else key
@@ -134,7 +130,7 @@ def _without_named_secrets(
         return value
     if is_secret or is_card_number(name, value):
         if isinstance(value, dict) and folded(name) == ("authorization",) and "id" in value:
-            # A record, such as a payment's authorization. Other fields rightly repeat its members.
+            # This is a record, such as a payment's authorization. Other fields may repeat its ids.
             _without_named_secrets(value, [], copies, name, depth)
         else:
             copies.add(name, value)
@@ -147,7 +143,7 @@ def _without_named_secrets(
     return value if clean == inner else exact_json.as_text(clean)
 
 
-def _without_copies(value: Any, kept: list[Path], copies: Copies, name: str, depth: int) -> Any:
+def _without_copies(value: Any, kept: list[Path], copies: CopyFinder, name: str, depth: int) -> Any:
     if () in kept:
         return value
     if isinstance(value, dict):
@@ -169,7 +165,7 @@ def _without_copies(value: Any, kept: list[Path], copies: Copies, name: str, dep
 
 
 def _below_key(paths: list[Path], key: str) -> list[Path]:
-    """What is left of each path that leads through this key."""
+    """Return the rest of each path that leads through this key."""
     if not paths:
         return paths
     steps = folded(key)  # A flattened export has keys such as `args.card`.
@@ -180,13 +176,12 @@ def _below_item(paths: list[Path], index: int) -> list[Path]:
     return [path[1:] if path[0] == str(index) else path for path in paths]
 
 
-def _label_of(member: dict[str, Any]) -> str:
-    """The name in `{"name": "Authorization", "value": ...}`."""
+def _name_beside_value(member: dict[str, Any]) -> str:
     return next((label for key in _NAMING_KEYS if isinstance(label := member.get(key), str)), "")
 
 
 def _is_secret_pair(item: object) -> bool:
-    """As `["Authorization", ...]` in a list of headers."""
+    """Recognise a pair such as `["Authorization", ...]` in a list of headers."""
     match item:
         case [str(name), str()]:
             return is_secret_name(name)
@@ -194,12 +189,11 @@ def _is_secret_pair(item: object) -> bool:
 
 
 def _json_in(text: str, nesting: int) -> Any:
-    """The object or array that the text holds, or None."""
     return None if isinstance(value := parsed(text, nesting), str) else value
 
 
 def last_names(paths: Iterable[Path]) -> frozenset[str]:
-    """The folded name that ends each path. For a whole field, also what traces call it."""
+    """Return the last name of each path. For a whole field, add the names that traces use."""
     names: set[str] = set()
     for path in paths:
         name = next((step for step in reversed(path) if not step.isdecimal()), "")
@@ -208,7 +202,7 @@ def last_names(paths: Iterable[Path]) -> frozenset[str]:
 
 
 def without_names(value: Any, names: frozenset[str]) -> Any:
-    """A copy with these names redacted at any depth, for a record whose shape is not known."""
+    """Return a copy with these names redacted at any depth, for a record of unknown shape."""
     if isinstance(value, dict):
         return {
             key: without_names(item, names) if names.isdisjoint(folded(key)) else REDACTED
@@ -217,20 +211,20 @@ def without_names(value: Any, names: frozenset[str]) -> Any:
     if isinstance(value, list):
         return [without_names(item, names) for item in value]
     if isinstance(value, str) and (match := _pattern_for(names).search(value)):
-        # Text that ends with the name, as the tool `charge_card` does, has no value after it.
+        # If the text ends with the name, like the tool `charge_card`, no value follows the name.
         return value if match.end() == len(value) else REDACTED
     return value
 
 
 def cannot_be_cut(raw: bytes, paths: Collection[Path]) -> bool:
-    """A row of CSV does not name its cells, and a trace has its own names for whole fields."""
+    """A secret cannot be found by name in a CSV row, or in a trace that renames whole fields."""
     if paths and not raw.lstrip().startswith((b"{", b"[")):
         return True
     return any(len(path) == 1 and path[0] in JSON_FIELDS for path in paths)
 
 
 def cut_before(raw: bytes, names: frozenset[str]) -> bytes:
-    """For bytes that do not parse: drop everything from the first of the names."""
+    """Drop everything from the first of the names, for bytes that cannot be parsed."""
     text = raw.decode(errors="surrogateescape")
     if not (names and (match := _pattern_for(names).search(text))):
         return raw
@@ -239,6 +233,6 @@ def cut_before(raw: bytes, names: frozenset[str]) -> bytes:
 
 @lru_cache(maxsize=1024)
 def _pattern_for(names: frozenset[str]) -> re.Pattern[str]:
-    """Where no letter follows, or else `ssn` would be found in `business_name`."""
+    """Match any of the names. No letter may follow, or `ssn` would match in `business_name`."""
     spellings = (f"{_SEPARATOR}*+".join(map(re.escape, name)) for name in sorted(names))
     return re.compile(f"(?:{'|'.join(spellings)})(?![a-z])", re.IGNORECASE)

@@ -1,11 +1,11 @@
 """Finds a redacted value where something else repeats it, such as a result or an error's text.
 
-The shorter a value is, the likelier it turns up by chance, so the more evidence it takes:
+The shorter a value is, the likelier it turns up by chance, so the more narrowly it is matched:
 
 - 8 characters or more, and not a plain word: anywhere, even inside a longer word or a key.
 - 6 or more: as a whole word or number.
 - 4 or more: as a field's whole text.
-- Fewer, as a CVC of 123: only in a field of the same name, or just after that name in a text.
+- Fewer, like a CVC of 123: only in a field of the same name, or just after that name in a text.
 """
 
 import json
@@ -19,7 +19,7 @@ from amends.domain.privacy.secret_names import REDACTED
 _ANYWHERE_CHARS = 8
 _WHOLE_WORD_CHARS = 6
 _WHOLE_FIELD_CHARS = 4
-# So many values are searched for one by one, in every text. Any more are found as whole words.
+# This many values are searched for one by one. Any further values are found only as whole words.
 _MAX_SEARCHED = 100
 _LONG_WORD = re.compile(r"\w[\w.+@-]{4,}\w")
 _NAME_DISTANCE = 24  # How far before a short value its name may end, as in "the PIN is now 1234".
@@ -28,18 +28,18 @@ _SCHEME = re.compile(r"(?:basic|bearer|token) +(\S+)", re.IGNORECASE)
 _GROUPED_DIGITS = re.compile(r"\+?\d(?:[ -]?\d){8,18}", re.ASCII)
 
 
-class Copies:
+class CopyFinder:
     """The values that have been redacted from one event."""
 
     def __init__(self) -> None:
-        self._names: dict[str, set[str]] = {}  # The last word of each name that a value had.
+        self._names: dict[str, set[str]] = {}  # For each value, the last word of each of its names.
         self._fields: set[str] = set()
 
     def __bool__(self) -> bool:
         return bool(self._names or self._fields)
 
     def add_names(self, names: Iterable[str]) -> None:
-        """For values that are not at hand. Whatever a field of such a name holds is an echo."""
+        """Treat any field with one of these names as a copy, when the values are not known."""
         self._fields.update(map(_letters, names))
 
     def add(self, name: str, value: object) -> None:
@@ -57,7 +57,7 @@ class Copies:
                     self._names.setdefault(spelling, set()).add(_last_word(name))
 
     def redact_value(self, value: object, name: str = "") -> object:
-        """A text or a number without them. `name` is its field's."""
+        """Return the text or number of the field `name`, without the secrets."""
         if value is None or isinstance(value, bool):
             return value
         text = str(value)
@@ -84,7 +84,7 @@ class Copies:
         return key
 
     def _found_in(self, text: str) -> list[str]:
-        """The longest first, as one may hold another."""
+        """Return the secrets in the text, longest first, because one may contain another."""
         secrets = [secret for secret in islice(self._names, _MAX_SEARCHED) if secret in text]
         return sorted(secrets, key=len, reverse=True)
 
@@ -108,7 +108,7 @@ class Copies:
 
 
 def _spellings(text: str) -> list[str]:
-    """As it is, as a URL or a repr would escape it, and as the same token or digits."""
+    """Return the text, its URL and JSON escapes, its bare token and its regrouped digits."""
     spellings = [text]
     if credentials := _SCHEME.fullmatch(text):
         spellings.append(credentials[1])

@@ -29,7 +29,7 @@ _CARD_CODE = re.compile(r"cv[cv]2?|security.?code", re.IGNORECASE)
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+")
 _NAME_CHARS = 100
 
-# Whatever holds a secret matches this, once it is in lower case and without separators.
+# Any text that contains a secret matches this, once it is in lower case and without separators.
 _HINTS = r"""(?x)
     passw | passphrase | apikey | privatekey | (api|client|webhook|signing)secret
     | secret(access)?key | (api|access|refresh|auth)token | authori[sz]ation | bearer
@@ -65,7 +65,7 @@ _OPTION_WITH_VALUE = re.compile(
     r"""(?:"(?P<double>[^"]++)|'(?P<single>[^']++)|(?P<bare>[^\s"']++))""",
     re.ASCII,
 )
-# As in "card 4242 4242 4242 4242", or in the repr of an object that holds a card.
+# As in "card 4242 4242 4242 4242", or in the repr of an object that contains a card.
 _CARD_IN_TEXT = re.compile(
     r"card[\\\"':=#{<> ]++(?:number[\\\"':=> ]++)?(?P<value>[2-6]\d{3}(?:[ -]?\d){9,15})\b",
     re.IGNORECASE | re.ASCII,
@@ -92,25 +92,25 @@ _LIKELY_CARD_NUMBER = re.compile(r"(?<![\w.-])[2-6]\d{3}([ -]?)\d{4}(\1\d{3,4}){
 _PROSE = re.compile(r"[A-Z]?[a-z]{1,15}[.!?:]*|https?://.*")
 _NO_VALUE = frozenset({"", REDACTED, "null", "None", "true", "True", "false", "False"})
 
-# Is told the name and the value of each secret that is taken out.
+# Receives the name and the value of each secret that is removed.
 Collector = Callable[[str, str], object]
 
 
 def may_hold_secret(raw: bytes) -> bool:
-    """A quick look at JSON or text, which spares most events a search. It may wrongly say yes."""
+    """Check JSON or text quickly, which spares most events a search. May wrongly return True."""
     return _has_hint()(raw.translate(_TO_LOWER_ASCII, b" _-."))
 
 
 @cache
 def _has_hint() -> Callable[[bytes], bool]:
-    """The projector asks for every event, and pydantic's regex engine is far quicker than `re`."""
-    from pydantic_core import SchemaValidator, core_schema  # Slow to import, so not before need.
+    """Use pydantic's regex engine, which is far faster than `re`: this runs for every event."""
+    from pydantic_core import SchemaValidator, core_schema  # Imported late, because it is slow.
 
     return SchemaValidator(core_schema.str_schema(pattern=_HINTS)).isinstance_python
 
 
 def is_secret_name(name: str, parent: str = "") -> bool:
-    """`parent` names the object that holds the field: a `number` is secret in a `card`."""
+    """`parent` names the object that contains the field: a `number` is secret in a `card`."""
     return _is_secret_name(name[-_NAME_CHARS:], parent[-_NAME_CHARS:])
 
 
@@ -127,12 +127,12 @@ def _is_secret_name(name: str, parent: str) -> bool:
 
 
 def is_card_number(name: str, value: object) -> bool:
-    """A `card` may be an id or a brand. It is secret when it holds the digits."""
+    """A field named `card` may be an id or a brand. It is secret only if it is the number."""
     return bool(_CARD_NUMBER.fullmatch(str(value)) and _CARD_NAME.search(_words(name)))
 
 
 def is_card(members: dict[str, object]) -> bool:
-    """Whether an object is a payment card by its own members, whatever it is called."""
+    """Return whether an object's members show that it is a payment card, whatever its name."""
     kind = members.get("type") or members.get("object")
     is_typed = isinstance(kind, str) and _CARD_NAME.match(_words(kind[:_NAME_CHARS]))
     if "number" not in members:
@@ -142,14 +142,14 @@ def is_card(members: dict[str, object]) -> bool:
 
 
 def is_secret_option(argument: object) -> bool:
-    """As `--password` in a command's list of arguments."""
+    """Recognise an option such as `--password` in a command's list of arguments."""
     return (
         isinstance(argument, str) and bool(_OPTION.fullmatch(argument)) and is_secret_name(argument)
     )
 
 
 def text_without_secrets(text: str, collect: Collector = lambda name, value: None) -> str:
-    """Take out bearer tokens, the passwords of URLs, and values that follow a secret name."""
+    """Redact bearer tokens, the passwords of URLs, and values that follow a secret name."""
     if not may_hold_secret(text.encode(errors="replace")):
         return text
     pieces, kept_to = [], 0
@@ -162,9 +162,9 @@ def text_without_secrets(text: str, collect: Collector = lambda name, value: Non
 
 
 def text_before_secrets(text: str) -> str:
-    """For a record that does not parse: its start, up to the first sign of a secret.
+    """Cut a record that cannot be parsed at the first sign of a secret.
 
-    In such a record there is no telling where a value ends, nor which name it is under.
+    In such a record, neither the end of a value nor its name can be determined.
     """
     starts = [card.start()] if (card := _LIKELY_CARD_NUMBER.search(text)) else []
     if may_hold_secret(text.encode(errors="replace")):
@@ -175,7 +175,7 @@ def text_before_secrets(text: str) -> str:
 
 
 def _secrets_in(text: str) -> list[tuple[str, int, int]]:
-    """The name, the start and the end of each. They may overlap."""
+    """Return the name, start and end of each secret. They may overlap."""
     secrets = [
         ("password", *match.span("value"))
         for match in _URL_PASSWORD.finditer(text)

@@ -1,4 +1,4 @@
-"""A digest of what a person was shown, so that their word counts only for that."""
+"""Digests of what a person was shown, so that their confirmation applies to nothing else."""
 
 import hashlib
 from collections.abc import Iterable
@@ -8,11 +8,11 @@ from amends.domain.values import exact_json
 
 
 def digest_of(parts: Iterable[object], so_far: str = "0") -> str:
-    """Of JSON values, in any order. `so_far` is the digest of other values, to go on from."""
+    """Hash JSON values, ignoring their order. `so_far` is an earlier digest to add them to."""
     hashes = (hashlib.sha256(exact_json.dumps(part, sort_keys=True)).digest() for part in parts)
     return f"{sum(map(int.from_bytes, hashes), int(so_far, 16)) % 2**128:032x}"
 
 
 def check_unchanged(shown: str | None, current: str) -> None:
     if shown not in (None, current):
-        raise AmendsError("It is no longer as you saw it. Nothing was changed. Look at it again.")
+        raise AmendsError("What you saw is out of date. Nothing was changed. Look at it again.")

@@ -1,7 +1,7 @@
-"""JSON that keeps its digits.
+"""Reads and writes JSON without changing the digits of numbers.
 
-orjson reads `84.10` as `84.1` and `2**70` as a float, and refuses `NaN` and lone surrogates, so
-the standard library reads. orjson writes, except for the rare value that it refuses.
+The standard library reads, because orjson reads `84.10` as `84.1` and `2**70` as a float, and
+refuses `NaN` and lone surrogates. orjson writes, except for the rare value that it refuses.
 """
 
 import json
@@ -18,10 +18,10 @@ import orjson
 _UNSORTED = orjson.OPT_UTC_Z
 _SORTED = _UNSORTED | orjson.OPT_SORT_KEYS
 _SORTED_LINE = _SORTED | orjson.OPT_APPEND_NEWLINE
-# These turn `1e5`, `NaN` and `Infinity`, with what may stand around a value, into `,e,`.
+# These two turn `1e5`, `NaN` and `Infinity`, with the delimiters around them, into `,e,`.
 _TO_MARKS = bytes.maketrans(b"EaI:[]}", b"eee,,,,")
 _DROPPED = b"0123456789.+- \t\r\nNnfity"
-# More digits than a float holds, a trailing zero, or so small that it would get an exponent.
+# More digits than a float keeps, a trailing zero, or a number so small that it gets an exponent.
 _LOSES_DIGITS = re.compile(rb"\.(?:(?<=\d{7}\.)\d+|\d{10,}|\d+0|0000\d+)[\s,\]}]")
 
 
@@ -40,14 +40,14 @@ class Number(float):
         return Number, (self._text,)
 
 
-# NaN and Infinity are not JSON, so they become text. Raw control characters are let through.
+# NaN and Infinity are not JSON, so they become text. Raw control characters are accepted.
 _decoder = partial(json.JSONDecoder, parse_float=Number, parse_constant=str, strict=False)
 scan = _decoder().raw_decode
 _decode_any_length = _decoder(parse_int=lambda s: Number(s) if len(s) > 99 else int(s)).decode
 
 
 def loads(text: str) -> Any:
-    """Raises ValueError for what is not JSON, and RecursionError for extreme nesting."""
+    """Parse JSON. Raises ValueError if it is invalid, and RecursionError for extreme nesting."""
     text = text.strip()
     try:
         value, end = scan(text)
@@ -69,12 +69,12 @@ def as_text(value: object, sort_keys: bool = False) -> str:
 
 
 def dumps(value: object, sort_keys: bool = False) -> bytes:
-    # By way of text, since orjson leaves each result in a buffer of kilobytes.
+    # Go through text, because orjson leaves each result in a buffer of several kilobytes.
     return as_text(value, sort_keys).encode()
 
 
 def as_sorted_line(value: object) -> bytes:
-    """For the hot path. Copy the result, and do not keep it."""
+    """Write one line fast. Copy the result and drop it, because its buffer is oversized."""
     try:
         return orjson.dumps(value, _encode_number, _SORTED_LINE)
     except orjson.JSONEncodeError:
@@ -82,19 +82,19 @@ def as_sorted_line(value: object) -> bytes:
 
 
 def meaning(value: object) -> Hashable:
-    """Equal for equal JSON: `1.50` is `1.5`, keys have no order, and `true` is not `1`."""
+    """Return a key for comparing JSON: `1.50` is `1.5`, keys are unordered, `true` is not `1`."""
     if isinstance(value, dict):
         return frozenset((key, meaning(item)) for key, item in value.items())
     if isinstance(value, list):
         return tuple(map(meaning, value))
     if isinstance(value, float):
-        with suppress(InvalidOperation):  # An exponent beyond even Decimal.
+        with suppress(InvalidOperation):  # The exponent is too large even for Decimal.
             return Decimal(repr(value))
     return (bool, value) if isinstance(value, bool) else value
 
 
 def floats_are_exact(raw: bytes) -> bool:
-    """Whether ordinary floats would write each number back as it stands. It may wrongly say no."""
+    """Return whether plain floats would keep every number's digits. May wrongly return False."""
     return raw.translate(_TO_MARKS, _DROPPED).find(b",e,") < 0 and not _LOSES_DIGITS.search(raw)
 
 

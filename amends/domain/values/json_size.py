@@ -1,6 +1,6 @@
 """Measures JSON without parsing it, since parsing can take twenty times the text in memory.
 
-It goes by brackets and quotes alone, and leaves every loop over characters to C.
+It looks only at brackets, commas and quotes, and leaves every loop over characters to C.
 """
 
 import re
@@ -19,16 +19,16 @@ _MEMBER = re.compile(rf'\s*+[{{,]\s*+({_STRING})\s*+:\s*+({_STRING}|[^][{{}},"]+
 
 
 class JsonSize:
-    """Follows one value through the pieces of a text. `depth` brackets are open already."""
+    """Measures one value that arrives in pieces. `depth` brackets are open already."""
 
     def __init__(self, depth: int = 0) -> None:
         self.deepest = self._depth = depth
         self.length = self.values = 0
         self.closed = False
-        self._carried = ""  # An open quote or backslash, from the piece before.
+        self._carried = ""  # An open quote or backslash from the previous piece.
 
     def follow(self, text: str, at: int = 0) -> int:
-        """Return where the value ends, or the end of the text if it goes on."""
+        """Return where the value ends, or the end of the text if the value continues."""
         size = 256
         while at < len(text) and not self.closed:
             at += self._feed(text[at : at + size])
@@ -36,11 +36,10 @@ class JsonSize:
         return at
 
     def excess(self, nesting: int = bounds.NESTING) -> str | None:
-        """Why the value should not be parsed, if there is a reason."""
         if self.deepest > nesting:
             return f"nested more than {nesting} levels deep"
         if self.values > bounds.RECORD_VALUES:
-            return f"the record holds more than {bounds.RECORD_VALUES:,} values"
+            return f"the record has more than {bounds.RECORD_VALUES:,} values"
         return None
 
     def _feed(self, piece: str) -> int:
@@ -77,12 +76,12 @@ class JsonSize:
 
 
 def most_values(text: str) -> int:
-    """At least as many as the text holds, since marks inside strings are counted too."""
+    """Return an upper bound, since commas and brackets inside strings are counted too."""
     return text.count(",") + text.count("[") + text.count("{")
 
 
 def excess(text: str, nesting: int = bounds.NESTING) -> str | None:
-    """As `Gauge.excess`, for a whole text. Most are cleared by a count."""
+    """Return why a whole text is too large to parse, or None. A quick count clears most texts."""
     if len(text) <= bounds.RECORD_VALUES and text.count("{") + text.count("[") <= nesting:
         return None
     size = JsonSize()
@@ -91,9 +90,9 @@ def excess(text: str, nesting: int = bounds.NESTING) -> str | None:
 
 
 def containers_in(text: str) -> Iterator[tuple[str, int, JsonSize]]:
-    """Yield the name, start and measure of each member of an object that is an array or object.
+    """Yield the name, start and size of each member of an object that is an array or object.
 
-    It stops where the text stops looking like an object, or has more members than any record.
+    Stop where the text no longer looks like an object, or after `bounds.MEMBERS_SEARCHED` members.
     """
     at = 0
     for _ in range(bounds.MEMBERS_SEARCHED):

@@ -14,7 +14,7 @@ AMOUNT_SCHEMA = {
     "pattern": rf"^-?\d{{1,{bounds.AMOUNT_DIGITS}}}(\.\d+)?$",
 }
 
-# For sums of countable amounts, which the default context would round.
+# The context for adding amounts, because the default context would round their sums.
 EXACT = Context(prec=80, rounding=ROUND_CEILING)
 
 _MINOR_DIGITS = {
@@ -29,7 +29,7 @@ _MINOR_DIGITS = {
 
 
 def minor_digits(currency: str | None) -> int:
-    """How many decimals the currency has in ISO 4217. Two for one that is not known."""
+    """Return the currency's number of decimals in ISO 4217, or 2 for an unknown currency."""
     return _MINOR_DIGITS.get(currency or "", 2)
 
 
@@ -47,15 +47,14 @@ def parse_amount(value: object, shift: int = 0) -> Decimal:
 
 
 def countable(amount: Decimal) -> Decimal:
-    """In its one shortest form, and rounded up to 18 decimals, so that sums are exact."""
+    """Round up to 18 decimals, so that sums are exact, and drop trailing zeros."""
     rounded = EXACT.quantize(amount, smallest := Decimal("1e-18"))
     if rounded.adjusted() > max(amount.adjusted(), bounds.AMOUNT_DIGITS - 1):
-        rounded = EXACT.subtract(rounded, smallest)  # It must stay an amount.
+        rounded = EXACT.subtract(rounded, smallest)  # Rounding up must not put it out of range.
     return rounded.normalize(EXACT)
 
 
 def amount_in(fields: object) -> Decimal | None:
-    """An object's `amount`, if it has one that is a number."""
     try:
         return parse_amount(fields["amount"]) if isinstance(fields, dict) else None
     except (KeyError, ValueError):
@@ -63,7 +62,7 @@ def amount_in(fields: object) -> Decimal | None:
 
 
 def with_decimals(number: Decimal, least: int) -> str:
-    """Write every digit that matters, and at least this many decimals."""
+    """Format with every significant digit, and at least `least` decimals."""
     whole, _, fraction = format(number, "f").partition(".")
     fraction = fraction.rstrip("0").ljust(least, "0")
     return f"{whole}.{fraction}" if fraction else whole

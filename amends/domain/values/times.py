@@ -1,4 +1,4 @@
-"""Times and durations as people and programs spell them. The machine's zone never matters."""
+"""Parses and formats times and durations. The machine's time zone is never used."""
 
 import re
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ TIME_SCHEMA = {
 }
 
 _NUMBER = re.compile(r"\d{1,20}(\.\d+)?([eE]\+?\d{1,2})?", re.ASCII)
-# The day or the month first; or digits that may be a date and may be an epoch.
+# A date that starts with the day or the month, or digits that may be a date or an epoch.
 _AMBIGUOUS = re.compile(r"\d{1,2}[/.-]\d{1,2}[/.-]\d{2,4}\b|20\d{6}(\d{6})?$")
 _DURATION = re.compile(r"(\d{1,9}(?:\.\d+)?) ?([a-z]+)", re.ASCII)
 _BUSINESS_DAYS = re.compile(r"(\d{1,3}) business days?", re.ASCII)
@@ -49,7 +49,7 @@ def parse_time(value: object) -> datetime:
 
 
 def parse_bound(value: object) -> datetime:
-    """As `parse_time`, but `9999-12-31` and its like mean the end of time."""
+    """Read a time, but clamp it to the supported range, so that `9999-12-31` means never."""
     return min(max(_parse_unbounded(value), EPOCH), LATEST).astimezone(UTC)
 
 
@@ -75,7 +75,7 @@ def spoken(moment: datetime) -> str:
 
 
 def spoken_span(span: timedelta) -> str:
-    """As `parse_duration` reads it, in the largest unit that leaves a whole number."""
+    """Format for `parse_duration`, in the largest unit that gives a whole number."""
     for unit in ("d", "h", "m", "s"):
         if span and not span % (step := timedelta(seconds=_SECONDS[unit])):
             return f"{span // step}{unit}"
@@ -84,7 +84,7 @@ def spoken_span(span: timedelta) -> str:
 
 @dataclass(frozen=True)
 class Deadline:
-    """A time allowed. Business days are Monday to Friday in UTC, with no holidays."""
+    """A length of time. Business days are Monday to Friday in UTC, with no holidays."""
 
     span: timedelta = timedelta()
     business_days: int = 0
