@@ -1,4 +1,4 @@
-"""How the command line and the console put values into words."""
+"""Formats values for the command line and the console."""
 
 from collections.abc import Mapping
 
@@ -32,7 +32,7 @@ def count(number: int, noun: str) -> str:
 
 
 def new_ones(number: int | None) -> str:
-    return "an unknown number new" if number is None else f"{number:,} new"
+    return "an unknown number of new ones" if number is None else f"{number:,} new"
 
 
 def money(amounts: Mapping[str, str]) -> str:
@@ -51,5 +51,5 @@ def duration(seconds: float | None) -> str:
     if seconds is None:
         return ""
     units = ((86_400, "d"), (3600, "h"), (60, "min"))
-    size, unit = next((each for each in units if abs(seconds) >= 2 * each[0]), (1, "s"))
+    size, unit = next((pair for pair in units if abs(seconds) >= 2 * pair[0]), (1, "s"))
     return f"{seconds / size:.1f} {unit}"

@@ -1,4 +1,4 @@
-"""What a cell of CSV means. `import` reads by it, and `actions --csv` writes to suit it."""
+"""Reads CSV cells for `import`, and writes them for `actions --csv` so that they read back."""
 
 import csv
 import io
@@ -16,7 +16,7 @@ from amends.text.escapes import FORMULA, UNPRINTABLE, for_spreadsheet
 
 ABSENT: Any = object()
 
-_NOTHING = {"", "NULL", "\\N"}
+_EMPTY_CELLS = {"", "NULL", "\\N"}
 _JSON_FIELDS = {*OBJECT_FIELDS, "params"}
 _LIST_FIELDS = {"caused_by", "observed_by"}
 _TIME_FIELDS = {"ts", "window_until"}
@@ -32,7 +32,6 @@ _DAMAGE = {
 
 
 def as_csv(columns: Sequence[str], rows: Iterable[Iterable[object]]) -> bytes:
-    """No cell becomes a formula."""
     text = io.StringIO()
     for row in (columns, *rows):
         csv.writer(text).writerow(for_spreadsheet(phrases.cell(value)) for value in row)
@@ -40,7 +39,6 @@ def as_csv(columns: Sequence[str], rows: Iterable[Iterable[object]]) -> bytes:
 
 
 def actions_as_csv(actions: Sequence[Mapping[str, object]]) -> bytes:
-    """So that `import` reads the same actions."""
     columns = list(dict.fromkeys(name for row in actions for name in row)) or ["action_id"]
     return as_csv(columns, ([to_cell(name, row.get(name)) for name in columns] for row in actions))
 
@@ -50,8 +48,8 @@ def holds_json(column: str) -> bool:
 
 
 def read_cell(column: str, cell: str) -> Any:
-    """Return the value, or ABSENT. Raises Unreadable, and repeats no cell, as it may be secret."""
-    if (cell := cell.strip()) in _NOTHING:
+    """Return the value, or ABSENT. Raises Unreadable without quoting the cell: it may be secret."""
+    if (cell := cell.strip()) in _EMPTY_CELLS:
         return ABSENT
     if cell[0] == "'" and FORMULA.match(cell):
         return cell[1:]
@@ -64,28 +62,27 @@ def read_cell(column: str, cell: str) -> Any:
         raise Unreadable(
             f"{column}: is a spreadsheet's day number. Write it as 2026-11-05T14:00:00Z"
         )
-    if field in _LIST_FIELDS and cell[0] == "{" and cell[-1] == "}":  # As PostgreSQL writes one.
+    if field in _LIST_FIELDS and cell[0] == "{" and cell[-1] == "}":  # A PostgreSQL array.
         return next(csv.reader([re.sub(r"[\r\n]", " ", cell[1:-1])]), [])
     if field in _JSON_FIELDS or (field in _LIST_FIELDS and cell[0] == "["):
-        return _json(column, cell)
+        return _read_json(column, cell)
     if field not in _FIELDS and cell[0] in "[{":
         return embedded_json(cell)
-    # Text that could not stand in a cell as it is comes as a JSON string.
-    if cell[0] == '"' and (text := embedded_json(cell)) != cell and not _can_stand(column, text):
+    # `to_cell` writes text as a JSON string if it would not read back from a plain cell.
+    if cell[0] == '"' and (text := embedded_json(cell)) != cell and not _round_trips(column, text):
         return text
     return cell
 
 
 def to_cell(column: str, value: object) -> object:
-    """Spell as JSON what `read_cell` would not give back from a plain cell."""
-    is_awkward_text = isinstance(value, str) and not _can_stand(column, value)
-    if not (is_awkward_text or isinstance(value, dict | list)):
+    """Write a value as JSON if `read_cell` would not get it back from a plain cell."""
+    needs_quoting = isinstance(value, str) and not _round_trips(column, value)
+    if not (needs_quoting or isinstance(value, dict | list)):
         return value
     return UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", exact_json.as_text(value))
 
 
-def _can_stand(column: str, text: str) -> bool:
-    """Whether this text, put in a cell as it is, would be read as itself."""
+def _round_trips(column: str, text: str) -> bool:
     if UNPRINTABLE.search(text.replace("\n", "")):
         return False
     try:
@@ -106,9 +103,9 @@ def _has_lost_digits(field: str, cell: str) -> bool:
     return not is_number or int(match[2]) > len(match[1] or "")
 
 
-def _json(column: str, cell: str) -> Any:
+def _read_json(column: str, cell: str) -> Any:
     value = embedded_json(cell)
     if value == cell and _MEANT_AS_JSON.match(cell):
-        found = (f": it has {name}" for name, sign in _DAMAGE.items() if sign.search(cell))
-        raise Unreadable(f"{column}: starts as JSON and is not valid{next(found, '')}")
+        hints = (f": it has {name}" for name, sign in _DAMAGE.items() if sign.search(cell))
+        raise Unreadable(f"{column}: starts as JSON and is not valid{next(hints, '')}")
     return value

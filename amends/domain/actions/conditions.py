@@ -25,7 +25,7 @@ _TYPES = {
     **dict.fromkeys(("pivot", "caller_confirmed"), bool),
 }
 _CONDITION = re.compile(r"([^=!<>]+)(==|!=|<=|>=|=|<|>)(?![=<>])(.*)", re.DOTALL)
-_WORDS = {"true": True, "false": False, "null": None}
+_LITERALS = {"true": True, "false": False, "null": None}
 _NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?", re.ASCII)
 _DATE_OR_TIME = re.compile(r"\d{4}-\d\d[\d:TZ +.-]*|\d\d:[\d:.]+")
 _TWO_CONDITIONS = re.compile(r"\s(and|or|&&)\s.*[=<>]", re.IGNORECASE)
@@ -37,9 +37,9 @@ _CHOICES = {
 
 
 class Condition(NamedTuple):
-    """An action that lacks the field meets only `=null`."""
+    """An action that lacks the field matches only `=null`."""
 
-    path: Path  # One that starts with `other` is in the fields that amends does not know.
+    path: Path  # A path that starts with `other` is in the fields that amends does not know.
     operator: str
     value: Value
 
@@ -57,13 +57,13 @@ def parse_condition(text: str) -> Condition:
         path = ("other", *path)
     is_json = path[0] in (*OBJECT_FIELDS, "other")
     if path[1:] and not is_json:
-        raise ValueError(f"{quoted(text)} looks inside {path[0]}, which holds no object")
+        raise ValueError(f"{quoted(text)} looks inside {path[0]}, which is not an object")
 
     if _TWO_CONDITIONS.search(match[3]) and match[3].strip()[0] not in "'\"":
         raise ValueError(f"{quoted(text)} is two conditions: give --where once for each")
 
     ordered = operator not in ("=", "!=")
-    value = _value(match[3].strip(), None if is_json else _TYPES.get(path[0], str), ordered)
+    value = _parse_value(match[3].strip(), None if is_json else _TYPES.get(path[0], str), ordered)
     if ordered and (value is None or isinstance(value, bool) or path[0] in LIST_FIELDS):
         raise ValueError(f"{quoted(text)} can only be compared with = or !=")
     if value is not None and value not in _CHOICES.get(path[0], [value]):
@@ -71,8 +71,8 @@ def parse_condition(text: str) -> Condition:
     return Condition(path, operator, value)
 
 
-def _value(text: str, kind: type | None, ordered: bool) -> Value:
-    """Of the field's kind. In JSON it is what it looks like, and in quotes it is text."""
+def _parse_value(text: str, kind: type | None, ordered: bool) -> Value:
+    """Parse as the field's type. In a JSON field, infer the type, and treat quotes as text."""
     in_quotes = len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
     if text == "null":
         return None
@@ -89,8 +89,8 @@ def _value(text: str, kind: type | None, ordered: bool) -> Value:
         with suppress(ValueError):  # Too long for an amount, so it is an id.
             return parse_amount(text)
     if ordered and not _DATE_OR_TIME.fullmatch(text):
-        # As text, 90 would be more than "1,000".
+        # Compared as text, 90 would be greater than "1,000".
         raise ValueError(
             f"{quoted(text)} should be a plain number such as 1000.50, a date, or in quotes"
         )
-    return _WORDS.get(text, text)
+    return _LITERALS.get(text, text)

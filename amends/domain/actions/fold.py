@@ -1,24 +1,24 @@
-"""Folds the reports of one action into the action. Their order and repeats make no difference."""
+"""Merges the reports of one action. Their order and any repeats make no difference."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
-from decimal import Decimal
 from operator import attrgetter
 from typing import Any, cast
 
-from amends.domain.actions.action import AUTHOR_FIELDS, Action, ToolRun, fold_runs
-from amends.domain.actions.clocks import CLOCK_TOLERANCE
+from amends.domain import bounds
+from amends.domain.actions.action import ATTRIBUTES, AUTHOR_FIELDS, Action, ToolRun, fold_runs
 from amends.domain.actions.reports import ActionFields, Report
-from amends.domain.events.models import OBJECT_FIELDS, STATUSES, Reversibility, Status
+from amends.domain.events.models import STATUSES, Reversibility, Status
 from amends.domain.values import exact_json
 
 _NAMES = ActionFields.__struct_fields__
-_SHARED = attrgetter(*_NAMES)
+_SHARED_VALUES = attrgetter(*_NAMES)
+_ACTION_VALUES = attrgetter(*ATTRIBUTES)
 _IS_UPDATE = attrgetter("is_update")
-_TOLERANCE_MS = CLOCK_TOLERANCE // timedelta(milliseconds=1)
+_TOLERANCE_MS = bounds.CLOCK_TOLERANCE // timedelta(milliseconds=1)
 _FROM_FIRST_RUN = (*AUTHOR_FIELDS, "prior_state")
 _PROGRESS: dict[Status | None, int] = {None: 0} | {s: n for n, s in enumerate(STATUSES, 1)}
-_BY_CLASS: tuple[Reversibility, ...] = (
+_REVERSIBILITY_BY_CLASS: tuple[Reversibility, ...] = (
     *("reversible", "reversible"),
     *("compensable", "compensable"),
     *("irreversible", "irreversible"),
@@ -26,19 +26,19 @@ _BY_CLASS: tuple[Reversibility, ...] = (
 
 
 class Folded(ActionFields):
-    """A whole action as plain data. `FoldedAction` makes an `Action` of it, for the rules."""
+    """A merged action as plain data, which is what is stored. The rules use an `Action`."""
 
     tool: str
     status: Status
     pivot: bool
 
-    place: int  # Of its first report in the log.
+    place: int  # The `offsets.place` of the first report.
     committed_place: int | None
     was_uncommitted: bool
     only_proposed: bool
     conflicts: tuple[str, ...]
     runs: tuple[ToolRun, ...]
-    other_times: tuple[datetime, ...]  # Beside `ts`, the times by which a window finds it.
+    other_times: tuple[datetime, ...]  # The times, besides `ts`, by which a window finds it.
 
     @property
     def has_effect(self) -> bool:
@@ -46,24 +46,24 @@ class Folded(ActionFields):
 
 
 def merge(reports: Sequence[Report], more: Iterable[Report]) -> list[Report]:
-    """Each report once, in the order of the log. Two at one place in the log are the same."""
+    """Return each report once, in log order. Two reports with the same place are the same."""
     by_place = {report.place: report for report in (*more, *reports)}
     return [by_place[place] for place in sorted(by_place)]
 
 
 def fold(reports: Sequence[Report], inferred_causes: Sequence[str] = ()) -> Folded | None:
-    """The action, or None while there are only updates to it."""
+    """Return the merged action, or None while it has only updates."""
     if len(reports) == 1 and not (only := reports[0]).is_update:
-        action, window_seconds = _of_one(only), only.window_seconds
+        action, window_seconds = _fold_one(only), only.window_seconds
     elif all(map(_IS_UPDATE, reports)):
         return None
     else:
         ranked = sorted(reports, key=_rank, reverse=True)
-        action, window_seconds = _of_several(ranked), _first(ranked, "window_seconds")
+        action, window_seconds = _fold_several(ranked), _first_value(ranked, "window_seconds")
 
     action.pivot = bool(action.pivot)
     if action.reversibility is None and action.class_ is not None:
-        action.reversibility = _BY_CLASS[action.class_]
+        action.reversibility = _REVERSIBILITY_BY_CLASS[action.class_]
     if action.window_until is None and window_seconds is not None:
         action.window_until = action.ts + timedelta(milliseconds=int(1000 * window_seconds))
     if action.observed_by:
@@ -73,27 +73,31 @@ def fold(reports: Sequence[Report], inferred_causes: Sequence[str] = ()) -> Fold
     return action
 
 
-def _of_one(report: Report) -> Folded:
+def FoldedAction(folded: Folded) -> Action:
+    return Action(*_ACTION_VALUES(folded))
+
+
+def _fold_one(report: Report) -> Folded:
     place, is_committed = report.place, report.status == "committed"
     runs = (_run_of(report),) if report.amends_attempt else ()
     times = (report.received,) if report.dated and _is_from_the_future(report) else ()
     history = (place, place if is_committed else None, not is_committed, report.is_proposal)
-    return Folded(*_SHARED(report), *history, (), runs, times)  # type: ignore[call-arg]
+    return Folded(*_SHARED_VALUES(report), *history, (), runs, times)  # type: ignore[call-arg]
 
 
-def _of_several(ranked: Sequence[Report]) -> Folded:
-    """Each field has the value of the first report that has one, unless it is named below.
+def _fold_several(ranked: Sequence[Report]) -> Folded:
+    """Take each field from the highest-ranked report that has it, except those set below.
 
-    Most writes are reported twice, so this is written for speed: one loop gathers what it needs.
+    Most writes are reported twice, so this is written for speed, with a single loop.
     """
     values: Sequence[Any] = ()
     recorded, places, committed_places, runs, others, statuses = [], [], [], [], [], set()
     observed_by: tuple[str, ...] = ()
     caused_by: tuple[str, ...] = ()
     only_proposed = True
-    for report in reversed(ranked):  # So each report overrules those before it.
-        own = _SHARED(report)
-        values = [old if new is None else new for old, new in zip(values, own)] or own  # noqa: B905
+    for report in reversed(ranked):  # Lowest rank first, so that each report overrides the last.
+        newer = _SHARED_VALUES(report)
+        values = [old if new is None else new for old, new in zip(values, newer)] or newer  # noqa: B905
         statuses.add(report.status)
         observed_by += report.observed_by
         caused_by = report.caused_by or caused_by
@@ -129,12 +133,12 @@ def _of_several(ranked: Sequence[Report]) -> Folded:
 
 
 def _rank(report: Report) -> tuple[int, ...]:
-    """An update beats a report, a further status beats a nearer one, and then the later wins."""
+    """Rank updates above other reports, then by the progress of the status, then by log order."""
     progress = _PROGRESS[report.status]
     return report.is_update, progress, report.received_ms, report.source, report.offset
 
 
-def _first(reports: Iterable[Report], name: str) -> Any:
+def _first_value(reports: Iterable[Report], name: str) -> Any:
     for report in reports:
         if (value := getattr(report, name)) is not None:
             return value
@@ -142,18 +146,18 @@ def _first(reports: Iterable[Report], name: str) -> Any:
 
 
 def _status(reports: Sequence[Report]) -> Any:
-    """The furthest. But a replay that fails leaves an earlier run as it was."""
+    """Return the most advanced status, except that a failed replay does not fail earlier runs."""
     furthest = max((report.status for report in reports), key=_PROGRESS.__getitem__)
     if furthest == "failed":
         failed = {report.amends_attempt for report in reports if report.status == "failed"}
         if None not in failed and {r.amends_attempt for r in reports} - failed - {None}:
-            nearer = (r.status for r in reports if r.status not in (None, "failed"))
-            return max(nearer, key=_PROGRESS.__getitem__)
+            others = (r.status for r in reports if r.status not in (None, "failed"))
+            return max(others, key=_PROGRESS.__getitem__)
     return furthest
 
 
 def _times(recorded: Sequence[Report]) -> tuple[datetime, tuple[datetime, ...]]:
-    """Its time, and its other times. A report that states none counts only if none does."""
+    """Return the action's `ts` and other times. Undated reports count only if none is dated."""
     times = {report.ts for report in recorded if report.dated}
     ts = min(times or [report.ts for report in recorded])
     for report in recorded:
@@ -182,8 +186,8 @@ def _conflicts(recorded: Sequence[Report]) -> tuple[str, ...]:
 
 
 def _take_from_first_run(action: Folded, ranked: Sequence[Report]) -> None:
-    """Each of these fields has its value in the earliest run that has one, and that may have acted
-    if any did. Reports that name no run are one run."""
+    """Take each of `_FROM_FIRST_RUN` from the earliest run that has it, with failed runs last.
+    Reports without an `amends_attempt` count as one run."""
     failed = {report.amends_attempt for report in ranked if report.status == "failed"}
     failed -= {report.amends_attempt for report in ranked if report.status == "committed"}
     earliest_first = sorted(
@@ -192,7 +196,7 @@ def _take_from_first_run(action: Folded, ranked: Sequence[Report]) -> None:
     for name in _FROM_FIRST_RUN:
         if first := next((r for r in earliest_first if getattr(r, name) is not None), None):
             run = (report for report in ranked if report.amends_attempt == first.amends_attempt)
-            setattr(action, name, _first(run, name))
+            setattr(action, name, _first_value(run, name))
 
 
 def _run_of(report: Report) -> ToolRun:
@@ -213,35 +217,3 @@ def _run_of(report: Report) -> ToolRun:
         report.model,
         report.agent_id,
     )
-
-
-_JSON_TEXTS = (*OBJECT_FIELDS, "other")
-_PLAIN = [n for n in Folded.__struct_fields__ if n not in (*_JSON_TEXTS, "amount", "other_times")]
-_PLAIN_VALUES = attrgetter(*_PLAIN)
-_SETTERS: list[Callable[[Action, Any], None]] = [getattr(Action, name).__set__ for name in _PLAIN]
-
-
-class FoldedAction(Action):
-    """Its JSON fields are the bulk of it, and are parsed only when something reads them."""
-
-    __slots__ = ("folded",)
-    folded: Folded
-
-    def __init__(self, folded: Folded) -> None:
-        for set_field, value in zip(_SETTERS, _PLAIN_VALUES(folded), strict=True):
-            set_field(self, value)
-        object.__setattr__(self, "amount", folded.amount and Decimal(folded.amount))
-        object.__setattr__(self, "folded", folded)
-        self.__post_init__()
-
-    def bulk(self) -> Sequence[Any]:
-        return [getattr(self.folded, name) for name in OBJECT_FIELDS]
-
-    def __getattr__(self, name: str) -> Any:
-        """Python asks here only for a field that has not been set."""
-        if name not in _JSON_TEXTS:
-            raise AttributeError(name)
-        text = getattr(self.folded, name)
-        value = exact_json.loads(text) if text else {} if name == "other" else None
-        object.__setattr__(self, name, value)
-        return value

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from amends.domain.events.models import (
     JSON_FIELDS,
-    ActionNews,
+    ActionEvent,
     ActionRecorded,
     Reversibility,
     Status,
@@ -19,9 +19,9 @@ from amends.domain.values.times import EPOCH
 
 
 class ActionFields(Struct, array_like=True, gc=False):
-    """What a single report and a whole action both have.
+    """The fields that a single report and a merged action share.
 
-    An amount and JSON values are text, which keeps their digits. JSON has its keys sorted.
+    The amount and JSON values are text, which keeps their digits. JSON has its keys sorted.
     """
 
     tenant_id: str
@@ -67,7 +67,7 @@ class Report(ActionFields):
     amends_took_key: bool | None
     is_update: bool
     is_proposal: bool
-    dated: bool  # It states a time. If not, `ts` is when the log received it.
+    dated: bool  # The event has a `ts`. If not, `ts` is when the log received it.
     received_ms: int
     source: int
     offset: int
@@ -83,11 +83,11 @@ class Report(ActionFields):
 
 _BLANK: dict[str, Any] = dict.fromkeys(ActionRecorded.model_fields) | {"caused_by": ()}
 _NAMES = ActionFields.__struct_fields__
-_AS_THEY_ARE = itemgetter(*_NAMES[_NAMES.index("tool") : _NAMES.index("amount")])
+_PLAIN_VALUES = itemgetter(*_NAMES[_NAMES.index("tool") : _NAMES.index("amount")])
 _JSON_VALUES = itemgetter(*JSON_FIELDS, "inverse")
 
 
-def report_of(event: ActionNews, received_ms: int, source: int, offset: int) -> Report:
+def report_of(event: ActionEvent, received_ms: int, source: int, offset: int) -> Report:
     is_update = type(event) is not ActionRecorded
     fields = _BLANK | event.__dict__ if is_update else event.__dict__
     ts, amount, undo = fields["ts"], fields["amount"], fields["undo"]
@@ -96,7 +96,7 @@ def report_of(event: ActionNews, received_ms: int, source: int, offset: int) -> 
         fields["tenant_id"],
         fields["action_id"],
         ts or EPOCH + timedelta(milliseconds=received_ms),
-        *_AS_THEY_ARE(fields),
+        *_PLAIN_VALUES(fields),
         None if amount is None else format(amount, "f"),
         fields["currency"],
         fields["caller_confirmed"],

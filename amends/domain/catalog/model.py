@@ -2,7 +2,6 @@
 
 import re
 import tomllib
-from collections.abc import Callable
 from datetime import timedelta
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
@@ -20,17 +19,16 @@ from pydantic import (
 )
 
 from amends.domain.catalog.accounts import StripeAccounts, TwilioAccounts
-from amends.domain.catalog.enrichment import Fields, filler
 from amends.domain.catalog.templates import Path, Template, parse_path
 from amends.domain.errors import Misuse, explain, quoted
 from amends.domain.events.models import JSON_FIELDS, ActionRecorded, Class, Reversibility
-from amends.domain.privacy.redaction import has_secret_name, is_redacted
+from amends.domain.privacy.paths import has_secret_name, is_redacted
 from amends.domain.values.digests import digest_of
 from amends.domain.values.times import Deadline, parse_duration
 
-# The compensators that come with amends, and what a tool that names one gets unless it says more.
+# The built-in compensators, each with the defaults for a tool that uses it.
 READY_MADE: dict[str, dict[str, object]] = {
-    # An undo is three requests, of the 25 a second to plan for. A refund can fail for 30 days.
+    # An undo makes three requests, of 25 allowed a second. A refund can fail for 30 days.
     "stripe": {"idempotent": True, "rate": "8/s", "recheck": "30d"},
     # A carrier can take three days to report that a message was not delivered.
     "twilio": {"idempotent": False, "recheck": "3d"},
@@ -65,7 +63,7 @@ def _per_second(text: object) -> float:
     return float(match[1]) / parse_duration(f"1{match[2]}").total_seconds()
 
 
-def _some_time(text: object) -> timedelta:
+def _positive_duration(text: object) -> timedelta:
     if not (span := parse_duration(text)):
         raise ValueError("should be longer than zero")
     return span
@@ -78,13 +76,13 @@ def _event_path(text: object) -> Path:
 
 def _redactable(text: object) -> Path:
     field, *rest = _event_path(text)
-    holds_data = field in JSON_FIELDS or field == "url" or (field == "inverse" and len(rest) > 1)
-    if field in ("class", *ActionRecorded.model_fields) and not holds_data:
+    is_data = field in JSON_FIELDS or field == "url" or (field == "inverse" and len(rest) > 1)
+    if field in ("class", *ActionRecorded.model_fields) and not is_data:
         raise ValueError(f"the ledger needs {quoted(text)}, so it cannot be redacted")
     return field, *rest
 
 
-Filled = Annotated[Template, PlainValidator(Template)]
+TemplateField = Annotated[Template, PlainValidator(Template)]
 
 
 class Tool(BaseModel):
@@ -93,12 +91,12 @@ class Tool(BaseModel):
     class_: Class = Field(alias="class", strict=True)
     reversibility: Reversibility | None = None
     pivot: StrictBool = False
-    ref: Filled | None = None
-    target: Filled | None = None
-    amount: Filled | None = None
+    ref: TemplateField | None = None
+    target: TemplateField | None = None
+    amount: TemplateField | None = None
     amount_unit: Literal["major", "minor"] = "major"
-    currency: Filled | None = None
-    undoes: Filled | None = None
+    currency: TemplateField | None = None
+    undoes: TemplateField | None = None
     window: Annotated[timedelta, PlainValidator(parse_duration)] | None = None
     redact: tuple[Annotated[Path, PlainValidator(_redactable)], ...] = ()
     keep: tuple[Annotated[Path, PlainValidator(_event_path)], ...] = ()
@@ -106,17 +104,17 @@ class Tool(BaseModel):
     undo: Annotated[str, AfterValidator(_undo_address)] | None = None
     inspect: Annotated[str, AfterValidator(_callable_address)] | None = None
     idempotent: StrictBool = True
-    key_lifetime: Annotated[timedelta, PlainValidator(_some_time)] = timedelta(hours=24)
-    timeout: Annotated[timedelta, PlainValidator(_some_time)] = timedelta(seconds=30)
+    key_lifetime: Annotated[timedelta, PlainValidator(_positive_duration)] = timedelta(hours=24)
+    timeout: Annotated[timedelta, PlainValidator(_positive_duration)] = timedelta(seconds=30)
     rate: Annotated[float, PlainValidator(_per_second)] | None = None
     recheck: Annotated[timedelta, PlainValidator(parse_duration)] | None = None
     undo_by: Literal["agent", "person"] = "agent"
-    correction: Filled | None = None
-    recipient: Filled | None = None
-    opts_out: Filled | None = None
+    correction: TemplateField | None = None
+    recipient: TemplateField | None = None
+    opts_out: TemplateField | None = None
 
     approval: StrictBool = False
-    hold: Annotated[timedelta, PlainValidator(_some_time)] | None = None
+    hold: Annotated[timedelta, PlainValidator(_positive_duration)] | None = None
     run: Annotated[str, AfterValidator(_callable_address)] | None = None
     delay: Annotated[timedelta, PlainValidator(parse_duration)] = timedelta()
     replay: Literal["rerun", "recorded"] = "rerun"
@@ -126,27 +124,26 @@ class Tool(BaseModel):
     survives: str | None = None
 
     @cached_property
-    def fill_report(self) -> Callable[[Fields], None]:
-        return filler(self, for_updates=False)
+    def event_defaults(self) -> list[tuple[str, object]]:
+        window = None if self.window is None else self.window.total_seconds()
+        flags = [("reversibility", self.reversibility), ("pivot", self.pivot or None)]
+        return [item for item in (*flags, ("window_seconds", window)) if item[1] is not None]
 
     @cached_property
-    def fill_update(self) -> Callable[[Fields], None]:
-        return filler(self, for_updates=True)
+    def event_templates(self) -> list[tuple[str, Template]]:
+        """Each event field with its template. The amount is last, because it needs the currency."""
+        ids = {"external_ref": self.ref, "target": self.target, "currency": self.currency}
+        templates = ids | {"undoes_ref": self.undoes, "amount": self.amount}
+        return [(name, template) for name, template in templates.items() if template]
 
     @cached_property
     def template_paths(self) -> list[Path]:
-        """What its templates read."""
-        templates = [each for each in vars(self).values() if isinstance(each, Template)]
+        templates = [value for value in vars(self).values() if isinstance(value, Template)]
         return [path for template in templates for path in template.paths]
-
-    def __getstate__(self) -> dict[Any, Any]:
-        """Without the cached functions, which cannot be pickled."""
-        fields = {name: getattr(self, name) for name in type(self).model_fields}
-        return super().__getstate__() | {"__dict__": fields}
 
     @property
     def states_idempotent(self) -> bool:
-        """Whether the catalog says if its provider takes a key, so that nothing is assumed."""
+        """Whether the catalog sets `idempotent` explicitly, so that nothing is assumed."""
         return "idempotent" in self.model_fields_set
 
     @property
@@ -155,35 +152,34 @@ class Tool(BaseModel):
 
     @property
     def addresses(self) -> dict[str, str]:
-        """What amends may call for it, by the catalog's key."""
         named = {"undo": self.undo, "inspect": self.inspect, "run": self.run}
         return {key: address for key, address in named.items() if address}
 
     def redacts(self, field: str) -> bool:
-        """Whether it removes that field, or any part of it."""
+        """Return whether the tool redacts the field, or any part of it."""
         return any(path[0] == field for path in self.redact)
 
     @property
     def can_be_followed(self) -> bool:
-        """Whether amends can ask how an undo stands."""
+        """Whether amends can ask the provider for an undo's status."""
         return self.inspect is not None or self.undo in READY_MADE
 
     @model_validator(mode="before")
     @classmethod
-    def _with_ready_made_defaults(cls, given: Any) -> Any:
-        name = given.get("undo") if isinstance(given, dict) else None
-        return READY_MADE[name] | given if isinstance(name, str) and name in READY_MADE else given
+    def _with_ready_made_defaults(cls, entry: Any) -> Any:
+        name = entry.get("undo") if isinstance(entry, dict) else None
+        return READY_MADE[name] | entry if isinstance(name, str) and name in READY_MADE else entry
 
     @model_validator(mode="after")
-    def _can_work(self) -> Self:
+    def _has_consistent_keys(self) -> Self:
         if self.undo == "twilio" and self.idempotent:
             raise ValueError("idempotent cannot be true, since Twilio takes no idempotency key")
         if self.recheck and not self.can_be_followed:
-            raise ValueError("recheck needs inspect, to look with")
+            raise ValueError("recheck needs inspect, which is what checks the undo again")
         if self.delay and not self.run:
             raise ValueError("delay needs run, since only what amends runs can be delayed")
         if self.hold and self.hold <= self.delay:
-            raise ValueError("hold should be longer than delay, or each would lapse before it ran")
+            raise ValueError("hold should be longer than delay, or proposals lapse before they run")
         if not self.class_ and (self.approval or self.replay == "recorded"):
             raise ValueError("approval and replay are for writes, and class 0 is never stopped")
         if self.run and self.redacts("args"):
@@ -209,7 +205,7 @@ class Tool(BaseModel):
         return self
 
 
-# Stands in for a tool that the catalog lacks. Its class raises no action's class.
+# Used for a tool that the catalog lacks. Class 0 never raises an action's own class.
 UNLISTED = Tool.model_validate({"class": 0})
 
 
@@ -242,17 +238,16 @@ class Catalog(BaseModel):
 
     @property
     def entries(self) -> dict[str, Any]:
-        """Its tables, as the file has them."""
+        """The tables as they are in the file."""
         return self._entries
 
     @property
     def digest(self) -> str:
-        """The same for two files that differ only in comments and order."""
+        """A hash that is the same for two files that differ only in comments and order."""
         return self._digest
 
     @property
     def has_holds(self) -> bool:
-        """Whether any tool's held actions run out."""
         return any(tool.hold for tool in self.tools.values())
 
     def tool(self, name: str | None) -> Tool:

@@ -12,17 +12,17 @@ from amends.domain.events.truncation import without_deep_members
 from amends.domain.values import exact_json, json_size
 from amends.domain.values.times import parse_time
 
-MARK = "specversion"  # Every envelope has it, and no event may.
+MARK = "specversion"  # Every envelope has this attribute, and no event may have it.
 PAYLOADS = ("data", "data_base64")
 
 
 def structured(attributes: Mapping[str, str], body: bytes) -> bytes:
     """Turn a binary-mode event into a structured one. `attributes` have no `ce_` prefix.
 
-    The body goes in as text, so it is not parsed here and cannot pose as an attribute.
+    The body is embedded as text, so it is not parsed here and cannot override an attribute.
     """
-    said = {name.lower(): value for name, value in attributes.items()}
-    envelope = {MARK: "1.0"} | {name: said[name] for name in said if name not in PAYLOADS}
+    lower = {name.lower(): value for name, value in attributes.items()}
+    envelope = {MARK: "1.0"} | {name: lower[name] for name in lower if name not in PAYLOADS}
     try:
         envelope["data"] = body.decode()
     except UnicodeDecodeError:
@@ -31,7 +31,7 @@ def structured(attributes: Mapping[str, str], body: bytes) -> bytes:
 
 
 def unwrap(envelope: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Return the fields that the envelope gives by default, and the event. Raises Unreadable."""
+    """Return the defaults that the envelope supplies, and the event. Raises Unreadable."""
     if (kind := envelope.get("type")) is None:
         raise Unreadable("type: is required in a CloudEvent")
     model = model_of(kind)
@@ -41,14 +41,17 @@ def unwrap(envelope: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
 
     defaults = {"type": kind}
     if "ts" in model.model_fields and envelope.get("time"):
-        defaults["ts"] = _time(envelope["time"])
+        try:
+            defaults["ts"] = parse_time(envelope["time"]).isoformat()
+        except ValueError as error:
+            raise Unreadable(f"time: {error}") from None
     if "request_id" in model.model_fields and envelope.get("id") not in (None, ""):
-        defaults["request_id"] = _identity(envelope)
+        defaults["request_id"] = _request_id(envelope)
     return defaults, event
 
 
 def payload(envelope: dict[str, Any]) -> object:
-    """What the envelope carries: JSON, or text that should be JSON. Raises Unreadable."""
+    """Return the envelope's data: JSON, or text that should be JSON. Raises Unreadable."""
     data, packed = map(envelope.get, PAYLOADS)
     if packed is None:
         return data
@@ -71,20 +74,13 @@ def _as_event(data: object) -> dict[str, Any]:
             raise Unreadable(f"data: not JSON: {error}") from None
     if not isinstance(data, dict):
         raise Unreadable("data: should be a JSON object")
-    if MARK in data:  # It would be unwrapped again when the log is read, into another event.
+    if MARK in data:  # Reading the log would unwrap it again, and give a different event.
         raise Unreadable("data: should be an event, and not another CloudEvent")
     return data
 
 
-def _time(value: object) -> str:
-    try:
-        return parse_time(value).isoformat()
-    except ValueError as error:
-        raise Unreadable(f"time: {error}") from None
-
-
-def _identity(envelope: dict[str, Any]) -> str:
-    """A source is a URI, which has no space in it, so no two pairs give one text."""
+def _request_id(envelope: dict[str, Any]) -> str:
+    """Join the source and the id. A source is a URI and has no space, so the result is unique."""
     text = f"{envelope.get('source') or ''} {envelope['id']}"
     if len(text) <= bounds.ID_CHARS:
         return text

@@ -1,10 +1,11 @@
-"""From an agent's bytes to a typed event: other spellings, validation, the catalog."""
+"""Turns an agent's bytes into an event: resolves aliases, validates, redacts and fills it."""
 
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
 from amends.domain import bounds, format_versions
+from amends.domain.catalog.enrichment import fill_report, fill_update
 from amends.domain.catalog.model import UNLISTED, Catalog, Tool
 from amends.domain.errors import Unreadable, explain, quoted
 from amends.domain.events import cloudevents, tool_results
@@ -18,14 +19,14 @@ from amends.domain.events.models import (
     model_of,
 )
 from amends.domain.events.truncation import is_stub
-from amends.domain.events.updates import require_tool_if_it_matters
+from amends.domain.events.updates import check_update_without_tool
 from amends.domain.privacy.redaction import redacted
 from amends.domain.privacy.secret_names import may_hold_secret
 from amends.domain.undo.decisions import CLOSED
 from amends.domain.values import exact_json, json_size
 from amends.domain.values.exact_json import Number
 
-# Where an event has several names for one field, the first here wins and the rest are kept.
+# Of several aliases of one field, the first listed wins. The rest stay as extra fields.
 ALIASES = {
     "decision_id": "action_id",
     "effect_id": "action_id",
@@ -44,8 +45,8 @@ _validate_action = TypeAdapter(ActionRecorded).validator.validate_json
 _ANY_JSON = {*JSON_FIELDS, "inputs"}
 _REDACTABLE = (*JSON_FIELDS, "inverse", "url", "reason")
 _SCALARS = {*ActionRecorded.model_fields, *ALIASES, "ref", "request_id"} - _ANY_JSON - {"class_"}
-_UNTIDY = {*ALIASES, "undo_state", cloudevents.MARK}
-_AS_THEY_ARE = frozenset({str, int, bool, dict, list})
+_NEED_RENAMING = {*ALIASES, "undo_state", cloudevents.MARK}
+_PLAIN_TYPES = frozenset({str, int, bool, dict, list})
 _UNDONE_STATUSES = {"undone": "reversed", "compensated": "compensated"}
 _STATUS_ALIASES = {
     **dict.fromkeys(["ok", "success", "applied", "expired", "superseded"], "committed"),
@@ -64,9 +65,11 @@ REVERSIBILITY_ALIASES = {
 def read_event(raw: bytes, catalog: Catalog) -> Event:
     """Read one message of the log. Raises Unreadable, and nothing else, for any bad bytes."""
     if len(raw) > bounds.EVENT_BYTES:
-        raise Unreadable(f"the event has {len(raw)} bytes, and the limit is {bounds.EVENT_BYTES}")
+        raise Unreadable(
+            f"the event has {len(raw)} bytes, and may have at most {bounds.EVENT_BYTES}"
+        )
     if event := read_tidy_action(raw):
-        return _completed(event, catalog, raw)
+        return _redact_and_fill(event, catalog, raw)
     try:
         text = raw.decode().removeprefix("\ufeff")
     except UnicodeDecodeError as error:
@@ -75,7 +78,7 @@ def read_event(raw: bytes, catalog: Catalog) -> Event:
 
 
 def read_tidy_action(raw: bytes) -> ActionRecorded | None:
-    """The fast path: an action that `canonical` would leave alone, validated from its bytes."""
+    """Validate an action straight from its bytes. Return None if it needs the slow path."""
     if raw.count(b"{") + raw.count(b"[") > bounds.NESTING or not exact_json.floats_are_exact(raw):
         return None
     try:
@@ -83,7 +86,7 @@ def read_tidy_action(raw: bytes) -> ActionRecorded | None:
     except ValidationError:
         return None
     for name, value in (event.__pydantic_extra__ or {}).items():
-        if name in _UNTIDY or value is None or value == "":
+        if name in _NEED_RENAMING or value is None or value == "":
             return None
     fields = event.__dict__
     is_tidy = fields["type"] == "action.recorded" and fields["amends_version"] == FORMAT_VERSION
@@ -106,14 +109,12 @@ def normalise(data: object, catalog: Catalog) -> Event:
     fields = canonical(data)
     if (version := fields.get("amends_version", FORMAT_VERSION)) != FORMAT_VERSION:
         if type(version) is int and FORMAT_VERSION < version < 2**16:
-            raise Unreadable(format_versions.reason(version))
+            raise Unreadable(format_versions.too_new_reason(version))
         raise Unreadable(f"amends_version: {quoted(version)} is not {FORMAT_VERSION}")
     model = model_of(kind := fields.get("type", "action.recorded"))
-    if fields.get("status") == "error":  # It says that there was one, and not that nothing changed.
-        result, tool = (
-            tool_results.parsed(fields.get("result")),
-            catalog.tool(str(fields.get("tool"))),
-        )
+    if fields.get("status") == "error":  # An error does not prove that nothing changed.
+        result = tool_results.parsed(fields.get("result"))
+        tool = catalog.tool(str(fields.get("tool")))
         ending = tool_results.ending_of_error([result, fields.get("error")])
         fields["status"] = tool_results.ending_beside_ref(
             ending, tool, result, fields.get("external_ref")
@@ -121,24 +122,24 @@ def normalise(data: object, catalog: Catalog) -> Event:
     if kind == "action.proposed":
         fields["status"] = "held"
         if is_stub(fields.get("args")):
-            raise Unreadable("args: a proposal is not shortened, and they are too large or deep")
+            raise Unreadable("args: are too large or deep, and a proposal is not shortened")
 
     try:
-        return _completed(model.model_validate(fields), catalog)
+        return _redact_and_fill(model.model_validate(fields), catalog)
     except ValidationError as error:
         raise Unreadable(explain(error)) from None
 
 
 def canonical(data: dict[str, Any]) -> dict[str, Any]:
-    """Give fields and their values their own names, and leave out the empty ones.
+    """Replace the aliases of fields and values with canonical names, and drop empty fields.
 
-    Of a CloudEvent it gives the event inside, or raises Unreadable.
+    For a CloudEvent, return the event inside it, or raise Unreadable.
     """
     if cloudevents.MARK in data:
         defaults, event = cloudevents.unwrap(data)
         return defaults | canonical(event)
     fields = data.copy()
-    if "" in data.values() or not _AS_THEY_ARE.issuperset(map(type, data.values())):
+    if "" in data.values() or not _PLAIN_TYPES.issuperset(map(type, data.values())):
         for name, value in data.items():
             if value is None or (value == "" and name not in _ANY_JSON):
                 del fields[name]
@@ -150,26 +151,26 @@ def canonical(data: dict[str, Any]) -> dict[str, Any]:
                 fields[name] = fields.pop(alias)
 
     if "class" in fields and type(fields["class"]) is not int:
-        fields["class"] = word = str(fields["class"])
-        if word.lower() in REVERSIBILITY_ALIASES:
+        fields["class"] = spelling = str(fields["class"])
+        if spelling.lower() in REVERSIBILITY_ALIASES:
             fields.setdefault("reversibility", fields.pop("class"))
     if "reversibility" in fields:
-        word = str(fields["reversibility"]).strip().lower()
-        fields["reversibility"] = REVERSIBILITY_ALIASES.get(word, word)
+        spelling = str(fields["reversibility"]).strip().lower()
+        fields["reversibility"] = REVERSIBILITY_ALIASES.get(spelling, spelling)
     if fields.get("status", "committed") not in STATUSES:
         status = str(fields["status"]).strip().lower()
         fields["status"] = _STATUS_ALIASES.get(status, status)
         if status in _UNDONE_STATUSES:
             fields.setdefault("undo", {"state": _UNDONE_STATUSES[status]})
-    if fields.get("undo_state") in CLOSED:  # As `amends actions` writes it. It must not reopen.
-        said = {"by": fields.get("undone_by"), "ref": fields.get("undo_ref")}
-        fields.setdefault("undo", {"state": fields["undo_state"], **said})
+    if fields.get("undo_state") in CLOSED:  # An imported `amends actions` row must stay closed.
+        details = {"by": fields.get("undone_by"), "ref": fields.get("undo_ref")}
+        fields.setdefault("undo", {"state": fields["undo_state"], **details})
     return fields
 
 
-def _completed(event: Event, catalog: Catalog, raw: bytes | None = None) -> Event:
-    """Read a valid event's result, redact it and fill it. `raw` is its JSON, if that is at hand."""
-    # By type and through __dict__, since isinstance and setattr are slow on pydantic's classes.
+def _redact_and_fill(event: Event, catalog: Catalog, raw: bytes | None = None) -> Event:
+    """Also derive a missing status from the result. `raw` is the event's JSON, if available."""
+    # Use type() and __dict__, because isinstance and setattr are slow on pydantic's classes.
     if type(event) is not ActionRecorded and type(event) is not ActionUpdated:
         _redact(event, UNLISTED)
         return event
@@ -185,9 +186,9 @@ def _completed(event: Event, catalog: Catalog, raw: bytes | None = None) -> Even
     if raw is None or (tool and tool.redact) or may_hold_secret(raw):
         _redact(event, tool or UNLISTED)
     if tool:
-        (tool.fill_report if type(event) is ActionRecorded else tool.fill_update)(fields)
+        (fill_report if type(event) is ActionRecorded else fill_update)(fields, tool)
     elif type(event) is ActionUpdated and not event.tool:
-        require_tool_if_it_matters(event, catalog)
+        check_update_without_tool(event, catalog)
     return event
 
 

@@ -1,11 +1,11 @@
 """Finds a redacted value where something else repeats it, such as a result or an error's text.
 
-The shorter a value is, the likelier it turns up by chance, so the more evidence it takes:
+The shorter a value is, the likelier it turns up by chance, so the more narrowly it is matched:
 
 - 8 characters or more, and not a plain word: anywhere, even inside a longer word or a key.
 - 6 or more: as a whole word or number.
 - 4 or more: as a field's whole text.
-- Fewer, as a CVC of 123: only in a field of the same name, or just after that name in a text.
+- Fewer, like a CVC of 123: only in a field of the same name, or just after that name in a text.
 """
 
 import json
@@ -19,27 +19,27 @@ from amends.domain.privacy.secret_names import REDACTED
 _ANYWHERE_CHARS = 8
 _WHOLE_WORD_CHARS = 6
 _WHOLE_FIELD_CHARS = 4
-# So many values are searched for one by one, in every text. Any more are found as whole words.
-_MOST_SEARCHED = 100
+# This many values are searched for one by one. Any further values are found only as whole words.
+_MAX_SEARCHED = 100
 _LONG_WORD = re.compile(r"\w[\w.+@-]{4,}\w")
-_NAME_REACH = 24  # How far before a short value its name may end, as in "the PIN is now 1234".
+_NAME_DISTANCE = 24  # How far before a short value its name may end, as in "the PIN is now 1234".
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _SCHEME = re.compile(r"(?:basic|bearer|token) +(\S+)", re.IGNORECASE)
 _GROUPED_DIGITS = re.compile(r"\+?\d(?:[ -]?\d){8,18}", re.ASCII)
 
 
-class Echoes:
+class CopyFinder:
     """The values that have been redacted from one event."""
 
     def __init__(self) -> None:
-        self._names: dict[str, set[str]] = {}  # The last word of each name that a value had.
+        self._names: dict[str, set[str]] = {}  # For each value, the last word of each of its names.
         self._fields: set[str] = set()
 
     def __bool__(self) -> bool:
         return bool(self._names or self._fields)
 
     def add_names(self, names: Iterable[str]) -> None:
-        """For values that are not at hand. Whatever a field of such a name holds is an echo."""
+        """Treat any field with one of these names as a copy, when the values are not known."""
         self._fields.update(map(_letters, names))
 
     def add(self, name: str, value: object) -> None:
@@ -56,45 +56,45 @@ class Echoes:
                 for spelling in _spellings(text):
                     self._names.setdefault(spelling, set()).add(_last_word(name))
 
-    def removed_from(self, value: object, name: str = "") -> object:
-        """A text or a number without them. `name` is its field's."""
+    def redact_value(self, value: object, name: str = "") -> object:
+        """Return the text or number of the field `name`, without the secrets."""
         if value is None or isinstance(value, bool):
             return value
         text = str(value)
         if self._fields and _letters(name) in self._fields:
             return REDACTED
         if names := self._names.get(text):
-            enough = _WHOLE_FIELD_CHARS if isinstance(value, str) else _WHOLE_WORD_CHARS
-            if len(text) >= enough or _last_word(name) in names:
+            min_chars = _WHOLE_FIELD_CHARS if isinstance(value, str) else _WHOLE_WORD_CHARS
+            if len(text) >= min_chars or _last_word(name) in names:
                 return REDACTED
         if not isinstance(value, str):
             return value
         for secret in self._found_in(text):
-            text = REDACTED.join(self._without(secret, part) for part in text.split(REDACTED))
-        if len(self._names) > _MOST_SEARCHED:
+            text = REDACTED.join(self._redact_secret(secret, part) for part in text.split(REDACTED))
+        if len(self._names) > _MAX_SEARCHED:
             text = _LONG_WORD.sub(
                 lambda word: REDACTED if word[0] in self._names else word[0], text
             )
         return text
 
-    def removed_from_key(self, key: str) -> str:
+    def redact_key(self, key: str) -> str:
         for secret in [key] if key in self._names else self._found_in(key):
             if _is_distinctive(secret) and not _is_like_a_name(secret):
                 key = key.replace(secret, REDACTED)
         return key
 
     def _found_in(self, text: str) -> list[str]:
-        """The longest first, as one may hold another."""
-        found = [secret for secret in islice(self._names, _MOST_SEARCHED) if secret in text]
-        return sorted(found, key=len, reverse=True)
+        """Return the secrets in the text, longest first, because one may contain another."""
+        secrets = [secret for secret in islice(self._names, _MAX_SEARCHED) if secret in text]
+        return sorted(secrets, key=len, reverse=True)
 
-    def _without(self, secret: str, text: str) -> str:
+    def _redact_secret(self, secret: str, text: str) -> str:
         if _is_distinctive(secret):
             return text.replace(secret, REDACTED)
         pieces, kept_to, start = [], 0, text.find(secret)
         while start >= 0:
             end = start + len(secret)
-            if _stands_alone(text, start, end) and (
+            if _is_whole_word(text, start, end) and (
                 len(secret) >= _WHOLE_WORD_CHARS or self._follows_its_name(secret, text, start)
             ):
                 pieces += [text[kept_to:start], REDACTED]
@@ -103,12 +103,12 @@ class Echoes:
         return "".join([*pieces, text[kept_to:]])
 
     def _follows_its_name(self, secret: str, text: str, start: int) -> bool:
-        words = _WORD.findall(text[max(0, start - _NAME_REACH) : start])
+        words = _WORD.findall(text[max(0, start - _NAME_DISTANCE) : start])
         return not self._names[secret].isdisjoint(word.lower() for word in words)
 
 
 def _spellings(text: str) -> list[str]:
-    """As it is, as a URL or a repr would escape it, and as the same token or digits."""
+    """Return the text, its URL and JSON escapes, its bare token and its regrouped digits."""
     spellings = [text]
     if credentials := _SCHEME.fullmatch(text):
         spellings.append(credentials[1])
@@ -131,7 +131,7 @@ def _is_like_a_name(secret: str) -> bool:
     return secret.replace("_", "").isalpha()
 
 
-def _stands_alone(text: str, start: int, end: int) -> bool:
+def _is_whole_word(text: str, start: int, end: int) -> bool:
     return not (text[start - 1 : start].isalnum() or text[end : end + 1].isalnum())
 
 
