@@ -1,4 +1,4 @@
-"""The arguments that use cases share. A server checks them, and its schema shows them."""
+"""Argument types that use cases share. The server validates them and shows them in its schema."""
 
 from collections.abc import Sequence
 from typing import Annotated
@@ -10,35 +10,33 @@ from amends.domain.events.models import Id
 from amends.domain.gate.controls import Match
 
 
-def _without_nulls(given: object) -> object:
-    for name, value in given.items() if isinstance(given, dict) else ():
-        if value is None:  # Passed over, it would match more.
+def _refuse_nulls(match: object) -> object:
+    for name, value in match.items() if isinstance(match, dict) else ():
+        if value is None:  # Ignoring the field would make the rule match more writes.
             raise ValueError(f"{name} has no value. Give one, or leave it out")
-    return given
+    return match
 
 
-Matching = Annotated[Match, BeforeValidator(_without_nulls)]
-Who = Annotated[
-    str, Field(description="Through a server it is the token's name, whatever is sent.")
-]
+Matching = Annotated[Match, BeforeValidator(_refuse_nulls)]
+Who = Annotated[str, Field(description="Ignored over HTTP: the token's name is recorded instead.")]
 Name = Annotated[str, Field(min_length=1, max_length=bounds.NAME_CHARS)]
-Ids = Annotated[Sequence[Id], Field(max_length=bounds.PLAN_ACTIONS)]
-Fields = Annotated[
+ActionIds = Annotated[Sequence[Id], Field(max_length=bounds.PLAN_ACTIONS)]
+GroupBy = Annotated[
     Sequence[Id],
     Field(
         max_length=bounds.GROUPINGS,
         description="What to group by: fields of an action, args.NAME, undo_state, hour or day.",
     ),
 ]
-Limit = Annotated[int, Field(ge=0, le=bounds.LISTED_ACTIONS, description="The size of a page.")]
-Offset = Annotated[int, Field(ge=0, le=10**12, description="The `next` of the page before.")]
-Expected = Annotated[
+PageSize = Annotated[int, Field(ge=0, le=bounds.LISTED_ACTIONS, description="The size of a page.")]
+Offset = Annotated[int, Field(ge=0, le=10**12, description="The previous page's `next`.")]
+ExpectedCount = Annotated[
     Annotated[int, Field(strict=True)] | None,
-    Field(description="Do it, if it is for exactly this many actions. Otherwise, 409."),
+    Field(description="Go ahead if exactly this many actions match. If not, the answer is 409."),
 ]
 Digest = Annotated[
     str | None,
-    Field(description="Of the dry run or the item, as it was seen. If that has changed, 409."),
+    Field(description="The `digest` of the dry run or review item. If stale, the answer is 409."),
 ]
-MaxFailures = Annotated[int, Field(ge=1, le=10**9, description="Pause once this many have failed.")]
+MaxFailures = Annotated[int, Field(ge=1, le=10**9, description="Pause after this many undos fail.")]
 Wait = Annotated[bool, Field(description="Answer once nothing more can happen without a person.")]

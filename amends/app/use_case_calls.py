@@ -1,5 +1,7 @@
-"""A use case as a call that can travel: its signature is the request, and what it returns is the
-answer. The server's routes and the command line's client are both made from this."""
+"""Derives a use case's request and answer schemas from its function's signature.
+
+The server's routes and the command line's HTTP client are both built on them.
+"""
 
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
@@ -20,15 +22,16 @@ from amends.domain.actions.selection import EVERYTHING, Selection
 from amends.domain.errors import Forbidden, Misuse, explain
 
 _NEVER_SENT = ("progress", "asker", "ledger")
-# A misspelt filter that was passed over would widen an undo. A length refuses lone surrogates too.
+# Unknown keys are refused, because ignoring a misspelt filter would widen an undo. A maximum
+# length also makes pydantic refuse lone surrogates.
 _STRICT = ConfigDict(extra="forbid", str_max_length=bounds.EVENT_BYTES)
 
 
 @dataclass(frozen=True)
 class UseCase:
-    """`run` takes a Ledger or a Gate, and then its arguments or one dataclass of them, `asked`.
+    """`run` takes a Ledger or a Gate, then plain parameters or one dataclass named `arguments`.
 
-    One that takes a Gate may also take a `ledger`, for what it can do without.
+    A function that takes a Gate may also take an optional `ledger`, for non-essential checks.
     """
 
     name: str
@@ -36,11 +39,11 @@ class UseCase:
     method: str
     path: str
     right: Right
-    is_for_all_tenants: bool = False  # A token with tenants is refused.
+    is_for_all_tenants: bool = False  # If true, a token restricted to some tenants is refused.
 
     @property
     def call_path(self) -> str:
-        """Where all of its arguments can be posted as JSON."""
+        """Return the path that accepts all arguments as a JSON body."""
         is_plain_post = self.method == "POST" and "{" not in self.path
         return self.path if is_plain_post else f"/v1/calls/{self.name}"
 
@@ -50,69 +53,68 @@ class UseCase:
 
     @cached_property
     def listed(self) -> str:
-        """The member of a paged answer that has the page. It is declared first."""
-        shared = Paged.__annotations__ | Warned.__annotations__
-        own: list[str] = [name for name in self.answer.__annotations__ if name not in shared]
-        return own[0]
+        """Return the key of a paged answer's rows, which is the first that its class declares."""
+        inherited = Paged.__annotations__ | Warned.__annotations__
+        return str(next(name for name in self.answer.__annotations__ if name not in inherited))
 
     @cached_property
     def request(self) -> type[BaseModel]:
-        source = self._hints.get("asked", self.run)
+        source = self._hints.get("arguments", self.run)
         hints, fields = get_type_hints(source, include_extras=True), dict[str, Any]()
         for name, parameter in inspect.signature(source).parameters.items():
             if name in _NEVER_SENT or hints[name] in (Ledger, Gate):
                 continue
             default = ... if parameter.default is parameter.empty else parameter.default
             if hints[name] is Selection:
-                fields[name] = selection_params.Sent, EVERYTHING
+                fields[name] = selection_params.JsonSelection, EVERYTHING
             elif hints[name] == Who:
                 fields[name] = Who | None, None
-            else:  # Over HTTP an undo is answered once it is requested, unless it says `wait`.
+            else:  # Over HTTP, the answer waits for an undo to finish only if `wait` is set.
                 fields[name] = hints[name], False if name == "wait" else default
         title = self.name.title().replace("-", "")
         return create_model(f"{title}Request", __config__=_STRICT, **fields)
 
-    def written(self, *arguments: Any, **named: Any) -> dict[str, Any]:
-        """The request, as JSON values, for a call of `run` with these arguments."""
-        bound = inspect.signature(self.run).bind(None, *arguments, **named)
-        bound.apply_defaults()
-        given = vars(bound.arguments["asked"]) if "asked" in self._hints else bound.arguments
-        return {name: _as_json(given[name]) for name in self.request.model_fields}
+    def written(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        """Return the JSON request for calling the use case with these arguments."""
+        call = inspect.signature(self.run).bind(None, *args, **kwargs)
+        call.apply_defaults()
+        values = vars(call.arguments["arguments"]) if "arguments" in self._hints else call.arguments
+        return {name: _to_json(values[name]) for name in self.request.model_fields}
 
     def read(self, answer: object) -> Any:
-        """From JSON values to what `run` returned. Raises ValidationError."""
+        """Convert a JSON answer to the use case's return type, or raise ValidationError."""
         return TypeAdapter(self.answer).validate_python(answer)
 
     async def serve(self, ledger: Ledger, given: Mapping[str, Any], is_local: bool = False) -> Any:
-        """Run it for the ledger's asker. Only someone with the data at hand may give `by`."""
+        """Authorise, validate and run a request. Only a client on the local socket may set `by`."""
         asker = ledger.asker
         asker.check(self.right)
         if self.is_for_all_tenants and asker.tenants:
-            raise Forbidden("This is about every tenant, so it needs a token with none.")
+            raise Forbidden("This concerns every tenant. Use a token with no tenant restriction.")
         try:
-            arguments = dict(self.request.model_validate(given))
+            kwargs = dict(self.request.model_validate(given))
         except ValidationError as error:
             raise Misuse(explain(error)) from None
-        if "by" in arguments and self.request.model_fields["by"].default is None:
-            arguments["by"] = (is_local and arguments["by"]) or asker.name
-        if "asked" in self._hints:
-            arguments = {"asked": self._hints["asked"](**arguments)}
+        if "by" in kwargs and self.request.model_fields["by"].default is None:
+            kwargs["by"] = (is_local and kwargs["by"]) or asker.name
+        if "arguments" in self._hints:
+            kwargs = {"arguments": self._hints["arguments"](**kwargs)}
         if "asker" in self._hints:
-            arguments["asker"] = asker
+            kwargs["asker"] = asker
         if "gate" not in self._hints:
-            return await self.run(ledger, **arguments)
+            return await self.run(ledger, **kwargs)
         if "ledger" in self._hints:
-            arguments["ledger"] = ledger
-        return await self.run(ledger.gate, **arguments)
+            kwargs["ledger"] = ledger
+        return await self.run(ledger.gate, **kwargs)
 
     @cached_property
     def _hints(self) -> dict[str, Any]:
         return get_type_hints(self.run)
 
 
-def _as_json(value: Any) -> Any:
+def _to_json(value: Any) -> Any:
     if isinstance(value, Selection):
-        return selection_params.written(value)
+        return selection_params.to_json(value)
     if isinstance(value, BaseModel):
         return value.model_dump(mode="json", exclude_none=True)
-    return [_as_json(each) for each in value] if isinstance(value, list | tuple) else value
+    return [_to_json(item) for item in value] if isinstance(value, list | tuple) else value

@@ -1,19 +1,18 @@
-"""Every use case that a server offers, with its route and the right that it takes."""
+"""Every use case that a server offers, with its route and the right that its token needs."""
 
 from amends.app.admin import tokens
 from amends.app.catalog import catalog_check, catalog_init
 from amends.app.gate import freezes, limits, proposals
 from amends.app.incidents import incident_report, lifecycle
 from amends.app.queries import charts, health, many_actions, one_action
-from amends.app.review import review_queue as review_queue_views
-from amends.app.review import verdicts
+from amends.app.review import review_queue, verdicts
 from amends.app.undo import bulk_undo
 from amends.app.use_case_calls import UseCase
 from amends.domain.access.tokens import Right
 
 READ, ACT, ADMINISTER = Right.READ, Right.ACT, Right.ADMINISTER
 
-# An id or a name may hold a slash, so the routes that go on after one come first.
+# Ids and names may contain slashes, so `{name}/pause` must be matched before a bare `{name}`.
 _ALL = (
     UseCase("blast-radius", many_actions.blast_radius, "GET", "/v1/blast-radius", READ),
     UseCase("activity", charts.activity, "GET", "/v1/activity", READ),
@@ -23,8 +22,8 @@ _ALL = (
     UseCase("orphans", many_actions.list_orphans, "GET", "/v1/orphans", READ),
     UseCase("proposals", proposals.list_proposals, "GET", "/v1/proposals", READ),
     UseCase("undo", bulk_undo.undo, "POST", "/v1/undo", ACT),
-    UseCase("reviews", review_queue_views.list_reviews, "GET", "/v1/reviews", READ),
-    UseCase("queue", review_queue_views.outline, "GET", "/v1/queue", READ),
+    UseCase("reviews", review_queue.list_reviews, "GET", "/v1/reviews", READ),
+    UseCase("queue", review_queue.outline, "GET", "/v1/queue", READ),
     UseCase("verdicts", verdicts.judge, "POST", "/v1/reviews", ACT),
     UseCase("verdict", verdicts.judge_one, "POST", "/v1/reviews/{action_id}", ACT),
     UseCase("incidents", lifecycle.list_incidents, "GET", "/v1/incidents", READ),
@@ -49,4 +48,4 @@ _ALL = (
     UseCase("token-create", tokens.create, "POST", "/v1/tokens", ADMINISTER),
     UseCase("token-revoke", tokens.revoke, "DELETE", "/v1/tokens/{name}", ADMINISTER),
 )
-USE_CASES = {each.run: each for each in _ALL}
+USE_CASES = {use_case.run: use_case for use_case in _ALL}

@@ -1,4 +1,4 @@
-"""From the filters that a person typed to the matches of freezes and limits."""
+"""Turns the filters that a person typed into the Match of a freeze or a limit."""
 
 from collections.abc import Collection, Sequence
 
@@ -9,32 +9,32 @@ from amends.domain.gate.controls import Match
 
 
 def to_set(typed: Match, asker: Holder, keyring: Keyring) -> list[Match]:
-    """Trimmed, and within the asker's tenants. A tenant that a token names keeps its spaces."""
+    """Trim and restrict to the asker's tenants. A tenant named in a token keeps its spaces."""
     if blank := [name for name, value in typed if value and value.isspace()]:
         raise Misuse(f"{blank[0]}: has only spaces. Give a value, or leave it out.")
-    of_tokens = (tenant for entry in keyring.live.values() for tenant in entry.holder.tenants)
-    return _trimmed(typed, asker.tenants or set(of_tokens)).within(asker)
+    token_tenants = (tenant for entry in keyring.live.values() for tenant in entry.holder.tenants)
+    return _trim(typed, asker.tenants or set(token_tenants)).within(asker)
 
 
 def to_lift(
     typed: Sequence[Match], in_force: Collection[Match], asker: Holder
 ) -> tuple[list[Match], list[Match]]:
-    """The freezes that are meant, and the matches that name none.
+    """Return the freezes to lift, and the typed matches that name no freeze.
 
-    A match means the freeze that is spelt just so, or else those that differ only by outer spaces.
+    A match names the freeze with its exact spelling, or else all that differ only by outer spaces.
     """
-    meant, unknown = [], []
-    own = _liftable(in_force, asker)
+    resolved, unknown = [], []
+    liftable = _liftable(in_force, asker)
     for match in typed:
-        tenant_id = _trimmed(match, asker.tenants).tenant_id if asker.tenants else match.tenant_id
+        tenant_id = _trim(match, asker.tenants).tenant_id if asker.tenants else match.tenant_id
         for wanted in match.replace(tenant_id=tenant_id).within(asker):
-            if wanted in own:
-                meant.append(wanted)
-            elif alike := [each for each in own if _trimmed(each) == _trimmed(wanted)]:
-                meant += alike
+            if wanted in liftable:
+                resolved.append(wanted)
+            elif alike := [frozen for frozen in liftable if _trim(frozen) == _trim(wanted)]:
+                resolved += alike
             else:
                 unknown.append(wanted)
-    return meant, unknown
+    return resolved, unknown
 
 
 def nothing_to_lift(unknown: Sequence[Match], in_force: Collection[Match], asker: Holder) -> str:
@@ -44,10 +44,10 @@ def nothing_to_lift(unknown: Sequence[Match], in_force: Collection[Match], asker
 
 
 def _liftable(in_force: Collection[Match], asker: Holder) -> list[Match]:
-    return [each for each in in_force if not asker.tenants or each.tenant_id in asker.tenants]
+    return [match for match in in_force if not asker.tenants or match.tenant_id in asker.tenants]
 
 
-def _trimmed(match: Match, exact_tenants: Collection[str] = ()) -> Match:
+def _trim(match: Match, exact_tenants: Collection[str] = ()) -> Match:
     values = {name: value and value.strip() for name, value in match}
     if match.tenant_id in exact_tenants or not values["tenant_id"]:
         values["tenant_id"] = match.tenant_id

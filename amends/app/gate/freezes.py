@@ -1,4 +1,4 @@
-"""Freezes: of agents' writes, of the executor, and of every compensator."""
+"""Sets, lifts and lists freezes: of agents' writes, of the executor, and of all undos."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -24,13 +24,10 @@ from amends.domain.undo.entries import Control, encode_entry, read_entry
 from amends.projections.queries import incidents
 from amends.streams.gate.gate import Gate
 
-Frozen = Annotated[bool, Field(description="False lifts it.")]
+IsFrozen = Annotated[bool, Field(description="Pass false to lift the freeze.")]
 
 
-class Freeze(filters.Warned):
-    """It stops what has all of the four fields that are not None."""
-
-    what: Literal["writes", "executor", "undo"]
+class RuleFields(filters.Warned):
     agent_id: str | None
     tool: str | None
     prompt_version: str | None
@@ -38,6 +35,12 @@ class Freeze(filters.Warned):
     by: str
     note: str | None
     since: datetime
+
+
+class Freeze(RuleFields):
+    """Stops what matches `agent_id`, `tool`, `prompt_version` and `tenant_id`. Null matches any."""
+
+    what: Literal["writes", "executor", "undo"]
 
 
 class Freezes(filters.Warned):
@@ -49,16 +52,16 @@ async def freeze(
     gate: Gate,
     matches: Annotated[Sequence[Matching], Field(min_length=1, max_length=bounds.FILTER_VALUES)],
     executor: Annotated[bool, Field(description="Stop only the running of proposals.")] = False,
-    frozen: Frozen = True,
+    frozen: IsFrozen = True,
     by: Who = ADMIN.name,
     note: str | None = None,
     asker: Holder = ADMIN,
     ledger: Ledger | None = None,
 ) -> Freezes:
-    """Stop the writes that have all the fields of any match, or lift that freeze.
+    """Stop the writes that match all fields of any of `matches`, or lift those freezes.
 
-    It needs the log alone, and so its answer does not list a freeze of the undos. The spelling of
-    its values is checked afterwards, if the database answers.
+    This works without the database, so the answer does not list a freeze of all undos. If the
+    database is available, the values are then checked for misspellings.
     """
     entry = controls.Freeze(
         type="freeze.set" if frozen else "freeze.lifted",
@@ -68,22 +71,19 @@ async def freeze(
         by=checked_name(by, "--by"),
         note=checked_note(note, "--note"),
     )
-    known = await gate.controls_log.now()
-    in_force = [each.match for each in known.rules.freezes if each.what == entry.what]
+    current = await gate.controls_log.now()
+    in_force = [rule.match for rule in current.rules.freezes if rule.what == entry.what]
+    resolved, unknown = list[Match](), list[Match]()
     if frozen:
-        meant = [
-            own for match in matches for own in filter_matches.to_set(match, asker, known.keyring)
-        ]
-        unknown: list[Match] = []
+        for match in matches:
+            resolved += filter_matches.to_set(match, asker, current.keyring)
     else:
-        meant, unknown = filter_matches.to_lift(matches, in_force, asker)
-    if meant:
-        await gate.controls_log.append(
-            *(entry.replace(match=match) for match in dict.fromkeys(meant))
-        )
-    answer = Freezes(freezes=await _of_writes(gate, asker), warnings=[])
+        resolved, unknown = filter_matches.to_lift(matches, in_force, asker)
+    if resolved:
+        await gate.controls_log.append(*(entry.replace(match=m) for m in dict.fromkeys(resolved)))
+    answer = Freezes(freezes=await _list_write_freezes(gate, asker), warnings=[])
     if frozen:
-        answer["warnings"] = await filters.warnings_of_new_rules(ledger, meant)
+        answer["warnings"] = await filters.check_new_rules(ledger, resolved)
     elif unknown:
         answer["warning"] = filter_matches.nothing_to_lift(unknown, in_force, asker)
         answer["warnings"] = [answer["warning"]]
@@ -91,81 +91,77 @@ async def freeze(
 
 
 async def freeze_undos(
-    ledger: Ledger, frozen: Frozen = True, by: Who = ADMIN.name, note: str | None = None
+    ledger: Ledger, frozen: IsFrozen = True, by: Who = ADMIN.name, note: str | None = None
 ) -> Freezes:
-    """Stop every compensator, or lift that freeze.
-
-    It waits for no worker, and runs nothing: a brake has to work when all else is behind.
-    """
+    """Stop all compensators, or lift that freeze. This works even while the workers are behind."""
     await control(ledger, "pause" if frozen else "resume", by, note)
-    return {"freezes": await _with_undos(ledger, await _of_writes(ledger.gate, ledger.asker))}
+    of_writes = await _list_write_freezes(ledger.gate, ledger.asker)
+    return {"freezes": of_writes + await _list_undo_freeze(ledger)}
 
 
 async def list_freezes(ledger: Ledger) -> Freezes:
-    """Every freeze in force: of writes, of the executor and of the undos."""
-    found = await _of_writes(ledger.gate, ledger.asker)
-    warnings = await filters.warn_on_rows(ledger, found)
-    return {"freezes": await _with_undos(ledger, found), "warnings": warnings}
+    """List every freeze in force: of writes, of the executor and of all undos."""
+    of_writes = await _list_write_freezes(ledger.gate, ledger.asker)
+    warnings = await filters.check_listed_rules(ledger, of_writes)
+    return {"freezes": of_writes + await _list_undo_freeze(ledger), "warnings": warnings}
 
 
 def stops_version(freezes: Iterable[Freeze], version: str, tenants: Sequence[str]) -> bool:
-    """Whether no write of it can run in these tenants, or with none, in any."""
-    frozen = {
-        each["tenant_id"]
-        for each in freezes
-        if (each["what"], each["agent_id"], each["tool"]) == ("writes", None, None)
-        and each["prompt_version"] in (None, version)
+    """Return whether all the version's writes are frozen in `tenants`, or if empty, everywhere."""
+    frozen_tenants = {
+        rule["tenant_id"]
+        for rule in freezes
+        if (rule["what"], rule["agent_id"], rule["tool"]) == ("writes", None, None)
+        and rule["prompt_version"] in (None, version)
     }
-    return None in frozen or (bool(tenants) and frozen.issuperset(tenants))
+    return None in frozen_tenants or (bool(tenants) and frozen_tenants.issuperset(tenants))
 
 
 def listed(freezes: Iterable[controls.Freeze]) -> list[Freeze]:
-    return [_listed(each.what, each.match, each) for each in freezes]
+    return [{"what": rule.what, **rule_fields(rule.match, rule)} for rule in freezes]
+
+
+def rule_fields(match: Match, entry: Control | controls.Freeze | controls.Limit) -> RuleFields:
+    return RuleFields(
+        agent_id=match.agent_id,
+        tool=match.tool,
+        prompt_version=match.prompt_version,
+        tenant_id=match.tenant_id,
+        by=entry.by,
+        note=entry.note,
+        since=entry.at,
+    )
 
 
 async def control(
     ledger: Ledger, act: Literal["pause", "resume", "close"], by: str, note: str | None, **more: Any
 ) -> None:
+    """Pause, resume or close an `incident`. Without one, freeze or unfreeze all undos."""
     by, note = checked_name(by, "--by"), checked_note(note, "--note")
     entry = Control(act=act, at=datetime.now(UTC), by=by, note=note, **more)
     await ledger.log.append(Topic.DECISIONS, [encode_entry(entry)])
 
 
 async def pauses(ledger: Ledger) -> Pauses:
-    """Pauses and freezes as of the log's end, and failures as far as they have been projected."""
-    found, positions = Pauses(), ledger.pipeline.positions
+    """Read pauses and the undo freeze up to the log's end, and failures as far as projected."""
+    result, positions = Pauses(), ledger.pipeline.positions
     await positions.refresh()
     projected = positions.known(Role.PROJECTOR).get(DECISIONS, 0)
-    for read in (incidents.controls, incidents.failures):
-        for offset, stored in await read(ledger.pipeline.database):
-            found.fold(offset, stored)
+    for query in (incidents.controls, incidents.failures):
+        for offset, stored in await query(ledger.pipeline.database):
+            result.fold(offset, stored)
     async for batch in ledger.log.read(Span(DECISIONS, projected, await ledger.log.end(DECISIONS))):
         for record in batch.records:
-            with suppress(Unreadable):  # The projector keeps it as a reject.
+            with suppress(Unreadable):  # The projector stores such a record as a reject.
                 if isinstance(entry := read_entry(record.value or b""), Control):
-                    found.fold(record.offset, entry)
-    return found
+                    result.fold(record.offset, entry)
+    return result
 
 
-async def _with_undos(ledger: Ledger, others: list[Freeze]) -> list[Freeze]:
-    pause = (await pauses(ledger)).pause(None)
-    return [*others, _listed("undo", Match(), pause)] if pause else others
+async def _list_undo_freeze(ledger: Ledger) -> list[Freeze]:
+    entry = (await pauses(ledger)).pause(None)
+    return [{"what": "undo", **rule_fields(Match(), entry)}] if entry else []
 
 
-async def _of_writes(gate: Gate, asker: Holder) -> list[Freeze]:
+async def _list_write_freezes(gate: Gate, asker: Holder) -> list[Freeze]:
     return listed((await gate.controls_log.now()).rules.within(asker.tenants).freezes)
-
-
-def _listed(
-    what: Literal["writes", "executor", "undo"], match: Match, said: Control | controls.Freeze
-) -> Freeze:
-    return Freeze(
-        what=what,
-        agent_id=match.agent_id,
-        tool=match.tool,
-        prompt_version=match.prompt_version,
-        tenant_id=match.tenant_id,
-        by=said.by,
-        note=said.note,
-        since=said.at,
-    )

@@ -1,4 +1,4 @@
-"""Answers the holds that agents ask a server for."""
+"""Handles holds sent over HTTP: agents' requests to let a write pass the gate."""
 
 import asyncio
 from contextlib import suppress
@@ -12,73 +12,65 @@ from amends.domain.errors import Forbidden, Misuse, TooLarge, Unavailable, Unrea
 from amends.domain.events.models import ActionRecorded
 from amends.domain.events.parser import canonical, normalise, parse
 from amends.domain.events.truncation import without_deep_members
+from amends.domain.gate import write_checks
 from amends.domain.gate.holds import Grant
-from amends.domain.gate.write_checks import (
-    SEAL,
-    Ask,
-    Notice,
-    is_write,
-    ledger_id,
-    origin_of,
-    sealed,
-)
+from amends.domain.gate.write_checks import SEAL, Ask, Notice, is_write, origin_of, sealed
 from amends.domain.offsets import Topic
 from amends.domain.privacy.redaction import redacted_args
 from amends.domain.roles import Role
 from amends.domain.values import exact_json
 from amends.streams.single_flight import Shared
 
-_Waiter = tuple[Ask, asyncio.Future[Grant]]
-
 
 class Counter:
-    """All who ask while a round is under way share the next, and so its append and its fsync."""
+    """Holds that arrive during one batch form the next, so they share an append and an fsync."""
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger, self._gate = ledger, ledger.gate
-        self._queue: list[_Waiter] = []
-        self._serving: asyncio.Task[None] | None = None
-        self._controls_cache = Shared(self._hear_the_ledger)
+        self._queue: list[tuple[Ask, asyncio.Future[Grant]]] = []
+        self._draining: asyncio.Task[None] | None = None
+        self._refresh = Shared(self._refresh_reservations)
         self._catching_up: asyncio.Task[None] | None = None
 
     async def notice(self, asker: Holder) -> Notice:
         controls = await self._gate.controls_log.now(bounds.CONTROLS_CACHE_SECONDS)
         ledger = self._ledger
         notice = Notice.of(controls.rules.within(asker.tenants), ledger.catalog)
-        identity = ledger_id(ledger.log.id, ledger.settings.prefix)
+        identity = write_checks.ledger_id(ledger.log.id, ledger.settings.prefix)
         return notice.replace(ledger_id=identity, default_tenant=asker.default_tenant)
 
     async def hold(self, sender: Holder, body: bytes) -> tuple[Ask | None, Grant]:
-        """What is granted or queued is durable once it returns. Bad input raises Misuse."""
-        fields = sender.with_tenant(self._fields(body))
+        """Answer a hold, or raise Misuse. A granted or queued action is durable on return."""
+        fields = sender.with_tenant(self._parse_body(body))
         if not sender.reaches(tenant := str(fields.get("tenant_id", "default"))):
             raise Forbidden(f"The token is not for the tenant {quoted(tenant)}.")
         try:
-            ask = self._ask(fields)
+            ask = self._build_ask(fields)
         except Unreadable as error:
-            return None, await self._refuse_its_amount(fields, error)
+            return None, await self._refuse_unreadable(fields, error)
         try:
             async with asyncio.timeout(bounds.ACKNOWLEDGE_SECONDS):
-                grant = await self._answer(ask)
+                grant = await self._decide(ask)
         except TimeoutError:
             raise Unavailable(
                 "The log did not answer in time. Ask again, with the same id."
             ) from None
         if sender.tenants and grant.reason == "over_limit" and grant.may_be_stale:
-            grant = grant.replace(detail="a limit has no room for it")  # Its use may be of others.
+            # Hide the figures, because the limit may also count other tenants' writes.
+            grant = grant.replace(detail="the write would exceed a limit")
         return ask, grant
 
-    async def _answer(self, ask: Ask) -> Grant:
+    async def _decide(self, ask: Ask) -> Grant:
         subject = ask.subject
         if not (ask.is_proposal or is_write(self._ledger.catalog, subject.tool, subject.class_)):
             await self._ledger.log.append(Topic.ACTIONS, [ask.record])
             return Grant(outcome="granted", action_id=subject.action_id)
-        if (grant := await self._in_next_round(ask._replace(is_wary=True))).may_be_stale:
-            await self._controls_cache.run()
-            grant = await self._in_next_round(ask)
+        if (grant := await self._enqueue(ask._replace(is_wary=True))).may_be_stale:
+            await self._refresh.run()
+            grant = await self._enqueue(ask)
         return grant
 
-    def _fields(self, body: bytes) -> dict[str, Any]:
+    def _parse_body(self, body: bytes) -> dict[str, Any]:
         if len(body) > bounds.HOLD_BYTES:
             raise TooLarge(f"A hold may have {bounds.HOLD_BYTES // bounds.MB} MB at most.")
         try:
@@ -89,7 +81,7 @@ class Counter:
         except (Unreadable, UnicodeDecodeError) as error:
             raise Misuse(f"The hold cannot be read: {error}.") from None
 
-    def _ask(self, fields: dict[str, Any]) -> Ask:
+    def _build_ask(self, fields: dict[str, Any]) -> Ask:
         catalog, given = self._ledger.catalog, fields.copy()
         if given.get("status") != "started":
             given["status"] = "held"
@@ -100,26 +92,26 @@ class Counter:
             raise Unreadable("type: a hold is an action.recorded or an action.proposed")
         return Ask.of(event)
 
-    async def _refuse_its_amount(self, fields: dict[str, Any], error: Unreadable) -> Grant:
-        """An amount that cannot be read is over a money limit. With none, it is only bad input."""
+    async def _refuse_unreadable(self, fields: dict[str, Any], error: Unreadable) -> Grant:
+        """Refuse an unreadable amount as `over_limit` if a money limit applies, or raise Misuse."""
         with suppress(Unreadable):
-            subject = self._ask({k: v for k, v in fields.items() if k != "amount"}).subject
+            subject = self._build_ask({k: v for k, v in fields.items() if k != "amount"}).subject
             for limit in (await self._gate.controls_log.now()).rules.limits_on(origin_of(subject)):
                 if limit.currency:
-                    detail = f"the limit {limit.name} counts {limit.currency}, and its {error}"
+                    detail = f"the limit {limit.name} counts {limit.currency}, but {error}"
                     return Grant.refusal(subject.action_id, "over_limit", detail)
         raise Misuse(f"The hold cannot be read: {error}.")
 
-    async def _in_next_round(self, ask: Ask) -> Grant:
+    async def _enqueue(self, ask: Ask) -> Grant:
         answer: asyncio.Future[Grant] = asyncio.get_running_loop().create_future()
         self._queue.append((ask, answer))
-        if not self._serving or self._serving.done():
-            self._serving = asyncio.create_task(self._serve())
+        if not self._draining or self._draining.done():
+            self._draining = asyncio.create_task(self._drain_queue())
         return await answer
 
-    async def _serve(self) -> None:
+    async def _drain_queue(self) -> None:
         while self._queue:
-            waiting = [each for each in self._queue[: bounds.HOLDS_AT_ONCE] if not each[1].done()]
+            waiting = [pair for pair in self._queue[: bounds.HOLDS_AT_ONCE] if not pair[1].done()]
             del self._queue[: bounds.HOLDS_AT_ONCE]
             asks = [ask for ask, _ in waiting]
             [outcome] = await asyncio.gather(self._gate.ask(asks), return_exceptions=True)
@@ -131,10 +123,10 @@ class Counter:
                 else:
                     answer.set_result(outcome[n])
 
-    async def _hear_the_ledger(self) -> None:
-        """Let failures, undos and results reach the book. Without a database, go on without."""
+    async def _refresh_reservations(self) -> None:
+        """Let the decider apply recent failures, undos and results. Give up if it is too slow."""
         if self._catching_up and not self._catching_up.done():
-            return  # It has overrun its time already.
+            return  # An earlier catch-up has already timed out, and is still running.
         self._catching_up = asyncio.create_task(self._catch_up())
         await asyncio.wait([self._catching_up], timeout=bounds.SECOND_LOOK_SECONDS)
 

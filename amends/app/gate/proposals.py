@@ -1,14 +1,14 @@
-"""The proposals that have yet to run, each with its countdown."""
+"""Lists the proposals that have not run yet, each with its countdown."""
 
 from datetime import UTC, datetime
 from typing import Any
 
 from typing_extensions import TypedDict
 
-from amends.app.arguments import Limit, Offset
+from amends.app.arguments import Offset, PageSize
 from amends.app.queries import filters
 from amends.app.queries.freshness import freshen
-from amends.app.queries.rows import Paged, paged
+from amends.app.queries.rows import Paged, page_info
 from amends.app.queries.scopes import scope_of
 from amends.app.wiring import Ledger
 from amends.domain.actions.selection import Selection
@@ -19,9 +19,9 @@ from amends.projections.queries import actions, decided_actions
 
 
 class Countdown(TypedDict):
-    runs_at: datetime | None  # The earliest. None for one that its agent is to run.
+    runs_at: datetime | None  # The earliest time. None if the agent, not amends, will run it.
     seconds_left: float | None
-    waits_for: str | None  # What else keeps it held.
+    waits_for: str | None  # What blocks the proposal, apart from its delay.
 
 
 class Proposal(Countdown):
@@ -38,19 +38,19 @@ class Proposals(Paged, filters.Warned):
     proposals: list[Proposal]
 
 
-@filters.checked(found="total")
+@filters.check_spelling("total")
 async def list_proposals(
-    ledger: Ledger, selection: Selection, limit: Limit = 100, offset: Offset = 0
+    ledger: Ledger, selection: Selection, limit: PageSize = 100, offset: Offset = 0
 ) -> Proposals:
-    """The proposed actions that have yet to run, the next first."""
+    """List the proposed actions that have not run yet, soonest first."""
     as_of, database = await freshen(ledger), ledger.database
     scope, rules = await scope_of(ledger, selection), (await ledger.gate.controls_log.now()).rules
     rows, total = await decided_actions.find(
         database, scope, ledger.catalog, None, "next to run", limit, offset
     )
     keys = [row.key for row in rows]
-    proposed, found = await actions.with_undos(database, keys)
-    listed = [
+    proposed, undos = await actions.with_undos(database, keys)
+    page = [
         Proposal(
             action_id=undo.action_id,
             tenant_id=undo.tenant_id,
@@ -59,15 +59,15 @@ async def list_proposals(
             undo_state=undo.state,
             seq=undo.seq,
             can_be_withdrawn=runs.is_withdrawable(undo),
-            **countdown(undo, run, rules),
+            **make_countdown(undo, run, rules),
         )
-        for undo in (found[key] for key in keys)
+        for undo in (undos[key] for key in keys)
         if (run := undo.run)
     ]
-    return {"proposals": listed, "warnings": [], **paged(offset, rows, total, as_of)}
+    return {"proposals": page, "warnings": [], **page_info(offset, rows, total, as_of)}
 
 
-def countdown(undo: Decision, run: Run, rules: Rules) -> Countdown:
+def make_countdown(undo: Decision, run: Run, rules: Rules) -> Countdown:
     left = max(0, (run.due - datetime.now(UTC)).total_seconds())
     return Countdown(
         runs_at=None if run.by_agent else run.due,

@@ -1,4 +1,4 @@
-"""The key that ties an approval to redacted arguments, so that they cannot be guessed from it."""
+"""The key for the hash that ties an approval to redacted arguments without revealing them."""
 
 import os
 import secrets
@@ -11,13 +11,13 @@ from amends.app.settings import Settings
 
 
 def seal_key(settings: Settings) -> bytes:
-    """The fleet's AMENDS_ID_SECRET, or else a random key that this machine's processes share."""
-    return settings.id_key or _random_key(settings.data / "seal.key")
+    """Return the key from AMENDS_ID_SECRET, or else a random one shared by local processes."""
+    return settings.id_key or _load_or_create_key(settings.data / "seal.key")
 
 
 @cache
-def _random_key(path: Path) -> bytes:
-    """If it cannot be stored, an approval holds only for the process that asked for it."""
+def _load_or_create_key(path: Path) -> bytes:
+    """If the key cannot be stored, an approval is valid only in the process that requested it."""
     key = secrets.token_bytes(32)
     with suppress(OSError):
         if not path.exists():
@@ -25,7 +25,7 @@ def _random_key(path: Path) -> bytes:
             with tempfile.NamedTemporaryFile(dir=path.parent, buffering=0) as draft:
                 draft.write(key)
                 os.fsync(draft.fileno())
-                with suppress(FileExistsError):  # Another process was quicker.
+                with suppress(FileExistsError):  # Another process created the key first.
                     path.hardlink_to(draft.name)
         return path.read_bytes()
     return key

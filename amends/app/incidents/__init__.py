@@ -1,1 +1,1 @@
-"""Steering an incident, reporting on it, and alerting when an undo fails."""
+"""Pausing, resuming, closing and reporting on incidents, and alerts about failed undos."""

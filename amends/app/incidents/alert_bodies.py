@@ -1,6 +1,6 @@
-"""The body of an alert about failures, as amends's own JSON or as a Slack message.
+"""Builds the body of a failure alert, as amends's own JSON or as a Slack message.
 
-It leaves out a failure's `detail`: those are a provider's words, and may repeat the arguments.
+A failure's `detail` is left out, because it comes from a provider and may echo the arguments.
 """
 
 from collections.abc import Mapping
@@ -14,9 +14,9 @@ from amends.domain.errors import storable
 from amends.domain.undo.decisions import Decision, owner
 from amends.text.escapes import UNPRINTABLE
 
-SLACK_LISTED = 10
+SLACK_MAX_FAILURES = 10
 SLACK_NAME_CHARS = 80
-# Slack refuses a text of over 3,000 characters, and a refused message holds up all after it.
+# Slack refuses a text of over 3,000 characters, and a refused alert blocks all later ones.
 SLACK_LINK_CHARS = 1400
 
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
@@ -42,11 +42,11 @@ class Alert(TypedDict):
     total: int
     states: Mapping[str, int]
     url: str | None
-    failures: list[Failure]  # The first of the total.
+    failures: list[Failure]  # Only the first few. `total` counts them all.
 
 
 def failure(
-    undo: Decision, tool: str | None, tools_owner: str | None, console: str | None
+    undo: Decision, tool: str | None, tool_owner: str | None, console: str | None
 ) -> Failure:
     incident = undo.incidents[-1] if undo.incidents else None
     return {
@@ -57,40 +57,40 @@ def failure(
         "undo_state": undo.state,
         "reason": undo.reason,
         "at": undo.at,
-        "owner": owner(undo, tools_owner),
+        "owner": owner(undo, tool_owner),
         "incident": incident,
-        "url": _page(console, "action", action_id=undo.action_id, tenant_id=undo.tenant_id),
-        "incident_url": _page(console, "incident", name=incident) if incident else None,
+        "url": _console_url(console, "action", action_id=undo.action_id, tenant_id=undo.tenant_id),
+        "incident_url": _console_url(console, "incident", name=incident) if incident else None,
     }
 
 
-def alert(states: Mapping[str, int], first: list[Failure], console: str | None) -> Alert:
+def alert(states: Mapping[str, int], listed: list[Failure], console: str | None) -> Alert:
     return {
         "amends_version": 1,
         "type": "alert.failures",
         "total": sum(states.values()),
         "states": states,
-        "url": _page(console, "queue"),
-        "failures": first,
+        "url": _console_url(console, "queue"),
+        "failures": listed,
     }
 
 
 def for_slack(alert: Alert) -> dict[str, Any]:
-    """Only amends's own words are markup. All that an agent or a person named is plain text."""
-    total, listed = alert["total"], alert["failures"][:SLACK_LISTED]
+    """Names from agents and people are sent as plain text, so that they cannot inject markup."""
+    total, listed = alert["total"], alert["failures"][:SLACK_MAX_FAILURES]
     counts = ", ".join(f"{n:,} {state}" for state, n in alert["states"].items() if n)
-    who = "1 action needs" if total == 1 else f"{total:,} actions need"
-    summary = f"amends: {who} a person ({counts})."
+    subject = "1 action needs" if total == 1 else f"{total:,} actions need"
+    summary = f"amends: {subject} a person ({counts})."
     queue = _link(alert["url"], "Open the queue") or "See `amends review list`."
     blocks = [{"type": "section", "text": _markup(f"{summary} {queue}")}]
-    blocks += [block for each in listed for block in _blocks(each)]
+    blocks += [block for entry in listed for block in _failure_blocks(entry)]
     if more := total - len(listed):
         blocks.append({"type": "section", "text": _markup(f"And {more:,} more.")})
     return {"amends_version": alert["amends_version"], "text": summary, "blocks": blocks}
 
 
-def _blocks(failure: Failure) -> list[dict[str, Any]]:
-    what = f"The {failure['of']} of {_name(failure['tool'])} {_name(failure['action_id'])}"
+def _failure_blocks(failure: Failure) -> list[dict[str, Any]]:
+    what = f"The {failure['of']} of {_escape(failure['tool'])} {_escape(failure['action_id'])}"
     how = "failed" if failure["undo_state"] == "failed" else "is in doubt"
     facts = {
         "reason": failure["reason"],
@@ -98,8 +98,8 @@ def _blocks(failure: Failure) -> list[dict[str, Any]]:
         "owner": failure["owner"],
         "incident": failure["incident"],
     }
-    said = ", ".join(f"{label}: {_name(fact)}" for label, fact in facts.items() if fact)
-    text = {"type": "plain_text", "text": f"{what} {how}.\n{said}", "emoji": False}
+    details = ", ".join(f"{label}: {_escape(fact)}" for label, fact in facts.items() if fact)
+    text = {"type": "plain_text", "text": f"{what} {how}.\n{details}", "emoji": False}
     blocks: list[dict[str, Any]] = [{"type": "section", "text": text}]
     links = _link(failure["url"], "Action"), _link(failure["incident_url"], "Incident")
     if any(links):
@@ -107,7 +107,7 @@ def _blocks(failure: Failure) -> list[dict[str, Any]]:
     return blocks
 
 
-def _name(text: str | None) -> str:
+def _escape(text: str | None) -> str:
     return storable(UNPRINTABLE.sub(" ", text or "?"), SLACK_NAME_CHARS).translate(_ENTITIES)
 
 
@@ -120,5 +120,5 @@ def _link(url: str | None, label: str) -> str | None:
     return f"<{target}|{label}>" if 0 < len(target) <= SLACK_LINK_CHARS else None
 
 
-def _page(console: str | None, path: str, **query: str) -> str | None:
+def _console_url(console: str | None, path: str, **query: str) -> str | None:
     return console and f"{console.rstrip('/')}/{path}?{urlencode(query)}".removesuffix("?")

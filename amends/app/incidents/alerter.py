@@ -1,7 +1,7 @@
-"""Posts failed and unknown undos and runs to a webhook, at least once.
+"""Posts an alert to a webhook, at least once, when an undo or a proposal ends failed or unknown.
 
-A message covers a span of the decisions. The span's end is stored before it is posted, and again
-once it is delivered, so that a repeat covers the same span and has the same id.
+Each alert covers a span of offsets in the decisions topic. The span's end is stored before posting
+and again after delivery, so that a repeated alert covers the same span and has the same id.
 """
 
 import asyncio
@@ -24,13 +24,13 @@ from amends.domain.roles import Role
 from amends.projections.queries import actions, failures
 from amends.streams.pipeline import Pipeline
 
-_BEGUN, _DELIVERED = "alerts-begun", "alerts"
+_BEGUN, _DELIVERED = "alerts-begun", "alerts"  # The names of those two stored positions.
 
 log = structlog.get_logger()
 
 
 async def hand_over(old: Pipeline, new: Pipeline) -> None:
-    """So that a rebuild pages nobody a second time."""
+    """Copy the positions to a rebuilt database, so that old failures are not posted again."""
     end = await new.log.end(DECISIONS)
     for name in (_BEGUN, _DELIVERED):
         if position := old.positions.known(name).get(DECISIONS):
@@ -56,7 +56,7 @@ class Alerter:
                 pause = bounds.ALERT_LOOK_SECONDS
 
     async def try_once(self) -> int | None:
-        """Post what is due, and return how many messages that took. None if some is still due."""
+        """Post all pending alerts. Return how many were posted, or None if a retry is needed."""
         try:
             end = await self._ledger.log.end(DECISIONS)
             if self._position(_DELIVERED) >= end:
@@ -68,38 +68,36 @@ class Alerter:
             return None
 
     async def _post_up_to(self, end: int) -> int:
-        # A projection that is still being filled would show old failures without their verdicts.
+        # Wait for the projector, or failures that a verdict has since settled would be posted.
         await self._ledger.pipeline.reach(await self._ledger.log.ends(), [Role.PROJECTOR])
         await self._positions.refresh()
         posted = 0
         while (start := self._position(_DELIVERED)) < end:
             begun = self._position(_BEGUN)
             span = Span(DECISIONS, start, begun if begun > start else end)
-            if found := await failures.standing(self._ledger.database, span, bounds.ALERT_LISTED):
+            if failed := await failures.standing(self._ledger.database, span, bounds.ALERT_LISTED):
                 if span.end > begun:
                     await self._positions.store(_BEGUN, {DECISIONS: span.end})
-                await self._post(await self._body(found), self._id_of(span))
-                log.info("alert delivered", **found.states)
+                await self._post(await self._build_body(failed), self._message_id(span))
+                log.info("alert delivered", **failed.states)
                 posted += 1
             await self._positions.store(_DELIVERED, {DECISIONS: span.end})
         return posted
 
-    async def _body(self, found: failures.Failures) -> dict[str, Any]:
+    async def _build_body(self, failed: failures.Failures) -> dict[str, Any]:
         ledger, console = self._ledger, self._ledger.settings.console_url
-        loaded = await actions.load(ledger.database, [undo.key for undo in found.first])
-        first = []
-        for undo in found.first:
+        loaded = await actions.load(ledger.database, [undo.key for undo in failed.first])
+        entries = []
+        for undo in failed.first:
             tool = loaded[undo.key].tool if undo.key in loaded else None
-            first.append(alert_bodies.failure(undo, tool, ledger.catalog.tool(tool).owner, console))
-        alert = alert_bodies.alert(found.states, first, console)
-        return (
-            alert_bodies.for_slack(alert)
-            if ledger.settings.alert_format == "slack"
-            else dict(alert)
-        )
+            tool_owner = ledger.catalog.tool(tool).owner
+            entries.append(alert_bodies.failure(undo, tool, tool_owner, console))
+        alert = alert_bodies.alert(failed.states, entries, console)
+        is_slack = ledger.settings.alert_format == "slack"
+        return alert_bodies.for_slack(alert) if is_slack else dict(alert)
 
     async def _post(self, body: dict[str, Any], message_id: str) -> None:
-        """The URL is a secret, and both an error's message and a reply's body may repeat it."""
+        """Never report an error's text or a reply's body: either may contain the secret URL."""
         try:
             async with asyncio.timeout(bounds.ALERT_POST_SECONDS):
                 status = (await self._receiver.post(body, message_id)).status
@@ -108,9 +106,9 @@ class Alerter:
         if not 200 <= status < 300:
             raise Unavailable(f"AMENDS_ALERT_URL answered {status}")
 
-    def _id_of(self, span: Span) -> str:
-        named = f"{self._ledger.log.id} {self._ledger.settings.prefix} {span.start} {span.end}"
-        return f"msg_{hashlib.sha256(named.encode()).hexdigest()[:32]}"
+    def _message_id(self, span: Span) -> str:
+        seed = f"{self._ledger.log.id} {self._ledger.settings.prefix} {span.start} {span.end}"
+        return f"msg_{hashlib.sha256(seed.encode()).hexdigest()[:32]}"
 
     def _position(self, name: str) -> int:
         return self._positions.known(name).get(DECISIONS, 0)

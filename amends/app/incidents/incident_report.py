@@ -1,19 +1,19 @@
-"""An incident's report, as facts."""
+"""Gathers the data for an incident's report. The command line and the console format it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
-from decimal import Decimal
 from functools import partial
 
 from typing_extensions import TypedDict
 
 from amends.app.arguments import Name
-from amends.app.incidents import lifecycle as incidents_
+from amends.app.incidents.lifecycle import Incident, show
 from amends.app.wiring import Ledger
-from amends.domain.actions.action import Action, Key
+from amends.domain.actions.action import Key
 from amends.domain.actions.effects import amount_at_stake
 from amends.domain.actions.related import RelatedActions
+from amends.domain.catalog.model import Catalog
 from amends.domain.events.models import gravity
 from amends.domain.undo.compensation import Verb
 from amends.domain.undo.decisions import CLOSED, QUEUED, UNDONE, Decision, Undos, owner
@@ -21,24 +21,23 @@ from amends.domain.undo.entries import Control
 from amends.domain.undo.plans import at_stake, part_asked
 from amends.projections.queries import actions, incidents, undos
 
-_RUNBOOK: dict[Verb, str] = {
+_RUNBOOK_STEPS: dict[Verb, str] = {
     "cancel": "Cancel what is pending",
     "reverse": "Fix by script",
     "compensate": "Send corrections",
 }
-_IDS_NAMED = 5
+_MAX_IDS_LISTED = 5
 
 ByClass = TypedDict(
-    "ByClass",
-    {"class": int | None, "actions": int, "open": int, "states": dict[str, int]},
+    "ByClass", {"class": int | None, "actions": int, "open": int, "states": dict[str, int]}
 )
 
 
-class Money(TypedDict):
+class MoneyByState(TypedDict):
     state: str
-    amounts: dict[str, str]  # Of the actions.
-    asked: dict[str, str]  # The same, but only a part where a person asked for one.
-    returned: dict[str, str]  # As far as compensators named an amount.
+    amounts: dict[str, str]  # The actions' full amounts, by currency.
+    asked: dict[str, str]  # The same, but with the partial amount where a person gave one.
+    returned: dict[str, str]  # The amounts that compensators reported, if they did.
 
 
 class Act(TypedDict):
@@ -46,11 +45,11 @@ class Act(TypedDict):
     by: str | None
     what: str
     count: int | None
-    action_ids: list[str]  # The first few.
+    action_ids: list[str]  # Only the first few.
     note: str | None
 
 
-class Step(TypedDict):
+class RunbookStep(TypedDict):
     step: str
     actions: int | None
     began: datetime
@@ -58,179 +57,166 @@ class Step(TypedDict):
     seconds: float | None
 
 
-class Waiting(TypedDict):
+class OpenActions(TypedDict):
     owner: str | None
     undo_state: str
     reason: str | None
     actions: int
 
 
-class Report(incidents_.Incident):
+class Report(Incident):
     classes: list[ByClass]
     amounts: dict[str, str]
-    money: list[Money]
+    money: list[MoneyByState]
     acts: list[Act]
-    steps: list[Step]
-    waiting: list[Waiting]
+    steps: list[RunbookStep]
+    waiting: list[OpenActions]
 
 
 async def report(ledger: Ledger, name: Name) -> Report:
-    """An incident's report: its actions by class, its money, who decided what, and the times."""
-    incident, database = await incidents_.show(ledger, name), ledger.database
+    """Report an incident's actions by class, its money, who decided what, and each step's time."""
+    incident, database = await show(ledger, name), ledger.database
     members = await incidents.members(database, name)
-    related = RelatedActions(
-        (await actions.load(database, members)).values(), catalog=ledger.catalog
-    )
-    states = await undos.load(database, members)
-    confirmed = incident["confirmations"][0]["at"]
-    history = [step for step in await incidents.history(database, name) if step.at >= confirmed]
-    began = min((action.ts for action in related.actions.values()), default=confirmed)
-    controls = _bearing_on(incident, [control for _, control in await incidents.controls(database)])
+    loaded = await actions.load(database, members)
+    related = RelatedActions(loaded.values(), catalog=ledger.catalog)
+    decisions = await undos.load(database, members)
+    confirmed_at = incident["confirmations"][0]["at"]
+    history = [d for d in await incidents.history(database, name) if d.at >= confirmed_at]
+    began = min((action.ts for action in related.actions.values()), default=confirmed_at)
+    controls = _relevant_controls(incident, [c for _, c in await incidents.controls(database)])
 
     waiting: Counter[tuple[str | None, str, str | None]] = Counter()
-    for undo in (states[key] for key in members if states[key].state not in CLOSED):
+    for undo in (decisions[key] for key in members if decisions[key].state not in CLOSED):
         action = related.actions.get(undo.key)
-        whose = owner(undo, ledger.catalog.tool(action.tool if action else None).owner)
-        waiting[whose, undo.state, undo.reason] += 1
-    whole = partial(amount_at_stake, ledger.catalog)
+        person = owner(undo, ledger.catalog.tool(action.tool if action else None).owner)
+        waiting[person, undo.state, undo.reason] += 1
     return {
         **incident,
-        "classes": _classes(members, related, states),
-        "amounts": at_stake(members, related, whole),
-        "money": _money(members, related, states, whole),
-        "acts": _acts(incident, history, controls),
-        "steps": _steps(incident, began, history, controls),
+        "classes": _count_by_class(members, related, decisions),
+        "amounts": at_stake(members, related, partial(amount_at_stake, ledger.catalog)),
+        "money": _sum_by_state(members, related, decisions, ledger.catalog),
+        "acts": _list_interventions(incident, history, controls),
+        "steps": _list_runbook_steps(incident, began, history, controls),
         "waiting": [
-            Waiting(owner=whose, undo_state=state, reason=reason, actions=count)
-            for (whose, state, reason), count in waiting.most_common()
+            OpenActions(owner=person, undo_state=state, reason=reason, actions=count)
+            for (person, state, reason), count in waiting.most_common()
         ],
     }
 
 
-def _bearing_on(incident: incidents_.Incident, controls: Sequence[Control]) -> list[Control]:
-    """Its own controls, and the freezes from the last one before it until it was closed."""
-    confirmed, closed = incident["confirmations"][0]["at"], incident["closed"]
+def _relevant_controls(incident: Incident, controls: Sequence[Control]) -> list[Control]:
+    """Keep the incident's own controls, and the undo freezes that overlap it."""
+    confirmed_at, closed = incident["confirmations"][0]["at"], incident["closed"]
     freezes = [c for c in controls if not c.incident and not (closed and c.at > closed["at"])]
-    earlier = [c for c in freezes if c.at < confirmed]
-    start = confirmed
-    if earlier and earlier[-1].act == "pause":
-        start = earlier[-1].at
-    own = [c for c in controls if c.incident == incident["name"]]
-    return sorted([*own, *(c for c in freezes if c.at >= start)], key=lambda c: c.at)
+    earlier = [c for c in freezes if c.at < confirmed_at]
+    start = earlier[-1].at if earlier and earlier[-1].act == "pause" else confirmed_at
+    of_incident = [c for c in controls if c.incident == incident["name"]]
+    return sorted([*of_incident, *(c for c in freezes if c.at >= start)], key=lambda c: c.at)
 
 
-def _classes(members: Iterable[Key], related: RelatedActions, states: Undos) -> list[ByClass]:
-    found: defaultdict[int | None, Counter[str]] = defaultdict(Counter)
+def _count_by_class(members: list[Key], related: RelatedActions, decisions: Undos) -> list[ByClass]:
+    counts: defaultdict[int | None, Counter[str]] = defaultdict(Counter)
     for key in members:
         action = related.actions.get(key)
-        found[action.class_ if action else None][states[key].state] += 1
+        counts[action.class_ if action else None][decisions[key].state] += 1
     return [
         {
             "class": class_,
-            "actions": found[class_].total(),
-            "open": sum(n for state, n in found[class_].items() if state not in CLOSED),
-            "states": dict(found[class_].most_common()),
+            "actions": counts[class_].total(),
+            "open": sum(n for state, n in counts[class_].items() if state not in CLOSED),
+            "states": dict(counts[class_].most_common()),
         }
-        for class_ in sorted(found, key=gravity, reverse=True)
+        for class_ in sorted(counts, key=gravity, reverse=True)
     ]
 
 
-def _money(
-    members: Iterable[Key],
-    related: RelatedActions,
-    states: Undos,
-    whole: Callable[[Action], Decimal | None],
-) -> list[Money]:
-    by_state = defaultdict(list)
+def _sum_by_state(
+    members: list[Key], related: RelatedActions, decisions: Undos, catalog: Catalog
+) -> list[MoneyByState]:
+    full, by_state = partial(amount_at_stake, catalog), defaultdict(list)
     for key in members:
-        by_state[states[key].state].append(key)
+        by_state[decisions[key].state].append(key)
     rows = (
-        Money(
+        MoneyByState(
             state=state,
-            amounts=at_stake(keys, related, whole),
-            asked=at_stake(keys, related, lambda a: part_asked(states[a.key]) or whole(a)),
-            returned=at_stake(keys * (state in UNDONE), related, lambda a: states[a.key].amount),
+            amounts=at_stake(keys, related, full),
+            asked=at_stake(keys, related, lambda a: part_asked(decisions[a.key]) or full(a)),
+            returned=at_stake(keys * (state in UNDONE), related, lambda a: decisions[a.key].amount),
         )
         for state, keys in sorted(by_state.items())
     )
     return [row for row in rows if row["amounts"] or row["returned"]]
 
 
-def _acts(
-    incident: incidents_.Incident, history: Iterable[Decision], controls: Iterable[Control]
+def _list_interventions(
+    incident: Incident, history: Iterable[Decision], controls: Iterable[Control]
 ) -> list[Act]:
-    """Who decided what."""
-    acts = [
+    """List the confirmations, verdicts, pauses and freezes by people, oldest first."""
+    entries = [
         Act(at=c["at"], by=c["by"], what=c["what"], count=c["count"], action_ids=[], note=c["note"])
         for c in incident["confirmations"]
         if c["what"] in ("undo", "review")
     ]
-    verdicts = defaultdict(list)
-    for step in history:
-        if step.request and step.event == step.request.verdict:
-            verdicts[step.request.id].append(step)
-    for steps in verdicts.values():
-        if request := steps[0].request:
-            what = steps[0].event + (f": {request.outcome}" if request.outcome else "")
-            ids = [step.action_id for step in steps[:_IDS_NAMED]]
-            said = Act(
+    by_request = defaultdict(list)
+    for decision in history:
+        if decision.request and _is_verdict(decision):
+            by_request[decision.request.id].append(decision)
+    for decisions in by_request.values():
+        if request := decisions[0].request:
+            entry = Act(
                 at=request.at,
                 by=request.by,
-                what=what,
-                count=len(steps),
-                action_ids=ids,
+                what=decisions[0].event + (f": {request.outcome}" if request.outcome else ""),
+                count=len(decisions),
+                action_ids=[decision.action_id for decision in decisions[:_MAX_IDS_LISTED]],
                 note=request.note,
             )
-            acts.append(said)
+            entries.append(entry)
     for c in controls:
         what = c.act if c.incident else "freeze undos" if c.act == "pause" else "unfreeze undos"
-        acts.append(Act(at=c.at, by=c.by, what=what, count=None, action_ids=[], note=c.note))
-    return sorted(acts, key=lambda act: act["at"])
+        entries.append(Act(at=c.at, by=c.by, what=what, count=None, action_ids=[], note=c.note))
+    return sorted(entries, key=lambda entry: entry["at"])
 
 
-def _steps(
-    incident: incidents_.Incident,
-    first_action: datetime,
-    history: Sequence[Decision],
-    controls: Sequence[Control],
-) -> list[Step]:
-    """The runbook's steps that happened. They can overlap."""
-    confirmed, closed = incident["confirmations"][0], incident["closed"]
-    start = min(first_action, confirmed["at"])
-    steps = [
-        _step("From the first action to the count", confirmed["count"], start, confirmed["at"])
-    ]
-    for n, freeze in enumerate(switches := [c for c in controls if not c.incident]):
-        if freeze.act == "pause" and not (n and switches[n - 1].act == "pause"):
-            lifted = next((c.at for c in switches[n:] if c.act == "resume"), None)
-            steps.append(_step("Undos frozen", None, freeze.at, lifted))
+def _list_runbook_steps(
+    incident: Incident, began: datetime, history: Sequence[Decision], controls: Sequence[Control]
+) -> list[RunbookStep]:
+    """List the steps that happened, which may overlap. `began` is the first action's time."""
+    first, closed = incident["confirmations"][0], incident["closed"]
+    start = min(began, first["at"])
+    steps = [_step("From the first action to the count", first["count"], start, first["at"])]
+    for n, control in enumerate(freezes := [c for c in controls if not c.incident]):
+        if control.act == "pause" and not (n and freezes[n - 1].act == "pause"):
+            lifted_at = next((c.at for c in freezes[n:] if c.act == "resume"), None)
+            steps.append(_step("Undos frozen", None, control.at, lifted_at))
 
-    calls, in_call = defaultdict(list), set[Key]()
-    for step in history:
-        if step.attempt and (step.state == "running" or step.key in in_call):
-            calls[step.attempt.verb].append(step)
-        (in_call.add if step.state == "running" else in_call.discard)(step.key)
-    for verb, title in _RUNBOOK.items():
-        keys = {step.key for step in calls[verb]}
-        steps += _span(title, calls[verb], ended=keys.isdisjoint(in_call))
-    by_people = [
-        s for s in history if s.state in QUEUED or (s.request and s.event == s.request.verdict)
-    ]
-    steps += _span("Review", by_people, ended=not incident["states"].keys() & QUEUED)
+    by_verb, running = defaultdict(list), set[Key]()
+    for decision in history:
+        if decision.attempt and (decision.state == "running" or decision.key in running):
+            by_verb[decision.attempt.verb].append(decision)
+        (running.add if decision.state == "running" else running.discard)(decision.key)
+    for verb, title in _RUNBOOK_STEPS.items():
+        keys = {decision.key for decision in by_verb[verb]}
+        steps += _step_if_any(title, by_verb[verb], has_ended=keys.isdisjoint(running))
+    reviews = [d for d in history if d.state in QUEUED or _is_verdict(d)]
+    steps += _step_if_any("Review", reviews, has_ended=not incident["states"].keys() & QUEUED)
 
     if not incident["open"]:
-        settled = max((step.at for step in history), default=confirmed["at"])
-        steps.append(
-            _step("Verify and record", None, settled, closed and max(settled, closed["at"]))
-        )
+        settled_at = max((decision.at for decision in history), default=first["at"])
+        closed_at = max(settled_at, closed["at"]) if closed else None
+        steps.append(_step("Verify and record", None, settled_at, closed_at))
     return steps
 
 
-def _span(title: str, history: Sequence[Decision], ended: bool) -> list[Step]:
-    times, count = [step.at for step in history], len({step.key for step in history})
-    return [_step(title, count, min(times), max(times) if ended else None)] if times else []
+def _is_verdict(decision: Decision) -> bool:
+    return decision.request is not None and decision.event == decision.request.verdict
 
 
-def _step(title: str, count: int | None, began: datetime, ended: datetime | None) -> Step:
+def _step_if_any(title: str, decisions: Sequence[Decision], has_ended: bool) -> list[RunbookStep]:
+    times, count = [d.at for d in decisions], len({d.key for d in decisions})
+    return [_step(title, count, min(times), max(times) if has_ended else None)] if times else []
+
+
+def _step(title: str, count: int | None, began: datetime, ended: datetime | None) -> RunbookStep:
     seconds = round((ended - began).total_seconds(), 3) if ended else None
-    return Step(step=title, actions=count, began=began, ended=ended, seconds=seconds)
+    return RunbookStep(step=title, actions=count, began=began, ended=ended, seconds=seconds)

@@ -1,4 +1,4 @@
-"""Incidents: confirmed bulk undos, from the confirmation to the record."""
+"""Lists, shows, pauses, resumes and closes incidents: the bulk undos that share a name."""
 
 import asyncio
 from collections import Counter
@@ -9,12 +9,12 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from amends.app.arguments import Limit, MaxFailures, Name, Offset, Wait, Who
+from amends.app.arguments import MaxFailures, Name, Offset, PageSize, Wait, Who
 from amends.app.gate import freezes
 from amends.app.names_and_notes import checked_note
 from amends.app.queries import scopes
 from amends.app.queries.freshness import AsOf, freshen
-from amends.app.queries.rows import Paged, paged
+from amends.app.queries.rows import Paged, page_info
 from amends.app.undo import confirmation
 from amends.app.undo.completion import Progress, unwatched, wait_for
 from amends.app.wiring import Ledger
@@ -44,37 +44,37 @@ class Closing(TypedDict):
     test: str | None
 
 
-Share = TypedDict(
-    "Share", {"class": int | None, "undo_state": State, "reason": str | None, "actions": int}
+Tally = TypedDict(
+    "Tally", {"class": int | None, "undo_state": State, "reason": str | None, "actions": int}
 )
 
 
-class Summary(TypedDict):
+class IncidentSummary(TypedDict):
     name: str
-    status: Literal["open", "paused", "settled", "closed"]  # Settled: only the record is lacking.
+    status: Literal["open", "paused", "settled", "closed"]  # Settled: ready to be closed.
     paused: bool
     paused_because: str | None
     actions: int
     open: int
-    # Open actions that match a selection of its, and were not confirmed. None if nobody looked,
-    # or the query was stopped at a limit.
+    # How many open actions match one of the incident's selections but are not in the incident.
+    # None if the search was not requested, or exceeded the query quota.
     new: int | None
-    new_in: dict[str, Any] | None  # That selection.
+    new_in: dict[str, Any] | None  # A selection that matches some of those actions.
     states: dict[str, int]
-    shares: list[Share]  # The same, by class and reason too.
+    shares: list[Tally]  # Action counts by class, undo state and reason.
     confirmations: list[Confirmation]
     closed: Closing | None
 
 
-class Incident(Summary):
-    orphans: int  # What its undos left orphaned, and nobody has settled.
+class Incident(IncidentSummary):
+    orphans: int  # How many actions the incident's undos orphaned that are still unsettled.
     frozen: bool
     warning: str | None
     as_of: AsOf
 
 
 class Incidents(Paged):
-    incidents: list[Summary]
+    incidents: list[IncidentSummary]
 
 
 class _New(NamedTuple):
@@ -83,37 +83,37 @@ class _New(NamedTuple):
 
 
 _NOT_KNOWN = _New(None, None)
-_TOO_HEAVY = "The look for new actions was stopped at AMENDS_QUERY_SECONDS or AMENDS_QUERY_MB."
+_OVER_QUOTA = "The search for new actions exceeded AMENDS_QUERY_SECONDS or AMENDS_QUERY_MB."
 
 
 async def list_incidents(
     ledger: Ledger,
-    limit: Limit = 20,
+    limit: PageSize = 20,
     offset: Offset = 0,
-    new: Annotated[bool, Field(description="Look for new actions, a query each.")] = True,
+    new: Annotated[bool, Field(description="Count new actions (one query per incident).")] = True,
 ) -> Incidents:
-    """Incidents, the newest first."""
-    as_of, plans = await freshen(ledger), await scopes.incidents_seen(ledger)
+    """List incidents, newest first."""
+    as_of, plans = await freshen(ledger), await scopes.load_visible_incidents(ledger)
     page = dict(list(reversed(plans.items()))[offset : offset + limit])
-    found, _ = await _summaries(ledger, page, new)
-    return {"incidents": found, **paged(offset, found, len(plans), as_of)}
+    summaries, _ = await _summarise_all(ledger, page, new)
+    return {"incidents": summaries, **page_info(offset, summaries, len(plans), as_of)}
 
 
 async def show(ledger: Ledger, name: Name) -> Incident:
-    """How far an incident is."""
-    as_of = await freshen(ledger)
-    [summary], pauses = await _summaries(ledger, {name: await scopes.seals_of(ledger, name)}, True)
+    """Show an incident's progress: its actions by undo state, and whether it is paused."""
+    as_of, seals = await freshen(ledger), await scopes.seals_of(ledger, name)
+    [summary], pauses = await _summarise_all(ledger, {name: seals}, count_new=True)
     return {
         **summary,
         "orphans": await incidents.orphans_left(ledger.database, name),
         "frozen": pauses.pause(None) is not None,
-        "warning": _TOO_HEAVY if summary["new"] is None else None,
+        "warning": _OVER_QUOTA if summary["new"] is None else None,
         "as_of": as_of,
     }
 
 
 async def pause(ledger: Ledger, name: Name, by: Who, note: str | None = None) -> Incident:
-    """Start no more of an incident's undos. Calls that are out will finish."""
+    """Start no more of an incident's undos. Provider calls already under way will finish."""
     await freshen(ledger)
     await scopes.seals_of(ledger.urgently(), name)
     await freezes.control(ledger, "pause", by, note, incident=name)
@@ -130,8 +130,8 @@ async def resume(
     wait: Wait = True,
     progress: Progress = unwatched,
 ) -> Incident:
-    """Lift a pause, and count failures from zero."""
-    worker = confirmation.own_worker(ledger)
+    """Resume a paused incident, and reset its circuit breaker's count of failures."""
+    worker = confirmation.make_local_worker(ledger)
     await ledger.pipeline.catch_up()
     seals = await scopes.seals_of(ledger, name)
     await freezes.control(ledger, "resume", by, note, incident=name, max_failures=max_failures)
@@ -143,20 +143,20 @@ async def resume(
             pending, _ = await undos.progress(ledger.database, plans)
             await wait_for(ledger.urgently(), worker, plans, pending, progress)
         except Unavailable as error:
-            warning = confirmation.left_to_workers(error)
+            warning = confirmation.unfinished_warning(error)
         incident = await show(ledger, name)
     return {**incident, "warning": warning or incident["warning"]}
 
 
 async def close(ledger: Ledger, name: Name, by: Who, cause: str, test: str) -> Incident:
-    """Record an incident's cause and its new test. Refused while anything in it is open or new."""
+    """Close an incident with its cause and its new test. Refused if any action is open or new."""
     for field, text in (("cause", cause), ("test", test)):
         if not checked_note(text.strip(), field):
             raise Misuse(f"{field}: cannot be empty.")
     await ledger.pipeline.catch_up()
     incident = await show(ledger, name)
     if incident["new"] is None:
-        raise AmendsError(f"Cannot close {name!r}. {_TOO_HEAVY}")
+        raise AmendsError(f"Cannot close {name!r}. {_OVER_QUOTA}")
     if incident["open"] or incident["new"]:
         raise AmendsError(
             f"Cannot close {name!r}: {incident['open']:,} of its actions are open, and "
@@ -167,71 +167,64 @@ async def close(ledger: Ledger, name: Name, by: Who, cause: str, test: str) -> I
         return await show(ledger, name)
 
 
-async def _summaries(
-    ledger: Ledger, plans: Mapping[str, Sequence[PlanSeal]], look_for_new: bool
-) -> tuple[list[Summary], Pauses]:
-    async def news() -> list[_New]:
-        return [await _new(ledger, n, plans[n]) if look_for_new else _NOT_KNOWN for n in plans]
+async def _summarise_all(
+    ledger: Ledger, plans: Mapping[str, Sequence[PlanSeal]], count_new: bool
+) -> tuple[list[IncidentSummary], Pauses]:
+    async def find_all_new() -> dict[str, _New]:
+        return {n: await _find_new(ledger, n, plans[n]) if count_new else _NOT_KNOWN for n in plans}
 
     new, shares, pauses, controls = await asyncio.gather(
-        news(),
+        find_all_new(),
         incidents.shares(ledger.database, plans),
         freezes.pauses(ledger),
         incidents.controls(ledger.database),
     )
     closings = {c.incident: c for _, c in controls if c.act == "close"}
-    return [
-        _summary(name, plans[name], shares[name], its_new, pauses, closings.get(name))
-        for name, its_new in zip(plans, new, strict=True)
-    ], pauses
+    summaries = [_summarise(n, plans[n], shares[n], new[n], pauses, closings.get(n)) for n in plans]
+    return summaries, pauses
 
 
-def _summary(
+def _summarise(
     name: str,
     seals: Sequence[PlanSeal],
     shares: Sequence[incidents.Share],
     new: _New,
     pauses: Pauses,
     closing: Control | None,
-) -> Summary:
+) -> IncidentSummary:
     states = Counter[str]()
     for share in shares:
         states[share.undo_state] += share.actions
-    open_ = sum(count for state, count in states.items() if state not in CLOSED)
+    n_open = sum(count for state, count in states.items() if state not in CLOSED)
     closed = None
-    if closing and closing.at > seals[-1].request.at:
+    if closing and closing.at > seals[-1].request.at:  # A later plan reopens the incident.
         closed = Closing(at=closing.at, by=closing.by, cause=closing.cause, test=closing.test)
     because = None
-    if by_hand := pauses.pause(name):
-        because = f"{by_hand.by} paused it" + (f": {by_hand.note}" if by_hand.note else "")
-    elif open_ and (failures := pauses.tripped(name)):
+    if control := pauses.pause(name):
+        because = f"{control.by} paused it" + (f": {control.note}" if control.note else "")
+    elif n_open and (failures := pauses.tripped(name)):
         because = f"{failures} of its undos ended failed or unknown"
-    at_rest: Literal["closed", "settled"] = "closed" if closed else "settled"
+    finished: Literal["closed", "settled"] = "closed" if closed else "settled"
     return {
         "name": name,
-        "status": "paused" if because and open_ else "open" if open_ or new.number else at_rest,
+        "status": "paused" if because and n_open else "open" if n_open or new.number else finished,
         "paused": because is not None,
         "paused_because": because,
         "actions": states.total(),
-        "open": open_,
+        "open": n_open,
         "new": new.number,
         "new_in": new.selection,
         "states": dict(states.most_common()),
         "shares": [
-            {
-                "class": s.class_,
-                "undo_state": s.undo_state,
-                "reason": s.reason,
-                "actions": s.actions,
-            }
-            for s in shares
+            {"class": class_, "undo_state": state, "reason": reason, "actions": count}
+            for class_, state, reason, count in shares
         ],
-        "confirmations": list(map(_confirmation, seals)),
+        "confirmations": list(map(_describe_plan, seals)),
         "closed": closed,
     }
 
 
-def _confirmation(seal: PlanSeal) -> Confirmation:
+def _describe_plan(seal: PlanSeal) -> Confirmation:
     request = seal.request
     return Confirmation(
         at=request.at,
@@ -243,16 +236,15 @@ def _confirmation(seal: PlanSeal) -> Confirmation:
     )
 
 
-async def _new(ledger: Ledger, name: str, seals: Sequence[PlanSeal]) -> _New:
-    """The open actions that its selections find now, and that it lacks. A list of ids finds no
-    more than it did."""
-    found: dict[Key, dict[str, Any]] = {}
-    for chosen in {repr(s.selection): s.selection for s in seals if not s.request.verdict}.values():
-        if not chosen.keys() & {"action_ids", "ids_from", "incident"}:
-            scope = await scopes.scope_of(ledger, Selection.model_validate(chosen))
+async def _find_new(ledger: Ledger, name: str, seals: Sequence[PlanSeal]) -> _New:
+    """Count open actions that match the incident's filter selections but are not in it."""
+    matches: dict[Key, dict[str, Any]] = {}
+    for given in {repr(s.selection): s.selection for s in seals if not s.request.verdict}.values():
+        if not given.keys() & {"action_ids", "ids_from", "incident"}:
+            scope = await scopes.scope_of(ledger, Selection.model_validate(given))
             try:
                 keys = await selections.open_beside(ledger.database, scope, name)
             except BadQuery:
                 return _NOT_KNOWN
-            found |= dict.fromkeys(keys, chosen)
-    return _New(len(found), next(iter(found.values()), None))
+            matches |= dict.fromkeys(keys, given)
+    return _New(len(matches), next(iter(matches.values()), None))

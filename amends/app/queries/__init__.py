@@ -1,1 +1,1 @@
-"""Use cases that only read, and the filters and paging that they share."""
+"""Read-only use cases, and the filters and paging that they share."""

@@ -1,4 +1,4 @@
-"""The writes of one call, for an agent that asks a server."""
+"""Lists the writes of one call, for an agent's `summary()` or `undo(last=N)` over HTTP."""
 
 from datetime import UTC, datetime
 
@@ -13,7 +13,7 @@ from amends.domain.undo.promises import Standing
 from amends.domain.undo.undo_messages import UndoMessage
 from amends.projections.queries import actions, related_actions
 
-_CLAIMS = "SELECT body FROM claims WHERE tenant_id = {tenant:String} AND call_id = {call:String}"
+_MESSAGES = "SELECT body FROM claims WHERE tenant_id = {tenant:String} AND call_id = {call:String}"
 
 
 class CallWrites(TypedDict):
@@ -21,21 +21,17 @@ class CallWrites(TypedDict):
 
 
 async def answer(ledger: Ledger, question: CallAsked) -> CallWrites:
-    """It never answers from a database that is behind, which may lack the call's last write."""
+    """Raise Unavailable if the database is behind, because it may lack the call's last write."""
     if behind := (await freshen(ledger))["behind"]:
         raise Unavailable(f"The workers are {behind:,} events behind the log. Are they running?")
     database, tenant, call = ledger.database, question.tenant_id, question.call_id
-    found = await actions.load(
-        database, await actions.sharing(database, {"call": [(tenant, call)]})
-    )
-    rows = await database.rows(_CLAIMS, tenant=tenant, call=call)
-    undo_messages = [UndoMessage.model_validate_json(body) for (body,) in rows]
+    call_keys = await actions.sharing(database, {"call": [(tenant, call)]})
+    call_actions = await actions.load(database, call_keys)
+    rows = await database.rows(_MESSAGES, tenant=tenant, call=call)
+    messages = [UndoMessage.model_validate_json(body) for (body,) in rows]
 
-    keys = call_writes.choose(question, found.values(), undo_messages, ledger.catalog)
-    related, undos = await related_actions.load(ledger.database, keys, ledger.catalog)
+    keys = call_writes.choose(question, call_actions.values(), messages, ledger.catalog)
+    related, undos = await related_actions.load(database, keys, ledger.catalog)
     now = datetime.now(UTC)
-    return {
-        "writes": call_writes.standings(
-            question, keys, undo_messages, related, undos, ledger.policy, now
-        )
-    }
+    writes = call_writes.standings(question, keys, messages, related, undos, ledger.policy, now)
+    return {"writes": writes}

@@ -1,4 +1,4 @@
-"""Answers that are drawn: actions over time, and what an action came from and led to."""
+"""Data for the console's charts: actions over time, and an action's causes and dependants."""
 
 import asyncio
 from datetime import UTC, datetime, timedelta
@@ -19,29 +19,29 @@ from amends.domain.values.times import EPOCH
 from amends.projections.queries import actions, links, volumes
 
 _HOUR, _DAY = timedelta(hours=1), timedelta(days=1)
-_STEPS = (60, 300, 600, 900, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600)
+_STEP_SECONDS = (60, 300, 600, 900, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600)
 
 
 class Series(TypedDict):
     prompt_version: str | None
     actions: int
-    counts: list[int]  # One for each step.
+    counts: list[int]  # The number of actions in each time step.
 
 
 class Activity(TypedDict):
     start: datetime
     end: datetime
     step_seconds: int
-    lanes: list[Series]  # The selection's versions, and then the busiest.
-    other_versions: int  # How many have no lane.
+    lanes: list[Series]  # The selected versions first, then those with the most actions.
+    other_versions: int  # How many versions were left out of the chart.
     as_of: AsOf
 
 
 class Node(TypedDict):
     action_id: str
-    tool: str | None  # None if no report of it has arrived.
+    tool: str | None  # None if no report of the action has arrived.
     undo_state: State
-    level: int  # Below zero a cause, above zero a dependant.
+    level: int  # Distance from the action: negative for causes, positive for dependants.
 
 
 class Link(TypedDict):
@@ -52,17 +52,17 @@ class Link(TypedDict):
 class Lineage(TypedDict):
     nodes: list[Node]
     links: list[Link]
-    is_cut: bool  # There may be more.
+    is_cut: bool  # The maximum number of links was reached, so there may be more.
     as_of: AsOf
 
 
 async def activity(ledger: Ledger, selection: Selection) -> Activity:
-    """Actions over time by version. Without `from` and `to`, the latest day that has any.
+    """Count actions over time by prompt version, by default for the latest day with actions.
 
-    It takes `tenant_id`, and `prompt_version` for the versions to put first.
+    Only `from`, `to` and `tenant_id` filter. `prompt_version` names the versions to list first.
     """
-    if others := selection.given().keys() - {"from", "to", "tenant_id", "prompt_version"}:
-        raise Misuse(f"{min(others)}: activity does not go by it.")
+    if unsupported := selection.given().keys() - {"from", "to", "tenant_id", "prompt_version"}:
+        raise Misuse(f"{min(unsupported)}: activity does not support this filter.")
     as_of, selection = await freshen(ledger), await filters.trimmed(ledger, selection)
     tenants = (await scopes.scope_of(ledger, selection)).selection.tenant_id
     start, end = selection.from_, selection.to
@@ -70,11 +70,10 @@ async def activity(ledger: Ledger, selection: Selection) -> Activity:
         hours = await volumes.last_hours(ledger.database, tenants, as_of["at"])
         end = max(hours[0] + _HOUR if hours else as_of["at"], (start or EPOCH) + _HOUR)
         start = start or min((hour for hour in hours if end - _DAY <= hour < end), default=None)
-    steps = _steps((start or max(end - _DAY, EPOCH)).timestamp(), end.timestamp())
-    step = steps.step
+    steps = _bar_starts((start or max(end - _DAY, EPOCH)).timestamp(), end.timestamp())
 
     counts = {version: [0] * len(steps) for version in list[str | None](selection.prompt_version)}
-    for bar in await volumes.bars(ledger.database, tenants, steps.start, steps.stop, step):
+    for bar in await volumes.bars(ledger.database, tenants, steps.start, steps.stop, steps.step):
         counts.setdefault(bar.version, [0] * len(steps))[steps.index(bar.start)] = bar.actions
     ranked = sorted(
         counts, key=lambda v: (v not in selection.prompt_version, -sum(counts[v]), v or "")
@@ -82,7 +81,7 @@ async def activity(ledger: Ledger, selection: Selection) -> Activity:
     return {
         "start": datetime.fromtimestamp(steps.start, UTC),
         "end": datetime.fromtimestamp(steps.stop, UTC),
-        "step_seconds": step,
+        "step_seconds": steps.step,
         "lanes": [
             Series(prompt_version=version, actions=sum(counts[version]), counts=counts[version])
             for version in ranked[: bounds.CHART_SERIES]
@@ -93,38 +92,38 @@ async def activity(ledger: Ledger, selection: Selection) -> Activity:
 
 
 async def lineage(ledger: Ledger, action_id: Id, tenant_id: Id | None = None) -> Lineage:
-    """An action's nearest causes and dependants, through `caused_by`."""
-    as_of, database, most = await freshen(ledger), ledger.database, bounds.DRAWN_LINKS
+    """List an action's nearest causes and dependants, following `caused_by`."""
+    as_of, database, max_links = await freshen(ledger), ledger.database, bounds.DRAWN_LINKS
     [key] = await scopes.resolve(ledger, [Listed(action_id, tenant_id)], [])
-    above, below = await asyncio.gather(
-        *(links.near(database, key, up, most) for up in (True, False))
+    to_causes, to_dependants = await asyncio.gather(
+        *(links.near(database, key, upward, max_links) for upward in (True, False))
     )
     levels = {key.action_id: 0}
-    for pairs, way in ((above, -1), (below, 1)):
-        for here, there in pairs:
-            levels.setdefault(there, levels[here] + way)
+    for pairs, direction in ((to_causes, -1), (to_dependants, 1)):
+        for nearer, further in pairs:
+            levels.setdefault(further, levels[nearer] + direction)
     keys = [Key(key.tenant_id, name) for name in levels]
-    found, states = await actions.with_undos(database, keys)
-    edges = dict.fromkeys([*(pair[::-1] for pair in above), *below])
+    reported, undos = await actions.with_undos(database, keys)
+    edges = dict.fromkeys([*(pair[::-1] for pair in to_causes), *to_dependants])
     return {
         "nodes": [
             Node(
-                action_id=each.action_id,
-                tool=found[each].tool if each in found else None,
-                undo_state=states[each].state,
-                level=levels[each.action_id],
+                action_id=node.action_id,
+                tool=reported[node].tool if node in reported else None,
+                undo_state=undos[node].state,
+                level=levels[node.action_id],
             )
-            for each in keys
+            for node in keys
         ],
         "links": [Link(cause=cause, dependant=dependant) for cause, dependant in edges],
-        "is_cut": most in (len(above), len(below)),
+        "is_cut": max_links in (len(to_causes), len(to_dependants)),
         "as_of": as_of,
     }
 
 
-def _steps(first: float, last: float) -> range:
-    """Round times, in seconds since the epoch, at which the bars start."""
-    least = (last - first) / bounds.CHART_BARS
-    step = next((each for each in _STEPS if each >= least), 86_400 * ceil(least / 86_400))
+def _bar_starts(first: float, last: float) -> range:
+    """Return the round times at which the bars start, in seconds since the epoch."""
+    shortest = (last - first) / bounds.CHART_BARS
+    step = next((s for s in _STEP_SECONDS if s >= shortest), 86_400 * ceil(shortest / 86_400))
     start = int(first // step)
     return range(start * step, max(ceil(last / step), start + 1) * step, step)

@@ -1,16 +1,17 @@
-"""Trims filters, and warns of each value in them that the ledger has never seen.
+"""Trims filter values, and warns about values that no action has, which are probably misspelt.
 
-Only the actions of the asker's tenants count as seen, so no warning tells of another tenant.
+Only actions of the asker's tenants are searched, so a warning reveals nothing of other tenants.
 """
 
 import asyncio
 import inspect
 import time
-from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import wraps
-from typing import Any, NotRequired, ParamSpec, TypeVar
+from itertools import chain
+from typing import Any, NotRequired, TypeVar, cast
 from weakref import WeakKeyDictionary
 
 from typing_extensions import TypedDict
@@ -26,210 +27,189 @@ from amends.domain.values.times import EPOCH, LATEST
 from amends.projections.queries import filter_values, volumes
 from amends.streams.pipeline import Pipeline
 
-CHECK_SECONDS = 5  # How long the answer to a freeze or a limit waits for the database.
-SUGGESTIONS = 10  # For each filter. Its further values get a warning with no suggestion.
-VALUES_REMEMBERED = 10_000
-UNSEEN_SECONDS = 60  # How long a large ledger is not searched again for a freeze's value.
+CHECK_SECONDS = 5  # How long the spelling check of freezes and limits waits for the database.
+MAX_SUGGESTIONS = 10  # Per filter. Further values get a warning without a suggestion.
+MAX_CACHED_VALUES = 10_000
+UNSEEN_CACHE_SECONDS = 60  # How long a large ledger is not searched again for a rule's value.
 
 NOT_CHECKED = "The database did not answer in time, so the filters' spelling was not checked."
 
 
 class Warned(TypedDict):
-    warnings: NotRequired[list[str]]  # One for each value of a filter that was never seen.
+    warnings: NotRequired[list[str]]  # One for each filter value that no action has.
 
 
-P = ParamSpec("P")
-Answer = TypeVar("Answer", bound=Warned)
-_Key = tuple[tuple[str, ...], str, str]  # The asker's tenants, a field and a value.
+Function = TypeVar("Function", bound=Callable[..., Awaitable[Warned]])
+_CacheKey = tuple[tuple[str, ...], str, str]  # The asker's tenants, a field and a value.
+_Window = tuple[datetime, datetime]
 
 
 @dataclass
-class _Memory:
-    """What a server has looked up, since its pages ask about the same values again and again."""
+class _Cache:
+    """Results of earlier look-ups, because console pages ask about the same values repeatedly."""
 
-    seen: set[_Key] = field(default_factory=set)
-    unseen: dict[_Key, tuple[float, Unseen]] = field(default_factory=dict)  # Each until when.
-
-
-_memories: WeakKeyDictionary[Pipeline, _Memory] = WeakKeyDictionary()
+    seen: set[_CacheKey] = field(default_factory=set)
+    unseen: dict[_CacheKey, tuple[float, Unseen]] = field(default_factory=dict)  # With its expiry.
 
 
-def checked(
-    found: str | None = None,
-) -> Callable[[Callable[P, Awaitable[Answer]]], Callable[P, Coroutine[Any, Any, Answer]]]:
-    """For a use case with a `selection`, or an `asked` that has one: trim it, and add `warnings`.
+_caches: WeakKeyDictionary[Pipeline, _Cache] = WeakKeyDictionary()
 
-    `found` names the member of the answer that is empty or 0 if nothing matched. Leave it out
-    for a use case that then raises.
+
+def check_spelling(count_key: str | None = None) -> Callable[[Function], Function]:
+    """Decorate a use case: trim its `selection` or `arguments.selection`, and add `warnings`.
+
+    `count_key` is the answer's key that is empty or 0 if nothing matched. Omit it if the use case
+    raises in that case.
     """
 
-    def decorate(
-        use_case: Callable[P, Awaitable[Answer]],
-    ) -> Callable[P, Coroutine[Any, Any, Answer]]:
+    def decorate(use_case: Function) -> Function:
         signature = inspect.signature(use_case)
 
         @wraps(use_case)
-        async def run(*arguments: P.args, **named: P.kwargs) -> Answer:
-            call = signature.bind(*arguments, **named)
-            ledger, asked = call.arguments["ledger"], call.arguments.get("asked")
-            chosen = await trimmed(
-                ledger, asked.selection if asked else call.arguments["selection"]
-            )
-            call.arguments |= (
-                {"asked": replace(asked, selection=chosen)} if asked else {"selection": chosen}
-            )
-            answer = await use_case(*call.args, **call.kwargs)
-            has_matched = found is None or bool(answer.get(found))
-            answer["warnings"] = await warnings(ledger, chosen, has_matched)
+        async def run(*args: Any, **kwargs: Any) -> Warned:
+            call = signature.bind(*args, **kwargs).arguments
+            ledger = call["ledger"]
+            if arguments := call.get("arguments"):
+                selection = await trimmed(ledger, arguments.selection)
+                call["arguments"] = replace(arguments, selection=selection)
+            else:
+                selection = call["selection"] = await trimmed(ledger, call["selection"])
+            answer = await use_case(**call)
+            has_matched = count_key is None or bool(answer.get(count_key))
+            answer["warnings"] = await check_selection(ledger, selection, has_matched)
             return answer
 
-        return run
+        return cast(Function, run)
 
     return decorate
 
 
 async def trimmed(ledger: Ledger, selection: Selection) -> Selection:
-    """Without spaces around its values, except where some action has a value with just those."""
+    """Strip spaces around each filter value, unless some action has that value with its spaces."""
     changed = {}
     for name in suggestions.NOUNS:
         values: tuple[str, ...] = getattr(selection, name)
         if padded := {value for value in values if value != value.strip()}:
             await freshen(ledger)
-            real = await _seen(ledger, name, padded)
-            changed[name] = tuple(dict.fromkeys(v if v in real else v.strip() for v in values))
+            seen = await _find_seen(ledger, name, padded)
+            changed[name] = tuple(dict.fromkeys(v if v in seen else v.strip() for v in values))
     return selection.model_copy(update=changed) if changed else selection
 
 
-async def warnings(ledger: Ledger, selection: Selection, has_matched: bool) -> list[str]:
-    """A match proves that a filter's only value exists, so most answers need no query here."""
+async def check_selection(ledger: Ledger, selection: Selection, has_matched: bool) -> list[str]:
+    """Return warnings. A match proves that a filter's only value exists, which saves a query."""
     window = None
     if has_matched and (selection.from_ or selection.to):
         window = selection.from_ or EPOCH, selection.to or LATEST
-    found: list[Unseen] = []
+    unseen: list[Unseen] = []
     try:
         for name, values in selection.names():
             if len(values) > 1 or not has_matched:
-                found += await _unseen(ledger, name, values, window)
+                unseen += await _find_unseen(ledger, name, values, window)
     except (Unavailable, BadQuery):
         return [NOT_CHECKED]
-    return list(dict.fromkeys(map(str, found)))
+    return list(dict.fromkeys(map(str, unseen)))
 
 
-async def warnings_of_new_rules(ledger: Ledger | None, matches: Collection[Match]) -> list[str]:
-    """For the answer to a freeze or a limit, where there is a database to ask."""
-    return _in_one_list(await _of_rules(ledger, matches)) if ledger else []
+async def check_new_rules(ledger: Ledger | None, matches: Collection[Match]) -> list[str]:
+    """Return warnings about freezes or limits that were just set, if a database is open."""
+    return _flatten(await _check_rules(ledger, matches)) if ledger else []
 
 
-async def warn_on_rows(ledger: Ledger, rows: Sequence[Warned]) -> list[str]:
-    """Give each listed freeze or limit that has warnings its own, and return them all."""
+async def check_listed_rules(ledger: Ledger, rows: Sequence[Warned]) -> list[str]:
+    """Add warnings to the listed freezes or limits that they concern, and return all warnings."""
     matches = [Match.model_validate({n: row.get(n) for n in Match.model_fields}) for row in rows]
-    found = await _of_rules(ledger, matches)
+    warnings = await _check_rules(ledger, matches)
     for row, match in zip(rows, matches, strict=True):
-        if found and found[match]:
-            row["warnings"] = found[match]
-    return _in_one_list(found)
+        if warnings and warnings[match]:
+            row["warnings"] = warnings[match]
+    return _flatten(warnings)
 
 
-def _in_one_list(found: Mapping[Match, list[str]] | None) -> list[str]:
-    if found is None:
-        return [NOT_CHECKED]
-    return list(dict.fromkeys(text for texts in found.values() for text in texts))
+def _flatten(warnings: dict[Match, list[str]] | None) -> list[str]:
+    return [NOT_CHECKED] if warnings is None else list(dict.fromkeys(chain(*warnings.values())))
 
 
-async def _of_rules(ledger: Ledger, matches: Collection[Match]) -> Mapping[Match, list[str]] | None:
-    """For each match of a freeze or a limit. None if the database is down or busy."""
-    unseen: dict[tuple[str, str], Unseen] = {}
+async def _check_rules(ledger: Ledger, matches: Collection[Match]) -> dict[Match, list[str]] | None:
+    """Return each match's warnings, or None if the database is down or busy."""
+    warnings: dict[tuple[str, str], str] = {}
     try:
         async with asyncio.timeout(CHECK_SECONDS):
             for name in Match.model_fields:
                 values = dict.fromkeys(filter(None, (getattr(match, name) for match in matches)))
-                # Shielded, so that the time limit interrupts no role and wastes no long search.
-                found = await asyncio.shield(_unseen_in_rules(ledger, name, values))
-                unseen |= {(name, each.value): each for each in found if _matches_nothing(each)}
+                # The shield lets a role's catch-up and a long search finish after the timeout.
+                unseen_values = await asyncio.shield(_find_unseen_cached(ledger, name, values))
+                for unseen in filter(_matches_nothing, unseen_values):
+                    warnings[name, unseen.value] = f"{unseen} Only this exact spelling is matched."
     except (Unavailable, BadQuery, TimeoutError):
         return None
-    return {
-        match: [
-            f"{unseen[pair]} This applies only to that very spelling."
-            for pair in match
-            if pair in unseen
-        ]
-        for match in matches
-    }
+    return {match: [warnings[pair] for pair in match if pair in warnings] for match in matches}
 
 
 def _matches_nothing(unseen: Unseen) -> bool:
-    """A rule also covers the writes that have spaces around its value, unless that is a tenant."""
+    """A rule also matches a write that has spaces around the value, except for a tenant."""
     return unseen.field == "tenant_id" or (unseen.nearest or "").strip() != unseen.value
 
 
-async def _unseen_in_rules(ledger: Ledger, name: str, values: Collection[str]) -> list[Unseen]:
-    """A version may be frozen days before it ships, and no page should search for it each time."""
-    memory, now = _memory(ledger), time.monotonic()
-    known, wanted = [], []
+async def _find_unseen_cached(ledger: Ledger, name: str, values: Collection[str]) -> list[Unseen]:
+    """Cache misses too: a version may be frozen days before it ships, and pages list it often."""
+    cache, tenants, now = _cache_for(ledger), ledger.asker.tenants, time.monotonic()
+    cached, to_search = [], []
     for value in values:
-        key = ledger.asker.tenants, name, value
-        if key in memory.seen or (name == "tool" and value in ledger.catalog.tools):
+        key = tenants, name, value
+        if key in cache.seen or (name == "tool" and value in ledger.catalog.tools):
             continue
-        if key in memory.unseen and now < memory.unseen[key][0]:
-            known.append(memory.unseen[key][1])
+        if key in cache.unseen and now < cache.unseen[key][0]:
+            cached.append(cache.unseen[key][1])
         else:
-            wanted.append(value)
-    if not wanted:
-        return known
+            to_search.append(value)
+    if not to_search:
+        return cached
     await freshen(ledger, only_actions=True)
-    found = await _unseen(ledger, name, wanted)
-    if found and await volumes.is_large(ledger.database):
-        for each in found:
-            memory.unseen[ledger.asker.tenants, name, each.value] = now + UNSEEN_SECONDS, each
-    return known + found
+    searched = await _find_unseen(ledger, name, to_search)
+    if searched and await volumes.is_large(ledger.database):
+        for unseen in searched:
+            cache.unseen[tenants, name, unseen.value] = now + UNSEEN_CACHE_SECONDS, unseen
+    return cached + searched
 
 
-async def _unseen(
-    ledger: Ledger,
-    name: str,
-    values: Collection[str],
-    likely_in: tuple[datetime, datetime] | None = None,
+async def _find_unseen(
+    ledger: Ledger, name: str, values: Collection[str], likely_window: _Window | None = None
 ) -> list[Unseen]:
-    if likely_in:
-        await _seen(ledger, name, values, likely_in)
-    seen = await _seen(ledger, name, values)
+    if likely_window:  # This cheaper search caches what it finds, so the full one can skip that.
+        await _find_seen(ledger, name, values, likely_window)
+    seen = await _find_seen(ledger, name, values)
     if not (missing := [value for value in values if value not in seen]):
         return []
     tenants = ledger.asker.tenants
-    similar = await filter_values.similar(ledger.database, name, missing[:SUGGESTIONS], tenants)
-    listed = _owners(ledger) if name == "owner" else set()
+    similar = await filter_values.similar(ledger.database, name, missing[:MAX_SUGGESTIONS], tenants)
+    in_catalog = _catalog_owners(ledger) if name == "owner" else set()
     if name == "tool" and not tenants:  # The catalog may list a tool of another tenant.
-        listed = ledger.catalog.tools.keys() - missing
-    nearest = {
-        value: suggestions.nearest(value, known | listed) for value, known in similar.items()
-    }
-    # A value is its own nearest if its first action has only just arrived.
+        in_catalog = ledger.catalog.tools.keys() - missing
+    nearest = {v: suggestions.nearest(v, known | in_catalog) for v, known in similar.items()}
+    # A value is its own nearest if its first action arrived between the two queries.
     return [Unseen(name, v, nearest.get(v)) for v in missing if nearest.get(v) != v]
 
 
-async def _seen(
-    ledger: Ledger,
-    name: str,
-    values: Collection[str],
-    window: tuple[datetime, datetime] | None = None,
+async def _find_seen(
+    ledger: Ledger, name: str, values: Collection[str], window: _Window | None = None
 ) -> set[str]:
-    memory, tenants = _memory(ledger), ledger.asker.tenants
-    seen = {value for value in values if (tenants, name, value) in memory.seen}
+    cache, tenants = _cache_for(ledger), ledger.asker.tenants
+    seen = {value for value in values if (tenants, name, value) in cache.seen}
     if name == "owner":
-        seen |= _owners(ledger).intersection(values)
+        seen |= _catalog_owners(ledger).intersection(values)
     if rest := set(values) - seen:
         seen |= await filter_values.present(ledger.database, name, rest, tenants, window)
-        memory.seen |= {(tenants, name, value) for value in seen}
+        cache.seen |= {(tenants, name, value) for value in seen}
     return seen
 
 
-def _owners(ledger: Ledger) -> set[str]:
+def _catalog_owners(ledger: Ledger) -> set[str]:
     return {tool.owner for tool in ledger.catalog.tools.values() if tool.owner}
 
 
-def _memory(ledger: Ledger) -> _Memory:
-    memory = _memories.get(ledger.pipeline)
-    if memory is None or len(memory.seen) + len(memory.unseen) > VALUES_REMEMBERED:
-        memory = _memories[ledger.pipeline] = _Memory()
-    return memory
+def _cache_for(ledger: Ledger) -> _Cache:
+    cache = _caches.get(ledger.pipeline)
+    if cache is None or len(cache.seen) + len(cache.unseen) > MAX_CACHED_VALUES:
+        cache = _caches[ledger.pipeline] = _Cache()
+    return cache

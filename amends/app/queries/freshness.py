@@ -1,4 +1,4 @@
-"""Every answer says how fresh it is."""
+"""Brings the database up to date before a query, and says how fresh the answer is."""
 
 from datetime import UTC, datetime
 
@@ -12,13 +12,14 @@ from amends.streams.log.protocol import Stalled
 
 class AsOf(TypedDict):
     at: datetime
-    behind: int  # Events in the log that the answer has not seen.
+    behind: int  # How many events in the log the answer does not reflect.
 
 
 async def freshen(ledger: Ledger, only_actions: bool = False) -> AsOf:
-    """Catch up with the log. If workers elsewhere are stuck, go on, and say by how much.
+    """Catch up with the log. If workers elsewhere are stuck, return how far behind they are.
 
-    An answer from `only_actions`, the decider's table, need not wait for a projector elsewhere.
+    Set `only_actions` if the query reads only the `actions` table. The decider writes that table,
+    so such a query need not wait for a projector in another process.
     """
     at, pipeline = datetime.now(UTC), ledger.pipeline
     needs_projector = Role.PROJECTOR in pipeline.own or not only_actions

@@ -1,4 +1,4 @@
-"""Questions about many actions. None of them runs a compensator."""
+"""Queries over many actions: counts, lists, statistics and SQL. None calls a compensator."""
 
 from dataclasses import replace
 from datetime import datetime
@@ -8,10 +8,10 @@ from typing import Annotated, Any
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from amends.app.arguments import Fields, Limit, Offset
+from amends.app.arguments import GroupBy, Offset, PageSize
 from amends.app.queries import filters
 from amends.app.queries.freshness import AsOf, freshen
-from amends.app.queries.rows import ActionRow, Paged, paged, row_of
+from amends.app.queries.rows import ActionRow, Paged, action_row, page_info
 from amends.app.queries.scopes import scope_of
 from amends.app.wiring import Ledger
 from amends.domain import bounds
@@ -41,12 +41,12 @@ class Orphans(Paged, filters.Warned):
 
 
 class Stats(counters.Counters, filters.Warned):
-    groups: list[dict[str, Any]]  # With `by`: each group's fields and its counters.
+    groups: list[dict[str, Any]]  # If `by` is given, each group's field values and counters.
     selection: dict[str, Any]
     as_of: AsOf
 
 
-class Rejected(TypedDict):
+class Reject(TypedDict):
     at: datetime
     place: str
     reason: str
@@ -54,7 +54,7 @@ class Rejected(TypedDict):
 
 
 class Rejects(Paged):
-    rejects: list[Rejected]
+    rejects: list[Reject]
 
 
 class Table(TypedDict):
@@ -63,9 +63,9 @@ class Table(TypedDict):
     as_of: AsOf
 
 
-@filters.checked(found="actions")
+@filters.check_spelling("actions")
 async def blast_radius(
-    ledger: Ledger, selection: Selection, by: Fields = ("class", "tool")
+    ledger: Ledger, selection: Selection, by: GroupBy = ("class", "tool")
 ) -> BlastRadius:
     """Count a selection's actions, calls, tenants and open money, in groups."""
     as_of = await freshen(ledger, only_actions=not selection.incident)
@@ -73,33 +73,33 @@ async def blast_radius(
     return {**counts, "selection": selection.given(), "warnings": [], "as_of": as_of}
 
 
-@filters.checked(found="total")
+@filters.check_spelling("total")
 async def list_actions(
     ledger: Ledger,
     selection: Selection,
-    open: Annotated[bool, Field(description="Only those that nobody has settled.")] = False,  # noqa: A002
-    limit: Limit = 100,
+    open: Annotated[bool, Field(description="List only the open actions.")] = False,  # noqa: A002
+    limit: PageSize = 100,
     offset: Offset = 0,
 ) -> Actions:
-    """A selection's actions, oldest first."""
+    """List a selection's actions, oldest first."""
     as_of, database = await freshen(ledger), ledger.database
     scope = await scope_of(ledger, selection)
     keys, total = await selections.oldest(database, scope, limit, offset, only_open=open)
-    found, states = await actions.with_undos(database, keys)
-    # An action that is being inserted just now may be listed, and not yet be found by its id.
-    rows = [row_of(found[key], states[key]) for key in keys if key in found]
-    return {"actions": rows, "warnings": [], **paged(offset, rows, total, as_of)}
+    loaded, undos = await actions.with_undos(database, keys)
+    # An action that is still being inserted may be listed before it can be loaded by its id.
+    rows = [action_row(loaded[key], undos[key]) for key in keys if key in loaded]
+    return {"actions": rows, "warnings": [], **page_info(offset, rows, total, as_of)}
 
 
-@filters.checked(found="total")
+@filters.check_spelling("total")
 async def list_orphans(
-    ledger: Ledger, selection: Selection, limit: Limit = 10_000, offset: Offset = 0
+    ledger: Ledger, selection: Selection, limit: PageSize = 10_000, offset: Offset = 0
 ) -> Orphans:
-    """The actions whose cause was undone. An incident's are those that its undos left."""
+    """List actions whose cause was undone. `incident` selects the orphans of its undos."""
     as_of = await freshen(ledger)
     scope = await scope_of(ledger, selection)
-    anywhere = scope.selection.model_copy(update={"incident": ()})
-    scope = replace(scope, selection=anywhere, orphaned_by=selection.incident)
+    without_incident = scope.selection.model_copy(update={"incident": ()})
+    scope = replace(scope, selection=without_incident, orphaned_by=selection.incident)
     rows, total = await decided_actions.find(
         ledger.database, scope, ledger.catalog, ["orphaned"], "oldest", limit, offset
     )
@@ -107,45 +107,37 @@ async def list_orphans(
         Orphan(action_id=row.action_id, tenant_id=row.tenant_id, tool=row.tool, cause=row.cause)
         for row in rows
     ]
-    return {"orphans": orphans, "warnings": [], **paged(offset, rows, total, as_of)}
+    return {"orphans": orphans, "warnings": [], **page_info(offset, rows, total, as_of)}
 
 
-@filters.checked(found="actions_per_class_per_day")
-async def stats(ledger: Ledger, selection: Selection, by: Fields = ()) -> Stats:
-    """The six counters: volume, undo rate, missed windows, failures, orphans, time to undo."""
+@filters.check_spelling("actions_per_class_per_day")
+async def stats(ledger: Ledger, selection: Selection, by: GroupBy = ()) -> Stats:
+    """Report volume, undo rate, missed undo windows, failures, orphans and time to undo."""
     as_of = await freshen(ledger)
     scope = await scope_of(ledger, selection)
     count = partial(counters.count, ledger.database, scope)
     [(_, totals)] = await count((), as_of["at"])
-    groups = (
-        [{**fields, **counted} for fields, counted in await count(by, as_of["at"])] if by else []
-    )
-    return {
-        **totals,
-        "groups": groups,
-        "selection": selection.given(),
-        "warnings": [],
-        "as_of": as_of,
-    }
+    grouped = await count(by, as_of["at"]) if by else []
+    groups = [{**fields, **figures} for fields, figures in grouped]
+    given = selection.given()
+    return {**totals, "groups": groups, "selection": given, "warnings": [], "as_of": as_of}
 
 
-async def list_rejects(ledger: Ledger, limit: Limit = 100, offset: Offset = 0) -> Rejects:
-    """The latest events that could not be read."""
+async def list_rejects(ledger: Ledger, limit: PageSize = 100, offset: Offset = 0) -> Rejects:
+    """List the events that could not be read, newest first."""
     as_of = await freshen(ledger)
-    found = [
-        Rejected(
-            at=r.at, place=r.place, reason=r.reason, raw=r.raw.decode(errors="backslashreplace")
-        )
+    page = [
+        Reject(at=r.at, place=r.place, reason=r.reason, raw=r.raw.decode(errors="backslashreplace"))
         for r in await rejects.newest(ledger.database, limit, offset)
     ]
     total, _ = await rejects.count(ledger.database, as_of["at"])
-    return {"rejects": found, **paged(offset, found, total, as_of)}
+    return {"rejects": page, **page_info(offset, page, total, as_of)}
 
 
 async def run_sql(
     ledger: Ledger, query: Annotated[str, Field(max_length=bounds.SQL_CHARS)]
 ) -> Table:
-    """Ask in ClickHouse SQL, read-only. The view agent_actions has one row for each action."""
+    """Run a read-only ClickHouse query. The view `agent_actions` has one row for each action."""
     as_of = await freshen(ledger)
     columns, rows = await analyst.ask(ledger.database, query, ledger.asker)
     return {"columns": columns, "rows": rows, "as_of": as_of}

@@ -1,4 +1,4 @@
-"""One action: what it was, where its undo stands, and all that happened to it."""
+"""Queries by action id: the action's fields, its undo status and its timeline."""
 
 import asyncio
 from collections.abc import Sequence
@@ -9,11 +9,11 @@ from typing import Any
 from typing_extensions import TypedDict
 
 from amends.app.gate import freezes
-from amends.app.gate.proposals import Countdown, countdown
+from amends.app.gate.proposals import Countdown, make_countdown
 from amends.app.queries import scopes
 from amends.app.queries.freshness import AsOf, freshen
-from amends.app.queries.rows import ActionFields, fields_of
-from amends.app.review.review_queue import ReviewItem, items
+from amends.app.queries.rows import ActionFields, action_fields
+from amends.app.review.review_queue import ReviewItem, build_items
 from amends.app.wiring import Ledger
 from amends.domain.actions.action import Action, Key
 from amends.domain.actions.related import RelatedActions
@@ -24,7 +24,8 @@ from amends.domain.undo.decisions import CLOSED, QUEUED, Decision, State, Undos
 from amends.domain.undo.duplicates import as_one_effect
 from amends.domain.undo.promises import Standing, promise, standing
 from amends.domain.undo.triage import rule_on
-from amends.projections.queries import actions, related_actions, undos
+from amends.projections.queries import actions, related_actions
+from amends.projections.queries import undos as undo_queries
 
 
 class Moment(TypedDict):
@@ -36,20 +37,20 @@ class Moment(TypedDict):
     by: str | None
     ref: str | None
     amount: Decimal | None
-    params: dict[str, Any] | None  # Those that a person gave or approved.
+    params: dict[str, Any] | None  # The compensator params that a person gave or approved.
 
 
 class Shown(TypedDict):
     action_id: str
     tenant_id: str
-    action: ActionFields | None  # None for one that was asked about and has not arrived.
+    action: ActionFields | None  # None if its undo was requested but no report has arrived.
     undo_state: State
-    seq: int  # It grows with each step of the undo.
+    seq: int  # Increases with each decision about the action.
     reason: str | None
     detail: str | None
     promise: str
-    countdown: Countdown | None  # If it is a proposal that is still held.
-    review: ReviewItem | None  # If it waits for a person.
+    countdown: Countdown | None  # Set for a proposal that is still held.
+    review: ReviewItem | None  # Set while the action is in the review queue.
     timeline: list[Moment]
     as_of: AsOf
 
@@ -60,29 +61,27 @@ class Standings(TypedDict):
 
 
 async def standings(ledger: Ledger, keys: Sequence[Key]) -> Standings:
-    """For an agent, so it says nothing of an action whose undo nobody has asked for."""
+    """Return undo statuses to an agent, revealing nothing about actions with no decision."""
     as_of = await freshen(ledger)
-    related, states = await related_actions.load(ledger.database, keys, ledger.catalog)
-    now = datetime.now(UTC)
-    found = [
-        standing(
-            key, states, related if states[key].seq else RelatedActions(()), ledger.policy, now
-        )
+    related, undos = await related_actions.load(ledger.database, keys, ledger.catalog)
+    hidden, now = RelatedActions(()), datetime.now(UTC)
+    statuses = [
+        standing(key, undos, related if undos[key].seq else hidden, ledger.policy, now)
         for key in keys
     ]
-    return {"undos": found, "as_of": as_of}
+    return {"undos": statuses, "as_of": as_of}
 
 
 async def show(ledger: Ledger, action_id: Id, tenant_id: Id | None = None) -> Shown:
-    """One action, its undo, its promise and its timeline."""
+    """Show one action, its undo status, whether it can still be undone, and its timeline."""
     as_of = await freshen(ledger)
     [key] = await scopes.resolve(ledger, [Listed(action_id, tenant_id)], [])
-    (related, states), history, reports = await asyncio.gather(
+    (related, undos), decisions, reports = await asyncio.gather(
         related_actions.load(ledger.database, [key], ledger.catalog),
-        undos.history(ledger.database, key),
+        undo_queries.history(ledger.database, key),
         actions.reports(ledger.database, key),
     )
-    action, undo = related.actions.get(key), states[key]
+    action, undo = related.actions.get(key), undos[key]
 
     timeline = [
         Moment(
@@ -110,50 +109,51 @@ async def show(ledger: Ledger, action_id: Id, tenant_id: Id | None = None) -> Sh
             amount=d.amount,
             params=(corrections.edits(d) or None) if d.state == "requested" else None,
         )
-        for at, d in history
-        if not _is_a_look(d) or d.seq == undo.seq  # Of the repeated looks, only the latest.
+        for at, d in decisions
+        if not _is_status_poll(d) or d.seq == undo.seq  # Polls repeat, so show only a current one.
     ]
+    review_items = await build_items(ledger, [key], related, undos) if undo.state in QUEUED else []
     return {
         "action_id": key.action_id,
         "tenant_id": key.tenant_id,
-        "action": fields_of(action),
+        "action": action_fields(action),
         "undo_state": undo.state,
         "seq": undo.seq,
         "reason": undo.reason,
-        "detail": await _holdup(ledger, key, related, states) or undo.detail,
-        "promise": promise(key, related, states, ledger.policy, datetime.now(UTC)).words,
-        "countdown": await _countdown(ledger, action, undo),
-        "review": (await items(ledger, [key], related, states))[0]
-        if undo.state in QUEUED
-        else None,
-        "timeline": sorted(timeline, key=lambda moment: moment["at"]),
+        "detail": await _explain_wait(ledger, key, related, undos) or undo.detail,
+        "promise": promise(key, related, undos, ledger.policy, datetime.now(UTC)).words,
+        "countdown": await _load_countdown(ledger, action, undo),
+        "review": review_items[0] if review_items else None,
+        "timeline": sorted(timeline, key=lambda entry: entry["at"]),
         "as_of": as_of,
     }
 
 
-def _is_a_look(step: Decision) -> bool:
-    """Whether it only asked the provider how an undo stands."""
-    is_waiting = step.attempt is not None and step.attempt.waiting_since is not None
-    return step.event == "checked" or (is_waiting and step.event in ("started", "waiting"))
+def _is_status_poll(decision: Decision) -> bool:
+    is_waiting = decision.attempt is not None and decision.attempt.waiting_since is not None
+    return decision.event == "checked" or (is_waiting and decision.event in ("started", "waiting"))
 
 
-async def _countdown(ledger: Ledger, action: Action | None, undo: Decision) -> Countdown | None:
+async def _load_countdown(
+    ledger: Ledger, action: Action | None, undo: Decision
+) -> Countdown | None:
     if not (action and action.status == "held" and undo.run) or undo.state in CLOSED:
         return None
     rules = (await ledger.gate.controls_log.now()).rules
-    return None if undo.run.phase == "reserved" else countdown(undo, undo.run, rules)
+    return None if undo.run.phase == "reserved" else make_countdown(undo, undo.run, rules)
 
 
-async def _holdup(ledger: Ledger, key: Key, related: RelatedActions, states: Undos) -> str | None:
-    """What a requested undo is waiting for."""
-    if (undo := states[key]).state != "requested":
+async def _explain_wait(
+    ledger: Ledger, key: Key, related: RelatedActions, undos: Undos
+) -> str | None:
+    if (undo := undos[key]).state != "requested":
         return None
-    ruling = rule_on([key], related, states, ledger.policy, datetime.now(UTC))[key]
+    ruling = rule_on([key], related, undos, ledger.policy, datetime.now(UTC))[key]
     if ruling.step == "wait":
         return ruling.detail or "no report of it has arrived"
-    if others := sorted(ruling.after)[:5]:
-        return "it waits for " + ", ".join(f"{k.action_id} ({states[k].state})" for k in others)
+    if blockers := sorted(ruling.after)[:5]:
+        return "it waits for " + ", ".join(f"{k.action_id} ({undos[k].state})" for k in blockers)
     pauses = await freezes.pauses(ledger)
-    if incident := pauses.pausing(as_one_effect(related.actions.get(key), undo, related, states)):
+    if incident := pauses.pausing(as_one_effect(related.actions.get(key), undo, related, undos)):
         return f"incident {incident} is paused"
     return "undos are frozen" if pauses.pause(None) else None

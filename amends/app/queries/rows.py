@@ -1,4 +1,4 @@
-"""The shapes that answers share: an action, and a page of a list."""
+"""The JSON shapes that several answers share: an action, and a page of a list."""
 
 from collections.abc import Sized
 from datetime import datetime
@@ -14,19 +14,7 @@ from amends.domain.actions.clocks import is_from_the_future
 from amends.domain.events.models import Reversibility, Status
 from amends.domain.undo.decisions import UNDONE, Decision, State
 
-_Classed = TypedDict("_Classed", {"class": int | None})
-
-
-class _Named(TypedDict):
-    action_id: str
-    tenant_id: str
-    tool: str
-    ts: datetime
-    call_id: str | None
-    agent_id: str | None
-    model: str | None
-    prompt_version: str | None
-    tool_version: str | None
+_ClassField = TypedDict("_ClassField", {"class": int | None})  # A class body cannot declare it.
 
 
 class RunFields(TypedDict):
@@ -42,9 +30,18 @@ class RunFields(TypedDict):
 
 
 @with_config(ConfigDict(extra="allow"))
-class ActionFields(_Named, _Classed):
+class ActionFields(_ClassField):
     """An action, with any other fields that its agent sent."""
 
+    action_id: str
+    tenant_id: str
+    tool: str
+    ts: datetime
+    call_id: str | None
+    agent_id: str | None
+    model: str | None
+    prompt_version: str | None
+    tool_version: str | None
     reversibility: Reversibility | None
     status: Status
     args: Any
@@ -66,14 +63,14 @@ class ActionFields(_Named, _Classed):
     currency: str | None
     caller_confirmed: bool | None
     url: str | None
-    # Both only if its `ts` is well after the log received it, so its agent's clock is wrong.
+    # These two appear if `ts` is well after the log received the action: the agent's clock is fast.
     ts_in_future: NotRequired[bool]
     received_at: NotRequired[datetime]
-    tool_runs: NotRequired[list[RunFields]]  # Only if there were several, and not in a list.
+    tool_runs: NotRequired[list[RunFields]]  # Only for several runs, and never in an ActionRow.
 
 
 class ActionRow(ActionFields):
-    """An action, and where its undo stands."""
+    """An action with its undo status."""
 
     undo_state: State
     reason: str | None
@@ -89,35 +86,35 @@ class Paged(TypedDict):
     as_of: AsOf
 
 
-def paged(offset: int, page: Sized, total: int, as_of: AsOf) -> Paged:
+def page_info(offset: int, page: Sized, total: int, as_of: AsOf) -> Paged:
     end = offset + len(page)
     return {"total": total, "next": end if offset < end < total else None, "as_of": as_of}
 
 
-def fields_of(action: Action | None) -> ActionFields | None:
+def action_fields(action: Action | None) -> ActionFields | None:
     if action is None:
         return None
-    more = _clock_warning(action)
+    extra = _clock_warning(action)
     if len(action.runs) > 1:
         names = RunFields.__annotations__
-        more["tool_runs"] = [{name: getattr(run, name) for name in names} for run in action.runs]
-    return cast(ActionFields, action.as_dict(**more))
+        extra["tool_runs"] = [{name: getattr(run, name) for name in names} for run in action.runs]
+    return cast(ActionFields, action.as_dict(**extra))
 
 
-def row_of(action: Action, undo: Decision) -> ActionRow:
-    undone = undo.state in UNDONE
+def action_row(action: Action, undo: Decision) -> ActionRow:
+    is_undone = undo.state in UNDONE
     row = action.as_dict(
         undo_state=undo.state,
         reason=undo.reason,
-        undone_at=undo.at if undone else None,
-        undone_by=undo.by if undone else None,
-        undone_amount=undo.amount if undone else None,
-        undo_ref=undo.ref if undone else None,
+        undone_at=undo.at if is_undone else None,
+        undone_by=undo.by if is_undone else None,
+        undone_amount=undo.amount if is_undone else None,
+        undo_ref=undo.ref if is_undone else None,
         **_clock_warning(action),
     )
     return cast(ActionRow, row)
 
 
 def _clock_warning(action: Action) -> dict[str, Any]:
-    is_flagged = is_from_the_future(action)
-    return {"ts_in_future": True, "received_at": action.received} if is_flagged else {}
+    is_ahead = is_from_the_future(action)
+    return {"ts_in_future": True, "received_at": action.received} if is_ahead else {}

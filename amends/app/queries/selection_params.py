@@ -1,17 +1,10 @@
-"""A selection as JSON or as a URL's query has it."""
+"""Converts a Selection to and from JSON and URL query parameters, and describes its schema."""
 
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    PlainValidator,
-    ValidationError,
-    create_model,
-)
+from pydantic import BaseModel, ConfigDict, Field, PlainValidator, ValidationError, create_model
 
 from amends.domain import bounds
 from amends.domain.actions.selection import REPEATABLE, IdList, Listed, Selection
@@ -19,9 +12,12 @@ from amends.domain.errors import Misuse, explain
 from amends.domain.events.models import Class, Id, Status
 from amends.domain.undo.decisions import State
 
-_TIME = "ISO 8601, an epoch, or 2h for two hours ago."
-_VALUES: dict[str, Any] = {"class": Class | Literal["null"], "status": Status, "undo_state": State}
-_ABOUT = {"where": "Such as args.amount>500.", "class": "null is unclassified."}
+_TIME_FORMATS = "ISO 8601, a Unix time, or 2h for two hours ago."
+_TYPES: dict[str, Any] = {"class": Class | Literal["null"], "status": Status, "undo_state": State}
+_HELP = {
+    "where": "A condition, such as args.amount>500.",
+    "class": "null selects unclassified actions.",
+}
 
 
 class ListedAction(BaseModel):
@@ -30,34 +26,31 @@ class ListedAction(BaseModel):
     action_id: Id
     tenant_id: Id | None = None
     params: dict[str, Any] | None = None
-    amount: Any = Field(None, description="Only checked against the action's own.")
+    amount: Any = Field(None, description="Not a param. It is only checked against the action.")
 
 
 class ListedActions(BaseModel):
-    """Actions by id, each perhaps with params for its compensator."""
+    """Actions listed by id, each with optional params for its compensator."""
 
     model_config = ConfigDict(extra="forbid")
 
-    name: Id = Field("a list", description="For the record.")
+    name: Id = Field("a list", description="A name that is stored with the request.")
     rows: list[ListedAction] = Field(max_length=bounds.PLAN_ACTIONS)
 
 
-# Each parameter's type and meaning, for the schema. Selection itself does the checking.
+# Each parameter's type and description, for the schema only. Selection does the validation.
 PARAMETERS: dict[str, tuple[Any, str | None]] = {
-    **{name: (list[_VALUES.get(name, str)], _ABOUT.get(name)) for name in REPEATABLE},  # type: ignore[misc]
-    "from": (str, f"Included. {_TIME}"),
-    "to": (str, f"Excluded. {_TIME}"),
+    **{name: (list[_TYPES.get(name, str)], _HELP.get(name)) for name in REPEATABLE},  # type: ignore[misc]
+    "from": (str, f"The start, inclusive. {_TIME_FORMATS}"),
+    "to": (str, f"The end, exclusive. {_TIME_FORMATS}"),
 }
 _FIELDS: dict[str, Any] = {
-    name: (
-        kind | kind.__args__[0] if name in REPEATABLE else kind | float,
-        Field(None, description=about),
-    )
-    for name, (kind, about) in PARAMETERS.items()
+    name: (kind | (kind.__args__[0] if name in REPEATABLE else float), Field(None, description=doc))
+    for name, (kind, doc) in PARAMETERS.items()
 }
-_Described = create_model(
+_SelectionSchema = create_model(
     "Selection",
-    __doc__="An action matches if each field that is given has one of the values.",
+    __doc__="An action matches if, for every filter given, it has one of the listed values.",
     __config__=ConfigDict(extra="forbid", defer_build=True),
     ids_from=(ListedActions, None),
     **_FIELDS,
@@ -65,7 +58,7 @@ _Described = create_model(
 
 
 def read(given: object) -> Selection:
-    """One value may stand for a list of one. Raises Misuse."""
+    """Parse a JSON selection, or raise Misuse. A single value is accepted in place of a list."""
     if not isinstance(given, dict):
         raise Misuse("selection: should be an object of filters.")
     fields = dict(given)
@@ -73,17 +66,17 @@ def read(given: object) -> Selection:
         if name not in (*PARAMETERS, "ids_from"):
             raise Misuse(f"{name}: is not a known key")
         if value == [] or (value is None and name != "class"):
-            # Passed over, a list that came out empty would select everything.
+            # Ignoring a list that a script left empty would select every action.
             raise Misuse(f"{name}: has no value. Give one, or leave it out.")
         if name in REPEATABLE:
             fields[name] = value if isinstance(value, list) else [value]
         else:
-            fields[name] = _ids(value) if name == "ids_from" else str(value)
+            fields[name] = _parse_id_list(value) if name == "ids_from" else str(value)
     return Selection.typed(fields, datetime.now(UTC))
 
 
 def in_query(pairs: Iterable[tuple[str, str]]) -> tuple[dict[str, Any], list[tuple[str, str]]]:
-    """A query's filters as `read` takes them, and its other parameters."""
+    """Split query parameters into the filters, as a JSON selection, and all the others."""
     filters: dict[str, Any] = {}
     others = []
     for name, value in pairs:
@@ -104,14 +97,14 @@ def as_query(given: Mapping[str, Any]) -> list[tuple[str, str]]:
     ]
 
 
-def written(selection: Selection) -> dict[str, Any]:
+def to_json(selection: Selection) -> dict[str, Any]:
     given = selection.given()
     if ids := selection.ids_from:
         given["ids_from"] = {"name": ids.name, "rows": [row._asdict() for row in ids.rows]}
     return given
 
 
-def _ids(given: object) -> IdList:
+def _parse_id_list(given: object) -> IdList:
     try:
         listed = ListedActions.model_validate(given)
     except ValidationError as error:
@@ -119,4 +112,4 @@ def _ids(given: object) -> IdList:
     return IdList(listed.name, [Listed(**dict(row)) for row in listed.rows])
 
 
-Sent = Annotated[Selection, PlainValidator(read, json_schema_input_type=_Described)]
+JsonSelection = Annotated[Selection, PlainValidator(read, json_schema_input_type=_SelectionSchema)]

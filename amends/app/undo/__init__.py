@@ -1,1 +1,1 @@
-"""A person's bulk undo, from the dry run to the outcome."""
+"""Undos that a person requests: the dry run, the confirmation, and waiting for the outcome."""

@@ -1,4 +1,4 @@
-"""Waits until nothing more can happen to some undos without a person."""
+"""Waits until a set of undos or proposals can get no further without a person."""
 
 import asyncio
 from collections.abc import Callable, Collection
@@ -30,18 +30,15 @@ Progress = Callable[[int, int], None]
 
 
 def unwatched(settled: int, total: int) -> None:
-    """The progress that nobody is told of."""
+    """Do nothing. This is the default progress callback."""
 
 
 async def wait_for(
     ledger: Ledger, worker: "Worker | None", plans: Collection[str], total: int, progress: Progress
 ) -> None:
-    """For the `total` undos of some plans.
-
-    With a worker, do the work here. Without one, watch the workers that run elsewhere.
-    """
+    """Run the plans' `total` undos on `worker`, or if it is None, wait for the remote workers."""
     if worker is None:
-        await _watch_workers(ledger, plans, lambda left: progress(max(total - left, 0), total))
+        await _poll_undos(ledger, plans, lambda pending: progress(max(total - pending, 0), total))
         return
     before = worker.finished
     await workers.until_idle(
@@ -49,114 +46,114 @@ async def wait_for(
     )
 
 
-async def watch_runs(ledger: Ledger, keys: Collection[Key]) -> None:
-    """Until the executor elsewhere has ended each run that nothing holds up."""
-    workers = _Workers(ledger, "No executor is taking up the proposals.")
+async def wait_for_proposals(ledger: Ledger, keys: Collection[Key]) -> None:
+    """Wait until a remote executor has finished each of these proposals that is free to run."""
+    poller = _Poller(ledger, "No executor is running the proposals.")
     while True:
         await ledger.pipeline.catch_up()
-        for some in batched(keys):
-            if end := await _run_ahead(ledger, some, datetime.now(UTC)):
+        for batch in batched(keys):
+            if deadline := await _run_deadline(ledger, batch, datetime.now(UTC)):
                 break
         else:
             return
-        await workers.wait(end)
+        await poller.sleep(deadline)
 
 
-class _Workers:
-    """The workers that run elsewhere. They are alive while they decide anything, for anybody."""
+class _Poller:
+    """Paces the polling of remote workers, which count as alive while any decision is appended."""
 
-    def __init__(self, ledger: Ledger, complaint: str) -> None:
-        self._log, self._complaint = ledger.log, complaint
-        self._end = -1
-        self._moved = self._woke = datetime.now(UTC)
+    def __init__(self, ledger: Ledger, stall_message: str) -> None:
+        self._log, self._stall_message = ledger.log, stall_message
+        self._log_end = -1
+        self._grew_at = self._woke_at = datetime.now(UTC)
 
-    async def wait(self, due: datetime) -> None:
-        """Pause between two looks. Raises Stalled if they have been silent long after `due`."""
-        end, now = await self._log.end(DECISIONS), datetime.now(UTC)
-        if end != self._end:
-            self._end, self._moved = end, now
-        if (now - max(self._moved, due)).total_seconds() > bounds.STALL_SECONDS:
-            raise Stalled(f"{self._complaint} Is `amends worker` running?")
-        # A look at a large plan is slow, and takes time from the workers that it waits for.
-        await asyncio.sleep(min(max((now - self._woke).total_seconds(), 0.25), 5))
-        self._woke = datetime.now(UTC)
+    async def sleep(self, deadline: datetime) -> None:
+        """Sleep until the next poll. Raise Stalled if workers are silent well past `deadline`."""
+        log_end, now = await self._log.end(DECISIONS), datetime.now(UTC)
+        if log_end != self._log_end:
+            self._log_end, self._grew_at = log_end, now
+        if (now - max(self._grew_at, deadline)).total_seconds() > bounds.STALL_SECONDS:
+            raise Stalled(f"{self._stall_message} Is `amends worker` running?")
+        # Sleep about as long as the poll took, because polling a large plan slows the workers.
+        await asyncio.sleep(min(max((now - self._woke_at).total_seconds(), 0.25), 5))
+        self._woke_at = datetime.now(UTC)
 
 
-async def _run_ahead(ledger: Ledger, keys: Collection[Key], now: datetime) -> datetime | None:
-    """If one is under way or could start, when it should have moved on."""
-    rules, waiting = (await ledger.gate.controls_log.now()).rules, {}
+async def _run_deadline(ledger: Ledger, keys: Collection[Key], now: datetime) -> datetime | None:
+    """Return when a running or startable proposal should next advance, or None if there is none."""
+    rules, ready = (await ledger.gate.controls_log.now()).rules, {}
     for undo in (await undos.load(ledger.database, keys)).values():
-        if not ((run := undo.run) and (end := executions.due(undo))):
+        if not ((run := undo.run) and (deadline := executions.due(undo))):
             continue
-        is_free = not stopped(run.origin, rules)
-        if run.phase == "calling" or (run.phase == "pausing" and is_free):
-            return end
-        if run.phase == "waiting" and is_free and end <= now:
-            waiting[undo.key] = end
-    related, states = await related_actions.load(ledger.database, waiting, ledger.catalog)
-    causes = [
-        key for each in waiting for key in executions.causes_of(related.actions[each], related)
-    ]
-    related = RelatedActions(
-        (await actions.load(ledger.database, causes) | related.actions).values()
-    )
-    states |= await undos.load(ledger.database, causes)
-    free = (k for k in waiting if not executions.awaited(related.actions[k], related, states))
-    return next((waiting[key] for key in free), None)
+        is_allowed = not stopped(run.origin, rules)
+        if run.phase == "calling" or (run.phase == "pausing" and is_allowed):
+            return deadline
+        if run.phase == "waiting" and is_allowed and deadline <= now:
+            ready[undo.key] = deadline
+    related, decisions = await related_actions.load(ledger.database, ready, ledger.catalog)
+    causes = [c for key in ready for c in executions.causes_of(related.actions[key], related)]
+    with_causes = await actions.load(ledger.database, causes) | related.actions
+    related = RelatedActions(with_causes.values())
+    decisions |= await undos.load(ledger.database, causes)
+    startable = (k for k in ready if not executions.awaited(related.actions[k], related, decisions))
+    return next((ready[key] for key in startable), None)
 
 
-async def _watch_workers(
-    ledger: Ledger, plans: Collection[str], tell_pending: Callable[[int], None]
+async def _poll_undos(
+    ledger: Ledger, plans: Collection[str], on_pending: Callable[[int], None]
 ) -> None:
-    workers, before, was_idle = _Workers(ledger, "No compensator is taking up the undos."), 0, False
+    poller = _Poller(ledger, "No compensator is running the undos.")
+    last_count, was_idle = 0, False
     while True:
         await ledger.pipeline.catch_up()
-        pending, decisions = await undos.progress(ledger.database, plans)
-        tell_pending(pending)
-        has_moved, before = decisions != before, decisions
-        # Undos may move on while they are read, so being idle is confirmed by another count.
+        pending, decision_count = await undos.progress(ledger.database, plans)
+        on_pending(pending)
+        has_moved, last_count = decision_count != last_count, decision_count
+        # Undos may advance while they are being read, so a second count must confirm idleness.
         if not pending or (was_idle and not has_moved):
             return
-        end = datetime.now(UTC) if has_moved else await _next_due(ledger, plans, pending)
-        if end:
-            await workers.wait(end)
-        was_idle = not end
+        deadline = datetime.now(UTC) if has_moved else await _undo_deadline(ledger, plans, pending)
+        if deadline:
+            await poller.sleep(deadline)
+        was_idle = not deadline
 
 
-async def _next_due(ledger: Ledger, plans: Collection[str], pending: int) -> datetime | None:
-    """If an undo is under way or could start, when it should have moved on."""
+async def _undo_deadline(ledger: Ledger, plans: Collection[str], pending: int) -> datetime | None:
+    """Return when a running or startable undo should next advance, or None if there is none."""
     pauses, database = await freezes.pauses(ledger), ledger.database
-    calls = [_call_ends(undo, pauses) for undo in await undos.with_calls(database, plans)]
-    if any(calls):
-        return max(filter(None, calls))
+    deadlines = [_attempt_deadline(u, pauses) for u in await undos.with_calls(database, plans)]
+    if any(deadlines):
+        return max(filter(None, deadlines))
     with open_scratch() as scratch:
-        subjects = scratch.new_subjects()
+        pending_actions = scratch.new_action_set()
         async for rows in undos.with_order(database, *undos.pending_in(plans), pending):
-            subjects.add(rows)
-        for keys in subjects.slices():
-            if end := await _could_start(ledger, keys, pauses, datetime.now(UTC)):
-                return end
+            pending_actions.add(rows)
+        for keys in pending_actions.slices():
+            if deadline := await _start_deadline(ledger, keys, pauses, datetime.now(UTC)):
+                return deadline
     return None
 
 
-async def _could_start(
+async def _start_deadline(
     ledger: Ledger, keys: Collection[Key], pauses: Pauses, now: datetime
 ) -> datetime | None:
-    related, states = await related_actions.load(ledger.database, keys, ledger.catalog)
-    requested = [key for key in keys if states[key].state == "requested"]
-    for key, ruling in rule_on(requested, related, states, ledger.policy, now).items():
-        undo = as_one_effect(related.actions.get(key), states[key], related, states)
-        held_back = ruling.runs and pauses.holds_back(undo)
-        if not (ruling.step == "wait" or ruling.after or held_back):
+    """Return when a requested undo should start, or None if all are blocked indefinitely."""
+    related, decisions = await related_actions.load(ledger.database, keys, ledger.catalog)
+    requested = [key for key in keys if decisions[key].state == "requested"]
+    for key, ruling in rule_on(requested, related, decisions, ledger.policy, now).items():
+        undo = as_one_effect(related.actions.get(key), decisions[key], related, decisions)
+        is_paused = ruling.runs and pauses.holds_back(undo)
+        if not (ruling.step == "wait" or ruling.after or is_paused):
             return undo.at
-        for end in filter(None, (_call_ends(states[other], pauses) for other in ruling.after)):
-            return end
+        for blocker in ruling.after:
+            if deadline := _attempt_deadline(decisions[blocker], pauses):
+                return deadline
     return None
 
 
-def _call_ends(undo: Decision, pauses: Pauses) -> datetime | None:
-    """When its call, or the short pause before its next call, should be over."""
+def _attempt_deadline(undo: Decision, pauses: Pauses) -> datetime | None:
+    """Return when the undo's provider call, or the short delay before its retry, should end."""
     if not (undo.state == "running" and (attempt := undo.attempt)):
         return None
-    goes_on = attempt.phase == "pausing" and not pauses.holds_back(undo)
-    return due(attempt) if attempt.phase == "calling" or goes_on else None
+    will_retry = attempt.phase == "pausing" and not pauses.holds_back(undo)
+    return due(attempt) if attempt.phase == "calling" or will_retry else None

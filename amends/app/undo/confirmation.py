@@ -1,4 +1,4 @@
-"""What a person's undo and a person's verdict share: the count check, the plan, and the outcome."""
+"""Steps that undos and verdicts share: check the count, append the plan, report the outcome."""
 
 import secrets
 from collections import Counter
@@ -11,10 +11,11 @@ from typing_extensions import TypedDict
 
 from amends.app.gate import freezes
 from amends.app.names_and_notes import checked_name, checked_note
+from amends.app.queries.filters import Warned
 from amends.app.queries.freshness import AsOf, freshen
 from amends.app.queries.scopes import check_may_add_to
 from amends.app.runtime.workers import until_idle
-from amends.app.undo.completion import Progress, wait_for, watch_runs
+from amends.app.undo.completion import Progress, wait_for, wait_for_proposals
 from amends.app.wiring import Ledger
 from amends.domain.actions.action import Key
 from amends.domain.actions.selection import Selection
@@ -23,6 +24,7 @@ from amends.domain.offsets import Topic
 from amends.domain.roles import Role
 from amends.domain.undo.decisions import CLOSED, PENDING, Request
 from amends.domain.undo.entries import Member, PlanSeal, chunks, encode_entry
+from amends.domain.undo.plans import Summary
 from amends.domain.undo.triage import request_undo
 from amends.projections.queries import undos
 from amends.streams.log.protocol import batched
@@ -30,17 +32,43 @@ from amends.streams.log.protocol import batched
 if TYPE_CHECKING:
     from amends.compensators.worker import Worker
 
-_IDS_RECORDED = 100
+_MAX_IDS_IN_SEAL = 100
 
 
 class Ended(TypedDict, total=False):
-    """How a request stands once nothing more can happen without a person."""
+    """The status of a request's actions after the request was appended to the log."""
 
     states: dict[str, int]
     still_open: int
-    frozen: bool  # Some of it waits for `unfreeze --undo`.
-    paused: list[str]  # The incidents whose resuming some of it waits for.
+    frozen: bool  # Some undos are waiting for `unfreeze --undo`.
+    paused: list[str]  # The paused incidents that block some undos.
     warning: str
+
+
+class PlanAnswer(Ended, Warned):
+    selection: dict[str, Any]
+    open: int
+    steps: dict[str, int]
+    reasons: dict[str, dict[str, int]]  # Counts by step, then by reason.
+    amounts: dict[str, str]
+    partial_amounts: dict[str, str]
+    digest: str
+    executed: bool
+    as_of: AsOf
+
+
+def describe_plan(plan: Summary, selection: Selection, as_of: AsOf) -> PlanAnswer:
+    return {
+        "selection": selection.given(),
+        "open": plan.open,
+        "steps": plan.steps(),
+        "reasons": plan.reasons(),
+        "amounts": plan.amounts.formatted(),
+        "partial_amounts": plan.partial_amounts.formatted(),
+        "digest": plan.digest,
+        "executed": False,
+        "as_of": as_of,
+    }
 
 
 def new_request(by: str, note: str | None, **fields: Any) -> Request:
@@ -50,7 +78,7 @@ def new_request(by: str, note: str | None, **fields: Any) -> Request:
 
 
 def with_incident(request: Request, name: str | None, selection: Selection, bulk: bool) -> Request:
-    """A bulk request is an incident: the one that is named or selected, or else a new one."""
+    """Put the request in the named or selected incident, or else, if `bulk`, in a new one."""
     if name is not None:
         name = checked_name(name, "--name")
     elif len(selection.incident) == 1:
@@ -60,16 +88,16 @@ def with_incident(request: Request, name: str | None, selection: Selection, bulk
     return request.replace(incident=name)
 
 
-def own_worker(ledger: Ledger) -> "Worker | None":
-    """Ask for it before anything is written, so that a mistake in the catalog changes nothing."""
+def make_local_worker(ledger: Ledger) -> "Worker | None":
+    """Call this before appending anything, so that an error in the catalog changes nothing."""
     return ledger.worker() if Role.COMPENSATOR in ledger.pipeline.own else None
 
 
-def check_count(expected: int | None, found: int, they_are: str) -> None:
-    if expected not in (None, found):
+def check_count(expected: int | None, actual: int, adjective: str) -> None:
+    if expected not in (None, actual):
         raise AmendsError(
-            f"{found} {'action is' if found == 1 else 'actions are'} {they_are}, not {expected}. "
-            "Nothing was changed. A dry run shows them."
+            f"{actual} {'action is' if actual == 1 else 'actions are'} {adjective}, "
+            f"not {expected}. Nothing was changed. A dry run shows them."
         )
 
 
@@ -81,78 +109,73 @@ async def commit(
     selection: Selection,
     count: int,
 ) -> None:
-    """The seal goes last, so a command that is killed leaves all of its plan or none.
+    """Append a plan, whose first `count` members must be those that the person counted.
 
-    The first `count` members are those that the person counted.
+    Chunks count only once the seal follows them, so a killed command leaves a whole plan or none.
     """
-    await check_may_add_to(ledger, request.incident)
-    chosen = selection.within(ledger.asker.tenants).given()
-    chosen |= {"action_ids": action_ids[:_IDS_RECORDED]} if action_ids else {}
-    seal = PlanSeal(plan_id=request.id, request=request, selection=chosen, expected=count)
-    for values in batched(map(encode_entry, chunks(request.id, members))):
-        await ledger.log.append(Topic.DECISIONS, values)
+    if request.incident:
+        await check_may_add_to(ledger, request.incident)
+    filters = selection.within(ledger.asker.tenants).given()
+    filters |= {"action_ids": action_ids[:_MAX_IDS_IN_SEAL]} if action_ids else {}
+    seal = PlanSeal(plan_id=request.id, request=request, selection=filters, expected=count)
+    for batch in batched(map(encode_entry, chunks(request.id, members))):
+        await ledger.log.append(Topic.DECISIONS, batch)
     await ledger.log.append(Topic.DECISIONS, [encode_entry(seal)])
 
 
 @contextmanager
 def already_done(what: str) -> Iterator[None]:
-    """Around what follows a change, so that no error there reads as if nothing had changed."""
+    """Wrap the queries that follow a change, so that their errors say that the change was made."""
     try:
         yield
     except (Unavailable, BadQuery) as error:
-        raise Unanswered(f"It is {what}, and how it stands now is not known. {error}") from None
+        raise Unanswered(f"It is {what}, but its current status is not known. {error}") from None
 
 
-async def see_through(
+async def await_outcome(
     ledger: Ledger,
     request: Request,
     count: int,
     worker: "Worker | None",
     progress: Progress | None,
-    to_run: Collection[Key] = (),
+    proposals: Collection[Key] = (),
 ) -> tuple[Ended, AsOf]:
-    """Wait for the plan that has been written, or without `progress` only say how it stands.
-
-    `to_run` are the proposals in it that were let run.
-    """
+    """Return an appended plan's status. With `progress`, first wait for its undos and proposals."""
     ledger = ledger.urgently()
-    ended: Ended = {"states": {"requested": count}, "still_open": count}
+    outcome: Ended = {"states": {"requested": count}, "still_open": count}
     as_of = AsOf(at=datetime.now(UTC), behind=0)
     try:
         if progress:
             await wait_for(ledger, worker, [request.id], count, progress)
-        if progress and to_run:
-            await (
-                until_idle(ledger, ledger.executor(to_run))
-                if worker
-                else watch_runs(ledger, to_run)
-            )
+            if proposals and worker:
+                await until_idle(ledger, ledger.executor(proposals))
+            elif proposals:
+                await wait_for_proposals(ledger, proposals)
         as_of = await freshen(ledger)
-        return await _standing(ledger, request, count), as_of
+        return await _read_status(ledger, request, count), as_of
     except Unavailable as error:
         with suppress(Unavailable):
-            ended = await _standing(ledger, request, count)
-        return {**ended, "warning": left_to_workers(error)}, as_of
+            outcome = await _read_status(ledger, request, count)
+        return {**outcome, "warning": unfinished_warning(error)}, as_of
 
 
-def left_to_workers(error: Unavailable) -> str:
-    """The request is in the log, so this is no failure that changed nothing."""
-    return f"{error} It stands, and a worker will finish it."
+def unfinished_warning(error: Unavailable) -> str:
+    return f"{error} The request is recorded, and a worker will finish it."
 
 
-async def _standing(ledger: Ledger, request: Request, count: int) -> Ended:
-    """An undo that the decider has yet to take up counts as requested."""
+async def _read_status(ledger: Ledger, request: Request, count: int) -> Ended:
+    """An undo that the decider has not processed yet counts as requested."""
     pauses, states = await freezes.pauses(ledger), Counter[str]()
     groups = await undos.outcome(ledger.database, request.id, count)
     for undo, is_untouched, number in groups:
-        is_ahead = is_untouched and (request.verdict or request_undo(undo, request, undo.seq))
-        states["requested" if is_ahead else undo.state] += number
+        will_change = is_untouched and (request.verdict or request_undo(undo, request, undo.seq))
+        states["requested" if will_change else undo.state] += number
     states += Counter(requested=count - states.total())
-    settled = (*CLOSED, "none")  # Only a proposal that was let run comes back to `none`.
-    waiting = [each.example for each in groups if each.example.state in PENDING]
+    settled = (*CLOSED, "none")  # Only a proposal that was allowed to run returns to `none`.
+    pending = [group.example for group in groups if group.example.state in PENDING]
     return {
         "states": dict(states.most_common()),
         "still_open": sum(number for state, number in states.items() if state not in settled),
-        "frozen": bool(waiting and pauses.pause(None)),
-        "paused": sorted(set(filter(None, map(pauses.pausing, waiting)))),
+        "frozen": bool(pending and pauses.pause(None)),
+        "paused": sorted(set(filter(None, map(pauses.pausing, pending)))),
     }

@@ -1,10 +1,11 @@
-"""Takes the actions of a request through the rules, a few thousand at a time."""
+"""Loads a request's actions one slice at a time, and passes each slice to the undo rules."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
 from typing import TypeVar
 
-from amends.app.undo.scratch import Subjects
+from amends.app.undo.scratch import ActionSet
 from amends.app.wiring import Ledger
 from amends.domain import bounds
 from amends.domain.actions.action import Key
@@ -14,39 +15,38 @@ from amends.domain.undo.plans import Edits
 from amends.projections.queries import related_actions
 
 T = TypeVar("T")
-Facts = tuple[RelatedActions, Undos]
+Loaded = tuple[RelatedActions, Undos]
 Step = Callable[[Edits, RelatedActions, Undos], T]
 
 
-class Slices:
-    """`may_approve` says that the rules will ask about corrections. `known` are facts about all of
-    the subjects that have been loaded already."""
+@dataclass
+class SliceRunner:
+    ledger: Ledger
+    selected: ActionSet
+    with_corrections: bool = False  # Also load the opt-outs and corrections that approvals need.
+    preloaded: Loaded | None = None  # If set, it covers all selected actions, and no query runs.
 
-    def __init__(
-        self,
-        ledger: Ledger,
-        subjects: Subjects,
-        may_approve: bool = False,
-        known: Facts | None = None,
-    ) -> None:
-        self._ledger, self._subjects, self._may_approve = ledger, subjects, may_approve
-        self._known, self._later = known, bounds.LATER_WRITES
-        # The last slice, so that a small request is loaded once however many passes it takes.
-        self._last: tuple[list[Key], Facts] | None = None
+    def __post_init__(self) -> None:
+        self._max_writes = bounds.LATER_WRITES  # How many later writes to load for each target.
+        # The last slice loaded, so that a small request is loaded once for all of its passes.
+        self._cached: tuple[list[Key], Loaded] | None = None
 
     async def map(self, step: Step[T]) -> AsyncIterator[T]:
-        """One pass, newest first. If a rule raises CutShort in `step`, that slice is given again
-        with more of its targets' writes, so a step must ask the rules before it notes anything."""
-        slices = self._subjects.slices()
+        """Call `step` on each slice, newest first, and yield its results.
+
+        If a rule needs more of a target's later writes than were loaded, it raises, and `step` is
+        called again with more. So `step` must consult the rules before it changes any state.
+        """
+        slices = self.selected.slices()
         edits = next(slices, {})
         loading = asyncio.ensure_future(self._load(edits))
         try:
             while edits:
-                facts, following = await loading, next(slices, {})
-                # ClickHouse reads the next slice while the rules go through this one.
-                loading = asyncio.ensure_future(self._load(following))
-                yield await self._apply(step, edits, facts)
-                edits = following
+                loaded, next_edits = await loading, next(slices, {})
+                # ClickHouse reads the next slice while the rules process this one.
+                loading = asyncio.ensure_future(self._load(next_edits))
+                yield await self._apply(step, edits, loaded)
+                edits = next_edits
         finally:
             loading.cancel()
             await asyncio.gather(loading, return_exceptions=True)
@@ -55,25 +55,25 @@ class Slices:
         async for _ in self.map(step):
             pass
 
-    async def _apply(self, step: Step[T], edits: Edits, facts: Facts) -> T:
+    async def _apply(self, step: Step[T], edits: Edits, loaded: Loaded) -> T:
         while True:
-            running = asyncio.ensure_future(asyncio.to_thread(step, edits, *facts))
+            running = asyncio.ensure_future(asyncio.to_thread(step, edits, *loaded))
             try:
                 return await asyncio.shield(running)
             except related_actions.CutShort:
-                self._later, self._last = 8 * self._later, None
-                facts = await self._load(edits)
+                self._max_writes, self._cached = 8 * self._max_writes, None
+                loaded = await self._load(edits)
             finally:  # The scratch database must not be closed while the thread is using it.
                 await asyncio.wait([running])
 
-    async def _load(self, edits: Edits) -> Facts:
-        database, catalog, keys = self._ledger.database, self._ledger.catalog, list(edits)
-        if self._known or not keys:
-            return self._known or (RelatedActions(()), Undos())
-        if self._last and self._last[0] == keys:
-            return self._last[1]
-        facts = await related_actions.load_for_rulings(database, keys, catalog, self._later)
-        if self._may_approve:
-            await related_actions.add_corrections(database, keys, catalog, *facts)
-        self._last = keys, facts
-        return facts
+    async def _load(self, edits: Edits) -> Loaded:
+        database, catalog, keys = self.ledger.database, self.ledger.catalog, list(edits)
+        if self.preloaded or not keys:
+            return self.preloaded or (RelatedActions(()), Undos())
+        if self._cached and self._cached[0] == keys:
+            return self._cached[1]
+        loaded = await related_actions.load_for_rulings(database, keys, catalog, self._max_writes)
+        if self.with_corrections:
+            await related_actions.add_corrections(database, keys, catalog, *loaded)
+        self._cached = keys, loaded
+        return loaded
