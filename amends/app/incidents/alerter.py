@@ -5,14 +5,15 @@ and again after delivery, so that a repeated alert covers the same span and has 
 """
 
 import asyncio
-import fcntl
 import hashlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import aiohttp
+import filelock
 import structlog
+import tenacity
 
 from amends.app.incidents import alert_bodies
 from amends.app.wiring import Ledger
@@ -43,26 +44,32 @@ class Alerter:
         self._receiver = Endpoint(url, signer(ledger.settings.alert_secret, "AMENDS_ALERT_SECRET"))
 
     async def keep_posting(self, active: Callable[[], bool] = lambda: True) -> None:
-        pause: float = bounds.ALERT_LOOK_SECONDS
+        poll, longest = bounds.ALERT_LOOK_SECONDS, bounds.ALERT_PAUSE_SECONDS
+
+        @tenacity.retry(
+            retry=tenacity.retry_if_result(lambda posted: posted is None),
+            wait=tenacity.wait_random_exponential(multiplier=poll, min=poll, max=longest),
+        )
+        async def post_if_active() -> int | None:
+            return await self.try_once() if active() else 0
+
         while True:
-            posted = await self.try_once() if active() else 0
-            if posted is None:
-                await asyncio.sleep(pause)
-                pause = min(2 * pause, bounds.ALERT_PAUSE_SECONDS)
-            else:
-                await asyncio.sleep(
-                    bounds.ALERT_GATHER_SECONDS if posted else bounds.ALERT_LOOK_SECONDS
-                )
-                pause = bounds.ALERT_LOOK_SECONDS
+            posted = await post_if_active()
+            await asyncio.sleep(bounds.ALERT_GATHER_SECONDS if posted else poll)
 
     async def try_once(self) -> int | None:
         """Post all pending alerts. Return how many were posted, or None if a retry is needed."""
+        settings = self._ledger.settings
         try:
             end = await self._ledger.log.end(DECISIONS)
             if self._position(_DELIVERED) >= end:
                 return 0
-            with self._turn() as is_ours:
-                return await self._post_up_to(end) if is_ours else 0
+            # Kafka's consumer group picks one worker to post. The embedded log needs a lock.
+            lock_path = settings.log_path.with_suffix(".alerts")
+            with nullcontext() if settings.kafka else filelock.FileLock(lock_path, blocking=False):
+                return await self._post_up_to(end)
+        except filelock.Timeout:  # Another worker is posting.
+            return 0
         except Unavailable as error:
             log.warning("alerts wait", reason=str(error))
             return None
@@ -112,19 +119,3 @@ class Alerter:
 
     def _position(self, name: str) -> int:
         return self._positions.known(name).get(DECISIONS, 0)
-
-    @contextmanager
-    def _turn(self) -> Iterator[bool]:
-        """The embedded log has no consumer group to choose one of its workers, so a lock does."""
-        settings = self._ledger.settings
-        if settings.kafka:
-            yield True
-            return
-        with settings.log_path.with_suffix(".alerts").open("ab") as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                is_ours = False
-            else:
-                is_ours = True
-            yield is_ours
