@@ -17,7 +17,7 @@ from amends.formats.items import Item
 from amends.formats.json.records import counted_records, json_lines
 from amends.formats.otlp.protobuf_size import holds_too_many
 from amends.formats.otlp.spans import is_request
-from amends.formats.text import Source, open_text
+from amends.formats.text import Source, decoding_problem, open_text
 
 _JSON_LINES = ("application/x-ndjson", "application/jsonl", "application/jsonlines")
 _TOO_MANY = f"The body holds over {bounds.OTLP_BODY_VALUES:,} values. Send smaller batches."
@@ -57,7 +57,7 @@ def _from_protobuf(data: bytes) -> dict[str, Any]:
 
 
 def _from_json(data: bytes) -> dict[str, Any]:
-    text = data.decode("utf-8-sig", "replace")
+    text = data.decode("utf-8-sig", "surrogateescape")
     (gauge := json_size.JsonSize()).follow(text.lstrip())
     if gauge.values > bounds.OTLP_BODY_VALUES:
         raise TooLarge(_TOO_MANY)
@@ -65,6 +65,8 @@ def _from_json(data: bytes) -> dict[str, Any]:
         request = parse(text)
     except Unreadable as error:
         raise Misuse(f"The body is {error}. For protobuf, set its Content-Type.") from None
+    if problem := decoding_problem(text):
+        raise Misuse(f"Nothing was stored, because {problem}.")
     if not isinstance(request, dict) or (request and not is_request(request)):
         raise Misuse("The body should be an OTLP request: an object with resourceSpans.")
     return request

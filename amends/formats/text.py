@@ -1,7 +1,9 @@
-"""Opens a file as text, however it was saved: gzipped, with a BOM, as UTF-16 or Windows-1252."""
+"""Opens a stream as text. It may be gzipped, and in UTF-8, UTF-16 or Windows-1252."""
 
 import codecs
 import io
+import json
+import math
 import re
 from collections.abc import Iterator
 from typing import IO, cast
@@ -9,39 +11,70 @@ from typing import IO, cast
 from amends.domain import bounds
 from amends.formats.gzip_streams import Tally, Unpacked
 
-_BOMS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+_ENCODINGS = ["utf_8", "cp1252"]  # The candidates for a stream that is not UTF-16, by preference.
+# A line from its first non-ASCII byte on. A long one is cut where a UTF-8 character would end.
+_SAMPLE = re.compile(rb"[\x80-\xff].{0,1000}[\x80-\xbf]{0,3}")
+# A UTF-8 character, unless Windows-1252 has it as a letter and closing punctuation, as in `Fuß“`.
+_UTF_8_CHARACTER = re.compile(
+    rb"(?![\xc6-\xe9][\x85\x92-\x94\xa0\xab\xae\xbb]++(?![\x80-\xff]))"
+    rb"(?:[\xc2-\xdf]|[\xe0-\xf4][\x80-\xbf])[\x80-\xbf]"
+)
+_UNDECODABLE = re.compile("[\udc80-\udcff]")
 
-
-# By code point: what `surrogateescape` makes of a byte becomes that byte in Windows-1252.
-_UNESCAPED = "".join(map(chr, range(0xDC80))) + bytes(range(128, 256)).decode("cp1252", "replace")
-
-
-def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
-    """Decodes all that is left of the piece, since a call for each byte is slow."""
-    error = cast(UnicodeDecodeError, error)
-    text, used = codecs.utf_8_decode(error.object[error.start :], "surrogateescape", False)
-    if not used:  # The file ends within what could have been a character.
-        return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
-    return text.translate(_UNESCAPED), error.start + used
-
-
-codecs.register_error("amends-cp1252", _as_windows_1252)
+# `surrogateescape` cannot escape the bytes of broken UTF-16.
+codecs.register_error("amends-mark", lambda error: ("\udcff", cast(UnicodeDecodeError, error).end))
 
 
 def open_text(stream: io.BufferedReader, tally: Tally | None = None) -> io.TextIOWrapper:
+    """Undecodable bytes become lone surrogates. Check each record with `decoding_problem`."""
     if stream.peek(2).startswith(b"\x1f\x8b"):
         stream = io.BufferedReader(Unpacked(stream, tally or Tally()))
-    head = stream.peek(4)[:4]
-    encoding = next((name for bom, name in _BOMS.items() if head.startswith(bom)), None)
-    if not encoding and head.count(0) == 2:
-        encoding = "utf-16-be" if head[0] == 0 else "utf-16-le"
-    errors = "replace" if encoding else "amends-cp1252"
-    return io.TextIOWrapper(stream, encoding or "utf-8-sig", errors)
+    # This goes by a BOM or by zero bytes. charset-normalizer takes some Western text for UTF-16.
+    if (encoding := json.detect_encoding(stream.peek(4)[:4])) != "utf-8":
+        return io.TextIOWrapper(stream, encoding, "amends-mark")
+    return io.TextIOWrapper(cast(IO[bytes], _Utf8Stream(stream)), encoding, "surrogateescape")
+
+
+def decoding_problem(text: str) -> str | None:
+    if text.isascii() or not _UNDECODABLE.search(text):
+        return None
+    return "the text has bytes of another encoding, or damaged ones. Save all of it as UTF-8"
+
+
+class _Utf8Stream(io.BufferedIOBase):
+    """Converts a stream to UTF-8. Its first non-ASCII line, however late, gives its encoding."""
+
+    def __init__(self, stream: io.BufferedReader) -> None:
+        self._stream = stream
+        self._encoding: str | None = None
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int | None = -1) -> bytes:
+        return b"".join(iter(self.read1, b""))  # TextIOWrapper calls this only to read to the end.
+
+    def read1(self, size: int = -1) -> bytes:
+        block = self._stream.read1(size)
+        if self._encoding == "utf_8" or block.isascii():
+            return block
+        block += self._stream.readline(bounds.PIECE_CHARS)
+        self._encoding = self._encoding or _detect_encoding(_SAMPLE.findall(block)[0])
+        if self._encoding != "cp1252":
+            return block
+        # Windows-1252 would garble a UTF-8 character, so put a byte that it lacks in its place.
+        block = _UTF_8_CHARACTER.sub(b"\x81", block.replace(codecs.BOM_UTF8, b""))
+        return block.decode("cp1252", "surrogateescape").encode(errors="surrogateescape")
+
+
+def _detect_encoding(sample: bytes) -> str | None:
+    from charset_normalizer import from_bytes  # It is slow to import, and most files are ASCII.
+
+    # Ids and JSON are not prose, and the library's own ranking reads `€5` in UTF-8 as Windows-1252.
+    matches = from_bytes(
+        sample, threshold=math.inf, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+    )
+    return min((match.encoding for match in matches), key=_ENCODINGS.index, default=None)
 
 
 class Source:

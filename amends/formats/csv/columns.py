@@ -11,6 +11,7 @@ from amends.domain.events.models import ActionRecorded
 from amends.domain.events.parser import ALIASES
 from amends.domain.privacy.redaction import folded, has_secret_name, last_names
 from amends.formats.items import ID_NAMES, NotReadable
+from amends.formats.text import decoding_problem
 from amends.text.spreadsheets import ABSENT, holds_json, read_cell
 
 _FIELDS = {*ActionRecorded.model_fields, *ALIASES, "class", "params"}
@@ -36,6 +37,8 @@ class Columns:
     def __init__(
         self, names: list[str], delimiter: str, catalog: Catalog, default_tool: str | None
     ) -> None:
+        if problem := decoding_problem("".join(names)):
+            raise NotReadable(f"in its header, {problem}")
         seen = set()
         for name in filter(None, names):
             if name in seen:

@@ -13,7 +13,7 @@ from amends.domain.privacy.secret_names import REDACTED
 from amends.domain.values import json_size
 from amends.formats.csv.columns import Columns, field_name
 from amends.formats.items import ID_NAMES, Item, NotReadable
-from amends.formats.text import Source
+from amends.formats.text import Source, decoding_problem
 
 _LINES_ABOVE_HEADER = 20
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?$', re.IGNORECASE | re.MULTILINE)
@@ -140,6 +140,8 @@ def _misfit(cells: list[str], count: int) -> str | None:
 
 def _item(place: str, text: str, cells: list[str], columns: Columns) -> Item:
     try:
+        if problem := decoding_problem(text):
+            raise Unreadable(problem)
         return Item(place, data=columns.read(cells))
     except Unreadable as error:
         return Item(place, REDACTED if columns.must_withhold(cells) else text, problem=str(error))

@@ -7,6 +7,7 @@ from typing import Any
 from amends.domain import bounds
 from amends.domain.values import exact_json, json_size
 from amends.domain.values.json_size import JsonSize
+from amends.formats.text import decoding_problem
 
 # Files that were joined end to end have a BOM in the middle.
 _NOT_A_SEPARATOR = re.compile(r"[^,\s\ufeff]")
@@ -39,7 +40,7 @@ class Cursor:
         except (ValueError, RecursionError):
             return None
         text = self._text[self._at : end]
-        if type(data) is not dict or json_size.excess(text):
+        if type(data) is not dict or json_size.excess(text) or decoding_problem(text):
             return None
         self._at = end
         return text, data

@@ -16,7 +16,7 @@ from amends.domain.values.json_size import JsonSize
 from amends.formats.items import Item, shared_fields
 from amends.formats.json.cursor import Cursor
 from amends.formats.json.layouts import is_document
-from amends.formats.text import Source
+from amends.formats.text import Source, decoding_problem
 
 # Whether an object may be cut up along one of its lists. It is given the names of the lists that
 # lead there, and the object's members that come before the list.
@@ -182,6 +182,8 @@ class _Reader:
             yield Item(place, "", problem=f"{name}: is not closed, so the file was cut short")
         elif other := self._list_in(rest):
             yield Item(place, "", problem=f"{other[0]}: was not read, since {name} came first")
+        elif problem := decoding_problem(rest):
+            yield Item(place, "", problem=f"what follows {name} was not read: {problem}")
         elif late := shared_fields(_item(place, rest).data or {}):
             problem = f"{', '.join(late)}: was not applied, since {name} came first"
             yield Item(place, "", problem=problem)
@@ -203,9 +205,12 @@ def _end_of_broken_line(text: str) -> int | None:
 
 
 def _item(place: str, text: str) -> Item:
-    if len(text) > bounds.RECORD_CHARS:
-        return Item(place, text[: bounds.EVENT_BYTES], problem=_TOO_LONG)
     try:
-        return Item(place, text, parse(without_deep_members(text)))
+        if len(text) > bounds.RECORD_CHARS:
+            raise Unreadable(_TOO_LONG)
+        data = parse(without_deep_members(text))
+        if problem := decoding_problem(text):
+            raise Unreadable(problem)
+        return Item(place, text, data)
     except Unreadable as error:
         return Item(place, text[: bounds.EVENT_BYTES], problem=str(error))
