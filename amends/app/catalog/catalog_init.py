@@ -1,10 +1,10 @@
 """Drafts catalog entries for the tools in the ledger. It only ever appends comments."""
 
-import fcntl
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from filelock import lock_descriptor
 from typing_extensions import TypedDict
 
 from amends.app import locations
@@ -71,7 +71,7 @@ def _append(path: Path, entries: Sequence[Draft]) -> tuple[bool, set[str]]:
         return False, set()
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a+b") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
+        lock_descriptor(file.fileno())  # FileLock would leave a lock file in the user's project.
         file.seek(0)
         before = file.read()
         if b"\0" in before:  # UTF-16, UTF-32 or gzip, all of which load.
