@@ -44,10 +44,9 @@ def events_in(body: Body) -> Iterator[Item]:
 
 
 def export_in(body: Body) -> dict[str, Any]:
-    return (_from_protobuf if body.is_protobuf else _from_json)(bytes(body.data))
-
-
-def _from_protobuf(data: bytes) -> dict[str, Any]:
+    data = bytes(body.data)
+    if not body.is_protobuf:
+        return _from_json(data)
     if holds_too_many(memoryview(data), ExportTraceServiceRequest.DESCRIPTOR):
         raise TooLarge(_TOO_MANY)
     try:

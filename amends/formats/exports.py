@@ -17,7 +17,7 @@ from amends.domain.errors import explain
 from amends.domain.format_versions import refuse_if_newer
 from amends.domain.offsets import Offsets, Partition, Topic
 from amends.formats.gzip_streams import DAMAGE, Tally
-from amends.formats.items import NotReadable
+from amends.formats.items import NotReadable, cause_of
 from amends.formats.text import Source, open_text
 from amends.streams.log.protocol import Stored
 
@@ -53,20 +53,16 @@ class _Line(BaseModel):
 class _Seal:
     def __init__(self, ends: Offsets) -> None:
         self.events = 0
-        self._hash = hashlib.sha256(repr(sorted((str(p), n) for p, n in ends.items())).encode())
+        self.hash = hashlib.sha256(repr(sorted((str(p), n) for p, n in ends.items())).encode())
 
     def add(self, partition: str, record: Stored) -> None:
         self.events += 1
         offset, received, value = record
-        self._hash.update(b"%b %d %d %d " % (partition.encode(), offset, received, len(value)))
-        self._hash.update(value)
-
-    @property
-    def digest(self) -> str:
-        return self._hash.hexdigest()
+        self.hash.update(b"%b %d %d %d " % (partition.encode(), offset, received, len(value)))
+        self.hash.update(value)
 
     def line(self) -> dict[str, object]:
-        return {"type": "amends.seal", "events": self.events, "sha256": self.digest}
+        return {"type": "amends.seal", "events": self.events, "sha256": self.hash.hexdigest()}
 
 
 class Writer:
@@ -136,7 +132,7 @@ class Reader:
             raise self._damaged("it is not a record")
         if next(self._lines, None):
             raise self._damaged("it comes after the seal")
-        self.digest = seal.digest
+        self.digest = seal.hash.hexdigest()
 
     def _read(self, file: io.BufferedReader) -> Iterator[str]:
         try:
@@ -145,7 +141,7 @@ class Reader:
                 if not line.isspace():
                     yield line
         except DAMAGE as error:
-            raise NotReadable(getattr(error, "strerror", None) or str(error)) from None
+            raise NotReadable(cause_of(error)) from None
 
     def _damaged(self, why: str) -> NotReadable:
         return NotReadable(f"line {self._number} is damaged: {why}")

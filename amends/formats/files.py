@@ -11,7 +11,7 @@ from amends.formats.conversations import dialects, tool_calls
 from amends.formats.conversations.request_logs import Repeats
 from amends.formats.csv.rows import csv_rows, find_header
 from amends.formats.gzip_streams import DAMAGE
-from amends.formats.items import Item, NotReadable, is_event, shared_fields
+from amends.formats.items import Item, NotReadable, cause_of, is_event, shared_fields
 from amends.formats.json import layouts
 from amends.formats.json.records import json_records
 from amends.formats.otlp import spans as otlp_spans
@@ -43,15 +43,11 @@ def read_items(
     raise NotReadable("it is neither JSON nor CSV with an action_id column")
 
 
-def why(error: Exception) -> object:
-    return getattr(error, "strerror", None) or error
-
-
 def _until_damage(items: Iterator[Item]) -> Iterator[Item]:
     try:
         yield from items
     except DAMAGE as error:
-        yield Item(END, "", problem=f"the rest of the file cannot be read: {why(error)}")
+        yield Item(END, "", problem=f"the rest of the file cannot be read: {cause_of(error)}")
 
 
 def _json_events(source: Source, repeats: Repeats) -> Iterator[Item]:

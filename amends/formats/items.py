@@ -27,6 +27,10 @@ class NotReadable(ValueError):
     """The file as a whole is in no format that amends reads."""
 
 
+def cause_of(error: Exception) -> str:
+    return getattr(error, "strerror", None) or str(error)
+
+
 @dataclass(slots=True)
 class Item:
     """One record of a file: its data, or the reason why it has none."""

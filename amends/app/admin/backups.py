@@ -35,7 +35,7 @@ from amends.domain.offsets import (
 from amends.domain.roles import Role
 from amends.domain.undo.entries import Control, encode_entry
 from amends.formats.exports import Header, Reader, Writer
-from amends.formats.items import NotReadable
+from amends.formats.items import NotReadable, cause_of
 from amends.projections.sinks.log_rows import clamped
 from amends.streams.gate.controls_log import ControlsLog
 from amends.streams.log.protocol import (
@@ -191,8 +191,7 @@ def _reading(path: Path) -> Iterator[Reader]:
         with path.open("rb") as file:
             yield Reader(file)
     except (NotReadable, OSError) as error:
-        why = getattr(error, "strerror", None) or error
-        raise AmendsError(f"Cannot restore {path}: {why}.") from None
+        raise AmendsError(f"Cannot restore {path}: {cause_of(error)}.") from None
 
 
 def _refuse_to_replace(path: Path, ends: Offsets) -> None:

@@ -60,7 +60,6 @@ async def rebuild(ledger: Ledger, accept_loss: bool, progress: Progress) -> Rebu
         await freezes.freeze(ledger.gate, [Match()], executor=True, by="amends", note=note)
 
     async with old.draft("rebuild", STREAM_ROLES) as new:
-        database = new.database
         for role in STREAM_ROLES:
             await new.positions.store(role, starts)
         await _shown(new.catch_up(), new, await log.ends(), progress)
@@ -68,12 +67,12 @@ async def rebuild(ledger: Ledger, accept_loss: bool, progress: Progress) -> Rebu
         with suppress(QueryError):
             await old.positions.refresh()
         await alerter.hand_over(old, new)
-        await generations.switch_to(database)
+        await generations.switch_to(new.database)
     if not is_risky:  # Or else the old one has the only record of some calls.
         await asyncio.sleep(bounds.SWITCH_SECONDS)
-        await generations.drop_those_before(database)
+        await generations.drop_those_before(new.database)
     return {
-        "database": database.name,
+        "database": new.database.name,
         "events": behind(new.positions.known(Role.PROJECTOR), starts),
         "lost": sorted(map(str, {*starts, *cut_short})),
         "frozen": is_risky,
@@ -109,13 +108,25 @@ async def audit(ledger: Ledger, progress: Progress) -> Audit:
     live = ledger.pipeline
     async with live.draft("audit", STREAM_ROLES) as model:
         if problems := await differences.in_structure(live.database, model.database):
-            unread = AsOf(at=datetime.now(UTC), behind=0)
-            return _found(problems, len(problems), 0, False, unread)
-        as_of = await freshen(ledger)
-        return await _compare_rows(live, model, as_of, progress)
+            as_of = AsOf(at=datetime.now(UTC), behind=0)
+            total, events, catalog_changed = len(problems), 0, False
+        else:
+            as_of = await freshen(ledger)
+            problems, total, events = await _compare_rows(live, model, progress)
+            catalog_changed = bool(await catalogs.others(live.database, live.catalog))
+    return Audit(
+        ok=not total,
+        problems=problems,
+        total=total,
+        events=events,
+        catalog_changed=catalog_changed,
+        as_of=as_of,
+    )
 
 
-async def _compare_rows(live: Pipeline, model: Pipeline, as_of: AsOf, progress: Progress) -> Audit:
+async def _compare_rows(
+    live: Pipeline, model: Pipeline, progress: Progress
+) -> tuple[list[Difference], int, int]:
     """The projection may move meanwhile. So what differs is looked at again, once the model has
     come as far as the projection can have."""
     await live.positions.refresh()
@@ -126,21 +137,7 @@ async def _compare_rows(live: Pipeline, model: Pipeline, as_of: AsOf, progress: 
     suspects = await differences.suspect(live.database, model.database)
     await model.reach(await live.log.ends(), STREAM_ROLES)
     problems, total = await differences.confirm(live.database, model.database, suspects)
-    catalog_changed = bool(await catalogs.others(live.database, live.catalog))
-    return _found(problems, total, sum(reached.values()), catalog_changed, as_of)
-
-
-def _found(
-    problems: list[Difference], total: int, events: int, catalog_changed: bool, as_of: AsOf
-) -> Audit:
-    return Audit(
-        ok=not total,
-        problems=problems,
-        total=total,
-        events=events,
-        catalog_changed=catalog_changed,
-        as_of=as_of,
-    )
+    return problems, total, sum(reached.values())
 
 
 async def _shown(

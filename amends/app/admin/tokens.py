@@ -119,14 +119,13 @@ class Keys:
     async def sign_out(self, session: Session) -> None:
         """By the time it returns, the session has ended on every server."""
         if holder := await self.holder_in(session):
-            await self._board.append(
-                TokenRevoked(
-                    sha256=session.sha256,
-                    session_runs_out=session.runs_out,
-                    at=datetime.now(UTC),
-                    by=holder.name,
-                )
+            revoked = TokenRevoked(
+                sha256=session.sha256,
+                session_runs_out=session.runs_out,
+                at=datetime.now(UTC),
+                by=holder.name,
             )
+            await self._board.append(revoked)
             await asyncio.sleep(bounds.CONTROLS_CACHE_SECONDS)
 
 

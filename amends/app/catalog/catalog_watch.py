@@ -84,14 +84,13 @@ class CatalogWatch:
         self._seen = {path: now[path]}
         if not self._is_named:
             locations.trusted(path, "AMENDS_CATALOG")
-        ledger = self._ledger
-        catalog = ledger.settings.load_catalog()
+        catalog = self._ledger.settings.load_catalog()
         if not is_own(catalog):
-            if is_own(ledger.catalog):
+            if is_own(self._ledger.catalog):
                 raise Misuse(f"{path} has no entries. For a catalog with no tools, write [tools].")
             return None
-        if self._calls and catalog.digest != ledger.catalog.digest:
-            self._import_functions(replace(ledger, catalog=catalog), path)
+        if self._calls and catalog.digest != self._ledger.catalog.digest:
+            self._import_functions(replace(self._ledger, catalog=catalog), path)
         self._report(None)
         return catalog
 

@@ -9,7 +9,7 @@ from amends.app.drill.preparation import DrillPlan, Staged, refuse_live_keys, ti
 from amends.app.gate import freezes
 from amends.app.incidents import lifecycle
 from amends.app.queries import many_actions, scopes
-from amends.app.review import review_queue as review_queue_views
+from amends.app.review import review_queue
 from amends.app.undo import bulk_undo
 from amends.app.undo.completion import Progress, unwatched, wait_for
 from amends.app.wiring import Ledger
@@ -56,12 +56,13 @@ async def drill(ledger: Ledger, staged: Staged, progress: Progress = unwatched) 
     with timed("undo", steps):
         await wait_for(ledger, worker, plans, count, progress)
     with timed("review", steps):
-        queue = await review_queue_views.list_reviews(ledger, Selection(), bounds.LISTED_ACTIONS)
+        queue = await review_queue.list_reviews(ledger, Selection(), bounds.LISTED_ACTIONS)
     with timed("verify", steps):
         states = (await lifecycle.show(ledger, DRILL))["states"]
         untouched = Selection(prompt_version=(GOOD,), undo_state=("none",))
         good = await many_actions.blast_radius(ledger, untouched, ["tool"])
 
+    endings = await undos.endings(ledger.database, plans)
     failed = states.get("failed", 0) + states.get("unknown", 0)
     good_left_alone = good["actions"] == staged.plan["good_actions"]
     return {
@@ -72,9 +73,7 @@ async def drill(ledger: Ledger, staged: Staged, progress: Progress = unwatched) 
         "states": states,
         "endings": [
             Ending(tool=tool, undo_state=state, reason=reason, actions=number, detail=detail)
-            for tool, state, reason, number, detail, _ in await undos.endings(
-                ledger.database, plans
-            )
+            for tool, state, reason, number, detail, _ in endings
         ],
         "failed": failed,
         "for_review": queue["total"],

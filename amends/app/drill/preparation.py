@@ -126,10 +126,8 @@ async def stage(ledger: Ledger, asked: DrillRequest) -> Staged:
 
         def note(planned: Planned) -> None:
             for member in planned.open:
-                action, ruling = (
-                    planned.related.actions[member.key],
-                    planned.rulings.get(member.key),
-                )
+                action = planned.related.actions[member.key]
+                ruling = planned.rulings.get(member.key)
                 versions.add(action.prompt_version or BAD)
                 effect = effect_key(action, planned.related)
                 if ruling and ruling.runs and effect not in counted:

@@ -6,6 +6,7 @@ import pickle
 import signal
 import threading
 from functools import partial
+from itertools import count
 from typing import NamedTuple
 
 from typing_extensions import TypedDict
@@ -48,49 +49,35 @@ def use(pickled_catalog: bytes) -> None:
 
 
 def read(sender: Holder, body: Body, is_trace: bool) -> Read:
-    load = Load(_catalog, partial(_event_from, sender))
-    intake = _Intake(load, f"HTTP from {sender.name}")
-    if is_trace:
-        _read_spans(sender, body, intake)
-    else:
-        for item in events_in(body):
-            intake.take(item)
-    return Read(load.finish(), intake.refusals)
+    load, source = Load(_catalog, partial(_event_from, sender)), f"HTTP from {sender.name}"
+    refusals: list[Refusal] = []
+    indexes = count()
 
-
-class _Intake:
-    """Numbers a body's records, and bounds what they come to."""
-
-    def __init__(self, load: Load, source: str) -> None:
-        self._load, self._source, self._count = load, source, 0
-        self.refusals: list[Refusal] = []
-
-    def take(self, item: Item) -> bool:
-        """Returns whether it was accepted."""
-        if self._count == bounds.BODY_EVENTS:
+    def add(item: Item) -> bool:
+        """Add a record of this body, and return whether it was accepted."""
+        if (index := next(indexes)) == bounds.BODY_EVENTS:
             raise TooLarge(f"The body has more than {bounds.BODY_EVENTS:,} events.")
-        if reject := self._load.add(self._source, item):
-            self.refusals.append(Refusal(index=self._count, reason=reject.reason))
-        self._count += 1
-        if self._load.size > bounds.LOADED_BODY_BYTES:
+        if reject := load.add(source, item):
+            refusals.append(Refusal(index=index, reason=reject.reason))
+        if load.size > bounds.LOADED_BODY_BYTES:
             raise TooLarge(
                 f"The body comes to over {bounds.LOADED_BODY_BYTES // bounds.MB} MB of events "
                 "and rejects. Send smaller batches."
             )
         return not reject
 
-    def take_again(self, item: Item) -> bool:
-        """For what an earlier body held, which has no index in this one."""
-        return not self._load.add(self._source, item)
-
-
-def _read_spans(sender: Holder, body: Body, intake: _Intake) -> None:
-    export = _spans.export(sender, export_in(body), _catalog)
-    for report, is_again in export.reports():
-        take = intake.take_again if is_again else intake.take
-        if take(report.item()):
-            export.accepted(report)
-    _spans.remember(export)
+    if is_trace:
+        export = _spans.export(sender, export_in(body), _catalog)
+        for report, is_earlier in export.reports():
+            # A span from an earlier request has no index in this body.
+            is_accepted = not load.add(source, report.item()) if is_earlier else add(report.item())
+            if is_accepted:
+                export.accepted(report)
+        _spans.remember(export)
+    else:
+        for item in events_in(body):
+            add(item)
+    return Read(load.finish(), refusals)
 
 
 def _event_from(sender: Holder, data: object) -> Event:

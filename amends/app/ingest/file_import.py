@@ -28,10 +28,10 @@ from amends.domain.values import exact_json
 from amends.domain.values.digests import digest_of
 from amends.formats.conversations.request_logs import Repeats as Repeats
 from amends.formats.conversations.request_logs import is_cut
-from amends.formats.files import END, read_items, why
+from amends.formats.files import END, read_items
 from amends.formats.gzip_streams import DAMAGE, Tally
 from amends.formats.id_lists import listed_in
-from amends.formats.items import Item, NotReadable
+from amends.formats.items import Item, NotReadable, cause_of
 from amends.formats.text import Source, open_text
 from amends.projections.queries import actions
 
@@ -119,7 +119,7 @@ class _Loader:
         self._default_tool: str | None = self._defaults.get("tool")
         self._repeats = repeats
         self._load = self._new_load()
-        self._accepted = self._rejected = self._in_load = 0
+        self._accepted = self._rejected = 0
         self._may_repeat: dict[int, _Repeat] = {}  # By their place among the load's events.
         self._first_rejects: list[Refused] = []
         try:
@@ -149,8 +149,8 @@ class _Loader:
                 self._first_rejects.append({"place": reject.place, "reason": reject.reason})
         else:
             if item.may_repeat:
-                self._may_repeat[self._in_load] = _Repeat(self._last_read, item.is_nearest)
-            self._in_load += 1
+                index = len(self._load.events) - 1
+                self._may_repeat[index] = _Repeat(self._last_read, item.is_nearest)
             tally.accepted += 1
             tally.accepted_bytes += max(self._load.event_bytes - before, len(item.text or ""))
 
@@ -160,7 +160,7 @@ class _Loader:
         await loaded.store(self._ledger.log)
         self._accepted += len(loaded.events)
         self._rejected += len(loaded.rejects)
-        self._load, self._in_load, self._may_repeat = self._new_load(), 0, {}
+        self._load, self._may_repeat = self._new_load(), {}
         await self._ledger.pipeline.keep_up()
 
     async def _keep_stored_calls(self, events: list[bytes], calls: dict[int, _Repeat]) -> None:
@@ -245,7 +245,7 @@ def _explained(name: str) -> Iterator[None]:
     try:
         yield
     except (NotReadable, *DAMAGE) as error:
-        raise AmendsError(f"Cannot read {name}: {why(error)}.") from None
+        raise AmendsError(f"Cannot read {name}: {cause_of(error)}.") from None
 
 
 def _is_another_call(event: ActionRecorded, first: Action) -> bool:

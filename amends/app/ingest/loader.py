@@ -35,7 +35,7 @@ class Load:
         self._catalog, self._read, self._default_tool = catalog, read, default_tool
         self._rejected_bytes = 0
         self.event_bytes = 0  # Before any shortening, since a shortened event is still held whole.
-        self._events: list[bytes] = []
+        self.events: list[bytes] = []
         self._rejects: list[bytes] = []
 
     @property
@@ -44,7 +44,7 @@ class Load:
 
     @property
     def is_full(self) -> bool:
-        count = len(self._events) + len(self._rejects)
+        count = len(self.events) + len(self._rejects)
         return self.size >= bounds.BATCH_BYTES or count >= bounds.BATCH_EVENTS
 
     def add(self, source: str, item: Item) -> Reject | None:
@@ -52,7 +52,7 @@ class Load:
             if item.problem:
                 raise Unreadable(item.problem)
             whole = encode(event := self._read(item.data))
-            self._events.append(whole if len(whole) <= bounds.EVENT_BYTES else shortened(event))
+            self.events.append(whole if len(whole) <= bounds.EVENT_BYTES else shortened(event))
         except Unreadable as error:
             raw = without_secrets(item.raw(), self._catalog, self._default_tool)
             reject = Reject.of(raw, f"{source}, {item.place}", str(error), datetime.now(UTC))
@@ -63,4 +63,4 @@ class Load:
         return None
 
     def finish(self) -> Loaded:
-        return Loaded(self._events, self._rejects)
+        return Loaded(self.events, self._rejects)

@@ -7,7 +7,6 @@ the same one. Nor does anything that the ledger redacts, or a guess could be che
 import hashlib
 import re
 from copy import deepcopy
-from typing import Any
 
 from amends.domain import bounds
 from amends.domain.catalog.model import Catalog
@@ -56,7 +55,8 @@ class CallDigests:
                 data = {"args": step.args}
                 if is_weak and step.result:
                     data["result"] = step.result.content
-                kept = self._as_stored(step, data)
+                tool = self._catalog.tool(str(step.tool)[: bounds.ID_CHARS])
+                kept = redacted(deepcopy(data), tool)
                 # Whoever gave a tool a secret may have said it just before, in any spelling.
                 words = [] if kept != data else [s.text for s in said if is_weak or not s.is_system]
                 times = [s.ts for s in said if is_weak and s.ts]
@@ -65,9 +65,6 @@ class CallDigests:
                 digests.append(chain.hexdigest()[:16])
                 said = []
         return digests
-
-    def _as_stored(self, call: Call, data: dict[str, Any]) -> dict[str, Any]:
-        return redacted(deepcopy(data), self._catalog.tool(str(call.tool)[: bounds.ID_CHARS]))
 
     def _without_secrets(self, text: str) -> tuple[str, bool]:
         """The sentences that hold no secret, and whether any mentions one."""

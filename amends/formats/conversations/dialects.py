@@ -142,6 +142,7 @@ def plain(message: Message) -> Message:
 
 def steps(message: Message) -> Iterator[Step]:
     """The words, calls and results in a message, in order. Raises Unreadable."""
+    message = plain(message)
     _refuse_unknown_calls(message)
     found = list(_calls_and_results(message))
     if "role" in message:
@@ -222,9 +223,8 @@ def _anthropic(message: Message) -> Iterator[Call | Result]:
 def _refuse_unknown_calls(message: Message) -> None:
     """If these were passed over, the conversation would seem to have made no calls."""
     kind = str(message.get("type"))
-    names = (
-        [kind] if kind.endswith(("_call", "tool_use")) and not is_responses_item(message) else []
-    )
+    is_unknown_call = kind.endswith(("_call", "tool_use")) and not is_responses_item(message)
+    names = [kind] if is_unknown_call else []
     names += [name for name in _FOREIGN_LISTS if message.get(name)]
     for part in (*_blocks(message, "content"), *_blocks(message, "parts")):
         spellings = (*_FOREIGN_CALLS, "function_call")

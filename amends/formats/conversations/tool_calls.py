@@ -109,5 +109,5 @@ def _ids(message: Message) -> _Fields:
 
 def _is_result(message: Message) -> bool:
     with suppress(Unreadable):  # It is said when the conversation is read.
-        return any(isinstance(step, Result) for step in dialects.steps(dialects.plain(message)))
+        return any(isinstance(step, Result) for step in dialects.steps(message))
     return False

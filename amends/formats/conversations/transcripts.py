@@ -66,7 +66,7 @@ def read(record: dict[str, Any], wrapper: dict[str, Any]) -> Transcript:
 
 
 def _steps(messages: list[Message]) -> list[Step]:
-    return [step for message in messages for step in dialects.steps(dialects.plain(message))]
+    return [step for message in messages for step in dialects.steps(message)]
 
 
 def _ends_with(steps: list[Step], made: Sequence[Step]) -> bool:

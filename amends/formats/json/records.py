@@ -58,9 +58,9 @@ def counted_records(source: Source) -> Iterator[Item]:
         if is_array and cursor.commas != min(index, 1):
             raise _broken_at(index, "one comma should stand between two items")
         yield _counted(cursor, index)
-    if is_array and not mark:
-        raise _broken_at(index, "the array is not closed")
     if is_array:
+        if not mark:
+            raise _broken_at(index, "the array is not closed")
         cursor.step()
     if cursor.peek():
         raise _broken_at(index, "the text goes on past its end")

@@ -55,7 +55,7 @@ class _Sender:
 class Export:
     """One request, read with what its sender sent before."""
 
-    def __init__(self, earlier: _Sender, request: dict[str, Any], catalog: Catalog | None) -> None:
+    def __init__(self, earlier: _Sender, request: dict[str, Any], catalog: Catalog) -> None:
         self._earlier, self._spans = earlier, Spans(catalog, earlier.nodes)
         self._revived: dict[str, _Held] = {}
         self._to_hold: dict[str, _Held] = {}
@@ -65,7 +65,10 @@ class Export:
             for key, held in earlier.held.get(trace, {}).items():
                 above = self._spans.ancestors(held.node)
                 if key not in arrived and any(each in arrived for each in above):
-                    self._revive(key, held)
+                    self._revived[key] = held
+                    resource = Resource(held.resource, {})
+                    fields = exact_json.loads(held.fields.decode())
+                    self._spans.wait(ToolSpan("an earlier span", key, held.node, resource, fields))
 
     def reports(self) -> Iterator[tuple[Report, bool]]:
         """Each tool span, and whether it is an earlier request's of which more is known now."""
@@ -88,13 +91,6 @@ class Export:
         for key, held in self._to_hold.items():
             self._earlier.keep(key, held.node, held)
 
-    def _revive(self, key: str, held: _Held) -> None:
-        self._revived[key] = held
-        fields = exact_json.loads(held.fields.decode())
-        self._spans.wait(
-            ToolSpan("an earlier span", key, held.node, Resource(held.resource, {}), fields)
-        )
-
 
 class RecentSpans:
     """By sender, so that no token's spans can say anything of another's."""
@@ -102,9 +98,7 @@ class RecentSpans:
     def __init__(self) -> None:
         self._senders: dict[Hashable, _Sender] = {}
 
-    def export(
-        self, sender: Hashable, request: dict[str, Any], catalog: Catalog | None = None
-    ) -> Export:
+    def export(self, sender: Hashable, request: dict[str, Any], catalog: Catalog) -> Export:
         return Export(self._senders.setdefault(sender, _Sender()), request, catalog)
 
     def remember(self, export: Export) -> None:

@@ -38,12 +38,11 @@ def _fields(data: memoryview) -> Iterator[tuple[int, memoryview | None]]:
             length, at = _varint(data, at)
             yield tag >> 3, data[at : at + length]
             at += length
+        elif wire_type == _VARINT:
+            _, at = _varint(data, at)
+            yield tag >> 3, None
         else:
-            at = (
-                _varint(data, at)[1]
-                if wire_type == _VARINT
-                else at + _FIXED_BYTES.get(wire_type, 0)
-            )
+            at += _FIXED_BYTES.get(wire_type, 0)
             yield tag >> 3, None
 
 

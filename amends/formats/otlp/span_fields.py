@@ -99,9 +99,8 @@ def _ending(span: dict[str, Any], given: Attributes, result: Any) -> tool_result
     if is_failure and not isinstance(result, dict):
         return tool_results.ending_of_error([*said, result])
     if is_failure:  # It may have failed after its tool had answered with, say, a charge's id.
-        ending = (
-            "failed" if tool_results.ending_of({"error": True} | result) == "failed" else "started"
-        )
+        has_no_effect = tool_results.ending_of({"error": True} | result) == "failed"
+        ending = "failed" if has_no_effect else "started"
     if ending == "committed":  # An exception that did not end the span in an error was caught.
         return "started" if exceptions and result is None else "committed"
     return tool_results.ending_of_error(said) if ending == "failed" else "started"

@@ -7,12 +7,15 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
+from pydantic.alias_generators import to_snake
+
 from amends.domain import bounds
 from amends.domain.errors import Unreadable, quoted
 
 _INTEGER = re.compile(r"-?\d{1,20}", re.ASCII)
 _SCALARS = ("stringValue", "boolValue", "intValue", "doubleValue", "bytesValue")
 _IS_ERROR = {"0": False, "UNSET": False, "1": False, "OK": False, "2": True, "ERROR": True}
+_snake_case = cache(to_snake)
 
 
 def field(message: object, name: str) -> Any:
@@ -77,8 +80,3 @@ def is_error(status: object) -> bool:
 
 def _by_key(pairs: Iterator[dict[str, Any]]) -> dict[str, Any]:
     return {key: pair.get("value") for pair in pairs if isinstance(key := pair.get("key"), str)}
-
-
-@cache
-def _snake_case(name: str) -> str:
-    return re.sub(r"[A-Z]", lambda capital: f"_{capital[0].lower()}", name)
