@@ -14,13 +14,13 @@ from amends.domain.events import cloudevents
 from amends.domain.events.parser import parse
 from amends.domain.values import json_size
 from amends.formats.items import Item
-from amends.formats.json.records import counted_records, json_lines
-from amends.formats.otlp.protobuf_size import holds_too_many
-from amends.formats.otlp.spans import is_request
+from amends.formats.json.records import indexed_records, json_lines
+from amends.formats.otlp.protobuf_size import has_too_many_values
+from amends.formats.otlp.spans import is_otlp_request
 from amends.formats.text import Source, decoding_problem, open_text
 
 _JSON_LINES = ("application/x-ndjson", "application/jsonl", "application/jsonlines")
-_TOO_MANY = f"The body holds over {bounds.OTLP_BODY_VALUES:,} values. Send smaller batches."
+_TOO_MANY_VALUES = f"The body holds over {bounds.OTLP_BODY_VALUES:,} values. Send smaller batches."
 
 
 class Body(NamedTuple):
@@ -33,22 +33,22 @@ class Body(NamedTuple):
         return "protobuf" in self.media_type
 
 
-def events_in(body: Body) -> Iterator[Item]:
+def read_events(body: Body) -> Iterator[Item]:
     data = bytes(body.data)
     if data.startswith(b"\x1f\x8b"):
         raise Misuse("The body is gzipped. Say so, with `Content-Encoding: gzip`.")
     if cloudevents.MARK in body.envelope:
         data = cloudevents.structured(body.envelope, data)
     source = Source(open_text(io.BufferedReader(io.BytesIO(data))))
-    return json_lines(source) if body.media_type in _JSON_LINES else counted_records(source)
+    return json_lines(source) if body.media_type in _JSON_LINES else indexed_records(source)
 
 
-def export_in(body: Body) -> dict[str, Any]:
+def parse_otlp_request(body: Body) -> dict[str, Any]:
     data = bytes(body.data)
     if not body.is_protobuf:
         return _from_json(data)
-    if holds_too_many(memoryview(data), ExportTraceServiceRequest.DESCRIPTOR):
-        raise TooLarge(_TOO_MANY)
+    if has_too_many_values(memoryview(data), ExportTraceServiceRequest.DESCRIPTOR):
+        raise TooLarge(_TOO_MANY_VALUES)
     try:
         return MessageToDict(ExportTraceServiceRequest.FromString(data))
     except DecodeError:
@@ -57,15 +57,15 @@ def export_in(body: Body) -> dict[str, Any]:
 
 def _from_json(data: bytes) -> dict[str, Any]:
     text = data.decode("utf-8-sig", "surrogateescape")
-    (gauge := json_size.JsonSize()).follow(text.lstrip())
-    if gauge.values > bounds.OTLP_BODY_VALUES:
-        raise TooLarge(_TOO_MANY)
+    (size := json_size.JsonSize()).follow(text.lstrip())
+    if size.values > bounds.OTLP_BODY_VALUES:
+        raise TooLarge(_TOO_MANY_VALUES)
     try:
         request = parse(text)
     except Unreadable as error:
         raise Misuse(f"The body is {error}. For protobuf, set its Content-Type.") from None
     if problem := decoding_problem(text):
         raise Misuse(f"Nothing was stored, because {problem}.")
-    if not isinstance(request, dict) or (request and not is_request(request)):
+    if not isinstance(request, dict) or (request and not is_otlp_request(request)):
         raise Misuse("The body should be an OTLP request: an object with resourceSpans.")
     return request

@@ -16,36 +16,36 @@ from pydantic import BaseModel, Field, PlainSerializer, PlainValidator, Validati
 from amends.domain.errors import explain
 from amends.domain.format_versions import refuse_if_newer
 from amends.domain.offsets import Offsets, Partition, Topic
-from amends.formats.gzip_streams import DAMAGE, Tally
+from amends.formats.gzip_streams import DAMAGE, ReadCounts
 from amends.formats.items import NotReadable, cause_of
 from amends.formats.text import Source, open_text
 from amends.streams.log.protocol import Stored
 
-OPENING = '{"type":"amends.export"'
+HEADER_START = '{"type":"amends.export"'
 
 
-def _partition(given: str | Partition) -> Partition:
-    topic, _, number = str(given).partition("/")
+def _parse_partition(value: str | Partition) -> Partition:
+    topic, _, number = str(value).partition("/")
     if not (number.isdecimal() and int(number) < 2**15):
         raise ValueError("should be a topic and a number, such as actions/0")
     return Partition(Topic(topic), int(number))
 
 
-_Partition = Annotated[Partition, PlainValidator(_partition), PlainSerializer(str)]
-_Whole = Annotated[int, Field(ge=0, lt=2**48)]
+_Partition = Annotated[Partition, PlainValidator(_parse_partition), PlainSerializer(str)]
+_Natural = Annotated[int, Field(ge=0, lt=2**48)]
 
 
 class Header(BaseModel):
     type: Literal["amends.export"]
     amends_version: Literal[1]
     at: datetime
-    ends: dict[_Partition, _Whole]
+    ends: dict[_Partition, _Natural]
 
 
 class _Line(BaseModel):
     at: str  # The partition.
-    offset: _Whole
-    received: _Whole
+    offset: _Natural
+    received: _Natural
     text: str | None = None
     base64: str = ""  # In place of a text that would not be UTF-8.
 
@@ -95,8 +95,8 @@ class Reader:
     digest: str  # Of the whole file, and so known only then.
 
     def __init__(self, file: io.BufferedReader) -> None:
-        self._tally, self._number = Tally(), 0
-        self._lines = self._read(file)
+        self._counts, self._line_number = ReadCounts(), 0
+        self._lines = self._read_lines(file)
         first = next(self._lines, "")
         if '"amends.export"' not in first:
             raise NotReadable("it was not written by `amends export`")
@@ -114,14 +114,14 @@ class Reader:
                 value = b64decode(line.base64) if line.text is None else line.text.encode()
                 partition = partitions[line.at]
             except (ValueError, KeyError):
-                return self._check(text, seal)
+                return self._check_seal(text, seal)
             seal.add(line.at, record := Stored(line.offset, line.received, value))
-            self._tally.accepted += 1
-            self._tally.accepted_bytes += len(text)
+            self._counts.accepted += 1
+            self._counts.accepted_bytes += len(text)
             yield partition, record
         raise NotReadable("it was cut short, and has no seal at its end")
 
-    def _check(self, text: str, seal: _Seal) -> None:
+    def _check_seal(self, text: str, seal: _Seal) -> None:
         try:
             is_sealed = orjson.loads(text) == seal.line()
         except ValueError:
@@ -134,14 +134,14 @@ class Reader:
             raise self._damaged("it comes after the seal")
         self.digest = seal.hash.hexdigest()
 
-    def _read(self, file: io.BufferedReader) -> Iterator[str]:
+    def _read_lines(self, file: io.BufferedReader) -> Iterator[str]:
         try:
-            for line in Source(open_text(file, self._tally)).lines():
-                self._number += 1
+            for line in Source(open_text(file, self._counts)).lines():
+                self._line_number += 1
                 if not line.isspace():
                     yield line
         except DAMAGE as error:
             raise NotReadable(cause_of(error)) from None
 
-    def _damaged(self, why: str) -> NotReadable:
-        return NotReadable(f"line {self._number} is damaged: {why}")
+    def _damaged(self, cause: str) -> NotReadable:
+        return NotReadable(f"line {self._line_number} is damaged: {cause}")

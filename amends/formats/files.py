@@ -34,12 +34,12 @@ def read_items(
     What comes before any damage in the file is read, and the damage is the last item.
     `repeats` knows the tool calls of the files before it.
     """
-    if source.head.startswith(exports.OPENING):
+    if source.head.startswith(exports.HEADER_START):
         raise NotReadable("it is a whole log, which is for `amends restore`")
-    if not layouts.opens_as_json(source.head) and (header := find_header(source.head)):
+    if not layouts.starts_with_object(source.head) and (header := find_header(source.head)):
         return _until_damage(csv_rows(source, header, catalog or Catalog(), default_tool))
     if layouts.may_be_json(source.head):
-        return _json_events(source, repeats or Repeats(catalog or Catalog()))
+        return _json_items(source, repeats or Repeats(catalog or Catalog()))
     raise NotReadable("it is neither JSON nor CSV with an action_id column")
 
 
@@ -50,24 +50,24 @@ def _until_damage(items: Iterator[Item]) -> Iterator[Item]:
         yield Item(END, "", problem=f"the rest of the file cannot be read: {cause_of(error)}")
 
 
-def _json_events(source: Source, repeats: Repeats) -> Iterator[Item]:
+def _json_items(source: Source, repeats: Repeats) -> Iterator[Item]:
     repeats.begin_file()
     loose, spans = tool_calls.LooseMessages(repeats), otlp_spans.Spans(repeats.catalog)
     for record in _until_damage(json_records(source, _can_split)):
         if record.problem or is_event(record.data):
             yield record
             continue
-        shared, items = _unwrapped(record)
+        shared, items = _unwrap(record)
         for item in items:
             if is_event(item.data):
-                yield _with_shared(item, shared) if shared else item
+                yield _with_shared_fields(item, shared) if shared else item
             elif dialects.is_message(item.data):
                 yield from loose.add(item, shared)
             elif tool_calls.is_conversation(item.data):
                 yield from tool_calls.tool_calls(item, shared, repeats)
-            elif otlp_spans.is_request(item.data):
+            elif otlp_spans.is_otlp_request(item.data):
                 spans.add(item.data)
-                yield from spans.overdue()
+                yield from spans.release_overdue()
             else:
                 yield item
     yield from loose.finish()
@@ -75,26 +75,26 @@ def _json_events(source: Source, repeats: Repeats) -> Iterator[Item]:
     yield from spans.finish()
 
 
-def _unwrapped(record: Item) -> tuple[dict[str, Any], Iterable[Item]]:
+def _unwrap(record: Item) -> tuple[dict[str, Any], Iterable[Item]]:
     """A wrapper's shared fields and its records, a batch of CloudEvents, or the record itself."""
     data = record.data
     if dialects.is_message(data) or tool_calls.is_conversation(data):
         return {}, [record]
-    if isinstance(data, list) and data and all(isinstance(each, dict) for each in data):
-        return {}, _each(record, "item", data)
-    if isinstance(data, dict) and (names := [n for n in _WRAPPERS if type(data.get(n)) is list]):
-        return shared_fields(data), (each for n in names for each in _each(record, n, data[n]))
+    if isinstance(data, list) and data and all(isinstance(item, dict) for item in data):
+        return {}, _numbered(record, "item", data)
+    if isinstance(data, dict) and (keys := [k for k in _WRAPPERS if type(data.get(k)) is list]):
+        return shared_fields(data), (item for k in keys for item in _numbered(record, k, data[k]))
     return {}, [record]
 
 
-def _with_shared(item: Item, shared: dict[str, Any]) -> Item:
+def _with_shared_fields(item: Item, shared: dict[str, Any]) -> Item:
     try:
         return Item(item.place, data=shared | canonical(item.data))
     except Unreadable as error:
         return Item(item.place, data=item.data, problem=str(error))
 
 
-def _each(record: Item, name: str, records: list[Any]) -> Iterator[Item]:
+def _numbered(record: Item, name: str, records: list[Any]) -> Iterator[Item]:
     if len(records) == 1:  # As is each part of a record that was split, which has its number.
         yield Item(record.place, data=records[0])
     else:

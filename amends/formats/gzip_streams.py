@@ -17,7 +17,7 @@ _GZIP = 16 + zlib.MAX_WBITS
 
 
 @dataclass
-class Tally:
+class ReadCounts:
     """What has come of one file so far. Whoever takes its items counts the last three."""
 
     packed: int = 0
@@ -35,14 +35,14 @@ class Tally:
         )
 
 
-class Unpacked(io.RawIOBase):
+class GzipReader(io.RawIOBase):
     """Raises OSError once the tally is a bomb's.
 
     It uses zlib, since `gzip` reads ahead and does not tell how much of that it has unpacked.
     """
 
-    def __init__(self, file: io.BufferedReader, tally: Tally) -> None:
-        self._file, self._tally = file, tally
+    def __init__(self, file: io.BufferedReader, counts: ReadCounts) -> None:
+        self._file, self._counts = file, counts
         self._member = zlib.decompressobj(_GZIP)
         self._input = b""
 
@@ -50,7 +50,7 @@ class Unpacked(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        if self._tally.is_bomb():
+        if self._counts.is_bomb():
             raise OSError(
                 errno.EFBIG,
                 f"it unpacks to over {bounds.GZIP_RATIO} times its size and holds few events or "
@@ -58,26 +58,26 @@ class Unpacked(io.RawIOBase):
             )
         data = self._unpack(len(buffer))
         buffer[: len(data)] = data
-        self._tally.unpacked += len(data)
-        self._tally.records += sum(map(data.count, (b"\n", b"\r", b"{")))
+        self._counts.unpacked += len(data)
+        self._counts.records += sum(map(data.count, (b"\n", b"\r", b"{")))
         return len(data)
 
-    def _unpack(self, most: int) -> bytes:
+    def _unpack(self, max_bytes: int) -> bytes:
         while True:
-            given = self._input or self._file.read1(bounds.PIECE_CHARS)
+            packed = self._input or self._file.read1(bounds.PIECE_CHARS)
             if self._member.eof:  # Another may follow, or zeros that pad the file.
-                if not given:
+                if not packed:
                     return b""
-                if not (given := given.lstrip(b"\0")):
+                if not (packed := packed.lstrip(b"\0")):
                     self._input = b""
                     continue
                 self._member = zlib.decompressobj(_GZIP)
-            data = self._member.decompress(given, most)
+            data = self._member.decompress(packed, max_bytes)
             self._input = (
                 self._member.unused_data if self._member.eof else self._member.unconsumed_tail
             )
-            self._tally.packed += len(given) - len(self._input)
+            self._counts.packed += len(packed) - len(self._input)
             if data:
                 return data
-            if not given and not self._member.eof:
+            if not packed and not self._member.eof:
                 raise EOFError("the archive was cut short")

@@ -24,12 +24,12 @@ class _Row(BaseModel):
     amount: Any = None
 
 
-def listed_in(items: Iterable[Item]) -> list[Listed]:
+def parse_id_list(items: Iterable[Item]) -> list[Listed]:
     """A row that cannot be read refuses the file, since half a list is not what was meant."""
     rows = []
     for item in items:
         try:
-            rows.append(_listed(item))
+            rows.append(_parse_row(item))
         except ValueError as error:
             problem = explain(error) if isinstance(error, ValidationError) else error
             raise NotReadable(f"{item.place}: {problem}") from None
@@ -38,7 +38,7 @@ def listed_in(items: Iterable[Item]) -> list[Listed]:
     return rows
 
 
-def _listed(item: Item) -> Listed:
+def _parse_row(item: Item) -> Listed:
     if item.problem or not isinstance(item.data, dict):
         raise ValueError(item.problem or "should be an object with an action_id")
     for name in item.data:

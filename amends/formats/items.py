@@ -8,15 +8,15 @@ from amends.domain.events.parser import ALIASES
 from amends.domain.values import exact_json
 
 
-def _names_of(field: str) -> tuple[str, ...]:
+def _spellings(field: str) -> tuple[str, ...]:
     return field, *(alias for alias, name in ALIASES.items() if name == field)
 
 
-ID_NAMES = frozenset(_names_of("action_id"))
-_EVENTS_HAVE = (*ID_NAMES, "tool", cloudevents.MARK)
+ID_NAMES = frozenset(_spellings("action_id"))
+_EVENT_KEYS = (*ID_NAMES, "tool", cloudevents.MARK)
 # What a wrapper or a conversation may say about all of its actions, and the names of each.
-_SHARED = {
-    field: _names_of(field)
+_SHARED_FIELDS = {
+    field: _spellings(field)
     for field in (
         "tenant_id", "call_id", "agent_id", "model", "prompt_version", "tool_version", "ts", "url",
     )
@@ -52,7 +52,7 @@ def shared_fields(data: dict[str, Any]) -> dict[str, Any]:
     """What it says about all the actions in it, under the fields' own names."""
     return {
         field: data[name]
-        for field, names in _SHARED.items()
+        for field, names in _SHARED_FIELDS.items()
         for name in reversed(names)
         if data.get(name) not in (None, "")
     }
@@ -63,4 +63,4 @@ def is_event(data: object) -> bool:
     if not isinstance(data, dict):
         return False
     # An item of OpenAI's Responses may have an `action` too, which is an object.
-    return not data.keys().isdisjoint(_EVENTS_HAVE) or isinstance(data.get("action"), str)
+    return not data.keys().isdisjoint(_EVENT_KEYS) or isinstance(data.get("action"), str)

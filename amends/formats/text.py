@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import IO, cast
 
 from amends.domain import bounds
-from amends.formats.gzip_streams import Tally, Unpacked
+from amends.formats.gzip_streams import GzipReader, ReadCounts
 
 _ENCODINGS = ["utf_8", "cp1252"]  # The candidates for a stream that is not UTF-16, by preference.
 # A line from its first non-ASCII byte on. A long one is cut where a UTF-8 character would end.
@@ -25,10 +25,10 @@ _UNDECODABLE = re.compile("[\udc80-\udcff]")
 codecs.register_error("amends-mark", lambda error: ("\udcff", cast(UnicodeDecodeError, error).end))
 
 
-def open_text(stream: io.BufferedReader, tally: Tally | None = None) -> io.TextIOWrapper:
+def open_text(stream: io.BufferedReader, counts: ReadCounts | None = None) -> io.TextIOWrapper:
     """Undecodable bytes become lone surrogates. Check each record with `decoding_problem`."""
     if stream.peek(2).startswith(b"\x1f\x8b"):
-        stream = io.BufferedReader(Unpacked(stream, tally or Tally()))
+        stream = io.BufferedReader(GzipReader(stream, counts or ReadCounts()))
     # This goes by a BOM or by zero bytes. charset-normalizer takes some Western text for UTF-16.
     if (encoding := json.detect_encoding(stream.peek(4)[:4])) != "utf-8":
         return io.TextIOWrapper(stream, encoding, "amends-mark")
@@ -83,7 +83,7 @@ class Source:
     def __init__(self, text: IO[str]) -> None:
         self.head = text.read(bounds.PIECE_CHARS)
         self._unread, self._rest = io.StringIO(self.head), text
-        self._ahead = self.head  # The text of `_unread`.
+        self._buffered = self.head  # The text of `_unread`.
         self._is_within_line = False
 
     def pieces(self) -> Iterator[str]:
@@ -102,16 +102,16 @@ class Source:
         count = 0
         while not self._is_within_line:
             start = self._unread.tell()
-            stop = run.end() if (run := blank.match(self._ahead, start)) else start
-            end = max(start, self._ahead.rfind("\n", start, stop) + 1)
-            count += self._ahead.count("\n", start, end)
+            stop = run.end() if (run := blank.match(self._buffered, start)) else start
+            end = max(start, self._buffered.rfind("\n", start, stop) + 1)
+            count += self._buffered.count("\n", start, end)
             self._unread.seek(end)
-            if stop < len(self._ahead) or stop - end > bounds.PIECE_CHARS:
+            if stop < len(self._buffered) or stop - end > bounds.PIECE_CHARS:
                 break
             if not (more := self._rest.read(io.DEFAULT_BUFFER_SIZE)):
                 break
-            self._ahead = self._ahead[end:] + more
-            self._unread = io.StringIO(self._ahead)
+            self._buffered = self._buffered[end:] + more
+            self._unread = io.StringIO(self._buffered)
         return count
 
     def rest_of_line(self) -> Iterator[str]:

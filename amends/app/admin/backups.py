@@ -73,21 +73,22 @@ async def export(log: Log, path: Path, progress: Progress) -> Exported:
     await controls.record_loss()
     await controls.now()
     # These first, so that no decision is on a later event, and no checksum of later controls.
-    at, early = datetime.now(UTC), {each: await log.end(each) for each in (DECISIONS, CHECKSUMS)}
-    ends, lost = {**await log.ends(), **early}, sum(starts.values())
+    at = datetime.now(UTC)
+    early_ends = {partition: await log.end(partition) for partition in (DECISIONS, CHECKSUMS)}
+    ends, lost = {**await log.ends(), **early_ends}, sum(starts.values())
     _refuse_to_replace(path, ends)
     starts |= {CONTROLS: controls.start, CHECKSUMS: (await log.starts())[CHECKSUMS]}
     done = sum(starts.values())
-    with _whole_or_nothing(path) as file:
+    with _atomic_write(path) as file:
         writer = Writer(file, ends, at)
         # A worker that saw actions before the decisions on them would undo them again.
         for partition in sorted(ends, key=lambda p: ([*KEPT_TOPICS, p.topic].index(p.topic), p)):
             async for batch in log.read(Span(partition, starts.get(partition, 0), ends[partition])):
                 records = (
-                    Stored(each.offset, clamped(each.timestamp), message(each, partition))
-                    for each in batch.records
+                    Stored(record.offset, clamped(record.timestamp), message(record, partition))
+                    for record in batch.records
                 )
-                writer.add(partition, (each for each in records if each.value != FILLER))
+                writer.add(partition, (record for record in records if record.value != FILLER))
                 progress(done := done + batch.end - batch.start, sum(ends.values()))
         events = writer.seal()
     return {"file": str(path), "log": str(log), "events": events, "taken_at": at, "expired": lost}
@@ -101,15 +102,15 @@ async def restore(ledger: Ledger, path: Path, progress: Progress) -> Restored:
     await ledger.pipeline.positions.refresh()
     if any(ledger.pipeline.positions.known(Role.PROJECTOR).values()):
         raise NotEmpty(ledger.database)
-    with _reading(path) as reader:
+    with _open_export(path) as reader:
         header, events, seal = reader.header, sum(1 for _ in reader.records()), reader.digest
     freezes, ends, done = _freezes(header), dict(header.ends), 0
     ends |= {partition: freeze.offset + 1 for partition, freeze in freezes.items()}
-    with _reading(path) as reader:
-        async with ledger.log.restoring(ends, seal, await _disposable(ledger.log)) as put:
-            loaded = _filled(_with_freezes(reader.records(), freezes), ends)
+    with _open_export(path) as reader:
+        async with ledger.log.restoring(ends, seal, await _disposable_ends(ledger.log)) as put:
+            loaded = _fill_gaps(_with_freezes(reader.records(), freezes), ends)
             for partition, records in groupby(loaded, itemgetter(0)):
-                for batch in batched(map(itemgetter(1), records), lambda each: len(each.value)):
+                for batch in batched(map(itemgetter(1), records), lambda record: len(record.value)):
                     await put(partition, batch)
                     progress(done := done + len(batch), sum(ends.values()))
     ledger.gate.controls_log = ControlsLog(ledger.log)  # The old one would miss disposed catalogs.
@@ -129,7 +130,7 @@ async def restore(ledger: Ledger, path: Path, progress: Progress) -> Restored:
     }
 
 
-async def _disposable(log: Log) -> Offsets:
+async def _disposable_ends(log: Log) -> Offsets:
     """The ends of a log that holds only what opening it leaves: catalogs, and their checksums."""
     ends = {partition: end for partition, end in (await log.ends()).items() if end}
     if ends.keys() - {CONTROLS, CHECKSUMS}:
@@ -167,7 +168,7 @@ def _with_freezes(records: Records, freezes: dict[Partition, Stored]) -> Records
     yield from waiting.items()
 
 
-def _filled(records: Records, ends: Offsets) -> Records:
+def _fill_gaps(records: Records, ends: Offsets) -> Records:
     """Transactions and retention leave gaps, which no log can be told to leave."""
 
     def fillers(partition: Partition, end: int, at: int) -> Iterable[tuple[Partition, Stored]]:
@@ -184,7 +185,7 @@ def _filled(records: Records, ends: Offsets) -> Records:
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[Reader]:
+def _open_export(path: Path) -> Iterator[Reader]:
     try:
         if path.exists() and not path.is_file():
             raise NotReadable("it is read twice, so it has to be a plain file")
@@ -199,25 +200,25 @@ def _refuse_to_replace(path: Path, ends: Offsets) -> None:
     if not path.exists() or (path.is_file() and not path.stat().st_size):
         return
     try:
-        with _reading(path) as reader:
+        with _open_export(path) as reader:
             if sum(reader.header.ends.values()) <= sum(ends.values()):
                 return
-        why = "an export of a longer log than this one"
+        cause = "an export of a longer log than this one"
     except AmendsError:
-        why = "not an export"
-    raise AmendsError(f"{path} is {why}, so it was not replaced. Give another name.")
+        cause = "not an export"
+    raise AmendsError(f"{path} is {cause}, so it was not replaced. Give another name.")
 
 
 @contextmanager
-def _whole_or_nothing(path: Path) -> Iterator[IO[bytes]]:
+def _atomic_write(path: Path) -> Iterator[IO[bytes]]:
     """Only its owner can read it, since it holds all that agents sent."""
     path = path.resolve()
     try:
         with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as folder:
             (draft := Path(folder, path.name)).touch(0o600)
             with draft.open("wb") as file:
-                packs = path.suffix == ".gz"
-                with gzip.open(file, "wb", 3) if packs else nullcontext(file) as outer:
+                is_gzip = path.suffix == ".gz"
+                with gzip.open(file, "wb", 3) if is_gzip else nullcontext(file) as outer:
                     yield cast(IO[bytes], outer)
                 file.flush()
                 os.fsync(file.fileno())

@@ -51,10 +51,10 @@ async def rebuild(ledger: Ledger, accept_loss: bool, progress: Progress) -> Rebu
                 "The ledger was projected with a catalog, and there is none here. A rebuild would "
                 "forget its classes and redactions. Set AMENDS_CATALOG."
             )
-    starts, cut_short = await expired(log), await _cut_short(ledger, accept_loss)
+    starts, truncated = await expired(log), await _find_truncated(ledger, accept_loss)
     if starts and not accept_loss:
         raise PositionLost(min(starts), 0)
-    if is_risky := any(partition.topic in KEPT_TOPICS for partition in cut_short):
+    if must_freeze := any(partition.topic in KEPT_TOPICS for partition in truncated):
         note = "A rebuild found that the log has lost decisions or holds."
         await freezes.control(ledger, "pause", "amends", note)
         await freezes.freeze(ledger.gate, [Match()], executor=True, by="amends", note=note)
@@ -62,26 +62,26 @@ async def rebuild(ledger: Ledger, accept_loss: bool, progress: Progress) -> Rebu
     async with old.draft("rebuild", STREAM_ROLES) as new:
         for role in STREAM_ROLES:
             await new.positions.store(role, starts)
-        await _shown(new.catch_up(), new, await log.ends(), progress)
+        await _with_progress(new.catch_up(), new, await log.ends(), progress)
         await new.catch_up()  # With what has come meanwhile, which is much less.
         with suppress(QueryError):
             await old.positions.refresh()
         await alerter.hand_over(old, new)
         await generations.switch_to(new.database)
-    if not is_risky:  # Or else the old one has the only record of some calls.
+    if not must_freeze:  # Or else the old one has the only record of some calls.
         await asyncio.sleep(bounds.SWITCH_SECONDS)
         await generations.drop_those_before(new.database)
     return {
         "database": new.database.name,
         "events": behind(new.positions.known(Role.PROJECTOR), starts),
-        "lost": sorted(map(str, {*starts, *cut_short})),
-        "frozen": is_risky,
+        "lost": sorted(map(str, {*starts, *truncated})),
+        "frozen": must_freeze,
     }
 
 
-async def _cut_short(ledger: Ledger, accept_loss: bool) -> list[Partition]:
+async def _find_truncated(ledger: Ledger, accept_loss: bool) -> list[Partition]:
     """The partitions of which the database has seen more than the log holds."""
-    old, found = ledger.pipeline, []
+    old, truncated = ledger.pipeline, []
     try:
         await old.positions.refresh()
     except QueryError as error:
@@ -96,23 +96,23 @@ async def _cut_short(ledger: Ledger, accept_loss: bool) -> list[Partition]:
         except PositionLost:
             if not accept_loss:
                 raise
-            found.append(partition)
-    return found
+            truncated.append(partition)
+    return truncated
 
 
 async def audit(ledger: Ledger, progress: Progress) -> Audit:
-    if cut := await expired(ledger.log):
+    if starts := await expired(ledger.log):
         raise AmendsError(
-            f"Retention has deleted the start of {min(cut)}. An audit needs the whole log."
+            f"Retention has deleted the start of {min(starts)}. An audit needs the whole log."
         )
     live = ledger.pipeline
-    async with live.draft("audit", STREAM_ROLES) as model:
-        if problems := await differences.in_structure(live.database, model.database):
+    async with live.draft("audit", STREAM_ROLES) as fresh:
+        if problems := await differences.in_structure(live.database, fresh.database):
             as_of = AsOf(at=datetime.now(UTC), behind=0)
             total, events, catalog_changed = len(problems), 0, False
         else:
             as_of = await freshen(ledger)
-            problems, total, events = await _compare_rows(live, model, progress)
+            problems, total, events = await _compare_rows(live, fresh, progress)
             catalog_changed = bool(await catalogs.others(live.database, live.catalog))
     return Audit(
         ok=not total,
@@ -125,7 +125,7 @@ async def audit(ledger: Ledger, progress: Progress) -> Audit:
 
 
 async def _compare_rows(
-    live: Pipeline, model: Pipeline, progress: Progress
+    live: Pipeline, fresh: Pipeline, progress: Progress
 ) -> tuple[list[Difference], int, int]:
     """The projection may move meanwhile. So what differs is looked at again, once the model has
     come as far as the projection can have."""
@@ -133,14 +133,14 @@ async def _compare_rows(
     reached = dict(live.positions.known(Role.PROJECTOR))
     for partition, position in read_by(Role.DECIDER, reached).items():
         reached[partition] = min(position, live.positions.known(Role.DECIDER).get(partition, 0))
-    await _shown(model.reach(reached, STREAM_ROLES), model, reached, progress)
-    suspects = await differences.suspect(live.database, model.database)
-    await model.reach(await live.log.ends(), STREAM_ROLES)
-    problems, total = await differences.confirm(live.database, model.database, suspects)
+    await _with_progress(fresh.reach(reached, STREAM_ROLES), fresh, reached, progress)
+    suspects = await differences.suspect(live.database, fresh.database)
+    await fresh.reach(await live.log.ends(), STREAM_ROLES)
+    problems, total = await differences.confirm(live.database, fresh.database, suspects)
     return problems, total, sum(reached.values())
 
 
-async def _shown(
+async def _with_progress(
     job: Awaitable[None], pipeline: Pipeline, ends: Offsets, progress: Progress
 ) -> None:
     async def show() -> None:

@@ -51,16 +51,16 @@ async def checklist(ledger: Ledger) -> Checklist:
             database, scope, catalog, None, "next to run", bounds.LISTED_ACTIONS
         )
     return {
-        "undos": list(map(_open, undos)),
+        "undos": list(map(_open_action, undos)),
         "undos_total": undos_total,
-        "proposals": list(map(_open, proposals)),
+        "proposals": list(map(_open_action, proposals)),
         "proposals_total": proposals_total,
         "tokens": [entry.holder.name for entry in controls.keyring.live.values()],
         "lift_with": ["amends unfreeze --undo", "amends unfreeze --executor"],
     }
 
 
-def _open(row: decided_actions.Row) -> Open:
+def _open_action(row: decided_actions.Row) -> Open:
     return Open(
         action_id=row.action_id, tenant_id=row.tenant_id, tool=row.tool, undo_state=row.undo_state
     )

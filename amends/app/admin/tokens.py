@@ -56,21 +56,21 @@ async def create(
         raise Misuse(f"name: {ADMIN.name!r} is the name of the server's own AMENDS_TOKEN.")
     if not asker.covers(holder):
         raise Forbidden("A token with tenants can make tokens only for those tenants.")
-    secret, board = new_secret(), gate.controls_log
+    secret, controls_log = new_secret(), gate.controls_log
     entry = TokenCreated(
         holder=holder, sha256=digest(secret), at=datetime.now(UTC), by=checked_name(by, "--by")
     )
-    if not (await board.now()).keyring.named(holder.name):
-        await board.append(entry)
-    if entry.sha256 not in (await board.now()).keyring.live:
+    if not (await controls_log.now()).keyring.named(holder.name):
+        await controls_log.append(entry)
+    if entry.sha256 not in (await controls_log.now()).keyring.live:
         raise AmendsError(f"There is a token {holder.name!r}. Revoke it, or take another name.")
-    return {**_listed(entry), "token": secret}
+    return {**_describe(entry), "token": secret}
 
 
 async def list_tokens(gate: Gate, asker: Holder = ADMIN) -> Tokens:
     """The tokens that work."""
     live = (await gate.controls_log.now()).keyring.live.values()
-    return {"tokens": [_listed(entry) for entry in live if asker.covers(entry.holder)]}
+    return {"tokens": [_describe(entry) for entry in live if asker.covers(entry.holder)]}
 
 
 async def revoke(gate: Gate, name: Name, by: Who, asker: Holder = ADMIN) -> Tokens:
@@ -94,24 +94,24 @@ class Session(NamedTuple):
 
 class Keys:
     def __init__(self, gate: Gate, admin_token: str) -> None:
-        self._board, self._admin = gate.controls_log, digest(admin_token)
+        self._controls_log, self._admin_digest = gate.controls_log, digest(admin_token)
 
     def name_of(self, token: str) -> str:
         """What stands for a token in a session. The admin's may be weak, so its hash is not it."""
         hashed = digest(token)
-        return ADMIN.name if secrets.compare_digest(hashed, self._admin) else hashed
+        return ADMIN.name if secrets.compare_digest(hashed, self._admin_digest) else hashed
 
     async def holder_of(self, name: str) -> Holder | None:
         """A new token works at once, and a revoked one for CONTROLS_CACHE_SECONDS at the most."""
         if name == ADMIN.name:
             return ADMIN
-        is_known = name in self._board.known.keyring.live
-        controls = await self._board.now(bounds.CONTROLS_CACHE_SECONDS if is_known else 0)
+        is_known = name in self._controls_log.known.keyring.live
+        controls = await self._controls_log.now(bounds.CONTROLS_CACHE_SECONDS if is_known else 0)
         return entry.holder if (entry := controls.keyring.live.get(name)) else None
 
     async def holder_in(self, session: Session) -> Holder | None:
         """None once the session is signed out, or its token is revoked."""
-        keyring = (await self._board.now(bounds.CONTROLS_CACHE_SECONDS)).keyring
+        keyring = (await self._controls_log.now(bounds.CONTROLS_CACHE_SECONDS)).keyring
         if session.sha256 in keyring.signed_out:
             return None
         return await self.holder_of(session.token_name)
@@ -125,11 +125,11 @@ class Keys:
                 at=datetime.now(UTC),
                 by=holder.name,
             )
-            await self._board.append(revoked)
+            await self._controls_log.append(revoked)
             await asyncio.sleep(bounds.CONTROLS_CACHE_SECONDS)
 
 
-def _listed(entry: TokenCreated) -> Token:
+def _describe(entry: TokenCreated) -> Token:
     return {
         "name": entry.holder.name,
         "role": entry.holder.role,

@@ -33,42 +33,43 @@ async def check(ledger: Ledger) -> Checked:
     if not can_be_called(ledger.catalog):
         return stopped_by(Misuse(CATALOG_NEEDED))
     as_of, catalog, settings = await freshen(ledger), ledger.catalog, ledger.settings
-    seen = await tools.usage(ledger.database)
+    usage = await tools.usage(ledger.database)
     settings.find_modules_beside_catalog()
-    found = [*_signing(settings), *_functions(catalog), *_providers(catalog), *gaps(catalog, seen)]
-    found += [habit.advice() for habit in await usage_checks.find(ledger.database)]
-    for each in found:  # An import's error is the user's own text.
-        each["detail"] = scrubbed(each["detail"], settings.secrets)
-    return _answer(found, len({*seen, *catalog.tools}), as_of)
+    findings = [*_check_signing(settings), *_check_functions(catalog), *_check_providers(catalog)]
+    findings += gaps(catalog, usage)
+    findings += [usage_check.advice() for usage_check in await usage_checks.find(ledger.database)]
+    for item in findings:  # An import's error is the user's own text.
+        item["detail"] = scrubbed(item["detail"], settings.secrets)
+    return _answer(findings, len({*usage, *catalog.tools}), as_of)
 
 
-def stopped_by(mistake: Misuse) -> Checked:
+def stopped_by(error: Misuse) -> Checked:
     """The answer when the settings or the catalog cannot even be read."""
-    return _answer([_cannot_start(mistake)], 0, None)
+    return _answer([_cannot_start(error)], 0, None)
 
 
-def _answer(found: Iterable[Finding], tools: int, as_of: AsOf | None) -> Checked:
-    ranked = sorted(found, key=lambda each: get_args(Level).index(each["level"]))
-    problems = [each for each in ranked if each["level"] != "note"]
+def _answer(findings: Iterable[Finding], tools: int, as_of: AsOf | None) -> Checked:
+    ranked = sorted(findings, key=lambda item: get_args(Level).index(item["level"]))
+    problems = [item for item in ranked if item["level"] != "note"]
     notes = ranked[len(problems) :]
     answer = Checked(ok=not problems, problems=problems, notes=notes, tools=tools, as_of=as_of)
-    if errors := [each["detail"] for each in problems if each["level"] == "error"]:
+    if errors := [item["detail"] for item in problems if item["level"] == "error"]:
         answer["error"] = "; ".join(errors)
     return answer
 
 
-def _cannot_start(mistake: Misuse) -> Finding:
-    return finding("error", None, "cannot_start", str(mistake), "Correct it, and check again.")
+def _cannot_start(error: Misuse) -> Finding:
+    return finding("error", None, "cannot_start", str(error), "Correct it, and check again.")
 
 
-def _signing(settings: Settings) -> Iterator[Finding]:
+def _check_signing(settings: Settings) -> Iterator[Finding]:
     try:
         CompensatorRegistry(Catalog(), settings.webhook_secret, (), {})
-    except Misuse as mistake:
-        yield _cannot_start(mistake)
+    except Misuse as error:
+        yield _cannot_start(error)
 
 
-def _functions(catalog: Catalog) -> Iterator[Finding]:
+def _check_functions(catalog: Catalog) -> Iterator[Finding]:
     for name, tool in catalog.tools.items():
         for key, address in tool.addresses.items():
             if address in READY_MADE or is_url(address):
@@ -80,13 +81,13 @@ def _functions(catalog: Catalog) -> Iterator[Finding]:
                 detail = f"tools.{name}.{key}: {error}"
                 yield finding("error", name, "does_not_import", detail, remedy)
                 continue
-            if why := _refuses_one_argument(function):
-                detail = f"{address} cannot be called with one argument: {why}"
+            if cause := _signature_problem(function):
+                detail = f"{address} cannot be called with one argument: {cause}"
                 remedy = f"Have it take {'the action' if key == 'inspect' else 'an amends.Undo'}."
                 yield finding("problem", name, "wrong_signature", detail, remedy)
 
 
-def _refuses_one_argument(function: Callable[..., object]) -> str | None:
+def _signature_problem(function: Callable[..., object]) -> str | None:
     try:
         # A decorator may supply other arguments itself, so it is the wrapper that counts.
         inspect.signature(function, follow_wrapped=False).bind(None)
@@ -97,7 +98,7 @@ def _refuses_one_argument(function: Callable[..., object]) -> str | None:
     return None
 
 
-def _providers(catalog: Catalog) -> Iterator[Finding]:
+def _check_providers(catalog: Catalog) -> Iterator[Finding]:
     for name, tool in catalog.tools.items():
         if tool.undo in READY_MADE:
             for problem in ready_made.load(tool.undo, catalog, os.environ).problems():

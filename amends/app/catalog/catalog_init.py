@@ -35,31 +35,31 @@ class Drafted(TypedDict):
 def locate(settings: Settings) -> tuple[Path, Settings]:
     """The catalog's file, and settings that open the ledger even if there is none yet."""
     path = settings.catalog_path or locations.place_for_catalog(settings.data)
-    is_there = os.path.exists(path)  # noqa: PTH110 - Path.exists raises for a closed folder
-    return path, settings if is_there else settings.model_copy(update={"catalog": Path(os.devnull)})
+    exists = os.path.exists(path)  # noqa: PTH110 - Path.exists raises for a closed folder
+    return path, settings if exists else settings.model_copy(update={"catalog": Path(os.devnull)})
 
 
 async def draft(ledger: Ledger, listed: Sequence[str] = ()) -> Drafts:
     """Guess a catalog entry for each tool in the ledger that is not `listed`."""
     as_of = await freshen(ledger)
-    seen = await tools.usage(ledger.database)
-    lacking = [name for name in seen if name not in listed]
-    samples = await tools.samples(ledger.database, lacking) if lacking else {}
-    entries = [drafts.draft(name, seen[name], samples.get(name, ())) for name in lacking]
-    return {"drafts": entries, "listed": len(seen) - len(lacking), "as_of": as_of}
+    usage = await tools.usage(ledger.database)
+    unlisted = [name for name in usage if name not in listed]
+    samples = await tools.samples(ledger.database, unlisted) if unlisted else {}
+    entries = [drafts.draft(name, usage[name], samples.get(name, ())) for name in unlisted]
+    return {"drafts": entries, "listed": len(usage) - len(unlisted), "as_of": as_of}
 
 
 def write(path: Path, drafted: Drafts) -> Drafted:
     entries = drafted["drafts"]
     try:
-        created, earlier = _append(path, entries)
+        created, existing = _append(path, entries)
     except OSError as error:
         raise AmendsError(f"Cannot write the catalog {path}: {error.strerror}.") from None
     return {
         "catalog": str(path),
         "created": created,
-        "drafted": [entry for entry in entries if entry["tool"] not in earlier],
-        "unconfirmed": [entry["tool"] for entry in entries if entry["tool"] in earlier],
+        "drafted": [entry for entry in entries if entry["tool"] not in existing],
+        "unconfirmed": [entry["tool"] for entry in entries if entry["tool"] in existing],
         "listed": drafted["listed"],
         "as_of": drafted["as_of"],
     }
@@ -73,12 +73,12 @@ def _append(path: Path, entries: Sequence[Draft]) -> tuple[bool, set[str]]:
     with path.open("a+b") as file:
         lock_descriptor(file.fileno())  # FileLock would leave a lock file in the user's project.
         file.seek(0)
-        before = file.read()
-        if b"\0" in before:  # UTF-16, UTF-32 or gzip, all of which load.
+        content = file.read()
+        if b"\0" in content:  # UTF-16, UTF-32 or gzip, all of which load.
             raise AmendsError(f"Cannot add to {path}, which is not plain UTF-8. Save it as that.")
-        earlier = drafts.drafted_in(before.decode(errors="replace"), (e["tool"] for e in entries))
-        text = "".join(drafts.as_comments(e) for e in entries if e["tool"] not in earlier)
-        if not before:
+        existing = drafts.drafted_in(content.decode(errors="replace"), (e["tool"] for e in entries))
+        text = "".join(drafts.as_comments(e) for e in entries if e["tool"] not in existing)
+        if not content:
             text = drafts.PREFACE + (text or drafts.STARTER)
-        file.write(text.replace("\n", "\r\n" if b"\r\n" in before else "\n").encode())
-    return not before, earlier
+        file.write(text.replace("\n", "\r\n" if b"\r\n" in content else "\n").encode())
+    return not content, existing

@@ -36,53 +36,53 @@ class CatalogWatch:
 
     def __init__(self, ledger: Ledger, calls: bool) -> None:
         self._ledger, self._calls = ledger, calls
-        self._is_named = ledger.settings.catalog is not None
-        self._seen: dict[Path, Stamp] = {}  # The files that the last look depended on.
+        self._is_configured = ledger.settings.catalog is not None
+        self._stamps: dict[Path, Stamp] = {}  # The files that the last look depended on.
         self._changed: Catalog | None = None
 
     async def until_changed(self) -> None:
         while self._changed is None:
             await asyncio.sleep(LOOK_SECONDS)
             try:
-                found = await self._look()
+                catalog = await self._poll()
             except Unavailable:
                 continue  # The roles report an outage.
             except AmendsError as error:
-                self._report(scrubbed(str(error), self._ledger.settings.secrets))
+                self._set_problem(scrubbed(str(error), self._ledger.settings.secrets))
                 continue
-            if found and found.digest != self._ledger.catalog.digest:
-                self._changed = found
+            if catalog and catalog.digest != self._ledger.catalog.digest:
+                self._changed = catalog
 
     def take(self) -> Catalog | None:
         """The new catalog, if `until_changed` has found one."""
         changed, self._changed = self._changed, None
         return changed
 
-    async def _look(self) -> Catalog | None:
+    async def _poll(self) -> Catalog | None:
         ledger = self._ledger
         if path := ledger.settings.catalog_path:
             # Should it vanish, a parent folder's catalog must not take its place.
             ledger.settings = ledger.settings.model_copy(update={"catalog": path})
-            if found := await self._from_file(path):
-                return found
+            if catalog := await self._from_file(path):
+                return catalog
         if is_own(ledger.catalog):
             return None
         controls = await ledger.gate.controls_log.now(LOOK_SECONDS)
-        found = in_force(ledger.catalog, controls.catalog)
+        catalog = in_force(ledger.catalog, controls.catalog)
         if not path:
-            self._report(None)
-        return found
+            self._set_problem(None)
+        return catalog
 
     async def _from_file(self, path: Path) -> Catalog | None:
         """None if it is as it was at the last look. Raises Misuse if it is broken or gone."""
-        now = {each: _stamp(each) for each in {path, *self._seen}}
-        if now == self._seen or _is_pipe(path):
+        stamps = {file: _stamp(file) for file in {path, *self._stamps}}
+        if stamps == self._stamps or _is_pipe(path):
             return None
         await asyncio.sleep(SETTLE_SECONDS)
-        if _stamp(path) != now[path]:
+        if _stamp(path) != stamps[path]:
             return None
-        self._seen = {path: now[path]}
-        if not self._is_named:
+        self._stamps = {path: stamps[path]}
+        if not self._is_configured:
             locations.trusted(path, "AMENDS_CATALOG")
         catalog = self._ledger.settings.load_catalog()
         if not is_own(catalog):
@@ -91,24 +91,24 @@ class CatalogWatch:
             return None
         if self._calls and catalog.digest != self._ledger.catalog.digest:
             self._import_functions(replace(self._ledger, catalog=catalog), path)
-        self._report(None)
+        self._set_problem(None)
         return catalog
 
     def _import_functions(self, proposed: Ledger, path: Path) -> None:
         """A function may be new in a module that was imported before, or not be written yet."""
         modules = _modules_beside(path, proposed.catalog)
-        self._seen |= {file: _stamp(file) for file in modules.values()}
+        self._stamps |= {file: _stamp(file) for file in modules.values()}
         importlib.invalidate_caches()
         for tool in proposed.catalog.tools.values():
             for address in tool.addresses.values():
                 name, _, function = address.partition(":")
                 loaded = sys.modules.get(name)
-                is_users = name in modules and getattr(loaded, "__file__", "") == str(modules[name])
-                if is_users and not hasattr(loaded, function.partition(".")[0]):
+                is_local = name in modules and getattr(loaded, "__file__", "") == str(modules[name])
+                if is_local and not hasattr(loaded, function.partition(".")[0]):
                     del sys.modules[name]  # The calls that are out keep the old one alive.
         proposed.registry()
 
-    def _report(self, problem: str | None) -> None:
+    def _set_problem(self, problem: str | None) -> None:
         if problem and problem != self._ledger.catalog_problem:
             log.error("catalog not taken up, so the last good one stays in use", reason=problem)
         self._ledger.catalog_problem = problem
@@ -116,12 +116,12 @@ class CatalogWatch:
 
 async def keep_recording(ledger: Ledger) -> None:
     """Record the catalog in use, and again once lost controls have begun anew. It never returns."""
-    board, is_first = ledger.gate.controls_log, True
+    controls_log, is_first = ledger.gate.controls_log, True
     while True:
         try:
-            await board.now(LOOK_SECONDS)
-            if is_first or board.lacks_catalog:
-                await record_catalog(board, ledger.catalog, may_replace=is_first)
+            await controls_log.now(LOOK_SECONDS)
+            if is_first or controls_log.lacks_catalog:
+                await record_catalog(controls_log, ledger.catalog, may_replace=is_first)
             is_first = False
             await asyncio.sleep(LOOK_SECONDS)
         except AmendsError as error:
@@ -136,8 +136,8 @@ async def comes_to_use(ledger: Ledger, digest: str) -> bool:
         return False
     while ledger.catalog.digest != digest:
         # A problem may be an earlier edit's, until the watch has looked again.
-        patience = 4 * LOOK_SECONDS if ledger.catalog_problem else bounds.STALL_SECONDS
-        if time.monotonic() > began + patience:
+        timeout = 4 * LOOK_SECONDS if ledger.catalog_problem else bounds.STALL_SECONDS
+        if time.monotonic() > began + timeout:
             return False
         await asyncio.sleep(0.05)
     return True
@@ -171,7 +171,7 @@ def _is_pipe(path: Path) -> bool:
 
 def _stamp(path: Path) -> Stamp:
     try:
-        found = path.stat()
+        stat = path.stat()
     except OSError:
         return None
-    return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+    return stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns

@@ -37,7 +37,7 @@ STARTER = """
 # undo = "your_module:refund"  # A Python function, an http(s) URL, "stripe" or "twilio".
 """
 
-_DRAFTED = re.compile(r"^[ \t]*#[# \t]*(\[tools\..*\])[ \t\r]*$", re.MULTILINE)
+_COMMENTED_HEADER = re.compile(r"^[ \t]*#[# \t]*(\[tools\..*\])[ \t\r]*$", re.MULTILINE)
 
 
 def draft(name: str, usage: Usage, samples: Iterable[Mapping[str, Any]]) -> Draft:
@@ -58,30 +58,30 @@ def as_comments(entry: Draft) -> str:
         notes.append("Be sure that it changes nothing: no undo ever covers a read.")
     if keys.get("amount_unit") == "major":
         notes.append('If the amount is in cents, amount_unit should be "minor".')
-    lines = [header(entry["tool"]), f"class = {class_}"]
-    lines += [f"{key} = {_value(value)}" for key, value in keys.items()]
+    lines = [_header(entry["tool"]), f"class = {class_}"]
+    lines += [f"{key} = {_toml_value(value)}" for key, value in keys.items()]
     return "".join(["\n", *(f"## {n}\n" for n in notes), *(f"# {line}\n" for line in lines)])
 
 
 def drafted_in(text: str, names: Iterable[str]) -> set[str]:
     """The tools that have a draft in the catalog's text."""
-    headers = set(_DRAFTED.findall(text))
-    return {name for name in names if header(name) in headers}
+    headers = set(_COMMENTED_HEADER.findall(text))
+    return {name for name in names if _header(name) in headers}
 
 
-def header(name: str) -> str:
-    return f"[tools.{name if re.fullmatch(r'[A-Za-z0-9_-]+', name) else _value(name)}]"
+def _header(name: str) -> str:
+    return f"[tools.{name if re.fullmatch(r'[A-Za-z0-9_-]+', name) else _toml_value(name)}]"
 
 
-def _value(value: str | list[str]) -> str:
+def _toml_value(value: str | list[str]) -> str:
     if isinstance(value, list):
-        return f"[{', '.join(map(_value, value))}]"
-    return '"' + "".join(map(_escaped, value)) + '"'
+        return f"[{', '.join(map(_toml_value, value))}]"
+    return '"' + "".join(map(_escape, value)) + '"'
 
 
-def _escaped(mark: str) -> str:
-    if mark in '"\\':
-        return f"\\{mark}"
-    if mark.isprintable():
-        return mark
-    return f"\\u{ord(mark):04X}" if ord(mark) <= 0xFFFF else f"\\U{ord(mark):08X}"
+def _escape(character: str) -> str:
+    if character in '"\\':
+        return f"\\{character}"
+    if character.isprintable():
+        return character
+    return f"\\u{ord(character):04X}" if ord(character) <= 0xFFFF else f"\\U{ord(character):08X}"

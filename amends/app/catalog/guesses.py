@@ -25,7 +25,7 @@ _WRITES = {
     2: "book reserve order cancel delete remove create schedule modify exchange return move",
     1: "note tag label draft log save set update add",
 }
-_WHEN_IN_DOUBT = 2
+_DEFAULT_CLASS = 2
 
 _REFS = ("id", "sid", "uuid", "ref", "reference")
 _MINOR_UNITS = ("cents", "pence", "minor")
@@ -45,7 +45,7 @@ _DEPTH = 4
 class _Leaf(NamedTuple):
     path: Path
     in_list: bool  # Then no template can name it, though `redact` can.
-    is_single: bool
+    is_scalar: bool
 
 
 def guess_class(name: str, usage: Usage) -> tuple[int, str]:
@@ -56,39 +56,39 @@ def guess_class(name: str, usage: Usage) -> tuple[int, str]:
     verb = next(iter(_words(re.split(r"__|[./:]", name)[-1])), "")
     if verb in _READS and _MORE_THAN_A_READ.isdisjoint(words):
         return 0, f"its name starts with '{verb}'"
-    for class_, telling in _WRITES.items():
-        if word := next((word for word in words if word in telling.split()), None):
+    for class_, keywords in _WRITES.items():
+        if word := next((word for word in words if word in keywords.split()), None):
             return class_, f"its name has '{word}'"
-    return _WHEN_IN_DOUBT, "its name does not tell, so it is taken for a write"
+    return _DEFAULT_CLASS, "its name does not tell, so it is taken for a write"
 
 
 def guess_keys(name: str, class_: int, samples: Iterable[Mapping[str, Any]]) -> Keys:
     """`ref`, `amount`, `currency` and `redact`, as far as the samples' key names suggest them."""
-    seen = Counter(leaf for sample in samples for leaf in set(_leaves(sample)))
-    leaves = sorted(seen, key=lambda leaf: (len(leaf.path), -seen[leaf], leaf.path))
+    counts = Counter(leaf for sample in samples for leaf in set(_leaves(sample)))
+    leaves = sorted(counts, key=lambda leaf: (len(leaf.path), -counts[leaf], leaf.path))
     secrets = [leaf.path for leaf in leaves if _is_secret(leaf.path)]
-    paths = [x.path for x in leaves if x.is_single and not x.in_list and x.path not in secrets]
+    paths = [x.path for x in leaves if x.is_scalar and not x.in_list and x.path not in secrets]
 
     keys: Keys = {}
-    if class_ and (ref := _ref(name, paths)):
+    if class_ and (ref := _guess_ref(name, paths)):
         keys["ref"] = _template(ref)
     if class_ and (amounts := _ending_in(_AMOUNTS, paths)):
         keys["amount"] = _template(amounts[0])
         keys["amount_unit"] = "minor" if _words(amounts[0][-1])[-1] in _MINOR_UNITS else "major"
         if currencies := _ending_in(["currency"], paths):
             keys["currency"] = _template(currencies[0])
-    if to_list := {".".join(path) for path in secrets if not has_secret_name(path)}:
-        keys["redact"] = sorted(to_list)
+    if to_redact := {".".join(path) for path in secrets if not has_secret_name(path)}:
+        keys["redact"] = sorted(to_redact)
     return keys
 
 
-def _ref(name: str, paths: Sequence[Path]) -> Path | None:
+def _guess_ref(name: str, paths: Sequence[Path]) -> Path | None:
     """An id that the tool gave out. One that it was given is some other record's."""
-    given = {path[-1] for path in paths if path[0] == "args"}
-    own = {*_words(name), *_REFS}
-    ids = [path for path in _ending_in(_REFS, paths) if path[-1] not in given]
+    argument_names = {path[-1] for path in paths if path[0] == "args"}
+    expected = {*_words(name), *_REFS}
+    ids = [path for path in _ending_in(_REFS, paths) if path[-1] not in argument_names]
     return min(
-        ids, key=lambda path: (len(path), not own.issuperset(_words(path[-1]))), default=None
+        ids, key=lambda path: (len(path), not expected.issuperset(_words(path[-1]))), default=None
     )
 
 
@@ -98,10 +98,10 @@ def _leaves(value: object, path: Path = (), in_list: bool = False) -> Iterator[_
         yield _Leaf(path, in_list, value is not None and not isinstance(value, dict | list | bool))
     if len(path) >= _DEPTH or _is_secret(path):
         return
-    for holder in value if isinstance(value, list) else [value]:
-        for key, item in holder.items() if isinstance(holder, dict) else ():
+    for container in value if isinstance(value, list) else [value]:
+        for key, item in container.items() if isinstance(container, dict) else ():
             if _NAME.fullmatch(key):
-                yield from _leaves(item, (*path, key), in_list or holder is not value)
+                yield from _leaves(item, (*path, key), in_list or container is not value)
 
 
 def _ending_in(endings: Sequence[str], paths: Iterable[Path]) -> list[Path]:

@@ -44,13 +44,13 @@ async def drill(ledger: Ledger, staged: Staged, progress: Progress = unwatched) 
     refuse_live_keys()  # Again, since a module that has just been imported may have loaded one.
 
     # The breaker is out of reach, so that one broken compensator hides no other.
-    asked = bulk_undo.UndoRequest(
+    request = bulk_undo.UndoRequest(
         DRILL, selection=staged.selection, expect=count, name=DRILL, max_failures=count + 1
     )
     with timed("confirm", steps):
-        await bulk_undo.undo(ledger, asked)
+        await bulk_undo.undo(ledger, request)
     plans = [seal.plan_id for seal in await scopes.seals_of(ledger, DRILL)]
-    freeze_held = not any(each.attempted for each in await undos.endings(ledger.database, plans))
+    freeze_held = not any(row.attempted for row in await undos.endings(ledger.database, plans))
     with timed("unfreeze", steps):
         await freezes.freeze_undos(ledger, False, DRILL, None)
     with timed("undo", steps):

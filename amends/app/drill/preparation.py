@@ -31,8 +31,8 @@ from amends.domain.undo.plans import Planned, effect_key
 from amends.domain.values import exact_json
 
 # Every other setting is dropped, so that none can ever lead to a real ledger.
-_KEPT = ("CATALOG", "WEBHOOK_SECRET", "PATIENCE", "LOG_LEVEL", "LOG_FORMAT")
-_PATIENCE = timedelta(seconds=30)
+_KEPT_SETTINGS = ("CATALOG", "WEBHOOK_SECRET", "PATIENCE", "LOG_LEVEL", "LOG_FORMAT")
+_TIMEOUT = timedelta(seconds=30)
 _LIVE_KEY = re.compile(r"\b[sr]k_live_")
 _BAD_PER_GOOD = 3
 
@@ -83,12 +83,12 @@ def throwaway(environment: Mapping[str, str]) -> Iterator[Settings]:
     kept = {
         name: value
         for name, value in environment.items()
-        if not name.startswith("AMENDS_") or name.removeprefix("AMENDS_") in _KEPT
+        if not name.startswith("AMENDS_") or name.removeprefix("AMENDS_") in _KEPT_SETTINGS
     }
-    given = Settings.from_environment(kept)
+    settings = Settings.from_environment(kept)
     with TemporaryDirectory(prefix=f"{DRILL}-") as folder:
-        own = {"data": Path(folder), "patience": min(given.patience, _PATIENCE)}
-        yield given.model_copy(update=own)
+        overrides = {"data": Path(folder), "patience": min(settings.patience, _TIMEOUT)}
+        yield settings.model_copy(update=overrides)
 
 
 def refuse_live_keys() -> None:
@@ -107,24 +107,24 @@ def timed(step: str, timings: list[Timing]) -> Iterator[None]:
     timings.append(Timing(step=step, seconds=round(time.monotonic() - began, 3)))
 
 
-async def stage(ledger: Ledger, asked: DrillRequest) -> Staged:
+async def stage(ledger: Ledger, request: DrillRequest) -> Staged:
     """`ledger` must be a `throwaway` one."""
     refuse_live_keys()
-    writes, steps = _writes(ledger.catalog, asked.tools), list[Timing]()
-    seed = secrets.randbelow(1_000_000) if asked.seed is None else asked.seed
+    writes, steps = _write_tools(ledger.catalog, request.tools), list[Timing]()
+    seed = secrets.randbelow(1_000_000) if request.seed is None else request.seed
     with timed("load", steps):
-        selection, good = await _load(ledger, asked, writes, seed)
+        selection, good = await _load(ledger, request, writes, seed)
     with timed("freeze", steps):
         await freezes.freeze_undos(ledger, True, DRILL, None)
     with timed("count", steps):
         radius = await many_actions.blast_radius(ledger, selection, ["tool"])
     if not radius["open"]:
-        raise AmendsError(f"{asked.file} has no open action to drill with.")
+        raise AmendsError(f"{request.file} has no open action to drill with.")
     versions, effects = set[str](), Counter[str]()
     with timed("plan", steps), open_scratch() as scratch:
         counted = scratch.new_map()
 
-        def note(planned: Planned) -> None:
+        def count_effects(planned: Planned) -> None:
             for member in planned.open:
                 action = planned.related.actions[member.key]
                 ruling = planned.rulings.get(member.key)
@@ -134,14 +134,14 @@ async def stage(ledger: Ledger, asked: DrillRequest) -> Staged:
                     counted[effect] = True
                     effects[action.tool] += 1
 
-        request = confirmation.new_request(DRILL, None)
-        plan, _ = await make_plan(ledger, scratch, (), selection, request, note)
+        undo_request = confirmation.new_request(DRILL, None)
+        plan, _ = await make_plan(ledger, scratch, (), selection, undo_request, count_effects)
         amounts = plan.amounts.formatted()
 
     calls = _calls(effects, ledger.catalog)
-    shown = DrillPlan(
+    drill_plan = DrillPlan(
         seed=seed,
-        file=asked.file,
+        file=request.file,
         catalog=str(ledger.settings.catalog_path),
         versions=sorted(versions),
         actions=plan.open,
@@ -151,39 +151,39 @@ async def stage(ledger: Ledger, asked: DrillRequest) -> Staged:
         steps=steps,
         executed=False,
     )
-    catalog = _calling_only({each["tool"] for each in calls}, ledger.catalog)
-    return Staged(shown, catalog, selection)
+    catalog = _keep_compensators({call["tool"] for call in calls}, ledger.catalog)
+    return Staged(drill_plan, catalog, selection)
 
 
-def _writes(catalog: Catalog, chosen: Sequence[str]) -> list[str]:
+def _write_tools(catalog: Catalog, chosen: Sequence[str]) -> list[str]:
     writes = [name for name, tool in catalog.tools.items() if tool.class_]
     for name in chosen:
         if name not in writes:
-            why = "only reads" if name in catalog.tools else "is not in the catalog"
-            raise Misuse(f"--tool: {name!r} {why}.")
+            cause = "only reads" if name in catalog.tools else "is not in the catalog"
+            raise Misuse(f"--tool: {name!r} {cause}.")
     if not writes:
         raise Misuse("The catalog has no tool that writes, so there is nothing to drill.")
     return [name for name in writes if not chosen or name in chosen]
 
 
 async def _load(
-    ledger: Ledger, asked: DrillRequest, writes: Sequence[str], seed: int
+    ledger: Ledger, request: DrillRequest, writes: Sequence[str], seed: int
 ) -> tuple[Selection, int]:
     """Returns what selects the bad deploy, and how many good actions are mixed in."""
-    versions, bad = [BAD], asked.actions
-    if asked.file:
+    versions, bad = [BAD], request.actions
+    if request.file:
         # Its actions keep their ids and keys, so a second run cannot refund a payment again.
-        await _import(ledger, asked.file)
+        await _import(ledger, request.file)
         radius = await many_actions.blast_radius(ledger, Selection(), ["prompt_version"])
         versions += [group["prompt_version"] for group in radius["groups"]]
         bad = radius["open"]
     good = max(bad // _BAD_PER_GOOD, 1)
     deploy = Deploy(ledger.catalog, seed, secrets.token_hex(8), datetime.now(UTC))
-    events = deploy.actions(writes, 0 if asked.file else bad, good)
+    events = deploy.actions(writes, 0 if request.file else bad, good)
     made_up = ledger.settings.data / "made-up.jsonl"
     made_up.write_bytes(b"".join(exact_json.dumps(event) + b"\n" for event in events))
     await _import(ledger, str(made_up))
-    return Selection(prompt_version=tuple(versions), tool=tuple(asked.tools)), good
+    return Selection(prompt_version=tuple(versions), tool=tuple(request.tools)), good
 
 
 async def _import(ledger: Ledger, name: str) -> None:
@@ -196,8 +196,8 @@ def _calls(effects: Mapping[str, int], catalog: Catalog) -> list[Calls]:
     return [
         Calls(
             tool=name,
-            undo=_shown(tool.undo, catalog),
-            inspect=tool.inspect and _shown(tool.inspect, catalog),
+            undo=_describe_address(tool.undo, catalog),
+            inspect=tool.inspect and _describe_address(tool.inspect, catalog),
             undos=count,
         )
         for name, count in sorted(effects.items())
@@ -205,7 +205,7 @@ def _calls(effects: Mapping[str, int], catalog: Catalog) -> list[Calls]:
     ]
 
 
-def _shown(address: str, catalog: Catalog) -> str:
+def _describe_address(address: str, catalog: Catalog) -> str:
     if is_url(address):
         url = urlsplit(address)
         return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
@@ -213,15 +213,15 @@ def _shown(address: str, catalog: Catalog) -> str:
     return f"{address} at {provider}" if provider else address
 
 
-def _calling_only(names: Collection[str], catalog: Catalog) -> Catalog:
+def _keep_compensators(names: Collection[str], catalog: Catalog) -> Catalog:
     """Other tools' functions need not import, and can never be called.
 
     No tool keeps its correction, which a call to cancel a held message would be given too.
     """
-    mute = {"correction": None}
-    disarmed = mute | {"undo": None, "inspect": None}
+    no_correction = {"correction": None}
+    no_compensator = no_correction | {"undo": None, "inspect": None}
     tools = {
-        name: tool.model_copy(update=mute if name in names else disarmed)
+        name: tool.model_copy(update=no_correction if name in names else no_compensator)
         for name, tool in catalog.tools.items()
     }
     return catalog.model_copy(update={"tools": tools})

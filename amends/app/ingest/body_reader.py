@@ -18,7 +18,7 @@ from amends.domain.catalog.model import Catalog
 from amends.domain.errors import TooLarge, Unreadable, quoted
 from amends.domain.events.models import CallAsked, Event, UndoReported, UndoRequested
 from amends.domain.events.parser import canonical, normalise
-from amends.formats.bodies import Body, events_in, export_in
+from amends.formats.bodies import Body, parse_otlp_request, read_events
 from amends.formats.items import Item
 from amends.formats.otlp.late_spans import RecentSpans
 
@@ -30,26 +30,26 @@ class Refusal(TypedDict):
     reason: str
 
 
-class Read(NamedTuple):
+class ReadBody(NamedTuple):
     loaded: Loaded
     refusals: list[Refusal]
 
 
-def begin() -> None:
+def start_process() -> None:
     """The process ends with its parent and no sooner, so that requests in hand are finished."""
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=_end_with_parent, daemon=True).start()
 
 
-def use(pickled_catalog: bytes) -> None:
+def use_catalog(pickled_catalog: bytes) -> None:
     """The bodies that follow are read with this catalog."""
     global _catalog
     _catalog = pickle.loads(pickled_catalog)
 
 
-def read(sender: Holder, body: Body, is_trace: bool) -> Read:
-    load, source = Load(_catalog, partial(_event_from, sender)), f"HTTP from {sender.name}"
+def read(sender: Holder, body: Body, is_trace: bool) -> ReadBody:
+    load, source = Load(_catalog, partial(_read_event, sender)), f"HTTP from {sender.name}"
     refusals: list[Refusal] = []
     indexes = count()
 
@@ -67,20 +67,20 @@ def read(sender: Holder, body: Body, is_trace: bool) -> Read:
         return not reject
 
     if is_trace:
-        export = _spans.export(sender, export_in(body), _catalog)
-        for report, is_earlier in export.reports():
+        trace = _spans.begin(sender, parse_otlp_request(body), _catalog)
+        for report, is_earlier in trace.reports():
             # A span from an earlier request has no index in this body.
             is_accepted = not load.add(source, report.item()) if is_earlier else add(report.item())
             if is_accepted:
-                export.accepted(report)
-        _spans.remember(export)
+                trace.note_accepted(report)
+        _spans.remember(trace)
     else:
-        for item in events_in(body):
+        for item in read_events(body):
             add(item)
-    return Read(load.finish(), refusals)
+    return ReadBody(load.finish(), refusals)
 
 
-def _event_from(sender: Holder, data: object) -> Event:
+def _read_event(sender: Holder, data: object) -> Event:
     if sender.tenants and isinstance(data, dict):
         data = sender.with_tenant(canonical(data))
     event = normalise(data, _catalog)

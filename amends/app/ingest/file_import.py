@@ -27,10 +27,10 @@ from amends.domain.privacy.secret_names import REDACTED
 from amends.domain.values import exact_json
 from amends.domain.values.digests import digest_of
 from amends.formats.conversations.request_logs import Repeats as Repeats
-from amends.formats.conversations.request_logs import is_cut
+from amends.formats.conversations.request_logs import is_truncated
 from amends.formats.files import END, read_items
-from amends.formats.gzip_streams import DAMAGE, Tally
-from amends.formats.id_lists import listed_in
+from amends.formats.gzip_streams import DAMAGE, ReadCounts
+from amends.formats.id_lists import parse_id_list
 from amends.formats.items import Item, NotReadable, cause_of
 from amends.formats.text import Source, open_text
 from amends.projections.queries import actions
@@ -57,20 +57,20 @@ async def import_files(
     ledger: Ledger,
     names: Sequence[str],
     defaults: Mapping[str, str],
-    progress: Callable[[int], None] = lambda read: None,
+    progress: Callable[[int], None] = lambda bytes_read: None,
 ) -> Imported:
     """`defaults` fill what the files lack. `progress` is told how many bytes have been read."""
-    loader = _Loader(ledger, defaults, Repeats(ledger.catalog))
+    importer = _Importer(ledger, defaults, Repeats(ledger.catalog))
     check_files(names)
-    read = 0
+    bytes_read = 0
     for name in names:
         with opened(name) as file:
             position = file.tell if file.seekable() else lambda: 0
-            for _ in loader.fill(name, file):
-                await loader.flush()
-                progress(read + position())
-            read += position()
-    return await loader.finish()
+            for _ in importer.fill(name, file):
+                await importer.flush()
+                progress(bytes_read + position())
+            bytes_read += position()
+    return await importer.finish()
 
 
 async def import_upload(
@@ -81,11 +81,11 @@ async def import_upload(
     repeats: Repeats,
 ) -> Imported:
     """For a server. The file is read on a thread, so it may block."""
-    loader = _Loader(ledger, defaults, repeats)
-    batches = loader.fill(name, file)
+    importer = _Importer(ledger, defaults, repeats)
+    batches = importer.fill(name, file)
     while await asyncio.to_thread(next, batches, False):
-        await loader.flush()
-    return await loader.finish()
+        await importer.flush()
+    return await importer.finish()
 
 
 def defaults_from(pairs: Sequence[str]) -> dict[str, str]:
@@ -97,13 +97,13 @@ def defaults_from(pairs: Sequence[str]) -> dict[str, str]:
 def check_files(names: Sequence[str]) -> None:
     """A file that is missing or in no known format stops an import before anything is loaded."""
     for name in filter(_can_be_read_twice, names):
-        with opened(name) as file, _items(name, file):
+        with opened(name) as file, _open_items(name, file):
             pass
 
 
 def read_id_list(name: str) -> IdList:
-    with opened(name) as file, _items(name, file) as items:
-        return IdList(name, listed_in(items))
+    with opened(name) as file, _open_items(name, file) as items:
+        return IdList(name, parse_id_list(items))
 
 
 class _Repeat(NamedTuple):
@@ -113,7 +113,7 @@ class _Repeat(NamedTuple):
     is_nearest: bool
 
 
-class _Loader:
+class _Importer:
     def __init__(self, ledger: Ledger, defaults: Mapping[str, str], repeats: Repeats) -> None:
         self._ledger, self._defaults = ledger, canonical(dict(defaults))
         self._default_tool: str | None = self._defaults.get("tool")
@@ -131,60 +131,60 @@ class _Loader:
 
     def fill(self, name: str, file: io.BufferedReader) -> Iterator[bool]:
         """Yields whenever the batch is full."""
-        tally, short_name = Tally(), Path(name).name
+        counts, short_name = ReadCounts(), Path(name).name
         catalog = self._ledger.catalog
-        with _items(name, file, tally, catalog, self._default_tool, self._repeats) as items:
+        with _open_items(name, file, counts, catalog, self._default_tool, self._repeats) as items:
             for item in items:
-                self._add(short_name, item, tally)
+                self._add(short_name, item, counts)
                 if self._load.is_full:
                     yield True
-        if not (tally.accepted or tally.rejected):
+        if not (counts.accepted or counts.rejected):
             log.warning("the file holds no event and no tool call", file=name)
 
-    def _add(self, name: str, item: Item, tally: Tally) -> None:
+    def _add(self, name: str, item: Item, counts: ReadCounts) -> None:
         before = self._load.event_bytes
         if reject := self._load.add(name, item):
-            tally.rejected += 1
+            counts.rejected += 1
             if len(self._first_rejects) < _REJECTS_SHOWN or item.place == END:
                 self._first_rejects.append({"place": reject.place, "reason": reject.reason})
         else:
             if item.may_repeat:
                 index = len(self._load.events) - 1
-                self._may_repeat[index] = _Repeat(self._last_read, item.is_nearest)
-            tally.accepted += 1
-            tally.accepted_bytes += max(self._load.event_bytes - before, len(item.text or ""))
+                self._may_repeat[index] = _Repeat(self._last_key, item.is_nearest)
+            counts.accepted += 1
+            counts.accepted_bytes += max(self._load.event_bytes - before, len(item.text or ""))
 
     async def flush(self) -> None:
         loaded = self._load.finish()
-        await self._keep_stored_calls(loaded.events, self._may_repeat)
+        await self._protect_stored_calls(loaded.events, self._may_repeat)
         await loaded.store(self._ledger.log)
         self._accepted += len(loaded.events)
         self._rejected += len(loaded.rejects)
         self._load, self._may_repeat = self._new_load(), {}
         await self._ledger.pipeline.keep_up()
 
-    async def _keep_stored_calls(self, events: list[bytes], calls: dict[int, _Repeat]) -> None:
+    async def _protect_stored_calls(self, events: list[bytes], calls: dict[int, _Repeat]) -> None:
         """A tool call replaces no other call, nor the versions of the request that first had it."""
         if not calls:
             return
-        known = await actions.load(self._ledger.database, {call.key for call in calls.values()})
+        existing = await actions.load(self._ledger.database, {call.key for call in calls.values()})
         renamed = {}
-        for number, (key, is_nearest) in calls.items():
-            if not (first := known.get(key)):
+        for index, (key, is_nearest) in calls.items():
+            if not (stored := existing.get(key)):
                 continue
-            event = read_event(events[number], self._ledger.catalog)
+            event = read_event(events[index], self._ledger.catalog)
             if not isinstance(event, ActionRecorded):
                 continue
-            if _is_another_call(event, first):
+            if _is_another_call(event, stored):
                 digest = digest_of([[event.tool, event.args, event.result, event.external_ref]])
-                own_id = f"{event.action_id[: bounds.ID_CHARS - 9]}-{digest[:8]}"
-                events[number] = encode_to_fit(event.model_copy(update={"action_id": own_id}))
-                if own_id != event.action_id:
-                    renamed[number] = _Repeat(Key(event.tenant_id, own_id), is_nearest)
-            elif not (is_nearest or (event.ts and event.ts < first.ts)):
-                kept = {name: value for name in AUTHOR_FIELDS if (value := getattr(first, name))}
-                events[number] = encode_to_fit(event.model_copy(update=kept))
-        await self._keep_stored_calls(events, renamed)
+                new_id = f"{event.action_id[: bounds.ID_CHARS - 9]}-{digest[:8]}"
+                events[index] = encode_to_fit(event.model_copy(update={"action_id": new_id}))
+                if new_id != event.action_id:
+                    renamed[index] = _Repeat(Key(event.tenant_id, new_id), is_nearest)
+            elif not (is_nearest or (event.ts and event.ts < stored.ts)):
+                kept = {name: value for name in AUTHOR_FIELDS if (value := getattr(stored, name))}
+                events[index] = encode_to_fit(event.model_copy(update=kept))
+        await self._protect_stored_calls(events, renamed)
 
     async def finish(self) -> Imported:
         await self.flush()
@@ -196,9 +196,9 @@ class _Loader:
         }
 
     def _new_load(self) -> Load:
-        return Load(self._ledger.catalog, self._read, self._default_tool)
+        return Load(self._ledger.catalog, self._read_event, self._default_tool)
 
-    def _read(self, data: object) -> Event:
+    def _read_event(self, data: object) -> Event:
         if (self._defaults or self._ledger.asker.tenants) and isinstance(data, dict):
             data = self._ledger.asker.with_tenant(self._defaults | canonical(data))
         event = normalise(data, self._ledger.catalog)
@@ -206,7 +206,7 @@ class _Loader:
             raise Unreadable(f"type: {event.type} is not imported: history never moves money")
         if not self._ledger.asker.reaches(event.tenant_id):
             raise Unreadable(f"tenant_id: the token is not for {quoted(event.tenant_id)}")
-        self._last_read = Key(event.tenant_id, getattr(event, "action_id", ""))
+        self._last_key = Key(event.tenant_id, getattr(event, "action_id", ""))
         return event
 
 
@@ -219,21 +219,21 @@ def _can_be_read_twice(name: str) -> bool:
 @contextmanager
 def opened(name: str) -> Iterator[io.BufferedReader]:
     stdin = nullcontext(cast(io.BufferedReader, sys.stdin.buffer))
-    with _explained(name), stdin if name == STANDARD_INPUT else Path(name).open("rb") as file:
+    with _explain_errors(name), stdin if name == STANDARD_INPUT else Path(name).open("rb") as file:
         yield file
 
 
 @contextmanager
-def _items(
+def _open_items(
     name: str,
     file: io.BufferedReader,
-    tally: Tally | None = None,
+    counts: ReadCounts | None = None,
     catalog: Catalog | None = None,
     default_tool: str | None = None,
     repeats: Repeats | None = None,
 ) -> Iterator[Iterator[Item]]:
-    with _explained(name):
-        text = open_text(file, tally)
+    with _explain_errors(name):
+        text = open_text(file, counts)
         try:
             yield read_items(Source(text), catalog, default_tool, repeats)
         finally:
@@ -241,24 +241,24 @@ def _items(
 
 
 @contextmanager
-def _explained(name: str) -> Iterator[None]:
+def _explain_errors(name: str) -> Iterator[None]:
     try:
         yield
     except (NotReadable, *DAMAGE) as error:
         raise AmendsError(f"Cannot read {name}: {cause_of(error)}.") from None
 
 
-def _is_another_call(event: ActionRecorded, first: Action) -> bool:
+def _is_another_call(event: ActionRecorded, stored: Action) -> bool:
     """A conversation that has dropped its old turns numbers its calls from 001 again."""
     return any(
-        _differ(getattr(event, name), getattr(first, name))
+        _differ(getattr(event, name), getattr(stored, name))
         for name in ("tool", "external_ref", "args", "result")
     )
 
 
 def _differ(*values: object) -> bool:
     """Not if one is missing or shortened, nor if they were redacted under different catalogs."""
-    if any(each in (None, "") or is_stub(each) or is_cut(each) for each in values):
+    if any(value in (None, "") or is_stub(value) or is_truncated(value) for value in values):
         return False
-    one, other = (exact_json.as_text(parsed(each), sort_keys=True) for each in values)
+    one, other = (exact_json.as_text(parsed(value), sort_keys=True) for value in values)
     return one != other and one.count(REDACTED) == other.count(REDACTED)

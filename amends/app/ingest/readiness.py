@@ -35,8 +35,8 @@ class Readiness:
         self._problems: list[str] = []
 
     async def is_ready(self) -> bool:
-        found = await asyncio.gather(*(probe.problem() for probe in self._probes))
-        problems = list(filter(None, found))
+        results = await asyncio.gather(*(probe.problem() for probe in self._probes))
+        problems = list(filter(None, results))
         if problems and problems != self._problems:
             logger.warning("not ready", reason=" ".join(problems))
         elif self._problems and not problems:
@@ -48,19 +48,19 @@ class Readiness:
 class _Probe:
     """One try serves all who ask at about that time, and goes on if they stop waiting for it."""
 
-    def __init__(self, what: str, job: Callable[[], Awaitable[object]], seconds: float) -> None:
-        self._what, self._job, self._seconds = what, job, seconds
-        self._trying: asyncio.Task[str | None] | None = None
+    def __init__(self, name: str, job: Callable[[], Awaitable[object]], timeout: float) -> None:
+        self._name, self._job, self._timeout = name, job, timeout
+        self._task: asyncio.Task[str | None] | None = None
         self._began = 0.0
 
     async def problem(self) -> str | None:
         now = time.monotonic()
         is_stale = now > self._began + bounds.CONTROLS_CACHE_SECONDS
-        if not self._trying or (self._trying.done() and is_stale):
-            self._trying, self._began = asyncio.create_task(self._try()), now
-        trying = self._trying
-        await asyncio.wait([trying], timeout=max(0, self._began + self._seconds - now))
-        return trying.result() if trying.done() else f"{self._what} does not answer."
+        if not self._task or (self._task.done() and is_stale):
+            self._task, self._began = asyncio.create_task(self._try()), now
+        task = self._task
+        await asyncio.wait([task], timeout=max(0, self._began + self._timeout - now))
+        return task.result() if task.done() else f"{self._name} does not answer."
 
     async def _try(self) -> str | None:
         try:

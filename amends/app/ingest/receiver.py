@@ -33,7 +33,7 @@ class Reception:
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger, self._log = ledger, ledger.log
-        self._reader, self._progressed = self._new_reader(), time.monotonic()
+        self._reader, self._last_progress = self._new_reader(), time.monotonic()
 
     async def receive(self, sender: Holder, body: Body, is_trace: bool = False) -> Received:
         """Once it returns, each record is durable, as an event or as a reject."""
@@ -48,7 +48,7 @@ class Reception:
     def close(self) -> None:
         _kill(self._reader)
 
-    async def _read(self, sender: Holder, body: Body, is_trace: bool) -> body_reader.Read:
+    async def _read(self, sender: Holder, body: Body, is_trace: bool) -> body_reader.ReadBody:
         reader = self._reader
         try:
             if self._catalog is not self._ledger.catalog:
@@ -57,7 +57,7 @@ class Reception:
             job.add_done_callback(self._note_progress)
             return await asyncio.wait_for(asyncio.wrap_future(job), bounds.READ_SECONDS)
         except (BrokenExecutor, TimeoutError) as error:
-            is_stuck = time.monotonic() > self._progressed + bounds.READ_SECONDS
+            is_stuck = time.monotonic() > self._last_progress + bounds.READ_SECONDS
             if reader is self._reader and (is_stuck or isinstance(error, BrokenExecutor)):
                 _kill(reader)
                 self._reader = self._new_reader()
@@ -65,25 +65,25 @@ class Reception:
                 "The server could not read the body in time. Send it again."
             ) from None
 
-    def _note_progress(self, job: Future[body_reader.Read]) -> None:
+    def _note_progress(self, job: Future[body_reader.ReadBody]) -> None:
         if not job.cancelled():
-            self._progressed = time.monotonic()
+            self._last_progress = time.monotonic()
 
     def _new_reader(self) -> ProcessPoolExecutor:
-        afresh = multiprocessing.get_context("spawn")  # A fork would inherit the log and chDB.
-        reader = ProcessPoolExecutor(1, afresh, body_reader.begin)
+        spawn = multiprocessing.get_context("spawn")  # A fork would inherit the log and chDB.
+        reader = ProcessPoolExecutor(1, spawn, body_reader.start_process)
         # It inherits the mask, so that no Ctrl-C reaches it while it starts.
-        before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        previous_mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
         try:
             self._send_catalog(reader)  # It starts with its first job.
         finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, before)
+            signal.pthread_sigmask(signal.SIG_SETMASK, previous_mask)
         return reader
 
     def _send_catalog(self, reader: ProcessPoolExecutor) -> None:
         """The reader takes its jobs in order, so each later body is read with this catalog."""
         self._catalog = self._ledger.catalog
-        reader.submit(body_reader.use, pickle.dumps(self._catalog))
+        reader.submit(body_reader.use_catalog, pickle.dumps(self._catalog))
 
 
 def _kill(reader: ProcessPoolExecutor) -> None:

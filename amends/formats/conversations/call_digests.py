@@ -12,7 +12,7 @@ from amends.domain import bounds
 from amends.domain.catalog.model import Catalog
 from amends.domain.privacy.redaction import last_names, redacted, without_names
 from amends.domain.values import exact_json
-from amends.formats.conversations.dialects import Call, Said
+from amends.formats.conversations.dialects import ToolCall, Utterance
 from amends.formats.conversations.transcripts import Transcript
 
 # A change to this changes ids, so it does not follow the names that are redacted by default.
@@ -34,7 +34,7 @@ class CallDigests:
         self._catalog = catalog
         self._names = last_names(path for tool in catalog.tools.values() for path in tool.redact)
 
-    def of(self, transcript: Transcript) -> list[str]:
+    def compute(self, transcript: Transcript) -> list[str]:
         """One for each call.
 
         An id such as `call_0` says nothing, and two conversations may start with the same words.
@@ -42,28 +42,30 @@ class CallDigests:
         times count too. A request's time does not, since the next request has another.
         """
         chain = hashlib.sha256(exact_json.dumps(transcript.user, sort_keys=True))
-        digests, said = [], []
+        digests, utterances = [], []
         follows_mention = False
         for step in transcript.steps:
-            if isinstance(step, Said) and step.text:
+            if isinstance(step, Utterance) and step.text:
                 text, mentions = self._without_secrets(step.text)
                 # "Your PIN?" is followed by the PIN.
-                said.append(step._replace(text="" if follows_mention else text))
+                utterances.append(step._replace(text="" if follows_mention else text))
                 follows_mention = mentions and not step.is_system
-            elif isinstance(step, Call):
+            elif isinstance(step, ToolCall):
                 is_weak = not (step.has_random_id or transcript.is_one_conversation)
                 data = {"args": step.args}
                 if is_weak and step.result:
                     data["result"] = step.result.content
                 tool = self._catalog.tool(str(step.tool)[: bounds.ID_CHARS])
-                kept = redacted(deepcopy(data), tool)
+                stored = redacted(deepcopy(data), tool)
                 # Whoever gave a tool a secret may have said it just before, in any spelling.
-                words = [] if kept != data else [s.text for s in said if is_weak or not s.is_system]
-                times = [s.ts for s in said if is_weak and s.ts]
-                parts = [words, times, step.id, step.tool, kept]
+                words = [s.text for s in utterances if is_weak or not s.is_system]
+                if stored != data:
+                    words = []
+                times = [s.ts for s in utterances if is_weak and s.ts]
+                parts = [words, times, step.id, step.tool, stored]
                 chain.update(exact_json.dumps(parts, sort_keys=True))
                 digests.append(chain.hexdigest()[:16])
-                said = []
+                utterances = []
         return digests
 
     def _without_secrets(self, text: str) -> tuple[str, bool]:

@@ -15,7 +15,7 @@ from amends.domain.events.truncation import embedded_json
 Message = dict[str, Any]
 
 # The application runs these, and answers each with an item of the type `..._output`.
-_ANSWERED_CALLS = (
+_CLIENT_CALLS = (
     "function_call",
     "custom_tool_call",
     "computer_call",
@@ -31,7 +31,7 @@ _HOSTED_CALLS = (
     "code_interpreter_call",
     "image_generation_call",
 )
-_OUTPUTS = tuple(f"{kind}_output" for kind in _ANSWERED_CALLS)
+_OUTPUTS = tuple(f"{kind}_output" for kind in _CLIENT_CALLS)
 _OTHER_ITEMS = (
     "reasoning",
     "item_reference",
@@ -40,8 +40,8 @@ _OTHER_ITEMS = (
     "mcp_approval_response",
 )
 _TOOL_USES = ("tool_use", "server_tool_use", "mcp_tool_use")
-_FOREIGN_CALLS = ("toolUse", "functionCall", "tool-call", "tool_call", "toolCall")
-_FOREIGN_LISTS = ("toolInvocations", "functionCall", "toolCall", "tool_call")
+_UNSUPPORTED_BLOCKS = ("toolUse", "functionCall", "tool-call", "tool_call", "toolCall")
+_UNSUPPORTED_FIELDS = ("toolInvocations", "functionCall", "toolCall", "tool_call")
 _LANGCHAIN_TYPES = ("ai", "AIMessageChunk", "human", "system", "tool", "function")
 _CONTENTS = ("content", "tool_calls", "toolCalls", "function_call", "tool_call_id")
 _TIMES = ("ts", "timestamp", "created_at", "createdAt")
@@ -54,7 +54,7 @@ CALL_KEY = re.compile(rf'{_CALL}"\s*:\s*(\[\s*)?\{{|"type\\*"\s*:\s*\\*"\w*{_CAL
 
 
 @dataclass(slots=True)
-class Result:
+class ToolResult:
     id: str
     content: Any
     is_error: bool
@@ -64,18 +64,18 @@ class Result:
         self.content = embedded_json(content) if isinstance(content, str) else content
 
     @property
-    def ending(self) -> tool_results.Ending:
+    def status(self) -> tool_results.Ending:
         if self.is_error:
             return tool_results.ending_of_error(self.content)
         return tool_results.ending_of(tool_results.parsed(self.content))
 
 
 @dataclass(slots=True)
-class Call:
+class ToolCall:
     id: str
     tool: Any
     args: Any
-    result: Result | None = None
+    result: ToolResult | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.args, str):
@@ -88,7 +88,7 @@ class Call:
         return any(map(_is_random, words))
 
 
-class Said(NamedTuple):
+class Utterance(NamedTuple):
     """The start of a message, and its words. Those beside a tool call are left out."""
 
     text: str
@@ -100,13 +100,13 @@ class Said(NamedTuple):
         return self.role in ("system", "developer")
 
 
-Step = Said | Call | Result
+Step = Utterance | ToolCall | ToolResult
 
 
 def is_message(data: object) -> bool:
     if not isinstance(data, dict):
         return False
-    message = plain(data)
+    message = _from_langchain(data)
     has_content = not message.keys().isdisjoint(_CONTENTS)
     is_result = "tool_call_id" in message and "content" in message
     return ("role" in message and has_content) or is_result or is_responses_item(data)
@@ -122,10 +122,10 @@ def is_response(message: Message) -> bool:
 
 
 def is_responses_item(data: Message) -> bool:
-    return data.get("type") in (*_ANSWERED_CALLS, *_HOSTED_CALLS, *_OUTPUTS, *_OTHER_ITEMS)
+    return data.get("type") in (*_CLIENT_CALLS, *_HOSTED_CALLS, *_OUTPUTS, *_OTHER_ITEMS)
 
 
-def plain(message: Message) -> Message:
+def _from_langchain(message: Message) -> Message:
     """A message of LangChain's as OpenAI's chat has it. Any other is left as it is."""
     if "role" in message:
         return message
@@ -142,82 +142,83 @@ def plain(message: Message) -> Message:
 
 def steps(message: Message) -> Iterator[Step]:
     """The words, calls and results in a message, in order. Raises Unreadable."""
-    message = plain(message)
+    message = _from_langchain(message)
     _refuse_unknown_calls(message)
-    found = list(_calls_and_results(message))
+    tool_steps = list(_calls_and_results(message))
     if "role" in message:
-        said = Said("" if found else _words(message), message["role"])
+        utterance = Utterance("" if tool_steps else _text_of(message), message["role"])
         ts = next((message[name] for name in _TIMES if message.get(name)), "")
-        yield said if said.is_system else said._replace(ts=str(ts))  # A prompt is written anew.
-    yield from (s for s in found if isinstance(s, Call) or s.content != _NO_RESULT_YET)
+        # A prompt is written anew.
+        yield utterance if utterance.is_system else utterance._replace(ts=str(ts))
+    yield from (s for s in tool_steps if isinstance(s, ToolCall) or s.content != _NO_RESULT_YET)
 
 
-def _words(message: Message) -> str:
+def _text_of(message: Message) -> str:
     if isinstance(content := message.get("content"), str):
         return content.strip()
     parts = (block.get("text") for block in _blocks(message, "content"))
     return "".join(part for part in parts if isinstance(part, str)).strip()
 
 
-def _calls_and_results(message: Message) -> Iterator[Call | Result]:
+def _calls_and_results(message: Message) -> Iterator[ToolCall | ToolResult]:
     listed = list(_openai_chat(message))
     yield from listed
     yield from _openai_responses(message)
     # LangChain lists a call of Anthropic's in `tool_calls`, and keeps its block too.
-    ids = {step.id for step in listed if isinstance(step, Call) and step.id}
-    yield from (s for s in _anthropic(message) if isinstance(s, Result) or s.id not in ids)
+    ids = {step.id for step in listed if isinstance(step, ToolCall) and step.id}
+    yield from (s for s in _anthropic(message) if isinstance(s, ToolResult) or s.id not in ids)
 
 
-def objects(value: object, name: str) -> list[Message]:
-    if not isinstance(value, list) or not all(isinstance(each, dict) for each in value):
+def list_of_objects(value: object, name: str) -> list[Message]:
+    if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
         raise Unreadable(f"{name}: should be a list of objects")
     return value
 
 
-def _openai_chat(message: Message) -> Iterator[Call | Result]:
+def _openai_chat(message: Message) -> Iterator[ToolCall | ToolResult]:
     calls = message.get("tool_calls") or message.get("toolCalls") or []
     if not calls and (legacy := message.get("function_call")):
         calls = [{"function": legacy}]
-    for call in objects(calls, "tool_calls"):
+    for call in list_of_objects(calls, "tool_calls"):
         function = call.get("function") or call.get("custom") or call
         if not isinstance(function, dict):
             raise Unreadable("tool_calls: function should be an object")
         args = _first(function, "arguments", "input", "args")
-        yield Call(_id(call, "id", "toolCallId"), _first(function, "name", "toolName"), args)
+        yield ToolCall(_id(call, "id", "toolCallId"), _first(function, "name", "toolName"), args)
     answered = _id(message, "tool_call_id", "toolCallId")
     if message.get("role") in ("tool", "function") or (answered and not calls):
-        yield Result(answered, message.get("content"), _is_flagged(message))
+        yield ToolResult(answered, message.get("content"), _is_flagged_error(message))
 
 
-def _openai_responses(item: Message) -> Iterator[Call | Result]:
+def _openai_responses(item: Message) -> Iterator[ToolCall | ToolResult]:
     kind = item.get("type")
     if kind in _OUTPUTS:
-        yield Result(_id(item, "call_id", "id"), item.get("output"), _is_flagged(item))
-    elif kind in _ANSWERED_CALLS or kind in _HOSTED_CALLS:
+        yield ToolResult(_id(item, "call_id", "id"), item.get("output"), _is_flagged_error(item))
+    elif kind in _CLIENT_CALLS or kind in _HOSTED_CALLS:
         # A function with no name is rejected. A built-in tool has none, and goes by its type.
         is_named = kind in ("function_call", "custom_tool_call", "mcp_call")
         tool = item.get("name") if is_named else str(kind).removesuffix("_call")
         args = _first(item, "arguments", "input", "action", "operation", "code", "queries")
-        result = _own_outcome(item) if kind in _HOSTED_CALLS else None
-        yield Call(_id(item, "call_id", "id"), tool, args, result)
+        result = _hosted_result(item) if kind in _HOSTED_CALLS else None
+        yield ToolCall(_id(item, "call_id", "id"), tool, args, result)
 
 
-def _own_outcome(item: Message) -> Result | None:
+def _hosted_result(item: Message) -> ToolResult | None:
     content = _first(item, "error", "output", "outputs", "results", "result")
-    failed = _is_flagged(item) or bool(item.get("error"))
+    failed = _is_flagged_error(item) or bool(item.get("error"))
     has_ended = failed or content is not None or item.get("status") == "completed"
-    return Result("", content, failed) if has_ended else None
+    return ToolResult("", content, failed) if has_ended else None
 
 
-def _anthropic(message: Message) -> Iterator[Call | Result]:
+def _anthropic(message: Message) -> Iterator[ToolCall | ToolResult]:
     for block in _blocks(message, "content"):
         if block.get("type") in _TOOL_USES:
-            yield Call(_id(block, "id"), block.get("name"), block.get("input"))
+            yield ToolCall(_id(block, "id"), block.get("name"), block.get("input"))
         elif str(block.get("type")).endswith("tool_result"):
             content = block.get("content")
             kind = str(content.get("type")) if isinstance(content, dict) else ""
-            failed = _is_flagged(block) or kind.endswith("tool_result_error")
-            yield Result(_id(block, "tool_use_id"), content, failed)
+            failed = _is_flagged_error(block) or kind.endswith("tool_result_error")
+            yield ToolResult(_id(block, "tool_use_id"), content, failed)
 
 
 def _refuse_unknown_calls(message: Message) -> None:
@@ -225,9 +226,9 @@ def _refuse_unknown_calls(message: Message) -> None:
     kind = str(message.get("type"))
     is_unknown_call = kind.endswith(("_call", "tool_use")) and not is_responses_item(message)
     names = [kind] if is_unknown_call else []
-    names += [name for name in _FOREIGN_LISTS if message.get(name)]
+    names += [name for name in _UNSUPPORTED_FIELDS if message.get(name)]
     for part in (*_blocks(message, "content"), *_blocks(message, "parts")):
-        spellings = (*_FOREIGN_CALLS, "function_call")
+        spellings = (*_UNSUPPORTED_BLOCKS, "function_call")
         names += [name for name in spellings if name in part or name == part.get("type")]
     if names:
         raise Unreadable(f"messages: {quoted(names[0])} is a tool call in no format that is read")
@@ -243,7 +244,7 @@ def _is_random(word: str) -> bool:
     return len(set(word)) >= 6 and not re.fullmatch(r"([A-Z]?[a-z]{3,}+)++\d{0,6}", word)
 
 
-def _is_flagged(result: Message) -> bool:
+def _is_flagged_error(result: Message) -> bool:
     is_error = result.get("is_error") is True or result.get("isError") is True
     return is_error or result.get("status") in ("error", "failed")
 

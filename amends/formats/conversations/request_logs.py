@@ -21,19 +21,19 @@ from amends.domain.catalog.model import Catalog
 from amends.domain.events import tool_results
 from amends.domain.values import exact_json
 from amends.formats.conversations.call_digests import CallDigests
-from amends.formats.conversations.dialects import Call, Result, Said, Step
+from amends.formats.conversations.dialects import Step, ToolCall, ToolResult, Utterance
 from amends.formats.conversations.transcripts import Transcript
 from amends.formats.items import Item
 
 STEPS_REMEMBERED = 200_000
 _TEXTS_COMPARED = 4
-_NAMESAKES_KEPT = 32
+_CANDIDATES_KEPT = 32
 # What a framework leaves of an old result, to save room.
-_CUT_RESULT = re.compile(r"[\[<][^\[\]<>]{0,100}\b(cleared|truncated|omitted|pruned)\b", re.I)
+_TRUNCATED_RESULT = re.compile(r"[\[<][^\[\]<>]{0,100}\b(cleared|truncated|omitted|pruned)\b", re.I)
 
 
-def is_cut(result: object) -> bool:
-    return isinstance(result, str) and bool(_CUT_RESULT.search(result))
+def is_truncated(result: object) -> bool:
+    return isinstance(result, str) and bool(_TRUNCATED_RESULT.search(result))
 
 
 class _Context(NamedTuple):
@@ -49,28 +49,28 @@ class _Context(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)
-class _Known:
+class _SeenCall:
     """A tool call that has been seen."""
 
     context: _Context
     # From the request that ends soonest after it, and so is nearest in time.
     fields: dict[str, Any]
-    steps: int  # How many follow it in that request.
-    answer: int | None = None  # A hash of its result.
+    steps_after: int  # How many follow it in that request.
+    result_hash: int | None = None  # A hash of its result.
     status: str = "started"
     ids: dict[str, Any] | None = None  # Given when it is first reported.
-    has_moved: bool = False  # Whether a nearer request has come after a later one.
+    has_nearer_fields: bool = False  # Whether a nearer request has come after a later one.
     file: int = 0  # In which it was last reported.
 
-    def may_be(self, call: Call) -> bool:
-        if self.answer is None or not call.result or self.answer == _hash(call.result):
+    def fits(self, call: ToolCall) -> bool:
+        if self.result_hash is None or not call.result or self.result_hash == _hash(call.result):
             return True
-        return is_cut(call.result.content)
+        return is_truncated(call.result.content)
 
 
 @dataclass(slots=True, eq=False)
-class _Thread:
-    calls: list[_Known] = field(default_factory=list)
+class _History:
+    calls: list[_SeenCall] = field(default_factory=list)
     head: int | None = None  # The hash of all of its steps.
     first_response: str | None = None
     keys: set[Hashable] = field(default_factory=set)  # Its entries in the index.
@@ -79,8 +79,8 @@ class _Thread:
 
 class _Report(NamedTuple):
     place: str
-    call: Call
-    thread: _Thread
+    call: ToolCall
+    history: _History
     name: str  # The conversation's id, or the call's digest.
     number: int
     call_id: Any  # The conversation's, if its record names it.
@@ -91,11 +91,11 @@ class Repeats:
 
     def __init__(self, catalog: Catalog) -> None:
         self.catalog, self._digests = catalog, CallDigests(catalog)
-        self._threads: OrderedDict[_Thread, None] = OrderedDict()  # The least recently used first.
-        self._index: dict[Hashable, tuple[_Thread, Any]] = {}  # An entry goes when its thread does.
-        self._heads: dict[int, deque[_Thread]] = {}
+        self._histories: OrderedDict[_History, None] = OrderedDict()  # Least recently used first.
+        self._index: dict[Hashable, tuple[_History, Any]] = {}
+        self._heads: dict[int, deque[_History]] = {}
         # Calls whose result may be in a later request, and the size of each.
-        self._waiting: OrderedDict[_Known, tuple[_Report, int]] = OrderedDict()
+        self._waiting: OrderedDict[_SeenCall, tuple[_Report, int]] = OrderedDict()
         self._size = self._waiting_bytes = self._file = 0
 
     def begin_file(self) -> None:
@@ -104,59 +104,61 @@ class Repeats:
 
     def end_file(self) -> Iterator[Item]:
         while self._waiting:
-            yield self._give_up(next(iter(self._waiting)))
+            yield self._stop_waiting(next(iter(self._waiting)))
 
     def actions(self, transcript: Transcript, place: str, is_whole: bool = False) -> Iterator[Item]:
         """Those that are new, or of which more is known. With `is_whole`, no request follows."""
         tenant = str(transcript.fields.get("tenant_id", "default"))
-        yield from self._answered_by(transcript.strays, tenant)
+        yield from self._apply_results(transcript.unmatched_results, tenant)
         if transcript.calls:
-            yield from self._calls(transcript, tenant, place, is_whole)
+            yield from self._report_calls(transcript, tenant, place, is_whole)
         while self._waiting_bytes > bounds.BATCH_BYTES:
-            yield self._give_up(next(iter(self._waiting)))
-        while self._size > STEPS_REMEMBERED and len(self._threads) > 1:
-            yield from self._forget(next(iter(self._threads)))
+            yield self._stop_waiting(next(iter(self._waiting)))
+        while self._size > STEPS_REMEMBERED and len(self._histories) > 1:
+            yield from self._forget(next(iter(self._histories)))
 
-    def _calls(
+    def _report_calls(
         self, transcript: Transcript, tenant: str, place: str, is_whole: bool
     ) -> Iterator[Item]:
-        steps = [s for s in transcript.steps if not isinstance(s, Said) or s.text]
+        steps = [s for s in transcript.steps if not isinstance(s, Utterance) or s.text]
         hashes = list(map(_hash, steps))
         owner = tenant, str(transcript.fields.get("call_id")), str(transcript.user)
-        own_id, to_note = self._conversation_id(transcript, owner, steps, hashes)
-        marks = _marks((owner, str(own_id)), steps, hashes)
-        thread = self._thread(marks, transcript)
-        for key, value in to_note:
-            self._note(thread, key, value)
+        conversation_id, index_entries = self._conversation_id(transcript, owner, steps, hashes)
+        prefixes = _prefix_hashes((owner, str(conversation_id)), steps, hashes)
+        history = self._find_history(prefixes, transcript)
+        for key, value in index_entries:
+            self._add_to_index(history, key, value)
 
-        digests = cache(lambda: self._digests.of(transcript))
-        call_id = transcript.fields.get("call_id") if own_id is None else own_id
-        last_turn = _last_turn(steps)
+        digests = cache(lambda: self._digests.compute(transcript))
+        call_id = transcript.fields.get("call_id") if conversation_id is None else conversation_id
+        last_turn = _calls_before_last_turn(steps)
         # A record's `id`, `call_id` or `run_id` may be new on each line. A random id is not.
-        anywhere = tenant, str(transcript.session), str(transcript.user)
-        taken: set[_Known] = set()
-        steps_after = [len(steps) - n for n, step in enumerate(steps, 1) if isinstance(step, Call)]
-        for number, (call, call_hash, context) in enumerate(_calls_in_context(steps, hashes)):
-            known = thread.calls[number] if number < len(thread.calls) else None
-            if not (known and known.may_be(call)):
-                new = _Known(context, transcript.fields, steps_after[number])
+        wide_scope = tenant, str(transcript.session), str(transcript.user)
+        used: set[_SeenCall] = set()
+        for number, (call, call_hash, context, steps_after) in enumerate(_locate(steps, hashes)):
+            seen = history.calls[number] if number < len(history.calls) else None
+            if not (seen and seen.fits(call)):
+                new = _SeenCall(context, transcript.fields, steps_after)
                 is_named = call.has_random_id or transcript.is_one_conversation
-                key = ("call", anywhere if call.has_random_id else (owner, str(own_id)), call_hash)
-                known = self._recognised(thread, key, call, new, taken) if is_named else new
-                thread.calls[number : number + 1] = [known]
-            taken.add(known)
-            if self._is_news(known, call, transcript.fields, steps_after[number]):
-                name = digests()[number] if own_id is None else str(own_id)
-                at = f"{place}, tool call {number + 1}"
-                report = _Report(at, call, thread, name, number + 1, call_id)
-                if own_id is None and call_id is not None:  # It may cover several conversations.
+                scope = wide_scope if call.has_random_id else (owner, str(conversation_id))
+                key = "call", scope, call_hash
+                seen = self._recognise(history, key, call, new, used) if is_named else new
+                history.calls[number : number + 1] = [seen]
+            used.add(seen)
+            if self._needs_report(seen, call, transcript.fields, steps_after):
+                name = digests()[number] if conversation_id is None else str(conversation_id)
+                call_place = f"{place}, tool call {number + 1}"
+                report = _Report(call_place, call, history, name, number + 1, call_id)
+                # One `call_id` may cover several conversations, so the digest stays in the id.
+                if conversation_id is None and call_id is not None:
                     report = report._replace(name=f"{call_id}:{name}")
-                if known.answer is None and not (call.result or is_whole) and number >= last_turn:
-                    self._wait(known, report, tenant)
+                may_get_result = not (call.result or is_whole) and number >= last_turn
+                if seen.result_hash is None and may_get_result:
+                    self._wait(seen, report, tenant)
                 else:
-                    yield self._item(known, report)
-        size = len(thread.keys) + len(thread.calls)
-        self._size, thread.size = self._size + size - thread.size, size
+                    yield self._report(seen, report)
+        size = len(history.keys) + len(history.calls)
+        self._size, history.size = self._size + size - history.size, size
 
     def _conversation_id(
         self, transcript: Transcript, owner: Hashable, steps: list[Step], hashes: list[int]
@@ -169,153 +171,156 @@ class Repeats:
         first = transcript.calls[0]
         if transcript.id is None or not (first.has_random_id or "call_id" in transcript.fields):
             return transcript.id, []
-        spoken = [n for n, s in enumerate(steps) if not (isinstance(s, Said) and s.is_system)]
-        *before, end = _marks(owner, [steps[n] for n in spoken], [hashes[n] for n in spoken])
-        keys = [("passes", end), *(("ends", mark) for mark in before)]
-        own_id = next((self._index[key][1] for key in keys if key in self._index), transcript.id)
-        notes = [("ends", end), *(("passes", mark) for mark in before)]
-        return own_id, [(key, own_id) for key in notes if key not in self._index]
+        kept = [n for n, s in enumerate(steps) if not (isinstance(s, Utterance) and s.is_system)]
+        *before, end = _prefix_hashes(owner, [steps[n] for n in kept], [hashes[n] for n in kept])
+        keys = [("passes", end), *(("ends", prefix) for prefix in before)]
+        first_id = next((self._index[key][1] for key in keys if key in self._index), transcript.id)
+        new_keys = [("ends", end), *(("passes", prefix) for prefix in before)]
+        return first_id, [(key, first_id) for key in new_keys if key not in self._index]
 
-    def _thread(self, marks: list[int], transcript: Transcript) -> _Thread:
+    def _find_history(self, prefixes: list[int], transcript: Transcript) -> _History:
         """The thread that a request continues, or that has all of it. Else a new one."""
-        end, response = marks[-1], transcript.first_response
+        end, response = prefixes[-1], transcript.first_response
         if transcript.is_one_conversation or transcript.calls[0].has_random_id:
             response = None
-        head = next((mark for mark in reversed(marks[:-1]) if mark in self._heads), None)
-        found = self._index.get(("response", end, response)) or self._index.get(end)
-        thread = found[0] if found else None
-        if thread and response and thread.first_response not in (None, response):
-            thread = None  # The model was asked the same again, and has made the same call again.
+        head = next((prefix for prefix in reversed(prefixes[:-1]) if prefix in self._heads), None)
+        entry = self._index.get(("response", end, response)) or self._index.get(end)
+        history = entry[0] if entry else None
+        if history and response and history.first_response not in (None, response):
+            history = None  # The model was asked the same again, and has made the same call again.
         elif head is not None and not response:
-            self._drop_head(thread := self._heads[head][0])
-        thread = thread or _Thread()
-        if thread.head is None:
-            thread.head = end
-            self._heads.setdefault(end, deque()).append(thread)
-            for mark in marks:
-                self._note(thread, mark)
+            self._drop_head(history := self._heads[head][0])
+        history = history or _History()
+        if history.head is None:
+            history.head = end
+            self._heads.setdefault(end, deque()).append(history)
+            for prefix in prefixes:
+                self._add_to_index(history, prefix)
         if response:
-            thread.first_response = response
-            self._note(thread, ("response", end, response))
-        self._threads[thread] = None
-        self._threads.move_to_end(thread)
-        return thread
+            history.first_response = response
+            self._add_to_index(history, ("response", end, response))
+        self._histories[history] = None
+        self._histories.move_to_end(history)
+        return history
 
-    def _recognised(
-        self, thread: _Thread, key: Hashable, call: Call, new: _Known, taken: set[_Known]
-    ) -> _Known:
+    def _recognise(
+        self, history: _History, key: Hashable, call: ToolCall, new: _SeenCall, used: set[_SeenCall]
+    ) -> _SeenCall:
         """The same call in another thread, or else the new one."""
-        namesakes: tuple[_Known, ...] = self._index[key][1] if key in self._index else ()
-        for known in namesakes:
-            if known not in taken and known.may_be(call) and known.context.agrees_with(new.context):
-                self._note(thread, key, namesakes)
-                return known
-        self._note(thread, key, (*namesakes, new)[-_NAMESAKES_KEPT:])
+        candidates: tuple[_SeenCall, ...] = self._index[key][1] if key in self._index else ()
+        for seen in candidates:
+            if seen not in used and seen.fits(call) and seen.context.agrees_with(new.context):
+                self._add_to_index(history, key, candidates)
+                return seen
+        self._add_to_index(history, key, (*candidates, new)[-_CANDIDATES_KEPT:])
         return new
 
-    def _is_news(self, known: _Known, call: Call, fields: dict[str, Any], steps: int) -> bool:
+    def _needs_report(
+        self, seen: _SeenCall, call: ToolCall, fields: dict[str, Any], steps_after: int
+    ) -> bool:
         """Also takes the request's fields, if it is nearer to the call than any before it."""
-        is_nearer = steps < known.steps and fields != known.fields
-        if steps < known.steps:
-            if known.ids and known.ids["call_id"] == known.fields.get("call_id"):
-                known.ids["call_id"] = fields.get("call_id", known.ids["call_id"])
-            known.fields, known.steps, known.has_moved = fields, steps, True
-        if is_nearer or (call.result and known.answer is None):
+        is_nearer = steps_after < seen.steps_after and fields != seen.fields
+        if steps_after < seen.steps_after:
+            if seen.ids and seen.ids["call_id"] == seen.fields.get("call_id"):
+                seen.ids["call_id"] = fields.get("call_id", seen.ids["call_id"])
+            seen.fields, seen.steps_after, seen.has_nearer_fields = fields, steps_after, True
+        if is_nearer or (call.result and seen.result_hash is None):
             return True
-        return known.file != self._file and bool(call.result or known.answer is None)
+        return seen.file != self._file and bool(call.result or seen.result_hash is None)
 
-    def _answered_by(self, strays: list[Result], tenant: str) -> Iterator[Item]:
+    def _apply_results(self, results: list[ToolResult], tenant: str) -> Iterator[Item]:
         """A request that goes on from `previous_response_id` has a result without its call."""
-        for result in strays:
-            _, known = self._index.get(("waiting", tenant, result.id), (None, None))
-            if known and known in self._waiting:
-                report, _ = self._waiting[known]
+        for result in results:
+            _, seen = self._index.get(("waiting", tenant, result.id), (None, None))
+            if seen and seen in self._waiting:
+                report, _ = self._waiting[seen]
                 report.call.result = result
-                yield self._item(known, report)
+                yield self._report(seen, report)
 
-    def _wait(self, known: _Known, report: _Report, tenant: str) -> None:
-        if known not in self._waiting:
-            size = 600 + len(exact_json.as_text([report.call.args, report.call.id, known.fields]))
-            self._waiting[known] = report, size
+    def _wait(self, seen: _SeenCall, report: _Report, tenant: str) -> None:
+        if seen not in self._waiting:
+            size = 600 + len(exact_json.as_text([report.call.args, report.call.id, seen.fields]))
+            self._waiting[seen] = report, size
             self._waiting_bytes += size
             if report.call.has_random_id:
-                self._note(report.thread, ("waiting", tenant, report.call.id), known)
+                self._add_to_index(report.history, ("waiting", tenant, report.call.id), seen)
 
-    def _give_up(self, known: _Known) -> Item:
-        return self._item(known, self._waiting[known][0])
+    def _stop_waiting(self, seen: _SeenCall) -> Item:
+        return self._report(seen, self._waiting[seen][0])
 
-    def _item(self, known: _Known, report: _Report) -> Item:
-        if known in self._waiting:
-            self._waiting_bytes -= self._waiting.pop(known)[1]
+    def _report(self, seen: _SeenCall, report: _Report) -> Item:
+        if seen in self._waiting:
+            self._waiting_bytes -= self._waiting.pop(seen)[1]
         call = report.call
-        action = {"tool": call.tool, "args": call.args, "status": known.status}
-        if call.result and known.answer in (None, answer := _hash(call.result)):
+        action = {"tool": call.tool, "args": call.args, "status": seen.status}
+        if call.result and seen.result_hash in (None, result_hash := _hash(call.result)):
             tool, result = self.catalog.tool(str(call.tool)), call.result
-            known.answer = answer
-            known.status = tool_results.ending_beside_ref(result.ending, tool, result.content)
-            action |= {"status": known.status, "result": call.result.content}
-        known.ids, known.file = known.ids or self._new_ids(known, report), self._file
-        data = known.fields | known.ids | action
-        return Item(report.place, data=data, may_repeat=True, is_nearest=known.has_moved)
+            seen.result_hash = result_hash
+            seen.status = tool_results.ending_beside_ref(result.status, tool, result.content)
+            action |= {"status": seen.status, "result": call.result.content}
+        seen.ids, seen.file = seen.ids or self._new_ids(seen, report), self._file
+        data = seen.fields | seen.ids | action
+        return Item(report.place, data=data, may_repeat=True, is_nearest=seen.has_nearer_fields)
 
-    def _new_ids(self, known: _Known, report: _Report) -> dict[str, Any]:
+    def _new_ids(self, seen: _SeenCall, report: _Report) -> dict[str, Any]:
         """A different call that would get the same id gets `-2` after it, and so on."""
         action_id = f"{report.name}:{report.number:03}"
-        key = "id", str(known.fields.get("tenant_id", "default")), action_id
+        key = "id", str(seen.fields.get("tenant_id", "default")), action_id
         count = self._index[key][1] + 1 if key in self._index else 1
-        self._note(report.thread, key, count)
+        self._add_to_index(report.history, key, count)
         suffix = f"-{count}" if count > 1 else ""
-        first = report.thread.calls[0].ids or {"call_id": report.name + suffix}
+        first = report.history.calls[0].ids or {"call_id": report.name + suffix}
         call_id = first["call_id"] if report.call_id is None else report.call_id
         return {"action_id": action_id + suffix, "call_id": call_id}
 
-    def _note(self, thread: _Thread, key: Hashable, value: Any = None) -> None:
-        self._index[key] = thread, value
-        thread.keys.add(key)
+    def _add_to_index(self, history: _History, key: Hashable, value: Any = None) -> None:
+        self._index[key] = history, value
+        history.keys.add(key)
 
-    def _drop_head(self, thread: _Thread) -> None:
-        if thread.head is not None:
-            self._heads[thread.head].remove(thread)
-            if not self._heads[thread.head]:
-                del self._heads[thread.head]
-        thread.head = None
+    def _drop_head(self, history: _History) -> None:
+        if history.head is not None:
+            self._heads[history.head].remove(history)
+            if not self._heads[history.head]:
+                del self._heads[history.head]
+        history.head = None
 
-    def _forget(self, thread: _Thread) -> Iterator[Item]:
-        yield from [self._give_up(known) for known in thread.calls if known in self._waiting]
-        for key in thread.keys:
-            if key in self._index and self._index[key][0] is thread:
+    def _forget(self, history: _History) -> Iterator[Item]:
+        yield from [self._stop_waiting(seen) for seen in history.calls if seen in self._waiting]
+        for key in history.keys:
+            if key in self._index and self._index[key][0] is history:
                 del self._index[key]
-        self._drop_head(thread)
-        del self._threads[thread]
-        self._size -= thread.size
+        self._drop_head(history)
+        del self._histories[history]
+        self._size -= history.size
 
 
 def _hash(step: Step) -> int:
-    if isinstance(step, Said):
+    if isinstance(step, Utterance):
         return hash((step.text, step.ts))
-    parts = [step.id, step.tool, step.args] if isinstance(step, Call) else [step.content]
+    parts = [step.id, step.tool, step.args] if isinstance(step, ToolCall) else [step.content]
     return hash(exact_json.as_text(parts, sort_keys=True))
 
 
-def _marks(root: Hashable, steps: list[Step], hashes: list[int]) -> list[int]:
+def _prefix_hashes(root: Hashable, steps: list[Step], hashes: list[int]) -> list[int]:
     """For each step from the first call on, a hash of all the steps up to it."""
-    marks = list(accumulate(hashes, lambda mark, step: hash((mark, step)), initial=hash(root)))
-    return marks[1 + next(n for n, step in enumerate(steps) if isinstance(step, Call)) :]
+    prefixes = list(accumulate(hashes, lambda *pair: hash(pair), initial=hash(root)))
+    return prefixes[1 + next(n for n, step in enumerate(steps) if isinstance(step, ToolCall)) :]
 
 
-def _calls_in_context(steps: list[Step], hashes: list[int]) -> Iterator[tuple[Call, int, _Context]]:
+def _locate(steps: list[Step], hashes: list[int]) -> Iterator[tuple[ToolCall, int, _Context, int]]:
     texts: list[int] = []
-    for step, step_hash in zip(steps, hashes, strict=True):
-        if isinstance(step, Said) and not step.is_system:
+    for number, (step, step_hash) in enumerate(zip(steps, hashes, strict=True), 1):
+        if isinstance(step, Utterance) and not step.is_system:
             texts.append(step_hash)
-        elif isinstance(step, Call):
+        elif isinstance(step, ToolCall):
             recent = frozenset(texts[-_TEXTS_COMPARED:])
-            yield step, step_hash, _Context(texts[0] if texts else None, recent)
+            context = _Context(texts[0] if texts else None, recent)
+            yield step, step_hash, context, len(steps) - number
 
 
-def _last_turn(steps: list[Step]) -> int:
+def _calls_before_last_turn(steps: list[Step]) -> int:
     """How many calls come before those that end the transcript."""
     end = len(steps)
-    while end and isinstance(steps[end - 1], Call):
+    while end and isinstance(steps[end - 1], ToolCall):
         end -= 1
-    return sum(isinstance(step, Call) for step in steps[:end])
+    return sum(isinstance(step, ToolCall) for step in steps[:end])

@@ -8,7 +8,7 @@ from amends.domain import bounds
 from amends.domain.errors import Unreadable
 from amends.domain.values import exact_json, json_size
 from amends.formats.conversations import dialects, transcripts
-from amends.formats.conversations.dialects import Message, Result, has_messages, is_response
+from amends.formats.conversations.dialects import Message, ToolResult, has_messages, is_response
 from amends.formats.conversations.request_logs import Repeats
 from amends.formats.items import Item, shared_fields
 
@@ -30,7 +30,7 @@ def tool_calls(
     """Yield an action for each new tool call of a conversation, or one problem for all of it."""
     record = item.data if isinstance(item.data, dict) else {"messages": item.data}
     try:
-        transcript = transcripts.read(record, wrapper)
+        transcript = transcripts.read_transcript(record, wrapper)
     except Unreadable as error:
         yield Item(item.place, item.text, item.data, str(error))
     else:
@@ -51,7 +51,7 @@ class LooseMessages:
         self._chars = self._values = 0
 
     def add(self, item: Item, wrapper: _Fields) -> Iterator[Item]:
-        shared = wrapper | _ids(item.data)
+        shared = wrapper | _tenant_and_call(item.data)
         key = str(shared.get("tenant_id", "default")), str(shared.get("call_id", ""))
         if key not in self._groups and self._latest and _is_result(item.data):
             key = self._latest  # A result is about a call, and so never begins a conversation.
@@ -101,7 +101,7 @@ class _Group(NamedTuple):
         return tool_calls(Item("messages", data=conversation), {}, repeats, is_whole=True)
 
 
-def _ids(message: Message) -> _Fields:
+def _tenant_and_call(message: Message) -> _Fields:
     if dialects.is_responses_item(message):  # Its `call_id` is the tool call's.
         message = message | {"call_id": None}
     return {k: v for k, v in shared_fields(message).items() if k in ("tenant_id", "call_id")}
@@ -109,5 +109,5 @@ def _ids(message: Message) -> _Fields:
 
 def _is_result(message: Message) -> bool:
     with suppress(Unreadable):  # It is said when the conversation is read.
-        return any(isinstance(step, Result) for step in dialects.steps(message))
+        return any(isinstance(step, ToolResult) for step in dialects.steps(message))
     return False

@@ -10,7 +10,7 @@ from amends.domain.errors import Unreadable
 from amends.domain.events.truncation import embedded_json
 from amends.domain.values import exact_json
 from amends.formats.conversations import dialects
-from amends.formats.conversations.dialects import Call, Message, Result, Said, Step
+from amends.formats.conversations.dialects import Message, Step, ToolCall, ToolResult, Utterance
 from amends.formats.items import shared_fields
 
 # As providers and proxies name one request. Such an id is new on each line of a log.
@@ -21,8 +21,8 @@ _REQUEST_ID = re.compile(r"(chatcmpl|cmpl|gen|msg|req|request|resp|response)[-_]
 class Transcript:
     fields: dict[str, Any]  # What it says about all of its actions.
     steps: list[Step]
-    calls: list[Call]  # Each with its result, if it has one.
-    strays: list[Result]  # Results whose call is not in this record.
+    calls: list[ToolCall]  # Each with its result, if it has one.
+    unmatched_results: list[ToolResult]  # Results whose call is not in this record.
     id: Any  # The conversation's, which numbers its actions. None if it has none.
     session: Any  # A call id under a name that cannot be one request's, as `run_id` can.
     user: Any  # The end user, as a request names them to the provider.
@@ -30,33 +30,33 @@ class Transcript:
     first_response: str | None  # The id of its response, if that made all of its calls.
 
 
-def read(record: dict[str, Any], wrapper: dict[str, Any]) -> Transcript:
+def read_transcript(record: dict[str, Any], wrapper: dict[str, Any]) -> Transcript:
     """Raises Unreadable."""
     response = record.get("response")
     response = embedded_json(response) if isinstance(response, str) else response
     response_id = response.get("id") if isinstance(response, dict) else None
-    steps = _steps(_prompts(record) + _listed(record))
-    has_earlier_calls = any(isinstance(step, Call) for step in steps)
+    steps = _steps(_prompts(record) + _messages_in(record))
+    has_earlier_calls = any(isinstance(step, ToolCall) for step in steps)
     # A response's words may come back changed in the next request, so only its calls are steps.
-    made = [s for s in _steps(_in_response(response)) if isinstance(s, Call | Result)]
-    if not _ends_with(steps, made):
-        steps += made
-    calls, strays = _paired(steps)
+    response_steps = [s for s in _steps(_in_response(response)) if not isinstance(s, Utterance)]
+    if not _ends_with(steps, response_steps):
+        steps += response_steps
+    calls, unmatched = _pair_results(steps)
 
     fields = wrapper | shared_fields(record)
-    if "ts" not in shared_fields(record) and (ts := _created(record) or _created(response)):
+    if "ts" not in shared_fields(record) and (ts := _created_at(record) or _created_at(response)):
         fields["ts"] = ts
-    own_id = None if record.get("id") in (None, "") else record["id"]
+    record_id = None if record.get("id") in (None, "") else record["id"]
     has_history = not record.keys().isdisjoint(("messages", "input"))
     is_response_only = not has_history or bool(record.get("previous_response_id"))
-    is_request_id = own_id == response_id or bool(_REQUEST_ID.match(str(own_id)))
-    conversation_id = None if is_request_id and not is_response_only else own_id
-    named_response = response_id or (own_id if is_request_id else None)
+    is_request_id = record_id == response_id or bool(_REQUEST_ID.match(str(record_id)))
+    conversation_id = None if is_request_id and not is_response_only else record_id
+    named_response = response_id or (record_id if is_request_id else None)
     return Transcript(
         fields,
         steps,
         calls,
-        strays,
+        unmatched,
         conversation_id,
         record.get("conversation_id") or record.get("session_id"),
         _user(record),
@@ -69,51 +69,52 @@ def _steps(messages: list[Message]) -> list[Step]:
     return [step for message in messages for step in dialects.steps(message)]
 
 
-def _ends_with(steps: list[Step], made: Sequence[Step]) -> bool:
+def _ends_with(steps: list[Step], response_steps: Sequence[Step]) -> bool:
     """An application's own log has the response in its messages already."""
-    is_asked = [isinstance(s, Said) and bool(s.text) and s.role in ("user", "human") for s in steps]
-    since = max((n for n, asked in enumerate(is_asked) if asked), default=0)
-    calls = _identities(made)
+    texts = ((n, step) for n, step in enumerate(steps) if isinstance(step, Utterance) and step.text)
+    since = max((n for n, step in texts if step.role in ("user", "human")), default=0)
+    calls = _identities(response_steps)
     return bool(calls) and calls == _identities(steps[since:])[-len(calls) :]
 
 
 def _identities(steps: Sequence[Step]) -> list[object]:
     """With no id, a repeat cannot be told from a second call, so it equals no other."""
-    return [(s.id or object(), s.tool, s.args) for s in steps if isinstance(s, Call)]
+    return [(s.id or object(), s.tool, s.args) for s in steps if isinstance(s, ToolCall)]
 
 
 def _prompts(record: dict[str, Any]) -> list[Message]:
     """What a request may have beside its list of messages."""
     system = record.get("system") or record.get("instructions")
-    asked = record["input"] if isinstance(record.get("input"), str) else None
-    return [{"role": "system", "content": system}, {"role": "user", "content": asked}]
+    user_input = record["input"] if isinstance(record.get("input"), str) else None
+    return [{"role": "system", "content": system}, {"role": "user", "content": user_input}]
 
 
 def _in_response(response: object) -> list[Message]:
     """A proxy logs the response beside the request's messages."""
     if isinstance(response, dict):
-        if messages := [response] if dialects.is_message(response) else _listed(response):
+        if messages := [response] if dialects.is_message(response) else _messages_in(response):
             return messages
     elif dialects.has_messages(response):
-        return dialects.objects(response, "response")
+        return dialects.list_of_objects(response, "response")
     if response and dialects.CALL_KEY.search(exact_json.as_text(response)):
         raise Unreadable("response: has a tool call in no format that is read")
     return []
 
 
-def _listed(record: dict[str, Any]) -> list[Message]:
+def _messages_in(record: dict[str, Any]) -> list[Message]:
     messages = [record] if dialects.is_response(record) else []
     for name in ("messages", "input", "output"):
         listed = record.get(name)
         if name == "messages" or (type(listed) is list and not all(type(x) is str for x in listed)):
-            messages += dialects.objects(record.get(name, []), name)
-    choices = dialects.objects(record.get("choices", []), "choices")
+            messages += dialects.list_of_objects(record.get(name, []), name)
+    choices = dialects.list_of_objects(record.get("choices", []), "choices")
     if len(choices) > 1:
         raise Unreadable("choices: there are several, and nothing says which was carried out")
-    return messages + dialects.objects([each.get("message") for each in choices], "choices.message")
+    replies = [choice.get("message") for choice in choices]
+    return messages + dialects.list_of_objects(replies, "choices.message")
 
 
-def _created(record: object) -> Any:
+def _created_at(record: object) -> Any:
     return record.get("created_at") or record.get("created") if isinstance(record, dict) else None
 
 
@@ -124,22 +125,22 @@ def _user(record: dict[str, Any]) -> Any:
     return next((record[name] for name in names if record.get(name)), in_metadata)
 
 
-def _paired(steps: list[Step]) -> tuple[list[Call], list[Result]]:
+def _pair_results(steps: list[Step]) -> tuple[list[ToolCall], list[ToolResult]]:
     """Ids are reused and may be empty, so a result answers the first open call with its id in
     the latest turn that used that id. A turn ends with a message or a result."""
-    calls, strays = [], []
-    unanswered: dict[str, deque[Call]] = {}
-    turn: dict[str, deque[Call]] = {}
+    calls, unmatched = [], []
+    unanswered: dict[str, deque[ToolCall]] = {}
+    turn: dict[str, deque[ToolCall]] = {}
     for step in steps:
-        if isinstance(step, Call):
+        if isinstance(step, ToolCall):
             calls.append(step)
             if not step.result:
                 unanswered[step.id] = turn.setdefault(step.id, deque())
                 unanswered[step.id].append(step)
             continue
         turn = {}
-        if isinstance(step, Result) and (waiting := unanswered.get(step.id)):
+        if isinstance(step, ToolResult) and (waiting := unanswered.get(step.id)):
             waiting.popleft().result = step
-        elif isinstance(step, Result):
-            strays.append(step)
-    return calls, strays
+        elif isinstance(step, ToolResult):
+            unmatched.append(step)
+    return calls, unmatched

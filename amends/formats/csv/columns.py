@@ -22,7 +22,7 @@ _THOUSANDS_OR_DECIMALS = re.compile(r"-?[1-9]\d{0,2}([.,])\d{3}")
 
 
 class _Column(NamedTuple):
-    at: int
+    number: int
     name: str
     is_money: bool
 
@@ -46,29 +46,29 @@ class Columns:
             seen.add(name)
         self.names, self.delimiter = names, delimiter
         self._catalog, self._default_tool = catalog, default_tool
-        self._id_at = next(at for at, name in enumerate(names) if name in ID_NAMES)
-        self._tool_at = [names.index(name) for name in ("tool", "action") if name in names]
+        self._id_index = next(index for index, name in enumerate(names) if name in ID_NAMES)
+        self._tool_indexes = [names.index(name) for name in ("tool", "action") if name in names]
         self._by_tool: dict[str | None, list[_Column]] = {}
 
         secrets = [path for tool in catalog.tools.values() for path in tool.redact]
         leaves = last_names(secrets)
-        self._names_a_secret = any(not leaves.isdisjoint(folded(name)) for name in names)
-        self._may_hold_a_secret = bool(secrets) and any(map(holds_json, names))
-        self._is_secret_for_all = any(has_secret_name(_path(name)) for name in names)
+        self._has_redacted_column = any(not leaves.isdisjoint(folded(name)) for name in names)
+        self._may_contain_secret = bool(secrets) and any(map(holds_json, names))
+        self._has_secret_column = any(has_secret_name(_path(name)) for name in names)
 
-    def must_withhold(self, cells: list[str], is_adrift: bool = False) -> bool:
+    def must_withhold(self, cells: list[str], follows_broken_row: bool = False) -> bool:
         """Whether the text of a row that cannot be read has to stay out of its reject.
 
         A row `is_adrift` if it may be the middle of a cell. That of a listed tool is judged later.
         """
-        is_risky = self._names_a_secret or (is_adrift and self._may_hold_a_secret)
-        return self._is_secret_for_all or (is_risky and not self.listed_tool(cells))
+        is_risky = self._has_redacted_column or (follows_broken_row and self._may_contain_secret)
+        return self._has_secret_column or (is_risky and not self.listed_tool(cells))
 
-    def after(self, cells: list[str]) -> "Columns | None":
+    def from_later_header(self, cells: list[str]) -> "Columns | None":
         """The columns from here on, if the row is the header of a file that was joined on."""
-        if self._id_at < len(cells):
-            own = field_name(cells[self._id_at])
-            if own.partition(".")[0] not in _FIELDS and own not in self.names:
+        if self._id_index < len(cells):
+            id_cell = field_name(cells[self._id_index])
+            if id_cell.partition(".")[0] not in _FIELDS and id_cell not in self.names:
                 return None
         names = list(map(field_name, cells))
         known = {*_FIELDS, *self.names}.intersection(filter(None, names))
@@ -78,30 +78,30 @@ class Columns:
 
     def listed_tool(self, cells: list[str]) -> str | None:
         """The row's tool, if the catalog has it."""
-        given = (cells[at].strip() for at in self._tool_at if at < len(cells))
-        name = next(filter(None, given), self._default_tool)
+        tool_cells = (cells[index].strip() for index in self._tool_indexes if index < len(cells))
+        name = next(filter(None, tool_cells), self._default_tool)
         return name if name in self._catalog.tools else None
 
     def read(self, cells: list[str]) -> dict[str, Any]:
         """Raises Unreadable."""
         if (tool := self.listed_tool(cells)) not in self._by_tool:
-            self._by_tool[tool] = self._for(self._catalog.tools[tool] if tool else UNLISTED)
+            self._by_tool[tool] = self._columns_for(self._catalog.tools[tool] if tool else UNLISTED)
         data: dict[str, Any] = {}
         for column in self._by_tool[tool]:
-            cell = _with_decimal_point(column, cells[column.at], self.delimiter)
+            cell = _with_decimal_point(column, cells[column.number], self.delimiter)
             _put(data, column.name, read_cell(column.name, cell))
         return data
 
-    def _for(self, tool: Tool) -> list[_Column]:
+    def _columns_for(self, tool: Tool) -> list[_Column]:
         """In the tool's own spelling, and a cell of JSON before the columns that add to it."""
         paths = [*tool.template_paths, *tool.redact]
         money = {("amount",), *(tool.amount.paths if tool.amount else ())}
-        columns, taken = [], set(self.names)
-        for at, name in enumerate(self.names):
-            if (spelt := _spelt_as(name, paths)) in taken:
-                spelt = name
-            if spelt:
-                columns.append(_Column(at, spelt, _path(spelt) in money))
+        columns, headings = [], set(self.names)
+        for index, name in enumerate(self.names):
+            if (spelling := _catalog_spelling(name, paths)) in headings:
+                spelling = name
+            if spelling:
+                columns.append(_Column(index, spelling, _path(spelling) in money))
         return sorted(columns, key=lambda column: column.name.count("."))
 
 
@@ -110,12 +110,12 @@ def _path(name: str) -> Path:
     return ALIASES.get(field, field), *keys
 
 
-def _spelt_as(name: str, paths: list[Path]) -> str:
+def _catalog_spelling(name: str, paths: list[Path]) -> str:
     steps = list(_path(name))
     for depth in range(1, min(len(steps), bounds.NESTING)):
         known = [p[depth] for p in paths if len(p) > depth and list(p[:depth]) == steps[:depth]]
         if steps[depth] not in known:
-            alike = (each for each in known if folded(each) == folded(steps[depth]))
+            alike = (key for key in known if folded(key) == folded(steps[depth]))
             steps[depth] = next(alike, steps[depth])
     return ".".join([name.partition(".")[0], *steps[1:]])
 
@@ -128,9 +128,9 @@ def _with_decimal_point(column: _Column, cell: str, delimiter: str) -> str:
     if not (is_money or (delimiter == ";" and holds_json(name))):
         return cell
     number = cell.strip()
-    unclear = _THOUSANDS_OR_DECIMALS.fullmatch(number)
-    if unclear and (unclear[1] == "," or (is_money and delimiter in ";\t")):
-        shown = quoted(number) if name == "amount" else f"a number such as 1{unclear[1]}234"
+    ambiguous = _THOUSANDS_OR_DECIMALS.fullmatch(number)
+    if ambiguous and (ambiguous[1] == "," or (is_money and delimiter in ";\t")):
+        shown = quoted(number) if name == "amount" else f"a number such as 1{ambiguous[1]}234"
         raise Unreadable(f"{name}: {shown} is ambiguous: write it as 1234, or as 1.2340")
     if _DECIMAL_COMMA.fullmatch(number):
         if delimiter == ",":
@@ -147,8 +147,8 @@ def _put(data: dict[str, Any], name: str, value: Any) -> None:
     *outer, last = name.split(".") if holds_json(name) else [name]
     if len(outer) >= bounds.NESTING // 2:
         raise Unreadable(f"{quoted(name)}: has too many dots")
-    place: Any = data
+    parent: Any = data
     for step in outer:
-        place = place.setdefault(step, {}) if isinstance(place, dict) else None
-    if not isinstance(place, dict) or place.setdefault(last, value) != value:
+        parent = parent.setdefault(step, {}) if isinstance(parent, dict) else None
+    if not isinstance(parent, dict) or parent.setdefault(last, value) != value:
         raise Unreadable(f"{name}: another column of the row says otherwise")

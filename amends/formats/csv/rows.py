@@ -17,7 +17,7 @@ from amends.formats.text import Source, decoding_problem
 
 _LINES_ABOVE_HEADER = 20
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?$', re.IGNORECASE | re.MULTILINE)
-_RULE = re.compile(r"[\s|:+]*+-[-\s|:+]*+")  # Under the header, in Markdown and from psql.
+_HEADER_RULE = re.compile(r"[\s|:+]*+-[-\s|:+]*+")  # Under the header, in Markdown and from psql.
 _TOO_LARGE = (
     f"the row has more than {bounds.RECORD_CHARS:,} characters or {bounds.RECORD_VALUES:,} values"
 )
@@ -32,11 +32,11 @@ class Header(NamedTuple):
 
 
 def find_header(head: str) -> Header | None:
-    named = _SEPARATOR_LINE.match(head)  # Excel's way to say which it is.
+    separator_line = _SEPARATOR_LINE.match(head)  # Excel's way to say which it is.
     for number, line in enumerate(head.split("\n")[:_LINES_ABOVE_HEADER], 1):
         if '":' in line:  # A line of JSON may have `action_id` between commas too.
             continue
-        for delimiter in named[1] if named else ",;\t|":
+        for delimiter in separator_line[1] if separator_line else ",;\t|":
             cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
             if ID_NAMES.intersection(names := list(map(field_name, cells))):
                 return Header(number, delimiter, names)
@@ -63,7 +63,7 @@ def _rows(source: Source, header: Header) -> Iterator[_Row]:
     blank = re.compile(rf"[\s\ufeff{re.escape(delimiter)}]+")
     for _ in range(header.line):
         next(lines)
-    again: deque[str] = deque()
+    to_reread: deque[str] = deque()
     record: list[str] = []
 
     def feed() -> Iterator[str]:
@@ -71,9 +71,9 @@ def _rows(source: Source, header: Header) -> Iterator[_Row]:
         while True:
             if not record:
                 chars = values = 0
-            elif again:  # Or else a line could be read again once for each line before it.
+            elif to_reread:  # Or else a line could be read again once for each line before it.
                 raise csv.Error("it is not closed")
-            if not (line := again.popleft() if again else next(lines, "")):
+            if not (line := to_reread.popleft() if to_reread else next(lines, "")):
                 return
             record.append(line)
             chars += len(line)
@@ -93,7 +93,7 @@ def _rows(source: Source, header: Header) -> Iterator[_Row]:
             ):
                 if any(map(str.strip, cells)):
                     yield _Row(f"line {number}", "".join(record), cells)
-                elif not again:
+                elif not to_reread:
                     number += source.skip_lines(blank)
                 number += len(record)
                 record.clear()
@@ -104,7 +104,7 @@ def _rows(source: Source, header: Header) -> Iterator[_Row]:
                 problem = _TOO_LARGE
             text = record[0][: bounds.EVENT_BYTES]
             yield _Row(f"line {number}", text, text.split(delimiter), problem)
-            again.extendleft(reversed(record[1:]))
+            to_reread.extendleft(reversed(record[1:]))
             number += 1
             record.clear()
         else:
@@ -112,27 +112,27 @@ def _rows(source: Source, header: Header) -> Iterator[_Row]:
 
 
 def _items(rows: Iterator[_Row], columns: Columns) -> Iterator[Item]:
-    is_adrift = False  # After a broken row, a line may be the middle of one of its cells.
+    follows_broken_row = False  # After a broken row, a line may be the middle of one of its cells.
     for place, text, cells, broken in rows:
         if not broken:
-            if columns.delimiter == "|" and _RULE.fullmatch(text):
+            if columns.delimiter == "|" and _HEADER_RULE.fullmatch(text):
                 continue
             try:
-                if joined := columns.after(cells):
-                    columns = joined
+                if new_columns := columns.from_later_header(cells):
+                    columns = new_columns
                     continue
             except NotReadable as error:
                 yield Item(place, "", problem=f"the rest of the file cannot be read: {error}")
                 return
-        if problem := broken or _misfit(cells, len(columns.names)):
-            is_withheld = columns.must_withhold(cells, is_adrift)
+        if problem := broken or _cell_count_problem(cells, len(columns.names)):
+            is_withheld = columns.must_withhold(cells, follows_broken_row)
             yield Item(place, REDACTED if is_withheld else text, problem=problem)
         else:
             yield _item(place, text, cells, columns)
-        is_adrift = bool(problem)
+        follows_broken_row = bool(problem)
 
 
-def _misfit(cells: list[str], count: int) -> str | None:
+def _cell_count_problem(cells: list[str], count: int) -> str | None:
     if len(cells) < count or any(map(str.strip, cells[count:])):
         return f"the row has {len(cells)} cells, and the header has {count}"
     return None

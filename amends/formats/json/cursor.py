@@ -22,13 +22,13 @@ class Cursor:
 
     def peek(self) -> str:
         """Move to the next character that is no comma or space, and return it. Empty at the end."""
-        while not (found := _NOT_A_SEPARATOR.search(self._text, self._at)):
+        while not (match := _NOT_A_SEPARATOR.search(self._text, self._at)):
             self.commas += self._text.count(",", self._at)
             if not self._next_piece():
                 return ""
-        self.commas += self._text.count(",", self._at, found.start())
-        self._at = found.start()
-        return found[0]
+        self.commas += self._text.count(",", self._at, match.start())
+        self._at = match.start()
+        return match[0]
 
     def step(self) -> None:
         self._at += 1
@@ -45,43 +45,43 @@ class Cursor:
         self._at = end
         return text, data
 
-    def take(self, gauge: JsonSize) -> str:
+    def take(self, size: JsonSize) -> str:
         """The value's text. Of one that is too long, a little more than the limit."""
-        taken = []
-        for piece in self._along(gauge):
-            taken.append(piece)
-            if gauge.length > bounds.RECORD_CHARS:
+        parts = []
+        for piece in self._value_pieces(size):
+            parts.append(piece)
+            if size.length > bounds.RECORD_CHARS:
                 break
-        return "".join(taken)
+        return "".join(parts)
 
-    def take_lines(self, gauge: JsonSize, count: int) -> str:
+    def take_lines(self, size: JsonSize, count: int) -> str:
         """The value's first lines, or all of it if it has no more."""
-        taken = []
-        while count and gauge.length <= bounds.RECORD_CHARS and self._has_more(gauge):
+        parts = []
+        while count and size.length <= bounds.RECORD_CHARS and self._has_more(size):
             line = self._text[self._at : self._text.find("\n", self._at) + 1 or None]
-            taken.append(line[: gauge.follow(line)])
-            self._at += len(taken[-1])
+            parts.append(line[: size.follow(line)])
+            self._at += len(parts[-1])
             count -= line.endswith("\n")
-        return "".join(taken)
+        return "".join(parts)
 
-    def drop(self, gauge: JsonSize) -> None:
+    def drop(self, size: JsonSize) -> None:
         """Pass over what is left of the value."""
-        for _ in self._along(gauge):
+        for _ in self._value_pieces(size):
             pass
 
     def put_back(self, text: str) -> None:
-        size = bounds.PIECE_CHARS
+        step = bounds.PIECE_CHARS
         self._put_back += filter(None, [self._text[self._at :]])
-        self._put_back += (text[at : at + size] for at in reversed(range(0, len(text), size)))
+        self._put_back += (text[at : at + step] for at in reversed(range(0, len(text), step)))
         self._text, self._at = "", 0
 
-    def _along(self, gauge: JsonSize) -> Iterator[str]:
-        while self._has_more(gauge):
-            start, self._at = self._at, gauge.follow(self._text, self._at)
+    def _value_pieces(self, size: JsonSize) -> Iterator[str]:
+        while self._has_more(size):
+            start, self._at = self._at, size.follow(self._text, self._at)
             yield self._text[start : self._at]
 
-    def _has_more(self, gauge: JsonSize) -> bool:
-        return not gauge.closed and (self._at < len(self._text) or self._next_piece())
+    def _has_more(self, size: JsonSize) -> bool:
+        return not size.closed and (self._at < len(self._text) or self._next_piece())
 
     def _next_piece(self) -> bool:
         self._text = self._put_back.pop() if self._put_back else next(self._pieces, "")

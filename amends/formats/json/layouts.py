@@ -12,7 +12,7 @@ from amends.domain.values import exact_json
 _FIRST_OBJECT = re.compile(r'[\s\[\ufeff]*+\{\s*+["}]')
 
 
-def opens_as_json(head: str) -> bool:
+def starts_with_object(head: str) -> bool:
     """As no title above a table does."""
     return bool(_FIRST_OBJECT.match(head))
 
@@ -34,23 +34,23 @@ def is_document(head: str) -> bool:
         return first.startswith("[")
     if _parses(first):
         return first.startswith("[") and (rest[0] == "[" or not rest[0].startswith(("[", "{")))
-    if first == "[" or _opens_with_a_sound_value("\n".join([first, *rest])):
+    if first == "[" or _starts_with_valid_value("\n".join([first, *rest])):
         return True
     if first.startswith("[{") and first.endswith("},") and _parses(first[1:-1]):
         return True
     if first.endswith("[") and rest[0].endswith("},") and _parses(rest[0][:-1]):
         return True
-    if _has_a_line_that_stands_alone(rest, is_whole=len(head) < bounds.PIECE_CHARS):
+    if _has_standalone_line(rest, is_whole=len(head) < bounds.PIECE_CHARS):
         return False
-    goes_on = first.endswith(("{", "[", ":")) or rest[0].startswith(('"', "}", ","))
-    return first.startswith("[") or goes_on
+    continues = first.endswith(("{", "[", ":")) or rest[0].startswith(('"', "}", ","))
+    return first.startswith("[") or continues
 
 
 def _lines(head: str) -> list[str]:
     return list(filter(None, (line.strip(" \t\r\ufeff") for line in head.split("\n"))))
 
 
-def _has_a_line_that_stands_alone(lines: list[str], is_whole: bool) -> bool:
+def _has_standalone_line(lines: list[str], is_whole: bool) -> bool:
     """Inside a document, a comma or a closing bracket follows every value."""
     return any(
         line.startswith(("[", "{")) and not after.startswith((",", "]", "}")) and _parses(line)
@@ -66,7 +66,7 @@ def _parses(text: str) -> bool:
     return True
 
 
-def _opens_with_a_sound_value(text: str) -> bool:
+def _starts_with_valid_value(text: str) -> bool:
     try:
         exact_json.scan(text, 0)
     except (ValueError, RecursionError):

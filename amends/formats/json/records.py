@@ -26,7 +26,7 @@ _BLANK = re.compile(r"[\s\ufeff]+")
 _NEXT_ITEM = re.compile(r"\n[ \t]*+(?=\{|\]\s*+\Z)")
 _OPENING_LINE = re.compile(r"[{[][ \t\r]*+\n")
 _BETWEEN_OBJECTS = re.compile(r"\}[\s,]*+\{")
-_LINES_TO_TELL = 3  # A line that stops after a colon takes the next as its value.
+_LOOKAHEAD_LINES = 3  # A line that stops after a colon takes the next as its value.
 _LIST_OF_OBJECTS = re.compile(r"\[\s*\{")
 _TOO_LONG = f"the record is longer than {bounds.RECORD_CHARS:,} characters"
 
@@ -43,7 +43,7 @@ def json_records(source: Source, can_split: CanSplit | None = None) -> Iterator[
     return reader.lines(source)
 
 
-def counted_records(source: Source) -> Iterator[Item]:
+def indexed_records(source: Source) -> Iterator[Item]:
     """For a sender who is answered by index. Raises Misuse where items cannot be told apart."""
     if not is_document(source.head):
         yield from json_lines(source)
@@ -53,25 +53,25 @@ def counted_records(source: Source) -> Iterator[Item]:
         cursor.step()
     for index in count():
         cursor.commas = 0
-        if (mark := cursor.peek()) in ("]", ""):
+        if (character := cursor.peek()) in ("]", ""):
             break
         if is_array and cursor.commas != min(index, 1):
             raise _broken_at(index, "one comma should stand between two items")
-        yield _counted(cursor, index)
+        yield _indexed_item(cursor, index)
     if is_array:
-        if not mark:
+        if not character:
             raise _broken_at(index, "the array is not closed")
         cursor.step()
     if cursor.peek():
         raise _broken_at(index, "the text goes on past its end")
 
 
-def _counted(cursor: Cursor, index: int) -> Item:
+def _indexed_item(cursor: Cursor, index: int) -> Item:
     place = f"item {index + 1}"
     if parsed := cursor.take_parsed():
         return Item(place, *parsed)
-    item = _item(place, text := cursor.take(gauge := JsonSize()))
-    if item.problem and not gauge.closed:
+    item = _parse_item(place, text := cursor.take(size := JsonSize()))
+    if item.problem and not size.closed:
         raise _broken_at(index, "a quote or a bracket is not closed")
     # Two stray quotes make one item of all that is between them.
     if (item.problem or "").startswith("not JSON") and (
@@ -107,10 +107,10 @@ class _Reader:
             if not text:
                 number += source.skip_lines(_BLANK)
                 continue
-            item = _item(f"line {number}", text)
-            if item.problem and (found := self._list_in(text)):
+            item = _parse_item(f"line {number}", text)
+            if item.problem and (splittable := self._find_splittable_list(text)):
                 cursor = Cursor(source.rest_of_line())
-                yield from self._split(cursor, item.place, text, *found)
+                yield from self._split(cursor, item.place, text, *splittable)
                 if cursor.peek():
                     yield Item(item.place, "", problem="not JSON: the line goes on past its end")
             else:
@@ -118,48 +118,48 @@ class _Reader:
 
     def document(self, cursor: Cursor) -> Iterator[Item]:
         places = (f"item {number}" for number in count(1))
-        while mark := cursor.peek():
-            if mark == "[":
+        while character := cursor.peek():
+            if character == "[":
                 yield from self._array(cursor, places)
             else:
                 yield from self._record(cursor, next(places))
 
     def _array(self, cursor: Cursor, places: Iterator[str]) -> Iterator[Item]:
         cursor.step()
-        while (mark := cursor.peek()) not in ("]", ""):
+        while (character := cursor.peek()) not in ("]", ""):
             if parsed := cursor.take_parsed():
                 yield Item(next(places), *parsed)
             else:
                 yield from self._record(cursor, next(places))
-        if mark:
+        if character:
             cursor.step()
         elif not self.path:
             yield Item("end", "", problem="the array is not closed, so the file was cut short")
 
     def _record(self, cursor: Cursor, place: str) -> Iterator[Item]:
-        text = cursor.take_lines(gauge := JsonSize(), _LINES_TO_TELL)
+        text = cursor.take_lines(size := JsonSize(), _LOOKAHEAD_LINES)
         if end := _end_of_broken_line(text):
             cursor.put_back(text[end:])
-            yield _item(place, text[:end].rstrip())
+            yield _parse_item(place, text[:end].rstrip())
             return
-        if gauge.length <= bounds.RECORD_CHARS:
-            text += cursor.take(gauge)
-        item = _item(place, text)
-        if item.problem and (found := self._list_in(text)):
-            yield from self._split(cursor, place, text, *found)
+        if size.length <= bounds.RECORD_CHARS:
+            text += cursor.take(size)
+        item = _parse_item(place, text)
+        if item.problem and (splittable := self._find_splittable_list(text)):
+            yield from self._split(cursor, place, text, *splittable)
             return
-        cursor.drop(gauge)
-        if item.problem and not gauge.closed:
+        cursor.drop(size)
+        if item.problem and not size.closed:
             item.problem += ". It is not closed, so it runs to the end"
         yield item
 
-    def _list_in(self, text: str) -> tuple[str, int, dict[str, Any]] | None:
+    def _find_splittable_list(self, text: str) -> tuple[str, int, dict[str, Any]] | None:
         """The name and start of a list to split along, and the members before it."""
         if not self.can_split:
             return None
         for name, start, _ in json_size.containers_in(text[: bounds.PIECE_CHARS]):
             if _LIST_OF_OBJECTS.match(text, start):
-                before = _item("", text[:start] + "[]}").data
+                before = _parse_item("", text[:start] + "[]}").data
                 if before and self.can_split((*self.path, name), before):
                     return name, start, before
         return None
@@ -175,16 +175,16 @@ class _Reader:
                 item.data = before | {name: [item.data]}
             yield item
 
-        after = cursor.take(gauge := JsonSize(depth=1))
-        cursor.drop(gauge)
+        after = cursor.take(size := JsonSize(depth=1))
+        cursor.drop(size)
         rest = "{" + after.lstrip().removeprefix(",")
-        if not gauge.closed:
+        if not size.closed:
             yield Item(place, "", problem=f"{name}: is not closed, so the file was cut short")
-        elif other := self._list_in(rest):
+        elif other := self._find_splittable_list(rest):
             yield Item(place, "", problem=f"{other[0]}: was not read, since {name} came first")
         elif problem := decoding_problem(rest):
             yield Item(place, "", problem=f"what follows {name} was not read: {problem}")
-        elif late := shared_fields(_item(place, rest).data or {}):
+        elif late := shared_fields(_parse_item(place, rest).data or {}):
             problem = f"{', '.join(late)}: was not applied, since {name} came first"
             yield Item(place, "", problem=problem)
 
@@ -204,7 +204,7 @@ def _end_of_broken_line(text: str) -> int | None:
     return None
 
 
-def _item(place: str, text: str) -> Item:
+def _parse_item(place: str, text: str) -> Item:
     try:
         if len(text) > bounds.RECORD_CHARS:
             raise Unreadable(_TOO_LONG)

@@ -11,21 +11,21 @@ _VARINT, _LENGTH = 0, 2
 _FIXED_BYTES = {1: 8, 5: 4}
 
 
-def holds_too_many(data: memoryview, kind: Descriptor) -> bool:
+def has_too_many_values(data: memoryview, descriptor: Descriptor) -> bool:
     """It stops where the bytes are broken, as the parser will."""
     if len(data) <= 2 * bounds.OTLP_BODY_VALUES:
         return False
-    count, inside = 0, [(_fields(data), kind)]
+    count, stack = 0, [(_fields(data), descriptor)]
     with suppress(IndexError):
-        while 0 < len(inside) <= 2 * bounds.NESTING and count <= bounds.OTLP_BODY_VALUES:
-            fields, kind = inside[-1]
-            if not (found := next(fields, None)):
-                inside.pop()
+        while 0 < len(stack) <= 2 * bounds.NESTING and count <= bounds.OTLP_BODY_VALUES:
+            fields, descriptor = stack[-1]
+            if not (entry := next(fields, None)):
+                stack.pop()
                 continue
             count += 1
-            field = kind.fields_by_number.get(found[0])
-            if found[1] and field and field.message_type:
-                inside.append((_fields(found[1]), field.message_type))
+            field = descriptor.fields_by_number.get(entry[0])
+            if entry[1] and field and field.message_type:
+                stack.append((_fields(entry[1]), field.message_type))
     return count > bounds.OTLP_BODY_VALUES
 
 

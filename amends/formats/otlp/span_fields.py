@@ -9,10 +9,10 @@ from amends.domain.events.models import OBJECT_FIELDS
 from amends.domain.events.parser import canonical
 from amends.domain.events.truncation import embedded_json
 from amends.domain.values import exact_json
-from amends.formats.otlp.values import attributes, field, is_error, plain, repeated, scalar
+from amends.formats.otlp.values import any_value, attributes, field, is_error, repeated, scalar
 
 _OPERATION = "execute_tool"
-_OWN_PREFIX = "amends."
+_PREFIX = "amends."
 # Google's ADK adds such a span to sum up parallel calls, each of which has its own.
 _SUMMARIES = ("(merged tools)", "(merged)")
 
@@ -43,50 +43,50 @@ class Resource(NamedTuple):
 
 def read_resource(resource: object) -> Resource:
     """Its fields are copied into every action, so a large one would multiply the input."""
-    given = attributes(resource)
+    attrs = attributes(resource)
     try:
-        fields = own_fields(given)
+        fields = amends_fields(attrs)
         if (size := len(exact_json.dumps(fields))) > bounds.RESOURCE_BYTES:
             raise Unreadable(
-                f"resource: its {_OWN_PREFIX}* attributes have over {bounds.RESOURCE_BYTES:,} bytes"
+                f"resource: its {_PREFIX}* attributes have over {bounds.RESOURCE_BYTES:,} bytes"
             )
     except Unreadable as error:
-        return Resource(context_of(given), {}, problem=str(error))
-    return Resource(context_of(given), fields, size)
+        return Resource(context_of(attrs), {}, problem=str(error))
+    return Resource(context_of(attrs), fields, size)
 
 
-def is_tool_span(span: dict[str, Any], given: Attributes) -> bool:
-    if tool_of(span, given) in _SUMMARIES:
+def is_tool_span(span: dict[str, Any], attrs: Attributes) -> bool:
+    if tool_of(span, attrs) in _SUMMARIES:
         return False
-    if (operation := scalar(given.get("gen_ai.operation.name"))) is not None:
+    if (operation := scalar(attrs.get("gen_ai.operation.name"))) is not None:
         return operation == _OPERATION
-    return "gen_ai.tool.name" in given or bool(tool_of(span, given))
+    return "gen_ai.tool.name" in attrs or bool(tool_of(span, attrs))
 
 
-def tool_of(span: dict[str, Any], given: Attributes) -> object:
+def tool_of(span: dict[str, Any], attrs: Attributes) -> object:
     name = span.get("name")
     operation, _, tool = name.partition(" ") if isinstance(name, str) else ("", "", "")
-    return scalar(given.get("gen_ai.tool.name")) or (tool if operation == _OPERATION else None)
+    return scalar(attrs.get("gen_ai.tool.name")) or (tool if operation == _OPERATION else None)
 
 
-def fill(action: dict[str, Any], span: dict[str, Any], given: Attributes) -> None:
+def fill_action(action: dict[str, Any], span: dict[str, Any], attrs: Attributes) -> None:
     """In place, so that the reject of a malformed span has what could be read."""
     for name, keys in _PAYLOADS.items():
-        if key := next((key for key in keys if key in given), None):
-            action[name] = _json(given, key)
+        if key := next((key for key in keys if key in attrs), None):
+            action[name] = _json_attribute(attrs, key)
     if not isinstance(start := field(span, "startTimeUnixNano"), str | int | float | None):
         raise Unreadable("startTimeUnixNano: should be a number")
     if start not in (None, 0, "0"):
         action["ts"] = start
     if not isinstance(span.get("attributes") or [], list):
         raise Unreadable("attributes: should be a list of keys and values")
-    action["status"] = _ending(span, given, tool_results.parsed(action.get("result")))
+    action["status"] = _status(span, attrs, tool_results.parsed(action.get("result")))
 
 
-def _ending(span: dict[str, Any], given: Attributes, result: Any) -> tool_results.Ending:
+def _status(span: dict[str, Any], attrs: Attributes, result: Any) -> tool_results.Ending:
     """Instrumentations differ in where they put an error, so every place is read."""
-    ending, kind = tool_results.ending_of(result), scalar(given.get("error.type"))
-    is_flagged = scalar(given.get("gen_ai.tool.status")) == "error"
+    status, kind = tool_results.ending_of(result), scalar(attrs.get("error.type"))
+    is_flagged = scalar(attrs.get("gen_ai.tool.status")) == "error"
     is_failure = is_error(span.get("status")) or is_flagged or kind not in (None, "")
     exceptions = [
         scalar(attributes(event).get(key))
@@ -94,48 +94,48 @@ def _ending(span: dict[str, Any], given: Attributes, result: Any) -> tool_result
         if event.get("name") == "exception"
         for key in ("exception.type", "exception.message")
     ]
-    codes = [scalar(given.get(key)) for key in ("http.response.status_code", "http.status_code")]
-    said = [kind, field(span.get("status"), "message"), *exceptions, *codes]
+    codes = [scalar(attrs.get(key)) for key in ("http.response.status_code", "http.status_code")]
+    error_signs = [kind, field(span.get("status"), "message"), *exceptions, *codes]
     if is_failure and not isinstance(result, dict):
-        return tool_results.ending_of_error([*said, result])
+        return tool_results.ending_of_error([*error_signs, result])
     if is_failure:  # It may have failed after its tool had answered with, say, a charge's id.
         has_no_effect = tool_results.ending_of({"error": True} | result) == "failed"
-        ending = "failed" if has_no_effect else "started"
-    if ending == "committed":  # An exception that did not end the span in an error was caught.
+        status = "failed" if has_no_effect else "started"
+    if status == "committed":  # An exception that did not end the span in an error was caught.
         return "started" if exceptions and result is None else "committed"
-    return tool_results.ending_of_error(said) if ending == "failed" else "started"
+    return tool_results.ending_of_error(error_signs) if status == "failed" else "started"
 
 
-def own_fields(given: Attributes) -> dict[str, Any]:
+def amends_fields(attrs: Attributes) -> dict[str, Any]:
     """The fields that `amends.*` attributes give. Raises Unreadable."""
-    ours = {
-        name: _json(given, key) if name in OBJECT_FIELDS else plain(given[key], key)
-        for key in given
-        if key.startswith(_OWN_PREFIX)
-        and (name := key.removeprefix(_OWN_PREFIX)) not in ("type", cloudevents.MARK)
+    fields = {
+        name: _json_attribute(attrs, key) if name in OBJECT_FIELDS else any_value(attrs[key], key)
+        for key in attrs
+        if key.startswith(_PREFIX)
+        and (name := key.removeprefix(_PREFIX)) not in ("type", cloudevents.MARK)
     }
-    return canonical(ours)
+    return canonical(fields)
 
 
-def context_of(given: Attributes) -> Context:
+def context_of(attrs: Attributes) -> Context:
     """A value too long for an id is kept just long enough to be rejected."""
     return {
         name: str(value)[: bounds.ID_CHARS + 1]
         for name, keys in _INHERITED.items()
         for key in reversed(keys)
-        if key in given and (value := scalar(given[key])) not in (None, "")
+        if key in attrs and (value := scalar(attrs[key])) not in (None, "")
     }
 
 
-def inherited(known: Context, trace: str | None) -> dict[str, str]:
+def inherited_fields(context: Context, trace: str | None) -> dict[str, str]:
     fields = {
-        "call_id": known.get("conversation") or known.get("session") or trace,
-        "agent_id": known.get("agent") or known.get("service"),
-        "model": known.get("model"),
+        "call_id": context.get("conversation") or context.get("session") or trace,
+        "agent_id": context.get("agent") or context.get("service"),
+        "model": context.get("model"),
     }
     return {name: value for name, value in fields.items() if value}
 
 
-def _json(given: Attributes, key: str) -> Any:
-    value = plain(given[key], key)
+def _json_attribute(attrs: Attributes, key: str) -> Any:
+    value = any_value(attrs[key], key)
     return embedded_json(value) if isinstance(value, str) else value

@@ -26,23 +26,23 @@ _SCOPES = (
 )
 
 
-class Node(NamedTuple):
+class SpanNode(NamedTuple):
     """What any span means to its descendants. A span's key is its trace's id and its own."""
 
     trace: str
     parent: str | None
     context: Context
-    call: int | None = None  # A hash of the tenant, the tool and the model's id for the call.
+    tool_call: int | None = None  # A hash of the tenant, the tool and the model's id for the call.
 
 
 @dataclass(slots=True)
 class ToolSpan:
     place: str
     key: str
-    node: Node
+    node: SpanNode
     resource: Resource
-    given: dict[str, Any]
-    own: dict[str, Any] | None = None  # From `amends.*`, which beats the resource's.
+    standard: dict[str, Any]
+    overrides: dict[str, Any] | None = None  # From `amends.*`, which beats the resource's.
     problem: str | None = None
     outer: "ToolSpan | None" = None  # The next ancestor that is the same call.
     number: int = 0
@@ -50,10 +50,10 @@ class ToolSpan:
 
     def fields(self) -> dict[str, Any]:
         # Redaction works in place, and each tool has its own.
-        return self.given | deepcopy(self.resource.fields) | (self.own or {})
+        return self.standard | deepcopy(self.resource.fields) | (self.overrides or {})
 
 
-class Report(NamedTuple):
+class SpanReport(NamedTuple):
     span: ToolSpan
     inherited: dict[str, str]
     fields: dict[str, Any]
@@ -63,7 +63,7 @@ class Report(NamedTuple):
         return Item(self.span.place, data=self.inherited | self.fields, problem=self.span.problem)
 
 
-def is_request(data: object) -> bool:
+def is_otlp_request(data: object) -> bool:
     return isinstance(data, dict) and any(isinstance(data.get(name), list) for name in _RESOURCES)
 
 
@@ -80,42 +80,42 @@ class Spans:
     """Holds tool spans back until their ancestors have come, which end and are exported later."""
 
     def __init__(
-        self, catalog: Catalog | None = None, earlier: Mapping[str, Node] | None = None
+        self, catalog: Catalog | None = None, earlier: Mapping[str, SpanNode] | None = None
     ) -> None:
         self._catalog = catalog or Catalog()
-        self.seen: OrderedDict[str, Node] = OrderedDict()
+        self.seen: OrderedDict[str, SpanNode] = OrderedDict()
         self._earlier = earlier or {}
         self._waiting: deque[ToolSpan] = deque()
         self._count = self._size = 0
         # Two layers may each trace one call. The inner span ends first, so it is the action.
-        self._calls: dict[tuple[str | None, int | None], ToolSpan] = {}
+        self._tool_calls: dict[tuple[str | None, int | None], ToolSpan] = {}
         self._wrappers: OrderedDict[tuple[str, int | None], None] = OrderedDict()
         self._resource: tuple[object, Resource] = None, Resource({}, {})
 
     def add(self, request: dict[str, Any]) -> None:
         for batch in repeated(request, "resourceSpans", "batches"):
             # An export that was split has the same resource beside each span.
-            if (given := batch.get("resource")) is not self._resource[0]:
-                self._resource = given, span_fields.read_resource(given)
+            if (resource := batch.get("resource")) is not self._resource[0]:
+                self._resource = resource, span_fields.read_resource(resource)
             for scope in repeated(batch, "scopeSpans", "instrumentationLibrarySpans"):
                 for span in repeated(scope, "spans"):
                     self._add_span(span, self._resource[1])
 
-    def wait(self, span: ToolSpan) -> None:
+    def enqueue(self, span: ToolSpan) -> None:
         self._waiting.append(span)
         self._size += span.size
-        if (call := span.node.call) is None:
+        if (call := span.node.tool_call) is None:
             return
-        self._calls[span.key, call] = span
-        node: Node | None = span.node
+        self._tool_calls[span.key, call] = span
+        node: SpanNode | None = span.node
         for _ in range(bounds.NESTING):
-            if not (node and node.parent and node.call == call):
+            if not (node and node.parent and node.tool_call == call):
                 break
             self._wrappers[node.parent, call] = None
-            span.outer = span.outer or self._calls.get((node.parent, call))
-            node = self._node(node.parent)
+            span.outer = span.outer or self._tool_calls.get((node.parent, call))
+            node = self._find_node(node.parent)
 
-    def overdue(self) -> Iterator[Item]:
+    def release_overdue(self) -> Iterator[Item]:
         """Give up what has waited longest, so that a file of any size takes bounded memory."""
         while self._waiting and (
             self._size > bounds.BATCH_BYTES
@@ -130,77 +130,77 @@ class Spans:
     def finish(self) -> Iterator[Item]:
         return (report.item() for report in self.reports())
 
-    def reports(self) -> Iterator[Report]:
+    def reports(self) -> Iterator[SpanReport]:
         while self._waiting:
             if report := self._release():
                 yield report
 
-    def ancestors(self, node: Node) -> dict[str, Node]:
+    def ancestors(self, node: SpanNode) -> dict[str, SpanNode]:
         """Those that are known, the nearest first. Parents may form a ring."""
-        found: dict[str, Node] = {}
-        while (key := node.parent) and key not in found and len(found) < bounds.NESTING:
-            if not (parent := self._node(key)):
+        ancestors: dict[str, SpanNode] = {}
+        while (key := node.parent) and key not in ancestors and len(ancestors) < bounds.NESTING:
+            if not (parent := self._find_node(key)):
                 break
-            found[key] = node = parent
-        return found
+            ancestors[key] = node = parent
+        return ancestors
 
-    def _node(self, key: str) -> Node | None:
+    def _find_node(self, key: str) -> SpanNode | None:
         return self.seen.get(key) or self._earlier.get(key)
 
     def _add_span(self, span: dict[str, Any], resource: Resource) -> None:
         self._count += 1
-        given = attributes(span)
+        attrs = attributes(span)
         trace, id_ = hex_id(field(span, "traceId"), 16), hex_id(field(span, "spanId"), 8)
         parent = hex_id(field(span, "parentSpanId"), 8)
         key = f"{trace}:{id_}" if trace and id_ else ""
-        node = Node(trace or "", parent and f"{trace}:{parent}", span_fields.context_of(given))
-        if span_fields.is_tool_span(span, given):
+        node = SpanNode(trace or "", parent and f"{trace}:{parent}", span_fields.context_of(attrs))
+        if span_fields.is_tool_span(span, attrs):
             tool = ToolSpan(f"span {self._count}", key, node, resource, {}, number=self._count)
             try:
-                _fill(tool, span, given, self._catalog)
+                _fill_span(tool, span, attrs, self._catalog)
             except Unreadable as error:
                 tool.problem = str(error)
-            tool.size = len(exact_json.as_text([tool.given, tool.own])) + resource.size
+            tool.size = len(exact_json.as_text([tool.standard, tool.overrides])) + resource.size
             node = tool.node
-            self.wait(tool)
+            self.enqueue(tool)
         if key:
             self.seen[key] = node
 
-    def _release(self) -> Report | None:
+    def _release(self) -> SpanReport | None:
         span = self._waiting.popleft()
         self._size -= span.size
-        call, above = span.node.call, self.ancestors(span.node)
-        self._calls.pop((span.key, call), None)
-        if (span.key, call) in self._wrappers and span.key not in above:
+        call, ancestors = span.node.tool_call, self.ancestors(span.node)
+        self._tool_calls.pop((span.key, call), None)
+        if (span.key, call) in self._wrappers and span.key not in ancestors:
             return None
         fields, layer = span.fields(), span
-        for key, node in above.items():
-            if call is None or node.call != call:
+        for key, node in ancestors.items():
+            if call is None or node.tool_call != call:
                 break
-            if outer := layer.outer or self._calls.get((key, call)):
+            if outer := layer.outer or self._tool_calls.get((key, call)):
                 layer.outer = outer
                 statuses = [fields.get("status"), outer.fields().get("status")]
                 layer, fields = outer, outer.fields() | fields
-                if statuses == ["failed", "started"] and "status" not in (span.own or {}):
+                if statuses == ["failed", "started"] and "status" not in (span.overrides or {}):
                     fields["status"] = "started"  # Only the outer layer has the error's cause.
-        known, top = span.node.context, span.node
-        for top in above.values():
-            known = top.context | known
-        inherited = span_fields.inherited(span.resource.context | known, span.node.trace)
-        return Report(span, inherited, fields, is_complete=not top.parent)
+        context, top = span.node.context, span.node
+        for top in ancestors.values():
+            context = top.context | context
+        inherited = span_fields.inherited_fields(span.resource.context | context, span.node.trace)
+        return SpanReport(span, inherited, fields, is_complete=not top.parent)
 
 
-def _fill(tool: ToolSpan, span: dict[str, Any], given: Attributes, catalog: Catalog) -> None:
+def _fill_span(tool: ToolSpan, span: dict[str, Any], attrs: Attributes, catalog: Catalog) -> None:
     """In place, and the tool first, so that the reject of a malformed span can be redacted."""
-    tool.given["tool"] = span_fields.tool_of(span, given)
-    tool.own = span_fields.own_fields(given)
-    named = tool.given | tool.resource.fields | tool.own
-    if not named["tool"]:
+    tool.standard["tool"] = span_fields.tool_of(span, attrs)
+    tool.overrides = span_fields.amends_fields(attrs)
+    stated = tool.standard | tool.resource.fields | tool.overrides
+    if not stated["tool"]:
         raise Unreadable("gen_ai.tool.name: is required")
-    span_fields.fill(tool.given, span, given)
-    fields = tool.given | tool.resource.fields | tool.own
-    tool.given["status"] = tool_results.ending_beside_ref(
-        tool.given["status"],
+    span_fields.fill_action(tool.standard, span, attrs)
+    fields = tool.standard | tool.resource.fields | tool.overrides
+    tool.standard["status"] = tool_results.ending_beside_ref(
+        tool.standard["status"],
         catalog.tool(str(fields["tool"])),
         tool_results.parsed(fields.get("result")),
         fields.get("external_ref"),
@@ -210,8 +210,8 @@ def _fill(tool: ToolSpan, span: dict[str, Any], given: Attributes, catalog: Cata
     if not tool.key:
         name, digits = ("spanId", 16) if tool.node.trace else ("traceId", 32)
         raise Unreadable(f"{name}: should be {digits} hex digits or base64, and not zero")
-    tool.given["action_id"] = tool.key
-    call_id = scalar(given.get("gen_ai.tool.call.id"))
-    if call_id not in (None, "") and "action_id" not in named:
-        call = named.get("tenant_id", "default"), named["tool"], call_id
-        tool.node = tool.node._replace(call=hash(tuple(map(str, call))))
+    tool.standard["action_id"] = tool.key
+    tool_call_id = scalar(attrs.get("gen_ai.tool.call.id"))
+    if tool_call_id not in (None, "") and "action_id" not in stated:
+        call = stated.get("tenant_id", "default"), stated["tool"], tool_call_id
+        tool.node = tool.node._replace(tool_call=hash(tuple(map(str, call))))

@@ -27,8 +27,8 @@ def field(message: object, name: str) -> Any:
 
 def repeated(message: object, *names: str) -> Iterator[dict[str, Any]]:
     for name in names:
-        if isinstance(found := field(message, name), list):
-            yield from (each for each in found if isinstance(each, dict))
+        if isinstance(items := field(message, name), list):
+            yield from (item for item in items if isinstance(item, dict))
 
 
 def attributes(message: object) -> dict[str, Any]:
@@ -46,17 +46,17 @@ def hex_id(value: object, size: int) -> str | None:
     return raw.hex() if len(raw) == size and any(raw) else None
 
 
-def plain(value: object, key: str, depth: int = 1) -> Any:
+def any_value(value: object, key: str, depth: int = 1) -> Any:
     """An AnyValue as the JSON that it stands for. Raises Unreadable."""
     if depth >= bounds.NESTING:
         raise Unreadable(f"{key}: nested more than {bounds.NESTING} levels deep")
     if (array := field(value, "arrayValue")) is not None:
-        return [plain(each, key, depth + 1) for each in repeated(array, "values")]
+        return [any_value(item, key, depth + 1) for item in repeated(array, "values")]
     if (pairs := field(value, "kvlistValue")) is not None:
         members = _by_key(repeated(pairs, "values"))
-        return {name: plain(each, key, depth + 1) for name, each in members.items()}
-    if value and (found := scalar(value)) is not None:
-        return found
+        return {name: any_value(item, key, depth + 1) for name, item in members.items()}
+    if value and (result := scalar(value)) is not None:
+        return result
     if value:
         raise Unreadable(f"{key}: should be an AnyValue, such as {{'stringValue': ...}}")
     return None
@@ -64,8 +64,8 @@ def plain(value: object, key: str, depth: int = 1) -> Any:
 
 def scalar(value: object) -> str | int | float | None:
     for kind in _SCALARS:
-        if isinstance(found := field(value, kind), str | int | float):
-            return int(found) if kind == "intValue" and _INTEGER.fullmatch(str(found)) else found
+        if isinstance(inner := field(value, kind), str | int | float):
+            return int(inner) if kind == "intValue" and _INTEGER.fullmatch(str(inner)) else inner
     return None
 
 
@@ -73,9 +73,9 @@ def is_error(status: object) -> bool:
     """Raises Unreadable for a code that OTLP does not have."""
     code = field(status, "code") if isinstance(status, dict) else status
     name = str(code or 0).upper() if isinstance(code, str | int | None) else ""
-    if (verdict := _IS_ERROR.get(name.removeprefix("STATUS_CODE_"))) is None:
+    if (is_failure := _IS_ERROR.get(name.removeprefix("STATUS_CODE_"))) is None:
         raise Unreadable(f"status.code: {quoted(code)} is not UNSET, OK or ERROR, nor 0, 1 or 2")
-    return verdict
+    return is_failure
 
 
 def _by_key(pairs: Iterator[dict[str, Any]]) -> dict[str, Any]:
