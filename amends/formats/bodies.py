@@ -1,4 +1,4 @@
-"""The records in the body of an HTTP request: events, or OTLP's tool spans."""
+"""Reads the body of an HTTP request: events, or an OTLP trace request."""
 
 import io
 from collections.abc import Iterator, Mapping
@@ -20,13 +20,13 @@ from amends.formats.otlp.spans import is_otlp_request
 from amends.formats.text import Source, decoding_problem, open_text
 
 _JSON_LINES = ("application/x-ndjson", "application/jsonl", "application/jsonlines")
-_TOO_MANY_VALUES = f"The body holds over {bounds.OTLP_BODY_VALUES:,} values. Send smaller batches."
+_TOO_MANY_VALUES = f"The body has over {bounds.OTLP_BODY_VALUES:,} values. Send smaller batches."
 
 
 class Body(NamedTuple):
     data: bytes | bytearray
     media_type: str
-    envelope: Mapping[str, str]  # A binary CloudEvent's attributes.
+    envelope: Mapping[str, str]  # The attributes of a CloudEvent in binary mode.
 
     @property
     def is_protobuf(self) -> bool:
@@ -36,7 +36,7 @@ class Body(NamedTuple):
 def read_events(body: Body) -> Iterator[Item]:
     data = bytes(body.data)
     if data.startswith(b"\x1f\x8b"):
-        raise Misuse("The body is gzipped. Say so, with `Content-Encoding: gzip`.")
+        raise Misuse("The body is gzipped. Send it with `Content-Encoding: gzip`.")
     if cloudevents.MARK in body.envelope:
         data = cloudevents.structured(body.envelope, data)
     source = Source(open_text(io.BufferedReader(io.BytesIO(data))))

@@ -1,6 +1,6 @@
-"""The file that holds a whole log, in JSON Lines: a header, a line for each record, and a seal.
+"""The format of `amends export`: JSON Lines with a header, a line for each record, and a seal.
 
-The seal's hash is of what the lines mean, so a file that was saved anew, or gzipped, still reads.
+The seal hashes the records and not the file's bytes, so a re-encoded or gzipped file still reads.
 """
 
 import hashlib
@@ -47,7 +47,7 @@ class _Line(BaseModel):
     offset: _Natural
     received: _Natural
     text: str | None = None
-    base64: str = ""  # In place of a text that would not be UTF-8.
+    base64: str = ""  # Used instead of `text` for a value that is not UTF-8.
 
 
 class _Seal:
@@ -84,15 +84,15 @@ class Writer:
         self._file.write(lines)
 
     def seal(self) -> int:
-        """Returns the number of records."""
+        """Write the last line, and return the number of records."""
         self._file.write(orjson.dumps(self._seal.line(), option=orjson.OPT_APPEND_NEWLINE))
         return self._seal.events
 
 
 class Reader:
-    """Raises NotReadable. Only once `records` has ended is it known that the file is whole."""
+    """Raises NotReadable for a damaged file, which may not show until `records` ends."""
 
-    digest: str  # Of the whole file, and so known only then.
+    digest: str  # The seal's hash. It is set when `records` ends.
 
     def __init__(self, file: io.BufferedReader) -> None:
         self._counts, self._line_number = ReadCounts(), 0

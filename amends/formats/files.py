@@ -1,4 +1,8 @@
-"""Tells a file's format from its content, and yields its events."""
+"""Recognises a file's format from its content, and hands the file to that format's reader.
+
+A new kind of file gets a branch in `read_items`. A new kind of JSON record, such as another
+vendor's trace, gets a branch in `_json_items`.
+"""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -17,9 +21,9 @@ from amends.formats.json.records import json_records
 from amends.formats.otlp import spans as otlp_spans
 from amends.formats.text import Source
 
-END = "end"
+END = "end"  # The place of the item that says why a file could not be read to its end.
 
-# The names under which an export, or `amends actions --json`, has its records.
+# The keys under which a wrapper object, such as `amends actions --json`, lists its records.
 _WRAPPERS = ("actions", "conversations", "data", "events")
 
 
@@ -29,13 +33,13 @@ def read_items(
     default_tool: str | None = None,
     repeats: Repeats | None = None,
 ) -> Iterator[Item]:
-    """Raises NotReadable, before it returns, for a file in no known format.
+    """Return the file's records, or raise NotReadable at once if its format is unknown.
 
-    What comes before any damage in the file is read, and the damage is the last item.
-    `repeats` knows the tool calls of the files before it.
+    A damaged file is read up to the damage, which is reported as the last item. `repeats` remembers
+    the tool calls of the earlier files of this import.
     """
     if source.head.startswith(exports.HEADER_START):
-        raise NotReadable("it is a whole log, which is for `amends restore`")
+        raise NotReadable("it is an export of a whole log. Load it with `amends restore`")
     if not layouts.starts_with_object(source.head) and (header := find_header(source.head)):
         return _until_damage(csv_rows(source, header, catalog or Catalog(), default_tool))
     if layouts.may_be_json(source.head):
@@ -76,7 +80,7 @@ def _json_items(source: Source, repeats: Repeats) -> Iterator[Item]:
 
 
 def _unwrap(record: Item) -> tuple[dict[str, Any], Iterable[Item]]:
-    """A wrapper's shared fields and its records, a batch of CloudEvents, or the record itself."""
+    """Split a wrapper or a batch of CloudEvents into its shared fields and its records."""
     data = record.data
     if dialects.is_message(data) or tool_calls.is_conversation(data):
         return {}, [record]
@@ -95,7 +99,7 @@ def _with_shared_fields(item: Item, shared: dict[str, Any]) -> Item:
 
 
 def _numbered(record: Item, name: str, records: list[Any]) -> Iterator[Item]:
-    if len(records) == 1:  # As is each part of a record that was split, which has its number.
+    if len(records) == 1:  # Each part of a split record has one item, and is numbered already.
         yield Item(record.place, data=records[0])
     else:
         for number, data in enumerate(records, 1):

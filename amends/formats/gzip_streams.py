@@ -1,7 +1,7 @@
-"""Unpacks gzip, and stops at a bomb.
+"""Unpacks gzip streams, and stops at a decompression bomb.
 
-A real export can be packed as tightly as a bomb is, so the ratio alone proves nothing. What marks
-a bomb is that next to nothing in it is an event.
+A real export can compress as well as a bomb, so the ratio alone proves nothing. A file counts as a
+bomb only if it also contains almost no events.
 """
 
 import errno
@@ -18,11 +18,11 @@ _GZIP = 16 + zlib.MAX_WBITS
 
 @dataclass
 class ReadCounts:
-    """What has come of one file so far. Whoever takes its items counts the last three."""
+    """Running totals for one file. The consumer of the file's items updates the last three."""
 
     packed: int = 0
     unpacked: int = 0
-    records: int = 0  # At most: each line end and brace is counted.
+    records: int = 0  # An upper estimate, which counts each line end and opening brace.
     accepted: int = 0
     accepted_bytes: int = 0
     rejected: int = 0
@@ -36,10 +36,7 @@ class ReadCounts:
 
 
 class GzipReader(io.RawIOBase):
-    """Raises OSError once the tally is a bomb's.
-
-    It uses zlib, since `gzip` reads ahead and does not tell how much of that it has unpacked.
-    """
+    """Raises OSError once the counts show a bomb. `gzip` reads ahead, so it cannot give them."""
 
     def __init__(self, file: io.BufferedReader, counts: ReadCounts) -> None:
         self._file, self._counts = file, counts
@@ -53,7 +50,7 @@ class GzipReader(io.RawIOBase):
         if self._counts.is_bomb():
             raise OSError(
                 errno.EFBIG,
-                f"it unpacks to over {bounds.GZIP_RATIO} times its size and holds few events or "
+                f"it unpacks to over {bounds.GZIP_RATIO} times its size and has few events or "
                 "none, as a gzip bomb does. To load it all the same, unpack it first",
             )
         data = self._unpack(len(buffer))
@@ -65,7 +62,7 @@ class GzipReader(io.RawIOBase):
     def _unpack(self, max_bytes: int) -> bytes:
         while True:
             packed = self._input or self._file.read1(bounds.PIECE_CHARS)
-            if self._member.eof:  # Another may follow, or zeros that pad the file.
+            if self._member.eof:  # Another gzip member may follow, or padding zeros.
                 if not packed:
                     return b""
                 if not (packed := packed.lstrip(b"\0")):

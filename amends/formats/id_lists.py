@@ -1,4 +1,4 @@
-"""Lists of actions for `--ids-from`: `action_id`, and optionally `tenant_id` and `params`."""
+"""Reads the id lists of `--ids-from`: `action_id`, and optionally `tenant_id` and `params`."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -25,7 +25,7 @@ class _Row(BaseModel):
 
 
 def parse_id_list(items: Iterable[Item]) -> list[Listed]:
-    """A row that cannot be read refuses the file, since half a list is not what was meant."""
+    """Raise NotReadable if any row is bad, because acting on part of a list is not safe."""
     rows = []
     for item in items:
         try:
@@ -42,7 +42,7 @@ def _parse_row(item: Item) -> Listed:
     if item.problem or not isinstance(item.data, dict):
         raise ValueError(item.problem or "should be an object with an action_id")
     for name in item.data:
-        # Passing over a misspelt column would turn a partial refund into a whole one.
+        # Ignoring a misspelt column would turn a partial refund into a full one.
         if name.lower().startswith("para") and name != "params":
             raise ValueError(f"{quoted(name)} should be params, or in CSV also params.NAME")
     row = _Row.model_validate({_ALIASES.get(k, k): v for k, v in item.data.items()} | item.data)

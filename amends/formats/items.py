@@ -1,4 +1,4 @@
-"""What every reader yields."""
+"""The records that every reader yields."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +14,7 @@ def _spellings(field: str) -> tuple[str, ...]:
 
 ID_NAMES = frozenset(_spellings("action_id"))
 _EVENT_KEYS = (*ID_NAMES, "tool", cloudevents.MARK)
-# What a wrapper or a conversation may say about all of its actions, and the names of each.
+# The fields that a wrapper or a conversation may set for all of its actions, with their aliases.
 _SHARED_FIELDS = {
     field: _spellings(field)
     for field in (
@@ -33,14 +33,14 @@ def cause_of(error: Exception) -> str:
 
 @dataclass(slots=True)
 class Item:
-    """One record of a file: its data, or the reason why it has none."""
+    """One record of a file, with its data or the problem that makes it a reject."""
 
-    place: str
+    place: str  # Where it is in the file, such as "line 7".
     text: str | None = None
     data: Any = None
     problem: str | None = None
-    may_repeat: bool = False  # A tool call that an earlier request, imported before, may have too.
-    is_nearest: bool = False  # Its versions replace those that this import first gave the call.
+    may_repeat: bool = False  # True for a conversation's tool call, which may be imported already.
+    is_nearest: bool = False  # True if its versions replace those that this import first gave it.
 
     def raw(self) -> bytes:
         if self.text is None:
@@ -49,7 +49,7 @@ class Item:
 
 
 def shared_fields(data: dict[str, Any]) -> dict[str, Any]:
-    """What it says about all the actions in it, under the fields' own names."""
+    """Return the fields that `data` sets for all of its actions, with aliases resolved."""
     return {
         field: data[name]
         for field, names in _SHARED_FIELDS.items()
@@ -59,8 +59,8 @@ def shared_fields(data: dict[str, Any]) -> dict[str, Any]:
 
 
 def is_event(data: object) -> bool:
-    """Whether it is meant as one, though it may have fields that a trace or a wrapper has too."""
+    """Return whether `data` is meant as an event, even if it also has a trace's keys."""
     if not isinstance(data, dict):
         return False
-    # An item of OpenAI's Responses may have an `action` too, which is an object.
+    # An item of OpenAI's Responses API may have an `action` too, but there it is an object.
     return not data.keys().isdisjoint(_EVENT_KEYS) or isinstance(data.get("action"), str)

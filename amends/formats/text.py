@@ -78,12 +78,12 @@ def _detect_encoding(sample: bytes) -> str | None:
 
 
 class Source:
-    """A text whose beginning can be looked at before it is read, with bounded lines."""
+    """A text stream whose `head` can be inspected before it is read."""
 
     def __init__(self, text: IO[str]) -> None:
         self.head = text.read(bounds.PIECE_CHARS)
         self._unread, self._rest = io.StringIO(self.head), text
-        self._buffered = self.head  # The text of `_unread`.
+        self._buffered = self.head  # The whole text of `_unread`.
         self._is_within_line = False
 
     def pieces(self) -> Iterator[str]:
@@ -91,14 +91,14 @@ class Source:
             yield piece
 
     def lines(self) -> Iterator[str]:
-        """Of a line past the limit, only one character more than the limit comes."""
+        """Yield each line. An overlong line is cut one character past RECORD_CHARS."""
         while line := self._readline(bounds.RECORD_CHARS + 1):
             yield line
             while self._is_within_line:
                 self._readline(bounds.PIECE_CHARS)
 
     def skip_lines(self, blank: re.Pattern[str]) -> int:
-        """Pass over the next lines that are a run of `blank`, and count them."""
+        """Skip the next lines that `blank` matches, and return their number."""
         count = 0
         while not self._is_within_line:
             start = self._unread.tell()
@@ -115,7 +115,7 @@ class Source:
         return count
 
     def rest_of_line(self) -> Iterator[str]:
-        """What `lines` would pass over, in pieces."""
+        """Yield, in pieces, the part of an overlong line that `lines` has cut off."""
         while self._is_within_line:
             yield self._readline(bounds.PIECE_CHARS)
 

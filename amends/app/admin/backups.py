@@ -1,7 +1,7 @@
-"""Export and restore: the backup, and the way from one log to another.
+"""Export and restore, for backups and for moving a ledger from one log to another.
 
-Decisions, holds and limits name places in the log, and an action with no time of its own has the
-log's. So each record keeps its partition, its offset and its time.
+Each record keeps its partition, offset and time, because decisions, holds and limits refer to
+offsets, and an action with no time of its own uses the log's.
 """
 
 import gzip
@@ -68,11 +68,11 @@ class Restored(Moved):
 
 
 async def export(log: Log, path: Path, progress: Progress) -> Exported:
-    """The log as it is now. It needs no database, and nothing has to stop."""
+    """Write the log to a file. This needs no database, and workers may keep running."""
     starts, controls = dict(await expired(log)), ControlsLog(log, lenient=True)
     await controls.record_loss()
     await controls.now()
-    # These first, so that no decision is on a later event, and no checksum of later controls.
+    # Take these ends first, so that no decision or checksum refers to a record past the export.
     at = datetime.now(UTC)
     early_ends = {partition: await log.end(partition) for partition in (DECISIONS, CHECKSUMS)}
     ends, lost = {**await log.ends(), **early_ends}, sum(starts.values())
@@ -81,7 +81,7 @@ async def export(log: Log, path: Path, progress: Progress) -> Exported:
     done = sum(starts.values())
     with _atomic_write(path) as file:
         writer = Writer(file, ends, at)
-        # A worker that saw actions before the decisions on them would undo them again.
+        # Write the decisions first: a worker that saw actions without them would undo those again.
         for partition in sorted(ends, key=lambda p: ([*KEPT_TOPICS, p.topic].index(p.topic), p)):
             async for batch in log.read(Span(partition, starts.get(partition, 0), ends[partition])):
                 records = (
@@ -95,9 +95,9 @@ async def export(log: Log, path: Path, progress: Progress) -> Exported:
 
 
 async def restore(ledger: Ledger, path: Path, progress: Progress) -> Restored:
-    """Load an export, with undos and the executor frozen. The whole file is checked first.
+    """Check the whole export, and then load it with undos and the executor frozen.
 
-    The freezes are a part of what is loaded, so the restored ledger is never without them.
+    The freezes are loaded along with the records, so the restored ledger is never without them.
     """
     await ledger.pipeline.positions.refresh()
     if any(ledger.pipeline.positions.known(Role.PROJECTOR).values()):
@@ -113,13 +113,13 @@ async def restore(ledger: Ledger, path: Path, progress: Progress) -> Restored:
                 for batch in batched(map(itemgetter(1), records), lambda record: len(record.value)):
                     await put(partition, batch)
                     progress(done := done + len(batch), sum(ends.values()))
-    ledger.gate.controls_log = ControlsLog(ledger.log)  # The old one would miss disposed catalogs.
+    ledger.gate.controls_log = ControlsLog(ledger.log)  # The old reader has read discarded records.
     try:
         to_check = await checklist(ledger)
     except AmendsError as error:
         raise AmendsError(
             f"{path} is restored, and undos and the executor are frozen. But what to check could "
-            f"not be listed. See `amends status` once this is mended: {error}"
+            f"not be listed. See `amends status` once this is fixed: {error}"
         ) from None
     return {
         "file": str(path),
@@ -131,7 +131,7 @@ async def restore(ledger: Ledger, path: Path, progress: Progress) -> Restored:
 
 
 async def _disposable_ends(log: Log) -> Offsets:
-    """The ends of a log that holds only what opening it leaves: catalogs, and their checksums."""
+    """Return the log's ends if it has only what opening it writes: catalogs and their checksums."""
     ends = {partition: end for partition, end in (await log.ends()).items() if end}
     if ends.keys() - {CONTROLS, CHECKSUMS}:
         return {}
@@ -145,7 +145,7 @@ async def _disposable_ends(log: Log) -> Offsets:
 
 
 def _freezes(header: Header) -> dict[Partition, Stored]:
-    """They have the export's time, so that a restore that is run again writes the same bytes."""
+    """Make the two freezes, dated as the export is, so that a repeated restore writes the same."""
     at = header.at.replace(tzinfo=header.at.tzinfo or UTC)
     note = "restored from a backup: what is pending may have been carried out since"
     pause = Control(act="pause", at=at, by="amends", note=note)
@@ -158,7 +158,7 @@ def _freezes(header: Header) -> dict[Partition, Stored]:
 
 
 def _with_freezes(records: Records, freezes: dict[Partition, Stored]) -> Records:
-    """Each ends its partition, and comes before any action. An export begins with those two."""
+    """Insert the freezes after the decisions and controls, which an export begins with."""
     waiting = dict(freezes)
     for partition, record in records:
         if waiting and partition not in freezes:
@@ -169,7 +169,7 @@ def _with_freezes(records: Records, freezes: dict[Partition, Stored]) -> Records
 
 
 def _fill_gaps(records: Records, ends: Offsets) -> Records:
-    """Transactions and retention leave gaps, which no log can be told to leave."""
+    """Fill the offsets that transactions and retention left empty, since no log can skip any."""
 
     def fillers(partition: Partition, end: int, at: int) -> Iterable[tuple[Partition, Stored]]:
         return ((partition, Stored(n, at, FILLER)) for n in range(reached[partition], end))
@@ -196,7 +196,7 @@ def _open_export(path: Path) -> Iterator[Reader]:
 
 
 def _refuse_to_replace(path: Path, ends: Offsets) -> None:
-    """A wrong name or a wrong AMENDS_DATA must not cost a file, or last night's backup."""
+    """Keep a wrong file name or AMENDS_DATA from overwriting another file or a fuller backup."""
     if not path.exists() or (path.is_file() and not path.stat().st_size):
         return
     try:
@@ -211,7 +211,7 @@ def _refuse_to_replace(path: Path, ends: Offsets) -> None:
 
 @contextmanager
 def _atomic_write(path: Path) -> Iterator[IO[bytes]]:
-    """Only its owner can read it, since it holds all that agents sent."""
+    """Write the file whole or not at all. Only its owner may read it, since it has every event."""
     path = path.resolve()
     try:
         with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as folder:

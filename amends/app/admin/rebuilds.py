@@ -1,4 +1,4 @@
-"""Projects the log anew, beside the projection in use: to replace that one, or to check it."""
+"""Projects the log into a second database, to replace the one in use or to audit it."""
 
 import asyncio
 from collections.abc import Awaitable
@@ -29,21 +29,21 @@ from amends.streams.pipeline import Pipeline, read_by
 class Rebuilt(TypedDict):
     database: str
     events: int
-    lost: list[str]  # The partitions of which the log no longer holds all.
-    frozen: bool  # Undos and the executor were frozen, since the loss could repeat a call.
+    lost: list[str]  # The partitions that have lost records.
+    frozen: bool  # True if undos and the executor were frozen, since a provider call could repeat.
 
 
 class Audit(TypedDict):
     ok: bool
     problems: list[Difference]
-    total: int  # Of problems, of which only the first are listed.
+    total: int  # The number of problems. Only the first ones are listed.
     events: int
-    catalog_changed: bool  # Some rows were made with another, which can be why they differ.
+    catalog_changed: bool  # True if rows were made with another catalog, which may be the cause.
     as_of: AsOf
 
 
 async def rebuild(ledger: Ledger, accept_loss: bool, progress: Progress) -> Rebuilt:
-    """No compensator is imported. Workers and servers go on meanwhile, and follow the switch."""
+    """Project the log into a new database and switch to it. Workers and servers keep running."""
     old, log = ledger.pipeline, ledger.log
     with suppress(QueryError):
         if not ledger.catalog.tools and any(await catalogs.others(old.database, ledger.catalog)):
@@ -63,12 +63,12 @@ async def rebuild(ledger: Ledger, accept_loss: bool, progress: Progress) -> Rebu
         for role in STREAM_ROLES:
             await new.positions.store(role, starts)
         await _with_progress(new.catch_up(), new, await log.ends(), progress)
-        await new.catch_up()  # With what has come meanwhile, which is much less.
+        await new.catch_up()  # Again, for the far fewer events that arrived meanwhile.
         with suppress(QueryError):
             await old.positions.refresh()
         await alerter.hand_over(old, new)
         await generations.switch_to(new.database)
-    if not must_freeze:  # Or else the old one has the only record of some calls.
+    if not must_freeze:  # Otherwise the old database has the only record of some provider calls.
         await asyncio.sleep(bounds.SWITCH_SECONDS)
         await generations.drop_those_before(new.database)
     return {
@@ -80,14 +80,14 @@ async def rebuild(ledger: Ledger, accept_loss: bool, progress: Progress) -> Rebu
 
 
 async def _find_truncated(ledger: Ledger, accept_loss: bool) -> list[Partition]:
-    """The partitions of which the database has seen more than the log holds."""
+    """Return the partitions of which the database has projected more than the log still has."""
     old, truncated = ledger.pipeline, []
     try:
         await old.positions.refresh()
     except QueryError as error:
         if not (accept_loss or isinstance(error, Damaged)):
             raise AmendsError(
-                f"{error}. So it cannot be told whether the log still holds all that was "
+                f"{error}. So it is unknown whether the log still contains all that was "
                 "projected. To rebuild all the same, give --accept-loss."
             ) from None
     for partition in old.positions.known(Role.PROJECTOR):
@@ -127,8 +127,10 @@ async def audit(ledger: Ledger, progress: Progress) -> Audit:
 async def _compare_rows(
     live: Pipeline, fresh: Pipeline, progress: Progress
 ) -> tuple[list[Difference], int, int]:
-    """The projection may move meanwhile. So what differs is looked at again, once the model has
-    come as far as the projection can have."""
+    """Return the first differences, their total, and the number of events compared.
+
+    The live projection keeps moving, so each difference is checked again at the log's end.
+    """
     await live.positions.refresh()
     reached = dict(live.positions.known(Role.PROJECTOR))
     for partition, position in read_by(Role.DECIDER, reached).items():

@@ -1,4 +1,4 @@
-"""What a person has to check after a restore, before undos and proposals go on."""
+"""Lists what a person has to check after a restore, before undos and proposals resume."""
 
 from contextlib import AsyncExitStack
 from dataclasses import replace
@@ -23,22 +23,22 @@ class Open(TypedDict):
 
 
 class Checklist(TypedDict):
-    undos: list[Open]  # Requested, running or in doubt. Each may have been carried out since.
+    undos: list[Open]  # Pending or unknown. Each may have been carried out since the export.
     undos_total: int
-    proposals: list[Open]  # Yet to run. Each may have run since.
+    proposals: list[Open]  # Not yet run. Each may have run since the export.
     proposals_total: int
-    tokens: list[str]  # The names of those that work. Each may have been revoked since.
+    tokens: list[str]  # The names of the valid tokens. Each may have been revoked since the export.
     lift_with: list[str]
 
 
 async def checklist(ledger: Ledger) -> Checklist:
-    """No worker runs yet, so it projects the log itself. It calls nothing."""
+    """Project the log here, since no worker runs yet, and make the list. No provider is called."""
     await ledger.gate.controls_log.verify()
     controls = await ledger.gate.controls_log.now()
     catalog, pipeline = in_force(ledger.catalog, controls.catalog), ledger.pipeline
     async with AsyncExitStack() as stack:
         if not catalog.tools:
-            # Rows and decisions made without the catalog would be wrong, so none is kept.
+            # Rows and decisions made without the catalog would be wrong, so use a scratch database.
             pipeline = await stack.enter_async_context(pipeline.draft("audit", STREAM_ROLES))
         database, pipeline.own = pipeline.database, STREAM_ROLES
         pipeline.use(catalog)

@@ -1,5 +1,4 @@
-"""Makes, lists, revokes and recognises tokens. They are read from the log alone, so a server
-takes events while its database is down."""
+"""Creates, lists, revokes and verifies tokens. This uses only the log, never the database."""
 
 import asyncio
 import secrets
@@ -43,11 +42,11 @@ async def create(
     gate: Gate,
     name: str,
     role: TokenRole,
-    tenants: Annotated[Sequence[Id], Field(description="With none, every tenant.")] = (),
+    tenants: Annotated[Sequence[Id], Field(description="Empty means all tenants.")] = (),
     by: Who = ADMIN.name,
     asker: Holder = ADMIN,
 ) -> NewToken:
-    """Make a token. The answer has it, and it is never shown again."""
+    """Create a token. Its secret is in the answer, and is never shown again."""
     try:
         holder = Holder(name=name, role=role, tenants=tuple(tenants))
     except ValidationError as error:
@@ -63,18 +62,18 @@ async def create(
     if not (await controls_log.now()).keyring.named(holder.name):
         await controls_log.append(entry)
     if entry.sha256 not in (await controls_log.now()).keyring.live:
-        raise AmendsError(f"There is a token {holder.name!r}. Revoke it, or take another name.")
+        raise AmendsError(f"A token {holder.name!r} exists. Revoke it, or use another name.")
     return {**_describe(entry), "token": secret}
 
 
 async def list_tokens(gate: Gate, asker: Holder = ADMIN) -> Tokens:
-    """The tokens that work."""
+    """List the valid tokens."""
     live = (await gate.controls_log.now()).keyring.live.values()
     return {"tokens": [_describe(entry) for entry in live if asker.covers(entry.holder)]}
 
 
 async def revoke(gate: Gate, name: Name, by: Who, asker: Holder = ADMIN) -> Tokens:
-    """Stop a token from working, on every server. It answers with those that are left."""
+    """Revoke a token on every server, and list the remaining ones."""
     entry = (await gate.controls_log.now()).keyring.named(name)
     if not (entry and asker.covers(entry.holder)):
         raise NotFound(f"There is no token {quoted(name)}. See `amends token list`.")
@@ -88,7 +87,7 @@ class Session(NamedTuple):
     """One sign-in to the console."""
 
     token_name: str
-    sha256: str  # Of its cookie.
+    sha256: str  # The hash of the session's cookie.
     runs_out: datetime
 
 
@@ -97,12 +96,12 @@ class Keys:
         self._controls_log, self._admin_digest = gate.controls_log, digest(admin_token)
 
     def name_of(self, token: str) -> str:
-        """What stands for a token in a session. The admin's may be weak, so its hash is not it."""
+        """Return a token's id: its hash, or a fixed name for the admin's, which may be weak."""
         hashed = digest(token)
         return ADMIN.name if secrets.compare_digest(hashed, self._admin_digest) else hashed
 
     async def holder_of(self, name: str) -> Holder | None:
-        """A new token works at once, and a revoked one for CONTROLS_CACHE_SECONDS at the most."""
+        """Look up a token. A new one works at once, and a revoked one until the cache expires."""
         if name == ADMIN.name:
             return ADMIN
         is_known = name in self._controls_log.known.keyring.live
@@ -110,14 +109,14 @@ class Keys:
         return entry.holder if (entry := controls.keyring.live.get(name)) else None
 
     async def holder_in(self, session: Session) -> Holder | None:
-        """None once the session is signed out, or its token is revoked."""
+        """Return the session's holder, or None if it was signed out or its token was revoked."""
         keyring = (await self._controls_log.now(bounds.CONTROLS_CACHE_SECONDS)).keyring
         if session.sha256 in keyring.signed_out:
             return None
         return await self.holder_of(session.token_name)
 
     async def sign_out(self, session: Session) -> None:
-        """By the time it returns, the session has ended on every server."""
+        """End the session, and wait until every server's cache has expired."""
         if holder := await self.holder_in(session):
             revoked = TokenRevoked(
                 sha256=session.sha256,

@@ -1,1 +1,1 @@
-"""Drafting a catalog, checking it, and noticing when it changes."""
+"""Drafts a catalog, checks it, and reloads it when it changes."""

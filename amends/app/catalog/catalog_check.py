@@ -1,4 +1,4 @@
-"""Finds what would keep an undo from working. It imports compensators, and calls none."""
+"""`amends check`: imports the catalog's compensators and reports problems, but calls none."""
 
 import inspect
 import os
@@ -38,13 +38,13 @@ async def check(ledger: Ledger) -> Checked:
     findings = [*_check_signing(settings), *_check_functions(catalog), *_check_providers(catalog)]
     findings += gaps(catalog, usage)
     findings += [usage_check.advice() for usage_check in await usage_checks.find(ledger.database)]
-    for item in findings:  # An import's error is the user's own text.
+    for item in findings:  # An ImportError's text comes from user code, and may contain a secret.
         item["detail"] = scrubbed(item["detail"], settings.secrets)
     return _answer(findings, len({*usage, *catalog.tools}), as_of)
 
 
 def stopped_by(error: Misuse) -> Checked:
-    """The answer when the settings or the catalog cannot even be read."""
+    """Return the answer for settings or a catalog that cannot be read at all."""
     return _answer([_cannot_start(error)], 0, None)
 
 
@@ -89,11 +89,11 @@ def _check_functions(catalog: Catalog) -> Iterator[Finding]:
 
 def _signature_problem(function: Callable[..., object]) -> str | None:
     try:
-        # A decorator may supply other arguments itself, so it is the wrapper that counts.
+        # A decorator may supply other arguments itself, so check the wrapper's signature.
         inspect.signature(function, follow_wrapped=False).bind(None)
     except TypeError as error:
         return str(error)
-    except ValueError:  # Some built-in functions do not say what they take.
+    except ValueError:  # Some built-in functions have no signature.
         pass
     return None
 

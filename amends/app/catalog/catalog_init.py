@@ -1,4 +1,4 @@
-"""Drafts catalog entries for the tools in the ledger. It only ever appends comments."""
+"""`amends init`: drafts catalog entries for the ledger's tools. It only appends comments."""
 
 import os
 from collections.abc import Sequence
@@ -28,12 +28,12 @@ class Drafted(TypedDict):
     created: bool
     drafted: list[Draft]
     unconfirmed: list[str]  # Drafted by an earlier run.
-    listed: int  # Tools in the ledger that the catalog has.
+    listed: int  # How many of the ledger's tools the catalog has already.
     as_of: AsOf
 
 
 def locate(settings: Settings) -> tuple[Path, Settings]:
-    """The catalog's file, and settings that open the ledger even if there is none yet."""
+    """Return the catalog's path, and settings that work even if that file does not exist yet."""
     path = settings.catalog_path or locations.place_for_catalog(settings.data)
     exists = os.path.exists(path)  # noqa: PTH110 - Path.exists raises for a closed folder
     return path, settings if exists else settings.model_copy(update={"catalog": Path(os.devnull)})
@@ -66,7 +66,7 @@ def write(path: Path, drafted: Drafts) -> Drafted:
 
 
 def _append(path: Path, entries: Sequence[Draft]) -> tuple[bool, set[str]]:
-    """Returns whether the file was begun here, and the tools that had a draft in it already."""
+    """Return whether the file was new or empty, and the tools that had a draft in it already."""
     if not entries and path.exists() and path.stat().st_size:
         return False, set()
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -74,8 +74,8 @@ def _append(path: Path, entries: Sequence[Draft]) -> tuple[bool, set[str]]:
         lock_descriptor(file.fileno())  # FileLock would leave a lock file in the user's project.
         file.seek(0)
         content = file.read()
-        if b"\0" in content:  # UTF-16, UTF-32 or gzip, all of which load.
-            raise AmendsError(f"Cannot add to {path}, which is not plain UTF-8. Save it as that.")
+        if b"\0" in content:  # The catalog is UTF-16, UTF-32 or gzip, which appending would damage.
+            raise AmendsError(f"Cannot add to {path}, which is not plain UTF-8. Save it as UTF-8.")
         existing = drafts.drafted_in(content.decode(errors="replace"), (e["tool"] for e in entries))
         text = "".join(drafts.as_comments(e) for e in entries if e["tool"] not in existing)
         if not content:

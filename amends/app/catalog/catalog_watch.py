@@ -1,4 +1,4 @@
-"""Notices that the catalog of a process that runs for long has changed."""
+"""Notices when the catalog of a long-running process changes."""
 
 import asyncio
 import importlib
@@ -19,7 +19,7 @@ from amends.domain.errors import AmendsError, Misuse, Unavailable, scrubbed
 from amends.streams.gate.catalog_records import record_catalog
 
 LOOK_SECONDS = 0.5
-# A file must stay the same for this long, so that one that is being written is not taken up.
+# A file must stay unchanged for this long, so that a half-written one is not loaded.
 SETTLE_SECONDS = 0.2
 
 Stamp = tuple[int, ...] | None
@@ -28,16 +28,16 @@ log = structlog.get_logger()
 
 
 class CatalogWatch:
-    """Follows the catalog's file or, while there is none, what the ledger has recorded.
+    """Watches the catalog file or, while there is none, the catalog recorded in the ledger.
 
-    With `calls`, a file is good only if its functions import. `ledger.catalog_problem` says why
-    the last good catalog is still in use.
+    With `calls`, a file is accepted only if its functions can be imported. If a file is refused,
+    the last good catalog stays in use and `ledger.catalog_problem` says why.
     """
 
     def __init__(self, ledger: Ledger, calls: bool) -> None:
         self._ledger, self._calls = ledger, calls
         self._is_configured = ledger.settings.catalog is not None
-        self._stamps: dict[Path, Stamp] = {}  # The files that the last look depended on.
+        self._stamps: dict[Path, Stamp] = {}  # The files that the last poll depended on.
         self._changed: Catalog | None = None
 
     async def until_changed(self) -> None:
@@ -54,14 +54,14 @@ class CatalogWatch:
                 self._changed = catalog
 
     def take(self) -> Catalog | None:
-        """The new catalog, if `until_changed` has found one."""
+        """Return the catalog that `until_changed` found, if any, and reset the watch."""
         changed, self._changed = self._changed, None
         return changed
 
     async def _poll(self) -> Catalog | None:
         ledger = self._ledger
         if path := ledger.settings.catalog_path:
-            # Should it vanish, a parent folder's catalog must not take its place.
+            # Pin the path, so that a parent folder's catalog is not used if this file is deleted.
             ledger.settings = ledger.settings.model_copy(update={"catalog": path})
             if catalog := await self._from_file(path):
                 return catalog
@@ -74,7 +74,7 @@ class CatalogWatch:
         return catalog
 
     async def _from_file(self, path: Path) -> Catalog | None:
-        """None if it is as it was at the last look. Raises Misuse if it is broken or gone."""
+        """Load the file if it has changed since the last poll. Raise Misuse if broken or gone."""
         stamps = {file: _stamp(file) for file in {path, *self._stamps}}
         if stamps == self._stamps or _is_pipe(path):
             return None
@@ -95,7 +95,7 @@ class CatalogWatch:
         return catalog
 
     def _import_functions(self, proposed: Ledger, path: Path) -> None:
-        """A function may be new in a module that was imported before, or not be written yet."""
+        """Import the catalog's functions, reloading a local module that lacks a newly named one."""
         modules = _modules_beside(path, proposed.catalog)
         self._stamps |= {file: _stamp(file) for file in modules.values()}
         importlib.invalidate_caches()
@@ -105,17 +105,17 @@ class CatalogWatch:
                 loaded = sys.modules.get(name)
                 is_local = name in modules and getattr(loaded, "__file__", "") == str(modules[name])
                 if is_local and not hasattr(loaded, function.partition(".")[0]):
-                    del sys.modules[name]  # The calls that are out keep the old one alive.
+                    del sys.modules[name]  # Attempts in progress keep the old module alive.
         proposed.registry()
 
     def _set_problem(self, problem: str | None) -> None:
         if problem and problem != self._ledger.catalog_problem:
-            log.error("catalog not taken up, so the last good one stays in use", reason=problem)
+            log.error("catalog not reloaded, so the last good one stays in use", reason=problem)
         self._ledger.catalog_problem = problem
 
 
 async def keep_recording(ledger: Ledger) -> None:
-    """Record the catalog in use, and again once lost controls have begun anew. It never returns."""
+    """Record the catalog in the controls log, and again if that log loses it. Never return."""
     controls_log, is_first = ledger.gate.controls_log, True
     while True:
         try:
@@ -130,12 +130,12 @@ async def keep_recording(ledger: Ledger) -> None:
 
 
 async def comes_to_use(ledger: Ledger, digest: str) -> bool:
-    """Whether this catalog is in use. If it has just been saved, wait for it to be taken up."""
+    """Return whether this catalog is in use. If it was just saved, wait for it to be loaded."""
     began = time.monotonic()
     if ledger.catalog.digest != digest and _digest_of_file(ledger) != digest:
         return False
     while ledger.catalog.digest != digest:
-        # A problem may be an earlier edit's, until the watch has looked again.
+        # The problem may be from an earlier edit, so allow the watch a few more polls.
         timeout = 4 * LOOK_SECONDS if ledger.catalog_problem else bounds.STALL_SECONDS
         if time.monotonic() > began + timeout:
             return False
@@ -151,7 +151,7 @@ def _digest_of_file(ledger: Ledger) -> str | None:
 
 
 def _modules_beside(path: Path, catalog: Catalog) -> dict[str, Path]:
-    """Where each module that the catalog names would be, if it is beside the catalog."""
+    """Return the path that each of the catalog's modules would have beside the catalog file."""
     names = {
         address.partition(":")[0]
         for tool in catalog.tools.values()
@@ -163,7 +163,7 @@ def _modules_beside(path: Path, catalog: Catalog) -> dict[str, Path]:
 
 
 def _is_pipe(path: Path) -> bool:
-    """As in `AMENDS_CATALOG=<(command)`. It can be read only once."""
+    """Detect a pipe, as in `AMENDS_CATALOG=<(command)`, which can be read only once."""
     with suppress(OSError):
         return path.is_fifo()
     return False

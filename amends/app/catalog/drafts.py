@@ -1,4 +1,4 @@
-"""Drafted catalog entries, as TOML comments: the file loads, and no guess takes effect."""
+"""Writes drafted catalog entries as TOML comments, so that no guess takes effect."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -47,7 +47,7 @@ def draft(name: str, usage: Usage, samples: Iterable[Mapping[str, Any]]) -> Draf
 
 
 def as_comments(entry: Draft) -> str:
-    """Lines that start with "# " are TOML without it. Those with "## " stay comments."""
+    """Render a draft. Removing "# " gives TOML, and the lines with "## " stay comments."""
     class_, keys = entry["class"], entry["keys"]
     times = "once" if entry["actions"] == 1 else f"{entry['actions']:,} times"
     notes = [
@@ -64,7 +64,7 @@ def as_comments(entry: Draft) -> str:
 
 
 def drafted_in(text: str, names: Iterable[str]) -> set[str]:
-    """The tools that have a draft in the catalog's text."""
+    """Return which of the tools have a draft in the catalog's text."""
     headers = set(_COMMENTED_HEADER.findall(text))
     return {name for name in names if _header(name) in headers}
 

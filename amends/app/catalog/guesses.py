@@ -15,9 +15,9 @@ _READS = frozenset(
     {"calculate", "check", "count", "describe", "fetch", "find", "get", "list", "look", "lookup"}
     | {"query", "read", "retrieve", "search", "show", "view"}
 )
-# With one of these, a name that starts as a read is none: get_or_create, check_in.
+# A name that starts like a read is not one if it has such a word: get_or_create, check_in.
 _MORE_THAN_A_READ = frozenset({"and", "or", "then", "in", "out"})
-# The gravest first.
+# Keywords by class, the most serious class first.
 _WRITES = {
     5: "sign signature contract consent waiver legal",
     3: "charge refund pay payment payout capture transfer deposit credit debit invoice purchase",
@@ -30,26 +30,26 @@ _DEFAULT_CLASS = 2
 _REFS = ("id", "sid", "uuid", "ref", "reference")
 _MINOR_UNITS = ("cents", "pence", "minor")
 _AMOUNTS = (*_MINOR_UNITS, "amount", "total", "price")
-# Names that may be secret. Those that surely are need no entry, and are left out of a draft.
+# Names that may be secret. Those that are always redacted need no entry in a draft.
 _SECRET = re.compile(
     r"\b(password|passwd|passcode|secret|token|authorization|cvv|cvc|pin|pan|ssn|iban|passport|dob"
     r"|(api|private|access) ?key|(card|account|routing) ?(number|num|no)|date of birth|card$)\b"
 )
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-# A key that looks otherwise is likely data, such as an address, and may not fit in a template.
+# Any other key is probably data, such as an address, and may not fit in a template.
 _NAME = re.compile(r"[A-Za-z_]([A-Za-z_ -]{0,60}[A-Za-z_])?\d?")
 _DEPTH = 4
 
 
 class _Leaf(NamedTuple):
     path: Path
-    in_list: bool  # Then no template can name it, though `redact` can.
+    in_list: bool  # A template cannot name a value inside a list, though `redact` can.
     is_scalar: bool
 
 
 def guess_class(name: str, usage: Usage) -> tuple[int, str]:
-    """A class, and the reason for it."""
+    """Return a class, and the reason for it."""
     if usage.class_ is not None:
         return usage.class_, "it is the highest class that its events state"
     words = _words(name)
@@ -59,11 +59,11 @@ def guess_class(name: str, usage: Usage) -> tuple[int, str]:
     for class_, keywords in _WRITES.items():
         if word := next((word for word in words if word in keywords.split()), None):
             return class_, f"its name has '{word}'"
-    return _DEFAULT_CLASS, "its name does not tell, so it is taken for a write"
+    return _DEFAULT_CLASS, "its name gives no hint, so it is assumed to write"
 
 
 def guess_keys(name: str, class_: int, samples: Iterable[Mapping[str, Any]]) -> Keys:
-    """`ref`, `amount`, `currency` and `redact`, as far as the samples' key names suggest them."""
+    """Guess `ref`, `amount`, `currency` and `redact` from the key names in the samples."""
     counts = Counter(leaf for sample in samples for leaf in set(_leaves(sample)))
     leaves = sorted(counts, key=lambda leaf: (len(leaf.path), -counts[leaf], leaf.path))
     secrets = [leaf.path for leaf in leaves if _is_secret(leaf.path)]
@@ -83,7 +83,7 @@ def guess_keys(name: str, class_: int, samples: Iterable[Mapping[str, Any]]) -> 
 
 
 def _guess_ref(name: str, paths: Sequence[Path]) -> Path | None:
-    """An id that the tool gave out. One that it was given is some other record's."""
+    """Find an id that the tool returned. An id that was passed in belongs to another record."""
     argument_names = {path[-1] for path in paths if path[0] == "args"}
     expected = {*_words(name), *_REFS}
     ids = [path for path in _ending_in(_REFS, paths) if path[-1] not in argument_names]
@@ -93,7 +93,7 @@ def _guess_ref(name: str, paths: Sequence[Path]) -> Path | None:
 
 
 def _leaves(value: object, path: Path = (), in_list: bool = False) -> Iterator[_Leaf]:
-    """Every named place in the value. Nothing below a secret is looked at."""
+    """Yield every key path in the value, without descending into secrets."""
     if len(path) > 1:
         yield _Leaf(path, in_list, value is not None and not isinstance(value, dict | list | bool))
     if len(path) >= _DEPTH or _is_secret(path):

@@ -1,4 +1,4 @@
-"""Makes up a drill's actions. They fill their tool's templates, and name no real record."""
+"""Makes up a drill's actions. They fit their tool's templates, and name no real record."""
 
 import hashlib
 from collections.abc import Iterator, Sequence
@@ -24,9 +24,9 @@ _LONGEST_LIST = 100
 
 @dataclass(frozen=True)
 class Deploy:
-    """The seed decides all but the times, and the keys, which come from `run`.
+    """A made-up deploy. `seed` determines everything but the times and the idempotency keys.
 
-    A provider would answer a key that an earlier run had used from memory, and prove nothing.
+    The keys come from `run`, because a provider would answer a reused key from its cache.
     """
 
     catalog: Catalog
@@ -35,7 +35,7 @@ class Deploy:
     ended: datetime
 
     def actions(self, tools: Sequence[str], bad: int, good: int) -> list[Event]:
-        """Each version takes the tools in turn, those with a compensator first."""
+        """Make the actions. Each version cycles through the tools, those with an `undo` first."""
         rotation = sorted(tools, key=lambda t: (not self.catalog.tool(t).undo, self._random(t)))
         pairs = [(BAD, tool) for tool in islice(cycle(rotation), bad)]
         pairs += [(GOOD, tool) for tool in islice(cycle(rotation), good)]
@@ -47,7 +47,7 @@ class Deploy:
         tool, action_id = self.catalog.tool(name), f"{DRILL}-{self.seed}-{number}"
         event: Event = {
             "action_id": action_id,
-            # In a call of its own, it waits for no other tool's compensator and meets no pivot.
+            # With a call to itself, its undo waits for no other undo and no pivot blocks it.
             "call_id": f"{action_id}-call",
             "tenant_id": DRILL,
             "agent_id": DRILL,
@@ -62,7 +62,7 @@ class Deploy:
             if _can_be_made_up(path):
                 event = _set_path(event, path, value)
 
-        # A template with no hole for an id would name the same thing as a real action does.
+        # A template with no placeholder for an id would name the same thing as a real action.
         if DRILL not in _fill(tool.ref, event):
             event["external_ref"] = action_id
         if tool.target and DRILL not in _fill(tool.target, event):
@@ -75,7 +75,7 @@ class Deploy:
     def _values(
         self, tool: Tool, action_id: str, units: int, number: int
     ) -> Iterator[tuple[Path, object]]:
-        """Where two templates read one path, the first value here stands."""
+        """Yield a value for each path that the templates read. The first for a path is used."""
         amount = units * 100 if tool.amount_unit == "minor" else units
         yield from ((path, amount) for path in _paths(tool.amount))
         yield from ((path, _CURRENCY) for path in _paths(tool.currency))
@@ -105,7 +105,7 @@ def _can_be_made_up(path: Path) -> bool:
 
 
 def _set_path(container: Any, path: Path, value: object) -> Any:
-    """The holder with the value at the path, unless something is in the way."""
+    """Return the container with the value at the path, unless another value is in the way."""
     if not path:
         return value if container is None else container
     step, rest = path[0], path[1:]

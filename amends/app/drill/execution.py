@@ -1,4 +1,4 @@
-"""A drill once it is agreed to: the rest of the runbook, with real calls."""
+"""The second half of a drill, after the user agrees: the undo, with real provider calls."""
 
 from dataclasses import replace
 
@@ -24,26 +24,26 @@ class Ending(TypedDict):
     undo_state: State
     reason: str | None
     actions: int
-    detail: str | None  # Of the first of them.
+    detail: str | None  # The detail of the earliest of these actions.
 
 
 class Drilled(DrillPlan):
     ok: bool
     states: dict[str, int]
     endings: list[Ending]
-    failed: int  # Or in doubt.
+    failed: int  # Includes the undos whose outcome is unknown.
     for_review: int
     freeze_held: bool
     good_left_alone: bool
 
 
 async def drill(ledger: Ledger, staged: Staged, progress: Progress = unwatched) -> Drilled:
-    """`ledger` is the one that was staged. Nothing is approved, so no correction is sent."""
+    """Run the drill on the staged ledger. Nothing is approved, so no correction is sent."""
     ledger, count = replace(ledger, catalog=staged.catalog), staged.plan["actions"]
     steps, worker = list(staged.plan["steps"]), ledger.worker()
-    refuse_live_keys()  # Again, since a module that has just been imported may have loaded one.
+    refuse_live_keys()  # Again, because a module that was just imported may have set a key.
 
-    # The breaker is out of reach, so that one broken compensator hides no other.
+    # The circuit breaker is set never to trip, so that one broken compensator hides no other.
     request = bulk_undo.UndoRequest(
         DRILL, selection=staged.selection, expect=count, name=DRILL, max_failures=count + 1
     )

@@ -1,4 +1,4 @@
-"""A drill up to its question: load a bad deploy, freeze, count and plan. It calls nothing."""
+"""The first half of a drill: load a bad deploy, freeze, count and plan. No provider is called."""
 
 import os
 import re
@@ -30,7 +30,7 @@ from amends.domain.errors import AmendsError, Misuse
 from amends.domain.undo.plans import Planned, effect_key
 from amends.domain.values import exact_json
 
-# Every other setting is dropped, so that none can ever lead to a real ledger.
+# Every other setting is dropped, so that a drill can never reach a real ledger.
 _KEPT_SETTINGS = ("CATALOG", "WEBHOOK_SECRET", "PATIENCE", "LOG_LEVEL", "LOG_FORMAT")
 _TIMEOUT = timedelta(seconds=30)
 _LIVE_KEY = re.compile(r"\b[sr]k_live_")
@@ -39,7 +39,7 @@ _BAD_PER_GOOD = 3
 
 @dataclass(frozen=True)
 class DrillRequest:
-    file: str | None  # Real staging actions. Without it, they are made up.
+    file: str | None  # A file of real staging actions. Without one, the actions are made up.
     seed: int | None
     actions: int
     tools: Sequence[str] = ()
@@ -61,8 +61,8 @@ class DrillPlan(TypedDict):
     seed: int
     file: str | None
     catalog: str
-    versions: list[str]  # The prompt versions that are taken for bad.
-    actions: int  # The bad deploy's open ones.
+    versions: list[str]  # The prompt versions that count as the bad deploy.
+    actions: int  # How many open actions the bad deploy has.
     good_actions: int
     amounts: dict[str, str]
     calls: list[Calls]
@@ -73,13 +73,13 @@ class DrillPlan(TypedDict):
 @dataclass(frozen=True)
 class Staged:
     plan: DrillPlan
-    catalog: Catalog  # As it was announced: it has no compensator but those in `calls`.
+    catalog: Catalog  # It has only the compensators that the plan's `calls` showed to the user.
     selection: Selection
 
 
 @contextmanager
 def throwaway(environment: Mapping[str, str]) -> Iterator[Settings]:
-    """The user's catalog, on an embedded ledger that is deleted afterwards."""
+    """Yield settings with the user's catalog and an embedded ledger that is deleted afterwards."""
     kept = {
         name: value
         for name, value in environment.items()
@@ -92,7 +92,7 @@ def throwaway(environment: Mapping[str, str]) -> Iterator[Settings]:
 
 
 def refuse_live_keys() -> None:
-    """In any variable, since a compensator of the user's own may read any."""
+    """Look for a live Stripe key in every variable, because user code may read any of them."""
     if live := sorted(name for name, value in os.environ.items() if _LIVE_KEY.search(value)):
         raise Misuse(
             f"There is a live Stripe key in {', '.join(live)}, and a drill really calls "
@@ -108,7 +108,7 @@ def timed(step: str, timings: list[Timing]) -> Iterator[None]:
 
 
 async def stage(ledger: Ledger, request: DrillRequest) -> Staged:
-    """`ledger` must be a `throwaway` one."""
+    """Load and plan a drill. `ledger` must be opened with `throwaway_settings`."""
     refuse_live_keys()
     writes, steps = _write_tools(ledger.catalog, request.tools), list[Timing]()
     seed = secrets.randbelow(1_000_000) if request.seed is None else request.seed
@@ -169,10 +169,10 @@ def _write_tools(catalog: Catalog, chosen: Sequence[str]) -> list[str]:
 async def _load(
     ledger: Ledger, request: DrillRequest, writes: Sequence[str], seed: int
 ) -> tuple[Selection, int]:
-    """Returns what selects the bad deploy, and how many good actions are mixed in."""
+    """Return the selection of the bad deploy, and how many good actions are mixed in."""
     versions, bad = [BAD], request.actions
     if request.file:
-        # Its actions keep their ids and keys, so a second run cannot refund a payment again.
+        # The file's actions keep their ids and keys, so a second drill cannot refund them again.
         await _import(ledger, request.file)
         radius = await many_actions.blast_radius(ledger, Selection(), ["prompt_version"])
         versions += [group["prompt_version"] for group in radius["groups"]]
@@ -214,9 +214,9 @@ def _describe_address(address: str, catalog: Catalog) -> str:
 
 
 def _keep_compensators(names: Collection[str], catalog: Catalog) -> Catalog:
-    """Other tools' functions need not import, and can never be called.
+    """Remove the other tools' compensators, so that they are neither imported nor called.
 
-    No tool keeps its correction, which a call to cancel a held message would be given too.
+    Also remove every correction, because the call that cancels a held message would receive it.
     """
     no_correction = {"correction": None}
     no_compensator = no_correction | {"undo": None, "inspect": None}

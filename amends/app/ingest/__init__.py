@@ -1,1 +1,1 @@
-"""Takes events in from files and from HTTP requests."""
+"""Loads events into the log, from files and from HTTP requests."""

@@ -1,4 +1,4 @@
-"""Turns the body of a request into events and rejects. It runs in a process of its own."""
+"""Turns the body of a request into events and rejects. This runs in a child process."""
 
 import multiprocessing
 import os
@@ -36,14 +36,13 @@ class ReadBody(NamedTuple):
 
 
 def start_process() -> None:
-    """The process ends with its parent and no sooner, so that requests in hand are finished."""
+    """Make this process end with its parent and no sooner, so that open requests can finish."""
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=_end_with_parent, daemon=True).start()
 
 
 def use_catalog(pickled_catalog: bytes) -> None:
-    """The bodies that follow are read with this catalog."""
     global _catalog
     _catalog = pickle.loads(pickled_catalog)
 
@@ -89,7 +88,7 @@ def _read_event(sender: Holder, data: object) -> Event:
     if type(event) is CallAsked and event.reply_id:
         raise Unreadable("reply_id: a server answers at /v1/call-writes, and not in the log")
     if type(event) is UndoRequested or type(event) is UndoReported:
-        # A sender may name anyone, so the record also says whose token it was.
+        # A sender can put any name in `by`, so also record whose token was used.
         token = f" (token {sender.name})"
         is_other = event.by and event.by != sender.name
         event.by = f"{event.by:.{bounds.ID_CHARS - len(token)}}{token}" if is_other else sender.name

@@ -1,4 +1,4 @@
-"""Loads files of past actions into the log. It never asks for an undo."""
+"""Loads files of past actions into the log. An import never requests an undo."""
 
 import asyncio
 import io
@@ -59,7 +59,7 @@ async def import_files(
     defaults: Mapping[str, str],
     progress: Callable[[int], None] = lambda bytes_read: None,
 ) -> Imported:
-    """`defaults` fill what the files lack. `progress` is told how many bytes have been read."""
+    """Load the files. `defaults` fill missing fields, and `progress` gets the bytes read so far."""
     importer = _Importer(ledger, defaults, Repeats(ledger.catalog))
     check_files(names)
     bytes_read = 0
@@ -80,7 +80,7 @@ async def import_upload(
     file: io.BufferedReader,
     repeats: Repeats,
 ) -> Imported:
-    """For a server. The file is read on a thread, so it may block."""
+    """Load a file that is being uploaded. It is read on a thread, because reading it blocks."""
     importer = _Importer(ledger, defaults, repeats)
     batches = importer.fill(name, file)
     while await asyncio.to_thread(next, batches, False):
@@ -95,7 +95,7 @@ def defaults_from(pairs: Sequence[str]) -> dict[str, str]:
 
 
 def check_files(names: Sequence[str]) -> None:
-    """A file that is missing or in no known format stops an import before anything is loaded."""
+    """Raise for a missing file or an unknown format, so that the import loads nothing."""
     for name in filter(_can_be_read_twice, names):
         with opened(name) as file, _open_items(name, file):
             pass
@@ -120,17 +120,17 @@ class _Importer:
         self._repeats = repeats
         self._load = self._new_load()
         self._accepted = self._rejected = 0
-        self._may_repeat: dict[int, _Repeat] = {}  # By their place among the load's events.
+        self._may_repeat: dict[int, _Repeat] = {}  # By index in the batch's events.
         self._first_rejects: list[Refused] = []
         try:
             sample = normalise({"action_id": "any", "tool": "any"} | self._defaults, ledger.catalog)
         except Unreadable as error:
             raise Misuse(f"--set is wrong: {error}") from None
         for name in sample.model_extra or ():
-            log.warning("--set names no field of an action, so it is kept as another", field=name)
+            log.warning("--set names an unknown field, which is kept as a custom one", field=name)
 
     def fill(self, name: str, file: io.BufferedReader) -> Iterator[bool]:
-        """Yields whenever the batch is full."""
+        """Add the file's records to the batch, and yield whenever it needs a flush."""
         counts, short_name = ReadCounts(), Path(name).name
         catalog = self._ledger.catalog
         with _open_items(name, file, counts, catalog, self._default_tool, self._repeats) as items:
@@ -139,7 +139,7 @@ class _Importer:
                 if self._load.is_full:
                     yield True
         if not (counts.accepted or counts.rejected):
-            log.warning("the file holds no event and no tool call", file=name)
+            log.warning("the file contains no event and no tool call", file=name)
 
     def _add(self, name: str, item: Item, counts: ReadCounts) -> None:
         before = self._load.event_bytes
@@ -164,7 +164,7 @@ class _Importer:
         await self._ledger.pipeline.keep_up()
 
     async def _protect_stored_calls(self, events: list[bytes], calls: dict[int, _Repeat]) -> None:
-        """A tool call replaces no other call, nor the versions of the request that first had it."""
+        """Keep a tool call from overwriting another one, or a nearer request's versions."""
         if not calls:
             return
         existing = await actions.load(self._ledger.database, {call.key for call in calls.values()})
@@ -237,7 +237,7 @@ def _open_items(
         try:
             yield read_items(Source(text), catalog, default_tool, repeats)
         finally:
-            text.detach()  # Or it would close the file.
+            text.detach()  # Otherwise the wrapper would close the file.
 
 
 @contextmanager
@@ -249,7 +249,7 @@ def _explain_errors(name: str) -> Iterator[None]:
 
 
 def _is_another_call(event: ActionRecorded, stored: Action) -> bool:
-    """A conversation that has dropped its old turns numbers its calls from 001 again."""
+    """Detect an id clash: a conversation that drops old turns numbers its calls from 001 again."""
     return any(
         _differ(getattr(event, name), getattr(stored, name))
         for name in ("tool", "external_ref", "args", "result")
@@ -257,7 +257,7 @@ def _is_another_call(event: ActionRecorded, stored: Action) -> bool:
 
 
 def _differ(*values: object) -> bool:
-    """Not if one is missing or shortened, nor if they were redacted under different catalogs."""
+    """Compare two values, unless one is missing or shortened, or they were redacted differently."""
     if any(value in (None, "") or is_stub(value) or is_truncated(value) for value in values):
         return False
     one, other = (exact_json.as_text(parsed(value), sort_keys=True) for value in values)

@@ -1,4 +1,4 @@
-"""Records on their way into the log. Each becomes an event or a reject."""
+"""Collects records into a batch for the log. Each record becomes an event or a reject."""
 
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -20,21 +20,21 @@ class Loaded(NamedTuple):
     rejects: list[bytes]
 
     async def store(self, log: Log) -> None:
-        """Once it returns, all of it is durable."""
+        """Append the events and the rejects. All are durable once this returns."""
         for topic, values in ((Topic.ACTIONS, self.events), (Topic.REJECTS, self.rejects)):
             for batch in batched(values):
                 await log.append(topic, batch)
 
 
 class Load:
-    """`read` raises Unreadable for what it will not take."""
+    """Builds one batch. `read` turns a record into an event, or raises Unreadable to reject it."""
 
     def __init__(
         self, catalog: Catalog, read: Callable[[object], Event], default_tool: str | None = None
     ) -> None:
         self._catalog, self._read, self._default_tool = catalog, read, default_tool
         self._rejected_bytes = 0
-        self.event_bytes = 0  # Before any shortening, since a shortened event is still held whole.
+        self.event_bytes = 0  # Before shortening, because the whole event was in memory.
         self.events: list[bytes] = []
         self._rejects: list[bytes] = []
 

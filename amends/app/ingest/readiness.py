@@ -1,4 +1,4 @@
-"""Whether a server can take events now. Finding out adds nothing to the log."""
+"""Checks whether a server can accept events, without adding anything to the log."""
 
 import asyncio
 import time
@@ -21,13 +21,13 @@ class Readiness:
     def __init__(self, ledger: Ledger, reception: Reception) -> None:
         async def try_log() -> None:
             await ledger.log.check_writable()
-            await ledger.gate.controls_log.now()  # Or no token could be checked.
+            await ledger.gate.controls_log.now()  # Tokens cannot be checked without it.
 
         self._probes = [
             _Probe("The log", try_log, bounds.ANSWER_STALL_SECONDS),
-            # A reader that has died or hangs is replaced when a body finds it so, as this one does.
+            # This empty body, like any other, gets a dead or hung reader process replaced.
             _Probe(
-                "The reader of bodies",
+                "The process that reads request bodies",
                 lambda: reception.receive(ADMIN, _NO_EVENTS),
                 bounds.ACKNOWLEDGE_SECONDS,
             ),
@@ -46,7 +46,7 @@ class Readiness:
 
 
 class _Probe:
-    """One try serves all who ask at about that time, and goes on if they stop waiting for it."""
+    """Shares one check among concurrent callers. The check continues if they stop waiting."""
 
     def __init__(self, name: str, job: Callable[[], Awaitable[object]], timeout: float) -> None:
         self._name, self._job, self._timeout = name, job, timeout

@@ -1,4 +1,4 @@
-"""Takes in what agents send to a server."""
+"""Receives the events and traces that agents send to a server."""
 
 import asyncio
 import multiprocessing
@@ -25,10 +25,10 @@ class Received(TypedDict):
 
 
 class Reception:
-    """Has another process read the bodies, one at a time.
+    """Sends request bodies to a child process, one at a time, and stores what it returns.
 
-    Reading costs as much as projecting does, and so it gets the second core. That also bounds
-    the memory that parsing takes, and keeps a large body from holding up the compensators.
+    Parsing costs as much as projecting, so it gets a core of its own. That also bounds the memory
+    that parsing takes, and keeps a large body from blocking the compensators.
     """
 
     def __init__(self, ledger: Ledger) -> None:
@@ -36,7 +36,7 @@ class Reception:
         self._reader, self._last_progress = self._new_reader(), time.monotonic()
 
     async def receive(self, sender: Holder, body: Body, is_trace: bool = False) -> Received:
-        """Once it returns, each record is durable, as an event or as a reject."""
+        """Store each record of the body, as an event or a reject. All are durable on return."""
         read = await self._read(sender, body, is_trace)
         try:
             async with asyncio.timeout(bounds.ACKNOWLEDGE_SECONDS):
@@ -72,22 +72,22 @@ class Reception:
     def _new_reader(self) -> ProcessPoolExecutor:
         spawn = multiprocessing.get_context("spawn")  # A fork would inherit the log and chDB.
         reader = ProcessPoolExecutor(1, spawn, body_reader.start_process)
-        # It inherits the mask, so that no Ctrl-C reaches it while it starts.
+        # The child inherits the signal mask, so Ctrl-C cannot reach it while it starts.
         previous_mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
         try:
-            self._send_catalog(reader)  # It starts with its first job.
+            self._send_catalog(reader)  # The first job starts the process.
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, previous_mask)
         return reader
 
     def _send_catalog(self, reader: ProcessPoolExecutor) -> None:
-        """The reader takes its jobs in order, so each later body is read with this catalog."""
+        """Send the current catalog. Jobs run in order, so every later body is read with it."""
         self._catalog = self._ledger.catalog
         reader.submit(body_reader.use_catalog, pickle.dumps(self._catalog))
 
 
 def _kill(reader: ProcessPoolExecutor) -> None:
-    """Its jobs then fail as broken. Before Python 3.14 there is no public way."""
+    """Kill the process, which fails its jobs. Before Python 3.14 there is no public way."""
     for process in list((reader._processes or {}).values()):
         process.kill()
     reader.shutdown(wait=False)

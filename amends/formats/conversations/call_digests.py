@@ -1,7 +1,7 @@
-"""Names the tool calls of a conversation that has no id, by what led up to each.
+"""Identifies the tool calls of a conversation that has no id, by hashing what led up to each.
 
-Nothing that follows a call goes into its digest, so every request that repeats the call gives it
-the same one. Nor does anything that the ledger redacts, or a guess could be checked against it.
+A digest omits what follows the tool call, so every request that repeats it gives the same one. It
+also omits whatever the ledger redacts, or a guessed secret could be checked against it.
 """
 
 import hashlib
@@ -15,7 +15,7 @@ from amends.domain.values import exact_json
 from amends.formats.conversations.dialects import ToolCall, Utterance
 from amends.formats.conversations.transcripts import Transcript
 
-# A change to this changes ids, so it does not follow the names that are redacted by default.
+# Changing this pattern changes action ids, so it is separate from the default redactions.
 _MENTIONS_SECRET = re.compile(
     r"""pass(word|wd|phrase)(?!s) | \bcv[cv] | (api|private|access).?key(?!s)
       | card.?(num(?!bers)|no\b) | \d([ -]?\d){12}
@@ -35,11 +35,11 @@ class CallDigests:
         self._names = last_names(path for tool in catalog.tools.values() for path in tool.redact)
 
     def compute(self, transcript: Transcript) -> list[str]:
-        """One for each call.
+        """Return a digest for each tool call.
 
-        An id such as `call_0` says nothing, and two conversations may start with the same words.
-        So unless the conversation has a name, the system prompt, the result and the messages' own
-        times count too. A request's time does not, since the next request has another.
+        An id such as `call_0` is not unique, and two conversations may start with the same words.
+        So in a conversation with no id, such a call's digest also covers the system prompt, the
+        result and the messages' own times. It omits the request's time, which varies.
         """
         chain = hashlib.sha256(exact_json.dumps(transcript.user, sort_keys=True))
         digests, utterances = [], []
@@ -57,7 +57,7 @@ class CallDigests:
                     data["result"] = step.result.content
                 tool = self._catalog.tool(str(step.tool)[: bounds.ID_CHARS])
                 stored = redacted(deepcopy(data), tool)
-                # Whoever gave a tool a secret may have said it just before, in any spelling.
+                # A secret that was passed to a tool may appear just before, in any spelling.
                 words = [s.text for s in utterances if is_weak or not s.is_system]
                 if stored != data:
                     words = []
@@ -69,7 +69,7 @@ class CallDigests:
         return digests
 
     def _without_secrets(self, text: str) -> tuple[str, bool]:
-        """The sentences that hold no secret, and whether any mentions one."""
+        """Return the text without its secret sentences, and whether any mentions a secret."""
         kept, any_mentions, follows_mention = [], False, False
         for sentence in _BETWEEN_SENTENCES.split(text):
             mentions = self._mentions_secret(sentence)

@@ -1,6 +1,6 @@
-"""How OpenAI chat, OpenAI Responses and Anthropic Messages spell tool calls and their results.
+"""Reads tool calls and results from OpenAI chat, OpenAI Responses and Anthropic messages.
 
-No two spell them alike, so each message is read in all three and no file has to be told apart.
+The three formats do not overlap, so each message is read as all three, with no detection.
 """
 
 import re
@@ -14,7 +14,7 @@ from amends.domain.events.truncation import embedded_json
 
 Message = dict[str, Any]
 
-# The application runs these, and answers each with an item of the type `..._output`.
+# The application runs these tools, and answers each with an item of the type `..._output`.
 _CLIENT_CALLS = (
     "function_call",
     "custom_tool_call",
@@ -23,7 +23,7 @@ _CLIENT_CALLS = (
     "local_shell_call",
     "apply_patch_call",
 )
-# OpenAI runs these, and the item holds its own outcome.
+# OpenAI runs these tools, and the item contains its own result.
 _HOSTED_CALLS = (
     "mcp_call",
     "web_search_call",
@@ -45,10 +45,10 @@ _UNSUPPORTED_FIELDS = ("toolInvocations", "functionCall", "toolCall", "tool_call
 _LANGCHAIN_TYPES = ("ai", "AIMessageChunk", "human", "system", "tool", "function")
 _CONTENTS = ("content", "tool_calls", "toolCalls", "function_call", "tool_call_id")
 _TIMES = ("ts", "timestamp", "created_at", "createdAt")
-_NO_RESULT_YET = "IN_PROGRESS"  # Pipecat holds a result's place with this.
+_NO_RESULT_YET = "IN_PROGRESS"  # Pipecat's placeholder for a result.
 _LONG_WORD = re.compile(r"[A-Za-z0-9]{8,}")
 
-# How a tool call shows in JSON of any shape.
+# Finds a tool call in JSON text of any shape.
 _CALL = r"(tool|function)[_-]?(calls?|use)\\*"
 CALL_KEY = re.compile(rf'{_CALL}"\s*:\s*(\[\s*)?\{{|"type\\*"\s*:\s*\\*"\w*{_CALL}"', re.IGNORECASE)
 
@@ -83,17 +83,17 @@ class ToolCall:
 
     @property
     def has_random_id(self) -> bool:
-        """As `call_Zq81kLm0` is. Some providers count instead, as in `call_0` or `pay:1`."""
+        """True for an id like `call_Zq81kLm0`, and false for a counter like `call_0` or `pay:1`."""
         words = _LONG_WORD.findall(self.id.replace(str(self.tool), " "))
         return any(map(_is_random, words))
 
 
 class Utterance(NamedTuple):
-    """The start of a message, and its words. Those beside a tool call are left out."""
+    """Marks the start of a message. `text` is empty if the message has a tool call or a result."""
 
     text: str
     role: Any
-    ts: str = ""  # The message's own time, which it keeps in every request that repeats it.
+    ts: str = ""  # The message's own time, which is the same in every request that repeats it.
 
     @property
     def is_system(self) -> bool:
@@ -117,7 +117,7 @@ def has_messages(data: object) -> bool:
 
 
 def is_response(message: Message) -> bool:
-    """Anthropic's is one message."""
+    """Return whether the message is a whole Anthropic response."""
     return message.get("type") == "message" and "role" in message and "model" in message
 
 
@@ -126,7 +126,7 @@ def is_responses_item(data: Message) -> bool:
 
 
 def _from_langchain(message: Message) -> Message:
-    """A message of LangChain's as OpenAI's chat has it. Any other is left as it is."""
+    """Convert a LangChain message to OpenAI's chat format. Return any other unchanged."""
     if "role" in message:
         return message
     if "lc" in message and isinstance(inner := message.get("kwargs"), dict):
@@ -141,14 +141,14 @@ def _from_langchain(message: Message) -> Message:
 
 
 def steps(message: Message) -> Iterator[Step]:
-    """The words, calls and results in a message, in order. Raises Unreadable."""
+    """Yield a message's text, tool calls and results in order, or raise Unreadable."""
     message = _from_langchain(message)
     _refuse_unknown_calls(message)
     tool_steps = list(_calls_and_results(message))
     if "role" in message:
         utterance = Utterance("" if tool_steps else _text_of(message), message["role"])
         ts = next((message[name] for name in _TIMES if message.get(name)), "")
-        # A prompt is written anew.
+        # A system prompt's time is left out, because each request writes the prompt again.
         yield utterance if utterance.is_system else utterance._replace(ts=str(ts))
     yield from (s for s in tool_steps if isinstance(s, ToolCall) or s.content != _NO_RESULT_YET)
 
@@ -164,7 +164,7 @@ def _calls_and_results(message: Message) -> Iterator[ToolCall | ToolResult]:
     listed = list(_openai_chat(message))
     yield from listed
     yield from _openai_responses(message)
-    # LangChain lists a call of Anthropic's in `tool_calls`, and keeps its block too.
+    # LangChain has an Anthropic tool call twice: in `tool_calls`, and as a content block.
     ids = {step.id for step in listed if isinstance(step, ToolCall) and step.id}
     yield from (s for s in _anthropic(message) if isinstance(s, ToolResult) or s.id not in ids)
 
@@ -195,7 +195,7 @@ def _openai_responses(item: Message) -> Iterator[ToolCall | ToolResult]:
     if kind in _OUTPUTS:
         yield ToolResult(_id(item, "call_id", "id"), item.get("output"), _is_flagged_error(item))
     elif kind in _CLIENT_CALLS or kind in _HOSTED_CALLS:
-        # A function with no name is rejected. A built-in tool has none, and goes by its type.
+        # A built-in tool is named after its type. A function with no name is rejected later.
         is_named = kind in ("function_call", "custom_tool_call", "mcp_call")
         tool = item.get("name") if is_named else str(kind).removesuffix("_call")
         args = _first(item, "arguments", "input", "action", "operation", "code", "queries")
@@ -222,7 +222,7 @@ def _anthropic(message: Message) -> Iterator[ToolCall | ToolResult]:
 
 
 def _refuse_unknown_calls(message: Message) -> None:
-    """If these were passed over, the conversation would seem to have made no calls."""
+    """Raise Unreadable for a tool call in an unknown format. Skipping it would hide an action."""
     kind = str(message.get("type"))
     is_unknown_call = kind.endswith(("_call", "tool_use")) and not is_responses_item(message)
     names = [kind] if is_unknown_call else []
@@ -240,7 +240,7 @@ def _blocks(message: Message, name: str) -> list[Message]:
 
 
 def _is_random(word: str) -> bool:
-    """It has many different characters, and is no name with a count, as `toolCall12` is."""
+    """Return whether a word is varied, and is not a name with a counter like `toolCall12`."""
     return len(set(word)) >= 6 and not re.fullmatch(r"([A-Z]?[a-z]{3,}+)++\d{0,6}", word)
 
 

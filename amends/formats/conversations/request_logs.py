@@ -1,11 +1,11 @@
-"""Counts each tool call once, in a log whose every request repeats the turns before it.
+"""Counts each tool call once, in a log where every request repeats the earlier turns.
 
-A request that starts with all the steps of an earlier one continues that *thread*, and has its
-calls. Where a history was changed or cut short, a call is recognised only on evidence: a random
-id or a named conversation, and the same arguments, result and words before it. Any other is a new
-action, since to count a call twice can be seen and put right, and to merge two hides an effect.
+A request that starts with all the steps of an earlier one continues the same *history*, and shares
+its tool calls. If a history was edited or shortened, a tool call is recognised only by a random id
+or a named conversation, with the same arguments, result and preceding text. Any other becomes a new
+action: a double count can be seen and corrected, but a wrong merge hides an effect.
 
-The hashes here cover secrets, and stay in memory. The ids of actions come from `call_digests`.
+The hashes here cover secrets, so they stay in memory. Action ids come from `call_digests`.
 """
 
 import re
@@ -28,7 +28,7 @@ from amends.formats.items import Item
 STEPS_REMEMBERED = 200_000
 _TEXTS_COMPARED = 4
 _CANDIDATES_KEPT = 32
-# What a framework leaves of an old result, to save room.
+# The placeholder that a framework leaves when it drops an old result to save tokens.
 _TRUNCATED_RESULT = re.compile(r"[\[<][^\[\]<>]{0,100}\b(cleared|truncated|omitted|pruned)\b", re.I)
 
 
@@ -37,30 +37,28 @@ def is_truncated(result: object) -> bool:
 
 
 class _Context(NamedTuple):
-    """Hashes of what was said before a call: the first text, and the last few."""
+    """Hashes of the texts before a tool call: the first text, and the last few."""
 
     first: int | None
     recent: frozenset[int]
 
     def agrees_with(self, other: "_Context") -> bool:
-        """Whether one may be the other with its older turns dropped."""
+        """Return whether either context may be the other with its older turns dropped."""
         mine, theirs = {self.first, *self.recent}, {other.first, *other.recent}
         return self.recent <= theirs or other.recent <= mine
 
 
 @dataclass(slots=True, eq=False)
 class _SeenCall:
-    """A tool call that has been seen."""
-
     context: _Context
-    # From the request that ends soonest after it, and so is nearest in time.
+    # The shared fields of the request that ends soonest after the call, and so is nearest in time.
     fields: dict[str, Any]
-    steps_after: int  # How many follow it in that request.
-    result_hash: int | None = None  # A hash of its result.
+    steps_after: int  # How many steps follow the call in that request.
+    result_hash: int | None = None
     status: str = "started"
-    ids: dict[str, Any] | None = None  # Given when it is first reported.
-    has_nearer_fields: bool = False  # Whether a nearer request has come after a later one.
-    file: int = 0  # In which it was last reported.
+    ids: dict[str, Any] | None = None  # Assigned when the call is first reported.
+    has_nearer_fields: bool = False  # True if `fields` was replaced by those of a nearer request.
+    file: int = 0  # The number of the file in which the call was last reported.
 
     def fits(self, call: ToolCall) -> bool:
         if self.result_hash is None or not call.result or self.result_hash == _hash(call.result):
@@ -73,7 +71,9 @@ class _History:
     calls: list[_SeenCall] = field(default_factory=list)
     head: int | None = None  # The hash of all of its steps.
     first_response: str | None = None
-    keys: set[Hashable] = field(default_factory=set)  # Its entries in the index.
+    keys: set[Hashable] = field(
+        default_factory=set
+    )  # Its index entries, which are deleted with it.
     size: int = 0
 
 
@@ -83,23 +83,23 @@ class _Report(NamedTuple):
     history: _History
     name: str  # The conversation's id, or the call's digest.
     number: int
-    call_id: Any  # The conversation's, if its record names it.
+    call_id: Any  # The conversation's id or `call_id`, if the record has one.
 
 
 class Repeats:
-    """Is shown the transcripts of one import, file after file, and yields their actions."""
+    """Takes the transcripts of one import, file after file, and yields each tool call's action."""
 
     def __init__(self, catalog: Catalog) -> None:
         self.catalog, self._digests = catalog, CallDigests(catalog)
         self._histories: OrderedDict[_History, None] = OrderedDict()  # Least recently used first.
         self._index: dict[Hashable, tuple[_History, Any]] = {}
         self._heads: dict[int, deque[_History]] = {}
-        # Calls whose result may be in a later request, and the size of each.
+        # The tool calls whose result may come in a later request, each with its size in bytes.
         self._waiting: OrderedDict[_SeenCall, tuple[_Report, int]] = OrderedDict()
         self._size = self._waiting_bytes = self._file = 0
 
     def begin_file(self) -> None:
-        """Each file reports its calls itself, since an earlier one may not have been stored."""
+        """Report repeated calls again in this file, since an earlier file may not be stored."""
         self._file += 1
 
     def end_file(self) -> Iterator[Item]:
@@ -107,7 +107,7 @@ class Repeats:
             yield self._stop_waiting(next(iter(self._waiting)))
 
     def actions(self, transcript: Transcript, place: str, is_whole: bool = False) -> Iterator[Item]:
-        """Those that are new, or of which more is known. With `is_whole`, no request follows."""
+        """Yield the new or changed actions. `is_whole` says that no later request adds results."""
         tenant = str(transcript.fields.get("tenant_id", "default"))
         yield from self._apply_results(transcript.unmatched_results, tenant)
         if transcript.calls:
@@ -163,10 +163,10 @@ class Repeats:
     def _conversation_id(
         self, transcript: Transcript, owner: Hashable, steps: list[Step], hashes: list[int]
     ) -> tuple[Any, list[tuple[Hashable, Any]]]:
-        """The record's own id, unless that turns out to be a request's. And what to note of it.
+        """Return the conversation's id, and the entries to add to the index.
 
-        It is a request's if one record is the beginning of another, in a named conversation or
-        with a call whose id is random. Then the first record's id serves for both.
+        A record's id turns out to be a request's if one record is a prefix of another, in a named
+        conversation or with a random tool call id. Then both get the first record's id.
         """
         first = transcript.calls[0]
         if transcript.id is None or not (first.has_random_id or "call_id" in transcript.fields):
@@ -179,7 +179,7 @@ class Repeats:
         return first_id, [(key, first_id) for key in new_keys if key not in self._index]
 
     def _find_history(self, prefixes: list[int], transcript: Transcript) -> _History:
-        """The thread that a request continues, or that has all of it. Else a new one."""
+        """Return the history that a request continues or is contained in, or else a new one."""
         end, response = prefixes[-1], transcript.first_response
         if transcript.is_one_conversation or transcript.calls[0].has_random_id:
             response = None
@@ -187,7 +187,7 @@ class Repeats:
         entry = self._index.get(("response", end, response)) or self._index.get(end)
         history = entry[0] if entry else None
         if history and response and history.first_response not in (None, response):
-            history = None  # The model was asked the same again, and has made the same call again.
+            history = None  # The same request was sent again, and the model repeated the tool call.
         elif head is not None and not response:
             self._drop_head(history := self._heads[head][0])
         history = history or _History()
@@ -206,7 +206,7 @@ class Repeats:
     def _recognise(
         self, history: _History, key: Hashable, call: ToolCall, new: _SeenCall, used: set[_SeenCall]
     ) -> _SeenCall:
-        """The same call in another thread, or else the new one."""
+        """Return the same tool call from another history, or else `new`."""
         candidates: tuple[_SeenCall, ...] = self._index[key][1] if key in self._index else ()
         for seen in candidates:
             if seen not in used and seen.fits(call) and seen.context.agrees_with(new.context):
@@ -218,7 +218,7 @@ class Repeats:
     def _needs_report(
         self, seen: _SeenCall, call: ToolCall, fields: dict[str, Any], steps_after: int
     ) -> bool:
-        """Also takes the request's fields, if it is nearer to the call than any before it."""
+        """Return whether there is more to report, and keep the nearest request's fields."""
         is_nearer = steps_after < seen.steps_after and fields != seen.fields
         if steps_after < seen.steps_after:
             if seen.ids and seen.ids["call_id"] == seen.fields.get("call_id"):
@@ -229,7 +229,7 @@ class Repeats:
         return seen.file != self._file and bool(call.result or seen.result_hash is None)
 
     def _apply_results(self, results: list[ToolResult], tenant: str) -> Iterator[Item]:
-        """A request that goes on from `previous_response_id` has a result without its call."""
+        """Match results to earlier calls, which a request with `previous_response_id` omits."""
         for result in results:
             _, seen = self._index.get(("waiting", tenant, result.id), (None, None))
             if seen and seen in self._waiting:
@@ -263,7 +263,7 @@ class Repeats:
         return Item(report.place, data=data, may_repeat=True, is_nearest=seen.has_nearer_fields)
 
     def _new_ids(self, seen: _SeenCall, report: _Report) -> dict[str, Any]:
-        """A different call that would get the same id gets `-2` after it, and so on."""
+        """Assign ids. A different tool call that would get the same id gets `-2`, and so on."""
         action_id = f"{report.name}:{report.number:03}"
         key = "id", str(seen.fields.get("tenant_id", "default")), action_id
         count = self._index[key][1] + 1 if key in self._index else 1
@@ -302,12 +302,13 @@ def _hash(step: Step) -> int:
 
 
 def _prefix_hashes(root: Hashable, steps: list[Step], hashes: list[int]) -> list[int]:
-    """For each step from the first call on, a hash of all the steps up to it."""
+    """Return, for each step from the first tool call on, a hash of all the steps up to it."""
     prefixes = list(accumulate(hashes, lambda *pair: hash(pair), initial=hash(root)))
     return prefixes[1 + next(n for n, step in enumerate(steps) if isinstance(step, ToolCall)) :]
 
 
 def _locate(steps: list[Step], hashes: list[int]) -> Iterator[tuple[ToolCall, int, _Context, int]]:
+    """Yield each tool call with its hash, its context and the number of steps after it."""
     texts: list[int] = []
     for number, (step, step_hash) in enumerate(zip(steps, hashes, strict=True), 1):
         if isinstance(step, Utterance) and not step.is_system:
@@ -319,7 +320,6 @@ def _locate(steps: list[Step], hashes: list[int]) -> Iterator[tuple[ToolCall, in
 
 
 def _calls_before_last_turn(steps: list[Step]) -> int:
-    """How many calls come before those that end the transcript."""
     end = len(steps)
     while end and isinstance(steps[end - 1], ToolCall):
         end -= 1

@@ -1,4 +1,4 @@
-"""A conversation's tool calls as numbered actions, in any of the dialects."""
+"""Finds the conversations in a file, and turns their tool calls into actions."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,7 +16,7 @@ _Fields = dict[str, Any]
 
 
 def is_conversation(data: object) -> bool:
-    """A request, a response, or a bare list of messages."""
+    """Return whether `data` is a model request, a response, or a bare list of messages."""
     if not isinstance(data, dict):
         return has_messages(data)
     if "messages" in data or has_messages(data.get("input")) or has_messages(data.get("output")):
@@ -38,10 +38,10 @@ def tool_calls(
 
 
 class LooseMessages:
-    """Gathers messages that stand alone in a file. Each tenant's call is one conversation.
+    """Groups a file's standalone messages into one conversation for each tenant and call.
 
-    Together they are one record. A run of Anthropic's responses that name no call is the
-    exception: each has its own id, and is one by itself.
+    Together they must fit the bounds of one record. The exception is a series of Anthropic
+    responses with no `call_id`: each has its own id, and is a conversation by itself.
     """
 
     def __init__(self, repeats: Repeats) -> None:
@@ -54,7 +54,7 @@ class LooseMessages:
         shared = wrapper | _tenant_and_call(item.data)
         key = str(shared.get("tenant_id", "default")), str(shared.get("call_id", ""))
         if key not in self._groups and self._latest and _is_result(item.data):
-            key = self._latest  # A result is about a call, and so never begins a conversation.
+            key = self._latest  # A result follows its tool call, so it never starts a conversation.
         self._latest = key
         if (group := self._groups.get(key)) and group.is_one_response and is_response(item.data):
             self._count(self._groups.pop(key).items[0], -1)
@@ -69,8 +69,8 @@ class LooseMessages:
     def finish(self) -> Iterator[Item]:
         if self._is_too_large():
             problem = (
-                f"messages: those that stand alone may have {bounds.RECORD_CHARS:,} characters and "
-                f'{bounds.RECORD_VALUES:,} values. Write one a line, as {{"id", "messages"}}'
+                f"messages: standalone messages may total {bounds.RECORD_CHARS:,} characters and "
+                f'{bounds.RECORD_VALUES:,} values. Write each conversation as {{"id", "messages"}}'
             )
             yield Item("messages", "", problem=problem)
         for group in self._groups.values():
@@ -108,6 +108,6 @@ def _tenant_and_call(message: Message) -> _Fields:
 
 
 def _is_result(message: Message) -> bool:
-    with suppress(Unreadable):  # It is said when the conversation is read.
+    with suppress(Unreadable):  # The error is reported when the conversation is read.
         return any(isinstance(step, ToolResult) for step in dialects.steps(message))
     return False

@@ -1,4 +1,4 @@
-"""One record of a conversation, as the steps that were taken in it, in any of the dialects."""
+"""Reads one record of a conversation, in any dialect, as a list of steps."""
 
 import re
 from collections import deque
@@ -13,31 +13,31 @@ from amends.formats.conversations import dialects
 from amends.formats.conversations.dialects import Message, Step, ToolCall, ToolResult, Utterance
 from amends.formats.items import shared_fields
 
-# As providers and proxies name one request. Such an id is new on each line of a log.
+# Providers and proxies give such an id to one request, so it differs on each line of a log.
 _REQUEST_ID = re.compile(r"(chatcmpl|cmpl|gen|msg|req|request|resp|response)[-_]", re.IGNORECASE)
 
 
 @dataclass(slots=True)
 class Transcript:
-    fields: dict[str, Any]  # What it says about all of its actions.
+    fields: dict[str, Any]  # The fields that all of its actions share.
     steps: list[Step]
     calls: list[ToolCall]  # Each with its result, if it has one.
     unmatched_results: list[ToolResult]  # Results whose call is not in this record.
-    id: Any  # The conversation's, which numbers its actions. None if it has none.
-    session: Any  # A call id under a name that cannot be one request's, as `run_id` can.
-    user: Any  # The end user, as a request names them to the provider.
-    is_one_conversation: bool  # Whether all records with its id or call id are one conversation.
-    first_response: str | None  # The id of its response, if that made all of its calls.
+    id: Any  # The conversation's id, which prefixes its action ids, or None.
+    session: Any  # `conversation_id` or `session_id`. Unlike `run_id`, these never name a request.
+    user: Any  # The end user's id, as the request gives it to the provider.
+    is_one_conversation: bool  # True if all records with this id or call id are one conversation.
+    first_response: str | None  # The response's id, if that response made all the tool calls.
 
 
 def read_transcript(record: dict[str, Any], wrapper: dict[str, Any]) -> Transcript:
-    """Raises Unreadable."""
+    """Raise Unreadable if the record is malformed, or has a tool call in an unknown format."""
     response = record.get("response")
     response = embedded_json(response) if isinstance(response, str) else response
     response_id = response.get("id") if isinstance(response, dict) else None
     steps = _steps(_prompts(record) + _messages_in(record))
     has_earlier_calls = any(isinstance(step, ToolCall) for step in steps)
-    # A response's words may come back changed in the next request, so only its calls are steps.
+    # A response's text may be changed in the next request, so keep only its calls and results.
     response_steps = [s for s in _steps(_in_response(response)) if not isinstance(s, Utterance)]
     if not _ends_with(steps, response_steps):
         steps += response_steps
@@ -70,7 +70,7 @@ def _steps(messages: list[Message]) -> list[Step]:
 
 
 def _ends_with(steps: list[Step], response_steps: Sequence[Step]) -> bool:
-    """An application's own log has the response in its messages already."""
+    """Return whether the messages already end with the response, as in an application's own log."""
     texts = ((n, step) for n, step in enumerate(steps) if isinstance(step, Utterance) and step.text)
     since = max((n for n, step in texts if step.role in ("user", "human")), default=0)
     calls = _identities(response_steps)
@@ -78,19 +78,19 @@ def _ends_with(steps: list[Step], response_steps: Sequence[Step]) -> bool:
 
 
 def _identities(steps: Sequence[Step]) -> list[object]:
-    """With no id, a repeat cannot be told from a second call, so it equals no other."""
+    """Identify each tool call. One with no id equals no other, since it may be a second call."""
     return [(s.id or object(), s.tool, s.args) for s in steps if isinstance(s, ToolCall)]
 
 
 def _prompts(record: dict[str, Any]) -> list[Message]:
-    """What a request may have beside its list of messages."""
+    """Return, as messages, the prompts that a request has outside its list of messages."""
     system = record.get("system") or record.get("instructions")
     user_input = record["input"] if isinstance(record.get("input"), str) else None
     return [{"role": "system", "content": system}, {"role": "user", "content": user_input}]
 
 
 def _in_response(response: object) -> list[Message]:
-    """A proxy logs the response beside the request's messages."""
+    """Return the messages of the response that a proxy logs beside a request."""
     if isinstance(response, dict):
         if messages := [response] if dialects.is_message(response) else _messages_in(response):
             return messages
@@ -109,7 +109,7 @@ def _messages_in(record: dict[str, Any]) -> list[Message]:
             messages += dialects.list_of_objects(record.get(name, []), name)
     choices = dialects.list_of_objects(record.get("choices", []), "choices")
     if len(choices) > 1:
-        raise Unreadable("choices: there are several, and nothing says which was carried out")
+        raise Unreadable("choices: there are several, and the record does not say which was used")
     replies = [choice.get("message") for choice in choices]
     return messages + dialects.list_of_objects(replies, "choices.message")
 
@@ -126,8 +126,11 @@ def _user(record: dict[str, Any]) -> Any:
 
 
 def _pair_results(steps: list[Step]) -> tuple[list[ToolCall], list[ToolResult]]:
-    """Ids are reused and may be empty, so a result answers the first open call with its id in
-    the latest turn that used that id. A turn ends with a message or a result."""
+    """Give each tool call its result, and return the calls and the unmatched results.
+
+    Ids may be reused or empty, so a result goes to the first unanswered call with its id in the
+    latest turn that used that id. A turn ends with a message or a result.
+    """
     calls, unmatched = [], []
     unanswered: dict[str, deque[ToolCall]] = {}
     turn: dict[str, deque[ToolCall]] = {}

@@ -1,4 +1,4 @@
-"""What the columns of a CSV file mean: their names, their secrets and their decimal marks."""
+"""Interprets the columns of a CSV file: their names, their secrets and their decimal marks."""
 
 import re
 from typing import Any, NamedTuple
@@ -28,7 +28,7 @@ class _Column(NamedTuple):
 
 
 def field_name(heading: str) -> str:
-    """`Action ID` is `action_id`. What follows a dot is the user's own key, and keeps its case."""
+    """Turn `Action ID` into `action_id`. The user's own keys, after a dot, keep their case."""
     field, *keys = (step.strip() for step in heading.split("."))
     return ".".join([_GAP.sub("_", field).lower(), *keys])
 
@@ -57,15 +57,16 @@ class Columns:
         self._has_secret_column = any(has_secret_name(_path(name)) for name in names)
 
     def must_withhold(self, cells: list[str], follows_broken_row: bool = False) -> bool:
-        """Whether the text of a row that cannot be read has to stay out of its reject.
+        """Return whether an unreadable row may contain a secret, so that its reject must omit it.
 
-        A row `is_adrift` if it may be the middle of a cell. That of a listed tool is judged later.
+        A row after a broken one may be the middle of a JSON cell. A row whose tool is in the
+        catalog is redacted later, by that tool's rules.
         """
         is_risky = self._has_redacted_column or (follows_broken_row and self._may_contain_secret)
-        return self._has_secret_column or (is_risky and not self.listed_tool(cells))
+        return self._has_secret_column or (is_risky and not self.catalog_tool(cells))
 
     def from_later_header(self, cells: list[str]) -> "Columns | None":
-        """The columns from here on, if the row is the header of a file that was joined on."""
+        """Return the new columns if the row is the header of a concatenated file."""
         if self._id_index < len(cells):
             id_cell = field_name(cells[self._id_index])
             if id_cell.partition(".")[0] not in _FIELDS and id_cell not in self.names:
@@ -76,15 +77,14 @@ class Columns:
             return None
         return Columns(names, self.delimiter, self._catalog, self._default_tool)
 
-    def listed_tool(self, cells: list[str]) -> str | None:
-        """The row's tool, if the catalog has it."""
+    def catalog_tool(self, cells: list[str]) -> str | None:
         tool_cells = (cells[index].strip() for index in self._tool_indexes if index < len(cells))
         name = next(filter(None, tool_cells), self._default_tool)
         return name if name in self._catalog.tools else None
 
     def read(self, cells: list[str]) -> dict[str, Any]:
-        """Raises Unreadable."""
-        if (tool := self.listed_tool(cells)) not in self._by_tool:
+        """Return the row as an event's fields, or raise Unreadable."""
+        if (tool := self.catalog_tool(cells)) not in self._by_tool:
             self._by_tool[tool] = self._columns_for(self._catalog.tools[tool] if tool else UNLISTED)
         data: dict[str, Any] = {}
         for column in self._by_tool[tool]:
@@ -93,7 +93,7 @@ class Columns:
         return data
 
     def _columns_for(self, tool: Tool) -> list[_Column]:
-        """In the tool's own spelling, and a cell of JSON before the columns that add to it."""
+        """Return the columns in the catalog's spelling, with `args` sorted before `args.NAME`."""
         paths = [*tool.template_paths, *tool.redact]
         money = {("amount",), *(tool.amount.paths if tool.amount else ())}
         columns, headings = [], set(self.names)
@@ -121,9 +121,9 @@ def _catalog_spelling(name: str, paths: list[Path]) -> str:
 
 
 def _with_decimal_point(column: _Column, cell: str, delimiter: str) -> str:
-    """Semicolons, and often tabs, come from a spreadsheet that writes 84.50 as 84,50."""
+    """Rewrite 84,50 as 84.50. Spreadsheets with decimal commas export semicolons or tabs."""
     _, name, is_money = column
-    if name.startswith("params"):  # These say what to pay back, so they are taken as they stand.
+    if name.startswith("params"):  # These say how much to refund, so they are never reinterpreted.
         return cell
     if not (is_money or (delimiter == ";" and holds_json(name))):
         return cell
@@ -141,7 +141,7 @@ def _with_decimal_point(column: _Column, cell: str, delimiter: str) -> str:
 
 def _put(data: dict[str, Any], name: str, value: Any) -> None:
     if value is ABSENT:
-        if name != "params.amount":  # Left blank it is a slip, and must not mean everything.
+        if name != "params.amount":  # A blank amount is a mistake, and must not mean a full refund.
             return
         value = None
     *outer, last = name.split(".") if holds_json(name) else [name]

@@ -1,4 +1,4 @@
-"""Ledger rows as CSV, with commas, semicolons or tabs."""
+"""Splits CSV into rows, and recovers after a broken one."""
 
 import csv
 import re
@@ -17,7 +17,7 @@ from amends.formats.text import Source, decoding_problem
 
 _LINES_ABOVE_HEADER = 20
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?$', re.IGNORECASE | re.MULTILINE)
-_HEADER_RULE = re.compile(r"[\s|:+]*+-[-\s|:+]*+")  # Under the header, in Markdown and from psql.
+_HEADER_RULE = re.compile(r"[\s|:+]*+-[-\s|:+]*+")  # The dashes in Markdown and psql tables.
 _TOO_LARGE = (
     f"the row has more than {bounds.RECORD_CHARS:,} characters or {bounds.RECORD_VALUES:,} values"
 )
@@ -32,7 +32,7 @@ class Header(NamedTuple):
 
 
 def find_header(head: str) -> Header | None:
-    separator_line = _SEPARATOR_LINE.match(head)  # Excel's way to say which it is.
+    separator_line = _SEPARATOR_LINE.match(head)  # Excel names the separator in a first line.
     for number, line in enumerate(head.split("\n")[:_LINES_ABOVE_HEADER], 1):
         if '":' in line:  # A line of JSON may have `action_id` between commas too.
             continue
@@ -46,7 +46,7 @@ def find_header(head: str) -> Header | None:
 def csv_rows(
     source: Source, header: Header, catalog: Catalog, default_tool: str | None
 ) -> Iterator[Item]:
-    """Raises NotReadable, before it returns, for a header that cannot be used."""
+    """Return the rows as items, or raise NotReadable at once if the header is unusable."""
     columns = Columns(header.names, header.delimiter, catalog, default_tool)
     return _items(_rows(source, header), columns)
 
@@ -71,7 +71,7 @@ def _rows(source: Source, header: Header) -> Iterator[_Row]:
         while True:
             if not record:
                 chars = values = 0
-            elif to_reread:  # Or else a line could be read again once for each line before it.
+            elif to_reread:  # Do not reread a line twice, which would take quadratic time.
                 raise csv.Error("it is not closed")
             if not (line := to_reread.popleft() if to_reread else next(lines, "")):
                 return
@@ -82,7 +82,7 @@ def _rows(source: Source, header: Header) -> Iterator[_Row]:
                 values += line.count(delimiter)
             if chars > bounds.RECORD_CHARS or values > bounds.RECORD_VALUES:
                 raise csv.Error(_TOO_LARGE)
-            # Files that were joined end to end have a BOM in the middle.
+            # Concatenated files have a BOM in the middle.
             yield line.removeprefix("\ufeff") if len(record) == 1 else line
 
     number = header.line + 1
@@ -98,7 +98,7 @@ def _rows(source: Source, header: Header) -> Iterator[_Row]:
                 number += len(record)
                 record.clear()
         except csv.Error as error:
-            # A quote that is not closed has taken the next rows with it. They are read again.
+            # An unclosed quote has swallowed the following lines, so read those again.
             problem = f"not CSV: a stray quote ({error})"
             if len(record) == 1 and str(error) == _TOO_LARGE:
                 problem = _TOO_LARGE
@@ -112,7 +112,7 @@ def _rows(source: Source, header: Header) -> Iterator[_Row]:
 
 
 def _items(rows: Iterator[_Row], columns: Columns) -> Iterator[Item]:
-    follows_broken_row = False  # After a broken row, a line may be the middle of one of its cells.
+    follows_broken_row = False
     for place, text, cells, broken in rows:
         if not broken:
             if columns.delimiter == "|" and _HEADER_RULE.fullmatch(text):

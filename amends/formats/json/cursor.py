@@ -1,4 +1,4 @@
-"""Moves through JSON text that comes in pieces, and holds no more of it than one value."""
+"""A cursor over JSON text that arrives in pieces. It keeps at most one value in memory."""
 
 import re
 from collections.abc import Iterator
@@ -9,19 +9,19 @@ from amends.domain.values import exact_json, json_size
 from amends.domain.values.json_size import JsonSize
 from amends.formats.text import decoding_problem
 
-# Files that were joined end to end have a BOM in the middle.
+# Concatenated files have a BOM in the middle.
 _NOT_A_SEPARATOR = re.compile(r"[^,\s\ufeff]")
 
 
 class Cursor:
     def __init__(self, pieces: Iterator[str]) -> None:
         self._pieces = pieces
-        self._put_back: list[str] = []  # The last is read first.
+        self._put_back: list[str] = []  # A stack: the last piece is read first.
         self._text, self._at = "", 0
-        self.commas = 0  # That `peek` has passed over.
+        self.commas = 0  # How many commas `peek` has skipped.
 
     def peek(self) -> str:
-        """Move to the next character that is no comma or space, and return it. Empty at the end."""
+        """Skip commas and whitespace, and return the next character, or "" at the end."""
         while not (match := _NOT_A_SEPARATOR.search(self._text, self._at)):
             self.commas += self._text.count(",", self._at)
             if not self._next_piece():
@@ -34,7 +34,7 @@ class Cursor:
         self._at += 1
 
     def take_parsed(self) -> tuple[str, dict[str, Any]] | None:
-        """The fast way, for a sound object that ends in this piece, which bounds its memory."""
+        """The fast path: parse the next value if it is a valid object that ends in this piece."""
         try:
             data, end = exact_json.scan(self._text, self._at)
         except (ValueError, RecursionError):
@@ -46,7 +46,7 @@ class Cursor:
         return text, data
 
     def take(self, size: JsonSize) -> str:
-        """The value's text. Of one that is too long, a little more than the limit."""
+        """Return the next value's text. An overlong value is cut a little past RECORD_CHARS."""
         parts = []
         for piece in self._value_pieces(size):
             parts.append(piece)
@@ -55,7 +55,6 @@ class Cursor:
         return "".join(parts)
 
     def take_lines(self, size: JsonSize, count: int) -> str:
-        """The value's first lines, or all of it if it has no more."""
         parts = []
         while count and size.length <= bounds.RECORD_CHARS and self._has_more(size):
             line = self._text[self._at : self._text.find("\n", self._at) + 1 or None]
@@ -64,8 +63,7 @@ class Cursor:
             count -= line.endswith("\n")
         return "".join(parts)
 
-    def drop(self, size: JsonSize) -> None:
-        """Pass over what is left of the value."""
+    def skip_rest(self, size: JsonSize) -> None:
         for _ in self._value_pieces(size):
             pass
 

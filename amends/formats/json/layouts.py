@@ -1,4 +1,4 @@
-"""Tells from the beginning of a text whether it is JSON, and whether it has a record a line."""
+"""Decides from the beginning of a text whether it is JSON, and whether it is JSON Lines."""
 
 import re
 from itertools import pairwise
@@ -13,12 +13,12 @@ _FIRST_OBJECT = re.compile(r'[\s\[\ufeff]*+\{\s*+["}]')
 
 
 def starts_with_object(head: str) -> bool:
-    """As no title above a table does."""
+    """Return whether the text starts with a JSON object, which a title above CSV never does."""
     return bool(_FIRST_OBJECT.match(head))
 
 
 def may_be_json(head: str) -> bool:
-    """Its first line may be broken."""
+    """Return whether the text may be JSON, allowing for a broken first line."""
     lines = _lines(head)
     if not lines or lines[0].startswith(("[", "{")):
         return True
@@ -26,7 +26,7 @@ def may_be_json(head: str) -> bool:
 
 
 def is_document(head: str) -> bool:
-    """Whether it is an array or pretty-printed objects, and so cannot be read line by line."""
+    """Return whether the text is an array or pretty-printed objects, and so not JSON Lines."""
     first, *rest = _lines(head) or [""]
     if not first.startswith(("[", "{")):
         return False
@@ -51,7 +51,7 @@ def _lines(head: str) -> list[str]:
 
 
 def _has_standalone_line(lines: list[str], is_whole: bool) -> bool:
-    """Inside a document, a comma or a closing bracket follows every value."""
+    """Look for a value with no comma or closing bracket after it, which no document has."""
     return any(
         line.startswith(("[", "{")) and not after.startswith((",", "]", "}")) and _parses(line)
         for line, after in pairwise([*lines, ""] if is_whole else lines)

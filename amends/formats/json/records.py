@@ -1,4 +1,4 @@
-"""JSON Lines, JSON arrays and pretty-printed objects, one record at a time."""
+"""Reads JSON Lines, JSON arrays and pretty-printed objects, one record at a time."""
 
 import json
 import re
@@ -18,24 +18,24 @@ from amends.formats.json.cursor import Cursor
 from amends.formats.json.layouts import is_document
 from amends.formats.text import Source, decoding_problem
 
-# Whether an object may be cut up along one of its lists. It is given the names of the lists that
-# lead there, and the object's members that come before the list.
+# Says whether an object may be split along one of its lists. Its arguments are the keys that lead
+# to the list, and the object's members that come before the list.
 CanSplit = Callable[[tuple[str, ...], dict[str, Any]], bool]
 
 _BLANK = re.compile(r"[\s\ufeff]+")
 _NEXT_ITEM = re.compile(r"\n[ \t]*+(?=\{|\]\s*+\Z)")
 _OPENING_LINE = re.compile(r"[{[][ \t\r]*+\n")
 _BETWEEN_OBJECTS = re.compile(r"\}[\s,]*+\{")
-_LOOKAHEAD_LINES = 3  # A line that stops after a colon takes the next as its value.
+_LOOKAHEAD_LINES = 3  # A line cut off after a colon takes the next line as its value.
 _LIST_OF_OBJECTS = re.compile(r"\[\s*\{")
 _TOO_LONG = f"the record is longer than {bounds.RECORD_CHARS:,} characters"
 
 
 def json_records(source: Source, can_split: CanSplit | None = None) -> Iterator[Item]:
-    """Yield each line, each item of an array, or the one object. No text makes it raise.
+    """Yield each line, each item of an array, or the single object. Bad text never raises.
 
-    A record that cannot be read whole, and that `can_split`, comes as one copy for each item of
-    its list, with that item alone in the list.
+    A record that cannot be read whole is split if `can_split` allows it: it is yielded once for
+    each item of its list, with only that item in the list.
     """
     reader = _Reader(can_split)
     if is_document(source.head):
@@ -44,7 +44,7 @@ def json_records(source: Source, can_split: CanSplit | None = None) -> Iterator[
 
 
 def indexed_records(source: Source) -> Iterator[Item]:
-    """For a sender who is answered by index. Raises Misuse where items cannot be told apart."""
+    """Yield records for a reply that lists rejects by index. Raise Misuse if indexes are unsure."""
     if not is_document(source.head):
         yield from json_lines(source)
         return
@@ -56,7 +56,7 @@ def indexed_records(source: Source) -> Iterator[Item]:
         if (character := cursor.peek()) in ("]", ""):
             break
         if is_array and cursor.commas != min(index, 1):
-            raise _broken_at(index, "one comma should stand between two items")
+            raise _broken_at(index, "items should be separated by exactly one comma")
         yield _indexed_item(cursor, index)
     if is_array:
         if not character:
@@ -73,23 +73,22 @@ def _indexed_item(cursor: Cursor, index: int) -> Item:
     item = _parse_item(place, text := cursor.take(size := JsonSize()))
     if item.problem and not size.closed:
         raise _broken_at(index, "a quote or a bracket is not closed")
-    # Two stray quotes make one item of all that is between them.
+    # Two stray quotes merge everything between them into one item.
     if (item.problem or "").startswith("not JSON") and (
         not text.startswith("{") or _BETWEEN_OBJECTS.search(text)
     ):
-        raise _broken_at(index, "it is not JSON, and its end cannot be told")
+        raise _broken_at(index, "it is not JSON, and its end cannot be found")
     return item
 
 
 def _broken_at(index: int, cause: str) -> Misuse:
     return Misuse(
         f"The body is broken at index {index}: {cause}. Nothing was stored. "
-        "Send valid JSON, or JSON Lines, where a broken line costs no other."
+        "Send valid JSON, or JSON Lines, where a broken line does not affect the others."
     )
 
 
 def json_lines(source: Source) -> Iterator[Item]:
-    """For text that is known to be lines, however broken its first ones are."""
     return _Reader(None).lines(source)
 
 
@@ -102,7 +101,7 @@ class _Reader:
         number = 0
         for line in source.lines():
             number += 1
-            # Files that were joined end to end have a BOM in the middle.
+            # Concatenated files have a BOM in the middle.
             text = line if len(line) > bounds.RECORD_CHARS else line.removeprefix("\ufeff").strip()
             if not text:
                 number += source.skip_lines(_BLANK)
@@ -148,13 +147,13 @@ class _Reader:
         if item.problem and (splittable := self._find_splittable_list(text)):
             yield from self._split(cursor, place, text, *splittable)
             return
-        cursor.drop(size)
+        cursor.skip_rest(size)
         if item.problem and not size.closed:
             item.problem += ". It is not closed, so it runs to the end"
         yield item
 
     def _find_splittable_list(self, text: str) -> tuple[str, int, dict[str, Any]] | None:
-        """The name and start of a list to split along, and the members before it."""
+        """Return the key and start of a list to split along, and the members before it."""
         if not self.can_split:
             return None
         for name, start, _ in json_size.containers_in(text[: bounds.PIECE_CHARS]):
@@ -176,7 +175,7 @@ class _Reader:
             yield item
 
         after = cursor.take(size := JsonSize(depth=1))
-        cursor.drop(size)
+        cursor.skip_rest(size)
         rest = "{" + after.lstrip().removeprefix(",")
         if not size.closed:
             yield Item(place, "", problem=f"{name}: is not closed, so the file was cut short")
@@ -190,7 +189,7 @@ class _Reader:
 
 
 def _end_of_broken_line(text: str) -> int | None:
-    """Where the next item starts, if the text starts with a broken item on a line of its own."""
+    """If the text starts with a broken one-line item, return where the next item starts."""
     following = _NEXT_ITEM.search(text)
     if not following or _OPENING_LINE.search(text, 0, following.end()) or json_size.excess(text):
         return None

@@ -1,8 +1,7 @@
-"""Joins spans across requests, since a parent ends, and so is exported, after its children.
+"""Joins spans across HTTP requests, because a parent is exported after its children.
 
-Nothing is forgotten because it was reported again, only to make room. So a request that is sent
-again, after its events were not stored, gives the same reports again. What is held may be
-secret, and stays in memory.
+A span is forgotten only to free memory, never because it was reported. So a request that is retried
+after a failed write gives the same reports. Spans may contain secrets, and stay in memory.
 """
 
 from collections import OrderedDict
@@ -15,15 +14,15 @@ from amends.domain.values import exact_json
 from amends.formats.otlp.span_fields import Context, Resource
 from amends.formats.otlp.spans import SpanNode, SpanReport, Spans, ToolSpan
 
-_ENTRY_BYTES = 600  # What Python takes for an entry, beside its text.
+_ENTRY_BYTES = 600  # Python's overhead for one entry, beside its text.
 
 
 class _KeptSpan(NamedTuple):
-    """A tool span that was reported before all of its ancestors had come."""
+    """A tool span that was reported before all of its ancestors had arrived."""
 
     node: SpanNode
     resource: Context
-    fields: bytes  # As text, whose size is known.
+    fields: bytes  # Kept as JSON, so that the size is known.
     first_inherited: dict[str, str]
 
 
@@ -53,7 +52,7 @@ class _SenderSpans:
 
 
 class TraceRequest:
-    """One request, read with what its sender sent before."""
+    """One OTLP request, read together with the spans that its sender sent earlier."""
 
     def __init__(self, earlier: _SenderSpans, request: dict[str, Any], catalog: Catalog) -> None:
         self._earlier, self._spans = earlier, Spans(catalog, earlier.nodes)
@@ -72,7 +71,7 @@ class TraceRequest:
                     self._spans.enqueue(span)
 
     def reports(self) -> Iterator[tuple[SpanReport, bool]]:
-        """Each tool span, and whether it is an earlier request's of which more is known now."""
+        """Yield each tool span, and whether it is from an earlier request and has new fields."""
         for report in self._spans.reports():
             kept = self._requeued.get(report.span.key)
             if not kept or report.span.outer or report.inherited != kept.first_inherited:
@@ -94,7 +93,7 @@ class TraceRequest:
 
 
 class RecentSpans:
-    """By sender, so that no token's spans can say anything of another's."""
+    """Remembers spans by sender, so that one token's spans never affect another's."""
 
     def __init__(self) -> None:
         self._senders: dict[Hashable, _SenderSpans] = {}
@@ -103,7 +102,7 @@ class RecentSpans:
         return TraceRequest(self._senders.setdefault(sender, _SenderSpans()), request, catalog)
 
     def remember(self, trace: TraceRequest) -> None:
-        """For a request that was read to its end. Whoever holds the most makes room."""
+        """Keep a fully read request's spans. If memory is short, evict from the largest sender."""
         trace.remember()
         for spans in self._senders.values():
             while len(spans.nodes) > bounds.SPANS_AROUND:

@@ -1,4 +1,4 @@
-"""Counts the values in protobuf bytes without parsing them. Two bytes can parse into a hundred."""
+"""Counts the values in protobuf bytes before parsing, which can turn two bytes into a hundred."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -12,11 +12,10 @@ _FIXED_BYTES = {1: 8, 5: 4}
 
 
 def has_too_many_values(data: memoryview, descriptor: Descriptor) -> bool:
-    """It stops where the bytes are broken, as the parser will."""
     if len(data) <= 2 * bounds.OTLP_BODY_VALUES:
         return False
     count, stack = 0, [(_fields(data), descriptor)]
-    with suppress(IndexError):
+    with suppress(IndexError):  # The bytes are broken here, so the parser will stop here too.
         while 0 < len(stack) <= 2 * bounds.NESTING and count <= bounds.OTLP_BODY_VALUES:
             fields, descriptor = stack[-1]
             if not (entry := next(fields, None)):
@@ -30,7 +29,7 @@ def has_too_many_values(data: memoryview, descriptor: Descriptor) -> bool:
 
 
 def _fields(data: memoryview) -> Iterator[tuple[int, memoryview | None]]:
-    """Each field's number, with its bytes if it has a length."""
+    """Yield each field's number, with its bytes if the field is length-delimited."""
     at = 0
     while at < len(data):
         tag, at = _varint(data, at)

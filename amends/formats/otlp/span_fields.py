@@ -1,4 +1,4 @@
-"""What one span, or one resource, says about an action."""
+"""Reads an action's fields from one span or one resource."""
 
 from typing import Any, NamedTuple
 
@@ -13,15 +13,15 @@ from amends.formats.otlp.values import any_value, attributes, field, is_error, r
 
 _OPERATION = "execute_tool"
 _PREFIX = "amends."
-# Google's ADK adds such a span to sum up parallel calls, each of which has its own.
+# Google's ADK adds a span with such a name to sum up parallel tool calls, which have their own.
 _SUMMARIES = ("(merged tools)", "(merged)")
 
-# The attributes that give each field, the best first.
+# The attributes that give each field, in order of preference.
 _PAYLOADS = {
     "args": ("gen_ai.tool.call.arguments", "gcp.vertex.agent.tool_call_args"),
     "result": ("gen_ai.tool.call.result", "gcp.vertex.agent.tool_response"),
 }
-# These may also be on a span's ancestors, or on its resource.
+# These attributes may also be on a span's ancestors or on its resource.
 _INHERITED = {
     "conversation": ("gen_ai.conversation.id",),
     "session": ("session.id",),
@@ -42,7 +42,7 @@ class Resource(NamedTuple):
 
 
 def read_resource(resource: object) -> Resource:
-    """Its fields are copied into every action, so a large one would multiply the input."""
+    """Read a resource. Its size is bounded, because its fields are copied into every action."""
     attrs = attributes(resource)
     try:
         fields = amends_fields(attrs)
@@ -70,7 +70,7 @@ def tool_of(span: dict[str, Any], attrs: Attributes) -> object:
 
 
 def fill_action(action: dict[str, Any], span: dict[str, Any], attrs: Attributes) -> None:
-    """In place, so that the reject of a malformed span has what could be read."""
+    """Fill `action` in place, so that a malformed span's reject has what could be read."""
     for name, keys in _PAYLOADS.items():
         if key := next((key for key in keys if key in attrs), None):
             action[name] = _json_attribute(attrs, key)
@@ -84,7 +84,7 @@ def fill_action(action: dict[str, Any], span: dict[str, Any], attrs: Attributes)
 
 
 def _status(span: dict[str, Any], attrs: Attributes, result: Any) -> tool_results.Ending:
-    """Instrumentations differ in where they put an error, so every place is read."""
+    """Work out the status from every place where an instrumentation may record an error."""
     status, kind = tool_results.ending_of(result), scalar(attrs.get("error.type"))
     is_flagged = scalar(attrs.get("gen_ai.tool.status")) == "error"
     is_failure = is_error(span.get("status")) or is_flagged or kind not in (None, "")
@@ -98,7 +98,7 @@ def _status(span: dict[str, Any], attrs: Attributes, result: Any) -> tool_result
     error_signs = [kind, field(span.get("status"), "message"), *exceptions, *codes]
     if is_failure and not isinstance(result, dict):
         return tool_results.ending_of_error([*error_signs, result])
-    if is_failure:  # It may have failed after its tool had answered with, say, a charge's id.
+    if is_failure:  # The span may have failed after its tool returned, say, a charge's id.
         has_no_effect = tool_results.ending_of({"error": True} | result) == "failed"
         status = "failed" if has_no_effect else "started"
     if status == "committed":  # An exception that did not end the span in an error was caught.
@@ -107,7 +107,7 @@ def _status(span: dict[str, Any], attrs: Attributes, result: Any) -> tool_result
 
 
 def amends_fields(attrs: Attributes) -> dict[str, Any]:
-    """The fields that `amends.*` attributes give. Raises Unreadable."""
+    """Return the fields that `amends.*` attributes set, or raise Unreadable."""
     fields = {
         name: _json_attribute(attrs, key) if name in OBJECT_FIELDS else any_value(attrs[key], key)
         for key in attrs
@@ -118,7 +118,7 @@ def amends_fields(attrs: Attributes) -> dict[str, Any]:
 
 
 def context_of(attrs: Attributes) -> Context:
-    """A value too long for an id is kept just long enough to be rejected."""
+    """Return what descendants inherit. An overlong value is cut, but stays too long for an id."""
     return {
         name: str(value)[: bounds.ID_CHARS + 1]
         for name, keys in _INHERITED.items()

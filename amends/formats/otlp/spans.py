@@ -1,4 +1,4 @@
-"""The tool spans of OpenTelemetry's GenAI conventions, as actions."""
+"""Turns the tool spans of OpenTelemetry's GenAI conventions into actions."""
 
 from collections import OrderedDict, deque
 from collections.abc import Iterator, Mapping
@@ -16,7 +16,7 @@ from amends.formats.otlp import span_fields
 from amends.formats.otlp.span_fields import Attributes, Context, Resource
 from amends.formats.otlp.values import attributes, field, hex_id, repeated, scalar
 
-# The lists that lead to the spans, under their present names and their older ones.
+# The keys of the lists that lead to the spans, in current and older versions of OTLP.
 _RESOURCES = ("resourceSpans", "resource_spans", "batches")
 _SCOPES = (
     "scopeSpans",
@@ -27,12 +27,12 @@ _SCOPES = (
 
 
 class SpanNode(NamedTuple):
-    """What any span means to its descendants. A span's key is its trace's id and its own."""
+    """What a span's descendants need to know about it. A span's key is `TRACE_ID:SPAN_ID`."""
 
     trace: str
     parent: str | None
     context: Context
-    tool_call: int | None = None  # A hash of the tenant, the tool and the model's id for the call.
+    tool_call: int | None = None  # A hash of the tenant, the tool and `gen_ai.tool.call.id`.
 
 
 @dataclass(slots=True)
@@ -41,15 +41,15 @@ class ToolSpan:
     key: str
     node: SpanNode
     resource: Resource
-    standard: dict[str, Any]
-    overrides: dict[str, Any] | None = None  # From `amends.*`, which beats the resource's.
+    standard: dict[str, Any]  # The fields that the GenAI conventions give.
+    overrides: dict[str, Any] | None = None  # From the span's `amends.*` attributes.
     problem: str | None = None
-    outer: "ToolSpan | None" = None  # The next ancestor that is the same call.
+    outer: "ToolSpan | None" = None  # The nearest ancestor that traces the same tool call.
     number: int = 0
     size: int = 0
 
     def fields(self) -> dict[str, Any]:
-        # Redaction works in place, and each tool has its own.
+        # Copy the resource's fields, because redaction works in place and differs by tool.
         return self.standard | deepcopy(self.resource.fields) | (self.overrides or {})
 
 
@@ -57,7 +57,7 @@ class SpanReport(NamedTuple):
     span: ToolSpan
     inherited: dict[str, str]
     fields: dict[str, Any]
-    is_complete: bool  # Whether its ancestors are known up to the root.
+    is_complete: bool  # True if the span's ancestors are known up to the root.
 
     def item(self) -> Item:
         return Item(self.span.place, data=self.inherited | self.fields, problem=self.span.problem)
@@ -68,7 +68,7 @@ def is_otlp_request(data: object) -> bool:
 
 
 def can_split(path: tuple[str, ...], before: dict[str, Any]) -> bool:
-    """A resource may name the tenant, so its spans are not read before it is known."""
+    """Allow a split down to the spans, but only after the resource, which may set a tenant."""
     levels = (_RESOURCES, _SCOPES, ("spans",))
     leads_to_spans = len(path) <= len(levels) and all(
         name in names for name, names in zip(path, levels, strict=False)
@@ -77,7 +77,7 @@ def can_split(path: tuple[str, ...], before: dict[str, Any]) -> bool:
 
 
 class Spans:
-    """Holds tool spans back until their ancestors have come, which end and are exported later."""
+    """Buffers tool spans until their ancestors arrive. A parent is exported after its children."""
 
     def __init__(
         self, catalog: Catalog | None = None, earlier: Mapping[str, SpanNode] | None = None
@@ -87,14 +87,14 @@ class Spans:
         self._earlier = earlier or {}
         self._waiting: deque[ToolSpan] = deque()
         self._count = self._size = 0
-        # Two layers may each trace one call. The inner span ends first, so it is the action.
+        # Two layers may trace the same tool call. The inner span ends first, so it is the action.
         self._tool_calls: dict[tuple[str | None, int | None], ToolSpan] = {}
         self._wrappers: OrderedDict[tuple[str, int | None], None] = OrderedDict()
         self._resource: tuple[object, Resource] = None, Resource({}, {})
 
     def add(self, request: dict[str, Any]) -> None:
         for batch in repeated(request, "resourceSpans", "batches"):
-            # An export that was split has the same resource beside each span.
+            # The parts of a split export share one resource object, so read it only once.
             if (resource := batch.get("resource")) is not self._resource[0]:
                 self._resource = resource, span_fields.read_resource(resource)
             for scope in repeated(batch, "scopeSpans", "instrumentationLibrarySpans"):
@@ -116,7 +116,7 @@ class Spans:
             node = self._find_node(node.parent)
 
     def release_overdue(self) -> Iterator[Item]:
-        """Give up what has waited longest, so that a file of any size takes bounded memory."""
+        """Release the oldest spans, so that a file of any size takes bounded memory."""
         while self._waiting and (
             self._size > bounds.BATCH_BYTES
             or self._count - self._waiting[0].number > bounds.SPANS_AROUND
@@ -136,7 +136,7 @@ class Spans:
                 yield report
 
     def ancestors(self, node: SpanNode) -> dict[str, SpanNode]:
-        """Those that are known, the nearest first. Parents may form a ring."""
+        """Return the known ancestors, nearest first. Parent links may form a cycle."""
         ancestors: dict[str, SpanNode] = {}
         while (key := node.parent) and key not in ancestors and len(ancestors) < bounds.NESTING:
             if not (parent := self._find_node(key)):
@@ -182,7 +182,7 @@ class Spans:
                 statuses = [fields.get("status"), outer.fields().get("status")]
                 layer, fields = outer, outer.fields() | fields
                 if statuses == ["failed", "started"] and "status" not in (span.overrides or {}):
-                    fields["status"] = "started"  # Only the outer layer has the error's cause.
+                    fields["status"] = "started"  # Only the outer span has the error's cause.
         context, top = span.node.context, span.node
         for top in ancestors.values():
             context = top.context | context
@@ -191,7 +191,7 @@ class Spans:
 
 
 def _fill_span(tool: ToolSpan, span: dict[str, Any], attrs: Attributes, catalog: Catalog) -> None:
-    """In place, and the tool first, so that the reject of a malformed span can be redacted."""
+    """Fill `tool` in place, its name first, so that a malformed span's reject can be redacted."""
     tool.standard["tool"] = span_fields.tool_of(span, attrs)
     tool.overrides = span_fields.amends_fields(attrs)
     stated = tool.standard | tool.resource.fields | tool.overrides

@@ -1,4 +1,4 @@
-"""OTLP's values as JSON spells them: fields, ids, attributes and statuses."""
+"""Reads the values of OTLP's JSON encoding: fields, ids, attributes and statuses."""
 
 import re
 from base64 import b64decode
@@ -19,7 +19,7 @@ _snake_case = cache(to_snake)
 
 
 def field(message: object, name: str) -> Any:
-    """Protobuf's JSON allows both `traceId` and `trace_id`."""
+    """Return a field under either spelling that protobuf allows: `traceId` or `trace_id`."""
     if not isinstance(message, dict):
         return None
     return message[name] if name in message else message.get(_snake_case(name))
@@ -32,12 +32,12 @@ def repeated(message: object, *names: str) -> Iterator[dict[str, Any]]:
 
 
 def attributes(message: object) -> dict[str, Any]:
-    """By key, with the values still as OTLP wraps them."""
+    """Return the attributes by key, with each value still wrapped as an AnyValue."""
     return _by_key(repeated(message, "attributes"))
 
 
 def hex_id(value: object, size: int) -> str | None:
-    """OTLP's JSON has ids in hex, and protobuf's own in base64. Their lengths tell them apart."""
+    """Return a valid id as hex. OTLP's JSON has hex, and protobuf's JSON mapping has base64."""
     raw = b""
     if isinstance(value, str):
         with suppress(ValueError):
@@ -47,7 +47,7 @@ def hex_id(value: object, size: int) -> str | None:
 
 
 def any_value(value: object, key: str, depth: int = 1) -> Any:
-    """An AnyValue as the JSON that it stands for. Raises Unreadable."""
+    """Convert an AnyValue to a plain JSON value, or raise Unreadable."""
     if depth >= bounds.NESTING:
         raise Unreadable(f"{key}: nested more than {bounds.NESTING} levels deep")
     if (array := field(value, "arrayValue")) is not None:
@@ -70,7 +70,6 @@ def scalar(value: object) -> str | int | float | None:
 
 
 def is_error(status: object) -> bool:
-    """Raises Unreadable for a code that OTLP does not have."""
     code = field(status, "code") if isinstance(status, dict) else status
     name = str(code or 0).upper() if isinstance(code, str | int | None) else ""
     if (is_failure := _IS_ERROR.get(name.removeprefix("STATUS_CODE_"))) is None:
