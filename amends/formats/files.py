@@ -99,11 +99,10 @@ def _with_shared_fields(item: Item, shared: dict[str, Any]) -> Item:
 
 
 def _numbered(record: Item, name: str, records: list[Any]) -> Iterator[Item]:
-    if len(records) == 1:  # Each part of a split record has one item, and is numbered already.
-        yield Item(record.place, data=records[0])
-    else:
-        for number, data in enumerate(records, 1):
-            yield Item(f"{record.place}, {name} {number}", data=data)
+    for number, data in enumerate(records, 1):
+        # Each part of a split record has one item, and is numbered already.
+        place = record.place if len(records) == 1 else f"{record.place}, {name} {number}"
+        yield Item(place, data=data)
 
 
 def _can_split(path: tuple[str, ...], before: dict[str, Any]) -> bool:

@@ -31,14 +31,19 @@ def open_text(stream: io.BufferedReader, counts: ReadCounts | None = None) -> io
         stream = io.BufferedReader(GzipReader(stream, counts or ReadCounts()))
     # This goes by a BOM or by zero bytes. charset-normalizer takes some Western text for UTF-16.
     if (encoding := json.detect_encoding(stream.peek(4)[:4])) != "utf-8":
-        return io.TextIOWrapper(stream, encoding, "amends-mark")
-    return io.TextIOWrapper(cast(IO[bytes], _Utf8Stream(stream)), encoding, "surrogateescape")
+        return _Text(stream, encoding, "amends-mark")
+    return _Text(cast(IO[bytes], _Utf8Stream(stream)), encoding, "surrogateescape")
 
 
 def decoding_problem(text: str) -> str | None:
     if text.isascii() or not _UNDECODABLE.search(text):
         return None
     return "the text has bytes of another encoding, or damaged ones. Save all of it as UTF-8"
+
+
+class _Text(io.TextIOWrapper):
+    def close(self) -> None:
+        """Leave the stream open, because the caller owns it. It may be standard input."""
 
 
 class _Utf8Stream(io.BufferedIOBase):

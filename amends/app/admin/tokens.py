@@ -84,10 +84,8 @@ async def revoke(gate: Gate, name: Name, by: Who, asker: Holder = ADMIN) -> Toke
 
 
 class Session(NamedTuple):
-    """One sign-in to the console."""
-
     token_name: str
-    sha256: str  # The hash of the session's cookie.
+    sha256: str  # The hash of the console's cookie.
     runs_out: datetime
 
 

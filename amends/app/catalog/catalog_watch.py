@@ -22,7 +22,7 @@ LOOK_SECONDS = 0.5
 # A file must stay unchanged for this long, so that a half-written one is not loaded.
 SETTLE_SECONDS = 0.2
 
-Stamp = tuple[int, ...] | None
+Stamp = tuple[int, ...] | None  # A file's inode, size and times, or None if it is missing.
 
 log = structlog.get_logger()
 

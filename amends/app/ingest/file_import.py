@@ -17,7 +17,6 @@ from amends.app.wiring import Ledger
 from amends.domain import bounds
 from amends.domain.actions.action import AUTHOR_FIELDS, Action, Key
 from amends.domain.actions.selection import IdList
-from amends.domain.catalog.model import Catalog
 from amends.domain.errors import AmendsError, Misuse, Unreadable, quoted
 from amends.domain.events.models import ActionRecorded, Event
 from amends.domain.events.parser import canonical, normalise, read_event
@@ -97,13 +96,13 @@ def defaults_from(pairs: Sequence[str]) -> dict[str, str]:
 def check_files(names: Sequence[str]) -> None:
     """Raise for a missing file or an unknown format, so that the import loads nothing."""
     for name in filter(_can_be_read_twice, names):
-        with opened(name) as file, _open_items(name, file):
-            pass
+        with opened(name) as file:
+            read_items(Source(open_text(file)))
 
 
 def read_id_list(name: str) -> IdList:
-    with opened(name) as file, _open_items(name, file) as items:
-        return IdList(name, parse_id_list(items))
+    with opened(name) as file:
+        return IdList(name, parse_id_list(read_items(Source(open_text(file)))))
 
 
 class _Repeat(NamedTuple):
@@ -132,9 +131,9 @@ class _Importer:
     def fill(self, name: str, file: io.BufferedReader) -> Iterator[bool]:
         """Add the file's records to the batch, and yield whenever it needs a flush."""
         counts, short_name = ReadCounts(), Path(name).name
-        catalog = self._ledger.catalog
-        with _open_items(name, file, counts, catalog, self._default_tool, self._repeats) as items:
-            for item in items:
+        with _explain_errors(name):
+            source = Source(open_text(file, counts))
+            for item in read_items(source, self._ledger.catalog, self._default_tool, self._repeats):
                 self._add(short_name, item, counts)
                 if self._load.is_full:
                     yield True
@@ -221,23 +220,6 @@ def opened(name: str) -> Iterator[io.BufferedReader]:
     stdin = nullcontext(cast(io.BufferedReader, sys.stdin.buffer))
     with _explain_errors(name), stdin if name == STANDARD_INPUT else Path(name).open("rb") as file:
         yield file
-
-
-@contextmanager
-def _open_items(
-    name: str,
-    file: io.BufferedReader,
-    counts: ReadCounts | None = None,
-    catalog: Catalog | None = None,
-    default_tool: str | None = None,
-    repeats: Repeats | None = None,
-) -> Iterator[Iterator[Item]]:
-    with _explain_errors(name):
-        text = open_text(file, counts)
-        try:
-            yield read_items(Source(text), catalog, default_tool, repeats)
-        finally:
-            text.detach()  # Otherwise the wrapper would close the file.
 
 
 @contextmanager

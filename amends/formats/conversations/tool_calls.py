@@ -70,7 +70,7 @@ class LooseMessages:
         if self._is_too_large():
             problem = (
                 f"messages: standalone messages may total {bounds.RECORD_CHARS:,} characters and "
-                f'{bounds.RECORD_VALUES:,} values. Write each conversation as {{"id", "messages"}}'
+                f'{bounds.RECORD_VALUES:,} values. Write one {{"id", "messages"}} a line'
             )
             yield Item("messages", "", problem=problem)
         for group in self._groups.values():

@@ -1,6 +1,7 @@
 """Interprets the columns of a CSV file: their names, their secrets and their decimal marks."""
 
 import re
+from collections import Counter
 from typing import Any, NamedTuple
 
 from amends.domain import bounds
@@ -39,11 +40,9 @@ class Columns:
     ) -> None:
         if problem := decoding_problem("".join(names)):
             raise NotReadable(f"in its header, {problem}")
-        seen = set()
-        for name in filter(None, names):
-            if name in seen:
+        for name, times in Counter(names).items():
+            if name and times > 1:
                 raise NotReadable(f"its header has the column {quoted(name)} twice")
-            seen.add(name)
         self.names, self.delimiter = names, delimiter
         self._catalog, self._default_tool = catalog, default_tool
         self._id_index = next(index for index, name in enumerate(names) if name in ID_NAMES)
@@ -82,8 +81,7 @@ class Columns:
         name = next(filter(None, tool_cells), self._default_tool)
         return name if name in self._catalog.tools else None
 
-    def read(self, cells: list[str]) -> dict[str, Any]:
-        """Return the row as an event's fields, or raise Unreadable."""
+    def to_event(self, cells: list[str]) -> dict[str, Any]:
         if (tool := self.catalog_tool(cells)) not in self._by_tool:
             self._by_tool[tool] = self._columns_for(self._catalog.tools[tool] if tool else UNLISTED)
         data: dict[str, Any] = {}

@@ -124,7 +124,10 @@ def _items(rows: Iterator[_Row], columns: Columns) -> Iterator[Item]:
             except NotReadable as error:
                 yield Item(place, "", problem=f"the rest of the file cannot be read: {error}")
                 return
-        if problem := broken or _cell_count_problem(cells, len(columns.names)):
+        problem, width = broken, len(columns.names)
+        if not broken and (len(cells) < width or any(map(str.strip, cells[width:]))):
+            problem = f"the row has {len(cells)} cells, and the header has {width}"
+        if problem:
             is_withheld = columns.must_withhold(cells, follows_broken_row)
             yield Item(place, REDACTED if is_withheld else text, problem=problem)
         else:
@@ -132,16 +135,10 @@ def _items(rows: Iterator[_Row], columns: Columns) -> Iterator[Item]:
         follows_broken_row = bool(problem)
 
 
-def _cell_count_problem(cells: list[str], count: int) -> str | None:
-    if len(cells) < count or any(map(str.strip, cells[count:])):
-        return f"the row has {len(cells)} cells, and the header has {count}"
-    return None
-
-
 def _item(place: str, text: str, cells: list[str], columns: Columns) -> Item:
     try:
         if problem := decoding_problem(text):
             raise Unreadable(problem)
-        return Item(place, data=columns.read(cells))
+        return Item(place, data=columns.to_event(cells))
     except Unreadable as error:
         return Item(place, REDACTED if columns.must_withhold(cells) else text, problem=str(error))
