@@ -1,4 +1,4 @@
-"""The records in the body of an HTTP request: events, or OTLP's tool spans."""
+"""Reads the body of an HTTP request: events, or an OTLP trace request."""
 
 import io
 from collections.abc import Iterator, Mapping
@@ -14,42 +14,41 @@ from amends.domain.events import cloudevents
 from amends.domain.events.parser import parse
 from amends.domain.values import json_size
 from amends.formats.items import Item
-from amends.formats.json.records import counted_records, json_lines
-from amends.formats.otlp.protobuf_size import holds_too_many
-from amends.formats.otlp.spans import is_request
-from amends.formats.text import Source, open_text
+from amends.formats.json.records import indexed_records, json_lines
+from amends.formats.otlp.protobuf_size import has_too_many_values
+from amends.formats.otlp.spans import is_otlp_request
+from amends.formats.text import Source, decoding_problem, open_text
 
 _JSON_LINES = ("application/x-ndjson", "application/jsonl", "application/jsonlines")
-_TOO_MANY = f"The body holds over {bounds.OTLP_BODY_VALUES:,} values. Send smaller batches."
+_TOO_MANY_VALUES = f"The body has over {bounds.OTLP_BODY_VALUES:,} values. Send smaller batches."
 
 
 class Body(NamedTuple):
     data: bytes | bytearray
     media_type: str
-    envelope: Mapping[str, str]  # A binary CloudEvent's attributes.
+    envelope: Mapping[str, str]  # The attributes of a CloudEvent in binary mode.
 
     @property
     def is_protobuf(self) -> bool:
         return "protobuf" in self.media_type
 
 
-def events_in(body: Body) -> Iterator[Item]:
+def read_events(body: Body) -> Iterator[Item]:
     data = bytes(body.data)
     if data.startswith(b"\x1f\x8b"):
-        raise Misuse("The body is gzipped. Say so, with `Content-Encoding: gzip`.")
+        raise Misuse("The body is gzipped. Send it with `Content-Encoding: gzip`.")
     if cloudevents.MARK in body.envelope:
         data = cloudevents.structured(body.envelope, data)
     source = Source(open_text(io.BufferedReader(io.BytesIO(data))))
-    return json_lines(source) if body.media_type in _JSON_LINES else counted_records(source)
+    return json_lines(source) if body.media_type in _JSON_LINES else indexed_records(source)
 
 
-def export_in(body: Body) -> dict[str, Any]:
-    return (_from_protobuf if body.is_protobuf else _from_json)(bytes(body.data))
-
-
-def _from_protobuf(data: bytes) -> dict[str, Any]:
-    if holds_too_many(memoryview(data), ExportTraceServiceRequest.DESCRIPTOR):
-        raise TooLarge(_TOO_MANY)
+def parse_otlp_request(body: Body) -> dict[str, Any]:
+    data = bytes(body.data)
+    if not body.is_protobuf:
+        return _from_json(data)
+    if has_too_many_values(memoryview(data), ExportTraceServiceRequest.DESCRIPTOR):
+        raise TooLarge(_TOO_MANY_VALUES)
     try:
         return MessageToDict(ExportTraceServiceRequest.FromString(data))
     except DecodeError:
@@ -57,14 +56,16 @@ def _from_protobuf(data: bytes) -> dict[str, Any]:
 
 
 def _from_json(data: bytes) -> dict[str, Any]:
-    text = data.decode("utf-8-sig", "replace")
-    (gauge := json_size.JsonSize()).follow(text.lstrip())
-    if gauge.values > bounds.OTLP_BODY_VALUES:
-        raise TooLarge(_TOO_MANY)
+    text = data.decode("utf-8-sig", "surrogateescape")
+    (size := json_size.JsonSize()).follow(text.lstrip())
+    if size.values > bounds.OTLP_BODY_VALUES:
+        raise TooLarge(_TOO_MANY_VALUES)
     try:
         request = parse(text)
     except Unreadable as error:
         raise Misuse(f"The body is {error}. For protobuf, set its Content-Type.") from None
-    if not isinstance(request, dict) or (request and not is_request(request)):
+    if problem := decoding_problem(text):
+        raise Misuse(f"Nothing was stored, because {problem}.")
+    if not isinstance(request, dict) or (request and not is_otlp_request(request)):
         raise Misuse("The body should be an OTLP request: an object with resourceSpans.")
     return request

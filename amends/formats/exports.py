@@ -1,6 +1,6 @@
-"""The file that holds a whole log, in JSON Lines: a header, a line for each record, and a seal.
+"""The format of `amends export`: JSON Lines with a header, a line for each record, and a seal.
 
-The seal's hash is of what the lines mean, so a file that was saved anew, or gzipped, still reads.
+The seal hashes the records and not the file's bytes, so a re-encoded or gzipped file still reads.
 """
 
 import hashlib
@@ -16,57 +16,53 @@ from pydantic import BaseModel, Field, PlainSerializer, PlainValidator, Validati
 from amends.domain.errors import explain
 from amends.domain.format_versions import refuse_if_newer
 from amends.domain.offsets import Offsets, Partition, Topic
-from amends.formats.gzip_streams import DAMAGE, Tally
-from amends.formats.items import NotReadable
+from amends.formats.gzip_streams import DAMAGE, ReadCounts
+from amends.formats.items import NotReadable, cause_of
 from amends.formats.text import Source, open_text
 from amends.streams.log.protocol import Stored
 
-OPENING = '{"type":"amends.export"'
+HEADER_START = '{"type":"amends.export"'
 
 
-def _partition(given: str | Partition) -> Partition:
-    topic, _, number = str(given).partition("/")
+def _parse_partition(value: str | Partition) -> Partition:
+    topic, _, number = str(value).partition("/")
     if not (number.isdecimal() and int(number) < 2**15):
         raise ValueError("should be a topic and a number, such as actions/0")
     return Partition(Topic(topic), int(number))
 
 
-_Partition = Annotated[Partition, PlainValidator(_partition), PlainSerializer(str)]
-_Whole = Annotated[int, Field(ge=0, lt=2**48)]
+_Partition = Annotated[Partition, PlainValidator(_parse_partition), PlainSerializer(str)]
+_Natural = Annotated[int, Field(ge=0, lt=2**48)]
 
 
 class Header(BaseModel):
     type: Literal["amends.export"]
     amends_version: Literal[1]
     at: datetime
-    ends: dict[_Partition, _Whole]
+    ends: dict[_Partition, _Natural]
 
 
 class _Line(BaseModel):
     at: str  # The partition.
-    offset: _Whole
-    received: _Whole
+    offset: _Natural
+    received: _Natural
     text: str | None = None
-    base64: str = ""  # In place of a text that would not be UTF-8.
+    base64: str = ""  # Used instead of `text` for a value that is not UTF-8.
 
 
 class _Seal:
     def __init__(self, ends: Offsets) -> None:
         self.events = 0
-        self._hash = hashlib.sha256(repr(sorted((str(p), n) for p, n in ends.items())).encode())
+        self.hash = hashlib.sha256(repr(sorted((str(p), n) for p, n in ends.items())).encode())
 
     def add(self, partition: str, record: Stored) -> None:
         self.events += 1
         offset, received, value = record
-        self._hash.update(b"%b %d %d %d " % (partition.encode(), offset, received, len(value)))
-        self._hash.update(value)
-
-    @property
-    def digest(self) -> str:
-        return self._hash.hexdigest()
+        self.hash.update(b"%b %d %d %d " % (partition.encode(), offset, received, len(value)))
+        self.hash.update(value)
 
     def line(self) -> dict[str, object]:
-        return {"type": "amends.seal", "events": self.events, "sha256": self.digest}
+        return {"type": "amends.seal", "events": self.events, "sha256": self.hash.hexdigest()}
 
 
 class Writer:
@@ -88,19 +84,19 @@ class Writer:
         self._file.write(lines)
 
     def seal(self) -> int:
-        """Returns the number of records."""
+        """Write the last line, and return the number of records."""
         self._file.write(orjson.dumps(self._seal.line(), option=orjson.OPT_APPEND_NEWLINE))
         return self._seal.events
 
 
 class Reader:
-    """Raises NotReadable. Only once `records` has ended is it known that the file is whole."""
+    """Raises NotReadable for a damaged file, which may not show until `records` ends."""
 
-    digest: str  # Of the whole file, and so known only then.
+    digest: str  # The seal's hash. It is set when `records` ends.
 
     def __init__(self, file: io.BufferedReader) -> None:
-        self._tally, self._number = Tally(), 0
-        self._lines = self._read(file)
+        self._counts, self._line_number = ReadCounts(), 0
+        self._lines = self._read_lines(file)
         first = next(self._lines, "")
         if '"amends.export"' not in first:
             raise NotReadable("it was not written by `amends export`")
@@ -118,14 +114,14 @@ class Reader:
                 value = b64decode(line.base64) if line.text is None else line.text.encode()
                 partition = partitions[line.at]
             except (ValueError, KeyError):
-                return self._check(text, seal)
+                return self._check_seal(text, seal)
             seal.add(line.at, record := Stored(line.offset, line.received, value))
-            self._tally.accepted += 1
-            self._tally.accepted_bytes += len(text)
+            self._counts.accepted += 1
+            self._counts.accepted_bytes += len(text)
             yield partition, record
         raise NotReadable("it was cut short, and has no seal at its end")
 
-    def _check(self, text: str, seal: _Seal) -> None:
+    def _check_seal(self, text: str, seal: _Seal) -> None:
         try:
             is_sealed = orjson.loads(text) == seal.line()
         except ValueError:
@@ -136,16 +132,16 @@ class Reader:
             raise self._damaged("it is not a record")
         if next(self._lines, None):
             raise self._damaged("it comes after the seal")
-        self.digest = seal.digest
+        self.digest = seal.hash.hexdigest()
 
-    def _read(self, file: io.BufferedReader) -> Iterator[str]:
+    def _read_lines(self, file: io.BufferedReader) -> Iterator[str]:
         try:
-            for line in Source(open_text(file, self._tally)).lines():
-                self._number += 1
+            for line in Source(open_text(file, self._counts)).lines():
+                self._line_number += 1
                 if not line.isspace():
                     yield line
         except DAMAGE as error:
-            raise NotReadable(getattr(error, "strerror", None) or str(error)) from None
+            raise NotReadable(cause_of(error)) from None
 
-    def _damaged(self, why: str) -> NotReadable:
-        return NotReadable(f"line {self._number} is damaged: {why}")
+    def _damaged(self, cause: str) -> NotReadable:
+        return NotReadable(f"line {self._line_number} is damaged: {cause}")

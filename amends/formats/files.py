@@ -1,4 +1,8 @@
-"""Tells a file's format from its content, and yields its events."""
+"""Recognises a file's format from its content, and hands the file to that format's reader.
+
+A new kind of file gets a branch in `read_items`. A new kind of JSON record, such as another
+vendor's trace, gets a branch in `_json_items`.
+"""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -11,15 +15,15 @@ from amends.formats.conversations import dialects, tool_calls
 from amends.formats.conversations.request_logs import Repeats
 from amends.formats.csv.rows import csv_rows, find_header
 from amends.formats.gzip_streams import DAMAGE
-from amends.formats.items import Item, NotReadable, is_event, shared_fields
+from amends.formats.items import Item, NotReadable, cause_of, is_event, shared_fields
 from amends.formats.json import layouts
 from amends.formats.json.records import json_records
 from amends.formats.otlp import spans as otlp_spans
 from amends.formats.text import Source
 
-END = "end"
+END = "end"  # The place of the item that says why a file could not be read to its end.
 
-# The names under which an export, or `amends actions --json`, has its records.
+# The keys under which a wrapper object, such as `amends actions --json`, lists its records.
 _WRAPPERS = ("actions", "conversations", "data", "events")
 
 
@@ -29,49 +33,45 @@ def read_items(
     default_tool: str | None = None,
     repeats: Repeats | None = None,
 ) -> Iterator[Item]:
-    """Raises NotReadable, before it returns, for a file in no known format.
+    """Return the file's records, or raise NotReadable at once if its format is unknown.
 
-    What comes before any damage in the file is read, and the damage is the last item.
-    `repeats` knows the tool calls of the files before it.
+    A damaged file is read up to the damage, which is reported as the last item. `repeats` remembers
+    the tool calls of the earlier files of this import.
     """
-    if source.head.startswith(exports.OPENING):
-        raise NotReadable("it is a whole log, which is for `amends restore`")
-    if not layouts.opens_as_json(source.head) and (header := find_header(source.head)):
+    if source.head.startswith(exports.HEADER_START):
+        raise NotReadable("it is an export of a whole log. Load it with `amends restore`")
+    if not layouts.starts_with_object(source.head) and (header := find_header(source.head)):
         return _until_damage(csv_rows(source, header, catalog or Catalog(), default_tool))
     if layouts.may_be_json(source.head):
-        return _json_events(source, repeats or Repeats(catalog or Catalog()))
+        return _json_items(source, repeats or Repeats(catalog or Catalog()))
     raise NotReadable("it is neither JSON nor CSV with an action_id column")
-
-
-def why(error: Exception) -> object:
-    return getattr(error, "strerror", None) or error
 
 
 def _until_damage(items: Iterator[Item]) -> Iterator[Item]:
     try:
         yield from items
     except DAMAGE as error:
-        yield Item(END, "", problem=f"the rest of the file cannot be read: {why(error)}")
+        yield Item(END, "", problem=f"the rest of the file cannot be read: {cause_of(error)}")
 
 
-def _json_events(source: Source, repeats: Repeats) -> Iterator[Item]:
+def _json_items(source: Source, repeats: Repeats) -> Iterator[Item]:
     repeats.begin_file()
     loose, spans = tool_calls.LooseMessages(repeats), otlp_spans.Spans(repeats.catalog)
     for record in _until_damage(json_records(source, _can_split)):
         if record.problem or is_event(record.data):
             yield record
             continue
-        shared, items = _unwrapped(record)
+        shared, items = _unwrap(record)
         for item in items:
             if is_event(item.data):
-                yield _with_shared(item, shared) if shared else item
+                yield _with_shared_fields(item, shared) if shared else item
             elif dialects.is_message(item.data):
                 yield from loose.add(item, shared)
             elif tool_calls.is_conversation(item.data):
                 yield from tool_calls.tool_calls(item, shared, repeats)
-            elif otlp_spans.is_request(item.data):
+            elif otlp_spans.is_otlp_request(item.data):
                 spans.add(item.data)
-                yield from spans.overdue()
+                yield from spans.release_overdue()
             else:
                 yield item
     yield from loose.finish()
@@ -79,31 +79,30 @@ def _json_events(source: Source, repeats: Repeats) -> Iterator[Item]:
     yield from spans.finish()
 
 
-def _unwrapped(record: Item) -> tuple[dict[str, Any], Iterable[Item]]:
-    """A wrapper's shared fields and its records, a batch of CloudEvents, or the record itself."""
+def _unwrap(record: Item) -> tuple[dict[str, Any], Iterable[Item]]:
+    """Split a wrapper or a batch of CloudEvents into its shared fields and its records."""
     data = record.data
     if dialects.is_message(data) or tool_calls.is_conversation(data):
         return {}, [record]
-    if isinstance(data, list) and data and all(isinstance(each, dict) for each in data):
-        return {}, _each(record, "item", data)
-    if isinstance(data, dict) and (names := [n for n in _WRAPPERS if type(data.get(n)) is list]):
-        return shared_fields(data), (each for n in names for each in _each(record, n, data[n]))
+    if isinstance(data, list) and data and all(isinstance(item, dict) for item in data):
+        return {}, _numbered(record, "item", data)
+    if isinstance(data, dict) and (keys := [k for k in _WRAPPERS if type(data.get(k)) is list]):
+        return shared_fields(data), (item for k in keys for item in _numbered(record, k, data[k]))
     return {}, [record]
 
 
-def _with_shared(item: Item, shared: dict[str, Any]) -> Item:
+def _with_shared_fields(item: Item, shared: dict[str, Any]) -> Item:
     try:
         return Item(item.place, data=shared | canonical(item.data))
     except Unreadable as error:
         return Item(item.place, data=item.data, problem=str(error))
 
 
-def _each(record: Item, name: str, records: list[Any]) -> Iterator[Item]:
-    if len(records) == 1:  # As is each part of a record that was split, which has its number.
-        yield Item(record.place, data=records[0])
-    else:
-        for number, data in enumerate(records, 1):
-            yield Item(f"{record.place}, {name} {number}", data=data)
+def _numbered(record: Item, name: str, records: list[Any]) -> Iterator[Item]:
+    for number, data in enumerate(records, 1):
+        # Each part of a split record has one item, and is numbered already.
+        place = record.place if len(records) == 1 else f"{record.place}, {name} {number}"
+        yield Item(place, data=data)
 
 
 def _can_split(path: tuple[str, ...], before: dict[str, Any]) -> bool:

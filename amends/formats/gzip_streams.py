@@ -1,7 +1,7 @@
-"""Unpacks gzip, and stops at a bomb.
+"""Unpacks gzip streams, and stops at a decompression bomb.
 
-A real export can be packed as tightly as a bomb is, so the ratio alone proves nothing. What marks
-a bomb is that next to nothing in it is an event.
+A real export can compress as well as a bomb, so the ratio alone proves nothing. A file counts as a
+bomb only if it also contains almost no events.
 """
 
 import errno
@@ -12,17 +12,17 @@ from typing import Any
 
 from amends.domain import bounds
 
-DAMAGE = (OSError, EOFError, zlib.error)
+DAMAGE = (OSError, EOFError, zlib.error)  # What reading a damaged file may raise.
 _GZIP = 16 + zlib.MAX_WBITS
 
 
 @dataclass
-class Tally:
-    """What has come of one file so far. Whoever takes its items counts the last three."""
+class ReadCounts:
+    """Running totals for one file. The consumer of the file's items updates the last three."""
 
     packed: int = 0
     unpacked: int = 0
-    records: int = 0  # At most: each line end and brace is counted.
+    records: int = 0  # An upper estimate, which counts each line end and opening brace.
     accepted: int = 0
     accepted_bytes: int = 0
     rejected: int = 0
@@ -35,14 +35,11 @@ class Tally:
         )
 
 
-class Unpacked(io.RawIOBase):
-    """Raises OSError once the tally is a bomb's.
+class GzipReader(io.RawIOBase):
+    """Raises OSError once the counts show a bomb. `gzip` reads ahead, so it cannot give them."""
 
-    It uses zlib, since `gzip` reads ahead and does not tell how much of that it has unpacked.
-    """
-
-    def __init__(self, file: io.BufferedReader, tally: Tally) -> None:
-        self._file, self._tally = file, tally
+    def __init__(self, file: io.BufferedReader, counts: ReadCounts) -> None:
+        self._file, self._counts = file, counts
         self._member = zlib.decompressobj(_GZIP)
         self._input = b""
 
@@ -50,34 +47,34 @@ class Unpacked(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        if self._tally.is_bomb():
+        if self._counts.is_bomb():
             raise OSError(
                 errno.EFBIG,
-                f"it unpacks to over {bounds.GZIP_RATIO} times its size and holds few events or "
+                f"it unpacks to over {bounds.GZIP_RATIO} times its size and has few events or "
                 "none, as a gzip bomb does. To load it all the same, unpack it first",
             )
         data = self._unpack(len(buffer))
         buffer[: len(data)] = data
-        self._tally.unpacked += len(data)
-        self._tally.records += sum(map(data.count, (b"\n", b"\r", b"{")))
+        self._counts.unpacked += len(data)
+        self._counts.records += sum(map(data.count, (b"\n", b"\r", b"{")))
         return len(data)
 
-    def _unpack(self, most: int) -> bytes:
+    def _unpack(self, max_bytes: int) -> bytes:
         while True:
-            given = self._input or self._file.read1(bounds.PIECE_CHARS)
-            if self._member.eof:  # Another may follow, or zeros that pad the file.
-                if not given:
+            packed = self._input or self._file.read1(bounds.PIECE_CHARS)
+            if self._member.eof:  # Another gzip member may follow, or padding zeros.
+                if not packed:
                     return b""
-                if not (given := given.lstrip(b"\0")):
+                if not (packed := packed.lstrip(b"\0")):
                     self._input = b""
                     continue
                 self._member = zlib.decompressobj(_GZIP)
-            data = self._member.decompress(given, most)
+            data = self._member.decompress(packed, max_bytes)
             self._input = (
                 self._member.unused_data if self._member.eof else self._member.unconsumed_tail
             )
-            self._tally.packed += len(given) - len(self._input)
+            self._counts.packed += len(packed) - len(self._input)
             if data:
                 return data
-            if not given and not self._member.eof:
+            if not packed and not self._member.eof:
                 raise EOFError("the archive was cut short")

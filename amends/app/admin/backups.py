@@ -1,7 +1,7 @@
-"""Export and restore: the backup, and the way from one log to another.
+"""Export and restore, for backups and for moving a ledger from one log to another.
 
-Decisions, holds and limits name places in the log, and an action with no time of its own has the
-log's. So each record keeps its partition, its offset and its time.
+Each record keeps its partition, offset and time, because decisions, holds and limits refer to
+offsets, and an action with no time of its own uses the log's.
 """
 
 import gzip
@@ -35,7 +35,7 @@ from amends.domain.offsets import (
 from amends.domain.roles import Role
 from amends.domain.undo.entries import Control, encode_entry
 from amends.formats.exports import Header, Reader, Writer
-from amends.formats.items import NotReadable
+from amends.formats.items import NotReadable, cause_of
 from amends.projections.sinks.log_rows import clamped
 from amends.streams.gate.controls_log import ControlsLog
 from amends.streams.log.protocol import (
@@ -68,57 +68,58 @@ class Restored(Moved):
 
 
 async def export(log: Log, path: Path, progress: Progress) -> Exported:
-    """The log as it is now. It needs no database, and nothing has to stop."""
+    """Write the log to a file. This needs no database, and workers may keep running."""
     starts, controls = dict(await expired(log)), ControlsLog(log, lenient=True)
     await controls.record_loss()
     await controls.now()
-    # These first, so that no decision is on a later event, and no checksum of later controls.
-    at, early = datetime.now(UTC), {each: await log.end(each) for each in (DECISIONS, CHECKSUMS)}
-    ends, lost = {**await log.ends(), **early}, sum(starts.values())
+    # Take these ends first, so that no decision or checksum refers to a record past the export.
+    at = datetime.now(UTC)
+    early_ends = {partition: await log.end(partition) for partition in (DECISIONS, CHECKSUMS)}
+    ends, lost = {**await log.ends(), **early_ends}, sum(starts.values())
     _refuse_to_replace(path, ends)
     starts |= {CONTROLS: controls.start, CHECKSUMS: (await log.starts())[CHECKSUMS]}
     done = sum(starts.values())
-    with _whole_or_nothing(path) as file:
+    with _atomic_write(path) as file:
         writer = Writer(file, ends, at)
-        # A worker that saw actions before the decisions on them would undo them again.
+        # Write the decisions first: a worker that saw actions without them would undo those again.
         for partition in sorted(ends, key=lambda p: ([*KEPT_TOPICS, p.topic].index(p.topic), p)):
             async for batch in log.read(Span(partition, starts.get(partition, 0), ends[partition])):
                 records = (
-                    Stored(each.offset, clamped(each.timestamp), message(each, partition))
-                    for each in batch.records
+                    Stored(record.offset, clamped(record.timestamp), message(record, partition))
+                    for record in batch.records
                 )
-                writer.add(partition, (each for each in records if each.value != FILLER))
+                writer.add(partition, (record for record in records if record.value != FILLER))
                 progress(done := done + batch.end - batch.start, sum(ends.values()))
         events = writer.seal()
     return {"file": str(path), "log": str(log), "events": events, "taken_at": at, "expired": lost}
 
 
 async def restore(ledger: Ledger, path: Path, progress: Progress) -> Restored:
-    """Load an export, with undos and the executor frozen. The whole file is checked first.
+    """Check the whole export, and then load it with undos and the executor frozen.
 
-    The freezes are a part of what is loaded, so the restored ledger is never without them.
+    The freezes are loaded along with the records, so the restored ledger is never without them.
     """
     await ledger.pipeline.positions.refresh()
     if any(ledger.pipeline.positions.known(Role.PROJECTOR).values()):
         raise NotEmpty(ledger.database)
-    with _reading(path) as reader:
+    with _open_export(path) as reader:
         header, events, seal = reader.header, sum(1 for _ in reader.records()), reader.digest
     freezes, ends, done = _freezes(header), dict(header.ends), 0
     ends |= {partition: freeze.offset + 1 for partition, freeze in freezes.items()}
-    with _reading(path) as reader:
-        async with ledger.log.restoring(ends, seal, await _disposable(ledger.log)) as put:
-            loaded = _filled(_with_freezes(reader.records(), freezes), ends)
+    with _open_export(path) as reader:
+        async with ledger.log.restoring(ends, seal, await _disposable_ends(ledger.log)) as put:
+            loaded = _fill_gaps(_with_freezes(reader.records(), freezes), ends)
             for partition, records in groupby(loaded, itemgetter(0)):
-                for batch in batched(map(itemgetter(1), records), lambda each: len(each.value)):
+                for batch in batched(map(itemgetter(1), records), lambda record: len(record.value)):
                     await put(partition, batch)
                     progress(done := done + len(batch), sum(ends.values()))
-    ledger.gate.controls_log = ControlsLog(ledger.log)  # The old one would miss disposed catalogs.
+    ledger.gate.controls_log = ControlsLog(ledger.log)  # The old reader has read discarded records.
     try:
         to_check = await checklist(ledger)
     except AmendsError as error:
         raise AmendsError(
             f"{path} is restored, and undos and the executor are frozen. But what to check could "
-            f"not be listed. See `amends status` once this is mended: {error}"
+            f"not be listed. See `amends status` once this is fixed: {error}"
         ) from None
     return {
         "file": str(path),
@@ -129,8 +130,8 @@ async def restore(ledger: Ledger, path: Path, progress: Progress) -> Restored:
     }
 
 
-async def _disposable(log: Log) -> Offsets:
-    """The ends of a log that holds only what opening it leaves: catalogs, and their checksums."""
+async def _disposable_ends(log: Log) -> Offsets:
+    """Return the log's ends if it has only what opening it writes: catalogs and their checksums."""
     ends = {partition: end for partition, end in (await log.ends()).items() if end}
     if ends.keys() - {CONTROLS, CHECKSUMS}:
         return {}
@@ -144,7 +145,7 @@ async def _disposable(log: Log) -> Offsets:
 
 
 def _freezes(header: Header) -> dict[Partition, Stored]:
-    """They have the export's time, so that a restore that is run again writes the same bytes."""
+    """Make the two freezes, dated as the export is, so that a repeated restore writes the same."""
     at = header.at.replace(tzinfo=header.at.tzinfo or UTC)
     note = "restored from a backup: what is pending may have been carried out since"
     pause = Control(act="pause", at=at, by="amends", note=note)
@@ -157,7 +158,7 @@ def _freezes(header: Header) -> dict[Partition, Stored]:
 
 
 def _with_freezes(records: Records, freezes: dict[Partition, Stored]) -> Records:
-    """Each ends its partition, and comes before any action. An export begins with those two."""
+    """Insert the freezes after the decisions and controls, which an export begins with."""
     waiting = dict(freezes)
     for partition, record in records:
         if waiting and partition not in freezes:
@@ -167,8 +168,8 @@ def _with_freezes(records: Records, freezes: dict[Partition, Stored]) -> Records
     yield from waiting.items()
 
 
-def _filled(records: Records, ends: Offsets) -> Records:
-    """Transactions and retention leave gaps, which no log can be told to leave."""
+def _fill_gaps(records: Records, ends: Offsets) -> Records:
+    """Fill the offsets that transactions and retention left empty, since no log can skip any."""
 
     def fillers(partition: Partition, end: int, at: int) -> Iterable[tuple[Partition, Stored]]:
         return ((partition, Stored(n, at, FILLER)) for n in range(reached[partition], end))
@@ -184,41 +185,40 @@ def _filled(records: Records, ends: Offsets) -> Records:
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[Reader]:
+def _open_export(path: Path) -> Iterator[Reader]:
     try:
         if path.exists() and not path.is_file():
             raise NotReadable("it is read twice, so it has to be a plain file")
         with path.open("rb") as file:
             yield Reader(file)
     except (NotReadable, OSError) as error:
-        why = getattr(error, "strerror", None) or error
-        raise AmendsError(f"Cannot restore {path}: {why}.") from None
+        raise AmendsError(f"Cannot restore {path}: {cause_of(error)}.") from None
 
 
 def _refuse_to_replace(path: Path, ends: Offsets) -> None:
-    """A wrong name or a wrong AMENDS_DATA must not cost a file, or last night's backup."""
+    """Keep a wrong file name or AMENDS_DATA from overwriting another file or a fuller backup."""
     if not path.exists() or (path.is_file() and not path.stat().st_size):
         return
     try:
-        with _reading(path) as reader:
+        with _open_export(path) as reader:
             if sum(reader.header.ends.values()) <= sum(ends.values()):
                 return
-        why = "an export of a longer log than this one"
+        cause = "an export of a longer log than this one"
     except AmendsError:
-        why = "not an export"
-    raise AmendsError(f"{path} is {why}, so it was not replaced. Give another name.")
+        cause = "not an export"
+    raise AmendsError(f"{path} is {cause}, so it was not replaced. Give another name.")
 
 
 @contextmanager
-def _whole_or_nothing(path: Path) -> Iterator[IO[bytes]]:
-    """Only its owner can read it, since it holds all that agents sent."""
+def _atomic_write(path: Path) -> Iterator[IO[bytes]]:
+    """Write the file whole or not at all. Only its owner may read it, since it has every event."""
     path = path.resolve()
     try:
         with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as folder:
             (draft := Path(folder, path.name)).touch(0o600)
             with draft.open("wb") as file:
-                packs = path.suffix == ".gz"
-                with gzip.open(file, "wb", 3) if packs else nullcontext(file) as outer:
+                is_gzip = path.suffix == ".gz"
+                with gzip.open(file, "wb", 3) if is_gzip else nullcontext(file) as outer:
                     yield cast(IO[bytes], outer)
                 file.flush()
                 os.fsync(file.fileno())

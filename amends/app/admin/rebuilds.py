@@ -1,4 +1,4 @@
-"""Projects the log anew, beside the projection in use: to replace that one, or to check it."""
+"""Projects the log into a second database, to replace the one in use or to audit it."""
 
 import asyncio
 from collections.abc import Awaitable
@@ -29,21 +29,21 @@ from amends.streams.pipeline import Pipeline, read_by
 class Rebuilt(TypedDict):
     database: str
     events: int
-    lost: list[str]  # The partitions of which the log no longer holds all.
-    frozen: bool  # Undos and the executor were frozen, since the loss could repeat a call.
+    lost: list[str]  # The partitions that have lost records.
+    frozen: bool  # True if undos and the executor were frozen, since a provider call could repeat.
 
 
 class Audit(TypedDict):
     ok: bool
     problems: list[Difference]
-    total: int  # Of problems, of which only the first are listed.
+    total: int  # The number of problems. Only the first ones are listed.
     events: int
-    catalog_changed: bool  # Some rows were made with another, which can be why they differ.
+    catalog_changed: bool  # True if rows were made with another catalog, which may be the cause.
     as_of: AsOf
 
 
 async def rebuild(ledger: Ledger, accept_loss: bool, progress: Progress) -> Rebuilt:
-    """No compensator is imported. Workers and servers go on meanwhile, and follow the switch."""
+    """Project the log into a new database and switch to it. Workers and servers keep running."""
     old, log = ledger.pipeline, ledger.log
     with suppress(QueryError):
         if not ledger.catalog.tools and any(await catalogs.others(old.database, ledger.catalog)):
@@ -51,44 +51,43 @@ async def rebuild(ledger: Ledger, accept_loss: bool, progress: Progress) -> Rebu
                 "The ledger was projected with a catalog, and there is none here. A rebuild would "
                 "forget its classes and redactions. Set AMENDS_CATALOG."
             )
-    starts, cut_short = await expired(log), await _cut_short(ledger, accept_loss)
+    starts, truncated = await expired(log), await _find_truncated(ledger, accept_loss)
     if starts and not accept_loss:
         raise PositionLost(min(starts), 0)
-    if is_risky := any(partition.topic in KEPT_TOPICS for partition in cut_short):
+    if must_freeze := any(partition.topic in KEPT_TOPICS for partition in truncated):
         note = "A rebuild found that the log has lost decisions or holds."
         await freezes.control(ledger, "pause", "amends", note)
         await freezes.freeze(ledger.gate, [Match()], executor=True, by="amends", note=note)
 
     async with old.draft("rebuild", STREAM_ROLES) as new:
-        database = new.database
         for role in STREAM_ROLES:
             await new.positions.store(role, starts)
-        await _shown(new.catch_up(), new, await log.ends(), progress)
-        await new.catch_up()  # With what has come meanwhile, which is much less.
+        await _with_progress(new.catch_up(), new, await log.ends(), progress)
+        await new.catch_up()  # Again, for the far fewer events that arrived meanwhile.
         with suppress(QueryError):
             await old.positions.refresh()
         await alerter.hand_over(old, new)
-        await generations.switch_to(database)
-    if not is_risky:  # Or else the old one has the only record of some calls.
+        await generations.switch_to(new.database)
+    if not must_freeze:  # Otherwise the old database has the only record of some provider calls.
         await asyncio.sleep(bounds.SWITCH_SECONDS)
-        await generations.drop_those_before(database)
+        await generations.drop_those_before(new.database)
     return {
-        "database": database.name,
+        "database": new.database.name,
         "events": behind(new.positions.known(Role.PROJECTOR), starts),
-        "lost": sorted(map(str, {*starts, *cut_short})),
-        "frozen": is_risky,
+        "lost": sorted(map(str, {*starts, *truncated})),
+        "frozen": must_freeze,
     }
 
 
-async def _cut_short(ledger: Ledger, accept_loss: bool) -> list[Partition]:
-    """The partitions of which the database has seen more than the log holds."""
-    old, found = ledger.pipeline, []
+async def _find_truncated(ledger: Ledger, accept_loss: bool) -> list[Partition]:
+    """Return the partitions of which the database has projected more than the log still has."""
+    old, truncated = ledger.pipeline, []
     try:
         await old.positions.refresh()
     except QueryError as error:
         if not (accept_loss or isinstance(error, Damaged)):
             raise AmendsError(
-                f"{error}. So it cannot be told whether the log still holds all that was "
+                f"{error}. So it is unknown whether the log still contains all that was "
                 "projected. To rebuild all the same, give --accept-loss."
             ) from None
     for partition in old.positions.known(Role.PROJECTOR):
@@ -97,42 +96,24 @@ async def _cut_short(ledger: Ledger, accept_loss: bool) -> list[Partition]:
         except PositionLost:
             if not accept_loss:
                 raise
-            found.append(partition)
-    return found
+            truncated.append(partition)
+    return truncated
 
 
 async def audit(ledger: Ledger, progress: Progress) -> Audit:
-    if cut := await expired(ledger.log):
+    if starts := await expired(ledger.log):
         raise AmendsError(
-            f"Retention has deleted the start of {min(cut)}. An audit needs the whole log."
+            f"Retention has deleted the start of {min(starts)}. An audit needs the whole log."
         )
     live = ledger.pipeline
-    async with live.draft("audit", STREAM_ROLES) as model:
-        if problems := await differences.in_structure(live.database, model.database):
-            unread = AsOf(at=datetime.now(UTC), behind=0)
-            return _found(problems, len(problems), 0, False, unread)
-        as_of = await freshen(ledger)
-        return await _compare_rows(live, model, as_of, progress)
-
-
-async def _compare_rows(live: Pipeline, model: Pipeline, as_of: AsOf, progress: Progress) -> Audit:
-    """The projection may move meanwhile. So what differs is looked at again, once the model has
-    come as far as the projection can have."""
-    await live.positions.refresh()
-    reached = dict(live.positions.known(Role.PROJECTOR))
-    for partition, position in read_by(Role.DECIDER, reached).items():
-        reached[partition] = min(position, live.positions.known(Role.DECIDER).get(partition, 0))
-    await _shown(model.reach(reached, STREAM_ROLES), model, reached, progress)
-    suspects = await differences.suspect(live.database, model.database)
-    await model.reach(await live.log.ends(), STREAM_ROLES)
-    problems, total = await differences.confirm(live.database, model.database, suspects)
-    catalog_changed = bool(await catalogs.others(live.database, live.catalog))
-    return _found(problems, total, sum(reached.values()), catalog_changed, as_of)
-
-
-def _found(
-    problems: list[Difference], total: int, events: int, catalog_changed: bool, as_of: AsOf
-) -> Audit:
+    async with live.draft("audit", STREAM_ROLES) as fresh:
+        if problems := await differences.in_structure(live.database, fresh.database):
+            as_of = AsOf(at=datetime.now(UTC), behind=0)
+            total, events, catalog_changed = len(problems), 0, False
+        else:
+            as_of = await freshen(ledger)
+            problems, total, events = await _compare_rows(live, fresh, progress)
+            catalog_changed = bool(await catalogs.others(live.database, live.catalog))
     return Audit(
         ok=not total,
         problems=problems,
@@ -143,7 +124,25 @@ def _found(
     )
 
 
-async def _shown(
+async def _compare_rows(
+    live: Pipeline, fresh: Pipeline, progress: Progress
+) -> tuple[list[Difference], int, int]:
+    """Return the first differences, their total, and the number of events compared.
+
+    The live projection keeps moving, so each difference is checked again at the log's end.
+    """
+    await live.positions.refresh()
+    reached = dict(live.positions.known(Role.PROJECTOR))
+    for partition, position in read_by(Role.DECIDER, reached).items():
+        reached[partition] = min(position, live.positions.known(Role.DECIDER).get(partition, 0))
+    await _with_progress(fresh.reach(reached, STREAM_ROLES), fresh, reached, progress)
+    suspects = await differences.suspect(live.database, fresh.database)
+    await fresh.reach(await live.log.ends(), STREAM_ROLES)
+    problems, total = await differences.confirm(live.database, fresh.database, suspects)
+    return problems, total, sum(reached.values())
+
+
+async def _with_progress(
     job: Awaitable[None], pipeline: Pipeline, ends: Offsets, progress: Progress
 ) -> None:
     async def show() -> None:

@@ -1,4 +1,4 @@
-"""A drill once it is agreed to: the rest of the runbook, with real calls."""
+"""The second half of a drill, after the user agrees: the undo, with real provider calls."""
 
 from dataclasses import replace
 
@@ -9,7 +9,7 @@ from amends.app.drill.preparation import DrillPlan, Staged, refuse_live_keys, ti
 from amends.app.gate import freezes
 from amends.app.incidents import lifecycle
 from amends.app.queries import many_actions, scopes
-from amends.app.review import review_queue as review_queue_views
+from amends.app.review import review_queue
 from amends.app.undo import bulk_undo
 from amends.app.undo.completion import Progress, unwatched, wait_for
 from amends.app.wiring import Ledger
@@ -24,44 +24,45 @@ class Ending(TypedDict):
     undo_state: State
     reason: str | None
     actions: int
-    detail: str | None  # Of the first of them.
+    detail: str | None  # The detail of the earliest of these actions.
 
 
 class Drilled(DrillPlan):
     ok: bool
     states: dict[str, int]
     endings: list[Ending]
-    failed: int  # Or in doubt.
+    failed: int  # Includes the undos whose outcome is unknown.
     for_review: int
     freeze_held: bool
     good_left_alone: bool
 
 
 async def drill(ledger: Ledger, staged: Staged, progress: Progress = unwatched) -> Drilled:
-    """`ledger` is the one that was staged. Nothing is approved, so no correction is sent."""
+    """Run the drill on the staged ledger. Nothing is approved, so no correction is sent."""
     ledger, count = replace(ledger, catalog=staged.catalog), staged.plan["actions"]
     steps, worker = list(staged.plan["steps"]), ledger.worker()
-    refuse_live_keys()  # Again, since a module that has just been imported may have loaded one.
+    refuse_live_keys()  # Again, because a module that was just imported may have set a key.
 
-    # The breaker is out of reach, so that one broken compensator hides no other.
-    asked = bulk_undo.UndoRequest(
+    # The circuit breaker is set never to trip, so that one broken compensator hides no other.
+    request = bulk_undo.UndoRequest(
         DRILL, selection=staged.selection, expect=count, name=DRILL, max_failures=count + 1
     )
     with timed("confirm", steps):
-        await bulk_undo.undo(ledger, asked)
+        await bulk_undo.undo(ledger, request)
     plans = [seal.plan_id for seal in await scopes.seals_of(ledger, DRILL)]
-    freeze_held = not any(each.attempted for each in await undos.endings(ledger.database, plans))
+    freeze_held = not any(row.attempted for row in await undos.endings(ledger.database, plans))
     with timed("unfreeze", steps):
         await freezes.freeze_undos(ledger, False, DRILL, None)
     with timed("undo", steps):
         await wait_for(ledger, worker, plans, count, progress)
     with timed("review", steps):
-        queue = await review_queue_views.list_reviews(ledger, Selection(), bounds.LISTED_ACTIONS)
+        queue = await review_queue.list_reviews(ledger, Selection(), bounds.LISTED_ACTIONS)
     with timed("verify", steps):
         states = (await lifecycle.show(ledger, DRILL))["states"]
         untouched = Selection(prompt_version=(GOOD,), undo_state=("none",))
         good = await many_actions.blast_radius(ledger, untouched, ["tool"])
 
+    endings = await undos.endings(ledger.database, plans)
     failed = states.get("failed", 0) + states.get("unknown", 0)
     good_left_alone = good["actions"] == staged.plan["good_actions"]
     return {
@@ -72,9 +73,7 @@ async def drill(ledger: Ledger, staged: Staged, progress: Progress = unwatched) 
         "states": states,
         "endings": [
             Ending(tool=tool, undo_state=state, reason=reason, actions=number, detail=detail)
-            for tool, state, reason, number, detail, _ in await undos.endings(
-                ledger.database, plans
-            )
+            for tool, state, reason, number, detail, _ in endings
         ],
         "failed": failed,
         "for_review": queue["total"],

@@ -1,4 +1,4 @@
-"""Turns the body of a request into events and rejects. It runs in a process of its own."""
+"""Turns the body of a request into events and rejects. This runs in a child process."""
 
 import multiprocessing
 import os
@@ -6,6 +6,7 @@ import pickle
 import signal
 import threading
 from functools import partial
+from itertools import count
 from typing import NamedTuple
 
 from typing_extensions import TypedDict
@@ -17,7 +18,7 @@ from amends.domain.catalog.model import Catalog
 from amends.domain.errors import TooLarge, Unreadable, quoted
 from amends.domain.events.models import CallAsked, Event, UndoReported, UndoRequested
 from amends.domain.events.parser import canonical, normalise
-from amends.formats.bodies import Body, events_in, export_in
+from amends.formats.bodies import Body, parse_otlp_request, read_events
 from amends.formats.items import Item
 from amends.formats.otlp.late_spans import RecentSpans
 
@@ -29,71 +30,56 @@ class Refusal(TypedDict):
     reason: str
 
 
-class Read(NamedTuple):
+class ReadBody(NamedTuple):
     loaded: Loaded
     refusals: list[Refusal]
 
 
-def begin() -> None:
-    """The process ends with its parent and no sooner, so that requests in hand are finished."""
+def start_process() -> None:
+    """Make this process end with its parent and no sooner, so that open requests can finish."""
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=_end_with_parent, daemon=True).start()
 
 
-def use(pickled_catalog: bytes) -> None:
-    """The bodies that follow are read with this catalog."""
+def use_catalog(pickled_catalog: bytes) -> None:
     global _catalog
     _catalog = pickle.loads(pickled_catalog)
 
 
-def read(sender: Holder, body: Body, is_trace: bool) -> Read:
-    load = Load(_catalog, partial(_event_from, sender))
-    intake = _Intake(load, f"HTTP from {sender.name}")
-    if is_trace:
-        _read_spans(sender, body, intake)
-    else:
-        for item in events_in(body):
-            intake.take(item)
-    return Read(load.finish(), intake.refusals)
+def read(sender: Holder, body: Body, is_trace: bool) -> ReadBody:
+    load, source = Load(_catalog, partial(_read_event, sender)), f"HTTP from {sender.name}"
+    refusals: list[Refusal] = []
+    indexes = count()
 
-
-class _Intake:
-    """Numbers a body's records, and bounds what they come to."""
-
-    def __init__(self, load: Load, source: str) -> None:
-        self._load, self._source, self._count = load, source, 0
-        self.refusals: list[Refusal] = []
-
-    def take(self, item: Item) -> bool:
-        """Returns whether it was accepted."""
-        if self._count == bounds.BODY_EVENTS:
+    def add(item: Item) -> bool:
+        """Add a record of this body, and return whether it was accepted."""
+        if (index := next(indexes)) == bounds.BODY_EVENTS:
             raise TooLarge(f"The body has more than {bounds.BODY_EVENTS:,} events.")
-        if reject := self._load.add(self._source, item):
-            self.refusals.append(Refusal(index=self._count, reason=reject.reason))
-        self._count += 1
-        if self._load.size > bounds.LOADED_BODY_BYTES:
+        if reject := load.add(source, item):
+            refusals.append(Refusal(index=index, reason=reject.reason))
+        if load.size > bounds.LOADED_BODY_BYTES:
             raise TooLarge(
                 f"The body comes to over {bounds.LOADED_BODY_BYTES // bounds.MB} MB of events "
                 "and rejects. Send smaller batches."
             )
         return not reject
 
-    def take_again(self, item: Item) -> bool:
-        """For what an earlier body held, which has no index in this one."""
-        return not self._load.add(self._source, item)
+    if is_trace:
+        trace = _spans.begin(sender, parse_otlp_request(body), _catalog)
+        for report, is_earlier in trace.reports():
+            # A span from an earlier request has no index in this body.
+            is_accepted = not load.add(source, report.item()) if is_earlier else add(report.item())
+            if is_accepted:
+                trace.note_accepted(report)
+        _spans.remember(trace)
+    else:
+        for item in read_events(body):
+            add(item)
+    return ReadBody(load.finish(), refusals)
 
 
-def _read_spans(sender: Holder, body: Body, intake: _Intake) -> None:
-    export = _spans.export(sender, export_in(body), _catalog)
-    for report, is_again in export.reports():
-        take = intake.take_again if is_again else intake.take
-        if take(report.item()):
-            export.accepted(report)
-    _spans.remember(export)
-
-
-def _event_from(sender: Holder, data: object) -> Event:
+def _read_event(sender: Holder, data: object) -> Event:
     if sender.tenants and isinstance(data, dict):
         data = sender.with_tenant(canonical(data))
     event = normalise(data, _catalog)
@@ -102,7 +88,7 @@ def _event_from(sender: Holder, data: object) -> Event:
     if type(event) is CallAsked and event.reply_id:
         raise Unreadable("reply_id: a server answers at /v1/call-writes, and not in the log")
     if type(event) is UndoRequested or type(event) is UndoReported:
-        # A sender may name anyone, so the record also says whose token it was.
+        # A sender can put any name in `by`, so also record whose token was used.
         token = f" (token {sender.name})"
         is_other = event.by and event.by != sender.name
         event.by = f"{event.by:.{bounds.ID_CHARS - len(token)}}{token}" if is_other else sender.name

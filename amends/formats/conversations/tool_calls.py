@@ -1,4 +1,4 @@
-"""A conversation's tool calls as numbered actions, in any of the dialects."""
+"""Finds the conversations in a file, and turns their tool calls into actions."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -8,7 +8,7 @@ from amends.domain import bounds
 from amends.domain.errors import Unreadable
 from amends.domain.values import exact_json, json_size
 from amends.formats.conversations import dialects, transcripts
-from amends.formats.conversations.dialects import Message, Result, has_messages, is_response
+from amends.formats.conversations.dialects import Message, ToolResult, has_messages, is_response
 from amends.formats.conversations.request_logs import Repeats
 from amends.formats.items import Item, shared_fields
 
@@ -16,7 +16,7 @@ _Fields = dict[str, Any]
 
 
 def is_conversation(data: object) -> bool:
-    """A request, a response, or a bare list of messages."""
+    """Return whether `data` is a model request, a response, or a bare list of messages."""
     if not isinstance(data, dict):
         return has_messages(data)
     if "messages" in data or has_messages(data.get("input")) or has_messages(data.get("output")):
@@ -30,7 +30,7 @@ def tool_calls(
     """Yield an action for each new tool call of a conversation, or one problem for all of it."""
     record = item.data if isinstance(item.data, dict) else {"messages": item.data}
     try:
-        transcript = transcripts.read(record, wrapper)
+        transcript = transcripts.read_transcript(record, wrapper)
     except Unreadable as error:
         yield Item(item.place, item.text, item.data, str(error))
     else:
@@ -38,10 +38,10 @@ def tool_calls(
 
 
 class LooseMessages:
-    """Gathers messages that stand alone in a file. Each tenant's call is one conversation.
+    """Groups a file's standalone messages into one conversation for each tenant and call.
 
-    Together they are one record. A run of Anthropic's responses that name no call is the
-    exception: each has its own id, and is one by itself.
+    Together they must fit the bounds of one record. The exception is a series of Anthropic
+    responses with no `call_id`: each has its own id, and is a conversation by itself.
     """
 
     def __init__(self, repeats: Repeats) -> None:
@@ -51,10 +51,10 @@ class LooseMessages:
         self._chars = self._values = 0
 
     def add(self, item: Item, wrapper: _Fields) -> Iterator[Item]:
-        shared = wrapper | _ids(item.data)
+        shared = wrapper | _tenant_and_call(item.data)
         key = str(shared.get("tenant_id", "default")), str(shared.get("call_id", ""))
         if key not in self._groups and self._latest and _is_result(item.data):
-            key = self._latest  # A result is about a call, and so never begins a conversation.
+            key = self._latest  # A result follows its tool call, so it never starts a conversation.
         self._latest = key
         if (group := self._groups.get(key)) and group.is_one_response and is_response(item.data):
             self._count(self._groups.pop(key).items[0], -1)
@@ -69,8 +69,8 @@ class LooseMessages:
     def finish(self) -> Iterator[Item]:
         if self._is_too_large():
             problem = (
-                f"messages: those that stand alone may have {bounds.RECORD_CHARS:,} characters and "
-                f'{bounds.RECORD_VALUES:,} values. Write one a line, as {{"id", "messages"}}'
+                f"messages: standalone messages may total {bounds.RECORD_CHARS:,} characters and "
+                f'{bounds.RECORD_VALUES:,} values. Write one {{"id", "messages"}} a line'
             )
             yield Item("messages", "", problem=problem)
         for group in self._groups.values():
@@ -101,13 +101,13 @@ class _Group(NamedTuple):
         return tool_calls(Item("messages", data=conversation), {}, repeats, is_whole=True)
 
 
-def _ids(message: Message) -> _Fields:
+def _tenant_and_call(message: Message) -> _Fields:
     if dialects.is_responses_item(message):  # Its `call_id` is the tool call's.
         message = message | {"call_id": None}
     return {k: v for k, v in shared_fields(message).items() if k in ("tenant_id", "call_id")}
 
 
 def _is_result(message: Message) -> bool:
-    with suppress(Unreadable):  # It is said when the conversation is read.
-        return any(isinstance(step, Result) for step in dialects.steps(dialects.plain(message)))
+    with suppress(Unreadable):  # The error is reported when the conversation is read.
+        return any(isinstance(step, ToolResult) for step in dialects.steps(message))
     return False

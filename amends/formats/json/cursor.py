@@ -1,4 +1,4 @@
-"""Moves through JSON text that comes in pieces, and holds no more of it than one value."""
+"""A cursor over JSON text that arrives in pieces. It keeps at most one value in memory."""
 
 import re
 from collections.abc import Iterator
@@ -7,80 +7,79 @@ from typing import Any
 from amends.domain import bounds
 from amends.domain.values import exact_json, json_size
 from amends.domain.values.json_size import JsonSize
+from amends.formats.text import decoding_problem
 
-# Files that were joined end to end have a BOM in the middle.
+# Concatenated files have a BOM in the middle.
 _NOT_A_SEPARATOR = re.compile(r"[^,\s\ufeff]")
 
 
 class Cursor:
     def __init__(self, pieces: Iterator[str]) -> None:
         self._pieces = pieces
-        self._put_back: list[str] = []  # The last is read first.
+        self._put_back: list[str] = []  # A stack: the last piece is read first.
         self._text, self._at = "", 0
-        self.commas = 0  # That `peek` has passed over.
+        self.commas = 0  # How many commas `peek` has skipped.
 
     def peek(self) -> str:
-        """Move to the next character that is no comma or space, and return it. Empty at the end."""
-        while not (found := _NOT_A_SEPARATOR.search(self._text, self._at)):
+        """Skip commas and whitespace, and return the next character, or "" at the end."""
+        while not (match := _NOT_A_SEPARATOR.search(self._text, self._at)):
             self.commas += self._text.count(",", self._at)
             if not self._next_piece():
                 return ""
-        self.commas += self._text.count(",", self._at, found.start())
-        self._at = found.start()
-        return found[0]
+        self.commas += self._text.count(",", self._at, match.start())
+        self._at = match.start()
+        return match[0]
 
     def step(self) -> None:
         self._at += 1
 
     def take_parsed(self) -> tuple[str, dict[str, Any]] | None:
-        """The fast way, for a sound object that ends in this piece, which bounds its memory."""
+        """The fast path: parse the next value if it is a valid object that ends in this piece."""
         try:
             data, end = exact_json.scan(self._text, self._at)
         except (ValueError, RecursionError):
             return None
         text = self._text[self._at : end]
-        if type(data) is not dict or json_size.excess(text):
+        if type(data) is not dict or json_size.excess(text) or decoding_problem(text):
             return None
         self._at = end
         return text, data
 
-    def take(self, gauge: JsonSize) -> str:
-        """The value's text. Of one that is too long, a little more than the limit."""
-        taken = []
-        for piece in self._along(gauge):
-            taken.append(piece)
-            if gauge.length > bounds.RECORD_CHARS:
+    def take(self, size: JsonSize) -> str:
+        """Return the next value's text. An overlong value is cut a little past RECORD_CHARS."""
+        parts = []
+        for piece in self._value_pieces(size):
+            parts.append(piece)
+            if size.length > bounds.RECORD_CHARS:
                 break
-        return "".join(taken)
+        return "".join(parts)
 
-    def take_lines(self, gauge: JsonSize, count: int) -> str:
-        """The value's first lines, or all of it if it has no more."""
-        taken = []
-        while count and gauge.length <= bounds.RECORD_CHARS and self._has_more(gauge):
+    def take_lines(self, size: JsonSize, count: int) -> str:
+        parts = []
+        while count and size.length <= bounds.RECORD_CHARS and self._has_more(size):
             line = self._text[self._at : self._text.find("\n", self._at) + 1 or None]
-            taken.append(line[: gauge.follow(line)])
-            self._at += len(taken[-1])
+            parts.append(line[: size.follow(line)])
+            self._at += len(parts[-1])
             count -= line.endswith("\n")
-        return "".join(taken)
+        return "".join(parts)
 
-    def drop(self, gauge: JsonSize) -> None:
-        """Pass over what is left of the value."""
-        for _ in self._along(gauge):
+    def skip_rest(self, size: JsonSize) -> None:
+        for _ in self._value_pieces(size):
             pass
 
     def put_back(self, text: str) -> None:
-        size = bounds.PIECE_CHARS
+        step = bounds.PIECE_CHARS
         self._put_back += filter(None, [self._text[self._at :]])
-        self._put_back += (text[at : at + size] for at in reversed(range(0, len(text), size)))
+        self._put_back += (text[at : at + step] for at in reversed(range(0, len(text), step)))
         self._text, self._at = "", 0
 
-    def _along(self, gauge: JsonSize) -> Iterator[str]:
-        while self._has_more(gauge):
-            start, self._at = self._at, gauge.follow(self._text, self._at)
+    def _value_pieces(self, size: JsonSize) -> Iterator[str]:
+        while self._has_more(size):
+            start, self._at = self._at, size.follow(self._text, self._at)
             yield self._text[start : self._at]
 
-    def _has_more(self, gauge: JsonSize) -> bool:
-        return not gauge.closed and (self._at < len(self._text) or self._next_piece())
+    def _has_more(self, size: JsonSize) -> bool:
+        return not size.closed and (self._at < len(self._text) or self._next_piece())
 
     def _next_piece(self) -> bool:
         self._text = self._put_back.pop() if self._put_back else next(self._pieces, "")

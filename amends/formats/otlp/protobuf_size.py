@@ -1,4 +1,4 @@
-"""Counts the values in protobuf bytes without parsing them. Two bytes can parse into a hundred."""
+"""Counts the values in protobuf bytes before parsing, which can turn two bytes into a hundred."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,26 +11,25 @@ _VARINT, _LENGTH = 0, 2
 _FIXED_BYTES = {1: 8, 5: 4}
 
 
-def holds_too_many(data: memoryview, kind: Descriptor) -> bool:
-    """It stops where the bytes are broken, as the parser will."""
+def has_too_many_values(data: memoryview, descriptor: Descriptor) -> bool:
     if len(data) <= 2 * bounds.OTLP_BODY_VALUES:
         return False
-    count, inside = 0, [(_fields(data), kind)]
-    with suppress(IndexError):
-        while 0 < len(inside) <= 2 * bounds.NESTING and count <= bounds.OTLP_BODY_VALUES:
-            fields, kind = inside[-1]
-            if not (found := next(fields, None)):
-                inside.pop()
+    count, stack = 0, [(_fields(data), descriptor)]
+    with suppress(IndexError):  # The bytes are broken here, so the parser will stop here too.
+        while 0 < len(stack) <= 2 * bounds.NESTING and count <= bounds.OTLP_BODY_VALUES:
+            fields, descriptor = stack[-1]
+            if not (entry := next(fields, None)):
+                stack.pop()
                 continue
             count += 1
-            field = kind.fields_by_number.get(found[0])
-            if found[1] and field and field.message_type:
-                inside.append((_fields(found[1]), field.message_type))
+            field = descriptor.fields_by_number.get(entry[0])
+            if entry[1] and field and field.message_type:
+                stack.append((_fields(entry[1]), field.message_type))
     return count > bounds.OTLP_BODY_VALUES
 
 
 def _fields(data: memoryview) -> Iterator[tuple[int, memoryview | None]]:
-    """Each field's number, with its bytes if it has a length."""
+    """Yield each field's number, with its bytes if the field is length-delimited."""
     at = 0
     while at < len(data):
         tag, at = _varint(data, at)
@@ -38,12 +37,11 @@ def _fields(data: memoryview) -> Iterator[tuple[int, memoryview | None]]:
             length, at = _varint(data, at)
             yield tag >> 3, data[at : at + length]
             at += length
+        elif wire_type == _VARINT:
+            _, at = _varint(data, at)
+            yield tag >> 3, None
         else:
-            at = (
-                _varint(data, at)[1]
-                if wire_type == _VARINT
-                else at + _FIXED_BYTES.get(wire_type, 0)
-            )
+            at += _FIXED_BYTES.get(wire_type, 0)
             yield tag >> 3, None
 
 
