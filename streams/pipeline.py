@@ -2,13 +2,10 @@
 
 import asyncio
 import time
-from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Callable, Collection, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 from typing import Literal
-
-import structlog
 
 from amends.domain import bounds
 from amends.domain.catalog.model import Catalog
@@ -19,32 +16,22 @@ from amends.domain.offsets import (
     HOLDS,
     PROJECTED_TOPICS,
     Offsets,
-    Partition,
     Span,
     behind,
 )
 from amends.domain.roles import STREAM_ROLES, Role
 from amends.projections.clickhouse import generations
-from amends.projections.clickhouse.blocks import joined
 from amends.projections.clickhouse.database import Database
-from amends.projections.sinks import catalogs
 from amends.projections.sinks.log_rows import moment
 from amends.projections.sinks.positions import Positions
 from amends.streams import refill
 from amends.streams.decider import Decider
 from amends.streams.gate.gate import Gate
-from amends.streams.log.protocol import (
-    OPEN_TRANSACTION,
-    Batch,
-    Log,
-    PositionLost,
-    Stalled,
-    in_parts,
-)
+from amends.streams.log.protocol import OPEN_TRANSACTION, Log, PositionLost, Stalled
 from amends.streams.processor import Processor
-from amends.streams.projector import Projected, project
+from amends.streams.projection_writer import PEEK_OFFSETS, ProjectionWriter
+from amends.streams.projector import Projected
 from amends.streams.publisher import publish
-from amends.streams.state.facts import Facts
 from amends.streams.state.folders import StoreFolders
 from amends.streams.state.state import Queue, State
 
@@ -59,9 +46,6 @@ PLAN_PROGRESS = "plans"
 _ROUNDS = 5  # Each stores what the one before has decided.
 _STEP_SECONDS = 1
 _POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.02, 0.3
-_PEEK = 10  # Offsets, of which some may be a transaction's markers.
-
-logger = structlog.get_logger()
 
 
 class Pipeline:
@@ -86,16 +70,18 @@ class Pipeline:
         # Tells a projector that is a Faust agent that somebody waits for it to reach these ends.
         self.hurry_projector: Callable[[Offsets], None] = lambda ends: None
 
+        self.writer = ProjectionWriter(log, gate, self.positions, catalog, self._feed_store)
+        self.project, self.store = self.writer.project, self.writer.store
+        self.check_history = self.writer.check_history
         store = stores.store(database.name)
-        self.processor = Processor(log, State(store, catalog), self._facts, self._prepare_store)
+        self.processor = Processor(log, State(store, catalog), self.project, self._prepare_store)
         # Processes that share a store also share its tasks, so any of them may do those.
         self.decider = Decider(
             self.processor, gate, lambda: store.is_shared or self.runs(Role.DECIDER)
         )
         self._only_writes_rows = False
         self._settled: Offsets = {}  # The rows show all that these events and decisions lead to.
-        self._locks: defaultdict[Role, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._continued: set[Partition] = set()
+        self._locks = {Role.PROJECTOR: self.writer.lock, Role.DECIDER: asyncio.Lock()}
 
     def runs(self, role: Role) -> bool:
         return role in self.own or (role is Role.DECIDER and self.is_elected())
@@ -124,9 +110,8 @@ class Pipeline:
 
     def use(self, catalog: Catalog) -> None:
         """Project what follows with another catalog."""
-        self.catalog = catalog
-        self.processor.use(catalog)
-        self._continued.clear()  # So that the next rows say which catalog made them.
+        self.catalog = self.processor.state.catalog = catalog
+        self.writer.use(catalog)
 
     async def checked_ends(self) -> Offsets:
         """The log's ends. A log that ends before the stored positions is refused."""
@@ -144,18 +129,6 @@ class Pipeline:
                     "skip events. Run `amends rebuild`."
                 )
         return ends
-
-    async def check_history(self, partition: Partition) -> None:
-        """Refuse a partition that was lost, even if it has grown again to beyond the position."""
-        end, latest = self._position(Role.PROJECTOR, partition), self.positions.latest_ms(partition)
-        if end and end > (await self.log.ends()).get(partition, 0):
-            raise PositionLost(partition, end)
-        if not latest:
-            return
-        start = max(end - _PEEK, (await self.log.starts()).get(partition, 0))
-        async for batch in self.log.read(Span(partition, start, end)):
-            if any(record.timestamp > latest for record in batch.records):
-                raise PositionLost(partition, end)
 
     async def catch_up(
         self,
@@ -237,8 +210,9 @@ class Pipeline:
         """The age of the oldest event that a role has yet to see."""
         oldest = now
         for partition, end in read_by(role, ends).items():
-            if (start := self._position(role, partition)) < end:
-                async for batch in self.log.read(Span(partition, start, min(end, start + _PEEK))):
+            if (start := self.positions.known(role).get(partition, 0)) < end:
+                span = Span(partition, start, min(end, start + PEEK_OFFSETS))
+                async for batch in self.log.read(span):
                     oldest = min([oldest, *(moment(r.timestamp) for r in batch.records[:1])])
         return (now - oldest).total_seconds()
 
@@ -250,30 +224,9 @@ class Pipeline:
             await self.positions.refresh()
             if role is Role.PROJECTOR:
                 for partition, end in read_by(role, ends).items():
-                    await self._project_up_to(partition, end)
+                    await self.writer.project_up_to(partition, end)
             elif self._has_work(role, ends):
                 await self._decide_up_to(ends)
-
-    async def project(self, batch: Batch) -> Projected:
-        """Here and now, for a batch that is small."""
-        grants = await self.gate.reservations.grants(batch) if batch.partition == HOLDS else {}
-        return project(batch, self.catalog, grants)
-
-    async def store(self, batches: Iterable[Projected]) -> None:
-        """In one insert, where they leave no gap. What lies before a batch is never skipped."""
-        async with self._locks[Role.PROJECTOR]:
-            ready: list[Projected] = []
-            reached = Counter(self.positions.known(Role.PROJECTOR))
-            for batch in batches:
-                if reached[batch.partition] < batch.start:
-                    await self._store(ready)
-                    await self.positions.refresh()
-                    await self._project_up_to(batch.partition, batch.start)
-                    ready, reached = [], Counter(self.positions.known(Role.PROJECTOR))
-                if reached[batch.partition] < batch.end:
-                    ready.append(batch)
-                    reached[batch.partition] = batch.end
-            await self._store(ready)
 
     def _has_work(self, role: Role, ends: Offsets) -> bool:
         """A decider with a store of its own does not go by a position that another has stored."""
@@ -284,36 +237,9 @@ class Pipeline:
             or (has_own_store and (state.has_any_tasks or self.processor.lag(ends)))
         )
 
-    async def _project_up_to(self, partition: Partition, end: int) -> None:
-        start = self._position(Role.PROJECTOR, partition)
-        async for batch in self.log.read(Span(partition, start, end)):
-            parts = []
-            for part in in_parts(batch):
-                parts.append(projected := await self.project(part))
-                if partition.topic in AGENT_TOPICS and self.runs(Role.DECIDER):
-                    await self.processor.take(projected.facts)
-                await asyncio.sleep(0)  # A server in this process goes on answering meanwhile.
-            await self._store(parts)
-
-    async def _facts(self, batch: Batch) -> Facts:
-        return (await self.project(batch)).facts
-
-    async def _store(self, batches: Sequence[Projected]) -> None:
-        if not batches:
-            return
-        positions, blocks = self.positions, joined(b for each in batches for b in each.blocks)
-        await positions.refresh()  # If the database has gone back, these would leave a gap.
-        ends = {batch.partition: batch.end for batch in batches}
-        if new := [partition for partition in ends if partition not in self._continued]:
-            for partition in new:
-                await self.check_history(partition)
-            blocks = [catalogs.block(self.catalog), *blocks]
-        latest = {partition: positions.latest_ms(partition) for partition in ends}
-        for batch in batches:
-            latest[batch.partition] = max(latest[batch.partition], batch.latest_ms)
-        await positions.store(Role.PROJECTOR, ends, blocks, latest)
-        self._continued.update(ends)
-        logger.debug("projected", up_to={str(partition): end for partition, end in ends.items()})
+    async def _feed_store(self, projected: Projected) -> None:
+        if projected.partition.topic in AGENT_TOPICS and self.runs(Role.DECIDER):
+            await self.processor.take(projected.facts)
 
     async def _decide_up_to(self, ends: Offsets) -> None:
         async with self.processor.turn() as state:
@@ -352,9 +278,6 @@ class Pipeline:
 
     def _on(self, database: Database, own: Collection[Role]) -> "Pipeline":
         return Pipeline(self.log, database, self.gate, self._stores, self.catalog, own)
-
-    def _position(self, role: Role, partition: Partition) -> int:
-        return self.positions.known(role).get(partition, 0)
 
 
 def read_by(role: Role, ends: Offsets) -> Offsets:

@@ -12,6 +12,7 @@ from amends.domain.catalog.model import Catalog
 from amends.domain.offsets import AGENT_TOPICS, DECISIONS, Offsets, Partition, Span, behind
 from amends.streams.decision_log import DecisionLog
 from amends.streams.log.protocol import OPEN_TRANSACTION, Batch, Log, Stalled, in_parts
+from amends.streams.projector import Projected
 from amends.streams.state.facts import Facts
 from amends.streams.state.state import State
 from amends.streams.state.updates import apply_facts
@@ -32,12 +33,12 @@ class Processor:
         self,
         log: Log,
         state: State,
-        parse: Callable[[Batch], Awaitable[Facts]],
+        project: Callable[[Batch], Awaitable[Projected]],
         prepare: Callable[[], Awaitable[None]],
     ) -> None:
         """`prepare` is called before the first turn, and if the catalog or the store is another."""
         self.log, self.state = log, state
-        self._parse, self._prepare = parse, prepare
+        self._project, self._prepare = project, prepare
         self.decisions = DecisionLog(log, state)
         self.decisions.listeners.append(self._announce)
         self.is_fed = False  # Whether projectors bring it facts as events arrive.
@@ -70,9 +71,6 @@ class Processor:
             finally:
                 self._users.remove(task)
                 self._has_left.set()
-
-    def use(self, catalog: Catalog) -> None:
-        self.state.catalog = catalog
 
     @property
     def applied(self) -> int:
@@ -154,7 +152,7 @@ class Processor:
             async for batch in self.log.read(Span(partition, self.state.offset(partition), end)):
                 for part in in_parts(batch):
                     if self.state.offset(partition) < part.end:
-                        facts = await self._parse(part)
+                        facts = (await self._project(part)).facts
                         if self.state.offset(partition) < part.end:
                             self._apply(facts)
                 if self.state.offset(partition) >= end:

@@ -1,0 +1,106 @@
+"""Inserts the projector's rows into ClickHouse, in log order and with no gap."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+
+import structlog
+
+from amends.domain.catalog.model import Catalog
+from amends.domain.offsets import HOLDS, Offsets, Partition, Span
+from amends.domain.roles import Role
+from amends.projections.clickhouse.blocks import joined
+from amends.projections.sinks import catalogs
+from amends.projections.sinks.positions import Positions
+from amends.streams.gate.gate import Gate
+from amends.streams.log.protocol import Batch, Log, PositionLost, in_parts
+from amends.streams.projector import Projected, project
+
+PEEK_OFFSETS = 10  # Enough to find a record, although transaction markers take up offsets too.
+
+logger = structlog.get_logger()
+
+
+class ProjectionWriter:
+    """Passes each slice that it reads from the log itself to `on_read`, before the insert."""
+
+    def __init__(
+        self,
+        log: Log,
+        gate: Gate,
+        positions: Positions,
+        catalog: Catalog,
+        on_read: Callable[[Projected], Awaitable[None]],
+    ) -> None:
+        self._log, self._gate, self.positions = log, gate, positions
+        self._on_read, self.lock = on_read, asyncio.Lock()
+        self.use(catalog)
+
+    def use(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        # The first insert for a partition checks its history, and records the catalog in use.
+        self._checked: set[Partition] = set()
+
+    async def project(self, batch: Batch) -> Projected:
+        """Make a batch's rows and facts. This blocks the event loop, so keep the batch small."""
+        grants = await self._gate.reservations.grants(batch) if batch.partition == HOLDS else {}
+        return project(batch, self._catalog, grants)
+
+    async def store(self, batches: Iterable[Projected]) -> None:
+        """Store the batches in one insert. A gap before a batch is first filled from the log."""
+        async with self.lock:
+            ready: list[Projected] = []
+            reached = Counter(self._stored)
+            for batch in batches:
+                if reached[batch.partition] < batch.start:
+                    await self._insert(ready)
+                    await self.positions.refresh()
+                    await self.project_up_to(batch.partition, batch.start)
+                    ready, reached = [], Counter(self._stored)
+                if reached[batch.partition] < batch.end:
+                    ready.append(batch)
+                    reached[batch.partition] = batch.end
+            await self._insert(ready)
+
+    async def project_up_to(self, partition: Partition, end: int) -> None:
+        """Read and store a partition from the stored position on. The caller must have `lock`."""
+        async for batch in self._log.read(Span(partition, self._stored.get(partition, 0), end)):
+            parts = []
+            for part in in_parts(batch):
+                parts.append(projected := await self.project(part))
+                await self._on_read(projected)
+                await asyncio.sleep(0)  # Let a server in this process answer requests meanwhile.
+            await self._insert(parts)
+
+    async def check_history(self, partition: Partition) -> None:
+        """Raise PositionLost if the partition was lost, even if it has regrown since."""
+        end, latest_ms = self._stored.get(partition, 0), self.positions.latest_ms(partition)
+        if end and end > (await self._log.ends()).get(partition, 0):
+            raise PositionLost(partition, end)
+        if not latest_ms:
+            return
+        start = max(end - PEEK_OFFSETS, (await self._log.starts()).get(partition, 0))
+        async for batch in self._log.read(Span(partition, start, end)):
+            if any(record.timestamp > latest_ms for record in batch.records):
+                raise PositionLost(partition, end)
+
+    @property
+    def _stored(self) -> Offsets:
+        return self.positions.known(Role.PROJECTOR)
+
+    async def _insert(self, batches: Sequence[Projected]) -> None:
+        if not batches:
+            return
+        positions, blocks = self.positions, joined(b for batch in batches for b in batch.blocks)
+        await positions.refresh()  # Raises if the database has lost rows, which would leave a gap.
+        ends = {batch.partition: batch.end for batch in batches}
+        if unchecked := [partition for partition in ends if partition not in self._checked]:
+            for partition in unchecked:
+                await self.check_history(partition)
+            blocks = [catalogs.block(self._catalog), *blocks]
+        latest_ms = {partition: positions.latest_ms(partition) for partition in ends}
+        for batch in batches:
+            latest_ms[batch.partition] = max(latest_ms[batch.partition], batch.latest_ms)
+        await positions.store(Role.PROJECTOR, ends, blocks, latest_ms)
+        self._checked.update(ends)
+        logger.debug("projected", up_to={str(partition): end for partition, end in ends.items()})
