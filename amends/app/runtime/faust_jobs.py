@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
-from amends.app.runtime.workers import Job, every_tick, keep_calling, retry_while_unavailable
+from amends.app.runtime.jobs import Job, every_tick, keep_calling, retry_while_unavailable
 from amends.app.wiring import Ledger
 from amends.domain import bounds
 from amends.domain.offsets import (

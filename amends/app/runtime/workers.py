@@ -5,16 +5,16 @@ import gc
 import signal
 import sys
 import time
-from collections.abc import Awaitable, Callable, Collection, Coroutine
-from contextlib import suppress
+from collections.abc import Callable, Collection
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING
 
 import structlog
 
 from amends.app.catalog.catalog_watch import CatalogWatch, keep_recording
 from amends.app.queries import health
 from amends.app.runtime import watchdog
+from amends.app.runtime.jobs import Job, every_tick, keep_calling
 from amends.app.wiring import CATALOG_NEEDED, Ledger
 from amends.domain import bounds
 from amends.domain.catalog.model import Catalog
@@ -27,13 +27,8 @@ if TYPE_CHECKING:
     from amends.app.incidents.alerter import Alerter
     from amends.compensators.provider_worker import Caller
 
-T = TypeVar("T")
-Job = Coroutine[Any, Any, None]
-
-TICK_SECONDS = 0.2
 _PROGRESS_SECONDS = 1
 _POSITION_SECONDS = 2
-_LONGEST_PAUSE_SECONDS = 5
 
 log = structlog.get_logger()
 
@@ -202,37 +197,6 @@ async def _first(*jobs: Job) -> None:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
-
-
-async def retry_while_unavailable(job: Callable[[], Awaitable[T]]) -> T:
-    """Outlast an outage of the log or the database. It is never a reason to skip anything."""
-    pause = TICK_SECONDS
-    while True:
-        try:
-            return await job()
-        except Unavailable as error:
-            log.warning("waiting", reason=str(error))
-            await asyncio.sleep(pause)
-            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
-
-
-async def every_tick(job: Callable[[], Awaitable[object]], seconds: float = TICK_SECONDS) -> None:
-    while True:
-        await retry_while_unavailable(job)
-        await asyncio.sleep(seconds)
-
-
-async def keep_calling(worker: "Caller", active: Callable[[], bool] = lambda: True) -> None:
-    while True:
-        step = asyncio.ensure_future(retry_while_unavailable(lambda: worker.step(start=active())))
-        try:
-            await asyncio.shield(step)
-        except asyncio.CancelledError:
-            # A step that is cut off after its claim would leave an attempt in needless doubt.
-            with suppress(TimeoutError):
-                await asyncio.wait_for(step, _LONGEST_PAUSE_SECONDS)
-            raise
-        await worker.rest(TICK_SECONDS if worker.idle or not active() else 0.02)
 
 
 async def keep_position(ledger: Ledger, callers: Collection["Caller"]) -> None:

@@ -8,7 +8,7 @@ import asyncio
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from aiokafka import AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient, NewPartitions, NewTopic
@@ -18,22 +18,25 @@ from amends.domain import bounds
 from amends.domain.errors import AmendsError, Unavailable
 from amends.domain.offsets import LEDGER_TOPICS, Offsets, Partition, Span
 from amends.domain.roles import Role
+from amends.streams.log.kafka.access import KafkaAccess
 from amends.streams.log.kafka.clients import new_producer, stop_producer
 from amends.streams.log.kafka.topic_settings import CLOCK
 from amends.streams.log.kafka.topics import Topics
-from amends.streams.log.protocol import NotEmpty, Put, Stored
-
-if TYPE_CHECKING:
-    from amends.streams.log.kafka.kafka_log import KafkaLog
+from amends.streams.log.protocol import Log, NotEmpty, Put, Stored
 
 # Brokers learn of a topic's new settings one by one, and none says when it has.
 _SPREAD_SECONDS = 1
 _START_AGAIN = "Delete its topics, or use another AMENDS_PREFIX."
 
 
+class _KafkaLog(Log, Protocol):
+    access: KafkaAccess
+    topics: Topics
+
+
 @asynccontextmanager
 async def restoring(
-    log: "KafkaLog", admin: AIOKafkaAdminClient, ends: Offsets, digest: str, disposable: Offsets
+    log: _KafkaLog, admin: AIOKafkaAdminClient, ends: Offsets, digest: str, disposable: Offsets
 ) -> AsyncIterator[Put]:
     topics = log.topics
     markers = [f"{topics.marker}-{digest[:16]}", topics.marker]  # The first names the export.
@@ -65,7 +68,7 @@ async def restoring(
 
 
 async def _put(
-    log: "KafkaLog",
+    log: _KafkaLog,
     producer: AIOKafkaProducer,
     there: Offsets,
     partition: Partition,
@@ -142,7 +145,7 @@ async def _set_clocks(admin: AIOKafkaAdminClient, topics: Topics, clock: str) ->
 
 
 @asynccontextmanager
-async def _in_time(log: "KafkaLog") -> AsyncIterator[None]:
+async def _in_time(log: _KafkaLog) -> AsyncIterator[None]:
     try:
         async with asyncio.timeout(bounds.STALL_SECONDS):
             yield

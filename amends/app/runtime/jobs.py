@@ -1,0 +1,52 @@
+"""The loops that a worker's jobs run in, on either kind of log."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import structlog
+
+from amends.domain.errors import Unavailable
+
+if TYPE_CHECKING:
+    from amends.compensators.provider_worker import Caller
+
+T = TypeVar("T")
+Job = Coroutine[Any, Any, None]
+
+TICK_SECONDS = 0.2
+_LONGEST_PAUSE_SECONDS = 5
+
+log = structlog.get_logger()
+
+
+async def retry_while_unavailable(job: Callable[[], Awaitable[T]]) -> T:
+    """Outlast an outage of the log or the database. It is never a reason to skip anything."""
+    pause = TICK_SECONDS
+    while True:
+        try:
+            return await job()
+        except Unavailable as error:
+            log.warning("waiting", reason=str(error))
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+
+
+async def every_tick(job: Callable[[], Awaitable[object]], seconds: float = TICK_SECONDS) -> None:
+    while True:
+        await retry_while_unavailable(job)
+        await asyncio.sleep(seconds)
+
+
+async def keep_calling(worker: "Caller", active: Callable[[], bool] = lambda: True) -> None:
+    while True:
+        step = asyncio.ensure_future(retry_while_unavailable(lambda: worker.step(start=active())))
+        try:
+            await asyncio.shield(step)
+        except asyncio.CancelledError:
+            # A step that is cut off after its claim would leave an attempt in needless doubt.
+            with suppress(TimeoutError):
+                await asyncio.wait_for(step, _LONGEST_PAUSE_SECONDS)
+            raise
+        await worker.rest(TICK_SECONDS if worker.idle or not active() else 0.02)
