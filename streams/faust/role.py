@@ -3,8 +3,6 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Collection
 from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, cast
 
 import faust
@@ -37,8 +35,6 @@ class FaustRole:
         self._name, self._topics, self._on_batch = name, log.topics, on_batch
         self._log, self._group = log, f"{log.topics.prefix}.{name}"
         self._failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        # Faust makes folders for tables even when there are none, by default in the working one.
-        self._scratch = TemporaryDirectory(prefix="amends-faust-")
         self._app = app = faust.App(
             self._group,
             broker=[f"kafka://{server.strip()}" for server in log.access.servers.split(",")],
@@ -46,7 +42,6 @@ class FaustRole:
             # Faust would prefer a BROKER_URL that is meant for another program, and log in there.
             env={},
             loop=asyncio.get_running_loop(),
-            datadir=Path(self._scratch.name),
             autodiscover=False,
             web_enabled=False,
             agent_supervisor=CrashingSupervisor,
@@ -67,6 +62,8 @@ class FaustRole:
             broker_session_timeout=10,
             broker_rebalance_timeout=10,
         )
+        # Faust would create folders for tables in the working directory, although there are none.
+        app._create_directories = lambda: None  # type: ignore[method-assign]
         transport: Any = app.transport
         transport.Consumer = partial(BatchConsumer, topics=log.topics, resume=resume, stored=stored)
         channel = app.topic(*map(log.topics.name, topics), schema=_AsItIs())
@@ -97,7 +94,6 @@ class FaustRole:
             raise Unavailable(f"Faust stopped the {self._name} role: {self._app.crash_reason!r}")
         finally:
             await self._app.stop()
-            self._scratch.cleanup()
 
     async def _agent(self, stream: faust.StreamT[Batch]) -> None:
         async for batch in stream:
