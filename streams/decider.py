@@ -73,17 +73,14 @@ class Decider:
                 else:
                     await self.processor.wait_for_news(_STANDBY_POLL_SECONDS)
 
-    async def lapse_holds(self) -> bool:
-        """Returns whether any has lapsed."""
+    async def lapse_holds(self) -> None:
         if not (self.is_active() and self._state.catalog.has_holds):
-            return False
+            return
         async with self.processor.turn() as state:
-            if not expired_holds.due(state, datetime.now(UTC)):
-                return False
-            await self.catch_up()  # A commit may be in the log.
-            keys = expired_holds.due(state, now := datetime.now(UTC))
-            await expired_holds.lapse(keys, state, self.processor.log, self._writer(), now)
-            return bool(keys)
+            if expired_holds.due(state, datetime.now(UTC)):
+                await self.catch_up()  # A commit may be in the log.
+                keys = expired_holds.due(state, now := datetime.now(UTC))
+                await expired_holds.lapse(keys, state, self.processor.log, self._writer(), now)
 
     def _writer(self) -> Writer:
         return Writer(self.processor.decisions, self.is_active())

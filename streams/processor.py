@@ -79,7 +79,8 @@ class Processor:
 
     def lag(self, ends: Offsets) -> int:
         """As of this process's last turn."""
-        return behind(_followed(ends), self.state.progress.offsets)
+        followed = {p: end for p, end in ends.items() if p.topic in AGENT_TOPICS or p == DECISIONS}
+        return behind(followed, self.state.progress.offsets)
 
     async def has_decisions_after(self, offset: int) -> bool:
         """Whether the log has any. This takes no turn at the store, which others may be using."""
@@ -166,7 +167,3 @@ class Processor:
     def _announce(self) -> None:
         news, self._news = self._news, asyncio.Event()
         news.set()
-
-
-def _followed(ends: Offsets) -> Offsets:
-    return {p: end for p, end in ends.items() if p.topic in AGENT_TOPICS or p == DECISIONS}

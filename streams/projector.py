@@ -66,7 +66,11 @@ def project(batch: Batch, catalog: Catalog, grants: Mapping[int, Grant] = {}) ->
         rows.add_entry(read_entry(raw, at := moment(received)), raw, offset, at)
 
     def add_reject(raw: bytes, offset: int, received: int) -> None:
-        rows.add_reject(_read_reject(raw), offset)
+        try:
+            reject = Reject.model_validate_json(raw)
+        except ValidationError as error:
+            raise Unreadable(f"a reject cannot be read: {explain(error)}") from None
+        rows.add_reject(reject, offset)
 
     adders = {Topic.DECISIONS: add_entry, Topic.REJECTS: add_reject, Topic.HOLDS: add_hold}
     add = adders.get(partition.topic, add_event)
@@ -77,16 +81,8 @@ def project(batch: Batch, catalog: Catalog, grants: Mapping[int, Grant] = {}) ->
             add(raw, record.offset, clamped(record.timestamp))
         except Unreadable as error:
             kept, where = without_secrets(raw, catalog), f"{partition}@{record.offset}"
-            rows.add_reject(
-                Reject.of(kept, where, str(error), moment(record.timestamp)), record.offset
-            )
+            reject = Reject.of(kept, where, str(error), moment(record.timestamp))
+            rows.add_reject(reject, record.offset)
     rows.add_reports(facts.reports)
     latest_ms = max((record.timestamp for record in batch.records), default=0)
     return Projected(partition, batch.start, batch.end, rows.blocks(), facts, latest_ms)
-
-
-def _read_reject(raw: bytes) -> Reject:
-    try:
-        return Reject.model_validate_json(raw)
-    except ValidationError as error:
-        raise Unreadable(f"a reject cannot be read: {explain(error)}") from None

@@ -101,10 +101,8 @@ class ControlsLog:
         if not (stored := await self._last_checksum(checksums_end)):
             return None
         self._stored, history = stored, self._history
-        if self._is_lost or (self._seen.start, self._seen.lost_at) != (
-            stored.start,
-            stored.lost_at,
-        ):
+        has_restarted = (self._seen.start, self._seen.lost_at) != (stored.start, stored.lost_at)
+        if self._is_lost or has_restarted:
             history = History(stored.start, stored.lost_at)
         try:
             await self._follow(history, end)

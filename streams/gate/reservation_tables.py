@@ -1,7 +1,6 @@
 """The tables in which the book keeps bookings, answers, and what each limit has used."""
 
 import sqlite3
-from collections.abc import Iterable
 from decimal import Decimal
 from functools import reduce
 
@@ -86,7 +85,7 @@ class ReservationTables:
             "WHERE account = ? AND at >= ? AND at < ?",
             (account, min(since, was), max(since, was)),
         )
-        change = _sum(_cost(currency, *charge) for charge in between)
+        change = reduce(EXACT.add, (_cost(currency, *charge) for charge in between), Decimal())
         total = (EXACT.add if since < was else EXACT.subtract)(Decimal(total), change)
         if keep:
             row = (account, currency, since, str(total))
@@ -132,7 +131,3 @@ def _cost(counted: str, currency: str | None, amount: str, effects: int) -> Deci
         return Decimal(effects)
     each = max(Decimal(amount), Decimal()) if currency == counted else Decimal()
     return EXACT.multiply(each, effects)
-
-
-def _sum(costs: Iterable[Decimal]) -> Decimal:
-    return reduce(EXACT.add, costs, Decimal())

@@ -97,8 +97,12 @@ class Reservations:
         def find(tables: ReservationTables) -> list[Grant]:
             # A retried append may have stored one twice, and the first counts.
             first = {n: body for _, n, body in reversed(tables.grants(span.start, span.end))}
-            grants = [Grant.model_validate_json(first[hold.nonce]) for hold in holds]
-            return [_with_result(tables, *pair) for pair in zip(holds, grants, strict=True)]
+            grants = []
+            for hold in holds:
+                grant = Grant.model_validate_json(first[hold.nonce])
+                booking = tables.asked_as(hold.key) if grant.outcome == "replayed" else None
+                grants.append(grant.replace(result=booking.result) if booking else grant)
+            return grants
 
         await self.follow(span.end)
         return await self._do(find)
@@ -217,11 +221,6 @@ def _admit(tables: ReservationTables, hold: Hold, offset: int, now: int) -> Gran
         if booking.key != hold.key:
             tables.alias(hold.key, booking.action_id)
     return grant
-
-
-def _with_result(tables: ReservationTables, hold: Hold, grant: Grant) -> Grant:
-    booking = tables.asked_as(hold.key) if grant.outcome == "replayed" else None
-    return grant.replace(result=booking.result) if booking else grant
 
 
 def _crc(record: Record) -> int:

@@ -10,15 +10,7 @@ from pathlib import Path
 
 from amends.domain import bounds
 from amends.domain.errors import Misuse, TooNew, Unavailable
-from amends.domain.offsets import (
-    CHECKSUMS,
-    CONTROLS,
-    LEDGER_TOPICS,
-    Offsets,
-    Partition,
-    Span,
-    Topic,
-)
+from amends.domain.offsets import LEDGER_TOPICS, Offsets, Partition, Span, Topic
 from amends.projections.clickhouse.embedded_lock import lack_of_room
 from amends.streams.log.protocol import Batch, LastAppend, NotEmpty, PositionLost, Put, Stored
 from amends.streams.log.sqlite_files import SqliteFile
@@ -189,8 +181,8 @@ class SqliteLog:
             raise Misuse(f"{self._path} is not a log of amends.")
         # A released log lacks the checksums, and they show whether controls that were dropped held
         # anything. Code that does not know the table ignores it, so the format is the same.
-        _add_table(db, CONTROLS)
-        _add_table(db, CHECKSUMS)
+        _add_table(db, Partition(Topic.CONTROLS))
+        _add_table(db, Partition(Topic.CHECKSUMS))
         (self.id,) = db.execute("SELECT id FROM identity").fetchone()
 
 

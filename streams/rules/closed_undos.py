@@ -73,15 +73,10 @@ def _of_effect(
         by, tool = undos[closer.key], state.catalog.tool(closer.tool)
         for duplicate in effect:
             # If it was closed since, then it has been reopened for a reason of its own.
-            is_news = (
-                closed_at(duplicate) < closed_at(closer)
-                or undos[duplicate.key].reason == "reported"
-            )
-            if (
-                duplicate is closer
-                or not is_news
-                or duplicates.may_be_new(duplicate, closer, by, related, tool)
-            ):
+            is_closed_since = closed_at(duplicate) >= closed_at(closer)
+            if is_closed_since and undos[duplicate.key].reason != "reported":
+                continue
+            if duplicate is closer or duplicates.may_be_new(duplicate, closer, by, related, tool):
                 continue
             if duplicates.was_called(by):
                 yield duplicate.key, partial(duplicates.close_duplicate, duplicate=duplicate, by=by)
@@ -94,15 +89,11 @@ def _of_effect(
         may_be_new = duplicates.may_be_new(duplicate, first, by, related, tool)
         if may_be_new and (why := duplicates.after_every_undo(duplicate, related, undos, tool)):
             has_raced = not duplicates.began_anew(duplicate, first, by, related, tool)
-            yield (
-                duplicate.key,
-                partial(duplicates.review_as_new, why=why, has_raced=has_raced, now=now),
-            )
+            review = partial(duplicates.review_as_new, why=why, has_raced=has_raced, now=now)
+            yield duplicate.key, review
     in_doubt = (a for a in own if undos[a.key].reason in ("did_not_hold", "not_confirmed"))
     for other in in_doubt:
         if all(related.has_another_ref(closer, other) for closer in undone):
             for duplicate in related.undone_with(other):
-                yield (
-                    duplicate.key,
-                    partial(reopen_with_duplicate, duplicate=undos[other.key], now=now),
-                )
+                rule = partial(reopen_with_duplicate, duplicate=undos[other.key], now=now)
+                yield duplicate.key, rule

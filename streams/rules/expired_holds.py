@@ -29,9 +29,8 @@ async def lapse(
 ) -> None:
     actions, undos = StoredRelatedActions(state, state.catalog).actions, StoredUndos(state)
     await writer.apply((key, partial(runs.lapse, action=actions[key], now=now)) for key in keys)
-    lapsed = (
-        key for key in keys if runs.may_lapse(undos[key])
-    )  # The executor may have been first.
+    # The executor may have been first.
+    lapsed = (key for key in keys if runs.may_lapse(undos[key]))
     updates = (ActionUpdated(type="action.updated", status="lapsed", **k._asdict()) for k in lapsed)
     for values in batched(map(encode, updates)):
         await log.append(Topic.ACTIONS, values)

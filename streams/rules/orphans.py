@@ -44,12 +44,8 @@ class _Family:
     def other_ids(self, keys: Collection[Key]) -> list[Key]:
         """Of the effects that were undone under one of these."""
         undone = (self.related.actions.get(key) for key in keys if self._undos[key].state in UNDONE)
-        return [
-            duplicate.key
-            for action in undone
-            if action
-            for duplicate in self.related.duplicates(action)
-        ]
+        groups = map(self.related.duplicates, filter(None, undone))
+        return [duplicate.key for group in groups for duplicate in group]
 
     def add_ancestors(self, keys: Collection[Key]) -> None:
         """As far as the nearest that are gone, but beyond one that an action here has undone."""
@@ -71,7 +67,7 @@ class _Family:
             for dependant in self.related.dependants[key := frontier.pop()]:
                 self._dependants[key][dependant] = None
                 if dependant not in seen and (
-                    not self.is_gone(dependant) or self._undoers(dependant)
+                    not self.is_gone(dependant) or self._has_undoer(dependant)
                 ):
                     frontier.append(dependant)
                 seen.add(dependant)
@@ -94,7 +90,6 @@ class _Family:
         record = self._state.record(key)
         return self.is_gone(key) or record.is_clear_of_undos(record.fold())
 
-    def _undoers(self, key: Key) -> bool:
-        return (action := self.related.actions.get(key)) is not None and any(
-            self.related.undoers(action)
-        )
+    def _has_undoer(self, key: Key) -> bool:
+        action = self.related.actions.get(key)
+        return action is not None and any(self.related.undoers(action))

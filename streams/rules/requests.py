@@ -34,9 +34,8 @@ def of_undo_messages(
 
     rules = [(claim.place, rule) for claim in found.values() for rule in _of(claim, related, now)]
     for action in actions:
-        for _, text in state.store.scan(
-            encode(("call requests", action.tenant_id, action.call_id))
-        ):
+        prefix = encode(("call requests", action.tenant_id, action.call_id))
+        for _, text in state.store.scan(prefix):
             claim = UndoMessage.model_validate_json(text)
             rule = partial(ask_with_call, claim=claim, action=action)
             rules.append((claim.place, (action.key, rule)))
@@ -68,10 +67,9 @@ def _of(claim: UndoMessage, related: StoredRelatedActions, now: datetime) -> Rul
     action = related.actions.get(key)
     if claim.kind == "report":
         yield key, partial(apply_report, report=claim, action=action, now=now)
-        for duplicate in (
-            related.undone_with(action) if action and claim.outcome == "failed" else ()
-        ):
-            yield duplicate.key, partial(apply_report, report=claim, action=duplicate, now=now)
+        if action and claim.outcome == "failed":
+            for duplicate in related.undone_with(action):
+                yield duplicate.key, partial(apply_report, report=claim, action=duplicate, now=now)
     elif action and action.status == "committed":
         undone = related.undone_by(action)
         if not undone or undone == key:
@@ -92,10 +90,8 @@ def open_questions(undo_messages: Iterable[UndoMessage], now: datetime) -> list[
 
 def answer(question: CallAsked, state: State, now: datetime) -> Iterator[CallAnswer]:
     """For an agent on Kafka, which can read neither the actions nor the database."""
-    related, call = (
-        StoredRelatedActions(state, state.catalog),
-        (question.tenant_id, question.call_id),
-    )
+    related = StoredRelatedActions(state, state.catalog)
+    call = question.tenant_id, question.call_id
     stored = state.store.scan(encode(("call history", *call)))
     undo_messages = [UndoMessage.model_validate_json(text) for _, text in stored]
     keys = call_writes.choose(question, related.in_call(*call), undo_messages, state.catalog)

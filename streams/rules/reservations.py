@@ -52,11 +52,8 @@ async def schedule(
     booked = await _bookings([action.key for action in new], gate)
 
     def rule(action: Action) -> Rule:
-        at, booking, refusal = (
-            proposed[action.key],
-            booked.get(action.key),
-            refusals.get(action.key),
-        )
+        at, booking = proposed[action.key], booked.get(action.key)
+        refusal = refusals.get(action.key)
         return lambda undo: runs.schedule(undo, action, at, state.catalog, booking, refusal)
 
     await writer.apply((action.key, rule(action)) for action in new)

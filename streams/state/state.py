@@ -56,7 +56,7 @@ _read_key = msgpack.Decoder(Key).decode
 _PROGRESS = encode(("progress",))
 
 
-def record_key(key: Key) -> bytes:
+def record_key(key: tuple[str, str]) -> bytes:
     return encode(("action", *key))
 
 
@@ -98,7 +98,7 @@ class State:
 
     def records(self, keys: Sequence[Key]) -> list[ActionRecord]:
         """Copies, which the caller may change."""
-        stored = self.store.get_many([encode(("action", *key)) for key in keys])
+        stored = self.store.get_many([record_key(key) for key in keys])
         pairs = zip(keys, stored, strict=True)
         return [_read_record(value) if value else ActionRecord(*key) for key, value in pairs]
 
@@ -122,7 +122,7 @@ class State:
         self._make_room()
         for record in records:
             key = (record.tenant_id, record.action_id)
-            changes[encode(("action", *key))] = stored = encode(record)
+            changes[record_key(key)] = stored = encode(record)
             self._recent[key] = record
             self._recent_bytes += len(stored)
         self.store.write(changes)

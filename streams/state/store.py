@@ -9,16 +9,7 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from rocksdict import (
-    BlockBasedOptions,
-    Cache,
-    DBCompactionStyle,
-    DBCompressionType,
-    Options,
-    Rdict,
-    ReadOptions,
-    WriteBatch,
-)
+import rocksdict
 
 from amends.domain import bounds
 from amends.domain.errors import Unavailable
@@ -100,7 +91,7 @@ class Store:
         """All or nothing. A power cut can lose writes, but only the latest."""
         if self._is_broken:  # What its users have in memory is ahead of the disk.
             raise Unavailable(f"The state store {self.folder} has failed a write.")
-        batch = WriteBatch(raw_mode=True)
+        batch = rocksdict.WriteBatch(raw_mode=True)
         for key in sorted(changes):  # RocksDB takes keys faster in their order.
             if (value := changes[key]) is None:
                 batch.delete(key)
@@ -115,7 +106,7 @@ class Store:
         if db is not None:
             db.close()
         shutil.rmtree(self.folder)
-        self._db = Rdict(str(self.folder), _options())
+        self._db = rocksdict.Rdict(str(self.folder), _options())
 
     def close(self) -> None:
         if self._lending:
@@ -134,7 +125,7 @@ class Store:
     def _page(self, low: bytes, high: bytes, reverse: bool, size: int) -> list[tuple[bytes, bytes]]:
         # rocksdict ignores a lower bound. So a scan in reverse stops at the first key, or it would
         # pass over all deleted keys before that one.
-        bounds = ReadOptions()
+        bounds = rocksdict.ReadOptions()
         bounds.set_iterate_upper_bound(high)
         cursor, page = self._db.iter(bounds), list[tuple[bytes, bytes]]()
         cursor.seek(low)
@@ -167,7 +158,7 @@ class Store:
         if (self.folder / _DAMAGED).exists():
             return None
         try:
-            return Rdict(str(self.folder), _options())
+            return rocksdict.Rdict(str(self.folder), _options())
         except Exception as error:
             if _is_damage(error):
                 return None
@@ -198,12 +189,8 @@ class Store:
         if self._users:
             return
         may_lend = self.is_shared and self._turns and time.monotonic() > self._turn_ends
-        if (
-            self._db is None
-            or self._is_broken
-            or self._is_released
-            or (may_lend and self._is_wanted())
-        ):
+        must_close = self._db is None or self._is_broken or self._is_released
+        if must_close or (may_lend and self._is_wanted()):
             self.close()
 
     def _is_wanted(self) -> bool:
@@ -227,17 +214,17 @@ def _is_damage(error: Exception) -> bool:
     return str(error).startswith("Corruption") or "No such file" in str(error)
 
 
-def _options() -> Options:
-    tables = BlockBasedOptions()
+def _options() -> rocksdict.Options:
+    tables = rocksdict.BlockBasedOptions()
     tables.set_bloom_filter(10, False)
     tables.set_block_size(16 * 1024)
-    tables.set_block_cache(Cache(bounds.STATE_CACHE_BYTES))
-    options = Options(raw_mode=True)
+    tables.set_block_cache(rocksdict.Cache(bounds.STATE_CACHE_BYTES))
+    options = rocksdict.Options(raw_mode=True)
     options.create_if_missing(True)
     options.set_block_based_table_factory(tables)
-    options.set_compression_type(DBCompressionType.lz4())
+    options.set_compression_type(rocksdict.DBCompressionType.lz4())
     # It rewrites each entry fewer times than the default does, and takes more disk meanwhile.
-    options.set_compaction_style(DBCompactionStyle.universal())
+    options.set_compaction_style(rocksdict.DBCompactionStyle.universal())
     options.set_write_buffer_size(bounds.STATE_BUFFER_BYTES)
     options.set_memtable_whole_key_filtering(True)
     options.set_memtable_prefix_bloom_ratio(0.05)

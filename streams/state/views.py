@@ -104,9 +104,8 @@ class StoredRelatedActions(RelatedActions):
         return self._late[label][1:]
 
     def _find(self, label: Label, **bounds: bytes) -> Iterator[Action]:
-        return map(
-            self.actions.__getitem__, keys_of(str(label[1]), self._state.ids(label, **bounds))
-        )
+        keys = keys_of(str(label[1]), self._state.ids(label, **bounds))
+        return map(self.actions.__getitem__, keys)
 
     def _after(self, action: Action, label: Label) -> Iterable[Action]:
         return self._find(label, start=index.by_order(*action.order) + b"\0") if label[2] else ()

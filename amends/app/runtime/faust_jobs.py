@@ -64,11 +64,9 @@ def faust_jobs(
             if topic:
                 await topic.send(projected.facts)
             if has_store:
-                await retry_while_unavailable(partial(pipeline.processor.take, projected.facts))
+                await retry_while_unavailable(pipeline.processor.take, projected.facts)
         elif projected.partition == DECISIONS and has_store:
-            await retry_while_unavailable(
-                partial(pipeline.processor.reach, {DECISIONS: projected.end})
-            )
+            await retry_while_unavailable(pipeline.processor.reach, {DECISIONS: projected.end})
 
     jobs = []
     if Role.PROJECTOR in roles:
@@ -76,7 +74,8 @@ def faust_jobs(
         group = Role.PROJECTOR if is_fleet else f"{Role.PROJECTOR}.{_name_of(ledger.settings.data)}"
         jobs += _projector(pipeline, log, group, pace, pass_on)
     if topic and has_store:
-        jobs += [_feed(pipeline, log, topic), every_tick(_standby(pipeline), _STANDBY_SECONDS)]
+        stand_by = every_tick(partial(_stand_by, pipeline), _STANDBY_SECONDS)
+        jobs += [_feed(pipeline, log, topic), stand_by]
     if Role.DECIDER in roles:
         jobs += _decider(pipeline, log, is_fleet, pace)
     return jobs + (_compensator(pipeline, log, callers, alerter) if callers else [])
@@ -107,9 +106,8 @@ def _projector(
     async def on_batch(batch: Batch) -> None:
         fetched[batch.partition] = batch.end
         for part in in_parts(batch):
-            await insert_buffer.put(
-                projected := await retry_while_unavailable(partial(pipeline.project, part))
-            )
+            projected = await retry_while_unavailable(pipeline.project, part)
+            await insert_buffer.put(projected)
             gathered[part.partition] = part.end
             await pass_on(projected)
             await asyncio.sleep(_PAUSE_SECONDS)
@@ -122,7 +120,7 @@ def _projector(
 
     async def keep_storing() -> None:
         while True:
-            await retry_while_unavailable(partial(pipeline.store, await insert_buffer.take()))
+            await retry_while_unavailable(pipeline.store, await insert_buffer.take())
 
     agent = FaustRole(group, log, PROJECTED_TOPICS, on_batch, resume, stored)
     pipeline.hurry_projector = hurry
@@ -160,28 +158,20 @@ async def _feed(pipeline: Pipeline, log: KafkaLog, topic: FactsTopic) -> None:
         async with processor.turn() as state:
             return state.store.folder
 
-    group, topics = (
-        f"state.{_name_of(await retry_while_unavailable(open_store))}",
-        (Topic.FACTS, Topic.DECISIONS),
-    )
-    await FaustRole(
-        group, log, topics, lambda batch: retry_while_unavailable(partial(take, batch)), None
-    ).run()
+    group = f"state.{_name_of(await retry_while_unavailable(open_store))}"
+    on_batch = partial(retry_while_unavailable, take)
+    await FaustRole(group, log, (Topic.FACTS, Topic.DECISIONS), on_batch, None).run()
 
 
-def _standby(pipeline: Pipeline) -> Callable[[], Awaitable[None]]:
+async def _stand_by(pipeline: Pipeline) -> None:
     """While another process is the decider, keep the store whole and its tasks few."""
-
-    async def keep_warm() -> None:
-        processor = pipeline.processor
-        if not pipeline.runs(Role.DECIDER):
-            await processor.reach(await pipeline.log.ends())
-            if processor.state.has_any_tasks:
-                await pipeline.positions.refresh()
-                async with processor.turn():
-                    forget_what_is_done(processor, pipeline.positions)
-
-    return keep_warm
+    processor = pipeline.processor
+    if not pipeline.runs(Role.DECIDER):
+        await processor.reach(await pipeline.log.ends())
+        if processor.state.has_any_tasks:
+            await pipeline.positions.refresh()
+            async with processor.turn():
+                forget_what_is_done(processor, pipeline.positions)
 
 
 def _decider(pipeline: Pipeline, log: KafkaLog, is_fleet: bool, pace: float) -> list[Job]:
@@ -193,9 +183,8 @@ def _decider(pipeline: Pipeline, log: KafkaLog, is_fleet: bool, pace: float) -> 
     decider, processor = pipeline.decider, pipeline.processor
 
     async def keep_deciding() -> None:
-        await retry_while_unavailable(
-            processor.reach_all_acknowledged
-        )  # So that no rule sees only the past.
+        # So that no rule sees only the past.
+        await retry_while_unavailable(processor.reach_all_acknowledged)
         while True:
             if pipeline.is_elected() and decider.has_tasks:
                 await retry_while_unavailable(decider.step)

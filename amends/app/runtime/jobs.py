@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple
 
 import structlog
 
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from amends.compensators.provider_worker import Caller
 
 T = TypeVar("T")
+Args = TypeVarTuple("Args")
 Job = Coroutine[Any, Any, None]
 
 TICK_SECONDS = 0.2
@@ -21,12 +22,12 @@ _LONGEST_PAUSE_SECONDS = 5
 log = structlog.get_logger()
 
 
-async def retry_while_unavailable(job: Callable[[], Awaitable[T]]) -> T:
+async def retry_while_unavailable(job: Callable[[*Args], Awaitable[T]], *args: *Args) -> T:
     """Outlast an outage of the log or the database. It is never a reason to skip anything."""
     pause = TICK_SECONDS
     while True:
         try:
-            return await job()
+            return await job(*args)
         except Unavailable as error:
             log.warning("waiting", reason=str(error))
             await asyncio.sleep(pause)

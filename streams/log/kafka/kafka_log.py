@@ -6,16 +6,7 @@ import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
-from aiokafka.errors import (
-    ClusterAuthorizationFailedError,
-    GroupAuthorizationFailedError,
-    KafkaConnectionError,
-    KafkaError,
-    NodeNotReadyError,
-    OffsetOutOfRangeError,
-    TopicAuthorizationFailedError,
-)
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
 
 from amends.domain import bounds
 from amends.domain.errors import Refused, Unavailable
@@ -92,7 +83,9 @@ class KafkaLog:
         async with self._writing:
             try:
                 async with self._in_time():
-                    producer = self._producer or await self._new_producer()
+                    if not (producer := self._producer):
+                        producer = self._producer = new_producer(self.access)
+                        await producer.start()
                     number = await self._partition_of(topic, producer)
                     # Each is acknowledged before the next is sent, so a failure leaves a prefix.
                     batch = producer.create_batch()
@@ -134,10 +127,10 @@ class KafkaLog:
     async def check_group(self, group: str) -> None:
         """Raises if this user may not join it. Faust would wait for ever, and say nothing."""
         # The coordinator may not be ready yet, and Faust does wait for that.
-        with suppress(KafkaError, OSError):
+        with suppress(errors.KafkaError, OSError):
             try:
                 await self._admin.find_coordinator(group)
-            except GroupAuthorizationFailedError:
+            except errors.GroupAuthorizationFailedError:
                 raise self._not_allowed(f"Read on the group {group}") from None
 
     async def read(self, span: Span) -> AsyncIterator[Batch]:
@@ -172,7 +165,7 @@ class KafkaLog:
             while (position := await consumer.position(where)) == span.start:
                 fetched = await consumer.getmany(timeout_ms=100, max_records=bounds.BATCH_EVENTS)
                 records = fetched.get(where, [])
-        except OffsetOutOfRangeError:
+        except errors.OffsetOutOfRangeError:
             raise PositionLost(span.partition, span.start) from None
         finally:
             consumer.pause(where)
@@ -203,11 +196,6 @@ class KafkaLog:
         if consumer:
             await stop_consumer(consumer)
 
-    async def _new_producer(self) -> AIOKafkaProducer:
-        self._producer = new_producer(self.access)
-        await self._producer.start()
-        return self._producer
-
     async def _drop_producer(self) -> None:
         producer, self._producer = self._producer, None
         if producer:
@@ -221,14 +209,13 @@ class KafkaLog:
         try:
             async with asyncio.timeout(seconds):
                 yield
-        except TopicAuthorizationFailedError as error:
+        except errors.TopicAuthorizationFailedError as error:
             raise self._not_allowed(f"a right to the topic {error.args[0]}") from None
-        except ClusterAuthorizationFailedError:
+        except errors.ClusterAuthorizationFailedError:
             raise self._not_allowed("a right to the cluster") from None
-        except (KafkaError, OSError) as error:
-            shut_out = isinstance(error, KafkaConnectionError | NodeNotReadyError)
+        except (errors.KafkaError, OSError) as error:
+            shut_out = isinstance(error, errors.KafkaConnectionError | errors.NodeNotReadyError)
             if shut_out and (cause := await refusal(self.access)):
-                kind = Refused if cause.is_final else Unavailable
-                raise kind(f"{self} cannot be used: {cause.text}") from None
+                raise type(cause)(f"{self} cannot be used: {cause}") from None
             why = f"no answer in {seconds} s" if isinstance(error, TimeoutError) else error
             raise Unavailable(f"{self} cannot be used ({why}). Check AMENDS_KAFKA.") from None

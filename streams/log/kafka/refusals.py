@@ -6,17 +6,16 @@ aiokafka's clients log the cause and raise "Unable to bootstrap". A bare connect
 import asyncio
 import ssl
 from contextlib import closing
-from typing import NamedTuple
 
 from aiokafka import errors
 from aiokafka.conn import collect_hosts, create_conn
 from aiokafka.protocol.metadata import MetadataRequest
 
+from amends.domain.errors import Refused, Unavailable
 from amends.streams.log.kafka.access import KafkaAccess
 
 _PROBE_SECONDS = 3
 _PROTOCOL = "AMENDS_KAFKA_SECURITY_PROTOCOL"
-
 
 # A broker that is starting or stopping may also hang up or break a handshake, but never says this.
 _LOGIN_REFUSED = (
@@ -26,18 +25,13 @@ _LOGIN_REFUSED = (
 )
 
 
-class Refusal(NamedTuple):
-    text: str
-    is_final: bool  # The broker has refused the login, so this is no outage.
-
-
-async def refusal(access: KafkaAccess) -> Refusal | None:
+async def refusal(access: KafkaAccess) -> Unavailable | None:
     """The likely cause and the setting to check. None if no server both answers and refuses."""
     probes = [_probe(access, host, port) for host, port, _ in collect_hosts(access.servers)]
     return next(filter(None, await asyncio.gather(*probes)), None)
 
 
-async def _probe(access: KafkaAccess, host: str, port: int) -> Refusal | None:
+async def _probe(access: KafkaAccess, host: str, port: int) -> Unavailable | None:
     try:
         async with asyncio.timeout(_PROBE_SECONDS):
             with closing(await create_conn(host, port, **access.options())) as connection:
@@ -45,7 +39,7 @@ async def _probe(access: KafkaAccess, host: str, port: int) -> Refusal | None:
                 await connection.send(MetadataRequest([]))
     except (errors.KafkaError, OSError) as error:
         if text := _explain(error, access):
-            return Refusal(text, isinstance(error, _LOGIN_REFUSED))
+            return Refused(text) if isinstance(error, _LOGIN_REFUSED) else Unavailable(text)
     return None
 
 
