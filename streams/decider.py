@@ -51,7 +51,7 @@ class Decider:
             with suppress(NotActive):
                 await self._do_tasks()
             with suppress(NotActive):
-                await self._take_up_a_chunk()
+                await self._apply_next_chunk()
             if self._questions:
                 with suppress(Stalled):
                     await self._answer_questions()
@@ -63,24 +63,24 @@ class Decider:
             await self.processor.reach_all_acknowledged()
             queues = (Queue.RULES, Queue.PLANS) if with_plans else (Queue.RULES,)
             tails = {queue: state.tail(queue) for queue in queues}
-            progress, moved = None, time.monotonic()
+            progress, moved_at = None, time.monotonic()
             while any(state.head(queue) < tail for queue, tail in tails.items()):
                 await self.step()
                 if progress != (progress := (*map(state.head, queues), self.last_chunk)):
-                    moved = time.monotonic()
-                elif time.monotonic() > moved + bounds.STALL_SECONDS:
+                    moved_at = time.monotonic()
+                elif time.monotonic() > moved_at + bounds.STALL_SECONDS:
                     raise Stalled("The decider role is not moving. Is `amends worker` running?")
                 else:
-                    await self.processor.wait_for_news(_STANDBY_POLL_SECONDS)
+                    await self.processor.wait_for_update(_STANDBY_POLL_SECONDS)
 
-    async def lapse_holds(self) -> None:
+    async def expire_holds(self) -> None:
         if not (self.is_active() and self._state.catalog.has_holds):
             return
         async with self.processor.turn() as state:
-            if expired_holds.due(state, datetime.now(UTC)):
+            if expired_holds.find_expired(state, datetime.now(UTC)):
                 await self.catch_up()  # A commit may be in the log.
-                keys = expired_holds.due(state, now := datetime.now(UTC))
-                await expired_holds.lapse(keys, state, self.processor.log, self._writer(), now)
+                keys = expired_holds.find_expired(state, now := datetime.now(UTC))
+                await expired_holds.expire(keys, state, self.processor.log, self._writer(), now)
 
     def _writer(self) -> Writer:
         return Writer(self.processor.decisions, self.is_active())
@@ -101,22 +101,22 @@ class Decider:
         """Each stage sees the decisions of those before it."""
         state, now = self._state, datetime.now(UTC)
         reported = dict.fromkeys(key for task in tasks for key in task.reported)
-        news = reported | dict.fromkeys(key for task in tasks for key in task.decided)
+        changed = reported | dict.fromkeys(key for task in tasks for key in task.decided)
         undo_messages = [
             UndoMessage.model_validate_json(text) for task in tasks for text in task.undo_messages
         ]
         proposed: dict[Key, datetime] = {}
-        for claim in undo_messages:
-            if claim.kind == "proposal" and claim.action_id:
-                proposed.setdefault(Key(claim.tenant_id, claim.action_id), claim.received)
+        for message in undo_messages:
+            if message.kind == "proposal" and message.action_id:
+                proposed.setdefault(Key(message.tenant_id, message.action_id), message.received)
 
         # First, so that these proposals can use the room that failed and undone actions give back.
-        await reservations.settle(news, state, self._gate, writer)
+        await reservations.settle(changed, state, self._gate, writer)
         await reservations.schedule(proposed, state, self._gate, writer)
-        await writer.apply(requests.of_undo_messages(undo_messages, reported, state, now))
-        await writer.apply(closed_undos.of_replays(news, state, now))
-        await writer.apply(closed_undos.of_duplicates(news, state, now))
-        await writer.apply(orphans.of_news(news, state, now))
+        await writer.apply(requests.rules_for_messages(undo_messages, reported, state, now))
+        await writer.apply(closed_undos.rules_for_replays(changed, state, now))
+        await writer.apply(closed_undos.rules_for_duplicates(changed, state, now))
+        await writer.apply(orphans.rules_for_orphans(changed, state, now))
         if writer.is_active:
             self._questions += requests.open_questions(undo_messages, now)
 
@@ -124,11 +124,11 @@ class Decider:
         questions, self._questions = self._questions, []
         await self.processor.reach_all_acknowledged()  # The last write may be in any partition.
         now = datetime.now(UTC)
-        parts = [part for each in questions for part in requests.answer(each, self._state, now)]
+        parts = [part for q in questions for part in requests.answer(q, self._state, now)]
         for values in batched(map(encode_entry, parts)):
             await self.processor.log.append(Topic.DECISIONS, values)
 
-    async def _take_up_a_chunk(self) -> None:
+    async def _apply_next_chunk(self) -> None:
         state = self._state
         async with self._planning:
             head, task = state.head(Queue.PLANS), next(state.tasks(Queue.PLANS), None)
@@ -136,7 +136,7 @@ class Decider:
                 return
             offset, _, seal = task.seal
             for key, chunk in state.chunks(task):
-                await self._writer().apply(requests.of_plan(offset, seal, chunk))
+                await self._writer().apply(requests.rules_for_chunk(offset, seal, chunk))
                 state.write({key: None})
                 self.last_chunk = int.from_bytes(key[-8:])
                 break

@@ -30,7 +30,7 @@ class DecisionLog:
         self.undos = StoredUndos(state)
         self.leases_seen = 0  # The attempts that any worker has started, as far as it has read.
         self.pauses, self._pauses_at = Pauses(), 0
-        self._awaited: dict[str, bool] = {}  # By nonce, whether each of its own has counted.
+        self._has_counted: dict[str, bool] = {}  # By nonce, whether each of its own has counted.
         self._reading = asyncio.Lock()
 
     @property
@@ -44,7 +44,7 @@ class DecisionLog:
             async with self._reading:
                 async for batch in self._log.read(Span(DECISIONS, self.position, end)):
                     for part in in_parts(batch):
-                        self._note(apply_decisions(self._state, part))
+                        self._on_applied(apply_decisions(self._state, part))
                         await asyncio.sleep(0)
         self._read_pauses()
 
@@ -54,15 +54,15 @@ class DecisionLog:
             return []
         nonce = secrets.token_hex(8)
         signed = [decision.replace(nonce=f"{nonce}{n}") for n, decision in enumerate(decisions)]
-        self._awaited |= {decision.nonce: False for decision in signed}
+        self._has_counted |= {decision.nonce: False for decision in signed}
         try:
             for values in batched(map(encode_entry, signed)):
                 await self._log.append(Topic.DECISIONS, values)
             await self.follow()
-            return [decision for decision in signed if self._awaited[decision.nonce]]
+            return [decision for decision in signed if self._has_counted[decision.nonce]]
         finally:
             for decision in signed:
-                del self._awaited[decision.nonce]
+                del self._has_counted[decision.nonce]
 
     async def apply(self, rules: Rules) -> None:
         """Apply each action's rules in order. One whose decision loses is asked again."""
@@ -89,11 +89,11 @@ class DecisionLog:
                     self.pauses.fold(int.from_bytes(offset), entry)
             self._pauses_at = self.position
 
-    def _note(self, counted: Iterable[Decision]) -> None:
+    def _on_applied(self, counted: Iterable[Decision]) -> None:
         for decision in counted:
             self.leases_seen += decision.event == "started"
-            if decision.nonce in self._awaited:
-                self._awaited[decision.nonce] = True
+            if decision.nonce in self._has_counted:
+                self._has_counted[decision.nonce] = True
         self._read_pauses()
         for listener in self.listeners:
             listener()

@@ -20,7 +20,7 @@ class InsertBuffer:
 
     async def put(self, batch: Projected) -> None:
         """Waits while it is full."""
-        await self._until(lambda: not self._is_full())
+        await self._wait_until(lambda: not self._is_full())
         self._waiting.append(batch)
         self._bytes += sum(len(block.data) for block in batch.blocks)
         self._changed.set()
@@ -37,14 +37,14 @@ class InsertBuffer:
             with suppress(TimeoutError):
                 async with asyncio.timeout_at(self._due):
                     await self._changed.wait()
-        await self._until(lambda: bool(self._waiting))
-        taken, self._waiting, self._bytes = self._waiting, [], 0
+        await self._wait_until(lambda: bool(self._waiting))
+        batches, self._waiting, self._bytes = self._waiting, [], 0
         self._due = asyncio.get_running_loop().time() + self._seconds
         self._changed.set()
-        return taken
+        return batches
 
-    async def _until(self, holds: Callable[[], bool]) -> None:
-        while not holds():
+    async def _wait_until(self, is_met: Callable[[], bool]) -> None:
+        while not is_met():
             self._changed.clear()
             await self._changed.wait()
 

@@ -61,10 +61,10 @@ class Pipeline:
         gate: Gate,
         stores: StoreFolders,
         catalog: Catalog,
-        own: Collection[Role],
+        own_roles: Collection[Role],
     ) -> None:
         self.log, self.database, self.gate, self._stores = log, database, gate, stores
-        self.catalog, self.own = catalog, own
+        self.catalog, self.own = catalog, own_roles
         self.positions = Positions(database, log.id)
         self.is_elected: Callable[[], bool] = lambda: False  # As the one decider of a fleet.
         # Tells a projector that is a Faust agent that somebody waits for it to reach these ends.
@@ -79,7 +79,7 @@ class Pipeline:
         self.decider = Decider(
             self.processor, gate, lambda: store.is_shared or self.runs(Role.DECIDER)
         )
-        self._only_writes_rows = False
+        self._is_audit = False
         self._settled: Offsets = {}  # The rows show all that these events and decisions lead to.
         self._locks = {Role.PROJECTOR: self.writer.lock, Role.DECIDER: asyncio.Lock()}
 
@@ -89,24 +89,24 @@ class Pipeline:
     def successor(self, database: Database) -> "Pipeline":
         """For the database that a rebuild has switched to."""
         self._stores.release(self.database.name)
-        return self._on(database, self.own)
+        return self._with_database(database, self.own)
 
     @asynccontextmanager
     async def draft(
-        self, purpose: Literal["rebuild", "audit"], own: Collection[Role]
+        self, purpose: Literal["rebuild", "audit"], own_roles: Collection[Role]
     ) -> AsyncIterator["Pipeline"]:
         """On a new database and store, which are dropped unless it is switched to. An audit's
         appends nothing to the log."""
         async with generations.draft(self.database, purpose, datetime.now(UTC)) as database:
-            new = self._on(database, own)
-            new._only_writes_rows = purpose == "audit"
+            new = self._with_database(database, own_roles)
+            new._is_audit = purpose == "audit"
             try:
                 yield new
                 if purpose == "rebuild":  # The old store may hold what a new catalog redacts.
                     self._stores.release(self.database.name, remove=True)
             finally:
-                is_of_use = purpose == "rebuild" and new.processor.state.store.is_shared
-                self._stores.release(database.name, remove=not is_of_use)
+                keep_store = purpose == "rebuild" and new.processor.state.store.is_shared
+                self._stores.release(database.name, remove=not keep_store)
 
     def use(self, catalog: Catalog) -> None:
         """Project what follows with another catalog."""
@@ -144,22 +144,22 @@ class Pipeline:
         """
         await self.checked_ends()
         roles = [role for role in STREAM_ROLES if role in roles]
-        decides = Role.DECIDER in roles and Role.DECIDER in self.own and not self._only_writes_rows
+        decides = Role.DECIDER in roles and Role.DECIDER in self.own and not self._is_audit
         if decides and self.catalog.has_holds:
             await self.reach(await self.log.ends(), roles, stall)
-            await self.decider.lapse_holds()
+            await self.decider.expire_holds()
         ends = dict(await self.log.acknowledged())
-        for rounds_before in range(_ROUNDS):
+        for round_number in range(_ROUNDS):
             await self.reach(ends, roles, stall)
             is_settled = self._settled and not behind(read_by(Role.DECIDER, ends), self._settled)
             if to_answer and is_settled:
                 await self.reach({DECISIONS: self._settled.get(DECISIONS, 0)}, roles, stall)
                 break
-            now = await self.log.ends()
-            if now[DECISIONS] <= ends[DECISIONS]:
+            current = await self.log.ends()
+            if current[DECISIONS] <= ends[DECISIONS]:
                 break
-            ends |= {DECISIONS: now[DECISIONS], HOLDS: now[HOLDS]}
-            if to_answer and rounds_before and behind(now, ends):
+            ends |= {DECISIONS: current[DECISIONS], HOLDS: current[HOLDS]}
+            if to_answer and round_number and behind(current, ends):
                 await self.reach(ends, roles, stall)
                 break
 
@@ -176,7 +176,7 @@ class Pipeline:
         if Role.PROJECTOR in roles and self.lag(Role.PROJECTOR, ends):
             self.hurry_projector(ends)
         for role in roles:
-            progress, pause, moved = self.progress(role, ends), _POLL_SECONDS, time.monotonic()
+            progress, pause, moved_at = self.progress(role, ends), _POLL_SECONDS, time.monotonic()
             while self.lag(role, ends):
                 if self.runs(role):
                     await self.advance(role, await self._readable(ends))
@@ -188,8 +188,8 @@ class Pipeline:
                     pause = min(1.5 * pause, _LONGEST_POLL_SECONDS)
                     await self.positions.refresh()
                 if progress != (progress := self.progress(role, ends)):
-                    moved = time.monotonic()
-                elif time.monotonic() > moved + stall:
+                    moved_at = time.monotonic()
+                elif time.monotonic() > moved_at + stall:
                     raise await self._stalled(role, ends)
 
     def progress(self, role: Role, ends: Offsets) -> tuple[int, int]:
@@ -239,7 +239,7 @@ class Pipeline:
 
     async def _feed_store(self, projected: Projected) -> None:
         if projected.partition.topic in AGENT_TOPICS and self.runs(Role.DECIDER):
-            await self.processor.take(projected.facts)
+            await self.processor.receive_facts(projected.facts)
 
     async def _decide_up_to(self, ends: Offsets) -> None:
         async with self.processor.turn() as state:
@@ -250,7 +250,7 @@ class Pipeline:
                 await self.positions.store(PLAN_PROGRESS, {DECISIONS: self.decider.last_chunk})
 
     async def _do_tasks(self, state: State) -> None:
-        for queue in (Queue.RULES, Queue.PLANS) if self._only_writes_rows else ():
+        for queue in (Queue.RULES, Queue.PLANS) if self._is_audit else ():
             state.finish(queue, state.tail(queue))
         deadline = time.monotonic() + _STEP_SECONDS
         await self.decider.step()
@@ -276,8 +276,8 @@ class Pipeline:
             "Is `amends worker` running?"
         )
 
-    def _on(self, database: Database, own: Collection[Role]) -> "Pipeline":
-        return Pipeline(self.log, database, self.gate, self._stores, self.catalog, own)
+    def _with_database(self, database: Database, own_roles: Collection[Role]) -> "Pipeline":
+        return Pipeline(self.log, database, self.gate, self._stores, self.catalog, own_roles)
 
 
 def read_by(role: Role, ends: Offsets) -> Offsets:

@@ -40,15 +40,15 @@ class Processor:
         self.log, self.state = log, state
         self._project, self._prepare = project, prepare
         self.decisions = DecisionLog(log, state)
-        self.decisions.listeners.append(self._announce)
-        self.is_fed = False  # Whether projectors bring it facts as events arrive.
+        self.decisions.listeners.append(self._notify)
+        self.gets_facts = False  # Whether projectors bring it facts as events arrive.
         self.decisions_end: int | None = None  # As a Kafka consumer last saw it, if one runs.
         self._prepared_for: tuple[Catalog | None, str] = (None, "")  # With the store's identity.
         self._preparing = asyncio.Lock()
         self._users: set[asyncio.Task[object] | None] = set()
-        self._has_left = asyncio.Event()
+        self._user_left = asyncio.Event()
         self._reading: defaultdict[Partition, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._news = asyncio.Event()
+        self._updated = asyncio.Event()
 
     @asynccontextmanager
     async def turn(self) -> AsyncIterator[State]:
@@ -60,8 +60,8 @@ class Processor:
             async with self._preparing:
                 while not self._is_prepared():
                     while self._users:  # Preparing may empty the store under them.
-                        self._has_left.clear()
-                        await self._has_left.wait()
+                        self._user_left.clear()
+                        await self._user_left.wait()
                     catalog = self.state.catalog
                     await self._prepare()
                     self._prepared_for = catalog, self.state.progress.identity
@@ -70,10 +70,10 @@ class Processor:
                 yield self.state
             finally:
                 self._users.remove(task)
-                self._has_left.set()
+                self._user_left.set()
 
     @property
-    def applied(self) -> int:
+    def events_applied(self) -> int:
         """How many events the store has seen, as of this process's last turn."""
         return sum(self.state.progress.offsets.values())
 
@@ -87,7 +87,7 @@ class Processor:
         end = self.decisions_end
         return (await self.log.end(DECISIONS) if end is None else end) > offset
 
-    async def take(self, facts: Facts) -> None:
+    async def receive_facts(self, facts: Facts) -> None:
         async with self.turn() as state:
             await self._read(facts.partition, facts.start)
             if state.offset(facts.partition) < facts.end:
@@ -101,17 +101,17 @@ class Processor:
         """Apply the log up to ends that can be read. Returns False if projectors are still working
         through a backlog after so many seconds."""
         async with self.turn() as state:
-            agents = {p: end for p, end in ends.items() if p.topic in AGENT_TOPICS}
+            agent_ends = {p: end for p, end in ends.items() if p.topic in AGENT_TOPICS}
             deadline, stride = time.monotonic() + seconds, _FIRST_STRIDE
-            while self.is_fed and self.lag(agents) > _FEW_EVENTS:
+            while self.gets_facts and self.lag(agent_ends) > _FEW_EVENTS:
                 if time.monotonic() > deadline:
                     return False
-                if not await self._is_nearing(agents):
+                if not await self._wait_for_facts(agent_ends):
                     # Only a part, since the projectors will parse it all again when they go on.
-                    for partition, end in agents.items():
+                    for partition, end in agent_ends.items():
                         await self._read(partition, min(end, state.offset(partition) + stride))
                     stride *= 2
-            for partition, end in agents.items():
+            for partition, end in agent_ends.items():
                 await self._read(partition, end)
             await self.decisions.follow(ends.get(DECISIONS, 0))
             return True
@@ -127,17 +127,17 @@ class Processor:
             if self.lag(target):
                 await asyncio.sleep(_TRANSACTION_POLL_SECONDS)
 
-    async def wait_for_news(self, seconds: float | None = None) -> None:
+    async def wait_for_update(self, seconds: float | None = None) -> None:
         """Until another task has applied a slice, and at most so long."""
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                await self._news.wait()
+                await self._updated.wait()
 
-    async def _is_nearing(self, ends: Offsets) -> bool:
+    async def _wait_for_facts(self, ends: Offsets) -> bool:
         """Wait for facts that bring the store nearer, and say whether any have come in time."""
         lag, deadline = self.lag(ends), time.monotonic() + _FACTS_OVERDUE_SECONDS
         while self.lag(ends) == lag and time.monotonic() < deadline:
-            await self.wait_for_news(deadline - time.monotonic())
+            await self.wait_for_update(deadline - time.monotonic())
         return self.lag(ends) < lag
 
     def _is_prepared(self) -> bool:
@@ -162,8 +162,8 @@ class Processor:
     def _apply(self, facts: Facts) -> None:
         ends = {facts.partition: facts.end}
         apply_facts(self.state, facts, ends, ends)
-        self._announce()
+        self._notify()
 
-    def _announce(self) -> None:
-        news, self._news = self._news, asyncio.Event()
-        news.set()
+    def _notify(self) -> None:
+        updated, self._updated = self._updated, asyncio.Event()
+        updated.set()

@@ -43,22 +43,22 @@ def project(batch: Batch, catalog: Catalog, grants: Mapping[int, Grant] = {}) ->
         # By type, since isinstance is slow on pydantic's classes.
         if type(event) is ActionRecorded or type(event) is ActionUpdated:
             facts.reports.append(report_of(event, received, number, offset))
-            undo_messages = type(event) is ActionRecorded and (
+            implies_message = type(event) is ActionRecorded and (
                 event.undoes or event.undoes_ref or event.type == "action.proposed"
             )
-            if not (undo_messages or event.undo):
+            if not (implies_message or event.undo):
                 return
-        for claim in undo_messages_in(event, f"{partition}@{offset}", moment(received)):
-            placed = claim.model_copy(update={"place": place(received, number, offset)})
+        for undo_message in undo_messages_in(event, f"{partition}@{offset}", moment(received)):
+            placed = undo_message.model_copy(update={"place": place(received, number, offset)})
             facts.undo_messages.append(body := placed.model_dump_json(exclude_none=True))
-            rows.add_undo_message(claim, body, offset)
+            rows.add_undo_message(undo_message, body, offset)
 
     def add_hold(raw: bytes, offset: int, received: int) -> None:
         entry, record = read_hold(raw)
         if not isinstance(entry, Hold):
-            facts.booked.append(entry.key)
+            facts.reserved.append(entry.key)
         elif (grant := grants[offset]).is_recorded:
-            facts.booked.append(Key(entry.tenant_id, grant.action_id))
+            facts.reserved.append(Key(entry.tenant_id, grant.action_id))
             if record:
                 add_event(record, offset, received, grant)
 
@@ -80,8 +80,8 @@ def project(batch: Batch, catalog: Catalog, grants: Mapping[int, Grant] = {}) ->
         try:
             add(raw, record.offset, clamped(record.timestamp))
         except Unreadable as error:
-            kept, where = without_secrets(raw, catalog), f"{partition}@{record.offset}"
-            reject = Reject.of(kept, where, str(error), moment(record.timestamp))
+            redacted, where = without_secrets(raw, catalog), f"{partition}@{record.offset}"
+            reject = Reject.of(redacted, where, str(error), moment(record.timestamp))
             rows.add_reject(reject, record.offset)
     rows.add_reports(facts.reports)
     latest_ms = max((record.timestamp for record in batch.records), default=0)

@@ -29,11 +29,11 @@ async def prepare(
     opt_outs = {name: vars(t.opts_out) for name, t in state.catalog.tools.items() if t.opts_out}
     identity = f"{await refill.identity(database)} {sorted(opt_outs.items())}"
     progress = state.progress
-    has_gone_back = behind(progress.published, published) or behind(progress.offsets, ends)
-    if progress.identity != identity or has_gone_back:
+    is_ahead = behind(progress.published, published) or behind(progress.offsets, ends)
+    if progress.identity != identity or is_ahead:
         state.clear(identity)
 
-    starts = {p: at for p, at in (await processor.log.starts()).items() if _can_be_cut(p)}
+    starts = {p: at for p, at in (await processor.log.starts()).items() if _may_expire(p)}
     if not state.progress.is_filled or behind(starts, state.progress.offsets):
         await _fill(processor, database, positions, starts)
         forget_what_is_done(processor, positions)
@@ -44,17 +44,17 @@ async def _fill(
 ) -> None:
     """What lies beyond the decider's position is then read from the log, and so leaves tasks."""
     state, began, count = processor.state, time.monotonic(), 0
-    offsets = {p: at for p, at in positions.known(Role.PROJECTOR).items() if _can_be_cut(p)}
+    offsets = {p: at for p, at in positions.known(Role.PROJECTOR).items() if _may_expire(p)}
     if done := dict(positions.known(Role.DECIDER) or positions.known(UPGRADE)):
-        kept = (p for p in offsets if done.get(p, 0) >= starts.get(p, 0))
-        offsets |= {p: min(offsets[p], done.get(p, 0)) for p in kept}
+        still_in_log = (p for p in offsets if done.get(p, 0) >= starts.get(p, 0))
+        offsets |= {p: min(offsets[p], done.get(p, 0)) for p in still_in_log}
 
     async for reports, undo_messages in refill.pages(database):
         # A report that the store had already would change no other action's causes as it is read.
         ends = await processor.log.acknowledged()
         unread = {source(p): range(offsets.get(p, 0), ends[p]) for p in starts}
         unread[source(HOLDS)] = range(done.get(HOLDS, 0), ends[HOLDS] if done else 0)
-        reports = [each for each in reports if each.offset not in unread.get(each.source, ())]
+        reports = [r for r in reports if r.offset not in unread.get(r.source, ())]
         apply_facts(state, Facts(HOLDS, 0, 0, "", reports, undo_messages), offsets, {})
         forget_what_is_done(processor, positions)
         count += len(reports)
@@ -66,5 +66,5 @@ async def _fill(
         logger.info("state store filled", reports=count, seconds=round(time.monotonic() - began, 1))
 
 
-def _can_be_cut(partition: Partition) -> bool:
+def _may_expire(partition: Partition) -> bool:
     return partition.topic in AGENT_TOPICS and partition != HOLDS

@@ -11,10 +11,10 @@ class Shared:
 
     async def run(self, seconds_old: float = 0) -> None:
         """Return once a run has ended that began at most this long before now."""
-        wanted = time.monotonic() - seconds_old
-        if self._began <= wanted:
+        earliest = time.monotonic() - seconds_old
+        if self._began <= earliest:
             async with self._running:
-                if self._began <= wanted:
+                if self._began <= earliest:
                     began = time.monotonic()
                     await self._job()
                     self._began = began

@@ -66,7 +66,7 @@ class FaustRole:
         app._create_directories = lambda: None  # type: ignore[method-assign]
         transport: Any = app.transport
         transport.Consumer = partial(BatchConsumer, topics=log.topics, resume=resume, stored=stored)
-        channel = app.topic(*map(log.topics.name, topics), schema=_AsItIs())
+        channel = app.topic(*map(log.topics.name, topics), schema=_NoDecoding())
         app.agent(channel, name=name)(self._agent)
 
     @property
@@ -117,7 +117,7 @@ def _credentials(access: KafkaAccess) -> CredentialsT | None:
     return faust.SSLCredentials(access.tls) if access.tls else None
 
 
-class _AsItIs(faust.Schema[Any, Any]):
+class _NoDecoding(faust.Schema[Any, Any]):
     """A batch needs no decoding, and so none can be skipped for failing to decode."""
 
     def loads_key(self, app: Any, message: Any, **options: Any) -> None:

@@ -58,9 +58,9 @@ class ControlsLog:
         A running process does not otherwise miss a record that is deleted after it has read it.
         """
         await self.record_loss()
-        afresh = ControlsLog(self._log, self._lenient)
-        await afresh.record_loss()
-        await afresh._record_checksum()
+        fresh_reader = ControlsLog(self._log, self._lenient)
+        await fresh_reader.record_loss()
+        await fresh_reader._record_checksum()
 
     async def record_loss(self) -> None:
         """If controls were lost, begin them anew with a freeze of every write."""
@@ -85,7 +85,7 @@ class ControlsLog:
         ends = await self._log.end(CHECKSUMS), await self._log.end(CONTROLS)
         if ends == self._ends:
             return
-        history = await self._whole_history(*ends)
+        history = await self._intact_history(*ends)
         catalog = self.known.catalog
         if history:
             self._history, self._seen, self.known = history, history.checksum, history.controls
@@ -96,7 +96,7 @@ class ControlsLog:
         self.known.catalog = self.known.catalog or catalog  # Its redactions outlast a loss.
         self._ends, self._is_lost = ends, not history
 
-    async def _whole_history(self, checksums_end: int, end: int) -> History | None:
+    async def _intact_history(self, checksums_end: int, end: int) -> History | None:
         """All that counts, or None if the log or this process knows of controls that are gone."""
         if not (stored := await self._last_checksum(checksums_end)):
             return None
@@ -108,8 +108,8 @@ class ControlsLog:
             await self._follow(history, end)
         except PositionLost:
             return None
-        is_whole = history.includes(stored) and history.includes(self._seen)
-        return history if is_whole and history.position == end else None
+        is_intact = history.includes(stored) and history.includes(self._seen)
+        return history if is_intact and history.position == end else None
 
     async def _last_checksum(self, end: int) -> Checksum | None:
         """None if it cannot be read. Without any, nothing is known of what there should be."""

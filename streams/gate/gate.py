@@ -27,18 +27,18 @@ class Gate:
         for n, ask in enumerate(asks):
             try:
                 holds[n] = hold_for(ask, rules, catalog, f"{nonce}{n}")
-            except Blocked as no:
-                grants[n] = Grant.refusal(ask.subject.action_id, no.reason, no.detail)
+            except Blocked as blocked:
+                grants[n] = Grant.refusal(ask.subject.action_id, blocked.reason, blocked.detail)
 
         # What cannot count is not appended, or an agent that keeps asking would fill the log.
         start = await self.follow()
-        grants |= zip(holds, await self.reservations.try_out(list(holds.values())), strict=True)
-        hopeful = [n for n in holds if grants[n].is_recorded]
-        if hopeful := [n for n in hopeful if not (asks[n].is_wary and grants[n].may_be_stale)]:
-            await self.append([encode_hold(holds[n], asks[n].record) for n in hopeful])
+        grants |= zip(holds, await self.reservations.dry_run(list(holds.values())), strict=True)
+        to_append = [n for n in holds if grants[n].is_recorded]
+        if to_append := [n for n in to_append if not (asks[n].is_wary and grants[n].may_be_stale)]:
+            await self.append([encode_hold(holds[n], asks[n].record) for n in to_append])
             span = Span(HOLDS, start, await self.log.end(HOLDS))
-            answers = await self.reservations.answers(span, [holds[n] for n in hopeful])
-            for n, answer in zip(hopeful, answers, strict=True):
+            answers = await self.reservations.answers(span, [holds[n] for n in to_append])
+            for n, answer in zip(to_append, answers, strict=True):
                 grants[n] = answer.replace(may_be_stale=False) if answer.is_recorded else answer
         return [grants[n] for n in range(len(asks))]
 

@@ -43,56 +43,57 @@ class ReservationTables:
         for name in _TABLES:
             self.db.execute(f"DELETE FROM {name}")
 
-    def booking(self, key: Key) -> Reservation | None:
+    def reservation(self, key: Key) -> Reservation | None:
         sql = "SELECT body FROM bookings WHERE tenant_id = ? AND action_id = ?"
         row = self.db.execute(sql, key).fetchone()
         return Reservation.model_validate_json(row[0]) if row else None
 
-    def asked_as(self, key: Key) -> Reservation | None:
+    def resolve(self, key: Key) -> Reservation | None:
         sql = "SELECT tenant_id, ran_as FROM aliases WHERE tenant_id = ? AND action_id = ?"
-        return self.booking(self.db.execute(sql, key).fetchone() or key)
+        return self.reservation(self.db.execute(sql, key).fetchone() or key)
 
     def alias(self, key: Key, ran_as: str) -> None:
         self.db.execute("INSERT OR IGNORE INTO aliases VALUES (?, ?, ?)", (*key, ran_as))
 
-    def unused_like(self, hold: Hold) -> Reservation | None:
+    def matching_unused(self, hold: Hold) -> Reservation | None:
         """The same agent's request for the same call: an approved one first, then the oldest."""
         rows = self.db.execute("SELECT body FROM bookings WHERE unused_terms = ?", (hold.terms,))
-        found = (Reservation.model_validate_json(body) for (body,) in rows)
-        own = [each for each in found if each.agent_id == hold.agent_id]
-        return min(own, key=lambda each: (each.stage == "asked", each.offset), default=None)
+        unused = (Reservation.model_validate_json(body) for (body,) in rows)
+        of_agent = [r for r in unused if r.agent_id == hold.agent_id]
+        return min(of_agent, key=lambda r: (r.stage == "asked", r.offset), default=None)
 
-    def put(self, booking: Reservation, before: Reservation | None) -> None:
-        unused_terms = booking.terms if booking.is_unused else None
-        row = (*booking.key, unused_terms, booking.model_dump_json(exclude_defaults=True))
+    def put(self, reservation: Reservation, before: Reservation | None) -> None:
+        unused_terms = reservation.terms if reservation.is_unused else None
+        row = (*reservation.key, unused_terms, reservation.model_dump_json(exclude_defaults=True))
         self.db.execute("INSERT OR REPLACE INTO bookings VALUES (?, ?, ?, ?)", row)
-        if _charge(before) != _charge(booking):
+        if _charge(before) != _charge(reservation):
             if before and before.has_room:
-                self._book(before, -1)
-            if booking.has_room:
-                self._book(booking, 1)
+                self._apply_charge(before, -1)
+            if reservation.has_room:
+                self._apply_charge(reservation, 1)
 
-    def used(self, room: Budget, now: int, keep: bool = True) -> Decimal:
+    def used(self, budget: Budget, now: int, keep: bool = True) -> Decimal:
         """Only the charges that have left the period since a sum was last kept are read."""
-        account, currency = room.account, room.currency or ""
-        since = now - room.per_ms + 1 if room.per_ms else 0
+        account, currency = budget.account, budget.currency or ""
+        since = now - budget.per_ms + 1 if budget.per_ms else 0
         sql = "SELECT since, total FROM sums WHERE account = ? AND currency = ?"
-        was, total = self.db.execute(sql, (account, currency)).fetchone() or (_END_OF_TIME, 0)
-        if since == was:
+        cached = self.db.execute(sql, (account, currency)).fetchone()
+        old_since, total = cached or (_END_OF_TIME, 0)
+        if since == old_since:
             return Decimal(total)
         between = self.db.execute(
             "SELECT currency, amount, effects FROM charges "
             "WHERE account = ? AND at >= ? AND at < ?",
-            (account, min(since, was), max(since, was)),
+            (account, min(since, old_since), max(since, old_since)),
         )
         change = reduce(EXACT.add, (_cost(currency, *charge) for charge in between), Decimal())
-        total = (EXACT.add if since < was else EXACT.subtract)(Decimal(total), change)
+        total = (EXACT.add if since < old_since else EXACT.subtract)(Decimal(total), change)
         if keep:
             row = (account, currency, since, str(total))
             self.db.execute("INSERT OR REPLACE INTO sums VALUES (?, ?, ?, ?)", row)
         return total
 
-    def note(self, offset: int, nonce: str, grant: Grant) -> None:
+    def put_grant(self, offset: int, nonce: str, grant: Grant) -> None:
         body = grant.model_dump_json(exclude_defaults=True, exclude={"result"})
         self.db.execute("INSERT INTO grants VALUES (?, ?, ?)", (offset, nonce, body))
 
@@ -100,34 +101,34 @@ class ReservationTables:
         sql = "SELECT * FROM grants WHERE offset >= ? AND offset < ? ORDER BY 1"
         return self.db.execute(sql, (start, end)).fetchall()
 
-    def _book(self, booking: Reservation, sign: int) -> None:
-        amount = str(booking.amount or 0)
-        for account in booking.accounts:
-            place = (account, booking.at, *booking.key)
+    def _apply_charge(self, reservation: Reservation, sign: int) -> None:
+        amount = str(reservation.amount or 0)
+        for account in reservation.accounts:
+            charge_key = (account, reservation.at, *reservation.key)
             if sign > 0:
-                row = (*place, booking.currency, amount, booking.effects)
+                row = (*charge_key, reservation.currency, amount, reservation.effects)
                 self.db.execute("INSERT INTO charges VALUES (?, ?, ?, ?, ?, ?, ?)", row)
             else:
                 where = "(account, at, tenant_id, action_id) = (?, ?, ?, ?)"
-                self.db.execute(f"DELETE FROM charges WHERE {where}", place)
+                self.db.execute(f"DELETE FROM charges WHERE {where}", charge_key)
             sql = "SELECT currency, total FROM sums WHERE account = ? AND since <= ?"
-            for currency, total in self.db.execute(sql, (account, booking.at)).fetchall():
-                cost = _cost(currency, booking.currency, amount, booking.effects)
+            for currency, total in self.db.execute(sql, (account, reservation.at)).fetchall():
+                cost = _cost(currency, reservation.currency, amount, reservation.effects)
                 self.db.execute(
                     "UPDATE sums SET total = ? WHERE account = ? AND currency = ?",
                     (str(EXACT.fma(cost, sign, Decimal(total))), account, currency),
                 )
 
 
-def _charge(booking: Reservation | None) -> object:
-    if not (booking and booking.has_room):
+def _charge(r: Reservation | None) -> object:
+    if not (r and r.has_room):
         return None
-    return booking.accounts, booking.at, booking.currency, booking.amount, booking.effects
+    return r.accounts, r.at, r.currency, r.amount, r.effects
 
 
-def _cost(counted: str, currency: str | None, amount: str, effects: int) -> Decimal:
+def _cost(limit_currency: str, currency: str | None, amount: str, effects: int) -> Decimal:
     """A charge that was made while its limit counted something else may have any amount."""
-    if not counted:
+    if not limit_currency:
         return Decimal(effects)
-    each = max(Decimal(amount), Decimal()) if currency == counted else Decimal()
-    return EXACT.multiply(each, effects)
+    per_effect = max(Decimal(amount), Decimal()) if currency == limit_currency else Decimal()
+    return EXACT.multiply(per_effect, effects)

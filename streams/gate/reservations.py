@@ -54,42 +54,42 @@ class Reservations:
     @classmethod
     @asynccontextmanager
     async def open(
-        cls, log: Log, folder: Path, prefix: str, patience: float
+        cls, log: Log, folder: Path, prefix: str, lock_seconds: float
     ) -> AsyncIterator["Reservations"]:
         """The file is opened when it is first needed."""
         path = folder / f"{prefix}.{log.id}.book-{reservation_tables.FORMAT}"
         remedy = "Stop what uses it, and delete it: it is filled again from the log."
-        book = cls(log, SqliteFile("cache of the holds", path, patience, remedy))
-        with book._file.thread:
+        instance = cls(log, SqliteFile("cache of the holds", path, lock_seconds, remedy))
+        with instance._file.thread:
             try:
-                yield book
+                yield instance
             finally:
-                if book._tables:
-                    await book._file.run(book._tables.db.close)
+                if instance._tables:
+                    await instance._file.run(instance._tables.db.close)
 
     async def follow(self, end: int) -> None:
         if self._is_checked and end <= self._reached:
             return
         async with self._following:
             if not self._is_checked:
-                await self._check()
-            position = (await self._do(_progress)).position
+                await self._check_same_log()
+            position = (await self._run(_progress)).position
             async for batch in self._log.read(Span(HOLDS, position, end)):
                 for part in in_parts(batch, _FOLDED_AT_ONCE):
-                    await self._do(partial(_fold_batch, batch=part))
+                    await self._run(partial(_fold_batch, batch=part))
             self._reached = max(self._reached, end)
 
-    async def try_out(self, holds: Sequence[Hold]) -> list[Grant]:
+    async def dry_run(self, holds: Sequence[Hold]) -> list[Grant]:
         """What each would be answered if it were next in the log. It waits for no writer."""
 
-        def suppose(tables: ReservationTables) -> list[Grant]:
+        def evaluate(tables: ReservationTables) -> list[Grant]:
             with tables.db:
                 tables.db.execute("BEGIN")
                 now = _now(tables)
                 used = cache(partial(tables.used, now=now, keep=False))
-                return [_ask(tables, hold, used, 0, now)[0] for hold in holds]
+                return [_evaluate(tables, hold, used, 0, now)[0] for hold in holds]
 
-        return await self._do(suppose)
+        return await self._run(evaluate)
 
     async def answers(self, span: Span, holds: Sequence[Hold]) -> list[Grant]:
         """What the log has answered these holds, which are in the span."""
@@ -100,53 +100,53 @@ class Reservations:
             grants = []
             for hold in holds:
                 grant = Grant.model_validate_json(first[hold.nonce])
-                booking = tables.asked_as(hold.key) if grant.outcome == "replayed" else None
-                grants.append(grant.replace(result=booking.result) if booking else grant)
+                reservation = tables.resolve(hold.key) if grant.outcome == "replayed" else None
+                grants.append(grant.replace(result=reservation.result) if reservation else grant)
             return grants
 
         await self.follow(span.end)
-        return await self._do(find)
+        return await self._run(find)
 
     async def grants(self, span: Span) -> dict[int, Grant]:
         """The answer to each hold in the span, by its offset."""
         await self.follow(span.end)
-        rows = await self._do(lambda tables: tables.grants(span.start, span.end))
+        rows = await self._run(lambda tables: tables.grants(span.start, span.end))
         return {offset: Grant.model_validate_json(body) for offset, _, body in rows}
 
-    async def of_actions(self, keys: Iterable[Key]) -> dict[Key, Reservation]:
-        found = await self._do(lambda tables: [tables.booking(key) for key in keys])
-        return {booking.key: booking for booking in found if booking}
+    async def for_actions(self, keys: Iterable[Key]) -> dict[Key, Reservation]:
+        stored = await self._run(lambda tables: [tables.reservation(key) for key in keys])
+        return {reservation.key: reservation for reservation in stored if reservation}
 
-    async def used(self, rooms: Sequence[Budget]) -> list[Decimal]:
+    async def used(self, budgets: Sequence[Budget]) -> list[Decimal]:
         def add_up(tables: ReservationTables) -> list[Decimal]:
             with _writing(tables):
                 now = _now(tables)
-                return [tables.used(room, now) for room in rooms]
+                return [tables.used(budget, now) for budget in budgets]
 
-        return await self._do(add_up)
+        return await self._run(add_up)
 
-    async def _check(self) -> None:
+    async def _check_same_log(self) -> None:
         """A log that was deleted or restored has the same name, and other holds."""
-        seen, crcs = await self._do(_progress), list[int]()
+        seen, crcs = await self._run(_progress), list[int]()
         if 0 <= seen.last_offset < await self._log.end(HOLDS):
             async for batch in self._log.read(Span(HOLDS, seen.last_offset, seen.last_offset + 1)):
                 crcs += map(_crc, batch.records)
 
-        def start_again(tables: ReservationTables) -> None:
+        def empty_tables(tables: ReservationTables) -> None:
             with _writing(tables):
                 if _progress(tables) == seen:
                     tables.empty()
 
         if seen.position and crcs != [seen.last_crc]:
-            await self._do(start_again)
+            await self._run(empty_tables)
         self._is_checked = True
 
-    async def _do(self, job: Callable[[ReservationTables], T]) -> T:
-        def on_shelves() -> T:
+    async def _run(self, job: Callable[[ReservationTables], T]) -> T:
+        def with_tables() -> T:
             self._tables = self._tables or ReservationTables(self._connect())
             return job(self._tables)
 
-        return await self._file.run(on_shelves)
+        return await self._file.run(with_tables)
 
     def _connect(self) -> sqlite3.Connection:
         try:
@@ -196,8 +196,8 @@ def _fold_batch(tables: ReservationTables, batch: Batch) -> None:
 def _fold(tables: ReservationTables, record: Record, now: int) -> None:
     entry, payload = read_hold(record.value or b"")
     if isinstance(entry, Hold):
-        tables.note(record.offset, entry.nonce, _admit(tables, entry, record.offset, now))
-    elif before := tables.booking(entry.key):
+        tables.put_grant(record.offset, entry.nonce, _admit(tables, entry, record.offset, now))
+    elif before := tables.reservation(entry.key):
         result = payload.decode(errors="replace") or None
         if isinstance(entry, Finished):
             tables.put(reservations.finish(before, entry, result), before)
@@ -205,21 +205,21 @@ def _fold(tables: ReservationTables, record: Record, now: int) -> None:
             tables.put(reservations.settle(before, entry, result, now), before)
 
 
-def _ask(
+def _evaluate(
     tables: ReservationTables, hold: Hold, used: Callable[[Budget], Decimal], offset: int, now: int
 ) -> tuple[Grant, Reservation | None, Reservation | None]:
-    """The answer, and the booking after and before."""
-    own = tables.asked_as(hold.key)
-    alike = tables.unused_like(hold) if hold.needs_approval else None
-    return *reservations.admit(hold, own, alike, used, offset, now), own
+    """The answer, and the reservation after and before."""
+    existing = tables.resolve(hold.key)
+    matching = tables.matching_unused(hold) if hold.needs_approval else None
+    return *reservations.admit(hold, existing, matching, used, offset, now), existing
 
 
 def _admit(tables: ReservationTables, hold: Hold, offset: int, now: int) -> Grant:
-    grant, booking, before = _ask(tables, hold, partial(tables.used, now=now), offset, now)
-    if booking:
-        tables.put(booking, before)  # If it is the one that is alike, that had no room.
-        if booking.key != hold.key:
-            tables.alias(hold.key, booking.action_id)
+    grant, reservation, before = _evaluate(tables, hold, partial(tables.used, now=now), offset, now)
+    if reservation:
+        tables.put(reservation, before)  # If it is the one that is alike, that had no room.
+        if reservation.key != hold.key:
+            tables.alias(hold.key, reservation.action_id)
     return grant
 
 

@@ -153,11 +153,11 @@ def message(record: Record, partition: Partition) -> bytes:
     raw, headers = record.value or b"", getattr(record, "headers", None)
     if not headers or partition.topic not in (Topic.ACTIONS, Topic.UNDOS):
         return raw
-    said = {name.lower(): (value or b"").decode(errors="replace") for name, value in headers}
-    is_structured = said.get("content-type", "").lower().startswith("application/cloudevents")
-    if is_structured or not ("ce_specversion" in said or "ce_type" in said):
+    fields = {name.lower(): (value or b"").decode(errors="replace") for name, value in headers}
+    is_structured = fields.get("content-type", "").lower().startswith("application/cloudevents")
+    if is_structured or not ("ce_specversion" in fields or "ce_type" in fields):
         return raw
-    attributes = {name[3:]: value for name, value in said.items() if name.startswith("ce_")}
+    attributes = {name[3:]: value for name, value in fields.items() if name.startswith("ce_")}
     return cloudevents.structured(attributes, raw)
 
 
@@ -167,19 +167,19 @@ async def expired(log: Log) -> Offsets:
     Decisions and holds must never be cut. A loss of controls is the switchboard's to deal with.
     """
     starts = (await log.starts()).items()
-    cut = {where: start for where, start in starts if start and where.topic in PROJECTED_TOPICS}
+    cut = {p: start for p, start in starts if start and p.topic in PROJECTED_TOPICS}
     for partition in cut:
         if partition.topic in KEPT_TOPICS:
             raise PositionLost(partition, 0)
     return cut
 
 
-def in_parts(batch: Batch, most: int | None = None) -> Iterator[Batch]:
+def in_parts(batch: Batch, max_records: int | None = None) -> Iterator[Batch]:
     """Slices of a batch that cover it exactly, each of which is quick to deal with."""
     start, first, size = batch.start, 0, 0
     for count, record in enumerate(batch.records[:-1], 1):
         size += len(record.value or b"")
-        if count - first >= (most or bounds.SLICE_EVENTS) or size >= bounds.SLICE_BYTES:
+        if count - first >= (max_records or bounds.SLICE_EVENTS) or size >= bounds.SLICE_BYTES:
             yield Batch(batch.partition, start, record.offset + 1, batch.records[first:count])
             start, first, size = record.offset + 1, count, 0
     yield Batch(batch.partition, start, batch.end, batch.records[first:])

@@ -16,10 +16,10 @@ T = TypeVar("T")
 
 
 class SqliteFile:
-    """`patience` is how many seconds it waits for another writer."""
+    """`lock_seconds` is how many seconds it waits for another writer."""
 
-    def __init__(self, what: str, path: Path, patience: float, if_damaged: str = "") -> None:
-        self._what, self.path, self._patience = what, path, patience
+    def __init__(self, what: str, path: Path, lock_seconds: float, if_damaged: str = "") -> None:
+        self._what, self.path, self._lock_seconds = what, path, lock_seconds
         self._if_damaged = if_damaged
         self.thread = ThreadPoolExecutor(1, "sqlite")
 
@@ -28,7 +28,7 @@ class SqliteFile:
         if not self.path.exists():
             self._create(fill)
         return sqlite3.connect(
-            self.path, timeout=self._patience, isolation_level=None, check_same_thread=False
+            self.path, timeout=self._lock_seconds, isolation_level=None, check_same_thread=False
         )
 
     async def run(self, job: Callable[[], T]) -> T:
@@ -38,8 +38,8 @@ class SqliteFile:
             remedy = self._if_damaged if type(error) is sqlite3.DatabaseError else ""
             # SQLite often calls a full disk an I/O error.
             remedy = lack_of_room(self.path.parent) or remedy
-            said = f"The {self._what} {self.path} cannot be used: {error}. {remedy}"
-            raise Unavailable(said.rstrip()) from None
+            problem = f"The {self._what} {self.path} cannot be used: {error}. {remedy}"
+            raise Unavailable(problem.rstrip()) from None
 
     def _create(self, fill: Callable[[sqlite3.Connection], None]) -> None:
         """Build the file aside and link it in, so that of several who race one wins whole."""

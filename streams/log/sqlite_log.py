@@ -26,18 +26,18 @@ class SqliteLog:
     id: str
     _connection: sqlite3.Connection
 
-    def __init__(self, path: Path, patience: float) -> None:
-        self._path, self._file = path, SqliteFile("log", path, patience)
-        self._run, self._patience = self._file.run, patience
+    def __init__(self, path: Path, lock_seconds: float) -> None:
+        self._path, self._file = path, SqliteFile("log", path, lock_seconds)
+        self._run, self._lock_seconds = self._file.run, lock_seconds
         self._last_append = LastAppend()
 
     @classmethod
     @asynccontextmanager
     async def open(
-        cls, path: Path, patience: float = bounds.STALL_SECONDS
+        cls, path: Path, lock_seconds: float = bounds.STALL_SECONDS
     ) -> AsyncIterator["SqliteLog"]:
-        """`patience` is how many seconds it waits for another writer."""
-        log = cls(path, patience)
+        """`lock_seconds` is how many seconds it waits for another writer."""
+        log = cls(path, lock_seconds)
         with log._file.thread:
             await log._run(log._connect)
             try:
@@ -73,7 +73,7 @@ class SqliteLog:
                     db.execute("BEGIN IMMEDIATE")
                     db.execute(f"PRAGMA user_version = {_format_of(db)}")
             finally:
-                self._connection.execute(f"PRAGMA busy_timeout = {int(1000 * self._patience)}")
+                self._connection.execute(f"PRAGMA busy_timeout = {int(1000 * self._lock_seconds)}")
 
         self._last_append.check()
         await self.ends()
@@ -88,10 +88,10 @@ class SqliteLog:
 
         def begin() -> None:
             db.execute("BEGIN IMMEDIATE")
-            there = {each: end for each in self._partitions() if (end := self._last(each)[0])}
-            if there and there != disposable:
+            filled = {p: end for p in self._partitions() if (end := self._last(p)[0])}
+            if filled and filled != disposable:
                 raise NotEmpty(self)
-            for partition in there:
+            for partition in filled:
                 db.execute(f"DELETE FROM {_table(partition)}")
             for partition in filter(ends.get, ends):
                 _add_table(db, partition)
@@ -108,15 +108,15 @@ class SqliteLog:
             sql = f"SELECT min(offset) FROM {_table(partition)}"
             return self._connection.execute(sql).fetchone()[0] or 0
 
-        return await self._run(lambda: {each: first(each) for each in self._partitions()})
+        return await self._run(lambda: {p: first(p) for p in self._partitions()})
 
     async def ends(self) -> Offsets:
-        def as_of_one_moment() -> Offsets:
+        def in_one_snapshot() -> Offsets:
             with self._connection as db:
                 db.execute("BEGIN")
-                return {each: self._last(each)[0] for each in self._partitions()}
+                return {p: self._last(p)[0] for p in self._partitions()}
 
-        return await self._run(as_of_one_moment)
+        return await self._run(in_one_snapshot)
 
     async def acknowledged(self) -> Offsets:
         return await self.ends()
@@ -139,10 +139,10 @@ class SqliteLog:
 
     def _partitions(self) -> list[Partition]:
         sql = "SELECT name FROM sqlite_master WHERE type = 'table' AND name GLOB '*_[0-9]*'"
-        more = (name.split("_") for (name,) in self._connection.execute(sql))
+        extra = (name.split("_") for (name,) in self._connection.execute(sql))
         return [
             *map(Partition, LEDGER_TOPICS),
-            *(Partition(Topic(topic), int(n)) for topic, n in more),
+            *(Partition(Topic(topic), int(n)) for topic, n in extra),
         ]
 
     def _insert(self, partition: Partition, rows: Sequence[tuple[int, int, bytes]]) -> None:
@@ -173,11 +173,11 @@ class SqliteLog:
     def _connect(self) -> None:
         self._connection = db = self._file.connect(_create)
         db.execute("PRAGMA synchronous = FULL")
-        if (found := _format_of(db)) in range(1, _FORMAT):
+        if (file_format := _format_of(db)) in range(1, _FORMAT):
             _add_topics(db)
-        elif found > _FORMAT:
-            raise TooNew(str(self._path), "format", found, _FORMAT)
-        elif found != _FORMAT:
+        elif file_format > _FORMAT:
+            raise TooNew(str(self._path), "format", file_format, _FORMAT)
+        elif file_format != _FORMAT:
             raise Misuse(f"{self._path} is not a log of amends.")
         # A released log lacks the checksums, and they show whether controls that were dropped held
         # anything. Code that does not know the table ignores it, so the format is the same.

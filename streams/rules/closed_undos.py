@@ -16,7 +16,7 @@ from amends.streams.state.state import State
 from amends.streams.state.views import StoredRelatedActions, StoredUndos
 
 
-def of_replays(keys: Iterable[Key], state: State, now: datetime) -> Rules:
+def rules_for_replays(keys: Iterable[Key], state: State, now: datetime) -> Rules:
     related = StoredRelatedActions(state, state.catalog)
     for key in keys:
         undo = state.record(key).undo
@@ -31,17 +31,17 @@ def of_replays(keys: Iterable[Key], state: State, now: datetime) -> Rules:
                 yield key, partial(close_again, history=history, action=action, tool=tool)
 
 
-def of_duplicates(keys: Iterable[Key], state: State, now: datetime) -> Rules:
+def rules_for_duplicates(keys: Iterable[Key], state: State, now: datetime) -> Rules:
     related, seen = StoredRelatedActions(state, state.catalog), set[Key]()
     for action in filter(None, map(related.actions.get, keys)):
         if action.key not in seen and len(effect := related.effect(action)) > 1:
             seen.update(member.key for member in effect)
-            yield from _of_effect(effect, related, state, now)
+            yield from _align_duplicates(effect, related, state, now)
             if len(related.refs(action)) > 1:
-                yield from _of_late_refs(effect, state, now)
+                yield from _reopen_for_late_refs(effect, state, now)
 
 
-def _of_late_refs(effect: list[Action], state: State, now: datetime) -> Rules:
+def _reopen_for_late_refs(effect: list[Action], state: State, now: datetime) -> Rules:
     """A verdict on one id also closes its twins, whose refs may come only afterwards."""
     by_verdict: defaultdict[str, list[Action]] = defaultdict(list)
     has_late_ref = set[str]()
@@ -54,20 +54,20 @@ def _of_late_refs(effect: list[Action], state: State, now: datetime) -> Rules:
             if min(report.received for report in with_ref) > request.at:
                 has_late_ref.add(request.id)
     for verdict_id, closed in by_verdict.items():
-        if verdict_id in has_late_ref and len({each.external_ref for each in closed}) > 1:
+        if verdict_id in has_late_ref and len({action.external_ref for action in closed}) > 1:
             rule = partial(duplicates.reopen_shared_verdict, verdict_id=verdict_id, now=now)
-            yield from ((each.key, rule) for each in closed)
+            yield from ((action.key, rule) for action in closed)
 
 
-def _of_effect(
+def _align_duplicates(
     effect: list[Action], related: StoredRelatedActions, state: State, now: datetime
 ) -> Rules:
     def closed_at(action: Action) -> int:
         return undo.closed_at if (undo := state.record(action.key).undo) else -1
 
     undos = StoredUndos(state)
-    own = [action for action in effect if undos[action.key].reason != "same_effect"]
-    undone = [action for action in own if undos[action.key].state in UNDONE]
+    independent = [action for action in effect if undos[action.key].reason != "same_effect"]
+    undone = [action for action in independent if undos[action.key].state in UNDONE]
     has_bounced = any(undos[action.key].reason == "did_not_hold" for action in effect)
     for closer in undone:
         by, tool = undos[closer.key], state.catalog.tool(closer.tool)
@@ -91,7 +91,7 @@ def _of_effect(
             has_raced = not duplicates.began_anew(duplicate, first, by, related, tool)
             review = partial(duplicates.review_as_new, why=why, has_raced=has_raced, now=now)
             yield duplicate.key, review
-    in_doubt = (a for a in own if undos[a.key].reason in ("did_not_hold", "not_confirmed"))
+    in_doubt = (a for a in independent if undos[a.key].reason in ("did_not_hold", "not_confirmed"))
     for other in in_doubt:
         if all(related.has_another_ref(closer, other) for closer in undone):
             for duplicate in related.undone_with(other):

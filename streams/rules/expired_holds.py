@@ -18,13 +18,13 @@ from amends.streams.state.state import State
 from amends.streams.state.views import StoredRelatedActions, StoredUndos
 
 
-def due(state: State, now: datetime) -> list[Key]:
+def find_expired(state: State, now: datetime) -> list[Key]:
     ends = {name: now - tool.hold for name, tool in state.catalog.tools.items() if tool.hold}
     held = (state.keys(("held", t), end=index.by_time(max(end, EPOCH))) for t, end in ends.items())
     return [key for keys in held for _, key in islice(keys, bounds.BATCH_EVENTS)]
 
 
-async def lapse(
+async def expire(
     keys: Collection[Key], state: State, log: Log, writer: Writer, now: datetime
 ) -> None:
     actions, undos = StoredRelatedActions(state, state.catalog).actions, StoredUndos(state)

@@ -15,12 +15,12 @@ from amends.streams.state.state import State
 from amends.streams.state.views import StoredRelatedActions, StoredUndos
 
 
-def of_news(keys: Collection[Key], state: State, now: datetime) -> Rules:
+def rules_for_orphans(keys: Collection[Key], state: State, now: datetime) -> Rules:
     family = _Family(state)
     family.add_ancestors(keys)
     below_an_undo = family.orphans()
-    news = dict.fromkeys((*keys, *family.other_ids(keys)))
-    family.add_descendants([key for key in news if key in below_an_undo or family.is_gone(key)])
+    changed = dict.fromkeys((*keys, *family.duplicates_of_undone(keys)))
+    family.add_descendants([key for key in changed if key in below_an_undo or family.is_gone(key)])
     for key, cause in family.orphans().items():
         yield key, partial(orphan, action=family.related.actions.get(key), cause=cause, now=now)
 
@@ -39,9 +39,9 @@ class _Family:
         if (action := self.related.actions.get(key)) is None:
             return False
         # An id that is with a person stays open when its effect is reported as undone.
-        return action.status == "lapsed" or (undo.seq > 0 and self._is_undone_as_another(action))
+        return action.status == "lapsed" or (undo.seq > 0 and self._is_undone_as_duplicate(action))
 
-    def other_ids(self, keys: Collection[Key]) -> list[Key]:
+    def duplicates_of_undone(self, keys: Collection[Key]) -> list[Key]:
         """Of the effects that were undone under one of these."""
         undone = (self.related.actions.get(key) for key in keys if self._undos[key].state in UNDONE)
         groups = map(self.related.duplicates, filter(None, undone))
@@ -76,7 +76,7 @@ class _Family:
         graph = {cause: list(dependants) for cause, dependants in self._dependants.items()}
         return causes(filter(self.is_gone, graph), self.related, graph)
 
-    def _is_undone_as_another(self, action: Action) -> bool:
+    def _is_undone_as_duplicate(self, action: Action) -> bool:
         """An id that was under way during a twin's undo counts too, so that a person sees its
         dependants."""
         tool = self._state.catalog.tool(action.tool)

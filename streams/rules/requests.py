@@ -20,29 +20,29 @@ from amends.streams.decision_log import Rules
 from amends.streams.state.state import State, encode
 from amends.streams.state.views import StoredRelatedActions, StoredUndos
 
-_RULED_ON = ("request", "report", "undoer")
+_KINDS_WITH_RULES = ("request", "report", "undoer")
 
 
-def of_undo_messages(
+def rules_for_messages(
     undo_messages: Iterable[UndoMessage], reported: Collection[Key], state: State, now: datetime
 ) -> Rules:
     """For new claims, and for older ones to which the reports add, in the order of the log."""
     related = StoredRelatedActions(state, state.catalog)
     actions = list(filter(None, map(related.actions.get, reported)))
-    every = (*undo_messages, *_revived(actions, related, state))
-    found = {(claim.place, claim.kind): claim for claim in every if claim.kind in _RULED_ON}
+    candidates = (*undo_messages, *_messages_to_reapply(actions, related, state))
+    unique = {(m.place, m.kind): m for m in candidates if m.kind in _KINDS_WITH_RULES}
 
-    rules = [(claim.place, rule) for claim in found.values() for rule in _of(claim, related, now)]
+    rules = [(m.place, r) for m in unique.values() for r in _rules_for_message(m, related, now)]
     for action in actions:
         prefix = encode(("call requests", action.tenant_id, action.call_id))
         for _, text in state.store.scan(prefix):
-            claim = UndoMessage.model_validate_json(text)
-            rule = partial(ask_with_call, claim=claim, action=action)
-            rules.append((claim.place, (action.key, rule)))
+            message = UndoMessage.model_validate_json(text)
+            rule = partial(ask_with_call, claim=message, action=action)
+            rules.append((message.place, (action.key, rule)))
     return [rule for _, rule in sorted(rules, key=lambda pair: pair[0])]
 
 
-def _revived(
+def _messages_to_reapply(
     actions: Iterable[Action], related: StoredRelatedActions, state: State
 ) -> Iterator[UndoMessage]:
     """An undoer counts once it is committed, and may name its action by a ref that comes late. A
@@ -55,36 +55,35 @@ def _revived(
             yield from map(UndoMessage.model_validate_json, state.record(other.key).undo_messages)
 
 
-def _of(claim: UndoMessage, related: StoredRelatedActions, now: datetime) -> Rules:
-    if not claim.action_id:
-        for each in related.in_call(claim.tenant_id, claim.call_id or ""):
-            yield each.key, partial(ask_with_call, claim=claim, action=each)
+def _rules_for_message(message: UndoMessage, related: StoredRelatedActions, now: datetime) -> Rules:
+    if not message.action_id:
+        for member in related.in_call(message.tenant_id, message.call_id or ""):
+            yield member.key, partial(ask_with_call, claim=message, action=member)
         return
-    key = Key(claim.tenant_id, claim.action_id)
-    if claim.kind == "request":
-        yield key, partial(ask_by_id, claim=claim)
+    key = Key(message.tenant_id, message.action_id)
+    if message.kind == "request":
+        yield key, partial(ask_by_id, claim=message)
         return
     action = related.actions.get(key)
-    if claim.kind == "report":
-        yield key, partial(apply_report, report=claim, action=action, now=now)
-        if action and claim.outcome == "failed":
+    if message.kind == "report":
+        yield key, partial(apply_report, report=message, action=action, now=now)
+        if action and message.outcome == "failed":
             for duplicate in related.undone_with(action):
-                yield duplicate.key, partial(apply_report, report=claim, action=duplicate, now=now)
+                rule = partial(apply_report, report=message, action=duplicate, now=now)
+                yield duplicate.key, rule
     elif action and action.status == "committed":
         undone = related.undone_by(action)
         if not undone or undone == key:
             return
-        said = {"by": action.agent_id, "ref": action.external_ref or action.action_id}
-        report = claim.model_copy(update=said)
+        undoer_fields = {"by": action.agent_id, "ref": action.external_ref or action.action_id}
+        report = message.model_copy(update=undoer_fields)
         yield undone, partial(apply_report, report=report, action=None, now=now)
         for other in related.earlier_with_ref(action)[:-1]:
             yield other.key, partial(take_back, report=report, meant=undone, now=now)
 
 
 def open_questions(undo_messages: Iterable[UndoMessage], now: datetime) -> list[CallAsked]:
-    recent = (
-        claim.question for claim in undo_messages if now < claim.received + bounds.ANSWER_WITHIN
-    )
+    recent = (m.question for m in undo_messages if now < m.received + bounds.ANSWER_WITHIN)
     return [question for question in recent if question and question.reply_id]
 
 
@@ -95,26 +94,26 @@ def answer(question: CallAsked, state: State, now: datetime) -> Iterator[CallAns
     stored = state.store.scan(encode(("call history", *call)))
     undo_messages = [UndoMessage.model_validate_json(text) for _, text in stored]
     keys = call_writes.choose(question, related.in_call(*call), undo_messages, state.catalog)
-    policy = Policy(state.catalog, bounds.ANSWER_WITHIN)  # Any patience gives the same promises.
-    found = call_writes.standings(
+    policy = Policy(state.catalog, bounds.ANSWER_WITHIN)  # Any timeout gives the same promises.
+    writes = call_writes.standings(
         question, keys, undo_messages, related, StoredUndos(state), policy, now
     )
-    for start in range(0, len(found) or 1, bounds.ANSWERED_WRITES):
-        part = found[start : start + bounds.ANSWERED_WRITES]
+    for start in range(0, len(writes) or 1, bounds.ANSWERED_WRITES):
+        part = writes[start : start + bounds.ANSWERED_WRITES]
         yield CallAnswer(
-            reply_id=question.reply_id or "", start=start, total=len(found), writes=part
+            reply_id=question.reply_id or "", start=start, total=len(writes), writes=part
         )
 
 
-def of_plan(seal_offset: int, seal: bytes, chunk: bytes) -> Rules:
+def rules_for_chunk(seal_offset: int, seal: bytes, chunk: bytes) -> Rules:
     """For one chunk of a sealed plan."""
     request = cast(PlanSeal, read_entry(seal)).request.replace(seal_offset=seal_offset)
-    rule = apply_verdict if request.verdict else _take_up
+    rule = apply_verdict if request.verdict else _request_or_join
     members = cast(PlanChunk, read_entry(chunk)).members
     return [(member.key, partial(rule, request=request, member=member)) for member in members]
 
 
-def _take_up(undo: Decision, request: Request, member: Member) -> Decision | None:
+def _request_or_join(undo: Decision, request: Request, member: Member) -> Decision | None:
     """One rule, so that a join which loses to a refusal is asked again as a request."""
     params = member.terms.params if member.terms else None
     return request_undo(undo, request, member.seq, params) or join(undo, request)

@@ -20,21 +20,21 @@ async def settle(keys: Collection[Key], state: State, gate: Gate, writer: Writer
     """Tell the book of failures, lapses, undos, approvals and results."""
     if not (keys := [key for key in keys if state.record(key).is_reserved]):
         return
-    booked, undos = await _bookings(keys, gate), StoredUndos(state)
+    reserved, undos = await _read_reservations(keys, gate), StoredUndos(state)
     related, changes = StoredRelatedActions(state, state.catalog), []
-    for key, booking in booked.items():
+    for key, reservation in reserved.items():
         # A hold that the store has not seen yet comes up again when it has.
-        if booking.offset < state.offset(HOLDS) and (action := related.actions.get(key)):
+        if reservation.offset < state.offset(HOLDS) and (action := related.actions.get(key)):
             undo, tool = undos[key], state.catalog.tool(action.tool)
             refunds = related.undoers(action) if undo.reason == "reported" else ()
-            if change := settlement(booking, action, tool, undo, refunds):
+            if change := settlement(reservation, action, tool, undo, refunds):
                 changes.append(encode_hold(*change))
     if changes:
         writer.check_is_active()
         await gate.append(changes)
 
-    if permitted := [key for key in booked if (run := undos[key].run) and run.by_agent]:
-        latest = await _bookings(permitted, gate)
+    if permitted := [key for key in reserved if (run := undos[key].run) and run.by_agent]:
+        latest = await _read_reservations(permitted, gate)
         await writer.apply((key, partial(runs.hand_over, booking=latest[key])) for key in latest)
 
 
@@ -43,45 +43,45 @@ async def schedule(
 ) -> None:
     """Take up proposals, each of which comes with when the log received it."""
     related, undos = StoredRelatedActions(state, state.catalog), StoredUndos(state)
-    found = filter(None, (related.actions.get(key) for key in proposed if not undos[key].run))
-    if not (new := [action for action in found if action.status == "held"]):
+    unscheduled = filter(None, (related.actions.get(key) for key in proposed if not undos[key].run))
+    if not (new := [action for action in unscheduled if action.status == "held"]):
         return
     writer.check_is_active()
     wanted = [action for action in new if undos[action.key].state == "none"]
-    refusals = await _take_room(wanted, state, gate)
-    booked = await _bookings([action.key for action in new], gate)
+    refusals = await _reserve_budget(wanted, state, gate)
+    reserved = await _read_reservations([action.key for action in new], gate)
 
     def rule(action: Action) -> Rule:
-        at, booking = proposed[action.key], booked.get(action.key)
+        at, reservation = proposed[action.key], reserved.get(action.key)
         refusal = refusals.get(action.key)
-        return lambda undo: runs.schedule(undo, action, at, state.catalog, booking, refusal)
+        return lambda undo: runs.schedule(undo, action, at, state.catalog, reservation, refusal)
 
     await writer.apply((action.key, rule(action)) for action in new)
 
 
-async def _take_room(
+async def _reserve_budget(
     proposals: Collection[Action], state: State, gate: Gate
 ) -> Mapping[Key, Grant]:
     """Ask for those that came as plain events, and so did not ask first. Returns the refusals."""
     rules, catalog = (await gate.controls_log.now()).rules, state.catalog
-    booked = await _bookings([action.key for action in proposals], gate)
+    reserved = await _read_reservations([action.key for action in proposals], gate)
 
     def must_ask(action: Action) -> bool:
-        if booking := booked.get(action.key):
-            return not booking.by_permission and booking.terms != terms_of(action, True)
+        if reservation := reserved.get(action.key):
+            return not reservation.by_permission and reservation.terms != terms_of(action, True)
         if rules.limits and rules.limits_on(origin_of(action)):
             return True
-        runs_itself = not catalog.tool(action.tool).run
-        return runs_itself and bool(needs_approval(catalog, action.tool, action.class_))
+        is_run_by_agent = not catalog.tool(action.tool).run
+        return is_run_by_agent and bool(needs_approval(catalog, action.tool, action.class_))
 
-    if not (asking := [each for each in proposals if must_ask(each)]):
+    if not (asking := [action for action in proposals if must_ask(action)]):
         return {}
     grants = await gate.ask([Ask(action) for action in asking])
     return {a.key: g for a, g in zip(asking, grants, strict=True) if g.outcome == "refused"}
 
 
-async def _bookings(keys: Collection[Key], gate: Gate) -> dict[Key, Reservation]:
+async def _read_reservations(keys: Collection[Key], gate: Gate) -> dict[Key, Reservation]:
     if not await gate.log.end(HOLDS):
         return {}
     await gate.follow()
-    return await gate.reservations.of_actions(keys)
+    return await gate.reservations.for_actions(keys)

@@ -16,7 +16,7 @@ from amends.domain.values import exact_json
 from amends.streams.state import index
 from amends.streams.state.state import State, encode
 
-_MOST_REFS = 32
+_MAX_REFS = 32
 _SURROGATE = re.compile("[\ud800-\udfff]")  # No ref has one, and no key can.
 
 CallKey = tuple[str, str]  # A tenant and a call.
@@ -31,7 +31,7 @@ class CallRecord(Struct, array_like=True, gc=False):
 
     def add(self, action: Folded) -> None:
         if (ref := action.external_ref) and self.refs is not None and ref not in self.refs:
-            self.refs = [*self.refs, ref] if len(self.refs) < _MOST_REFS else None
+            self.refs = [*self.refs, ref] if len(self.refs) < _MAX_REFS else None
         if action.class_ != 0:
             self.latest_write = max(self.latest_write, index.by_order(action.ts, action.place))
         if action.undoes_ref:
@@ -61,8 +61,8 @@ def inferred_causes(state: State, action: Folded, call: CallRecord) -> tuple[str
     for value in dict.fromkeys(values_in(exact_json.loads(args))):
         if (value in refs) if refs else _can_be_a_ref(value):
             label = ("ref", action.tenant_id, action.call_id, value)
-            if maker := next(state.ids(label, end=order, reverse=True), None):
-                causes.append(maker)
+            if cause := next(state.ids(label, end=order, reverse=True), None):
+                causes.append(cause)
     return tuple(dict.fromkeys(causes))
 
 

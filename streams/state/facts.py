@@ -19,4 +19,4 @@ class FactsHeader(Struct, array_like=True):
 class Facts(FactsHeader):
     reports: list[Report] = []
     undo_messages: list[str] = []  # As JSON.
-    booked: list[Key] = []  # The actions that the holds speak of.
+    reserved: list[Key] = []  # The actions that the holds speak of.

@@ -18,7 +18,7 @@ from amends.streams.log.protocol import Batch
 from amends.streams.state.facts import Facts, FactsHeader
 from amends.streams.state.state import FORMAT
 
-_ROOM_FOR_HEADERS = 1024
+_HEADER_BYTES = 1024
 
 logger = structlog.get_logger()
 
@@ -38,7 +38,7 @@ class FactsTopic:
         try:
             await self.create()
             facts.projection = self._projection
-            if len(message := msgpack.encode(facts)) < MESSAGE_BYTES - _ROOM_FOR_HEADERS:
+            if len(message := msgpack.encode(facts)) < MESSAGE_BYTES - _HEADER_BYTES:
                 await self._log.append(Topic.FACTS, [message])
         except Unavailable as error:
             logger.warning("facts not sent", reason=str(error))

@@ -24,7 +24,7 @@ from amends.domain.undo.decisions import CLOSED, PENDING, UNDONE, Decision
 from amends.domain.values.times import EPOCH
 
 # A write that the log received within this time of its `ts` needs no entry among the late ones.
-PROMPT_MS = 1000
+LATE_MS = 1000
 
 DECIDED: Label = ("decided",)  # Each action that has a decision, by the offset of the latest.
 UNFINISHED: Label = ("unfinished",)  # Those of them on which a worker may have to act.
@@ -55,24 +55,24 @@ def by_order(ts: datetime, place: int) -> bytes:
 
 def entries(record: ActionRecord, action: Folded | None, catalog: Catalog) -> dict[bytes, bytes]:
     """All that the index has for one record. `action` is its fold."""
-    found, undo = {}, record.decision
+    result, undo = {}, record.decision
     if record.undo and undo:
         at, key = by_offset(record.undo.offset), prefix(record.key)
-        found = {prefix(label) + at: key for label in _decision_labels(undo)}
+        result = {prefix(label) + at: key for label in _decision_labels(undo)}
     if action:
         order, name = by_order(action.ts, action.place), action.action_id.encode()
         labels = _action_labels(action, undo, catalog)
         for cause in record.causes:
             labels.append(("caused by", action.tenant_id, cause))
         for label in labels:
-            found[prefix(label) + order] = name
+            result[prefix(label) + order] = name
         if last := _place_if_late(action):
             label = ("late on target", action.tenant_id, action.target)
-            found[prefix(label) + by_place(last) + order] = name
+            result[prefix(label) + by_place(last) + order] = name
         if action.status == "held" and (not undo or runs.may_lapse(undo)):
             since = min(action.ts, *(r.received for r in record.reports if r.status == "held"))
-            found[prefix(("held", action.tool)) + by_time(since) + order] = prefix(record.key)
-    return found
+            result[prefix(("held", action.tool)) + by_time(since) + order] = prefix(record.key)
+    return result
 
 
 def effect_labels(action: Folded) -> list[Label]:
@@ -123,7 +123,7 @@ def _place_if_late(action: Folded) -> int | None:
     if not (action.target and action.has_effect):
         return None
     last = last_write_place(action)
-    return last if (last >> 64) - 1000 * action.ts.timestamp() >= PROMPT_MS else None
+    return last if (last >> 64) - 1000 * action.ts.timestamp() >= LATE_MS else None
 
 
 def _digest(args: str) -> int:

@@ -67,19 +67,19 @@ class State:
         self.store, self.catalog = store, catalog
         self.progress = Progress()
         self._times_opened = 0
-        self._recent: dict[tuple[str, str], ActionRecord] = {}
-        self._recent_bytes = 0
+        self._cache: dict[tuple[str, str], ActionRecord] = {}
+        self._cache_bytes = 0
 
     def refresh(self) -> None:
         """At the start of a turn."""
         if self._times_opened != self.store.times_opened:
             stored = self.store.get(_PROGRESS)
             self.progress = msgpack.decode(stored, type=Progress) if stored else Progress()
-            self._times_opened, self._recent = self.store.times_opened, {}
+            self._times_opened, self._cache = self.store.times_opened, {}
 
     def clear(self, identity: str) -> None:
         self.store.clear()
-        self.progress, self._recent = Progress(identity), {}
+        self.progress, self._cache = Progress(identity), {}
 
     def offset(self, partition: Partition) -> int:
         return self.progress.offsets.get(partition, 0)
@@ -88,12 +88,12 @@ class State:
 
     def record(self, key: Key) -> ActionRecord:
         """An empty one, if nothing is known of the action. Do not change it."""
-        if (record := self._recent.get(key)) is None:
+        if (record := self._cache.get(key)) is None:
             stored = self.store.get(record_key(key))
             record = _read_record(stored) if stored else ActionRecord(*key)
-            self._make_room()
-            self._recent[key] = record
-            self._recent_bytes += 100 + len(stored or b"")
+            self._trim_cache()
+            self._cache[key] = record
+            self._cache_bytes += 100 + len(stored or b"")
         return record
 
     def records(self, keys: Sequence[Key]) -> list[ActionRecord]:
@@ -104,9 +104,9 @@ class State:
 
     def latest(self, keys: Sequence[Key]) -> list[ActionRecord]:
         """As `record`, for many at once and in no order."""
-        at_hand = list(map(self._recent.get, keys))
-        missing = [key for key, record in zip(keys, at_hand, strict=True) if record is None]
-        return [*filter(None, at_hand), *self.records(missing)]
+        cached = list(map(self._cache.get, keys))
+        missing = [key for key, record in zip(keys, cached, strict=True) if record is None]
+        return [*filter(None, cached), *self.records(missing)]
 
     def ids(self, label: Label, **bounds: bytes | bool) -> Iterator[str]:
         """The actions of one tenant that have a label, in order. It takes `Store.scan`'s bounds."""
@@ -119,17 +119,17 @@ class State:
 
     def write(self, changes: Changes, records: Iterable[ActionRecord] = ()) -> None:
         """The records stay at hand, since their rows are written soon. Do not change them again."""
-        self._make_room()
+        self._trim_cache()
         for record in records:
             key = (record.tenant_id, record.action_id)
             changes[record_key(key)] = stored = encode(record)
-            self._recent[key] = record
-            self._recent_bytes += len(stored)
+            self._cache[key] = record
+            self._cache_bytes += len(stored)
         self.store.write(changes)
 
-    def _make_room(self) -> None:
-        if self._recent_bytes > bounds.STATE_RECENT_BYTES:
-            self._recent, self._recent_bytes = {}, 0
+    def _trim_cache(self) -> None:
+        if self._cache_bytes > bounds.STATE_RECENT_BYTES:
+            self._cache, self._cache_bytes = {}, 0
 
     # The queues
 

@@ -17,8 +17,8 @@ from amends.projections.clickhouse.embedded_lock import WANTED_POLL_SECONDS, Emb
 
 Changes = dict[bytes, bytes | None]  # None deletes the key.
 
-_SHORTEST_TURN_SECONDS = 0.5
-_LEND_SECONDS = 0.1
+_KEEP_LOCK_SECONDS = 0.5
+_HANDOVER_SECONDS = 0.1
 _PAGES = (2, 16, 128, 1024)  # Most scans want one entry, and some want them all.
 _DAMAGED = "damaged"
 _PAST_ALL = b"\xff" * 32
@@ -36,11 +36,11 @@ class Store:
         self.folder = folder / "0"
         self.times_opened = 0  # Each time, another process may have written to it.
         self._db: Any = None
-        self._turns: EmbeddedLock | None = None
-        self._users, self._turn_ends, self._is_broken = 0, 0.0, False
+        self._lock: EmbeddedLock | None = None
+        self._users, self._keep_until, self._is_broken = 0, 0.0, False
         self._is_released = False
         self._opening = asyncio.Lock()
-        self._lending: asyncio.Task[None] | None = None
+        self._handover: asyncio.Task[None] | None = None
 
     @asynccontextmanager
     async def turn(self) -> AsyncIterator[None]:
@@ -109,14 +109,14 @@ class Store:
         self._db = rocksdict.Rdict(str(self.folder), _options())
 
     def close(self) -> None:
-        if self._lending:
-            self._lending.cancel()
+        if self._handover:
+            self._handover.cancel()
         db, self._db, self._is_broken = self._db, None, False
         if db is not None:
             with suppress(Exception):  # Whatever it could not flush is in its write-ahead log.
                 db.close()
-        if self._turns:
-            self._turns.give_up()
+        if self._lock:
+            self._lock.give_up()
 
     def close_when_unused(self) -> None:
         self._is_released = True
@@ -142,18 +142,18 @@ class Store:
 
     async def _open(self) -> None:
         try:
-            await self._take_turn()
-            self._db = self._open_if_whole()
+            await self._acquire_lock()
+            self._db = self._open_if_intact()
             if self._db is None:
                 self.clear()
         except OSError as error:
             raise Unavailable(f"The state store {self.folder} cannot be used: {error}") from None
         self.times_opened += 1
-        self._turn_ends = time.monotonic() + _SHORTEST_TURN_SECONDS
+        self._keep_until = time.monotonic() + _KEEP_LOCK_SECONDS
         if self.is_shared:
-            self._lending = asyncio.create_task(self._lend_when_wanted())
+            self._handover = asyncio.create_task(self._close_when_wanted())
 
-    def _open_if_whole(self) -> Any:
+    def _open_if_intact(self) -> Any:
         """The store is a cache, so one that is damaged is emptied and filled again."""
         if (self.folder / _DAMAGED).exists():
             return None
@@ -164,23 +164,23 @@ class Store:
                 return None
             raise
 
-    async def _take_turn(self) -> None:
+    async def _acquire_lock(self) -> None:
         for folder in (*reversed(self._parent.parents[:2]), self._parent):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if self.is_shared:
-            if self._turns:  # Leave whoever has waited for it the time to take it.
-                await asyncio.sleep(_LEND_SECONDS if self._turns.wanted() else 0)
-            self._turns = EmbeddedLock(self.folder)
-            for pause in self._turns.waiting():
+            if self._lock:  # Leave whoever has waited for it the time to take it.
+                await asyncio.sleep(_HANDOVER_SECONDS if self._lock.wanted() else 0)
+            self._lock = EmbeddedLock(self.folder)
+            for pause in self._lock.waiting():
                 await asyncio.sleep(pause)
             return
         for number in itertools.count():
             self.folder = self._parent / str(number)
-            self._turns = EmbeddedLock(self.folder)
-            if self._turns.try_to_take():
+            self._lock = EmbeddedLock(self.folder)
+            if self._lock.try_to_take():
                 return
 
-    async def _lend_when_wanted(self) -> None:
+    async def _close_when_wanted(self) -> None:
         while True:
             await asyncio.sleep(WANTED_POLL_SECONDS)
             self._close_if_due()
@@ -188,14 +188,14 @@ class Store:
     def _close_if_due(self) -> None:
         if self._users:
             return
-        may_lend = self.is_shared and self._turns and time.monotonic() > self._turn_ends
+        may_hand_over = self.is_shared and self._lock and time.monotonic() > self._keep_until
         must_close = self._db is None or self._is_broken or self._is_released
-        if must_close or (may_lend and self._is_wanted()):
+        if must_close or (may_hand_over and self._is_wanted()):
             self.close()
 
     def _is_wanted(self) -> bool:
         with suppress(Unavailable):
-            return self._turns is not None and self._turns.wanted()
+            return self._lock is not None and self._lock.wanted()
         return True
 
 

@@ -39,7 +39,7 @@ from amends.streams.state.state import Queue, State, Task, encode
 from amends.streams.state.store import Changes
 
 PAUSES = encode(("brakes",))
-_REASONS_TO_LOOK = (*REOPENED_REASONS, "did_not_hold", "not_confirmed")
+_REASONS_FOR_RULES = (*REOPENED_REASONS, "did_not_hold", "not_confirmed")
 
 
 class _Update(NamedTuple):
@@ -64,13 +64,13 @@ def apply_facts(state: State, facts: Facts, covers: Offsets, offsets: Offsets) -
     inferred = _infer_causes(state, updates, arrived, call_records, changes)
     changes |= {calls.call_key(call): encode(record) for call, record in call_records.items()}
 
-    news = Task(_of_interest(state, updates, call_records), undo_messages=facts.undo_messages)
+    rules = Task(_keys_for_rules(state, updates, call_records), undo_messages=facts.undo_messages)
     rows = Task(list(dict.fromkeys((*arrived, *(record.key for record in inferred)))))
-    state.commit(changes, inferred, [(Queue.RULES, news), (Queue.ROWS, rows)], covers, offsets)
+    state.commit(changes, inferred, [(Queue.RULES, rules), (Queue.ROWS, rows)], covers, offsets)
 
 
-def _is_for_whole_call(claim: UndoMessage) -> bool:
-    return claim.kind == "request" and not claim.action_id
+def _is_for_whole_call(message: UndoMessage) -> bool:
+    return message.kind == "request" and not message.action_id
 
 
 def _merge(
@@ -80,26 +80,26 @@ def _merge(
     undo_messages: Sequence[UndoMessage],
 ) -> dict[Key, _Update]:
     changes: Changes = {}
-    lasting: defaultdict[Key, list[str]] = defaultdict(list)
-    for claim, text in zip(undo_messages, facts.undo_messages, strict=True):
-        if _is_for_whole_call(claim) or call_writes.is_history(claim):
-            kind = "call requests" if _is_for_whole_call(claim) else "call history"
-            label = (kind, claim.tenant_id, claim.call_id)
-            changes[encode(label) + index.by_place(claim.place)] = text.encode()
-        elif claim.action_id and (claim.kind == "undoer" or claim.outcome == "failed"):
-            lasting[Key(claim.tenant_id, claim.action_id)].append(text)
+    to_keep: defaultdict[Key, list[str]] = defaultdict(list)
+    for message, text in zip(undo_messages, facts.undo_messages, strict=True):
+        if _is_for_whole_call(message) or call_writes.is_history(message):
+            kind = "call requests" if _is_for_whole_call(message) else "call history"
+            label = (kind, message.tenant_id, message.call_id)
+            changes[encode(label) + index.by_place(message.place)] = text.encode()
+        elif message.action_id and (message.kind == "undoer" or message.outcome == "failed"):
+            to_keep[Key(message.tenant_id, message.action_id)].append(text)
 
-    updates, booked = {}, set(facts.booked)
-    keys = list(dict.fromkeys((*arrived, *lasting, *facts.booked)))
+    updates, reserved = {}, set(facts.reserved)
+    keys = list(dict.fromkeys((*arrived, *to_keep, *facts.reserved)))
     for key, record in zip(keys, state.records(keys), strict=True):
         is_known = record.reports or record.undo
         before = index.entries(record, record.fold(), state.catalog) if is_known else {}
         if reports := arrived.get(key):
             is_first = not (record.reports or reports[1:])
             record.reports = reports if is_first else merge(record.reports, reports)
-        if key in lasting:
-            record.undo_messages = tuple(dict.fromkeys((*record.undo_messages, *lasting[key])))
-        if key in booked:
+        if key in to_keep:
+            record.undo_messages = tuple(dict.fromkeys((*record.undo_messages, *to_keep[key])))
+        if key in reserved:
             record.is_reserved = True
         updates[key] = _Update(record, action := record.fold())
         _index(state, record, action, before, changes)
@@ -151,7 +151,7 @@ def _infer_causes(
     candidates = {key: updates[key] for key in in_calls}
     for call, order in overtaken.items():
         later = [key for key in calls.writes_after(state, call, order) if key not in candidates]
-        candidates |= {each.key: _Update(each, each.fold()) for each in state.records(later)}
+        candidates |= {r.key: _Update(r, r.fold()) for r in state.records(later)}
 
     changed = []
     for key, (record, folded) in candidates.items():
@@ -168,11 +168,11 @@ def _infer_causes(
 
 def _may_change_its_ref(arrived: Iterable[Report], record: ActionRecord) -> bool:
     """Its ref, its time, or whether it has failed. Most updates change none of them."""
-    is_news = any(report.external_ref or not report.is_update for report in arrived)
-    return is_news or any(report.status == "failed" for report in record.reports)
+    may_set_ref = any(report.external_ref or not report.is_update for report in arrived)
+    return may_set_ref or any(report.status == "failed" for report in record.reports)
 
 
-def _of_interest(
+def _keys_for_rules(
     state: State, updates: dict[Key, _Update], call_records: dict[calls.CallKey, calls.CallRecord]
 ) -> list[Key]:
     """The few actions on whose news the rules may have something to say."""
@@ -185,19 +185,19 @@ def _of_interest(
         causes = record.causes
         return bool(causes) and not all(map(is_clear, calls.keys_of(record.tenant_id, causes)))
 
-    found, watch_keys, watchers = [], list[bytes](), list[Key]()
+    selected, watch_keys, watchers = [], list[bytes](), list[Key]()
     for key, (record, action) in updates.items():
         if record.undo or record.undo_messages or record.is_reserved:
-            found.append(key)
+            selected.append(key)
         elif action:
             call = call_records.get((action.tenant_id, action.call_id or ""))
             if (call and call.is_watched) or action.status == "lapsed" or may_be_an_orphan(record):
-                found.append(key)
+                selected.append(key)
             elif action.external_ref or action.idempotency_key:
-                watch_keys += (own := _watch_keys(action))
-                watchers += [key] * len(own)
+                watch_keys += (of_action := _watch_keys(action))
+                watchers += [key] * len(of_action)
     marks = state.store.get_many(watch_keys)
-    return found + list({key: None for key, mark in zip(watchers, marks, strict=True) if mark})
+    return selected + list({key: None for key, mark in zip(watchers, marks, strict=True) if mark})
 
 
 def apply_decisions(state: State, batch: Batch) -> list[Decision]:
@@ -231,17 +231,17 @@ def apply_decisions(state: State, batch: Batch) -> list[Decision]:
     changed = list({decision.key: None for decision in counted})
     for key in changed:
         _index(state, records[key], actions[key], before[key], changes)
-    news = {d.key: None for d in counted if _is_of_interest(d, records[d.key])}
-    tasks += [(Queue.RULES, Task(decided=list(news))), (Queue.ROWS, Task(decided=changed))]
+    for_rules = {d.key: None for d in counted if _needs_rules(d, records[d.key])}
+    tasks += [(Queue.RULES, Task(decided=list(for_rules))), (Queue.ROWS, Task(decided=changed))]
     ends = {batch.partition: batch.end}
     state.commit(changes, (records[key] for key in changed), tasks, ends, ends)
     return counted
 
 
-def _is_of_interest(decision: Decision, record: ActionRecord) -> bool:
+def _needs_rules(decision: Decision, record: ActionRecord) -> bool:
     # Until its first decision, a dependant that arrives takes it to be clear of undos.
     may_hide_orphans = decision.seq == 1 and bool(record.causes)
-    is_ended = decision.state in CLOSED or decision.reason in _REASONS_TO_LOOK
+    is_ended = decision.state in CLOSED or decision.reason in _REASONS_FOR_RULES
     return is_ended or record.is_reserved or may_hide_orphans
 
 

@@ -77,7 +77,7 @@ class StoredRelatedActions(RelatedActions):
         place of all earlier writes has a bound, for which the target's past need not be read."""
         if not action.target:
             return
-        where, own = (action.tenant_id, action.target), self.effect(action)
+        where, effect = (action.tenant_id, action.target), self.effect(action)
         orders, places = self._late_writes(action) if clocks.log_is_witness(action) else ([], [])
         end = index.by_order(*action.order)
         earlier = (
@@ -86,10 +86,10 @@ class StoredRelatedActions(RelatedActions):
         )
         for order, name in heapq.merge(*earlier, reverse=True):
             other = self.actions[Key(action.tenant_id, name.decode())]
-            if self._effects.get(other.key) is not own:
-                prompt = place(int(1000 * other.ts.timestamp()) + index.PROMPT_MS + 1, 0, 0)
+            if self._effects.get(other.key) is not effect:
+                on_time = place(int(1000 * other.ts.timestamp()) + index.LATE_MS + 1, 0, 0)
                 count = bisect_right(orders, order)
-                yield other, max(prompt, places[count - 1] if count else 0)
+                yield other, max(on_time, places[count - 1] if count else 0)
 
     def _late_writes(self, action: Action) -> tuple[list[bytes], list[int]]:
         """The target's late writes since the action was received, in their stated order, each with
@@ -112,8 +112,8 @@ class StoredRelatedActions(RelatedActions):
 
     def _with_same_args(self, action: Action, label: Label) -> Iterable[Action]:
         folded = cast(FoldedAction, action).folded
-        labels = (each for each in index.effect_labels(folded) if each[0] == label[0])
-        others = (other for each in labels for other in self._find(each) if other.key != action.key)
+        labels = (full for full in index.effect_labels(folded) if full[0] == label[0])
+        others = (other for full in labels for other in self._find(full) if other.key != action.key)
         return (other for other in others if meaning(other.args) == meaning(action.args))
 
     def _action(self, key: Key) -> Action | None:
@@ -150,5 +150,5 @@ class StoredUndos(Undos):
     def sending(self, correction: Correction) -> list[Decision]:
         labels = ("correction", correction.recipient, correction.text), index.UNNAMED_CORRECTIONS
         undos = (self[key] for label in labels for _, key in self._state.keys(label))
-        found = [undo for undo in undos if undo.attempt and undo.attempt.correction == correction]
-        return sorted(found, key=lambda undo: undo.key)
+        matching = [u for u in undos if u.attempt and u.attempt.correction == correction]
+        return sorted(matching, key=lambda undo: undo.key)

@@ -41,7 +41,7 @@ if TYPE_CHECKING:
 _PAUSE_SECONDS = 0.001
 _HURRIED_SECONDS = 1  # Less than a question waits for a role that does not move.
 _MARKER_SECONDS = 1
-_MOST_MARKERS = 10
+_MAX_MARKERS = 10
 _TICKS_UNTIL_STUCK = 10
 _STANDBY_SECONDS = 2
 
@@ -55,33 +55,33 @@ def faust_jobs(
     pipeline, log, is_fleet = ledger.pipeline, cast(KafkaLog, ledger.log), ledger.settings.is_fleet
     topic = FactsTopic(log, pipeline.database) if is_fleet else None
     has_store = Role.DECIDER in roles or bool(callers)
-    pace = bounds.GATHER_SECONDS if is_fleet else bounds.EMBEDDED_GATHER_SECONDS
-    pipeline.processor.is_fed = is_fleet or Role.PROJECTOR in roles
+    interval = bounds.GATHER_SECONDS if is_fleet else bounds.EMBEDDED_GATHER_SECONDS
+    pipeline.processor.gets_facts = is_fleet or Role.PROJECTOR in roles
 
-    async def pass_on(projected: Projected) -> None:
+    async def forward(projected: Projected) -> None:
         """A store in this process has it at once, and the others through the topic."""
         if projected.partition.topic in AGENT_TOPICS:
             if topic:
                 await topic.send(projected.facts)
             if has_store:
-                await retry_while_unavailable(pipeline.processor.take, projected.facts)
+                await retry_while_unavailable(pipeline.processor.receive_facts, projected.facts)
         elif projected.partition == DECISIONS and has_store:
             await retry_while_unavailable(pipeline.processor.reach, {DECISIONS: projected.end})
 
     jobs = []
     if Role.PROJECTOR in roles:
         # An embedded database needs every partition, and so shares them with no other machine's.
-        group = Role.PROJECTOR if is_fleet else f"{Role.PROJECTOR}.{_name_of(ledger.settings.data)}"
-        jobs += _projector(pipeline, log, group, pace, pass_on)
+        group = Role.PROJECTOR if is_fleet else f"{Role.PROJECTOR}.{_path_id(ledger.settings.data)}"
+        jobs += _projector(pipeline, log, group, interval, forward)
     if topic and has_store:
         stand_by = every_tick(partial(_stand_by, pipeline), _STANDBY_SECONDS)
-        jobs += [_feed(pipeline, log, topic), stand_by]
+        jobs += [_follow_facts(pipeline, log, topic), stand_by]
     if Role.DECIDER in roles:
-        jobs += _decider(pipeline, log, is_fleet, pace)
+        jobs += _decider(pipeline, log, is_fleet, interval)
     return jobs + (_compensator(pipeline, log, callers, alerter) if callers else [])
 
 
-def _name_of(folder: Path) -> str:
+def _path_id(folder: Path) -> str:
     where = f"{socket.gethostname()} {folder.resolve()}".encode(errors="replace")
     return hashlib.sha256(where).hexdigest()[:8]
 
@@ -90,17 +90,18 @@ def _projector(
     pipeline: Pipeline,
     log: KafkaLog,
     group: str,
-    pace: float,
-    pass_on: Callable[[Projected], Awaitable[None]],
+    interval: float,
+    forward: Callable[[Projected], Awaitable[None]],
 ) -> list[Job]:
     """The agent makes rows of one batch while those of the last few are stored."""
-    insert_buffer, stored = InsertBuffer(pace), partial(pipeline.positions.known, Role.PROJECTOR)
-    fetched, gathered = Counter[Partition](), Counter[Partition]()
+    insert_buffer = InsertBuffer(interval)
+    stored = partial(pipeline.positions.known, Role.PROJECTOR)
+    fetched, buffered = Counter[Partition](), Counter[Partition]()
 
     def hurry(ends: Offsets) -> None:
         """In a backlog, an insert for each slice would only make the wait longer."""
-        own = {partition: ends.get(partition, 0) for partition in agent.assigned()}
-        is_near = behind(own, Counter(stored()) | gathered) <= bounds.SLICE_EVENTS
+        assigned_ends = {partition: ends.get(partition, 0) for partition in agent.assigned()}
+        is_near = behind(assigned_ends, Counter(stored()) | buffered) <= bounds.SLICE_EVENTS
         insert_buffer.hurry(0 if is_near else _HURRIED_SECONDS)
 
     async def on_batch(batch: Batch) -> None:
@@ -108,14 +109,14 @@ def _projector(
         for part in in_parts(batch):
             projected = await retry_while_unavailable(pipeline.project, part)
             await insert_buffer.put(projected)
-            gathered[part.partition] = part.end
-            await pass_on(projected)
+            buffered[part.partition] = part.end
+            await forward(projected)
             await asyncio.sleep(_PAUSE_SECONDS)
 
     async def resume() -> Offsets:
         await retry_while_unavailable(pipeline.positions.refresh)
         fetched.clear()
-        gathered.clear()
+        buffered.clear()
         return stored()
 
     async def keep_storing() -> None:
@@ -124,33 +125,33 @@ def _projector(
 
     agent = FaustRole(group, log, PROJECTED_TOPICS, on_batch, resume, stored)
     pipeline.hurry_projector = hurry
-    seen: deque[Offsets] = deque(maxlen=_TICKS_UNTIL_STUCK)
+    history: deque[Offsets] = deque(maxlen=_TICKS_UNTIL_STUCK)
 
-    async def pass_markers() -> None:
+    async def skip_markers() -> None:
         """A partition can end in a transaction's marker or in aborted messages, and no batch ever
         comes for those. Read directly to the end of one that stands still: soon, if it is near."""
         ends, known = await log.ends(), Counter(stored()) | fetched
         at = {p: known.get(p, 0) for p in agent.assigned() if known.get(p, 0) < ends.get(p, 0)}
-        seen.append(at)
-        ticks = {p: sum(earlier.get(p) == at[p] for earlier in seen) for p in at}
-        near = {p for p in at if ends[p] - at[p] <= _MOST_MARKERS}
+        history.append(at)
+        ticks = {p: sum(earlier.get(p) == at[p] for earlier in history) for p in at}
+        near = {p for p in at if ends[p] - at[p] <= _MAX_MARKERS}
         due = {p: ends[p] for p in at if ticks[p] >= (2 if p in near else _TICKS_UNTIL_STUCK)}
         if due:
             await pipeline.advance(Role.PROJECTOR, due)
 
-    return [agent.run(), keep_storing(), every_tick(pass_markers, _MARKER_SECONDS)]
+    return [agent.run(), keep_storing(), every_tick(skip_markers, _MARKER_SECONDS)]
 
 
-async def _feed(pipeline: Pipeline, log: KafkaLog, topic: FactsTopic) -> None:
+async def _follow_facts(pipeline: Pipeline, log: KafkaLog, topic: FactsTopic) -> None:
     """Each store needs all facts and decisions, and so has a consumer group of its own."""
     processor = pipeline.processor
 
-    async def take(batch: Batch) -> None:
+    async def apply_batch(batch: Batch) -> None:
         if batch.partition == DECISIONS:
             await processor.reach({DECISIONS: batch.end})
             return
         async for facts in topic.read(batch, processor.state.offset):
-            await processor.take(facts)
+            await processor.receive_facts(facts)
             await asyncio.sleep(_PAUSE_SECONDS)
 
     async def open_store() -> Path:
@@ -158,8 +159,8 @@ async def _feed(pipeline: Pipeline, log: KafkaLog, topic: FactsTopic) -> None:
         async with processor.turn() as state:
             return state.store.folder
 
-    group = f"state.{_name_of(await retry_while_unavailable(open_store))}"
-    on_batch = partial(retry_while_unavailable, take)
+    group = f"state.{_path_id(await retry_while_unavailable(open_store))}"
+    on_batch = partial(retry_while_unavailable, apply_batch)
     await FaustRole(group, log, (Topic.FACTS, Topic.DECISIONS), on_batch, None).run()
 
 
@@ -174,7 +175,7 @@ async def _stand_by(pipeline: Pipeline) -> None:
                 forget_what_is_done(processor, pipeline.positions)
 
 
-def _decider(pipeline: Pipeline, log: KafkaLog, is_fleet: bool, pace: float) -> list[Job]:
+def _decider(pipeline: Pipeline, log: KafkaLog, is_fleet: bool, interval: float) -> list[Job]:
     """It decides as soon as the store has news, and writes rows at a steady pace, or sooner if
     many wait.
 
@@ -190,16 +191,16 @@ def _decider(pipeline: Pipeline, log: KafkaLog, is_fleet: bool, pace: float) -> 
                 await retry_while_unavailable(decider.step)
                 await asyncio.sleep(0)
             else:
-                await processor.wait_for_news()
+                await processor.wait_for_update()
 
     async def keep_publishing() -> None:
         while True:
             await retry_while_unavailable(pipeline.keep_up)
-            before = processor.applied
+            before = processor.events_applied
             with suppress(TimeoutError):
-                async with asyncio.timeout(pace):
-                    while processor.applied < before + bounds.BATCH_EVENTS // 2:
-                        await processor.wait_for_news()
+                async with asyncio.timeout(interval):
+                    while processor.events_applied < before + bounds.BATCH_EVENTS // 2:
+                        await processor.wait_for_update()
 
     jobs = [keep_deciding(), keep_publishing()]
     if not is_fleet:
@@ -240,5 +241,5 @@ def _compensator(
     def active() -> bool:
         return DECISIONS in agent.assigned()
 
-    jobs = [agent.run(), *(keep_calling(each, active) for each in callers)]
+    jobs = [agent.run(), *(keep_calling(caller, active) for caller in callers)]
     return [*jobs, alerter.keep_posting(active)] if alerter else jobs

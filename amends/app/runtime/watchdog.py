@@ -39,7 +39,7 @@ class _Work(NamedTuple):
     steps: int  # Of work that moves no position for long, such as taking up a large plan.
 
 
-async def next_database(database: Database) -> Database:
+async def wait_for_rebuild(database: Database) -> Database:
     """Return once a rebuild has switched to another."""
     seen = None
     while True:
@@ -51,7 +51,7 @@ async def next_database(database: Database) -> Database:
         await asyncio.sleep(bounds.WATCH_SECONDS)
 
 
-async def across_rebuilds(
+async def retry_across_rebuilds(
     job: Callable[[], Awaitable[T]], ledger: Ledger, caller: "Caller | None" = None
 ) -> T:
     """Run a job that may be repeated, and if a rebuild takes its database away, run it again."""
@@ -73,8 +73,8 @@ class Watch:
     calls that are out, and mend nothing.
     """
 
-    def __init__(self, pipeline: Pipeline, roles: Collection[Role], patience: timedelta) -> None:
-        self._pipeline, self._roles, self._patience = pipeline, roles, patience
+    def __init__(self, pipeline: Pipeline, roles: Collection[Role], timeout: timedelta) -> None:
+        self._pipeline, self._roles, self._timeout = pipeline, roles, timeout
         self._since: dict[_Work, float] = {}
         self._backlogs: dict[Role, int] = {}  # How far each role that has one had come.
         self._failing_since: float | None = None
@@ -90,24 +90,25 @@ class Watch:
         except QueryError as error:
             self._since = {}
             self._failing_since = now if self._failing_since is None else self._failing_since
-            self._give_up(now - self._failing_since, f"Each query has failed ({error})")
+            self._raise_if_overdue(now - self._failing_since, f"Each query has failed ({error})")
             return
         except Unavailable:
             work = []
         self._failing_since = None
-        standing = {each.role for each in work if each in self._since}
+        unmoved = {item.role for item in work if item in self._since}
         self._since = {
-            each: self._since.get(each, now) if standing.isdisjoint(_WAITS_FOR[each.role]) else now
-            for each in work
+            item: self._since.get(item, now) if unmoved.isdisjoint(_WAITS_FOR[item.role]) else now
+            for item in work
         }
         for (role, partition, position, _), since in self._since.items():
             if role in self._roles:
-                self._give_up(now - since, f"The {role} role has stood at {partition}@{position}")
+                problem = f"The {role} role has been stuck at {partition}@{position}"
+                self._raise_if_overdue(now - since, problem)
 
-    def _give_up(self, seconds: float, what: str) -> None:
-        if seconds > self._patience.total_seconds():
+    def _raise_if_overdue(self, seconds: float, problem: str) -> None:
+        if seconds > self._timeout.total_seconds():
             raise Stuck(
-                f"{what} for over {spoken_span(self._patience)} (AMENDS_STUCK), with work to do. "
+                f"{problem} for over {spoken_span(self._timeout)} (AMENDS_STUCK), with work to do. "
                 "Nothing was skipped. If a restart does not help, run `amends audit`."
             )
 
@@ -126,8 +127,8 @@ class Watch:
         if any(reached[role] > before for role, before in self._backlogs.items()):
             self._since = {}
         self._backlogs = {
-            role: far
-            for role, far in reached.items()
+            role: position
+            for role, position in reached.items()
             if pipeline.lag(role, ends) > bounds.BATCH_EVENTS
         }
         return [

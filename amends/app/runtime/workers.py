@@ -85,10 +85,10 @@ async def until_idle(
     async def catch_up() -> None:
         await ledger.pipeline.catch_up(roles=ledger.pipeline.own)
 
-    await watchdog.across_rebuilds(catch_up, ledger, worker)
+    await watchdog.retry_across_rebuilds(catch_up, ledger, worker)
     if worker is None:
         return
-    ticked, step = 0.0, partial(watchdog.across_rebuilds, worker.step, ledger, worker)
+    ticked, step = 0.0, partial(watchdog.retry_across_rebuilds, worker.step, ledger, worker)
     try:
         await step()
         while not worker.idle:
@@ -99,7 +99,7 @@ async def until_idle(
                 ticked = time.monotonic()
     finally:
         await worker.finish()
-    await watchdog.across_rebuilds(catch_up, ledger, worker)
+    await watchdog.retry_across_rebuilds(catch_up, ledger, worker)
 
 
 async def until_stopped(
@@ -121,13 +121,15 @@ async def until_stopped(
     if roles and ledger.settings.kafka:
         ledger.pipeline.own = ()  # Each agent does its own share, and the others wait for it.
 
-    async def until_told() -> None:
+    async def until_signalled() -> None:
         await stop.wait()
         log.info("worker stopping")
 
     log.info("worker started", roles=",".join(roles), log=str(ledger.log))
     try:
-        await _first(_run_roles(ledger, roles, callers), *(job() for job in others), until_told())
+        await _race(
+            _run_roles(ledger, roles, callers), *(job() for job in others), until_signalled()
+        )
     finally:
         await asyncio.gather(*(caller.finish() for caller in callers))
     log.info("worker stopped")
@@ -138,19 +140,19 @@ async def _run_roles(ledger: Ledger, roles: Collection[Role], callers: list["Cal
     catalogs = CatalogWatch(ledger, calls=Role.COMPENSATOR in roles)
 
     async def until_rebuilt() -> None:
-        ledger.move_to(await watchdog.next_database(ledger.database))
+        ledger.move_to(await watchdog.wait_for_rebuild(ledger.database))
         log.info("database rebuilt", name=ledger.database.name)
 
     while True:
         jobs = [keep_recording(ledger), *_jobs(ledger, roles, callers)]
-        await _first(until_rebuilt(), catalogs.until_changed(), *jobs)
+        await _race(until_rebuilt(), catalogs.until_changed(), *jobs)
         for caller in callers:
             caller.move_to(ledger.pipeline)
         if catalog := catalogs.take():
-            _take_up(catalog, ledger, roles, callers)
+            _switch_catalog(catalog, ledger, roles, callers)
 
 
-def _take_up(
+def _switch_catalog(
     catalog: Catalog, ledger: Ledger, roles: Collection[Role], callers: list["Caller"]
 ) -> None:
     """All at once, so that no undo is planned with one catalog and then made with the one before.
@@ -181,12 +183,12 @@ def _jobs(ledger: Ledger, roles: Collection[Role], callers: Collection["Caller"]
     if callers:
         jobs.append(keep_position(ledger, callers))
     if Role.DECIDER in roles:
-        jobs.append(every_tick(pipeline.decider.lapse_holds, bounds.LAPSE_SECONDS))
+        jobs.append(every_tick(pipeline.decider.expire_holds, bounds.LAPSE_SECONDS))
     running = [role for role in roles if callers or role is not Role.COMPENSATOR]
     return [*jobs, watchdog.Watch(pipeline, running, ledger.settings.stuck).run()]
 
 
-async def _first(*jobs: Job) -> None:
+async def _race(*jobs: Job) -> None:
     """Run them until one ends or fails, and then stop the others."""
     tasks = [asyncio.create_task(job) for job in jobs]
     try:

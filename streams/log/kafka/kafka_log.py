@@ -38,7 +38,7 @@ class KafkaLog:
             bootstrap_servers=access.servers, **access.options(), request_timeout_ms=REQUEST_MS
         )
         self._producer: AIOKafkaProducer | None = None
-        self._lane = secrets.randbits(32)  # Spreads a fleet's writers over the partitions.
+        self._actions_partition = secrets.randbits(32)  # Spreads writers over the partitions.
         self._consumer = self._new_consumer("read_committed")
         self._uncommitted: AIOKafkaConsumer | None = None  # Only ever asked for the ends.
         self._starting = asyncio.Lock()
@@ -55,11 +55,11 @@ class KafkaLog:
             stack.push_async_callback(stop_consumer, log._consumer)
             stack.push_async_callback(log._drop_producer)
             stack.push_async_callback(log._stop_uncommitted)
-            async with log._in_time(bounds.CONNECT_SECONDS * len(access.servers.split(","))):
+            async with log._with_timeout(bounds.CONNECT_SECONDS * len(access.servers.split(","))):
                 await log._admin.start()
-            async with log._in_time():
+            async with log._with_timeout():
                 log.id = f"kafka-{await topics.prepare(log._admin)}"
-            async with log._in_time():
+            async with log._with_timeout():
                 await log._consumer.start()
             yield log
 
@@ -74,7 +74,7 @@ class KafkaLog:
 
     async def check_writable(self) -> None:
         self._last_append.check()
-        async with self._in_time():
+        async with self._with_timeout():
             await self.topics.check_writable(self._admin)
         await self.ends()  # Only each partition's leader can answer this.
 
@@ -82,7 +82,7 @@ class KafkaLog:
         name = self.topics.name(topic)
         async with self._writing:
             try:
-                async with self._in_time():
+                async with self._with_timeout():
                     if not (producer := self._producer):
                         producer = self._producer = new_producer(self.access)
                         await producer.start()
@@ -105,7 +105,7 @@ class KafkaLog:
         return await self._offsets(self._consumer.end_offsets)
 
     async def acknowledged(self) -> Offsets:
-        async with self._starting, self._in_time():
+        async with self._starting, self._with_timeout():
             if self._uncommitted is None:
                 self._uncommitted = self._new_consumer("read_uncommitted")
                 try:
@@ -116,11 +116,11 @@ class KafkaLog:
         return await self._offsets(self._uncommitted.end_offsets)
 
     async def create_facts_topic(self) -> None:
-        async with self._in_time():
+        async with self._with_timeout():
             await self.topics.create(self._admin, [Topic.FACTS])
 
     async def end(self, partition: Partition) -> int:
-        async with self._in_time():
+        async with self._with_timeout():
             [end] = (await self._consumer.end_offsets([self.topics.locate(partition)])).values()
         return int(end)
 
@@ -135,7 +135,7 @@ class KafkaLog:
 
     async def read(self, span: Span) -> AsyncIterator[Batch]:
         while span.start < span.end:
-            async with self._reading, self._in_time():
+            async with self._reading, self._with_timeout():
                 batch = await self._fetch(span, self.topics.locate(span.partition))
             yield batch
             span = Span(span.partition, batch.end, span.end)
@@ -146,12 +146,12 @@ class KafkaLog:
         return restore.restoring(self, self._admin, ends, digest, disposable)
 
     async def _offsets(
-        self, ask: Callable[[list[TopicPartition]], Awaitable[dict[TopicPartition, int]]]
+        self, query: Callable[[list[TopicPartition]], Awaitable[dict[TopicPartition, int]]]
     ) -> Offsets:
-        async with self._in_time():
+        async with self._with_timeout():
             partitions = await self.topics.partitions(self._admin)
-            found = await ask([self.topics.locate(partition) for partition in partitions])
-        return {partition: found[self.topics.locate(partition)] for partition in partitions}
+            offsets = await query([self.topics.locate(partition) for partition in partitions])
+        return {partition: offsets[self.topics.locate(partition)] for partition in partitions}
 
     async def _fetch(self, span: Span, where: TopicPartition) -> Batch:
         consumer = self._consumer
@@ -175,8 +175,8 @@ class KafkaLog:
     async def _partition_of(self, topic: Topic, producer: AIOKafkaProducer) -> int:
         if topic is not Topic.ACTIONS:
             return 0
-        self._lane %= len(await producer.partitions_for(self.topics.name(topic)))
-        return self._lane
+        self._actions_partition %= len(await producer.partitions_for(self.topics.name(topic)))
+        return self._actions_partition
 
     def _new_consumer(self, isolation: str) -> AIOKafkaConsumer:
         return AIOKafkaConsumer(
@@ -205,7 +205,7 @@ class KafkaLog:
         return Refused(f"{self} refused: this user lacks {right}. Check its ACLs.")
 
     @asynccontextmanager
-    async def _in_time(self, seconds: float = bounds.STALL_SECONDS) -> AsyncIterator[None]:
+    async def _with_timeout(self, seconds: float = bounds.STALL_SECONDS) -> AsyncIterator[None]:
         try:
             async with asyncio.timeout(seconds):
                 yield
@@ -214,8 +214,8 @@ class KafkaLog:
         except errors.ClusterAuthorizationFailedError:
             raise self._not_allowed("a right to the cluster") from None
         except (errors.KafkaError, OSError) as error:
-            shut_out = isinstance(error, errors.KafkaConnectionError | errors.NodeNotReadyError)
-            if shut_out and (cause := await refusal(self.access)):
+            unreached = isinstance(error, errors.KafkaConnectionError | errors.NodeNotReadyError)
+            if unreached and (cause := await refusal(self.access)):
                 raise type(cause)(f"{self} cannot be used: {cause}") from None
             why = f"no answer in {seconds} s" if isinstance(error, TimeoutError) else error
             raise Unavailable(f"{self} cannot be used ({why}). Check AMENDS_KAFKA.") from None

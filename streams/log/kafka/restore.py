@@ -41,18 +41,18 @@ async def restoring(
     topics = log.topics
     markers = [f"{topics.marker}-{digest[:16]}", topics.marker]  # The first names the export.
     async with AsyncExitStack() as stack:
-        async with _in_time(log):
+        async with _with_timeout(log):
             await _refuse_workers(admin, topics)
             await topics.check_settings(admin, LEDGER_TOPICS, keep_all=True)
             present = set(await admin.list_topics())
-            there = {partition: end for partition, end in (await log.ends()).items() if end}
-            if there and there != disposable and not present.issuperset(markers):
+            existing = {partition: end for partition, end in (await log.ends()).items() if end}
+            if existing and existing != disposable and not present.issuperset(markers):
                 if topics.marker not in present:
                     raise NotEmpty(log)
                 raise AmendsError(f"{log} holds a part of another export. Restore that one.")
             await _create(admin, [name for name in markers if name not in present])
-            if there and there == disposable:
-                await _delete(admin, [topics.name(partition.topic) for partition in there])
+            if existing and existing == disposable:
+                await _delete(admin, [topics.name(partition.topic) for partition in existing])
                 await topics.prepare(admin)
             await _add_partitions(admin, topics, ends)
             await _set_clocks(admin, topics, "CreateTime")
@@ -62,7 +62,7 @@ async def restoring(
         yield partial(_put, log, producer, await log.ends())
         if any(end != ends.get(partition, 0) for partition, end in (await log.ends()).items()):
             raise AmendsError(f"{log} holds records that are not in this export. {_START_AGAIN}")
-        async with _in_time(log):
+        async with _with_timeout(log):
             await _set_clocks(admin, topics, "LogAppendTime")
             await _delete(admin, markers[::-1])
 
@@ -70,15 +70,15 @@ async def restoring(
 async def _put(
     log: _KafkaLog,
     producer: AIOKafkaProducer,
-    there: Offsets,
+    existing: Offsets,
     partition: Partition,
     records: Sequence[Stored],
 ) -> None:
     start = records[0].offset
-    done = max(0, min(len(records), there[partition] - start))
-    async for read in log.read(Span(partition, start, start + done)):
-        found = [Stored(each.offset, each.timestamp, each.value or b"") for each in read.records]
-        if found != records[read.start - start : read.end - start]:
+    done = max(0, min(len(records), existing[partition] - start))
+    async for logged in log.read(Span(partition, start, start + done)):
+        in_log = [Stored(r.offset, r.timestamp, r.value or b"") for r in logged.records]
+        if in_log != records[logged.start - start : logged.end - start]:
             raise AmendsError(f"{log} holds records that are not in this export. {_START_AGAIN}")
     while done < len(records):
         batch, first = producer.create_batch(), records[done]
@@ -86,7 +86,7 @@ async def _put(
             if batch.append(key=None, value=value, timestamp=timestamp) is None:
                 break
             done += 1
-        async with _in_time(log):
+        async with _with_timeout(log):
             name = log.topics.name(partition.topic)
             stored = await (await producer.send_batch(batch, name, partition=partition.number))
         if stored.offset != first.offset:
@@ -98,8 +98,8 @@ async def _put(
 async def _refuse_workers(admin: AIOKafkaAdminClient, topics: Topics) -> None:
     """They would decide on a part of the log."""
     names = tuple(f"{topics.prefix}.{role}" for role in Role)
-    ours = [group for group, *_ in await admin.list_consumer_groups() if group.startswith(names)]
-    for answer in await admin.describe_consumer_groups(ours):
+    groups = [name for name, *_ in await admin.list_consumer_groups() if name.startswith(names)]
+    for answer in await admin.describe_consumer_groups(groups):
         for _, group, _, _, _, members, *_ in answer.groups:
             if members:
                 raise AmendsError(
@@ -127,8 +127,8 @@ async def _delete(admin: AIOKafkaAdminClient, names: Sequence[str]) -> None:
 async def _add_partitions(
     admin: AIOKafkaAdminClient, topics: Topics, wanted: Collection[Partition]
 ) -> None:
-    def lacking(there: Collection[Partition]) -> dict[str, NewPartitions]:
-        missing = sorted(set(wanted).difference(there))
+    def lacking(existing: Collection[Partition]) -> dict[str, NewPartitions]:
+        missing = sorted(set(wanted).difference(existing))
         return {topics.name(topic): NewPartitions(number + 1) for topic, number in missing}
 
     if more := lacking(await topics.partitions(admin)):
@@ -145,7 +145,7 @@ async def _set_clocks(admin: AIOKafkaAdminClient, topics: Topics, clock: str) ->
 
 
 @asynccontextmanager
-async def _in_time(log: _KafkaLog) -> AsyncIterator[None]:
+async def _with_timeout(log: _KafkaLog) -> AsyncIterator[None]:
     try:
         async with asyncio.timeout(bounds.STALL_SECONDS):
             yield

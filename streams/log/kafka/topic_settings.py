@@ -12,21 +12,21 @@ MESSAGE_BYTES = 2 * bounds.EVENT_BYTES
 _EVENT_BATCH_BYTES = bounds.EVENT_BYTES + 1024
 
 CLOCK, _CLEANUP, _SIZE = "message.timestamp.type", "cleanup.policy", "max.message.bytes"
-_FORGETTING = {
+_NO_DATA_LOSS = {
     "retention.ms": "-1",
     "retention.bytes": "-1",
     "unclean.leader.election.enable": "false",
 }
 # Of a topic that amends creates.
-DEFAULTS = {_CLEANUP: "delete", **_FORGETTING, CLOCK: "LogAppendTime", _SIZE: str(MESSAGE_BYTES)}
-OF_FACTS = dict.fromkeys(("retention.ms", "segment.ms"), str(15 * 60 * 1000))
+DEFAULTS = {_CLEANUP: "delete", **_NO_DATA_LOSS, CLOCK: "LogAppendTime", _SIZE: str(MESSAGE_BYTES)}
+FOR_FACTS = dict.fromkeys(("retention.ms", "segment.ms"), str(15 * 60 * 1000))
 
 # What amends decides by. Nobody may choose to let these forget, or give them a second partition.
 MUST_KEEP = (*KEPT_TOPICS, Topic.CHECKSUMS)
 
 _HARM = {
     _CLEANUP: "is compacted, which deletes all but the last event with each key",
-    **dict.fromkeys(_FORGETTING, "could lose records"),
+    **dict.fromkeys(_NO_DATA_LOSS, "could lose records"),
     CLOCK: "lets producers' clocks decide which record is the later",
     _SIZE: "cannot take the largest record",
 }
@@ -48,15 +48,15 @@ class TopicSettings(NamedTuple):
         """
         needs = {}
         for key, wanted in DEFAULTS.items():
-            found = self.in_force.get(key, wanted)
+            value_now = self.in_force.get(key, wanted)
             if key == _SIZE:
                 is_large = topic in (Topic.HOLDS, Topic.REJECTS)
-                is_right = int(found) >= (MESSAGE_BYTES if is_large else _EVENT_BATCH_BYTES)
-            elif key in _FORGETTING:
+                is_right = int(value_now) >= (MESSAGE_BYTES if is_large else _EVENT_BATCH_BYTES)
+            elif key in _NO_DATA_LOSS:
                 is_chosen = key in self.own and not (keep_all or topic in MUST_KEEP)
-                is_right = found.lower() == wanted or is_chosen
+                is_right = value_now.lower() == wanted or is_chosen
             else:
-                is_right = found == wanted or (key == CLOCK and key in self.own)
+                is_right = value_now == wanted or (key == CLOCK and key in self.own)
             if not is_right:
                 needs[key] = wanted
         return needs
@@ -68,10 +68,10 @@ class TopicSettings(NamedTuple):
     def refusal(self, name: str, needs: Mapping[str, str]) -> str:
         harms = ", and ".join(dict.fromkeys(_HARM[key] for key in needs))
         changes = ",".join(f"{key}={value}" for key, value in needs.items())
-        said = (
+        text = (
             f"The topic {name} {harms}. It needs {changes}. Run `kafka-configs.sh "
             f"--bootstrap-server BROKER --alter --topic {name} --add-config {changes}`."
         )
         if _CLEANUP in needs:
-            said += " That brings back no event that compaction has deleted."
-        return said
+            text += " That brings back no event that compaction has deleted."
+        return text

@@ -21,7 +21,7 @@ from aiokafka.errors import (
 
 from amends.domain.errors import Misuse, Unavailable
 from amends.domain.offsets import LEDGER_TOPICS, Partition, Topic
-from amends.streams.log.kafka.topic_settings import DEFAULTS, MUST_KEEP, OF_FACTS, TopicSettings
+from amends.streams.log.kafka.topic_settings import DEFAULTS, FOR_FACTS, MUST_KEEP, TopicSettings
 
 _SET_ON_THE_TOPIC = 1  # Kafka's code for where a setting comes from.
 _MAY_NOT_ALTER = (TopicAuthorizationFailedError, PolicyViolationError, InvalidRequestError)
@@ -112,31 +112,31 @@ class Topics:
         """Raises if the brokers' metadata shows that a topic would refuse or lose an append."""
         if missing := await self._missing(admin, self.used):
             raise Unavailable(f"The topic {self.name(missing[0])} has been deleted.")
-        found = await self.settings(admin, self.used)
-        for topic, settings in found.items():
+        by_topic = await self.settings(admin, self.used)
+        for topic, settings in by_topic.items():
             if needs := settings.needs(topic):
                 raise Misuse(settings.refusal(self.name(topic), needs))
         for partition, state in (await self._described(admin)).items():
             if state["leader"] < 0:
                 raise Unavailable(f"{self.prefix}.{partition} has no leader.")
-            if len(state["isr"]) < found[partition.topic].min_in_sync:
+            if len(state["isr"]) < by_topic[partition.topic].min_in_sync:
                 raise Unavailable(f"{self.prefix}.{partition} has too few replicas in sync.")
 
     async def settings(
         self, admin: AIOKafkaAdminClient, topics: Iterable[Topic]
     ) -> dict[Topic, TopicSettings]:
-        named, found = {self.name(topic): topic for topic in topics}, {}
+        named, result = {self.name(topic): topic for topic in topics}, {}
         resources = [ConfigResource(ConfigResourceType.TOPIC, name) for name in named]
         for answer in await admin.describe_configs(resources):
             for code, _, _, name, entries in answer.resources:
                 if code:
                     raise for_code(code)(name)
                 given = [entry for entry in entries if entry[1] is not None]
-                found[named[name]] = TopicSettings(
+                result[named[name]] = TopicSettings(
                     {key: value for key, value, *_ in given},
                     {key: value for key, value, _, by, *_ in given if by == _SET_ON_THE_TOPIC},
                 )
-        return found
+        return result
 
     async def alter(self, admin: AIOKafkaAdminClient, topic: Topic, own: Mapping[str, str]) -> None:
         """This replaces all of the topic's own settings."""
@@ -147,13 +147,13 @@ class Topics:
             raise for_code(code)(name)
 
     async def _described(self, admin: AIOKafkaAdminClient) -> dict[Partition, dict[str, Any]]:
-        found = {}
+        result = {}
         for topic in await admin.describe_topics([self.name(topic) for topic in self.used]):
             if topic["error_code"]:
                 raise for_code(topic["error_code"])(topic["topic"])
             for state in topic["partitions"]:
-                found[self.partition(topic["topic"], state["partition"])] = state
-        return found
+                result[self.partition(topic["topic"], state["partition"])] = state
+        return result
 
     async def _missing(self, admin: AIOKafkaAdminClient, topics: Iterable[Topic]) -> list[Topic]:
         # Asking for all topics, since asking by name lets a broker create one with its defaults.
@@ -167,6 +167,6 @@ class Topics:
 
     def _new(self, topic: Topic, replicas: int) -> NewTopic:
         settings = DEFAULTS | {"min.insync.replicas": str(max(1, replicas - 1))}
-        settings |= OF_FACTS if topic is Topic.FACTS else {}
+        settings |= FOR_FACTS if topic is Topic.FACTS else {}
         partitions = self.action_partitions if topic is Topic.ACTIONS else 1
         return NewTopic(self.name(topic), partitions, replicas, topic_configs=settings)
