@@ -1,1 +1,1 @@
-"""The log, and the stream agents that read it."""
+"""The log, and the stream processor that reads it."""

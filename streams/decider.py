@@ -1,6 +1,6 @@
-"""The decider: runs the rules on the store's tasks, and appends what they decide.
+"""The decider: runs the rules on the store's tasks, and appends their decisions to the log.
 
-A task stays in the store until the rules have nothing more to say about it, so a crash between two
+A task stays in the store until the rules yield no more decisions for it, so a crash between two
 decisions loses neither.
 """
 
@@ -29,22 +29,22 @@ _STANDBY_POLL_SECONDS = 0.05
 
 
 class Decider:
-    """One that is not active appends nothing. It drops a task once it sees it decided."""
+    """A standby decider appends nothing. It drops a task once the rules yield no decision on it."""
 
     def __init__(self, processor: Processor, gate: Gate, is_active: Callable[[], bool]) -> None:
         self.processor, self._state, self._gate = processor, processor.state, gate
         self.is_active = is_active
-        self.last_chunk = 0  # Its offset. It shows progress while a large plan is taken up.
+        self.last_chunk = 0  # The offset of the last plan chunk applied, as a sign of progress.
         self._questions: list[CallAsked] = []  # If a crash loses one, its agent gets an error.
         self._deciding, self._planning = asyncio.Lock(), asyncio.Lock()
 
     @property
     def has_tasks(self) -> bool:
-        """As of this process's last turn."""
+        """Whether the rules had tasks when this process last had the store open."""
         return self._state.has_tasks(Queue.RULES) or self._state.has_tasks(Queue.PLANS)
 
     async def step(self) -> None:
-        """Do the tasks that wait, and take up one chunk of a plan."""
+        """Do the waiting tasks, apply one chunk of a plan, and answer agents' questions."""
         async with self.processor.turn():
             if self.has_tasks:
                 await self.processor.decisions.follow()
@@ -57,8 +57,8 @@ class Decider:
                     await self._answer_questions()
 
     async def catch_up(self, with_plans: bool = False) -> None:
-        """Before anything is called: see all that the log has acknowledged, and all that the rules
-        make of it. Raises Stalled."""
+        """Apply every acknowledged event, and wait until the rules have dealt with them all. Call
+        this before any provider call. Raises Stalled."""
         async with self.processor.turn() as state:
             await self.processor.reach_all_acknowledged()
             queues = (Queue.RULES, Queue.PLANS) if with_plans else (Queue.RULES,)
@@ -78,7 +78,7 @@ class Decider:
             return
         async with self.processor.turn() as state:
             if expired_holds.find_expired(state, datetime.now(UTC)):
-                await self.catch_up()  # A commit may be in the log.
+                await self.catch_up()  # The log may have a commit that the store lacks.
                 keys = expired_holds.find_expired(state, now := datetime.now(UTC))
                 await expired_holds.expire(keys, state, self.processor.log, self._writer(), now)
 
@@ -98,7 +98,7 @@ class Decider:
                         await asyncio.sleep(0)
 
     async def _decide(self, tasks: Sequence[Task], writer: Writer) -> None:
-        """Each stage sees the decisions of those before it."""
+        """Run the rules in stages, each of which sees the decisions of the stages before it."""
         state, now = self._state, datetime.now(UTC)
         reported = dict.fromkeys(key for task in tasks for key in task.reported)
         changed = reported | dict.fromkeys(key for task in tasks for key in task.decided)
@@ -110,7 +110,7 @@ class Decider:
             if message.kind == "proposal" and message.action_id:
                 proposed.setdefault(Key(message.tenant_id, message.action_id), message.received)
 
-        # First, so that these proposals can use the room that failed and undone actions give back.
+        # Release the budget of failed and undone actions first, so that these proposals can use it.
         await reservations.settle(changed, state, self._gate, writer)
         await reservations.schedule(proposed, state, self._gate, writer)
         await writer.apply(requests.rules_for_messages(undo_messages, reported, state, now))

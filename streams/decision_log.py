@@ -1,4 +1,4 @@
-"""Decides through the log, which is the lock: append, read back, and see whether it counted."""
+"""Uses the log as a lock: append a decision, read it back, and see whether it counted."""
 
 import asyncio
 import secrets
@@ -22,15 +22,15 @@ Rules = Iterable[tuple[Key, Rule]]
 
 
 class DecisionLog:
-    """Use it only within the store's turn. `undos` and `brakes` are as of the last `follow`."""
+    """Use only while the store is open. `undos` and `pauses` are as of the last `follow`."""
 
     def __init__(self, log: Log, state: State) -> None:
         self._log, self._state = log, state
         self.listeners: list[Callable[[], None]] = []  # Each is called after new decisions.
         self.undos = StoredUndos(state)
-        self.leases_seen = 0  # The attempts that any worker has started, as far as it has read.
+        self.leases_seen = 0  # How many `started` decisions, by any worker, this has applied.
         self.pauses, self._pauses_at = Pauses(), 0
-        self._has_counted: dict[str, bool] = {}  # By nonce, whether each of its own has counted.
+        self._has_counted: dict[str, bool] = {}  # For each append in progress, by nonce.
         self._reading = asyncio.Lock()
 
     @property
@@ -38,7 +38,7 @@ class DecisionLog:
         return self._state.offset(DECISIONS)
 
     async def follow(self, end: int | None = None) -> None:
-        """Apply the log to the store, up to an end or else all of it."""
+        """Apply the decisions topic to the store, up to `end` or else to the topic's end."""
         end = await self._log.end(DECISIONS) if end is None else end
         if end > self.position:
             async with self._reading:
@@ -49,7 +49,7 @@ class DecisionLog:
         self._read_pauses()
 
     async def append(self, decisions: Sequence[Decision]) -> list[Decision]:
-        """Returns those that count."""
+        """Append decisions, and return those that count: the first in the log for their `seq`."""
         if not decisions:
             return []
         nonce = secrets.token_hex(8)
@@ -65,7 +65,7 @@ class DecisionLog:
                 del self._has_counted[decision.nonce]
 
     async def apply(self, rules: Rules) -> None:
-        """Apply each action's rules in order. One whose decision loses is asked again."""
+        """Apply each action's rules in order. A rule whose decision loses a race is run again."""
         queues: defaultdict[Key, deque[Rule]] = defaultdict(deque)
         for key, rule in rules:
             queues[key].append(rule)
@@ -82,7 +82,7 @@ class DecisionLog:
                 queues[decision.key].popleft()
 
     def _read_pauses(self) -> None:
-        """From the store, since another process may have applied some of the log."""
+        """Read from the store, because another process may have applied part of the log."""
         if self._pauses_at < self.position:
             for offset, raw in self._state.store.scan(PAUSES, index.by_offset(self._pauses_at)):
                 if isinstance(entry := read_entry(raw), Decision | Control):
@@ -100,11 +100,11 @@ class DecisionLog:
 
 
 class NotActive(Exception):
-    """A rule has something to say, which is for the active decider to append."""
+    """A rule has yielded a decision, which only the active decider may append."""
 
 
 class Writer(NamedTuple):
-    """Appends the decider's decisions or, if it is not active, raises where there would be one."""
+    """Appends the active decider's decisions. For a standby, it raises NotActive instead."""
 
     decisions: DecisionLog
     is_active: bool

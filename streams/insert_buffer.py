@@ -1,5 +1,4 @@
-"""Lets batches that come close together share one insert, which costs the same for one row as for
-thousands."""
+"""Combines batches into one insert, which costs about the same for one row as for thousands."""
 
 import asyncio
 from collections.abc import Callable
@@ -10,7 +9,7 @@ from amends.streams.projector import Projected
 
 
 class InsertBuffer:
-    """For one taker. Batches come out in the order in which they went in."""
+    """A queue with one consumer, which takes batches at most every `seconds` unless it is full."""
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
@@ -19,19 +18,19 @@ class InsertBuffer:
         self._changed = asyncio.Event()
 
     async def put(self, batch: Projected) -> None:
-        """Waits while it is full."""
+        """Add a batch, after waiting for space if the buffer is full."""
         await self._wait_until(lambda: not self._is_full())
         self._waiting.append(batch)
         self._bytes += sum(len(block.data) for block in batch.blocks)
         self._changed.set()
 
     def hurry(self, seconds: float = 0) -> None:
-        """Somebody waits for the next insert, which is to start within this time."""
+        """Let the next insert start within `seconds`, because a caller is waiting for it."""
         self._due = min(self._due, asyncio.get_running_loop().time() + seconds)
         self._changed.set()
 
     async def take(self) -> list[Projected]:
-        """All that waits. After a lull that is at once, and in a trickle at a steady pace."""
+        """Wait until an insert is due and there is a batch. Return all batches, oldest first."""
         while not self._is_full() and asyncio.get_running_loop().time() < self._due:
             self._changed.clear()
             with suppress(TimeoutError):

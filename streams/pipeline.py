@@ -1,4 +1,4 @@
-"""Runs the projector and the decider over the log, each from the position that it stored."""
+"""Brings the projector and the decider up to date: runs them here, or waits for other workers."""
 
 import asyncio
 import time
@@ -40,18 +40,18 @@ _TOPICS = {
     Role.DECIDER: (*AGENT_TOPICS, DECISIONS.topic),
     Role.COMPENSATOR: (DECISIONS.topic,),
 }
-# The decider's position stays at a plan's seal until all of it is taken up. This one moves on.
+# A stored position that moves with each chunk of a plan, while the decider's stays at the seal.
 PLAN_PROGRESS = "plans"
 
-_ROUNDS = 5  # Each stores what the one before has decided.
+_ROUNDS = 5  # Each round stores the decisions that the round before it made.
 _STEP_SECONDS = 1
 _POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.02, 0.3
 
 
 class Pipeline:
-    """`own` are the roles that this pipeline runs when it needs them. It waits for the others.
+    """Runs the roles in `own_roles` on demand, and waits for other processes to run the rest.
 
-    Running a role in two places at once is safe: rows may repeat, and the log is the lock.
+    Two processes may run the same role: repeated rows are harmless, and the log settles races.
     """
 
     def __init__(
@@ -66,8 +66,8 @@ class Pipeline:
         self.log, self.database, self.gate, self._stores = log, database, gate, stores
         self.catalog, self.own = catalog, own_roles
         self.positions = Positions(database, log.id)
-        self.is_elected: Callable[[], bool] = lambda: False  # As the one decider of a fleet.
-        # Tells a projector that is a Faust agent that somebody waits for it to reach these ends.
+        self.is_elected: Callable[[], bool] = lambda: False  # As a fleet's active decider.
+        # Tells a projector that runs as a Faust agent that a caller is waiting for these ends.
         self.hurry_projector: Callable[[Offsets], None] = lambda ends: None
 
         self.writer = ProjectionWriter(log, gate, self.positions, catalog, self._feed_store)
@@ -75,19 +75,19 @@ class Pipeline:
         self.check_history = self.writer.check_history
         store = stores.store(database.name)
         self.processor = Processor(log, State(store, catalog), self.project, self._prepare_store)
-        # Processes that share a store also share its tasks, so any of them may do those.
+        # Processes that share a store also share its tasks, so any of them may do the tasks.
         self.decider = Decider(
             self.processor, gate, lambda: store.is_shared or self.runs(Role.DECIDER)
         )
         self._is_audit = False
-        self._settled: Offsets = {}  # The rows show all that these events and decisions lead to.
+        self._settled: Offsets = {}  # The rows show every consequence of the log up to here.
         self._locks = {Role.PROJECTOR: self.writer.lock, Role.DECIDER: asyncio.Lock()}
 
     def runs(self, role: Role) -> bool:
         return role in self.own or (role is Role.DECIDER and self.is_elected())
 
     def successor(self, database: Database) -> "Pipeline":
-        """For the database that a rebuild has switched to."""
+        """Release this pipeline's store, and return a pipeline on a rebuilt database."""
         self._stores.release(self.database.name)
         return self._with_database(database, self.own)
 
@@ -95,26 +95,25 @@ class Pipeline:
     async def draft(
         self, purpose: Literal["rebuild", "audit"], own_roles: Collection[Role]
     ) -> AsyncIterator["Pipeline"]:
-        """On a new database and store, which are dropped unless it is switched to. An audit's
-        appends nothing to the log."""
+        """Yield a pipeline on a new database and store, which are dropped afterwards unless a
+        rebuild has switched to them. An audit's pipeline appends nothing to the log."""
         async with generations.draft(self.database, purpose, datetime.now(UTC)) as database:
             new = self._with_database(database, own_roles)
             new._is_audit = purpose == "audit"
             try:
                 yield new
-                if purpose == "rebuild":  # The old store may hold what a new catalog redacts.
+                if purpose == "rebuild":  # The old store may have newly redacted values.
                     self._stores.release(self.database.name, remove=True)
             finally:
                 keep_store = purpose == "rebuild" and new.processor.state.store.is_shared
                 self._stores.release(database.name, remove=not keep_store)
 
     def use(self, catalog: Catalog) -> None:
-        """Project what follows with another catalog."""
         self.catalog = self.processor.state.catalog = catalog
         self.writer.use(catalog)
 
     async def checked_ends(self) -> Offsets:
-        """The log's ends. A log that ends before the stored positions is refused."""
+        """Return the log's ends. Raise if a stored position lies beyond them."""
         await self.positions.refresh()
         stored = {role: dict(self.positions.known(role)) for role in STREAM_ROLES}
         ends = await self.log.ends()
@@ -136,11 +135,11 @@ class Pipeline:
         roles: Collection[Role] = STREAM_ROLES,
         to_answer: bool = False,
     ) -> None:
-        """Have the roles deal with all that the log holds now, and with what that causes.
+        """Wait until the roles have processed the log as it is now, and the decisions that follow.
 
-        A busy fleet never has a lag of zero, so agents' topics are followed only as far as they
-        went at the start. It never stops deciding either, so `to_answer` waits for no more than a
-        request, its decision, and the orphans of that.
+        A busy fleet never has zero lag, so agents' topics are followed only to their ends at the
+        start. It never stops deciding either, so with `to_answer` the wait covers only a request,
+        its decision, and the orphans of that decision.
         """
         await self.checked_ends()
         roles = [role for role in STREAM_ROLES if role in roles]
@@ -172,7 +171,7 @@ class Pipeline:
     async def reach(
         self, ends: Offsets, roles: Sequence[Role], stall: float = bounds.STALL_SECONDS
     ) -> None:
-        """Return once the roles are at `ends`. Raises Stalled if one stands still for too long."""
+        """Wait for the roles to reach `ends`. Raise Stalled if one stops for `stall` seconds."""
         if Role.PROJECTOR in roles and self.lag(Role.PROJECTOR, ends):
             self.hurry_projector(ends)
         for role in roles:
@@ -183,7 +182,7 @@ class Pipeline:
                 elif role is Role.PROJECTOR:
                     self.hurry_projector(ends)
                 if self.progress(role, ends) == progress:
-                    # Each look is a query, and takes time from the role that it waits for.
+                    # Back off, because each poll is a query that slows the awaited role down.
                     await self.positions.wait(role, pause)
                     pause = min(1.5 * pause, _LONGEST_POLL_SECONDS)
                     await self.positions.refresh()
@@ -193,21 +192,21 @@ class Pipeline:
                     raise await self._stalled(role, ends)
 
     def progress(self, role: Role, ends: Offsets) -> tuple[int, int]:
-        """It changes for as long as the role gets on."""
+        """Return the role's lag and a step count. One or the other changes while the role works."""
         steps = self.positions.known(PLAN_PROGRESS).get(DECISIONS, 0)
-        if not any(self.positions.known(Role.DECIDER).values()):  # It is writing every row.
+        if not any(self.positions.known(Role.DECIDER).values()):  # It is writing all rows anew.
             steps += self.processor.state.head(Queue.ROWS)
         return self.lag(role, ends), steps if role is Role.DECIDER else 0
 
     def behind(self, ends: Offsets) -> int:
-        """How many events the slowest role has yet to see."""
+        """Count the events that the slowest role has not processed."""
         return max(self.lag(role, ends) for role in STREAM_ROLES)
 
     def lag(self, role: Role, ends: Offsets) -> int:
         return behind(read_by(role, ends), self.positions.known(role))
 
     async def lag_seconds(self, role: Role, ends: Offsets, now: datetime) -> float:
-        """The age of the oldest event that a role has yet to see."""
+        """Return the age of the oldest event that a role has not processed."""
         oldest = now
         for partition, end in read_by(role, ends).items():
             if (start := self.positions.known(role).get(partition, 0)) < end:
@@ -217,9 +216,9 @@ class Pipeline:
         return (now - oldest).total_seconds()
 
     async def advance(self, role: Role, ends: Offsets) -> None:
-        """Do a role's work up to ends that can be read. Of a large plan, do only a step."""
+        """Do a role's work up to `ends`, which must be readable. A large plan takes many calls."""
         async with self._locks[role]:
-            if not self._has_work(role, ends):  # Whoever had the lock has done it.
+            if not self._has_work(role, ends):  # Another task did the work while this one waited.
                 return
             await self.positions.refresh()
             if role is Role.PROJECTOR:
@@ -229,7 +228,7 @@ class Pipeline:
                 await self._decide_up_to(ends)
 
     def _has_work(self, role: Role, ends: Offsets) -> bool:
-        """A decider with a store of its own does not go by a position that another has stored."""
+        """A decider with its own store can have work although another's position shows none."""
         state = self.processor.state
         has_own_store = role is Role.DECIDER and not state.store.is_shared
         return bool(
@@ -243,7 +242,7 @@ class Pipeline:
 
     async def _decide_up_to(self, ends: Offsets) -> None:
         async with self.processor.turn() as state:
-            if await self.processor.reach(ends, _STEP_SECONDS):  # Else only write the rows so far.
+            if await self.processor.reach(ends, _STEP_SECONDS):  # Otherwise only write rows.
                 await self._do_tasks(state)
             self._settled = await publish(self.processor, self.positions)
             if state.has_tasks(Queue.PLANS):

@@ -1,4 +1,4 @@
-"""Keeps a store up to date with the log, from the projectors' facts or else from the log itself."""
+"""Keeps a state store up to date, from the projectors' facts or else from the log itself."""
 
 import asyncio
 import math
@@ -17,16 +17,16 @@ from amends.streams.state.facts import Facts
 from amends.streams.state.state import State
 from amends.streams.state.updates import apply_facts
 
-_FEW_EVENTS = 200  # It is quicker to parse so few again than to wait for their facts.
+_FEW_EVENTS = 200  # Parsing this many again is quicker than waiting for their facts.
 _FACTS_OVERDUE_SECONDS = 0.5
-_FIRST_STRIDE = 5000  # Events of each partition that it parses itself when facts are overdue.
+_FIRST_STRIDE = 5000  # Events per partition to parse from the log when facts are overdue.
 _TRANSACTION_POLL_SECONDS = 0.1
 
 
 class Processor:
-    """The store's offsets are those of the log's own topics, however the facts have come.
+    """Applies the log to the store, whose offsets are always those of the log's own topics.
 
-    So facts that are late, lost or repeated cost only time: it parses what lies between itself.
+    So facts that are late, lost or repeated cost only time: any gap is parsed from the log.
     """
 
     def __init__(
@@ -36,13 +36,13 @@ class Processor:
         project: Callable[[Batch], Awaitable[Projected]],
         prepare: Callable[[], Awaitable[None]],
     ) -> None:
-        """`prepare` is called before the first turn, and if the catalog or the store is another."""
+        """`prepare` runs before the store's first use, and when the catalog or store changes."""
         self.log, self.state = log, state
         self._project, self._prepare = project, prepare
         self.decisions = DecisionLog(log, state)
         self.decisions.listeners.append(self._notify)
-        self.gets_facts = False  # Whether projectors bring it facts as events arrive.
-        self.decisions_end: int | None = None  # As a Kafka consumer last saw it, if one runs.
+        self.gets_facts = False  # Whether projectors deliver facts as events arrive.
+        self.decisions_end: int | None = None  # As last seen by a Kafka consumer, if one runs.
         self._prepared_for: tuple[Catalog | None, str] = (None, "")  # With the store's identity.
         self._preparing = asyncio.Lock()
         self._users: set[asyncio.Task[object] | None] = set()
@@ -59,7 +59,7 @@ class Processor:
             self.state.refresh()
             async with self._preparing:
                 while not self._is_prepared():
-                    while self._users:  # Preparing may empty the store under them.
+                    while self._users:  # Preparing may empty the store while they use it.
                         self._user_left.clear()
                         await self._user_left.wait()
                     catalog = self.state.catalog
@@ -74,16 +74,16 @@ class Processor:
 
     @property
     def events_applied(self) -> int:
-        """How many events the store has seen, as of this process's last turn."""
+        """The number of events in the store when this process last had it open."""
         return sum(self.state.progress.offsets.values())
 
     def lag(self, ends: Offsets) -> int:
-        """As of this process's last turn."""
+        """Count the events before `ends` that the store lacked when this process last had it."""
         followed = {p: end for p, end in ends.items() if p.topic in AGENT_TOPICS or p == DECISIONS}
         return behind(followed, self.state.progress.offsets)
 
     async def has_decisions_after(self, offset: int) -> bool:
-        """Whether the log has any. This takes no turn at the store, which others may be using."""
+        """Ask the log and not the store, so as not to take the store from another process."""
         end = self.decisions_end
         return (await self.log.end(DECISIONS) if end is None else end) > offset
 
@@ -98,8 +98,8 @@ class Processor:
         return self._preparing.locked()
 
     async def reach(self, ends: Offsets, seconds: float = math.inf) -> bool:
-        """Apply the log up to ends that can be read. Returns False if projectors are still working
-        through a backlog after so many seconds."""
+        """Apply the log up to `ends`, which must be readable. Return False if the projectors are
+        still working through a backlog after `seconds`."""
         async with self.turn() as state:
             agent_ends = {p: end for p, end in ends.items() if p.topic in AGENT_TOPICS}
             deadline, stride = time.monotonic() + seconds, _FIRST_STRIDE
@@ -107,7 +107,7 @@ class Processor:
                 if time.monotonic() > deadline:
                     return False
                 if not await self._wait_for_facts(agent_ends):
-                    # Only a part, since the projectors will parse it all again when they go on.
+                    # Read only a part, because the projectors will parse it all again later.
                     for partition, end in agent_ends.items():
                         await self._read(partition, min(end, state.offset(partition) + stride))
                     stride *= 2
@@ -128,20 +128,20 @@ class Processor:
                 await asyncio.sleep(_TRANSACTION_POLL_SECONDS)
 
     async def wait_for_update(self, seconds: float | None = None) -> None:
-        """Until another task has applied a slice, and at most so long."""
+        """Wait until another task has applied a slice of the log, or for `seconds` at most."""
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await self._updated.wait()
 
     async def _wait_for_facts(self, ends: Offsets) -> bool:
-        """Wait for facts that bring the store nearer, and say whether any have come in time."""
+        """Wait briefly for facts that bring the store nearer to `ends`. Return whether any came."""
         lag, deadline = self.lag(ends), time.monotonic() + _FACTS_OVERDUE_SECONDS
         while self.lag(ends) == lag and time.monotonic() < deadline:
             await self.wait_for_update(deadline - time.monotonic())
         return self.lag(ends) < lag
 
     def _is_prepared(self) -> bool:
-        """A process that shares the store may have filled it again, for another catalog."""
+        """Another process that shares the store may have refilled it for a different catalog."""
         (catalog, identity), progress = self._prepared_for, self.state.progress
         is_same = catalog is self.state.catalog and identity == progress.identity
         return is_same and progress.is_filled

@@ -1,4 +1,4 @@
-"""The projector: from a batch of the log to rows and facts. It keeps no state."""
+"""The projector: turns a batch of the log into rows and facts. It keeps no state."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -24,15 +24,15 @@ from amends.streams.state.facts import Facts
 
 @dataclass(frozen=True)
 class Projected(Span):
-    """A batch's rows, which are yet to be stored, and its facts."""
+    """A batch's rows, which are not stored yet, and its facts."""
 
     blocks: list[Block]
     facts: Facts
-    latest_ms: int  # The log had received all of it by then.
+    latest_ms: int  # The latest time at which the log received a record of the batch.
 
 
 def project(batch: Batch, catalog: Catalog, grants: Mapping[int, Grant] = {}) -> Projected:
-    """Every record becomes rows, or else a reject. A batch of holds comes with their `grants`."""
+    """Turn each record into rows or a reject. A batch of holds needs its `grants`, by offset."""
     partition, rows = batch.partition, Rows(batch.partition)
     facts, number = Facts(partition, batch.start, batch.end), source(partition)
 
@@ -40,7 +40,7 @@ def project(batch: Batch, catalog: Catalog, grants: Mapping[int, Grant] = {}) ->
         event = read_event(raw, catalog)
         if grant:
             event = grant.recorded(event)
-        # By type, since isinstance is slow on pydantic's classes.
+        # Compare types, because isinstance is slow on pydantic's classes.
         if type(event) is ActionRecorded or type(event) is ActionUpdated:
             facts.reports.append(report_of(event, received, number, offset))
             implies_message = type(event) is ActionRecorded and (

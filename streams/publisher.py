@@ -11,15 +11,15 @@ from amends.projections.sinks.positions import Positions
 from amends.streams.processor import Processor
 from amends.streams.state.state import Queue
 
-# An older amends had decided up to this position, and had written no rows.
+# The position that an older amends, which wrote no action rows, had decided up to.
 UPGRADE = "upgrade"
 
 
 async def publish(processor: Processor, positions: Positions) -> Offsets:
-    """Returns the position if the rows also show all that the rules make of it, or else none."""
+    """Return the stored position if the store has no work left, or else an empty mapping."""
     async with processor.turn() as state:
         await positions.refresh()
-        # A row from a store that lacks what another decider has published could replace that one's.
+        # Catch up with any other decider first, or a stale row could replace one that it wrote.
         await processor.reach(positions.known(Role.DECIDER))
         tail = state.tail(Queue.ROWS)
         while True:
@@ -45,10 +45,10 @@ async def publish(processor: Processor, positions: Positions) -> Offsets:
 
 
 def forget_what_is_done(processor: Processor, positions: Positions) -> None:
-    """Drop the tasks that lie before the stored position, as a standby's or a refill's do.
+    """Drop the tasks before the decider's stored position, in a standby's or a refilled store.
 
-    The active decider does all of its own. After two have worked at once, the stored position is
-    the furthest in each partition, and neither may have seen all of that.
+    The active decider must do all of its tasks instead. After two deciders have worked at once, the
+    stored position is the furthest in each partition, and neither may have seen all of that.
     """
     state, published = processor.state, positions.known(Role.DECIDER)
     decided = {**positions.known(UPGRADE)}

@@ -1,6 +1,6 @@
 """Fills a store that is new, lost or out of date: from ClickHouse, and then from the log.
 
-Retention may have cut what agents sent. It never cuts decisions or holds.
+The log alone will not do: retention may delete agents' events, though never decisions or holds.
 """
 
 import time
@@ -23,9 +23,9 @@ logger = structlog.get_logger()
 async def prepare(
     processor: Processor, database: Database, positions: Positions, ends: Offsets
 ) -> None:
-    """Within the store's turn, before any other use of it. `ends` are the log's."""
+    """Empty and refill the store if needed. Call this before any other use, with the log's ends."""
     state, published = processor.state, positions.known(Role.DECIDER)
-    # Who has opted out is in the index, and depends on the catalog.
+    # The index lists recipients who have opted out, which depends on the catalog.
     opt_outs = {name: vars(t.opts_out) for name, t in state.catalog.tools.items() if t.opts_out}
     identity = f"{await refill.identity(database)} {sorted(opt_outs.items())}"
     progress = state.progress
@@ -42,7 +42,7 @@ async def prepare(
 async def _fill(
     processor: Processor, database: Database, positions: Positions, starts: Offsets
 ) -> None:
-    """What lies beyond the decider's position is then read from the log, and so leaves tasks."""
+    """Load what the decider has dealt with. Later events come from the log, and so leave tasks."""
     state, began, count = processor.state, time.monotonic(), 0
     offsets = {p: at for p, at in positions.known(Role.PROJECTOR).items() if _may_expire(p)}
     if done := dict(positions.known(Role.DECIDER) or positions.known(UPGRADE)):
@@ -50,7 +50,8 @@ async def _fill(
         offsets |= {p: min(offsets[p], done.get(p, 0)) for p in still_in_log}
 
     async for reports, undo_messages in refill.pages(database):
-        # A report that the store had already would change no other action's causes as it is read.
+        # Leave out reports that will be read from the log. If the store had them already, reading
+        # them would not update the inferred causes of other actions.
         ends = await processor.log.acknowledged()
         unread = {source(p): range(offsets.get(p, 0), ends[p]) for p in starts}
         unread[source(HOLDS)] = range(done.get(HOLDS, 0), ends[HOLDS] if done else 0)
@@ -60,7 +61,7 @@ async def _fill(
         count += len(reports)
     state.progress.is_filled = True
     state.commit({}, (), (), {}, offsets)
-    # Before any newer event, so that the tasks which these leave are known to be done.
+    # Apply old decisions before any newer event, so that their tasks can be dropped as done.
     await processor.decisions.follow(done.get(DECISIONS, 0))
     if count:
         logger.info("state store filled", reports=count, seconds=round(time.monotonic() - began, 1))

@@ -1,4 +1,4 @@
-"""One run of a job serves all who wait for it."""
+"""Lets concurrent callers share one run of a job."""
 
 import asyncio
 import time
@@ -10,7 +10,7 @@ class Shared:
         self._job, self._began, self._running = job, float("-inf"), asyncio.Lock()
 
     async def run(self, seconds_old: float = 0) -> None:
-        """Return once a run has ended that began at most this long before now."""
+        """Return once a run has finished that began at most `seconds_old` before this call."""
         earliest = time.monotonic() - seconds_old
         if self._began <= earliest:
             async with self._running:

@@ -1,7 +1,7 @@
-"""The batch adapter: a Faust agent gets one partition's fetch as one event.
+"""Hands a Faust agent one partition's whole fetch as a single event.
 
-Faust's defaults acknowledge an event whose handler raised, and cost hundreds of microseconds a
-message. Here an offset is committed only when the agent says that it is done. This overrides
+By default Faust acknowledges an event whose handler raised, and takes hundreds of microseconds per
+message. Here an offset is committed only once the agent has finished with it. This overrides
 private methods, so Faust is pinned, and tests/streams/test_faust.py fails if an event is lost.
 """
 
@@ -32,15 +32,15 @@ class _Thread(AIOKafkaConsumerThread):
         return consumer
 
     async def _fetch_records(self, consumer: Any, *args: Any, **kwargs: Any) -> Any:
-        """aiokafka has one fetch out at a time, and leaves out the partitions whose records wait to
-        be taken. In a backlog, a long wait on the quiet ones would hold up the busy ones."""
+        """Wait less in a backlog. aiokafka has one fetch in flight, which omits partitions with
+        buffered records, so a long wait on the quiet partitions would delay the busy ones."""
         fetched = await super()._fetch_records(consumer, *args, **kwargs)
         is_busy = sum(map(len, fetched.values())) > bounds.SLICE_EVENTS
         consumer._fetcher._fetch_max_wait_ms = _BUSY_WAIT_MS if is_busy else _QUIET_WAIT_MS
         return fetched
 
     async def _commit(self, offsets: Mapping[TP, int]) -> bool:
-        """No role resumes from these. Faust would wait for ever, and crash if it is refused."""
+        """Give up on a failed commit, which loses nothing. Faust would hang or crash."""
         try:
             async with asyncio.timeout(COURTESY_SECONDS):
                 await self._ensure_consumer().commit(
@@ -51,10 +51,10 @@ class _Thread(AIOKafkaConsumerThread):
         return True
 
     def close(self) -> None:
-        """At a rebalance during a stop, Faust would close the client from the wrong thread."""
+        """Do nothing. In a rebalance during a stop, Faust would close from the wrong thread."""
 
     async def on_thread_stop(self) -> None:
-        """If this raised, Faust would wait a minute for the thread."""
+        """Stop without raising, or Faust would wait a minute for the thread."""
         await ConsumerThread.on_thread_stop(self)
         if self._consumer is not None:
             await stop_consumer(self._consumer)
@@ -104,10 +104,10 @@ class BatchConsumer(Consumer):
         return _Thread(self, loop=self.loop, beacon=self.beacon)
 
     def on_buffer_full(self, tp: TP) -> None:
-        """Let the fetcher wait for room. Faust would pause the partition and sleep a second."""
+        """Let the fetcher wait for space. Faust would pause the partition and sleep a second."""
 
     async def _add_gap(self, tp: TP, offset_from: int, offset_to: int) -> None:
-        """Faust takes a batch's other offsets for a gap, which it would remember for ever."""
+        """Do nothing. Faust takes a batch's other offsets for a gap, and remembers it for ever."""
 
     def _new_offset(self, tp: TP) -> int | None:
         self._acked[tp].clear()

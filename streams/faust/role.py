@@ -28,9 +28,9 @@ class FaustRole:
         resume: Callable[[], Awaitable[Offsets]] | None,
         stored: Callable[[], Offsets] | None = None,
     ) -> None:
-        """Without `resume` it goes on from its group's offsets, and at first from the end.
+        """`resume` gives the starting offsets. The default is the group's, or else the end.
 
-        A role whose work goes on after `on_batch` has returned says how far it has `stored`.
+        If work continues after `on_batch` returns, `stored` must return the offsets to commit.
         """
         self._name, self._topics, self._on_batch = name, log.topics, on_batch
         self._log, self._group = log, f"{log.topics.prefix}.{name}"
@@ -50,10 +50,10 @@ class FaustRole:
             table_standby_replicas=0,
             stream_recovery_delay=0,
             stream_buffer_maxsize=2,
-            # What is in hand at a rebalance is done again by its next owner.
+            # After a rebalance, the partition's next owner repeats any unfinished batch.
             stream_wait_empty=False,
             broker_max_poll_records=bounds.BATCH_EVENTS,
-            # For each partition. A request to undo waits behind all that was fetched before it.
+            # Per partition. Small, because an undo request waits behind all that was fetched.
             consumer_max_fetch_size=bounds.MB,
             consumer_auto_offset_reset="earliest" if resume else "latest",
             consumer_metadata_max_age_ms=10_000,
@@ -74,7 +74,7 @@ class FaustRole:
         return cast(BatchConsumer, self._app.consumer)
 
     def assigned(self) -> set[Partition]:
-        """The partitions that the group has given to this process."""
+        """Return the partitions that the group has given to this process."""
         if not self._consumer.flow_active or self._app.rebalancing:
             return set()
         try:
@@ -83,7 +83,7 @@ class FaustRole:
             return set()
 
     async def run(self) -> None:
-        """Run until cancelled. Raises if the agent or Faust fails, which Faust itself survives."""
+        """Run until cancelled. Raise if the agent or Faust fails, which Faust alone would not."""
         await self._log.check_group(self._group)
         try:
             await self._app.start()
@@ -118,7 +118,7 @@ def _credentials(access: KafkaAccess) -> CredentialsT | None:
 
 
 class _NoDecoding(faust.Schema[Any, Any]):
-    """A batch needs no decoding, and so none can be skipped for failing to decode."""
+    """Passes batches through, so that Faust can never skip one for failing to decode."""
 
     def loads_key(self, app: Any, message: Any, **options: Any) -> None:
         return None

@@ -15,8 +15,8 @@ async def record_catalog(
 ) -> None:
     """Record a catalog that was read from a file, unless the ledger has these rules already.
 
-    Call it on opening the ledger and when the file changes, and never because the record has
-    changed: two processes with different files would then overwrite each other without end.
+    Call this on opening the ledger and when the file changes, but never because the record has
+    changed: two processes with different files would overwrite each other for ever.
     """
     if not is_own(catalog):
         return
@@ -26,6 +26,6 @@ async def record_catalog(
         return
     entry = CatalogRecorded(text=text, at=datetime.now(UTC))
     if len(entry.model_dump_json()) > bounds.EVENT_BYTES:
-        raise Misuse(f"The catalog's rules take over {bounds.EVENT_BYTES // bounds.MB} MB.")
+        raise Misuse(f"The catalog's rules are larger than {bounds.EVENT_BYTES // bounds.MB} MB.")
     await controls_log.append(entry)
     await controls_log.now()

@@ -1,4 +1,4 @@
-"""Reads and writes the controls topic. It needs the log alone, so it works with no database."""
+"""Reads and writes the controls topic. It needs only the log, so it works with no database."""
 
 import logging
 from datetime import UTC, datetime
@@ -12,24 +12,24 @@ from amends.domain.offsets import CHECKSUMS, CONTROLS, Span
 from amends.streams.log.protocol import FILLER, Log, PositionLost
 from amends.streams.single_flight import Shared
 
-logger = logging.getLogger(__name__)  # The SDK uses this too, and leaves structlog to its host.
+logger = logging.getLogger(__name__)  # Not structlog, because the SDK imports this module.
 
 
 class ControlsLog:
-    """A control that a later amends wrote may be a freeze, and so raises TooNew.
+    """Raises TooNew for a control written by a newer amends, because it may be a freeze. A
+    `lenient` reader skips such a control instead, so that an agent still sees the freezes that
+    follow.
 
-    An agent that only listens is `lenient`, or it would miss all the freezes that follow.
-
-    If the topic has lost anything, no token works and every write is frozen. The next append puts
-    that freeze into the log, where the controls then begin anew, and a person has to lift it.
+    If the topic has lost records, no token works and every write is frozen. The next append puts
+    that freeze into the log, the controls start anew from it, and a person has to lift it.
     """
 
     def __init__(self, log: Log, lenient: bool = False) -> None:
         self._log, self._lenient, self._reading = log, lenient, Shared(self._read)
         self._history = History()
-        self._seen = Checksum()  # Of the controls when they were last found whole.
-        self._stored = Checksum()  # The latest in the log.
-        self._ends = (0, 0)  # Of the checksums and of the controls, when they were last read.
+        self._seen = Checksum()  # The controls' checksum when they were last found intact.
+        self._stored = Checksum()  # The latest checksum in the log.
+        self._ends = (0, 0)  # The ends of the checksums and controls topics at the last read.
         self._is_lost = False
         self.known = self._history.controls
 
@@ -40,7 +40,7 @@ class ControlsLog:
 
     @property
     def lacks_catalog(self) -> bool:
-        """Whether the controls were whole when last read, and had no catalog."""
+        """Whether the controls were intact when last read, and had no catalog."""
         return not (self._is_lost or self.known.is_catalog_in_log)
 
     async def now(self, seconds_old: float = 0) -> Controls:
@@ -53,9 +53,9 @@ class ControlsLog:
         await self._record_checksum()
 
     async def verify(self) -> None:
-        """Read all controls again, and record a loss, or the checksum if none covers them yet.
+        """Read all controls again. Record a loss, or else their checksum if the log lacks it.
 
-        A running process does not otherwise miss a record that is deleted after it has read it.
+        A running process does not otherwise notice that a record it has read was deleted.
         """
         await self.record_loss()
         fresh_reader = ControlsLog(self._log, self._lenient)
@@ -63,7 +63,7 @@ class ControlsLog:
         await fresh_reader._record_checksum()
 
     async def record_loss(self) -> None:
-        """If controls were lost, begin them anew with a freeze of every write."""
+        """If controls were lost, start the controls anew with a freeze of every write."""
         await self.now()
         if not self._is_lost:
             return
@@ -81,7 +81,7 @@ class ControlsLog:
         await self._log.append(CHECKSUMS.topic, [checksum.model_dump_json().encode()])
 
     async def _read(self) -> None:
-        # In this order, so that no checksum is of controls beyond the end.
+        # Read in this order, so that no checksum covers controls beyond the end that was read.
         ends = await self._log.end(CHECKSUMS), await self._log.end(CONTROLS)
         if ends == self._ends:
             return
@@ -93,11 +93,11 @@ class ControlsLog:
             logger.error("amends: %s, so every write is frozen. See `amends status`.", LOSS)
             self.known = Controls()
             self.known.fold(0, freeze_for_loss(datetime.now(UTC)))
-        self.known.catalog = self.known.catalog or catalog  # Its redactions outlast a loss.
+        self.known.catalog = self.known.catalog or catalog  # Keep redacting after a loss.
         self._ends, self._is_lost = ends, not history
 
     async def _intact_history(self, checksums_end: int, end: int) -> History | None:
-        """All that counts, or None if the log or this process knows of controls that are gone."""
+        """Read the controls. Return None if some are gone that a checksum or this process knew."""
         if not (stored := await self._last_checksum(checksums_end)):
             return None
         self._stored, history = stored, self._history
@@ -112,7 +112,7 @@ class ControlsLog:
         return history if is_intact and history.position == end else None
 
     async def _last_checksum(self, end: int) -> Checksum | None:
-        """None if it cannot be read. Without any, nothing is known of what there should be."""
+        """Return the last checksum: an empty one if there is none, or None if it is unreadable."""
         if not end:
             return Checksum()
         raw = b""

@@ -1,4 +1,4 @@
-"""Answers the writes that ask first: append a hold, read it back, and see whether it counts."""
+"""Admits or refuses writes: appends a hold, reads it back, and sees whether it was granted."""
 
 import secrets
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ class Gate:
         self.controls_log = ControlsLog(log)
 
     async def ask(self, asks: Sequence[Ask]) -> list[Grant]:
-        """What is granted or queued is recorded, durably, and nothing else is."""
+        """Answer each request. Only granted and queued writes are recorded, and those durably."""
         controls = await self.controls_log.now()
         rules, catalog = controls.rules, in_force(self.catalog, controls.catalog)
         nonce, grants, holds = secrets.token_hex(8), dict[int, Grant](), dict[int, Hold]()
@@ -30,7 +30,7 @@ class Gate:
             except Blocked as blocked:
                 grants[n] = Grant.refusal(ask.subject.action_id, blocked.reason, blocked.detail)
 
-        # What cannot count is not appended, or an agent that keeps asking would fill the log.
+        # Append only holds that can succeed, or an agent that keeps asking would fill the log.
         start = await self.follow()
         grants |= zip(holds, await self.reservations.dry_run(list(holds.values())), strict=True)
         to_append = [n for n in holds if grants[n].is_recorded]
@@ -47,6 +47,6 @@ class Gate:
             await self.log.append(HOLDS.topic, values)
 
     async def follow(self) -> int:
-        """Bring the book to the end of the log, and say where that is."""
+        """Bring the reservations up to the end of the holds topic, and return that offset."""
         await self.reservations.follow(end := await self.log.end(HOLDS))
         return end

@@ -1,4 +1,4 @@
-"""The tables in which the book keeps bookings, answers, and what each limit has used."""
+"""The SQLite tables for reservations, the answers to holds, and each limit's used budget."""
 
 import sqlite3
 from decimal import Decimal
@@ -14,13 +14,13 @@ FORMAT = 2
 
 _TABLES = {
     "bookings": "(tenant_id, action_id, unused_terms, body, PRIMARY KEY (tenant_id, action_id))",
-    # The ids that were asked with, and ran as an approved action that has another.
+    # Ids whose hold ran as an approved action that has a different id.
     "aliases": "(tenant_id, action_id, ran_as, PRIMARY KEY (tenant_id, action_id))",
     "grants": "(offset INTEGER PRIMARY KEY, nonce, body)",
     # Amounts are text, and are added up in Python, exactly.
     "charges": "(account, at, tenant_id, action_id, currency, amount, effects, "
     "PRIMARY KEY (account, at, tenant_id, action_id)) WITHOUT ROWID",
-    # The sum of an account's charges from `since` on: of money, or with no currency, their count.
+    # Cached totals of an account's charges from `since` on: money, or a count if no currency.
     "sums": "(account, currency, since, total, PRIMARY KEY (account, currency)) WITHOUT ROWID",
     "progress": "(one INTEGER PRIMARY KEY, position, clock, last_offset, last_crc)",
 }
@@ -34,7 +34,7 @@ def create(db: sqlite3.Connection) -> None:
 
 
 class ReservationTables:
-    """Whoever writes has begun a transaction."""
+    """Begin a transaction before calling a method that writes."""
 
     def __init__(self, db: sqlite3.Connection) -> None:
         self.db = db
@@ -56,7 +56,7 @@ class ReservationTables:
         self.db.execute("INSERT OR IGNORE INTO aliases VALUES (?, ?, ?)", (*key, ran_as))
 
     def matching_unused(self, hold: Hold) -> Reservation | None:
-        """The same agent's request for the same call: an approved one first, then the oldest."""
+        """Find the agent's unused request with equal terms: approved ones first, then oldest."""
         rows = self.db.execute("SELECT body FROM bookings WHERE unused_terms = ?", (hold.terms,))
         unused = (Reservation.model_validate_json(body) for (body,) in rows)
         of_agent = [r for r in unused if r.agent_id == hold.agent_id]
@@ -73,7 +73,7 @@ class ReservationTables:
                 self._apply_charge(reservation, 1)
 
     def used(self, budget: Budget, now: int, keep: bool = True) -> Decimal:
-        """Only the charges that have left the period since a sum was last kept are read."""
+        """Return the used budget, adjusting the cached total by the charges since it was kept."""
         account, currency = budget.account, budget.currency or ""
         since = now - budget.per_ms + 1 if budget.per_ms else 0
         sql = "SELECT since, total FROM sums WHERE account = ? AND currency = ?"
@@ -127,7 +127,7 @@ def _charge(r: Reservation | None) -> object:
 
 
 def _cost(limit_currency: str, currency: str | None, amount: str, effects: int) -> Decimal:
-    """A charge that was made while its limit counted something else may have any amount."""
+    """A charge from before its limit changed may be negative or in another currency: count 0."""
     if not limit_currency:
         return Decimal(effects)
     per_effect = max(Decimal(amount), Decimal()) if currency == limit_currency else Decimal()

@@ -1,8 +1,8 @@
-"""The book: the fold of the holds topic. A hold counts if it fits, in the order of the log.
+"""Computes reservations from the holds topic. In log order, a hold is granted if it fits.
 
-The fold depends on that topic alone, so everyone comes to the same answers. It is kept in a file
-that the processes of one machine share, so that none reads the topic from its start. That file is
-only a cache, and is filled again if it is missing.
+The result depends on that topic alone, so every reader gives the same answers. The processes of one
+machine cache it in a shared file, so that none has to read the topic from its start. A missing file
+is filled again.
 """
 
 import asyncio
@@ -31,20 +31,20 @@ from amends.streams.log.sqlite_files import SqliteFile
 
 T = TypeVar("T")
 
-_FOLDED_AT_ONCE = 500  # Other processes wait meanwhile.
+_FOLDED_AT_ONCE = 500  # Records per transaction, during which other processes wait.
 
 logger = logging.getLogger(__name__)
 
 
 class _Progress(NamedTuple):
     position: int = 0
-    clock: int = 0  # The log's time, which never steps back here.
+    clock: int = 0  # The latest record time so far, in epoch milliseconds.
     last_offset: int = -1
     last_crc: int = 0
 
 
 class Reservations:
-    """Its answers are as of the last `follow`, by any process that shares the file."""
+    """Answers are as of the last `follow` by any process that shares the file."""
 
     def __init__(self, log: Log, file: SqliteFile) -> None:
         self._log, self._file = log, file
@@ -80,7 +80,7 @@ class Reservations:
             self._reached = max(self._reached, end)
 
     async def dry_run(self, holds: Sequence[Hold]) -> list[Grant]:
-        """What each would be answered if it were next in the log. It waits for no writer."""
+        """Return the answer that each hold would get if it were next. This waits for no writer."""
 
         def evaluate(tables: ReservationTables) -> list[Grant]:
             with tables.db:
@@ -92,10 +92,10 @@ class Reservations:
         return await self._run(evaluate)
 
     async def answers(self, span: Span, holds: Sequence[Hold]) -> list[Grant]:
-        """What the log has answered these holds, which are in the span."""
+        """Return the answers to holds that were appended within `span`."""
 
         def find(tables: ReservationTables) -> list[Grant]:
-            # A retried append may have stored one twice, and the first counts.
+            # A retried append may have stored a hold twice. The first copy counts.
             first = {n: body for _, n, body in reversed(tables.grants(span.start, span.end))}
             grants = []
             for hold in holds:
@@ -108,7 +108,7 @@ class Reservations:
         return await self._run(find)
 
     async def grants(self, span: Span) -> dict[int, Grant]:
-        """The answer to each hold in the span, by its offset."""
+        """Return the answer to each hold in the span, by offset."""
         await self.follow(span.end)
         rows = await self._run(lambda tables: tables.grants(span.start, span.end))
         return {offset: Grant.model_validate_json(body) for offset, _, body in rows}
@@ -126,7 +126,7 @@ class Reservations:
         return await self._run(add_up)
 
     async def _check_same_log(self) -> None:
-        """A log that was deleted or restored has the same name, and other holds."""
+        """Empty the cache if the log was deleted or restored, which can leave its id the same."""
         seen, crcs = await self._run(_progress), list[int]()
         if 0 <= seen.last_offset < await self._log.end(HOLDS):
             async for batch in self._log.read(Span(HOLDS, seen.last_offset, seen.last_offset + 1)):
@@ -152,10 +152,12 @@ class Reservations:
         try:
             self._file.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             db = self._file.connect(reservation_tables.create)
-            db.execute("PRAGMA synchronous = NORMAL")  # A crash may cost its end, never its whole.
+            db.execute("PRAGMA synchronous = NORMAL")  # A crash loses only the last writes.
         except (OSError, sqlite3.DatabaseError) as error:
-            # It is damaged, or a container has no folder to write to.
-            logger.warning("amends: a temporary file stands in for %s: %s", self._file.path, error)
+            # The file is damaged, or a container has no writable folder.
+            logger.warning(
+                "amends: using a temporary file instead of %s: %s", self._file.path, error
+            )
             db = sqlite3.connect("", isolation_level=None, check_same_thread=False)
             reservation_tables.create(db)
         return db
@@ -182,12 +184,12 @@ def _fold_batch(tables: ReservationTables, batch: Batch) -> None:
         return  # There is no need to wait for the lock.
     with _writing(tables):
         position, clock, *last = _progress(tables)
-        if not batch.start <= position < batch.end:  # Another process has been quicker.
+        if not batch.start <= position < batch.end:  # Another process got here first.
             return
         for record in batch.records:
             if record.offset >= position:
                 clock, last = max(clock, record.timestamp), [record.offset, _crc(record)]
-                with suppress(Unreadable):  # The projector keeps it as a reject.
+                with suppress(Unreadable):  # The projector stores the record as a reject.
                     _fold(tables, record, clock)
         row = (batch.end, clock, *last)
         tables.db.execute("INSERT OR REPLACE INTO progress VALUES (1, ?, ?, ?, ?)", row)
@@ -208,7 +210,7 @@ def _fold(tables: ReservationTables, record: Record, now: int) -> None:
 def _evaluate(
     tables: ReservationTables, hold: Hold, used: Callable[[Budget], Decimal], offset: int, now: int
 ) -> tuple[Grant, Reservation | None, Reservation | None]:
-    """The answer, and the reservation after and before."""
+    """Return the answer to a hold, the reservation that it changes, and its id's earlier one."""
     existing = tables.resolve(hold.key)
     matching = tables.matching_unused(hold) if hold.needs_approval else None
     return *reservations.admit(hold, existing, matching, used, offset, now), existing
@@ -217,7 +219,8 @@ def _evaluate(
 def _admit(tables: ReservationTables, hold: Hold, offset: int, now: int) -> Grant:
     grant, reservation, before = _evaluate(tables, hold, partial(tables.used, now=now), offset, now)
     if reservation:
-        tables.put(reservation, before)  # If it is the one that is alike, that had no room.
+        # `before` is not the matching request, but that used no budget.
+        tables.put(reservation, before)
         if reservation.key != hold.key:
             tables.alias(hold.key, reservation.action_id)
     return grant

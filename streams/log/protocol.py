@@ -18,7 +18,7 @@ FAILED_APPEND_SECONDS = 10  # How long a log counts as not writable after an app
 
 
 class Record(Protocol):
-    """Kafka's also have `headers`, as pairs of a name and bytes."""
+    """A record of the log. Kafka's also have `headers`, as pairs of a name and bytes."""
 
     @property
     def offset(self) -> int: ...
@@ -33,12 +33,12 @@ class Record(Protocol):
 
 @dataclass(frozen=True)
 class Batch(Span):
-    """All the records of a span. Offsets may have gaps, so there may be none."""
+    """All the records of a span. There may be none, because offsets can have gaps."""
 
     records: Sequence[Record]
 
 
-# Stands in a restored log where the first had a gap, so that every record keeps its offset.
+# Fills the original log's gaps in a restored log, so that every record keeps its offset.
 FILLER = b'{"amends_version":1,"type":"gap"}'
 
 
@@ -50,13 +50,13 @@ class Stored(NamedTuple):
     value: bytes
 
 
-# Appends records to a partition with their offsets and times. Those leave no gap.
+# Appends records to a partition, keeping their offsets and times. The offsets must have no gap.
 Put = Callable[[Partition, Sequence[Stored]], Awaitable[None]]
 
 
 class PositionLost(AmendsError):
     def __init__(self, partition: Partition, position: int) -> None:
-        is_cut = partition.topic in KEPT_TOPICS and not position  # Nothing can go on without it.
+        is_cut = partition.topic in KEPT_TOPICS and not position  # A rebuild cannot help.
         super().__init__(
             f"The log no longer holds {partition} at offset {position}, which is needed. Nothing "
             "was skipped. To get the events back, `amends restore` an export under another "
@@ -66,7 +66,7 @@ class PositionLost(AmendsError):
 
 
 class Stalled(Unavailable):
-    """What has to be waited for is behind, and is not moving."""
+    """A role or a transaction that the caller is waiting for makes no progress."""
 
 
 class NotEmpty(AmendsError):
@@ -82,53 +82,53 @@ class Log(Protocol):
 
     @property
     def id(self) -> str:
-        """Tells this log from every other, so that no projection mixes two.
+        """Identifies the log, so that no database mixes the events of two logs.
 
         On Kafka it names the cluster, and the prefix tells that cluster's ledgers apart.
         """
 
     async def append(self, topic: Topic, values: Sequence[bytes]) -> None:
-        """Add values, in order, to one partition: the same for as long as this log is open.
+        """Append values in order to one partition, which is the same while this log is open.
 
-        Once it returns they are durable, and `ends` includes them. If it raises, some may still
-        have been stored, so a retry can store them twice. Readers must allow for that.
+        Once this returns, the values are durable and `ends` includes them. If it raises, some may
+        still have been stored, so a retry can store them twice. Readers must allow for that.
         """
 
     async def check_writable(self) -> None:
-        """Raises an AmendsError if an append would probably fail. It adds no record."""
+        """Raise an AmendsError if an append would probably fail. This adds no record."""
 
     async def starts(self) -> Offsets:
-        """Where each partition begins. That is at 0, unless records have been deleted."""
+        """Return each partition's first offset, which is 0 unless records were deleted."""
 
     async def ends(self) -> Offsets:
-        """How far every partition of the ledger's topics can be read, as of now."""
+        """Return how far each partition of the ledger's topics can be read now."""
 
     async def acknowledged(self) -> Offsets:
-        """As `ends`, but beyond any open transaction, which holds back the records after it."""
+        """Like `ends`, but including the records that an open transaction hides from readers."""
 
     async def end(self, partition: Partition) -> int:
-        """As `ends`, for one partition and at less cost."""
+        """Like `ends`, for one partition and at less cost."""
 
     def read(self, span: Span) -> AsyncIterator[Batch]:
-        """Yield batches that cover the span exactly. It must not reach past `ends`.
+        """Yield batches that cover the span exactly. The span must not reach past `ends`.
 
-        Raises PositionLost if the start is no longer in the log.
+        Raises PositionLost if its start is no longer in the log.
         """
 
     def restoring(
         self, ends: Offsets, digest: str, disposable: Offsets
     ) -> AbstractAsyncContextManager[Put]:
-        """Fill an empty log up to `ends`, with the export that `digest` names.
+        """Yield a function that fills an empty log up to `ends`. `digest` identifies the export.
 
-        A log whose ends are exactly those in `disposable` is emptied first. No command sees a part
-        of the restore. Raises NotEmpty.
+        A log whose ends are exactly `disposable` is emptied first, and any other with records
+        raises NotEmpty. No command sees a partial restore.
         """
 
 
 class LastAppend:
-    """Remembers a failed append, since some causes show in no other way.
+    """Remembers a failed append, because some causes show in no other way.
 
-    It forgets after a while: a server that is not ready gets no events to try again with.
+    It forgets after a while, because a server that is not ready gets no events to try again with.
     """
 
     def __init__(self) -> None:
@@ -149,7 +149,7 @@ class LastAppend:
 
 
 def message(record: Record, partition: Partition) -> bytes:
-    """All that a record says. A CloudEvent in binary mode has its envelope in the headers."""
+    """Return a record's message, with the envelope of a binary CloudEvent from its headers."""
     raw, headers = record.value or b"", getattr(record, "headers", None)
     if not headers or partition.topic not in (Topic.ACTIONS, Topic.UNDOS):
         return raw
@@ -162,9 +162,9 @@ def message(record: Record, partition: Partition) -> bytes:
 
 
 async def expired(log: Log) -> Offsets:
-    """Where each projected partition begins that retention has cut.
+    """Return the first offset of each projected partition whose start retention has deleted.
 
-    Decisions and holds must never be cut. A loss of controls is the switchboard's to deal with.
+    Raises PositionLost for decisions or holds. ControlsLog deals with a loss of controls.
     """
     starts = (await log.starts()).items()
     cut = {p: start for p, start in starts if start and p.topic in PROJECTED_TOPICS}
@@ -175,7 +175,7 @@ async def expired(log: Log) -> Offsets:
 
 
 def in_parts(batch: Batch, max_records: int | None = None) -> Iterator[Batch]:
-    """Slices of a batch that cover it exactly, each of which is quick to deal with."""
+    """Split a batch into slices that are quick to process and cover its span exactly."""
     start, first, size = batch.start, 0, 0
     for count, record in enumerate(batch.records[:-1], 1):
         size += len(record.value or b"")

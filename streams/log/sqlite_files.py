@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 
 class SqliteFile:
-    """`lock_seconds` is how many seconds it waits for another writer."""
+    """`lock_seconds` is how long to wait for another writer."""
 
     def __init__(self, what: str, path: Path, lock_seconds: float, if_damaged: str = "") -> None:
         self._what, self.path, self._lock_seconds = what, path, lock_seconds
@@ -24,7 +24,7 @@ class SqliteFile:
         self.thread = ThreadPoolExecutor(1, "sqlite")
 
     def connect(self, fill: Callable[[sqlite3.Connection], None]) -> sqlite3.Connection:
-        """A file that is missing is created, with what `fill` puts in."""
+        """Open the file. If it is missing, first create it and let `fill` add its tables."""
         if not self.path.exists():
             self._create(fill)
         return sqlite3.connect(
@@ -42,7 +42,7 @@ class SqliteFile:
             raise Unavailable(problem.rstrip()) from None
 
     def _create(self, fill: Callable[[sqlite3.Connection], None]) -> None:
-        """Build the file aside and link it in, so that of several who race one wins whole."""
+        """Build the file under another name and link it in, so that no racer sees it half built."""
         draft = self.path.with_name(f"{uuid.uuid4().hex}.draft")
         try:
             with closing(sqlite3.connect(draft, isolation_level=None)) as db:

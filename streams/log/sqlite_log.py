@@ -21,7 +21,7 @@ _PROBE_MS = 2000  # How long `check_writable` waits for another writer. Reads qu
 
 
 class SqliteLog:
-    """A table for each partition. A topic has one, unless it was restored from Kafka."""
+    """Each partition is a table. A topic has one partition, unless it was restored from Kafka."""
 
     id: str
     _connection: sqlite3.Connection
@@ -36,7 +36,7 @@ class SqliteLog:
     async def open(
         cls, path: Path, lock_seconds: float = bounds.STALL_SECONDS
     ) -> AsyncIterator["SqliteLog"]:
-        """`lock_seconds` is how many seconds it waits for another writer."""
+        """`lock_seconds` is how long to wait for another writer."""
         log = cls(path, lock_seconds)
         with log._file.thread:
             await log._run(log._connect)
@@ -62,7 +62,7 @@ class SqliteLog:
 
     async def check_writable(self) -> None:
         def rewrite_header() -> None:
-            """A real commit, which leaves the log as it was."""
+            """Make a real commit that leaves the log as it was."""
             if lack := lack_of_room(self._path.parent):
                 raise Unavailable(f"The log {self._path} cannot grow. {lack}")
             if not self._path.exists():
@@ -83,7 +83,7 @@ class SqliteLog:
     async def restoring(
         self, ends: Offsets, digest: str, disposable: Offsets
     ) -> AsyncIterator[Put]:
-        """It is one transaction, so nobody ever sees a part."""
+        """Restore in one transaction, so that no reader sees a partial restore."""
         db = self._connection
 
         def begin() -> None:
@@ -131,7 +131,7 @@ class SqliteLog:
             span = Span(span.partition, batch.end, span.end)
 
     async def search(self, partition: Partition, condition: str, *values: object) -> Batch:
-        """The records that meet an SQL condition on `received` and `value`. It reads them all."""
+        """Scan a whole partition for records that meet an SQL condition on `received`, `value`."""
         sql = f"SELECT * FROM {_table(partition)} WHERE {condition} ORDER BY 1"
         rows = await self._run(lambda: self._connection.execute(sql, values).fetchall())
         start, end = (rows[0][0], rows[-1][0] + 1) if rows else (0, 0)
@@ -146,7 +146,7 @@ class SqliteLog:
         ]
 
     def _insert(self, partition: Partition, rows: Sequence[tuple[int, int, bytes]]) -> None:
-        # Few statements, since each gives Python's lock up and must wait to get it back.
+        # Use few statements, because each releases the GIL and must wait to get it back.
         for start in range(0, len(rows), _ROWS_AT_ONCE):
             part = rows[start : start + _ROWS_AT_ONCE]
             sql = f"INSERT INTO {_table(partition)} VALUES {', '.join([_ROW] * len(part))}"
@@ -179,8 +179,8 @@ class SqliteLog:
             raise TooNew(str(self._path), "format", file_format, _FORMAT)
         elif file_format != _FORMAT:
             raise Misuse(f"{self._path} is not a log of amends.")
-        # A released log lacks the checksums, and they show whether controls that were dropped held
-        # anything. Code that does not know the table ignores it, so the format is the same.
+        # Older logs have no checksums table, which is needed to tell whether a dropped controls
+        # table had records. Older code ignores the table, so the format number is the same.
         _add_table(db, Partition(Topic.CONTROLS))
         _add_table(db, Partition(Topic.CHECKSUMS))
         (self.id,) = db.execute("SELECT id FROM identity").fetchone()

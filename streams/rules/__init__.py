@@ -1,1 +1,1 @@
-"""Applies the pure rules to what the store knows. Applying one twice changes nothing."""
+"""Applies the domain's pure rules to the store. Applying a rule twice changes nothing."""

@@ -1,4 +1,4 @@
-"""Keeps closed undos true: reopens what has moved on, and gives an effect's ids one outcome."""
+"""Reopens closed undos whose action has changed, and gives duplicates the same outcome."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -25,7 +25,7 @@ def rules_for_replays(keys: Iterable[Key], state: State, now: datetime) -> Rules
         if action := related.actions.get(key):
             tool = state.catalog.tool(action.tool)
             yield key, partial(reopen, action=action, tool=tool, now=now)
-            # With one run, another decider has reopened it for a report that this store lacks.
+            # With one run here, another decider reopened it for a report that this store lacks.
             if len(action.runs) > 1:
                 history = [*map(read_decision, undo.reopening), undo.decision]
                 yield key, partial(close_again, history=history, action=action, tool=tool)
@@ -42,7 +42,7 @@ def rules_for_duplicates(keys: Iterable[Key], state: State, now: datetime) -> Ru
 
 
 def _reopen_for_late_refs(effect: list[Action], state: State, now: datetime) -> Rules:
-    """A verdict on one id also closes its twins, whose refs may come only afterwards."""
+    """Reopen duplicates that one verdict closed, if a later report gives them different refs."""
     by_verdict: defaultdict[str, list[Action]] = defaultdict(list)
     has_late_ref = set[str]()
     for action in effect:
@@ -72,7 +72,7 @@ def _align_duplicates(
     for closer in undone:
         by, tool = undos[closer.key], state.catalog.tool(closer.tool)
         for duplicate in effect:
-            # If it was closed since, then it has been reopened for a reason of its own.
+            # A duplicate that closed after `closer` has since been reopened for its own reason.
             is_closed_since = closed_at(duplicate) >= closed_at(closer)
             if is_closed_since and undos[duplicate.key].reason != "reported":
                 continue
@@ -84,7 +84,7 @@ def _align_duplicates(
                 yield duplicate.key, partial(duplicates.close_untouched, duplicate=duplicate, by=by)
     for duplicate in effect if undone else ():
         tool = state.catalog.tool(duplicate.tool)
-        # Most are no later than the undo, and that is quick to see.
+        # A quick check first, because most duplicates are no later than the undo.
         first, by = undone[0], undos[undone[0].key]
         may_be_new = duplicates.may_be_new(duplicate, first, by, related, tool)
         if may_be_new and (why := duplicates.after_every_undo(duplicate, related, undos, tool)):

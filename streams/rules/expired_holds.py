@@ -1,4 +1,4 @@
-"""Lets the holds that nobody has committed run out. It reports that as an agent would."""
+"""Expires actions still `held` after their tool's `hold`, and reports them as `lapsed`."""
 
 from collections.abc import Collection
 from datetime import datetime
@@ -29,7 +29,7 @@ async def expire(
 ) -> None:
     actions, undos = StoredRelatedActions(state, state.catalog).actions, StoredUndos(state)
     await writer.apply((key, partial(runs.lapse, action=actions[key], now=now)) for key in keys)
-    # The executor may have been first.
+    # Check again, because the executor may have won the race to run the action.
     lapsed = (key for key in keys if runs.may_lapse(undos[key]))
     updates = (ActionUpdated(type="action.updated", status="lapsed", **k._asdict()) for k in lapsed)
     for values in batched(map(encode, updates)):

@@ -1,4 +1,4 @@
-"""Flags what descends from an undone action, whichever of the two arrived first."""
+"""Flags the descendants of an undone action as orphans, whichever of the two arrived first."""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -26,7 +26,7 @@ def rules_for_orphans(keys: Collection[Key], state: State, now: datetime) -> Rul
 
 
 class _Family:
-    """The part of the graph of causes that some news bears on. It may have cycles."""
+    """The part of the graph of causes around some changed actions. It may have cycles."""
 
     def __init__(self, state: State) -> None:
         self._state, self._undos = state, StoredUndos(state)
@@ -38,17 +38,16 @@ class _Family:
             return True
         if (action := self.related.actions.get(key)) is None:
             return False
-        # An id that is with a person stays open when its effect is reported as undone.
+        # An id under review stays open even when a duplicate is reported as undone.
         return action.status == "lapsed" or (undo.seq > 0 and self._is_undone_as_duplicate(action))
 
     def duplicates_of_undone(self, keys: Collection[Key]) -> list[Key]:
-        """Of the effects that were undone under one of these."""
         undone = (self.related.actions.get(key) for key in keys if self._undos[key].state in UNDONE)
         groups = map(self.related.duplicates, filter(None, undone))
         return [duplicate.key for group in groups for duplicate in group]
 
     def add_ancestors(self, keys: Collection[Key]) -> None:
-        """As far as the nearest that are gone, but beyond one that an action here has undone."""
+        """Add ancestors up to the nearest that are gone, but go past one that `keys` undid."""
         actions = list(filter(None, map(self.related.actions.get, keys)))
         excused = set(map(self.related.undone_by, actions))
         frontier, seen = [action.key for action in actions], set(keys)
@@ -61,7 +60,7 @@ class _Family:
                 seen.add(cause)
 
     def add_descendants(self, keys: Collection[Key]) -> None:
-        """Those below one that is gone have been seen to, but for the action that undid it."""
+        """Add descendants, but stop at one that is gone: its own are flagged, except its undoer."""
         frontier, seen = list(keys), set(keys)
         while frontier:
             for dependant in self.related.dependants[key := frontier.pop()]:
@@ -77,8 +76,8 @@ class _Family:
         return causes(filter(self.is_gone, graph), self.related, graph)
 
     def _is_undone_as_duplicate(self, action: Action) -> bool:
-        """An id that was under way during a twin's undo counts too, so that a person sees its
-        dependants."""
+        """An action that was running during a duplicate's undo counts too, so that a person sees
+        its dependants."""
         tool = self._state.catalog.tool(action.tool)
         return any(
             duplicates.covers(by := self._undos[other.key], action)

@@ -1,4 +1,4 @@
-"""Turns agents' requests, reported undos and plans into decisions, and answers their questions."""
+"""Turns undo messages and plans into decisions, and answers agents' questions about a call."""
 
 from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime
@@ -26,7 +26,7 @@ _KINDS_WITH_RULES = ("request", "report", "undoer")
 def rules_for_messages(
     undo_messages: Iterable[UndoMessage], reported: Collection[Key], state: State, now: datetime
 ) -> Rules:
-    """For new claims, and for older ones to which the reports add, in the order of the log."""
+    """Return rules, in log order, for new messages and old ones that `reported` affects."""
     related = StoredRelatedActions(state, state.catalog)
     actions = list(filter(None, map(related.actions.get, reported)))
     candidates = (*undo_messages, *_messages_to_reapply(actions, related, state))
@@ -45,8 +45,8 @@ def rules_for_messages(
 def _messages_to_reapply(
     actions: Iterable[Action], related: StoredRelatedActions, state: State
 ) -> Iterator[UndoMessage]:
-    """An undoer counts once it is committed, and may name its action by a ref that comes late. A
-    failure is about every id of the effect, whichever arrived first."""
+    """Yield stored messages that new reports affect. An undoer counts once it is committed, and the
+    ref that it names may arrive late. A failed undo applies to duplicates that arrive later too."""
     seen: set[Key] = set()
     for action in actions:
         effect = () if action.key in seen else related.effect(action)
@@ -88,13 +88,13 @@ def open_questions(undo_messages: Iterable[UndoMessage], now: datetime) -> list[
 
 
 def answer(question: CallAsked, state: State, now: datetime) -> Iterator[CallAnswer]:
-    """For an agent on Kafka, which can read neither the actions nor the database."""
+    """Answer an agent on Kafka, which can read neither the actions topic nor the database."""
     related = StoredRelatedActions(state, state.catalog)
     call = question.tenant_id, question.call_id
     stored = state.store.scan(encode(("call history", *call)))
     undo_messages = [UndoMessage.model_validate_json(text) for _, text in stored]
     keys = call_writes.choose(question, related.in_call(*call), undo_messages, state.catalog)
-    policy = Policy(state.catalog, bounds.ANSWER_WITHIN)  # Any timeout gives the same promises.
+    policy = Policy(state.catalog, bounds.ANSWER_WITHIN)  # The timeout does not affect the answer.
     writes = call_writes.standings(
         question, keys, undo_messages, related, StoredUndos(state), policy, now
     )
@@ -106,7 +106,6 @@ def answer(question: CallAsked, state: State, now: datetime) -> Iterator[CallAns
 
 
 def rules_for_chunk(seal_offset: int, seal: bytes, chunk: bytes) -> Rules:
-    """For one chunk of a sealed plan."""
     request = cast(PlanSeal, read_entry(seal)).request.replace(seal_offset=seal_offset)
     rule = apply_verdict if request.verdict else _request_or_join
     members = cast(PlanChunk, read_entry(chunk)).members
@@ -114,6 +113,6 @@ def rules_for_chunk(seal_offset: int, seal: bytes, chunk: bytes) -> Rules:
 
 
 def _request_or_join(undo: Decision, request: Request, member: Member) -> Decision | None:
-    """One rule, so that a join which loses to a refusal is asked again as a request."""
+    """Try both in one rule, so that a join that loses to a refusal is retried as a request."""
     params = member.terms.params if member.terms else None
     return request_undo(undo, request, member.seq, params) or join(undo, request)

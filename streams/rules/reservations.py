@@ -1,4 +1,4 @@
-"""Schedules proposed actions, and tells the book when an action fails, lapses or is undone."""
+"""Schedules proposals, and updates reservations when an action fails, expires or is undone."""
 
 from collections.abc import Collection, Mapping
 from datetime import datetime
@@ -17,13 +17,13 @@ from amends.streams.state.views import StoredRelatedActions, StoredUndos
 
 
 async def settle(keys: Collection[Key], state: State, gate: Gate, writer: Writer) -> None:
-    """Tell the book of failures, lapses, undos, approvals and results."""
+    """Update reservations with the actions' failures, expiries, undos, approvals and results."""
     if not (keys := [key for key in keys if state.record(key).is_reserved]):
         return
     reserved, undos = await _read_reservations(keys, gate), StoredUndos(state)
     related, changes = StoredRelatedActions(state, state.catalog), []
     for key, reservation in reserved.items():
-        # A hold that the store has not seen yet comes up again when it has.
+        # Skip a hold that the store has not applied yet. Applying it will leave another task.
         if reservation.offset < state.offset(HOLDS) and (action := related.actions.get(key)):
             undo, tool = undos[key], state.catalog.tool(action.tool)
             refunds = related.undoers(action) if undo.reason == "reported" else ()
@@ -41,7 +41,7 @@ async def settle(keys: Collection[Key], state: State, gate: Gate, writer: Writer
 async def schedule(
     proposed: Mapping[Key, datetime], state: State, gate: Gate, writer: Writer
 ) -> None:
-    """Take up proposals, each of which comes with when the log received it."""
+    """Schedule proposals. `proposed` gives the time at which the log received each."""
     related, undos = StoredRelatedActions(state, state.catalog), StoredUndos(state)
     unscheduled = filter(None, (related.actions.get(key) for key in proposed if not undos[key].run))
     if not (new := [action for action in unscheduled if action.status == "held"]):
@@ -62,7 +62,7 @@ async def schedule(
 async def _reserve_budget(
     proposals: Collection[Action], state: State, gate: Gate
 ) -> Mapping[Key, Grant]:
-    """Ask for those that came as plain events, and so did not ask first. Returns the refusals."""
+    """Send through the gate the proposals that arrived as plain events. Return the refusals."""
     rules, catalog = (await gate.controls_log.now()).rules, state.catalog
     reserved = await _read_reservations([action.key for action in proposals], gate)
 

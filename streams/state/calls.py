@@ -1,6 +1,6 @@
-"""What the store keeps of each call, and the causes that it infers within one.
+"""The store's record of each call, and the causes that are inferred within a call.
 
-A write was derived from the nearest earlier action of its call whose `external_ref` its args hold.
+A write is caused by the nearest earlier action of its call whose `external_ref` is in its args.
 """
 
 import re
@@ -17,16 +17,16 @@ from amends.streams.state import index
 from amends.streams.state.state import State, encode
 
 _MAX_REFS = 32
-_SURROGATE = re.compile("[\ud800-\udfff]")  # No ref has one, and no key can.
+_SURROGATE = re.compile("[\ud800-\udfff]")  # No ref has a surrogate, and no key can encode one.
 
 CallKey = tuple[str, str]  # A tenant and a call.
 
 
 class CallRecord(Struct, array_like=True, gc=False):
-    """It spares the usual event every range read."""
+    """A summary of a call, which saves most events from any range read of the index."""
 
-    refs: list[str] | None = []  # All that its actions have had, or None if they are many.
-    latest_write: bytes = b""  # The greatest sort key that a write of it has had.
+    refs: list[str] | None = []  # Every ref of the call's actions, or None if there are many.
+    latest_write: bytes = b""  # The greatest sort key of any write in the call.
     is_watched: bool = False  # A request or an undoer may mean an action that has yet to arrive.
 
     def add(self, action: Folded) -> None:
@@ -71,7 +71,7 @@ def _can_be_a_ref(value: str) -> bool:
 
 
 def writes_after(state: State, call: CallKey, order: bytes) -> Iterator[Key]:
-    """The actions whose causes may change, now that an earlier one's ref is known."""
+    """Yield the call's actions from `order` on, whose causes an earlier action's ref may change."""
     for kind in ("call", "no effect in call"):
         yield from keys_of(call[0], state.ids((kind, *call), start=order))
 

@@ -1,4 +1,4 @@
-"""Facts: what the projector has parsed from one span of the log, for the deciders."""
+"""Facts: what the projector has parsed from one span of the log, for the state stores."""
 
 from msgspec import Struct
 
@@ -8,15 +8,15 @@ from amends.domain.offsets import Partition
 
 
 class FactsHeader(Struct, array_like=True):
-    """Enough to tell whether the rest is needed."""
+    """The first fields of Facts, which tell a store whether it needs to decode the rest."""
 
     partition: Partition
     start: int
     end: int
-    projection: str = ""  # On Kafka, the database and the format that they were made for.
+    projection: str = ""  # On Kafka, the database and store format that the facts are for.
 
 
 class Facts(FactsHeader):
     reports: list[Report] = []
     undo_messages: list[str] = []  # As JSON.
-    reserved: list[Key] = []  # The actions that the holds speak of.
+    reserved: list[Key] = []  # The actions that the span's holds refer to.

@@ -1,4 +1,4 @@
-"""Carries facts from a fleet's projectors to its stores, a slice of the log to a message.
+"""Carries facts from a fleet's projectors to its stores, one message for each slice of the log.
 
 A store that misses a message parses that slice itself, so nothing here has to succeed.
 """
@@ -29,7 +29,7 @@ class FactsTopic:
         self._projection = ""
 
     async def create(self) -> None:
-        """If it is missing."""
+        """Create the topic if it is missing."""
         if not self._projection:
             await self._log.create_facts_topic()
             self._projection = f"{await refill.identity(self._database)} {FORMAT}"
@@ -44,7 +44,7 @@ class FactsTopic:
             logger.warning("facts not sent", reason=str(error))
 
     async def read(self, batch: Batch, offset: Callable[[Partition], int]) -> AsyncIterator[Facts]:
-        """Those that were made for this database, and go beyond a store's `offset`."""
+        """Yield the facts that were made for this database and go beyond the store's `offset`."""
         for record in batch.records:
             try:
                 header = msgpack.decode(record.value or b"", type=FactsHeader)

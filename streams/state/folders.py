@@ -24,7 +24,7 @@ class StoreFolders:
             remove_if_unused(self._folder(database))
 
     def remove_all_but(self, databases: Collection[str]) -> None:
-        """What a rebuild, an upgrade or a killed audit has left."""
+        """Remove unused stores that a rebuild, an upgrade or a killed audit has left behind."""
         for folder in set(self._parent.iterdir()) - set(map(self._folder, databases)):
             remove_if_unused(folder)
 

@@ -1,6 +1,6 @@
 """The store's secondary index. Each entry is a label and a sort key, and names one action.
 
-A label starts with its kind and, for all but the workers' lists, its tenant.
+A label starts with its kind and then its tenant, except for the few lists that span tenants.
 """
 
 import re
@@ -23,11 +23,11 @@ from amends.domain.undo import status_polls
 from amends.domain.undo.decisions import CLOSED, PENDING, UNDONE, Decision
 from amends.domain.values.times import EPOCH
 
-# A write that the log received within this time of its `ts` needs no entry among the late ones.
+# A write is indexed as late if the log received it at least this long after its `ts`.
 LATE_MS = 1000
 
-DECIDED: Label = ("decided",)  # Each action that has a decision, by the offset of the latest.
-UNFINISHED: Label = ("unfinished",)  # Those of them on which a worker may have to act.
+DECIDED: Label = ("decided",)  # Every action with a decision, by its latest decision's offset.
+UNFINISHED: Label = ("unfinished",)  # The decided actions on which a worker may have to act.
 UNNAMED_CORRECTIONS: Label = ("unnamed corrections",)  # Stored before attempts had `correction`.
 
 _MICROSECOND = timedelta(microseconds=1)
@@ -49,12 +49,12 @@ def by_place(place: int) -> bytes:
 
 
 def by_order(ts: datetime, place: int) -> bytes:
-    """Sorts as `Action.order` does."""
+    """Return a key that sorts as `Action.order` does. `place` is the rank in the whole log."""
     return (((ts - EPOCH) // _MICROSECOND) << 112 | place).to_bytes(22)
 
 
 def entries(record: ActionRecord, action: Folded | None, catalog: Catalog) -> dict[bytes, bytes]:
-    """All that the index has for one record. `action` is its fold."""
+    """Return all index entries for one record. `action` is the record's fold."""
     result, undo = {}, record.decision
     if record.undo and undo:
         at, key = by_offset(record.undo.offset), prefix(record.key)
@@ -76,7 +76,7 @@ def entries(record: ActionRecord, action: Folded | None, catalog: Catalog) -> di
 
 
 def effect_labels(action: Folded) -> list[Label]:
-    """Actions that are one effect share one of these. Not all that share one are."""
+    """Return labels of which duplicates share at least one. Other actions may share one too."""
     if not (action.has_effect and (action.idempotency_key or action.external_ref)):
         return []
     digest = _digest(action.args or "")
@@ -84,7 +84,7 @@ def effect_labels(action: Folded) -> list[Label]:
 
 
 def opt_out_label(tenant: str, address: str) -> Label:
-    return "opted out", tenant, address.encode(errors="surrogatepass")  # It comes from any JSON.
+    return "opted out", tenant, address.encode(errors="surrogatepass")  # JSON allows surrogates.
 
 
 def _action_labels(action: Folded, undo: Decision | None, catalog: Catalog) -> list[Label]:
@@ -100,7 +100,7 @@ def _action_labels(action: Folded, undo: Decision | None, catalog: Catalog) -> l
             labels += [("unsettled on target", tenant, target)] * bool(target)
     elif call:
         labels.append(("no effect in call", tenant, call))
-    # An opt-out whose tool failed is still the recipient's wish. One that was undone is not.
+    # An opt-out whose tool failed still shows the recipient's wish. An undone one does not.
     opts_out = None if undo and undo.state in UNDONE else catalog.tool(action.tool).opts_out
     if opts_out and (address := opts_out.fill(FoldedAction(action).as_dict())):
         labels.append(opt_out_label(tenant, corrections.plainest(address)))
@@ -119,7 +119,7 @@ def _decision_labels(undo: Decision) -> Iterator[Label]:
 
 
 def _place_if_late(action: Folded) -> int | None:
-    """Of its last write to a target, if the log received that well after its `ts`."""
+    """Return the place of the action's last write to its target, if the log received it late."""
     if not (action.target and action.has_effect):
         return None
     last = last_write_place(action)
@@ -127,5 +127,5 @@ def _place_if_late(action: Folded) -> int | None:
 
 
 def _digest(args: str) -> int:
-    """Equal for equal JSON. Of a number only the digits 1 to 9 count, since 1.50 is 15e-1."""
+    """Hash JSON so that equal values match. Only digits 1 to 9 count, since 1.50 is 15e-1."""
     return zlib.crc32(_EXPONENT.sub(b"", args.encode()).translate(None, b"0.-"))

@@ -1,4 +1,4 @@
-"""What the store holds: each action's record, the index, the log's offsets, and the work to do."""
+"""The store's contents: each action's record, the index, the log's offsets, and the tasks."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from enum import StrEnum
@@ -15,23 +15,23 @@ from amends.domain.offsets import DECISIONS, Offsets, Partition, behind
 from amends.streams.state import index
 from amends.streams.state.store import Changes, Store
 
-# Raise it when a record, a label or a key changes. Each store is then filled again.
+# Increase this when a record, a label or a key changes. Every store is then filled again.
 FORMAT = 2
 
 
 class Queue(StrEnum):
-    RULES = "rules"  # News on which the rules may have something to say.
-    PLANS = "plans"  # Sealed plans that are not wholly taken up.
+    RULES = "rules"  # Changes for which the rules may yield a decision.
+    PLANS = "plans"  # Sealed plans with chunks that are not applied yet.
     ROWS = "rows"  # Actions whose rows in ClickHouse are out of date.
 
 
 class Task(Struct, omit_defaults=True):
-    """What one slice of the log has left to do. It is stored with that slice's offsets."""
+    """The work that one slice of the log leaves. It is stored together with the slice's offsets."""
 
     reported: list[Key] = []
     decided: list[Key] = []
     undo_messages: list[str] = []  # As JSON.
-    seal: tuple[int, str, bytes] | None = None  # A plan's: its offset, the plan's id, its JSON.
+    seal: tuple[int, str, bytes] | None = None  # A plan's seal: offset, plan id and JSON.
     before: dict[Partition, int] = {}  # The store's offsets, before the slice.
     covers: dict[Partition, int] = {}  # Where the slice ends.
 
@@ -41,10 +41,10 @@ class Task(Struct, omit_defaults=True):
 
 
 class Progress(Struct):
-    identity: str = ""  # Of the database and the rules that it was filled for.
+    identity: str = ""  # The database and the opt-out rules that the store was filled for.
     is_filled: bool = False
     offsets: dict[Partition, int] = {}
-    published: dict[Partition, int] = {}  # The position that it last stored in ClickHouse.
+    published: dict[Partition, int] = {}  # The decider's position in ClickHouse, as last seen.
     heads: dict[Queue, int] = {}
     tails: dict[Queue, int] = {}
 
@@ -61,7 +61,7 @@ def record_key(key: tuple[str, str]) -> bytes:
 
 
 class State:
-    """Use it only within the store's turn. `progress` is as this process last saw it."""
+    """Use only while the store is open. `progress` is as this process last saw it."""
 
     def __init__(self, store: Store, catalog: Catalog) -> None:
         self.store, self.catalog = store, catalog
@@ -71,7 +71,7 @@ class State:
         self._cache_bytes = 0
 
     def refresh(self) -> None:
-        """At the start of a turn."""
+        """Drop cached data if the store was reopened, because another process may have written."""
         if self._times_opened != self.store.times_opened:
             stored = self.store.get(_PROGRESS)
             self.progress = msgpack.decode(stored, type=Progress) if stored else Progress()
@@ -87,7 +87,7 @@ class State:
     # Records and the index
 
     def record(self, key: Key) -> ActionRecord:
-        """An empty one, if nothing is known of the action. Do not change it."""
+        """Return the cached record, which must not be changed. An unknown action's is empty."""
         if (record := self._cache.get(key)) is None:
             stored = self.store.get(record_key(key))
             record = _read_record(stored) if stored else ActionRecord(*key)
@@ -97,28 +97,28 @@ class State:
         return record
 
     def records(self, keys: Sequence[Key]) -> list[ActionRecord]:
-        """Copies, which the caller may change."""
+        """Return copies of records, which the caller may change."""
         stored = self.store.get_many([record_key(key) for key in keys])
         pairs = zip(keys, stored, strict=True)
         return [_read_record(value) if value else ActionRecord(*key) for key, value in pairs]
 
     def latest(self, keys: Sequence[Key]) -> list[ActionRecord]:
-        """As `record`, for many at once and in no order."""
+        """Like `record`, for many keys at once. The result is in no particular order."""
         cached = list(map(self._cache.get, keys))
         missing = [key for key, record in zip(keys, cached, strict=True) if record is None]
         return [*filter(None, cached), *self.records(missing)]
 
     def ids(self, label: Label, **bounds: bytes | bool) -> Iterator[str]:
-        """The actions of one tenant that have a label, in order. It takes `Store.scan`'s bounds."""
+        """Yield the ids under one tenant's label, in order. `bounds` go to `Store.scan`."""
         return (name.decode() for _, name in self.store.scan(encode(label), **bounds))  # type: ignore[arg-type]
 
     def keys(self, label: Label, **bounds: bytes) -> Iterator[tuple[bytes, Key]]:
-        """As `ids`, for a label that spans tenants. Each comes with its sort key."""
+        """Like `ids`, for a label that spans tenants. Each action comes with its sort key."""
         found = self.store.scan(encode(label), **bounds)  # type: ignore[arg-type]
         return ((sort_key, _read_key(key)) for sort_key, key in found)
 
     def write(self, changes: Changes, records: Iterable[ActionRecord] = ()) -> None:
-        """The records stay at hand, since their rows are written soon. Do not change them again."""
+        """Write, and cache the records, whose rows are due soon. Do not change them afterwards."""
         self._trim_cache()
         for record in records:
             key = (record.tenant_id, record.action_id)
@@ -141,7 +141,7 @@ class State:
         covers: Offsets,
         offsets: Offsets,
     ) -> None:
-        """One atomic write of a slice's state, its tasks, and the offsets that it leads to."""
+        """Write a slice's changes, its tasks and the new offsets, all atomically."""
         progress = self.progress
         for queue, task in tasks:
             if task.size:
@@ -173,7 +173,7 @@ class State:
             yield _read_task(self.store.get(_task_key(queue, number)) or b"")
 
     def first_tasks(self, queue: Queue, size: int) -> tuple[list[Task], int]:
-        """The oldest tasks, up to about this size, and the head that `finish` takes after them."""
+        """Return the oldest tasks, up to about `size`, and the head to pass to `finish`."""
         found = []
         for task in self.tasks(queue):
             found.append(task)
@@ -192,10 +192,10 @@ class State:
         self.save(changes)
 
     def finish_covered(self, queue: Queue, position: Offsets) -> None:
-        """Drop the tasks that some decider has done, since it has reached this position.
+        """Drop the tasks that a decider at `position` has done.
 
-        What the rules make of a slice depends on all that came before it here, which that decider
-        has to have seen too.
+        The rules' result for a slice depends on everything that this store applied before the
+        slice, so that decider must have seen those events too.
         """
         head = self.head(queue)
         for task in self.tasks(queue):
@@ -206,7 +206,7 @@ class State:
         self.finish(queue, head)
 
     def position(self, rows_head: int) -> dict[Partition, int]:
-        """How far all is done, once the rows before this head are stored."""
+        """Return the offsets before which all is done, once rows up to `rows_head` are stored."""
         position = dict(self.progress.offsets)
         for tasks in (self.tasks(Queue.RULES), self.tasks(Queue.ROWS, rows_head)):
             if task := next(tasks, None):
@@ -218,12 +218,12 @@ class State:
     # Plans
 
     def first_seal(self) -> int | None:
-        """The offset of the oldest plan that is not wholly taken up."""
+        """Return the offset of the seal of the oldest plan that is not fully applied."""
         task = next(self.tasks(Queue.PLANS), None)
         return task.seal[0] if task and task.seal else None
 
     def chunks(self, task: Task) -> Iterator[tuple[bytes, bytes]]:
-        """Those of a plan that are not taken up yet, each with its key in the store."""
+        """Yield the chunks of a plan that are not applied yet, each with its key in the store."""
         if task.seal:
             offset, plan_id, _ = task.seal
             plan = encode(("chunk", plan_id))

@@ -1,4 +1,4 @@
-"""Sorted bytes on this machine's disk, in RocksDB, which only one process can have open."""
+"""A sorted key-value store on local disk, in RocksDB, which only one process can have open."""
 
 import asyncio
 import itertools
@@ -19,22 +19,22 @@ Changes = dict[bytes, bytes | None]  # None deletes the key.
 
 _KEEP_LOCK_SECONDS = 0.5
 _HANDOVER_SECONDS = 0.1
-_PAGES = (2, 16, 128, 1024)  # Most scans want one entry, and some want them all.
+_PAGES = (2, 16, 128, 1024)  # Page sizes grow: most scans need one entry, and some need all.
 _DAMAGED = "damaged"
 _PAST_ALL = b"\xff" * 32
 
 
 class Store:
-    """Use it only within `turn`.
+    """Use only inside `opened`.
 
-    Processes take turns at a store that `is_shared`. Otherwise each takes the first numbered
-    folder that no other has, and keeps it.
+    If the store `is_shared`, processes hand it to each other through the embedded lock. Otherwise
+    each process takes the first numbered folder that is free, and keeps it.
     """
 
     def __init__(self, folder: Path, is_shared: bool) -> None:
         self._parent, self.is_shared = folder, is_shared
         self.folder = folder / "0"
-        self.times_opened = 0  # Each time, another process may have written to it.
+        self.times_opened = 0  # Another process may have written between two openings.
         self._db: Any = None
         self._lock: EmbeddedLock | None = None
         self._users, self._keep_until, self._is_broken = 0, 0.0, False
@@ -44,11 +44,11 @@ class Store:
 
     @asynccontextmanager
     async def turn(self) -> AsyncIterator[None]:
-        """Raises Unavailable if the disk fails. Tasks of one process can share a turn."""
+        """Keep the store open, for any number of tasks. Raises Unavailable if the disk fails."""
         self._users += 1
         try:
             async with self._opening:
-                if self._is_broken:  # It is opened afresh once all who use it have left.
+                if self._is_broken:  # It is reopened once all its users have left.
                     raise Unavailable(f"The state store {self.folder} has failed.")
                 if self._db is None:
                     await self._open()
@@ -75,9 +75,9 @@ class Store:
     def scan(
         self, prefix: bytes, start: bytes = b"", end: bytes = _PAST_ALL, reverse: bool = False
     ) -> Iterator[tuple[bytes, bytes]]:
-        """The entries under a prefix, each with the rest of its key, for `start <= rest < end`.
+        """Yield `(rest of the key, value)` for the keys under a prefix with `start <= rest < end`.
 
-        It reads a page at a time and keeps nothing open, so a caller may write or stop midway.
+        This reads a page at a time and keeps no cursor open, so a caller may write or stop midway.
         """
         for size in itertools.chain(_PAGES, itertools.repeat(_PAGES[-1])):
             page = self._page(prefix + start, prefix + end, reverse, size)
@@ -88,8 +88,8 @@ class Store:
             start, end = (start, last) if reverse else (last + b"\0", end)
 
     def write(self, changes: Mapping[bytes, bytes | None]) -> None:
-        """All or nothing. A power cut can lose writes, but only the latest."""
-        if self._is_broken:  # What its users have in memory is ahead of the disk.
+        """Write atomically. A power cut can lose writes, but only the latest."""
+        if self._is_broken:  # Its users' state in memory is ahead of the disk.
             raise Unavailable(f"The state store {self.folder} has failed a write.")
         batch = rocksdict.WriteBatch(raw_mode=True)
         for key in sorted(changes):  # RocksDB takes keys faster in their order.
@@ -123,8 +123,8 @@ class Store:
         self._close_if_due()
 
     def _page(self, low: bytes, high: bytes, reverse: bool, size: int) -> list[tuple[bytes, bytes]]:
-        # rocksdict ignores a lower bound. So a scan in reverse stops at the first key, or it would
-        # pass over all deleted keys before that one.
+        # rocksdict ignores a lower bound. So a reverse scan finds the range's first key and stops
+        # there, or it would step over all the deleted keys before the range.
         bounds = rocksdict.ReadOptions()
         bounds.set_iterate_upper_bound(high)
         cursor, page = self._db.iter(bounds), list[tuple[bytes, bytes]]()
@@ -154,7 +154,7 @@ class Store:
             self._handover = asyncio.create_task(self._close_when_wanted())
 
     def _open_if_intact(self) -> Any:
-        """The store is a cache, so one that is damaged is emptied and filled again."""
+        """Return None if the store is damaged. It is only a cache, so it can be filled again."""
         if (self.folder / _DAMAGED).exists():
             return None
         try:
@@ -168,7 +168,7 @@ class Store:
         for folder in (*reversed(self._parent.parents[:2]), self._parent):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if self.is_shared:
-            if self._lock:  # Leave whoever has waited for it the time to take it.
+            if self._lock:  # Give a waiting process time to take the lock.
                 await asyncio.sleep(_HANDOVER_SECONDS if self._lock.wanted() else 0)
             self._lock = EmbeddedLock(self.folder)
             for pause in self._lock.waiting():
@@ -223,7 +223,7 @@ def _options() -> rocksdict.Options:
     options.create_if_missing(True)
     options.set_block_based_table_factory(tables)
     options.set_compression_type(rocksdict.DBCompressionType.lz4())
-    # It rewrites each entry fewer times than the default does, and takes more disk meanwhile.
+    # This style rewrites each entry fewer times than the default, at the cost of more disk.
     options.set_compaction_style(rocksdict.DBCompactionStyle.universal())
     options.set_write_buffer_size(bounds.STATE_BUFFER_BYTES)
     options.set_memtable_whole_key_filtering(True)

@@ -1,6 +1,6 @@
-"""Applies a slice of the log to the store, and notes the work that it leaves.
+"""Applies a slice of the log to the store, and queues the tasks that the slice leaves.
 
-A slice may be applied again after a crash, and then leaves the same state.
+Applying a slice again after a crash leaves the same state.
 """
 
 from collections import defaultdict
@@ -48,7 +48,7 @@ class _Update(NamedTuple):
 
 
 def apply_facts(state: State, facts: Facts, covers: Offsets, offsets: Offsets) -> None:
-    """It takes two writes, since inferring causes reads the index that the first has written."""
+    """Write twice, because inferring causes reads the index that the first write updates."""
     undo_messages = [UndoMessage.model_validate_json(text) for text in facts.undo_messages]
     arrived: defaultdict[Key, list[Report]] = defaultdict(list)
     for report in facts.reports:
@@ -125,7 +125,7 @@ def _index(
 
 
 def _watch_keys(action: Folded) -> list[bytes]:
-    """One of these is set if another id of its effect was undone, or an undo of it has failed."""
+    """Return the keys that are set if a duplicate was undone, or an undo of the effect failed."""
     return [encode(("watched", *label)) for label in effect_labels(action)]
 
 
@@ -136,9 +136,9 @@ def _infer_causes(
     call_records: dict[calls.CallKey, calls.CallRecord],
     changes: Changes,
 ) -> list[ActionRecord]:
-    """Returns the records that it has changed, and brings `updates` up to date with them."""
+    """Return the records whose inferred causes have changed, and put them into `updates` too."""
     in_calls = {key: a for key, (_, a) in updates.items() if a and a.call_id and key in arrived}
-    overtaken: dict[calls.CallKey, bytes] = {}  # In these, a ref has come after a later write.
+    overtaken: dict[calls.CallKey, bytes] = {}  # Calls where a ref arrived after a later write.
     for key, action in in_calls.items():
         call = (action.tenant_id, action.call_id or "")
         if action.external_ref and (latest := call_records[call].latest_write):
@@ -167,7 +167,7 @@ def _infer_causes(
 
 
 def _may_change_its_ref(arrived: Iterable[Report], record: ActionRecord) -> bool:
-    """Its ref, its time, or whether it has failed. Most updates change none of them."""
+    """Whether the reports may change the action's ref, time or failure. Most updates do not."""
     may_set_ref = any(report.external_ref or not report.is_update for report in arrived)
     return may_set_ref or any(report.status == "failed" for report in record.reports)
 
@@ -175,7 +175,7 @@ def _may_change_its_ref(arrived: Iterable[Report], record: ActionRecord) -> bool
 def _keys_for_rules(
     state: State, updates: dict[Key, _Update], call_records: dict[calls.CallKey, calls.CallRecord]
 ) -> list[Key]:
-    """The few actions on whose news the rules may have something to say."""
+    """Select the few updated actions for which the rules may yield a decision."""
 
     def is_clear(cause: Key) -> bool:
         record, action = updates.get(cause) or (state.record(cause), None)
@@ -201,7 +201,7 @@ def _keys_for_rules(
 
 
 def apply_decisions(state: State, batch: Batch) -> list[Decision]:
-    """Returns the decisions that count: for one action and one `seq`, the first in the log."""
+    """Return the decisions that count: for one action and one `seq`, the first in the log."""
     entries = list(_entries(batch.records))
     keys = list({entry.key: None for _, entry in entries if isinstance(entry, Decision)})
     records = dict(zip(keys, state.records(keys), strict=True))
@@ -239,7 +239,7 @@ def apply_decisions(state: State, batch: Batch) -> list[Decision]:
 
 
 def _needs_rules(decision: Decision, record: ActionRecord) -> bool:
-    # Until its first decision, a dependant that arrives takes it to be clear of undos.
+    # A dependant that arrived before its cause's first decision was not checked for being orphaned.
     may_hide_orphans = decision.seq == 1 and bool(record.causes)
     is_ended = decision.state in CLOSED or decision.reason in _REASONS_FOR_RULES
     return is_ended or record.is_reserved or may_hide_orphans
@@ -247,5 +247,5 @@ def _needs_rules(decision: Decision, record: ActionRecord) -> bool:
 
 def _entries(records: Iterable[Record]) -> Iterator[tuple[Record, Entry]]:
     for record in records:
-        with suppress(Unreadable):  # The projector keeps it as a reject.
+        with suppress(Unreadable):  # The projector stores the record as a reject.
             yield record, read_entry(record.value or b"", moment(record.timestamp))

@@ -1,4 +1,4 @@
-"""The store as the rules see it: a scene and undos that are read only as far as they are asked."""
+"""The store as the rules see it: related actions and undos that are read only on demand."""
 
 import heapq
 from bisect import bisect_right
@@ -54,7 +54,7 @@ class _OptOuts:
 
 
 class StoredRelatedActions(RelatedActions):
-    """It keeps the actions that it has read, so make a new one once the store has moved on."""
+    """Caches the actions that it has read, so make a new instance after the store has changed."""
 
     def __init__(self, state: State, catalog: Catalog) -> None:
         super().__init__((), None, catalog)
@@ -73,8 +73,8 @@ class StoredRelatedActions(RelatedActions):
         return in_call, self._later(action, ("unsettled on target", tenant, action.target))
 
     def earlier_on_target(self, action: Action) -> Iterator[tuple[Action, int]]:
-        """A write was received soon after its `ts` unless it is among the late ones. So the latest
-        place of all earlier writes has a bound, for which the target's past need not be read."""
+        """Yield an upper bound for each latest place, which saves reading the target's whole past:
+        the log received each write soon after its `ts`, unless the write is indexed as late."""
         if not action.target:
             return
         where, effect = (action.tenant_id, action.target), self.effect(action)
@@ -92,8 +92,8 @@ class StoredRelatedActions(RelatedActions):
                 yield other, max(on_time, places[count - 1] if count else 0)
 
     def _late_writes(self, action: Action) -> tuple[list[bytes], list[int]]:
-        """The target's late writes since the action was received, in their stated order, each with
-        the latest place of it and those before it."""
+        """Return the sort keys of the target's late writes that arrived since the action, in order,
+        and for each the greatest place up to that write."""
         label = ("late on target", action.tenant_id, action.target)
         if label not in self._late or action.place < self._late[label][0]:
             start = index.by_place(action.place)
@@ -125,7 +125,7 @@ class StoredRelatedActions(RelatedActions):
 
 
 class StoredUndos(Undos):
-    """The decision that stands for each action, as of the store's offset at each look."""
+    """Each action's current decision, read from the store at every lookup."""
 
     def __init__(self, state: State) -> None:
         super().__init__()

@@ -36,10 +36,10 @@ if TYPE_CHECKING:
     from amends.app.incidents.alerter import Alerter
     from amends.compensators.provider_worker import Caller
 
-# After each slice. A request to Kafka takes many turns of the event loop, and with no pause each
-# of those would wait for a whole slice.
+# A pause after each slice. A request to Kafka takes many passes of the event loop, and without the
+# pause each pass would wait for a whole slice.
 _PAUSE_SECONDS = 0.001
-_HURRIED_SECONDS = 1  # Less than a question waits for a role that does not move.
+_HURRIED_SECONDS = 1  # Shorter than a query's wait for a role that makes no progress.
 _MARKER_SECONDS = 1
 _MAX_MARKERS = 10
 _TICKS_UNTIL_STUCK = 10
@@ -59,7 +59,7 @@ def faust_jobs(
     pipeline.processor.gets_facts = is_fleet or Role.PROJECTOR in roles
 
     async def forward(projected: Projected) -> None:
-        """A store in this process has it at once, and the others through the topic."""
+        """Give the facts directly to this process's store, and to others through the topic."""
         if projected.partition.topic in AGENT_TOPICS:
             if topic:
                 await topic.send(projected.facts)
@@ -70,7 +70,7 @@ def faust_jobs(
 
     jobs = []
     if Role.PROJECTOR in roles:
-        # An embedded database needs every partition, and so shares them with no other machine's.
+        # An embedded database needs every partition, so its projector gets a group of its own.
         group = Role.PROJECTOR if is_fleet else f"{Role.PROJECTOR}.{_path_id(ledger.settings.data)}"
         jobs += _projector(pipeline, log, group, interval, forward)
     if topic and has_store:
@@ -93,13 +93,13 @@ def _projector(
     interval: float,
     forward: Callable[[Projected], Awaitable[None]],
 ) -> list[Job]:
-    """The agent makes rows of one batch while those of the last few are stored."""
+    """Return the projector's jobs, which project one batch while earlier ones are inserted."""
     insert_buffer = InsertBuffer(interval)
     stored = partial(pipeline.positions.known, Role.PROJECTOR)
     fetched, buffered = Counter[Partition](), Counter[Partition]()
 
     def hurry(ends: Offsets) -> None:
-        """In a backlog, an insert for each slice would only make the wait longer."""
+        """Insert at once only near `ends`. In a backlog, an insert per slice would be slower."""
         assigned_ends = {partition: ends.get(partition, 0) for partition in agent.assigned()}
         is_near = behind(assigned_ends, Counter(stored()) | buffered) <= bounds.SLICE_EVENTS
         insert_buffer.hurry(0 if is_near else _HURRIED_SECONDS)
@@ -128,8 +128,8 @@ def _projector(
     history: deque[Offsets] = deque(maxlen=_TICKS_UNTIL_STUCK)
 
     async def skip_markers() -> None:
-        """A partition can end in a transaction's marker or in aborted messages, and no batch ever
-        comes for those. Read directly to the end of one that stands still: soon, if it is near."""
+        """Read directly to the end of a partition that does not advance, sooner if its end is near.
+        Faust delivers no batch for transaction markers or aborted messages at the end."""
         ends, known = await log.ends(), Counter(stored()) | fetched
         at = {p: known.get(p, 0) for p in agent.assigned() if known.get(p, 0) < ends.get(p, 0)}
         history.append(at)
@@ -143,7 +143,7 @@ def _projector(
 
 
 async def _follow_facts(pipeline: Pipeline, log: KafkaLog, topic: FactsTopic) -> None:
-    """Each store needs all facts and decisions, and so has a consumer group of its own."""
+    """Feed this process's store. It needs every fact and decision, so it has its own group."""
     processor = pipeline.processor
 
     async def apply_batch(batch: Batch) -> None:
@@ -165,7 +165,7 @@ async def _follow_facts(pipeline: Pipeline, log: KafkaLog, topic: FactsTopic) ->
 
 
 async def _stand_by(pipeline: Pipeline) -> None:
-    """While another process is the decider, keep the store whole and its tasks few."""
+    """While another process is the decider, keep the store current and drop finished tasks."""
     processor = pipeline.processor
     if not pipeline.runs(Role.DECIDER):
         await processor.reach(await pipeline.log.ends())
@@ -176,15 +176,15 @@ async def _stand_by(pipeline: Pipeline) -> None:
 
 
 def _decider(pipeline: Pipeline, log: KafkaLog, is_fleet: bool, interval: float) -> list[Job]:
-    """It decides as soon as the store has news, and writes rows at a steady pace, or sooner if
-    many wait.
+    """Return jobs that decide as soon as there are tasks, and write rows every `interval`, or
+    sooner if many are waiting.
 
     In a fleet, the process that has the decisions partition is active, and the others stand by.
     """
     decider, processor = pipeline.decider, pipeline.processor
 
     async def keep_deciding() -> None:
-        # So that no rule sees only the past.
+        # Catch up first, so that no rule runs on stale state.
         await retry_while_unavailable(processor.reach_all_acknowledged)
         while True:
             if pipeline.is_elected() and decider.has_tasks:
@@ -214,7 +214,7 @@ def _decider(pipeline: Pipeline, log: KafkaLog, is_fleet: bool, interval: float)
 def _election(
     role: Role, log: KafkaLog, on_end: Callable[[int], None] = lambda end: None
 ) -> FaustRole:
-    """The process that is elected hears of each new end of the decisions."""
+    """Elect the process that gets the decisions partition, and pass each new end to `on_end`."""
 
     async def on_batch(batch: Batch) -> None:
         on_end(batch.end)

@@ -23,7 +23,7 @@ log = structlog.get_logger()
 
 
 async def retry_while_unavailable(job: Callable[[*Args], Awaitable[T]], *args: *Args) -> T:
-    """Outlast an outage of the log or the database. It is never a reason to skip anything."""
+    """Retry for as long as the log or the database is down, so that no work is skipped."""
     pause = TICK_SECONDS
     while True:
         try:
@@ -46,7 +46,7 @@ async def keep_calling(worker: "Caller", active: Callable[[], bool] = lambda: Tr
         try:
             await asyncio.shield(step)
         except asyncio.CancelledError:
-            # A step that is cut off after its claim would leave an attempt in needless doubt.
+            # Let the step finish: cancelling it after its lease would leave an attempt in doubt.
             with suppress(TimeoutError):
                 await asyncio.wait_for(step, _LONGEST_PAUSE_SECONDS)
             raise

@@ -1,4 +1,4 @@
-"""What a process that runs for long looks out for: a rebuild, a lost position, a stuck role."""
+"""Watches a long-running process for a rebuild, a lost position or a stuck role."""
 
 import asyncio
 import time
@@ -27,20 +27,20 @@ _WAITS_FOR = {role: list(Role)[:number] for number, role in enumerate(Role)}
 
 
 class Stuck(AmendsError):
-    """A restart may help, and an exit is noticed."""
+    """Ends the process, because a restart may help and an operator notices an exit."""
 
 
 class _Work(NamedTuple):
-    """Where a role stands, in a partition that has more for it."""
+    """A role's position in a partition where it has work left."""
 
     role: Role
     partition: Partition
     position: int
-    steps: int  # Of work that moves no position for long, such as taking up a large plan.
+    steps: int  # Counts work that moves no position for long, such as applying a large plan.
 
 
 async def wait_for_rebuild(database: Database) -> Database:
-    """Return once a rebuild has switched to another."""
+    """Wait until a rebuild has switched to another database, and return that database."""
     seen = None
     while True:
         with suppress(Unavailable):
@@ -54,7 +54,7 @@ async def wait_for_rebuild(database: Database) -> Database:
 async def retry_across_rebuilds(
     job: Callable[[], Awaitable[T]], ledger: Ledger, caller: "Caller | None" = None
 ) -> T:
-    """Run a job that may be repeated, and if a rebuild takes its database away, run it again."""
+    """Run a repeatable job, and run it again on the new database if a rebuild drops the old."""
     while True:
         try:
             return await job()
@@ -67,16 +67,16 @@ async def retry_across_rebuilds(
 
 
 class Watch:
-    """Raises if the log has lost a position, or if a role has work and stands still.
+    """Raises if the log has lost a position, or if a role has work and makes no progress.
 
-    While the log or the database does not answer it waits: a restart would cost the answers of the
-    calls that are out, and mend nothing.
+    An outage of the log or the database does not count: a restart would not end it, and would lose
+    the answers to provider calls in flight.
     """
 
     def __init__(self, pipeline: Pipeline, roles: Collection[Role], timeout: timedelta) -> None:
         self._pipeline, self._roles, self._timeout = pipeline, roles, timeout
         self._since: dict[_Work, float] = {}
-        self._backlogs: dict[Role, int] = {}  # How far each role that has one had come.
+        self._backlogs: dict[Role, int] = {}  # The last position of each role that has a backlog.
         self._failing_since: float | None = None
 
     async def run(self) -> None:
@@ -119,10 +119,10 @@ class Watch:
         ends = await pipeline.log.ends()
         is_behind = any(pipeline.lag(role, ends) for role in self._roles)
         if not (is_behind or behind(known(Role.PROJECTOR), ends)):
-            return []  # Without asking, so that an embedded database is left to the others.
+            return []  # Run no query, so that other processes can use an embedded database.
         ends = await pipeline.checked_ends()
 
-        # One process takes roles and partitions in turn, so all else may wait for a backlog.
+        # One process does roles and partitions one by one, so a moving backlog excuses the rest.
         reached = {role: sum(known(role).values()) for role in STREAM_ROLES}
         if any(reached[role] > before for role, before in self._backlogs.items()):
             self._since = {}

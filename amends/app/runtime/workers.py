@@ -34,7 +34,7 @@ log = structlog.get_logger()
 
 
 async def work(ledger: Ledger, roles: Collection[Role], once: bool) -> health.Status | None:
-    """Run the roles `once`, until idle, or else until SIGTERM or SIGINT."""
+    """Run the roles until they are idle if `once`, or else until SIGTERM or SIGINT."""
     needs_to_call = Role.COMPENSATOR in roles and (once or len(roles) == 1)
     if needs_to_call and not can_be_called(ledger.catalog):
         raise Misuse(CATALOG_NEEDED)
@@ -46,7 +46,7 @@ async def work(ledger: Ledger, roles: Collection[Role], once: bool) -> health.St
     for caller in callers:
         await until_idle(ledger, caller)
     if callers:
-        await _store_position(ledger, callers[-1:])  # The others were idle before it began.
+        await _store_position(ledger, callers[-1:])  # Earlier ones stopped before it began.
     else:
         await until_idle(ledger, None)
     if alerter:
@@ -55,7 +55,7 @@ async def work(ledger: Ledger, roles: Collection[Role], once: bool) -> health.St
 
 
 def callers_for(ledger: Ledger, roles: Collection[Role]) -> list["Caller"]:
-    """The compensator role has the providers' credentials, and so it is the executor too."""
+    """Return the compensator role's workers. It has the credentials, so it runs proposals too."""
     if Role.COMPENSATOR not in roles:
         return []
     if not can_be_called(ledger.catalog):
@@ -63,13 +63,13 @@ def callers_for(ledger: Ledger, roles: Collection[Role]) -> list["Caller"]:
         return []
     if not any(tool.run for tool in ledger.catalog.tools.values()):
         return [ledger.worker(watch=True)]
-    # Each pause of the collector makes proposals late. These are short, and the full one is rare.
+    # Garbage collection delays proposals. These thresholds keep it short, and a full one rare.
     gc.set_threshold(20_000, 0, 250)
     return [ledger.worker(watch=True), ledger.executor()]
 
 
 def _alerter_for(ledger: Ledger, roles: Collection[Role]) -> "Alerter | None":
-    """Alerts go with the compensator role, of which a fleet has one that is active."""
+    """The compensator role sends the alerts, because it has only one active process."""
     if not (ledger.settings.alert_url and Role.COMPENSATOR in roles):
         return None
     from amends.app.incidents.alerter import Alerter
@@ -80,7 +80,7 @@ def _alerter_for(ledger: Ledger, roles: Collection[Role]) -> "Alerter | None":
 async def until_idle(
     ledger: Ledger, worker: "Caller | None", on_tick: Callable[[], None] = lambda: None
 ) -> None:
-    """Return when all that is left waits for a person, a report or a provider's word."""
+    """Work until everything left is waiting for a person, a report or a provider's answer."""
 
     async def catch_up() -> None:
         await ledger.pipeline.catch_up(roles=ledger.pipeline.own)
@@ -108,18 +108,18 @@ async def until_stopped(
     callers: list["Caller"],
     *others: Callable[[], Job],
 ) -> None:
-    """Run the roles and any other jobs until SIGTERM or SIGINT. One that fails ends them all.
+    """Run the roles and `others` until SIGTERM or SIGINT. If one job fails, all are stopped.
 
-    Where the log is Kafka, the roles are Faust agents. A changed catalog can change `callers`.
+    On Kafka the roles run as Faust agents. A change of the catalog can change `callers` in place.
     """
-    # A query needs Python's lock several times, and would wait 5 ms for it behind the projector.
+    # A query needs the GIL several times, and by default waits 5 ms for it behind the projector.
     sys.setswitchinterval(0.0005)
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     await ledger.pipeline.checked_ends()
     if roles and ledger.settings.kafka:
-        ledger.pipeline.own = ()  # Each agent does its own share, and the others wait for it.
+        ledger.pipeline.own = ()  # The Faust agents do the work, and the pipeline only waits.
 
     async def until_signalled() -> None:
         await stop.wait()
@@ -136,7 +136,7 @@ async def until_stopped(
 
 
 async def _run_roles(ledger: Ledger, roles: Collection[Role], callers: list["Caller"]) -> None:
-    """They are stopped and started again after each rebuild, and each change of the catalog."""
+    """Run the roles, and restart them after each rebuild and each change of the catalog."""
     catalogs = CatalogWatch(ledger, calls=Role.COMPENSATOR in roles)
 
     async def until_rebuilt() -> None:
@@ -155,10 +155,10 @@ async def _run_roles(ledger: Ledger, roles: Collection[Role], callers: list["Cal
 def _switch_catalog(
     catalog: Catalog, ledger: Ledger, roles: Collection[Role], callers: list["Caller"]
 ) -> None:
-    """All at once, so that no undo is planned with one catalog and then made with the one before.
+    """Switch everything at once, so that no undo is planned and made with different catalogs.
 
-    The callers are kept, since they hold the calls that are out. Those of a process that has only
-    the ledger's record of the catalog have made none, and can go.
+    The callers are kept, because they track the provider calls in flight. If the process has only
+    the ledger's copy of the catalog, its callers have made no call, and are dropped.
     """
     ledger.use(catalog)
     if not can_be_called(catalog):
@@ -189,7 +189,7 @@ def _jobs(ledger: Ledger, roles: Collection[Role], callers: Collection["Caller"]
 
 
 async def _race(*jobs: Job) -> None:
-    """Run them until one ends or fails, and then stop the others."""
+    """Run the jobs until one ends or fails, and then stop the others."""
     tasks = [asyncio.create_task(job) for job in jobs]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -202,12 +202,12 @@ async def _race(*jobs: Job) -> None:
 
 
 async def keep_position(ledger: Ledger, callers: Collection["Caller"]) -> None:
-    """A job of its own, so that no undo waits for it. A standby follows, and so stores, nothing."""
+    """Store the position in a separate job, so that no undo waits. A standby stores nothing."""
     await every_tick(partial(_store_position, ledger, callers), _POSITION_SECONDS)
 
 
 async def _store_position(ledger: Ledger, callers: Collection["Caller"]) -> None:
-    """It only measures lag. Callers look at states, and never resume from it."""
+    """This position only measures lag. Callers work from undo states, and never resume from it."""
     positions, followed = ledger.pipeline.positions, min(caller.followed for caller in callers)
     if followed > positions.known(Role.COMPENSATOR).get(DECISIONS, 0):
         try:

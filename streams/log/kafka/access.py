@@ -1,4 +1,4 @@
-"""Where Kafka is and how to get in. It imports no client, so that settings can build one."""
+"""Kafka's address and credentials. This imports no client, so that the settings can use it."""
 
 from dataclasses import dataclass, field
 from ssl import SSLContext
@@ -28,7 +28,7 @@ class KafkaAccess:
         return "SSL" if self.tls else "PLAINTEXT"
 
     def options(self) -> dict[str, Any]:
-        """What every aiokafka client and connection takes, besides its address."""
+        """Return the arguments, besides the address, for any aiokafka client or connection."""
         options = {
             "client_id": "amends",
             "security_protocol": self.protocol,

@@ -1,4 +1,4 @@
-"""Kafka's admin client, for a cluster of which a broker may be down."""
+"""A Kafka admin client that keeps working while one broker is down."""
 
 import random
 from typing import Any
@@ -10,10 +10,10 @@ _NO_ANSWER = (KafkaConnectionError, NodeNotReadyError, RequestTimedOutError)
 
 
 class Admin(AIOKafkaAdminClient):  # type: ignore[misc]
-    """Keeps to one broker for as long as that answers, and then tries the others.
+    """Uses one broker for as long as it answers, and then tries the others.
 
-    aiokafka's asks any broker each time, and once. That may be a dead one, or one that has yet to
-    hear of a topic which the last has listed.
+    aiokafka's client sends each request once, to any broker. That broker may be dead, or may not
+    yet know of a topic that the previous broker listed.
     """
 
     _chosen: int | None = None
@@ -25,7 +25,7 @@ class Admin(AIOKafkaAdminClient):  # type: ignore[misc]
         return answer
 
     async def _send_to_controller(self, request: Any) -> Any:
-        """Under KRaft every broker passes it on, and any is named as the controller."""
+        """Under KRaft any broker forwards the request, and any may be named as the controller."""
         controller = self._client.cluster.controller
         _, answer = await self._first_answer(request, controller and controller.nodeId)
         return answer

@@ -10,9 +10,9 @@ from amends.domain import bounds
 from amends.streams.log.kafka.access import KafkaAccess
 from amends.streams.log.kafka.topic_settings import MESSAGE_BYTES
 
-# Only when its own time runs out does a client leave a silent broker, so that has to come first.
+# A client leaves a silent broker only on its own timeout, so that must be shorter than amends'.
 REQUEST_MS = 1000 * bounds.CONNECT_SECONDS
-COURTESY_SECONDS = 5  # For what nothing depends on: leaving a group, and committing its offsets.
+COURTESY_SECONDS = 5  # For optional steps: leaving a group, and committing its offsets.
 
 
 def new_producer(access: KafkaAccess) -> AIOKafkaProducer:
@@ -28,11 +28,11 @@ def new_producer(access: KafkaAccess) -> AIOKafkaProducer:
 
 
 async def stop_producer(producer: AIOKafkaProducer) -> None:
-    """An idempotent producer retries for ever, and would deliver a failed batch long after."""
+    """Stop by force, or an idempotent producer would retry a failed batch long afterwards."""
     with suppress(KafkaError, TimeoutError):
         await asyncio.wait_for(producer.stop(), 1)
     if (sender := producer._sender.sender_task) and not sender.done():
-        sender.cancel()  # It then waits for the requests that are out.
+        sender.cancel()  # The sender then waits for requests in flight, so cancel it twice.
         await asyncio.wait([sender], timeout=1)
         sender.cancel()
         producer._message_accumulator.fail_all(ProducerClosed())
@@ -40,7 +40,7 @@ async def stop_producer(producer: AIOKafkaProducer) -> None:
 
 
 async def stop_consumer(consumer: AIOKafkaConsumer) -> None:
-    """With a broker dead, aiokafka's own `stop` can wait for ever, or raise CancelledError."""
+    """Bound aiokafka's `stop`, which can hang or raise CancelledError if a broker is dead."""
     stopping = asyncio.create_task(consumer.stop())
     try:
         await asyncio.wait([stopping], timeout=COURTESY_SECONDS)

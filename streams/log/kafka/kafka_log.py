@@ -19,7 +19,7 @@ from amends.streams.log.kafka.refusals import refusal
 from amends.streams.log.kafka.topics import Topics
 from amends.streams.log.protocol import Batch, LastAppend, PositionLost, Put
 
-# At debug level aiokafka logs each request in full, and a login holds the password.
+# At debug level aiokafka logs each request in full, and a login request contains the password.
 logging.getLogger("aiokafka.conn").addFilter(
     lambda record: "SaslAuthenticate" not in record.getMessage()
 )
@@ -28,7 +28,7 @@ FETCH_SECONDS = 20
 
 
 class KafkaLog:
-    """Reads by offset and joins no group: positions are kept with the projection."""
+    """Reads by offset and joins no consumer group, because positions are stored in ClickHouse."""
 
     id: str
 
@@ -40,7 +40,7 @@ class KafkaLog:
         self._producer: AIOKafkaProducer | None = None
         self._actions_partition = secrets.randbits(32)  # Spreads writers over the partitions.
         self._consumer = self._new_consumer("read_committed")
-        self._uncommitted: AIOKafkaConsumer | None = None  # Only ever asked for the ends.
+        self._uncommitted: AIOKafkaConsumer | None = None  # Used only by `acknowledged`.
         self._starting = asyncio.Lock()
         self._reading, self._writing = asyncio.Lock(), asyncio.Lock()
         self._last_append = LastAppend()
@@ -87,7 +87,7 @@ class KafkaLog:
                         producer = self._producer = new_producer(self.access)
                         await producer.start()
                     number = await self._partition_of(topic, producer)
-                    # Each is acknowledged before the next is sent, so a failure leaves a prefix.
+                    # Wait for each batch before sending the next, so that a failure leaves no gap.
                     batch = producer.create_batch()
                     for value in values:
                         while batch.append(key=None, value=value, timestamp=None) is None:
@@ -125,8 +125,8 @@ class KafkaLog:
         return int(end)
 
     async def check_group(self, group: str) -> None:
-        """Raises if this user may not join it. Faust would wait for ever, and say nothing."""
-        # The coordinator may not be ready yet, and Faust does wait for that.
+        """Raise Refused if this user may not join the group. Faust would hang with no message."""
+        # Ignore other errors: the coordinator may not be ready yet, and Faust waits for it.
         with suppress(errors.KafkaError, OSError):
             try:
                 await self._admin.find_coordinator(group)
@@ -187,7 +187,7 @@ class KafkaLog:
             auto_offset_reset="none",
             isolation_level=isolation,
             max_partition_fetch_bytes=bounds.BATCH_BYTES,
-            # A fetch that waits for news would hold up the next request on its connection.
+            # A fetch that waits for new records would delay the next request on its connection.
             fetch_max_wait_ms=10,
         )
 

@@ -1,6 +1,6 @@
-"""Why Kafka does not let a client in.
+"""Finds out why Kafka does not let a client connect.
 
-aiokafka's clients log the cause and raise "Unable to bootstrap". A bare connection raises it.
+aiokafka's clients only log the cause and raise "Unable to bootstrap". A bare connection raises it.
 """
 
 import asyncio
@@ -17,7 +17,7 @@ from amends.streams.log.kafka.access import KafkaAccess
 _PROBE_SECONDS = 3
 _PROTOCOL = "AMENDS_KAFKA_SECURITY_PROTOCOL"
 
-# A broker that is starting or stopping may also hang up or break a handshake, but never says this.
+# Only these rule out an outage: a restarting broker can also hang up or break a handshake.
 _LOGIN_REFUSED = (
     errors.SaslAuthenticationFailed,
     errors.UnsupportedSaslMechanismError,
@@ -26,7 +26,7 @@ _LOGIN_REFUSED = (
 
 
 async def refusal(access: KafkaAccess) -> Unavailable | None:
-    """The likely cause and the setting to check. None if no server both answers and refuses."""
+    """Return an error with the likely cause, or None if no server both answers and refuses."""
     probes = [_probe(access, host, port) for host, port, _ in collect_hosts(access.servers)]
     return next(filter(None, await asyncio.gather(*probes)), None)
 
@@ -35,7 +35,7 @@ async def _probe(access: KafkaAccess, host: str, port: int) -> Unavailable | Non
     try:
         async with asyncio.timeout(_PROBE_SECONDS):
             with closing(await create_conn(host, port, **access.options())) as connection:
-                # A port that wants a login says nothing of it until it is asked for something.
+                # A port that needs a login shows that only on the first request.
                 await connection.send(MetadataRequest([]))
     except (errors.KafkaError, OSError) as error:
         if text := _explain(error, access):
@@ -67,7 +67,7 @@ def _explain(error: Exception, access: KafkaAccess) -> str | None:
 
 
 def _hung_up(access: KafkaAccess) -> str:
-    """A broker gives no reason for closing a connection, so name what this one lacked."""
+    """A broker gives no reason for closing a connection, so name what the connection lacked."""
     wants = ["a trusted client certificate" if access.tls else "TLS"]
     if not access.login:
         wants.append("a SASL login")

@@ -1,7 +1,7 @@
 """Fills empty topics with records that keep their offsets and their times.
 
-That cannot be one transaction. So empty marker topics keep every other command out until it is
-done, and a restore that was cut short goes on where it was.
+That cannot be one transaction. So empty marker topics keep every other command out until the
+restore is complete, and an interrupted restore continues where it stopped.
 """
 
 import asyncio
@@ -24,7 +24,7 @@ from amends.streams.log.kafka.topic_settings import CLOCK
 from amends.streams.log.kafka.topics import Topics
 from amends.streams.log.protocol import Log, NotEmpty, Put, Stored
 
-# Brokers learn of a topic's new settings one by one, and none says when it has.
+# Time for a topic's new settings to reach every broker. No broker reports that they have.
 _SPREAD_SECONDS = 1
 _START_AGAIN = "Delete its topics, or use another AMENDS_PREFIX."
 
@@ -96,7 +96,7 @@ async def _put(
 
 
 async def _refuse_workers(admin: AIOKafkaAdminClient, topics: Topics) -> None:
-    """They would decide on a part of the log."""
+    """Raise if a worker is running, because it would decide on a partly restored log."""
     names = tuple(f"{topics.prefix}.{role}" for role in Role)
     groups = [name for name, *_ in await admin.list_consumer_groups() if name.startswith(names)]
     for answer in await admin.describe_consumer_groups(groups):
@@ -138,7 +138,7 @@ async def _add_partitions(
 
 
 async def _set_clocks(admin: AIOKafkaAdminClient, topics: Topics, clock: str) -> None:
-    """A record keeps the kind of time that it was written with."""
+    """Set whether new records get the producer's time or the broker's. Old ones keep theirs."""
     for topic, settings in (await topics.settings(admin, LEDGER_TOPICS)).items():
         await topics.alter(admin, topic, settings.own | {CLOCK: clock})
     await asyncio.sleep(_SPREAD_SECONDS)

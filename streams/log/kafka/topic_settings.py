@@ -6,9 +6,9 @@ from typing import NamedTuple
 from amends.domain import bounds
 from amends.domain.offsets import KEPT_TOPICS, Topic
 
-# Room for the largest hold, and for a reject that carries the largest event in base64.
+# Enough for the largest hold, and for a reject that carries the largest event in base64.
 MESSAGE_BYTES = 2 * bounds.EVENT_BYTES
-# Kafka's limit is on a batch, which has headers. Its default leaves no room for them.
+# Kafka's maximum applies to a batch with its headers, and its default leaves no space for those.
 _EVENT_BATCH_BYTES = bounds.EVENT_BYTES + 1024
 
 CLOCK, _CLEANUP, _SIZE = "message.timestamp.type", "cleanup.policy", "max.message.bytes"
@@ -17,11 +17,11 @@ _NO_DATA_LOSS = {
     "retention.bytes": "-1",
     "unclean.leader.election.enable": "false",
 }
-# Of a topic that amends creates.
+# The settings of a topic that amends creates.
 DEFAULTS = {_CLEANUP: "delete", **_NO_DATA_LOSS, CLOCK: "LogAppendTime", _SIZE: str(MESSAGE_BYTES)}
 FOR_FACTS = dict.fromkeys(("retention.ms", "segment.ms"), str(15 * 60 * 1000))
 
-# What amends decides by. Nobody may choose to let these forget, or give them a second partition.
+# Decisions depend on these topics, so they must have no retention and only one partition.
 MUST_KEEP = (*KEPT_TOPICS, Topic.CHECKSUMS)
 
 _HARM = {
@@ -34,17 +34,17 @@ _HARM = {
 
 class TopicSettings(NamedTuple):
     in_force: Mapping[str, str]
-    own: dict[str, str]  # Those that were set on the topic. The others are the broker's defaults.
+    own: dict[str, str]  # Set on the topic itself. The others are the broker's defaults.
 
     @property
     def min_in_sync(self) -> int:
         return int(self.in_force.get("min.insync.replicas", 1))
 
     def needs(self, topic: Topic, keep_all: bool = False) -> dict[str, str]:
-        """The settings to change, each with its right value.
+        """Return the settings that must change, each with its right value.
 
-        One that the broker does not report is taken to be right: Redpanda has no unclean elections.
-        A retention on agents' events stands if somebody has set it on the topic, unless `keep_all`.
+        An unreported setting counts as right, because Redpanda has no unclean elections. A
+        retention set on a topic of agents' events is accepted, unless `keep_all`.
         """
         needs = {}
         for key, wanted in DEFAULTS.items():
@@ -62,7 +62,7 @@ class TopicSettings(NamedTuple):
         return needs
 
     def may_mend(self, needs: Mapping[str, str]) -> bool:
-        """amends overrules nobody's choice, and does not hide that compaction has been at work."""
+        """Never override a setting made on the topic, or hide that the topic has been compacted."""
         return _CLEANUP not in needs and not needs.keys() & self.own.keys()
 
     def refusal(self, name: str, needs: Mapping[str, str]) -> str:

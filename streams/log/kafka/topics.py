@@ -26,24 +26,24 @@ from amends.streams.log.kafka.topic_settings import DEFAULTS, FOR_FACTS, MUST_KE
 _SET_ON_THE_TOPIC = 1  # Kafka's code for where a setting comes from.
 _MAY_NOT_ALTER = (TopicAuthorizationFailedError, PolicyViolationError, InvalidRequestError)
 
-logger = logging.getLogger(__name__)  # The SDK uses this too, and leaves structlog to its host.
+logger = logging.getLogger(__name__)  # Not structlog, because the SDK imports this module.
 
 
 @dataclass(frozen=True)
 class Topics:
     prefix: str
     action_partitions: int = 1
-    only: tuple[Topic, ...] = ()  # For an agent, which may have no right to the others.
+    only: tuple[Topic, ...] = ()  # The topics that an agent uses. It may have no right to others.
     to_restore: bool = False
 
     @property
     def marker(self) -> str:
-        """A topic that is there only while a restore is not complete."""
+        """The name of a topic that exists only while a restore is incomplete."""
         return f"{self.prefix}.restoring"
 
     @property
     def used(self) -> tuple[Topic, ...]:
-        """Whoever reads the controls needs their checksums too."""
+        """The topics that this process needs. Reading the controls takes their checksums too."""
         if Topic.CONTROLS in self.only:
             return (*self.only, Topic.CHECKSUMS)
         return self.only or LEDGER_TOPICS
@@ -58,7 +58,7 @@ class Topics:
         return Partition(Topic(name.removeprefix(f"{self.prefix}.")), number)
 
     async def partitions(self, admin: AIOKafkaAdminClient) -> list[Partition]:
-        """Every partition there is now. Raises a KafkaError if a topic is not ready."""
+        """List the partitions that exist now. Raises a KafkaError if a topic is not ready."""
         return sorted(await self._described(admin))
 
     async def prepare(self, admin: AIOKafkaAdminClient) -> str:
@@ -70,9 +70,9 @@ class Topics:
             for topic, number in await self.partitions(admin):
                 if number and topic in MUST_KEEP:
                     raise Misuse(
-                        f"The topic {self.name(topic)} could reorder what amends decides by. It "
-                        "needs exactly one partition: if it is empty, delete it, and amends "
-                        "creates it."
+                        f"The topic {self.name(topic)} has more than one partition, so its "
+                        "records could be read out of order. It needs exactly one partition: if "
+                        "it is empty, delete it, and amends creates it again."
                     )
         elif Topic.ACTIONS in self.only:
             with suppress(TopicAuthorizationFailedError):  # An agent needs no DescribeConfigs.
@@ -80,8 +80,8 @@ class Topics:
         return str(cluster["cluster_id"])
 
     async def create(self, admin: AIOKafkaAdminClient, topics: Collection[Topic]) -> None:
-        """Those that are missing."""
-        # A broker that is down is not listed, and can still be given a replica.
+        """Create those of the topics that are missing."""
+        # Try three replicas first: a broker that is down is not listed, but can be given one.
         replicas = 3
         while missing := await self._missing(admin, topics):
             answer = await admin.create_topics([self._new(topic, replicas) for topic in missing])
@@ -96,7 +96,7 @@ class Topics:
     async def check_settings(
         self, admin: AIOKafkaAdminClient, topics: Iterable[Topic], keep_all: bool = False
     ) -> None:
-        """Refuse a topic that could lose records. What it has only from the broker is mended."""
+        """Refuse a topic that could lose records, unless amends can fix an inherited default."""
         for topic, settings in (await self.settings(admin, topics)).items():
             if not (needs := settings.needs(topic, keep_all)):
                 continue
@@ -109,7 +109,7 @@ class Topics:
             raise Misuse(settings.refusal(name, needs))
 
     async def check_writable(self, admin: AIOKafkaAdminClient) -> None:
-        """Raises if the brokers' metadata shows that a topic would refuse or lose an append."""
+        """Raise if the brokers' metadata shows that a topic would refuse or lose an append."""
         if missing := await self._missing(admin, self.used):
             raise Unavailable(f"The topic {self.name(missing[0])} has been deleted.")
         by_topic = await self.settings(admin, self.used)
@@ -139,7 +139,7 @@ class Topics:
         return result
 
     async def alter(self, admin: AIOKafkaAdminClient, topic: Topic, own: Mapping[str, str]) -> None:
-        """This replaces all of the topic's own settings."""
+        """Replace all the settings that were made on the topic itself."""
         resource = ConfigResource(ConfigResourceType.TOPIC, self.name(topic), dict(own))
         [answer] = await admin.alter_configs([resource])
         [(code, _, _, name)] = answer.resources
@@ -156,7 +156,7 @@ class Topics:
         return result
 
     async def _missing(self, admin: AIOKafkaAdminClient, topics: Iterable[Topic]) -> list[Topic]:
-        # Asking for all topics, since asking by name lets a broker create one with its defaults.
+        # List all topics, because asking by name lets a broker create the topic with its defaults.
         present = set(await admin.list_topics())
         if self.marker in present and not self.to_restore:
             raise Unavailable(
