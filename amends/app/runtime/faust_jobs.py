@@ -160,8 +160,9 @@ async def _follow_facts(pipeline: Pipeline, log: KafkaLog, topic: FactsTopic) ->
             return state.store.folder
 
     group = f"state.{_path_id(await retry_while_unavailable(open_store))}"
-    on_batch = partial(retry_while_unavailable, apply_batch)
-    await FaustRole(group, log, (Topic.FACTS, Topic.DECISIONS), on_batch, None).run()
+    topics = Topic.FACTS, Topic.DECISIONS
+    agent = FaustRole(group, log, topics, lambda b: retry_while_unavailable(apply_batch, b), None)
+    await agent.run()
 
 
 async def _stand_by(pipeline: Pipeline) -> None:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple
 
 import structlog
+import tenacity
 
 from amends.domain.errors import Unavailable
 
@@ -17,21 +18,24 @@ Args = TypeVarTuple("Args")
 Job = Coroutine[Any, Any, None]
 
 TICK_SECONDS = 0.2
-_LONGEST_PAUSE_SECONDS = 5
+_MAX_WAIT_SECONDS = 5
 
 log = structlog.get_logger()
 
 
+def _log_outage(retry: tenacity.RetryCallState) -> None:
+    log.warning("waiting", reason=str(retry.outcome and retry.outcome.exception()))
+
+
+@tenacity.retry(
+    retry=tenacity.retry_if_exception_type(Unavailable),
+    # The pauses are random, so that a fleet's workers do not all come back at the same moment.
+    wait=tenacity.wait_random_exponential(2 * TICK_SECONDS, _MAX_WAIT_SECONDS, min=TICK_SECONDS),
+    before_sleep=_log_outage,
+)
 async def retry_while_unavailable(job: Callable[[*Args], Awaitable[T]], *args: *Args) -> T:
     """Retry for as long as the log or the database is down, so that no work is skipped."""
-    pause = TICK_SECONDS
-    while True:
-        try:
-            return await job(*args)
-        except Unavailable as error:
-            log.warning("waiting", reason=str(error))
-            await asyncio.sleep(pause)
-            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+    return await job(*args)
 
 
 async def every_tick(job: Callable[[], Awaitable[object]], seconds: float = TICK_SECONDS) -> None:
@@ -48,6 +52,6 @@ async def keep_calling(worker: "Caller", active: Callable[[], bool] = lambda: Tr
         except asyncio.CancelledError:
             # Let the step finish: cancelling it after its lease would leave an attempt in doubt.
             with suppress(TimeoutError):
-                await asyncio.wait_for(step, _LONGEST_PAUSE_SECONDS)
+                await asyncio.wait_for(step, _MAX_WAIT_SECONDS)
             raise
         await worker.rest(TICK_SECONDS if worker.idle or not active() else 0.02)
