@@ -1,4 +1,4 @@
-"""Decides through the log, which is the lock: append, read back, and see whether it counted."""
+"""Uses the log as a lock: append a decision, read it back, and see whether it counted."""
 
 import asyncio
 import secrets
@@ -22,15 +22,15 @@ Rules = Iterable[tuple[Key, Rule]]
 
 
 class DecisionLog:
-    """Use it only within the store's turn. `undos` and `brakes` are as of the last `follow`."""
+    """Use only while the store is open. `undos` and `pauses` are as of the last `follow`."""
 
     def __init__(self, log: Log, state: State) -> None:
         self._log, self._state = log, state
         self.listeners: list[Callable[[], None]] = []  # Each is called after new decisions.
         self.undos = StoredUndos(state)
-        self.leases_seen = 0  # The attempts that any worker has started, as far as it has read.
+        self.leases_seen = 0  # How many `started` decisions, by any worker, this has applied.
         self.pauses, self._pauses_at = Pauses(), 0
-        self._awaited: dict[str, bool] = {}  # By nonce, whether each of its own has counted.
+        self._has_counted: dict[str, bool] = {}  # For each append in progress, by nonce.
         self._reading = asyncio.Lock()
 
     @property
@@ -38,34 +38,34 @@ class DecisionLog:
         return self._state.offset(DECISIONS)
 
     async def follow(self, end: int | None = None) -> None:
-        """Apply the log to the store, up to an end or else all of it."""
+        """Apply the decisions topic to the store, up to `end` or else to the topic's end."""
         end = await self._log.end(DECISIONS) if end is None else end
         if end > self.position:
             async with self._reading:
                 async for batch in self._log.read(Span(DECISIONS, self.position, end)):
                     for part in in_parts(batch):
-                        self._note(apply_decisions(self._state, part))
+                        self._on_applied(apply_decisions(self._state, part))
                         await asyncio.sleep(0)
         self._read_pauses()
 
     async def append(self, decisions: Sequence[Decision]) -> list[Decision]:
-        """Returns those that count."""
+        """Append decisions, and return those that count: the first in the log for their `seq`."""
         if not decisions:
             return []
         nonce = secrets.token_hex(8)
         signed = [decision.replace(nonce=f"{nonce}{n}") for n, decision in enumerate(decisions)]
-        self._awaited |= {decision.nonce: False for decision in signed}
+        self._has_counted |= {decision.nonce: False for decision in signed}
         try:
             for values in batched(map(encode_entry, signed)):
                 await self._log.append(Topic.DECISIONS, values)
             await self.follow()
-            return [decision for decision in signed if self._awaited[decision.nonce]]
+            return [decision for decision in signed if self._has_counted[decision.nonce]]
         finally:
             for decision in signed:
-                del self._awaited[decision.nonce]
+                del self._has_counted[decision.nonce]
 
     async def apply(self, rules: Rules) -> None:
-        """Apply each action's rules in order. One whose decision loses is asked again."""
+        """Apply each action's rules in order. A rule whose decision loses a race is run again."""
         queues: defaultdict[Key, deque[Rule]] = defaultdict(deque)
         for key, rule in rules:
             queues[key].append(rule)
@@ -82,29 +82,29 @@ class DecisionLog:
                 queues[decision.key].popleft()
 
     def _read_pauses(self) -> None:
-        """From the store, since another process may have applied some of the log."""
+        """Read from the store, because another process may have applied part of the log."""
         if self._pauses_at < self.position:
             for offset, raw in self._state.store.scan(PAUSES, index.by_offset(self._pauses_at)):
                 if isinstance(entry := read_entry(raw), Decision | Control):
                     self.pauses.fold(int.from_bytes(offset), entry)
             self._pauses_at = self.position
 
-    def _note(self, counted: Iterable[Decision]) -> None:
+    def _on_applied(self, counted: Iterable[Decision]) -> None:
         for decision in counted:
             self.leases_seen += decision.event == "started"
-            if decision.nonce in self._awaited:
-                self._awaited[decision.nonce] = True
+            if decision.nonce in self._has_counted:
+                self._has_counted[decision.nonce] = True
         self._read_pauses()
         for listener in self.listeners:
             listener()
 
 
 class NotActive(Exception):
-    """A rule has something to say, which is for the active decider to append."""
+    """A rule has yielded a decision, which only the active decider may append."""
 
 
 class Writer(NamedTuple):
-    """Appends the decider's decisions or, if it is not active, raises where there would be one."""
+    """Appends the active decider's decisions. For a standby, it raises NotActive instead."""
 
     decisions: DecisionLog
     is_active: bool

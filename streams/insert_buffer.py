@@ -1,5 +1,4 @@
-"""Lets batches that come close together share one insert, which costs the same for one row as for
-thousands."""
+"""Combines batches into one insert, which costs about the same for one row as for thousands."""
 
 import asyncio
 from collections.abc import Callable
@@ -10,7 +9,7 @@ from amends.streams.projector import Projected
 
 
 class InsertBuffer:
-    """For one taker. Batches come out in the order in which they went in."""
+    """A queue with one consumer, which takes batches at most every `seconds` unless it is full."""
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
@@ -19,32 +18,32 @@ class InsertBuffer:
         self._changed = asyncio.Event()
 
     async def put(self, batch: Projected) -> None:
-        """Waits while it is full."""
-        await self._until(lambda: not self._is_full())
+        """Add a batch, after waiting for space if the buffer is full."""
+        await self._wait_until(lambda: not self._is_full())
         self._waiting.append(batch)
         self._bytes += sum(len(block.data) for block in batch.blocks)
         self._changed.set()
 
     def hurry(self, seconds: float = 0) -> None:
-        """Somebody waits for the next insert, which is to start within this time."""
+        """Let the next insert start within `seconds`, because a caller is waiting for it."""
         self._due = min(self._due, asyncio.get_running_loop().time() + seconds)
         self._changed.set()
 
     async def take(self) -> list[Projected]:
-        """All that waits. After a lull that is at once, and in a trickle at a steady pace."""
+        """Wait until an insert is due and there is a batch. Return all batches, oldest first."""
         while not self._is_full() and asyncio.get_running_loop().time() < self._due:
             self._changed.clear()
             with suppress(TimeoutError):
                 async with asyncio.timeout_at(self._due):
                     await self._changed.wait()
-        await self._until(lambda: bool(self._waiting))
-        taken, self._waiting, self._bytes = self._waiting, [], 0
+        await self._wait_until(lambda: bool(self._waiting))
+        batches, self._waiting, self._bytes = self._waiting, [], 0
         self._due = asyncio.get_running_loop().time() + self._seconds
         self._changed.set()
-        return taken
+        return batches
 
-    async def _until(self, holds: Callable[[], bool]) -> None:
-        while not holds():
+    async def _wait_until(self, is_met: Callable[[], bool]) -> None:
+        while not is_met():
             self._changed.clear()
             await self._changed.wait()
 

@@ -1,14 +1,11 @@
-"""Runs the projector and the decider over the log, each from the position that it stored."""
+"""Brings the projector and the decider up to date: runs them here, or waits for other workers."""
 
 import asyncio
 import time
-from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Callable, Collection, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 from typing import Literal
-
-import structlog
 
 from amends.domain import bounds
 from amends.domain.catalog.model import Catalog
@@ -19,32 +16,22 @@ from amends.domain.offsets import (
     HOLDS,
     PROJECTED_TOPICS,
     Offsets,
-    Partition,
     Span,
     behind,
 )
 from amends.domain.roles import STREAM_ROLES, Role
 from amends.projections.clickhouse import generations
-from amends.projections.clickhouse.blocks import joined
 from amends.projections.clickhouse.database import Database
-from amends.projections.sinks import catalogs
 from amends.projections.sinks.log_rows import moment
 from amends.projections.sinks.positions import Positions
 from amends.streams import refill
 from amends.streams.decider import Decider
 from amends.streams.gate.gate import Gate
-from amends.streams.log.protocol import (
-    OPEN_TRANSACTION,
-    Batch,
-    Log,
-    PositionLost,
-    Stalled,
-    in_parts,
-)
+from amends.streams.log.protocol import OPEN_TRANSACTION, Log, PositionLost, Stalled
 from amends.streams.processor import Processor
-from amends.streams.projector import Projected, project
+from amends.streams.projection_writer import PEEK_OFFSETS, ProjectionWriter
+from amends.streams.projector import Projected
 from amends.streams.publisher import publish
-from amends.streams.state.facts import Facts
 from amends.streams.state.folders import StoreFolders
 from amends.streams.state.state import Queue, State
 
@@ -53,21 +40,18 @@ _TOPICS = {
     Role.DECIDER: (*AGENT_TOPICS, DECISIONS.topic),
     Role.COMPENSATOR: (DECISIONS.topic,),
 }
-# The decider's position stays at a plan's seal until all of it is taken up. This one moves on.
+# A stored position that moves with each chunk of a plan, while the decider's stays at the seal.
 PLAN_PROGRESS = "plans"
 
-_ROUNDS = 5  # Each stores what the one before has decided.
+_ROUNDS = 5  # Each round stores the decisions that the round before it made.
 _STEP_SECONDS = 1
 _POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.02, 0.3
-_PEEK = 10  # Offsets, of which some may be a transaction's markers.
-
-logger = structlog.get_logger()
 
 
 class Pipeline:
-    """`own` are the roles that this pipeline runs when it needs them. It waits for the others.
+    """Runs the roles in `own_roles` on demand, and waits for other processes to run the rest.
 
-    Running a role in two places at once is safe: rows may repeat, and the log is the lock.
+    Two processes may run the same role: repeated rows are harmless, and the log settles races.
     """
 
     def __init__(
@@ -77,59 +61,59 @@ class Pipeline:
         gate: Gate,
         stores: StoreFolders,
         catalog: Catalog,
-        own: Collection[Role],
+        own_roles: Collection[Role],
     ) -> None:
         self.log, self.database, self.gate, self._stores = log, database, gate, stores
-        self.catalog, self.own = catalog, own
+        self.catalog, self.own = catalog, own_roles
         self.positions = Positions(database, log.id)
-        self.is_elected: Callable[[], bool] = lambda: False  # As the one decider of a fleet.
-        # Tells a projector that is a Faust agent that somebody waits for it to reach these ends.
+        self.is_elected: Callable[[], bool] = lambda: False  # As a fleet's active decider.
+        # Tells a projector that runs as a Faust agent that a caller is waiting for these ends.
         self.hurry_projector: Callable[[Offsets], None] = lambda ends: None
 
+        self.writer = ProjectionWriter(log, gate, self.positions, catalog, self._feed_store)
+        self.project, self.store = self.writer.project, self.writer.store
+        self.check_history = self.writer.check_history
         store = stores.store(database.name)
-        self.processor = Processor(log, State(store, catalog), self._facts, self._prepare_store)
-        # Processes that share a store also share its tasks, so any of them may do those.
+        self.processor = Processor(log, State(store, catalog), self.project, self._prepare_store)
+        # Processes that share a store also share its tasks, so any of them may do the tasks.
         self.decider = Decider(
             self.processor, gate, lambda: store.is_shared or self.runs(Role.DECIDER)
         )
-        self._only_writes_rows = False
-        self._settled: Offsets = {}  # The rows show all that these events and decisions lead to.
-        self._locks: defaultdict[Role, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._continued: set[Partition] = set()
+        self._is_audit = False
+        self._settled: Offsets = {}  # The rows show every consequence of the log up to here.
+        self._locks = {Role.PROJECTOR: self.writer.lock, Role.DECIDER: asyncio.Lock()}
 
     def runs(self, role: Role) -> bool:
         return role in self.own or (role is Role.DECIDER and self.is_elected())
 
     def successor(self, database: Database) -> "Pipeline":
-        """For the database that a rebuild has switched to."""
+        """Release this pipeline's store, and return a pipeline on a rebuilt database."""
         self._stores.release(self.database.name)
-        return self._on(database, self.own)
+        return self._with_database(database, self.own)
 
     @asynccontextmanager
     async def draft(
-        self, purpose: Literal["rebuild", "audit"], own: Collection[Role]
+        self, purpose: Literal["rebuild", "audit"], own_roles: Collection[Role]
     ) -> AsyncIterator["Pipeline"]:
-        """On a new database and store, which are dropped unless it is switched to. An audit's
-        appends nothing to the log."""
+        """Yield a pipeline on a new database and store, which are dropped afterwards unless a
+        rebuild has switched to them. An audit's pipeline appends nothing to the log."""
         async with generations.draft(self.database, purpose, datetime.now(UTC)) as database:
-            new = self._on(database, own)
-            new._only_writes_rows = purpose == "audit"
+            new = self._with_database(database, own_roles)
+            new._is_audit = purpose == "audit"
             try:
                 yield new
-                if purpose == "rebuild":  # The old store may hold what a new catalog redacts.
+                if purpose == "rebuild":  # The old store may have newly redacted values.
                     self._stores.release(self.database.name, remove=True)
             finally:
-                is_of_use = purpose == "rebuild" and new.processor.state.store.is_shared
-                self._stores.release(database.name, remove=not is_of_use)
+                keep_store = purpose == "rebuild" and new.processor.state.store.is_shared
+                self._stores.release(database.name, remove=not keep_store)
 
     def use(self, catalog: Catalog) -> None:
-        """Project what follows with another catalog."""
-        self.catalog = catalog
-        self.processor.use(catalog)
-        self._continued.clear()  # So that the next rows say which catalog made them.
+        self.catalog = self.processor.state.catalog = catalog
+        self.writer.use(catalog)
 
     async def checked_ends(self) -> Offsets:
-        """The log's ends. A log that ends before the stored positions is refused."""
+        """Return the log's ends. Raise if a stored position lies beyond them."""
         await self.positions.refresh()
         stored = {role: dict(self.positions.known(role)) for role in STREAM_ROLES}
         ends = await self.log.ends()
@@ -145,48 +129,36 @@ class Pipeline:
                 )
         return ends
 
-    async def check_history(self, partition: Partition) -> None:
-        """Refuse a partition that was lost, even if it has grown again to beyond the position."""
-        end, latest = self._position(Role.PROJECTOR, partition), self.positions.latest_ms(partition)
-        if end and end > (await self.log.ends()).get(partition, 0):
-            raise PositionLost(partition, end)
-        if not latest:
-            return
-        start = max(end - _PEEK, (await self.log.starts()).get(partition, 0))
-        async for batch in self.log.read(Span(partition, start, end)):
-            if any(record.timestamp > latest for record in batch.records):
-                raise PositionLost(partition, end)
-
     async def catch_up(
         self,
         stall: float = bounds.STALL_SECONDS,
         roles: Collection[Role] = STREAM_ROLES,
         to_answer: bool = False,
     ) -> None:
-        """Have the roles deal with all that the log holds now, and with what that causes.
+        """Wait until the roles have processed the log as it is now, and the decisions that follow.
 
-        A busy fleet never has a lag of zero, so agents' topics are followed only as far as they
-        went at the start. It never stops deciding either, so `to_answer` waits for no more than a
-        request, its decision, and the orphans of that.
+        A busy fleet never has zero lag, so agents' topics are followed only to their ends at the
+        start. It never stops deciding either, so with `to_answer` the wait covers only a request,
+        its decision, and the orphans of that decision.
         """
         await self.checked_ends()
         roles = [role for role in STREAM_ROLES if role in roles]
-        decides = Role.DECIDER in roles and Role.DECIDER in self.own and not self._only_writes_rows
+        decides = Role.DECIDER in roles and Role.DECIDER in self.own and not self._is_audit
         if decides and self.catalog.has_holds:
             await self.reach(await self.log.ends(), roles, stall)
-            await self.decider.lapse_holds()
+            await self.decider.expire_holds()
         ends = dict(await self.log.acknowledged())
-        for rounds_before in range(_ROUNDS):
+        for round_number in range(_ROUNDS):
             await self.reach(ends, roles, stall)
             is_settled = self._settled and not behind(read_by(Role.DECIDER, ends), self._settled)
             if to_answer and is_settled:
                 await self.reach({DECISIONS: self._settled.get(DECISIONS, 0)}, roles, stall)
                 break
-            now = await self.log.ends()
-            if now[DECISIONS] <= ends[DECISIONS]:
+            current = await self.log.ends()
+            if current[DECISIONS] <= ends[DECISIONS]:
                 break
-            ends |= {DECISIONS: now[DECISIONS], HOLDS: now[HOLDS]}
-            if to_answer and rounds_before and behind(now, ends):
+            ends |= {DECISIONS: current[DECISIONS], HOLDS: current[HOLDS]}
+            if to_answer and round_number and behind(current, ends):
                 await self.reach(ends, roles, stall)
                 break
 
@@ -199,84 +171,64 @@ class Pipeline:
     async def reach(
         self, ends: Offsets, roles: Sequence[Role], stall: float = bounds.STALL_SECONDS
     ) -> None:
-        """Return once the roles are at `ends`. Raises Stalled if one stands still for too long."""
+        """Wait for the roles to reach `ends`. Raise Stalled if one stops for `stall` seconds."""
         if Role.PROJECTOR in roles and self.lag(Role.PROJECTOR, ends):
             self.hurry_projector(ends)
         for role in roles:
-            progress, pause, moved = self.progress(role, ends), _POLL_SECONDS, time.monotonic()
+            progress, pause, moved_at = self.progress(role, ends), _POLL_SECONDS, time.monotonic()
             while self.lag(role, ends):
                 if self.runs(role):
                     await self.advance(role, await self._readable(ends))
                 elif role is Role.PROJECTOR:
                     self.hurry_projector(ends)
                 if self.progress(role, ends) == progress:
-                    # Each look is a query, and takes time from the role that it waits for.
+                    # Back off, because each poll is a query that slows the awaited role down.
                     await self.positions.wait(role, pause)
                     pause = min(1.5 * pause, _LONGEST_POLL_SECONDS)
                     await self.positions.refresh()
                 if progress != (progress := self.progress(role, ends)):
-                    moved = time.monotonic()
-                elif time.monotonic() > moved + stall:
+                    moved_at = time.monotonic()
+                elif time.monotonic() > moved_at + stall:
                     raise await self._stalled(role, ends)
 
     def progress(self, role: Role, ends: Offsets) -> tuple[int, int]:
-        """It changes for as long as the role gets on."""
+        """Return the role's lag and a step count. One or the other changes while the role works."""
         steps = self.positions.known(PLAN_PROGRESS).get(DECISIONS, 0)
-        if not any(self.positions.known(Role.DECIDER).values()):  # It is writing every row.
+        if not any(self.positions.known(Role.DECIDER).values()):  # It is writing all rows anew.
             steps += self.processor.state.head(Queue.ROWS)
         return self.lag(role, ends), steps if role is Role.DECIDER else 0
 
     def behind(self, ends: Offsets) -> int:
-        """How many events the slowest role has yet to see."""
+        """Count the events that the slowest role has not processed."""
         return max(self.lag(role, ends) for role in STREAM_ROLES)
 
     def lag(self, role: Role, ends: Offsets) -> int:
         return behind(read_by(role, ends), self.positions.known(role))
 
     async def lag_seconds(self, role: Role, ends: Offsets, now: datetime) -> float:
-        """The age of the oldest event that a role has yet to see."""
+        """Return the age of the oldest event that a role has not processed."""
         oldest = now
         for partition, end in read_by(role, ends).items():
-            if (start := self._position(role, partition)) < end:
-                async for batch in self.log.read(Span(partition, start, min(end, start + _PEEK))):
+            if (start := self.positions.known(role).get(partition, 0)) < end:
+                span = Span(partition, start, min(end, start + PEEK_OFFSETS))
+                async for batch in self.log.read(span):
                     oldest = min([oldest, *(moment(r.timestamp) for r in batch.records[:1])])
         return (now - oldest).total_seconds()
 
     async def advance(self, role: Role, ends: Offsets) -> None:
-        """Do a role's work up to ends that can be read. Of a large plan, do only a step."""
+        """Do a role's work up to `ends`, which must be readable. A large plan takes many calls."""
         async with self._locks[role]:
-            if not self._has_work(role, ends):  # Whoever had the lock has done it.
+            if not self._has_work(role, ends):  # Another task did the work while this one waited.
                 return
             await self.positions.refresh()
             if role is Role.PROJECTOR:
                 for partition, end in read_by(role, ends).items():
-                    await self._project_up_to(partition, end)
+                    await self.writer.project_up_to(partition, end)
             elif self._has_work(role, ends):
                 await self._decide_up_to(ends)
 
-    async def project(self, batch: Batch) -> Projected:
-        """Here and now, for a batch that is small."""
-        grants = await self.gate.reservations.grants(batch) if batch.partition == HOLDS else {}
-        return project(batch, self.catalog, grants)
-
-    async def store(self, batches: Iterable[Projected]) -> None:
-        """In one insert, where they leave no gap. What lies before a batch is never skipped."""
-        async with self._locks[Role.PROJECTOR]:
-            ready: list[Projected] = []
-            reached = Counter(self.positions.known(Role.PROJECTOR))
-            for batch in batches:
-                if reached[batch.partition] < batch.start:
-                    await self._store(ready)
-                    await self.positions.refresh()
-                    await self._project_up_to(batch.partition, batch.start)
-                    ready, reached = [], Counter(self.positions.known(Role.PROJECTOR))
-                if reached[batch.partition] < batch.end:
-                    ready.append(batch)
-                    reached[batch.partition] = batch.end
-            await self._store(ready)
-
     def _has_work(self, role: Role, ends: Offsets) -> bool:
-        """A decider with a store of its own does not go by a position that another has stored."""
+        """A decider with its own store can have work although another's position shows none."""
         state = self.processor.state
         has_own_store = role is Role.DECIDER and not state.store.is_shared
         return bool(
@@ -284,47 +236,20 @@ class Pipeline:
             or (has_own_store and (state.has_any_tasks or self.processor.lag(ends)))
         )
 
-    async def _project_up_to(self, partition: Partition, end: int) -> None:
-        start = self._position(Role.PROJECTOR, partition)
-        async for batch in self.log.read(Span(partition, start, end)):
-            parts = []
-            for part in in_parts(batch):
-                parts.append(projected := await self.project(part))
-                if partition.topic in AGENT_TOPICS and self.runs(Role.DECIDER):
-                    await self.processor.take(projected.facts)
-                await asyncio.sleep(0)  # A server in this process goes on answering meanwhile.
-            await self._store(parts)
-
-    async def _facts(self, batch: Batch) -> Facts:
-        return (await self.project(batch)).facts
-
-    async def _store(self, batches: Sequence[Projected]) -> None:
-        if not batches:
-            return
-        positions, blocks = self.positions, joined(b for each in batches for b in each.blocks)
-        await positions.refresh()  # If the database has gone back, these would leave a gap.
-        ends = {batch.partition: batch.end for batch in batches}
-        if new := [partition for partition in ends if partition not in self._continued]:
-            for partition in new:
-                await self.check_history(partition)
-            blocks = [catalogs.block(self.catalog), *blocks]
-        latest = {partition: positions.latest_ms(partition) for partition in ends}
-        for batch in batches:
-            latest[batch.partition] = max(latest[batch.partition], batch.latest_ms)
-        await positions.store(Role.PROJECTOR, ends, blocks, latest)
-        self._continued.update(ends)
-        logger.debug("projected", up_to={str(partition): end for partition, end in ends.items()})
+    async def _feed_store(self, projected: Projected) -> None:
+        if projected.partition.topic in AGENT_TOPICS and self.runs(Role.DECIDER):
+            await self.processor.receive_facts(projected.facts)
 
     async def _decide_up_to(self, ends: Offsets) -> None:
         async with self.processor.turn() as state:
-            if await self.processor.reach(ends, _STEP_SECONDS):  # Else only write the rows so far.
+            if await self.processor.reach(ends, _STEP_SECONDS):  # Otherwise only write rows.
                 await self._do_tasks(state)
             self._settled = await publish(self.processor, self.positions)
             if state.has_tasks(Queue.PLANS):
                 await self.positions.store(PLAN_PROGRESS, {DECISIONS: self.decider.last_chunk})
 
     async def _do_tasks(self, state: State) -> None:
-        for queue in (Queue.RULES, Queue.PLANS) if self._only_writes_rows else ():
+        for queue in (Queue.RULES, Queue.PLANS) if self._is_audit else ():
             state.finish(queue, state.tail(queue))
         deadline = time.monotonic() + _STEP_SECONDS
         await self.decider.step()
@@ -350,11 +275,8 @@ class Pipeline:
             "Is `amends worker` running?"
         )
 
-    def _on(self, database: Database, own: Collection[Role]) -> "Pipeline":
-        return Pipeline(self.log, database, self.gate, self._stores, self.catalog, own)
-
-    def _position(self, role: Role, partition: Partition) -> int:
-        return self.positions.known(role).get(partition, 0)
+    def _with_database(self, database: Database, own_roles: Collection[Role]) -> "Pipeline":
+        return Pipeline(self.log, database, self.gate, self._stores, self.catalog, own_roles)
 
 
 def read_by(role: Role, ends: Offsets) -> Offsets:

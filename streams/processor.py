@@ -1,4 +1,4 @@
-"""Keeps a store up to date with the log, from the projectors' facts or else from the log itself."""
+"""Keeps a state store up to date, from the projectors' facts or else from the log itself."""
 
 import asyncio
 import math
@@ -12,42 +12,43 @@ from amends.domain.catalog.model import Catalog
 from amends.domain.offsets import AGENT_TOPICS, DECISIONS, Offsets, Partition, Span, behind
 from amends.streams.decision_log import DecisionLog
 from amends.streams.log.protocol import OPEN_TRANSACTION, Batch, Log, Stalled, in_parts
+from amends.streams.projector import Projected
 from amends.streams.state.facts import Facts
 from amends.streams.state.state import State
 from amends.streams.state.updates import apply_facts
 
-_FEW_EVENTS = 200  # It is quicker to parse so few again than to wait for their facts.
+_FEW_EVENTS = 200  # Parsing this many again is quicker than waiting for their facts.
 _FACTS_OVERDUE_SECONDS = 0.5
-_FIRST_STRIDE = 5000  # Events of each partition that it parses itself when facts are overdue.
+_FIRST_STRIDE = 5000  # Events per partition to parse from the log when facts are overdue.
 _TRANSACTION_POLL_SECONDS = 0.1
 
 
 class Processor:
-    """The store's offsets are those of the log's own topics, however the facts have come.
+    """Applies the log to the store, whose offsets are always those of the log's own topics.
 
-    So facts that are late, lost or repeated cost only time: it parses what lies between itself.
+    So facts that are late, lost or repeated cost only time: any gap is parsed from the log.
     """
 
     def __init__(
         self,
         log: Log,
         state: State,
-        parse: Callable[[Batch], Awaitable[Facts]],
+        project: Callable[[Batch], Awaitable[Projected]],
         prepare: Callable[[], Awaitable[None]],
     ) -> None:
-        """`prepare` is called before the first turn, and if the catalog or the store is another."""
+        """`prepare` runs before the store's first use, and when the catalog or store changes."""
         self.log, self.state = log, state
-        self._parse, self._prepare = parse, prepare
+        self._project, self._prepare = project, prepare
         self.decisions = DecisionLog(log, state)
-        self.decisions.listeners.append(self._announce)
-        self.is_fed = False  # Whether projectors bring it facts as events arrive.
-        self.decisions_end: int | None = None  # As a Kafka consumer last saw it, if one runs.
+        self.decisions.listeners.append(self._notify)
+        self.gets_facts = False  # Whether projectors deliver facts as events arrive.
+        self.decisions_end: int | None = None  # As last seen by a Kafka consumer, if one runs.
         self._prepared_for: tuple[Catalog | None, str] = (None, "")  # With the store's identity.
         self._preparing = asyncio.Lock()
         self._users: set[asyncio.Task[object] | None] = set()
-        self._has_left = asyncio.Event()
+        self._user_left = asyncio.Event()
         self._reading: defaultdict[Partition, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._news = asyncio.Event()
+        self._updated = asyncio.Event()
 
     @asynccontextmanager
     async def turn(self) -> AsyncIterator[State]:
@@ -58,9 +59,9 @@ class Processor:
             self.state.refresh()
             async with self._preparing:
                 while not self._is_prepared():
-                    while self._users:  # Preparing may empty the store under them.
-                        self._has_left.clear()
-                        await self._has_left.wait()
+                    while self._users:  # Preparing may empty the store while they use it.
+                        self._user_left.clear()
+                        await self._user_left.wait()
                     catalog = self.state.catalog
                     await self._prepare()
                     self._prepared_for = catalog, self.state.progress.identity
@@ -69,26 +70,24 @@ class Processor:
                 yield self.state
             finally:
                 self._users.remove(task)
-                self._has_left.set()
-
-    def use(self, catalog: Catalog) -> None:
-        self.state.catalog = catalog
+                self._user_left.set()
 
     @property
-    def applied(self) -> int:
-        """How many events the store has seen, as of this process's last turn."""
+    def events_applied(self) -> int:
+        """The number of events in the store when this process last had it open."""
         return sum(self.state.progress.offsets.values())
 
     def lag(self, ends: Offsets) -> int:
-        """As of this process's last turn."""
-        return behind(_followed(ends), self.state.progress.offsets)
+        """Count the events before `ends` that the store lacked when this process last had it."""
+        followed = {p: end for p, end in ends.items() if p.topic in AGENT_TOPICS or p == DECISIONS}
+        return behind(followed, self.state.progress.offsets)
 
     async def has_decisions_after(self, offset: int) -> bool:
-        """Whether the log has any. This takes no turn at the store, which others may be using."""
+        """Ask the log and not the store, so as not to take the store from another process."""
         end = self.decisions_end
         return (await self.log.end(DECISIONS) if end is None else end) > offset
 
-    async def take(self, facts: Facts) -> None:
+    async def receive_facts(self, facts: Facts) -> None:
         async with self.turn() as state:
             await self._read(facts.partition, facts.start)
             if state.offset(facts.partition) < facts.end:
@@ -99,20 +98,20 @@ class Processor:
         return self._preparing.locked()
 
     async def reach(self, ends: Offsets, seconds: float = math.inf) -> bool:
-        """Apply the log up to ends that can be read. Returns False if projectors are still working
-        through a backlog after so many seconds."""
+        """Apply the log up to `ends`, which must be readable. Return False if the projectors are
+        still working through a backlog after `seconds`."""
         async with self.turn() as state:
-            agents = {p: end for p, end in ends.items() if p.topic in AGENT_TOPICS}
+            agent_ends = {p: end for p, end in ends.items() if p.topic in AGENT_TOPICS}
             deadline, stride = time.monotonic() + seconds, _FIRST_STRIDE
-            while self.is_fed and self.lag(agents) > _FEW_EVENTS:
+            while self.gets_facts and self.lag(agent_ends) > _FEW_EVENTS:
                 if time.monotonic() > deadline:
                     return False
-                if not await self._is_nearing(agents):
-                    # Only a part, since the projectors will parse it all again when they go on.
-                    for partition, end in agents.items():
+                if not await self._wait_for_facts(agent_ends):
+                    # Read only a part, because the projectors will parse it all again later.
+                    for partition, end in agent_ends.items():
                         await self._read(partition, min(end, state.offset(partition) + stride))
                     stride *= 2
-            for partition, end in agents.items():
+            for partition, end in agent_ends.items():
                 await self._read(partition, end)
             await self.decisions.follow(ends.get(DECISIONS, 0))
             return True
@@ -128,21 +127,21 @@ class Processor:
             if self.lag(target):
                 await asyncio.sleep(_TRANSACTION_POLL_SECONDS)
 
-    async def wait_for_news(self, seconds: float | None = None) -> None:
-        """Until another task has applied a slice, and at most so long."""
+    async def wait_for_update(self, seconds: float | None = None) -> None:
+        """Wait until another task has applied a slice of the log, or for `seconds` at most."""
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                await self._news.wait()
+                await self._updated.wait()
 
-    async def _is_nearing(self, ends: Offsets) -> bool:
-        """Wait for facts that bring the store nearer, and say whether any have come in time."""
+    async def _wait_for_facts(self, ends: Offsets) -> bool:
+        """Wait briefly for facts that bring the store nearer to `ends`. Return whether any came."""
         lag, deadline = self.lag(ends), time.monotonic() + _FACTS_OVERDUE_SECONDS
         while self.lag(ends) == lag and time.monotonic() < deadline:
-            await self.wait_for_news(deadline - time.monotonic())
+            await self.wait_for_update(deadline - time.monotonic())
         return self.lag(ends) < lag
 
     def _is_prepared(self) -> bool:
-        """A process that shares the store may have filled it again, for another catalog."""
+        """Another process that shares the store may have refilled it for a different catalog."""
         (catalog, identity), progress = self._prepared_for, self.state.progress
         is_same = catalog is self.state.catalog and identity == progress.identity
         return is_same and progress.is_filled
@@ -154,7 +153,7 @@ class Processor:
             async for batch in self.log.read(Span(partition, self.state.offset(partition), end)):
                 for part in in_parts(batch):
                     if self.state.offset(partition) < part.end:
-                        facts = await self._parse(part)
+                        facts = (await self._project(part)).facts
                         if self.state.offset(partition) < part.end:
                             self._apply(facts)
                 if self.state.offset(partition) >= end:
@@ -163,12 +162,8 @@ class Processor:
     def _apply(self, facts: Facts) -> None:
         ends = {facts.partition: facts.end}
         apply_facts(self.state, facts, ends, ends)
-        self._announce()
+        self._notify()
 
-    def _announce(self) -> None:
-        news, self._news = self._news, asyncio.Event()
-        news.set()
-
-
-def _followed(ends: Offsets) -> Offsets:
-    return {p: end for p, end in ends.items() if p.topic in AGENT_TOPICS or p == DECISIONS}
+    def _notify(self) -> None:
+        updated, self._updated = self._updated, asyncio.Event()
+        updated.set()

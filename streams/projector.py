@@ -1,4 +1,4 @@
-"""The projector: from a batch of the log to rows and facts. It keeps no state."""
+"""The projector: turns a batch of the log into rows and facts. It keeps no state."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -24,15 +24,15 @@ from amends.streams.state.facts import Facts
 
 @dataclass(frozen=True)
 class Projected(Span):
-    """A batch's rows, which are yet to be stored, and its facts."""
+    """A batch's rows, which are not stored yet, and its facts."""
 
     blocks: list[Block]
     facts: Facts
-    latest_ms: int  # The log had received all of it by then.
+    latest_ms: int  # The latest time at which the log received a record of the batch.
 
 
 def project(batch: Batch, catalog: Catalog, grants: Mapping[int, Grant] = {}) -> Projected:
-    """Every record becomes rows, or else a reject. A batch of holds comes with their `grants`."""
+    """Turn each record into rows or a reject. A batch of holds needs its `grants`, by offset."""
     partition, rows = batch.partition, Rows(batch.partition)
     facts, number = Facts(partition, batch.start, batch.end), source(partition)
 
@@ -40,25 +40,25 @@ def project(batch: Batch, catalog: Catalog, grants: Mapping[int, Grant] = {}) ->
         event = read_event(raw, catalog)
         if grant:
             event = grant.recorded(event)
-        # By type, since isinstance is slow on pydantic's classes.
+        # Compare types, because isinstance is slow on pydantic's classes.
         if type(event) is ActionRecorded or type(event) is ActionUpdated:
             facts.reports.append(report_of(event, received, number, offset))
-            undo_messages = type(event) is ActionRecorded and (
+            implies_message = type(event) is ActionRecorded and (
                 event.undoes or event.undoes_ref or event.type == "action.proposed"
             )
-            if not (undo_messages or event.undo):
+            if not (implies_message or event.undo):
                 return
-        for claim in undo_messages_in(event, f"{partition}@{offset}", moment(received)):
-            placed = claim.model_copy(update={"place": place(received, number, offset)})
+        for undo_message in undo_messages_in(event, f"{partition}@{offset}", moment(received)):
+            placed = undo_message.model_copy(update={"place": place(received, number, offset)})
             facts.undo_messages.append(body := placed.model_dump_json(exclude_none=True))
-            rows.add_undo_message(claim, body, offset)
+            rows.add_undo_message(undo_message, body, offset)
 
     def add_hold(raw: bytes, offset: int, received: int) -> None:
         entry, record = read_hold(raw)
         if not isinstance(entry, Hold):
-            facts.booked.append(entry.key)
+            facts.reserved.append(entry.key)
         elif (grant := grants[offset]).is_recorded:
-            facts.booked.append(Key(entry.tenant_id, grant.action_id))
+            facts.reserved.append(Key(entry.tenant_id, grant.action_id))
             if record:
                 add_event(record, offset, received, grant)
 
@@ -66,7 +66,11 @@ def project(batch: Batch, catalog: Catalog, grants: Mapping[int, Grant] = {}) ->
         rows.add_entry(read_entry(raw, at := moment(received)), raw, offset, at)
 
     def add_reject(raw: bytes, offset: int, received: int) -> None:
-        rows.add_reject(_read_reject(raw), offset)
+        try:
+            reject = Reject.model_validate_json(raw)
+        except ValidationError as error:
+            raise Unreadable(f"a reject cannot be read: {explain(error)}") from None
+        rows.add_reject(reject, offset)
 
     adders = {Topic.DECISIONS: add_entry, Topic.REJECTS: add_reject, Topic.HOLDS: add_hold}
     add = adders.get(partition.topic, add_event)
@@ -76,17 +80,9 @@ def project(batch: Batch, catalog: Catalog, grants: Mapping[int, Grant] = {}) ->
         try:
             add(raw, record.offset, clamped(record.timestamp))
         except Unreadable as error:
-            kept, where = without_secrets(raw, catalog), f"{partition}@{record.offset}"
-            rows.add_reject(
-                Reject.of(kept, where, str(error), moment(record.timestamp)), record.offset
-            )
+            redacted, where = without_secrets(raw, catalog), f"{partition}@{record.offset}"
+            reject = Reject.of(redacted, where, str(error), moment(record.timestamp))
+            rows.add_reject(reject, record.offset)
     rows.add_reports(facts.reports)
     latest_ms = max((record.timestamp for record in batch.records), default=0)
     return Projected(partition, batch.start, batch.end, rows.blocks(), facts, latest_ms)
-
-
-def _read_reject(raw: bytes) -> Reject:
-    try:
-        return Reject.model_validate_json(raw)
-    except ValidationError as error:
-        raise Unreadable(f"a reject cannot be read: {explain(error)}") from None

@@ -3,8 +3,6 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Collection
 from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, cast
 
 import faust
@@ -30,15 +28,13 @@ class FaustRole:
         resume: Callable[[], Awaitable[Offsets]] | None,
         stored: Callable[[], Offsets] | None = None,
     ) -> None:
-        """Without `resume` it goes on from its group's offsets, and at first from the end.
+        """`resume` gives the starting offsets. The default is the group's, or else the end.
 
-        A role whose work goes on after `on_batch` has returned says how far it has `stored`.
+        If work continues after `on_batch` returns, `stored` must return the offsets to commit.
         """
         self._name, self._topics, self._on_batch = name, log.topics, on_batch
         self._log, self._group = log, f"{log.topics.prefix}.{name}"
         self._failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        # Faust makes folders for tables even when there are none, by default in the working one.
-        self._scratch = TemporaryDirectory(prefix="amends-faust-")
         self._app = app = faust.App(
             self._group,
             broker=[f"kafka://{server.strip()}" for server in log.access.servers.split(",")],
@@ -46,7 +42,6 @@ class FaustRole:
             # Faust would prefer a BROKER_URL that is meant for another program, and log in there.
             env={},
             loop=asyncio.get_running_loop(),
-            datadir=Path(self._scratch.name),
             autodiscover=False,
             web_enabled=False,
             agent_supervisor=CrashingSupervisor,
@@ -55,10 +50,10 @@ class FaustRole:
             table_standby_replicas=0,
             stream_recovery_delay=0,
             stream_buffer_maxsize=2,
-            # What is in hand at a rebalance is done again by its next owner.
+            # After a rebalance, the partition's next owner repeats any unfinished batch.
             stream_wait_empty=False,
             broker_max_poll_records=bounds.BATCH_EVENTS,
-            # For each partition. A request to undo waits behind all that was fetched before it.
+            # Per partition. Small, because an undo request waits behind all that was fetched.
             consumer_max_fetch_size=bounds.MB,
             consumer_auto_offset_reset="earliest" if resume else "latest",
             consumer_metadata_max_age_ms=10_000,
@@ -67,9 +62,11 @@ class FaustRole:
             broker_session_timeout=10,
             broker_rebalance_timeout=10,
         )
+        # Faust would create folders for tables in the working directory, although there are none.
+        app._create_directories = lambda: None  # type: ignore[method-assign]
         transport: Any = app.transport
         transport.Consumer = partial(BatchConsumer, topics=log.topics, resume=resume, stored=stored)
-        channel = app.topic(*map(log.topics.name, topics), schema=_AsItIs())
+        channel = app.topic(*map(log.topics.name, topics), schema=_NoDecoding())
         app.agent(channel, name=name)(self._agent)
 
     @property
@@ -77,7 +74,7 @@ class FaustRole:
         return cast(BatchConsumer, self._app.consumer)
 
     def assigned(self) -> set[Partition]:
-        """The partitions that the group has given to this process."""
+        """Return the partitions that the group has given to this process."""
         if not self._consumer.flow_active or self._app.rebalancing:
             return set()
         try:
@@ -86,7 +83,7 @@ class FaustRole:
             return set()
 
     async def run(self) -> None:
-        """Run until cancelled. Raises if the agent or Faust fails, which Faust itself survives."""
+        """Run until cancelled. Raise if the agent or Faust fails, which Faust alone would not."""
         await self._log.check_group(self._group)
         try:
             await self._app.start()
@@ -97,7 +94,6 @@ class FaustRole:
             raise Unavailable(f"Faust stopped the {self._name} role: {self._app.crash_reason!r}")
         finally:
             await self._app.stop()
-            self._scratch.cleanup()
 
     async def _agent(self, stream: faust.StreamT[Batch]) -> None:
         async for batch in stream:
@@ -121,8 +117,8 @@ def _credentials(access: KafkaAccess) -> CredentialsT | None:
     return faust.SSLCredentials(access.tls) if access.tls else None
 
 
-class _AsItIs(faust.Schema[Any, Any]):
-    """A batch needs no decoding, and so none can be skipped for failing to decode."""
+class _NoDecoding(faust.Schema[Any, Any]):
+    """Passes batches through, so that Faust can never skip one for failing to decode."""
 
     def loads_key(self, app: Any, message: Any, **options: Any) -> None:
         return None

@@ -1,4 +1,4 @@
-"""Answers the writes that ask first: append a hold, read it back, and see whether it counts."""
+"""Admits or refuses writes: appends a hold, reads it back, and sees whether it was granted."""
 
 import secrets
 from collections.abc import Sequence
@@ -20,25 +20,25 @@ class Gate:
         self.controls_log = ControlsLog(log)
 
     async def ask(self, asks: Sequence[Ask]) -> list[Grant]:
-        """What is granted or queued is recorded, durably, and nothing else is."""
+        """Answer each request. Only granted and queued writes are recorded, and those durably."""
         controls = await self.controls_log.now()
         rules, catalog = controls.rules, in_force(self.catalog, controls.catalog)
         nonce, grants, holds = secrets.token_hex(8), dict[int, Grant](), dict[int, Hold]()
         for n, ask in enumerate(asks):
             try:
                 holds[n] = hold_for(ask, rules, catalog, f"{nonce}{n}")
-            except Blocked as no:
-                grants[n] = Grant.refusal(ask.subject.action_id, no.reason, no.detail)
+            except Blocked as blocked:
+                grants[n] = Grant.refusal(ask.subject.action_id, blocked.reason, blocked.detail)
 
-        # What cannot count is not appended, or an agent that keeps asking would fill the log.
+        # Append only holds that can succeed, or an agent that keeps asking would fill the log.
         start = await self.follow()
-        grants |= zip(holds, await self.reservations.try_out(list(holds.values())), strict=True)
-        hopeful = [n for n in holds if grants[n].is_recorded]
-        if hopeful := [n for n in hopeful if not (asks[n].is_wary and grants[n].may_be_stale)]:
-            await self.append([encode_hold(holds[n], asks[n].record) for n in hopeful])
+        grants |= zip(holds, await self.reservations.dry_run(list(holds.values())), strict=True)
+        to_append = [n for n in holds if grants[n].is_recorded]
+        if to_append := [n for n in to_append if not (asks[n].is_wary and grants[n].may_be_stale)]:
+            await self.append([encode_hold(holds[n], asks[n].record) for n in to_append])
             span = Span(HOLDS, start, await self.log.end(HOLDS))
-            answers = await self.reservations.answers(span, [holds[n] for n in hopeful])
-            for n, answer in zip(hopeful, answers, strict=True):
+            answers = await self.reservations.answers(span, [holds[n] for n in to_append])
+            for n, answer in zip(to_append, answers, strict=True):
                 grants[n] = answer.replace(may_be_stale=False) if answer.is_recorded else answer
         return [grants[n] for n in range(len(asks))]
 
@@ -47,6 +47,6 @@ class Gate:
             await self.log.append(HOLDS.topic, values)
 
     async def follow(self) -> int:
-        """Bring the book to the end of the log, and say where that is."""
+        """Bring the reservations up to the end of the holds topic, and return that offset."""
         await self.reservations.follow(end := await self.log.end(HOLDS))
         return end

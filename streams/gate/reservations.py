@@ -1,8 +1,8 @@
-"""The book: the fold of the holds topic. A hold counts if it fits, in the order of the log.
+"""Computes reservations from the holds topic. In log order, a hold is granted if it fits.
 
-The fold depends on that topic alone, so everyone comes to the same answers. It is kept in a file
-that the processes of one machine share, so that none reads the topic from its start. That file is
-only a cache, and is filled again if it is missing.
+The result depends on that topic alone, so every reader gives the same answers. The processes of one
+machine cache it in a shared file, so that none has to read the topic from its start. A missing file
+is filled again.
 """
 
 import asyncio
@@ -31,20 +31,20 @@ from amends.streams.log.sqlite_files import SqliteFile
 
 T = TypeVar("T")
 
-_FOLDED_AT_ONCE = 500  # Other processes wait meanwhile.
+_FOLDED_AT_ONCE = 500  # Records per transaction, during which other processes wait.
 
 logger = logging.getLogger(__name__)
 
 
 class _Progress(NamedTuple):
     position: int = 0
-    clock: int = 0  # The log's time, which never steps back here.
+    clock: int = 0  # The latest record time so far, in epoch milliseconds.
     last_offset: int = -1
     last_crc: int = 0
 
 
 class Reservations:
-    """Its answers are as of the last `follow`, by any process that shares the file."""
+    """Answers are as of the last `follow` by any process that shares the file."""
 
     def __init__(self, log: Log, file: SqliteFile) -> None:
         self._log, self._file = log, file
@@ -54,104 +54,110 @@ class Reservations:
     @classmethod
     @asynccontextmanager
     async def open(
-        cls, log: Log, folder: Path, prefix: str, patience: float
+        cls, log: Log, folder: Path, prefix: str, lock_seconds: float
     ) -> AsyncIterator["Reservations"]:
         """The file is opened when it is first needed."""
         path = folder / f"{prefix}.{log.id}.book-{reservation_tables.FORMAT}"
         remedy = "Stop what uses it, and delete it: it is filled again from the log."
-        book = cls(log, SqliteFile("cache of the holds", path, patience, remedy))
-        with book._file.thread:
+        instance = cls(log, SqliteFile("cache of the holds", path, lock_seconds, remedy))
+        with instance._file.thread:
             try:
-                yield book
+                yield instance
             finally:
-                if book._tables:
-                    await book._file.run(book._tables.db.close)
+                if instance._tables:
+                    await instance._file.run(instance._tables.db.close)
 
     async def follow(self, end: int) -> None:
         if self._is_checked and end <= self._reached:
             return
         async with self._following:
             if not self._is_checked:
-                await self._check()
-            position = (await self._do(_progress)).position
+                await self._check_same_log()
+            position = (await self._run(_progress)).position
             async for batch in self._log.read(Span(HOLDS, position, end)):
                 for part in in_parts(batch, _FOLDED_AT_ONCE):
-                    await self._do(partial(_fold_batch, batch=part))
+                    await self._run(partial(_fold_batch, batch=part))
             self._reached = max(self._reached, end)
 
-    async def try_out(self, holds: Sequence[Hold]) -> list[Grant]:
-        """What each would be answered if it were next in the log. It waits for no writer."""
+    async def dry_run(self, holds: Sequence[Hold]) -> list[Grant]:
+        """Return the answer that each hold would get if it were next. This waits for no writer."""
 
-        def suppose(tables: ReservationTables) -> list[Grant]:
+        def evaluate(tables: ReservationTables) -> list[Grant]:
             with tables.db:
                 tables.db.execute("BEGIN")
                 now = _now(tables)
                 used = cache(partial(tables.used, now=now, keep=False))
-                return [_ask(tables, hold, used, 0, now)[0] for hold in holds]
+                return [_evaluate(tables, hold, used, 0, now)[0] for hold in holds]
 
-        return await self._do(suppose)
+        return await self._run(evaluate)
 
     async def answers(self, span: Span, holds: Sequence[Hold]) -> list[Grant]:
-        """What the log has answered these holds, which are in the span."""
+        """Return the answers to holds that were appended within `span`."""
 
         def find(tables: ReservationTables) -> list[Grant]:
-            # A retried append may have stored one twice, and the first counts.
+            # A retried append may have stored a hold twice. The first copy counts.
             first = {n: body for _, n, body in reversed(tables.grants(span.start, span.end))}
-            grants = [Grant.model_validate_json(first[hold.nonce]) for hold in holds]
-            return [_with_result(tables, *pair) for pair in zip(holds, grants, strict=True)]
+            grants = []
+            for hold in holds:
+                grant = Grant.model_validate_json(first[hold.nonce])
+                reservation = tables.resolve(hold.key) if grant.outcome == "replayed" else None
+                grants.append(grant.replace(result=reservation.result) if reservation else grant)
+            return grants
 
         await self.follow(span.end)
-        return await self._do(find)
+        return await self._run(find)
 
     async def grants(self, span: Span) -> dict[int, Grant]:
-        """The answer to each hold in the span, by its offset."""
+        """Return the answer to each hold in the span, by offset."""
         await self.follow(span.end)
-        rows = await self._do(lambda tables: tables.grants(span.start, span.end))
+        rows = await self._run(lambda tables: tables.grants(span.start, span.end))
         return {offset: Grant.model_validate_json(body) for offset, _, body in rows}
 
-    async def of_actions(self, keys: Iterable[Key]) -> dict[Key, Reservation]:
-        found = await self._do(lambda tables: [tables.booking(key) for key in keys])
-        return {booking.key: booking for booking in found if booking}
+    async def for_actions(self, keys: Iterable[Key]) -> dict[Key, Reservation]:
+        stored = await self._run(lambda tables: [tables.reservation(key) for key in keys])
+        return {reservation.key: reservation for reservation in stored if reservation}
 
-    async def used(self, rooms: Sequence[Budget]) -> list[Decimal]:
+    async def used(self, budgets: Sequence[Budget]) -> list[Decimal]:
         def add_up(tables: ReservationTables) -> list[Decimal]:
             with _writing(tables):
                 now = _now(tables)
-                return [tables.used(room, now) for room in rooms]
+                return [tables.used(budget, now) for budget in budgets]
 
-        return await self._do(add_up)
+        return await self._run(add_up)
 
-    async def _check(self) -> None:
-        """A log that was deleted or restored has the same name, and other holds."""
-        seen, crcs = await self._do(_progress), list[int]()
+    async def _check_same_log(self) -> None:
+        """Empty the cache if the log was deleted or restored, which can leave its id the same."""
+        seen, crcs = await self._run(_progress), list[int]()
         if 0 <= seen.last_offset < await self._log.end(HOLDS):
             async for batch in self._log.read(Span(HOLDS, seen.last_offset, seen.last_offset + 1)):
                 crcs += map(_crc, batch.records)
 
-        def start_again(tables: ReservationTables) -> None:
+        def empty_tables(tables: ReservationTables) -> None:
             with _writing(tables):
                 if _progress(tables) == seen:
                     tables.empty()
 
         if seen.position and crcs != [seen.last_crc]:
-            await self._do(start_again)
+            await self._run(empty_tables)
         self._is_checked = True
 
-    async def _do(self, job: Callable[[ReservationTables], T]) -> T:
-        def on_shelves() -> T:
+    async def _run(self, job: Callable[[ReservationTables], T]) -> T:
+        def with_tables() -> T:
             self._tables = self._tables or ReservationTables(self._connect())
             return job(self._tables)
 
-        return await self._file.run(on_shelves)
+        return await self._file.run(with_tables)
 
     def _connect(self) -> sqlite3.Connection:
         try:
             self._file.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             db = self._file.connect(reservation_tables.create)
-            db.execute("PRAGMA synchronous = NORMAL")  # A crash may cost its end, never its whole.
+            db.execute("PRAGMA synchronous = NORMAL")  # A crash loses only the last writes.
         except (OSError, sqlite3.DatabaseError) as error:
-            # It is damaged, or a container has no folder to write to.
-            logger.warning("amends: a temporary file stands in for %s: %s", self._file.path, error)
+            # The file is damaged, or a container has no writable folder.
+            logger.warning(
+                "amends: using a temporary file instead of %s: %s", self._file.path, error
+            )
             db = sqlite3.connect("", isolation_level=None, check_same_thread=False)
             reservation_tables.create(db)
         return db
@@ -178,12 +184,12 @@ def _fold_batch(tables: ReservationTables, batch: Batch) -> None:
         return  # There is no need to wait for the lock.
     with _writing(tables):
         position, clock, *last = _progress(tables)
-        if not batch.start <= position < batch.end:  # Another process has been quicker.
+        if not batch.start <= position < batch.end:  # Another process got here first.
             return
         for record in batch.records:
             if record.offset >= position:
                 clock, last = max(clock, record.timestamp), [record.offset, _crc(record)]
-                with suppress(Unreadable):  # The projector keeps it as a reject.
+                with suppress(Unreadable):  # The projector stores the record as a reject.
                     _fold(tables, record, clock)
         row = (batch.end, clock, *last)
         tables.db.execute("INSERT OR REPLACE INTO progress VALUES (1, ?, ?, ?, ?)", row)
@@ -192,8 +198,8 @@ def _fold_batch(tables: ReservationTables, batch: Batch) -> None:
 def _fold(tables: ReservationTables, record: Record, now: int) -> None:
     entry, payload = read_hold(record.value or b"")
     if isinstance(entry, Hold):
-        tables.note(record.offset, entry.nonce, _admit(tables, entry, record.offset, now))
-    elif before := tables.booking(entry.key):
+        tables.put_grant(record.offset, entry.nonce, _admit(tables, entry, record.offset, now))
+    elif before := tables.reservation(entry.key):
         result = payload.decode(errors="replace") or None
         if isinstance(entry, Finished):
             tables.put(reservations.finish(before, entry, result), before)
@@ -201,27 +207,23 @@ def _fold(tables: ReservationTables, record: Record, now: int) -> None:
             tables.put(reservations.settle(before, entry, result, now), before)
 
 
-def _ask(
+def _evaluate(
     tables: ReservationTables, hold: Hold, used: Callable[[Budget], Decimal], offset: int, now: int
 ) -> tuple[Grant, Reservation | None, Reservation | None]:
-    """The answer, and the booking after and before."""
-    own = tables.asked_as(hold.key)
-    alike = tables.unused_like(hold) if hold.needs_approval else None
-    return *reservations.admit(hold, own, alike, used, offset, now), own
+    """Return the answer to a hold, the reservation that it changes, and its id's earlier one."""
+    existing = tables.resolve(hold.key)
+    matching = tables.matching_unused(hold) if hold.needs_approval else None
+    return *reservations.admit(hold, existing, matching, used, offset, now), existing
 
 
 def _admit(tables: ReservationTables, hold: Hold, offset: int, now: int) -> Grant:
-    grant, booking, before = _ask(tables, hold, partial(tables.used, now=now), offset, now)
-    if booking:
-        tables.put(booking, before)  # If it is the one that is alike, that had no room.
-        if booking.key != hold.key:
-            tables.alias(hold.key, booking.action_id)
+    grant, reservation, before = _evaluate(tables, hold, partial(tables.used, now=now), offset, now)
+    if reservation:
+        # `before` is not the matching request, but that used no budget.
+        tables.put(reservation, before)
+        if reservation.key != hold.key:
+            tables.alias(hold.key, reservation.action_id)
     return grant
-
-
-def _with_result(tables: ReservationTables, hold: Hold, grant: Grant) -> Grant:
-    booking = tables.asked_as(hold.key) if grant.outcome == "replayed" else None
-    return grant.replace(result=booking.result) if booking else grant
 
 
 def _crc(record: Record) -> int:

@@ -1,4 +1,4 @@
-"""Lets the holds that nobody has committed run out. It reports that as an agent would."""
+"""Expires actions still `held` after their tool's `hold`, and reports them as `lapsed`."""
 
 from collections.abc import Collection
 from datetime import datetime
@@ -18,20 +18,19 @@ from amends.streams.state.state import State
 from amends.streams.state.views import StoredRelatedActions, StoredUndos
 
 
-def due(state: State, now: datetime) -> list[Key]:
+def find_expired(state: State, now: datetime) -> list[Key]:
     ends = {name: now - tool.hold for name, tool in state.catalog.tools.items() if tool.hold}
     held = (state.keys(("held", t), end=index.by_time(max(end, EPOCH))) for t, end in ends.items())
     return [key for keys in held for _, key in islice(keys, bounds.BATCH_EVENTS)]
 
 
-async def lapse(
+async def expire(
     keys: Collection[Key], state: State, log: Log, writer: Writer, now: datetime
 ) -> None:
     actions, undos = StoredRelatedActions(state, state.catalog).actions, StoredUndos(state)
     await writer.apply((key, partial(runs.lapse, action=actions[key], now=now)) for key in keys)
-    lapsed = (
-        key for key in keys if runs.may_lapse(undos[key])
-    )  # The executor may have been first.
+    # Check again, because the executor may have won the race to run the action.
+    lapsed = (key for key in keys if runs.may_lapse(undos[key]))
     updates = (ActionUpdated(type="action.updated", status="lapsed", **k._asdict()) for k in lapsed)
     for values in batched(map(encode, updates)):
         await log.append(Topic.ACTIONS, values)

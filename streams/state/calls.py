@@ -1,6 +1,6 @@
-"""What the store keeps of each call, and the causes that it infers within one.
+"""The store's record of each call, and the causes that are inferred within a call.
 
-A write was derived from the nearest earlier action of its call whose `external_ref` its args hold.
+A write is caused by the nearest earlier action of its call whose `external_ref` is in its args.
 """
 
 import re
@@ -16,22 +16,22 @@ from amends.domain.values import exact_json
 from amends.streams.state import index
 from amends.streams.state.state import State, encode
 
-_MOST_REFS = 32
-_SURROGATE = re.compile("[\ud800-\udfff]")  # No ref has one, and no key can.
+_MAX_REFS = 32
+_SURROGATE = re.compile("[\ud800-\udfff]")  # No ref has a surrogate, and no key can encode one.
 
 CallKey = tuple[str, str]  # A tenant and a call.
 
 
 class CallRecord(Struct, array_like=True, gc=False):
-    """It spares the usual event every range read."""
+    """A summary of a call, which saves most events from any range read of the index."""
 
-    refs: list[str] | None = []  # All that its actions have had, or None if they are many.
-    latest_write: bytes = b""  # The greatest sort key that a write of it has had.
+    refs: list[str] | None = []  # Every ref of the call's actions, or None if there are many.
+    latest_write: bytes = b""  # The greatest sort key of any write in the call.
     is_watched: bool = False  # A request or an undoer may mean an action that has yet to arrive.
 
     def add(self, action: Folded) -> None:
         if (ref := action.external_ref) and self.refs is not None and ref not in self.refs:
-            self.refs = [*self.refs, ref] if len(self.refs) < _MOST_REFS else None
+            self.refs = [*self.refs, ref] if len(self.refs) < _MAX_REFS else None
         if action.class_ != 0:
             self.latest_write = max(self.latest_write, index.by_order(action.ts, action.place))
         if action.undoes_ref:
@@ -61,8 +61,8 @@ def inferred_causes(state: State, action: Folded, call: CallRecord) -> tuple[str
     for value in dict.fromkeys(values_in(exact_json.loads(args))):
         if (value in refs) if refs else _can_be_a_ref(value):
             label = ("ref", action.tenant_id, action.call_id, value)
-            if maker := next(state.ids(label, end=order, reverse=True), None):
-                causes.append(maker)
+            if cause := next(state.ids(label, end=order, reverse=True), None):
+                causes.append(cause)
     return tuple(dict.fromkeys(causes))
 
 
@@ -71,7 +71,7 @@ def _can_be_a_ref(value: str) -> bool:
 
 
 def writes_after(state: State, call: CallKey, order: bytes) -> Iterator[Key]:
-    """The actions whose causes may change, now that an earlier one's ref is known."""
+    """Yield the call's actions from `order` on, whose causes an earlier action's ref may change."""
     for kind in ("call", "no effect in call"):
         yield from keys_of(call[0], state.ids((kind, *call), start=order))
 

@@ -1,4 +1,4 @@
-"""Sorted bytes on this machine's disk, in RocksDB, which only one process can have open."""
+"""A sorted key-value store on local disk, in RocksDB, which only one process can have open."""
 
 import asyncio
 import itertools
@@ -9,16 +9,7 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from rocksdict import (
-    BlockBasedOptions,
-    Cache,
-    DBCompactionStyle,
-    DBCompressionType,
-    Options,
-    Rdict,
-    ReadOptions,
-    WriteBatch,
-)
+import rocksdict
 
 from amends.domain import bounds
 from amends.domain.errors import Unavailable
@@ -26,38 +17,38 @@ from amends.projections.clickhouse.embedded_lock import WANTED_POLL_SECONDS, Emb
 
 Changes = dict[bytes, bytes | None]  # None deletes the key.
 
-_SHORTEST_TURN_SECONDS = 0.5
-_LEND_SECONDS = 0.1
-_PAGES = (2, 16, 128, 1024)  # Most scans want one entry, and some want them all.
+_KEEP_LOCK_SECONDS = 0.5
+_HANDOVER_SECONDS = 0.1
+_PAGES = (2, 16, 128, 1024)  # Page sizes grow: most scans need one entry, and some need all.
 _DAMAGED = "damaged"
 _PAST_ALL = b"\xff" * 32
 
 
 class Store:
-    """Use it only within `turn`.
+    """Use only inside `opened`.
 
-    Processes take turns at a store that `is_shared`. Otherwise each takes the first numbered
-    folder that no other has, and keeps it.
+    If the store `is_shared`, processes hand it to each other through the embedded lock. Otherwise
+    each process takes the first numbered folder that is free, and keeps it.
     """
 
     def __init__(self, folder: Path, is_shared: bool) -> None:
         self._parent, self.is_shared = folder, is_shared
         self.folder = folder / "0"
-        self.times_opened = 0  # Each time, another process may have written to it.
+        self.times_opened = 0  # Another process may have written between two openings.
         self._db: Any = None
-        self._turns: EmbeddedLock | None = None
-        self._users, self._turn_ends, self._is_broken = 0, 0.0, False
+        self._lock: EmbeddedLock | None = None
+        self._users, self._keep_until, self._is_broken = 0, 0.0, False
         self._is_released = False
         self._opening = asyncio.Lock()
-        self._lending: asyncio.Task[None] | None = None
+        self._handover: asyncio.Task[None] | None = None
 
     @asynccontextmanager
     async def turn(self) -> AsyncIterator[None]:
-        """Raises Unavailable if the disk fails. Tasks of one process can share a turn."""
+        """Keep the store open, for any number of tasks. Raises Unavailable if the disk fails."""
         self._users += 1
         try:
             async with self._opening:
-                if self._is_broken:  # It is opened afresh once all who use it have left.
+                if self._is_broken:  # It is reopened once all its users have left.
                     raise Unavailable(f"The state store {self.folder} has failed.")
                 if self._db is None:
                     await self._open()
@@ -84,9 +75,9 @@ class Store:
     def scan(
         self, prefix: bytes, start: bytes = b"", end: bytes = _PAST_ALL, reverse: bool = False
     ) -> Iterator[tuple[bytes, bytes]]:
-        """The entries under a prefix, each with the rest of its key, for `start <= rest < end`.
+        """Yield `(rest of the key, value)` for the keys under a prefix with `start <= rest < end`.
 
-        It reads a page at a time and keeps nothing open, so a caller may write or stop midway.
+        This reads a page at a time and keeps no cursor open, so a caller may write or stop midway.
         """
         for size in itertools.chain(_PAGES, itertools.repeat(_PAGES[-1])):
             page = self._page(prefix + start, prefix + end, reverse, size)
@@ -97,10 +88,10 @@ class Store:
             start, end = (start, last) if reverse else (last + b"\0", end)
 
     def write(self, changes: Mapping[bytes, bytes | None]) -> None:
-        """All or nothing. A power cut can lose writes, but only the latest."""
-        if self._is_broken:  # What its users have in memory is ahead of the disk.
+        """Write atomically. A power cut can lose writes, but only the latest."""
+        if self._is_broken:  # Its users' state in memory is ahead of the disk.
             raise Unavailable(f"The state store {self.folder} has failed a write.")
-        batch = WriteBatch(raw_mode=True)
+        batch = rocksdict.WriteBatch(raw_mode=True)
         for key in sorted(changes):  # RocksDB takes keys faster in their order.
             if (value := changes[key]) is None:
                 batch.delete(key)
@@ -115,26 +106,26 @@ class Store:
         if db is not None:
             db.close()
         shutil.rmtree(self.folder)
-        self._db = Rdict(str(self.folder), _options())
+        self._db = rocksdict.Rdict(str(self.folder), _options())
 
     def close(self) -> None:
-        if self._lending:
-            self._lending.cancel()
+        if self._handover:
+            self._handover.cancel()
         db, self._db, self._is_broken = self._db, None, False
         if db is not None:
             with suppress(Exception):  # Whatever it could not flush is in its write-ahead log.
                 db.close()
-        if self._turns:
-            self._turns.give_up()
+        if self._lock:
+            self._lock.give_up()
 
     def close_when_unused(self) -> None:
         self._is_released = True
         self._close_if_due()
 
     def _page(self, low: bytes, high: bytes, reverse: bool, size: int) -> list[tuple[bytes, bytes]]:
-        # rocksdict ignores a lower bound. So a scan in reverse stops at the first key, or it would
-        # pass over all deleted keys before that one.
-        bounds = ReadOptions()
+        # rocksdict ignores a lower bound. So a reverse scan finds the range's first key and stops
+        # there, or it would step over all the deleted keys before the range.
+        bounds = rocksdict.ReadOptions()
         bounds.set_iterate_upper_bound(high)
         cursor, page = self._db.iter(bounds), list[tuple[bytes, bytes]]()
         cursor.seek(low)
@@ -151,45 +142,45 @@ class Store:
 
     async def _open(self) -> None:
         try:
-            await self._take_turn()
-            self._db = self._open_if_whole()
+            await self._acquire_lock()
+            self._db = self._open_if_intact()
             if self._db is None:
                 self.clear()
         except OSError as error:
             raise Unavailable(f"The state store {self.folder} cannot be used: {error}") from None
         self.times_opened += 1
-        self._turn_ends = time.monotonic() + _SHORTEST_TURN_SECONDS
+        self._keep_until = time.monotonic() + _KEEP_LOCK_SECONDS
         if self.is_shared:
-            self._lending = asyncio.create_task(self._lend_when_wanted())
+            self._handover = asyncio.create_task(self._close_when_wanted())
 
-    def _open_if_whole(self) -> Any:
-        """The store is a cache, so one that is damaged is emptied and filled again."""
+    def _open_if_intact(self) -> Any:
+        """Return None if the store is damaged. It is only a cache, so it can be filled again."""
         if (self.folder / _DAMAGED).exists():
             return None
         try:
-            return Rdict(str(self.folder), _options())
+            return rocksdict.Rdict(str(self.folder), _options())
         except Exception as error:
             if _is_damage(error):
                 return None
             raise
 
-    async def _take_turn(self) -> None:
+    async def _acquire_lock(self) -> None:
         for folder in (*reversed(self._parent.parents[:2]), self._parent):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if self.is_shared:
-            if self._turns:  # Leave whoever has waited for it the time to take it.
-                await asyncio.sleep(_LEND_SECONDS if self._turns.wanted() else 0)
-            self._turns = EmbeddedLock(self.folder)
-            for pause in self._turns.waiting():
+            if self._lock:  # Give a waiting process time to take the lock.
+                await asyncio.sleep(_HANDOVER_SECONDS if self._lock.wanted() else 0)
+            self._lock = EmbeddedLock(self.folder)
+            for pause in self._lock.waiting():
                 await asyncio.sleep(pause)
             return
         for number in itertools.count():
             self.folder = self._parent / str(number)
-            self._turns = EmbeddedLock(self.folder)
-            if self._turns.try_to_take():
+            self._lock = EmbeddedLock(self.folder)
+            if self._lock.try_to_take():
                 return
 
-    async def _lend_when_wanted(self) -> None:
+    async def _close_when_wanted(self) -> None:
         while True:
             await asyncio.sleep(WANTED_POLL_SECONDS)
             self._close_if_due()
@@ -197,18 +188,14 @@ class Store:
     def _close_if_due(self) -> None:
         if self._users:
             return
-        may_lend = self.is_shared and self._turns and time.monotonic() > self._turn_ends
-        if (
-            self._db is None
-            or self._is_broken
-            or self._is_released
-            or (may_lend and self._is_wanted())
-        ):
+        may_hand_over = self.is_shared and self._lock and time.monotonic() > self._keep_until
+        must_close = self._db is None or self._is_broken or self._is_released
+        if must_close or (may_hand_over and self._is_wanted()):
             self.close()
 
     def _is_wanted(self) -> bool:
         with suppress(Unavailable):
-            return self._turns is not None and self._turns.wanted()
+            return self._lock is not None and self._lock.wanted()
         return True
 
 
@@ -227,17 +214,17 @@ def _is_damage(error: Exception) -> bool:
     return str(error).startswith("Corruption") or "No such file" in str(error)
 
 
-def _options() -> Options:
-    tables = BlockBasedOptions()
+def _options() -> rocksdict.Options:
+    tables = rocksdict.BlockBasedOptions()
     tables.set_bloom_filter(10, False)
     tables.set_block_size(16 * 1024)
-    tables.set_block_cache(Cache(bounds.STATE_CACHE_BYTES))
-    options = Options(raw_mode=True)
+    tables.set_block_cache(rocksdict.Cache(bounds.STATE_CACHE_BYTES))
+    options = rocksdict.Options(raw_mode=True)
     options.create_if_missing(True)
     options.set_block_based_table_factory(tables)
-    options.set_compression_type(DBCompressionType.lz4())
-    # It rewrites each entry fewer times than the default does, and takes more disk meanwhile.
-    options.set_compaction_style(DBCompactionStyle.universal())
+    options.set_compression_type(rocksdict.DBCompressionType.lz4())
+    # This style rewrites each entry fewer times than the default, at the cost of more disk.
+    options.set_compaction_style(rocksdict.DBCompactionStyle.universal())
     options.set_write_buffer_size(bounds.STATE_BUFFER_BYTES)
     options.set_memtable_whole_key_filtering(True)
     options.set_memtable_prefix_bloom_ratio(0.05)

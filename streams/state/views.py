@@ -1,4 +1,4 @@
-"""The store as the rules see it: a scene and undos that are read only as far as they are asked."""
+"""The store as the rules see it: related actions and undos that are read only on demand."""
 
 import heapq
 from bisect import bisect_right
@@ -54,7 +54,7 @@ class _OptOuts:
 
 
 class StoredRelatedActions(RelatedActions):
-    """It keeps the actions that it has read, so make a new one once the store has moved on."""
+    """Caches the actions that it has read, so make a new instance after the store has changed."""
 
     def __init__(self, state: State, catalog: Catalog) -> None:
         super().__init__((), None, catalog)
@@ -73,11 +73,11 @@ class StoredRelatedActions(RelatedActions):
         return in_call, self._later(action, ("unsettled on target", tenant, action.target))
 
     def earlier_on_target(self, action: Action) -> Iterator[tuple[Action, int]]:
-        """A write was received soon after its `ts` unless it is among the late ones. So the latest
-        place of all earlier writes has a bound, for which the target's past need not be read."""
+        """Yield an upper bound for each latest place, which saves reading the target's whole past:
+        the log received each write soon after its `ts`, unless the write is indexed as late."""
         if not action.target:
             return
-        where, own = (action.tenant_id, action.target), self.effect(action)
+        where, effect = (action.tenant_id, action.target), self.effect(action)
         orders, places = self._late_writes(action) if clocks.log_is_witness(action) else ([], [])
         end = index.by_order(*action.order)
         earlier = (
@@ -86,14 +86,14 @@ class StoredRelatedActions(RelatedActions):
         )
         for order, name in heapq.merge(*earlier, reverse=True):
             other = self.actions[Key(action.tenant_id, name.decode())]
-            if self._effects.get(other.key) is not own:
-                prompt = place(int(1000 * other.ts.timestamp()) + index.PROMPT_MS + 1, 0, 0)
+            if self._effects.get(other.key) is not effect:
+                on_time = place(int(1000 * other.ts.timestamp()) + index.LATE_MS + 1, 0, 0)
                 count = bisect_right(orders, order)
-                yield other, max(prompt, places[count - 1] if count else 0)
+                yield other, max(on_time, places[count - 1] if count else 0)
 
     def _late_writes(self, action: Action) -> tuple[list[bytes], list[int]]:
-        """The target's late writes since the action was received, in their stated order, each with
-        the latest place of it and those before it."""
+        """Return the sort keys of the target's late writes that arrived since the action, in order,
+        and for each the greatest place up to that write."""
         label = ("late on target", action.tenant_id, action.target)
         if label not in self._late or action.place < self._late[label][0]:
             start = index.by_place(action.place)
@@ -104,17 +104,16 @@ class StoredRelatedActions(RelatedActions):
         return self._late[label][1:]
 
     def _find(self, label: Label, **bounds: bytes) -> Iterator[Action]:
-        return map(
-            self.actions.__getitem__, keys_of(str(label[1]), self._state.ids(label, **bounds))
-        )
+        keys = keys_of(str(label[1]), self._state.ids(label, **bounds))
+        return map(self.actions.__getitem__, keys)
 
     def _after(self, action: Action, label: Label) -> Iterable[Action]:
         return self._find(label, start=index.by_order(*action.order) + b"\0") if label[2] else ()
 
     def _with_same_args(self, action: Action, label: Label) -> Iterable[Action]:
         folded = cast(FoldedAction, action).folded
-        labels = (each for each in index.effect_labels(folded) if each[0] == label[0])
-        others = (other for each in labels for other in self._find(each) if other.key != action.key)
+        labels = (full for full in index.effect_labels(folded) if full[0] == label[0])
+        others = (other for full in labels for other in self._find(full) if other.key != action.key)
         return (other for other in others if meaning(other.args) == meaning(action.args))
 
     def _action(self, key: Key) -> Action | None:
@@ -126,7 +125,7 @@ class StoredRelatedActions(RelatedActions):
 
 
 class StoredUndos(Undos):
-    """The decision that stands for each action, as of the store's offset at each look."""
+    """Each action's current decision, read from the store at every lookup."""
 
     def __init__(self, state: State) -> None:
         super().__init__()
@@ -151,5 +150,5 @@ class StoredUndos(Undos):
     def sending(self, correction: Correction) -> list[Decision]:
         labels = ("correction", correction.recipient, correction.text), index.UNNAMED_CORRECTIONS
         undos = (self[key] for label in labels for _, key in self._state.keys(label))
-        found = [undo for undo in undos if undo.attempt and undo.attempt.correction == correction]
-        return sorted(found, key=lambda undo: undo.key)
+        matching = [u for u in undos if u.attempt and u.attempt.correction == correction]
+        return sorted(matching, key=lambda undo: undo.key)

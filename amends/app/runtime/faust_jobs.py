@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
-from amends.app.runtime.workers import Job, every_tick, keep_calling, retry_while_unavailable
+from amends.app.runtime.jobs import Job, every_tick, keep_calling, retry_while_unavailable
 from amends.app.wiring import Ledger
 from amends.domain import bounds
 from amends.domain.offsets import (
@@ -36,12 +36,12 @@ if TYPE_CHECKING:
     from amends.app.incidents.alerter import Alerter
     from amends.compensators.provider_worker import Caller
 
-# After each slice. A request to Kafka takes many turns of the event loop, and with no pause each
-# of those would wait for a whole slice.
+# A pause after each slice. A request to Kafka takes many passes of the event loop, and without the
+# pause each pass would wait for a whole slice.
 _PAUSE_SECONDS = 0.001
-_HURRIED_SECONDS = 1  # Less than a question waits for a role that does not move.
+_HURRIED_SECONDS = 1  # Shorter than a query's wait for a role that makes no progress.
 _MARKER_SECONDS = 1
-_MOST_MARKERS = 10
+_MAX_MARKERS = 10
 _TICKS_UNTIL_STUCK = 10
 _STANDBY_SECONDS = 2
 
@@ -55,34 +55,33 @@ def faust_jobs(
     pipeline, log, is_fleet = ledger.pipeline, cast(KafkaLog, ledger.log), ledger.settings.is_fleet
     topic = FactsTopic(log, pipeline.database) if is_fleet else None
     has_store = Role.DECIDER in roles or bool(callers)
-    pace = bounds.GATHER_SECONDS if is_fleet else bounds.EMBEDDED_GATHER_SECONDS
-    pipeline.processor.is_fed = is_fleet or Role.PROJECTOR in roles
+    interval = bounds.GATHER_SECONDS if is_fleet else bounds.EMBEDDED_GATHER_SECONDS
+    pipeline.processor.gets_facts = is_fleet or Role.PROJECTOR in roles
 
-    async def pass_on(projected: Projected) -> None:
-        """A store in this process has it at once, and the others through the topic."""
+    async def forward(projected: Projected) -> None:
+        """Give the facts directly to this process's store, and to others through the topic."""
         if projected.partition.topic in AGENT_TOPICS:
             if topic:
                 await topic.send(projected.facts)
             if has_store:
-                await retry_while_unavailable(partial(pipeline.processor.take, projected.facts))
+                await retry_while_unavailable(pipeline.processor.receive_facts, projected.facts)
         elif projected.partition == DECISIONS and has_store:
-            await retry_while_unavailable(
-                partial(pipeline.processor.reach, {DECISIONS: projected.end})
-            )
+            await retry_while_unavailable(pipeline.processor.reach, {DECISIONS: projected.end})
 
     jobs = []
     if Role.PROJECTOR in roles:
-        # An embedded database needs every partition, and so shares them with no other machine's.
-        group = Role.PROJECTOR if is_fleet else f"{Role.PROJECTOR}.{_name_of(ledger.settings.data)}"
-        jobs += _projector(pipeline, log, group, pace, pass_on)
+        # An embedded database needs every partition, so its projector gets a group of its own.
+        group = Role.PROJECTOR if is_fleet else f"{Role.PROJECTOR}.{_path_id(ledger.settings.data)}"
+        jobs += _projector(pipeline, log, group, interval, forward)
     if topic and has_store:
-        jobs += [_feed(pipeline, log, topic), every_tick(_standby(pipeline), _STANDBY_SECONDS)]
+        stand_by = every_tick(partial(_stand_by, pipeline), _STANDBY_SECONDS)
+        jobs += [_follow_facts(pipeline, log, topic), stand_by]
     if Role.DECIDER in roles:
-        jobs += _decider(pipeline, log, is_fleet, pace)
+        jobs += _decider(pipeline, log, is_fleet, interval)
     return jobs + (_compensator(pipeline, log, callers, alerter) if callers else [])
 
 
-def _name_of(folder: Path) -> str:
+def _path_id(folder: Path) -> str:
     where = f"{socket.gethostname()} {folder.resolve()}".encode(errors="replace")
     return hashlib.sha256(where).hexdigest()[:8]
 
@@ -91,68 +90,68 @@ def _projector(
     pipeline: Pipeline,
     log: KafkaLog,
     group: str,
-    pace: float,
-    pass_on: Callable[[Projected], Awaitable[None]],
+    interval: float,
+    forward: Callable[[Projected], Awaitable[None]],
 ) -> list[Job]:
-    """The agent makes rows of one batch while those of the last few are stored."""
-    insert_buffer, stored = InsertBuffer(pace), partial(pipeline.positions.known, Role.PROJECTOR)
-    fetched, gathered = Counter[Partition](), Counter[Partition]()
+    """Return the projector's jobs, which project one batch while earlier ones are inserted."""
+    insert_buffer = InsertBuffer(interval)
+    stored = partial(pipeline.positions.known, Role.PROJECTOR)
+    fetched, buffered = Counter[Partition](), Counter[Partition]()
 
     def hurry(ends: Offsets) -> None:
-        """In a backlog, an insert for each slice would only make the wait longer."""
-        own = {partition: ends.get(partition, 0) for partition in agent.assigned()}
-        is_near = behind(own, Counter(stored()) | gathered) <= bounds.SLICE_EVENTS
+        """Insert at once only near `ends`. In a backlog, an insert per slice would be slower."""
+        assigned_ends = {partition: ends.get(partition, 0) for partition in agent.assigned()}
+        is_near = behind(assigned_ends, Counter(stored()) | buffered) <= bounds.SLICE_EVENTS
         insert_buffer.hurry(0 if is_near else _HURRIED_SECONDS)
 
     async def on_batch(batch: Batch) -> None:
         fetched[batch.partition] = batch.end
         for part in in_parts(batch):
-            await insert_buffer.put(
-                projected := await retry_while_unavailable(partial(pipeline.project, part))
-            )
-            gathered[part.partition] = part.end
-            await pass_on(projected)
+            projected = await retry_while_unavailable(pipeline.project, part)
+            await insert_buffer.put(projected)
+            buffered[part.partition] = part.end
+            await forward(projected)
             await asyncio.sleep(_PAUSE_SECONDS)
 
     async def resume() -> Offsets:
         await retry_while_unavailable(pipeline.positions.refresh)
         fetched.clear()
-        gathered.clear()
+        buffered.clear()
         return stored()
 
     async def keep_storing() -> None:
         while True:
-            await retry_while_unavailable(partial(pipeline.store, await insert_buffer.take()))
+            await retry_while_unavailable(pipeline.store, await insert_buffer.take())
 
     agent = FaustRole(group, log, PROJECTED_TOPICS, on_batch, resume, stored)
     pipeline.hurry_projector = hurry
-    seen: deque[Offsets] = deque(maxlen=_TICKS_UNTIL_STUCK)
+    history: deque[Offsets] = deque(maxlen=_TICKS_UNTIL_STUCK)
 
-    async def pass_markers() -> None:
-        """A partition can end in a transaction's marker or in aborted messages, and no batch ever
-        comes for those. Read directly to the end of one that stands still: soon, if it is near."""
+    async def skip_markers() -> None:
+        """Read directly to the end of a partition that does not advance, sooner if its end is near.
+        Faust delivers no batch for transaction markers or aborted messages at the end."""
         ends, known = await log.ends(), Counter(stored()) | fetched
         at = {p: known.get(p, 0) for p in agent.assigned() if known.get(p, 0) < ends.get(p, 0)}
-        seen.append(at)
-        ticks = {p: sum(earlier.get(p) == at[p] for earlier in seen) for p in at}
-        near = {p for p in at if ends[p] - at[p] <= _MOST_MARKERS}
+        history.append(at)
+        ticks = {p: sum(earlier.get(p) == at[p] for earlier in history) for p in at}
+        near = {p for p in at if ends[p] - at[p] <= _MAX_MARKERS}
         due = {p: ends[p] for p in at if ticks[p] >= (2 if p in near else _TICKS_UNTIL_STUCK)}
         if due:
             await pipeline.advance(Role.PROJECTOR, due)
 
-    return [agent.run(), keep_storing(), every_tick(pass_markers, _MARKER_SECONDS)]
+    return [agent.run(), keep_storing(), every_tick(skip_markers, _MARKER_SECONDS)]
 
 
-async def _feed(pipeline: Pipeline, log: KafkaLog, topic: FactsTopic) -> None:
-    """Each store needs all facts and decisions, and so has a consumer group of its own."""
+async def _follow_facts(pipeline: Pipeline, log: KafkaLog, topic: FactsTopic) -> None:
+    """Feed this process's store. It needs every fact and decision, so it has its own group."""
     processor = pipeline.processor
 
-    async def take(batch: Batch) -> None:
+    async def apply_batch(batch: Batch) -> None:
         if batch.partition == DECISIONS:
             await processor.reach({DECISIONS: batch.end})
             return
         async for facts in topic.read(batch, processor.state.offset):
-            await processor.take(facts)
+            await processor.receive_facts(facts)
             await asyncio.sleep(_PAUSE_SECONDS)
 
     async def open_store() -> Path:
@@ -160,57 +159,49 @@ async def _feed(pipeline: Pipeline, log: KafkaLog, topic: FactsTopic) -> None:
         async with processor.turn() as state:
             return state.store.folder
 
-    group, topics = (
-        f"state.{_name_of(await retry_while_unavailable(open_store))}",
-        (Topic.FACTS, Topic.DECISIONS),
-    )
-    await FaustRole(
-        group, log, topics, lambda batch: retry_while_unavailable(partial(take, batch)), None
-    ).run()
+    group = f"state.{_path_id(await retry_while_unavailable(open_store))}"
+    topics = Topic.FACTS, Topic.DECISIONS
+    agent = FaustRole(group, log, topics, lambda b: retry_while_unavailable(apply_batch, b), None)
+    await agent.run()
 
 
-def _standby(pipeline: Pipeline) -> Callable[[], Awaitable[None]]:
-    """While another process is the decider, keep the store whole and its tasks few."""
-
-    async def keep_warm() -> None:
-        processor = pipeline.processor
-        if not pipeline.runs(Role.DECIDER):
-            await processor.reach(await pipeline.log.ends())
-            if processor.state.has_any_tasks:
-                await pipeline.positions.refresh()
-                async with processor.turn():
-                    forget_what_is_done(processor, pipeline.positions)
-
-    return keep_warm
+async def _stand_by(pipeline: Pipeline) -> None:
+    """While another process is the decider, keep the store current and drop finished tasks."""
+    processor = pipeline.processor
+    if not pipeline.runs(Role.DECIDER):
+        await processor.reach(await pipeline.log.ends())
+        if processor.state.has_any_tasks:
+            await pipeline.positions.refresh()
+            async with processor.turn():
+                forget_what_is_done(processor, pipeline.positions)
 
 
-def _decider(pipeline: Pipeline, log: KafkaLog, is_fleet: bool, pace: float) -> list[Job]:
-    """It decides as soon as the store has news, and writes rows at a steady pace, or sooner if
-    many wait.
+def _decider(pipeline: Pipeline, log: KafkaLog, is_fleet: bool, interval: float) -> list[Job]:
+    """Return jobs that decide as soon as there are tasks, and write rows every `interval`, or
+    sooner if many are waiting.
 
     In a fleet, the process that has the decisions partition is active, and the others stand by.
     """
     decider, processor = pipeline.decider, pipeline.processor
 
     async def keep_deciding() -> None:
-        await retry_while_unavailable(
-            processor.reach_all_acknowledged
-        )  # So that no rule sees only the past.
+        # Catch up first, so that no rule runs on stale state.
+        await retry_while_unavailable(processor.reach_all_acknowledged)
         while True:
             if pipeline.is_elected() and decider.has_tasks:
                 await retry_while_unavailable(decider.step)
                 await asyncio.sleep(0)
             else:
-                await processor.wait_for_news()
+                await processor.wait_for_update()
 
     async def keep_publishing() -> None:
         while True:
             await retry_while_unavailable(pipeline.keep_up)
-            before = processor.applied
+            before = processor.events_applied
             with suppress(TimeoutError):
-                async with asyncio.timeout(pace):
-                    while processor.applied < before + bounds.BATCH_EVENTS // 2:
-                        await processor.wait_for_news()
+                async with asyncio.timeout(interval):
+                    while processor.events_applied < before + bounds.BATCH_EVENTS // 2:
+                        await processor.wait_for_update()
 
     jobs = [keep_deciding(), keep_publishing()]
     if not is_fleet:
@@ -224,7 +215,7 @@ def _decider(pipeline: Pipeline, log: KafkaLog, is_fleet: bool, pace: float) -> 
 def _election(
     role: Role, log: KafkaLog, on_end: Callable[[int], None] = lambda end: None
 ) -> FaustRole:
-    """The process that is elected hears of each new end of the decisions."""
+    """Elect the process that gets the decisions partition, and pass each new end to `on_end`."""
 
     async def on_batch(batch: Batch) -> None:
         on_end(batch.end)
@@ -251,5 +242,5 @@ def _compensator(
     def active() -> bool:
         return DECISIONS in agent.assigned()
 
-    jobs = [agent.run(), *(keep_calling(each, active) for each in callers)]
+    jobs = [agent.run(), *(keep_calling(caller, active) for caller in callers)]
     return [*jobs, alerter.keep_posting(active)] if alerter else jobs

@@ -5,16 +5,16 @@ import gc
 import signal
 import sys
 import time
-from collections.abc import Awaitable, Callable, Collection, Coroutine
-from contextlib import suppress
+from collections.abc import Callable, Collection
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING
 
 import structlog
 
 from amends.app.catalog.catalog_watch import CatalogWatch, keep_recording
 from amends.app.queries import health
 from amends.app.runtime import watchdog
+from amends.app.runtime.jobs import Job, every_tick, keep_calling
 from amends.app.wiring import CATALOG_NEEDED, Ledger
 from amends.domain import bounds
 from amends.domain.catalog.model import Catalog
@@ -27,19 +27,14 @@ if TYPE_CHECKING:
     from amends.app.incidents.alerter import Alerter
     from amends.compensators.provider_worker import Caller
 
-T = TypeVar("T")
-Job = Coroutine[Any, Any, None]
-
-TICK_SECONDS = 0.2
 _PROGRESS_SECONDS = 1
 _POSITION_SECONDS = 2
-_LONGEST_PAUSE_SECONDS = 5
 
 log = structlog.get_logger()
 
 
 async def work(ledger: Ledger, roles: Collection[Role], once: bool) -> health.Status | None:
-    """Run the roles `once`, until idle, or else until SIGTERM or SIGINT."""
+    """Run the roles until they are idle if `once`, or else until SIGTERM or SIGINT."""
     needs_to_call = Role.COMPENSATOR in roles and (once or len(roles) == 1)
     if needs_to_call and not can_be_called(ledger.catalog):
         raise Misuse(CATALOG_NEEDED)
@@ -51,7 +46,7 @@ async def work(ledger: Ledger, roles: Collection[Role], once: bool) -> health.St
     for caller in callers:
         await until_idle(ledger, caller)
     if callers:
-        await _store_position(ledger, callers[-1:])  # The others were idle before it began.
+        await _store_position(ledger, callers[-1:])  # Earlier ones stopped before it began.
     else:
         await until_idle(ledger, None)
     if alerter:
@@ -60,7 +55,7 @@ async def work(ledger: Ledger, roles: Collection[Role], once: bool) -> health.St
 
 
 def callers_for(ledger: Ledger, roles: Collection[Role]) -> list["Caller"]:
-    """The compensator role has the providers' credentials, and so it is the executor too."""
+    """Return the compensator role's workers. It has the credentials, so it runs proposals too."""
     if Role.COMPENSATOR not in roles:
         return []
     if not can_be_called(ledger.catalog):
@@ -68,13 +63,13 @@ def callers_for(ledger: Ledger, roles: Collection[Role]) -> list["Caller"]:
         return []
     if not any(tool.run for tool in ledger.catalog.tools.values()):
         return [ledger.worker(watch=True)]
-    # Each pause of the collector makes proposals late. These are short, and the full one is rare.
+    # Garbage collection delays proposals. These thresholds keep it short, and a full one rare.
     gc.set_threshold(20_000, 0, 250)
     return [ledger.worker(watch=True), ledger.executor()]
 
 
 def _alerter_for(ledger: Ledger, roles: Collection[Role]) -> "Alerter | None":
-    """Alerts go with the compensator role, of which a fleet has one that is active."""
+    """The compensator role sends the alerts, because it has only one active process."""
     if not (ledger.settings.alert_url and Role.COMPENSATOR in roles):
         return None
     from amends.app.incidents.alerter import Alerter
@@ -85,15 +80,15 @@ def _alerter_for(ledger: Ledger, roles: Collection[Role]) -> "Alerter | None":
 async def until_idle(
     ledger: Ledger, worker: "Caller | None", on_tick: Callable[[], None] = lambda: None
 ) -> None:
-    """Return when all that is left waits for a person, a report or a provider's word."""
+    """Work until everything left is waiting for a person, a report or a provider's answer."""
 
     async def catch_up() -> None:
         await ledger.pipeline.catch_up(roles=ledger.pipeline.own)
 
-    await watchdog.across_rebuilds(catch_up, ledger, worker)
+    await watchdog.retry_across_rebuilds(catch_up, ledger, worker)
     if worker is None:
         return
-    ticked, step = 0.0, partial(watchdog.across_rebuilds, worker.step, ledger, worker)
+    ticked, step = 0.0, partial(watchdog.retry_across_rebuilds, worker.step, ledger, worker)
     try:
         await step()
         while not worker.idle:
@@ -104,7 +99,7 @@ async def until_idle(
                 ticked = time.monotonic()
     finally:
         await worker.finish()
-    await watchdog.across_rebuilds(catch_up, ledger, worker)
+    await watchdog.retry_across_rebuilds(catch_up, ledger, worker)
 
 
 async def until_stopped(
@@ -113,55 +108,57 @@ async def until_stopped(
     callers: list["Caller"],
     *others: Callable[[], Job],
 ) -> None:
-    """Run the roles and any other jobs until SIGTERM or SIGINT. One that fails ends them all.
+    """Run the roles and `others` until SIGTERM or SIGINT. If one job fails, all are stopped.
 
-    Where the log is Kafka, the roles are Faust agents. A changed catalog can change `callers`.
+    On Kafka the roles run as Faust agents. A change of the catalog can change `callers` in place.
     """
-    # A query needs Python's lock several times, and would wait 5 ms for it behind the projector.
+    # A query needs the GIL several times, and by default waits 5 ms for it behind the projector.
     sys.setswitchinterval(0.0005)
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     await ledger.pipeline.checked_ends()
     if roles and ledger.settings.kafka:
-        ledger.pipeline.own = ()  # Each agent does its own share, and the others wait for it.
+        ledger.pipeline.own = ()  # The Faust agents do the work, and the pipeline only waits.
 
-    async def until_told() -> None:
+    async def until_signalled() -> None:
         await stop.wait()
         log.info("worker stopping")
 
     log.info("worker started", roles=",".join(roles), log=str(ledger.log))
     try:
-        await _first(_run_roles(ledger, roles, callers), *(job() for job in others), until_told())
+        await _race(
+            _run_roles(ledger, roles, callers), *(job() for job in others), until_signalled()
+        )
     finally:
         await asyncio.gather(*(caller.finish() for caller in callers))
     log.info("worker stopped")
 
 
 async def _run_roles(ledger: Ledger, roles: Collection[Role], callers: list["Caller"]) -> None:
-    """They are stopped and started again after each rebuild, and each change of the catalog."""
+    """Run the roles, and restart them after each rebuild and each change of the catalog."""
     catalogs = CatalogWatch(ledger, calls=Role.COMPENSATOR in roles)
 
     async def until_rebuilt() -> None:
-        ledger.move_to(await watchdog.next_database(ledger.database))
+        ledger.move_to(await watchdog.wait_for_rebuild(ledger.database))
         log.info("database rebuilt", name=ledger.database.name)
 
     while True:
         jobs = [keep_recording(ledger), *_jobs(ledger, roles, callers)]
-        await _first(until_rebuilt(), catalogs.until_changed(), *jobs)
+        await _race(until_rebuilt(), catalogs.until_changed(), *jobs)
         for caller in callers:
             caller.move_to(ledger.pipeline)
         if catalog := catalogs.take():
-            _take_up(catalog, ledger, roles, callers)
+            _switch_catalog(catalog, ledger, roles, callers)
 
 
-def _take_up(
+def _switch_catalog(
     catalog: Catalog, ledger: Ledger, roles: Collection[Role], callers: list["Caller"]
 ) -> None:
-    """All at once, so that no undo is planned with one catalog and then made with the one before.
+    """Switch everything at once, so that no undo is planned and made with different catalogs.
 
-    The callers are kept, since they hold the calls that are out. Those of a process that has only
-    the ledger's record of the catalog have made none, and can go.
+    The callers are kept, because they track the provider calls in flight. If the process has only
+    the ledger's copy of the catalog, its callers have made no call, and are dropped.
     """
     ledger.use(catalog)
     if not can_be_called(catalog):
@@ -186,13 +183,13 @@ def _jobs(ledger: Ledger, roles: Collection[Role], callers: Collection["Caller"]
     if callers:
         jobs.append(keep_position(ledger, callers))
     if Role.DECIDER in roles:
-        jobs.append(every_tick(pipeline.decider.lapse_holds, bounds.LAPSE_SECONDS))
+        jobs.append(every_tick(pipeline.decider.expire_holds, bounds.LAPSE_SECONDS))
     running = [role for role in roles if callers or role is not Role.COMPENSATOR]
     return [*jobs, watchdog.Watch(pipeline, running, ledger.settings.stuck).run()]
 
 
-async def _first(*jobs: Job) -> None:
-    """Run them until one ends or fails, and then stop the others."""
+async def _race(*jobs: Job) -> None:
+    """Run the jobs until one ends or fails, and then stop the others."""
     tasks = [asyncio.create_task(job) for job in jobs]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -204,44 +201,13 @@ async def _first(*jobs: Job) -> None:
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
-async def retry_while_unavailable(job: Callable[[], Awaitable[T]]) -> T:
-    """Outlast an outage of the log or the database. It is never a reason to skip anything."""
-    pause = TICK_SECONDS
-    while True:
-        try:
-            return await job()
-        except Unavailable as error:
-            log.warning("waiting", reason=str(error))
-            await asyncio.sleep(pause)
-            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
-
-
-async def every_tick(job: Callable[[], Awaitable[object]], seconds: float = TICK_SECONDS) -> None:
-    while True:
-        await retry_while_unavailable(job)
-        await asyncio.sleep(seconds)
-
-
-async def keep_calling(worker: "Caller", active: Callable[[], bool] = lambda: True) -> None:
-    while True:
-        step = asyncio.ensure_future(retry_while_unavailable(lambda: worker.step(start=active())))
-        try:
-            await asyncio.shield(step)
-        except asyncio.CancelledError:
-            # A step that is cut off after its claim would leave an attempt in needless doubt.
-            with suppress(TimeoutError):
-                await asyncio.wait_for(step, _LONGEST_PAUSE_SECONDS)
-            raise
-        await worker.rest(TICK_SECONDS if worker.idle or not active() else 0.02)
-
-
 async def keep_position(ledger: Ledger, callers: Collection["Caller"]) -> None:
-    """A job of its own, so that no undo waits for it. A standby follows, and so stores, nothing."""
+    """Store the position in a separate job, so that no undo waits. A standby stores nothing."""
     await every_tick(partial(_store_position, ledger, callers), _POSITION_SECONDS)
 
 
 async def _store_position(ledger: Ledger, callers: Collection["Caller"]) -> None:
-    """It only measures lag. Callers look at states, and never resume from it."""
+    """This position only measures lag. Callers work from undo states, and never resume from it."""
     positions, followed = ledger.pipeline.positions, min(caller.followed for caller in callers)
     if followed > positions.known(Role.COMPENSATOR).get(DECISIONS, 0):
         try:

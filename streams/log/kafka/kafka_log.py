@@ -6,16 +6,7 @@ import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
-from aiokafka.errors import (
-    ClusterAuthorizationFailedError,
-    GroupAuthorizationFailedError,
-    KafkaConnectionError,
-    KafkaError,
-    NodeNotReadyError,
-    OffsetOutOfRangeError,
-    TopicAuthorizationFailedError,
-)
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
 
 from amends.domain import bounds
 from amends.domain.errors import Refused, Unavailable
@@ -28,7 +19,7 @@ from amends.streams.log.kafka.refusals import refusal
 from amends.streams.log.kafka.topics import Topics
 from amends.streams.log.protocol import Batch, LastAppend, PositionLost, Put
 
-# At debug level aiokafka logs each request in full, and a login holds the password.
+# At debug level aiokafka logs each request in full, and a login request contains the password.
 logging.getLogger("aiokafka.conn").addFilter(
     lambda record: "SaslAuthenticate" not in record.getMessage()
 )
@@ -37,7 +28,7 @@ FETCH_SECONDS = 20
 
 
 class KafkaLog:
-    """Reads by offset and joins no group: positions are kept with the projection."""
+    """Reads by offset and joins no consumer group, because positions are stored in ClickHouse."""
 
     id: str
 
@@ -47,9 +38,9 @@ class KafkaLog:
             bootstrap_servers=access.servers, **access.options(), request_timeout_ms=REQUEST_MS
         )
         self._producer: AIOKafkaProducer | None = None
-        self._lane = secrets.randbits(32)  # Spreads a fleet's writers over the partitions.
+        self._actions_partition = secrets.randbits(32)  # Spreads writers over the partitions.
         self._consumer = self._new_consumer("read_committed")
-        self._uncommitted: AIOKafkaConsumer | None = None  # Only ever asked for the ends.
+        self._uncommitted: AIOKafkaConsumer | None = None  # Used only by `acknowledged`.
         self._starting = asyncio.Lock()
         self._reading, self._writing = asyncio.Lock(), asyncio.Lock()
         self._last_append = LastAppend()
@@ -64,11 +55,11 @@ class KafkaLog:
             stack.push_async_callback(stop_consumer, log._consumer)
             stack.push_async_callback(log._drop_producer)
             stack.push_async_callback(log._stop_uncommitted)
-            async with log._in_time(bounds.CONNECT_SECONDS * len(access.servers.split(","))):
+            async with log._with_timeout(bounds.CONNECT_SECONDS * len(access.servers.split(","))):
                 await log._admin.start()
-            async with log._in_time():
+            async with log._with_timeout():
                 log.id = f"kafka-{await topics.prepare(log._admin)}"
-            async with log._in_time():
+            async with log._with_timeout():
                 await log._consumer.start()
             yield log
 
@@ -83,7 +74,7 @@ class KafkaLog:
 
     async def check_writable(self) -> None:
         self._last_append.check()
-        async with self._in_time():
+        async with self._with_timeout():
             await self.topics.check_writable(self._admin)
         await self.ends()  # Only each partition's leader can answer this.
 
@@ -91,10 +82,12 @@ class KafkaLog:
         name = self.topics.name(topic)
         async with self._writing:
             try:
-                async with self._in_time():
-                    producer = self._producer or await self._new_producer()
+                async with self._with_timeout():
+                    if not (producer := self._producer):
+                        producer = self._producer = new_producer(self.access)
+                        await producer.start()
                     number = await self._partition_of(topic, producer)
-                    # Each is acknowledged before the next is sent, so a failure leaves a prefix.
+                    # Wait for each batch before sending the next, so that a failure leaves no gap.
                     batch = producer.create_batch()
                     for value in values:
                         while batch.append(key=None, value=value, timestamp=None) is None:
@@ -112,7 +105,7 @@ class KafkaLog:
         return await self._offsets(self._consumer.end_offsets)
 
     async def acknowledged(self) -> Offsets:
-        async with self._starting, self._in_time():
+        async with self._starting, self._with_timeout():
             if self._uncommitted is None:
                 self._uncommitted = self._new_consumer("read_uncommitted")
                 try:
@@ -123,26 +116,26 @@ class KafkaLog:
         return await self._offsets(self._uncommitted.end_offsets)
 
     async def create_facts_topic(self) -> None:
-        async with self._in_time():
+        async with self._with_timeout():
             await self.topics.create(self._admin, [Topic.FACTS])
 
     async def end(self, partition: Partition) -> int:
-        async with self._in_time():
+        async with self._with_timeout():
             [end] = (await self._consumer.end_offsets([self.topics.locate(partition)])).values()
         return int(end)
 
     async def check_group(self, group: str) -> None:
-        """Raises if this user may not join it. Faust would wait for ever, and say nothing."""
-        # The coordinator may not be ready yet, and Faust does wait for that.
-        with suppress(KafkaError, OSError):
+        """Raise Refused if this user may not join the group. Faust would hang with no message."""
+        # Ignore other errors: the coordinator may not be ready yet, and Faust waits for it.
+        with suppress(errors.KafkaError, OSError):
             try:
                 await self._admin.find_coordinator(group)
-            except GroupAuthorizationFailedError:
+            except errors.GroupAuthorizationFailedError:
                 raise self._not_allowed(f"Read on the group {group}") from None
 
     async def read(self, span: Span) -> AsyncIterator[Batch]:
         while span.start < span.end:
-            async with self._reading, self._in_time():
+            async with self._reading, self._with_timeout():
                 batch = await self._fetch(span, self.topics.locate(span.partition))
             yield batch
             span = Span(span.partition, batch.end, span.end)
@@ -153,12 +146,12 @@ class KafkaLog:
         return restore.restoring(self, self._admin, ends, digest, disposable)
 
     async def _offsets(
-        self, ask: Callable[[list[TopicPartition]], Awaitable[dict[TopicPartition, int]]]
+        self, query: Callable[[list[TopicPartition]], Awaitable[dict[TopicPartition, int]]]
     ) -> Offsets:
-        async with self._in_time():
+        async with self._with_timeout():
             partitions = await self.topics.partitions(self._admin)
-            found = await ask([self.topics.locate(partition) for partition in partitions])
-        return {partition: found[self.topics.locate(partition)] for partition in partitions}
+            offsets = await query([self.topics.locate(partition) for partition in partitions])
+        return {partition: offsets[self.topics.locate(partition)] for partition in partitions}
 
     async def _fetch(self, span: Span, where: TopicPartition) -> Batch:
         consumer = self._consumer
@@ -172,7 +165,7 @@ class KafkaLog:
             while (position := await consumer.position(where)) == span.start:
                 fetched = await consumer.getmany(timeout_ms=100, max_records=bounds.BATCH_EVENTS)
                 records = fetched.get(where, [])
-        except OffsetOutOfRangeError:
+        except errors.OffsetOutOfRangeError:
             raise PositionLost(span.partition, span.start) from None
         finally:
             consumer.pause(where)
@@ -182,8 +175,8 @@ class KafkaLog:
     async def _partition_of(self, topic: Topic, producer: AIOKafkaProducer) -> int:
         if topic is not Topic.ACTIONS:
             return 0
-        self._lane %= len(await producer.partitions_for(self.topics.name(topic)))
-        return self._lane
+        self._actions_partition %= len(await producer.partitions_for(self.topics.name(topic)))
+        return self._actions_partition
 
     def _new_consumer(self, isolation: str) -> AIOKafkaConsumer:
         return AIOKafkaConsumer(
@@ -194,7 +187,7 @@ class KafkaLog:
             auto_offset_reset="none",
             isolation_level=isolation,
             max_partition_fetch_bytes=bounds.BATCH_BYTES,
-            # A fetch that waits for news would hold up the next request on its connection.
+            # A fetch that waits for new records would delay the next request on its connection.
             fetch_max_wait_ms=10,
         )
 
@@ -202,11 +195,6 @@ class KafkaLog:
         consumer, self._uncommitted = self._uncommitted, None
         if consumer:
             await stop_consumer(consumer)
-
-    async def _new_producer(self) -> AIOKafkaProducer:
-        self._producer = new_producer(self.access)
-        await self._producer.start()
-        return self._producer
 
     async def _drop_producer(self) -> None:
         producer, self._producer = self._producer, None
@@ -217,18 +205,17 @@ class KafkaLog:
         return Refused(f"{self} refused: this user lacks {right}. Check its ACLs.")
 
     @asynccontextmanager
-    async def _in_time(self, seconds: float = bounds.STALL_SECONDS) -> AsyncIterator[None]:
+    async def _with_timeout(self, seconds: float = bounds.STALL_SECONDS) -> AsyncIterator[None]:
         try:
             async with asyncio.timeout(seconds):
                 yield
-        except TopicAuthorizationFailedError as error:
+        except errors.TopicAuthorizationFailedError as error:
             raise self._not_allowed(f"a right to the topic {error.args[0]}") from None
-        except ClusterAuthorizationFailedError:
+        except errors.ClusterAuthorizationFailedError:
             raise self._not_allowed("a right to the cluster") from None
-        except (KafkaError, OSError) as error:
-            shut_out = isinstance(error, KafkaConnectionError | NodeNotReadyError)
-            if shut_out and (cause := await refusal(self.access)):
-                kind = Refused if cause.is_final else Unavailable
-                raise kind(f"{self} cannot be used: {cause.text}") from None
+        except (errors.KafkaError, OSError) as error:
+            unreached = isinstance(error, errors.KafkaConnectionError | errors.NodeNotReadyError)
+            if unreached and (cause := await refusal(self.access)):
+                raise type(cause)(f"{self} cannot be used: {cause}") from None
             why = f"no answer in {seconds} s" if isinstance(error, TimeoutError) else error
             raise Unavailable(f"{self} cannot be used ({why}). Check AMENDS_KAFKA.") from None

@@ -1,14 +1,14 @@
 """Fills empty topics with records that keep their offsets and their times.
 
-That cannot be one transaction. So empty marker topics keep every other command out until it is
-done, and a restore that was cut short goes on where it was.
+That cannot be one transaction. So empty marker topics keep every other command out until the
+restore is complete, and an interrupted restore continues where it stopped.
 """
 
 import asyncio
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from aiokafka import AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient, NewPartitions, NewTopic
@@ -18,38 +18,41 @@ from amends.domain import bounds
 from amends.domain.errors import AmendsError, Unavailable
 from amends.domain.offsets import LEDGER_TOPICS, Offsets, Partition, Span
 from amends.domain.roles import Role
+from amends.streams.log.kafka.access import KafkaAccess
 from amends.streams.log.kafka.clients import new_producer, stop_producer
 from amends.streams.log.kafka.topic_settings import CLOCK
 from amends.streams.log.kafka.topics import Topics
-from amends.streams.log.protocol import NotEmpty, Put, Stored
+from amends.streams.log.protocol import Log, NotEmpty, Put, Stored
 
-if TYPE_CHECKING:
-    from amends.streams.log.kafka.kafka_log import KafkaLog
-
-# Brokers learn of a topic's new settings one by one, and none says when it has.
+# Time for a topic's new settings to reach every broker. No broker reports that they have.
 _SPREAD_SECONDS = 1
 _START_AGAIN = "Delete its topics, or use another AMENDS_PREFIX."
 
 
+class _KafkaLog(Log, Protocol):
+    access: KafkaAccess
+    topics: Topics
+
+
 @asynccontextmanager
 async def restoring(
-    log: "KafkaLog", admin: AIOKafkaAdminClient, ends: Offsets, digest: str, disposable: Offsets
+    log: _KafkaLog, admin: AIOKafkaAdminClient, ends: Offsets, digest: str, disposable: Offsets
 ) -> AsyncIterator[Put]:
     topics = log.topics
     markers = [f"{topics.marker}-{digest[:16]}", topics.marker]  # The first names the export.
     async with AsyncExitStack() as stack:
-        async with _in_time(log):
+        async with _with_timeout(log):
             await _refuse_workers(admin, topics)
             await topics.check_settings(admin, LEDGER_TOPICS, keep_all=True)
             present = set(await admin.list_topics())
-            there = {partition: end for partition, end in (await log.ends()).items() if end}
-            if there and there != disposable and not present.issuperset(markers):
+            existing = {partition: end for partition, end in (await log.ends()).items() if end}
+            if existing and existing != disposable and not present.issuperset(markers):
                 if topics.marker not in present:
                     raise NotEmpty(log)
                 raise AmendsError(f"{log} holds a part of another export. Restore that one.")
             await _create(admin, [name for name in markers if name not in present])
-            if there and there == disposable:
-                await _delete(admin, [topics.name(partition.topic) for partition in there])
+            if existing and existing == disposable:
+                await _delete(admin, [topics.name(partition.topic) for partition in existing])
                 await topics.prepare(admin)
             await _add_partitions(admin, topics, ends)
             await _set_clocks(admin, topics, "CreateTime")
@@ -59,23 +62,23 @@ async def restoring(
         yield partial(_put, log, producer, await log.ends())
         if any(end != ends.get(partition, 0) for partition, end in (await log.ends()).items()):
             raise AmendsError(f"{log} holds records that are not in this export. {_START_AGAIN}")
-        async with _in_time(log):
+        async with _with_timeout(log):
             await _set_clocks(admin, topics, "LogAppendTime")
             await _delete(admin, markers[::-1])
 
 
 async def _put(
-    log: "KafkaLog",
+    log: _KafkaLog,
     producer: AIOKafkaProducer,
-    there: Offsets,
+    existing: Offsets,
     partition: Partition,
     records: Sequence[Stored],
 ) -> None:
     start = records[0].offset
-    done = max(0, min(len(records), there[partition] - start))
-    async for read in log.read(Span(partition, start, start + done)):
-        found = [Stored(each.offset, each.timestamp, each.value or b"") for each in read.records]
-        if found != records[read.start - start : read.end - start]:
+    done = max(0, min(len(records), existing[partition] - start))
+    async for logged in log.read(Span(partition, start, start + done)):
+        in_log = [Stored(r.offset, r.timestamp, r.value or b"") for r in logged.records]
+        if in_log != records[logged.start - start : logged.end - start]:
             raise AmendsError(f"{log} holds records that are not in this export. {_START_AGAIN}")
     while done < len(records):
         batch, first = producer.create_batch(), records[done]
@@ -83,7 +86,7 @@ async def _put(
             if batch.append(key=None, value=value, timestamp=timestamp) is None:
                 break
             done += 1
-        async with _in_time(log):
+        async with _with_timeout(log):
             name = log.topics.name(partition.topic)
             stored = await (await producer.send_batch(batch, name, partition=partition.number))
         if stored.offset != first.offset:
@@ -93,10 +96,10 @@ async def _put(
 
 
 async def _refuse_workers(admin: AIOKafkaAdminClient, topics: Topics) -> None:
-    """They would decide on a part of the log."""
+    """Raise if a worker is running, because it would decide on a partly restored log."""
     names = tuple(f"{topics.prefix}.{role}" for role in Role)
-    ours = [group for group, *_ in await admin.list_consumer_groups() if group.startswith(names)]
-    for answer in await admin.describe_consumer_groups(ours):
+    groups = [name for name, *_ in await admin.list_consumer_groups() if name.startswith(names)]
+    for answer in await admin.describe_consumer_groups(groups):
         for _, group, _, _, _, members, *_ in answer.groups:
             if members:
                 raise AmendsError(
@@ -124,8 +127,8 @@ async def _delete(admin: AIOKafkaAdminClient, names: Sequence[str]) -> None:
 async def _add_partitions(
     admin: AIOKafkaAdminClient, topics: Topics, wanted: Collection[Partition]
 ) -> None:
-    def lacking(there: Collection[Partition]) -> dict[str, NewPartitions]:
-        missing = sorted(set(wanted).difference(there))
+    def lacking(existing: Collection[Partition]) -> dict[str, NewPartitions]:
+        missing = sorted(set(wanted).difference(existing))
         return {topics.name(topic): NewPartitions(number + 1) for topic, number in missing}
 
     if more := lacking(await topics.partitions(admin)):
@@ -135,14 +138,14 @@ async def _add_partitions(
 
 
 async def _set_clocks(admin: AIOKafkaAdminClient, topics: Topics, clock: str) -> None:
-    """A record keeps the kind of time that it was written with."""
+    """Set whether new records get the producer's time or the broker's. Old ones keep theirs."""
     for topic, settings in (await topics.settings(admin, LEDGER_TOPICS)).items():
         await topics.alter(admin, topic, settings.own | {CLOCK: clock})
     await asyncio.sleep(_SPREAD_SECONDS)
 
 
 @asynccontextmanager
-async def _in_time(log: "KafkaLog") -> AsyncIterator[None]:
+async def _with_timeout(log: _KafkaLog) -> AsyncIterator[None]:
     try:
         async with asyncio.timeout(bounds.STALL_SECONDS):
             yield
