@@ -1,16 +1,10 @@
 """The compensators that come with amends. Each needs its provider's SDK, which is an extra."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, Protocol
 
-from urllib3.exceptions import ConnectTimeoutError, MaxRetryError, NewConnectionError
-
 from amends.domain.catalog.model import Catalog
-from amends.domain.undo.compensation import Accepted, Busy, Failed, Outcome, Undo
-
-# For each request: to connect, and then between the bytes of its answer.
-TIMEOUT_SECONDS = 20
+from amends.domain.undo.compensation import Accepted, Failed, Outcome, Undo
 
 
 class ReadyMade(Protocol):
@@ -42,44 +36,6 @@ def load(name: str, catalog: Catalog, environment: Mapping[str, str]) -> ReadyMa
         if error.name != name:
             raise
         return _NotInstalled(name)
-
-
-class Refused(Failed):
-    """The provider answered, and said no."""
-
-
-class NotKnown(Exception):
-    """The request may have taken effect."""
-
-
-@dataclass(frozen=True)
-class ErrorReply:
-    status: int
-    text: str
-    retry_after: str | None = None
-
-
-def judge_reply(provider: str, reply: ErrorReply, *, writing: bool) -> Exception:
-    """What to raise for an answer that is no success."""
-    said = f"{provider} answered {reply.status}: {reply.text}"
-    # A 503 can come from a gateway that had already passed the write on.
-    if reply.status == 429 or (reply.status == 503 and not writing):
-        pause = reply.retry_after or ""
-        return Busy(float(pause) if pause.isdecimal() else None)
-    if 400 <= reply.status < 500 and reply.status != 408:
-        return Refused(said)
-    return NotKnown(said) if writing else Failed(said)
-
-
-def judge_silence(provider: str, error: BaseException, *, writing: bool) -> Exception:
-    """What to raise when there is no answer to read. The error's text can quote a header."""
-    cause = error.args[0] if error.args else None
-    if isinstance(cause, MaxRetryError) and isinstance(
-        cause.reason, NewConnectionError | ConnectTimeoutError
-    ):
-        return Failed(f"could not connect to {provider}")
-    said = f"no readable answer from {provider} ({type(error).__name__})"
-    return NotKnown(said) if writing else Failed(said)
 
 
 class _NotInstalled:

@@ -11,8 +11,8 @@ from requests import Session
 from stripe import PaymentIntent, Refund, StripeClient
 from stripe.params import RefundCreateParams
 
-from amends.compensators.providers import ready_made
-from amends.compensators.providers.ready_made import ErrorReply, NotKnown, Refused
+from amends.compensators.providers import provider_errors
+from amends.compensators.providers.provider_errors import NotKnown, Refused
 from amends.compensators.providers.stripe_amounts import amount_owed, amount_param, in_major_units
 from amends.domain.catalog.accounts import StripeAccounts, StripeLogin
 from amends.domain.errors import quoted
@@ -100,7 +100,7 @@ class StripeRefunds:
                 stripe_account=login.account,
                 base_addresses={"api": self._accounts.api_base},
                 max_network_retries=0,
-                http_client=_Transport(ready_made.TIMEOUT_SECONDS, session),
+                http_client=_Transport(provider_errors.TIMEOUT_SECONDS, session),
             )
 
 
@@ -291,15 +291,15 @@ def _request(*, writing: bool, again: bool = False) -> Iterator[None]:
     except Exception as error:
         if not isinstance(error, stripe.StripeError) or error.http_status is None:
             cause = error.__cause__ or error
-            raise ready_made.judge_silence("Stripe", cause, writing=writing) from None
+            raise provider_errors.for_no_response("Stripe", cause, writing=writing) from None
         if error.http_status == 409 and again:
             raise Busy from None  # The last attempt, whose doubt is on record, is still at work.
         if writing and (error.http_status == 409 or isinstance(error, stripe.IdempotencyError)):
             raise NotKnown("Stripe has had another request with this undo's key") from None
         if error.code == "charge_already_refunded":
             raise _NothingLeft(f"Stripe answered {error.http_status}: {error}") from None
-        reply = ErrorReply(error.http_status, str(error), (error.headers or {}).get("Retry-After"))
-        raise ready_made.judge_reply("Stripe", reply, writing=writing) from None
+        reply = error.http_status, str(error), (error.headers or {}).get("Retry-After", "")
+        raise provider_errors.for_status("Stripe", *reply, writing=writing) from None
 
 
 class _Transport(stripe.RequestsClient):

@@ -10,8 +10,8 @@ from twilio.http.http_client import TwilioHttpClient
 from twilio.rest import Client
 from twilio.rest.api.v2010.account.message import MessageInstance, MessageList
 
-from amends.compensators.providers import ready_made
-from amends.compensators.providers.ready_made import ErrorReply, NotKnown, Refused
+from amends.compensators.providers import provider_errors
+from amends.compensators.providers.provider_errors import NotKnown, Refused
 from amends.domain.catalog.accounts import TwilioAccounts
 from amends.domain.errors import quoted
 from amends.domain.undo.compensation import (
@@ -73,7 +73,7 @@ class TwilioMessages:
     def _messages(self, undo: Undo) -> Iterator[MessageList]:
         login = self._accounts.login(undo.action.get("tenant_id", "default"), self._environment)
         # Never shared: it passes each answer back through an attribute, so threads could swap them.
-        transport = TwilioHttpClient(timeout=ready_made.TIMEOUT_SECONDS)
+        transport = TwilioHttpClient(timeout=provider_errors.TIMEOUT_SECONDS)
         client = Client(login.user, login.token, login.account, http_client=transport)
         client.edge = client.region = None  # TWILIO_EDGE and TWILIO_REGION would rewrite any host.
         client.api.base_url = self._accounts.api_base
@@ -143,10 +143,10 @@ def _request(*, writing: bool) -> Iterator[None]:
             raise _TooLate(text) from None
         if error.status in (401, 403):
             text = "it does not accept the credentials for this account"  # Its text may quote them.
-        reply = ErrorReply(error.status, _explain(error.code, text))
-        raise ready_made.judge_reply("Twilio", reply, writing=writing) from None
+        text = _explain(error.code, text)
+        raise provider_errors.for_status("Twilio", error.status, text, writing=writing) from None
     except Exception as error:
-        raise ready_made.judge_silence("Twilio", error, writing=writing) from None
+        raise provider_errors.for_no_response("Twilio", error, writing=writing) from None
 
 
 def _explain(code: int | None, text: str) -> str:

@@ -15,10 +15,10 @@ from clickhouse_connect.driver.query import QueryResult
 
 from amends.domain import bounds
 from amends.domain.errors import BadQuery, Unavailable
-from amends.projections.clickhouse import generations
 from amends.projections.clickhouse.blocks import FORMAT, Block
 from amends.projections.clickhouse.connections import Connections, QueryError, Server
 from amends.projections.clickhouse.embedded_lock import WANTED_POLL_SECONDS
+from amends.projections.clickhouse.migrations import migrate_current
 
 T = TypeVar("T")
 
@@ -79,7 +79,7 @@ class Database:
             lane.upkeep, lane.questions, lane.analysts = lanes[1:]
         sharing = asyncio.create_task(workers._share())
         try:
-            yield workers.named(await workers.use(partial(generations.prepare, prefix=prefix)))
+            yield workers.named(await workers.use(partial(migrate_current, prefix=prefix)))
         finally:
             sharing.cancel()
             for lane in lanes[1:]:

@@ -7,41 +7,25 @@ projection with its own positions, and a process that has yet to hear of a switc
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Literal
-
-from clickhouse_connect.driver import Client
+from typing import Literal
 
 from amends.domain.errors import Unavailable
-from amends.projections.clickhouse.migrations import migrate
+from amends.projections.clickhouse.database import Database
+from amends.projections.clickhouse.migrations import COMPLETE_MARK, CURRENT_DATABASE, migrate
 
-if TYPE_CHECKING:
-    from amends.projections.clickhouse.database import Database
-
-_MARK = "complete"
 _TIME = "%Y%m%d%H%M%S"
-_IN_USE = (
-    "SELECT greatest(max(database), {prefix:String}) FROM system.tables "
-    f"WHERE startsWith(database, concat({{prefix:String}}, '@')) AND name = '{_MARK}'"
-)
 
 
-def prepare(client: Client, prefix: str) -> str:
-    """Bring the one in use to this version's schema, and return its name."""
-    [(name,)] = client.query(_IN_USE, {"prefix": prefix}).result_rows
-    migrate(client, name)
-    return str(name)
-
-
-async def in_use(database: "Database") -> str:
+async def in_use(database: Database) -> str:
     """This works even if `database` is gone."""
-    [(name,)] = await database.outside.rows(_IN_USE, prefix=_prefix(database))
+    [(name,)] = await database.outside.rows(CURRENT_DATABASE, prefix=_prefix(database))
     return str(name)
 
 
 @asynccontextmanager
 async def draft(
-    database: "Database", purpose: Literal["rebuild", "audit"], now: datetime
-) -> AsyncIterator["Database"]:
+    database: Database, purpose: Literal["rebuild", "audit"], now: datetime
+) -> AsyncIterator[Database]:
     """A new, empty one, which is dropped afterwards unless it has been switched to.
 
     Drafts that killed processes may have left are dropped first. So a rebuild that is still under
@@ -68,38 +52,38 @@ async def draft(
                 await _drop(database, new.name)
 
 
-async def switch_to(new: "Database") -> None:
+async def switch_to(new: Database) -> None:
     await new.command(
-        f"CREATE TABLE IF NOT EXISTS {_MARK} (nothing UInt8) ENGINE = MergeTree ORDER BY ()"
+        f"CREATE TABLE IF NOT EXISTS {COMPLETE_MARK} (nothing UInt8) ENGINE = MergeTree ORDER BY ()"
     )
     new.announce_switch()
 
 
-async def drop_those_before(new: "Database") -> None:
+async def drop_those_before(new: Database) -> None:
     if await in_use(new) >= new.name:
         for name in [_prefix(new), *await _named(new, f"{_prefix(new)}@")]:
             if name < new.name:
                 await _drop(new, name)
 
 
-async def still_needed(database: "Database") -> list[str]:
+async def still_needed(database: Database) -> list[str]:
     """This one, the one in use, and the drafts that may follow it."""
     current, sql = await in_use(database), "SELECT name FROM system.databases"
     names = (name for (name,) in await database.outside.rows(sql))
     return [database.name, *(name for name in names if name >= current)]
 
 
-def _prefix(database: "Database") -> str:
+def _prefix(database: Database) -> str:
     return database.name.partition("@")[0]
 
 
-async def _named(database: "Database", stem: str) -> list[str]:
+async def _named(database: Database, stem: str) -> list[str]:
     sql = "SELECT name FROM system.databases WHERE startsWith(name, {stem:String})"
     names = (name for (name,) in await database.outside.rows(sql, stem=stem))
     return [name for name in names if name.removeprefix(stem).isdecimal()]
 
 
-async def _drop(database: "Database", name: str) -> None:
+async def _drop(database: Database, name: str) -> None:
     await database.outside.upkeep.command(
         f"DROP DATABASE IF EXISTS `{name}` SYNC SETTINGS max_table_size_to_drop = 0"
     )

@@ -9,6 +9,19 @@ from amends.domain.errors import TooNew
 
 _FOLDER = files("amends.projections") / "schema"
 
+COMPLETE_MARK = "complete"  # A rebuild creates this empty table in its database when it is done.
+CURRENT_DATABASE = (
+    "SELECT greatest(max(database), {prefix:String}) FROM system.tables "
+    f"WHERE startsWith(database, concat({{prefix:String}}, '@')) AND name = '{COMPLETE_MARK}'"
+)
+
+
+def migrate_current(client: Client, prefix: str) -> str:
+    """Migrate the ledger's current database (see `generations`), and return its name."""
+    [(name,)] = client.query(CURRENT_DATABASE, {"prefix": prefix}).result_rows
+    migrate(client, name)
+    return str(name)
+
 
 def migrate(client: Client, database: str) -> None:
     """Apply the numbered files that the database lacks."""
