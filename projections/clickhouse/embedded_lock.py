@@ -1,18 +1,18 @@
 """Lets processes take turns at an embedded database or a store, which only one can have open."""
 
 import fcntl
-import shutil
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
+from filelock import lock_descriptor
+
 from amends.domain import bounds
 from amends.domain.errors import Unavailable
+from amends.projections.clickhouse.disk_space import lack_of_room
 
 _POLL_SECONDS = 0.02
-_LEAST_FREE_MB = 4
 WANTED_POLL_SECONDS = 0.2  # How often the process that has the turn looks whether another waits.
 
 
@@ -37,6 +37,7 @@ class EmbeddedLock:
             raise Unavailable(f"{self._database} cannot be opened. {lack}")
         deadline = time.monotonic() + bounds.LOCK_SECONDS
         with self._open("wanted") as wanted:
+            # filelock has no shared flock. Its ReadWriteLock would need a SQLite database.
             fcntl.flock(wanted, fcntl.LOCK_SH)
             while not self.try_to_take():
                 if time.monotonic() > deadline:
@@ -44,7 +45,8 @@ class EmbeddedLock:
                 yield _POLL_SECONDS
 
     def try_to_take(self) -> bool:
-        if _try_lock(turn := self._open("lock")):
+        turn = self._open("lock")
+        if lock_descriptor(turn.fileno(), blocking=False):
             self._turn = turn
         else:
             turn.close()
@@ -52,7 +54,7 @@ class EmbeddedLock:
 
     def wanted(self) -> bool:
         with self._open("wanted") as wanted:
-            return not _try_lock(wanted)
+            return not lock_descriptor(wanted.fileno(), blocking=False)
 
     def give_up(self) -> None:
         if self._turn:
@@ -70,19 +72,3 @@ class EmbeddedLock:
             return path.open("ab")
         except OSError as error:
             raise Unavailable(f"{path} cannot be used: {error.strerror}.") from None
-
-
-def lack_of_room(folder: Path) -> str | None:
-    """What to tell a person, if the folder's disk is as good as full."""
-    with suppress(OSError):
-        if shutil.disk_usage(folder).free < _LEAST_FREE_MB * bounds.MB:
-            return f"Its disk has less than {_LEAST_FREE_MB} MB free. Make room, and try again."
-    return None
-
-
-def _try_lock(file: IO[bytes]) -> bool:
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
