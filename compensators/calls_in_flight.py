@@ -1,34 +1,45 @@
-"""The calls that are out, and the answers that are not in the log yet."""
+"""Tracks each provider call from its start until its answer is recorded in the log."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable, Coroutine
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import Any
+from typing import Any, Generic, TypeVar
 
-from amends.compensators.key_usage import KeyWatch, WatchedUndo
+from amends.compensators.key_usage import KeyWatch
 from amends.compensators.registry import CompensatorRegistry
-from amends.compensators.scheduling.tool_queues import ToolQueue
 from amends.domain.actions.action import Action, Key
-from amends.domain.undo import attempts
+from amends.domain.catalog.model import Tool
 from amends.domain.undo.attempts import Answer
-from amends.domain.undo.decisions import Attempt
+from amends.domain.undo.decisions import Decision
 
 
 @dataclass(frozen=True)
-class Call:
+class Call(ABC):
+    """One call to a tool's compensator, or to the tool's `run` for a proposal."""
+
     key: Key
-    action: Action  # Its own, or a twin that has gone further.
-    attempt: Attempt
-    params: dict[str, Any]
-    approved: bool
-    needs_inspect: bool
-    lane: ToolQueue
-    watch: KeyWatch = field(default_factory=KeyWatch)
+    action: Action  # The action with that key, or a duplicate whose status is further on.
+    lease_ends: datetime | None
+    watch: KeyWatch = field(default_factory=KeyWatch, kw_only=True)
+
+    @abstractmethod
+    def send(self, registry: CompensatorRegistry) -> AsyncIterator[Answer]: ...
+
+    @abstractmethod
+    def needs_key_read(self, tool: Tool) -> bool:
+        """Whether a retry is safe only if the log says that this call read its idempotency key."""
+
+    @abstractmethod
+    def note_key_read(self, undo: Decision) -> Decision | None: ...
+
+
+CallT = TypeVar("CallT", bound=Call)
 
 
 class Tasks:
-    """Keeps tasks from being collected, until they end or are stopped."""
+    """Keeps background tasks from being garbage-collected until they end or are stopped."""
 
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[None]] = set()
@@ -44,45 +55,34 @@ class Tasks:
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
 
-class Calls:
+class Calls(Generic[CallT]):
     def __init__(
-        self,
-        registry: CompensatorRegistry,
-        tasks: Tasks,
-        clock: Callable[[], datetime],
-        wake: Callable[[], None],
+        self, registry: CompensatorRegistry, clock: Callable[[], datetime], wake: Callable[[], None]
     ) -> None:
-        self.registry, self._tasks, self._clock, self._wake = registry, tasks, clock, wake
-        self.live: dict[Key, Call] = {}  # Until their answer is recorded.
-        self.answers: list[tuple[Call, Answer]] = []
+        self.registry, self._clock, self._wake = registry, clock, wake
+        self.tasks = Tasks()
+        self.in_flight: dict[Key, CallT] = {}
+        self.answers: list[tuple[CallT, Answer]] = []
 
-    @property
-    def idle(self) -> bool:
-        return not (self.live or self.answers)
+    def launch(self, call: CallT) -> None:
+        self.in_flight[call.key] = call
+        self.tasks.start(self._make(call))
 
-    def launch(self, call: Call) -> None:
-        self.live[call.key] = call
-        self._tasks.start(self._make(call))
-
-    def recorded(self, count: int) -> None:
-        """The oldest answers are in the log."""
+    def drop_recorded(self, count: int) -> None:
+        """Drop the oldest answers. Call this only once they are in the log, so none is lost."""
         for call, _ in self.answers[:count]:
-            if self.live.get(call.key) is call:
-                del self.live[call.key]
+            if self.in_flight.get(call.key) is call:
+                del self.in_flight[call.key]
         del self.answers[:count]
 
-    async def _make(self, call: Call) -> None:
-        action, attempt = call.action, call.attempt
-        if self._clock() >= attempts.due(attempt):
-            # This process stood still, and another may have taken over.
+    async def _make(self, call: CallT) -> None:
+        if call.lease_ends and self._clock() >= call.lease_ends:
+            # This process was stalled, and another worker may have taken over.
             self._answer(call, Answer("failed", "the worker was too late to make the call"))
             return
-        fields = attempt.verb, attempt.key, attempt.number, action.as_dict(), call.params
-        undo = WatchedUndo(*fields, watch=call.watch)
-        answers = self.registry.attempt(action.tool, undo, call.approved, call.needs_inspect)
-        async for answer in answers:
+        async for answer in call.send(self.registry):
             self._answer(call, replace(answer, read_key=call.watch.was_read))
 
-    def _answer(self, call: Call, answer: Answer) -> None:
+    def _answer(self, call: CallT, answer: Answer) -> None:
         self.answers.append((call, answer))
         self._wake()

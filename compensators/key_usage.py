@@ -10,11 +10,7 @@ class KeyWatch:
     """Set on the compensator's thread, and read by the worker, also while the call is out."""
 
     was_read = False
-    is_on_record = False
-
-    @property
-    def is_news(self) -> bool:
-        return self.was_read and not self.is_on_record
+    is_recorded = False
 
 
 class WatchedUndo(Undo):

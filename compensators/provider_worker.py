@@ -1,11 +1,14 @@
-"""What the compensator worker and the executor share: both call providers, a step at a time."""
+"""The step loop that the compensator worker and the executor share."""
 
 import asyncio
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import suppress
+from datetime import datetime
 from itertools import islice
+from typing import Any
 
-from amends.compensators.calls_in_flight import Tasks
+from amends.compensators.calls_in_flight import Call, Calls
 from amends.compensators.registry import CompensatorRegistry
 from amends.domain import bounds
 from amends.domain.actions.action import Key
@@ -15,72 +18,124 @@ from amends.streams.state import index
 
 
 class Caller(ABC):
-    _view: object  # What it has read. None makes it read again.
+    """Calls a provider only after reading its lease back from the log and seeing that it counts."""
 
-    def __init__(self, pipeline: Pipeline) -> None:
-        self._tasks, self._news = Tasks(), asyncio.Event()
+    _view: Any  # The in-memory schedule. After a fault it is None, and the next step loads it.
+
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        registry: CompensatorRegistry,
+        policy: Policy,
+        clock: Callable[[], datetime],
+    ) -> None:
+        self._clock, self._woken = clock, asyncio.Event()
+        self._calls = Calls[Any](registry, clock, self.wake)
         self.move_to(pipeline)
-        self.followed = 0  # How far into the decisions it has looked for work.
+        self.use(registry, policy)
+        self.followed = 0  # The position in the decisions topic up to which it has sought work.
 
     @property
     @abstractmethod
     def idle(self) -> bool:
-        """Whether all that is left waits for a person, a report, a provider's word or its time."""
+        """Whether all remaining work waits for a person, a report, a provider or a later time."""
+
+    @abstractmethod
+    async def _has_work(self) -> bool:
+        """Check only the log, so that an idle worker leaves a shared store to other processes."""
+
+    @abstractmethod
+    def _load_view(self) -> Any: ...
+
+    @abstractmethod
+    async def _record_answers(self, view: Any) -> None: ...
+
+    @abstractmethod
+    async def _start_due_work(self, view: Any) -> None: ...
 
     @property
-    @abstractmethod
     def has_calls_out(self) -> bool:
-        """Whether an answer has yet to come, or to be recorded."""
+        return bool(self._calls.in_flight or self._calls.answers)
 
-    @abstractmethod
     async def step(self, *, start: bool = True) -> None:
-        """Record the answers that have come and, with `start`, begin what is due."""
+        """Record the answers that have arrived and, with `start`, begin the work that is due."""
+        if not (self._calls.answers or self._new_key_reads() or (start and await self._has_work())):
+            return
+        try:
+            async with self._pipeline.processor.turn():
+                if self._view is None:
+                    await self._decisions.follow()
+                    self._view = self._load_view()
+                view = self._view
+                await self._record_answers(view)
+                await self._record_key_reads()
+                if start:
+                    await self._start_due_work(view)
+                    if not self._is_caught_up:
+                        self.wake()
+        except BaseException:
+            self._view = None
+            raise
 
     def move_to(self, pipeline: Pipeline) -> None:
-        """Between two steps, go on with another projection. The calls that are out stay out."""
+        """Switch to another projection between two steps. Calls in flight continue."""
         self._pipeline, self._view = pipeline, None
         self._decisions, self._state = pipeline.processor.decisions, pipeline.processor.state
         self._undos = self._decisions.undos
         if self.wake not in self._decisions.listeners:
             self._decisions.listeners.append(self.wake)
 
-    @abstractmethod
     def use(self, registry: CompensatorRegistry, policy: Policy) -> None:
-        """Between two steps, go on with another catalog. The calls that are out stay out."""
-
-    def _unfinished(self) -> list[Key]:
-        """All on which a worker may have to act. `_changed` goes on from here."""
-        self.followed = self._decisions.position
-        return [key for _, key in self._state.keys(index.UNFINISHED)]
-
-    def _changed(self) -> list[Key]:
-        """The next few actions with a decision that this worker has yet to look at."""
-        start = index.by_offset(self.followed)
-        found = list(islice(self._state.keys(index.DECIDED, start=start), bounds.SLICE_EVENTS))
-        has_all = len(found) < bounds.SLICE_EVENTS
-        self.followed = self._decisions.position if has_all else int.from_bytes(found[-1][0]) + 1
-        return [key for _, key in found]
-
-    @property
-    def _has_seen_all(self) -> bool:
-        return self.followed >= self._decisions.position
+        """Switch to another catalog between two steps. Calls in flight continue."""
+        self._calls.registry, self._policy, self._view = registry, policy, None
 
     def wake(self) -> None:
-        self._news.set()
+        self._woken.set()
 
     async def rest(self, seconds: float) -> None:
-        """Wait for an answer or a wake-up, at most this long."""
-        # Not wait_for, which in Python 3.11 drops a cancellation that meets a wake-up.
+        # Not wait_for, which in Python 3.11 loses a cancellation that coincides with a wake-up.
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                await self._news.wait()
-        self._news.clear()
+                await self._woken.wait()
+        self._woken.clear()
 
     async def finish(self) -> None:
-        """Start nothing more, and record the answers of the calls that are out."""
+        """Start nothing more, and record the answers of the calls in flight."""
         try:
             while self.has_calls_out:
                 await self.step(start=False)
                 await self.rest(0.05)
         finally:
-            await self._tasks.stop()
+            await self._calls.tasks.stop()
+
+    def _new_key_reads(self) -> list[Call]:
+        answered = {call.key for call, _ in self._calls.answers}
+        return [
+            call
+            for call in self._calls.in_flight.values()
+            if call.watch.was_read and not call.watch.is_recorded and call.key not in answered
+            if call.needs_key_read(self._policy.catalog.tool(call.action.tool))
+        ]
+
+    async def _record_key_reads(self) -> None:
+        """Log which unanswered calls have read their idempotency key, in case this process dies."""
+        calls = self._new_key_reads()
+        await self._decisions.apply((call.key, call.note_key_read) for call in calls)
+        for call in calls:
+            call.watch.is_recorded = True
+
+    def _all_unfinished(self) -> list[Key]:
+        """List every action that may need work. `_newly_decided` continues from this point."""
+        self.followed = self._decisions.position
+        return [key for _, key in self._state.keys(index.UNFINISHED)]
+
+    def _newly_decided(self) -> list[Key]:
+        start = index.by_offset(self.followed)
+        page = list(islice(self._state.keys(index.DECIDED, start=start), bounds.SLICE_EVENTS))
+        is_last = len(page) < bounds.SLICE_EVENTS
+        self.followed = self._decisions.position if is_last else int.from_bytes(page[-1][0]) + 1
+        return [key for _, key in page]
+
+    @property
+    def _is_caught_up(self) -> bool:
+        return self.followed >= self._decisions.position

@@ -5,11 +5,11 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable
 from datetime import datetime
 from functools import partial
+from typing import Any
 
 import structlog
 
-from amends.compensators.calls_in_flight import Tasks
-from amends.compensators.registry import CompensatorRegistry
+from amends.compensators.calls_in_flight import Calls
 from amends.compensators.scheduling.rate_limits import Rates
 from amends.domain import bounds
 from amends.domain.actions.action import Action, Key
@@ -28,16 +28,11 @@ class Watcher:
     """A look changes nothing at the provider, so it needs no claim and obeys no brake."""
 
     def __init__(
-        self,
-        pipeline: Pipeline,
-        catalog: Catalog,
-        registry: CompensatorRegistry,
-        tasks: Tasks,
-        clock: Callable[[], datetime],
+        self, pipeline: Pipeline, catalog: Catalog, calls: Calls[Any], clock: Callable[[], datetime]
     ) -> None:
         self._processor, self._catalog = pipeline.processor, catalog
         self._decisions = pipeline.processor.decisions
-        self._registry, self._tasks, self._clock = registry, tasks, clock
+        self._registry, self._tasks, self._clock = calls.registry, calls.tasks, clock
         self._alarms: list[tuple[datetime, Key]] = []
         self._watched: set[Key] = set()  # Each has an alarm, is due, or is being looked at.
         self._owed: set[Key] = set()  # Due when first seen. Later looks keep no command waiting.
@@ -57,12 +52,9 @@ class Watcher:
         """Watch those of these undos that need it."""
         now = self._clock()
         for key in keys:
-            at = (
-                None
-                if key in self._watched
-                else status_polls.first_look(self._decisions.undos[key], now)
-            )
-            if at:
+            if key in self._watched:
+                continue
+            if at := status_polls.first_look(self._decisions.undos[key], now):
                 self._watched.add(key)
                 heapq.heappush(self._alarms, (at, key))
                 if at <= now:

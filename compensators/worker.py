@@ -1,14 +1,15 @@
 """The compensator worker. It calls only after reading back that its `started` counts."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import AsyncIterator, Callable, Collection, Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import structlog
 
 from amends.compensators.calls_in_flight import Call, Calls
+from amends.compensators.key_usage import WatchedUndo
 from amends.compensators.provider_worker import Caller
 from amends.compensators.registry import CompensatorRegistry
 from amends.compensators.scheduling.tool_queues import ToolQueue, ToolQueues
@@ -16,12 +17,14 @@ from amends.compensators.scheduling.undo_scheduler import UndoScheduler
 from amends.compensators.status_poller import Watcher
 from amends.domain.actions.action import Action, Key
 from amends.domain.actions.related import RelatedActions
+from amends.domain.catalog.model import Tool
 from amends.domain.errors import Unavailable
 from amends.domain.offsets import AGENT_TOPICS, DECISIONS, Offsets
 from amends.domain.review import corrections
 from amends.domain.undo import attempts, retry_safety
+from amends.domain.undo.attempts import Answer
 from amends.domain.undo.compensation import Verb
-from amends.domain.undo.decisions import PENDING, Correction, Decision
+from amends.domain.undo.decisions import PENDING, Attempt, Correction, Decision
 from amends.domain.undo.duplicates import as_one_effect
 from amends.domain.undo.rulings import Policy
 from amends.domain.undo.triage import rule_on, settle
@@ -29,6 +32,27 @@ from amends.streams.pipeline import Pipeline
 from amends.streams.state.views import StoredRelatedActions
 
 log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class UndoCall(Call):
+    attempt: Attempt
+    params: dict[str, Any]
+    approved: bool
+    needs_inspect: bool
+    lane: ToolQueue
+
+    def send(self, registry: CompensatorRegistry) -> AsyncIterator[Answer]:
+        attempt = self.attempt
+        fields = attempt.verb, attempt.key, attempt.number, self.action.as_dict(), self.params
+        undo = WatchedUndo(*fields, watch=self.watch)
+        return registry.attempt(self.action.tool, undo, self.approved, self.needs_inspect)
+
+    def needs_key_read(self, tool: Tool) -> bool:
+        return self.attempt.key_was_read is None and retry_safety.must_read_key(tool, tool.undo)
+
+    def note_key_read(self, undo: Decision) -> Decision | None:
+        return attempts.note_key_read(undo, self.attempt)
 
 
 class _Runnable(NamedTuple):
@@ -54,6 +78,9 @@ class Worker(Caller):
     With `watch` it also follows undos that were accepted, and rechecks those that may bounce.
     """
 
+    _view: _View | None
+    _calls: Calls[UndoCall]
+
     def __init__(
         self,
         pipeline: Pipeline,
@@ -62,58 +89,27 @@ class Worker(Caller):
         clock: Callable[[], datetime],
         watch: bool = False,
     ) -> None:
-        super().__init__(pipeline)
-        self._registry, self._policy, self._clock = registry, policy, clock
+        super().__init__(pipeline, registry, policy, clock)
         self._watch = watch
-        self._view: _View | None = None
         self.finished = 0  # The undos that it has seen end.
-        self._calls = Calls(registry, self._tasks, clock, self.wake)
 
     @property
     def idle(self) -> bool:
         view = self._view
-        if view is None or not self._has_seen_all:
+        if view is None or not self._is_caught_up or self.has_calls_out:
             return False
-        parts = (self._calls, view.scheduler, view.tool_queues, view.watcher)
+        parts = (view.scheduler, view.tool_queues, view.watcher)
         return all(part is None or part.idle for part in parts)
 
-    @property
-    def has_calls_out(self) -> bool:
-        return not self._calls.idle
-
-    def use(self, registry: CompensatorRegistry, policy: Policy) -> None:
-        self._registry, self._policy, self._view = registry, policy, None
-        self._calls.registry = registry
-
-    async def step(self, *, start: bool = True) -> None:
-        if not (self._calls.answers or self._keys_to_note() or (start and await self._has_work())):
-            return
-        try:
-            async with self._pipeline.processor.turn():
-                view = self._view = self._view or await self._load()
-                await self._record(view)
-                await self._note_keys()
-                if start:
-                    await self._look(view)
-                    await self._start(view)
-                    if view.watcher:
-                        await view.watcher.step(view.tool_queues.rates)
-                    if view.scheduler.is_due(self._clock()) or not self._has_seen_all:
-                        self.wake()
-        except BaseException:
-            self._view = None
-            raise
-
     async def _has_work(self) -> bool:
-        """It asks only the log, so that an idle worker leaves a shared store to other processes."""
         view, now, pipeline = self._view, self._clock(), self._pipeline
-        if (
-            view is None
-            or not (self._has_seen_all and view.tool_queues.idle)
-            or view.scheduler.is_due(now)
-        ):
+        if view is None or not (self._is_caught_up and view.tool_queues.idle):
             return True
-        if view.scheduler.awaits_a_plan or view.scheduler.is_sweep_due(now):
+        if (
+            view.scheduler.is_due(now)
+            or view.scheduler.awaits_a_plan
+            or view.scheduler.is_sweep_due(now)
+        ):
             return True
         if view.watcher and view.watcher.is_due(now):
             return True
@@ -122,16 +118,15 @@ class Worker(Caller):
             return _sum_of_agents(ends) > view.agents_offsets or ends[DECISIONS] > self.followed
         return await pipeline.processor.has_decisions_after(self.followed)
 
-    async def _load(self) -> _View:
-        await self._decisions.follow()
+    def _load_view(self) -> _View:
         catalog, scheduler, watcher = self._policy.catalog, UndoScheduler(), None
         if self._watch and any(tool.can_be_followed for tool in catalog.tools.values()):
-            watcher = Watcher(self._pipeline, catalog, self._registry, self._tasks, self._clock)
+            watcher = Watcher(self._pipeline, catalog, self._calls, self._clock)
         view = _View(scheduler, ToolQueues(catalog, self._decisions.pauses), watcher)
-        self._note(view, self._unfinished())
+        self._note(view, self._all_unfinished())
         return view
 
-    async def _record(self, view: _View) -> None:
+    async def _record_answers(self, view: _View) -> None:
         answers = list(self._calls.answers)
         judge = partial(attempts.judge_attempt, patience=self._policy.patience, now=self._clock())
         tool = self._policy.catalog.tool
@@ -140,7 +135,7 @@ class Worker(Caller):
             for call, said in answers
         )
 
-        self._calls.recorded(len(answers))  # Only now, so that a fault above loses none.
+        self._calls.drop_recorded(len(answers))
         for call, answer in answers:
             undo = self._undos[call.key]
             view.tool_queues.answered(call.lane, undo)
@@ -148,25 +143,13 @@ class Worker(Caller):
             say = log.warning if undo.state in ("failed", "unknown") else log.info
             say("attempt ended", **call.key._asdict(), answer=answer.kind, state=undo.state)
 
-    async def _note_keys(self) -> None:
-        calls = self._keys_to_note()
-        await self._decisions.apply(
-            (call.key, partial(attempts.note_key_read, attempt=call.attempt)) for call in calls
-        )
-        for call in calls:
-            call.watch.is_on_record = True
-
-    def _keys_to_note(self) -> list[Call]:
-        """The calls that are out and have read their key, where a repeat would depend on that."""
-        answered = {call.key for call, _ in self._calls.answers}
-        return [
-            call
-            for key, call in self._calls.live.items()
-            if call.watch.is_news and call.attempt.key_was_read is None and key not in answered
-            if retry_safety.must_read_key(
-                tool := self._policy.catalog.tool(call.lane.tool), tool.undo
-            )
-        ]
+    async def _start_due_work(self, view: _View) -> None:
+        await self._look(view)
+        await self._start(view)
+        if view.watcher:
+            await view.watcher.step(view.tool_queues.rates)
+        if view.scheduler.is_due(self._clock()):
+            self.wake()
 
     def _note(self, view: _View, changed: Iterable[Key]) -> None:
         for key in changed:
@@ -191,11 +174,11 @@ class Worker(Caller):
             if view.first_seal != (first_seal := state.first_seal()):
                 view.first_seal = first_seal
                 scheduler.plan_taken_up()
-        self._note(view, self._changed())
+        self._note(view, self._newly_decided())
         if view.agents_offsets != (offsets := _sum_of_agents(state.progress.offsets)):
             view.agents_offsets = offsets
             scheduler.reports_arrived()
-        if self._calls.idle and view.tool_queues.idle:
+        if not self.has_calls_out and view.tool_queues.idle:
             scheduler.sweep(self._clock())
 
         _, runnable = await self._assess(view, scheduler.to_look_at(self._clock()))
@@ -204,7 +187,7 @@ class Worker(Caller):
 
     async def _start(self, view: _View) -> None:
         leases_seen = self._decisions.leases_seen
-        live = (call.lane for call in self._calls.live.values())
+        live = (call.lane for call in self._calls.in_flight.values())
         # They may have stood in the queue for long, so each is asked about again.
         related, runnable = await self._assess(
             view, list(view.tool_queues.to_start(live, self._clock()))
@@ -215,7 +198,7 @@ class Worker(Caller):
             duplicates, tool = related.duplicates(action), self._policy.catalog.tool(action.tool)
             sends = corrections.correction_of(action, tool, undo) if verb == "compensate" else None
             duplicate_is_out = any(
-                duplicate.key in undo_messages or duplicate.key in self._calls.live
+                duplicate.key in undo_messages or duplicate.key in self._calls.in_flight
                 for duplicate in duplicates
             )
             if (
@@ -271,8 +254,9 @@ class Worker(Caller):
         approved, lane = undo.approval is not None, ToolQueue.of(action, before)
         effect = [before, *(self._undos[duplicate.key] for duplicate in duplicates)]
         needs_inspect = retry_safety.needs_inspect(action, effect, tool, claim.at)
+        ends = attempts.due(claim.attempt)
         self._calls.launch(
-            Call(claim.key, subject, claim.attempt, params, approved, needs_inspect, lane)
+            UndoCall(claim.key, subject, ends, claim.attempt, params, approved, needs_inspect, lane)
         )
         return None
 
@@ -331,7 +315,7 @@ class Worker(Caller):
 
     def _is_due(self, view: _View, undo: Decision) -> bool:
         """If it is not due yet, set an alarm for when it is."""
-        if undo.state not in PENDING or undo.key in self._calls.live:
+        if undo.state not in PENDING or undo.key in self._calls.in_flight:
             return False
         if undo.state == "requested" or not undo.attempt:
             return True
