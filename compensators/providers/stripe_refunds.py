@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from decimal import Decimal
 from typing import Any
 
 import stripe
@@ -45,9 +44,8 @@ class StripeRefunds:
             if payment.status.startswith("requires_"):
                 payment = _cancel(client, undo, payment)
             if payment.status == "canceled":
-                return Outcome(
-                    "cancelled", payment.id, in_major_units(payment.amount, payment.currency)
-                )
+                amount = in_major_units(payment.amount, payment.currency)
+                return Outcome("cancelled", payment.id, amount)
             if payment.status == "processing":
                 raise NotReady(f"{payment.id} is still processing, and is refunded once it is paid")
             if payment.status != "succeeded":
@@ -71,12 +69,10 @@ class StripeRefunds:
             if ours and ours.status != "succeeded":
                 return {}
             if ours and _mark(ours, "key") and (len(listed) == 1 or not _rests_on_all(ours)):
-                return _undone(_outcome(undo), ref, in_major_units(ours.amount, ours.currency))
+                return _undone(_outcome(undo), ref, ours.amount, ours.currency)
             payment = _payment(client, intent)
         if payment.status == "canceled":
-            return _undone(
-                "cancelled", payment.id, in_major_units(payment.amount, payment.currency)
-            )
+            return _undone("cancelled", payment.id, payment.amount, payment.currency)
         refunds = _without_remainder(payment, listed, was_emptied=True)
         if ours and ours not in refunds:
             return {"failed": f"{ours.id} only released the part that was never captured"}
@@ -85,7 +81,7 @@ class StripeRefunds:
         if not _settled(ours, refunds, payment):
             return {}
         amount = ours.amount if ours else payment.amount_received
-        return _undone(_outcome(undo), ref, in_major_units(amount, payment.currency))
+        return _undone(_outcome(undo), ref, amount, payment.currency)
 
     def _login(self, undo: Undo) -> StripeLogin:
         return self._accounts.login(undo.action.get("tenant_id", "default"), self._environment)
@@ -249,8 +245,9 @@ def _outcome(undo: Undo) -> Undone:
     return "compensated" if undo.verb == "compensate" else "reversed"
 
 
-def _undone(outcome: Undone, ref: str | None, amount: Decimal) -> dict[str, Any]:
-    return {"undone": True, "outcome": outcome, "ref": ref, "amount": str(amount)}
+def _undone(outcome: Undone, ref: str | None, units: int, currency: str) -> dict[str, Any]:
+    amount = str(in_major_units(units, currency))
+    return {"undone": True, "outcome": outcome, "ref": ref, "amount": amount}
 
 
 def _intent_id(client: StripeClient, ref: str | None) -> str:

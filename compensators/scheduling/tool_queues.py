@@ -30,10 +30,6 @@ class ToolQueue(NamedTuple):
         plan = request and (request.id if request.person else request.incident)
         return cls(action.tool, plan or None, undo.incidents, undo.state == "running")
 
-    @property
-    def new(self) -> "ToolQueue":
-        return self._replace(begun=False)
-
 
 class ToolQueues:
     """A plan starts with one call to a tool, and gets room for one more with each good answer.
@@ -63,7 +59,7 @@ class ToolQueues:
 
     def answered(self, lane: ToolQueue, undo: Decision) -> None:
         """A call has ended, and left the undo like this."""
-        lane, attempt = lane.new, undo.attempt
+        lane, attempt = lane._replace(begun=False), undo.attempt
         window = self._windows.get(lane, 1)
         if undo.state == "running" and attempt and attempt.phase == "pausing":
             self._pausing[undo.key] = lane, attempt

@@ -78,16 +78,6 @@ class Server:
         url = urlsplit(self.url)
         return f"{url.scheme}://{url.netloc.rpartition('@')[2]}"
 
-    def options(self) -> dict[str, Any]:
-        return {
-            "dsn": self.url,
-            # The client ignores a URL's scheme, and would use TLS only on ports 443 and 8443.
-            "interface": urlsplit(self.url).scheme,
-            "username": self.user,
-            "password": self.password or "",
-            "ca_cert": self.ca_file and str(self.ca_file),
-        }
-
 
 class Connections:
     """One for each thread that asks."""
@@ -206,7 +196,12 @@ class Connections:
                 interface="chdb", path=str(self._location), chdb_options=_ENGINE, **common
             )
         return clickhouse_connect.get_client(
-            **self._location.options(),
+            dsn=self._location.url,
+            # The client ignores a URL's scheme, and would use TLS only on ports 443 and 8443.
+            interface=urlsplit(self._location.url).scheme,
+            username=self._location.user,
+            password=self._location.password or "",
+            ca_cert=self._location.ca_file and str(self._location.ca_file),
             autogenerate_session_id=False,
             connect_timeout=bounds.CONNECT_SECONDS,
             **common,

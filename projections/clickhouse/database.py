@@ -32,9 +32,6 @@ class QueryQuota(NamedTuple):
     seconds: int = bounds.QUERY_SECONDS
     mb: int = bounds.QUERY_MB
 
-    def settings(self) -> dict[str, Any]:
-        return {"max_execution_time": self.seconds, "max_memory_usage": self.mb * bounds.MB}
-
     def passed(self, code: int | None) -> str | None:
         """In words, the bound that an error's code stands for."""
         return {
@@ -60,7 +57,10 @@ class Database:
         self, connections: Connections, threads: int, tag: str = "", quota: QueryQuota | None = None
     ) -> None:
         self._connections, self._quota, self.name = connections, quota, _ALWAYS_THERE
-        self._settings = {"log_comment": tag} | (quota.settings() if quota else {})
+        self._settings: dict[str, Any] = {"log_comment": tag}
+        if quota:
+            self._settings["max_execution_time"] = quota.seconds
+            self._settings["max_memory_usage"] = quota.mb * bounds.MB
         self._threads = ThreadPoolExecutor(threads, "clickhouse")
         self.unfinished: set[Future[Any]] = set()
 
@@ -146,10 +146,7 @@ class Database:
         self, sql: str, read: Callable[[QueryResult], T], settings: Mapping[str, str] = {}
     ) -> T:
         """Run a statement on a connection that can change nothing."""
-        largest = {
-            "max_result_rows": bounds.SQL_ROWS,
-            "max_result_bytes": bounds.SQL_BYTES,
-        }
+        largest = {"max_result_rows": bounds.SQL_ROWS, "max_result_bytes": bounds.SQL_BYTES}
         locked = {**self._settings, **largest, **settings, "readonly": 1}  # It has to be last.
 
         loop, began = asyncio.get_running_loop(), asyncio.Event()

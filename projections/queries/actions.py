@@ -39,22 +39,20 @@ SELECT tenant, name FROM ({PAIRS}) WHERE {statements.term("key")} IN (
 _read_row, _read_runs = Decoder(_Row).decode, Decoder(tuple[ToolRun, ...]).decode
 
 
-async def load(database: Database, keys: Iterable[Key], only: str = "1") -> dict[Key, Action]:
+async def load(database: Database, keys: Iterable[Key]) -> dict[Key, Action]:
     """The actions that have arrived, and that meet the condition `only`.
 
     Keys that are near in time are read the fastest.
     """
-    rows = _rows(database, keys, f"{ARRIVED} AND ({only})", "''")
+    rows = _rows(database, keys, ARRIVED, "''")
     return {(action := FoldedAction(row)).key: action async for row in rows}
 
 
-async def with_undos(
-    database: Database, keys: Iterable[Key], only: str = "1"
-) -> tuple[dict[Key, Action], Undos]:
+async def with_undos(database: Database, keys: Iterable[Key]) -> tuple[dict[Key, Action], Undos]:
     """As `load`, and the decisions that stand, also for the actions that have not arrived."""
     found: dict[Key, Action] = {}
     undos = Undos()
-    async for row in _rows(database, keys, only, "decision"):
+    async for row in _rows(database, keys, "1", "decision"):
         if row.tool:
             action = FoldedAction(row)
             found[action.key] = action
@@ -72,7 +70,7 @@ async def _rows(
         f"SELECT {_FIELDS}, runs, {decision} FROM actions FINAL "
         f"WHERE {statements.actions_of()} AND ({only}) {AS_PLANNED}, {_AS_JSON}"
     )
-    async for row in id_lists.decoded(database, sql, keys, _read_row):
+    async for row in id_lists.rows(database, sql, keys, _read_row):
         if row.runs_json.startswith("[["):
             row.runs, row.runs_json = _read_runs(row.runs_json), ""
         yield row

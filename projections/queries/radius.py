@@ -165,9 +165,8 @@ async def _summing(
     places = ((str(minute), str(key)) for minute, key in set_aside)
     ids = {int(key): Key(*pair) async for key, *pair in id_lists.rows(database, _IDS, places)}
     found = await actions.load(database, ids.values())
-    related = RelatedActions(
-        (await actions.duplicates(database, found.values())).values(), None, catalog
-    )
+    with_duplicates = await actions.duplicates(database, found.values())
+    related = RelatedActions(with_duplicates.values(), None, catalog)
 
     def amounts(row: _Row) -> dict[str, str]:
         totals = dict(zip(*row.sums, strict=True))

@@ -49,10 +49,8 @@ async def pages(database: Database) -> AsyncIterator[tuple[list[Report], list[st
         f"ORDER BY standing, source, offset, kind LIMIT {bounds.SLICE_EVENTS}",
         last=last,
     ):
-        yield (
-            [],
-            [_placed(body, place(at, source, offset)) for _, source, offset, _, at, body in rows],
-        )
+        bodies = [_placed(body, place(at, source, n)) for _, source, n, _, at, body in rows]
+        yield [], bodies
         last = tuple(rows[-1][:4])
 
 

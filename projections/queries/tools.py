@@ -4,11 +4,10 @@ from collections import defaultdict
 from collections.abc import Collection
 from typing import Any
 
-from amends.domain.actions.selection import Selection
 from amends.domain.catalog.usage import Usage
 from amends.domain.values import exact_json
 from amends.projections.clickhouse.database import Database
-from amends.projections.sql.selections import Scope, selected
+from amends.projections.sql.statements import ARRIVED
 
 _SAMPLES = 50
 _SAMPLE_BYTES = 64 * 1024
@@ -16,12 +15,10 @@ _SAMPLE_BYTES = 64 * 1024
 
 async def usage(database: Database) -> dict[str, Usage]:
     """The most used first."""
-    columns = ["tool", "class", "open", "currency"]
-    actions, parameters = await selected(database, Scope(Selection()), columns)
     rows = await database.rows(
         "SELECT tool, count(), max(class), countIf(class IS NULL AND open), "
-        f"groupUniqArray(currency) FROM ({actions}) GROUP BY tool ORDER BY count() DESC, tool",
-        **parameters,
+        f"groupUniqArray(currency) FROM actions FINAL WHERE {ARRIVED} "
+        "GROUP BY tool ORDER BY count() DESC, tool"
     )
     return {
         tool: Usage(count, class_, unclassified, frozenset(currencies))

@@ -9,6 +9,7 @@ from msgspec.json import Encoder
 from msgspec.structs import astuple
 
 from amends.domain.actions.action import AUTHOR_FIELDS
+from amends.domain.actions.clocks import last_write_place
 from amends.domain.actions.fold import Folded
 from amends.domain.actions.records import ActionRecord, UndoRecord
 from amends.domain.actions.reports import Report
@@ -95,13 +96,10 @@ def _only_ids(record: ActionRecord, columns: int) -> tuple[Any, ...]:
 
 
 def _of_runs(action: Folded) -> tuple[Any, ...]:
-    last_write = action.place
-    for run in (runs := action.runs):
-        if run.place > last_write and run.status != "failed" and not run.took_key:
-            last_write = run.place
-    if len(runs) < 2:
+    last_write = last_write_place(action) if action.runs else action.place
+    if len(action.runs) < 2:
         return last_write, False, False
-    return last_write, True, any(_AUTHORS(run) != _AUTHORS(action) for run in runs)
+    return last_write, True, any(_AUTHORS(run) != _AUTHORS(action) for run in action.runs)
 
 
 def _of_reports(record: ActionRecord, action: Folded | None) -> tuple[list[datetime], list[str]]:

@@ -1,9 +1,9 @@
 """Asks about many ids, calls or targets at once."""
 
 import uuid
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 import orjson
 
@@ -13,7 +13,6 @@ from amends.projections.clickhouse.database import Database
 from amends.projections.sql.statements import PAIRS
 
 Pair = tuple[str, str]
-T = TypeVar("T")
 
 _STORED = "SELECT tenant_id AS tenant, action_id AS name FROM picks WHERE list = {list:UUID}"
 
@@ -26,27 +25,21 @@ async def store(database: Database, pairs: Iterable[Pair]) -> uuid.UUID:
     return name
 
 
-def rows(
-    database: Database, sql: str, pairs: Iterable[Pair], /, **parameters: Any
-) -> AsyncIterator[list[Any]]:
-    """As `decoded`, with each row as a list of text and small numbers."""
-    return decoded(database, sql, pairs, orjson.loads, **parameters)
-
-
-async def decoded(
+async def rows(
     database: Database,
     sql: str,
     pairs: Iterable[Pair],
-    decode: Callable[[bytes], T],
+    decode: Callable[[bytes], Any] = orjson.loads,
     /,
     **parameters: Any,
-) -> AsyncIterator[T]:
+) -> AsyncIterator[Any]:
     """Run `sql` with all of its `PAIRS`, in parts. ClickHouse works on one while the last is read.
 
     It takes a long list many times faster from a table than from a query's text.
     """
     answered: Iterable[bytes] = ()
-    for part in _parts(pairs):
+    remaining = iter(pairs)
+    while part := list(islice(remaining, bounds.PAIRS_AT_ONCE)):
         if len(part) <= bounds.PAIRS_INLINE and len(ascii(part)) <= bounds.PARAMETER_BYTES:
             answer = database.json_lines(sql, pairs=list(map(tuple, part)), **parameters)
         else:
@@ -57,9 +50,3 @@ async def decoded(
         answered = await answer
     for line in answered:
         yield decode(line)
-
-
-def _parts(pairs: Iterable[Pair]) -> Iterator[list[Pair]]:
-    rest = iter(pairs)
-    while part := list(islice(rest, bounds.PAIRS_AT_ONCE)):
-        yield part

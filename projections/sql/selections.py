@@ -47,10 +47,7 @@ async def selected(
 ) -> tuple[str, Parameters]:
     """A query for the selection's actions, which ends in a condition, and its parameters."""
     holds, parameters = await condition(database, scope)
-    return (
-        f"SELECT {', '.join(dict.fromkeys(columns))} FROM actions FINAL WHERE {holds}",
-        parameters,
-    )
+    return f"SELECT {', '.join(columns)} FROM actions FINAL WHERE {holds}", parameters
 
 
 async def condition(database: Database, scope: Scope) -> tuple[str, Parameters]:
