@@ -13,7 +13,7 @@ from amends.compensators.key_usage import WatchedUndo
 from amends.compensators.provider_worker import Caller
 from amends.compensators.registry import CompensatorRegistry
 from amends.compensators.scheduling.proposal_scheduler import ProposalScheduler
-from amends.compensators.scheduling.rate_limits import Rates
+from amends.compensators.scheduling.rate_limits import RateLimiter
 from amends.domain import bounds
 from amends.domain.actions.action import Key
 from amends.domain.catalog.model import Tool
@@ -70,56 +70,54 @@ class Executor(Caller):
 
     def use(self, registry: CompensatorRegistry, policy: Policy) -> None:
         super().use(registry, policy)
-        self._rates = Rates(policy.catalog)
+        self._rates = RateLimiter(policy.catalog)
 
     async def _has_work(self) -> bool:
         scheduler, pipeline, now = self._view, self._pipeline, self._clock()
         if scheduler is None or await pipeline.processor.has_decisions_after(self.followed):
             return True
-        if not scheduler.needs_rules(now):
+        if not scheduler.has_candidates(now):
             return False
         return scheduler.is_due((await pipeline.gate.controls_log.now()).rules, now)
 
     def _load_view(self) -> ProposalScheduler:
         scheduler = ProposalScheduler(self._undos, self._rates)
-        self._note(scheduler, self._all_unfinished())
+        self._schedule(scheduler, self._all_unfinished())
         return scheduler
 
     async def _record_answers(self, scheduler: ProposalScheduler) -> None:
         """The commit goes first, so that no crash leaves a run done and its action held."""
         answers, catalog = list(self._calls.answers), self._policy.catalog
-        done = (
-            executions.report(c.action, said, catalog) for c, said in answers if said.kind == "done"
-        )
-        for values in batched(done):
+        done = ((call.action, answer) for call, answer in answers if answer.kind == "done")
+        for values in batched(executions.report(*success, catalog) for success in done):
             await self._pipeline.log.append(Topic.ACTIONS, values)
         judge = partial(executions.judge, policy=self._policy, now=self._clock())
         await self._decisions.apply(
-            (call.key, partial(judge, claimed=call.run, answer=said)) for call, said in answers
+            (call.key, partial(judge, claimed=call.run, answer=reply)) for call, reply in answers
         )
 
         self._calls.drop_recorded(len(answers))
         for call, answer in answers:
-            self._note(scheduler, [call.key])
+            self._schedule(scheduler, [call.key])
             if answer.kind == "busy":
                 self._rates.pause(call.action.tool, self._clock() + bounds.BUSY_PAUSE)
-            say = log.warning if answer.kind in ("failed", "unknown") else log.info
-            say("run ended", **call.key._asdict(), answer=answer.kind)
+            emit = log.warning if answer.kind in ("failed", "unknown") else log.info
+            emit("run ended", **call.key._asdict(), answer=answer.kind)
 
-    def _note(self, scheduler: ProposalScheduler, changed: Iterable[Key]) -> None:
+    def _schedule(self, scheduler: ProposalScheduler, changed: Iterable[Key]) -> None:
         for key in changed:
             scheduler.changed(key)
             if self._undos[key].run and (self._only is None or key in self._only):
-                scheduler.note(self._undos[key])
+                scheduler.schedule(self._undos[key])
 
     async def _start_due_work(self, scheduler: ProposalScheduler) -> None:
         await self._decisions.follow()
-        self._note(scheduler, self._newly_decided())
+        self._schedule(scheduler, self._newly_decided())
         controls_log = self._pipeline.gate.controls_log
-        if not scheduler.needs_rules(self._clock()):
+        if not scheduler.has_candidates(self._clock()):
             return
-        out = Counter(call.action.tool for call in self._calls.in_flight.values())
-        keys = scheduler.take((await controls_log.now()).rules, out, self._clock())
+        in_flight = Counter(call.action.tool for call in self._calls.in_flight.values())
+        keys = scheduler.take_due((await controls_log.now()).rules, in_flight, self._clock())
         if not (keys := [key for key in keys if key not in self._calls.in_flight]):
             return
         await self._pipeline.decider.catch_up(with_plans=True)  # A verdict may withdraw one.
@@ -130,11 +128,11 @@ class Executor(Caller):
         for undo in (self._undos[key] for key in keys):
             due, run, action = executions.due(undo), undo.run, related.actions[undo.key]
             if not (run and due and due <= now):
-                scheduler.note(undo)
+                scheduler.schedule(undo)
             elif decision := executions.instead(run, action, related, decided, self._policy, now):
                 decided[undo.key] = decision
             elif stopped(run.origin, rules):
-                scheduler.note(undo)
+                scheduler.schedule(undo)
             elif others := executions.awaited(action, related, decided):
                 scheduler.wait_for(others, undo.key, now + bounds.AWAITED_PAUSE)
             else:

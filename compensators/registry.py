@@ -19,7 +19,7 @@ from amends.domain.undo.decisions import UNDONE, Decision
 
 # How long after its timeout a call's success is still waited for.
 _LATE_SECONDS = 300
-_NOT_LOOKED_AT = replies.Look()
+_NOT_UNDONE = "inspect does not find the action undone"
 
 
 class CompensatorRegistry:
@@ -41,7 +41,7 @@ class CompensatorRegistry:
             for name in READY_MADE
             if name in named
         }
-        self._found = {
+        self._transports = {
             (name, address): self._find(address, name, key)
             for name, tool in catalog.tools.items()
             for key, address in tool.addresses.items()
@@ -55,40 +55,40 @@ class CompensatorRegistry:
         A person who `approved` the undo has overruled a change to its target. With
         `needs_inspect`, the call is made only if `inspect` says that the action still stands.
         """
-        if answer := await self._before(tool, undo, approved, needs_inspect):
+        if answer := await self._inspect_before(tool, undo, approved, needs_inspect):
             yield self._without_secrets(answer)
             return
-        async for answer in self._in_time(tool, self._catalog.tool(tool).undo or "", undo):
-            yield self._without_secrets(await self._after(tool, undo, answer))
+        async for answer in self._timed_call(tool, self._catalog.tool(tool).undo or "", undo):
+            yield self._without_secrets(await self._inspect_after(tool, undo, answer))
 
     async def execute(self, name: str, task: Undo) -> AsyncIterator[Answer]:
         """As `attempt`, with the tool's `run`."""
-        async for answer in self._in_time(name, self._catalog.tool(name).run or "", task):
+        async for answer in self._timed_call(name, self._catalog.tool(name).run or "", task):
             yield self._without_secrets(answer)
 
-    async def follow(self, name: str, undo: Undo, standing: Decision) -> Answer:
+    async def poll(self, name: str, undo: Undo, current: Decision) -> Answer:
         """Ask how an earlier call stands: `done`, still `accepted`, `failed`, or `unknown`."""
         tool = self._catalog.tool(name)
         try:
             if provider := self._ready_made.get(tool.undo or ""):
-                follow = Function(partial(provider.follow, ref=standing.ref), name)
+                follow = Function(partial(provider.follow, ref=current.ref), name)
                 async with asyncio.timeout(tool.timeout.total_seconds()):
-                    look = await follow.inspect(undo)
+                    status = await follow.inspect(undo)
             else:
-                look = await self._look(name, undo)
+                status = await self._inspect(name, undo)
         except Exception as error:
             return self._without_secrets(Answer("unknown", f"no answer: {_describe(error)}"))
-        if look.failed or (look.undone is False and standing.state in UNDONE):
-            why = look.failed if isinstance(look.failed, str) else "inspect does not find it undone"
+        if status.failed or (status.undone is False and current.state in UNDONE):
+            why = status.failed if isinstance(status.failed, str) else _NOT_UNDONE
             return self._without_secrets(Answer("failed", why))
-        return look.as_done(standing.ref, standing.amount) if look.undone else Answer("accepted")
+        return status.as_done(current.ref, current.amount) if status.undone else Answer("accepted")
 
     def _without_secrets(self, answer: Answer) -> Answer:
         if not answer.detail:
             return answer
         return replace(answer, detail=scrubbed(answer.detail, self._secrets))
 
-    async def _in_time(self, name: str, address: str, undo: Undo) -> AsyncIterator[Answer]:
+    async def _timed_call(self, name: str, address: str, undo: Undo) -> AsyncIterator[Answer]:
         seconds = self._catalog.tool(name).timeout.total_seconds()
         call = asyncio.ensure_future(self._call(name, address, undo))
         try:
@@ -102,58 +102,58 @@ class CompensatorRegistry:
 
     async def _call(self, name: str, address: str, undo: Undo) -> Answer:
         try:
-            return await self._found[name, address].undo(undo)
+            return await self._transports[name, address].undo(undo)
         except Exception as error:
             return Answer("unknown", f"the compensator raised {_describe(error)}")
 
-    async def _before(
+    async def _inspect_before(
         self, tool: str, undo: Undo, approved: bool, needs_inspect: bool
     ) -> Answer | None:
         try:
-            look = await self._look(tool, undo)
+            status = await self._inspect(tool, undo)
         except Exception as error:
             return Answer("failed", f"inspect did not answer: {_describe(error)}", "not_inspected")
-        if look.undone:
-            return replace(look.as_done(), detail="inspect found it undone already")
-        if look.changed and not approved:
-            return replies.superseded(look.changed)
-        if needs_inspect and look.undone is None and not look.failed:
+        if status.undone:
+            return replace(status.as_done(), detail="inspect found it undone already")
+        if status.changed and not approved:
+            return replies.superseded(status.changed)
+        if needs_inspect and status.undone is None and not status.failed:
             detail = "the provider may have forgotten the key, and inspect did not give `undone`"
             return Answer("failed", detail, "not_inspected")
         return None
 
-    async def _after(self, tool: str, undo: Undo, answer: Answer) -> Answer:
+    async def _inspect_after(self, tool: str, undo: Undo, answer: Answer) -> Answer:
         if answer.kind not in ("done", "accepted"):
             return answer
         try:
-            look = await self._look(tool, undo)
+            status = await self._inspect(tool, undo)
         except Exception as error:
             doubt = f"inspect did not answer: {_describe(error)}"
         else:
-            if answer.kind == "accepted" and look.undone and not look.failed:
-                return look.as_done(answer.ref, answer.amount)
-            if look.undone is not False and not look.failed:
+            if answer.kind == "accepted" and status.undone and not status.failed:
+                return status.as_done(answer.ref, answer.amount)
+            if status.undone is not False and not status.failed:
                 return answer
-            doubt = "inspect does not find it undone"
+            doubt = _NOT_UNDONE
         if answer.kind == "accepted":
             return answer
         return Answer("unknown", f"the compensator reported success, but {doubt}", "not_verified")
 
-    async def _look(self, name: str, undo: Undo) -> replies.Look:
+    async def _inspect(self, name: str, undo: Undo) -> replies.Inspection:
         tool = self._catalog.tool(name)
         if not tool.inspect:
-            return _NOT_LOOKED_AT
+            return replies.Inspection()
         async with asyncio.timeout(tool.timeout.total_seconds()):
-            return await self._found[name, tool.inspect].inspect(undo.action)
+            return await self._transports[name, tool.inspect].inspect(undo.action)
 
     def _find(self, address: str, name: str, key: str) -> Endpoint | Function:
         if address in self._ready_made:
             return Function(self._ready_made[address].undo, name)
         if is_url(address):
             return Endpoint(address, self._signer)
-        patience = self._catalog.tool(name).timeout.total_seconds() / 2
+        timeout = self._catalog.tool(name).timeout.total_seconds() / 2
         try:
-            return Function(imports.in_background(import_function, address, patience), name)
+            return Function(imports.in_background(import_function, address, timeout), name)
         except ImportError as error:
             raise Misuse(f"The catalog has a mistake: tools.{name}.{key}: {error}") from None
 

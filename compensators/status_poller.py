@@ -10,7 +10,7 @@ from typing import Any
 import structlog
 
 from amends.compensators.calls_in_flight import Calls
-from amends.compensators.scheduling.rate_limits import Rates
+from amends.compensators.scheduling.rate_limits import RateLimiter
 from amends.domain import bounds
 from amends.domain.actions.action import Action, Key
 from amends.domain.catalog.model import Catalog
@@ -24,7 +24,7 @@ from amends.streams.state.views import StoredRelatedActions
 log = structlog.get_logger()
 
 
-class Watcher:
+class StatusPoller:
     """A look changes nothing at the provider, so it needs no claim and obeys no brake."""
 
     def __init__(
@@ -35,20 +35,20 @@ class Watcher:
         self._registry, self._tasks, self._clock = calls.registry, calls.tasks, clock
         self._alarms: list[tuple[datetime, Key]] = []
         self._watched: set[Key] = set()  # Each has an alarm, is due, or is being looked at.
-        self._owed: set[Key] = set()  # Due when first seen. Later looks keep no command waiting.
+        self._first_poll_due: set[Key] = set()  # A command waits for these, not for later polls.
         self._due: defaultdict[str, deque[Action]] = defaultdict(deque)
-        self._out: Counter[str] = Counter()
-        self._found: list[tuple[Action, Decision, Answer]] = []
+        self._in_flight: Counter[str] = Counter()
+        self._answers: list[tuple[Action, Decision, Answer]] = []
 
     @property
     def idle(self) -> bool:
-        return not self._owed
+        return not self._first_poll_due
 
     def is_due(self, now: datetime) -> bool:
-        is_ringing = bool(self._alarms) and self._alarms[0][0] <= now
-        return is_ringing or bool(self._found) or any(self._due.values())
+        alarm_is_due = bool(self._alarms) and self._alarms[0][0] <= now
+        return alarm_is_due or bool(self._answers) or any(self._due.values())
 
-    def note(self, keys: Iterable[Key]) -> None:
+    def watch(self, keys: Iterable[Key]) -> None:
         """Watch those of these undos that need it."""
         now = self._clock()
         for key in keys:
@@ -58,10 +58,10 @@ class Watcher:
                 self._watched.add(key)
                 heapq.heappush(self._alarms, (at, key))
                 if at <= now:
-                    self._owed.add(key)
+                    self._first_poll_due.add(key)
 
-    async def step(self, rates: Rates) -> None:
-        await self._record()
+    async def step(self, rates: RateLimiter) -> None:
+        await self._record_answers()
         now, keys = self._clock(), list[Key]()
         while self._alarms and self._alarms[0][0] <= now:
             keys.append(heapq.heappop(self._alarms)[1])
@@ -75,8 +75,8 @@ class Watcher:
             else:
                 self._forget(key)
         for tool, due in self._due.items():
-            room = min(len(due), bounds.LOOKS_PER_TOOL - self._out[tool])
-            for _ in range(rates.take(tool, room, now)):
+            wanted = min(len(due), bounds.LOOKS_PER_TOOL - self._in_flight[tool])
+            for _ in range(rates.take(tool, wanted, now)):
                 self._start(due.popleft(), now)
 
     def _start(self, action: Action, now: datetime) -> None:
@@ -84,55 +84,55 @@ class Watcher:
         at, attempt = status_polls.first_look(undo, now), undo.attempt
         if not (attempt and at and at <= now):
             self._forget(action.key)
-            self.note([action.key])
+            self.watch([action.key])
             return
         call = Undo(attempt.verb, attempt.key, attempt.number, action.as_dict(), {})
 
-        async def look() -> None:
-            answer = await self._registry.follow(action.tool, call, undo)
-            self._found.append((action, undo, answer))
+        async def poll() -> None:
+            answer = await self._registry.poll(action.tool, call, undo)
+            self._answers.append((action, undo, answer))
 
-        self._out[action.tool] += 1
-        self._tasks.start(look())
+        self._in_flight[action.tool] += 1
+        self._tasks.start(poll())
 
-    async def _record(self) -> None:
-        found, self._found = self._found, []
+    async def _record_answers(self) -> None:
+        answers, self._answers = self._answers, []
         decisions, now = self._decisions, self._clock()
-        news = [(a, then, said) for a, then, said in found if self._has_bounced(a, then, said)]
-        if news:  # A twin may have arrived since the store was last brought up to date.
+        bounces = [(a, old, reply) for a, old, reply in answers if self._has_bounced(a, old, reply)]
+        if bounces:  # A twin may have arrived since the store was last brought up to date.
             await self._processor.reach(await self._processor.log.ends())
         related = StoredRelatedActions(self._processor.state, self._catalog)
         # Twins first: should the worker die in between, the look is made again.
         await decisions.apply(
             (
                 duplicate.key,
-                partial(status_polls.reopen_duplicate, asked_about=then, answer=answer, now=now),
+                partial(status_polls.reopen_duplicate, asked_about=old, answer=answer, now=now),
             )
-            for action, then, answer in news
-            if status_polls.is_same_call(decisions.undos[action.key], then)
+            for action, old, answer in bounces
+            if status_polls.is_same_call(decisions.undos[action.key], old)
             for duplicate in related.undone_with(action)
         )
         judge = partial(status_polls.judge_look, now=now)
         await decisions.apply(
-            (a.key, partial(judge, asked_about=then, answer=said, tool=self._catalog.tool(a.tool)))
-            for a, then, said in found
+            (a.key, partial(judge, asked_about=old, answer=reply, tool=self._catalog.tool(a.tool)))
+            for a, old, reply in answers
         )
 
-        for action, then, answer in found:
+        for action, old, answer in answers:
             key, undo = action.key, decisions.undos[action.key]
-            self._out[action.tool] -= 1
+            self._in_flight[action.tool] -= 1
             if answer.kind in ("failed", "unknown"):
                 log.warning("look ended", **key._asdict(), state=undo.state, detail=answer.detail)
-            if undo.seq == then.seq:
-                self._owed.discard(key)
+            if undo.seq == old.seq:
+                self._first_poll_due.discard(key)
                 heapq.heappush(self._alarms, (status_polls.next_look(undo, now), key))
             else:
                 self._forget(key)
-                self.note([key])
+                self.watch([key])
 
     def _forget(self, key: Key) -> None:
         self._watched.discard(key)
-        self._owed.discard(key)
+        self._first_poll_due.discard(key)
 
     def _has_bounced(self, action: Action, undo: Decision, answer: Answer) -> bool:
         tool = self._catalog.tool(action.tool)

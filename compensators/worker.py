@@ -14,7 +14,7 @@ from amends.compensators.provider_worker import Caller
 from amends.compensators.registry import CompensatorRegistry
 from amends.compensators.scheduling.tool_queues import ToolQueue, ToolQueues
 from amends.compensators.scheduling.undo_scheduler import UndoScheduler
-from amends.compensators.status_poller import Watcher
+from amends.compensators.status_poller import StatusPoller
 from amends.domain.actions.action import Action, Key
 from amends.domain.actions.related import RelatedActions
 from amends.domain.catalog.model import Tool
@@ -40,7 +40,7 @@ class UndoCall(Call):
     params: dict[str, Any]
     approved: bool
     needs_inspect: bool
-    lane: ToolQueue
+    queue: ToolQueue
 
     def send(self, registry: CompensatorRegistry) -> AsyncIterator[Answer]:
         attempt = self.attempt
@@ -67,8 +67,8 @@ class _View:
 
     scheduler: UndoScheduler
     tool_queues: ToolQueues
-    watcher: Watcher | None
-    agents_offsets: int = 0  # Their sum, when it last looked at the undos that await a report.
+    poller: StatusPoller | None
+    agent_offsets: int = 0  # Their sum, when it last looked at the undos that await a report.
     first_seal: int | None = None  # Of the plans that were not wholly taken up then.
 
 
@@ -98,32 +98,29 @@ class Worker(Caller):
         view = self._view
         if view is None or not self._is_caught_up or self.has_calls_out:
             return False
-        parts = (view.scheduler, view.tool_queues, view.watcher)
+        parts = (view.scheduler, view.tool_queues, view.poller)
         return all(part is None or part.idle for part in parts)
 
     async def _has_work(self) -> bool:
         view, now, pipeline = self._view, self._clock(), self._pipeline
         if view is None or not (self._is_caught_up and view.tool_queues.idle):
             return True
-        if (
-            view.scheduler.is_due(now)
-            or view.scheduler.awaits_a_plan
-            or view.scheduler.is_sweep_due(now)
-        ):
+        scheduler = view.scheduler
+        if scheduler.is_due(now) or scheduler.awaits_a_plan or scheduler.is_sweep_due(now):
             return True
-        if view.watcher and view.watcher.is_due(now):
+        if view.poller and view.poller.is_due(now):
             return True
-        if view.scheduler.is_waiting:
+        if scheduler.is_waiting:
             ends = await pipeline.log.ends()
-            return _sum_of_agents(ends) > view.agents_offsets or ends[DECISIONS] > self.followed
+            return _sum_agent_offsets(ends) > view.agent_offsets or ends[DECISIONS] > self.followed
         return await pipeline.processor.has_decisions_after(self.followed)
 
     def _load_view(self) -> _View:
-        catalog, scheduler, watcher = self._policy.catalog, UndoScheduler(), None
+        catalog, scheduler, poller = self._policy.catalog, UndoScheduler(), None
         if self._watch and any(tool.can_be_followed for tool in catalog.tools.values()):
-            watcher = Watcher(self._pipeline, catalog, self._calls, self._clock)
-        view = _View(scheduler, ToolQueues(catalog, self._decisions.pauses), watcher)
-        self._note(view, self._all_unfinished())
+            poller = StatusPoller(self._pipeline, catalog, self._calls, self._clock)
+        view = _View(scheduler, ToolQueues(catalog, self._decisions.pauses), poller)
+        self._schedule(view, self._all_unfinished())
         return view
 
     async def _record_answers(self, view: _View) -> None:
@@ -131,39 +128,40 @@ class Worker(Caller):
         judge = partial(attempts.judge_attempt, patience=self._policy.patience, now=self._clock())
         tool = self._policy.catalog.tool
         await self._decisions.apply(
-            (call.key, partial(judge, attempt=call.attempt, answer=said, tool=tool(call.lane.tool)))
-            for call, said in answers
+            (c.key, partial(judge, attempt=c.attempt, answer=reply, tool=tool(c.queue.tool)))
+            for c, reply in answers
         )
 
         self._calls.drop_recorded(len(answers))
         for call, answer in answers:
             undo = self._undos[call.key]
-            view.tool_queues.answered(call.lane, undo)
-            view.scheduler.changed(call.key, frees=False)
-            say = log.warning if undo.state in ("failed", "unknown") else log.info
-            say("attempt ended", **call.key._asdict(), answer=answer.kind, state=undo.state)
+            view.tool_queues.answered(call.queue, undo)
+            view.scheduler.changed(call.key, unblocks=False)
+            emit = log.warning if undo.state in ("failed", "unknown") else log.info
+            emit("attempt ended", **call.key._asdict(), answer=answer.kind, state=undo.state)
 
     async def _start_due_work(self, view: _View) -> None:
-        await self._look(view)
-        await self._start(view)
-        if view.watcher:
-            await view.watcher.step(view.tool_queues.rates)
+        await self._queue_due_undos(view)
+        await self._start_attempts(view)
+        if view.poller:
+            await view.poller.step(view.tool_queues.rates)
         if view.scheduler.is_due(self._clock()):
             self.wake()
 
-    def _note(self, view: _View, changed: Iterable[Key]) -> None:
+    def _schedule(self, view: _View, changed: Iterable[Key]) -> None:
         for key in changed:
             undo = self._undos[key]
             if undo.run and undo.state == "none":
                 continue  # A proposal that nobody has asked to undo is the executor's.
-            view.scheduler.changed(key, frees=undo.state != "running", look=undo.state in PENDING)
-            self.finished += undo.request is not None and undo.state not in PENDING
+            is_pending = undo.state in PENDING
+            view.scheduler.changed(key, unblocks=undo.state != "running", check=is_pending)
+            self.finished += undo.request is not None and not is_pending
             if undo.run:  # An undo may have been waiting for a proposed refund that is off now.
                 view.scheduler.reports_arrived()
-            if view.watcher:
-                view.watcher.note([key])
+            if view.poller:
+                view.poller.watch([key])
 
-    async def _look(self, view: _View) -> None:
+    async def _queue_due_undos(self, view: _View) -> None:
         scheduler, state = view.scheduler, self._state
         if scheduler.is_waiting or scheduler.awaits_a_plan:
             await self._pipeline.processor.reach(await self._pipeline.log.ends())
@@ -173,50 +171,50 @@ class Worker(Caller):
             await self._pipeline.decider.step()
             if view.first_seal != (first_seal := state.first_seal()):
                 view.first_seal = first_seal
-                scheduler.plan_taken_up()
-        self._note(view, self._newly_decided())
-        if view.agents_offsets != (offsets := _sum_of_agents(state.progress.offsets)):
-            view.agents_offsets = offsets
+                scheduler.plan_requested()
+        self._schedule(view, self._newly_decided())
+        if view.agent_offsets != (offsets := _sum_agent_offsets(state.progress.offsets)):
+            view.agent_offsets = offsets
             scheduler.reports_arrived()
         if not self.has_calls_out and view.tool_queues.idle:
             scheduler.sweep(self._clock())
 
-        _, runnable = await self._assess(view, scheduler.to_look_at(self._clock()))
+        _, runnable = await self._rule_on(view, scheduler.to_look_at(self._clock()))
         for action, _, undo in runnable:
             view.tool_queues.queue(action, undo)
 
-    async def _start(self, view: _View) -> None:
+    async def _start_attempts(self, view: _View) -> None:
         leases_seen = self._decisions.leases_seen
-        live = (call.lane for call in self._calls.in_flight.values())
+        busy_queues = (call.queue for call in self._calls.in_flight.values())
         # They may have stood in the queue for long, so each is asked about again.
-        related, runnable = await self._assess(
-            view, list(view.tool_queues.to_start(live, self._clock()))
+        related, runnable = await self._rule_on(
+            view, list(view.tool_queues.to_start(busy_queues, self._clock()))
         )
-        undo_messages: dict[Key, Decision] = {}
-        claimed: set[Correction | None] = set()
+        leases: dict[Key, Decision] = {}
+        corrections_leased: set[Correction | None] = set()
         for action, verb, undo in runnable:
             duplicates, tool = related.duplicates(action), self._policy.catalog.tool(action.tool)
             sends = corrections.correction_of(action, tool, undo) if verb == "compensate" else None
-            duplicate_is_out = any(
-                duplicate.key in undo_messages or duplicate.key in self._calls.in_flight
+            duplicate_is_running = any(
+                duplicate.key in leases or duplicate.key in self._calls.in_flight
                 for duplicate in duplicates
             )
             if (
-                duplicate_is_out
-                or (sends and sends in claimed)
+                duplicate_is_running
+                or (sends and sends in corrections_leased)
                 or self._decisions.pauses.holds_back(undo)
             ):
-                view.scheduler.changed(action.key, frees=False)
+                view.scheduler.changed(action.key, unblocks=False)
                 continue
-            claimed.add(sends)
+            corrections_leased.add(sends)
             round_ = max((self._undos[duplicate.key].round for duplicate in duplicates), default=1)
-            undo_messages[action.key] = attempts.start(
+            leases[action.key] = attempts.start(
                 undo, related.furthest(action), verb, tool, self._clock(), round_, sends
             )
 
-        before = {each.action.key: each.undo for each in runnable}
+        before = {item.action.key: item.undo for item in runnable}
         latest = related
-        counted = await self._decisions.append(list(undo_messages.values()))
+        counted = await self._decisions.append(list(leases.values()))
         try:
             # Another worker's claim may be for a twin that has only just arrived.
             if counted and self._decisions.leases_seen > leases_seen + len(counted):
@@ -225,24 +223,24 @@ class Worker(Caller):
         except Unavailable:  # Or each would be in doubt, though no call was made.
             why, now = "the facts could not be read before the call", self._clock()
             await self._decisions.append(
-                [attempts.withdraw(c, before[c.key], why, now) for c in counted]
+                [attempts.withdraw(lease, before[lease.key], why, now) for lease in counted]
             )
             raise
-        withdrawn = [self._launch(c, before[c.key], related, latest) for c in counted]
+        withdrawn = [self._launch(lease, before[lease.key], related, latest) for lease in counted]
         await self._decisions.append([decision for decision in withdrawn if decision])
 
     def _launch(
-        self, claim: Decision, before: Decision, related: RelatedActions, latest: RelatedActions
+        self, lease: Decision, before: Decision, related: RelatedActions, latest: RelatedActions
     ) -> Decision | None:
         """Make the call that `scene` led to, or else return the decision that withdraws it."""
-        action, undo = related.actions[claim.key], self._undos[claim.key]
-        duplicates = latest.duplicates(latest.actions[claim.key])
-        if not claim.attempt or undo.state != "running" or undo.attempt != claim.attempt:
+        action, undo = related.actions[lease.key], self._undos[lease.key]
+        duplicates = latest.duplicates(latest.actions[lease.key])
+        if not lease.attempt or undo.state != "running" or undo.attempt != lease.attempt:
             return None  # It was settled while we read back.
         if any(attempts.taken(self._undos[duplicate.key], action) for duplicate in duplicates):
             return attempts.stand_back(undo, before, self._clock())
         if other := corrections.other_sender(
-            claim.attempt.correction, action, related, self._undos
+            lease.attempt.correction, action, related, self._undos
         ):
             why = f"the same correction is being sent for {other.action_id}"
             return attempts.withdraw(undo, before, why, self._clock())
@@ -250,17 +248,16 @@ class Worker(Caller):
             return attempts.withdraw(undo, before, "it was paused before the call", self._clock())
 
         subject, tool = related.furthest(action), self._policy.catalog.tool(action.tool)
-        params = corrections.to_send(subject, tool, undo, claim.attempt.verb, related.opted_out)
-        approved, lane = undo.approval is not None, ToolQueue.of(action, before)
+        params = corrections.to_send(subject, tool, undo, lease.attempt.verb, related.opted_out)
+        approved, queue = undo.approval is not None, ToolQueue.of(action, before)
         effect = [before, *(self._undos[duplicate.key] for duplicate in duplicates)]
-        needs_inspect = retry_safety.needs_inspect(action, effect, tool, claim.at)
-        ends = attempts.due(claim.attempt)
-        self._calls.launch(
-            UndoCall(claim.key, subject, ends, claim.attempt, params, approved, needs_inspect, lane)
-        )
+        needs_inspect = retry_safety.needs_inspect(action, effect, tool, lease.at)
+        attempt, ends = lease.attempt, attempts.due(lease.attempt)
+        call = UndoCall(lease.key, subject, ends, attempt, params, approved, needs_inspect, queue)
+        self._calls.launch(call)
         return None
 
-    async def _assess(
+    async def _rule_on(
         self, view: _View, keys: Collection[Key]
     ) -> tuple[RelatedActions, list[_Runnable]]:
         """Settle or put aside each undo that cannot run now, and return the rest."""
@@ -276,7 +273,7 @@ class Worker(Caller):
         for undo in (self._undos[key] for key in keys):
             if not self._is_due(view, undo):  # The log has moved.
                 continue
-            if _is_being_taken_up(undo, first_seal):
+            if _plan_is_incomplete(undo, first_seal):
                 view.first_seal = view.first_seal if scheduler.awaits_a_plan else first_seal
                 scheduler.await_plan(undo.key)
             elif undo.state == "running" and undo.attempt and not undo.attempt.is_between_calls:
@@ -308,7 +305,7 @@ class Worker(Caller):
                 decisions.append(settle(undo, ruling, action, now))
         scheduler.break_cycles(blocked)
         await self._decisions.append([decision for decision in decisions if decision])
-        return related, sorted(runnable, key=lambda each: each.action.order)
+        return related, sorted(runnable, key=lambda item: item.action.order)
 
     def _related(self) -> RelatedActions:
         return StoredRelatedActions(self._state, self._policy.catalog)
@@ -321,17 +318,15 @@ class Worker(Caller):
             return True
         if self._clock() >= (due := attempts.due(undo.attempt)):
             return True
-        view.scheduler.sleep(
-            undo.key, due, worth_waiting=undo.attempt.phase in ("calling", "pausing")
-        )
+        view.scheduler.sleep(undo.key, due, is_short=undo.attempt.phase in ("calling", "pausing"))
         return False
 
 
-def _is_being_taken_up(undo: Decision, first_seal: int | None) -> bool:
+def _plan_is_incomplete(undo: Decision, first_seal: int | None) -> bool:
     """A plan is ruled on only once all of its members have been requested."""
     seal = undo.request.seal_offset if undo.request else None
     return seal is not None and first_seal is not None and seal >= first_seal
 
 
-def _sum_of_agents(offsets: Offsets) -> int:
+def _sum_agent_offsets(offsets: Offsets) -> int:
     return sum(at for partition, at in offsets.items() if partition.topic in AGENT_TOPICS)

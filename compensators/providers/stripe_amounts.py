@@ -27,28 +27,28 @@ def amount_owed(undo: Undo, payment: PaymentIntent, most: int) -> int:
         if name not in _PARAMS and value not in (payment.id, undo.action["external_ref"]):
             raise Failed(f"params has {quoted(name)}, which is not one of {', '.join(_PARAMS)}")
     currency = payment.currency
-    for said in (undo.action.get("currency"), undo.params.get("currency")):
-        if said is not None and str(said).lower() != currency:
-            raise Failed(f"{payment.id} is in {currency.upper()}, not {quoted(said)}")
+    for stated in (undo.action.get("currency"), undo.params.get("currency")):
+        if stated is not None and str(stated).lower() != currency:
+            raise Failed(f"{payment.id} is in {currency.upper()}, not {quoted(stated)}")
     if (charged := undo.action.get("amount")) is not None:
         if currency == "mga" and charged * 100 == most:  # ISO 4217 has decimals there, Stripe none.
             raise Failed(f"the action has {charged} MGA for {most} MGA: set amount_unit to major")
-        most = _minor(min(charged, in_major_units(most, currency)), currency, "the action's amount")
+        most = _units(min(charged, in_major_units(most, currency)), currency, "the action's amount")
     owed = amount_param(undo, "amount", currency) if "amount" in undo.params else most
     if not 0 < owed <= most:
-        limit = f"{in_major_units(most, currency)} {currency.upper()}"
-        raise Failed(f"the amount should be above zero and at most the {limit} that was charged")
+        maximum = f"{in_major_units(most, currency)} {currency.upper()}"
+        raise Failed(f"the amount should be above zero and at most the {maximum} that was charged")
     return owed
 
 
 def amount_param(undo: Undo, name: str, currency: str) -> int:
     try:
-        return _minor(parse_amount(undo.params.get(name, 0)), currency, f"params.{name}")
+        return _units(parse_amount(undo.params.get(name, 0)), currency, f"params.{name}")
     except ValueError as error:
         raise Failed(f"params.{name} {error}") from None
 
 
-def _minor(amount: Decimal, currency: str, what: str) -> int:
+def _units(amount: Decimal, currency: str, what: str) -> int:
     decimals, step = _UNITS.get(currency, _CENTS)
     units = Fraction(amount) * 10**decimals  # A Decimal would round at 28 digits.
     if units % step:

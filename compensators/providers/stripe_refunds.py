@@ -26,8 +26,8 @@ from amends.domain.undo.compensation import (
     Undone,
 )
 
-_DEAD = ("failed", "canceled")
-_SHOWN_KEY = re.compile(rb"\b[rs]k_[\w*]+|(?<![\w*])\w*\*{2,}\w*")
+_FAILED = ("failed", "canceled")
+_API_KEY_IN_TEXT = re.compile(rb"\b[rs]k_[\w*]+|(?<![\w*])\w*\*{2,}\w*")
 
 
 class StripeRefunds:
@@ -62,13 +62,13 @@ class StripeRefunds:
             ours = next((refund for refund in listed if refund.id == ref), None)
             if not ours and ref != intent:
                 raise NotKnown(f"{intent} has no refund {quoted(ref)}")
-            if ours and ours.status in _DEAD:
+            if ours and ours.status in _FAILED:
                 why = getattr(ours, "failure_reason", None) or ours.status
                 return {"failed": f"the refund {ours.id} did not go through: {why}"}
             # Reads are rationed, so the payment is left unread where the refund says it all.
             if ours and ours.status != "succeeded":
                 return {}
-            if ours and _mark(ours, "key") and (len(listed) == 1 or not _rests_on_all(ours)):
+            if ours and _tag(ours, "key") and (len(listed) == 1 or not _is_for_whole(ours)):
                 return _undone(_outcome(undo), ref, ours.amount, ours.currency)
             payment = _payment(client, intent)
         if payment.status == "canceled":
@@ -76,9 +76,9 @@ class StripeRefunds:
         refunds = _without_remainder(payment, listed, was_emptied=True)
         if ours and ours not in refunds:
             return {"failed": f"{ours.id} only released the part that was never captured"}
-        if _rests_on_all(ours) and _total(refunds) < payment.amount_received:
+        if _is_for_whole(ours) and _total(refunds) < payment.amount_received:
             return {"failed": f"the refunds of {payment.id} no longer add up to what was captured"}
-        if not _settled(ours, refunds, payment):
+        if not _is_settled(ours, refunds, payment):
             return {}
         amount = ours.amount if ours else payment.amount_received
         return _undone(_outcome(undo), ref, amount, payment.currency)
@@ -125,32 +125,32 @@ def _refund(
     owed = amount_owed(undo, payment, payment.amount_received)
     listed = _list_refunds(client, payment.id)
     refunds = _without_remainder(payment, listed)
-    if earlier := _made_already(undo, payment, refunds, owed):
+    if earlier := _find_earlier_refund(undo, payment, refunds, owed):
         return earlier
     if getattr(payment.latest_charge, "disputed", False):
         raise Superseded(["disputed"])
 
-    marks = {"amends_key": undo.key, "amends_action": _name(undo)}
-    order: RefundCreateParams = {"payment_intent": payment.id, "metadata": marks}
+    tags = {"amends_key": undo.key, "amends_action": _action_label(undo)}
+    params: RefundCreateParams = {"payment_intent": payment.id, "metadata": tags}
     if owed == payment.amount_received:
         # With no amount Stripe refunds what is left, however that changes under us.
-        marks["amends_scope"] = "whole"
+        tags["amends_scope"] = "whole"
     else:
         _check_other_refunds(undo, payment, listed, owed)
-        order["amount"] = owed
+        params["amount"] = owed
     # Unless told to, Stripe takes nothing back from a connected account, nor from the platform.
     if getattr(payment, "transfer_data", None):
-        order["reverse_transfer"] = True
-    is_platform = login.account or "reverse_transfer" in order  # No one else may return its fee.
+        params["reverse_transfer"] = True
+    is_platform = login.account or "reverse_transfer" in params  # No one else may return its fee.
     if is_platform and getattr(payment, "application_fee_amount", None):
-        order["refund_application_fee"] = True
+        params["refund_application_fee"] = True
     try:
-        with _request(writing=True, again=undo.attempt > 1):
-            refund = client.v1.refunds.create(order, {"idempotency_key": undo.key})
+        with _request(writing=True, is_retry=undo.attempt > 1):
+            refund = client.v1.refunds.create(params, {"idempotency_key": undo.key})
     except Refused as refusal:
         listed = _list_refunds(client, payment.id)
         refunds = _without_remainder(payment, listed, isinstance(refusal, _NothingLeft))
-        if earlier := _made_already(undo, payment, refunds, owed):
+        if earlier := _find_earlier_refund(undo, payment, refunds, owed):
             return earlier
         raise
     return _answer(undo, payment, refund, _without_remainder(payment, [refund, *listed]))
@@ -164,10 +164,10 @@ def _check_other_refunds(
     may_be_real = at_most <= payment.amount_received  # The one that looks like a remainder.
     if "already_refunded" in undo.params:
         stated = amount_param(undo, "already_refunded", payment.currency)
-        is_seen = stated == surely or (may_be_real and stated == at_most)
+        is_accounted_for = stated == surely or (may_be_real and stated == at_most)
     else:
-        is_seen = not surely and not (may_be_real and at_most == owed)
-    if not is_seen:
+        is_accounted_for = not surely and not (may_be_real and at_most == owed)
+    if not is_accounted_for:
         advice = "to refund beside its other refunds, give their total as params.already_refunded"
         raise Superseded(["amount_refunded"], advice)
 
@@ -182,24 +182,24 @@ def _without_remainder(
     Stripe has had nothing left to refund (`was_emptied`) and the sum needs it to come out right.
     """
     released = payment.amount - payment.amount_received
-    live = [each for each in listed if each.status not in _DEAD]
-    alike = [each for each in live if each.amount == released and not _mark(each, "key")]
-    was_emptied = was_emptied or any(_mark(each, "scope") == "whole" for each in live)
-    failed = sum(each.amount for each in listed if each.status in _DEAD)
+    live = [r for r in listed if r.status not in _FAILED]
+    alike = [r for r in live if r.amount == released and not _tag(r, "key")]
+    was_emptied = was_emptied or any(_tag(r, "scope") == "whole" for r in live)
+    failed = sum(r.amount for r in listed if r.status in _FAILED)
     if not alike or (was_emptied and _total(live) == payment.amount_received and failed < released):
         return listed
-    return [each for each in listed if each is not alike[-1]]  # The oldest comes last.
+    return [r for r in listed if r is not alike[-1]]  # The oldest comes last.
 
 
-def _made_already(
+def _find_earlier_refund(
     undo: Undo, payment: PaymentIntent, refunds: list[Refund], owed: int
 ) -> Outcome | Accepted | None:
     """Stripe forgets a key after a day, so the refunds themselves are the record."""
-    live = [refund for refund in refunds if refund.status not in _DEAD]
-    keyed = [refund for refund in refunds if _mark(refund, "key") == undo.key]
-    same = [each for each in live if (_mark(each, "action"), each.amount) == (_name(undo), owed)]
-    if found := keyed or same:
-        return _answer(undo, payment, found[0], refunds)
+    live = [refund for refund in refunds if refund.status not in _FAILED]
+    keyed = [refund for refund in refunds if _tag(refund, "key") == undo.key]
+    same = [r for r in live if (_tag(r, "action"), r.amount) == (_action_label(undo), owed)]
+    if matches := keyed or same:
+        return _answer(undo, payment, matches[0], refunds)
     if _total(live) >= payment.amount_received:
         return _answer(undo, payment, live[0] if len(live) == 1 else None, refunds)
     return None
@@ -211,32 +211,32 @@ def _answer(
     """A refund that failed is accepted too. `follow` then ends the round, and frees a new key."""
     ref, units = (refund.id, refund.amount) if refund else (payment.id, payment.amount_received)
     amount = in_major_units(units, payment.currency)
-    if _settled(refund, refunds, payment):
+    if _is_settled(refund, refunds, payment):
         return Outcome(_outcome(undo), ref, amount)
     return Accepted(ref, amount)
 
 
-def _settled(refund: Refund | None, refunds: list[Refund], payment: PaymentIntent) -> bool:
+def _is_settled(refund: Refund | None, refunds: list[Refund], payment: PaymentIntent) -> bool:
     if refund and refund.status != "succeeded":
         return False
-    arrived = sum(each.amount for each in refunds if each.status == "succeeded")
-    return not _rests_on_all(refund) or arrived >= payment.amount_received
+    arrived = sum(r.amount for r in refunds if r.status == "succeeded")
+    return not _is_for_whole(refund) or arrived >= payment.amount_received
 
 
-def _rests_on_all(refund: Refund | None) -> bool:
+def _is_for_whole(refund: Refund | None) -> bool:
     """Whether the undo holds only while the payment's refunds add up to the whole of it."""
-    return refund is None or _mark(refund, "scope") == "whole"
+    return refund is None or _tag(refund, "scope") == "whole"
 
 
 def _total(refunds: list[Refund]) -> int:
-    return sum(refund.amount for refund in refunds if refund.status not in _DEAD)
+    return sum(refund.amount for refund in refunds if refund.status not in _FAILED)
 
 
-def _mark(refund: Refund, name: str) -> str | None:
+def _tag(refund: Refund, name: str) -> str | None:
     return getattr(refund.metadata, f"amends_{name}", None)
 
 
-def _name(undo: Undo) -> str:
+def _action_label(undo: Undo) -> str:
     """The action, within the 500 characters of a metadata value."""
     return f"{undo.action.get('tenant_id', 'default')[:100]}/{undo.action['action_id'][-399:]}"
 
@@ -281,7 +281,7 @@ class _NothingLeft(Refused):
 
 
 @contextmanager
-def _request(*, writing: bool, again: bool = False) -> Iterator[None]:
+def _request(*, writing: bool, is_retry: bool = False) -> Iterator[None]:
     """Turn the SDK's errors into what they mean for the undo."""
     try:
         yield
@@ -289,7 +289,7 @@ def _request(*, writing: bool, again: bool = False) -> Iterator[None]:
         if not isinstance(error, stripe.StripeError) or error.http_status is None:
             cause = error.__cause__ or error
             raise provider_errors.for_no_response("Stripe", cause, writing=writing) from None
-        if error.http_status == 409 and again:
+        if error.http_status == 409 and is_retry:
             raise Busy from None  # The last attempt, whose doubt is on record, is still at work.
         if writing and (error.http_status == 409 or isinstance(error, stripe.IdempotencyError)):
             raise NotKnown("Stripe has had another request with this undo's key") from None
@@ -303,4 +303,4 @@ class _Transport(stripe.RequestsClient):
     def request(self, *args: Any, **kwargs: Any) -> tuple[Any, int, Mapping[str, str]]:
         """Stripe's errors quote the ends of a key, and the SDK logs them."""
         body, status, headers = super().request(*args, **kwargs)
-        return _SHOWN_KEY.sub(b"[secret]", body) if status >= 400 else body, status, headers
+        return _API_KEY_IN_TEXT.sub(b"[secret]", body) if status >= 400 else body, status, headers

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Iterable
 from datetime import datetime
 
-from amends.compensators.scheduling.rate_limits import Rates
+from amends.compensators.scheduling.rate_limits import RateLimiter
 from amends.domain import bounds
 from amends.domain.actions.action import Key
 from amends.domain.gate.controls import Rules
@@ -17,11 +17,11 @@ from amends.domain.undo.decisions import Decision, Undos
 class ProposalScheduler:
     """A proposal has an alarm, is ready, is stopped by a freeze, or waits for another action."""
 
-    def __init__(self, undos: Undos, rates: Rates) -> None:
+    def __init__(self, undos: Undos, rates: RateLimiter) -> None:
         self._undos, self._rates = undos, rates
         self._alarms: list[tuple[datetime, Key]] = []
         self._due: dict[Key, datetime] = {}  # Tells an alarm that still holds from an old one.
-        self._soon: set[Key] = set()
+        self._active: set[Key] = set()
         self._ready: defaultdict[str, deque[Key]] = defaultdict(deque)
         self._stopped: set[Key] = set()
         self._rules: Rules | None = None
@@ -29,25 +29,25 @@ class ProposalScheduler:
 
     @property
     def idle(self) -> bool:
-        return not (self._soon or any(self._ready.values()))
+        return not (self._active or any(self._ready.values()))
 
-    def needs_rules(self, now: datetime) -> bool:
-        is_ringing = bool(self._alarms) and self._alarms[0][0] <= now
-        return is_ringing or bool(self._stopped) or any(self._ready.values())
+    def has_candidates(self, now: datetime) -> bool:
+        alarm_is_due = bool(self._alarms) and self._alarms[0][0] <= now
+        return alarm_is_due or bool(self._stopped) or any(self._ready.values())
 
     def is_due(self, rules: Rules, now: datetime) -> bool:
-        is_ringing = bool(self._alarms) and self._alarms[0][0] <= now
-        return is_ringing or rules is not self._rules or any(self._ready.values())
+        alarm_is_due = bool(self._alarms) and self._alarms[0][0] <= now
+        return alarm_is_due or rules is not self._rules or any(self._ready.values())
 
-    def note(self, undo: Decision) -> None:
+    def schedule(self, undo: Decision) -> None:
         """Set its alarm by how it stands now."""
         key, due = undo.key, executions.due(undo)
-        self._soon.discard(key)
+        self._active.discard(key)
         if due is None:
             self._due.pop(key, None)
             return
         if undo.run and undo.run.phase in ("calling", "pausing"):
-            self._soon.add(key)
+            self._active.add(key)
         if self._due.get(key) != due:
             self._due[key] = due
             heapq.heappush(self._alarms, (due, key))
@@ -61,25 +61,25 @@ class ProposalScheduler:
 
     def changed(self, cause: Key) -> None:
         for key in self._waiters.pop(cause, ()):
-            self.note(self._undos[key])
+            self.schedule(self._undos[key])
 
-    def take(self, rules: Rules, out: Counter[str], now: datetime) -> list[Key]:
+    def take_due(self, rules: Rules, in_flight: Counter[str], now: datetime) -> list[Key]:
         """Those that are due, as far as each tool has room. `out` counts its calls."""
         if rules is not self._rules:
             self._rules, were_stopped, self._stopped = rules, self._stopped, set()
             for key in were_stopped:
-                self.note(self._undos[key])
+                self.schedule(self._undos[key])
         while self._alarms and self._alarms[0][0] <= now:
             due, key = heapq.heappop(self._alarms)
             if self._due.get(key) == due and (run := self._undos[key].run):
                 del self._due[key]
-                self._soon.discard(key)
+                self._active.discard(key)
                 if run.phase in ("waiting", "pausing") and stopped(run.origin, rules):
                     self._stopped.add(key)
                 else:
                     self._ready[run.origin.tool].append(key)
-        taken = []
+        keys = []
         for tool, ready in self._ready.items():
-            room = min(len(ready), bounds.RUNS_PER_TOOL - out[tool])
-            taken += [ready.popleft() for _ in range(self._rates.take(tool, room, now))]
-        return list(dict.fromkeys(taken))
+            wanted = min(len(ready), bounds.RUNS_PER_TOOL - in_flight[tool])
+            keys += [ready.popleft() for _ in range(self._rates.take(tool, wanted, now))]
+        return list(dict.fromkeys(keys))

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from amends.domain.catalog.model import Catalog
 
 
-class Rates:
+class RateLimiter:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
         self._next_call: dict[str, datetime] = {}

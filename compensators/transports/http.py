@@ -33,7 +33,7 @@ class Reply:
     def fields(self) -> dict[str, Any]:
         return body if isinstance(body := self.body(), dict) else {}
 
-    def is_rubbish(self) -> bool:
+    def is_unreadable(self) -> bool:
         """A word of plain text will do. A web page, or JSON that breaks off, may say anything."""
         text = self.text.strip()
         if len(self.text) >= bounds.REPLY_BYTES or "\ufffd" in text or text.startswith("<"):
@@ -46,8 +46,8 @@ class Reply:
 
     def __str__(self) -> str:
         """Whole, since a secret that is cut in two would not be found and taken out."""
-        said = " ".join(self.text.split()).removeprefix("{}")
-        return f"the compensator answered {self.status}" + (said and f": {said}")
+        text = " ".join(self.text.split()).removeprefix("{}")
+        return f"the compensator answered {self.status}" + (text and f": {text}")
 
 
 @dataclass(frozen=True)
@@ -65,18 +65,18 @@ class Endpoint:
 
         fields = reply.fields()
         match reply.status:
-            case 200 | 201 | 204 if reply.is_rubbish():
+            case 200 | 201 | 204 if reply.is_unreadable():
                 return Answer("unknown", f"its body cannot be read; {reply}")
             # Not `failed`, which frees a new key: a handler that turns any exception into such a
             # body may have acted first.
-            case 200 | 201 | 202 if replies.says_it_failed(reply.body()):
+            case 200 | 201 | 202 if replies.reports_failure(reply.body()):
                 return Answer("unknown", f"its body says that it failed; {reply}")
             case 200 | 201 | 204:
-                said = map(fields.get, ("outcome", "ref", "amount", "result"))
-                answer = replies.succeeded(undo.verb, *said)
+                values = map(fields.get, ("outcome", "ref", "amount", "result"))
+                answer = replies.succeeded(undo.verb, *values)
                 # `succeeded` has read the `result`, which for a `run` is the tool's own data.
                 rest = fields | {"result": None} if fields else reply.body()
-                if answer.kind == "done" and replies.says_it_is_unfinished(rest):
+                if answer.kind == "done" and replies.reports_pending(rest):
                     return replies.accepted(fields.get("ref"), fields.get("amount"))
                 return answer
             case 202:
@@ -84,11 +84,11 @@ class Endpoint:
             case 409:
                 return replies.superseded(fields.get("changed"))
             case 429 | 503:
-                return replies.busy(str(reply), _seconds(reply.retry_after))
+                return replies.busy(str(reply), _retry_after_seconds(reply.retry_after))
             case status:
                 return Answer("failed" if 300 <= status < 500 else "unknown", str(reply))
 
-    async def inspect(self, action: dict[str, Any]) -> replies.Look:
+    async def inspect(self, action: dict[str, Any]) -> replies.Inspection:
         try:
             reply = await self.post({"action": action}, uuid.uuid4().hex)
         except aiohttp.ClientError as error:
@@ -129,7 +129,7 @@ def signer(secret: str | None, setting: str) -> Webhook | None:
         raise Misuse(f"{setting} should be whsec_ and then base64.") from None
 
 
-def _seconds(retry_after: str | None) -> object:
+def _retry_after_seconds(retry_after: str | None) -> object:
     """Retry-After is a number of seconds, or a date."""
     try:
         return (parsedate_to_datetime(retry_after or "") - datetime.now(UTC)).total_seconds()

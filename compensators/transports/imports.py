@@ -12,10 +12,10 @@ Function = Callable[..., object]
 IMPORT_SECONDS = 3
 
 # The imports that outlasted that wait and have not ended, by module. None is waited for twice.
-_slow: set[str] = set()
+_slow_imports: set[str] = set()
 
 
-def in_background(load: Callable[[str], Function], address: str, patience: float) -> Function:
+def in_background(load: Callable[[str], Function], address: str, timeout: float) -> Function:
     """Return `load(address)`, or raise its ImportError, if that comes within `IMPORT_SECONDS`.
 
     Otherwise return a sync function that stands in for it. Each call waits up to `patience` seconds
@@ -30,16 +30,16 @@ def in_background(load: Callable[[str], Function], address: str, patience: float
             loaded.set_exception(error)
 
     def once_imported(argument: object) -> object:
-        if not wait([loaded], patience).done:
+        if not wait([loaded], timeout).done:
             raise Failed(f"the import of {module} has not finished, so {address} was not called")
         if error := loaded.exception():
             raise Failed(str(error))
         return loaded.result()(argument)
 
     threading.Thread(target=run, name=f"import {module}", daemon=True).start()
-    if module not in _slow:
+    if module not in _slow_imports:
         if wait([loaded], IMPORT_SECONDS).done:
             return loaded.result()
-        _slow.add(module)
-        loaded.add_done_callback(lambda _: _slow.discard(module))
+        _slow_imports.add(module)
+        loaded.add_done_callback(lambda _: _slow_imports.discard(module))
     return once_imported

@@ -48,7 +48,7 @@ class Function:
         kind = type(result).__name__
         return Answer("unknown", f"the compensator returned a {kind}, not an Outcome or None")
 
-    async def inspect(self, about: object) -> replies.Look:
+    async def inspect(self, about: object) -> replies.Inspection:
         return replies.look(await self._call(about))
 
     async def _call(self, argument: object) -> Any:

@@ -16,7 +16,7 @@ from amends.domain.undo.compensation import Undone
 from amends.domain.values.money import parse_amount
 
 
-class Look(BaseModel):
+class Inspection(BaseModel):
     """The target as `inspect` found it."""
 
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
@@ -34,7 +34,7 @@ class Look(BaseModel):
         return done(self.outcome, self.ref or ref, amount if self.amount is None else self.amount)
 
 
-_DEEDS = ("refunded", "cancelled", "canceled", "reversed", "compensated", "voided", "done")
+_SUCCESS_FLAGS = ("refunded", "cancelled", "canceled", "reversed", "compensated", "voided", "done")
 _DEPTH = 3  # How deep in a body an error is looked for.
 # Any other member may be the record that was put back, whose own status may well be `pending`.
 _ENVELOPES = ("data", "response", "result", "refund")
@@ -45,36 +45,36 @@ _FAILURE = re.compile(r"(?<!\b0 )\b(failed|declined)\s*($|[.:!])", re.IGNORECASE
 _OUTCOME: TypeAdapter[Undone | None] = TypeAdapter(Undone | None)
 
 
-def look(found: object) -> Look:
+def look(reply: object) -> Inspection:
     """What `inspect` returned. Raises ValueError if that is an error, and so no answer."""
-    if isinstance(found, dict):
-        rest = {name: value for name, value in found.items() if name not in Look.model_fields}
+    if isinstance(reply, dict):
+        rest = {name: value for name, value in reply.items() if name not in Inspection.model_fields}
         # Beside `failed`, a plain error is only the reason why the undo failed.
-        is_why = found.get("failed") and tool_results.ending_of(rest) == "failed"
-        if (error := tool_results.error_in(rest)) is not None and not is_why:
+        is_failure_reason = reply.get("failed") and tool_results.ending_of(rest) == "failed"
+        if (error := tool_results.error_in(rest)) is not None and not is_failure_reason:
             raise ValueError(f"it reported an error: {error}")
-    return Look.model_validate({} if found is None else found)
+    return Inspection.model_validate({} if reply is None else reply)
 
 
-def says_it_failed(body: object) -> bool:
+def reports_failure(body: object) -> bool:
     """Whether what came with a success contradicts it."""
     fields = body if isinstance(body, dict) else {}
-    deeds = [each for each in map(fields.get, _DEEDS) if isinstance(each, bool)]
-    denies = body is False or fields.get("undone") is False or (deeds and not any(deeds))
-    return bool(denies) or fields.get("outcome") == "failed" or _holds_error(body, _DEPTH)
+    flags = [item for item in map(fields.get, _SUCCESS_FLAGS) if isinstance(item, bool)]
+    denies = body is False or fields.get("undone") is False or (flags and not any(flags))
+    return bool(denies) or fields.get("outcome") == "failed" or _contains_error(body, _DEPTH)
 
 
-def says_it_is_unfinished(body: object, depth: int = _DEPTH) -> bool:
+def reports_pending(body: object, depth: int = _DEPTH) -> bool:
     """Whether what came with a success says that the provider has only taken it on."""
     if isinstance(body, str):
         return bool(_UNFINISHED.fullmatch(body.strip()))
     if not isinstance(body, dict) or not depth:
         return False
     inner = map(body.get, ("status", "state", *_ENVELOPES))
-    return any(says_it_is_unfinished(each, depth - 1) for each in inner)
+    return any(reports_pending(item, depth - 1) for item in inner)
 
 
-def _holds_error(body: object, depth: int) -> bool:
+def _contains_error(body: object, depth: int) -> bool:
     """A handler may wrap its provider's answer, and only say in a message that it failed."""
     if tool_results.error_in(body) is not None:
         return True
@@ -93,7 +93,7 @@ def _holds_error(body: object, depth: int) -> bool:
         v for name, v in body.items() if isinstance(v, dict) and name != "result"
     ]
     inner += [body.get("message"), body.get("detail")]
-    return any(_holds_error(each, depth - 1) for each in inner)
+    return any(_contains_error(item, depth - 1) for item in inner)
 
 
 def done(outcome: object, ref: object, amount: object) -> Answer:
@@ -112,25 +112,25 @@ def done(outcome: object, ref: object, amount: object) -> Answer:
 
 def succeeded(verb: str, outcome: object, ref: object, amount: object, result: object) -> Answer:
     """A tool's `run` has other words for success than a compensator, and may have a result."""
-    error = tool_results.error_in(read := tool_results.parsed(result))
+    error = tool_results.error_in(parsed := tool_results.parsed(result))
     if error is not None:
         # A run's result is read as any tool's. A compensator has its own way to say that nothing
         # changed, and a `ref` names something that was made.
-        is_sure = verb == "execute" and ref is None and tool_results.ending_of(read) == "failed"
+        is_sure = verb == "execute" and ref is None and tool_results.ending_of(parsed) == "failed"
         detail = f"its result is an error: {error}"
         return Answer("failed" if is_sure else "unknown", detail)
     if verb != "execute":
-        if says_it_failed(read):
-            return Answer("unknown", f"its result says that it failed: {read}")
-        return accepted(ref, amount) if says_it_is_unfinished(read) else done(outcome, ref, amount)
+        if reports_failure(parsed):
+            return Answer("unknown", f"its result says that it failed: {parsed}")
+        return accepted(ref, amount) if reports_pending(parsed) else done(outcome, ref, amount)
     if outcome not in (None, "executed", "committed"):
         return Answer("unknown", f"the tool's run gave the outcome {quoted(outcome)}")
     return replace(done(None, ref, None), result=result)
 
 
 def accepted(ref: object, amount: object) -> Answer:
-    said = done(None, ref, amount)
-    return Answer("accepted", "the provider has accepted it", ref=said.ref, amount=said.amount)
+    parsed = done(None, ref, amount)
+    return Answer("accepted", "the provider has accepted it", ref=parsed.ref, amount=parsed.amount)
 
 
 def busy(detail: str, seconds: object) -> Answer:

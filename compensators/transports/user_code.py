@@ -52,26 +52,26 @@ _mailboxes: WeakKeyDictionary[asyncio.AbstractEventLoop, _Mailbox] = WeakKeyDict
 _idle_threads: deque[SimpleQueue[Callable[[], None]]] = deque()
 
 
-class _Visit:
+class _UserCall:
     """One call of a user's function, and the way back for its result."""
 
     def __init__(self) -> None:
         loop = asyncio.get_running_loop()
-        self.home = _mailboxes.get(loop) or _mailboxes.setdefault(loop, _Mailbox(loop))
+        self.mailbox = _mailboxes.get(loop) or _mailboxes.setdefault(loop, _Mailbox(loop))
         self.answer: asyncio.Future[Any] = loop.create_future()
 
     def returned(self, result: object) -> None:
-        self.home.post(partial(self._settle, self.answer.set_result, result))
+        self.mailbox.post(partial(self._settle, self.answer.set_result, result))
 
     def raised(self, error: BaseException) -> None:
         # Its own exit() or cancelled task must not be taken for the worker's.
         if not isinstance(error, Exception) or isinstance(error, StopIteration):
             error = RuntimeError(f"it raised {type(error).__name__}")
-        self.home.post(partial(self._settle, self.answer.set_exception, error))
+        self.mailbox.post(partial(self._settle, self.answer.set_exception, error))
 
-    def _settle(self, how: Callable[[Any], None], what: object) -> None:
+    def _settle(self, setter: Callable[[Any], None], value: object) -> None:
         if not self.answer.done():
-            how(what)
+            setter(value)
 
 
 class _Loops:
@@ -79,23 +79,23 @@ class _Loops:
 
     def __init__(self) -> None:
         self._mailboxes: list[_Mailbox] = []
-        self._turn = 0
+        self._index = 0
         self._lock = threading.Lock()
 
     def current(self, blocked: _Mailbox | None) -> _Mailbox:
         with self._lock:
-            if blocked and blocked is self._mailboxes[self._turn]:
-                self._turn = (self._turn + 1) % LOOPS_PER_TOOL
-            if self._turn == len(self._mailboxes):
+            if blocked and blocked is self._mailboxes[self._index]:
+                self._index = (self._index + 1) % LOOPS_PER_TOOL
+            if self._index == len(self._mailboxes):
                 loop = asyncio.new_event_loop()
                 self._mailboxes.append(_Mailbox(loop))
-                threading.Thread(target=loop.run_forever, name="guests", daemon=True).start()
-            return self._mailboxes[self._turn]
+                threading.Thread(target=loop.run_forever, name="user code", daemon=True).start()
+            return self._mailboxes[self._index]
 
 
 # Both by tool. A hung call is one that was given up and still has its thread.
 _loops: defaultdict[str, _Loops] = defaultdict(_Loops)
-_hung: defaultdict[str, set[_Visit]] = defaultdict(set)
+_hung: defaultdict[str, set[_UserCall]] = defaultdict(set)
 
 
 async def in_thread(function: Callable[[Any], Any], argument: object, tool: str = "") -> Any:
@@ -104,27 +104,27 @@ async def in_thread(function: Callable[[Any], Any], argument: object, tool: str 
     hung = _hung[tool]
     if len(hung) >= HUNG_THREADS_PER_TOOL:
         raise Failed(f"it was not called, since {len(hung)} earlier calls have never returned")
-    visit, ended = _Visit(), False
+    call, ended = _UserCall(), False
 
     def run() -> None:
         nonlocal ended
         try:
-            visit.returned(function(argument))
+            call.returned(function(argument))
         except BaseException as error:
-            visit.raised(error)
+            call.raised(error)
         ended = True
-        hung.discard(visit)
+        hung.discard(call)
 
     try:
         _idle_threads.pop().put(run)
     except IndexError:
         threading.Thread(target=_serve, args=[run], daemon=True).start()
     try:
-        return await visit.answer
+        return await call.answer
     except asyncio.CancelledError:
-        hung.add(visit)
+        hung.add(call)
         if ended:
-            hung.discard(visit)
+            hung.discard(call)
         raise
 
 
@@ -146,33 +146,33 @@ async def on_user_loop(job: Awaitable[Any], tool: str = "") -> Any:
 
     One that blocks that loop keeps it, and those that have not started move to another.
     """
-    visit, once = _Visit(), threading.Lock()
+    call, start_once = _UserCall(), threading.Lock()
     started: list[tuple[_Mailbox, asyncio.Task[None]]] = []
-    watch: asyncio.TimerHandle | None = None
+    timer: asyncio.TimerHandle | None = None
 
     async def run() -> None:
         try:
-            if once.acquire(blocking=False):
-                visit.returned(await job)
+            if start_once.acquire(blocking=False):
+                call.returned(await job)
         except BaseException as error:
-            visit.raised(error)
+            call.raised(error)
 
     def offer(blocked: _Mailbox | None = None, tried: int = 0) -> None:
-        nonlocal watch
-        if once.locked() or tried == LOOPS_PER_TOOL:
+        nonlocal timer
+        if start_once.locked() or tried == LOOPS_PER_TOOL:
             return
-        host = visit.home if stay_on_this_loop.get() else _loops[tool].current(blocked)
+        host = call.mailbox if stay_on_this_loop.get() else _loops[tool].current(blocked)
         host.post(lambda: started.append((host, asyncio.create_task(run()))))
-        watch = asyncio.get_running_loop().call_later(_STUCK_SECONDS, offer, host, tried + 1)
+        timer = asyncio.get_running_loop().call_later(_STUCK_SECONDS, offer, host, tried + 1)
 
     offer()
     try:
-        return await visit.answer
+        return await call.answer
     except asyncio.CancelledError:
-        once.acquire(blocking=False)
+        start_once.acquire(blocking=False)
         for host, task in started:
             host.post(task.cancel)
         raise
     finally:
-        if watch:
-            watch.cancel()
+        if timer:
+            timer.cancel()

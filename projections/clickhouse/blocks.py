@@ -31,8 +31,8 @@ class Block:
 
 def joined(blocks: Iterable[Block]) -> list[Block]:
     """One block for each table, in the order in which the tables first come."""
-    whole: dict[tuple[str, ...], Block] = {}
+    merged: dict[tuple[str, ...], Block] = {}
     for block in blocks:
         shape = block.table, *block.columns
-        whole.setdefault(shape, Block(block.table, block.columns)).data += block.data
-    return list(whole.values())
+        merged.setdefault(shape, Block(block.table, block.columns)).data += block.data
+    return list(merged.values())

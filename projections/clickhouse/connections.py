@@ -38,10 +38,10 @@ _SETTINGS = {
     "compile_sort_description": 0,
 }
 # Handing each small read to another thread takes longer than the read.
-_EMBEDDED = {"local_filesystem_read_method": "pread"}
+_EMBEDDED_SETTINGS = {"local_filesystem_read_method": "pread"}
 # By default it measures its memory 20 times a second, which is a tenth of what an idle server uses.
-_ENGINE = {"memory_worker_period_ms": 1000}
-_SHORTEST_TURN_SECONDS = 1.5
+_CHDB_OPTIONS = {"memory_worker_period_ms": 1000}
+_MIN_LOCK_SECONDS = 1.5
 # UNKNOWN_USER, WRONG_PASSWORD, REQUIRED_PASSWORD and AUTHENTICATION_FAILED.
 _LOGIN_REFUSED = (192, 193, 194, 516)
 _UNKNOWN_DATABASE = 81
@@ -84,12 +84,12 @@ class Connections:
 
     def __init__(self, location: Path | Server) -> None:
         self._location = location
-        self._turns = EmbeddedLock(location) if isinstance(location, Path) else None
-        self._turn_ends, self._turns_taken = 0.0, 0
+        self._embedded_lock = EmbeddedLock(location) if isinstance(location, Path) else None
+        self._keep_lock_until, self._times_locked = 0.0, 0
         self._clients: dict[int, Client] = {}
-        self._lock, self.in_use = threading.Lock(), 0
-        self._is_unwanted = threading.Event()
-        self._is_unwanted.set()
+        self._mutex, self.clients_in_use = threading.Lock(), 0
+        self._nobody_waits = threading.Event()
+        self._nobody_waits.set()
 
     def __str__(self) -> str:
         if isinstance(self._location, Path):
@@ -97,14 +97,14 @@ class Connections:
         return f"ClickHouse at {self._location}"
 
     @property
-    def are_shared(self) -> bool:
+    def is_embedded(self) -> bool:
         """Whether other processes have to wait for a turn."""
-        return self._turns is not None
+        return self._embedded_lock is not None
 
     @property
-    def turn(self) -> int:
+    def lock_session(self) -> int:
         """While this stays the same, no other process has written. At 0, any may have."""
-        return self._turns_taken if self._clients else 0
+        return self._times_locked if self._clients else 0
 
     @property
     def switches(self) -> int:
@@ -122,60 +122,60 @@ class Connections:
             Path(f"{self._location}.switched").touch()
 
     @contextmanager
-    def of_thread(
-        self, database: str, settings: Mapping[str, Any], gives_way: bool
+    def client_for(
+        self, database: str, settings: Mapping[str, Any], yields: bool
     ) -> Iterator[Client]:
         """This thread's connection, which keeps the settings that it was first asked for with.
 
-        One that `gives_way` lets a process that waits for the database have its turn first.
+        One that `yields` lets a process that waits for the database have its turn first.
         """
-        if gives_way:
-            self._is_unwanted.wait(bounds.STALL_SECONDS)
+        if yields:
+            self._nobody_waits.wait(bounds.STALL_SECONDS)
         try:
-            with self._lock:
+            with self._mutex:
                 if (thread := threading.get_ident()) not in self._clients:
-                    self._clients[thread] = self._another(settings)
-                self.in_use += 1
+                    self._clients[thread] = self._open_client(settings)
+                self.clients_in_use += 1
             try:
                 self._clients[thread].database = database
                 yield self._clients[thread]
             finally:
-                with self._lock:
-                    self.in_use -= 1
+                with self._mutex:
+                    self.clients_in_use -= 1
         except ClickHouseError as error:
             raise self._explain(error, database) from None
         except OSError as error:  # chDB's client passes an insert through a temporary file.
             raise Unavailable(f"{self} cannot be used: {error}.") from None
 
-    def single_use(self, database: str, settings: Mapping[str, Any]) -> closing[Client]:
-        """Only for within `of_thread`, which keeps the turn."""
+    def temporary_client(self, database: str, settings: Mapping[str, Any]) -> closing[Client]:
+        """Only for within `client_for`, which keeps the turn."""
         return closing(self._connect(settings, database))
 
-    def lend(self) -> None:
+    def release_if_wanted(self) -> None:
         """Close an embedded database for a while if another process wants it."""
-        with self._lock:
-            is_due = self._clients and time.monotonic() > self._turn_ends
-            if not (is_due and self._turns and self._turns.wanted()):
-                self._is_unwanted.set()
-            elif self.in_use:
-                self._is_unwanted.clear()
+        with self._mutex:
+            is_due = self._clients and time.monotonic() > self._keep_lock_until
+            if not (is_due and self._embedded_lock and self._embedded_lock.wanted()):
+                self._nobody_waits.set()
+            elif self.clients_in_use:
+                self._nobody_waits.clear()
             else:
                 self.close()
-                self._turns.pass_on()
+                self._embedded_lock.hand_over()
 
     def close(self) -> None:
         while self._clients:
             self._clients.popitem()[1].close()
-        if self._turns:
-            self._turns.give_up()
-        self._is_unwanted.set()
+        if self._embedded_lock:
+            self._embedded_lock.give_up()
+        self._nobody_waits.set()
 
-    def _another(self, settings: Mapping[str, Any]) -> Client:
+    def _open_client(self, settings: Mapping[str, Any]) -> Client:
         if self._clients:
             return self._connect(settings)
-        if self._turns:
-            self._turns.take()
-            self._turns_taken += 1
+        if self._embedded_lock:
+            self._embedded_lock.take()
+            self._times_locked += 1
         began = time.monotonic()
         try:
             client = self._connect(settings)
@@ -183,7 +183,7 @@ class Connections:
             self.close()
             raise
         now = time.monotonic()
-        self._turn_ends = now + _SHORTEST_TURN_SECONDS + 2 * (now - began)
+        self._keep_lock_until = now + _MIN_LOCK_SECONDS + 2 * (now - began)
         return client
 
     def _connect(self, settings: Mapping[str, Any], database: str | None = None) -> Client:
@@ -191,9 +191,9 @@ class Connections:
         if database:
             common["database"] = database
         if isinstance(self._location, Path):
-            common["settings"] = _EMBEDDED | common["settings"]
+            common["settings"] = _EMBEDDED_SETTINGS | common["settings"]
             return clickhouse_connect.get_client(
-                interface="chdb", path=str(self._location), chdb_options=_ENGINE, **common
+                interface="chdb", path=str(self._location), chdb_options=_CHDB_OPTIONS, **common
             )
         return clickhouse_connect.get_client(
             dsn=self._location.url,
@@ -216,22 +216,22 @@ class Connections:
             )
         if isinstance(error, OperationalError):
             return Unavailable(f"{self} {_why_unreachable(error)}")
-        if self.are_shared and "Cannot parse definition from metadata file" in str(error):
+        if self.is_embedded and "Cannot parse definition from metadata file" in str(error):
             return Unavailable(
                 f"{self} is damaged, as a full disk can leave it. Delete that folder: "
                 "the next command fills it again from the log."
             )
-        if self.are_shared and _is_about_a_broken_part(code, str(error)):
+        if self.is_embedded and _is_broken_part(code, str(error)):
             return Damaged(self)
-        said = f"answered: {_gist(error)}"
-        if code == _UNKNOWN_DATABASE and database in said:
-            said = f"no longer has {database}. A rebuild may have replaced it, so try again."
-        answered = QueryError(f"{self} {said}")
-        answered.code, answered.gist = code, _gist(error)
-        return answered
+        problem = f"answered: {_first_sentence(error)}"
+        if code == _UNKNOWN_DATABASE and database in problem:
+            problem = f"no longer has {database}. A rebuild may have replaced it, so try again."
+        query_error = QueryError(f"{self} {problem}")
+        query_error.code, query_error.gist = code, _first_sentence(error)
+        return query_error
 
 
-def _is_about_a_broken_part(code: int | None, text: str) -> bool:
+def _is_broken_part(code: int | None, text: str) -> bool:
     """chDB can take a part for written although the disk had no room for its files."""
     is_cut_short = code in (32, 33) and "while reading from part" in text
     # CHECKSUM_DOESNT_MATCH, BAD_SIZE_OF_FILE_IN_DATA_PART and CORRUPTED_DATA.
@@ -258,7 +258,7 @@ def _why_unreachable(error: BaseException | None) -> str:
     return "does not answer. Check AMENDS_CLICKHOUSE."
 
 
-def _gist(error: ClickHouseError) -> str:
+def _first_sentence(error: ClickHouseError) -> str:
     """The server's own sentence, without the URL, the version or the query."""
     text = str(error).rpartition("DB::Exception: ")[2]
     return re.split(r"\n| \(version | \(for url |[.:]? In scope |\. Expected one of", text)[0][:500]

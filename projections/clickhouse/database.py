@@ -23,7 +23,7 @@ from amends.projections.clickhouse.migrations import migrate_current
 T = TypeVar("T")
 
 _GRACE = 5  # Seconds.
-_ALWAYS_THERE = "system"
+_SYSTEM_DATABASE = "system"
 
 
 class QueryQuota(NamedTuple):
@@ -32,7 +32,7 @@ class QueryQuota(NamedTuple):
     seconds: int = bounds.QUERY_SECONDS
     mb: int = bounds.QUERY_MB
 
-    def passed(self, code: int | None) -> str | None:
+    def exceeded(self, code: int | None) -> str | None:
         """In words, the bound that an error's code stands for."""
         return {
             159: f"{self.seconds} s (AMENDS_QUERY_SECONDS)",
@@ -49,20 +49,20 @@ class Database:
     raise Unavailable, after which an insert may or may not have been stored.
     """
 
-    upkeep: "Database"
+    maintenance: "Database"
     questions: "Database"
     analysts: "Database"
 
     def __init__(
         self, connections: Connections, threads: int, tag: str = "", quota: QueryQuota | None = None
     ) -> None:
-        self._connections, self._quota, self.name = connections, quota, _ALWAYS_THERE
+        self._connections, self._quota, self.name = connections, quota, _SYSTEM_DATABASE
         self._settings: dict[str, Any] = {"log_comment": tag}
         if quota:
             self._settings["max_execution_time"] = quota.seconds
             self._settings["max_memory_usage"] = quota.mb * bounds.MB
         self._threads = ThreadPoolExecutor(threads, "clickhouse")
-        self.unfinished: set[Future[Any]] = set()
+        self.pending_jobs: set[Future[Any]] = set()
 
     @classmethod
     @asynccontextmanager
@@ -71,24 +71,24 @@ class Database:
     ) -> AsyncIterator["Database"]:
         """The ledger's database that is in use. `location` is a folder for chDB, or a server."""
         connections, tag = Connections(location), f"amends {secrets.token_hex(8)}"
-        workers, upkeep = cls(connections, 1), cls(connections, 2, tag)
+        workers, maintenance = cls(connections, 1), cls(connections, 2, tag)
         questions = cls(connections, bounds.QUESTIONS_AT_ONCE, tag, quota)
         analysts = cls(connections, bounds.SQL_AT_ONCE, tag, quota)
-        lanes = workers, upkeep, questions, analysts
-        for lane in lanes:
-            lane.upkeep, lane.questions, lane.analysts = lanes[1:]
-        sharing = asyncio.create_task(workers._share())
+        pools = workers, maintenance, questions, analysts
+        for pool in pools:
+            pool.maintenance, pool.questions, pool.analysts = pools[1:]
+        sharing = asyncio.create_task(workers._release_lock_when_wanted())
         try:
             yield workers.named(await workers.use(partial(migrate_current, prefix=prefix)))
         finally:
             sharing.cancel()
-            for lane in lanes[1:]:
-                lane._threads.shutdown(wait=False, cancel_futures=True)
-            if connections.in_use:  # Nobody waits for those answers any more.
+            for pool in pools[1:]:
+                pool._threads.shutdown(wait=False, cancel_futures=True)
+            if connections.clients_in_use:  # Nobody waits for those answers any more.
                 with suppress(Unavailable):
                     await workers.rows(f"KILL QUERY WHERE Settings['log_comment'] = '{tag}'")
-            for lane in lanes:
-                await asyncio.to_thread(lane._threads.shutdown)
+            for pool in pools:
+                await asyncio.to_thread(pool._threads.shutdown)
             connections.close()
 
     def __str__(self) -> str:
@@ -96,20 +96,20 @@ class Database:
 
     def named(self, name: str) -> "Database":
         """The same lanes, on another database."""
-        own = (self, self.upkeep, self.questions, self.analysts)
-        lanes = [copy.copy(lane) for lane in own]
-        for lane in lanes:
-            lane.name, lane.upkeep, lane.questions, lane.analysts = name, *lanes[1:]
-        return lanes[0]
+        originals = (self, self.maintenance, self.questions, self.analysts)
+        pools = [copy.copy(pool) for pool in originals]
+        for pool in pools:
+            pool.name, pool.maintenance, pool.questions, pool.analysts = name, *pools[1:]
+        return pools[0]
 
     @property
     def outside(self) -> "Database":
         """For statements about databases."""
-        return self.named(_ALWAYS_THERE)
+        return self.named(_SYSTEM_DATABASE)
 
     @property
-    def turn(self) -> int:
-        return self._connections.turn
+    def lock_session(self) -> int:
+        return self._connections.lock_session
 
     @property
     def switches(self) -> int:
@@ -130,13 +130,13 @@ class Database:
 
     async def insert(self, *blocks: Block) -> None:
         """Store rows durably, one block after the other, and stop at the first that fails."""
-        filled = [(block, bytes(block.data)) for block in blocks if block.data]
+        non_empty = [(block, bytes(block.data)) for block in blocks if block.data]
 
         def run(client: Client) -> None:
-            for block, data in filled:
+            for block, data in non_empty:
                 client.raw_insert(block.table, block.columns, data, fmt=FORMAT)
 
-        if filled:
+        if non_empty:
             await self.use(run)
 
     async def command(self, sql: str, /, **parameters: Any) -> None:
@@ -146,14 +146,14 @@ class Database:
         self, sql: str, read: Callable[[QueryResult], T], settings: Mapping[str, str] = {}
     ) -> T:
         """Run a statement on a connection that can change nothing."""
-        largest = {"max_result_rows": bounds.SQL_ROWS, "max_result_bytes": bounds.SQL_BYTES}
-        locked = {**self._settings, **largest, **settings, "readonly": 1}  # It has to be last.
+        maximums = {"max_result_rows": bounds.SQL_ROWS, "max_result_bytes": bounds.SQL_BYTES}
+        final = {**self._settings, **maximums, **settings, "readonly": 1}  # It has to be last.
 
         loop, began = asyncio.get_running_loop(), asyncio.Event()
 
         def run(_: Client) -> T:
             loop.call_soon_threadsafe(began.set)
-            with self._connections.single_use(self.name, locked) as client:
+            with self._connections.temporary_client(self.name, final) as client:
                 return read(client.query(sql))
 
         answer = self.use(run)
@@ -163,27 +163,27 @@ class Database:
             return await asyncio.wait_for(answer, self._quota and self._quota.seconds + _GRACE)
         except TimeoutError:
             raise BadQuery(
-                f"The query was given up at {self._quota and self._quota.passed(159)}."
+                f"The query was given up at {self._quota and self._quota.exceeded(159)}."
             ) from None
 
     def use(self, job: Callable[[Client], T]) -> "asyncio.Future[T]":
         """Run a job on this lane's thread."""
-        gives_way = self._threads is self.analysts._threads
+        yields = self._threads is self.analysts._threads
 
         def run() -> T:
             try:
-                with self._connections.of_thread(self.name, self._settings, gives_way) as client:
+                with self._connections.client_for(self.name, self._settings, yields) as client:
                     return job(client)
             except QueryError as error:
-                if bound := self._quota and self._quota.passed(error.code):
+                if bound := self._quota and self._quota.exceeded(error.code):
                     raise BadQuery(f"The query was stopped at {bound}. Narrow it.") from None
                 raise
 
-        self.unfinished.add(running := self._threads.submit(run))
-        running.add_done_callback(self.unfinished.discard)
+        self.pending_jobs.add(running := self._threads.submit(run))
+        running.add_done_callback(self.pending_jobs.discard)
         return asyncio.wrap_future(running)
 
-    async def _share(self) -> None:
-        while self._connections.are_shared:
+    async def _release_lock_when_wanted(self) -> None:
+        while self._connections.is_embedded:
             await asyncio.sleep(WANTED_POLL_SECONDS)
-            await asyncio.wrap_future(self._threads.submit(self._connections.lend))
+            await asyncio.wrap_future(self._threads.submit(self._connections.release_if_wanted))

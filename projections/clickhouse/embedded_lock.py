@@ -24,7 +24,7 @@ class EmbeddedLock:
 
     def __init__(self, database: Path) -> None:
         self._database = database
-        self._turn: IO[bytes] | None = None
+        self._locked_file: IO[bytes] | None = None
 
     def take(self) -> None:
         for pause in self.waiting():
@@ -33,8 +33,8 @@ class EmbeddedLock:
     def waiting(self) -> Iterator[float]:
         """Take the turn. It yields the seconds to sleep before each further try."""
         # With no room to make a table, chDB leaves an empty file, and then never opens again.
-        if lack := lack_of_room(self._database.parent):
-            raise Unavailable(f"{self._database} cannot be opened. {lack}")
+        if problem := lack_of_room(self._database.parent):
+            raise Unavailable(f"{self._database} cannot be opened. {problem}")
         deadline = time.monotonic() + bounds.LOCK_SECONDS
         with self._open("wanted") as wanted:
             # filelock has no shared flock. Its ReadWriteLock would need a SQLite database.
@@ -45,23 +45,23 @@ class EmbeddedLock:
                 yield _POLL_SECONDS
 
     def try_to_take(self) -> bool:
-        turn = self._open("lock")
-        if lock_descriptor(turn.fileno(), blocking=False):
-            self._turn = turn
+        file = self._open("lock")
+        if lock_descriptor(file.fileno(), blocking=False):
+            self._locked_file = file
         else:
-            turn.close()
-        return self._turn is not None
+            file.close()
+        return self._locked_file is not None
 
     def wanted(self) -> bool:
         with self._open("wanted") as wanted:
             return not lock_descriptor(wanted.fileno(), blocking=False)
 
     def give_up(self) -> None:
-        if self._turn:
-            self._turn.close()
-            self._turn = None
+        if self._locked_file:
+            self._locked_file.close()
+            self._locked_file = None
 
-    def pass_on(self) -> None:
+    def hand_over(self) -> None:
         """Give the turn up, and leave one who waits the time to take it."""
         self.give_up()
         time.sleep(5 * _POLL_SECONDS)

@@ -33,11 +33,11 @@ async def draft(
     """
     if purpose == "audit":
         stem, yesterday = f"{_prefix(database)}@audit-", f"{now - timedelta(days=1):{_TIME}}"
-        stale = [name for name in await _named(database, stem) if name < stem + yesterday]
+        stale = [name for name in await _list_dated(database, stem) if name < stem + yesterday]
         new = database.named(f"{stem}{now:{_TIME}%f}")
     else:
         stem = f"{_prefix(database)}@"
-        earlier, current = await _named(database, stem), await in_use(database)
+        earlier, current = await _list_dated(database, stem), await in_use(database)
         stale = [name for name in earlier if name > current]
         numbers = (int(name.removeprefix(stem)) + 1 for name in earlier)  # Clocks differ.
         new = database.named(f"{stem}{max([int(f'{now:{_TIME}}'), *numbers])}")
@@ -61,7 +61,7 @@ async def switch_to(new: Database) -> None:
 
 async def drop_those_before(new: Database) -> None:
     if await in_use(new) >= new.name:
-        for name in [_prefix(new), *await _named(new, f"{_prefix(new)}@")]:
+        for name in [_prefix(new), *await _list_dated(new, f"{_prefix(new)}@")]:
             if name < new.name:
                 await _drop(new, name)
 
@@ -77,13 +77,13 @@ def _prefix(database: Database) -> str:
     return database.name.partition("@")[0]
 
 
-async def _named(database: Database, stem: str) -> list[str]:
+async def _list_dated(database: Database, stem: str) -> list[str]:
     sql = "SELECT name FROM system.databases WHERE startsWith(name, {stem:String})"
     names = (name for (name,) in await database.outside.rows(sql, stem=stem))
     return [name for name in names if name.removeprefix(stem).isdecimal()]
 
 
 async def _drop(database: Database, name: str) -> None:
-    await database.outside.upkeep.command(
+    await database.outside.maintenance.command(
         f"DROP DATABASE IF EXISTS `{name}` SYNC SETTINGS max_table_size_to_drop = 0"
     )

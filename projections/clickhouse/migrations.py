@@ -35,12 +35,12 @@ def migrate(client: Client, database: str) -> None:
             "SETTINGS fsync_after_insert = 1, fsync_part_directory = 1"
         )
     [(stored,)] = client.query("SELECT max(version) FROM schema_versions").result_rows
-    known = {int(file.name.split("_")[0]): file for file in _FOLDER.iterdir()}
-    if stored > max(known):
-        raise TooNew(f"The database {database}", "schema", stored, max(known))
+    scripts = {int(file.name.split("_")[0]): file for file in _FOLDER.iterdir()}
+    if stored > max(scripts):
+        raise TooNew(f"The database {database}", "schema", stored, max(scripts))
 
-    for version in sorted(version for version in known if version > stored):
-        text = re.sub(r"^\s*--.*\n", "", known[version].read_text(), flags=re.MULTILINE)
+    for version in sorted(version for version in scripts if version > stored):
+        text = re.sub(r"^\s*--.*\n", "", scripts[version].read_text(), flags=re.MULTILINE)
         for statement in filter(str.strip, text.split(";\n")):
             client.command(statement)
         # `client.insert` would import pandas, which takes longer than all the migrations.

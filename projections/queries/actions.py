@@ -14,7 +14,7 @@ from amends.domain.undo.entries import read_entry
 from amends.projections.clickhouse.database import Database
 from amends.projections.sinks.action_rows import FOLDED_COLUMNS
 from amends.projections.sql import id_lists, statements
-from amends.projections.sql.statements import ARRIVED, AS_PLANNED, PAIRS
+from amends.projections.sql.statements import ARRIVED, NO_TUNING, PAIRS
 
 
 class _Row(Folded):
@@ -35,7 +35,7 @@ SELECT tenant, name FROM ({PAIRS}) WHERE {statements.term("key")} IN (
     SELECT term FROM action_lookups
     WHERE kind IN ('key', 'ref') AND term IN (SELECT {statements.term("key")} FROM ({PAIRS}))
     GROUP BY kind, term HAVING min(action) != max(action)
-) {AS_PLANNED}"""
+) {NO_TUNING}"""
 _read_row, _read_runs = Decoder(_Row).decode, Decoder(tuple[ToolRun, ...]).decode
 
 
@@ -50,17 +50,17 @@ async def load(database: Database, keys: Iterable[Key]) -> dict[Key, Action]:
 
 async def with_undos(database: Database, keys: Iterable[Key]) -> tuple[dict[Key, Action], Undos]:
     """As `load`, and the decisions that stand, also for the actions that have not arrived."""
-    found: dict[Key, Action] = {}
+    actions: dict[Key, Action] = {}
     undos = Undos()
     async for row in _rows(database, keys, "1", "decision"):
         if row.tool:
             action = FoldedAction(row)
-            found[action.key] = action
+            actions[action.key] = action
         if row.decision:
             undo = cast(Decision, read_entry(row.decision))
             undos[undo.key] = undo
             row.decision = ""  # The action keeps the row, and has no use for this text.
-    return found, undos
+    return actions, undos
 
 
 async def _rows(
@@ -68,7 +68,7 @@ async def _rows(
 ) -> AsyncIterator[_Row]:
     sql = (
         f"SELECT {_FIELDS}, runs, {decision} FROM actions FINAL "
-        f"WHERE {statements.actions_of()} AND ({only}) {AS_PLANNED}, {_AS_JSON}"
+        f"WHERE {statements.is_one_of()} AND ({only}) {NO_TUNING}, {_AS_JSON}"
     )
     async for row in id_lists.rows(database, sql, keys, _read_row):
         if row.runs_json.startswith("[["):
@@ -79,8 +79,8 @@ async def _rows(
 async def named(database: Database, action_ids: Iterable[str]) -> set[Key]:
     """The actions with these ids in any tenant, and those that are only awaited."""
     sql = (  # Even an outdated row or a tombstone shows that the action exists.
-        f"SELECT DISTINCT tenant_id, action_id FROM actions WHERE {statements.pointed_to('id')} "
-        f"AND action_id IN (SELECT name FROM ({PAIRS})) {AS_PLANNED}"
+        f"SELECT DISTINCT tenant_id, action_id FROM actions WHERE {statements.in_minutes_of('id')} "
+        f"AND action_id IN (SELECT name FROM ({PAIRS})) {NO_TUNING}"
     )
     return {Key(*row) async for row in id_lists.rows(database, sql, (("", n) for n in action_ids))}
 
@@ -104,26 +104,28 @@ async def sharing(
     terms = ", ".join(statements.term(kind, name="substring(name, 2)") for kind in kinds)
     wanted = f"SELECT [{terms}][toUInt8(left(name, 1)) + 1] FROM ({PAIRS})"
     pointers = f"kind IN ({', '.join(repr(kinds[n]) for n in used)}) AND term IN ({wanted})"
-    own = ", ".join(f"concat('{n}', ifNull({statements.COLUMN_OF[kinds[n]]}, ''))" for n in used)
+    columns = ", ".join(
+        f"concat('{n}', ifNull({statements.COLUMN_OF[kinds[n]]}, ''))" for n in used
+    )
     sql = (
-        f"SELECT DISTINCT tenant_id, action_id FROM actions FINAL ARRAY JOIN [{own}] AS known_as "
+        f"SELECT DISTINCT tenant_id, action_id FROM actions FINAL ARRAY JOIN [{columns}] AS known_as "
         f"WHERE minute IN (SELECT minute FROM action_lookups WHERE {pointers}) "
-        f"AND (tenant_id, known_as) IN ({PAIRS}) AND ({only}) {AS_PLANNED}"
+        f"AND (tenant_id, known_as) IN ({PAIRS}) AND ({only}) {NO_TUNING}"
     )
     return list(dict.fromkeys([Key(*row) async for row in id_lists.rows(database, sql, pairs)]))
 
 
 async def duplicates(database: Database, actions: Collection[Action]) -> dict[Key, Action]:
     """The actions, and all that may be the same effect: a twin by key may have a twin by ref."""
-    found = {action.key: action for action in actions}
+    by_key = {action.key: action for action in actions}
     while actions:
-        values = {(each.tenant_id, name) for each in actions for name in _key_and_ref(each) if name}
+        values = {(a.tenant_id, name) for a in actions for name in _key_and_ref(a) if name}
         shared = [(tenant, name) async for tenant, name in id_lists.rows(database, _SHARED, values)]
         keys = await sharing(database, {"key": shared, "ref": shared})
-        new = await load(database, [key for key in keys if key not in found])
-        found |= new
+        new = await load(database, [key for key in keys if key not in by_key])
+        by_key |= new
         actions = new.values()
-    return found
+    return by_key
 
 
 class Report(NamedTuple):
@@ -137,8 +139,8 @@ async def reports(database: Database, key: Key) -> list[Report]:
     times = "arrayJoin(arrayPushBack(report_times, ts))"  # Outdated rows have some of the same.
     sql = (
         f"SELECT DISTINCT {', '.join(Report._fields)}, source, offset FROM reports "
-        f"WHERE ts IN (SELECT {times} FROM actions WHERE {statements.actions_of()}) "
-        f"AND {statements.IS_NAMED} ORDER BY received, source, offset {AS_PLANNED}"
+        f"WHERE ts IN (SELECT {times} FROM actions WHERE {statements.is_one_of()}) "
+        f"AND {statements.IS_IN_PAIRS} ORDER BY received, source, offset {NO_TUNING}"
     )
     rows = await database.rows(sql, pairs=[tuple(key)])
     return [Report(*row[:-2]) for row in rows]

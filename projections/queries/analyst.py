@@ -31,37 +31,37 @@ _VIEW = "agent_actions"
 _ACTIONS, _NOT_A_TABLE = "actions", "actions_of_the_query"
 _CONFINED_NAMES = {_VIEW: "own_actions", _ACTIONS: _NOT_A_TABLE}
 _TABLE_FUNCTIONS = {"numbers", "values", "view", "generate_series", "generateseries", "zeros"}
-_REACHES_OUT = re.compile(r"\b(file|catboostEvaluate|hasColumnInTable|ai[A-Z]\w*|dictGet\w*)\b")
-_SCHEMA_QUESTION = re.compile(r"SHOW TABLES|DESCRIBE TABLE \w+")
+_FILE_OR_NET = re.compile(r"\b(file|catboostEvaluate|hasColumnInTable|ai[A-Z]\w*|dictGet\w*)\b")
+_SCHEMA_QUERY = re.compile(r"SHOW TABLES|DESCRIBE TABLE \w+")
 
 # These match the canonical text that ClickHouse writes for a query.
-_TEXT = r"'(?:[^'\\]|\\.)*'"
+_STRING = r"'(?:[^'\\]|\\.)*'"
 _NAME = r"`(?:[^`\\]|\\.)*`"
 _TIME_COLUMN = r"\b(?:\w+\.)?(?:ts|window_until)\b"
 _TIME_VALUED = (
     rf"\b(?:min|max|toStartOf\w+|date_?[tT]runc)\((?:'\w+', )?{_TIME_COLUMN}\)|{_TIME_COLUMN}"
 )
-_LITERAL = rf"{_TEXT}|\b\d{{9,}}(?:\.\d+)?"
+_LITERAL = rf"{_STRING}|\b\d{{9,}}(?:\.\d+)?"
 _LITERALS = rf"{_LITERAL}|\((?:{_LITERAL})(?:, (?:{_LITERAL}))*\)"
 _COMPARISON = re.compile(
     rf"(?P<before>(?:{_TIME_VALUED}) (?:[<>!]?=|[<>]|IN|NOT IN) )(?P<right>{_LITERALS})"
     rf"|(?P<left>{_LITERAL})(?P<after> (?:[<>!]?=|[<>]) (?:{_TIME_VALUED}))"
-    rf"|{_TEXT}|{_NAME}"
+    rf"|{_STRING}|{_NAME}"
 )
 
 
-async def ask(lane: Database, query: str, asker: Holder) -> tuple[list[str], list[list[Any]]]:
+async def ask(ledger: Database, query: str, asker: Holder) -> tuple[list[str], list[list[Any]]]:
     """Return the answer's column names and rows."""
-    if len((database := lane.analysts).unfinished) >= bounds.SQL_WAITING:
+    if len((database := ledger.analysts).pending_jobs) >= bounds.SQL_WAITING:
         raise Unavailable(f"{bounds.SQL_WAITING} SQL queries are under way. Try again later.")
-    read = partial(database.read_only, read=_table, settings=_filters(asker.tenants))
+    read = partial(database.read_only, read=_to_table, settings=_row_filters(asker.tenants))
     try:
         [(sql,)] = await database.rows("SELECT formatQuerySingleLine({query:String})", query=query)
-        if not _SCHEMA_QUESTION.fullmatch(sql):
-            sql = _COMPARISON.sub(_spell_times, sql)
+        if not _SCHEMA_QUERY.fullmatch(sql):
+            sql = _COMPARISON.sub(_rewrite_times, sql)
             await _refuse_unless_harmless(database, sql)
-            await _refuse_out_of_reach(database, sql, asker)
-            sql = _confined(f"SELECT * FROM ({sql})", asker.tenants)
+            await _refuse_forbidden_names(database, sql, asker)
+            sql = _confine_to_tenants(f"SELECT * FROM ({sql})", asker.tenants)
         columns, rows = await read(sql)
         if not columns:  # chDB sends no header with an empty answer.
             columns = [row[0] for row in (await read(f"DESCRIBE ({sql})"))[1]]
@@ -77,8 +77,8 @@ async def ask(lane: Database, query: str, asker: Holder) -> tuple[list[str], lis
 async def _refuse_unless_harmless(database: Database, sql: str) -> None:
     if not sql.lstrip("(").startswith(("SELECT ", "WITH ")):
         raise BadQuery("sql is read-only: it takes SELECT, SHOW TABLES and DESCRIBE TABLE.")
-    if found := _REACHES_OUT.search(_without_texts(sql)):
-        raise BadQuery(f"sql reaches no file or network, so the name {found[0]} is refused.")
+    if match := _FILE_OR_NET.search(_without_strings(sql)):
+        raise BadQuery(f"sql reaches no file or network, so the name {match[0]} is refused.")
     if re.search(r" FORMAT \w+$", sql):
         raise BadQuery("sql takes no FORMAT. Ask for JSON or CSV outside the query.")
     # As a subquery it cannot have INTO OUTFILE or FORMAT.
@@ -92,11 +92,11 @@ async def _refuse_unless_harmless(database: Database, sql: str) -> None:
             raise BadQuery(f"sql reaches no file or network, so {child[1]}() is refused.")
 
 
-async def _refuse_out_of_reach(database: Database, sql: str, asker: Holder) -> None:
+async def _refuse_forbidden_names(database: Database, sql: str, asker: Holder) -> None:
     """It goes by words, and not by their place in the query: `x IN name` reads a table too."""
     if asker.may(Right.ADMINISTER) and not asker.tenants:
         return
-    words = _without_texts(sql).replace("`", "")
+    words = _without_strings(sql).replace("`", "")
     for (name,) in await database.rows("SELECT name FROM system.databases"):
         if re.search(rf"(?<!\w){re.escape(name)}\.", words):
             raise BadQuery(f"This token's sql may name no database, so {name}. is refused.")
@@ -110,7 +110,7 @@ async def _refuse_out_of_reach(database: Database, sql: str, asker: Holder) -> N
         raise BadQuery(f"A token with tenants reads only {_VIEW}, so {min(named)} is refused.")
 
 
-def _confined(sql: str, tenants: Sequence[str]) -> str:
+def _confine_to_tenants(sql: str, tenants: Sequence[str]) -> str:
     """Each part keeps one way out shut.
 
     The subquery's name is no table's, so where it is out of scope the query fails. `view()` hides
@@ -120,32 +120,34 @@ def _confined(sql: str, tenants: Sequence[str]) -> str:
     if not tenants:
         return sql
     renamed = re.sub(
-        rf"{_NAME}|{_TEXT}|\w+", lambda m: _CONFINED_NAMES.get(m[0].strip("`"), m[0]), sql
+        rf"{_NAME}|{_STRING}|\w+", lambda m: _CONFINED_NAMES.get(m[0].strip("`"), m[0]), sql
     )
-    rows = f"SELECT * FROM view(SELECT * FROM {_VIEW} WHERE {_is_of(tenants)} LIMIT {2**62})"
+    rows = f"SELECT * FROM view(SELECT * FROM {_VIEW} WHERE {_tenant_in(tenants)} LIMIT {2**62})"
     return f"WITH own_actions AS ({rows}) {renamed}"
 
 
-def _filters(tenants: Sequence[str]) -> dict[str, str]:
+def _row_filters(tenants: Sequence[str]) -> dict[str, str]:
     """A second guard, on the table that the view reads: the engine drops the other rows."""
-    return {"additional_table_filters": f"{{'actions': '{_is_of(tenants)}'}}"} if tenants else {}
+    return (
+        {"additional_table_filters": f"{{'actions': '{_tenant_in(tenants)}'}}"} if tenants else {}
+    )
 
 
-def _is_of(tenants: Sequence[str]) -> str:
+def _tenant_in(tenants: Sequence[str]) -> str:
     """With no quotes, so that it needs no escaping anywhere."""
     names = (f"char({', '.join(map(str, tenant.encode()))})" for tenant in tenants)
     return f"tenant_id IN ({', '.join(names)})"
 
 
-def _without_texts(sql: str) -> str:
-    return re.sub(rf"({_NAME})|{_TEXT}", r"\1", sql)
+def _without_strings(sql: str) -> str:
+    return re.sub(rf"({_NAME})|{_STRING}", r"\1", sql)
 
 
-def _table(result: QueryResult) -> tuple[list[str], list[list[Any]]]:
+def _to_table(result: QueryResult) -> tuple[list[str], list[list[Any]]]:
     return list(result.column_names), [_as_json(row) for row in result.result_rows]
 
 
-def _spell_times(match: re.Match[str]) -> str:
+def _rewrite_times(match: re.Match[str]) -> str:
     """ClickHouse compares a time only with text like `2026-11-05 14:00:00`."""
     if not (literals := match["right"] or match["left"]):
         return match[0]

@@ -13,7 +13,7 @@ from amends.domain.values.times import EPOCH
 from amends.projections.clickhouse.database import Database
 from amends.projections.sql.groupings import Groupings
 from amends.projections.sql.selections import Scope, condition
-from amends.projections.sql.statements import AS_PLANNED
+from amends.projections.sql.statements import NO_TUNING
 
 
 class UndoRate(TypedDict):
@@ -40,7 +40,7 @@ FROM $actions GROUP BY ALL ORDER BY day, class DESC NULLS FIRST
 """
 # An undo waits until its verdict. A window that had ended before anyone asked does not count.
 # A failure counts each time that an undo became failed or unknown, even if it has been mended.
-_STANDING = f"""
+_UNDO_COUNTERS = f"""
 SELECT $groups AS groups,
     countIf(undo_state != 'none' AND window_until >= asked_at
         AND window_until < if(undo_state IN {QUEUED}, {{now:DateTime64(6, 'UTC')}}, verdict_at)),
@@ -64,31 +64,31 @@ async def count(
     parts = {"groups": grouped.as_sql(parameters), "actions": f"actions FINAL WHERE {selection}"}
 
     async def rows(query: str) -> Sequence[Sequence[Any]]:
-        whole = Template(query).substitute(parts)
-        return await database.rows(f"{whole} {AS_PLANNED}", **parameters, now=now)
+        sql = Template(query).substitute(parts)
+        return await database.rows(f"{sql} {NO_TUNING}", **parameters, now=now)
 
-    found: defaultdict[str, Counters] = defaultdict(_zero)
+    by_group: defaultdict[str, Counters] = defaultdict(_zero)
     fields = {}
     totals: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     for group, days, class_, number, undone in await rows(_VOLUMES):
         day, class_ = str(EPOCH.date() + timedelta(days)), "null" if class_ is None else str(class_)
         fields[repr(group)] = grouped.values(group)
-        found[repr(group)]["actions_per_class_per_day"].setdefault(day, {})[class_] = number
+        by_group[repr(group)]["actions_per_class_per_day"].setdefault(day, {})[class_] = number
         totals[repr(group), class_].update(actions=number, undone=undone)
     for (name, class_), total in sorted(totals.items(), reverse=True):
         number, undone = total["actions"], total["undone"]
         rate = UndoRate(actions=number, undone=undone, rate=round(undone / number, 6))
-        found[name]["undo_rate_per_class"][class_] = rate
-    for group, ran_out, orphans, seconds, (weeks, failures) in await rows(_STANDING):
-        counters = found[repr(group)]
+        by_group[name]["undo_rate_per_class"][class_] = rate
+    for group, ran_out, orphans, seconds, (weeks, failures) in await rows(_UNDO_COUNTERS):
+        counters = by_group[repr(group)]
         counters["windows_ran_out"], counters["orphans_awaiting_review"] = ran_out, orphans
         if any(rate["undone"] for rate in counters["undo_rate_per_class"].values()):
-            median, p95 = (round(each, 3) for each in seconds)
+            median, p95 = (round(quantile, 3) for quantile in seconds)
             counters["seconds_to_undo"] = {"median": median, "p95": p95}
         counters["compensation_failures_per_week"] = dict(
             zip(map(str, weeks), failures, strict=True)
         )
-    groups = [(fields[name], found[name]) for name in sorted(fields)]
+    groups = [(fields[name], by_group[name]) for name in sorted(fields)]
     return groups if groups or by else [({}, _zero())]
 
 

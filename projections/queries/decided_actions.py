@@ -14,11 +14,11 @@ from amends.projections.queries import incidents
 from amends.projections.sql import selections
 from amends.projections.sql.conditions import Parameters
 from amends.projections.sql.selections import Scope
-from amends.projections.sql.statements import AS_PLANNED
+from amends.projections.sql.statements import NO_TUNING
 
 IS_QUEUED = f"undo_state IN {QUEUED}"
 
-_OWN_FILTERS = ("tenant_id", "undo_state", "reason", "tool")
+_DECISION_FILTERS = ("tenant_id", "undo_state", "reason", "tool")
 _ORDERS = {
     "oldest": "tool = '', ts, place, key",
     "deadline": "deadline, tool = '', ts, place, key",
@@ -45,26 +45,26 @@ class Row(NamedTuple):
 async def selected(database: Database, scope: Scope, catalog: Catalog) -> tuple[str, Parameters]:
     """A query for the selection's rows, with `owner` and `deadline`. It ends in a condition."""
     selection = scope.selection
-    if selection.given().keys() <= {*_OWN_FILTERS, "owner", "incident", "ids_from"}:
+    if selection.given().keys() <= {*_DECISION_FILTERS, "owner", "incident", "ids_from"}:
         # So it also finds the actions of which only the id and the undo are known.
         parameters = Parameters(selection.values())
-        holds = [*map(selections.has_value, parameters), *selections.listed(scope, parameters)]
+        where = [*map(selections.has_value, parameters), *selections.id_filters(scope, parameters)]
         if selection.owner:
-            holds.append(f"owner IN {parameters.hole(list(selection.owner), 'Array(String)')}")
+            where.append(f"owner IN {parameters.bind(list(selection.owner), 'Array(String)')}")
     else:
         is_selected, parameters = await selections.condition(database, scope)
-        holds = [is_selected]
+        where = [is_selected]
     if scope.orphaned_by:
-        holds.append(incidents.caused_by(parameters.hole(list(scope.orphaned_by), "Array(String)")))
+        where.append(incidents.caused_by(parameters.bind(list(scope.orphaned_by), "Array(String)")))
 
     tools = [UNLISTED, *catalog.tools.values()]
-    entry = f"[1 + indexOf({parameters.hole(list(catalog.tools), 'Array(String)')}, tool)]"
-    owner = parameters.hole([tool.owner or "" for tool in tools], "Array(String)") + entry
-    allowed = parameters.hole(list(map(_allowed_ms, tools)), "Array(Array(Int64))") + entry
+    entry = f"[1 + indexOf({parameters.bind(list(catalog.tools), 'Array(String)')}, tool)]"
+    owner = parameters.bind([tool.owner or "" for tool in tools], "Array(String)") + entry
+    allowed = parameters.bind(list(map(_deadlines_ms, tools)), "Array(Array(Int64))") + entry
     sql = (
         f"SELECT *, key, ifNull(nullIf({owner}, ''), asker) AS owner, "
         f"addMilliseconds(asked_at, {allowed}[toDayOfWeek(asked_at)]) AS deadline "
-        f"FROM actions FINAL WHERE {' AND '.join(['has_decision', *holds])}"
+        f"FROM actions FINAL WHERE {' AND '.join(['has_decision', *where])}"
     )
     return sql, parameters
 
@@ -84,10 +84,10 @@ async def find(
     columns = ", ".join(Row._fields).replace("tool", "nullIf(tool, '')")
     source = f"FROM ({sql} AND {which})"
     page = f"SELECT {columns} {source} ORDER BY {_ORDERS[order]} LIMIT {offset}, {limit}"
-    rows = await database.rows(f"{page} {AS_PLANNED}", **parameters) if limit else []
+    rows = await database.rows(f"{page} {NO_TUNING}", **parameters) if limit else []
     total = offset + len(rows)
     if len(rows) == limit or (offset and not rows):  # The page does not show where they end.
-        [(total,)] = await database.rows(f"SELECT count() {source} {AS_PLANNED}", **parameters)
+        [(total,)] = await database.rows(f"SELECT count() {source} {NO_TUNING}", **parameters)
     return [Row(*row) for row in rows], total
 
 
@@ -99,8 +99,8 @@ async def messages(
     senders = [name for name, tool in catalog.tools.items() if corrections.sends_messages(tool)]
     rows = await database.rows(
         f"SELECT tenant_id, action_id FROM ({sql} AND has({list(states)}, undo_state) "
-        f"AND (class = 4 OR tool IN {parameters.hole(senders, 'Array(String)')})) "
-        f"ORDER BY {_ORDERS['oldest']} {AS_PLANNED}",
+        f"AND (class = 4 OR tool IN {parameters.bind(senders, 'Array(String)')})) "
+        f"ORDER BY {_ORDERS['oldest']} {NO_TUNING}",
         **parameters,
     )
     return [Key(*row) for row in rows]
@@ -113,7 +113,7 @@ async def queue_counts(
     return await database.records(
         "SELECT owner, undo_state, reason, count() AS items, "
         f"countIf(deadline < {{now:DateTime64(6, 'UTC')}}) AS overdue FROM ({sql} AND {IS_QUEUED}) "
-        f"GROUP BY ALL ORDER BY items DESC, owner, undo_state, reason {AS_PLANNED}",
+        f"GROUP BY ALL ORDER BY items DESC, owner, undo_state, reason {NO_TUNING}",
         **parameters,
         now=now,
     )
@@ -137,14 +137,14 @@ async def tallies(database: Database, scope: Scope, catalog: Catalog, now: datet
         "countIf(reversibility = 'irreversible' AND undo_state IN ('review', 'refused') "
         f"AND ifNull(reason, '') NOT IN {RUN_REASONS}), "
         f"countIf(undo_state IN {PENDING} OR runs_at IS NOT NULL) "
-        f"FROM ({sql}) GROUP BY ALL {AS_PLANNED}",
+        f"FROM ({sql}) GROUP BY ALL {NO_TUNING}",
         **parameters,
         now=now,
     )
     return [Tally(*row) for row in rows]
 
 
-def _allowed_ms(tool: Tool) -> list[int]:
+def _deadlines_ms(tool: Tool) -> list[int]:
     """From the first request to the deadline, for each day of the week that it may come on."""
     days = (_A_MONDAY + timedelta(days=n) for n in range(7))
     return [(tool.deadline.after(day) - day) // timedelta(milliseconds=1) for day in days]

@@ -22,8 +22,8 @@ class Difference(TypedDict):
 
 
 class _Table(NamedTuple):
-    names_a_row: str
-    says_more: str = ""
+    key_columns: str
+    extra_columns: str = ""
     is_replaced: bool = False  # A row changes when the log adds to its action.
     compared: str = "*"
 
@@ -63,11 +63,11 @@ async def in_structure(live: Database, model: Database) -> list[Difference]:
         bare = f"FROM {database.name}."  # A name is quoted only where it has to be.
         return {name: (query.replace(bare, "FROM "), columns) for name, query, columns in rows}
 
-    found = await described(live)
+    actual = await described(live)
     return [
-        {"table": name, "change": "changed" if name in found else "removed", "row": {}}
+        {"table": name, "change": "changed" if name in actual else "removed", "row": {}}
         for name, wanted in sorted((await described(model)).items())
-        if found.get(name) != wanted
+        if actual.get(name) != wanted
     ]
 
 
@@ -76,28 +76,28 @@ async def suspect(live: Database, model: Database) -> list[str]:
 
     Returns the tables that have any.
     """
-    lane, differing = model.upkeep, []
-    await lane.command(
+    pool, differing = model.maintenance, []
+    await pool.command(
         "CREATE TABLE suspects (name String, is_live Bool, hash UInt128) "
         "ENGINE = MergeTree ORDER BY (name, is_live)"
     )
-    await lane.command("CREATE TABLE first_look (hash UInt128) ENGINE = MergeTree ORDER BY ()")
+    await pool.command("CREATE TABLE first_look (hash UInt128) ENGINE = MergeTree ORDER BY ()")
     for name in _TABLES:
-        theirs, ours = await _hashed(live, model, name)
+        live_rows, model_rows = await _hashed(live, model, name)
         # Which outdated pointers there are depends on the batches, and they do no harm.
-        counts = "NOT max(is_live)" if name == "action_lookups" else "min(is_live) = max(is_live)"
-        await lane.command(
+        having = "NOT max(is_live)" if name == "action_lookups" else "min(is_live) = max(is_live)"
+        await pool.command(
             f"INSERT INTO suspects SELECT '{name}', min(is_live), hash FROM ("
-            f"SELECT hash, true AS is_live FROM ({theirs}) UNION ALL "
-            f"SELECT hash, false AS is_live FROM ({ours})"
-            f") GROUP BY hash HAVING {counts} {_SPILL}"
+            f"SELECT hash, true AS is_live FROM ({live_rows}) UNION ALL "
+            f"SELECT hash, false AS is_live FROM ({model_rows})"
+            f") GROUP BY hash HAVING {having} {_SPILL}"
         )
-        if await lane.rows(f"SELECT 1 FROM suspects WHERE name = '{name}' LIMIT 1"):
+        if await pool.rows(f"SELECT 1 FROM suspects WHERE name = '{name}' LIMIT 1"):
             differing.append(name)
             if _TABLES[name].is_replaced:
-                keys = f"SELECT key {_suspected(name, theirs, True)}"
-                await lane.command(
-                    f"INSERT INTO first_look SELECT hash FROM ({ours}) WHERE key IN ({keys})"
+                keys = f"SELECT key {_suspected(name, live_rows, True)}"
+                await pool.command(
+                    f"INSERT INTO first_look SELECT hash FROM ({model_rows}) WHERE key IN ({keys})"
                 )
     return differing
 
@@ -106,19 +106,19 @@ async def confirm(
     live: Database, model: Database, tables: Sequence[str]
 ) -> tuple[list[Difference], int]:
     """The first suspects that the model's further rows do not explain, and how many there are."""
-    found: list[Difference] = []
+    differences: list[Difference] = []
     total = 0
     for name in tables:
         table = _TABLES[name]
-        columns = [each for each in f"{table.names_a_row}, {table.says_more}".split(", ") if each]
-        said = ", ".join(f"ifNull(toString(any({column})), 'null')" for column in columns)
-        rows = await model.upkeep.rows(
-            f"SELECT min(is_live), max(is_live), count() OVER (), [{said}] "
-            f"FROM ({await _unexplained(live, model, name)}) GROUP BY {table.names_a_row} "
-            f"ORDER BY {table.names_a_row} LIMIT {bounds.AUDIT_LISTED}"
+        columns = list(filter(None, f"{table.key_columns}, {table.extra_columns}".split(", ")))
+        shown = ", ".join(f"ifNull(toString(any({column})), 'null')" for column in columns)
+        rows = await model.maintenance.rows(
+            f"SELECT min(is_live), max(is_live), count() OVER (), [{shown}] "
+            f"FROM ({await _unexplained(live, model, name)}) GROUP BY {table.key_columns} "
+            f"ORDER BY {table.key_columns} LIMIT {bounds.AUDIT_LISTED}"
         )
         total += rows[0][2] if rows else 0
-        found += [
+        differences += [
             {
                 "table": name,
                 "change": "added" if only_live else "changed" if some_live else "removed",
@@ -126,22 +126,22 @@ async def confirm(
             }
             for only_live, some_live, _, values in rows
         ]
-    return found[: bounds.AUDIT_LISTED], total
+    return differences[: bounds.AUDIT_LISTED], total
 
 
 async def _unexplained(live: Database, model: Database, name: str) -> str:
-    theirs, ours = await _hashed(live, model, name)
+    live_rows, model_rows = await _hashed(live, model, name)
     only_live = (
-        f"SELECT *, true AS is_live {_suspected(name, theirs, True)} "
-        f"AND hash NOT IN (SELECT hash {_suspected(name, ours, True)})"
+        f"SELECT *, true AS is_live {_suspected(name, live_rows, True)} "
+        f"AND hash NOT IN (SELECT hash {_suspected(name, model_rows, True)})"
     )
     if _TABLES[name].is_replaced:
         # The projection may have been read between two of the model's versions of an action.
         only_live += (
-            f" AND key NOT IN (SELECT key FROM ({ours}) WHERE hash NOT IN first_look "
-            f"AND key IN (SELECT key {_suspected(name, theirs, True)}))"
+            f" AND key NOT IN (SELECT key FROM ({model_rows}) WHERE hash NOT IN first_look "
+            f"AND key IN (SELECT key {_suspected(name, live_rows, True)}))"
         )
-    return f"{only_live} UNION ALL SELECT *, false AS is_live {_suspected(name, ours, False)}"
+    return f"{only_live} UNION ALL SELECT *, false AS is_live {_suspected(name, model_rows, False)}"
 
 
 def _suspected(name: str, rows: str, is_live: bool) -> str:
@@ -152,7 +152,7 @@ def _suspected(name: str, rows: str, is_live: bool) -> str:
 async def _hashed(live: Database, model: Database, name: str) -> list[str]:
     """A query for each database's rows of a table, with their hashes."""
     table = _TABLES[name]
-    sources = [f"`{each.name}`.{name}{' FINAL' * table.is_replaced}" for each in (live, model)]
+    sources = [f"`{db.name}`.{name}{' FINAL' * table.is_replaced}" for db in (live, model)]
     if name == "action_lookups":  # Of the model, only the pointers that its actions need now.
         [(view,)] = await model.rows(
             "SELECT as_select FROM system.tables "

@@ -15,14 +15,14 @@ SELECT key, seq, offset, state, body FROM decisions
 WHERE (tenant_id, action_id) IN (SELECT tenant_id, action_id FROM decisions WHERE {_FAILS_IN_SPAN})
 ORDER BY offset LIMIT 1 BY key, seq
 """
-_LAST_STEPS = f"""
+_LAST_DECISIONS = f"""
 SELECT offset, state, body FROM ({_COUNTED})
 WHERE JSONExtractString(body, 'event') NOT IN {REMARKS} ORDER BY seq DESC LIMIT 1 BY key
 """
 # The condition stays outside the subqueries, or an earlier step would pass for the last.
-_STANDING = f"""
+_UNRESOLVED = f"""
 SELECT countIf(state = 'failed') OVER (), countIf(state = 'unknown') OVER (), body
-FROM ({_LAST_STEPS}) WHERE {_FAILS_IN_SPAN} ORDER BY offset LIMIT {{listed:UInt32}}
+FROM ({_LAST_DECISIONS}) WHERE {_FAILS_IN_SPAN} ORDER BY offset LIMIT {{listed:UInt32}}
 """
 
 
@@ -33,7 +33,7 @@ class Failures(NamedTuple):
 
 async def standing(database: Database, span: Span, listed: int) -> Failures | None:
     """Count them all, and read the first few. An action that failed again later is left to that."""
-    rows = await database.rows(_STANDING, start=span.start, end=span.end, listed=listed)
+    rows = await database.rows(_UNRESOLVED, start=span.start, end=span.end, listed=listed)
     if not rows:
         return None
     failed, unknown, _ = rows[0]

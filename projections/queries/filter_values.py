@@ -7,12 +7,12 @@ from amends.domain import bounds
 from amends.projections.clickhouse.database import Database
 from amends.projections.sql import statements
 
-_COMPARED = 200_000  # About the most values that are searched for a similar one.
+_MAX_COMPARED = 200_000  # About the most values that are searched for a similar one.
 _COMPARED_CHARS = 100
 _SHORTLISTED = 50
 # Other values are read from `reports`, which also has the versions of an action's later runs.
-_ELSEWHERE = {
-    "reason": (f"({statements.counted('reason IS NOT NULL')})", "reason"),
+_SOURCES = {
+    "reason": (f"({statements.counted_decisions('reason IS NOT NULL')})", "reason"),
     "owner": ("(SELECT tenant_id, asker FROM actions FINAL WHERE has_decision)", "asker"),
 }
 _OF_TENANTS = "tenant_id IN {tenants:Array(String)}"
@@ -29,12 +29,12 @@ async def present(
 
     It stops reading once it has found them all.
     """
-    table, column = _ELSEWHERE.get(field, ("reports", field))
-    holds = [f"{column} IN {{values:Array(String)}}", *[_OF_TENANTS] * bool(tenants)]
+    table, column = _SOURCES.get(field, ("reports", field))
+    where = [f"{column} IN {{values:Array(String)}}", *[_OF_TENANTS] * bool(tenants)]
     if window and table == "reports":
-        holds.append("ts BETWEEN '{:%Y-%m-%d %H:%M:%S}' AND '{:%Y-%m-%d %H:%M:%S}'".format(*window))
+        where.append("ts BETWEEN '{:%Y-%m-%d %H:%M:%S}' AND '{:%Y-%m-%d %H:%M:%S}'".format(*window))
     rows = await database.rows(
-        f"SELECT DISTINCT {column} FROM {table} WHERE {' AND '.join(holds)} LIMIT {len(values)}",
+        f"SELECT DISTINCT {column} FROM {table} WHERE {' AND '.join(where)} LIMIT {len(values)}",
         values=list(values),
         tenants=list(tenants),
     )
@@ -45,7 +45,7 @@ async def similar(
     database: Database, field: str, values: Collection[str], tenants: Sequence[str]
 ) -> dict[str, set[str]]:
     """For each value, a short list of the most similar ones that those tenants' actions have."""
-    table, column = _ELSEWHERE.get(field, ("reports", field))
+    table, column = _SOURCES.get(field, ("reports", field))
     source = f"SELECT {column} AS known FROM {table} WHERE {_OF_TENANTS if tenants else 1}"
     if field == "call_id":  # There are millions, and the one that is meant is likely recent.
         source += f" ORDER BY ts DESC LIMIT {bounds.REPORTS_SCANNED}"
@@ -54,7 +54,7 @@ async def similar(
         "ARRAY JOIN {values:Array(String)} AS typed WHERE known IS NOT NULL "
         f"ORDER BY editDistance(lower(leftUTF8(known, {_COMPARED_CHARS})), lower(typed)), known "
         f"LIMIT {_SHORTLISTED} BY typed "
-        f"SETTINGS max_rows_to_group_by = {_COMPARED}, group_by_overflow_mode = 'any'",
+        f"SETTINGS max_rows_to_group_by = {_MAX_COMPARED}, group_by_overflow_mode = 'any'",
         values=list({value[:_COMPARED_CHARS] for value in values}),
         tenants=list(tenants),
     )

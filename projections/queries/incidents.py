@@ -57,8 +57,8 @@ async def beyond(database: Database, names: Collection[str], tenants: Sequence[s
 
 
 async def shares(database: Database, names: Collection[str]) -> dict[str, list[Share]]:
-    found: dict[str, list[Share]] = {name: [] for name in names}
-    for name, *share in await database.rows(
+    by_incident: dict[str, list[Share]] = {name: [] for name in names}
+    for name, *row in await database.rows(
         "SELECT incident, class, if(undo_state = '', 'none', undo_state), reason, count() AS n "
         f"FROM (SELECT DISTINCT incident, key FROM {_WITH_INCIDENT}) AS members LEFT JOIN "
         "(SELECT key, class, undo_state, reason FROM actions FINAL "
@@ -66,8 +66,8 @@ async def shares(database: Database, names: Collection[str]) -> dict[str, list[S
         "GROUP BY ALL ORDER BY n DESC, 3, 4, 2",
         names=list(names),
     ):
-        found[name].append(Share(*share))
-    return found
+        by_incident[name].append(Share(*row))
+    return by_incident
 
 
 async def orphans_left(database: Database, name: str) -> int:
@@ -82,7 +82,7 @@ async def orphans_left(database: Database, name: str) -> int:
 
 def caused_by(names: str) -> str:
     """A condition on `actions`: the orphans of the incidents in a parameter."""
-    cause = statements.key_of("tenant_id", "ifNull(cause, '')")
+    cause = statements.key_sql("tenant_id", "ifNull(cause, '')")
     return f"{cause} IN ({members_of(names, 'key')})"
 
 
@@ -103,7 +103,7 @@ async def controls(database: Database) -> list[tuple[int, Control]]:
 
 async def failures(database: Database) -> list[tuple[int, Decision]]:
     """The decisions that count and that leave an incident's undo failed or unknown."""
-    failed = statements.counted(
+    failed = statements.counted_decisions(
         "state IN ('failed', 'unknown') AND JSONExtractString(body, 'request', 'incident') != ''"
     )
     rows = await database.rows(f"SELECT offset, body FROM ({failed})")

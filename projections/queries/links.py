@@ -7,7 +7,7 @@ from typing import Any
 from amends.domain.actions.action import Key
 from amends.projections.clickhouse.database import Database
 from amends.projections.sql import id_lists, statements
-from amends.projections.sql.statements import AS_PLANNED, PAIRS
+from amends.projections.sql.statements import NO_TUNING, PAIRS
 
 # A walk costs a query a level. One that goes deep first tries to read its tenants' links whole.
 _LEVELS_BEFORE_READING_ALL = 25
@@ -16,14 +16,14 @@ _MOST_LINKS_AT_ONCE = 1_000_000
 _LINKS = "FROM actions FINAL ARRAY JOIN arrayConcat(caused_by, other_causes) AS parent"
 _DOWNWARD = f"SELECT tenant_id, parent AS here, action_id AS there {_LINKS}"
 _DEPENDANTS = (
-    f"{_DOWNWARD} WHERE {statements.pointed_to('cause')} AND (tenant_id, parent) IN ({PAIRS})"
+    f"{_DOWNWARD} WHERE {statements.in_minutes_of('cause')} AND (tenant_id, parent) IN ({PAIRS})"
 )
 _CAUSES = (
-    f"SELECT tenant_id, action_id AS here, parent AS there {_LINKS} WHERE {statements.actions_of()}"
+    f"SELECT tenant_id, action_id AS here, parent AS there {_LINKS} WHERE {statements.is_one_of()}"
 )
 _OF_TENANTS = (
     f"{_DOWNWARD} WHERE minute IN (SELECT minute FROM action_lookups WHERE kind = 'cause') "
-    f"AND tenant_id IN {{tenants:Array(String)}} LIMIT {_MOST_LINKS_AT_ONCE} {AS_PLANNED}"
+    f"AND tenant_id IN {{tenants:Array(String)}} LIMIT {_MOST_LINKS_AT_ONCE} {NO_TUNING}"
 )
 
 
@@ -34,17 +34,17 @@ async def walk(
     graph: dict[Key, list[Key]] = {}
     frontier = list(dict.fromkeys(start))
     seen = set(frontier)
-    whole: dict[Key, list[Key]] | None = None
+    all_links: dict[Key, list[Key]] | None = None
     level = 0
     while frontier:
         level += 1
         if level == _LEVELS_BEFORE_READING_ALL:
             tenants = list({key.tenant_id for key in frontier})
             rows = await database.rows(_OF_TENANTS, tenants=tenants)
-            whole = _graph(rows) if len(rows) < _MOST_LINKS_AT_ONCE else None
-        near = whole if whole is not None else await _dependants(database, frontier)
-        graph |= {key: near[key] for key in frontier if key in near}
-        reached = (other for key in frontier for other in near.get(key, ()))
+            all_links = _graph(rows) if len(rows) < _MOST_LINKS_AT_ONCE else None
+        links = all_links if all_links is not None else await _dependants(database, frontier)
+        graph |= {key: links[key] for key in frontier if key in links}
+        reached = (other for key in frontier for other in links.get(key, ()))
         frontier = [key for key in dict.fromkeys(reached) if key not in seen and key not in skip]
         seen.update(frontier)
     return graph
@@ -52,23 +52,23 @@ async def walk(
 
 async def near(database: Database, start: Key, upward: bool, most: int) -> list[tuple[str, str]]:
     """The links from an action outward, each as `here` and `there`, nearest first."""
-    found: list[tuple[str, str]] = []
+    links: list[tuple[str, str]] = []
     frontier, seen = [start.action_id], {start.action_id}
-    while frontier and len(found) < most:
+    while frontier and len(links) < most:
         rows = await database.rows(
             f"SELECT DISTINCT here, there FROM ({_CAUSES if upward else _DEPENDANTS}) "
-            f"ORDER BY here, there LIMIT {most - len(found)} {AS_PLANNED}",
+            f"ORDER BY here, there LIMIT {most - len(links)} {NO_TUNING}",
             pairs=[(start.tenant_id, name) for name in frontier],
         )
-        found += [(here, there) for here, there in rows]
+        links += [(here, there) for here, there in rows]
         frontier = [there for _, there in rows if there not in seen]
         seen.update(frontier)
-    return found
+    return links
 
 
 async def _dependants(database: Database, keys: list[Key]) -> dict[Key, list[Key]]:
     return _graph(
-        [row async for row in id_lists.rows(database, f"{_DEPENDANTS} {AS_PLANNED}", keys)]
+        [row async for row in id_lists.rows(database, f"{_DEPENDANTS} {NO_TUNING}", keys)]
     )
 
 

@@ -26,13 +26,13 @@ async def add_to(
     }
     if not tenants:
         return
-    read = {path[0] for template in templates.values() for path in template.paths}
-    columns = sorted({"tenant_id", "tool", "undo_state", *read})
+    used = {path[0] for template in templates.values() for path in template.paths}
+    columns = sorted({"tenant_id", "tool", "undo_state", *used})
     sql, parameters = await selected(database, Scope(Selection(tool=tuple(templates))), columns)
     related.opted_out = recipients = set[corrections.Recipient]()
     # An opt-out whose tool failed is still the recipient's wish. One that was undone is not.
     for row in await database.records(f"{sql} AND undo_state NOT IN {UNDONE}", **parameters):
         if row["tenant_id"] in tenants:
-            row |= {name: exact_json.loads(row[name] or "null") for name in read & {*OBJECT_FIELDS}}
+            row |= {name: exact_json.loads(row[name] or "null") for name in used & {*OBJECT_FIELDS}}
             if address := templates[row["tool"]].fill(row):
                 recipients.add((row["tenant_id"], corrections.plainest(address)))

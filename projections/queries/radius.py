@@ -23,7 +23,7 @@ from amends.projections.queries import actions
 from amends.projections.sql import id_lists, selections, statements
 from amends.projections.sql.groupings import Groupings
 from amends.projections.sql.selections import Scope
-from amends.projections.sql.statements import AS_PLANNED
+from amends.projections.sql.statements import NO_TUNING
 
 _CLASSES = ("0", "1", "2", "3", "4", "5", "null")  # Unclassified may be anything, so it is highest.
 
@@ -119,7 +119,7 @@ async def blast_radius(database: Database, scope: Scope, by: Sequence[str]) -> R
         _QUERY.format,
         selection=selection,
         groups=grouped.as_sql(parameters),
-        settings=AS_PLANNED,
+        settings=NO_TUNING,
         no_currency=NO_CURRENCY,
         calls_above_class=", ".join(
             f"uniqExactMergeIf(calls, is_total AND height > {n})" for n in range(len(_CLASSES) - 1)
@@ -128,21 +128,21 @@ async def blast_radius(database: Database, scope: Scope, by: Sequence[str]) -> R
     rows = [_Row(*row) for row in await database.rows(query(may_be_duplicate=0), **parameters)]
     shared = _SHARED_TERMS.format(selection=selection)
     if any(row.may_share_an_amount for row in rows) and await database.rows(
-        f"{shared} LIMIT 1 {AS_PLANNED}", **parameters
+        f"{shared} LIMIT 1 {NO_TUNING}", **parameters
     ):
         is_shared = f"arrayExists(each -> ifNull(each IN ({shared}), 0), [{_TERMS}])"
         answer = await database.rows(query(may_be_duplicate=is_shared), **parameters)
         rows = [_Row(*row) for row in answer]
 
     total = next((row for row in rows if row.is_total), _Row())
-    amounts = await _summing(database, scope.catalog, total.set_aside)
+    amounts = await _load_totaller(database, scope.catalog, total.set_aside)
     groups = [
         grouped.values(row.group)
         | {"actions": row.actions, "calls": row.calls, "open": row.open, "amounts": amounts(row)}
         for row in rows
         if not row.is_total
     ]
-    groups.sort(key=lambda group: _rank(group, by))
+    groups.sort(key=lambda group: _sort_key(group, by))
 
     from_class = [total.calls, *total.calls_above_class]
     exactly = (here - above for here, above in zip(from_class, [*from_class[1:], 0], strict=True))
@@ -158,14 +158,14 @@ async def blast_radius(database: Database, scope: Scope, by: Sequence[str]) -> R
     }
 
 
-async def _summing(
+async def _load_totaller(
     database: Database, catalog: Catalog, set_aside: Sequence[tuple[int, int]]
 ) -> Callable[[_Row], dict[str, str]]:
     """Load the actions that SQL set aside, and return what adds them to a row's sums."""
-    places = ((str(minute), str(key)) for minute, key in set_aside)
-    ids = {int(key): Key(*pair) async for key, *pair in id_lists.rows(database, _IDS, places)}
-    found = await actions.load(database, ids.values())
-    with_duplicates = await actions.duplicates(database, found.values())
+    sort_keys = ((str(minute), str(key)) for minute, key in set_aside)
+    ids = {int(key): Key(*pair) async for key, *pair in id_lists.rows(database, _IDS, sort_keys)}
+    loaded = await actions.load(database, ids.values())
+    with_duplicates = await actions.duplicates(database, loaded.values())
     related = RelatedActions(with_duplicates.values(), None, catalog)
 
     def amounts(row: _Row) -> dict[str, str]:
@@ -178,5 +178,5 @@ async def _summing(
     return amounts
 
 
-def _rank(group: dict[str, Any], by: Sequence[str]) -> tuple[Any, ...]:
+def _sort_key(group: dict[str, Any], by: Sequence[str]) -> tuple[Any, ...]:
     return -gravity(group.get("class")), -group["actions"], [str(group[name]) for name in by]

@@ -49,7 +49,7 @@ async def pages(database: Database) -> AsyncIterator[tuple[list[Report], list[st
         f"ORDER BY standing, source, offset, kind LIMIT {bounds.SLICE_EVENTS}",
         last=last,
     ):
-        bodies = [_placed(body, place(at, source, n)) for _, source, n, _, at, body in rows]
+        bodies = [_with_place(body, place(at, source, n)) for _, source, n, _, at, body in rows]
         yield [], bodies
         last = tuple(rows[-1][:4])
 
@@ -64,6 +64,6 @@ def _reports_after(client: Client, after: tuple[datetime, int, int]) -> list[Rep
     return _read_reports(client.raw_query(sql, {"ts": ts}, fmt=FORMAT))
 
 
-def _placed(body: str, at: int) -> str:
-    claim = UndoMessage.model_validate_json(body).model_copy(update={"place": at})
-    return claim.model_dump_json(exclude_none=True)
+def _with_place(body: str, at: int) -> str:
+    message = UndoMessage.model_validate_json(body).model_copy(update={"place": at})
+    return message.model_dump_json(exclude_none=True)

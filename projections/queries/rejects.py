@@ -5,15 +5,15 @@ from datetime import datetime
 
 from amends.domain.events.rejects import Reject
 from amends.projections.clickhouse.database import Database
-from amends.projections.sql.statements import ARRIVED, pointed_to
+from amends.projections.sql.statements import ARRIVED, in_minutes_of
 
-_IN_DEFAULT = "is_update AND tenant_id = 'default'"
-_ELSEWHERE = "NOT is_update AND tenant_id != 'default'"
+_DEFAULT_UPDATE = "is_update AND tenant_id = 'default'"
+_OTHER_TENANTS_REPORT = "NOT is_update AND tenant_id != 'default'"
 # An update without `tenant_id` is the default tenant's. These are the ids that only other tenants
 # have reported. Either may arrive first, so this is asked when the rejects are read.
-_UPDATED_IDS = f"SELECT action_id AS name FROM reports WHERE {_IN_DEFAULT}"
+_UPDATED_IDS = f"SELECT action_id AS name FROM reports WHERE {_DEFAULT_UPDATE}"
 _STRAY_IDS = (
-    f"SELECT action_id FROM actions FINAL WHERE {pointed_to('id', _UPDATED_IDS)} AND {ARRIVED} "
+    f"SELECT action_id FROM actions FINAL WHERE {in_minutes_of('id', _UPDATED_IDS)} AND {ARRIVED} "
     f"AND action_id IN ({_UPDATED_IDS}) GROUP BY action_id HAVING NOT max(tenant_id = 'default')"
 )
 _STRAY_REASON = (
@@ -22,20 +22,20 @@ _STRAY_REASON = (
 )
 _STATED = ["action_id", "tool", "status", "external_ref", "target", "amount", "currency"]
 _STATED_AS_JSON = ["result", "new_state", "undo"]
-_MEMBERS = [
+_JSON_MEMBERS = [
     """'"type":"action.updated"'""",
     *(f"""'"{name}":' || toJSONString({name})""" for name in [*_STATED, "observed_by"]),
     *(f"""'"{name}":' || {name}""" for name in _STATED_AS_JSON),
     "substring(other, 2, length(other) - 2)",
 ]
-_AS_EVENT = f"'{{' || arrayStringConcat([{', '.join(_MEMBERS)}], ',') || '}}'"
+_AS_EVENT = f"'{{' || arrayStringConcat([{', '.join(_JSON_MEMBERS)}], ',') || '}}'"
 _STRAYS = f"""
     SELECT concat('update ', toString(source), '@', toString(offset)) AS id,
         toDateTime64(received, 6, 'UTC') AS at, offset,
         concat(if(source % 2, 'undos', 'actions'), '/', toString(intDiv(source, 2)), '@',
             toString(offset)) AS place,
         '{_STRAY_REASON}' AS reason, base64Encode({_AS_EVENT}) AS raw
-    FROM reports WHERE {_IN_DEFAULT} AND action_id IN ({_STRAY_IDS})
+    FROM reports WHERE {_DEFAULT_UPDATE} AND action_id IN ({_STRAY_IDS})
 """
 _UNREADABLE = "SELECT id, at, offset, place, reason, raw FROM rejects"
 
@@ -62,7 +62,7 @@ async def newest(database: Database, limit: int, offset: int) -> list[Reject]:
 async def _all_rejects(database: Database) -> str:
     """A ledger that has one tenant, or that always names it, is spared the search for strays."""
     [(may_have_strays,)] = await database.rows(
-        f"SELECT EXISTS (SELECT 1 FROM reports WHERE {_IN_DEFAULT}) "
-        f"AND EXISTS (SELECT 1 FROM reports WHERE {_ELSEWHERE})"
+        f"SELECT EXISTS (SELECT 1 FROM reports WHERE {_DEFAULT_UPDATE}) "
+        f"AND EXISTS (SELECT 1 FROM reports WHERE {_OTHER_TENANTS_REPORT})"
     )
     return f"{_UNREADABLE} UNION ALL {_STRAYS}" if may_have_strays else _UNREADABLE

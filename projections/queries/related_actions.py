@@ -17,21 +17,21 @@ from amends.projections.clickhouse.database import Database
 from amends.projections.queries import actions, links, opt_outs, sent_corrections, undos
 from amends.projections.sinks.action_rows import minute_of
 from amends.projections.sql import id_lists, statements
-from amends.projections.sql.statements import AS_PLANNED, PAIRS
+from amends.projections.sql.statements import NO_TUNING, PAIRS
 
 Target = tuple[str, str | None]  # With its tenant.
 
 _ALL = 2**40
-_NAMES_OTHERS = "pivot OR coalesce(supersedes, undoes, undoes_ref) IS NOT NULL"
-_MAY_HOLD_UP = f"undo_state IN {(*PENDING, 'failed', 'unknown')}"
+_AFFECTS_OTHERS = "pivot OR coalesce(supersedes, undoes, undoes_ref) IS NOT NULL"
+_MAY_BLOCK = f"undo_state IN {(*PENDING, 'failed', 'unknown')}"
 
 # What an action may share with others, each with its kind and its term in `action_lookups`.
 _TERMS = {
     kind: statements.term(kind, "tenant_id", column)
     for kind, column in statements.COLUMN_OF.items()
 }
-_ITS_ID = statements.term("undoes", "tenant_id", "action_id")
-_IS_ASKED = f"key IN (SELECT {statements.key_of('tenant', 'name')} FROM ({PAIRS}))"
+_ID_TERM = statements.term("undoes", "tenant_id", "action_id")
+_IS_ASKED = f"key IN (SELECT {statements.key_sql('tenant', 'name')} FROM ({PAIRS}))"
 
 
 def _with_terms(terms: Mapping[str, str], rows: str) -> str:
@@ -40,26 +40,26 @@ def _with_terms(terms: Mapping[str, str], rows: str) -> str:
 
 
 # The terms that the actions look for, and the terms that the actions near them have.
-_SOUGHT = "SELECT tenant_id, action_id, kind, assumeNotNull(found) AS term " + _with_terms(
-    _TERMS | {"supersedes": _ITS_ID, "undoes": _ITS_ID},
+_WANTED_TERMS = "SELECT tenant_id, action_id, kind, assumeNotNull(found) AS term " + _with_terms(
+    _TERMS | {"supersedes": _ID_TERM, "undoes": _ID_TERM},
     "minute BETWEEN {first:UInt32} AND {last:UInt32} "
     f"AND intDiv(minute, 60) IN {{hours:Array(UInt32)}} AND {_IS_ASKED}",
 )
-_POINTERS = f"SELECT minute FROM action_lookups WHERE term IN (SELECT term FROM ({_SOUGHT}))"
-_OFFERED = "SELECT assumeNotNull(found) AS term " + _with_terms(
-    _TERMS | {"call": f"if({_NAMES_OTHERS}, {_TERMS['call']}, NULL)"},
+_POINTERS = f"SELECT minute FROM action_lookups WHERE term IN (SELECT term FROM ({_WANTED_TERMS}))"
+_NEARBY_TERMS = "SELECT assumeNotNull(found) AS term " + _with_terms(
+    _TERMS | {"call": f"if({_AFFECTS_OTHERS}, {_TERMS['call']}, NULL)"},
     f"minute IN ({_POINTERS} AND kind IN {tuple(_TERMS)})",
 )
 # An action always finds its own key, ref and target, so those have to be found twice.
-_NOT_ALONE = f"""
-SELECT DISTINCT tenant_id, action_id FROM ({_SOUGHT}) WHERE term IN (
-    {_OFFERED} AND term IN (SELECT term FROM ({_SOUGHT}))
+_HAS_RELATIVES = f"""
+SELECT DISTINCT tenant_id, action_id FROM ({_WANTED_TERMS}) WHERE term IN (
+    {_NEARBY_TERMS} AND term IN (SELECT term FROM ({_WANTED_TERMS}))
     GROUP BY kind, term HAVING count() > (kind IN ('key', 'ref', 'target'))
-) {AS_PLANNED}"""
+) {NO_TUNING}"""
 
 # Each pair names a target, with the order of the first and the last of its writes that are asked
 # about, and the earliest place in the log of those.
-_ASKED = f"""
+_TARGET_RANGES = f"""
 SELECT tenant, asked.1 AS name, (asked.2, toUInt128(asked.3)) AS first,
     (asked.4, toUInt128(asked.5)) AS last, toUInt128(asked.6) AS since
 FROM (
@@ -78,12 +78,12 @@ FROM (
         SELECT tenant_id AS tenant, assumeNotNull(target) AS name, action_id, last_write_place,
             (toUnixTimestamp64Micro(ts), place) AS at
         FROM actions FINAL
-        WHERE {statements.pointed_to("target", _ASKED)} AND target IS NOT NULL
+        WHERE {statements.in_minutes_of("target", _TARGET_RANGES)} AND target IS NOT NULL
             AND ifNull(class, 1) != 0 AND status NOT IN ('failed', 'lapsed')
     ) AS written
-    JOIN ({_ASKED}) AS asked USING (tenant, name)
+    JOIN ({_TARGET_RANGES}) AS asked USING (tenant, name)
     GROUP BY tenant, name HAVING count() > 1
-) {AS_PLANNED}"""
+) {NO_TUNING}"""
 
 
 class CutShort(Exception):
@@ -93,9 +93,9 @@ class CutShort(Exception):
 class _PartialRelatedActions(RelatedActions):
     last_loaded: Mapping[Target, tuple[datetime, int]]  # Of the targets that have more writes.
 
-    def add_lone(self, lone: Iterable[Action]) -> None:
+    def add_unrelated(self, unrelated: Iterable[Action]) -> None:
         """Actions on which no other bears, and which therefore need not be indexed."""
-        for action in lone:
+        for action in unrelated:
             self.actions[action.key], self._effects[action.key] = action, [action]
 
     def later_on_target(self, action: Action) -> Iterator[Action]:
@@ -122,26 +122,28 @@ async def load_for_rulings(
 ) -> tuple[RelatedActions, Undos]:
     """With `later`, it leaves out what the undos would wait for, and has only that many later
     writes to each target. A rule that needs more raises CutShort."""
-    found, states = await actions.with_undos(database, keys)
-    alone = await _take_lone(database, found) if later else {}
+    loaded, states = await actions.with_undos(database, keys)
+    unrelated = await _pop_unrelated(database, loaded) if later else {}
     writes = await actions.duplicates(
-        database, [each for each in found.values() if each.has_effect]
+        database, [write for write in loaded.values() if write.has_effect]
     )
-    calls = [(each.tenant_id, each.call_id) for each in writes.values()]
+    calls = [(write.tenant_id, write.call_id) for write in writes.values()]
     shared = {"supersedes": writes, "undoes": writes, "call": calls}
-    only = _NAMES_OTHERS if later else f"{_NAMES_OTHERS} OR {_MAY_HOLD_UP}"
+    only = _AFFECTS_OTHERS if later else f"{_AFFECTS_OTHERS} OR {_MAY_BLOCK}"
     neighbours, (on_targets, cut), dependants = await asyncio.gather(
         actions.sharing(database, shared, only),
         _on_targets(database, writes.values(), later or _ALL),
         links.walk(database, () if later else writes),
     )
-    await _add(database, [*writes, *neighbours, *on_targets, *_reached(dependants)], found, states)
-    related = _PartialRelatedActions(found.values(), dependants, catalog)
+    await _fill(
+        database, [*writes, *neighbours, *on_targets, *_reached(dependants)], loaded, states
+    )
+    related = _PartialRelatedActions(loaded.values(), dependants, catalog)
     # The order of an effect's ids decides which of them a reason names. Fix it for every slice.
     for action in sorted(writes.values(), key=attrgetter("order")):
-        related.effect(found[action.key])
-    related.add_lone(action for key, action in alone.items() if key not in found)
-    related.last_loaded = {target: found[key].order for target, key in cut.items()}
+        related.effect(loaded[action.key])
+    related.add_unrelated(action for key, action in unrelated.items() if key not in loaded)
+    related.last_loaded = {target: loaded[key].order for target, key in cut.items()}
     return related, states
 
 
@@ -165,9 +167,9 @@ async def descendants(
 ) -> tuple[RelatedActions, Undos]:
     """What descends from the roots, except through `skip`. The `unwanted` are not loaded."""
     dependants, states = await links.walk(database, roots, skip=skip), Undos()
-    found: dict[Key, Action] = {}
-    await _add(database, [k for k in _reached(dependants) if k not in unwanted], found, states)
-    return RelatedActions(found.values(), dependants), states
+    loaded: dict[Key, Action] = {}
+    await _fill(database, [k for k in _reached(dependants) if k not in unwanted], loaded, states)
+    return RelatedActions(loaded.values(), dependants), states
 
 
 def sort_key(order: tuple[datetime, int]) -> tuple[int, str]:
@@ -179,33 +181,33 @@ def _reached(graph: Graph) -> set[Key]:
     return {key for keys in graph.values() for key in keys}
 
 
-async def _add(
-    database: Database, keys: Iterable[Key], found: dict[Key, Action], states: Undos
+async def _fill(
+    database: Database, keys: Iterable[Key], loaded: dict[Key, Action], states: Undos
 ) -> None:
     """Load the missing actions, and then those that any action says it undid by `external_ref`."""
 
     async def add(keys: Iterable[Key]) -> None:
-        missing = dict.fromkeys(key for key in keys if key not in found)
+        missing = dict.fromkeys(key for key in keys if key not in loaded)
         new, decided = await actions.with_undos(database, missing)
-        found.update(new)
+        loaded.update(new)
         for key, undo in decided.items():
             states[key] = undo
 
     await add(keys)
-    refs = [(each.tenant_id, each.undoes_ref) for each in found.values() if each.undoes_ref]
+    refs = [(other.tenant_id, other.undoes_ref) for other in loaded.values() if other.undoes_ref]
     await add(await actions.sharing(database, {"ref": refs}))
 
 
-async def _take_lone(database: Database, found: dict[Key, Action]) -> dict[Key, Action]:
+async def _pop_unrelated(database: Database, loaded: dict[Key, Action]) -> dict[Key, Action]:
     """Remove and return the actions whose ruling no other action can change.
 
     In a large plan those are most, and one query is quicker than a search for each relation.
     """
-    if not (minutes := {minute_of(action.ts) for action in found.values()}):
+    if not (minutes := {minute_of(action.ts) for action in loaded.values()}):
         return {}
     when = {"first": min(minutes), "last": max(minutes), "hours": list({m // 60 for m in minutes})}
-    others = {Key(*row) async for row in id_lists.rows(database, _NOT_ALONE, found, **when)}
-    return {key: found.pop(key) for key in list(found) if key not in others}
+    others = {Key(*row) async for row in id_lists.rows(database, _HAS_RELATIVES, loaded, **when)}
+    return {key: loaded.pop(key) for key in list(loaded) if key not in others}
 
 
 async def _on_targets(
@@ -216,16 +218,16 @@ async def _on_targets(
     for action in writes:
         if action.target:
             by_target[action.tenant_id, action.target].append(action)
-    asked = []
-    for (tenant, target), own in by_target.items():
-        first, last = min(each.order for each in own), max(each.order for each in own)
-        since = min((each.place for each in own if log_is_witness(each)), default=2**128 - 1)
+    ranges = []
+    for (tenant, target), group in by_target.items():
+        first, last = min(write.order for write in group), max(write.order for write in group)
+        since = min((write.place for write in group if log_is_witness(write)), default=2**128 - 1)
         bounds = *sort_key(first), *sort_key(last)
-        asked.append((tenant, exact_json.as_text([target, *bounds, str(since)])))
+        ranges.append((tenant, exact_json.as_text([target, *bounds, str(since)])))
     keys: list[Key] = []
     cut: dict[Target, Key] = {}
-    async for tenant, name, ids, has_more in id_lists.rows(database, _WRITES, asked, later=later):
-        keys += (Key(tenant, each) for each in ids)
+    async for tenant, name, ids, has_more in id_lists.rows(database, _WRITES, ranges, later=later):
+        keys += (Key(tenant, action_id) for action_id in ids)
         if has_more:
             cut[tenant, name] = keys[-1]
     return keys, cut

@@ -34,10 +34,10 @@ async def load(database: Database, subjects: Iterable[Action], catalog: Catalog)
     if not recipients:
         return Undos()
     keys = {Key(*row) async for row in id_lists.rows(database, _WROTE_TO, recipients)}
-    found = await undos.load(database, keys)
-    older = [key for key, undo in found.items() if undo.attempt and not undo.attempt.key_used_at]
+    senders = await undos.load(database, keys)
+    older = [key for key, undo in senders.items() if undo.attempt and not undo.attempt.key_used_at]
     for key, action in (await actions.load(database, older)).items():
-        if (attempt := found[key].attempt) and attempt.verb == "compensate":
-            sent = corrections.correction_of(action, catalog.tool(action.tool), found[key])
-            found[key] = found[key].replace(attempt=attempt.replace(correction=sent))
-    return found
+        if (attempt := senders[key].attempt) and attempt.verb == "compensate":
+            sent = corrections.correction_of(action, catalog.tool(action.tool), senders[key])
+            senders[key] = senders[key].replace(attempt=attempt.replace(correction=sent))
+    return senders

@@ -28,7 +28,7 @@ async def usage(database: Database) -> dict[str, Usage]:
 
 async def samples(database: Database, tools: Collection[str]) -> dict[str, list[dict[str, Any]]]:
     """The `args` and `result` of each tool's latest reports, leaving out very large ones."""
-    found = defaultdict(list)
+    by_tool = defaultdict(list)
     rows = await database.rows(
         f"SELECT tool, if(length(args) < {_SAMPLE_BYTES}, args, NULL), "
         f"if(length(result) < {_SAMPLE_BYTES}, result, NULL) FROM reports "
@@ -37,5 +37,5 @@ async def samples(database: Database, tools: Collection[str]) -> dict[str, list[
     )
     for tool, *texts in rows:
         args, result = (exact_json.loads(text or "null") for text in texts)
-        found[tool].append({"args": args, "result": result})
-    return found
+        by_tool[tool].append({"args": args, "result": result})
+    return by_tool

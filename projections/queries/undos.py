@@ -13,17 +13,17 @@ from amends.domain.undo.entries import read_entry
 from amends.projections.clickhouse.database import Database
 from amends.projections.sql import id_lists, statements
 from amends.projections.sql.conditions import Parameters
-from amends.projections.sql.statements import AS_PLANNED
+from amends.projections.sql.statements import NO_TUNING
 
 _DECIDED = "FROM actions FINAL WHERE has_decision"
 _MEMBERS = (
     "SELECT tenant_id AS tenant, action_id AS name FROM members "
     "WHERE plan_id IN {plans:Array(String)}"
 )
-_OF_PLANS = f"{_DECIDED} AND {statements.actions_of(_MEMBERS)}"
+_OF_PLANS = f"{_DECIDED} AND {statements.is_one_of(_MEMBERS)}"
 # The members that the person counted come first in a plan's chunks. `seen` is the `seq` they saw.
-_COUNTED = f"""
-SELECT {statements.key_of("tenant", "name")} AS key, JSONExtractString(member, 1) AS tenant,
+_CONFIRMED = f"""
+SELECT {statements.key_sql("tenant", "name")} AS key, JSONExtractString(member, 1) AS tenant,
     JSONExtractString(member, 2) AS name, toUInt32(JSONExtractUInt(member, 3)) AS seen
 FROM (
     SELECT offset, JSONExtractArrayRaw(body, 'members') AS listed
@@ -31,7 +31,7 @@ FROM (
 )
 ARRAY JOIN listed AS member, arrayEnumerate(listed) AS number
 ORDER BY offset, number LIMIT {{count:UInt64}}"""
-_IN_ORDER = "tenant_id, action_id, toString(toUnixTimestamp64Micro(ts)), toString(place)"
+_ID_ORDER = "tenant_id, action_id, toString(toUnixTimestamp64Micro(ts)), toString(place)"
 
 
 class Alike(NamedTuple):
@@ -43,14 +43,14 @@ class Alike(NamedTuple):
 
 
 async def load(database: Database, keys: Iterable[Key]) -> Undos:
-    sql = f"SELECT decision {_DECIDED} AND {statements.actions_of()} {AS_PLANNED}"
+    sql = f"SELECT decision {_DECIDED} AND {statements.is_one_of()} {NO_TUNING}"
     return Undos([_decision(body) async for (body,) in id_lists.rows(database, sql, keys)])
 
 
 async def history(database: Database, key: Key) -> list[tuple[datetime, Decision]]:
     """The decisions that counted, oldest first, each with when the log received it."""
     rows = await database.rows(
-        f"SELECT received, body FROM decisions WHERE {statements.IS_NAMED} "
+        f"SELECT received, body FROM decisions WHERE {statements.IS_IN_PAIRS} "
         "ORDER BY seq, offset LIMIT 1 BY seq",
         pairs=[tuple(key)],
     )
@@ -58,7 +58,7 @@ async def history(database: Database, key: Key) -> list[tuple[datetime, Decision
 
 
 async def count(database: Database, sql: str, parameters: Parameters) -> int:
-    [(number,)] = await database.rows(f"SELECT count() FROM ({sql}) {AS_PLANNED}", **parameters)
+    [(number,)] = await database.rows(f"SELECT count() FROM ({sql}) {NO_TUNING}", **parameters)
     return int(number)
 
 
@@ -68,14 +68,14 @@ async def with_order(
     """The tenant, id, `ts` in microseconds and place of a query's `number` actions, in parts."""
     for part in range(parts := -(-number // bounds.SUBJECTS_AT_ONCE)):
         lines = await database.json_lines(
-            f"SELECT {_IN_ORDER} FROM ({sql}) WHERE toUInt64(key) % {parts} = {part} {AS_PLANNED}",
+            f"SELECT {_ID_ORDER} FROM ({sql}) WHERE toUInt64(key) % {parts} = {part} {NO_TUNING}",
             **parameters,
         )
         yield map(orjson.loads, lines)
 
 
 def named_with_order(database: Database, keys: Iterable[Key]) -> AsyncIterator[list[Any]]:
-    sql = f"SELECT {_IN_ORDER} FROM actions FINAL WHERE {statements.actions_of()} {AS_PLANNED}"
+    sql = f"SELECT {_ID_ORDER} FROM actions FINAL WHERE {statements.is_one_of()} {NO_TUNING}"
     return id_lists.rows(database, sql, keys)
 
 
@@ -86,7 +86,7 @@ def pending_in(plans: Collection[str]) -> tuple[str, Parameters]:
 
 async def progress(database: Database, plans: Collection[str]) -> tuple[int, int]:
     """How many undos of these plans are pending, and how many decisions they all have had."""
-    sql = f"SELECT countIf(undo_state IN {PENDING}), sum(seq) {_OF_PLANS} {AS_PLANNED}"
+    sql = f"SELECT countIf(undo_state IN {PENDING}), sum(seq) {_OF_PLANS} {NO_TUNING}"
     [(pending, decisions)] = await database.rows(sql, plans=list(plans))
     return pending, decisions
 
@@ -96,7 +96,7 @@ async def with_calls(database: Database, plans: Collection[str]) -> list[Decisio
     rows = await database.rows(
         f"SELECT decision {_OF_PLANS} AND undo_state = 'running' "
         f"AND JSONExtractString(decision, 'attempt', 'phase') IN ('calling', 'pausing') "
-        f"ORDER BY decided_at DESC LIMIT {bounds.PAIRS_AT_ONCE} {AS_PLANNED}",
+        f"ORDER BY decided_at DESC LIMIT {bounds.PAIRS_AT_ONCE} {NO_TUNING}",
         plans=list(plans),
     )
     return [_decision(body) for (body,) in rows]
@@ -112,8 +112,8 @@ async def outcome(database: Database, plan: str, counted: int) -> list[Alike]:
     rows = await database.rows(
         "SELECT any(decision), seq = seen AS is_untouched, count() "
         f"FROM (SELECT key, seq, undo_state, reason, decision {_OF_PLANS}) AS undos "
-        f"JOIN (SELECT key, seen FROM ({_COUNTED})) AS counted USING key GROUP BY undo_state, "
-        f"reason, is_untouched, if(undo_state IN {PENDING}, {pauses}, '') {AS_PLANNED}",
+        f"JOIN (SELECT key, seen FROM ({_CONFIRMED})) AS counted USING key GROUP BY undo_state, "
+        f"reason, is_untouched, if(undo_state IN {PENDING}, {pauses}, '') {NO_TUNING}",
         plans=[plan],
         count=counted,
     )
@@ -128,12 +128,12 @@ async def lost(database: Database, plan: str, counted: int, most: int) -> tuple[
     )
     won = (
         "SELECT key FROM decisions WHERE (tenant_id, action_id, seq) IN "
-        f"(SELECT tenant, name, toUInt32(seen + 1) FROM ({_COUNTED})) "
+        f"(SELECT tenant, name, toUInt32(seen + 1) FROM ({_CONFIRMED})) "
         f"GROUP BY key HAVING argMin({is_ours}, offset)"
     )
     [(keys, number)] = await database.rows(
-        f"SELECT groupArray({most})((tenant, name)), count() FROM ({_COUNTED}) "
-        f"WHERE key NOT IN ({won}) {AS_PLANNED}",
+        f"SELECT groupArray({most})((tenant, name)), count() FROM ({_CONFIRMED}) "
+        f"WHERE key NOT IN ({won}) {NO_TUNING}",
         plans=[plan],
         count=counted,
     )
@@ -154,7 +154,7 @@ async def endings(database: Database, plans: Collection[str]) -> list[Ending]:
     rows = await database.rows(
         f"SELECT tool, undo_state, reason, count() AS number, argMin({detail}, (ts, place)).1, "
         f"countIf(JSONHas(decision, 'attempt')) {_OF_PLANS} GROUP BY 1, 2, 3 "
-        f"ORDER BY tool, number DESC, undo_state, reason {AS_PLANNED}",
+        f"ORDER BY tool, number DESC, undo_state, reason {NO_TUNING}",
         plans=list(plans),
     )
     return [Ending(*row) for row in rows]

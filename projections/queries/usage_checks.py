@@ -10,10 +10,10 @@ from amends.domain.catalog.usage_checks import (
 )
 from amends.projections.clickhouse.database import Database
 from amends.projections.sql import statements
-from amends.projections.sql.statements import ARRIVED, AS_PLANNED
+from amends.projections.sql.statements import ARRIVED, NO_TUNING
 
 # Grouping by action or by call grows with the ledger, so past this size it goes on on disk.
-_SETTINGS = f"{AS_PLANNED}, max_bytes_before_external_group_by = {256 * bounds.MB}"
+_SETTINGS = f"{NO_TUNING}, max_bytes_before_external_group_by = {256 * bounds.MB}"
 
 _STEPS = "actions FINAL WHERE call_hash IN (SELECT call_hash FROM actions FINAL WHERE pivot)"
 # (ts, place) as one number, since minMap takes no tuples.
@@ -51,7 +51,7 @@ GROUP BY tool HAVING lacking > 0 ORDER BY lacking DESC, tool
 
 # Any decision, since a verdict replaces the request in the one that stands. Only a request, an
 # approval or a retry leads to `requested`; an orphan or a reported undo never passes through it.
-_ASKED_FOR = statements.counted(
+_ASKED_FOR = statements.counted_decisions(
     "state = 'requested' AND NOT JSONExtractBool(body, 'request', 'review')"
 )
 _REGRETTED = f"""

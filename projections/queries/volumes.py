@@ -7,7 +7,7 @@ from typing import NamedTuple
 from amends.domain import bounds
 from amends.projections.clickhouse.database import Database
 from amends.projections.sinks.action_rows import minute_of
-from amends.projections.sql.statements import ARRIVED, AS_PLANNED
+from amends.projections.sql.statements import ARRIVED, NO_TUNING
 
 _OF_TENANTS = (
     f"FROM actions FINAL WHERE {ARRIVED} "
@@ -32,7 +32,7 @@ async def last_hours(database: Database, tenants: Sequence[str], now: datetime) 
     for since, until in ((end - 2 * _DAY, end), (0, end), (end, 2**32)):
         rows = await database.rows(
             f"SELECT DISTINCT intDiv(minute, 60) AS hour {_OF_TENANTS} "
-            f"AND minute >= {since} AND minute < {until} ORDER BY hour DESC LIMIT 24 {AS_PLANNED}",
+            f"AND minute >= {since} AND minute < {until} ORDER BY hour DESC LIMIT 24 {NO_TUNING}",
             tenants=list(tenants),
         )
         if rows and (since in (0, end) or 60 * rows[0][0] - _DAY >= since):
@@ -52,7 +52,7 @@ async def bars(
     """`step` is whole minutes, and `start` and `end` are multiples of it. All are in seconds."""
     rows = await database.rows(
         f"SELECT prompt_version, intDiv(minute, {step // 60}) * {step}, count() {_OF_TENANTS} "
-        f"AND minute >= {start // 60} AND minute < {end // 60} GROUP BY ALL {AS_PLANNED}",
+        f"AND minute >= {start // 60} AND minute < {end // 60} GROUP BY ALL {NO_TUNING}",
         tenants=list(tenants),
     )
     return [Bar(*row) for row in rows]

@@ -53,17 +53,17 @@ def blocks(records: Iterable[ActionRecord]) -> list[Block]:
         if action is None:
             minute, folded = _NOT_ARRIVED, _only_ids(record, len(FOLDED_COLUMNS) + 3)
         else:
-            minute, folded = minute_of(action.ts), astuple(action) + _of_runs(action)
+            minute, folded = minute_of(action.ts), astuple(action) + _run_columns(action)
         if undo:
-            standing = _of_undo(undo, action)
+            undo_values = _undo_columns(undo, action)
         else:
-            standing = _NO_DECISION[bool(action and action.has_effect)]
-        is_plain = not undo and action and _agree(record.reports, action)
-        of_reports = (None, None) if is_plain else _of_reports(record, action)
-        rows.append((has_decision, minute, version, 0, *folded, *of_reports, *standing))
+            undo_values = _NO_DECISION[bool(action and action.has_effect)]
+        is_plain = not undo and action and _has_never_moved(record.reports, action)
+        report_values = (None, None) if is_plain else _report_extras(record, action)
+        rows.append((has_decision, minute, version, 0, *folded, *report_values, *undo_values))
         if not is_plain:
-            for place in _possible_places(record) - {(has_decision, minute)}:
-                rows.append((*place, version, 1, *_only_ids(record, len(_COLUMNS) - 4)))
+            for sort_key in _possible_sort_keys(record) - {(has_decision, minute)}:
+                rows.append((*sort_key, version, 1, *_only_ids(record, len(_COLUMNS) - 4)))
     return [Block("actions", _COLUMNS, bytearray(_encode(rows)))] if rows else []
 
 
@@ -71,7 +71,7 @@ def minute_of(moment: datetime) -> int:
     return (moment - EPOCH) // _MINUTE
 
 
-def _agree(reports: Sequence[Report], action: Folded) -> bool:
+def _has_never_moved(reports: Sequence[Report], action: Folded) -> bool:
     """Whether all state the action's time and no other cause. Its row has then never moved."""
     for report in reports:
         if report.ts != action.ts or (report.caused_by and report.caused_by != action.caused_by):
@@ -79,30 +79,30 @@ def _agree(reports: Sequence[Report], action: Folded) -> bool:
     return True
 
 
-def _possible_places(record: ActionRecord) -> set[tuple[bool, int]]:
+def _possible_sort_keys(record: ActionRecord) -> set[tuple[bool, int]]:
     """Each `has_decision` and `minute` that some part of its events would give the action.
 
     Which versions were stored cannot be known after a crash, so the last place is not enough.
     """
     minutes = {minute_of(report.ts) for report in record.reports if not report.is_update}
-    places = {(False, minute) for minute in minutes}
+    sort_keys = {(False, minute) for minute in minutes}
     if record.undo:
-        places.update((True, minute) for minute in (*minutes, _NOT_ARRIVED))
-    return places
+        sort_keys.update((True, minute) for minute in (*minutes, _NOT_ARRIVED))
+    return sort_keys
 
 
 def _only_ids(record: ActionRecord, columns: int) -> tuple[Any, ...]:
     return record.tenant_id, record.action_id, *_NULLS[2:columns]
 
 
-def _of_runs(action: Folded) -> tuple[Any, ...]:
+def _run_columns(action: Folded) -> tuple[Any, ...]:
     last_write = last_write_place(action) if action.runs else action.place
     if len(action.runs) < 2:
         return last_write, False, False
     return last_write, True, any(_AUTHORS(run) != _AUTHORS(action) for run in action.runs)
 
 
-def _of_reports(record: ActionRecord, action: Folded | None) -> tuple[list[datetime], list[str]]:
+def _report_extras(record: ActionRecord, action: Folded | None) -> tuple[list[datetime], list[str]]:
     times = {report.ts for report in record.reports}
     causes = {cause for report in record.reports for cause in report.caused_by}
     if action:
@@ -111,7 +111,7 @@ def _of_reports(record: ActionRecord, action: Folded | None) -> tuple[list[datet
     return sorted(times), sorted(causes)
 
 
-def _of_undo(record: UndoRecord, action: Folded | None) -> tuple[Any, ...]:
+def _undo_columns(record: UndoRecord, action: Folded | None) -> tuple[Any, ...]:
     undo = record.decision
     request, has_effect = undo.request, action is None or action.has_effect
     return (
@@ -121,9 +121,9 @@ def _of_undo(record: UndoRecord, action: Folded | None) -> tuple[Any, ...]:
         undo.reason,
         undo.cause,
         request.by if request and request.person else None,
-        _in_range(undo.first_asked or undo.at),
-        _in_range(undo.at),
-        _in_range(request.at) if request and request.verdict else None,
+        _clamp_time(undo.first_asked or undo.at),
+        _clamp_time(undo.at),
+        _clamp_time(request.at) if request and request.verdict else None,
         record.failed_at_ms,
         _runs_at(undo) if action and action.status == "held" else None,
         record.body.decode(),
@@ -134,9 +134,9 @@ def _runs_at(undo: Decision) -> datetime | None:
     if not (run := undo.run):
         return None
     is_waiting = run.phase in ("waiting", "pausing", "permitted") and undo.state not in CLOSED
-    return _in_range(run.due) if is_waiting or run.phase in ("calling", "accepted") else None
+    return _clamp_time(run.due) if is_waiting or run.phase in ("calling", "accepted") else None
 
 
-def _in_range(moment: datetime) -> datetime:
+def _clamp_time(moment: datetime) -> datetime:
     """Anyone who may write to the decisions topic can state a time that no query could return."""
     return min(max(moment, EPOCH), LATEST)

@@ -8,16 +8,16 @@ from amends.projections.clickhouse.database import Database
 
 
 def block(catalog: Catalog) -> Block:
-    return Block("catalogs", ["digest", "tools"]).of([[_of_rules(catalog), len(catalog.tools)]])
+    return Block("catalogs", ["digest", "tools"]).of([[_rules_digest(catalog), len(catalog.tools)]])
 
 
 async def others(database: Database, catalog: Catalog) -> list[int]:
     """How many tools each had that is not this one."""
-    same = {_of_rules(catalog), catalog.digest}  # Release 0.1.0 stored the whole file's digest.
+    same = {_rules_digest(catalog), catalog.digest}  # Release 0.1.0 stored the whole file's digest.
     rows = await database.rows("SELECT digest, max(tools) FROM catalogs GROUP BY digest")
     return [tools for digest, tools in rows if digest not in same]
 
 
-def _of_rules(catalog: Catalog) -> str:
+def _rules_digest(catalog: Catalog) -> str:
     """No row depends on an address, and a process without the file knows none."""
     return digest_of([share(catalog)])

@@ -48,10 +48,10 @@ class Rows:
     def add_reports(self, reports: Sequence[Report]) -> None:
         self._blocks["reports"].data += _as_lines(reports)
 
-    def add_undo_message(self, claim: UndoMessage, body: str, offset: int) -> None:
-        standing = claim.kind == "undoer" or claim.action_id is None
-        about = [claim.kind, claim.received, claim.tenant_id, claim.action_id, claim.call_id]
-        self._blocks["claims"].add([standing, self._source, offset, *about, body])
+    def add_undo_message(self, message: UndoMessage, body: str, offset: int) -> None:
+        may_grow = message.kind == "undoer" or message.action_id is None
+        about = [message.received, message.tenant_id, message.action_id, message.call_id]
+        self._blocks["claims"].add([may_grow, self._source, offset, message.kind, *about, body])
 
     def add_entry(self, entry: Entry, raw: bytes, offset: int, received: datetime) -> None:
         is_parked = isinstance(entry, Decision) and entry.event == "parked"
@@ -66,6 +66,5 @@ class Rows:
 
     def add_reject(self, reject: Reject, offset: int) -> None:
         raw = b64encode(reject.raw).decode()
-        self._blocks["rejects"].add(
-            [reject.id, reject.at, offset, reject.place, reject.reason, raw]
-        )
+        row = [reject.id, reject.at, offset, reject.place, reject.reason, raw]
+        self._blocks["rejects"].add(row)

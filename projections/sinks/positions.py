@@ -27,7 +27,7 @@ class Positions:
         self._known: defaultdict[str, dict[Partition, int]] = defaultdict(dict)
         self._latest: defaultdict[Partition, int] = defaultdict(int)
         self._next_store: defaultdict[str, asyncio.Event] = defaultdict(asyncio.Event)
-        self._read_in_turn = 0
+        self._read_in_session = 0
 
     def known(self, role: str) -> Offsets:
         return self._known[role]
@@ -37,7 +37,7 @@ class Positions:
         return self._latest[partition]
 
     async def refresh(self) -> None:
-        if (turn := self._database.turn) and turn == self._read_in_turn:
+        if (session := self._database.lock_session) and session == self._read_in_session:
             return  # Only this process has written since, and it has done so through `store`.
         before = {role: dict(known) for role, known in self._known.items()}
         rows = await self._database.rows(
@@ -52,16 +52,16 @@ class Positions:
                     "Use that log, or another AMENDS_PREFIX."
                 )
             stored[role][partition := Partition(Topic(topic), number)] = position
-            self._raise(role, partition, position, latest_ms)
+            self._advance(role, partition, position, latest_ms)
         if any(behind(known, stored[role]) for role, known in before.items()):
             raise AmendsError(
                 f"{self._database} has lost rows that it had stored, as after a backup is put "
                 "back. Start amends again: it goes on from what is there, and skips nothing."
             )
         # As it opens, chDB sets a broken part aside in silence. The positions still cover it.
-        if self._database.turn and await self._database.rows(_BROKEN_PARTS):
+        if self._database.lock_session and await self._database.rows(_BROKEN_PARTS):
             raise Damaged(self._database)
-        self._read_in_turn = turn
+        self._read_in_session = session
 
     async def store(
         self,
@@ -78,7 +78,7 @@ class Positions:
         rows = ([role, self._log_id, *where, at, latest] for where, at, latest in marks)
         await self._database.insert(*after, Block("positions", _COLUMNS).of(rows))
         for mark in marks:
-            self._raise(role, *mark)
+            self._advance(role, *mark)
         self._next_store.pop(role, asyncio.Event()).set()
 
     async def wait(self, role: str, seconds: float) -> None:
@@ -87,6 +87,6 @@ class Positions:
             async with asyncio.timeout(seconds):
                 await self._next_store[role].wait()
 
-    def _raise(self, role: str, partition: Partition, position: int, latest_ms: int) -> None:
+    def _advance(self, role: str, partition: Partition, position: int, latest_ms: int) -> None:
         self._known[role][partition] = max(position, self._known[role].get(partition, 0))
         self._latest[partition] = max(latest_ms, self._latest[partition])

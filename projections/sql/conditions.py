@@ -11,7 +11,7 @@ from amends.domain.values import exact_json
 
 
 class Parameters(dict[str, Any]):
-    def hole(self, value: object, type_: str = "String") -> str:
+    def bind(self, value: object, type_: str = "String") -> str:
         """Add a value, and return what stands for it in SQL."""
         name = f"p{len(self)}"
         self[name] = value
@@ -22,14 +22,14 @@ def json_at(column: str, path: Sequence[str], parameters: Parameters) -> str:
     """The JSON text at a path, or NULL. A step of digits is a key or a place in a list."""
     # One lone surrogate anywhere would hide the whole document.
     text = f"ifNull({column}, '')"
-    mended = rf"replaceRegexpAll({text}, '\\\\ud[89a-f][0-9a-f][0-9a-f]', '?')"
-    found = rf"if(position({text}, '\\ud') = 0 OR isValidJSON({text}), {text}, {mended})"
+    repaired = rf"replaceRegexpAll({text}, '\\\\ud[89a-f][0-9a-f][0-9a-f]', '?')"
+    expression = rf"if(position({text}, '\\ud') = 0 OR isValidJSON({text}), {text}, {repaired})"
     for step in path:
-        inner = f"JSONExtractRaw(j, {parameters.hole(step)})"
+        inner = f"JSONExtractRaw(j, {parameters.bind(step)})"
         if step.isascii() and step.isdecimal() and len(step) < 9:
             inner = f"if(startsWith(j, '['), JSONExtractRaw(j, {int(step) + 1}), {inner})"
-        found = f"arrayMap(j -> {inner}, [{found}])[1]"
-    return f"nullIf(nullIf({found}, ''), 'null')"
+        expression = f"arrayMap(j -> {inner}, [{expression}])[1]"
+    return f"nullIf(nullIf({expression}, ''), 'null')"
 
 
 def as_sql(condition: Condition, parameters: Parameters) -> str:
@@ -38,8 +38,8 @@ def as_sql(condition: Condition, parameters: Parameters) -> str:
     is_json = column in (*OBJECT_FIELDS, "other")
     field = json_at(column, path, parameters) if is_json else column
     if column in LIST_FIELDS:
-        holds = f"empty({field})" if value is None else f"has({field}, {parameters.hole(value)})"
-        return holds if operator == "=" else f"NOT {holds}"
+        contains = f"empty({field})" if value is None else f"has({field}, {parameters.bind(value)})"
+        return contains if operator == "=" else f"NOT {contains}"
     if value is None:
         return f"{field} IS {'' if operator == '=' else 'NOT '}NULL"
 
@@ -48,13 +48,13 @@ def as_sql(condition: Condition, parameters: Parameters) -> str:
     elif isinstance(value, Decimal):
         # Money often travels as text, so "840.00" counts as a number.
         field = f"toDecimal256OrNull(extract(toString({field}), {_NUMBER}), 18)"
-        right = f"toDecimal256({parameters.hole(format(value, 'f'))}, 18)"
+        right = f"toDecimal256({parameters.bind(format(value, 'f'))}, 18)"
     elif isinstance(value, bool):
-        field, right = f"toString({field})", parameters.hole(exact_json.as_text(value))
+        field, right = f"toString({field})", parameters.bind(exact_json.as_text(value))
     else:
         if is_json:
             field = f"arrayMap(j -> if(startsWith(j, '\"'), JSONExtractString(j), j), [{field}])[1]"
-        right = parameters.hole(value)
+        right = parameters.bind(value)
     return f"ifNull({field} {operator} {right}, false)"
 
 

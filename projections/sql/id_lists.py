@@ -37,7 +37,7 @@ async def rows(
 
     It takes a long list many times faster from a table than from a query's text.
     """
-    answered: Iterable[bytes] = ()
+    previous_lines: Iterable[bytes] = ()
     remaining = iter(pairs)
     while part := list(islice(remaining, bounds.PAIRS_AT_ONCE)):
         if len(part) <= bounds.PAIRS_INLINE and len(ascii(part)) <= bounds.PARAMETER_BYTES:
@@ -45,8 +45,8 @@ async def rows(
         else:
             name = await store(database, part)
             answer = database.json_lines(sql.replace(PAIRS, _STORED), list=name, **parameters)
-        for line in answered:
+        for line in previous_lines:
             yield decode(line)
-        answered = await answer
-    for line in answered:
+        previous_lines = await answer
+    for line in previous_lines:
         yield decode(line)

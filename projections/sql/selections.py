@@ -19,7 +19,7 @@ from amends.projections.queries import actions, incidents
 from amends.projections.sinks.action_rows import minute_of
 from amends.projections.sql import conditions, id_lists, statements
 from amends.projections.sql.conditions import Parameters
-from amends.projections.sql.statements import ARRIVED, AS_PLANNED
+from amends.projections.sql.statements import ARRIVED, NO_TUNING
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Scope:
 
     selection: Selection
     owners: Mapping[str, str] = field(default_factory=dict)  # Of the tools that have one.
-    picks: uuid.UUID | None = None  # Where its listed ids are stored.
+    id_list: uuid.UUID | None = None  # Where its listed ids are stored.
     edits: Mapping[Key, dict[str, Any]] = field(default_factory=dict)  # Each of those, with params.
     orphaned_by: Sequence[str] = ()  # Incidents. Only the standings go by it.
     catalog: Catalog = field(default_factory=Catalog)
@@ -46,40 +46,40 @@ async def selected(
     database: Database, scope: Scope, columns: Collection[str]
 ) -> tuple[str, Parameters]:
     """A query for the selection's actions, which ends in a condition, and its parameters."""
-    holds, parameters = await condition(database, scope)
-    return f"SELECT {', '.join(columns)} FROM actions FINAL WHERE {holds}", parameters
+    where, parameters = await condition(database, scope)
+    return f"SELECT {', '.join(columns)} FROM actions FINAL WHERE {where}", parameters
 
 
 async def condition(database: Database, scope: Scope) -> tuple[str, Parameters]:
     """The selection as a condition on `actions FINAL`, and its parameters."""
     selection, values = scope.selection, scope.selection.values()
     parameters = Parameters(values)
-    holds = [ARRIVED, *listed(scope, parameters)]
-    holds += [has_value(name) for name in values if name not in AUTHOR_FIELDS]
-    holds += [conditions.as_sql(parse_condition(text), parameters) for text in selection.where]
+    clauses = [ARRIVED, *id_filters(scope, parameters)]
+    clauses += [has_value(name) for name in values if name not in AUTHOR_FIELDS]
+    clauses += [conditions.as_sql(parse_condition(text), parameters) for text in selection.where]
     if selection.from_ or selection.to:
-        holds.append(_in_window(selection.from_ or EPOCH, selection.to or LATEST))
+        clauses.append(_in_window(selection.from_ or EPOCH, selection.to or LATEST))
     if selection.call_id:
         calls = "SELECT arrayJoin({call_id:Array(String)}) AS name"
-        holds.append(statements.pointed_to("call", calls))
+        clauses.append(statements.in_minutes_of("call", calls))
     if selection.reason or "none" not in (selection.undo_state or ["none"]):
-        holds.append("has_decision")
+        clauses.append("has_decision")
     if selection.owner:
-        holds.append(_is_owned(scope, parameters))
+        clauses.append(_is_owned(scope, parameters))
     if authors := {name: values[name] for name in AUTHOR_FIELDS if name in values}:
-        is_theirs = " AND ".join(map(has_value, authors))
-        if keys := await _with_an_effect_by(database, scope, authors, holds, parameters):
+        matches_authors = " AND ".join(map(has_value, authors))
+        if keys := await _with_an_effect_by(database, scope, authors, clauses, parameters):
             stored = await id_lists.store(database, keys)
-            is_theirs += f" OR key IN (SELECT key FROM picks WHERE list = '{stored}')"
-        holds.append(f"({is_theirs})")
-    return " AND ".join(holds), parameters
+            matches_authors += f" OR key IN (SELECT key FROM picks WHERE list = '{stored}')"
+        clauses.append(f"({matches_authors})")
+    return " AND ".join(clauses), parameters
 
 
 async def _with_an_effect_by(
     database: Database,
     scope: Scope,
     authors: Mapping[str, Collection[str]],
-    holds: Sequence[str],
+    clauses: Sequence[str],
     parameters: Parameters,
 ) -> list[Key]:
     """The few actions that had several effects, one of them in a run with these versions.
@@ -91,7 +91,7 @@ async def _with_an_effect_by(
         return []
     rows = await database.rows(
         f"SELECT tenant_id, action_id FROM actions FINAL WHERE minute IN ({minutes}) "
-        f"AND has_other_authors AND {' AND '.join(holds)} {AS_PLANNED}",
+        f"AND has_other_authors AND {' AND '.join(clauses)} {NO_TUNING}",
         **parameters,
     )
     return [
@@ -116,10 +116,10 @@ async def oldest(
 
     It counts them by the hour first, and then sorts only the hours that the page touches.
     """
-    holds, parameters = await condition(database, scope)
-    source = f"FROM actions FINAL WHERE {holds} AND {'open' if only_open else 1}"
+    where, parameters = await condition(database, scope)
+    source = f"FROM actions FINAL WHERE {where} AND {'open' if only_open else 1}"
     hours = await database.rows(
-        f"SELECT intDiv(minute, 60), count() {source} GROUP BY 1 ORDER BY 1 {AS_PLANNED}",
+        f"SELECT intDiv(minute, 60), count() {source} GROUP BY 1 ORDER BY 1 {NO_TUNING}",
         **parameters,
     )
     *starts, total = accumulate((number for _, number in hours), initial=0)
@@ -134,7 +134,7 @@ async def oldest(
     rows = await database.rows(
         f"SELECT tenant_id, action_id {source} "
         f"AND minute BETWEEN {60 * first} AND {60 * last + 59} "
-        f"ORDER BY ts, place LIMIT {offset - skipped}, {limit} {AS_PLANNED}",
+        f"ORDER BY ts, place LIMIT {offset - skipped}, {limit} {NO_TUNING}",
         **parameters,
     )
     return [Key(*row) for row in rows], max(total, offset + len(rows))  # More may have arrived.
@@ -143,21 +143,21 @@ async def oldest(
 async def open_beside(database: Database, scope: Scope, incident: str) -> list[Key]:
     """The selection's open actions that are not in an incident."""
     sql, parameters = await selected(database, scope, ["tenant_id", "action_id"])
-    members = incidents.members_of(parameters.hole([incident], "Array(String)"), "key")
+    members = incidents.members_of(parameters.bind([incident], "Array(String)"), "key")
     rows = await database.rows(
-        f"{sql} AND open AND key NOT IN ({members}) LIMIT {bounds.SQL_ROWS} {AS_PLANNED}",
+        f"{sql} AND open AND key NOT IN ({members}) LIMIT {bounds.SQL_ROWS} {NO_TUNING}",
         **parameters,
     )
     return [Key(*row) for row in rows]
 
 
-def listed(scope: Scope, parameters: Parameters) -> list[str]:
+def id_filters(scope: Scope, parameters: Parameters) -> list[str]:
     """Conditions on `actions`, for the filters that come down to a list of actions."""
     pair = "tenant_id AS tenant, action_id AS name"
-    lists = [f"SELECT {pair} FROM picks WHERE list = '{scope.picks}'"] if scope.picks else []
+    lists = [f"SELECT {pair} FROM picks WHERE list = '{scope.id_list}'"] if scope.id_list else []
     if names := scope.selection.incident:
-        lists.append(incidents.members_of(parameters.hole(list(names), "Array(String)"), pair))
-    return [statements.actions_of(pairs) for pairs in lists]
+        lists.append(incidents.members_of(parameters.bind(list(names), "Array(String)"), pair))
+    return [statements.is_one_of(pairs) for pairs in lists]
 
 
 def has_value(name: str) -> str:
@@ -169,9 +169,9 @@ def has_value(name: str) -> str:
 def _is_owned(scope: Scope, parameters: Parameters) -> str:
     """As `decisions.owner` has it: by the catalog, or else by the person who asked."""
     wanted = scope.selection.owner
-    theirs = [tool for tool, owner in scope.owners.items() if owner in wanted]
+    matching = [tool for tool, owner in scope.owners.items() if owner in wanted]
     tools, owned, names = (
-        parameters.hole(list(each), "Array(String)") for each in (theirs, scope.owners, wanted)
+        parameters.bind(list(items), "Array(String)") for items in (matching, scope.owners, wanted)
     )
     return f"(tool IN {tools} OR (tool NOT IN {owned} AND asker IN {names}))"
 
