@@ -78,7 +78,7 @@ class Calls(Generic[CallT]):
     async def _make(self, call: CallT) -> None:
         if call.lease_ends and self._clock() >= call.lease_ends:
             # This process was stalled, and another worker may have taken over.
-            self._answer(call, Answer("failed", "the worker was too late to make the call"))
+            self._answer(call, Answer("failed", "the call was not made, because its lease ran out"))
             return
         async for answer in call.send(self.registry):
             self._answer(call, replace(answer, read_key=call.watch.was_read))

@@ -1,4 +1,4 @@
-"""The executor: carries out proposed actions when their time has come, each once."""
+"""The executor, which runs each proposed action once, when it is due."""
 
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Collection, Iterable
@@ -86,7 +86,7 @@ class Executor(Caller):
         return scheduler
 
     async def _record_answers(self, scheduler: ProposalScheduler) -> None:
-        """The commit goes first, so that no crash leaves a run done and its action held."""
+        """Append each commit before its decision, so no crash leaves an executed action `held`."""
         answers, catalog = list(self._calls.answers), self._policy.catalog
         done = ((call.action, answer) for call, answer in answers if answer.kind == "done")
         for values in batched(executions.report(*success, catalog) for success in done):
@@ -120,11 +120,11 @@ class Executor(Caller):
         keys = scheduler.take_due((await controls_log.now()).rules, in_flight, self._clock())
         if not (keys := [key for key in keys if key not in self._calls.in_flight]):
             return
-        await self._pipeline.decider.catch_up(with_plans=True)  # A verdict may withdraw one.
+        await self._pipeline.decider.catch_up(with_plans=True)  # A verdict may withdraw a proposal.
         rules, now = (await controls_log.now()).rules, self._clock()
         related = StoredRelatedActions(self._state, self._policy.catalog)
 
-        decided = Undos(beneath=self._undos)  # Each sees the claims before it.
+        decided = Undos(beneath=self._undos)  # Each proposal sees the earlier leases.
         for undo in (self._undos[key] for key in keys):
             due, run, action = executions.due(undo), undo.run, related.actions[undo.key]
             if not (run and due and due <= now):

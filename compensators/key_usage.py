@@ -1,4 +1,4 @@
-"""Notices whether a compensator takes its idempotency key."""
+"""Detects whether a compensator reads its idempotency key."""
 
 import sys
 from typing import Any
@@ -7,7 +7,7 @@ from amends.domain.undo.compensation import Undo
 
 
 class KeyWatch:
-    """Set on the compensator's thread, and read by the worker, also while the call is out."""
+    """The compensator's thread sets `was_read`. The worker checks it, even during the call."""
 
     was_read = False
     is_recorded = False
@@ -16,11 +16,11 @@ class KeyWatch:
 class WatchedUndo(Undo):
     """An Undo that tells its `watch` when code reads `key` by name.
 
-    Code that goes through all fields, such as `repr`, `asdict` or a logger, does not count: it is
-    no sign that the key reaches a provider. To be copied or pickled, it turns into a plain Undo.
+    Code that reads all fields, such as `repr`, `asdict` or a logger, does not count, because that
+    does not show that the key reaches a provider. Copying or pickling gives a plain Undo.
     """
 
-    __slots__ = ("watch",)  # So `vars` has the five fields of an Undo, and no more.
+    __slots__ = ("watch",)  # A slot, so that `vars` gives only the fields of an Undo.
 
     def __init__(self, *values: Any, watch: KeyWatch | None = None, **named: Any) -> None:
         super().__init__(*values, **named)

@@ -1,4 +1,4 @@
-"""Finds the compensators that the catalog names, and makes one attempt with them."""
+"""Finds the compensators that the catalog names, and makes single attempts with them."""
 
 import asyncio
 import pkgutil
@@ -17,13 +17,13 @@ from amends.domain.undo.attempts import Answer
 from amends.domain.undo.compensation import Undo
 from amends.domain.undo.decisions import UNDONE, Decision
 
-# How long after its timeout a call's success is still waited for.
+# How long to keep waiting for a call's answer after its timeout.
 _LATE_SECONDS = 300
 _NOT_UNDONE = "inspect does not find the action undone"
 
 
 class CompensatorRegistry:
-    """Imports every function at once, so that a mistake stops a command before it decides."""
+    """Imports all functions up front, so that a mistake stops a command before any decision."""
 
     def __init__(
         self,
@@ -50,10 +50,10 @@ class CompensatorRegistry:
     async def attempt(
         self, tool: str, undo: Undo, approved: bool = False, needs_inspect: bool = False
     ) -> AsyncIterator[Answer]:
-        """Yield the attempt's answer. After a timeout, a late success may follow it.
+        """Yield the attempt's answer. After a timeout, the late answer may follow.
 
-        A person who `approved` the undo has overruled a change to its target. With
-        `needs_inspect`, the call is made only if `inspect` says that the action still stands.
+        `approved` means that a person has overruled a change to the target. With `needs_inspect`,
+        the call is made only if `inspect` says that the action is still in effect.
         """
         if answer := await self._inspect_before(tool, undo, approved, needs_inspect):
             yield self._without_secrets(answer)
@@ -62,12 +62,12 @@ class CompensatorRegistry:
             yield self._without_secrets(await self._inspect_after(tool, undo, answer))
 
     async def execute(self, name: str, task: Undo) -> AsyncIterator[Answer]:
-        """As `attempt`, with the tool's `run`."""
+        """Like `attempt`, but call the tool's `run` for a proposal."""
         async for answer in self._timed_call(name, self._catalog.tool(name).run or "", task):
             yield self._without_secrets(answer)
 
     async def poll(self, name: str, undo: Undo, current: Decision) -> Answer:
-        """Ask how an earlier call stands: `done`, still `accepted`, `failed`, or `unknown`."""
+        """Ask for an earlier undo's status: `done`, still `accepted`, `failed` or `unknown`."""
         tool = self._catalog.tool(name)
         try:
             if provider := self._ready_made.get(tool.undo or ""):
@@ -114,7 +114,7 @@ class CompensatorRegistry:
         except Exception as error:
             return Answer("failed", f"inspect did not answer: {_describe(error)}", "not_inspected")
         if status.undone:
-            return replace(status.as_done(), detail="inspect found it undone already")
+            return replace(status.as_done(), detail="inspect found the action already undone")
         if status.changed and not approved:
             return replies.superseded(status.changed)
         if needs_inspect and status.undone is None and not status.failed:
@@ -159,7 +159,7 @@ class CompensatorRegistry:
 
 
 def import_function(address: str) -> Callable[..., object]:
-    """Raises ImportError, whatever it was that went wrong."""
+    """Import a user's function. Any failure is raised as ImportError."""
     try:
         function: object = pkgutil.resolve_name(address)
     except (Exception, SystemExit) as error:
@@ -170,6 +170,6 @@ def import_function(address: str) -> Callable[..., object]:
 
 
 def _describe(error: BaseException) -> str:
-    with suppress(Exception):  # Even its message is the user's code.
+    with suppress(Exception):  # The error's `__str__` is user code too.
         return f"{type(error).__name__}: {error}".removesuffix(": ")
     return type(error).__name__

@@ -1,4 +1,4 @@
-"""Asks providers how undos stand: those that were accepted, and those that may still bounce."""
+"""Polls providers for the status of accepted undos, and of finished undos that may still bounce."""
 
 import heapq
 from collections import Counter, defaultdict, deque
@@ -25,7 +25,7 @@ log = structlog.get_logger()
 
 
 class StatusPoller:
-    """A look changes nothing at the provider, so it needs no claim and obeys no brake."""
+    """A poll changes nothing at the provider, so it needs no lease and ignores pauses."""
 
     def __init__(
         self, pipeline: Pipeline, catalog: Catalog, calls: Calls[Any], clock: Callable[[], datetime]
@@ -34,7 +34,7 @@ class StatusPoller:
         self._decisions = pipeline.processor.decisions
         self._registry, self._tasks, self._clock = calls.registry, calls.tasks, clock
         self._alarms: list[tuple[datetime, Key]] = []
-        self._watched: set[Key] = set()  # Each has an alarm, is due, or is being looked at.
+        self._watched: set[Key] = set()  # Each has an alarm, is due, or is being polled.
         self._first_poll_due: set[Key] = set()  # A command waits for these, not for later polls.
         self._due: defaultdict[str, deque[Action]] = defaultdict(deque)
         self._in_flight: Counter[str] = Counter()
@@ -49,7 +49,7 @@ class StatusPoller:
         return alarm_is_due or bool(self._answers) or any(self._due.values())
 
     def watch(self, keys: Iterable[Key]) -> None:
-        """Watch those of these undos that need it."""
+        """Schedule a poll for each of these undos that needs one."""
         now = self._clock()
         for key in keys:
             if key in self._watched:
@@ -99,10 +99,10 @@ class StatusPoller:
         answers, self._answers = self._answers, []
         decisions, now = self._decisions, self._clock()
         bounces = [(a, old, reply) for a, old, reply in answers if self._has_bounced(a, old, reply)]
-        if bounces:  # A twin may have arrived since the store was last brought up to date.
+        if bounces:  # A duplicate may have arrived since the store last caught up with the log.
             await self._processor.reach(await self._processor.log.ends())
         related = StoredRelatedActions(self._processor.state, self._catalog)
-        # Twins first: should the worker die in between, the look is made again.
+        # Reopen the duplicates first. If the worker dies in between, the poll is then repeated.
         await decisions.apply(
             (
                 duplicate.key,
@@ -122,7 +122,9 @@ class StatusPoller:
             key, undo = action.key, decisions.undos[action.key]
             self._in_flight[action.tool] -= 1
             if answer.kind in ("failed", "unknown"):
-                log.warning("look ended", **key._asdict(), state=undo.state, detail=answer.detail)
+                log.warning(
+                    "status poll ended", **key._asdict(), state=undo.state, detail=answer.detail
+                )
             if undo.seq == old.seq:
                 self._first_poll_due.discard(key)
                 heapq.heappush(self._alarms, (status_polls.next_look(undo, now), key))

@@ -1,4 +1,4 @@
-"""The compensator worker. It calls only after reading back that its `started` counts."""
+"""The compensator worker, which rules on requested undos and calls their compensators."""
 
 from collections.abc import AsyncIterator, Callable, Collection, Iterable
 from dataclasses import dataclass
@@ -58,24 +58,22 @@ class UndoCall(Call):
 class _Runnable(NamedTuple):
     action: Action
     verb: Verb
-    undo: Decision  # As it stood when it was ruled on.
+    undo: Decision  # The decision that the ruling was based on.
 
 
 @dataclass
 class _View:
-    """What the worker has worked out. After a fault it is dropped and worked out again."""
-
     scheduler: UndoScheduler
     tool_queues: ToolQueues
     poller: StatusPoller | None
-    agent_offsets: int = 0  # Their sum, when it last looked at the undos that await a report.
-    first_seal: int | None = None  # Of the plans that were not wholly taken up then.
+    agent_offsets: int = 0  # The sum of the agents' topics' positions at the last check.
+    first_seal: int | None = None  # The offset of the oldest incomplete plan at that check.
 
 
 class Worker(Caller):
-    """Looks at states, not at events, so retries, waits and deadlines survive a restart.
+    """Works from current states, not events, so retries, waits and deadlines survive a restart.
 
-    With `watch` it also follows undos that were accepted, and rechecks those that may bounce.
+    With `watch` it also polls accepted undos, and finished undos that may still bounce.
     """
 
     _view: _View | None
@@ -91,7 +89,7 @@ class Worker(Caller):
     ) -> None:
         super().__init__(pipeline, registry, policy, clock)
         self._watch = watch
-        self.finished = 0  # The undos that it has seen end.
+        self.finished = 0  # How many undos this worker has seen end.
 
     @property
     def idle(self) -> bool:
@@ -152,11 +150,11 @@ class Worker(Caller):
         for key in changed:
             undo = self._undos[key]
             if undo.run and undo.state == "none":
-                continue  # A proposal that nobody has asked to undo is the executor's.
+                continue  # The executor handles a proposal that nobody has asked to undo.
             is_pending = undo.state in PENDING
             view.scheduler.changed(key, unblocks=undo.state != "running", check=is_pending)
             self.finished += undo.request is not None and not is_pending
-            if undo.run:  # An undo may have been waiting for a proposed refund that is off now.
+            if undo.run:  # An undo may be waiting for a proposed refund that was just withdrawn.
                 view.scheduler.reports_arrived()
             if view.poller:
                 view.poller.watch([key])
@@ -186,7 +184,7 @@ class Worker(Caller):
     async def _start_attempts(self, view: _View) -> None:
         leases_seen = self._decisions.leases_seen
         busy_queues = (call.queue for call in self._calls.in_flight.values())
-        # They may have stood in the queue for long, so each is asked about again.
+        # These undos may have been queued for a long time, so rule on them again.
         related, runnable = await self._rule_on(
             view, list(view.tool_queues.to_start(busy_queues, self._clock()))
         )
@@ -216,12 +214,12 @@ class Worker(Caller):
         latest = related
         counted = await self._decisions.append(list(leases.values()))
         try:
-            # Another worker's claim may be for a twin that has only just arrived.
+            # Another worker's lease may be for a duplicate that has only just arrived.
             if counted and self._decisions.leases_seen > leases_seen + len(counted):
                 await self._pipeline.processor.reach_all_acknowledged()
                 latest = self._related()
-        except Unavailable:  # Or each would be in doubt, though no call was made.
-            why, now = "the facts could not be read before the call", self._clock()
+        except Unavailable:  # Withdraw the leases, or each undo would be in doubt without a call.
+            why, now = "the latest events could not be read before the call", self._clock()
             await self._decisions.append(
                 [attempts.withdraw(lease, before[lease.key], why, now) for lease in counted]
             )
@@ -232,11 +230,11 @@ class Worker(Caller):
     def _launch(
         self, lease: Decision, before: Decision, related: RelatedActions, latest: RelatedActions
     ) -> Decision | None:
-        """Make the call that `scene` led to, or else return the decision that withdraws it."""
+        """Start the call after the last checks, or return the decision that withdraws the lease."""
         action, undo = related.actions[lease.key], self._undos[lease.key]
         duplicates = latest.duplicates(latest.actions[lease.key])
         if not lease.attempt or undo.state != "running" or undo.attempt != lease.attempt:
-            return None  # It was settled while we read back.
+            return None  # The undo was settled while the lease was being read back.
         if any(attempts.taken(self._undos[duplicate.key], action) for duplicate in duplicates):
             return attempts.stand_back(undo, before, self._clock())
         if other := corrections.other_sender(
@@ -245,7 +243,9 @@ class Worker(Caller):
             why = f"the same correction is being sent for {other.action_id}"
             return attempts.withdraw(undo, before, why, self._clock())
         if self._decisions.pauses.holds_back(before):
-            return attempts.withdraw(undo, before, "it was paused before the call", self._clock())
+            return attempts.withdraw(
+                undo, before, "undos were paused before the call", self._clock()
+            )
 
         subject, tool = related.furthest(action), self._policy.catalog.tool(action.tool)
         params = corrections.to_send(subject, tool, undo, lease.attempt.verb, related.opted_out)
@@ -260,18 +260,18 @@ class Worker(Caller):
     async def _rule_on(
         self, view: _View, keys: Collection[Key]
     ) -> tuple[RelatedActions, list[_Runnable]]:
-        """Settle or put aside each undo that cannot run now, and return the rest."""
+        """Settle or postpone each undo that cannot run now, and return the others."""
         scheduler = view.scheduler
         keys = [key for key in keys if self._is_due(view, self._undos[key])]
         if not keys:
             return RelatedActions([]), []
-        await self._pipeline.decider.catch_up()  # Nothing is undone on stale facts.
+        await self._pipeline.decider.catch_up()  # Never undo on stale facts.
 
         related, first_seal = self._related(), self._state.first_seal()
         now, decisions, runnable, blocked = self._clock(), [], [], []
         to_rule_on = []
         for undo in (self._undos[key] for key in keys):
-            if not self._is_due(view, undo):  # The log has moved.
+            if not self._is_due(view, undo):  # Catching up may have changed the undo.
                 continue
             if _plan_is_incomplete(undo, first_seal):
                 view.first_seal = view.first_seal if scheduler.awaits_a_plan else first_seal
@@ -311,7 +311,7 @@ class Worker(Caller):
         return StoredRelatedActions(self._state, self._policy.catalog)
 
     def _is_due(self, view: _View, undo: Decision) -> bool:
-        """If it is not due yet, set an alarm for when it is."""
+        """Whether the undo needs a ruling now. If it will need one later, set an alarm."""
         if undo.state not in PENDING or undo.key in self._calls.in_flight:
             return False
         if undo.state == "requested" or not undo.attempt:
@@ -323,7 +323,7 @@ class Worker(Caller):
 
 
 def _plan_is_incomplete(undo: Decision, first_seal: int | None) -> bool:
-    """A plan is ruled on only once all of its members have been requested."""
+    """No undo of a plan is ruled on until the decider has requested all of the plan's undos."""
     seal = undo.request.seal_offset if undo.request else None
     return seal is not None and first_seal is not None and seal >= first_seal
 

@@ -1,1 +1,1 @@
-"""The ledger in ClickHouse: its schema, what writes it and what asks it."""
+"""The ledger in ClickHouse: its schema, the code that writes rows, and the queries."""

@@ -1,1 +1,1 @@
-"""The compensators that come with amends, for Stripe and Twilio."""
+"""The ready-made compensators, for Stripe and Twilio."""

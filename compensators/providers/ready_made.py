@@ -1,4 +1,4 @@
-"""The compensators that come with amends. Each needs its provider's SDK, which is an extra."""
+"""Loads the ready-made compensators. Each needs its provider's SDK, which is an optional extra."""
 
 from collections.abc import Mapping
 from typing import Any, Protocol
@@ -9,21 +9,21 @@ from amends.domain.undo.compensation import Accepted, Failed, Outcome, Undo
 
 class ReadyMade(Protocol):
     def undo(self, undo: Undo) -> Outcome | Accepted:
-        """As any Python compensator. It runs on a thread, beside other calls."""
+        """Behave like any Python compensator. Several calls may run at once, on threads."""
 
     def follow(self, undo: Undo, ref: str | None) -> dict[str, Any]:
-        """Say how an undo that was accepted or done stands now, as `inspect` would.
+        """Return the status of an accepted or finished undo, in the format of `inspect`.
 
-        An empty answer means that it is still under way, or is so again. It changes nothing at
-        the provider, and raises if it cannot tell.
+        An empty dict means that the undo is in progress, possibly for a second time. This changes
+        nothing at the provider, and raises if the status is unknown.
         """
 
     def problems(self) -> list[str]:
-        """What would keep it from working, such as a missing key. It calls nothing."""
+        """List configuration problems, such as a missing key, without calling the provider."""
 
 
 def load(name: str, catalog: Catalog, environment: Mapping[str, str]) -> ReadyMade:
-    """One that cannot work fails its own undos, and stops no other tool's."""
+    """Without the SDK, return a compensator whose undos fail, so that other tools still work."""
     try:
         if name == "stripe":
             from amends.compensators.providers.stripe_refunds import StripeRefunds

@@ -1,4 +1,4 @@
-"""How much a Stripe undo gives back, and how Stripe's integers relate to amounts of money."""
+"""Computes how much a Stripe undo returns, and converts between amounts and Stripe's integers."""
 
 from decimal import Decimal
 from fractions import Fraction
@@ -9,7 +9,7 @@ from amends.domain.errors import quoted
 from amends.domain.undo.compensation import Failed, Undo
 from amends.domain.values.money import parse_amount
 
-# The decimals in Stripe's integers, which are not always ISO 4217's, and the least step.
+# Each currency's decimals in Stripe's integers (not always ISO 4217's), and its smallest step.
 _CENTS = (2, 1)
 _NO_DECIMALS = "bif clp djf gnf jpy kmf krw mga pyg rwf vnd vuv xaf xof xpf"
 _UNITS = {
@@ -22,7 +22,7 @@ _PARAMS = ("amount", "already_refunded", "currency", "message", "reason")
 
 
 def amount_owed(undo: Undo, payment: PaymentIntent, most: int) -> int:
-    """What the undo should give back, in Stripe's units, of a payment that stands at `most`."""
+    """Return how much to give back of a payment of `most`. Both are in Stripe's units."""
     for name, value in undo.params.items():
         if name not in _PARAMS and value not in (payment.id, undo.action["external_ref"]):
             raise Failed(f"params has {quoted(name)}, which is not one of {', '.join(_PARAMS)}")

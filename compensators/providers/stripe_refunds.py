@@ -51,7 +51,7 @@ class StripeRefunds:
             if payment.status != "succeeded":
                 raise Superseded(["status"])
             if undo.verb == "cancel":
-                advice = "it is captured, so to refund it, report it as committed and approve it"
+                advice = "it is captured: to refund it, report the action as committed and approve"
                 raise Superseded(["status"], advice)
             return _refund(client, undo, payment, self._login(undo))
 
@@ -65,7 +65,7 @@ class StripeRefunds:
             if ours and ours.status in _FAILED:
                 why = getattr(ours, "failure_reason", None) or ours.status
                 return {"failed": f"the refund {ours.id} did not go through: {why}"}
-            # Reads are rationed, so the payment is left unread where the refund says it all.
+            # Stripe limits reads, so fetch the payment only if the refund is not conclusive.
             if ours and ours.status != "succeeded":
                 return {}
             if ours and _tag(ours, "key") and (len(listed) == 1 or not _is_for_whole(ours)):
@@ -101,7 +101,7 @@ class StripeRefunds:
 
 
 def _cancel(client: StripeClient, undo: Undo, payment: PaymentIntent) -> PaymentIntent:
-    """Return the payment as it is afterwards, which is captured if a capture came first."""
+    """Try to cancel, and return the payment's new state, which is captured if a capture won."""
     if payment.amount_received:
         raise Superseded(["amount_received"])
     if amount_owed(undo, payment, payment.amount) < payment.amount:
@@ -109,7 +109,7 @@ def _cancel(client: StripeClient, undo: Undo, payment: PaymentIntent) -> Payment
             raise Failed(f"{payment.id} is not captured, so it can only be cancelled as a whole")
         raise Superseded(["amount"])
     try:
-        # Without the undo's key: cancelling twice is harmless, and a refund may need the key yet.
+        # No idempotency key: cancelling twice is harmless, and a refund may still need the key.
         with _request(writing=True):
             return client.v1.payment_intents.cancel(payment.id)
     except Refused:
@@ -133,7 +133,7 @@ def _refund(
     tags = {"amends_key": undo.key, "amends_action": _action_label(undo)}
     params: RefundCreateParams = {"payment_intent": payment.id, "metadata": tags}
     if owed == payment.amount_received:
-        # With no amount Stripe refunds what is left, however that changes under us.
+        # With no amount Stripe refunds whatever is left, even if that changes concurrently.
         tags["amends_scope"] = "whole"
     else:
         _check_other_refunds(undo, payment, listed, owed)
@@ -141,7 +141,7 @@ def _refund(
     # Unless told to, Stripe takes nothing back from a connected account, nor from the platform.
     if getattr(payment, "transfer_data", None):
         params["reverse_transfer"] = True
-    is_platform = login.account or "reverse_transfer" in params  # No one else may return its fee.
+    is_platform = login.account or "reverse_transfer" in params  # Only it may refund the fee.
     if is_platform and getattr(payment, "application_fee_amount", None):
         params["refund_application_fee"] = True
     try:
@@ -159,27 +159,27 @@ def _refund(
 def _check_other_refunds(
     undo: Undo, payment: PaymentIntent, listed: list[Refund], owed: int
 ) -> None:
-    """Before a part is refunded: another refund may be this very one, made by hand."""
+    """Refuse a partial refund if an unexplained refund may be the same one, made by hand."""
     surely, at_most = _total(_without_remainder(payment, listed)), _total(listed)
-    may_be_real = at_most <= payment.amount_received  # The one that looks like a remainder.
+    may_be_real = at_most <= payment.amount_received  # The remainder may be a real refund.
     if "already_refunded" in undo.params:
         stated = amount_param(undo, "already_refunded", payment.currency)
         is_accounted_for = stated == surely or (may_be_real and stated == at_most)
     else:
         is_accounted_for = not surely and not (may_be_real and at_most == owed)
     if not is_accounted_for:
-        advice = "to refund beside its other refunds, give their total as params.already_refunded"
+        advice = "the payment has other refunds: give their total as params.already_refunded"
         raise Superseded(["amount_refunded"], advice)
 
 
 def _without_remainder(
     payment: PaymentIntent, listed: list[Refund], was_emptied: bool = False
 ) -> list[Refund]:
-    """The refunds that gave captured money back.
+    """Return only the refunds that gave captured money back.
 
-    A partial capture under an API version before 2025-03-31 lists the released remainder as a
-    refund too, whatever version reads it. So a refund of just that amount is not counted, unless
-    Stripe has had nothing left to refund (`was_emptied`) and the sum needs it to come out right.
+    After a partial capture under an API version before 2025-03-31, Stripe lists the released
+    remainder as a refund, whatever version reads it. So a refund of exactly that amount is left
+    out, unless Stripe had nothing left to refund (`was_emptied`) and the total needs that refund.
     """
     released = payment.amount - payment.amount_received
     live = [r for r in listed if r.status not in _FAILED]
@@ -194,7 +194,7 @@ def _without_remainder(
 def _find_earlier_refund(
     undo: Undo, payment: PaymentIntent, refunds: list[Refund], owed: int
 ) -> Outcome | Accepted | None:
-    """Stripe forgets a key after a day, so the refunds themselves are the record."""
+    """Search the refunds themselves, because Stripe forgets an idempotency key after a day."""
     live = [refund for refund in refunds if refund.status not in _FAILED]
     keyed = [refund for refund in refunds if _tag(refund, "key") == undo.key]
     same = [r for r in live if (_tag(r, "action"), r.amount) == (_action_label(undo), owed)]
@@ -208,7 +208,7 @@ def _find_earlier_refund(
 def _answer(
     undo: Undo, payment: PaymentIntent, refund: Refund | None, refunds: list[Refund]
 ) -> Outcome | Accepted:
-    """A refund that failed is accepted too. `follow` then ends the round, and frees a new key."""
+    """Answer Accepted for a failed refund too. `follow` then bounces it, which allows a new key."""
     ref, units = (refund.id, refund.amount) if refund else (payment.id, payment.amount_received)
     amount = in_major_units(units, payment.currency)
     if _is_settled(refund, refunds, payment):
@@ -224,7 +224,7 @@ def _is_settled(refund: Refund | None, refunds: list[Refund], payment: PaymentIn
 
 
 def _is_for_whole(refund: Refund | None) -> bool:
-    """Whether the undo holds only while the payment's refunds add up to the whole of it."""
+    """Whether the undo is in effect only while the refunds add up to the whole payment."""
     return refund is None or _tag(refund, "scope") == "whole"
 
 
@@ -237,7 +237,7 @@ def _tag(refund: Refund, name: str) -> str | None:
 
 
 def _action_label(undo: Undo) -> str:
-    """The action, within the 500 characters of a metadata value."""
+    """Identify the action within the 500 characters that a metadata value allows."""
     return f"{undo.action.get('tenant_id', 'default')[:100]}/{undo.action['action_id'][-399:]}"
 
 
@@ -282,7 +282,7 @@ class _NothingLeft(Refused):
 
 @contextmanager
 def _request(*, writing: bool, is_retry: bool = False) -> Iterator[None]:
-    """Turn the SDK's errors into what they mean for the undo."""
+    """Translate the SDK's errors into the exceptions that a compensator raises."""
     try:
         yield
     except Exception as error:
@@ -290,7 +290,7 @@ def _request(*, writing: bool, is_retry: bool = False) -> Iterator[None]:
             cause = error.__cause__ or error
             raise provider_errors.for_no_response("Stripe", cause, writing=writing) from None
         if error.http_status == 409 and is_retry:
-            raise Busy from None  # The last attempt, whose doubt is on record, is still at work.
+            raise Busy from None  # The previous attempt, recorded as in doubt, is still running.
         if writing and (error.http_status == 409 or isinstance(error, stripe.IdempotencyError)):
             raise NotKnown("Stripe has had another request with this undo's key") from None
         if error.code == "charge_already_refunded":
@@ -301,6 +301,6 @@ def _request(*, writing: bool, is_retry: bool = False) -> Iterator[None]:
 
 class _Transport(stripe.RequestsClient):
     def request(self, *args: Any, **kwargs: Any) -> tuple[Any, int, Mapping[str, str]]:
-        """Stripe's errors quote the ends of a key, and the SDK logs them."""
+        """Redact error responses, which quote the ends of an API key and which the SDK logs."""
         body, status, headers = super().request(*args, **kwargs)
         return _API_KEY_IN_TEXT.sub(b"[secret]", body) if status >= 400 else body, status, headers

@@ -72,7 +72,7 @@ class TwilioMessages:
     @contextmanager
     def _messages(self, undo: Undo) -> Iterator[MessageList]:
         login = self._accounts.login(undo.action.get("tenant_id", "default"), self._environment)
-        # Never shared: it passes each answer back through an attribute, so threads could swap them.
+        # Never share a transport: it keeps the response in an attribute, so threads could mix them.
         transport = TwilioHttpClient(timeout=provider_errors.TIMEOUT_SECONDS)
         client = Client(login.user, login.token, login.account, http_client=transport)
         client.edge = client.region = None  # TWILIO_EDGE and TWILIO_REGION would rewrite any host.
@@ -89,14 +89,14 @@ def _fetch(messages: MessageList, sid: str | None) -> MessageInstance:
 
 
 def _cancel(messages: MessageList, sid: str) -> MessageInstance:
-    """Return the message as it is afterwards, which is sent if its time came first."""
+    """Try to cancel, and return the message's new state, which is sent if that was too late."""
     try:
         with _request(writing=True):
             return messages(sid).update(status="canceled")
     except _TooLate:
         return _fetch(messages, sid)
     except NotKnown:
-        # No attempt follows one in doubt, so this is the only chance to find out.
+        # An attempt in doubt is never retried here, so this is the only chance to find out.
         with suppress(Failed, Busy):
             if (message := _fetch(messages, sid)).status == "canceled":
                 return message
@@ -111,10 +111,10 @@ def _correct(messages: MessageList, original: MessageInstance, text: object) -> 
     if not isinstance(text, str) or not text.strip():
         raise Failed("there is no correction to send: give the tool one, or give params.message")
     if original.status in ("scheduled", *_ON_ITS_WAY):
-        # The correction could overtake it, and it may yet fail.
+        # The correction could overtake the original, and the original may still fail.
         raise NotReady(f"{original.sid} is still {original.status}, and its correction waits")
 
-    # A message sent without a service names a default one, so the number is the surer guide.
+    # Prefer the number, since a message that was sent without a service names a default service.
     if original.from_:
         sender = {"from_": original.from_}
     else:
@@ -134,7 +134,7 @@ class _TooLate(Refused):
 
 @contextmanager
 def _request(*, writing: bool) -> Iterator[None]:
-    """Turn the SDK's errors into what they mean for the undo."""
+    """Translate the SDK's errors into the exceptions that a compensator raises."""
     try:
         yield
     except (TwilioRestException, TwilioServiceException) as error:
@@ -142,7 +142,7 @@ def _request(*, writing: bool) -> Iterator[None]:
         if error.code == _NOT_CANCELLABLE:
             raise _TooLate(text) from None
         if error.status in (401, 403):
-            text = "it does not accept the credentials for this account"  # Its text may quote them.
+            text = "it does not accept the credentials for this account"  # Twilio may quote them.
         text = _explain(error.code, text)
         raise provider_errors.for_status("Twilio", error.status, text, writing=writing) from None
     except Exception as error:

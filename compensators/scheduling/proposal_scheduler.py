@@ -1,4 +1,4 @@
-"""Which proposal the executor looks at next. All of it can be derived from the log again."""
+"""Chooses the proposals that the executor handles next. All state can be rebuilt from the log."""
 
 import heapq
 from collections import Counter, defaultdict, deque
@@ -15,12 +15,12 @@ from amends.domain.undo.decisions import Decision, Undos
 
 
 class ProposalScheduler:
-    """A proposal has an alarm, is ready, is stopped by a freeze, or waits for another action."""
+    """A proposal waits for an alarm, is ready, is stopped by a freeze, or waits for an action."""
 
     def __init__(self, undos: Undos, rates: RateLimiter) -> None:
         self._undos, self._rates = undos, rates
         self._alarms: list[tuple[datetime, Key]] = []
-        self._due: dict[Key, datetime] = {}  # Tells an alarm that still holds from an old one.
+        self._due: dict[Key, datetime] = {}  # The valid alarm. Others in the heap are outdated.
         self._active: set[Key] = set()
         self._ready: defaultdict[str, deque[Key]] = defaultdict(deque)
         self._stopped: set[Key] = set()
@@ -40,7 +40,7 @@ class ProposalScheduler:
         return alarm_is_due or rules is not self._rules or any(self._ready.values())
 
     def schedule(self, undo: Decision) -> None:
-        """Set its alarm by how it stands now."""
+        """Set or clear the proposal's alarm according to its current decision."""
         key, due = undo.key, executions.due(undo)
         self._active.discard(key)
         if due is None:
@@ -53,7 +53,7 @@ class ProposalScheduler:
             heapq.heappush(self._alarms, (due, key))
 
     def wait_for(self, others: Iterable[Key], key: Key, at_most: datetime) -> None:
-        """A decision on one of them wakes it. A report does not, so it has an alarm too."""
+        """Wake `key` on a decision about one of `others`, or at `at_most` in case of a report."""
         for other in others:
             self._waiters[other].add(key)
         self._due[key] = at_most
@@ -64,7 +64,7 @@ class ProposalScheduler:
             self.schedule(self._undos[key])
 
     def take_due(self, rules: Rules, in_flight: Counter[str], now: datetime) -> list[Key]:
-        """Those that are due, as far as each tool has room. `out` counts its calls."""
+        """Take the due proposals, as far as each tool's rate and maximum of calls allow."""
         if rules is not self._rules:
             self._rules, were_stopped, self._stopped = rules, self._stopped, set()
             for key in were_stopped:

@@ -11,7 +11,7 @@ class RateLimiter:
         self._next_call: dict[str, datetime] = {}
 
     def take(self, tool: str, wanted: int, now: datetime) -> int:
-        """Take as many of the `wanted` calls as the tool's rate allows now."""
+        """Return how many of the `wanted` calls may start now, and count those as made."""
         if wanted <= 0 or now < self._next_call.get(tool, now):
             return 0
         if (rate := self._catalog.tool(tool).rate) is None:

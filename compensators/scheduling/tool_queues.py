@@ -1,4 +1,4 @@
-"""Which of the undos that are ready may start now: by slots, rate and brakes."""
+"""Chooses which ready undos may start now, given concurrency, rates and pauses."""
 
 import heapq
 from collections import Counter
@@ -17,12 +17,12 @@ Order = tuple[datetime, int]
 
 
 class ToolQueue(NamedTuple):
-    """One tool's undos in one plan, or those that agents asked for."""
+    """Identifies the queue for one tool's undos in one plan, or for those that agents requested."""
 
     tool: str
     plan: str | None = None
     incidents: tuple[str, ...] = ()
-    is_retry: bool = False  # They have had an attempt, and are to have the next.
+    is_retry: bool = False  # Whether these undos have had an attempt already.
 
     @classmethod
     def of(cls, action: Action, undo: Decision) -> "ToolQueue":
@@ -32,15 +32,15 @@ class ToolQueue(NamedTuple):
 
 
 class ToolQueues:
-    """A plan starts with one call to a tool, and gets slots for one more with each good answer.
+    """A plan starts with a window of one concurrent call per tool. Each good answer adds one.
 
-    A bad one halves the slots, so a broken compensator shows that on a few undos and not on a batch.
+    A bad answer halves the window, so a broken compensator fails a few undos and not a whole batch.
     """
 
     def __init__(self, catalog: Catalog, pauses: Pauses) -> None:
         self._catalog, self._pauses = catalog, pauses
         self._ready: dict[ToolQueue, list[tuple[Order, Key]]] = {}
-        self._examples: dict[ToolQueue, Decision] = {}  # The brakes treat all in a queue alike.
+        self._examples: dict[ToolQueue, Decision] = {}  # Pauses treat a whole queue alike.
         self._queued: dict[Key, ToolQueue] = {}
         self._windows: dict[ToolQueue, int] = {}
         self._pausing: dict[Key, tuple[ToolQueue, Attempt]] = {}
@@ -58,12 +58,12 @@ class ToolQueues:
             heapq.heappush(self._ready.setdefault(queue, []), (action.order, action.key))
 
     def answered(self, queue: ToolQueue, undo: Decision) -> None:
-        """A call has ended, and left the undo like this."""
+        """Adjust the window and the rate after a call. `undo` is the resulting decision."""
         queue, attempt = queue._replace(is_retry=False), undo.attempt
         window = self._windows.get(queue, 1)
         if undo.state == "running" and attempt and attempt.phase == "pausing":
             self._pausing[undo.key] = queue, attempt
-            if attempt.busy_since == undo.at:  # Newly throttled, so the whole tool eases off.
+            if attempt.busy_since == undo.at:  # Newly throttled, so slow the whole tool down.
                 self.rates.pause(queue.tool, min(attempt.until, undo.at + bounds.BUSY_PAUSE))
         if queue.plan:
             went_wrong = undo.event in ("failed", "unknown", "busy")
@@ -72,7 +72,7 @@ class ToolQueues:
             )
 
     def to_start(self, busy_queues: Iterable[ToolQueue], now: datetime) -> Iterator[Key]:
-        """Take ready undos: those that have is_retry, then agents', then plans', oldest first."""
+        """Take ready undos: retries first, then agents' requests, then plans, each oldest first."""
         self._pausing = {key: p for key, p in self._pausing.items() if p[1].until > now}
         calls = Counter(busy_queues)
         for queue in sorted(self._ready, key=lambda queue: (not queue.is_retry, bool(queue.plan))):
@@ -92,7 +92,7 @@ class ToolQueues:
         if queue.is_retry:
             return slots
         pausing = [(at, attempt) for at, attempt in self._pausing.values() if at.tool == queue.tool]
-        # Those that wait for a busy provider keep their places, or all would use up their patience.
+        # Undos waiting for a busy provider keep their slots, or all would start and then time out.
         slots -= sum(attempt.busy_since is not None for _, attempt in pausing)
         if not (queue.plan and (request := self._examples[queue].request)):
             return slots
@@ -100,7 +100,7 @@ class ToolQueues:
         retrying = calls[retries] + sum(at == queue and not a.busy_since for at, a in pausing)
         left = self._pauses.failures_left(request)
         if left is not None and retrying >= left:
-            return 0  # Should these fail again, the breaker trips.
+            return 0  # If these fail again, the circuit breaker trips.
         if left is not None and not self._catalog.tool(queue.tool).idempotent:
             slots = min(slots, left - retrying - calls[queue])  # Each lost answer needs a person.
         return min(slots, self._windows.get(queue, 1) - calls[queue])

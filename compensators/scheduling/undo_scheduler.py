@@ -1,4 +1,4 @@
-"""Which unfinished undo the worker looks at next. All of it can be derived from the log again."""
+"""Chooses the undos that the worker checks next. All state can be rebuilt from the log."""
 
 import heapq
 from collections import defaultdict
@@ -11,12 +11,12 @@ from amends.domain.actions.action import Action, Key
 from amends.domain.undo.order import cycle_breaks
 from amends.domain.values.times import EPOCH
 
-# Between two looks at all that are blocked, and how much more for each of them.
+# The pause between two sweeps, and how much each blocked undo adds to it.
 _SWEEP_PAUSE, _PER_BLOCKED = timedelta(seconds=10), timedelta(milliseconds=10)
 
 
 class UndoScheduler:
-    """An undo is to be looked at, asleep, blocked, or awaiting a report or a plan, or in a lane."""
+    """An undo is due for a check, asleep, blocked, awaiting a report or plan, or queued to run."""
 
     def __init__(self) -> None:
         self._to_check: set[Key] = set()
@@ -25,7 +25,7 @@ class UndoScheduler:
         self._awaiting_report: set[Key] = set()
         self._awaiting_plan: set[Key] = set()
         self._waits: dict[Key, set[Key]] = {}
-        self._firm: dict[Key, set[Key]] = {}
+        self._firm: dict[Key, set[Key]] = {}  # Waits that are never dropped, as on a duplicate.
         self._waiters: defaultdict[Key, set[Key]] = defaultdict(set)
         self._dropped: defaultdict[Key, set[Key]] = defaultdict(set)
         self._orders: dict[Key, Order] = {}
@@ -33,12 +33,12 @@ class UndoScheduler:
 
     @property
     def idle(self) -> bool:
-        """Whether all that is left waits for a person, a report or a provider's word."""
+        """Whether every remaining undo waits for a person, a report or a provider."""
         return not (self._to_check or self._due_soon or self._awaiting_plan)
 
     @property
     def is_waiting(self) -> bool:
-        """Whether a report may settle some undo."""
+        """Whether a new report could let some undo proceed."""
         return bool(self._awaiting_report or self._waits)
 
     @property
@@ -53,7 +53,7 @@ class UndoScheduler:
         return self._changed_since_sweep and bool(self._waits) and now >= self._next_sweep
 
     def changed(self, key: Key, *, unblocks: bool, check: bool = True) -> None:
-        """Inspection at it again, and if it may have set them free, at those that wait for it."""
+        """With `check`, check the undo again. With `unblocks`, check those that wait for it."""
         if check:
             self._to_check.add(key)
         else:
@@ -67,7 +67,7 @@ class UndoScheduler:
         self._changed_since_sweep = True
 
     def sweep(self, now: datetime) -> None:
-        """Now and then, look at those that are blocked: a report or a twin may have settled one."""
+        """Periodically check blocked undos, since a report or a duplicate may have freed one."""
         if self.is_sweep_due(now):
             self._to_check.update(self._waits)
             self._changed_since_sweep = False
@@ -98,7 +98,7 @@ class UndoScheduler:
         self.sleep(key, until, is_short=False)
 
     def block(self, action: Action, blockers: Collection[Key], firm: Collection[Key]) -> bool:
-        """Have an undo wait, and say whether it must. A `firm` wait is never given up."""
+        """Make an undo wait for its blockers, and return whether it has any left to wait for."""
         waits = {k for k in blockers if k in firm or k not in self._dropped.get(action.key, ())}
         for blocker in waits:
             self._waiters[blocker].add(action.key)
@@ -110,9 +110,9 @@ class UndoScheduler:
         return bool(waits)
 
     def break_cycles(self, newly_blocked: Collection[Key]) -> None:
-        """Break deadlocks between undos. A firm wait prevents a double refund, so drop another."""
+        """Break deadlocks. Never drop a `firm` wait, because it prevents a double refund."""
         waits, frontier = dict[Key, set[Key]](), list(newly_blocked)
-        while frontier:  # A new cycle leads through one of these, so no other wait need be read.
+        while frontier:  # Any new cycle includes a newly blocked undo, so start from those.
             if (key := frontier.pop()) in self._waits and key not in waits:
                 waits[key] = self._waits[key]
                 frontier += (*waits[key], *self._firm.get(key, ()))
@@ -129,5 +129,5 @@ class UndoScheduler:
         self._firm.pop(key, None)
 
     def _closure(self, key: Key) -> set[Key]:
-        """To wait for an undo is to wait for what it firmly waits for."""
+        """To wait for an undo is also to wait for the undos for which it has a firm wait."""
         return {key, *self._firm.get(key, ())}

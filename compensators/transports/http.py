@@ -24,7 +24,7 @@ class Reply:
     retry_after: str | None
 
     def body(self) -> Any:
-        """Its JSON, or else its text."""
+        """Return the parsed JSON, or the text if it is not JSON."""
         try:
             return exact_json.loads(self.text)
         except (ValueError, RecursionError):
@@ -34,7 +34,7 @@ class Reply:
         return body if isinstance(body := self.body(), dict) else {}
 
     def is_unreadable(self) -> bool:
-        """A word of plain text will do. A web page, or JSON that breaks off, may say anything."""
+        """Plain text is readable. A web page or truncated JSON is not: it may hide an error."""
         text = self.text.strip()
         if len(self.text) >= bounds.REPLY_BYTES or "\ufffd" in text or text.startswith("<"):
             return not self.fields()
@@ -45,7 +45,7 @@ class Reply:
         return False
 
     def __str__(self) -> str:
-        """Whole, since a secret that is cut in two would not be found and taken out."""
+        """Keep the whole text, because a secret that is cut in two would escape redaction."""
         text = " ".join(self.text.split()).removeprefix("{}")
         return f"the compensator answered {self.status}" + (text and f": {text}")
 
@@ -66,15 +66,15 @@ class Endpoint:
         fields = reply.fields()
         match reply.status:
             case 200 | 201 | 204 if reply.is_unreadable():
-                return Answer("unknown", f"its body cannot be read; {reply}")
-            # Not `failed`, which frees a new key: a handler that turns any exception into such a
-            # body may have acted first.
+                return Answer("unknown", f"the response cannot be read; {reply}")
+            # Not `failed`, which allows a retry with a new key. A handler that turns every
+            # exception into such a body may have acted first.
             case 200 | 201 | 202 if replies.reports_failure(reply.body()):
-                return Answer("unknown", f"its body says that it failed; {reply}")
+                return Answer("unknown", f"the response reports a failure; {reply}")
             case 200 | 201 | 204:
                 values = map(fields.get, ("outcome", "ref", "amount", "result"))
                 answer = replies.succeeded(undo.verb, *values)
-                # `succeeded` has read the `result`, which for a `run` is the tool's own data.
+                # `succeeded` has checked `result`, which for a `run` is the tool's own data.
                 rest = fields | {"result": None} if fields else reply.body()
                 if answer.kind == "done" and replies.reports_pending(rest):
                     return replies.accepted(fields.get("ref"), fields.get("amount"))
@@ -92,7 +92,7 @@ class Endpoint:
         try:
             reply = await self.post({"action": action}, uuid.uuid4().hex)
         except aiohttp.ClientError as error:
-            raise OSError(type(error).__name__) from None  # Its message may hold the URL.
+            raise OSError(type(error).__name__) from None  # The message may include the URL.
         if reply.status not in (200, 204):
             raise OSError(f"it answered {reply.status}")
         return replies.look(reply.body() if reply.text else None)
@@ -105,8 +105,8 @@ class Endpoint:
             headers["webhook-id"] = key
             headers["webhook-timestamp"] = str(int(now.timestamp()))
             headers["webhook-signature"] = self.signer.sign(key, now, body)
-        # A connection for each call. On a reused one, a server's idle close would look like a lost
-        # answer, and put a call in doubt that never arrived. The caller sets the time limit.
+        # Open a new connection for each call. If a server closed a reused one as idle, a call that
+        # never arrived would look like a lost answer and be in doubt. The caller sets the timeout.
         async with aiohttp.request(
             "POST",
             self.url,

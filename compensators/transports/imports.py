@@ -1,4 +1,4 @@
-"""Imports users' functions so that a module whose import hangs holds up only its own tools."""
+"""Imports users' functions so that a module whose import hangs blocks only its own tools."""
 
 import threading
 from collections.abc import Callable
@@ -8,18 +8,18 @@ from amends.domain.undo.compensation import Failed
 
 Function = Callable[..., object]
 
-# How long a start waits for one module, before it goes on and leaves the import running.
+# How long start-up waits for one module before it leaves the import running in the background.
 IMPORT_SECONDS = 3
 
-# The imports that outlasted that wait and have not ended, by module. None is waited for twice.
+# The modules whose import outlasted that wait and is still running. None is waited for twice.
 _slow_imports: set[str] = set()
 
 
 def in_background(load: Callable[[str], Function], address: str, timeout: float) -> Function:
-    """Return `load(address)`, or raise its ImportError, if that comes within `IMPORT_SECONDS`.
+    """Return `load(address)`, or raise its ImportError, if it ends within `IMPORT_SECONDS`.
 
-    Otherwise return a sync function that stands in for it. Each call waits up to `patience` seconds
-    for the import, and fails without any effect if the function still cannot be had.
+    Otherwise return a sync wrapper. Each call of the wrapper waits up to `timeout` seconds for the
+    import, and fails without any effect if the function is still unavailable.
     """
     module, loaded = address.partition(":")[0], Future[Function]()
 

@@ -23,7 +23,7 @@ from amends.domain.undo.compensation import (
 @dataclass(frozen=True)
 class Function:
     function: Callable[[Any], Any]
-    tool: str = ""  # Each tool's code runs apart from the others'.
+    tool: str = ""  # Each tool has its own event loops and its own maximum of hung threads.
 
     async def undo(self, undo: Undo) -> Answer:
         try:
@@ -52,7 +52,7 @@ class Function:
         return replies.look(await self._call(about))
 
     async def _call(self, argument: object) -> Any:
-        argument = _copy(argument)  # What it changes must not reach the next attempt.
+        argument = _copy(argument)  # Changes by user code must not reach the next attempt.
         if inspect.iscoroutinefunction(self.function):
             return await on_user_loop(self.function(argument), self.tool)
         result = await in_thread(self.function, argument, self.tool)
@@ -60,7 +60,7 @@ class Function:
 
 
 def _copy(value: Any) -> Any:
-    """`deepcopy` for JSON and the values beside it that cannot change, at a tenth of its cost."""
+    """Deep-copy JSON or an Undo at a tenth of `deepcopy`'s cost. Other values are immutable."""
     if type(value) is dict:
         return {k: _copy(v) if type(v) in (dict, list) else v for k, v in value.items()}
     if type(value) is list:

@@ -1,4 +1,4 @@
-"""What a compensator and `inspect` may answer, over HTTP and from Python alike."""
+"""Interprets what a compensator or `inspect` answers, over HTTP and from Python alike."""
 
 import re
 from collections.abc import Sequence
@@ -17,26 +17,26 @@ from amends.domain.values.money import parse_amount
 
 
 class Inspection(BaseModel):
-    """The target as `inspect` found it."""
+    """The state of the target, as `inspect` reported it."""
 
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
 
     undone: StrictBool | None = None
     changed: Sequence[str] | None = None
-    # The rest is about an undo that was accepted, or done a while ago.
-    failed: StrictBool | str | None = None  # It will not complete, or did not hold; and why.
+    # The remaining fields describe an undo that was accepted or finished earlier.
+    failed: StrictBool | str | None = None  # The undo failed or bounced. Text is the reason.
     outcome: Undone | None = None
     ref: str | None = None
     amount: Decimal | str | None = None
 
     def as_done(self, ref: str | None = None, amount: Decimal | None = None) -> Answer:
-        """With the `ref` and `amount` that are known already, unless it gives its own."""
+        """Build a success. The arguments are defaults for values that `inspect` did not give."""
         return done(self.outcome, self.ref or ref, amount if self.amount is None else self.amount)
 
 
 _SUCCESS_FLAGS = ("refunded", "cancelled", "canceled", "reversed", "compensated", "voided", "done")
-_DEPTH = 3  # How deep in a body an error is looked for.
-# Any other member may be the record that was put back, whose own status may well be `pending`.
+_DEPTH = 3  # How many levels of a body are searched.
+# Only these are searched: another member may be the restored record, whose status may be `pending`.
 _ENVELOPES = ("data", "response", "result", "refund")
 _UNFINISHED = re.compile(
     r"(pending|processing|queued|accepted|submitted|in.?progress|requires.action)\W*", re.IGNORECASE
@@ -46,18 +46,18 @@ _OUTCOME: TypeAdapter[Undone | None] = TypeAdapter(Undone | None)
 
 
 def look(reply: object) -> Inspection:
-    """What `inspect` returned. Raises ValueError if that is an error, and so no answer."""
+    """Parse what `inspect` returned. Raise ValueError if it is an error instead of an answer."""
     if isinstance(reply, dict):
         rest = {name: value for name, value in reply.items() if name not in Inspection.model_fields}
-        # Beside `failed`, a plain error is only the reason why the undo failed.
+        # Together with `failed`, a plain error is only the reason why the undo failed.
         is_failure_reason = reply.get("failed") and tool_results.ending_of(rest) == "failed"
         if (error := tool_results.error_in(rest)) is not None and not is_failure_reason:
-            raise ValueError(f"it reported an error: {error}")
+            raise ValueError(f"inspect reported an error: {error}")
     return Inspection.model_validate({} if reply is None else reply)
 
 
 def reports_failure(body: object) -> bool:
-    """Whether what came with a success contradicts it."""
+    """Whether the body of a successful response contradicts the success."""
     fields = body if isinstance(body, dict) else {}
     flags = [item for item in map(fields.get, _SUCCESS_FLAGS) if isinstance(item, bool)]
     denies = body is False or fields.get("undone") is False or (flags and not any(flags))
@@ -65,7 +65,7 @@ def reports_failure(body: object) -> bool:
 
 
 def reports_pending(body: object, depth: int = _DEPTH) -> bool:
-    """Whether what came with a success says that the provider has only taken it on."""
+    """Whether the body of a successful response says that the provider has not finished."""
     if isinstance(body, str):
         return bool(_UNFINISHED.fullmatch(body.strip()))
     if not isinstance(body, dict) or not depth:
@@ -75,7 +75,7 @@ def reports_pending(body: object, depth: int = _DEPTH) -> bool:
 
 
 def _contains_error(body: object, depth: int) -> bool:
-    """A handler may wrap its provider's answer, and only say in a message that it failed."""
+    """Search nested objects and messages too, since a handler may wrap its provider's answer."""
     if tool_results.error_in(body) is not None:
         return True
     if isinstance(body, str):
@@ -84,7 +84,7 @@ def _contains_error(body: object, depth: int) -> bool:
         return False
     if (type(code := body.get("code")) is int and 400 <= code < 600) or body.get("userErrors"):
         return True
-    # Each alone, since beside a good status a tool's error is read as a mere warning.
+    # Check each field alone, because next to a good status an error would count as a mere warning.
     if any(
         tool_results.error_in({name: body.get(name)}) is not None for name in ("error", "errors")
     ):
@@ -97,7 +97,7 @@ def _contains_error(body: object, depth: int) -> bool:
 
 
 def done(outcome: object, ref: object, amount: object) -> Answer:
-    """A success, unless it names an outcome that is not one, such as `failed` or `pending`."""
+    """Build a success, or `unknown` if the outcome is invalid, such as `failed` or `pending`."""
     try:
         checked = _OUTCOME.validate_python(outcome)
     except ValidationError:
@@ -106,22 +106,22 @@ def done(outcome: object, ref: object, amount: object) -> Answer:
     try:
         exact = None if amount is None else parse_amount(amount)
     except ValueError:
-        return Answer("done", f"its amount {quoted(amount)} is no number", outcome=checked, ref=ref)
+        return Answer("done", f"the amount {quoted(amount)} is invalid", outcome=checked, ref=ref)
     return Answer("done", outcome=checked, ref=ref, amount=exact)
 
 
 def succeeded(verb: str, outcome: object, ref: object, amount: object, result: object) -> Answer:
-    """A tool's `run` has other words for success than a compensator, and may have a result."""
+    """Check a reported success. A tool's `run` has other outcomes than a compensator."""
     error = tool_results.error_in(parsed := tool_results.parsed(result))
     if error is not None:
-        # A run's result is read as any tool's. A compensator has its own way to say that nothing
-        # changed, and a `ref` names something that was made.
+        # Only a `run` without a `ref` has surely failed. A `ref` shows that something was created,
+        # and a compensator has its own way to say that nothing changed.
         is_sure = verb == "execute" and ref is None and tool_results.ending_of(parsed) == "failed"
-        detail = f"its result is an error: {error}"
+        detail = f"the result is an error: {error}"
         return Answer("failed" if is_sure else "unknown", detail)
     if verb != "execute":
         if reports_failure(parsed):
-            return Answer("unknown", f"its result says that it failed: {parsed}")
+            return Answer("unknown", f"the result reports a failure: {parsed}")
         return accepted(ref, amount) if reports_pending(parsed) else done(outcome, ref, amount)
     if outcome not in (None, "executed", "committed"):
         return Answer("unknown", f"the tool's run gave the outcome {quoted(outcome)}")
@@ -142,5 +142,5 @@ def busy(detail: str, seconds: object) -> Answer:
 
 def superseded(changed: object, advice: str | None = None) -> Answer:
     fields = ", ".join(map(str, changed)) if isinstance(changed, list | tuple) else ""
-    detail = "the target has changed since" + (fields and f": {fields}")
+    detail = "the target has changed since the action" + (fields and f": {fields}")
     return Answer("superseded", f"{detail}; {advice}" if advice else detail)

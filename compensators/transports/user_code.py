@@ -1,6 +1,6 @@
-"""Runs users' code away from the worker's event loop, and each tool's away from the others'.
+"""Runs user code outside the worker's event loop, and separately for each tool.
 
-So code that blocks or hangs can stop neither the worker nor another tool.
+Code that blocks or hangs can therefore stop neither the worker nor another tool.
 """
 
 import asyncio
@@ -16,19 +16,19 @@ from weakref import WeakKeyDictionary, ref
 
 from amends.domain.undo.compensation import Failed
 
-# Code that hangs keeps its thread or its loop for good. These bound what one tool can use up.
+# Code that hangs keeps its thread or loop for ever. These bound what one tool can use up.
 HUNG_THREADS_PER_TOOL = 128
 LOOPS_PER_TOOL = 8
 
 _STUCK_SECONDS = 1
 _THREAD_IDLE_SECONDS = 10
 
-# For a caller that shares clients with the coroutines, and so needs them on its own loop.
+# Set by a caller that shares clients with the coroutines, and so needs them on its own loop.
 stay_on_this_loop = ContextVar("stay_on_this_loop", default=False)
 
 
 class _Mailbox:
-    """Hands jobs to a loop from any thread. Waking a loop is dear, so many jobs share a wake-up."""
+    """Passes jobs to a loop from any thread. Waking a loop is costly, so jobs share a wake-up."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = ref(loop)
@@ -39,7 +39,7 @@ class _Mailbox:
         self._jobs.append(job)
         if not self._woken and (loop := self._loop()):
             self._woken = True
-            with suppress(RuntimeError):  # It has closed, so nobody waits for this.
+            with suppress(RuntimeError):  # The loop has closed, so nobody waits for the job.
                 loop.call_soon_threadsafe(self._deliver)
 
     def _deliver(self) -> None:
@@ -53,7 +53,7 @@ _idle_threads: deque[SimpleQueue[Callable[[], None]]] = deque()
 
 
 class _UserCall:
-    """One call of a user's function, and the way back for its result."""
+    """Carries the result of one call of user code back to the calling event loop."""
 
     def __init__(self) -> None:
         loop = asyncio.get_running_loop()
@@ -64,9 +64,9 @@ class _UserCall:
         self.mailbox.post(partial(self._settle, self.answer.set_result, result))
 
     def raised(self, error: BaseException) -> None:
-        # Its own exit() or cancelled task must not be taken for the worker's.
+        # An exit() or a cancelled task in user code must not be mistaken for the worker's own.
         if not isinstance(error, Exception) or isinstance(error, StopIteration):
-            error = RuntimeError(f"it raised {type(error).__name__}")
+            error = RuntimeError(f"user code raised {type(error).__name__}")
         self.mailbox.post(partial(self._settle, self.answer.set_exception, error))
 
     def _settle(self, setter: Callable[[Any], None], value: object) -> None:
@@ -75,7 +75,7 @@ class _UserCall:
 
 
 class _Loops:
-    """One tool's event loops. It stays on one, and turns to the next only if that is blocked."""
+    """One tool's event loops. The tool moves to the next only if the current loop is blocked."""
 
     def __init__(self) -> None:
         self._mailboxes: list[_Mailbox] = []
@@ -93,17 +93,17 @@ class _Loops:
             return self._mailboxes[self._index]
 
 
-# Both by tool. A hung call is one that was given up and still has its thread.
+# Both are keyed by tool. A hung call has been abandoned, but still occupies its thread.
 _loops: defaultdict[str, _Loops] = defaultdict(_Loops)
 _hung: defaultdict[str, set[_UserCall]] = defaultdict(set)
 
 
 async def in_thread(function: Callable[[Any], Any], argument: object, tool: str = "") -> Any:
-    """It never waits for a thread, so one that hangs starves no other. Nor does it keep the
-    process alive, as one of the standard library's pool would."""
+    """Run on an idle or new daemon thread. A standard thread pool would let a hung call starve the
+    others and keep the process alive."""
     hung = _hung[tool]
     if len(hung) >= HUNG_THREADS_PER_TOOL:
-        raise Failed(f"it was not called, since {len(hung)} earlier calls have never returned")
+        raise Failed(f"the function was not called: {len(hung)} earlier calls have never returned")
     call, ended = _UserCall(), False
 
     def run() -> None:
@@ -136,15 +136,15 @@ def _serve(job: Callable[[], None]) -> None:
         try:
             job = inbox.get(timeout=_THREAD_IDLE_SECONDS)
         except Empty:
-            with suppress(ValueError):  # It has just been taken.
+            with suppress(ValueError):  # A caller has just taken this inbox, and will send a job.
                 return _idle_threads.remove(inbox)
             job = inbox.get()
 
 
 async def on_user_loop(job: Awaitable[Any], tool: str = "") -> Any:
-    """One tool's coroutines share a loop, so that they can share clients.
+    """Run on the tool's event loop, which its coroutines share so that they can share clients.
 
-    One that blocks that loop keeps it, and those that have not started move to another.
+    If a coroutine blocks that loop, those that have not started move to another.
     """
     call, start_once = _UserCall(), threading.Lock()
     started: list[tuple[_Mailbox, asyncio.Task[None]]] = []

@@ -1,4 +1,4 @@
-"""Rows on their way into one table."""
+"""Rows that are ready to be inserted into one table."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -10,11 +10,10 @@ FORMAT = "JSONCompactEachRow"
 
 @dataclass
 class Block:
-    """Each row is written out at once, as JSON, and ClickHouse does the converting.
+    """Encodes each row as JSON when it is added, and leaves the type conversion to ClickHouse.
 
-    That is several times cheaper for Python than building ClickHouse's own columns. A String
-    column keeps any other JSON as it is written: with its digits, and with sorted keys, so that
-    equal args are equal text.
+    That is several times cheaper for Python than building native columns. A String column stores
+    nested JSON as written, with exact digits and sorted keys, so equal args are equal text.
     """
 
     table: str
@@ -25,12 +24,12 @@ class Block:
         self.data += as_sorted_line(row)
 
     def of(self, rows: Iterable[Sequence[object]]) -> "Block":
-        self.data += as_sorted_line(list(map(list, rows)))[1:-2]  # Commas may part rows too.
+        self.data += as_sorted_line(list(map(list, rows)))[1:-2]  # Commas separate rows too.
         return self
 
 
 def joined(blocks: Iterable[Block]) -> list[Block]:
-    """One block for each table, in the order in which the tables first come."""
+    """Merge the blocks of each table into one. Tables stay in order of first appearance."""
     merged: dict[tuple[str, ...], Block] = {}
     for block in blocks:
         shape = block.table, *block.columns

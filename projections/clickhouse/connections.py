@@ -1,4 +1,4 @@
-"""Connections to ClickHouse, a server or the embedded chDB. All of this blocks its thread."""
+"""Blocking connections to ClickHouse, which is either a server or the embedded chDB."""
 
 import logging
 import re
@@ -24,7 +24,7 @@ _JSON_KINDS = ("objects", "arrays", "numbers", "bools")
 _SETTINGS = {
     "session_timezone": "UTC",
     "join_use_nulls": 0,
-    # Inserts are batches already, and must be on disk when they return.
+    # Inserts are already batched, and must be on disk when they return.
     "async_insert": 0,
     "max_partitions_per_insert_block": 0,
     "input_format_null_as_default": 1,
@@ -37,16 +37,16 @@ _SETTINGS = {
     "compile_aggregate_expressions": 0,
     "compile_sort_description": 0,
 }
-# Handing each small read to another thread takes longer than the read.
+# Passing a small read to another thread takes longer than the read itself.
 _EMBEDDED_SETTINGS = {"local_filesystem_read_method": "pread"}
-# By default it measures its memory 20 times a second, which is a tenth of what an idle server uses.
+# By default chDB measures its memory 20 times a second, which is a tenth of an idle server's CPU.
 _CHDB_OPTIONS = {"memory_worker_period_ms": 1000}
 _MIN_LOCK_SECONDS = 1.5
 # UNKNOWN_USER, WRONG_PASSWORD, REQUIRED_PASSWORD and AUTHENTICATION_FAILED.
 _LOGIN_REFUSED = (192, 193, 194, 516)
 _UNKNOWN_DATABASE = 81
 
-# Its failures are raised, so its own log lines would only repeat them, with the URL.
+# The client raises its failures. Its log lines would only repeat them, and would show the URL.
 logging.getLogger("clickhouse_connect").setLevel(logging.CRITICAL)
 
 
@@ -80,7 +80,7 @@ class Server:
 
 
 class Connections:
-    """One for each thread that asks."""
+    """Keeps one client for each thread and, for chDB, the embedded lock."""
 
     def __init__(self, location: Path | Server) -> None:
         self._location = location
@@ -98,18 +98,19 @@ class Connections:
 
     @property
     def is_embedded(self) -> bool:
-        """Whether other processes have to wait for a turn."""
         return self._embedded_lock is not None
 
     @property
     def lock_session(self) -> int:
-        """While this stays the same, no other process has written. At 0, any may have."""
+        """While this number stays the same, no other process has written. 0 promises nothing."""
         return self._times_locked if self._clients else 0
 
     @property
     def switches(self) -> int:
-        """While this stays the same, no rebuild has switched. A file says so for an embedded
-        database, since asking it would take a turn."""
+        """This number changes whenever a rebuild may have switched databases.
+
+        For chDB it comes from a file, because a query would need the embedded lock.
+        """
         if not isinstance(self._location, Path):
             return time.monotonic_ns()
         try:
@@ -125,9 +126,9 @@ class Connections:
     def client_for(
         self, database: str, settings: Mapping[str, Any], yields: bool
     ) -> Iterator[Client]:
-        """This thread's connection, which keeps the settings that it was first asked for with.
+        """Yield this thread's client. Only the `settings` of the thread's first call apply.
 
-        One that `yields` lets a process that waits for the database have its turn first.
+        With `yields`, a process that waits for the embedded lock gets the lock first.
         """
         if yields:
             self._nobody_waits.wait(bounds.STALL_SECONDS)
@@ -148,11 +149,11 @@ class Connections:
             raise Unavailable(f"{self} cannot be used: {error}.") from None
 
     def temporary_client(self, database: str, settings: Mapping[str, Any]) -> closing[Client]:
-        """Only for within `client_for`, which keeps the turn."""
+        """Use this only inside `client_for`, which keeps the embedded lock."""
         return closing(self._connect(settings, database))
 
     def release_if_wanted(self) -> None:
-        """Close an embedded database for a while if another process wants it."""
+        """Close chDB and release its lock if another process waits and no query is running."""
         with self._mutex:
             is_due = self._clients and time.monotonic() > self._keep_lock_until
             if not (is_due and self._embedded_lock and self._embedded_lock.wanted()):
@@ -232,14 +233,14 @@ class Connections:
 
 
 def _is_broken_part(code: int | None, text: str) -> bool:
-    """chDB can take a part for written although the disk had no room for its files."""
+    """chDB can treat a data part as written although the disk was too full for its files."""
     is_cut_short = code in (32, 33) and "while reading from part" in text
     # CHECKSUM_DOESNT_MATCH, BAD_SIZE_OF_FILE_IN_DATA_PART and CORRUPTED_DATA.
     return is_cut_short or code in (40, 228, 246)
 
 
 def _why_unreachable(error: BaseException | None) -> str:
-    """The socket's own error lies under the client's and urllib3's."""
+    """Explain the socket's error, which the client and urllib3 have wrapped in their own."""
     while error and not isinstance(error, OSError):
         error = error.__context__
     match error:
@@ -259,6 +260,6 @@ def _why_unreachable(error: BaseException | None) -> str:
 
 
 def _first_sentence(error: ClickHouseError) -> str:
-    """The server's own sentence, without the URL, the version or the query."""
+    """Return the server's message without the URL, the version or the query."""
     text = str(error).rpartition("DB::Exception: ")[2]
     return re.split(r"\n| \(version | \(for url |[.:]? In scope |\. Expected one of", text)[0][:500]

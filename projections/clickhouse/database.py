@@ -1,4 +1,4 @@
-"""ClickHouse for asyncio, in lanes, so that no question holds up the workers."""
+"""An asyncio interface to ClickHouse, with separate pools so that no query blocks the workers."""
 
 import asyncio
 import copy
@@ -27,13 +27,13 @@ _SYSTEM_DATABASE = "system"
 
 
 class QueryQuota(NamedTuple):
-    """Of one query."""
+    """The time and memory that one query may use."""
 
     seconds: int = bounds.QUERY_SECONDS
     mb: int = bounds.QUERY_MB
 
     def exceeded(self, code: int | None) -> str | None:
-        """In words, the bound that an error's code stands for."""
+        """Describe the maximum that was exceeded, if the ClickHouse error code means that."""
         return {
             159: f"{self.seconds} s (AMENDS_QUERY_SECONDS)",
             241: f"{self.mb:,} MB of memory (AMENDS_QUERY_MB)",
@@ -42,11 +42,11 @@ class QueryQuota(NamedTuple):
 
 
 class Database:
-    """One lane, which runs statements on threads of its own and connects when it first must.
+    """One database, reached through one pool of threads. Each thread connects on first use.
 
-    The lane that `open` gives is the workers', and runs one statement at a time. `questions` and
-    `analysts` run several, each within its quota, or else they raise BadQuery. Any method may
-    raise Unavailable, after which an insert may or may not have been stored.
+    `open` yields the workers' pool, which runs one statement at a time. The pools for built-in
+    queries and for analysts' SQL run several, and raise BadQuery when one exceeds its quota. Any
+    method may raise Unavailable, after which an insert may or may not have been stored.
     """
 
     maintenance: "Database"
@@ -69,7 +69,7 @@ class Database:
     async def open(
         cls, location: Path | Server, prefix: str, quota: QueryQuota
     ) -> AsyncIterator["Database"]:
-        """The ledger's database that is in use. `location` is a folder for chDB, or a server."""
+        """Open the ledger's current database. `location` is a folder for chDB, or a server."""
         connections, tag = Connections(location), f"amends {secrets.token_hex(8)}"
         workers, maintenance = cls(connections, 1), cls(connections, 2, tag)
         questions = cls(connections, bounds.QUESTIONS_AT_ONCE, tag, quota)
@@ -84,7 +84,7 @@ class Database:
             sharing.cancel()
             for pool in pools[1:]:
                 pool._threads.shutdown(wait=False, cancel_futures=True)
-            if connections.clients_in_use:  # Nobody waits for those answers any more.
+            if connections.clients_in_use:  # Nobody awaits those queries any more.
                 with suppress(Unavailable):
                     await workers.rows(f"KILL QUERY WHERE Settings['log_comment'] = '{tag}'")
             for pool in pools:
@@ -95,7 +95,7 @@ class Database:
         return str(self._connections)
 
     def named(self, name: str) -> "Database":
-        """The same lanes, on another database."""
+        """Return a handle on another database that uses the same pools."""
         originals = (self, self.maintenance, self.questions, self.analysts)
         pools = [copy.copy(pool) for pool in originals]
         for pool in pools:
@@ -104,7 +104,7 @@ class Database:
 
     @property
     def outside(self) -> "Database":
-        """For statements about databases."""
+        """A handle for statements that must work even if this database does not exist."""
         return self.named(_SYSTEM_DATABASE)
 
     @property
@@ -125,7 +125,7 @@ class Database:
         return await self.use(lambda client: list(client.query(sql, parameters).named_results()))
 
     def json_lines(self, sql: str, /, **parameters: Any) -> Awaitable[list[bytes]]:
-        """Each row as a JSON array, which is read several times faster. It starts at once."""
+        """Start the query now. Each row comes as a JSON array, which is much faster to parse."""
         return self.use(lambda client: client.raw_query(sql, parameters, fmt=FORMAT).splitlines())
 
     async def insert(self, *blocks: Block) -> None:
@@ -147,7 +147,7 @@ class Database:
     ) -> T:
         """Run a statement on a connection that can change nothing."""
         maximums = {"max_result_rows": bounds.SQL_ROWS, "max_result_bytes": bounds.SQL_BYTES}
-        final = {**self._settings, **maximums, **settings, "readonly": 1}  # It has to be last.
+        final = {**self._settings, **maximums, **settings, "readonly": 1}  # It must come last.
 
         loop, began = asyncio.get_running_loop(), asyncio.Event()
 
@@ -159,15 +159,14 @@ class Database:
         answer = self.use(run)
         answer.add_done_callback(lambda _: began.set())
         await began.wait()
-        try:  # ClickHouse does not look at its clock while it works out a constant.
+        try:  # ClickHouse does not check its time limit while it evaluates a constant.
             return await asyncio.wait_for(answer, self._quota and self._quota.seconds + _GRACE)
         except TimeoutError:
             raise BadQuery(
-                f"The query was given up at {self._quota and self._quota.exceeded(159)}."
+                f"The query was abandoned after {self._quota and self._quota.exceeded(159)}."
             ) from None
 
     def use(self, job: Callable[[Client], T]) -> "asyncio.Future[T]":
-        """Run a job on this lane's thread."""
         yields = self._threads is self.analysts._threads
 
         def run() -> T:

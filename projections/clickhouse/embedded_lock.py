@@ -1,4 +1,4 @@
-"""Lets processes take turns at an embedded database or a store, which only one can have open."""
+"""The lock by which processes share an embedded database or store, which only one can open."""
 
 import fcntl
 import time
@@ -13,13 +13,13 @@ from amends.domain.errors import Unavailable
 from amends.projections.clickhouse.disk_space import lack_of_room
 
 _POLL_SECONDS = 0.02
-WANTED_POLL_SECONDS = 0.2  # How often the process that has the turn looks whether another waits.
+WANTED_POLL_SECONDS = 0.2  # How often the lock's owner checks for a waiting process.
 
 
 class EmbeddedLock:
-    """Two lock files: one for who has the database, and one that those who wait hold shared.
+    """The owner locks `NAME.lock`. Waiters share a lock on `NAME.wanted`, which the owner polls.
 
-    The system drops both when a process dies.
+    The operating system releases both when a process dies.
     """
 
     def __init__(self, database: Path) -> None:
@@ -31,8 +31,8 @@ class EmbeddedLock:
             time.sleep(pause)
 
     def waiting(self) -> Iterator[float]:
-        """Take the turn. It yields the seconds to sleep before each further try."""
-        # With no room to make a table, chDB leaves an empty file, and then never opens again.
+        """Acquire the lock. Yield the seconds that the caller should sleep before each retry."""
+        # On a full disk chDB leaves an empty table file, and then never opens again.
         if problem := lack_of_room(self._database.parent):
             raise Unavailable(f"{self._database} cannot be opened. {problem}")
         deadline = time.monotonic() + bounds.LOCK_SECONDS
@@ -62,7 +62,7 @@ class EmbeddedLock:
             self._locked_file = None
 
     def hand_over(self) -> None:
-        """Give the turn up, and leave one who waits the time to take it."""
+        """Release the lock, and sleep long enough for a waiting process to acquire it."""
         self.give_up()
         time.sleep(5 * _POLL_SECONDS)
 

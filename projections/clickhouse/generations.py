@@ -1,7 +1,7 @@
-"""The databases of one ledger. The first has the prefix for a name, and a rebuild adds a time.
+"""The successive databases of one ledger, named PREFIX at first and PREFIX@TIME after a rebuild.
 
-The one in use is the newest that has been marked, so a switch is one statement. Each is a whole
-projection with its own positions, and a process that has yet to hear of a switch does no harm.
+The current database is the newest that is marked complete, so a switch is one statement. Each is a
+whole projection with its own positions, so a process that still uses an old one does no harm.
 """
 
 from collections.abc import AsyncIterator
@@ -17,7 +17,7 @@ _TIME = "%Y%m%d%H%M%S"
 
 
 async def in_use(database: Database) -> str:
-    """This works even if `database` is gone."""
+    """Return the current database's name. This works even if `database` has been dropped."""
     [(name,)] = await database.outside.rows(CURRENT_DATABASE, prefix=_prefix(database))
     return str(name)
 
@@ -26,10 +26,10 @@ async def in_use(database: Database) -> str:
 async def draft(
     database: Database, purpose: Literal["rebuild", "audit"], now: datetime
 ) -> AsyncIterator[Database]:
-    """A new, empty one, which is dropped afterwards unless it has been switched to.
+    """Create an empty database, and drop it afterwards unless it has become the current one.
 
-    Drafts that killed processes may have left are dropped first. So a rebuild that is still under
-    way fails, as does an audit that began over a day ago.
+    Drafts that killed processes may have left are dropped first. This makes a running rebuild fail,
+    and also an audit that began over a day ago.
     """
     if purpose == "audit":
         stem, yesterday = f"{_prefix(database)}@audit-", f"{now - timedelta(days=1):{_TIME}}"
@@ -67,7 +67,7 @@ async def drop_those_before(new: Database) -> None:
 
 
 async def still_needed(database: Database) -> list[str]:
-    """This one, the one in use, and the drafts that may follow it."""
+    """List this database, the current one, and the drafts that may replace the current one."""
     current, sql = await in_use(database), "SELECT name FROM system.databases"
     names = (name for (name,) in await database.outside.rows(sql))
     return [database.name, *(name for name in names if name >= current)]

@@ -1,4 +1,4 @@
-"""Brings a database to this version's schema."""
+"""Applies the numbered files in `schema/` that a database lacks."""
 
 import re
 from importlib.resources import files
@@ -24,7 +24,6 @@ def migrate_current(client: Client, prefix: str) -> str:
 
 
 def migrate(client: Client, database: str) -> None:
-    """Apply the numbered files that the database lacks."""
     if not client.command(f"EXISTS DATABASE `{database}`"):
         client.command(f"CREATE DATABASE IF NOT EXISTS `{database}`")
     client.database = database

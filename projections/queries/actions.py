@@ -1,4 +1,4 @@
-"""Reads whole actions, and finds the actions around them."""
+"""Loads whole actions, and finds actions by id, call, target, key or ref."""
 
 from collections.abc import AsyncIterator, Collection, Iterable, Mapping
 from datetime import datetime
@@ -18,7 +18,7 @@ from amends.projections.sql.statements import ARRIVED, NO_TUNING, PAIRS
 
 
 class _Row(Folded):
-    """ClickHouse has `runs` as JSON text, so that comes apart from the fields of the action."""
+    """ClickHouse stores `runs` as JSON text, so it is selected and decoded separately."""
 
     runs_json: str
     decision: str
@@ -29,7 +29,7 @@ _READ_AS = {"runs": "[]", "status": "if(status = '', 'started', status)"}
 _FIELDS = ", ".join(_READ_AS.get(name, name) for name in FOLDED_COLUMNS)
 _AS_JSON = "date_time_output_format = 'iso', output_format_json_quote_64bit_integers = 0"
 _key_and_ref = attrgetter("idempotency_key", "external_ref")
-# Those of the keys and refs that several actions have. Only for these few is `actions` read.
+# Keeps the keys and refs that several actions share, so that `actions` is read for only those few.
 _SHARED = f"""
 SELECT tenant, name FROM ({PAIRS}) WHERE {statements.term("key")} IN (
     SELECT term FROM action_lookups
@@ -40,16 +40,13 @@ _read_row, _read_runs = Decoder(_Row).decode, Decoder(tuple[ToolRun, ...]).decod
 
 
 async def load(database: Database, keys: Iterable[Key]) -> dict[Key, Action]:
-    """The actions that have arrived, and that meet the condition `only`.
-
-    Keys that are near in time are read the fastest.
-    """
+    """Load the actions that have a report. Keys that are close in time load fastest."""
     rows = _rows(database, keys, ARRIVED, "''")
     return {(action := FoldedAction(row)).key: action async for row in rows}
 
 
 async def with_undos(database: Database, keys: Iterable[Key]) -> tuple[dict[Key, Action], Undos]:
-    """As `load`, and the decisions that stand, also for the actions that have not arrived."""
+    """Load the actions and their current decisions, including those of unreported actions."""
     actions: dict[Key, Action] = {}
     undos = Undos()
     async for row in _rows(database, keys, "1", "decision"):
@@ -59,7 +56,7 @@ async def with_undos(database: Database, keys: Iterable[Key]) -> tuple[dict[Key,
         if row.decision:
             undo = cast(Decision, read_entry(row.decision))
             undos[undo.key] = undo
-            row.decision = ""  # The action keeps the row, and has no use for this text.
+            row.decision = ""  # Frees the text, since the action keeps a reference to the row.
     return actions, undos
 
 
@@ -77,7 +74,7 @@ async def _rows(
 
 
 async def named(database: Database, action_ids: Iterable[str]) -> set[Key]:
-    """The actions with these ids in any tenant, and those that are only awaited."""
+    """Find these ids in all tenants, including actions that have only a decision."""
     sql = (  # Even an outdated row or a tombstone shows that the action exists.
         f"SELECT DISTINCT tenant_id, action_id FROM actions WHERE {statements.in_minutes_of('id')} "
         f"AND action_id IN (SELECT name FROM ({PAIRS})) {NO_TUNING}"
@@ -88,9 +85,9 @@ async def named(database: Database, action_ids: Iterable[str]) -> set[Key]:
 async def sharing(
     database: Database, values: Mapping[str, Iterable[tuple[str, str | None]]], only: str = "1"
 ) -> list[Key]:
-    """The actions that have one of these calls, targets, refs or the like, and that meet `only`.
+    """Find the actions that have one of the values and meet the SQL condition `only`.
 
-    The values are by kind, each with its tenant.
+    `values` maps a kind in `action_lookups`, such as `call` or `ref`, to (tenant, value) pairs.
     """
     # Prefix each value with a digit for its kind, so that one query searches for all kinds.
     kinds = list(values)
@@ -104,11 +101,9 @@ async def sharing(
     terms = ", ".join(statements.term(kind, name="substring(name, 2)") for kind in kinds)
     wanted = f"SELECT [{terms}][toUInt8(left(name, 1)) + 1] FROM ({PAIRS})"
     pointers = f"kind IN ({', '.join(repr(kinds[n]) for n in used)}) AND term IN ({wanted})"
-    columns = ", ".join(
-        f"concat('{n}', ifNull({statements.COLUMN_OF[kinds[n]]}, ''))" for n in used
-    )
+    cols = ", ".join(f"concat('{n}', ifNull({statements.COLUMN_OF[kinds[n]]}, ''))" for n in used)
     sql = (
-        f"SELECT DISTINCT tenant_id, action_id FROM actions FINAL ARRAY JOIN [{columns}] AS known_as "
+        f"SELECT DISTINCT tenant_id, action_id FROM actions FINAL ARRAY JOIN [{cols}] AS known_as "
         f"WHERE minute IN (SELECT minute FROM action_lookups WHERE {pointers}) "
         f"AND (tenant_id, known_as) IN ({PAIRS}) AND ({only}) {NO_TUNING}"
     )
@@ -116,7 +111,7 @@ async def sharing(
 
 
 async def duplicates(database: Database, actions: Collection[Action]) -> dict[Key, Action]:
-    """The actions, and all that may be the same effect: a twin by key may have a twin by ref."""
+    """Add all possible duplicates, repeatedly: a duplicate by key may have a duplicate by ref."""
     by_key = {action.key: action for action in actions}
     while actions:
         values = {(a.tenant_id, name) for a in actions for name in _key_and_ref(a) if name}
@@ -136,7 +131,7 @@ class Report(NamedTuple):
 
 
 async def reports(database: Database, key: Key) -> list[Report]:
-    times = "arrayJoin(arrayPushBack(report_times, ts))"  # Outdated rows have some of the same.
+    times = "arrayJoin(arrayPushBack(report_times, ts))"  # Outdated rows only repeat times.
     sql = (
         f"SELECT DISTINCT {', '.join(Report._fields)}, source, offset FROM reports "
         f"WHERE ts IN (SELECT {times} FROM actions WHERE {statements.is_one_of()}) "

@@ -1,10 +1,10 @@
-"""An analyst's own SQL: it only reads, and reaches no file or network.
+"""Runs an analyst's own SQL, which may only read, and may reach no file or network.
 
-`readonly=1` is not enough. It lets through the `file()` function, `DESCRIBE file(...)` and, in
-chDB, `INTO OUTFILE`. So ClickHouse's own parser first says what the query holds.
+`readonly=1` is not enough: it allows the `file()` function, `DESCRIBE file(...)` and, in chDB,
+`INTO OUTFILE`. So the query is first parsed by ClickHouse, and the result is checked.
 
-For a token with tenants, `agent_actions` is the only table that may be named, and it is replaced by
-the name of a subquery with those tenants' rows.
+A token that is restricted to tenants may name only the table `agent_actions`. That name is replaced
+by the name of a subquery with those tenants' rows.
 """
 
 import re
@@ -26,8 +26,8 @@ from amends.projections.clickhouse.connections import QueryError
 from amends.projections.clickhouse.database import Database
 
 _VIEW = "agent_actions"
-# `actions` is a table, and also what an analyst calls a count. For a token with tenants the word is
-# replaced by one that names no table, and put back in the answer.
+# `actions` is a table, and also a common alias for a count. For a token with tenants, the word is
+# replaced by one that names no table, and restored in the answer.
 _ACTIONS, _NOT_A_TABLE = "actions", "actions_of_the_query"
 _CONFINED_NAMES = {_VIEW: "own_actions", _ACTIONS: _NOT_A_TABLE}
 _TABLE_FUNCTIONS = {"numbers", "values", "view", "generate_series", "generateseries", "zeros"}
@@ -81,7 +81,7 @@ async def _refuse_unless_harmless(database: Database, sql: str) -> None:
         raise BadQuery(f"sql reaches no file or network, so the name {match[0]} is refused.")
     if re.search(r" FORMAT \w+$", sql):
         raise BadQuery("sql takes no FORMAT. Ask for JSON or CSV outside the query.")
-    # As a subquery it cannot have INTO OUTFILE or FORMAT.
+    # A subquery cannot have INTO OUTFILE or FORMAT, so those fail to parse here.
     tree = await database.rows(f"SELECT * FROM (EXPLAIN AST SELECT * FROM ({sql}))")
     nodes = [line.split() for (line,) in tree]
     if ["Set"] in nodes:
@@ -93,7 +93,7 @@ async def _refuse_unless_harmless(database: Database, sql: str) -> None:
 
 
 async def _refuse_forbidden_names(database: Database, sql: str, asker: Holder) -> None:
-    """It goes by words, and not by their place in the query: `x IN name` reads a table too."""
+    """Check every word, not only those after FROM, because `x IN name` reads a table too."""
     if asker.may(Right.ADMINISTER) and not asker.tenants:
         return
     words = _without_strings(sql).replace("`", "")
@@ -111,11 +111,11 @@ async def _refuse_forbidden_names(database: Database, sql: str, asker: Holder) -
 
 
 def _confine_to_tenants(sql: str, tenants: Sequence[str]) -> str:
-    """Each part keeps one way out shut.
+    """Rewrite the query to read only these tenants' rows. Each part closes one loophole.
 
-    The subquery's name is no table's, so where it is out of scope the query fails. `view()` hides
-    the query's aliases from it, which could stand in for `tenant_id` or `IN`. Its LIMIT keeps the
-    query's conditions from being tried on other rows, which an error's message could give away.
+    No table has the subquery's name, so the query fails wherever that name is out of scope.
+    `view()` hides the query's aliases, which could redefine `tenant_id` or `IN`. The LIMIT keeps
+    the query's conditions from running on other rows, whose values an error message could reveal.
     """
     if not tenants:
         return sql
@@ -127,14 +127,14 @@ def _confine_to_tenants(sql: str, tenants: Sequence[str]) -> str:
 
 
 def _row_filters(tenants: Sequence[str]) -> dict[str, str]:
-    """A second guard, on the table that the view reads: the engine drops the other rows."""
+    """Return a setting that makes ClickHouse drop other tenants' rows, as a second guard."""
     return (
         {"additional_table_filters": f"{{'actions': '{_tenant_in(tenants)}'}}"} if tenants else {}
     )
 
 
 def _tenant_in(tenants: Sequence[str]) -> str:
-    """With no quotes, so that it needs no escaping anywhere."""
+    """Spell the names with `char()`, so that the condition has no quotes to escape."""
     names = (f"char({', '.join(map(str, tenant.encode()))})" for tenant in tenants)
     return f"tenant_id IN ({', '.join(names)})"
 
@@ -148,7 +148,7 @@ def _to_table(result: QueryResult) -> tuple[list[str], list[list[Any]]]:
 
 
 def _rewrite_times(match: re.Match[str]) -> str:
-    """ClickHouse compares a time only with text like `2026-11-05 14:00:00`."""
+    """Convert time literals, since ClickHouse accepts only the form `2026-11-05 14:00:00`."""
     if not (literals := match["right"] or match["left"]):
         return match[0]
     return (match["before"] or "") + re.sub(_LITERAL, _as_time, literals) + (match["after"] or "")

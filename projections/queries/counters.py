@@ -38,8 +38,8 @@ SELECT $groups AS groups, intDiv(minute, {24 * 60}) AS day, class, count(),
     countIf(undo_state IN {UNDONE})
 FROM $actions GROUP BY ALL ORDER BY day, class DESC NULLS FIRST
 """
-# An undo waits until its verdict. A window that had ended before anyone asked does not count.
-# A failure counts each time that an undo became failed or unknown, even if it has been mended.
+# A window ran out if it ended after the request and before the verdict (or now, if still queued). A
+# failure counts each time that an undo became failed or unknown, even if it was resolved later.
 _UNDO_COUNTERS = f"""
 SELECT $groups AS groups,
     countIf(undo_state != 'none' AND window_until >= asked_at
@@ -58,7 +58,7 @@ FROM $actions AND has_decision GROUP BY groups
 async def count(
     database: Database, scope: Scope, by: Sequence[str], now: datetime
 ) -> list[tuple[dict[str, Any], Counters]]:
-    """The counters of each group. With nothing to group `by`, there is exactly one."""
+    """Return the counters of each group. If `by` is empty, there is exactly one group."""
     grouped = Groupings(by)
     selection, parameters = await condition(database, scope)
     parts = {"groups": grouped.as_sql(parameters), "actions": f"actions FINAL WHERE {selection}"}

@@ -43,10 +43,10 @@ class Row(NamedTuple):
 
 
 async def selected(database: Database, scope: Scope, catalog: Catalog) -> tuple[str, Parameters]:
-    """A query for the selection's rows, with `owner` and `deadline`. It ends in a condition."""
+    """Return a query for the selected rows, with `owner` and `deadline`. It ends in a WHERE."""
     selection = scope.selection
     if selection.given().keys() <= {*_DECISION_FILTERS, "owner", "incident", "ids_from"}:
-        # So it also finds the actions of which only the id and the undo are known.
+        # These filters also match actions that have a decision but no report.
         parameters = Parameters(selection.values())
         where = [*map(selections.has_value, parameters), *selections.id_filters(scope, parameters)]
         if selection.owner:
@@ -78,7 +78,7 @@ async def find(
     limit: int = bounds.SQL_ROWS,
     offset: int = 0,
 ) -> tuple[list[Row], int]:
-    """A page of the rows in these states, or with none, of the proposals; and their number."""
+    """Return a page of the rows in `states` (of the proposals, if None), and the total count."""
     sql, parameters = await selected(database, scope, catalog)
     which = "runs_at IS NOT NULL" if states is None else f"has({list(states)}, undo_state)"
     columns = ", ".join(Row._fields).replace("tool", "nullIf(tool, '')")
@@ -86,7 +86,7 @@ async def find(
     page = f"SELECT {columns} {source} ORDER BY {_ORDERS[order]} LIMIT {offset}, {limit}"
     rows = await database.rows(f"{page} {NO_TUNING}", **parameters) if limit else []
     total = offset + len(rows)
-    if len(rows) == limit or (offset and not rows):  # The page does not show where they end.
+    if len(rows) == limit or (offset and not rows):  # The total cannot be derived from the page.
         [(total,)] = await database.rows(f"SELECT count() {source} {NO_TUNING}", **parameters)
     return [Row(*row) for row in rows], total
 
@@ -94,7 +94,7 @@ async def find(
 async def messages(
     database: Database, scope: Scope, catalog: Catalog, states: Collection[State]
 ) -> list[Key]:
-    """The actions in these states that may be messages, oldest first."""
+    """List the actions in these states that may be messages, oldest first."""
     sql, parameters = await selected(database, scope, catalog)
     senders = [name for name, tool in catalog.tools.items() if corrections.sends_messages(tool)]
     rows = await database.rows(
@@ -125,7 +125,7 @@ class Tally(NamedTuple):
     undos: int
     failures: int
     overdue: int
-    irreversible: int  # Somebody asked to undo them, and they wait for a person.
+    irreversible: int  # Irreversible actions whose requested undo waits for a person.
     pending: int  # Undos and proposals that amends has yet to carry out.
 
 
@@ -145,6 +145,6 @@ async def tallies(database: Database, scope: Scope, catalog: Catalog, now: datet
 
 
 def _deadlines_ms(tool: Tool) -> list[int]:
-    """From the first request to the deadline, for each day of the week that it may come on."""
+    """Return the time from first request to deadline, for a request on each day of the week."""
     days = (_A_MONDAY + timedelta(days=n) for n in range(7))
     return [(tool.deadline.after(day) - day) // timedelta(milliseconds=1) for day in days]

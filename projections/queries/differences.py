@@ -1,4 +1,4 @@
-"""Compares the projection in use with a model that was just made from the log.
+"""Compares the live projection with a model: a fresh projection of the same log.
 
 A repeated row changes no answer, so tables are compared as sets.
 """
@@ -18,20 +18,20 @@ _ACTION = "tenant_id, action_id"
 class Difference(TypedDict):
     table: str
     change: Literal["changed", "removed", "added"]
-    row: dict[str, str]  # The columns that name it. None if it is about the whole table.
+    row: dict[str, str]  # The columns that identify the row. Empty for a whole table.
 
 
 class _Table(NamedTuple):
     key_columns: str
     extra_columns: str = ""
-    is_replaced: bool = False  # A row changes when the log adds to its action.
+    is_replaced: bool = False  # A row is replaced when its action gets another event.
     compared: str = "*"
 
 
 _TABLES = {
     "reports": _Table("source, offset", _ACTION),
     "decisions": _Table("offset", _ACTION),
-    # Release 0.1.0 left `place` out of the body. Other columns say the same.
+    # Release 0.1.0 left `place` out of the body. Other columns have the same information.
     "claims": _Table(
         "source, offset, kind",
         _ACTION,
@@ -49,7 +49,7 @@ _TABLES = {
 
 
 async def in_structure(live: Database, model: Database) -> list[Difference]:
-    """The tables and views that it lacks, or has with other columns or another query."""
+    """List the tables and views that `live` lacks, or has with other columns or another query."""
 
     async def described(database: Database) -> dict[str, object]:
         rows = await database.outside.rows(
@@ -72,10 +72,7 @@ async def in_structure(live: Database, model: Database) -> list[Difference]:
 
 
 async def suspect(live: Database, model: Database) -> list[str]:
-    """Note in the model the hashes of the rows that only one of the two has.
-
-    Returns the tables that have any.
-    """
+    """Store in `model` the hashes of the rows that only one side has. Return their tables."""
     pool, differing = model.maintenance, []
     await pool.command(
         "CREATE TABLE suspects (name String, is_live Bool, hash UInt128) "
@@ -84,7 +81,7 @@ async def suspect(live: Database, model: Database) -> list[str]:
     await pool.command("CREATE TABLE first_look (hash UInt128) ENGINE = MergeTree ORDER BY ()")
     for name in _TABLES:
         live_rows, model_rows = await _hashed(live, model, name)
-        # Which outdated pointers there are depends on the batches, and they do no harm.
+        # Extra, outdated pointers are harmless, and depend on how the events were batched.
         having = "NOT max(is_live)" if name == "action_lookups" else "min(is_live) = max(is_live)"
         await pool.command(
             f"INSERT INTO suspects SELECT '{name}', min(is_live), hash FROM ("
@@ -105,7 +102,7 @@ async def suspect(live: Database, model: Database) -> list[str]:
 async def confirm(
     live: Database, model: Database, tables: Sequence[str]
 ) -> tuple[list[Difference], int]:
-    """The first suspects that the model's further rows do not explain, and how many there are."""
+    """Return the first suspects that the model's newer rows do not explain, and their total."""
     differences: list[Difference] = []
     total = 0
     for name in tables:
@@ -136,7 +133,7 @@ async def _unexplained(live: Database, model: Database, name: str) -> str:
         f"AND hash NOT IN (SELECT hash {_suspected(name, model_rows, True)})"
     )
     if _TABLES[name].is_replaced:
-        # The projection may have been read between two of the model's versions of an action.
+        # `live` may have been read between two of the model's versions of an action.
         only_live += (
             f" AND key NOT IN (SELECT key FROM ({model_rows}) WHERE hash NOT IN first_look "
             f"AND key IN (SELECT key {_suspected(name, live_rows, True)}))"
@@ -150,10 +147,10 @@ def _suspected(name: str, rows: str, is_live: bool) -> str:
 
 
 async def _hashed(live: Database, model: Database, name: str) -> list[str]:
-    """A query for each database's rows of a table, with their hashes."""
+    """Return one query for each database, which selects a table's rows with their hashes."""
     table = _TABLES[name]
     sources = [f"`{db.name}`.{name}{' FINAL' * table.is_replaced}" for db in (live, model)]
-    if name == "action_lookups":  # Of the model, only the pointers that its actions need now.
+    if name == "action_lookups":  # From the model, take only the pointers that are current.
         [(view,)] = await model.rows(
             "SELECT as_select FROM system.tables "
             "WHERE database = currentDatabase() AND name = 'lookups_of_actions'"

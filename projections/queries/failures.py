@@ -1,4 +1,4 @@
-"""Reads the failures in a span of the decisions that nobody has settled since."""
+"""Finds the undos that failed within a span of the decisions topic and are still unresolved."""
 
 from typing import NamedTuple, cast
 
@@ -19,7 +19,7 @@ _LAST_DECISIONS = f"""
 SELECT offset, state, body FROM ({_COUNTED})
 WHERE JSONExtractString(body, 'event') NOT IN {REMARKS} ORDER BY seq DESC LIMIT 1 BY key
 """
-# The condition stays outside the subqueries, or an earlier step would pass for the last.
+# The condition stays outside the subqueries, or an earlier decision could be taken for the last.
 _UNRESOLVED = f"""
 SELECT countIf(state = 'failed') OVER (), countIf(state = 'unknown') OVER (), body
 FROM ({_LAST_DECISIONS}) WHERE {_FAILS_IN_SPAN} ORDER BY offset LIMIT {{listed:UInt32}}
@@ -32,7 +32,7 @@ class Failures(NamedTuple):
 
 
 async def standing(database: Database, span: Span, listed: int) -> Failures | None:
-    """Count them all, and read the first few. An action that failed again later is left to that."""
+    """Count them, and load the first few. An undo that failed again later counts in that span."""
     rows = await database.rows(_UNRESOLVED, start=span.start, end=span.end, listed=listed)
     if not rows:
         return None

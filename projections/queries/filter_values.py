@@ -1,4 +1,4 @@
-"""Which values the actions have for a filter. Each query reads one column, and no whole action."""
+"""Finds which values of a filter exist. Each query reads one column, not whole actions."""
 
 from collections.abc import Collection, Sequence
 from datetime import datetime
@@ -7,10 +7,10 @@ from amends.domain import bounds
 from amends.projections.clickhouse.database import Database
 from amends.projections.sql import statements
 
-_MAX_COMPARED = 200_000  # About the most values that are searched for a similar one.
+_MAX_COMPARED = 200_000  # Roughly the most distinct values that one search compares.
 _COMPARED_CHARS = 100
 _SHORTLISTED = 50
-# Other values are read from `reports`, which also has the versions of an action's later runs.
+# Any other field is read from `reports`, which also has the versions of an action's later runs.
 _SOURCES = {
     "reason": (f"({statements.counted_decisions('reason IS NOT NULL')})", "reason"),
     "owner": ("(SELECT tenant_id, asker FROM actions FINAL WHERE has_decision)", "asker"),
@@ -25,9 +25,9 @@ async def present(
     tenants: Sequence[str],
     window: tuple[datetime, datetime] | None = None,
 ) -> set[str]:
-    """Those of the values that some action has: of these tenants, or with none, of any.
+    """Return the values that some action has. With no `tenants`, all tenants are searched.
 
-    It stops reading once it has found them all.
+    The query stops as soon as it has found every value.
     """
     table, column = _SOURCES.get(field, ("reports", field))
     where = [f"{column} IN {{values:Array(String)}}", *[_OF_TENANTS] * bool(tenants)]
@@ -44,10 +44,10 @@ async def present(
 async def similar(
     database: Database, field: str, values: Collection[str], tenants: Sequence[str]
 ) -> dict[str, set[str]]:
-    """For each value, a short list of the most similar ones that those tenants' actions have."""
+    """For each value, return the most similar values that the tenants' actions have."""
     table, column = _SOURCES.get(field, ("reports", field))
     source = f"SELECT {column} AS known FROM {table} WHERE {_OF_TENANTS if tenants else 1}"
-    if field == "call_id":  # There are millions, and the one that is meant is likely recent.
+    if field == "call_id":  # There are millions, and the intended call is probably recent.
         source += f" ORDER BY ts DESC LIMIT {bounds.REPORTS_SCANNED}"
     rows = await database.rows(
         f"SELECT typed, known FROM (SELECT known FROM ({source}) GROUP BY known) "

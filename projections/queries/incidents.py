@@ -1,4 +1,4 @@
-"""Reads incidents: their plans and members, the controls, and the failures that trip breakers."""
+"""Reads incidents: their plans and members, pauses, and the failures that trip circuit breakers."""
 
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple, cast
@@ -14,7 +14,7 @@ _SEALED = f"FROM plans WHERE is_seal AND incident IN {_NAMES}"
 
 
 class Share(NamedTuple):
-    """Those of an incident's actions that are alike."""
+    """How many of an incident's actions have one class, undo state and reason."""
 
     class_: int | None
     undo_state: State
@@ -23,7 +23,7 @@ class Share(NamedTuple):
 
 
 def members_of(names: str, columns: str = "DISTINCT tenant_id, action_id") -> str:
-    """A query for the actions of the incidents in a parameter."""
+    """Return a query for the incidents' actions. `names` is a parameter's placeholder."""
     plans = f"SELECT plan_id {_SEALED.replace(_NAMES, names)}"
     return f"SELECT {columns} FROM members WHERE plan_id IN ({plans})"
 
@@ -36,7 +36,7 @@ _WITH_INCIDENT = (
 
 
 async def seals(database: Database, names: Collection[str] | None = None) -> list[PlanSeal]:
-    """The confirmed plans of these incidents, or of all, oldest first."""
+    """Return the confirmed plans of these incidents (of all, if None), oldest first."""
     which = "!= ''" if names is None else f"IN {_NAMES}"
     rows = await database.rows(
         f"SELECT DISTINCT offset, body FROM plans WHERE is_seal AND incident {which} ORDER BY 1",
@@ -50,7 +50,7 @@ async def members(database: Database, name: str) -> list[Key]:
 
 
 async def beyond(database: Database, names: Collection[str], tenants: Sequence[str]) -> set[str]:
-    """Those of the incidents that have an action of some other tenant."""
+    """Return the incidents that include an action of a tenant outside `tenants`."""
     sql = f"SELECT DISTINCT incident FROM {_WITH_INCIDENT} WHERE tenant_id NOT IN "
     rows = await database.rows(sql + "{own:Array(String)}", names=list(names), own=list(tenants))
     return {name for (name,) in rows}
@@ -71,7 +71,7 @@ async def shares(database: Database, names: Collection[str]) -> dict[str, list[S
 
 
 async def orphans_left(database: Database, name: str) -> int:
-    """How many orphans outside an incident come from its undos."""
+    """Count the orphans that an incident's undos caused and that are not in the incident."""
     [(number,)] = await database.rows(
         "SELECT count() FROM actions FINAL WHERE has_decision AND undo_state = 'orphaned' "
         f"AND {caused_by(_NAMES)} AND key NOT IN ({members_of(_NAMES, 'key')})",
@@ -81,13 +81,13 @@ async def orphans_left(database: Database, name: str) -> int:
 
 
 def caused_by(names: str) -> str:
-    """A condition on `actions`: the orphans of the incidents in a parameter."""
+    """Return a condition for the actions whose undone ancestor is in one of the incidents."""
     cause = statements.key_sql("tenant_id", "ifNull(cause, '')")
     return f"{cause} IN ({members_of(names, 'key')})"
 
 
 async def history(database: Database, name: str) -> Iterable[Decision]:
-    """The decisions that counted about an incident's actions, in the order of the log."""
+    """Return the decisions that count for an incident's actions, in log order."""
     rows = await database.rows(
         "SELECT body FROM (SELECT offset, body FROM decisions "
         f"WHERE (tenant_id, action_id) IN ({_MEMBERS}) ORDER BY offset LIMIT 1 BY key, seq)",
@@ -102,7 +102,7 @@ async def controls(database: Database) -> list[tuple[int, Control]]:
 
 
 async def failures(database: Database) -> list[tuple[int, Decision]]:
-    """The decisions that count and that leave an incident's undo failed or unknown."""
+    """Return the decisions that count and that leave an incident's undo failed or unknown."""
     failed = statements.counted_decisions(
         "state IN ('failed', 'unknown') AND JSONExtractString(body, 'request', 'incident') != ''"
     )

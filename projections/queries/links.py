@@ -1,4 +1,4 @@
-"""Walks `caused_by`, which may hold cycles, chains of thousands and unknown ids."""
+"""Follows `caused_by` links, which may include cycles, chains of thousands and unknown ids."""
 
 from collections import defaultdict
 from collections.abc import Container, Iterable, Sequence
@@ -9,7 +9,7 @@ from amends.projections.clickhouse.database import Database
 from amends.projections.sql import id_lists, statements
 from amends.projections.sql.statements import NO_TUNING, PAIRS
 
-# A walk costs a query a level. One that goes deep first tries to read its tenants' links whole.
+# Each level costs one query. So a deep walk tries to load all links of its tenants at once.
 _LEVELS_BEFORE_READING_ALL = 25
 _MOST_LINKS_AT_ONCE = 1_000_000
 
@@ -51,7 +51,7 @@ async def walk(
 
 
 async def near(database: Database, start: Key, upward: bool, most: int) -> list[tuple[str, str]]:
-    """The links from an action outward, each as `here` and `there`, nearest first."""
+    """Return up to `most` (from, to) links towards causes or dependants, nearest first."""
     links: list[tuple[str, str]] = []
     frontier, seen = [start.action_id], {start.action_id}
     while frontier and len(links) < most:

@@ -1,4 +1,4 @@
-"""Who has opted out of messages, by the actions of the tools that the catalog marks."""
+"""Finds who has opted out of messages, from the actions of tools with `opts_out`."""
 
 from collections.abc import Iterable
 
@@ -17,7 +17,7 @@ from amends.projections.sql.selections import Scope, selected
 async def add_to(
     related: RelatedActions, keys: Iterable[Key], database: Database, catalog: Catalog
 ) -> None:
-    """Tell the scene who has opted out, if one of these actions could lead to a message."""
+    """Set `related.opted_out`, if undoing one of these actions could send a message."""
     templates = {name: tool.opts_out for name, tool in catalog.tools.items() if tool.opts_out}
     tenants = {
         action.tenant_id
@@ -30,7 +30,7 @@ async def add_to(
     columns = sorted({"tenant_id", "tool", "undo_state", *used})
     sql, parameters = await selected(database, Scope(Selection(tool=tuple(templates))), columns)
     related.opted_out = recipients = set[corrections.Recipient]()
-    # An opt-out whose tool failed is still the recipient's wish. One that was undone is not.
+    # An opt-out counts unless it was undone. If its tool failed, the recipient still wanted it.
     for row in await database.records(f"{sql} AND undo_state NOT IN {UNDONE}", **parameters):
         if row["tenant_id"] in tenants:
             row |= {name: exact_json.loads(row[name] or "null") for name in used & {*OBJECT_FIELDS}}

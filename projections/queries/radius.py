@@ -1,7 +1,7 @@
 """The blast radius: a selection's actions, calls, tenants and open money, in groups.
 
-SQL sums the money, except for the few actions whose amount may not count exactly once: those that
-ran several times, and those that may be one effect with another. The plan's function sums those.
+SQL sums the money, except for the few actions whose amount may not count exactly once: those with
+several runs or with possible duplicates. Python sums those with the function that plans use.
 """
 
 from collections.abc import Callable, Sequence
@@ -27,8 +27,8 @@ from amends.projections.sql.statements import NO_TUNING
 
 _CLASSES = ("0", "1", "2", "3", "4", "5", "null")  # Unclassified may be anything, so it is highest.
 
-# Each row is counted once, into its group, class and currency. The outer query merges those few,
-# once for each group and once for the total. It reads no text that differs from row to row.
+# The inner query counts each row once, by group, class and currency, and reads no per-row text. The
+# outer query merges those few results, once for each group and once for the total.
 _QUERY = """
 SELECT
     is_total,
@@ -69,9 +69,9 @@ GROUP BY is_total, fields
 {settings}
 """
 
-# The keys and refs that an action of the selection shares with any other action, which may lie
-# outside the selection and still join two of its actions into one effect. It needs no FINAL: an
-# outdated row can only add to them.
+# The keys and refs that a selected action shares with any other action. That action may be outside
+# the selection and still join two selected actions into one effect. FINAL is not needed, because an
+# outdated row can only add candidates.
 _TERMS = ", ".join(statements.term(k, "tenant_id", statements.COLUMN_OF[k]) for k in ("key", "ref"))
 _SHARED_TERMS = f"""
 SELECT term FROM action_lookups
@@ -105,10 +105,10 @@ class _Row(NamedTuple):
     calls: int = 0
     open: int = 0
     sums: tuple[Sequence[str], Sequence[Decimal]] = ((), ())  # Currencies, and their totals.
-    set_aside: Sequence[tuple[int, int]] = ()  # The minutes and keys of those that the sums lack.
+    set_aside: Sequence[tuple[int, int]] = ()  # The (minute, key) of each action not in `sums`.
     tenants: int = 0
     calls_above_class: Sequence[int] = (0,) * (len(_CLASSES) - 1)
-    # Two of its actions with amounts have equal args, and not all have a ref of their own.
+    # Whether two actions with amounts have equal args, and not every action has a distinct ref.
     may_share_an_amount: bool = False
 
 
@@ -161,7 +161,7 @@ async def blast_radius(database: Database, scope: Scope, by: Sequence[str]) -> R
 async def _load_totaller(
     database: Database, catalog: Catalog, set_aside: Sequence[tuple[int, int]]
 ) -> Callable[[_Row], dict[str, str]]:
-    """Load the actions that SQL set aside, and return what adds them to a row's sums."""
+    """Load the actions that SQL set aside, and return a function that adds them to a row's sums."""
     sort_keys = ((str(minute), str(key)) for minute, key in set_aside)
     ids = {int(key): Key(*pair) async for key, *pair in id_lists.rows(database, _IDS, sort_keys)}
     loaded = await actions.load(database, ids.values())

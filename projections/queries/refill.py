@@ -1,4 +1,4 @@
-"""Reads back all that agents have sent, for a state store that has to be filled again."""
+"""Reads back everything that agents have sent, to refill a lost state store."""
 
 from collections.abc import AsyncIterator
 from datetime import datetime, timedelta
@@ -27,7 +27,7 @@ _read_reports = json.Decoder(Report).decode_lines
 
 
 async def identity(database: Database) -> str:
-    """It differs for a database that was dropped and made again."""
+    """Return an id that changes when the database is dropped and created again."""
     [(uuid,)] = await database.rows(
         "SELECT uuid FROM system.tables WHERE database = currentDatabase() AND name = 'positions'"
     )
@@ -35,7 +35,7 @@ async def identity(database: Database) -> str:
 
 
 async def pages(database: Database) -> AsyncIterator[tuple[list[Report], list[str]]]:
-    """All reports, and then all claims as JSON, a few thousand at a time."""
+    """Yield all reports, and then all undo messages as JSON, a few thousand at a time."""
     after = (EPOCH - timedelta(seconds=1), 0, 0)
     while reports := await database.use(partial(_reports_after, after=after)):
         for start in range(0, len(reports), bounds.SLICE_EVENTS):

@@ -1,4 +1,4 @@
-"""Reads the events that could not be read, and the updates that were sent to the wrong tenant."""
+"""Lists unreadable events, and stray updates: those that were sent to the wrong tenant."""
 
 from base64 import b64decode
 from datetime import datetime
@@ -9,15 +9,15 @@ from amends.projections.sql.statements import ARRIVED, in_minutes_of
 
 _DEFAULT_UPDATE = "is_update AND tenant_id = 'default'"
 _OTHER_TENANTS_REPORT = "NOT is_update AND tenant_id != 'default'"
-# An update without `tenant_id` is the default tenant's. These are the ids that only other tenants
-# have reported. Either may arrive first, so this is asked when the rejects are read.
+# An update without `tenant_id` goes to the default tenant. It is a stray if only other tenants have
+# reported its id. Update and report may arrive in either order, so this is checked at read time.
 _UPDATED_IDS = f"SELECT action_id AS name FROM reports WHERE {_DEFAULT_UPDATE}"
 _STRAY_IDS = (
     f"SELECT action_id FROM actions FINAL WHERE {in_minutes_of('id', _UPDATED_IDS)} AND {ARRIVED} "
     f"AND action_id IN ({_UPDATED_IDS}) GROUP BY action_id HAVING NOT max(tenant_id = 'default')"
 )
 _STRAY_REASON = (
-    "tenant_id: this update changed nothing, since its action belongs to another tenant than "
+    "tenant_id: this update changed nothing, since its action belongs to a tenant other than "
     "default. Send it again with the tenant_id of its action"
 )
 _STATED = ["action_id", "tool", "status", "external_ref", "target", "amount", "currency"]
@@ -41,7 +41,7 @@ _UNREADABLE = "SELECT id, at, offset, place, reason, raw FROM rejects"
 
 
 async def count(database: Database, since: datetime) -> tuple[int, int]:
-    """In all, and since a time."""
+    """Return the number of rejects in total, and since the given time."""
     [(total, recent)] = await database.rows(
         "SELECT uniqExact(id), uniqExactIf(id, at >= {since:DateTime64(6, 'UTC')}) "
         f"FROM ({await _all_rejects(database)})",
@@ -51,7 +51,7 @@ async def count(database: Database, since: datetime) -> tuple[int, int]:
 
 
 async def newest(database: Database, limit: int, offset: int) -> list[Reject]:
-    """A page, counted from the newest. Within it the oldest is first."""
+    """Return a page, with `offset` counted from the newest. Within the page the oldest is first."""
     records = await database.records(
         f"SELECT id, at, place, reason, raw FROM ({await _all_rejects(database)}) "
         f"ORDER BY at DESC, offset DESC LIMIT 1 BY id LIMIT {offset}, {limit}"
@@ -60,7 +60,7 @@ async def newest(database: Database, limit: int, offset: int) -> list[Reject]:
 
 
 async def _all_rejects(database: Database) -> str:
-    """A ledger that has one tenant, or that always names it, is spared the search for strays."""
+    """Return a query for all rejects. It skips the search for strays if there can be none."""
     [(may_have_strays,)] = await database.rows(
         f"SELECT EXISTS (SELECT 1 FROM reports WHERE {_DEFAULT_UPDATE}) "
         f"AND EXISTS (SELECT 1 FROM reports WHERE {_OTHER_TENANTS_REPORT})"

@@ -1,4 +1,4 @@
-"""Loads some actions with all that the rules of undo may ask about them, for people's questions."""
+"""Loads actions from ClickHouse together with the related actions that the undo rules read."""
 
 import asyncio
 from collections import defaultdict
@@ -19,13 +19,13 @@ from amends.projections.sinks.action_rows import minute_of
 from amends.projections.sql import id_lists, statements
 from amends.projections.sql.statements import NO_TUNING, PAIRS
 
-Target = tuple[str, str | None]  # With its tenant.
+Target = tuple[str, str | None]  # A tenant and a target.
 
 _ALL = 2**40
 _AFFECTS_OTHERS = "pivot OR coalesce(supersedes, undoes, undoes_ref) IS NOT NULL"
 _MAY_BLOCK = f"undo_state IN {(*PENDING, 'failed', 'unknown')}"
 
-# What an action may share with others, each with its kind and its term in `action_lookups`.
+# The values that an action may share with others: each kind, with its term in `action_lookups`.
 _TERMS = {
     kind: statements.term(kind, "tenant_id", column)
     for kind, column in statements.COLUMN_OF.items()
@@ -39,7 +39,7 @@ def _with_terms(terms: Mapping[str, str], rows: str) -> str:
     return f"FROM actions FINAL {joined} WHERE {rows} AND found IS NOT NULL"
 
 
-# The terms that the actions look for, and the terms that the actions near them have.
+# The terms that relate another action to the given ones, and then the terms of the candidates.
 _WANTED_TERMS = "SELECT tenant_id, action_id, kind, assumeNotNull(found) AS term " + _with_terms(
     _TERMS | {"supersedes": _ID_TERM, "undoes": _ID_TERM},
     "minute BETWEEN {first:UInt32} AND {last:UInt32} "
@@ -50,15 +50,15 @@ _NEARBY_TERMS = "SELECT assumeNotNull(found) AS term " + _with_terms(
     _TERMS | {"call": f"if({_AFFECTS_OTHERS}, {_TERMS['call']}, NULL)"},
     f"minute IN ({_POINTERS} AND kind IN {tuple(_TERMS)})",
 )
-# An action always finds its own key, ref and target, so those have to be found twice.
+# An action always matches its own key, ref and target, so those terms need two matches.
 _HAS_RELATIVES = f"""
 SELECT DISTINCT tenant_id, action_id FROM ({_WANTED_TERMS}) WHERE term IN (
     {_NEARBY_TERMS} AND term IN (SELECT term FROM ({_WANTED_TERMS}))
     GROUP BY kind, term HAVING count() > (kind IN ('key', 'ref', 'target'))
 ) {NO_TUNING}"""
 
-# Each pair names a target, with the order of the first and the last of its writes that are asked
-# about, and the earliest place in the log of those.
+# Each pair has a target, the order of the first and last given write to that target, and the
+# earliest place (rank in the log) of those writes.
 _TARGET_RANGES = f"""
 SELECT tenant, asked.1 AS name, (asked.2, toUInt128(asked.3)) AS first,
     (asked.4, toUInt128(asked.5)) AS last, toUInt128(asked.6) AS since
@@ -66,7 +66,7 @@ FROM (
     SELECT tenant, JSONExtract(name, 'Tuple(String, Int64, String, Int64, String, String)') AS asked
     FROM ({PAIRS})
 )"""
-# Of a target's past, the rules read the writes that the log received later, and one before those.
+# Of a target's earlier writes, the rules read those that the log received later, and one more.
 _WRITES = f"""
 SELECT tenant, name, arraySlice(writes.2, start, end - start + 1), length(writes) > end
 FROM (
@@ -87,14 +87,14 @@ FROM (
 
 
 class CutShort(Exception):
-    """A rule has read past the later writes to a target that were loaded."""
+    """A rule needs more of a target's later writes than were loaded."""
 
 
 class _PartialRelatedActions(RelatedActions):
-    last_loaded: Mapping[Target, tuple[datetime, int]]  # Of the targets that have more writes.
+    last_loaded: Mapping[Target, tuple[datetime, int]]  # For the targets with more writes.
 
     def add_unrelated(self, unrelated: Iterable[Action]) -> None:
-        """Actions on which no other bears, and which therefore need not be indexed."""
+        """Add actions that have no related action, and so need no indexing."""
         for action in unrelated:
             self.actions[action.key], self._effects[action.key] = action, [action]
 
@@ -111,7 +111,7 @@ class _PartialRelatedActions(RelatedActions):
 async def load(
     database: Database, keys: Collection[Key], catalog: Catalog
 ) -> tuple[RelatedActions, Undos]:
-    """The actions and those around them, and where the undo of each stands."""
+    """Load the actions, their related actions, and the current decisions of both."""
     related, states = await load_for_rulings(database, keys, catalog)
     await add_corrections(database, keys, catalog, related, states)
     return related, states
@@ -120,8 +120,8 @@ async def load(
 async def load_for_rulings(
     database: Database, keys: Collection[Key], catalog: Catalog, later: int | None = None
 ) -> tuple[RelatedActions, Undos]:
-    """With `later`, it leaves out what the undos would wait for, and has only that many later
-    writes to each target. A rule that needs more raises CutShort."""
+    """Load what the decision table reads. With `later`, load only that many later writes to each
+    target (a rule that needs more raises), and not what the undos would wait for."""
     loaded, states = await actions.with_undos(database, keys)
     unrelated = await _pop_unrelated(database, loaded) if later else {}
     writes = await actions.duplicates(
@@ -139,7 +139,7 @@ async def load_for_rulings(
         database, [*writes, *neighbours, *on_targets, *_reached(dependants)], loaded, states
     )
     related = _PartialRelatedActions(loaded.values(), dependants, catalog)
-    # The order of an effect's ids decides which of them a reason names. Fix it for every slice.
+    # The order of an effect's ids decides which id a reason names. Use one order in all slices.
     for action in sorted(writes.values(), key=attrgetter("order")):
         related.effect(loaded[action.key])
     related.add_unrelated(action for key, action in unrelated.items() if key not in loaded)
@@ -154,7 +154,7 @@ async def add_corrections(
     related: RelatedActions,
     states: Undos,
 ) -> None:
-    """Add what an approval of these actions depends on: opt-outs, and the corrections so far."""
+    """Add what an approval of these actions depends on: opt-outs and earlier corrections."""
     await opt_outs.add_to(related, keys, database, catalog)
     states |= await undos.load(database, filter(None, (undo.follows for undo in states.values())))
     states |= await sent_corrections.load(
@@ -165,7 +165,7 @@ async def add_corrections(
 async def descendants(
     database: Database, roots: Iterable[Key], skip: Container[Key], unwanted: Container[Key]
 ) -> tuple[RelatedActions, Undos]:
-    """What descends from the roots, except through `skip`. The `unwanted` are not loaded."""
+    """Load the roots' descendants, without walking through `skip` or loading the `unwanted`."""
     dependants, states = await links.walk(database, roots, skip=skip), Undos()
     loaded: dict[Key, Action] = {}
     await _fill(database, [k for k in _reached(dependants) if k not in unwanted], loaded, states)
@@ -173,7 +173,7 @@ async def descendants(
 
 
 def sort_key(order: tuple[datetime, int]) -> tuple[int, str]:
-    """An action's order for SQL: microseconds, and its place, which is too wide for a number."""
+    """Return an action's order for SQL. Its place is text, being too large for a JSON number."""
     return (order[0] - EPOCH) // timedelta(microseconds=1), str(order[1])
 
 
@@ -201,7 +201,7 @@ async def _fill(
 async def _pop_unrelated(database: Database, loaded: dict[Key, Action]) -> dict[Key, Action]:
     """Remove and return the actions whose ruling no other action can change.
 
-    In a large plan those are most, and one query is quicker than a search for each relation.
+    In a large plan that is most actions, and one query is faster than a search for each relation.
     """
     if not (minutes := {minute_of(action.ts) for action in loaded.values()}):
         return {}
@@ -213,7 +213,7 @@ async def _pop_unrelated(database: Database, loaded: dict[Key, Action]) -> dict[
 async def _on_targets(
     database: Database, writes: Iterable[Action], later: int
 ) -> tuple[list[Key], dict[Target, Key]]:
-    """The writes that bear on these, and for each target that has more, the last of them."""
+    """Return the related writes to the same targets, and the last listed where more follow."""
     by_target = defaultdict(list)
     for action in writes:
         if action.target:

@@ -1,4 +1,4 @@
-"""Finds the corrections that have gone to the recipients of some messages, in any incident."""
+"""Finds the corrections that the recipients of some messages have been sent, in any incident."""
 
 from collections.abc import Iterable
 
@@ -10,7 +10,7 @@ from amends.projections.clickhouse.database import Database
 from amends.projections.queries import actions, undos
 from amends.projections.sql import id_lists, statements
 
-# An attempt with no `key_used_at` was stored before attempts named their recipient.
+# A stored attempt without `key_used_at` is from a release that did not record the recipient.
 _WROTE_TO = f"""
 SELECT DISTINCT tenant_id, action_id FROM decisions
 WHERE tenant_id IN (SELECT tenant FROM ({statements.PAIRS})) AND state = 'running'
@@ -24,7 +24,7 @@ WHERE tenant_id IN (SELECT tenant FROM ({statements.PAIRS})) AND state = 'runnin
 
 
 async def load(database: Database, subjects: Iterable[Action], catalog: Catalog) -> Undos:
-    """The undos that have tried to send a correction to the recipient of one of these actions."""
+    """Load the undos that have tried to send a correction to one of the subjects' recipients."""
     recipients = {
         (to[0], corrections.digest(to))
         for action in subjects

@@ -1,4 +1,4 @@
-"""The tools that the ledger has seen, and what their calls look like."""
+"""Summarises the tools that appear in the ledger, and samples their arguments and results."""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -14,7 +14,7 @@ _SAMPLE_BYTES = 64 * 1024
 
 
 async def usage(database: Database) -> dict[str, Usage]:
-    """The most used first."""
+    """Return each tool's usage, most used first."""
     rows = await database.rows(
         "SELECT tool, count(), max(class), countIf(class IS NULL AND open), "
         f"groupUniqArray(currency) FROM actions FINAL WHERE {ARRIVED} "
@@ -27,7 +27,7 @@ async def usage(database: Database) -> dict[str, Usage]:
 
 
 async def samples(database: Database, tools: Collection[str]) -> dict[str, list[dict[str, Any]]]:
-    """The `args` and `result` of each tool's latest reports, leaving out very large ones."""
+    """Return the `args` and `result` of each tool's latest reports, except very large values."""
     by_tool = defaultdict(list)
     rows = await database.rows(
         f"SELECT tool, if(length(args) < {_SAMPLE_BYTES}, args, NULL), "

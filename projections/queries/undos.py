@@ -1,4 +1,4 @@
-"""Reads decisions: the ones that stand, an action's history, and how far a plan has come."""
+"""Reads current decisions, an action's history of decisions, and the progress of plans."""
 
 from collections.abc import AsyncIterator, Collection, Iterable
 from datetime import datetime
@@ -21,7 +21,7 @@ _MEMBERS = (
     "WHERE plan_id IN {plans:Array(String)}"
 )
 _OF_PLANS = f"{_DECIDED} AND {statements.is_one_of(_MEMBERS)}"
-# The members that the person counted come first in a plan's chunks. `seen` is the `seq` they saw.
+# The members that the person confirmed come first in a plan's chunks. `seen` is the `seq` they saw.
 _CONFIRMED = f"""
 SELECT {statements.key_sql("tenant", "name")} AS key, JSONExtractString(member, 1) AS tenant,
     JSONExtractString(member, 2) AS name, toUInt32(JSONExtractUInt(member, 3)) AS seen
@@ -35,10 +35,10 @@ _ID_ORDER = "tenant_id, action_id, toString(toUnixTimestamp64Micro(ts)), toStrin
 
 
 class Alike(NamedTuple):
-    """Some of a plan's undos that have one state, and that the same brakes hold."""
+    """A group of a plan's undos that have the same state and are subject to the same pauses."""
 
     example: Decision
-    is_untouched: bool  # Nothing has been decided about them since the plan was made.
+    is_untouched: bool  # No decision has been made about them since the plan.
     number: int
 
 
@@ -48,7 +48,7 @@ async def load(database: Database, keys: Iterable[Key]) -> Undos:
 
 
 async def history(database: Database, key: Key) -> list[tuple[datetime, Decision]]:
-    """The decisions that counted, oldest first, each with when the log received it."""
+    """Return the decisions that count, oldest first, each with the time the log received it."""
     rows = await database.rows(
         f"SELECT received, body FROM decisions WHERE {statements.IS_IN_PAIRS} "
         "ORDER BY seq, offset LIMIT 1 BY seq",
@@ -65,7 +65,7 @@ async def count(database: Database, sql: str, parameters: Parameters) -> int:
 async def with_order(
     database: Database, sql: str, parameters: Parameters, number: int
 ) -> AsyncIterator[Iterable[list[Any]]]:
-    """The tenant, id, `ts` in microseconds and place of a query's `number` actions, in parts."""
+    """Yield in batches the tenant, id, `ts` (microseconds) and place of a query's `number` rows."""
     for part in range(parts := -(-number // bounds.SUBJECTS_AT_ONCE)):
         lines = await database.json_lines(
             f"SELECT {_ID_ORDER} FROM ({sql}) WHERE toUInt64(key) % {parts} = {part} {NO_TUNING}",
@@ -80,19 +80,19 @@ def named_with_order(database: Database, keys: Iterable[Key]) -> AsyncIterator[l
 
 
 def pending_in(plans: Collection[str]) -> tuple[str, Parameters]:
-    """A query for the actions of these plans whose undo is requested or running."""
+    """Return a query for the actions of these plans whose undo is requested or running."""
     return f"SELECT *, key {_OF_PLANS} AND undo_state IN {PENDING}", Parameters(plans=list(plans))
 
 
 async def progress(database: Database, plans: Collection[str]) -> tuple[int, int]:
-    """How many undos of these plans are pending, and how many decisions they all have had."""
+    """Count the pending undos of these plans, and the decisions about all their actions."""
     sql = f"SELECT countIf(undo_state IN {PENDING}), sum(seq) {_OF_PLANS} {NO_TUNING}"
     [(pending, decisions)] = await database.rows(sql, plans=list(plans))
     return pending, decisions
 
 
 async def with_calls(database: Database, plans: Collection[str]) -> list[Decision]:
-    """The undos of these plans that have a call out, or are in the short pause before another."""
+    """Return the plans' undos that have a call in flight, or are pausing briefly before a retry."""
     rows = await database.rows(
         f"SELECT decision {_OF_PLANS} AND undo_state = 'running' "
         f"AND JSONExtractString(decision, 'attempt', 'phase') IN ('calling', 'pausing') "
@@ -103,7 +103,7 @@ async def with_calls(database: Database, plans: Collection[str]) -> list[Decisio
 
 
 async def outcome(database: Database, plan: str, counted: int) -> list[Alike]:
-    """How the counted members of a plan stand. Those that have no decision yet are left out."""
+    """Group the first `counted` members of a plan. Members with no decision are left out."""
     request = "decision, 'request'"
     pauses = (
         f"concat(JSONExtractRaw(decision, 'incidents'), JSONExtractRaw({request}, 'incident'), "
@@ -121,7 +121,7 @@ async def outcome(database: Database, plan: str, counted: int) -> list[Alike]:
 
 
 async def lost(database: Database, plan: str, counted: int, most: int) -> tuple[list[Key], int]:
-    """Some counted members of a verdict on which another decision came first, and their number."""
+    """List up to `most` members where another decision came before the verdict, and count all."""
     is_ours = (
         "JSONExtractString(body, 'request', 'id') IN {plans:Array(String)} "
         "OR JSONExtractString(body, 'run', 'verdict', 'id') IN {plans:Array(String)}"
@@ -145,8 +145,8 @@ class Ending(NamedTuple):
     undo_state: State
     reason: str | None
     actions: int
-    detail: str | None  # Of the first of them.
-    attempted: int  # How many of them a compensator was called for.
+    detail: str | None  # The detail of the oldest action.
+    attempted: int  # The number of these actions for which a compensator was called.
 
 
 async def endings(database: Database, plans: Collection[str]) -> list[Ending]:

@@ -1,4 +1,4 @@
-"""Finds the habits that `check` advises on, each by one query over the whole ledger."""
+"""Runs the usage checks of `amends check`, each as one query over the whole ledger."""
 
 from amends.domain import bounds
 from amends.domain.catalog.usage_checks import (
@@ -12,13 +12,13 @@ from amends.projections.clickhouse.database import Database
 from amends.projections.sql import statements
 from amends.projections.sql.statements import ARRIVED, NO_TUNING
 
-# Grouping by action or by call grows with the ledger, so past this size it goes on on disk.
+# Grouping by action or by call grows with the ledger, so above this size it spills to disk.
 _SETTINGS = f"{NO_TUNING}, max_bytes_before_external_group_by = {256 * bounds.MB}"
 
 _STEPS = "actions FINAL WHERE call_hash IN (SELECT call_hash FROM actions FINAL WHERE pivot)"
 # (ts, place) as one number, since minMap takes no tuples.
 _ORDER = "bitShiftLeft(toInt256(toUnixTimestamp64Micro(ts)), 112) + toInt256(place)"
-# An undo has to follow what it undoes, and of two pivots one has to be second.
+# These steps could run before the pivot. An undo or a second pivot has to come later.
 _CAN_BE_MOVED = """ifNull(class, 1) != 0 AND reversibility IN ('reversible', 'compensable')
     AND NOT pivot AND undoes IS NULL AND undoes_ref IS NULL"""
 _EARLY_PIVOTS = f"""
@@ -39,8 +39,8 @@ ARRAY JOIN arrayZip(steps.1, steps.2) AS last
 WHERE first.2 < last.2 GROUP BY tool, later_tool ORDER BY calls DESC, tool, later_tool
 """
 
-# Money is offset and not put back, and an unclassified action may be anything. So those count only
-# where they name a target.
+# Money is refunded rather than restored, and an unclassified action may be anything. So those count
+# only if they name a target.
 _NO_PRIOR_STATE = f"""
 SELECT tool, countIf(prior_state IS NULL) AS lacking, count()
 FROM actions FINAL
@@ -49,8 +49,8 @@ WHERE {ARRIVED} AND status NOT IN ('failed', 'lapsed') AND (class IN (1, 2) OR (
 GROUP BY tool HAVING lacking > 0 ORDER BY lacking DESC, tool
 """
 
-# Any decision, since a verdict replaces the request in the one that stands. Only a request, an
-# approval or a retry leads to `requested`; an orphan or a reported undo never passes through it.
+# Search all decisions, because a verdict replaces the request in the current one. Only a request,
+# an approval or a retry leads to `requested`; an orphan or a reported undo never has that state.
 _ASKED_FOR = statements.counted_decisions(
     "state = 'requested' AND NOT JSONExtractBool(body, 'request', 'review')"
 )
@@ -70,7 +70,7 @@ _QUERIES: dict[type[UsageCheck], str] = {
 
 
 async def find(database: Database) -> list[UsageCheck]:
-    """Of each kind, the most frequent first."""
+    """Return the findings, with the most frequent first within each kind."""
     return [
         kind(*row)
         for kind, query in _QUERIES.items()

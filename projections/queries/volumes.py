@@ -1,4 +1,4 @@
-"""How many actions there are over time, for the charts."""
+"""Counts actions over time, for the charts."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -23,9 +23,9 @@ class Bar(NamedTuple):
 
 
 async def last_hours(database: Database, tenants: Sequence[str], now: datetime) -> list[datetime]:
-    """The hours with an action in the latest day that has any, newest first.
+    """Return up to 24 hours that have an action, newest first, covering the latest active day.
 
-    Actions that are dated ahead count only if there are no others.
+    Actions that are dated in the future count only if there are no others.
     """
     end = minute_of(now) // 60 * 60 + 60
     # Most ledgers have recent actions, and then the older ones are not read.
@@ -41,7 +41,7 @@ async def last_hours(database: Database, tenants: Sequence[str], now: datetime) 
 
 
 async def is_large(database: Database) -> bool:
-    """Whether a search of the whole ledger takes so long that its answer is worth keeping."""
+    """Whether a search of the whole ledger is slow enough for its result to be worth caching."""
     [(reports,)] = await database.rows("SELECT count() FROM reports")
     return bool(reports > bounds.REPORTS_SCANNED)
 

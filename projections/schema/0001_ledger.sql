@@ -1,5 +1,5 @@
--- A crash replays a batch, so every table gives the same answers with rows repeated or out of
--- order. No row is ever changed. A migration may be cut short, so each statement can run twice.
+-- A crash replays a batch, so every table must give the same answers with rows repeated or out of
+-- order. No row is ever updated. A migration may be interrupted, so each statement can run twice.
 
 -- One row for each report of an action and each update to one.
 CREATE TABLE IF NOT EXISTS reports
@@ -17,13 +17,14 @@ CREATE TABLE IF NOT EXISTS reports
     received_ms Int64 EPHEMERAL,
     received DateTime64(3, 'UTC')
         DEFAULT fromUnixTimestamp64Milli(clamp(received_ms, 0, 9214646400000), 'UTC') CODEC(Delta, ZSTD),
-    -- Twice the partition, plus one on the undos topic.
+    -- Twice the partition, plus one on the undos topic. 65535 on the holds topic.
     source UInt16,
     offset UInt64 CODEC(Delta, ZSTD),
     reach UInt8 MATERIALIZED
         indexOf(['started', 'held', 'lapsed', 'failed', 'committed'], ifNull(status, '')),
-    -- Which row's fields win. An update beats a report, a further status beats a nearer one, and
-    -- then the later in the log wins. The low 112 bits are its place in the log.
+    -- Decides which row's fields win: an update beats a report, then the status that is further on,
+    -- then the later in the log. The low 112 bits are the row's place: its rank over all
+    -- partitions.
     rank UInt128 MATERIALIZED
         bitShiftLeft(toUInt128(8 * toUInt8(is_update) + reach), 112)
         + bitShiftLeft(toUInt128(toUnixTimestamp64Milli(received)), 64)
@@ -70,7 +71,7 @@ PARTITION BY toYYYYMM(received)
 ORDER BY ts
 SETTINGS index_granularity = 2048, fsync_after_insert = 1, fsync_part_directory = 1;
 
--- Every decision in the log, those that lost their seq too.
+-- Every decision in the log, including those that do not count because another took their seq.
 CREATE TABLE IF NOT EXISTS decisions
 (
     tenant_id LowCardinality(String),
@@ -100,9 +101,10 @@ ENGINE = ReplacingMergeTree
 ORDER BY offset
 SETTINGS fsync_after_insert = 1, fsync_part_directory = 1;
 
+-- Undo messages: agents' undo requests, reported undos, proposals and questions.
 CREATE TABLE IF NOT EXISTS claims
 (
-    -- Whether a report that arrives later can add to what the claim means.
+    -- Whether the message's meaning depends on reports that may arrive later.
     standing Bool,
     source UInt16,
     offset UInt64,
@@ -132,7 +134,7 @@ ENGINE = MergeTree
 ORDER BY (at, offset)
 SETTINGS fsync_after_insert = 1, fsync_part_directory = 1;
 
--- How far each role has come. Written after all else that a batch causes.
+-- How far each role has read. A position is written after all other rows of its batch.
 CREATE TABLE IF NOT EXISTS positions
 (
     role LowCardinality(String),

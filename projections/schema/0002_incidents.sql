@@ -8,7 +8,7 @@ ENGINE = ReplacingMergeTree
 ORDER BY offset
 SETTINGS fsync_after_insert = 1, fsync_part_directory = 1;
 
--- Lists of ids, calls and the like that are too long for a query's text. Nothing here comes from the log, or lasts.
+-- Temporary id lists (of actions, calls or targets) that are too long for a query's text.
 CREATE TABLE IF NOT EXISTS picks
 (
     list UUID,

@@ -1,8 +1,8 @@
--- The latest time at which the log received anything before the position. It tells a topic that
--- was lost and has been filled again from the one that was projected.
+-- The latest receive time among the records before the position. It distinguishes the topic that
+-- was projected from one that was lost and has been filled again.
 ALTER TABLE positions ADD COLUMN IF NOT EXISTS latest_ms Int64;
 
--- Each catalog that rows were made with.
+-- Every catalog that rows were built with.
 CREATE TABLE IF NOT EXISTS catalogs
 (
     digest String,

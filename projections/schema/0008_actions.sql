@@ -1,13 +1,13 @@
--- One row for each action: its reports folded into one, and the decision that stands. The decider
+-- One row for each action: its reports merged into one, and its current decision. The decider
 -- writes it (action_rows.py), and fills it from its store after this migration. Read it with FINAL.
 --
 -- A row moves when a report gives the action an earlier time, and when it gets its first decision.
--- The same insert then puts a tombstone at every place where the row may have been. Before FINAL,
--- filter only on the sorting key: any other condition could let an outdated row through.
+-- The same insert then puts a tombstone at every sorting key that the row may have had. Before
+-- FINAL, filter only on the sorting key: any other condition could let an outdated row through.
 CREATE TABLE IF NOT EXISTS actions
 (
     has_decision Bool,
-    -- Of `ts`, since the epoch. 0 while only a decision is known.
+    -- The minute of `ts`, since the epoch. 0 while the action has a decision but no report.
     minute UInt32 CODEC(Delta, LZ4),
     key UInt128 MATERIALIZED reinterpretAsUInt128(sipHash128(tenant_id, action_id)) CODEC(NONE),
     version UInt64,
@@ -16,7 +16,7 @@ CREATE TABLE IF NOT EXISTS actions
     tenant_id LowCardinality(String),
     action_id String,
     ts DateTime64(6, 'UTC'),
-    -- Empty while only a decision is known.
+    -- Empty while the action has a decision but no report.
     tool LowCardinality(String),
     status LowCardinality(String),
     class Nullable(UInt8),
@@ -48,21 +48,21 @@ CREATE TABLE IF NOT EXISTS actions
     was_uncommitted Bool,
     only_proposed Bool,
     conflicts Array(String),
-    -- Beside `ts`, the times by which a window finds it.
+    -- The times other than `ts` by which a time window matches the action.
     other_times Array(DateTime64(6, 'UTC')),
-    -- Beside `ts`, the times under which `reports` has its reports.
+    -- The times other than `ts` under which the table `reports` has the action's reports.
     report_times Array(DateTime64(6, 'UTC')),
     -- Causes that a report named, and that `caused_by` lacks since another report ranks higher.
     other_causes Array(String),
     has_several_runs Bool,
-    -- It has several runs, and one of them has another version, model or agent than the action.
+    -- Whether one of several runs has a version, model or agent other than the action's.
     has_other_authors Bool,
 
-    -- Worked out once, so that a blast radius reads numbers and no text.
+    -- Computed on insert, so that a blast radius reads numbers and no text.
     call_hash Nullable(UInt64) MATERIALIZED cityHash64(tenant_id, call_id),
     amount_value Decimal128(18) MATERIALIZED toDecimal128OrZero(ifNull(amount, ''), 18),
-    -- Equal for two actions with amounts that may be one effect, and 0 for one that cannot be.
-    -- Of a number in `args`, only the digits 1 to 9 count, since 1.50 is 15e-1.
+    -- Equal for two actions with amounts that may be duplicates, and 0 for an action that cannot
+    -- be. Of a number in `args`, only the digits 1 to 9 are hashed, since 1.50 equals 15e-1.
     effect_hash UInt64 MATERIALIZED if(
         amount IS NULL OR (idempotency_key IS NULL AND external_ref IS NULL),
         0,
@@ -72,7 +72,7 @@ CREATE TABLE IF NOT EXISTS actions
             replaceRegexpAll(if(amount IS NULL, '', ifNull(args, '')), '[eE][-+]?[0-9]+|[-0.]', '')
         )
     ),
-    -- 0 without an amount or a ref. Two amounts with different refs always count apart.
+    -- 0 without an amount or a ref. Two amounts with different refs are always both counted.
     ref_hash UInt64 MATERIALIZED if(amount IS NULL, 0, ifNull(cityHash64(external_ref), 0)),
 
     open Bool,
@@ -86,7 +86,7 @@ CREATE TABLE IF NOT EXISTS actions
     decided_at DateTime64(6, 'UTC'),
     verdict_at Nullable(DateTime64(6, 'UTC')),
     failed_at_ms Array(Int64),
-    -- Only while it is a proposal that has yet to run.
+    -- Set only for a proposal that has yet to run.
     runs_at Nullable(DateTime64(6, 'UTC')),
 
     -- JSON text.
@@ -106,8 +106,8 @@ ENGINE = ReplacingMergeTree(version, deleted)
 ORDER BY (intDiv(minute, 360), has_decision, minute, key)
 SETTINGS index_granularity = 2048, fsync_after_insert = 1, fsync_part_directory = 1;
 
--- Says in which minutes of `actions` to look for an id, a call and so on. A row is only a pointer,
--- and may be outdated. Every query compares the real values, so a wrong one only costs time.
+-- An index: the minutes of `actions` in which to look for an id, a call and so on. A row may be
+-- outdated. Every query compares the real values, so a wrong pointer only costs time.
 CREATE TABLE IF NOT EXISTS action_lookups
 (
     kind Enum8(
@@ -148,7 +148,7 @@ ARRAY JOIN
     ) AS found
 WHERE found IS NOT NULL AND NOT deleted;
 
--- What analysts query.
+-- The view that analysts query.
 CREATE OR REPLACE VIEW agent_actions AS
 SELECT
     action_id, tenant_id, tool, ts, call_id, agent_id, model, prompt_version, tool_version, class,
@@ -172,7 +172,7 @@ FROM
 GROUP BY log_id, topic, partition
 HAVING count() = 2;
 
--- Schemas 1 to 7 had these. The earlier files no longer make them.
+-- Databases of schemas 1 to 7 may have these, although files 1 to 7 do not create them.
 DROP VIEW IF EXISTS
     lookups_of_reports, lookups_of_future_reports, links_of_reports, held_of_reports;
 

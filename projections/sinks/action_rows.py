@@ -1,4 +1,4 @@
-"""The rows of the table `actions`, from the stream processor's records. Every event passes here."""
+"""Builds the rows of the table `actions` from the state store's records. This is a hot path."""
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
@@ -33,16 +33,16 @@ _COLUMNS = [
 # ClickHouse reads null as the column's default.
 _NULLS = (None,) * len(_COLUMNS)
 _NO_DECISION = {is_open: (is_open, "none", *_NULLS[2 : len(_UNDO_COLUMNS)]) for is_open in (0, 1)}
-_NOT_ARRIVED = 0  # The minute of an action of which only a decision is known.
+_NOT_ARRIVED = 0  # The minute of an action that has a decision but no report.
 _MINUTE = timedelta(minutes=1)
 _AUTHORS = attrgetter(*AUTHOR_FIELDS)
 _encode = Encoder().encode_lines
 
 
 def blocks(records: Iterable[ActionRecord]) -> list[Block]:
-    """Inserting them again, or after those of a newer version, changes nothing.
+    """Build rows that can safely be inserted twice, or after those of a newer version.
 
-    Rows and tombstones share one block, so that no query sees an action twice while it moves.
+    Rows and tombstones share one block, so that no query sees an action twice while its row moves.
     """
     rows: list[Sequence[Any]] = []
     for record in records:
@@ -72,7 +72,7 @@ def minute_of(moment: datetime) -> int:
 
 
 def _has_never_moved(reports: Sequence[Report], action: Folded) -> bool:
-    """Whether all state the action's time and no other cause. Its row has then never moved."""
+    """Whether every report gives the action's final time, and no other cause."""
     for report in reports:
         if report.ts != action.ts or (report.caused_by and report.caused_by != action.caused_by):
             return False
@@ -80,9 +80,9 @@ def _has_never_moved(reports: Sequence[Report], action: Folded) -> bool:
 
 
 def _possible_sort_keys(record: ActionRecord) -> set[tuple[bool, int]]:
-    """Each `has_decision` and `minute` that some part of its events would give the action.
+    """Return every `has_decision` and `minute` that some subset of the events gives the action.
 
-    Which versions were stored cannot be known after a crash, so the last place is not enough.
+    After a crash it is unknown which versions were stored, so each of these needs a tombstone.
     """
     minutes = {minute_of(report.ts) for report in record.reports if not report.is_update}
     sort_keys = {(False, minute) for minute in minutes}

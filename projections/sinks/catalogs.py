@@ -1,4 +1,4 @@
-"""The catalogs that rows were made with. Another would make other rows of the same log."""
+"""Records which catalogs rows were built with, since another catalog gives other rows."""
 
 from amends.domain.catalog.model import Catalog
 from amends.domain.catalog.shared_catalog import share
@@ -12,12 +12,12 @@ def block(catalog: Catalog) -> Block:
 
 
 async def others(database: Database, catalog: Catalog) -> list[int]:
-    """How many tools each had that is not this one."""
+    """Return the number of tools in each recorded catalog that differs from this one."""
     same = {_rules_digest(catalog), catalog.digest}  # Release 0.1.0 stored the whole file's digest.
     rows = await database.rows("SELECT digest, max(tools) FROM catalogs GROUP BY digest")
     return [tools for digest, tools in rows if digest not in same]
 
 
 def _rules_digest(catalog: Catalog) -> str:
-    """No row depends on an address, and a process without the file knows none."""
+    """Leave out addresses: no row depends on them, and a process without the file has none."""
     return digest_of([share(catalog)])

@@ -1,4 +1,4 @@
-"""Turns what one batch of the log holds into rows."""
+"""Turns the records in one batch of the log into rows."""
 
 from base64 import b64encode
 from collections.abc import Sequence
@@ -29,7 +29,7 @@ _LATEST_MS = (LATEST - EPOCH) // timedelta(milliseconds=1)
 
 
 def clamped(milliseconds: int) -> int:
-    """A record's time. On a topic that amends did not create, a producer may have set anything."""
+    """Keep a record's time in range. On a topic that amends did not create, it can be anything."""
     return min(max(milliseconds, 0), _LATEST_MS)
 
 

@@ -1,4 +1,4 @@
-"""How far each role has come in each partition of the log."""
+"""Stores how far each role has read in each partition of the log."""
 
 import asyncio
 from collections import defaultdict
@@ -20,7 +20,7 @@ _BROKEN_PARTS = (
 
 
 class Positions:
-    """A position only grows, so what this process last saw is a safe lower bound."""
+    """A position only grows, so the value that this process last saw is a safe lower bound."""
 
     def __init__(self, database: Database, log_id: str) -> None:
         self._database, self._log_id = database, log_id
@@ -33,12 +33,12 @@ class Positions:
         return self._known[role]
 
     def latest_ms(self, partition: Partition) -> int:
-        """The log had received all that is projected by then. 0 if that is not known."""
+        """Return the latest receive time among the projected records, or 0 if it is unknown."""
         return self._latest[partition]
 
     async def refresh(self) -> None:
         if (session := self._database.lock_session) and session == self._read_in_session:
-            return  # Only this process has written since, and it has done so through `store`.
+            return  # Only this process has written since, and `store` has kept the cache current.
         before = {role: dict(known) for role, known in self._known.items()}
         rows = await self._database.rows(
             "SELECT role, log_id, topic, partition, max(position), max(latest_ms) "
@@ -48,17 +48,17 @@ class Positions:
         for role, log_id, topic, number, position, latest_ms in rows:
             if log_id != self._log_id:
                 raise Misuse(
-                    f"{self._database} holds the projection of another log ({log_id}). "
+                    f"{self._database} contains the projection of another log ({log_id}). "
                     "Use that log, or another AMENDS_PREFIX."
                 )
             stored[role][partition := Partition(Topic(topic), number)] = position
             self._advance(role, partition, position, latest_ms)
         if any(behind(known, stored[role]) for role, known in before.items()):
             raise AmendsError(
-                f"{self._database} has lost rows that it had stored, as after a backup is put "
-                "back. Start amends again: it goes on from what is there, and skips nothing."
+                f"{self._database} has lost rows that it had stored, as when a backup is "
+                "restored. Restart amends: it resumes from the stored rows, and skips nothing."
             )
-        # As it opens, chDB sets a broken part aside in silence. The positions still cover it.
+        # On opening, chDB silently detaches a broken part. The positions still cover those rows.
         if self._database.lock_session and await self._database.rows(_BROKEN_PARTS):
             raise Damaged(self._database)
         self._read_in_session = session
@@ -70,7 +70,7 @@ class Positions:
         after: Sequence[Block] = (),
         latest_ms: Mapping[Partition, int] = {},
     ) -> None:
-        """Store positions `after` the rows that lead up to them.
+        """Insert the rows in `after` first, and then the positions.
 
         A crash between the two repeats the batch. The other order would lose it.
         """
@@ -82,7 +82,7 @@ class Positions:
         self._next_store.pop(role, asyncio.Event()).set()
 
     async def wait(self, role: str, seconds: float) -> None:
-        """Until this process stores a position for the role, and at most so long."""
+        """Wait until this process stores a position for the role, or until the timeout."""
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await self._next_store[role].wait()

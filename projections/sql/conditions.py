@@ -1,4 +1,4 @@
-"""Conditions and paths into JSON, as SQL. Users' values reach it only as parameters."""
+"""Translates `--where` conditions and JSON paths into SQL."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -12,15 +12,15 @@ from amends.domain.values import exact_json
 
 class Parameters(dict[str, Any]):
     def bind(self, value: object, type_: str = "String") -> str:
-        """Add a value, and return what stands for it in SQL."""
+        """Add a parameter, and return its placeholder."""
         name = f"p{len(self)}"
         self[name] = value
         return f"{{{name}:{type_}}}"
 
 
 def json_at(column: str, path: Sequence[str], parameters: Parameters) -> str:
-    """The JSON text at a path, or NULL. A step of digits is a key or a place in a list."""
-    # One lone surrogate anywhere would hide the whole document.
+    """Return SQL for the JSON text at a path, or NULL. Digits are a key or a list index."""
+    # A lone surrogate anywhere would make ClickHouse treat the whole document as invalid.
     text = f"ifNull({column}, '')"
     repaired = rf"replaceRegexpAll({text}, '\\\\ud[89a-f][0-9a-f][0-9a-f]', '?')"
     expression = rf"if(position({text}, '\\ud') = 0 OR isValidJSON({text}), {text}, {repaired})"
@@ -33,7 +33,6 @@ def json_at(column: str, path: Sequence[str], parameters: Parameters) -> str:
 
 
 def as_sql(condition: Condition, parameters: Parameters) -> str:
-    """It reads the column that the condition's path starts with."""
     (column, *path), operator, value = condition
     is_json = column in (*OBJECT_FIELDS, "other")
     field = json_at(column, path, parameters) if is_json else column
@@ -46,7 +45,7 @@ def as_sql(condition: Condition, parameters: Parameters) -> str:
     if isinstance(value, datetime):
         right = f"'{value:%Y-%m-%d %H:%M:%S.%f}'"
     elif isinstance(value, Decimal):
-        # Money often travels as text, so "840.00" counts as a number.
+        # Money is often sent as text, so "840.00" counts as a number.
         field = f"toDecimal256OrNull(extract(toString({field}), {_NUMBER}), 18)"
         right = f"toDecimal256({parameters.bind(format(value, 'f'))}, 18)"
     elif isinstance(value, bool):

@@ -1,4 +1,4 @@
-"""What `--by` groups by."""
+"""Translates the fields of `--by` into SQL."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -24,7 +24,7 @@ class Groupings:
                 )
 
     def as_sql(self, parameters: Parameters) -> str:
-        """A tuple of the fields, on `actions`."""
+        """Return a tuple expression over the columns of `actions`."""
         fields = [
             _PLAIN.get(name) or json_at(root, path, parameters)
             for name, (root, *path) in self._paths.items()
@@ -32,7 +32,7 @@ class Groupings:
         return f"tuple({', '.join(fields) or 0})"
 
     def values(self, group: Sequence[Any]) -> dict[str, Any]:
-        """Name the fields of such a tuple."""
+        """Map each field's name to its value in one result of that expression."""
         return {
             name: exact_json.loads(value) if value and path[0] in OBJECT_FIELDS else value
             for (name, path), value in zip(self._paths.items(), group, strict=False)

@@ -1,4 +1,4 @@
-"""Asks about many ids, calls or targets at once."""
+"""Runs a query for many ids, calls or targets at once."""
 
 import uuid
 from collections.abc import AsyncIterator, Callable, Iterable
@@ -18,7 +18,7 @@ _STORED = "SELECT tenant_id AS tenant, action_id AS name FROM picks WHERE list =
 
 
 async def store(database: Database, pairs: Iterable[Pair]) -> uuid.UUID:
-    """Put pairs into the scratch table, and return the name of their list."""
+    """Put the pairs into the scratch table `picks`, and return the id of their list."""
     text = str(name := uuid.uuid4())
     block = Block("picks", ["list", "tenant_id", "action_id"])
     await database.insert(block.of((text, *pair) for pair in pairs))
@@ -33,9 +33,9 @@ async def rows(
     /,
     **parameters: Any,
 ) -> AsyncIterator[Any]:
-    """Run `sql` with all of its `PAIRS`, in parts. ClickHouse works on one while the last is read.
+    """Run `sql` for batches of `PAIRS`. ClickHouse works on a batch while the last is decoded.
 
-    It takes a long list many times faster from a table than from a query's text.
+    A long list goes through a table, which is many times faster than putting it into the query.
     """
     previous_lines: Iterable[bytes] = ()
     remaining = iter(pairs)

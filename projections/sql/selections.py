@@ -24,19 +24,19 @@ from amends.projections.sql.statements import ARRIVED, NO_TUNING
 
 @dataclass(frozen=True)
 class Scope:
-    """A selection, with what it takes to apply it."""
+    """A selection, with the data that is needed to apply it."""
 
     selection: Selection
-    owners: Mapping[str, str] = field(default_factory=dict)  # Of the tools that have one.
-    id_list: uuid.UUID | None = None  # Where its listed ids are stored.
-    edits: Mapping[Key, dict[str, Any]] = field(default_factory=dict)  # Each of those, with params.
-    orphaned_by: Sequence[str] = ()  # Incidents. Only the standings go by it.
+    owners: Mapping[str, str] = field(default_factory=dict)  # By tool, for those that have one.
+    id_list: uuid.UUID | None = None  # The stored list of the selection's ids.
+    edits: Mapping[Key, dict[str, Any]] = field(default_factory=dict)  # Each listed id's params.
+    orphaned_by: Sequence[str] = ()  # Incident names. Only `decided_actions` applies this.
     catalog: Catalog = field(default_factory=Catalog)
 
 
 async def has_other(database: Database, name: str, tenants: Collection[str]) -> bool:
-    """Whether some action, of these tenants if there are any, has a field that amends lacks."""
-    # An action never loses such a field, so an outdated row will do.
+    """Whether any action has this custom field. With no `tenants`, all tenants are searched."""
+    # An action never loses a custom field, so an outdated row is good enough.
     sql = "SELECT 1 FROM actions WHERE JSONHas(ifNull(other, ''), {name:String}) "
     sql += f"AND {has_value('tenant_id') if tenants else 1} LIMIT 1"
     return bool(await database.rows(sql, name=name, tenant_id=list(tenants)))
@@ -45,13 +45,13 @@ async def has_other(database: Database, name: str, tenants: Collection[str]) -> 
 async def selected(
     database: Database, scope: Scope, columns: Collection[str]
 ) -> tuple[str, Parameters]:
-    """A query for the selection's actions, which ends in a condition, and its parameters."""
+    """Return a query for the selected actions. Callers may append `AND ...` to it."""
     where, parameters = await condition(database, scope)
     return f"SELECT {', '.join(columns)} FROM actions FINAL WHERE {where}", parameters
 
 
 async def condition(database: Database, scope: Scope) -> tuple[str, Parameters]:
-    """The selection as a condition on `actions FINAL`, and its parameters."""
+    """Return the selection as a condition on `actions FINAL`, with its parameters."""
     selection, values = scope.selection, scope.selection.values()
     parameters = Parameters(values)
     clauses = [ARRIVED, *id_filters(scope, parameters)]
@@ -82,9 +82,9 @@ async def _with_an_effect_by(
     clauses: Sequence[str],
     parameters: Parameters,
 ) -> list[Key]:
-    """The few actions that had several effects, one of them in a run with these versions.
+    """Find the actions with several effects, one from a run with these versions, model or agent.
 
-    That depends on the catalog, so a row cannot say it.
+    The number of effects depends on the catalog, so it cannot be stored in the row.
     """
     minutes = "SELECT minute FROM action_lookups WHERE kind = 'authors'"
     if not await database.rows(f"{minutes} LIMIT 1"):  # Far quicker than the query below.
@@ -112,9 +112,9 @@ def _has_run_by(action: Action, authors: Mapping[str, Collection[str]]) -> bool:
 async def oldest(
     database: Database, scope: Scope, limit: int, offset: int = 0, *, only_open: bool = False
 ) -> tuple[list[Key], int]:
-    """A page of the selection's actions, oldest first, and how many it has in all.
+    """Return a page of the selected actions, oldest first, and their total number.
 
-    It counts them by the hour first, and then sorts only the hours that the page touches.
+    The actions are counted by hour first, so that only the hours on the page need sorting.
     """
     where, parameters = await condition(database, scope)
     source = f"FROM actions FINAL WHERE {where} AND {'open' if only_open else 1}"
@@ -141,7 +141,6 @@ async def oldest(
 
 
 async def open_beside(database: Database, scope: Scope, incident: str) -> list[Key]:
-    """The selection's open actions that are not in an incident."""
     sql, parameters = await selected(database, scope, ["tenant_id", "action_id"])
     members = incidents.members_of(parameters.bind([incident], "Array(String)"), "key")
     rows = await database.rows(
@@ -152,7 +151,7 @@ async def open_beside(database: Database, scope: Scope, incident: str) -> list[K
 
 
 def id_filters(scope: Scope, parameters: Parameters) -> list[str]:
-    """Conditions on `actions`, for the filters that come down to a list of actions."""
+    """Return the conditions for the selection's id list and its incidents."""
     pair = "tenant_id AS tenant, action_id AS name"
     lists = [f"SELECT {pair} FROM picks WHERE list = '{scope.id_list}'"] if scope.id_list else []
     if names := scope.selection.incident:
@@ -167,7 +166,7 @@ def has_value(name: str) -> str:
 
 
 def _is_owned(scope: Scope, parameters: Parameters) -> str:
-    """As `decisions.owner` has it: by the catalog, or else by the person who asked."""
+    """Mirror `decisions.owner`: the tool's owner, or else the person who asked for the undo."""
     wanted = scope.selection.owner
     matching = [tool for tool, owner in scope.owners.items() if owner in wanted]
     tools, owned, names = (
@@ -177,7 +176,7 @@ def _is_owned(scope: Scope, parameters: Parameters) -> str:
 
 
 def _in_window(start: datetime, end: datetime) -> str:
-    """An action is in a window if any of its times is, though its row is filed under one."""
+    """An action is in a window if any of its times is, although its row is sorted by `ts`."""
     start, end = start.astimezone(UTC), end.astimezone(UTC)
     minutes = f"BETWEEN {minute_of(start)} AND {minute_of(end)}"
     elsewhere = (

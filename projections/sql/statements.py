@@ -1,6 +1,6 @@
-"""The SQL that queries share. Users' values reach it only as parameters."""
+"""SQL fragments for finding actions and decisions."""
 
-# The queries here are right as written, and looking for a better plan is a fifth of their time.
+# These queries need no reordering, and the search for a better plan takes a fifth of their time.
 NO_TUNING = (
     "SETTINGS query_plan_optimize_join_order_limit = 0, enable_join_runtime_filters = 0, "
     "use_statistics = 0, optimize_use_projections = 0"
@@ -12,9 +12,9 @@ PAIRS = (
 )
 IS_IN_PAIRS = f"(tenant_id, action_id) IN ({PAIRS})"
 
-# A condition on `actions`. Of the other rows only a decision is known.
+# A condition on `actions`: a report has arrived. The other rows have only a decision.
 ARRIVED = "tool != ''"
-# For each kind in `action_lookups` that points to the value of one column.
+# The column of `actions` that each of these kinds in `action_lookups` indexes.
 COLUMN_OF = {
     "call": "call_id",
     "target": "target",
@@ -26,29 +26,29 @@ COLUMN_OF = {
 
 
 def key_sql(tenant: str, name: str) -> str:
-    """The `key` that the tables have for an action."""
+    """Return SQL that computes the column `key` from a tenant and an action id."""
     return f"reinterpretAsUInt128(sipHash128({tenant}, {name}))"
 
 
 def term(kind: str, tenant: str = "tenant", name: str = "name") -> str:
-    """What `action_lookups` has for a value. People name ids and calls without their tenant."""
+    """Return SQL for a value's hash in `action_lookups`. Ids and calls have no tenant in it."""
     return f"cityHash64({name})" if kind in ("id", "call") else f"cityHash64({tenant}, {name})"
 
 
 def in_minutes_of(kind: str, pairs: str = PAIRS) -> str:
-    """A condition on `actions`: the minutes in which to look for a query's `tenant, name`s."""
+    """Return a condition that keeps only the minutes where `action_lookups` has the pairs."""
     terms = f"kind = '{kind}' AND term IN (SELECT {term(kind)} FROM ({pairs}))"
     return f"minute IN (SELECT minute FROM action_lookups WHERE {terms})"
 
 
 def is_one_of(pairs: str = PAIRS) -> str:
-    """A condition on `actions`: those that a query of `tenant, name` lists."""
+    """Return a condition for the actions that the query `pairs` lists as `tenant, name`."""
     keys = f"SELECT {key_sql('tenant', 'name')} FROM ({pairs})"
     return f"{in_minutes_of('id', pairs)} AND key IN ({keys})"
 
 
 def counted_decisions(condition: str) -> str:
-    """The decisions that meet a condition and that count: each is the first at its `seq`."""
+    """Return a query for the matching decisions that count: the first in the log at each `seq`."""
     rivals = f"SELECT tenant_id, action_id, seq FROM decisions WHERE {condition}"
     firsts = (
         f"SELECT min(offset) FROM decisions WHERE (tenant_id, action_id, seq) IN ({rivals}) "
