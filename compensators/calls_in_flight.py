@@ -38,35 +38,28 @@ class Call(ABC):
 CallT = TypeVar("CallT", bound=Call)
 
 
-class Tasks:
-    """Keeps background tasks from being garbage-collected until they end or are stopped."""
-
-    def __init__(self) -> None:
-        self._tasks: set[asyncio.Task[None]] = set()
-
-    def start(self, job: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(job)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-
-    async def stop(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
-
-
 class Calls(Generic[CallT]):
     def __init__(
         self, registry: CompensatorRegistry, clock: Callable[[], datetime], wake: Callable[[], None]
     ) -> None:
         self.registry, self._clock, self._wake = registry, clock, wake
-        self.tasks = Tasks()
+        self._tasks: set[asyncio.Task[None]] = set()  # asyncio keeps only weak references to tasks.
         self.in_flight: dict[Key, CallT] = {}
         self.answers: list[tuple[CallT, Answer]] = []
 
     def launch(self, call: CallT) -> None:
         self.in_flight[call.key] = call
-        self.tasks.start(self._make(call))
+        self.start_task(self._make(call))
+
+    def start_task(self, job: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(job)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def cancel_tasks(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
 
     def drop_recorded(self, count: int) -> None:
         """Drop the oldest answers. Call this only once they are in the log, so none is lost."""

@@ -106,7 +106,7 @@ class Caller(ABC):
                 await self.step(start=False)
                 await self.rest(0.05)
         finally:
-            await self._calls.tasks.stop()
+            await self._calls.cancel_tasks()
 
     def _new_key_reads(self) -> list[Call]:
         answered = {call.key for call, _ in self._calls.answers}

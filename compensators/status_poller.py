@@ -32,7 +32,7 @@ class StatusPoller:
     ) -> None:
         self._processor, self._catalog = pipeline.processor, catalog
         self._decisions = pipeline.processor.decisions
-        self._registry, self._tasks, self._clock = calls.registry, calls.tasks, clock
+        self._calls, self._clock = calls, clock
         self._alarms: list[tuple[datetime, Key]] = []
         self._watched: set[Key] = set()  # Each has an alarm, is due, or is being polled.
         self._first_poll_due: set[Key] = set()  # A command waits for these, not for later polls.
@@ -89,11 +89,11 @@ class StatusPoller:
         call = Undo(attempt.verb, attempt.key, attempt.number, action.as_dict(), {})
 
         async def poll() -> None:
-            answer = await self._registry.poll(action.tool, call, undo)
+            answer = await self._calls.registry.poll(action.tool, call, undo)
             self._answers.append((action, undo, answer))
 
         self._in_flight[action.tool] += 1
-        self._tasks.start(poll())
+        self._calls.start_task(poll())
 
     async def _record_answers(self) -> None:
         answers, self._answers = self._answers, []

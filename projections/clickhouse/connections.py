@@ -6,7 +6,7 @@ import ssl
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -148,10 +148,6 @@ class Connections:
         except OSError as error:  # chDB's client passes an insert through a temporary file.
             raise Unavailable(f"{self} cannot be used: {error}.") from None
 
-    def temporary_client(self, database: str, settings: Mapping[str, Any]) -> closing[Client]:
-        """Use this only inside `client_for`, which keeps the embedded lock."""
-        return closing(self._connect(settings, database))
-
     def release_if_wanted(self) -> None:
         """Close chDB and release its lock if another process waits and no query is running."""
         with self._mutex:
@@ -173,13 +169,13 @@ class Connections:
 
     def _open_client(self, settings: Mapping[str, Any]) -> Client:
         if self._clients:
-            return self._connect(settings)
+            return self.connect(settings)
         if self._embedded_lock:
             self._embedded_lock.take()
             self._times_locked += 1
         began = time.monotonic()
         try:
-            client = self._connect(settings)
+            client = self.connect(settings)
         except BaseException:
             self.close()
             raise
@@ -187,7 +183,8 @@ class Connections:
         self._keep_lock_until = now + _MIN_LOCK_SECONDS + 2 * (now - began)
         return client
 
-    def _connect(self, settings: Mapping[str, Any], database: str | None = None) -> Client:
+    def connect(self, settings: Mapping[str, Any], database: str | None = None) -> Client:
+        """From outside, call this only within `client_for`, which keeps the embedded lock."""
         common: dict[str, Any] = {"settings": {**_SETTINGS, **settings}, "tz_mode": "aware"}
         if database:
             common["database"] = database

@@ -5,7 +5,7 @@ import copy
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -153,7 +153,7 @@ class Database:
 
         def run(_: Client) -> T:
             loop.call_soon_threadsafe(began.set)
-            with self._connections.temporary_client(self.name, final) as client:
+            with closing(self._connections.connect(final, self.name)) as client:
                 return read(client.query(sql))
 
         answer = self.use(run)

@@ -67,9 +67,8 @@ async def near(database: Database, start: Key, upward: bool, most: int) -> list[
 
 
 async def _dependants(database: Database, keys: list[Key]) -> dict[Key, list[Key]]:
-    return _graph(
-        [row async for row in id_lists.rows(database, f"{_DEPENDANTS} {NO_TUNING}", keys)]
-    )
+    rows = id_lists.rows(database, f"{_DEPENDANTS} {NO_TUNING}", keys)
+    return _graph([row async for row in rows])
 
 
 def _graph(rows: Iterable[Sequence[Any]]) -> dict[Key, list[Key]]:
