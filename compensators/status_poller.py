@@ -122,9 +122,7 @@ class StatusPoller:
             key, undo = action.key, decisions.undos[action.key]
             self._in_flight[action.tool] -= 1
             if answer.kind in ("failed", "unknown"):
-                log.warning(
-                    "status poll ended", **key._asdict(), state=undo.state, detail=answer.detail
-                )
+                log.warning("poll ended", **key._asdict(), state=undo.state, detail=answer.detail)
             if undo.seq == old.seq:
                 self._first_poll_due.discard(key)
                 heapq.heappush(self._alarms, (status_polls.next_look(undo, now), key))

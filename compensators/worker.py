@@ -67,7 +67,7 @@ class _View:
     tool_queues: ToolQueues
     poller: StatusPoller | None
     agent_offsets: int = 0  # The sum of the agents' topics' positions at the last check.
-    first_seal: int | None = None  # The offset of the oldest incomplete plan at that check.
+    first_seal: int | None = None  # The oldest incomplete plan's seal, as last seen.
 
 
 class Worker(Caller):
@@ -243,9 +243,7 @@ class Worker(Caller):
             why = f"the same correction is being sent for {other.action_id}"
             return attempts.withdraw(undo, before, why, self._clock())
         if self._decisions.pauses.holds_back(before):
-            return attempts.withdraw(
-                undo, before, "undos were paused before the call", self._clock()
-            )
+            return attempts.withdraw(undo, before, "it was paused before the call", self._clock())
 
         subject, tool = related.furthest(action), self._policy.catalog.tool(action.tool)
         params = corrections.to_send(subject, tool, undo, lease.attempt.verb, related.opted_out)

@@ -117,7 +117,7 @@ class UndoScheduler:
                 waits[key] = self._waits[key]
                 frontier += (*waits[key], *self._firm.get(key, ()))
         if self._firm:
-            waits = {key: set().union(*map(self._closure, own)) for key, own in waits.items()}
+            waits = {key: set().union(*map(self._closure, keys)) for key, keys in waits.items()}
         for waiter, awaited in cycle_breaks(waits, self._orders.__getitem__):
             self._dropped[waiter] |= {k for k in self._waits[waiter] if awaited in self._closure(k)}
             self._to_check.add(waiter)

@@ -49,7 +49,7 @@ class Database:
     method may raise Unavailable, after which an insert may or may not have been stored.
     """
 
-    maintenance: "Database"
+    maintenance: "Database"  # The same database through each of the other pools.
     questions: "Database"
     analysts: "Database"
 
@@ -147,7 +147,7 @@ class Database:
     ) -> T:
         """Run a statement on a connection that can change nothing."""
         maximums = {"max_result_rows": bounds.SQL_ROWS, "max_result_bytes": bounds.SQL_BYTES}
-        final = {**self._settings, **maximums, **settings, "readonly": 1}  # It must come last.
+        final = {**self._settings, **maximums, **settings, "readonly": 1}  # `readonly` goes last.
 
         loop, began = asyncio.get_running_loop(), asyncio.Event()
 
