@@ -1,27 +1,30 @@
-"""The compensator worker. It calls only after reading back that its `started` counts."""
+"""The compensator worker, which rules on requested undos and calls their compensators."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import AsyncIterator, Callable, Collection, Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import structlog
 
 from amends.compensators.calls_in_flight import Call, Calls
+from amends.compensators.key_usage import WatchedUndo
 from amends.compensators.provider_worker import Caller
 from amends.compensators.registry import CompensatorRegistry
 from amends.compensators.scheduling.tool_queues import ToolQueue, ToolQueues
 from amends.compensators.scheduling.undo_scheduler import UndoScheduler
-from amends.compensators.status_poller import Watcher
+from amends.compensators.status_poller import StatusPoller
 from amends.domain.actions.action import Action, Key
 from amends.domain.actions.related import RelatedActions
+from amends.domain.catalog.model import Tool
 from amends.domain.errors import Unavailable
 from amends.domain.offsets import AGENT_TOPICS, DECISIONS, Offsets
 from amends.domain.review import corrections
 from amends.domain.undo import attempts, retry_safety
+from amends.domain.undo.attempts import Answer
 from amends.domain.undo.compensation import Verb
-from amends.domain.undo.decisions import PENDING, Correction, Decision
+from amends.domain.undo.decisions import PENDING, Attempt, Correction, Decision
 from amends.domain.undo.duplicates import as_one_effect
 from amends.domain.undo.rulings import Policy
 from amends.domain.undo.triage import rule_on, settle
@@ -31,28 +34,50 @@ from amends.streams.state.views import StoredRelatedActions
 log = structlog.get_logger()
 
 
+@dataclass(frozen=True)
+class UndoCall(Call):
+    attempt: Attempt
+    params: dict[str, Any]
+    approved: bool
+    needs_inspect: bool
+    queue: ToolQueue
+
+    def send(self, registry: CompensatorRegistry) -> AsyncIterator[Answer]:
+        attempt = self.attempt
+        fields = attempt.verb, attempt.key, attempt.number, self.action.as_dict(), self.params
+        undo = WatchedUndo(*fields, watch=self.watch)
+        return registry.attempt(self.action.tool, undo, self.approved, self.needs_inspect)
+
+    def needs_key_read(self, tool: Tool) -> bool:
+        return self.attempt.key_was_read is None and retry_safety.must_read_key(tool, tool.undo)
+
+    def note_key_read(self, undo: Decision) -> Decision | None:
+        return attempts.note_key_read(undo, self.attempt)
+
+
 class _Runnable(NamedTuple):
     action: Action
     verb: Verb
-    undo: Decision  # As it stood when it was ruled on.
+    undo: Decision  # The decision that the ruling was based on.
 
 
 @dataclass
 class _View:
-    """What the worker has worked out. After a fault it is dropped and worked out again."""
-
     scheduler: UndoScheduler
     tool_queues: ToolQueues
-    watcher: Watcher | None
-    agents_offsets: int = 0  # Their sum, when it last looked at the undos that await a report.
-    first_seal: int | None = None  # Of the plans that were not wholly taken up then.
+    poller: StatusPoller | None
+    agent_offsets: int = 0  # The sum of the agents' topics' positions at the last check.
+    first_seal: int | None = None  # The oldest incomplete plan's seal, as last seen.
 
 
 class Worker(Caller):
-    """Looks at states, not at events, so retries, waits and deadlines survive a restart.
+    """Works from current states, not events, so retries, waits and deadlines survive a restart.
 
-    With `watch` it also follows undos that were accepted, and rechecks those that may bounce.
+    With `watch` it also polls accepted undos, and finished undos that may still bounce.
     """
+
+    _view: _View | None
+    _calls: Calls[UndoCall]
 
     def __init__(
         self,
@@ -62,125 +87,79 @@ class Worker(Caller):
         clock: Callable[[], datetime],
         watch: bool = False,
     ) -> None:
-        super().__init__(pipeline)
-        self._registry, self._policy, self._clock = registry, policy, clock
+        super().__init__(pipeline, registry, policy, clock)
         self._watch = watch
-        self._view: _View | None = None
-        self.finished = 0  # The undos that it has seen end.
-        self._calls = Calls(registry, self._tasks, clock, self.wake)
+        self.finished = 0  # How many undos this worker has seen end.
 
     @property
     def idle(self) -> bool:
         view = self._view
-        if view is None or not self._has_seen_all:
+        if view is None or not self._is_caught_up or self.has_calls_out:
             return False
-        parts = (self._calls, view.scheduler, view.tool_queues, view.watcher)
+        parts = (view.scheduler, view.tool_queues, view.poller)
         return all(part is None or part.idle for part in parts)
 
-    @property
-    def has_calls_out(self) -> bool:
-        return not self._calls.idle
-
-    def use(self, registry: CompensatorRegistry, policy: Policy) -> None:
-        self._registry, self._policy, self._view = registry, policy, None
-        self._calls.registry = registry
-
-    async def step(self, *, start: bool = True) -> None:
-        if not (self._calls.answers or self._keys_to_note() or (start and await self._has_work())):
-            return
-        try:
-            async with self._pipeline.processor.turn():
-                view = self._view = self._view or await self._load()
-                await self._record(view)
-                await self._note_keys()
-                if start:
-                    await self._look(view)
-                    await self._start(view)
-                    if view.watcher:
-                        await view.watcher.step(view.tool_queues.rates)
-                    if view.scheduler.is_due(self._clock()) or not self._has_seen_all:
-                        self.wake()
-        except BaseException:
-            self._view = None
-            raise
-
     async def _has_work(self) -> bool:
-        """It asks only the log, so that an idle worker leaves a shared store to other processes."""
         view, now, pipeline = self._view, self._clock(), self._pipeline
-        if (
-            view is None
-            or not (self._has_seen_all and view.tool_queues.idle)
-            or view.scheduler.is_due(now)
-        ):
+        if view is None or not (self._is_caught_up and view.tool_queues.idle):
             return True
-        if view.scheduler.awaits_a_plan or view.scheduler.is_sweep_due(now):
+        scheduler = view.scheduler
+        if scheduler.is_due(now) or scheduler.awaits_a_plan or scheduler.is_sweep_due(now):
             return True
-        if view.watcher and view.watcher.is_due(now):
+        if view.poller and view.poller.is_due(now):
             return True
-        if view.scheduler.is_waiting:
+        if scheduler.is_waiting:
             ends = await pipeline.log.ends()
-            return _sum_of_agents(ends) > view.agents_offsets or ends[DECISIONS] > self.followed
+            return _sum_agent_offsets(ends) > view.agent_offsets or ends[DECISIONS] > self.followed
         return await pipeline.processor.has_decisions_after(self.followed)
 
-    async def _load(self) -> _View:
-        await self._decisions.follow()
-        catalog, scheduler, watcher = self._policy.catalog, UndoScheduler(), None
+    def _load_view(self) -> _View:
+        catalog, scheduler, poller = self._policy.catalog, UndoScheduler(), None
         if self._watch and any(tool.can_be_followed for tool in catalog.tools.values()):
-            watcher = Watcher(self._pipeline, catalog, self._registry, self._tasks, self._clock)
-        view = _View(scheduler, ToolQueues(catalog, self._decisions.pauses), watcher)
-        self._note(view, self._unfinished())
+            poller = StatusPoller(self._pipeline, catalog, self._calls, self._clock)
+        view = _View(scheduler, ToolQueues(catalog, self._decisions.pauses), poller)
+        self._schedule(view, self._all_unfinished())
         return view
 
-    async def _record(self, view: _View) -> None:
+    async def _record_answers(self, view: _View) -> None:
         answers = list(self._calls.answers)
         judge = partial(attempts.judge_attempt, patience=self._policy.patience, now=self._clock())
         tool = self._policy.catalog.tool
         await self._decisions.apply(
-            (call.key, partial(judge, attempt=call.attempt, answer=said, tool=tool(call.lane.tool)))
-            for call, said in answers
+            (c.key, partial(judge, attempt=c.attempt, answer=reply, tool=tool(c.queue.tool)))
+            for c, reply in answers
         )
 
-        self._calls.recorded(len(answers))  # Only now, so that a fault above loses none.
+        self._calls.drop_recorded(len(answers))
         for call, answer in answers:
             undo = self._undos[call.key]
-            view.tool_queues.answered(call.lane, undo)
-            view.scheduler.changed(call.key, frees=False)
-            say = log.warning if undo.state in ("failed", "unknown") else log.info
-            say("attempt ended", **call.key._asdict(), answer=answer.kind, state=undo.state)
+            view.tool_queues.answered(call.queue, undo)
+            view.scheduler.changed(call.key, unblocks=False)
+            emit = log.warning if undo.state in ("failed", "unknown") else log.info
+            emit("attempt ended", **call.key._asdict(), answer=answer.kind, state=undo.state)
 
-    async def _note_keys(self) -> None:
-        calls = self._keys_to_note()
-        await self._decisions.apply(
-            (call.key, partial(attempts.note_key_read, attempt=call.attempt)) for call in calls
-        )
-        for call in calls:
-            call.watch.is_on_record = True
+    async def _start_due_work(self, view: _View) -> None:
+        await self._queue_due_undos(view)
+        await self._start_attempts(view)
+        if view.poller:
+            await view.poller.step(view.tool_queues.rates)
+        if view.scheduler.is_due(self._clock()):
+            self.wake()
 
-    def _keys_to_note(self) -> list[Call]:
-        """The calls that are out and have read their key, where a repeat would depend on that."""
-        answered = {call.key for call, _ in self._calls.answers}
-        return [
-            call
-            for key, call in self._calls.live.items()
-            if call.watch.is_news and call.attempt.key_was_read is None and key not in answered
-            if retry_safety.must_read_key(
-                tool := self._policy.catalog.tool(call.lane.tool), tool.undo
-            )
-        ]
-
-    def _note(self, view: _View, changed: Iterable[Key]) -> None:
+    def _schedule(self, view: _View, changed: Iterable[Key]) -> None:
         for key in changed:
             undo = self._undos[key]
             if undo.run and undo.state == "none":
-                continue  # A proposal that nobody has asked to undo is the executor's.
-            view.scheduler.changed(key, frees=undo.state != "running", look=undo.state in PENDING)
-            self.finished += undo.request is not None and undo.state not in PENDING
-            if undo.run:  # An undo may have been waiting for a proposed refund that is off now.
+                continue  # The executor handles a proposal that nobody has asked to undo.
+            is_pending = undo.state in PENDING
+            view.scheduler.changed(key, unblocks=undo.state != "running", check=is_pending)
+            self.finished += undo.request is not None and not is_pending
+            if undo.run:  # An undo may be waiting for a proposed refund that was just withdrawn.
                 view.scheduler.reports_arrived()
-            if view.watcher:
-                view.watcher.note([key])
+            if view.poller:
+                view.poller.watch([key])
 
-    async def _look(self, view: _View) -> None:
+    async def _queue_due_undos(self, view: _View) -> None:
         scheduler, state = view.scheduler, self._state
         if scheduler.is_waiting or scheduler.awaits_a_plan:
             await self._pipeline.processor.reach(await self._pipeline.log.ends())
@@ -190,76 +169,76 @@ class Worker(Caller):
             await self._pipeline.decider.step()
             if view.first_seal != (first_seal := state.first_seal()):
                 view.first_seal = first_seal
-                scheduler.plan_taken_up()
-        self._note(view, self._changed())
-        if view.agents_offsets != (offsets := _sum_of_agents(state.progress.offsets)):
-            view.agents_offsets = offsets
+                scheduler.plan_requested()
+        self._schedule(view, self._newly_decided())
+        if view.agent_offsets != (offsets := _sum_agent_offsets(state.progress.offsets)):
+            view.agent_offsets = offsets
             scheduler.reports_arrived()
-        if self._calls.idle and view.tool_queues.idle:
+        if not self.has_calls_out and view.tool_queues.idle:
             scheduler.sweep(self._clock())
 
-        _, runnable = await self._assess(view, scheduler.to_look_at(self._clock()))
+        _, runnable = await self._rule_on(view, scheduler.to_look_at(self._clock()))
         for action, _, undo in runnable:
             view.tool_queues.queue(action, undo)
 
-    async def _start(self, view: _View) -> None:
+    async def _start_attempts(self, view: _View) -> None:
         leases_seen = self._decisions.leases_seen
-        live = (call.lane for call in self._calls.live.values())
-        # They may have stood in the queue for long, so each is asked about again.
-        related, runnable = await self._assess(
-            view, list(view.tool_queues.to_start(live, self._clock()))
+        busy_queues = (call.queue for call in self._calls.in_flight.values())
+        # These undos may have been queued for a long time, so rule on them again.
+        related, runnable = await self._rule_on(
+            view, list(view.tool_queues.to_start(busy_queues, self._clock()))
         )
-        undo_messages: dict[Key, Decision] = {}
-        claimed: set[Correction | None] = set()
+        leases: dict[Key, Decision] = {}
+        corrections_leased: set[Correction | None] = set()
         for action, verb, undo in runnable:
             duplicates, tool = related.duplicates(action), self._policy.catalog.tool(action.tool)
             sends = corrections.correction_of(action, tool, undo) if verb == "compensate" else None
-            duplicate_is_out = any(
-                duplicate.key in undo_messages or duplicate.key in self._calls.live
+            duplicate_is_running = any(
+                duplicate.key in leases or duplicate.key in self._calls.in_flight
                 for duplicate in duplicates
             )
             if (
-                duplicate_is_out
-                or (sends and sends in claimed)
+                duplicate_is_running
+                or (sends and sends in corrections_leased)
                 or self._decisions.pauses.holds_back(undo)
             ):
-                view.scheduler.changed(action.key, frees=False)
+                view.scheduler.changed(action.key, unblocks=False)
                 continue
-            claimed.add(sends)
+            corrections_leased.add(sends)
             round_ = max((self._undos[duplicate.key].round for duplicate in duplicates), default=1)
-            undo_messages[action.key] = attempts.start(
+            leases[action.key] = attempts.start(
                 undo, related.furthest(action), verb, tool, self._clock(), round_, sends
             )
 
-        before = {each.action.key: each.undo for each in runnable}
+        before = {item.action.key: item.undo for item in runnable}
         latest = related
-        counted = await self._decisions.append(list(undo_messages.values()))
+        counted = await self._decisions.append(list(leases.values()))
         try:
-            # Another worker's claim may be for a twin that has only just arrived.
+            # Another worker's lease may be for a duplicate that has only just arrived.
             if counted and self._decisions.leases_seen > leases_seen + len(counted):
                 await self._pipeline.processor.reach_all_acknowledged()
                 latest = self._related()
-        except Unavailable:  # Or each would be in doubt, though no call was made.
-            why, now = "the facts could not be read before the call", self._clock()
+        except Unavailable:  # Withdraw the leases, or each undo would be in doubt without a call.
+            why, now = "the latest events could not be read before the call", self._clock()
             await self._decisions.append(
-                [attempts.withdraw(c, before[c.key], why, now) for c in counted]
+                [attempts.withdraw(lease, before[lease.key], why, now) for lease in counted]
             )
             raise
-        withdrawn = [self._launch(c, before[c.key], related, latest) for c in counted]
+        withdrawn = [self._launch(lease, before[lease.key], related, latest) for lease in counted]
         await self._decisions.append([decision for decision in withdrawn if decision])
 
     def _launch(
-        self, claim: Decision, before: Decision, related: RelatedActions, latest: RelatedActions
+        self, lease: Decision, before: Decision, related: RelatedActions, latest: RelatedActions
     ) -> Decision | None:
-        """Make the call that `scene` led to, or else return the decision that withdraws it."""
-        action, undo = related.actions[claim.key], self._undos[claim.key]
-        duplicates = latest.duplicates(latest.actions[claim.key])
-        if not claim.attempt or undo.state != "running" or undo.attempt != claim.attempt:
-            return None  # It was settled while we read back.
+        """Start the call after the last checks, or return the decision that withdraws the lease."""
+        action, undo = related.actions[lease.key], self._undos[lease.key]
+        duplicates = latest.duplicates(latest.actions[lease.key])
+        if not lease.attempt or undo.state != "running" or undo.attempt != lease.attempt:
+            return None  # The undo was settled while the lease was being read back.
         if any(attempts.taken(self._undos[duplicate.key], action) for duplicate in duplicates):
             return attempts.stand_back(undo, before, self._clock())
         if other := corrections.other_sender(
-            claim.attempt.correction, action, related, self._undos
+            lease.attempt.correction, action, related, self._undos
         ):
             why = f"the same correction is being sent for {other.action_id}"
             return attempts.withdraw(undo, before, why, self._clock())
@@ -267,32 +246,32 @@ class Worker(Caller):
             return attempts.withdraw(undo, before, "it was paused before the call", self._clock())
 
         subject, tool = related.furthest(action), self._policy.catalog.tool(action.tool)
-        params = corrections.to_send(subject, tool, undo, claim.attempt.verb, related.opted_out)
-        approved, lane = undo.approval is not None, ToolQueue.of(action, before)
+        params = corrections.to_send(subject, tool, undo, lease.attempt.verb, related.opted_out)
+        approved, queue = undo.approval is not None, ToolQueue.of(action, before)
         effect = [before, *(self._undos[duplicate.key] for duplicate in duplicates)]
-        needs_inspect = retry_safety.needs_inspect(action, effect, tool, claim.at)
-        self._calls.launch(
-            Call(claim.key, subject, claim.attempt, params, approved, needs_inspect, lane)
-        )
+        needs_inspect = retry_safety.needs_inspect(action, effect, tool, lease.at)
+        attempt, ends = lease.attempt, attempts.due(lease.attempt)
+        call = UndoCall(lease.key, subject, ends, attempt, params, approved, needs_inspect, queue)
+        self._calls.launch(call)
         return None
 
-    async def _assess(
+    async def _rule_on(
         self, view: _View, keys: Collection[Key]
     ) -> tuple[RelatedActions, list[_Runnable]]:
-        """Settle or put aside each undo that cannot run now, and return the rest."""
+        """Settle or postpone each undo that cannot run now, and return the others."""
         scheduler = view.scheduler
         keys = [key for key in keys if self._is_due(view, self._undos[key])]
         if not keys:
             return RelatedActions([]), []
-        await self._pipeline.decider.catch_up()  # Nothing is undone on stale facts.
+        await self._pipeline.decider.catch_up()  # Never undo on stale facts.
 
         related, first_seal = self._related(), self._state.first_seal()
         now, decisions, runnable, blocked = self._clock(), [], [], []
         to_rule_on = []
         for undo in (self._undos[key] for key in keys):
-            if not self._is_due(view, undo):  # The log has moved.
+            if not self._is_due(view, undo):  # Catching up may have changed the undo.
                 continue
-            if _is_being_taken_up(undo, first_seal):
+            if _plan_is_incomplete(undo, first_seal):
                 view.first_seal = view.first_seal if scheduler.awaits_a_plan else first_seal
                 scheduler.await_plan(undo.key)
             elif undo.state == "running" and undo.attempt and not undo.attempt.is_between_calls:
@@ -324,30 +303,28 @@ class Worker(Caller):
                 decisions.append(settle(undo, ruling, action, now))
         scheduler.break_cycles(blocked)
         await self._decisions.append([decision for decision in decisions if decision])
-        return related, sorted(runnable, key=lambda each: each.action.order)
+        return related, sorted(runnable, key=lambda item: item.action.order)
 
     def _related(self) -> RelatedActions:
         return StoredRelatedActions(self._state, self._policy.catalog)
 
     def _is_due(self, view: _View, undo: Decision) -> bool:
-        """If it is not due yet, set an alarm for when it is."""
-        if undo.state not in PENDING or undo.key in self._calls.live:
+        """Whether the undo needs a ruling now. If it will need one later, set an alarm."""
+        if undo.state not in PENDING or undo.key in self._calls.in_flight:
             return False
         if undo.state == "requested" or not undo.attempt:
             return True
         if self._clock() >= (due := attempts.due(undo.attempt)):
             return True
-        view.scheduler.sleep(
-            undo.key, due, worth_waiting=undo.attempt.phase in ("calling", "pausing")
-        )
+        view.scheduler.sleep(undo.key, due, is_short=undo.attempt.phase in ("calling", "pausing"))
         return False
 
 
-def _is_being_taken_up(undo: Decision, first_seal: int | None) -> bool:
-    """A plan is ruled on only once all of its members have been requested."""
+def _plan_is_incomplete(undo: Decision, first_seal: int | None) -> bool:
+    """No undo of a plan is ruled on until the decider has requested all of the plan's undos."""
     seal = undo.request.seal_offset if undo.request else None
     return seal is not None and first_seal is not None and seal >= first_seal
 
 
-def _sum_of_agents(offsets: Offsets) -> int:
+def _sum_agent_offsets(offsets: Offsets) -> int:
     return sum(at for partition, at in offsets.items() if partition.topic in AGENT_TOPICS)

@@ -5,13 +5,13 @@ from datetime import datetime, timedelta
 from amends.domain.catalog.model import Catalog
 
 
-class Rates:
+class RateLimiter:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
         self._next_call: dict[str, datetime] = {}
 
     def take(self, tool: str, wanted: int, now: datetime) -> int:
-        """Take as many of the `wanted` calls as the tool's rate allows now."""
+        """Return how many of the `wanted` calls may start now, and count those as made."""
         if wanted <= 0 or now < self._next_call.get(tool, now):
             return 0
         if (rate := self._catalog.tool(tool).rate) is None:

@@ -1,42 +1,43 @@
-"""Lets processes take turns at an embedded database or a store, which only one can have open."""
+"""The lock by which processes share an embedded database or store, which only one can open."""
 
 import fcntl
-import shutil
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
+from filelock import lock_descriptor
+
 from amends.domain import bounds
 from amends.domain.errors import Unavailable
+from amends.projections.clickhouse.disk_space import lack_of_room
 
 _POLL_SECONDS = 0.02
-_LEAST_FREE_MB = 4
-WANTED_POLL_SECONDS = 0.2  # How often the process that has the turn looks whether another waits.
+WANTED_POLL_SECONDS = 0.2  # How often the lock's owner checks for a waiting process.
 
 
 class EmbeddedLock:
-    """Two lock files: one for who has the database, and one that those who wait hold shared.
+    """The owner locks `NAME.lock`. Waiters share a lock on `NAME.wanted`, which the owner polls.
 
-    The system drops both when a process dies.
+    The operating system releases both when a process dies.
     """
 
     def __init__(self, database: Path) -> None:
         self._database = database
-        self._turn: IO[bytes] | None = None
+        self._locked_file: IO[bytes] | None = None
 
     def take(self) -> None:
         for pause in self.waiting():
             time.sleep(pause)
 
     def waiting(self) -> Iterator[float]:
-        """Take the turn. It yields the seconds to sleep before each further try."""
-        # With no room to make a table, chDB leaves an empty file, and then never opens again.
-        if lack := lack_of_room(self._database.parent):
-            raise Unavailable(f"{self._database} cannot be opened. {lack}")
+        """Acquire the lock. Yield the seconds that the caller should sleep before each retry."""
+        # On a full disk chDB leaves an empty table file, and then never opens again.
+        if problem := lack_of_room(self._database.parent):
+            raise Unavailable(f"{self._database} cannot be opened. {problem}")
         deadline = time.monotonic() + bounds.LOCK_SECONDS
         with self._open("wanted") as wanted:
+            # filelock has no shared flock. Its ReadWriteLock would need a SQLite database.
             fcntl.flock(wanted, fcntl.LOCK_SH)
             while not self.try_to_take():
                 if time.monotonic() > deadline:
@@ -44,23 +45,24 @@ class EmbeddedLock:
                 yield _POLL_SECONDS
 
     def try_to_take(self) -> bool:
-        if _try_lock(turn := self._open("lock")):
-            self._turn = turn
+        file = self._open("lock")
+        if lock_descriptor(file.fileno(), blocking=False):
+            self._locked_file = file
         else:
-            turn.close()
-        return self._turn is not None
+            file.close()
+        return self._locked_file is not None
 
     def wanted(self) -> bool:
         with self._open("wanted") as wanted:
-            return not _try_lock(wanted)
+            return not lock_descriptor(wanted.fileno(), blocking=False)
 
     def give_up(self) -> None:
-        if self._turn:
-            self._turn.close()
-            self._turn = None
+        if self._locked_file:
+            self._locked_file.close()
+            self._locked_file = None
 
-    def pass_on(self) -> None:
-        """Give the turn up, and leave one who waits the time to take it."""
+    def hand_over(self) -> None:
+        """Release the lock, and sleep long enough for a waiting process to acquire it."""
         self.give_up()
         time.sleep(5 * _POLL_SECONDS)
 
@@ -70,19 +72,3 @@ class EmbeddedLock:
             return path.open("ab")
         except OSError as error:
             raise Unavailable(f"{path} cannot be used: {error.strerror}.") from None
-
-
-def lack_of_room(folder: Path) -> str | None:
-    """What to tell a person, if the folder's disk is as good as full."""
-    with suppress(OSError):
-        if shutil.disk_usage(folder).free < _LEAST_FREE_MB * bounds.MB:
-            return f"Its disk has less than {_LEAST_FREE_MB} MB free. Make room, and try again."
-    return None
-
-
-def _try_lock(file: IO[bytes]) -> bool:
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True

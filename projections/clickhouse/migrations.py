@@ -1,4 +1,4 @@
-"""Brings a database to this version's schema."""
+"""Applies the numbered files in `schema/` that a database lacks."""
 
 import re
 from importlib.resources import files
@@ -9,9 +9,21 @@ from amends.domain.errors import TooNew
 
 _FOLDER = files("amends.projections") / "schema"
 
+COMPLETE_MARK = "complete"  # A rebuild creates this empty table in its database when it is done.
+CURRENT_DATABASE = (
+    "SELECT greatest(max(database), {prefix:String}) FROM system.tables "
+    f"WHERE startsWith(database, concat({{prefix:String}}, '@')) AND name = '{COMPLETE_MARK}'"
+)
+
+
+def migrate_current(client: Client, prefix: str) -> str:
+    """Migrate the ledger's current database (see `generations`), and return its name."""
+    [(name,)] = client.query(CURRENT_DATABASE, {"prefix": prefix}).result_rows
+    migrate(client, name)
+    return str(name)
+
 
 def migrate(client: Client, database: str) -> None:
-    """Apply the numbered files that the database lacks."""
     if not client.command(f"EXISTS DATABASE `{database}`"):
         client.command(f"CREATE DATABASE IF NOT EXISTS `{database}`")
     client.database = database
@@ -22,12 +34,12 @@ def migrate(client: Client, database: str) -> None:
             "SETTINGS fsync_after_insert = 1, fsync_part_directory = 1"
         )
     [(stored,)] = client.query("SELECT max(version) FROM schema_versions").result_rows
-    known = {int(file.name.split("_")[0]): file for file in _FOLDER.iterdir()}
-    if stored > max(known):
-        raise TooNew(f"The database {database}", "schema", stored, max(known))
+    scripts = {int(file.name.split("_")[0]): file for file in _FOLDER.iterdir()}
+    if stored > max(scripts):
+        raise TooNew(f"The database {database}", "schema", stored, max(scripts))
 
-    for version in sorted(version for version in known if version > stored):
-        text = re.sub(r"^\s*--.*\n", "", known[version].read_text(), flags=re.MULTILINE)
+    for version in sorted(version for version in scripts if version > stored):
+        text = re.sub(r"^\s*--.*\n", "", scripts[version].read_text(), flags=re.MULTILINE)
         for statement in filter(str.strip, text.split(";\n")):
             client.command(statement)
         # `client.insert` would import pandas, which takes longer than all the migrations.

@@ -1,4 +1,4 @@
-"""Reads whole actions, and finds the actions around them."""
+"""Loads whole actions, and finds actions by id, call, target, key or ref."""
 
 from collections.abc import AsyncIterator, Collection, Iterable, Mapping
 from datetime import datetime
@@ -14,11 +14,11 @@ from amends.domain.undo.entries import read_entry
 from amends.projections.clickhouse.database import Database
 from amends.projections.sinks.action_rows import FOLDED_COLUMNS
 from amends.projections.sql import id_lists, statements
-from amends.projections.sql.statements import ARRIVED, AS_PLANNED, PAIRS
+from amends.projections.sql.statements import ARRIVED, NO_TUNING, PAIRS
 
 
 class _Row(Folded):
-    """ClickHouse has `runs` as JSON text, so that comes apart from the fields of the action."""
+    """ClickHouse stores `runs` as JSON text, so it is selected and decoded separately."""
 
     runs_json: str
     decision: str
@@ -29,40 +29,35 @@ _READ_AS = {"runs": "[]", "status": "if(status = '', 'started', status)"}
 _FIELDS = ", ".join(_READ_AS.get(name, name) for name in FOLDED_COLUMNS)
 _AS_JSON = "date_time_output_format = 'iso', output_format_json_quote_64bit_integers = 0"
 _key_and_ref = attrgetter("idempotency_key", "external_ref")
-# Those of the keys and refs that several actions have. Only for these few is `actions` read.
+# Keeps the keys and refs that several actions share, so that `actions` is read for only those few.
 _SHARED = f"""
 SELECT tenant, name FROM ({PAIRS}) WHERE {statements.term("key")} IN (
     SELECT term FROM action_lookups
     WHERE kind IN ('key', 'ref') AND term IN (SELECT {statements.term("key")} FROM ({PAIRS}))
     GROUP BY kind, term HAVING min(action) != max(action)
-) {AS_PLANNED}"""
+) {NO_TUNING}"""
 _read_row, _read_runs = Decoder(_Row).decode, Decoder(tuple[ToolRun, ...]).decode
 
 
-async def load(database: Database, keys: Iterable[Key], only: str = "1") -> dict[Key, Action]:
-    """The actions that have arrived, and that meet the condition `only`.
-
-    Keys that are near in time are read the fastest.
-    """
-    rows = _rows(database, keys, f"{ARRIVED} AND ({only})", "''")
+async def load(database: Database, keys: Iterable[Key]) -> dict[Key, Action]:
+    """Load the actions that have a report. Keys that are close in time load fastest."""
+    rows = _rows(database, keys, ARRIVED, "''")
     return {(action := FoldedAction(row)).key: action async for row in rows}
 
 
-async def with_undos(
-    database: Database, keys: Iterable[Key], only: str = "1"
-) -> tuple[dict[Key, Action], Undos]:
-    """As `load`, and the decisions that stand, also for the actions that have not arrived."""
-    found: dict[Key, Action] = {}
+async def with_undos(database: Database, keys: Iterable[Key]) -> tuple[dict[Key, Action], Undos]:
+    """Load the actions and their current decisions, including those of unreported actions."""
+    actions: dict[Key, Action] = {}
     undos = Undos()
-    async for row in _rows(database, keys, only, "decision"):
+    async for row in _rows(database, keys, "1", "decision"):
         if row.tool:
             action = FoldedAction(row)
-            found[action.key] = action
+            actions[action.key] = action
         if row.decision:
             undo = cast(Decision, read_entry(row.decision))
             undos[undo.key] = undo
-            row.decision = ""  # The action keeps the row, and has no use for this text.
-    return found, undos
+            row.decision = ""  # Frees the text, since the action keeps a reference to the row.
+    return actions, undos
 
 
 async def _rows(
@@ -70,19 +65,19 @@ async def _rows(
 ) -> AsyncIterator[_Row]:
     sql = (
         f"SELECT {_FIELDS}, runs, {decision} FROM actions FINAL "
-        f"WHERE {statements.actions_of()} AND ({only}) {AS_PLANNED}, {_AS_JSON}"
+        f"WHERE {statements.is_one_of()} AND ({only}) {NO_TUNING}, {_AS_JSON}"
     )
-    async for row in id_lists.decoded(database, sql, keys, _read_row):
+    async for row in id_lists.rows(database, sql, keys, _read_row):
         if row.runs_json.startswith("[["):
             row.runs, row.runs_json = _read_runs(row.runs_json), ""
         yield row
 
 
 async def named(database: Database, action_ids: Iterable[str]) -> set[Key]:
-    """The actions with these ids in any tenant, and those that are only awaited."""
+    """Find these ids in all tenants, including actions that have only a decision."""
     sql = (  # Even an outdated row or a tombstone shows that the action exists.
-        f"SELECT DISTINCT tenant_id, action_id FROM actions WHERE {statements.pointed_to('id')} "
-        f"AND action_id IN (SELECT name FROM ({PAIRS})) {AS_PLANNED}"
+        f"SELECT DISTINCT tenant_id, action_id FROM actions WHERE {statements.in_minutes_of('id')} "
+        f"AND action_id IN (SELECT name FROM ({PAIRS})) {NO_TUNING}"
     )
     return {Key(*row) async for row in id_lists.rows(database, sql, (("", n) for n in action_ids))}
 
@@ -90,9 +85,9 @@ async def named(database: Database, action_ids: Iterable[str]) -> set[Key]:
 async def sharing(
     database: Database, values: Mapping[str, Iterable[tuple[str, str | None]]], only: str = "1"
 ) -> list[Key]:
-    """The actions that have one of these calls, targets, refs or the like, and that meet `only`.
+    """Find the actions that have one of the values and meet the SQL condition `only`.
 
-    The values are by kind, each with its tenant.
+    `values` maps a kind in `action_lookups`, such as `call` or `ref`, to (tenant, value) pairs.
     """
     # Prefix each value with a digit for its kind, so that one query searches for all kinds.
     kinds = list(values)
@@ -106,26 +101,26 @@ async def sharing(
     terms = ", ".join(statements.term(kind, name="substring(name, 2)") for kind in kinds)
     wanted = f"SELECT [{terms}][toUInt8(left(name, 1)) + 1] FROM ({PAIRS})"
     pointers = f"kind IN ({', '.join(repr(kinds[n]) for n in used)}) AND term IN ({wanted})"
-    own = ", ".join(f"concat('{n}', ifNull({statements.COLUMN_OF[kinds[n]]}, ''))" for n in used)
+    cols = ", ".join(f"concat('{n}', ifNull({statements.COLUMN_OF[kinds[n]]}, ''))" for n in used)
     sql = (
-        f"SELECT DISTINCT tenant_id, action_id FROM actions FINAL ARRAY JOIN [{own}] AS known_as "
+        f"SELECT DISTINCT tenant_id, action_id FROM actions FINAL ARRAY JOIN [{cols}] AS known_as "
         f"WHERE minute IN (SELECT minute FROM action_lookups WHERE {pointers}) "
-        f"AND (tenant_id, known_as) IN ({PAIRS}) AND ({only}) {AS_PLANNED}"
+        f"AND (tenant_id, known_as) IN ({PAIRS}) AND ({only}) {NO_TUNING}"
     )
     return list(dict.fromkeys([Key(*row) async for row in id_lists.rows(database, sql, pairs)]))
 
 
 async def duplicates(database: Database, actions: Collection[Action]) -> dict[Key, Action]:
-    """The actions, and all that may be the same effect: a twin by key may have a twin by ref."""
-    found = {action.key: action for action in actions}
+    """Add all possible duplicates, repeatedly: a duplicate by key may have a duplicate by ref."""
+    by_key = {action.key: action for action in actions}
     while actions:
-        values = {(each.tenant_id, name) for each in actions for name in _key_and_ref(each) if name}
+        values = {(a.tenant_id, name) for a in actions for name in _key_and_ref(a) if name}
         shared = [(tenant, name) async for tenant, name in id_lists.rows(database, _SHARED, values)]
         keys = await sharing(database, {"key": shared, "ref": shared})
-        new = await load(database, [key for key in keys if key not in found])
-        found |= new
+        new = await load(database, [key for key in keys if key not in by_key])
+        by_key |= new
         actions = new.values()
-    return found
+    return by_key
 
 
 class Report(NamedTuple):
@@ -136,11 +131,11 @@ class Report(NamedTuple):
 
 
 async def reports(database: Database, key: Key) -> list[Report]:
-    times = "arrayJoin(arrayPushBack(report_times, ts))"  # Outdated rows have some of the same.
+    times = "arrayJoin(arrayPushBack(report_times, ts))"  # Outdated rows only repeat times.
     sql = (
         f"SELECT DISTINCT {', '.join(Report._fields)}, source, offset FROM reports "
-        f"WHERE ts IN (SELECT {times} FROM actions WHERE {statements.actions_of()}) "
-        f"AND {statements.IS_NAMED} ORDER BY received, source, offset {AS_PLANNED}"
+        f"WHERE ts IN (SELECT {times} FROM actions WHERE {statements.is_one_of()}) "
+        f"AND {statements.IS_IN_PAIRS} ORDER BY received, source, offset {NO_TUNING}"
     )
     rows = await database.rows(sql, pairs=[tuple(key)])
     return [Report(*row[:-2]) for row in rows]

@@ -1,4 +1,4 @@
-"""Compares the projection in use with a model that was just made from the log.
+"""Compares the live projection with a model: a fresh projection of the same log.
 
 A repeated row changes no answer, so tables are compared as sets.
 """
@@ -18,20 +18,20 @@ _ACTION = "tenant_id, action_id"
 class Difference(TypedDict):
     table: str
     change: Literal["changed", "removed", "added"]
-    row: dict[str, str]  # The columns that name it. None if it is about the whole table.
+    row: dict[str, str]  # The columns that identify the row. Empty for a whole table.
 
 
 class _Table(NamedTuple):
-    names_a_row: str
-    says_more: str = ""
-    is_replaced: bool = False  # A row changes when the log adds to its action.
+    key_columns: str
+    extra_columns: str = ""
+    is_replaced: bool = False  # A row is replaced when its action gets another event.
     compared: str = "*"
 
 
 _TABLES = {
     "reports": _Table("source, offset", _ACTION),
     "decisions": _Table("offset", _ACTION),
-    # Release 0.1.0 left `place` out of the body. Other columns say the same.
+    # Release 0.1.0 left `place` out of the body. Other columns have the same information.
     "claims": _Table(
         "source, offset, kind",
         _ACTION,
@@ -49,7 +49,7 @@ _TABLES = {
 
 
 async def in_structure(live: Database, model: Database) -> list[Difference]:
-    """The tables and views that it lacks, or has with other columns or another query."""
+    """List the tables and views that `live` lacks, or has with other columns or another query."""
 
     async def described(database: Database) -> dict[str, object]:
         rows = await database.outside.rows(
@@ -63,41 +63,38 @@ async def in_structure(live: Database, model: Database) -> list[Difference]:
         bare = f"FROM {database.name}."  # A name is quoted only where it has to be.
         return {name: (query.replace(bare, "FROM "), columns) for name, query, columns in rows}
 
-    found = await described(live)
+    actual = await described(live)
     return [
-        {"table": name, "change": "changed" if name in found else "removed", "row": {}}
+        {"table": name, "change": "changed" if name in actual else "removed", "row": {}}
         for name, wanted in sorted((await described(model)).items())
-        if found.get(name) != wanted
+        if actual.get(name) != wanted
     ]
 
 
 async def suspect(live: Database, model: Database) -> list[str]:
-    """Note in the model the hashes of the rows that only one of the two has.
-
-    Returns the tables that have any.
-    """
-    lane, differing = model.upkeep, []
-    await lane.command(
+    """Store in `model` the hashes of the rows that only one side has. Return their tables."""
+    pool, differing = model.maintenance, []
+    await pool.command(
         "CREATE TABLE suspects (name String, is_live Bool, hash UInt128) "
         "ENGINE = MergeTree ORDER BY (name, is_live)"
     )
-    await lane.command("CREATE TABLE first_look (hash UInt128) ENGINE = MergeTree ORDER BY ()")
+    await pool.command("CREATE TABLE first_look (hash UInt128) ENGINE = MergeTree ORDER BY ()")
     for name in _TABLES:
-        theirs, ours = await _hashed(live, model, name)
-        # Which outdated pointers there are depends on the batches, and they do no harm.
-        counts = "NOT max(is_live)" if name == "action_lookups" else "min(is_live) = max(is_live)"
-        await lane.command(
+        live_rows, model_rows = await _hashed(live, model, name)
+        # Extra, outdated pointers are harmless, and depend on how the events were batched.
+        having = "NOT max(is_live)" if name == "action_lookups" else "min(is_live) = max(is_live)"
+        await pool.command(
             f"INSERT INTO suspects SELECT '{name}', min(is_live), hash FROM ("
-            f"SELECT hash, true AS is_live FROM ({theirs}) UNION ALL "
-            f"SELECT hash, false AS is_live FROM ({ours})"
-            f") GROUP BY hash HAVING {counts} {_SPILL}"
+            f"SELECT hash, true AS is_live FROM ({live_rows}) UNION ALL "
+            f"SELECT hash, false AS is_live FROM ({model_rows})"
+            f") GROUP BY hash HAVING {having} {_SPILL}"
         )
-        if await lane.rows(f"SELECT 1 FROM suspects WHERE name = '{name}' LIMIT 1"):
+        if await pool.rows(f"SELECT 1 FROM suspects WHERE name = '{name}' LIMIT 1"):
             differing.append(name)
             if _TABLES[name].is_replaced:
-                keys = f"SELECT key {_suspected(name, theirs, True)}"
-                await lane.command(
-                    f"INSERT INTO first_look SELECT hash FROM ({ours}) WHERE key IN ({keys})"
+                keys = f"SELECT key {_suspected(name, live_rows, True)}"
+                await pool.command(
+                    f"INSERT INTO first_look SELECT hash FROM ({model_rows}) WHERE key IN ({keys})"
                 )
     return differing
 
@@ -105,20 +102,20 @@ async def suspect(live: Database, model: Database) -> list[str]:
 async def confirm(
     live: Database, model: Database, tables: Sequence[str]
 ) -> tuple[list[Difference], int]:
-    """The first suspects that the model's further rows do not explain, and how many there are."""
-    found: list[Difference] = []
+    """Return the first suspects that the model's newer rows do not explain, and their total."""
+    differences: list[Difference] = []
     total = 0
     for name in tables:
         table = _TABLES[name]
-        columns = [each for each in f"{table.names_a_row}, {table.says_more}".split(", ") if each]
-        said = ", ".join(f"ifNull(toString(any({column})), 'null')" for column in columns)
-        rows = await model.upkeep.rows(
-            f"SELECT min(is_live), max(is_live), count() OVER (), [{said}] "
-            f"FROM ({await _unexplained(live, model, name)}) GROUP BY {table.names_a_row} "
-            f"ORDER BY {table.names_a_row} LIMIT {bounds.AUDIT_LISTED}"
+        columns = list(filter(None, f"{table.key_columns}, {table.extra_columns}".split(", ")))
+        shown = ", ".join(f"ifNull(toString(any({column})), 'null')" for column in columns)
+        rows = await model.maintenance.rows(
+            f"SELECT min(is_live), max(is_live), count() OVER (), [{shown}] "
+            f"FROM ({await _unexplained(live, model, name)}) GROUP BY {table.key_columns} "
+            f"ORDER BY {table.key_columns} LIMIT {bounds.AUDIT_LISTED}"
         )
         total += rows[0][2] if rows else 0
-        found += [
+        differences += [
             {
                 "table": name,
                 "change": "added" if only_live else "changed" if some_live else "removed",
@@ -126,22 +123,22 @@ async def confirm(
             }
             for only_live, some_live, _, values in rows
         ]
-    return found[: bounds.AUDIT_LISTED], total
+    return differences[: bounds.AUDIT_LISTED], total
 
 
 async def _unexplained(live: Database, model: Database, name: str) -> str:
-    theirs, ours = await _hashed(live, model, name)
+    live_rows, model_rows = await _hashed(live, model, name)
     only_live = (
-        f"SELECT *, true AS is_live {_suspected(name, theirs, True)} "
-        f"AND hash NOT IN (SELECT hash {_suspected(name, ours, True)})"
+        f"SELECT *, true AS is_live {_suspected(name, live_rows, True)} "
+        f"AND hash NOT IN (SELECT hash {_suspected(name, model_rows, True)})"
     )
     if _TABLES[name].is_replaced:
-        # The projection may have been read between two of the model's versions of an action.
+        # `live` may have been read between two of the model's versions of an action.
         only_live += (
-            f" AND key NOT IN (SELECT key FROM ({ours}) WHERE hash NOT IN first_look "
-            f"AND key IN (SELECT key {_suspected(name, theirs, True)}))"
+            f" AND key NOT IN (SELECT key FROM ({model_rows}) WHERE hash NOT IN first_look "
+            f"AND key IN (SELECT key {_suspected(name, live_rows, True)}))"
         )
-    return f"{only_live} UNION ALL SELECT *, false AS is_live {_suspected(name, ours, False)}"
+    return f"{only_live} UNION ALL SELECT *, false AS is_live {_suspected(name, model_rows, False)}"
 
 
 def _suspected(name: str, rows: str, is_live: bool) -> str:
@@ -150,10 +147,10 @@ def _suspected(name: str, rows: str, is_live: bool) -> str:
 
 
 async def _hashed(live: Database, model: Database, name: str) -> list[str]:
-    """A query for each database's rows of a table, with their hashes."""
+    """Return one query for each database, which selects a table's rows with their hashes."""
     table = _TABLES[name]
-    sources = [f"`{each.name}`.{name}{' FINAL' * table.is_replaced}" for each in (live, model)]
-    if name == "action_lookups":  # Of the model, only the pointers that its actions need now.
+    sources = [f"`{db.name}`.{name}{' FINAL' * table.is_replaced}" for db in (live, model)]
+    if name == "action_lookups":  # From the model, take only the pointers that are current.
         [(view,)] = await model.rows(
             "SELECT as_select FROM system.tables "
             "WHERE database = currentDatabase() AND name = 'lookups_of_actions'"

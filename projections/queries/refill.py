@@ -1,4 +1,4 @@
-"""Reads back all that agents have sent, for a state store that has to be filled again."""
+"""Reads back everything that agents have sent, to refill a lost state store."""
 
 from collections.abc import AsyncIterator
 from datetime import datetime, timedelta
@@ -27,7 +27,7 @@ _read_reports = json.Decoder(Report).decode_lines
 
 
 async def identity(database: Database) -> str:
-    """It differs for a database that was dropped and made again."""
+    """Return an id that changes when the database is dropped and created again."""
     [(uuid,)] = await database.rows(
         "SELECT uuid FROM system.tables WHERE database = currentDatabase() AND name = 'positions'"
     )
@@ -35,7 +35,7 @@ async def identity(database: Database) -> str:
 
 
 async def pages(database: Database) -> AsyncIterator[tuple[list[Report], list[str]]]:
-    """All reports, and then all claims as JSON, a few thousand at a time."""
+    """Yield all reports, and then all undo messages as JSON, a few thousand at a time."""
     after = (EPOCH - timedelta(seconds=1), 0, 0)
     while reports := await database.use(partial(_reports_after, after=after)):
         for start in range(0, len(reports), bounds.SLICE_EVENTS):
@@ -49,10 +49,8 @@ async def pages(database: Database) -> AsyncIterator[tuple[list[Report], list[st
         f"ORDER BY standing, source, offset, kind LIMIT {bounds.SLICE_EVENTS}",
         last=last,
     ):
-        yield (
-            [],
-            [_placed(body, place(at, source, offset)) for _, source, offset, _, at, body in rows],
-        )
+        bodies = [_with_place(body, place(at, source, n)) for _, source, n, _, at, body in rows]
+        yield [], bodies
         last = tuple(rows[-1][:4])
 
 
@@ -66,6 +64,6 @@ def _reports_after(client: Client, after: tuple[datetime, int, int]) -> list[Rep
     return _read_reports(client.raw_query(sql, {"ts": ts}, fmt=FORMAT))
 
 
-def _placed(body: str, at: int) -> str:
-    claim = UndoMessage.model_validate_json(body).model_copy(update={"place": at})
-    return claim.model_dump_json(exclude_none=True)
+def _with_place(body: str, at: int) -> str:
+    message = UndoMessage.model_validate_json(body).model_copy(update={"place": at})
+    return message.model_dump_json(exclude_none=True)

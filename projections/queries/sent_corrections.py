@@ -1,4 +1,4 @@
-"""Finds the corrections that have gone to the recipients of some messages, in any incident."""
+"""Finds the corrections that the recipients of some messages have been sent, in any incident."""
 
 from collections.abc import Iterable
 
@@ -10,7 +10,7 @@ from amends.projections.clickhouse.database import Database
 from amends.projections.queries import actions, undos
 from amends.projections.sql import id_lists, statements
 
-# An attempt with no `key_used_at` was stored before attempts named their recipient.
+# A stored attempt without `key_used_at` is from a release that did not record the recipient.
 _WROTE_TO = f"""
 SELECT DISTINCT tenant_id, action_id FROM decisions
 WHERE tenant_id IN (SELECT tenant FROM ({statements.PAIRS})) AND state = 'running'
@@ -24,7 +24,7 @@ WHERE tenant_id IN (SELECT tenant FROM ({statements.PAIRS})) AND state = 'runnin
 
 
 async def load(database: Database, subjects: Iterable[Action], catalog: Catalog) -> Undos:
-    """The undos that have tried to send a correction to the recipient of one of these actions."""
+    """Load the undos that have tried to send a correction to one of the subjects' recipients."""
     recipients = {
         (to[0], corrections.digest(to))
         for action in subjects
@@ -34,10 +34,10 @@ async def load(database: Database, subjects: Iterable[Action], catalog: Catalog)
     if not recipients:
         return Undos()
     keys = {Key(*row) async for row in id_lists.rows(database, _WROTE_TO, recipients)}
-    found = await undos.load(database, keys)
-    older = [key for key, undo in found.items() if undo.attempt and not undo.attempt.key_used_at]
+    senders = await undos.load(database, keys)
+    older = [key for key, undo in senders.items() if undo.attempt and not undo.attempt.key_used_at]
     for key, action in (await actions.load(database, older)).items():
-        if (attempt := found[key].attempt) and attempt.verb == "compensate":
-            sent = corrections.correction_of(action, catalog.tool(action.tool), found[key])
-            found[key] = found[key].replace(attempt=attempt.replace(correction=sent))
-    return found
+        if (attempt := senders[key].attempt) and attempt.verb == "compensate":
+            sent = corrections.correction_of(action, catalog.tool(action.tool), senders[key])
+            senders[key] = senders[key].replace(attempt=attempt.replace(correction=sent))
+    return senders

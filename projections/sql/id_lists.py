@@ -1,9 +1,9 @@
-"""Asks about many ids, calls or targets at once."""
+"""Runs a query for many ids, calls or targets at once."""
 
 import uuid
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 import orjson
 
@@ -13,53 +13,40 @@ from amends.projections.clickhouse.database import Database
 from amends.projections.sql.statements import PAIRS
 
 Pair = tuple[str, str]
-T = TypeVar("T")
 
 _STORED = "SELECT tenant_id AS tenant, action_id AS name FROM picks WHERE list = {list:UUID}"
 
 
 async def store(database: Database, pairs: Iterable[Pair]) -> uuid.UUID:
-    """Put pairs into the scratch table, and return the name of their list."""
+    """Put the pairs into the scratch table `picks`, and return the id of their list."""
     text = str(name := uuid.uuid4())
     block = Block("picks", ["list", "tenant_id", "action_id"])
     await database.insert(block.of((text, *pair) for pair in pairs))
     return name
 
 
-def rows(
-    database: Database, sql: str, pairs: Iterable[Pair], /, **parameters: Any
-) -> AsyncIterator[list[Any]]:
-    """As `decoded`, with each row as a list of text and small numbers."""
-    return decoded(database, sql, pairs, orjson.loads, **parameters)
-
-
-async def decoded(
+async def rows(
     database: Database,
     sql: str,
     pairs: Iterable[Pair],
-    decode: Callable[[bytes], T],
+    decode: Callable[[bytes], Any] = orjson.loads,
     /,
     **parameters: Any,
-) -> AsyncIterator[T]:
-    """Run `sql` with all of its `PAIRS`, in parts. ClickHouse works on one while the last is read.
+) -> AsyncIterator[Any]:
+    """Run `sql` for batches of `PAIRS`. ClickHouse works on a batch while the last is decoded.
 
-    It takes a long list many times faster from a table than from a query's text.
+    A long list goes through a table, which is many times faster than putting it into the query.
     """
-    answered: Iterable[bytes] = ()
-    for part in _parts(pairs):
+    previous_lines: Iterable[bytes] = ()
+    remaining = iter(pairs)
+    while part := list(islice(remaining, bounds.PAIRS_AT_ONCE)):
         if len(part) <= bounds.PAIRS_INLINE and len(ascii(part)) <= bounds.PARAMETER_BYTES:
             answer = database.json_lines(sql, pairs=list(map(tuple, part)), **parameters)
         else:
             name = await store(database, part)
             answer = database.json_lines(sql.replace(PAIRS, _STORED), list=name, **parameters)
-        for line in answered:
+        for line in previous_lines:
             yield decode(line)
-        answered = await answer
-    for line in answered:
+        previous_lines = await answer
+    for line in previous_lines:
         yield decode(line)
-
-
-def _parts(pairs: Iterable[Pair]) -> Iterator[list[Pair]]:
-    rest = iter(pairs)
-    while part := list(islice(rest, bounds.PAIRS_AT_ONCE)):
-        yield part
