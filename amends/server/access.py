@@ -53,10 +53,11 @@ class Door:
             holder = await self._keys.holder_in(session) if session else None
         if not holder:
             raise _unknown("The session has ended. Sign in again.")
-        only_reads = request.method in ("GET", "HEAD")
-        if not (only_reads or self._sessions.is_csrf(cookie, request.headers.get(CSRF_HEADER, ""))):
+        is_read = request.method in ("GET", "HEAD")
+        csrf_token = request.headers.get(CSRF_HEADER, "")
+        if not (is_read or self._sessions.is_csrf_token(cookie, csrf_token)):
             raise HTTPException(403, f"{CSRF_HEADER}: is missing or stale. Load the page again.")
-        request.scope["csrf"] = self._sessions.csrf(cookie)
+        request.scope["csrf"] = self._sessions.csrf_token(cookie)
         return holder
 
 

@@ -1,6 +1,6 @@
-"""The console's cookie. It names a token and does not hold it, and so it dies with the token.
+"""The console's session cookie. It has a token's name but not the token, and ends with the token.
 
-It is signed with a key made from the admin's token, so it works on every server that has the same.
+The signing key comes from the admin token, so a cookie works on every server with that token.
 """
 
 import hashlib
@@ -9,6 +9,8 @@ import secrets
 from datetime import UTC, datetime
 from functools import cached_property
 
+from itsdangerous import BadSignature, TimestampSigner, want_bytes
+
 from amends.app.admin.tokens import Session
 from amends.domain import bounds
 from amends.domain.access.tokens import digest
@@ -16,41 +18,42 @@ from amends.domain.access.tokens import digest
 COOKIE = "amends_session"
 
 
+class _StrictSigner(TimestampSigner):
+    def verify_signature(self, value: str | bytes, sig: str | bytes) -> bool:
+        """Compare the signatures as text. The library accepts any base64 spelling of a signature,
+        and a sign-out records the cookie's hash, so a respelt cookie would work again."""
+        return hmac.compare_digest(want_bytes(sig), self.get_signature(value))
+
+
 class Sessions:
     def __init__(self, admin_token: str) -> None:
         self._admin_token = admin_token
 
     def begin(self, token_name: str) -> str:
-        ends = int((datetime.now(UTC) + bounds.SESSION).timestamp())
-        text = f"{token_name}.{ends}.{secrets.token_hex(8)}"
-        return f"{text}.{self._sign('session', text)}"
+        return self._signer("session").sign(f"{token_name}.{secrets.token_hex(8)}").decode()
 
     def read(self, cookie: str) -> Session | None:
-        """None if it was altered or has run out. Only `Keys` knows whether it was signed out."""
-        text, _, signature = cookie.rpartition(".")
-        if not _same(signature, self._sign("session", text)):
+        """Return None if the cookie was altered or has expired. This does not check sign-outs."""
+        try:
+            # Not `max_age`, which also refuses a new cookie from a server whose clock is ahead.
+            value, signed_at = self._signer("session").unsign(cookie, return_timestamp=True)
+        except BadSignature:
             return None
-        name, ends, _ = text.split(".")
-        runs_out = datetime.fromtimestamp(int(ends), UTC)
-        return Session(name, digest(cookie), runs_out) if runs_out > datetime.now(UTC) else None
+        token_name, expiry = value.decode().partition(".")[0], signed_at + bounds.SESSION
+        return Session(token_name, digest(cookie), expiry) if expiry > datetime.now(UTC) else None
 
-    def csrf(self, cookie: str) -> str:
-        """What a page sends back with each change, and what no other site can know."""
-        return self._sign("csrf", cookie)
+    def csrf_token(self, cookie: str) -> str:
+        return self._signer("csrf").get_signature(cookie).decode()
 
-    def is_csrf(self, cookie: str, given: str) -> bool:
-        return _same(given, self.csrf(cookie))
+    def is_csrf_token(self, cookie: str, token: str) -> bool:
+        return self._signer("csrf").verify_signature(cookie, token)
 
-    def _sign(self, purpose: str, text: str) -> str:
-        return hmac.new(self._key, f"{purpose} {text}".encode(), "sha256").hexdigest()
+    def _signer(self, purpose: str) -> _StrictSigner:
+        return _StrictSigner(self._key, salt=purpose, digest_method=hashlib.sha256)
 
     @cached_property
     def _key(self) -> bytes:
-        """Slow to make, or a viewer could try guesses at the admin's token against a cookie."""
+        """Use a slow hash, or a viewer could test guesses at the admin token against a cookie."""
         return hashlib.scrypt(
             self._admin_token.encode(), salt=b"amends sessions", n=2**14, r=8, p=1
         )
-
-
-def _same(given: str, right: str) -> bool:
-    return hmac.compare_digest(given.encode(), right.encode())
