@@ -13,10 +13,10 @@ from amends.cli.commands import admin, gate, incidents, queries, review, server,
 from amends.domain.errors import AmendsError, Misuse, TooNew, Unanswered
 from amends.text.escapes import plain
 
-_STATUSES = {Misuse: 2, TooNew: 2, Unanswered: 4}
+_EXIT_STATUSES = {Misuse: 2, TooNew: 2, Unanswered: 4}
 
 
-@click.group(cls=options.InOrder, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=options.OrderedGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="amends")
 @click.pass_context
 def amends(context: click.Context) -> None:
@@ -31,7 +31,7 @@ def amends(context: click.Context) -> None:
     New here? Run `amends demo`.
     """
     takes_paths = context.invoked_subcommand in ("import", "demo")
-    if not takes_paths and any("\udc80" <= mark <= "\udcff" for mark in "".join(sys.argv[1:])):
+    if not takes_paths and any("\udc80" <= char <= "\udcff" for char in "".join(sys.argv[1:])):
         raise Misuse("An argument is not valid UTF-8.")
 
 
@@ -79,11 +79,11 @@ def main() -> NoReturn:
         status = 2
     except click.UsageError as error:
         hint = f" See `{error.ctx.command_path} --help`." if error.ctx else ""
-        status = _fail(error.format_message() + hint, 2)
+        status = _print_error(error.format_message() + hint, 2)
     except AmendsError as error:
-        status = _fail(str(error), _STATUSES.get(type(error), 1))
+        status = _print_error(str(error), _EXIT_STATUSES.get(type(error), 1))
     except click.Abort:
-        status = _fail("Interrupted. What the log has acknowledged stands.", 130)
+        status = _print_error("Interrupted. What the log has acknowledged stands.", 130)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 1
@@ -91,7 +91,7 @@ def main() -> NoReturn:
     sys.exit(status or 0)
 
 
-def _fail(message: str, status: int) -> int:
+def _print_error(message: str, status: int) -> int:
     if "--json" in sys.argv:
         click.echo(json.dumps({"error": message}))
     else:

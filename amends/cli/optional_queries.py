@@ -22,21 +22,21 @@ PATIENCE_SECONDS = 15
 def ask(use_case: Callable[[Ledger], Awaitable[T]]) -> T:
     """As `session.call`. Raises Unavailable for any failure, and if it takes too long."""
     context = multiprocessing.get_context("spawn")
-    ours, theirs = context.Pipe(duplex=False)
-    child = context.Process(target=_answer, args=(use_case, theirs), daemon=True)
+    receiver, sender = context.Pipe(duplex=False)
+    child = context.Process(target=_run_in_child, args=(use_case, sender), daemon=True)
     try:
         child.start()
     except OSError as error:
         raise Unavailable(f"No process could be started: {error.strerror}.") from None
     try:
-        theirs.close()
-        if not ours.poll(PATIENCE_SECONDS):
+        sender.close()
+        if not receiver.poll(PATIENCE_SECONDS):
             raise Unavailable(f"The database did not answer within {PATIENCE_SECONDS} seconds.")
-        answer: T | Unavailable = ours.recv()
+        answer: T | Unavailable = receiver.recv()
     except EOFError:
         raise Unavailable("The process that asked the database ended with no answer.") from None
     finally:
-        ours.close()
+        receiver.close()
         child.kill()
         child.join()
     if isinstance(answer, Unavailable):
@@ -44,7 +44,7 @@ def ask(use_case: Callable[[Ledger], Awaitable[T]]) -> T:
     return answer
 
 
-def _answer(use_case: Callable[[Ledger], Awaitable[object]], parent: Connection) -> None:
+def _run_in_child(use_case: Callable[[Ledger], Awaitable[object]], parent: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent reports it, and ends this process.
     try:
         parent.send(session.call(use_case))

@@ -11,14 +11,13 @@ import click
 
 from amends.domain import bounds
 from amends.domain.errors import Misuse
-from amends.text.escapes import plain
 
 if TYPE_CHECKING:
     from amends.domain.actions.selection import Selection
 
 Command = Callable[..., Any]
 
-SOME_LEFT = 3  # The exit status for what was done and left something to do.
+NEEDS_ATTENTION = 3  # The exit status for what was done and left something to do.
 
 _FILTERS = {
     "--prompt-version": ("prompt_version", "VERSION"),
@@ -43,12 +42,12 @@ FLAGS = {field: flag for flag, (field, _) in _FILTERS.items()} | {
 }
 
 
-class InOrder(click.Group):
+class OrderedGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
 
-def _login() -> str:
+def _login_name() -> str:
     try:
         return getpass.getuser()
     except (KeyError, OSError):
@@ -56,7 +55,7 @@ def _login() -> str:
 
 
 by = click.option(
-    "--by", default=_login, metavar="NAME", help="Who you are.  [default: your login]"
+    "--by", default=_login_name, metavar="NAME", help="Who you are.  [default: your login]"
 )
 note = click.option("--note", metavar="TEXT", help="Why, for the record.")
 max_failures = click.option(
@@ -77,13 +76,15 @@ as_json = click.option(
 )
 
 
-def _not_with_json(context: click.Context, option: click.Parameter, given: bool) -> bool:
-    if given and context.params.get("as_json"):
+def _refuse_with_json(context: click.Context, option: click.Parameter, as_csv: bool) -> bool:
+    if as_csv and context.params.get("as_json"):
         raise Misuse("Give --csv or --json, not both.")
-    return given
+    return as_csv
 
 
-as_csv = click.option("--csv", "as_csv", is_flag=True, callback=_not_with_json, help="Print CSV.")
+as_csv = click.option(
+    "--csv", "as_csv", is_flag=True, callback=_refuse_with_json, help="Print CSV."
+)
 
 
 def limit(default: int) -> Callable[[Command], Command]:
@@ -96,7 +97,7 @@ def limit(default: int) -> Callable[[Command], Command]:
     )
 
 
-def together(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
+def combine(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
     """As if they stood above the command, in this order."""
 
     def decorate(command: Command) -> Command:
@@ -112,8 +113,8 @@ def selection(command: Command) -> Command:
 
     @wraps(command)
     def with_selection(**arguments: Any) -> Any:
-        given = {field: arguments.pop(f"only_{field}") for field in FLAGS}
-        return command(selection=_selection(given), **arguments)
+        filters = {field: arguments.pop(f"only_{field}") for field in FLAGS}
+        return command(selection=_parse_selection(filters), **arguments)
 
     options = [
         click.option(
@@ -125,9 +126,9 @@ def selection(command: Command) -> Command:
         )
         for flag, (field, metavar) in _FILTERS.items()
     ]
-    when = "ISO 8601 (UTC if it has no zone), an epoch, or 2h for two hours ago."
+    time_formats = "ISO 8601 (UTC if it has no zone), an epoch, or 2h for two hours ago."
     options += [
-        click.option("--from", "only_from", metavar="TIME", help=f"Included. {when}"),
+        click.option("--from", "only_from", metavar="TIME", help=f"Included. {time_formats}"),
         click.option("--to", "only_to", metavar="TIME", help="Excluded."),
         click.option(
             "--where",
@@ -143,39 +144,23 @@ def selection(command: Command) -> Command:
             help="CSV or JSON Lines with action_id, and optionally tenant_id and params.",
         ),
     ]
-    return together(*options)(with_selection)
+    return combine(*options)(with_selection)
 
 
-def as_typed(selection: Mapping[str, Any]) -> list[str]:
+def rerun_args(selection: Mapping[str, Any]) -> list[str]:
     """This command's own words, to run it for real: with its window resolved, and no --dry-run."""
-    words = [word for word in sys.argv[1:] if word != "--dry-run"]
-    for n, word in enumerate(words):
-        flag, equals, _ = word.partition("=")
+    args = [arg for arg in sys.argv[1:] if arg != "--dry-run"]
+    for n, arg in enumerate(args):
+        flag, equals, _ = arg.partition("=")
         if flag in ("--from", "--to") and (resolved := selection.get(flag[2:])):
-            words[n + (not equals)] = f"{flag}={resolved}" if equals else resolved
-    return words
+            args[n + (not equals)] = f"{flag}={resolved}" if equals else resolved
+    return args
 
 
-def warn(answer: Mapping[str, Any], as_json: bool) -> None:
-    """Print an answer's warnings on stderr, where no CSV or table is. JSON has them itself."""
-    for warning in () if as_json else answer.get("warnings", ()):
-        click.echo(f"Warning: {plain(warning)}", err=True)
-
-
-def can_ask(as_json: bool) -> bool:
-    return not (as_json or sys.stdin.closed) and sys.stdin.isatty() and sys.stdout.isatty()
-
-
-def confirm(count: int) -> bool:
-    if not (yes := click.confirm(f"\nGo ahead with these {count}?")):
-        click.echo("Nothing was changed.")
-    return yes
-
-
-def _selection(given: dict[str, Any]) -> "Selection":
+def _parse_selection(filters: dict[str, Any]) -> "Selection":
     from amends.app.ingest.file_import import read_id_list
     from amends.domain.actions.selection import Selection
 
-    if given["ids_from"] is not None:
-        given["ids_from"] = read_id_list(given["ids_from"])
-    return Selection.typed(given, datetime.now(UTC), FLAGS)
+    if filters["ids_from"] is not None:
+        filters["ids_from"] = read_id_list(filters["ids_from"])
+    return Selection.typed(filters, datetime.now(UTC), FLAGS)

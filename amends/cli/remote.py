@@ -20,7 +20,7 @@ from amends.domain.catalog.shared_catalog import is_own
 from amends.domain.errors import AmendsError, Misuse, Unanswered, Unavailable, quoted
 from amends.domain.values import exact_json
 
-_LOOK_FIRST = "It may have been done: look before you ask again."
+_CHECK_FIRST = "It may have been done: look before you ask again."
 
 
 class Remote:
@@ -30,26 +30,28 @@ class Remote:
         self._settings = settings
         self._name = settings.url or f"The server on {settings.data}"
 
-    def call(self, run: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
+    def call(self, run: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         use_case = USE_CASES[run]
-        request = use_case.written(*arguments, **named)
+        request = use_case.written(*arguments, **keywords)
 
-        is_dry_run = not all(getattr(each, "for_real", True) for each in arguments)
-        changes_things = use_case.right is not Right.READ and not is_dry_run
+        is_dry_run = not all(getattr(argument, "for_real", True) for argument in arguments)
+        is_write = use_case.right is not Right.READ and not is_dry_run
         # Those that can wait are those that can lead to a compensator's call.
         headers = self._headers("application/json", needs_catalog="wait" in request)
 
-        def ask(**changes: int) -> Any:
+        def post_page(**changes: int) -> Any:
             body = exact_json.dumps(request | changes)
-            return self._post(use_case.call_path, body, use_case.read, changes_things, headers)
+            return self._post(use_case.call_path, body, use_case.read, is_write, headers)
 
         if (wanted := request.get("limit", 0)) <= bounds.LISTED_ACTIONS:
-            return ask()
-        answer = ask(limit=bounds.LISTED_ACTIONS)
-        rows = answer[member := use_case.listed]
+            return post_page()
+        answer = post_page(limit=bounds.LISTED_ACTIONS)
+        rows = answer[list_key := use_case.listed]
         while answer["next"] and len(rows) < wanted:
-            page = ask(limit=min(wanted - len(rows), bounds.LISTED_ACTIONS), offset=answer["next"])
-            rows += page[member]
+            page = post_page(
+                limit=min(wanted - len(rows), bounds.LISTED_ACTIONS), offset=answer["next"]
+            )
+            rows += page[list_key]
             answer["next"] = page["next"]
         return answer
 
@@ -60,32 +62,34 @@ class Remote:
         file_import.check_files(names)
         sent = 0
 
-        def pieces(name: str) -> Iterator[bytes]:
+        def chunks(name: str) -> Iterator[bytes]:
             nonlocal sent
             with file_import.opened(name) as file:
-                while piece := file.read1(bounds.MB):
-                    yield piece
-                    progress(sent := sent + len(piece))
+                while chunk := file.read1(bounds.MB):
+                    yield chunk
+                    progress(sent := sent + len(chunk))
 
         answers: list[file_import.Imported] = []
-        read = TypeAdapter(file_import.Imported).validate_python
+        parse = TypeAdapter(file_import.Imported).validate_python
         headers = self._headers("application/octet-stream", needs_catalog=True)
-        shared = [
+        shared_params = [
             ("batch", secrets.token_hex(8)),
-            *(("set", "=".join(e)) for e in defaults.items()),
+            *(("set", "=".join(pair)) for pair in defaults.items()),
         ]
         for name in names:
-            path = "/v1/imports?" + urlencode([("name", name), *shared], errors="backslashreplace")
+            path = "/v1/imports?" + urlencode(
+                [("name", name), *shared_params], errors="backslashreplace"
+            )
             try:
-                answers.append(self._post(path, pieces(name), read, True, headers))
+                answers.append(self._post(path, chunks(name), parse, True, headers))
             except AmendsError as error:
                 if answers:
                     raise Unanswered(f"The files before {name} are loaded. {error}") from None
                 raise
         return {
-            "accepted": sum(each["accepted"] for each in answers),
-            "rejected": sum(each["rejected"] for each in answers),
-            "first_rejects": [reject for each in answers for reject in each["first_rejects"]],
+            "accepted": sum(answer["accepted"] for answer in answers),
+            "rejected": sum(answer["rejected"] for answer in answers),
+            "first_rejects": [reject for answer in answers for reject in answer["first_rejects"]],
             "as_of": answers[-1]["as_of"],
         }
 
@@ -102,8 +106,8 @@ class Remote:
         self,
         path: str,
         body: bytes | Iterable[bytes],
-        read: Callable[[object], Any],
-        changes_things: bool,
+        parse: Callable[[object], Any],
+        is_write: bool,
         headers: Mapping[str, str],
     ) -> Any:
         """It is sent once: a second undo could find other actions than the first."""
@@ -115,31 +119,33 @@ class Remote:
                 reply = connection.getresponse()
                 status, data = reply.status, reply.read()
             except (OSError, http.client.HTTPException) as error:
-                raise self._lost(f"did not answer ({error})", changes_things) from None
+                raise self._no_answer_error(f"did not answer ({error})", is_write) from None
         answer = None
         with suppress(ValueError, RecursionError, ValidationError):
             answer = exact_json.loads(data.decode())
             if status == 200:
-                return read(answer)
-        said = answer.get("error") if isinstance(answer, dict) else None
-        if status >= 500 or not isinstance(said, str):
-            what = f"answered {status}, {said or quoted(data)}"
-            if status == 503 and said:
-                raise Unanswered(f"{said} {_LOOK_FIRST}") if changes_things else Unavailable(said)
-            raise self._lost(what, changes_things and not 300 <= status < 500)
+                return parse(answer)
+        message = answer.get("error") if isinstance(answer, dict) else None
+        if status >= 500 or not isinstance(message, str):
+            problem = f"answered {status}, {message or quoted(data)}"
+            if status == 503 and message:
+                raise Unanswered(f"{message} {_CHECK_FIRST}") if is_write else Unavailable(message)
+            raise self._no_answer_error(problem, is_write and not 300 <= status < 500)
         if status == 401:
-            raise Misuse(f"{self._name} refused AMENDS_TOKEN. {said}")
-        raise Misuse(said) if status == 400 else AmendsError(said)
+            raise Misuse(f"{self._name} refused AMENDS_TOKEN. {message}")
+        raise Misuse(message) if status == 400 else AmendsError(message)
 
-    def _lost(self, what: str, may_have_run: bool) -> AmendsError:
+    def _no_answer_error(self, problem: str, may_have_run: bool) -> AmendsError:
         if not may_have_run:
-            return Unavailable(f"{self._name} {what}. Check AMENDS_URL.")
-        return Unanswered(f"{self._name} {what}. {_LOOK_FIRST}")
+            return Unavailable(f"{self._name} {problem}. Check AMENDS_URL.")
+        return Unanswered(f"{self._name} {problem}. {_CHECK_FIRST}")
 
     def _connect(self) -> http.client.HTTPConnection:
         url = urlsplit(self._settings.url or "http://localhost")
-        kind = http.client.HTTPSConnection if url.scheme == "https" else http.client.HTTPConnection
-        connection = kind(url.netloc, timeout=bounds.CONNECT_SECONDS)
+        connection_class = (
+            http.client.HTTPSConnection if url.scheme == "https" else http.client.HTTPConnection
+        )
+        connection = connection_class(url.netloc, timeout=bounds.CONNECT_SECONDS)
         try:
             if self._settings.url:
                 connection.connect()

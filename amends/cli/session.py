@@ -9,7 +9,6 @@ from contextlib import AbstractAsyncContextManager, redirect_stdout
 from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar, cast
 
 import click
-import structlog
 
 from amends.app import local_socket, locations
 from amends.app.logs import configure_logs
@@ -18,74 +17,73 @@ from amends.app.wiring import Gate, Ledger, open_gate, open_ledger
 from amends.domain.catalog.model import Catalog
 from amends.domain.errors import Misuse
 from amends.domain.roles import Role
-from amends.domain.values import exact_json
 
 if TYPE_CHECKING:
     from amends.cli.remote import Remote
 
 T = TypeVar("T")
-On = TypeVar("On")
+Resource = TypeVar("Resource")
 P = ParamSpec("P")
 
 # Any other command would answer from an empty ledger, or freeze one that no agent uses.
 _MAY_CREATE_A_LEDGER = ("import", "init", "serve", "restore", "demo", "drill")
-
-log = structlog.get_logger()
 
 
 def call(
     use_case: Callable[Concatenate[Ledger, P], Awaitable[T]], *args: P.args, **kwargs: P.kwargs
 ) -> T:
     """Through a server if there is one, and otherwise here."""
-    if remote := server():
+    if remote := find_server():
         return cast(T, remote.call(use_case, *args, **kwargs))
-    return run(lambda ledger: use_case(ledger, *args, **kwargs))
+    return run_here(lambda ledger: use_case(ledger, *args, **kwargs))
 
 
-def call_on_log(
+def call_on_gate(
     use_case: Callable[Concatenate[Gate, P], Awaitable[T]], *args: P.args, **kwargs: P.kwargs
 ) -> T:
     """For a brake, which has to work whatever is wrong with the database, the catalog or a server
     on this machine."""
-    if remote := server(on_this_data=False):
+    if remote := find_server(include_local=False):
         return cast(T, remote.call(use_case, *args, **kwargs))
-    gate = open_gate(_with_a_ledger(_set_up(None, "warning")), Catalog())
+    gate = open_gate(_require_ledger(_configure(None, "warning")), Catalog())
     return run_on(gate, lambda opened: use_case(opened, *args, **kwargs))
 
 
-def server(on_this_data: bool = True) -> "Remote | None":
+def find_server(include_local: bool = True) -> "Remote | None":
     """The one at AMENDS_URL, or else one that runs on this data."""
-    settings = _set_up(None, "warning")
-    if not (settings.url or (on_this_data and local_socket.is_served(settings))):
+    settings = _configure(None, "warning")
+    if not (settings.url or (include_local and local_socket.is_served(settings))):
         return None
     from amends.cli.remote import Remote
 
     return Remote(settings)
 
 
-def run(
+def run_here(
     use_case: Callable[[Ledger], Awaitable[T]],
     settings: Settings | None = None,
-    own: Collection[Role] | None = None,
+    own_roles: Collection[Role] | None = None,
     log_level: str = "warning",
 ) -> T:
     """Here, whatever servers there are."""
-    return run_on(open_ledger(_with_a_ledger(_set_up(settings, log_level)), own), use_case)
+    return run_on(
+        open_ledger(_require_ledger(_configure(settings, log_level)), own_roles), use_case
+    )
 
 
-def at_the_log() -> Settings:
+def log_settings() -> Settings:
     """For a command that no server runs. It must not take an empty ledger here for a server's."""
-    settings = _set_up(None, "warning")
+    settings = _configure(None, "warning")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that drafts are cleared away.
     if settings.url and not (settings.kafka or local_socket.is_served(settings)):
         raise Misuse(
             "This command needs the log itself, and cannot go through AMENDS_URL. Run it with the "
             "server's AMENDS_KAFKA or AMENDS_DATA, and without AMENDS_URL."
         )
-    return _with_a_ledger(settings)
+    return _require_ledger(settings)
 
 
-def _with_a_ledger(settings: Settings) -> Settings:
+def _require_ledger(settings: Settings) -> Settings:
     """Raises Misuse if there is no ledger, and neither a setting nor a catalog says where."""
     context = click.get_current_context(silent=True)
     may_create = context and context.find_root().invoked_subcommand in _MAY_CREATE_A_LEDGER
@@ -100,25 +98,18 @@ def _with_a_ledger(settings: Settings) -> Settings:
     )
 
 
-def _set_up(settings: Settings | None, log_level: str) -> Settings:
-    chosen = settings or Settings.from_environment(os.environ)
-    configure_logs(chosen.log_format, chosen.log_level or log_level)
-    return chosen
+def _configure(settings: Settings | None, log_level: str) -> Settings:
+    effective = settings or Settings.from_environment(os.environ)
+    configure_logs(effective.log_format, effective.log_level or log_level)
+    return effective
 
 
-def run_on(opening: AbstractAsyncContextManager[On], use_case: Callable[[On], Awaitable[T]]) -> T:
-    async def opened() -> T:
-        async with opening as subject:
-            return await use_case(subject)
+def run_on(
+    opening: AbstractAsyncContextManager[Resource], use_case: Callable[[Resource], Awaitable[T]]
+) -> T:
+    async def open_and_run() -> T:
+        async with opening as resource:
+            return await use_case(resource)
 
     with redirect_stdout(sys.stderr):  # What a compensator prints is not part of the answer.
-        return asyncio.run(opened())
-
-
-def print_json(answer: object) -> None:
-    print_bytes(exact_json.dumps(answer) + b"\n")
-
-
-def print_bytes(data: bytes) -> None:
-    """Whatever the locale."""
-    sys.stdout.buffer.write(data)
+        return asyncio.run(open_and_run())

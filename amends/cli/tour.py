@@ -18,18 +18,14 @@ from amends.app.gate import freezes
 from amends.app.gate.proposals import list_proposals
 from amends.app.ingest.file_import import import_files
 from amends.app.queries import many_actions
-from amends.app.review import review_queue as review_queue_views
+from amends.app.review import review_queue
 from amends.app.runtime import workers
 from amends.app.settings import Settings
 from amends.app.undo import bulk_undo
 from amends.app.wiring import Ledger
-from amends.cli import session
-from amends.cli.views import gate as gate_views
-from amends.cli.views import queries as queries_views
-from amends.cli.views import review as review_views
-from amends.cli.views import server as server_views
-from amends.cli.views import undo as undo_views
-from amends.cli.views.cells import flags, say, table
+from amends.cli import output, session, views
+from amends.cli.views.cells import say, table
+from amends.cli.views.next_steps import selection_args
 from amends.demo import fleet, live_agents
 from amends.demo.project_folder import EXPORT, lay_out
 from amends.demo.reconciliation import check_books
@@ -44,7 +40,7 @@ OPERATOR = "operator"
 
 
 @dataclass
-class _Stage:
+class _Narrator:
     """Keeps each step's answer for `--json`, and otherwise tells it."""
 
     folder: Path
@@ -55,41 +51,41 @@ class _Stage:
     def command(
         self,
         name: str,
-        story: str,
-        words: list[str],
+        caption: str,
+        args: list[str],
         use_case: Callable[[Ledger], Awaitable[T]],
         view: Callable[[T], object],
     ) -> T:
-        def typed(answer: T) -> None:
-            say(f"$ {shlex.join(['amends', *words])}", style="bold cyan")
+        def print_command(answer: T) -> None:
+            say(f"$ {shlex.join(['amends', *args])}", style="bold cyan")
             view(answer)
 
-        return self.show(name, story, self.run(use_case), typed)
+        return self.show(name, caption, self.run(use_case), print_command)
 
     def run(self, use_case: Callable[[Ledger], Awaitable[T]]) -> T:
-        return session.run(use_case, self.settings, log_level="error")
+        return session.run_here(use_case, self.settings, log_level="error")
 
-    def show(self, name: str, story: str, answer: T, view: Callable[[T], object]) -> T:
+    def show(self, name: str, caption: str, answer: T, view: Callable[[T], object]) -> T:
         self.answers[name] = answer
         if not self.as_json:
-            say(f"# {story}", style="bold magenta")
+            say(f"# {caption}", style="bold magenta")
             view(answer)
             say()
         return answer
 
 
-def tour(folder: Path, as_json: bool) -> bool:
+def run_tour(folder: Path, as_json: bool) -> bool:
     """Returns whether the shop's records agree with the ledger."""
-    stage = _Stage(folder, lay_out(folder), as_json)
-    _freeze(stage)
-    _withdraw_a_text(stage)
-    _recover(stage)
+    narrator = _Narrator(folder, lay_out(folder), as_json)
+    _freeze(narrator)
+    _withdraw_a_text(narrator)
+    _recover(narrator)
 
-    checks = check_books(folder, stage.run(_actions_once_texts_are_due))
+    checks = check_books(folder, narrator.run(_send_due_texts_and_list_actions))
     agree = all(check["agree"] for check in checks)
     if as_json:
-        session.print_json(
-            {"folder": str(folder), **stage.answers, "checks": checks, "agree": agree}
+        output.print_json(
+            {"folder": str(folder), **narrator.answers, "checks": checks, "agree": agree}
         )
         return agree
     say(
@@ -97,29 +93,29 @@ def tour(folder: Path, as_json: bool) -> bool:
         "Does the shop's own database agree with the ledger?",
         style="bold magenta",
     )
-    verdicts = {True: Text("agree", "green"), False: Text("DISAGREE", "red")}
-    rows = ([c["what"], c["shop"], c["ledger"], verdicts[c["agree"]]] for c in checks)
+    labels = {True: Text("agree", "green"), False: Text("DISAGREE", "red")}
+    rows = ([c["what"], c["shop"], c["ledger"], labels[c["agree"]]] for c in checks)
     say(table(["", "shop", "ledger", ""], rows), "")
     say(f"Next: cd {shlex.quote(str(folder))} && amends incident show {INCIDENT}", style="dim")
     return agree
 
 
-def hand_over(folder: Path, port: int, as_json: bool) -> None:
+def serve_console(folder: Path, port: int, as_json: bool) -> None:
     """Serve the console on the day's actions, with nothing undone yet."""
     from amends.server import runner
 
     settings = lay_out(folder, datetime.now(UTC))
     live_agents.propose_texts(folder)
-    announce = server_views.announcer(session.print_json if as_json else _invite)
+    announce = output.make_announcer(as_json, _print_invitation)
 
     async def serve(ledger: Ledger) -> None:
         await import_files(ledger, [str(folder / EXPORT)], {})
         await runner.serve(ledger, runner.Address("127.0.0.1", port), tuple(Role), announce)
 
-    session.run(serve, settings, log_level="error")
+    session.run_here(serve, settings, log_level="error")
 
 
-def _invite(server: Mapping[str, str | None]) -> None:
+def _print_invitation(server: Mapping[str, str | None]) -> None:
     link = f"{server['url']}/sign-in#token={server['token']}"
     say(
         f"Agents take bookings for three restaurants. For some hours, prompt {fleet.BAD} booked an "
@@ -134,114 +130,114 @@ def _invite(server: Mapping[str, str | None]) -> None:
         threading.Thread(target=webbrowser.open, args=[link], daemon=True).start()
 
 
-def _freeze(stage: _Stage) -> None:
+def _freeze(narrator: _Narrator) -> None:
     bad, why = [Match(prompt_version=fleet.BAD)], "wrong hour and deposit"
-    stage.command(
+    narrator.command(
         "freeze",
         f"Agents take bookings for three restaurants. From 14:00 to 17:30, prompt {fleet.BAD} "
         "booked an hour late and charged ten times the deposit. First, stop it.",
         ["freeze", "--prompt-version", fleet.BAD, "--by", OPERATOR, "--note", why],
         lambda ledger: freezes.freeze(ledger.gate, bad, False, True, OPERATOR, why),
-        gate_views.freezes,
+        views.gate.print_freezes,
     )
-    stage.show(
+    narrator.show(
         "frozen_agent",
         f"An agent that still runs {fleet.BAD} takes another call.",
-        live_agents.try_to_book(stage.folder),
-        _tried,
+        live_agents.try_to_book(narrator.folder),
+        _print_tool_calls,
     )
 
 
-def _withdraw_a_text(stage: _Stage) -> None:
-    wrong, _ = stage.show(
+def _withdraw_a_text(narrator: _Narrator) -> None:
+    wrong, _ = narrator.show(
         "proposed",
         f"{fleet.GOOD} takes over. It proposes its texts, and amends sends them after a delay.",
-        live_agents.propose_texts(stage.folder),
-        _proposed,
+        live_agents.propose_texts(narrator.folder),
+        _print_proposals,
     )
-    stage.command(
+    narrator.command(
         "proposals",
         "What is about to go out?",
         ["proposals"],
         lambda ledger: list_proposals(ledger, EVERYTHING, 100),
-        gate_views.proposals,
+        views.gate.print_proposals,
     )
-    asked = bulk_undo.UndoRequest(OPERATOR, [wrong["action_id"]], expect=1)
-    stage.command(
+    request = bulk_undo.UndoRequest(OPERATOR, [wrong["action_id"]], expect=1)
+    narrator.command(
         "withdrawal",
         "The first has the wrong day. Withdraw it.",
         ["undo", wrong["action_id"], "--expect", "1"],
-        lambda ledger: bulk_undo.undo(ledger, asked),
-        lambda answer: undo_views.outcome(answer, answer["open"]),
+        lambda ledger: bulk_undo.undo(ledger, request),
+        lambda answer: views.undo.print_outcome(answer, answer["open"]),
     )
 
 
-def _recover(stage: _Stage) -> None:
+def _recover(narrator: _Narrator) -> None:
     bad = Selection(prompt_version=(fleet.BAD,), from_=fleet.SHIPPED, to=fleet.NOTICED)
-    window, by = flags(bad.given()), ["class", "tool"]
-    asked = bulk_undo.UndoRequest(OPERATOR, selection=bad)
+    window, by = selection_args(bad.given()), ["class", "tool"]
+    request = bulk_undo.UndoRequest(OPERATOR, selection=bad)
 
-    stage.command(
+    narrator.command(
         "import",
         f"Now for what {fleet.BAD} has done already. Load the day's actions.",
         ["import", EXPORT],
-        lambda ledger: import_files(ledger, [str(stage.folder / EXPORT)], {}),
-        queries_views.imported,
+        lambda ledger: import_files(ledger, [str(narrator.folder / EXPORT)], {}),
+        views.queries.print_import,
     )
-    stage.command(
+    narrator.command(
         "blast_radius",
         "What did it do?",
         ["blast-radius", *window],
         lambda ledger: many_actions.blast_radius(ledger, bad, by),
-        lambda answer: queries_views.blast_radius(answer, by),
+        lambda answer: views.queries.print_blast_radius(answer, by),
     )
-    planned = stage.command(
+    planned = narrator.command(
         "dry_run",
         "What can a script take back? This is a dry run.",
         ["undo", *window],
-        lambda ledger: bulk_undo.undo(ledger, asked),
-        lambda answer: undo_views.dry_run(answer, ["undo", *window]),
+        lambda ledger: bulk_undo.undo(ledger, request),
+        lambda answer: views.undo.print_dry_run(answer, ["undo", *window]),
     )
-    stage.command(
+    narrator.command(
         "undo",
         "Do it. One card has been closed since, and the answers to two refunds get lost.",
         ["undo", *window, "--expect", str(planned["open"]), "--name", INCIDENT],
         lambda ledger: bulk_undo.undo(
-            ledger, replace(asked, expect=planned["open"], name=INCIDENT)
+            ledger, replace(request, expect=planned["open"], name=INCIDENT)
         ),
-        undo_views.undone,
+        views.undo.print_result,
     )
-    stage.command(
+    narrator.command(
         "orphans",
         "What was built on the bookings that are now gone?",
         ["orphans"],
         lambda ledger: many_actions.list_orphans(ledger, EVERYTHING),
-        queries_views.orphans,
+        views.queries.print_orphans,
     )
-    stage.command(
+    narrator.command(
         "review",
         "What is left for people?",
         ["review", "list"],
-        lambda ledger: review_queue_views.list_reviews(ledger, EVERYTHING),
-        review_views.queue,
+        lambda ledger: review_queue.list_reviews(ledger, EVERYTHING),
+        views.review.print_queue,
     )
 
 
-async def _actions_once_texts_are_due(ledger: Ledger) -> Sequence[Mapping[str, Any]]:
+async def _send_due_texts_and_list_actions(ledger: Ledger) -> Sequence[Mapping[str, Any]]:
     """That a text was never sent proves nothing until the executor has had its turn."""
     waiting = (await list_proposals(ledger, EVERYTHING, 100))["proposals"]
-    left = max((each["seconds_left"] or 0 for each in waiting), default=0)
-    await asyncio.sleep(left + 0.1)  # The countdown is rounded.
+    seconds_left = max((proposal["seconds_left"] or 0 for proposal in waiting), default=0)
+    await asyncio.sleep(seconds_left + 0.1)  # The countdown is rounded.
     await workers.until_idle(ledger, ledger.executor())
     return (await many_actions.list_actions(ledger, EVERYTHING, False, 10_000))["actions"]
 
 
-def _tried(tools: list[live_agents.Tried]) -> None:
-    for each in tools:
-        ended = f"raised Blocked ({each['blocked']})" if each["blocked"] else "ran"
-        say(f"{each['tool']} {ended}: {each['said']}")
+def _print_tool_calls(tool_calls: list[live_agents.ToolCall]) -> None:
+    for tool_call in tool_calls:
+        ended = f"raised Blocked ({tool_call['blocked']})" if tool_call["blocked"] else "ran"
+        say(f"{tool_call['tool']} {ended}: {tool_call['said']}")
 
 
-def _proposed(texts: list[live_agents.Proposed]) -> None:
-    for each in texts:
-        say(f'ledger.propose gave {each["action_id"]} for "{each["body"]}"')
+def _print_proposals(texts: list[live_agents.Proposed]) -> None:
+    for text in texts:
+        say(f'ledger.propose gave {text["action_id"]} for "{text["body"]}"')

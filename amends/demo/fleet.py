@@ -20,7 +20,7 @@ _OPTS_OUT = 86
 Event = dict[str, Any]
 
 
-def a_day(db: sqlite3.Connection) -> Iterator[Event]:
+def simulate_day(db: sqlite3.Connection) -> Iterator[Event]:
     """The bad prompt books an hour late and charges ten times the deposit."""
     bad_bookings = []
     for number in range(140):
@@ -36,16 +36,16 @@ def a_day(db: sqlite3.Connection) -> Iterator[Event]:
         args = {"booking_id": booking["result"]["booking_id"]}
         if number % 3:
             db.execute("INSERT INTO cakes VALUES (?, ?)", [f"cake-{number}", args["booking_id"]])
-            yield call.did("order_cake", args, caused_by=booking["action_id"])
+            yield call.record("order_cake", args, caused_by=booking["action_id"])
         else:
             db.execute("UPDATE bookings SET slot = '18:30' WHERE id = ?", [args["booking_id"]])
             states = {"prior_state": booking["new_state"], "new_state": {"slot": "18:30"}}
-            yield call.did("move_booking", args | {"slot": "18:30"}, **states)
+            yield call.record("move_booking", args | {"slot": "18:30"}, **states)
 
     # And one who got a wrong text wants no more of them.
     call = _Call(210, NOTICED + 40 * _CALL_EVERY, GOOD, _tenant(_OPTS_OUT))
     db.execute("INSERT INTO opt_outs VALUES (?)", [_phone(_OPTS_OUT)])
-    yield call.did("opt_out", {"to": _phone(_OPTS_OUT)})
+    yield call.record("opt_out", {"to": _phone(_OPTS_OUT)})
 
 
 def _tenant(number: int) -> str:
@@ -66,34 +66,36 @@ class _Call:
             "prompt_version": version,
         }
 
-    def did(self, tool: str, args: dict[str, Any], **fields: Any) -> Event:
+    def record(self, tool: str, args: dict[str, Any], **fields: Any) -> Event:
         step, call_id = next(self._steps), self._shared["call_id"]
-        own = {
+        event = {
             "action_id": f"{call_id}:{step}",
             "ts": self._at + timedelta(seconds=10 * step),
             "tool": tool,
             "args": args,
         }
         if tool != "check_availability":
-            own["url"] = f"https://example.com/recordings/{call_id}"
-        return own | self._shared | fields
+            event["url"] = f"https://example.com/recordings/{call_id}"
+        return event | self._shared | fields
 
 
 def _booking_call(db: sqlite3.Connection, number: int, call: _Call) -> Iterator[Event]:
     slot, cents = ("20:00", 25_000) if call.version == BAD else ("19:00", 2_500)
-    yield call.did("check_availability", {"slot": slot}, result={"free": number % 5 != 0})
+    yield call.record("check_availability", {"slot": slot}, result={"free": number % 5 != 0})
     if number % 5 == 0:
         return
 
     booking, payment = f"bk-{number}", f"pay-{number}"
-    yield call.did("book_table", **shop.book_table(db, booking, slot))
+    yield call.record("book_table", **shop.book_table(db, booking, slot))
 
     if number % 3 == 1:
         card, hold = _CARDS.get(number, "good"), number % 4 == 3
         charged = shop.charge_deposit(db, payment, booking, cents, card=card, hold=hold)
-        yield call.did("charge_deposit", **charged)
+        yield call.record("charge_deposit", **charged)
 
     if number % 12 == 2:
         to, body = _phone(number), f"Your table is booked for {slot}."
         db.execute("INSERT INTO texts (phone, body) VALUES (?, ?)", [to, body])
-        yield call.did("send_text", {"booking_id": booking, "to": to, "slot": slot, "body": body})
+        yield call.record(
+            "send_text", {"booking_id": booking, "to": to, "slot": slot, "body": body}
+        )

@@ -15,7 +15,7 @@ GUEST = "+12025550107"
 WRONG_TEXT, RIGHT_TEXT = "See you on Friday.", "See you on Saturday."
 
 
-class Tried(TypedDict):
+class ToolCall(TypedDict):
     tool: str
     blocked: str | None  # The reason.
     said: str
@@ -26,7 +26,7 @@ class Proposed(TypedDict):
     body: str
 
 
-def try_to_book(folder: Path) -> list[Tried]:
+def try_to_book(folder: Path) -> list[ToolCall]:
     """The bad prompt reads, and then writes."""
     with _ledger(folder, fleet.BAD) as ledger, ledger.call(BAD_CALL):
 
@@ -41,7 +41,7 @@ def try_to_book(folder: Path) -> list[Tried]:
             with shop.records(folder) as db:
                 return shop.book_table(db, "bk-300", slot)["result"]
 
-        return [_try(tool, "20:00") for tool in (check_availability, book_table)]
+        return [_call_tool(tool, "20:00") for tool in (check_availability, book_table)]
 
 
 def propose_texts(folder: Path) -> list[Proposed]:
@@ -53,20 +53,21 @@ def propose_texts(folder: Path) -> list[Proposed]:
         ]
 
 
-def _try(tool: Callable[[str], object], slot: str) -> Tried:
+def _call_tool(tool: Callable[[str], object], slot: str) -> ToolCall:
     try:
-        return Tried(tool=tool.__name__, blocked=None, said=str(tool(slot)))
+        return ToolCall(tool=tool.__name__, blocked=None, said=str(tool(slot)))
     except amends.Blocked as blocked:
-        return Tried(tool=tool.__name__, blocked=blocked.reason, said=str(blocked))
+        return ToolCall(tool=tool.__name__, blocked=blocked.reason, said=str(blocked))
 
 
 def _ledger(folder: Path, version: str) -> amends.Ledger:
     # The SDK lays its settings over the environment's, which may name a real ledger.
     unset = {name: "" for name in os.environ if name.startswith("AMENDS_")}
-    own = settings_of(folder)
+    demo_settings = settings_of(folder)
     return amends.Ledger(
         agent_id="front-desk",
         prompt_version=version,
         tenant_id="harbour",
-        settings=unset | {"AMENDS_CATALOG": str(own.catalog), "AMENDS_DATA": str(own.data)},
+        settings=unset
+        | {"AMENDS_CATALOG": str(demo_settings.catalog), "AMENDS_DATA": str(demo_settings.data)},
     )

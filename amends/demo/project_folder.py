@@ -12,7 +12,7 @@ from amends.domain.errors import AmendsError
 from amends.domain.values import exact_json
 
 EXPORT = "actions.jsonl"
-_MARK = ".amends-demo"
+_MARKER_FILE = ".amends-demo"
 _DELAY = re.compile(r"^delay = .*", re.MULTILINE)
 _HOUR = timedelta(hours=1)
 
@@ -23,13 +23,13 @@ def lay_out(folder: Path, now: datetime | None = None) -> Settings:
     With `now` it is for someone to handle: the day has just ended, and there is time to read.
     """
     try:
-        if (folder / _MARK).exists():
+        if (folder / _MARKER_FILE).exists():
             shutil.rmtree(folder / ".amends", ignore_errors=True)
             (folder / shop.FILE).unlink(missing_ok=True)
         elif folder.exists() and any(folder.iterdir()):
             raise AmendsError(f"{folder} holds other files. Name another folder for the demo.")
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / _MARK).touch()
+        (folder / _MARKER_FILE).touch()
     except OSError as error:
         raise AmendsError(f"Cannot use {folder} for the demo: {error.strerror}.") from None
 
@@ -38,9 +38,9 @@ def lay_out(folder: Path, now: datetime | None = None) -> Settings:
         (folder / name).write_text(_DELAY.sub('delay = "10m"', text) if now else text)
     with shop.records(folder) as records:
         records.executescript(shop.SCHEMA)
-        day = list(fleet.a_day(records))
-    later = _HOUR * ((now - max(event["ts"] for event in day)) // _HOUR) if now else timedelta()
-    lines = [exact_json.dumps(event | {"ts": event["ts"] + later}) + b"\n" for event in day]
+        day = list(fleet.simulate_day(records))
+    shift = _HOUR * ((now - max(event["ts"] for event in day)) // _HOUR) if now else timedelta()
+    lines = [exact_json.dumps(event | {"ts": event["ts"] + shift}) + b"\n" for event in day]
     (folder / EXPORT).write_bytes(b"".join(lines))
     return settings_of(folder)
 

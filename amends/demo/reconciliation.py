@@ -21,7 +21,7 @@ class Check(TypedDict):
 def check_books(folder: Path, actions: Sequence[Mapping[str, Any]]) -> list[Check]:
     """Each check compares the things themselves, not only how many there are."""
 
-    def ledger(tool: str, state: str) -> list[Mapping[str, Any]]:
+    def in_state(tool: str, state: str) -> list[Mapping[str, Any]]:
         return [a for a in actions if (a["tool"], a["undo_state"]) == (tool, state)]
 
     def refs(rows: Sequence[Mapping[str, Any]]) -> list[tuple[Any, ...]]:
@@ -29,12 +29,12 @@ def check_books(folder: Path, actions: Sequence[Mapping[str, Any]]) -> list[Chec
 
     refunds = [
         (a["external_ref"], int(Decimal(a["undone_amount"]) * 100))
-        for a in ledger("charge_deposit", "reversed")
+        for a in in_state("charge_deposit", "reversed")
     ]
-    good_bookings = [a for a in ledger("book_table", "none") if a["prompt_version"] == fleet.GOOD]
+    good_bookings = [a for a in in_state("book_table", "none") if a["prompt_version"] == fleet.GOOD]
     bookings = [a for a in actions if a["tool"] == "book_table" and a["call_id"] != BAD_CALL]
     proposed = [a for a in actions if a["call_id"] == GOOD_CALL]
-    undo_messages = {
+    comparisons = {
         "bookings made, none since the freeze": ("SELECT id FROM bookings", refs(bookings)),
         "texts withdrawn and never sent": (
             f"VALUES ('{WRONG_TEXT}'), ('{RIGHT_TEXT}') EXCEPT SELECT body FROM texts",
@@ -46,12 +46,12 @@ def check_books(folder: Path, actions: Sequence[Mapping[str, Any]]) -> list[Chec
         ),
         "bookings cancelled": (
             "SELECT id FROM bookings WHERE state = 'cancelled'",
-            refs(ledger("book_table", "reversed")),
+            refs(in_state("book_table", "reversed")),
         ),
         "deposits refunded, once each": ("SELECT payment_id, cents FROM refunds", refunds),
         "card holds released": (
             "SELECT id FROM payments WHERE state = 'released'",
-            refs(ledger("charge_deposit", "cancelled")),
+            refs(in_state("charge_deposit", "cancelled")),
         ),
         "good bookings untouched": (
             "SELECT id FROM bookings WHERE state = 'booked' AND slot = '19:00'",
@@ -60,13 +60,13 @@ def check_books(folder: Path, actions: Sequence[Mapping[str, Any]]) -> list[Chec
         "cakes for a cancelled booking": (
             "SELECT booking_id FROM cakes JOIN bookings ON bookings.id = booking_id "
             "WHERE state = 'cancelled'",
-            [(a["args"]["booking_id"],) for a in ledger("order_cake", "orphaned")],
+            [(a["args"]["booking_id"],) for a in in_state("order_cake", "orphaned")],
         ),
     }
     checks = []
     with shop.records(folder) as records:
-        for what, (query, claimed) in undo_messages.items():
-            found = records.execute(query).fetchall()
-            agree = sorted(found) == sorted(claimed)
-            checks.append(Check(what=what, shop=len(found), ledger=len(claimed), agree=agree))
+        for what, (query, in_ledger) in comparisons.items():
+            in_shop = records.execute(query).fetchall()
+            agree = sorted(in_shop) == sorted(in_ledger)
+            checks.append(Check(what=what, shop=len(in_shop), ledger=len(in_ledger), agree=agree))
     return checks

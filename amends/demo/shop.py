@@ -90,8 +90,8 @@ def inspect_payment(action: dict[str, Any]) -> Mapping[str, Any]:
         query = "SELECT sum(cents) FROM refunds WHERE payment_id = ?"
         [refunded] = db.execute(query, [action["external_ref"]]).fetchone()
     # With these the ledger has the refund's details, even if its own answer was lost.
-    found = {"ref": f"refund-of-{action['external_ref']}", "amount": Decimal(refunded or 0) / 100}
-    return {**amends.compare(action, {"cents": cents}), **(found if refunded else {})}
+    details = {"ref": f"refund-of-{action['external_ref']}", "amount": Decimal(refunded or 0) / 100}
+    return {**amends.compare(action, {"cents": cents}), **(details if refunded else {})}
 
 
 def refund(undo: amends.Undo) -> amends.Outcome:
@@ -114,15 +114,15 @@ def refund(undo: amends.Undo) -> amends.Outcome:
 
 
 def send_text(task: amends.Undo) -> amends.Outcome:
-    return amends.Outcome(ref=_text(task.action["args"]["to"], task.action["args"]["body"]))
+    return amends.Outcome(ref=_send(task.action["args"]["to"], task.action["args"]["body"]))
 
 
 def send_correction(undo: amends.Undo) -> amends.Outcome:
-    sent = _text(undo.action["args"]["to"], undo.params["message"])
+    sent = _send(undo.action["args"]["to"], undo.params["message"])
     return amends.Outcome("compensated", ref=sent)
 
 
-def _text(to: str, body: str) -> str:
+def _send(to: str, body: str) -> str:
     """A text takes no key, and every call sends one, so the catalog says `idempotent = false`."""
     with records() as db:
         sent = db.execute("INSERT INTO texts (phone, body) VALUES (?, ?)", [to, body])

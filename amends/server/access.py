@@ -13,46 +13,50 @@ from amends.app.admin.tokens import Keys
 from amends.domain import bounds
 from amends.domain.access.tokens import ADMIN, Holder, Right
 from amends.domain.errors import Unavailable
-from amends.server.answers import RETRY_SOON, Refuse
+from amends.server.answers import RETRY_SOON, ErrorResponder
 from amends.server.sessions import COOKIE, Sessions
 
-PUBLIC = ("/healthz", "/readyz", "/sign-in", "/sign-out")
+PUBLIC_PATHS = ("/healthz", "/readyz", "/sign-in", "/sign-out")
 PUBLIC_FILES = "/static/"  # The sign-in page needs them.
 CSRF_HEADER = "X-CSRF-Token"
 
-_IN_THE_SCHEMA = HTTPBearer(auto_error=False)
+_BEARER_SCHEME = HTTPBearer(auto_error=False)
 
 
-class Door:
-    def __init__(self, app: ASGIApp, keys: Keys, sessions: Sessions, refuse: Refuse) -> None:
-        self._app, self._keys, self._sessions, self._refuse = app, keys, sessions, refuse
+class AuthMiddleware:
+    def __init__(
+        self, app: ASGIApp, keys: Keys, sessions: Sessions, on_error: ErrorResponder
+    ) -> None:
+        self._app, self._keys, self._sessions, self._on_error = app, keys, sessions, on_error
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        answer = self._app
-        if scope["path"] not in PUBLIC and not scope["path"].startswith(PUBLIC_FILES):
+        handler = self._app
+        if scope["path"] not in PUBLIC_PATHS and not scope["path"].startswith(PUBLIC_FILES):
             request = Request(scope)
             try:
-                scope["holder"] = ADMIN if scope.get("is_local") else await self._admit(request)
-            except HTTPException as no:
-                answer = self._refuse(request, no.status_code, no.detail, no.headers)
-        await answer(scope, receive, send)
+                scope["holder"] = (
+                    ADMIN if scope.get("is_local") else await self._authenticate(request)
+                )
+            except HTTPException as error:
+                handler = self._on_error(request, error.status_code, error.detail, error.headers)
+        await handler(scope, receive, send)
 
-    async def _admit(self, request: Request) -> Holder:
+    async def _authenticate(self, request: Request) -> Holder:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer" and token.strip():
-            if holder := await recognise(self._keys, self._keys.name_of(token.strip())):
+            if holder := await look_up_token(self._keys, self._keys.name_of(token.strip())):
                 return holder
-            raise _unknown("The token is not known, or was revoked.")
+            raise _unauthorised("The token is not known, or was revoked.")
         if cookie := request.cookies.get(COOKIE):
-            return await self._in_session(request, cookie)
-        raise _unknown("Send a token, as `Authorization: Bearer TOKEN`.")
+            return await self._authenticate_session(request, cookie)
+        raise _unauthorised("Send a token, as `Authorization: Bearer TOKEN`.")
 
-    async def _in_session(self, request: Request, cookie: str) -> Holder:
+    async def _authenticate_session(self, request: Request, cookie: str) -> Holder:
         session = self._sessions.read(cookie)
-        async with needing_the_log("no session can be checked"):
+        async with log_required("no session can be checked"):
             holder = await self._keys.holder_in(session) if session else None
         if not holder:
-            raise _unknown("The session has ended. Sign in again.")
+            raise _unauthorised("The session has ended. Sign in again.")
         is_read = request.method in ("GET", "HEAD")
         csrf_token = request.headers.get(CSRF_HEADER, "")
         if not (is_read or self._sessions.is_csrf_token(cookie, csrf_token)):
@@ -61,13 +65,13 @@ class Door:
         return holder
 
 
-async def recognise(keys: Keys, name: str) -> Holder | None:
-    async with needing_the_log("no token can be checked"):
+async def look_up_token(keys: Keys, name: str) -> Holder | None:
+    async with log_required("no token can be checked"):
         return await keys.holder_of(name)
 
 
 @asynccontextmanager
-async def needing_the_log(consequence: str) -> AsyncIterator[None]:
+async def log_required(consequence: str) -> AsyncIterator[None]:
     """Answers 503 if the log is down or slow."""
     try:
         async with asyncio.timeout(bounds.ACKNOWLEDGE_SECONDS):
@@ -78,23 +82,25 @@ async def needing_the_log(consequence: str) -> AsyncIterator[None]:
 
 
 def holder_of(request: Request) -> Holder:
-    found: Holder = request.scope["holder"]
-    return found
-
-
-def _unknown(message: str) -> HTTPException:
-    return HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
-
-
-def _with(*rights: Right) -> Callable[..., Awaitable[Holder]]:
-    async def holder(request: Request, _: Annotated[object, Depends(_IN_THE_SCHEMA)]) -> Holder:
-        (found := holder_of(request)).check(*rights)
-        return found
-
+    holder: Holder = request.scope["holder"]
     return holder
 
 
-Sender = Annotated[Holder, Depends(_with(Right.SEND))]
-Reader = Annotated[Holder, Depends(_with(Right.READ))]
-Follower = Annotated[Holder, Depends(_with(Right.SEND, Right.READ))]
-Operator = Annotated[Holder, Depends(_with(Right.ACT))]
+def _unauthorised(message: str) -> HTTPException:
+    return HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
+
+
+def _require(*rights: Right) -> Callable[..., Awaitable[Holder]]:
+    async def checked_holder(
+        request: Request, _: Annotated[object, Depends(_BEARER_SCHEME)]
+    ) -> Holder:
+        (holder := holder_of(request)).check(*rights)
+        return holder
+
+    return checked_holder
+
+
+Sender = Annotated[Holder, Depends(_require(Right.SEND))]
+Reader = Annotated[Holder, Depends(_require(Right.READ))]
+Follower = Annotated[Holder, Depends(_require(Right.SEND, Right.READ))]
+Operator = Annotated[Holder, Depends(_require(Right.ACT))]

@@ -12,40 +12,30 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from typing_extensions import TypedDict
 
-from amends.domain.errors import (
-    AmendsError,
-    BadQuery,
-    Forbidden,
-    Misuse,
-    NotFound,
-    TooLarge,
-    TooNew,
-    Unanswered,
-    Unavailable,
-)
+from amends.domain import errors
 from amends.domain.values import exact_json
 
-Refuse = Callable[[Request, int, str, Mapping[str, str] | None], Response]
+ErrorResponder = Callable[[Request, int, str, Mapping[str, str] | None], Response]
 
 RETRY_SOON = {"Retry-After": "1"}
 
 _STATUSES: dict[type, int] = {
-    Misuse: 400,
-    Forbidden: 403,
-    NotFound: 404,
-    AmendsError: 409,
-    TooLarge: 413,
-    BadQuery: 422,
-    Unavailable: 503,
-    TooNew: 503,
-    Unanswered: 503,
+    errors.Misuse: 400,
+    errors.Forbidden: 403,
+    errors.NotFound: 404,
+    errors.AmendsError: 409,
+    errors.TooLarge: 413,
+    errors.BadQuery: 422,
+    errors.Unavailable: 503,
+    errors.TooNew: 503,
+    errors.Unanswered: 503,
 }
-_POLICY = (
+_CONTENT_POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
     "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
 )
-_HEADERS = {
-    b"content-security-policy": _POLICY.encode(),
+_SECURITY_HEADERS = {
+    b"content-security-policy": _CONTENT_POLICY.encode(),
     b"x-content-type-options": b"nosniff",
     b"referrer-policy": b"same-origin",
     b"cache-control": b"no-store",
@@ -77,62 +67,61 @@ class Json(Response):
         return exact_json.dumps(content)
 
 
-def refusal(status: int, message: str, headers: Mapping[str, str] | None = None) -> Json:
+def json_error(status: int, message: str, headers: Mapping[str, str] | None = None) -> Json:
     return Json(Error(error=message), status, headers)
 
 
-def _status_of(error: AmendsError) -> int:
-    return next(_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES)
-
-
-def answer_errors(app: FastAPI, refuse: Refuse) -> None:
-    @app.exception_handler(AmendsError)
-    async def ours(request: Request, error: AmendsError) -> Response:
-        if (status := _status_of(error)) == 503:
+def add_error_handlers(app: FastAPI, on_error: ErrorResponder) -> None:
+    @app.exception_handler(errors.AmendsError)
+    async def handle_amends_error(request: Request, error: errors.AmendsError) -> Response:
+        status = next(_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES)
+        if status == 503:
             log.warning("a request was turned away", reason=str(error))
-        return refuse(request, status, str(error), RETRY_SOON if status == 503 else None)
+        return on_error(request, status, str(error), RETRY_SOON if status == 503 else None)
 
     @app.exception_handler(HTTPException)
-    async def of_http(request: Request, error: HTTPException) -> Response:
-        return refuse(request, error.status_code, error.detail, error.headers)
+    async def handle_http_error(request: Request, error: HTTPException) -> Response:
+        return on_error(request, error.status_code, error.detail, error.headers)
 
     @app.exception_handler(RequestValidationError)
-    async def of_parameters(request: Request, error: RequestValidationError) -> Response:
+    async def handle_bad_parameters(request: Request, error: RequestValidationError) -> Response:
         problems = (
-            f"{'.'.join(map(str, each['loc'][1:] or each['loc']))}: {each['msg']}"
-            for each in error.errors()[:5]
+            f"{'.'.join(map(str, problem['loc'][1:] or problem['loc']))}: {problem['msg']}"
+            for problem in error.errors()[:5]
         )
-        return refuse(request, 400, "; ".join(problems), None)
+        return on_error(request, 400, "; ".join(problems), None)
 
     @app.exception_handler(ClientDisconnect)
-    async def nobody_listens(request: Request, error: ClientDisconnect) -> Response:
-        return refusal(400, "The body was cut short.")
+    async def handle_disconnect(request: Request, error: ClientDisconnect) -> Response:
+        return json_error(400, "The body was cut short.")
 
     @app.exception_handler(Exception)
-    async def a_bug(request: Request, error: Exception) -> Response:
-        return refusal(500, "amends has a bug here. The server's log says more.")
+    async def handle_bug(request: Request, error: Exception) -> Response:
+        return json_error(500, "amends has a bug here. The server's log says more.")
 
 
-class Guarded:
+class SecurityHeadersMiddleware:
     """Has a browser run only this server's own scripts, and keep no answer."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        has_begun = False
+        has_started = False
 
-        async def sending(message: Message) -> None:
-            nonlocal has_begun
+        async def send_with_headers(message: Message) -> None:
+            nonlocal has_started
             if message["type"] == "http.response.start":
-                has_begun, own = True, dict(message["headers"])
-                message["headers"] += [each for each in _HEADERS.items() if each[0] not in own]
+                has_started, present = True, dict(message["headers"])
+                message["headers"] += [
+                    pair for pair in _SECURITY_HEADERS.items() if pair[0] not in present
+                ]
             await send(message)
 
         try:
-            await self._app(scope, receive, sending)
+            await self._app(scope, receive, send_with_headers)
         except asyncio.CancelledError:
-            if not has_begun:  # Or uvicorn would answer, in a shape of its own.
-                stopped = refusal(503, "The server stopped before it had an answer.", RETRY_SOON)
-                await stopped(scope, receive, sending)
+            if not has_started:  # Or uvicorn would answer, in a shape of its own.
+                stopped = json_error(503, "The server stopped before it had an answer.", RETRY_SOON)
+                await stopped(scope, receive, send_with_headers)
             raise

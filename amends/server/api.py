@@ -10,9 +10,16 @@ from amends.app.ingest.readiness import Readiness
 from amends.app.ingest.receiver import Reception
 from amends.app.wiring import Ledger
 from amends.server import console, openapi
-from amends.server.access import Door
-from amends.server.answers import ERRORS, RETRY_SOON, Guarded, Json, answer_errors, refusal
-from amends.server.bodies import Bodies, Lingering
+from amends.server.access import AuthMiddleware
+from amends.server.answers import (
+    ERRORS,
+    RETRY_SOON,
+    Json,
+    SecurityHeadersMiddleware,
+    add_error_handlers,
+    json_error,
+)
+from amends.server.bodies import BodyReader, DrainBodyMiddleware
 from amends.server.routes import file_import, gate, ingest, metrics, use_cases
 from amends.server.sessions import Sessions
 
@@ -28,13 +35,13 @@ def build(ledger: Ledger, reception: Reception, admin_token: str) -> FastAPI:
         docs_url=None,
         redoc_url=None,
     )
-    api.openapi = cache(partial(openapi.describe, api))  # type: ignore[method-assign]
-    keys, sessions, bodies = Keys(ledger.gate, admin_token), Sessions(admin_token), Bodies()
+    api.openapi = cache(partial(openapi.build_schema, api))  # type: ignore[method-assign]
+    keys, sessions, bodies = Keys(ledger.gate, admin_token), Sessions(admin_token), BodyReader()
     readiness = Readiness(ledger, reception)
-    answer_errors(api, console.refuse)
-    api.add_middleware(Door, keys, sessions, console.refuse)
-    api.add_middleware(Guarded)
-    api.add_middleware(Lingering)
+    add_error_handlers(api, console.error_response)
+    api.add_middleware(AuthMiddleware, keys, sessions, console.error_response)
+    api.add_middleware(SecurityHeadersMiddleware)
+    api.add_middleware(DrainBodyMiddleware)
     api.include_router(ingest.routes(reception, bodies))
     api.include_router(gate.routes(ledger, bodies))
     api.include_router(file_import.routes(ledger))
@@ -51,7 +58,7 @@ def build(ledger: Ledger, reception: Reception, admin_token: str) -> FastAPI:
         """Whether events can be taken. They are even while the database is down."""
         if not await readiness.is_ready():
             # It takes no token, so the reason, which names paths and hosts, is only logged.
-            return refusal(503, "Events cannot be taken. The server's log says why.", RETRY_SOON)
+            return json_error(503, "Events cannot be taken. The server's log says why.", RETRY_SOON)
         return Json({"ready": True})
 
     return api

@@ -4,20 +4,22 @@ import asyncio
 import zlib
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, suppress
+from typing import Any
 
 from fastapi import HTTPException, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from amends.domain import bounds
 from amends.domain.errors import Misuse, TooLarge, quoted
+from amends.domain.values import exact_json
 from amends.server.answers import RETRY_SOON
 
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
-_MOST_MEMBERS = 1000
-_LINGER_SECONDS = 5
+_MAX_GZIP_MEMBERS = 1000
+_DRAIN_SECONDS = 5
 
 
-class Bodies:
+class BodyReader:
     """Past its bounds it answers 429, so that a log that falls behind costs no memory."""
 
     def __init__(self) -> None:
@@ -43,18 +45,18 @@ class Bodies:
         encoding = request.headers.get("content-encoding", "").strip().lower() or "identity"
         if encoding not in ("identity", "gzip", "x-gzip", "deflate"):
             raise HTTPException(415, f"Content-Encoding {quoted(encoding)} is not gzip or deflate.")
-        unpacker, sent = None if encoding == "identity" else _Unpacker(), 0
+        decompressor, received = None if encoding == "identity" else _Decompressor(), 0
         try:
             async with asyncio.timeout(bounds.BODY_SECONDS):
                 async for chunk in request.stream():
-                    sent += len(chunk)
-                    for piece in unpacker.feed(chunk) if unpacker else (chunk,):
+                    received += len(chunk)
+                    for piece in decompressor.feed(chunk) if decompressor else (chunk,):
                         self._add(body, piece)
-                    if sent > bounds.BODY_BYTES:
+                    if received > bounds.BODY_BYTES:
                         raise _too_large()
         except TimeoutError:
             raise HTTPException(408, f"The body took over {bounds.BODY_SECONDS} s.") from None
-        if unpacker and not unpacker.is_whole:
+        if decompressor and not decompressor.is_complete:
             raise Misuse("The compressed body was cut short. Nothing was stored.")
 
     def _add(self, body: bytearray, piece: bytes) -> None:
@@ -66,27 +68,38 @@ class Bodies:
         self._bytes += len(piece)
 
 
-class _Unpacker:
+class _Decompressor:
     """Gives a megabyte at a time, so that a bomb is stopped before it has gone off."""
 
     def __init__(self) -> None:
         self._stream, self._members = zlib.decompressobj(_GZIP_OR_ZLIB), 1
 
     @property
-    def is_whole(self) -> bool:
+    def is_complete(self) -> bool:
         return self._stream.eof
 
     def feed(self, data: bytes) -> Iterator[bytes]:
         while data:
             if self._stream.eof:  # Files that were gzipped one by one, and then joined.
                 self._stream, self._members = zlib.decompressobj(_GZIP_OR_ZLIB), self._members + 1
-                if self._members > _MOST_MEMBERS:
-                    raise TooLarge(f"The body is more than {_MOST_MEMBERS} gzip files in one.")
+                if self._members > _MAX_GZIP_MEMBERS:
+                    raise TooLarge(f"The body is more than {_MAX_GZIP_MEMBERS} gzip files in one.")
             try:
                 yield self._stream.decompress(data, bounds.MB)
             except zlib.error:
                 raise Misuse("The body is not what its Content-Encoding says.") from None
             data = self._stream.unused_data if self._stream.eof else self._stream.unconsumed_tail
+
+
+def parse_json_object(data: str | bytearray, name: str) -> dict[str, Any]:
+    try:
+        text = data if isinstance(data, str) else data.decode("utf-8-sig")
+        value = exact_json.loads(text or "{}")
+    except (ValueError, RecursionError) as error:
+        raise Misuse(f"{name} is not JSON: {error}.") from None
+    if not isinstance(value, dict):
+        raise Misuse(f"{name} should be a JSON object.")
+    return value
 
 
 def _too_large() -> TooLarge:
@@ -100,7 +113,7 @@ def _too_busy() -> HTTPException:
     return HTTPException(429, "The server cannot keep up. Nothing was stored.", RETRY_SOON)
 
 
-class Lingering:
+class DrainBodyMiddleware:
     """After an early answer, lets the client finish sending. Most clients read nothing until they
     have, and would see a broken connection in place of the reason."""
 
@@ -110,21 +123,21 @@ class Lingering:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         has_more = True
 
-        async def receiving() -> Message:
+        async def track_receive() -> Message:
             nonlocal has_more
             message = await receive()
             has_more = message.get("more_body", False)
             return message
 
-        async def sending(message: Message) -> None:
+        async def send_after_drain(message: Message) -> None:
             is_last = message["type"] == "http.response.body" and not message.get("more_body")
             if is_last and has_more:
                 await send({**message, "more_body": True})
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(_LINGER_SECONDS):
+                    async with asyncio.timeout(_DRAIN_SECONDS):
                         while has_more:
-                            await receiving()
+                            await track_receive()
                 message = {"type": "http.response.body"}
             await send(message)
 
-        await self._app(scope, receiving, sending)
+        await self._app(scope, track_receive, send_after_drain)

@@ -31,28 +31,28 @@ _BODIES = {
     },
     "/v1/imports": {"application/octet-stream": _BYTES},
 }
-_CALL = (
+_CALL_DESCRIPTION = (
     "The same as `{method} {path}`, with every argument in the body, which holds more than a URL."
 )
 
 
-def describe(api: FastAPI) -> Schema:
+def build_schema(api: FastAPI) -> Schema:
     models = _event_models()
-    made = APIRouter(responses=ERRORS)
+    generated = APIRouter(responses=ERRORS)
     for use_case in USE_CASES.values():
         request = use_case.request.model_json_schema(ref_template=_REFERENCE)
         models |= request.pop("$defs", {})
         summary = inspect.getdoc(use_case.run) or ""
-        _add(made, use_case, use_case.method, use_case.path, request, summary)
+        _add_route(generated, use_case, use_case.method, use_case.path, request, summary)
         if use_case.call_path != use_case.path:
-            summary = _CALL.format(method=use_case.method, path=use_case.path)
-            _add(made, use_case, "POST", use_case.call_path, request, summary)
+            summary = _CALL_DESCRIPTION.format(method=use_case.method, path=use_case.path)
+            _add_route(generated, use_case, "POST", use_case.call_path, request, summary)
 
     schema = get_openapi(
         title=api.title,
         version=api.version,
         description=api.description,
-        routes=[*api.routes, *made.routes],
+        routes=[*api.routes, *generated.routes],
     )
     schema["components"]["schemas"] = dict(
         sorted((models | schema["components"]["schemas"]).items())
@@ -62,8 +62,8 @@ def describe(api: FastAPI) -> Schema:
     return schema
 
 
-def _add(
-    router: APIRouter, use_case: UseCase, method: str, path: str, request: Schema, about: str
+def _add_route(
+    router: APIRouter, use_case: UseCase, method: str, path: str, request: Schema, description: str
 ) -> None:
     fields, required = dict(request["properties"]), request.get("required", [])
     in_path = re.findall(r"{(\w+)}", path)
@@ -72,15 +72,15 @@ def _add(
         "security": [{"HTTPBearer": []}],
     }
     if method == "POST":
-        needed = [name for name in required if name in fields]
-        body = {**request, "properties": fields, "required": needed}
+        required_in_body = [name for name in required if name in fields]
+        body = {**request, "properties": fields, "required": required_in_body}
         extra["requestBody"] = {
-            "required": bool(needed),
+            "required": bool(required_in_body),
             "content": {"application/json": {"schema": body}},
         }
     else:
         if fields.pop("selection", None):
-            fields |= _filters()
+            fields |= _filter_schemas()
         extra["parameters"] += [_parameter(n, f, "query", n in required) for n, f in fields.items()]
     is_duplicate = path != use_case.path
     tenants = ", and no tenants" * use_case.is_for_all_tenants
@@ -91,33 +91,34 @@ def _add(
         response_model=use_case.answer,
         operation_id=f"call-{use_case.name}" if is_duplicate else use_case.name,
         summary=use_case.name.replace("-", " ").capitalize(),
-        description=f"{about}\n\nIt takes a token that may {use_case.right}{tenants}.",
+        description=f"{description}\n\nIt takes a token that may {use_case.right}{tenants}.",
         tags=[path.split("/")[2]],
         openapi_extra=extra,
     )
 
 
-def _filters() -> Schema:
+def _filter_schemas() -> Schema:
     return {
-        name: TypeAdapter(kind).json_schema() | ({"description": about} if about else {})
-        for name, (kind, about) in selection_params.PARAMETERS.items()
+        name: TypeAdapter(kind).json_schema()
+        | ({"description": description} if description else {})
+        for name, (kind, description) in selection_params.PARAMETERS.items()
     }
 
 
-def _parameter(name: str, schema: Schema, where: str, required: bool) -> Schema:
-    return {"name": name, "in": where, "required": required, "schema": schema}
+def _parameter(name: str, schema: Schema, location: str, required: bool) -> Schema:
+    return {"name": name, "in": location, "required": required, "schema": schema}
 
 
 def _event_models() -> Schema:
     """The schema of the events, with its definitions moved to where OpenAPI keeps them."""
 
-    def moved(value: Any) -> Any:
+    def with_moved_refs(value: Any) -> Any:
         if isinstance(value, dict):
-            return {key: moved(item) for key, item in value.items()}
+            return {key: with_moved_refs(item) for key, item in value.items()}
         if isinstance(value, str) and value.startswith("#/$defs/"):
             return _REFERENCE.format(model=f"Event.{value.rpartition('/')[2]}")
-        return list(map(moved, value)) if isinstance(value, list) else value
+        return list(map(with_moved_refs, value)) if isinstance(value, list) else value
 
-    event = moved(event_schema())
+    event = with_moved_refs(event_schema())
     event.pop("$schema", None)
-    return {f"Event.{name}": each for name, each in event.pop("$defs").items()} | {"Event": event}
+    return {f"Event.{name}": model for name, model in event.pop("$defs").items()} | {"Event": event}

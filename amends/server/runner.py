@@ -21,7 +21,7 @@ from amends.app.wiring import Ledger
 from amends.domain import bounds
 from amends.domain.errors import AmendsError, Misuse
 from amends.domain.roles import Role
-from amends.server.answers import refusal
+from amends.server.answers import json_error
 from amends.server.api import build
 
 _BACKLOG = 2048
@@ -42,22 +42,22 @@ class _Server(uvicorn.Server):
         return nullcontext()
 
 
-class _Local:
+class _LocalSocketMiddleware:
     """Marks what comes through the socket in the data folder."""
 
     def __init__(self, app: ASGIApp, ledger: Ledger) -> None:
         self._app, self._ledger = app, ledger
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        answer, digest = self._app, Headers(scope=scope).get(local_socket.CATALOG_HEADER)
+        handler, digest = self._app, Headers(scope=scope).get(local_socket.CATALOG_HEADER)
         if digest and not await comes_to_use(self._ledger, digest):
-            why = self._ledger.catalog_problem or "Restart it with this one, or stop it."
-            answer = refusal(
+            reason = self._ledger.catalog_problem or "Restart it with this one, or stop it."
+            handler = json_error(
                 400,
                 "The server that runs on this data has another catalog, or an older one. Nothing "
-                f"was changed. {why}",
+                f"was changed. {reason}",
             )
-        await answer({**scope, "is_local": True}, receive, send)
+        await handler({**scope, "is_local": True}, receive, send)
 
 
 async def serve(
@@ -67,10 +67,10 @@ async def serve(
     announce: Callable[[str, str | None], None],
 ) -> None:
     """Until SIGTERM or SIGINT. `announce` is told the URL, and the admin's token if it is new."""
-    given = ledger.settings.token
-    if given and len(given) < bounds.TOKEN_CHARS:
+    configured_token = ledger.settings.token
+    if configured_token and len(configured_token) < bounds.TOKEN_CHARS:
         raise Misuse(f"AMENDS_TOKEN should have {bounds.TOKEN_CHARS} characters or more.")
-    token = given or new_secret()
+    token = configured_token or new_secret()
     callers = workers.callers_for(ledger, roles)
 
     # No request runs a compensator itself. It waits for the worker, here or elsewhere.
@@ -82,13 +82,13 @@ async def serve(
         closing(Reception(ledger)) as reception,
     ):
         api = build(ledger, reception, token)
-        servers = {listener: _Server(_configured(api, address.tls_cert, address.tls_key))}
+        servers = {listener: _Server(_load_config(api, address.tls_cert, address.tls_key))}
         if local:
-            servers[local] = _Server(_configured(_Local(api, ledger)))
+            servers[local] = _Server(_load_config(_LocalSocketMiddleware(api, ledger)))
 
         async def answer_requests() -> None:
-            announce(_url(listener, address), None if given else token)
-            serving = asyncio.gather(*(servers[each].serve([each]) for each in servers))
+            announce(_url(listener, address), None if configured_token else token)
+            serving = asyncio.gather(*(servers[sock].serve([sock]) for sock in servers))
             try:
                 await asyncio.shield(serving)
             finally:
@@ -99,7 +99,7 @@ async def serve(
         await workers.until_stopped(ledger, roles, callers, answer_requests)
 
 
-def _configured(api: ASGIApp, cert: Path | None = None, key: Path | None = None) -> uvicorn.Config:
+def _load_config(api: ASGIApp, cert: Path | None = None, key: Path | None = None) -> uvicorn.Config:
     config = uvicorn.Config(
         api,
         lifespan="off",
@@ -122,14 +122,14 @@ def _configured(api: ASGIApp, cert: Path | None = None, key: Path | None = None)
 
 
 def _listen(address: Address) -> socket.socket:
-    where = (address.host, address.port)
+    host_and_port = (address.host, address.port)
     family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
     try:
-        listener = socket.create_server(where, family=family, backlog=_BACKLOG)
+        listener = socket.create_server(host_and_port, family=family, backlog=_BACKLOG)
     except (OSError, UnicodeError, TypeError) as error:
-        why = getattr(error, "strerror", None) or str(error)
+        reason = getattr(error, "strerror", None) or str(error)
         raise AmendsError(
-            f"Cannot listen on {address.host}:{address.port}: {why.partition(' (while')[0]}."
+            f"Cannot listen on {address.host}:{address.port}: {reason.partition(' (while')[0]}."
         ) from None
     # Connections inherit it. Without it each answer waits 40 ms between its head and its body.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)

@@ -3,24 +3,24 @@
 from typing import ClassVar
 
 
-class Verdict(AssertionError):
-    word: ClassVar[str]
+class CaseFailure(AssertionError):
+    wording: ClassVar[str]
 
     def __init__(self, seen: str, mend: str, about: str = "the case") -> None:
         super().__init__(seen, mend, about)
         self.seen, self.mend, self.about = seen, mend, about
 
     def __str__(self) -> str:
-        return f"{self.about} {self.word}.\nSeen: {self.seen}\nMend: {self.mend}"
+        return f"{self.about} {self.wording}.\nSeen: {self.seen}\nMend: {self.mend}"
 
 
-class Disproved(Verdict):
+class Disproved(CaseFailure):
     """The compensator, `inspect` or the catalog's entry broke the case's promise."""
 
-    word = "failed"
+    wording = "failed"
 
 
-class NotProven(Verdict):
+class NotProven(CaseFailure):
     """The case could not be set up, so it shows nothing either way."""
 
-    word = "is not proven"
+    wording = "is not proven"

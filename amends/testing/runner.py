@@ -1,7 +1,7 @@
 """Runs one case, so that the subject's functions run on the test's own thread and event loop."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import ExitStack
 from inspect import isawaitable
 from pathlib import Path
@@ -10,9 +10,9 @@ from typing import Any
 from unittest import SkipTest
 
 from amends.testing.cases import BY_NAME, CASES
-from amends.testing.failures import Verdict
-from amends.testing.rig import Rig
-from amends.testing.steps import Bench, Run
+from amends.testing.failures import CaseFailure
+from amends.testing.scenario import Run, Scenario
+from amends.testing.scratch_ledger import ScratchLedger
 from amends.testing.subject import Subject
 
 
@@ -30,11 +30,11 @@ def prove(subject: Subject, case: str) -> None:
 
         def run(function: Callable[[], Any]) -> Any:
             result = function()
-            return runner.run(_awaited(result)) if isawaitable(result) else result
+            return runner.run(_resolve(result)) if isawaitable(result) else result
 
-        verdict = _judge(subject, case, run)
-    if verdict:
-        raise verdict
+        failure = _run_case(subject, case, run)
+    if failure:
+        raise failure
 
 
 async def prove_async(subject: Subject, case: str) -> None:
@@ -43,17 +43,16 @@ async def prove_async(subject: Subject, case: str) -> None:
     loop = asyncio.get_running_loop()
 
     async def call(function: Callable[[], Any]) -> Any:
-        result = function()
-        return await result if isawaitable(result) else result
+        return await _resolve(function())
 
     def run(function: Callable[[], Any]) -> Any:
         return asyncio.run_coroutine_threadsafe(call(function), loop).result()
 
-    if verdict := await asyncio.to_thread(_judge, subject, case, run):
-        raise verdict
+    if failure := await asyncio.to_thread(_run_case, subject, case, run):
+        raise failure
 
 
-def _judge(subject: Subject, case: str, run: Run) -> Verdict | SkipTest | None:
+def _run_case(subject: Subject, case: str, run: Run) -> CaseFailure | SkipTest | None:
     """Returns what to raise, so that a report shows the test's own line and none of these."""
     for name in (case, *subject.waive):
         if name not in CASES:
@@ -65,16 +64,16 @@ def _judge(subject: Subject, case: str, run: Run) -> Verdict | SkipTest | None:
     with TemporaryDirectory(prefix="amends-testing-") as folder:
         cleanup = ExitStack()
         try:
-            BY_NAME[case](Bench(subject, Rig(subject, Path(folder)), run, cleanup))
-        except Verdict as verdict:
-            return type(verdict)(verdict.seen, verdict.mend, about)
+            BY_NAME[case](Scenario(subject, ScratchLedger(subject, Path(folder)), run, cleanup))
+        except CaseFailure as failure:
+            return type(failure)(failure.seen, failure.mend, about)
         finally:
             run(cleanup.close)
     return None
 
 
-async def _awaited(awaitable: Awaitable[Any]) -> Any:
-    return await awaitable
+async def _resolve(result: Any) -> Any:
+    return await result if isawaitable(result) else result
 
 
 def _in_event_loop() -> bool:

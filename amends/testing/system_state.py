@@ -11,7 +11,7 @@ from amends.domain.errors import quoted
 from amends.domain.values.exact_json import meaning
 from amends.testing.failures import NotProven
 
-_VALUES = (str, bytes, int, float, Decimal, date, time, timedelta, UUID, Enum, type(None))
+_SCALARS = (str, bytes, int, float, Decimal, date, time, timedelta, UUID, Enum, type(None))
 _DIFFERENCES_SHOWN = 5
 
 
@@ -23,42 +23,44 @@ class Digest:
 
     @classmethod
     def of(cls, state: object) -> "Digest":
-        return cls(dict(_values("state", state)))
+        return cls(dict(_flatten("state", state)))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Digest) and meaning(self.values) == meaning(other.values)
 
     def against(self, expected: "Digest") -> str:
         """Say where this differs from what was expected."""
-        found = [
-            f"{path} is {self._spell(path)}, not {expected._spell(path)}"
+        differences = [
+            f"{path} is {self._format(path)}, not {expected._format(path)}"
             for path in self.values | expected.values
             if self._meaning(path) != expected._meaning(path)
         ]
-        more = len(found) - _DIFFERENCES_SHOWN
-        return "; ".join(found[:_DIFFERENCES_SHOWN]) + (f"; and {more} more" if more > 0 else "")
+        more = len(differences) - _DIFFERENCES_SHOWN
+        return "; ".join(differences[:_DIFFERENCES_SHOWN]) + (
+            f"; and {more} more" if more > 0 else ""
+        )
 
     def _meaning(self, path: str) -> object:
         return meaning(self.values.get(path, ...))
 
-    def _spell(self, path: str) -> str:
+    def _format(self, path: str) -> str:
         return quoted(self.values[path]) if path in self.values else "absent"
 
 
-def _values(path: str, value: object) -> Iterator[tuple[str, object]]:
-    if isinstance(value, _VALUES):
+def _flatten(path: str, value: object) -> Iterator[tuple[str, object]]:
+    if isinstance(value, _SCALARS):
         yield path, value
     elif isinstance(value, Set):
         yield path, frozenset(value)
     elif is_dataclass(value):
-        for each in fields(value):
-            yield from _values(f"{path}.{each.name}", getattr(value, each.name))
+        for field in fields(value):
+            yield from _flatten(f"{path}.{field.name}", getattr(value, field.name))
     elif isinstance(value, Mapping | list | tuple):
         # An empty one is a value, unless it is the whole state: `{"a": []}` is not `{}`.
         if not value and path != "state":
             yield path, {} if isinstance(value, Mapping) else []
         for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
-            yield from _values(f"{path}[{key!r}]", item)
+            yield from _flatten(f"{path}[{key!r}]", item)
     else:
         raise NotProven(
             f"{path} is a {type(value).__name__}, which cannot be compared with an earlier one.",

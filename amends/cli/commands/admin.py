@@ -1,5 +1,6 @@
 """The commands that look after the ledger itself. They need the log, and so no server runs them."""
 
+from functools import partial
 from pathlib import Path
 
 import click
@@ -22,15 +23,12 @@ def rebuild(accept_loss: bool, as_json: bool) -> None:
       amends rebuild
     """
     from amends.app.admin import rebuilds
-    from amends.cli import session
-    from amends.cli.views import admin as admin_views
-    from amends.cli.views.cells import progress_bar
+    from amends.cli import output, session, views
 
-    with progress_bar("Rebuilding") as show:
-        answer = session.run(
-            lambda ledger: rebuilds.rebuild(ledger, accept_loss, show), session.at_the_log()
-        )
-    (session.print_json if as_json else admin_views.rebuilt)(answer)
+    with output.progress_bar("Rebuilding") as progress:
+        run_rebuild = partial(rebuilds.rebuild, accept_loss=accept_loss, progress=progress)
+        answer = session.run_here(run_rebuild, session.log_settings())
+    output.print_answer(answer, as_json, views.admin.print_rebuild)
 
 
 @click.command()
@@ -45,14 +43,14 @@ def audit(as_json: bool) -> int:
       amends audit
     """
     from amends.app.admin import rebuilds
-    from amends.cli import session
-    from amends.cli.views import admin as admin_views
-    from amends.cli.views.cells import progress_bar
+    from amends.cli import output, session, views
 
-    with progress_bar("Auditing") as show:
-        answer = session.run(lambda ledger: rebuilds.audit(ledger, show), session.at_the_log())
-    (session.print_json if as_json else admin_views.audited)(answer)
-    return 0 if answer["ok"] else options.SOME_LEFT
+    with output.progress_bar("Auditing") as progress:
+        answer = session.run_here(
+            partial(rebuilds.audit, progress=progress), session.log_settings()
+        )
+    output.print_answer(answer, as_json, views.admin.print_audit)
+    return 0 if answer["ok"] else options.NEEDS_ATTENTION
 
 
 @click.command()
@@ -69,16 +67,14 @@ def export(file: Path, as_json: bool) -> None:
     """
     from amends.app.admin import backups
     from amends.app.wiring import open_log
-    from amends.cli import session
-    from amends.cli.views import admin as admin_views
-    from amends.cli.views.cells import progress_bar
+    from amends.cli import output, session, views
 
     if str(file) == "-":
         raise click.BadParameter("should be a file, so that it is never left half written.")
-    with progress_bar("Exporting") as show:
-        opening = open_log(session.at_the_log())
-        answer = session.run_on(opening, lambda log: backups.export(log, file, show))
-    (session.print_json if as_json else admin_views.exported)(answer)
+    with output.progress_bar("Exporting") as progress:
+        opening = open_log(session.log_settings())
+        answer = session.run_on(opening, lambda log: backups.export(log, file, progress))
+    output.print_answer(answer, as_json, views.admin.print_export)
 
 
 @click.command()
@@ -96,11 +92,9 @@ def restore(file: Path, as_json: bool) -> None:
     """
     from amends.app.admin import backups
     from amends.app.wiring import open_ledger
-    from amends.cli import session
-    from amends.cli.views import admin as admin_views
-    from amends.cli.views.cells import progress_bar
+    from amends.cli import output, session, views
 
-    with progress_bar("Restoring") as show:
-        opening = open_ledger(session.at_the_log(), (), to_restore=True)
-        answer = session.run_on(opening, lambda ledger: backups.restore(ledger, file, show))
-    (session.print_json if as_json else admin_views.restored)(answer)
+    with output.progress_bar("Restoring") as progress:
+        opening = open_ledger(session.log_settings(), (), to_restore=True)
+        answer = session.run_on(opening, lambda ledger: backups.restore(ledger, file, progress))
+    output.print_answer(answer, as_json, views.admin.print_restore)

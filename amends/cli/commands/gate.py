@@ -19,7 +19,7 @@ _FIELDS = ("agent_id", "tool", "prompt_version", "tenant_id")
 _UNCHECKED = "It is done, but the filters' spelling was not checked."
 
 
-def _matching(command: options.Command) -> options.Command:
+def _match_options(command: options.Command) -> options.Command:
     """Add the four filters, and pass them on as `matches`: one for each way to combine them."""
 
     @wraps(command)
@@ -28,9 +28,9 @@ def _matching(command: options.Command) -> options.Command:
 
         from amends.domain.gate.controls import Match
 
-        given = [dict.fromkeys(arguments.pop(field)) or [None] for field in _FIELDS]
+        values = [dict.fromkeys(arguments.pop(field)) or [None] for field in _FIELDS]
         try:
-            matches = [Match(**dict(zip(_FIELDS, one, strict=True))) for one in product(*given)]
+            matches = [Match(**dict(zip(_FIELDS, row, strict=True))) for row in product(*values)]
         except ValidationError as error:
             field, _, why = explain(error).partition(":")
             raise Misuse(f"{options.FLAGS[field]}:{why}.") from None
@@ -43,8 +43,8 @@ def _matching(command: options.Command) -> options.Command:
     return with_matches
 
 
-_switch = options.together(
-    _matching,
+_freeze_options = options.combine(
+    _match_options,
     click.option("--all", "everything", is_flag=True, help="Every write, by any agent."),
     click.option("--executor", is_flag=True, help="Only the running of proposals."),
     click.option("--undo", is_flag=True, help="Every compensator, and nothing else."),
@@ -55,8 +55,8 @@ _switch = options.together(
 
 
 @click.command()
-@_switch
-def freeze(**given: Any) -> None:
+@_freeze_options
+def freeze(**arguments: Any) -> None:
     """Stop agents' writes, the executor, or all undos.
 
     A write is stopped if it matches every filter that is given, and a filter may be repeated.
@@ -67,22 +67,22 @@ def freeze(**given: Any) -> None:
       amends freeze --prompt-version p-412 --note "books the wrong hour"
       amends freeze --executor
     """
-    _set(True, **given)
+    _set_frozen(True, **arguments)
 
 
 @click.command()
-@_switch
-def unfreeze(**given: Any) -> None:
+@_freeze_options
+def unfreeze(**arguments: Any) -> None:
     """Lift a freeze, named as it was set. A worker then carries out what has waited.
 
     \b
     Example:
       amends unfreeze --prompt-version p-412
     """
-    _set(False, **given)
+    _set_frozen(False, **arguments)
 
 
-def _set(
+def _set_frozen(
     frozen: bool,
     matches: "list[Match]",
     everything: bool,
@@ -93,8 +93,7 @@ def _set(
     as_json: bool,
 ) -> None:
     from amends.app.gate import freezes
-    from amends.cli import optional_queries, session
-    from amends.cli.views import gate as gate_views
+    from amends.cli import optional_queries, session, views
 
     is_filtered = any(value for _, value in matches[0])
     if everything and (is_filtered or executor or undo):
@@ -109,7 +108,7 @@ def _set(
         )
     warnings = []
     if is_filtered or everything or executor:
-        answer = session.call_on_log(freezes.freeze, matches, executor, frozen, by, note)
+        answer = session.call_on_gate(freezes.freeze, matches, executor, frozen, by, note)
         if "warning" in answer:
             warnings.append(answer["warning"])
     if undo:
@@ -119,10 +118,10 @@ def _set(
             answer = optional_queries.ask(freezes.list_freezes)
         except Unavailable as error:
             warnings.append(f"{_UNCHECKED} Undos may be frozen too. {error}")
-    _show(answer, answer["freezes"], warnings, as_json, gate_views.freezes)
+    _print_with_warnings(answer, answer["freezes"], warnings, as_json, views.gate.print_freezes)
 
 
-def _show(
+def _print_with_warnings(
     answer: "Warned",
     rows: "Sequence[Warned]",
     warnings: list[str],
@@ -130,15 +129,15 @@ def _show(
     view: Callable[[Any], None],
 ) -> None:
     """As text, a warning about a freeze or a limit stands beside it, and the others on stderr."""
-    from amends.cli import session
+    from amends.cli import output
 
     answer["warnings"] = list(dict.fromkeys([*warnings, *answer.get("warnings", ())]))
-    beside = {text for row in rows for text in row.get("warnings", ())}
-    options.warn({"warnings": [text for text in answer["warnings"] if text not in beside]}, as_json)
-    (session.print_json if as_json else view)(answer)
+    inline = {text for row in rows for text in row.get("warnings", ())}
+    output.warn({"warnings": [text for text in answer["warnings"] if text not in inline]}, as_json)
+    output.print_answer(answer, as_json, view)
 
 
-@click.group(cls=options.InOrder)
+@click.group(cls=options.OrderedGroup)
 def limit() -> None:
     """Cap what agents may do, by money or by count.
 
@@ -150,7 +149,7 @@ def limit() -> None:
 
 @limit.command("set")
 @click.argument("name")
-@_matching
+@_match_options
 @click.option("--amount", metavar="X", help="At most this much money, in major units.")
 @click.option("--currency", metavar="C", help="Of the amount. No other gets past the limit.")
 @click.option("--count", type=int, metavar="N", help="At most this many writes.")
@@ -158,7 +157,7 @@ def limit() -> None:
 @options.by
 @options.note
 @options.as_json
-def set_(matches: "list[Match]", as_json: bool, **given: Any) -> None:
+def set_(matches: "list[Match]", as_json: bool, **arguments: Any) -> None:
     """Set a limit, for all agents together. 0 stops all that it matches.
 
     Setting a name again replaces its filters and its cap, and keeps what it has used.
@@ -168,20 +167,19 @@ def set_(matches: "list[Match]", as_json: bool, **given: Any) -> None:
       amends limit set canary --prompt-version p-413 --count 200
     """
     from amends.app.gate import limits
-    from amends.cli import optional_queries, session
-    from amends.cli.views import gate as gate_views
+    from amends.cli import optional_queries, session, views
 
     if len(matches) > 1:
         raise Misuse("A limit takes each filter once. Set one limit for each.")
-    asked = limits.LimitRequest(match=matches[0], **given)
-    answer = session.call_on_log(limits.set_limit, asked)
+    request = limits.LimitRequest(match=matches[0], **arguments)
+    answer = session.call_on_gate(limits.set_limit, request)
     warnings = []
-    if any(value for _, value in asked.match):
+    if any(value for _, value in request.match):
         try:
             answer = optional_queries.ask(limits.list_limits)
         except Unavailable as error:
             warnings.append(f"{_UNCHECKED} {error}")
-    _show(answer, answer["limits"], warnings, as_json, gate_views.limits)
+    _print_with_warnings(answer, answer["limits"], warnings, as_json, views.gate.print_limits)
 
 
 @limit.command("list")
@@ -194,11 +192,10 @@ def list_(as_json: bool) -> None:
       amends limit list
     """
     from amends.app.gate import limits
-    from amends.cli import session
-    from amends.cli.views import gate as gate_views
+    from amends.cli import session, views
 
     answer = session.call(limits.list_limits)
-    _show(answer, answer["limits"], [], as_json, gate_views.limits)
+    _print_with_warnings(answer, answer["limits"], [], as_json, views.gate.print_limits)
 
 
 @limit.command()
@@ -213,11 +210,10 @@ def remove(name: str, by: str, as_json: bool) -> None:
       amends limit remove canary
     """
     from amends.app.gate import limits
-    from amends.cli import session
-    from amends.cli.views import gate as gate_views
+    from amends.cli import output, session, views
 
-    answer = session.call_on_log(limits.remove_limit, name, by)
-    (session.print_json if as_json else gate_views.limits)(answer)
+    answer = session.call_on_gate(limits.remove_limit, name, by)
+    output.print_answer(answer, as_json, views.gate.print_limits)
 
 
 @click.command()
@@ -234,9 +230,8 @@ def proposals(selection: "Selection", limit: int, as_json: bool) -> None:
       amends proposals --tool send_text
     """
     from amends.app.gate.proposals import list_proposals
-    from amends.cli import session
-    from amends.cli.views import gate as gate_views
+    from amends.cli import output, session, views
 
     answer = session.call(list_proposals, selection, limit)
-    options.warn(answer, as_json)
-    (session.print_json if as_json else gate_views.proposals)(answer)
+    output.warn(answer, as_json)
+    output.print_answer(answer, as_json, views.gate.print_proposals)

@@ -1,16 +1,11 @@
 """The commands that steer an incident."""
 
-from typing import TYPE_CHECKING
-
 import click
 
 from amends.cli import options
 
-if TYPE_CHECKING:
-    from amends.app.incidents.lifecycle import Incident
 
-
-@click.group(cls=options.InOrder)
+@click.group(cls=options.OrderedGroup)
 def incident() -> None:
     """Follow a bulk undo to its end.
 
@@ -33,11 +28,10 @@ def list_(limit: int, as_json: bool) -> None:
       amends incident list
     """
     from amends.app.incidents import lifecycle
-    from amends.cli import session
-    from amends.cli.views import incidents as incidents_views
+    from amends.cli import output, session, views
 
     answer = session.call(lifecycle.list_incidents, limit)
-    (session.print_json if as_json else incidents_views.listed)(answer)
+    output.print_answer(answer, as_json, views.incidents.print_list)
 
 
 @incident.command()
@@ -51,9 +45,10 @@ def show(name: str, as_json: bool) -> None:
       amends incident show nov-5
     """
     from amends.app.incidents import lifecycle
-    from amends.cli import session
+    from amends.cli import output, session, views
 
-    _print(session.call(lifecycle.show, name), as_json)
+    answer = session.call(lifecycle.show, name)
+    output.print_answer(answer, as_json, views.incidents.print_incident)
 
 
 @incident.command()
@@ -69,9 +64,10 @@ def pause(name: str, by: str, note: str | None, as_json: bool) -> None:
       amends incident pause nov-5 --note "the window looks too wide"
     """
     from amends.app.incidents import lifecycle
-    from amends.cli import session
+    from amends.cli import output, session, views
 
-    _print(session.call(lifecycle.pause, name, by, note), as_json)
+    answer = session.call(lifecycle.pause, name, by, note)
+    output.print_answer(answer, as_json, views.incidents.print_incident)
 
 
 @incident.command()
@@ -95,13 +91,12 @@ def resume(name: str, max_failures: int | None, by: str, note: str | None, as_js
       amends incident resume nov-5
     """
     from amends.app.incidents import lifecycle
-    from amends.cli import session
-    from amends.cli.views.cells import progress_bar
+    from amends.cli import output, session, views
 
-    with progress_bar("Undoing") as progress:
+    with output.progress_bar("Undoing") as progress:
         answer = session.call(lifecycle.resume, name, by, note, max_failures, progress=progress)
-    _print(answer, as_json)
-    return options.SOME_LEFT if answer["open"] else 0
+    output.print_answer(answer, as_json, views.incidents.print_incident)
+    return options.NEEDS_ATTENTION if answer["open"] else 0
 
 
 @incident.command()
@@ -115,13 +110,13 @@ def report(name: str, as_json: bool) -> None:
       amends incident report nov-5 > nov-5.md
     """
     from amends.app.incidents import incident_report
-    from amends.cli import session
+    from amends.cli import output, session
     from amends.cli.views import report_page
 
     answer = session.call(incident_report.report, name)
     page = report_page.page(answer)
     if as_json:
-        session.print_json({**answer, "markdown": page})
+        output.print_json({**answer, "markdown": page})
     else:
         click.echo(page, nl=False)
 
@@ -140,13 +135,7 @@ def close(name: str, cause: str, test: str, by: str, as_json: bool) -> None:
       amends incident close nov-5 --cause "p-412 read slots in UTC" --test test_slot_zones
     """
     from amends.app.incidents import lifecycle
-    from amends.cli import session
+    from amends.cli import output, session, views
 
-    _print(session.call(lifecycle.close, name, by, cause, test), as_json)
-
-
-def _print(answer: "Incident", as_json: bool) -> None:
-    from amends.cli import session
-    from amends.cli.views import incidents as incidents_views
-
-    (session.print_json if as_json else incidents_views.shown)(answer)
+    answer = session.call(lifecycle.close, name, by, cause, test)
+    output.print_answer(answer, as_json, views.incidents.print_incident)

@@ -29,21 +29,20 @@ def blast_radius(selection: "Selection", by: str, as_csv: bool, as_json: bool) -
       amends blast-radius --prompt-version p-412 --from "2026-11-05 14:00" --to "2026-11-05 17:30"
     """
     from amends.app.queries import many_actions
-    from amends.cli import session
-    from amends.cli.views import queries as queries_views
+    from amends.cli import output, session, views
     from amends.text import spreadsheets
 
-    fields = _fields(by)
+    fields = _split_fields(by)
     answer = session.call(many_actions.blast_radius, selection, fields)
-    options.warn(answer, as_json)
+    output.warn(answer, as_json)
     if as_json:
-        session.print_json(answer)
+        output.print_json(answer)
     elif as_csv:
         columns = [*fields, "actions", "calls", "open", "amounts"]
         rows = ([group[name] for name in columns] for group in answer["groups"])
-        session.print_bytes(spreadsheets.as_csv(columns, rows))
+        output.print_bytes(spreadsheets.as_csv(columns, rows))
     else:
-        queries_views.blast_radius(answer, fields)
+        views.queries.print_blast_radius(answer, fields)
 
 
 @click.command()
@@ -62,23 +61,22 @@ def actions(
       amends actions --prompt-version p-412 --class 3 --open
     """
     from amends.app.queries import many_actions
-    from amends.cli import session
-    from amends.cli.views import queries as queries_views
+    from amends.cli import output, session, views
     from amends.text import spreadsheets
 
     answer = session.call(many_actions.list_actions, selection, only_open, limit)
-    options.warn(answer, as_json)
+    output.warn(answer, as_json)
     rows = answer["actions"]
     if as_json:
-        session.print_json(answer)
+        output.print_json(answer)
     elif as_csv:
-        session.print_bytes(spreadsheets.actions_as_csv(rows))
+        output.print_bytes(spreadsheets.actions_as_csv(rows))
         if len(rows) < answer["total"]:
             click.echo(
                 f"The oldest {len(rows)} of {answer['total']}. --limit lists more.", err=True
             )
     else:
-        queries_views.actions(answer, selection.given())
+        views.queries.print_actions(answer, selection.given())
 
 
 @click.command()
@@ -93,11 +91,10 @@ def show(action_id: str, tenant: str | None, as_json: bool) -> None:
       amends show call-17:003
     """
     from amends.app.queries import one_action
-    from amends.cli import session
-    from amends.cli.views import queries as queries_views
+    from amends.cli import output, session, views
 
     answer = session.call(one_action.show, action_id, tenant)
-    (session.print_json if as_json else queries_views.shown)(answer)
+    output.print_answer(answer, as_json, views.queries.print_action)
 
 
 @click.command()
@@ -112,12 +109,11 @@ def orphans(selection: "Selection", limit: int, as_json: bool) -> None:
       amends orphans --tenant store-117
     """
     from amends.app.queries import many_actions
-    from amends.cli import session
-    from amends.cli.views import queries as queries_views
+    from amends.cli import output, session, views
 
     answer = session.call(many_actions.list_orphans, selection, limit)
-    options.warn(answer, as_json)
-    (session.print_json if as_json else queries_views.orphans)(answer)
+    output.warn(answer, as_json)
+    output.print_answer(answer, as_json, views.queries.print_orphans)
 
 
 @click.command()
@@ -132,16 +128,12 @@ def stats(selection: "Selection", by: str | None, as_json: bool) -> None:
       amends stats --from 7d --by prompt_version
     """
     from amends.app.queries import many_actions
-    from amends.cli import session
-    from amends.cli.views import queries as queries_views
+    from amends.cli import output, session, views
 
-    fields = _fields(by) if by else []
+    fields = _split_fields(by) if by else []
     answer = session.call(many_actions.stats, selection, fields)
-    options.warn(answer, as_json)
-    if as_json:
-        session.print_json(answer)
-    else:
-        queries_views.stats(answer, fields)
+    output.warn(answer, as_json)
+    output.print_answer(answer, as_json, lambda stats: views.queries.print_stats(stats, fields))
 
 
 @click.command()
@@ -155,11 +147,10 @@ def rejects(limit: int, as_json: bool) -> None:
       amends rejects --limit 10
     """
     from amends.app.queries import many_actions
-    from amends.cli import session
-    from amends.cli.views import queries as queries_views
+    from amends.cli import output, session, views
 
     answer = session.call(many_actions.list_rejects, limit)
-    (session.print_json if as_json else queries_views.rejects)(answer)
+    output.print_answer(answer, as_json, views.queries.print_rejects)
 
 
 @click.command()
@@ -176,17 +167,16 @@ def sql(query: str, as_csv: bool, as_json: bool) -> None:
       amends sql "SELECT tool, count() FROM agent_actions WHERE open GROUP BY tool"
     """
     from amends.app.queries import many_actions
-    from amends.cli import session
-    from amends.cli.views import queries as queries_views
+    from amends.cli import output, session, views
     from amends.text import spreadsheets
 
     answer = session.call(many_actions.run_sql, query)
     if as_json:
-        session.print_json(answer)
+        output.print_json(answer)
     elif as_csv:
-        session.print_bytes(spreadsheets.as_csv(answer["columns"], answer["rows"]))
+        output.print_bytes(spreadsheets.as_csv(answer["columns"], answer["rows"]))
     else:
-        queries_views.sql(answer)
+        views.queries.print_sql(answer)
 
 
 @click.command()
@@ -203,13 +193,12 @@ def status(check: bool, as_json: bool) -> int:
       amends status --check || echo "amends needs someone"
     """
     from amends.app.queries import health
-    from amends.cli import session
-    from amends.cli.views import queries as queries_views
+    from amends.cli import output, session, views
 
     answer = session.call(health.status)
-    (session.print_json if as_json else queries_views.status)(answer)
-    return options.SOME_LEFT if check and answer["problems"] else 0
+    output.print_answer(answer, as_json, views.queries.print_status)
+    return options.NEEDS_ATTENTION if check and answer["problems"] else 0
 
 
-def _fields(by: str) -> list[str]:
+def _split_fields(by: str) -> list[str]:
     return list(dict.fromkeys(field.strip() for field in by.split(",")))

@@ -1,5 +1,6 @@
 """The commands with which people settle what a script must not."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -12,7 +13,7 @@ if TYPE_CHECKING:
     from amends.domain.undo.decisions import Verdict
 
 
-@click.group(cls=options.InOrder)
+@click.group(cls=options.OrderedGroup)
 def review() -> None:
     """See what waits for a person, and settle it.
 
@@ -36,18 +37,16 @@ def list_(selection: "Selection", limit: int, as_json: bool) -> None:
     Example:
       amends review list --reason superseded
     """
-    from amends.app.review import review_queue as review_queue_views
-    from amends.cli import session
-    from amends.cli.views import review as review_views
+    from amends.app.review import review_queue
+    from amends.cli import output, session, views
 
-    limit = limit if as_json else min(limit, review_views.MOST_ROWS)
-    answer = session.call(review_queue_views.list_reviews, selection, limit)
-    options.warn(answer, as_json)
-    (session.print_json if as_json else review_views.queue)(answer)
+    limit = limit if as_json else min(limit, views.review.MOST_ROWS)
+    answer = session.call(review_queue.list_reviews, selection, limit)
+    output.warn(answer, as_json)
+    output.print_answer(answer, as_json, views.review.print_queue)
 
 
-# What every verdict takes.
-_verdict = options.together(
+_verdict_options = options.combine(
     click.argument("action_ids", metavar="[ID]...", nargs=-1),
     options.selection,
     click.option("--expect", type=int, metavar="N", help="Do it, if it is for exactly N."),
@@ -59,11 +58,11 @@ _verdict = options.together(
 
 
 @review.command()
-@_verdict
+@_verdict_options
 @click.option("--params", metavar="JSON", help="An object to lay over each action's params.")
 @options.max_failures
 @options.no_wait
-def approve(params: str | None, **given: Any) -> int:
+def approve(params: str | None, **arguments: Any) -> int:
     """Run the compensator, in spite of the reason for review. Or let a proposal run.
 
     A dry run shows each text that would be sent. Of several messages to one recipient only one
@@ -74,109 +73,105 @@ def approve(params: str | None, **given: Any) -> int:
       amends review approve --incident nov-5 --class 4
       amends review approve call-17:003 --params '{"message": "Your table is at 19:00."}'
     """
-    return _give("approve", params=_object(params), **given)
+    return _give_verdict("approve", params=_parse_params(params), **arguments)
 
 
 @review.command()
-@_verdict
-def reject(**given: Any) -> int:
+@_verdict_options
+def reject(**arguments: Any) -> int:
     """Turn the undo down, so that the action is kept. A proposal is cancelled.
 
     \b
     Example:
       amends review reject call-17:003 --note "the text was right"
     """
-    return _give("reject", **given)
+    return _give_verdict("reject", **arguments)
 
 
 @review.command()
-@_verdict
+@_verdict_options
 @click.option(
     "--outcome",
     type=click.Choice(["cancelled", "reversed", "compensated", "recorded"]),
     default="compensated",
     show_default=True,
 )
-def done(**given: Any) -> int:
+def done(**arguments: Any) -> int:
     """Record an outcome that you reached by hand.
 
     \b
     Example:
       amends review done call-17:002 --outcome reversed --note "refunded by bank transfer"
     """
-    return _give("done", **given)
+    return _give_verdict("done", **arguments)
 
 
 @review.command()
-@_verdict
+@_verdict_options
 @options.max_failures
 @options.no_wait
-def retry(**given: Any) -> int:
+def retry(**arguments: Any) -> int:
     """Decide it again: with a new key after failed, the same key after unknown.
 
     \b
     Example:
       amends review retry --incident nov-5 --undo-state failed --expect 12
     """
-    return _give("retry", **given)
+    return _give_verdict("retry", **arguments)
 
 
 @click.command()
-@_verdict
-def keep(**given: Any) -> int:
+@_verdict_options
+def keep(**arguments: Any) -> int:
     """Let open actions stand, whether or not anyone asked to undo them.
 
     \b
     Example:
       amends keep --incident nov-5 --tool add_note --expect 31 --note "harmless"
     """
-    return _give("keep", **given)
+    return _give_verdict("keep", **arguments)
 
 
-def _give(verdict: "Verdict", as_json: bool, **given: Any) -> int:
-    from dataclasses import replace
-
+def _give_verdict(verdict: "Verdict", as_json: bool, **arguments: Any) -> int:
     from amends.app.review import verdicts
-    from amends.cli import session
-    from amends.cli.views import review as review_views
-    from amends.cli.views.cells import progress_bar
+    from amends.cli import output, session, views
 
-    def run(asked: verdicts.VerdictRequest) -> verdicts.Judged:
-        with progress_bar("Settling") as show:
-            return session.call(verdicts.judge, asked, show)
+    def run(request: verdicts.VerdictRequest) -> verdicts.Judged:
+        with output.progress_bar("Settling") as progress:
+            return session.call(verdicts.judge, request, progress)
 
-    asked = verdicts.VerdictRequest(verdict, **given)
-    several = verdict == "approve" and len(asked.action_ids) > 1
-    shows_first = asked.expect is None and (several or not asked.action_ids)
-    if shows_first and options.can_ask(as_json) and not asked.dry_run:
-        answer = run(replace(asked, dry_run=True))
-        options.warn(answer, as_json)
+    request = verdicts.VerdictRequest(verdict, **arguments)
+    approves_several = verdict == "approve" and len(request.action_ids) > 1
+    needs_preview = request.expect is None and (approves_several or not request.action_ids)
+    if needs_preview and output.can_prompt(as_json) and not request.dry_run:
+        answer = run(replace(request, dry_run=True))
+        output.warn(answer, as_json)
         if answer["obstacles"]:
-            review_views.dry_run(answer, [])
+            views.review.print_dry_run(answer, [])
             return 0
-        review_views.proposal(answer)
-        if not options.confirm(answer["open"]):
+        views.review.print_plan(answer)
+        if not output.confirm(answer["open"]):
             return 0
-        asked = replace(asked, expect=answer["open"], digest=answer["digest"])
+        request = replace(request, expect=answer["open"], digest=answer["digest"])
 
-    answer = run(asked)
-    options.warn(answer, as_json)
+    answer = run(request)
+    output.warn(answer, as_json)
     if as_json:
-        session.print_json(answer)
+        output.print_json(answer)
     elif answer["executed"]:
-        review_views.judged(answer)
+        views.review.print_result(answer)
     else:
-        review_views.dry_run(answer, options.as_typed(answer["selection"]))
-    return options.SOME_LEFT if answer.get("still_open") else 0
+        views.review.print_dry_run(answer, options.rerun_args(answer["selection"]))
+    return options.NEEDS_ATTENTION if answer.get("still_open") else 0
 
 
-def _object(text: str | None) -> dict[str, Any]:
+def _parse_params(text: str | None) -> dict[str, Any]:
     from amends.domain.values import exact_json
 
     try:
-        found = {} if text is None else exact_json.loads(text)
+        params = {} if text is None else exact_json.loads(text)
     except (ValueError, RecursionError) as error:
         raise Misuse(f"--params is not JSON: {error}") from None
-    if not isinstance(found, dict):
+    if not isinstance(params, dict):
         raise Misuse("--params should be an object, such as '{\"amount\": 7.50}'.")
-    return found
+    return params

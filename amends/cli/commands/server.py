@@ -28,22 +28,21 @@ def serve(no_workers: bool, as_json: bool, **address: Any) -> None:
     Example:
       amends serve --port 8470
     """
-    from amends.cli import session
-    from amends.cli.views import server as server_views
+    from amends.cli import output, session, views
     from amends.server import runner
 
     if address["tls_key"] and not address["tls_cert"]:
         raise Misuse("--tls-key needs --tls-cert.")
-    announce = server_views.announcer(session.print_json if as_json else server_views.serving)
+    announce = output.make_announcer(as_json, views.server.print_address)
     roles = [] if no_workers else list(Role)
-    session.run(
+    session.run_here(
         lambda ledger: runner.serve(ledger, runner.Address(**address), roles, announce),
-        own=roles or None,
+        own_roles=roles or None,
         log_level="info",
     )
 
 
-@click.group(cls=options.InOrder)
+@click.group(cls=options.OrderedGroup)
 def token() -> None:
     """Make, list and revoke the server's tokens.
 
@@ -61,7 +60,7 @@ def token() -> None:
 )
 @options.by
 @options.as_json
-def create(as_json: bool, **given: Any) -> None:
+def create(as_json: bool, **arguments: Any) -> None:
     """Make a token, and print it this once.
 
     An agent sends events and follows its undo requests. A viewer reads. An operator does both,
@@ -72,11 +71,10 @@ def create(as_json: bool, **given: Any) -> None:
       amends token create store-117 --role agent --tenant store-117
     """
     from amends.app.admin import tokens
-    from amends.cli import session
-    from amends.cli.views import server as server_views
+    from amends.cli import output, session, views
 
-    answer = session.call_on_log(tokens.create, **given)
-    (session.print_json if as_json else server_views.new_token)(answer)
+    answer = session.call_on_gate(tokens.create, **arguments)
+    output.print_answer(answer, as_json, views.server.print_new_token)
 
 
 @token.command("list")
@@ -89,11 +87,10 @@ def list_(as_json: bool) -> None:
       amends token list
     """
     from amends.app.admin import tokens
-    from amends.cli import session
-    from amends.cli.views import server as server_views
+    from amends.cli import output, session, views
 
-    answer = session.call_on_log(tokens.list_tokens)
-    (session.print_json if as_json else server_views.tokens)(answer)
+    answer = session.call_on_gate(tokens.list_tokens)
+    output.print_answer(answer, as_json, views.server.print_tokens)
 
 
 @token.command()
@@ -108,8 +105,7 @@ def revoke(name: str, by: str, as_json: bool) -> None:
       amends token revoke store-117
     """
     from amends.app.admin import tokens
-    from amends.cli import session
-    from amends.cli.views import server as server_views
+    from amends.cli import output, session, views
 
-    answer = session.call_on_log(tokens.revoke, name, by)
-    (session.print_json if as_json else server_views.tokens)(answer)
+    answer = session.call_on_gate(tokens.revoke, name, by)
+    output.print_answer(answer, as_json, views.server.print_tokens)

@@ -3,6 +3,7 @@
 import os
 import sys
 from contextlib import redirect_stdout
+from functools import partial
 
 import click
 
@@ -27,17 +28,16 @@ def init(as_json: bool) -> None:
     """
     from amends.app.catalog import catalog_init
     from amends.app.settings import Settings
-    from amends.cli import session
-    from amends.cli.views import setup as setup_views
+    from amends.cli import output, session, views
 
     path, settings = catalog_init.locate(Settings.from_environment(os.environ))
     listed = list(settings.load_catalog().tools)
-    if remote := session.server():
+    if remote := session.find_server():
         drafts = remote.call(catalog_init.draft, listed)
     else:
-        drafts = session.run(lambda ledger: catalog_init.draft(ledger, listed), settings)
+        drafts = session.run_here(lambda ledger: catalog_init.draft(ledger, listed), settings)
     answer = catalog_init.write(path, drafts)
-    (session.print_json if as_json else setup_views.drafted)(answer)
+    output.print_answer(answer, as_json, views.setup.print_drafts)
 
 
 @click.command()
@@ -54,18 +54,20 @@ def check(as_json: bool) -> int:
       amends check
     """
     from amends.app.catalog import catalog_check
-    from amends.cli import session
-    from amends.cli.views import setup as setup_views
+    from amends.cli import output, session, views
 
     try:
-        remote = session.server(on_this_data=False)  # Here, it is the file that is being edited.
-        answer = remote.call(catalog_check.check) if remote else session.run(catalog_check.check)
+        # Skip a server on this machine: the catalog file that is being edited is the one to check.
+        remote = session.find_server(include_local=False)
+        answer = (
+            remote.call(catalog_check.check) if remote else session.run_here(catalog_check.check)
+        )
     except Misuse as mistake:
         answer = catalog_check.stopped_by(mistake)
-    (session.print_json if as_json else setup_views.checked)(answer)
+    output.print_answer(answer, as_json, views.setup.print_findings)
     if "error" in answer:
         return _WRONG_CATALOG
-    return 0 if answer["ok"] else options.SOME_LEFT
+    return 0 if answer["ok"] else options.NEEDS_ATTENTION
 
 
 @click.command()
@@ -105,29 +107,20 @@ def drill(
       AMENDS_CATALOG=staging.toml amends drill staging-actions.jsonl --yes
     """
     from amends.app.drill import execution, preparation
-    from amends.cli import session
-    from amends.cli.views import drill as drill_views
-    from amends.cli.views.cells import progress_bar
+    from amends.cli import output, session, views
 
     if file and actions:
         raise Misuse("Give FILE or --actions, not both.")
-    asked = preparation.DrillRequest(file, seed, actions or _DRILL_ACTIONS, tools)
+    request = preparation.DrillRequest(file, seed, actions or _DRILL_ACTIONS, tools)
     with preparation.throwaway(os.environ) as settings:
-        staged = session.run(lambda ledger: preparation.stage(ledger, asked), settings)
+        staged = session.run_here(lambda ledger: preparation.stage(ledger, request), settings)
         with redirect_stdout(sys.stderr if as_json else sys.stdout):
-            drill_views.announce(staged.plan)
-        if not (yes or (options.can_ask(as_json) and click.confirm("\nGo ahead?"))):
-            if as_json:
-                session.print_json(staged.plan)
-            else:
-                drill_views.not_run(asked, staged.plan)
+            views.drill.print_plan(staged.plan)
+        if not (yes or (output.can_prompt(as_json) and click.confirm("\nGo ahead?"))):
+            output.print_answer(staged.plan, as_json, partial(views.drill.print_not_run, request))
             return 0
-        with progress_bar("Drilling") as show:
-            answer = session.run(
-                lambda ledger: execution.drill(ledger, staged, show), settings, log_level="error"
-            )
-    if as_json:
-        session.print_json(answer)
-    else:
-        drill_views.drilled(asked, answer)
-    return 0 if answer["ok"] else options.SOME_LEFT
+        with output.progress_bar("Drilling") as progress:
+            run_drill = partial(execution.drill, staged=staged, progress=progress)
+            answer = session.run_here(run_drill, settings, log_level="error")
+    output.print_answer(answer, as_json, partial(views.drill.print_result, request))
+    return 0 if answer["ok"] else options.NEEDS_ATTENTION

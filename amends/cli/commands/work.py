@@ -1,6 +1,7 @@
 """The commands that write to the log or run compensators."""
 
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -28,25 +29,23 @@ def import_(files: tuple[str, ...], defaults: tuple[str, ...], as_json: bool) ->
       amends import conversations.jsonl --set prompt_version=p-412
     """
     from amends.app.ingest.file_import import defaults_from, import_files
-    from amends.cli import session
-    from amends.cli.views import queries as queries_views
-    from amends.cli.views.cells import progress_bar
+    from amends.cli import output, session, views
 
-    fields, remote = defaults_from(defaults), session.server()
-    size = None
+    fields, remote = defaults_from(defaults), session.find_server()
+    total_bytes = None
     with suppress(OSError):  # The import itself says what is wrong with a file.
-        size = sum(Path(name).stat().st_size for name in files) or None
-    with progress_bar("Importing") as show:
+        total_bytes = sum(Path(name).stat().st_size for name in files) or None
+    with output.progress_bar("Importing") as update_bar:
 
-        def progress(read: int) -> None:
-            show(read, size)
+        def progress(bytes_read: int) -> None:
+            update_bar(bytes_read, total_bytes)
 
         if remote:
             answer = remote.import_files(files, fields, progress)
         else:
-            answer = session.run(lambda ledger: import_files(ledger, files, fields, progress))
-    (session.print_json if as_json else queries_views.imported)(answer)
-    return options.SOME_LEFT if answer["rejected"] else 0
+            answer = session.run_here(lambda ledger: import_files(ledger, files, fields, progress))
+    output.print_answer(answer, as_json, views.queries.print_import)
+    return options.NEEDS_ATTENTION if answer["rejected"] else 0
 
 
 @click.command()
@@ -60,7 +59,7 @@ def import_(files: tuple[str, ...], defaults: tuple[str, ...], as_json: bool) ->
 @options.by
 @options.note
 @options.as_json
-def undo(as_json: bool, **given: Any) -> int:
+def undo(as_json: bool, **arguments: Any) -> int:
     """Undo actions, by id or by selection.
 
     Without --expect it is a dry run; at a terminal it then asks. Exits 3 if some of the actions
@@ -72,30 +71,26 @@ def undo(as_json: bool, **given: Any) -> int:
       amends undo --prompt-version p-412 --from 4h --expect 147 --name nov-5
       amends undo --ids-from overcharges.csv --expect 212
     """
-    from dataclasses import replace
-
     from amends.app.undo import bulk_undo
-    from amends.cli import session
-    from amends.cli.views import undo as undo_views
-    from amends.cli.views.cells import progress_bar
+    from amends.cli import output, session, views
 
-    def run(asked: bulk_undo.UndoRequest) -> bulk_undo.Undone:
-        with progress_bar("Planning" if asked.expect is None else "Undoing") as show:
-            return session.call(bulk_undo.undo, asked, show)
+    def run(request: bulk_undo.UndoRequest) -> bulk_undo.Undone:
+        with output.progress_bar("Planning" if request.expect is None else "Undoing") as progress:
+            return session.call(bulk_undo.undo, request, progress)
 
-    asked = bulk_undo.UndoRequest(**given)
-    answer = run(asked)
-    options.warn(answer, as_json)
-    if asked.expect is None and not as_json:
-        if not (answer["open"] and options.can_ask(as_json)):
-            undo_views.dry_run(answer, options.as_typed(answer["selection"]))
+    request = bulk_undo.UndoRequest(**arguments)
+    answer = run(request)
+    output.warn(answer, as_json)
+    if request.expect is None and not as_json:
+        if not (answer["open"] and output.can_prompt(as_json)):
+            views.undo.print_dry_run(answer, options.rerun_args(answer["selection"]))
             return 0
-        undo_views.plan(answer)
-        if not options.confirm(answer["open"]):
+        views.undo.print_plan(answer)
+        if not output.confirm(answer["open"]):
             return 0
-        answer = run(replace(asked, expect=answer["open"], digest=answer["digest"]))
-    (session.print_json if as_json else undo_views.undone)(answer)
-    return options.SOME_LEFT if answer.get("still_open") else 0
+        answer = run(replace(request, expect=answer["open"], digest=answer["digest"]))
+    output.print_answer(answer, as_json, views.undo.print_result)
+    return options.NEEDS_ATTENTION if answer.get("still_open") else 0
 
 
 @click.command()
@@ -117,17 +112,15 @@ def worker(names: tuple[str, ...], until_idle: bool, as_json: bool) -> None:
     Example:
       AMENDS_KAFKA=localhost:9092 amends worker
     """
-
     from amends.app.runtime import workers
-    from amends.cli import session
-    from amends.cli.views import queries as queries_views
+    from amends.cli import output, session, views
 
     roles = [role for role in Role if not names or role in names]
-    answer = session.run(
-        lambda ledger: workers.work(ledger, roles, until_idle), own=roles, log_level="info"
+    answer = session.run_here(
+        lambda ledger: workers.work(ledger, roles, until_idle), own_roles=roles, log_level="info"
     )
     if answer:
-        (session.print_json if as_json else queries_views.status)(answer)
+        output.print_answer(answer, as_json, views.queries.print_status)
 
 
 @click.command()
@@ -145,9 +138,9 @@ def demo(folder: Path, serve: bool, port: int, as_json: bool) -> int:
       amends demo && cd amends-demo && amends review list
       amends demo --serve
     """
-    from amends.cli.tour import hand_over, tour
+    from amends.cli.tour import run_tour, serve_console
 
     if serve:
-        hand_over(folder, port, as_json)
+        serve_console(folder, port, as_json)
         return 0
-    return 0 if tour(folder, as_json) else 1
+    return 0 if run_tour(folder, as_json) else 1

@@ -1,1 +1,16 @@
-"""Each command's answer as text for a terminal."""
+"""Prints each command's answer as text for a terminal."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from amends.cli.views import admin, drill, gate, incidents, queries, review, server, setup, undo
+else:
+    # Each view imports its use cases, so importing them all would slow every command's start.
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return import_module(f"{__name__}.{name}")
+
+
+__all__ = ["admin", "drill", "gate", "incidents", "queries", "review", "server", "setup", "undo"]

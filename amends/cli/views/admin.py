@@ -3,16 +3,17 @@
 from amends.app.admin.backups import Exported, Restored
 from amends.app.admin.rebuilds import Audit, Rebuilt
 from amends.app.admin.restore_checklist import Open
-from amends.cli.views.cells import last_line, say, state, table, when
+from amends.cli.views.cells import say, state_cell, table, timestamp
+from amends.cli.views.next_steps import suggest
 from amends.text.phrases import count
 
 
-def rebuilt(answer: Rebuilt) -> None:
+def print_rebuild(answer: Rebuilt) -> None:
     say(f"Projected {count(answer['events'], 'event')} into {answer['database']}, now in use.")
     if answer["lost"]:
         say(f"It lacks what the log has lost of {', '.join(answer['lost'])}.", style="yellow")
     if not answer["frozen"]:
-        last_line(None, "status")
+        suggest(None, "status")
         return
     say(
         "Undos and proposals that look pending may have been carried out, so both are frozen. "
@@ -20,60 +21,59 @@ def rebuilt(answer: Rebuilt) -> None:
         "run `amends unfreeze --undo` and `amends unfreeze --executor`.",
         style="red",
     )
-    last_line(None, "actions", "--undo-state", "requested", "--undo-state", "running")
+    suggest(None, "actions", "--undo-state", "requested", "--undo-state", "running")
 
 
-def audited(answer: Audit) -> None:
+def print_audit(answer: Audit) -> None:
     if answer["ok"]:
-        say(
-            f"The database agrees with the log's {count(answer['events'], 'event')}.", style="green"
-        )
-        last_line(answer["as_of"], "status")
+        events = count(answer["events"], "event")
+        say(f"The database agrees with the log's {events}.", style="green")
+        suggest(answer["as_of"], "status")
         return
     say(f"The database differs from the log in {count(answer['total'], 'place')}.", style="red")
     rows = [
-        [each["table"], each["change"], ", ".join(f"{k} {v}" for k, v in each["row"].items())]
-        for each in answer["problems"]
+        [p["table"], p["change"], ", ".join(f"{k} {v}" for k, v in p["row"].items())]
+        for p in answer["problems"]
     ]
     say(table(["table", "change", "row"], rows))
     if more := answer["total"] - len(rows):
         say(f"And {more:,} more.")
     if answer["catalog_changed"]:
         say("Some rows were made with another catalog than this one, which can be why.")
-    last_line(answer["as_of"], "rebuild")
+    suggest(answer["as_of"], "rebuild")
 
 
-def exported(answer: Exported) -> None:
+def print_export(answer: Exported) -> None:
     say(f"Wrote {count(answer['events'], 'event')} from {answer['log']} to {answer['file']}.")
     if answer["expired"]:
         say(f"It lacks {count(answer['expired'], 'event')} that had expired.", style="yellow")
-    last_line(None, "restore", answer["file"], why="Next, on an empty ledger")
+    suggest(None, "restore", answer["file"], label="Next, on an empty ledger")
 
 
-def restored(answer: Restored) -> None:
-    taken, found = when(answer["taken_at"]), answer["to_check"]
-    say(f"Restored {count(answer['events'], 'event')} into {answer['log']}, as of {taken}.")
+def print_restore(answer: Restored) -> None:
+    taken_at, checks = timestamp(answer["taken_at"]), answer["to_check"]
+    say(f"Restored {count(answer['events'], 'event')} into {answer['log']}, as of {taken_at}.")
     say("Undos and the executor are frozen, since all that was done after that time is missing.")
-    _open("undo", "pending or in doubt", found["undos"], found["undos_total"])
-    _open("proposal", "waiting to run", found["proposals"], found["proposals_total"])
+    _print_checklist("undo", "pending or in doubt", checks["undos"], checks["undos_total"])
+    _print_checklist("proposal", "waiting to run", checks["proposals"], checks["proposals_total"])
     say("", "Also check for these since then:", style="bold")
     say("- Undos that were asked for and made. Their actions look untouched here.")
-    say(f"- Tokens that were revoked. These work: {', '.join(found['tokens']) or 'none'}.")
+    say(f"- Tokens that were revoked. These work: {', '.join(checks['tokens']) or 'none'}.")
     say("- Sign-outs from the console. Changing the server's AMENDS_TOKEN ends every session.")
     say("- Freezes and limits that were set, and room that was used.")
     say("", "Record each undo that was made, and withdraw each proposal that ran. Then run:")
-    say(*(f"  {command}" for command in found["lift_with"]))
-    last_line(None, "status")
+    say(*(f"  {command}" for command in checks["lift_with"]))
+    suggest(None, "status")
 
 
-def _open(noun: str, what: str, listed: list[Open], total: int) -> None:
+def _print_checklist(noun: str, condition: str, listed: list[Open], total: int) -> None:
     if not total:
-        say("", f"No {noun} is {what}.")
+        say("", f"No {noun} is {condition}.")
         return
-    say("", f"Check with the provider {count(total, noun)}, {what}:", style="bold")
+    say("", f"Check with the provider {count(total, noun)}, {condition}:", style="bold")
     rows = [
-        [each["action_id"], each["tenant_id"], each["tool"], state(each["undo_state"])]
-        for each in listed
+        [row["action_id"], row["tenant_id"], row["tool"], state_cell(row["undo_state"])]
+        for row in listed
     ]
     say(table(["action", "tenant", "tool", "undo"], rows))
     if more := total - len(listed):

@@ -4,15 +4,16 @@ from rich.text import Text
 
 from amends.app.drill.execution import Drilled
 from amends.app.drill.preparation import DrillPlan, DrillRequest
-from amends.cli.views.cells import last_line, say, stake, state, table
+from amends.cli.views.cells import at_stake, say, state_cell, table
+from amends.cli.views.next_steps import suggest
 from amends.domain import bounds
 from amends.domain.undo.decisions import UNDONE
 from amends.text.phrases import count
 
 
-def announce(plan: DrillPlan) -> None:
+def print_plan(plan: DrillPlan) -> None:
     source = f"from {plan['file']}" if plan["file"] else f"made up from seed {plan['seed']}"
-    say(f"A bad deploy of {count(plan['actions'], 'action')} {source}{stake(plan['amounts'])}.")
+    say(f"A bad deploy of {count(plan['actions'], 'action')} {source}{at_stake(plan['amounts'])}.")
     if plan["file"] and len(plan["versions"]) > 1:
         versions = ", ".join(plan["versions"])
         say(f"Every version in the file is taken for bad: {versions}.", style="yellow")
@@ -29,29 +30,29 @@ def announce(plan: DrillPlan) -> None:
     )
 
 
-def not_run(asked: DrillRequest, plan: DrillPlan) -> None:
-    last_line(None, *_again(asked, plan), "--yes", why="Nothing was called. Next")
+def print_not_run(request: DrillRequest, plan: DrillPlan) -> None:
+    suggest(None, *_rerun_args(request, plan), "--yes", label="Nothing was called. Next")
 
 
-def drilled(asked: DrillRequest, answer: Drilled) -> None:
-    timings = [[each["step"], _seconds(each["seconds"])] for each in answer["steps"]]
-    total = sum(each["seconds"] for each in answer["steps"])
+def print_result(request: DrillRequest, answer: Drilled) -> None:
+    timings = [[row["step"], _seconds(row["seconds"])] for row in answer["steps"]]
+    total = sum(row["seconds"] for row in answer["steps"])
     say("", table(["step", "seconds"], [*timings, ["in all", _seconds(total)]]))
     endings = (
-        [each["tool"], state(each["undo_state"], each["reason"]), each["actions"], each["detail"]]
-        for each in answer["endings"]
+        [row["tool"], state_cell(row["undo_state"], row["reason"]), row["actions"], row["detail"]]
+        for row in answer["endings"]
     )
     say("", table(["tool", "ended", "actions", "why"], endings), "")
-    _verdict(answer)
+    _print_summary(answer)
     if answer["ok"]:
-        last_line(None, "check")
+        suggest(None, "check")
         return
     if answer["failed"] and not answer["file"]:
         say("A provider may refuse made-up refs. If so, give a FILE of real staging actions.")
-    last_line(None, *_again(asked, answer))
+    suggest(None, *_rerun_args(request, answer))
 
 
-def _verdict(answer: Drilled) -> None:
+def _print_summary(answer: Drilled) -> None:
     states, good = answer["states"], count(answer["good_actions"], "action")
     undone = sum(states.get(name, 0) for name in UNDONE)
     say(
@@ -68,13 +69,13 @@ def _verdict(answer: Drilled) -> None:
     if answer["failed"]:
         say(f"{count(answer['failed'], 'undo')} failed or ended in doubt.", style="bold red")
     elif answer["ok"]:
-        said = "No compensator failed." if answer["calls"] else "No compensator was tried."
-        say(said, style="bold green" if undone else "bold yellow")
+        summary = "No compensator failed." if answer["calls"] else "No compensator was tried."
+        say(summary, style="bold green" if undone else "bold yellow")
 
 
-def _again(asked: DrillRequest, plan: DrillPlan) -> list[str]:
-    deploy = [asked.file] if asked.file else ["--actions", str(asked.actions)]
-    tools = (word for tool in asked.tools for word in ("--tool", tool))
+def _rerun_args(request: DrillRequest, plan: DrillPlan) -> list[str]:
+    deploy = [request.file] if request.file else ["--actions", str(request.actions)]
+    tools = (word for tool in request.tools for word in ("--tool", tool))
     return ["drill", *deploy, "--seed", str(plan["seed"]), *tools]
 
 

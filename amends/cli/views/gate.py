@@ -6,72 +6,72 @@ from typing import Any
 from amends.app.gate.freezes import Freeze, Freezes
 from amends.app.gate.limits import Limit, Limits
 from amends.app.gate.proposals import Countdown, Proposals
-from amends.cli.views.cells import flags, last_line, say, table, then_show, when
+from amends.cli.views.cells import say, table, timestamp
+from amends.cli.views.next_steps import selection_args, suggest, suggest_show
 from amends.domain.gate.controls import Match
 from amends.text.phrases import count, duration
 
 
-def freezes(answer: Freezes) -> None:
-    for each in answer["freezes"]:
-        say(f"Frozen: {freeze(each)}", style="yellow" if "warnings" in each else "bold")
+def print_freezes(answer: Freezes) -> None:
+    for freeze in answer["freezes"]:
+        style = "yellow" if "warnings" in freeze else "bold"
+        say(f"Frozen: {describe_freeze(freeze)}", style=style)
     if answer["freezes"]:
-        newest = max(answer["freezes"], key=lambda each: each["since"])
-        what = [] if newest["what"] == "writes" else [f"--{newest['what']}"]
-        what = what or ([] if _filters(newest) else ["--all"])
-        last_line(None, "unfreeze", *what, *flags(_filters(newest)), why="To lift it")
+        newest = max(answer["freezes"], key=lambda freeze: freeze["since"])
+        args = [] if newest["what"] == "writes" else [f"--{newest['what']}"]
+        args += selection_args(_filters(newest))
+        suggest(None, "unfreeze", *(args or ["--all"]), label="To lift it")
     else:
         say("Nothing is frozen.", style="bold")
-        last_line(None, "worker", "--until-idle")
+        suggest(None, "worker", "--until-idle")
 
 
-def freeze(frozen: Freeze) -> str:
-    what = {"writes": "writes", "executor": "the executor", "undo": "all undos"}[frozen["what"]]
-    of = f" for {Match(**given)}" if (given := _filters(frozen)) else ""
-    why = f" ({frozen['note']})" if frozen["note"] else ""
-    said = f"{what}{of}, by {frozen['by']} since {when(frozen['since'])}{why}"
-    return (
-        ". Warning: ".join([said, " ".join(frozen["warnings"])]) if "warnings" in frozen else said
-    )
+def describe_freeze(freeze: Freeze) -> str:
+    what = {"writes": "writes", "executor": "the executor", "undo": "all undos"}[freeze["what"]]
+    scope = f" for {Match(**filters)}" if (filters := _filters(freeze)) else ""
+    note = f" ({freeze['note']})" if freeze["note"] else ""
+    text = f"{what}{scope}, by {freeze['by']} since {timestamp(freeze['since'])}{note}"
+    return f"{text}. Warning: {' '.join(freeze['warnings'])}" if "warnings" in freeze else text
 
 
-def limits(answer: Limits) -> None:
+def print_limits(answer: Limits) -> None:
     if not answer["limits"]:
         say("There are no limits.", style="bold")
-        last_line(answer["as_of"], "limit", "set", "NAME", "--tool", "TOOL", "--count", "N")
+        suggest(answer["as_of"], "limit", "set", "NAME", "--tool", "TOOL", "--count", "N")
         return
     rows = [
         [e["name"], str(Match(**_filters(e))), _cap(e), e["used"], e["left"], e["by"], e["note"]]
         for e in answer["limits"]
     ]
     say(table(["name", "for", "allows", "used", "left", "by", "note"], rows))
-    for each in answer["limits"]:
-        for warning in each.get("warnings", ()):
-            say(f"Warning about {each['name']}: {warning}", style="yellow")
-    last_line(answer["as_of"], "status")
+    for limit in answer["limits"]:
+        for warning in limit.get("warnings", ()):
+            say(f"Warning about {limit['name']}: {warning}", style="yellow")
+    suggest(answer["as_of"], "status")
 
 
-def proposals(answer: Proposals) -> None:
-    found, total = answer["proposals"], answer["total"]
+def print_proposals(answer: Proposals) -> None:
+    listed, total = answer["proposals"], answer["total"]
     say(f"{count(total, 'proposal')} {'has' if total == 1 else 'have'} yet to run.", style="bold")
-    if found:
-        rows = ([p["action_id"], p["tenant_id"], p["tool"], countdown(p)] for p in found)
+    if listed:
+        rows = ([p["action_id"], p["tenant_id"], p["tool"], describe_countdown(p)] for p in listed)
         say("", table(["action", "tenant", "tool", "runs"], rows))
-    if len(found) < total:
-        say(f"These {len(found):,} are due first. --limit lists more.")
-    then_show(answer["as_of"], found)
+    if len(listed) < total:
+        say(f"These {len(listed):,} are due first. --limit lists more.")
+    suggest_show(answer["as_of"], listed)
 
 
-def countdown(timer: Countdown) -> str:
+def describe_countdown(timer: Countdown) -> str:
     parts = [timer["waits_for"] and f"not yet: {timer['waits_for']}"]
     if timer["runs_at"] and timer["seconds_left"]:
-        parts.insert(0, f"in {duration(timer['seconds_left'])}, at {when(timer['runs_at'])}")
+        parts.insert(0, f"in {duration(timer['seconds_left'])}, at {timestamp(timer['runs_at'])}")
     return "; ".join(filter(None, parts)) or "now, if a worker runs and no cause holds it up"
 
 
 def _cap(limit: Limit) -> str:
     cap = limit["count"]
-    whole = f"{limit['amount']} {limit['currency']}" if cap is None else count(cap, "write")
-    return f"{whole} per {limit['per']}" if limit["per"] else f"{whole} in all"
+    maximum = f"{limit['amount']} {limit['currency']}" if cap is None else count(cap, "write")
+    return f"{maximum} per {limit['per']}" if limit["per"] else f"{maximum} in all"
 
 
 def _filters(rule: Mapping[str, Any]) -> dict[str, str]:

@@ -3,45 +3,46 @@
 import shlex
 
 from amends.app.incidents.lifecycle import Incident, Incidents
-from amends.cli.views import undo as undo_views
-from amends.cli.views.cells import flags, last_line, say, table, when
+from amends.cli.views import undo
+from amends.cli.views.cells import say, table, timestamp
+from amends.cli.views.next_steps import selection_args, suggest
 from amends.domain.undo.decisions import QUEUED
 from amends.text.phrases import count, new_ones, tally
 
 
-def listed(answer: Incidents) -> None:
-    found = answer["incidents"]
+def print_list(answer: Incidents) -> None:
+    incidents = answer["incidents"]
     say(f"{count(answer['total'], 'incident')}.", style="bold")
-    if not found:
-        last_line(answer["as_of"], "blast-radius", "--by", "prompt_version")
+    if not incidents:
+        suggest(answer["as_of"], "blast-radius", "--by", "prompt_version")
         return
     rows = (
         [
             i["name"],
             i["status"],
-            when(first["at"]),
+            timestamp(first["at"]),
             first["by"],
             i["actions"],
             i["open"],
             tally(i["states"]),
         ]
-        for i in found
+        for i in incidents
         for first in i["confirmations"][:1]
     )
     say("", table(["incident", "status", "began", "by", "actions", "open", "states"], rows))
-    last_line(answer["as_of"], "incident", "show", found[0]["name"])
+    suggest(answer["as_of"], "incident", "show", incidents[0]["name"])
 
 
-def shown(answer: Incident) -> None:
+def print_incident(answer: Incident) -> None:
     say(
         f"Incident {answer['name']} is {answer['status']}: {count(answer['actions'], 'action')}, "
         f"{answer['open']:,} open, {new_ones(answer['new'])}.",
         style="bold",
     )
     for c in answer["confirmations"]:
-        chosen = shlex.join(flags(c["selection"]))
-        say(f"{when(c['at'])} {c['by']} confirmed {c['count']:,} to {c['what']}: {chosen}")
-    undo_views.states(answer["states"])
+        selection = shlex.join(selection_args(c["selection"]))
+        say(f"{timestamp(c['at'])} {c['by']} confirmed {c['count']:,} to {c['what']}: {selection}")
+    undo.print_states(answer["states"])
     notes = {
         f"It is paused: {answer['paused_because']}.": answer["paused"] and answer["open"],
         answer["warning"] or "": answer["warning"],
@@ -51,11 +52,11 @@ def shown(answer: Incident) -> None:
     }
     for note in filter(notes.get, notes):
         say(note, style="yellow")
-    why, command = _next(answer)
-    last_line(answer["as_of"], *command, why=why)
+    label, command = _next_step(answer)
+    suggest(answer["as_of"], *command, label=label)
 
 
-def _next(answer: Incident) -> tuple[str, list[str]]:
+def _next_step(answer: Incident) -> tuple[str, list[str]]:
     """The runbook's next step."""
     name, states = answer["name"], answer["states"]
     waiting = states.keys() & {"requested", "running"}
@@ -68,7 +69,8 @@ def _next(answer: Incident) -> tuple[str, list[str]]:
     if answer["open"]:
         return "Next", ["worker", "--until-idle"]
     if answer["new_in"]:
-        return "Next, a dry run (or keep them)", ["undo", *flags(answer["new_in"]), "--name", name]
+        label = "Next, preview an undo of the new actions (or `amends keep` them)"
+        return label, ["undo", *selection_args(answer["new_in"]), "--name", name]
     if answer["orphans"]:
         return "Next", ["orphans", "--incident", name]
     if not answer["closed"]:

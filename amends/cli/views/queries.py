@@ -9,51 +9,48 @@ from amends.app.queries.freshness import AsOf
 from amends.app.queries.health import Status
 from amends.app.queries.one_action import Moment, Shown
 from amends.cli.views.cells import (
+    at_stake,
     bar,
-    fix,
-    flags,
-    last_line,
-    naming,
+    describe_fix,
     say,
-    stake,
-    state,
+    state_cell,
     table,
-    then_show,
-    when,
-    window,
+    time_range,
+    timestamp,
 )
-from amends.cli.views.gate import countdown, freeze
+from amends.cli.views.gate import describe_countdown, describe_freeze
+from amends.cli.views.next_steps import action_args, selection_args, suggest, suggest_show
 from amends.domain.undo.decisions import QUEUED
 from amends.text.phrases import cell, class_name, count, duration, money, tally
 
 _EXTRAS = ("ref", "amount", "params")
-_FROM_THE_FUTURE = (
+_FUTURE_TIME_WARNING = (
     "A time in the future is later than the ledger received the report: check that agent's clock."
 )
 
 
-def imported(answer: Imported) -> None:
+def print_import(answer: Imported) -> None:
     say(f"Accepted {count(answer['accepted'], 'event')}, rejected {answer['rejected']:,}.")
     for reject in answer["first_rejects"]:
         say(f"  {reject['place']}: {reject['reason']}", style="yellow")
     command = ["rejects"] if answer["rejected"] else ["blast-radius", "--by", "prompt_version"]
-    last_line(answer["as_of"], *command)
+    suggest(answer["as_of"], *command)
 
 
-def blast_radius(answer: many_actions.BlastRadius, by: Sequence[str]) -> None:
+def print_blast_radius(answer: many_actions.BlastRadius, by: Sequence[str]) -> None:
     if not answer["actions"]:
-        _nothing_matches(answer["selection"], answer["as_of"])
+        _print_no_match(answer["selection"], answer["as_of"])
         return
     say(
         f"{count(answer['actions'], 'action')} in {count(answer['calls'], 'call')} of "
-        f"{count(answer['tenants'], 'tenant')}{window(answer['selection'])}. "
-        f"{answer['open']:,} open{stake(answer['amounts'])}.",
+        f"{count(answer['tenants'], 'tenant')}{time_range(answer['selection'])}. "
+        f"{answer['open']:,} open{at_stake(answer['amounts'])}.",
         style="bold",
     )
-    most = max(group["actions"] for group in answer["groups"])
+    largest = max(group["actions"] for group in answer["groups"])
     rows = (
         [class_name(group[name]) if name == "class" else group[name] for name in by]
-        + [group["actions"], bar(group["actions"], most), group["calls"], group["open"]]
+        + [group["actions"], bar(group["actions"], largest), group["calls"], group["open"]]
         + [money(group["amounts"])]
         for group in answer["groups"]
     )
@@ -61,38 +58,40 @@ def blast_radius(answer: many_actions.BlastRadius, by: Sequence[str]) -> None:
     if any(group.get("class", 0) is None for group in answer["groups"]):
         say("To classify a tool, add it to amends.toml and import its actions again.")
     if not answer["selection"]:
-        last_line(answer["as_of"], "blast-radius", "--prompt-version", "VERSION", "--from", "4h")
+        suggest(answer["as_of"], "blast-radius", "--prompt-version", "VERSION", "--from", "4h")
     elif answer["open"]:
-        last_line(answer["as_of"], "undo", *flags(answer["selection"]), why="Next, a dry run")
+        suggest(
+            answer["as_of"], "undo", *selection_args(answer["selection"]), label="Next, a dry run"
+        )
     else:
-        last_line(answer["as_of"], "actions", *flags(answer["selection"]))
+        suggest(answer["as_of"], "actions", *selection_args(answer["selection"]))
 
 
-def actions(answer: many_actions.Actions, selection: Mapping[str, Any]) -> None:
+def print_actions(answer: many_actions.Actions, selection: Mapping[str, Any]) -> None:
     if not answer["total"]:
-        _nothing_matches(selection, answer["as_of"])
+        _print_no_match(selection, answer["as_of"])
         return
     rows = [
         [
-            when(a["ts"]) + (" (future)" if a.get("ts_in_future") else ""),
+            timestamp(a["ts"]) + (" (future)" if a.get("ts_in_future") else ""),
             a["action_id"],
             a["tenant_id"],
             a["tool"],
             a["class"],
             a["status"],
-            state(a["undo_state"], a["reason"]),
+            state_cell(a["undo_state"], a["reason"]),
         ]
         for a in answer["actions"]
     ]
     say(table(["time", "action", "tenant", "tool", "class", "status", "undo"], rows))
     if any(a.get("ts_in_future") for a in answer["actions"]):
-        say(_FROM_THE_FUTURE, style="yellow")
+        say(_FUTURE_TIME_WARNING, style="yellow")
     if len(rows) < answer["total"]:
         say(f"The oldest {len(rows):,} of {answer['total']:,}. --limit lists more.")
-    then_show(answer["as_of"], answer["actions"])
+    suggest_show(answer["as_of"], answer["actions"])
 
 
-def shown(answer: Shown) -> None:
+def print_action(answer: Shown) -> None:
     say(f"Action {answer['action_id']} of tenant {answer['tenant_id']}", style="bold")
     action: Mapping[str, Any] = answer["action"] or {}
     fields = [
@@ -102,56 +101,58 @@ def shown(answer: Shown) -> None:
         and value not in (None, [])
         and (name, value) != ("pivot", False)
     ]
-    undo: list[list[object]] = [["undo state", state(answer["undo_state"], answer["reason"])]]
-    undo += [["because", answer["detail"]]] if answer["detail"] else []
-    undo += [["runs", countdown(timer)]] if (timer := answer["countdown"]) else []
+    undo_rows: list[list[object]] = [
+        ["undo state", state_cell(answer["undo_state"], answer["reason"])]
+    ]
+    undo_rows += [["because", answer["detail"]]] if answer["detail"] else []
+    undo_rows += [["runs", describe_countdown(timer)]] if (timer := answer["countdown"]) else []
     if item := answer["review"]:
-        undo += [
+        undo_rows += [
             ["owner", item["owner"]],
-            ["due", when(item["deadline"])],
-            ["fix", fix(item["fix"])],
+            ["due", timestamp(item["deadline"])],
+            ["fix", describe_fix(item["fix"])],
         ]
-    say("", table(["", ""], [*fields, *undo, ["promise", answer["promise"]]]))
+    say("", table(["", ""], [*fields, *undo_rows, ["promise", answer["promise"]]]))
     if action.get("ts_in_future"):
-        say(_FROM_THE_FUTURE, style="yellow")
+        say(_FUTURE_TIME_WARNING, style="yellow")
     if runs := action.get("tool_runs"):
-        named = ("status", "prompt_version", "tool_version", "external_ref")
-        rows = ([when(run["ts"]), *(run[name] for name in named)] for run in runs)
+        run_fields = ("status", "prompt_version", "tool_version", "external_ref")
+        rows = ([timestamp(run["ts"]), *(run[name] for name in run_fields)] for run in runs)
         say("", table(["run at", "status", "prompt version", "tool version", "ref"], rows))
-    moments = (
+    events = (
         [
-            when(m["at"]),
+            timestamp(m["at"]),
             m["event"],
-            state(m["state"] or "", m["reason"]),
+            state_cell(m["state"] or "", m["reason"]),
             m["by"],
-            _what_happened(m),
+            _describe_event(m),
         ]
         for m in answer["timeline"]
     )
-    say("", table(["time", "event", "state", "by", "detail"], moments))
+    say("", table(["time", "event", "state", "by", "detail"], events))
     tenant = ("--tenant", answer["tenant_id"])
     if item:
         verdict = "approve" if item["fix"]["step"] else "done"
-        why = "Next (or reject, done, retry)" if item["fix"]["step"] else "Next (or reject)"
-        last_line(answer["as_of"], "review", verdict, *naming(answer), why=why)
+        label = "Next (or reject, done, retry)" if item["fix"]["step"] else "Next (or reject)"
+        suggest(answer["as_of"], "review", verdict, *action_args(answer), label=label)
     elif answer["undo_state"] == "none":
-        last_line(answer["as_of"], "undo", *naming(answer), why="Next, a dry run")
+        suggest(answer["as_of"], "undo", *action_args(answer), label="Next, a dry run")
     else:
-        last_line(answer["as_of"], "orphans", *tenant)
+        suggest(answer["as_of"], "orphans", *tenant)
 
 
-def orphans(answer: many_actions.Orphans) -> None:
+def print_orphans(answer: many_actions.Orphans) -> None:
     rows = [[o["action_id"], o["tenant_id"], o["tool"], o["cause"]] for o in answer["orphans"]]
     say(f"{count(answer['total'], 'orphan')}.", style="bold")
     if rows:
         say("", table(["action", "tenant", "tool", "undone cause"], rows))
-    last_line(answer["as_of"], "review", "list")
+    suggest(answer["as_of"], "review", "list")
 
 
-def stats(answer: many_actions.Stats, by: Sequence[str]) -> None:
+def print_stats(answer: many_actions.Stats, by: Sequence[str]) -> None:
     rates, days = answer["undo_rate_per_class"], answer["actions_per_class_per_day"]
     if not rates:
-        _nothing_matches(answer["selection"], answer["as_of"])
+        _print_no_match(answer["selection"], answer["as_of"])
         return
     names = [class_name(None if key == "null" else int(key)) for key in rates]
     say("Actions by class and day", style="bold")
@@ -167,29 +168,32 @@ def stats(answer: many_actions.Stats, by: Sequence[str]) -> None:
         columns = [*by, "undone", *_counters(answer)]
         say(
             "",
-            table(columns, ([*map(g.get, by), _undone(g), *_counters(g).values()] for g in groups)),
+            table(
+                columns,
+                ([*map(g.get, by), _undone_share(g), *_counters(g).values()] for g in groups),
+            ),
         )
-    last_line(answer["as_of"], "review", "list")
+    suggest(answer["as_of"], "review", "list")
 
 
-def rejects(answer: many_actions.Rejects) -> None:
+def print_rejects(answer: many_actions.Rejects) -> None:
     say(f"{count(answer['total'], 'event')} could not be read.", style="bold")
     rows = [[r["place"], r["reason"], r["raw"][:80]] for r in answer["rejects"]]
     if rows:
         say("", table(["place", "reason", "begins"], rows))
-        last_line(answer["as_of"], "rejects", "--json", why="For their bytes")
+        suggest(answer["as_of"], "rejects", "--json", label="For their bytes")
     else:
-        last_line(answer["as_of"], "blast-radius")
+        suggest(answer["as_of"], "blast-radius")
 
 
-def sql(answer: many_actions.Table) -> None:
+def print_sql(answer: many_actions.Table) -> None:
     say(table(answer["columns"], answer["rows"]))
-    last_line(answer["as_of"], "sql", "DESCRIBE agent_actions", why="For the columns")
+    suggest(answer["as_of"], "sql", "DESCRIBE agent_actions", label="For the columns")
 
 
-def status(answer: Status) -> None:
+def print_status(answer: Status) -> None:
     catalog = answer["catalog"] and f"{answer['catalog']}, {count(answer['tools'], 'tool')}"
-    whole: list[Sequence[object]] = [
+    ledger_rows: list[Sequence[object]] = [
         ["log", answer["log"]],
         ["database", answer["database"]],
         ["catalog", catalog or "none: write amends.toml to say what each tool is"],
@@ -197,43 +201,43 @@ def status(answer: Status) -> None:
         ["rejects", f"{answer['rejects'] or 0:,}"],
     ]
     rows: list[Sequence[object]] = [
-        *(whole if answer["log"] else []),
+        *(ledger_rows if answer["log"] else []),
         *([name, tally(answer[name])] for name in ("behind", "undos")),
-        *(["frozen", freeze(each)] for each in answer["freezes"]),
+        *(["frozen", describe_freeze(freeze)] for freeze in answer["freezes"]),
     ]
     say(table(["", ""], rows))
     for problem in answer["problems"]:
         say(f"Needs a person: {problem}.", style="yellow")
     if answer["undos"].keys() & QUEUED:
-        last_line(answer["as_of"], "review", "list")
+        suggest(answer["as_of"], "review", "list")
     elif any(answer["events"].values()) or not answer["log"]:
-        last_line(answer["as_of"], "blast-radius", "--by", "prompt_version")
+        suggest(answer["as_of"], "blast-radius", "--by", "prompt_version")
     else:
-        last_line(answer["as_of"], "import", "FILE")
+        suggest(answer["as_of"], "import", "FILE")
 
 
-def _nothing_matches(selection: Mapping[str, Any], as_of: AsOf) -> None:
+def _print_no_match(selection: Mapping[str, Any], as_of: AsOf) -> None:
     say("No action matches." if selection else "There are no actions to list.")
-    last_line(as_of, *(["blast-radius", "--by", "prompt_version,day"] if selection else ["status"]))
+    suggest(as_of, *(["blast-radius", "--by", "prompt_version,day"] if selection else ["status"]))
 
 
-def _counters(counted: Mapping[str, Any]) -> dict[str, str]:
-    times, weeks = counted["seconds_to_undo"], counted["compensation_failures_per_week"]
+def _counters(counters: Mapping[str, Any]) -> dict[str, str]:
+    times, weeks = counters["seconds_to_undo"], counters["compensation_failures_per_week"]
     return {
-        "windows that ran out in review": f"{counted['windows_ran_out']:,}",
+        "windows that ran out in review": f"{counters['windows_ran_out']:,}",
         "failures": ", ".join(f"{n:,} in the week of {day}" for day, n in weeks.items()) or "0",
-        "orphans awaiting review": f"{counted['orphans_awaiting_review']:,}",
+        "orphans awaiting review": f"{counters['orphans_awaiting_review']:,}",
         "median to undo": duration(times["median"]),
         "95th percentile": duration(times["p95"]),
     }
 
 
-def _undone(counted: Mapping[str, Any]) -> str:
-    rates = counted["undo_rate_per_class"].values()
+def _undone_share(counters: Mapping[str, Any]) -> str:
+    rates = counters["undo_rate_per_class"].values()
     return f"{sum(r['undone'] for r in rates):,} of {sum(r['actions'] for r in rates):,}"
 
 
-def _what_happened(moment: Moment) -> str:
+def _describe_event(moment: Moment) -> str:
     labelled = (f"{name} {cell(moment.get(name))}" for name in _EXTRAS if moment.get(name))
-    said = moment["detail"] or ""
-    return "; ".join(filter(None, [said, *(each for each in labelled if each not in said)]))
+    detail = moment["detail"] or ""
+    return "; ".join(filter(None, [detail, *(extra for extra in labelled if extra not in detail)]))

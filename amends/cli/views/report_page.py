@@ -5,7 +5,8 @@ import shlex
 from collections.abc import Iterable, Iterator, Sequence
 
 from amends.app.incidents.incident_report import Act, Report
-from amends.cli.views.cells import flags, when
+from amends.cli.views.cells import timestamp
+from amends.cli.views.next_steps import selection_args
 from amends.text.escapes import plain
 from amends.text.phrases import class_name, count, duration, money, new_ones, tally
 
@@ -13,14 +14,14 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|&~#$!]|(?<![^\W_])_|_(?![^\W_])")
 
 
 def page(report: Report) -> str:
-    return "\n\n".join(_parts(report)) + "\n"
+    return "\n\n".join(_blocks(report)) + "\n"
 
 
-def _parts(report: Report) -> Iterator[str]:
+def _blocks(report: Report) -> Iterator[str]:
     closed = report["closed"]
-    yield f"# Incident {_text(report['name'])}"
+    yield f"# Incident {_escape(report['name'])}"
     yield (
-        f"**{report['status'].capitalize()}** as of {when(report['as_of']['at'])}: "
+        f"**{report['status'].capitalize()}** as of {timestamp(report['as_of']['at'])}: "
         f"{count(report['actions'], 'action')}, {report['open']:,} still open, "
         f"{new_ones(report['new'])}, and {count(report['orphans'], 'orphan')} awaiting review."
     )
@@ -29,7 +30,7 @@ def _parts(report: Report) -> Iterator[str]:
 
     yield "## Cause and new test"
     if closed:
-        yield f"- Cause: {_text(closed['cause'])}\n- New test: {_text(closed['test'])}"
+        yield f"- Cause: {_escape(closed['cause'])}\n- New test: {_escape(closed['test'])}"
     else:
         yield "Not recorded yet. `amends incident close` records them."
 
@@ -37,7 +38,7 @@ def _parts(report: Report) -> Iterator[str]:
     yield _table(
         ["Confirmed", "By", "Actions", "Selection"],
         (
-            [when(c["at"]), c["by"], c["count"], shlex.join(flags(c["selection"]))]
+            [timestamp(c["at"]), c["by"], c["count"], shlex.join(selection_args(c["selection"]))]
             for c in report["confirmations"]
         ),
     )
@@ -53,7 +54,7 @@ def _parts(report: Report) -> Iterator[str]:
 
     yield "## Money"
     if report["money"]:
-        yield f"At stake: {_text(money(report['amounts']) or 'not recorded')}."
+        yield f"At stake: {_escape(money(report['amounts']) or 'not recorded')}."
         yield _table(
             ["State", "The actions' amounts", "Asked back", "Returned, as compensators said"],
             (
@@ -74,29 +75,37 @@ def _parts(report: Report) -> Iterator[str]:
     yield "## Who decided what"
     yield _table(
         ["When", "Who", "What", "Actions", "Note"],
-        ([when(a["at"]), a["by"], a["what"], _subjects(a), a["note"]] for a in report["acts"]),
+        (
+            [timestamp(a["at"]), a["by"], a["what"], _ids_or_count(a), a["note"]]
+            for a in report["acts"]
+        ),
     )
 
     yield "## Time taken"
     yield _table(
         ["Step", "Actions", "Began", "Took"],
         (
-            [s["step"], s["actions"], when(s["began"]), duration(s["seconds"]) or "not finished"]
+            [
+                s["step"],
+                s["actions"],
+                timestamp(s["began"]),
+                duration(s["seconds"]) or "not finished",
+            ]
             for s in report["steps"]
         ),
     )
 
 
-def _subjects(act: Act) -> object:
-    ids, number = act["action_ids"], act["count"]
+def _ids_or_count(entry: Act) -> object:
+    ids, number = entry["action_ids"], entry["count"]
     return ", ".join(ids) if len(ids) == number else number
 
 
 def _table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    lines = (columns, ["---"] * len(columns), *([_text(cell) for cell in row] for row in rows))
+    lines = (columns, ["---"] * len(columns), *([_escape(cell) for cell in row] for row in rows))
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def _text(value: object) -> str:
+def _escape(value: object) -> str:
     text = "" if value is None else f"{value:,}" if isinstance(value, int) else str(value)
     return _MARKUP.sub(r"\\\g<0>", plain(" ".join(text.split())))

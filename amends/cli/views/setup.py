@@ -2,13 +2,14 @@
 
 from amends.app.catalog.catalog_check import Checked
 from amends.app.catalog.catalog_init import Drafted
-from amends.cli.views.cells import last_line, say, table
+from amends.cli.views.cells import say, table
+from amends.cli.views.next_steps import suggest
 from amends.text.phrases import class_name, count
 
 _STYLES = {"error": "red", "problem": "yellow", "note": "cyan"}
 
 
-def drafted(answer: Drafted) -> None:
+def print_drafts(answer: Drafted) -> None:
     path, drafts, unconfirmed = answer["catalog"], answer["drafted"], answer["unconfirmed"]
     if drafts:
         say(f"Drafted {count(len(drafts), 'tool')} in {path}.", style="bold")
@@ -23,25 +24,25 @@ def drafted(answer: Drafted) -> None:
     else:
         done = f"{path} is a starter to adapt" if answer["created"] else "nothing was changed"
         say(f"The ledger has no actions to draft from, so {done}.")
-        last_line(answer["as_of"], "import", "FILE")
+        suggest(answer["as_of"], "import", "FILE")
         return
-    last_line(answer["as_of"], "check")
+    suggest(answer["as_of"], "check")
 
 
-def checked(answer: Checked) -> None:
+def print_findings(answer: Checked) -> None:
     problems, notes = answer["problems"], answer["notes"]
-    for each in (*problems, *notes):
-        title = filter(None, [each["level"], each["tool"], each["kind"]])
-        say(": ".join(title), style=_STYLES[each["level"]])
-        say(f"  {each['detail']}", f"  {each['remedy']}", "")
-    found = count(len(problems), "problem") if problems else "No problems"
-    noted = f" and {count(len(notes), 'note')}" if notes else ""
-    among = f" in {count(answer['tools'], 'tool')}" if answer["as_of"] else ""
-    say(f"{found}{noted}{among}.", style="bold")
+    for finding in (*problems, *notes):
+        title = filter(None, [finding["level"], finding["tool"], finding["kind"]])
+        say(": ".join(title), style=_STYLES[finding["level"]])
+        say(f"  {finding['detail']}", f"  {finding['remedy']}", "")
+    problems_text = count(len(problems), "problem") if problems else "No problems"
+    notes_text = f" and {count(len(notes), 'note')}" if notes else ""
+    tools_text = f" in {count(answer['tools'], 'tool')}" if answer["as_of"] else ""
+    say(f"{problems_text}{notes_text}{tools_text}.", style="bold")
     if "error" in answer:
         say("No undo can run until the errors are corrected.", style="red")
     if answer["ok"]:
-        last_line(answer["as_of"], "drill" if answer["tools"] else "init")
+        suggest(answer["as_of"], "drill" if answer["tools"] else "init")
     else:
-        only_unlisted = all(each["kind"] == "not_in_catalog" for each in problems)
-        last_line(answer["as_of"], "init" if only_unlisted else "check")
+        only_unlisted = all(finding["kind"] == "not_in_catalog" for finding in problems)
+        suggest(answer["as_of"], "init" if only_unlisted else "check")

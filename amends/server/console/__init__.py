@@ -10,7 +10,7 @@ from starlette.staticfiles import StaticFiles
 
 from amends.app.admin.tokens import Keys
 from amends.app.wiring import Ledger
-from amends.server.answers import refusal
+from amends.server.answers import json_error
 from amends.server.console import actions, bulk_forms, health, incidents, queue, radius, sign_in
 from amends.server.console.renderer import render
 from amends.server.sessions import Sessions
@@ -27,16 +27,18 @@ def routes(ledger: Ledger, keys: Keys, sessions: Sessions) -> list[BaseRoute]:
     ]
 
 
-def refuse(
+def error_response(
     request: Request, status: int, message: str, headers: Mapping[str, str] | None
 ) -> Response:
     """A page for someone who asked for one, and otherwise the API's JSON."""
     path = request.scope["path"]
     if path.startswith("/v1/"):
-        return refusal(status, message, headers)
+        return json_error(status, message, headers)
     message = _COMMAND_LINE_ADVICE.sub("", message)
     if "text/html" not in request.headers.get("accept", ""):
-        return refusal(status, message, headers)
+        return json_error(status, message, headers)
     if status == 401:
-        return sign_in.form(request, sign_in.here(request), status=401, headers=headers)
+        return sign_in.render_form(
+            request, sign_in.current_url(request), status=401, headers=headers
+        )
     return render(request, "error.html", status, headers, code=status, message=message)

@@ -1,6 +1,7 @@
 """The rows behind a number, and one action."""
 
 import asyncio
+from functools import partial
 from typing import Any
 
 from fastapi import Response
@@ -8,12 +9,12 @@ from fastapi import Response
 from amends.app.queries import charts, many_actions, one_action
 from amends.domain import bounds
 from amends.domain.errors import TooLarge
-from amends.domain.values import exact_json
+from amends.domain.values.exact_json import meaning
 from amends.server.console import chart_layout
 from amends.server.console.visits import ACTION, FILTERS, Pages, Visit, download
 from amends.text import spreadsheets
 
-PAGE = 50
+_PAGE = 50
 
 pages = Pages()
 
@@ -21,32 +22,27 @@ pages = Pages()
 @pages.get("/actions", FILTERS, "open", "offset")
 async def list_actions(visit: Visit) -> Response:
     answer = await visit.call(
-        many_actions.list_actions, selection=visit.filters, limit=PAGE, **visit.query
+        many_actions.list_actions, selection=visit.filters, limit=_PAGE, **visit.query
     )
     only = {"open": "true"} if visit.query.get("open") == "true" else {}
-    return visit.page("actions.html", answer=answer, only=only, offset=visit.offset, size=PAGE)
+    return visit.page("actions.html", answer=answer, only=only, offset=visit.offset, size=_PAGE)
 
 
 @pages.get("/actions.csv", FILTERS, "open")
 async def download_actions(visit: Visit) -> Response:
-    most = bounds.LISTED_ACTIONS
-    counted = await visit.call(
-        many_actions.list_actions, selection=visit.filters, limit=0, **visit.query
-    )
-    if counted["total"] > most:  # A file that is cut short would not say so.
-        raise TooLarge(f"A download takes {most:,} actions at most. Narrow it, or use SQL.")
-    answer = await visit.call(
-        many_actions.list_actions, selection=visit.filters, limit=most, **visit.query
-    )
-    return download(
-        "actions.csv", await asyncio.to_thread(spreadsheets.actions_as_csv, answer["actions"])
-    )
+    maximum = bounds.LISTED_ACTIONS
+    find = partial(visit.call, many_actions.list_actions, selection=visit.filters, **visit.query)
+    if (await find(limit=0))["total"] > maximum:  # A file that is cut short would not say so.
+        raise TooLarge(f"A download takes {maximum:,} actions at most. Narrow it, or use SQL.")
+    answer = await find(limit=maximum)
+    csv = await asyncio.to_thread(spreadsheets.actions_as_csv, answer["actions"])
+    return download("actions.csv", csv)
 
 
 @pages.get("/action", *ACTION)
 async def show_action(visit: Visit) -> Response:
     shown = await visit.call(one_action.show, **visit.action)
-    return visit.page("action.html", shown=shown, changes=changes(shown))
+    return visit.page("action.html", shcurrent_id=shown, changes=field_changes(shown))
 
 
 @pages.get("/action/lineage", *ACTION)
@@ -58,16 +54,18 @@ async def draw_lineage(visit: Visit) -> Response:
 
 @pages.get("/action/call", FILTERS, "action_id")
 async def show_call(visit: Visit) -> Response:
-    answer = await visit.call(many_actions.list_actions, selection=visit.filters, limit=PAGE)
-    return visit.page("call.html", answer=answer, own=visit.query.get("action_id"))
+    answer = await visit.call(many_actions.list_actions, selection=visit.filters, limit=_PAGE)
+    return visit.page("call.html", answer=answer, current_id=visit.query.get("action_id"))
 
 
 @pages.get("/action/state", *ACTION)
 async def follow_action(visit: Visit) -> Response:
-    return visit.page("outcome.html", shown=await visit.call(one_action.show, **visit.action))
+    return visit.page(
+        "outcome.html", shcurrent_id=await visit.call(one_action.show, **visit.action)
+    )
 
 
-def changes(shown: one_action.Shown) -> list[tuple[str, Any, Any, bool]]:
+def field_changes(shown: one_action.Shown) -> list[tuple[str, Any, Any, bool]]:
     """Each field of the target before and after, and whether it changed."""
     action = shown["action"]
     before, after = (
@@ -75,6 +73,4 @@ def changes(shown: one_action.Shown) -> list[tuple[str, Any, Any, bool]]:
         for state in ((action["prior_state"], action["new_state"]) if action else ({}, {}))
     )
     rows = ((name, before.get(name), after.get(name)) for name in {**before, **after})
-    return [
-        (n, old, new, exact_json.meaning(old) != exact_json.meaning(new)) for n, old, new in rows
-    ]
+    return [(name, old, new, meaning(old) != meaning(new)) for name, old, new in rows]

@@ -11,7 +11,7 @@ from amends.domain.access.tokens import Right
 from amends.domain.errors import Misuse
 from amends.domain.gate.controls import Match
 from amends.server.console.renderer import url
-from amends.server.console.visits import FILTERS, Pages, Visit, go
+from amends.server.console.visits import FILTERS, Pages, Visit, navigate
 
 pages = Pages()
 
@@ -24,22 +24,19 @@ async def begin_undo(visit: Visit) -> Response:
 
 @pages.get("/undo/plan", FILTERS, "action_id", "name", right=Right.ACT)
 async def plan_undo(visit: Visit) -> Response:
-    plan = await visit.call(bulk_undo.undo, **_subjects(visit))
+    plan = await visit.call(bulk_undo.undo, **_undo_args(visit))
     return visit.page("plan.html", plan=plan, query=visit.query)
 
 
 @pages.post("/undo", FILTERS, "action_id", "digest")
 async def confirm_undo(visit: Visit) -> Response:
-    done = await visit.call(bulk_undo.undo, **_subjects(visit), **await _confirmed(visit, "name"))
-    if done["incident"]:
-        return go(url("/incident", name=done["incident"]))
-    return go(
-        url(
-            "/action" if "action_id" in visit.query else "/",
-            visit.filters,
-            action_id=visit.query.get("action_id"),
-        )
+    answer = await visit.call(
+        bulk_undo.undo, **_undo_args(visit), **await _read_confirmation(visit, "name")
     )
+    if answer["incident"]:
+        return navigate(url("/incident", name=answer["incident"]))
+    action_id = visit.query.get("action_id")
+    return navigate(url("/action" if action_id else "/", visit.filters, action_id=action_id))
 
 
 @pages.get("/verdicts", FILTERS, "verdict", right=Right.ACT)
@@ -50,47 +47,49 @@ async def begin_verdicts(visit: Visit) -> Response:
 
 @pages.get("/verdicts/plan", FILTERS, "verdict", right=Right.ACT)
 async def plan_verdicts(visit: Visit) -> Response:
-    plan = await visit.call(verdicts.judge, **_waiting(visit), dry_run=True)
+    plan = await visit.call(verdicts.judge, **_verdict_args(visit), dry_run=True)
     return visit.page("verdicts.html", plan=plan)
 
 
 @pages.post("/verdicts", FILTERS, "verdict", "digest")
 async def confirm_verdicts(visit: Visit) -> Response:
-    done = await visit.call(verdicts.judge, **_waiting(visit), **await _confirmed(visit, "outcome"))
-    return visit.page("judged.html", done=done)
+    answer = await visit.call(
+        verdicts.judge, **_verdict_args(visit), **await _read_confirmation(visit, "outcome")
+    )
+    return visit.page("judged.html", answer=answer)
 
 
 @pages.post("/freeze", FILTERS, "what", "frozen")
 async def set_freeze(visit: Visit) -> Response:
-    said = {"frozen": visit.query.get("frozen"), "note": (await visit.form()).get("note")}
+    fields = {"frozen": visit.query.get("frozen"), "note": (await visit.form()).get("note")}
     what, filters = visit.query.get("what"), visit.filters
     if what not in ("writes", "executor", "undo"):
         raise Misuse("what: should be writes, executor or undo.")
     allowed = () if what == "undo" else Match.model_fields
-    if wrong := [name for name in filters if name not in allowed or len(filters[name]) > 1]:
-        raise Misuse(f"{wrong[0]}: a freeze cannot go by that.")
+    if unsupported := [name for name in filters if name not in allowed or len(filters[name]) > 1]:
+        raise Misuse(f"{unsupported[0]}: a freeze cannot go by that.")
     if what == "undo":
-        await visit.call(freezes.freeze_undos, **said)
+        await visit.call(freezes.freeze_undos, **fields)
     else:
         match = {name: values[0] for name, values in filters.items()}
-        await visit.call(freezes.freeze, matches=[match], executor=what == "executor", **said)
-    return go()
+        await visit.call(freezes.freeze, matches=[match], executor=what == "executor", **fields)
+    return navigate()
 
 
-async def _confirmed(visit: Visit, field: str) -> dict[str, Any]:
+async def _read_confirmation(visit: Visit, field: str) -> dict[str, Any]:
     """What a plan's form says. Without its count, a request would be a dry run that looks done."""
     form = await visit.form()
     digits = form.get("expect", "").strip().replace(",", "")
     if not (digits.isascii() and digits.isdecimal() and len(digits) < 10):
         raise Misuse("expect: type the number of actions, to confirm it.")
-    said = {name: form.get(name) for name in (field, "note")}
-    return {**said, "expect": int(digits), "digest": visit.query.get("digest")}
+    fields = {name: form.get(name) for name in (field, "note")}
+    return {**fields, "expect": int(digits), "digest": visit.query.get("digest")}
 
 
-def _subjects(visit: Visit) -> dict[str, Any]:
+def _undo_args(visit: Visit) -> dict[str, Any]:
     ids = [visit.query["action_id"]] if "action_id" in visit.query else []
     return {"action_ids": ids, "selection": visit.filters}
 
 
-def _waiting(visit: Visit) -> dict[str, Any]:
+def _verdict_args(visit: Visit) -> dict[str, Any]:
     return {"verdict": visit.query.get("verdict"), "selection": visit.filters}

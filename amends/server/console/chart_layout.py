@@ -9,28 +9,31 @@ from amends.app.queries.charts import Lineage, Node
 
 HEIGHT = 40
 _TICK_SECONDS = (60, 300, 900, 1800, 3600, 7200, 3 * 3600, 6 * 3600, 12 * 3600)
-_MOST_TICKS = 8
+_MAX_TICKS = 8
 _BOX, _GAP, _MARGIN = (176, 56), (44, 14), 3
 
 
-def bars(counts: Sequence[int], most: int) -> str:
+def bars(counts: Sequence[int], largest: int) -> str:
     """A path with a bar for each count, each one unit wide. No count above zero is invisible."""
-    heights = ((n, max(2, HEIGHT * count / most)) for n, count in enumerate(counts) if count)
+    heights = ((n, max(2, HEIGHT * count / largest)) for n, count in enumerate(counts) if count)
     return "".join(f"M{n}.08 {HEIGHT}v-{height:.1f}h.84V{HEIGHT}z" for n, height in heights)
 
 
-def share(moment: datetime, start: datetime, end: datetime) -> float:
+def percent_across(moment: datetime, start: datetime, end: datetime) -> float:
     """How far across a chart a moment is, in percent."""
     return round(min(max(100 * (moment - start) / (end - start), 0), 100), 2)
 
 
 def ticks(start: datetime, end: datetime) -> list[tuple[float, str]]:
-    least = (end - start).total_seconds() / _MOST_TICKS
-    step = next((each for each in _TICK_SECONDS if each >= least), 86_400 * int(least / 86_400 + 1))
+    min_step = (end - start).total_seconds() / _MAX_TICKS
+    step = next(
+        (candidate for candidate in _TICK_SECONDS if candidate >= min_step),
+        86_400 * int(min_step / 86_400 + 1),
+    )
     seconds = range((int(start.timestamp()) // step + 1) * step, int(end.timestamp()), step)
-    day = "%b %d" if least < 30 * 86_400 else "%b %Y"
+    day = "%b %d" if min_step < 30 * 86_400 else "%b %Y"
     moments = [(datetime.fromtimestamp(s, UTC), "%H:%M" if s % 86_400 else day) for s in seconds]
-    return [(share(moment, start, end), f"{moment:{form}}") for moment, form in moments]
+    return [(percent_across(moment, start, end), f"{moment:{form}}") for moment, form in moments]
 
 
 class Graph(NamedTuple):
@@ -49,14 +52,18 @@ def graph(lineage: Lineage) -> Graph:
     (width, height), rows = _BOX, max(map(len, columns.values()))
     across, down = width + _GAP[0], height + _GAP[1]
     nodes = [
-        (node, _MARGIN + column * across, _MARGIN + (2 * row + rows - len(theirs)) * down // 2)
-        for column, (_, theirs) in enumerate(sorted(columns.items()))
-        for row, node in enumerate(theirs)
+        (
+            node,
+            _MARGIN + column * across,
+            _MARGIN + (2 * row + rows - len(column_nodes)) * down // 2,
+        )
+        for column, (_, column_nodes) in enumerate(sorted(columns.items()))
+        for row, node in enumerate(column_nodes)
     ]
-    at = {node["action_id"]: (x, y + height // 2) for node, x, y in nodes}
+    positions = {node["action_id"]: (x, y + height // 2) for node, x, y in nodes}
     arrows = []
     for link in lineage["links"]:
-        (x1, y1), (x2, y2) = at[link["cause"]], at[link["dependant"]]
+        (x1, y1), (x2, y2) = positions[link["cause"]], positions[link["dependant"]]
         x1, bend = x1 + width, _GAP[0] // 2
         arrows.append(f"M{x1} {y1}C{x1 + bend} {y1} {x2 - bend} {y2} {x2 - 2} {y2}")
     size = len(columns) * across - _GAP[0] + 2 * _MARGIN, rows * down - _GAP[1] + 2 * _MARGIN

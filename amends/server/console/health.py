@@ -21,9 +21,9 @@ pages = Pages()
 async def show_health(visit: Visit) -> Response:
     stats, status = await asyncio.gather(visit.call(many_actions.stats), visit.call(health.status))
     today, volumes = status["as_of"]["at"].date(), stats["actions_per_class_per_day"]
-    days = _up_to(_last_day(volumes, today), _DAYS, 1)
-    weeks = _up_to(today - timedelta(days=today.weekday()), _WEEKS, 7)
-    lanes = {
+    days = _dates_ending(_last_day(volumes, today), _DAYS, 1)
+    weeks = _dates_ending(today - timedelta(days=today.weekday()), _WEEKS, 7)
+    series = {
         class_: [volumes.get(str(day), {}).get(class_, 0) for day in days]
         for class_ in stats["undo_rate_per_class"]
     }
@@ -34,7 +34,7 @@ async def show_health(visit: Visit) -> Response:
         status=status,
         days=days,
         day_after=timedelta(days=1),
-        lanes=lanes,
+        series=series,
         weeks=weeks,
         failures=failures,
         bars=chart_layout.bars,
@@ -71,5 +71,5 @@ def _last_day(days: Collection[str], today: date) -> date:
     return ([day for day in dates if day <= today] or dates or [today])[-1]
 
 
-def _up_to(last: date, number: int, apart: int) -> list[date]:
-    return [last - timedelta(days=apart * n) for n in reversed(range(number))]
+def _dates_ending(last: date, number: int, days_apart: int) -> list[date]:
+    return [last - timedelta(days=days_apart * n) for n in reversed(range(number))]

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from fastapi import Response
 
@@ -11,7 +11,7 @@ from amends.app.incidents import incident_report, lifecycle
 from amends.app.incidents.lifecycle import Incident
 from amends.app.queries import many_actions
 from amends.domain.undo.decisions import PENDING, QUEUED
-from amends.server.console.visits import Pages, Visit, go
+from amends.server.console.visits import Pages, Visit, navigate
 
 _PAGE = 20
 _MESSAGE = 4
@@ -25,19 +25,6 @@ class Count(NamedTuple):
     filters: dict[str, Any]  # The selection that has them.
 
 
-class Runbook(NamedTuple):
-    versions: dict[str, bool]  # Those that it selected, and whether each is frozen.
-    cancelled: Count
-    pending: Count
-    fixed: Count
-    failed: Count
-    corrected: Count
-    to_correct: Count
-    to_review: Count
-    settled: Count
-    steps: dict[str, Literal["done", "now", "not done"]]
-
-
 @pages.get("/incidents", "offset")
 async def list_incidents(visit: Visit) -> Response:
     answer = await visit.call(lifecycle.list_incidents, limit=_PAGE, new=False, **visit.query)
@@ -49,8 +36,9 @@ async def show_incident(visit: Visit) -> Response:
     incident, frozen = await asyncio.gather(
         visit.call(lifecycle.show, **visit.query), visit.call(list_freezes)
     )
-    runbook = _runbook(incident, frozen["freezes"])
-    return visit.page("incident.html", incident=incident, freezes=frozen["freezes"], book=runbook)
+    freezes = frozen["freezes"]
+    runbook = _runbook(incident, freezes)
+    return visit.page("incident.html", incident=incident, freezes=freezes, runbook=runbook)
 
 
 @pages.get("/incident/orphans", "name", "offset")
@@ -70,37 +58,36 @@ async def report_incident(visit: Visit) -> Response:
 @pages.post("/incident/pause", "name")
 async def pause(visit: Visit) -> Response:
     await visit.call(lifecycle.pause, **visit.query)
-    return go()
+    return navigate()
 
 
 @pages.post("/incident/resume", "name")
 async def resume(visit: Visit) -> Response:
     await visit.call(lifecycle.resume, **visit.query)
-    return go()
+    return navigate()
 
 
 @pages.post("/incident/close", "name")
 async def close(visit: Visit) -> Response:
     form = await visit.form()
     await visit.call(lifecycle.close, **visit.query, cause=form.get("cause"), test=form.get("test"))
-    return go()
+    return navigate()
 
 
-def _runbook(incident: Incident, freezes: Sequence[Freeze]) -> Runbook:
+def _runbook(incident: Incident, freezes: Sequence[Freeze]) -> dict[str, Any]:
     def count(states: Sequence[str], classes: Sequence[int | None] = ()) -> Count:
         actions = sum(
             share["actions"]
             for share in incident["shares"]
             if share["undo_state"] in states and (not classes or share["class"] in classes)
         )
-        return Count(
-            actions, {"incident": incident["name"], "undo_state": states, "class": classes}
-        )
+        filters = {"incident": incident["name"], "undo_state": states, "class": classes}
+        return Count(actions, filters)
 
     versions: dict[str, bool] = {}
-    for chosen in (each["selection"] for each in incident["confirmations"]):
-        for name in chosen.get("prompt_version", ()):
-            is_stopped = stops_version(freezes, name, chosen.get("tenant_id", ()))
+    for selection in (confirmation["selection"] for confirmation in incident["confirmations"]):
+        for name in selection.get("prompt_version", ()):
+            is_stopped = stops_version(freezes, name, selection.get("tenant_id", ()))
             versions[name] = versions.get(name, True) and is_stopped
     pending, to_correct = count(PENDING), count(QUEUED, [_MESSAGE])
     failed = count(["failed", "unknown"])
@@ -118,18 +105,15 @@ def _runbook(incident: Incident, freezes: Sequence[Freeze]) -> Runbook:
         "verify": (False, is_clear),
         "record": (is_clear and not is_closed, is_closed),
     }
-    return Runbook(
-        versions=versions,
-        cancelled=count(["cancelled"]),
-        pending=pending,
-        fixed=count(["reversed"]),
-        failed=failed,
-        corrected=count(["compensated"], [_MESSAGE]),
-        to_correct=to_correct,
-        to_review=to_review,
-        settled=count(["compensated", "recorded", "kept"], _OTHER_CLASSES),
-        steps={
-            k: "now" if due else "done" if done else "not done"
-            for k, (due, done) in progress.items()
-        },
-    )
+    return {
+        "versions": versions,
+        "cancelled": count(["cancelled"]),
+        "pending": pending,
+        "fixed": count(["reversed"]),
+        "failed": failed,
+        "corrected": count(["compensated"], [_MESSAGE]),
+        "to_correct": to_correct,
+        "to_review": to_review,
+        "settled": count(["compensated", "recorded", "kept"], _OTHER_CLASSES),
+        "steps": progress,
+    }

@@ -10,13 +10,12 @@ from fastapi import Response
 
 from amends.app.gate import proposals
 from amends.app.queries import one_action
-from amends.app.review import review_queue as review_queue_views
-from amends.app.review import verdicts
+from amends.app.review import review_queue, verdicts
 from amends.app.undo import confirmation
 from amends.domain.errors import Misuse
-from amends.domain.values import exact_json
-from amends.server.console.actions import changes
-from amends.server.console.visits import ACTION, FILTERS, Pages, Visit, go
+from amends.server.bodies import parse_json_object
+from amends.server.console.actions import field_changes
+from amends.server.console.visits import ACTION, FILTERS, Pages, Visit, navigate
 
 _PAGE = 50
 _PROPOSALS = 10
@@ -27,7 +26,7 @@ pages = Pages()
 @pages.get("/queue", FILTERS, "offset")
 async def show_queue(visit: Visit) -> Response:
     queue, proposed = await asyncio.gather(
-        visit.call(review_queue_views.outline, selection=visit.filters, limit=_PAGE, **visit.query),
+        visit.call(review_queue.outline, selection=visit.filters, limit=_PAGE, **visit.query),
         visit.call(proposals.list_proposals, selection=visit.filters, limit=_PROPOSALS),
     )
     owners, reasons = Counter[str | None](), Counter[tuple[str, str | None]]()
@@ -48,13 +47,13 @@ async def show_queue(visit: Visit) -> Response:
 @pages.get("/queue/item", *ACTION)
 async def show_item(visit: Visit) -> Response:
     shown = await visit.call(one_action.show, **visit.action)
-    return visit.page("item.html", shown=shown, changes=changes(shown))
+    return visit.page("item.html", shown=shown, changes=field_changes(shown))
 
 
 @pages.post("/verdict", *ACTION, "seq", "digest", "verdict", "then")
 async def give_verdict(visit: Visit) -> Response:
     form = await visit.form()
-    verdict, edits = visit.query.get("verdict") or form.get("verdict"), _edits(form)
+    verdict, edits = visit.query.get("verdict") or form.get("verdict"), _read_edits(form)
     if edits and verdict != "approve":
         raise Misuse("Only Approve takes edits. Nothing was changed. Approve, or take them out.")
     if verdict == "done" and "outcome" not in form:
@@ -70,19 +69,14 @@ async def give_verdict(visit: Visit) -> Response:
         outcome=form.get("outcome"),
     )
     if visit.query.get("then") == "reload":
-        return go()
+        return navigate()
     with confirmation.already_done("on the record"):
         return visit.page("outcome.html", shown=await visit.call(one_action.show, **visit.action))
 
 
-def _edits(form: Mapping[str, str]) -> dict[str, Any]:
+def _read_edits(form: Mapping[str, str]) -> dict[str, Any]:
     """Only what the person changed: a text of their own is sent even if another has gone out."""
-    try:
-        edits = exact_json.loads(form.get("params", "").strip() or "{}")
-    except (ValueError, RecursionError) as error:
-        raise Misuse(f"params: is not JSON: {error}.") from None
-    if not isinstance(edits, dict):
-        raise Misuse("params: should be a JSON object.")
+    edits = parse_json_object(form.get("params", "").strip(), "params:")
     if (message := form.get("message", "").strip()) != form.get("shown", "").strip():
         if re.search(r"\{[^{}]*\}", message):
             raise Misuse("message: what is in braces would be filled in. Take the braces out.")

@@ -25,7 +25,7 @@ _GROUPINGS = {
     "call_id": "Call",
 }
 _PERIODS = {"hour": timedelta(hours=1), "day": timedelta(days=1)}
-_MOST_GROUPS = 200
+_MAX_GROUPS = 200
 
 pages = Pages()
 
@@ -34,26 +34,26 @@ pages = Pages()
 async def blast_radius(visit: Visit) -> Response:
     filters, by = visit.filters, visit.query.get("by", "class,tool")
 
-    async def counted() -> many_actions.BlastRadius | None:
+    async def count_selection() -> many_actions.BlastRadius | None:
         """Nobody waits for a count of the whole ledger before they have picked something."""
         if not filters:
             return None
         return await visit.call(many_actions.blast_radius, selection=filters, by=by.split(","))
 
     radius, chart, frozen = await asyncio.gather(
-        counted(),
-        visit.call(charts.activity, selection=_charted(visit)),
+        count_selection(),
+        visit.call(charts.activity, selection=_chart_selection(visit)),
         visit.call(freezes.list_freezes),
     )
     start, end = chart["start"], chart["end"]
-    chart["lanes"].sort(key=lambda lane: lane["prompt_version"] or "")  # A pick moves none.
-    most = max((max(lane["counts"]) for lane in chart["lanes"]), default=0)
-    first, last = (parse_bound(filters.get(*each)) for each in (("from", start), ("to", end)))
-    groups = radius["groups"][:_MOST_GROUPS] if radius else []
+    chart["lanes"].sort(key=lambda series: series["prompt_version"] or "")  # A pick moves none.
+    largest = max((max(series["counts"]) for series in chart["lanes"]), default=0)
+    first, last = (parse_bound(filters.get(*bound)) for bound in (("from", start), ("to", end)))
+    groups = radius["groups"][:_MAX_GROUPS] if radius else []
     return visit.page(
         "radius.html",
         radius=radius,
-        groups=[(group, _narrowed(filters, group, by.split(","))) for group in groups],
+        groups=[(group, _group_selection(filters, group, by.split(","))) for group in groups],
         by=by,
         groupings=_GROUPINGS,
         freezes=frozen["freezes"],
@@ -65,16 +65,16 @@ async def blast_radius(visit: Visit) -> Response:
             )
         ],
         chart=chart,
-        most=most,
-        paths=[chart_layout.bars(lane["counts"], most) for lane in chart["lanes"]],
+        most=largest,
+        paths=[chart_layout.bars(series["counts"], largest) for series in chart["lanes"]],
         ticks=chart_layout.ticks(start, end),
-        window=[chart_layout.share(moment, start, end) for moment in (first, last)],
-        view=_view(start, end) | ({"by": by} if "by" in visit.query else {}),
-        moves=_moves(start, end),
+        window=[chart_layout.percent_across(moment, start, end) for moment in (first, last)],
+        view=_chart_range(start, end) | ({"by": by} if "by" in visit.query else {}),
+        moves=_pan_and_zoom(start, end),
     )
 
 
-def _charted(visit: Visit) -> dict[str, Any]:
+def _chart_selection(visit: Visit) -> dict[str, Any]:
     """Unless the URL says what to draw, it is the window with as much again on each side."""
     filters = visit.filters
     ends = {end: visit.query.get(f"chart_{end}") for end in ("from", "to")}
@@ -84,41 +84,44 @@ def _charted(visit: Visit) -> dict[str, Any]:
         ends = {end: filters.get(end) for end in ("from", "to")}
         if all(ends.values()):
             start, end = map(parse_bound, ends.values())
-            wide = _view(start - (end - start), end + (end - start))
+            wide = _chart_range(start - (end - start), end + (end - start))
             ends = {"from": wide["chart_from"], "to": wide["chart_to"]}
-    chosen = ends | {name: filters.get(name) for name in ("tenant_id", "prompt_version")}
-    return {name: value for name, value in chosen.items() if value}
+    chart_filters = ends | {name: filters.get(name) for name in ("tenant_id", "prompt_version")}
+    return {name: value for name, value in chart_filters.items() if value}
 
 
-def _view(start: datetime, end: datetime) -> dict[str, str]:
+def _chart_range(start: datetime, end: datetime) -> dict[str, str]:
     return {"chart_from": instant(max(start, EPOCH)), "chart_to": instant(min(end, LATEST))}
 
 
-def _moves(start: datetime, end: datetime) -> dict[str, dict[str, str]]:
+def _pan_and_zoom(start: datetime, end: datetime) -> dict[str, dict[str, str]]:
     half = (end - start) / 2
     return {
-        "← Earlier": _view(start - half, end - half),
-        "Zoom in": _view(start + half / 2, end - half / 2),
-        "Zoom out": _view(start - 2 * half, end + 2 * half),
-        "Later →": _view(start + half, end + half),
+        "← Earlier": _chart_range(start - half, end - half),
+        "Zoom in": _chart_range(start + half / 2, end - half / 2),
+        "Zoom out": _chart_range(start - 2 * half, end + 2 * half),
+        "Later →": _chart_range(start + half, end + half),
     }
 
 
-def _narrowed(
+def _group_selection(
     filters: Mapping[str, Any], group: Mapping[str, Any], by: list[str]
 ) -> dict[str, Any]:
     """The selection that has just the actions of one group."""
-    found = dict(filters)
+    selection = dict(filters)
     for name in by:
         value = group[name]
         if name in _PERIODS:
             start = parse_bound(value)
-            ends = (parse_bound(found.get("from", start)), parse_bound(found.get("to", LATEST)))
-            found["from"] = max(start, ends[0]).isoformat()
-            found["to"] = min(start + _PERIODS[name], ends[1]).isoformat()
+            ends = (
+                parse_bound(selection.get("from", start)),
+                parse_bound(selection.get("to", LATEST)),
+            )
+            selection["from"] = max(start, ends[0]).isoformat()
+            selection["to"] = min(start + _PERIODS[name], ends[1]).isoformat()
         elif name == "class" or (name in REPEATABLE and value):
-            found[name] = [value]
+            selection[name] = [value]
         else:
-            written = f'"{value}"' if isinstance(value, str) else exact_json.as_text(value)
-            found["where"] = [*found.get("where", ()), f"{name}={written}"]
-    return found
+            literal = f'"{value}"' if isinstance(value, str) else exact_json.as_text(value)
+            selection["where"] = [*selection.get("where", ()), f"{name}={literal}"]
+    return selection

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from jinja2 import Environment
 
 _LINK = re.compile(r"https?://[^\s/\\]\S*", re.IGNORECASE)
-_LONGEST_VALUE = 2000
+_MAX_VALUE_CHARS = 2000
 
 
 def render(
@@ -45,12 +45,12 @@ def render(
 
 def url(path: str, *parts: Mapping[str, Any], **more: Any) -> str:
     """Later parameters replace earlier ones, and None takes one out."""
-    given = {name: value for part in (*parts, more) for name, value in part.items()}
-    pairs = selection_params.as_query({k: v for k, v in given.items() if v is not None})
+    merged = {name: value for part in (*parts, more) for name, value in part.items()}
+    pairs = selection_params.as_query({k: v for k, v in merged.items() if v is not None})
     return f"{path}?{urlencode(pairs, safe=':,', errors='backslashreplace')}" if pairs else path
 
 
-def naming(row: Mapping[str, Any]) -> dict[str, str]:
+def action_params(row: Mapping[str, Any]) -> dict[str, str]:
     return {"action_id": row["action_id"], "tenant_id": row["tenant_id"]}
 
 
@@ -58,16 +58,16 @@ def instant(moment: datetime) -> str:
     return f"{moment.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
-def _as_text(value: object) -> object:
+def _escape_unprintable(value: object) -> object:
     """Jinja escapes markup. This spells out what would reorder a line, or cannot be encoded."""
     if type(value) is str:
         return re.sub(r"[^\n\t]+", lambda run: plain(run[0]), value)
     return "" if value is None else value
 
 
-def _value(value: object, most: int = _LONGEST_VALUE) -> str:
+def _format_value(value: object, max_chars: int = _MAX_VALUE_CHARS) -> str:
     text = phrases.cell(value)
-    return text if len(text) <= most else f"{text[:most]}… ({len(text):,} characters)"
+    return text if len(text) <= max_chars else f"{text[:max_chars]}… ({len(text):,} characters)"
 
 
 def _from_now(moment: datetime) -> str:
@@ -83,13 +83,13 @@ def _templates() -> "Environment":
     templates = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,
-        finalize=_as_text,
+        finalize=_escape_unprintable,
         undefined=StrictUndefined,
         auto_reload=False,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals |= {"url": url, "naming": naming, "STEPS": phrases.STEPS}
+    templates.globals |= {"url": url, "action_params": action_params, "STEPS": phrases.STEPS}
     templates.globals |= {"CLOSED": CLOSED, "PENDING": PENDING, "QUEUED": QUEUED}
     templates.tests["link"] = lambda text: bool(
         text and _LINK.fullmatch(text) and text == plain(text)
@@ -100,7 +100,7 @@ def _templates() -> "Environment":
         "money": phrases.money,
         "class_name": phrases.class_name,
         "duration": phrases.duration,
-        "value": _value,
+        "value": _format_value,
         "words": lambda name: (name or "").replace("_", " "),
         "instant": instant,
         "when": lambda moment: f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S}",

@@ -28,18 +28,18 @@ ACTION = ("action_id", "tenant_id")
 class Visit:
     """An empty field of a form counts as left out."""
 
-    def __init__(self, request: Request, ledger: Ledger, takes: tuple[str, ...]) -> None:
+    def __init__(self, request: Request, ledger: Ledger, parameters: tuple[str, ...]) -> None:
         self._request, self._ledger, self.tenants = request, ledger, ledger.asker.tenants
         pairs = [
             (name, value) for name, value in request.query_params.multi_items() if name and value
         ]
         self._filters, others = (
-            selection_params.in_query(pairs) if FILTERS in takes else ({}, pairs)
+            selection_params.in_query(pairs) if FILTERS in parameters else ({}, pairs)
         )
         self.query = dict(others)
         self.filters: dict[str, Any] = {}
         self._warnings: dict[str, None] = {}  # For the top of the page, each once.
-        if unknown := [name for name in self.query if name not in takes]:
+        if unknown := [name for name in self.query if name not in parameters]:
             raise Misuse(f"{unknown[0]}: is not a known parameter.")
 
     async def read_filters(self) -> None:
@@ -59,16 +59,16 @@ class Visit:
 
     @property
     def offset(self) -> int:
-        if not re.fullmatch(r"[0-9]{1,12}", given := self.query.get("offset", "0")):
+        if not re.fullmatch(r"[0-9]{1,12}", text := self.query.get("offset", "0")):
             raise Misuse("offset: should be a whole number.")
-        return int(given)
+        return int(text)
 
     async def call(self, use_case: Callable[..., Awaitable[T]], **arguments: Any) -> T:
         """With the same checks as over the API. An argument that is None is left out."""
-        given = {name: value for name, value in arguments.items() if value is not None}
-        answer = await USE_CASES[use_case].serve(self._ledger, given)
+        present = {name: value for name, value in arguments.items() if value is not None}
+        answer = await USE_CASES[use_case].serve(self._ledger, present)
         for warning in answer.get("warnings", ()):  # Those about a freeze are in its own banner.
-            if "selection" in given or warning == filters.NOT_CHECKED:
+            if "selection" in present or warning == filters.NOT_CHECKED:
                 self._warnings[warning] = None
         return cast(T, answer)
 
@@ -88,7 +88,7 @@ async def read_form(request: Request) -> dict[str, str]:
     return {k: v.replace("\r\n", "\n") for k, v in parse_qsl(body.decode(errors="replace"))}
 
 
-def go(url: str | None = None) -> Response:
+def navigate(url: str | None = None) -> Response:
     """After a change, has the browser go to a page, or load this one again."""
     return Response(None, 204, {"HX-Redirect": url} if url else {"HX-Refresh": "true"})
 
@@ -103,13 +103,13 @@ class Page:
     method: str
     path: str
     right: Right
-    takes: tuple[str, ...]  # Its parameters.
+    parameters: tuple[str, ...]  # Any other query parameter is refused.
     view: View
 
     def route(self, ledger: Ledger) -> Route:
         async def endpoint(request: Request) -> Response:
             (holder := holder_of(request)).check(self.right)
-            visit = Visit(request, ledger.for_asker(holder), self.takes)
+            visit = Visit(request, ledger.for_asker(holder), self.parameters)
             await visit.read_filters()
             return await self.view(visit)
 
@@ -117,17 +117,8 @@ class Page:
 
 
 class Pages(list[Page]):
-    def get(self, path: str, *takes: str, right: Right = Right.READ) -> Callable[[View], View]:
-        return self._adding("GET", path, right, takes)
+    def get(self, path: str, *parameters: str, right: Right = Right.READ) -> Callable[[View], None]:
+        return lambda view: self.append(Page("GET", path, right, parameters, view))
 
-    def post(self, path: str, *takes: str) -> Callable[[View], View]:
-        return self._adding("POST", path, Right.ACT, takes)
-
-    def _adding(
-        self, method: str, path: str, right: Right, takes: tuple[str, ...]
-    ) -> Callable[[View], View]:
-        def add(view: View) -> View:
-            self.append(Page(method, path, right, takes, view))
-            return view
-
-        return add
+    def post(self, path: str, *parameters: str) -> Callable[[View], None]:
+        return lambda view: self.append(Page("POST", path, Right.ACT, parameters, view))

@@ -15,7 +15,7 @@ from amends.server.answers import RETRY_SOON, Json
 
 
 def routes(ledger: Ledger) -> APIRouter:
-    router, room = APIRouter(), asyncio.Semaphore(bounds.IMPORTS_AT_ONCE)
+    router, slots = APIRouter(), asyncio.Semaphore(bounds.IMPORTS_AT_ONCE)
 
     @lru_cache(bounds.IMPORTS_AT_ONCE)
     def repeats_of(token: str, batch: str) -> file_import.Repeats:
@@ -34,21 +34,21 @@ def routes(ledger: Ledger) -> APIRouter:
         ] = "",
     ) -> Json:
         """Load a file of ledger rows or traces. Loading it twice changes no count."""
-        if room.locked():
+        if slots.locked():
             raise HTTPException(429, "Other imports are under way. Nothing was stored.", RETRY_SOON)
-        async with room:
-            file: io.BufferedReader = io.BufferedReader(_Upload(request), bounds.PIECE_CHARS)
+        async with slots:
+            file: io.BufferedReader = io.BufferedReader(_UploadStream(request), bounds.PIECE_CHARS)
             defaults = file_import.defaults_from(fields)
             repeats = (
                 repeats_of(operator.name, batch) if batch else file_import.Repeats(ledger.catalog)
             )
-            own = ledger.for_asker(operator)
-            return Json(await file_import.import_upload(own, name, defaults, file, repeats))
+            scoped = ledger.for_asker(operator)
+            return Json(await file_import.import_upload(scoped, name, defaults, file, repeats))
 
     return router
 
 
-class _Upload(io.RawIOBase):
+class _UploadStream(io.RawIOBase):
     """A request's body, for a thread other than the loop's."""
 
     def __init__(self, request: Request) -> None:

@@ -19,7 +19,7 @@ from amends.domain.gate.write_checks import Notice
 from amends.domain.values import exact_json
 from amends.server.access import Follower, Sender
 from amends.server.answers import Json
-from amends.server.bodies import Bodies
+from amends.server.bodies import BodyReader
 
 
 class Held(TypedDict, total=False):
@@ -32,7 +32,7 @@ class Held(TypedDict, total=False):
     reason: str
 
 
-def routes(ledger: Ledger, bodies: Bodies) -> APIRouter:
+def routes(ledger: Ledger, bodies: BodyReader) -> APIRouter:
     router, counter = APIRouter(prefix="/v1", tags=["agents"]), Counter(ledger)
 
     @router.get("/freezes", response_model=freezes.Freezes)
@@ -66,7 +66,7 @@ def routes(ledger: Ledger, bodies: Bodies) -> APIRouter:
         tenant_id: str = "default",
     ) -> Json:
         """How the undos that an agent has asked for stand, with a sentence for the customer."""
-        keys = [Key(_tenant(follower, tenant_id), each) for each in action_id]
+        keys = [Key(_resolve_tenant(follower, tenant_id), name) for name in action_id]
         return Json(await one_action.standings(ledger.for_asker(follower), keys))
 
     @router.get("/call-writes", response_model=call_writes.CallWrites)
@@ -82,7 +82,7 @@ def routes(ledger: Ledger, bodies: Bodies) -> APIRouter:
         """How a call's writes stand, or its `last` ones whose undo no other turn has asked for."""
         question = CallAsked(
             type="call.asked",
-            tenant_id=_tenant(follower, tenant_id),
+            tenant_id=_resolve_tenant(follower, tenant_id),
             call_id=call_id,
             last=last,
             amends_turn=amends_turn,
@@ -94,8 +94,8 @@ def routes(ledger: Ledger, bodies: Bodies) -> APIRouter:
     return router
 
 
-def _tenant(asker: Holder, named: str) -> str:
-    tenant_id = asker.default_tenant if named == "default" else named
+def _resolve_tenant(asker: Holder, requested: str) -> str:
+    tenant_id = asker.default_tenant if requested == "default" else requested
     if not asker.reaches(tenant_id):
         raise NotFound(f"The token is not for the tenant {quoted(tenant_id)}.")
     return tenant_id

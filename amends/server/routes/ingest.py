@@ -9,10 +9,10 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from amends.app.ingest.receiver import Body, Received, Reception
 from amends.server.access import Sender
 from amends.server.answers import Json
-from amends.server.bodies import Bodies
+from amends.server.bodies import BodyReader
 
 
-def routes(reception: Reception, bodies: Bodies) -> APIRouter:
+def routes(reception: Reception, bodies: BodyReader) -> APIRouter:
     router = APIRouter(prefix="/v1", tags=["events"])
 
     @router.post("/events", response_model=Received)

@@ -25,57 +25,56 @@ def routes(ledger: Ledger) -> APIRouter:
     @router.get("/metrics", response_class=Response, responses={200: _TEXT}, tags=["monitors"])
     async def metrics(reader: Reader) -> Response:
         """Read from the ledger, so a restart resets none."""
-        measured = await health(ledger.for_asker(reader))
-        text = generate_latest(_Scrape(measured, ledger.catalog))
+        current = await health(ledger.for_asker(reader))
+        text = generate_latest(_Collector(current, ledger.catalog))
         return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     return router
 
 
 @dataclass(frozen=True)
-class _Scrape:
+class _Collector:
     health: Health
     catalog: Catalog
 
     def collect(self) -> Iterator[Metric]:
         """Zeros are there from the start, or `increase` would miss a first failure."""
-        found = self.health
-        states = dict.fromkeys((*PENDING, *QUEUED, *CLOSED), 0) | found["undos"]
+        stats = self.health
+        states = dict.fromkeys((*PENDING, *QUEUED, *CLOSED), 0) | stats["undos"]
         tools = {name: 0 for name, tool in self.catalog.tools.items() if tool.undo}
-        yield _by(Gauge, "undos", "Undos in each state.", "state", states)
-        yield _by(
-            Counter,
-            "undo_failures",
-            "Each time that an undo became failed or unknown.",
-            "tool",
-            tools | found["failures"],
+        yield _labelled(Gauge, "undos", "Undos in each state.", "state", states)
+        failures = tools | stats["failures"]
+        yield _labelled(
+            Counter, "undo_failures", "Times an undo became failed or unknown.", "tool", failures
         )
         yield Gauge(
-            "amends_reviews_overdue", "Items past their deadline.", found["reviews_overdue"]
+            "amends_reviews_overdue", "Items past their deadline.", stats["reviews_overdue"]
         )
         yield Gauge(
             "amends_irreversible_waiting",
             "Irreversible actions that someone asked to undo, and that wait for a person.",
-            found["irreversible_waiting"],
+            stats["irreversible_waiting"],
         )
         yield Gauge(
             "amends_incidents_paused",
             "Incidents that are paused with something open.",
-            len(found["incidents_paused"]),
+            len(stats["incidents_paused"]),
         )
-        if found["rejects"] is not None:
-            yield Counter("amends_rejects", "Events that could not be read.", found["rejects"])
-        unseen = "that a role has yet to see."
-        yield _by(
-            Gauge, "lag_seconds", f"The oldest event's age {unseen}", "role", found["lag_seconds"]
-        )
-        yield _by(Gauge, "lag_events", f"The events {unseen}", "role", found["behind"])
+        if stats["rejects"] is not None:
+            yield Counter("amends_rejects", "Events that could not be read.", stats["rejects"])
+        ages, behind = stats["lag_seconds"], stats["behind"]
+        yield _labelled(Gauge, "lag_seconds", "Age of a role's oldest unread event.", "role", ages)
+        yield _labelled(Gauge, "lag_events", "Events that a role has not read yet.", "role", behind)
 
 
-def _by(
-    kind: type[Counter | Gauge], name: str, about: str, label: str, values: Mapping[str, float]
+def _labelled(
+    kind: type[Counter | Gauge],
+    name: str,
+    description: str,
+    label: str,
+    values: Mapping[str, float],
 ) -> Metric:
-    family = kind(f"amends_{name}", about, labels=[label])
+    family = kind(f"amends_{name}", description, labels=[label])
     for key, value in values.items():
         family.add_metric([key], value)
     return family

@@ -11,13 +11,12 @@ from amends.app.use_case_calls import UseCase
 from amends.app.use_cases import USE_CASES
 from amends.app.wiring import Ledger
 from amends.domain.errors import Misuse
-from amends.domain.values import exact_json
 from amends.server.access import holder_of
 from amends.server.answers import Json
-from amends.server.bodies import Bodies
+from amends.server.bodies import BodyReader, parse_json_object
 
 
-def routes(ledger: Ledger, bodies: Bodies) -> list[BaseRoute]:
+def routes(ledger: Ledger, bodies: BodyReader) -> list[BaseRoute]:
     """openapi.py describes them."""
     return [
         Route(path.replace("}", ":path}"), _endpoint(use_case, ledger, bodies), methods=[method])
@@ -27,47 +26,37 @@ def routes(ledger: Ledger, bodies: Bodies) -> list[BaseRoute]:
 
 
 def _endpoint(
-    use_case: UseCase, ledger: Ledger, bodies: Bodies
+    use_case: UseCase, ledger: Ledger, bodies: BodyReader
 ) -> Callable[[Request], Awaitable[Json]]:
     async def endpoint(request: Request) -> Json:
         (holder := holder_of(request)).check(use_case.right)  # Before any body is read.
         is_post = request.method == "POST"
-        given = _from_query(use_case, request.query_params.multi_items(), not is_post)
+        arguments = _parse_query(use_case, request.query_params.multi_items(), not is_post)
         if is_post:
             async with bodies.read(request) as body:
-                given = _joined(given, _object(body))
-        given = _joined(given, request.path_params)
+                arguments = _merge(arguments, parse_json_object(body, "The body"))
+        arguments = _merge(arguments, request.path_params)
         is_local = request.scope.get("is_local", False)
-        return Json(await use_case.serve(ledger.for_asker(holder), given, is_local))
+        return Json(await use_case.serve(ledger.for_asker(holder), arguments, is_local))
 
     return endpoint
 
 
-def _from_query(
+def _parse_query(
     use_case: UseCase, pairs: Iterable[tuple[str, str]], has_filters: bool
 ) -> dict[str, Any]:
-    fields, given = use_case.request.model_fields, dict[str, Any]()
+    fields, arguments = use_case.request.model_fields, dict[str, Any]()
     if has_filters and "selection" in fields:
-        given["selection"], pairs = selection_params.in_query(pairs)
+        arguments["selection"], pairs = selection_params.in_query(pairs)
     for name, value in pairs:
         if name in fields and get_origin(fields[name].annotation) is Sequence:
-            given.setdefault(name, []).extend(value.split(",") if name == "by" else [value])
+            arguments.setdefault(name, []).extend(value.split(",") if name == "by" else [value])
         else:
-            given = _joined(given, {name: value})
-    return given
+            arguments = _merge(arguments, {name: value})
+    return arguments
 
 
-def _joined(given: dict[str, Any], more: dict[str, Any]) -> dict[str, Any]:
-    if twice := [name for name in more if given.get(name, more[name]) != more[name]]:
-        raise Misuse(f"{twice[0]}: is given twice.")
-    return given | more
-
-
-def _object(body: bytearray) -> dict[str, Any]:
-    try:
-        found = exact_json.loads(body.decode("utf-8-sig") or "{}")
-    except (ValueError, RecursionError) as error:
-        raise Misuse(f"The body is not JSON: {error}.") from None
-    if not isinstance(found, dict):
-        raise Misuse("The body should be a JSON object.")
-    return found
+def _merge(arguments: dict[str, Any], more: dict[str, Any]) -> dict[str, Any]:
+    if conflicts := [name for name in more if arguments.get(name, more[name]) != more[name]]:
+        raise Misuse(f"{conflicts[0]}: is given twice.")
+    return arguments | more

@@ -10,7 +10,7 @@ from amends.domain.events.parser import canonical
 from amends.domain.undo import retry_safety
 from amends.domain.undo.compensation import Undo
 from amends.testing.failures import Disproved, NotProven
-from amends.testing.rig import Ending, Rig
+from amends.testing.scratch_ledger import ScratchLedger, UndoResult
 from amends.testing.subject import Event, Subject
 from amends.testing.system_state import Digest
 
@@ -25,16 +25,18 @@ _PURPOSES: dict[Hook, str] = {
 }
 
 
-class Bench:
+class Scenario:
     """One action, freshly performed, that the ledger has not heard of yet."""
 
-    def __init__(self, subject: Subject, rig: Rig, run: Run, cleanup: ExitStack) -> None:
-        self._subject, self._rig, self._run, self._cleanup = subject, rig, run, cleanup
-        self.tool = rig.tool
+    def __init__(
+        self, subject: Subject, ledger: ScratchLedger, run: Run, cleanup: ExitStack
+    ) -> None:
+        self._subject, self._ledger, self._run, self._cleanup = subject, ledger, run, cleanup
+        self.tool = ledger.tool
         self.before = self.digest()
         self.action = self._act()
-        self.acted = self.digest()
-        if self.acted == self.before:
+        self.after_action = self.digest()
+        if self.after_action == self.before:
             raise NotProven(
                 "The state is the same after `act` as before it, so no undo could show in it.",
                 "Have `act` really perform the action, and `state` return what that changes.",
@@ -53,34 +55,34 @@ class Bench:
         if isinstance(result, AbstractContextManager):
             self._run(lambda: [self._cleanup.enter_context(result)])
 
-    def sighting(self) -> Event:
+    def observation_event(self) -> Event:
         """The event which says that somebody has seen the action."""
         if self._subject.observe:
-            return _event("observe", self._run(partial(self._subject.observe, self.action)))
+            return _as_event("observe", self._run(partial(self._subject.observe, self.action)))
         ids = {name: self.action[name] for name in ("tenant_id", "action_id")}
         return {"type": "action.updated", **ids, "observed_by": "the customer"}
 
-    def undo(self, action: Event, *news: Event, kill: bool = False) -> Ending:
-        ending: Ending = self._run(partial(self._rig.undo, action, *news, kill=kill))
-        if ending.state == "recorded":
+    def undo(self, action: Event, *updates: Event, kill: bool = False) -> UndoResult:
+        outcome: UndoResult = self._run(partial(self._ledger.undo, action, *updates, kill=kill))
+        if outcome.state == "recorded":
             raise Disproved(
-                f"The action changed the state, and the ledger closed it as {ending}.",
+                f"The action changed the state, and the ledger closed it as {outcome}.",
                 "Give the tool a `class` above 0, and its event a `status` that says it happened.",
             )
-        return ending
+        return outcome
 
-    def may_repeat(self, ending: Ending) -> bool:
+    def may_repeat(self, outcome: UndoResult) -> bool:
         """Whether amends would call this compensator again, had its answer been lost."""
         if retry_safety.must_read_key(self.tool, self.tool.undo):
-            return ending.read_key
+            return outcome.read_key
         return self.tool.idempotent
 
-    def take_over(self) -> Ending:
-        ending: Ending = self._run(partial(self._rig.take_over, self.action))
-        return ending
+    def take_over(self) -> UndoResult:
+        outcome: UndoResult = self._run(partial(self._ledger.take_over, self.action))
+        return outcome
 
-    def call_blind(self, undo: Undo) -> None:
-        answer = self._run(partial(self._rig.call_blind, undo))
+    def call_without_inspect(self, undo: Undo) -> None:
+        answer = self._run(partial(self._ledger.call_without_inspect, undo))
         if answer.kind == "busy" or answer.reason == "timeout":
             raise NotProven(
                 f"A repeated call was not dealt with: {answer.detail}.",
@@ -89,8 +91,13 @@ class Bench:
 
     def _act(self) -> Event:
         tool = self._subject.tool
-        usual = {"tenant_id": "default", "action_id": "a1", "tool": tool, "ts": datetime.now(UTC)}
-        action = usual | _event("act", self._run(self._subject.act))
+        defaults = {
+            "tenant_id": "default",
+            "action_id": "a1",
+            "tool": tool,
+            "ts": datetime.now(UTC),
+        }
+        action = defaults | _as_event("act", self._run(self._subject.act))
         if action["tool"] != tool:
             raise NotProven(
                 f"`act` returned an action of {action['tool']!r}.", f"Have it perform {tool!r}."
@@ -98,7 +105,7 @@ class Bench:
         return action | {name: str(action[name]) for name in ("tenant_id", "action_id")}
 
 
-def _event(hook: str, returned: object) -> Event:
+def _as_event(hook: str, returned: object) -> Event:
     if not isinstance(returned, Mapping):
         raise NotProven(
             f"`{hook}` returned a {type(returned).__name__}.", "Have it return an event, as a dict."

@@ -29,11 +29,9 @@ from amends.domain.values import exact_json
 from amends.testing.failures import NotProven
 from amends.testing.subject import Event, Subject
 
-_PATIENCE = "2s"
-
 
 @dataclass(frozen=True)
-class Ending:
+class UndoResult:
     """Where the ledger says that an undo stands, and the attempts that one worker made at it."""
 
     state: State
@@ -52,7 +50,7 @@ class Ending:
         return f"`{label}`" + (f" ({self.detail})" if self.detail else "")
 
 
-class Rig:
+class ScratchLedger:
     """The ledger is open only within each call, since a process can have one chDB open at a time.
 
     So every call is also a restart: a worker knows only what the log has.
@@ -62,46 +60,46 @@ class Rig:
         path = Path(subject.catalog).resolve()
         self._folder, self._name = folder, subject.tool
         self._environment = {k: v for k, v in os.environ.items() if not k.startswith("AMENDS_")}
-        own = {
+        overrides = {
             "AMENDS_CATALOG": str(path),
             "AMENDS_DATA": str(folder),
-            "AMENDS_PATIENCE": _PATIENCE,
+            "AMENDS_PATIENCE": "2s",
             "AMENDS_WEBHOOK_SECRET": subject.webhook_secret or "",
         }
-        self._settings = Settings.from_environment(self._environment | own)
+        self._settings = Settings.from_environment(self._environment | overrides)
         self._catalog = self._settings.load_catalog()
         if subject.tool not in self._catalog.tools:
             raise Misuse(f"{path} has no tool {subject.tool!r}.")
         tool = self._catalog.tools[subject.tool]
         timeout = min(tool.timeout, timedelta(seconds=subject.timeout))
         self.tool = tool.model_copy(update={"timeout": timeout})
-        self._ahead = timedelta()
+        self._clock_offset = timedelta()
         self._settings.find_modules_beside_catalog()
 
-    async def undo(self, action: Event, *news: Event, kill: bool = False) -> Ending:
+    async def undo(self, action: Event, *updates: Event, kill: bool = False) -> UndoResult:
         """Report the events, ask for the action's undo, and work until nothing more can happen.
 
         With `kill`, the worker dies when its first attempt is answered, and records no answer.
         """
         async with self._open() as ledger:
-            await self._report(ledger, [action, *news])
+            await self._report(ledger, [action, *updates])
             tenant = Selection(tenant_id=[action["tenant_id"]])
-            asked = bulk_undo.UndoRequest(
+            request = bulk_undo.UndoRequest(
                 "amends.testing", [action["action_id"]], tenant, wait=False
             )
-            planned = await bulk_undo.undo(ledger, asked)
-            await bulk_undo.undo(ledger, replace(asked, expect=planned["open"]))
+            planned = await bulk_undo.undo(ledger, request)
+            await bulk_undo.undo(ledger, replace(request, expect=planned["open"]))
             return await self._work(ledger, action, kill)
 
-    async def take_over(self, action: Event) -> Ending:
+    async def take_over(self, action: Event) -> UndoResult:
         """Start a new worker, with its clock past the lease of one that died."""
-        self._ahead += 10 * self.tool.timeout + timedelta(seconds=10)
+        self._clock_offset += 10 * self.tool.timeout + timedelta(seconds=10)
         async with self._open() as ledger:
             return await self._work(ledger, action, kill=False)
 
-    async def call_blind(self, undo: Undo) -> Answer:
+    async def call_without_inspect(self, undo: Undo) -> Answer:
         """Call the compensator as the worker would if `inspect` had not seen an undo yet."""
-        registry = self._registry(self._only_this_tool(inspect=None), kill=False)
+        registry = self._registry(self._catalog_of_tool(inspect=None), kill=False)
         return await anext(registry.attempt(self._name, undo))
 
     @asynccontextmanager
@@ -115,16 +113,16 @@ class Rig:
                     "A process can have one chDB open at a time. Close any other embedded ledger "
                     "first, and run cases side by side only in separate processes.",
                 ) from None
-            yield replace(ledger, catalog=self._only_this_tool())
+            yield replace(ledger, catalog=self._catalog_of_tool())
 
-    def _only_this_tool(self, **changes: object) -> Catalog:
+    def _catalog_of_tool(self, **changes: object) -> Catalog:
         """Other tools' functions need not be importable, and can never be called."""
         tools = {self._name: self.tool.model_copy(update=changes)}
         return self._catalog.model_copy(update={"tools": tools})
 
-    def _registry(self, catalog: Catalog, kill: bool) -> "_Witness":
+    def _registry(self, catalog: Catalog, kill: bool) -> "_RecordingRegistry":
         secret, secrets = self._settings.webhook_secret, self._settings.secrets
-        return _Witness(catalog, secret, secrets, self._environment, kill=kill)
+        return _RecordingRegistry(catalog, secret, secrets, self._environment, kill=kill)
 
     async def _report(self, ledger: Ledger, events: Sequence[Event]) -> None:
         file = self._folder / "events.jsonl"
@@ -135,36 +133,36 @@ class Rig:
                 "Have `act` and `observe` return events as your agents send them.",
             )
 
-    async def _work(self, ledger: Ledger, action: Event, kill: bool) -> Ending:
+    async def _work(self, ledger: Ledger, action: Event, kill: bool) -> UndoResult:
         registry = self._registry(ledger.catalog, kill)
         worker = Worker(
-            ledger.pipeline, registry, ledger.policy, lambda: datetime.now(UTC) + self._ahead
+            ledger.pipeline, registry, ledger.policy, lambda: datetime.now(UTC) + self._clock_offset
         )
         if kill:
             await ledger.pipeline.catch_up()
-            while not (registry.held or worker.idle):
+            while not (registry.blocked_task or worker.idle):
                 await worker.step()
                 await worker.rest(0.02)
             # The worker is dropped as it stands, without `finish`, as a killed process is.
-            if registry.held:
+            if registry.blocked_task:
                 await worker.step(start=False)  # It lives to record that the key was read.
-                registry.held.cancel()
-                await asyncio.wait([registry.held])
+                registry.blocked_task.cancel()
+                await asyncio.wait([registry.blocked_task])
         else:
             await workers.until_idle(ledger, worker)
         shown = await one_action.show(ledger, action["action_id"], action["tenant_id"])
         state, reason, detail = shown["undo_state"], shown["reason"], shown["detail"]
         read_key = any(isinstance(u, WatchedUndo) and u.watch.was_read for u in registry.attempts)
-        return Ending(state, reason, detail, registry.attempts, registry.answers, read_key)
+        return UndoResult(state, reason, detail, registry.attempts, registry.answers, read_key)
 
 
-class _Witness(CompensatorRegistry):
+class _RecordingRegistry(CompensatorRegistry):
     """Notes every attempt and answer. With `kill`, no answer but `busy` reaches the worker."""
 
     def __init__(self, *arguments: Any, kill: bool) -> None:
         super().__init__(*arguments)
         self._kill = kill
-        self.held: asyncio.Task[Any] | None = None  # The task whose answer is kept back.
+        self.blocked_task: asyncio.Task[Any] | None = None  # The task whose answer is kept back.
         self.attempts: list[Undo] = []
         self.answers: list[Answer] = []
 
@@ -176,6 +174,6 @@ class _Witness(CompensatorRegistry):
         async for answer in super().attempt(tool, undo, *more, **named):
             self.answers.append(answer)
             if self._kill and answer.kind != "busy":
-                self.held = asyncio.current_task()
+                self.blocked_task = asyncio.current_task()
                 await asyncio.Event().wait()
             yield answer
