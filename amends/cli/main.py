@@ -8,7 +8,7 @@ from typing import NoReturn
 
 import click
 
-from amends.cli import options
+from amends.cli.command_classes import Group
 from amends.cli.commands import admin, gate, incidents, queries, review, server, setup, work
 from amends.domain.errors import AmendsError, Misuse, TooNew, Unanswered
 from amends.text.escapes import plain
@@ -16,7 +16,7 @@ from amends.text.escapes import plain
 _EXIT_STATUSES = {Misuse: 2, TooNew: 2, Unanswered: 4}
 
 
-@click.group(cls=options.OrderedGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=Group, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="amends")
 @click.pass_context
 def amends(context: click.Context) -> None:

@@ -15,7 +15,7 @@ from amends.domain.errors import Misuse
 if TYPE_CHECKING:
     from amends.domain.actions.selection import Selection
 
-Command = Callable[..., Any]
+Callback = Callable[..., Any]
 
 NEEDS_ATTENTION = 3  # The exit status for what was done and left something to do.
 
@@ -42,11 +42,6 @@ FLAGS = {field: flag for flag, (field, _) in _FILTERS.items()} | {
 }
 
 
-class OrderedGroup(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)
-
-
 def _login_name() -> str:
     try:
         return getpass.getuser()
@@ -71,9 +66,6 @@ no_wait = click.option(
 port = click.option(
     "--port", default=8470, show_default=True, type=click.IntRange(0, 65535), metavar="P"
 )
-as_json = click.option(
-    "--json", "as_json", is_flag=True, is_eager=True, help="Print one JSON object."
-)
 
 
 def _refuse_with_json(context: click.Context, option: click.Parameter, as_csv: bool) -> bool:
@@ -87,7 +79,7 @@ as_csv = click.option(
 )
 
 
-def limit(default: int) -> Callable[[Command], Command]:
+def limit(default: int) -> Callable[[Callback], Callback]:
     return click.option(
         "--limit",
         type=click.IntRange(0, 10**9),
@@ -97,24 +89,24 @@ def limit(default: int) -> Callable[[Command], Command]:
     )
 
 
-def combine(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
+def combine(*decorators: Callable[[Callback], Callback]) -> Callable[[Callback], Callback]:
     """As if they stood above the command, in this order."""
 
-    def decorate(command: Command) -> Command:
+    def decorate(callback: Callback) -> Callback:
         for decorator in reversed(decorators):
-            command = decorator(command)
-        return command
+            callback = decorator(callback)
+        return callback
 
     return decorate
 
 
-def selection(command: Command) -> Command:
+def selection(callback: Callback) -> Callback:
     """Add the filters, and pass them on as one `selection`."""
 
-    @wraps(command)
+    @wraps(callback)
     def with_selection(**arguments: Any) -> Any:
         filters = {field: arguments.pop(f"only_{field}") for field in FLAGS}
-        return command(selection=_parse_selection(filters), **arguments)
+        return callback(selection=_parse_selection(filters), **arguments)
 
     options = [
         click.option(

@@ -6,21 +6,17 @@ from pathlib import Path
 import click
 
 from amends.cli import options
+from amends.cli.command_classes import command
 
 _FILE = click.Path(path_type=Path, readable=False)
 
 
-@click.command()
+@command(example="amends rebuild")
 @click.option("--accept-loss", is_flag=True, help="Forget the events that the log no longer holds.")
-@options.as_json
 def rebuild(accept_loss: bool, as_json: bool) -> None:
     """Project the log into a new database, and switch to it.
 
     It uses today's catalog, and calls no compensator. Agents, workers and servers go on meanwhile.
-
-    \b
-    Example:
-      amends rebuild
     """
     from amends.app.admin import rebuilds
     from amends.cli import output, session, views
@@ -31,16 +27,11 @@ def rebuild(accept_loss: bool, as_json: bool) -> None:
     output.print_answer(answer, as_json, views.admin.print_rebuild)
 
 
-@click.command()
-@options.as_json
+@command(example="amends audit")
 def audit(as_json: bool) -> int:
     """Check the database against the log, row by row.
 
     Exits 3 if a row was changed, removed or added.
-
-    \b
-    Example:
-      amends audit
     """
     from amends.app.admin import rebuilds
     from amends.cli import output, session, views
@@ -53,17 +44,12 @@ def audit(as_json: bool) -> int:
     return 0 if answer["ok"] else options.NEEDS_ATTENTION
 
 
-@click.command()
+@command(example="amends export backup.jsonl.gz")
 @click.argument("file", type=_FILE)
-@options.as_json
 def export(file: Path, as_json: bool) -> None:
     """Write the whole log to a file, as a backup or to move it.
 
     A name that ends in .gz is gzipped. Agents and workers go on meanwhile.
-
-    \b
-    Example:
-      amends export backup.jsonl.gz
     """
     from amends.app.admin import backups
     from amends.app.wiring import open_log
@@ -77,18 +63,13 @@ def export(file: Path, as_json: bool) -> None:
     output.print_answer(answer, as_json, views.admin.print_export)
 
 
-@click.command()
+@command(example="AMENDS_KAFKA=localhost:9092 amends restore backup.jsonl.gz")
 @click.argument("file", type=_FILE)
-@options.as_json
 def restore(file: Path, as_json: bool) -> None:
     """Load an export into an empty ledger, embedded or on Kafka.
 
     It calls nothing, leaves undos and the executor frozen, and lists what to check before you lift
     those freezes. Start agents, workers and servers only afterwards.
-
-    \b
-    Example:
-      AMENDS_KAFKA=localhost:9092 amends restore backup.jsonl.gz
     """
     from amends.app.admin import backups
     from amends.app.wiring import open_ledger

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from amends.cli import options
+from amends.cli.command_classes import Group, command
 from amends.domain.errors import Misuse, Unavailable, explain
 
 if TYPE_CHECKING:
@@ -19,10 +20,10 @@ _FIELDS = ("agent_id", "tool", "prompt_version", "tenant_id")
 _UNCHECKED = "It is done, but the filters' spelling was not checked."
 
 
-def _match_options(command: options.Command) -> options.Command:
+def _match_options(callback: options.Callback) -> options.Callback:
     """Add the four filters, and pass them on as `matches`: one for each way to combine them."""
 
-    @wraps(command)
+    @wraps(callback)
     def with_matches(**arguments: Any) -> Any:
         from pydantic import ValidationError
 
@@ -34,7 +35,7 @@ def _match_options(command: options.Command) -> options.Command:
         except ValidationError as error:
             field, _, why = explain(error).partition(":")
             raise Misuse(f"{options.FLAGS[field]}:{why}.") from None
-        return command(matches=matches, **arguments)
+        return callback(matches=matches, **arguments)
 
     for field in reversed(_FIELDS):
         with_matches = click.option(
@@ -50,35 +51,29 @@ _freeze_options = options.combine(
     click.option("--undo", is_flag=True, help="Every compensator, and nothing else."),
     options.by,
     options.note,
-    options.as_json,
 )
 
 
-@click.command()
+@command(
+    example=[
+        'amends freeze --prompt-version p-412 --note "books the wrong hour"',
+        "amends freeze --executor",
+    ]
+)
 @_freeze_options
 def freeze(**arguments: Any) -> None:
     """Stop agents' writes, the executor, or all undos.
 
     A write is stopped if it matches every filter that is given, and a filter may be repeated.
     Running agents obey within 2 seconds. Reads go on, and proposals stay held.
-
-    \b
-    Example:
-      amends freeze --prompt-version p-412 --note "books the wrong hour"
-      amends freeze --executor
     """
     _set_frozen(True, **arguments)
 
 
-@click.command()
+@command(example="amends unfreeze --prompt-version p-412")
 @_freeze_options
 def unfreeze(**arguments: Any) -> None:
-    """Lift a freeze, named as it was set. A worker then carries out what has waited.
-
-    \b
-    Example:
-      amends unfreeze --prompt-version p-412
-    """
+    """Lift a freeze, named as it was set. A worker then carries out what has waited."""
     _set_frozen(False, **arguments)
 
 
@@ -137,17 +132,15 @@ def _print_with_warnings(
     output.print_answer(answer, as_json, view)
 
 
-@click.group(cls=options.OrderedGroup)
+@click.group(
+    cls=Group,
+    example="amends limit set refunds --tool refund_card --amount 5000 --currency USD --per 1d",
+)
 def limit() -> None:
-    """Cap what agents may do, by money or by count.
-
-    \b
-    Example:
-      amends limit set refunds --tool refund_card --amount 5000 --currency USD --per 1d
-    """
+    """Cap what agents may do, by money or by count."""
 
 
-@limit.command("set")
+@limit.command("set", example="amends limit set canary --prompt-version p-413 --count 200")
 @click.argument("name")
 @_match_options
 @click.option("--amount", metavar="X", help="At most this much money, in major units.")
@@ -156,15 +149,10 @@ def limit() -> None:
 @click.option("--per", metavar="PERIOD", help="In any period this long.  [default: in all]")
 @options.by
 @options.note
-@options.as_json
 def set_(matches: "list[Match]", as_json: bool, **arguments: Any) -> None:
     """Set a limit, for all agents together. 0 stops all that it matches.
 
     Setting a name again replaces its filters and its cap, and keeps what it has used.
-
-    \b
-    Example:
-      amends limit set canary --prompt-version p-413 --count 200
     """
     from amends.app.gate import limits
     from amends.cli import optional_queries, session, views
@@ -182,15 +170,9 @@ def set_(matches: "list[Match]", as_json: bool, **arguments: Any) -> None:
     _print_with_warnings(answer, answer["limits"], warnings, as_json, views.gate.print_limits)
 
 
-@limit.command("list")
-@options.as_json
+@limit.command("list", example="amends limit list")
 def list_(as_json: bool) -> None:
-    """List the limits, and what each has used.
-
-    \b
-    Example:
-      amends limit list
-    """
+    """List the limits, and what each has used."""
     from amends.app.gate import limits
     from amends.cli import session, views
 
@@ -198,17 +180,11 @@ def list_(as_json: bool) -> None:
     _print_with_warnings(answer, answer["limits"], [], as_json, views.gate.print_limits)
 
 
-@limit.command()
+@limit.command(example="amends limit remove canary")
 @click.argument("name")
 @options.by
-@options.as_json
 def remove(name: str, by: str, as_json: bool) -> None:
-    """Remove a limit. Set again, it starts from nothing.
-
-    \b
-    Example:
-      amends limit remove canary
-    """
+    """Remove a limit. Set again, it starts from nothing."""
     from amends.app.gate import limits
     from amends.cli import output, session, views
 
@@ -216,18 +192,13 @@ def remove(name: str, by: str, as_json: bool) -> None:
     output.print_answer(answer, as_json, views.gate.print_limits)
 
 
-@click.command()
+@command(example="amends proposals --tool send_text")
 @options.selection
 @options.limit(100)
-@options.as_json
 def proposals(selection: "Selection", limit: int, as_json: bool) -> None:
     """List the proposed actions that have yet to run, with their countdowns.
 
     `amends undo ID` withdraws one.
-
-    \b
-    Example:
-      amends proposals --tool send_text
     """
     from amends.app.gate.proposals import list_proposals
     from amends.cli import output, session, views

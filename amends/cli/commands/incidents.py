@@ -3,30 +3,21 @@
 import click
 
 from amends.cli import options
+from amends.cli.command_classes import Group
 
 
-@click.group(cls=options.OrderedGroup)
+@click.group(cls=Group, example="amends incident show nov-5")
 def incident() -> None:
     """Follow a bulk undo to its end.
 
     Every confirmed undo of more than one id is an incident. `undo --name` names it.
-
-    \b
-    Example:
-      amends incident show nov-5
     """
 
 
-@incident.command("list")
+@incident.command("list", example="amends incident list")
 @options.limit(20)
-@options.as_json
 def list_(limit: int, as_json: bool) -> None:
-    """List incidents, newest first.
-
-    \b
-    Example:
-      amends incident list
-    """
+    """List incidents, newest first."""
     from amends.app.incidents import lifecycle
     from amends.cli import output, session, views
 
@@ -34,16 +25,10 @@ def list_(limit: int, as_json: bool) -> None:
     output.print_answer(answer, as_json, views.incidents.print_list)
 
 
-@incident.command()
+@incident.command(example="amends incident show nov-5")
 @click.argument("name")
-@options.as_json
 def show(name: str, as_json: bool) -> None:
-    """Say how far it is, and what is next.
-
-    \b
-    Example:
-      amends incident show nov-5
-    """
+    """Say how far it is, and what is next."""
     from amends.app.incidents import lifecycle
     from amends.cli import output, session, views
 
@@ -51,18 +36,12 @@ def show(name: str, as_json: bool) -> None:
     output.print_answer(answer, as_json, views.incidents.print_incident)
 
 
-@incident.command()
+@incident.command(example='amends incident pause nov-5 --note "the window looks too wide"')
 @click.argument("name")
 @options.by
 @options.note
-@options.as_json
 def pause(name: str, by: str, note: str | None, as_json: bool) -> None:
-    """Start no more of its undos. Calls that are out will finish.
-
-    \b
-    Example:
-      amends incident pause nov-5 --note "the window looks too wide"
-    """
+    """Start no more of its undos. Calls that are out will finish."""
     from amends.app.incidents import lifecycle
     from amends.cli import output, session, views
 
@@ -70,7 +49,7 @@ def pause(name: str, by: str, note: str | None, as_json: bool) -> None:
     output.print_answer(answer, as_json, views.incidents.print_incident)
 
 
-@incident.command()
+@incident.command(example="amends incident resume nov-5")
 @click.argument("name")
 @click.option(
     "--max-failures",
@@ -80,15 +59,10 @@ def pause(name: str, by: str, note: str | None, as_json: bool) -> None:
 )
 @options.by
 @options.note
-@options.as_json
 def resume(name: str, max_failures: int | None, by: str, note: str | None, as_json: bool) -> int:
     """Go on after a pause, and count failures from zero.
 
     Exits 3 if some of its actions are still open afterwards.
-
-    \b
-    Example:
-      amends incident resume nov-5
     """
     from amends.app.incidents import lifecycle
     from amends.cli import output, session, views
@@ -99,16 +73,10 @@ def resume(name: str, max_failures: int | None, by: str, note: str | None, as_js
     return options.NEEDS_ATTENTION if answer["open"] else 0
 
 
-@incident.command()
+@incident.command(example="amends incident report nov-5 > nov-5.md")
 @click.argument("name")
-@options.as_json
 def report(name: str, as_json: bool) -> None:
-    """Print its report, as Markdown.
-
-    \b
-    Example:
-      amends incident report nov-5 > nov-5.md
-    """
+    """Print its report, as Markdown."""
     from amends.app.incidents import incident_report
     from amends.cli import output, session
     from amends.cli.views import report_page
@@ -121,19 +89,15 @@ def report(name: str, as_json: bool) -> None:
         click.echo(page, nl=False)
 
 
-@incident.command()
+@incident.command(
+    example='amends incident close nov-5 --cause "p-412 read slots in UTC" --test test_slot_zones'
+)
 @click.argument("name")
 @click.option("--cause", required=True, metavar="TEXT", help="What went wrong.")
 @click.option("--test", required=True, metavar="TEXT", help="The new test that would catch it.")
 @options.by
-@options.as_json
 def close(name: str, cause: str, test: str, by: str, as_json: bool) -> None:
-    """Record its cause and its new test. Refused while anything in it is open or new.
-
-    \b
-    Example:
-      amends incident close nov-5 --cause "p-412 read slots in UTC" --test test_slot_zones
-    """
+    """Record its cause and its new test. Refused while anything in it is open or new."""
     from amends.app.incidents import lifecycle
     from amends.cli import output, session, views
 

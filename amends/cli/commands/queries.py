@@ -5,12 +5,16 @@ from typing import TYPE_CHECKING
 import click
 
 from amends.cli import options
+from amends.cli.command_classes import command
 
 if TYPE_CHECKING:
     from amends.domain.actions.selection import Selection
 
 
-@click.command("blast-radius")
+@command(
+    "blast-radius",
+    example='amends blast-radius --prompt-version p-412 --from "2026-11-05 14:00" --to 30m',
+)
 @options.selection
 @click.option(
     "--by",
@@ -20,14 +24,8 @@ if TYPE_CHECKING:
     help="Fields of an action, args.NAME, undo_state, hour or day.",
 )
 @options.as_csv
-@options.as_json
 def blast_radius(selection: "Selection", by: str, as_csv: bool, as_json: bool) -> None:
-    """Count what a version did in a window.
-
-    \b
-    Example:
-      amends blast-radius --prompt-version p-412 --from "2026-11-05 14:00" --to "2026-11-05 17:30"
-    """
+    """Count what a version did in a window."""
     from amends.app.queries import many_actions
     from amends.cli import output, session, views
     from amends.text import spreadsheets
@@ -45,21 +43,15 @@ def blast_radius(selection: "Selection", by: str, as_csv: bool, as_json: bool) -
         views.queries.print_blast_radius(answer, fields)
 
 
-@click.command()
+@command(example="amends actions --prompt-version p-412 --class 3 --open")
 @options.selection
 @click.option("--open", "only_open", is_flag=True, help="Only those that nobody has settled.")
 @options.limit(100)
 @options.as_csv
-@options.as_json
 def actions(
     selection: "Selection", only_open: bool, limit: int, as_csv: bool, as_json: bool
 ) -> None:
-    """List actions, oldest first.
-
-    \b
-    Example:
-      amends actions --prompt-version p-412 --class 3 --open
-    """
+    """List actions, oldest first."""
     from amends.app.queries import many_actions
     from amends.cli import output, session, views
     from amends.text import spreadsheets
@@ -79,17 +71,11 @@ def actions(
         views.queries.print_actions(answer, selection.given())
 
 
-@click.command()
+@command(example="amends show call-17:003")
 @click.argument("action_id", metavar="ID")
 @click.option("--tenant", metavar="ID", help="Needed when two tenants have the id.")
-@options.as_json
 def show(action_id: str, tenant: str | None, as_json: bool) -> None:
-    """Show one action, its undo and its timeline.
-
-    \b
-    Example:
-      amends show call-17:003
-    """
+    """Show one action, its undo and its timeline."""
     from amends.app.queries import one_action
     from amends.cli import output, session, views
 
@@ -97,17 +83,11 @@ def show(action_id: str, tenant: str | None, as_json: bool) -> None:
     output.print_answer(answer, as_json, views.queries.print_action)
 
 
-@click.command()
+@command(example="amends orphans --tenant store-117")
 @options.selection
 @options.limit(10_000)
-@options.as_json
 def orphans(selection: "Selection", limit: int, as_json: bool) -> None:
-    """List the actions whose cause was undone.
-
-    \b
-    Example:
-      amends orphans --tenant store-117
-    """
+    """List the actions whose cause was undone."""
     from amends.app.queries import many_actions
     from amends.cli import output, session, views
 
@@ -116,17 +96,11 @@ def orphans(selection: "Selection", limit: int, as_json: bool) -> None:
     output.print_answer(answer, as_json, views.queries.print_orphans)
 
 
-@click.command()
+@command(example="amends stats --from 7d --by prompt_version")
 @options.selection
 @click.option("--by", metavar="FIELD,...", help="Also count for each value, as blast-radius does.")
-@options.as_json
 def stats(selection: "Selection", by: str | None, as_json: bool) -> None:
-    """Show the six counters: volume, undo rate, missed windows, failures, orphans, time to undo.
-
-    \b
-    Example:
-      amends stats --from 7d --by prompt_version
-    """
+    """Show the six counters: volume, undo rate, missed windows, failures, orphans, time to undo."""
     from amends.app.queries import many_actions
     from amends.cli import output, session, views
 
@@ -136,16 +110,10 @@ def stats(selection: "Selection", by: str | None, as_json: bool) -> None:
     output.print_answer(answer, as_json, lambda stats: views.queries.print_stats(stats, fields))
 
 
-@click.command()
+@command(example="amends rejects --limit 10")
 @options.limit(100)
-@options.as_json
 def rejects(limit: int, as_json: bool) -> None:
-    """List the latest events that could not be read.
-
-    \b
-    Example:
-      amends rejects --limit 10
-    """
+    """List the latest events that could not be read."""
     from amends.app.queries import many_actions
     from amends.cli import output, session, views
 
@@ -153,18 +121,13 @@ def rejects(limit: int, as_json: bool) -> None:
     output.print_answer(answer, as_json, views.queries.print_rejects)
 
 
-@click.command()
+@command(example='amends sql "SELECT tool, count() FROM agent_actions WHERE open GROUP BY tool"')
 @click.argument("query")
 @options.as_csv
-@options.as_json
 def sql(query: str, as_csv: bool, as_json: bool) -> None:
     """Ask in ClickHouse SQL, read-only.
 
     The view agent_actions has one row for each action.
-
-    \b
-    Example:
-      amends sql "SELECT tool, count() FROM agent_actions WHERE open GROUP BY tool"
     """
     from amends.app.queries import many_actions
     from amends.cli import output, session, views
@@ -179,18 +142,13 @@ def sql(query: str, as_csv: bool, as_json: bool) -> None:
         views.queries.print_sql(answer)
 
 
-@click.command()
+@command(example='amends status --check || echo "amends needs someone"')
 @click.option("--check", is_flag=True, help="Exit 3 if anything needs a person.")
-@options.as_json
 def status(check: bool, as_json: bool) -> int:
     """Say which parts are in use, how far each role is, and what needs a person.
 
     That is a failed or unknown undo, an overdue review, a paused incident, an undo asked of an
     irreversible action, a reject in the last hour, or a role that is over a minute behind.
-
-    \b
-    Example:
-      amends status --check || echo "amends needs someone"
     """
     from amends.app.queries import health
     from amends.cli import output, session, views

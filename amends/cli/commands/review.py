@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from amends.cli import options
+from amends.cli.command_classes import Group, command
 from amends.domain.errors import Misuse
 
 if TYPE_CHECKING:
@@ -13,30 +14,21 @@ if TYPE_CHECKING:
     from amends.domain.undo.decisions import Verdict
 
 
-@click.group(cls=options.OrderedGroup)
+@click.group(
+    cls=Group, example=["amends review list --owner payments", "amends review approve call-17:003"]
+)
 def review() -> None:
     """See what waits for a person, and settle it.
 
     A verdict takes ids, or a selection with --expect. Without --expect a selection is a dry run.
-
-    \b
-    Example:
-      amends review list --owner payments
-      amends review approve call-17:003
     """
 
 
-@review.command("list")
+@review.command("list", example="amends review list --reason superseded")
 @options.selection
 @options.limit(10_000)
-@options.as_json
 def list_(selection: "Selection", limit: int, as_json: bool) -> None:
-    """List the review queue, by deadline.
-
-    \b
-    Example:
-      amends review list --reason superseded
-    """
+    """List the review queue, by deadline."""
     from amends.app.review import review_queue
     from amends.cli import output, session, views
 
@@ -53,11 +45,15 @@ _verdict_options = options.combine(
     click.option("--dry-run", is_flag=True, help="Only show what it would do."),
     options.by,
     options.note,
-    options.as_json,
 )
 
 
-@review.command()
+@review.command(
+    example=[
+        "amends review approve --incident nov-5 --class 4",
+        'amends review approve call-17:003 --params \'{"message": "Your table is at 19:00."}\'',
+    ]
+)
 @_verdict_options
 @click.option("--params", metavar="JSON", help="An object to lay over each action's params.")
 @options.max_failures
@@ -67,28 +63,20 @@ def approve(params: str | None, **arguments: Any) -> int:
 
     A dry run shows each text that would be sent. Of several messages to one recipient only one
     is corrected, and nobody who opted out is written to.
-
-    \b
-    Example:
-      amends review approve --incident nov-5 --class 4
-      amends review approve call-17:003 --params '{"message": "Your table is at 19:00."}'
     """
     return _give_verdict("approve", params=_parse_params(params), **arguments)
 
 
-@review.command()
+@review.command(example='amends review reject call-17:003 --note "the text was right"')
 @_verdict_options
 def reject(**arguments: Any) -> int:
-    """Turn the undo down, so that the action is kept. A proposal is cancelled.
-
-    \b
-    Example:
-      amends review reject call-17:003 --note "the text was right"
-    """
+    """Turn the undo down, so that the action is kept. A proposal is cancelled."""
     return _give_verdict("reject", **arguments)
 
 
-@review.command()
+@review.command(
+    example='amends review done call-17:002 --outcome reversed --note "refunded by bank transfer"'
+)
 @_verdict_options
 @click.option(
     "--outcome",
@@ -97,38 +85,23 @@ def reject(**arguments: Any) -> int:
     show_default=True,
 )
 def done(**arguments: Any) -> int:
-    """Record an outcome that you reached by hand.
-
-    \b
-    Example:
-      amends review done call-17:002 --outcome reversed --note "refunded by bank transfer"
-    """
+    """Record an outcome that you reached by hand."""
     return _give_verdict("done", **arguments)
 
 
-@review.command()
+@review.command(example="amends review retry --incident nov-5 --undo-state failed --expect 12")
 @_verdict_options
 @options.max_failures
 @options.no_wait
 def retry(**arguments: Any) -> int:
-    """Decide it again: with a new key after failed, the same key after unknown.
-
-    \b
-    Example:
-      amends review retry --incident nov-5 --undo-state failed --expect 12
-    """
+    """Decide it again: with a new key after failed, the same key after unknown."""
     return _give_verdict("retry", **arguments)
 
 
-@click.command()
+@command(example='amends keep --incident nov-5 --tool add_note --expect 31 --note "harmless"')
 @_verdict_options
 def keep(**arguments: Any) -> int:
-    """Let open actions stand, whether or not anyone asked to undo them.
-
-    \b
-    Example:
-      amends keep --incident nov-5 --tool add_note --expect 31 --note "harmless"
-    """
+    """Let open actions stand, whether or not anyone asked to undo them."""
     return _give_verdict("keep", **arguments)
 
 

@@ -6,27 +6,23 @@ from typing import Any
 import click
 
 from amends.cli import options
+from amends.cli.command_classes import Group, command
 from amends.domain.errors import Misuse
 from amends.domain.roles import Role
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
-@click.command()
+@command(example="amends serve --port 8470")
 @click.option("--host", default="127.0.0.1", show_default=True, metavar="H")
 @options.port
 @click.option("--tls-cert", type=_FILE, metavar="FILE", help="Serve HTTPS, with this PEM chain.")
 @click.option("--tls-key", type=_FILE, metavar="FILE", help="Its key, if that is another file.")
 @click.option("--no-workers", is_flag=True, help="Leave the roles to `amends worker`.")
-@options.as_json
 def serve(no_workers: bool, as_json: bool, **address: Any) -> None:
     """Serve the console, the API and the metrics, and run the workers.
 
     AMENDS_TOKEN is the admin's token. Without it, one is made for this run and printed.
-
-    \b
-    Example:
-      amends serve --port 8470
     """
     from amends.cli import output, session, views
     from amends.server import runner
@@ -42,33 +38,23 @@ def serve(no_workers: bool, as_json: bool, **address: Any) -> None:
     )
 
 
-@click.group(cls=options.OrderedGroup)
+@click.group(cls=Group, example="amends token create front-desk --role agent")
 def token() -> None:
-    """Make, list and revoke the server's tokens.
-
-    \b
-    Example:
-      amends token create front-desk --role agent
-    """
+    """Make, list and revoke the server's tokens."""
 
 
-@token.command()
+@token.command(example="amends token create store-117 --role agent --tenant store-117")
 @click.argument("name")
 @click.option("--role", required=True, type=click.Choice(["agent", "viewer", "operator", "admin"]))
 @click.option(
     "--tenant", "tenants", multiple=True, metavar="ID", help="Only this tenant; repeatable."
 )
 @options.by
-@options.as_json
 def create(as_json: bool, **arguments: Any) -> None:
     """Make a token, and print it this once.
 
     An agent sends events and follows its undo requests. A viewer reads. An operator does both,
     and undoes, reviews and freezes. An admin also manages tokens.
-
-    \b
-    Example:
-      amends token create store-117 --role agent --tenant store-117
     """
     from amends.app.admin import tokens
     from amends.cli import output, session, views
@@ -77,15 +63,9 @@ def create(as_json: bool, **arguments: Any) -> None:
     output.print_answer(answer, as_json, views.server.print_new_token)
 
 
-@token.command("list")
-@options.as_json
+@token.command("list", example="amends token list")
 def list_(as_json: bool) -> None:
-    """List the tokens that work.
-
-    \b
-    Example:
-      amends token list
-    """
+    """List the tokens that work."""
     from amends.app.admin import tokens
     from amends.cli import output, session, views
 
@@ -93,17 +73,11 @@ def list_(as_json: bool) -> None:
     output.print_answer(answer, as_json, views.server.print_tokens)
 
 
-@token.command()
+@token.command(example="amends token revoke store-117")
 @click.argument("name")
 @options.by
-@options.as_json
 def revoke(name: str, by: str, as_json: bool) -> None:
-    """Stop a token from working, on every server.
-
-    \b
-    Example:
-      amends token revoke store-117
-    """
+    """Stop a token from working, on every server."""
     from amends.app.admin import tokens
     from amends.cli import output, session, views
 

@@ -8,23 +8,19 @@ from functools import partial
 import click
 
 from amends.cli import options
+from amends.cli.command_classes import command
 from amends.domain.errors import Misuse
 
 _WRONG_CATALOG = 2
 _DRILL_ACTIONS = 20
 
 
-@click.command()
-@options.as_json
+@command(example="amends import actions.jsonl && amends init")
 def init(as_json: bool) -> None:
     """Draft a catalog from the tools in the ledger.
 
     Each tool that the catalog lacks is appended to it as comments, with a guess at its class. A
     guess has no effect until you uncomment it.
-
-    \b
-    Example:
-      amends import actions.jsonl && amends init
     """
     from amends.app.catalog import catalog_init
     from amends.app.settings import Settings
@@ -40,18 +36,13 @@ def init(as_json: bool) -> None:
     output.print_answer(answer, as_json, views.setup.print_drafts)
 
 
-@click.command()
-@options.as_json
+@command(example="amends check")
 def check(as_json: bool) -> int:
     """Find what would keep an undo from working.
 
     It imports the catalog's functions, and calls no compensator and no URL. Exits 2 if `undo`
     would stop, 3 for other problems, and 0 if there are only notes. With AMENDS_URL it checks the
     server's catalog.
-
-    \b
-    Example:
-      amends check
     """
     from amends.app.catalog import catalog_check
     from amends.cli import output, session, views
@@ -70,7 +61,12 @@ def check(as_json: bool) -> int:
     return 0 if answer["ok"] else options.NEEDS_ATTENTION
 
 
-@click.command()
+@command(
+    example=[
+        "AMENDS_CATALOG=staging.toml amends drill --seed 7",
+        "AMENDS_CATALOG=staging.toml amends drill staging-actions.jsonl --yes",
+    ]
+)
 @click.argument("file", required=False)
 @click.option(
     "--seed",
@@ -86,7 +82,6 @@ def check(as_json: bool) -> int:
 )
 @click.option("--tool", "tools", multiple=True, metavar="NAME", help="Only this tool; repeatable.")
 @click.option("--yes", is_flag=True, help="Call the compensators without asking.")
-@options.as_json
 def drill(
     file: str | None,
     seed: int | None,
@@ -100,11 +95,6 @@ def drill(
     It REALLY CALLS what the catalog names, once it has listed that and you have agreed. The bad
     deploy is made up, or is every action in FILE. Its ledger is thrown away, and yours is never
     opened. Exits 3 if a compensator failed or is in doubt.
-
-    \b
-    Example:
-      AMENDS_CATALOG=staging.toml amends drill --seed 7
-      AMENDS_CATALOG=staging.toml amends drill staging-actions.jsonl --yes
     """
     from amends.app.drill import execution, preparation
     from amends.cli import output, session, views

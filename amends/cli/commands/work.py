@@ -8,25 +8,21 @@ from typing import Any
 import click
 
 from amends.cli import options
+from amends.cli.command_classes import command
 from amends.domain.roles import Role
 
 
-@click.command("import")
+@command("import", example="amends import conversations.jsonl --set prompt_version=p-412")
 @click.argument("files", metavar="FILE...", nargs=-1, required=True)
 @click.option(
     "--set", "defaults", multiple=True, metavar="FIELD=VALUE", help="Fill a field that rows lack."
 )
-@options.as_json
 def import_(files: tuple[str, ...], defaults: tuple[str, ...], as_json: bool) -> int:
     """Load ledger rows or agent traces.
 
     A FILE holds rows as JSON Lines, a JSON array or CSV; or traces from OpenAI chat, OpenAI
     Responses, Anthropic Messages, OTLP JSON or CloudEvents. It may be gzipped, and - is standard
     input. Loading a file twice changes no count. Exits 3 if it left rejects.
-
-    \b
-    Example:
-      amends import conversations.jsonl --set prompt_version=p-412
     """
     from amends.app.ingest.file_import import defaults_from, import_files
     from amends.cli import output, session, views
@@ -48,7 +44,13 @@ def import_(files: tuple[str, ...], defaults: tuple[str, ...], as_json: bool) ->
     return options.NEEDS_ATTENTION if answer["rejected"] else 0
 
 
-@click.command()
+@command(
+    example=[
+        "amends undo --prompt-version p-412 --from 4h",
+        "amends undo --prompt-version p-412 --from 4h --expect 147 --name nov-5",
+        "amends undo --ids-from overcharges.csv --expect 212",
+    ]
+)
 @click.argument("action_ids", metavar="[ID]...", nargs=-1)
 @options.selection
 @click.option("--expect", type=int, metavar="N", help="Do it, if exactly N actions are open.")
@@ -58,18 +60,11 @@ def import_(files: tuple[str, ...], defaults: tuple[str, ...], as_json: bool) ->
 @options.no_wait
 @options.by
 @options.note
-@options.as_json
 def undo(as_json: bool, **arguments: Any) -> int:
     """Undo actions, by id or by selection.
 
     Without --expect it is a dry run; at a terminal it then asks. Exits 3 if some of the actions
     are still open afterwards.
-
-    \b
-    Example:
-      amends undo --prompt-version p-412 --from 4h
-      amends undo --prompt-version p-412 --from 4h --expect 147 --name nov-5
-      amends undo --ids-from overcharges.csv --expect 212
     """
     from amends.app.undo import bulk_undo
     from amends.cli import output, session, views
@@ -93,7 +88,7 @@ def undo(as_json: bool, **arguments: Any) -> int:
     return options.NEEDS_ATTENTION if answer.get("still_open") else 0
 
 
-@click.command()
+@command(example="AMENDS_KAFKA=localhost:9092 amends worker")
 @click.option(
     "--role",
     "names",
@@ -102,15 +97,10 @@ def undo(as_json: bool, **arguments: Any) -> int:
     help="Repeatable.  [default: all]",
 )
 @click.option("--until-idle", is_flag=True, help="Do what there is to do now, and exit.")
-@options.as_json
 def worker(names: tuple[str, ...], until_idle: bool, as_json: bool) -> None:
     """Project events, flag orphans, and carry out undos and proposals.
 
     On Kafka each role is a Faust agent. SIGTERM lets the calls that are out finish.
-
-    \b
-    Example:
-      AMENDS_KAFKA=localhost:9092 amends worker
     """
     from amends.app.runtime import workers
     from amends.cli import output, session, views
@@ -123,20 +113,14 @@ def worker(names: tuple[str, ...], until_idle: bool, as_json: bool) -> None:
         output.print_answer(answer, as_json, views.queries.print_status)
 
 
-@click.command()
+@command(example=["amends demo && cd amends-demo && amends review list", "amends demo --serve"])
 @click.argument("folder", type=click.Path(path_type=Path), default="amends-demo")
 @click.option("--serve", is_flag=True, help="Handle the incident yourself, in the console.")
 @options.port
-@options.as_json
 def demo(folder: Path, serve: bool, port: int, as_json: bool) -> int:
     """Watch a small shop recover from a bad prompt.
 
     It leaves the shop and its ledger in FOLDER (default amends-demo), to explore.
-
-    \b
-    Example:
-      amends demo && cd amends-demo && amends review list
-      amends demo --serve
     """
     from amends.cli.tour import run_tour, serve_console
 
