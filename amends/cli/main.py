@@ -1,4 +1,4 @@
-"""The `amends` command, and the exit status of each kind of error."""
+"""The `amends` command, and the exit status for each kind of error."""
 
 import gc
 import json
@@ -69,7 +69,7 @@ for _command in (
 
 
 def main() -> NoReturn:
-    # Imports and batches make many live objects, which the collector would scan again and again.
+    # Collect garbage less often: imports and batches keep many objects alive, which are rescanned.
     gc.set_threshold(100_000)
     try:
         status = amends.main(prog_name="amends", standalone_mode=False)
@@ -83,11 +83,13 @@ def main() -> NoReturn:
     except AmendsError as error:
         status = _print_error(str(error), _EXIT_STATUSES.get(type(error), 1))
     except click.Abort:
-        status = _print_error("Interrupted. What the log has acknowledged stands.", 130)
+        status = _print_error(
+            "Interrupted. Changes already written to the log stay in effect.", 130
+        )
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 1
-    gc.freeze()  # Or the exit would scan every object several times.
+    gc.freeze()  # Otherwise the garbage collector scans every object several times at exit.
     sys.exit(status or 0)
 
 

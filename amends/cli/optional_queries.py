@@ -1,6 +1,6 @@
-"""Asks the ledger a question that a command can do without, and gives up after a while.
+"""Runs a query that a command can do without, with a timeout.
 
-The question runs in a process of its own, since a thread that waits for a database cannot be
+The query runs in a child process, because a thread that is blocked on the database cannot be
 stopped, and would keep the command from exiting.
 """
 
@@ -20,21 +20,21 @@ PATIENCE_SECONDS = 15
 
 
 def ask(use_case: Callable[[Ledger], Awaitable[T]]) -> T:
-    """As `session.call`. Raises Unavailable for any failure, and if it takes too long."""
+    """Run a use case as `session.call` does. Raise Unavailable if it fails or times out."""
     context = multiprocessing.get_context("spawn")
     receiver, sender = context.Pipe(duplex=False)
     child = context.Process(target=_run_in_child, args=(use_case, sender), daemon=True)
     try:
         child.start()
     except OSError as error:
-        raise Unavailable(f"No process could be started: {error.strerror}.") from None
+        raise Unavailable(f"Cannot start a process for the query: {error.strerror}.") from None
     try:
         sender.close()
         if not receiver.poll(PATIENCE_SECONDS):
             raise Unavailable(f"The database did not answer within {PATIENCE_SECONDS} seconds.")
         answer: T | Unavailable = receiver.recv()
     except EOFError:
-        raise Unavailable("The process that asked the database ended with no answer.") from None
+        raise Unavailable("The query's process ended without an answer.") from None
     finally:
         receiver.close()
         child.kill()
@@ -45,7 +45,7 @@ def ask(use_case: Callable[[Ledger], Awaitable[T]]) -> T:
 
 
 def _run_in_child(use_case: Callable[[Ledger], Awaitable[object]], parent: Connection) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent reports it, and ends this process.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # On Ctrl-C, the parent kills this process.
     try:
         parent.send(session.call(use_case))
     except AmendsError as error:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 Callback = Callable[..., Any]
 
-NEEDS_ATTENTION = 3  # The exit status for what was done and left something to do.
+NEEDS_ATTENTION = 3  # The exit status of a command that worked, but left something to do.
 
 _FILTERS = {
     "--prompt-version": ("prompt_version", "VERSION"),
@@ -50,18 +50,25 @@ def _login_name() -> str:
 
 
 by = click.option(
-    "--by", default=_login_name, metavar="NAME", help="Who you are.  [default: your login]"
+    "--by",
+    default=_login_name,
+    metavar="NAME",
+    help="Your name, for the record.  [default: your login]",
 )
-note = click.option("--note", metavar="TEXT", help="Why, for the record.")
+note = click.option("--note", metavar="TEXT", help="Your reason, for the record.")
 max_failures = click.option(
     "--max-failures",
     type=click.IntRange(1, 10**9),
     default=bounds.MAX_FAILURES,
     metavar="N",
-    help=f"Pause once this many have failed.  [default: {bounds.MAX_FAILURES}]",
+    help=f"Pause after this many undos have failed.  [default: {bounds.MAX_FAILURES}]",
 )
 no_wait = click.option(
-    "--no-wait", "wait", flag_value=False, default=True, help="Leave the calls to a worker."
+    "--no-wait",
+    "wait",
+    flag_value=False,
+    default=True,
+    help="Exit at once; a worker does the undos.",
 )
 port = click.option(
     "--port", default=8470, show_default=True, type=click.IntRange(0, 65535), metavar="P"
@@ -90,7 +97,7 @@ def limit(default: int) -> Callable[[Callback], Callback]:
 
 
 def combine(*decorators: Callable[[Callback], Callback]) -> Callable[[Callback], Callback]:
-    """As if they stood above the command, in this order."""
+    """Return one decorator that works like these written above a function, in this order."""
 
     def decorate(callback: Callback) -> Callback:
         for decorator in reversed(decorators):
@@ -101,7 +108,7 @@ def combine(*decorators: Callable[[Callback], Callback]) -> Callable[[Callback],
 
 
 def selection(callback: Callback) -> Callback:
-    """Add the filters, and pass them on as one `selection`."""
+    """Add the filter options, and pass their values to the command as one `selection`."""
 
     @wraps(callback)
     def with_selection(**arguments: Any) -> Any:
@@ -114,33 +121,35 @@ def selection(callback: Callback) -> Callback:
             f"only_{field}",
             multiple=True,
             metavar=metavar,
-            help=f"Only this {field}; repeatable.",
+            help=f"Only actions with this {field}. Repeatable.",
         )
         for flag, (field, metavar) in _FILTERS.items()
     ]
     time_formats = "ISO 8601 (UTC if it has no zone), an epoch, or 2h for two hours ago."
     options += [
-        click.option("--from", "only_from", metavar="TIME", help=f"Included. {time_formats}"),
-        click.option("--to", "only_to", metavar="TIME", help="Excluded."),
+        click.option(
+            "--from", "only_from", metavar="TIME", help=f"From this time on: {time_formats}"
+        ),
+        click.option("--to", "only_to", metavar="TIME", help="Up to, but not including, TIME."),
         click.option(
             "--where",
             "only_where",
             multiple=True,
             metavar="CONDITION",
-            help="Such as 'args.amount>500'; repeatable.",
+            help="Only actions that meet a condition, such as 'args.amount>500'. Repeatable.",
         ),
         click.option(
             "--ids-from",
             "only_ids_from",
             metavar="FILE",
-            help="CSV or JSON Lines with action_id, and optionally tenant_id and params.",
+            help="Only actions in this CSV or JSON Lines file: action_id[, tenant_id, params].",
         ),
     ]
     return combine(*options)(with_selection)
 
 
 def rerun_args(selection: Mapping[str, Any]) -> list[str]:
-    """This command's own words, to run it for real: with its window resolved, and no --dry-run."""
+    """Return this command's arguments without --dry-run, and with absolute --from and --to."""
     args = [arg for arg in sys.argv[1:] if arg != "--dry-run"]
     for n, arg in enumerate(args):
         flag, equals, _ = arg.partition("=")

@@ -24,14 +24,14 @@ def print_json(answer: object) -> None:
 
 
 def print_bytes(data: bytes) -> None:
-    """Whatever the locale."""
+    """Bypass the locale's encoding."""
     sys.stdout.buffer.write(data)
 
 
 def make_announcer(
     as_json: bool, view: Callable[[Mapping[str, str | None]], None]
 ) -> Callable[[str, str | None], None]:
-    """Keep hold of the real stdout, which is redirected to stderr while a server runs."""
+    """Return a function that prints a server's address, even once stdout is redirected."""
     stdout = sys.stdout
 
     def announce(url: str, token: str | None) -> None:
@@ -43,7 +43,7 @@ def make_announcer(
 
 
 def warn(answer: Mapping[str, Any], as_json: bool) -> None:
-    """Print an answer's warnings on stderr, where no CSV or table is. JSON has them itself."""
+    """Print an answer's warnings on stderr, to keep them out of CSV. JSON already includes them."""
     for warning in () if as_json else answer.get("warnings", ()):
         click.echo(f"Warning: {plain(warning)}", err=True)
 

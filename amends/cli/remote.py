@@ -1,10 +1,10 @@
 """Runs a use case on a server."""
 
-import http.client
 import secrets
 import socket
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
+from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from typing import Any
 from urllib.parse import urlencode, urlsplit
 
@@ -20,11 +20,11 @@ from amends.domain.catalog.shared_catalog import is_own
 from amends.domain.errors import AmendsError, Misuse, Unanswered, Unavailable, quoted
 from amends.domain.values import exact_json
 
-_CHECK_FIRST = "It may have been done: look before you ask again."
+_CHECK_FIRST = "It may have been done: check before you try again."
 
 
 class Remote:
-    """The server at AMENDS_URL, or else the one on this data."""
+    """A client of the server at AMENDS_URL, or else of the server that uses this data folder."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -36,7 +36,7 @@ class Remote:
 
         is_dry_run = not all(getattr(argument, "for_real", True) for argument in arguments)
         is_write = use_case.right is not Right.READ and not is_dry_run
-        # Those that can wait are those that can lead to a compensator's call.
+        # The use cases with a `wait` parameter are those that can call a compensator.
         headers = self._headers("application/json", needs_catalog="wait" in request)
 
         def post_page(**changes: int) -> Any:
@@ -48,9 +48,8 @@ class Remote:
         answer = post_page(limit=bounds.LISTED_ACTIONS)
         rows = answer[list_key := use_case.listed]
         while answer["next"] and len(rows) < wanted:
-            page = post_page(
-                limit=min(wanted - len(rows), bounds.LISTED_ACTIONS), offset=answer["next"]
-            )
+            size = min(wanted - len(rows), bounds.LISTED_ACTIONS)
+            page = post_page(limit=size, offset=answer["next"])
             rows += page[list_key]
             answer["next"] = page["next"]
         return answer
@@ -58,7 +57,7 @@ class Remote:
     def import_files(
         self, names: Sequence[str], defaults: Mapping[str, str], progress: Callable[[int], None]
     ) -> file_import.Imported:
-        """The server reads them, since its catalog says how."""
+        """Upload the files unparsed, because the server's catalog decides how they are read."""
         file_import.check_files(names)
         sent = 0
 
@@ -72,16 +71,13 @@ class Remote:
         answers: list[file_import.Imported] = []
         parse = TypeAdapter(file_import.Imported).validate_python
         headers = self._headers("application/octet-stream", needs_catalog=True)
-        shared_params = [
-            ("batch", secrets.token_hex(8)),
-            *(("set", "=".join(pair)) for pair in defaults.items()),
-        ]
+        query = {"batch": secrets.token_hex(8), "set": list(map("=".join, defaults.items()))}
         for name in names:
-            path = "/v1/imports?" + urlencode(
-                [("name", name), *shared_params], errors="backslashreplace"
-            )
+            encoded = urlencode({"name": name} | query, doseq=True, errors="backslashreplace")
             try:
-                answers.append(self._post(path, chunks(name), parse, True, headers))
+                answers.append(
+                    self._post(f"/v1/imports?{encoded}", chunks(name), parse, True, headers)
+                )
             except AmendsError as error:
                 if answers:
                     raise Unanswered(f"The files before {name} are loaded. {error}") from None
@@ -94,7 +90,7 @@ class Remote:
         }
 
     def _headers(self, media_type: str, needs_catalog: bool) -> dict[str, str]:
-        """A server that was only found must not act on another catalog than the person means."""
+        """Send a local server the catalog's digest, so that it refuses if its catalog differs."""
         settings, headers = self._settings, {"Content-Type": media_type}
         if settings.url and settings.token:
             headers["Authorization"] = f"Bearer {settings.token}"
@@ -110,15 +106,15 @@ class Remote:
         is_write: bool,
         headers: Mapping[str, str],
     ) -> Any:
-        """It is sent once: a second undo could find other actions than the first."""
+        """Post without retrying, because a repeated undo could match different actions."""
         url = urlsplit(self._settings.url or "")
         with closing(self._connect()) as connection:
             try:
-                with suppress(BrokenPipeError, ConnectionResetError):  # It may have said why.
+                with suppress(BrokenPipeError, ConnectionResetError):  # The reply may say why.
                     connection.request("POST", url.path.rstrip("/") + path, body, headers)
                 reply = connection.getresponse()
                 status, data = reply.status, reply.read()
-            except (OSError, http.client.HTTPException) as error:
+            except (OSError, HTTPException) as error:
                 raise self._no_answer_error(f"did not answer ({error})", is_write) from None
         answer = None
         with suppress(ValueError, RecursionError, ValidationError):
@@ -140,11 +136,9 @@ class Remote:
             return Unavailable(f"{self._name} {problem}. Check AMENDS_URL.")
         return Unanswered(f"{self._name} {problem}. {_CHECK_FIRST}")
 
-    def _connect(self) -> http.client.HTTPConnection:
+    def _connect(self) -> HTTPConnection:
         url = urlsplit(self._settings.url or "http://localhost")
-        connection_class = (
-            http.client.HTTPSConnection if url.scheme == "https" else http.client.HTTPConnection
-        )
+        connection_class = HTTPSConnection if url.scheme == "https" else HTTPConnection
         connection = connection_class(url.netloc, timeout=bounds.CONNECT_SECONDS)
         try:
             if self._settings.url:

@@ -1,4 +1,4 @@
-"""Runs a use case where the settings say, and prints its answer."""
+"""Runs a use case through a server or in this process, according to the settings."""
 
 import asyncio
 import os
@@ -32,7 +32,7 @@ _MAY_CREATE_A_LEDGER = ("import", "init", "serve", "restore", "demo", "drill")
 def call(
     use_case: Callable[Concatenate[Ledger, P], Awaitable[T]], *args: P.args, **kwargs: P.kwargs
 ) -> T:
-    """Through a server if there is one, and otherwise here."""
+    """Run a use case through a server if there is one, and otherwise in this process."""
     if remote := find_server():
         return cast(T, remote.call(use_case, *args, **kwargs))
     return run_here(lambda ledger: use_case(ledger, *args, **kwargs))
@@ -41,8 +41,8 @@ def call(
 def call_on_gate(
     use_case: Callable[Concatenate[Gate, P], Awaitable[T]], *args: P.args, **kwargs: P.kwargs
 ) -> T:
-    """For a brake, which has to work whatever is wrong with the database, the catalog or a server
-    on this machine."""
+    """Run a use case that needs only the log. A freeze has to work even if the database, the
+    catalog or a server on this machine is broken."""
     if remote := find_server(include_local=False):
         return cast(T, remote.call(use_case, *args, **kwargs))
     gate = open_gate(_require_ledger(_configure(None, "warning")), Catalog())
@@ -50,7 +50,7 @@ def call_on_gate(
 
 
 def find_server(include_local: bool = True) -> "Remote | None":
-    """The one at AMENDS_URL, or else one that runs on this data."""
+    """Return the server at AMENDS_URL, or else a server that uses this data folder."""
     settings = _configure(None, "warning")
     if not (settings.url or (include_local and local_socket.is_served(settings))):
         return None
@@ -65,16 +65,16 @@ def run_here(
     own_roles: Collection[Role] | None = None,
     log_level: str = "warning",
 ) -> T:
-    """Here, whatever servers there are."""
+    """Run a use case in this process, even if there is a server."""
     return run_on(
         open_ledger(_require_ledger(_configure(settings, log_level)), own_roles), use_case
     )
 
 
 def log_settings() -> Settings:
-    """For a command that no server runs. It must not take an empty ledger here for a server's."""
+    """Return the settings for a command that opens the log directly, and never uses a server."""
     settings = _configure(None, "warning")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that drafts are cleared away.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that temporary data is removed.
     if settings.url and not (settings.kafka or local_socket.is_served(settings)):
         raise Misuse(
             "This command needs the log itself, and cannot go through AMENDS_URL. Run it with the "
@@ -84,16 +84,16 @@ def log_settings() -> Settings:
 
 
 def _require_ledger(settings: Settings) -> Settings:
-    """Raises Misuse if there is no ledger, and neither a setting nor a catalog says where."""
+    """Raise Misuse if no ledger exists, and no setting or catalog says where to create one."""
     context = click.get_current_context(silent=True)
     may_create = context and context.find_root().invoked_subcommand in _MAY_CREATE_A_LEDGER
     is_named = settings.kafka or os.environ.get("AMENDS_DATA")
     if may_create or is_named or locations.is_settled(settings.log_path, settings.catalog):
         return settings
-    settings.load_catalog()  # If AMENDS_CATALOG is wrong, that is the cause.
+    settings.load_catalog()  # If AMENDS_CATALOG is wrong, raise that error instead.
     raise Misuse(
         "There is no ledger in this folder or above it. Nothing was changed. Go to your project's "
-        "folder, or set AMENDS_DATA, AMENDS_KAFKA or AMENDS_URL. To begin one here, run "
+        "folder, or set AMENDS_DATA, AMENDS_KAFKA or AMENDS_URL. To create one here, run "
         "`amends init` or `amends import`."
     )
 
@@ -111,5 +111,5 @@ def run_on(
         async with opening as resource:
             return await use_case(resource)
 
-    with redirect_stdout(sys.stderr):  # What a compensator prints is not part of the answer.
+    with redirect_stdout(sys.stderr):  # Keep what compensators print out of the answer.
         return asyncio.run(open_and_run())

@@ -1,4 +1,4 @@
-"""`amends demo`: the main job on the demo's shop, through the same use cases as any ledger."""
+"""`amends demo`: handles an incident in the demo's shop, with the ordinary use cases."""
 
 import asyncio
 import os
@@ -41,7 +41,7 @@ OPERATOR = "operator"
 
 @dataclass
 class _Narrator:
-    """Keeps each step's answer for `--json`, and otherwise tells it."""
+    """Prints each step of the tour, or with `--json` only collects its answer."""
 
     folder: Path
     settings: Settings
@@ -75,7 +75,7 @@ class _Narrator:
 
 
 def run_tour(folder: Path, as_json: bool) -> bool:
-    """Returns whether the shop's records agree with the ledger."""
+    """Run the tour, and return whether the shop's records agree with the ledger."""
     narrator = _Narrator(folder, lay_out(folder), as_json)
     _freeze(narrator)
     _withdraw_a_text(narrator)
@@ -84,9 +84,8 @@ def run_tour(folder: Path, as_json: bool) -> bool:
     checks = check_books(folder, narrator.run(_send_due_texts_and_list_actions))
     agree = all(check["agree"] for check in checks)
     if as_json:
-        output.print_json(
-            {"folder": str(folder), **narrator.answers, "checks": checks, "agree": agree}
-        )
+        answer = {"folder": str(folder), **narrator.answers, "checks": checks, "agree": agree}
+        output.print_json(answer)
         return agree
     say(
         "# The countdown is over, and amends has sent what was due. "
@@ -124,7 +123,7 @@ def _print_invitation(server: Mapping[str, str | None]) -> None:
         style="bold magenta",
     )
     say("", f"Next: open {link}")
-    # Without a display, the browser that is found would take over the terminal.
+    # Without a display, a text browser could open and take over the terminal.
     has_display = sys.platform == "darwin" or os.environ.keys() & {"DISPLAY", "WAYLAND_DISPLAY"}
     if has_display and sys.stdout.isatty():
         threading.Thread(target=webbrowser.open, args=[link], daemon=True).start()
@@ -165,7 +164,7 @@ def _withdraw_a_text(narrator: _Narrator) -> None:
     request = bulk_undo.UndoRequest(OPERATOR, [wrong["action_id"]], expect=1)
     narrator.command(
         "withdrawal",
-        "The first has the wrong day. Withdraw it.",
+        "The first text has the wrong day. Withdraw it.",
         ["undo", wrong["action_id"], "--expect", "1"],
         lambda ledger: bulk_undo.undo(ledger, request),
         lambda answer: views.undo.print_outcome(answer, answer["open"]),
@@ -193,7 +192,7 @@ def _recover(narrator: _Narrator) -> None:
     )
     planned = narrator.command(
         "dry_run",
-        "What can a script take back? This is a dry run.",
+        "What can be undone automatically? This is a dry run.",
         ["undo", *window],
         lambda ledger: bulk_undo.undo(ledger, request),
         lambda answer: views.undo.print_dry_run(answer, ["undo", *window]),
@@ -224,7 +223,7 @@ def _recover(narrator: _Narrator) -> None:
 
 
 async def _send_due_texts_and_list_actions(ledger: Ledger) -> Sequence[Mapping[str, Any]]:
-    """That a text was never sent proves nothing until the executor has had its turn."""
+    """Run the executor first, or a withdrawn text would look unsent merely for not being due."""
     waiting = (await list_proposals(ledger, EVERYTHING, 100))["proposals"]
     seconds_left = max((proposal["seconds_left"] or 0 for proposal in waiting), default=0)
     await asyncio.sleep(seconds_left + 0.1)  # The countdown is rounded.

@@ -21,7 +21,7 @@ Event = dict[str, Any]
 
 
 def simulate_day(db: sqlite3.Connection) -> Iterator[Event]:
-    """The bad prompt books an hour late and charges ten times the deposit."""
+    """Yield the day's events. The bad prompt books an hour late, with ten times the deposit."""
     bad_bookings = []
     for number in range(140):
         at = SHIPPED + (number - 40) * _CALL_EVERY
@@ -42,7 +42,7 @@ def simulate_day(db: sqlite3.Connection) -> Iterator[Event]:
             states = {"prior_state": booking["new_state"], "new_state": {"slot": "18:30"}}
             yield call.record("move_booking", args | {"slot": "18:30"}, **states)
 
-    # And one who got a wrong text wants no more of them.
+    # One guest who got a wrong text opts out of further texts.
     call = _Call(210, NOTICED + 40 * _CALL_EVERY, GOOD, _tenant(_OPTS_OUT))
     db.execute("INSERT INTO opt_outs VALUES (?)", [_phone(_OPTS_OUT)])
     yield call.record("opt_out", {"to": _phone(_OPTS_OUT)})

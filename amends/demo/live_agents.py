@@ -1,4 +1,4 @@
-"""Agents that are still at work while the demo runs. They go through the SDK, as a user's do."""
+"""Agents that run during the demo. They use the SDK, as a user's agents do."""
 
 import os
 from collections.abc import Callable
@@ -17,7 +17,7 @@ WRONG_TEXT, RIGHT_TEXT = "See you on Friday.", "See you on Saturday."
 
 class ToolCall(TypedDict):
     tool: str
-    blocked: str | None  # The reason.
+    blocked: str | None  # Why the gate blocked it, if it did.
     said: str
 
 
@@ -27,7 +27,7 @@ class Proposed(TypedDict):
 
 
 def try_to_book(folder: Path) -> list[ToolCall]:
-    """The bad prompt reads, and then writes."""
+    """Make one read and then one write under the bad prompt."""
     with _ledger(folder, fleet.BAD) as ledger, ledger.call(BAD_CALL):
 
         @ledger.tool
@@ -45,7 +45,7 @@ def try_to_book(folder: Path) -> list[ToolCall]:
 
 
 def propose_texts(folder: Path) -> list[Proposed]:
-    """The good prompt gets the day wrong, and then right."""
+    """Propose two texts under the good prompt: the first with the wrong day, the second right."""
     with _ledger(folder, fleet.GOOD) as ledger, ledger.call(GOOD_CALL):
         return [
             Proposed(action_id=ledger.propose("send_text", {"to": GUEST, "body": body}), body=body)
@@ -61,7 +61,7 @@ def _call_tool(tool: Callable[[str], object], slot: str) -> ToolCall:
 
 
 def _ledger(folder: Path, version: str) -> amends.Ledger:
-    # The SDK lays its settings over the environment's, which may name a real ledger.
+    # Blank the environment's settings, which the SDK also reads, and which may name a real ledger.
     unset = {name: "" for name in os.environ if name.startswith("AMENDS_")}
     demo_settings = settings_of(folder)
     return amends.Ledger(

@@ -1,4 +1,4 @@
-"""Lays out the demo's folder as a user's own would be: a catalog, compensators and an export."""
+"""Creates the demo's folder, like a user's project: a catalog, compensators and an export."""
 
 import re
 import shutil
@@ -18,9 +18,9 @@ _HOUR = timedelta(hours=1)
 
 
 def lay_out(folder: Path, now: datetime | None = None) -> Settings:
-    """The settings ignore the environment, so the demo never writes to a real ledger.
+    """Create the folder. Return settings that ignore the environment, to protect a real ledger.
 
-    With `now` it is for someone to handle: the day has just ended, and there is time to read.
+    Pass `now` for the interactive demo: events end just before `now`, and texts wait ten minutes.
     """
     try:
         if (folder / _MARKER_FILE).exists():

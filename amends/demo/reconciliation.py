@@ -19,7 +19,7 @@ class Check(TypedDict):
 
 
 def check_books(folder: Path, actions: Sequence[Mapping[str, Any]]) -> list[Check]:
-    """Each check compares the things themselves, not only how many there are."""
+    """Compare the shop's records with the ledger's row by row, and not only by count."""
 
     def in_state(tool: str, state: str) -> list[Mapping[str, Any]]:
         return [a for a in actions if (a["tool"], a["undo_state"]) == (tool, state)]

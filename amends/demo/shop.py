@@ -1,4 +1,4 @@
-"""A small shop's own records, and the tools that change them, and what amends.toml names."""
+"""A small shop's database, its tools, and the compensators that amends.toml names."""
 
 import sqlite3
 from collections.abc import Iterator, Mapping
@@ -21,7 +21,7 @@ CREATE TABLE cakes (id TEXT PRIMARY KEY, booking_id TEXT);
 FILE = "shop.sqlite"
 UNDO_WINDOW = timedelta(days=90)
 
-# What each guest is out of pocket by. A second refund would take it below zero.
+# Each payment's cents after refunds. A second refund would make them negative.
 CHARGED = """
 SELECT id, CASE state WHEN 'released' THEN 0 ELSE cents END
     - (SELECT coalesce(sum(cents), 0) FROM refunds WHERE payment_id = payments.id)
@@ -89,7 +89,7 @@ def inspect_payment(action: dict[str, Any]) -> Mapping[str, Any]:
         _, cents = db.execute(f"{CHARGED} WHERE id = ?", [action["external_ref"]]).fetchone()
         query = "SELECT sum(cents) FROM refunds WHERE payment_id = ?"
         [refunded] = db.execute(query, [action["external_ref"]]).fetchone()
-    # With these the ledger has the refund's details, even if its own answer was lost.
+    # These give the ledger the refund's details even if the compensator's answer was lost.
     details = {"ref": f"refund-of-{action['external_ref']}", "amount": Decimal(refunded or 0) / 100}
     return {**amends.compare(action, {"cents": cents}), **(details if refunded else {})}
 
@@ -106,7 +106,7 @@ def refund(undo: amends.Undo) -> amends.Outcome:
             return amends.Outcome()
         if card == "closed":
             raise amends.Failed("the card's account is closed")
-        # As at a payment provider, only the key stands between a retry and a second refund.
+        # As at a payment provider, only the key keeps a retry from making a second refund.
         db.execute("INSERT OR IGNORE INTO refunds VALUES (?, ?, ?)", [undo.key, payment, cents])
     if card == "flaky" and undo.attempt == 1:
         raise ConnectionError("the refund went through, but its answer was lost")
@@ -123,7 +123,7 @@ def send_correction(undo: amends.Undo) -> amends.Outcome:
 
 
 def _send(to: str, body: str) -> str:
-    """A text takes no key, and every call sends one, so the catalog says `idempotent = false`."""
+    """Send a text. Every call sends another, so the catalog says `idempotent = false`."""
     with records() as db:
         sent = db.execute("INSERT INTO texts (phone, body) VALUES (?, ?)", [to, body])
     return f"text-{sent.lastrowid}"

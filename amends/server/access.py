@@ -1,4 +1,4 @@
-"""Tokens and cookies. Every path needs one unless it is listed here, so no route can forget."""
+"""Authentication. Every path needs a token or cookie unless listed here, so no route can forget."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -17,10 +17,10 @@ from amends.server.answers import RETRY_SOON, ErrorResponder
 from amends.server.sessions import COOKIE, Sessions
 
 PUBLIC_PATHS = ("/healthz", "/readyz", "/sign-in", "/sign-out")
-PUBLIC_FILES = "/static/"  # The sign-in page needs them.
+PUBLIC_FILES = "/static/"  # The sign-in page needs these files.
 CSRF_HEADER = "X-CSRF-Token"
 
-_BEARER_SCHEME = HTTPBearer(auto_error=False)
+_BEARER_SCHEME = HTTPBearer(auto_error=False)  # Only documents the header in the OpenAPI schema.
 
 
 class AuthMiddleware:
@@ -34,14 +34,14 @@ class AuthMiddleware:
         if scope["path"] not in PUBLIC_PATHS and not scope["path"].startswith(PUBLIC_FILES):
             request = Request(scope)
             try:
-                scope["holder"] = (
-                    ADMIN if scope.get("is_local") else await self._authenticate(request)
-                )
+                scope["holder"] = await self._authenticate(request)
             except HTTPException as error:
                 handler = self._on_error(request, error.status_code, error.detail, error.headers)
         await handler(scope, receive, send)
 
     async def _authenticate(self, request: Request) -> Holder:
+        if request.scope.get("is_local"):  # Only the server's own user can open that socket.
+            return ADMIN
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer" and token.strip():
             if holder := await look_up_token(self._keys, self._keys.name_of(token.strip())):
@@ -72,7 +72,7 @@ async def look_up_token(keys: Keys, name: str) -> Holder | None:
 
 @asynccontextmanager
 async def log_required(consequence: str) -> AsyncIterator[None]:
-    """Answers 503 if the log is down or slow."""
+    """Answer 503 if the log is down or slow."""
     try:
         async with asyncio.timeout(bounds.ACKNOWLEDGE_SECONDS):
             yield
@@ -91,13 +91,11 @@ def _unauthorised(message: str) -> HTTPException:
 
 
 def _require(*rights: Right) -> Callable[..., Awaitable[Holder]]:
-    async def checked_holder(
-        request: Request, _: Annotated[object, Depends(_BEARER_SCHEME)]
-    ) -> Holder:
+    async def authorise(request: Request, _: Annotated[object, Depends(_BEARER_SCHEME)]) -> Holder:
         (holder := holder_of(request)).check(*rights)
         return holder
 
-    return checked_holder
+    return authorise
 
 
 Sender = Annotated[Holder, Depends(_require(Right.SEND))]

@@ -1,4 +1,4 @@
-"""The API's answers are JSON, and each of its errors is `{"error": "..."}`."""
+"""JSON responses, security headers and error handling. Every API error is `{"error": "..."}`."""
 
 import asyncio
 from collections.abc import Callable, Mapping
@@ -51,15 +51,15 @@ class Error(TypedDict):
 ERRORS: dict[int | str, dict[str, Any]] = {
     "4XX": {
         "model": Error,
-        "description": "400 a wrong parameter, 401 no valid token, 403 the wrong role, 404 no such "
-        "thing, 409 it cannot be done, 413 too large, 422 a query that failed, 429 too busy.",
+        "description": "400 bad parameter, 401 no valid token, 403 wrong role, 404 not found, "
+        "409 not possible in the current state, 413 too large, 422 query failed, 429 too busy.",
     },
     503: {"model": Error, "description": "The log or the database does not answer."},
 }
 
 
 class Json(Response):
-    """Numbers keep their digits."""
+    """A JSON response in which numbers keep their exact digits."""
 
     media_type = "application/json"
 
@@ -76,7 +76,7 @@ def add_error_handlers(app: FastAPI, on_error: ErrorResponder) -> None:
     async def handle_amends_error(request: Request, error: errors.AmendsError) -> Response:
         status = next(_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES)
         if status == 503:
-            log.warning("a request was turned away", reason=str(error))
+            log.warning("a request failed with 503", reason=str(error))
         return on_error(request, status, str(error), RETRY_SOON if status == 503 else None)
 
     @app.exception_handler(HTTPException)
@@ -97,11 +97,11 @@ def add_error_handlers(app: FastAPI, on_error: ErrorResponder) -> None:
 
     @app.exception_handler(Exception)
     async def handle_bug(request: Request, error: Exception) -> Response:
-        return json_error(500, "amends has a bug here. The server's log says more.")
+        return json_error(500, "Internal error: this is a bug in amends. See the server's log.")
 
 
 class SecurityHeadersMiddleware:
-    """Has a browser run only this server's own scripts, and keep no answer."""
+    """Tells browsers to run only this server's scripts, and to cache nothing."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
@@ -113,15 +113,13 @@ class SecurityHeadersMiddleware:
             nonlocal has_started
             if message["type"] == "http.response.start":
                 has_started, present = True, dict(message["headers"])
-                message["headers"] += [
-                    pair for pair in _SECURITY_HEADERS.items() if pair[0] not in present
-                ]
+                message["headers"] += [h for h in _SECURITY_HEADERS.items() if h[0] not in present]
             await send(message)
 
         try:
             await self._app(scope, receive, send_with_headers)
         except asyncio.CancelledError:
-            if not has_started:  # Or uvicorn would answer, in a shape of its own.
+            if not has_started:  # Otherwise uvicorn would send an error that is not JSON.
                 stopped = json_error(503, "The server stopped before it had an answer.", RETRY_SOON)
                 await stopped(scope, receive, send_with_headers)
             raise

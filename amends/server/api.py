@@ -1,4 +1,4 @@
-"""Puts the routes together."""
+"""Builds the FastAPI application from its middleware and routes."""
 
 from functools import cache, partial
 from importlib.metadata import version
@@ -9,16 +9,9 @@ from amends.app.admin.tokens import Keys
 from amends.app.ingest.readiness import Readiness
 from amends.app.ingest.receiver import Reception
 from amends.app.wiring import Ledger
-from amends.server import console, openapi
+from amends.server import answers, console, openapi
 from amends.server.access import AuthMiddleware
-from amends.server.answers import (
-    ERRORS,
-    RETRY_SOON,
-    Json,
-    SecurityHeadersMiddleware,
-    add_error_handlers,
-    json_error,
-)
+from amends.server.answers import ERRORS, RETRY_SOON, Json, json_error
 from amends.server.bodies import BodyReader, DrainBodyMiddleware
 from amends.server.routes import file_import, gate, ingest, metrics, use_cases
 from amends.server.sessions import Sessions
@@ -31,16 +24,16 @@ def build(ledger: Ledger, reception: Reception, admin_token: str) -> FastAPI:
         description="See what a version of your agents did, and take back what can be taken back.",
         responses=ERRORS,
         redirect_slashes=False,
-        # FastAPI's own pages load their scripts from another host.
+        # FastAPI's documentation pages are off, because they load their scripts from another host.
         docs_url=None,
         redoc_url=None,
     )
     api.openapi = cache(partial(openapi.build_schema, api))  # type: ignore[method-assign]
     keys, sessions, bodies = Keys(ledger.gate, admin_token), Sessions(admin_token), BodyReader()
     readiness = Readiness(ledger, reception)
-    add_error_handlers(api, console.error_response)
+    answers.add_error_handlers(api, console.error_response)
     api.add_middleware(AuthMiddleware, keys, sessions, console.error_response)
-    api.add_middleware(SecurityHeadersMiddleware)
+    api.add_middleware(answers.SecurityHeadersMiddleware)
     api.add_middleware(DrainBodyMiddleware)
     api.include_router(ingest.routes(reception, bodies))
     api.include_router(gate.routes(ledger, bodies))
@@ -50,15 +43,15 @@ def build(ledger: Ledger, reception: Reception, admin_token: str) -> FastAPI:
 
     @api.get("/healthz", response_model=dict[str, bool], tags=["monitors"])
     async def is_alive() -> Json:
-        """Whether the process answers."""
+        """Check that the process is alive."""
         return Json({"alive": True})
 
     @api.get("/readyz", response_model=dict[str, bool], tags=["monitors"])
     async def is_ready() -> Json:
-        """Whether events can be taken. They are even while the database is down."""
+        """Check that the server can accept events, which it can even while the database is down."""
         if not await readiness.is_ready():
-            # It takes no token, so the reason, which names paths and hosts, is only logged.
-            return json_error(503, "Events cannot be taken. The server's log says why.", RETRY_SOON)
+            # This route is public, so the reason, which names paths and hosts, is only logged.
+            return json_error(503, "Cannot accept events. The server's log says why.", RETRY_SOON)
         return Json({"ready": True})
 
     return api

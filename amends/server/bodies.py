@@ -1,4 +1,4 @@
-"""Reads request bodies within their limits: of one body, and of all that are in hand."""
+"""Reads request bodies, with bounds on each body and on all the bodies in memory."""
 
 import asyncio
 import zlib
@@ -20,14 +20,14 @@ _DRAIN_SECONDS = 5
 
 
 class BodyReader:
-    """Past its bounds it answers 429, so that a log that falls behind costs no memory."""
+    """Answers 429 when too much is in memory, so that a slow log cannot exhaust it."""
 
     def __init__(self) -> None:
         self._requests = self._bytes = 0
 
     @asynccontextmanager
     async def read(self, request: Request) -> AsyncIterator[bytearray]:
-        """The unpacked body, which counts as in hand until the block ends."""
+        """Yield the decompressed body, which counts against the bounds until the block ends."""
         if int(request.headers.get("content-length", 0)) > bounds.BODY_BYTES:
             raise _too_large()
         if self._requests >= bounds.REQUESTS_IN_FLIGHT:
@@ -69,7 +69,7 @@ class BodyReader:
 
 
 class _Decompressor:
-    """Gives a megabyte at a time, so that a bomb is stopped before it has gone off."""
+    """Yields a megabyte at a time, so that a decompression bomb is refused before it expands."""
 
     def __init__(self) -> None:
         self._stream, self._members = zlib.decompressobj(_GZIP_OR_ZLIB), 1
@@ -87,7 +87,7 @@ class _Decompressor:
             try:
                 yield self._stream.decompress(data, bounds.MB)
             except zlib.error:
-                raise Misuse("The body is not what its Content-Encoding says.") from None
+                raise Misuse("The body does not match its Content-Encoding.") from None
             data = self._stream.unused_data if self._stream.eof else self._stream.unconsumed_tail
 
 
@@ -114,8 +114,8 @@ def _too_busy() -> HTTPException:
 
 
 class DrainBodyMiddleware:
-    """After an early answer, lets the client finish sending. Most clients read nothing until they
-    have, and would see a broken connection in place of the reason."""
+    """Lets a client finish sending its body after an early response. Most clients read nothing
+    until they have sent it all, and would see a broken connection instead of the error."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app

@@ -1,4 +1,4 @@
-"""The API's schema. It is built when it is first asked for, which keeps the start quick."""
+"""The OpenAPI schema. It is built on first use, so that the server starts quickly."""
 
 import inspect
 import re
@@ -31,9 +31,7 @@ _BODIES = {
     },
     "/v1/imports": {"application/octet-stream": _BYTES},
 }
-_CALL_DESCRIPTION = (
-    "The same as `{method} {path}`, with every argument in the body, which holds more than a URL."
-)
+_CALL_DESCRIPTION = "The same as `{method} {path}`, with all arguments in the body, not the URL."
 
 
 def build_schema(api: FastAPI) -> Schema:
@@ -83,7 +81,7 @@ def _add_route(
             fields |= _filter_schemas()
         extra["parameters"] += [_parameter(n, f, "query", n in required) for n, f in fields.items()]
     is_duplicate = path != use_case.path
-    tenants = ", and no tenants" * use_case.is_for_all_tenants
+    tenants = ", and is not restricted to tenants" * use_case.is_for_all_tenants
     router.add_api_route(
         path,
         lambda: None,
@@ -91,7 +89,7 @@ def _add_route(
         response_model=use_case.answer,
         operation_id=f"call-{use_case.name}" if is_duplicate else use_case.name,
         summary=use_case.name.replace("-", " ").capitalize(),
-        description=f"{description}\n\nIt takes a token that may {use_case.right}{tenants}.",
+        description=f"{description}\n\nIt needs a token that may {use_case.right}{tenants}.",
         tags=[path.split("/")[2]],
         openapi_extra=extra,
     )
@@ -110,7 +108,7 @@ def _parameter(name: str, schema: Schema, location: str, required: bool) -> Sche
 
 
 def _event_models() -> Schema:
-    """The schema of the events, with its definitions moved to where OpenAPI keeps them."""
+    """Return the event schema and its definitions as OpenAPI components."""
 
     def with_moved_refs(value: Any) -> Any:
         if isinstance(value, dict):

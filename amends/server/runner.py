@@ -38,12 +38,12 @@ class Address:
 
 class _Server(uvicorn.Server):
     def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
-        """The workers have the signals, and stop the server with themselves."""
+        """Leave signals to the workers, which stop the server when they stop."""
         return nullcontext()
 
 
 class _LocalSocketMiddleware:
-    """Marks what comes through the socket in the data folder."""
+    """Marks requests from the data folder's socket as local, and checks their catalog."""
 
     def __init__(self, app: ASGIApp, ledger: Ledger) -> None:
         self._app, self._ledger = app, ledger
@@ -51,11 +51,11 @@ class _LocalSocketMiddleware:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         handler, digest = self._app, Headers(scope=scope).get(local_socket.CATALOG_HEADER)
         if digest and not await comes_to_use(self._ledger, digest):
-            reason = self._ledger.catalog_problem or "Restart it with this one, or stop it."
+            reason = self._ledger.catalog_problem or "Restart it with your catalog, or stop it."
             handler = json_error(
                 400,
-                "The server that runs on this data has another catalog, or an older one. Nothing "
-                f"was changed. {reason}",
+                "The server that uses this data folder has another catalog, or an older one. "
+                f"Nothing was changed. {reason}",
             )
         await handler({**scope, "is_local": True}, receive, send)
 
@@ -66,14 +66,14 @@ async def serve(
     roles: Collection[Role],
     announce: Callable[[str, str | None], None],
 ) -> None:
-    """Until SIGTERM or SIGINT. `announce` is told the URL, and the admin's token if it is new."""
+    """Serve until SIGTERM or SIGINT. Give `announce` the URL, and the admin token if generated."""
     configured_token = ledger.settings.token
     if configured_token and len(configured_token) < bounds.TOKEN_CHARS:
         raise Misuse(f"AMENDS_TOKEN should have {bounds.TOKEN_CHARS} characters or more.")
     token = configured_token or new_secret()
     callers = workers.callers_for(ledger, roles)
 
-    # No request runs a compensator itself. It waits for the worker, here or elsewhere.
+    # A request never runs a compensator. It waits for a worker, in this process or another.
     ledger.pipeline.own = [role for role in ledger.pipeline.own if role is not Role.COMPENSATOR]
 
     with (
@@ -93,7 +93,7 @@ async def serve(
                 await asyncio.shield(serving)
             finally:
                 for server in servers.values():
-                    server.should_exit = True  # It finishes the requests that it has.
+                    server.should_exit = True  # Requests in progress still finish.
                 await serving
 
         await workers.until_stopped(ledger, roles, callers, answer_requests)
@@ -131,7 +131,7 @@ def _listen(address: Address) -> socket.socket:
         raise AmendsError(
             f"Cannot listen on {address.host}:{address.port}: {reason.partition(' (while')[0]}."
         ) from None
-    # Connections inherit it. Without it each answer waits 40 ms between its head and its body.
+    # Connections inherit this option. Without it, a response's body comes 40 ms after its headers.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
     return listener
 

@@ -1,4 +1,4 @@
-"""Proves a compensator against the real worker, on a ledger that is thrown away.
+"""Tests a compensator with the real worker, on a temporary ledger.
 
 Describe one tool as a `Subject`, and `prove` each of `CASES` in a test of its own.
 """

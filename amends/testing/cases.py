@@ -1,4 +1,4 @@
-"""The eight cases. Each judges by the system's own state, and then by what the ledger says."""
+"""The eight cases. Each checks the tested system's state first, and then what the ledger says."""
 
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
@@ -18,12 +18,11 @@ _PASS_THE_KEY = (
 def round_trip(scenario: Scenario) -> None:
     """An undo puts the state back as it was, and the ledger says so."""
     result = _require_attempt(scenario.undo(scenario.action))
-    _expect_state(
-        scenario,
+    scenario.expect_state(
         scenario.before,
         f"The undo ended {result}, and the state is not as before the action",
         "Have the compensator restore all that the action changed and nothing else, and `inspect` "
-        "say `undone` only then. Leave out of `state` what rightly survives, such as history.",
+        "say `undone` only then. Leave out of `state` what an undo cannot erase, such as history.",
     )
     if not result.undone:
         raise Disproved(
@@ -34,15 +33,14 @@ def round_trip(scenario: Scenario) -> None:
 
 
 def kill_in_the_middle(scenario: Scenario) -> None:
-    """A worker dies between the effect and its record. The next one does not repeat the effect."""
+    """A worker dies after the effect, before recording it. The next worker does not repeat it."""
     killed = _require_attempt(scenario.undo(scenario.action, kill=True))
-    after_undo = _state_after_undo(
-        scenario, killed.state == "running" and killed.answers[-1].kind == "done"
-    )
+    is_unrecorded = killed.state == "running" and killed.answers[-1].kind == "done"
+    after_undo = _state_after_undo(scenario, is_unrecorded)
 
     result = scenario.take_over()
-    _expect_state(
-        scenario, after_undo, "A new worker took over, and the effect happened again", _PASS_THE_KEY
+    scenario.expect_state(
+        after_undo, "A new worker took over, and the effect happened again", _PASS_THE_KEY
     )
     if not scenario.may_repeat(killed):
         if result.attempts or not (result.state == "unknown" or result.undone):
@@ -58,8 +56,8 @@ def kill_in_the_middle(scenario: Scenario) -> None:
         )
     if scenario.tool.inspect:
         scenario.call_without_inspect(result.attempts[-1])
-        seen = "Only `inspect`, which may lag, held the new worker back. Its call took effect again"
-        _expect_state(scenario, after_undo, seen, _PASS_THE_KEY)
+        seen = "Only `inspect`, which may lag, stopped a repeat. Without it, the effect recurred"
+        scenario.expect_state(after_undo, seen, _PASS_THE_KEY)
 
 
 def undo_twice(scenario: Scenario) -> None:
@@ -69,14 +67,13 @@ def undo_twice(scenario: Scenario) -> None:
 
     if scenario.may_repeat(first):
         scenario.call_without_inspect(first.attempts[-1])
-        _expect_state(
-            scenario, after_undo, "The same call came twice, and took effect twice", _PASS_THE_KEY
+        scenario.expect_state(
+            after_undo, "The same call came twice, and took effect twice", _PASS_THE_KEY
         )
 
     for action_id in (scenario.action["action_id"], f"{scenario.action['action_id']}-again"):
         again = scenario.undo(scenario.action | {"action_id": action_id})
-        _expect_state(
-            scenario,
+        scenario.expect_state(
             after_undo,
             f"Reported again as {action_id!r}, it was undone again, and ended {again}",
             "Give the tool a `ref`, or its events an `idempotency_key`, so that amends can tell "
@@ -85,9 +82,9 @@ def undo_twice(scenario: Scenario) -> None:
 
 
 def undo_after_edit(scenario: Scenario) -> None:
-    """What someone else has changed since is left alone, and goes to a person."""
+    """A target that someone else has changed since is left alone, and the undo goes to a person."""
     scenario.arrange("edit")
-    edited = scenario.digest()
+    edited = scenario.snapshot()
     if edited in (scenario.before, scenario.after_action):
         raise NotProven(
             "After `edit` the state is as the action left it or found it.",
@@ -99,9 +96,9 @@ def undo_after_edit(scenario: Scenario) -> None:
         "Add an `inspect` that names the `changed` fields, as `amends.compare` does, or have the "
         "compensator raise `amends.Superseded` (over HTTP, 409)."
     )
-    _expect_state(scenario, edited, f"The undo ended {result}, and overwrote a later edit", mend)
+    scenario.expect_state(edited, f"The undo ended {result}, and overwrote a later edit", mend)
     if (result.state, result.reason) != ("review", "superseded"):
-        raise Disproved(f"The edit stands, but the undo ended {result}.", mend)
+        raise Disproved(f"The edit was kept, but the undo ended {result}.", mend)
 
 
 def window_expiry(scenario: Scenario) -> None:
@@ -112,7 +109,7 @@ def window_expiry(scenario: Scenario) -> None:
     if window is None and until is None:
         raise NotProven(
             "The tool has no `window`, and its event has no `window_until`.",
-            "Say for how long it can be undone, or `waive` the case if that is for ever.",
+            "Give the tool a `window`, or `waive` the case if its actions can always be undone.",
         )
 
     ts = parse_time(action["ts"])
@@ -123,7 +120,7 @@ def window_expiry(scenario: Scenario) -> None:
         scenario,
         scenario.undo(action),
         "expired",
-        "Its window had passed",
+        "The action's window had passed",
         "An event's `window_until` overrides the tool's `window`. Drop one, or make them agree.",
     )
 
@@ -134,7 +131,7 @@ def observation(scenario: Scenario) -> None:
         scenario,
         scenario.undo(scenario.action, scenario.observation_event()),
         "observed",
-        "It had been seen",
+        "The action had been seen",
         "Report that as an `action.updated` with `observed_by`, under the action's own "
         "`action_id` and `tenant_id`.",
     )
@@ -144,7 +141,7 @@ def compensation_failure(scenario: Scenario) -> None:
     """When the provider refuses, the compensator says so, and the action stays open."""
     scenario.arrange("fail")
     result = _require_call(scenario.undo(scenario.action), "fail")
-    if result.state != "failed" and scenario.digest() == scenario.before:
+    if result.state != "failed" and scenario.snapshot() == scenario.before:
         raise NotProven("The undo worked in spite of `fail`.", "Have `fail` stop every undo.")
 
     mend = (
@@ -156,25 +153,22 @@ def compensation_failure(scenario: Scenario) -> None:
     if result.state not in ("failed", "unknown"):
         raise Disproved(f"The provider failed, and the undo ended {result}.", mend)
     if result.state == "failed":
-        _expect_state(
-            scenario,
-            scenario.after_action,
-            f"The undo ended {result}, but it changed something",
-            mend,
+        scenario.expect_state(
+            scenario.after_action, f"The undo ended {result}, but it changed something", mend
         )
 
 
 def success_without_effect(scenario: Scenario) -> None:
-    """A 200 that changed nothing is not taken for an undo."""
+    """A 200 that changed nothing does not count as an undo."""
     scenario.arrange("swallow")
     result = _require_call(scenario.undo(scenario.action), "swallow")
-    if (now := scenario.digest()) == scenario.before:
+    if (now := scenario.snapshot()) == scenario.before:
         raise NotProven(
             "The undo worked in spite of `swallow`.", "Have `swallow` drop every undo's effect."
         )
     if result.state == "review":
         raise NotProven(
-            f"The undo ended {result}, which is no answer of success.",
+            f"The undo ended {result}, so the provider did not report success.",
             "Have `swallow` leave the target as the action left it.",
         )
     if result.undone:
@@ -182,13 +176,8 @@ def success_without_effect(scenario: Scenario) -> None:
             f"The provider swallowed the call, and the ledger says {result}: "
             f"{now.against(scenario.before)}.",
             "Add an `inspect` that reads the target from the provider and answers `undone: false` "
-            "while the action stands, as `amends.compare` does.",
+            "while the action is still in effect, as `amends.compare` does.",
         )
-
-
-def _expect_state(scenario: Scenario, expected: Digest, seen: str, mend: str) -> None:
-    if (now := scenario.digest()) != expected:
-        raise Disproved(f"{seen}: {now.against(expected)}.", mend)
 
 
 def _require_attempt(result: UndoResult) -> UndoResult:
@@ -215,8 +204,8 @@ def _require_call(result: UndoResult, hook: str) -> UndoResult:
 
 
 def _state_after_undo(scenario: Scenario, reported_done: bool) -> Digest:
-    """The state after one undo, for a case that is about what comes next."""
-    after_undo = scenario.digest()
+    """Return the state after the first undo, which has to have worked for the case to go on."""
+    after_undo = scenario.snapshot()
     if not reported_done or after_undo == scenario.after_action:
         raise NotProven("The first undo did not work.", "Make `round_trip` pass first.")
     return after_undo
@@ -229,14 +218,13 @@ def _expect_no_attempt(
         raise Disproved(f"{why}, but the undo was attempted, and ended {result}.", mend)
     if result.reason != reason:
         raise NotProven(
-            f"The undo ended {result}, for a reason that comes before `{reason}`.",
+            f"The undo ended {result}, for a reason that is checked before `{reason}`.",
             "Have `act` return an action that is finished and can still be undone.",
         )
-    _expect_state(
-        scenario,
+    scenario.expect_state(
         scenario.after_action,
-        "Nothing was called, but the state moved",
-        "Keep `state` steady.",
+        "Nothing was called, but the state changed",
+        "Leave values that change by themselves out of `state`.",
     )
 
 

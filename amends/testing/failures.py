@@ -21,6 +21,6 @@ class Disproved(CaseFailure):
 
 
 class NotProven(CaseFailure):
-    """The case could not be set up, so it shows nothing either way."""
+    """The case could not be set up, so it says nothing about the compensator."""
 
     wording = "is not proven"

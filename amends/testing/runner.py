@@ -19,7 +19,7 @@ from amends.testing.subject import Subject
 def prove(subject: Subject, case: str) -> None:
     """Run one of `CASES`, and return only if it passed.
 
-    Raises Disproved or NotProven, which fail the test, or SkipTest for a case that is waived.
+    Raise Disproved or NotProven, which fail the test, or SkipTest for a case that is waived.
     """
     __tracebackhide__ = True
     if _in_event_loop():
@@ -38,7 +38,7 @@ def prove(subject: Subject, case: str) -> None:
 
 
 async def prove_async(subject: Subject, case: str) -> None:
-    """As `prove`. The subject's functions and async compensators run on the caller's loop."""
+    """Do as `prove` does, running the subject's functions and async compensators on this loop."""
     __tracebackhide__ = True
     loop = asyncio.get_running_loop()
 
@@ -53,7 +53,7 @@ async def prove_async(subject: Subject, case: str) -> None:
 
 
 def _run_case(subject: Subject, case: str, run: Run) -> CaseFailure | SkipTest | None:
-    """Returns what to raise, so that a report shows the test's own line and none of these."""
+    """Return the exception rather than raise it, to keep this package out of the traceback."""
     for name in (case, *subject.waive):
         if name not in CASES:
             raise ValueError(f"{name!r} is not one of the cases: {', '.join(CASES)}.")

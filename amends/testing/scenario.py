@@ -14,7 +14,7 @@ from amends.testing.scratch_ledger import ScratchLedger, UndoResult
 from amends.testing.subject import Event, Subject
 from amends.testing.system_state import Digest
 
-# Calls a function, sync or async, where the test's own objects live, and returns its result.
+# Calls a sync or async function on the test's thread and event loop, and returns its result.
 Run = Callable[[Callable[[], Any]], Any]
 Hook = Literal["edit", "fail", "swallow"]
 
@@ -26,24 +26,28 @@ _PURPOSES: dict[Hook, str] = {
 
 
 class Scenario:
-    """One action, freshly performed, that the ledger has not heard of yet."""
+    """One action that has just been performed, and has not been reported to the ledger yet."""
 
     def __init__(
         self, subject: Subject, ledger: ScratchLedger, run: Run, cleanup: ExitStack
     ) -> None:
         self._subject, self._ledger, self._run, self._cleanup = subject, ledger, run, cleanup
         self.tool = ledger.tool
-        self.before = self.digest()
+        self.before = self.snapshot()
         self.action = self._act()
-        self.after_action = self.digest()
+        self.after_action = self.snapshot()
         if self.after_action == self.before:
             raise NotProven(
-                "The state is the same after `act` as before it, so no undo could show in it.",
+                "The state is the same after `act` as before it, so an undo cannot be checked.",
                 "Have `act` really perform the action, and `state` return what that changes.",
             )
 
-    def digest(self) -> Digest:
+    def snapshot(self) -> Digest:
         return Digest.of(self._run(self._subject.state))
+
+    def expect_state(self, expected: Digest, seen: str, mend: str) -> None:
+        if (now := self.snapshot()) != expected:
+            raise Disproved(f"{seen}: {now.against(expected)}.", mend)
 
     def arrange(self, name: Hook) -> None:
         if not (hook := getattr(self._subject, name)):
@@ -56,7 +60,7 @@ class Scenario:
             self._run(lambda: [self._cleanup.enter_context(result)])
 
     def observation_event(self) -> Event:
-        """The event which says that somebody has seen the action."""
+        """Return the event which reports that somebody has seen the action."""
         if self._subject.observe:
             return _as_event("observe", self._run(partial(self._subject.observe, self.action)))
         ids = {name: self.action[name] for name in ("tenant_id", "action_id")}
@@ -72,7 +76,7 @@ class Scenario:
         return outcome
 
     def may_repeat(self, outcome: UndoResult) -> bool:
-        """Whether amends would call this compensator again, had its answer been lost."""
+        """Return whether amends would call this compensator again if its answer were lost."""
         if retry_safety.must_read_key(self.tool, self.tool.undo):
             return outcome.read_key
         return self.tool.idempotent
@@ -85,7 +89,7 @@ class Scenario:
         answer = self._run(partial(self._ledger.call_without_inspect, undo))
         if answer.kind == "busy" or answer.reason == "timeout":
             raise NotProven(
-                f"A repeated call was not dealt with: {answer.detail}.",
+                f"A repeated call timed out or found the provider busy: {answer.detail}.",
                 "Have the test system answer at once, or raise the subject's `timeout`.",
             )
 

@@ -1,4 +1,4 @@
-"""A throwaway ledger and its real worker, with a witness between the worker and the tools."""
+"""A temporary ledger with the real worker, whose calls to the compensator are recorded."""
 
 import asyncio
 import os
@@ -32,7 +32,7 @@ from amends.testing.subject import Event, Subject
 
 @dataclass(frozen=True)
 class UndoResult:
-    """Where the ledger says that an undo stands, and the attempts that one worker made at it."""
+    """An undo's status in the ledger, and the attempts that one worker made."""
 
     state: State
     reason: str | None
@@ -51,9 +51,9 @@ class UndoResult:
 
 
 class ScratchLedger:
-    """The ledger is open only within each call, since a process can have one chDB open at a time.
+    """Opens the ledger anew in each method, because a process can have one chDB open at a time.
 
-    So every call is also a restart: a worker knows only what the log has.
+    So each method also acts as a restart: its worker knows only what is in the log.
     """
 
     def __init__(self, subject: Subject, folder: Path) -> None:
@@ -77,7 +77,7 @@ class ScratchLedger:
         self._settings.find_modules_beside_catalog()
 
     async def undo(self, action: Event, *updates: Event, kill: bool = False) -> UndoResult:
-        """Report the events, ask for the action's undo, and work until nothing more can happen.
+        """Report the events, request the action's undo, and run the worker until it is idle.
 
         With `kill`, the worker dies when its first attempt is answered, and records no answer.
         """
@@ -92,7 +92,7 @@ class ScratchLedger:
             return await self._work(ledger, action, kill)
 
     async def take_over(self, action: Event) -> UndoResult:
-        """Start a new worker, with its clock past the lease of one that died."""
+        """Start a new worker, with its clock set past the end of the killed worker's lease."""
         self._clock_offset += 10 * self.tool.timeout + timedelta(seconds=10)
         async with self._open() as ledger:
             return await self._work(ledger, action, kill=False)
@@ -116,7 +116,7 @@ class ScratchLedger:
             yield replace(ledger, catalog=self._catalog_of_tool())
 
     def _catalog_of_tool(self, **changes: object) -> Catalog:
-        """Other tools' functions need not be importable, and can never be called."""
+        """Drop the other tools, so that their functions are never imported or called."""
         tools = {self._name: self.tool.model_copy(update=changes)}
         return self._catalog.model_copy(update={"tools": tools})
 
@@ -143,9 +143,9 @@ class ScratchLedger:
             while not (registry.blocked_task or worker.idle):
                 await worker.step()
                 await worker.rest(0.02)
-            # The worker is dropped as it stands, without `finish`, as a killed process is.
+            # Abandon the worker without calling `finish`, as if its process had been killed.
             if registry.blocked_task:
-                await worker.step(start=False)  # It lives to record that the key was read.
+                await worker.step(start=False)  # First let it record that the key was read.
                 registry.blocked_task.cancel()
                 await asyncio.wait([registry.blocked_task])
         else:
@@ -157,12 +157,12 @@ class ScratchLedger:
 
 
 class _RecordingRegistry(CompensatorRegistry):
-    """Notes every attempt and answer. With `kill`, no answer but `busy` reaches the worker."""
+    """Records every attempt and answer. With `kill`, no answer but `busy` reaches the worker."""
 
     def __init__(self, *arguments: Any, kill: bool) -> None:
         super().__init__(*arguments)
         self._kill = kill
-        self.blocked_task: asyncio.Task[Any] | None = None  # The task whose answer is kept back.
+        self.blocked_task: asyncio.Task[Any] | None = None  # Its answer is withheld.
         self.attempts: list[Undo] = []
         self.answers: list[Answer] = []
 

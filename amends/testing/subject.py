@@ -1,4 +1,4 @@
-"""What a user tells the cases about one tool and the system that it changes."""
+"""The user's description of one tool, and of the system that it changes."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
@@ -20,16 +20,16 @@ class Subject:
     """Really performs the action, and returns its event. `action_id` and `tool` may be left out."""
 
     state: Callable[[], object]
-    """Returns all that an undo must put back, such that a second undo would show in it."""
+    """Returns everything that an undo must restore. A second undo must change it again."""
 
     edit: Callable[[Event], object] | None = None
-    """Changes what the action wrote to a third value, as someone else would, and tells nobody."""
+    """Changes what the action wrote to a third value, as someone else would, unreported."""
 
     fail: Callable[[Event], object] | None = None
     """Makes the provider refuse every undo. A context manager that it returns is entered."""
 
     swallow: Callable[[Event], object] | None = None
-    """As `fail`, but the provider answers every undo with success and does nothing."""
+    """Works like `fail`, but the provider answers every undo with success and does nothing."""
 
     observe: Callable[[Event], Report] | None = None
     """Returns the event with which your system says that the action was seen, if it has one."""
@@ -38,7 +38,7 @@ class Subject:
     """Cases that cannot apply to this tool, each with the reason. They are reported as skipped."""
 
     timeout: float = 5
-    """Seconds. It shortens the tool's own, so that a call that hangs does not hold the test up."""
+    """Caps the tool's timeout, in seconds, so that a hanging call does not stall the test."""
 
     webhook_secret: str | None = field(default=None, repr=False)
     """Signs the calls to an HTTP compensator."""

@@ -1,4 +1,4 @@
-"""A system's state at one moment, in a form that compares by meaning and says what differs."""
+"""A snapshot of a system's state, which can be compared with another and list the differences."""
 
 from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass, fields, is_dataclass
@@ -17,7 +17,7 @@ _DIFFERENCES_SHOWN = 5
 
 @dataclass(frozen=True, eq=False)
 class Digest:
-    """Each value by its path. It shares nothing that can change with the state that it is of."""
+    """The state's values by path. They are copied, so later changes to the state do not show."""
 
     values: dict[str, object]
 
@@ -29,16 +29,15 @@ class Digest:
         return isinstance(other, Digest) and meaning(self.values) == meaning(other.values)
 
     def against(self, expected: "Digest") -> str:
-        """Say where this differs from what was expected."""
+        """Describe where this snapshot differs from the expected snapshot."""
         differences = [
             f"{path} is {self._format(path)}, not {expected._format(path)}"
             for path in self.values | expected.values
             if self._meaning(path) != expected._meaning(path)
         ]
-        more = len(differences) - _DIFFERENCES_SHOWN
-        return "; ".join(differences[:_DIFFERENCES_SHOWN]) + (
-            f"; and {more} more" if more > 0 else ""
-        )
+        if (more := len(differences) - _DIFFERENCES_SHOWN) > 0:
+            differences[_DIFFERENCES_SHOWN:] = [f"and {more} more"]
+        return "; ".join(differences)
 
     def _meaning(self, path: str) -> object:
         return meaning(self.values.get(path, ...))
@@ -56,13 +55,13 @@ def _flatten(path: str, value: object) -> Iterator[tuple[str, object]]:
         for field in fields(value):
             yield from _flatten(f"{path}.{field.name}", getattr(value, field.name))
     elif isinstance(value, Mapping | list | tuple):
-        # An empty one is a value, unless it is the whole state: `{"a": []}` is not `{}`.
+        # An empty container is a value, unless it is the whole state: `{"a": []}` is not `{}`.
         if not value and path != "state":
             yield path, {} if isinstance(value, Mapping) else []
         for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
             yield from _flatten(f"{path}[{key!r}]", item)
     else:
         raise NotProven(
-            f"{path} is a {type(value).__name__}, which cannot be compared with an earlier one.",
+            f"{path} is a {type(value).__name__}, which cannot be compared with an earlier value.",
             "Have `state` return plain values, in dicts, lists, tuples, sets or dataclasses.",
         )

@@ -1,4 +1,4 @@
-"""The commands that look after the ledger itself. They need the log, and so no server runs them."""
+"""The commands that maintain the ledger. They open the log directly, never through a server."""
 
 from functools import partial
 from pathlib import Path
@@ -12,11 +12,11 @@ _FILE = click.Path(path_type=Path, readable=False)
 
 
 @command(example="amends rebuild")
-@click.option("--accept-loss", is_flag=True, help="Forget the events that the log no longer holds.")
+@click.option("--accept-loss", is_flag=True, help="Rebuild even if the log has lost events.")
 def rebuild(accept_loss: bool, as_json: bool) -> None:
-    """Project the log into a new database, and switch to it.
+    """Build a new database from the log, and switch to it.
 
-    It uses today's catalog, and calls no compensator. Agents, workers and servers go on meanwhile.
+    It uses the current catalog, and calls no compensator. Agents, workers and servers keep running.
     """
     from amends.app.admin import rebuilds
     from amends.cli import output, session, views
@@ -49,14 +49,14 @@ def audit(as_json: bool) -> int:
 def export(file: Path, as_json: bool) -> None:
     """Write the whole log to a file, as a backup or to move it.
 
-    A name that ends in .gz is gzipped. Agents and workers go on meanwhile.
+    A name that ends in .gz is gzipped. Agents and workers keep running.
     """
     from amends.app.admin import backups
     from amends.app.wiring import open_log
     from amends.cli import output, session, views
 
     if str(file) == "-":
-        raise click.BadParameter("should be a file, so that it is never left half written.")
+        raise click.BadParameter("must be a file, not stdout, so that it is never half written.")
     with output.progress_bar("Exporting") as progress:
         opening = open_log(session.log_settings())
         answer = session.run_on(opening, lambda log: backups.export(log, file, progress))
@@ -68,8 +68,8 @@ def export(file: Path, as_json: bool) -> None:
 def restore(file: Path, as_json: bool) -> None:
     """Load an export into an empty ledger, embedded or on Kafka.
 
-    It calls nothing, leaves undos and the executor frozen, and lists what to check before you lift
-    those freezes. Start agents, workers and servers only afterwards.
+    It calls no compensator, freezes undos and proposals, and lists what to check before you lift
+    those freezes. Do not start agents, workers or servers until it has finished.
     """
     from amends.app.admin import backups
     from amends.app.wiring import open_ledger

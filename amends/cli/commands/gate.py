@@ -1,4 +1,4 @@
-"""The commands for before the act: freezes, limits and proposals."""
+"""The commands that stop or delay writes: freezes, limits and proposals."""
 
 from collections.abc import Callable, Sequence
 from functools import wraps
@@ -21,7 +21,7 @@ _UNCHECKED = "It is done, but the filters' spelling was not checked."
 
 
 def _match_options(callback: options.Callback) -> options.Callback:
-    """Add the four filters, and pass them on as `matches`: one for each way to combine them."""
+    """Add the four filter options, and pass every combination of their values as `matches`."""
 
     @wraps(callback)
     def with_matches(**arguments: Any) -> Any:
@@ -46,9 +46,9 @@ def _match_options(callback: options.Callback) -> options.Callback:
 
 _freeze_options = options.combine(
     _match_options,
-    click.option("--all", "everything", is_flag=True, help="Every write, by any agent."),
-    click.option("--executor", is_flag=True, help="Only the running of proposals."),
-    click.option("--undo", is_flag=True, help="Every compensator, and nothing else."),
+    click.option("--all", "everything", is_flag=True, help="Every write by every agent."),
+    click.option("--executor", is_flag=True, help="Only proposals, which amends itself runs."),
+    click.option("--undo", is_flag=True, help="All undos. Agents' writes are not affected."),
     options.by,
     options.note,
 )
@@ -62,10 +62,10 @@ _freeze_options = options.combine(
 )
 @_freeze_options
 def freeze(**arguments: Any) -> None:
-    """Stop agents' writes, the executor, or all undos.
+    """Stop agents' writes, proposals, or all undos.
 
-    A write is stopped if it matches every filter that is given, and a filter may be repeated.
-    Running agents obey within 2 seconds. Reads go on, and proposals stay held.
+    A write is stopped if it matches all the filters. Repeat a filter to give it several values.
+    Running agents obey within 2 seconds. Reads are not stopped, and matching proposals wait.
     """
     _set_frozen(True, **arguments)
 
@@ -73,7 +73,7 @@ def freeze(**arguments: Any) -> None:
 @command(example="amends unfreeze --prompt-version p-412")
 @_freeze_options
 def unfreeze(**arguments: Any) -> None:
-    """Lift a freeze, named as it was set. A worker then carries out what has waited."""
+    """Lift a freeze, given the same options that set it. Whatever was waiting then runs."""
     _set_frozen(False, **arguments)
 
 
@@ -92,14 +92,14 @@ def _set_frozen(
 
     is_filtered = any(value for _, value in matches[0])
     if everything and (is_filtered or executor or undo):
-        raise Misuse("--all is the freeze of every write, and goes with no other. Name each apart.")
+        raise Misuse("--all cannot be combined with filters, --executor or --undo. Run it alone.")
     if not (is_filtered or everything or executor or undo):
         raise Misuse(
-            "Say what: --agent, --tool, --prompt-version, --tenant, --all, --executor or --undo."
+            "Give --agent, --tool, --prompt-version, --tenant, --all, --executor or --undo."
         )
     if undo and is_filtered:
         raise Misuse(
-            "--undo is for all undos, and takes no filter. To stop some: `incident pause`."
+            "--undo takes no filter. To stop only some undos, use `amends incident pause`."
         )
     warnings = []
     if is_filtered or everything or executor:
@@ -123,7 +123,7 @@ def _print_with_warnings(
     as_json: bool,
     view: Callable[[Any], None],
 ) -> None:
-    """As text, a warning about a freeze or a limit stands beside it, and the others on stderr."""
+    """Print the answer. A row's own warnings appear beside the row, and the others on stderr."""
     from amends.cli import output
 
     answer["warnings"] = list(dict.fromkeys([*warnings, *answer.get("warnings", ())]))
@@ -143,22 +143,24 @@ def limit() -> None:
 @limit.command("set", example="amends limit set canary --prompt-version p-413 --count 200")
 @click.argument("name")
 @_match_options
-@click.option("--amount", metavar="X", help="At most this much money, in major units.")
-@click.option("--currency", metavar="C", help="Of the amount. No other gets past the limit.")
+@click.option("--amount", metavar="X", help="At most this much money, such as 49.90.")
+@click.option("--currency", metavar="C", help="The amount's currency. Others are refused.")
 @click.option("--count", type=int, metavar="N", help="At most this many writes.")
-@click.option("--per", metavar="PERIOD", help="In any period this long.  [default: in all]")
+@click.option("--per", metavar="PERIOD", help="In any such period, as 1d.  [default: in total]")
 @options.by
 @options.note
 def set_(matches: "list[Match]", as_json: bool, **arguments: Any) -> None:
-    """Set a limit, for all agents together. 0 stops all that it matches.
+    """Set a limit that all agents share. A limit of 0 stops every matching write.
 
-    Setting a name again replaces its filters and its cap, and keeps what it has used.
+    Setting an existing limit again replaces its filters and its cap, but keeps its usage so far.
     """
     from amends.app.gate import limits
     from amends.cli import optional_queries, session, views
 
     if len(matches) > 1:
-        raise Misuse("A limit takes each filter once. Set one limit for each.")
+        raise Misuse(
+            "A limit takes one value for each filter. Set a separate limit for each value."
+        )
     request = limits.LimitRequest(match=matches[0], **arguments)
     answer = session.call_on_gate(limits.set_limit, request)
     warnings = []
@@ -172,7 +174,7 @@ def set_(matches: "list[Match]", as_json: bool, **arguments: Any) -> None:
 
 @limit.command("list", example="amends limit list")
 def list_(as_json: bool) -> None:
-    """List the limits, and what each has used."""
+    """List the limits, and how much of each is used."""
     from amends.app.gate import limits
     from amends.cli import session, views
 
@@ -184,7 +186,7 @@ def list_(as_json: bool) -> None:
 @click.argument("name")
 @options.by
 def remove(name: str, by: str, as_json: bool) -> None:
-    """Remove a limit. Set again, it starts from nothing."""
+    """Remove a limit, and forget how much of it was used."""
     from amends.app.gate import limits
     from amends.cli import output, session, views
 
@@ -196,9 +198,9 @@ def remove(name: str, by: str, as_json: bool) -> None:
 @options.selection
 @options.limit(100)
 def proposals(selection: "Selection", limit: int, as_json: bool) -> None:
-    """List the proposed actions that have yet to run, with their countdowns.
+    """List the proposals that have yet to run, with countdowns.
 
-    `amends undo ID` withdraws one.
+    To withdraw a proposal, run `amends undo ID`.
     """
     from amends.app.gate.proposals import list_proposals
     from amends.cli import output, session, views

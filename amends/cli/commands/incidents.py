@@ -1,4 +1,4 @@
-"""The commands that steer an incident."""
+"""The commands that manage incidents."""
 
 import click
 
@@ -8,9 +8,9 @@ from amends.cli.command_classes import Group
 
 @click.group(cls=Group, example="amends incident show nov-5")
 def incident() -> None:
-    """Follow a bulk undo to its end.
+    """Track, pause, resume and close bulk undos.
 
-    Every confirmed undo of more than one id is an incident. `undo --name` names it.
+    Every confirmed undo of a selection or of several ids is an incident. `undo --name` names it.
     """
 
 
@@ -28,7 +28,7 @@ def list_(limit: int, as_json: bool) -> None:
 @incident.command(example="amends incident show nov-5")
 @click.argument("name")
 def show(name: str, as_json: bool) -> None:
-    """Say how far it is, and what is next."""
+    """Show an incident's progress, and the next step."""
     from amends.app.incidents import lifecycle
     from amends.cli import output, session, views
 
@@ -41,7 +41,7 @@ def show(name: str, as_json: bool) -> None:
 @options.by
 @options.note
 def pause(name: str, by: str, note: str | None, as_json: bool) -> None:
-    """Start no more of its undos. Calls that are out will finish."""
+    """Pause an incident's undos. Those already running will finish."""
     from amends.app.incidents import lifecycle
     from amends.cli import output, session, views
 
@@ -55,12 +55,12 @@ def pause(name: str, by: str, note: str | None, as_json: bool) -> None:
     "--max-failures",
     type=click.IntRange(1, 10**9),
     metavar="N",
-    help="Pause again after this many.  [default: as before]",
+    help="Pause again after this many undos have failed.  [default: as before]",
 )
 @options.by
 @options.note
 def resume(name: str, max_failures: int | None, by: str, note: str | None, as_json: bool) -> int:
-    """Go on after a pause, and count failures from zero.
+    """Resume a paused incident, and reset its count of failures.
 
     Exits 3 if some of its actions are still open afterwards.
     """
@@ -76,7 +76,7 @@ def resume(name: str, max_failures: int | None, by: str, note: str | None, as_js
 @incident.command(example="amends incident report nov-5 > nov-5.md")
 @click.argument("name")
 def report(name: str, as_json: bool) -> None:
-    """Print its report, as Markdown."""
+    """Print an incident's report as Markdown."""
     from amends.app.incidents import incident_report
     from amends.cli import output, session
     from amends.cli.views import report_page
@@ -97,7 +97,10 @@ def report(name: str, as_json: bool) -> None:
 @click.option("--test", required=True, metavar="TEXT", help="The new test that would catch it.")
 @options.by
 def close(name: str, cause: str, test: str, by: str, as_json: bool) -> None:
-    """Record its cause and its new test. Refused while anything in it is open or new."""
+    """Close an incident, recording its cause and a new test.
+
+    This is refused while any of its actions is open, or new actions match its selection.
+    """
     from amends.app.incidents import lifecycle
     from amends.cli import output, session, views
 

@@ -1,4 +1,4 @@
-"""The commands that only ask."""
+"""The commands that only read."""
 
 from typing import TYPE_CHECKING
 
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 @command(
     "blast-radius",
-    example='amends blast-radius --prompt-version p-412 --from "2026-11-05 14:00" --to 30m',
+    example="amends blast-radius --prompt-version p-412 --from 4h --to 30m",
 )
 @options.selection
 @click.option(
@@ -21,11 +21,11 @@ if TYPE_CHECKING:
     default="class,tool",
     metavar="FIELD,...",
     show_default=True,
-    help="Fields of an action, args.NAME, undo_state, hour or day.",
+    help="Group by fields of an action, args.NAME, undo_state, hour or day.",
 )
 @options.as_csv
 def blast_radius(selection: "Selection", by: str, as_csv: bool, as_json: bool) -> None:
-    """Count what a version did in a window."""
+    """Count what a version did in a time window."""
     from amends.app.queries import many_actions
     from amends.cli import output, session, views
     from amends.text import spreadsheets
@@ -45,7 +45,7 @@ def blast_radius(selection: "Selection", by: str, as_csv: bool, as_json: bool) -
 
 @command(example="amends actions --prompt-version p-412 --class 3 --open")
 @options.selection
-@click.option("--open", "only_open", is_flag=True, help="Only those that nobody has settled.")
+@click.option("--open", "only_open", is_flag=True, help="Only actions that are still open.")
 @options.limit(100)
 @options.as_csv
 def actions(
@@ -73,7 +73,7 @@ def actions(
 
 @command(example="amends show call-17:003")
 @click.argument("action_id", metavar="ID")
-@click.option("--tenant", metavar="ID", help="Needed when two tenants have the id.")
+@click.option("--tenant", metavar="ID", help="Needed if several tenants have this action id.")
 def show(action_id: str, tenant: str | None, as_json: bool) -> None:
     """Show one action, its undo and its timeline."""
     from amends.app.queries import one_action
@@ -98,9 +98,9 @@ def orphans(selection: "Selection", limit: int, as_json: bool) -> None:
 
 @command(example="amends stats --from 7d --by prompt_version")
 @options.selection
-@click.option("--by", metavar="FIELD,...", help="Also count for each value, as blast-radius does.")
+@click.option("--by", metavar="FIELD,...", help="Also group by these, as blast-radius does.")
 def stats(selection: "Selection", by: str | None, as_json: bool) -> None:
-    """Show the six counters: volume, undo rate, missed windows, failures, orphans, time to undo."""
+    """Show volume, undo rate, missed windows, failures, orphans and time to undo."""
     from amends.app.queries import many_actions
     from amends.cli import output, session, views
 
@@ -125,7 +125,7 @@ def rejects(limit: int, as_json: bool) -> None:
 @click.argument("query")
 @options.as_csv
 def sql(query: str, as_csv: bool, as_json: bool) -> None:
-    """Ask in ClickHouse SQL, read-only.
+    """Run a read-only ClickHouse SQL query.
 
     The view agent_actions has one row for each action.
     """
@@ -145,10 +145,10 @@ def sql(query: str, as_csv: bool, as_json: bool) -> None:
 @command(example='amends status --check || echo "amends needs someone"')
 @click.option("--check", is_flag=True, help="Exit 3 if anything needs a person.")
 def status(check: bool, as_json: bool) -> int:
-    """Say which parts are in use, how far each role is, and what needs a person.
+    """Show the set-up, each role's lag, and what needs a person.
 
-    That is a failed or unknown undo, an overdue review, a paused incident, an undo asked of an
-    irreversible action, a reject in the last hour, or a role that is over a minute behind.
+    These need a person: a failed or unknown undo, an overdue review, a paused incident, a request
+    to undo an irreversible action, an event rejected in the last hour, and a lag of over a minute.
     """
     from amends.app.queries import health
     from amends.cli import output, session, views

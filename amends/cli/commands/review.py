@@ -1,4 +1,4 @@
-"""The commands with which people settle what a script must not."""
+"""The commands for the review queue, where a person decides what amends must not decide alone."""
 
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -18,9 +18,9 @@ if TYPE_CHECKING:
     cls=Group, example=["amends review list --owner payments", "amends review approve call-17:003"]
 )
 def review() -> None:
-    """See what waits for a person, and settle it.
+    """List the actions that wait for a person, and decide on them.
 
-    A verdict takes ids, or a selection with --expect. Without --expect a selection is a dry run.
+    Choose actions by id, or by filters with --expect. Filters without --expect give a dry run.
     """
 
 
@@ -41,7 +41,7 @@ def list_(selection: "Selection", limit: int, as_json: bool) -> None:
 _verdict_options = options.combine(
     click.argument("action_ids", metavar="[ID]...", nargs=-1),
     options.selection,
-    click.option("--expect", type=int, metavar="N", help="Do it, if it is for exactly N."),
+    click.option("--expect", type=int, metavar="N", help="Go ahead if exactly N actions match."),
     click.option("--dry-run", is_flag=True, help="Only show what it would do."),
     options.by,
     options.note,
@@ -55,14 +55,14 @@ _verdict_options = options.combine(
     ]
 )
 @_verdict_options
-@click.option("--params", metavar="JSON", help="An object to lay over each action's params.")
+@click.option("--params", metavar="JSON", help="A JSON object that overrides each action's params.")
 @options.max_failures
 @options.no_wait
 def approve(params: str | None, **arguments: Any) -> int:
-    """Run the compensator, in spite of the reason for review. Or let a proposal run.
+    """Go ahead with an undo in review, or let a proposal run.
 
-    A dry run shows each text that would be sent. Of several messages to one recipient only one
-    is corrected, and nobody who opted out is written to.
+    A dry run shows each correction that would be sent. A recipient of several wrong messages gets
+    one correction, and a recipient who opted out gets none.
     """
     return _give_verdict("approve", params=_parse_params(params), **arguments)
 
@@ -70,7 +70,7 @@ def approve(params: str | None, **arguments: Any) -> int:
 @review.command(example='amends review reject call-17:003 --note "the text was right"')
 @_verdict_options
 def reject(**arguments: Any) -> int:
-    """Turn the undo down, so that the action is kept. A proposal is cancelled."""
+    """Reject an undo and keep the action, or cancel a proposal."""
     return _give_verdict("reject", **arguments)
 
 
@@ -83,9 +83,10 @@ def reject(**arguments: Any) -> int:
     type=click.Choice(["cancelled", "reversed", "compensated", "recorded"]),
     default="compensated",
     show_default=True,
+    help="It never took effect, you undid it, you made up for it, or nothing needed undoing.",
 )
 def done(**arguments: Any) -> int:
-    """Record an outcome that you reached by hand."""
+    """Record that you dealt with an action by hand."""
     return _give_verdict("done", **arguments)
 
 
@@ -94,14 +95,14 @@ def done(**arguments: Any) -> int:
 @options.max_failures
 @options.no_wait
 def retry(**arguments: Any) -> int:
-    """Decide it again: with a new key after failed, the same key after unknown."""
+    """Try an undo again. The idempotency key is new after `failed`, the same after `unknown`."""
     return _give_verdict("retry", **arguments)
 
 
 @command(example='amends keep --incident nov-5 --tool add_note --expect 31 --note "harmless"')
 @_verdict_options
 def keep(**arguments: Any) -> int:
-    """Let open actions stand, whether or not anyone asked to undo them."""
+    """Close open actions without undoing them. No undo needs to have been requested."""
     return _give_verdict("keep", **arguments)
 
 

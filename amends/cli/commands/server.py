@@ -17,12 +17,12 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.option("--host", default="127.0.0.1", show_default=True, metavar="H")
 @options.port
 @click.option("--tls-cert", type=_FILE, metavar="FILE", help="Serve HTTPS, with this PEM chain.")
-@click.option("--tls-key", type=_FILE, metavar="FILE", help="Its key, if that is another file.")
-@click.option("--no-workers", is_flag=True, help="Leave the roles to `amends worker`.")
+@click.option("--tls-key", type=_FILE, metavar="FILE", help="The private key, if in its own file.")
+@click.option("--no-workers", is_flag=True, help="Run no workers. Use `amends worker` for those.")
 def serve(no_workers: bool, as_json: bool, **address: Any) -> None:
-    """Serve the console, the API and the metrics, and run the workers.
+    """Serve the console, API and metrics, and run the workers.
 
-    AMENDS_TOKEN is the admin's token. Without it, one is made for this run and printed.
+    AMENDS_TOKEN sets the admin token. If it is not set, a temporary token is created and printed.
     """
     from amends.cli import output, session, views
     from amends.server import runner
@@ -40,7 +40,7 @@ def serve(no_workers: bool, as_json: bool, **address: Any) -> None:
 
 @click.group(cls=Group, example="amends token create front-desk --role agent")
 def token() -> None:
-    """Make, list and revoke the server's tokens."""
+    """Create, list and revoke the server's tokens."""
 
 
 @token.command(example="amends token create store-117 --role agent --tenant store-117")
@@ -51,10 +51,10 @@ def token() -> None:
 )
 @options.by
 def create(as_json: bool, **arguments: Any) -> None:
-    """Make a token, and print it this once.
+    """Create a token. It is printed only once.
 
-    An agent sends events and follows its undo requests. A viewer reads. An operator does both,
-    and undoes, reviews and freezes. An admin also manages tokens.
+    An agent can send events and follow its undo requests. A viewer can read. An operator can do
+    both, and can undo, review and freeze. An admin can also manage tokens.
     """
     from amends.app.admin import tokens
     from amends.cli import output, session, views
@@ -65,7 +65,7 @@ def create(as_json: bool, **arguments: Any) -> None:
 
 @token.command("list", example="amends token list")
 def list_(as_json: bool) -> None:
-    """List the tokens that work."""
+    """List the tokens that have not been revoked."""
     from amends.app.admin import tokens
     from amends.cli import output, session, views
 
@@ -77,7 +77,7 @@ def list_(as_json: bool) -> None:
 @click.argument("name")
 @options.by
 def revoke(name: str, by: str, as_json: bool) -> None:
-    """Stop a token from working, on every server."""
+    """Revoke a token, on every server."""
     from amends.app.admin import tokens
     from amends.cli import output, session, views
 

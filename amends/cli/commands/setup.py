@@ -1,4 +1,4 @@
-"""The commands that get a catalog ready before it is needed."""
+"""The commands that draft, check and rehearse a catalog before an incident."""
 
 import os
 import sys
@@ -19,8 +19,8 @@ _DRILL_ACTIONS = 20
 def init(as_json: bool) -> None:
     """Draft a catalog from the tools in the ledger.
 
-    Each tool that the catalog lacks is appended to it as comments, with a guess at its class. A
-    guess has no effect until you uncomment it.
+    Each tool that the catalog lacks is appended as a commented-out entry, with a guess at its
+    class. An entry has no effect until you uncomment it.
     """
     from amends.app.catalog import catalog_init
     from amends.app.settings import Settings
@@ -38,11 +38,11 @@ def init(as_json: bool) -> None:
 
 @command(example="amends check")
 def check(as_json: bool) -> int:
-    """Find what would keep an undo from working.
+    """Check the catalog for mistakes that would block an undo.
 
     It imports the catalog's functions, and calls no compensator and no URL. Exits 2 if `undo`
-    would stop, 3 for other problems, and 0 if there are only notes. With AMENDS_URL it checks the
-    server's catalog.
+    could not run, 3 for other problems, and 0 if there are only notes. With AMENDS_URL it checks
+    the server's catalog.
     """
     from amends.app.catalog import catalog_check
     from amends.cli import output, session, views
@@ -72,7 +72,7 @@ def check(as_json: bool) -> int:
     "--seed",
     type=click.IntRange(0, 10**18),
     metavar="N",
-    help="Make the same deploy again.  [default: a new one]",
+    help="Repeat the made-up deploy with this seed.  [default: random]",
 )
 @click.option(
     "--actions",
@@ -92,9 +92,9 @@ def drill(
 ) -> int:
     """Rehearse a bad deploy against your staging compensators.
 
-    It REALLY CALLS what the catalog names, once it has listed that and you have agreed. The bad
-    deploy is made up, or is every action in FILE. Its ledger is thrown away, and yours is never
-    opened. Exits 3 if a compensator failed or is in doubt.
+    It REALLY CALLS the catalog's compensators, after listing them and asking you. The bad deploy
+    is made up, or is every action in FILE. It uses a temporary ledger, and never opens yours.
+    Exits 3 if a compensator failed or its outcome is unknown.
     """
     from amends.app.drill import execution, preparation
     from amends.cli import output, session, views

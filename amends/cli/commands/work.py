@@ -22,14 +22,14 @@ def import_(files: tuple[str, ...], defaults: tuple[str, ...], as_json: bool) ->
 
     A FILE holds rows as JSON Lines, a JSON array or CSV; or traces from OpenAI chat, OpenAI
     Responses, Anthropic Messages, OTLP JSON or CloudEvents. It may be gzipped, and - is standard
-    input. Loading a file twice changes no count. Exits 3 if it left rejects.
+    input. Loading a file twice changes no count. Exits 3 if any event was rejected.
     """
     from amends.app.ingest.file_import import defaults_from, import_files
     from amends.cli import output, session, views
 
     fields, remote = defaults_from(defaults), session.find_server()
     total_bytes = None
-    with suppress(OSError):  # The import itself says what is wrong with a file.
+    with suppress(OSError):  # The import itself reports an unreadable file.
         total_bytes = sum(Path(name).stat().st_size for name in files) or None
     with output.progress_bar("Importing") as update_bar:
 
@@ -53,18 +53,18 @@ def import_(files: tuple[str, ...], defaults: tuple[str, ...], as_json: bool) ->
 )
 @click.argument("action_ids", metavar="[ID]...", nargs=-1)
 @options.selection
-@click.option("--expect", type=int, metavar="N", help="Do it, if exactly N actions are open.")
-@click.option("--review", is_flag=True, help="Send them all to a person instead.")
-@click.option("--name", metavar="INCIDENT", help="Name the incident, or add to one.")
+@click.option("--expect", type=int, metavar="N", help="Go ahead if exactly N actions are open.")
+@click.option("--review", is_flag=True, help="Send the actions to the review queue instead.")
+@click.option("--name", metavar="INCIDENT", help="Name a new incident, or add to an existing one.")
 @options.max_failures
 @options.no_wait
 @options.by
 @options.note
 def undo(as_json: bool, **arguments: Any) -> int:
-    """Undo actions, by id or by selection.
+    """Undo actions, chosen by id or by filters.
 
-    Without --expect it is a dry run; at a terminal it then asks. Exits 3 if some of the actions
-    are still open afterwards.
+    Without --expect this is a dry run, and at a terminal it then asks whether to go ahead. Exits 3
+    if some of the actions are still open afterwards.
     """
     from amends.app.undo import bulk_undo
     from amends.cli import output, session, views
@@ -94,13 +94,13 @@ def undo(as_json: bool, **arguments: Any) -> int:
     "names",
     multiple=True,
     type=click.Choice([role.value for role in Role]),
-    help="Repeatable.  [default: all]",
+    help="Run only this role. Repeatable.  [default: all]",
 )
-@click.option("--until-idle", is_flag=True, help="Do what there is to do now, and exit.")
+@click.option("--until-idle", is_flag=True, help="Exit when there is nothing left to do.")
 def worker(names: tuple[str, ...], until_idle: bool, as_json: bool) -> None:
-    """Project events, flag orphans, and carry out undos and proposals.
+    """Process events, and carry out undos and proposals.
 
-    On Kafka each role is a Faust agent. SIGTERM lets the calls that are out finish.
+    On Kafka each role is a Faust agent. On SIGTERM, provider calls in progress finish first.
     """
     from amends.app.runtime import workers
     from amends.cli import output, session, views
@@ -120,7 +120,7 @@ def worker(names: tuple[str, ...], until_idle: bool, as_json: bool) -> None:
 def demo(folder: Path, serve: bool, port: int, as_json: bool) -> int:
     """Watch a small shop recover from a bad prompt.
 
-    It leaves the shop and its ledger in FOLDER (default amends-demo), to explore.
+    It leaves the shop and its ledger in FOLDER (default amends-demo) for you to explore.
     """
     from amends.cli.tour import run_tour, serve_console
 

@@ -1,4 +1,4 @@
-"""What `rebuild`, `audit`, `export` and `restore` print."""
+"""Prints the results of `rebuild`, `audit`, `export` and `restore`."""
 
 from amends.app.admin.backups import Exported, Restored
 from amends.app.admin.rebuilds import Audit, Rebuilt
@@ -9,16 +9,16 @@ from amends.text.phrases import count
 
 
 def print_rebuild(answer: Rebuilt) -> None:
-    say(f"Projected {count(answer['events'], 'event')} into {answer['database']}, now in use.")
+    say(f"Rebuilt {answer['database']} from {count(answer['events'], 'event')}. It is now in use.")
     if answer["lost"]:
-        say(f"It lacks what the log has lost of {', '.join(answer['lost'])}.", style="yellow")
+        say(f"It lacks events that the log lost from {', '.join(answer['lost'])}.", style="yellow")
     if not answer["frozen"]:
         suggest(None, "status")
         return
     say(
         "Undos and proposals that look pending may have been carried out, so both are frozen. "
-        "The old database, which knows, is kept until the next rebuild. Settle each before you "
-        "run `amends unfreeze --undo` and `amends unfreeze --executor`.",
+        "Check each in the old database, which is kept until the next rebuild, and settle it. "
+        "Then run `amends unfreeze --undo` and `amends unfreeze --executor`.",
         style="red",
     )
     suggest(None, "actions", "--undo-state", "requested", "--undo-state", "running")
@@ -39,7 +39,7 @@ def print_audit(answer: Audit) -> None:
     if more := answer["total"] - len(rows):
         say(f"And {more:,} more.")
     if answer["catalog_changed"]:
-        say("Some rows were made with another catalog than this one, which can be why.")
+        say("Some rows were written with a different catalog, which may explain the differences.")
     suggest(answer["as_of"], "rebuild")
 
 
@@ -53,15 +53,15 @@ def print_export(answer: Exported) -> None:
 def print_restore(answer: Restored) -> None:
     taken_at, checks = timestamp(answer["taken_at"]), answer["to_check"]
     say(f"Restored {count(answer['events'], 'event')} into {answer['log']}, as of {taken_at}.")
-    say("Undos and the executor are frozen, since all that was done after that time is missing.")
+    say("Undos and proposals are frozen, because everything done after that time is missing.")
     _print_checklist("undo", "pending or in doubt", checks["undos"], checks["undos_total"])
     _print_checklist("proposal", "waiting to run", checks["proposals"], checks["proposals_total"])
-    say("", "Also check for these since then:", style="bold")
-    say("- Undos that were asked for and made. Their actions look untouched here.")
-    say(f"- Tokens that were revoked. These work: {', '.join(checks['tokens']) or 'none'}.")
+    say("", "Also check whether any of these happened after the export:", style="bold")
+    say("- Undos that were requested and carried out. Their actions look untouched here.")
+    say(f"- Tokens that were revoked. Valid now: {', '.join(checks['tokens']) or 'none'}.")
     say("- Sign-outs from the console. Changing the server's AMENDS_TOKEN ends every session.")
-    say("- Freezes and limits that were set, and room that was used.")
-    say("", "Record each undo that was made, and withdraw each proposal that ran. Then run:")
+    say("- Freezes and limits that were set, and writes that counted against a limit.")
+    say("", "Record each undo that was carried out, and withdraw each proposal that ran. Then run:")
     say(*(f"  {command}" for command in checks["lift_with"]))
     suggest(None, "status")
 
@@ -70,7 +70,7 @@ def _print_checklist(noun: str, condition: str, listed: list[Open], total: int) 
     if not total:
         say("", f"No {noun} is {condition}.")
         return
-    say("", f"Check with the provider {count(total, noun)}, {condition}:", style="bold")
+    say("", f"Ask the provider about {count(total, noun)}, {condition}:", style="bold")
     rows = [
         [row["action_id"], row["tenant_id"], row["tool"], state_cell(row["undo_state"])]
         for row in listed

@@ -1,4 +1,4 @@
-"""The parts that answers are drawn from: cells, tables, bars and last lines."""
+"""The building blocks of text output: lines, tables, cells and bars."""
 
 import sys
 from collections.abc import Iterable, Mapping, Sequence
@@ -26,7 +26,7 @@ _STATE_STYLES: dict[str, str] = {
 
 
 def say(*parts: object, style: str | None = None) -> None:
-    """Print a line or a table. No text is read as markup, and no id or time is broken up."""
+    """Print lines or tables, without reading markup and without wrapping, which would split ids."""
     console = Console(markup=False, highlight=False, emoji=False)
     console.width = 100_000
     for part in parts or ("",):
@@ -65,7 +65,7 @@ def state_cell(name: str, reason: str | None = None) -> Text:
 
 
 def multiline(*texts: str | None) -> Text:
-    """One cell of several lines. All but the first are dim."""
+    """Return a cell of several lines, all dimmed but the first."""
     first, *rest = [plain(text) for text in texts if text] or [""]
     return Text.assemble(first, *((f"\n{text}", "dim") for text in rest))
 

@@ -1,4 +1,4 @@
-"""What a drill will call, and how it went."""
+"""Prints what a drill will call, and how it went."""
 
 from rich.text import Text
 
@@ -16,17 +16,17 @@ def print_plan(plan: DrillPlan) -> None:
     say(f"A bad deploy of {count(plan['actions'], 'action')} {source}{at_stake(plan['amounts'])}.")
     if plan["file"] and len(plan["versions"]) > 1:
         versions = ", ".join(plan["versions"])
-        say(f"Every version in the file is taken for bad: {versions}.", style="yellow")
+        say(f"Every version in the file is treated as bad: {versions}.", style="yellow")
     if not plan["calls"]:
-        say("All of them go to a person or need no call, so no compensator will be called.")
+        say("No compensator will be called: each action goes to a person or has nothing to undo.")
         return
     say(f"This drill REALLY CALLS these compensators of {plan['catalog']}:", style="bold yellow")
     rows = ([c["tool"], c["undos"], c["undo"], c["inspect"]] for c in plan["calls"])
     say("", table(["tool", "undos", "compensator", "inspect"], rows), "")
     say(
-        f"An undo is one call, or {bounds.ATTEMPTS} if the first goes wrong, and more while the "
+        f"Each undo makes one call, {bounds.ATTEMPTS} if the first fails, or more while the "
         "provider is busy.",
-        "Inspect is asked before and after each. Be sure that all of these are staging.",
+        "`inspect` is called before and after each. Make sure that all of these point to staging.",
     )
 
 

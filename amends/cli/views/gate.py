@@ -1,4 +1,4 @@
-"""Freezes, limits and proposals, as a person reads them."""
+"""Prints freezes, limits and proposals."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -65,7 +65,7 @@ def describe_countdown(timer: Countdown) -> str:
     parts = [timer["waits_for"] and f"not yet: {timer['waits_for']}"]
     if timer["runs_at"] and timer["seconds_left"]:
         parts.insert(0, f"in {duration(timer['seconds_left'])}, at {timestamp(timer['runs_at'])}")
-    return "; ".join(filter(None, parts)) or "now, if a worker runs and no cause holds it up"
+    return "; ".join(filter(None, parts)) or "now, unless it waits for a cause or a worker"
 
 
 def _cap(limit: Limit) -> str:

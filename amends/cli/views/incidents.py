@@ -1,4 +1,4 @@
-"""Incidents and freezes, as a person reads them."""
+"""Prints incidents."""
 
 import shlex
 
@@ -47,7 +47,7 @@ def print_incident(answer: Incident) -> None:
         f"It is paused: {answer['paused_because']}.": answer["paused"] and answer["open"],
         answer["warning"] or "": answer["warning"],
         "All undos are frozen.": answer["frozen"],
-        "The new ones match its selection, and came after the count.": answer["new"],
+        "The new actions match its selection, but arrived after it was confirmed.": answer["new"],
         f"Its undos have left {count(answer['orphans'], 'orphan')} for review.": answer["orphans"],
     }
     for note in filter(notes.get, notes):
@@ -57,13 +57,13 @@ def print_incident(answer: Incident) -> None:
 
 
 def _next_step(answer: Incident) -> tuple[str, list[str]]:
-    """The runbook's next step."""
+    """Return the label and the command of the runbook's next step."""
     name, states = answer["name"], answer["states"]
     waiting = states.keys() & {"requested", "running"}
     if waiting and answer["frozen"]:
         return "Next", ["unfreeze", "--undo"]
     if waiting and answer["paused"]:
-        return "Once the cause is mended (see `amends review list`)", ["incident", "resume", name]
+        return "After fixing the cause (see `amends review list`)", ["incident", "resume", name]
     if states.keys() & QUEUED:
         return "Next", ["review", "list", "--incident", name]
     if answer["open"]:

@@ -11,7 +11,7 @@ from amends.text.phrases import count
 
 
 def selection_args(selection: Mapping[str, Any]) -> list[str]:
-    """A selection as arguments, with its window resolved."""
+    """Return the command-line arguments that give this selection."""
     args = []
     for field, values in selection.items():
         for value in values if isinstance(values, list) else [values]:
@@ -21,7 +21,7 @@ def selection_args(selection: Mapping[str, Any]) -> list[str]:
 
 
 def action_args(row: Mapping[str, Any]) -> list[str]:
-    """The arguments that name an action, even one whose id looks like an option."""
+    """Return the arguments that name an action, even one whose id looks like an option."""
     name, tenant = row["action_id"], ["--tenant", row["tenant_id"]]
     return [*tenant, "--", name] if name.startswith("-") else [name, *tenant]
 
@@ -35,7 +35,7 @@ def suggest_show(as_of: AsOf, rows: Sequence[Mapping[str, Any]]) -> None:
 
 def suggest(as_of: AsOf | None, *command: str, label: str = "Next") -> None:
     if as_of and as_of["behind"]:
-        stale = f"This answer has not seen {count(as_of['behind'], 'event')} of the log."
+        stale = f"This answer is {count(as_of['behind'], 'event')} behind the log."
         say(f"{stale} Is `amends worker` running?", style="yellow")
     say()
     say(f"{label}: {shlex.join(['amends', *command])}", style="dim")

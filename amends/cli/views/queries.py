@@ -1,4 +1,4 @@
-"""Each answer as a person reads it."""
+"""Prints the answers of the commands that read, and of `import`."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -24,9 +24,7 @@ from amends.domain.undo.decisions import QUEUED
 from amends.text.phrases import cell, class_name, count, duration, money, tally
 
 _EXTRAS = ("ref", "amount", "params")
-_FUTURE_TIME_WARNING = (
-    "A time in the future is later than the ledger received the report: check that agent's clock."
-)
+_FUTURE_TIME_WARNING = "An action is dated after the ledger received it. Check that agent's clock."
 
 
 def print_import(answer: Imported) -> None:
@@ -60,9 +58,8 @@ def print_blast_radius(answer: many_actions.BlastRadius, by: Sequence[str]) -> N
     if not answer["selection"]:
         suggest(answer["as_of"], "blast-radius", "--prompt-version", "VERSION", "--from", "4h")
     elif answer["open"]:
-        suggest(
-            answer["as_of"], "undo", *selection_args(answer["selection"]), label="Next, a dry run"
-        )
+        args = selection_args(answer["selection"])
+        suggest(answer["as_of"], "undo", *args, label="Next, a dry run")
     else:
         suggest(answer["as_of"], "actions", *selection_args(answer["selection"]))
 
@@ -101,9 +98,8 @@ def print_action(answer: Shown) -> None:
         and value not in (None, [])
         and (name, value) != ("pivot", False)
     ]
-    undo_rows: list[list[object]] = [
-        ["undo state", state_cell(answer["undo_state"], answer["reason"])]
-    ]
+    state = state_cell(answer["undo_state"], answer["reason"])
+    undo_rows: list[list[object]] = [["undo state", state]]
     undo_rows += [["because", answer["detail"]]] if answer["detail"] else []
     undo_rows += [["runs", describe_countdown(timer)]] if (timer := answer["countdown"]) else []
     if item := answer["review"]:
@@ -166,13 +162,8 @@ def print_stats(answer: many_actions.Stats, by: Sequence[str]) -> None:
     say("", table(["", ""], _counters(answer).items()))
     if groups := answer["groups"]:
         columns = [*by, "undone", *_counters(answer)]
-        say(
-            "",
-            table(
-                columns,
-                ([*map(g.get, by), _undone_share(g), *_counters(g).values()] for g in groups),
-            ),
-        )
+        rows = ([*map(g.get, by), _undone_share(g), *_counters(g).values()] for g in groups)
+        say("", table(columns, rows))
     suggest(answer["as_of"], "review", "list")
 
 
@@ -180,8 +171,8 @@ def print_rejects(answer: many_actions.Rejects) -> None:
     say(f"{count(answer['total'], 'event')} could not be read.", style="bold")
     rows = [[r["place"], r["reason"], r["raw"][:80]] for r in answer["rejects"]]
     if rows:
-        say("", table(["place", "reason", "begins"], rows))
-        suggest(answer["as_of"], "rejects", "--json", label="For their bytes")
+        say("", table(["source", "reason", "starts with"], rows))
+        suggest(answer["as_of"], "rejects", "--json", label="To see them in full")
     else:
         suggest(answer["as_of"], "blast-radius")
 
@@ -224,10 +215,10 @@ def _print_no_match(selection: Mapping[str, Any], as_of: AsOf) -> None:
 def _counters(counters: Mapping[str, Any]) -> dict[str, str]:
     times, weeks = counters["seconds_to_undo"], counters["compensation_failures_per_week"]
     return {
-        "windows that ran out in review": f"{counters['windows_ran_out']:,}",
+        "undo windows that expired in review": f"{counters['windows_ran_out']:,}",
         "failures": ", ".join(f"{n:,} in the week of {day}" for day, n in weeks.items()) or "0",
         "orphans awaiting review": f"{counters['orphans_awaiting_review']:,}",
-        "median to undo": duration(times["median"]),
+        "median time to undo": duration(times["median"]),
         "95th percentile": duration(times["p95"]),
     }
 

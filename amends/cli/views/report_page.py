@@ -1,4 +1,4 @@
-"""An incident's report as a Markdown page. Whatever people and agents wrote stays text."""
+"""Formats an incident's report as Markdown, escaping whatever people and agents wrote."""
 
 import re
 import shlex
@@ -26,7 +26,7 @@ def _blocks(report: Report) -> Iterator[str]:
         f"{new_ones(report['new'])}, and {count(report['orphans'], 'orphan')} awaiting review."
     )
     if behind := report["as_of"]["behind"]:
-        yield f"This page has not seen {count(behind, 'event')} of the log."
+        yield f"This report is {count(behind, 'event')} behind the log."
 
     yield "## Cause and new test"
     if closed:
@@ -56,7 +56,7 @@ def _blocks(report: Report) -> Iterator[str]:
     if report["money"]:
         yield f"At stake: {_escape(money(report['amounts']) or 'not recorded')}."
         yield _table(
-            ["State", "The actions' amounts", "Asked back", "Returned, as compensators said"],
+            ["State", "Original amount", "Refund requested", "Refund confirmed by compensator"],
             (
                 [m["state"], money(m["amounts"]), money(m["asked"]), money(m["returned"])]
                 for m in report["money"]

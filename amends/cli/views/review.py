@@ -1,4 +1,4 @@
-"""The review queue and verdicts, as a person reads them."""
+"""Prints the review queue, and the plan and result of a verdict."""
 
 from collections.abc import Sequence
 
@@ -46,7 +46,7 @@ def print_plan(answer: Judged) -> None:
     say(f"{answer['verdict'].capitalize()}: {actions}{at_stake(answer['amounts'])}.", style="bold")
     undo.print_steps(answer["steps"], answer["reasons"])
     if answer["despite"]:
-        say(f"It overrules: {tally(answer['despite'])}.")
+        say(f"This overrides these reasons for review: {tally(answer['despite'])}.")
     undo.print_partial_amounts(answer["partial_amounts"])
     if texts := answer["texts"]:
         say("", f"{count(answer['text_count'], 'text')} would be sent:")
@@ -56,7 +56,7 @@ def print_plan(answer: Judged) -> None:
             say(f"{more:,} more are not shown. Narrow the selection to read those.")
     if unaddressed := sum(text["to"] is None for text in texts):
         say(f"{unaddressed:,} have no known recipient, so someone may get several.", style="yellow")
-    _print_obstacles(answer, "It cannot be given for")
+    _print_obstacles(answer, "This verdict is not possible for")
 
 
 def print_dry_run(answer: Judged, command: Sequence[str]) -> None:

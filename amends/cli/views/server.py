@@ -1,4 +1,4 @@
-"""What `serve` and `token` print."""
+"""Prints the server's address, and tokens."""
 
 from collections.abc import Mapping
 
@@ -16,7 +16,7 @@ def print_address(answer: Mapping[str, str | None]) -> None:
 
 def print_new_token(answer: NewToken) -> None:
     tenants = ", ".join(answer["tenants"]) or "every tenant"
-    say(f"Made {answer['name']}, {answer['role']} for {tenants}. It is shown only now:")
+    say(f"Created {answer['name']} ({answer['role']} for {tenants}). The token is shown only once:")
     say(f"AMENDS_TOKEN={answer['token']}")
     suggest(None, "serve")
 

@@ -1,4 +1,4 @@
-"""A drafted catalog and a check's findings, as a person reads them."""
+"""Prints the results of `init` and `check`."""
 
 from amends.app.catalog.catalog_check import Checked
 from amends.app.catalog.catalog_init import Drafted
@@ -18,11 +18,13 @@ def print_drafts(answer: Drafted) -> None:
     if unconfirmed:
         say(f"Drafted earlier in {path}, and not confirmed: {', '.join(unconfirmed)}.")
     if drafts or unconfirmed:
-        say('No guess has any effect yet. Correct each entry, and remove the "# " from its lines.')
+        say('Drafts have no effect yet. Correct each entry, and remove the "# " from its lines.')
     elif answer["listed"]:
         say(f"{path} has every tool in the ledger. Nothing was changed.")
     else:
-        done = f"{path} is a starter to adapt" if answer["created"] else "nothing was changed"
+        done = (
+            f"{path} has only an example to adapt" if answer["created"] else "nothing was changed"
+        )
         say(f"The ledger has no actions to draft from, so {done}.")
         suggest(answer["as_of"], "import", "FILE")
         return

@@ -1,4 +1,4 @@
-"""An undo's plan and outcome, as a person reads them."""
+"""Prints the plan and the result of an undo."""
 
 from collections.abc import Mapping, Sequence
 
@@ -18,15 +18,13 @@ def print_plan(answer: Undone) -> None:
     if answer["orphans"]:
         say(f"{count(answer['orphans'], 'dependant')} would be orphaned: flagged, not undone.")
     if "ids_from" in answer["selection"]:
-        say(f"Params, and how many actions have each: {tally(answer['params'])}.")
+        say(f"Number of actions with each param: {tally(answer['params'])}.")
         if 0 < (partial := answer["params"].get("amount", 0)) < answer["open"]:
             say(f"The other {answer['open'] - partial:,} would be undone in full.", style="yellow")
     print_partial_amounts(answer["partial_amounts"])
     if unused := answer["unused_params"]:
-        say(
-            f"It will be refused: {unused:,} with params are under way or with a person already.",
-            style="yellow",
-        )
+        busy = f"{count(unused, 'action')} with params already being undone or in review"
+        say(f"This undo will be refused, because it includes {busy}.", style="yellow")
 
 
 def print_dry_run(answer: Undone, command: Sequence[str]) -> None:
@@ -73,7 +71,7 @@ def print_outcome(ended: Ended, total: int) -> None:
     still_open = ended["still_open"]
     approved = ended["states"].get("none", 0)
     if approved:
-        say(f"{count(approved, 'proposal')} let run. See `amends proposals`.", style="bold")
+        say(f"{count(approved, 'proposal')} approved to run. See `amends proposals`.", style="bold")
     if (rest := total - approved) or not approved:
         closed = f"{rest - still_open:,} of {count(rest, 'action')} closed"
         say(f"{closed}, {still_open:,} still open.", style="bold")
@@ -81,9 +79,9 @@ def print_outcome(ended: Ended, total: int) -> None:
     if "warning" in ended:
         say(ended["warning"], style="yellow")
     if ended.get("frozen"):
-        say("Undos are frozen, so the requested ones wait.", style="yellow")
+        say("Undos are frozen, so the requested undos are waiting.", style="yellow")
     for name in ended.get("paused", ()):
-        say(f"Incident {name} is paused, so the requested ones wait.", style="yellow")
+        say(f"Incident {name} is paused, so the requested undos are waiting.", style="yellow")
 
 
 def suggest_follow_up(ended: Ended, as_of: AsOf, incident: str | None, *otherwise: str) -> None:

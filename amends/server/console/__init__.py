@@ -1,4 +1,4 @@
-"""The console: pages over the use cases, rendered here and kept live by htmx."""
+"""The console: server-rendered pages over the use cases, which htmx keeps up to date."""
 
 import re
 from collections.abc import Mapping
@@ -30,7 +30,7 @@ def routes(ledger: Ledger, keys: Keys, sessions: Sessions) -> list[BaseRoute]:
 def error_response(
     request: Request, status: int, message: str, headers: Mapping[str, str] | None
 ) -> Response:
-    """A page for someone who asked for one, and otherwise the API's JSON."""
+    """Return an error as an HTML page if a browser asked for a page, and otherwise as JSON."""
     path = request.scope["path"]
     if path.startswith("/v1/"):
         return json_error(status, message, headers)

@@ -1,4 +1,4 @@
-"""The rows behind a number, and one action."""
+"""The pages that list actions and show a single action."""
 
 import asyncio
 from functools import partial
@@ -32,8 +32,8 @@ async def list_actions(visit: Visit) -> Response:
 async def download_actions(visit: Visit) -> Response:
     maximum = bounds.LISTED_ACTIONS
     find = partial(visit.call, many_actions.list_actions, selection=visit.filters, **visit.query)
-    if (await find(limit=0))["total"] > maximum:  # A file that is cut short would not say so.
-        raise TooLarge(f"A download takes {maximum:,} actions at most. Narrow it, or use SQL.")
+    if (await find(limit=0))["total"] > maximum:  # Refuse, since a truncated CSV looks complete.
+        raise TooLarge(f"A download has at most {maximum:,} actions. Add a filter, or use SQL.")
     answer = await find(limit=maximum)
     csv = await asyncio.to_thread(spreadsheets.actions_as_csv, answer["actions"])
     return download("actions.csv", csv)
@@ -66,7 +66,7 @@ async def follow_action(visit: Visit) -> Response:
 
 
 def field_changes(shown: one_action.Shown) -> list[tuple[str, Any, Any, bool]]:
-    """Each field of the target before and after, and whether it changed."""
+    """Return each field of the target: its name, old value, new value, and whether they differ."""
     action = shown["action"]
     before, after = (
         state if isinstance(state, dict) else {} if state is None else {"state": state}

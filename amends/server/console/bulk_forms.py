@@ -1,4 +1,4 @@
-"""What is done to many actions at once: first the plan, and then the count to confirm."""
+"""The forms for undos, bulk verdicts and freezes. The first two show a plan to confirm."""
 
 from typing import Any
 
@@ -18,7 +18,7 @@ pages = Pages()
 
 @pages.get("/undo", FILTERS, "action_id", "name", right=Right.ACT)
 async def begin_undo(visit: Visit) -> Response:
-    """A large plan takes a while, so the page comes first and asks for it."""
+    """Return a placeholder page that loads the plan, because a large plan takes a while."""
     return visit.page("planning.html", title="Undo", source="/undo/plan", query=visit.query)
 
 
@@ -67,7 +67,9 @@ async def set_freeze(visit: Visit) -> Response:
         raise Misuse("what: should be writes, executor or undo.")
     allowed = () if what == "undo" else Match.model_fields
     if unsupported := [name for name in filters if name not in allowed or len(filters[name]) > 1]:
-        raise Misuse(f"{unsupported[0]}: a freeze cannot go by that.")
+        raise Misuse(
+            f"{unsupported[0]}: this freeze cannot take that filter, or several values of it."
+        )
     if what == "undo":
         await visit.call(freezes.freeze_undos, **fields)
     else:
@@ -77,7 +79,7 @@ async def set_freeze(visit: Visit) -> Response:
 
 
 async def _read_confirmation(visit: Visit, field: str) -> dict[str, Any]:
-    """What a plan's form says. Without its count, a request would be a dry run that looks done."""
+    """Read a plan's form. The count is required, or a dry run would look like a real one."""
     form = await visit.form()
     digits = form.get("expect", "").strip().replace(",", "")
     if not (digits.isascii() and digits.isdecimal() and len(digits) < 10):

@@ -1,4 +1,4 @@
-"""Where the parts of a chart go. The templates turn them into SVG."""
+"""Computes the coordinates of charts, which the templates turn into SVG."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -14,13 +14,12 @@ _BOX, _GAP, _MARGIN = (176, 56), (44, 14), 3
 
 
 def bars(counts: Sequence[int], largest: int) -> str:
-    """A path with a bar for each count, each one unit wide. No count above zero is invisible."""
+    """Return an SVG path with a bar one unit wide for each count. Even a tiny count is visible."""
     heights = ((n, max(2, HEIGHT * count / largest)) for n, count in enumerate(counts) if count)
     return "".join(f"M{n}.08 {HEIGHT}v-{height:.1f}h.84V{HEIGHT}z" for n, height in heights)
 
 
 def percent_across(moment: datetime, start: datetime, end: datetime) -> float:
-    """How far across a chart a moment is, in percent."""
     return round(min(max(100 * (moment - start) / (end - start), 0), 100), 2)
 
 
@@ -45,7 +44,7 @@ class Graph(NamedTuple):
 
 
 def graph(lineage: Lineage) -> Graph:
-    """Causes on the left, dependants on the right."""
+    """Lay out an action with its causes on the left and its dependants on the right."""
     columns = defaultdict(list)
     for node in lineage["nodes"]:
         columns[node["level"]].append(node)

@@ -1,4 +1,4 @@
-"""The six counters, lag and rejects; and SQL for all else."""
+"""The pages for health, rejected events and SQL."""
 
 import asyncio
 from collections.abc import Collection
@@ -66,7 +66,7 @@ async def download_sql(visit: Visit) -> Response:
 
 
 def _last_day(days: Collection[str], today: date) -> date:
-    """An agent's clock may be wrong, so one that lies ahead counts only if there is no other."""
+    """Return the chart's last day. Skip future days if possible, since a clock may be wrong."""
     dates = sorted(map(date.fromisoformat, days))
     return ([day for day in dates if day <= today] or dates or [today])[-1]
 

@@ -1,4 +1,4 @@
-"""Incidents, each along the runbook."""
+"""The pages that list incidents and show an incident's progress through the runbook."""
 
 import asyncio
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ pages = Pages()
 
 class Count(NamedTuple):
     actions: int
-    filters: dict[str, Any]  # The selection that has them.
+    filters: dict[str, Any]  # The selection that lists those actions.
 
 
 @pages.get("/incidents", "offset")
@@ -84,7 +84,7 @@ def _runbook(incident: Incident, freezes: Sequence[Freeze]) -> dict[str, Any]:
         filters = {"incident": incident["name"], "undo_state": states, "class": classes}
         return Count(actions, filters)
 
-    versions: dict[str, bool] = {}
+    versions: dict[str, bool] = {}  # Each selected prompt version, and whether it is frozen.
     for selection in (confirmation["selection"] for confirmation in incident["confirmations"]):
         for name in selection.get("prompt_version", ()):
             is_stopped = stops_version(freezes, name, selection.get("tenant_id", ()))
@@ -95,7 +95,7 @@ def _runbook(incident: Incident, freezes: Sequence[Freeze]) -> dict[str, Any]:
     is_clear, is_closed = incident["open"] == incident["new"] == 0, incident["status"] == "closed"
     is_frozen = bool(versions) and all(versions.values())
     is_reviewing = bool(to_review.actions or incident["orphans"])
-    progress = {  # For each step, whether it is due now, and otherwise whether it is done.
+    progress = {  # For each step: whether it is due now, and if not, whether it is done.
         "freeze": (bool(versions) and not (is_frozen or is_closed), is_frozen),
         "count": (bool(incident["new"]), True),
         "cancel": (False, not pending.actions),

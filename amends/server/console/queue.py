@@ -1,4 +1,4 @@
-"""Needs you: the review queue, and the proposals that are counting down."""
+"""The "Needs you" page: the review queue, and the proposals that have yet to run."""
 
 import asyncio
 import re
@@ -55,7 +55,7 @@ async def give_verdict(visit: Visit) -> Response:
     form = await visit.form()
     verdict, edits = visit.query.get("verdict") or form.get("verdict"), _read_edits(form)
     if edits and verdict != "approve":
-        raise Misuse("Only Approve takes edits. Nothing was changed. Approve, or take them out.")
+        raise Misuse("Only Approve takes edits. Nothing was changed. Approve, or clear your edits.")
     if verdict == "done" and "outcome" not in form:
         raise Misuse("outcome: say what was done by hand. Nothing was changed.")
     await visit.call(
@@ -75,11 +75,11 @@ async def give_verdict(visit: Visit) -> Response:
 
 
 def _read_edits(form: Mapping[str, str]) -> dict[str, Any]:
-    """Only what the person changed: a text of their own is sent even if another has gone out."""
+    """Return only changed fields. An edited text is sent even if the recipient already had one."""
     edits = parse_json_object(form.get("params", "").strip(), "params:")
     if (message := form.get("message", "").strip()) != form.get("shown", "").strip():
         if re.search(r"\{[^{}]*\}", message):
-            raise Misuse("message: what is in braces would be filled in. Take the braces out.")
+            raise Misuse("message: text in braces would be read as a template. Remove the braces.")
         edits["message"] = message
     if amount := form.get("amount", "").strip():
         edits["amount"] = amount

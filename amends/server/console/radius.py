@@ -1,4 +1,4 @@
-"""The first page: actions over time, and the blast radius of what is picked."""
+"""The home page: a chart of actions over time, and the blast radius of the selection."""
 
 import asyncio
 from collections.abc import Mapping
@@ -35,7 +35,7 @@ async def blast_radius(visit: Visit) -> Response:
     filters, by = visit.filters, visit.query.get("by", "class,tool")
 
     async def count_selection() -> many_actions.BlastRadius | None:
-        """Nobody waits for a count of the whole ledger before they have picked something."""
+        """Skip the count if there are no filters, because counting the whole ledger is slow."""
         if not filters:
             return None
         return await visit.call(many_actions.blast_radius, selection=filters, by=by.split(","))
@@ -46,7 +46,7 @@ async def blast_radius(visit: Visit) -> Response:
         visit.call(freezes.list_freezes),
     )
     start, end = chart["start"], chart["end"]
-    chart["lanes"].sort(key=lambda series: series["prompt_version"] or "")  # A pick moves none.
+    chart["lanes"].sort(key=lambda row: row["prompt_version"] or "")  # Keep rows in a fixed order.
     largest = max((max(series["counts"]) for series in chart["lanes"]), default=0)
     first, last = (parse_bound(filters.get(*bound)) for bound in (("from", start), ("to", end)))
     groups = radius["groups"][:_MAX_GROUPS] if radius else []
@@ -75,7 +75,7 @@ async def blast_radius(visit: Visit) -> Response:
 
 
 def _chart_selection(visit: Visit) -> dict[str, Any]:
-    """Unless the URL says what to draw, it is the window with as much again on each side."""
+    """Return what to chart: the URL's range, or else the window plus its length on each side."""
     filters = visit.filters
     ends = {end: visit.query.get(f"chart_{end}") for end in ("from", "to")}
     if any(ends.values()):
@@ -107,21 +107,21 @@ def _pan_and_zoom(start: datetime, end: datetime) -> dict[str, dict[str, str]]:
 def _group_selection(
     filters: Mapping[str, Any], group: Mapping[str, Any], by: list[str]
 ) -> dict[str, Any]:
-    """The selection that has just the actions of one group."""
-    selection = dict(filters)
+    """Return the selection that matches exactly the actions of one group."""
+    narrowed = dict(filters)
     for name in by:
         value = group[name]
         if name in _PERIODS:
             start = parse_bound(value)
             ends = (
-                parse_bound(selection.get("from", start)),
-                parse_bound(selection.get("to", LATEST)),
+                parse_bound(narrowed.get("from", start)),
+                parse_bound(narrowed.get("to", LATEST)),
             )
-            selection["from"] = max(start, ends[0]).isoformat()
-            selection["to"] = min(start + _PERIODS[name], ends[1]).isoformat()
+            narrowed["from"] = max(start, ends[0]).isoformat()
+            narrowed["to"] = min(start + _PERIODS[name], ends[1]).isoformat()
         elif name == "class" or (name in REPEATABLE and value):
-            selection[name] = [value]
+            narrowed[name] = [value]
         else:
             literal = f'"{value}"' if isinstance(value, str) else exact_json.as_text(value)
-            selection["where"] = [*selection.get("where", ()), f"{name}={literal}"]
-    return selection
+            narrowed["where"] = [*narrowed.get("where", ()), f"{name}={literal}"]
+    return narrowed

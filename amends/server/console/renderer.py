@@ -1,4 +1,4 @@
-"""Renders templates. Whatever an agent or a person wrote stays text."""
+"""Renders templates. Whatever an agent or a person wrote is escaped."""
 
 import re
 from collections.abc import Mapping
@@ -44,7 +44,7 @@ def render(
 
 
 def url(path: str, *parts: Mapping[str, Any], **more: Any) -> str:
-    """Later parameters replace earlier ones, and None takes one out."""
+    """Build a URL. A later parameter replaces an earlier one, and a value of None removes it."""
     merged = {name: value for part in (*parts, more) for name, value in part.items()}
     pairs = selection_params.as_query({k: v for k, v in merged.items() if v is not None})
     return f"{path}?{urlencode(pairs, safe=':,', errors='backslashreplace')}" if pairs else path
@@ -59,7 +59,7 @@ def instant(moment: datetime) -> str:
 
 
 def _escape_unprintable(value: object) -> object:
-    """Jinja escapes markup. This spells out what would reorder a line, or cannot be encoded."""
+    """Escape characters that could reorder a line or cannot be encoded. Jinja escapes the HTML."""
     if type(value) is str:
         return re.sub(r"[^\n\t]+", lambda run: plain(run[0]), value)
     return "" if value is None else value

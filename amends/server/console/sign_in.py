@@ -1,4 +1,4 @@
-"""Trades a token for the console's cookie, and ends the session again."""
+"""Signing in, which exchanges a token for a session cookie, and signing out."""
 
 import re
 from collections.abc import Mapping
@@ -39,12 +39,10 @@ def routes(keys: Keys, sessions: Sessions) -> list[Route]:
         if not (holder := await look_up_token(keys, name)):
             return render_form(request, next_url, "The token is not known, or was revoked.", 401)
         if not holder.may(Right.READ):
-            return render_form(
-                request, next_url, "That is an agent's token, which may not read.", 403
-            )
-        await end_session(request)  # Once its cookie is replaced, nobody could sign it out.
+            return render_form(request, next_url, "An agent's token cannot sign in here.", 403)
+        await end_session(request)  # The old session could not be ended once its cookie is gone.
         response = RedirectResponse(next_url, 303)
-        # Lax, so that a link in an alert opens signed in. No GET changes anything.
+        # SameSite=Lax keeps a link from an alert signed in. It is safe, as no GET changes anything.
         is_tls = "https" in (request.url.scheme, request.headers.get("origin", "")[:5])
         response.set_cookie(
             COOKIE, sessions.begin(name), httponly=True, samesite="lax", secure=is_tls
@@ -52,7 +50,7 @@ def routes(keys: Keys, sessions: Sessions) -> list[Route]:
         return response
 
     async def sign_out(request: Request) -> Response:
-        """It asks for no CSRF token, since a tab from an earlier session has a stale one."""
+        """Require no CSRF token, because a tab from an earlier session has a stale token."""
         if _is_cross_origin(request):
             raise Forbidden("Sign out on this server's own page.")
         await end_session(request)
@@ -82,8 +80,8 @@ def current_url(request: Request) -> str:
 
 
 def _is_cross_origin(request: Request) -> bool:
-    """Another site could otherwise sign a visitor out, or in under a token of its own."""
+    """Without this check, another site could sign a visitor out, or in with its own token."""
     if site := request.headers.get("sec-fetch-site"):
         return site not in ("same-origin", "none")
-    origin = request.headers.get("origin")  # Over plain HTTP a browser sends only this.
+    origin = request.headers.get("origin")  # Browsers send no Sec-Fetch-Site over plain HTTP.
     return origin is not None and origin.partition("://")[2] != request.headers.get("host")

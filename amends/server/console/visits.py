@@ -1,4 +1,4 @@
-"""One request for a page, and the list of pages that a module has."""
+"""The request object that console pages receive, and the decorators that declare pages."""
 
 import re
 from collections.abc import Awaitable, Callable
@@ -21,12 +21,12 @@ from amends.server.console.renderer import render
 T = TypeVar("T")
 View = Callable[["Visit"], Awaitable[Response]]
 
-FILTERS = ""  # Among a page's parameters, it stands for those of a selection.
+FILTERS = ""  # Put this among a page's parameters to allow all the filters of a selection.
 ACTION = ("action_id", "tenant_id")
 
 
 class Visit:
-    """An empty field of a form counts as left out."""
+    """One request for a page. An empty query parameter or form field counts as missing."""
 
     def __init__(self, request: Request, ledger: Ledger, parameters: tuple[str, ...]) -> None:
         self._request, self._ledger, self.tenants = request, ledger, ledger.asker.tenants
@@ -38,14 +38,14 @@ class Visit:
         )
         self.query = dict(others)
         self.filters: dict[str, Any] = {}
-        self._warnings: dict[str, None] = {}  # For the top of the page, each once.
+        self._warnings: dict[str, None] = {}  # An ordered set, shown at the top of the page.
         if unknown := [name for name in self.query if name not in parameters]:
             raise Misuse(f"{unknown[0]}: is not a known parameter.")
 
     async def read_filters(self) -> None:
-        """Read the URL's selection, with its window resolved, so that every link means the same.
+        """Read the URL's filters, making times absolute so that all links select the same window.
 
-        A page shows it trimmed. A change gets it as it is, since a freeze needs no database.
+        Values are not trimmed for a POST: trimming queries the database, and a freeze must not.
         """
         selection = selection_params.read(self._filters)
         if self._request.method != "POST":
@@ -54,7 +54,6 @@ class Visit:
 
     @property
     def action(self) -> dict[str, Any]:
-        """The arguments that name the action in the URL."""
         return {name: self.query.get(name) for name in ACTION}
 
     @property
@@ -64,10 +63,10 @@ class Visit:
         return int(text)
 
     async def call(self, use_case: Callable[..., Awaitable[T]], **arguments: Any) -> T:
-        """With the same checks as over the API. An argument that is None is left out."""
+        """Run a use case with the same checks as the API, omitting arguments that are None."""
         present = {name: value for name, value in arguments.items() if value is not None}
         answer = await USE_CASES[use_case].serve(self._ledger, present)
-        for warning in answer.get("warnings", ()):  # Those about a freeze are in its own banner.
+        for warning in answer.get("warnings", ()):  # A freeze's warnings go in its own banner.
             if "selection" in present or warning == filters.NOT_CHECKED:
                 self._warnings[warning] = None
         return cast(T, answer)
@@ -89,7 +88,7 @@ async def read_form(request: Request) -> dict[str, str]:
 
 
 def navigate(url: str | None = None) -> Response:
-    """After a change, has the browser go to a page, or load this one again."""
+    """Tell htmx to go to a URL, or without a URL to reload the page."""
     return Response(None, 204, {"HX-Redirect": url} if url else {"HX-Refresh": "true"})
 
 

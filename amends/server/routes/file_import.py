@@ -25,7 +25,7 @@ def routes(ledger: Ledger) -> APIRouter:
     async def import_file(
         request: Request,
         operator: Operator,
-        name: Annotated[str, Query(max_length=4096, description="For its rejects.")] = "upload",
+        name: Annotated[str, Query(max_length=4096, description="Labels rejects.")] = "upload",
         fields: Annotated[
             list[str], Query(alias="set", description="FIELD=VALUE, for rows that lack it.")
         ] = [],  # noqa: B006 - FastAPI copies it
@@ -49,7 +49,7 @@ def routes(ledger: Ledger) -> APIRouter:
 
 
 class _UploadStream(io.RawIOBase):
-    """A request's body, for a thread other than the loop's."""
+    """A request's body as a blocking file, to be read outside the event loop's thread."""
 
     def __init__(self, request: Request) -> None:
         self._chunks, self._loop = request.stream(), asyncio.get_running_loop()
@@ -59,7 +59,7 @@ class _UploadStream(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        """It fills the buffer, as a file does: an encoding is told by the first bytes."""
+        """Fill the whole buffer, as a file does, because the first read detects the encoding."""
         if len(self._unread) < len(buffer):
             asyncio.run_coroutine_threadsafe(self._fetch(len(buffer)), self._loop).result()
         data, self._unread[: len(buffer)] = self._unread[: len(buffer)], b""
@@ -74,4 +74,4 @@ class _UploadStream(io.RawIOBase):
                         return
                 self._unread += chunk
         except TimeoutError:
-            raise HTTPException(408, "The upload stood still. Part of it may be stored.") from None
+            raise HTTPException(408, "The upload stalled. Part of it may be stored.") from None

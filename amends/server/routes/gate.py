@@ -1,4 +1,4 @@
-"""The routes for agents that ask: what is frozen, for a hold, and how their writes stand."""
+"""The routes where agents read freezes, request holds and follow their undos."""
 
 from datetime import datetime
 from typing import Annotated
@@ -23,10 +23,10 @@ from amends.server.bodies import BodyReader
 
 
 class Held(TypedDict, total=False):
-    action_id: str  # Report under this one. It is another only for a call that was approved.
+    action_id: str  # Report under this id. It differs from the one sent only after an approval.
     outcome: str
     is_repeat: bool
-    ts: datetime  # For a repeat, that of the first.
+    ts: datetime  # For a repeat, the time of the first request.
     result: object  # With `replayed`: what the action returned. Do not run it again.
     error: str
     reason: str
@@ -37,17 +37,17 @@ def routes(ledger: Ledger, bodies: BodyReader) -> APIRouter:
 
     @router.get("/freezes", response_model=freezes.Freezes)
     async def list_freezes(asker: Follower) -> Json:
-        """The freezes of writes and of the executor. Ask once a second, and not for each write."""
+        """List the freezes of writes and of the executor. Poll once a second, not per write."""
         return Json({"freezes": freezes.listed((await counter.notice(asker)).freezes)})
 
     @router.get("/gate", response_model=Notice)
     async def read_notice(asker: Follower) -> Json:
-        """The freezes, and which writes need a hold: by a limit, for approval or for a replay."""
+        """List the freezes, and which writes need a hold because of a limit, approval or replay."""
         return Json((await counter.notice(asker)).model_dump(mode="json"))
 
     @router.post("/holds", status_code=201, response_model=Held, responses={409: {"model": Held}})
     async def hold(request: Request, sender: Sender) -> Json:
-        """Take room for one action and record it as held, in one step. Run it only after a 201."""
+        """Atomically reserve budget for an action and record it as held. Run it only after 201."""
         async with bodies.read(request) as body:
             ask, grant = await counter.hold(sender, bytes(body))
         answer = Held(action_id=grant.action_id, outcome=grant.outcome, is_repeat=grant.is_repeat)
@@ -65,7 +65,7 @@ def routes(ledger: Ledger, bodies: BodyReader) -> APIRouter:
         action_id: Annotated[list[str], Query(max_length=bounds.FOLLOWED_ACTIONS)],
         tenant_id: str = "default",
     ) -> Json:
-        """How the undos that an agent has asked for stand, with a sentence for the customer."""
+        """Get the status of requested undos, each with a sentence for the customer."""
         keys = [Key(_resolve_tenant(follower, tenant_id), name) for name in action_id]
         return Json(await one_action.standings(ledger.for_asker(follower), keys))
 
@@ -79,7 +79,7 @@ def routes(ledger: Ledger, bodies: BodyReader) -> APIRouter:
         is_step: bool = False,
         latest_write: Id | None = None,
     ) -> Json:
-        """How a call's writes stand, or its `last` ones whose undo no other turn has asked for."""
+        """Get the undo status of a call's writes. `last` skips those another turn asked to undo."""
         question = CallAsked(
             type="call.asked",
             tenant_id=_resolve_tenant(follower, tenant_id),

@@ -1,4 +1,4 @@
-"""The routes that agents and exporters send to."""
+"""The routes where agents and OpenTelemetry exporters send events."""
 
 from urllib.parse import unquote
 
@@ -17,13 +17,13 @@ def routes(reception: Reception, bodies: BodyReader) -> APIRouter:
 
     @router.post("/events", response_model=Received)
     async def send_events(request: Request, sender: Sender) -> Json:
-        """One event, an array or JSON Lines. It answers once they are durable."""
+        """Send one event, an array or JSON Lines. The response comes once they are durable."""
         async with bodies.read(request) as data:
             return Json(await reception.receive(sender, _body(request, data)))
 
     @router.post("/traces")
     async def send_traces(request: Request, sender: Sender) -> Response:
-        """OTLP over HTTP, as protobuf or JSON. Each GenAI tool span becomes an action."""
+        """Send OTLP traces, as protobuf or JSON. Each GenAI tool span becomes an action."""
         async with bodies.read(request) as data:
             body = _body(request, data)
             rejected = (await reception.receive(sender, body, is_trace=True))["rejected"]

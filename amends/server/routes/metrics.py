@@ -1,4 +1,4 @@
-"""The ledger's health as Prometheus reads it."""
+"""The ledger's health as Prometheus metrics."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ def routes(ledger: Ledger) -> APIRouter:
 
     @router.get("/metrics", response_class=Response, responses={200: _TEXT}, tags=["monitors"])
     async def metrics(reader: Reader) -> Response:
-        """Read from the ledger, so a restart resets none."""
+        """Get the metrics. They are computed from the ledger, so a restart does not reset them."""
         current = await health(ledger.for_asker(reader))
         text = generate_latest(_Collector(current, ledger.catalog))
         return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
@@ -38,18 +38,16 @@ class _Collector:
     catalog: Catalog
 
     def collect(self) -> Iterator[Metric]:
-        """Zeros are there from the start, or `increase` would miss a first failure."""
+        """Include zero values, because PromQL's `increase` would otherwise miss a first failure."""
         stats = self.health
         states = dict.fromkeys((*PENDING, *QUEUED, *CLOSED), 0) | stats["undos"]
         tools = {name: 0 for name, tool in self.catalog.tools.items() if tool.undo}
         yield _labelled(Gauge, "undos", "Undos in each state.", "state", states)
         failures = tools | stats["failures"]
         yield _labelled(
-            Counter, "undo_failures", "Times an undo became failed or unknown.", "tool", failures
+            Counter, "undo_failures", "Undos that ended failed or unknown.", "tool", failures
         )
-        yield Gauge(
-            "amends_reviews_overdue", "Items past their deadline.", stats["reviews_overdue"]
-        )
+        yield Gauge("amends_reviews_overdue", "Overdue review items.", stats["reviews_overdue"])
         yield Gauge(
             "amends_irreversible_waiting",
             "Irreversible actions that someone asked to undo, and that wait for a person.",
@@ -57,7 +55,7 @@ class _Collector:
         )
         yield Gauge(
             "amends_incidents_paused",
-            "Incidents that are paused with something open.",
+            "Paused incidents that have open actions.",
             len(stats["incidents_paused"]),
         )
         if stats["rejects"] is not None:

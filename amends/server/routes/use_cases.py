@@ -1,4 +1,4 @@
-"""The routes that are made from the use cases."""
+"""The routes that are generated from the use cases. openapi.py generates their schema."""
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any, get_origin
@@ -17,7 +17,6 @@ from amends.server.bodies import BodyReader, parse_json_object
 
 
 def routes(ledger: Ledger, bodies: BodyReader) -> list[BaseRoute]:
-    """openapi.py describes them."""
     return [
         Route(path.replace("}", ":path}"), _endpoint(use_case, ledger, bodies), methods=[method])
         for use_case in USE_CASES.values()

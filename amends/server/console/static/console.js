@@ -1,10 +1,10 @@
-// What every page does. The server renders all the HTML, and scripts only ever set text.
+// Behaviour that all pages share. The server renders all the HTML, and scripts only set text.
 import "./chart.js";
 import "./live.js";
 import "./queue.js";
 
 const alert = document.querySelector("#alert");
-let alerted; // What the failure that is shown was about. Only a success there takes it away.
+let errorSubject; // The item or path whose error is shown. Only a success for it clears the error.
 const subject = ({ elt, requestConfig }) => elt.dataset.item ?? requestConfig.path;
 
 document.querySelector("#dismiss").addEventListener("click", () => (alert.textContent = ""));
@@ -14,34 +14,34 @@ document.addEventListener("htmx:configRequest", ({ detail }) => {
 });
 
 document.addEventListener("htmx:afterRequest", ({ detail }) => {
-  if (detail.successful && subject(detail) === alerted) alert.textContent = "";
+  if (detail.successful && subject(detail) === errorSubject) alert.textContent = "";
 });
 
 document.addEventListener("htmx:responseError", ({ detail }) => {
   if (detail.xhr.status === 401) return location.reload();
   try {
     const { error } = JSON.parse(detail.xhr.responseText);
-    say(detail, detail.xhr.status < 500 ? error : `${error} ${risk(detail)}`);
+    showError(detail, detail.xhr.status < 500 ? error : `${error} ${consequence(detail)}`);
   } catch {
-    sayUnanswered(detail);
+    showNoAnswer(detail);
   }
 });
 
-document.addEventListener("htmx:sendError", ({ detail }) => sayUnanswered(detail));
+document.addEventListener("htmx:sendError", ({ detail }) => showNoAnswer(detail));
 
-function risk({ requestConfig }) {
+function consequence({ requestConfig }) {
   return requestConfig.verb === "post"
-    ? "It may have been done: load the page again before you repeat it."
+    ? "It may have been done: reload the page before you try again."
     : "What you see may be out of date.";
 }
 
-function sayUnanswered(detail) {
-  say(detail, `The server did not answer. ${risk(detail)}`);
+function showNoAnswer(detail) {
+  showError(detail, `The server did not answer. ${consequence(detail)}`);
 }
 
-function say(detail, message) {
-  alerted = subject(detail);
-  const action = new URL(alerted, location.href).searchParams.get("action_id");
+function showError(detail, message) {
+  errorSubject = subject(detail);
+  const action = new URL(errorSubject, location.href).searchParams.get("action_id");
   alert.textContent = action ? `${action}: ${message}` : message;
 }
 
@@ -49,7 +49,7 @@ document.querySelector("#query")?.addEventListener("keydown", (event) => {
   if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) event.target.form.requestSubmit();
 });
 
-// A link may bring a token after its #, which no server or log sees.
+// A sign-in link can carry a token in its fragment, which no server or log sees.
 const token = document.querySelector("#token");
 if (token && location.hash.startsWith("#token=")) {
   token.value = location.hash.slice("#token=".length);

@@ -1,4 +1,4 @@
-// What changes by itself: pages that poll, and countdowns.
+// Pages that refresh themselves, and countdowns.
 
 let isPressing = false;
 let isQueueStale = false;
@@ -11,7 +11,7 @@ function release() {
 }
 
 document.addEventListener("pointerdown", () => (isPressing = true));
-// A menu that opens takes the pointerup, so a key ends a press too.
+// A menu that opens swallows the pointerup event, so a key press also ends a mouse press.
 for (const name of ["pointerup", "pointercancel", "contextmenu", "keydown"]) {
   document.addEventListener(name, () => setTimeout(release));
 }
@@ -19,7 +19,7 @@ for (const name of ["pointerup", "pointercancel", "contextmenu", "keydown"]) {
 // A swap between the press and the release of a button would lose the click.
 document.addEventListener("htmx:beforeSwap", ({ target, detail }) => {
   if (isPressing && ["live", "queue"].includes(target.id)) detail.shouldSwap = false;
-  if (target.id === "queue") isQueueStale = isPressing; // It does not poll.
+  if (target.id === "queue") isQueueStale = isPressing; // The queue does not poll: refresh it later.
   if (target.id !== "live") return;
   focused = target.contains(document.activeElement) && document.activeElement;
 });
@@ -32,7 +32,7 @@ document.addEventListener("htmx:afterSwap", () => {
   focused = null;
 });
 
-// Countdowns go by the server's seconds, since this machine's clock may be off.
+// Count down from the seconds that the server sent, because this machine's clock may be wrong.
 const ends = new WeakMap();
 function tick() {
   for (const timer of document.querySelectorAll("[data-seconds-left]")) {
@@ -40,7 +40,7 @@ function tick() {
     const left = Math.ceil((ends.get(timer) - performance.now()) / 1000);
     const [hours, minutes, seconds] = [left / 3600, (left / 60) % 60, left % 60].map(Math.floor);
     const span = `${hours ? `${hours} h ` : ""}${left >= 60 ? `${minutes} min ` : ""}${seconds} s`;
-    timer.textContent = left > 0 ? `runs in ${span}` : "its delay is over";
+    timer.textContent = left > 0 ? `runs in ${span}` : "due now";
     if (left < -1) {
       delete timer.dataset.secondsLeft;
       htmx.trigger(document.body, "stale");

@@ -1,25 +1,25 @@
-// The queue. An item stays as it is until it is settled or another is opened, and no single key
-// gives a verdict, since some of them move money.
+// The review queue. The open item does not change until it is settled or closed. No single key
+// gives a verdict, because some verdicts move money.
 
 const rows = () => [...document.querySelectorAll(".items a")];
 const rowOf = (address) => rows().find((row) => row.getAttribute("href") === address);
-const place = () => rows().indexOf(rowOf(current));
+const currentIndex = () => rows().indexOf(rowOf(current));
 let current; // The address of the item that is open.
-let deciding = 0; // Verdicts that are out. Their forms must stay, or a refusal would go unseen.
-let wanted; // The item that was chosen meanwhile.
-let jumpedTo; // Only Enter presses a button that a key led to: a space may be someone typing.
+let verdictsInFlight = 0; // Their forms must stay on the page, or an error would go unseen.
+let nextItem; // The item that was chosen while a verdict was in flight.
+let jumpedTo; // Focused by a shortcut. Only Enter presses it: a space may be someone typing.
 
-function mark() {
+function highlightCurrent() {
   for (const row of rows()) row.ariaCurrent = row.getAttribute("href") === current ? "true" : null;
 }
 
 function open(row) {
   if (!row) return;
-  if (deciding) return void (wanted = row.getAttribute("href"));
+  if (verdictsInFlight) return void (nextItem = row.getAttribute("href"));
   current = row.getAttribute("href");
-  mark();
+  highlightCurrent();
   row.focus();
-  // A new element, so that a late answer for another item has nowhere to go.
+  // Load into a new element, so that a late response for another item cannot replace this one.
   const slot = Object.assign(document.createElement("div"), { className: "stack" });
   document.querySelector("#item").replaceChildren(slot);
   htmx.ajax("GET", row.dataset.source, { source: slot, target: slot });
@@ -28,14 +28,14 @@ function open(row) {
 function moveOnFrom(settled) {
   const at = rows().indexOf(rowOf(settled));
   rowOf(settled)?.parentElement.remove();
-  if (settled !== current) return open(rowOf(wanted));
+  if (settled !== current) return open(rowOf(nextItem));
   document.querySelector("#item").replaceChildren();
-  open(rowOf(wanted) ?? rows()[at] ?? rows()[at - 1] ?? rows()[0]);
+  open(rowOf(nextItem) ?? rows()[at] ?? rows()[at - 1] ?? rows()[0]);
 }
 
-// A verdict's answer moves the rows, and may do so before this press becomes a click.
+// Open on the press, because a verdict's response may move the rows before the click.
 document.addEventListener("pointerdown", ({ target }) => {
-  if (deciding) open(target.closest(".items a"));
+  if (verdictsInFlight) open(target.closest(".items a"));
 });
 
 document.addEventListener("click", (event) => {
@@ -48,26 +48,26 @@ document.addEventListener("click", (event) => {
 });
 
 document.addEventListener("htmx:beforeRequest", ({ target }) => {
-  if (target.dataset.item) deciding += 1;
+  if (target.dataset.item) verdictsInFlight += 1;
 });
 
 document.addEventListener("htmx:afterRequest", ({ target, detail }) => {
   if (!target.dataset.item) return;
-  deciding -= 1;
+  verdictsInFlight -= 1;
   if (detail.successful) moveOnFrom(target.dataset.item);
-  if (!deciding) wanted = null;
+  if (!verdictsInFlight) nextItem = null;
   htmx.trigger(document.body, "stale");
 });
 
 document.addEventListener("htmx:beforeSwap", ({ target, detail }) => {
-  if (target.id === "queue" && deciding) detail.shouldSwap = false;
+  if (target.id === "queue" && verdictsInFlight) detail.shouldSwap = false;
 });
 
 document.addEventListener("htmx:load", ({ target }) => {
   if (target !== document.body && target.id !== "list") return;
-  mark();
+  highlightCurrent();
   if (!document.querySelector("#item > *")) open(rows()[0]);
-  else if (document.activeElement === document.body) rows()[place()]?.focus();
+  else if (document.activeElement === document.body) rows()[currentIndex()]?.focus();
 });
 
 document.addEventListener("keydown", (event) => {
@@ -75,12 +75,12 @@ document.addEventListener("keydown", (event) => {
   if (key === "Enter" && event.repeat && target.matches("button")) event.preventDefault();
   if (key === " " && target === jumpedTo && target.matches("button")) return target.blur();
   if (event.ctrlKey || event.metaKey || event.altKey) return;
-  if (key === "Escape") return rows().length ? rows()[place()]?.focus() : target.blur();
+  if (key === "Escape") return rows().length ? rows()[currentIndex()]?.focus() : target.blur();
   if (target.matches("input, textarea, select")) return;
 
   const control = [...document.querySelectorAll("[data-key]")].find((e) => e.dataset.key === key);
   if ((key === "j" || key === "k") && rows().length) {
-    open(rows()[place() + (key === "j" ? 1 : -1)]);
+    open(rows()[currentIndex() + (key === "j" ? 1 : -1)]);
   } else if (control?.matches("summary")) {
     control.parentElement.open = true;
     control.parentElement.querySelector("textarea, input:not([type=hidden])").focus();
