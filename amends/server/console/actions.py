@@ -42,7 +42,7 @@ async def download_actions(visit: Visit) -> Response:
 @pages.get("/action", *ACTION)
 async def show_action(visit: Visit) -> Response:
     shown = await visit.call(one_action.show, **visit.action)
-    return visit.page("action.html", shcurrent_id=shown, changes=field_changes(shown))
+    return visit.page("action.html", shown=shown, changes=field_changes(shown))
 
 
 @pages.get("/action/lineage", *ACTION)
@@ -60,9 +60,7 @@ async def show_call(visit: Visit) -> Response:
 
 @pages.get("/action/state", *ACTION)
 async def follow_action(visit: Visit) -> Response:
-    return visit.page(
-        "outcome.html", shcurrent_id=await visit.call(one_action.show, **visit.action)
-    )
+    return visit.page("outcome.html", shown=await visit.call(one_action.show, **visit.action))
 
 
 def field_changes(shown: one_action.Shown) -> list[tuple[str, Any, Any, bool]]:
