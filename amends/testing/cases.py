@@ -7,7 +7,7 @@ from amends.domain.values.times import parse_bound, parse_time
 from amends.testing.failures import Disproved, NotProven
 from amends.testing.scenario import Scenario
 from amends.testing.scratch_ledger import UndoResult
-from amends.testing.system_state import Digest
+from amends.testing.system_state import Snapshot
 
 _PASS_THE_KEY = (
     "Pass `undo.key`, and nothing that differs between attempts, as the provider's idempotency "
@@ -174,7 +174,7 @@ def success_without_effect(scenario: Scenario) -> None:
     if result.undone:
         raise Disproved(
             f"The provider swallowed the call, and the ledger says {result}: "
-            f"{now.against(scenario.before)}.",
+            f"{now.describe_differences(scenario.before)}.",
             "Add an `inspect` that reads the target from the provider and answers `undone: false` "
             "while the action is still in effect, as `amends.compare` does.",
         )
@@ -203,7 +203,7 @@ def _require_call(result: UndoResult, hook: str) -> UndoResult:
     return result
 
 
-def _state_after_undo(scenario: Scenario, reported_done: bool) -> Digest:
+def _state_after_undo(scenario: Scenario, reported_done: bool) -> Snapshot:
     """Return the state after the first undo, which has to have worked for the case to go on."""
     after_undo = scenario.snapshot()
     if not reported_done or after_undo == scenario.after_action:

@@ -12,7 +12,7 @@ from amends.domain.undo.compensation import Undo
 from amends.testing.failures import Disproved, NotProven
 from amends.testing.scratch_ledger import ScratchLedger, UndoResult
 from amends.testing.subject import Event, Subject
-from amends.testing.system_state import Digest
+from amends.testing.system_state import Snapshot
 
 # Calls a sync or async function on the test's thread and event loop, and returns its result.
 Run = Callable[[Callable[[], Any]], Any]
@@ -42,12 +42,12 @@ class Scenario:
                 "Have `act` really perform the action, and `state` return what that changes.",
             )
 
-    def snapshot(self) -> Digest:
-        return Digest.of(self._run(self._subject.state))
+    def snapshot(self) -> Snapshot:
+        return Snapshot.of(self._run(self._subject.state))
 
-    def expect_state(self, expected: Digest, seen: str, mend: str) -> None:
+    def expect_state(self, expected: Snapshot, seen: str, mend: str) -> None:
         if (now := self.snapshot()) != expected:
-            raise Disproved(f"{seen}: {now.against(expected)}.", mend)
+            raise Disproved(f"{seen}: {now.describe_differences(expected)}.", mend)
 
     def arrange(self, name: Hook) -> None:
         if not (hook := getattr(self._subject, name)):

@@ -16,19 +16,19 @@ _DIFFERENCES_SHOWN = 5
 
 
 @dataclass(frozen=True, eq=False)
-class Digest:
+class Snapshot:
     """The state's values by path. They are copied, so later changes to the state do not show."""
 
     values: dict[str, object]
 
     @classmethod
-    def of(cls, state: object) -> "Digest":
+    def of(cls, state: object) -> "Snapshot":
         return cls(dict(_flatten("state", state)))
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Digest) and meaning(self.values) == meaning(other.values)
+        return isinstance(other, Snapshot) and meaning(self.values) == meaning(other.values)
 
-    def against(self, expected: "Digest") -> str:
+    def describe_differences(self, expected: "Snapshot") -> str:
         """Describe where this snapshot differs from the expected snapshot."""
         differences = [
             f"{path} is {self._format(path)}, not {expected._format(path)}"
