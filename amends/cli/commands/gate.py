@@ -158,9 +158,7 @@ def set_(matches: "list[Match]", as_json: bool, **arguments: Any) -> None:
     from amends.cli import optional_queries, session, views
 
     if len(matches) > 1:
-        raise Misuse(
-            "A limit takes one value for each filter. Set a separate limit for each value."
-        )
+        raise Misuse("A limit takes each filter only once. Set a separate limit for each value.")
     request = limits.LimitRequest(match=matches[0], **arguments)
     answer = session.call_on_gate(limits.set_limit, request)
     warnings = []
