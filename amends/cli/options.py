@@ -11,14 +11,13 @@ import click
 
 from amends.domain import bounds
 from amends.domain.errors import Misuse
-from amends.text.escapes import plain
 
 if TYPE_CHECKING:
     from amends.domain.actions.selection import Selection
 
-Command = Callable[..., Any]
+Callback = Callable[..., Any]
 
-SOME_LEFT = 3  # The exit status for what was done and left something to do.
+NEEDS_ATTENTION = 3  # The exit status of a command that worked, but left something to do.
 
 _FILTERS = {
     "--prompt-version": ("prompt_version", "VERSION"),
@@ -43,12 +42,7 @@ FLAGS = {field: flag for flag, (field, _) in _FILTERS.items()} | {
 }
 
 
-class InOrder(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)
-
-
-def _login() -> str:
+def _login_name() -> str:
     try:
         return getpass.getuser()
     except (KeyError, OSError):
@@ -56,37 +50,43 @@ def _login() -> str:
 
 
 by = click.option(
-    "--by", default=_login, metavar="NAME", help="Who you are.  [default: your login]"
+    "--by",
+    default=_login_name,
+    metavar="NAME",
+    help="Your name, for the record.  [default: your login]",
 )
-note = click.option("--note", metavar="TEXT", help="Why, for the record.")
+note = click.option("--note", metavar="TEXT", help="Your reason, for the record.")
 max_failures = click.option(
     "--max-failures",
     type=click.IntRange(1, 10**9),
     default=bounds.MAX_FAILURES,
     metavar="N",
-    help=f"Pause once this many have failed.  [default: {bounds.MAX_FAILURES}]",
+    help=f"Pause after this many undos have failed.  [default: {bounds.MAX_FAILURES}]",
 )
 no_wait = click.option(
-    "--no-wait", "wait", flag_value=False, default=True, help="Leave the calls to a worker."
+    "--no-wait",
+    "wait",
+    flag_value=False,
+    default=True,
+    help="Exit at once; a worker does the undos.",
 )
 port = click.option(
     "--port", default=8470, show_default=True, type=click.IntRange(0, 65535), metavar="P"
 )
-as_json = click.option(
-    "--json", "as_json", is_flag=True, is_eager=True, help="Print one JSON object."
+
+
+def _refuse_with_json(context: click.Context, option: click.Parameter, as_csv: bool) -> bool:
+    if as_csv and context.params.get("as_json"):
+        raise Misuse("Give --csv or --json, not both.")
+    return as_csv
+
+
+as_csv = click.option(
+    "--csv", "as_csv", is_flag=True, callback=_refuse_with_json, help="Print CSV."
 )
 
 
-def _not_with_json(context: click.Context, option: click.Parameter, given: bool) -> bool:
-    if given and context.params.get("as_json"):
-        raise Misuse("Give --csv or --json, not both.")
-    return given
-
-
-as_csv = click.option("--csv", "as_csv", is_flag=True, callback=_not_with_json, help="Print CSV.")
-
-
-def limit(default: int) -> Callable[[Command], Command]:
+def limit(default: int) -> Callable[[Callback], Callback]:
     return click.option(
         "--limit",
         type=click.IntRange(0, 10**9),
@@ -96,24 +96,24 @@ def limit(default: int) -> Callable[[Command], Command]:
     )
 
 
-def together(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
-    """As if they stood above the command, in this order."""
+def combine(*decorators: Callable[[Callback], Callback]) -> Callable[[Callback], Callback]:
+    """Return one decorator that works like these written above a function, in this order."""
 
-    def decorate(command: Command) -> Command:
+    def decorate(callback: Callback) -> Callback:
         for decorator in reversed(decorators):
-            command = decorator(command)
-        return command
+            callback = decorator(callback)
+        return callback
 
     return decorate
 
 
-def selection(command: Command) -> Command:
-    """Add the filters, and pass them on as one `selection`."""
+def selection(callback: Callback) -> Callback:
+    """Add the filter options, and pass their values to the command as one `selection`."""
 
-    @wraps(command)
+    @wraps(callback)
     def with_selection(**arguments: Any) -> Any:
-        given = {field: arguments.pop(f"only_{field}") for field in FLAGS}
-        return command(selection=_selection(given), **arguments)
+        filters = {field: arguments.pop(f"only_{field}") for field in FLAGS}
+        return callback(selection=_parse_selection(filters), **arguments)
 
     options = [
         click.option(
@@ -121,61 +121,47 @@ def selection(command: Command) -> Command:
             f"only_{field}",
             multiple=True,
             metavar=metavar,
-            help=f"Only this {field}; repeatable.",
+            help=f"Only actions with this {field}. Repeatable.",
         )
         for flag, (field, metavar) in _FILTERS.items()
     ]
-    when = "ISO 8601 (UTC if it has no zone), an epoch, or 2h for two hours ago."
+    time_formats = "ISO 8601 (UTC if it has no zone), an epoch, or 2h for two hours ago."
     options += [
-        click.option("--from", "only_from", metavar="TIME", help=f"Included. {when}"),
-        click.option("--to", "only_to", metavar="TIME", help="Excluded."),
+        click.option(
+            "--from", "only_from", metavar="TIME", help=f"From this time on: {time_formats}"
+        ),
+        click.option("--to", "only_to", metavar="TIME", help="Up to, but not including, TIME."),
         click.option(
             "--where",
             "only_where",
             multiple=True,
             metavar="CONDITION",
-            help="Such as 'args.amount>500'; repeatable.",
+            help="Only actions that meet a condition, such as 'args.amount>500'. Repeatable.",
         ),
         click.option(
             "--ids-from",
             "only_ids_from",
             metavar="FILE",
-            help="CSV or JSON Lines with action_id, and optionally tenant_id and params.",
+            help="Only actions in this CSV or JSON Lines file: action_id[, tenant_id, params].",
         ),
     ]
-    return together(*options)(with_selection)
+    return combine(*options)(with_selection)
 
 
-def as_typed(selection: Mapping[str, Any]) -> list[str]:
-    """This command's own words, to run it for real: with its window resolved, and no --dry-run."""
-    words = [word for word in sys.argv[1:] if word != "--dry-run"]
-    for n, word in enumerate(words):
-        flag, equals, _ = word.partition("=")
+def rerun_args(selection: Mapping[str, Any]) -> list[str]:
+    """Return this command's arguments without --dry-run, and with absolute --from and --to."""
+    args = [arg for arg in sys.argv[1:] if arg != "--dry-run"]
+    for n, arg in enumerate(args):
+        flag, equals, _ = arg.partition("=")
         if flag in ("--from", "--to") and (resolved := selection.get(flag[2:])):
-            words[n + (not equals)] = f"{flag}={resolved}" if equals else resolved
-    return words
+            args[n + (not equals)] = f"{flag}={resolved}" if equals else resolved
+    return args
 
 
-def warn(answer: Mapping[str, Any], as_json: bool) -> None:
-    """Print an answer's warnings on stderr, where no CSV or table is. JSON has them itself."""
-    for warning in () if as_json else answer.get("warnings", ()):
-        click.echo(f"Warning: {plain(warning)}", err=True)
-
-
-def can_ask(as_json: bool) -> bool:
-    return not (as_json or sys.stdin.closed) and sys.stdin.isatty() and sys.stdout.isatty()
-
-
-def confirm(count: int) -> bool:
-    if not (yes := click.confirm(f"\nGo ahead with these {count}?")):
-        click.echo("Nothing was changed.")
-    return yes
-
-
-def _selection(given: dict[str, Any]) -> "Selection":
+def _parse_selection(filters: dict[str, Any]) -> "Selection":
     from amends.app.ingest.file_import import read_id_list
     from amends.domain.actions.selection import Selection
 
-    if given["ids_from"] is not None:
-        given["ids_from"] = read_id_list(given["ids_from"])
-    return Selection.typed(given, datetime.now(UTC), FLAGS)
+    if filters["ids_from"] is not None:
+        filters["ids_from"] = read_id_list(filters["ids_from"])
+    return Selection.typed(filters, datetime.now(UTC), FLAGS)

@@ -1,4 +1,4 @@
-"""The commands for before the act: freezes, limits and proposals."""
+"""The commands that stop or delay writes: freezes, limits and proposals."""
 
 from collections.abc import Callable, Sequence
 from functools import wraps
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from amends.cli import options
+from amends.cli.command_classes import Group, command
 from amends.domain.errors import Misuse, Unavailable, explain
 
 if TYPE_CHECKING:
@@ -19,22 +20,22 @@ _FIELDS = ("agent_id", "tool", "prompt_version", "tenant_id")
 _UNCHECKED = "It is done, but the filters' spelling was not checked."
 
 
-def _matching(command: options.Command) -> options.Command:
-    """Add the four filters, and pass them on as `matches`: one for each way to combine them."""
+def _match_options(callback: options.Callback) -> options.Callback:
+    """Add the four filter options, and pass every combination of their values as `matches`."""
 
-    @wraps(command)
+    @wraps(callback)
     def with_matches(**arguments: Any) -> Any:
         from pydantic import ValidationError
 
         from amends.domain.gate.controls import Match
 
-        given = [dict.fromkeys(arguments.pop(field)) or [None] for field in _FIELDS]
+        values = [dict.fromkeys(arguments.pop(field)) or [None] for field in _FIELDS]
         try:
-            matches = [Match(**dict(zip(_FIELDS, one, strict=True))) for one in product(*given)]
+            matches = [Match(**dict(zip(_FIELDS, row, strict=True))) for row in product(*values)]
         except ValidationError as error:
             field, _, why = explain(error).partition(":")
             raise Misuse(f"{options.FLAGS[field]}:{why}.") from None
-        return command(matches=matches, **arguments)
+        return callback(matches=matches, **arguments)
 
     for field in reversed(_FIELDS):
         with_matches = click.option(
@@ -43,46 +44,40 @@ def _matching(command: options.Command) -> options.Command:
     return with_matches
 
 
-_switch = options.together(
-    _matching,
-    click.option("--all", "everything", is_flag=True, help="Every write, by any agent."),
-    click.option("--executor", is_flag=True, help="Only the running of proposals."),
-    click.option("--undo", is_flag=True, help="Every compensator, and nothing else."),
+_freeze_options = options.combine(
+    _match_options,
+    click.option("--all", "everything", is_flag=True, help="Every write by every agent."),
+    click.option("--executor", is_flag=True, help="Only proposals, which amends itself runs."),
+    click.option("--undo", is_flag=True, help="All undos. Agents' writes are not affected."),
     options.by,
     options.note,
-    options.as_json,
 )
 
 
-@click.command()
-@_switch
-def freeze(**given: Any) -> None:
-    """Stop agents' writes, the executor, or all undos.
+@command(
+    example=[
+        'amends freeze --prompt-version p-412 --note "books the wrong hour"',
+        "amends freeze --executor",
+    ]
+)
+@_freeze_options
+def freeze(**arguments: Any) -> None:
+    """Stop agents' writes, proposals, or all undos.
 
-    A write is stopped if it matches every filter that is given, and a filter may be repeated.
-    Running agents obey within 2 seconds. Reads go on, and proposals stay held.
-
-    \b
-    Example:
-      amends freeze --prompt-version p-412 --note "books the wrong hour"
-      amends freeze --executor
+    A write is stopped if it matches all the filters. Repeat a filter to give it several values.
+    Running agents obey within 2 seconds. Reads are not stopped, and matching proposals wait.
     """
-    _set(True, **given)
+    _set_frozen(True, **arguments)
 
 
-@click.command()
-@_switch
-def unfreeze(**given: Any) -> None:
-    """Lift a freeze, named as it was set. A worker then carries out what has waited.
-
-    \b
-    Example:
-      amends unfreeze --prompt-version p-412
-    """
-    _set(False, **given)
+@command(example="amends unfreeze --prompt-version p-412")
+@_freeze_options
+def unfreeze(**arguments: Any) -> None:
+    """Lift a freeze, given the same options that set it. Whatever was waiting then runs."""
+    _set_frozen(False, **arguments)
 
 
-def _set(
+def _set_frozen(
     frozen: bool,
     matches: "list[Match]",
     everything: bool,
@@ -93,23 +88,22 @@ def _set(
     as_json: bool,
 ) -> None:
     from amends.app.gate import freezes
-    from amends.cli import optional_queries, session
-    from amends.cli.views import gate as gate_views
+    from amends.cli import optional_queries, session, views
 
     is_filtered = any(value for _, value in matches[0])
     if everything and (is_filtered or executor or undo):
-        raise Misuse("--all is the freeze of every write, and goes with no other. Name each apart.")
+        raise Misuse("--all cannot be combined with filters, --executor or --undo. Run it alone.")
     if not (is_filtered or everything or executor or undo):
         raise Misuse(
-            "Say what: --agent, --tool, --prompt-version, --tenant, --all, --executor or --undo."
+            "Give --agent, --tool, --prompt-version, --tenant, --all, --executor or --undo."
         )
     if undo and is_filtered:
         raise Misuse(
-            "--undo is for all undos, and takes no filter. To stop some: `incident pause`."
+            "--undo takes no filter. To stop only some undos, use `amends incident pause`."
         )
     warnings = []
     if is_filtered or everything or executor:
-        answer = session.call_on_log(freezes.freeze, matches, executor, frozen, by, note)
+        answer = session.call_on_gate(freezes.freeze, matches, executor, frozen, by, note)
         if "warning" in answer:
             warnings.append(answer["warning"])
     if undo:
@@ -119,124 +113,96 @@ def _set(
             answer = optional_queries.ask(freezes.list_freezes)
         except Unavailable as error:
             warnings.append(f"{_UNCHECKED} Undos may be frozen too. {error}")
-    _show(answer, answer["freezes"], warnings, as_json, gate_views.freezes)
+    _print_with_warnings(answer, answer["freezes"], warnings, as_json, views.gate.print_freezes)
 
 
-def _show(
+def _print_with_warnings(
     answer: "Warned",
     rows: "Sequence[Warned]",
     warnings: list[str],
     as_json: bool,
     view: Callable[[Any], None],
 ) -> None:
-    """As text, a warning about a freeze or a limit stands beside it, and the others on stderr."""
-    from amends.cli import session
+    """Print the answer. A row's own warnings appear beside the row, and the others on stderr."""
+    from amends.cli import output
 
     answer["warnings"] = list(dict.fromkeys([*warnings, *answer.get("warnings", ())]))
-    beside = {text for row in rows for text in row.get("warnings", ())}
-    options.warn({"warnings": [text for text in answer["warnings"] if text not in beside]}, as_json)
-    (session.print_json if as_json else view)(answer)
+    inline = {text for row in rows for text in row.get("warnings", ())}
+    output.warn({"warnings": [text for text in answer["warnings"] if text not in inline]}, as_json)
+    output.print_answer(answer, as_json, view)
 
 
-@click.group(cls=options.InOrder)
+@click.group(
+    cls=Group,
+    example="amends limit set refunds --tool refund_card --amount 5000 --currency USD --per 1d",
+)
 def limit() -> None:
-    """Cap what agents may do, by money or by count.
-
-    \b
-    Example:
-      amends limit set refunds --tool refund_card --amount 5000 --currency USD --per 1d
-    """
+    """Cap what agents may do, by money or by count."""
 
 
-@limit.command("set")
+@limit.command("set", example="amends limit set canary --prompt-version p-413 --count 200")
 @click.argument("name")
-@_matching
-@click.option("--amount", metavar="X", help="At most this much money, in major units.")
-@click.option("--currency", metavar="C", help="Of the amount. No other gets past the limit.")
+@_match_options
+@click.option("--amount", metavar="X", help="At most this much money, such as 49.90.")
+@click.option("--currency", metavar="C", help="The amount's currency. Others are refused.")
 @click.option("--count", type=int, metavar="N", help="At most this many writes.")
-@click.option("--per", metavar="PERIOD", help="In any period this long.  [default: in all]")
+@click.option("--per", metavar="PERIOD", help="In any such period, as 1d.  [default: in total]")
 @options.by
 @options.note
-@options.as_json
-def set_(matches: "list[Match]", as_json: bool, **given: Any) -> None:
-    """Set a limit, for all agents together. 0 stops all that it matches.
+def set_(matches: "list[Match]", as_json: bool, **arguments: Any) -> None:
+    """Set a limit that all agents share. A limit of 0 stops every matching write.
 
-    Setting a name again replaces its filters and its cap, and keeps what it has used.
-
-    \b
-    Example:
-      amends limit set canary --prompt-version p-413 --count 200
+    Setting an existing limit again replaces its filters and its cap, but keeps its usage so far.
     """
     from amends.app.gate import limits
-    from amends.cli import optional_queries, session
-    from amends.cli.views import gate as gate_views
+    from amends.cli import optional_queries, session, views
 
     if len(matches) > 1:
-        raise Misuse("A limit takes each filter once. Set one limit for each.")
-    asked = limits.LimitRequest(match=matches[0], **given)
-    answer = session.call_on_log(limits.set_limit, asked)
+        raise Misuse("A limit takes each filter only once. Set a separate limit for each value.")
+    request = limits.LimitRequest(match=matches[0], **arguments)
+    answer = session.call_on_gate(limits.set_limit, request)
     warnings = []
-    if any(value for _, value in asked.match):
+    if any(value for _, value in request.match):
         try:
             answer = optional_queries.ask(limits.list_limits)
         except Unavailable as error:
             warnings.append(f"{_UNCHECKED} {error}")
-    _show(answer, answer["limits"], warnings, as_json, gate_views.limits)
+    _print_with_warnings(answer, answer["limits"], warnings, as_json, views.gate.print_limits)
 
 
-@limit.command("list")
-@options.as_json
+@limit.command("list", example="amends limit list")
 def list_(as_json: bool) -> None:
-    """List the limits, and what each has used.
-
-    \b
-    Example:
-      amends limit list
-    """
+    """List the limits, and how much of each is used."""
     from amends.app.gate import limits
-    from amends.cli import session
-    from amends.cli.views import gate as gate_views
+    from amends.cli import session, views
 
     answer = session.call(limits.list_limits)
-    _show(answer, answer["limits"], [], as_json, gate_views.limits)
+    _print_with_warnings(answer, answer["limits"], [], as_json, views.gate.print_limits)
 
 
-@limit.command()
+@limit.command(example="amends limit remove canary")
 @click.argument("name")
 @options.by
-@options.as_json
 def remove(name: str, by: str, as_json: bool) -> None:
-    """Remove a limit. Set again, it starts from nothing.
-
-    \b
-    Example:
-      amends limit remove canary
-    """
+    """Remove a limit, and forget how much of it was used."""
     from amends.app.gate import limits
-    from amends.cli import session
-    from amends.cli.views import gate as gate_views
+    from amends.cli import output, session, views
 
-    answer = session.call_on_log(limits.remove_limit, name, by)
-    (session.print_json if as_json else gate_views.limits)(answer)
+    answer = session.call_on_gate(limits.remove_limit, name, by)
+    output.print_answer(answer, as_json, views.gate.print_limits)
 
 
-@click.command()
+@command(example="amends proposals --tool send_text")
 @options.selection
 @options.limit(100)
-@options.as_json
 def proposals(selection: "Selection", limit: int, as_json: bool) -> None:
-    """List the proposed actions that have yet to run, with their countdowns.
+    """List the proposals that have yet to run, with countdowns.
 
-    `amends undo ID` withdraws one.
-
-    \b
-    Example:
-      amends proposals --tool send_text
+    To withdraw a proposal, run `amends undo ID`.
     """
     from amends.app.gate.proposals import list_proposals
-    from amends.cli import session
-    from amends.cli.views import gate as gate_views
+    from amends.cli import output, session, views
 
     answer = session.call(list_proposals, selection, limit)
-    options.warn(answer, as_json)
-    (session.print_json if as_json else gate_views.proposals)(answer)
+    output.warn(answer, as_json)
+    output.print_answer(answer, as_json, views.gate.print_proposals)

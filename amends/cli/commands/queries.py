@@ -1,215 +1,162 @@
-"""The commands that only ask."""
+"""The commands that only read."""
 
 from typing import TYPE_CHECKING
 
 import click
 
 from amends.cli import options
+from amends.cli.command_classes import command
 
 if TYPE_CHECKING:
     from amends.domain.actions.selection import Selection
 
 
-@click.command("blast-radius")
+@command(
+    "blast-radius",
+    example="amends blast-radius --prompt-version p-412 --from 4h --to 30m",
+)
 @options.selection
 @click.option(
     "--by",
     default="class,tool",
     metavar="FIELD,...",
     show_default=True,
-    help="Fields of an action, args.NAME, undo_state, hour or day.",
+    help="Group by fields of an action, args.NAME, undo_state, hour or day.",
 )
 @options.as_csv
-@options.as_json
 def blast_radius(selection: "Selection", by: str, as_csv: bool, as_json: bool) -> None:
-    """Count what a version did in a window.
-
-    \b
-    Example:
-      amends blast-radius --prompt-version p-412 --from "2026-11-05 14:00" --to "2026-11-05 17:30"
-    """
+    """Count what a version did in a time window."""
     from amends.app.queries import many_actions
-    from amends.cli import session
-    from amends.cli.views import queries as queries_views
+    from amends.cli import output, session, views
     from amends.text import spreadsheets
 
-    fields = _fields(by)
+    fields = _split_fields(by)
     answer = session.call(many_actions.blast_radius, selection, fields)
-    options.warn(answer, as_json)
+    output.warn(answer, as_json)
     if as_json:
-        session.print_json(answer)
+        output.print_json(answer)
     elif as_csv:
         columns = [*fields, "actions", "calls", "open", "amounts"]
         rows = ([group[name] for name in columns] for group in answer["groups"])
-        session.print_bytes(spreadsheets.as_csv(columns, rows))
+        output.print_bytes(spreadsheets.as_csv(columns, rows))
     else:
-        queries_views.blast_radius(answer, fields)
+        views.queries.print_blast_radius(answer, fields)
 
 
-@click.command()
+@command(example="amends actions --prompt-version p-412 --class 3 --open")
 @options.selection
-@click.option("--open", "only_open", is_flag=True, help="Only those that nobody has settled.")
+@click.option("--open", "only_open", is_flag=True, help="Only actions that are still open.")
 @options.limit(100)
 @options.as_csv
-@options.as_json
 def actions(
     selection: "Selection", only_open: bool, limit: int, as_csv: bool, as_json: bool
 ) -> None:
-    """List actions, oldest first.
-
-    \b
-    Example:
-      amends actions --prompt-version p-412 --class 3 --open
-    """
+    """List actions, oldest first."""
     from amends.app.queries import many_actions
-    from amends.cli import session
-    from amends.cli.views import queries as queries_views
+    from amends.cli import output, session, views
     from amends.text import spreadsheets
 
     answer = session.call(many_actions.list_actions, selection, only_open, limit)
-    options.warn(answer, as_json)
+    output.warn(answer, as_json)
     rows = answer["actions"]
     if as_json:
-        session.print_json(answer)
+        output.print_json(answer)
     elif as_csv:
-        session.print_bytes(spreadsheets.actions_as_csv(rows))
+        output.print_bytes(spreadsheets.actions_as_csv(rows))
         if len(rows) < answer["total"]:
             click.echo(
                 f"The oldest {len(rows)} of {answer['total']}. --limit lists more.", err=True
             )
     else:
-        queries_views.actions(answer, selection.given())
+        views.queries.print_actions(answer, selection.given())
 
 
-@click.command()
+@command(example="amends show call-17:003")
 @click.argument("action_id", metavar="ID")
-@click.option("--tenant", metavar="ID", help="Needed when two tenants have the id.")
-@options.as_json
+@click.option("--tenant", metavar="ID", help="Needed if several tenants have this action id.")
 def show(action_id: str, tenant: str | None, as_json: bool) -> None:
-    """Show one action, its undo and its timeline.
-
-    \b
-    Example:
-      amends show call-17:003
-    """
+    """Show one action, its undo and its timeline."""
     from amends.app.queries import one_action
-    from amends.cli import session
-    from amends.cli.views import queries as queries_views
+    from amends.cli import output, session, views
 
     answer = session.call(one_action.show, action_id, tenant)
-    (session.print_json if as_json else queries_views.shown)(answer)
+    output.print_answer(answer, as_json, views.queries.print_action)
 
 
-@click.command()
+@command(example="amends orphans --tenant store-117")
 @options.selection
 @options.limit(10_000)
-@options.as_json
 def orphans(selection: "Selection", limit: int, as_json: bool) -> None:
-    """List the actions whose cause was undone.
-
-    \b
-    Example:
-      amends orphans --tenant store-117
-    """
+    """List the actions whose cause was undone."""
     from amends.app.queries import many_actions
-    from amends.cli import session
-    from amends.cli.views import queries as queries_views
+    from amends.cli import output, session, views
 
     answer = session.call(many_actions.list_orphans, selection, limit)
-    options.warn(answer, as_json)
-    (session.print_json if as_json else queries_views.orphans)(answer)
+    output.warn(answer, as_json)
+    output.print_answer(answer, as_json, views.queries.print_orphans)
 
 
-@click.command()
+@command(example="amends stats --from 7d --by prompt_version")
 @options.selection
-@click.option("--by", metavar="FIELD,...", help="Also count for each value, as blast-radius does.")
-@options.as_json
+@click.option("--by", metavar="FIELD,...", help="Also group by these, as blast-radius does.")
 def stats(selection: "Selection", by: str | None, as_json: bool) -> None:
-    """Show the six counters: volume, undo rate, missed windows, failures, orphans, time to undo.
-
-    \b
-    Example:
-      amends stats --from 7d --by prompt_version
-    """
+    """Show volume, undo rate, missed windows, failures, orphans and time to undo."""
     from amends.app.queries import many_actions
-    from amends.cli import session
-    from amends.cli.views import queries as queries_views
+    from amends.cli import output, session, views
 
-    fields = _fields(by) if by else []
+    fields = _split_fields(by) if by else []
     answer = session.call(many_actions.stats, selection, fields)
-    options.warn(answer, as_json)
-    if as_json:
-        session.print_json(answer)
-    else:
-        queries_views.stats(answer, fields)
+    output.warn(answer, as_json)
+    output.print_answer(answer, as_json, lambda stats: views.queries.print_stats(stats, fields))
 
 
-@click.command()
+@command(example="amends rejects --limit 10")
 @options.limit(100)
-@options.as_json
 def rejects(limit: int, as_json: bool) -> None:
-    """List the latest events that could not be read.
-
-    \b
-    Example:
-      amends rejects --limit 10
-    """
+    """List the latest events that could not be read."""
     from amends.app.queries import many_actions
-    from amends.cli import session
-    from amends.cli.views import queries as queries_views
+    from amends.cli import output, session, views
 
     answer = session.call(many_actions.list_rejects, limit)
-    (session.print_json if as_json else queries_views.rejects)(answer)
+    output.print_answer(answer, as_json, views.queries.print_rejects)
 
 
-@click.command()
+@command(example='amends sql "SELECT tool, count() FROM agent_actions WHERE open GROUP BY tool"')
 @click.argument("query")
 @options.as_csv
-@options.as_json
 def sql(query: str, as_csv: bool, as_json: bool) -> None:
-    """Ask in ClickHouse SQL, read-only.
+    """Run a read-only ClickHouse SQL query.
 
     The view agent_actions has one row for each action.
-
-    \b
-    Example:
-      amends sql "SELECT tool, count() FROM agent_actions WHERE open GROUP BY tool"
     """
     from amends.app.queries import many_actions
-    from amends.cli import session
-    from amends.cli.views import queries as queries_views
+    from amends.cli import output, session, views
     from amends.text import spreadsheets
 
     answer = session.call(many_actions.run_sql, query)
     if as_json:
-        session.print_json(answer)
+        output.print_json(answer)
     elif as_csv:
-        session.print_bytes(spreadsheets.as_csv(answer["columns"], answer["rows"]))
+        output.print_bytes(spreadsheets.as_csv(answer["columns"], answer["rows"]))
     else:
-        queries_views.sql(answer)
+        views.queries.print_sql(answer)
 
 
-@click.command()
+@command(example='amends status --check || echo "amends needs someone"')
 @click.option("--check", is_flag=True, help="Exit 3 if anything needs a person.")
-@options.as_json
 def status(check: bool, as_json: bool) -> int:
-    """Say which parts are in use, how far each role is, and what needs a person.
+    """Show the set-up, each role's lag, and what needs a person.
 
-    That is a failed or unknown undo, an overdue review, a paused incident, an undo asked of an
-    irreversible action, a reject in the last hour, or a role that is over a minute behind.
-
-    \b
-    Example:
-      amends status --check || echo "amends needs someone"
+    These need a person: a failed or unknown undo, an overdue review, a paused incident, a request
+    to undo an irreversible action, an event rejected in the last hour, and a lag of over a minute.
     """
     from amends.app.queries import health
-    from amends.cli import session
-    from amends.cli.views import queries as queries_views
+    from amends.cli import output, session, views
 
     answer = session.call(health.status)
-    (session.print_json if as_json else queries_views.status)(answer)
-    return options.SOME_LEFT if check and answer["problems"] else 0
+    output.print_answer(answer, as_json, views.queries.print_status)
+    return options.NEEDS_ATTENTION if check and answer["problems"] else 0
 
 
-def _fields(by: str) -> list[str]:
+def _split_fields(by: str) -> list[str]:
     return list(dict.fromkeys(field.strip() for field in by.split(",")))

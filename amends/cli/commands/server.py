@@ -6,110 +6,80 @@ from typing import Any
 import click
 
 from amends.cli import options
+from amends.cli.command_classes import Group, command
 from amends.domain.errors import Misuse
 from amends.domain.roles import Role
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
-@click.command()
+@command(example="amends serve --port 8470")
 @click.option("--host", default="127.0.0.1", show_default=True, metavar="H")
 @options.port
 @click.option("--tls-cert", type=_FILE, metavar="FILE", help="Serve HTTPS, with this PEM chain.")
-@click.option("--tls-key", type=_FILE, metavar="FILE", help="Its key, if that is another file.")
-@click.option("--no-workers", is_flag=True, help="Leave the roles to `amends worker`.")
-@options.as_json
+@click.option("--tls-key", type=_FILE, metavar="FILE", help="The private key, if in its own file.")
+@click.option("--no-workers", is_flag=True, help="Run no workers. Use `amends worker` for those.")
 def serve(no_workers: bool, as_json: bool, **address: Any) -> None:
-    """Serve the console, the API and the metrics, and run the workers.
+    """Serve the console, API and metrics, and run the workers.
 
-    AMENDS_TOKEN is the admin's token. Without it, one is made for this run and printed.
-
-    \b
-    Example:
-      amends serve --port 8470
+    AMENDS_TOKEN sets the admin token. If it is not set, a temporary token is created and printed.
     """
-    from amends.cli import session
-    from amends.cli.views import server as server_views
+    from amends.cli import output, session, views
     from amends.server import runner
 
     if address["tls_key"] and not address["tls_cert"]:
         raise Misuse("--tls-key needs --tls-cert.")
-    announce = server_views.announcer(session.print_json if as_json else server_views.serving)
+    announce = output.make_announcer(as_json, views.server.print_address)
     roles = [] if no_workers else list(Role)
-    session.run(
+    session.run_here(
         lambda ledger: runner.serve(ledger, runner.Address(**address), roles, announce),
-        own=roles or None,
+        own_roles=roles or None,
         log_level="info",
     )
 
 
-@click.group(cls=options.InOrder)
+@click.group(cls=Group, example="amends token create front-desk --role agent")
 def token() -> None:
-    """Make, list and revoke the server's tokens.
-
-    \b
-    Example:
-      amends token create front-desk --role agent
-    """
+    """Create, list and revoke the server's tokens."""
 
 
-@token.command()
+@token.command(example="amends token create store-117 --role agent --tenant store-117")
 @click.argument("name")
 @click.option("--role", required=True, type=click.Choice(["agent", "viewer", "operator", "admin"]))
 @click.option(
     "--tenant", "tenants", multiple=True, metavar="ID", help="Only this tenant; repeatable."
 )
 @options.by
-@options.as_json
-def create(as_json: bool, **given: Any) -> None:
-    """Make a token, and print it this once.
+def create(as_json: bool, **arguments: Any) -> None:
+    """Create a token. It is printed only once.
 
-    An agent sends events and follows its undo requests. A viewer reads. An operator does both,
-    and undoes, reviews and freezes. An admin also manages tokens.
-
-    \b
-    Example:
-      amends token create store-117 --role agent --tenant store-117
+    An agent can send events and follow its undo requests. A viewer can read. An operator can do
+    both, and can undo, review and freeze. An admin can also manage tokens.
     """
     from amends.app.admin import tokens
-    from amends.cli import session
-    from amends.cli.views import server as server_views
+    from amends.cli import output, session, views
 
-    answer = session.call_on_log(tokens.create, **given)
-    (session.print_json if as_json else server_views.new_token)(answer)
+    answer = session.call_on_gate(tokens.create, **arguments)
+    output.print_answer(answer, as_json, views.server.print_new_token)
 
 
-@token.command("list")
-@options.as_json
+@token.command("list", example="amends token list")
 def list_(as_json: bool) -> None:
-    """List the tokens that work.
-
-    \b
-    Example:
-      amends token list
-    """
+    """List the tokens that have not been revoked."""
     from amends.app.admin import tokens
-    from amends.cli import session
-    from amends.cli.views import server as server_views
+    from amends.cli import output, session, views
 
-    answer = session.call_on_log(tokens.list_tokens)
-    (session.print_json if as_json else server_views.tokens)(answer)
+    answer = session.call_on_gate(tokens.list_tokens)
+    output.print_answer(answer, as_json, views.server.print_tokens)
 
 
-@token.command()
+@token.command(example="amends token revoke store-117")
 @click.argument("name")
 @options.by
-@options.as_json
 def revoke(name: str, by: str, as_json: bool) -> None:
-    """Stop a token from working, on every server.
-
-    \b
-    Example:
-      amends token revoke store-117
-    """
+    """Revoke a token, on every server."""
     from amends.app.admin import tokens
-    from amends.cli import session
-    from amends.cli.views import server as server_views
+    from amends.cli import output, session, views
 
-    answer = session.call_on_log(tokens.revoke, name, by)
-    (session.print_json if as_json else server_views.tokens)(answer)
+    answer = session.call_on_gate(tokens.revoke, name, by)
+    output.print_answer(answer, as_json, views.server.print_tokens)

@@ -1,80 +1,78 @@
-"""The commands that get a catalog ready before it is needed."""
+"""The commands that draft, check and rehearse a catalog before an incident."""
 
 import os
 import sys
 from contextlib import redirect_stdout
+from functools import partial
 
 import click
 
 from amends.cli import options
+from amends.cli.command_classes import command
 from amends.domain.errors import Misuse
 
 _WRONG_CATALOG = 2
 _DRILL_ACTIONS = 20
 
 
-@click.command()
-@options.as_json
+@command(example="amends import actions.jsonl && amends init")
 def init(as_json: bool) -> None:
     """Draft a catalog from the tools in the ledger.
 
-    Each tool that the catalog lacks is appended to it as comments, with a guess at its class. A
-    guess has no effect until you uncomment it.
-
-    \b
-    Example:
-      amends import actions.jsonl && amends init
+    Each tool that the catalog lacks is appended as a commented-out entry, with a guess at its
+    class. An entry has no effect until you uncomment it.
     """
     from amends.app.catalog import catalog_init
     from amends.app.settings import Settings
-    from amends.cli import session
-    from amends.cli.views import setup as setup_views
+    from amends.cli import output, session, views
 
     path, settings = catalog_init.locate(Settings.from_environment(os.environ))
     listed = list(settings.load_catalog().tools)
-    if remote := session.server():
+    if remote := session.find_server():
         drafts = remote.call(catalog_init.draft, listed)
     else:
-        drafts = session.run(lambda ledger: catalog_init.draft(ledger, listed), settings)
+        drafts = session.run_here(lambda ledger: catalog_init.draft(ledger, listed), settings)
     answer = catalog_init.write(path, drafts)
-    (session.print_json if as_json else setup_views.drafted)(answer)
+    output.print_answer(answer, as_json, views.setup.print_drafts)
 
 
-@click.command()
-@options.as_json
+@command(example="amends check")
 def check(as_json: bool) -> int:
-    """Find what would keep an undo from working.
+    """Check the catalog for mistakes that would block an undo.
 
     It imports the catalog's functions, and calls no compensator and no URL. Exits 2 if `undo`
-    would stop, 3 for other problems, and 0 if there are only notes. With AMENDS_URL it checks the
-    server's catalog.
-
-    \b
-    Example:
-      amends check
+    could not run, 3 for other problems, and 0 if there are only notes. With AMENDS_URL it checks
+    the server's catalog.
     """
     from amends.app.catalog import catalog_check
-    from amends.cli import session
-    from amends.cli.views import setup as setup_views
+    from amends.cli import output, session, views
 
     try:
-        remote = session.server(on_this_data=False)  # Here, it is the file that is being edited.
-        answer = remote.call(catalog_check.check) if remote else session.run(catalog_check.check)
+        # Skip a server on this machine: the catalog file that is being edited is the one to check.
+        remote = session.find_server(include_local=False)
+        answer = (
+            remote.call(catalog_check.check) if remote else session.run_here(catalog_check.check)
+        )
     except Misuse as mistake:
         answer = catalog_check.stopped_by(mistake)
-    (session.print_json if as_json else setup_views.checked)(answer)
+    output.print_answer(answer, as_json, views.setup.print_findings)
     if "error" in answer:
         return _WRONG_CATALOG
-    return 0 if answer["ok"] else options.SOME_LEFT
+    return 0 if answer["ok"] else options.NEEDS_ATTENTION
 
 
-@click.command()
+@command(
+    example=[
+        "AMENDS_CATALOG=staging.toml amends drill --seed 7",
+        "AMENDS_CATALOG=staging.toml amends drill staging-actions.jsonl --yes",
+    ]
+)
 @click.argument("file", required=False)
 @click.option(
     "--seed",
     type=click.IntRange(0, 10**18),
     metavar="N",
-    help="Make the same deploy again.  [default: a new one]",
+    help="Repeat the made-up deploy with this seed.  [default: random]",
 )
 @click.option(
     "--actions",
@@ -84,7 +82,6 @@ def check(as_json: bool) -> int:
 )
 @click.option("--tool", "tools", multiple=True, metavar="NAME", help="Only this tool; repeatable.")
 @click.option("--yes", is_flag=True, help="Call the compensators without asking.")
-@options.as_json
 def drill(
     file: str | None,
     seed: int | None,
@@ -95,39 +92,25 @@ def drill(
 ) -> int:
     """Rehearse a bad deploy against your staging compensators.
 
-    It REALLY CALLS what the catalog names, once it has listed that and you have agreed. The bad
-    deploy is made up, or is every action in FILE. Its ledger is thrown away, and yours is never
-    opened. Exits 3 if a compensator failed or is in doubt.
-
-    \b
-    Example:
-      AMENDS_CATALOG=staging.toml amends drill --seed 7
-      AMENDS_CATALOG=staging.toml amends drill staging-actions.jsonl --yes
+    It REALLY CALLS the catalog's compensators, after listing them and asking you. The bad deploy
+    is made up, or is every action in FILE. It uses a temporary ledger, and never opens yours.
+    Exits 3 if a compensator failed or its outcome is unknown.
     """
     from amends.app.drill import execution, preparation
-    from amends.cli import session
-    from amends.cli.views import drill as drill_views
-    from amends.cli.views.cells import progress_bar
+    from amends.cli import output, session, views
 
     if file and actions:
         raise Misuse("Give FILE or --actions, not both.")
-    asked = preparation.DrillRequest(file, seed, actions or _DRILL_ACTIONS, tools)
+    request = preparation.DrillRequest(file, seed, actions or _DRILL_ACTIONS, tools)
     with preparation.throwaway(os.environ) as settings:
-        staged = session.run(lambda ledger: preparation.stage(ledger, asked), settings)
+        staged = session.run_here(lambda ledger: preparation.stage(ledger, request), settings)
         with redirect_stdout(sys.stderr if as_json else sys.stdout):
-            drill_views.announce(staged.plan)
-        if not (yes or (options.can_ask(as_json) and click.confirm("\nGo ahead?"))):
-            if as_json:
-                session.print_json(staged.plan)
-            else:
-                drill_views.not_run(asked, staged.plan)
+            views.drill.print_plan(staged.plan)
+        if not (yes or (output.can_prompt(as_json) and click.confirm("\nGo ahead?"))):
+            output.print_answer(staged.plan, as_json, partial(views.drill.print_not_run, request))
             return 0
-        with progress_bar("Drilling") as show:
-            answer = session.run(
-                lambda ledger: execution.drill(ledger, staged, show), settings, log_level="error"
-            )
-    if as_json:
-        session.print_json(answer)
-    else:
-        drill_views.drilled(asked, answer)
-    return 0 if answer["ok"] else options.SOME_LEFT
+        with output.progress_bar("Drilling") as progress:
+            run_drill = partial(execution.drill, staged=staged, progress=progress)
+            answer = session.run_here(run_drill, settings, log_level="error")
+    output.print_answer(answer, as_json, partial(views.drill.print_result, request))
+    return 0 if answer["ok"] else options.NEEDS_ATTENTION

@@ -15,7 +15,7 @@ from amends.server.answers import RETRY_SOON, Json
 
 
 def routes(ledger: Ledger) -> APIRouter:
-    router, room = APIRouter(), asyncio.Semaphore(bounds.IMPORTS_AT_ONCE)
+    router, slots = APIRouter(), asyncio.Semaphore(bounds.IMPORTS_AT_ONCE)
 
     @lru_cache(bounds.IMPORTS_AT_ONCE)
     def repeats_of(token: str, batch: str) -> file_import.Repeats:
@@ -25,7 +25,7 @@ def routes(ledger: Ledger) -> APIRouter:
     async def import_file(
         request: Request,
         operator: Operator,
-        name: Annotated[str, Query(max_length=4096, description="For its rejects.")] = "upload",
+        name: Annotated[str, Query(max_length=4096, description="Labels rejects.")] = "upload",
         fields: Annotated[
             list[str], Query(alias="set", description="FIELD=VALUE, for rows that lack it.")
         ] = [],  # noqa: B006 - FastAPI copies it
@@ -34,22 +34,22 @@ def routes(ledger: Ledger) -> APIRouter:
         ] = "",
     ) -> Json:
         """Load a file of ledger rows or traces. Loading it twice changes no count."""
-        if room.locked():
+        if slots.locked():
             raise HTTPException(429, "Other imports are under way. Nothing was stored.", RETRY_SOON)
-        async with room:
-            file: io.BufferedReader = io.BufferedReader(_Upload(request), bounds.PIECE_CHARS)
+        async with slots:
+            file: io.BufferedReader = io.BufferedReader(_UploadStream(request), bounds.PIECE_CHARS)
             defaults = file_import.defaults_from(fields)
             repeats = (
                 repeats_of(operator.name, batch) if batch else file_import.Repeats(ledger.catalog)
             )
-            own = ledger.for_asker(operator)
-            return Json(await file_import.import_upload(own, name, defaults, file, repeats))
+            scoped = ledger.for_asker(operator)
+            return Json(await file_import.import_upload(scoped, name, defaults, file, repeats))
 
     return router
 
 
-class _Upload(io.RawIOBase):
-    """A request's body, for a thread other than the loop's."""
+class _UploadStream(io.RawIOBase):
+    """A request's body as a blocking file, to be read outside the event loop's thread."""
 
     def __init__(self, request: Request) -> None:
         self._chunks, self._loop = request.stream(), asyncio.get_running_loop()
@@ -59,7 +59,7 @@ class _Upload(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        """It fills the buffer, as a file does: an encoding is told by the first bytes."""
+        """Fill the whole buffer, as a file does, because the first read detects the encoding."""
         if len(self._unread) < len(buffer):
             asyncio.run_coroutine_threadsafe(self._fetch(len(buffer)), self._loop).result()
         data, self._unread[: len(buffer)] = self._unread[: len(buffer)], b""
@@ -74,4 +74,4 @@ class _Upload(io.RawIOBase):
                         return
                 self._unread += chunk
         except TimeoutError:
-            raise HTTPException(408, "The upload stood still. Part of it may be stored.") from None
+            raise HTTPException(408, "The upload stalled. Part of it may be stored.") from None

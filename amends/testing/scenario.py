@@ -10,11 +10,11 @@ from amends.domain.events.parser import canonical
 from amends.domain.undo import retry_safety
 from amends.domain.undo.compensation import Undo
 from amends.testing.failures import Disproved, NotProven
-from amends.testing.rig import Ending, Rig
+from amends.testing.scratch_ledger import ScratchLedger, UndoResult
 from amends.testing.subject import Event, Subject
-from amends.testing.system_state import Digest
+from amends.testing.system_state import Snapshot
 
-# Calls a function, sync or async, where the test's own objects live, and returns its result.
+# Calls a sync or async function on the test's thread and event loop, and returns its result.
 Run = Callable[[Callable[[], Any]], Any]
 Hook = Literal["edit", "fail", "swallow"]
 
@@ -25,23 +25,29 @@ _PURPOSES: dict[Hook, str] = {
 }
 
 
-class Bench:
-    """One action, freshly performed, that the ledger has not heard of yet."""
+class Scenario:
+    """One action that has just been performed, and has not been reported to the ledger yet."""
 
-    def __init__(self, subject: Subject, rig: Rig, run: Run, cleanup: ExitStack) -> None:
-        self._subject, self._rig, self._run, self._cleanup = subject, rig, run, cleanup
-        self.tool = rig.tool
-        self.before = self.digest()
+    def __init__(
+        self, subject: Subject, ledger: ScratchLedger, run: Run, cleanup: ExitStack
+    ) -> None:
+        self._subject, self._ledger, self._run, self._cleanup = subject, ledger, run, cleanup
+        self.tool = ledger.tool
+        self.before = self.snapshot()
         self.action = self._act()
-        self.acted = self.digest()
-        if self.acted == self.before:
+        self.after_action = self.snapshot()
+        if self.after_action == self.before:
             raise NotProven(
-                "The state is the same after `act` as before it, so no undo could show in it.",
+                "The state is the same after `act` as before it, so an undo cannot be checked.",
                 "Have `act` really perform the action, and `state` return what that changes.",
             )
 
-    def digest(self) -> Digest:
-        return Digest.of(self._run(self._subject.state))
+    def snapshot(self) -> Snapshot:
+        return Snapshot.of(self._run(self._subject.state))
+
+    def expect_state(self, expected: Snapshot, seen: str, mend: str) -> None:
+        if (now := self.snapshot()) != expected:
+            raise Disproved(f"{seen}: {now.describe_differences(expected)}.", mend)
 
     def arrange(self, name: Hook) -> None:
         if not (hook := getattr(self._subject, name)):
@@ -53,44 +59,49 @@ class Bench:
         if isinstance(result, AbstractContextManager):
             self._run(lambda: [self._cleanup.enter_context(result)])
 
-    def sighting(self) -> Event:
-        """The event which says that somebody has seen the action."""
+    def observation_event(self) -> Event:
+        """Return the event which reports that somebody has seen the action."""
         if self._subject.observe:
-            return _event("observe", self._run(partial(self._subject.observe, self.action)))
+            return _as_event("observe", self._run(partial(self._subject.observe, self.action)))
         ids = {name: self.action[name] for name in ("tenant_id", "action_id")}
         return {"type": "action.updated", **ids, "observed_by": "the customer"}
 
-    def undo(self, action: Event, *news: Event, kill: bool = False) -> Ending:
-        ending: Ending = self._run(partial(self._rig.undo, action, *news, kill=kill))
-        if ending.state == "recorded":
+    def undo(self, action: Event, *updates: Event, kill: bool = False) -> UndoResult:
+        outcome: UndoResult = self._run(partial(self._ledger.undo, action, *updates, kill=kill))
+        if outcome.state == "recorded":
             raise Disproved(
-                f"The action changed the state, and the ledger closed it as {ending}.",
+                f"The action changed the state, and the ledger closed it as {outcome}.",
                 "Give the tool a `class` above 0, and its event a `status` that says it happened.",
             )
-        return ending
+        return outcome
 
-    def may_repeat(self, ending: Ending) -> bool:
-        """Whether amends would call this compensator again, had its answer been lost."""
+    def may_repeat(self, outcome: UndoResult) -> bool:
+        """Return whether amends would call this compensator again if its answer were lost."""
         if retry_safety.must_read_key(self.tool, self.tool.undo):
-            return ending.read_key
+            return outcome.read_key
         return self.tool.idempotent
 
-    def take_over(self) -> Ending:
-        ending: Ending = self._run(partial(self._rig.take_over, self.action))
-        return ending
+    def take_over(self) -> UndoResult:
+        outcome: UndoResult = self._run(partial(self._ledger.take_over, self.action))
+        return outcome
 
-    def call_blind(self, undo: Undo) -> None:
-        answer = self._run(partial(self._rig.call_blind, undo))
+    def call_without_inspect(self, undo: Undo) -> None:
+        answer = self._run(partial(self._ledger.call_without_inspect, undo))
         if answer.kind == "busy" or answer.reason == "timeout":
             raise NotProven(
-                f"A repeated call was not dealt with: {answer.detail}.",
+                f"A repeated call timed out or found the provider busy: {answer.detail}.",
                 "Have the test system answer at once, or raise the subject's `timeout`.",
             )
 
     def _act(self) -> Event:
         tool = self._subject.tool
-        usual = {"tenant_id": "default", "action_id": "a1", "tool": tool, "ts": datetime.now(UTC)}
-        action = usual | _event("act", self._run(self._subject.act))
+        defaults = {
+            "tenant_id": "default",
+            "action_id": "a1",
+            "tool": tool,
+            "ts": datetime.now(UTC),
+        }
+        action = defaults | _as_event("act", self._run(self._subject.act))
         if action["tool"] != tool:
             raise NotProven(
                 f"`act` returned an action of {action['tool']!r}.", f"Have it perform {tool!r}."
@@ -98,7 +109,7 @@ class Bench:
         return action | {name: str(action[name]) for name in ("tenant_id", "action_id")}
 
 
-def _event(hook: str, returned: object) -> Event:
+def _as_event(hook: str, returned: object) -> Event:
     if not isinstance(returned, Mapping):
         raise NotProven(
             f"`{hook}` returned a {type(returned).__name__}.", "Have it return an event, as a dict."
