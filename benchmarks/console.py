@@ -66,7 +66,7 @@ def pages(server: Server, of_version: str) -> dict[str, tuple[str, str]]:
         "its rows": (f"/actions?{window}", "50,000 actions"),
         "the first rows of all actions": ("/actions", "1 to 50 of "),
         "an action": (f"/action?{item}", "Timeline"),
-        "its drawing": (f"/action/lineage?{item}", "names no cause"),
+        "its drawing": (f"/action/lineage?{item}", "no recorded causes"),
         "its call": (f"/action/call?{urlencode(call)}", "look_up"),
         "the plan to undo 100": (f"/undo/plan?{few}", "to confirm"),
         "the incidents": ("/incidents", queued),

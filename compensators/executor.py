@@ -93,7 +93,7 @@ class Executor(Caller):
             await self._pipeline.log.append(Topic.ACTIONS, values)
         judge = partial(executions.judge, policy=self._policy, now=self._clock())
         await self._decisions.apply(
-            (call.key, partial(judge, claimed=call.run, answer=reply)) for call, reply in answers
+            (call.key, partial(judge, leased=call.run, answer=reply)) for call, reply in answers
         )
 
         self._calls.drop_recorded(len(answers))

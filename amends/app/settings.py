@@ -26,7 +26,7 @@ from amends.domain import bounds
 from amends.domain.catalog.model import Catalog, is_url
 from amends.domain.errors import Misuse, explain
 from amends.domain.values.times import parse_duration
-from amends.formats.text import open_text
+from amends.formats.text import decoding_problem, open_text
 from amends.streams.log.kafka.access import KafkaAccess, Login, Mechanism, SecurityProtocol
 
 _SECRET_NAME = re.compile(r"SECRET|TOKEN|PASSWORD|PASSWD|CREDENTIAL|(^|_)KEY($|_)", re.IGNORECASE)
@@ -275,6 +275,9 @@ class Settings(BaseModel):
             return Catalog()
         try:
             with path.open("rb") as file, open_text(file) as text:
-                return Catalog.parse(text.read(), str(path))
+                content = text.read()
         except OSError as error:
             raise Misuse(f"Cannot read the catalog {path}: {error.strerror}.") from None
+        if problem := decoding_problem(content):
+            raise Misuse(f"Cannot read the catalog {path}: {problem}.")
+        return Catalog.parse(content, str(path))

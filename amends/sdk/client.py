@@ -11,7 +11,7 @@ from typing import Any, Self, TypeVar, cast, overload
 from amends.app.settings import Settings
 from amends.domain import bounds
 from amends.domain.errors import Misuse, quoted, storable
-from amends.domain.privacy.redaction import is_redacted
+from amends.domain.privacy.paths import is_redacted
 from amends.domain.undo.promises import promise_of_tool
 from amends.sdk.delivery.destinations import address_of, connector
 from amends.sdk.delivery.outbox import Outbox

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from amends.domain.errors import Unavailable
-from amends.projections.clickhouse.embedded_lock import lack_of_room
+from amends.projections.clickhouse.disk_space import lack_of_room
 
 T = TypeVar("T")
 

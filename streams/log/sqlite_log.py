@@ -11,7 +11,7 @@ from pathlib import Path
 from amends.domain import bounds
 from amends.domain.errors import Misuse, TooNew, Unavailable
 from amends.domain.offsets import LEDGER_TOPICS, Offsets, Partition, Span, Topic
-from amends.projections.clickhouse.embedded_lock import lack_of_room
+from amends.projections.clickhouse.disk_space import lack_of_room
 from amends.streams.log.protocol import Batch, LastAppend, NotEmpty, PositionLost, Put, Stored
 from amends.streams.log.sqlite_files import SqliteFile
 

@@ -79,9 +79,15 @@ def _align_duplicates(
             if duplicate is closer or duplicates.may_be_new(duplicate, closer, by, related, tool):
                 continue
             if duplicates.was_called(by):
-                yield duplicate.key, partial(duplicates.close_duplicate, duplicate=duplicate, by=by)
+                yield (
+                    duplicate.key,
+                    partial(duplicates.close_duplicate, duplicate=duplicate, closed=by),
+                )
             elif not has_bounced:
-                yield duplicate.key, partial(duplicates.close_untouched, duplicate=duplicate, by=by)
+                yield (
+                    duplicate.key,
+                    partial(duplicates.close_untouched, duplicate=duplicate, closed=by),
+                )
     for duplicate in effect if undone else ():
         tool = state.catalog.tool(duplicate.tool)
         # A quick check first, because most duplicates are no later than the undo.

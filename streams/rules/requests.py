@@ -37,7 +37,7 @@ def rules_for_messages(
         prefix = encode(("call requests", action.tenant_id, action.call_id))
         for _, text in state.store.scan(prefix):
             message = UndoMessage.model_validate_json(text)
-            rule = partial(ask_with_call, claim=message, action=action)
+            rule = partial(ask_with_call, message=message, action=action)
             rules.append((message.place, (action.key, rule)))
     return [rule for _, rule in sorted(rules, key=lambda pair: pair[0])]
 
@@ -58,11 +58,11 @@ def _messages_to_reapply(
 def _rules_for_message(message: UndoMessage, related: StoredRelatedActions, now: datetime) -> Rules:
     if not message.action_id:
         for member in related.in_call(message.tenant_id, message.call_id or ""):
-            yield member.key, partial(ask_with_call, claim=message, action=member)
+            yield member.key, partial(ask_with_call, message=message, action=member)
         return
     key = Key(message.tenant_id, message.action_id)
     if message.kind == "request":
-        yield key, partial(ask_by_id, claim=message)
+        yield key, partial(ask_by_id, message=message)
         return
     action = related.actions.get(key)
     if message.kind == "report":

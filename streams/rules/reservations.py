@@ -35,7 +35,9 @@ async def settle(keys: Collection[Key], state: State, gate: Gate, writer: Writer
 
     if permitted := [key for key in reserved if (run := undos[key].run) and run.by_agent]:
         latest = await _read_reservations(permitted, gate)
-        await writer.apply((key, partial(runs.hand_over, booking=latest[key])) for key in latest)
+        await writer.apply(
+            (key, partial(runs.hand_over, reservation=latest[key])) for key in latest
+        )
 
 
 async def schedule(

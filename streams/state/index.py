@@ -12,6 +12,7 @@ from datetime import datetime, timedelta
 from msgspec import msgpack
 
 from amends.domain.actions import related
+from amends.domain.actions.action import Action
 from amends.domain.actions.clocks import last_write_place
 from amends.domain.actions.fold import Folded, FoldedAction
 from amends.domain.actions.records import ActionRecord
@@ -75,11 +76,11 @@ def entries(record: ActionRecord, action: Folded | None, catalog: Catalog) -> di
     return result
 
 
-def effect_labels(action: Folded) -> list[Label]:
+def effect_labels(action: Action | Folded) -> list[Label]:
     """Return labels of which duplicates share at least one. Other actions may share one too."""
     if not (action.has_effect and (action.idempotency_key or action.external_ref)):
         return []
-    digest = _digest(action.args or "")
+    digest = _digest((action.args if isinstance(action, Folded) else action.args_text) or "")
     return [(*label, digest) for label in related.effect_labels(action)]
 
 

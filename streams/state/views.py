@@ -4,7 +4,7 @@ import heapq
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from amends.domain.actions import clocks
 from amends.domain.actions.action import Action, Key
@@ -111,8 +111,7 @@ class StoredRelatedActions(RelatedActions):
         return self._find(label, start=index.by_order(*action.order) + b"\0") if label[2] else ()
 
     def _with_same_args(self, action: Action, label: Label) -> Iterable[Action]:
-        folded = cast(FoldedAction, action).folded
-        labels = (full for full in index.effect_labels(folded) if full[0] == label[0])
+        labels = (full for full in index.effect_labels(action) if full[0] == label[0])
         others = (other for full in labels for other in self._find(full) if other.key != action.key)
         return (other for other in others if meaning(other.args) == meaning(action.args))
 

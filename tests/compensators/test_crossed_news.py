@@ -111,7 +111,7 @@ async def test_a_failure_with_another_ref_is_undone_again_only_by_an_approval(
     await ledger.settle(reported("a", "failed", ref="re_1"))
 
     assert await ledger.states() == {"a": "failed: did_not_hold"}
-    assert "has ref re_2, and may still stand" in (await ledger.queue())["a"]["detail"]
+    assert "has ref re_2, and may still be in effect" in (await ledger.queue())["a"]["detail"]
     with pytest.raises(AmendsError, match="named by its id"):
         await ledger.judge("retry", selection=Selection(undo_state=["failed"]), expect=1)
     await ledger.judge("retry", "a")

@@ -125,7 +125,7 @@ async def test_after_a_kill_only_a_function_that_had_read_its_key_is_called_agai
     await workers.until_idle(ledger.ledger, later(kind, ledger, timedelta(hours=1)))
 
     assert [calls.count(name) for name in names] == [2, 1]
-    await doomed._tasks.stop()
+    await doomed._calls.cancel_tasks()
 
 
 async def test_a_retry_that_waited_past_the_keys_lifetime_calls_only_if_inspect_answers(

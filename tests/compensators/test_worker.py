@@ -8,7 +8,7 @@ import pytest
 from standardwebhooks import Webhook
 
 from amends.app.queries import one_action, scopes
-from amends.app.runtime import workers
+from amends.app.runtime import jobs
 from amends.app.undo import completion
 from amends.domain.errors import Unavailable
 from amends.domain.offsets import Topic
@@ -289,7 +289,7 @@ async def test_a_flaky_log_loses_no_answer_and_doubles_no_effect(
     monkeypatch.setattr(ledger.ledger.log, "append", flaky)
     worker = ledger.ledger.worker()
     while not worker.idle:
-        await workers.retry_while_unavailable(worker.step)
+        await jobs.retry_while_unavailable(worker.step)
         await worker.rest(0.02)
     monkeypatch.undo()
 
@@ -321,7 +321,7 @@ async def test_a_success_that_comes_after_the_timeout_still_settles_it(
     ledger = await open_driver()
     provider.script["a"] = [hang := Hang()]
     await ledger.send(event("a", "wire"), request("a"))
-    running = asyncio.create_task(workers.keep_calling(worker := ledger.ledger.worker()))
+    running = asyncio.create_task(jobs.keep_calling(worker := ledger.ledger.worker()))
 
     await becomes(ledger, "a", "unknown: timeout")
     hang.release.set()

@@ -131,3 +131,10 @@ def test_a_call_that_several_layers_traced_is_one_action(requests):
 @pytest.mark.parametrize("other", [{"gen_ai.tool.call.id": "y"}, {"gen_ai.tool.name": "sms"}])
 def test_a_call_inside_another_is_an_action_of_its_own(other):
     assert len(send(span(1, 2, PAY), span(2, 0, PAY | other))) == 2
+
+
+def test_a_trace_that_is_not_utf_8_is_refused():
+    body = Body(b'{"resourceSpans": [], "n": "\xe9"}', "application/json", {})
+
+    with pytest.raises(Misuse, match="another encoding"):
+        body_reader.read(ADMIN, body, True)

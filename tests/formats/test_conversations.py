@@ -184,7 +184,7 @@ def test_too_many_loose_messages_are_refused_together_and_not_read_in_part(monke
 
     [problem] = data("\n".join(map(json.dumps, Chat.calls(("x", "pay")) * 20)))
 
-    assert "Write one a line" in problem
+    assert 'Write one {"id", "messages"} a line' in problem
 
 
 def test_a_conversation_goes_by_its_id_or_else_by_any_name_for_a_call():

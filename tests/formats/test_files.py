@@ -211,10 +211,57 @@ def test_no_text_crashes_a_reader(text, start):
     assert all(isinstance(item.raw(), bytes) for item in found)
 
 
-def test_windows_1252_and_utf_8_may_be_mixed_to_the_last_byte():
-    [row] = data(b"action_id\n" + b"\xe9\xc3\xa9\x80 " * 20_000 + b"\xe9")
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize(
+    "name", ["é", "€5", "ÅÄÖ", "„Fuß“", "«\xa0café\xa0»", "x" + "é" * 70_000], ids=len
+)
+@pytest.mark.parametrize("rows_before", [0, 2000])
+def test_a_few_accents_are_read_however_late_they_come(encoding, name, rows_before):
+    text = "action_id\n" + ("a" * 100 + "\n") * rows_before + name
 
-    assert row["action_id"] == "éé€ " * 20_000 + "é"
+    assert data(text.encode(encoding))[-1] == {"action_id": name}
+
+
+@pytest.mark.parametrize(
+    ("start", "row", "end"),
+    [
+        (b"action_id\n", b"%b\n", b""),
+        (b"", b'{"action_id": "%b"}\n', b""),
+        (b"[", b'{"action_id": "%b"},', b"]"),
+        (b'{"actions": [\n', b'{"action_id": "%b"},\n', b"]}"),
+    ],
+)
+@pytest.mark.parametrize(
+    ("good", "bad"),
+    [
+        (b"\xc3\xa9", b"\xe9"),
+        (b"\xe9", b"\xc3\xa9"),
+        (b"\xe9", "日本".encode()),
+        (b"\xe9", b"\x81"),
+    ],
+)
+def test_a_record_in_another_encoding_is_rejected_and_costs_no_other(start, row, end, good, bad):
+    first, problem, last = data(start + row % good + b"\n" + row % bad + row % good + end)
+
+    assert first == last == {"action_id": "é"}
+    assert "another encoding" in problem
+
+
+def test_a_line_that_mixes_encodings_is_not_garbled():
+    [problem] = data(b"action_id,note\nCaf\xc3\xa9,\xe9")
+
+    assert "another encoding" in problem
+
+
+def test_broken_utf_16_is_rejected_and_costs_no_other_record():
+    problem, row = data("action_id\na\ud800b\nc".encode("utf-16", "surrogatepass"))
+
+    assert ("another encoding" in problem, row) == (True, {"action_id": "c"})
+
+
+def test_a_header_that_cannot_be_decoded_refuses_the_file():
+    with pytest.raises(NotReadable, match="another encoding"):
+        items(b"action_id,n\x81te\na,b")
 
 
 def test_a_line_that_stops_after_a_colon_does_not_take_the_next():

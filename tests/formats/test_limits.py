@@ -46,7 +46,7 @@ def test_a_result_of_millions_of_values_is_shortened_without_being_parsed():
 def test_millions_of_values_in_another_field_are_refused():
     printed = last_item_under_a_cap(b'[{"other": [' + b"{}," * 5_000_000 + b"0]}]")
 
-    assert printed == "1 the record holds more than 1,000,000 values\n"
+    assert printed == "1 the record has more than 1,000,000 values\n"
 
 
 def test_a_row_of_millions_of_cells_is_refused():

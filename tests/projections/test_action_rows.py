@@ -1,7 +1,6 @@
 """The fold, and the table `actions`, on seeded histories. No log and no role takes part."""
 
 import random
-from dataclasses import fields
 from datetime import timedelta
 from itertools import permutations
 
@@ -9,7 +8,7 @@ import pytest
 from msgspec.structs import astuple
 
 from amends.domain import bounds
-from amends.domain.actions.action import Action, Key
+from amends.domain.actions.action import ATTRIBUTES, Key
 from amends.domain.actions.clocks import last_write_place
 from amends.domain.actions.fold import FoldedAction, fold, merge
 from amends.domain.actions.records import ActionRecord, after_decision
@@ -98,7 +97,7 @@ def some_reports(draw, name):
 
 
 def values(action):
-    return {field.name: getattr(action, field.name) for field in fields(Action)}
+    return {name: getattr(action, name) for name in (*ATTRIBUTES, "key", "order", "has_effect")}
 
 
 @pytest.mark.parametrize("seed", range(2))

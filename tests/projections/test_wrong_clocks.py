@@ -38,7 +38,7 @@ def test_the_command_says_which_report_is_from_the_future(amends):
     amends.load(stating(600, "a"))
 
     assert "(future)" in amends.run("actions", "--from", "1h").stdout
-    assert "check that agent's clock" in " ".join(amends.run("show", "a").stdout.split())
+    assert "Check that agent's clock" in " ".join(amends.run("show", "a").stdout.split())
 
 
 async def test_a_slow_clocks_write_is_not_run_over(ledger, provider):

@@ -1,9 +1,12 @@
 """The console's cookie."""
 
 import re
+import string
+import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from itsdangerous import TimestampSigner
 
 from amends.domain import bounds
 from amends.domain.access import sign_outs
@@ -18,7 +21,7 @@ def session(server, token):
     """The cookie, and what its pages send with a change."""
     cookie = server.sign_in(token).headers["Set-Cookie"].partition(";")[0]
     page = server.ask("/sql", token=None, Cookie=cookie).data.decode()
-    return cookie, re.search(r'name="csrf" content="(\w+)"', page)[1]
+    return cookie, re.search(r'name="csrf" content="([\w-]+)"', page)[1]
 
 
 def test_the_cookie_is_hidden_from_scripts_holds_no_token_and_dies_with_it(server, tenant):
@@ -91,7 +94,9 @@ def test_sign_outs_are_forgotten_once_they_have_run_out_and_not_by_one_wrong_clo
     for hour in [*range(3000), 100_000]:
         sign_out_at(hour)
 
-    assert len(keyring.signed_out) == sign_outs.ALWAYS_KEPT
+    assert (
+        sum(str(n) in keyring.signed_out for n in [*range(3000), 100_000]) == sign_outs.ALWAYS_KEPT
+    )
     assert ("0" in keyring.signed_out, "2999" in keyring.signed_out) == (False, True)
 
 
@@ -101,7 +106,7 @@ def test_no_sign_out_is_forgotten_while_its_cookie_could_still_be_used():
     for n in range(many := 2 * sign_outs.ALWAYS_KEPT):
         ended.add(str(n), now + timedelta(seconds=n), now + bounds.SESSION)
 
-    assert len(ended) == many
+    assert all(str(n) in ended for n in range(many))
 
 
 def test_a_change_needs_what_only_this_sessions_pages_know(server, tenant):
@@ -118,15 +123,38 @@ def test_a_change_needs_what_only_this_sessions_pages_know(server, tenant):
     assert undo(X_CSRF_Token=own) == 200
 
 
-def test_a_cookie_that_was_altered_or_has_run_out_names_nobody(monkeypatch):
+def cookie_from(sessions, ago):
+    """A cookie that was signed that long ago."""
+    with pytest.MonkeyPatch.context() as patch:
+        signed_at = int(time.time() - ago.total_seconds())
+        patch.setattr(TimestampSigner, "get_timestamp", lambda _: signed_at)
+        return sessions.begin("viewers-hash")
+
+
+def test_a_cookie_that_was_altered_or_has_run_out_names_nobody():
     sessions = Sessions(ADMIN)
-    cookie = sessions.begin("viewers-hash")
-    monkeypatch.setattr(bounds, "SESSION", timedelta(seconds=-1))
-    others = [cookie.replace("viewers-hash", "admin"), sessions.begin("viewers-hash"), "", "é.é"]
+    cookie = cookie_from(sessions, bounds.SESSION - timedelta(minutes=5))
+    expired = cookie_from(sessions, bounds.SESSION + timedelta(seconds=1))
+    others = [cookie.replace("viewers-hash", "admin"), expired, "", "é.é"]
 
     assert Sessions(ADMIN).read(cookie).token_name == "viewers-hash"
     assert [sessions.read(each) for each in others] == [None] * 4
     assert Sessions(ADMIN + "x").read(cookie) is None
+
+
+def test_a_cookie_has_one_spelling_so_that_its_sign_out_cannot_be_dodged():
+    sessions = Sessions(ADMIN)
+    cookie = sessions.begin("viewers-hash")
+    spellings = {cookie[:-1] + last for last in string.ascii_letters + string.digits + "-_"}
+    spellings |= {cookie + extra for extra in ("=", "!", "é")}
+
+    assert [each for each in spellings if sessions.read(each)] == [cookie]
+
+
+def test_a_cookie_from_a_server_whose_clock_is_ahead_works():
+    sessions = Sessions(ADMIN)
+
+    assert sessions.read(cookie_from(sessions, timedelta(seconds=-30))).token_name == "viewers-hash"
 
 
 @pytest.mark.parametrize(

@@ -126,7 +126,7 @@ class Auditor:
         if not any(failure["action_id"] in refund.effect.ids for failure in failures):
             return None
         decisions = (each for name in refund.effect.ids for each in self.record.counted[name])
-        warning = f"ref {refund.ref}, and may still stand"
+        warning = f"ref {refund.ref}, and may still be in effect"
         return min((d["stored"] for d in decisions if warning in d.get("detail", "")), default=None)
 
     def _claim_of(self, effect, call):

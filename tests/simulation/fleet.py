@@ -44,7 +44,7 @@ class _Audited:
     async def step(self, *, start=True):
         _STEP_BEGAN.set(asyncio.get_running_loop().time())
         await super().step(start=start)
-        self._registry.auditor.check_breakers(self._decisions.pauses)
+        self._calls.registry.auditor.check_breakers(self._decisions.pauses)
 
 
 class _Worker(_Audited, Worker): ...

@@ -90,19 +90,20 @@ def doubt_is_unknown(real, undo, attempt, answer, *more, **named):
     return real(undo, attempt, sure, *more, **named)
 
 
-@switches_off(triage, "_against_another_call")
+@switches_off(triage, "_check_earlier_attempts")
 def no_keyless_call_in_doubt(real, action, tool, *more):
     return real(action, tool.model_copy(update={"idempotent": True}), *more)
 
 
 @switches_off(calls_in_flight.Calls, "_make")
 async def lateness_check(real, made, call):
-    await real(_with_a_stopped_clock(made), call)
+    await real(_with_a_stopped_clock(made) if isinstance(call, worker.UndoCall) else made, call)
 
 
-@switches_off(executor.Executor, "_make")
-async def executors_lateness_check(real, running, call, lease):
-    await real(running, call, None)
+@switches_off(calls_in_flight.Calls, "_make")
+async def executors_lateness_check(real, made, call):
+    is_proposal = isinstance(call, executor.ProposalCall)
+    await real(_with_a_stopped_clock(made) if is_proposal else made, call)
 
 
 does_nothing(attempts, "taken", "twin-check-at-launch", False)
@@ -176,7 +177,7 @@ def seal(real, records):
         yield record, entry
 
 
-does_nothing(worker, "_is_being_taken_up", "whole-plans", False)
+does_nothing(worker, "_plan_is_incomplete", "whole-plans", False)
 
 
 @switches_off(requests, "request_undo")
@@ -210,18 +211,18 @@ def dead_refs(real, undo, **named):
     return real(undo.replace(dead_refs=()), **named)
 
 
-@switches_off(requests, "_of")
+@switches_off(requests, "_rules_for_message")
 def twins_hear_a_bounce(real, claim, *more):
     return (rule for rule in real(claim, *more) if claim.action_id in (None, rule[0].action_id))
 
 
-does_nothing(requests, "_revived", "late-twins-hear-a-bounce", ())
+does_nothing(requests, "_messages_to_reapply", "late-twins-hear-a-bounce", ())
 
 
 # Duplicates and orphans
 
 
-does_nothing(closed_undos, "of_duplicates", "closing-duplicates", ())
+does_nothing(closed_undos, "rules_for_duplicates", "closing-duplicates", ())
 does_nothing(updates, "_watch_keys", "closing-late-duplicates", [])
 does_nothing(orphans._Family, "add_descendants", "orphans-of-a-late-undo")
 does_nothing(orphans._Family, "add_ancestors", "orphans-that-come-late")
@@ -250,7 +251,7 @@ def position_after_tasks(real, state, rows_head):
     return dict(state.progress.offsets)
 
 
-@switches_off(Processor, "take")
+@switches_off(Processor, "receive_facts")
 async def gaps_in_facts_are_read(real, processor, facts):
     async with processor.turn():
         processor._apply(facts)

@@ -8,6 +8,8 @@ from datetime import datetime
 from functools import cache
 from types import SimpleNamespace
 
+import tenacity.wait
+
 from amends.app.runtime import faust_jobs
 from amends.domain import bounds
 from amends.projections.clickhouse import generations
@@ -70,6 +72,7 @@ def inside(world):
             stack.enter_context(replaced(module, name, fakes[name]))
         for stand_in in (*_STAND_INS, (bounds, "SLICE_EVENTS", slice_events)):
             stack.enter_context(replaced(*stand_in))
+        stack.enter_context(replaced(tenacity.wait, "random", world.dice))  # The retries' jitter.
         yield
 
 

@@ -62,7 +62,7 @@ class Tables:
 class Database:
     """A connection to the tables, which lags and fails."""
 
-    name, turn = "simulated", 0
+    name, lock_session = "simulated", 0
 
     def __init__(self, world, tables):
         self._world, self.tables = world, tables

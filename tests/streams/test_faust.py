@@ -99,6 +99,27 @@ async def test_a_batch_whose_handler_raises_ends_the_role_and_is_not_committed(k
         assert [at.offset for at in committed.values() if at.offset > 0] == []
 
 
+async def test_a_running_role_has_no_folder_that_a_kill_could_leave_behind(
+    kafka, prefix, tmp_path, monkeypatch
+):
+    (folder := tmp_path / "empty").mkdir()
+    monkeypatch.chdir(folder)
+    monkeypatch.setattr("tempfile.tempdir", str(folder))
+
+    async def list_folder(batch):
+        raise LookupError(list(folder.iterdir()))
+
+    async def from_the_start():
+        return {}
+
+    async with KafkaLog.open(KafkaAccess(kafka), Topics(prefix)) as log, asyncio.timeout(90):
+        await log.append(Topic.ACTIONS, [b"one"])
+        with pytest.raises(LookupError) as raised:
+            await FaustRole("any", log, [Topic.ACTIONS], list_folder, from_the_start).run()
+
+    assert raised.value.args == ([],)
+
+
 async def test_a_group_commits_what_is_stored_and_not_what_was_handed_over(kafka, prefix):
     handed, stored = asyncio.Event(), {}
 

@@ -60,7 +60,7 @@ async def test_no_time_that_a_producer_puts_on_a_message_blocks_the_ledger(ledge
     await ledger.send(*values)
     pipeline = ledger.ledger.pipeline
     projected = project(Batch(ACTIONS, 0, 112, records), ledger.ledger.catalog)
-    await pipeline.processor.take(projected.facts)
+    await pipeline.processor.receive_facts(projected.facts)
     await pipeline.store([projected])
 
     assert len(await ledger.actions()) == 112

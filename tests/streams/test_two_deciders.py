@@ -20,7 +20,8 @@ def decider(ledger, tmp_path):
     def make():
         made.append(StoreFolders(tmp_path / f"machine-{len(made)}", are_shared=False))
         new = Pipeline(own.log, own.database, own.gate, made[-1], own.catalog, [Role.DECIDER])
-        new.positions = own.pipeline.positions  # On chDB, a process reads them only once.
+        # On chDB, a process reads the positions only once.
+        new.positions = new.writer.positions = own.pipeline.positions
         return new
 
     yield make

@@ -63,7 +63,8 @@ def reported(name, outcome, **fields):
 
 def action(name, second=0, **fields):
     defaults = {"tool": "reserve", "class_": 2, "reversibility": "compensable"}
-    return Action(action_id=name, ts=after(second), **defaults | fields)
+    fields = {"tenant_id": "default"} | defaults | fields
+    return Action.from_values(action_id=name, ts=after(second), **fields)
 
 
 def undo(name, state="requested", request=BY_A_PERSON, **fields):

@@ -107,7 +107,7 @@ def _action(row):
     row["other"] = {name: value for part in parts for name, value in part.items()}
     row["class_"] = row.pop("class")
     del row["window_seconds"]
-    return Action(**row), times
+    return Action.from_values(**row), times
 
 
 def _run(row):

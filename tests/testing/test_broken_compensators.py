@@ -142,7 +142,7 @@ def test_a_write_that_the_catalog_calls_a_read_fails_the_round_trip(till):
 def test_a_compensator_that_skips_an_edited_target_and_reports_success_fails(till):
     till.refund = lambda undo: None
 
-    with pytest.raises(Disproved, match="The edit stands, but the undo ended `reversed`"):
+    with pytest.raises(Disproved, match="The edit was kept, but the undo ended `reversed`"):
         prove(till.subject({"inspect": None}), "undo_after_edit")
 
 

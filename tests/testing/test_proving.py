@@ -17,7 +17,7 @@ from standardwebhooks import Webhook
 import amends
 from amends.domain.errors import Misuse
 from amends.testing import CASES, NotProven, prove, prove_async
-from amends.testing.system_state import Digest
+from amends.testing.system_state import Snapshot
 
 SECRET = "whsec_c2lnbnMtdGhlLXRlc3RzLWNhbGxz"
 
@@ -192,15 +192,17 @@ def test_a_digest_compares_by_meaning_and_outlives_changes_to_its_state():
         limit: object
 
     state = {"cards": [Card(1.5)], "tags": {"a", "b"}, "notes": []}
-    digest = Digest.of(state)
-    assert digest == Digest.of({"notes": (), "tags": {"b", "a"}, "cards": (Card(Decimal("1.50")),)})
+    digest = Snapshot.of(state)
+    assert digest == Snapshot.of(
+        {"notes": (), "tags": {"b", "a"}, "cards": (Card(Decimal("1.50")),)}
+    )
 
     state["cards"][0].limit = 2
     del state["notes"]
-    assert Digest.of(state).against(digest) == (
+    assert Snapshot.of(state).describe_differences(digest) == (
         "state['cards'][0].limit is 2, not 1.5; state['notes'] is absent, not []"
     )
-    assert Digest.of([1]) != Digest.of([True])
+    assert Snapshot.of([1]) != Snapshot.of([True])
 
 
 def test_amends_does_not_import_the_helpers_and_they_do_not_import_pytest():

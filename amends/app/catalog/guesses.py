@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from amends.domain.catalog.templates import Path
 from amends.domain.catalog.usage import Usage
-from amends.domain.privacy.redaction import has_secret_name
+from amends.domain.privacy.paths import has_secret_name
 
 Keys = dict[str, str | list[str]]
 

@@ -10,7 +10,8 @@ from amends.domain.catalog.templates import Path
 from amends.domain.errors import Unreadable, quoted
 from amends.domain.events.models import ActionRecorded
 from amends.domain.events.parser import ALIASES
-from amends.domain.privacy.redaction import folded, has_secret_name, last_names
+from amends.domain.privacy.paths import folded, has_secret_name
+from amends.domain.privacy.redaction import last_names
 from amends.formats.items import ID_NAMES, NotReadable
 from amends.formats.text import decoding_problem
 from amends.text.spreadsheets import ABSENT, holds_json, read_cell

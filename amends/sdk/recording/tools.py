@@ -7,7 +7,7 @@ from functools import wraps
 from typing import Any
 
 from amends.domain.errors import Misuse, Replayed
-from amends.domain.privacy.redaction import has_secret_name
+from amends.domain.privacy.paths import has_secret_name
 from amends.sdk.recording.running_action import RunningAction
 
 Function = Callable[..., Any]

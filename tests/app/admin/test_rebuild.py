@@ -235,7 +235,7 @@ async def test_a_database_that_has_gone_back_stops_the_projector_before_it_leave
         ]
 
         with pytest.raises(AmendsError, match="has lost rows"):
-            await pipeline._project_up_to(actions, end)
+            await pipeline.writer.project_up_to(actions, end)
 
     async with opened(clickhouse=clickhouse) as driver:
         assert list(await driver.states()) == ["a", "b"]

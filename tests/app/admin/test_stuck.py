@@ -28,7 +28,7 @@ async def test_a_role_that_has_work_and_stands_still_is_stuck_however_busy_the_o
 
     for now in (0, 5, 10):
         await a_while_later(now)
-    with pytest.raises(Stuck, match="The decider role has stood at actions/0@0 for over 10s"):
+    with pytest.raises(Stuck, match="The decider role has been stuck at actions/0@0 for over 10s"):
         await a_while_later(11)
 
 
@@ -82,7 +82,7 @@ async def test_a_worker_that_cannot_store_says_why_and_exits_1(
 
     said = (await asyncio.to_thread(amends.run, "worker", "--role", "projector", status=1)).stderr
 
-    assert "Error: The projector role has stood at actions/" in said
+    assert "Error: The projector role has been stuck at actions/" in said
 
 
 def test_a_running_worker_stops_when_the_log_loses_its_position(amends):

@@ -120,7 +120,7 @@ async def test_habits_are_printed_with_their_remedies_and_do_not_fail_the_check(
     await ledger.settle(pivot("it's {a:b}"), late, *texts(*"abcd"), *map(request, "abc"))
 
     answer = await catalog_check.check(ledger.ledger)
-    setup_views.checked(answer)
+    setup_views.print_findings(answer)
 
     printed = capsys.readouterr().out
     assert answer["ok"]

@@ -123,9 +123,9 @@ def test_status_shows_what_is_frozen_and_no_text_of_a_freeze_drives_the_terminal
     assert [(f["tool"], f["by"], f["note"]) for f in status["freezes"]] == [
         (HOSTILE, "ben", HOSTILE)
     ]
-    queries_views.status(status)
+    queries_views.print_status(status)
     assert is_harmless(capsys.readouterr().out)
-    gate_views.freezes(site.run(freezes.list_freezes(ledger)))
+    gate_views.print_freezes(site.run(freezes.list_freezes(ledger)))
     assert is_harmless(capsys.readouterr().out)
 
 

@@ -154,6 +154,22 @@ async def test_a_message_that_is_refused_redirected_or_unanswered_is_repeated_as
     assert "the-secret-part" not in str(logs)
 
 
+async def test_a_running_alerter_repeats_a_refused_message_until_it_is_accepted(
+    ledger, receiver, monkeypatch
+):
+    monkeypatch.setattr(bounds, "ALERT_LOOK_SECONDS", 0.01)
+    receiver.script += [500] * 3
+    await decide(ledger, failed("a"))
+
+    posting = asyncio.create_task(alerter(ledger).keep_posting())
+    await asyncio.to_thread(eventually, lambda: len(receiver.posts) == 4, 30)
+    posting.cancel()
+    await asyncio.wait([posting])
+
+    assert posting.cancelled()
+    assert list(map(named, receiver.posts)) == [["a"]] * 4
+
+
 async def test_a_dead_receiver_is_logged_without_its_url_and_stops_no_work(open_driver, provider):
     port = free_port()
     ledger = await open_driver(alert_url=f"http://127.0.0.1:{port}/the-secret-part")

@@ -33,7 +33,7 @@ QUESTIONS = (
     proposals.list_proposals,
 )
 P412 = "The ledger has never seen the version 'p412'. The nearest is 'p-412'."
-EXACT = "This applies only to that very spelling."
+EXACT = "Only this exact spelling is matched."
 
 
 def version(*names, **more):

@@ -124,7 +124,7 @@ async def test_a_message_that_came_after_the_correction_needs_other_words(shop, 
     await shop.judge("approve", "a")
     await in_review(shop, text("b", ts=(datetime.now(UTC) + timedelta(seconds=1)).isoformat()))
 
-    with pytest.raises(AmendsError, match="give other words"):
+    with pytest.raises(AmendsError, match="give a different text"):
         await shop.judge("approve", "b")
 
     assert provider.called == ["a"]

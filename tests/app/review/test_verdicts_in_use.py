@@ -188,7 +188,7 @@ async def test_one_action_that_cannot_be_approved_stops_a_bulk_approval(shop, pr
     await shop.send(text("whole", "a"), text("gap", "b", about=None))
     await shop.undo()
 
-    with pytest.raises(AmendsError, match=r"'gap'.*has a gap"):
+    with pytest.raises(AmendsError, match=r"'gap'.*is incomplete"):
         await shop.judge("approve", selection=V2, expect=2)
 
     assert (set((await shop.states()).values()), provider.calls) == ({"review: needs_approval"}, [])
@@ -392,7 +392,7 @@ async def test_no_correction_goes_to_someone_whose_opt_out_cannot_be_checked(sho
     await shop.send(event("a", "text", args={"about": "Friday", "msisdn": "+15550100100"}))
     await shop.undo()
 
-    with pytest.raises(AmendsError, match="give text a recipient"):
+    with pytest.raises(AmendsError, match="set `recipient` for text"):
         await shop.judge("approve", "a")
 
 

@@ -1,12 +1,12 @@
 """An undo or a verdict gives the same answer however its actions are sliced."""
 
 import random
-from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from functools import partial
 
 import pytest
+from msgspec.structs import replace
 
 from amends.app.undo.scratch import open_scratch
 from amends.domain import bounds

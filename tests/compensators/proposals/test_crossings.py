@@ -84,7 +84,7 @@ async def test_what_an_agent_has_begun_itself_is_neither_run_nor_just_withdrawn(
     await ledger.work()
     assert set((await ledger.states()).values()) == {"review: run_conflict"}
 
-    with pytest.raises(AmendsError, match="its own doing"):
+    with pytest.raises(AmendsError, match="running it itself"):
         await ledger.judge("approve", "plain")
     await ledger.judge("reject", "plain")
 

@@ -57,7 +57,7 @@ class Life:
         due = status_polls.first_look(self.undo, self.now)
         if not due or due > self.now:
             return due
-        answer = await self._registry.follow("t", self._call(), self.undo)
+        answer = await self._registry.poll("t", self._call(), self.undo)
         if not (
             judged := status_polls.judge_look(self.undo, self.undo, answer, self._tool, self.now)
         ):

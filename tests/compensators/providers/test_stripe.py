@@ -6,7 +6,7 @@ from decimal import Decimal
 import pytest
 
 from amends import Undo
-from amends.compensators.providers import ready_made
+from amends.compensators.providers import provider_errors, ready_made
 from amends.compensators.registry import CompensatorRegistry
 from amends.domain.catalog.model import Catalog
 from amends.domain.errors import Misuse
@@ -376,7 +376,7 @@ async def test_a_refund_that_outlasts_the_timeout_is_made_once(stripe, attempt, 
     payment, hang = stripe.pay(), Hang()
     stripe.script["refund"].append(hang)
     with monkeypatch.context() as patch:
-        patch.setattr(ready_made, "TIMEOUT_SECONDS", 1)
+        patch.setattr(provider_errors, "TIMEOUT_SECONDS", 1)
         assert (await attempt(payment, params={"amount": "20"})).kind == "unknown"
     assert (await attempt(payment, params={"amount": "20"})).kind == "done"
     hang.release.set()
@@ -435,7 +435,7 @@ async def test_a_disputed_payment_goes_to_a_person(stripe, attempt):
 
 async def test_following_a_refund_that_is_not_the_payments_cannot_tell(stripe, follow):
     other = stripe.refund_by_hand(stripe.pay())
-    with pytest.raises(ready_made.NotKnown):
+    with pytest.raises(provider_errors.NotKnown):
         follow(stripe.pay(), other)
 
 

@@ -99,7 +99,7 @@ def test_every_spelling_of_a_time_is_the_same_moment(ts):
         ({"type": "undo.decided"}, "type: 'undo.decided' is not one of"),
         ({"type": "undo.requested", "action_id": None}, "action_id or call_id"),
         ({"amends_version": 2}, "amends_version: 2"),
-        ({"result": "x" * bounds.EVENT_BYTES}, "the limit is 1048576"),
+        ({"result": "x" * bounds.EVENT_BYTES}, "may have at most 1048576"),
         ({"result": json.loads("[" * 100 + "]" * 100)}, "more than 100 levels"),
     ],
 )

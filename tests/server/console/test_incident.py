@@ -30,7 +30,7 @@ def test_the_demos_incident_is_handled_from_first_look_to_close(amends, page, in
     press("Sign in")
 
     # A drag over all of the bad version's bars picks it and the window.
-    bars = page.locator(".lane", has_text="p-412").locator("svg")
+    bars = page.locator(".series", has_text="p-412").locator("svg")
     bars.hover()  # It waits until the page is drawn, which measuring does not.
     lane = bars.bounding_box()
     page.mouse.move(lane["x"] + lane["width"] * 0.1, lane["y"] + 9)
@@ -50,7 +50,7 @@ def test_the_demos_incident_is_handled_from_first_look_to_close(amends, page, in
     expect(main).to_contain_text("Frozen: writes of prompt version p-412")
 
     follow("Plan an undo")
-    expect(main).to_contain_text("take back 73 by script, and put 6 in front of a person")
+    expect(main).to_contain_text("undo 73 automatically, and send 6 to the review queue")
     inspect()
     page.get_by_label("Name of the incident").fill("nov-5")
     page.get_by_label("Type 79 to confirm").fill("78")

@@ -90,14 +90,16 @@ def test_no_verdict_does_other_than_the_page_says(amends, add_tool, provider, pa
             text.split("\n")[0][:-2] for text in item.locator("button:visible").all_inner_texts()
         ]
 
-    assert show("new", "lets it run, for 5000 USD") == ["Approve", "Reject: do not run it"]
-    warned = re.compile("It may have run.*for 5000 USD.*earlier approval.*to: b", re.DOTALL)
+    assert show("new", "run this action, for 5000 USD") == ["Approve", "Reject: do not run it"]
+    warned = re.compile(
+        "This action may have run.*for 5000 USD.*earlier approval.*to: b", re.DOTALL
+    )
     assert show("doubted", warned) == [
         "Approve",
-        "Let it stand, whether or not it ran",
+        "Keep it, whether or not it ran",
         "It did not run: cancel it",
     ]
-    show("failed", "reverse it, for all of 84.10 USD")
+    show("failed", "Approve to undo this action, for the full 84.10 USD")
     item.get_by_role("button", name="Done by hand").click()
     expect(alert).to_contain_text("say what was done by hand")
     page.keyboard.press("e")
@@ -112,7 +114,7 @@ def test_no_verdict_does_other_than_the_page_says(amends, add_tool, provider, pa
     expect(alert).to_contain_text("Only Approve takes edits")
     server.ask("/v1/events", event("failed", "pay", amount="9000"))
     item.get_by_role("button", name="Approve").click()
-    expect(alert).to_contain_text("failed: It is no longer as you saw it")
+    expect(alert).to_contain_text("failed: What you saw is out of date")
     assert (provider.undone, server.states()["new"]) == ({}, "cancelled")
     page.route("**/verdict?*", lambda route: route.fulfill(status=503, json={"error": "Stopped."}))
     item.get_by_role("button", name="Approve").click()
@@ -183,5 +185,5 @@ def test_an_agents_text_stays_text_and_an_empty_page_says_what_to_do(
     page.get_by_role("button", name="Sign out").click()
     expect(page.get_by_label("Token")).to_be_visible()
     sign_in(f"{server.url}/queue", server.token("vi", "viewer"))
-    expect(page.locator("#item")).to_contain_text("An operator's token can settle it")
+    expect(page.locator("#item")).to_contain_text("Sign in with an operator's token")
     assert page.locator("main button:visible").count() == 0

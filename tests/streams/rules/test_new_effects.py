@@ -134,7 +134,7 @@ async def test_each_ref_is_undone_once_and_bounces_alone(ledger):
 
     await ledger.settle(reported("a", "failed"))
 
-    assert "ch1 (undone), ch2: if its own, ch2, still stands" in item["detail"]
+    assert "ch1 (undone), ch2: if ch2 is still in effect" in item["detail"]
     assert await ledger.states() == {"a": "failed: did_not_hold", "b": "compensated"}
 
 
@@ -181,7 +181,7 @@ async def test_an_id_that_raced_the_undo_and_what_follows_it_go_to_a_person(
     await ledger.settle(event("a", **write), event("b", status="started", **write))
     with monkeypatch.context() as patch:
         if not was_closed:  # As if the decider had not yet seen it.
-            patch.setattr(duplicates, "close_untouched", lambda undo, duplicate, by: None)
+            patch.setattr(duplicates, "close_untouched", lambda undo, duplicate, closed: None)
         await ledger.settle(reported("a", "reversed"))
     await a_moment()
     await ledger.settle(event("b", **write))
