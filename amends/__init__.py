@@ -1,4 +1,4 @@
-"""The action ledger for AI-agent fleets. These names are what agents and compensators need."""
+"""The action ledger for AI-agent fleets. These are the names for agents and compensators."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from amends.sdk.recording.calls import Call
     from amends.sdk.recording.running_action import RunningAction, current
 else:
-    # They need pydantic, which takes several times as long to import as all the rest.
+    # These names need pydantic, which takes several times as long to import as everything else.
     _ON_FIRST_USE = {
         "Call": "sdk.recording.calls",
         "Ledger": "sdk.client",

@@ -1,4 +1,4 @@
-"""What the record keeps of a LangChain tool's output, and what a replay makes of it."""
+"""Converts a LangChain tool's output into a recorded result, and back again for a replay."""
 
 import re
 from typing import Any, get_args
@@ -8,18 +8,18 @@ from langchain_core.tools import BaseTool
 from langchain_core.tools.base import _normalize_message_content
 from langgraph.types import Command
 
-from amends.adapters.replays import as_returned, beyond_the_record, return_type
+from amends.adapters.replays import cannot_rebuild, rebuild_result, return_type
 from amends.adapters.tool_calls import error_result
 from amends.domain.errors import Replayed
 from amends.domain.events import tool_results
 from amends.sdk.recording.running_action import RunningAction
 
-# In a result: it came in a Command. A replay is handed the result and nothing else.
+# Marks a result that came in a Command. It is inside the result, since a replay gets nothing else.
 _COMMAND = "amends_command"
 
 
-def keep(action: RunningAction, output: object, tool: BaseTool, is_replayable: bool) -> None:
-    """The result is what the tool says to the model: no artifact, and no update of the state."""
+def set_outcome(action: RunningAction, output: object, tool: BaseTool, is_replayable: bool) -> None:
+    """Record only what the model sees, without any artifact or update of the graph's state."""
     match output:
         case (content, _) if tool.response_format == "content_and_artifact":
             output = content
@@ -28,40 +28,40 @@ def keep(action: RunningAction, output: object, tool: BaseTool, is_replayable: b
             action.error = error_result(content)
             return
         case ToolMessage(content=content) | content:
-            result = tool_results.parsed(_without_block(content))
-    if is_replayable and _steers(output) and not _is_declared_to_steer(tool):
+            result = tool_results.parsed(_unwrap_text_block(content))
+    if is_replayable and _has_command(output) and not _declares_command(tool):
         if (ending := tool_results.ending_of(result)) != "committed":
-            action.status = ending  # Beneath the mark, an error's text would not be read.
+            action.status = ending  # Once wrapped below, an error would not be recognised.
         result = (result if isinstance(result, dict) else {"answer": result}) | {_COMMAND: True}
     action.result = result
 
 
 def replay(replayed: Replayed, action: RunningAction, tool: BaseTool) -> object:
-    """What the tool's body returns in place of running. Raises Blocked for a `Command`."""
-    if replayed.action_id != action.action_id:  # It comes from a block inside the tool.
+    """Return the output for a tool that is not run again. Raises Blocked for a `Command`."""
+    if replayed.action_id != action.action_id:  # A nested action raised it.
         raise replayed
-    result, returns = replayed.result, _returns(tool)
-    if _is_declared_to_steer(tool) or (isinstance(result, dict) and _COMMAND in result):
-        raise beyond_the_record(replayed, "a Command") from None
+    result, returns = replayed.result, _return_type(tool)
+    if _declares_command(tool) or (isinstance(result, dict) and _COMMAND in result):
+        raise cannot_rebuild(replayed, "a Command") from None
     if tool.response_format == "content_and_artifact":
         content_type, *_ = get_args(returns) or [Any]
-        return as_returned(result, content_type, _is_content), None
-    return as_returned(result, returns, _is_content)
+        return rebuild_result(result, content_type, _is_content), None
+    return rebuild_result(result, returns, _is_content)
 
 
-def _returns(tool: BaseTool) -> Any:
+def _return_type(tool: BaseTool) -> Any:
     function = getattr(tool, "func", None) or getattr(tool, "coroutine", None)
     return return_type(function or tool._run)
 
 
-def _is_declared_to_steer(tool: BaseTool) -> bool:
-    """By its text, which also finds it in a union, a list, or an annotation that is only text."""
-    return bool(re.search(r"(?<![\w.])(langgraph\.types\.)?Command\b", str(_returns(tool))))
+def _declares_command(tool: BaseTool) -> bool:
+    """Search the annotation's text, which also covers unions, lists and string annotations."""
+    return bool(re.search(r"(?<![\w.])(langgraph\.types\.)?Command\b", str(_return_type(tool))))
 
 
-def _steers(output: object) -> bool:
+def _has_command(output: object) -> bool:
     parts = output if isinstance(output, list) else [output]
-    return any(isinstance(each, Command) for each in parts)
+    return any(isinstance(part, Command) for part in parts)
 
 
 def _is_content(value: object) -> bool:
@@ -69,22 +69,22 @@ def _is_content(value: object) -> bool:
 
 
 def _answer_in(output: object) -> object:
-    """A tool that steers the graph puts its answer among the messages of a `Command`."""
+    """Find the tool's answer, which may be among the messages of a `Command`."""
     match output:
         case Command(update=dict(update)):
-            parts = [each for value in update.values() if type(value) is list for each in value]
+            parts = [item for value in update.values() if type(value) is list for item in value]
         case Command(update=list(parts)):
             pass
         case Command():
             return None
         case [Command() | ToolMessage(), *_]:
-            parts = [_answer_in(each) for each in output]
+            parts = [_answer_in(part) for part in output]
         case _:
             return output
-    return next((each for each in reversed(parts) if isinstance(each, ToolMessage)), None)
+    return next((part for part in reversed(parts) if isinstance(part, ToolMessage)), None)
 
 
-def _without_block(content: object) -> object:
+def _unwrap_text_block(content: object) -> object:
     match content:
         case [{"type": "text", "text": text}]:
             return text

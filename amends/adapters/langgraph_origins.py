@@ -1,7 +1,7 @@
-"""Where a LangGraph tool call comes from, in terms that a replay repeats and nothing else does.
+"""Identifies a LangGraph tool call, so that its replays get the same step and no other call does.
 
-The graph's task id will not do, since time travel changes it. Nor will the tool call's id, which
-models reuse or leave empty. The message that holds the call is in the checkpoint, with its id.
+Time travel changes the graph's task id, and models reuse a tool call's id or leave it empty. So the
+step is based on the message that contains the tool call, whose id is kept in the checkpoint.
 """
 
 import json
@@ -13,7 +13,7 @@ from langgraph.prebuilt.tool_node import ToolCallRequest, ToolNode
 
 
 def origin_of(request: ToolCallRequest, node: ToolNode | None) -> dict[str, Any]:
-    """The `step`, `call_id`, `agent_id` and `model`. With no node, it is `create_agent`'s."""
+    """Return `step`, `call_id`, `agent_id` and `model`. `node` is None under `create_agent`."""
     config = request.runtime.config
     metadata = config.get("metadata", {})
     thread = config.get("configurable", {}).get("thread_id")
@@ -23,13 +23,13 @@ def origin_of(request: ToolCallRequest, node: ToolNode | None) -> dict[str, Any]
         "agent_id": metadata.get("lc_agent_name"),
     }
     messages = messages_of(request, node)
-    for place, message in reversed(list(enumerate(messages))):
+    for index, message in reversed(list(enumerate(messages))):
         if isinstance(message, AIMessage):
-            # create_agent gives each call a task of its own, and the task's path tells them apart.
+            # create_agent gives each tool call its own task, whose path tells them apart.
             is_alone = node is None and "__pregel_push" in metadata.get("langgraph_path", ())
-            decision = _decision(request.tool_call, messages, place, is_alone)
+            identity = _identify(request.tool_call, messages, index, is_alone)
             return origin | {
-                "step": decision and json.dumps([_task(metadata), decision], default=str),
+                "step": identity and json.dumps([_task_path(metadata), identity], default=str),
                 "model": message.response_metadata.get("model_name"),
             }
     return origin
@@ -42,30 +42,30 @@ def messages_of(request: ToolCallRequest, node: ToolNode | None) -> Sequence[Any
     return (state.get(key) if isinstance(state, Mapping) else getattr(state, key, None)) or ()
 
 
-def _task(metadata: Mapping[str, Any]) -> list[object]:
-    """The nodes from the outermost graph inward, and which of the step's tasks this is."""
+def _task_path(metadata: Mapping[str, Any]) -> list[object]:
+    """Return the nodes from the outermost graph inward, and the path of the current task."""
     levels = metadata.get("langgraph_checkpoint_ns", "").split("|")
     return [[level.partition(":")[0] for level in levels], metadata.get("langgraph_path")]
 
 
-def _decision(
-    call: ToolCall, messages: Sequence[Any], place: int, is_alone: bool
+def _identify(
+    call: ToolCall, messages: Sequence[Any], index: int, is_alone: bool
 ) -> list[object] | None:
-    """None where the message at `place` does not name the call beyond doubt."""
-    message: AIMessage = messages[place]
-    namesakes = [each for each in message.tool_calls if each["id"] == call["id"]]
-    if is_alone or len(namesakes) == 1:
+    """Return None if the message at `index` does not identify the tool call unambiguously."""
+    message: AIMessage = messages[index]
+    same_id = [other for other in message.tool_calls if other["id"] == call["id"]]
+    if is_alone or len(same_id) == 1:
         number: int | None = 0
     else:
-        number = next((n for n, each in enumerate(namesakes) if each is call), None)
-    if not (message.id and namesakes) or number is None:
+        number = next((n for n, other in enumerate(same_id) if other is call), None)
+    if not (message.id and same_id) or number is None:
         return None
-    # Some providers repeat message ids too. Then the message before differs, or the new message
-    # has taken the old one's place, and the old one's answer follows it.
-    before = getattr(messages[place - 1], "id", None) if place else None
+    # Some providers repeat message ids too. Then either the previous message differs, or the new
+    # message has replaced the old one, and the old tool call's answer follows it.
+    previous_id = getattr(messages[index - 1], "id", None) if index else None
     answers = [
-        each.id
-        for each in messages[place:]
-        if isinstance(each, ToolMessage) and each.tool_call_id == call["id"]
+        later.id
+        for later in messages[index:]
+        if isinstance(later, ToolMessage) and later.tool_call_id == call["id"]
     ]
-    return [before, message.id, call["id"], number, answers]
+    return [previous_id, message.id, call["id"], number, answers]

@@ -12,12 +12,7 @@ from mcp.server.mcpserver.tools import Tool
 from mcp.types import CallToolResult, InputRequiredResult, TextContent
 from pydantic import ValidationError
 
-from amends.adapters.tool_calls import (
-    ToolCall,
-    error_result,
-    refuse_if_decorated,
-    why_not_run,
-)
+from amends.adapters.tool_calls import ToolCall, error_result, refuse_if_decorated, why_not_run
 from amends.domain.errors import Blocked, Misuse
 from amends.domain.events.tool_results import parsed
 from amends.domain.undo.compensation import Failed
@@ -27,15 +22,15 @@ from amends.sdk.recording.running_action import RunningAction
 
 __all__ = ["CALL_ID", "record_tools"]
 
-CALL_ID = "amends/call_id"  # In a request's `_meta`: the conversation that it belongs to.
+CALL_ID = "amends/call_id"  # The key in a request's `_meta` that names its conversation.
 
 _step: ContextVar[str | None] = ContextVar("amends.mcp.step", default=None)
 
 
 def record_tools(ledger: Ledger, server: MCPServer[Any]) -> None:
-    """Record each tool call that the server gets, also for tools that are added later.
+    """Record and gate every tool call that the server receives, including tools added later.
 
-    This wraps `call_tool`, since a middleware sees every exception as the same error result.
+    A blocked write returns an error result. Raises AmendsError for any other kind of server.
     """
     if not isinstance(server, MCPServer):
         raise Misuse(f"record_tools covers only an MCPServer, not a {type(server).__name__}.")
@@ -43,25 +38,26 @@ def record_tools(ledger: Ledger, server: MCPServer[Any]) -> None:
         return
     call_tool, connection = server.call_tool, new_id()
 
+    # A middleware would not do, because it sees every exception as the same error result.
     async def recorded(
         name: str, arguments: dict[str, Any], context: Context[Any, Any] | None = None
     ) -> CallToolResult | InputRequiredResult:
         tool = server._tool_manager.get_tool(name)
         refuse_if_decorated(name, tool.fn if tool else None)
         step = _step.get() or new_id()
-        _step.set(None)  # A call that this tool makes is a decision of its own.
-        known = {"call_id": _call_id(context, connection) or step, "class": _hinted_class(tool)}
-        call = ToolCall(ledger, name, arguments, step, **known)
+        _step.set(None)  # A tool call that this tool makes is a separate action.
+        fields = {"call_id": _call_id(context, connection) or step, "class": _hinted_class(tool)}
+        call = ToolCall(ledger, name, arguments, step, **fields)
         if tool is None:
-            call.treat_as_made_up()
+            call.redact_as_unknown_tool()
         try:
             async with call.action() as action:
                 try:
                     answer = await call_tool(name, arguments, context)
                 except ToolError as error:
-                    action.error = _behind(error)
+                    action.error = _unwrap(error)
                     raise
-                _keep(action, answer, tool)
+                _set_outcome(action, answer, tool)
         except Blocked as blocked:
             raise ToolError(why_not_run(blocked, name)) from blocked
         return answer
@@ -73,49 +69,49 @@ def record_tools(ledger: Ledger, server: MCPServer[Any]) -> None:
 async def _one_step_for_all_rounds(
     ctx: ServerRequestContext[Any, Any], call_next: CallNext
 ) -> HandlerResult:
-    """A tool that needs input answers so, and is called again with the state that it gave out.
+    """Give all rounds of a tool that asks for input the same step, and so the same action.
 
-    The step travels in that state. The server seals it, so no client can choose its own.
+    The step travels in the request state, which the server seals so that no client can forge it.
     """
     if ctx.method != "tools/call":
         return await call_next(ctx)
     params, step = dict(ctx.params or {}), new_id()
     if isinstance(state := params.get("requestState"), str) and state.startswith("amends:"):
-        _, step, *own = state.split(":", 2)
-        params["requestState"] = own[0] if own else None
+        _, step, *rest = state.split(":", 2)
+        params["requestState"] = rest[0] if rest else None
         ctx = replace(ctx, params=params)
     _step.set(step)
     result = await call_next(ctx)
     if isinstance(result, dict) and result.get("resultType") == "input_required":
-        own = [] if result.get("requestState") is None else [result["requestState"]]
-        return result | {"requestState": ":".join(["amends", step, *own])}
+        rest = [] if result.get("requestState") is None else [result["requestState"]]
+        return result | {"requestState": ":".join(["amends", step, *rest])}
     return result
 
 
 def _call_id(context: Context[Any, Any] | None, connection: str) -> str | None:
-    """What the client names, else its session. Without HTTP, a server has one client."""
+    """Use the id that the client gives, else its session. Without HTTP there is one client."""
     try:
         request = context.request_context if context else None
     except ValueError:  # The server's own code made the call, outside any request.
         request = None
     if request is None:
         return None
-    if named := dict(request.meta or {}).get(CALL_ID):
-        return str(named)
+    if call_id := dict(request.meta or {}).get(CALL_ID):
+        return str(call_id)
     if request.request is None:
         return connection
     session = request.request.headers.get("mcp-session-id")
-    # Whoever knows a session's id can speak in it.
+    # The session id is hashed, because anyone who knows it can use the session.
     return hashlib.sha256(session.encode()).hexdigest()[:32] if session else None
 
 
 def _hinted_class(tool: Tool | None) -> int | None:
-    """The catalog's class counts if it is higher."""
+    """Return class 0 for a read-only tool. A higher class in the catalog overrides this."""
     return 0 if tool and tool.annotations and tool.annotations.read_only_hint else None
 
 
-def _behind(error: ToolError) -> BaseException:
-    """What the tool raised, which the server wraps once, or Failed if it never ran."""
+def _unwrap(error: ToolError) -> BaseException:
+    """Unwrap the exception that the tool raised, or return Failed if the tool never ran."""
     if not isinstance(error, UnexpectedToolError):
         if error.__cause__ is None and str(error).startswith("Unknown tool: "):
             return Failed("unknown tool")
@@ -124,16 +120,16 @@ def _behind(error: ToolError) -> BaseException:
     return error.__cause__ or error
 
 
-def _keep(
+def _set_outcome(
     action: RunningAction, answer: CallToolResult | InputRequiredResult, tool: Tool | None
 ) -> None:
     if not isinstance(answer, CallToolResult):
-        if tool and tool.resolved_params:  # Its body runs only once they all have their input.
+        if tool and tool.resolved_params:  # The body has not run: it waits for these inputs.
             action.error = Failed("it waits for input")
         else:
             action.status = "started"
     elif answer.is_error:
-        texts = [parsed(each.text) for each in answer.content if isinstance(each, TextContent)]
+        texts = [parsed(part.text) for part in answer.content if isinstance(part, TextContent)]
         action.error = error_result([*texts, answer.structured_content])
     elif (value := answer.structured_content) is not None:
         is_wrapped = tool and tool.fn_metadata.wrap_output

@@ -18,8 +18,8 @@ from agents.tool import (
 )
 from agents.tool_context import ToolContext
 
-from amends.adapters.openai_coverage import UNRECORDED, Coverage, OnRun
-from amends.adapters.replays import as_returned, beyond_the_record, return_type
+from amends.adapters.openai_coverage import ORIGINAL, Coverage, OnRun
+from amends.adapters.replays import cannot_rebuild, rebuild_result, return_type
 from amends.adapters.tool_calls import ErrorResult, ToolCall, refuse_if_decorated, why_not_run
 from amends.domain.errors import Blocked, Replayed
 from amends.domain.events.tool_results import parsed
@@ -31,43 +31,43 @@ __all__ = ["record_tools", "why_not_run"]
 
 Invoke = Callable[[ToolContext[Any], str], Any]
 
-# As the Responses API names an item. Other providers count from 0 in each run, or send a constant.
+# The Responses API's item ids. Other providers count from 0 in each run, or send a constant.
 _UNIQUE_ITEM_ID = re.compile(r"fc_[0-9a-f]{32,}")
 
 
 def record_tools(ledger: Ledger, *agents: Agent[Any]) -> None:
-    """Record the function tools and custom tools of these agents, and of those that they reach.
+    """Record and gate the function and custom tools of these agents and of all that they reach.
 
-    A warning names each tool of another kind.
+    By default the model is told of a blocked write. A warning is logged for any other kind of tool.
     """
-    Coverage(partial(_recorded_tool, ledger)).cover(agents)
+    Coverage(partial(_recording_copy, ledger)).cover(agents)
 
 
-def _recorded_tool(
+def _recording_copy(
     ledger: Ledger, tool: FunctionTool | CustomTool, on_run: OnRun
 ) -> FunctionTool | CustomTool:
-    """A copy, since other agents may have the tool too."""
+    """Return a copy that records itself, because other agents may share the original."""
     refuse_if_decorated(tool.name, getattr(tool, "__wrapped__", None), tool.on_invoke_tool)
     tool = copy.copy(tool)
     invoker = tool.on_invoke_tool
     if isinstance(invoker, _FailureHandlingFunctionToolInvoker):
-        # Outside it an exception is only text, and approvals need to find it in its place.
+        # Wrap inside the invoker: it turns exceptions into text, and approvals look for it here.
         inner = invoker._invoke_tool_impl
-        invoker._invoke_tool_impl = _recorded(ledger, tool, inner, on_run)
+        invoker._invoke_tool_impl = _wrap_invoke(ledger, tool, inner, on_run)
         vars(invoker._invoke_tool_impl).update(getattr(inner, "__dict__", {}))
     else:
-        tool.on_invoke_tool = _recorded(ledger, tool, invoker, on_run)
+        tool.on_invoke_tool = _wrap_invoke(ledger, tool, invoker, on_run)
     return tool
 
 
-def _recorded(
+def _wrap_invoke(
     ledger: Ledger, tool: FunctionTool | CustomTool, invoke: Invoke, on_run: OnRun
 ) -> Invoke:
-    if hasattr(invoke, UNRECORDED) and hasattr(invoke, "__wrapped__"):
-        return invoke  # The user's own wrapper lies around one that records.
-    invoke = getattr(invoke, UNRECORDED, invoke)
+    if hasattr(invoke, ORIGINAL) and hasattr(invoke, "__wrapped__"):
+        return invoke  # It records already, beneath a wrapper of the user's.
+    invoke = getattr(invoke, ORIGINAL, invoke)
 
-    # Not `wraps`: the runner reads the signature, and gives the ids only to a ToolContext.
+    # No `wraps`, because the runner passes the ids only if the signature asks for a ToolContext.
     async def recorded(context: ToolContext[Any], arguments: str) -> Any:
         on_run(context.agent)
         name = f"{space}.{tool.name}" if (space := context.tool_namespace) else tool.name
@@ -79,22 +79,22 @@ def _recorded(
                 has_begun = True
                 return await _run(action, invoke, context, arguments)
         except Blocked as error:
-            if has_begun:  # Something inside it was blocked, and the tool itself did run.
+            if has_begun:  # A nested write was blocked, and this tool did run.
                 raise
             blocked = error
-        if isinstance(tool, CustomTool):  # Its error's own text would go to the model.
+        if isinstance(tool, CustomTool):  # Raising would show the model the exception's text.
             return why_not_run(blocked, name)
         if isinstance(blocked, Replayed):
             typed = tool._output_type_adapter
             returns = typed or return_type(getattr(tool, "__wrapped__", None))
             is_content = ItemHelpers._convert_tool_output_as_structured
-            output = as_returned(blocked.result, returns, is_content)
+            output = rebuild_result(blocked.result, returns, is_content)
             if not (typed and isinstance(output, str)):
                 return output
-            blocked = beyond_the_record(blocked, "its output type")
-        return await _refusal(blocked, name, tool, context, arguments)
+            blocked = cannot_rebuild(blocked, "its output type")
+        return await _handle_block(blocked, name, tool, context, arguments)
 
-    setattr(recorded, UNRECORDED, invoke)
+    setattr(recorded, ORIGINAL, invoke)
     return recorded
 
 
@@ -115,21 +115,21 @@ async def _run(
     return output
 
 
-async def _refusal(
+async def _handle_block(
     blocked: Blocked, name: str, tool: FunctionTool, context: ToolContext[Any], arguments: str
 ) -> str | None:
-    """It goes the way of the tool's errors. Only the default's words change: they say nothing."""
+    """Treat the block like any error of the tool, but replace the framework's vague message."""
     invoker = tool.on_invoke_tool
     policy = resolve_function_tool_failure_error_function(tool, context)
     is_default = policy is default_tool_error_function
     if not (is_default and isinstance(invoker, _FailureHandlingFunctionToolInvoker)):
         raise blocked
-    said = await maybe_invoke_function_tool_failure_error_function(
+    message = await maybe_invoke_function_tool_failure_error_function(
         function_tool=tool, context=context, error=blocked
     )
     invoker._on_handled_error(tool, blocked, arguments, context)
-    is_vague = said == default_tool_error_function(context, blocked)
-    return why_not_run(blocked, name) if is_vague else said
+    is_vague = message == default_tool_error_function(context, blocked)
+    return why_not_run(blocked, name) if is_vague else message
 
 
 def _origin_of(context: ToolContext[Any]) -> dict[str, Any]:
@@ -149,6 +149,6 @@ def _origin_of(context: ToolContext[Any]) -> dict[str, Any]:
 
 
 def _is_from_parsing(error: Exception) -> bool:
-    """Its type and text prove nothing: an agent that the tool ran may have raised the same."""
-    beneath_us = [frame.f_code.co_name for frame, _ in walk_tb(error.__traceback__)][1:3]
-    return beneath_us == ["_on_invoke_tool_impl", "_prepare_arguments"]
+    """Check the traceback, because an agent that the tool ran may raise an identical error."""
+    callees = [frame.f_code.co_name for frame, _ in walk_tb(error.__traceback__)][1:3]
+    return callees == ["_on_invoke_tool_impl", "_prepare_arguments"]

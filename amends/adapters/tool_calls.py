@@ -16,79 +16,74 @@ log = logging.getLogger(__name__)
 
 
 class ToolCall:
-    """One decision to call a tool. However often it runs, it is one action.
+    """One request by a model for a tool. However often it runs, it is one action.
 
-    `step` names the decision, and None says that nothing can be trusted to. `known` holds the
-    fields that the framework gives. What the user told the ledger or the open call beats them.
+    `step` identifies the request, and is None if the framework has no reliable id for it.
+    `defaults` come from the framework, and the ledger's and the open call's fields override them.
     """
 
     def __init__(
-        self, ledger: Ledger, tool: str, args: object, step: str | None, **known: Any
+        self, ledger: Ledger, tool: str, args: object, step: str | None, **defaults: Any
     ) -> None:
         self._ledger, self._tool, self._args = ledger, tool, args
-        # With no step of its own, it would be taken for a replay whenever the open call is one.
-        self._step = step or new_id()
-        self._known = known
+        # Without a step, this would count as a replay whenever the open call is replayed.
+        self._step, self._defaults = step or new_id(), defaults
         self.is_recorded = False
 
     @property
     def is_replayable(self) -> bool:
-        return self._ledger._recorder.policy.catalog.tool(self._tool).replay == "recorded"
+        return self._ledger._recorder.catalog.tool(self._tool).replay == "recorded"
 
-    def treat_as_made_up(self) -> None:
-        """No tool has its name, so its arguments may be any tool's, and lose what any redacts."""
-        tools = self._ledger._recorder.policy.catalog.tools
+    def redact_as_unknown_tool(self) -> None:
+        """The arguments may have been meant for any tool, so drop every name that is redacted."""
+        tools = self._ledger._recorder.catalog.tools
         if self._tool not in tools:
             names = last_names(path for tool in tools.values() for path in tool.redact)
             self._args = without_names(self._args, names) if names else self._args
 
     def action(self) -> RunningAction:
-        """From here on the gate speaks for it: what it blocks is not one that `may_have_run`."""
-        self.is_recorded = True
+        self.is_recorded = True  # Even if the gate blocks it, because then it has not run.
         return self._action(self._step)
 
-    def never_ran(self, error: str) -> None:
-        """Under an id of its own, since if this is a replay it says nothing of the first run."""
+    def record_never_ran(self, error: str) -> None:
+        """Record a failure under a separate id, because an earlier run may have succeeded."""
         self._action(f"{self._step} never ran").record("failed", attempt_error=error)
         self.is_recorded = True
 
-    def may_have_run(self) -> None:
-        self.action().record("started")
-
     def _action(self, step: str) -> RunningAction:
-        return self._ledger.action(self._tool, self._args, step=step, defaults=self._known)
+        return self._ledger.action(self._tool, self._args, step=step, defaults=self._defaults)
 
 
 class ErrorResult(Exception):
-    """Stands for an error that a tool answered with, whose text may repeat an argument or a key."""
+    """Replaces a tool's error result, whose text may contain an argument or a key."""
 
 
 def error_result(content: object) -> Exception:
-    """For `RunningAction.error`, where a tool returns the framework's own kind of error."""
+    """Return the `RunningAction.error` for a tool that returned the framework's error result."""
     ending = tool_results.ending_of_error(tool_results.parsed(tool_results.without_parts(content)))
     return Failed("error result") if ending == "failed" else ErrorResult()
 
 
-class Uncovered:
-    """Names, once each, what an agent can call and its adapter can neither record nor stop."""
+class CoverageWarnings:
+    """Warns once about each tool that an adapter can neither record nor block."""
 
     def __init__(self) -> None:
-        self._named: set[str] = set()
+        self._warned: set[str] = set()
 
-    def name(self, what: str, why: str) -> None:
-        if what not in self._named:
-            self._named.add(what)
+    def warn(self, what: str, why: str) -> None:
+        if what not in self._warned:
+            self._warned.add(what)
             log.warning("amends: %s is not recorded or gated: %s.", what, why)
 
 
 def why_not_run(blocked: Blocked, tool: str = "The tool") -> str:
-    """For a model or a client. The error's own text may name hosts, files and a freeze's note."""
-    said = f"{tool} was not run: it is blocked ({blocked.reason})."
+    """Explain a block to a model or client, without the hosts, files and notes in its own text."""
+    text = f"{tool} was not run: it is blocked ({blocked.reason})."
     if blocked.reason == "replayed":
-        return f"{said} It has been done already."
+        return f"{text} It has been done already."
     if blocked.reason == "needs_approval" and blocked.action_id:
-        return f"{said} Once a person has approved action {blocked.action_id}, call it again."
-    return said
+        return f"{text} Once a person has approved action {blocked.action_id}, call it again."
+    return text
 
 
 def refuse_if_decorated(tool: str, *functions: object) -> None:

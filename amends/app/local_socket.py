@@ -1,7 +1,6 @@
-"""How a command finds a server that runs on its data.
+"""The Unix socket through which a command reaches a server that uses the same data folder.
 
-It is a Unix socket in the data folder, for the server's own user. Whoever can open it could write
-the log too, so it takes no token.
+Only the server's user can open it. It needs no token, because that user could write the log anyway.
 """
 
 import hashlib
@@ -13,7 +12,7 @@ from pathlib import Path
 
 from amends.app.settings import Settings
 
-# With a command that depends on the catalog: the digest of the one that its own settings name.
+# A command that depends on the catalog sends the digest of its own catalog in this header.
 CATALOG_HEADER = "Amends-Catalog"
 
 
@@ -35,14 +34,14 @@ def is_served(settings: Settings) -> bool:
 
 @contextmanager
 def listening(settings: Settings) -> Iterator[socket.socket | None]:
-    """None if another server has it, or none can be made. Commands then take turns at the data."""
+    """Yield None if the socket is not needed, is another server's, or cannot be created."""
     if settings.clickhouse or is_served(settings):
         yield None
         return
     path = Path(_address(settings)).absolute()
     with socket.socket(socket.AF_UNIX) as listener:
         try:
-            path.unlink(missing_ok=True)  # A server that was killed left it.
+            path.unlink(missing_ok=True)  # A server that was killed may have left it.
             listener.bind(_address(settings))
             path.chmod(0o600)
             listener.listen()
@@ -57,7 +56,7 @@ def listening(settings: Settings) -> Iterator[socket.socket | None]:
 
 
 def _address(settings: Settings) -> str:
-    """The shorter way to name it, since an address may have only about 100 bytes."""
+    """Return the socket's shorter path, since an address may have only about 100 bytes."""
     ledger = repr((settings.prefix, settings.kafka, settings.clickhouse)).encode()
     path = settings.data / f"server-{hashlib.sha256(ledger).hexdigest()[:8]}"
     return min(str(path), os.path.relpath(path.resolve()), key=len)

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -13,11 +14,11 @@ CATALOG_NAME, DATA_NAME = "amends.toml", ".amends"
 _HERE = Path()
 _ROOT_USER = 0
 
-logger = logging.getLogger(__name__)  # The SDK uses this too, and leaves structlog to its host.
+logger = logging.getLogger(__name__)  # Not structlog, because the SDK uses this module too.
 
 
 def find_catalog() -> Path | None:
-    """The nearest one. Raises Misuse if it is in a parent folder and is another user's."""
+    """Return the nearest catalog. Raises Misuse if it is another user's, in a parent folder."""
     for folder in _folders():
         if os.path.lexists(path := folder / CATALOG_NAME):
             return trusted(path, "AMENDS_CATALOG")
@@ -25,21 +26,22 @@ def find_catalog() -> Path | None:
 
 
 def find_data(named_catalog: Path | None) -> Path:
-    """The data folder to use where AMENDS_DATA names none. It may not exist yet."""
-    found, catalog_folder = _search()
+    """Return the data folder to use if AMENDS_DATA is not set. It may not exist yet."""
+    candidates, catalog_folder = _search()
     if named_catalog:
-        # The working folder's own comes first: a catalog is often named only to try it out.
+        # Prefer the working folder's data, because a catalog is often named only to try it out.
         for path in (_HERE / DATA_NAME, named_catalog.parent / DATA_NAME):
-            if os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises for a closed folder
+            if os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises without permission
                 return path
-    in_use = [*filter(_has_log, found), *filter(_has_spool, found)]
-    if found and found[-1].parent == catalog_folder:
+    in_use = [data for data in candidates if any(data.glob("*.sqlite"))]
+    in_use += [data for data in candidates if any(data.glob("spool/*"))]
+    if candidates and candidates[-1].parent == catalog_folder:
         # Processes that share a catalog share the ledger beside it, or a freeze would miss some.
-        in_use.insert(0, found[-1])
+        in_use.insert(0, candidates[-1])
     if in_use:
-        for passed in found[: found.index(chosen := in_use[0])]:
-            if passed in in_use:
-                _warn_of_stray(passed.absolute(), chosen)
+        for skipped in candidates[: candidates.index(chosen := in_use[0])]:
+            if skipped in in_use:
+                _warn_of_stray(skipped.absolute(), chosen)
         return trusted(chosen, "AMENDS_DATA")
     if catalog_folder:
         return trusted(catalog_folder / CATALOG_NAME, "AMENDS_DATA").with_name(DATA_NAME)
@@ -54,47 +56,37 @@ def is_settled(log: Path, named_catalog: Path | None) -> bool:
     is_beside_named = named_catalog and named_catalog.parent == folder and named_catalog.is_file()
     try:
         return bool(is_beside_named) or log.exists() or (folder / CATALOG_NAME).exists()
-    except PermissionError:  # Something is there, and opening it says what is wrong.
+    except PermissionError:  # Something is there, and opening it will give a clearer error.
         return True
 
 
 def place_for_catalog(data: Path) -> Path:
-    """Where a first catalog goes. Below the data folder, it would begin another project."""
+    """Put a first catalog beside the data folder. In a subfolder it would start a new project."""
     return (data.parent if data in _search()[0] else _HERE) / CATALOG_NAME
 
 
 def _search() -> tuple[list[Path], Path | None]:
-    """The data folders up to the nearest catalog, nearest first, and that catalog's folder."""
-    found = []
+    """Return the data folders up to the nearest catalog, nearest first, and its folder."""
+    candidates = []
     for folder in _folders():
         if os.path.isdir(folder / DATA_NAME):  # noqa: PTH112
-            found.append(folder / DATA_NAME)
+            candidates.append(folder / DATA_NAME)
         if os.path.lexists(folder / CATALOG_NAME):
-            return found, folder
-    return found, None
+            return candidates, folder
+    return candidates, None
 
 
 def _folders() -> Iterator[Path]:
     yield _HERE
-    try:
+    with suppress(OSError):  # The working folder was deleted.
         yield from Path.cwd().parents
-    except OSError:  # The working folder was deleted.
-        return
-
-
-def _has_log(data: Path) -> bool:
-    return any(data.glob("*.sqlite"))
-
-
-def _has_spool(data: Path) -> bool:
-    return any(data.glob("spool/*"))
 
 
 def trusted(path: Path, setting: str) -> Path:
-    """A catalog names code to run, and a data folder receives every event.
+    """Return the path, or raise Misuse if it is in a parent folder and another user controls it.
 
-    Whoever owns the folder could replace the file, so both owners count. To pass over such a file
-    in silence would skip its approvals.
+    A catalog names code to run, and a data folder receives every event. The folder's owner counts
+    too, who could replace the file. Silently ignoring a catalog would skip its approvals.
     """
     if path.parent == _HERE:
         return path
@@ -113,7 +105,7 @@ def trusted(path: Path, setting: str) -> Path:
 @cache
 def _warn_of_stray(stray: Path, chosen: Path) -> None:
     logger.warning(
-        "%s is not used, since this project's ledger is in %s. To see what it holds, set "
+        "%s is not used, since this project's ledger is in %s. To see its contents, set "
         "AMENDS_DATA to it. Delete it when you no longer need it.",
         stray,
         chosen,

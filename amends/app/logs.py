@@ -1,4 +1,4 @@
-"""Log lines: structlog's and the libraries', in one format on standard error."""
+"""Sends the log lines of structlog and of libraries to standard error, in one format."""
 
 import logging
 import sys
@@ -18,13 +18,13 @@ def configure_logs(log_format: str, level: str) -> None:
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(
         structlog.stdlib.ProcessorFormatter(
-            foreign_pre_chain=[*shared, _one_line],
+            foreign_pre_chain=[*shared, _replace_traceback_with_repr],
             processors=[structlog.stdlib.ProcessorFormatter.remove_processors_meta, render],
         )
     )
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.getLogger("amends").setLevel(level.upper())
-    # They log each retry as an error. What comes of it is raised, and reported once.
+    # These libraries log each retry as an error. The final failure is raised, and reported once.
     # Faust names the logger of a subclass after the subclass's module.
     faust = ("faust", "mode", "amends.streams.faust.batches")
     for library in ("aiokafka", "asyncio", "urllib3", *faust):
@@ -39,7 +39,7 @@ def configure_logs(log_format: str, level: str) -> None:
     )
 
 
-def _one_line(logger: object, method: str, event: EventDict) -> EventDict:
+def _replace_traceback_with_repr(logger: object, method: str, event: EventDict) -> EventDict:
     if exc_info := event.pop("exc_info", None):
         event["error"] = repr(exc_info[1])
     return event

@@ -1,4 +1,4 @@
-"""Settings, from AMENDS_* variables."""
+"""Reads and validates the AMENDS_* environment variables."""
 
 import hashlib
 import re
@@ -35,21 +35,19 @@ _URL_PASSWORD = re.compile(r"://[^/:@]*:([^/@]+)@")
 
 def _servers(text: str) -> str:
     servers = [server.strip().removeprefix("kafka://") for server in text.split(",")]
-    if not all(re.fullmatch(r"([\w.-]+|\[[\da-fA-F:]+\])(:\d{1,5})?", each) for each in servers):
+    if not all(re.fullmatch(r"([\w.-]+|\[[\da-fA-F:]+\])(:\d{1,5})?", host) for host in servers):
         raise ValueError("should be host:port, or several of them with commas")
     return ",".join(servers)
 
 
 def _url(text: str) -> str:
-    try:
+    with suppress(ValueError):
         url = urlsplit(text)
-        # The client would take options from a query, and one of them turns verification off.
-        # An '@' past the host is the end of a password, whose start would be shown as the host.
+        # The ClickHouse client reads options from a query, and one disables TLS verification.
+        # An '@' in the path ends an unescaped password, whose start would be shown as the host.
         has_extras = url.query or url.fragment or "@" in url.path
         if is_url(text) and url.hostname and url.port != 0 and not has_extras:
             return text
-    except ValueError:
-        pass
     raise ValueError(
         "should be a URL such as https://user:password@host:8443, "
         "with the password percent-encoded and no query"
@@ -63,8 +61,8 @@ def _server_url(text: str) -> str:
     raise ValueError("should be a URL such as http://127.0.0.1:8470, with no password or query")
 
 
-def _receiver_url(text: str) -> str:
-    """Some chat services put their secret in the query, so it may have one."""
+def _alert_url(text: str) -> str:
+    """A query is allowed, because some chat services put their secret there."""
     with suppress(ValueError):
         url = urlsplit(text := text.strip())
         if is_url(text) and url.hostname and url.port != 0 and re.fullmatch(r"[!-~]+", text):
@@ -73,7 +71,7 @@ def _receiver_url(text: str) -> str:
 
 
 def _token(text: str) -> str:
-    """A line's end comes along when a token is read from a file."""
+    """Strip the token, because one that was read from a file may end in a newline."""
     if not re.fullmatch(r"[!-~]+", token := text.strip()):
         raise ValueError("should be ASCII, with no space")
     return token
@@ -89,7 +87,7 @@ def _readable(path: Path) -> Path:
     try:
         path.open("rb").close()
     except OSError as error:
-        # Without the path, since a key may have been pasted in its place.
+        # Leave out the path, since a private key may have been pasted as the value.
         raise ValueError(f"should be a file that can be read ({error.strerror})") from None
     return path
 
@@ -98,11 +96,11 @@ def _certificates(path: Path) -> Path:
     try:
         ssl.create_default_context(cafile=_readable(path))
     except ssl.SSLError:
-        raise ValueError(f"{path} should hold certificates in PEM format") from None
+        raise ValueError(f"{path} should contain certificates in PEM format") from None
     return path
 
 
-def _key_text(secret: str | None) -> str:
+def _bare_key(secret: str | None) -> str:
     """A signing key is the same with or without its prefix and its padding."""
     return (secret or "").strip().removeprefix("whsec_").rstrip("=")
 
@@ -139,7 +137,7 @@ class Settings(BaseModel):
     patience: Annotated[timedelta, PlainValidator(parse_duration)] = timedelta(minutes=15)
     stuck: Annotated[timedelta, PlainValidator(parse_duration)] = timedelta(minutes=5)
     webhook_secret: str | None = Field(None, repr=False)
-    alert_url: Annotated[str, AfterValidator(_receiver_url)] | None = Field(None, repr=False)
+    alert_url: Annotated[str, AfterValidator(_alert_url)] | None = Field(None, repr=False)
     alert_format: Literal["json", "slack"] | None = None
     alert_secret: str | None = Field(None, repr=False)
     console_url: Annotated[str, AfterValidator(_server_url)] | None = None
@@ -147,14 +145,14 @@ class Settings(BaseModel):
     query_mb: int = Field(bounds.QUERY_MB, ge=64)
     log_level: Literal["debug", "info", "warning", "error"] | None = None
     log_format: Literal["text", "json"] = "text"
-    # Values from the environment that must not be repeated from a compensator's error.
+    # Values from the environment that must be removed from a tool's or compensator's error.
     secrets: frozenset[str] = Field(frozenset(), repr=False)
 
     @classmethod
     def from_environment(cls, environment: Mapping[str, str]) -> "Settings":
         given = {k: v for k, v in environment.items() if k.startswith("AMENDS_") and v}
         secrets = [v for k, v in environment.items() if _SECRET_NAME.search(k)]
-        in_urls = [found for v in environment.values() for found in _URL_PASSWORD.findall(v)]
+        in_urls = [match for v in environment.values() for match in _URL_PASSWORD.findall(v)]
         secrets += [*in_urls, *map(unquote, in_urls), given.get("AMENDS_ALERT_URL", "").strip()]
         try:
             long_enough = frozenset(secret for secret in secrets if len(secret) >= 8)
@@ -203,13 +201,13 @@ class Settings(BaseModel):
         if not self.alert_url:
             fields = ("alert_format", "alert_secret", "console_url")
             self._refuse(*fields, why="needs AMENDS_ALERT_URL")
-        if self.webhook_secret and _key_text(self.alert_secret) == _key_text(self.webhook_secret):
+        if self.webhook_secret and _bare_key(self.alert_secret) == _bare_key(self.webhook_secret):
             why = "is AMENDS_WEBHOOK_SECRET too, so an alert's receiver could forge an undo"
             self._refuse("alert_secret", why=why)
         return self
 
     def _refuse(self, *fields: str, why: str) -> None:
-        """A setting that would have no effect is an error: someone is relying on it."""
+        """Refuse settings that would have no effect, because whoever set them relies on them."""
         for field in fields:
             if getattr(self, field):
                 raise ValueError(f"{_variable(field)}: {why}")
@@ -220,14 +218,13 @@ class Settings(BaseModel):
         return bool(self.kafka and self.clickhouse)
 
     def kafka_access(self) -> KafkaAccess | None:
-        """None if the log is embedded. Raises Misuse if the client's key cannot be used."""
+        """Return None if the log is embedded. Raises Misuse if the client's key cannot be used."""
         if not self.kafka:
             return None
         login = None
         if self.kafka_user and self.kafka_password:
-            login = Login(
-                self.kafka_sasl_mechanism or "PLAIN", self.kafka_user, self.kafka_password
-            )
+            mechanism = self.kafka_sasl_mechanism or "PLAIN"
+            login = Login(mechanism, self.kafka_user, self.kafka_password)
         return KafkaAccess(self.kafka, self._kafka_tls() if self._kafka_has_tls else None, login)
 
     @property
@@ -242,24 +239,24 @@ class Settings(BaseModel):
                 context.load_cert_chain(self.kafka_cert_file, self.kafka_key_file, password="")
             except ssl.SSLError:
                 raise Misuse(
-                    "A setting is wrong: AMENDS_KAFKA_KEY_FILE: should hold the key of "
+                    "A setting is wrong: AMENDS_KAFKA_KEY_FILE: should contain the key of "
                     "AMENDS_KAFKA_CERT_FILE, in PEM format and with no passphrase"
                 ) from None
         return context
 
-    def anchored(self) -> Self:
-        """For a program that may change its working folder."""
+    def with_absolute_paths(self) -> Self:
+        """Return a copy with absolute paths, for a program that may change its working folder."""
         paths = {"data": self.data, "spool": self.spool, "catalog": self.catalog_path}
         return self.model_copy(update={k: path and path.absolute() for k, path in paths.items()})
 
     @property
     def log_path(self) -> Path:
-        """Of the embedded log."""
+        """The path of the embedded log."""
         return self.data / f"{self.prefix}.sqlite"
 
     @property
     def id_key(self) -> bytes:
-        """For the hashes that are made of arguments before redaction."""
+        """The key for hashes of unredacted arguments. It is empty without AMENDS_ID_SECRET."""
         return hashlib.sha256(self.id_secret.encode()).digest() if self.id_secret else b""
 
     @property

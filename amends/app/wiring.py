@@ -1,4 +1,4 @@
-"""The one place that turns settings into adapters. Each is imported only if it is needed."""
+"""Opens the log, the gate and the ledger. Client libraries are imported only when needed."""
 
 import logging
 import os
@@ -40,36 +40,36 @@ CATALOG_NEEDED = (
     "compensators. Run it in the catalog's folder, or set AMENDS_CATALOG."
 )
 
-logger = logging.getLogger(__name__)  # The SDK uses this too, and leaves structlog to its host.
+logger = logging.getLogger(__name__)  # Not structlog, because the SDK uses this module too.
 
 
 @dataclass
 class Ledger:
-    """An open ledger. Every use case takes one."""
+    """An open ledger, which every use case takes. Agents use the SDK's `amends.Ledger` instead."""
 
     settings: Settings
     catalog: Catalog
     log: Log
     database: "Database"
     pipeline: "Pipeline"
-    asker: Holder = ADMIN  # Use cases see and touch only the tenants that it reaches.
-    catalog_problem: str | None = None  # Why a server has not taken up its changed catalog.
+    asker: Holder = ADMIN  # Use cases are confined to the tenants of this token holder.
+    catalog_problem: str | None = None  # Why a server has not loaded its changed catalog file.
 
     def for_asker(self, asker: Holder) -> "Ledger":
-        """For a server's request, whose queries are bounded and hold up no worker."""
+        """Return a copy for one HTTP request, whose queries are bounded and delay no worker."""
         return replace(self, asker=asker, database=self.database.questions)
 
     def move_to(self, database: "Database") -> None:
-        """After a rebuild. A request that has begun has its own copy, and stays with the old."""
+        """Switch to a rebuilt database. Requests in progress keep the old database."""
         self.database, self.pipeline = database, self.pipeline.successor(database)
 
     def use(self, catalog: Catalog) -> None:
-        """Go by another catalog. A request that has begun plans with its own copy of the old."""
+        """Switch to another catalog. Requests in progress keep planning with the old catalog."""
         self.catalog = self.gate.catalog = catalog
         self.pipeline.use(catalog)
 
     def urgently(self) -> "Ledger":
-        """For a small query that must not wait behind other people's questions."""
+        """Return a copy that uses the workers' pool, so a small query waits for no user's query."""
         return replace(self, database=self.pipeline.database)
 
     @property
@@ -81,19 +81,19 @@ class Ledger:
         return self.pipeline.gate
 
     def worker(self, watch: bool = False) -> "Worker":
-        """A compensator worker. This imports the catalog's functions."""
+        """Build a compensator worker. This imports the catalog's functions."""
         from amends.compensators.worker import Worker
 
         return Worker(self.pipeline, self.registry(), self.policy, _now, watch)
 
     def executor(self, only: Collection[Key] | None = None) -> "Executor":
-        """The executor, of all proposals or `only` of some. This imports the functions too."""
+        """Build an executor for all proposals, or `only` some. This also imports the functions."""
         from amends.compensators.executor import Executor
 
         return Executor(self.pipeline, self.registry(), self.policy, _now, only)
 
     def registry(self) -> "CompensatorRegistry":
-        """Raises Misuse if a function does not import, or the catalog's file is elsewhere."""
+        """Raises Misuse if a function does not import, or this process lacks the catalog file."""
         from amends.compensators.registry import CompensatorRegistry
 
         if not can_be_called(self.catalog):
@@ -112,10 +112,10 @@ _now = partial(datetime.now, UTC)
 async def open_ledger(
     settings: Settings, own: Collection[Role] | None = None, to_restore: bool = False
 ) -> AsyncIterator[Ledger]:
-    """Open the ledger, to run the roles in `own` as they are needed.
+    """Open the ledger. This process runs the roles in `own` when they are needed.
 
-    By default that is every role where a part is embedded. With both Kafka and a ClickHouse server
-    it is none: the workers have the fleet's catalog and credentials, and this machine may not.
+    The default is every role if the log or the database is embedded. In a fleet it is no role,
+    because the workers have the catalog and credentials, and this machine may not.
     """
     from amends.projections.clickhouse.database import Database, QueryQuota
     from amends.streams.pipeline import Pipeline
@@ -128,12 +128,12 @@ async def open_ledger(
         log = gate.log
         if not to_restore:
             catalog = gate.catalog = await _catalog_in_force(settings, gate, catalog, bool(own))
-        location = _server(settings) or _data(settings) / f"chdb-{log.id}"
-        bounds = QueryQuota(settings.query_seconds, settings.query_mb)
-        # Only a fleet's workers have a store each. Elsewhere every command may need it.
+        location = _clickhouse(settings) or _ensure_data(settings) / f"chdb-{log.id}"
+        quota = QueryQuota(settings.query_seconds, settings.query_mb)
+        # In a fleet each worker has its own store. Otherwise all processes share one.
         folder = settings.data / f"{settings.prefix}.{log.id}.state"
         stores = StoreFolders(folder, are_shared=not settings.is_fleet)
-        async with Database.open(location, settings.prefix, bounds) as database:
+        async with Database.open(location, settings.prefix, quota) as database:
             with closing(stores):
                 pipeline = Pipeline(log, database, gate, stores, catalog, own)
                 yield Ledger(settings, catalog, log, database, pipeline)
@@ -142,23 +142,22 @@ async def open_ledger(
 async def _catalog_in_force(
     settings: Settings, gate: Gate, catalog: Catalog, runs_roles: bool
 ) -> Catalog:
-    """Record this process's catalog in the ledger or, if it has none, take the ledger's.
+    """Record this process's catalog in the ledger or, if it has none, use the ledger's.
 
-    Where a server or a fleet's workers run the ledger, their catalog counts. A command may have an
-    old copy, and so it replaces no record.
+    A command never replaces the catalog of a server or a fleet, because its own copy may be old.
     """
     if not is_own(catalog):
         return in_force(catalog, (await gate.controls_log.now()).catalog)
     try:
         may_replace = runs_roles and may_replace_catalog(settings)
         await record_catalog(gate.controls_log, catalog, may_replace)
-    except AmendsError as error:  # Someone who may only read still gets an answer.
+    except AmendsError as error:  # A user with read-only access must still get an answer.
         logger.warning("the catalog was not recorded in the ledger: %s", error)
     return catalog
 
 
 def may_replace_catalog(settings: Settings) -> bool:
-    """Not a running server's, and not with another file than the one beside the data folder."""
+    """False while a server runs, or if the catalog beside the data folder is not the one in use."""
     beside, used = settings.data.parent / locations.CATALOG_NAME, settings.catalog_path
     is_other = used and os.path.lexists(beside) and beside.resolve() != used.resolve()
     return not (is_other or local_socket.is_served(settings))
@@ -168,10 +167,10 @@ def may_replace_catalog(settings: Settings) -> bool:
 async def open_gate(
     settings: Settings, catalog: Catalog, *only: Topic, to_restore: bool = False
 ) -> AsyncIterator[Gate]:
-    """Freezes, limits, holds and tokens need the log, and no database."""
+    """Open what freezes, limits, holds and tokens need: the log, but no database."""
     async with (
         open_log(settings, *only, to_restore=to_restore) as log,
-        Reservations.open(log, settings.data, settings.prefix, _patience(only)) as reservations,
+        Reservations.open(log, settings.data, settings.prefix, _lock_timeout(only)) as reservations,
     ):
         yield Gate(log, reservations, catalog)
 
@@ -179,35 +178,31 @@ async def open_gate(
 def open_log(
     settings: Settings, *only: Topic, to_restore: bool = False
 ) -> AbstractAsyncContextManager[Log]:
-    """An agent uses `only` some topics, and needs no right to the others."""
+    """An agent opens `only` some topics, so that it needs no rights to the others."""
     if not (access := settings.kafka_access()):
-        _data(settings)
-        return SqliteLog.open(settings.log_path, _patience(only))
+        _ensure_data(settings)
+        return SqliteLog.open(settings.log_path, _lock_timeout(only))
     from amends.streams.log.kafka.kafka_log import KafkaLog
     from amends.streams.log.kafka.topics import Topics
 
     return KafkaLog.open(access, Topics(settings.prefix, settings.partitions, only, to_restore))
 
 
-def _patience(only: Collection[Topic]) -> float:
-    """An agent has less time to wait for another writer."""
+def _lock_timeout(only: Collection[Topic]) -> float:
+    """Return how long to wait for another writer. An agent, which names topics, waits less."""
     return bounds.SDK_SECONDS if only else bounds.STALL_SECONDS
 
 
-def _server(settings: Settings) -> "Server | None":
+def _clickhouse(settings: Settings) -> "Server | None":
     from amends.projections.clickhouse.connections import Server
 
     if not settings.clickhouse:
         return None
-    return Server(
-        settings.clickhouse,
-        settings.clickhouse_user,
-        settings.clickhouse_password,
-        settings.clickhouse_ca_file,
-    )
+    user, password = settings.clickhouse_user, settings.clickhouse_password
+    return Server(settings.clickhouse, user, password, settings.clickhouse_ca_file)
 
 
-def _data(settings: Settings) -> Path:
+def _ensure_data(settings: Settings) -> Path:
     try:
         settings.data.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:

@@ -1,5 +1,5 @@
-"""What agents import. It loads no Faust, ClickHouse or web server.
+"""The library that agents import. It loads no Faust, ClickHouse or web server.
 
-It logs through the standard library, so that the agent's own configuration decides where to, and
-nothing reaches standard output, which may be an MCP server's wire.
+It logs through the standard library, so that the agent's configuration decides where logs go. It
+never writes to standard output, which an MCP server may be using for its protocol.
 """

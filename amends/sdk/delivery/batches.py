@@ -1,4 +1,4 @@
-"""What the sending thread takes to the destination at one time."""
+"""The events and hold requests that the outbox's thread sends together."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -8,22 +8,22 @@ from amends.domain.errors import NotTaken, Refused, Unavailable
 from amends.domain.gate.holds import Finished, Grant, encode_hold
 from amends.domain.values import exact_json
 from amends.sdk.delivery.backlog import Backlog
-from amends.sdk.delivery.destinations import Line
+from amends.sdk.delivery.destinations import Connection
 from amends.sdk.delivery.receipts import Receipt
 
-Stored = Receipt[Exception | None]  # For a write's start, with why it is not recorded.
-Asked = Receipt[Grant | Exception]
+SendReceipt = Receipt[Exception | None]  # Only a write's start gets an error: why it is unrecorded.
+HoldReceipt = Receipt[Grant | Exception]
 
 
 class Batch:
+    """A "start" is the report of a write that waits to run until that report is durable."""
+
     def __init__(self) -> None:
         self._events: list[bytes] = []
-        # The places of the events that announce a write, and whether the spool will do for each.
-        self._starts: dict[int, bool] = {}
-        self._ends: list[bytes] = []
-        # For a write's start, with its place.
-        self._awaited: list[tuple[int | None, Stored]] = []
-        self._asks: list[tuple[bytes, Asked]] = []
+        self._starts: dict[int, bool] = {}  # For the index of each start: may it be spooled?
+        self._outcomes: list[bytes] = []  # Updates to reservations.
+        self._receipts: list[tuple[int | None, SendReceipt]] = []  # With a start's index.
+        self._holds: list[tuple[bytes, HoldReceipt]] = []
         self._size = 0
 
     @property
@@ -31,86 +31,84 @@ class Batch:
         return (
             len(self._events) >= bounds.SDK_BATCH_EVENTS
             or self._size >= bounds.SDK_BATCH_BYTES
-            or len(self._asks) >= bounds.HOLDS_AT_ONCE
+            or len(self._holds) >= bounds.HOLDS_AT_ONCE
         )
 
     def add(
-        self,
-        events: Sequence[bytes],
-        receipt: Stored | None = None,
-        end: Finished | None = None,
+        self, events: list[bytes], receipt: SendReceipt | None = None, end: Finished | None = None
     ) -> None:
         if receipt:
-            self._awaited.append((None, receipt))
+            self._receipts.append((None, receipt))
         self._events += events
         self._size += sum(map(len, events))
         if end and events:
-            with suppress(ValueError):  # It is a reject.
-                self._ends.append(encode_hold(end, _result_in(events[-1], end)))
+            with suppress(ValueError):  # The event is unreadable, and will be rejected.
+                self._outcomes.append(encode_hold(end, _recorded_result(events[-1], end)))
 
-    def add_start(self, event: bytes, may_spool: bool, receipt: Stored) -> None:
+    def add_start(self, event: bytes, may_spool: bool, receipt: SendReceipt) -> None:
         self._starts[len(self._events)] = may_spool
-        self._awaited.append((len(self._events), receipt))
+        self._receipts.append((len(self._events), receipt))
         self.add([event])
 
-    def add_ask(self, action: bytes, receipt: Asked) -> None:
-        self._asks.append((action, receipt))
+    def add_hold(self, action: bytes, receipt: HoldReceipt) -> None:
+        self._holds.append((action, receipt))
         self._size += len(action)
 
-    def send(self, line: Line, backlog: Backlog) -> None:
-        """Everyone who waits is answered. Room that comes back is there for those who ask."""
+    def send(self, connection: Connection, backlog: Backlog) -> None:
+        """Resolve every receipt. Holds go last, so that they can use budget that was released."""
         failures: Mapping[int, Exception] = dict.fromkeys(self._starts, Unavailable("It failed."))
         try:
-            failures = self._deliver(line, backlog)
-            if self._ends and not backlog.failure:
-                with suppress(Exception), line.open() as destination:  # Else a worker tells it.
-                    destination.tell(self._ends)
+            failures = self._send_events(connection, backlog)
+            if self._outcomes and not backlog.failure:
+                # If this fails, a worker updates the reservations later.
+                with suppress(Exception), connection.use() as destination:
+                    destination.report_outcomes(self._outcomes)
         finally:
-            for place, receipt in self._awaited:
-                receipt.give(None if place is None else failures.get(place))
-            for (_, asked), answer in zip(self._asks, self._ask(line), strict=True):
-                asked.give(answer)
+            for index, receipt in self._receipts:
+                receipt.resolve(None if index is None else failures.get(index))
+            for (_, waiting), answer in zip(self._holds, self._send_holds(connection), strict=True):
+                waiting.resolve(answer)
 
-    def _deliver(self, line: Line, backlog: Backlog) -> Mapping[int, Exception]:
-        """Says which events are not recorded."""
+    def _send_events(self, connection: Connection, backlog: Backlog) -> Mapping[int, Exception]:
+        """Return the errors of the events that are not recorded, by index."""
         if not self._events:
             return {}
         failure = backlog.failure
         if failure and not isinstance(failure, Refused) and all(self._starts.values()):
             return self._spool(backlog, NotTaken(str(failure)))
         try:
-            with line.open() as destination:
+            with connection.use() as destination:
                 rejects = destination.send(self._events)
         except Exception as error:
             return self._spool(backlog, error)
-        with suppress(OSError):  # The ledger has them among its rejects.
-            of_the_past = {n: why for n, why in rejects.items() if n not in self._starts}
-            backlog.keep_rejected(self._events, of_the_past)
-        return {place: NotTaken(f"It was rejected: {why}.") for place, why in rejects.items()}
+        with suppress(OSError):  # The ledger's own list of rejects has them too.
+            already_run = {n: why for n, why in rejects.items() if n not in self._starts}
+            backlog.keep_rejected(self._events, already_run)
+        return {index: NotTaken(f"It was rejected: {why}.") for index, why in rejects.items()}
 
     def _spool(self, backlog: Backlog, failure: Exception) -> Mapping[int, Exception]:
-        """Says which writes must not run."""
+        """Return the errors of the writes that must not run, by index."""
         is_refused = isinstance(failure, Refused)
-        stopped = {n for n, may_spool in self._starts.items() if is_refused or not may_spool}
-        if kept := [event for n, event in enumerate(self._events) if n not in stopped]:
+        blocked = {n for n, may_spool in self._starts.items() if is_refused or not may_spool}
+        if kept := [event for n, event in enumerate(self._events) if n not in blocked]:
             starts = [self._events[n] for n in self._starts]
-            if problem := backlog.keep(kept, failure, starts):
+            if problem := backlog.add(kept, failure, starts):
                 kind = NotTaken if isinstance(failure, NotTaken) else Unavailable
                 return dict.fromkeys(self._starts, kind(f"{failure} And {problem}."))
-        return dict.fromkeys(stopped, failure)
+        return dict.fromkeys(blocked, failure)
 
-    def _ask(self, line: Line) -> Sequence[Grant | Exception]:
-        if not self._asks:
+    def _send_holds(self, connection: Connection) -> Sequence[Grant | Exception]:
+        if not self._holds:
             return []
         try:
-            with line.open() as destination:
-                return destination.ask([action for action, _ in self._asks])
+            with connection.use() as destination:
+                return destination.request_holds([action for action, _ in self._holds])
         except Exception as error:
-            return [error] * len(self._asks)
+            return [error] * len(self._holds)
 
 
-def _result_in(report: bytes, end: Finished) -> bytes:
-    """As it was recorded: shortened if need be, and without what is redacted."""
+def _recorded_result(report: bytes, end: Finished) -> bytes:
+    """Take the result from the prepared report, where it is already redacted and shortened."""
     if end.status != "committed":
         return b""
     return exact_json.dumps(exact_json.loads(report.decode()).get("result"))

@@ -1,6 +1,7 @@
-"""Finds the writes of a call without a server."""
+"""Finds the writes of a call for an agent that writes to the log and has no server to ask."""
 
 import asyncio
+import secrets
 from collections import defaultdict
 from collections.abc import Container
 from contextlib import suppress
@@ -21,7 +22,6 @@ from amends.domain.undo.promises import Standing
 from amends.domain.undo.rulings import Policy
 from amends.domain.undo.undo_messages import UndoMessage
 from amends.domain.values import exact_json
-from amends.sdk.recording.call_history import new_id
 from amends.streams.gate.reservations import Reservations
 from amends.streams.log.protocol import Log
 from amends.streams.log.sqlite_log import SqliteLog
@@ -36,69 +36,65 @@ _NAMES_AN_ACTION = (
 
 
 async def ask_decider(question: CallAsked, actions: Log, decisions: Log) -> list[Standing]:
-    """On Kafka. It waits until it is answered or cancelled."""
-    position, reply_id = await decisions.end(DECISIONS), new_id()
-    await actions.append(
-        Topic.ACTIONS, [encode(question.model_copy(update={"reply_id": reply_id}))]
-    )
-    found: list[Standing] = []
+    """Ask through Kafka, and wait for the decider's answer. The caller must set a timeout."""
+    position, reply_id = await decisions.end(DECISIONS), secrets.token_hex(16)
+    question = question.model_copy(update={"reply_id": reply_id})
+    await actions.append(Topic.ACTIONS, [encode(question)])
+    writes: list[Standing] = []
     while True:
-        async for batch in decisions.read(
-            Span(DECISIONS, position, await decisions.end(DECISIONS))
-        ):
+        end = await decisions.end(DECISIONS)
+        async for batch in decisions.read(Span(DECISIONS, position, end)):
             position = batch.end
             for raw in (record.value or b"" for record in batch.records):
                 part = read_entry(raw) if reply_id.encode() in raw else None
-                if isinstance(part, CallAnswer) and part.start <= len(found):
-                    found[part.start :] = cast(list[Standing], part.writes)
-                    if len(found) == part.total:
-                        return found
+                if isinstance(part, CallAnswer) and part.start <= len(writes):
+                    writes[part.start :] = cast(list[Standing], part.writes)
+                    if len(writes) == part.total:
+                        return writes
         await asyncio.sleep(_POLL_SECONDS)
 
 
 async def search_log(
-    question: CallAsked, log: SqliteLog, book: Reservations, policy: Policy
+    question: CallAsked, log: SqliteLog, reservations: Reservations, policy: Policy
 ) -> list[Standing]:
-    """On the embedded log, where no worker may be running. It knows only this call's actions."""
+    """Answer from the embedded log, which needs no worker. Other calls' actions are not read."""
     reports: defaultdict[Key, list[Report]] = defaultdict(list)
     undo_messages: list[UndoMessage] = []
-    partitions = [each for each in await log.ends() if each.topic in AGENT_TOPICS]
+    partitions = [partition for partition in await log.ends() if partition.topic in AGENT_TOPICS]
     call = question.tenant_id, question.call_id
 
-    async def gather(condition: str, *values: object) -> None:
+    async def collect(condition: str, *values: object) -> None:
         for partition in partitions:
             batch = await log.search(partition, condition, *values)
-            grants = await book.grants(batch) if partition == HOLDS and batch.records else {}
+            has_holds = partition == HOLDS and batch.records
+            grants = await reservations.grants(batch) if has_holds else {}
             facts = project(batch, policy.catalog, grants).facts
             for report in facts.reports:
                 if report.tenant_id == question.tenant_id:
                     reports[Key(report.tenant_id, report.action_id)].append(report)
-            read = map(UndoMessage.model_validate_json, facts.undo_messages)
-            undo_messages.extend(
-                claim for claim in read if (claim.tenant_id, claim.call_id) == call
-            )
+            for message in map(UndoMessage.model_validate_json, facts.undo_messages):
+                if (message.tenant_id, message.call_id) == call:
+                    undo_messages.append(message)
 
-    await gather(_HAS_TEXT, exact_json.dumps(question.call_id))
+    await collect(_HAS_TEXT, exact_json.dumps(question.call_id))
     # Updates and decisions do not name the call, so a second search goes by the actions' ids.
-    since = min((report.received_ms for each in reports.values() for report in each), default=2**62)
+    received = (report.received_ms for group in reports.values() for report in group)
+    since = min(received, default=2**62)
     ids = exact_json.as_text([key.action_id for key in reports])
-    await gather(_NAMES_AN_ACTION, since, ids)
+    await collect(_NAMES_AN_ACTION, since, ids)
     undos = Undos()
     for record in (await log.search(DECISIONS, _NAMES_AN_ACTION, since, ids)).records:
-        note_decision(undos, record.value or b"", reports)
+        apply_decision(undos, record.value or b"", reports)
 
-    folded = (fold(merge([], each)) for each in reports.values())
-    related = RelatedActions(
-        [FoldedAction(each) for each in folded if each], catalog=policy.catalog
-    )
+    folded = (fold(merge([], group)) for group in reports.values())
+    related = RelatedActions(map(FoldedAction, filter(None, folded)), catalog=policy.catalog)
     keys = call_writes.choose(question, related.actions.values(), undo_messages, policy.catalog)
-    return call_writes.standings(
-        question, keys, undo_messages, related, undos, policy, datetime.now(UTC)
-    )
+    now = datetime.now(UTC)
+    return call_writes.standings(question, keys, undo_messages, related, undos, policy, now)
 
 
-def note_decision(undos: Undos, raw: bytes, wanted: Container[Key]) -> None:
-    """For the entries of the decisions topic, in their order."""
+def apply_decision(undos: Undos, raw: bytes, wanted: Container[Key]) -> None:
+    """Update `undos` from an entry of the decisions topic. Call this in the order of the log."""
     with suppress(Unreadable, TooNew):
         entry = read_entry(raw)
         if isinstance(entry, Decision) and entry.key in wanted and entry.seq > undos[entry.key].seq:

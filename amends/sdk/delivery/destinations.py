@@ -1,121 +1,98 @@
-"""Where events go, and a connection to there that is safe across `fork`."""
+"""What the SDK needs from a server or a log, and a connection that is safe across `fork`."""
 
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
 from typing import Protocol
 from weakref import WeakSet
 
-from amends.app.settings import Settings
 from amends.domain.actions.action import Key
-from amends.domain.catalog.model import Catalog
 from amends.domain.events.models import CallAsked
 from amends.domain.gate.holds import Grant
 from amends.domain.gate.write_checks import Notice
 from amends.domain.undo.decisions import Undos
 from amends.domain.undo.promises import Standing
 
+Describe = Callable[[Key, Undos], Standing]
+
 
 class Destination(Protocol):
-    """One thread's connection. Any method may raise Unavailable, and none takes long to."""
+    """A client for one thread at a time. Any method may time out, and raise Unavailable."""
 
     def send(self, events: Sequence[bytes]) -> dict[int, str]:
-        """Once it returns they are durable. It says which are known to be rejects, and why."""
+        """Store events durably. Return the reason for each known reject, by its index."""
 
     def identify(self) -> Notice:
-        """A notice that says at least which ledger this is, and which tenant a token supplies."""
+        """Return a notice with at least the ledger's id and the tenant that the token supplies."""
 
-    def hear(self) -> Notice:
-        """The freezes and limits, as of now."""
+    def fetch_notice(self) -> Notice:
+        """Return the current freezes and limits."""
 
-    def ask(self, actions: Sequence[bytes]) -> list[Grant | Exception]:
-        """Take room for each and record it, in one step."""
+    def request_holds(self, actions: Sequence[bytes]) -> list[Grant | Exception]:
+        """Pass each action through the gate, which reserves and records it in one step."""
 
-    def tell(self, ends: Sequence[bytes]) -> None:
-        """Give the book news of writes that asked, where no worker may be there to see it."""
+    def report_outcomes(self, outcomes: Sequence[bytes]) -> None:
+        """Update the reservations of admitted writes, in case no worker is running to do so."""
 
-    def follow(
-        self, keys: Sequence[Key], in_words: Callable[[Key, Undos], Standing]
-    ) -> list[Standing]:
-        """How undos stand now. `in_words` serves a destination that has only the decisions."""
+    def undo_statuses(self, keys: Sequence[Key], describe: Describe) -> list[Standing]:
+        """Return each action's undo status. A log has only decisions, and so uses `describe`."""
 
-    def writes(self, question: CallAsked) -> list[Standing]:
-        """The answer, as of all that the ledger has acknowledged to anyone."""
+    def call_writes(self, question: CallAsked) -> list[Standing]:
+        """Answer the question, counting every event that the ledger has acknowledged."""
 
     def close(self) -> None: ...
 
 
-def address_of(settings: Settings) -> tuple[str, ...]:
-    """What leads to the ledger. A token is made for one ledger, and outlasts a server's URL."""
-    if settings.url:
-        return settings.url.rstrip("/"), *filter(None, [settings.token])
-    if settings.kafka:
-        return (f"{settings.kafka}/{settings.prefix}",)
-    return (str(settings.log_path),)
+class Connection:
+    """Connects on first use, and disconnects after a failure and before every fork.
 
-
-def connector(settings: Settings, catalog: Catalog) -> Callable[[], Destination]:
-    """Only the client that the settings call for is imported."""
-    if settings.url:
-        from amends.sdk.delivery.server_destination import ToServer
-
-        return partial(ToServer, settings.url, settings.token)
-    from amends.sdk.delivery.log_destination import ToLog
-
-    return partial(ToLog, settings, catalog)
-
-
-class Line:
-    """Connects when it must, and hangs up after a failure and before every fork.
-
-    A child that shared a socket would garble it. One that inherited an open SQLite file would
-    believe that it held its parent's locks, and lose what it wrote once the parent had gone.
+    A child that shared a socket would garble the traffic. A child that inherited an open SQLite
+    file would assume that it had its parent's locks, and lose its writes once the parent exited.
     """
 
     def __init__(self, connect: Callable[[], Destination]) -> None:
         self._connect = connect
         self._destination: Destination | None = None
-        self.busy = threading.RLock()  # A fork waits for whoever holds it.
-        with _registering:
-            _lines.add(self)
+        self.lock = threading.RLock()  # A fork waits for this lock.
+        with _registry_lock:
+            _connections.add(self)
 
     @contextmanager
-    def open(self) -> Iterator[Destination]:
-        with self.busy:
+    def use(self) -> Iterator[Destination]:
+        with self.lock:
             try:
                 self._destination = self._destination or self._connect()
                 yield self._destination
             except BaseException:
-                self.hang_up()
+                self.close()
                 raise
 
-    def hang_up(self) -> None:
-        with self.busy:
+    def close(self) -> None:
+        with self.lock:
             destination, self._destination = self._destination, None
             if destination:
                 with suppress(Exception):
                     destination.close()
 
 
-_lines: WeakSet[Line] = WeakSet()
-_registering = threading.RLock()
-_held: list[Line] = []
+_connections: WeakSet[Connection] = WeakSet()
+_registry_lock = threading.RLock()
+_locked_for_fork: list[Connection] = []
 
 
 def _before_fork() -> None:
-    _registering.acquire()
-    _held[:] = _lines
-    for line in _held:
-        line.busy.acquire()
-        line.hang_up()
+    _registry_lock.acquire()
+    _locked_for_fork[:] = _connections
+    for connection in _locked_for_fork:
+        connection.lock.acquire()
+        connection.close()
 
 
 def _after_fork() -> None:
-    while _held:
-        _held.pop().busy.release()
-    _registering.release()
+    while _locked_for_fork:
+        _locked_for_fork.pop().lock.release()
+    _registry_lock.release()
 
 
 os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

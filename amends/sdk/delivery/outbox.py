@@ -1,4 +1,4 @@
-"""Takes events from any thread, and has one thread of its own send them in batches."""
+"""Accepts events from any thread, and sends them in batches from one background thread."""
 
 import atexit
 import logging
@@ -9,7 +9,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from queue import Empty, SimpleQueue
+from queue import SimpleQueue
 from typing import NamedTuple
 from weakref import WeakSet
 
@@ -17,9 +17,10 @@ from amends.domain import bounds
 from amends.domain.errors import Misuse, NotTaken, Unreadable
 from amends.domain.gate.holds import Finished
 from amends.sdk.delivery.backlog import Backlog
-from amends.sdk.delivery.batches import Asked, Batch, Stored
-from amends.sdk.delivery.destinations import Destination, Line
+from amends.sdk.delivery.batches import Batch, HoldReceipt, SendReceipt
+from amends.sdk.delivery.destinations import Connection, Destination
 from amends.sdk.delivery.preparation import prepare, prepare_or_raise
+from amends.sdk.delivery.receipts import sleep_until_woken
 from amends.sdk.delivery.spool import Spool
 from amends.sdk.gate.controls_cache import ControlsCache
 
@@ -29,207 +30,193 @@ _IDLE_SECONDS = 60
 log = logging.getLogger(__name__)
 
 
-class _Awaited(NamedTuple):
+class _Events(NamedTuple):
     events: tuple[bytes, ...]
-    receipt: Stored
-    end: Finished | None  # If the last event is news for the book, of a write that asked first.
+    receipt: SendReceipt
+    end: Finished | None  # Set if the last event must also update a reservation.
 
 
-class _Starting(NamedTuple):
+class _Start(NamedTuple):
     report: bytes
+    receipt: SendReceipt
     may_spool: bool
-    receipt: Stored
 
 
-class _Asking(NamedTuple):
-    action: bytes
-    receipt: Asked
+class _HoldRequest(NamedTuple):
+    report: bytes
+    receipt: HoldReceipt
 
 
 class Outbox:
-    """No method raises. Its thread starts when there is work, and ends after a minute without."""
+    """No method raises. The thread starts when there is work, and ends after an idle minute."""
 
     def __init__(
         self, connect: Callable[[], Destination], spool: Spool, controls_cache: ControlsCache
     ) -> None:
-        self.connect, self._spool, self._controls_cache = connect, spool, controls_cache
-        self._line = Line(self.connect)
-        self._start_empty()
+        self.connect, self._spool, self._controls = connect, spool, controls_cache
+        self._connection = Connection(connect)
+        self._reset()
         self._backlog.resume()
         _outboxes.add(self)
 
-    def _start_empty(self) -> None:
-        """Also in a forked child, since what was buffered is its parent's to send."""
-        self._buffer: deque[bytes | _Awaited | _Starting | _Asking] = deque()
-        self._bytes = 0  # Roughly, since threads add to it without a lock.
-        self._wake: SimpleQueue[None] = SimpleQueue()  # Unlike an Event, safe in a signal handler.
-        self._starting = threading.RLock()
-        self._is_sending = self._is_closed = False
+    def _reset(self) -> None:
+        """A forked child is reset too, because its parent sends what was buffered."""
+        self._queue: deque[bytes | _Events | _Start | _HoldRequest] = deque()
+        self._bytes = 0  # Approximate, because threads add to it without a lock.
+        self._wake: SimpleQueue[None] = SimpleQueue()
+        self._thread_lock = threading.RLock()
+        self._has_thread = self._is_closed = False
         self._backlog = Backlog(
-            self._spool, Line(self.connect), lambda: self._controls_cache.notice
+            self._spool, Connection(self.connect), lambda: self._controls.notice
         )
 
-    def put(self, event: bytes) -> None:
-        """Buffer an event. It waits only if the buffer is full."""
-        self._buffer.append(event)
+    def buffer(self, event: bytes) -> None:
+        """Queue an event. This blocks only if the buffer is full or the process is exiting."""
+        self._queue.append(event)
         self._bytes += len(event)
-        is_full = (
-            self._bytes > bounds.SDK_BUFFER_BYTES or len(self._buffer) > bounds.SDK_BUFFER_EVENTS
-        )
-        if is_full or _exiting.is_set():
-            self.store().wait()
-        elif self._is_closed or not self._is_sending:
-            self._start()
+        is_too_large = self._bytes > bounds.SDK_BUFFER_BYTES
+        if is_too_large or len(self._queue) > bounds.SDK_BUFFER_EVENTS or _exiting.is_set():
+            self.send().wait()
+        elif self._is_closed or not self._has_thread:
+            self._start_thread()
 
-    def store(self, *events: bytes, end: Finished | None = None) -> Stored:
-        """Send events now, after all that is buffered."""
-        self._hurry(_Awaited(events, receipt := Stored(), end))
+    def send(self, *events: bytes, end: Finished | None = None) -> SendReceipt:
+        """Send events without delay, after everything that is buffered."""
+        self._queue_and_wake(_Events(events, receipt := SendReceipt(), end))
         return receipt
 
-    def start(self, report: bytes, may_spool: bool) -> Stored:
-        """Record a write that is about to run. If the receipt has an error, it must not."""
-        self._hurry(_Starting(report, may_spool, receipt := Stored()))
+    def send_start(self, report: bytes, may_spool: bool) -> SendReceipt:
+        """Record a write that is about to run. If the receipt has an error, it must not run."""
+        self._queue_and_wake(_Start(report, receipt := SendReceipt(), may_spool))
         return receipt
 
-    def ask(self, action: bytes) -> Asked:
-        """Ask first, after all that is buffered. That is never spooled."""
-        self._hurry(_Asking(action, receipt := Asked()))
+    def request_hold(self, report: bytes) -> HoldReceipt:
+        """Ask the gate, after everything that is buffered. A hold request is never spooled."""
+        self._queue_and_wake(_HoldRequest(report, receipt := HoldReceipt()))
         return receipt
 
     def flush(self) -> bool:
-        has_arrived = self._finish()
+        is_all_sent = self._finish()
         self._backlog.resume()
-        return has_arrived
+        return is_all_sent
 
     def close(self) -> bool:
-        """What is still in the spool is left for the next who records."""
-        has_arrived = self._finish()
+        """Flush and disconnect. What is left in the spool is sent by the next user of it."""
+        is_all_sent = self._finish()
         self._is_closed = True
         self._wake.put(None)
-        self._line.hang_up()
-        return has_arrived
+        self._connection.close()
+        return is_all_sent
 
-    def _hurry(self, entry: _Awaited | _Starting | _Asking) -> None:
-        self._buffer.append(entry)
+    def _queue_and_wake(self, entry: _Events | _Start | _HoldRequest) -> None:
+        self._queue.append(entry)
         self._wake.put(None)
-        if self._is_closed or not self._is_sending:
-            self._start()
+        if self._is_closed or not self._has_thread:
+            self._start_thread()
 
     def _finish(self) -> bool:
-        if self._buffer or self._is_sending:
-            self.store().wait()
+        if self._queue or self._has_thread:
+            self.send().wait()
         return self._backlog.finish(2 * bounds.SDK_SECONDS)
 
-    def _start(self) -> None:
+    def _start_thread(self) -> None:
         _close_at_exit()
-        with self._starting:
+        with self._thread_lock:
             self._is_closed = False
-            if self._is_sending:
+            if self._has_thread:
                 return
-            # Only then is it said to run: a signal handler may come in between, and wait for it.
+            # Set the flag last, or a signal handler could wait for a thread that has not started.
             with suppress(RuntimeError):  # The interpreter is exiting, or out of threads.
                 threading.Thread(target=self._send_until_idle, name="amends", daemon=True).start()
-                self._is_sending = True
+                self._has_thread = True
                 return
         self._send_all()
 
     def _send_until_idle(self) -> None:
         self._backlog.resume()
-        worked = time.monotonic()
+        last_sent = time.monotonic()
         while True:
-            with suppress(Empty):
-                self._wake.get(timeout=_LINGER_SECONDS)
-                while True:
-                    self._wake.get_nowait()
-            if self._buffer:
+            sleep_until_woken(self._wake, _LINGER_SECONDS)
+            if self._queue:
                 self._send_all()
-                worked = time.monotonic()
-            if self._is_closed or time.monotonic() > worked + _IDLE_SECONDS:
-                self._line.hang_up()
-                with self._starting:
-                    self._is_sending = False  # First, so that nothing slips in unseen.
-                    if not self._buffer:
+                last_sent = time.monotonic()
+            if self._is_closed or time.monotonic() > last_sent + _IDLE_SECONDS:
+                self._connection.close()
+                with self._thread_lock:
+                    self._has_thread = False  # Before the check, so that no new entry is missed.
+                    if not self._queue:
                         return
-                    self._is_sending = True
+                    self._has_thread = True
 
     def _send_all(self) -> None:
-        while self._buffer:
-            with self._line.busy:
-                self._send_batch()
+        while self._queue:
+            with self._connection.lock:
+                self._next_batch().send(self._connection, self._backlog)
 
-    def _send_batch(self) -> None:
+    def _next_batch(self) -> Batch:
         batch = Batch()
-        while self._buffer and not batch.is_full:
-            if isinstance(entry := self._buffer.popleft(), bytes):
+        while self._queue and not batch.is_full:
+            if isinstance(entry := self._queue.popleft(), bytes):
                 self._bytes -= len(entry)
-                batch.add(self._prepared(entry))
-            elif isinstance(entry, _Starting):
-                self._add_start(batch, entry)
-            elif isinstance(entry, _Asking):
-                self._add_ask(batch, entry)
+                batch.add(self._prepare_all(entry))
+            elif isinstance(entry, _Events):
+                batch.add(self._prepare_all(*entry.events), entry.receipt, entry.end)
             else:
-                batch.add(self._prepared(*entry.events), entry.receipt, entry.end)
-        if not self._buffer:
+                self._add_write(batch, entry)
+        if not self._queue:
             self._bytes = 0
-        batch.send(self._line, self._backlog)
+        return batch
 
-    def _add_start(self, batch: Batch, start: _Starting) -> None:
+    def _add_write(self, batch: Batch, entry: _Start | _HoldRequest) -> None:
+        """Add a write that has yet to run, or give its receipt an error if it is unreadable."""
         try:
-            report = prepare_or_raise(start.report, self._controls_cache.catalog)
+            report = prepare_or_raise(entry.report, self._controls.catalog)
         except Exception as error:
-            start.receipt.give(NotTaken(_why_unreadable(error)))
+            why = error if isinstance(error, Unreadable) else type(error).__name__
+            kind = NotTaken if isinstance(entry, _Start) else Misuse
+            entry.receipt.resolve(kind(f"It cannot be read as an event: {why}."))
+            return
+        if isinstance(entry, _Start):
+            batch.add_start(report, entry.may_spool, entry.receipt)
         else:
-            batch.add_start(report, start.may_spool, start.receipt)
+            batch.add_hold(report, entry.receipt)
 
-    def _add_ask(self, batch: Batch, asking: _Asking) -> None:
-        try:
-            batch.add_ask(
-                prepare_or_raise(asking.action, self._controls_cache.catalog), asking.receipt
-            )
-        except Exception as error:
-            asking.receipt.give(Misuse(_why_unreadable(error)))
-
-    def _prepared(self, *events: bytes) -> list[bytes]:
+    def _prepare_all(self, *events: bytes) -> list[bytes]:
         prepared = []
         for event in events:
             try:
-                prepared.append(prepare(event, self._controls_cache.catalog))
-            except Exception as error:  # It cannot be sent as it is, which may hold a secret.
+                prepared.append(prepare(event, self._controls.catalog))
+            except Exception as error:  # Drop it, because unredacted it may contain a secret.
                 log.error("amends: an event is lost to a %s.", type(error).__name__)
         return prepared
 
 
-def _why_unreadable(error: Exception) -> str:
-    why = error if isinstance(error, Unreadable) else type(error).__name__
-    return f"It cannot be read as an event: {why}."
-
-
 _outboxes: WeakSet[Outbox] = WeakSet()
 _exiting = threading.Event()
-_has_hooks = threading.Event()
+_has_exit_hooks = threading.Event()
 
 
 def _close_at_exit() -> None:
-    """On first use in each process, since multiprocessing clears a child's inherited hooks."""
-    if not _has_hooks.is_set():
-        _has_hooks.set()
+    """Register the exit hooks in each process, because multiprocessing clears inherited ones."""
+    if not _has_exit_hooks.is_set():
+        _has_exit_hooks.set()
         atexit.register(_close_all)
-        if children := sys.modules.get("multiprocessing.util"):  # They exit without atexit.
-            children.Finalize(None, _close_all, exitpriority=0)
+        if util := sys.modules.get("multiprocessing.util"):  # Its children exit without atexit.
+            util.Finalize(None, _close_all, exitpriority=0)
 
 
 def _close_all() -> None:
     if not _exiting.is_set():
         _exiting.set()
         for outbox in list(_outboxes):
-            if outbox._buffer or not outbox._is_closed:
+            if outbox._queue or not outbox._is_closed:
                 outbox.close()
 
 
 def _in_forked_child() -> None:
-    _has_hooks.clear()
+    _has_exit_hooks.clear()
     for outbox in _outboxes:
-        outbox._start_empty()
+        outbox._reset()
 
 
 os.register_at_fork(after_in_child=_in_forked_child)

@@ -1,4 +1,4 @@
-"""Makes a snapshot fit to leave the agent: redacted, filled and shortened."""
+"""Redacts, fills and shortens an event before it leaves the agent's process."""
 
 import logging
 
@@ -16,12 +16,12 @@ log = logging.getLogger(__name__)
 def read_snapshot(raw: bytes, catalog: Catalog) -> Event:
     try:
         return read_event(raw, catalog)
-    except Unreadable:  # It may only be too large or too deep.
+    except Unreadable:  # The event may be valid except for its size or depth.
         return normalise(parse(without_deep_members(raw.decode())), catalog)
 
 
 def prepare(raw: bytes, catalog: Catalog) -> bytes:
-    """One that cannot be read is sent all the same, so that it ends in the rejects."""
+    """An unreadable event is returned too, without its secrets, for the ledger's rejects."""
     try:
         return prepare_or_raise(raw, catalog)
     except Unreadable as error:

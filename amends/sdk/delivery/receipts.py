@@ -1,4 +1,4 @@
-"""How one of the SDK's threads answers whoever waits for it."""
+"""How the SDK's background threads hand an answer to a waiting thread or asyncio task."""
 
 import asyncio
 from collections.abc import Callable, Generator
@@ -10,42 +10,50 @@ T = TypeVar("T")
 
 
 class Receipt(Generic[T]):
-    """Waiting gives the answer, such as why the destination did not take the events.
+    """A future for one waiter.
 
-    A Future will not do. Its waiter holds a lock that the sender needs, so a signal handler that
-    flushed just then would wait for ever.
+    The waiter of a standard Future has a lock that the sender needs, so a signal handler that
+    flushed at that moment would deadlock. A SimpleQueue is safe in a signal handler.
     """
 
     def __init__(self) -> None:
-        self._given: SimpleQueue[T] = SimpleQueue()
-        self._wake: Callable[[], object] = lambda: None
+        self._answer: SimpleQueue[T] = SimpleQueue()
+        self._on_answer: Callable[[], object] = lambda: None
 
-    def abandon(self, heir: Callable[[T], object]) -> None:
-        """Nobody waits any more. `heir` gets the answer, on whichever thread comes to it."""
+    def abandon(self, callback: Callable[[T], object]) -> None:
+        """Stop waiting, and have the answer passed to `callback`, on either thread."""
 
-        def hand_on() -> None:
+        def pass_on() -> None:
             with suppress(Empty):
-                heir(self._given.get_nowait())
+                callback(self._answer.get_nowait())
 
-        self._wake = hand_on
-        hand_on()
+        self._on_answer = pass_on
+        pass_on()
 
-    def give(self, answer: T) -> None:
-        self._given.put(answer)
-        with suppress(RuntimeError):  # The waiter's loop has closed.
-            self._wake()
+    def resolve(self, answer: T) -> None:
+        self._answer.put(answer)
+        with suppress(RuntimeError):  # The waiter's event loop has closed.
+            self._on_answer()
 
     def wait(self) -> T:
-        return self._given.get()
+        return self._answer.get()
 
     async def wait_async(self) -> T:
-        loop, is_given = asyncio.get_running_loop(), asyncio.Event()
-        self._wake = lambda: loop.call_soon_threadsafe(is_given.set)
-        if not self._given.empty():
-            self._wake()
-        # It always yields, so that a cancellation comes here whichever thread is first.
-        await is_given.wait()
-        return self._given.get()
+        loop, is_resolved = asyncio.get_running_loop(), asyncio.Event()
+        self._on_answer = lambda: loop.call_soon_threadsafe(is_resolved.set)
+        if not self._answer.empty():
+            self._on_answer()
+        # This always suspends, so a cancellation is raised here even if the answer came first.
+        await is_resolved.wait()
+        return self._answer.get()
+
+
+def sleep_until_woken(wake: SimpleQueue[None], seconds: float) -> None:
+    """Wait for an item and empty the queue. An Event would not be safe in a signal handler."""
+    with suppress(Empty):
+        wake.get(timeout=seconds)
+        while True:
+            wake.get_nowait()
 
 
 def is_in_event_loop() -> bool:
@@ -56,11 +64,11 @@ def is_in_event_loop() -> bool:
     return True
 
 
-# Work that is written once for threads and for tasks: it yields what to wait for.
+# Code that serves both sync and async callers: it yields each receipt, and is sent the answer.
 Steps = Generator[Receipt[Any], Any, None]
 
 
-def wait_through(steps: Steps) -> None:
+def run_steps(steps: Steps) -> None:
     with suppress(StopIteration):
         receipt = next(steps)
         while True:
@@ -72,7 +80,7 @@ def wait_through(steps: Steps) -> None:
                 receipt = steps.send(answer)
 
 
-async def await_through(steps: Steps) -> None:
+async def run_steps_async(steps: Steps) -> None:
     with suppress(StopIteration):
         receipt = next(steps)
         while True:

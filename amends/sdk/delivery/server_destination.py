@@ -1,7 +1,7 @@
 """Sends events to `amends serve`."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 from urllib.parse import urlencode
 
@@ -13,9 +13,9 @@ from amends.domain.errors import NotTaken, Refused, Unavailable, quoted
 from amends.domain.events.models import CallAsked
 from amends.domain.gate.holds import Grant
 from amends.domain.gate.write_checks import Notice
-from amends.domain.undo.decisions import Undos
 from amends.domain.undo.promises import Standing
 from amends.domain.values import exact_json
+from amends.sdk.delivery.destinations import Describe
 
 _IDS_AT_ONCE = 10  # The longest ids must still fit into a URL.
 _REJECTS_LOGGED = 5
@@ -25,22 +25,21 @@ log = logging.getLogger(__name__)
 
 
 class _TooLarge(NotTaken):
-    """A proxy on the way may take less than the server does."""
+    """The answer was 413. A proxy may accept smaller bodies than the server does."""
 
 
-class ToServer:
+class ServerDestination:
     def __init__(self, url: str, token: str | None) -> None:
         self._url = url.rstrip("/")
         self._headers = {"Content-Type": "application/x-ndjson"}
         if token:
             self._headers["Authorization"] = f"Bearer {token}"
-        self._pool = urllib3.PoolManager(
-            timeout=urllib3.Timeout(total=bounds.SDK_SECONDS), retries=False
-        )
+        timeout = urllib3.Timeout(total=bounds.SDK_SECONDS)
+        self._pool = urllib3.PoolManager(timeout=timeout, retries=False)
 
     def send(self, events: Sequence[bytes]) -> dict[int, str]:
         try:
-            rejected = self._ask("POST", "/v1/events", "rejected", b"\n".join(events))["rejected"]
+            rejected = self._call("POST", "/v1/events", "rejected", b"\n".join(events))["rejected"]
         except _TooLarge as error:
             if len(events) == 1:
                 return {0: str(error).removesuffix(".")}
@@ -52,49 +51,47 @@ class ToServer:
         return {reject["index"]: reject["reason"] for reject in rejected}
 
     def identify(self) -> Notice:
-        return self.hear()
+        return self.fetch_notice()
 
-    def hear(self) -> Notice:
-        return Notice.model_validate(self._ask("GET", "/v1/gate", "freezes"))
+    def fetch_notice(self) -> Notice:
+        return Notice.model_validate(self._call("GET", "/v1/gate", "freezes"))
 
-    def ask(self, actions: Sequence[bytes]) -> list[Grant | Exception]:
+    def request_holds(self, actions: Sequence[bytes]) -> list[Grant | Exception]:
         answers: list[Grant | Exception] = []
         for action in actions:
             try:
                 answers.append(self._hold(action))
             except NotTaken as error:
                 answers.append(error)
-            except Unavailable as error:  # The others would each wait as long.
+            except Unavailable as error:  # Each remaining request would wait just as long.
                 left = len(actions) - len(answers) - 1
                 return [*answers, error, *[NotTaken(str(error))] * left]
         return answers
 
-    def tell(self, ends: Sequence[bytes]) -> None:
-        """A server looks into the ledger itself, before it gives an answer that may be stale."""
+    def report_outcomes(self, outcomes: Sequence[bytes]) -> None:
+        """Do nothing, because a server reads the outcomes from the ledger when they matter."""
 
-    def follow(
-        self, keys: Sequence[Key], in_words: Callable[[Key, Undos], Standing]
-    ) -> list[Standing]:
-        found = []
+    def undo_statuses(self, keys: Sequence[Key], describe: Describe) -> list[Standing]:
+        statuses = []
         for start in range(0, len(keys), _IDS_AT_ONCE):
             ids = [key.action_id for key in keys[start : start + _IDS_AT_ONCE]]
             query = urlencode({"tenant_id": keys[0].tenant_id, "action_id": ids}, doseq=True)
-            found += self._ask("GET", f"/v1/undo-requests?{query}", "undos")["undos"]
-        return found
+            statuses += self._call("GET", f"/v1/undo-requests?{query}", "undos")["undos"]
+        return statuses
 
-    def writes(self, question: CallAsked) -> list[Standing]:
+    def call_writes(self, question: CallAsked) -> list[Standing]:
         query = urlencode(question.model_dump(exclude={"type"}, exclude_defaults=True))
-        return list(self._ask("GET", f"/v1/call-writes?{query}", "writes")["writes"])
+        return list(self._call("GET", f"/v1/call-writes?{query}", "writes")["writes"])
 
     def close(self) -> None:
         self._pool.clear()
 
     def _hold(self, action: bytes) -> Grant:
-        answer = self._ask("POST", "/v1/holds", "outcome", action, (201, 409))
+        answer = self._call("POST", "/v1/holds", "outcome", action, (201, 409))
         result = exact_json.as_text(answer["result"]) if "result" in answer else None
         return Grant.model_validate(answer | {"detail": answer.get("error"), "result": result})
 
-    def _ask(
+    def _call(
         self,
         method: str,
         path: str,
@@ -102,7 +99,7 @@ class ToServer:
         body: bytes | None = None,
         statuses: tuple[int, ...] = (200,),
     ) -> dict[str, Any]:
-        """An answer without that `member` is no acknowledgement, and may be a proxy's."""
+        """Return the JSON answer. It must have `member`, or it may have come from a proxy."""
         try:
             reply = self._request(method, self._url + path, body)
         except urllib3.exceptions.HTTPError as error:
@@ -115,8 +112,8 @@ class ToServer:
             answer = {}
         if reply.status in statuses and answer.get(member) is not None:
             return answer
-        said = answer.get("error")
-        why = repr(said[: bounds.DETAIL_CHARS]) if isinstance(said, str) else quoted(reply.data)
+        text = answer.get("error")
+        why = repr(text[: bounds.DETAIL_CHARS]) if isinstance(text, str) else quoted(reply.data)
         if reply.status in (401, 403):
             raise Refused(f"{self._url} answered {reply.status}, {why}. Check AMENDS_TOKEN.")
         hint = "" if reply.status in (400, 429, 503) else " Check AMENDS_URL."
@@ -127,5 +124,5 @@ class ToServer:
         try:
             return self._pool.request(method, url, body=body, headers=self._headers)
         except urllib3.exceptions.ProtocolError:
-            # The server closed an idle connection just as it was used. A repeat counts once.
+            # The server closed an idle connection just as it was used. Repeating is harmless.
             return self._pool.request(method, url, body=body, headers=self._headers)

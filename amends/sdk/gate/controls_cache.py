@@ -1,4 +1,4 @@
-"""Keeps the freezes and limits at hand, so that a write which none concerns makes no call."""
+"""Caches the freezes and limits, so that a write that matches none needs no request to the gate."""
 
 import logging
 import os
@@ -7,7 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from queue import Empty, SimpleQueue
+from queue import SimpleQueue
 from typing import NamedTuple
 from weakref import WeakSet
 
@@ -18,173 +18,166 @@ from amends.domain.errors import Misuse, Refused
 from amends.domain.gate.controls import Rules
 from amends.domain.gate.write_checks import Notice, frozen_by
 from amends.domain.undo.decisions import Origin
-from amends.sdk.delivery.destinations import Destination, Line
-from amends.sdk.delivery.receipts import Receipt
-from amends.sdk.gate.saved_notices import Heard, SavedNotice
+from amends.sdk.delivery.destinations import Connection, Destination
+from amends.sdk.delivery.receipts import Receipt, sleep_until_woken
+from amends.sdk.gate.saved_notices import NoticeFile, SavedNotice
 
 _IDLE_SECONDS = 60
-_ORIGINS_REMEMBERED = 10_000
+_MAX_CACHED_CHECKS = 10_000
 
 log = logging.getLogger(__name__)
 
 
-class Word(NamedTuple):
-    """What the gate says to a write."""
-
-    frozen: str | None
-    must_ask: bool
+class GateCheck(NamedTuple):
+    frozen: str | None  # Who froze the write, and why.
+    needs_hold: bool  # A limit, an approval or a recorded replay applies.
     is_read: bool = False  # The agent has no class for the tool, and the ledger says class 0.
 
 
 class ControlsCache:
-    """A thread of its own listens, from the first write until a minute after the last."""
+    """A background thread polls the ledger, from the first write until a minute after the last."""
 
     def __init__(
-        self, connect: Callable[[], Destination], catalog: Catalog, saved: SavedNotice
+        self, connect: Callable[[], Destination], catalog: Catalog, file: NoticeFile
     ) -> None:
-        self._connect, self._own, self._saved = connect, Notice.of(Rules(), catalog), saved
-        self.catalog = self._own_catalog = catalog  # With no file, it is the ledger's once heard.
+        self._connect, self._file = connect, file
+        self._local_notice = Notice.of(Rules(), catalog)
+        self.catalog = self._local_catalog = catalog  # The ledger's catalog replaces an empty one.
         self.has_tried = self.is_refused = False
-        self._heard_at = float("-inf")  # In epoch seconds, since it may be another process's.
-        self._heard: tuple[Notice, dict[tuple[Origin, bool], Word]] = (Notice(), {})
-        self._start_deaf()
-        _hearings.add(self)
+        self._fetched_at = float("-inf")  # In epoch seconds, since it may be another process's.
+        # One tuple, so that no thread pairs a new notice with the checks made from an old one.
+        self._state: tuple[Notice, dict[tuple[Origin, bool], GateCheck]] = (Notice(), {})
+        self._reset_polling()
+        _caches.add(self)
 
-    def _start_deaf(self) -> None:
-        """Also in a forked child, which keeps what its parent had heard."""
-        self.failure: Exception | None = None  # Of the latest try.
-        self._good_until = self._wanted = 0.0
+    def _reset_polling(self) -> None:
+        """A forked child is reset too, and keeps its parent's notice."""
+        self.failure: Exception | None = None  # The error of the latest poll.
+        self._fresh_until = self._last_used = 0.0
         self._waiting: deque[Receipt[None]] = deque()
         self._wake: SimpleQueue[None] = SimpleQueue()
-        self._starting, self._is_listening = threading.RLock(), False
-        self._line = Line(self._connect)
+        self._thread_lock, self._has_thread = threading.RLock(), False
+        self._connection = Connection(self._connect)
 
-    def news(self, insist: bool = False) -> Receipt[None] | None:
-        """What to wait for, if what it has heard is too old.
-
-        Once a try has failed, only those who `insist` wait for the next.
-        """
-        self._wanted = now = time.monotonic()
-        if now < self._good_until and self._is_listening:
+    def refresh_if_stale(self, even_in_outage: bool = False) -> Receipt[None] | None:
+        """Return a receipt for the next poll, unless the cache is fresh or the last poll failed."""
+        self._last_used = now = time.monotonic()
+        if now < self._fresh_until and self._has_thread:
             return None
-        if self.failure and self._is_listening and not insist:
+        if self.failure and self._has_thread and not even_in_outage:
             return None
         self._waiting.append(receipt := Receipt[None]())
         self._wake.put(None)
-        self._start()
+        self._start_thread()
         return receipt
 
     @property
-    def is_deaf(self) -> bool:
-        return self.failure is not None and time.monotonic() >= self._good_until
+    def is_in_outage(self) -> bool:
+        return self.failure is not None and time.monotonic() >= self._fresh_until
 
     @property
-    def is_out_of_date(self) -> bool:
-        """Whether an outage has lasted so long that a grave write must not rely on old news."""
-        return self.is_deaf and not -1 < time.time() - self._heard_at < bounds.OUTAGE_SECONDS
+    def is_expired(self) -> bool:
+        """Whether an outage has lasted so long that a high-risk write must not use the cache."""
+        return self.is_in_outage and not -1 < time.time() - self._fetched_at < bounds.OUTAGE_SECONDS
 
     @property
     def notice(self) -> Notice:
-        return self._heard[0]
+        return self._state[0]
 
-    def word(self, origin: Origin, is_unclassified: bool) -> Word:
-        """By what it has heard last. A server may know that an unclassified tool only reads."""
-        notice, words = self._heard
-        if (word := words.get((origin, is_unclassified))) is None:
-            if len(words) >= _ORIGINS_REMEMBERED:
-                words.clear()
-            if (
-                is_unclassified
-                and origin.tool in notice.reads
-                and origin.tool not in self._own.tools
-            ):
-                word = Word(None, False, is_read=True)
-            else:
-                tenant = notice.default_tenant if origin.tenant_id == "default" else None
-                meant = origin._replace(tenant_id=tenant or origin.tenant_id)
-                freeze = Rules(freezes=notice.freezes).freeze_on(meant)
-                asks = notice.must_ask(meant) or self._own.must_ask(meant)
-                word = Word(frozen_by(freeze) if freeze else None, asks)
-            words[origin, is_unclassified] = word
-        return word
+    def check(self, origin: Origin, is_unclassified: bool) -> GateCheck:
+        """Check a write against the cached notice, without blocking."""
+        notice, checks = self._state
+        if (check := checks.get((origin, is_unclassified))) is None:
+            if len(checks) >= _MAX_CACHED_CHECKS:
+                checks.clear()
+            check = checks[origin, is_unclassified] = self._check(notice, origin, is_unclassified)
+        return check
 
     def stop(self) -> None:
-        """Once it returns, nothing more is asked or saved until the next write."""
-        self._wanted = float("-inf")
+        """Once this returns, nothing is polled or saved until the next write."""
+        self._last_used = float("-inf")
         self._wake.put(None)
-        self._line.hang_up()
+        self._connection.close()
 
-    def _start(self) -> None:
-        with self._starting:
-            if self._is_listening:
+    def _check(self, notice: Notice, origin: Origin, is_unclassified: bool) -> GateCheck:
+        local = self._local_notice
+        if is_unclassified and origin.tool in notice.reads and origin.tool not in local.tools:
+            return GateCheck(None, False, is_read=True)
+        if origin.tenant_id == "default":
+            origin = origin._replace(tenant_id=notice.default_tenant or "default")
+        freeze = Rules(freezes=notice.freezes).freeze_on(origin)
+        needs_hold = notice.must_ask(origin) or local.must_ask(origin)
+        return GateCheck(frozen_by(freeze) if freeze else None, needs_hold)
+
+    def _start_thread(self) -> None:
+        with self._thread_lock:
+            if self._has_thread:
                 return
             with suppress(RuntimeError):  # The interpreter is exiting, or out of threads.
-                threading.Thread(target=self._listen, name="amends-gate", daemon=True).start()
-                self._is_listening = True
+                threading.Thread(target=self._keep_polling, name="amends-gate", daemon=True).start()
+                self._has_thread = True
                 return
-        self._hear()
+        self._poll()
 
-    def _listen(self) -> None:
+    def _keep_polling(self) -> None:
         while True:
-            with self._line.busy:  # So that `stop` waits for a try that has begun.
-                is_wanted = bool(self._waiting) or time.monotonic() < self._wanted + _IDLE_SECONDS
-                if is_wanted:
-                    self._hear()
-            if is_wanted:
-                with suppress(Empty):
-                    self._wake.get(timeout=bounds.CONTROLS_POLL_SECONDS)
-                    while True:
-                        self._wake.get_nowait()
+            with self._connection.lock:  # So that `stop` waits for a poll that has begun.
+                is_used = bool(self._waiting) or time.monotonic() < self._last_used + _IDLE_SECONDS
+                if is_used:
+                    self._poll()
+            if is_used:
+                sleep_until_woken(self._wake, bounds.CONTROLS_POLL_SECONDS)
                 continue
-            self._line.hang_up()
-            with self._starting:
-                self._is_listening = False  # First, so that nobody slips in unseen.
+            self._connection.close()
+            with self._thread_lock:
+                self._has_thread = False  # Before the check, so that no new waiter is missed.
                 if not self._waiting:
                     return
-                self._is_listening = True
+                self._has_thread = True
 
-    def _hear(self) -> None:
+    def _poll(self) -> None:
         waiting = [self._waiting.popleft() for _ in range(len(self._waiting))]
         try:
-            with self._line.open() as destination:
-                asked, notice = time.monotonic(), destination.hear()
-            self._take(Heard(notice), time.time())
+            with self._connection.use() as destination:
+                started, notice = time.monotonic(), destination.fetch_notice()
+            self._update(SavedNotice(notice), time.time())
         except Exception as error:
             if not self.failure:
-                log.warning("amends: cannot hear of new freezes and limits. %s", error)
-            self._fall_back(error)
+                log.warning("amends: cannot read the current freezes and limits. %s", error)
+            self._fall_back_to_file(error)
             self.failure = error
         else:
-            self._saved.save(Heard(notice))
-            self.failure, self._good_until = None, asked + bounds.OBEY_SECONDS
+            self._file.save(SavedNotice(notice))
+            self.failure, self._fresh_until = None, started + bounds.OBEY_SECONDS
         self.has_tried = True
-        if self.failure or time.monotonic() < self._good_until:  # It will do for latecomers too.
+        # Writes that began to wait during the poll can use its result too, unless it is stale.
+        if self.failure or time.monotonic() < self._fresh_until:
             waiting += [self._waiting.popleft() for _ in range(len(self._waiting))]
         for receipt in waiting:
-            receipt.give(None)
+            receipt.resolve(None)
 
-    def _take(self, heard: Heard, at: float) -> None:
-        if heard.notice != self._heard[0]:
-            self.catalog = in_force(self._own_catalog, heard.notice.catalog)
-            self._heard = heard.notice, {}
-        self._heard_at, self.is_refused = at, heard.is_refused
+    def _update(self, latest: SavedNotice, fetched_at: float) -> None:
+        if latest.notice != self.notice:
+            self.catalog = in_force(self._local_catalog, latest.notice.catalog)
+            self._state = latest.notice, {}
+        self._fetched_at, self.is_refused = fetched_at, latest.is_refused
 
-    def _fall_back(self, failure: Exception) -> None:
-        """Go by what any process on this machine heard last. A refusal lasts into an outage."""
-        if (saved := self._saved.load()) and saved[1] > self._heard_at:
-            with suppress(Misuse):  # Its catalog is of a later amends.
-                self._take(*saved)
+    def _fall_back_to_file(self, failure: Exception) -> None:
+        """Use the newest notice that any process saved. Save a refusal, so no outage lifts it."""
+        if (saved := self._file.load()) and saved[1] > self._fetched_at:
+            with suppress(Misuse):  # Its catalog comes from a newer release.
+                self._update(*saved)
         if isinstance(failure, Refused):
             self.is_refused = True
-            self._saved.save(Heard(self._heard[0], is_refused=True))
+            self._file.save(SavedNotice(self.notice, is_refused=True))
 
 
-_hearings: WeakSet[ControlsCache] = WeakSet()
+_caches: WeakSet[ControlsCache] = WeakSet()
 
 
 def _in_forked_child() -> None:
-    for controls_cache in _hearings:
-        controls_cache._start_deaf()
+    for cache in _caches:
+        cache._reset_polling()
 
 
 os.register_at_fork(after_in_child=_in_forked_child)

@@ -1,4 +1,4 @@
-"""What an agent last heard of freezes and limits, on disk, so that it outlasts the process."""
+"""Saves the latest freezes and limits on disk, for processes that start during an outage."""
 
 import logging
 import os
@@ -14,34 +14,34 @@ from amends.domain.gate.write_checks import Notice
 log = logging.getLogger(__name__)
 
 
-class Heard(NamedTuple):
+class SavedNotice(NamedTuple):
     notice: Notice
-    is_refused: bool = False  # The token or login has been refused since.
+    is_refused: bool = False  # The token or login was refused after the notice was fetched.
 
 
-class SavedNotice:
-    """One file for each destination and token. Its modification time says when it was heard."""
+class NoticeFile:
+    """One file for each destination and token. Its modification time is that of the last poll."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._format = path, TypeAdapter(Heard)
+        self._path, self._format = path, TypeAdapter(SavedNotice)
         self._has_warned = False
 
-    def save(self, heard: Heard) -> None:
-        data = self._format.dump_json(heard)
+    def save(self, saved: SavedNotice) -> None:
+        data = self._format.dump_json(saved)
         try:
             with suppress(FileNotFoundError):
                 if self._path.read_bytes() == data:
                     return self._path.touch()
             self._replace(data)
         except OSError as error:
-            with suppress(OSError):  # What it holds is out of date.
+            with suppress(OSError):  # Its content is out of date.
                 self._path.unlink()
             if not self._has_warned:
-                log.warning("amends: cannot keep freezes in %s: %s.", self._path, error.strerror)
+                log.warning("amends: cannot save freezes in %s: %s.", self._path, error.strerror)
             self._has_warned = True
 
-    def load(self) -> tuple[Heard, float] | None:
-        """What any process heard last, and when, in epoch seconds."""
+    def load(self) -> tuple[SavedNotice, float] | None:
+        """Return what any process saved last, and when, in epoch seconds."""
         try:
             with self._path.open("rb") as file:
                 return self._format.validate_json(file.read()), os.fstat(file.fileno()).st_mtime

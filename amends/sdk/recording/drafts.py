@@ -1,4 +1,4 @@
-"""An action as its agent knows it so far: its id, and the reports that can be made of it."""
+"""An action as its agent knows it so far: its id, its fields, and the reports made from them."""
 
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -8,12 +8,17 @@ from amends.domain.events.models import Status
 from amends.domain.gate.holds import Finished, Grant
 from amends.domain.gate.write_checks import APPROVAL, SEAL, UNSEEN, needs_approval, sealed
 from amends.domain.privacy.redaction import redacted_args
-from amends.sdk.delivery.batches import Stored
-from amends.sdk.recording.call_history import Trail, new_id
-from amends.sdk.recording.calls import open_call
+from amends.sdk.delivery.batches import SendReceipt
+from amends.sdk.recording.call_history import CallHistory, new_id
+from amends.sdk.recording.calls import current_call
 from amends.sdk.recording.fields import Fields
 from amends.sdk.recording.recorder import Recorder
-from amends.sdk.recording.snapshots import first_gap, snapshot, with_member
+from amends.sdk.recording.snapshots import first_unserialisable, snapshot, with_member
+
+
+def new_run_id() -> str:
+    """Return a value for `amends_attempt`, which tells the runs of one action apart."""
+    return new_id()[:16]
 
 
 class Draft:
@@ -23,31 +28,31 @@ class Draft:
         tool: str,
         args: object,
         fields: Fields,
-        step: str | int | None,
-        defaults: Fields,
+        step: str | int | None = None,
+        defaults: Fields | None = None,
     ) -> None:
         self.recorder, self.tool = recorder, tool
-        self._args = snapshot(args)  # The tool may change them, and its reports must agree.
-        self._unseen = first_gap(args) if b'"<' in self._args else None
-        self._own_key = fields.get("idempotency_key")
-        call = open_call()
-        self.fields = defaults | recorder.fields | (call.fields if call else {}) | fields
+        self._args = snapshot(args)  # The tool may change its arguments, but reports must agree.
+        self._unserialisable = first_unserialisable(args) if b'"<' in self._args else None
+        self._given_key = fields.get("idempotency_key")
+        call = current_call()
+        self.fields = (defaults or {}) | recorder.fields | (call.fields if call else {}) | fields
         if call:
             self.fields |= {"call_id": call.call_id, "tenant_id": call.tenant_id}
-        self.fields |= {"tool": tool, "ts": datetime.now(UTC), "amends_attempt": new_id()[:16]}
-        self._trail: Trail | None = None
+        self.fields |= {"tool": tool, "ts": datetime.now(UTC), "amends_attempt": new_run_id()}
+        self._history: CallHistory | None = None
         if call or ("call_id" in self.fields and step is not None):
-            place = (str(self.fields["tenant_id"]), str(self.fields["call_id"]))
-            whole = call.trail if call else Trail(place, recorder.settings.id_key)
-            self._trail = whole if step is None else whole.part(str(step))
-        self._give_back: Callable[[], None] | None = None
+            scope = (str(self.fields["tenant_id"]), str(self.fields["call_id"]))
+            outer = call.history if call else CallHistory(scope, recorder.settings.id_key)
+            self._history = outer if step is None else outer.nested(str(step))
+        self._release_id: Callable[[], None] | None = None  # None while the draft has no id.
         self._take_id()
         self.status: Status = "started"
-        self.added: dict[str, bytes] = {}
+        self.added: dict[str, bytes] = {}  # Snapshots of the fields that were set later.
         self.is_write = recorder.is_write(tool, self.fields.get("class"))
-        self.has_asked = self._has_begun = False
-        # Whether the tool has taken its idempotency key. None while it still may.
-        self.took_key: bool | None = None if self._own_key is None else True
+        self.needs_hold = self._has_begun = False
+        # Whether the tool has read its idempotency key. None while it still may.
+        self.took_key: bool | None = None if self._given_key is None else True
 
     @property
     def action_id(self) -> str:
@@ -57,68 +62,68 @@ class Draft:
     def is_proposal(self) -> bool:
         return "amends_attempt" not in self.fields
 
-    def begin_attempt(self) -> None:
-        """A block may be entered again, after its tool has failed or was blocked."""
+    def begin_run(self) -> None:
+        """A block may be entered again after it failed or was blocked, which is a new run."""
         if self._has_begun:
-            self.fields["amends_attempt"], self.status = new_id()[:16], "started"
+            self.fields["amends_attempt"], self.status = new_run_id(), "started"
             self.took_key = self.took_key or None
-        if not self._give_back:
+        if not self._release_id:
             self._take_id()
         self._has_begun = True
 
     def become_proposal(self) -> None:
         self.fields.pop("amends_attempt", None)
-        self.status, self.is_write, self.has_asked = "held", True, True
+        self.status, self.is_write, self.needs_hold = "held", True, True
 
-    def give_id_back(self) -> None:
-        """For a write that was not let run. A replay that is not stopped then has the same ids."""
-        give_back, self._give_back = self._give_back, None
-        if give_back:
-            give_back()
+    def release_id(self) -> None:
+        """Free a blocked write's id, so that a step gets the same ids with or without the block."""
+        release, self._release_id = self._release_id, None
+        if release:
+            release()
 
     def adopt(self, grant: Grant) -> None:
-        """It goes on as the action that was approved, or as the one that it repeats."""
+        """Take the id and time of the action that was approved, or that this one repeats."""
         self.fields |= {"action_id": grant.action_id, "ts": grant.ts or self.fields["ts"]}
 
-    def as_ask(self) -> bytes:
-        """With what the gate cannot see: the agent's own catalog, and what redaction hides."""
-        catalog, more = self.recorder.policy.catalog, {}
+    def hold_request(self) -> bytes:
+        """Return a report with what only the agent knows, from its catalog and unredacted args."""
+        catalog, extra = self.recorder.catalog, {}
         if why := needs_approval(catalog, self.tool):
-            more[APPROVAL] = why
+            extra[APPROVAL] = why
         if redacted_args(self._args, catalog.tool(self.tool)) != self._args:
-            more[SEAL] = sealed(self._args, seal_key(self.recorder.settings))
-        if self._unseen:
-            more[UNSEEN] = self._unseen
-        return self._report(more)
+            extra[SEAL] = sealed(self._args, seal_key(self.recorder.settings))
+        if self._unserialisable:
+            extra[UNSEEN] = self._unserialisable
+        return self._encode(extra)
 
-    def noted(self, is_own: bool = True, **changes: object) -> bytes:
-        """Its report, which the call remembers for its undos."""
-        report = self._report(changes)
-        if self.is_write and self._trail:
+    def report(self, is_new: bool = True, **changes: object) -> bytes:
+        """Return the current report. A write's is also added to the call's history, for undos."""
+        report = self._encode(changes)
+        if self.is_write and self._history:
             action_id = str(changes.get("action_id", self.action_id))
-            self._trail.note(action_id, report, changes.get("status", self.status), is_own)
+            self._history.add_write(action_id, report, changes.get("status", self.status), is_new)
         return report
 
-    def never_ran(self, error: str) -> None:
+    def send_never_ran(self, error: str) -> None:
         self.status, self.added["attempt_error"] = "failed", snapshot(error)
-        self.store(has_ended=True)
+        self.send(has_ended=True)
 
-    def store(self, has_ended: bool) -> Stored:
-        """A failure gives its room back, and a result may be wanted for a replay."""
-        replays = self.recorder.policy.catalog.tool(self.tool).replay == "recorded"
+    def send(self, has_ended: bool) -> SendReceipt:
+        """Send the report. Tell the gate too, to release budget or keep a result for replays."""
+        keeps_result = self.recorder.catalog.tool(self.tool).replay == "recorded"
         end = None
-        if self.status == "failed" or (self.status == "committed" and replays):
-            end = self._for_the_book(self.status) if self.has_asked and has_ended else None
-        return self.recorder.outbox.store(self.noted(), end=end)
+        if self.status == "failed" or (self.status == "committed" and keeps_result):
+            end = self._reservation_update(self.status) if self.needs_hold and has_ended else None
+        return self.recorder.outbox.send(self.report(), end=end)
 
-    def take_key(self) -> Stored | None:
-        """Under a limit this is reported at once, so that a replay after a kill needs no room."""
-        is_news, self.took_key = not self.took_key, True
-        if not (is_news and self.has_asked and self._trail and self._trail.repeats_ids):
+    def take_key(self) -> SendReceipt | None:
+        """Under a limit this is reported at once, so that a replay after a kill costs no budget."""
+        is_first, self.took_key = not self.took_key, True
+        if not (is_first and self.needs_hold and self._history and self._history.repeats_ids):
             return None
-        return self.recorder.outbox.store(self.noted(), end=self._for_the_book("started"))
+        return self.recorder.outbox.send(self.report(), end=self._reservation_update("started"))
 
-    def _for_the_book(self, status: Status) -> Finished:
+    def _reservation_update(self, status: Status) -> Finished:
         return Finished(
             tenant_id=str(self.fields["tenant_id"]),
             action_id=self.action_id,
@@ -128,16 +133,16 @@ class Draft:
         )
 
     def _take_id(self) -> None:
-        if self._trail and self._trail.repeats_ids:
+        if self._history and self._history.repeats_ids:
             args = self.recorder.args_for_id(self.tool, self._args)
-            action_id, self._give_back = self._trail.next_id(self.tool, args)
+            action_id, self._release_id = self._history.next_id(self.tool, args)
         else:
-            action_id, self._give_back = self.fields.get("action_id") or new_id(), lambda: None
-        key = action_id if self._own_key is None else str(self._own_key)
+            action_id, self._release_id = self.fields.get("action_id") or new_id(), lambda: None
+        key = action_id if self._given_key is None else str(self._given_key)
         self.fields |= {"action_id": action_id, "idempotency_key": key}
 
-    def _report(self, changes: Fields) -> bytes:
-        """Each is whole, so that the catalog can fill it and no other has to arrive first."""
+    def _encode(self, changes: Fields) -> bytes:
+        """Every report has all fields, so the catalog can fill it and reports need no order."""
         added = self.added.copy()
         fields = {name: value for name, value in self.fields.items() if name not in added}
         fields["status"] = self.status

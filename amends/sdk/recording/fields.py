@@ -1,4 +1,4 @@
-"""The fields that an agent's code gives as keywords."""
+"""Validates the fields of an action that an agent's code passes as keyword arguments."""
 
 import logging
 from contextlib import suppress
@@ -12,27 +12,27 @@ from amends.sdk.recording.snapshots import snapshot
 
 Fields = dict[str, Any]
 
-_NAMES = ALIASES | {"class_": "class"}
+_ALIASES = ALIASES | {"class_": "class"}
 _NO_CATALOG = Catalog()
 
 log = logging.getLogger(__name__)
 
 
-def named(fields: Fields) -> Fields:
-    """Under their own names, and without those that are empty, so that they lie over defaults."""
+def normalise_fields(fields: Fields) -> Fields:
+    """Resolve aliases, and drop empty values so that they do not override defaults."""
     given = {n: v for n, v in fields.items() if v is not None and (type(v) is not str or v)}
-    if _NAMES.keys().isdisjoint(given):
+    if _ALIASES.keys().isdisjoint(given):
         return given
-    for alias, name in _NAMES.items():
+    for alias, name in _ALIASES.items():
         if alias in given and name not in given:
             given[name] = given.pop(alias)
     return given
 
 
-def checked(fields: Fields, fixed: tuple[str, ...] = ()) -> Fields:
-    """Raises Misuse for a field that would make an action unreadable, or that is `fixed`."""
-    fields = named(fields)
-    for name in ("type", "action_id", "tool", "args", "ts", *fixed):
+def validate(fields: Fields, forbidden: tuple[str, ...] = ()) -> Fields:
+    """Normalise the fields. Raises Misuse for one that is `forbidden` or would be rejected."""
+    fields = normalise_fields(fields)
+    for name in ("type", "action_id", "tool", "args", "ts", *forbidden):
         if name in fields:
             raise Misuse(f"{name} cannot be set here.")
     try:
@@ -43,14 +43,14 @@ def checked(fields: Fields, fixed: tuple[str, ...] = ()) -> Fields:
     return fields
 
 
-def usable(fields: Fields, fixed: tuple[str, ...] = ()) -> Fields:
-    """As `checked`, for where a tool is running: what is wrong is logged and left out."""
+def keep_valid(fields: Fields, forbidden: tuple[str, ...] = ()) -> Fields:
+    """Log and drop what `validate` refuses, because raising would break a running tool."""
     with suppress(Misuse):
-        return checked(fields, fixed)
-    good: Fields = {}
+        return validate(fields, forbidden)
+    valid: Fields = {}
     for name, value in fields.items():
         try:
-            good |= checked({name: value}, fixed)
+            valid |= validate({name: value}, forbidden)
         except Misuse as error:
             log.warning("amends: a field is left out of an action. %s", error)
-    return good
+    return valid

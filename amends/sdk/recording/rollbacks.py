@@ -12,24 +12,24 @@ class Rollback:
 
     def __init__(self) -> None:
         self._ids: dict[str, None] = {}
-        self._process = os.getpid()
-        self._of_children: BinaryIO | None = None  # One id a line, as JSON.
+        self._pid = os.getpid()
+        self._shared_file: BinaryIO | None = None  # It has one id a line, as JSON.
 
     def add(self, action_id: str) -> None:
-        if self._of_children and self._process != os.getpid():
+        if self._shared_file and self._pid != os.getpid():
             with suppress(OSError):
-                self._of_children.write(json.dumps(action_id).encode() + b"\n")
+                self._shared_file.write(json.dumps(action_id).encode() + b"\n")
         self._ids[action_id] = None
 
     def share_with_children(self) -> None:
-        if self._of_children is None:
+        if self._shared_file is None:
             with suppress(OSError):
-                self._of_children = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+                self._shared_file = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
 
     def close(self) -> list[str]:
-        """The ids of the block's writes, newest first."""
+        """Return the ids of the block's writes, newest first."""
         ids = self._ids.copy()
-        if file := self._of_children:
+        if file := self._shared_file:
             with file:
                 file.seek(0)
                 ids |= dict.fromkeys(map(json.loads, file.read().splitlines()))

@@ -1,49 +1,51 @@
-"""One tool call, from before it runs to its outcome."""
+"""`amends.RunningAction`: one tool call, from before it runs until its outcome is recorded."""
 
 from contextvars import ContextVar
-from types import TracebackType
 from typing import Any, Self
 
 from amends.domain.errors import Misuse, scrubbed, storable
 from amends.domain.events.models import Status
 from amends.domain.undo.compensation import Failed
-from amends.sdk.delivery.batches import Stored
-from amends.sdk.delivery.receipts import await_through, is_in_event_loop, wait_through
+from amends.sdk.delivery.batches import SendReceipt
+from amends.sdk.delivery.receipts import is_in_event_loop, run_steps, run_steps_async
 from amends.sdk.gate.admission import admit
 from amends.sdk.recording.drafts import Draft
-from amends.sdk.recording.fields import Fields, usable
-from amends.sdk.recording.snapshots import ending_of_result, snapshot
+from amends.sdk.recording.fields import Fields, keep_valid
+from amends.sdk.recording.snapshots import snapshot, status_of_result
 
 _current: ContextVar["RunningAction | None"] = ContextVar("amends.action", default=None)
 
 
 def current() -> "RunningAction":
-    """The action of the tool that is running."""
+    """Return the action of the running tool. Raises AmendsError outside a recorded tool."""
     if action := _current.get():
         return action
     raise Misuse("amends.current() works only inside a tool that a Ledger records.")
 
 
 class RunningAction:
-    """Use it with `with` or `async with`, around the tool. Entering may raise Blocked.
+    """One tool call, from `Ledger.action` or `amends.current`. Use `with` or `async with`.
 
-    Inside the block, assign `result`. The action ends `committed`, unless the block raises, the
-    result is an error, or `status` is given another value. Where a framework catches or wraps
-    what the tool raised, assign that to `error`.
+    For a write, entering and leaving each block until a report is durable. Entering raises Blocked
+    if the write may not run, or its subclass Replayed if the write has a recorded result.
+
+    Assign `result` inside the block. The action ends `committed`, unless `status` is changed, the
+    result is an error, or the block raises: Failed makes it `failed`, and any other exception
+    leaves it `started`. If a framework catches or wraps the tool's exception, assign it to `error`.
     """
 
     def __init__(self, draft: Draft, status: Status | None) -> None:
         self.result: Any = None
         self.error: BaseException | None = None
         self.status: Status = status or "committed"
-        self._is_status_stated = status == "committed"  # Then its result cannot overrule it.
+        self._is_status_stated = status == "committed"  # If so, the result cannot overrule it.
         self.tenant_id = str(draft.fields["tenant_id"])
         self.call_id = str(draft.fields["call_id"]) if "call_id" in draft.fields else None
         self._draft, self._recorder = draft, draft.recorder
-        self._has_ended = self._goes_on = False
-        self._before_any_run: tuple[Status, bool, dict[str, bytes]] | None = None
+        self._has_ended = self._continues_run = False
+        self._initial_state: tuple[Status, bool, dict[str, bytes]] | None = None
         self._outer: RunningAction | None = None
-        self._failed_inside: list[Failed] = []
+        self._inner_failures: list[Failed] = []
 
     @property
     def action_id(self) -> str:
@@ -51,73 +53,73 @@ class RunningAction:
 
     @property
     def idempotency_key(self) -> str:
-        """The same on a replay. Hand it to the provider: reading it says that the tool does."""
+        """The key to pass to the provider, which is the same on a replay.
+
+        Reading it tells amends that the tool passes it on, so that replays count as one effect. In
+        sync code, the first read may block until that fact is durable.
+        """
         if (receipt := self._draft.take_key()) and not is_in_event_loop():
             receipt.wait()
         return str(self._draft.fields["idempotency_key"])
 
     def set(self, **fields: Any) -> None:
-        """Add fields such as `prior_state` or `external_ref`. For a write, it returns once they
-        are durable. A field that is not valid is logged and left out."""
-        if receipt := self._add(fields):
+        """Add fields such as `prior_state` or `external_ref`, during the block or after it.
+
+        For a write, it blocks until they are durable. An invalid field is logged and dropped.
+        """
+        if receipt := self._set(fields):
             receipt.wait()
 
     async def aset(self, **fields: Any) -> None:
-        """As `set`, without holding up the event loop."""
-        if receipt := self._add(fields):
+        """Do the same as `set`, without blocking the event loop."""
+        if receipt := self._set(fields):
             await receipt.wait_async()
 
     def record(self, status: Status, **fields: Any) -> None:
-        """In place of a block, for what is over already. It is never blocked."""
-        self._take({**fields, "status": status})
+        """Record a finished tool call, without a block or the gate. A write waits for the disk."""
+        self._update({**fields, "status": status})
         self._draft.took_key = bool(self._draft.took_key)
-        if self._draft.is_write:
-            self._draft.store(has_ended=True).wait()
-        else:
-            self._recorder.outbox.put(self._draft.noted())
+        if receipt := self._send(has_ended=True):
+            receipt.wait()
 
     def __enter__(self) -> Self:
         self._forget_earlier_run()
-        if self._draft.is_write and not self._goes_on:
-            wait_through(admit(self._draft))
+        if self._draft.is_write and not self._continues_run:
+            run_steps(admit(self._draft))
         return self._begin()
 
-    def __exit__(
-        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         if receipt := self._end(error):
             receipt.wait()
 
     async def __aenter__(self) -> Self:
         self._forget_earlier_run()
-        if self._draft.is_write and not self._goes_on:
-            await await_through(admit(self._draft))
+        if self._draft.is_write and not self._continues_run:
+            await run_steps_async(admit(self._draft))
         return self._begin()
 
-    async def __aexit__(
-        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         if receipt := self._end(error):
             await receipt.wait_async()
 
-    def go_on(self, status: Status) -> None:
-        """Its block has only handed out its work. The next block does that, as the same attempt."""
-        self.status, self._goes_on = status, True
+    def continue_in_next_block(self, status: Status) -> None:
+        """Make the next block part of the same run, for a tool that returned a coroutine."""
+        self.status, self._continues_run = status, True
 
     def _forget_earlier_run(self) -> None:
         """A block that is entered again must not report an earlier run's ref or failure."""
-        if self._before_any_run is None:
-            self._before_any_run = self.status, self._is_status_stated, self._draft.added.copy()
-        elif self._has_ended and not self._goes_on:
-            self.status, self._is_status_stated, added = self._before_any_run
+        if self._initial_state is None:
+            self._initial_state = self.status, self._is_status_stated, self._draft.added.copy()
+        elif self._has_ended and not self._continues_run:
+            self.status, self._is_status_stated, added = self._initial_state
             self.result, self.error, self._draft.added = None, None, added.copy()
 
     def _begin(self) -> Self:
-        self._outer, self._goes_on = _current.get(), False
+        self._outer, self._continues_run = _current.get(), False
         _current.set(self)
         return self
 
-    def _end(self, error: BaseException | None) -> Stored | None:
+    def _end(self, error: BaseException | None) -> SendReceipt | None:
         _current.set(self._outer)
         self._has_ended = True
         draft = self._draft
@@ -128,33 +130,33 @@ class RunningAction:
         else:
             if isinstance(error, Failed):
                 self._fail(error)
-            # Not as its result, where it would outlast a replay that returns nothing.
-            draft.added["attempt_error"] = snapshot(self._described(error))
-        if error or self.status != "started":  # Else it has handed out work that is yet to be done.
+            # In `result`, the error would survive a successful replay that returns nothing.
+            draft.added["attempt_error"] = snapshot(self._describe(error))
+        if error or self.status != "started":  # Otherwise unfinished work may yet read the key.
             draft.took_key = bool(draft.took_key)
-        return self._send()
+        return self._send(has_ended=True)
 
     def _status_on_return(self) -> Status:
         if self.status not in ("committed", "held") or self._is_status_stated:
             return self.status
-        draft, tool = self._draft, self._recorder.policy.catalog.tool(self._draft.tool)
+        draft, tool = self._draft, self._recorder.catalog.tool(self._draft.tool)
         ref = draft.added.get("external_ref") or draft.fields.get("external_ref")
-        ending = ending_of_result(draft.added.get("result", b"null"), tool, ref)
-        return self.status if ending == "committed" else ending
+        status = status_of_result(draft.added.get("result", b"null"), tool, ref)
+        return self.status if status == "committed" else status
 
     def _fail(self, error: Failed) -> None:
-        """That a tool inside it changed nothing does not say that this one did not."""
-        if not any(error is each for each in self._failed_inside):
+        """A Failed from a nested tool does not prove that this tool changed nothing."""
+        if not any(error is inner for inner in self._inner_failures):
             self._draft.status = "failed"
         if self._outer:
-            self._outer._failed_inside.append(error)
+            self._outer._inner_failures.append(error)
 
-    def _add(self, fields: Fields) -> Stored | None:
-        self._take(fields)
-        return self._send() if self._draft.is_write or self._has_ended else None
+    def _set(self, fields: Fields) -> SendReceipt | None:
+        self._update(fields)
+        return self._send(self._has_ended) if self._draft.is_write or self._has_ended else None
 
-    def _take(self, fields: Fields) -> None:
-        draft, given = self._draft, usable(fields, fixed=("call_id", "tenant_id"))
+    def _update(self, fields: Fields) -> None:
+        draft, given = self._draft, keep_valid(fields, forbidden=("call_id", "tenant_id"))
         if "status" in given:
             self.status = draft.status = given.pop("status")
             self._is_status_stated = True
@@ -165,16 +167,16 @@ class RunningAction:
             draft.took_key = True
         draft.added |= {name: snapshot(value) for name, value in given.items()}
 
-    def _send(self) -> Stored | None:
-        """A write's outcome is durable too: it holds the reference that an undo needs."""
+    def _send(self, has_ended: bool) -> SendReceipt | None:
+        """A write's outcome must be durable too, because it has the ref that an undo needs."""
         if self._draft.is_write:
-            return self._draft.store(self._has_ended)
-        self._recorder.outbox.put(self._draft.noted())
+            return self._draft.send(has_ended)
+        self._recorder.outbox.buffer(self._draft.report())
         return None
 
-    def _described(self, error: BaseException) -> str:
-        """Libraries put URLs with keys into their messages, and anyone may repeat an argument."""
-        said, tool = [type(error).__name__], self._recorder.policy.catalog.tool(self._draft.tool)
+    def _describe(self, error: BaseException) -> str:
+        """Most messages are left out, because they may contain a URL's key or a secret argument."""
+        parts, tool = [type(error).__name__], self._recorder.catalog.tool(self._draft.tool)
         if isinstance(error, Failed) and not tool.redact:
-            said += [each for each in error.args if isinstance(each, str)]
-        return storable(scrubbed(": ".join(said), self._recorder.settings.secrets))
+            parts += [arg for arg in error.args if isinstance(arg, str)]
+        return storable(scrubbed(": ".join(parts), self._recorder.settings.secrets))

@@ -1,4 +1,4 @@
-"""Writes any Python value as JSON, at once, so that what its owner does to it later is not seen."""
+"""Serialises any Python value as JSON immediately, so that later changes to it are not recorded."""
 
 import dataclasses
 from base64 import b64encode
@@ -23,36 +23,36 @@ _CONVERTERS = ("model_dump", "to_dict", "_asdict", "tolist")
 
 
 def snapshot(value: object) -> bytes:
-    """Never raises. Equal values give equal bytes in every process, since ids are made of them."""
+    """This never raises. Equal values give equal bytes in every process, as action ids require."""
     try:
-        # The copy is small, and orjson's own buffer is not.
-        return bytes(memoryview(orjson.dumps(value, _converted, _OPTIONS)))
+        # Copy the bytes, because orjson's own buffer is much larger than its content.
+        return bytes(memoryview(orjson.dumps(value, _convert, _OPTIONS)))
     except orjson.JSONEncodeError:
-        return exact_json.dumps(_Walk().plain(value), sort_keys=True)
+        return exact_json.dumps(_SlowConverter().plain(value), sort_keys=True)
 
 
-def first_gap(value: object) -> str | None:
-    """The first thing in it that a snapshot would have only a placeholder for."""
-    (walk := _Walk()).plain(value)
-    return walk.gaps[0].strip("<>") if walk.gaps else None
+def first_unserialisable(value: object) -> str | None:
+    """Return the type name of the first part that a snapshot would replace with a placeholder."""
+    (converter := _SlowConverter()).plain(value)
+    return converter.placeholders[0].strip("<>") if converter.placeholders else None
 
 
-def ending_of_result(result: bytes, tool: Tool, ref: object) -> Ending:
-    """The status that the snapshot of a tool's result stands for."""
+def status_of_result(result: bytes, tool: Tool, ref: object) -> Ending:
+    """Return the status that the snapshot of a tool's result implies."""
     try:
-        read = parsed(exact_json.loads(result.decode()))
-        return ending_beside_ref(ending_of(read), tool, read, ref)
-    except (ValueError, RecursionError):  # It is too deep to read.
+        value = parsed(exact_json.loads(result.decode()))
+        return ending_beside_ref(ending_of(value), tool, value, ref)
+    except (ValueError, RecursionError):  # The result is nested too deeply to read.
         return "committed"
 
 
 def with_member(event: bytes, name: str, value: bytes) -> bytes:
-    """Add a snapshot to that of an object which has other members."""
+    """Add a member, given as a snapshot, to the snapshot of a non-empty object."""
     return b"%b,%b:%b}" % (event[:-1], snapshot(name), value)
 
 
-def _converted(value: Any) -> object:
-    """Something closer to JSON. Never a repr, which may hold a password or a memory address."""
+def _convert(value: Any) -> object:
+    """Convert one step towards JSON. Never use a repr, which may contain a password or address."""
     if isinstance(value, Decimal | PurePath | UUID | timedelta):
         return str(value)
     if isinstance(value, bytes | bytearray):
@@ -72,31 +72,31 @@ def _converted(value: Any) -> object:
     return _placeholder(value)
 
 
-class _Walk:
-    """The slow way, for what orjson refuses: odd keys, cycles, huge integers, lone surrogates."""
+class _SlowConverter:
+    """Converts what orjson refuses: keys that are not text, cycles, huge ints, lone surrogates."""
 
     def __init__(self) -> None:
-        self._seen: dict[int, object] = {}  # Holding them keeps their ids from being used again.
+        self._seen: dict[int, object] = {}  # The references keep the ids from being reused.
         self._has_cycle = False
-        self.gaps: list[str] = []
+        self.placeholders: list[str] = []
 
-    def plain(self, value: Any, outer: tuple[int, ...] = ()) -> object:
+    def plain(self, value: Any, ancestors: tuple[int, ...] = ()) -> object:
         if value is None or type(value) in (str, bool, float):
             return value
-        self._has_cycle |= id(value) in outer
+        self._has_cycle |= id(value) in ancestors
         # Objects that all link to each other have more paths than could ever be written out.
         is_repeat = self._has_cycle and id(value) in self._seen
-        if is_repeat or len(outer) > 2 * bounds.NESTING:
+        if is_repeat or len(ancestors) > 2 * bounds.NESTING:
             value = _placeholder(value)
         if isinstance(value, _Placeholder):
-            self.gaps.append(value)
+            self.placeholders.append(value)
             return str(value)
         try:
-            return self._opened(value, (*outer, id(value)))
+            return self._unpack(value, (*ancestors, id(value)))
         except Exception:  # The value's own code ran, and may raise anything.
             return self.plain(_placeholder(value))
 
-    def _opened(self, value: Any, path: tuple[int, ...]) -> object:
+    def _unpack(self, value: Any, path: tuple[int, ...]) -> object:
         if isinstance(value, Enum):
             return self.plain(value.value, path)
         if isinstance(value, str):
@@ -114,7 +114,7 @@ class _Walk:
             names = (field.name for field in dataclasses.fields(value))
             members = [(name, getattr(value, name)) for name in names if not name.startswith("_")]
         else:
-            return self.plain(_converted(value), path)
+            return self.plain(_convert(value), path)
         self._seen[id(value)] = value
         return {self._key(key): self.plain(item, path) for key, item in members}
 
