@@ -35,7 +35,7 @@ thread = {"configurable": {"thread_id": "langgraph-demo"}}
 question = {"messages": ["A table at 19:00, please. My number is +15550100."]}
 graph.invoke(question, thread, durability="sync")
 
-before_tools = next(each for each in graph.get_state_history(thread) if each.next == ("tools",))
+before_tools = next(state for state in graph.get_state_history(thread) if state.next == ("tools",))
 graph.invoke(None, before_tools.config)
 
 print("It ran twice with one key. See it with: amends actions --call langgraph-demo")

@@ -9,7 +9,7 @@ from typing import Any
 import amends
 
 FILE = Path(__file__).parent / "state" / "holds.sqlite"
-STANDS = "(until IS NULL OR until > ?)"
+IN_EFFECT = "(until IS NULL OR until > ?)"
 
 
 def sql(statement: str, *values: object) -> list[Any]:
@@ -24,7 +24,7 @@ def place(key: str, what: str, seconds: float) -> None:
 
 
 def confirm(key: str) -> None:
-    statement = f"UPDATE holds SET until = NULL WHERE key = ? AND {STANDS} RETURNING key"
+    statement = f"UPDATE holds SET until = NULL WHERE key = ? AND {IN_EFFECT} RETURNING key"
     if not sql(statement, key, time.time()):
         raise LookupError("The hold has run out.")
 
@@ -34,5 +34,5 @@ def release(undo: amends.Undo) -> None:
 
 
 if __name__ == "__main__":
-    for what, until in sql(f"SELECT what, until FROM holds WHERE {STANDS}", time.time()):
+    for what, until in sql(f"SELECT what, until FROM holds WHERE {IN_EFFECT}", time.time()):
         print(what, "is held" if until else "is booked")
