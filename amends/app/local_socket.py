@@ -17,6 +17,8 @@ CATALOG_HEADER = "Amends-Catalog"
 
 
 def connect(settings: Settings) -> socket.socket | None:
+    if not hasattr(socket, "AF_UNIX"):  # The SDK asks this on Windows too.
+        return None
     connection = socket.socket(socket.AF_UNIX)
     try:
         connection.connect(_address(settings))

@@ -90,6 +90,13 @@ def trusted(path: Path, setting: str) -> Path:
     """
     if path.parent == _HERE:
         return path
+    if not hasattr(os, "geteuid"):  # On Windows, `stat` does not give a file's owner.
+        if path.is_relative_to(os.path.expanduser("~")):  # noqa: PTH111 - Path.home may raise
+            return path
+        raise Misuse(
+            f"{path} was found in a parent folder outside your home folder, and its owner cannot "
+            f"be checked, so it is not trusted. Set {setting} to say which one to use."
+        )
     try:
         owners = {path.lstat().st_uid, path.parent.stat().st_uid}
     except OSError as error:

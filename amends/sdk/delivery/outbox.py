@@ -219,5 +219,6 @@ def _in_forked_child() -> None:
         outbox._reset()
 
 
-os.register_at_fork(after_in_child=_in_forked_child)
+if hasattr(os, "fork"):
+    os.register_at_fork(after_in_child=_in_forked_child)
 atexit.register(_close_all)

@@ -13,11 +13,13 @@ import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from amends.domain import bounds
 from amends.domain.gate.write_checks import Notice
+from amends.sdk.delivery import disk
 
 _BLOCK_BYTES = 4096  # The disk space that even the smallest file uses.
 _MEASURE_SECONDS = 10
@@ -32,7 +34,7 @@ class SpooledBatch(NamedTuple):
 
     def delete_files(self) -> None:
         for file in self.files:
-            file.unlink(missing_ok=True)
+            disk.retry_while_in_use(partial(file.unlink, missing_ok=True))
 
 
 class Spool:
@@ -40,25 +42,20 @@ class Spool:
 
     def __init__(self, folder: Path, address: Sequence[str]) -> None:
         self.folder, self._address = folder, address
-        self._bytes, self._measured_at = 0, float("-inf")
+        self._bytes, self._measured_at, self._last_ns = 0, float("-inf"), 0
         self._skipped: set[Path] = set()
 
     def add(self, events: Sequence[bytes], destination_id: str | None) -> None:
         """Write the events to a new file, and return once they would survive a power cut."""
         data = b"\n".join(events) + b"\n"
+        disk.make_private_folder(self.folder)
         self._reserve_space(len(data))
         hashes = map(name_hash, [destination_id] if destination_id else self._address)
-        name = ".".join([f"{time.time_ns():020}-{os.urandom(6).hex()}", *hashes])
-        draft = self.folder / f"{name}.draft"
-        try:
-            with open(draft, "xb", opener=_private) as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.rename(self.folder / f"{name}.jsonl")
-        finally:
-            draft.unlink(missing_ok=True)
-        _sync(self.folder)
+        # Names set the order of sending, and a clock may repeat a value: on Windows, for 15 ms.
+        self._last_ns = max(time.time_ns(), self._last_ns + 1)
+        name = ".".join([f"{self._last_ns:020}-{os.urandom(6).hex()}", *hashes])
+        disk.write_atomically(self.folder / f"{name}.jsonl", data)
+        disk.sync_folder(self.folder)
 
     def is_empty(self) -> bool:
         with suppress(OSError):
@@ -70,7 +67,7 @@ class Spool:
         batch, size = SpooledBatch([], []), 0
         for file in self._files_for(notice):
             try:
-                data = file.read_bytes()
+                data = disk.retry_while_in_use(file.read_bytes)
             except FileNotFoundError:  # Another process has sent it.
                 continue
             except (PermissionError, IsADirectoryError) as error:  # Other errors may be temporary.
@@ -105,10 +102,6 @@ class Spool:
         return sorted(files - foreign)
 
     def _reserve_space(self, size: int) -> None:
-        if not self.folder.is_dir():
-            self.folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self.folder.mkdir(mode=0o700, exist_ok=True)
-            _sync(self.folder.parent)
         if time.monotonic() > self._measured_at + _MEASURE_SECONDS:
             self._bytes, self._measured_at = sum(self._sizes()), time.monotonic()
         if self._bytes + size > bounds.SPOOL_BYTES:
@@ -127,15 +120,3 @@ class Spool:
 def name_hash(text: str) -> str:
     """Hash a text for use in a file's name, because the text may be a token."""
     return hashlib.sha256(os.fsencode(text)).hexdigest()[:16]
-
-
-def _private(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)
-
-
-def _sync(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -180,4 +180,5 @@ def _in_forked_child() -> None:
         cache._reset_polling()
 
 
-os.register_at_fork(after_in_child=_in_forked_child)
+if hasattr(os, "fork"):
+    os.register_at_fork(after_in_child=_in_forked_child)

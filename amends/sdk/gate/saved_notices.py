@@ -2,7 +2,6 @@
 
 import logging
 import os
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +9,7 @@ from typing import NamedTuple
 from pydantic import TypeAdapter
 
 from amends.domain.gate.write_checks import Notice
+from amends.sdk.delivery import disk
 
 log = logging.getLogger(__name__)
 
@@ -30,9 +30,10 @@ class NoticeFile:
         data = self._format.dump_json(saved)
         try:
             with suppress(FileNotFoundError):
-                if self._path.read_bytes() == data:
+                if disk.retry_while_in_use(self._path.read_bytes) == data:
                     return self._path.touch()
-            self._replace(data)
+            disk.make_private_folder(self._path.parent)
+            disk.write_atomically(self._path, data)
         except OSError as error:
             with suppress(OSError):  # Its content is out of date.
                 self._path.unlink()
@@ -43,21 +44,7 @@ class NoticeFile:
     def load(self) -> tuple[SavedNotice, float] | None:
         """Return what any process saved last, and when, in epoch seconds."""
         try:
-            with self._path.open("rb") as file:
+            with disk.retry_while_in_use(lambda: self._path.open("rb")) as file:
                 return self._format.validate_json(file.read()), os.fstat(file.fileno()).st_mtime
         except (OSError, ValueError):
             return None
-
-    def _replace(self, data: bytes) -> None:
-        folder = self._path.parent
-        folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        folder.mkdir(mode=0o700, exist_ok=True)
-        descriptor, draft = tempfile.mkstemp(".draft", dir=folder)
-        try:
-            with open(descriptor, "wb") as file:  # noqa: PTH123
-                file.write(data)
-                file.flush()
-                os.fsync(descriptor)
-            Path(draft).replace(self._path)
-        finally:
-            Path(draft).unlink(missing_ok=True)

@@ -1,6 +1,5 @@
 """Counts how often a step has made each tool call. The count is part of an action's id."""
 
-import fcntl
 import os
 import tempfile
 import threading
@@ -56,13 +55,13 @@ class RepeatCounter:
 
     def _sync_through_file(self, file: int, digest: bytes) -> None:
         """Count the digests that other processes have appended to the file, and append this one."""
-        fcntl.lockf(file, fcntl.LOCK_EX)
+        os.lockf(file, os.F_LOCK, 0)  # POSIX only, but this runs only after a fork.
         try:
             end = os.fstat(file).st_size
             theirs = os.pread(file, end - self._bytes_read, self._bytes_read)
             os.pwrite(file, digest, end)
         finally:
-            fcntl.lockf(file, fcntl.LOCK_UN)
+            os.lockf(file, os.F_ULOCK, 0)
         self._bytes_read = end + DIGEST_BYTES
         for start in range(0, len(theirs), DIGEST_BYTES):
             self._counts[theirs[start : start + DIGEST_BYTES]] += 1
