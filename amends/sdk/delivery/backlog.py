@@ -1,6 +1,7 @@
 """Spools the events that the destination did not accept, and resends them until it does."""
 
 import logging
+import random
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -11,6 +12,8 @@ from amends.sdk.delivery.destinations import Connection
 from amends.sdk.delivery.spool import Spool
 
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.2, 5.0
+# Keeps a fleet's agents from retrying in step, even if they all seed the `random` module.
+_jitter = random.SystemRandom()
 
 log = logging.getLogger(__name__)
 
@@ -84,7 +87,7 @@ class Backlog:
                     self.failure, self._thread = self.failure if has_failed else None, None
                     break
             if has_failed:
-                self._last_try.wait(pause)
+                self._last_try.wait(_jitter.uniform(pause / 2, pause))
                 pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
         self._connection.close()
 
