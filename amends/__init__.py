@@ -31,6 +31,7 @@ else:
         return globals()[name]
 
 
+__version__ = "0.1.0"  # Both distributions take their version from here.
 __all__ = [
     "Accepted",
     "AmendsError",

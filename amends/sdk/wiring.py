@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 from functools import partial
+from importlib.util import find_spec
 
 from amends.app.settings import Settings
 from amends.domain.catalog.model import Catalog
+from amends.domain.errors import Misuse
 from amends.sdk.delivery.destinations import Destination
 from amends.sdk.delivery.outbox import Outbox
 from amends.sdk.delivery.spool import Spool, name_hash
@@ -39,6 +41,11 @@ def _connector(settings: Settings, catalog: Catalog) -> Callable[[], Destination
         from amends.sdk.delivery.server_destination import ServerDestination
 
         return partial(ServerDestination, settings.url, settings.token)
+    if settings.kafka and not find_spec("aiokafka"):
+        raise Misuse(
+            "AMENDS_KAFKA is set, but no Kafka client is installed. Install amends-sdk with its "
+            "extra, amends-sdk[kafka], or set AMENDS_URL to send events to a server."
+        )
     from amends.sdk.delivery.log_destination import LogDestination
 
     return partial(LogDestination, settings, catalog)
