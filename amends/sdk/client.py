@@ -20,7 +20,7 @@ from amends.sdk.recording.drafts import Draft, new_run_id
 from amends.sdk.recording.fields import Fields, keep_valid, normalise_fields, validate
 from amends.sdk.recording.recorder import OnUnavailable
 from amends.sdk.recording.running_action import RunningAction
-from amends.sdk.recording.snapshots import first_unserialisable, snapshot, status_of_result
+from amends.sdk.recording.snapshots import first_unserialisable, snapshot, status_implied_by
 from amends.sdk.recording.tools import has_secret_parameter, wrap_tool
 from amends.sdk.wiring import build_recorder
 
@@ -191,7 +191,7 @@ class Ledger:
             recorder.outbox.buffer(report)
             return action_id
         if call:
-            status = event.get("status") or status_of_result(
+            status = event.get("status") or status_implied_by(
                 snapshot(event.get("result")),
                 recorder.catalog.tool(tool),
                 event.get("external_ref"),

@@ -11,7 +11,7 @@ from amends.sdk.delivery.destinations import Destination
 from amends.sdk.delivery.outbox import Outbox
 from amends.sdk.delivery.spool import Spool, name_hash
 from amends.sdk.gate.controls_cache import ControlsCache
-from amends.sdk.gate.saved_notices import NoticeFile
+from amends.sdk.gate.saved_summaries import SummaryFile
 from amends.sdk.recording.fields import Fields
 from amends.sdk.recording.recorder import OnUnavailable, Recorder
 
@@ -20,8 +20,8 @@ def build_recorder(settings: Settings, fields: Fields, on_unavailable: OnUnavail
     catalog = settings.load_catalog()
     connect, address = _connector(settings, catalog), _address(settings)
     spool = Spool(settings.spool or settings.data / "spool", address)
-    notice_file = NoticeFile(spool.folder / f"{name_hash(' '.join(address))}.notice")
-    controls_cache = ControlsCache(connect, catalog, notice_file)
+    summary_file = SummaryFile(spool.folder / f"{name_hash(' '.join(address))}.notice")
+    controls_cache = ControlsCache(connect, catalog, summary_file)
     outbox = Outbox(connect, spool, controls_cache)
     return Recorder(outbox, controls_cache, settings, catalog, fields, on_unavailable)
 

@@ -21,8 +21,8 @@ log = logging.getLogger(__name__)
 class Backlog:
     """It has its own thread and connection, so that a destination that hangs delays no tool."""
 
-    def __init__(self, spool: Spool, connection: Connection, notice: Callable[[], Notice]) -> None:
-        self._spool, self._connection, self._latest_notice = spool, connection, notice
+    def __init__(self, spool: Spool, connection: Connection, summary: Callable[[], Notice]) -> None:
+        self._spool, self._connection, self._latest_summary = spool, connection, summary
         self._rejected = Spool(spool.folder / "rejected", address=())
         self._lock, self._last_try = threading.RLock(), threading.Event()
         self._thread: threading.Thread | None = None
@@ -40,7 +40,7 @@ class Backlog:
             log.warning("amends: events wait in %s. %s", self._spool.folder, cause)
         self.failure, problem = cause, None
         try:
-            self._spool.add(events, self._latest_notice().destination_id)
+            self._spool.add(events, self._latest_summary().destination_id)
         except OSError as error:
             problem = f"{self._spool.folder} cannot be written ({error.strerror or error})"
             self._keep_in_memory([event for event in events if event not in starts], problem)
@@ -94,8 +94,8 @@ class Backlog:
     def _send_all(self) -> bool:
         try:
             with self._connection.use() as destination:
-                notice = destination.identify()
-            for batch in self._spool.batches(notice):
+                summary = destination.identify()
+            for batch in self._spool.batches(summary):
                 self._send(batch.events)
                 batch.delete_files()
             while events := self._in_memory[: bounds.SDK_BATCH_EVENTS]:

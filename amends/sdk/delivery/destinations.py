@@ -24,9 +24,9 @@ class Destination(Protocol):
         """Store events durably. Return the reason for each known reject, by its index."""
 
     def identify(self) -> Notice:
-        """Return a notice with at least the ledger's id and the tenant that the token supplies."""
+        """Return a summary with at least the ledger's id and the token's tenant."""
 
-    def fetch_notice(self) -> Notice:
+    def fetch_summary(self) -> Notice:
         """Return the current freezes and limits."""
 
     def request_holds(self, actions: Sequence[bytes]) -> list[Grant | Exception]:

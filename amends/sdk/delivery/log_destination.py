@@ -80,10 +80,10 @@ class LogDestination:
         log = next(iter(self._logs.values()), None) or self._log(Topic.ACTIONS)
         return Notice(ledger_id=ledger_id(log.id, self._settings.prefix))
 
-    def fetch_notice(self) -> Notice:
+    def fetch_summary(self) -> Notice:
         controls = self._controls()
-        notice = Notice.of(controls.rules, in_force(self._catalog, controls.catalog))
-        return notice.replace(ledger_id=self.identify().ledger_id)
+        summary = Notice.of(controls.rules, in_force(self._catalog, controls.catalog))
+        return summary.replace(ledger_id=self.identify().ledger_id)
 
     def request_holds(self, actions: Sequence[bytes]) -> list[Grant | Exception]:
         catalog = self._catalog_in_force()

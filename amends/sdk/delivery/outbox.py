@@ -67,7 +67,7 @@ class Outbox:
         self._thread_lock = threading.RLock()
         self._has_thread = self._is_closed = False
         self._backlog = Backlog(
-            self._spool, Connection(self.connect), lambda: self._controls.notice
+            self._spool, Connection(self.connect), lambda: self._controls.summary
         )
 
     def buffer(self, event: bytes) -> None:

@@ -51,9 +51,9 @@ class ServerDestination:
         return {reject["index"]: reject["reason"] for reject in rejected}
 
     def identify(self) -> Notice:
-        return self.fetch_notice()
+        return self.fetch_summary()
 
-    def fetch_notice(self) -> Notice:
+    def fetch_summary(self) -> Notice:
         return Notice.model_validate(self._call("GET", "/v1/gate", "freezes"))
 
     def request_holds(self, actions: Sequence[bytes]) -> list[Grant | Exception]:

@@ -62,10 +62,10 @@ class Spool:
             return self._skipped.issuperset(self.folder.glob("*.jsonl"))
         return True
 
-    def batches(self, notice: Notice) -> Iterator[SpooledBatch]:
-        """Yield the spooled events for the ledger that gave this notice, oldest first."""
+    def batches(self, summary: Notice) -> Iterator[SpooledBatch]:
+        """Yield the spooled events for the ledger that gave this gate summary, oldest first."""
         batch, size = SpooledBatch([], []), 0
-        for file in self._files_for(notice):
+        for file in self._files_for(summary):
             try:
                 data = disk.retry_while_in_use(file.read_bytes)
             except FileNotFoundError:  # Another process has sent it.
@@ -83,10 +83,10 @@ class Spool:
         if batch.files:
             yield batch
 
-    def _files_for(self, notice: Notice) -> list[Path]:
+    def _files_for(self, summary: Notice) -> list[Path]:
         # A tenant's token must match, or it would move another token's events into that tenant.
-        address = self._address if notice.default_tenant == "default" else self._address[-1:]
-        accepted = set(map(name_hash, filter(None, [notice.destination_id, *address])))
+        address = self._address if summary.default_tenant == "default" else self._address[-1:]
+        accepted = set(map(name_hash, filter(None, [summary.destination_id, *address])))
         files = set(self.folder.glob("*.jsonl")) - self._skipped
         hashes = {file: file.name.split(".")[1:-1] for file in files}
         if foreign := {

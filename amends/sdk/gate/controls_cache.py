@@ -20,7 +20,7 @@ from amends.domain.gate.write_checks import Notice, frozen_by
 from amends.domain.undo.decisions import Origin
 from amends.sdk.delivery.destinations import Connection, Destination
 from amends.sdk.delivery.receipts import Receipt, sleep_until_woken
-from amends.sdk.gate.saved_notices import NoticeFile, SavedNotice
+from amends.sdk.gate.saved_summaries import SavedSummary, SummaryFile
 
 _IDLE_SECONDS = 60
 _MAX_CACHED_CHECKS = 10_000
@@ -38,20 +38,20 @@ class ControlsCache:
     """A background thread polls the ledger, from the first write until a minute after the last."""
 
     def __init__(
-        self, connect: Callable[[], Destination], catalog: Catalog, file: NoticeFile
+        self, connect: Callable[[], Destination], catalog: Catalog, file: SummaryFile
     ) -> None:
         self._connect, self._file = connect, file
-        self._local_notice = Notice.of(Rules(), catalog)
+        self._local_summary = Notice.of(Rules(), catalog)
         self.catalog = self._local_catalog = catalog  # The ledger's catalog replaces an empty one.
         self.has_tried = self.is_refused = False
         self._fetched_at = float("-inf")  # In epoch seconds, since it may be another process's.
-        # One tuple, so that no thread pairs a new notice with the checks made from an old one.
+        # One tuple, so that no thread pairs a new summary with the checks made from an old one.
         self._state: tuple[Notice, dict[tuple[Origin, bool], GateCheck]] = (Notice(), {})
         self._reset_polling()
         _caches.add(self)
 
     def _reset_polling(self) -> None:
-        """A forked child is reset too, and keeps its parent's notice."""
+        """A forked child is reset too, and keeps its parent's gate summary."""
         self.failure: Exception | None = None  # The error of the latest poll.
         self._fresh_until = self._last_used = 0.0
         self._waiting: deque[Receipt[None]] = deque()
@@ -81,16 +81,16 @@ class ControlsCache:
         return self.is_in_outage and not -1 < time.time() - self._fetched_at < bounds.OUTAGE_SECONDS
 
     @property
-    def notice(self) -> Notice:
+    def summary(self) -> Notice:
         return self._state[0]
 
     def check(self, origin: Origin, is_unclassified: bool) -> GateCheck:
-        """Check a write against the cached notice, without blocking."""
-        notice, checks = self._state
+        """Check a write against the cached gate summary, without blocking."""
+        summary, checks = self._state
         if (check := checks.get((origin, is_unclassified))) is None:
             if len(checks) >= _MAX_CACHED_CHECKS:
                 checks.clear()
-            check = checks[origin, is_unclassified] = self._check(notice, origin, is_unclassified)
+            check = checks[origin, is_unclassified] = self._check(summary, origin, is_unclassified)
         return check
 
     def stop(self) -> None:
@@ -99,14 +99,14 @@ class ControlsCache:
         self._wake.put(None)
         self._connection.close()
 
-    def _check(self, notice: Notice, origin: Origin, is_unclassified: bool) -> GateCheck:
-        local = self._local_notice
-        if is_unclassified and origin.tool in notice.reads and origin.tool not in local.tools:
+    def _check(self, summary: Notice, origin: Origin, is_unclassified: bool) -> GateCheck:
+        local = self._local_summary
+        if is_unclassified and origin.tool in summary.reads and origin.tool not in local.tools:
             return GateCheck(None, False, is_read=True)
         if origin.tenant_id == "default":
-            origin = origin._replace(tenant_id=notice.default_tenant or "default")
-        freeze = Rules(freezes=notice.freezes).freeze_on(origin)
-        needs_hold = notice.must_ask(origin) or local.must_ask(origin)
+            origin = origin._replace(tenant_id=summary.default_tenant or "default")
+        freeze = Rules(freezes=summary.freezes).freeze_on(origin)
+        needs_hold = summary.must_ask(origin) or local.must_ask(origin)
         return GateCheck(frozen_by(freeze) if freeze else None, needs_hold)
 
     def _start_thread(self) -> None:
@@ -139,15 +139,15 @@ class ControlsCache:
         waiting = [self._waiting.popleft() for _ in range(len(self._waiting))]
         try:
             with self._connection.use() as destination:
-                started, notice = time.monotonic(), destination.fetch_notice()
-            self._update(SavedNotice(notice), time.time())
+                started, summary = time.monotonic(), destination.fetch_summary()
+            self._update(SavedSummary(summary), time.time())
         except Exception as error:
             if not self.failure:
                 log.warning("amends: cannot read the current freezes and limits. %s", error)
             self._fall_back_to_file(error)
             self.failure = error
         else:
-            self._file.save(SavedNotice(notice))
+            self._file.save(SavedSummary(summary))
             self.failure, self._fresh_until = None, started + bounds.OBEY_SECONDS
         self.has_tried = True
         # Writes that began to wait during the poll can use its result too, unless it is stale.
@@ -156,20 +156,20 @@ class ControlsCache:
         for receipt in waiting:
             receipt.resolve(None)
 
-    def _update(self, latest: SavedNotice, fetched_at: float) -> None:
-        if latest.notice != self.notice:
-            self.catalog = in_force(self._local_catalog, latest.notice.catalog)
-            self._state = latest.notice, {}
+    def _update(self, latest: SavedSummary, fetched_at: float) -> None:
+        if latest.summary != self.summary:
+            self.catalog = in_force(self._local_catalog, latest.summary.catalog)
+            self._state = latest.summary, {}
         self._fetched_at, self.is_refused = fetched_at, latest.is_refused
 
     def _fall_back_to_file(self, failure: Exception) -> None:
-        """Use the newest notice that any process saved. Save a refusal, so no outage lifts it."""
+        """Use the newest summary that any process saved. Save a refusal, so no outage lifts it."""
         if (saved := self._file.load()) and saved[1] > self._fetched_at:
             with suppress(Misuse):  # Its catalog comes from a newer release.
                 self._update(*saved)
         if isinstance(failure, Refused):
             self.is_refused = True
-            self._file.save(SavedNotice(self.notice, is_refused=True))
+            self._file.save(SavedSummary(self.summary, is_refused=True))
 
 
 _caches: WeakSet[ControlsCache] = WeakSet()

@@ -11,7 +11,7 @@ from amends.sdk.delivery.receipts import is_in_event_loop, run_steps, run_steps_
 from amends.sdk.gate.admission import admit
 from amends.sdk.recording.drafts import Draft
 from amends.sdk.recording.fields import Fields, keep_valid
-from amends.sdk.recording.snapshots import snapshot, status_of_result
+from amends.sdk.recording.snapshots import snapshot, status_implied_by
 
 _current: ContextVar["RunningAction | None"] = ContextVar("amends.action", default=None)
 
@@ -141,7 +141,7 @@ class RunningAction:
             return self.status
         draft, tool = self._draft, self._recorder.catalog.tool(self._draft.tool)
         ref = draft.added.get("external_ref") or draft.fields.get("external_ref")
-        status = status_of_result(draft.added.get("result", b"null"), tool, ref)
+        status = status_implied_by(draft.added.get("result", b"null"), tool, ref)
         return self.status if status == "committed" else status
 
     def _fail(self, error: Failed) -> None:

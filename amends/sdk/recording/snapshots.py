@@ -37,7 +37,7 @@ def first_unserialisable(value: object) -> str | None:
     return converter.placeholders[0].strip("<>") if converter.placeholders else None
 
 
-def status_of_result(result: bytes, tool: Tool, ref: object) -> Ending:
+def status_implied_by(result: bytes, tool: Tool, ref: object) -> Ending:
     """Return the status that the snapshot of a tool's result implies."""
     try:
         value = parsed(exact_json.loads(result.decode()))

@@ -14,19 +14,19 @@ from amends.sdk.delivery import disk
 log = logging.getLogger(__name__)
 
 
-class SavedNotice(NamedTuple):
-    notice: Notice
-    is_refused: bool = False  # The token or login was refused after the notice was fetched.
+class SavedSummary(NamedTuple):
+    summary: Notice
+    is_refused: bool = False  # The token or login was refused after the gate summary was fetched.
 
 
-class NoticeFile:
+class SummaryFile:
     """One file for each destination and token. Its modification time is that of the last poll."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._format = path, TypeAdapter(SavedNotice)
+        self._path, self._format = path, TypeAdapter(SavedSummary)
         self._has_warned = False
 
-    def save(self, saved: SavedNotice) -> None:
+    def save(self, saved: SavedSummary) -> None:
         data = self._format.dump_json(saved)
         try:
             with suppress(FileNotFoundError):
@@ -41,7 +41,7 @@ class NoticeFile:
                 log.warning("amends: cannot save freezes in %s: %s.", self._path, error.strerror)
             self._has_warned = True
 
-    def load(self) -> tuple[SavedNotice, float] | None:
+    def load(self) -> tuple[SavedSummary, float] | None:
         """Return what any process saved last, and when, in epoch seconds."""
         try:
             with disk.retry_while_in_use(lambda: self._path.open("rb")) as file:
