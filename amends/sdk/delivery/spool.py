@@ -89,9 +89,8 @@ class Spool:
         accepted = set(map(name_hash, filter(None, [summary.destination_id, *address])))
         files = set(self.folder.glob("*.jsonl")) - self._skipped
         hashes = {file: file.name.split(".")[1:-1] for file in files}
-        if foreign := {
-            file for file in files if hashes[file] and accepted.isdisjoint(hashes[file])
-        }:
+        foreign = {file for file in files if hashes[file] and accepted.isdisjoint(hashes[file])}
+        if foreign:
             log.warning(
                 "amends: %d files in %s were written for another ledger or tenant, and are not "
                 "sent. If that ledger has moved here, load them with `amends import`. "
