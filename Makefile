@@ -4,7 +4,7 @@ PORT ?= 9092
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test lint format schema bench simulate chaos release-ledger broker constraints
+.PHONY: demo test dist lint format schema bench simulate chaos release-ledger broker constraints
 
 demo: $(READY)
 	@$(BIN)/amends demo
@@ -12,6 +12,12 @@ demo: $(READY)
 
 test: $(READY)
 	$(BIN)/pytest -q -n 3 --dist worksteal $(ARGS)
+
+# A wheel and an sdist each, of the whole product and of amends-sdk.
+dist: $(READY)
+	rm -rf dist
+	$(BIN)/python -m build --no-isolation --outdir dist .
+	$(BIN)/python -m build --no-isolation --outdir dist distributions/sdk
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -56,11 +56,11 @@ def _cost() -> Result:
             recorder, fields = ledger._recorder, action._draft.fields
 
             def gate() -> object:
-                asks = list(admission._pass_gate(action._draft))  # Nothing is waited for.
-                return asks, recorder.word_for(fields)  # The second look, once it is recorded.
+                asks = list(admission._check_controls(action._draft))  # Nothing is waited for.
+                return asks, recorder.check(fields)  # The second look, once it is recorded.
 
             assert gate() == ([], (None, False, False))
-            assert recorder.word_for(fields | {"agent_id": "other-0"}).frozen
+            assert recorder.check(fields | {"agent_id": "other-0"}).frozen
             costs = [10 * each for each in timeit.repeat(gate, number=100_000, repeat=9)]
     met = statistics.median(costs) < 5
     return Result("the gate, µs for a write with no limit", spread(costs, ".1f"), "under 5", met)

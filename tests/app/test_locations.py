@@ -43,7 +43,7 @@ def lay_out(tmp_path, monkeypatch):
 def test_the_nearest_project_is_found(lay_out, tmp_path, files, catalog_in, data_in):
     lay_out(*files)
 
-    found = Settings.from_environment({}).anchored()
+    found = Settings.from_environment({}).with_absolute_paths()
 
     assert found.catalog_path == (catalog_in and tmp_path / catalog_in / "amends.toml")
     assert found.data == tmp_path / data_in / ".amends"

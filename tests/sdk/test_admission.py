@@ -10,7 +10,7 @@ from amends.app.gate import freezes, limits
 from amends.app.settings import Settings
 from amends.app.wiring import open_gate
 from amends.domain.gate.controls import Match
-from amends.sdk.delivery.log_destination import ToLog
+from amends.sdk.delivery.log_destination import LogDestination
 from support.processes import eventually
 
 MONEY = ('amount = "{args.usd}"', 'currency = "USD"')
@@ -101,7 +101,7 @@ def test_a_stated_amount_hides_nothing_that_the_catalog_reads(sdk, cap, stated):
 
 def test_a_write_that_is_cancelled_while_it_asks_gives_its_room_back(sdk, cap, monkeypatch):
     cap(50)
-    asked, go_on, ask = threading.Event(), threading.Event(), ToLog.ask
+    asked, go_on, ask = threading.Event(), threading.Event(), LogDestination.request_holds
 
     def slowly(destination, actions):
         answers = ask(destination, actions)
@@ -115,7 +115,7 @@ def test_a_write_that_is_cancelled_while_it_asks_gives_its_room_back(sdk, cap, m
         task.cancel()
         await asyncio.wait([task])
 
-    monkeypatch.setattr(ToLog, "ask", slowly)
+    monkeypatch.setattr(LogDestination, "request_holds", slowly)
     asyncio.run(cancelled())
     assert cap(50) == "50.00"
     go_on.set()
@@ -126,15 +126,15 @@ def test_a_write_that_is_cancelled_while_it_asks_gives_its_room_back(sdk, cap, m
 def test_a_freeze_that_is_heard_while_a_write_is_recorded_stops_it(
     sdk, on_gate, latest, monkeypatch
 ):
-    send, action = ToLog.send, sdk.action("reserve", {})
+    send, action = LogDestination.send, sdk.action("reserve", {})
 
     def slowly(destination, events):
         monkeypatch.undo()
         on_gate(lambda gate: freezes.freeze(gate, [Match()], False, True, "ana", None))
-        eventually(lambda: sdk._recorder.word_for(action._draft.fields).frozen)
+        eventually(lambda: sdk._recorder.check(action._draft.fields).frozen)
         return send(destination, events)
 
-    monkeypatch.setattr(ToLog, "send", slowly)
+    monkeypatch.setattr(LogDestination, "send", slowly)
 
     assert outcome(action) == "frozen"
     assert (sdk.flush(), [event["status"] for event in latest()]) == (True, ["failed"])
@@ -145,7 +145,9 @@ def test_a_replay_promises_no_more_time_than_the_first_run_has(sdk):
         with sdk.call("c", step=1) as call:
             outcome(sdk.action("issue", {}))
         [write] = call.summary()["undoable"]
-        return write["promise"], call.trail.writes[write["action_id"]].report.partition(b'"ts"')[2]
+        return write["promise"], call.history.writes[write["action_id"]].latest_report.partition(
+            b'"ts"'
+        )[2]
 
     (words, first), (_, again) = promised(), promised()
 

@@ -112,7 +112,7 @@ def test_a_retried_step_takes_back_its_own_write_and_not_a_later_turns(open_sdk,
         with sdk.call("c1", step=1) as call:
             issue("own")
             if is_cut_short:
-                return list(call.trail.writes)
+                return list(call.history.writes)
             return [each["action_id"] for each in call.undo(last=1)]
 
     own = step(is_cut_short=True)

@@ -11,7 +11,7 @@ import pytest
 
 from amends import AmendsError, Blocked, current
 from amends.domain import bounds
-from amends.sdk.gate.saved_notices import SavedNotice
+from amends.sdk.gate.saved_summaries import SummaryFile
 from support.processes import eventually, free_port
 
 
@@ -163,7 +163,7 @@ def test_a_file_of_the_spool_that_cannot_be_read_holds_up_no_other(
     (tmp_path / "data/spool/1.jsonl").write_text('{"action_id": "left"}\n')
 
     assert (open_sdk(gateway.settings).flush(), gateway.events) == (True, [{"action_id": "left"}])
-    assert "0.jsonl is passed over" in caplog.text
+    assert "0.jsonl cannot be read, and is skipped" in caplog.text
 
 
 def test_block_does_not_cost_a_write_that_has_run_its_result(open_sdk, gateway, spooled):
@@ -364,7 +364,7 @@ def test_a_closed_sdk_saves_no_more_news(open_sdk, gateway, monkeypatch):
 
     sdk = open_sdk(gateway.settings)
     outcome(sdk, "reserve")
-    monkeypatch.setattr(SavedNotice, "save", save_slowly)
+    monkeypatch.setattr(SummaryFile, "save", save_slowly)
     assert is_saving.wait(30)
 
     sdk.close()

@@ -21,6 +21,7 @@ from functools import cache
 
 # Python reads these as it starts, so a fork cannot have other values than its server.
 _READ_AT_START = ("PYTHON", "LANG", "LC_")
+_THIS_CHECKOUT = (sys.executable, "-m", "amends")
 _PRELOADED = ("app", "cli", "compensators", "formats", "projections", "server", "streams")
 
 
@@ -36,9 +37,9 @@ def launch(arguments, cwd, env, stdin, stdout, stderr):
     return Forked(ours, arguments)
 
 
-def launch_afresh(arguments, cwd, env, stdin, stdout, stderr):
+def launch_afresh(arguments, cwd, env, stdin, stdout, stderr, program=_THIS_CHECKOUT):
     """The same in a new interpreter, for whatever measures a command's time or memory."""
-    command = [sys.executable, "-m", "amends", *arguments]
+    command = [*program, *arguments]
     return subprocess.Popen(command, cwd=cwd, env=env, stdin=stdin, stdout=stdout, stderr=stderr)
 
 

@@ -8,7 +8,7 @@ from amends import Blocked
 from amends.domain import bounds
 from amends.domain.errors import Unavailable
 from amends.domain.offsets import Topic
-from amends.sdk.delivery.log_destination import ToLog
+from amends.sdk.delivery.log_destination import LogDestination
 from support.processes import eventually
 
 OWN = {"agent_id": "desk", "tool": "reserve", "prompt_version": "v2", "tenant_id": "default"}
@@ -24,14 +24,14 @@ def quick(monkeypatch):
 @pytest.fixture
 def deafness(monkeypatch, quick):
     """While it is set, the SDK can write to the log but cannot read the freezes."""
-    deaf, hear = threading.Event(), ToLog.hear
+    deaf, hear = threading.Event(), LogDestination.fetch_summary
 
     def hear_unless_deaf(self):
         if deaf.is_set():
             raise Unavailable("The controls are out of reach.")
         return hear(self)
 
-    monkeypatch.setattr(ToLog, "hear", hear_unless_deaf)
+    monkeypatch.setattr(LogDestination, "fetch_summary", hear_unless_deaf)
     return deaf
 
 
@@ -174,9 +174,11 @@ def test_an_agent_whose_news_is_too_old_hears_again_before_it_writes(site, monke
 def test_writes_that_no_limit_matches_make_no_call_to_the_gate(site, monkeypatch):
     monkeypatch.setattr(bounds, "CONTROLS_POLL_SECONDS", 3600)
     monkeypatch.setattr(bounds, "OBEY_SECONDS", 3600)
-    calls, hear = [], ToLog.hear
-    monkeypatch.setattr(ToLog, "hear", lambda self: calls.append("hear") or hear(self))
-    monkeypatch.setattr(ToLog, "ask", lambda self, actions: calls.append("ask"))
+    calls, hear = [], LogDestination.fetch_summary
+    monkeypatch.setattr(
+        LogDestination, "fetch_summary", lambda self: calls.append("hear") or hear(self)
+    )
+    monkeypatch.setattr(LogDestination, "request_holds", lambda self, actions: calls.append("ask"))
     site.freeze(tool="sms")
     site.limit(count=1, tool="pay")
     agent = site.agent()
@@ -194,7 +196,7 @@ def test_a_deaf_agent_that_may_spool_goes_by_what_it_heard_last(site, deafness, 
     agent.do("reserve")
 
     deafness.set()
-    eventually(lambda: "cannot hear" in caplog.text)
+    eventually(lambda: "cannot read the current freezes" in caplog.text)
     site.freeze(tool="reserve")
 
     assert [agent.tries("reserve"), agent.tries("book")] == ["ran", "frozen"]
@@ -223,7 +225,7 @@ def test_a_deaf_agent_that_may_spool_still_keeps_a_limit_that_it_had_heard_of(
     agent.do("reserve")
 
     deafness.set()
-    eventually(lambda: "cannot hear" in caplog.text)
+    eventually(lambda: "cannot read the current freezes" in caplog.text)
 
     assert agent.tries("reserve") == "over_limit"
 

@@ -7,7 +7,7 @@ import pytest
 
 from amends import Blocked, Failed
 from amends.domain.errors import NotTaken
-from amends.sdk.delivery.server_destination import ToServer
+from amends.sdk.delivery.server_destination import ServerDestination
 from support.processes import eventually
 
 
@@ -140,7 +140,7 @@ def test_a_spool_is_not_sent_with_the_token_of_another_tenant(served, monkeypatc
     agent = served.agent(tenant_id="default")
     agent.do("reserve")
     with monkeypatch.context() as outage:
-        outage.setattr(ToServer, "send", down)
+        outage.setattr(ServerDestination, "send", down)
         assert (agent.pays(20), agent.sdk.close()) == ("ran", False)
 
     served.tenant = theirs
