@@ -163,7 +163,7 @@ async def _fill(folder: Path, size: int) -> None:
     async with open_ledger(Settings(data=folder / ".amends", catalog=catalog)) as ledger:
         database = ledger.database
         await add_reports(database, 0, min(IN_STORE, size))
-        async with ledger.pipeline.processor.turn():
+        async with ledger.pipeline.processor.open_state():
             pass  # This fills the store, which then leaves the other reports alone.
         await add_reports(database, IN_STORE, size)
         for statement in _rows(size):

@@ -7,13 +7,13 @@ from pathlib import Path
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
-from amends.app.arguments import Matching
+from amends.app.arguments import StrictMatch
 from amends.app.gate import limits
 from amends.app.settings import Settings
 from amends.app.wiring import open_gate, open_ledger, open_log
 from amends.domain.catalog.model import Catalog
 from amends.domain.events.parser import read_event
-from amends.domain.gate.write_checks import Ask
+from amends.domain.gate.write_checks import GateRequest
 from amends.domain.offsets import Topic
 from amends.streams.log.protocol import batched
 from benchmarks import workload
@@ -72,10 +72,10 @@ async def in_cache(broker: Broker, events: list[bytes], folder: Path) -> float:
     """Of holds that each take room in one limit."""
     catalog = Catalog.parse(workload.CATALOG, "the catalog")
     actions = (read_event(event, catalog) for event in events if b'"charge"' in event)
-    asks = [Ask.of(action.model_copy(update={"status": "started"})) for action in actions]
+    asks = [GateRequest.of(action.model_copy(update={"status": "started"})) for action in actions]
     settings = Settings(kafka=broker.address, prefix="held", data=folder)
     async with open_gate(settings, catalog) as gate:
-        limit = limits.LimitRequest("charges", "ana", Matching(tool="charge"), count=len(asks))
+        limit = limits.LimitRequest("charges", "ana", StrictMatch(tool="charge"), count=len(asks))
         await limits.set_limit(gate, limit)
         grants = await gate.ask(asks)
     assert sum(grant.is_recorded for grant in grants) == len(asks)

@@ -10,14 +10,14 @@ import structlog
 
 from amends.compensators.calls_in_flight import Call, Calls
 from amends.compensators.key_usage import WatchedUndo
-from amends.compensators.provider_worker import Caller
+from amends.compensators.provider_worker import ProviderWorker
 from amends.compensators.registry import CompensatorRegistry
 from amends.compensators.scheduling.proposal_scheduler import ProposalScheduler
 from amends.compensators.scheduling.rate_limits import RateLimiter
 from amends.domain import bounds
 from amends.domain.actions.action import Key
 from amends.domain.catalog.model import Tool
-from amends.domain.gate.write_checks import stopped
+from amends.domain.gate.write_checks import why_stopped
 from amends.domain.offsets import Topic
 from amends.domain.proposals import executions
 from amends.domain.undo import retry_safety
@@ -48,7 +48,7 @@ class ProposalCall(Call):
         return executions.note_key_read(undo, self.run)
 
 
-class Executor(Caller):
+class Executor(ProviderWorker):
     _view: ProposalScheduler | None
     _calls: Calls[ProposalCall]
 
@@ -66,19 +66,19 @@ class Executor(Caller):
     @property
     def idle(self) -> bool:
         is_quiet = self._view is not None and self._is_caught_up and self._view.idle
-        return is_quiet and not self.has_calls_out
+        return is_quiet and not self.has_calls_in_flight
 
-    def use(self, registry: CompensatorRegistry, policy: Policy) -> None:
-        super().use(registry, policy)
+    def use_catalog(self, registry: CompensatorRegistry, policy: Policy) -> None:
+        super().use_catalog(registry, policy)
         self._rates = RateLimiter(policy.catalog)
 
     async def _has_work(self) -> bool:
         scheduler, pipeline, now = self._view, self._pipeline, self._clock()
-        if scheduler is None or await pipeline.processor.has_decisions_after(self.followed):
+        if scheduler is None or await pipeline.processor.has_decisions_after(self.position):
             return True
         if not scheduler.has_candidates(now):
             return False
-        return scheduler.is_due((await pipeline.gate.controls_log.now()).rules, now)
+        return scheduler.is_due((await pipeline.gate.controls_log.current()).rules, now)
 
     def _load_view(self) -> ProposalScheduler:
         scheduler = ProposalScheduler(self._undos, self._rates)
@@ -89,9 +89,9 @@ class Executor(Caller):
         """Append each commit before its decision, so no crash leaves an executed action `held`."""
         answers, catalog = list(self._calls.answers), self._policy.catalog
         done = ((call.action, answer) for call, answer in answers if answer.kind == "done")
-        for values in batched(executions.report(*success, catalog) for success in done):
+        for values in batched(executions.commit_event(*success, catalog) for success in done):
             await self._pipeline.log.append(Topic.ACTIONS, values)
-        judge = partial(executions.judge, policy=self._policy, now=self._clock())
+        judge = partial(executions.judge_attempt, policy=self._policy, now=self._clock())
         await self._decisions.apply(
             (call.key, partial(judge, leased=call.run, answer=reply)) for call, reply in answers
         )
@@ -117,28 +117,30 @@ class Executor(Caller):
         if not scheduler.has_candidates(self._clock()):
             return
         in_flight = Counter(call.action.tool for call in self._calls.in_flight.values())
-        keys = scheduler.take_due((await controls_log.now()).rules, in_flight, self._clock())
+        keys = scheduler.take_due((await controls_log.current()).rules, in_flight, self._clock())
         if not (keys := [key for key in keys if key not in self._calls.in_flight]):
             return
         await self._pipeline.decider.catch_up(with_plans=True)  # A verdict may withdraw a proposal.
-        rules, now = (await controls_log.now()).rules, self._clock()
+        rules, now = (await controls_log.current()).rules, self._clock()
         related = StoredRelatedActions(self._state, self._policy.catalog)
 
         decided = Undos(beneath=self._undos)  # Each proposal sees the earlier leases.
         for undo in (self._undos[key] for key in keys):
-            due, run, action = executions.due(undo), undo.run, related.actions[undo.key]
+            due, run, action = executions.due_at(undo), undo.run, related.actions[undo.key]
             if not (run and due and due <= now):
                 scheduler.schedule(undo)
-            elif decision := executions.instead(run, action, related, decided, self._policy, now):
+            elif decision := executions.decide_without_running(
+                run, action, related, decided, self._policy, now
+            ):
                 decided[undo.key] = decision
-            elif stopped(run.origin, rules):
+            elif why_stopped(run.origin, rules):
                 scheduler.schedule(undo)
-            elif others := executions.awaited(action, related, decided):
-                scheduler.wait_for(others, undo.key, now + bounds.AWAITED_PAUSE)
+            elif others := executions.blockers_of(action, related, decided):
+                scheduler.wait_for(others, undo.key, now + bounds.DEPENDENCY_PAUSE)
             else:
                 tool = self._policy.catalog.tool(action.tool)
                 decided[undo.key] = executions.start(undo, run, action, tool, now)
         for decision in await self._decisions.append(list(decided.values())):
             if decision.event == "started" and decision.run:
-                action, ends = related.actions[decision.key], executions.due(decision)
+                action, ends = related.actions[decision.key], executions.due_at(decision)
                 self._calls.launch(ProposalCall(action.key, action, ends, decision.run))

@@ -17,7 +17,7 @@ from amends.streams.pipeline import Pipeline
 from amends.streams.state import index
 
 
-class Caller(ABC):
+class ProviderWorker(ABC):
     """Calls a provider only after reading its lease back from the log and seeing that it counts."""
 
     _view: Any  # The in-memory schedule. After a fault it is None, and the next step loads it.
@@ -31,9 +31,9 @@ class Caller(ABC):
     ) -> None:
         self._clock, self._woken = clock, asyncio.Event()
         self._calls = Calls[Any](registry, clock, self.wake)
-        self.move_to(pipeline)
-        self.use(registry, policy)
-        self.followed = 0  # The position in the decisions topic up to which it has sought work.
+        self.use_pipeline(pipeline)
+        self.use_catalog(registry, policy)
+        self.position = 0  # The position in the decisions topic up to which it has sought work.
 
     @property
     @abstractmethod
@@ -54,7 +54,7 @@ class Caller(ABC):
     async def _start_due_work(self, view: Any) -> None: ...
 
     @property
-    def has_calls_out(self) -> bool:
+    def has_calls_in_flight(self) -> bool:
         return bool(self._calls.in_flight or self._calls.answers)
 
     async def step(self, *, start: bool = True) -> None:
@@ -62,7 +62,7 @@ class Caller(ABC):
         if not (self._calls.answers or self._new_key_reads() or (start and await self._has_work())):
             return
         try:
-            async with self._pipeline.processor.turn():
+            async with self._pipeline.processor.open_state():
                 if self._view is None:
                     await self._decisions.follow()
                     self._view = self._load_view()
@@ -77,7 +77,7 @@ class Caller(ABC):
             self._view = None
             raise
 
-    def move_to(self, pipeline: Pipeline) -> None:
+    def use_pipeline(self, pipeline: Pipeline) -> None:
         """Switch to another projection between two steps. Calls in flight continue."""
         self._pipeline, self._view = pipeline, None
         self._decisions, self._state = pipeline.processor.decisions, pipeline.processor.state
@@ -85,14 +85,14 @@ class Caller(ABC):
         if self.wake not in self._decisions.listeners:
             self._decisions.listeners.append(self.wake)
 
-    def use(self, registry: CompensatorRegistry, policy: Policy) -> None:
+    def use_catalog(self, registry: CompensatorRegistry, policy: Policy) -> None:
         """Switch to another catalog between two steps. Calls in flight continue."""
         self._calls.registry, self._policy, self._view = registry, policy, None
 
     def wake(self) -> None:
         self._woken.set()
 
-    async def rest(self, seconds: float) -> None:
+    async def wait_for_wake(self, seconds: float) -> None:
         # Not wait_for, which in Python 3.11 loses a cancellation that coincides with a wake-up.
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
@@ -102,9 +102,9 @@ class Caller(ABC):
     async def finish(self) -> None:
         """Start nothing more, and record the answers of the calls in flight."""
         try:
-            while self.has_calls_out:
+            while self.has_calls_in_flight:
                 await self.step(start=False)
-                await self.rest(0.05)
+                await self.wait_for_wake(0.05)
         finally:
             await self._calls.cancel_tasks()
 
@@ -126,16 +126,16 @@ class Caller(ABC):
 
     def _all_unfinished(self) -> list[Key]:
         """List every action that may need work. `_newly_decided` continues from this point."""
-        self.followed = self._decisions.position
+        self.position = self._decisions.position
         return [key for _, key in self._state.keys(index.UNFINISHED)]
 
     def _newly_decided(self) -> list[Key]:
-        start = index.by_offset(self.followed)
+        start = index.by_offset(self.position)
         page = list(islice(self._state.keys(index.DECIDED, start=start), bounds.SLICE_EVENTS))
         is_last = len(page) < bounds.SLICE_EVENTS
-        self.followed = self._decisions.position if is_last else int.from_bytes(page[-1][0]) + 1
+        self.position = self._decisions.position if is_last else int.from_bytes(page[-1][0]) + 1
         return [key for _, key in page]
 
     @property
     def _is_caught_up(self) -> bool:
-        return self.followed >= self._decisions.position
+        return self.position >= self._decisions.position

@@ -9,10 +9,10 @@ from functools import partial
 
 from amends.compensators.providers import ready_made
 from amends.compensators.transports import imports, replies
-from amends.compensators.transports.http import Endpoint, signer
-from amends.compensators.transports.python import Function
-from amends.domain.catalog.model import READY_MADE, Catalog, is_url
-from amends.domain.errors import Misuse, scrubbed
+from amends.compensators.transports.http import HttpEndpoint, make_signer
+from amends.compensators.transports.python import PythonFunction
+from amends.domain.catalog.model import BUILT_IN, Catalog, is_url
+from amends.domain.errors import Misuse, scrub_secrets
 from amends.domain.undo.attempts import Answer
 from amends.domain.undo.compensation import Undo
 from amends.domain.undo.decisions import UNDONE, Decision
@@ -34,12 +34,10 @@ class CompensatorRegistry:
     ) -> None:
         self._catalog = catalog
         self._secrets = tuple(secrets)
-        self._signer = signer(webhook_secret, "AMENDS_WEBHOOK_SECRET")
+        self._signer = make_signer(webhook_secret, "AMENDS_WEBHOOK_SECRET")
         named = {tool.undo for tool in catalog.tools.values()}
         self._ready_made = {
-            name: ready_made.load(name, catalog, environment)
-            for name in READY_MADE
-            if name in named
+            name: ready_made.load(name, catalog, environment) for name in BUILT_IN if name in named
         }
         self._transports = {
             (name, address): self._find(address, name, key)
@@ -71,7 +69,7 @@ class CompensatorRegistry:
         tool = self._catalog.tool(name)
         try:
             if provider := self._ready_made.get(tool.undo or ""):
-                follow = Function(partial(provider.follow, ref=current.ref), name)
+                follow = PythonFunction(partial(provider.follow, ref=current.ref), name)
                 async with asyncio.timeout(tool.timeout.total_seconds()):
                     status = await follow.inspect(undo)
             else:
@@ -86,7 +84,7 @@ class CompensatorRegistry:
     def _without_secrets(self, answer: Answer) -> Answer:
         if not answer.detail:
             return answer
-        return replace(answer, detail=scrubbed(answer.detail, self._secrets))
+        return replace(answer, detail=scrub_secrets(answer.detail, self._secrets))
 
     async def _timed_call(self, name: str, address: str, undo: Undo) -> AsyncIterator[Answer]:
         seconds = self._catalog.tool(name).timeout.total_seconds()
@@ -146,14 +144,14 @@ class CompensatorRegistry:
         async with asyncio.timeout(tool.timeout.total_seconds()):
             return await self._transports[name, tool.inspect].inspect(undo.action)
 
-    def _find(self, address: str, name: str, key: str) -> Endpoint | Function:
+    def _find(self, address: str, name: str, key: str) -> HttpEndpoint | PythonFunction:
         if address in self._ready_made:
-            return Function(self._ready_made[address].undo, name)
+            return PythonFunction(self._ready_made[address].undo, name)
         if is_url(address):
-            return Endpoint(address, self._signer)
+            return HttpEndpoint(address, self._signer)
         timeout = self._catalog.tool(name).timeout.total_seconds() / 2
         try:
-            return Function(imports.in_background(import_function, address, timeout), name)
+            return PythonFunction(imports.in_background(import_function, address, timeout), name)
         except ImportError as error:
             raise Misuse(f"The catalog has a mistake: tools.{name}.{key}: {error}") from None
 

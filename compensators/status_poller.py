@@ -54,7 +54,7 @@ class StatusPoller:
         for key in keys:
             if key in self._watched:
                 continue
-            if at := status_polls.first_look(self._decisions.undos[key], now):
+            if at := status_polls.first_poll_at(self._decisions.undos[key], now):
                 self._watched.add(key)
                 heapq.heappush(self._alarms, (at, key))
                 if at <= now:
@@ -70,18 +70,18 @@ class StatusPoller:
             await self._processor.reach_all_acknowledged()
         loaded = StoredRelatedActions(state, self._catalog).actions
         for key in keys:
-            if (action := loaded.get(key)) and self._catalog.tool(action.tool).can_be_followed:
+            if (action := loaded.get(key)) and self._catalog.tool(action.tool).can_be_polled:
                 self._due[action.tool].append(action)
             else:
                 self._forget(key)
         for tool, due in self._due.items():
-            wanted = min(len(due), bounds.LOOKS_PER_TOOL - self._in_flight[tool])
+            wanted = min(len(due), bounds.POLLS_PER_TOOL - self._in_flight[tool])
             for _ in range(rates.take(tool, wanted, now)):
                 self._start(due.popleft(), now)
 
     def _start(self, action: Action, now: datetime) -> None:
         undo = self._decisions.undos[action.key]
-        at, attempt = status_polls.first_look(undo, now), undo.attempt
+        at, attempt = status_polls.first_poll_at(undo, now), undo.attempt
         if not (attempt and at and at <= now):
             self._forget(action.key)
             self.watch([action.key])
@@ -109,10 +109,10 @@ class StatusPoller:
                 partial(status_polls.reopen_duplicate, asked_about=old, answer=answer, now=now),
             )
             for action, old, answer in bounces
-            if status_polls.is_same_call(decisions.undos[action.key], old)
+            if status_polls.is_same_undo(decisions.undos[action.key], old)
             for duplicate in related.undone_with(action)
         )
-        judge = partial(status_polls.judge_look, now=now)
+        judge = partial(status_polls.judge_poll, now=now)
         await decisions.apply(
             (a.key, partial(judge, asked_about=old, answer=reply, tool=self._catalog.tool(a.tool)))
             for a, old, reply in answers
@@ -125,7 +125,7 @@ class StatusPoller:
                 log.warning("poll ended", **key._asdict(), state=undo.state, detail=answer.detail)
             if undo.seq == old.seq:
                 self._first_poll_due.discard(key)
-                heapq.heappush(self._alarms, (status_polls.next_look(undo, now), key))
+                heapq.heappush(self._alarms, (status_polls.next_poll_at(undo, now), key))
             else:
                 self._forget(key)
                 self.watch([key])

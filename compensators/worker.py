@@ -10,7 +10,7 @@ import structlog
 
 from amends.compensators.calls_in_flight import Call, Calls
 from amends.compensators.key_usage import WatchedUndo
-from amends.compensators.provider_worker import Caller
+from amends.compensators.provider_worker import ProviderWorker
 from amends.compensators.registry import CompensatorRegistry
 from amends.compensators.scheduling.tool_queues import ToolQueue, ToolQueues
 from amends.compensators.scheduling.undo_scheduler import UndoScheduler
@@ -25,9 +25,9 @@ from amends.domain.undo import attempts, retry_safety
 from amends.domain.undo.attempts import Answer
 from amends.domain.undo.compensation import Verb
 from amends.domain.undo.decisions import PENDING, Attempt, Correction, Decision
-from amends.domain.undo.duplicates import as_one_effect
+from amends.domain.undo.duplicates import merge_duplicates
 from amends.domain.undo.rulings import Policy
-from amends.domain.undo.triage import rule_on, settle
+from amends.domain.undo.triage import record_ruling, rule_on
 from amends.streams.pipeline import Pipeline
 from amends.streams.state.views import StoredRelatedActions
 
@@ -70,7 +70,7 @@ class _View:
     first_seal: int | None = None  # The oldest incomplete plan's seal, as last seen.
 
 
-class Worker(Caller):
+class CompensatorWorker(ProviderWorker):
     """Works from current states, not events, so retries, waits and deadlines survive a restart.
 
     With `watch` it also polls accepted undos, and finished undos that may still bounce.
@@ -89,12 +89,12 @@ class Worker(Caller):
     ) -> None:
         super().__init__(pipeline, registry, policy, clock)
         self._watch = watch
-        self.finished = 0  # How many undos this worker has seen end.
+        self.undos_finished = 0  # How many undos this worker has seen end.
 
     @property
     def idle(self) -> bool:
         view = self._view
-        if view is None or not self._is_caught_up or self.has_calls_out:
+        if view is None or not self._is_caught_up or self.has_calls_in_flight:
             return False
         parts = (view.scheduler, view.tool_queues, view.poller)
         return all(part is None or part.idle for part in parts)
@@ -110,12 +110,12 @@ class Worker(Caller):
             return True
         if scheduler.is_waiting:
             ends = await pipeline.log.ends()
-            return _sum_agent_offsets(ends) > view.agent_offsets or ends[DECISIONS] > self.followed
-        return await pipeline.processor.has_decisions_after(self.followed)
+            return _sum_agent_offsets(ends) > view.agent_offsets or ends[DECISIONS] > self.position
+        return await pipeline.processor.has_decisions_after(self.position)
 
     def _load_view(self) -> _View:
         catalog, scheduler, poller = self._policy.catalog, UndoScheduler(), None
-        if self._watch and any(tool.can_be_followed for tool in catalog.tools.values()):
+        if self._watch and any(tool.can_be_polled for tool in catalog.tools.values()):
             poller = StatusPoller(self._pipeline, catalog, self._calls, self._clock)
         view = _View(scheduler, ToolQueues(catalog, self._decisions.pauses), poller)
         self._schedule(view, self._all_unfinished())
@@ -133,7 +133,7 @@ class Worker(Caller):
         self._calls.drop_recorded(len(answers))
         for call, answer in answers:
             undo = self._undos[call.key]
-            view.tool_queues.answered(call.queue, undo)
+            view.tool_queues.note_answer(call.queue, undo)
             view.scheduler.changed(call.key, unblocks=False)
             emit = log.warning if undo.state in ("failed", "unknown") else log.info
             emit("attempt ended", **call.key._asdict(), answer=answer.kind, state=undo.state)
@@ -153,7 +153,7 @@ class Worker(Caller):
                 continue  # The executor handles a proposal that nobody has asked to undo.
             is_pending = undo.state in PENDING
             view.scheduler.changed(key, unblocks=undo.state != "running", check=is_pending)
-            self.finished += undo.request is not None and not is_pending
+            self.undos_finished += undo.request is not None and not is_pending
             if undo.run:  # An undo may be waiting for a proposed refund that was just withdrawn.
                 view.scheduler.reports_arrived()
             if view.poller:
@@ -174,19 +174,19 @@ class Worker(Caller):
         if view.agent_offsets != (offsets := _sum_agent_offsets(state.progress.offsets)):
             view.agent_offsets = offsets
             scheduler.reports_arrived()
-        if not self.has_calls_out and view.tool_queues.idle:
+        if not self.has_calls_in_flight and view.tool_queues.idle:
             scheduler.sweep(self._clock())
 
-        _, runnable = await self._rule_on(view, scheduler.to_look_at(self._clock()))
+        _, runnable = await self._rule_on(view, scheduler.take_due(self._clock()))
         for action, _, undo in runnable:
-            view.tool_queues.queue(action, undo)
+            view.tool_queues.add(action, undo)
 
     async def _start_attempts(self, view: _View) -> None:
         leases_seen = self._decisions.leases_seen
         busy_queues = (call.queue for call in self._calls.in_flight.values())
         # These undos may have been queued for a long time, so rule on them again.
         related, runnable = await self._rule_on(
-            view, list(view.tool_queues.to_start(busy_queues, self._clock()))
+            view, list(view.tool_queues.take_startable(busy_queues, self._clock()))
         )
         leases: dict[Key, Decision] = {}
         corrections_leased: set[Correction | None] = set()
@@ -200,14 +200,14 @@ class Worker(Caller):
             if (
                 duplicate_is_running
                 or (sends and sends in corrections_leased)
-                or self._decisions.pauses.holds_back(undo)
+                or self._decisions.pauses.is_paused(undo)
             ):
                 view.scheduler.changed(action.key, unblocks=False)
                 continue
             corrections_leased.add(sends)
             round_ = max((self._undos[duplicate.key].round for duplicate in duplicates), default=1)
             leases[action.key] = attempts.start(
-                undo, related.furthest(action), verb, tool, self._clock(), round_, sends
+                undo, related.most_advanced(action), verb, tool, self._clock(), round_, sends
             )
 
         before = {item.action.key: item.undo for item in runnable}
@@ -221,7 +221,7 @@ class Worker(Caller):
         except Unavailable:  # Withdraw the leases, or each undo would be in doubt without a call.
             why, now = "the latest events could not be read before the call", self._clock()
             await self._decisions.append(
-                [attempts.withdraw(lease, before[lease.key], why, now) for lease in counted]
+                [attempts.release_lease(lease, before[lease.key], why, now) for lease in counted]
             )
             raise
         withdrawn = [self._launch(lease, before[lease.key], related, latest) for lease in counted]
@@ -235,22 +235,29 @@ class Worker(Caller):
         duplicates = latest.duplicates(latest.actions[lease.key])
         if not lease.attempt or undo.state != "running" or undo.attempt != lease.attempt:
             return None  # The undo was settled while the lease was being read back.
-        if any(attempts.taken(self._undos[duplicate.key], action) for duplicate in duplicates):
-            return attempts.stand_back(undo, before, self._clock())
+        if any(
+            attempts.is_handled_by_duplicate(self._undos[duplicate.key], action)
+            for duplicate in duplicates
+        ):
+            return attempts.yield_to_duplicate(undo, before, self._clock())
         if other := corrections.other_sender(
             lease.attempt.correction, action, related, self._undos
         ):
             why = f"the same correction is being sent for {other.action_id}"
-            return attempts.withdraw(undo, before, why, self._clock())
-        if self._decisions.pauses.holds_back(before):
-            return attempts.withdraw(undo, before, "it was paused before the call", self._clock())
+            return attempts.release_lease(undo, before, why, self._clock())
+        if self._decisions.pauses.is_paused(before):
+            return attempts.release_lease(
+                undo, before, "it was paused before the call", self._clock()
+            )
 
-        subject, tool = related.furthest(action), self._policy.catalog.tool(action.tool)
-        params = corrections.to_send(subject, tool, undo, lease.attempt.verb, related.opted_out)
+        subject, tool = related.most_advanced(action), self._policy.catalog.tool(action.tool)
+        params = corrections.params_to_send(
+            subject, tool, undo, lease.attempt.verb, related.opted_out
+        )
         approved, queue = undo.approval is not None, ToolQueue.of(action, before)
         effect = [before, *(self._undos[duplicate.key] for duplicate in duplicates)]
         needs_inspect = retry_safety.needs_inspect(action, effect, tool, lease.at)
-        attempt, ends = lease.attempt, attempts.due(lease.attempt)
+        attempt, ends = lease.attempt, attempts.due_at(lease.attempt)
         call = UndoCall(lease.key, subject, ends, attempt, params, approved, needs_inspect, queue)
         self._calls.launch(call)
         return None
@@ -277,30 +284,30 @@ class Worker(Caller):
             elif undo.state == "running" and undo.attempt and not undo.attempt.is_between_calls:
                 action, patience = related.actions.get(undo.key), self._policy.patience
                 tool = self._policy.catalog.tool(action.tool if action else None)
-                decisions.append(attempts.overdue(undo, undo.attempt, tool, patience, now))
+                decisions.append(attempts.judge_overdue(undo, undo.attempt, tool, patience, now))
             else:
                 to_rule_on.append(undo.key)
 
         for key, ruling in rule_on(to_rule_on, related, self._undos, self._policy, now).items():
             action, undo = related.actions.get(key), self._undos[key]
-            if action and ruling.after:
+            if action and ruling.waits_for:
                 firm = (
                     {duplicate.key for duplicate in related.duplicates(action)}
-                    if ruling.runs
-                    else ruling.after
+                    if ruling.calls_provider
+                    else ruling.waits_for
                 )
-                if scheduler.block(action, ruling.after, firm):
+                if scheduler.block(action, ruling.waits_for, firm):
                     blocked.append(key)
-                    others = (self._undos[other] for other in sorted(ruling.after))
-                    decisions.append(attempts.give_way(undo, others, firm, now))
+                    others = (self._undos[other] for other in sorted(ruling.waits_for))
+                    decisions.append(attempts.stop_if_blocked(undo, others, firm, now))
                     continue
             if action and ruling.verb:
-                undo = as_one_effect(action, undo, related, self._undos)
+                undo = merge_duplicates(action, undo, related, self._undos)
                 runnable.append(_Runnable(action, ruling.verb, undo))
             elif ruling.step == "wait" and undo.request:
                 scheduler.await_report(key, undo.request.at + self._policy.patience)
             else:
-                decisions.append(settle(undo, ruling, action, now))
+                decisions.append(record_ruling(undo, ruling, action, now))
         scheduler.break_cycles(blocked)
         await self._decisions.append([decision for decision in decisions if decision])
         return related, sorted(runnable, key=lambda item: item.action.order)
@@ -314,7 +321,7 @@ class Worker(Caller):
             return False
         if undo.state == "requested" or not undo.attempt:
             return True
-        if self._clock() >= (due := attempts.due(undo.attempt)):
+        if self._clock() >= (due := attempts.due_at(undo.attempt)):
             return True
         view.scheduler.sleep(undo.key, due, is_short=undo.attempt.phase in ("calling", "pausing"))
         return False

@@ -45,7 +45,7 @@ class Decider:
 
     async def step(self) -> None:
         """Do the waiting tasks, apply one chunk of a plan, and answer agents' questions."""
-        async with self.processor.turn():
+        async with self.processor.open_state():
             if self.has_tasks:
                 await self.processor.decisions.follow()
             with suppress(NotActive):
@@ -59,7 +59,7 @@ class Decider:
     async def catch_up(self, with_plans: bool = False) -> None:
         """Apply every acknowledged event, and wait until the rules have dealt with them all. Call
         this before any provider call. Raises Stalled."""
-        async with self.processor.turn() as state:
+        async with self.processor.open_state() as state:
             await self.processor.reach_all_acknowledged()
             queues = (Queue.RULES, Queue.PLANS) if with_plans else (Queue.RULES,)
             tails = {queue: state.tail(queue) for queue in queues}
@@ -74,9 +74,9 @@ class Decider:
                     await self.processor.wait_for_update(_STANDBY_POLL_SECONDS)
 
     async def expire_holds(self) -> None:
-        if not (self.is_active() and self._state.catalog.has_holds):
+        if not (self.is_active() and self._state.catalog.has_expiring_holds):
             return
-        async with self.processor.turn() as state:
+        async with self.processor.open_state() as state:
             if expired_holds.find_expired(state, datetime.now(UTC)):
                 await self.catch_up()  # The log may have a commit that the store lacks.
                 keys = expired_holds.find_expired(state, now := datetime.now(UTC))

@@ -10,8 +10,8 @@ from amends.domain.actions.action import Key
 from amends.domain.incidents.pauses import Pauses
 from amends.domain.offsets import DECISIONS, Span, Topic
 from amends.domain.undo.decisions import Decision
-from amends.domain.undo.entries import Control, encode_entry, read_entry
-from amends.streams.log.protocol import Log, batched, in_parts
+from amends.domain.undo.entries import UndoControl, encode_entry, read_entry
+from amends.streams.log.protocol import Log, batched, split_batch
 from amends.streams.state import index
 from amends.streams.state.state import State
 from amends.streams.state.updates import PAUSES, apply_decisions
@@ -43,7 +43,7 @@ class DecisionLog:
         if end > self.position:
             async with self._reading:
                 async for batch in self._log.read(Span(DECISIONS, self.position, end)):
-                    for part in in_parts(batch):
+                    for part in split_batch(batch):
                         self._on_applied(apply_decisions(self._state, part))
                         await asyncio.sleep(0)
         self._read_pauses()
@@ -85,8 +85,8 @@ class DecisionLog:
         """Read from the store, because another process may have applied part of the log."""
         if self._pauses_at < self.position:
             for offset, raw in self._state.store.scan(PAUSES, index.by_offset(self._pauses_at)):
-                if isinstance(entry := read_entry(raw), Decision | Control):
-                    self.pauses.fold(int.from_bytes(offset), entry)
+                if isinstance(entry := read_entry(raw), Decision | UndoControl):
+                    self.pauses.apply(int.from_bytes(offset), entry)
             self._pauses_at = self.position
 
     def _on_applied(self, counted: Iterable[Decision]) -> None:

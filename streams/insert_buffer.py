@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from amends.domain import bounds
-from amends.streams.projector import Projected
+from amends.streams.projector import ProjectedBatch
 
 
 class InsertBuffer:
@@ -13,11 +13,11 @@ class InsertBuffer:
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
-        self._waiting: list[Projected] = []
+        self._waiting: list[ProjectedBatch] = []
         self._bytes, self._due = 0, 0.0
         self._changed = asyncio.Event()
 
-    async def put(self, batch: Projected) -> None:
+    async def put(self, batch: ProjectedBatch) -> None:
         """Add a batch, after waiting for space if the buffer is full."""
         await self._wait_until(lambda: not self._is_full())
         self._waiting.append(batch)
@@ -29,7 +29,7 @@ class InsertBuffer:
         self._due = min(self._due, asyncio.get_running_loop().time() + seconds)
         self._changed.set()
 
-    async def take(self) -> list[Projected]:
+    async def take(self) -> list[ProjectedBatch]:
         """Wait until an insert is due and there is a batch. Return all batches, oldest first."""
         while not self._is_full() and asyncio.get_running_loop().time() < self._due:
             self._changed.clear()
@@ -48,4 +48,4 @@ class InsertBuffer:
             await self._changed.wait()
 
     def _is_full(self) -> bool:
-        return self._bytes >= bounds.GATHER_BYTES
+        return self._bytes >= bounds.INSERT_BUFFER_BYTES

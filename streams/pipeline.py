@@ -17,12 +17,12 @@ from amends.domain.offsets import (
     PROJECTED_TOPICS,
     Offsets,
     Span,
-    behind,
+    count_behind,
 )
 from amends.domain.roles import STREAM_ROLES, Role
 from amends.projections.clickhouse import generations
 from amends.projections.clickhouse.database import Database
-from amends.projections.sinks.log_rows import moment
+from amends.projections.sinks.log_rows import time_from_ms
 from amends.projections.sinks.positions import Positions
 from amends.streams import refill
 from amends.streams.decider import Decider
@@ -30,7 +30,7 @@ from amends.streams.gate.gate import Gate
 from amends.streams.log.protocol import OPEN_TRANSACTION, Log, PositionLost, Stalled
 from amends.streams.processor import Processor
 from amends.streams.projection_writer import PEEK_OFFSETS, ProjectionWriter
-from amends.streams.projector import Projected
+from amends.streams.projector import ProjectedBatch
 from amends.streams.publisher import publish
 from amends.streams.state.folders import StoreFolders
 from amends.streams.state.state import Queue, State
@@ -64,7 +64,7 @@ class Pipeline:
         own_roles: Collection[Role],
     ) -> None:
         self.log, self.database, self.gate, self._stores = log, database, gate, stores
-        self.catalog, self.own = catalog, own_roles
+        self.catalog, self.own_roles = catalog, own_roles
         self.positions = Positions(database, log.id)
         self.is_elected: Callable[[], bool] = lambda: False  # As a fleet's active decider.
         # Tells a projector that runs as a Faust agent that a caller is waiting for these ends.
@@ -84,12 +84,12 @@ class Pipeline:
         self._locks = {Role.PROJECTOR: self.writer.lock, Role.DECIDER: asyncio.Lock()}
 
     def runs(self, role: Role) -> bool:
-        return role in self.own or (role is Role.DECIDER and self.is_elected())
+        return role in self.own_roles or (role is Role.DECIDER and self.is_elected())
 
-    def successor(self, database: Database) -> "Pipeline":
+    def after_rebuild(self, database: Database) -> "Pipeline":
         """Release this pipeline's store, and return a pipeline on a rebuilt database."""
         self._stores.release(self.database.name)
-        return self._with_database(database, self.own)
+        return self._with_database(database, self.own_roles)
 
     @asynccontextmanager
     async def draft(
@@ -108,7 +108,7 @@ class Pipeline:
                 keep_store = purpose == "rebuild" and new.processor.state.store.is_shared
                 self._stores.release(database.name, remove=not keep_store)
 
-    def use(self, catalog: Catalog) -> None:
+    def use_catalog(self, catalog: Catalog) -> None:
         self.catalog = self.processor.state.catalog = catalog
         self.writer.use(catalog)
 
@@ -143,14 +143,16 @@ class Pipeline:
         """
         await self.checked_ends()
         roles = [role for role in STREAM_ROLES if role in roles]
-        decides = Role.DECIDER in roles and Role.DECIDER in self.own and not self._is_audit
-        if decides and self.catalog.has_holds:
+        decides = Role.DECIDER in roles and Role.DECIDER in self.own_roles and not self._is_audit
+        if decides and self.catalog.has_expiring_holds:
             await self.reach(await self.log.ends(), roles, stall)
             await self.decider.expire_holds()
         ends = dict(await self.log.acknowledged())
         for round_number in range(_ROUNDS):
             await self.reach(ends, roles, stall)
-            is_settled = self._settled and not behind(read_by(Role.DECIDER, ends), self._settled)
+            is_settled = self._settled and not count_behind(
+                ends_read_by(Role.DECIDER, ends), self._settled
+            )
             if to_answer and is_settled:
                 await self.reach({DECISIONS: self._settled.get(DECISIONS, 0)}, roles, stall)
                 break
@@ -158,11 +160,11 @@ class Pipeline:
             if current[DECISIONS] <= ends[DECISIONS]:
                 break
             ends |= {DECISIONS: current[DECISIONS], HOLDS: current[HOLDS]}
-            if to_answer and round_number and behind(current, ends):
+            if to_answer and round_number and count_behind(current, ends):
                 await self.reach(ends, roles, stall)
                 break
 
-    async def keep_up(self) -> None:
+    async def run_own_roles(self) -> None:
         """Run this pipeline's own roles as far as they can go now, and wait for no other."""
         ends = await self.log.ends()
         for role in filter(self.runs, STREAM_ROLES):
@@ -203,16 +205,16 @@ class Pipeline:
         return max(self.lag(role, ends) for role in STREAM_ROLES)
 
     def lag(self, role: Role, ends: Offsets) -> int:
-        return behind(read_by(role, ends), self.positions.known(role))
+        return count_behind(ends_read_by(role, ends), self.positions.known(role))
 
     async def lag_seconds(self, role: Role, ends: Offsets, now: datetime) -> float:
         """Return the age of the oldest event that a role has not processed."""
         oldest = now
-        for partition, end in read_by(role, ends).items():
+        for partition, end in ends_read_by(role, ends).items():
             if (start := self.positions.known(role).get(partition, 0)) < end:
                 span = Span(partition, start, min(end, start + PEEK_OFFSETS))
                 async for batch in self.log.read(span):
-                    oldest = min([oldest, *(moment(r.timestamp) for r in batch.records[:1])])
+                    oldest = min([oldest, *(time_from_ms(r.timestamp) for r in batch.records[:1])])
         return (now - oldest).total_seconds()
 
     async def advance(self, role: Role, ends: Offsets) -> None:
@@ -222,7 +224,7 @@ class Pipeline:
                 return
             await self.positions.refresh()
             if role is Role.PROJECTOR:
-                for partition, end in read_by(role, ends).items():
+                for partition, end in ends_read_by(role, ends).items():
                     await self.writer.project_up_to(partition, end)
             elif self._has_work(role, ends):
                 await self._decide_up_to(ends)
@@ -236,12 +238,12 @@ class Pipeline:
             or (has_own_store and (state.has_any_tasks or self.processor.lag(ends)))
         )
 
-    async def _feed_store(self, projected: Projected) -> None:
+    async def _feed_store(self, projected: ProjectedBatch) -> None:
         if projected.partition.topic in AGENT_TOPICS and self.runs(Role.DECIDER):
             await self.processor.receive_facts(projected.facts)
 
     async def _decide_up_to(self, ends: Offsets) -> None:
-        async with self.processor.turn() as state:
+        async with self.processor.open_state() as state:
             if await self.processor.reach(ends, _STEP_SECONDS):  # Otherwise only write rows.
                 await self._do_tasks(state)
             self._settled = await publish(self.processor, self.positions)
@@ -260,7 +262,7 @@ class Pipeline:
         ends = await self.checked_ends()
         for partition in list(self.positions.known(Role.PROJECTOR)):
             await self.check_history(partition)
-        self._stores.remove_all_but(await generations.still_needed(self.database))
+        self._stores.remove_all_but(await generations.names_to_keep(self.database))
         await refill.prepare(self.processor, self.database, self.positions, ends)
 
     async def _readable(self, ends: Offsets) -> Offsets:
@@ -279,5 +281,5 @@ class Pipeline:
         return Pipeline(self.log, database, self.gate, self._stores, self.catalog, own_roles)
 
 
-def read_by(role: Role, ends: Offsets) -> Offsets:
+def ends_read_by(role: Role, ends: Offsets) -> Offsets:
     return {partition: end for partition, end in ends.items() if partition.topic in _TOPICS[role]}

@@ -9,10 +9,10 @@ from contextlib import asynccontextmanager, suppress
 
 from amends.domain import bounds
 from amends.domain.catalog.model import Catalog
-from amends.domain.offsets import AGENT_TOPICS, DECISIONS, Offsets, Partition, Span, behind
+from amends.domain.offsets import AGENT_TOPICS, DECISIONS, Offsets, Partition, Span, count_behind
 from amends.streams.decision_log import DecisionLog
-from amends.streams.log.protocol import OPEN_TRANSACTION, Batch, Log, Stalled, in_parts
-from amends.streams.projector import Projected
+from amends.streams.log.protocol import OPEN_TRANSACTION, Batch, Log, Stalled, split_batch
+from amends.streams.projector import ProjectedBatch
 from amends.streams.state.facts import Facts
 from amends.streams.state.state import State
 from amends.streams.state.updates import apply_facts
@@ -33,7 +33,7 @@ class Processor:
         self,
         log: Log,
         state: State,
-        project: Callable[[Batch], Awaitable[Projected]],
+        project: Callable[[Batch], Awaitable[ProjectedBatch]],
         prepare: Callable[[], Awaitable[None]],
     ) -> None:
         """`prepare` runs before the store's first use, and when the catalog or store changes."""
@@ -51,8 +51,8 @@ class Processor:
         self._updated = asyncio.Event()
 
     @asynccontextmanager
-    async def turn(self) -> AsyncIterator[State]:
-        async with self.state.store.turn():
+    async def open_state(self) -> AsyncIterator[State]:
+        async with self.state.store.opened():
             if (task := asyncio.current_task()) in self._users:
                 yield self.state
                 return
@@ -80,7 +80,7 @@ class Processor:
     def lag(self, ends: Offsets) -> int:
         """Count the events before `ends` that the store lacked when this process last had it."""
         followed = {p: end for p, end in ends.items() if p.topic in AGENT_TOPICS or p == DECISIONS}
-        return behind(followed, self.state.progress.offsets)
+        return count_behind(followed, self.state.progress.offsets)
 
     async def has_decisions_after(self, offset: int) -> bool:
         """Ask the log and not the store, so as not to take the store from another process."""
@@ -88,7 +88,7 @@ class Processor:
         return (await self.log.end(DECISIONS) if end is None else end) > offset
 
     async def receive_facts(self, facts: Facts) -> None:
-        async with self.turn() as state:
+        async with self.open_state() as state:
             await self._read(facts.partition, facts.start)
             if state.offset(facts.partition) < facts.end:
                 self._apply(facts)
@@ -100,7 +100,7 @@ class Processor:
     async def reach(self, ends: Offsets, seconds: float = math.inf) -> bool:
         """Apply the log up to `ends`, which must be readable. Return False if the projectors are
         still working through a backlog after `seconds`."""
-        async with self.turn() as state:
+        async with self.open_state() as state:
             agent_ends = {p: end for p, end in ends.items() if p.topic in AGENT_TOPICS}
             deadline, stride = time.monotonic() + seconds, _FIRST_STRIDE
             while self.gets_facts and self.lag(agent_ends) > _FEW_EVENTS:
@@ -151,7 +151,7 @@ class Processor:
             return
         async with self._reading[partition]:
             async for batch in self.log.read(Span(partition, self.state.offset(partition), end)):
-                for part in in_parts(batch):
+                for part in split_batch(batch):
                     if self.state.offset(partition) < part.end:
                         facts = (await self._project(part)).facts
                         if self.state.offset(partition) < part.end:

@@ -9,12 +9,12 @@ import structlog
 from amends.domain.catalog.model import Catalog
 from amends.domain.offsets import HOLDS, Offsets, Partition, Span
 from amends.domain.roles import Role
-from amends.projections.clickhouse.blocks import joined
+from amends.projections.clickhouse.blocks import merge_by_table
 from amends.projections.sinks import catalogs
 from amends.projections.sinks.positions import Positions
 from amends.streams.gate.gate import Gate
-from amends.streams.log.protocol import Batch, Log, PositionLost, in_parts
-from amends.streams.projector import Projected, project
+from amends.streams.log.protocol import Batch, Log, PositionLost, split_batch
+from amends.streams.projector import ProjectedBatch, project
 
 PEEK_OFFSETS = 10  # Enough to find a record, although transaction markers take up offsets too.
 
@@ -30,7 +30,7 @@ class ProjectionWriter:
         gate: Gate,
         positions: Positions,
         catalog: Catalog,
-        on_read: Callable[[Projected], Awaitable[None]],
+        on_read: Callable[[ProjectedBatch], Awaitable[None]],
     ) -> None:
         self._log, self._gate, self.positions = log, gate, positions
         self._on_read, self.lock = on_read, asyncio.Lock()
@@ -41,15 +41,15 @@ class ProjectionWriter:
         # The first insert for a partition checks its history, and records the catalog in use.
         self._checked: set[Partition] = set()
 
-    async def project(self, batch: Batch) -> Projected:
+    async def project(self, batch: Batch) -> ProjectedBatch:
         """Make a batch's rows and facts. This blocks the event loop, so keep the batch small."""
         grants = await self._gate.reservations.grants(batch) if batch.partition == HOLDS else {}
         return project(batch, self._catalog, grants)
 
-    async def store(self, batches: Iterable[Projected]) -> None:
+    async def store(self, batches: Iterable[ProjectedBatch]) -> None:
         """Store the batches in one insert. A gap before a batch is first filled from the log."""
         async with self.lock:
-            ready: list[Projected] = []
+            ready: list[ProjectedBatch] = []
             reached = Counter(self._stored)
             for batch in batches:
                 if reached[batch.partition] < batch.start:
@@ -66,7 +66,7 @@ class ProjectionWriter:
         """Read and store a partition from the stored position on. The caller must have `lock`."""
         async for batch in self._log.read(Span(partition, self._stored.get(partition, 0), end)):
             parts = []
-            for part in in_parts(batch):
+            for part in split_batch(batch):
                 parts.append(projected := await self.project(part))
                 await self._on_read(projected)
                 await asyncio.sleep(0)  # Let a server in this process answer requests meanwhile.
@@ -88,10 +88,13 @@ class ProjectionWriter:
     def _stored(self) -> Offsets:
         return self.positions.known(Role.PROJECTOR)
 
-    async def _insert(self, batches: Sequence[Projected]) -> None:
+    async def _insert(self, batches: Sequence[ProjectedBatch]) -> None:
         if not batches:
             return
-        positions, blocks = self.positions, joined(b for batch in batches for b in batch.blocks)
+        positions, blocks = (
+            self.positions,
+            merge_by_table(b for batch in batches for b in batch.blocks),
+        )
         await positions.refresh()  # Raises if the database has lost rows, which would leave a gap.
         ends = {batch.partition: batch.end for batch in batches}
         if unchecked := [partition for partition in ends if partition not in self._checked]:

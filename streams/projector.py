@@ -8,22 +8,22 @@ from pydantic import ValidationError
 from amends.domain.actions.action import Key
 from amends.domain.actions.reports import report_of
 from amends.domain.catalog.model import Catalog
-from amends.domain.errors import Unreadable, explain
+from amends.domain.errors import Unreadable, explain_validation
 from amends.domain.events.models import ActionRecorded, ActionUpdated
 from amends.domain.events.parser import read_event
 from amends.domain.events.rejects import Reject, without_secrets
 from amends.domain.gate.holds import Grant, Hold, read_hold
-from amends.domain.offsets import Span, Topic, place, source
+from amends.domain.offsets import Span, Topic, place, source_number
 from amends.domain.undo.entries import read_entry
 from amends.domain.undo.undo_messages import undo_messages_in
 from amends.projections.clickhouse.blocks import Block
-from amends.projections.sinks.log_rows import Rows, clamped, moment
-from amends.streams.log.protocol import FILLER, Batch, message
+from amends.projections.sinks.log_rows import BatchRows, clamp_ms, time_from_ms
+from amends.streams.log.protocol import FILLER, Batch, message_bytes
 from amends.streams.state.facts import Facts
 
 
 @dataclass(frozen=True)
-class Projected(Span):
+class ProjectedBatch(Span):
     """A batch's rows, which are not stored yet, and its facts."""
 
     blocks: list[Block]
@@ -31,15 +31,15 @@ class Projected(Span):
     latest_ms: int  # The latest time at which the log received a record of the batch.
 
 
-def project(batch: Batch, catalog: Catalog, grants: Mapping[int, Grant] = {}) -> Projected:
+def project(batch: Batch, catalog: Catalog, grants: Mapping[int, Grant] = {}) -> ProjectedBatch:
     """Turn each record into rows or a reject. A batch of holds needs its `grants`, by offset."""
-    partition, rows = batch.partition, Rows(batch.partition)
-    facts, number = Facts(partition, batch.start, batch.end), source(partition)
+    partition, rows = batch.partition, BatchRows(batch.partition)
+    facts, number = Facts(partition, batch.start, batch.end), source_number(partition)
 
     def add_event(raw: bytes, offset: int, received: int, grant: Grant | None = None) -> None:
         event = read_event(raw, catalog)
         if grant:
-            event = grant.recorded(event)
+            event = grant.event_to_record(event)
         # Compare types, because isinstance is slow on pydantic's classes.
         if type(event) is ActionRecorded or type(event) is ActionUpdated:
             facts.reports.append(report_of(event, received, number, offset))
@@ -48,7 +48,9 @@ def project(batch: Batch, catalog: Catalog, grants: Mapping[int, Grant] = {}) ->
             )
             if not (implies_message or event.undo):
                 return
-        for undo_message in undo_messages_in(event, f"{partition}@{offset}", moment(received)):
+        for undo_message in undo_messages_in(
+            event, f"{partition}@{offset}", time_from_ms(received)
+        ):
             placed = undo_message.model_copy(update={"place": place(received, number, offset)})
             facts.undo_messages.append(body := placed.model_dump_json(exclude_none=True))
             rows.add_undo_message(undo_message, body, offset)
@@ -63,26 +65,26 @@ def project(batch: Batch, catalog: Catalog, grants: Mapping[int, Grant] = {}) ->
                 add_event(record, offset, received, grant)
 
     def add_entry(raw: bytes, offset: int, received: int) -> None:
-        rows.add_entry(read_entry(raw, at := moment(received)), raw, offset, at)
+        rows.add_entry(read_entry(raw, at := time_from_ms(received)), raw, offset, at)
 
     def add_reject(raw: bytes, offset: int, received: int) -> None:
         try:
             reject = Reject.model_validate_json(raw)
         except ValidationError as error:
-            raise Unreadable(f"a reject cannot be read: {explain(error)}") from None
+            raise Unreadable(f"a reject cannot be read: {explain_validation(error)}") from None
         rows.add_reject(reject, offset)
 
     adders = {Topic.DECISIONS: add_entry, Topic.REJECTS: add_reject, Topic.HOLDS: add_hold}
     add = adders.get(partition.topic, add_event)
     for record in batch.records:
-        if (raw := message(record, partition)) == FILLER:
+        if (raw := message_bytes(record, partition)) == FILLER:
             continue
         try:
-            add(raw, record.offset, clamped(record.timestamp))
+            add(raw, record.offset, clamp_ms(record.timestamp))
         except Unreadable as error:
             redacted, where = without_secrets(raw, catalog), f"{partition}@{record.offset}"
-            reject = Reject.of(redacted, where, str(error), moment(record.timestamp))
+            reject = Reject.of(redacted, where, str(error), time_from_ms(record.timestamp))
             rows.add_reject(reject, record.offset)
     rows.add_reports(facts.reports)
     latest_ms = max((record.timestamp for record in batch.records), default=0)
-    return Projected(partition, batch.start, batch.end, rows.blocks(), facts, latest_ms)
+    return ProjectedBatch(partition, batch.start, batch.end, rows.blocks(), facts, latest_ms)

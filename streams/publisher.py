@@ -3,9 +3,9 @@
 import asyncio
 
 from amends.domain import bounds
-from amends.domain.offsets import DECISIONS, Offsets, behind
+from amends.domain.offsets import DECISIONS, Offsets, count_behind
 from amends.domain.roles import Role
-from amends.projections.clickhouse.blocks import Block, joined
+from amends.projections.clickhouse.blocks import Block, merge_by_table
 from amends.projections.sinks import action_rows
 from amends.projections.sinks.positions import Positions
 from amends.streams.processor import Processor
@@ -17,7 +17,7 @@ UPGRADE = "upgrade"
 
 async def publish(processor: Processor, positions: Positions) -> Offsets:
     """Return the stored position if the store has no work left, or else an empty mapping."""
-    async with processor.turn() as state:
+    async with processor.open_state() as state:
         await positions.refresh()
         # Catch up with any other decider first, or a stale row could replace one that it wrote.
         await processor.reach(positions.known(Role.DECIDER))
@@ -29,14 +29,14 @@ async def publish(processor: Processor, positions: Positions) -> Offsets:
             keys = list({key: None for task in tasks for key in (*task.reported, *task.decided)})
             blocks: list[Block] = []
             for start in range(0, len(keys), bounds.SLICE_EVENTS):
-                if sum(len(block.data) for block in blocks) > bounds.GATHER_BYTES:
-                    await positions.store(Role.DECIDER, {}, joined(blocks))
+                if sum(len(block.data) for block in blocks) > bounds.INSERT_BUFFER_BYTES:
+                    await positions.store(Role.DECIDER, {}, merge_by_table(blocks))
                     blocks = []
                 records = state.latest(keys[start : start + bounds.SLICE_EVENTS])
                 blocks += action_rows.blocks(records)
                 await asyncio.sleep(0)
-            if blocks or behind(position, positions.known(Role.DECIDER)):
-                await positions.store(Role.DECIDER, position, joined(blocks))
+            if blocks or count_behind(position, positions.known(Role.DECIDER)):
+                await positions.store(Role.DECIDER, position, merge_by_table(blocks))
                 state.progress.published = dict(positions.known(Role.DECIDER))
                 state.save({})
             state.finish(Queue.ROWS, head)
@@ -44,7 +44,7 @@ async def publish(processor: Processor, positions: Positions) -> Offsets:
                 return position if is_settled else {}
 
 
-def forget_what_is_done(processor: Processor, positions: Positions) -> None:
+def drop_finished_tasks(processor: Processor, positions: Positions) -> None:
     """Drop the tasks before the decider's stored position, in a standby's or a refilled store.
 
     The active decider must do all of its tasks instead. After two deciders have worked at once, the

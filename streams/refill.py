@@ -7,13 +7,21 @@ import time
 
 import structlog
 
-from amends.domain.offsets import AGENT_TOPICS, DECISIONS, HOLDS, Offsets, Partition, behind, source
+from amends.domain.offsets import (
+    AGENT_TOPICS,
+    DECISIONS,
+    HOLDS,
+    Offsets,
+    Partition,
+    count_behind,
+    source_number,
+)
 from amends.domain.roles import Role
 from amends.projections.clickhouse.database import Database
 from amends.projections.queries import refill
 from amends.projections.sinks.positions import Positions
 from amends.streams.processor import Processor
-from amends.streams.publisher import UPGRADE, forget_what_is_done
+from amends.streams.publisher import UPGRADE, drop_finished_tasks
 from amends.streams.state.facts import Facts
 from amends.streams.state.updates import apply_facts
 
@@ -27,16 +35,16 @@ async def prepare(
     state, published = processor.state, positions.known(Role.DECIDER)
     # The index lists recipients who have opted out, which depends on the catalog.
     opt_outs = {name: vars(t.opts_out) for name, t in state.catalog.tools.items() if t.opts_out}
-    identity = f"{await refill.identity(database)} {sorted(opt_outs.items())}"
+    identity = f"{await refill.database_uuid(database)} {sorted(opt_outs.items())}"
     progress = state.progress
-    is_ahead = behind(progress.published, published) or behind(progress.offsets, ends)
+    is_ahead = count_behind(progress.published, published) or count_behind(progress.offsets, ends)
     if progress.identity != identity or is_ahead:
         state.clear(identity)
 
     starts = {p: at for p, at in (await processor.log.starts()).items() if _may_expire(p)}
-    if not state.progress.is_filled or behind(starts, state.progress.offsets):
+    if not state.progress.is_filled or count_behind(starts, state.progress.offsets):
         await _fill(processor, database, positions, starts)
-        forget_what_is_done(processor, positions)
+        drop_finished_tasks(processor, positions)
 
 
 async def _fill(
@@ -53,11 +61,11 @@ async def _fill(
         # Leave out reports that will be read from the log. If the store had them already, reading
         # them would not update the inferred causes of other actions.
         ends = await processor.log.acknowledged()
-        unread = {source(p): range(offsets.get(p, 0), ends[p]) for p in starts}
-        unread[source(HOLDS)] = range(done.get(HOLDS, 0), ends[HOLDS] if done else 0)
+        unread = {source_number(p): range(offsets.get(p, 0), ends[p]) for p in starts}
+        unread[source_number(HOLDS)] = range(done.get(HOLDS, 0), ends[HOLDS] if done else 0)
         reports = [r for r in reports if r.offset not in unread.get(r.source, ())]
         apply_facts(state, Facts(HOLDS, 0, 0, "", reports, undo_messages), offsets, {})
-        forget_what_is_done(processor, positions)
+        drop_finished_tasks(processor, positions)
         count += len(reports)
     state.progress.is_filled = True
     state.commit({}, (), (), {}, offsets)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Awaitable, Callable
 
 
-class Shared:
+class SingleFlight:
     def __init__(self, job: Callable[[], Awaitable[object]]) -> None:
         self._job, self._began, self._running = job, float("-inf"), asyncio.Lock()
 

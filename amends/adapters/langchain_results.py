@@ -28,9 +28,9 @@ def set_outcome(action: RunningAction, output: object, tool: BaseTool, is_replay
             action.error = error_result(content)
             return
         case ToolMessage(content=content) | content:
-            result = tool_results.parsed(_unwrap_text_block(content))
+            result = tool_results.parse_result(_unwrap_text_block(content))
     if is_replayable and _has_command(output) and not _declares_command(tool):
-        if (ending := tool_results.ending_of(result)) != "committed":
+        if (ending := tool_results.status_of_result(result)) != "committed":
             action.status = ending  # Once wrapped below, an error would not be recognised.
         result = (result if isinstance(result, dict) else {"answer": result}) | {_COMMAND: True}
     action.result = result

@@ -14,7 +14,7 @@ from pydantic import ValidationError
 
 from amends.adapters.tool_calls import ToolCall, error_result, refuse_if_decorated, why_not_run
 from amends.domain.errors import Blocked, Misuse
-from amends.domain.events.tool_results import parsed
+from amends.domain.events.tool_results import parse_result
 from amends.domain.undo.compensation import Failed
 from amends.sdk.client import Ledger
 from amends.sdk.recording.call_history import new_id
@@ -129,11 +129,13 @@ def _set_outcome(
         else:
             action.status = "started"
     elif answer.is_error:
-        texts = [parsed(part.text) for part in answer.content if isinstance(part, TextContent)]
+        texts = [
+            parse_result(part.text) for part in answer.content if isinstance(part, TextContent)
+        ]
         action.error = error_result([*texts, answer.structured_content])
     elif (value := answer.structured_content) is not None:
         is_wrapped = tool and tool.fn_metadata.wrap_output
-        action.result = parsed(value["result"]) if is_wrapped else value
+        action.result = parse_result(value["result"]) if is_wrapped else value
     else:
-        parts = [parsed(p.text) if isinstance(p, TextContent) else p for p in answer.content]
+        parts = [parse_result(p.text) if isinstance(p, TextContent) else p for p in answer.content]
         action.result = parts[0] if len(parts) == 1 else parts or None

@@ -22,7 +22,7 @@ from amends.adapters.openai_coverage import ORIGINAL, Coverage, OnRun
 from amends.adapters.replays import cannot_rebuild, rebuild_result, return_type
 from amends.adapters.tool_calls import ErrorResult, ToolCall, refuse_if_decorated, why_not_run
 from amends.domain.errors import Blocked, Replayed
-from amends.domain.events.tool_results import parsed
+from amends.domain.events.tool_results import parse_result
 from amends.domain.undo.compensation import Failed
 from amends.sdk.client import Ledger
 from amends.sdk.recording.running_action import RunningAction
@@ -71,7 +71,7 @@ def _wrap_invoke(
     async def recorded(context: ToolContext[Any], arguments: str) -> Any:
         on_run(context.agent)
         name = f"{space}.{tool.name}" if (space := context.tool_namespace) else tool.name
-        args = parsed(arguments if isinstance(tool, CustomTool) else arguments or "{}")
+        args = parse_result(arguments if isinstance(tool, CustomTool) else arguments or "{}")
         call = ToolCall(ledger, name, args, **_origin_of(context))
         has_begun = False
         try:
@@ -111,7 +111,7 @@ async def _run(
     if getattr(context, _DEFAULT_FAILURE_HANDLED_ATTR, False):
         action.error = ErrorResult()
     else:
-        action.result = parsed(output.text if isinstance(output, ToolOutputText) else output)
+        action.result = parse_result(output.text if isinstance(output, ToolOutputText) else output)
     return output
 
 

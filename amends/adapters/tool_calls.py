@@ -60,7 +60,9 @@ class ErrorResult(Exception):
 
 def error_result(content: object) -> Exception:
     """Return the `RunningAction.error` for a tool that returned the framework's error result."""
-    ending = tool_results.ending_of_error(tool_results.parsed(tool_results.without_parts(content)))
+    ending = tool_results.status_of_error(
+        tool_results.parse_result(tool_results.join_text_parts(content))
+    )
     return Failed("error result") if ending == "failed" else ErrorResult()
 
 

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field
 
 from amends.domain import bounds
 from amends.domain.events.models import Id
-from amends.domain.gate.controls import Match
+from amends.domain.gate.controls import WriteFilter
 
 
 def _refuse_nulls(match: object) -> object:
@@ -17,8 +17,10 @@ def _refuse_nulls(match: object) -> object:
     return match
 
 
-Matching = Annotated[Match, BeforeValidator(_refuse_nulls)]
-Who = Annotated[str, Field(description="Ignored over HTTP: the token's name is recorded instead.")]
+StrictMatch = Annotated[WriteFilter, BeforeValidator(_refuse_nulls)]
+Author = Annotated[
+    str, Field(description="Ignored over HTTP: the token's name is recorded instead.")
+]
 Name = Annotated[str, Field(min_length=1, max_length=bounds.NAME_CHARS)]
 ActionIds = Annotated[Sequence[Id], Field(max_length=bounds.PLAN_ACTIONS)]
 GroupBy = Annotated[

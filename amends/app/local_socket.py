@@ -28,7 +28,7 @@ def connect(settings: Settings) -> socket.socket | None:
     return connection
 
 
-def is_served(settings: Settings) -> bool:
+def is_server_running(settings: Settings) -> bool:
     if connection := connect(settings):
         connection.close()
     return connection is not None
@@ -37,7 +37,7 @@ def is_served(settings: Settings) -> bool:
 @contextmanager
 def listening(settings: Settings) -> Iterator[socket.socket | None]:
     """Yield None if the socket is not needed, is another server's, or cannot be created."""
-    if settings.clickhouse or is_served(settings):
+    if settings.clickhouse or is_server_running(settings):
         yield None
         return
     path = Path(_address(settings)).absolute()

@@ -21,7 +21,7 @@ def find_catalog() -> Path | None:
     """Return the nearest catalog. Raises Misuse if it is another user's, in a parent folder."""
     for folder in _folders():
         if os.path.lexists(path := folder / CATALOG_NAME):
-            return trusted(path, "AMENDS_CATALOG")
+            return require_trusted(path, "AMENDS_CATALOG")
     return None
 
 
@@ -42,15 +42,15 @@ def find_data(named_catalog: Path | None) -> Path:
         for skipped in candidates[: candidates.index(chosen := in_use[0])]:
             if skipped in in_use:
                 _warn_of_stray(skipped.absolute(), chosen)
-        return trusted(chosen, "AMENDS_DATA")
+        return require_trusted(chosen, "AMENDS_DATA")
     if catalog_folder:
-        return trusted(catalog_folder / CATALOG_NAME, "AMENDS_DATA").with_name(DATA_NAME)
+        return require_trusted(catalog_folder / CATALOG_NAME, "AMENDS_DATA").with_name(DATA_NAME)
     if named_catalog and named_catalog.is_file() and os.access(named_catalog.parent, os.W_OK):
         return named_catalog.parent / DATA_NAME
     return _HERE / DATA_NAME
 
 
-def is_settled(log: Path, named_catalog: Path | None) -> bool:
+def is_existing_project(log: Path, named_catalog: Path | None) -> bool:
     """Whether this log exists, or its data folder is beside a catalog."""
     folder = log.parent.parent
     is_beside_named = named_catalog and named_catalog.parent == folder and named_catalog.is_file()
@@ -60,7 +60,7 @@ def is_settled(log: Path, named_catalog: Path | None) -> bool:
         return True
 
 
-def place_for_catalog(data: Path) -> Path:
+def path_for_first_catalog(data: Path) -> Path:
     """Put a first catalog beside the data folder. In a subfolder it would start a new project."""
     return (data.parent if data in _search()[0] else _HERE) / CATALOG_NAME
 
@@ -82,7 +82,7 @@ def _folders() -> Iterator[Path]:
         yield from Path.cwd().parents
 
 
-def trusted(path: Path, setting: str) -> Path:
+def require_trusted(path: Path, setting: str) -> Path:
     """Return the path, or raise Misuse if it is in a parent folder and another user controls it.
 
     A catalog names code to run, and a data folder receives every event. The folder's owner counts

@@ -24,7 +24,7 @@ from pydantic import (
 from amends.app import locations
 from amends.domain import bounds
 from amends.domain.catalog.model import Catalog, is_url
-from amends.domain.errors import Misuse, explain
+from amends.domain.errors import Misuse, explain_validation
 from amends.domain.values.times import parse_duration
 from amends.formats.text import decoding_problem, open_text
 from amends.streams.log.kafka.access import KafkaAccess, Login, Mechanism, SecurityProtocol
@@ -158,7 +158,7 @@ class Settings(BaseModel):
             long_enough = frozenset(secret for secret in secrets if len(secret) >= 8)
             settings = cls.model_validate(given | {"AMENDS_SECRETS": long_enough})
         except ValidationError as error:
-            raise Misuse(f"A setting is wrong: {explain(error)}") from None
+            raise Misuse(f"A setting is wrong: {explain_validation(error)}") from None
         if "AMENDS_DATA" in given:
             return settings
         return settings.model_copy(update={"data": locations.find_data(settings.catalog)})
@@ -263,7 +263,7 @@ class Settings(BaseModel):
     def catalog_path(self) -> Path | None:
         return self.catalog or locations.find_catalog()
 
-    def find_modules_beside_catalog(self) -> None:
+    def add_catalog_folder_to_sys_path(self) -> None:
         if (path := self.catalog_path) and (folder := str(path.resolve().parent)) not in sys.path:
             sys.path.append(folder)
 

@@ -11,15 +11,15 @@ from typing import Any, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError, create_model
 
-from amends.app.arguments import Who
+from amends.app.arguments import Author
 from amends.app.queries import selection_params
-from amends.app.queries.filters import Warned
+from amends.app.queries.filters import WithWarnings
 from amends.app.queries.rows import Paged
 from amends.app.wiring import Gate, Ledger
 from amends.domain import bounds
 from amends.domain.access.tokens import Right
 from amends.domain.actions.selection import EVERYTHING, Selection
-from amends.domain.errors import Forbidden, Misuse, explain
+from amends.domain.errors import Forbidden, Misuse, explain_validation
 
 _NEVER_SENT = ("progress", "asker", "ledger")
 # Unknown keys are refused, because ignoring a misspelt filter would widen an undo. A maximum
@@ -48,17 +48,17 @@ class UseCase:
         return self.path if is_plain_post else f"/v1/calls/{self.name}"
 
     @cached_property
-    def answer(self) -> Any:
+    def answer_type(self) -> Any:
         return self._hints["return"]
 
     @cached_property
-    def listed(self) -> str:
+    def rows_key(self) -> str:
         """Return the key of a paged answer's rows, which is the first that its class declares."""
-        inherited = Paged.__annotations__ | Warned.__annotations__
-        return str(next(name for name in self.answer.__annotations__ if name not in inherited))
+        inherited = Paged.__annotations__ | WithWarnings.__annotations__
+        return str(next(name for name in self.answer_type.__annotations__ if name not in inherited))
 
     @cached_property
-    def request(self) -> type[BaseModel]:
+    def request_model(self) -> type[BaseModel]:
         source = self._hints.get("arguments", self.run)
         hints, fields = get_type_hints(source, include_extras=True), dict[str, Any]()
         for name, parameter in inspect.signature(source).parameters.items():
@@ -67,35 +67,35 @@ class UseCase:
             default = ... if parameter.default is parameter.empty else parameter.default
             if hints[name] is Selection:
                 fields[name] = selection_params.JsonSelection, EVERYTHING
-            elif hints[name] == Who:
-                fields[name] = Who | None, None
+            elif hints[name] == Author:
+                fields[name] = Author | None, None
             else:  # Over HTTP, the answer waits for an undo to finish only if `wait` is set.
                 fields[name] = hints[name], False if name == "wait" else default
         title = self.name.title().replace("-", "")
         return create_model(f"{title}Request", __config__=_STRICT, **fields)
 
-    def written(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+    def encode_request(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
         """Return the JSON request for calling the use case with these arguments."""
         call = inspect.signature(self.run).bind(None, *args, **kwargs)
         call.apply_defaults()
         values = vars(call.arguments["arguments"]) if "arguments" in self._hints else call.arguments
-        return {name: _to_json(values[name]) for name in self.request.model_fields}
+        return {name: _to_json(values[name]) for name in self.request_model.model_fields}
 
-    def read(self, answer: object) -> Any:
+    def decode_answer(self, answer: object) -> Any:
         """Convert a JSON answer to the use case's return type, or raise ValidationError."""
-        return TypeAdapter(self.answer).validate_python(answer)
+        return TypeAdapter(self.answer_type).validate_python(answer)
 
     async def serve(self, ledger: Ledger, given: Mapping[str, Any], is_local: bool = False) -> Any:
         """Authorise, validate and run a request. Only a client on the local socket may set `by`."""
-        asker = ledger.asker
+        asker = ledger.requester
         asker.check(self.right)
         if self.is_for_all_tenants and asker.tenants:
             raise Forbidden("This concerns every tenant. Use a token with no tenant restriction.")
         try:
-            kwargs = dict(self.request.model_validate(given))
+            kwargs = dict(self.request_model.model_validate(given))
         except ValidationError as error:
-            raise Misuse(explain(error)) from None
-        if "by" in kwargs and self.request.model_fields["by"].default is None:
+            raise Misuse(explain_validation(error)) from None
+        if "by" in kwargs and self.request_model.model_fields["by"].default is None:
             kwargs["by"] = (is_local and kwargs["by"]) or asker.name
         if "arguments" in self._hints:
             kwargs = {"arguments": self._hints["arguments"](**kwargs)}

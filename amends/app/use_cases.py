@@ -23,11 +23,13 @@ _ALL = (
     UseCase("proposals", proposals.list_proposals, "GET", "/v1/proposals", READ),
     UseCase("undo", bulk_undo.undo, "POST", "/v1/undo", ACT),
     UseCase("reviews", review_queue.list_reviews, "GET", "/v1/reviews", READ),
-    UseCase("queue", review_queue.outline, "GET", "/v1/queue", READ),
-    UseCase("verdicts", verdicts.judge, "POST", "/v1/reviews", ACT),
-    UseCase("verdict", verdicts.judge_one, "POST", "/v1/reviews/{action_id}", ACT),
+    UseCase("queue", review_queue.summarise_queue, "GET", "/v1/queue", READ),
+    UseCase("verdicts", verdicts.give_verdict, "POST", "/v1/reviews", ACT),
+    UseCase("verdict", verdicts.give_verdict_on_action, "POST", "/v1/reviews/{action_id}", ACT),
     UseCase("incidents", lifecycle.list_incidents, "GET", "/v1/incidents", READ),
-    UseCase("incident-report", incident_report.report, "GET", "/v1/incidents/{name}/report", READ),
+    UseCase(
+        "incident-report", incident_report.build_report, "GET", "/v1/incidents/{name}/report", READ
+    ),
     UseCase("incident-pause", lifecycle.pause, "POST", "/v1/incidents/{name}/pause", ACT),
     UseCase("incident-resume", lifecycle.resume, "POST", "/v1/incidents/{name}/resume", ACT),
     UseCase("incident-close", lifecycle.close, "POST", "/v1/incidents/{name}/close", ACT),

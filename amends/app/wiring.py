@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING
 from amends.app import local_socket, locations
 from amends.app.settings import Settings
 from amends.domain import bounds
-from amends.domain.access.tokens import ADMIN, Holder
+from amends.domain.access.tokens import ADMIN, TokenHolder
 from amends.domain.actions.action import Key
 from amends.domain.catalog.model import Catalog
-from amends.domain.catalog.shared_catalog import can_be_called, in_force, is_own
+from amends.domain.catalog.shared_catalog import can_be_called, catalog_in_force, is_from_file
 from amends.domain.errors import AmendsError, Misuse
 from amends.domain.offsets import Topic
 from amends.domain.roles import Role
@@ -30,7 +30,7 @@ from amends.streams.log.sqlite_log import SqliteLog
 if TYPE_CHECKING:
     from amends.compensators.executor import Executor
     from amends.compensators.registry import CompensatorRegistry
-    from amends.compensators.worker import Worker
+    from amends.compensators.worker import CompensatorWorker
     from amends.projections.clickhouse.connections import Server
     from amends.projections.clickhouse.database import Database
     from amends.streams.pipeline import Pipeline
@@ -52,23 +52,23 @@ class Ledger:
     log: Log
     database: "Database"
     pipeline: "Pipeline"
-    asker: Holder = ADMIN  # Use cases are confined to the tenants of this token holder.
+    requester: TokenHolder = ADMIN  # Use cases are confined to the tenants of this token holder.
     catalog_problem: str | None = None  # Why a server has not loaded its changed catalog file.
 
-    def for_asker(self, asker: Holder) -> "Ledger":
+    def for_requester(self, requester: TokenHolder) -> "Ledger":
         """Return a copy for one HTTP request, whose queries are bounded and delay no worker."""
-        return replace(self, asker=asker, database=self.database.questions)
+        return replace(self, requester=requester, database=self.database.queries)
 
-    def move_to(self, database: "Database") -> None:
+    def switch_database(self, database: "Database") -> None:
         """Switch to a rebuilt database. Requests in progress keep the old database."""
-        self.database, self.pipeline = database, self.pipeline.successor(database)
+        self.database, self.pipeline = database, self.pipeline.after_rebuild(database)
 
-    def use(self, catalog: Catalog) -> None:
+    def switch_catalog(self, catalog: Catalog) -> None:
         """Switch to another catalog. Requests in progress keep planning with the old catalog."""
         self.catalog = self.gate.catalog = catalog
-        self.pipeline.use(catalog)
+        self.pipeline.use_catalog(catalog)
 
-    def urgently(self) -> "Ledger":
+    def with_priority(self) -> "Ledger":
         """Return a copy that uses the workers' pool, so a small query waits for no user's query."""
         return replace(self, database=self.pipeline.database)
 
@@ -80,11 +80,11 @@ class Ledger:
     def gate(self) -> Gate:
         return self.pipeline.gate
 
-    def worker(self, watch: bool = False) -> "Worker":
+    def worker(self, watch: bool = False) -> "CompensatorWorker":
         """Build a compensator worker. This imports the catalog's functions."""
-        from amends.compensators.worker import Worker
+        from amends.compensators.worker import CompensatorWorker
 
-        return Worker(self.pipeline, self.registry(), self.policy, _now, watch)
+        return CompensatorWorker(self.pipeline, self.registry(), self.policy, _now, watch)
 
     def executor(self, only: Collection[Key] | None = None) -> "Executor":
         """Build an executor for all proposals, or `only` some. This also imports the functions."""
@@ -99,7 +99,7 @@ class Ledger:
         if not can_be_called(self.catalog):
             raise Misuse(CATALOG_NEEDED)
         settings = self.settings
-        settings.find_modules_beside_catalog()
+        settings.add_catalog_folder_to_sys_path()
         return CompensatorRegistry(
             self.catalog, settings.webhook_secret, settings.secrets, os.environ
         )
@@ -146,8 +146,8 @@ async def _catalog_in_force(
 
     A command never replaces the catalog of a server or a fleet, because its own copy may be old.
     """
-    if not is_own(catalog):
-        return in_force(catalog, (await gate.controls_log.now()).catalog)
+    if not is_from_file(catalog):
+        return catalog_in_force(catalog, (await gate.controls_log.current()).catalog)
     try:
         may_replace = runs_roles and may_replace_catalog(settings)
         await record_catalog(gate.controls_log, catalog, may_replace)
@@ -160,7 +160,7 @@ def may_replace_catalog(settings: Settings) -> bool:
     """False while a server runs, or if the catalog beside the data folder is not the one in use."""
     beside, used = settings.data.parent / locations.CATALOG_NAME, settings.catalog_path
     is_other = used and os.path.lexists(beside) and beside.resolve() != used.resolve()
-    return not (is_other or local_socket.is_served(settings))
+    return not (is_other or local_socket.is_server_running(settings))
 
 
 @asynccontextmanager

@@ -10,10 +10,10 @@ import click
 
 from amends.cli.command_classes import Group
 from amends.cli.commands import admin, gate, incidents, queries, review, server, setup, work
-from amends.domain.errors import AmendsError, Misuse, TooNew, Unanswered
-from amends.text.escapes import plain
+from amends.domain.errors import AmendsError, Misuse, OutcomeUnknown, TooNew
+from amends.text.escapes import escape_unprintable
 
-_EXIT_STATUSES = {Misuse: 2, TooNew: 2, Unanswered: 4}
+_EXIT_STATUSES = {Misuse: 2, TooNew: 2, OutcomeUnknown: 4}
 
 
 @click.group(cls=Group, context_settings={"help_option_names": ["-h", "--help"]})
@@ -97,5 +97,5 @@ def _print_error(message: str, status: int) -> int:
     if "--json" in sys.argv:
         click.echo(json.dumps({"error": message}))
     else:
-        click.echo(f"Error: {plain(message)}", err=True)
+        click.echo(f"Error: {escape_unprintable(message)}", err=True)
     return status

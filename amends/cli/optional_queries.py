@@ -16,10 +16,10 @@ from amends.domain.errors import AmendsError, Unavailable
 
 T = TypeVar("T")
 
-PATIENCE_SECONDS = 15
+TIMEOUT_SECONDS = 15
 
 
-def ask(use_case: Callable[[Ledger], Awaitable[T]]) -> T:
+def call_with_timeout(use_case: Callable[[Ledger], Awaitable[T]]) -> T:
     """Run a use case as `session.call` does. Raise Unavailable if it fails or times out."""
     context = multiprocessing.get_context("spawn")
     receiver, sender = context.Pipe(duplex=False)
@@ -30,8 +30,8 @@ def ask(use_case: Callable[[Ledger], Awaitable[T]]) -> T:
         raise Unavailable(f"Cannot start a process for the query: {error.strerror}.") from None
     try:
         sender.close()
-        if not receiver.poll(PATIENCE_SECONDS):
-            raise Unavailable(f"The database did not answer within {PATIENCE_SECONDS} seconds.")
+        if not receiver.poll(TIMEOUT_SECONDS):
+            raise Unavailable(f"The database did not answer within {TIMEOUT_SECONDS} seconds.")
         answer: T | Unavailable = receiver.recv()
     except EOFError:
         raise Unavailable("The query's process ended without an answer.") from None

@@ -164,4 +164,4 @@ def _parse_selection(filters: dict[str, Any]) -> "Selection":
 
     if filters["ids_from"] is not None:
         filters["ids_from"] = read_id_list(filters["ids_from"])
-    return Selection.typed(filters, datetime.now(UTC), FLAGS)
+    return Selection.from_user_input(filters, datetime.now(UTC), FLAGS)

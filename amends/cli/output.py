@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
 
 from amends.domain.values import exact_json
-from amends.text.escapes import plain
+from amends.text.escapes import escape_unprintable
 
 T = TypeVar("T")
 
@@ -45,7 +45,7 @@ def make_announcer(
 def warn(answer: Mapping[str, Any], as_json: bool) -> None:
     """Print an answer's warnings on stderr, to keep them out of CSV. JSON already includes them."""
     for warning in () if as_json else answer.get("warnings", ()):
-        click.echo(f"Warning: {plain(warning)}", err=True)
+        click.echo(f"Warning: {escape_unprintable(warning)}", err=True)
 
 
 def can_prompt(as_json: bool) -> bool:

@@ -16,8 +16,8 @@ from amends.app.settings import Settings
 from amends.app.use_cases import USE_CASES
 from amends.domain import bounds
 from amends.domain.access.tokens import Right
-from amends.domain.catalog.shared_catalog import is_own
-from amends.domain.errors import AmendsError, Misuse, Unanswered, Unavailable, quoted
+from amends.domain.catalog.shared_catalog import is_from_file
+from amends.domain.errors import AmendsError, Misuse, OutcomeUnknown, Unavailable, quoted
 from amends.domain.values import exact_json
 
 _CHECK_FIRST = "It may have been done: check before you try again."
@@ -32,7 +32,7 @@ class Remote:
 
     def call(self, run: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         use_case = USE_CASES[run]
-        request = use_case.written(*arguments, **keywords)
+        request = use_case.encode_request(*arguments, **keywords)
 
         is_dry_run = not all(getattr(argument, "for_real", True) for argument in arguments)
         is_write = use_case.right is not Right.READ and not is_dry_run
@@ -41,12 +41,12 @@ class Remote:
 
         def post_page(**changes: int) -> Any:
             body = exact_json.dumps(request | changes)
-            return self._post(use_case.call_path, body, use_case.read, is_write, headers)
+            return self._post(use_case.call_path, body, use_case.decode_answer, is_write, headers)
 
         if (wanted := request.get("limit", 0)) <= bounds.LISTED_ACTIONS:
             return post_page()
         answer = post_page(limit=bounds.LISTED_ACTIONS)
-        rows = answer[list_key := use_case.listed]
+        rows = answer[list_key := use_case.rows_key]
         while answer["next"] and len(rows) < wanted:
             size = min(wanted - len(rows), bounds.LISTED_ACTIONS)
             page = post_page(limit=size, offset=answer["next"])
@@ -63,7 +63,7 @@ class Remote:
 
         def chunks(name: str) -> Iterator[bytes]:
             nonlocal sent
-            with file_import.opened(name) as file:
+            with file_import.open_input(name) as file:
                 while chunk := file.read1(bounds.MB):
                     yield chunk
                     progress(sent := sent + len(chunk))
@@ -80,7 +80,7 @@ class Remote:
                 )
             except AmendsError as error:
                 if answers:
-                    raise Unanswered(f"The files before {name} are loaded. {error}") from None
+                    raise OutcomeUnknown(f"The files before {name} are loaded. {error}") from None
                 raise
         return {
             "accepted": sum(answer["accepted"] for answer in answers),
@@ -94,7 +94,7 @@ class Remote:
         settings, headers = self._settings, {"Content-Type": media_type}
         if settings.url and settings.token:
             headers["Authorization"] = f"Bearer {settings.token}"
-        if needs_catalog and not settings.url and is_own(catalog := settings.load_catalog()):
+        if needs_catalog and not settings.url and is_from_file(catalog := settings.load_catalog()):
             headers[local_socket.CATALOG_HEADER] = catalog.digest
         return headers
 
@@ -125,7 +125,11 @@ class Remote:
         if status >= 500 or not isinstance(message, str):
             problem = f"answered {status}, {message or quoted(data)}"
             if status == 503 and message:
-                raise Unanswered(f"{message} {_CHECK_FIRST}") if is_write else Unavailable(message)
+                raise (
+                    OutcomeUnknown(f"{message} {_CHECK_FIRST}")
+                    if is_write
+                    else Unavailable(message)
+                )
             raise self._no_answer_error(problem, is_write and not 300 <= status < 500)
         if status == 401:
             raise Misuse(f"{self._name} refused AMENDS_TOKEN. {message}")
@@ -134,7 +138,7 @@ class Remote:
     def _no_answer_error(self, problem: str, may_have_run: bool) -> AmendsError:
         if not may_have_run:
             return Unavailable(f"{self._name} {problem}. Check AMENDS_URL.")
-        return Unanswered(f"{self._name} {problem}. {_CHECK_FIRST}")
+        return OutcomeUnknown(f"{self._name} {problem}. {_CHECK_FIRST}")
 
     def _connect(self) -> HTTPConnection:
         url = urlsplit(self._settings.url or "http://localhost")

@@ -52,7 +52,7 @@ def call_on_gate(
 def find_server(include_local: bool = True) -> "Remote | None":
     """Return the server at AMENDS_URL, or else a server that uses this data folder."""
     settings = _configure(None, "warning")
-    if not (settings.url or (include_local and local_socket.is_served(settings))):
+    if not (settings.url or (include_local and local_socket.is_server_running(settings))):
         return None
     from amends.cli.remote import Remote
 
@@ -75,7 +75,7 @@ def log_settings() -> Settings:
     """Return the settings for a command that opens the log directly, and never uses a server."""
     settings = _configure(None, "warning")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that temporary data is removed.
-    if settings.url and not (settings.kafka or local_socket.is_served(settings)):
+    if settings.url and not (settings.kafka or local_socket.is_server_running(settings)):
         raise Misuse(
             "This command needs the log itself, and cannot go through AMENDS_URL. Run it with the "
             "server's AMENDS_KAFKA or AMENDS_DATA, and without AMENDS_URL."
@@ -88,7 +88,7 @@ def _require_ledger(settings: Settings) -> Settings:
     context = click.get_current_context(silent=True)
     may_create = context and context.find_root().invoked_subcommand in _MAY_CREATE_A_LEDGER
     is_named = settings.kafka or os.environ.get("AMENDS_DATA")
-    if may_create or is_named or locations.is_settled(settings.log_path, settings.catalog):
+    if may_create or is_named or locations.is_existing_project(settings.log_path, settings.catalog):
         return settings
     settings.load_catalog()  # If AMENDS_CATALOG is wrong, raise that error instead.
     raise Misuse(

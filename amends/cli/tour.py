@@ -27,10 +27,10 @@ from amends.cli import output, session, views
 from amends.cli.views.cells import say, table
 from amends.cli.views.next_steps import selection_args
 from amends.demo import fleet, live_agents
-from amends.demo.project_folder import EXPORT, lay_out
-from amends.demo.reconciliation import check_books
+from amends.demo.project_folder import EXPORT_FILE, create_demo_folder
+from amends.demo.reconciliation import reconcile
 from amends.domain.actions.selection import EVERYTHING, Selection
-from amends.domain.gate.controls import Match
+from amends.domain.gate.controls import WriteFilter
 from amends.domain.roles import Role
 
 T = TypeVar("T")
@@ -76,12 +76,12 @@ class _Narrator:
 
 def run_tour(folder: Path, as_json: bool) -> bool:
     """Run the tour, and return whether the shop's records agree with the ledger."""
-    narrator = _Narrator(folder, lay_out(folder), as_json)
+    narrator = _Narrator(folder, create_demo_folder(folder), as_json)
     _freeze(narrator)
     _withdraw_a_text(narrator)
     _recover(narrator)
 
-    checks = check_books(folder, narrator.run(_send_due_texts_and_list_actions))
+    checks = reconcile(folder, narrator.run(_send_due_texts_and_list_actions))
     agree = all(check["agree"] for check in checks)
     if as_json:
         answer = {"folder": str(folder), **narrator.answers, "checks": checks, "agree": agree}
@@ -103,12 +103,12 @@ def serve_console(folder: Path, port: int, as_json: bool) -> None:
     """Serve the console on the day's actions, with nothing undone yet."""
     from amends.server import runner
 
-    settings = lay_out(folder, datetime.now(UTC))
+    settings = create_demo_folder(folder, datetime.now(UTC))
     live_agents.propose_texts(folder)
     announce = output.make_announcer(as_json, _print_invitation)
 
     async def serve(ledger: Ledger) -> None:
-        await import_files(ledger, [str(folder / EXPORT)], {})
+        await import_files(ledger, [str(folder / EXPORT_FILE)], {})
         await runner.serve(ledger, runner.Address("127.0.0.1", port), tuple(Role), announce)
 
     session.run_here(serve, settings, log_level="error")
@@ -130,7 +130,7 @@ def _print_invitation(server: Mapping[str, str | None]) -> None:
 
 
 def _freeze(narrator: _Narrator) -> None:
-    bad, why = [Match(prompt_version=fleet.BAD)], "wrong hour and deposit"
+    bad, why = [WriteFilter(prompt_version=fleet.BAD)], "wrong hour and deposit"
     narrator.command(
         "freeze",
         f"Agents take bookings for three restaurants. From 14:00 to 17:30, prompt {fleet.BAD} "
@@ -173,14 +173,14 @@ def _withdraw_a_text(narrator: _Narrator) -> None:
 
 def _recover(narrator: _Narrator) -> None:
     bad = Selection(prompt_version=(fleet.BAD,), from_=fleet.SHIPPED, to=fleet.NOTICED)
-    window, by = selection_args(bad.given()), ["class", "tool"]
+    window, by = selection_args(bad.as_json()), ["class", "tool"]
     request = bulk_undo.UndoRequest(OPERATOR, selection=bad)
 
     narrator.command(
         "import",
         f"Now for what {fleet.BAD} has done already. Load the day's actions.",
-        ["import", EXPORT],
-        lambda ledger: import_files(ledger, [str(narrator.folder / EXPORT)], {}),
+        ["import", EXPORT_FILE],
+        lambda ledger: import_files(ledger, [str(narrator.folder / EXPORT_FILE)], {}),
         views.queries.print_import,
     )
     narrator.command(
@@ -227,7 +227,7 @@ async def _send_due_texts_and_list_actions(ledger: Ledger) -> Sequence[Mapping[s
     waiting = (await list_proposals(ledger, EVERYTHING, 100))["proposals"]
     seconds_left = max((proposal["seconds_left"] or 0 for proposal in waiting), default=0)
     await asyncio.sleep(seconds_left + 0.1)  # The countdown is rounded.
-    await workers.until_idle(ledger, ledger.executor())
+    await workers.run_until_idle(ledger, ledger.executor())
     return (await many_actions.list_actions(ledger, EVERYTHING, False, 10_000))["actions"]
 
 

@@ -11,13 +11,13 @@ from amends.demo import fleet, shop
 from amends.domain.errors import AmendsError
 from amends.domain.values import exact_json
 
-EXPORT = "actions.jsonl"
+EXPORT_FILE = "actions.jsonl"
 _MARKER_FILE = ".amends-demo"
 _DELAY = re.compile(r"^delay = .*", re.MULTILINE)
 _HOUR = timedelta(hours=1)
 
 
-def lay_out(folder: Path, now: datetime | None = None) -> Settings:
+def create_demo_folder(folder: Path, now: datetime | None = None) -> Settings:
     """Create the folder. Return settings that ignore the environment, to protect a real ledger.
 
     Pass `now` for the interactive demo: events end just before `now`, and texts wait ten minutes.
@@ -41,7 +41,7 @@ def lay_out(folder: Path, now: datetime | None = None) -> Settings:
         day = list(fleet.simulate_day(records))
     shift = _HOUR * ((now - max(event["ts"] for event in day)) // _HOUR) if now else timedelta()
     lines = [exact_json.dumps(event | {"ts": event["ts"] + shift}) + b"\n" for event in day]
-    (folder / EXPORT).write_bytes(b"".join(lines))
+    (folder / EXPORT_FILE).write_bytes(b"".join(lines))
     return settings_of(folder)
 
 

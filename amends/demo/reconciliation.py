@@ -18,7 +18,7 @@ class Check(TypedDict):
     agree: bool
 
 
-def check_books(folder: Path, actions: Sequence[Mapping[str, Any]]) -> list[Check]:
+def reconcile(folder: Path, actions: Sequence[Mapping[str, Any]]) -> list[Check]:
     """Compare the shop's records with the ledger's row by row, and not only by count."""
 
     def in_state(tool: str, state: str) -> list[Mapping[str, Any]]:

@@ -17,7 +17,7 @@ RECORD_CHARS = 32 * MB
 RECORD_VALUES = 1_000_000
 PIECE_CHARS = 64 * 1024
 MEMBERS_SEARCHED = 1000
-SPANS_AROUND = 50_000
+SPAN_WINDOW = 50_000
 SPAN_BYTES_REMEMBERED = 64 * MB
 RESOURCE_BYTES = 8 * 1024
 OTLP_BODY_VALUES = 1_000_000
@@ -63,10 +63,10 @@ SPOOL_BYTES = 1024 * MB
 # Batches
 BATCH_EVENTS = 20_000
 BATCH_BYTES = 8 * MB
-GATHER_BYTES = 16 * MB
+INSERT_BUFFER_BYTES = 16 * MB
 # The pause between a role's inserts, unless its buffer is full. It can be longer with an embedded
 # database, because a reader that waits for the rows is in the same process and ends the pause.
-GATHER_SECONDS, EMBEDDED_GATHER_SECONDS = 0.25, 2
+INSERT_SECONDS, EMBEDDED_INSERT_SECONDS = 0.25, 2
 SLICE_EVENTS = 500  # Applied to the state store, or ruled on, before other tasks get to run.
 SLICE_BYTES = MB // 8
 STATE_CACHE_BYTES = 64 * MB
@@ -89,7 +89,7 @@ NOTE_CHARS = 4000
 ATTEMPTS = 2
 MAX_FAILURES = 5
 CALLS_PER_TOOL = 128
-LOOKS_PER_TOOL = 8
+POLLS_PER_TOOL = 8
 REPLY_BYTES = 64 * 1024
 RETRY_PAUSE = timedelta(milliseconds=500)
 BUSY_PAUSE = timedelta(seconds=1)
@@ -105,16 +105,16 @@ HOLD_BYTES = 2 * MB
 HOLDS_AT_ONCE = 200
 RUNS_PER_TOOL = 1024
 CONTROLS_POLL_SECONDS = 0.5
-OBEY_SECONDS = 1.5
+CONTROLS_VALID_SECONDS = 1.5
 OUTAGE_SECONDS = 60  # How long high-risk writes go on under the last known controls.
-SECOND_LOOK_SECONDS = 2
+GATE_CATCH_UP_SECONDS = 2
 LAPSE_SECONDS = 1
-AWAITED_PAUSE = timedelta(seconds=30)
+DEPENDENCY_PAUSE = timedelta(seconds=30)
 
 # Monitors
 ALERT_LISTED = 50
-ALERT_LOOK_SECONDS = 1
-ALERT_GATHER_SECONDS = 10  # After an alert, so that a burst of failures shares the next alert.
+ALERT_POLL_SECONDS = 1
+ALERT_BATCH_SECONDS = 10  # After an alert, so that a burst of failures shares the next alert.
 ALERT_POST_SECONDS = 10
 ALERT_PAUSE_SECONDS = 60
 LAG_SECONDS = 60
@@ -132,7 +132,7 @@ SQL_BYTES = 128 * MB
 SQL_CHARS = 100_000
 SQL_AT_ONCE = 2
 SQL_WAITING = 8
-QUESTIONS_AT_ONCE = 4
+QUERIES_AT_ONCE = 4
 QUERY_SECONDS = 60
 QUERY_MB = 4096
 REPORTS_SCANNED = 200_000  # Above this, a search of the whole ledger for a value is not repeated.

@@ -44,7 +44,7 @@ class BadQuery(AmendsError):
     """A query is invalid or not allowed, or ran out of time or memory."""
 
 
-class Unanswered(AmendsError):
+class OutcomeUnknown(AmendsError):
     """A change was made, or may have been, and its outcome is not known."""
 
 
@@ -52,11 +52,11 @@ class Unavailable(AmendsError):
     """The log or the database did not answer. Trying again may work."""
 
 
-class NotTaken(Unavailable):
+class NotStored(Unavailable):
     """The destination has certainly stored none of the events."""
 
 
-class Refused(NotTaken):
+class Refused(NotStored):
     """The server or the broker refused the token or the login. That is not an outage."""
 
 
@@ -90,20 +90,20 @@ def quoted(value: object) -> str:
     return _short_repr.repr(value)
 
 
-def storable(text: str, max_chars: int = bounds.DETAIL_CHARS) -> str:
+def storable_text(text: str, max_chars: int = bounds.DETAIL_CHARS) -> str:
     """Truncate text of unknown origin, and escape what UTF-8 cannot encode."""
     text = text.encode(errors="backslashreplace").decode()
     return text if len(text) <= max_chars else text[: max_chars - 1] + "…"
 
 
-def scrubbed(text: str, secrets: Iterable[str]) -> str:
+def scrub_secrets(text: str, secrets: Iterable[str]) -> str:
     """Remove secrets from an error's text, longest first, because one may contain another."""
     for secret in sorted(secrets, key=len, reverse=True):
         text = text.replace(secret, "[secret]")
     return text_without_secrets(text)
 
 
-def explain(error: "ValidationError") -> str:
+def explain_validation(error: "ValidationError") -> str:
     """Name each field that failed validation, and say why."""
     problems = []
     for problem in error.errors(include_url=False, include_input=False):

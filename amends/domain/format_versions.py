@@ -18,7 +18,7 @@ def refuse_if_newer(raw: bytes | str, what: str) -> None:
         raise TooNew(what, "version", version, _LATEST_KNOWN)
 
 
-def newer(raw: bytes | str) -> str | None:
+def reason_if_newer(raw: bytes | str) -> str | None:
     """Return the reason for rejecting the message if its version is too new, or else None."""
     version = _version_of(raw)
     return too_new_reason(version) if version > _LATEST_KNOWN else None

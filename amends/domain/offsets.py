@@ -22,7 +22,7 @@ LEDGER_TOPICS = tuple(topic for topic in Topic if topic is not Topic.FACTS)
 AGENT_TOPICS = (Topic.ACTIONS, Topic.UNDOS, Topic.HOLDS)
 PROJECTED_TOPICS = (*AGENT_TOPICS, Topic.DECISIONS, Topic.REJECTS)
 # If one of these topics loses records, amends could do something twice.
-KEPT_TOPICS = (Topic.DECISIONS, Topic.CONTROLS, Topic.HOLDS)
+CRITICAL_TOPICS = (Topic.DECISIONS, Topic.CONTROLS, Topic.HOLDS)
 
 
 class Partition(NamedTuple):
@@ -57,11 +57,11 @@ class Span:
     end: int
 
 
-def behind(ends: Offsets, positions: Offsets) -> int:
+def count_behind(ends: Offsets, positions: Offsets) -> int:
     return sum(max(0, end - positions.get(partition, 0)) for partition, end in ends.items())
 
 
-def source(partition: Partition) -> int:
+def source_number(partition: Partition) -> int:
     """Return a distinct number for each partition that agents write to."""
     if partition.topic is Topic.HOLDS:
         return 2**16 - 1

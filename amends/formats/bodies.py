@@ -17,13 +17,13 @@ from amends.formats.items import Item
 from amends.formats.json.records import indexed_records, json_lines
 from amends.formats.otlp.protobuf_size import has_too_many_values
 from amends.formats.otlp.spans import is_otlp_request
-from amends.formats.text import Source, decoding_problem, open_text
+from amends.formats.text import TextSource, decoding_problem, open_text
 
 _JSON_LINES = ("application/x-ndjson", "application/jsonl", "application/jsonlines")
 _TOO_MANY_VALUES = f"The body has over {bounds.OTLP_BODY_VALUES:,} values. Send smaller batches."
 
 
-class Body(NamedTuple):
+class RequestBody(NamedTuple):
     data: bytes | bytearray
     media_type: str
     envelope: Mapping[str, str]  # The attributes of a CloudEvent in binary mode.
@@ -33,17 +33,17 @@ class Body(NamedTuple):
         return "protobuf" in self.media_type
 
 
-def read_events(body: Body) -> Iterator[Item]:
+def read_events(body: RequestBody) -> Iterator[Item]:
     data = bytes(body.data)
     if data.startswith(b"\x1f\x8b"):
         raise Misuse("The body is gzipped. Send it with `Content-Encoding: gzip`.")
-    if cloudevents.MARK in body.envelope:
-        data = cloudevents.structured(body.envelope, data)
-    source = Source(open_text(io.BufferedReader(io.BytesIO(data))))
+    if cloudevents.SPEC_VERSION in body.envelope:
+        data = cloudevents.to_structured(body.envelope, data)
+    source = TextSource(open_text(io.BufferedReader(io.BytesIO(data))))
     return json_lines(source) if body.media_type in _JSON_LINES else indexed_records(source)
 
 
-def parse_otlp_request(body: Body) -> dict[str, Any]:
+def parse_otlp_request(body: RequestBody) -> dict[str, Any]:
     data = bytes(body.data)
     if not body.is_protobuf:
         return _from_json(data)

@@ -13,13 +13,13 @@ from typing import IO, Annotated, Literal
 import orjson
 from pydantic import BaseModel, Field, PlainSerializer, PlainValidator, ValidationError
 
-from amends.domain.errors import explain
+from amends.domain.errors import explain_validation
 from amends.domain.format_versions import refuse_if_newer
 from amends.domain.offsets import Offsets, Partition, Topic
-from amends.formats.gzip_streams import DAMAGE, ReadCounts
-from amends.formats.items import NotReadable, cause_of
-from amends.formats.text import Source, open_text
-from amends.streams.log.protocol import Stored
+from amends.formats.gzip_streams import READ_ERRORS, ReadCounts
+from amends.formats.items import UnreadableFile, cause_of
+from amends.formats.text import TextSource, open_text
+from amends.streams.log.protocol import PlainRecord
 
 HEADER_START = '{"type":"amends.export"'
 
@@ -55,7 +55,7 @@ class _Seal:
         self.events = 0
         self.hash = hashlib.sha256(repr(sorted((str(p), n) for p, n in ends.items())).encode())
 
-    def add(self, partition: str, record: Stored) -> None:
+    def add(self, partition: str, record: PlainRecord) -> None:
         self.events += 1
         offset, received, value = record
         self.hash.update(b"%b %d %d %d " % (partition.encode(), offset, received, len(value)))
@@ -65,13 +65,13 @@ class _Seal:
         return {"type": "amends.seal", "events": self.events, "sha256": self.hash.hexdigest()}
 
 
-class Writer:
+class ExportWriter:
     def __init__(self, file: IO[bytes], ends: Offsets, at: datetime) -> None:
         self._file, self._seal = file, _Seal(ends)
         header = Header(type="amends.export", amends_version=1, at=at, ends=dict(ends))
         file.write(header.model_dump_json().encode() + b"\n")
 
-    def add(self, partition: Partition, records: Iterable[Stored]) -> None:
+    def add(self, partition: Partition, records: Iterable[PlainRecord]) -> None:
         name, lines = str(partition), bytearray()
         for record in records:
             self._seal.add(name, record)
@@ -89,7 +89,7 @@ class Writer:
         return self._seal.events
 
 
-class Reader:
+class ExportReader:
     """Raises NotReadable for a damaged file, which may not show until `records` ends."""
 
     digest: str  # The seal's hash. It is set when `records` ends.
@@ -99,14 +99,14 @@ class Reader:
         self._lines = self._read_lines(file)
         first = next(self._lines, "")
         if '"amends.export"' not in first:
-            raise NotReadable("it was not written by `amends export`")
+            raise UnreadableFile("it was not written by `amends export`")
         refuse_if_newer(first, "The export")
         try:
             self.header = Header.model_validate_json(first)
         except ValidationError as error:
-            raise self._damaged(explain(error)) from None
+            raise self._damaged(explain_validation(error)) from None
 
-    def records(self) -> Iterator[tuple[Partition, Stored]]:
+    def records(self) -> Iterator[tuple[Partition, PlainRecord]]:
         seal, partitions = _Seal(self.header.ends), {str(p): p for p in self.header.ends}
         for text in self._lines:
             try:
@@ -115,11 +115,11 @@ class Reader:
                 partition = partitions[line.at]
             except (ValueError, KeyError):
                 return self._check_seal(text, seal)
-            seal.add(line.at, record := Stored(line.offset, line.received, value))
+            seal.add(line.at, record := PlainRecord(line.offset, line.received, value))
             self._counts.accepted += 1
             self._counts.accepted_bytes += len(text)
             yield partition, record
-        raise NotReadable("it was cut short, and has no seal at its end")
+        raise UnreadableFile("it was cut short, and has no seal at its end")
 
     def _check_seal(self, text: str, seal: _Seal) -> None:
         try:
@@ -127,7 +127,7 @@ class Reader:
         except ValueError:
             raise self._damaged("it is not JSON, or was cut short") from None
         if not is_sealed and '"amends.seal"' in text:
-            raise NotReadable("lines were changed, added or removed since it was written")
+            raise UnreadableFile("lines were changed, added or removed since it was written")
         if not is_sealed:
             raise self._damaged("it is not a record")
         if next(self._lines, None):
@@ -136,12 +136,12 @@ class Reader:
 
     def _read_lines(self, file: io.BufferedReader) -> Iterator[str]:
         try:
-            for line in Source(open_text(file, self._counts)).lines():
+            for line in TextSource(open_text(file, self._counts)).lines():
                 self._line_number += 1
                 if not line.isspace():
                     yield line
-        except DAMAGE as error:
-            raise NotReadable(cause_of(error)) from None
+        except READ_ERRORS as error:
+            raise UnreadableFile(cause_of(error)) from None
 
-    def _damaged(self, cause: str) -> NotReadable:
-        return NotReadable(f"line {self._line_number} is damaged: {cause}")
+    def _damaged(self, cause: str) -> UnreadableFile:
+        return UnreadableFile(f"line {self._line_number} is damaged: {cause}")

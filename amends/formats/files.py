@@ -9,29 +9,29 @@ from typing import Any
 
 from amends.domain.catalog.model import Catalog
 from amends.domain.errors import Unreadable
-from amends.domain.events.parser import canonical
+from amends.domain.events.parser import canonical_fields
 from amends.formats import exports
 from amends.formats.conversations import dialects, tool_calls
-from amends.formats.conversations.request_logs import Repeats
+from amends.formats.conversations.request_logs import SeenToolCalls
 from amends.formats.csv.rows import csv_rows, find_header
-from amends.formats.gzip_streams import DAMAGE
-from amends.formats.items import Item, NotReadable, cause_of, is_event, shared_fields
+from amends.formats.gzip_streams import READ_ERRORS
+from amends.formats.items import Item, UnreadableFile, cause_of, is_event, shared_fields
 from amends.formats.json import layouts
 from amends.formats.json.records import json_records
 from amends.formats.otlp import spans as otlp_spans
-from amends.formats.text import Source
+from amends.formats.text import TextSource
 
-END = "end"  # The place of the item that says why a file could not be read to its end.
+END_OF_FILE = "end"  # The place of the item that says why a file could not be read to its end.
 
 # The keys under which a wrapper object, such as `amends actions --json`, lists its records.
 _WRAPPERS = ("actions", "conversations", "data", "events")
 
 
 def read_items(
-    source: Source,
+    source: TextSource,
     catalog: Catalog | None = None,
     default_tool: str | None = None,
-    repeats: Repeats | None = None,
+    repeats: SeenToolCalls | None = None,
 ) -> Iterator[Item]:
     """Return the file's records, or raise NotReadable at once if its format is unknown.
 
@@ -39,24 +39,26 @@ def read_items(
     the tool calls of the earlier files of this import.
     """
     if source.head.startswith(exports.HEADER_START):
-        raise NotReadable("it is an export of a whole log. Load it with `amends restore`")
+        raise UnreadableFile("it is an export of a whole log. Load it with `amends restore`")
     if not layouts.starts_with_object(source.head) and (header := find_header(source.head)):
         return _until_damage(csv_rows(source, header, catalog or Catalog(), default_tool))
     if layouts.may_be_json(source.head):
-        return _json_items(source, repeats or Repeats(catalog or Catalog()))
-    raise NotReadable("it is neither JSON nor CSV with an action_id column")
+        return _json_items(source, repeats or SeenToolCalls(catalog or Catalog()))
+    raise UnreadableFile("it is neither JSON nor CSV with an action_id column")
 
 
 def _until_damage(items: Iterator[Item]) -> Iterator[Item]:
     try:
         yield from items
-    except DAMAGE as error:
-        yield Item(END, "", problem=f"the rest of the file cannot be read: {cause_of(error)}")
+    except READ_ERRORS as error:
+        yield Item(
+            END_OF_FILE, "", problem=f"the rest of the file cannot be read: {cause_of(error)}"
+        )
 
 
-def _json_items(source: Source, repeats: Repeats) -> Iterator[Item]:
+def _json_items(source: TextSource, repeats: SeenToolCalls) -> Iterator[Item]:
     repeats.begin_file()
-    loose, spans = tool_calls.LooseMessages(repeats), otlp_spans.Spans(repeats.catalog)
+    loose, spans = tool_calls.LooseMessages(repeats), otlp_spans.SpanBuffer(repeats.catalog)
     for record in _until_damage(json_records(source, _can_split)):
         if record.problem or is_event(record.data):
             yield record
@@ -93,7 +95,7 @@ def _unwrap(record: Item) -> tuple[dict[str, Any], Iterable[Item]]:
 
 def _with_shared_fields(item: Item, shared: dict[str, Any]) -> Item:
     try:
-        return Item(item.place, data=shared | canonical(item.data))
+        return Item(item.place, data=shared | canonical_fields(item.data))
     except Unreadable as error:
         return Item(item.place, data=item.data, problem=str(error))
 

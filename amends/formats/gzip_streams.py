@@ -12,7 +12,7 @@ from typing import Any
 
 from amends.domain import bounds
 
-DAMAGE = (OSError, EOFError, zlib.error)  # What reading a damaged file may raise.
+READ_ERRORS = (OSError, EOFError, zlib.error)  # What reading a damaged file may raise.
 _GZIP = 16 + zlib.MAX_WBITS
 
 

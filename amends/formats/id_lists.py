@@ -6,11 +6,11 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from amends.domain import bounds
-from amends.domain.actions.selection import Listed
-from amends.domain.errors import explain, quoted
+from amends.domain.actions.selection import IdListRow
+from amends.domain.errors import explain_validation, quoted
 from amends.domain.events.models import Id
 from amends.domain.events.parser import ALIASES
-from amends.formats.items import Item, NotReadable
+from amends.formats.items import Item, UnreadableFile
 
 _ALIASES = ALIASES | {"tenant": "tenant_id"}
 
@@ -24,21 +24,21 @@ class _Row(BaseModel):
     amount: Any = None
 
 
-def parse_id_list(items: Iterable[Item]) -> list[Listed]:
+def parse_id_list(items: Iterable[Item]) -> list[IdListRow]:
     """Raise NotReadable if any row is bad, because acting on part of a list is not safe."""
     rows = []
     for item in items:
         try:
             rows.append(_parse_row(item))
         except ValueError as error:
-            problem = explain(error) if isinstance(error, ValidationError) else error
-            raise NotReadable(f"{item.place}: {problem}") from None
+            problem = explain_validation(error) if isinstance(error, ValidationError) else error
+            raise UnreadableFile(f"{item.place}: {problem}") from None
         if len(rows) > bounds.PLAN_ACTIONS:
-            raise NotReadable(f"it lists more than {bounds.PLAN_ACTIONS:,} actions")
+            raise UnreadableFile(f"it lists more than {bounds.PLAN_ACTIONS:,} actions")
     return rows
 
 
-def _parse_row(item: Item) -> Listed:
+def _parse_row(item: Item) -> IdListRow:
     if item.problem or not isinstance(item.data, dict):
         raise ValueError(item.problem or "should be an object with an action_id")
     for name in item.data:
@@ -46,4 +46,4 @@ def _parse_row(item: Item) -> Listed:
         if name.lower().startswith("para") and name != "params":
             raise ValueError(f"{quoted(name)} should be params, or in CSV also params.NAME")
     row = _Row.model_validate({_ALIASES.get(k, k): v for k, v in item.data.items()} | item.data)
-    return Listed(row.action_id, row.tenant_id, row.params, row.amount)
+    return IdListRow(row.action_id, row.tenant_id, row.params, row.amount)

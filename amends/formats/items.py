@@ -13,7 +13,7 @@ def _spellings(field: str) -> tuple[str, ...]:
 
 
 ID_NAMES = frozenset(_spellings("action_id"))
-_EVENT_KEYS = (*ID_NAMES, "tool", cloudevents.MARK)
+_EVENT_KEYS = (*ID_NAMES, "tool", cloudevents.SPEC_VERSION)
 # The fields that a wrapper or a conversation may set for all of its actions, with their aliases.
 _SHARED_FIELDS = {
     field: _spellings(field)
@@ -23,7 +23,7 @@ _SHARED_FIELDS = {
 }  # fmt: skip
 
 
-class NotReadable(ValueError):
+class UnreadableFile(ValueError):
     """The file as a whole is in no format that amends reads."""
 
 

@@ -82,7 +82,7 @@ def _detect_encoding(sample: bytes) -> str | None:
     return min((match.encoding for match in matches), key=_ENCODINGS.index, default=None)
 
 
-class Source:
+class TextSource:
     """A text stream whose `head` can be inspected before it is read."""
 
     def __init__(self, text: IO[str]) -> None:

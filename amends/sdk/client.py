@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar, cast, overload
 
 from amends.app.settings import Settings
 from amends.domain import bounds
-from amends.domain.errors import Misuse, quoted, storable
+from amends.domain.errors import Misuse, quoted, storable_text
 from amends.domain.privacy.paths import is_redacted
 from amends.domain.undo.promises import promise_of_tool
 from amends.sdk.delivery.receipts import run_steps, run_steps_async
@@ -230,7 +230,7 @@ class Ledger:
 
 def _tool_name(name: object) -> str:
     """Make the name storable, because a model may invent any name and it must be recorded."""
-    return storable(str(name), bounds.ID_CHARS) or "?"
+    return storable_text(str(name), bounds.ID_CHARS) or "?"
 
 
 def _identifying(event_type: object) -> Fields:

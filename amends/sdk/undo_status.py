@@ -12,7 +12,7 @@ from amends.domain.actions.action import Action, Key
 from amends.domain.actions.related import RelatedActions
 from amends.domain.errors import AmendsError, Unavailable, Unreadable, quoted
 from amends.domain.events.models import ActionRecorded, CallAsked
-from amends.domain.undo.call_writes import as_asked, is_unheard, standing_so_far
+from amends.domain.undo.call_writes import as_requested, shows_no_request, status_so_far
 from amends.domain.undo.decisions import PENDING, Undos
 from amends.domain.undo.promises import Standing
 from amends.domain.undo.rulings import Policy
@@ -58,7 +58,7 @@ def wait_for_undos(
             committed = replace(action, status="committed")
             current = RelatedActions(committed if other is action else other for other in actions)
         policy = Policy(recorder.catalog, recorder.settings.patience)
-        return standing_so_far(key, undos, current, policy, datetime.now(UTC))
+        return status_so_far(key, undos, current, policy, datetime.now(UTC))
 
     known_by_id = {status["action_id"]: status for status in known}
     statuses = [known_by_id.get(key.action_id) or describe(key, Undos()) for key in keys]
@@ -76,17 +76,17 @@ def wait_for_undos(
             time.sleep(min(left, _POLL_SECONDS))
     if failure:
         log.warning("amends: cannot read the status of an undo. %s", failure)
-    return list(map(as_asked, statuses))
+    return list(map(as_requested, statuses))
 
 
 def _merge(earlier: list[Standing], latest: list[Standing]) -> list[Standing]:
     """Keep the earlier status of an action that the destination knows nothing about."""
     pairs = zip(earlier, latest, strict=True)
-    return [old if is_unheard(new) and not new["tool"] else new for old, new in pairs]
+    return [old if shows_no_request(new) and not new["tool"] else new for old, new in pairs]
 
 
 def _is_pending(status: Standing) -> bool:
-    return is_unheard(status) or status["undo_state"] in PENDING
+    return shows_no_request(status) or status["undo_state"] in PENDING
 
 
 def _read_actions(recorder: Recorder, reports: Sequence[bytes]) -> Iterator[Action]:
@@ -94,4 +94,4 @@ def _read_actions(recorder: Recorder, reports: Sequence[bytes]) -> Iterator[Acti
         with suppress(Unreadable):
             event = read_snapshot(report, recorder.catalog)
             if isinstance(event, ActionRecorded):
-                yield Action.reported(event, datetime.now(UTC))
+                yield Action.from_event(event, datetime.now(UTC))

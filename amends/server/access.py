@@ -9,9 +9,9 @@ from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPBearer
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from amends.app.admin.tokens import Keys
+from amends.app.admin.tokens import Authenticator
 from amends.domain import bounds
-from amends.domain.access.tokens import ADMIN, Holder, Right
+from amends.domain.access.tokens import ADMIN, Right, TokenHolder
 from amends.domain.errors import Unavailable
 from amends.server.answers import RETRY_SOON, ErrorResponder
 from amends.server.sessions import COOKIE, Sessions
@@ -25,7 +25,7 @@ _BEARER_SCHEME = HTTPBearer(auto_error=False)  # Only documents the header in th
 
 class AuthMiddleware:
     def __init__(
-        self, app: ASGIApp, keys: Keys, sessions: Sessions, on_error: ErrorResponder
+        self, app: ASGIApp, keys: Authenticator, sessions: Sessions, on_error: ErrorResponder
     ) -> None:
         self._app, self._keys, self._sessions, self._on_error = app, keys, sessions, on_error
 
@@ -39,22 +39,22 @@ class AuthMiddleware:
                 handler = self._on_error(request, error.status_code, error.detail, error.headers)
         await handler(scope, receive, send)
 
-    async def _authenticate(self, request: Request) -> Holder:
+    async def _authenticate(self, request: Request) -> TokenHolder:
         if request.scope.get("is_local"):  # Only the server's own user can open that socket.
             return ADMIN
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer" and token.strip():
-            if holder := await look_up_token(self._keys, self._keys.name_of(token.strip())):
+            if holder := await look_up_token(self._keys, self._keys.token_id(token.strip())):
                 return holder
             raise _unauthorised("The token is not known, or was revoked.")
         if cookie := request.cookies.get(COOKIE):
             return await self._authenticate_session(request, cookie)
         raise _unauthorised("Send a token, as `Authorization: Bearer TOKEN`.")
 
-    async def _authenticate_session(self, request: Request, cookie: str) -> Holder:
+    async def _authenticate_session(self, request: Request, cookie: str) -> TokenHolder:
         session = self._sessions.read(cookie)
         async with log_required("no session can be checked"):
-            holder = await self._keys.holder_in(session) if session else None
+            holder = await self._keys.holder_of_session(session) if session else None
         if not holder:
             raise _unauthorised("The session has ended. Sign in again.")
         is_read = request.method in ("GET", "HEAD")
@@ -65,9 +65,9 @@ class AuthMiddleware:
         return holder
 
 
-async def look_up_token(keys: Keys, name: str) -> Holder | None:
+async def look_up_token(keys: Authenticator, name: str) -> TokenHolder | None:
     async with log_required("no token can be checked"):
-        return await keys.holder_of(name)
+        return await keys.holder_of_token(name)
 
 
 @asynccontextmanager
@@ -81,8 +81,8 @@ async def log_required(consequence: str) -> AsyncIterator[None]:
         raise HTTPException(503, message, RETRY_SOON) from None
 
 
-def holder_of(request: Request) -> Holder:
-    holder: Holder = request.scope["holder"]
+def holder_of(request: Request) -> TokenHolder:
+    holder: TokenHolder = request.scope["holder"]
     return holder
 
 
@@ -90,15 +90,17 @@ def _unauthorised(message: str) -> HTTPException:
     return HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
 
 
-def _require(*rights: Right) -> Callable[..., Awaitable[Holder]]:
-    async def authorise(request: Request, _: Annotated[object, Depends(_BEARER_SCHEME)]) -> Holder:
+def _require(*rights: Right) -> Callable[..., Awaitable[TokenHolder]]:
+    async def authorise(
+        request: Request, _: Annotated[object, Depends(_BEARER_SCHEME)]
+    ) -> TokenHolder:
         (holder := holder_of(request)).check(*rights)
         return holder
 
     return authorise
 
 
-Sender = Annotated[Holder, Depends(_require(Right.SEND))]
-Reader = Annotated[Holder, Depends(_require(Right.READ))]
-Follower = Annotated[Holder, Depends(_require(Right.SEND, Right.READ))]
-Operator = Annotated[Holder, Depends(_require(Right.ACT))]
+Sender = Annotated[TokenHolder, Depends(_require(Right.SEND))]
+Reader = Annotated[TokenHolder, Depends(_require(Right.READ))]
+Follower = Annotated[TokenHolder, Depends(_require(Right.SEND, Right.READ))]
+Operator = Annotated[TokenHolder, Depends(_require(Right.ACT))]

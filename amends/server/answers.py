@@ -28,7 +28,7 @@ _STATUSES: dict[type, int] = {
     errors.BadQuery: 422,
     errors.Unavailable: 503,
     errors.TooNew: 503,
-    errors.Unanswered: 503,
+    errors.OutcomeUnknown: 503,
 }
 _CONTENT_POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "

@@ -5,9 +5,9 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 
-from amends.app.admin.tokens import Keys
+from amends.app.admin.tokens import Authenticator
 from amends.app.ingest.readiness import Readiness
-from amends.app.ingest.receiver import Reception
+from amends.app.ingest.receiver import EventReceiver
 from amends.app.wiring import Ledger
 from amends.server import answers, console, openapi
 from amends.server.access import AuthMiddleware
@@ -17,7 +17,7 @@ from amends.server.routes import file_import, gate, ingest, metrics, use_cases
 from amends.server.sessions import Sessions
 
 
-def build(ledger: Ledger, reception: Reception, admin_token: str) -> FastAPI:
+def build(ledger: Ledger, reception: EventReceiver, admin_token: str) -> FastAPI:
     api = FastAPI(
         title="amends",
         version=version("amends"),
@@ -29,7 +29,11 @@ def build(ledger: Ledger, reception: Reception, admin_token: str) -> FastAPI:
         redoc_url=None,
     )
     api.openapi = cache(partial(openapi.build_schema, api))  # type: ignore[method-assign]
-    keys, sessions, bodies = Keys(ledger.gate, admin_token), Sessions(admin_token), BodyReader()
+    keys, sessions, bodies = (
+        Authenticator(ledger.gate, admin_token),
+        Sessions(admin_token),
+        BodyReader(),
+    )
     readiness = Readiness(ledger, reception)
     answers.add_error_handlers(api, console.error_response)
     api.add_middleware(AuthMiddleware, keys, sessions, console.error_response)

@@ -38,7 +38,7 @@ def build_schema(api: FastAPI) -> Schema:
     models = _event_models()
     generated = APIRouter(responses=ERRORS)
     for use_case in USE_CASES.values():
-        request = use_case.request.model_json_schema(ref_template=_REFERENCE)
+        request = use_case.request_model.model_json_schema(ref_template=_REFERENCE)
         models |= request.pop("$defs", {})
         summary = inspect.getdoc(use_case.run) or ""
         _add_route(generated, use_case, use_case.method, use_case.path, request, summary)
@@ -86,7 +86,7 @@ def _add_route(
         path,
         lambda: None,
         methods=[method],
-        response_model=use_case.answer,
+        response_model=use_case.answer_type,
         operation_id=f"call-{use_case.name}" if is_duplicate else use_case.name,
         summary=use_case.name.replace("-", " ").capitalize(),
         description=f"{description}\n\nIt needs a token that may {use_case.right}{tenants}.",

@@ -14,8 +14,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from amends.app import local_socket
 from amends.app.admin.tokens import new_secret
-from amends.app.catalog.catalog_watch import comes_to_use
-from amends.app.ingest.receiver import Reception
+from amends.app.catalog.catalog_watch import wait_until_in_use
+from amends.app.ingest.receiver import EventReceiver
 from amends.app.runtime import workers
 from amends.app.wiring import Ledger
 from amends.domain import bounds
@@ -50,7 +50,7 @@ class _LocalSocketMiddleware:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         handler, digest = self._app, Headers(scope=scope).get(local_socket.CATALOG_HEADER)
-        if digest and not await comes_to_use(self._ledger, digest):
+        if digest and not await wait_until_in_use(self._ledger, digest):
             reason = self._ledger.catalog_problem or "Restart it with your catalog, or stop it."
             handler = json_error(
                 400,
@@ -74,12 +74,14 @@ async def serve(
     callers = workers.callers_for(ledger, roles)
 
     # A request never runs a compensator. It waits for a worker, in this process or another.
-    ledger.pipeline.own = [role for role in ledger.pipeline.own if role is not Role.COMPENSATOR]
+    ledger.pipeline.own_roles = [
+        role for role in ledger.pipeline.own_roles if role is not Role.COMPENSATOR
+    ]
 
     with (
         _listen(address) as listener,
         local_socket.listening(ledger.settings) as local,
-        closing(Reception(ledger)) as reception,
+        closing(EventReceiver(ledger)) as reception,
     ):
         api = build(ledger, reception, token)
         servers = {listener: _Server(_load_config(api, address.tls_cert, address.tls_key))}
@@ -96,7 +98,7 @@ async def serve(
                     server.should_exit = True  # Requests in progress still finish.
                 await serving
 
-        await workers.until_stopped(ledger, roles, callers, answer_requests)
+        await workers.run_until_stopped(ledger, roles, callers, answer_requests)
 
 
 def _load_config(api: ASGIApp, cert: Path | None = None, key: Path | None = None) -> uvicorn.Config:

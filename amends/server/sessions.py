@@ -13,7 +13,7 @@ from itsdangerous import BadSignature, TimestampSigner, want_bytes
 
 from amends.app.admin.tokens import Session
 from amends.domain import bounds
-from amends.domain.access.tokens import digest
+from amends.domain.access.tokens import hash_token
 
 COOKIE = "amends_session"
 
@@ -40,7 +40,9 @@ class Sessions:
         except BadSignature:
             return None
         token_name, expiry = value.decode().partition(".")[0], signed_at + bounds.SESSION
-        return Session(token_name, digest(cookie), expiry) if expiry > datetime.now(UTC) else None
+        return (
+            Session(token_name, hash_token(cookie), expiry) if expiry > datetime.now(UTC) else None
+        )
 
     def csrf_token(self, cookie: str) -> str:
         return self._signer("csrf").get_signature(cookie).decode()

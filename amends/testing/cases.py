@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 
-from amends.domain.values.times import parse_bound, parse_time
+from amends.domain.values.times import parse_clamped_time, parse_time
 from amends.testing.failures import Disproved, NotProven
 from amends.testing.scenario import Scenario
 from amends.testing.scratch_ledger import UndoResult
@@ -104,7 +104,7 @@ def undo_after_edit(scenario: Scenario) -> None:
 def window_expiry(scenario: Scenario) -> None:
     """Once the tool's window has passed, an undo is refused and nothing is called."""
     action, now = dict(scenario.action), datetime.now(UTC)
-    until = parse_bound(action["window_until"]) if "window_until" in action else None
+    until = parse_clamped_time(action["window_until"]) if "window_until" in action else None
     window = scenario.tool.window
     if window is None and until is None:
         raise NotProven(

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any, Literal
 
-from amends.domain.events.parser import canonical
+from amends.domain.events.parser import canonical_fields
 from amends.domain.undo import retry_safety
 from amends.domain.undo.compensation import Undo
 from amends.testing.failures import Disproved, NotProven
@@ -114,4 +114,4 @@ def _as_event(hook: str, returned: object) -> Event:
         raise NotProven(
             f"`{hook}` returned a {type(returned).__name__}.", "Have it return an event, as a dict."
         )
-    return canonical(dict(returned))
+    return canonical_fields(dict(returned))

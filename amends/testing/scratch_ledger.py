@@ -18,7 +18,7 @@ from amends.app.wiring import Ledger, open_ledger
 from amends.compensators.key_usage import WatchedUndo
 from amends.compensators.registry import CompensatorRegistry
 from amends.compensators.transports.user_code import stay_on_this_loop
-from amends.compensators.worker import Worker
+from amends.compensators.worker import CompensatorWorker
 from amends.domain.actions.selection import Selection
 from amends.domain.catalog.model import Catalog
 from amends.domain.errors import Misuse, Unavailable
@@ -74,7 +74,7 @@ class ScratchLedger:
         timeout = min(tool.timeout, timedelta(seconds=subject.timeout))
         self.tool = tool.model_copy(update={"timeout": timeout})
         self._clock_offset = timedelta()
-        self._settings.find_modules_beside_catalog()
+        self._settings.add_catalog_folder_to_sys_path()
 
     async def undo(self, action: Event, *updates: Event, kill: bool = False) -> UndoResult:
         """Report the events, request the action's undo, and run the worker until it is idle.
@@ -135,21 +135,21 @@ class ScratchLedger:
 
     async def _work(self, ledger: Ledger, action: Event, kill: bool) -> UndoResult:
         registry = self._registry(ledger.catalog, kill)
-        worker = Worker(
+        worker = CompensatorWorker(
             ledger.pipeline, registry, ledger.policy, lambda: datetime.now(UTC) + self._clock_offset
         )
         if kill:
             await ledger.pipeline.catch_up()
             while not (registry.blocked_task or worker.idle):
                 await worker.step()
-                await worker.rest(0.02)
+                await worker.wait_for_wake(0.02)
             # Abandon the worker without calling `finish`, as if its process had been killed.
             if registry.blocked_task:
                 await worker.step(start=False)  # First let it record that the key was read.
                 registry.blocked_task.cancel()
                 await asyncio.wait([registry.blocked_task])
         else:
-            await workers.until_idle(ledger, worker)
+            await workers.run_until_idle(ledger, worker)
         shown = await one_action.show(ledger, action["action_id"], action["tenant_id"])
         state, reason, detail = shown["undo_state"], shown["reason"], shown["detail"]
         read_key = any(isinstance(u, WatchedUndo) and u.watch.was_read for u in registry.attempts)

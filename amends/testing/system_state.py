@@ -8,7 +8,7 @@ from enum import Enum
 from uuid import UUID
 
 from amends.domain.errors import quoted
-from amends.domain.values.exact_json import meaning
+from amends.domain.values.exact_json import comparison_key
 from amends.testing.failures import NotProven
 
 _SCALARS = (str, bytes, int, float, Decimal, date, time, timedelta, UUID, Enum, type(None))
@@ -26,7 +26,9 @@ class Snapshot:
         return cls(dict(_flatten("state", state)))
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Snapshot) and meaning(self.values) == meaning(other.values)
+        return isinstance(other, Snapshot) and comparison_key(self.values) == comparison_key(
+            other.values
+        )
 
     def describe_differences(self, expected: "Snapshot") -> str:
         """Describe where this snapshot differs from the expected snapshot."""
@@ -40,7 +42,7 @@ class Snapshot:
         return "; ".join(differences)
 
     def _meaning(self, path: str) -> object:
-        return meaning(self.values.get(path, ...))
+        return comparison_key(self.values.get(path, ...))
 
     def _format(self, path: str) -> str:
         return quoted(self.values[path]) if path in self.values else "absent"

@@ -8,12 +8,12 @@ FORMULA = re.compile(r"'*\s*[=+@-]")
 _NUMBER = re.compile(r"-\d+(\.\d+)?")
 
 
-def plain(text: str) -> str:
+def escape_unprintable(text: str) -> str:
     """Escape the characters that could move the cursor, retitle a window or reorder a line."""
     return UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def for_spreadsheet(cell: str) -> str:
     """Escape a cell so that it cannot become a formula. Line breaks stay, since CSV allows them."""
-    cell = "\n".join(map(plain, cell.split("\n")))
+    cell = "\n".join(map(escape_unprintable, cell.split("\n")))
     return f"'{cell}" if FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell

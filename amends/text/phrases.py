@@ -19,7 +19,7 @@ STEPS = {
 }
 
 
-def cell(value: object) -> str:
+def cell_text(value: object) -> str:
     if value is None:
         return ""
     text = value if isinstance(value, str) else exact_json.as_text(value)
@@ -31,7 +31,7 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def new_ones(number: int | None) -> str:
+def count_new(number: int | None) -> str:
     return "an unknown number of new ones" if number is None else f"{number:,} new"
 
 

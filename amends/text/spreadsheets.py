@@ -9,7 +9,7 @@ from typing import Any
 from amends.domain.errors import Unreadable
 from amends.domain.events.models import OBJECT_FIELDS, ActionRecorded
 from amends.domain.events.parser import ALIASES
-from amends.domain.events.truncation import embedded_json
+from amends.domain.events.truncation import parse_if_json
 from amends.domain.values import exact_json
 from amends.text import phrases
 from amends.text.escapes import FORMULA, UNPRINTABLE, for_spreadsheet
@@ -34,7 +34,7 @@ _DAMAGE = {
 def as_csv(columns: Sequence[str], rows: Iterable[Iterable[object]]) -> bytes:
     text = io.StringIO()
     for row in (columns, *rows):
-        csv.writer(text).writerow(for_spreadsheet(phrases.cell(value)) for value in row)
+        csv.writer(text).writerow(for_spreadsheet(phrases.cell_text(value)) for value in row)
     return text.getvalue().encode()
 
 
@@ -43,7 +43,7 @@ def actions_as_csv(actions: Sequence[Mapping[str, object]]) -> bytes:
     return as_csv(columns, ([to_cell(name, row.get(name)) for name in columns] for row in actions))
 
 
-def holds_json(column: str) -> bool:
+def is_json_column(column: str) -> bool:
     return _field_of(column) in _JSON_FIELDS
 
 
@@ -67,9 +67,9 @@ def read_cell(column: str, cell: str) -> Any:
     if field in _JSON_FIELDS or (field in _LIST_FIELDS and cell[0] == "["):
         return _read_json(column, cell)
     if field not in _FIELDS and cell[0] in "[{":
-        return embedded_json(cell)
+        return parse_if_json(cell)
     # `to_cell` writes text as a JSON string if it would not read back from a plain cell.
-    if cell[0] == '"' and (text := embedded_json(cell)) != cell and not _round_trips(column, text):
+    if cell[0] == '"' and (text := parse_if_json(cell)) != cell and not _round_trips(column, text):
         return text
     return cell
 
@@ -104,7 +104,7 @@ def _has_lost_digits(field: str, cell: str) -> bool:
 
 
 def _read_json(column: str, cell: str) -> Any:
-    value = embedded_json(cell)
+    value = parse_if_json(cell)
     if value == cell and _MEANT_AS_JSON.match(cell):
         hints = (f": it has {name}" for name, sign in _DAMAGE.items() if sign.search(cell))
         raise Unreadable(f"{column}: starts as JSON and is not valid{next(hints, '')}")

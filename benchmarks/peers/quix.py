@@ -16,10 +16,10 @@ from quixstreams.sinks import BaseSink
 from amends.app.settings import Settings
 from amends.domain import bounds
 from amends.domain.offsets import Partition, Topic
-from amends.projections.clickhouse.blocks import joined
+from amends.projections.clickhouse.blocks import merge_by_table
 from amends.projections.clickhouse.database import Database, QueryQuota
 from amends.projections.sinks.positions import Positions
-from amends.streams.log.protocol import Batch, Stored
+from amends.streams.log.protocol import Batch, PlainRecord
 from amends.streams.projector import project
 from benchmarks import workload
 
@@ -27,7 +27,7 @@ from benchmarks import workload
 class Sink(BaseSink):
     def __init__(self, folder: str) -> None:
         super().__init__()
-        self._gathered: dict[int, list[Stored]] = {}
+        self._gathered: dict[int, list[PlainRecord]] = {}
         self._stored = 0
         (catalog := Path(folder, "amends.toml")).write_text(workload.CATALOG)
         self._catalog = Settings(catalog=catalog).load_catalog()
@@ -49,7 +49,7 @@ class Sink(BaseSink):
             )
             for n, records in gathered.items()
         ]
-        blocks = joined(block for batch in batches for block in batch.blocks)
+        blocks = merge_by_table(block for batch in batches for block in batch.blocks)
         self._run(self._positions.store("projector", {b.partition: b.end for b in batches}, blocks))
         self._stored += sum(map(len, gathered.values()))
         print(self._stored, flush=True)
@@ -69,7 +69,7 @@ class Sink(BaseSink):
         partition: int,
         offset: int,
     ) -> None:
-        self._gathered.setdefault(partition, []).append(Stored(offset, timestamp, value))
+        self._gathered.setdefault(partition, []).append(PlainRecord(offset, timestamp, value))
 
 
 def main(broker: str, topic: str, folder: str, count: int) -> None:

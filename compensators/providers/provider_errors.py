@@ -11,7 +11,7 @@ class Refused(Failed):
     """The provider received the request and rejected it."""
 
 
-class NotKnown(Exception):
+class ProviderOutcomeUnknown(Exception):
     """The request may have taken effect."""
 
 
@@ -25,7 +25,7 @@ def for_status(
         return Busy(float(retry_after) if retry_after.isdecimal() else None)
     if 400 <= status < 500 and status != 408:
         return Refused(message)
-    return NotKnown(message) if writing else Failed(message)
+    return ProviderOutcomeUnknown(message) if writing else Failed(message)
 
 
 def for_no_response(provider: str, error: BaseException, *, writing: bool) -> Exception:
@@ -36,4 +36,4 @@ def for_no_response(provider: str, error: BaseException, *, writing: bool) -> Ex
     ):
         return Failed(f"could not connect to {provider}")
     message = f"no readable answer from {provider} ({type(error).__name__})"
-    return NotKnown(message) if writing else Failed(message)
+    return ProviderOutcomeUnknown(message) if writing else Failed(message)

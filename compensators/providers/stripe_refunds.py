@@ -11,7 +11,7 @@ from stripe import PaymentIntent, Refund, StripeClient
 from stripe.params import RefundCreateParams
 
 from amends.compensators.providers import provider_errors
-from amends.compensators.providers.provider_errors import NotKnown, Refused
+from amends.compensators.providers.provider_errors import ProviderOutcomeUnknown, Refused
 from amends.compensators.providers.stripe_amounts import amount_owed, amount_param, in_major_units
 from amends.domain.catalog.accounts import StripeAccounts, StripeLogin
 from amends.domain.errors import quoted
@@ -61,7 +61,7 @@ class StripeRefunds:
             listed = _list_refunds(client, intent)
             ours = next((refund for refund in listed if refund.id == ref), None)
             if not ours and ref != intent:
-                raise NotKnown(f"{intent} has no refund {quoted(ref)}")
+                raise ProviderOutcomeUnknown(f"{intent} has no refund {quoted(ref)}")
             if ours and ours.status in _FAILED:
                 why = getattr(ours, "failure_reason", None) or ours.status
                 return {"failed": f"the refund {ours.id} did not go through: {why}"}
@@ -292,7 +292,9 @@ def _request(*, writing: bool, is_retry: bool = False) -> Iterator[None]:
         if error.http_status == 409 and is_retry:
             raise Busy from None  # The previous attempt, recorded as in doubt, is still running.
         if writing and (error.http_status == 409 or isinstance(error, stripe.IdempotencyError)):
-            raise NotKnown("Stripe has had another request with this undo's key") from None
+            raise ProviderOutcomeUnknown(
+                "Stripe has had another request with this undo's key"
+            ) from None
         if error.code == "charge_already_refunded":
             raise _NothingLeft(f"Stripe answered {error.http_status}: {error}") from None
         reply = error.http_status, str(error), (error.headers or {}).get("Retry-After", "")

@@ -11,7 +11,7 @@ from twilio.rest import Client
 from twilio.rest.api.v2010.account.message import MessageInstance, MessageList
 
 from amends.compensators.providers import provider_errors
-from amends.compensators.providers.provider_errors import NotKnown, Refused
+from amends.compensators.providers.provider_errors import ProviderOutcomeUnknown, Refused
 from amends.domain.catalog.accounts import TwilioAccounts
 from amends.domain.errors import quoted
 from amends.domain.undo.compensation import (
@@ -95,7 +95,7 @@ def _cancel(messages: MessageList, sid: str) -> MessageInstance:
             return messages(sid).update(status="canceled")
     except _TooLate:
         return _fetch(messages, sid)
-    except NotKnown:
+    except ProviderOutcomeUnknown:
         # An attempt in doubt is never retried here, so this is the only chance to find out.
         with suppress(Failed, Busy):
             if (message := _fetch(messages, sid)).status == "canceled":
@@ -122,7 +122,7 @@ def _correct(messages: MessageList, original: MessageInstance, text: object) -> 
     with _request(writing=True):
         correction = messages.create(to=original.to, body=text, **sender)
     if not correction.sid:
-        raise NotKnown("Twilio's answer names no message")
+        raise ProviderOutcomeUnknown("Twilio's answer names no message")
     if correction.status in _SENT:
         return Outcome("compensated", correction.sid)
     return Accepted(correction.sid)

@@ -8,8 +8,8 @@ from datetime import datetime
 from amends.compensators.scheduling.rate_limits import RateLimiter
 from amends.domain import bounds
 from amends.domain.actions.action import Key
-from amends.domain.gate.controls import Rules
-from amends.domain.gate.write_checks import stopped
+from amends.domain.gate.controls import GateRules
+from amends.domain.gate.write_checks import why_stopped
 from amends.domain.proposals import executions
 from amends.domain.undo.decisions import Decision, Undos
 
@@ -24,7 +24,7 @@ class ProposalScheduler:
         self._active: set[Key] = set()
         self._ready: defaultdict[str, deque[Key]] = defaultdict(deque)
         self._stopped: set[Key] = set()
-        self._rules: Rules | None = None
+        self._rules: GateRules | None = None
         self._waiters: defaultdict[Key, set[Key]] = defaultdict(set)
 
     @property
@@ -35,13 +35,13 @@ class ProposalScheduler:
         alarm_is_due = bool(self._alarms) and self._alarms[0][0] <= now
         return alarm_is_due or bool(self._stopped) or any(self._ready.values())
 
-    def is_due(self, rules: Rules, now: datetime) -> bool:
+    def is_due(self, rules: GateRules, now: datetime) -> bool:
         alarm_is_due = bool(self._alarms) and self._alarms[0][0] <= now
         return alarm_is_due or rules is not self._rules or any(self._ready.values())
 
     def schedule(self, undo: Decision) -> None:
         """Set or clear the proposal's alarm according to its current decision."""
-        key, due = undo.key, executions.due(undo)
+        key, due = undo.key, executions.due_at(undo)
         self._active.discard(key)
         if due is None:
             self._due.pop(key, None)
@@ -63,7 +63,7 @@ class ProposalScheduler:
         for key in self._waiters.pop(cause, ()):
             self.schedule(self._undos[key])
 
-    def take_due(self, rules: Rules, in_flight: Counter[str], now: datetime) -> list[Key]:
+    def take_due(self, rules: GateRules, in_flight: Counter[str], now: datetime) -> list[Key]:
         """Take the due proposals, as far as each tool's rate and maximum of calls allow."""
         if rules is not self._rules:
             self._rules, were_stopped, self._stopped = rules, self._stopped, set()
@@ -74,7 +74,7 @@ class ProposalScheduler:
             if self._due.get(key) == due and (run := self._undos[key].run):
                 del self._due[key]
                 self._active.discard(key)
-                if run.phase in ("waiting", "pausing") and stopped(run.origin, rules):
+                if run.phase in ("waiting", "pausing") and why_stopped(run.origin, rules):
                     self._stopped.add(key)
                 else:
                     self._ready[run.origin.tool].append(key)

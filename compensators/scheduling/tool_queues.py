@@ -50,14 +50,14 @@ class ToolQueues:
     def idle(self) -> bool:
         return all(map(self._is_paused, self._ready))
 
-    def queue(self, action: Action, undo: Decision) -> None:
+    def add(self, action: Action, undo: Decision) -> None:
         queue = ToolQueue.of(action, undo)
         self._pausing.pop(action.key, None)
         if self._queued.get(action.key) != queue:
             self._queued[action.key], self._examples[queue] = queue, undo
             heapq.heappush(self._ready.setdefault(queue, []), (action.order, action.key))
 
-    def answered(self, queue: ToolQueue, undo: Decision) -> None:
+    def note_answer(self, queue: ToolQueue, undo: Decision) -> None:
         """Adjust the window and the rate after a call. `undo` is the resulting decision."""
         queue, attempt = queue._replace(is_retry=False), undo.attempt
         window = self._windows.get(queue, 1)
@@ -71,7 +71,7 @@ class ToolQueues:
                 max(1, window // 2) if went_wrong else min(window + 1, bounds.CALLS_PER_TOOL)
             )
 
-    def to_start(self, busy_queues: Iterable[ToolQueue], now: datetime) -> Iterator[Key]:
+    def take_startable(self, busy_queues: Iterable[ToolQueue], now: datetime) -> Iterator[Key]:
         """Take ready undos: retries first, then agents' requests, then plans, each oldest first."""
         self._pausing = {key: p for key, p in self._pausing.items() if p[1].until > now}
         calls = Counter(busy_queues)
@@ -106,4 +106,4 @@ class ToolQueues:
         return min(slots, self._windows.get(queue, 1) - calls[queue])
 
     def _is_paused(self, queue: ToolQueue) -> bool:
-        return self._pauses.holds_back(self._examples[queue])
+        return self._pauses.is_paused(self._examples[queue])

@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from amends.compensators.scheduling.tool_queues import Order
 from amends.domain import bounds
 from amends.domain.actions.action import Action, Key
-from amends.domain.undo.order import cycle_breaks
+from amends.domain.undo.order import waits_to_drop
 from amends.domain.values.times import EPOCH
 
 # The pause between two sweeps, and how much each blocked undo adds to it.
@@ -73,7 +73,7 @@ class UndoScheduler:
             self._changed_since_sweep = False
             self._next_sweep = now + _SWEEP_PAUSE + _PER_BLOCKED * len(self._waits)
 
-    def to_look_at(self, now: datetime) -> set[Key]:
+    def take_due(self, now: datetime) -> set[Key]:
         while self._alarms and self._alarms[0][0] <= now:
             self._to_check.add(heapq.heappop(self._alarms)[1])
         keys = {self._to_check.pop() for _ in range(min(len(self._to_check), bounds.SLICE_EVENTS))}
@@ -118,7 +118,7 @@ class UndoScheduler:
                 frontier += (*waits[key], *self._firm.get(key, ()))
         if self._firm:
             waits = {key: set().union(*map(self._closure, keys)) for key, keys in waits.items()}
-        for waiter, awaited in cycle_breaks(waits, self._orders.__getitem__):
+        for waiter, awaited in waits_to_drop(waits, self._orders.__getitem__):
             self._dropped[waiter] |= {k for k in self._waits[waiter] if awaited in self._closure(k)}
             self._to_check.add(waiter)
 

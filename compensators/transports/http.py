@@ -51,7 +51,7 @@ class Reply:
 
 
 @dataclass(frozen=True)
-class Endpoint:
+class HttpEndpoint:
     url: str
     signer: Webhook | None
 
@@ -95,7 +95,7 @@ class Endpoint:
             raise OSError(type(error).__name__) from None  # The message may include the URL.
         if reply.status not in (200, 204):
             raise OSError(f"it answered {reply.status}")
-        return replies.look(reply.body() if reply.text else None)
+        return replies.parse_inspection(reply.body() if reply.text else None)
 
     async def post(self, payload: dict[str, Any], key: str) -> Reply:
         body = exact_json.dumps(payload)
@@ -122,7 +122,7 @@ class Endpoint:
             return Reply(response.status, text.decode("utf-8-sig", "replace"), retry_after)
 
 
-def signer(secret: str | None, setting: str) -> Webhook | None:
+def make_signer(secret: str | None, setting: str) -> Webhook | None:
     try:
         return Webhook(secret) if secret else None
     except Exception:

@@ -21,7 +21,7 @@ from amends.domain.undo.compensation import (
 
 
 @dataclass(frozen=True)
-class Function:
+class PythonFunction:
     function: Callable[[Any], Any]
     tool: str = ""  # Each tool has its own event loops and its own maximum of hung threads.
 
@@ -49,7 +49,7 @@ class Function:
         return Answer("unknown", f"the compensator returned a {kind}, not an Outcome or None")
 
     async def inspect(self, about: object) -> replies.Inspection:
-        return replies.look(await self._call(about))
+        return replies.parse_inspection(await self._call(about))
 
     async def _call(self, argument: object) -> Any:
         argument = _copy(argument)  # Changes by user code must not reach the next attempt.

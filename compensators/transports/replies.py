@@ -9,7 +9,7 @@ from decimal import Decimal
 from pydantic import BaseModel, ConfigDict, StrictBool, TypeAdapter, ValidationError
 
 from amends.domain import bounds
-from amends.domain.errors import quoted, storable
+from amends.domain.errors import quoted, storable_text
 from amends.domain.events import tool_results
 from amends.domain.undo.attempts import Answer
 from amends.domain.undo.compensation import Undone
@@ -45,12 +45,12 @@ _FAILURE = re.compile(r"(?<!\b0 )\b(failed|declined)\s*($|[.:!])", re.IGNORECASE
 _OUTCOME: TypeAdapter[Undone | None] = TypeAdapter(Undone | None)
 
 
-def look(reply: object) -> Inspection:
+def parse_inspection(reply: object) -> Inspection:
     """Parse what `inspect` returned. Raise ValueError if it is an error instead of an answer."""
     if isinstance(reply, dict):
         rest = {name: value for name, value in reply.items() if name not in Inspection.model_fields}
         # Together with `failed`, a plain error is only the reason why the undo failed.
-        is_failure_reason = reply.get("failed") and tool_results.ending_of(rest) == "failed"
+        is_failure_reason = reply.get("failed") and tool_results.status_of_result(rest) == "failed"
         if (error := tool_results.error_in(rest)) is not None and not is_failure_reason:
             raise ValueError(f"inspect reported an error: {error}")
     return Inspection.model_validate({} if reply is None else reply)
@@ -102,7 +102,7 @@ def done(outcome: object, ref: object, amount: object) -> Answer:
         checked = _OUTCOME.validate_python(outcome)
     except ValidationError:
         return Answer("unknown", f"the compensator gave the outcome {quoted(outcome)}")
-    ref = None if ref is None else storable(str(ref), bounds.ID_CHARS)
+    ref = None if ref is None else storable_text(str(ref), bounds.ID_CHARS)
     try:
         exact = None if amount is None else parse_amount(amount)
     except ValueError:
@@ -112,11 +112,13 @@ def done(outcome: object, ref: object, amount: object) -> Answer:
 
 def succeeded(verb: str, outcome: object, ref: object, amount: object, result: object) -> Answer:
     """Check a reported success. A tool's `run` has other outcomes than a compensator."""
-    error = tool_results.error_in(parsed := tool_results.parsed(result))
+    error = tool_results.error_in(parsed := tool_results.parse_result(result))
     if error is not None:
         # Only a `run` without a `ref` has surely failed. A `ref` shows that something was created,
         # and a compensator has its own way to say that nothing changed.
-        is_sure = verb == "execute" and ref is None and tool_results.ending_of(parsed) == "failed"
+        is_sure = (
+            verb == "execute" and ref is None and tool_results.status_of_result(parsed) == "failed"
+        )
         detail = f"the result is an error: {error}"
         return Answer("failed" if is_sure else "unknown", detail)
     if verb != "execute":

@@ -23,12 +23,12 @@ class Block:
     def add(self, row: Sequence[object]) -> None:
         self.data += as_sorted_line(row)
 
-    def of(self, rows: Iterable[Sequence[object]]) -> "Block":
+    def with_rows(self, rows: Iterable[Sequence[object]]) -> "Block":
         self.data += as_sorted_line(list(map(list, rows)))[1:-2]  # Commas separate rows too.
         return self
 
 
-def joined(blocks: Iterable[Block]) -> list[Block]:
+def merge_by_table(blocks: Iterable[Block]) -> list[Block]:
     """Merge the blocks of each table into one. Tables stay in order of first appearance."""
     merged: dict[tuple[str, ...], Block] = {}
     for block in blocks:

@@ -57,7 +57,7 @@ class QueryError(Unavailable):
     gist = ""
 
 
-class Damaged(QueryError):
+class DatabaseDamaged(QueryError):
     def __init__(self, database: object) -> None:
         super().__init__(
             f"{database} is damaged, as a full disk can leave it. The log has everything: run "
@@ -106,7 +106,7 @@ class Connections:
         return self._times_locked if self._clients else 0
 
     @property
-    def switches(self) -> int:
+    def switch_stamp(self) -> int:
         """This number changes whenever a rebuild may have switched databases.
 
         For chDB it comes from a file, because a query would need the embedded lock.
@@ -152,7 +152,7 @@ class Connections:
         """Close chDB and release its lock if another process waits and no query is running."""
         with self._mutex:
             is_due = self._clients and time.monotonic() > self._keep_lock_until
-            if not (is_due and self._embedded_lock and self._embedded_lock.wanted()):
+            if not (is_due and self._embedded_lock and self._embedded_lock.has_waiter()):
                 self._nobody_waits.set()
             elif self.clients_in_use:
                 self._nobody_waits.clear()
@@ -164,14 +164,14 @@ class Connections:
         while self._clients:
             self._clients.popitem()[1].close()
         if self._embedded_lock:
-            self._embedded_lock.give_up()
+            self._embedded_lock.release()
         self._nobody_waits.set()
 
     def _open_client(self, settings: Mapping[str, Any]) -> Client:
         if self._clients:
             return self.connect(settings)
         if self._embedded_lock:
-            self._embedded_lock.take()
+            self._embedded_lock.acquire()
             self._times_locked += 1
         began = time.monotonic()
         try:
@@ -220,7 +220,7 @@ class Connections:
                 "the next command fills it again from the log."
             )
         if self.is_embedded and _is_broken_part(code, str(error)):
-            return Damaged(self)
+            return DatabaseDamaged(self)
         problem = f"answered: {_first_sentence(error)}"
         if code == _UNKNOWN_DATABASE and database in problem:
             problem = f"no longer has {database}. A rebuild may have replaced it, so try again."

@@ -17,7 +17,7 @@ from amends.domain import bounds
 from amends.domain.errors import BadQuery, Unavailable
 from amends.projections.clickhouse.blocks import FORMAT, Block
 from amends.projections.clickhouse.connections import Connections, QueryError, Server
-from amends.projections.clickhouse.embedded_lock import WANTED_POLL_SECONDS
+from amends.projections.clickhouse.embedded_lock import WAITER_POLL_SECONDS
 from amends.projections.clickhouse.migrations import migrate_current
 
 T = TypeVar("T")
@@ -50,7 +50,7 @@ class Database:
     """
 
     maintenance: "Database"  # The same database through each of the other pools.
-    questions: "Database"
+    queries: "Database"
     analysts: "Database"
 
     def __init__(
@@ -72,14 +72,14 @@ class Database:
         """Open the ledger's current database. `location` is a folder for chDB, or a server."""
         connections, tag = Connections(location), f"amends {secrets.token_hex(8)}"
         workers, maintenance = cls(connections, 1), cls(connections, 2, tag)
-        questions = cls(connections, bounds.QUESTIONS_AT_ONCE, tag, quota)
+        questions = cls(connections, bounds.QUERIES_AT_ONCE, tag, quota)
         analysts = cls(connections, bounds.SQL_AT_ONCE, tag, quota)
         pools = workers, maintenance, questions, analysts
         for pool in pools:
-            pool.maintenance, pool.questions, pool.analysts = pools[1:]
+            pool.maintenance, pool.queries, pool.analysts = pools[1:]
         sharing = asyncio.create_task(workers._release_lock_when_wanted())
         try:
-            yield workers.named(await workers.use(partial(migrate_current, prefix=prefix)))
+            yield workers.with_name(await workers.run_job(partial(migrate_current, prefix=prefix)))
         finally:
             sharing.cancel()
             for pool in pools[1:]:
@@ -94,39 +94,43 @@ class Database:
     def __str__(self) -> str:
         return str(self._connections)
 
-    def named(self, name: str) -> "Database":
+    def with_name(self, name: str) -> "Database":
         """Return a handle on another database that uses the same pools."""
-        originals = (self, self.maintenance, self.questions, self.analysts)
+        originals = (self, self.maintenance, self.queries, self.analysts)
         pools = [copy.copy(pool) for pool in originals]
         for pool in pools:
-            pool.name, pool.maintenance, pool.questions, pool.analysts = name, *pools[1:]
+            pool.name, pool.maintenance, pool.queries, pool.analysts = name, *pools[1:]
         return pools[0]
 
     @property
-    def outside(self) -> "Database":
+    def system(self) -> "Database":
         """A handle for statements that must work even if this database does not exist."""
-        return self.named(_SYSTEM_DATABASE)
+        return self.with_name(_SYSTEM_DATABASE)
 
     @property
     def lock_session(self) -> int:
         return self._connections.lock_session
 
     @property
-    def switches(self) -> int:
-        return self._connections.switches
+    def switch_stamp(self) -> int:
+        return self._connections.switch_stamp
 
     def announce_switch(self) -> None:
         self._connections.announce_switch()
 
     async def rows(self, sql: str, /, **parameters: Any) -> Sequence[Sequence[Any]]:
-        return await self.use(lambda client: client.query(sql, parameters).result_rows)
+        return await self.run_job(lambda client: client.query(sql, parameters).result_rows)
 
     async def records(self, sql: str, /, **parameters: Any) -> list[dict[str, Any]]:
-        return await self.use(lambda client: list(client.query(sql, parameters).named_results()))
+        return await self.run_job(
+            lambda client: list(client.query(sql, parameters).named_results())
+        )
 
     def json_lines(self, sql: str, /, **parameters: Any) -> Awaitable[list[bytes]]:
         """Start the query now. Each row comes as a JSON array, which is much faster to parse."""
-        return self.use(lambda client: client.raw_query(sql, parameters, fmt=FORMAT).splitlines())
+        return self.run_job(
+            lambda client: client.raw_query(sql, parameters, fmt=FORMAT).splitlines()
+        )
 
     async def insert(self, *blocks: Block) -> None:
         """Store rows durably, one block after the other, and stop at the first that fails."""
@@ -137,10 +141,10 @@ class Database:
                 client.raw_insert(block.table, block.columns, data, fmt=FORMAT)
 
         if non_empty:
-            await self.use(run)
+            await self.run_job(run)
 
     async def command(self, sql: str, /, **parameters: Any) -> None:
-        await self.use(lambda client: client.command(sql, parameters))
+        await self.run_job(lambda client: client.command(sql, parameters))
 
     async def read_only(
         self, sql: str, read: Callable[[QueryResult], T], settings: Mapping[str, str] = {}
@@ -156,7 +160,7 @@ class Database:
             with closing(self._connections.connect(final, self.name)) as client:
                 return read(client.query(sql))
 
-        answer = self.use(run)
+        answer = self.run_job(run)
         answer.add_done_callback(lambda _: began.set())
         await began.wait()
         try:  # ClickHouse does not check its time limit while it evaluates a constant.
@@ -166,7 +170,7 @@ class Database:
                 f"The query was abandoned after {self._quota and self._quota.exceeded(159)}."
             ) from None
 
-    def use(self, job: Callable[[Client], T]) -> "asyncio.Future[T]":
+    def run_job(self, job: Callable[[Client], T]) -> "asyncio.Future[T]":
         yields = self._threads is self.analysts._threads
 
         def run() -> T:
@@ -184,5 +188,5 @@ class Database:
 
     async def _release_lock_when_wanted(self) -> None:
         while self._connections.is_embedded:
-            await asyncio.sleep(WANTED_POLL_SECONDS)
+            await asyncio.sleep(WAITER_POLL_SECONDS)
             await asyncio.wrap_future(self._threads.submit(self._connections.release_if_wanted))

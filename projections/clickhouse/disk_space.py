@@ -9,7 +9,7 @@ from amends.domain import bounds
 _MIN_FREE_MB = 4
 
 
-def lack_of_room(folder: Path) -> str | None:
+def low_space_message(folder: Path) -> str | None:
     """Return a message for the user if the folder's disk is almost full."""
     with suppress(OSError):
         if shutil.disk_usage(folder).free < _MIN_FREE_MB * bounds.MB:

@@ -16,9 +16,9 @@ from amends.projections.clickhouse.migrations import COMPLETE_MARK, CURRENT_DATA
 _TIME = "%Y%m%d%H%M%S"
 
 
-async def in_use(database: Database) -> str:
+async def current_name(database: Database) -> str:
     """Return the current database's name. This works even if `database` has been dropped."""
-    [(name,)] = await database.outside.rows(CURRENT_DATABASE, prefix=_prefix(database))
+    [(name,)] = await database.system.rows(CURRENT_DATABASE, prefix=_prefix(database))
     return str(name)
 
 
@@ -34,21 +34,21 @@ async def draft(
     if purpose == "audit":
         stem, yesterday = f"{_prefix(database)}@audit-", f"{now - timedelta(days=1):{_TIME}}"
         stale = [name for name in await _list_dated(database, stem) if name < stem + yesterday]
-        new = database.named(f"{stem}{now:{_TIME}%f}")
+        new = database.with_name(f"{stem}{now:{_TIME}%f}")
     else:
         stem = f"{_prefix(database)}@"
-        earlier, current = await _list_dated(database, stem), await in_use(database)
+        earlier, current = await _list_dated(database, stem), await current_name(database)
         stale = [name for name in earlier if name > current]
         numbers = (int(name.removeprefix(stem)) + 1 for name in earlier)  # Clocks differ.
-        new = database.named(f"{stem}{max([int(f'{now:{_TIME}}'), *numbers])}")
+        new = database.with_name(f"{stem}{max([int(f'{now:{_TIME}}'), *numbers])}")
     for name in stale:
         await _drop(database, name)
     try:
-        await database.outside.use(lambda client: migrate(client, new.name))
+        await database.system.run_job(lambda client: migrate(client, new.name))
         yield new
     finally:
         with suppress(Unavailable):  # The next draft drops it.
-            if await in_use(database) != new.name:
+            if await current_name(database) != new.name:
                 await _drop(database, new.name)
 
 
@@ -59,17 +59,17 @@ async def switch_to(new: Database) -> None:
     new.announce_switch()
 
 
-async def drop_those_before(new: Database) -> None:
-    if await in_use(new) >= new.name:
+async def drop_older(new: Database) -> None:
+    if await current_name(new) >= new.name:
         for name in [_prefix(new), *await _list_dated(new, f"{_prefix(new)}@")]:
             if name < new.name:
                 await _drop(new, name)
 
 
-async def still_needed(database: Database) -> list[str]:
+async def names_to_keep(database: Database) -> list[str]:
     """List this database, the current one, and the drafts that may replace the current one."""
-    current, sql = await in_use(database), "SELECT name FROM system.databases"
-    names = (name for (name,) in await database.outside.rows(sql))
+    current, sql = await current_name(database), "SELECT name FROM system.databases"
+    names = (name for (name,) in await database.system.rows(sql))
     return [database.name, *(name for name in names if name >= current)]
 
 
@@ -79,11 +79,11 @@ def _prefix(database: Database) -> str:
 
 async def _list_dated(database: Database, stem: str) -> list[str]:
     sql = "SELECT name FROM system.databases WHERE startsWith(name, {stem:String})"
-    names = (name for (name,) in await database.outside.rows(sql, stem=stem))
+    names = (name for (name,) in await database.system.rows(sql, stem=stem))
     return [name for name in names if name.removeprefix(stem).isdecimal()]
 
 
 async def _drop(database: Database, name: str) -> None:
-    await database.outside.maintenance.command(
+    await database.system.maintenance.command(
         f"DROP DATABASE IF EXISTS `{name}` SYNC SETTINGS max_table_size_to_drop = 0"
     )

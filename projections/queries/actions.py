@@ -8,7 +8,7 @@ from typing import NamedTuple, cast
 from msgspec.json import Decoder
 
 from amends.domain.actions.action import Action, Key, ToolRun
-from amends.domain.actions.fold import Folded, FoldedAction
+from amends.domain.actions.fold import FoldedFields, to_action
 from amends.domain.undo.decisions import Decision, Undos
 from amends.domain.undo.entries import read_entry
 from amends.projections.clickhouse.database import Database
@@ -17,14 +17,14 @@ from amends.projections.sql import id_lists, statements
 from amends.projections.sql.statements import ARRIVED, NO_TUNING, PAIRS
 
 
-class _Row(Folded):
+class _Row(FoldedFields):
     """ClickHouse stores `runs` as JSON text, so it is selected and decoded separately."""
 
     runs_json: str
     decision: str
 
 
-# A row with only a decision has no status, and `Folded` needs one.
+# A row with only a decision has no status, and `FoldedFields` needs one.
 _READ_AS = {"runs": "[]", "status": "if(status = '', 'started', status)"}
 _FIELDS = ", ".join(_READ_AS.get(name, name) for name in FOLDED_COLUMNS)
 _AS_JSON = "date_time_output_format = 'iso', output_format_json_quote_64bit_integers = 0"
@@ -42,16 +42,18 @@ _read_row, _read_runs = Decoder(_Row).decode, Decoder(tuple[ToolRun, ...]).decod
 async def load(database: Database, keys: Iterable[Key]) -> dict[Key, Action]:
     """Load the actions that have a report. Keys that are close in time load fastest."""
     rows = _rows(database, keys, ARRIVED, "''")
-    return {(action := FoldedAction(row)).key: action async for row in rows}
+    return {(action := to_action(row)).key: action async for row in rows}
 
 
-async def with_undos(database: Database, keys: Iterable[Key]) -> tuple[dict[Key, Action], Undos]:
+async def load_with_undos(
+    database: Database, keys: Iterable[Key]
+) -> tuple[dict[Key, Action], Undos]:
     """Load the actions and their current decisions, including those of unreported actions."""
     actions: dict[Key, Action] = {}
     undos = Undos()
     async for row in _rows(database, keys, "1", "decision"):
         if row.tool:
-            action = FoldedAction(row)
+            action = to_action(row)
             actions[action.key] = action
         if row.decision:
             undo = cast(Decision, read_entry(row.decision))
@@ -73,7 +75,7 @@ async def _rows(
         yield row
 
 
-async def named(database: Database, action_ids: Iterable[str]) -> set[Key]:
+async def keys_with_ids(database: Database, action_ids: Iterable[str]) -> set[Key]:
     """Find these ids in all tenants, including actions that have only a decision."""
     sql = (  # Even an outdated row or a tombstone shows that the action exists.
         f"SELECT DISTINCT tenant_id, action_id FROM actions WHERE {statements.in_minutes_of('id')} "
@@ -82,7 +84,7 @@ async def named(database: Database, action_ids: Iterable[str]) -> set[Key]:
     return {Key(*row) async for row in id_lists.rows(database, sql, (("", n) for n in action_ids))}
 
 
-async def sharing(
+async def keys_sharing(
     database: Database, values: Mapping[str, Iterable[tuple[str, str | None]]], only: str = "1"
 ) -> list[Key]:
     """Find the actions that have one of the values and meet the SQL condition `only`.
@@ -110,32 +112,32 @@ async def sharing(
     return list(dict.fromkeys([Key(*row) async for row in id_lists.rows(database, sql, pairs)]))
 
 
-async def duplicates(database: Database, actions: Collection[Action]) -> dict[Key, Action]:
+async def add_duplicates(database: Database, actions: Collection[Action]) -> dict[Key, Action]:
     """Add all possible duplicates, repeatedly: a duplicate by key may have a duplicate by ref."""
     by_key = {action.key: action for action in actions}
     while actions:
         values = {(a.tenant_id, name) for a in actions for name in _key_and_ref(a) if name}
         shared = [(tenant, name) async for tenant, name in id_lists.rows(database, _SHARED, values)]
-        keys = await sharing(database, {"key": shared, "ref": shared})
+        keys = await keys_sharing(database, {"key": shared, "ref": shared})
         new = await load(database, [key for key in keys if key not in by_key])
         by_key |= new
         actions = new.values()
     return by_key
 
 
-class Report(NamedTuple):
+class ReportSummary(NamedTuple):
     received: datetime
     is_update: bool
     status: str | None
     external_ref: str | None
 
 
-async def reports(database: Database, key: Key) -> list[Report]:
+async def load_reports(database: Database, key: Key) -> list[ReportSummary]:
     times = "arrayJoin(arrayPushBack(report_times, ts))"  # Outdated rows only repeat times.
     sql = (
-        f"SELECT DISTINCT {', '.join(Report._fields)}, source, offset FROM reports "
+        f"SELECT DISTINCT {', '.join(ReportSummary._fields)}, source, offset FROM reports "
         f"WHERE ts IN (SELECT {times} FROM actions WHERE {statements.is_one_of()}) "
         f"AND {statements.IS_IN_PAIRS} ORDER BY received, source, offset {NO_TUNING}"
     )
     rows = await database.rows(sql, pairs=[tuple(key)])
-    return [Report(*row[:-2]) for row in rows]
+    return [ReportSummary(*row[:-2]) for row in rows]

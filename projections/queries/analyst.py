@@ -18,10 +18,10 @@ from typing import Any
 from clickhouse_connect.driver.query import QueryResult
 
 from amends.domain import bounds
-from amends.domain.access.tokens import Holder, Right
+from amends.domain.access.tokens import Right, TokenHolder
 from amends.domain.errors import BadQuery, Unavailable
 from amends.domain.values.money import with_decimals
-from amends.domain.values.times import parse_bound
+from amends.domain.values.times import parse_clamped_time
 from amends.projections.clickhouse.connections import QueryError
 from amends.projections.clickhouse.database import Database
 
@@ -50,7 +50,9 @@ _COMPARISON = re.compile(
 )
 
 
-async def ask(ledger: Database, query: str, asker: Holder) -> tuple[list[str], list[list[Any]]]:
+async def run_query(
+    ledger: Database, query: str, asker: TokenHolder
+) -> tuple[list[str], list[list[Any]]]:
     """Return the answer's column names and rows."""
     if len((database := ledger.analysts).pending_jobs) >= bounds.SQL_WAITING:
         raise Unavailable(f"{bounds.SQL_WAITING} SQL queries are under way. Try again later.")
@@ -92,7 +94,7 @@ async def _refuse_unless_harmless(database: Database, sql: str) -> None:
             raise BadQuery(f"sql reaches no file or network, so {child[1]}() is refused.")
 
 
-async def _refuse_forbidden_names(database: Database, sql: str, asker: Holder) -> None:
+async def _refuse_forbidden_names(database: Database, sql: str, asker: TokenHolder) -> None:
     """Check every word, not only those after FROM, because `x IN name` reads a table too."""
     if asker.may(Right.ADMINISTER) and not asker.tenants:
         return
@@ -156,7 +158,7 @@ def _rewrite_times(match: re.Match[str]) -> str:
 
 def _as_time(literal: re.Match[str]) -> str:
     try:
-        moment = parse_bound(literal[0].strip("'"))
+        moment = parse_clamped_time(literal[0].strip("'"))
     except ValueError as error:
         raise BadQuery(f"The query failed: {error}.") from None
     return f"toDateTime64('{moment:%Y-%m-%d %H:%M:%S.%f}', 6, 'UTC')"

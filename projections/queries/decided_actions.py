@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from amends.domain import bounds
 from amends.domain.actions.action import Key
-from amends.domain.catalog.model import UNLISTED, Catalog, Tool
+from amends.domain.catalog.model import UNLISTED_TOOL, Catalog, Tool
 from amends.domain.review import corrections
 from amends.domain.undo.decisions import PENDING, QUEUED, RUN_REASONS, State
 from amends.projections.clickhouse.database import Database
@@ -42,10 +42,10 @@ class Row(NamedTuple):
         return Key(self.tenant_id, self.action_id)
 
 
-async def selected(database: Database, scope: Scope, catalog: Catalog) -> tuple[str, Parameters]:
+async def select_sql(database: Database, scope: Scope, catalog: Catalog) -> tuple[str, Parameters]:
     """Return a query for the selected rows, with `owner` and `deadline`. It ends in a WHERE."""
     selection = scope.selection
-    if selection.given().keys() <= {*_DECISION_FILTERS, "owner", "incident", "ids_from"}:
+    if selection.as_json().keys() <= {*_DECISION_FILTERS, "owner", "incident", "ids_from"}:
         # These filters also match actions that have a decision but no report.
         parameters = Parameters(selection.values())
         where = [*map(selections.has_value, parameters), *selections.id_filters(scope, parameters)]
@@ -57,7 +57,7 @@ async def selected(database: Database, scope: Scope, catalog: Catalog) -> tuple[
     if scope.orphaned_by:
         where.append(incidents.caused_by(parameters.bind(list(scope.orphaned_by), "Array(String)")))
 
-    tools = [UNLISTED, *catalog.tools.values()]
+    tools = [UNLISTED_TOOL, *catalog.tools.values()]
     entry = f"[1 + indexOf({parameters.bind(list(catalog.tools), 'Array(String)')}, tool)]"
     owner = parameters.bind([tool.owner or "" for tool in tools], "Array(String)") + entry
     allowed = parameters.bind(list(map(_deadlines_ms, tools)), "Array(Array(Int64))") + entry
@@ -69,7 +69,7 @@ async def selected(database: Database, scope: Scope, catalog: Catalog) -> tuple[
     return sql, parameters
 
 
-async def find(
+async def find_page(
     database: Database,
     scope: Scope,
     catalog: Catalog,
@@ -79,7 +79,7 @@ async def find(
     offset: int = 0,
 ) -> tuple[list[Row], int]:
     """Return a page of the rows in `states` (of the proposals, if None), and the total count."""
-    sql, parameters = await selected(database, scope, catalog)
+    sql, parameters = await select_sql(database, scope, catalog)
     which = "runs_at IS NOT NULL" if states is None else f"has({list(states)}, undo_state)"
     columns = ", ".join(Row._fields).replace("tool", "nullIf(tool, '')")
     source = f"FROM ({sql} AND {which})"
@@ -91,11 +91,11 @@ async def find(
     return [Row(*row) for row in rows], total
 
 
-async def messages(
+async def message_keys(
     database: Database, scope: Scope, catalog: Catalog, states: Collection[State]
 ) -> list[Key]:
     """List the actions in these states that may be messages, oldest first."""
-    sql, parameters = await selected(database, scope, catalog)
+    sql, parameters = await select_sql(database, scope, catalog)
     senders = [name for name, tool in catalog.tools.items() if corrections.sends_messages(tool)]
     rows = await database.rows(
         f"SELECT tenant_id, action_id FROM ({sql} AND has({list(states)}, undo_state) "
@@ -109,7 +109,7 @@ async def messages(
 async def queue_counts(
     database: Database, scope: Scope, catalog: Catalog, now: datetime
 ) -> list[dict[str, Any]]:
-    sql, parameters = await selected(database, scope, catalog)
+    sql, parameters = await select_sql(database, scope, catalog)
     return await database.records(
         "SELECT owner, undo_state, reason, count() AS items, "
         f"countIf(deadline < {{now:DateTime64(6, 'UTC')}}) AS overdue FROM ({sql} AND {IS_QUEUED}) "
@@ -130,7 +130,7 @@ class Tally(NamedTuple):
 
 
 async def tallies(database: Database, scope: Scope, catalog: Catalog, now: datetime) -> list[Tally]:
-    sql, parameters = await selected(database, scope, catalog)
+    sql, parameters = await select_sql(database, scope, catalog)
     rows = await database.rows(
         "SELECT tool, undo_state, count(), sum(length(failed_at_ms)), "
         f"countIf({IS_QUEUED} AND deadline < {{now:DateTime64(6, 'UTC')}}), "

@@ -48,11 +48,11 @@ _TABLES = {
 }
 
 
-async def in_structure(live: Database, model: Database) -> list[Difference]:
+async def compare_structure(live: Database, model: Database) -> list[Difference]:
     """List the tables and views that `live` lacks, or has with other columns or another query."""
 
     async def described(database: Database) -> dict[str, object]:
-        rows = await database.outside.rows(
+        rows = await database.system.rows(
             "SELECT name, replaceAll(as_select, {quoted:String}, ''), columns FROM system.tables "
             "JOIN (SELECT table AS name, arraySort(groupArray((c.name, type))) AS columns "
             "FROM system.columns AS c WHERE database = {name:String} GROUP BY table) AS c "
@@ -71,7 +71,7 @@ async def in_structure(live: Database, model: Database) -> list[Difference]:
     ]
 
 
-async def suspect(live: Database, model: Database) -> list[str]:
+async def mark_suspects(live: Database, model: Database) -> list[str]:
     """Store in `model` the hashes of the rows that only one side has. Return their tables."""
     pool, differing = model.maintenance, []
     await pool.command(
@@ -99,7 +99,7 @@ async def suspect(live: Database, model: Database) -> list[str]:
     return differing
 
 
-async def confirm(
+async def confirm_suspects(
     live: Database, model: Database, tables: Sequence[str]
 ) -> tuple[list[Difference], int]:
     """Return the first suspects that the model's newer rows do not explain, and their total."""

@@ -3,7 +3,7 @@
 from typing import NamedTuple, cast
 
 from amends.domain.offsets import Span
-from amends.domain.undo.decisions import REMARKS, Decision
+from amends.domain.undo.decisions import ANNOTATION_EVENTS, Decision
 from amends.domain.undo.entries import read_entry
 from amends.projections.clickhouse.database import Database
 
@@ -17,7 +17,7 @@ ORDER BY offset LIMIT 1 BY key, seq
 """
 _LAST_DECISIONS = f"""
 SELECT offset, state, body FROM ({_COUNTED})
-WHERE JSONExtractString(body, 'event') NOT IN {REMARKS} ORDER BY seq DESC LIMIT 1 BY key
+WHERE JSONExtractString(body, 'event') NOT IN {ANNOTATION_EVENTS} ORDER BY seq DESC LIMIT 1 BY key
 """
 # The condition stays outside the subqueries, or an earlier decision could be taken for the last.
 _UNRESOLVED = f"""
@@ -31,7 +31,7 @@ class Failures(NamedTuple):
     first: list[Decision]
 
 
-async def standing(database: Database, span: Span, listed: int) -> Failures | None:
+async def find_unresolved(database: Database, span: Span, listed: int) -> Failures | None:
     """Count them, and load the first few. An undo that failed again later counts in that span."""
     rows = await database.rows(_UNRESOLVED, start=span.start, end=span.end, listed=listed)
     if not rows:

@@ -18,7 +18,7 @@ _SOURCES = {
 _OF_TENANTS = "tenant_id IN {tenants:Array(String)}"
 
 
-async def present(
+async def find_existing(
     database: Database,
     field: str,
     values: Collection[str],
@@ -41,7 +41,7 @@ async def present(
     return {value for (value,) in rows}
 
 
-async def similar(
+async def find_similar(
     database: Database, field: str, values: Collection[str], tenants: Sequence[str]
 ) -> dict[str, set[str]]:
     """For each value, return the most similar values that the tenants' actions have."""

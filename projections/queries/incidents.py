@@ -5,7 +5,7 @@ from typing import NamedTuple, cast
 
 from amends.domain.actions.action import Key
 from amends.domain.undo.decisions import Decision, State
-from amends.domain.undo.entries import Control, PlanSeal, read_entry
+from amends.domain.undo.entries import PlanSeal, UndoControl, read_entry
 from amends.projections.clickhouse.database import Database
 from amends.projections.sql import statements
 
@@ -13,7 +13,7 @@ _NAMES = "{names:Array(String)}"
 _SEALED = f"FROM plans WHERE is_seal AND incident IN {_NAMES}"
 
 
-class Share(NamedTuple):
+class StateCount(NamedTuple):
     """How many of an incident's actions have one class, undo state and reason."""
 
     class_: int | None
@@ -49,15 +49,17 @@ async def members(database: Database, name: str) -> list[Key]:
     return [Key(*row) for row in await database.rows(_MEMBERS, names=[name])]
 
 
-async def beyond(database: Database, names: Collection[str], tenants: Sequence[str]) -> set[str]:
+async def with_other_tenants(
+    database: Database, names: Collection[str], tenants: Sequence[str]
+) -> set[str]:
     """Return the incidents that include an action of a tenant outside `tenants`."""
     sql = f"SELECT DISTINCT incident FROM {_WITH_INCIDENT} WHERE tenant_id NOT IN "
     rows = await database.rows(sql + "{own:Array(String)}", names=list(names), own=list(tenants))
     return {name for (name,) in rows}
 
 
-async def shares(database: Database, names: Collection[str]) -> dict[str, list[Share]]:
-    by_incident: dict[str, list[Share]] = {name: [] for name in names}
+async def count_by_state(database: Database, names: Collection[str]) -> dict[str, list[StateCount]]:
+    by_incident: dict[str, list[StateCount]] = {name: [] for name in names}
     for name, *row in await database.rows(
         "SELECT incident, class, if(undo_state = '', 'none', undo_state), reason, count() AS n "
         f"FROM (SELECT DISTINCT incident, key FROM {_WITH_INCIDENT}) AS members LEFT JOIN "
@@ -66,11 +68,11 @@ async def shares(database: Database, names: Collection[str]) -> dict[str, list[S
         "GROUP BY ALL ORDER BY n DESC, 3, 4, 2",
         names=list(names),
     ):
-        by_incident[name].append(Share(*row))
+        by_incident[name].append(StateCount(*row))
     return by_incident
 
 
-async def orphans_left(database: Database, name: str) -> int:
+async def count_orphans(database: Database, name: str) -> int:
     """Count the orphans that an incident's undos caused and that are not in the incident."""
     [(number,)] = await database.rows(
         "SELECT count() FROM actions FINAL WHERE has_decision AND undo_state = 'orphaned' "
@@ -96,9 +98,9 @@ async def history(database: Database, name: str) -> Iterable[Decision]:
     return (cast(Decision, read_entry(body)) for (body,) in rows)
 
 
-async def controls(database: Database) -> list[tuple[int, Control]]:
+async def controls(database: Database) -> list[tuple[int, UndoControl]]:
     rows = await database.rows("SELECT DISTINCT offset, body FROM controls ORDER BY 1")
-    return [(offset, cast(Control, read_entry(body))) for offset, body in rows]
+    return [(offset, cast(UndoControl, read_entry(body))) for offset, body in rows]
 
 
 async def failures(database: Database) -> list[tuple[int, Decision]]:

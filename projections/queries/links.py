@@ -50,7 +50,9 @@ async def walk(
     return graph
 
 
-async def near(database: Database, start: Key, upward: bool, most: int) -> list[tuple[str, str]]:
+async def nearest_links(
+    database: Database, start: Key, upward: bool, most: int
+) -> list[tuple[str, str]]:
     """Return up to `most` (from, to) links towards causes or dependants, nearest first."""
     links: list[tuple[str, str]] = []
     frontier, seen = [start.action_id], {start.action_id}

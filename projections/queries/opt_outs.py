@@ -11,7 +11,7 @@ from amends.domain.review import corrections
 from amends.domain.undo.decisions import UNDONE
 from amends.domain.values import exact_json
 from amends.projections.clickhouse.database import Database
-from amends.projections.sql.selections import Scope, selected
+from amends.projections.sql.selections import Scope, select_sql
 
 
 async def add_to(
@@ -28,11 +28,11 @@ async def add_to(
         return
     used = {path[0] for template in templates.values() for path in template.paths}
     columns = sorted({"tenant_id", "tool", "undo_state", *used})
-    sql, parameters = await selected(database, Scope(Selection(tool=tuple(templates))), columns)
+    sql, parameters = await select_sql(database, Scope(Selection(tool=tuple(templates))), columns)
     related.opted_out = recipients = set[corrections.Recipient]()
     # An opt-out counts unless it was undone. If its tool failed, the recipient still wanted it.
     for row in await database.records(f"{sql} AND undo_state NOT IN {UNDONE}", **parameters):
         if row["tenant_id"] in tenants:
             row |= {name: exact_json.loads(row[name] or "null") for name in used & {*OBJECT_FIELDS}}
             if address := templates[row["tool"]].fill(row):
-                recipients.add((row["tenant_id"], corrections.plainest(address)))
+                recipients.add((row["tenant_id"], corrections.normalise_address(address)))

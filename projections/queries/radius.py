@@ -15,8 +15,8 @@ from amends.domain.actions.action import Key
 from amends.domain.actions.effects import amount_at_stake
 from amends.domain.actions.related import RelatedActions
 from amends.domain.catalog.model import Catalog
-from amends.domain.events.models import gravity
-from amends.domain.undo.plans import at_stake
+from amends.domain.events.models import class_rank
+from amends.domain.undo.plans import sum_by_currency
 from amends.domain.values.money import EXACT, NO_CURRENCY, format_totals
 from amends.projections.clickhouse.database import Database
 from amends.projections.queries import actions
@@ -165,13 +165,15 @@ async def _load_totaller(
     sort_keys = ((str(minute), str(key)) for minute, key in set_aside)
     ids = {int(key): Key(*pair) async for key, *pair in id_lists.rows(database, _IDS, sort_keys)}
     loaded = await actions.load(database, ids.values())
-    with_duplicates = await actions.duplicates(database, loaded.values())
+    with_duplicates = await actions.add_duplicates(database, loaded.values())
     related = RelatedActions(with_duplicates.values(), None, catalog)
 
     def amounts(row: _Row) -> dict[str, str]:
         totals = dict(zip(*row.sums, strict=True))
         keys = [ids[key] for _, key in row.set_aside if key in ids]
-        for currency, amount in at_stake(keys, related, partial(amount_at_stake, catalog)).items():
+        for currency, amount in sum_by_currency(
+            keys, related, partial(amount_at_stake, catalog)
+        ).items():
             totals[currency] = EXACT.add(totals.get(currency, Decimal(0)), Decimal(amount))
         return format_totals(totals.items())
 
@@ -179,4 +181,4 @@ async def _load_totaller(
 
 
 def _sort_key(group: dict[str, Any], by: Sequence[str]) -> tuple[Any, ...]:
-    return -gravity(group.get("class")), -group["actions"], [str(group[name]) for name in by]
+    return -class_rank(group.get("class")), -group["actions"], [str(group[name]) for name in by]

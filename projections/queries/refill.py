@@ -26,7 +26,7 @@ _TS = "{ts:DateTime64(6, 'UTC')}"
 _read_reports = json.Decoder(Report).decode_lines
 
 
-async def identity(database: Database) -> str:
+async def database_uuid(database: Database) -> str:
     """Return an id that changes when the database is dropped and created again."""
     [(uuid,)] = await database.rows(
         "SELECT uuid FROM system.tables WHERE database = currentDatabase() AND name = 'positions'"
@@ -37,7 +37,7 @@ async def identity(database: Database) -> str:
 async def pages(database: Database) -> AsyncIterator[tuple[list[Report], list[str]]]:
     """Yield all reports, and then all undo messages as JSON, a few thousand at a time."""
     after = (EPOCH - timedelta(seconds=1), 0, 0)
-    while reports := await database.use(partial(_reports_after, after=after)):
+    while reports := await database.run_job(partial(_reports_after, after=after)):
         for start in range(0, len(reports), bounds.SLICE_EVENTS):
             yield reports[start : start + bounds.SLICE_EVENTS], []
         after = reports[-1].ts, reports[-1].source, reports[-1].offset

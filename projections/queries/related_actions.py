@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from operator import attrgetter
 
 from amends.domain.actions.action import Action, Key
-from amends.domain.actions.clocks import log_is_witness
+from amends.domain.actions.clocks import was_reported_live
 from amends.domain.actions.related import Graph, RelatedActions
 from amends.domain.catalog.model import Catalog
 from amends.domain.undo.decisions import PENDING, Undos
@@ -86,7 +86,7 @@ FROM (
 ) {NO_TUNING}"""
 
 
-class CutShort(Exception):
+class MoreWritesNeeded(Exception):
     """A rule needs more of a target's later writes than were loaded."""
 
 
@@ -105,7 +105,7 @@ class _PartialRelatedActions(RelatedActions):
                 break
             yield other
         if last:
-            raise CutShort
+            raise MoreWritesNeeded
 
 
 async def load(
@@ -122,16 +122,16 @@ async def load_for_rulings(
 ) -> tuple[RelatedActions, Undos]:
     """Load what the decision table reads. With `later`, load only that many later writes to each
     target (a rule that needs more raises), and not what the undos would wait for."""
-    loaded, states = await actions.with_undos(database, keys)
+    loaded, states = await actions.load_with_undos(database, keys)
     unrelated = await _pop_unrelated(database, loaded) if later else {}
-    writes = await actions.duplicates(
+    writes = await actions.add_duplicates(
         database, [write for write in loaded.values() if write.has_effect]
     )
     calls = [(write.tenant_id, write.call_id) for write in writes.values()]
     shared = {"supersedes": writes, "undoes": writes, "call": calls}
     only = _AFFECTS_OTHERS if later else f"{_AFFECTS_OTHERS} OR {_MAY_BLOCK}"
     neighbours, (on_targets, cut), dependants = await asyncio.gather(
-        actions.sharing(database, shared, only),
+        actions.keys_sharing(database, shared, only),
         _on_targets(database, writes.values(), later or _ALL),
         links.walk(database, () if later else writes),
     )
@@ -141,7 +141,7 @@ async def load_for_rulings(
     related = _PartialRelatedActions(loaded.values(), dependants, catalog)
     # The order of an effect's ids decides which id a reason names. Use one order in all slices.
     for action in sorted(writes.values(), key=attrgetter("order")):
-        related.effect(loaded[action.key])
+        related.with_duplicates(loaded[action.key])
     related.add_unrelated(action for key, action in unrelated.items() if key not in loaded)
     related.last_loaded = {target: loaded[key].order for target, key in cut.items()}
     return related, states
@@ -156,7 +156,9 @@ async def add_corrections(
 ) -> None:
     """Add what an approval of these actions depends on: opt-outs and earlier corrections."""
     await opt_outs.add_to(related, keys, database, catalog)
-    states |= await undos.load(database, filter(None, (undo.follows for undo in states.values())))
+    states |= await undos.load(
+        database, filter(None, (undo.correction_leader for undo in states.values()))
+    )
     states |= await sent_corrections.load(
         database, filter(None, map(related.actions.get, keys)), catalog
     )
@@ -188,14 +190,14 @@ async def _fill(
 
     async def add(keys: Iterable[Key]) -> None:
         missing = dict.fromkeys(key for key in keys if key not in loaded)
-        new, decided = await actions.with_undos(database, missing)
+        new, decided = await actions.load_with_undos(database, missing)
         loaded.update(new)
         for key, undo in decided.items():
             states[key] = undo
 
     await add(keys)
     refs = [(other.tenant_id, other.undoes_ref) for other in loaded.values() if other.undoes_ref]
-    await add(await actions.sharing(database, {"ref": refs}))
+    await add(await actions.keys_sharing(database, {"ref": refs}))
 
 
 async def _pop_unrelated(database: Database, loaded: dict[Key, Action]) -> dict[Key, Action]:
@@ -221,7 +223,9 @@ async def _on_targets(
     ranges = []
     for (tenant, target), group in by_target.items():
         first, last = min(write.order for write in group), max(write.order for write in group)
-        since = min((write.place for write in group if log_is_witness(write)), default=2**128 - 1)
+        since = min(
+            (write.place for write in group if was_reported_live(write)), default=2**128 - 1
+        )
         bounds = *sort_key(first), *sort_key(last)
         ranges.append((tenant, exact_json.as_text([target, *bounds, str(since)])))
     keys: list[Key] = []

@@ -34,7 +34,7 @@ ORDER BY offset, number LIMIT {{count:UInt64}}"""
 _ID_ORDER = "tenant_id, action_id, toString(toUnixTimestamp64Micro(ts)), toString(place)"
 
 
-class Alike(NamedTuple):
+class UndoGroup(NamedTuple):
     """A group of a plan's undos that have the same state and are subject to the same pauses."""
 
     example: Decision
@@ -57,12 +57,12 @@ async def history(database: Database, key: Key) -> list[tuple[datetime, Decision
     return [(received, _decision(body)) for received, body in rows]
 
 
-async def count(database: Database, sql: str, parameters: Parameters) -> int:
+async def count_rows(database: Database, sql: str, parameters: Parameters) -> int:
     [(number,)] = await database.rows(f"SELECT count() FROM ({sql}) {NO_TUNING}", **parameters)
     return int(number)
 
 
-async def with_order(
+async def ids_of_query(
     database: Database, sql: str, parameters: Parameters, number: int
 ) -> AsyncIterator[Iterable[list[Any]]]:
     """Yield in batches the tenant, id, `ts` (microseconds) and place of a query's `number` rows."""
@@ -74,12 +74,12 @@ async def with_order(
         yield map(orjson.loads, lines)
 
 
-def named_with_order(database: Database, keys: Iterable[Key]) -> AsyncIterator[list[Any]]:
+def ids_of_keys(database: Database, keys: Iterable[Key]) -> AsyncIterator[list[Any]]:
     sql = f"SELECT {_ID_ORDER} FROM actions FINAL WHERE {statements.is_one_of()} {NO_TUNING}"
     return id_lists.rows(database, sql, keys)
 
 
-def pending_in(plans: Collection[str]) -> tuple[str, Parameters]:
+def pending_sql(plans: Collection[str]) -> tuple[str, Parameters]:
     """Return a query for the actions of these plans whose undo is requested or running."""
     return f"SELECT *, key {_OF_PLANS} AND undo_state IN {PENDING}", Parameters(plans=list(plans))
 
@@ -91,7 +91,7 @@ async def progress(database: Database, plans: Collection[str]) -> tuple[int, int
     return pending, decisions
 
 
-async def with_calls(database: Database, plans: Collection[str]) -> list[Decision]:
+async def with_active_calls(database: Database, plans: Collection[str]) -> list[Decision]:
     """Return the plans' undos that have a call in flight, or are pausing briefly before a retry."""
     rows = await database.rows(
         f"SELECT decision {_OF_PLANS} AND undo_state = 'running' "
@@ -102,7 +102,7 @@ async def with_calls(database: Database, plans: Collection[str]) -> list[Decisio
     return [_decision(body) for (body,) in rows]
 
 
-async def outcome(database: Database, plan: str, counted: int) -> list[Alike]:
+async def outcome_groups(database: Database, plan: str, counted: int) -> list[UndoGroup]:
     """Group the first `counted` members of a plan. Members with no decision are left out."""
     request = "decision, 'request'"
     pauses = (
@@ -117,10 +117,12 @@ async def outcome(database: Database, plan: str, counted: int) -> list[Alike]:
         plans=[plan],
         count=counted,
     )
-    return [Alike(_decision(body), bool(is_untouched), n) for body, is_untouched, n in rows]
+    return [UndoGroup(_decision(body), bool(is_untouched), n) for body, is_untouched, n in rows]
 
 
-async def lost(database: Database, plan: str, counted: int, most: int) -> tuple[list[Key], int]:
+async def overtaken_members(
+    database: Database, plan: str, counted: int, most: int
+) -> tuple[list[Key], int]:
     """List up to `most` members where another decision came before the verdict, and count all."""
     is_ours = (
         "JSONExtractString(body, 'request', 'id') IN {plans:Array(String)} "
@@ -140,7 +142,7 @@ async def lost(database: Database, plan: str, counted: int, most: int) -> tuple[
     return [Key(*key) for key in keys], number
 
 
-class Ending(NamedTuple):
+class ToolOutcome(NamedTuple):
     tool: str
     undo_state: State
     reason: str | None
@@ -149,7 +151,7 @@ class Ending(NamedTuple):
     attempted: int  # The number of these actions for which a compensator was called.
 
 
-async def endings(database: Database, plans: Collection[str]) -> list[Ending]:
+async def outcomes_by_tool(database: Database, plans: Collection[str]) -> list[ToolOutcome]:
     detail = "tuple(JSONExtract(decision, 'detail', 'Nullable(String)'))"
     rows = await database.rows(
         f"SELECT tool, undo_state, reason, count() AS number, argMin({detail}, (ts, place)).1, "
@@ -157,7 +159,7 @@ async def endings(database: Database, plans: Collection[str]) -> list[Ending]:
         f"ORDER BY tool, number DESC, undo_state, reason {NO_TUNING}",
         plans=list(plans),
     )
-    return [Ending(*row) for row in rows]
+    return [ToolOutcome(*row) for row in rows]
 
 
 def _decision(body: str) -> Decision:

@@ -2,10 +2,10 @@
 
 from amends.domain import bounds
 from amends.domain.catalog.usage_checks import (
-    KEEPS_ASKING,
+    MIN_UNDO_REQUESTS,
     EarlyPivot,
     NoPriorState,
-    Regretted,
+    OftenRegretted,
     UsageCheck,
 )
 from amends.projections.clickhouse.database import Database
@@ -59,13 +59,13 @@ SELECT tool,
     countIf(undo_state != 'cancelled' AND key IN (SELECT key FROM ({_ASKED_FOR}))) AS asked, count()
 FROM actions FINAL
 WHERE status = 'committed' AND (class >= 4 OR reversibility = 'irreversible')
-GROUP BY tool HAVING asked >= {KEEPS_ASKING} ORDER BY asked DESC, tool
+GROUP BY tool HAVING asked >= {MIN_UNDO_REQUESTS} ORDER BY asked DESC, tool
 """
 
 _QUERIES: dict[type[UsageCheck], str] = {
     EarlyPivot: _EARLY_PIVOTS,
     NoPriorState: _NO_PRIOR_STATE,
-    Regretted: _REGRETTED,
+    OftenRegretted: _REGRETTED,
 }
 
 

@@ -22,7 +22,9 @@ class Bar(NamedTuple):
     actions: int
 
 
-async def last_hours(database: Database, tenants: Sequence[str], now: datetime) -> list[datetime]:
+async def latest_active_hours(
+    database: Database, tenants: Sequence[str], now: datetime
+) -> list[datetime]:
     """Return up to 24 hours that have an action, newest first, covering the latest active day.
 
     Actions that are dated in the future count only if there are no others.

@@ -10,14 +10,14 @@ from msgspec.structs import astuple
 
 from amends.domain.actions.action import AUTHOR_FIELDS
 from amends.domain.actions.clocks import last_write_place
-from amends.domain.actions.fold import Folded
+from amends.domain.actions.fold import FoldedFields
 from amends.domain.actions.records import ActionRecord, UndoRecord
 from amends.domain.actions.reports import Report
 from amends.domain.undo.decisions import CLOSED, QUEUED, Decision
 from amends.domain.values.times import EPOCH, LATEST
 from amends.projections.clickhouse.blocks import Block
 
-FOLDED_COLUMNS = [name.rstrip("_") for name in Folded.__struct_fields__]
+FOLDED_COLUMNS = [name.rstrip("_") for name in FoldedFields.__struct_fields__]
 _UNDO_COLUMNS = [
     *("open", "undo_state", "seq", "reason", "cause", "asker", "asked_at", "decided_at"),
     *("verdict_at", "failed_at_ms", "runs_at", "decision"),
@@ -71,7 +71,7 @@ def minute_of(moment: datetime) -> int:
     return (moment - EPOCH) // _MINUTE
 
 
-def _has_never_moved(reports: Sequence[Report], action: Folded) -> bool:
+def _has_never_moved(reports: Sequence[Report], action: FoldedFields) -> bool:
     """Whether every report gives the action's final time, and no other cause."""
     for report in reports:
         if report.ts != action.ts or (report.caused_by and report.caused_by != action.caused_by):
@@ -95,14 +95,16 @@ def _only_ids(record: ActionRecord, columns: int) -> tuple[Any, ...]:
     return record.tenant_id, record.action_id, *_NULLS[2:columns]
 
 
-def _run_columns(action: Folded) -> tuple[Any, ...]:
+def _run_columns(action: FoldedFields) -> tuple[Any, ...]:
     last_write = last_write_place(action) if action.runs else action.place
     if len(action.runs) < 2:
         return last_write, False, False
     return last_write, True, any(_AUTHORS(run) != _AUTHORS(action) for run in action.runs)
 
 
-def _report_extras(record: ActionRecord, action: Folded | None) -> tuple[list[datetime], list[str]]:
+def _report_extras(
+    record: ActionRecord, action: FoldedFields | None
+) -> tuple[list[datetime], list[str]]:
     times = {report.ts for report in record.reports}
     causes = {cause for report in record.reports for cause in report.caused_by}
     if action:
@@ -111,7 +113,7 @@ def _report_extras(record: ActionRecord, action: Folded | None) -> tuple[list[da
     return sorted(times), sorted(causes)
 
 
-def _undo_columns(record: UndoRecord, action: Folded | None) -> tuple[Any, ...]:
+def _undo_columns(record: UndoRecord, action: FoldedFields | None) -> tuple[Any, ...]:
     undo = record.decision
     request, has_effect = undo.request, action is None or action.has_effect
     return (

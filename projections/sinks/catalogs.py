@@ -1,17 +1,19 @@
 """Records which catalogs rows were built with, since another catalog gives other rows."""
 
 from amends.domain.catalog.model import Catalog
-from amends.domain.catalog.shared_catalog import share
+from amends.domain.catalog.shared_catalog import shared_text
 from amends.domain.values.digests import digest_of
 from amends.projections.clickhouse.blocks import Block
 from amends.projections.clickhouse.database import Database
 
 
 def block(catalog: Catalog) -> Block:
-    return Block("catalogs", ["digest", "tools"]).of([[_rules_digest(catalog), len(catalog.tools)]])
+    return Block("catalogs", ["digest", "tools"]).with_rows(
+        [[_rules_digest(catalog), len(catalog.tools)]]
+    )
 
 
-async def others(database: Database, catalog: Catalog) -> list[int]:
+async def other_tool_counts(database: Database, catalog: Catalog) -> list[int]:
     """Return the number of tools in each recorded catalog that differs from this one."""
     same = {_rules_digest(catalog), catalog.digest}  # Release 0.1.0 stored the whole file's digest.
     rows = await database.rows("SELECT digest, max(tools) FROM catalogs GROUP BY digest")
@@ -20,4 +22,4 @@ async def others(database: Database, catalog: Catalog) -> list[int]:
 
 def _rules_digest(catalog: Catalog) -> str:
     """Leave out addresses: no row depends on them, and a process without the file has none."""
-    return digest_of([share(catalog)])
+    return digest_of([shared_text(catalog)])

@@ -8,9 +8,9 @@ from msgspec import json
 
 from amends.domain.actions.reports import Report
 from amends.domain.events.rejects import Reject
-from amends.domain.offsets import Partition, source
+from amends.domain.offsets import Partition, source_number
 from amends.domain.undo.decisions import Decision
-from amends.domain.undo.entries import CallAnswer, Control, Entry, PlanSeal, encode_entry
+from amends.domain.undo.entries import CallAnswer, Entry, PlanSeal, UndoControl, encode_entry
 from amends.domain.undo.undo_messages import UndoMessage
 from amends.domain.values.times import EPOCH, LATEST
 from amends.projections.clickhouse.blocks import Block
@@ -28,18 +28,18 @@ _as_lines = json.Encoder().encode_lines
 _LATEST_MS = (LATEST - EPOCH) // timedelta(milliseconds=1)
 
 
-def clamped(milliseconds: int) -> int:
+def clamp_ms(milliseconds: int) -> int:
     """Keep a record's time in range. On a topic that amends did not create, it can be anything."""
     return min(max(milliseconds, 0), _LATEST_MS)
 
 
-def moment(milliseconds: int) -> datetime:
-    return EPOCH + timedelta(milliseconds=clamped(milliseconds))
+def time_from_ms(milliseconds: int) -> datetime:
+    return EPOCH + timedelta(milliseconds=clamp_ms(milliseconds))
 
 
-class Rows:
+class BatchRows:
     def __init__(self, partition: Partition) -> None:
-        self._source = source(partition)
+        self._source = source_number(partition)
         self._blocks = {table: Block(table, columns.split()) for table, columns in _COLUMNS.items()}
 
     def blocks(self) -> list[Block]:
@@ -59,7 +59,7 @@ class Rows:
         if isinstance(entry, Decision):
             state = [entry.state, entry.reason, entry.rested_on]
             self._blocks["decisions"].add([*entry.key, entry.seq, offset, received, *state, body])
-        elif isinstance(entry, Control):
+        elif isinstance(entry, UndoControl):
             self._blocks["controls"].add([offset, body])
         elif not isinstance(entry, CallAnswer):
             self._blocks["plans"].add([offset, entry.plan_id, isinstance(entry, PlanSeal), body])

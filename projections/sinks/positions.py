@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from amends.domain.errors import AmendsError, Misuse
-from amends.domain.offsets import LEDGER_TOPICS, Offsets, Partition, Topic, behind
+from amends.domain.offsets import LEDGER_TOPICS, Offsets, Partition, Topic, count_behind
 from amends.projections.clickhouse.blocks import Block
-from amends.projections.clickhouse.connections import Damaged
+from amends.projections.clickhouse.connections import DatabaseDamaged
 from amends.projections.clickhouse.database import Database
 
 _COLUMNS = ["role", "log_id", "topic", "partition", "position", "latest_ms"]
@@ -53,14 +53,14 @@ class Positions:
                 )
             stored[role][partition := Partition(Topic(topic), number)] = position
             self._advance(role, partition, position, latest_ms)
-        if any(behind(known, stored[role]) for role, known in before.items()):
+        if any(count_behind(known, stored[role]) for role, known in before.items()):
             raise AmendsError(
                 f"{self._database} has lost rows that it had stored, as when a backup is "
                 "restored. Restart amends: it resumes from the stored rows, and skips nothing."
             )
         # On opening, chDB silently detaches a broken part. The positions still cover those rows.
         if self._database.lock_session and await self._database.rows(_BROKEN_PARTS):
-            raise Damaged(self._database)
+            raise DatabaseDamaged(self._database)
         self._read_in_session = session
 
     async def store(
@@ -76,7 +76,7 @@ class Positions:
         """
         marks = [(where, at, latest_ms.get(where, 0)) for where, at in positions.items()]
         rows = ([role, self._log_id, *where, at, latest] for where, at, latest in marks)
-        await self._database.insert(*after, Block("positions", _COLUMNS).of(rows))
+        await self._database.insert(*after, Block("positions", _COLUMNS).with_rows(rows))
         for mark in marks:
             self._advance(role, *mark)
         self._next_store.pop(role, asyncio.Event()).set()

@@ -21,7 +21,7 @@ async def store(database: Database, pairs: Iterable[Pair]) -> uuid.UUID:
     """Put the pairs into the scratch table `picks`, and return the id of their list."""
     text = str(name := uuid.uuid4())
     block = Block("picks", ["list", "tenant_id", "action_id"])
-    await database.insert(block.of((text, *pair) for pair in pairs))
+    await database.insert(block.with_rows((text, *pair) for pair in pairs))
     return name
 
 

@@ -34,7 +34,7 @@ class Scope:
     catalog: Catalog = field(default_factory=Catalog)
 
 
-async def has_other(database: Database, name: str, tenants: Collection[str]) -> bool:
+async def has_custom_field(database: Database, name: str, tenants: Collection[str]) -> bool:
     """Whether any action has this custom field. With no `tenants`, all tenants are searched."""
     # An action never loses a custom field, so an outdated row is good enough.
     sql = "SELECT 1 FROM actions WHERE JSONHas(ifNull(other, ''), {name:String}) "
@@ -42,7 +42,7 @@ async def has_other(database: Database, name: str, tenants: Collection[str]) -> 
     return bool(await database.rows(sql, name=name, tenant_id=list(tenants)))
 
 
-async def selected(
+async def select_sql(
     database: Database, scope: Scope, columns: Collection[str]
 ) -> tuple[str, Parameters]:
     """Return a query for the selected actions. Callers may append `AND ...` to it."""
@@ -109,7 +109,7 @@ def _has_run_by(action: Action, authors: Mapping[str, Collection[str]]) -> bool:
     )
 
 
-async def oldest(
+async def oldest_page(
     database: Database, scope: Scope, limit: int, offset: int = 0, *, only_open: bool = False
 ) -> tuple[list[Key], int]:
     """Return a page of the selected actions, oldest first, and their total number.
@@ -140,8 +140,8 @@ async def oldest(
     return [Key(*row) for row in rows], max(total, offset + len(rows))  # More may have arrived.
 
 
-async def open_beside(database: Database, scope: Scope, incident: str) -> list[Key]:
-    sql, parameters = await selected(database, scope, ["tenant_id", "action_id"])
+async def open_outside_incident(database: Database, scope: Scope, incident: str) -> list[Key]:
+    sql, parameters = await select_sql(database, scope, ["tenant_id", "action_id"])
     members = incidents.members_of(parameters.bind([incident], "Array(String)"), "key")
     rows = await database.rows(
         f"{sql} AND open AND key NOT IN ({members}) LIMIT {bounds.SQL_ROWS} {NO_TUNING}",

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from amends.domain import bounds
 from amends.domain.catalog.model import Catalog
-from amends.domain.catalog.shared_catalog import is_own, share
+from amends.domain.catalog.shared_catalog import is_from_file, shared_text
 from amends.domain.errors import Misuse
 from amends.domain.gate.controls import CatalogRecorded
 from amends.streams.gate.controls_log import ControlsLog
@@ -18,9 +18,9 @@ async def record_catalog(
     Call this on opening the ledger and when the file changes, but never because the record has
     changed: two processes with different files would overwrite each other for ever.
     """
-    if not is_own(catalog):
+    if not is_from_file(catalog):
         return
-    controls, text = await controls_log.now(), share(catalog)
+    controls, text = await controls_log.current(), shared_text(catalog)
     recorded = controls.catalog if controls.is_catalog_in_log else None
     if recorded == text or not (recorded is None or may_replace):
         return
@@ -28,4 +28,4 @@ async def record_catalog(
     if len(entry.model_dump_json()) > bounds.EVENT_BYTES:
         raise Misuse(f"The catalog's rules are larger than {bounds.EVENT_BYTES // bounds.MB} MB.")
     await controls_log.append(entry)
-    await controls_log.now()
+    await controls_log.current()

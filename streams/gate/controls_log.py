@@ -6,11 +6,11 @@ from datetime import UTC, datetime
 from pydantic import ValidationError
 
 from amends.domain.format_versions import refuse_if_newer
-from amends.domain.gate.checksums import LOSS, Checksum, History, freeze_for_loss
-from amends.domain.gate.controls import CONTROL, ControlEntry, Controls
+from amends.domain.gate.checksums import CONTROLS_LOST, Checksum, ControlsHistory, freeze_for_loss
+from amends.domain.gate.controls import CONTROL_ADAPTER, ControlEntry, Controls
 from amends.domain.offsets import CHECKSUMS, CONTROLS, Span
 from amends.streams.log.protocol import FILLER, Log, PositionLost
-from amends.streams.single_flight import Shared
+from amends.streams.single_flight import SingleFlight
 
 logger = logging.getLogger(__name__)  # Not structlog, because the SDK imports this module.
 
@@ -25,13 +25,13 @@ class ControlsLog:
     """
 
     def __init__(self, log: Log, lenient: bool = False) -> None:
-        self._log, self._lenient, self._reading = log, lenient, Shared(self._read)
-        self._history = History()
+        self._log, self._lenient, self._reading = log, lenient, SingleFlight(self._read)
+        self._history = ControlsHistory()
         self._seen = Checksum()  # The controls' checksum when they were last found intact.
         self._stored = Checksum()  # The latest checksum in the log.
         self._ends = (0, 0)  # The ends of the checksums and controls topics at the last read.
         self._is_lost = False
-        self.known = self._history.controls
+        self.last_read = self._history.controls
 
     @property
     def start(self) -> int:
@@ -41,11 +41,11 @@ class ControlsLog:
     @property
     def lacks_catalog(self) -> bool:
         """Whether the controls were intact when last read, and had no catalog."""
-        return not (self._is_lost or self.known.is_catalog_in_log)
+        return not (self._is_lost or self.last_read.is_catalog_in_log)
 
-    async def now(self, seconds_old: float = 0) -> Controls:
+    async def current(self, seconds_old: float = 0) -> Controls:
         await self._reading.run(seconds_old)
-        return self.known
+        return self.last_read
 
     async def append(self, *entries: ControlEntry) -> None:
         await self.record_loss()
@@ -64,16 +64,16 @@ class ControlsLog:
 
     async def record_loss(self) -> None:
         """If controls were lost, start the controls anew with a freeze of every write."""
-        await self.now()
+        await self.current()
         if not self._is_lost:
             return
-        history = History(self._ends[1], now := datetime.now(UTC))
+        history = ControlsHistory(self._ends[1], now := datetime.now(UTC))
         await self._log.append(CONTROLS.topic, [freeze_for_loss(now).model_dump_json().encode()])
         await self._follow(history, await self._log.end(CONTROLS))
         await self._store(history.checksum)
 
     async def _record_checksum(self) -> None:
-        await self.now()
+        await self.current()
         if not self._is_lost and self._seen != self._stored:
             await self._store(self._seen)
 
@@ -86,24 +86,26 @@ class ControlsLog:
         if ends == self._ends:
             return
         history = await self._intact_history(*ends)
-        catalog = self.known.catalog
+        catalog = self.last_read.catalog
         if history:
-            self._history, self._seen, self.known = history, history.checksum, history.controls
+            self._history, self._seen, self.last_read = history, history.checksum, history.controls
         elif not self._is_lost:
-            logger.error("amends: %s, so every write is frozen. See `amends status`.", LOSS)
-            self.known = Controls()
-            self.known.fold(0, freeze_for_loss(datetime.now(UTC)))
-        self.known.catalog = self.known.catalog or catalog  # Keep redacting after a loss.
+            logger.error(
+                "amends: %s, so every write is frozen. See `amends status`.", CONTROLS_LOST
+            )
+            self.last_read = Controls()
+            self.last_read.apply(0, freeze_for_loss(datetime.now(UTC)))
+        self.last_read.catalog = self.last_read.catalog or catalog  # Keep redacting after a loss.
         self._ends, self._is_lost = ends, not history
 
-    async def _intact_history(self, checksums_end: int, end: int) -> History | None:
+    async def _intact_history(self, checksums_end: int, end: int) -> ControlsHistory | None:
         """Read the controls. Return None if some are gone that a checksum or this process knew."""
         if not (stored := await self._last_checksum(checksums_end)):
             return None
         self._stored, history = stored, self._history
         has_restarted = (self._seen.start, self._seen.lost_at) != (stored.start, stored.lost_at)
         if self._is_lost or has_restarted:
-            history = History(stored.start, stored.lost_at)
+            history = ControlsHistory(stored.start, stored.lost_at)
         try:
             await self._follow(history, end)
         except PositionLost:
@@ -124,7 +126,7 @@ class ControlsLog:
             refuse_if_newer(raw, "The checksum of the controls")
             return None
 
-    async def _follow(self, history: History, end: int) -> None:
+    async def _follow(self, history: ControlsHistory, end: int) -> None:
         async for batch in self._log.read(Span(CONTROLS, history.position, end)):
             for record in batch.records:
                 if (raw := record.value or b"") != FILLER:
@@ -135,7 +137,7 @@ class ControlsLog:
 
     def _fold(self, controls: Controls, offset: int, raw: bytes) -> None:
         try:
-            controls.fold(offset, CONTROL.validate_json(raw))
+            controls.apply(offset, CONTROL_ADAPTER.validate_json(raw))
         except ValidationError:
             if not self._lenient:
                 refuse_if_newer(raw, f"The freeze, limit or token at {CONTROLS}@{offset}")

@@ -4,10 +4,10 @@ import secrets
 from collections.abc import Sequence
 
 from amends.domain.catalog.model import Catalog
-from amends.domain.catalog.shared_catalog import in_force
+from amends.domain.catalog.shared_catalog import catalog_in_force
 from amends.domain.errors import Blocked
 from amends.domain.gate.holds import Grant, Hold, encode_hold
-from amends.domain.gate.write_checks import Ask, hold_for
+from amends.domain.gate.write_checks import GateRequest, hold_for
 from amends.domain.offsets import HOLDS, Span
 from amends.streams.gate.controls_log import ControlsLog
 from amends.streams.gate.reservations import Reservations
@@ -19,10 +19,10 @@ class Gate:
         self.log, self.reservations, self.catalog = log, reservations, catalog
         self.controls_log = ControlsLog(log)
 
-    async def ask(self, asks: Sequence[Ask]) -> list[Grant]:
+    async def ask(self, asks: Sequence[GateRequest]) -> list[Grant]:
         """Answer each request. Only granted and queued writes are recorded, and those durably."""
-        controls = await self.controls_log.now()
-        rules, catalog = controls.rules, in_force(self.catalog, controls.catalog)
+        controls = await self.controls_log.current()
+        rules, catalog = controls.rules, catalog_in_force(self.catalog, controls.catalog)
         nonce, grants, holds = secrets.token_hex(8), dict[int, Grant](), dict[int, Hold]()
         for n, ask in enumerate(asks):
             try:
@@ -34,7 +34,9 @@ class Gate:
         start = await self.follow()
         grants |= zip(holds, await self.reservations.dry_run(list(holds.values())), strict=True)
         to_append = [n for n in holds if grants[n].is_recorded]
-        if to_append := [n for n in to_append if not (asks[n].is_wary and grants[n].may_be_stale)]:
+        if to_append := [
+            n for n in to_append if not (asks[n].skip_if_stale and grants[n].may_be_stale)
+        ]:
             await self.append([encode_hold(holds[n], asks[n].record) for n in to_append])
             span = Span(HOLDS, start, await self.log.end(HOLDS))
             answers = await self.reservations.answers(span, [holds[n] for n in to_append])

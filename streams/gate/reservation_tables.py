@@ -67,9 +67,9 @@ class ReservationTables:
         row = (*reservation.key, unused_terms, reservation.model_dump_json(exclude_defaults=True))
         self.db.execute("INSERT OR REPLACE INTO bookings VALUES (?, ?, ?, ?)", row)
         if _charge(before) != _charge(reservation):
-            if before and before.has_room:
+            if before and before.uses_budget:
                 self._apply_charge(before, -1)
-            if reservation.has_room:
+            if reservation.uses_budget:
                 self._apply_charge(reservation, 1)
 
     def used(self, budget: Budget, now: int, keep: bool = True) -> Decimal:
@@ -121,7 +121,7 @@ class ReservationTables:
 
 
 def _charge(r: Reservation | None) -> object:
-    if not (r and r.has_room):
+    if not (r and r.uses_budget):
         return None
     return r.accounts, r.at, r.currency, r.amount, r.effects
 

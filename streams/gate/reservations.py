@@ -21,12 +21,12 @@ from amends.domain.actions.action import Key
 from amends.domain.errors import Unreadable
 from amends.domain.gate import reservations
 from amends.domain.gate.controls import Budget
-from amends.domain.gate.holds import Finished, Grant, Hold, read_hold
+from amends.domain.gate.holds import Grant, Hold, HoldFinished, read_hold
 from amends.domain.gate.reservations import Reservation
 from amends.domain.offsets import HOLDS, Span
 from amends.streams.gate import reservation_tables
 from amends.streams.gate.reservation_tables import ReservationTables
-from amends.streams.log.protocol import Batch, Log, Record, in_parts
+from amends.streams.log.protocol import Batch, Log, Record, split_batch
 from amends.streams.log.sqlite_files import SqliteFile
 
 T = TypeVar("T")
@@ -75,7 +75,7 @@ class Reservations:
                 await self._check_same_log()
             position = (await self._run(_progress)).position
             async for batch in self._log.read(Span(HOLDS, position, end)):
-                for part in in_parts(batch, _FOLDED_AT_ONCE):
+                for part in split_batch(batch, _FOLDED_AT_ONCE):
                     await self._run(partial(_fold_batch, batch=part))
             self._reached = max(self._reached, end)
 
@@ -201,10 +201,10 @@ def _fold(tables: ReservationTables, record: Record, now: int) -> None:
         tables.put_grant(record.offset, entry.nonce, _admit(tables, entry, record.offset, now))
     elif before := tables.reservation(entry.key):
         result = payload.decode(errors="replace") or None
-        if isinstance(entry, Finished):
-            tables.put(reservations.finish(before, entry, result), before)
+        if isinstance(entry, HoldFinished):
+            tables.put(reservations.apply_finished(before, entry, result), before)
         else:
-            tables.put(reservations.settle(before, entry, result, now), before)
+            tables.put(reservations.apply_settled(before, entry, result, now), before)
 
 
 def _evaluate(

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 from amends.domain import bounds
 from amends.domain.errors import AmendsError, Unavailable
 from amends.domain.events import cloudevents
-from amends.domain.offsets import KEPT_TOPICS, PROJECTED_TOPICS, Offsets, Partition, Span, Topic
+from amends.domain.offsets import CRITICAL_TOPICS, PROJECTED_TOPICS, Offsets, Partition, Span, Topic
 
 T = TypeVar("T")
 
@@ -42,7 +42,7 @@ class Batch(Span):
 FILLER = b'{"amends_version":1,"type":"gap"}'
 
 
-class Stored(NamedTuple):
+class PlainRecord(NamedTuple):
     """A record with no headers."""
 
     offset: int
@@ -51,12 +51,12 @@ class Stored(NamedTuple):
 
 
 # Appends records to a partition, keeping their offsets and times. The offsets must have no gap.
-Put = Callable[[Partition, Sequence[Stored]], Awaitable[None]]
+Put = Callable[[Partition, Sequence[PlainRecord]], Awaitable[None]]
 
 
 class PositionLost(AmendsError):
     def __init__(self, partition: Partition, position: int) -> None:
-        is_cut = partition.topic in KEPT_TOPICS and not position  # A rebuild cannot help.
+        is_cut = partition.topic in CRITICAL_TOPICS and not position  # A rebuild cannot help.
         super().__init__(
             f"The log no longer holds {partition} at offset {position}, which is needed. Nothing "
             "was skipped. To get the events back, `amends restore` an export under another "
@@ -148,7 +148,7 @@ class LastAppend:
             raise Unavailable("The last append to the log has failed.")
 
 
-def message(record: Record, partition: Partition) -> bytes:
+def message_bytes(record: Record, partition: Partition) -> bytes:
     """Return a record's message, with the envelope of a binary CloudEvent from its headers."""
     raw, headers = record.value or b"", getattr(record, "headers", None)
     if not headers or partition.topic not in (Topic.ACTIONS, Topic.UNDOS):
@@ -158,10 +158,10 @@ def message(record: Record, partition: Partition) -> bytes:
     if is_structured or not ("ce_specversion" in fields or "ce_type" in fields):
         return raw
     attributes = {name[3:]: value for name, value in fields.items() if name.startswith("ce_")}
-    return cloudevents.structured(attributes, raw)
+    return cloudevents.to_structured(attributes, raw)
 
 
-async def expired(log: Log) -> Offsets:
+async def expired_starts(log: Log) -> Offsets:
     """Return the first offset of each projected partition whose start retention has deleted.
 
     Raises PositionLost for decisions or holds. ControlsLog deals with a loss of controls.
@@ -169,12 +169,12 @@ async def expired(log: Log) -> Offsets:
     starts = (await log.starts()).items()
     cut = {p: start for p, start in starts if start and p.topic in PROJECTED_TOPICS}
     for partition in cut:
-        if partition.topic in KEPT_TOPICS:
+        if partition.topic in CRITICAL_TOPICS:
             raise PositionLost(partition, 0)
     return cut
 
 
-def in_parts(batch: Batch, max_records: int | None = None) -> Iterator[Batch]:
+def split_batch(batch: Batch, max_records: int | None = None) -> Iterator[Batch]:
     """Split a batch into slices that are quick to process and cover its span exactly."""
     start, first, size = batch.start, 0, 0
     for count, record in enumerate(batch.records[:-1], 1):

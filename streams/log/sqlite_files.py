@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from amends.domain.errors import Unavailable
-from amends.projections.clickhouse.disk_space import lack_of_room
+from amends.projections.clickhouse.disk_space import low_space_message
 
 T = TypeVar("T")
 
@@ -37,7 +37,7 @@ class SqliteFile:
         except (sqlite3.Error, OSError) as error:
             remedy = self._if_damaged if type(error) is sqlite3.DatabaseError else ""
             # SQLite often calls a full disk an I/O error.
-            remedy = lack_of_room(self.path.parent) or remedy
+            remedy = low_space_message(self.path.parent) or remedy
             problem = f"The {self._what} {self.path} cannot be used: {error}. {remedy}"
             raise Unavailable(problem.rstrip()) from None
 

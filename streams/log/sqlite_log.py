@@ -11,8 +11,8 @@ from pathlib import Path
 from amends.domain import bounds
 from amends.domain.errors import Misuse, TooNew, Unavailable
 from amends.domain.offsets import LEDGER_TOPICS, Offsets, Partition, Span, Topic
-from amends.projections.clickhouse.disk_space import lack_of_room
-from amends.streams.log.protocol import Batch, LastAppend, NotEmpty, PositionLost, Put, Stored
+from amends.projections.clickhouse.disk_space import low_space_message
+from amends.streams.log.protocol import Batch, LastAppend, NotEmpty, PlainRecord, PositionLost, Put
 from amends.streams.log.sqlite_files import SqliteFile
 
 _FORMAT = 4  # Format 1 had no controls, 2 no holds, and 3 no second partition.
@@ -63,7 +63,7 @@ class SqliteLog:
     async def check_writable(self) -> None:
         def rewrite_header() -> None:
             """Make a real commit that leaves the log as it was."""
-            if lack := lack_of_room(self._path.parent):
+            if lack := low_space_message(self._path.parent):
                 raise Unavailable(f"The log {self._path} cannot grow. {lack}")
             if not self._path.exists():
                 raise Unavailable(f"The log {self._path} has been deleted or moved.")
@@ -135,7 +135,7 @@ class SqliteLog:
         sql = f"SELECT * FROM {_table(partition)} WHERE {condition} ORDER BY 1"
         rows = await self._run(lambda: self._connection.execute(sql, values).fetchall())
         start, end = (rows[0][0], rows[-1][0] + 1) if rows else (0, 0)
-        return Batch(partition, start, end, [Stored(*row) for row in rows])
+        return Batch(partition, start, end, [PlainRecord(*row) for row in rows])
 
     def _partitions(self) -> list[Partition]:
         sql = "SELECT name FROM sqlite_master WHERE type = 'table' AND name GLOB '*_[0-9]*'"
@@ -157,7 +157,7 @@ class SqliteLog:
         records, size = [], 0
         with closing(self._connection.execute(sql, (span.start, span.end))) as rows:
             for row in rows:
-                records.append(Stored(*row))
+                records.append(PlainRecord(*row))
                 size += len(row[2])
                 if len(records) >= bounds.BATCH_EVENTS or size >= bounds.BATCH_BYTES:
                     break

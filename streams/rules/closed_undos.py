@@ -34,7 +34,7 @@ def rules_for_replays(keys: Iterable[Key], state: State, now: datetime) -> Rules
 def rules_for_duplicates(keys: Iterable[Key], state: State, now: datetime) -> Rules:
     related, seen = StoredRelatedActions(state, state.catalog), set[Key]()
     for action in filter(None, map(related.actions.get, keys)):
-        if action.key not in seen and len(effect := related.effect(action)) > 1:
+        if action.key not in seen and len(effect := related.with_duplicates(action)) > 1:
             seen.update(member.key for member in effect)
             yield from _align_duplicates(effect, related, state, now)
             if len(related.refs(action)) > 1:
@@ -78,7 +78,7 @@ def _align_duplicates(
                 continue
             if duplicate is closer or duplicates.may_be_new(duplicate, closer, by, related, tool):
                 continue
-            if duplicates.was_called(by):
+            if duplicates.undone_by_compensator(by):
                 yield (
                     duplicate.key,
                     partial(duplicates.close_duplicate, duplicate=duplicate, closed=by),
@@ -93,8 +93,8 @@ def _align_duplicates(
         # A quick check first, because most duplicates are no later than the undo.
         first, by = undone[0], undos[undone[0].key]
         may_be_new = duplicates.may_be_new(duplicate, first, by, related, tool)
-        if may_be_new and (why := duplicates.after_every_undo(duplicate, related, undos, tool)):
-            has_raced = not duplicates.began_anew(duplicate, first, by, related, tool)
+        if may_be_new and (why := duplicates.describe_new_effect(duplicate, related, undos, tool)):
+            has_raced = not duplicates.is_later_or_other_ref(duplicate, first, by, related, tool)
             review = partial(duplicates.review_as_new, why=why, has_raced=has_raced, now=now)
             yield duplicate.key, review
     in_doubt = (a for a in independent if undos[a.key].reason in ("did_not_hold", "not_confirmed"))

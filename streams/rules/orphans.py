@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import partial
 
 from amends.domain.actions.action import Action, Key
-from amends.domain.actions.orphans import causes, orphan
+from amends.domain.actions.orphans import orphan_if_open, undone_ancestors
 from amends.domain.undo import duplicates
 from amends.domain.undo.decisions import UNDONE
 from amends.streams.decision_log import Rules
@@ -22,7 +22,10 @@ def rules_for_orphans(keys: Collection[Key], state: State, now: datetime) -> Rul
     changed = dict.fromkeys((*keys, *family.duplicates_of_undone(keys)))
     family.add_descendants([key for key in changed if key in below_an_undo or family.is_gone(key)])
     for key, cause in family.orphans().items():
-        yield key, partial(orphan, action=family.related.actions.get(key), cause=cause, now=now)
+        yield (
+            key,
+            partial(orphan_if_open, action=family.related.actions.get(key), cause=cause, now=now),
+        )
 
 
 class _Family:
@@ -49,7 +52,7 @@ class _Family:
     def add_ancestors(self, keys: Collection[Key]) -> None:
         """Add ancestors up to the nearest that are gone, but go past one that `keys` undid."""
         actions = list(filter(None, map(self.related.actions.get, keys)))
-        excused = set(map(self.related.undone_by, actions))
+        excused = set(map(self.related.undo_target, actions))
         frontier, seen = [action.key for action in actions], set(keys)
         while frontier:
             key = frontier.pop()
@@ -73,7 +76,7 @@ class _Family:
 
     def orphans(self) -> dict[Key, Key]:
         graph = {cause: list(dependants) for cause, dependants in self._dependants.items()}
-        return causes(filter(self.is_gone, graph), self.related, graph)
+        return undone_ancestors(filter(self.is_gone, graph), self.related, graph)
 
     def _is_undone_as_duplicate(self, action: Action) -> bool:
         """An action that was running during a duplicate's undo counts too, so that a person sees
@@ -81,7 +84,7 @@ class _Family:
         tool = self._state.catalog.tool(action.tool)
         return any(
             duplicates.covers(by := self._undos[other.key], action)
-            and not duplicates.began_anew(action, other, by, self.related, tool)
+            and not duplicates.is_later_or_other_ref(action, other, by, self.related, tool)
             for other in self.related.duplicates(action)
         )
 

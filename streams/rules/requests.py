@@ -10,12 +10,12 @@ from amends.domain.actions.action import Action, Key
 from amends.domain.events.models import CallAsked
 from amends.domain.review.verdicts import apply_verdict
 from amends.domain.undo import call_writes
-from amends.domain.undo.agent_requests import ask_by_id, ask_with_call
+from amends.domain.undo.agent_requests import request_by_id, request_for_call
 from amends.domain.undo.decisions import Decision, Request
 from amends.domain.undo.entries import CallAnswer, Member, PlanChunk, PlanSeal, read_entry
 from amends.domain.undo.rulings import Policy
-from amends.domain.undo.triage import join, request_undo
-from amends.domain.undo.undo_messages import UndoMessage, apply_report, take_back
+from amends.domain.undo.triage import join_plan, request_undo
+from amends.domain.undo.undo_messages import UndoMessage, apply_report, reopen_mismatched
 from amends.streams.decision_log import Rules
 from amends.streams.state.state import State, encode
 from amends.streams.state.views import StoredRelatedActions, StoredUndos
@@ -37,7 +37,7 @@ def rules_for_messages(
         prefix = encode(("call requests", action.tenant_id, action.call_id))
         for _, text in state.store.scan(prefix):
             message = UndoMessage.model_validate_json(text)
-            rule = partial(ask_with_call, message=message, action=action)
+            rule = partial(request_for_call, message=message, action=action)
             rules.append((message.place, (action.key, rule)))
     return [rule for _, rule in sorted(rules, key=lambda pair: pair[0])]
 
@@ -49,7 +49,7 @@ def _messages_to_reapply(
     ref that it names may arrive late. A failed undo applies to duplicates that arrive later too."""
     seen: set[Key] = set()
     for action in actions:
-        effect = () if action.key in seen else related.effect(action)
+        effect = () if action.key in seen else related.with_duplicates(action)
         seen.update(member.key for member in effect)
         for other in (*effect, *related.undoers_of_ref(action)):
             yield from map(UndoMessage.model_validate_json, state.record(other.key).undo_messages)
@@ -58,11 +58,11 @@ def _messages_to_reapply(
 def _rules_for_message(message: UndoMessage, related: StoredRelatedActions, now: datetime) -> Rules:
     if not message.action_id:
         for member in related.in_call(message.tenant_id, message.call_id or ""):
-            yield member.key, partial(ask_with_call, message=message, action=member)
+            yield member.key, partial(request_for_call, message=message, action=member)
         return
     key = Key(message.tenant_id, message.action_id)
     if message.kind == "request":
-        yield key, partial(ask_by_id, message=message)
+        yield key, partial(request_by_id, message=message)
         return
     action = related.actions.get(key)
     if message.kind == "report":
@@ -72,14 +72,14 @@ def _rules_for_message(message: UndoMessage, related: StoredRelatedActions, now:
                 rule = partial(apply_report, report=message, action=duplicate, now=now)
                 yield duplicate.key, rule
     elif action and action.status == "committed":
-        undone = related.undone_by(action)
+        undone = related.undo_target(action)
         if not undone or undone == key:
             return
         undoer_fields = {"by": action.agent_id, "ref": action.external_ref or action.action_id}
         report = message.model_copy(update=undoer_fields)
         yield undone, partial(apply_report, report=report, action=None, now=now)
         for other in related.earlier_with_ref(action)[:-1]:
-            yield other.key, partial(take_back, report=report, meant=undone, now=now)
+            yield other.key, partial(reopen_mismatched, report=report, meant=undone, now=now)
 
 
 def open_questions(undo_messages: Iterable[UndoMessage], now: datetime) -> list[CallAsked]:
@@ -93,9 +93,9 @@ def answer(question: CallAsked, state: State, now: datetime) -> Iterator[CallAns
     call = question.tenant_id, question.call_id
     stored = state.store.scan(encode(("call history", *call)))
     undo_messages = [UndoMessage.model_validate_json(text) for _, text in stored]
-    keys = call_writes.choose(question, related.in_call(*call), undo_messages, state.catalog)
+    keys = call_writes.choose_writes(question, related.in_call(*call), undo_messages, state.catalog)
     policy = Policy(state.catalog, bounds.ANSWER_WITHIN)  # The timeout does not affect the answer.
-    writes = call_writes.standings(
+    writes = call_writes.statuses_of(
         question, keys, undo_messages, related, StoredUndos(state), policy, now
     )
     for start in range(0, len(writes) or 1, bounds.ANSWERED_WRITES):
@@ -115,4 +115,4 @@ def rules_for_chunk(seal_offset: int, seal: bytes, chunk: bytes) -> Rules:
 def _request_or_join(undo: Decision, request: Request, member: Member) -> Decision | None:
     """Try both in one rule, so that a join that loses to a refusal is retried as a request."""
     params = member.terms.params if member.terms else None
-    return request_undo(undo, request, member.seq, params) or join(undo, request)
+    return request_undo(undo, request, member.seq, params) or join_plan(undo, request)

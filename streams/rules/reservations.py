@@ -7,7 +7,7 @@ from functools import partial
 from amends.domain.actions.action import Action, Key
 from amends.domain.gate.holds import Grant, encode_hold
 from amends.domain.gate.reservations import Reservation, settlement
-from amends.domain.gate.write_checks import Ask, needs_approval, origin_of, terms_of
+from amends.domain.gate.write_checks import GateRequest, needs_approval, origin_of, terms_of
 from amends.domain.offsets import HOLDS
 from amends.domain.proposals import runs
 from amends.streams.decision_log import Rule, Writer
@@ -36,7 +36,7 @@ async def settle(keys: Collection[Key], state: State, gate: Gate, writer: Writer
     if permitted := [key for key in reserved if (run := undos[key].run) and run.by_agent]:
         latest = await _read_reservations(permitted, gate)
         await writer.apply(
-            (key, partial(runs.hand_over, reservation=latest[key])) for key in latest
+            (key, partial(runs.sync_approval, reservation=latest[key])) for key in latest
         )
 
 
@@ -65,7 +65,7 @@ async def _reserve_budget(
     proposals: Collection[Action], state: State, gate: Gate
 ) -> Mapping[Key, Grant]:
     """Send through the gate the proposals that arrived as plain events. Return the refusals."""
-    rules, catalog = (await gate.controls_log.now()).rules, state.catalog
+    rules, catalog = (await gate.controls_log.current()).rules, state.catalog
     reserved = await _read_reservations([action.key for action in proposals], gate)
 
     def must_ask(action: Action) -> bool:
@@ -78,7 +78,7 @@ async def _reserve_budget(
 
     if not (asking := [action for action in proposals if must_ask(action)]):
         return {}
-    grants = await gate.ask([Ask(action) for action in asking])
+    grants = await gate.ask([GateRequest(action) for action in asking])
     return {a.key: g for a, g in zip(asking, grants, strict=True) if g.outcome == "refused"}
 
 

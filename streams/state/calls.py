@@ -11,7 +11,7 @@ from msgspec import Struct, msgpack
 from amends.domain import bounds
 from amends.domain.actions.action import Key
 from amends.domain.actions.causes import values_in
-from amends.domain.actions.fold import Folded
+from amends.domain.actions.fold import FoldedFields
 from amends.domain.values import exact_json
 from amends.streams.state import index
 from amends.streams.state.state import State, encode
@@ -29,7 +29,7 @@ class CallRecord(Struct, array_like=True, gc=False):
     latest_write: bytes = b""  # The greatest sort key of any write in the call.
     is_watched: bool = False  # A request or an undoer may mean an action that has yet to arrive.
 
-    def add(self, action: Folded) -> None:
+    def add(self, action: FoldedFields) -> None:
         if (ref := action.external_ref) and self.refs is not None and ref not in self.refs:
             self.refs = [*self.refs, ref] if len(self.refs) < _MAX_REFS else None
         if action.class_ != 0:
@@ -51,7 +51,7 @@ def load(state: State, calls: Sequence[CallKey]) -> dict[CallKey, CallRecord]:
     return {call: _read_call(value) if value else CallRecord() for call, value in pairs}
 
 
-def inferred_causes(state: State, action: Folded, call: CallRecord) -> tuple[str, ...]:
+def inferred_causes(state: State, action: FoldedFields, call: CallRecord) -> tuple[str, ...]:
     args, refs = action.args, call.refs
     if action.class_ == 0 or not args or refs == []:
         return ()

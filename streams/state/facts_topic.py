@@ -32,7 +32,7 @@ class FactsTopic:
         """Create the topic if it is missing."""
         if not self._projection:
             await self._log.create_facts_topic()
-            self._projection = f"{await refill.identity(self._database)} {FORMAT}"
+            self._projection = f"{await refill.database_uuid(self._database)} {FORMAT}"
 
     async def send(self, facts: Facts) -> None:
         try:

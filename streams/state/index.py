@@ -14,7 +14,7 @@ from msgspec import msgpack
 from amends.domain.actions import related
 from amends.domain.actions.action import Action
 from amends.domain.actions.clocks import last_write_place
-from amends.domain.actions.fold import Folded, FoldedAction
+from amends.domain.actions.fold import FoldedFields, to_action
 from amends.domain.actions.records import ActionRecord
 from amends.domain.actions.related import Label
 from amends.domain.catalog.model import Catalog
@@ -54,7 +54,9 @@ def by_order(ts: datetime, place: int) -> bytes:
     return (((ts - EPOCH) // _MICROSECOND) << 112 | place).to_bytes(22)
 
 
-def entries(record: ActionRecord, action: Folded | None, catalog: Catalog) -> dict[bytes, bytes]:
+def entries(
+    record: ActionRecord, action: FoldedFields | None, catalog: Catalog
+) -> dict[bytes, bytes]:
     """Return all index entries for one record. `action` is the record's fold."""
     result, undo = {}, record.decision
     if record.undo and undo:
@@ -76,11 +78,11 @@ def entries(record: ActionRecord, action: Folded | None, catalog: Catalog) -> di
     return result
 
 
-def effect_labels(action: Action | Folded) -> list[Label]:
+def effect_labels(action: Action | FoldedFields) -> list[Label]:
     """Return labels of which duplicates share at least one. Other actions may share one too."""
     if not (action.has_effect and (action.idempotency_key or action.external_ref)):
         return []
-    digest = _digest((action.args if isinstance(action, Folded) else action.args_text) or "")
+    digest = _digest((action.args if isinstance(action, FoldedFields) else action.args_text) or "")
     return [(*label, digest) for label in related.effect_labels(action)]
 
 
@@ -88,7 +90,7 @@ def opt_out_label(tenant: str, address: str) -> Label:
     return "opted out", tenant, address.encode(errors="surrogatepass")  # JSON allows surrogates.
 
 
-def _action_labels(action: Folded, undo: Decision | None, catalog: Catalog) -> list[Label]:
+def _action_labels(action: FoldedFields, undo: Decision | None, catalog: Catalog) -> list[Label]:
     tenant, call, target = action.tenant_id, action.call_id, action.target
     labels = related.labels(action)
     if action.has_effect:
@@ -103,15 +105,15 @@ def _action_labels(action: Folded, undo: Decision | None, catalog: Catalog) -> l
         labels.append(("no effect in call", tenant, call))
     # An opt-out whose tool failed still shows the recipient's wish. An undone one does not.
     opts_out = None if undo and undo.state in UNDONE else catalog.tool(action.tool).opts_out
-    if opts_out and (address := opts_out.fill(FoldedAction(action).as_dict())):
-        labels.append(opt_out_label(tenant, corrections.plainest(address)))
+    if opts_out and (address := opts_out.fill(to_action(action).as_dict())):
+        labels.append(opt_out_label(tenant, corrections.normalise_address(address)))
     return labels
 
 
 def _decision_labels(undo: Decision) -> Iterator[Label]:
     yield DECIDED
     is_followed = undo.check_at or status_polls.is_accepted(undo)
-    if undo.state in PENDING or is_followed or executions.due(undo):
+    if undo.state in PENDING or is_followed or executions.due_at(undo):
         yield UNFINISHED
     if (attempt := undo.attempt) and attempt.correction:
         yield "correction", attempt.correction.recipient, attempt.correction.text
@@ -119,7 +121,7 @@ def _decision_labels(undo: Decision) -> Iterator[Label]:
         yield UNNAMED_CORRECTIONS
 
 
-def _place_if_late(action: Folded) -> int | None:
+def _place_if_late(action: FoldedFields) -> int | None:
     """Return the place of the action's last write to its target, if the log received it late."""
     if not (action.target and action.has_effect):
         return None

@@ -11,7 +11,7 @@ from amends.domain.actions.action import Key
 from amends.domain.actions.records import ActionRecord
 from amends.domain.actions.related import Label
 from amends.domain.catalog.model import Catalog
-from amends.domain.offsets import DECISIONS, Offsets, Partition, behind
+from amends.domain.offsets import DECISIONS, Offsets, Partition, count_behind
 from amends.streams.state import index
 from amends.streams.state.store import Changes, Store
 
@@ -200,7 +200,7 @@ class State:
         head = self.head(queue)
         for task in self.tasks(queue):
             before = task.before if queue is Queue.RULES else {}
-            if behind(task.covers, position) or behind(before, position):
+            if count_behind(task.covers, position) or count_behind(before, position):
                 break
             head += 1
         self.finish(queue, head)

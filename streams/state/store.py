@@ -13,7 +13,7 @@ import rocksdict
 
 from amends.domain import bounds
 from amends.domain.errors import Unavailable
-from amends.projections.clickhouse.embedded_lock import WANTED_POLL_SECONDS, EmbeddedLock
+from amends.projections.clickhouse.embedded_lock import WAITER_POLL_SECONDS, EmbeddedLock
 
 Changes = dict[bytes, bytes | None]  # None deletes the key.
 
@@ -43,7 +43,7 @@ class Store:
         self._handover: asyncio.Task[None] | None = None
 
     @asynccontextmanager
-    async def turn(self) -> AsyncIterator[None]:
+    async def opened(self) -> AsyncIterator[None]:
         """Keep the store open, for any number of tasks. Raises Unavailable if the disk fails."""
         self._users += 1
         try:
@@ -116,7 +116,7 @@ class Store:
             with suppress(Exception):  # Whatever it could not flush is in its write-ahead log.
                 db.close()
         if self._lock:
-            self._lock.give_up()
+            self._lock.release()
 
     def close_when_unused(self) -> None:
         self._is_released = True
@@ -169,20 +169,20 @@ class Store:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if self.is_shared:
             if self._lock:  # Give a waiting process time to take the lock.
-                await asyncio.sleep(_HANDOVER_SECONDS if self._lock.wanted() else 0)
+                await asyncio.sleep(_HANDOVER_SECONDS if self._lock.has_waiter() else 0)
             self._lock = EmbeddedLock(self.folder)
-            for pause in self._lock.waiting():
+            for pause in self._lock.acquire_stepwise():
                 await asyncio.sleep(pause)
             return
         for number in itertools.count():
             self.folder = self._parent / str(number)
             self._lock = EmbeddedLock(self.folder)
-            if self._lock.try_to_take():
+            if self._lock.try_acquire():
                 return
 
     async def _close_when_wanted(self) -> None:
         while True:
-            await asyncio.sleep(WANTED_POLL_SECONDS)
+            await asyncio.sleep(WAITER_POLL_SECONDS)
             self._close_if_due()
 
     def _close_if_due(self) -> None:
@@ -195,7 +195,7 @@ class Store:
 
     def _is_wanted(self) -> bool:
         with suppress(Unavailable):
-            return self._lock is not None and self._lock.wanted()
+            return self._lock is not None and self._lock.has_waiter()
         return True
 
 
@@ -203,11 +203,11 @@ def remove_if_unused(folder: Path) -> None:
     """Delete the stores in a folder, unless a process has one open."""
     locks = [EmbeddedLock(path.with_suffix("")) for path in folder.glob("*.lock")]
     try:
-        if all(lock.try_to_take() for lock in locks):
+        if all(lock.try_acquire() for lock in locks):
             shutil.rmtree(folder, ignore_errors=True)
     finally:
         for lock in locks:
-            lock.give_up()
+            lock.release()
 
 
 def _is_damage(error: Exception) -> bool:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from amends.domain.actions.action import Key
-from amends.domain.actions.fold import Folded, merge
+from amends.domain.actions.fold import FoldedFields, merge
 from amends.domain.actions.records import ActionRecord, after_decision
 from amends.domain.actions.related import effect_labels
 from amends.domain.actions.reports import Report
@@ -22,16 +22,16 @@ from amends.domain.undo import call_writes
 from amends.domain.undo.decisions import CLOSED, UNDONE, Decision
 from amends.domain.undo.entries import (
     CallAnswer,
-    Control,
     Entry,
     PlanChunk,
     PlanSeal,
+    UndoControl,
     encode_entry,
     read_entry,
 )
 from amends.domain.undo.late_effects import REOPENED_REASONS
 from amends.domain.undo.undo_messages import UndoMessage
-from amends.projections.sinks.log_rows import clamped, moment
+from amends.projections.sinks.log_rows import clamp_ms, time_from_ms
 from amends.streams.log.protocol import Batch, Record
 from amends.streams.state import calls, index
 from amends.streams.state.facts import Facts
@@ -44,7 +44,7 @@ _REASONS_FOR_RULES = (*REOPENED_REASONS, "did_not_hold", "not_confirmed")
 
 class _Update(NamedTuple):
     record: ActionRecord
-    action: Folded | None
+    action: FoldedFields | None
 
 
 def apply_facts(state: State, facts: Facts, covers: Offsets, offsets: Offsets) -> None:
@@ -82,7 +82,7 @@ def _merge(
     changes: Changes = {}
     to_keep: defaultdict[Key, list[str]] = defaultdict(list)
     for message, text in zip(undo_messages, facts.undo_messages, strict=True):
-        if _is_for_whole_call(message) or call_writes.is_history(message):
+        if _is_for_whole_call(message) or call_writes.affects_choice(message):
             kind = "call requests" if _is_for_whole_call(message) else "call history"
             label = (kind, message.tenant_id, message.call_id)
             changes[encode(label) + index.by_place(message.place)] = text.encode()
@@ -110,7 +110,7 @@ def _merge(
 def _index(
     state: State,
     record: ActionRecord,
-    action: Folded | None,
+    action: FoldedFields | None,
     before: dict[bytes, bytes],
     changes: Changes,
 ) -> None:
@@ -124,7 +124,7 @@ def _index(
         changes |= dict.fromkeys(_watch_keys(action), b"1")
 
 
-def _watch_keys(action: Folded) -> list[bytes]:
+def _watch_keys(action: FoldedFields) -> list[bytes]:
     """Return the keys that are set if a duplicate was undone, or an undo of the effect failed."""
     return [encode(("watched", *label)) for label in effect_labels(action)]
 
@@ -216,16 +216,16 @@ def apply_decisions(state: State, batch: Batch) -> list[Decision]:
             changes[encode(("chunk", entry.plan_id)) + at] = raw
         elif isinstance(entry, PlanSeal):
             tasks.append((Queue.PLANS, Task(seal=(message.offset, entry.plan_id, raw))))
-        elif isinstance(entry, Control):
+        elif isinstance(entry, UndoControl):
             changes[PAUSES + at] = raw
         elif isinstance(entry, CallAnswer):
             continue
         elif entry.seq > (undo.decision.seq if (undo := records[entry.key].undo) else 0):
             raw = encode_entry(entry) if entry.event == "parked" else raw
-            received = clamped(message.timestamp)
+            received = clamp_ms(message.timestamp)
             records[entry.key].undo = after_decision(undo, entry, raw, message.offset, received)
             counted.append(entry)
-            if pauses.counts(entry):
+            if pauses.is_breaker_failure(entry):
                 changes[PAUSES + at] = raw
 
     changed = list({decision.key: None for decision in counted})
@@ -248,4 +248,4 @@ def _needs_rules(decision: Decision, record: ActionRecord) -> bool:
 def _entries(records: Iterable[Record]) -> Iterator[tuple[Record, Entry]]:
     for record in records:
         with suppress(Unreadable):  # The projector stores the record as a reject.
-            yield record, read_entry(record.value or b"", moment(record.timestamp))
+            yield record, read_entry(record.value or b"", time_from_ms(record.timestamp))

@@ -8,13 +8,13 @@ from typing import Any, TypeVar
 
 from amends.domain.actions import clocks
 from amends.domain.actions.action import Action, Key
-from amends.domain.actions.fold import FoldedAction
+from amends.domain.actions.fold import to_action
 from amends.domain.actions.related import Label, RelatedActions
 from amends.domain.catalog.model import Catalog
 from amends.domain.offsets import place
 from amends.domain.review import corrections
 from amends.domain.undo.decisions import Correction, Decision, Undos
-from amends.domain.values.exact_json import meaning
+from amends.domain.values.exact_json import comparison_key
 from amends.streams.state import index
 from amends.streams.state.calls import keys_of
 from amends.streams.state.state import State, encode
@@ -77,8 +77,8 @@ class StoredRelatedActions(RelatedActions):
         the log received each write soon after its `ts`, unless the write is indexed as late."""
         if not action.target:
             return
-        where, effect = (action.tenant_id, action.target), self.effect(action)
-        orders, places = self._late_writes(action) if clocks.log_is_witness(action) else ([], [])
+        where, effect = (action.tenant_id, action.target), self.with_duplicates(action)
+        orders, places = self._late_writes(action) if clocks.was_reported_live(action) else ([], [])
         end = index.by_order(*action.order)
         earlier = (
             self._state.store.scan(encode((kind, *where)), end=end, reverse=True)
@@ -113,11 +113,13 @@ class StoredRelatedActions(RelatedActions):
     def _with_same_args(self, action: Action, label: Label) -> Iterable[Action]:
         labels = (full for full in index.effect_labels(action) if full[0] == label[0])
         others = (other for full in labels for other in self._find(full) if other.key != action.key)
-        return (other for other in others if meaning(other.args) == meaning(action.args))
+        return (
+            other for other in others if comparison_key(other.args) == comparison_key(action.args)
+        )
 
     def _action(self, key: Key) -> Action | None:
         folded = self._state.record(key).fold()
-        return FoldedAction(folded) if folded else None
+        return to_action(folded) if folded else None
 
     def _dependants(self, key: Key) -> list[Key]:
         return list(keys_of(key.tenant_id, self._state.ids(("caused by", *key))))
@@ -142,11 +144,11 @@ class StoredUndos(Undos):
             and (folded := record.fold())
         ):
             tool = self._state.catalog.tool(folded.tool)
-            sent = corrections.correction_of(FoldedAction(folded), tool, undo)
+            sent = corrections.correction_of(to_action(folded), tool, undo)
             return undo.replace(attempt=attempt.replace(correction=sent))
         return undo
 
-    def sending(self, correction: Correction) -> list[Decision]:
+    def senders_of(self, correction: Correction) -> list[Decision]:
         labels = ("correction", correction.recipient, correction.text), index.UNNAMED_CORRECTIONS
         undos = (self[key] for label in labels for _, key in self._state.keys(label))
         matching = [u for u in undos if u.attempt and u.attempt.correction == correction]

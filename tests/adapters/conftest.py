@@ -13,7 +13,7 @@ from amends.app.gate.freezes import freeze
 from amends.app.gate.limits import LimitRequest, set_limit
 from amends.app.settings import Settings
 from amends.app.wiring import open_ledger
-from amends.domain.gate.controls import Match
+from amends.domain.gate.controls import WriteFilter
 from support.drivers import Driver
 
 CATALOG = """
@@ -77,12 +77,12 @@ def blocking_sdk(open_sdk, settings, tmp_path):
 @pytest_asyncio.fixture(loop_scope="module")
 async def frozen(ledger, prefix):
     """List it before `sdk`, which then knows of the freeze from its first write."""
-    await freeze(ledger.ledger.gate, [Match(tenant_id=prefix)], False, True, "ana", "private")
+    await freeze(ledger.ledger.gate, [WriteFilter(tenant_id=prefix)], False, True, "ana", "private")
 
 
 @pytest_asyncio.fixture(loop_scope="module")
 async def room_for_one(ledger, prefix):
-    limit = LimitRequest(prefix, "ana", Match(tenant_id=prefix), count=1)
+    limit = LimitRequest(prefix, "ana", WriteFilter(tenant_id=prefix), count=1)
     await set_limit(ledger.ledger.gate, limit)
 
 

@@ -21,7 +21,7 @@ from amends import Blocked, Failed, current
 from amends.adapters.langchain import RecordTools, record_tools, why_not_run
 from amends.domain.actions.action import Key
 from amends.domain.actions.effects import count_effects
-from amends.domain.catalog.model import UNLISTED
+from amends.domain.catalog.model import UNLISTED_TOOL
 from amends.domain.errors import Misuse
 from amends.projections.queries.actions import load
 
@@ -211,7 +211,7 @@ async def test_a_tool_that_is_resumed_is_one_effect_only_if_it_takes_its_key(
 
     key = Key(prefix, *await recorded("action_id"))
     [action] = (await load(ledger.ledger.database, [key])).values()
-    assert count_effects(action, UNLISTED) == effects
+    assert count_effects(action, UNLISTED_TOOL) == effects
 
 
 async def test_a_resume_inside_a_subgraph_is_the_same_action(sdk, keys, recorded):

@@ -78,7 +78,7 @@ def test_the_ledger_of_a_catalog_that_is_named(lay_out, tmp_path, files, data_in
 def test_a_first_catalog_goes_beside_the_ledger(lay_out, tmp_path):
     lay_out(LOG)
 
-    assert catalog_init.locate(Settings.from_environment({}))[0] == tmp_path / "amends.toml"
+    assert catalog_init.locate_catalog(Settings.from_environment({}))[0] == tmp_path / "amends.toml"
 
 
 @pytest.mark.parametrize("planted", ["amends.toml", LOG])

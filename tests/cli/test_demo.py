@@ -6,8 +6,8 @@ from functools import partial
 from amends import Undo
 from amends.demo import live_agents
 from amends.demo import shop as demo_shop
-from amends.demo.project_folder import EXPORT, lay_out
-from amends.demo.reconciliation import check_books
+from amends.demo.project_folder import EXPORT_FILE, create_demo_folder
+from amends.demo.reconciliation import reconcile
 
 
 def test_the_demo_agrees_with_the_shop_and_its_check_can_fail(amends):
@@ -52,7 +52,7 @@ def test_the_demo_agrees_with_the_shop_and_its_check_can_fail(amends):
         )
         demo_shop.book_table(shop, "bk-300", "20:00")
 
-    failed = [check["what"] for check in check_books(amends.folder, actions) if not check["agree"]]
+    failed = [check["what"] for check in reconcile(amends.folder, actions) if not check["agree"]]
     assert failed == [
         "bookings made, none since the freeze",
         "texts withdrawn and never sent",
@@ -66,8 +66,8 @@ def test_the_demo_does_not_write_into_a_folder_with_other_files(amends):
 
 
 def test_two_bad_texts_share_a_guest_and_another_guest_has_opted_out_since(tmp_path):
-    lay_out(tmp_path)
-    events = [json.loads(line) for line in (tmp_path / EXPORT).read_text().splitlines()]
+    create_demo_folder(tmp_path)
+    events = [json.loads(line) for line in (tmp_path / EXPORT_FILE).read_text().splitlines()]
 
     texts = [e for e in events if (e["tool"], e["prompt_version"]) == ("send_text", "p-412")]
     [opt_out] = [e for e in events if e["tool"] == "opt_out"]
@@ -79,7 +79,7 @@ def test_two_bad_texts_share_a_guest_and_another_guest_has_opted_out_since(tmp_p
 
 
 def test_a_correction_is_a_new_text_to_the_guest(tmp_path, monkeypatch):
-    catalog = lay_out(tmp_path).load_catalog()
+    catalog = create_demo_folder(tmp_path).load_catalog()
     monkeypatch.setattr(demo_shop, "records", partial(demo_shop.records, tmp_path))
     action = {"args": {"to": "+12025550162", "slot": "20:00"}}
     message = catalog.tool("send_text").correction.fill(action)

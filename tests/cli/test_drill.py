@@ -8,7 +8,7 @@ import pytest
 from standardwebhooks import Webhook
 
 from amends.app.drill import execution, preparation
-from amends.app.drill.deploys import BAD
+from amends.app.drill.deploys import BAD_VERSION
 from amends.app.wiring import open_ledger
 from amends.domain.errors import AmendsError, Misuse
 from support.samples import event, request
@@ -21,7 +21,9 @@ def drill(tmp_path, catalog_file):
         file = tmp_path / "staging.jsonl"
         file.write_text("\n".join(map(json.dumps, events)))
         asked = preparation.DrillRequest(str(file) if events else None, 1, 4, tools)
-        with preparation.throwaway(os.environ | {"AMENDS_CATALOG": str(catalog_file)}) as settings:
+        with preparation.throwaway_settings(
+            os.environ | {"AMENDS_CATALOG": str(catalog_file)}
+        ) as settings:
             async with open_ledger(settings) as ledger:
                 return await execution.drill(ledger, await preparation.stage(ledger, asked))
 
@@ -52,7 +54,7 @@ def test_it_calls_what_it_announced_and_nothing_before_it_is_told_to(amends, pro
 
     assert announced.startswith(done.stderr)
     assert Counter(a["tool"] for a in called) == {c["tool"]: c["undos"] for c in answer["calls"]}
-    assert {action["prompt_version"] for action in called} == {BAD}
+    assert {action["prompt_version"] for action in called} == {BAD_VERSION}
     assert answer["states"] == {"reversed": 6, "review": 4}
     assert [each["step"] for each in answer["steps"]] == (
         ["load", "freeze", "count", "plan", "confirm", "unfreeze", "undo", "review", "verify"]

@@ -26,7 +26,7 @@ def test_a_draft_has_no_effect_until_it_is_uncommented(amends, catalog_file):
 
 
 async def init(driver, path):
-    return catalog_init.write(
+    return catalog_init.write_drafts(
         path, await catalog_init.draft(driver.ledger, driver.ledger.catalog.tools)
     )
 

@@ -161,7 +161,7 @@ def test_a_server_on_the_same_data_is_found_and_keeps_the_persons_name(amends, p
     kill(server.process)
     assert json.loads(run("actions", "--open", "--json")[1])["total"] == 1
     Server(amends)
-    assert local_socket.is_served(Settings())
+    assert local_socket.is_server_running(Settings())
 
 
 def test_through_a_server_causes_span_files_and_an_approved_run_is_waited_for(

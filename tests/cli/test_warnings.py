@@ -35,10 +35,10 @@ def test_a_command_stops_waiting_for_a_database_that_never_answers(amends, monke
     with socket.create_server(("127.0.0.1", 0)) as silent:
         monkeypatch.chdir(amends.folder)
         monkeypatch.setenv("AMENDS_CLICKHOUSE", f"http://127.0.0.1:{silent.getsockname()[1]}")
-        monkeypatch.setattr(optional_queries, "PATIENCE_SECONDS", 2)
+        monkeypatch.setattr(optional_queries, "TIMEOUT_SECONDS", 2)
 
         with pytest.raises(Unavailable, match="did not answer within 2 seconds"):
-            optional_queries.ask(freezes.list_freezes)
+            optional_queries.call_with_timeout(freezes.list_freezes)
 
 
 def test_the_freeze_of_every_write_can_be_named_and_a_second_lift_warns(amends):

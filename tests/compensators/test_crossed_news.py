@@ -14,7 +14,7 @@ from amends.domain.proposals import executions
 from amends.domain.undo import attempts
 from amends.domain.undo.decisions import Attempt, Origin, Run, Undos
 from amends.domain.undo.rulings import Policy
-from amends.domain.undo.triage import join, rule_on
+from amends.domain.undo.triage import join_plan, rule_on
 from amends.streams.decision_log import DecisionLog
 from support.provider import Hang
 from support.samples import (
@@ -260,10 +260,10 @@ async def test_nor_is_it_when_that_refusal_overtakes_it(ledger, monkeypatch):
 def test_a_plan_that_finds_an_undo_closed_does_nothing_when_replayed_after_it_has_reopened():
     plan = BY_A_PERSON.replace(incident="outage")
 
-    joined = join(undo("a", "reversed", BY_AN_AGENT), plan)
+    joined = join_plan(undo("a", "reversed", BY_AN_AGENT), plan)
 
     assert (joined.state, joined.incidents) == ("reversed", ("outage",))
-    assert join(joined.replace(state="failed"), plan) is None
+    assert join_plan(joined.replace(state="failed"), plan) is None
 
 
 async def test_a_twin_that_another_worker_claims_unseen_is_refunded_once(
@@ -311,7 +311,7 @@ def test_an_undo_that_is_blocked_between_attempts_does_not_stay_running(
     mine = undo("a", "running", attempt=pausing("a", doubt=doubt))
     other = undo("b", blocker, attempt=pausing("b"))
 
-    after = attempts.give_way(mine, [other], [key("b")] * is_duplicate, NOON)
+    after = attempts.stop_if_blocked(mine, [other], [key("b")] * is_duplicate, NOON)
 
     assert (after and after.state) == becomes
 
@@ -340,7 +340,7 @@ def test_a_cycle_that_leads_through_a_twins_turn_is_broken():
 
     waiting.break_cycles([its_duplicate.key])
 
-    assert waiting.to_look_at(NOON) == {dependant.key}
+    assert waiting.take_due(NOON) == {dependant.key}
     assert not waiting.block(dependant, [its_duplicate.key], firm=[])
 
 
@@ -350,6 +350,8 @@ def test_a_run_in_doubt_that_has_to_wait_for_its_cause_is_called_unknown():
     run = Run(origin=origin, terms="", due=NOON, phase="pausing", doubt=True)
     undos = Undos([undo("payout", "none", None, run=run), undo("charge", "unknown")])
 
-    after = executions.instead(run, payout, RelatedActions([payout]), undos, POLICY, NOON)
+    after = executions.decide_without_running(
+        run, payout, RelatedActions([payout]), undos, POLICY, NOON
+    )
 
     assert (after.state, after.reason) == ("unknown", "run_in_doubt")

@@ -15,7 +15,7 @@ import amends
 from amends.app.runtime import workers
 from amends.compensators.executor import Executor
 from amends.compensators.key_usage import WatchedUndo
-from amends.compensators.worker import Worker
+from amends.compensators.worker import CompensatorWorker
 from amends.domain.errors import AmendsError
 from support.provider import LOSE_REPLY
 from support.samples import event, proposed, request
@@ -106,7 +106,7 @@ async def test_after_an_error_or_a_timeout_only_a_function_that_read_its_key_is_
     assert [calls.count(name) for name in tools] == [4, 1, 2, 1]
 
 
-@pytest.mark.parametrize("kind", [Worker, Executor])
+@pytest.mark.parametrize("kind", [CompensatorWorker, Executor])
 async def test_after_a_kill_only_a_function_that_had_read_its_key_is_called_again(
     calls, ledger, kind
 ):
@@ -119,10 +119,10 @@ async def test_after_a_kill_only_a_function_that_had_read_its_key_is_called_agai
     async with asyncio.timeout(60):
         while len(calls) < 2:
             await doomed.step()
-            await doomed.rest(0.02)
+            await doomed.wait_for_wake(0.02)
     await doomed.step()
 
-    await workers.until_idle(ledger.ledger, later(kind, ledger, timedelta(hours=1)))
+    await workers.run_until_idle(ledger.ledger, later(kind, ledger, timedelta(hours=1)))
 
     assert [calls.count(name) for name in names] == [2, 1]
     await doomed._calls.cancel_tasks()
@@ -142,7 +142,9 @@ async def test_a_retry_that_waited_past_the_keys_lifetime_calls_only_if_inspect_
     await ledger.undo()
     await ledger.judge("retry", "blind", *looks, wait=False)
 
-    await workers.until_idle(ledger.ledger, later(Worker, ledger, timedelta(hours=25)))
+    await workers.run_until_idle(
+        ledger.ledger, later(CompensatorWorker, ledger, timedelta(hours=25))
+    )
 
     assert await ledger.states() == {
         "blind": "unknown: key_expired",

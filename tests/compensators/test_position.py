@@ -59,7 +59,10 @@ async def until_caught_up(driver):
 @asynccontextmanager
 async def calling(driver, active=lambda: True):
     worker = driver.ledger.worker()
-    jobs = workers.keep_calling(worker, active), workers.keep_position(driver.ledger, [worker])
+    jobs = (
+        workers.keep_calling(worker, active),
+        workers.keep_storing_position(driver.ledger, [worker]),
+    )
     tasks = [asyncio.create_task(job) for job in jobs]
     yield
     for task in tasks:

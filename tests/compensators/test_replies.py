@@ -5,8 +5,8 @@ import pytest
 import amends
 from amends.compensators.registry import CompensatorRegistry
 from amends.compensators.transports import replies
-from amends.compensators.transports.http import Endpoint
-from amends.compensators.transports.python import Function
+from amends.compensators.transports.http import HttpEndpoint
+from amends.compensators.transports.python import PythonFunction
 from amends.domain.catalog.model import Catalog
 
 FAILURES = [
@@ -30,7 +30,7 @@ def task(verb="reverse"):
 
 async def over_http(provider, answer, verb="reverse"):
     provider.script["a"] = [answer]
-    return await Endpoint(f"{provider.url}/undo", None).undo(task(verb))
+    return await HttpEndpoint(f"{provider.url}/undo", None).undo(task(verb))
 
 
 @pytest.mark.parametrize(("status", "verb"), [(200, "reverse"), (201, "execute"), (202, "reverse")])
@@ -50,7 +50,7 @@ async def test_a_body_that_names_no_error_is_a_success(provider):
 
 @pytest.mark.parametrize("result", [*FAILURES, '{"ok": false}'])
 async def test_an_error_as_the_result_of_an_undo_leaves_it_unknown(provider, result):
-    in_python = await Function(lambda undo: amends.Outcome(result=result)).undo(task())
+    in_python = await PythonFunction(lambda undo: amends.Outcome(result=result)).undo(task())
     posted = await over_http(provider, (200, {"result": result}))
 
     assert (in_python.kind, posted.kind) == ("unknown", "unknown")
@@ -67,7 +67,7 @@ async def test_an_error_as_the_result_of_an_undo_leaves_it_unknown(provider, res
     ],
 )
 async def test_a_runs_result_is_read_as_any_tools(result, ref, kind):
-    run = Function(lambda undo: amends.Outcome(ref=ref, result=result))
+    run = PythonFunction(lambda undo: amends.Outcome(ref=ref, result=result))
 
     assert (await run.undo(task("execute"))).kind == kind
 
@@ -76,13 +76,13 @@ async def test_a_runs_result_is_read_as_any_tools(result, ref, kind):
 @pytest.mark.parametrize("beside", [{}, {"undone": True}, {"undone": False}])
 async def test_an_error_from_inspect_is_no_answer(error, beside):
     with pytest.raises(ValueError, match="reported an error"):
-        await Function(lambda action: error | beside).inspect({})
+        await PythonFunction(lambda action: error | beside).inspect({})
 
 
 def test_inspect_may_say_why_an_undo_failed_but_not_that_it_could_not_look():
-    assert replies.look({"failed": True, "error": "the account is closed"}).failed
+    assert replies.parse_inspection({"failed": True, "error": "the account is closed"}).failed
     with pytest.raises(ValueError, match="timed out"):
-        replies.look({"failed": True, "error": "the request timed out"})
+        replies.parse_inspection({"failed": True, "error": "the request timed out"})
 
 
 async def test_no_part_of_a_secret_in_a_body_is_recorded(provider):
@@ -140,7 +140,7 @@ async def test_a_200_is_done_only_if_its_body_is_finished_and_has_no_error(provi
 async def test_a_pending_result_is_accepted_for_an_undo_and_only_data_for_a_run(provider):
     said = {"ref": "r1", "result": {"status": "pending"}}
 
-    undone = await Function(lambda undo: amends.Outcome(**said)).undo(task())
+    undone = await PythonFunction(lambda undo: amends.Outcome(**said)).undo(task())
     ran = await over_http(provider, (200, said), "execute")
 
     assert (undone.kind, undone.ref, ran.kind) == ("accepted", "r1", "done")

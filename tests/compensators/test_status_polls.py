@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from amends.app.queries import one_action
 from amends.app.runtime import workers
-from amends.domain.actions.selection import IdList, Listed, Selection
+from amends.domain.actions.selection import IdList, IdListRow, Selection
 from amends.domain.errors import AmendsError
 from support.provider import LOSE_REPLY
 from support.samples import event
@@ -53,7 +53,7 @@ async def work_in(ledger, **later):
     """Run a worker whose clock is ahead."""
     worker = ledger.ledger.worker(watch=True)
     worker._clock = worker._calls._clock = lambda: datetime.now(UTC) + timedelta(**later)
-    await workers.until_idle(ledger.ledger, worker)
+    await workers.run_until_idle(ledger.ledger, worker)
 
 
 async def test_inspect_settles_an_accepted_undo_even_past_its_deadline(
@@ -84,7 +84,7 @@ async def test_inspect_settles_an_accepted_undo_even_past_its_deadline(
 async def test_holds_are_cancelled_and_only_the_overcharge_is_refunded(stripe, open_driver):
     ledger, held, paid = await open_driver(), stripe.pay(status="requires_capture"), stripe.pay()
     await ledger.send(charge("held", held, status="held"), charge("paid", paid))
-    listed = IdList("ids", [Listed("held"), Listed("paid", params={"amount": "7.56"})])
+    listed = IdList("ids", [IdListRow("held"), IdListRow("paid", params={"amount": "7.56"})])
 
     answer = await ledger.undo(selection=Selection(ids_from=listed))
 
@@ -208,14 +208,14 @@ async def test_a_worker_whose_store_lacks_the_action_still_rechecks_its_refund(s
     await ledger.undo()
     worker = ledger.ledger.worker(watch=True)
     worker._clock = lambda: datetime.now(UTC) + timedelta(days=5)
-    async with ledger.ledger.pipeline.processor.turn() as state:
+    async with ledger.ledger.pipeline.processor.open_state() as state:
         progress = replace(state.progress, offsets={}, heads={}, tails={})
         state.clear(progress.identity)  # As a standby's is, which has had no facts yet.
         state.progress = progress
 
     await worker.step()
     while not worker.idle:
-        await worker.rest(0.02)
+        await worker.wait_for_wake(0.02)
         await worker.step()
 
     assert len(stripe.requests["list_refunds"]) == 2

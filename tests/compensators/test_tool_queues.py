@@ -6,7 +6,7 @@ from amends.domain.catalog.model import Catalog
 from amends.domain.incidents.pauses import Pauses
 from amends.domain.undo import attempts
 from amends.domain.undo.attempts import Answer
-from amends.domain.undo.entries import Control
+from amends.domain.undo.entries import UndoControl
 from support.samples import BY_A_PERSON, BY_AN_AGENT, NOON, action, after, undo
 
 CATALOG = Catalog.parse('[tools.throttled]\nclass = 2\nrate = "10/s"')
@@ -17,12 +17,12 @@ PLAN = ToolQueue("reserve", "plan", ("nov-5",))
 def lanes_with(count, tool="reserve", request=BY_AN_AGENT, pauses=None):
     lanes = ToolQueues(CATALOG, pauses or Pauses())
     for n in reversed(range(count)):
-        lanes.queue(action(f"a{n}", n, tool=tool), undo(f"a{n}", request=request))
+        lanes.add(action(f"a{n}", n, tool=tool), undo(f"a{n}", request=request))
     return lanes
 
 
 def started(lanes, second=0, live=()):
-    return [key.action_id for key in lanes.to_start(live, after(second))]
+    return [key.action_id for key in lanes.take_startable(live, after(second))]
 
 
 def answer(lanes, names, kind, **fields):
@@ -31,7 +31,7 @@ def answer(lanes, names, kind, **fields):
         running = attempts.start(undo(name), action(name), "reverse", tool, NOON)
         said, patience = Answer(kind, **fields), timedelta(hours=1)
         judged = attempts.judge_attempt(running, running.attempt, said, tool, patience, NOON)
-        lanes.answered(PLAN, judged)
+        lanes.note_answer(PLAN, judged)
     return len(names)
 
 
@@ -49,7 +49,7 @@ def test_a_tools_rate_is_kept():
 
 def test_an_agents_request_does_not_queue_behind_a_plan():
     lanes = lanes_with(50, "throttled", BY_A_PERSON)
-    lanes.queue(action("asked", 99, tool="throttled"), undo("asked", request=BY_AN_AGENT))
+    lanes.add(action("asked", 99, tool="throttled"), undo("asked", request=BY_AN_AGENT))
 
     assert started(lanes)[0] == "asked"
 
@@ -79,8 +79,8 @@ def test_a_throttled_provider_gets_a_pause_and_then_fewer_calls():
 def test_a_paused_lane_keeps_no_worker_busy_and_goes_on_when_resumed():
     lanes = lanes_with(3, request=IN_AN_INCIDENT, pauses=(pauses := Pauses()))
 
-    pauses.fold(1, Control(act="pause", incident="nov-5", at=NOON, by="ana"))
+    pauses.apply(1, UndoControl(act="pause", incident="nov-5", at=NOON, by="ana"))
     assert (started(lanes), lanes.idle) == ([], True)
 
-    pauses.fold(2, Control(act="resume", incident="nov-5", at=NOON, by="ana"))
+    pauses.apply(2, UndoControl(act="resume", incident="nov-5", at=NOON, by="ana"))
     assert (lanes.idle, started(lanes)) == (False, ["a0"])

@@ -173,7 +173,7 @@ async def test_a_hold_whose_twin_was_committed_is_reversed_once_and_not_cancelle
 
 async def test_a_worker_that_is_woken_as_it_is_stopped_still_stops(ledger):
     worker = ledger.ledger.worker()
-    resting = asyncio.create_task(worker.rest(60))
+    resting = asyncio.create_task(worker.wait_for_wake(60))
     await asyncio.sleep(0.01)
 
     worker.wake()
@@ -187,7 +187,7 @@ async def test_a_worker_that_is_woken_as_it_is_stopped_still_stops(ledger):
 async def test_a_wait_for_workers_elsewhere_ends_while_other_undos_go_on(ledger):
     await ledger.send(event("a"))
     await ledger.undo(name="nov-5")
-    [seal] = await scopes.seals_of(ledger.ledger, "nov-5")
+    [seal] = await scopes.load_plan_seals(ledger.ledger, "nov-5")
 
     async def other_undos():
         for n in itertools.count():
@@ -195,7 +195,8 @@ async def test_a_wait_for_workers_elsewhere_ends_while_other_undos_go_on(ledger)
 
     noise = asyncio.create_task(other_undos())
     await asyncio.wait_for(
-        completion.wait_for(ledger.ledger, None, [seal.plan_id], 1, completion.unwatched), 60
+        completion.wait_for_undos(ledger.ledger, None, [seal.plan_id], 1, completion.no_progress),
+        60,
     )
 
     assert noise.cancel()
@@ -290,7 +291,7 @@ async def test_a_flaky_log_loses_no_answer_and_doubles_no_effect(
     worker = ledger.ledger.worker()
     while not worker.idle:
         await jobs.retry_while_unavailable(worker.step)
-        await worker.rest(0.02)
+        await worker.wait_for_wake(0.02)
     monkeypatch.undo()
 
     states = await ledger.states()
@@ -321,7 +322,7 @@ async def test_a_success_that_comes_after_the_timeout_still_settles_it(
     ledger = await open_driver()
     provider.script["a"] = [hang := Hang()]
     await ledger.send(event("a", "wire"), request("a"))
-    running = asyncio.create_task(jobs.keep_calling(worker := ledger.ledger.worker()))
+    running = asyncio.create_task(jobs.run_caller(worker := ledger.ledger.worker()))
 
     await becomes(ledger, "a", "unknown: timeout")
     hang.release.set()

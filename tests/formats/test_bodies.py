@@ -6,9 +6,9 @@ import pytest
 
 from amends.app.ingest import body_reader
 from amends.domain import bounds
-from amends.domain.access.tokens import ADMIN, Holder
+from amends.domain.access.tokens import ADMIN, TokenHolder
 from amends.domain.errors import Misuse, TooLarge
-from amends.formats.bodies import Body
+from amends.formats.bodies import RequestBody
 from amends.formats.otlp.late_spans import RecentSpans
 from support.reading import data
 
@@ -23,7 +23,7 @@ def _nothing_remembered(monkeypatch):
 
 
 def read(text, is_trace=False, sender=ADMIN):
-    return body_reader.read(sender, Body(text.encode(), "application/json", {}), is_trace)
+    return body_reader.read(sender, RequestBody(text.encode(), "application/json", {}), is_trace)
 
 
 def pairs(values):
@@ -41,7 +41,7 @@ def export(*spans, resource=()):
 
 
 def send(*spans, sender=ADMIN, resource=()):
-    events = read(export(*spans, resource=resource), True, sender).loaded.events
+    events = read(export(*spans, resource=resource), True, sender).batch.events
     return [json.loads(each, parse_float=str) for each in events]
 
 
@@ -83,7 +83,7 @@ def test_a_body_that_comes_to_too_much_is_refused_and_not_remembered(monkeypatch
 def test_a_large_resource_is_not_copied_into_its_spans():
     text = export(span(1, 0, PAY), resource={"amends.note": "x" * 500_000})
 
-    [reject] = read(text, is_trace=True).loaded.rejects
+    [reject] = read(text, is_trace=True).batch.rejects
 
     assert len(reject) < 1000
     assert data(text) == ["resource: its amends.* attributes have over 8,192 bytes"]
@@ -103,7 +103,7 @@ def test_each_late_ancestor_gives_a_report_with_the_same_tenant_and_args_and_so_
 def test_one_senders_spans_say_nothing_of_anothers():
     send(span(1, 2, PAY))
 
-    assert send(span(2, 0, {"session.id": "s"}), sender=Holder(name="b", role="agent")) == []
+    assert send(span(2, 0, {"session.id": "s"}), sender=TokenHolder(name="b", role="agent")) == []
 
 
 @pytest.mark.parametrize(("limit", "value"), [("SPANS_AROUND", 2), ("SPAN_BYTES_REMEMBERED", 3000)])
@@ -134,7 +134,7 @@ def test_a_call_inside_another_is_an_action_of_its_own(other):
 
 
 def test_a_trace_that_is_not_utf_8_is_refused():
-    body = Body(b'{"resourceSpans": [], "n": "\xe9"}', "application/json", {})
+    body = RequestBody(b'{"resourceSpans": [], "n": "\xe9"}', "application/json", {})
 
     with pytest.raises(Misuse, match="another encoding"):
         body_reader.read(ADMIN, body, True)

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from amends.domain import bounds
-from amends.formats.items import NotReadable
+from amends.formats.items import UnreadableFile
 from support.reading import data, items
 
 ROWS = [
@@ -197,7 +197,7 @@ def test_a_row_with_a_role_is_not_taken_for_a_message():
 
 
 def test_a_file_in_no_known_format_is_refused_whole():
-    with pytest.raises(NotReadable, match="action_id column"):
+    with pytest.raises(UnreadableFile, match="action_id column"):
         items("name,age\nana,3\n")
 
 
@@ -205,7 +205,7 @@ def test_a_file_in_no_known_format_is_refused_whole():
 def test_no_text_crashes_a_reader(text, start):
     try:
         found = items(start + text)
-    except NotReadable:
+    except UnreadableFile:
         return
 
     assert all(isinstance(item.raw(), bytes) for item in found)
@@ -260,7 +260,7 @@ def test_broken_utf_16_is_rejected_and_costs_no_other_record():
 
 
 def test_a_header_that_cannot_be_decoded_refuses_the_file():
-    with pytest.raises(NotReadable, match="another encoding"):
+    with pytest.raises(UnreadableFile, match="another encoding"):
         items(b"action_id,n\x81te\na,b")
 
 

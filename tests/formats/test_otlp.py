@@ -6,14 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from amends.domain import bounds
-from amends.formats.otlp.spans import Spans
+from amends.formats.otlp.spans import SpanBuffer
 from support.reading import data
 
 TRACE = "ab" * 16
 
 
 def tool_spans(request):
-    spans = Spans()
+    spans = SpanBuffer()
     spans.add(request)
     return spans.finish()
 
@@ -147,7 +147,7 @@ def test_an_export_past_the_limit_of_a_record_gives_the_same_actions(monkeypatch
         spans += [tool(n, parent=n + 1), span(n + 1, {"gen_ai.conversation.id": f"c{n}"})]
     resource = {"amends.tenant_id": "t"}
     monkeypatch.setattr(bounds, "RECORD_CHARS", 5000)
-    monkeypatch.setattr(bounds, "SPANS_AROUND", 3)
+    monkeypatch.setattr(bounds, "SPAN_WINDOW", 3)
 
     rows = data(json.dumps(export(*spans, resource=resource), indent=indent))
 

@@ -17,9 +17,9 @@ from amends.domain.events.rejects import without_secrets
 from amends.domain.events.truncation import encode_to_fit
 from amends.domain.values.json_size import JsonSize
 from amends.formats.files import DAMAGE
-from amends.formats.items import NotReadable
+from amends.formats.items import UnreadableFile
 from amends.formats.json.records import json_records
-from amends.formats.text import Source
+from amends.formats.text import TextSource
 from amends.text.spreadsheets import actions_as_csv
 from support.reading import data, items
 
@@ -56,7 +56,7 @@ WORDS = st.sampled_from(
 def import_all(raw):
     """Do with each item what `import` does, and check that the log gives each event back."""
     found = []
-    with suppress(NotReadable, *DAMAGE):
+    with suppress(UnreadableFile, *DAMAGE):
         found = items(raw)
     for item in found:
         without_secrets(item.raw(), CATALOG)
@@ -94,7 +94,7 @@ def test_rows_come_back_the_same_in_any_layout_wherever_the_pieces_end(rows, siz
 
     with patch.object(bounds, "PIECE_CHARS", size):
         for text in layouts:
-            assert [item.data for item in json_records(Source(io.StringIO(text)))] == rows
+            assert [item.data for item in json_records(TextSource(io.StringIO(text)))] == rows
 
 
 @given(JSON)

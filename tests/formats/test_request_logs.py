@@ -9,9 +9,9 @@ import pytest
 from amends.domain import bounds
 from amends.domain.catalog.model import Catalog
 from amends.formats.conversations import request_logs
-from amends.formats.conversations.request_logs import Repeats
+from amends.formats.conversations.request_logs import SeenToolCalls
 from amends.formats.files import read_items
-from amends.formats.text import Source, open_text
+from amends.formats.text import TextSource, open_text
 
 RANDOM, COUNTED = "call_Zq81kLm{who}{n}", "call_0"
 either_id = pytest.mark.parametrize("call_id", [RANDOM, COUNTED])
@@ -56,10 +56,12 @@ def proxied(messages, who="a"):
 def reports(*files, catalog=None):
     """Of one import."""
     catalog = catalog or Catalog()
-    memory, found = Repeats(catalog), []
+    memory, found = SeenToolCalls(catalog), []
     for lines in files:
         raw = io.BufferedReader(io.BytesIO("\n".join(map(json.dumps, lines)).encode()))
-        found += [item.data for item in read_items(Source(open_text(raw)), catalog, None, memory)]
+        found += [
+            item.data for item in read_items(TextSource(open_text(raw)), catalog, None, memory)
+        ]
     return found
 
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from amends.app.ingest.loader import Load
+from amends.app.ingest.loader import BatchBuilder
 from amends.domain.catalog.model import Catalog
 from amends.domain.events.parser import normalise
 from amends.domain.events.rejects import Reject
@@ -18,7 +18,7 @@ CATALOG = Catalog.parse(
 
 
 def loaded(text):
-    load = Load(CATALOG, lambda data: normalise(data, CATALOG))
+    load = BatchBuilder(CATALOG, lambda data: normalise(data, CATALOG))
     for item in items(text, CATALOG):
         load.add("file", item)
     events, rejects = load.finish()

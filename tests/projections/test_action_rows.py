@@ -10,7 +10,7 @@ from msgspec.structs import astuple
 from amends.domain import bounds
 from amends.domain.actions.action import ATTRIBUTES, Key
 from amends.domain.actions.clocks import last_write_place
-from amends.domain.actions.fold import FoldedAction, fold, merge
+from amends.domain.actions.fold import fold, merge, to_action
 from amends.domain.actions.records import ActionRecord, after_decision
 from amends.domain.actions.reports import Report, report_of
 from amends.domain.actions.selection import Selection
@@ -106,7 +106,7 @@ async def test_the_fold_gives_what_the_sql_fold_gave_in_any_order_and_with_repea
     histories = {key(f"a{n}"): list(some_reports(draw, f"a{n}")) for n in range(1500)}
     columns = [name.rstrip("_") for name in Report.__struct_fields__]
     rows = (astuple(each) for reports in histories.values() for each in reports)
-    await database.insert(Block("reports", columns).of(rows))
+    await database.insert(Block("reports", columns).with_rows(rows))
 
     expected = await sql_fold.actions(database)
 
@@ -120,7 +120,7 @@ async def test_the_fold_gives_what_the_sql_fold_gave_in_any_order_and_with_repea
             assert (folded is not None) == (name in expected)
             if folded:
                 action, times = expected[name]
-                assert values(FoldedAction(folded)) == values(action)
+                assert values(to_action(folded)) == values(action)
                 assert {folded.ts, *folded.other_times} == times
 
 
@@ -161,14 +161,16 @@ async def test_rows_in_any_order_leave_one_right_row_that_each_of_its_times_find
             for name, record in latest.items()
             if record.undo or name in folded
         )
-        found, undos = await actions.with_undos(database, latest)
+        found, undos = await actions.load_with_undos(database, latest)
         assert {name: values(action) for name, action in found.items()} == {
-            name: values(FoldedAction(action)) for name, action in folded.items()
+            name: values(to_action(action)) for name, action in folded.items()
         }
         assert undos == {name: each.undo.decision for name, each in latest.items() if each.undo}
         for second in {*SECONDS, 1, 61, 7200}:
             start, end = after(second), after(second + 0.25)
-            keys, _ = await selections.oldest(database, Scope(Selection(from_=start, to=end)), 999)
+            keys, _ = await selections.oldest_page(
+                database, Scope(Selection(from_=start, to=end)), 999
+            )
             assert keys == [
                 name
                 for name, action in sorted(folded.items(), key=lambda e: (e[1].ts, e[1].place))
@@ -203,8 +205,8 @@ async def test_a_decision_at_any_time_is_stored(database, at):
 
     await database.insert(*blocks([ActionRecord(*key("a"), undo=standing)]))
 
-    assert await actions.with_undos(database, [key("a")]) == ({}, {key("a"): decision})
-    [row], _ = await decided_actions.find(
+    assert await actions.load_with_undos(database, [key("a")]) == ({}, {key("a"): decision})
+    [row], _ = await decided_actions.find_page(
         database, Scope(Selection()), Catalog(), ["review"], "deadline"
     )
     assert row.key == key("a")
@@ -219,7 +221,7 @@ async def test_a_cause_that_any_report_names_links_and_one_that_was_withdrawn_do
     await database.insert(*blocks([record_of(*reports)]))
 
     assert await links.walk(database, causes) == {cause: [key("b")] for cause in causes[:2]}
-    assert await links.near(database, key("b"), True, 9) == [("b", "a"), ("b", "x")]
+    assert await links.nearest_links(database, key("b"), True, 9) == [("b", "a"), ("b", "x")]
 
 
 async def test_a_value_that_an_update_replaced_no_longer_finds_the_action(database):
@@ -230,7 +232,10 @@ async def test_a_value_that_an_update_replaced_no_longer_finds_the_action(databa
     await database.insert(*blocks([record_of(reports[0]), record_of(*reports)]))
 
     for tenant, target, found in [("default", "new", 1), ("default", "old", 0), ("x", "new", 0)]:
-        assert await actions.sharing(database, {"target": [(tenant, target)]}) == [key("a")] * found
+        assert (
+            await actions.keys_sharing(database, {"target": [(tenant, target)]})
+            == [key("a")] * found
+        )
 
 
 async def test_a_short_and_a_long_list_find_the_same(database):
@@ -242,11 +247,13 @@ async def test_a_short_and_a_long_list_find_the_same(database):
         absent = [key(f"x{n}") for n in range(size)]
         found = await actions.load(database, [key("a"), *absent])
         assert list(found) == [key("a")]
-        assert list(await actions.duplicates(database, found.values())) == [key("a"), key("b")]
-        assert await actions.named(database, ["b", *(name for _, name in absent)]) == {key("b")}
+        assert list(await actions.add_duplicates(database, found.values())) == [key("a"), key("b")]
+        assert await actions.keys_with_ids(database, ["b", *(name for _, name in absent)]) == {
+            key("b")
+        }
         assert await links.walk(database, [key("a"), *absent]) == {key("a"): [key("b")]}
         for values in ({"call": [key("c")], "undoes": absent}, {"call": absent, "undoes": found}):
-            assert await actions.sharing(database, values) == [key("b")]
+            assert await actions.keys_sharing(database, values) == [key("b")]
 
 
 @pytest.mark.parametrize("link_is_selected", [True, False])
@@ -285,7 +292,7 @@ async def test_a_failure_that_lost_its_seq_is_no_failure(database):
         for offset, (name, state) in enumerate(steps)
     ]
     columns = ["tenant_id", "action_id", "seq", "offset", "received", "state", "body"]
-    await database.insert(Block("decisions", columns).of(rows))
+    await database.insert(Block("decisions", columns).with_rows(rows))
 
     failures = await incidents.failures(database)
 

@@ -1,7 +1,7 @@
 import pytest
 
 from amends.app.queries.many_actions import run_sql
-from amends.domain.access.tokens import Holder
+from amends.domain.access.tokens import TokenHolder
 from amends.domain.errors import AmendsError, BadQuery
 from amends.projections.queries import analyst
 from support.samples import event
@@ -87,7 +87,7 @@ async def test_each_guard_alone_keeps_a_token_to_its_tenants(
 ):
     await either_database.send(event("mine", tenant_id="it's é"), *[event("theirs")] * 2)
     monkeypatch.setattr(analyst, guard, off)
-    asker = Holder(name="vi", role="viewer", tenants=["it's é"])
+    asker = TokenHolder(name="vi", role="viewer", tenants=["it's é"])
     query = "WITH ((x, y) -> 1) AS `in` SELECT action_id FROM agent_actions"
 
-    assert (await run_sql(either_database.ledger.for_asker(asker), query))["rows"] == [["mine"]]
+    assert (await run_sql(either_database.ledger.for_requester(asker), query))["rows"] == [["mine"]]

@@ -64,7 +64,7 @@ async def test_the_chart_the_counters_and_the_queue_agree_with_the_actions(eithe
             }
         ) == Counter((str(a["ts"].date()), str(a["class"])) for a in rows)
 
-        lines = (await review_queue.outline(ledger, EVERYTHING))["items"]
+        lines = (await review_queue.summarise_queue(ledger, EVERYTHING))["items"]
         queued = {
             (a["tenant_id"], a["action_id"], a["tool"]) for a in rows if a["undo_state"] == "review"
         }
@@ -112,7 +112,7 @@ async def test_the_queue_is_by_each_tools_deadline_and_an_overdue_item_is_a_prob
     await driver.send(event("s", "slow"), event("usual", "sms", 1), event("q", "quick", 2))
     await driver.undo()
 
-    lines = (await review_queue.outline(driver.ledger, EVERYTHING))["items"]
+    lines = (await review_queue.summarise_queue(driver.ledger, EVERYTHING))["items"]
 
     items = (await driver.queue()).values()
     assert [(i["action_id"], i["overdue"]) for i in lines] == [
@@ -129,12 +129,12 @@ async def test_the_queue_is_by_each_tools_deadline_and_an_overdue_item_is_a_prob
 
 async def test_a_role_that_nobody_runs_lags_by_the_age_of_what_it_has_not_seen(ledger):
     await ledger.settle(event("a"))
-    assert not any((await health.health(ledger.ledger))["lag_seconds"].values())
+    assert not any((await health.read_health(ledger.ledger))["lag_seconds"].values())
     await ledger.plan("a", expect=1, wait=False)
     began = datetime.now(UTC)
     await ledger.send(event("b"))
 
-    found = await health.health(ledger.ledger)
+    found = await health.read_health(ledger.ledger)
 
     lag, waited = found["lag_seconds"], (datetime.now(UTC) - began).total_seconds()
     assert found["behind"]["projector"] == 1

@@ -8,7 +8,7 @@ from support.samples import event
 
 async def test_a_newer_schema_is_refused(open_driver, clickhouse):
     ledger = await open_driver(clickhouse=clickhouse)
-    await ledger.ledger.database.insert(Block("schema_versions", ["version"]).of([[99]]))
+    await ledger.ledger.database.insert(Block("schema_versions", ["version"]).with_rows([[99]]))
 
     with pytest.raises(Misuse, match="schema 99"):
         await open_driver(clickhouse=clickhouse)
@@ -29,12 +29,12 @@ async def test_an_upgrade_goes_on_where_the_slower_of_the_two_earlier_roles_stop
     reached = [("intake", 0, 9), ("intake", 0, 3), ("orphans", 0, 7), ("intake", 1, 5)]
     rows = [[role, "log", "actions", partition, position] for role, partition, position in reached]
     columns = ["role", "log_id", "topic", "partition", "position"]
-    await database.insert(Block("positions", columns).of(rows))
+    await database.insert(Block("positions", columns).with_rows(rows))
     await database.command("CREATE TABLE standings (key UInt128) ENGINE = MergeTree ORDER BY key")
 
     for _ in range(2):
         await database.command("DELETE FROM schema_versions WHERE version = 8")
-        await database.use(lambda client: migrations.migrate(client, database.name))
+        await database.run_job(lambda client: migrations.migrate(client, database.name))
 
     upgrade = "SELECT DISTINCT partition, position FROM positions WHERE role = 'upgrade'"
     assert await database.rows(upgrade) == [(0, 7)]

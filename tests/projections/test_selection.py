@@ -5,7 +5,7 @@ from pydantic import ValidationError
 
 from amends.app.ingest.file_import import read_id_list
 from amends.app.queries import many_actions
-from amends.domain.actions.selection import IdList, Listed, Selection
+from amends.domain.actions.selection import IdList, IdListRow, Selection
 from amends.domain.errors import AmendsError
 from support.samples import event, reported, update
 
@@ -80,7 +80,7 @@ def test_a_list_of_ids_reads_the_same_however_it_was_saved(tmp_path, content):
 
     rows = read_id_list(str(path)).rows
 
-    assert rows == [Listed("17", None, {"amount": 7.5}), Listed("b", "north")]
+    assert rows == [IdListRow("17", None, {"amount": 7.5}), IdListRow("b", "north")]
     assert str(rows[0].params["amount"]) == "7.50"
 
 
@@ -108,12 +108,12 @@ async def test_listed_ids_narrow_other_filters_and_carry_their_params(either_dat
         return Selection(ids_from=IdList("ids", rows), **filters)
 
     for rows, cause in (
-        ([Listed("z")], "No action"),
-        ([Listed("a"), Listed("a", None, {"n": 1})], "twice"),
+        ([IdListRow("z")], "No action"),
+        ([IdListRow("a"), IdListRow("a", None, {"n": 1})], "twice"),
     ):
         with pytest.raises(AmendsError, match=cause):
             await ledger.plan(selection=listing(*rows))
-    chosen = listing(*(Listed(name, None, {"n": name}) for name in "abc"), tool=["pay"])
+    chosen = listing(*(IdListRow(name, None, {"n": name}) for name in "abc"), tool=["pay"])
     assert (await ledger.undo(selection=chosen))["states"] == {"reversed": 1, "review": 1}
     assert (await ledger.plan(selection=chosen))["unused_params"] == 0
     await ledger.judge("approve", "c")

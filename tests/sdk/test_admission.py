@@ -9,7 +9,7 @@ from amends import AmendsError, Blocked
 from amends.app.gate import freezes, limits
 from amends.app.settings import Settings
 from amends.app.wiring import open_gate
-from amends.domain.gate.controls import Match
+from amends.domain.gate.controls import WriteFilter
 from amends.sdk.delivery.log_destination import LogDestination
 from support.processes import eventually
 
@@ -45,7 +45,7 @@ def cap(on_gate):
     """Set a limit in dollars, and say what it has used."""
 
     def set_(amount):
-        asked = limits.LimitRequest("cap", "ana", Match(), str(amount), "USD")
+        asked = limits.LimitRequest("cap", "ana", WriteFilter(), str(amount), "USD")
         return on_gate(lambda gate: limits.set_limit(gate, asked))["limits"][0]["used"]
 
     return set_
@@ -130,7 +130,7 @@ def test_a_freeze_that_is_heard_while_a_write_is_recorded_stops_it(
 
     def slowly(destination, events):
         monkeypatch.undo()
-        on_gate(lambda gate: freezes.freeze(gate, [Match()], False, True, "ana", None))
+        on_gate(lambda gate: freezes.freeze(gate, [WriteFilter()], False, True, "ana", None))
         eventually(lambda: sdk._recorder.check(action._draft.fields).frozen)
         return send(destination, events)
 

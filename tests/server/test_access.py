@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from amends.domain.access.tokens import Holder, Keyring, TokenCreated, TokenRevoked
+from amends.domain.access.tokens import Keyring, TokenCreated, TokenHolder, TokenRevoked
 from support.samples import event, reported, request
 from support.servers import ADMIN
 
@@ -159,10 +159,13 @@ def test_of_many_tokens_with_one_name_only_one_is_made(server, tenant):
 
 def test_a_creation_that_the_log_repeats_does_not_bring_a_revoked_token_back():
     said = {"sha256": "hash", "at": datetime.now(UTC), "by": "ana"}
-    created, keyring = TokenCreated(holder=Holder(name="desk", role="agent"), **said), Keyring()
+    created, keyring = (
+        TokenCreated(holder=TokenHolder(name="desk", role="agent"), **said),
+        Keyring(),
+    )
 
     for entry in (created, TokenRevoked(**said), created):
-        keyring.fold(entry)
+        keyring.apply(entry)
 
     assert (keyring.live, keyring.named("desk")) == ({}, None)
 

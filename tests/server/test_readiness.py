@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 import pytest
 
 from amends.app.ingest.readiness import Readiness
-from amends.app.ingest.receiver import Reception
+from amends.app.ingest.receiver import EventReceiver
 from amends.domain.errors import Unavailable
 from amends.domain.offsets import Topic
 
@@ -56,7 +56,7 @@ async def test_each_fault_is_noticed_and_passes_with_nothing_written(ledger, mon
     ledger = ledger.ledger
     before = await ledger.log.ends()
 
-    with closing(Reception(ledger)) as reception:
+    with closing(EventReceiver(ledger)) as reception:
         readiness = Readiness(ledger, reception)
         faults = [full_disk, read_only, locked_as_by_a_restore, moved_away]
         for fault in [*(each(ledger, monkeypatch) for each in faults), dead_reader(reception)]:

@@ -16,7 +16,7 @@ import pytest
 import urllib3
 
 from amends import Ledger
-from amends.app.ingest.receiver import Body, Reception
+from amends.app.ingest.receiver import Body, EventReceiver
 from amends.domain import bounds
 from amends.domain.access import tokens
 from amends.domain.errors import Unavailable
@@ -146,7 +146,7 @@ async def test_a_reader_that_takes_too_long_is_replaced_and_nothing_is_stored(le
     def body(name):
         return Body(json.dumps(event(name)).encode(), "application/json", {})
 
-    with closing(Reception(ledger.ledger)) as reception:
+    with closing(EventReceiver(ledger.ledger)) as reception:
         with monkeypatch.context() as patched:
             patched.setattr(bounds, "READ_SECONDS", 0)
             with pytest.raises(Unavailable, match="in time"):

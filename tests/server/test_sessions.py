@@ -87,7 +87,7 @@ def test_sign_outs_are_forgotten_once_they_have_run_out_and_not_by_one_wrong_clo
 
     def sign_out_at(hour):
         at = start + timedelta(hours=hour)
-        keyring.fold(
+        keyring.apply(
             TokenRevoked(sha256=str(hour), session_runs_out=at + bounds.SESSION, at=at, by="vi")
         )
 
@@ -137,7 +137,7 @@ def test_a_cookie_that_was_altered_or_has_run_out_names_nobody():
     expired = cookie_from(sessions, bounds.SESSION + timedelta(seconds=1))
     others = [cookie.replace("viewers-hash", "admin"), expired, "", "é.é"]
 
-    assert Sessions(ADMIN).read(cookie).token_name == "viewers-hash"
+    assert Sessions(ADMIN).read(cookie).token_id == "viewers-hash"
     assert [sessions.read(each) for each in others] == [None] * 4
     assert Sessions(ADMIN + "x").read(cookie) is None
 
@@ -154,7 +154,7 @@ def test_a_cookie_has_one_spelling_so_that_its_sign_out_cannot_be_dodged():
 def test_a_cookie_from_a_server_whose_clock_is_ahead_works():
     sessions = Sessions(ADMIN)
 
-    assert sessions.read(cookie_from(sessions, timedelta(seconds=-30))).token_name == "viewers-hash"
+    assert sessions.read(cookie_from(sessions, timedelta(seconds=-30))).token_id == "viewers-hash"
 
 
 @pytest.mark.parametrize(

@@ -78,7 +78,7 @@ def test_naming_what_is_anothers_is_like_naming_what_does_not_exist(server, thei
         }
         rest = {"verdict": "reject", "cause": "c", "test": "t", "expect": 1}
         for use_case in USE_CASES.values():
-            fields = use_case.request.model_fields
+            fields = use_case.request_model.model_fields
             for name in values.keys() & fields.keys() if "role" not in fields else ():
                 for value in values[name]:
                     body = {name: value} | {k: v for k, v in rest.items() if k in fields}

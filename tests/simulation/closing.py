@@ -1,6 +1,6 @@
 """The closing audit: once all has settled, the ledger's answers against what really happened."""
 
-from amends.domain.offsets import AGENT_TOPICS, source
+from amends.domain.offsets import AGENT_TOPICS, source_number
 from amends.streams.state import index
 from simulation.story import CATALOG
 from simulation.world import Broken
@@ -57,7 +57,11 @@ class Closing:
             ):
                 place = f"{partition}@{offset}"
                 is_bad = b'"unreadable"' in value
-                if not (place in tables.rejects if is_bad else (source(partition), offset) in kept):
+                if not (
+                    place in tables.rejects
+                    if is_bad
+                    else (source_number(partition), offset) in kept
+                ):
                     raise Broken("event lost", f"{place} is not where it belongs")
         folded = {report.place for record in tables.actions.values() for report in record.reports}
         for place in tables.reports.keys() - folded:

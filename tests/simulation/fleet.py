@@ -12,8 +12,8 @@ from amends.app.runtime.faust_jobs import faust_jobs
 from amends.app.settings import Settings
 from amends.compensators.executor import Executor
 from amends.compensators.registry import CompensatorRegistry
-from amends.compensators.transports.python import Function
-from amends.compensators.worker import Worker
+from amends.compensators.transports.python import PythonFunction
+from amends.compensators.worker import CompensatorWorker
 from amends.domain.roles import STREAM_ROLES, Role
 from amends.streams.gate.gate import Gate
 from amends.streams.log.protocol import PositionLost
@@ -47,13 +47,13 @@ class _Audited:
         self._calls.registry.auditor.check_breakers(self._decisions.pauses)
 
 
-class _Worker(_Audited, Worker): ...
+class _Worker(_Audited, CompensatorWorker): ...
 
 
 class _Executor(_Audited, Executor): ...
 
 
-class _OnThisLoop(Function):
+class _OnThisLoop(PythonFunction):
     async def _call(self, argument):
         return await self.function(argument, _STEP_BEGAN.get())
 
@@ -159,7 +159,7 @@ class Fleet:
             jobs = faust_jobs(ledger, roles, callers, None)
         else:
             jobs = [
-                workers.every_tick(ledger.pipeline.keep_up),
+                workers.every_tick(ledger.pipeline.run_own_roles),
                 *map(workers.keep_calling, callers),
             ]
         try:

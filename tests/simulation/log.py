@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 
 from amends.domain.errors import Unavailable
 from amends.domain.offsets import FACTS, Partition, Topic
-from amends.streams.log.protocol import Batch, PositionLost, Stored
+from amends.streams.log.protocol import Batch, PlainRecord, PositionLost
 from simulation.loop import end_early
 
 PARTITIONS = dict.fromkeys(Topic, 1) | {Topic.ACTIONS: 3}
@@ -139,6 +139,6 @@ class Log:
     def _store(self, partition, values):
         records, received = self.records[partition], int(self.world.clock().timestamp() * 1000)
         for value in values:
-            records.append(Stored(len(records), received, value))
+            records.append(PlainRecord(len(records), received, value))
             self.on_record(partition, records[-1])
         self.announce([partition])

@@ -6,14 +6,14 @@ The use cases are mostly SQL. In their place, a command shows the published rows
 from contextlib import suppress
 
 from amends.app.gate import freezes
-from amends.app.queries.freshness import freshen
+from amends.app.queries.freshness import try_catch_up
 from amends.app.runtime import workers
 from amends.app.undo import confirmation
 from amends.domain.errors import AmendsError
 from amends.domain.offsets import Topic
 from amends.domain.review import verdicts
 from amends.domain.undo.decisions import QUEUED, is_open
-from amends.domain.undo.entries import Member, PlanSeal, chunks, encode_entry
+from amends.domain.undo.entries import Member, PlanSeal, encode_entry, split_into_chunks
 from amends.domain.undo.triage import request_undo
 from amends.streams.log.protocol import batched
 from simulation.loop import Process
@@ -48,7 +48,9 @@ class People:
 
     async def release_pauses(self):
         for incident in self._auditor.record.incidents_to_resume():
-            await freezes.control(self._fleet.open(()), "resume", "ops", None, incident=incident)
+            await freezes.append_control(
+                self._fleet.open(()), "resume", "ops", None, incident=incident
+            )
 
     def _run(self, command):
         name = f"person-{len(self._commands) + 1}"
@@ -96,20 +98,20 @@ class People:
         outcome = "compensated" if verdict == "done" else None
         request = confirmation.new_request(by, None, verdict=verdict, outcome=outcome)
         edits = {key: {} for key in keys}
-        proposals = verdicts.propose(edits, request, related, undos, ledger.policy).values()
+        proposals = verdicts.preview_verdict(edits, request, related, undos, ledger.policy).values()
         if not any(proposal.obstacle for proposal in proposals):
             await _commit(ledger, request, [proposal.member for proposal in proposals])
 
     async def _brake(self, ledger, by, dice):
         incident = dice.choice([None, None, *INCIDENTS])
         with suppress(AmendsError):
-            await freezes.control(ledger, "pause", by, None, incident=incident)
+            await freezes.append_control(ledger, "pause", by, None, incident=incident)
         await self._world.wait(2, 8)
-        await freezes.control(ledger, "resume", by, None, incident=incident)
+        await freezes.append_control(ledger, "resume", by, None, incident=incident)
 
     async def _read(self, ledger, by, dice):
         asked = self._world.now
-        as_of = await freshen(ledger)
+        as_of = await try_catch_up(ledger)
         self._auditor.answer_given(asked, as_of, ledger.database.tables.related()[0].actions)
 
 
@@ -122,7 +124,10 @@ async def _commit(ledger, request, members):
     if not members:
         return
     seal = PlanSeal(plan_id=request.id, request=request, selection={}, expected=len(members))
-    for values in (*batched(map(encode_entry, chunks(request.id, members))), [encode_entry(seal)]):
+    for values in (
+        *batched(map(encode_entry, split_into_chunks(request.id, members))),
+        [encode_entry(seal)],
+    ):
         await ledger.log.append(Topic.DECISIONS, values)
-    if ledger.pipeline.own:
-        await workers.until_idle(ledger, ledger.worker())
+    if ledger.pipeline.own_roles:
+        await workers.run_until_idle(ledger, ledger.worker())

@@ -122,7 +122,7 @@ class _Run:
             processor = self.fleet.ledgers[process].pipeline.processor
             if processor.state.store.times_opened:
                 with suppress(PositionLost):  # It would exit, and be filled at its next start.
-                    async with processor.turn() as state:
+                    async with processor.open_state() as state:
                         await processor.reach(await self.log.ends())
                         closing.audit_store(process.name, state)
 
@@ -133,9 +133,9 @@ class _Run:
         new = self.fleet.tables = Tables()
         self.log.cuts.clear()
         ledger = self.fleet.open(tuple(Role), "new")
-        await workers.until_idle(ledger, ledger.worker(watch=True))
+        await workers.run_until_idle(ledger, ledger.worker(watch=True))
         if self.has_proposals:
-            await workers.until_idle(ledger, ledger.executor())
+            await workers.run_until_idle(ledger, ledger.executor())
         if (self.auditor.record.decisions, self.auditor.calls) != before:
             raise Broken("replay decides", "a replay of the log has added to it")
         if as_rows(new.actions.values()) != as_rows(old.actions.values()):

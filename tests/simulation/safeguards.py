@@ -4,7 +4,7 @@ from datetime import timedelta
 from types import SimpleNamespace
 
 from amends.compensators import calls_in_flight, executor, worker
-from amends.domain.incidents.pauses import Pauses, counts
+from amends.domain.incidents.pauses import Pauses, is_breaker_failure
 from amends.domain.undo import attempts, objections, triage
 from amends.domain.undo.decisions import CLOSED, Decision, Request
 from amends.domain.undo.entries import PlanChunk, PlanSeal, encode_entry
@@ -106,22 +106,22 @@ async def executors_lateness_check(real, made, call):
     await real(_with_a_stopped_clock(made) if is_proposal else made, call)
 
 
-does_nothing(attempts, "taken", "twin-check-at-launch", False)
+does_nothing(attempts, "is_handled_by_duplicate", "twin-check-at-launch", False)
 
 
-@switches_off(worker.Worker, "_launch")
+@switches_off(worker.CompensatorWorker, "_launch")
 def look_for_new_twins(real, launcher, claim, before, related, latest):
     return real(launcher, claim, before, related, related)
 
 
-@switches_off(worker.Worker, "_launch")
+@switches_off(worker.CompensatorWorker, "_launch")
 def brake_check_at_launch(real, *arguments):
-    with replaced(Pauses, "holds_back", lambda pauses, undo: False):
+    with replaced(Pauses, "is_paused", lambda pauses, undo: False):
         return real(*arguments)
 
 
-does_nothing(attempts, "overdue", "lost-attempts-time-out")
-does_nothing(attempts, "give_way", "blocked-attempts-give-way")
+does_nothing(attempts, "judge_overdue", "lost-attempts-time-out")
+does_nothing(attempts, "stop_if_blocked", "blocked-attempts-give-way")
 
 
 def _with_a_stopped_clock(made):
@@ -190,7 +190,7 @@ def a_report_counts_once(real, undo, **named):
     return real(undo.replace(heard=()), **named)
 
 
-@switches_off(requests, "join")
+@switches_off(requests, "join_plan")
 def a_plan_joins_what_is_in_hand(real, undo, plan):
     return None if undo.state in CLOSED else real(undo, plan)
 
@@ -253,7 +253,7 @@ def position_after_tasks(real, state, rows_head):
 
 @switches_off(Processor, "receive_facts")
 async def gaps_in_facts_are_read(real, processor, facts):
-    async with processor.turn():
+    async with processor.open_state():
         processor._apply(facts)
 
 
@@ -266,6 +266,6 @@ async def refill_from_the_database(real, processor, database, positions, starts)
 @switches_off(decision_log, "apply_decisions")
 def lost_failures_trip_no_breaker(real, state, batch):
     for record, entry in updates._entries(batch.records):
-        if isinstance(entry, Decision) and counts(entry):
+        if isinstance(entry, Decision) and is_breaker_failure(entry):
             state.write({updates.PAUSES + index.by_offset(record.offset): record.value})
     return real(state, batch)

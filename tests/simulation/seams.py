@@ -29,8 +29,8 @@ _LAYERS = (
 )
 _STAND_INS = [
     (action_rows, "blocks", tables.blocks),
-    (generations, "still_needed", tables.still_needed),
-    (refill, "identity", tables.identity),
+    (generations, "names_to_keep", tables.names_to_keep),
+    (refill, "database_uuid", tables.database_uuid),
     (refill, "pages", tables.pages),
     (faust_jobs, "FaustRole", Agent),
     (folders, "Store", FragileStore),

@@ -5,7 +5,7 @@ from collections import defaultdict
 from msgspec import json
 
 from amends.domain.actions.action import Key
-from amends.domain.actions.fold import FoldedAction
+from amends.domain.actions.fold import to_action
 from amends.domain.actions.records import ActionRecord
 from amends.domain.actions.related import RelatedActions
 from amends.domain.actions.reports import Report
@@ -51,7 +51,7 @@ class Tables:
     def related(self):
         """All actions, and where the undo of each stands."""
         records, dependants = self.actions.values(), defaultdict(list)
-        actions = [FoldedAction(folded) for record in records if (folded := record.fold())]
+        actions = [to_action(folded) for record in records if (folded := record.fold())]
         for action in actions:
             for cause in action.caused_by:
                 dependants[Key(action.tenant_id, cause)].append(action.key)
@@ -95,11 +95,11 @@ def blocks(records):
     return [Block("actions", (), bytearray(json.Encoder().encode_lines(rows)))] if rows else []
 
 
-async def identity(database):
+async def database_uuid(database):
     return database.name
 
 
-async def still_needed(database):
+async def names_to_keep(database):
     return [database.name]
 
 

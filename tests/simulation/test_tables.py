@@ -2,7 +2,7 @@
 
 import pytest
 
-from amends.projections.clickhouse.blocks import joined
+from amends.projections.clickhouse.blocks import merge_by_table
 from amends.projections.clickhouse.database import Database, QueryQuota
 from amends.projections.queries import refill
 from amends.projections.sinks import action_rows
@@ -30,7 +30,9 @@ async def test_clickhouse_keeps_the_same_rows_of_the_same_inserts(tables, tmp_pa
     async with Database.open(tmp_path / "clickhouse", "amends", QueryQuota()) as database:
         size = len(tables.inserted) // INSERTS + 1
         for start in range(0, len(tables.inserted), size):
-            await database.insert(*joined(for_clickhouse(tables.inserted[start : start + size])))
+            await database.insert(
+                *merge_by_table(for_clickhouse(tables.inserted[start : start + size]))
+            )
         actions = await database.rows("SELECT action_id, version, undo_state FROM actions FINAL")
         positions = await database.rows(
             "SELECT role, log_id, topic, partition, max(position), max(latest_ms) FROM positions "

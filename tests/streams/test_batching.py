@@ -10,7 +10,7 @@ from amends.domain.offsets import Partition, Span, Topic
 from amends.domain.roles import Role
 from amends.projections.clickhouse.blocks import Block
 from amends.streams.insert_buffer import InsertBuffer
-from amends.streams.projector import Projected
+from amends.streams.projector import ProjectedBatch
 from support.samples import event
 
 ACTIONS, UNDOS = Partition(Topic.ACTIONS), Partition(Topic.UNDOS)
@@ -19,7 +19,7 @@ ACTIONS, UNDOS = Partition(Topic.ACTIONS), Partition(Topic.UNDOS)
 def weighing(size, offset=0):
     block = Block("reports", ())
     block.data += b"x" * size
-    return Projected(ACTIONS, offset, offset + 1, [block], None, 0)
+    return ProjectedBatch(ACTIONS, offset, offset + 1, [block], None, 0)
 
 
 async def is_waiting(task):
@@ -27,7 +27,7 @@ async def is_waiting(task):
 
 
 async def test_batches_wait_for_each_other_until_enough_have_come(monkeypatch):
-    monkeypatch.setattr(bounds, "GATHER_BYTES", 10)
+    monkeypatch.setattr(bounds, "INSERT_BUFFER_BYTES", 10)
     insert_buffer, batches = InsertBuffer(3600), [weighing(5, n) for n in range(3)]
     await insert_buffer.put(batches[0])
     assert await insert_buffer.take() == batches[:1]
@@ -41,7 +41,11 @@ async def test_batches_wait_for_each_other_until_enough_have_come(monkeypatch):
 
 
 async def test_a_full_gathering_holds_up_the_next_batch():
-    insert_buffer, full, next_ = InsertBuffer(3600), weighing(bounds.GATHER_BYTES), weighing(1, 1)
+    insert_buffer, full, next_ = (
+        InsertBuffer(3600),
+        weighing(bounds.INSERT_BUFFER_BYTES),
+        weighing(1, 1),
+    )
     await insert_buffer.put(full)
 
     putting = asyncio.create_task(insert_buffer.put(next_))

@@ -123,10 +123,10 @@ async def test_a_log_that_has_lost_the_position_is_an_error_and_never_a_skip(
 async def test_an_answer_says_how_far_behind_it_is_when_no_worker_runs(ledger, monkeypatch):
     monkeypatch.setattr("amends.domain.bounds.ANSWER_STALL_SECONDS", 0.1)
     await ledger.send(event("a"), event("b"))
-    ledger.ledger.pipeline.own = ()
+    ledger.ledger.pipeline.own_roles = ()
 
     stale = await ledger.radius()
-    ledger.ledger.pipeline.own = STREAM_ROLES
+    ledger.ledger.pipeline.own_roles = STREAM_ROLES
     fresh = await ledger.radius()
 
     assert [(r["actions"], r["as_of"]["behind"]) for r in (stale, fresh)] == [(0, 2), (2, 0)]

@@ -14,6 +14,6 @@ async def test_a_value_is_looked_for_only_under_its_own_kind_and_tenant(either_d
     )
     values = {"call": [("default", "x"), ("default", None)], "ref": [("default", "1é")], "key": []}
 
-    found = await actions.sharing(ledger.ledger.database, values)
+    found = await actions.keys_sharing(ledger.ledger.database, values)
 
     assert sorted(found) == [key("by call"), key("by ref")]

@@ -5,7 +5,7 @@ import pytest
 from amends.domain.offsets import DECISIONS, Partition, Topic
 from amends.domain.roles import Role
 from amends.streams.pipeline import Pipeline
-from amends.streams.publisher import forget_what_is_done
+from amends.streams.publisher import drop_finished_tasks
 from amends.streams.state.folders import StoreFolders
 from support.samples import event, reported, update
 
@@ -47,9 +47,9 @@ async def test_a_standby_that_was_ahead_finds_the_orphan_that_the_active_one_nev
     await active.advance(Role.DECIDER, before_the_child)
     await standby.processor.reach({DECISIONS: await log.end(DECISIONS)})
 
-    async with standby.processor.turn():
-        forget_what_is_done(standby.processor, standby.positions)
-    await standby.keep_up()
+    async with standby.processor.open_state():
+        drop_finished_tasks(standby.processor, standby.positions)
+    await standby.run_own_roles()
 
     assert await rows(ledger, "undo_state") == [("child", "orphaned"), ("root", "reversed")]
 
@@ -58,9 +58,9 @@ async def test_one_that_lacks_a_commit_does_not_close_what_the_other_has_reopene
     await ledger.send(event("a", status="held"))
     await ledger.undo()
     ahead, behind = decider(), decider()
-    await behind.keep_up()
+    await behind.run_own_roles()
     await ledger.send(update("a", status="committed"))
-    await ahead.keep_up()
+    await ahead.run_own_roles()
     reopened = await ledger.ledger.log.end(DECISIONS)
 
     await behind.processor.reach({DECISIONS: reopened})
@@ -77,7 +77,7 @@ async def test_positions_that_two_have_stored_at_once_hide_no_work(ledger, decid
     await active.advance(Role.DECIDER, {ACTIONS: 1})
     await deposed.positions.store(Role.DECIDER, {UNDOS: 1})  # Its insert was on the way.
 
-    await active.keep_up()
+    await active.run_own_roles()
 
     assert await rows(ledger, "status") == [("a", "committed")]
 
@@ -85,9 +85,9 @@ async def test_positions_that_two_have_stored_at_once_hide_no_work(ledger, decid
 async def test_a_refilled_store_writes_the_row_whose_cause_came_last(ledger, decider):
     await ledger.settle(event("child", call_id="call", args={"order": "o-1"}, second=2))
     await ledger.send(event("maker", call_id="call", external_ref="o-1", second=1))
-    ledger.ledger.pipeline.own = [Role.PROJECTOR]
-    await ledger.ledger.pipeline.keep_up()
+    ledger.ledger.pipeline.own_roles = [Role.PROJECTOR]
+    await ledger.ledger.pipeline.run_own_roles()
 
-    await decider().keep_up()
+    await decider().run_own_roles()
 
     assert await rows(ledger, "caused_by") == [("child", ["maker"]), ("maker", [])]

@@ -48,7 +48,7 @@ class Driver:
 
     async def work(self):
         for caller in workers.callers_for(self.ledger, tuple(Role)):
-            await workers.until_idle(self.ledger, caller)
+            await workers.run_until_idle(self.ledger, caller)
 
     async def actions(self, **filters):
         answer = await many_actions.list_actions(self.ledger, Selection(**filters), False, 100_000)
@@ -69,7 +69,7 @@ class Driver:
 
     async def judge(self, verdict, *ids, by="ben", selection=None, **options):
         asked = verdicts.VerdictRequest(verdict, by, ids, selection or Selection(), **options)
-        return await verdicts.judge(self.ledger, asked)
+        return await verdicts.give_verdict(self.ledger, asked)
 
     async def queue(self, **filters):
         answer = await review_queue.list_reviews(self.ledger, Selection(**filters))

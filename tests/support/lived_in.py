@@ -19,8 +19,8 @@ from amends.app.settings import Settings
 from amends.app.wiring import open_ledger
 from amends.domain.actions.selection import EVERYTHING
 from amends.domain.events.parser import normalise
-from amends.domain.gate.controls import Match
-from amends.domain.gate.write_checks import Ask
+from amends.domain.gate.controls import WriteFilter
+from amends.domain.gate.write_checks import GateRequest
 from amends.domain.offsets import Topic
 from amends.domain.values import exact_json
 from support.drivers import Driver
@@ -100,9 +100,11 @@ async def fill(driver, provider):
 
     gate = ledger.gate
     await tokens.create(gate, "desk", "agent", by="ana")
-    await freezes.freeze(gate, [Match(tool="sms")], by="ana")
-    await limits.set_limit(gate, limits.LimitRequest("few", "ana", Match(), count=3))
-    await gate.ask([Ask.of(normalise(event("booked", status="started", **other), ledger.catalog))])
+    await freezes.freeze(gate, [WriteFilter(tool="sms")], by="ana")
+    await limits.set_limit(gate, limits.LimitRequest("few", "ana", WriteFilter(), count=3))
+    await gate.ask(
+        [GateRequest.of(normalise(event("booked", status="started", **other), ledger.catalog))]
+    )
     await driver.settle(update("booked", status="committed"))
     await driver.work()
     await freezes.freeze_undos(ledger, by="ana")
@@ -133,7 +135,7 @@ async def answers(ledger):
 
 async def answers_after_a_restore(ledger, before):
     """With the freeze of the executor lifted, and the freezes' authors and times as `before`."""
-    await freezes.freeze(ledger.gate, [Match()], executor=True, frozen=False)
+    await freezes.freeze(ledger.gate, [WriteFilter()], executor=True, frozen=False)
     await freezes.freeze_undos(ledger, by="ana")
     found = await answers(ledger)
     found["freezes"]["freezes"][-1]["since"] = before["freezes"]["freezes"][-1]["since"]

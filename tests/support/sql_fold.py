@@ -10,7 +10,7 @@ from amends.domain.actions.action import (
     Action,
     ToolRun,
     fold_runs,
-    received_at,
+    receive_time_of,
 )
 from amends.domain.events.models import OBJECT_FIELDS, STATUSES
 from amends.domain.values import exact_json
@@ -101,7 +101,7 @@ def _action(row):
     }
     row |= {name: read(row[name]) for name, read in readers.items() if row[name] is not None}
     times = {row["ts"], *map(datetime.fromisoformat, row.pop("times"))}
-    meanings = {exact_json.meaning(exact_json.loads(args)) for args in row.pop("all_args")}
+    meanings = {exact_json.comparison_key(exact_json.loads(args)) for args in row.pop("all_args")}
     row["conflicts"] = ("tool",) * (row.pop("tools") > 1) + ("args",) * (len(meanings) > 1)
     parts = map(exact_json.loads, row.pop("all_other"))
     row["other"] = {name: value for part in parts for name, value in part.items()}
@@ -112,5 +112,5 @@ def _action(row):
 
 def _run(row):
     attempt, ts, place, status, *rest = row
-    times = datetime.fromisoformat(ts), received_at(place), received_at(place)
+    times = datetime.fromisoformat(ts), receive_time_of(place), receive_time_of(place)
     return ToolRun(attempt, *times, status, status == "started", place, *rest)

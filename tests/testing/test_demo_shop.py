@@ -5,13 +5,13 @@ from importlib import import_module
 
 import pytest
 
-from amends.demo.project_folder import lay_out
+from amends.demo.project_folder import create_demo_folder
 from amends.testing import CASES, Subject, prove
 
 
 @pytest.fixture
 def shop(tmp_path, monkeypatch):
-    lay_out(tmp_path)
+    create_demo_folder(tmp_path)
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     yield import_module("shop")

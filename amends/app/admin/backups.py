@@ -22,56 +22,56 @@ from amends.app.admin.restore_checklist import Checklist, checklist
 from amends.app.undo.completion import Progress
 from amends.app.wiring import Ledger
 from amends.domain.errors import AmendsError
-from amends.domain.gate.controls import CatalogRecorded, Freeze, Match
+from amends.domain.gate.controls import CatalogRecorded, Freeze, WriteFilter
 from amends.domain.offsets import (
     CHECKSUMS,
     CONTROLS,
+    CRITICAL_TOPICS,
     DECISIONS,
-    KEPT_TOPICS,
     Offsets,
     Partition,
     Span,
 )
 from amends.domain.roles import Role
-from amends.domain.undo.entries import Control, encode_entry
-from amends.formats.exports import Header, Reader, Writer
-from amends.formats.items import NotReadable, cause_of
-from amends.projections.sinks.log_rows import clamped
+from amends.domain.undo.entries import UndoControl, encode_entry
+from amends.formats.exports import ExportReader, ExportWriter, Header
+from amends.formats.items import UnreadableFile, cause_of
+from amends.projections.sinks.log_rows import clamp_ms
 from amends.streams.gate.controls_log import ControlsLog
 from amends.streams.log.protocol import (
     FILLER,
     Log,
     NotEmpty,
+    PlainRecord,
     PositionLost,
-    Stored,
     batched,
-    expired,
-    message,
+    expired_starts,
+    message_bytes,
 )
 
-Records = Iterator[tuple[Partition, Stored]]
+Records = Iterator[tuple[Partition, PlainRecord]]
 
 
-class Moved(TypedDict):
+class Transfer(TypedDict):
     file: str
     log: str
     events: int
     taken_at: datetime
 
 
-class Exported(Moved):
+class Exported(Transfer):
     expired: int  # Events that retention had deleted.
 
 
-class Restored(Moved):
+class Restored(Transfer):
     to_check: Checklist
 
 
 async def export(log: Log, path: Path, progress: Progress) -> Exported:
     """Write the log to a file. This needs no database, and workers may keep running."""
-    starts, controls = dict(await expired(log)), ControlsLog(log, lenient=True)
+    starts, controls = dict(await expired_starts(log)), ControlsLog(log, lenient=True)
     await controls.record_loss()
-    await controls.now()
+    await controls.current()
     # Take these ends first, so that no decision or checksum refers to a record past the export.
     at = datetime.now(UTC)
     early_ends = {partition: await log.end(partition) for partition in (DECISIONS, CHECKSUMS)}
@@ -80,12 +80,16 @@ async def export(log: Log, path: Path, progress: Progress) -> Exported:
     starts |= {CONTROLS: controls.start, CHECKSUMS: (await log.starts())[CHECKSUMS]}
     done = sum(starts.values())
     with _atomic_write(path) as file:
-        writer = Writer(file, ends, at)
+        writer = ExportWriter(file, ends, at)
         # Write the decisions first: a worker that saw actions without them would undo those again.
-        for partition in sorted(ends, key=lambda p: ([*KEPT_TOPICS, p.topic].index(p.topic), p)):
+        for partition in sorted(
+            ends, key=lambda p: ([*CRITICAL_TOPICS, p.topic].index(p.topic), p)
+        ):
             async for batch in log.read(Span(partition, starts.get(partition, 0), ends[partition])):
                 records = (
-                    Stored(record.offset, clamped(record.timestamp), message(record, partition))
+                    PlainRecord(
+                        record.offset, clamp_ms(record.timestamp), message_bytes(record, partition)
+                    )
                     for record in batch.records
                 )
                 writer.add(partition, (record for record in records if record.value != FILLER))
@@ -144,20 +148,20 @@ async def _disposable_ends(log: Log) -> Offsets:
     return ends
 
 
-def _freezes(header: Header) -> dict[Partition, Stored]:
+def _freezes(header: Header) -> dict[Partition, PlainRecord]:
     """Make the two freezes, dated as the export is, so that a repeated restore writes the same."""
     at = header.at.replace(tzinfo=header.at.tzinfo or UTC)
     note = "restored from a backup: what is pending may have been carried out since"
-    pause = Control(act="pause", at=at, by="amends", note=note)
-    freeze = Freeze(what="executor", match=Match(), at=at, by="amends", note=note)
+    pause = UndoControl(act="pause", at=at, by="amends", note=note)
+    freeze = Freeze(what="executor", match=WriteFilter(), at=at, by="amends", note=note)
     values = {DECISIONS: encode_entry(pause), CONTROLS: freeze.model_dump_json().encode()}
     return {
-        partition: Stored(header.ends.get(partition, 0), int(1000 * at.timestamp()), value)
+        partition: PlainRecord(header.ends.get(partition, 0), int(1000 * at.timestamp()), value)
         for partition, value in values.items()
     }
 
 
-def _with_freezes(records: Records, freezes: dict[Partition, Stored]) -> Records:
+def _with_freezes(records: Records, freezes: dict[Partition, PlainRecord]) -> Records:
     """Insert the freezes after the decisions and controls, which an export begins with."""
     waiting = dict(freezes)
     for partition, record in records:
@@ -171,8 +175,8 @@ def _with_freezes(records: Records, freezes: dict[Partition, Stored]) -> Records
 def _fill_gaps(records: Records, ends: Offsets) -> Records:
     """Fill the offsets that transactions and retention left empty, since no log can skip any."""
 
-    def fillers(partition: Partition, end: int, at: int) -> Iterable[tuple[Partition, Stored]]:
-        return ((partition, Stored(n, at, FILLER)) for n in range(reached[partition], end))
+    def fillers(partition: Partition, end: int, at: int) -> Iterable[tuple[Partition, PlainRecord]]:
+        return ((partition, PlainRecord(n, at, FILLER)) for n in range(reached[partition], end))
 
     reached, latest = dict.fromkeys(ends, 0), dict.fromkeys(ends, 0)
     for partition, record in records:
@@ -185,13 +189,13 @@ def _fill_gaps(records: Records, ends: Offsets) -> Records:
 
 
 @contextmanager
-def _open_export(path: Path) -> Iterator[Reader]:
+def _open_export(path: Path) -> Iterator[ExportReader]:
     try:
         if path.exists() and not path.is_file():
-            raise NotReadable("it is read twice, so it has to be a plain file")
+            raise UnreadableFile("it is read twice, so it has to be a plain file")
         with path.open("rb") as file:
-            yield Reader(file)
-    except (NotReadable, OSError) as error:
+            yield ExportReader(file)
+    except (UnreadableFile, OSError) as error:
         raise AmendsError(f"Cannot restore {path}: {cause_of(error)}.") from None
 
 

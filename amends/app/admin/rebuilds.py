@@ -9,21 +9,21 @@ from typing_extensions import TypedDict
 
 from amends.app.gate import freezes
 from amends.app.incidents import alerter
-from amends.app.queries.freshness import AsOf, freshen
+from amends.app.queries.freshness import AsOf, try_catch_up
 from amends.app.undo.completion import Progress
 from amends.app.wiring import Ledger
 from amends.domain import bounds
 from amends.domain.errors import AmendsError, Misuse
-from amends.domain.gate.controls import Match
-from amends.domain.offsets import KEPT_TOPICS, Offsets, Partition, behind
+from amends.domain.gate.controls import WriteFilter
+from amends.domain.offsets import CRITICAL_TOPICS, Offsets, Partition, count_behind
 from amends.domain.roles import STREAM_ROLES, Role
 from amends.projections.clickhouse import generations
-from amends.projections.clickhouse.connections import Damaged, QueryError
+from amends.projections.clickhouse.connections import DatabaseDamaged, QueryError
 from amends.projections.queries import differences
 from amends.projections.queries.differences import Difference
 from amends.projections.sinks import catalogs
-from amends.streams.log.protocol import PositionLost, expired
-from amends.streams.pipeline import Pipeline, read_by
+from amends.streams.log.protocol import PositionLost, expired_starts
+from amends.streams.pipeline import Pipeline, ends_read_by
 
 
 class Rebuilt(TypedDict):
@@ -46,18 +46,20 @@ async def rebuild(ledger: Ledger, accept_loss: bool, progress: Progress) -> Rebu
     """Project the log into a new database and switch to it. Workers and servers keep running."""
     old, log = ledger.pipeline, ledger.log
     with suppress(QueryError):
-        if not ledger.catalog.tools and any(await catalogs.others(old.database, ledger.catalog)):
+        if not ledger.catalog.tools and any(
+            await catalogs.other_tool_counts(old.database, ledger.catalog)
+        ):
             raise Misuse(
                 "The ledger was projected with a catalog, and there is none here. A rebuild would "
                 "forget its classes and redactions. Set AMENDS_CATALOG."
             )
-    starts, truncated = await expired(log), await _find_truncated(ledger, accept_loss)
+    starts, truncated = await expired_starts(log), await _find_truncated(ledger, accept_loss)
     if starts and not accept_loss:
         raise PositionLost(min(starts), 0)
-    if must_freeze := any(partition.topic in KEPT_TOPICS for partition in truncated):
+    if must_freeze := any(partition.topic in CRITICAL_TOPICS for partition in truncated):
         note = "A rebuild found that the log has lost decisions or holds."
-        await freezes.control(ledger, "pause", "amends", note)
-        await freezes.freeze(ledger.gate, [Match()], executor=True, by="amends", note=note)
+        await freezes.append_control(ledger, "pause", "amends", note)
+        await freezes.freeze(ledger.gate, [WriteFilter()], executor=True, by="amends", note=note)
 
     async with old.draft("rebuild", STREAM_ROLES) as new:
         for role in STREAM_ROLES:
@@ -66,14 +68,14 @@ async def rebuild(ledger: Ledger, accept_loss: bool, progress: Progress) -> Rebu
         await new.catch_up()  # Again, for the far fewer events that arrived meanwhile.
         with suppress(QueryError):
             await old.positions.refresh()
-        await alerter.hand_over(old, new)
+        await alerter.copy_positions(old, new)
         await generations.switch_to(new.database)
     if not must_freeze:  # Otherwise the old database has the only record of some provider calls.
         await asyncio.sleep(bounds.SWITCH_SECONDS)
-        await generations.drop_those_before(new.database)
+        await generations.drop_older(new.database)
     return {
         "database": new.database.name,
-        "events": behind(new.positions.known(Role.PROJECTOR), starts),
+        "events": count_behind(new.positions.known(Role.PROJECTOR), starts),
         "lost": sorted(map(str, {*starts, *truncated})),
         "frozen": must_freeze,
     }
@@ -85,7 +87,7 @@ async def _find_truncated(ledger: Ledger, accept_loss: bool) -> list[Partition]:
     try:
         await old.positions.refresh()
     except QueryError as error:
-        if not (accept_loss or isinstance(error, Damaged)):
+        if not (accept_loss or isinstance(error, DatabaseDamaged)):
             raise AmendsError(
                 f"{error}. So it is unknown whether the log still contains all that was "
                 "projected. To rebuild all the same, give --accept-loss."
@@ -101,19 +103,19 @@ async def _find_truncated(ledger: Ledger, accept_loss: bool) -> list[Partition]:
 
 
 async def audit(ledger: Ledger, progress: Progress) -> Audit:
-    if starts := await expired(ledger.log):
+    if starts := await expired_starts(ledger.log):
         raise AmendsError(
             f"Retention has deleted the start of {min(starts)}. An audit needs the whole log."
         )
     live = ledger.pipeline
     async with live.draft("audit", STREAM_ROLES) as fresh:
-        if problems := await differences.in_structure(live.database, fresh.database):
+        if problems := await differences.compare_structure(live.database, fresh.database):
             as_of = AsOf(at=datetime.now(UTC), behind=0)
             total, events, catalog_changed = len(problems), 0, False
         else:
-            as_of = await freshen(ledger)
+            as_of = await try_catch_up(ledger)
             problems, total, events = await _compare_rows(live, fresh, progress)
-            catalog_changed = bool(await catalogs.others(live.database, live.catalog))
+            catalog_changed = bool(await catalogs.other_tool_counts(live.database, live.catalog))
     return Audit(
         ok=not total,
         problems=problems,
@@ -133,12 +135,12 @@ async def _compare_rows(
     """
     await live.positions.refresh()
     reached = dict(live.positions.known(Role.PROJECTOR))
-    for partition, position in read_by(Role.DECIDER, reached).items():
+    for partition, position in ends_read_by(Role.DECIDER, reached).items():
         reached[partition] = min(position, live.positions.known(Role.DECIDER).get(partition, 0))
     await _with_progress(fresh.reach(reached, STREAM_ROLES), fresh, reached, progress)
-    suspects = await differences.suspect(live.database, fresh.database)
+    suspects = await differences.mark_suspects(live.database, fresh.database)
     await fresh.reach(await live.log.ends(), STREAM_ROLES)
-    problems, total = await differences.confirm(live.database, fresh.database, suspects)
+    problems, total = await differences.confirm_suspects(live.database, fresh.database, suspects)
     return problems, total, sum(reached.values())
 
 
@@ -147,11 +149,11 @@ async def _with_progress(
 ) -> None:
     async def show() -> None:
         while True:
-            done = total - sum(pipeline.lag(role, ends) for role in pipeline.own)
+            done = total - sum(pipeline.lag(role, ends) for role in pipeline.own_roles)
             progress(done, total)
             await asyncio.sleep(0.2)
 
-    total = sum(pipeline.lag(role, ends) for role in pipeline.own)
+    total = sum(pipeline.lag(role, ends) for role in pipeline.own_roles)
     showing = asyncio.create_task(show())
     try:
         await job

@@ -9,13 +9,13 @@ from amends.app.queries.scopes import scope_of
 from amends.app.wiring import Ledger
 from amends.domain import bounds
 from amends.domain.actions.selection import EVERYTHING
-from amends.domain.catalog.shared_catalog import in_force
+from amends.domain.catalog.shared_catalog import catalog_in_force
 from amends.domain.roles import STREAM_ROLES
 from amends.domain.undo.decisions import PENDING, State
 from amends.projections.queries import decided_actions
 
 
-class Open(TypedDict):
+class ActionToCheck(TypedDict):
     action_id: str
     tenant_id: str
     tool: str | None
@@ -23,9 +23,11 @@ class Open(TypedDict):
 
 
 class Checklist(TypedDict):
-    undos: list[Open]  # Pending or unknown. Each may have been carried out since the export.
+    undos: list[
+        ActionToCheck
+    ]  # Pending or unknown. Each may have been carried out since the export.
     undos_total: int
-    proposals: list[Open]  # Not yet run. Each may have run since the export.
+    proposals: list[ActionToCheck]  # Not yet run. Each may have run since the export.
     proposals_total: int
     tokens: list[str]  # The names of the valid tokens. Each may have been revoked since the export.
     lift_with: list[str]
@@ -34,20 +36,20 @@ class Checklist(TypedDict):
 async def checklist(ledger: Ledger) -> Checklist:
     """Project the log here, since no worker runs yet, and make the list. No provider is called."""
     await ledger.gate.controls_log.verify()
-    controls = await ledger.gate.controls_log.now()
-    catalog, pipeline = in_force(ledger.catalog, controls.catalog), ledger.pipeline
+    controls = await ledger.gate.controls_log.current()
+    catalog, pipeline = catalog_in_force(ledger.catalog, controls.catalog), ledger.pipeline
     async with AsyncExitStack() as stack:
         if not catalog.tools:
             # Rows and decisions made without the catalog would be wrong, so use a scratch database.
             pipeline = await stack.enter_async_context(pipeline.draft("audit", STREAM_ROLES))
-        database, pipeline.own = pipeline.database, STREAM_ROLES
-        pipeline.use(catalog)
+        database, pipeline.own_roles = pipeline.database, STREAM_ROLES
+        pipeline.use_catalog(catalog)
         await pipeline.catch_up()
         scope = await scope_of(replace(ledger, database=database, pipeline=pipeline), EVERYTHING)
-        undos, undos_total = await decided_actions.find(
+        undos, undos_total = await decided_actions.find_page(
             database, scope, catalog, (*PENDING, "unknown"), limit=bounds.LISTED_ACTIONS
         )
-        proposals, proposals_total = await decided_actions.find(
+        proposals, proposals_total = await decided_actions.find_page(
             database, scope, catalog, None, "next to run", bounds.LISTED_ACTIONS
         )
     return {
@@ -60,7 +62,7 @@ async def checklist(ledger: Ledger) -> Checklist:
     }
 
 
-def _open_action(row: decided_actions.Row) -> Open:
-    return Open(
+def _open_action(row: decided_actions.Row) -> ActionToCheck:
+    return ActionToCheck(
         action_id=row.action_id, tenant_id=row.tenant_id, tool=row.tool, undo_state=row.undo_state
     )

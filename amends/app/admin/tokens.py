@@ -9,11 +9,25 @@ from typing import Annotated, NamedTuple
 from pydantic import Field, ValidationError
 from typing_extensions import TypedDict
 
-from amends.app.arguments import Name, Who
+from amends.app.arguments import Author, Name
 from amends.app.names_and_notes import checked_name
 from amends.domain import bounds
-from amends.domain.access.tokens import ADMIN, Holder, TokenCreated, TokenRevoked, TokenRole, digest
-from amends.domain.errors import AmendsError, Forbidden, Misuse, NotFound, explain, quoted
+from amends.domain.access.tokens import (
+    ADMIN,
+    TokenCreated,
+    TokenHolder,
+    TokenRevoked,
+    TokenRole,
+    hash_token,
+)
+from amends.domain.errors import (
+    AmendsError,
+    Forbidden,
+    Misuse,
+    NotFound,
+    explain_validation,
+    quoted,
+)
 from amends.domain.events.models import Id
 from amends.streams.gate.gate import Gate
 
@@ -43,38 +57,38 @@ async def create(
     name: str,
     role: TokenRole,
     tenants: Annotated[Sequence[Id], Field(description="Empty means all tenants.")] = (),
-    by: Who = ADMIN.name,
-    asker: Holder = ADMIN,
+    by: Author = ADMIN.name,
+    asker: TokenHolder = ADMIN,
 ) -> NewToken:
     """Create a token. Its secret is in the answer, and is never shown again."""
     try:
-        holder = Holder(name=name, role=role, tenants=tuple(tenants))
+        holder = TokenHolder(name=name, role=role, tenants=tuple(tenants))
     except ValidationError as error:
-        raise Misuse(explain(error)) from None
+        raise Misuse(explain_validation(error)) from None
     if checked_name(holder.name, "name") == ADMIN.name:
         raise Misuse(f"name: {ADMIN.name!r} is the name of the server's own AMENDS_TOKEN.")
     if not asker.covers(holder):
         raise Forbidden("A token with tenants can make tokens only for those tenants.")
     secret, controls_log = new_secret(), gate.controls_log
     entry = TokenCreated(
-        holder=holder, sha256=digest(secret), at=datetime.now(UTC), by=checked_name(by, "--by")
+        holder=holder, sha256=hash_token(secret), at=datetime.now(UTC), by=checked_name(by, "--by")
     )
-    if not (await controls_log.now()).keyring.named(holder.name):
+    if not (await controls_log.current()).keyring.named(holder.name):
         await controls_log.append(entry)
-    if entry.sha256 not in (await controls_log.now()).keyring.live:
+    if entry.sha256 not in (await controls_log.current()).keyring.live:
         raise AmendsError(f"A token {holder.name!r} exists. Revoke it, or use another name.")
     return {**_describe(entry), "token": secret}
 
 
-async def list_tokens(gate: Gate, asker: Holder = ADMIN) -> Tokens:
+async def list_tokens(gate: Gate, asker: TokenHolder = ADMIN) -> Tokens:
     """List the valid tokens."""
-    live = (await gate.controls_log.now()).keyring.live.values()
+    live = (await gate.controls_log.current()).keyring.live.values()
     return {"tokens": [_describe(entry) for entry in live if asker.covers(entry.holder)]}
 
 
-async def revoke(gate: Gate, name: Name, by: Who, asker: Holder = ADMIN) -> Tokens:
+async def revoke(gate: Gate, name: Name, by: Author, asker: TokenHolder = ADMIN) -> Tokens:
     """Revoke a token on every server, and list the remaining ones."""
-    entry = (await gate.controls_log.now()).keyring.named(name)
+    entry = (await gate.controls_log.current()).keyring.named(name)
     if not (entry and asker.covers(entry.holder)):
         raise NotFound(f"There is no token {quoted(name)}. See `amends token list`.")
     revoked = TokenRevoked(sha256=entry.sha256, at=datetime.now(UTC), by=checked_name(by, "--by"))
@@ -84,41 +98,43 @@ async def revoke(gate: Gate, name: Name, by: Who, asker: Holder = ADMIN) -> Toke
 
 
 class Session(NamedTuple):
-    token_name: str
+    token_id: str
     sha256: str  # The hash of the console's cookie.
-    runs_out: datetime
+    expires_at: datetime
 
 
-class Keys:
+class Authenticator:
     def __init__(self, gate: Gate, admin_token: str) -> None:
-        self._controls_log, self._admin_digest = gate.controls_log, digest(admin_token)
+        self._controls_log, self._admin_digest = gate.controls_log, hash_token(admin_token)
 
-    def name_of(self, token: str) -> str:
+    def token_id(self, token: str) -> str:
         """Return a token's id: its hash, or a fixed name for the admin's, which may be weak."""
-        hashed = digest(token)
+        hashed = hash_token(token)
         return ADMIN.name if secrets.compare_digest(hashed, self._admin_digest) else hashed
 
-    async def holder_of(self, name: str) -> Holder | None:
+    async def holder_of_token(self, name: str) -> TokenHolder | None:
         """Look up a token. A new one works at once, and a revoked one until the cache expires."""
         if name == ADMIN.name:
             return ADMIN
-        is_known = name in self._controls_log.known.keyring.live
-        controls = await self._controls_log.now(bounds.CONTROLS_CACHE_SECONDS if is_known else 0)
+        is_known = name in self._controls_log.last_read.keyring.live
+        controls = await self._controls_log.current(
+            bounds.CONTROLS_CACHE_SECONDS if is_known else 0
+        )
         return entry.holder if (entry := controls.keyring.live.get(name)) else None
 
-    async def holder_in(self, session: Session) -> Holder | None:
+    async def holder_of_session(self, session: Session) -> TokenHolder | None:
         """Return the session's holder, or None if it was signed out or its token was revoked."""
-        keyring = (await self._controls_log.now(bounds.CONTROLS_CACHE_SECONDS)).keyring
+        keyring = (await self._controls_log.current(bounds.CONTROLS_CACHE_SECONDS)).keyring
         if session.sha256 in keyring.signed_out:
             return None
-        return await self.holder_of(session.token_name)
+        return await self.holder_of_token(session.token_id)
 
     async def sign_out(self, session: Session) -> None:
         """End the session, and wait until every server's cache has expired."""
-        if holder := await self.holder_in(session):
+        if holder := await self.holder_of_session(session):
             revoked = TokenRevoked(
                 sha256=session.sha256,
-                session_runs_out=session.runs_out,
+                session_runs_out=session.expires_at,
                 at=datetime.now(UTC),
                 by=holder.name,
             )

@@ -7,15 +7,15 @@ from typing import NotRequired, get_args
 
 from typing_extensions import TypedDict
 
-from amends.app.queries.freshness import AsOf, freshen
+from amends.app.queries.freshness import AsOf, try_catch_up
 from amends.app.settings import Settings
 from amends.app.wiring import CATALOG_NEEDED, Ledger
 from amends.compensators.providers import ready_made
 from amends.compensators.registry import CompensatorRegistry, import_function
-from amends.domain.catalog.findings import Finding, Level, finding, gaps
-from amends.domain.catalog.model import READY_MADE, Catalog, is_url
+from amends.domain.catalog.findings import Finding, Level, find_gaps, finding
+from amends.domain.catalog.model import BUILT_IN, Catalog, is_url
 from amends.domain.catalog.shared_catalog import can_be_called
-from amends.domain.errors import Misuse, scrubbed
+from amends.domain.errors import Misuse, scrub_secrets
 from amends.projections.queries import tools, usage_checks
 
 
@@ -31,19 +31,19 @@ class Checked(TypedDict):
 async def check(ledger: Ledger) -> Checked:
     """Find what would keep an undo from working. It calls no compensator."""
     if not can_be_called(ledger.catalog):
-        return stopped_by(Misuse(CATALOG_NEEDED))
-    as_of, catalog, settings = await freshen(ledger), ledger.catalog, ledger.settings
+        return failed_check(Misuse(CATALOG_NEEDED))
+    as_of, catalog, settings = await try_catch_up(ledger), ledger.catalog, ledger.settings
     usage = await tools.usage(ledger.database)
-    settings.find_modules_beside_catalog()
+    settings.add_catalog_folder_to_sys_path()
     findings = [*_check_signing(settings), *_check_functions(catalog), *_check_providers(catalog)]
-    findings += gaps(catalog, usage)
+    findings += find_gaps(catalog, usage)
     findings += [usage_check.advice() for usage_check in await usage_checks.find(ledger.database)]
     for item in findings:  # An ImportError's text comes from user code, and may contain a secret.
-        item["detail"] = scrubbed(item["detail"], settings.secrets)
+        item["detail"] = scrub_secrets(item["detail"], settings.secrets)
     return _answer(findings, len({*usage, *catalog.tools}), as_of)
 
 
-def stopped_by(error: Misuse) -> Checked:
+def failed_check(error: Misuse) -> Checked:
     """Return the answer for settings or a catalog that cannot be read at all."""
     return _answer([_cannot_start(error)], 0, None)
 
@@ -72,7 +72,7 @@ def _check_signing(settings: Settings) -> Iterator[Finding]:
 def _check_functions(catalog: Catalog) -> Iterator[Finding]:
     for name, tool in catalog.tools.items():
         for key, address in tool.addresses.items():
-            if address in READY_MADE or is_url(address):
+            if address in BUILT_IN or is_url(address):
                 continue
             try:
                 function = import_function(address)
@@ -100,7 +100,7 @@ def _signature_problem(function: Callable[..., object]) -> str | None:
 
 def _check_providers(catalog: Catalog) -> Iterator[Finding]:
     for name, tool in catalog.tools.items():
-        if tool.undo in READY_MADE:
+        if tool.undo in BUILT_IN:
             for problem in ready_made.load(tool.undo, catalog, os.environ).problems():
                 remedy = "Set that up wherever undos run."
                 yield finding("problem", name, "not_set_up", problem, remedy)

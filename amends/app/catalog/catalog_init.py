@@ -10,7 +10,7 @@ from typing_extensions import TypedDict
 from amends.app import locations
 from amends.app.catalog import drafts
 from amends.app.catalog.drafts import Draft
-from amends.app.queries.freshness import AsOf, freshen
+from amends.app.queries.freshness import AsOf, try_catch_up
 from amends.app.settings import Settings
 from amends.app.wiring import Ledger
 from amends.domain.errors import AmendsError
@@ -32,24 +32,24 @@ class Drafted(TypedDict):
     as_of: AsOf
 
 
-def locate(settings: Settings) -> tuple[Path, Settings]:
+def locate_catalog(settings: Settings) -> tuple[Path, Settings]:
     """Return the catalog's path, and settings that work even if that file does not exist yet."""
-    path = settings.catalog_path or locations.place_for_catalog(settings.data)
+    path = settings.catalog_path or locations.path_for_first_catalog(settings.data)
     exists = os.path.exists(path)  # noqa: PTH110 - Path.exists raises for a closed folder
     return path, settings if exists else settings.model_copy(update={"catalog": Path(os.devnull)})
 
 
 async def draft(ledger: Ledger, listed: Sequence[str] = ()) -> Drafts:
     """Guess a catalog entry for each tool in the ledger that is not `listed`."""
-    as_of = await freshen(ledger)
+    as_of = await try_catch_up(ledger)
     usage = await tools.usage(ledger.database)
     unlisted = [name for name in usage if name not in listed]
     samples = await tools.samples(ledger.database, unlisted) if unlisted else {}
-    entries = [drafts.draft(name, usage[name], samples.get(name, ())) for name in unlisted]
+    entries = [drafts.draft_entry(name, usage[name], samples.get(name, ())) for name in unlisted]
     return {"drafts": entries, "listed": len(usage) - len(unlisted), "as_of": as_of}
 
 
-def write(path: Path, drafted: Drafts) -> Drafted:
+def write_drafts(path: Path, drafted: Drafts) -> Drafted:
     entries = drafted["drafts"]
     try:
         created, existing = _append(path, entries)
@@ -76,7 +76,9 @@ def _append(path: Path, entries: Sequence[Draft]) -> tuple[bool, set[str]]:
         content = file.read()
         if b"\0" in content:  # The catalog is UTF-16, UTF-32 or gzip, which appending would damage.
             raise AmendsError(f"Cannot add to {path}, which is not plain UTF-8. Save it as UTF-8.")
-        existing = drafts.drafted_in(content.decode(errors="replace"), (e["tool"] for e in entries))
+        existing = drafts.tools_drafted_in(
+            content.decode(errors="replace"), (e["tool"] for e in entries)
+        )
         text = "".join(drafts.as_comments(e) for e in entries if e["tool"] not in existing)
         if not content:
             text = drafts.PREFACE + (text or drafts.STARTER)

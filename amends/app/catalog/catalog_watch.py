@@ -13,9 +13,9 @@ import structlog
 from amends.app import locations
 from amends.app.wiring import Ledger
 from amends.domain import bounds
-from amends.domain.catalog.model import READY_MADE, Catalog, is_url
-from amends.domain.catalog.shared_catalog import in_force, is_own
-from amends.domain.errors import AmendsError, Misuse, Unavailable, scrubbed
+from amends.domain.catalog.model import BUILT_IN, Catalog, is_url
+from amends.domain.catalog.shared_catalog import catalog_in_force, is_from_file
+from amends.domain.errors import AmendsError, Misuse, Unavailable, scrub_secrets
 from amends.streams.gate.catalog_records import record_catalog
 
 LOOK_SECONDS = 0.5
@@ -48,12 +48,12 @@ class CatalogWatch:
             except Unavailable:
                 continue  # The roles report an outage.
             except AmendsError as error:
-                self._set_problem(scrubbed(str(error), self._ledger.settings.secrets))
+                self._set_problem(scrub_secrets(str(error), self._ledger.settings.secrets))
                 continue
             if catalog and catalog.digest != self._ledger.catalog.digest:
                 self._changed = catalog
 
-    def take(self) -> Catalog | None:
+    def take_changed(self) -> Catalog | None:
         """Return the catalog that `until_changed` found, if any, and reset the watch."""
         changed, self._changed = self._changed, None
         return changed
@@ -65,10 +65,10 @@ class CatalogWatch:
             ledger.settings = ledger.settings.model_copy(update={"catalog": path})
             if catalog := await self._from_file(path):
                 return catalog
-        if is_own(ledger.catalog):
+        if is_from_file(ledger.catalog):
             return None
-        controls = await ledger.gate.controls_log.now(LOOK_SECONDS)
-        catalog = in_force(ledger.catalog, controls.catalog)
+        controls = await ledger.gate.controls_log.current(LOOK_SECONDS)
+        catalog = catalog_in_force(ledger.catalog, controls.catalog)
         if not path:
             self._set_problem(None)
         return catalog
@@ -83,10 +83,10 @@ class CatalogWatch:
             return None
         self._stamps = {path: stamps[path]}
         if not self._is_configured:
-            locations.trusted(path, "AMENDS_CATALOG")
+            locations.require_trusted(path, "AMENDS_CATALOG")
         catalog = self._ledger.settings.load_catalog()
-        if not is_own(catalog):
-            if is_own(self._ledger.catalog):
+        if not is_from_file(catalog):
+            if is_from_file(self._ledger.catalog):
                 raise Misuse(f"{path} has no entries. For a catalog with no tools, write [tools].")
             return None
         if self._calls and catalog.digest != self._ledger.catalog.digest:
@@ -114,12 +114,12 @@ class CatalogWatch:
         self._ledger.catalog_problem = problem
 
 
-async def keep_recording(ledger: Ledger) -> None:
+async def keep_catalog_recorded(ledger: Ledger) -> None:
     """Record the catalog in the controls log, and again if that log loses it. Never return."""
     controls_log, is_first = ledger.gate.controls_log, True
     while True:
         try:
-            await controls_log.now(LOOK_SECONDS)
+            await controls_log.current(LOOK_SECONDS)
             if is_first or controls_log.lacks_catalog:
                 await record_catalog(controls_log, ledger.catalog, may_replace=is_first)
             is_first = False
@@ -129,7 +129,7 @@ async def keep_recording(ledger: Ledger) -> None:
             await asyncio.sleep(bounds.STALL_SECONDS)
 
 
-async def comes_to_use(ledger: Ledger, digest: str) -> bool:
+async def wait_until_in_use(ledger: Ledger, digest: str) -> bool:
     """Return whether this catalog is in use. If it was just saved, wait for it to be loaded."""
     began = time.monotonic()
     if ledger.catalog.digest != digest and _digest_of_file(ledger) != digest:
@@ -156,7 +156,7 @@ def _modules_beside(path: Path, catalog: Catalog) -> dict[str, Path]:
         address.partition(":")[0]
         for tool in catalog.tools.values()
         for address in tool.addresses.values()
-        if not (is_url(address) or address in READY_MADE)
+        if not (is_url(address) or address in BUILT_IN)
     }
     folder = path.resolve().parent
     return {name: folder / f"{name.replace('.', '/')}.py" for name in names}

@@ -40,7 +40,7 @@ STARTER = """
 _COMMENTED_HEADER = re.compile(r"^[ \t]*#[# \t]*(\[tools\..*\])[ \t\r]*$", re.MULTILINE)
 
 
-def draft(name: str, usage: Usage, samples: Iterable[Mapping[str, Any]]) -> Draft:
+def draft_entry(name: str, usage: Usage, samples: Iterable[Mapping[str, Any]]) -> Draft:
     class_, why = guess_class(name, usage)
     keys = guess_keys(name, class_, samples)
     return {"tool": name, "actions": usage.actions, "class": class_, "why": why, "keys": keys}
@@ -63,7 +63,7 @@ def as_comments(entry: Draft) -> str:
     return "".join(["\n", *(f"## {n}\n" for n in notes), *(f"# {line}\n" for line in lines)])
 
 
-def drafted_in(text: str, names: Iterable[str]) -> set[str]:
+def tools_drafted_in(text: str, names: Iterable[str]) -> set[str]:
     """Return which of the tools have a draft in the catalog's text."""
     headers = set(_COMMENTED_HEADER.findall(text))
     return {name for name in names if _header(name) in headers}

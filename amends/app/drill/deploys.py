@@ -12,7 +12,7 @@ from amends.domain.catalog.templates import Path, Template
 from amends.domain.events.models import JSON_FIELDS
 
 DRILL = "amends-drill"
-BAD, GOOD = f"{DRILL}-bad", f"{DRILL}-good"
+BAD_VERSION, GOOD_VERSION = f"{DRILL}-bad", f"{DRILL}-good"
 
 Event = dict[str, Any]
 
@@ -37,8 +37,8 @@ class Deploy:
     def actions(self, tools: Sequence[str], bad: int, good: int) -> list[Event]:
         """Make the actions. Each version cycles through the tools, those with an `undo` first."""
         rotation = sorted(tools, key=lambda t: (not self.catalog.tool(t).undo, self._random(t)))
-        pairs = [(BAD, tool) for tool in islice(cycle(rotation), bad)]
-        pairs += [(GOOD, tool) for tool in islice(cycle(rotation), good)]
+        pairs = [(BAD_VERSION, tool) for tool in islice(cycle(rotation), bad)]
+        pairs += [(GOOD_VERSION, tool) for tool in islice(cycle(rotation), good)]
         mixed = sorted(range(len(pairs)), key=lambda n: self._random("order", n))
         began = self.ended - timedelta(microseconds=len(pairs))
         return [self._action(number, *pairs[n], began) for number, n in enumerate(mixed, 1)]

@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 
 from typing_extensions import TypedDict
 
-from amends.app.drill.deploys import BAD, DRILL, Deploy
+from amends.app.drill.deploys import BAD_VERSION, DRILL, Deploy
 from amends.app.gate import freezes
 from amends.app.ingest.file_import import import_files
 from amends.app.queries import many_actions
@@ -27,7 +27,7 @@ from amends.app.wiring import Ledger
 from amends.domain.actions.selection import Selection
 from amends.domain.catalog.model import Catalog, is_url
 from amends.domain.errors import AmendsError, Misuse
-from amends.domain.undo.plans import Planned, effect_key
+from amends.domain.undo.plans import PlannedSlice, effect_key
 from amends.domain.values import exact_json
 
 # Every other setting is dropped, so that a drill can never reach a real ledger.
@@ -45,7 +45,7 @@ class DrillRequest:
     tools: Sequence[str] = ()
 
 
-class Calls(TypedDict):
+class PlannedCalls(TypedDict):
     tool: str
     undo: str
     inspect: str | None
@@ -65,20 +65,20 @@ class DrillPlan(TypedDict):
     actions: int  # How many open actions the bad deploy has.
     good_actions: int
     amounts: dict[str, str]
-    calls: list[Calls]
+    calls: list[PlannedCalls]
     steps: list[Timing]
     executed: bool
 
 
 @dataclass(frozen=True)
-class Staged:
+class StagedDrill:
     plan: DrillPlan
     catalog: Catalog  # It has only the compensators that the plan's `calls` showed to the user.
     selection: Selection
 
 
 @contextmanager
-def throwaway(environment: Mapping[str, str]) -> Iterator[Settings]:
+def throwaway_settings(environment: Mapping[str, str]) -> Iterator[Settings]:
     """Yield settings with the user's catalog and an embedded ledger that is deleted afterwards."""
     kept = {
         name: value
@@ -107,7 +107,7 @@ def timed(step: str, timings: list[Timing]) -> Iterator[None]:
     timings.append(Timing(step=step, seconds=round(time.monotonic() - began, 3)))
 
 
-async def stage(ledger: Ledger, request: DrillRequest) -> Staged:
+async def stage(ledger: Ledger, request: DrillRequest) -> StagedDrill:
     """Load and plan a drill. `ledger` must be opened with `throwaway_settings`."""
     refuse_live_keys()
     writes, steps = _write_tools(ledger.catalog, request.tools), list[Timing]()
@@ -124,13 +124,13 @@ async def stage(ledger: Ledger, request: DrillRequest) -> Staged:
     with timed("plan", steps), open_scratch() as scratch:
         counted = scratch.new_map()
 
-        def count_effects(planned: Planned) -> None:
+        def count_effects(planned: PlannedSlice) -> None:
             for member in planned.open:
                 action = planned.related.actions[member.key]
                 ruling = planned.rulings.get(member.key)
-                versions.add(action.prompt_version or BAD)
+                versions.add(action.prompt_version or BAD_VERSION)
                 effect = effect_key(action, planned.related)
-                if ruling and ruling.runs and effect not in counted:
+                if ruling and ruling.calls_provider and effect not in counted:
                     counted[effect] = True
                     effects[action.tool] += 1
 
@@ -152,7 +152,7 @@ async def stage(ledger: Ledger, request: DrillRequest) -> Staged:
         executed=False,
     )
     catalog = _keep_compensators({call["tool"] for call in calls}, ledger.catalog)
-    return Staged(drill_plan, catalog, selection)
+    return StagedDrill(drill_plan, catalog, selection)
 
 
 def _write_tools(catalog: Catalog, chosen: Sequence[str]) -> list[str]:
@@ -170,7 +170,7 @@ async def _load(
     ledger: Ledger, request: DrillRequest, writes: Sequence[str], seed: int
 ) -> tuple[Selection, int]:
     """Return the selection of the bad deploy, and how many good actions are mixed in."""
-    versions, bad = [BAD], request.actions
+    versions, bad = [BAD_VERSION], request.actions
     if request.file:
         # The file's actions keep their ids and keys, so a second drill cannot refund them again.
         await _import(ledger, request.file)
@@ -187,14 +187,14 @@ async def _load(
 
 
 async def _import(ledger: Ledger, name: str) -> None:
-    imported = await import_files(ledger, [name], {"prompt_version": BAD})
+    imported = await import_files(ledger, [name], {"prompt_version": BAD_VERSION})
     for reject in imported["first_rejects"]:
         raise AmendsError(f"Cannot drill with {reject['place']}: {reject['reason']}.")
 
 
-def _calls(effects: Mapping[str, int], catalog: Catalog) -> list[Calls]:
+def _calls(effects: Mapping[str, int], catalog: Catalog) -> list[PlannedCalls]:
     return [
-        Calls(
+        PlannedCalls(
             tool=name,
             undo=_describe_address(tool.undo, catalog),
             inspect=tool.inspect and _describe_address(tool.inspect, catalog),

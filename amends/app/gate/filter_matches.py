@@ -1,14 +1,16 @@
-"""Turns the filters that a person typed into the Match of a freeze or a limit."""
+"""Turns the filters that a person typed into the WriteFilter of a freeze or a limit."""
 
 from collections.abc import Collection, Sequence
 
-from amends.domain.access.tokens import Holder, Keyring
+from amends.domain.access.tokens import Keyring, TokenHolder
 from amends.domain.actions import suggestions
 from amends.domain.errors import Misuse
-from amends.domain.gate.controls import Match
+from amends.domain.gate.controls import WriteFilter
 
 
-def to_set(typed: Match, asker: Holder, keyring: Keyring) -> list[Match]:
+def resolve_for_setting(
+    typed: WriteFilter, asker: TokenHolder, keyring: Keyring
+) -> list[WriteFilter]:
     """Trim and restrict to the asker's tenants. A tenant named in a token keeps its spaces."""
     if blank := [name for name, value in typed if value and value.isspace()]:
         raise Misuse(f"{blank[0]}: has only spaces. Give a value, or leave it out.")
@@ -16,9 +18,9 @@ def to_set(typed: Match, asker: Holder, keyring: Keyring) -> list[Match]:
     return _trim(typed, asker.tenants or set(token_tenants)).within(asker)
 
 
-def to_lift(
-    typed: Sequence[Match], in_force: Collection[Match], asker: Holder
-) -> tuple[list[Match], list[Match]]:
+def resolve_for_lifting(
+    typed: Sequence[WriteFilter], in_force: Collection[WriteFilter], asker: TokenHolder
+) -> tuple[list[WriteFilter], list[WriteFilter]]:
     """Return the freezes to lift, and the typed matches that name no freeze.
 
     A match names the freeze with its exact spelling, or else all that differ only by outer spaces.
@@ -37,17 +39,19 @@ def to_lift(
     return resolved, unknown
 
 
-def nothing_to_lift(unknown: Sequence[Match], in_force: Collection[Match], asker: Holder) -> str:
+def explain_missing(
+    unknown: Sequence[WriteFilter], in_force: Collection[WriteFilter], asker: TokenHolder
+) -> str:
     warning = f"There was no such freeze to lift: {'; '.join(map(str, unknown))}."
     nearest = suggestions.nearest(str(unknown[0]), map(str, _liftable(in_force, asker)))
     return f"{warning} The nearest is for {nearest}." if nearest else warning
 
 
-def _liftable(in_force: Collection[Match], asker: Holder) -> list[Match]:
+def _liftable(in_force: Collection[WriteFilter], asker: TokenHolder) -> list[WriteFilter]:
     return [match for match in in_force if not asker.tenants or match.tenant_id in asker.tenants]
 
 
-def _trim(match: Match, exact_tenants: Collection[str] = ()) -> Match:
+def _trim(match: WriteFilter, exact_tenants: Collection[str] = ()) -> WriteFilter:
     values = {name: value and value.strip() for name, value in match}
     if match.tenant_id in exact_tenants or not values["tenant_id"]:
         values["tenant_id"] = match.tenant_id

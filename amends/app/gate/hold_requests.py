@@ -7,42 +7,51 @@ from typing import Any
 from amends.app.gate.seal_keys import seal_key
 from amends.app.wiring import Ledger
 from amends.domain import bounds
-from amends.domain.access.tokens import Holder
+from amends.domain.access.tokens import TokenHolder
 from amends.domain.errors import Forbidden, Misuse, TooLarge, Unavailable, Unreadable, quoted
 from amends.domain.events.models import ActionRecorded
-from amends.domain.events.parser import canonical, normalise, parse
+from amends.domain.events.parser import canonical_fields, normalise, parse
 from amends.domain.events.truncation import without_deep_members
 from amends.domain.gate import write_checks
 from amends.domain.gate.holds import Grant
-from amends.domain.gate.write_checks import SEAL, Ask, Notice, is_write, origin_of, sealed
+from amends.domain.gate.write_checks import (
+    SEAL_FIELD,
+    GateRequest,
+    GateSummary,
+    is_write,
+    origin_of,
+    seal_of,
+)
 from amends.domain.offsets import Topic
 from amends.domain.privacy.redaction import redacted_args
 from amends.domain.roles import Role
 from amends.domain.values import exact_json
-from amends.streams.single_flight import Shared
+from amends.streams.single_flight import SingleFlight
 
 
-class Counter:
+class HoldService:
     """Holds that arrive during one batch form the next, so they share an append and an fsync."""
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger, self._gate = ledger, ledger.gate
-        self._queue: list[tuple[Ask, asyncio.Future[Grant]]] = []
+        self._queue: list[tuple[GateRequest, asyncio.Future[Grant]]] = []
         self._draining: asyncio.Task[None] | None = None
-        self._refresh = Shared(self._refresh_reservations)
+        self._refresh = SingleFlight(self._refresh_reservations)
         self._catching_up: asyncio.Task[None] | None = None
 
-    async def notice(self, asker: Holder) -> Notice:
-        controls = await self._gate.controls_log.now(bounds.CONTROLS_CACHE_SECONDS)
+    async def notice_for(self, asker: TokenHolder) -> GateSummary:
+        controls = await self._gate.controls_log.current(bounds.CONTROLS_CACHE_SECONDS)
         ledger = self._ledger
-        notice = Notice.of(controls.rules.within(asker.tenants), ledger.catalog)
+        notice = GateSummary.of(controls.rules.within(asker.tenants), ledger.catalog)
         identity = write_checks.ledger_id(ledger.log.id, ledger.settings.prefix)
         return notice.replace(ledger_id=identity, default_tenant=asker.default_tenant)
 
-    async def hold(self, sender: Holder, body: bytes) -> tuple[Ask | None, Grant]:
+    async def request_hold(
+        self, sender: TokenHolder, body: bytes
+    ) -> tuple[GateRequest | None, Grant]:
         """Answer a hold, or raise Misuse. A granted or queued action is durable on return."""
         fields = sender.with_tenant(self._parse_body(body))
-        if not sender.reaches(tenant := str(fields.get("tenant_id", "default"))):
+        if not sender.may_access(tenant := str(fields.get("tenant_id", "default"))):
             raise Forbidden(f"The token is not for the tenant {quoted(tenant)}.")
         try:
             ask = self._build_ask(fields)
@@ -60,12 +69,12 @@ class Counter:
             grant = grant.replace(detail="the write would exceed a limit")
         return ask, grant
 
-    async def _decide(self, ask: Ask) -> Grant:
+    async def _decide(self, ask: GateRequest) -> Grant:
         subject = ask.subject
         if not (ask.is_proposal or is_write(self._ledger.catalog, subject.tool, subject.class_)):
             await self._ledger.log.append(Topic.ACTIONS, [ask.record])
             return Grant(outcome="granted", action_id=subject.action_id)
-        if (grant := await self._enqueue(ask._replace(is_wary=True))).may_be_stale:
+        if (grant := await self._enqueue(ask._replace(skip_if_stale=True))).may_be_stale:
             await self._refresh.run()
             grant = await self._enqueue(ask)
         return grant
@@ -77,32 +86,34 @@ class Counter:
             data = parse(without_deep_members(body.decode("utf-8-sig")))
             if not isinstance(data, dict):
                 raise Unreadable("the body should be one action, as a JSON object")
-            return canonical(data)
+            return canonical_fields(data)
         except (Unreadable, UnicodeDecodeError) as error:
             raise Misuse(f"The hold cannot be read: {error}.") from None
 
-    def _build_ask(self, fields: dict[str, Any]) -> Ask:
+    def _build_ask(self, fields: dict[str, Any]) -> GateRequest:
         catalog, given = self._ledger.catalog, fields.copy()
         if given.get("status") != "started":
             given["status"] = "held"
         args = exact_json.dumps(given.get("args"), sort_keys=True)
         if redacted_args(args, catalog.tool(str(given.get("tool")))) != args:
-            given.setdefault(SEAL, sealed(args, seal_key(self._ledger.settings)))
+            given.setdefault(SEAL_FIELD, seal_of(args, seal_key(self._ledger.settings)))
         if type(event := normalise(given, catalog)) is not ActionRecorded:
             raise Unreadable("type: a hold is an action.recorded or an action.proposed")
-        return Ask.of(event)
+        return GateRequest.of(event)
 
     async def _refuse_unreadable(self, fields: dict[str, Any], error: Unreadable) -> Grant:
         """Refuse an unreadable amount as `over_limit` if a money limit applies, or raise Misuse."""
         with suppress(Unreadable):
             subject = self._build_ask({k: v for k, v in fields.items() if k != "amount"}).subject
-            for limit in (await self._gate.controls_log.now()).rules.limits_on(origin_of(subject)):
+            for limit in (await self._gate.controls_log.current()).rules.limits_on(
+                origin_of(subject)
+            ):
                 if limit.currency:
                     detail = f"the limit {limit.name} counts {limit.currency}, but {error}"
                     return Grant.refusal(subject.action_id, "over_limit", detail)
         raise Misuse(f"The hold cannot be read: {error}.")
 
-    async def _enqueue(self, ask: Ask) -> Grant:
+    async def _enqueue(self, ask: GateRequest) -> Grant:
         answer: asyncio.Future[Grant] = asyncio.get_running_loop().create_future()
         self._queue.append((ask, answer))
         if not self._draining or self._draining.done():
@@ -128,7 +139,7 @@ class Counter:
         if self._catching_up and not self._catching_up.done():
             return  # An earlier catch-up has already timed out, and is still running.
         self._catching_up = asyncio.create_task(self._catch_up())
-        await asyncio.wait([self._catching_up], timeout=bounds.SECOND_LOOK_SECONDS)
+        await asyncio.wait([self._catching_up], timeout=bounds.GATE_CATCH_UP_SECONDS)
 
     async def _catch_up(self) -> None:
         with suppress(Unavailable):

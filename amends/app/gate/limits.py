@@ -7,27 +7,33 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from amends.app.arguments import Matching, Name, Who
+from amends.app.arguments import Author, Name, StrictMatch
 from amends.app.gate import filter_matches
 from amends.app.gate.freezes import RuleFields, rule_fields
 from amends.app.names_and_notes import checked_name, checked_note
 from amends.app.queries import filters
-from amends.app.queries.freshness import AsOf, freshen
+from amends.app.queries.freshness import AsOf, try_catch_up
 from amends.app.wiring import Ledger
-from amends.domain.access.tokens import ADMIN, Holder
-from amends.domain.errors import AmendsError, Misuse, NotFound, explain, quoted
+from amends.domain.access.tokens import ADMIN, TokenHolder
+from amends.domain.errors import AmendsError, Misuse, NotFound, explain_validation, quoted
 from amends.domain.gate import controls
 from amends.domain.gate.controls import LimitRemoved
-from amends.domain.values.money import EXACT, countable, minor_digits, parse_amount, with_decimals
-from amends.domain.values.times import parse_duration, spoken_span
+from amends.domain.values.money import (
+    EXACT,
+    minor_digits,
+    parse_amount,
+    round_for_sums,
+    with_decimals,
+)
+from amends.domain.values.times import format_duration, parse_duration
 from amends.streams.gate.gate import Gate
 
 
 @dataclass(frozen=True)
 class LimitRequest:
     name: str
-    by: Who
-    match: Matching
+    by: Author
+    match: StrictMatch
     amount: str | None = None
     currency: str | None = None
     count: int | None = None
@@ -47,17 +53,17 @@ class Limit(RuleFields):
     left: str | int
 
 
-class Limits(filters.Warned):
+class Limits(filters.WithWarnings):
     limits: list[Limit]
     as_of: AsOf | None
 
 
 async def set_limit(
-    gate: Gate, arguments: LimitRequest, asker: Holder = ADMIN, ledger: Ledger | None = None
+    gate: Gate, arguments: LimitRequest, asker: TokenHolder = ADMIN, ledger: Ledger | None = None
 ) -> Limits:
     """Cap the money or count of matching writes across all agents. A cap of 0 stops them all."""
-    current = await gate.controls_log.now()
-    match, *others = filter_matches.to_set(arguments.match, asker, current.keyring)
+    current = await gate.controls_log.current()
+    match, *others = filter_matches.resolve_for_setting(arguments.match, asker, current.keyring)
     if others:
         raise Misuse("match.tenant_id: is required, since the token has several tenants.")
     name = arguments.name
@@ -68,9 +74,9 @@ async def set_limit(
     return {"limits": await _list_visible(gate, asker), "as_of": None, "warnings": warnings}
 
 
-async def remove_limit(gate: Gate, name: Name, by: Who, asker: Holder = ADMIN) -> Limits:
+async def remove_limit(gate: Gate, name: Name, by: Author, asker: TokenHolder = ADMIN) -> Limits:
     """Remove a limit and forget its usage. If it is set again, it counts from zero."""
-    rules = (await gate.controls_log.now()).rules
+    rules = (await gate.controls_log.current()).rules
     if not any(limit.name == name and _is_visible(limit, asker) for limit in rules.limits):
         raise NotFound(f"There is no limit {quoted(name)}. See `amends limit list`.")
     removed = LimitRemoved(name=name, at=datetime.now(UTC), by=checked_name(by, "--by"))
@@ -80,13 +86,13 @@ async def remove_limit(gate: Gate, name: Name, by: Who, asker: Holder = ADMIN) -
 
 async def list_limits(ledger: Ledger) -> Limits:
     """List the limits, with how much of each is used and left."""
-    as_of = await freshen(ledger)
-    visible = await _list_visible(ledger.gate, ledger.asker)
+    as_of = await try_catch_up(ledger)
+    visible = await _list_visible(ledger.gate, ledger.requester)
     warnings = await filters.check_listed_rules(ledger, visible)
     return {"limits": visible, "as_of": as_of, "warnings": warnings}
 
 
-def _is_visible(limit: controls.Limit, asker: Holder) -> bool:
+def _is_visible(limit: controls.Limit, asker: TokenHolder) -> bool:
     """A tenant-restricted token sees no global limit, whose usage includes other tenants."""
     return not asker.tenants or limit.match.tenant_id in asker.tenants
 
@@ -119,15 +125,15 @@ def _parse_limit(arguments: LimitRequest) -> controls.Limit:
             note=checked_note(arguments.note, "--note"),
         )
     except ValidationError as error:
-        raise Misuse(f"--{explain(error)}.") from None
+        raise Misuse(f"--{explain_validation(error)}.") from None
 
 
-async def _list_visible(gate: Gate, asker: Holder) -> list[Limit]:
-    rules = (await gate.controls_log.now()).rules
+async def _list_visible(gate: Gate, asker: TokenHolder) -> list[Limit]:
+    rules = (await gate.controls_log.current()).rules
     if not (visible := [limit for limit in rules.limits if _is_visible(limit, asker)]):
         return []
     await gate.follow()
-    used = await gate.reservations.used([limit.room for limit in visible])
+    used = await gate.reservations.used([limit.budget for limit in visible])
     return [_describe_limit(*pair) for pair in zip(visible, used, strict=True)]
 
 
@@ -135,7 +141,7 @@ def _describe_limit(limit: controls.Limit, used: Decimal) -> Limit:
     def to_json(number: Decimal) -> Any:
         if not limit.currency:
             return int(number)
-        return with_decimals(countable(number), minor_digits(limit.currency))
+        return with_decimals(round_for_sums(number), minor_digits(limit.currency))
 
     return Limit(
         name=limit.name,
@@ -143,7 +149,7 @@ def _describe_limit(limit: controls.Limit, used: Decimal) -> Limit:
         amount=to_json(limit.cap) if limit.currency else None,
         currency=limit.currency,
         count=None if limit.currency else to_json(limit.cap),
-        per=None if limit.per is None else spoken_span(limit.per),
+        per=None if limit.per is None else format_duration(limit.per),
         used=to_json(used),
         left=to_json(max(EXACT.subtract(limit.cap, used), Decimal())),
     )

@@ -7,12 +7,12 @@ from typing_extensions import TypedDict
 
 from amends.app.arguments import Offset, PageSize
 from amends.app.queries import filters
-from amends.app.queries.freshness import freshen
+from amends.app.queries.freshness import try_catch_up
 from amends.app.queries.rows import Paged, page_info
 from amends.app.queries.scopes import scope_of
 from amends.app.wiring import Ledger
 from amends.domain.actions.selection import Selection
-from amends.domain.gate.controls import Rules
+from amends.domain.gate.controls import GateRules
 from amends.domain.proposals import runs
 from amends.domain.undo.decisions import Decision, Run, State
 from amends.projections.queries import actions, decided_actions
@@ -34,7 +34,7 @@ class Proposal(Countdown):
     can_be_withdrawn: bool
 
 
-class Proposals(Paged, filters.Warned):
+class Proposals(Paged, filters.WithWarnings):
     proposals: list[Proposal]
 
 
@@ -43,13 +43,16 @@ async def list_proposals(
     ledger: Ledger, selection: Selection, limit: PageSize = 100, offset: Offset = 0
 ) -> Proposals:
     """List the proposed actions that have not run yet, soonest first."""
-    as_of, database = await freshen(ledger), ledger.database
-    scope, rules = await scope_of(ledger, selection), (await ledger.gate.controls_log.now()).rules
-    rows, total = await decided_actions.find(
+    as_of, database = await try_catch_up(ledger), ledger.database
+    scope, rules = (
+        await scope_of(ledger, selection),
+        (await ledger.gate.controls_log.current()).rules,
+    )
+    rows, total = await decided_actions.find_page(
         database, scope, ledger.catalog, None, "next to run", limit, offset
     )
     keys = [row.key for row in rows]
-    proposed, undos = await actions.with_undos(database, keys)
+    proposed, undos = await actions.load_with_undos(database, keys)
     page = [
         Proposal(
             action_id=undo.action_id,
@@ -67,10 +70,10 @@ async def list_proposals(
     return {"proposals": page, "warnings": [], **page_info(offset, rows, total, as_of)}
 
 
-def make_countdown(undo: Decision, run: Run, rules: Rules) -> Countdown:
+def make_countdown(undo: Decision, run: Run, rules: GateRules) -> Countdown:
     left = max(0, (run.due - datetime.now(UTC)).total_seconds())
     return Countdown(
         runs_at=None if run.by_agent else run.due,
         seconds_left=None if run.by_agent else round(left, 1),
-        waits_for=runs.holdup(undo, run, rules),
+        waits_for=runs.describe_wait(undo, run, rules),
     )

@@ -10,8 +10,8 @@ from urllib.parse import urlencode
 
 from typing_extensions import TypedDict
 
-from amends.domain.errors import storable
-from amends.domain.undo.decisions import Decision, owner
+from amends.domain.errors import storable_text
+from amends.domain.undo.decisions import Decision, review_owner
 from amends.text.escapes import UNPRINTABLE
 
 SLACK_MAX_FAILURES = 10
@@ -45,7 +45,7 @@ class Alert(TypedDict):
     failures: list[Failure]  # Only the first few. `total` counts them all.
 
 
-def failure(
+def describe_failure(
     undo: Decision, tool: str | None, tool_owner: str | None, console: str | None
 ) -> Failure:
     incident = undo.incidents[-1] if undo.incidents else None
@@ -57,14 +57,14 @@ def failure(
         "undo_state": undo.state,
         "reason": undo.reason,
         "at": undo.at,
-        "owner": owner(undo, tool_owner),
+        "owner": review_owner(undo, tool_owner),
         "incident": incident,
         "url": _console_url(console, "action", action_id=undo.action_id, tenant_id=undo.tenant_id),
         "incident_url": _console_url(console, "incident", name=incident) if incident else None,
     }
 
 
-def alert(states: Mapping[str, int], listed: list[Failure], console: str | None) -> Alert:
+def build_alert(states: Mapping[str, int], listed: list[Failure], console: str | None) -> Alert:
     return {
         "amends_version": 1,
         "type": "alert.failures",
@@ -75,7 +75,7 @@ def alert(states: Mapping[str, int], listed: list[Failure], console: str | None)
     }
 
 
-def for_slack(alert: Alert) -> dict[str, Any]:
+def format_for_slack(alert: Alert) -> dict[str, Any]:
     """Names from agents and people are sent as plain text, so that they cannot inject markup."""
     total, listed = alert["total"], alert["failures"][:SLACK_MAX_FAILURES]
     counts = ", ".join(f"{n:,} {state}" for state, n in alert["states"].items() if n)
@@ -108,7 +108,7 @@ def _failure_blocks(failure: Failure) -> list[dict[str, Any]]:
 
 
 def _escape(text: str | None) -> str:
-    return storable(UNPRINTABLE.sub(" ", text or "?"), SLACK_NAME_CHARS).translate(_ENTITIES)
+    return storable_text(UNPRINTABLE.sub(" ", text or "?"), SLACK_NAME_CHARS).translate(_ENTITIES)
 
 
 def _markup(text: str) -> dict[str, Any]:

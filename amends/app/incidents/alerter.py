@@ -17,7 +17,7 @@ import tenacity
 
 from amends.app.incidents import alert_bodies
 from amends.app.wiring import Ledger
-from amends.compensators.transports.http import Endpoint, signer
+from amends.compensators.transports.http import HttpEndpoint, make_signer
 from amends.domain import bounds
 from amends.domain.errors import Unavailable
 from amends.domain.offsets import DECISIONS, Span
@@ -30,7 +30,7 @@ _BEGUN, _DELIVERED = "alerts-begun", "alerts"  # The names of those two stored p
 log = structlog.get_logger()
 
 
-async def hand_over(old: Pipeline, new: Pipeline) -> None:
+async def copy_positions(old: Pipeline, new: Pipeline) -> None:
     """Copy the positions to a rebuilt database, so that old failures are not posted again."""
     end = await new.log.end(DECISIONS)
     for name in (_BEGUN, _DELIVERED):
@@ -41,23 +41,25 @@ async def hand_over(old: Pipeline, new: Pipeline) -> None:
 class Alerter:
     def __init__(self, ledger: Ledger, url: str) -> None:
         self._ledger, self._positions = ledger, ledger.pipeline.positions
-        self._receiver = Endpoint(url, signer(ledger.settings.alert_secret, "AMENDS_ALERT_SECRET"))
+        self._receiver = HttpEndpoint(
+            url, make_signer(ledger.settings.alert_secret, "AMENDS_ALERT_SECRET")
+        )
 
     async def keep_posting(self, active: Callable[[], bool] = lambda: True) -> None:
-        poll, longest = bounds.ALERT_LOOK_SECONDS, bounds.ALERT_PAUSE_SECONDS
+        poll, longest = bounds.ALERT_POLL_SECONDS, bounds.ALERT_PAUSE_SECONDS
 
         @tenacity.retry(
             retry=tenacity.retry_if_result(lambda posted: posted is None),
             wait=tenacity.wait_random_exponential(multiplier=poll, min=poll, max=longest),
         )
         async def post_if_active() -> int | None:
-            return await self.try_once() if active() else 0
+            return await self.post_pending() if active() else 0
 
         while True:
             posted = await post_if_active()
-            await asyncio.sleep(bounds.ALERT_GATHER_SECONDS if posted else poll)
+            await asyncio.sleep(bounds.ALERT_BATCH_SECONDS if posted else poll)
 
-    async def try_once(self) -> int | None:
+    async def post_pending(self) -> int | None:
         """Post all pending alerts. Return how many were posted, or None if a retry is needed."""
         settings = self._ledger.settings
         try:
@@ -82,7 +84,9 @@ class Alerter:
         while (start := self._position(_DELIVERED)) < end:
             begun = self._position(_BEGUN)
             span = Span(DECISIONS, start, begun if begun > start else end)
-            if failed := await failures.standing(self._ledger.database, span, bounds.ALERT_LISTED):
+            if failed := await failures.find_unresolved(
+                self._ledger.database, span, bounds.ALERT_LISTED
+            ):
                 if span.end > begun:
                     await self._positions.store(_BEGUN, {DECISIONS: span.end})
                 await self._post(await self._build_body(failed), self._message_id(span))
@@ -98,10 +102,10 @@ class Alerter:
         for undo in failed.first:
             tool = loaded[undo.key].tool if undo.key in loaded else None
             tool_owner = ledger.catalog.tool(tool).owner
-            entries.append(alert_bodies.failure(undo, tool, tool_owner, console))
-        alert = alert_bodies.alert(failed.states, entries, console)
+            entries.append(alert_bodies.describe_failure(undo, tool, tool_owner, console))
+        alert = alert_bodies.build_alert(failed.states, entries, console)
         is_slack = ledger.settings.alert_format == "slack"
-        return alert_bodies.for_slack(alert) if is_slack else dict(alert)
+        return alert_bodies.format_for_slack(alert) if is_slack else dict(alert)
 
     async def _post(self, body: dict[str, Any], message_id: str) -> None:
         """Never report an error's text or a reply's body: either may contain the secret URL."""

@@ -14,11 +14,11 @@ from amends.domain.actions.action import Key
 from amends.domain.actions.effects import amount_at_stake
 from amends.domain.actions.related import RelatedActions
 from amends.domain.catalog.model import Catalog
-from amends.domain.events.models import gravity
+from amends.domain.events.models import class_rank
 from amends.domain.undo.compensation import Verb
-from amends.domain.undo.decisions import CLOSED, QUEUED, UNDONE, Decision, Undos, owner
-from amends.domain.undo.entries import Control
-from amends.domain.undo.plans import at_stake, part_asked
+from amends.domain.undo.decisions import CLOSED, QUEUED, UNDONE, Decision, Undos, review_owner
+from amends.domain.undo.entries import UndoControl
+from amends.domain.undo.plans import requested_amount, sum_by_currency
 from amends.projections.queries import actions, incidents, undos
 
 _RUNBOOK_STEPS: dict[Verb, str] = {
@@ -40,7 +40,7 @@ class MoneyByState(TypedDict):
     returned: dict[str, str]  # The amounts that compensators reported, if they did.
 
 
-class Act(TypedDict):
+class Intervention(TypedDict):
     at: datetime
     by: str | None
     what: str
@@ -64,16 +64,16 @@ class OpenActions(TypedDict):
     actions: int
 
 
-class Report(Incident):
+class IncidentReport(Incident):
     classes: list[ByClass]
     amounts: dict[str, str]
     money: list[MoneyByState]
-    acts: list[Act]
+    acts: list[Intervention]
     steps: list[RunbookStep]
     waiting: list[OpenActions]
 
 
-async def report(ledger: Ledger, name: Name) -> Report:
+async def build_report(ledger: Ledger, name: Name) -> IncidentReport:
     """Report an incident's actions by class, its money, who decided what, and each step's time."""
     incident, database = await show(ledger, name), ledger.database
     members = await incidents.members(database, name)
@@ -88,12 +88,12 @@ async def report(ledger: Ledger, name: Name) -> Report:
     waiting: Counter[tuple[str | None, str, str | None]] = Counter()
     for undo in (decisions[key] for key in members if decisions[key].state not in CLOSED):
         action = related.actions.get(undo.key)
-        person = owner(undo, ledger.catalog.tool(action.tool if action else None).owner)
+        person = review_owner(undo, ledger.catalog.tool(action.tool if action else None).owner)
         waiting[person, undo.state, undo.reason] += 1
     return {
         **incident,
         "classes": _count_by_class(members, related, decisions),
-        "amounts": at_stake(members, related, partial(amount_at_stake, ledger.catalog)),
+        "amounts": sum_by_currency(members, related, partial(amount_at_stake, ledger.catalog)),
         "money": _sum_by_state(members, related, decisions, ledger.catalog),
         "acts": _list_interventions(incident, history, controls),
         "steps": _list_runbook_steps(incident, began, history, controls),
@@ -104,7 +104,7 @@ async def report(ledger: Ledger, name: Name) -> Report:
     }
 
 
-def _relevant_controls(incident: Incident, controls: Sequence[Control]) -> list[Control]:
+def _relevant_controls(incident: Incident, controls: Sequence[UndoControl]) -> list[UndoControl]:
     """Keep the incident's own controls, and the undo freezes that overlap it."""
     confirmed_at, closed = incident["confirmations"][0]["at"], incident["closed"]
     freezes = [c for c in controls if not c.incident and not (closed and c.at > closed["at"])]
@@ -126,7 +126,7 @@ def _count_by_class(members: list[Key], related: RelatedActions, decisions: Undo
             "open": sum(n for state, n in counts[class_].items() if state not in CLOSED),
             "states": dict(counts[class_].most_common()),
         }
-        for class_ in sorted(counts, key=gravity, reverse=True)
+        for class_ in sorted(counts, key=class_rank, reverse=True)
     ]
 
 
@@ -139,9 +139,13 @@ def _sum_by_state(
     rows = (
         MoneyByState(
             state=state,
-            amounts=at_stake(keys, related, full),
-            asked=at_stake(keys, related, lambda a: part_asked(decisions[a.key]) or full(a)),
-            returned=at_stake(keys * (state in UNDONE), related, lambda a: decisions[a.key].amount),
+            amounts=sum_by_currency(keys, related, full),
+            asked=sum_by_currency(
+                keys, related, lambda a: requested_amount(decisions[a.key]) or full(a)
+            ),
+            returned=sum_by_currency(
+                keys * (state in UNDONE), related, lambda a: decisions[a.key].amount
+            ),
         )
         for state, keys in sorted(by_state.items())
     )
@@ -149,11 +153,13 @@ def _sum_by_state(
 
 
 def _list_interventions(
-    incident: Incident, history: Iterable[Decision], controls: Iterable[Control]
-) -> list[Act]:
+    incident: Incident, history: Iterable[Decision], controls: Iterable[UndoControl]
+) -> list[Intervention]:
     """List the confirmations, verdicts, pauses and freezes by people, oldest first."""
     entries = [
-        Act(at=c["at"], by=c["by"], what=c["what"], count=c["count"], action_ids=[], note=c["note"])
+        Intervention(
+            at=c["at"], by=c["by"], what=c["what"], count=c["count"], action_ids=[], note=c["note"]
+        )
         for c in incident["confirmations"]
         if c["what"] in ("undo", "review")
     ]
@@ -163,7 +169,7 @@ def _list_interventions(
             by_request[decision.request.id].append(decision)
     for decisions in by_request.values():
         if request := decisions[0].request:
-            entry = Act(
+            entry = Intervention(
                 at=request.at,
                 by=request.by,
                 what=decisions[0].event + (f": {request.outcome}" if request.outcome else ""),
@@ -174,12 +180,17 @@ def _list_interventions(
             entries.append(entry)
     for c in controls:
         what = c.act if c.incident else "freeze undos" if c.act == "pause" else "unfreeze undos"
-        entries.append(Act(at=c.at, by=c.by, what=what, count=None, action_ids=[], note=c.note))
+        entries.append(
+            Intervention(at=c.at, by=c.by, what=what, count=None, action_ids=[], note=c.note)
+        )
     return sorted(entries, key=lambda entry: entry["at"])
 
 
 def _list_runbook_steps(
-    incident: Incident, began: datetime, history: Sequence[Decision], controls: Sequence[Control]
+    incident: Incident,
+    began: datetime,
+    history: Sequence[Decision],
+    controls: Sequence[UndoControl],
 ) -> list[RunbookStep]:
     """List the steps that happened, which may overlap. `began` is the first action's time."""
     first, closed = incident["confirmations"][0], incident["closed"]

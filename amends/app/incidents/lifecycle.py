@@ -9,21 +9,21 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from amends.app.arguments import MaxFailures, Name, Offset, PageSize, Wait, Who
+from amends.app.arguments import Author, MaxFailures, Name, Offset, PageSize, Wait
 from amends.app.gate import freezes
 from amends.app.names_and_notes import checked_note
 from amends.app.queries import scopes
-from amends.app.queries.freshness import AsOf, freshen
+from amends.app.queries.freshness import AsOf, try_catch_up
 from amends.app.queries.rows import Paged, page_info
 from amends.app.undo import confirmation
-from amends.app.undo.completion import Progress, unwatched, wait_for
+from amends.app.undo.completion import Progress, no_progress, wait_for_undos
 from amends.app.wiring import Ledger
 from amends.domain.actions.action import Key
 from amends.domain.actions.selection import Selection
 from amends.domain.errors import AmendsError, BadQuery, Misuse, Unavailable
 from amends.domain.incidents.pauses import Pauses
 from amends.domain.undo.decisions import CLOSED, State
-from amends.domain.undo.entries import Control, PlanSeal
+from amends.domain.undo.entries import PlanSeal, UndoControl
 from amends.projections.queries import incidents, undos
 from amends.projections.sql import selections
 
@@ -93,7 +93,7 @@ async def list_incidents(
     new: Annotated[bool, Field(description="Count new actions (one query per incident).")] = True,
 ) -> Incidents:
     """List incidents, newest first."""
-    as_of, plans = await freshen(ledger), await scopes.load_visible_incidents(ledger)
+    as_of, plans = await try_catch_up(ledger), await scopes.load_visible_incidents(ledger)
     page = dict(list(reversed(plans.items()))[offset : offset + limit])
     summaries, _ = await _summarise_all(ledger, page, new)
     return {"incidents": summaries, **page_info(offset, summaries, len(plans), as_of)}
@@ -101,54 +101,56 @@ async def list_incidents(
 
 async def show(ledger: Ledger, name: Name) -> Incident:
     """Show an incident's progress: its actions by undo state, and whether it is paused."""
-    as_of, seals = await freshen(ledger), await scopes.seals_of(ledger, name)
+    as_of, seals = await try_catch_up(ledger), await scopes.load_plan_seals(ledger, name)
     [summary], pauses = await _summarise_all(ledger, {name: seals}, count_new=True)
     return {
         **summary,
-        "orphans": await incidents.orphans_left(ledger.database, name),
-        "frozen": pauses.pause(None) is not None,
+        "orphans": await incidents.count_orphans(ledger.database, name),
+        "frozen": pauses.manual_pause(None) is not None,
         "warning": _OVER_QUOTA if summary["new"] is None else None,
         "as_of": as_of,
     }
 
 
-async def pause(ledger: Ledger, name: Name, by: Who, note: str | None = None) -> Incident:
+async def pause(ledger: Ledger, name: Name, by: Author, note: str | None = None) -> Incident:
     """Start no more of an incident's undos. Provider calls already under way will finish."""
-    await freshen(ledger)
-    await scopes.seals_of(ledger.urgently(), name)
-    await freezes.control(ledger, "pause", by, note, incident=name)
-    with confirmation.already_done("paused"):
+    await try_catch_up(ledger)
+    await scopes.load_plan_seals(ledger.with_priority(), name)
+    await freezes.append_control(ledger, "pause", by, note, incident=name)
+    with confirmation.after_change("paused"):
         return await show(ledger, name)
 
 
 async def resume(
     ledger: Ledger,
     name: Name,
-    by: Who,
+    by: Author,
     note: str | None = None,
     max_failures: MaxFailures | None = None,
     wait: Wait = True,
-    progress: Progress = unwatched,
+    progress: Progress = no_progress,
 ) -> Incident:
     """Resume a paused incident, and reset its circuit breaker's count of failures."""
     worker = confirmation.make_local_worker(ledger)
     await ledger.pipeline.catch_up()
-    seals = await scopes.seals_of(ledger, name)
-    await freezes.control(ledger, "resume", by, note, incident=name, max_failures=max_failures)
-    with confirmation.already_done("resumed"):
+    seals = await scopes.load_plan_seals(ledger, name)
+    await freezes.append_control(
+        ledger, "resume", by, note, incident=name, max_failures=max_failures
+    )
+    with confirmation.after_change("resumed"):
         if not wait:
             return await show(ledger, name)
         plans, warning = [seal.plan_id for seal in seals], None
         try:
             pending, _ = await undos.progress(ledger.database, plans)
-            await wait_for(ledger.urgently(), worker, plans, pending, progress)
+            await wait_for_undos(ledger.with_priority(), worker, plans, pending, progress)
         except Unavailable as error:
             warning = confirmation.unfinished_warning(error)
         incident = await show(ledger, name)
     return {**incident, "warning": warning or incident["warning"]}
 
 
-async def close(ledger: Ledger, name: Name, by: Who, cause: str, test: str) -> Incident:
+async def close(ledger: Ledger, name: Name, by: Author, cause: str, test: str) -> Incident:
     """Close an incident with its cause and its new test. Refused if any action is open or new."""
     for field, text in (("cause", cause), ("test", test)):
         if not checked_note(text.strip(), field):
@@ -162,8 +164,8 @@ async def close(ledger: Ledger, name: Name, by: Who, cause: str, test: str) -> I
             f"Cannot close {name!r}: {incident['open']:,} of its actions are open, and "
             f"{incident['new']:,} new ones match it. `amends incident show` says what is next."
         )
-    await freezes.control(ledger, "close", by, None, incident=name, cause=cause, test=test)
-    with confirmation.already_done("closed"):
+    await freezes.append_control(ledger, "close", by, None, incident=name, cause=cause, test=test)
+    with confirmation.after_change("closed"):
         return await show(ledger, name)
 
 
@@ -175,8 +177,8 @@ async def _summarise_all(
 
     new, shares, pauses, controls = await asyncio.gather(
         find_all_new(),
-        incidents.shares(ledger.database, plans),
-        freezes.pauses(ledger),
+        incidents.count_by_state(ledger.database, plans),
+        freezes.load_pauses(ledger),
         incidents.controls(ledger.database),
     )
     closings = {c.incident: c for _, c in controls if c.act == "close"}
@@ -187,10 +189,10 @@ async def _summarise_all(
 def _summarise(
     name: str,
     seals: Sequence[PlanSeal],
-    shares: Sequence[incidents.Share],
+    shares: Sequence[incidents.StateCount],
     new: _New,
     pauses: Pauses,
-    closing: Control | None,
+    closing: UndoControl | None,
 ) -> IncidentSummary:
     states = Counter[str]()
     for share in shares:
@@ -200,9 +202,9 @@ def _summarise(
     if closing and closing.at > seals[-1].request.at:  # A later plan reopens the incident.
         closed = Closing(at=closing.at, by=closing.by, cause=closing.cause, test=closing.test)
     because = None
-    if control := pauses.pause(name):
+    if control := pauses.manual_pause(name):
         because = f"{control.by} paused it" + (f": {control.note}" if control.note else "")
-    elif n_open and (failures := pauses.tripped(name)):
+    elif n_open and (failures := pauses.tripped_failures(name)):
         because = f"{failures} of its undos ended failed or unknown"
     finished: Literal["closed", "settled"] = "closed" if closed else "settled"
     return {
@@ -243,7 +245,7 @@ async def _find_new(ledger: Ledger, name: str, seals: Sequence[PlanSeal]) -> _Ne
         if not given.keys() & {"action_ids", "ids_from", "incident"}:
             scope = await scopes.scope_of(ledger, Selection.model_validate(given))
             try:
-                keys = await selections.open_beside(ledger.database, scope, name)
+                keys = await selections.open_outside_incident(ledger.database, scope, name)
             except BadQuery:
                 return _NOT_KNOWN
             matches |= dict.fromkeys(keys, given)

@@ -11,14 +11,14 @@ from typing import NamedTuple
 
 from typing_extensions import TypedDict
 
-from amends.app.ingest.loader import Load, Loaded
+from amends.app.ingest.loader import BatchBuilder, EventBatch
 from amends.domain import bounds
-from amends.domain.access.tokens import Holder
+from amends.domain.access.tokens import TokenHolder
 from amends.domain.catalog.model import Catalog
 from amends.domain.errors import TooLarge, Unreadable, quoted
 from amends.domain.events.models import CallAsked, Event, UndoReported, UndoRequested
-from amends.domain.events.parser import canonical, normalise
-from amends.formats.bodies import Body, parse_otlp_request, read_events
+from amends.domain.events.parser import canonical_fields, normalise
+from amends.formats.bodies import RequestBody, parse_otlp_request, read_events
 from amends.formats.items import Item
 from amends.formats.otlp.late_spans import RecentSpans
 
@@ -31,7 +31,7 @@ class Refusal(TypedDict):
 
 
 class ReadBody(NamedTuple):
-    loaded: Loaded
+    batch: EventBatch
     refusals: list[Refusal]
 
 
@@ -47,8 +47,8 @@ def use_catalog(pickled_catalog: bytes) -> None:
     _catalog = pickle.loads(pickled_catalog)
 
 
-def read(sender: Holder, body: Body, is_trace: bool) -> ReadBody:
-    load, source = Load(_catalog, partial(_read_event, sender)), f"HTTP from {sender.name}"
+def read(sender: TokenHolder, body: RequestBody, is_trace: bool) -> ReadBody:
+    load, source = BatchBuilder(_catalog, partial(_read_event, sender)), f"HTTP from {sender.name}"
     refusals: list[Refusal] = []
     indexes = count()
 
@@ -79,11 +79,11 @@ def read(sender: Holder, body: Body, is_trace: bool) -> ReadBody:
     return ReadBody(load.finish(), refusals)
 
 
-def _read_event(sender: Holder, data: object) -> Event:
+def _read_event(sender: TokenHolder, data: object) -> Event:
     if sender.tenants and isinstance(data, dict):
-        data = sender.with_tenant(canonical(data))
+        data = sender.with_tenant(canonical_fields(data))
     event = normalise(data, _catalog)
-    if not sender.reaches(event.tenant_id):
+    if not sender.may_access(event.tenant_id):
         raise Unreadable(f"tenant_id: the token is not for {quoted(event.tenant_id)}")
     if type(event) is CallAsked and event.reply_id:
         raise Unreadable("reply_id: a server answers at /v1/call-writes, and not in the log")

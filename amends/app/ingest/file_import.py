@@ -11,27 +11,27 @@ from typing import NamedTuple, cast
 import structlog
 from typing_extensions import TypedDict
 
-from amends.app.ingest.loader import Load
-from amends.app.queries.freshness import AsOf, freshen
+from amends.app.ingest.loader import BatchBuilder
+from amends.app.queries.freshness import AsOf, try_catch_up
 from amends.app.wiring import Ledger
 from amends.domain import bounds
 from amends.domain.actions.action import AUTHOR_FIELDS, Action, Key
 from amends.domain.actions.selection import IdList
 from amends.domain.errors import AmendsError, Misuse, Unreadable, quoted
 from amends.domain.events.models import ActionRecorded, Event
-from amends.domain.events.parser import canonical, normalise, read_event
-from amends.domain.events.tool_results import parsed
+from amends.domain.events.parser import canonical_fields, normalise, read_event
+from amends.domain.events.tool_results import parse_result
 from amends.domain.events.truncation import encode_to_fit, is_stub
 from amends.domain.privacy.secret_names import REDACTED
 from amends.domain.values import exact_json
 from amends.domain.values.digests import digest_of
-from amends.formats.conversations.request_logs import Repeats as Repeats
+from amends.formats.conversations.request_logs import SeenToolCalls as SeenToolCalls
 from amends.formats.conversations.request_logs import is_truncated
-from amends.formats.files import END, read_items
-from amends.formats.gzip_streams import DAMAGE, ReadCounts
+from amends.formats.files import END_OF_FILE, read_items
+from amends.formats.gzip_streams import READ_ERRORS, ReadCounts
 from amends.formats.id_lists import parse_id_list
-from amends.formats.items import Item, NotReadable, cause_of
-from amends.formats.text import Source, open_text
+from amends.formats.items import Item, UnreadableFile, cause_of
+from amends.formats.text import TextSource, open_text
 from amends.projections.queries import actions
 
 STANDARD_INPUT = "-"
@@ -59,11 +59,11 @@ async def import_files(
     progress: Callable[[int], None] = lambda bytes_read: None,
 ) -> Imported:
     """Load the files. `defaults` fill missing fields, and `progress` gets the bytes read so far."""
-    importer = _Importer(ledger, defaults, Repeats(ledger.catalog))
+    importer = _Importer(ledger, defaults, SeenToolCalls(ledger.catalog))
     check_files(names)
     bytes_read = 0
     for name in names:
-        with opened(name) as file:
+        with open_input(name) as file:
             position = file.tell if file.seekable() else lambda: 0
             for _ in importer.fill(name, file):
                 await importer.flush()
@@ -77,7 +77,7 @@ async def import_upload(
     name: str,
     defaults: Mapping[str, str],
     file: io.BufferedReader,
-    repeats: Repeats,
+    repeats: SeenToolCalls,
 ) -> Imported:
     """Load a file that is being uploaded. It is read on a thread, because reading it blocks."""
     importer = _Importer(ledger, defaults, repeats)
@@ -87,7 +87,7 @@ async def import_upload(
     return await importer.finish()
 
 
-def defaults_from(pairs: Sequence[str]) -> dict[str, str]:
+def parse_defaults(pairs: Sequence[str]) -> dict[str, str]:
     if not all("=" in pair for pair in pairs):
         raise Misuse("--set takes FIELD=VALUE, such as --set prompt_version=p-412.")
     return dict(pair.split("=", 1) for pair in pairs)
@@ -96,13 +96,13 @@ def defaults_from(pairs: Sequence[str]) -> dict[str, str]:
 def check_files(names: Sequence[str]) -> None:
     """Raise for a missing file or an unknown format, so that the import loads nothing."""
     for name in filter(_can_be_read_twice, names):
-        with opened(name) as file:
-            read_items(Source(open_text(file)))
+        with open_input(name) as file:
+            read_items(TextSource(open_text(file)))
 
 
 def read_id_list(name: str) -> IdList:
-    with opened(name) as file:
-        return IdList(name, parse_id_list(read_items(Source(open_text(file)))))
+    with open_input(name) as file:
+        return IdList(name, parse_id_list(read_items(TextSource(open_text(file)))))
 
 
 class _Repeat(NamedTuple):
@@ -113,8 +113,8 @@ class _Repeat(NamedTuple):
 
 
 class _Importer:
-    def __init__(self, ledger: Ledger, defaults: Mapping[str, str], repeats: Repeats) -> None:
-        self._ledger, self._defaults = ledger, canonical(dict(defaults))
+    def __init__(self, ledger: Ledger, defaults: Mapping[str, str], repeats: SeenToolCalls) -> None:
+        self._ledger, self._defaults = ledger, canonical_fields(dict(defaults))
         self._default_tool: str | None = self._defaults.get("tool")
         self._repeats = repeats
         self._load = self._new_load()
@@ -132,7 +132,7 @@ class _Importer:
         """Add the file's records to the batch, and yield whenever it needs a flush."""
         counts, short_name = ReadCounts(), Path(name).name
         with _explain_errors(name):
-            source = Source(open_text(file, counts))
+            source = TextSource(open_text(file, counts))
             for item in read_items(source, self._ledger.catalog, self._default_tool, self._repeats):
                 self._add(short_name, item, counts)
                 if self._load.is_full:
@@ -144,7 +144,7 @@ class _Importer:
         before = self._load.event_bytes
         if reject := self._load.add(name, item):
             counts.rejected += 1
-            if len(self._first_rejects) < _REJECTS_SHOWN or item.place == END:
+            if len(self._first_rejects) < _REJECTS_SHOWN or item.place == END_OF_FILE:
                 self._first_rejects.append({"place": reject.place, "reason": reject.reason})
         else:
             if item.may_repeat:
@@ -160,7 +160,7 @@ class _Importer:
         self._accepted += len(loaded.events)
         self._rejected += len(loaded.rejects)
         self._load, self._may_repeat = self._new_load(), {}
-        await self._ledger.pipeline.keep_up()
+        await self._ledger.pipeline.run_own_roles()
 
     async def _protect_stored_calls(self, events: list[bytes], calls: dict[int, _Repeat]) -> None:
         """Keep a tool call from overwriting another one, or a nearer request's versions."""
@@ -191,19 +191,19 @@ class _Importer:
             "accepted": self._accepted,
             "rejected": self._rejected,
             "first_rejects": self._first_rejects,
-            "as_of": await freshen(self._ledger),
+            "as_of": await try_catch_up(self._ledger),
         }
 
-    def _new_load(self) -> Load:
-        return Load(self._ledger.catalog, self._read_event, self._default_tool)
+    def _new_load(self) -> BatchBuilder:
+        return BatchBuilder(self._ledger.catalog, self._read_event, self._default_tool)
 
     def _read_event(self, data: object) -> Event:
-        if (self._defaults or self._ledger.asker.tenants) and isinstance(data, dict):
-            data = self._ledger.asker.with_tenant(self._defaults | canonical(data))
+        if (self._defaults or self._ledger.requester.tenants) and isinstance(data, dict):
+            data = self._ledger.requester.with_tenant(self._defaults | canonical_fields(data))
         event = normalise(data, self._ledger.catalog)
         if event.type in ("undo.requested", "action.proposed"):
             raise Unreadable(f"type: {event.type} is not imported: history never moves money")
-        if not self._ledger.asker.reaches(event.tenant_id):
+        if not self._ledger.requester.may_access(event.tenant_id):
             raise Unreadable(f"tenant_id: the token is not for {quoted(event.tenant_id)}")
         self._last_key = Key(event.tenant_id, getattr(event, "action_id", ""))
         return event
@@ -216,7 +216,7 @@ def _can_be_read_twice(name: str) -> bool:
 
 
 @contextmanager
-def opened(name: str) -> Iterator[io.BufferedReader]:
+def open_input(name: str) -> Iterator[io.BufferedReader]:
     stdin = nullcontext(cast(io.BufferedReader, sys.stdin.buffer))
     with _explain_errors(name), stdin if name == STANDARD_INPUT else Path(name).open("rb") as file:
         yield file
@@ -226,7 +226,7 @@ def opened(name: str) -> Iterator[io.BufferedReader]:
 def _explain_errors(name: str) -> Iterator[None]:
     try:
         yield
-    except (NotReadable, *DAMAGE) as error:
+    except (UnreadableFile, *READ_ERRORS) as error:
         raise AmendsError(f"Cannot read {name}: {cause_of(error)}.") from None
 
 
@@ -242,5 +242,5 @@ def _differ(*values: object) -> bool:
     """Compare two values, unless one is missing or shortened, or they were redacted differently."""
     if any(value in (None, "") or is_stub(value) or is_truncated(value) for value in values):
         return False
-    one, other = (exact_json.as_text(parsed(value), sort_keys=True) for value in values)
+    one, other = (exact_json.as_text(parse_result(value), sort_keys=True) for value in values)
     return one != other and one.count(REDACTED) == other.count(REDACTED)

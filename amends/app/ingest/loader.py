@@ -9,13 +9,13 @@ from amends.domain.catalog.model import Catalog
 from amends.domain.errors import Unreadable
 from amends.domain.events.models import Event, encode
 from amends.domain.events.rejects import Reject, without_secrets
-from amends.domain.events.truncation import shortened
+from amends.domain.events.truncation import encode_with_stubs
 from amends.domain.offsets import Topic
 from amends.formats.items import Item
 from amends.streams.log.protocol import Log, batched
 
 
-class Loaded(NamedTuple):
+class EventBatch(NamedTuple):
     events: list[bytes]
     rejects: list[bytes]
 
@@ -26,7 +26,7 @@ class Loaded(NamedTuple):
                 await log.append(topic, batch)
 
 
-class Load:
+class BatchBuilder:
     """Builds one batch. `read` turns a record into an event, or raises Unreadable to reject it."""
 
     def __init__(
@@ -52,7 +52,9 @@ class Load:
             if item.problem:
                 raise Unreadable(item.problem)
             whole = encode(event := self._read(item.data))
-            self.events.append(whole if len(whole) <= bounds.EVENT_BYTES else shortened(event))
+            self.events.append(
+                whole if len(whole) <= bounds.EVENT_BYTES else encode_with_stubs(event)
+            )
         except Unreadable as error:
             raw = without_secrets(item.raw(), self._catalog, self._default_tool)
             reject = Reject.of(raw, f"{source}, {item.place}", str(error), datetime.now(UTC))
@@ -62,5 +64,5 @@ class Load:
         self.event_bytes += len(whole)
         return None
 
-    def finish(self) -> Loaded:
-        return Loaded(self.events, self._rejects)
+    def finish(self) -> EventBatch:
+        return EventBatch(self.events, self._rejects)

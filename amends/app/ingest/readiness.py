@@ -6,22 +6,22 @@ from collections.abc import Awaitable, Callable
 
 import structlog
 
-from amends.app.ingest.receiver import Body, Reception
+from amends.app.ingest.receiver import EventReceiver, RequestBody
 from amends.app.wiring import Ledger
 from amends.domain import bounds
 from amends.domain.access.tokens import ADMIN
 from amends.domain.errors import AmendsError
 
-_NO_EVENTS = Body(b"[]", "application/json", {})
+_NO_EVENTS = RequestBody(b"[]", "application/json", {})
 
 logger = structlog.get_logger()
 
 
 class Readiness:
-    def __init__(self, ledger: Ledger, reception: Reception) -> None:
+    def __init__(self, ledger: Ledger, reception: EventReceiver) -> None:
         async def try_log() -> None:
             await ledger.log.check_writable()
-            await ledger.gate.controls_log.now()  # Tokens cannot be checked without it.
+            await ledger.gate.controls_log.current()  # Tokens cannot be checked without it.
 
         self._probes = [
             _Probe("The log", try_log, bounds.ANSWER_STALL_SECONDS),

@@ -12,11 +12,11 @@ from typing_extensions import TypedDict
 from amends.app.ingest import body_reader
 from amends.app.wiring import Ledger
 from amends.domain import bounds
-from amends.domain.access.tokens import Holder
+from amends.domain.access.tokens import TokenHolder
 from amends.domain.errors import Unavailable
-from amends.formats.bodies import Body
+from amends.formats.bodies import RequestBody
 
-__all__ = ["Body", "Received", "Reception"]
+__all__ = ["EventReceiver", "Received", "RequestBody"]
 
 
 class Received(TypedDict):
@@ -24,7 +24,7 @@ class Received(TypedDict):
     rejected: list[body_reader.Refusal]
 
 
-class Reception:
+class EventReceiver:
     """Sends request bodies to a child process, one at a time, and stores what it returns.
 
     Parsing costs as much as projecting, so it gets a core of its own. That also bounds the memory
@@ -35,20 +35,24 @@ class Reception:
         self._ledger, self._log = ledger, ledger.log
         self._reader, self._last_progress = self._new_reader(), time.monotonic()
 
-    async def receive(self, sender: Holder, body: Body, is_trace: bool = False) -> Received:
+    async def receive(
+        self, sender: TokenHolder, body: RequestBody, is_trace: bool = False
+    ) -> Received:
         """Store each record of the body, as an event or a reject. All are durable on return."""
         read = await self._read(sender, body, is_trace)
         try:
             async with asyncio.timeout(bounds.ACKNOWLEDGE_SECONDS):
-                await read.loaded.store(self._log)
+                await read.batch.store(self._log)
         except TimeoutError:
             raise Unavailable("The log did not take the events in time. Send them again.") from None
-        return {"accepted": len(read.loaded.events), "rejected": read.refusals}
+        return {"accepted": len(read.batch.events), "rejected": read.refusals}
 
     def close(self) -> None:
         _kill(self._reader)
 
-    async def _read(self, sender: Holder, body: Body, is_trace: bool) -> body_reader.ReadBody:
+    async def _read(
+        self, sender: TokenHolder, body: RequestBody, is_trace: bool
+    ) -> body_reader.ReadBody:
         reader = self._reader
         try:
             if self._catalog is not self._ledger.catalog:

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from typing_extensions import TypedDict
 
-from amends.app.queries.freshness import freshen
+from amends.app.queries.freshness import try_catch_up
 from amends.app.wiring import Ledger
 from amends.domain.errors import Unavailable
 from amends.domain.events.models import CallAsked
@@ -20,18 +20,18 @@ class CallWrites(TypedDict):
     writes: list[Standing]
 
 
-async def answer(ledger: Ledger, question: CallAsked) -> CallWrites:
+async def find_writes(ledger: Ledger, question: CallAsked) -> CallWrites:
     """Raise Unavailable if the database is behind, because it may lack the call's last write."""
-    if behind := (await freshen(ledger))["behind"]:
+    if behind := (await try_catch_up(ledger))["behind"]:
         raise Unavailable(f"The workers are {behind:,} events behind the log. Are they running?")
     database, tenant, call = ledger.database, question.tenant_id, question.call_id
-    call_keys = await actions.sharing(database, {"call": [(tenant, call)]})
+    call_keys = await actions.keys_sharing(database, {"call": [(tenant, call)]})
     call_actions = await actions.load(database, call_keys)
     rows = await database.rows(_MESSAGES, tenant=tenant, call=call)
     messages = [UndoMessage.model_validate_json(body) for (body,) in rows]
 
-    keys = call_writes.choose(question, call_actions.values(), messages, ledger.catalog)
+    keys = call_writes.choose_writes(question, call_actions.values(), messages, ledger.catalog)
     related, undos = await related_actions.load(database, keys, ledger.catalog)
     now = datetime.now(UTC)
-    writes = call_writes.standings(question, keys, messages, related, undos, ledger.policy, now)
+    writes = call_writes.statuses_of(question, keys, messages, related, undos, ledger.policy, now)
     return {"writes": writes}

@@ -7,11 +7,11 @@ from math import ceil
 from typing_extensions import TypedDict
 
 from amends.app.queries import filters, scopes
-from amends.app.queries.freshness import AsOf, freshen
+from amends.app.queries.freshness import AsOf, try_catch_up
 from amends.app.wiring import Ledger
 from amends.domain import bounds
 from amends.domain.actions.action import Key
-from amends.domain.actions.selection import Listed, Selection
+from amends.domain.actions.selection import IdListRow, Selection
 from amends.domain.errors import Misuse
 from amends.domain.events.models import Id
 from amends.domain.undo.decisions import State
@@ -61,13 +61,13 @@ async def activity(ledger: Ledger, selection: Selection) -> Activity:
 
     Only `from`, `to` and `tenant_id` filter. `prompt_version` names the versions to list first.
     """
-    if unsupported := selection.given().keys() - {"from", "to", "tenant_id", "prompt_version"}:
+    if unsupported := selection.as_json().keys() - {"from", "to", "tenant_id", "prompt_version"}:
         raise Misuse(f"{min(unsupported)}: activity does not support this filter.")
-    as_of, selection = await freshen(ledger), await filters.trimmed(ledger, selection)
+    as_of, selection = await try_catch_up(ledger), await filters.trim_selection(ledger, selection)
     tenants = (await scopes.scope_of(ledger, selection)).selection.tenant_id
     start, end = selection.from_, selection.to
     if not end:
-        hours = await volumes.last_hours(ledger.database, tenants, as_of["at"])
+        hours = await volumes.latest_active_hours(ledger.database, tenants, as_of["at"])
         end = max(hours[0] + _HOUR if hours else as_of["at"], (start or EPOCH) + _HOUR)
         start = start or min((hour for hour in hours if end - _DAY <= hour < end), default=None)
     steps = _bar_starts((start or max(end - _DAY, EPOCH)).timestamp(), end.timestamp())
@@ -93,17 +93,17 @@ async def activity(ledger: Ledger, selection: Selection) -> Activity:
 
 async def lineage(ledger: Ledger, action_id: Id, tenant_id: Id | None = None) -> Lineage:
     """List an action's nearest causes and dependants, following `caused_by`."""
-    as_of, database, max_links = await freshen(ledger), ledger.database, bounds.DRAWN_LINKS
-    [key] = await scopes.resolve(ledger, [Listed(action_id, tenant_id)], [])
+    as_of, database, max_links = await try_catch_up(ledger), ledger.database, bounds.DRAWN_LINKS
+    [key] = await scopes.resolve(ledger, [IdListRow(action_id, tenant_id)], [])
     to_causes, to_dependants = await asyncio.gather(
-        *(links.near(database, key, upward, max_links) for upward in (True, False))
+        *(links.nearest_links(database, key, upward, max_links) for upward in (True, False))
     )
     levels = {key.action_id: 0}
     for pairs, direction in ((to_causes, -1), (to_dependants, 1)):
         for nearer, further in pairs:
             levels.setdefault(further, levels[nearer] + direction)
     keys = [Key(key.tenant_id, name) for name in levels]
-    reported, undos = await actions.with_undos(database, keys)
+    reported, undos = await actions.load_with_undos(database, keys)
     edges = dict.fromkeys([*(pair[::-1] for pair in to_causes), *to_dependants])
     return {
         "nodes": [

@@ -15,14 +15,14 @@ class AsOf(TypedDict):
     behind: int  # How many events in the log the answer does not reflect.
 
 
-async def freshen(ledger: Ledger, only_actions: bool = False) -> AsOf:
+async def try_catch_up(ledger: Ledger, only_actions: bool = False) -> AsOf:
     """Catch up with the log. If workers elsewhere are stuck, return how far behind they are.
 
     Set `only_actions` if the query reads only the `actions` table. The decider writes that table,
     so such a query need not wait for a projector in another process.
     """
     at, pipeline = datetime.now(UTC), ledger.pipeline
-    needs_projector = Role.PROJECTOR in pipeline.own or not only_actions
+    needs_projector = Role.PROJECTOR in pipeline.own_roles or not only_actions
     roles = STREAM_ROLES if needs_projector else [Role.DECIDER]
     try:
         await pipeline.catch_up(bounds.ANSWER_STALL_SECONDS, roles, to_answer=True)

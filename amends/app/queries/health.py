@@ -7,14 +7,14 @@ from datetime import UTC, datetime
 
 from typing_extensions import TypedDict
 
-from amends.app.gate.freezes import Freeze, list_freezes, pauses
-from amends.app.queries.freshness import AsOf, freshen
+from amends.app.gate.freezes import Freeze, list_freezes, load_pauses
+from amends.app.queries.freshness import AsOf, try_catch_up
 from amends.app.queries.scopes import load_visible_incidents, scope_of
 from amends.app.wiring import Ledger
 from amends.domain import bounds
 from amends.domain.actions.selection import EVERYTHING
 from amends.domain.catalog.shared_catalog import SharedCatalog
-from amends.domain.gate.checksums import LOSS
+from amends.domain.gate.checksums import CONTROLS_LOST
 from amends.domain.roles import Role
 from amends.domain.undo.decisions import CLOSED
 from amends.projections.queries import decided_actions, incidents, rejects
@@ -44,7 +44,7 @@ class Status(Health):
     as_of: AsOf
 
 
-async def health(ledger: Ledger) -> Health:
+async def read_health(ledger: Ledger) -> Health:
     """Read the figures without waiting for the workers, so that a stuck worker can be reported."""
     pipeline, now = ledger.pipeline, datetime.now(UTC)
     ends = await pipeline.checked_ends()
@@ -69,8 +69,8 @@ async def health(ledger: Ledger) -> Health:
         "reviews_overdue": sum(tally.overdue for tally in tallies),
         "irreversible_waiting": sum(tally.irreversible for tally in tallies),
         "incidents_paused": paused,
-        "rejects": None if ledger.asker.tenants else all_rejects,
-        "recent_rejects": None if ledger.asker.tenants else recent_rejects,
+        "rejects": None if ledger.requester.tenants else all_rejects,
+        "recent_rejects": None if ledger.requester.tenants else recent_rejects,
         "behind": {role.value: pipeline.lag(role, goals[role]) for role in Role},
         "lag_seconds": {r.value: await pipeline.lag_seconds(r, goals[r], now) for r in Role},
     }
@@ -79,12 +79,15 @@ async def health(ledger: Ledger) -> Health:
 async def status(ledger: Ledger) -> Status:
     """Show the log, database and catalog in use, each role's lag, and what needs attention."""
     await ledger.gate.controls_log.verify()
-    as_of = await freshen(ledger)
-    figures, freezes = await asyncio.gather(health(ledger), list_freezes(ledger))
+    as_of = await try_catch_up(ledger)
+    figures, freezes = await asyncio.gather(read_health(ledger), list_freezes(ledger))
     events = Counter[str]()
     for partition, end in (await ledger.log.ends()).items():
         events[partition.topic.value] += end
-    sees_all, problems = not ledger.asker.tenants, list(_find_problems(figures, freezes["freezes"]))
+    sees_all, problems = (
+        not ledger.requester.tenants,
+        list(_find_problems(figures, freezes["freezes"])),
+    )
     if ledger.catalog_problem and sees_all:
         problems.append(f"the last good catalog is still in use: {ledger.catalog_problem}")
     is_shared = isinstance(ledger.catalog, SharedCatalog)
@@ -104,15 +107,17 @@ async def status(ledger: Ledger) -> Status:
 
 async def _list_paused_incidents(ledger: Ledger) -> list[str]:
     """Leave out the paused incidents that have no open action."""
-    if not (names := (await pauses(ledger)).stopped()):
+    if not (names := (await load_pauses(ledger)).paused_incidents()):
         return []
-    shares = await incidents.shares(ledger.database, await load_visible_incidents(ledger, names))
+    shares = await incidents.count_by_state(
+        ledger.database, await load_visible_incidents(ledger, names)
+    )
     return [name for name in shares if any(s.undo_state not in CLOSED for s in shares[name])]
 
 
 def _find_problems(figures: Health, freezes: list[Freeze]) -> Iterator[str]:
-    if any((freeze["note"] or "").startswith(LOSS) for freeze in freezes):
-        yield f"{LOSS}, so every write is frozen"
+    if any((freeze["note"] or "").startswith(CONTROLS_LOST) for freeze in freezes):
+        yield f"{CONTROLS_LOST}, so every write is frozen"
     numbers = {
         ("undo", "failed"): figures["undos"].get("failed"),
         ("undo", "with an unknown outcome"): figures["undos"].get("unknown"),

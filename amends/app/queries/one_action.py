@@ -11,24 +11,24 @@ from typing_extensions import TypedDict
 from amends.app.gate import freezes
 from amends.app.gate.proposals import Countdown, make_countdown
 from amends.app.queries import scopes
-from amends.app.queries.freshness import AsOf, freshen
+from amends.app.queries.freshness import AsOf, try_catch_up
 from amends.app.queries.rows import ActionFields, action_fields
 from amends.app.review.review_queue import ReviewItem, build_items
 from amends.app.wiring import Ledger
 from amends.domain.actions.action import Action, Key
 from amends.domain.actions.related import RelatedActions
-from amends.domain.actions.selection import Listed
+from amends.domain.actions.selection import IdListRow
 from amends.domain.events.models import Id
 from amends.domain.review import corrections
 from amends.domain.undo.decisions import CLOSED, QUEUED, Decision, State, Undos
-from amends.domain.undo.duplicates import as_one_effect
-from amends.domain.undo.promises import Standing, promise, standing
+from amends.domain.undo.duplicates import merge_duplicates
+from amends.domain.undo.promises import Standing, promise_of_action, status_of
 from amends.domain.undo.triage import rule_on
 from amends.projections.queries import actions, related_actions
 from amends.projections.queries import undos as undo_queries
 
 
-class Moment(TypedDict):
+class TimelineEntry(TypedDict):
     at: datetime
     event: str
     state: str | None  # A report's status, or a decision's undo state.
@@ -40,7 +40,7 @@ class Moment(TypedDict):
     params: dict[str, Any] | None  # The compensator params that a person gave or approved.
 
 
-class Shown(TypedDict):
+class ActionDetails(TypedDict):
     action_id: str
     tenant_id: str
     action: ActionFields | None  # None if its undo was requested but no report has arrived.
@@ -51,40 +51,40 @@ class Shown(TypedDict):
     promise: str
     countdown: Countdown | None  # Set for a proposal that is still held.
     review: ReviewItem | None  # Set while the action is in the review queue.
-    timeline: list[Moment]
+    timeline: list[TimelineEntry]
     as_of: AsOf
 
 
-class Standings(TypedDict):
+class UndoStatuses(TypedDict):
     undos: list[Standing]
     as_of: AsOf
 
 
-async def standings(ledger: Ledger, keys: Sequence[Key]) -> Standings:
+async def list_undo_statuses(ledger: Ledger, keys: Sequence[Key]) -> UndoStatuses:
     """Return undo statuses to an agent, revealing nothing about actions with no decision."""
-    as_of = await freshen(ledger)
+    as_of = await try_catch_up(ledger)
     related, undos = await related_actions.load(ledger.database, keys, ledger.catalog)
     hidden, now = RelatedActions(()), datetime.now(UTC)
     statuses = [
-        standing(key, undos, related if undos[key].seq else hidden, ledger.policy, now)
+        status_of(key, undos, related if undos[key].seq else hidden, ledger.policy, now)
         for key in keys
     ]
     return {"undos": statuses, "as_of": as_of}
 
 
-async def show(ledger: Ledger, action_id: Id, tenant_id: Id | None = None) -> Shown:
+async def show(ledger: Ledger, action_id: Id, tenant_id: Id | None = None) -> ActionDetails:
     """Show one action, its undo status, whether it can still be undone, and its timeline."""
-    as_of = await freshen(ledger)
-    [key] = await scopes.resolve(ledger, [Listed(action_id, tenant_id)], [])
+    as_of = await try_catch_up(ledger)
+    [key] = await scopes.resolve(ledger, [IdListRow(action_id, tenant_id)], [])
     (related, undos), decisions, reports = await asyncio.gather(
         related_actions.load(ledger.database, [key], ledger.catalog),
         undo_queries.history(ledger.database, key),
-        actions.reports(ledger.database, key),
+        actions.load_reports(ledger.database, key),
     )
     action, undo = related.actions.get(key), undos[key]
 
     timeline = [
-        Moment(
+        TimelineEntry(
             at=at,
             event="updated" if is_update else "recorded",
             state=status,
@@ -98,7 +98,7 @@ async def show(ledger: Ledger, action_id: Id, tenant_id: Id | None = None) -> Sh
         for at, is_update, status, ref in reports
     ]
     timeline += [
-        Moment(
+        TimelineEntry(
             at=at,
             event=d.event,
             state=d.state,
@@ -107,7 +107,7 @@ async def show(ledger: Ledger, action_id: Id, tenant_id: Id | None = None) -> Sh
             by=d.by,
             ref=d.ref,
             amount=d.amount,
-            params=(corrections.edits(d) or None) if d.state == "requested" else None,
+            params=(corrections.person_params(d) or None) if d.state == "requested" else None,
         )
         for at, d in decisions
         if not _is_status_poll(d) or d.seq == undo.seq  # Polls repeat, so show only a current one.
@@ -121,7 +121,7 @@ async def show(ledger: Ledger, action_id: Id, tenant_id: Id | None = None) -> Sh
         "seq": undo.seq,
         "reason": undo.reason,
         "detail": await _explain_wait(ledger, key, related, undos) or undo.detail,
-        "promise": promise(key, related, undos, ledger.policy, datetime.now(UTC)).words,
+        "promise": promise_of_action(key, related, undos, ledger.policy, datetime.now(UTC)).words,
         "countdown": await _load_countdown(ledger, action, undo),
         "review": review_items[0] if review_items else None,
         "timeline": sorted(timeline, key=lambda entry: entry["at"]),
@@ -139,7 +139,7 @@ async def _load_countdown(
 ) -> Countdown | None:
     if not (action and action.status == "held" and undo.run) or undo.state in CLOSED:
         return None
-    rules = (await ledger.gate.controls_log.now()).rules
+    rules = (await ledger.gate.controls_log.current()).rules
     return None if undo.run.phase == "reserved" else make_countdown(undo, undo.run, rules)
 
 
@@ -151,9 +151,11 @@ async def _explain_wait(
     ruling = rule_on([key], related, undos, ledger.policy, datetime.now(UTC))[key]
     if ruling.step == "wait":
         return ruling.detail or "no report of it has arrived"
-    if blockers := sorted(ruling.after)[:5]:
+    if blockers := sorted(ruling.waits_for)[:5]:
         return "it waits for " + ", ".join(f"{k.action_id} ({undos[k].state})" for k in blockers)
-    pauses = await freezes.pauses(ledger)
-    if incident := pauses.pausing(as_one_effect(related.actions.get(key), undo, related, undos)):
+    pauses = await freezes.load_pauses(ledger)
+    if incident := pauses.pausing_incident(
+        merge_duplicates(related.actions.get(key), undo, related, undos)
+    ):
         return f"incident {incident} is paused"
-    return "undos are frozen" if pauses.pause(None) else None
+    return "undos are frozen" if pauses.manual_pause(None) else None

@@ -14,7 +14,7 @@ from amends.domain import bounds
 from amends.domain.actions import suggestions
 from amends.domain.actions.action import Key
 from amends.domain.actions.conditions import parse_condition
-from amends.domain.actions.selection import Listed, Selection
+from amends.domain.actions.selection import IdListRow, Selection
 from amends.domain.errors import AmendsError, Misuse, NotFound, quoted
 from amends.domain.undo.decisions import State
 from amends.domain.undo.entries import PlanSeal
@@ -27,13 +27,15 @@ from amends.streams.log.protocol import batched
 Edits = dict[Key, dict[str, Any]]  # For each action, the compensator params that a person gave.
 
 
-async def resolve(ledger: Ledger, rows: Sequence[Listed], tenants: Sequence[str]) -> Edits:
+async def resolve(ledger: Ledger, rows: Sequence[IdListRow], tenants: Sequence[str]) -> Edits:
     """Find the one action that each row names. A row without a tenant is sought in `tenants`."""
     edits: Edits = {}
     for batch in batched(rows):
         candidates = defaultdict(list)
-        for key in sorted(await actions.named(ledger.database, {row.action_id for row in batch})):
-            if ledger.asker.reaches(key.tenant_id):
+        for key in sorted(
+            await actions.keys_with_ids(ledger.database, {row.action_id for row in batch})
+        ):
+            if ledger.requester.may_access(key.tenant_id):
                 candidates[key.action_id].append(key)
         for action_id, tenant_id, params, _ in batch:
             within = [tenant_id] if tenant_id else tenants
@@ -62,9 +64,9 @@ async def load_visible_incidents(
     plans: dict[str, list[PlanSeal]] = {}
     for seal in await incidents.seals(ledger.database, names):
         plans.setdefault(seal.request.incident or "", []).append(seal)
-    if not (plans and (tenants := ledger.asker.tenants)):
+    if not (plans and (tenants := ledger.requester.tenants)):
         return plans
-    with_other_tenants = await incidents.beyond(ledger.database, plans, tenants)
+    with_other_tenants = await incidents.with_other_tenants(ledger.database, plans, tenants)
     return {
         name: seals
         for name, seals in plans.items()
@@ -73,7 +75,7 @@ async def load_visible_incidents(
     }
 
 
-async def seals_of(ledger: Ledger, incident: str) -> list[PlanSeal]:
+async def load_plan_seals(ledger: Ledger, incident: str) -> list[PlanSeal]:
     if seals := (await load_visible_incidents(ledger, [incident])).get(incident):
         return seals
     nearest = suggestions.nearest(incident, filter(None, await load_visible_incidents(ledger)))
@@ -83,19 +85,23 @@ async def seals_of(ledger: Ledger, incident: str) -> list[PlanSeal]:
 
 async def check_may_add_to(ledger: Ledger, incident: str) -> None:
     """Refuse the name of an incident that exists but that the asker may not see."""
-    may_be_hidden = ledger.asker.tenants and await incidents.seals(ledger.database, [incident])
+    may_be_hidden = ledger.requester.tenants and await incidents.seals(ledger.database, [incident])
     if may_be_hidden and not await load_visible_incidents(ledger, [incident]):
         raise AmendsError(f"The name {incident!r} is taken. Nothing was changed.")
 
 
 async def scope_of(ledger: Ledger, selection: Selection) -> Scope:
     """Restrict a selection to the asker's tenants. Refuse unknown incidents, fields and ids."""
-    database, tenants = ledger.database, ledger.asker.tenants
+    database, tenants = ledger.database, ledger.requester.tenants
     selection = selection.within(tenants)
     for name in selection.incident:
-        await seals_of(ledger, name)
+        await load_plan_seals(ledger, name)
     for root, *path in (parse_condition(text).path for text in selection.where):
-        if root == "other" and path and not await selections.has_other(database, path[0], tenants):
+        if (
+            root == "other"
+            and path
+            and not await selections.has_custom_field(database, path[0], tenants)
+        ):
             raise Misuse(f"where: no action has a field {quoted(path[0])}.")
     owners = {name: tool.owner for name, tool in ledger.catalog.tools.items() if tool.owner}
     if not selection.ids_from:
@@ -107,7 +113,7 @@ async def scope_of(ledger: Ledger, selection: Selection) -> Scope:
 
 
 def require_ids_or_selection(action_ids: Sequence[str], selection: Selection, verb: str) -> None:
-    given = selection.given()
+    given = selection.as_json()
     if not (action_ids or given):
         raise Misuse(f"Say what to {verb}: action ids, or a filter such as --prompt-version.")
     if action_ids and given.keys() - {"tenant_id"}:
@@ -126,33 +132,33 @@ async def select_actions(
     database = ledger.database
     if action_ids:
         selected = scratch.new_action_set(shared_params=params)
-        keys = await resolve(ledger, list(map(Listed, action_ids)), selection.tenant_id)
-        async for row in undos.named_with_order(database, keys):
+        keys = await resolve(ledger, list(map(IdListRow, action_ids)), selection.tenant_id)
+        async for row in undos.ids_of_keys(database, keys):
             selected.add([row])
         return selected
     scope, maximum = await scope_of(ledger, selection), bounds.PLAN_ACTIONS
     if states:
-        sql, parameters = await decided_actions.selected(database, scope, ledger.catalog)
+        sql, parameters = await decided_actions.select_sql(database, scope, ledger.catalog)
         sql += f" AND has({list(states)}, undo_state)"
     else:
-        sql, parameters = await selections.selected(database, scope, ["*", "key"])
+        sql, parameters = await selections.select_sql(database, scope, ["*", "key"])
         sql += " AND open"
-    if (total := await undos.count(database, sql, parameters)) > maximum:
+    if (total := await undos.count_rows(database, sql, parameters)) > maximum:
         raise AmendsError(
             f"{total:,} actions are open, and one request takes {maximum:,} at most. "
             "Nothing was changed. Narrow the selection."
         )
-    if not total and not (await selections.oldest(database, scope, 0))[1]:
+    if not total and not (await selections.oldest_page(database, scope, 0))[1]:
         warnings = await filters.check_selection(ledger, selection, has_matched=False)
         advice = warnings or ["`amends blast-radius --by prompt_version` shows what there is."]
         raise AmendsError(" ".join(["No action matches.", *advice[: filters.MAX_SUGGESTIONS]]))
     selected = scratch.new_action_set(scope.edits, params)
-    async for rows in undos.with_order(database, sql, parameters, total):
+    async for rows in undos.ids_of_query(database, sql, parameters, total):
         selected.add(rows)
     return selected
 
 
-async def _check_amount_column(ledger: Ledger, rows: Sequence[Listed], edits: Edits) -> None:
+async def _check_amount_column(ledger: Ledger, rows: Sequence[IdListRow], edits: Edits) -> None:
     """Refuse an `amount` that is not the action's, since it was probably meant as a param."""
     to_check = [row for row in rows if row.amount is not None and not row.params]
     ids, known = {row.action_id for row in to_check}, set()

@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, PlainValidator, ValidationError, create_model
 
 from amends.domain import bounds
-from amends.domain.actions.selection import REPEATABLE, IdList, Listed, Selection
-from amends.domain.errors import Misuse, explain
+from amends.domain.actions.selection import REPEATABLE, IdList, IdListRow, Selection
+from amends.domain.errors import Misuse, explain_validation
 from amends.domain.events.models import Class, Id, Status
 from amends.domain.undo.decisions import State
 
@@ -57,7 +57,7 @@ _SelectionSchema = create_model(
 )
 
 
-def read(given: object) -> Selection:
+def from_json(given: object) -> Selection:
     """Parse a JSON selection, or raise Misuse. A single value is accepted in place of a list."""
     if not isinstance(given, dict):
         raise Misuse("selection: should be an object of filters.")
@@ -72,10 +72,10 @@ def read(given: object) -> Selection:
             fields[name] = value if isinstance(value, list) else [value]
         else:
             fields[name] = _parse_id_list(value) if name == "ids_from" else str(value)
-    return Selection.typed(fields, datetime.now(UTC))
+    return Selection.from_user_input(fields, datetime.now(UTC))
 
 
-def in_query(pairs: Iterable[tuple[str, str]]) -> tuple[dict[str, Any], list[tuple[str, str]]]:
+def split_query(pairs: Iterable[tuple[str, str]]) -> tuple[dict[str, Any], list[tuple[str, str]]]:
     """Split query parameters into the filters, as a JSON selection, and all the others."""
     filters: dict[str, Any] = {}
     others = []
@@ -89,7 +89,7 @@ def in_query(pairs: Iterable[tuple[str, str]]) -> tuple[dict[str, Any], list[tup
     return filters, others
 
 
-def as_query(given: Mapping[str, Any]) -> list[tuple[str, str]]:
+def to_query(given: Mapping[str, Any]) -> list[tuple[str, str]]:
     return [
         (name, "null" if value is None else str(value))
         for name, values in given.items()
@@ -98,7 +98,7 @@ def as_query(given: Mapping[str, Any]) -> list[tuple[str, str]]:
 
 
 def to_json(selection: Selection) -> dict[str, Any]:
-    given = selection.given()
+    given = selection.as_json()
     if ids := selection.ids_from:
         given["ids_from"] = {"name": ids.name, "rows": [row._asdict() for row in ids.rows]}
     return given
@@ -108,8 +108,10 @@ def _parse_id_list(given: object) -> IdList:
     try:
         listed = ListedActions.model_validate(given)
     except ValidationError as error:
-        raise Misuse(f"ids_from: {explain(error)}") from None
-    return IdList(listed.name, [Listed(**dict(row)) for row in listed.rows])
+        raise Misuse(f"ids_from: {explain_validation(error)}") from None
+    return IdList(listed.name, [IdListRow(**dict(row)) for row in listed.rows])
 
 
-JsonSelection = Annotated[Selection, PlainValidator(read, json_schema_input_type=_SelectionSchema)]
+JsonSelection = Annotated[
+    Selection, PlainValidator(from_json, json_schema_input_type=_SelectionSchema)
+]

@@ -9,15 +9,23 @@ from typing_extensions import TypedDict
 
 from amends.app.arguments import Offset, PageSize
 from amends.app.queries import filters, scopes
-from amends.app.queries.freshness import freshen
+from amends.app.queries.freshness import try_catch_up
 from amends.app.queries.rows import ActionFields, Paged, action_fields, page_info
 from amends.app.wiring import Ledger
 from amends.domain.actions.action import Action, Key
 from amends.domain.actions.related import RelatedActions
 from amends.domain.actions.selection import EVERYTHING, Selection
 from amends.domain.review import corrections, verdicts
-from amends.domain.undo.decisions import PENDING, QUEUED, Decision, Request, State, Undos, owner
-from amends.domain.undo.duplicates import as_one_effect
+from amends.domain.undo.decisions import (
+    PENDING,
+    QUEUED,
+    Decision,
+    Request,
+    State,
+    Undos,
+    review_owner,
+)
+from amends.domain.undo.duplicates import merge_duplicates
 from amends.domain.values import exact_json
 from amends.domain.values.digests import digest_of
 from amends.projections.queries import actions, decided_actions, related_actions
@@ -61,7 +69,7 @@ class ReviewItem(QueueRow):
     digest: str  # A verdict sent with this digest is refused if the item has changed.
 
 
-class Reviews(Paged, filters.Warned):
+class Reviews(Paged, filters.WithWarnings):
     items: list[ReviewItem]
 
 
@@ -73,7 +81,7 @@ class QueueCount(TypedDict):
     overdue: int
 
 
-class QueueSummary(Paged, filters.Warned):
+class QueueSummary(Paged, filters.WithWarnings):
     items: list[QueueRow]
     kinds: list[QueueCount]  # These count all matching items, not only this page.
 
@@ -83,8 +91,8 @@ async def list_reviews(
     ledger: Ledger, selection: Selection, limit: PageSize = 100, offset: Offset = 0
 ) -> Reviews:
     """List the review queue by deadline. Each item has its action and what approving would do."""
-    as_of, scope = await freshen(ledger), await scopes.scope_of(ledger, selection)
-    rows, total = await decided_actions.find(
+    as_of, scope = await try_catch_up(ledger), await scopes.scope_of(ledger, selection)
+    rows, total = await decided_actions.find_page(
         ledger.database, scope, ledger.catalog, QUEUED, "deadline", limit, offset
     )
     keys = [row.key for row in rows]
@@ -94,14 +102,14 @@ async def list_reviews(
 
 
 @filters.check_spelling("total")
-async def outline(
+async def summarise_queue(
     ledger: Ledger, selection: Selection, limit: PageSize = 100, offset: Offset = 0
 ) -> QueueSummary:
     """List the review queue briefly, by deadline, with counts by owner, state and reason."""
-    as_of, scope = await freshen(ledger), await scopes.scope_of(ledger, selection)
+    as_of, scope = await try_catch_up(ledger), await scopes.scope_of(ledger, selection)
     database, catalog, now = ledger.database, ledger.catalog, as_of["at"]
     (rows, total), counts = await asyncio.gather(
-        decided_actions.find(database, scope, catalog, QUEUED, "deadline", limit, offset),
+        decided_actions.find_page(database, scope, catalog, QUEUED, "deadline", limit, offset),
         decided_actions.queue_counts(database, scope, catalog, now),
     )
     items = [
@@ -146,8 +154,10 @@ async def load_corrected_messages(
     fields = {"incident": tuple(incidents), "tenant_id": tuple(tenants)}
     scope, database = Scope(EVERYTHING.model_copy(update=fields)), ledger.database
     states: tuple[State, ...] = ("compensated", "unknown", "kept", *PENDING)
-    for keys in batched(await decided_actions.messages(database, scope, ledger.catalog, states)):
-        messages, undos = await actions.with_undos(database, keys)
+    for keys in batched(
+        await decided_actions.message_keys(database, scope, ledger.catalog, states)
+    ):
+        messages, undos = await actions.load_with_undos(database, keys)
         yield [(action, undos[key]) for key, action in messages.items()]
 
 
@@ -158,7 +168,7 @@ def _message_incidents(
     action = related.actions.get(key)
     if not (action and corrections.is_message(action, ledger.catalog.tool(action.tool))):
         return frozenset()
-    return frozenset(as_one_effect(action, undos[key], related, undos).incidents)
+    return frozenset(merge_duplicates(action, undos[key], related, undos).incidents)
 
 
 def _build_item(
@@ -178,7 +188,7 @@ def _build_item(
         "seq": undo.seq,
         "reason": undo.reason,
         "detail": undo.detail,
-        "owner": owner(undo, ledger.catalog.tool(tool_name).owner),
+        "owner": review_owner(undo, ledger.catalog.tool(tool_name).owner),
         "deadline": deadline,
         "overdue": deadline < now,
         "incident": undo.incidents[-1] if undo.incidents else None,
@@ -194,7 +204,9 @@ def _preview_approval(
     ledger: Ledger, key: Key, related: RelatedActions, undos: Undos, corrected: Messages
 ) -> Fix:
     request = Request(id="", at=datetime.now(UTC), person=True, verdict="approve")
-    preview = verdicts.propose({key: {}}, request, related, undos, ledger.policy, corrected)[key]
+    preview = verdicts.preview_verdict(
+        {key: {}}, request, related, undos, ledger.policy, corrected
+    )[key]
     action, ruling, approval = related.actions.get(key), preview.ruling, preview.after.approval
     tool = ledger.catalog.tool(action.tool if action else None)
     is_message = action is not None and corrections.is_message(action, tool)
@@ -204,18 +216,18 @@ def _preview_approval(
         detail=preview.obstacle,
         despite=list(approval.despite) if ruling and approval else [],
         to=corrections.address(action, tool) if action and is_message else None,
-        needs_text=preview.obstacle == verdicts.HAS_A_GAP,
+        needs_text=preview.obstacle == verdicts.INCOMPLETE_CORRECTION,
     )
     if preview.obstacle or not ruling:
         return fix
     if ruling.step == "execute" and (run := preview.after.run) and run.params:
         return {**fix, "step": ruling.step, "params": exact_json.loads(run.params)}
-    other_message = preview.after.follows
-    if other_message and (ruling.ends_as, ruling.reason) == ("record", "same_recipient"):
+    other_message = preview.after.correction_leader
+    if other_message and (ruling.final_step, ruling.reason) == ("record", "same_recipient"):
         # Say the same before and after that correction is sent, so that the digest stays valid.
         detail = f"the recipient gets the correction for {other_message.action_id} instead"
         return {**fix, "step": "record", "detail": detail}
     if not (action and ruling.verb):
         return {**fix, "step": ruling.step, "detail": ruling.detail}
-    params = corrections.to_send(action, tool, preview.after, ruling.verb, related.opted_out)
+    params = corrections.params_to_send(action, tool, preview.after, ruling.verb, related.opted_out)
     return {**fix, "step": ruling.step, "params": params}

@@ -16,12 +16,12 @@ from amends.domain.actions.related import RelatedActions
 from amends.domain.errors import AmendsError, Misuse
 from amends.domain.proposals import runs
 from amends.domain.review import corrections, verdicts
-from amends.domain.review.verdicts import Proposal
+from amends.domain.review.verdicts import VerdictPreview
 from amends.domain.undo import plans
 from amends.domain.undo.decisions import Request, Undos
-from amends.domain.undo.duplicates import as_one_effect
+from amends.domain.undo.duplicates import merge_duplicates
 from amends.domain.undo.entries import Member
-from amends.domain.undo.plans import Edits
+from amends.domain.undo.plans import ParamsByKey
 from amends.domain.values.digests import digest_of
 from amends.projections.queries import related_actions
 
@@ -43,7 +43,7 @@ def make_obstacle(key: Key, why: str) -> Obstacle:
     return Obstacle(action_id=key.action_id, tenant_id=key.tenant_id, why=why)
 
 
-class VerdictPlan(plans.Summary):
+class VerdictPlan(plans.PlanSummary):
     def __init__(
         self,
         ledger: Ledger,
@@ -56,7 +56,7 @@ class VerdictPlan(plans.Summary):
         super().__init__(scratch.new_map)
         self._ledger, self._selected, self._request = ledger, selected, request
         self._by_id, self._seen_seq = by_id, seen_seq
-        self._proposer = verdicts.Proposer(request, ledger.policy, scratch.new_map)
+        self._proposer = verdicts.VerdictPlanner(request, ledger.policy, scratch.new_map)
         self._message_incidents, self._message_tenants = set[str](), set[str]()
         self._has_undos = False  # Some action is not a proposal that the verdict would run.
         self.needs_incident = False  # Some undo is in no incident yet.
@@ -70,16 +70,16 @@ class VerdictPlan(plans.Summary):
     async def build(self, slices: SliceRunner, skip_corrected: bool) -> None:
         """With `skip_corrected`, recipients already corrected in the incident get no new text."""
         await slices.run(self._admit)
-        if self._request.runs:
+        if self._request.may_call_provider:
             await slices.run(self._proposer.set_terms)
-        if self._request.runs and skip_corrected:
+        if self._request.may_call_provider and skip_corrected:
             incidents, tenants = self._message_incidents, self._message_tenants
             async for messages in load_corrected_messages(self._ledger, incidents, tenants):
                 self._proposer.note_corrected(messages)
         await slices.run(self._rule)
         self.digest = digest_of(self.texts.values(), self.digest)
 
-    def _admit(self, edits: Edits, related: RelatedActions, undos: Undos) -> None:
+    def _admit(self, edits: ParamsByKey, related: RelatedActions, undos: Undos) -> None:
         """Validate a slice, and add its actions' duplicates for the later passes."""
         verdict, catalog = self._request.verdict, self._ledger.catalog
         if verdict == "retry" and any(edits.values()):
@@ -89,7 +89,7 @@ class VerdictPlan(plans.Summary):
             if self._seen_seq not in (None, undo.seq):
                 raise AmendsError(
                     f"{key.action_id!r} has moved on since you saw it: "
-                    f"{verdicts.standing(undo)}. Nothing was changed."
+                    f"{verdicts.describe_status(undo)}. Nothing was changed."
                 )
             if runs.lets_run(undo, verdict):
                 self.proposals.add([(*key, 0, 0)])  # Their order does not matter.
@@ -97,14 +97,16 @@ class VerdictPlan(plans.Summary):
                 self._has_undos = True
                 self.needs_incident |= not undo.incidents
             if action and corrections.is_message(action, catalog.tool(action.tool)):
-                self._message_incidents |= {*as_one_effect(action, undo, related, undos).incidents}
+                self._message_incidents |= {
+                    *merge_duplicates(action, undo, related, undos).incidents
+                }
                 self._message_tenants.add(key.tenant_id)
         plans.check_params(edits, related, self._selected)
-        duplicates = self._proposer.admit(edits, related, undos)
+        duplicates = self._proposer.add_actions(edits, related, undos)
         rows = ((*each.key, *related_actions.sort_key(each.order)) for each in duplicates)
         self._selected.add(rows, is_selected=False)
 
-    def _rule(self, edits: Edits, related: RelatedActions, undos: Undos) -> None:
+    def _rule(self, edits: ParamsByKey, related: RelatedActions, undos: Undos) -> None:
         digest_parts = []
         for key, preview in self._proposer.rule(edits, related, undos).items():
             action, is_selected = related.actions.get(key), key in self._selected
@@ -121,7 +123,11 @@ class VerdictPlan(plans.Summary):
         self.digest = digest_of(digest_parts, self.digest)
 
     def _count(
-        self, action: Action | None, preview: Proposal, related: RelatedActions, is_possible: bool
+        self,
+        action: Action | None,
+        preview: VerdictPreview,
+        related: RelatedActions,
+        is_possible: bool,
     ) -> None:
         self.open += 1
         if (ruling := preview.ruling) and is_possible:
@@ -130,35 +136,37 @@ class VerdictPlan(plans.Summary):
         if action:
             self.amounts.add(action, related, amount_at_stake(self._ledger.catalog, action))
         if action and ruling:
-            self.partial_amounts.add(action, related, plans.part_asked(preview.after))
+            self.partial_amounts.add(action, related, plans.requested_amount(preview.after))
 
     def _obstacle_in_selection(self, key: Key, related: RelatedActions, undos: Undos) -> str | None:
         """Refuse risky cases in a selection, since the person has not read each timeline."""
-        if self._by_id or not self._request.runs:
+        if self._by_id or not self._request.may_call_provider:
             return None
         undo, action = undos[key], related.actions.get(key)
-        same_effect = [undos[a.key] for a in related.effect(action)] if action else [undo]
+        same_effect = [undos[a.key] for a in related.with_duplicates(action)] if action else [undo]
         if self._has_undos and runs.lets_run(undo, self._request.verdict):
             advice = f"select by --reason, such as {undo.reason}"
             return f"that would run it, while the other selected actions would be undone: {advice}"
-        if any(decision.said_undone for decision in same_effect):
+        if any(decision.has_other_undos for decision in same_effect):
             return "it was reported as undone elsewhere, so it has to be named by its id"
         if (self._request.verdict, undo.state) == ("retry", "orphaned"):
             return "nobody has asked to undo this orphan, so there is nothing to retry"
         return None
 
-    def _text(self, action: Action, preview: Proposal, related: RelatedActions) -> Text | None:
+    def _text(
+        self, action: Action, preview: VerdictPreview, related: RelatedActions
+    ) -> Text | None:
         if not (verb := preview.ruling.verb if preview.ruling else None):
             return None
         tool = self._ledger.catalog.tool(action.tool)
-        params = corrections.to_send(action, tool, preview.after, verb, related.opted_out)
+        params = corrections.params_to_send(action, tool, preview.after, verb, related.opted_out)
         if not isinstance(text := params.get("message"), str):
             return None
         to = corrections.address(action, tool)
         return Text(action_id=action.action_id, tenant_id=action.tenant_id, to=to, message=text)
 
 
-def _digest_part(key: Key, preview: Proposal, action: Action | None) -> list[Any]:
+def _digest_part(key: Key, preview: VerdictPreview, action: Action | None) -> list[Any]:
     ruling, approval, terms = preview.ruling, preview.after.approval, preview.member.terms
-    result = [ruling and ruling.ends_as, approval and approval.despite, terms and terms.params]
+    result = [ruling and ruling.final_step, approval and approval.despite, terms and terms.params]
     return [*key, preview.member.seq, action_fields(action), *result]

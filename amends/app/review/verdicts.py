@@ -6,13 +6,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from amends.app.arguments import ActionIds, Digest, ExpectedCount, MaxFailures, Wait, Who
+from amends.app.arguments import ActionIds, Author, Digest, ExpectedCount, MaxFailures, Wait
 from amends.app.queries import filters, scopes
-from amends.app.queries.freshness import freshen
+from amends.app.queries.freshness import try_catch_up
 from amends.app.review import review_queue
 from amends.app.review.verdict_plans import Obstacle, Text, VerdictPlan, make_obstacle
 from amends.app.undo import confirmation
-from amends.app.undo.completion import Progress, unwatched
+from amends.app.undo.completion import Progress, no_progress
 from amends.app.undo.scratch import Scratch, open_scratch
 from amends.app.undo.slices import SliceRunner
 from amends.app.wiring import Ledger
@@ -39,7 +39,7 @@ Seq = Annotated[int | None, Field(description="The item's `seq`. If stale, the a
 @dataclass(frozen=True)
 class VerdictRequest:
     verdict: Verdict
-    by: Who
+    by: Author
     action_ids: ActionIds = ()
     selection: Selection = EVERYTHING
     expect: ExpectedCount = None  # Without it, a verdict on a selection is a dry run.
@@ -57,7 +57,7 @@ class VerdictRequest:
         return not self.dry_run and (bool(self.action_ids) or self.expect is not None)
 
 
-class Judged(confirmation.PlanAnswer):
+class VerdictResult(confirmation.PlanAnswer):
     verdict: Verdict
     despite: dict[str, int]  # The objections that an approval overrules, with their counts.
     texts: list[Text]  # The corrections to be sent. `text_count` includes any that are not listed.
@@ -67,20 +67,20 @@ class Judged(confirmation.PlanAnswer):
 
 
 @filters.check_spelling()
-async def judge(
-    ledger: Ledger, arguments: VerdictRequest, progress: Progress = unwatched
-) -> Judged:
+async def give_verdict(
+    ledger: Ledger, arguments: VerdictRequest, progress: Progress = no_progress
+) -> VerdictResult:
     """Give a verdict on ids or on a selection. A selection without `expect` is a dry run."""
     _validate(arguments)
     should_wait = arguments.for_real and arguments.wait and arguments.verdict != "keep"
     worker = confirmation.make_local_worker(ledger) if should_wait else None
     if arguments.for_real:
         await ledger.pipeline.catch_up()
-    as_of = await freshen(ledger)
+    as_of = await try_catch_up(ledger)
 
     with open_scratch() as scratch:
         plan, request = await _make_plan(ledger, scratch, arguments)
-        answer: Judged = {
+        answer: VerdictResult = {
             "verdict": arguments.verdict,
             **confirmation.describe_plan(plan, arguments.selection, as_of),
             "despite": dict(plan.overruled.most_common()),
@@ -108,19 +108,19 @@ async def judge(
         caveat = "It is not known yet whether another verdict came before yours."
         outcome["warning"] = f"{outcome.get('warning', '')} {caveat}".lstrip()
     else:
-        with confirmation.already_done("on the record"):
-            lost_races = await _lost_races(ledger.urgently(), request, plan.open)
+        with confirmation.after_change("on the record"):
+            lost_races = await _lost_races(ledger.with_priority(), request, plan.open)
         answer["obstacles"], answer["obstacle_count"] = lost_races
     if answer["obstacle_count"] == plan.open:
         raise AmendsError(f"{_explain_obstacles(answer)} Your verdict came too late.")
     return {**answer, **outcome, "executed": True}
 
 
-async def judge_one(
+async def give_verdict_on_action(
     ledger: Ledger,
     action_id: Id,
     verdict: Verdict,
-    by: Who,
+    by: Author,
     tenant_id: Id | None = None,
     note: str | None = None,
     params: Params = None,
@@ -129,11 +129,11 @@ async def judge_one(
     digest: Digest = None,
     dry_run: bool = False,
     wait: Wait = True,
-) -> Judged:
+) -> VerdictResult:
     """Give a verdict on one action. If two verdicts race, the loser's error names the winner."""
     tenant = Selection(tenant_id=(tenant_id,) if tenant_id else ())
     request = VerdictRequest(verdict, by, [action_id], tenant, None, dry_run, note, params, outcome)
-    return await judge(ledger, replace(request, seq=seq, digest=digest, wait=wait))
+    return await give_verdict(ledger, replace(request, seq=seq, digest=digest, wait=wait))
 
 
 def _validate(arguments: VerdictRequest) -> None:
@@ -165,27 +165,31 @@ async def _make_plan(
         preloaded = await related_actions.load(ledger.database, list(selected), ledger.catalog)
     # To correct a recipient twice in one incident, a person must give one id and their own text.
     skip_corrected = is_bulk or "message" not in params
-    await plan.build(SliceRunner(ledger, selected, request.runs, preloaded), skip_corrected)
+    await plan.build(
+        SliceRunner(ledger, selected, request.may_call_provider, preloaded), skip_corrected
+    )
     if preloaded:  # For one action, every verdict uses the digest of the review item as shown.
         [item] = await review_queue.build_items(ledger, list(selected), *preloaded)
         plan.digest = item["digest"]
     # Undos keep their incident. The rest of a bulk verdict get one, so they have a circuit breaker.
-    if request.runs and is_bulk and plan.needs_incident:
+    if request.may_call_provider and is_bulk and plan.needs_incident:
         request = confirmation.with_incident(request, None, selection, is_bulk)
     return plan, request
 
 
 async def _lost_races(ledger: Ledger, request: Request, count: int) -> tuple[list[Obstacle], int]:
     """List the first actions for which another decision beat this verdict, and count them all."""
-    keys, total = await undos.lost(ledger.database, request.id, count, bounds.LISTED_ACTIONS)
+    keys, total = await undos.overtaken_members(
+        ledger.database, request.id, count, bounds.LISTED_ACTIONS
+    )
     obstacles = []
     for batch in batched(keys):
         decisions = await undos.load(ledger.database, batch)
-        obstacles += [make_obstacle(key, verdicts.standing(decisions[key])) for key in batch]
+        obstacles += [make_obstacle(key, verdicts.describe_status(decisions[key])) for key in batch]
     return obstacles, total
 
 
-def _explain_obstacles(answer: Judged) -> str:
+def _explain_obstacles(answer: VerdictResult) -> str:
     verb = "record an outcome for" if answer["verdict"] == "done" else answer["verdict"]
     shown = answer["obstacles"][:_MAX_OBSTACLES_IN_ERROR]
     text = " ".join(f"Cannot {verb} {o['action_id']!r}: {o['why']}." for o in shown)

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
-from amends.app.runtime.jobs import Job, every_tick, keep_calling, retry_while_unavailable
+from amends.app.runtime.jobs import Job, every_tick, retry_while_unavailable, run_caller
 from amends.app.wiring import Ledger
 from amends.domain import bounds
 from amends.domain.offsets import (
@@ -20,21 +20,21 @@ from amends.domain.offsets import (
     Offsets,
     Partition,
     Topic,
-    behind,
+    count_behind,
 )
 from amends.domain.roles import Role
 from amends.streams.faust.role import FaustRole
 from amends.streams.insert_buffer import InsertBuffer
 from amends.streams.log.kafka.kafka_log import KafkaLog
-from amends.streams.log.protocol import Batch, in_parts
+from amends.streams.log.protocol import Batch, split_batch
 from amends.streams.pipeline import Pipeline
-from amends.streams.projector import Projected
-from amends.streams.publisher import forget_what_is_done
+from amends.streams.projector import ProjectedBatch
+from amends.streams.publisher import drop_finished_tasks
 from amends.streams.state.facts_topic import FactsTopic
 
 if TYPE_CHECKING:
     from amends.app.incidents.alerter import Alerter
-    from amends.compensators.provider_worker import Caller
+    from amends.compensators.provider_worker import ProviderWorker
 
 # A pause after each slice. A request to Kafka takes many passes of the event loop, and without the
 # pause each pass would wait for a whole slice.
@@ -49,16 +49,16 @@ _STANDBY_SECONDS = 2
 def faust_jobs(
     ledger: Ledger,
     roles: Collection[Role],
-    callers: Collection["Caller"],
+    callers: Collection["ProviderWorker"],
     alerter: "Alerter | None",
 ) -> list[Job]:
     pipeline, log, is_fleet = ledger.pipeline, cast(KafkaLog, ledger.log), ledger.settings.is_fleet
     topic = FactsTopic(log, pipeline.database) if is_fleet else None
     has_store = Role.DECIDER in roles or bool(callers)
-    interval = bounds.GATHER_SECONDS if is_fleet else bounds.EMBEDDED_GATHER_SECONDS
+    interval = bounds.INSERT_SECONDS if is_fleet else bounds.EMBEDDED_INSERT_SECONDS
     pipeline.processor.gets_facts = is_fleet or Role.PROJECTOR in roles
 
-    async def forward(projected: Projected) -> None:
+    async def forward(projected: ProjectedBatch) -> None:
         """Give the facts directly to this process's store, and to others through the topic."""
         if projected.partition.topic in AGENT_TOPICS:
             if topic:
@@ -91,7 +91,7 @@ def _projector(
     log: KafkaLog,
     group: str,
     interval: float,
-    forward: Callable[[Projected], Awaitable[None]],
+    forward: Callable[[ProjectedBatch], Awaitable[None]],
 ) -> list[Job]:
     """Return the projector's jobs, which project one batch while earlier ones are inserted."""
     insert_buffer = InsertBuffer(interval)
@@ -101,12 +101,12 @@ def _projector(
     def hurry(ends: Offsets) -> None:
         """Insert at once only near `ends`. In a backlog, an insert per slice would be slower."""
         assigned_ends = {partition: ends.get(partition, 0) for partition in agent.assigned()}
-        is_near = behind(assigned_ends, Counter(stored()) | buffered) <= bounds.SLICE_EVENTS
+        is_near = count_behind(assigned_ends, Counter(stored()) | buffered) <= bounds.SLICE_EVENTS
         insert_buffer.hurry(0 if is_near else _HURRIED_SECONDS)
 
     async def on_batch(batch: Batch) -> None:
         fetched[batch.partition] = batch.end
-        for part in in_parts(batch):
+        for part in split_batch(batch):
             projected = await retry_while_unavailable(pipeline.project, part)
             await insert_buffer.put(projected)
             buffered[part.partition] = part.end
@@ -156,7 +156,7 @@ async def _follow_facts(pipeline: Pipeline, log: KafkaLog, topic: FactsTopic) ->
 
     async def open_store() -> Path:
         await topic.create()
-        async with processor.turn() as state:
+        async with processor.open_state() as state:
             return state.store.folder
 
     group = f"state.{_path_id(await retry_while_unavailable(open_store))}"
@@ -172,8 +172,8 @@ async def _stand_by(pipeline: Pipeline) -> None:
         await processor.reach(await pipeline.log.ends())
         if processor.state.has_any_tasks:
             await pipeline.positions.refresh()
-            async with processor.turn():
-                forget_what_is_done(processor, pipeline.positions)
+            async with processor.open_state():
+                drop_finished_tasks(processor, pipeline.positions)
 
 
 def _decider(pipeline: Pipeline, log: KafkaLog, is_fleet: bool, interval: float) -> list[Job]:
@@ -196,7 +196,7 @@ def _decider(pipeline: Pipeline, log: KafkaLog, is_fleet: bool, interval: float)
 
     async def keep_publishing() -> None:
         while True:
-            await retry_while_unavailable(pipeline.keep_up)
+            await retry_while_unavailable(pipeline.run_own_roles)
             before = processor.events_applied
             with suppress(TimeoutError):
                 async with asyncio.timeout(interval):
@@ -228,7 +228,10 @@ def _election(
 
 
 def _compensator(
-    pipeline: Pipeline, log: KafkaLog, callers: Collection["Caller"], alerter: "Alerter | None"
+    pipeline: Pipeline,
+    log: KafkaLog,
+    callers: Collection["ProviderWorker"],
+    alerter: "Alerter | None",
 ) -> list[Job]:
     """The process that has the decisions partition is active, and the others stand by."""
 
@@ -242,5 +245,5 @@ def _compensator(
     def active() -> bool:
         return DECISIONS in agent.assigned()
 
-    jobs = [agent.run(), *(keep_calling(caller, active) for caller in callers)]
+    jobs = [agent.run(), *(run_caller(caller, active) for caller in callers)]
     return [*jobs, alerter.keep_posting(active)] if alerter else jobs

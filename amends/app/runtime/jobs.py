@@ -11,7 +11,7 @@ import tenacity
 from amends.domain.errors import Unavailable
 
 if TYPE_CHECKING:
-    from amends.compensators.provider_worker import Caller
+    from amends.compensators.provider_worker import ProviderWorker
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
@@ -44,7 +44,7 @@ async def every_tick(job: Callable[[], Awaitable[object]], seconds: float = TICK
         await asyncio.sleep(seconds)
 
 
-async def keep_calling(worker: "Caller", active: Callable[[], bool] = lambda: True) -> None:
+async def run_caller(worker: "ProviderWorker", active: Callable[[], bool] = lambda: True) -> None:
     while True:
         step = asyncio.ensure_future(retry_while_unavailable(lambda: worker.step(start=active())))
         try:
@@ -54,4 +54,4 @@ async def keep_calling(worker: "Caller", active: Callable[[], bool] = lambda: Tr
             with suppress(TimeoutError):
                 await asyncio.wait_for(step, _MAX_WAIT_SECONDS)
             raise
-        await worker.rest(TICK_SECONDS if worker.idle or not active() else 0.02)
+        await worker.wait_for_wake(TICK_SECONDS if worker.idle or not active() else 0.02)

@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 from amends.app.wiring import Ledger
 from amends.domain import bounds
 from amends.domain.errors import AmendsError, Unavailable
-from amends.domain.offsets import Partition, behind
+from amends.domain.offsets import Partition, count_behind
 from amends.domain.roles import STREAM_ROLES, Role
-from amends.domain.values.times import spoken_span
+from amends.domain.values.times import format_duration
 from amends.projections.clickhouse import generations
 from amends.projections.clickhouse.connections import QueryError
 from amends.projections.clickhouse.database import Database
-from amends.streams.pipeline import Pipeline, read_by
+from amends.streams.pipeline import Pipeline, ends_read_by
 
 if TYPE_CHECKING:
-    from amends.compensators.provider_worker import Caller
+    from amends.compensators.provider_worker import ProviderWorker
 
 T = TypeVar("T")
 
@@ -44,29 +44,29 @@ async def wait_for_rebuild(database: Database) -> Database:
     seen = None
     while True:
         with suppress(Unavailable):
-            if (switches := database.switches) != seen:
-                if (name := await generations.in_use(database)) != database.name:
-                    return database.named(name)
+            if (switches := database.switch_stamp) != seen:
+                if (name := await generations.current_name(database)) != database.name:
+                    return database.with_name(name)
                 seen = switches
         await asyncio.sleep(bounds.WATCH_SECONDS)
 
 
 async def retry_across_rebuilds(
-    job: Callable[[], Awaitable[T]], ledger: Ledger, caller: "Caller | None" = None
+    job: Callable[[], Awaitable[T]], ledger: Ledger, caller: "ProviderWorker | None" = None
 ) -> T:
     """Run a repeatable job, and run it again on the new database if a rebuild drops the old."""
     while True:
         try:
             return await job()
         except QueryError:
-            if (name := await generations.in_use(ledger.database)) == ledger.database.name:
+            if (name := await generations.current_name(ledger.database)) == ledger.database.name:
                 raise
-        ledger.move_to(ledger.database.named(name))
+        ledger.switch_database(ledger.database.with_name(name))
         if caller:
-            caller.move_to(ledger.pipeline)
+            caller.use_pipeline(ledger.pipeline)
 
 
-class Watch:
+class Watchdog:
     """Raises if the log has lost a position, or if a role has work and makes no progress.
 
     An outage of the log or the database does not count: a restart would not end it, and would lose
@@ -82,9 +82,9 @@ class Watch:
     async def run(self) -> None:
         while True:
             await asyncio.sleep(bounds.WATCH_SECONDS)
-            await self.look(time.monotonic())
+            await self.check(time.monotonic())
 
-    async def look(self, now: float) -> None:
+    async def check(self, now: float) -> None:
         try:
             work = await self._work()
         except QueryError as error:
@@ -108,8 +108,9 @@ class Watch:
     def _raise_if_overdue(self, seconds: float, problem: str) -> None:
         if seconds > self._timeout.total_seconds():
             raise Stuck(
-                f"{problem} for over {spoken_span(self._timeout)} (AMENDS_STUCK), with work to do. "
-                "Nothing was skipped. If a restart does not help, run `amends audit`."
+                f"{problem} for over {format_duration(self._timeout)} (AMENDS_STUCK), "
+                "with work to do. Nothing was skipped. If a restart does not help, run "
+                "`amends audit`."
             )
 
     async def _work(self) -> list[_Work]:
@@ -118,7 +119,7 @@ class Watch:
             return []  # A refill moves no position, and a restart would begin it again.
         ends = await pipeline.log.ends()
         is_behind = any(pipeline.lag(role, ends) for role in self._roles)
-        if not (is_behind or behind(known(Role.PROJECTOR), ends)):
+        if not (is_behind or count_behind(known(Role.PROJECTOR), ends)):
             return []  # Run no query, so that other processes can use an embedded database.
         ends = await pipeline.checked_ends()
 
@@ -134,6 +135,6 @@ class Watch:
         return [
             _Work(role, partition, position, pipeline.progress(role, ends)[1])
             for role in Role
-            for partition, end in read_by(role, ends).items()
+            for partition, end in ends_read_by(role, ends).items()
             if (position := known(role).get(partition, 0)) < end
         ]

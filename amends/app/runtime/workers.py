@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 
 import structlog
 
-from amends.app.catalog.catalog_watch import CatalogWatch, keep_recording
+from amends.app.catalog.catalog_watch import CatalogWatch, keep_catalog_recorded
 from amends.app.queries import health
 from amends.app.runtime import watchdog
-from amends.app.runtime.jobs import Job, every_tick, keep_calling
+from amends.app.runtime.jobs import Job, every_tick, run_caller
 from amends.app.wiring import CATALOG_NEEDED, Ledger
 from amends.domain import bounds
 from amends.domain.catalog.model import Catalog
@@ -25,7 +25,7 @@ from amends.domain.roles import Role
 
 if TYPE_CHECKING:
     from amends.app.incidents.alerter import Alerter
-    from amends.compensators.provider_worker import Caller
+    from amends.compensators.provider_worker import ProviderWorker
 
 _PROGRESS_SECONDS = 1
 _POSITION_SECONDS = 2
@@ -40,21 +40,21 @@ async def work(ledger: Ledger, roles: Collection[Role], once: bool) -> health.St
         raise Misuse(CATALOG_NEEDED)
     callers = callers_for(ledger, roles)
     if not once:
-        await until_stopped(ledger, roles, callers)
+        await run_until_stopped(ledger, roles, callers)
         return None
     alerter = _alerter_for(ledger, roles)
     for caller in callers:
-        await until_idle(ledger, caller)
+        await run_until_idle(ledger, caller)
     if callers:
         await _store_position(ledger, callers[-1:])  # Earlier ones stopped before it began.
     else:
-        await until_idle(ledger, None)
+        await run_until_idle(ledger, None)
     if alerter:
-        await alerter.try_once()
+        await alerter.post_pending()
     return await health.status(ledger)
 
 
-def callers_for(ledger: Ledger, roles: Collection[Role]) -> list["Caller"]:
+def callers_for(ledger: Ledger, roles: Collection[Role]) -> list["ProviderWorker"]:
     """Return the compensator role's workers. It has the credentials, so it runs proposals too."""
     if Role.COMPENSATOR not in roles:
         return []
@@ -77,13 +77,13 @@ def _alerter_for(ledger: Ledger, roles: Collection[Role]) -> "Alerter | None":
     return Alerter(ledger, ledger.settings.alert_url)
 
 
-async def until_idle(
-    ledger: Ledger, worker: "Caller | None", on_tick: Callable[[], None] = lambda: None
+async def run_until_idle(
+    ledger: Ledger, worker: "ProviderWorker | None", on_tick: Callable[[], None] = lambda: None
 ) -> None:
     """Work until everything left is waiting for a person, a report or a provider's answer."""
 
     async def catch_up() -> None:
-        await ledger.pipeline.catch_up(roles=ledger.pipeline.own)
+        await ledger.pipeline.catch_up(roles=ledger.pipeline.own_roles)
 
     await watchdog.retry_across_rebuilds(catch_up, ledger, worker)
     if worker is None:
@@ -92,7 +92,7 @@ async def until_idle(
     try:
         await step()
         while not worker.idle:
-            await worker.rest(0.02)
+            await worker.wait_for_wake(0.02)
             await step()
             if time.monotonic() > ticked + _PROGRESS_SECONDS:
                 on_tick()
@@ -102,10 +102,10 @@ async def until_idle(
     await watchdog.retry_across_rebuilds(catch_up, ledger, worker)
 
 
-async def until_stopped(
+async def run_until_stopped(
     ledger: Ledger,
     roles: Collection[Role],
-    callers: list["Caller"],
+    callers: list["ProviderWorker"],
     *others: Callable[[], Job],
 ) -> None:
     """Run the roles and `others` until SIGTERM or SIGINT. If one job fails, all are stopped.
@@ -119,7 +119,7 @@ async def until_stopped(
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     await ledger.pipeline.checked_ends()
     if roles and ledger.settings.kafka:
-        ledger.pipeline.own = ()  # The Faust agents do the work, and the pipeline only waits.
+        ledger.pipeline.own_roles = ()  # The Faust agents do the work, and the pipeline only waits.
 
     async def until_signalled() -> None:
         await stop.wait()
@@ -135,41 +135,45 @@ async def until_stopped(
     log.info("worker stopped")
 
 
-async def _run_roles(ledger: Ledger, roles: Collection[Role], callers: list["Caller"]) -> None:
+async def _run_roles(
+    ledger: Ledger, roles: Collection[Role], callers: list["ProviderWorker"]
+) -> None:
     """Run the roles, and restart them after each rebuild and each change of the catalog."""
     catalogs = CatalogWatch(ledger, calls=Role.COMPENSATOR in roles)
 
     async def until_rebuilt() -> None:
-        ledger.move_to(await watchdog.wait_for_rebuild(ledger.database))
+        ledger.switch_database(await watchdog.wait_for_rebuild(ledger.database))
         log.info("database rebuilt", name=ledger.database.name)
 
     while True:
-        jobs = [keep_recording(ledger), *_jobs(ledger, roles, callers)]
+        jobs = [keep_catalog_recorded(ledger), *_jobs(ledger, roles, callers)]
         await _race(until_rebuilt(), catalogs.until_changed(), *jobs)
         for caller in callers:
-            caller.move_to(ledger.pipeline)
-        if catalog := catalogs.take():
+            caller.use_pipeline(ledger.pipeline)
+        if catalog := catalogs.take_changed():
             _switch_catalog(catalog, ledger, roles, callers)
 
 
 def _switch_catalog(
-    catalog: Catalog, ledger: Ledger, roles: Collection[Role], callers: list["Caller"]
+    catalog: Catalog, ledger: Ledger, roles: Collection[Role], callers: list["ProviderWorker"]
 ) -> None:
     """Switch everything at once, so that no undo is planned and made with different catalogs.
 
     The callers are kept, because they track the provider calls in flight. If the process has only
     the ledger's copy of the catalog, its callers have made no call, and are dropped.
     """
-    ledger.use(catalog)
+    ledger.switch_catalog(catalog)
     if not can_be_called(catalog):
         callers.clear()
     for caller in callers:
-        caller.use(ledger.registry(), ledger.policy)
+        caller.use_catalog(ledger.registry(), ledger.policy)
     callers += callers_for(ledger, roles)[len(callers) :]
     log.info("catalog changed", tools=len(catalog.tools))
 
 
-def _jobs(ledger: Ledger, roles: Collection[Role], callers: Collection["Caller"]) -> list[Job]:
+def _jobs(
+    ledger: Ledger, roles: Collection[Role], callers: Collection["ProviderWorker"]
+) -> list[Job]:
     if not roles:
         return []
     pipeline, alerter = ledger.pipeline, _alerter_for(ledger, roles) if callers else None
@@ -178,14 +182,14 @@ def _jobs(ledger: Ledger, roles: Collection[Role], callers: Collection["Caller"]
 
         jobs = faust_jobs(ledger, roles, callers, alerter)
     else:
-        jobs = [every_tick(pipeline.keep_up), *map(keep_calling, callers)]
+        jobs = [every_tick(pipeline.run_own_roles), *map(run_caller, callers)]
         jobs += [alerter.keep_posting()] if alerter else []
     if callers:
-        jobs.append(keep_position(ledger, callers))
+        jobs.append(keep_storing_position(ledger, callers))
     if Role.DECIDER in roles:
         jobs.append(every_tick(pipeline.decider.expire_holds, bounds.LAPSE_SECONDS))
     running = [role for role in roles if callers or role is not Role.COMPENSATOR]
-    return [*jobs, watchdog.Watch(pipeline, running, ledger.settings.stuck).run()]
+    return [*jobs, watchdog.Watchdog(pipeline, running, ledger.settings.stuck).run()]
 
 
 async def _race(*jobs: Job) -> None:
@@ -201,14 +205,14 @@ async def _race(*jobs: Job) -> None:
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
-async def keep_position(ledger: Ledger, callers: Collection["Caller"]) -> None:
+async def keep_storing_position(ledger: Ledger, callers: Collection["ProviderWorker"]) -> None:
     """Store the position in a separate job, so that no undo waits. A standby stores nothing."""
     await every_tick(partial(_store_position, ledger, callers), _POSITION_SECONDS)
 
 
-async def _store_position(ledger: Ledger, callers: Collection["Caller"]) -> None:
+async def _store_position(ledger: Ledger, callers: Collection["ProviderWorker"]) -> None:
     """This position only measures lag. Callers work from undo states, and never resume from it."""
-    positions, followed = ledger.pipeline.positions, min(caller.followed for caller in callers)
+    positions, followed = ledger.pipeline.positions, min(caller.position for caller in callers)
     if followed > positions.known(Role.COMPENSATOR).get(DECISIONS, 0):
         try:
             await positions.store(Role.COMPENSATOR, {DECISIONS: followed})

@@ -7,11 +7,11 @@ from typing import Annotated
 
 from pydantic import Field
 
-from amends.app.arguments import ActionIds, Digest, ExpectedCount, MaxFailures, Wait, Who
+from amends.app.arguments import ActionIds, Author, Digest, ExpectedCount, MaxFailures, Wait
 from amends.app.queries import filters, scopes
-from amends.app.queries.freshness import freshen
+from amends.app.queries.freshness import try_catch_up
 from amends.app.undo import confirmation
-from amends.app.undo.completion import Progress, unwatched
+from amends.app.undo.completion import Progress, no_progress
 from amends.app.undo.scratch import Scratch, open_scratch
 from amends.app.undo.slices import SliceRunner
 from amends.app.wiring import Ledger
@@ -19,14 +19,14 @@ from amends.domain import bounds
 from amends.domain.actions.selection import EVERYTHING, Selection
 from amends.domain.errors import AmendsError
 from amends.domain.undo.decisions import Request
-from amends.domain.undo.plans import Orphans, Plan, Planned
+from amends.domain.undo.plans import OrphanCounter, Plan, PlannedSlice
 from amends.domain.values.digests import check_unchanged
 from amends.projections.queries import related_actions
 
 
 @dataclass(frozen=True)
 class UndoRequest:
-    by: Who
+    by: Author
     action_ids: ActionIds = ()
     selection: Selection = EVERYTHING
     expect: ExpectedCount = None
@@ -42,7 +42,7 @@ class UndoRequest:
         return self.expect is not None
 
 
-class Undone(confirmation.PlanAnswer):
+class UndoResult(confirmation.PlanAnswer):
     orphans: int
     params: dict[str, int]  # By param name, how many actions were given it.
     unused_params: int  # How many actions are under way or in review with other params.
@@ -50,14 +50,16 @@ class Undone(confirmation.PlanAnswer):
 
 
 @filters.check_spelling()
-async def undo(ledger: Ledger, arguments: UndoRequest, progress: Progress = unwatched) -> Undone:
+async def undo(
+    ledger: Ledger, arguments: UndoRequest, progress: Progress = no_progress
+) -> UndoResult:
     """Undo actions, by id or by selection. Without `expect` this is a dry run."""
     ids, selection, for_real = arguments.action_ids, arguments.selection, arguments.for_real
     scopes.require_ids_or_selection(ids, selection, "undo")
     worker = confirmation.make_local_worker(ledger) if for_real and arguments.wait else None
     if for_real:
         await ledger.pipeline.catch_up()  # Raises if workers are stuck: never undo on stale data.
-    as_of = await freshen(ledger)
+    as_of = await try_catch_up(ledger)
 
     request = confirmation.new_request(
         arguments.by, arguments.note, review=arguments.review, max_failures=arguments.max_failures
@@ -67,13 +69,13 @@ async def undo(ledger: Ledger, arguments: UndoRequest, progress: Progress = unwa
     with open_scratch() as scratch:
         counted, uncounted = scratch.new_map(), scratch.new_map()
 
-        def store_members(planned: Planned) -> None:
+        def store_members(planned: PlannedSlice) -> None:
             for store, members in ((counted, planned.open), (uncounted, planned.others)):
                 for member in members if for_real else ():
                     store[member.key] = member
 
         plan, orphans = await make_plan(ledger, scratch, ids, selection, request, store_members)
-        answer: Undone = {
+        answer: UndoResult = {
             **confirmation.describe_plan(plan, selection, as_of),
             "orphans": orphans,
             "params": dict(plan.params),
@@ -107,12 +109,12 @@ async def make_plan(
     ids: ActionIds,
     selection: Selection,
     request: Request,
-    on_slice: Callable[[Planned], None],
+    on_slice: Callable[[PlannedSlice], None],
 ) -> tuple[Plan, int]:
     """Return what an undo would do, and how many actions it would orphan."""
     selected = await scopes.select_actions(ledger, scratch, ids, selection)
     plan = Plan(selected, bool(ids), request, ledger.policy, scratch.new_map)
-    orphans = Orphans(scratch.new_map)
+    orphans = OrphanCounter(scratch.new_map)
     async for planned in SliceRunner(ledger, selected).map(plan.add):
         on_slice(planned)
         roots = orphans.roots(planned)

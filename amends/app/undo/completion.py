@@ -12,37 +12,41 @@ from amends.app.wiring import Ledger
 from amends.domain import bounds
 from amends.domain.actions.action import Key
 from amends.domain.actions.related import RelatedActions
-from amends.domain.gate.write_checks import stopped
+from amends.domain.gate.write_checks import why_stopped
 from amends.domain.incidents.pauses import Pauses
 from amends.domain.offsets import DECISIONS
 from amends.domain.proposals import executions
-from amends.domain.undo.attempts import due
+from amends.domain.undo.attempts import due_at
 from amends.domain.undo.decisions import Decision
-from amends.domain.undo.duplicates import as_one_effect
+from amends.domain.undo.duplicates import merge_duplicates
 from amends.domain.undo.triage import rule_on
 from amends.projections.queries import actions, related_actions, undos
 from amends.streams.log.protocol import Stalled, batched
 
 if TYPE_CHECKING:
-    from amends.compensators.worker import Worker
+    from amends.compensators.worker import CompensatorWorker
 
 Progress = Callable[[int, int], None]
 
 
-def unwatched(settled: int, total: int) -> None:
+def no_progress(settled: int, total: int) -> None:
     """Do nothing. This is the default progress callback."""
 
 
-async def wait_for(
-    ledger: Ledger, worker: "Worker | None", plans: Collection[str], total: int, progress: Progress
+async def wait_for_undos(
+    ledger: Ledger,
+    worker: "CompensatorWorker | None",
+    plans: Collection[str],
+    total: int,
+    progress: Progress,
 ) -> None:
     """Run the plans' `total` undos on `worker`, or if it is None, wait for the remote workers."""
     if worker is None:
         await _poll_undos(ledger, plans, lambda pending: progress(max(total - pending, 0), total))
         return
-    before = worker.finished
-    await workers.until_idle(
-        ledger, worker, lambda: progress(min(worker.finished - before, total), total)
+    before = worker.undos_finished
+    await workers.run_until_idle(
+        ledger, worker, lambda: progress(min(worker.undos_finished - before, total), total)
     )
 
 
@@ -81,11 +85,11 @@ class _Poller:
 
 async def _run_deadline(ledger: Ledger, keys: Collection[Key], now: datetime) -> datetime | None:
     """Return when a running or startable proposal should next advance, or None if there is none."""
-    rules, ready = (await ledger.gate.controls_log.now()).rules, {}
+    rules, ready = (await ledger.gate.controls_log.current()).rules, {}
     for undo in (await undos.load(ledger.database, keys)).values():
-        if not ((run := undo.run) and (deadline := executions.due(undo))):
+        if not ((run := undo.run) and (deadline := executions.due_at(undo))):
             continue
-        is_allowed = not stopped(run.origin, rules)
+        is_allowed = not why_stopped(run.origin, rules)
         if run.phase == "calling" or (run.phase == "pausing" and is_allowed):
             return deadline
         if run.phase == "waiting" and is_allowed and deadline <= now:
@@ -95,7 +99,9 @@ async def _run_deadline(ledger: Ledger, keys: Collection[Key], now: datetime) ->
     with_causes = await actions.load(ledger.database, causes) | related.actions
     related = RelatedActions(with_causes.values())
     decisions |= await undos.load(ledger.database, causes)
-    startable = (k for k in ready if not executions.awaited(related.actions[k], related, decisions))
+    startable = (
+        k for k in ready if not executions.blockers_of(related.actions[k], related, decisions)
+    )
     return next((ready[key] for key in startable), None)
 
 
@@ -120,13 +126,15 @@ async def _poll_undos(
 
 async def _undo_deadline(ledger: Ledger, plans: Collection[str], pending: int) -> datetime | None:
     """Return when a running or startable undo should next advance, or None if there is none."""
-    pauses, database = await freezes.pauses(ledger), ledger.database
-    deadlines = [_attempt_deadline(u, pauses) for u in await undos.with_calls(database, plans)]
+    pauses, database = await freezes.load_pauses(ledger), ledger.database
+    deadlines = [
+        _attempt_deadline(u, pauses) for u in await undos.with_active_calls(database, plans)
+    ]
     if any(deadlines):
         return max(filter(None, deadlines))
     with open_scratch() as scratch:
         pending_actions = scratch.new_action_set()
-        async for rows in undos.with_order(database, *undos.pending_in(plans), pending):
+        async for rows in undos.ids_of_query(database, *undos.pending_sql(plans), pending):
             pending_actions.add(rows)
         for keys in pending_actions.slices():
             if deadline := await _start_deadline(ledger, keys, pauses, datetime.now(UTC)):
@@ -141,11 +149,11 @@ async def _start_deadline(
     related, decisions = await related_actions.load(ledger.database, keys, ledger.catalog)
     requested = [key for key in keys if decisions[key].state == "requested"]
     for key, ruling in rule_on(requested, related, decisions, ledger.policy, now).items():
-        undo = as_one_effect(related.actions.get(key), decisions[key], related, decisions)
-        is_paused = ruling.runs and pauses.holds_back(undo)
-        if not (ruling.step == "wait" or ruling.after or is_paused):
+        undo = merge_duplicates(related.actions.get(key), decisions[key], related, decisions)
+        is_paused = ruling.calls_provider and pauses.is_paused(undo)
+        if not (ruling.step == "wait" or ruling.waits_for or is_paused):
             return undo.at
-        for blocker in ruling.after:
+        for blocker in ruling.waits_for:
             if deadline := _attempt_deadline(decisions[blocker], pauses):
                 return deadline
     return None
@@ -155,5 +163,5 @@ def _attempt_deadline(undo: Decision, pauses: Pauses) -> datetime | None:
     """Return when the undo's provider call, or the short delay before its retry, should end."""
     if not (undo.state == "running" and (attempt := undo.attempt)):
         return None
-    will_retry = attempt.phase == "pausing" and not pauses.holds_back(undo)
-    return due(attempt) if attempt.phase == "calling" or will_retry else None
+    will_retry = attempt.phase == "pausing" and not pauses.is_paused(undo)
+    return due_at(attempt) if attempt.phase == "calling" or will_retry else None

@@ -11,31 +11,31 @@ from typing_extensions import TypedDict
 
 from amends.app.gate import freezes
 from amends.app.names_and_notes import checked_name, checked_note
-from amends.app.queries.filters import Warned
-from amends.app.queries.freshness import AsOf, freshen
+from amends.app.queries.filters import WithWarnings
+from amends.app.queries.freshness import AsOf, try_catch_up
 from amends.app.queries.scopes import check_may_add_to
-from amends.app.runtime.workers import until_idle
-from amends.app.undo.completion import Progress, wait_for, wait_for_proposals
+from amends.app.runtime.workers import run_until_idle
+from amends.app.undo.completion import Progress, wait_for_proposals, wait_for_undos
 from amends.app.wiring import Ledger
 from amends.domain.actions.action import Key
 from amends.domain.actions.selection import Selection
-from amends.domain.errors import AmendsError, BadQuery, Unanswered, Unavailable
+from amends.domain.errors import AmendsError, BadQuery, OutcomeUnknown, Unavailable
 from amends.domain.offsets import Topic
 from amends.domain.roles import Role
 from amends.domain.undo.decisions import CLOSED, PENDING, Request
-from amends.domain.undo.entries import Member, PlanSeal, chunks, encode_entry
-from amends.domain.undo.plans import Summary
+from amends.domain.undo.entries import Member, PlanSeal, encode_entry, split_into_chunks
+from amends.domain.undo.plans import PlanSummary
 from amends.domain.undo.triage import request_undo
 from amends.projections.queries import undos
 from amends.streams.log.protocol import batched
 
 if TYPE_CHECKING:
-    from amends.compensators.worker import Worker
+    from amends.compensators.worker import CompensatorWorker
 
 _MAX_IDS_IN_SEAL = 100
 
 
-class Ended(TypedDict, total=False):
+class RequestStatus(TypedDict, total=False):
     """The status of a request's actions after the request was appended to the log."""
 
     states: dict[str, int]
@@ -45,7 +45,7 @@ class Ended(TypedDict, total=False):
     warning: str
 
 
-class PlanAnswer(Ended, Warned):
+class PlanAnswer(RequestStatus, WithWarnings):
     selection: dict[str, Any]
     open: int
     steps: dict[str, int]
@@ -57,9 +57,9 @@ class PlanAnswer(Ended, Warned):
     as_of: AsOf
 
 
-def describe_plan(plan: Summary, selection: Selection, as_of: AsOf) -> PlanAnswer:
+def describe_plan(plan: PlanSummary, selection: Selection, as_of: AsOf) -> PlanAnswer:
     return {
-        "selection": selection.given(),
+        "selection": selection.as_json(),
         "open": plan.open,
         "steps": plan.steps(),
         "reasons": plan.reasons(),
@@ -88,9 +88,9 @@ def with_incident(request: Request, name: str | None, selection: Selection, bulk
     return request.replace(incident=name)
 
 
-def make_local_worker(ledger: Ledger) -> "Worker | None":
+def make_local_worker(ledger: Ledger) -> "CompensatorWorker | None":
     """Call this before appending anything, so that an error in the catalog changes nothing."""
-    return ledger.worker() if Role.COMPENSATOR in ledger.pipeline.own else None
+    return ledger.worker() if Role.COMPENSATOR in ledger.pipeline.own_roles else None
 
 
 def check_count(expected: int | None, actual: int, adjective: str) -> None:
@@ -115,43 +115,45 @@ async def commit(
     """
     if request.incident:
         await check_may_add_to(ledger, request.incident)
-    filters = selection.within(ledger.asker.tenants).given()
+    filters = selection.within(ledger.requester.tenants).as_json()
     filters |= {"action_ids": action_ids[:_MAX_IDS_IN_SEAL]} if action_ids else {}
     seal = PlanSeal(plan_id=request.id, request=request, selection=filters, expected=count)
-    for batch in batched(map(encode_entry, chunks(request.id, members))):
+    for batch in batched(map(encode_entry, split_into_chunks(request.id, members))):
         await ledger.log.append(Topic.DECISIONS, batch)
     await ledger.log.append(Topic.DECISIONS, [encode_entry(seal)])
 
 
 @contextmanager
-def already_done(what: str) -> Iterator[None]:
+def after_change(what: str) -> Iterator[None]:
     """Wrap the queries that follow a change, so that their errors say that the change was made."""
     try:
         yield
     except (Unavailable, BadQuery) as error:
-        raise Unanswered(f"It is {what}, but its current status is not known. {error}") from None
+        raise OutcomeUnknown(
+            f"It is {what}, but its current status is not known. {error}"
+        ) from None
 
 
 async def await_outcome(
     ledger: Ledger,
     request: Request,
     count: int,
-    worker: "Worker | None",
+    worker: "CompensatorWorker | None",
     progress: Progress | None,
     proposals: Collection[Key] = (),
-) -> tuple[Ended, AsOf]:
+) -> tuple[RequestStatus, AsOf]:
     """Return an appended plan's status. With `progress`, first wait for its undos and proposals."""
-    ledger = ledger.urgently()
-    outcome: Ended = {"states": {"requested": count}, "still_open": count}
+    ledger = ledger.with_priority()
+    outcome: RequestStatus = {"states": {"requested": count}, "still_open": count}
     as_of = AsOf(at=datetime.now(UTC), behind=0)
     try:
         if progress:
-            await wait_for(ledger, worker, [request.id], count, progress)
+            await wait_for_undos(ledger, worker, [request.id], count, progress)
             if proposals and worker:
-                await until_idle(ledger, ledger.executor(proposals))
+                await run_until_idle(ledger, ledger.executor(proposals))
             elif proposals:
                 await wait_for_proposals(ledger, proposals)
-        as_of = await freshen(ledger)
+        as_of = await try_catch_up(ledger)
         return await _read_status(ledger, request, count), as_of
     except Unavailable as error:
         with suppress(Unavailable):
@@ -163,10 +165,10 @@ def unfinished_warning(error: Unavailable) -> str:
     return f"{error} The request is recorded, and a worker will finish it."
 
 
-async def _read_status(ledger: Ledger, request: Request, count: int) -> Ended:
+async def _read_status(ledger: Ledger, request: Request, count: int) -> RequestStatus:
     """An undo that the decider has not processed yet counts as requested."""
-    pauses, states = await freezes.pauses(ledger), Counter[str]()
-    groups = await undos.outcome(ledger.database, request.id, count)
+    pauses, states = await freezes.load_pauses(ledger), Counter[str]()
+    groups = await undos.outcome_groups(ledger.database, request.id, count)
     for undo, is_untouched, number in groups:
         will_change = is_untouched and (request.verdict or request_undo(undo, request, undo.seq))
         states["requested" if will_change else undo.state] += number
@@ -176,6 +178,6 @@ async def _read_status(ledger: Ledger, request: Request, count: int) -> Ended:
     return {
         "states": dict(states.most_common()),
         "still_open": sum(number for state, number in states.items() if state not in settled),
-        "frozen": bool(pending and pauses.pause(None)),
-        "paused": sorted(set(filter(None, map(pauses.pausing, pending)))),
+        "frozen": bool(pending and pauses.manual_pause(None)),
+        "paused": sorted(set(filter(None, map(pauses.pausing_incident, pending)))),
     }

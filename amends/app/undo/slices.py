@@ -11,12 +11,12 @@ from amends.domain import bounds
 from amends.domain.actions.action import Key
 from amends.domain.actions.related import RelatedActions
 from amends.domain.undo.decisions import Undos
-from amends.domain.undo.plans import Edits
+from amends.domain.undo.plans import ParamsByKey
 from amends.projections.queries import related_actions
 
 T = TypeVar("T")
 Loaded = tuple[RelatedActions, Undos]
-Step = Callable[[Edits, RelatedActions, Undos], T]
+Step = Callable[[ParamsByKey, RelatedActions, Undos], T]
 
 
 @dataclass
@@ -55,18 +55,18 @@ class SliceRunner:
         async for _ in self.map(step):
             pass
 
-    async def _apply(self, step: Step[T], edits: Edits, loaded: Loaded) -> T:
+    async def _apply(self, step: Step[T], edits: ParamsByKey, loaded: Loaded) -> T:
         while True:
             running = asyncio.ensure_future(asyncio.to_thread(step, edits, *loaded))
             try:
                 return await asyncio.shield(running)
-            except related_actions.CutShort:
+            except related_actions.MoreWritesNeeded:
                 self._max_writes, self._cached = 8 * self._max_writes, None
                 loaded = await self._load(edits)
             finally:  # The scratch database must not be closed while the thread is using it.
                 await asyncio.wait([running])
 
-    async def _load(self, edits: Edits) -> Loaded:
+    async def _load(self, edits: ParamsByKey) -> Loaded:
         database, catalog, keys = self.ledger.database, self.ledger.catalog, list(edits)
         if self.preloaded or not keys:
             return self.preloaded or (RelatedActions(()), Undos())

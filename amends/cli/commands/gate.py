@@ -9,12 +9,12 @@ import click
 
 from amends.cli import options
 from amends.cli.command_classes import Group, command
-from amends.domain.errors import Misuse, Unavailable, explain
+from amends.domain.errors import Misuse, Unavailable, explain_validation
 
 if TYPE_CHECKING:
-    from amends.app.queries.filters import Warned
+    from amends.app.queries.filters import WithWarnings
     from amends.domain.actions.selection import Selection
-    from amends.domain.gate.controls import Match
+    from amends.domain.gate.controls import WriteFilter
 
 _FIELDS = ("agent_id", "tool", "prompt_version", "tenant_id")
 _UNCHECKED = "It is done, but the filters' spelling was not checked."
@@ -27,13 +27,15 @@ def _match_options(callback: options.Callback) -> options.Callback:
     def with_matches(**arguments: Any) -> Any:
         from pydantic import ValidationError
 
-        from amends.domain.gate.controls import Match
+        from amends.domain.gate.controls import WriteFilter
 
         values = [dict.fromkeys(arguments.pop(field)) or [None] for field in _FIELDS]
         try:
-            matches = [Match(**dict(zip(_FIELDS, row, strict=True))) for row in product(*values)]
+            matches = [
+                WriteFilter(**dict(zip(_FIELDS, row, strict=True))) for row in product(*values)
+            ]
         except ValidationError as error:
-            field, _, why = explain(error).partition(":")
+            field, _, why = explain_validation(error).partition(":")
             raise Misuse(f"{options.FLAGS[field]}:{why}.") from None
         return callback(matches=matches, **arguments)
 
@@ -79,7 +81,7 @@ def unfreeze(**arguments: Any) -> None:
 
 def _set_frozen(
     frozen: bool,
-    matches: "list[Match]",
+    matches: "list[WriteFilter]",
     everything: bool,
     executor: bool,
     undo: bool,
@@ -110,15 +112,15 @@ def _set_frozen(
         answer = session.call(freezes.freeze_undos, frozen, by, note)
     else:
         try:
-            answer = optional_queries.ask(freezes.list_freezes)
+            answer = optional_queries.call_with_timeout(freezes.list_freezes)
         except Unavailable as error:
             warnings.append(f"{_UNCHECKED} Undos may be frozen too. {error}")
     _print_with_warnings(answer, answer["freezes"], warnings, as_json, views.gate.print_freezes)
 
 
 def _print_with_warnings(
-    answer: "Warned",
-    rows: "Sequence[Warned]",
+    answer: "WithWarnings",
+    rows: "Sequence[WithWarnings]",
     warnings: list[str],
     as_json: bool,
     view: Callable[[Any], None],
@@ -149,7 +151,7 @@ def limit() -> None:
 @click.option("--per", metavar="PERIOD", help="In any such period, as 1d.  [default: in total]")
 @options.by
 @options.note
-def set_(matches: "list[Match]", as_json: bool, **arguments: Any) -> None:
+def set_(matches: "list[WriteFilter]", as_json: bool, **arguments: Any) -> None:
     """Set a limit that all agents share. A limit of 0 stops every matching write.
 
     Setting an existing limit again replaces its filters and its cap, but keeps its usage so far.
@@ -164,7 +166,7 @@ def set_(matches: "list[Match]", as_json: bool, **arguments: Any) -> None:
     warnings = []
     if any(value for _, value in request.match):
         try:
-            answer = optional_queries.ask(limits.list_limits)
+            answer = optional_queries.call_with_timeout(limits.list_limits)
         except Unavailable as error:
             warnings.append(f"{_UNCHECKED} {error}")
     _print_with_warnings(answer, answer["limits"], warnings, as_json, views.gate.print_limits)

@@ -81,8 +81,8 @@ def report(name: str, as_json: bool) -> None:
     from amends.cli import output, session
     from amends.cli.views import report_page
 
-    answer = session.call(incident_report.report, name)
-    page = report_page.page(answer)
+    answer = session.call(incident_report.build_report, name)
+    page = report_page.to_markdown(answer)
     if as_json:
         output.print_json({**answer, "markdown": page})
     else:

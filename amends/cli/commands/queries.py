@@ -68,7 +68,7 @@ def actions(
                 f"The oldest {len(rows)} of {answer['total']}. --limit lists more.", err=True
             )
     else:
-        views.queries.print_actions(answer, selection.given())
+        views.queries.print_actions(answer, selection.as_json())
 
 
 @command(example="amends show call-17:003")

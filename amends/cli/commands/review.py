@@ -110,9 +110,9 @@ def _give_verdict(verdict: "Verdict", as_json: bool, **arguments: Any) -> int:
     from amends.app.review import verdicts
     from amends.cli import output, session, views
 
-    def run(request: verdicts.VerdictRequest) -> verdicts.Judged:
+    def run(request: verdicts.VerdictRequest) -> verdicts.VerdictResult:
         with output.progress_bar("Settling") as progress:
-            return session.call(verdicts.judge, request, progress)
+            return session.call(verdicts.give_verdict, request, progress)
 
     request = verdicts.VerdictRequest(verdict, **arguments)
     approves_several = verdict == "approve" and len(request.action_ids) > 1

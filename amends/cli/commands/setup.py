@@ -26,13 +26,13 @@ def init(as_json: bool) -> None:
     from amends.app.settings import Settings
     from amends.cli import output, session, views
 
-    path, settings = catalog_init.locate(Settings.from_environment(os.environ))
+    path, settings = catalog_init.locate_catalog(Settings.from_environment(os.environ))
     listed = list(settings.load_catalog().tools)
     if remote := session.find_server():
         drafts = remote.call(catalog_init.draft, listed)
     else:
         drafts = session.run_here(lambda ledger: catalog_init.draft(ledger, listed), settings)
-    answer = catalog_init.write(path, drafts)
+    answer = catalog_init.write_drafts(path, drafts)
     output.print_answer(answer, as_json, views.setup.print_drafts)
 
 
@@ -54,7 +54,7 @@ def check(as_json: bool) -> int:
             remote.call(catalog_check.check) if remote else session.run_here(catalog_check.check)
         )
     except Misuse as mistake:
-        answer = catalog_check.stopped_by(mistake)
+        answer = catalog_check.failed_check(mistake)
     output.print_answer(answer, as_json, views.setup.print_findings)
     if "error" in answer:
         return _WRONG_CATALOG
@@ -102,7 +102,7 @@ def drill(
     if file and actions:
         raise Misuse("Give FILE or --actions, not both.")
     request = preparation.DrillRequest(file, seed, actions or _DRILL_ACTIONS, tools)
-    with preparation.throwaway(os.environ) as settings:
+    with preparation.throwaway_settings(os.environ) as settings:
         staged = session.run_here(lambda ledger: preparation.stage(ledger, request), settings)
         with redirect_stdout(sys.stderr if as_json else sys.stdout):
             views.drill.print_plan(staged.plan)

@@ -24,10 +24,10 @@ def import_(files: tuple[str, ...], defaults: tuple[str, ...], as_json: bool) ->
     Responses, Anthropic Messages, OTLP JSON or CloudEvents. It may be gzipped, and - is standard
     input. Loading a file twice changes no count. Exits 3 if any event was rejected.
     """
-    from amends.app.ingest.file_import import defaults_from, import_files
+    from amends.app.ingest.file_import import import_files, parse_defaults
     from amends.cli import output, session, views
 
-    fields, remote = defaults_from(defaults), session.find_server()
+    fields, remote = parse_defaults(defaults), session.find_server()
     total_bytes = None
     with suppress(OSError):  # The import itself reports an unreadable file.
         total_bytes = sum(Path(name).stat().st_size for name in files) or None
@@ -69,7 +69,7 @@ def undo(as_json: bool, **arguments: Any) -> int:
     from amends.app.undo import bulk_undo
     from amends.cli import output, session, views
 
-    def run(request: bulk_undo.UndoRequest) -> bulk_undo.Undone:
+    def run(request: bulk_undo.UndoRequest) -> bulk_undo.UndoResult:
         with output.progress_bar("Planning" if request.expect is None else "Undoing") as progress:
             return session.call(bulk_undo.undo, request, progress)
 

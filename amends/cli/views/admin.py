@@ -2,7 +2,7 @@
 
 from amends.app.admin.backups import Exported, Restored
 from amends.app.admin.rebuilds import Audit, Rebuilt
-from amends.app.admin.restore_checklist import Open
+from amends.app.admin.restore_checklist import ActionToCheck
 from amends.cli.views.cells import say, state_cell, table, timestamp
 from amends.cli.views.next_steps import suggest
 from amends.text.phrases import count
@@ -66,7 +66,7 @@ def print_restore(answer: Restored) -> None:
     suggest(None, "status")
 
 
-def _print_checklist(noun: str, condition: str, listed: list[Open], total: int) -> None:
+def _print_checklist(noun: str, condition: str, listed: list[ActionToCheck], total: int) -> None:
     if not total:
         say("", f"No {noun} is {condition}.")
         return

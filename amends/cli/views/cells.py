@@ -12,8 +12,8 @@ from rich.text import Text
 
 from amends.app.review.review_queue import Fix
 from amends.domain.undo.decisions import CLOSED, PENDING, QUEUED
-from amends.text.escapes import plain
-from amends.text.phrases import cell, money
+from amends.text.escapes import escape_unprintable
+from amends.text.phrases import cell_text, money
 
 _BAR_WIDTH = 16
 _STATE_STYLES: dict[str, str] = {
@@ -35,7 +35,7 @@ def say(*parts: object, style: str | None = None) -> None:
                 console.print(part)
             sys.stdout.write("".join(f"{line.rstrip()}\n" for line in rendered.get().splitlines()))
         else:
-            console.print(plain(str(part)), style=style, soft_wrap=True)
+            console.print(escape_unprintable(str(part)), style=style, soft_wrap=True)
 
 
 def timestamp(moment: datetime) -> str:
@@ -52,7 +52,7 @@ def time_range(selection: Mapping[str, Any]) -> str:
 
 def describe_fix(fix: Fix) -> str:
     step, params = fix["step"] or "by hand", fix["params"]
-    detail = cell(params) if params else fix["detail"]
+    detail = cell_text(params) if params else fix["detail"]
     return f"{step}: {detail}" if detail else step
 
 
@@ -61,12 +61,14 @@ def bar(number: int, largest: int) -> Text:
 
 
 def state_cell(name: str, reason: str | None = None) -> Text:
-    return Text(plain(f"{name}: {reason}" if reason else name), _STATE_STYLES.get(name, ""))
+    return Text(
+        escape_unprintable(f"{name}: {reason}" if reason else name), _STATE_STYLES.get(name, "")
+    )
 
 
 def multiline(*texts: str | None) -> Text:
     """Return a cell of several lines, all dimmed but the first."""
-    first, *rest = [plain(text) for text in texts if text] or [""]
+    first, *rest = [escape_unprintable(text) for text in texts if text] or [""]
     return Text.assemble(first, *((f"\n{text}", "dim") for text in rest))
 
 
@@ -82,10 +84,15 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     for n, name in enumerate(columns):
         is_number = all(type(row[n]) is int or row[n] is None for row in rows)
         result.add_column(
-            Text(plain(name)), justify="right" if is_number else "left", overflow="fold"
+            Text(escape_unprintable(name)),
+            justify="right" if is_number else "left",
+            overflow="fold",
         )
     for row in rows:
         result.add_row(
-            *(value if isinstance(value, Text) else Text(plain(cell(value))) for value in row)
+            *(
+                value if isinstance(value, Text) else Text(escape_unprintable(cell_text(value)))
+                for value in row
+            )
         )
     return result

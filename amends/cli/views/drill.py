@@ -2,7 +2,7 @@
 
 from rich.text import Text
 
-from amends.app.drill.execution import Drilled
+from amends.app.drill.execution import DrillResult
 from amends.app.drill.preparation import DrillPlan, DrillRequest
 from amends.cli.views.cells import at_stake, say, state_cell, table
 from amends.cli.views.next_steps import suggest
@@ -34,7 +34,7 @@ def print_not_run(request: DrillRequest, plan: DrillPlan) -> None:
     suggest(None, *_rerun_args(request, plan), "--yes", label="Nothing was called. Next")
 
 
-def print_result(request: DrillRequest, answer: Drilled) -> None:
+def print_result(request: DrillRequest, answer: DrillResult) -> None:
     timings = [[row["step"], _seconds(row["seconds"])] for row in answer["steps"]]
     total = sum(row["seconds"] for row in answer["steps"])
     say("", table(["step", "seconds"], [*timings, ["in all", _seconds(total)]]))
@@ -52,7 +52,7 @@ def print_result(request: DrillRequest, answer: Drilled) -> None:
     suggest(None, *_rerun_args(request, answer))
 
 
-def _print_summary(answer: Drilled) -> None:
+def _print_summary(answer: DrillResult) -> None:
     states, good = answer["states"], count(answer["good_actions"], "action")
     undone = sum(states.get(name, 0) for name in UNDONE)
     say(

@@ -8,7 +8,7 @@ from amends.app.gate.limits import Limit, Limits
 from amends.app.gate.proposals import Countdown, Proposals
 from amends.cli.views.cells import say, table, timestamp
 from amends.cli.views.next_steps import selection_args, suggest, suggest_show
-from amends.domain.gate.controls import Match
+from amends.domain.gate.controls import WriteFilter
 from amends.text.phrases import count, duration
 
 
@@ -28,7 +28,7 @@ def print_freezes(answer: Freezes) -> None:
 
 def describe_freeze(freeze: Freeze) -> str:
     what = {"writes": "writes", "executor": "the executor", "undo": "all undos"}[freeze["what"]]
-    scope = f" for {Match(**filters)}" if (filters := _filters(freeze)) else ""
+    scope = f" for {WriteFilter(**filters)}" if (filters := _filters(freeze)) else ""
     note = f" ({freeze['note']})" if freeze["note"] else ""
     text = f"{what}{scope}, by {freeze['by']} since {timestamp(freeze['since'])}{note}"
     return f"{text}. Warning: {' '.join(freeze['warnings'])}" if "warnings" in freeze else text
@@ -40,7 +40,15 @@ def print_limits(answer: Limits) -> None:
         suggest(answer["as_of"], "limit", "set", "NAME", "--tool", "TOOL", "--count", "N")
         return
     rows = [
-        [e["name"], str(Match(**_filters(e))), _cap(e), e["used"], e["left"], e["by"], e["note"]]
+        [
+            e["name"],
+            str(WriteFilter(**_filters(e))),
+            _cap(e),
+            e["used"],
+            e["left"],
+            e["by"],
+            e["note"],
+        ]
         for e in answer["limits"]
     ]
     say(table(["name", "for", "allows", "used", "left", "by", "note"], rows))
@@ -75,4 +83,4 @@ def _cap(limit: Limit) -> str:
 
 
 def _filters(rule: Mapping[str, Any]) -> dict[str, str]:
-    return {name: rule[name] for name in Match.model_fields if rule[name]}
+    return {name: rule[name] for name in WriteFilter.model_fields if rule[name]}

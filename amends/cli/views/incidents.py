@@ -7,7 +7,7 @@ from amends.cli.views import undo
 from amends.cli.views.cells import say, table, timestamp
 from amends.cli.views.next_steps import selection_args, suggest
 from amends.domain.undo.decisions import QUEUED
-from amends.text.phrases import count, new_ones, tally
+from amends.text.phrases import count, count_new, tally
 
 
 def print_list(answer: Incidents) -> None:
@@ -36,7 +36,7 @@ def print_list(answer: Incidents) -> None:
 def print_incident(answer: Incident) -> None:
     say(
         f"Incident {answer['name']} is {answer['status']}: {count(answer['actions'], 'action')}, "
-        f"{answer['open']:,} open, {new_ones(answer['new'])}.",
+        f"{answer['open']:,} open, {count_new(answer['new'])}.",
         style="bold",
     )
     for c in answer["confirmations"]:

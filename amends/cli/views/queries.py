@@ -7,7 +7,7 @@ from amends.app.ingest.file_import import Imported
 from amends.app.queries import many_actions
 from amends.app.queries.freshness import AsOf
 from amends.app.queries.health import Status
-from amends.app.queries.one_action import Moment, Shown
+from amends.app.queries.one_action import ActionDetails, TimelineEntry
 from amends.cli.views.cells import (
     at_stake,
     bar,
@@ -21,7 +21,7 @@ from amends.cli.views.cells import (
 from amends.cli.views.gate import describe_countdown, describe_freeze
 from amends.cli.views.next_steps import action_args, selection_args, suggest, suggest_show
 from amends.domain.undo.decisions import QUEUED
-from amends.text.phrases import cell, class_name, count, duration, money, tally
+from amends.text.phrases import cell_text, class_name, count, duration, money, tally
 
 _EXTRAS = ("ref", "amount", "params")
 _FUTURE_TIME_WARNING = "An action is dated after the ledger received it. Check that agent's clock."
@@ -88,11 +88,11 @@ def print_actions(answer: many_actions.Actions, selection: Mapping[str, Any]) ->
     suggest_show(answer["as_of"], answer["actions"])
 
 
-def print_action(answer: Shown) -> None:
+def print_action(answer: ActionDetails) -> None:
     say(f"Action {answer['action_id']} of tenant {answer['tenant_id']}", style="bold")
     action: Mapping[str, Any] = answer["action"] or {}
     fields = [
-        [name, class_name(value) if name == "class" else cell(value)[:2000]]
+        [name, class_name(value) if name == "class" else cell_text(value)[:2000]]
         for name, value in action.items()
         if name not in ("action_id", "tenant_id", "tool_runs")
         and value not in (None, [])
@@ -177,7 +177,7 @@ def print_rejects(answer: many_actions.Rejects) -> None:
         suggest(answer["as_of"], "blast-radius")
 
 
-def print_sql(answer: many_actions.Table) -> None:
+def print_sql(answer: many_actions.SqlResult) -> None:
     say(table(answer["columns"], answer["rows"]))
     suggest(answer["as_of"], "sql", "DESCRIBE agent_actions", label="For the columns")
 
@@ -228,7 +228,7 @@ def _undone_share(counters: Mapping[str, Any]) -> str:
     return f"{sum(r['undone'] for r in rates):,} of {sum(r['actions'] for r in rates):,}"
 
 
-def _describe_event(moment: Moment) -> str:
-    labelled = (f"{name} {cell(moment.get(name))}" for name in _EXTRAS if moment.get(name))
+def _describe_event(moment: TimelineEntry) -> str:
+    labelled = (f"{name} {cell_text(moment.get(name))}" for name in _EXTRAS if moment.get(name))
     detail = moment["detail"] or ""
     return "; ".join(filter(None, [detail, *(extra for extra in labelled if extra not in detail)]))

@@ -4,26 +4,26 @@ import re
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
 
-from amends.app.incidents.incident_report import Act, Report
+from amends.app.incidents.incident_report import IncidentReport, Intervention
 from amends.cli.views.cells import timestamp
 from amends.cli.views.next_steps import selection_args
-from amends.text.escapes import plain
-from amends.text.phrases import class_name, count, duration, money, new_ones, tally
+from amends.text.escapes import escape_unprintable
+from amends.text.phrases import class_name, count, count_new, duration, money, tally
 
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~#$!]|(?<![^\W_])_|_(?![^\W_])")
 
 
-def page(report: Report) -> str:
+def to_markdown(report: IncidentReport) -> str:
     return "\n\n".join(_blocks(report)) + "\n"
 
 
-def _blocks(report: Report) -> Iterator[str]:
+def _blocks(report: IncidentReport) -> Iterator[str]:
     closed = report["closed"]
     yield f"# Incident {_escape(report['name'])}"
     yield (
         f"**{report['status'].capitalize()}** as of {timestamp(report['as_of']['at'])}: "
         f"{count(report['actions'], 'action')}, {report['open']:,} still open, "
-        f"{new_ones(report['new'])}, and {count(report['orphans'], 'orphan')} awaiting review."
+        f"{count_new(report['new'])}, and {count(report['orphans'], 'orphan')} awaiting review."
     )
     if behind := report["as_of"]["behind"]:
         yield f"This report is {count(behind, 'event')} behind the log."
@@ -96,7 +96,7 @@ def _blocks(report: Report) -> Iterator[str]:
     )
 
 
-def _ids_or_count(entry: Act) -> object:
+def _ids_or_count(entry: Intervention) -> object:
     ids, number = entry["action_ids"], entry["count"]
     return ", ".join(ids) if len(ids) == number else number
 
@@ -108,4 +108,4 @@ def _table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 def _escape(value: object) -> str:
     text = "" if value is None else f"{value:,}" if isinstance(value, int) else str(value)
-    return _MARKUP.sub(r"\\\g<0>", plain(" ".join(text.split())))
+    return _MARKUP.sub(r"\\\g<0>", escape_unprintable(" ".join(text.split())))

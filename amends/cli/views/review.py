@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from amends.app.review.review_queue import Reviews
-from amends.app.review.verdicts import Judged
+from amends.app.review.verdicts import VerdictResult
 from amends.cli.views import undo
 from amends.cli.views.cells import (
     at_stake,
@@ -41,7 +41,7 @@ def print_queue(answer: Reviews) -> None:
     suggest_show(answer["as_of"], items)
 
 
-def print_plan(answer: Judged) -> None:
+def print_plan(answer: VerdictResult) -> None:
     actions = count(answer["open"], "action")
     say(f"{answer['verdict'].capitalize()}: {actions}{at_stake(answer['amounts'])}.", style="bold")
     undo.print_steps(answer["steps"], answer["reasons"])
@@ -59,7 +59,7 @@ def print_plan(answer: Judged) -> None:
     _print_obstacles(answer, "This verdict is not possible for")
 
 
-def print_dry_run(answer: Judged, command: Sequence[str]) -> None:
+def print_dry_run(answer: VerdictResult, command: Sequence[str]) -> None:
     print_plan(answer)
     if answer["obstacles"]:
         label = "Nothing was changed. Settle those first, or narrow the selection. Next"
@@ -68,13 +68,13 @@ def print_dry_run(answer: Judged, command: Sequence[str]) -> None:
         undo.suggest_real_run(answer["as_of"], command, answer["open"])
 
 
-def print_result(answer: Judged) -> None:
+def print_result(answer: VerdictResult) -> None:
     undo.print_outcome(answer, answer["open"])
     _print_obstacles(answer, "Your verdict came too late for")
     undo.suggest_follow_up(answer, answer["as_of"], None, "review", "list")
 
 
-def _print_obstacles(answer: Judged, heading: str) -> None:
+def _print_obstacles(answer: VerdictResult, heading: str) -> None:
     if obstacles := answer["obstacles"]:
         say("", f"{heading} {count(answer['obstacle_count'], 'action')}:", style="yellow")
         say(table(["action", "why"], ([o["action_id"], o["why"]] for o in obstacles[:MOST_ROWS])))

@@ -3,15 +3,15 @@
 from collections.abc import Mapping, Sequence
 
 from amends.app.queries.freshness import AsOf
-from amends.app.undo.bulk_undo import Undone
-from amends.app.undo.confirmation import Ended
+from amends.app.undo.bulk_undo import UndoResult
+from amends.app.undo.confirmation import RequestStatus
 from amends.cli.views.cells import at_stake, bar, say, state_cell, table, time_range
 from amends.cli.views.next_steps import suggest
 from amends.domain.undo.decisions import QUEUED
 from amends.text.phrases import STEPS, count, money, tally
 
 
-def print_plan(answer: Undone) -> None:
+def print_plan(answer: UndoResult) -> None:
     actions = count(answer["open"], "open action")
     say(f"{actions}{time_range(answer['selection'])}{at_stake(answer['amounts'])}.", style="bold")
     print_steps(answer["steps"], answer["reasons"])
@@ -27,7 +27,7 @@ def print_plan(answer: Undone) -> None:
         say(f"This undo will be refused, because it includes {busy}.", style="yellow")
 
 
-def print_dry_run(answer: Undone, command: Sequence[str]) -> None:
+def print_dry_run(answer: UndoResult, command: Sequence[str]) -> None:
     print_plan(answer)
     if answer["open"]:
         suggest_real_run(answer["as_of"], command, answer["open"])
@@ -42,7 +42,7 @@ def suggest_real_run(as_of: AsOf, command: Sequence[str], number: int) -> None:
     suggest(as_of, *args, label="Nothing was changed. To do it")
 
 
-def print_result(answer: Undone) -> None:
+def print_result(answer: UndoResult) -> None:
     print_outcome(answer, answer["open"])
     suggest_follow_up(answer, answer["as_of"], answer["incident"], "orphans")
 
@@ -67,7 +67,7 @@ def print_states(numbers: Mapping[str, int]) -> None:
         say("", table(["state", "actions", ""], rows))
 
 
-def print_outcome(ended: Ended, total: int) -> None:
+def print_outcome(ended: RequestStatus, total: int) -> None:
     still_open = ended["still_open"]
     approved = ended["states"].get("none", 0)
     if approved:
@@ -84,7 +84,9 @@ def print_outcome(ended: Ended, total: int) -> None:
         say(f"Incident {name} is paused, so the requested undos are waiting.", style="yellow")
 
 
-def suggest_follow_up(ended: Ended, as_of: AsOf, incident: str | None, *otherwise: str) -> None:
+def suggest_follow_up(
+    ended: RequestStatus, as_of: AsOf, incident: str | None, *otherwise: str
+) -> None:
     if ended.get("frozen"):
         suggest(as_of, "unfreeze", "--undo")
     elif incident := next(iter(ended.get("paused", ())), incident):

@@ -29,7 +29,7 @@ _RIGHTS: dict[TokenRole, set[Right]] = {
 }
 
 
-class Holder(Frozen):
+class TokenHolder(Frozen):
     name: str
     role: TokenRole
     tenants: tuple[Id, ...] = ()  # Empty means every tenant.
@@ -42,7 +42,7 @@ class Holder(Frozen):
         if not any(map(self.may, rights)):
             raise Forbidden(f"A token with the role {self.role} may not {rights[0]}.")
 
-    def reaches(self, tenant_id: str) -> bool:
+    def may_access(self, tenant_id: str) -> bool:
         return not self.tenants or tenant_id in self.tenants
 
     @property
@@ -54,19 +54,21 @@ class Holder(Frozen):
         is_default = fields.get("tenant_id", "default") == "default"
         return fields | {"tenant_id": self.default_tenant} if is_default else fields
 
-    def covers(self, other: "Holder") -> bool:
+    def covers(self, other: "TokenHolder") -> bool:
         """Return whether this token may access every tenant that the other may."""
-        return not self.tenants or (bool(other.tenants) and all(map(self.reaches, other.tenants)))
+        return not self.tenants or (
+            bool(other.tenants) and all(map(self.may_access, other.tenants))
+        )
 
 
 # Anyone who has the server's own AMENDS_TOKEN, or can reach the log without a server.
-ADMIN = Holder(name="admin", role="admin")
+ADMIN = TokenHolder(name="admin", role="admin")
 
 
 class TokenCreated(Frozen):
     amends_version: Literal[1] = 1
     type: Literal["token.created"] = "token.created"
-    holder: Holder
+    holder: TokenHolder
     sha256: str
     at: AwareDatetime
     by: str
@@ -82,7 +84,7 @@ class TokenRevoked(Frozen):
     session_runs_out: AwareDatetime | None = None
 
 
-def digest(token: str) -> str:
+def hash_token(token: str) -> str:
     """A fast hash is enough for 256 random bits, and the time of a look-up reveals nothing."""
     return hashlib.sha256(token.encode(errors="backslashreplace")).hexdigest()
 
@@ -96,7 +98,7 @@ class Keyring:
         self._seen: set[str] = set()  # A retried append must not bring a revoked token back.
         self.signed_out = SignOuts()
 
-    def fold(self, entry: TokenCreated | TokenRevoked) -> None:
+    def apply(self, entry: TokenCreated | TokenRevoked) -> None:
         if isinstance(entry, TokenRevoked) and entry.session_runs_out:
             self.signed_out.add(entry.sha256, entry.at, entry.session_runs_out)
             return

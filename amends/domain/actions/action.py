@@ -64,7 +64,7 @@ def fold_runs(reports: Iterable[ToolRun]) -> tuple[ToolRun, ...]:
     return tuple(sorted(runs.values(), key=attrgetter("ts", "place")))
 
 
-def received_at(place: int) -> datetime:
+def receive_time_of(place: int) -> datetime:
     """Return when the log received a record, which is the high bits of its place."""
     return EPOCH + timedelta(milliseconds=place >> 64)
 
@@ -131,7 +131,7 @@ class Action(Struct, frozen=True, dict=True):
         return cls(amount_text=None if amount is None else str(amount), **values)
 
     @classmethod
-    def reported(cls, event: ActionRecorded, received: datetime) -> "Action":
+    def from_event(cls, event: ActionRecorded, received: datetime) -> "Action":
         values = {name: vars(event)[name] for name in EVENT_FIELDS.values() if name != "undo"}
         values["ts"] = ts = event.ts or received
         values["only_proposed"] = event.type == "action.proposed"
@@ -164,7 +164,7 @@ class Action(Struct, frozen=True, dict=True):
     @property
     def received(self) -> datetime | None:
         """When the log received the first report, or None if the action is not in the log."""
-        return received_at(self.place) if self.place >> 64 else None
+        return receive_time_of(self.place) if self.place >> 64 else None
 
     def written_fields(self) -> set[str] | None:
         """Return the fields of the target that the action wrote, or None if that is not known."""
@@ -176,7 +176,7 @@ class Action(Struct, frozen=True, dict=True):
         mine, theirs = self.written_fields(), other.written_fields()
         return mine is None or theirs is None or not mine.isdisjoint(theirs)
 
-    def bulk(self) -> Sequence[Any]:
+    def json_texts(self) -> Sequence[Any]:
         """Return the JSON fields unparsed, which is enough to detect a change."""
         return [getattr(self, f"{name}_text") for name in OBJECT_FIELDS]
 

@@ -11,7 +11,7 @@ from typing import Literal
 
 from amends.domain import bounds
 from amends.domain.actions.action import Action
-from amends.domain.actions.fold import Folded
+from amends.domain.actions.fold import FoldedFields
 
 # A report that is older than this on arrival counts as imported history, unless the SDK made it.
 HISTORY_AGE = timedelta(days=1)
@@ -21,20 +21,20 @@ def is_from_the_future(action: Action) -> bool:
     return action.received is not None and _is_ahead(action.ts, action.received)
 
 
-def last_write_place(action: Action | Folded) -> int:
+def last_write_place(action: Action | FoldedFields) -> int:
     """Return the place in the log of the action's latest write, which may be a replay."""
     rewrites = (r.place for r in action.runs if r.status != "failed" and not r.took_key)
     return max(action.place, *rewrites, 0)
 
 
-def possibly_later(action: Action, earlier: Iterable[tuple[Action, int]]) -> Iterator[Action]:
+def possible_overwrites(action: Action, earlier: Iterable[tuple[Action, int]]) -> Iterator[Action]:
     """Yield the writes to a target that have an earlier `ts`, yet may have overwritten `action`.
 
     `earlier` is newest first. Each has the greatest `last_write_place` of it and all older writes.
     """
     previous, is_chained = action, True
     for other, latest_place in earlier:
-        if not (latest_place > action.place and log_is_witness(action)):
+        if not (latest_place > action.place and was_reported_live(action)):
             # The log reveals no more, but the states may show that the nearest write came later.
             is_nearest = previous is action and other.place > action.place
             if is_nearest and _follows(other, action) and not _follows(action, other):
@@ -87,7 +87,7 @@ def _is_ahead(ts: datetime, received: datetime) -> bool:
     return ts - received > bounds.CLOCK_TOLERANCE
 
 
-def log_is_witness(action: Action) -> bool:
+def was_reported_live(action: Action) -> bool:
     """Return whether the action was reported live, since history is imported in any order. Any
     write that arrives after a live write may be live too, however old its `ts`."""
     if action.runs:

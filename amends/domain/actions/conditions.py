@@ -13,7 +13,7 @@ from amends.domain.errors import quoted
 from amends.domain.events.models import OBJECT_FIELDS, STATUSES, Reversibility
 from amends.domain.undo.decisions import CLOSED, PENDING, QUEUED
 from amends.domain.values.money import parse_amount
-from amends.domain.values.times import parse_bound
+from amends.domain.values.times import parse_clamped_time
 
 Value = str | Decimal | datetime | bool | None
 
@@ -78,7 +78,7 @@ def _parse_value(text: str, kind: type | None, ordered: bool) -> Value:
         return None
     text = text[1:-1] if in_quotes else text
     if kind is datetime:
-        return parse_bound(text)
+        return parse_clamped_time(text)
     if kind is Decimal:
         return parse_amount(text)
     if kind is bool and text not in ("true", "false"):

@@ -57,7 +57,7 @@ def acting_runs(action: Action) -> list[ToolRun]:
     ]
 
 
-def describe_several(action: Action, tool: Tool) -> str | None:
+def describe_multiple_effects(action: Action, tool: Tool) -> str | None:
     if (count := count_effects(action, tool)) < 2:
         return None
     runs = acting_runs(action)

@@ -25,7 +25,7 @@ _REVERSIBILITY_BY_CLASS: tuple[Reversibility, ...] = (
 )
 
 
-class Folded(ActionFields):
+class FoldedFields(ActionFields):
     """A merged action as plain data, which is what is stored. The rules use an `Action`."""
 
     tool: str
@@ -51,7 +51,7 @@ def merge(reports: Sequence[Report], more: Iterable[Report]) -> list[Report]:
     return [by_place[place] for place in sorted(by_place)]
 
 
-def fold(reports: Sequence[Report], inferred_causes: Sequence[str] = ()) -> Folded | None:
+def fold(reports: Sequence[Report], inferred_causes: Sequence[str] = ()) -> FoldedFields | None:
     """Return the merged action, or None while it has only updates."""
     if len(reports) == 1 and not (only := reports[0]).is_update:
         action, window_seconds = _fold_one(only), only.window_seconds
@@ -73,19 +73,19 @@ def fold(reports: Sequence[Report], inferred_causes: Sequence[str] = ()) -> Fold
     return action
 
 
-def FoldedAction(folded: Folded) -> Action:
+def to_action(folded: FoldedFields) -> Action:
     return Action(*_ACTION_VALUES(folded))
 
 
-def _fold_one(report: Report) -> Folded:
+def _fold_one(report: Report) -> FoldedFields:
     place, is_committed = report.place, report.status == "committed"
     runs = (_run_of(report),) if report.amends_attempt else ()
     times = (report.received,) if report.dated and _is_from_the_future(report) else ()
     history = (place, place if is_committed else None, not is_committed, report.is_proposal)
-    return Folded(*_SHARED_VALUES(report), *history, (), runs, times)  # type: ignore[call-arg]
+    return FoldedFields(*_SHARED_VALUES(report), *history, (), runs, times)  # type: ignore[call-arg]
 
 
-def _fold_several(ranked: Sequence[Report]) -> Folded:
+def _fold_several(ranked: Sequence[Report]) -> FoldedFields:
     """Take each field from the highest-ranked report that has it, except those set below.
 
     Most writes are reported twice, so this is written for speed, with a single loop.
@@ -120,7 +120,7 @@ def _fold_several(ranked: Sequence[Report]) -> Folded:
         only_proposed,
     )
     folded_runs = fold_runs(runs) if runs else ()
-    action = Folded(*values, *history, _conflicts(recorded), folded_runs, other_times)  # type: ignore[call-arg]
+    action = FoldedFields(*values, *history, _conflicts(recorded), folded_runs, other_times)  # type: ignore[call-arg]
     action.ts, action.tool = ts, cast(str, recorded[-1].tool)
     action.status = "committed" if committed_places else _status(ranked)
     action.observed_by, action.caused_by = observed_by, caused_by
@@ -181,11 +181,11 @@ def _conflicts(recorded: Sequence[Report]) -> tuple[str, ...]:
     tools = {report.tool for report in recorded}
     args: set[Any] = {report.args for report in recorded if report.args is not None}
     if len(args) > 1:
-        args = {exact_json.meaning(exact_json.loads(text)) for text in args}
+        args = {exact_json.comparison_key(exact_json.loads(text)) for text in args}
     return ("tool",) * (len(tools) > 1) + ("args",) * (len(args) > 1)
 
 
-def _take_from_first_run(action: Folded, ranked: Sequence[Report]) -> None:
+def _take_from_first_run(action: FoldedFields, ranked: Sequence[Report]) -> None:
     """Take each of `_FROM_FIRST_RUN` from the earliest run that has it, with failed runs last.
     Reports without an `amends_attempt` count as one run."""
     failed = {report.amends_attempt for report in ranked if report.status == "failed"}

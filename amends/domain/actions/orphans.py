@@ -9,7 +9,7 @@ from amends.domain.actions.related import Graph, RelatedActions
 from amends.domain.undo.decisions import Decision
 
 
-def causes(
+def undone_ancestors(
     undone: Iterable[Key], related: RelatedActions, within: Graph | None = None
 ) -> dict[Key, Key]:
     """Map each descendant of an undone action to its nearest undone ancestor.
@@ -32,7 +32,7 @@ def causes(
     cause_of = {}
     for key, roots in nearest.items():
         action = related.actions.get(key)
-        ignored = (key, action and related.undone_by(action))
+        ignored = (key, action and related.undo_target(action))
         if cause := next((root for root in roots if root not in ignored), None):
             cause_of[key] = cause
     return cause_of
@@ -43,11 +43,13 @@ def can_be_orphaned(action: Action | None, undo: Decision) -> bool:
     return action is not None and action.has_effect and is_untouched
 
 
-def orphan(undo: Decision, action: Action | None, cause: Key, now: datetime) -> Decision | None:
-    return orphaned(undo, cause, now) if can_be_orphaned(action, undo) else None
+def orphan_if_open(
+    undo: Decision, action: Action | None, cause: Key, now: datetime
+) -> Decision | None:
+    return orphan_decision(undo, cause, now) if can_be_orphaned(action, undo) else None
 
 
-def orphaned(undo: Decision, cause: Key, now: datetime) -> Decision:
+def orphan_decision(undo: Decision, cause: Key, now: datetime) -> Decision:
     detail = f"it descends from {cause.action_id}, which is no longer in effect"
     return undo.next_decision(
         "orphaned", "orphaned", now, "cause_undone", detail, cause=cause.action_id

@@ -6,9 +6,9 @@ from typing import cast
 from msgspec import Struct
 
 from amends.domain.actions.action import Key
-from amends.domain.actions.fold import Folded, fold
+from amends.domain.actions.fold import FoldedFields, fold
 from amends.domain.actions.reports import Report
-from amends.domain.undo.decisions import CLOSED, REMARKS, RUN_REASONS, Decision
+from amends.domain.undo.decisions import ANNOTATION_EVENTS, CLOSED, RUN_REASONS, Decision
 from amends.domain.undo.entries import read_entry
 
 
@@ -56,10 +56,10 @@ class ActionRecord(Struct, array_like=True, gc=False):
             causes += report.caused_by
         return causes
 
-    def fold(self) -> Folded | None:
+    def fold(self) -> FoldedFields | None:
         return fold(self.reports, self.inferred_causes)
 
-    def is_clear_of_undos(self, action: Folded | None) -> bool:
+    def is_clear_of_undos(self, action: FoldedFields | None) -> bool:
         """Return whether a search for undone ancestors can stop here. `action` is `self.fold()`.
 
         A write with no decision either has no undone ancestor, or the task that orphans it has yet
@@ -81,7 +81,7 @@ def after_decision(
         reopening = ()
     elif before and before.decision.state in CLOSED:
         reopening = (before.body, body)
-    if decision.event not in (*REMARKS, "closed"):
+    if decision.event not in (*ANNOTATION_EVENTS, "closed"):
         if decision.state in ("failed", "unknown") and decision.reason not in RUN_REASONS:
             failed_at += (received_ms,)
         if decision.state in CLOSED or decision.reason == "undone_twice":

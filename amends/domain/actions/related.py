@@ -9,10 +9,10 @@ from operator import attrgetter
 from amends.domain.actions.action import Action, Key
 from amends.domain.actions.clocks import last_write_place
 from amends.domain.actions.effects import has_provider_refs
-from amends.domain.actions.fold import Folded
+from amends.domain.actions.fold import FoldedFields
 from amends.domain.catalog.model import Catalog
 from amends.domain.events.models import STATUSES
-from amends.domain.values.exact_json import meaning
+from amends.domain.values.exact_json import comparison_key
 
 Graph = Mapping[Key, Sequence[Key]]
 Label = tuple[Hashable, ...]  # An index key: a kind, a tenant, and one or two values.
@@ -47,7 +47,7 @@ class RelatedActions:
             for label in action_labels:
                 self._by_label[label].append(action)
 
-    def effect(self, action: Action) -> list[Action]:
+    def with_duplicates(self, action: Action) -> list[Action]:
         """Return the action and its duplicates, such as a retry under a new id."""
         if (members := self._effects.get(action.key)) is None:
             members = self._effects[action.key] = [action]
@@ -64,20 +64,20 @@ class RelatedActions:
         return members
 
     def duplicates(self, action: Action) -> list[Action]:
-        effect = self.effect(action)
+        effect = self.with_duplicates(action)
         return [member for member in effect if member is not action] if effect[1:] else []
 
     def refs(self, action: Action) -> list[str]:
         """Return the sorted refs of the action and its duplicates. Several refs mean that the
         provider acted several times, even if the actions share a key."""
-        effect = self.effect(action)
+        effect = self.with_duplicates(action)
         if (first := effect[0].key) not in self._refs:
             self._refs[first] = sorted({a.external_ref for a in effect if a.external_ref})
         return self._refs[first]
 
-    def with_its_ref(self, action: Action) -> list[Action]:
+    def with_same_ref(self, action: Action) -> list[Action]:
         """Return the action and its duplicates. If their refs differ, keep those with its ref."""
-        effect, one_ref = self.effect(action), len(self.refs(action)) < 2
+        effect, one_ref = self.with_duplicates(action), len(self.refs(action)) < 2
         return effect if one_ref else [e for e in effect if e.external_ref == action.external_ref]
 
     def has_another_ref(self, duplicate: Action, action: Action) -> bool:
@@ -95,17 +95,17 @@ class RelatedActions:
             if not self.has_another_ref(duplicate, action)
         ]
 
-    def look_alike(self, action: Action) -> Action | None:
+    def possible_duplicate(self, action: Action) -> Action | None:
         """Return another effect with the same args and ref, if that ref proves nothing.
 
         It may be a second effect, or the same effect under a new id.
         """
         if not action.external_ref or self._proves_same_effect(action, label := _ref_label(action)):
             return None
-        effect, alike = self.effect(action), self._with_same_args(action, label)
+        effect, alike = self.with_duplicates(action), self._with_same_args(action, label)
         return next((other for other in alike if self._effects.get(other.key) is not effect), None)
 
-    def furthest(self, action: Action) -> Action:
+    def most_advanced(self, action: Action) -> Action:
         """Return the duplicate to undo: the action, unless another has a more advanced status."""
         for duplicate in self.duplicates(action):
             if STATUSES.index(duplicate.status) > STATUSES.index(action.status):
@@ -114,8 +114,8 @@ class RelatedActions:
 
     def can_be_cancelled(self, action: Action) -> bool:
         """Return whether the effect is still `held`, and nobody has observed it."""
-        held = self.furthest(action).status == "held"
-        return held and not any(member.observed_by for member in self.effect(action))
+        held = self.most_advanced(action).status == "held"
+        return held and not any(member.observed_by for member in self.with_duplicates(action))
 
     def later_unsettled(self, action: Action) -> Sequence[Iterator[Action]]:
         """Return the later actions of the same call, and those on the same target. A subclass may
@@ -135,7 +135,7 @@ class RelatedActions:
         if group and group[0] is not action:
             if label not in self._latest_places:
                 self._latest_places[label] = list(accumulate(map(last_write_place, group), max))
-            effect = self.effect(action)
+            effect = self.with_duplicates(action)
             for n in reversed(range(bisect_left(group, action.order, key=_ORDER))):
                 if self._effects.get(group[n].key) is not effect:
                     yield group[n], self._latest_places[label][n]
@@ -148,7 +148,7 @@ class RelatedActions:
         pivots = self._find(("pivot", action.tenant_id, action.call_id)) if action.call_id else ()
         return next(iter(pivots), None)
 
-    def undone_by(self, undoer: Action) -> Key | None:
+    def undo_target(self, undoer: Action) -> Key | None:
         if undoer.undoes:
             return Key(undoer.tenant_id, undoer.undoes)
         return next((other.key for other in reversed(self.earlier_with_ref(undoer))), None)
@@ -163,7 +163,7 @@ class RelatedActions:
         """Yield the actions that undid this action, or are undoing it and have not failed."""
         candidates = (*self._find(("undoing", *action.key)), *self.undoers_of_ref(action))
         unique = {other.key: other for other in candidates}.values()
-        return (other for other in unique if self.undone_by(other) == action.key)
+        return (other for other in unique if self.undo_target(other) == action.key)
 
     def undoers_of_ref(self, action: Action) -> Iterable[Action]:
         """Return the actions of the same call that say they undid this `external_ref`."""
@@ -178,7 +178,7 @@ class RelatedActions:
     def _later(self, action: Action, label: Label) -> Iterator[Action]:
         """Yield the later actions with the label, oldest first, without the action's duplicates."""
         for other in self._after(action, label):
-            effect = self.effect(action)
+            effect = self.with_duplicates(action)
             if self._effects.get(other.key) is not effect:
                 yield other
 
@@ -194,13 +194,13 @@ class RelatedActions:
         """Group by args on demand, since most keys and refs are unique and need no parsing."""
         if len(self._by_label.get(label, ())) > 1:
             for other in self._by_label.pop(label):
-                self._by_args[label, meaning(other.args)].append(other)
+                self._by_args[label, comparison_key(other.args)].append(other)
             self._grouped_by_args.add(label)
         is_shared = label in self._grouped_by_args
-        return self._by_args.get((label, meaning(action.args)), ()) if is_shared else ()
+        return self._by_args.get((label, comparison_key(action.args)), ()) if is_shared else ()
 
 
-def labels(action: Action | Folded) -> list[Label]:
+def labels(action: Action | FoldedFields) -> list[Label]:
     """Return the action's index keys, apart from those for its target and its effect."""
     tenant, call = action.tenant_id, action.call_id
     result: list[Label] = []
@@ -221,12 +221,12 @@ def labels(action: Action | Folded) -> list[Label]:
     return result
 
 
-def effect_labels(action: Action | Folded) -> list[Label]:
+def effect_labels(action: Action | FoldedFields) -> list[Label]:
     result = [_ref_label(action)] if action.external_ref else []
     if action.idempotency_key:
         result.insert(0, ("same key", action.tenant_id, action.tool, action.idempotency_key))
     return result
 
 
-def _ref_label(action: Action | Folded) -> Label:
+def _ref_label(action: Action | FoldedFields) -> Label:
     return "same ref", action.tenant_id, action.tool, action.external_ref

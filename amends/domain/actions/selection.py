@@ -21,7 +21,7 @@ from pydantic import (
 from amends.domain import bounds
 from amends.domain.actions import suggestions
 from amends.domain.actions.conditions import parse_condition
-from amends.domain.errors import Misuse, explain
+from amends.domain.errors import Misuse, explain_validation
 from amends.domain.events.models import Class, Status, Text
 from amends.domain.undo.decisions import State
 from amends.domain.values.times import parse_time_or_ago
@@ -33,7 +33,7 @@ _ALWAYS_STRIPPED = ("class", "status", "undo_state", "incident")
 _Texts = Annotated[tuple[Text, ...], Field(max_length=bounds.FILTER_VALUES)]
 
 
-class Listed(NamedTuple):
+class IdListRow(NamedTuple):
     action_id: str
     tenant_id: str | None = None
     params: dict[str, Any] | None = None
@@ -45,7 +45,7 @@ class IdList:
     """Actions listed by id, each with optional params for its compensator."""
 
     name: str  # The name of the file that they came from.
-    rows: Sequence[Listed]
+    rows: Sequence[IdListRow]
 
 
 def _check_condition(text: str) -> str:
@@ -86,7 +86,9 @@ class Selection(BaseModel):
         return self
 
     @classmethod
-    def typed(cls, given: Mapping[str, Any], now: datetime, names: Mapping[str, str] = {}) -> Self:
+    def from_user_input(
+        cls, given: Mapping[str, Any], now: datetime, names: Mapping[str, str] = {}
+    ) -> Self:
         """Parse a user's input. Raises Misuse, whose message labels the fields by `names`."""
         fields = dict(given)
         for name in fields.keys() & _ALWAYS_STRIPPED:
@@ -101,7 +103,9 @@ class Selection(BaseModel):
         try:
             return cls.model_validate(fields)
         except ValidationError as error:
-            problem = _FIELD.sub(lambda m: f"{m[1]}{names.get(m[2], m[2])}:", explain(error))
+            problem = _FIELD.sub(
+                lambda m: f"{m[1]}{names.get(m[2], m[2])}:", explain_validation(error)
+            )
             raise Misuse(problem) from None
 
     def within(self, tenants: Sequence[str]) -> Self:
@@ -111,21 +115,21 @@ class Selection(BaseModel):
         allowed = tuple(tenant for tenant in self.tenant_id or tenants if tenant in tenants)
         return self.model_copy(update={"tenant_id": allowed or (_NO_TENANT,)})
 
-    def given(self) -> dict[str, Any]:
+    def as_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json", by_alias=True, exclude_defaults=True)
 
     def values(self) -> dict[str, list[Any]]:
         """Return the filters that list a field's values, the most selective usually first."""
-        listed = {name: value for name, value in self.given().items() if isinstance(value, list)}
+        listed = {name: value for name, value in self.as_json().items() if isinstance(value, list)}
         return {name: listed[name] for name in listed if name not in ("owner", "incident", "where")}
 
-    def names(self) -> Iterator[tuple[str, tuple[str, ...]]]:
+    def text_filters(self) -> Iterator[tuple[str, tuple[str, ...]]]:
         """Yield each free-text filter with its values, including one like `where tool=pay`."""
-        for name in suggestions.NOUNS:
+        for name in suggestions.FILTER_NOUNS:
             if values := getattr(self, name):
                 yield name, values
         for (name, *_), operator, value in map(parse_condition, self.where):
-            if name in suggestions.NOUNS and operator == "=" and isinstance(value, str):
+            if name in suggestions.FILTER_NOUNS and operator == "=" and isinstance(value, str):
                 yield name, (value,)
 
 

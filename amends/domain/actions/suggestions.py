@@ -8,7 +8,7 @@ from amends.domain import bounds
 from amends.domain.errors import quoted
 
 # The free-text filters, each with its name in messages.
-NOUNS = {
+FILTER_NOUNS = {
     "prompt_version": "version",
     "tool_version": "tool version",
     "model": "model",
@@ -22,7 +22,7 @@ NOUNS = {
 _MIN_SIMILARITY = 0.4  # A difflib ratio. Below it, a suggestion would only mislead.
 
 
-class Unseen(NamedTuple):
+class UnseenValue(NamedTuple):
     """A filter value that no action has, and the most similar value in the ledger."""
 
     field: str
@@ -30,7 +30,7 @@ class Unseen(NamedTuple):
     nearest: str | None
 
     def __str__(self) -> str:
-        warning = f"The ledger has never seen the {NOUNS[self.field]} {quoted(self.value)}."
+        warning = f"The ledger has never seen the {FILTER_NOUNS[self.field]} {quoted(self.value)}."
         if self.nearest is not None:
             warning += f" The nearest is {self.nearest!r}."
         if "," in self.value:

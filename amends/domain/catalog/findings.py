@@ -43,7 +43,7 @@ def finding(level: Level, tool: str | None, kind: Kind, detail: str, remedy: str
     return Finding(level=level, tool=tool, kind=kind, detail=detail, remedy=remedy)
 
 
-def gaps(catalog: Catalog, seen: Mapping[str, Usage]) -> Iterator[Finding]:
+def find_gaps(catalog: Catalog, seen: Mapping[str, Usage]) -> Iterator[Finding]:
     for name, usage in seen.items():
         if name not in catalog.tools:
             yield _unlisted(name, usage)

@@ -20,14 +20,14 @@ from pydantic import (
 
 from amends.domain.catalog.accounts import StripeAccounts, TwilioAccounts
 from amends.domain.catalog.templates import Path, Template, parse_path
-from amends.domain.errors import Misuse, explain, quoted
+from amends.domain.errors import Misuse, explain_validation, quoted
 from amends.domain.events.models import JSON_FIELDS, ActionRecorded, Class, Reversibility
 from amends.domain.privacy.paths import has_secret_name, is_redacted
 from amends.domain.values.digests import digest_of
 from amends.domain.values.times import Deadline, parse_duration
 
 # The built-in compensators, each with the defaults for a tool that uses it.
-READY_MADE: dict[str, dict[str, object]] = {
+BUILT_IN: dict[str, dict[str, object]] = {
     # An undo makes three requests, of 25 allowed a second. A refund can fail for 30 days.
     "stripe": {"idempotent": True, "rate": "8/s", "recheck": "30d"},
     # A carrier can take three days to report that a message was not delivered.
@@ -53,7 +53,7 @@ def _callable_address(address: str) -> str:
 
 
 def _undo_address(address: str) -> str:
-    return address if address in READY_MADE else _callable_address(address)
+    return address if address in BUILT_IN else _callable_address(address)
 
 
 def _per_second(text: object) -> float:
@@ -160,21 +160,21 @@ class Tool(BaseModel):
         return any(path[0] == field for path in self.redact)
 
     @property
-    def can_be_followed(self) -> bool:
+    def can_be_polled(self) -> bool:
         """Whether amends can ask the provider for an undo's status."""
-        return self.inspect is not None or self.undo in READY_MADE
+        return self.inspect is not None or self.undo in BUILT_IN
 
     @model_validator(mode="before")
     @classmethod
     def _with_ready_made_defaults(cls, entry: Any) -> Any:
         name = entry.get("undo") if isinstance(entry, dict) else None
-        return READY_MADE[name] | entry if isinstance(name, str) and name in READY_MADE else entry
+        return BUILT_IN[name] | entry if isinstance(name, str) and name in BUILT_IN else entry
 
     @model_validator(mode="after")
     def _has_consistent_keys(self) -> Self:
         if self.undo == "twilio" and self.idempotent:
             raise ValueError("idempotent cannot be true, since Twilio takes no idempotency key")
-        if self.recheck and not self.can_be_followed:
+        if self.recheck and not self.can_be_polled:
             raise ValueError("recheck needs inspect, which is what checks the undo again")
         if self.delay and not self.run:
             raise ValueError("delay needs run, since only what amends runs can be delayed")
@@ -206,7 +206,7 @@ class Tool(BaseModel):
 
 
 # Used for a tool that the catalog lacks. Class 0 never raises an action's own class.
-UNLISTED = Tool.model_validate({"class": 0})
+UNLISTED_TOOL = Tool.model_validate({"class": 0})
 
 
 class Gate(BaseModel):
@@ -232,7 +232,7 @@ class Catalog(BaseModel):
         except tomllib.TOMLDecodeError as error:
             raise Misuse(f"{name} is not valid TOML: {error}") from None
         except ValidationError as error:
-            raise Misuse(f"{name} has a mistake: {explain(error)}") from None
+            raise Misuse(f"{name} has a mistake: {explain_validation(error)}") from None
         catalog._entries, catalog._digest = entries, digest_of([entries])
         return catalog
 
@@ -247,8 +247,8 @@ class Catalog(BaseModel):
         return self._digest
 
     @property
-    def has_holds(self) -> bool:
+    def has_expiring_holds(self) -> bool:
         return any(tool.hold for tool in self.tools.values())
 
     def tool(self, name: str | None) -> Tool:
-        return self.tools.get(name or "", UNLISTED)
+        return self.tools.get(name or "", UNLISTED_TOOL)

@@ -11,21 +11,21 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from amends.domain.catalog.model import READY_MADE, Catalog
-from amends.domain.errors import Misuse, explain
+from amends.domain.catalog.model import BUILT_IN, Catalog
+from amends.domain.errors import Misuse, explain_validation
 from amends.domain.values.digests import digest_of
 
 # Replaces every address. It has the form of a function's address, but is never imported.
 WITHHELD = "amends:withheld"
 _ADDRESS_KEYS = ("undo", "inspect", "run")
-_ACCOUNT_TABLES = tuple(READY_MADE)
+_ACCOUNT_TABLES = tuple(BUILT_IN)
 
 
 class SharedCatalog(Catalog):
     """A catalog that came from the ledger. Its rules apply, but nothing in it can be called."""
 
 
-def is_own(catalog: Catalog) -> bool:
+def is_from_file(catalog: Catalog) -> bool:
     """Return whether the catalog came from a file, so that this process may call what it names.
 
     A file with no entries does not count, because it may be half written or contain only drafts.
@@ -39,7 +39,7 @@ def can_be_called(catalog: Catalog) -> bool:
     return not (is_shared and any(tool.addresses for tool in catalog.tools.values()))
 
 
-def share(catalog: Catalog) -> str:
+def shared_text(catalog: Catalog) -> str:
     """Return the text to record. Two catalogs with the same rules give the same text."""
     return json.dumps(_rules_of(catalog.entries), sort_keys=True, separators=(",", ":"))
 
@@ -52,7 +52,9 @@ def read_shared(text: str) -> Catalog:
         entries = _rules_of(json.loads(text))
         catalog = SharedCatalog.model_validate(entries)
     except (ValueError, TypeError, AttributeError, RecursionError) as error:
-        problem = explain(error) if isinstance(error, ValidationError) else "it is malformed"
+        problem = (
+            explain_validation(error) if isinstance(error, ValidationError) else "it is malformed"
+        )
         raise Misuse(
             f"The catalog that the ledger has recorded cannot be read ({problem}). "
             "Upgrade amends, or set AMENDS_CATALOG to the catalog's file."
@@ -61,9 +63,9 @@ def read_shared(text: str) -> Catalog:
     return catalog
 
 
-def in_force(own: Catalog, recorded: str | None) -> Catalog:
+def catalog_in_force(own: Catalog, recorded: str | None) -> Catalog:
     """Return the process's own catalog if it has one, or else the ledger's recorded catalog."""
-    return own if is_own(own) or recorded is None else read_shared(recorded)
+    return own if is_from_file(own) or recorded is None else read_shared(recorded)
 
 
 def _rules_of(entries: Mapping[str, Any]) -> dict[str, Any]:
@@ -75,6 +77,6 @@ def _rules_of(entries: Mapping[str, Any]) -> dict[str, Any]:
 def _without_addresses(tool: Mapping[str, Any]) -> dict[str, Any]:
     """Keep the name of a built-in compensator, since the rules for its tool depend on it."""
     return {
-        key: WITHHELD if key in _ADDRESS_KEYS and value not in READY_MADE else value
+        key: WITHHELD if key in _ADDRESS_KEYS and value not in BUILT_IN else value
         for key, value in tool.items()
     }

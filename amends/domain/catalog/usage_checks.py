@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass
 from amends.domain.catalog.findings import Finding, Kind, finding
 
 # One undo request may be an accident, and two may come from one mistake in one call.
-KEEPS_ASKING = 3
+MIN_UNDO_REQUESTS = 3
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class NoPriorState:
 
 
 @dataclass(frozen=True)
-class Regretted:
+class OftenRegretted:
     """An irreversible tool whose undo was requested at least MIN_UNDO_REQUESTS times."""
 
     tool: str
@@ -71,7 +71,7 @@ class Regretted:
         return _note(self, "often_regretted", detail, remedy)
 
 
-UsageCheck = EarlyPivot | NoPriorState | Regretted
+UsageCheck = EarlyPivot | NoPriorState | OftenRegretted
 
 
 def _note(check: UsageCheck, kind: Kind, detail: str, remedy: str) -> Finding:

@@ -12,17 +12,17 @@ from amends.domain.events.truncation import without_deep_members
 from amends.domain.values import exact_json, json_size
 from amends.domain.values.times import parse_time
 
-MARK = "specversion"  # Every envelope has this attribute, and no event may have it.
+SPEC_VERSION = "specversion"  # Every envelope has this attribute, and no event may have it.
 PAYLOADS = ("data", "data_base64")
 
 
-def structured(attributes: Mapping[str, str], body: bytes) -> bytes:
+def to_structured(attributes: Mapping[str, str], body: bytes) -> bytes:
     """Turn a binary-mode event into a structured one. `attributes` have no `ce_` prefix.
 
     The body is embedded as text, so it is not parsed here and cannot override an attribute.
     """
     lower = {name.lower(): value for name, value in attributes.items()}
-    envelope = {MARK: "1.0"} | {name: lower[name] for name in lower if name not in PAYLOADS}
+    envelope = {SPEC_VERSION: "1.0"} | {name: lower[name] for name in lower if name not in PAYLOADS}
     try:
         envelope["data"] = body.decode()
     except UnicodeDecodeError:
@@ -66,7 +66,7 @@ def payload(envelope: dict[str, Any]) -> object:
 def _as_event(data: object) -> dict[str, Any]:
     if isinstance(data, str):
         text = without_deep_members(data.removeprefix("\ufeff"))
-        if problem := json_size.excess(text):
+        if problem := json_size.why_too_large(text):
             raise Unreadable(f"data: {problem}")
         try:
             data = exact_json.loads(text)
@@ -74,7 +74,7 @@ def _as_event(data: object) -> dict[str, Any]:
             raise Unreadable(f"data: not JSON: {error}") from None
     if not isinstance(data, dict):
         raise Unreadable("data: should be a JSON object")
-    if MARK in data:  # Reading the log would unwrap it again, and give a different event.
+    if SPEC_VERSION in data:  # Reading the log would unwrap it again, and give a different event.
         raise Unreadable("data: should be an event, and not another CloudEvent")
     return data
 

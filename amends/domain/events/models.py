@@ -21,7 +21,7 @@ from amends.domain import bounds
 from amends.domain.errors import Unreadable, quoted
 from amends.domain.values import exact_json
 from amends.domain.values.money import AMOUNT_SCHEMA, parse_amount
-from amends.domain.values.times import TIME_SCHEMA, parse_bound, parse_time
+from amends.domain.values.times import TIME_SCHEMA, parse_clamped_time, parse_time
 
 FORMAT_VERSION = 1
 
@@ -49,7 +49,7 @@ Id = Annotated[str, StringConstraints(min_length=1, max_length=bounds.ID_CHARS)]
 Ids = Annotated[tuple[Id, ...], BeforeValidator(_as_list, json_schema_input_type=Id | list[Id])]
 Text = Annotated[str, StringConstraints(max_length=bounds.EVENT_BYTES)]
 Time = Annotated[datetime, PlainValidator(parse_time), WithJsonSchema(TIME_SCHEMA)]
-Bound = Annotated[datetime, PlainValidator(parse_bound), WithJsonSchema(TIME_SCHEMA)]
+Bound = Annotated[datetime, PlainValidator(parse_clamped_time), WithJsonSchema(TIME_SCHEMA)]
 Amount = Annotated[
     Decimal,
     PlainValidator(lambda value: parse_amount(value)),
@@ -70,7 +70,7 @@ Inverse = Annotated[
 ]
 
 
-def gravity(class_: int | None) -> int:
+def class_rank(class_: int | None) -> int:
     """Return a sort key. An unclassified action may be of any class, so it ranks highest."""
     return 6 if class_ is None else class_
 

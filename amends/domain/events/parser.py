@@ -6,8 +6,8 @@ from pydantic import TypeAdapter, ValidationError
 
 from amends.domain import bounds, format_versions
 from amends.domain.catalog.enrichment import fill_report, fill_update
-from amends.domain.catalog.model import UNLISTED, Catalog, Tool
-from amends.domain.errors import Unreadable, explain, quoted
+from amends.domain.catalog.model import UNLISTED_TOOL, Catalog, Tool
+from amends.domain.errors import Unreadable, explain_validation, quoted
 from amends.domain.events import cloudevents, tool_results
 from amends.domain.events.models import (
     FORMAT_VERSION,
@@ -45,7 +45,7 @@ _validate_action = TypeAdapter(ActionRecorded).validator.validate_json
 _ANY_JSON = {*JSON_FIELDS, "inputs"}
 _REDACTABLE = (*JSON_FIELDS, "inverse", "url", "reason")
 _SCALARS = {*ActionRecorded.model_fields, *ALIASES, "ref", "request_id"} - _ANY_JSON - {"class_"}
-_NEED_RENAMING = {*ALIASES, "undo_state", cloudevents.MARK}
+_NEED_RENAMING = {*ALIASES, "undo_state", cloudevents.SPEC_VERSION}
 _PLAIN_TYPES = frozenset({str, int, bool, dict, list})
 _UNDONE_STATUSES = {"undone": "reversed", "compensated": "compensated"}
 _STATUS_ALIASES = {
@@ -94,7 +94,7 @@ def read_tidy_action(raw: bytes) -> ActionRecorded | None:
 
 
 def parse(text: str) -> Any:
-    if problem := json_size.excess(text):
+    if problem := json_size.why_too_large(text):
         raise Unreadable(problem)
     try:
         return exact_json.loads(text)
@@ -106,17 +106,17 @@ def normalise(data: object, catalog: Catalog) -> Event:
     """Validate an event, redact it, and fill what it lacks. Doing so twice changes nothing."""
     if not isinstance(data, dict):
         raise Unreadable("an event should be a JSON object")
-    fields = canonical(data)
+    fields = canonical_fields(data)
     if (version := fields.get("amends_version", FORMAT_VERSION)) != FORMAT_VERSION:
         if type(version) is int and FORMAT_VERSION < version < 2**16:
             raise Unreadable(format_versions.too_new_reason(version))
         raise Unreadable(f"amends_version: {quoted(version)} is not {FORMAT_VERSION}")
     model = model_of(kind := fields.get("type", "action.recorded"))
     if fields.get("status") == "error":  # An error does not prove that nothing changed.
-        result = tool_results.parsed(fields.get("result"))
+        result = tool_results.parse_result(fields.get("result"))
         tool = catalog.tool(str(fields.get("tool")))
-        ending = tool_results.ending_of_error([result, fields.get("error")])
-        fields["status"] = tool_results.ending_beside_ref(
+        ending = tool_results.status_of_error([result, fields.get("error")])
+        fields["status"] = tool_results.status_given_ref(
             ending, tool, result, fields.get("external_ref")
         )
     if kind == "action.proposed":
@@ -127,17 +127,17 @@ def normalise(data: object, catalog: Catalog) -> Event:
     try:
         return _redact_and_fill(model.model_validate(fields), catalog)
     except ValidationError as error:
-        raise Unreadable(explain(error)) from None
+        raise Unreadable(explain_validation(error)) from None
 
 
-def canonical(data: dict[str, Any]) -> dict[str, Any]:
+def canonical_fields(data: dict[str, Any]) -> dict[str, Any]:
     """Replace the aliases of fields and values with canonical names, and drop empty fields.
 
     For a CloudEvent, return the event inside it, or raise Unreadable.
     """
-    if cloudevents.MARK in data:
+    if cloudevents.SPEC_VERSION in data:
         defaults, event = cloudevents.unwrap(data)
-        return defaults | canonical(event)
+        return defaults | canonical_fields(event)
     fields = data.copy()
     if "" in data.values() or not _PLAIN_TYPES.issuperset(map(type, data.values())):
         for name, value in data.items():
@@ -172,19 +172,22 @@ def _redact_and_fill(event: Event, catalog: Catalog, raw: bytes | None = None) -
     """Also derive a missing status from the result. `raw` is the event's JSON, if available."""
     # Use type() and __dict__, because isinstance and setattr are slow on pydantic's classes.
     if type(event) is not ActionRecorded and type(event) is not ActionUpdated:
-        _redact(event, UNLISTED)
+        _redact(event, UNLISTED_TOOL)
         return event
     fields = event.__dict__
     tool = catalog.tools.get(fields["tool"] or "")
     if (result := fields["result"]) is not None:
         if type(result) is str:
-            fields["result"] = result = tool_results.parsed(result)
+            fields["result"] = result = tool_results.parse_result(result)
         if "status" not in event.__pydantic_fields_set__:
-            fields["status"] = tool_results.ending_beside_ref(
-                tool_results.ending_of(result), tool or UNLISTED, result, fields["external_ref"]
+            fields["status"] = tool_results.status_given_ref(
+                tool_results.status_of_result(result),
+                tool or UNLISTED_TOOL,
+                result,
+                fields["external_ref"],
             )
     if raw is None or (tool and tool.redact) or may_hold_secret(raw):
-        _redact(event, tool or UNLISTED)
+        _redact(event, tool or UNLISTED_TOOL)
     if tool:
         (fill_report if type(event) is ActionRecorded else fill_update)(fields, tool)
     elif type(event) is ActionUpdated and not event.tool:
@@ -199,4 +202,4 @@ def _redact(event: Event, tool: Tool) -> None:
         for name, value in redacted(data, tool).items():
             (extra if name in extra else fields)[name] = value
     if (undo := fields.get("undo")) and undo.model_extra:
-        undo.model_extra.update(redacted(undo.model_extra, UNLISTED))
+        undo.model_extra.update(redacted(undo.model_extra, UNLISTED_TOOL))

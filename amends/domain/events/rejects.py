@@ -7,11 +7,11 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict
 
 from amends.domain import bounds
-from amends.domain.catalog.model import UNLISTED, Catalog
-from amends.domain.errors import Unreadable, storable
+from amends.domain.catalog.model import UNLISTED_TOOL, Catalog
+from amends.domain.errors import Unreadable, storable_text
 from amends.domain.events import cloudevents
-from amends.domain.events.parser import canonical, parse
-from amends.domain.events.truncation import embedded_json
+from amends.domain.events.parser import canonical_fields, parse
+from amends.domain.events.truncation import parse_if_json
 from amends.domain.privacy.redaction import (
     cannot_be_cut,
     cut_before,
@@ -36,9 +36,9 @@ class Reject(BaseModel):
     @classmethod
     def of(cls, raw: bytes, place: str, reason: str, at: datetime) -> "Reject":
         kept = raw[: bounds.EVENT_BYTES]
-        place = storable(place)
+        place = storable_text(place)
         digest = hashlib.sha256(place.encode() + b"\0" + kept).hexdigest()[:32]
-        return cls(id=digest, at=at, place=place, reason=storable(reason), raw=kept)
+        return cls(id=digest, at=at, place=place, reason=storable_text(reason), raw=kept)
 
 
 def without_secrets(raw: bytes, catalog: Catalog, default_tool: str | None = None) -> bytes:
@@ -47,15 +47,15 @@ def without_secrets(raw: bytes, catalog: Catalog, default_tool: str | None = Non
         data = parse(raw.decode())
     except ValueError:
         data = None
-    if isinstance(data, dict) and cloudevents.MARK in data:
+    if isinstance(data, dict) and cloudevents.SPEC_VERSION in data:
         return _envelope_without_secrets(raw, data, catalog, default_tool)
     if not isinstance(data, dict | list):
         return _cut(raw, catalog, default_tool)
-    fields = canonical(data) if isinstance(data, dict) else {"items": data}
+    fields = canonical_fields(data) if isinstance(data, dict) else {"items": data}
     tool = catalog.tools.get(str(fields.get("tool", default_tool)))
     if tool and tool.redact:
         return exact_json.dumps(without_names(redacted(fields, tool), last_names(tool.redact)))
-    if (clean := redacted(fields, tool or UNLISTED)) != fields:
+    if (clean := redacted(fields, tool or UNLISTED_TOOL)) != fields:
         data = clean if isinstance(data, dict) else clean["items"]
         raw = exact_json.dumps(data)
     if tool:
@@ -78,12 +78,12 @@ def _envelope_without_secrets(
         data.encode(errors="backslashreplace") if isinstance(data, str) else exact_json.dumps(data)
     )
     # A nested envelope is cut and not opened, because the nesting could be endless.
-    redact = _cut if cloudevents.MARK.encode() in inner else without_secrets
+    redact = _cut if cloudevents.SPEC_VERSION.encode() in inner else without_secrets
     safe = redact(inner, catalog, default_tool)
     original = {k: v for k, v in envelope.items() if k not in cloudevents.PAYLOADS}
-    if (attributes := redacted(original, UNLISTED)) == original and safe == inner:
+    if (attributes := redacted(original, UNLISTED_TOOL)) == original and safe == inner:
         return _cut(raw, catalog, default_tool) if data is None else raw
-    return exact_json.dumps(attributes | {"data": embedded_json(safe.decode(errors="replace"))})
+    return exact_json.dumps(attributes | {"data": parse_if_json(safe.decode(errors="replace"))})
 
 
 def _cut(raw: bytes, catalog: Catalog, default_tool: str | None) -> bytes:

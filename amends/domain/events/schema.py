@@ -59,7 +59,7 @@ def event_schema() -> dict[str, Any]:
         "$schema": _InputSchema.schema_dialect,
         "title": "An amends event",
         "description": "Fields have their canonical names. A null field counts as absent.",
-        "not": {"required": [cloudevents.MARK]},
+        "not": {"required": [cloudevents.SPEC_VERSION]},
         **models,
     }
 

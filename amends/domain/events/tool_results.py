@@ -14,7 +14,7 @@ from amends.domain.catalog.model import Tool
 from amends.domain.events.ambiguous_errors import as_words, is_ambiguous
 from amends.domain.values import exact_json, json_size
 
-Ending = Literal["committed", "failed", "started"]
+ResultStatus = Literal["committed", "failed", "started"]
 
 # The start of a text shows whether it is an error. These patterns are tried in this order.
 _ABOUT_ERRORS = re.compile(
@@ -93,7 +93,7 @@ class _Error(NamedTuple):
     is_certain: bool  # Whether the result is certainly an error, and nothing else.
 
 
-def parsed(result: Any, nesting: int = bounds.NESTING - 1) -> Any:
+def parse_result(result: Any, nesting: int = bounds.NESTING - 1) -> Any:
     """Parse a text that contains a JSON object or array. Return any other result unchanged.
 
     Scalars stay text, because `12e45` may be a reference. So does JSON deeper than `nesting`, whose
@@ -101,13 +101,13 @@ def parsed(result: Any, nesting: int = bounds.NESTING - 1) -> Any:
     """
     if isinstance(result, str) and result.lstrip().startswith(("{", "[")):
         try:
-            return result if json_size.excess(result, nesting) else exact_json.loads(result)
+            return result if json_size.why_too_large(result, nesting) else exact_json.loads(result)
         except ValueError:
             return result
     return result
 
 
-def without_parts(content: Any) -> Any:
+def join_text_parts(content: Any) -> Any:
     """Join a list of text parts, as model APIs and MCP send them. Return anything else as is."""
     if isinstance(content, list) and content and all(map(_is_text_part, content)):
         return "".join(part["text"] for part in content)
@@ -119,22 +119,24 @@ def error_in(result: Any) -> Any:
     return error.content if (error := _error_in(result)) else None
 
 
-def ending_of(result: Any) -> Ending:
+def status_of_result(result: Any) -> ResultStatus:
     if not (error := _error_in(result)):
         return "committed"
     if not error.is_certain:
         return "started"
     if not isinstance(result, dict):
-        return ending_of_error(error.content)
-    return ending_of_error({k: v for k, v in result.items() if _may_explain(_plain_name(k), v)})
+        return status_of_error(error.content)
+    return status_of_error({k: v for k, v in result.items() if _may_explain(_plain_name(k), v)})
 
 
-def ending_of_error(error: Any) -> Literal["failed", "started"]:
+def status_of_error(error: Any) -> Literal["failed", "started"]:
     """Return the status for a known error, which is a text, a JSON value or a list of those."""
     return "started" if is_ambiguous(error) else "failed"
 
 
-def ending_beside_ref(ending: Ending, tool: Tool, result: Any, ref: object = None) -> Ending:
+def status_given_ref(
+    ending: ResultStatus, tool: Tool, result: Any, ref: object = None
+) -> ResultStatus:
     """Change `failed` to `started` if the error has a ref, since then something was created.
 
     The ref is either the reported `ref`, or what the tool's template finds in the parsed result.
@@ -154,8 +156,8 @@ def _error_in(result: Any, depth: int = 0) -> _Error | None:
         return _error_in_object(result, depth + 1)
     if isinstance(result, str):
         return _error_in_text(result)
-    if isinstance(text := without_parts(result), str):
-        return _error_in(parsed(text), depth + 1)
+    if isinstance(text := join_text_parts(result), str):
+        return _error_in(parse_result(text), depth + 1)
     if isinstance(result, list):  # The answers to a batch, which may have partly succeeded.
         errors = (_error_in_object(item, depth + 1) for item in result if isinstance(item, dict))
         return next((_Error(e.content, False) for e in errors if e and e.is_certain), None)
@@ -203,7 +205,7 @@ def _error_in_object(result: dict[Any, Any], depth: int) -> _Error | None:
     ):
         return _Error(result, is_certain=False)
     if _is_text_part(result):
-        return _error_in(parsed(result["text"]), depth)
+        return _error_in(parse_result(result["text"]), depth)
     if "is error" in members or members.keys() == {"content"}:  # MCP often leaves the flag unset.
         parts = members.get("content")
         return _error_in(parts, depth) if isinstance(parts, list) else None
@@ -213,7 +215,7 @@ def _error_in_object(result: dict[Any, Any], depth: int) -> _Error | None:
 def _error_in_envelope(members: dict[str, Any], depth: int, is_alone: bool) -> _Error | None:
     """Look inside `{"result": ...}` and the like. Text under another name may be user data."""
     for name in _ENVELOPES:
-        inner = parsed(members.get(name))
+        inner = parse_result(members.get(name))
         if (isinstance(inner, dict) or name == "result") and (error := _error_in(inner, depth)):
             return _Error(error.content, error.is_certain and is_alone)
     return None

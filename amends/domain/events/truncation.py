@@ -21,10 +21,10 @@ def is_stub(value: object) -> bool:
 
 def encode_to_fit(event: Event) -> bytes:
     """Encode an event for the log, with a stub for its `result`, its `args` or both if needed."""
-    return raw if len(raw := encode(event)) <= bounds.EVENT_BYTES else shortened(event)
+    return raw if len(raw := encode(event)) <= bounds.EVENT_BYTES else encode_with_stubs(event)
 
 
-def shortened(event: Event) -> bytes:
+def encode_with_stubs(event: Event) -> bytes:
     if event.type == "action.proposed":
         raise Unreadable(
             f"args: a proposal is not shortened, and this one is over {bounds.EVENT_BYTES} bytes"
@@ -42,12 +42,14 @@ def shortened(event: Event) -> bytes:
 
 def without_deep_members(text: str) -> str:
     """In an unparsed event, stub a `result` or `args` that is too deep or has too many values."""
-    return _replace_large_members(text, bounds.NESTING - 1) if json_size.excess(text) else text
+    return (
+        _replace_large_members(text, bounds.NESTING - 1) if json_size.why_too_large(text) else text
+    )
 
 
-def embedded_json(text: str) -> Any:
+def parse_if_json(text: str) -> Any:
     """Parse text that may be JSON, such as a tool's output. Return other text unchanged."""
-    if json_size.excess(text, bounds.NESTING - 1):
+    if json_size.why_too_large(text, bounds.NESTING - 1):
         return make_stub(text.encode(errors="backslashreplace"))
     try:
         return exact_json.loads(text)

@@ -10,10 +10,10 @@ from typing import Literal
 
 from pydantic import AwareDatetime, NonNegativeInt
 
-from amends.domain.gate.controls import Controls, Freeze, Match
+from amends.domain.gate.controls import Controls, Freeze, WriteFilter
 from amends.domain.undo.decisions import Frozen
 
-LOSS = "the controls topic has lost freezes, limits or tokens"
+CONTROLS_LOST = "the controls topic has lost freezes, limits or tokens"
 _WHAT_TO_DO = (
     "The earlier ones no longer apply. Set the freezes, limits and tokens again, and then run "
     "`amends unfreeze --all`. If `amends status` shows no loss, restart this process instead."
@@ -31,7 +31,7 @@ class Checksum(Frozen):
     sha256: str = ""
 
 
-class History:
+class ControlsHistory:
     """The controls that have been read so far, with their checksum after each."""
 
     def __init__(self, start: int = 0, lost_at: datetime | None = None) -> None:
@@ -51,4 +51,10 @@ class History:
 
 def freeze_for_loss(at: datetime) -> Freeze:
     """Stop all writes, because the lost controls may have frozen or limited any of them."""
-    return Freeze(what="writes", match=Match(), at=at, by="amends", note=f"{LOSS}. {_WHAT_TO_DO}")
+    return Freeze(
+        what="writes",
+        match=WriteFilter(),
+        at=at,
+        by="amends",
+        note=f"{CONTROLS_LOST}. {_WHAT_TO_DO}",
+    )

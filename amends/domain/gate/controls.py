@@ -6,16 +6,16 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import AwareDatetime, ConfigDict, Field, TypeAdapter, model_validator
 
-from amends.domain.access.tokens import Holder, Keyring, TokenCreated, TokenRevoked
+from amends.domain.access.tokens import Keyring, TokenCreated, TokenHolder, TokenRevoked
 from amends.domain.errors import Forbidden, quoted
 from amends.domain.events.models import Amount, Currency, Id
 from amends.domain.undo.decisions import Frozen, Origin
-from amends.domain.values.times import spoken_span
+from amends.domain.values.times import format_duration
 
 _NOUNS = {"agent_id": "agent", "tool": "tool", "prompt_version": "version", "tenant_id": "tenant"}
 
 
-class Match(Frozen):
+class WriteFilter(Frozen):
     """Matches the writes that have all of the given fields."""
 
     model_config = ConfigDict(extra="forbid")  # Ignoring a misspelt field would match more writes.
@@ -36,9 +36,9 @@ class Match(Frozen):
             )
         )
 
-    def within(self, asker: Holder) -> list[Self]:
+    def within(self, asker: TokenHolder) -> list[Self]:
         """Return a filter for each of the token's tenants. Raises Forbidden for another tenant."""
-        if self.tenant_id and not asker.reaches(self.tenant_id):
+        if self.tenant_id and not asker.may_access(self.tenant_id):
             raise Forbidden(f"tenant_id: the token is not for {quoted(self.tenant_id)}.")
         tenants = () if self.tenant_id else asker.tenants
         return [self.replace(tenant_id=tenant) for tenant in tenants] or [self]
@@ -54,7 +54,7 @@ class Freeze(Frozen):
     amends_version: Literal[1] = 1
     type: Literal["freeze.set", "freeze.lifted"] = "freeze.set"
     what: Literal["writes", "executor"]
-    match: Match
+    match: WriteFilter
     at: AwareDatetime
     by: str
     note: str | None = None
@@ -66,7 +66,7 @@ class Limit(Frozen):
     amends_version: Literal[1] = 1
     type: Literal["limit.set"] = "limit.set"
     name: str
-    match: Match
+    match: WriteFilter
     cap: Amount
     currency: Currency | None = None
     per: timedelta | None = None
@@ -83,7 +83,7 @@ class Limit(Frozen):
         return self
 
     @property
-    def room(self) -> "Budget":
+    def budget(self) -> "Budget":
         per_ms = None if self.per is None else self.per // timedelta(milliseconds=1)
         return Budget(self.name, self.since, self.cap, self.currency, per_ms)
 
@@ -102,7 +102,9 @@ class Budget(NamedTuple):
         return f"{self.name}@{self.since}"
 
     def __str__(self) -> str:
-        period = f" per {spoken_span(timedelta(milliseconds=self.per_ms))}" if self.per_ms else ""
+        period = (
+            f" per {format_duration(timedelta(milliseconds=self.per_ms))}" if self.per_ms else ""
+        )
         return f"{self.cap:f} {self.currency or ('write' if self.cap == 1 else 'writes')}{period}"
 
 
@@ -124,12 +126,12 @@ class CatalogRecorded(Frozen):
 
 
 ControlEntry = TokenCreated | TokenRevoked | Freeze | Limit | LimitRemoved | CatalogRecorded
-CONTROL: TypeAdapter[ControlEntry] = TypeAdapter(
+CONTROL_ADAPTER: TypeAdapter[ControlEntry] = TypeAdapter(
     Annotated[ControlEntry, Field(discriminator="type")], config=ConfigDict(defer_build=True)
 )
 
 
-class Rules(Frozen):
+class GateRules(Frozen):
     """The freezes and limits that are in force."""
 
     freezes: tuple[Freeze, ...] = ()
@@ -156,16 +158,16 @@ class Controls:
     """The state that results from applying the controls topic in order."""
 
     def __init__(self) -> None:
-        self.keyring, self.rules = Keyring(), Rules()
+        self.keyring, self.rules = Keyring(), GateRules()
         self.catalog: str | None = None  # The text that was recorded last.
         self.is_catalog_in_log = False  # After a loss, `catalog` may exist only in memory.
-        self._freezes: dict[tuple[str, Match], Freeze] = {}
+        self._freezes: dict[tuple[str, WriteFilter], Freeze] = {}
         self._limits: dict[str, Limit] = {}
 
-    def fold(self, offset: int, entry: ControlEntry) -> None:
+    def apply(self, offset: int, entry: ControlEntry) -> None:
         match entry:
             case TokenCreated() | TokenRevoked():
-                self.keyring.fold(entry)
+                self.keyring.apply(entry)
                 return
             case CatalogRecorded():
                 self.catalog, self.is_catalog_in_log = entry.text, True

@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal
 from pydantic import AwareDatetime, ConfigDict, Field, TypeAdapter, ValidationError
 
 from amends.domain.actions.action import Key
-from amends.domain.errors import Unreadable, explain
+from amends.domain.errors import Unreadable, explain_validation
 from amends.domain.events.models import ActionRecorded, Amount, Event, Id
-from amends.domain.format_versions import newer
+from amends.domain.format_versions import reason_if_newer
 from amends.domain.gate.controls import Budget
 from amends.domain.undo.decisions import Frozen
 
@@ -50,7 +50,7 @@ class Hold(_About):
     replays: bool = False  # Its result is kept, for a replay.
 
 
-class Finished(_About):
+class HoldFinished(_About):
     """The end of a run, from an agent that writes straight to the log and may have no worker."""
 
     type: Literal["hold.finished"] = "hold.finished"
@@ -59,7 +59,7 @@ class Finished(_About):
     took_key: bool = False
 
 
-class Settled(_About):
+class HoldSettled(_About):
     """The ledger's view of a reserved action. It is ignored if a newer hold has arrived."""
 
     type: Literal["hold.settled"] = "hold.settled"
@@ -70,7 +70,7 @@ class Settled(_About):
     took_key: bool = False
 
 
-HoldEntry = Hold | Finished | Settled
+HoldEntry = Hold | HoldFinished | HoldSettled
 _ENTRY: TypeAdapter[HoldEntry] = TypeAdapter(
     Annotated[HoldEntry, Field(discriminator="type")], config=ConfigDict(defer_build=True)
 )
@@ -95,7 +95,7 @@ class Grant(Frozen):
     def refusal(cls, action_id: str, reason: str, detail: str, **more: Any) -> "Grant":
         return cls(outcome="refused", action_id=action_id, reason=reason, detail=detail, **more)
 
-    def lets_through(self, is_proposal: bool) -> bool:
+    def admits(self, is_proposal: bool) -> bool:
         """A proposal also passes if it has been queued for a person."""
         return self.outcome != "refused" if is_proposal else self.outcome in ("granted", "replayed")
 
@@ -103,7 +103,7 @@ class Grant(Frozen):
     def is_recorded(self) -> bool:
         return self.outcome in ("granted", "queued")
 
-    def recorded(self, event: Event) -> Event:
+    def event_to_record(self, event: Event) -> Event:
         """Return the hold's event in the form in which the ledger records it."""
         if type(event) is not ActionRecorded:
             raise Unreadable("a hold should be followed by an action")
@@ -126,5 +126,5 @@ def read_hold(raw: bytes) -> tuple[HoldEntry, bytes]:
     try:
         return _ENTRY.validate_json(line), payload
     except ValidationError as error:
-        problem = f"a hold cannot be read: {explain(error)}"
-    raise Unreadable(newer(line) or problem)
+        problem = f"a hold cannot be read: {explain_validation(error)}"
+    raise Unreadable(reason_if_newer(line) or problem)

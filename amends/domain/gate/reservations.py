@@ -12,11 +12,11 @@ from amends.domain.actions.effects import count_effects, took_key
 from amends.domain.catalog.model import Tool
 from amends.domain.events.truncation import make_stub
 from amends.domain.gate.controls import Budget
-from amends.domain.gate.holds import Finished, Grant, Hold, Settled, Stage
+from amends.domain.gate.holds import Grant, Hold, HoldFinished, HoldSettled, Stage
 from amends.domain.undo.decisions import CLOSED, UNDONE, Decision, Frozen
-from amends.domain.undo.plans import part_asked
+from amends.domain.undo.plans import requested_amount
 from amends.domain.values import exact_json
-from amends.domain.values.money import EXACT, countable
+from amends.domain.values.money import EXACT, round_for_sums
 
 _UNUSED: tuple[Stage, ...] = ("asked", "permitted")
 _COPIED_FROM_HOLD = (
@@ -63,7 +63,7 @@ class Reservation(Frozen):
         return self.stage in _UNUSED
 
     @property
-    def has_room(self) -> bool:
+    def uses_budget(self) -> bool:
         return self.stage in ("taken", "committed") or (self.stage == "ended" and bool(self.amount))
 
 
@@ -109,7 +109,9 @@ def admit(
     return grant, reservation.replace(stage="taken", accounts=accounts, attempts=(hold.attempt,))
 
 
-def finish(reservation: Reservation, report: Finished, result: str | None) -> Reservation:
+def apply_finished(
+    reservation: Reservation, report: HoldFinished, result: str | None
+) -> Reservation:
     if reservation.stage != "taken" or report.attempt not in reservation.attempts:
         return reservation
     if report.took_key and reservation.effects == 1:
@@ -123,7 +125,9 @@ def finish(reservation: Reservation, report: Finished, result: str | None) -> Re
     return reservation.replace(attempts=left, effects=effects, stage="taken" if left else "failed")
 
 
-def settle(reservation: Reservation, entry: Settled, result: str | None, at: int) -> Reservation:
+def apply_settled(
+    reservation: Reservation, entry: HoldSettled, result: str | None, at: int
+) -> Reservation:
     """Apply the ledger's view. It may be outdated, so it never restores a used permission."""
     if entry.of != reservation.offset or (entry.stage in _UNUSED and reservation.stage != "asked"):
         return reservation
@@ -138,7 +142,7 @@ def settlement(
     tool: Tool,
     undo: Decision,
     undoers: Iterable[Action] = (),
-) -> tuple[Settled, bytes] | None:
+) -> tuple[HoldSettled, bytes] | None:
     """Return the message that brings a reservation into line with the ledger, if one is needed."""
     stage = _ledger_stage(reservation, action, undo)
     amount, result = reservation.amount, reservation.result
@@ -147,9 +151,9 @@ def settlement(
         part = _refunded(action, undo, undoers)
         is_partial = undo.state in ("reversed", "compensated") and part is not None
         remainder = EXACT.subtract(whole, abs(part or Decimal())) if is_partial and whole else None
-        amount = countable(remainder) if remainder and remainder > 0 else None
+        amount = round_for_sums(remainder) if remainder and remainder > 0 else None
     elif stage in ("taken", "committed") and whole is not None and whole >= 0:
-        amount = countable(whole)
+        amount = round_for_sums(whole)
     if stage == "committed" and reservation.replays and action.status == "committed":
         result = result or _replay_result(action.result)
     effects = 1 if stage == "ended" else max(1, count_effects(action, tool))
@@ -163,7 +167,7 @@ def settlement(
     is_unchanged = result == reservation.result and facts.items() <= vars(reservation).items()
     if is_unchanged and (is_routine or stage == reservation.stage):
         return None
-    settled = Settled(**reservation.key._asdict(), of=reservation.offset, stage=stage, **facts)
+    settled = HoldSettled(**reservation.key._asdict(), of=reservation.offset, stage=stage, **facts)
     return settled, (result or "").encode()
 
 
@@ -187,7 +191,7 @@ def _refunded(action: Action, undo: Decision, undoers: Iterable[Action]) -> Deci
     """Return the refunded part, or None for all. Refunds in another currency are not counted."""
     refunds = [refund for refund in undoers if refund.status == "committed"]
     if not (refunds and all(refund.amount for refund in refunds)):
-        return part_asked(undo) if undo.amount is None else undo.amount
+        return requested_amount(undo) if undo.amount is None else undo.amount
     same = (refund for refund in refunds if refund.currency in (None, action.currency))
     return sum((abs(refund.amount or Decimal()) for refund in same), Decimal())
 
@@ -206,7 +210,7 @@ def _exceeded_limit(hold: Hold, used: Callable[[Budget], Decimal]) -> str | None
     for budget in hold.rooms:
         cost = (hold.amount or Decimal()) if budget.currency else Decimal(1)
         if EXACT.add(taken := used(budget), cost) > budget.cap:
-            return f"the limit {budget.name} allows {budget}, and {countable(taken):f} is used"
+            return f"the limit {budget.name} allows {budget}, and {round_for_sums(taken):f} is used"
     return None
 
 

@@ -9,27 +9,27 @@ from pydantic import Field
 from amends.domain.actions.action import Action
 from amends.domain.catalog.enrichment import money_in
 from amends.domain.catalog.model import Catalog, Tool
-from amends.domain.catalog.shared_catalog import share
-from amends.domain.errors import Blocked, storable
+from amends.domain.catalog.shared_catalog import shared_text
+from amends.domain.errors import Blocked, storable_text
 from amends.domain.events.models import ActionRecorded
 from amends.domain.events.truncation import encode_to_fit, is_stub
-from amends.domain.gate.controls import Freeze, Limit, Match, Rules
+from amends.domain.gate.controls import Freeze, GateRules, Limit, WriteFilter
 from amends.domain.gate.holds import Hold
-from amends.domain.privacy.redaction import holds_redacted
+from amends.domain.privacy.redaction import contains_redacted
 from amends.domain.undo.decisions import Frozen, Origin
 from amends.domain.values import exact_json
-from amends.domain.values.money import countable
-from amends.domain.values.times import spoken
+from amends.domain.values.money import round_for_sums
+from amends.domain.values.times import format_time
 
 Subject = ActionRecorded | Action
 
 # Fields of a gate request that are not recorded.
-SEAL = "amends_seal"  # A keyed hash of the arguments as they were before redaction.
-APPROVAL = "amends_approval"  # Why the agent's own catalog requires approval.
-UNSEEN = "amends_unseen"  # The type of an argument that is recorded only as a placeholder.
+SEAL_FIELD = "amends_seal"  # A keyed hash of the arguments as they were before redaction.
+APPROVAL_FIELD = "amends_approval"  # Why the agent's own catalog requires approval.
+UNSEEN_FIELD = "amends_unseen"  # The type of an argument that is recorded only as a placeholder.
 
 
-class Ask(NamedTuple):
+class GateRequest(NamedTuple):
     """A write that must pass the gate before it runs."""
 
     subject: Subject
@@ -38,12 +38,15 @@ class Ask(NamedTuple):
     approval: str | None = None
     unseen: str | None = None
     # Append nothing if the answer `may_be_stale`: the caller waits for the ledger and asks again.
-    is_wary: bool = False
+    skip_if_stale: bool = False
 
     @classmethod
-    def of(cls, event: ActionRecorded) -> "Ask":
-        values = [(event.model_extra or {}).pop(name, None) for name in (SEAL, APPROVAL, UNSEEN)]
-        seal, approval, unseen = (None if v is None else storable(str(v)) for v in values)
+    def of(cls, event: ActionRecorded) -> "GateRequest":
+        values = [
+            (event.model_extra or {}).pop(name, None)
+            for name in (SEAL_FIELD, APPROVAL_FIELD, UNSEEN_FIELD)
+        ]
+        seal, approval, unseen = (None if v is None else storable_text(str(v)) for v in values)
         return cls(event, encode_to_fit(event), seal, approval, unseen)
 
     @property
@@ -51,11 +54,11 @@ class Ask(NamedTuple):
         return isinstance(self.subject, Action) or self.subject.type == "action.proposed"
 
 
-class Notice(Frozen):
+class GateSummary(Frozen):
     """What an agent needs to decide locally whether a write must ask the gate."""
 
     freezes: tuple[Freeze, ...] = ()
-    limited: tuple[Match, ...] = ()
+    limited: tuple[WriteFilter, ...] = ()
     tools: dict[str, bool] = Field(default_factory=dict)  # Whether each tool must always ask.
     other_tools: bool = False
     reads: tuple[str, ...] = ()  # The tools that are never stopped.
@@ -64,7 +67,7 @@ class Notice(Frozen):
     default_tenant: str = "default"  # The token's tenant, if it has exactly one.
 
     @classmethod
-    def of(cls, rules: Rules, catalog: Catalog) -> "Notice":
+    def of(cls, rules: GateRules, catalog: Catalog) -> "GateSummary":
         return cls(
             freezes=rules.freezes,
             limited=tuple(limit.match for limit in rules.limits),
@@ -74,7 +77,7 @@ class Notice(Frozen):
             },
             other_tools=catalog.gate.require_undo,
             reads=tuple(name for name, tool in catalog.tools.items() if tool.class_ == 0),
-            catalog=share(catalog) if catalog.entries else None,
+            catalog=shared_text(catalog) if catalog.entries else None,
         )
 
     @property
@@ -108,7 +111,7 @@ def is_write(catalog: Catalog, name: str, class_: object) -> bool:
     return not known or any(value != 0 for value in known)
 
 
-def is_grave(catalog: Catalog, name: str, class_: int | None) -> bool:
+def is_high_risk(catalog: Catalog, name: str, class_: int | None) -> bool:
     """Return whether the write is money, a message or a legal act, or is unclassified."""
     if class_ is None and name not in catalog.tools:
         return True
@@ -127,44 +130,49 @@ def needs_approval(catalog: Catalog, name: str, class_: int | None = None) -> st
     return None
 
 
-def sealed(args: bytes, key: bytes) -> str:
+def seal_of(args: bytes, key: bytes) -> str:
     return hashlib.blake2b(args, digest_size=16, key=key).hexdigest()
 
 
 def terms_of(subject: Subject, *more: object) -> str:
     """Return a hash that is equal for two actions that would do the same thing."""
-    amount = None if subject.amount is None else countable(subject.amount)
+    amount = None if subject.amount is None else round_for_sums(subject.amount)
     parts = [subject.tenant_id, subject.tool, subject.args, amount, subject.currency, *more]
     return hashlib.sha256(exact_json.dumps(parts, sort_keys=True)).hexdigest()[:32]
 
 
-def frozen_by(freeze: Freeze) -> str:
+def describe_freeze(freeze: Freeze) -> str:
     what = "the executor" if freeze.what == "executor" else str(freeze.match)
     why = f": {freeze.note}" if freeze.note else ""
-    return storable(f"{freeze.by} froze {what} at {spoken(freeze.at)}{why}")
+    return storable_text(f"{freeze.by} froze {what} at {format_time(freeze.at)}{why}")
 
 
-def stopped(origin: Origin, rules: Rules) -> str | None:
+def why_stopped(origin: Origin, rules: GateRules) -> str | None:
     """Return the freeze or zero limit that keeps the executor from running a proposal, as text."""
     if freeze := rules.freeze_on(origin, for_executor=True):
-        return frozen_by(freeze)
+        return describe_freeze(freeze)
     zero = next((limit for limit in rules.limits_on(origin) if not limit.cap), None)
     return f"the limit {zero.name} is at zero" if zero else None
 
 
-def hold_for(ask: Ask, rules: Rules, catalog: Catalog, nonce: str) -> Hold:
+def hold_for(ask: GateRequest, rules: GateRules, catalog: Catalog, nonce: str) -> Hold:
     """Build the hold for a write. Raises Blocked if no amount of free budget would admit it."""
     subject, tool = ask.subject, catalog.tool(ask.subject.tool)
     origin = origin_of(subject)
     # A proposal that is already in the ledger waits for the freeze to end instead.
     if ask.record and (freeze := rules.freeze_on(origin)):
-        raise Blocked("frozen", frozen_by(freeze))
+        raise Blocked("frozen", describe_freeze(freeze))
     why = needs_approval(catalog, subject.tool, subject.class_) or ask.approval
     if why and tool.run and not ask.is_proposal:
         raise Blocked("needs_approval", f"{why}; propose it, and amends runs it once approved")
     if ask.record and ask.is_proposal and not (tool.run or why):
         raise Blocked("cannot_run", f"the catalog gives {subject.tool} no `run`")
-    if ask.record and ask.is_proposal and tool.run and (ask.seal or holds_redacted(subject.args)):
+    if (
+        ask.record
+        and ask.is_proposal
+        and tool.run
+        and (ask.seal or contains_redacted(subject.args))
+    ):
         raise Blocked(
             "cannot_run",
             "its args hold a redacted value, which `run` needs. Name the field in the tool's "
@@ -194,15 +202,15 @@ def hold_for(ask: Ask, rules: Rules, catalog: Catalog, nonce: str) -> Hold:
         key_lifetime_ms=tool.key_lifetime // timedelta(milliseconds=1) if attempt else None,
         needs_person=bool(why),
         starts=subject.status == "started",
-        amount=None if subject.amount is None else countable(subject.amount),
+        amount=None if subject.amount is None else round_for_sums(subject.amount),
         currency=subject.currency,
-        rooms=tuple(limit.room for limit in limits),
+        rooms=tuple(limit.budget for limit in limits),
         needs_approval=why if by_permission else None,
         replays=tool.replay == "recorded" and not ask.is_proposal,
     )
 
 
-def _why_args_cannot_be_shown(ask: Ask) -> str | None:
+def _why_args_cannot_be_shown(ask: GateRequest) -> str | None:
     """An approval of arguments that the approver cannot see would cover other arguments too."""
     if ask.unseen:
         return f"its args contain an object of type {ask.unseen}, which has no JSON form"

@@ -4,8 +4,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from amends.domain.actions.action import Key
-from amends.domain.undo.decisions import REMARKS, Decision, Request
-from amends.domain.undo.entries import Control
+from amends.domain.undo.decisions import ANNOTATION_EVENTS, Decision, Request
+from amends.domain.undo.entries import UndoControl
 
 # Bounces and missed deadlines come long after an attempt, and do not show a current fault.
 _UNCOUNTED_REASONS = ("did_not_hold", "not_confirmed")
@@ -27,51 +27,53 @@ class Pauses:
     """
 
     def __init__(self) -> None:
-        self._latest_control: dict[str | None, tuple[int, Control]] = {}
-        self._latest_resume: dict[str | None, tuple[int, Control]] = {}
+        self._latest_control: dict[str | None, tuple[int, UndoControl]] = {}
+        self._latest_resume: dict[str | None, tuple[int, UndoControl]] = {}
         self._breakers: defaultdict[str, dict[str | None, _Breaker]] = defaultdict(dict)
 
-    def fold(self, offset: int, entry: Control | Decision) -> None:
-        if isinstance(entry, Control):
+    def apply(self, offset: int, entry: UndoControl | Decision) -> None:
+        if isinstance(entry, UndoControl):
             self._apply_control(offset, entry)
-        elif counts(entry) and entry.request and (incident := entry.request.incident):
+        elif is_breaker_failure(entry) and entry.request and (incident := entry.request.incident):
             self._count_failure(offset, entry.key, entry.request, incident)
 
-    def pause(self, incident: str | None) -> Control | None:
+    def manual_pause(self, incident: str | None) -> UndoControl | None:
         """Return a person's current pause of the incident, or for None, the freeze of all undos."""
         _, control = self._latest_control.get(incident, (0, None))
         return control if control and control.act == "pause" else None
 
-    def tripped(self, incident: str) -> int:
+    def tripped_failures(self, incident: str) -> int:
         """Count the failures in the incident's tripped breakers, which is 0 if none has tripped."""
         breakers = self._breakers.get(incident, {}).values()
         return sum(len(b.failures) for b in breakers if self._remaining(incident, b.limit, b) <= 0)
 
-    def stopped(self) -> list[str]:
+    def paused_incidents(self) -> list[str]:
         """Return the incidents that a person or a breaker has paused."""
         names = {*filter(None, self._latest_control), *self._breakers}
-        return sorted(name for name in names if self.pause(name) or self.tripped(name))
+        return sorted(
+            name for name in names if self.manual_pause(name) or self.tripped_failures(name)
+        )
 
     def failures_left(self, request: Request) -> int | None:
         """Return how many more of a request's undos may fail, or None if it has no breaker."""
         if not (incident := request.incident):
             return None
-        if not request.verdict and self.tripped(incident):
+        if not request.verdict and self.tripped_failures(incident):
             return 0
         breaker = self._breakers.get(incident, {}).get(_breaker_id(request))
         limit = breaker.limit if breaker else request.max_failures
         return self._remaining(incident, limit, breaker)
 
-    def pausing(self, undo: Decision) -> str | None:
+    def pausing_incident(self, undo: Decision) -> str | None:
         """Return the incident that pauses an undo. A breaker lets a running undo finish."""
-        if paused := next(filter(self.pause, undo.incidents), None):
+        if paused := next(filter(self.manual_pause, undo.incidents), None):
             return paused
         request = undo.request if undo.state != "running" else None
         left = self.failures_left(request) if request else None
         return request.incident if request and left is not None and left <= 0 else None
 
-    def holds_back(self, undo: Decision) -> bool:
-        return bool(self.pause(None) or self.pausing(undo))
+    def is_paused(self, undo: Decision) -> bool:
+        return bool(self.manual_pause(None) or self.pausing_incident(undo))
 
     def _remaining(self, incident: str, limit: int, breaker: _Breaker | None) -> int:
         _, resumed = self._latest_resume.get(incident, (0, None))
@@ -85,7 +87,7 @@ class Pauses:
             if offset > breaker.latest:
                 breaker.latest, breaker.limit = offset, request.max_failures
 
-    def _apply_control(self, offset: int, control: Control) -> None:
+    def _apply_control(self, offset: int, control: UndoControl) -> None:
         incident = control.incident
         if offset > self._latest_control.get(incident, (-1,))[0]:
             self._latest_control[incident] = offset, control
@@ -95,8 +97,8 @@ class Pauses:
                 breaker.failures = {k: at for k, at in breaker.failures.items() if at > offset}
 
 
-def counts(undo: Decision) -> bool:
-    ended = undo.state in ("failed", "unknown") and undo.event not in REMARKS
+def is_breaker_failure(undo: Decision) -> bool:
+    ended = undo.state in ("failed", "unknown") and undo.event not in ANNOTATION_EVENTS
     in_incident = bool(undo.request and undo.request.incident)
     return ended and in_incident and undo.reason not in _UNCOUNTED_REASONS
 

@@ -20,13 +20,13 @@ def has_secret_name(path: Path) -> bool:
     return any(map(is_secret_name, names, ["", *names]))
 
 
-def folded(name: str) -> Path:
+def split_name(name: str) -> Path:
     """Split a dotted name into steps, in the form in which they are compared."""
     return _split(name) if len(name) <= bounds.ID_CHARS else _split.__wrapped__(name)
 
 
 def plain_path(path: Path) -> Path:
-    return folded(".".join(path))
+    return split_name(".".join(path))
 
 
 @lru_cache(maxsize=4096)

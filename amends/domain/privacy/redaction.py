@@ -13,8 +13,8 @@ from amends.domain import bounds
 from amends.domain.catalog.model import Tool
 from amends.domain.catalog.templates import Path
 from amends.domain.events.models import JSON_FIELDS
-from amends.domain.events.tool_results import parsed
-from amends.domain.privacy.paths import folded, plain_path
+from amends.domain.events.tool_results import parse_result
+from amends.domain.privacy.paths import plain_path, split_name
 from amends.domain.privacy.secret_copies import CopyFinder
 from amends.domain.privacy.secret_names import (
     REDACTED,
@@ -62,14 +62,14 @@ def redacted_args(args: bytes, tool: Tool) -> bytes:
     """Redact a tool call's JSON arguments and sort their keys. Return `args` itself if clean."""
     if not (tool.redacts("args") or may_hold_secret(args)):
         return args
-    if json_size.excess(text := args.decode(errors="replace")):
+    if json_size.why_too_large(text := args.decode(errors="replace")):
         return exact_json.dumps(REDACTED)  # Too deep or too large to search.
     whole = exact_json.dumps(value := exact_json.loads(text), sort_keys=True)
     clean = exact_json.dumps(redacted({"args": value}, tool)["args"], sort_keys=True)
     return args if clean == whole else clean
 
 
-def holds_redacted(value: object) -> bool:
+def contains_redacted(value: object) -> bool:
     """Return whether any part of a value was redacted, so that it is not what the tool saw."""
     return REDACTED in exact_json.as_text(value)
 
@@ -129,7 +129,7 @@ def _without_named_secrets(
     if value in _CHECK_OUTCOMES and "cv" in name.lower():
         return value
     if is_secret or is_card_number(name, value):
-        if isinstance(value, dict) and folded(name) == ("authorization",) and "id" in value:
+        if isinstance(value, dict) and split_name(name) == ("authorization",) and "id" in value:
             # This is a record, such as a payment's authorization. Other fields may repeat its ids.
             _without_named_secrets(value, [], copies, name, depth)
         else:
@@ -168,7 +168,7 @@ def _below_key(paths: list[Path], key: str) -> list[Path]:
     """Return the rest of each path that leads through this key."""
     if not paths:
         return paths
-    steps = folded(key)  # A flattened export has keys such as `args.card`.
+    steps = split_name(key)  # A flattened export has keys such as `args.card`.
     return [path[len(steps) :] for path in paths if steps[: len(path)] == path[: len(steps)]]
 
 
@@ -189,7 +189,7 @@ def _is_secret_pair(item: object) -> bool:
 
 
 def _json_in(text: str, nesting: int) -> Any:
-    return None if isinstance(value := parsed(text, nesting), str) else value
+    return None if isinstance(value := parse_result(text, nesting), str) else value
 
 
 def last_names(paths: Iterable[Path]) -> frozenset[str]:
@@ -197,7 +197,7 @@ def last_names(paths: Iterable[Path]) -> frozenset[str]:
     names: set[str] = set()
     for path in paths:
         name = next((step for step in reversed(path) if not step.isdecimal()), "")
-        names.update(folded(name), _TRACE_NAMES.get(name, ()))
+        names.update(split_name(name), _TRACE_NAMES.get(name, ()))
     return frozenset(names)
 
 
@@ -205,7 +205,7 @@ def without_names(value: Any, names: frozenset[str]) -> Any:
     """Return a copy with these names redacted at any depth, for a record of unknown shape."""
     if isinstance(value, dict):
         return {
-            key: without_names(item, names) if names.isdisjoint(folded(key)) else REDACTED
+            key: without_names(item, names) if names.isdisjoint(split_name(key)) else REDACTED
             for key, item in value.items()
         }
     if isinstance(value, list):

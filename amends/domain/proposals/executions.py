@@ -4,11 +4,11 @@ from datetime import datetime
 
 from amends.domain import bounds
 from amends.domain.actions.action import Action, Key
-from amends.domain.actions.orphans import orphaned
+from amends.domain.actions.orphans import orphan_decision
 from amends.domain.actions.related import RelatedActions
 from amends.domain.catalog.model import Catalog, Tool
 from amends.domain.events.parser import normalise
-from amends.domain.events.truncation import embedded_json, encode_to_fit
+from amends.domain.events.truncation import encode_to_fit, parse_if_json
 from amends.domain.proposals.runs import is_pending, lapse, objection_to
 from amends.domain.undo import attempts, retry_safety
 from amends.domain.undo.attempts import Answer
@@ -17,7 +17,7 @@ from amends.domain.undo.rulings import Policy
 from amends.domain.values import exact_json
 
 
-def due(undo: Decision) -> datetime | None:
+def due_at(undo: Decision) -> datetime | None:
     """Return when the executor must next check the proposal, or None if it need not."""
     if not (run := undo.run):
         return None
@@ -30,11 +30,14 @@ def due(undo: Decision) -> datetime | None:
 
 def causes_of(action: Action, related: RelatedActions) -> list[Key]:
     """Return the causes of the action, and the action that it undoes. Any may be undone first."""
-    keys = [*(Key(action.tenant_id, name) for name in action.caused_by), related.undone_by(action)]
+    keys = [
+        *(Key(action.tenant_id, name) for name in action.caused_by),
+        related.undo_target(action),
+    ]
     return [key for key in keys if key and key != action.key]
 
 
-def awaited(action: Action, related: RelatedActions, undos: Undos) -> list[Key]:
+def blockers_of(action: Action, related: RelatedActions, undos: Undos) -> list[Key]:
     """Return the causes that are being undone or have not run, and undoers that may be running."""
     causes = [
         key
@@ -46,7 +49,7 @@ def awaited(action: Action, related: RelatedActions, undos: Undos) -> list[Key]:
     return causes + [undo.key for undo in undoers if not undo.is_unrun and undo.state not in UNDONE]
 
 
-def instead(
+def decide_without_running(
     run: Run, action: Action, related: RelatedActions, undos: Undos, policy: Policy, now: datetime
 ) -> Decision | None:
     """Return the decision for a due proposal that must not be attempted, or None if it may be."""
@@ -56,7 +59,7 @@ def instead(
         return _finish(undo, now, f"it was reported as {action.status}")
     if run.phase == "calling":
         lost = Answer("unknown", "the executor that started it recorded no result")
-        return judge(undo, run, lost, policy, now)
+        return judge_attempt(undo, run, lost, policy, now)
     if action.status != "held":
         detail = f"an attempt may have run it, although it was reported as {action.status}"
         return _give_up(undo, run, Answer("unknown", detail), now)
@@ -64,8 +67,8 @@ def instead(
         silence = Answer("unknown", "the provider accepted it, but no outcome was reported in time")
         return _give_up(undo, run.replace(doubt=True), silence, now)
     if cause := _undone_cause(action, related, undos):
-        return orphaned(undo, cause, now)
-    if run.doubt and (others := awaited(action, related, undos)):  # The wait could be endless.
+        return orphan_decision(undo, cause, now)
+    if run.doubt and (others := blockers_of(action, related, undos)):  # The wait could be endless.
         detail = f"an attempt may have run it, and {others[0].action_id} has to be settled first"
         return _give_up(undo, run, Answer("unknown", detail), now)
     tool = policy.catalog.tool(action.tool)
@@ -100,7 +103,7 @@ def note_key_read(undo: Decision, leased: Run) -> Decision | None:
     return undo.annotate(run=leased.replace(key_was_read=True)) if undo.run == leased else None
 
 
-def judge(
+def judge_attempt(
     undo: Decision, leased: Run, answer: Answer, policy: Policy, now: datetime
 ) -> Decision | None:
     """Return the decision that follows from an answer. Append a success's commit event first."""
@@ -126,12 +129,12 @@ def judge(
     return _give_up(undo, run, answer, now)
 
 
-def report(action: Action, answer: Answer, catalog: Catalog) -> bytes:
+def commit_event(action: Action, answer: Answer, catalog: Catalog) -> bytes:
     """Build the event that commits an action that ran. Omit a result that cannot be encoded."""
     update = {"type": "action.updated", "status": "committed", "tool": action.tool}
     update |= {**action.key._asdict(), "external_ref": answer.ref or ""}
     try:
-        result = embedded_json(exact_json.as_text(answer.result))
+        result = parse_if_json(exact_json.as_text(answer.result))
         return encode_to_fit(normalise(update | {"result": result}, catalog))
     except (ValueError, TypeError, RecursionError):
         return encode_to_fit(normalise(update, catalog))
@@ -148,17 +151,17 @@ def _finish(undo: Decision, now: datetime, detail: str | None = None) -> Decisio
 
 
 def _other_undoers(action: Action, related: RelatedActions) -> list[Action]:
-    target = related.actions.get(key) if (key := related.undone_by(action)) else None
+    target = related.actions.get(key) if (key := related.undo_target(action)) else None
     return [each for each in related.undoers(target) if each.key != action.key] if target else []
 
 
 def _undone_cause(action: Action, related: RelatedActions, undos: Undos) -> Key | None:
     """Find a cause that is undone or orphaned, or an action to undo that is already dealt with."""
-    if target := related.undone_by(action):
+    if target := related.undo_target(action):
         # A refund does not change the state of a target in review, so check the refunds too. A
         # pending undo of the target wins, because that undo is waiting for this proposal.
         is_refunded = any(each.status == "committed" for each in _other_undoers(action, related))
-        if is_refunded or undos[target].said_undone or undos[target].state in PENDING:
+        if is_refunded or undos[target].has_other_undos or undos[target].state in PENDING:
             return target
     gone = (*UNDONE, "orphaned")
     return next((key for key in causes_of(action, related) if undos[key].state in gone), None)

@@ -8,11 +8,11 @@ from datetime import datetime
 
 from amends.domain.actions.action import Action
 from amends.domain.catalog.model import Catalog
-from amends.domain.gate.controls import Rules
+from amends.domain.gate.controls import GateRules
 from amends.domain.gate.holds import Grant
 from amends.domain.gate.reservations import Reservation
-from amends.domain.gate.write_checks import needs_approval, origin_of, stopped, terms_of
-from amends.domain.privacy.redaction import holds_redacted
+from amends.domain.gate.write_checks import needs_approval, origin_of, terms_of, why_stopped
+from amends.domain.privacy.redaction import contains_redacted
 from amends.domain.undo import retry_safety
 from amends.domain.undo.decisions import (
     CLOSED,
@@ -24,7 +24,7 @@ from amends.domain.undo.decisions import (
     State,
     Verdict,
 )
-from amends.domain.values.times import spoken
+from amends.domain.values.times import format_time
 
 
 def schedule(
@@ -51,7 +51,7 @@ def schedule(
         return undo.next_decision("refused", "cancelled", proposed, run=run, **closed)
     if objection := objection_to(run, action, catalog):
         return undo.next_decision("proposed", "review", proposed, *objection, run=run)
-    detail = f"it runs at {spoken(due)}"
+    detail = f"it runs at {format_time(due)}"
     return undo.next_decision("proposed", "none", proposed, None, detail, run=run)
 
 
@@ -63,7 +63,7 @@ def objection_to(run: Run, action: Action, catalog: Catalog) -> tuple[str, str] 
         return "run_conflict", "it has been reported again with other arguments or another amount"
     if not (run.by_agent or catalog.tool(action.tool).run):
         return "cannot_run", f"the catalog has no `run` for {action.tool}"
-    if not run.by_agent and holds_redacted(action.args):
+    if not run.by_agent and contains_redacted(action.args):
         return "cannot_run", (
             "its args contain a redacted value, which `run` needs. "
             f"Add the field to `keep` for {action.tool} in the catalog, and propose it again"
@@ -112,7 +112,9 @@ def apply_verdict(undo: Decision, run: Run, request: Request, params: str | None
     return undo.next_decision(request.verdict or "", "none", at, None, note, by=request.by, run=run)
 
 
-def obstacle(before: Decision, after: Decision, action: Action, catalog: Catalog) -> str | None:
+def obstacle_to_run(
+    before: Decision, after: Decision, action: Action, catalog: Catalog
+) -> str | None:
     """Explain why the approval or retry that leads to `after` cannot be given, if it cannot."""
     if not (before.run and after.run):
         return None
@@ -128,7 +130,7 @@ def obstacle(before: Decision, after: Decision, action: Action, catalog: Catalog
     return objection and objection[1]
 
 
-def holdup(undo: Decision, run: Run, rules: Rules) -> str | None:
+def describe_wait(undo: Decision, run: Run, rules: GateRules) -> str | None:
     """Explain what the proposal is waiting for, apart from its delay."""
     if undo.state in QUEUED:
         return f"it waits for a person ({undo.reason})"
@@ -137,7 +139,7 @@ def holdup(undo: Decision, run: Run, rules: Rules) -> str | None:
     if run.phase == "permitted":
         return "it is approved, and waits for its agent to call again"
     if run.phase in ("waiting", "pausing"):
-        return stopped(run.origin, rules)
+        return why_stopped(run.origin, rules)
     return "it has been started, and its outcome is awaited"
 
 
@@ -159,7 +161,7 @@ def may_lapse(undo: Decision) -> bool:
     return undo.is_unrun or undo.run.phase in ("permitted", "reserved")
 
 
-def hand_over(undo: Decision, reservation: Reservation) -> Decision | None:
+def sync_approval(undo: Decision, reservation: Reservation) -> Decision | None:
     """Update the run when the reservation shows that the agent's approval is used or withdrawn."""
     if not undo.run or undo.run.phase != "permitted" or reservation.is_unused:
         return None

@@ -38,10 +38,10 @@ def address(action: Action, tool: Tool) -> str | None:
 
 
 def recipient(action: Action, tool: Tool) -> Recipient | None:
-    return (action.tenant_id, plainest(text)) if (text := address(action, tool)) else None
+    return (action.tenant_id, normalise_address(text)) if (text := address(action, tool)) else None
 
 
-def plainest(address: str) -> str:
+def normalise_address(address: str) -> str:
     """Turn `+1 (555) 010-0100` into `15550100100`, and `Ana <Ana@x.com>` into `ana@x.com`."""
     address = address.strip().casefold()
     if number := _PHONE_NUMBER.fullmatch(address):
@@ -49,21 +49,21 @@ def plainest(address: str) -> str:
     return named[1] if (named := _NAMED_ADDRESS.fullmatch(address)) else address
 
 
-def params(action: Action, tool: Tool, undo: Decision) -> dict[str, Any]:
+def merged_params(action: Action, tool: Tool, undo: Decision) -> dict[str, Any]:
     """Merge the params of the action's `inverse`, the correction, and a person. The last wins."""
     given = dict((action.inverse or {}).get("params") or {})
     if tool.correction:
         given.pop("message", None)
         if message := tool.correction.fill(action.as_dict()):
             given["message"] = message
-    return given | edits(undo)
+    return given | person_params(undo)
 
 
-def to_send(
+def params_to_send(
     action: Action, tool: Tool, undo: Decision, verb: Verb, opted_out: Container[Recipient]
 ) -> dict[str, Any]:
     """Return the params, without a correction that is incomplete, unwanted or unnecessary."""
-    sent = params(action, tool, undo)
+    sent = merged_params(action, tool, undo)
     was_never_sent = verb == "cancel" and is_message(action, tool)
     if "message" in sent and (
         not sent["message"] or was_never_sent or recipient(action, tool) in opted_out
@@ -76,7 +76,7 @@ def correction_of(action: Action, tool: Tool, undo: Decision) -> Correction | No
     """Identify the correction for a message, unless its recipient or text is unknown."""
     if not (is_message(action, tool) and (to := recipient(action, tool))):
         return None
-    given = params(action, tool, undo)
+    given = merged_params(action, tool, undo)
     if isinstance(text := given.get("message"), str):
         return Correction(recipient=digest(to), text=digest(text.casefold().split()))
     if tool.correction or "message" in given:
@@ -95,8 +95,8 @@ def other_sender(
     """Find another message's undo that sent this correction, may have, or is sending it."""
     if correction is None:
         return None
-    same_effect = {each.key for each in related.effect(action)}
-    others = [undo for undo in undos.sending(correction) if undo.key not in same_effect]
+    same_effect = {each.key for each in related.with_duplicates(action)}
+    others = [undo for undo in undos.senders_of(correction) if undo.key not in same_effect]
     sent = [undo for undo in others if was_sent(undo)]
     under_way = (undo for undo in others if undo.state == "running" or undo.unsettled_attempt)
     return max(sent, key=lambda undo: undo.at) if sent else next(under_way, None)
@@ -108,7 +108,7 @@ def was_sent(undo: Decision) -> bool:
     return undo.state == "compensated" or (undo.state == "reversed" and sent_it)
 
 
-def edits(undo: Decision) -> dict[str, Any]:
+def person_params(undo: Decision) -> dict[str, Any]:
     """Return the params that a person gave or approved."""
     return exact_json.loads(undo.params) if undo.params else {}
 

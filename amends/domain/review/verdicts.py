@@ -18,21 +18,23 @@ from amends.domain.undo.decisions import (
     Undos,
     Verdict,
 )
-from amends.domain.undo.duplicates import as_one_effect, params_are_fixed
+from amends.domain.undo.duplicates import merge_duplicates, params_are_fixed
 from amends.domain.undo.entries import NO_TERMS, Member, Terms
 from amends.domain.undo.objections import objections
-from amends.domain.undo.plans import Edits, MapFactory, ScratchMap, SimulatedUndos
+from amends.domain.undo.plans import MapFactory, ParamsByKey, ScratchMap, SimulatedUndos
 from amends.domain.undo.rulings import Policy, Ruling
 from amends.domain.undo.triage import rule_in_order
-from amends.domain.values.times import spoken
+from amends.domain.values.times import format_time
 
-HAS_A_GAP = 'its correction is incomplete: give the text with --params \'{"message": "..."}\''
+INCOMPLETE_CORRECTION = (
+    'its correction is incomplete: give the text with --params \'{"message": "..."}\''
+)
 _UNSAFE_TO_REPEAT = ("called_already", "key_expired", "in_doubt")
 _PARAMS_ARE_FIXED = "an attempt is running or may have run, so its params cannot be changed"
 
 
 @dataclass(frozen=True)
-class Proposal:
+class VerdictPreview:
     """What a verdict would do to one action."""
 
     member: Member
@@ -52,7 +54,7 @@ def apply_verdict(undo: Decision, request: Request, member: Member) -> Decision 
     changes: dict[str, Any] = {"by": request.by, "request": request, "cause": None}
     changes["incidents"] = undo.incidents_with(request.incident)
     changes |= {"rested_on": terms.status, "ref": None, "amount": None}
-    if request.runs:
+    if request.may_call_provider:
         changes |= {"approval": terms.approval, "params": terms.params, "params_at": request.at}
         changes["first_asked"] = undo.first_asked or request.at
         return undo.next_decision(verdict, "requested", request.at, None, request.note, **changes)
@@ -79,12 +81,12 @@ def _can_be_given(
     return undo.state in QUEUED or (as_duplicate and undo.state == "requested")
 
 
-def standing(undo: Decision) -> str:
+def describe_status(undo: Decision) -> str:
     """Describe an undo's status and who set it, for a person whose verdict cannot be given."""
     request = undo.request or (undo.run and undo.run.verdict)
     if request and request.verdict:
         outcome = "" if undo.state == "none" else f", and it is {undo.state}"
-        return f"{request.by} said {request.verdict} at {spoken(request.at)}{outcome}"
+        return f"{request.by} said {request.verdict} at {format_time(request.at)}{outcome}"
     if runs.is_withdrawable(undo):
         return "it is a proposal that has not run, and `review reject` withdraws it"
     if undo.state == "none":
@@ -92,17 +94,20 @@ def standing(undo: Decision) -> str:
     return f"it is {undo.state}" + (f", by {undo.by}" if undo.by else "")
 
 
-def propose(
-    edits: Edits,
+def preview_verdict(
+    edits: ParamsByKey,
     request: Request,
     related: RelatedActions,
     undos: Undos,
     policy: Policy,
     corrected: Iterable[tuple[Action, Decision]] = (),
-) -> dict[Key, Proposal]:
+) -> dict[Key, VerdictPreview]:
     """Preview a verdict on a few actions, all of which are in `related`."""
-    proposer = Proposer(request, policy, dict)
-    keys = {**edits, **{duplicate.key: None for duplicate in proposer.admit(edits, related, undos)}}
+    proposer = VerdictPlanner(request, policy, dict)
+    keys = {
+        **edits,
+        **{duplicate.key: None for duplicate in proposer.add_actions(edits, related, undos)},
+    }
     proposer.set_terms(keys, related, undos)
     proposer.note_corrected(corrected)
     return proposer.rule(keys, related, undos)
@@ -121,7 +126,7 @@ class _Case(NamedTuple):
         return Member.of(self.undo, None if self.terms == NO_TERMS else self.terms)
 
 
-class Proposer:
+class VerdictPlanner:
     """Works out a verdict in passes. Call each public method on every slice, in the order below."""
 
     def __init__(self, request: Request, policy: Policy, new_map: MapFactory) -> None:
@@ -130,7 +135,9 @@ class Proposer:
         # Each recipient's leader, which is the one message that is corrected, and its precedence.
         self._leaders: ScratchMap[tuple[tuple[Any, ...], Key]] = new_map()
 
-    def admit(self, edits: Edits, related: RelatedActions, undos: Undos) -> list[Action]:
+    def add_actions(
+        self, edits: ParamsByKey, related: RelatedActions, undos: Undos
+    ) -> list[Action]:
         """Add actions, and return their duplicates, which the later passes must include too."""
         request, duplicates = self._request, []
         for key, params in edits.items():
@@ -144,7 +151,7 @@ class Proposer:
                 terms = Terms(params=given or (undo.run and undo.run.params))
             self._cases[key] = _Case(undo, params, terms)
             if action and not is_about_run(request.verdict, undo, action):
-                for other in (each for each in related.with_its_ref(action) if each is not action):
+                for other in (each for each in related.with_same_ref(action) if each is not action):
                     other_undo = undos[other.key]
                     if _can_be_given(request, other_undo, other, as_duplicate=True):
                         terms = _closing_terms(request, other_undo, other)
@@ -157,7 +164,7 @@ class Proposer:
         simulated, updates = SimulatedUndos(undos, self._simulate), {}
         for key in keys:
             if self._requests_undo(case := self._case(key)):
-                before = as_one_effect(related.actions.get(key), case.undo, related, undos)
+                before = merge_duplicates(related.actions.get(key), case.undo, related, undos)
                 terms = _terms_for(key, case.params, before, related, simulated, self._policy)
                 updates[key] = case, terms
         for key, (case, terms) in updates.items():
@@ -182,7 +189,7 @@ class Proposer:
 
     def rule(
         self, keys: Collection[Key], related: RelatedActions, undos: Undos
-    ) -> dict[Key, Proposal]:
+    ) -> dict[Key, VerdictPreview]:
         """Return what the verdict would do to each action. Give the slices newest first."""
         cases = {key: self._with_leader(self._case(key), related) for key in keys}
         after = {key: self._after(case) for key, case in cases.items()}
@@ -198,21 +205,23 @@ class Proposer:
                 if ruling.state != "requested":
                     self._cases[key] = case._replace(settled=simulated[key])
             elif not case.terms:
-                obstacle = standing(undo)
+                obstacle = describe_status(undo)
             elif self._lets_run(undo):
-                obstacle = runs.obstacle(undo, after[key], related.actions[key], catalog)
+                obstacle = runs.obstacle_to_run(undo, after[key], related.actions[key], catalog)
                 ruling = Ruling("permit" if undo.run and undo.run.by_agent else "execute", "none")
-            previews[key] = Proposal(case.member, after[key], ruling, obstacle)
+            previews[key] = VerdictPreview(case.member, after[key], ruling, obstacle)
         return previews
 
     def _case(self, key: Key) -> _Case:
         return cast(_Case, self._cases.get(key))
 
     def _lets_run(self, undo: Decision) -> bool:
-        return self._request.runs and runs.lets_run(undo, self._request.verdict)
+        return self._request.may_call_provider and runs.lets_run(undo, self._request.verdict)
 
     def _requests_undo(self, case: _Case) -> bool:
-        return bool(case.terms) and self._request.runs and not self._lets_run(case.undo)
+        return (
+            bool(case.terms) and self._request.may_call_provider and not self._lets_run(case.undo)
+        )
 
     def _after(self, case: _Case) -> Decision:
         return (case.terms and apply_verdict(case.undo, self._request, case.member)) or case.undo
@@ -235,7 +244,9 @@ class Proposer:
         if not (action and terms and terms.approval and (to := self._addressee(action, terms))):
             return case
         _, leader = self._leaders.get(to) or ((), action.key)
-        leads = case.undo.in_doubt or any(each.key == leader for each in related.effect(action))
+        leads = case.undo.in_doubt or any(
+            each.key == leader for each in related.with_duplicates(action)
+        )
         approval = terms.approval.replace(follows=None if leads else leader.action_id)
         return case._replace(terms=terms.replace(approval=approval))
 
@@ -262,7 +273,7 @@ def _terms_for(
         if kept := before.approval:  # Drop "": it would also overrule later reports with no ref.
             kept = kept.replace(seen=tuple(filter(None, kept.seen)))
         return Terms(params=before.params, approval=kept)
-    given = corrections.edits(before) | corrections.fill_message(edits, action)
+    given = corrections.person_params(before) | corrections.fill_message(edits, action)
     tool = policy.catalog.tool(action.tool)
     if "message" not in given and tool.correction:
         given["message"] = tool.correction.fill(action.as_dict())
@@ -273,7 +284,7 @@ def _terms_for(
         # Someone else may be undoing it. Only a person who was shown that can overrule it.
         if objection.reason != "uncertain" or before.reason == "uncertain"
     ]
-    seen = (ref for each in related.effect(action) for ref in undos[each.key].said_refs)
+    seen = (ref for each in related.with_duplicates(action) for ref in undos[each.key].said_refs)
     approval = Approval(by=request.by, despite=tuple(despite), seen=tuple(dict.fromkeys(seen)))
     return Terms(params=corrections.encode_params(given), approval=approval)
 
@@ -285,7 +296,7 @@ def _recipient(action: Action, catalog: Catalog) -> corrections.Recipient | None
 
 def _is_sending(undo: Decision) -> bool:
     """Whether the undo's own correction was sent, may have been, or is about to be."""
-    if undo.follows:
+    if undo.correction_leader:
         return False
     under_way = undo.approval is not None and undo.state in (*PENDING, "unknown")
     return under_way or undo.in_doubt or undo.state == "compensated"
@@ -300,7 +311,7 @@ def _obstacle_to_undo(
     catalog: Catalog,
 ) -> str | None:
     action = related.actions.get(undo.key)
-    before = as_one_effect(action, undo, related, undos)
+    before = merge_duplicates(action, undo, related, undos)
     approving = after.request is not None and after.request.verdict == "approve"
     if before.reason == "undone_twice":
         return "it was undone twice already"
@@ -309,14 +320,16 @@ def _obstacle_to_undo(
     if ruling.state in QUEUED and (approving or ruling.reason in _UNSAFE_TO_REPEAT):
         return ruling.detail
     tool = catalog.tool(action.tool)
-    sent = corrections.params(action, tool, after)
-    has_text = approving and ruling.runs and ruling.step != "cancel" and "message" in sent
+    sent = corrections.merged_params(action, tool, after)
+    has_text = approving and ruling.calls_provider and ruling.step != "cancel" and "message" in sent
     if has_text and not (isinstance(sent["message"], str) and sent["message"].strip()):
-        return HAS_A_GAP
+        return INCOMPLETE_CORRECTION
     unchecked = has_text and not corrections.recipient(action, tool)
     if unchecked and any(each.opts_out for each in catalog.tools.values()):
         return f"its recipient is unknown and may have opted out: set `recipient` for {action.tool}"
-    are_fixed = ruling.runs and any(params_are_fixed(undos[a.key]) for a in related.effect(action))
-    if are_fixed and corrections.params(action, tool, before) != sent:
+    are_fixed = ruling.calls_provider and any(
+        params_are_fixed(undos[a.key]) for a in related.with_duplicates(action)
+    )
+    if are_fixed and corrections.merged_params(action, tool, before) != sent:
         return _PARAMS_ARE_FIXED
     return None

@@ -11,7 +11,7 @@ _REASON = "after_request"
 _DETAIL = "its call's undo was asked for, but it may have been made after that request"
 
 
-def ask_with_call(undo: Decision, message: UndoMessage, action: Action) -> Decision | None:
+def request_for_call(undo: Decision, message: UndoMessage, action: Action) -> Decision | None:
     """Request the undo if the action preceded the request. If that is unclear, ask a person."""
     request = message.as_request()
     when = relative_to_request(action, request.ts or request.at, request.at, message.place)
@@ -22,7 +22,7 @@ def ask_with_call(undo: Decision, message: UndoMessage, action: Action) -> Decis
     return None
 
 
-def ask_by_id(undo: Decision, message: UndoMessage) -> Decision | None:
+def request_by_id(undo: Decision, message: UndoMessage) -> Decision | None:
     """Request the undo. Naming the action resolves unclear timing, even in a repeated request."""
     if _has_unclear_timing(undo) and (undo.detail or "").startswith(_DETAIL):
         undo = undo.replace(state="none")

@@ -109,25 +109,27 @@ def key_use_after(use: KeyUse, answer: Answer) -> dict[str, Any]:
     return {"key_was_read": was_read, "was_accepted": use.was_accepted or answer.kind == "accepted"}
 
 
-def taken(duplicate: Decision, action: Action) -> bool:
+def is_handled_by_duplicate(duplicate: Decision, action: Action) -> bool:
     """Whether the action's effect is being undone, or may have been, under a duplicate's id."""
     return duplicate.state in ("running", "unknown") or covers(duplicate, action)
 
 
-def withdraw(lease: Decision, before: Decision, why: str, now: datetime) -> Decision:
+def release_lease(lease: Decision, before: Decision, why: str, now: datetime) -> Decision:
     """Give up a lease without calling the compensator."""
     as_before = {"attempt": before.attempt, "may_have_run": before.may_have_run}
     return lease.next_decision("withdrawn", before.state, now, None, why, **as_before)
 
 
-def stand_back(lease: Decision, before: Decision, now: datetime) -> Decision:
+def yield_to_duplicate(lease: Decision, before: Decision, now: datetime) -> Decision:
     """Give up a lease because a duplicate got one at the same time."""
-    released = withdraw(lease, before, "a duplicate of this action is already being undone", now)
+    released = release_lease(
+        lease, before, "a duplicate of this action is already being undone", now
+    )
     state = {"state": "unknown", "reason": "same_effect"} if before.in_doubt else {}
     return released.replace(**{"state": "requested"} | state)
 
 
-def give_way(
+def stop_if_blocked(
     undo: Decision, blockers: Iterable[Decision], duplicates: Container[Key], now: datetime
 ) -> Decision | None:
     """Take an undo out of `running` if it is blocked between attempts and the wait may be long."""
@@ -209,12 +211,12 @@ def judge_attempt(
     return give_up("failed", answer.reason or ("in_doubt" if doubt else "declined"))
 
 
-def due(attempt: Attempt) -> datetime:
+def due_at(attempt: Attempt) -> datetime:
     """Return when to check again on an attempt that this process is not making."""
     return attempt.until + (bounds.LEASE_GRACE if attempt.phase == "calling" else timedelta())
 
 
-def overdue(
+def judge_overdue(
     undo: Decision, attempt: Attempt, tool: Tool, patience: timedelta, now: datetime
 ) -> Decision | None:
     """Judge an attempt whose lease, or whose deadline after acceptance, ended with no result."""

@@ -10,19 +10,19 @@ from amends.domain.catalog.model import Catalog
 from amends.domain.events.models import CallAsked
 from amends.domain.gate.write_checks import origin_of
 from amends.domain.undo.decisions import RUN_REASONS, Run, Undos
-from amends.domain.undo.promises import Standing, standing
+from amends.domain.undo.promises import Standing, status_of
 from amends.domain.undo.rulings import Policy
 from amends.domain.undo.undo_messages import UndoMessage
 
 
-def is_history(message: UndoMessage) -> bool:
+def affects_choice(message: UndoMessage) -> bool:
     """Whether this is a request for one write, or the record of a step that found none to undo."""
     if message.kind == "request":
         return bool(message.action_id and message.call_id)
     return message.question is not None and not message.question.reply_id
 
 
-def choose(
+def choose_writes(
     question: CallAsked,
     actions: Iterable[Action],
     undo_messages: Iterable[UndoMessage],
@@ -47,7 +47,7 @@ def choose(
     if question.last is None:
         return [write.key for write in in_order]
 
-    earlier = list(filter(is_history, undo_messages))
+    earlier = list(filter(affects_choice, undo_messages))
     of_turn = [each for each in earlier if each.turn and each.turn == question.amends_turn]
     asked_by_turn = {message.action_id for message in of_turn}
     asked_at = {each.action_id: each.place for each in sorted(earlier, key=attrgetter("place"))}
@@ -59,7 +59,7 @@ def choose(
     related, keys, seen = RelatedActions(in_order, catalog=catalog), [], set[str | None]()
     for write in reversed(in_order):
         if write.action_id not in seen:  # Duplicates count as one write.
-            seen |= (ids := {action.action_id for action in related.with_its_ref(write)})
+            seen |= (ids := {action.action_id for action in related.with_same_ref(write)})
             # A request for a duplicate counts only if it came later: this id may have written anew.
             asked_later = any(asked_at.get(name, 0) > write.place for name in ids)
             is_asked = write.action_id in asked_at or asked_later
@@ -71,7 +71,7 @@ def choose(
     return keys[: question.last]
 
 
-def standings(
+def statuses_of(
     question: CallAsked,
     keys: Sequence[Key],
     undo_messages: Iterable[UndoMessage],
@@ -81,18 +81,21 @@ def standings(
     now: datetime,
 ) -> list[Standing]:
     """Return each write's undo status. An action of another call is treated as unknown."""
-    asked, statuses = {message.action_id for message in undo_messages if is_history(message)}, []
+    asked, statuses = (
+        {message.action_id for message in undo_messages if affects_choice(message)},
+        [],
+    )
     for key in keys:
         action = related.actions.get(key)
         if action and action.call_id == question.call_id:
-            status = standing_so_far(key, undos, related, policy, now)
+            status = status_so_far(key, undos, related, policy, now)
         else:
-            status = standing(key, Undos(), RelatedActions(()), policy, now)
-        statuses.append(as_asked(status) if key.action_id in asked else status)
+            status = status_of(key, Undos(), RelatedActions(()), policy, now)
+        statuses.append(as_requested(status) if key.action_id in asked else status)
     return statuses
 
 
-def standing_so_far(
+def status_so_far(
     key: Key, undos: Undos, related: RelatedActions, policy: Policy, now: datetime
 ) -> Standing:
     """Return the undo status, also for a proposal that the decider has not scheduled yet."""
@@ -101,13 +104,17 @@ def standing_so_far(
         due = action.ts + policy.catalog.tool(action.tool).delay  # The earliest it can run.
         run = Run(origin=origin_of(action), terms="", due=due)
         undos = Undos([undo.replace(run=run)], beneath=undos)
-    return standing(key, undos, related, policy, now)
+    return status_of(key, undos, related, policy, now)
 
 
-def is_unheard(status: Standing) -> bool:
+def shows_no_request(status: Standing) -> bool:
     return status["undo_state"] == "none" or status["reason"] in RUN_REASONS
 
 
-def as_asked(status: Standing) -> Standing:
+def as_requested(status: Standing) -> Standing:
     """Show an undo as `requested` if the decider has not processed the request yet."""
-    return {**status, "undo_state": "requested", "reason": None} if is_unheard(status) else status
+    return (
+        {**status, "undo_state": "requested", "reason": None}
+        if shows_no_request(status)
+        else status
+    )

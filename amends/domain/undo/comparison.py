@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any, TypedDict
 
-from amends.domain.privacy.redaction import holds_redacted
+from amends.domain.privacy.redaction import contains_redacted
 from amends.domain.values import exact_json
-from amends.domain.values.exact_json import meaning
+from amends.domain.values.exact_json import comparison_key
 
 
 class Comparison(TypedDict):
@@ -44,8 +44,8 @@ def _fields(state: object) -> dict[str, Any]:
 
 def _same(recorded: object, value: object) -> bool:
     """Compare a value that was stored as JSON with one that may be a time, tuple or Decimal."""
-    if holds_redacted(recorded):  # Two different secrets look alike once they are redacted.
+    if contains_redacted(recorded):  # Two different secrets look alike once they are redacted.
         return False
     if isinstance(value, float | Decimal) and not isinstance(recorded, str):
-        return meaning(recorded) == meaning(value)
-    return meaning(recorded) == meaning(exact_json.loads(exact_json.as_text(value)))
+        return comparison_key(recorded) == comparison_key(value)
+    return comparison_key(recorded) == comparison_key(exact_json.loads(exact_json.as_text(value)))

@@ -10,7 +10,7 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
 from amends.domain import bounds
 from amends.domain.actions.action import Action, Key
-from amends.domain.errors import storable
+from amends.domain.errors import storable_text
 from amends.domain.events.models import Status
 from amends.domain.undo.compensation import Undone, Verb
 from amends.domain.values.times import EPOCH
@@ -26,7 +26,7 @@ UNDONE: tuple[State, ...] = get_args(Undone)
 CLOSED: tuple[State, ...] = get_args(Closed)
 
 # Decisions with these events repeat the previous state, so they never count as a new failure.
-REMARKS = ("noted", "joined", "checked")
+ANNOTATION_EVENTS = ("noted", "joined", "checked")
 
 # With these reasons, a review item asks whether to run a proposal, not whether to undo it.
 RUN_REASONS = ("approve_to_run", "cannot_run", "run_conflict", "run_failed", "run_in_doubt")
@@ -71,7 +71,7 @@ class Request(Frozen):
     max_failures: int = bounds.MAX_FAILURES
 
     @property
-    def runs(self) -> bool:
+    def may_call_provider(self) -> bool:
         return self.verdict in (None, "approve", "retry")
 
 
@@ -203,11 +203,11 @@ class Decision(Frozen):
         return Key(self.tenant_id, self.action_id)
 
     @property
-    def said_undone(self) -> bool:
+    def has_other_undos(self) -> bool:
         return bool(self.said_refs)
 
     @property
-    def follows(self) -> Key | None:
+    def correction_leader(self) -> Key | None:
         leader = self.approval and self.approval.follows
         return Key(self.tenant_id, leader) if leader else None
 
@@ -259,7 +259,11 @@ class Decision(Frozen):
         **changes: Any,
     ) -> "Decision":
         step = {"seq": self.seq + 1, "event": event, "state": state, "at": at, "by": None}
-        explanation = {"reason": reason, "detail": detail and storable(detail), "check_at": None}
+        explanation = {
+            "reason": reason,
+            "detail": detail and storable_text(detail),
+            "check_at": None,
+        }
         return self.replace(**step | explanation | changes)
 
     def annotate(self, event: str = "noted", **changes: Any) -> "Decision":
@@ -288,11 +292,11 @@ class Undos(dict[Key, Decision]):
             self[key] = undo
         return self
 
-    def sending(self, correction: Correction) -> list[Decision]:
+    def senders_of(self, correction: Correction) -> list[Decision]:
         """Return the undos whose latest attempt was to send this correction."""
         keys = set(self._senders.get(correction, ()))
         if self._beneath is not None:
-            keys.update(undo.key for undo in self._beneath.sending(correction))
+            keys.update(undo.key for undo in self._beneath.senders_of(correction))
         undos = (self[key] for key in sorted(keys))
         return [undo for undo in undos if undo.attempt and undo.attempt.correction == correction]
 
@@ -307,7 +311,7 @@ def _undecided() -> Decision:
     return Decision(tenant_id="", action_id="")
 
 
-def owner(undo: Decision, tools_owner: str | None) -> str | None:
+def review_owner(undo: Decision, tools_owner: str | None) -> str | None:
     """Return who owns a review item: the tool's owner, or else the person who asked."""
     return tools_owner or (undo.request.by if undo.request and undo.request.person else None)
 

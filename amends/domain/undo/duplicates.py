@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from amends.domain.actions.action import Action, received_at
+from amends.domain.actions.action import Action, receive_time_of
 from amends.domain.actions.related import RelatedActions
 from amends.domain.catalog.model import Tool
 from amends.domain.events.models import STATUSES
@@ -45,11 +45,11 @@ def _is_untouched(undo: Decision) -> bool:
     return undo.state in ("none", "orphaned") and not undo.run
 
 
-def was_called(undo: Decision) -> bool:
+def undone_by_compensator(undo: Decision) -> bool:
     return undo.state in UNDONE and undo.attempt is not None and undo.reason is None
 
 
-def after_every_undo(
+def describe_new_effect(
     duplicate: Action, related: RelatedActions, undos: Undos, tool: Tool
 ) -> str | None:
     """Explain why this id may be a new effect that no undo of its duplicates covers, if it may."""
@@ -71,7 +71,9 @@ def describe_different_refs(action: Action, related: RelatedActions, undos: Undo
     if len(refs := related.refs(action)) < 2:
         return None
     undone = {
-        each.external_ref for each in related.effect(action) if undos[each.key].state in UNDONE
+        each.external_ref
+        for each in related.with_duplicates(action)
+        if undos[each.key].state in UNDONE
     }
     listed = ", ".join(f"{ref} (undone)" if ref in undone else ref for ref in refs[:5])
     own_effect = action.external_ref or "this action"
@@ -105,10 +107,10 @@ def may_be_new(
 ) -> bool:
     """Whether `duplicate` may have an effect that the undo of `undone` did not remove."""
     has_raced = _was_under_way(duplicate, closed.at) and _may_act_again(duplicate, undone, tool)
-    return has_raced or began_anew(duplicate, undone, closed, related, tool)
+    return has_raced or is_later_or_other_ref(duplicate, undone, closed, related, tool)
 
 
-def began_anew(
+def is_later_or_other_ref(
     duplicate: Action, undone: Action, closed: Decision, related: RelatedActions, tool: Tool
 ) -> bool:
     """Whether `duplicate` has another ref, or began after the undo and may have acted again."""
@@ -130,7 +132,7 @@ def _may_act_again(duplicate: Action, undone: Action, tool: Tool) -> bool:
 def _was_under_way(action: Action, moment: datetime) -> bool:
     """Whether at `moment` the log had received the action's first report but not its commit."""
     committed = action.committed_place
-    return bool(committed and received_at(action.place) <= moment < received_at(committed))
+    return bool(committed and receive_time_of(action.place) <= moment < receive_time_of(committed))
 
 
 def _describe_second_undo(undo: Decision, duplicate: Action, closed: Decision) -> str | None:
@@ -171,7 +173,7 @@ def params_are_fixed(undo: Decision) -> bool:
     return undo.in_doubt or undo.state == "running"
 
 
-def as_one_effect(
+def merge_duplicates(
     action: Action | None, undo: Decision, related: RelatedActions, undos: Undos
 ) -> Decision:
     """Merge in the duplicates' incidents and bounces, and the latest params given for any id."""

@@ -8,9 +8,9 @@ from pydantic import AwareDatetime, ConfigDict, Field, TypeAdapter, ValidationEr
 
 from amends.domain import bounds
 from amends.domain.actions.action import Key
-from amends.domain.errors import Unreadable, explain, storable
+from amends.domain.errors import Unreadable, explain_validation, storable_text
 from amends.domain.events.models import Status
-from amends.domain.format_versions import newer, refuse_if_newer
+from amends.domain.format_versions import reason_if_newer, refuse_if_newer
 from amends.domain.undo.decisions import Approval, Decision, Frozen, Request, Seq
 from amends.domain.values.times import EPOCH
 
@@ -61,7 +61,7 @@ class PlanSeal(Frozen):
     expected: int
 
 
-class Control(Frozen):
+class UndoControl(Frozen):
     """A person's pause, resume or close of an incident. With no incident, it covers all undos."""
 
     amends_version: Literal[1] = 1
@@ -87,7 +87,7 @@ class CallAnswer(Frozen):
     writes: Sequence[Mapping[str, Any]]  # Each is a `Standing`.
 
 
-Entry = Decision | PlanChunk | PlanSeal | Control | CallAnswer
+Entry = Decision | PlanChunk | PlanSeal | UndoControl | CallAnswer
 _ENTRY: TypeAdapter[Entry] = TypeAdapter(
     Annotated[Entry, Field(discriminator="type")], config=ConfigDict(defer_build=True)
 )
@@ -99,7 +99,7 @@ class _Header(Frozen):
     seq: Seq
 
 
-def chunks(plan_id: str, members: Iterable[Member]) -> Iterator[PlanChunk]:
+def split_into_chunks(plan_id: str, members: Iterable[Member]) -> Iterator[PlanChunk]:
     part: list[Member] = []
     size = 0
     for member in members:
@@ -125,7 +125,7 @@ def read_entry(raw: bytes | str, received: datetime = EPOCH) -> Entry:
     try:
         return _ENTRY.validate_json(raw)
     except ValidationError as error:
-        problem = f"a decision cannot be read: {explain(error)}"
+        problem = f"a decision cannot be read: {explain_validation(error)}"
     try:
         header = _Header.model_validate_json(raw)
     except ValidationError:
@@ -137,6 +137,6 @@ def read_entry(raw: bytes | str, received: datetime = EPOCH) -> Entry:
         event="parked",
         state="review",
         reason="unreadable",
-        detail=storable(newer(raw) or problem),
+        detail=storable_text(reason_if_newer(raw) or problem),
         may_have_run=1,
     )

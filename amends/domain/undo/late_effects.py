@@ -44,7 +44,7 @@ def _describe_late_effect(undo: Decision, action: Action, tool: Tool) -> str | N
     if not action.has_effect:
         return None
     was = f"it was {undo.state}" + (f" (ref {undo.ref})" if undo.ref else "")
-    several = effects.describe_several(action, tool)
+    several = effects.describe_multiple_effects(action, tool)
     if several and not _was_settled_by_hand(undo, since=effects.latest_effect_at(action)):
         return f"{was}, but {several}"
     # The compensator acted at some time between its first attempt and the record of its success.
@@ -63,4 +63,4 @@ def _describe_late_effect(undo: Decision, action: Action, tool: Tool) -> str | N
 
 def _was_settled_by_hand(undo: Decision, since: datetime) -> bool:
     request = undo.request
-    return request is not None and not request.runs and request.at >= since
+    return request is not None and not request.may_call_provider and request.at >= since

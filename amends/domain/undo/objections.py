@@ -6,20 +6,20 @@ from typing import TypeVar
 
 from amends.domain.actions import clocks
 from amends.domain.actions.action import Action, Key
-from amends.domain.actions.effects import acting_runs, describe_several
+from amends.domain.actions.effects import acting_runs, describe_multiple_effects
 from amends.domain.actions.related import RelatedActions
 from amends.domain.catalog.model import Tool
-from amends.domain.privacy.redaction import holds_redacted
+from amends.domain.privacy.redaction import contains_redacted
 from amends.domain.undo.decisions import CLOSED, PENDING, Approval, Decision, Request, Undos
 from amends.domain.undo.duplicates import (
-    after_every_undo,
     covers,
     describe_different_refs,
+    describe_new_effect,
     has_newer_bounce,
 )
 from amends.domain.undo.order import can_block
 from amends.domain.undo.rulings import Policy, Ruling, to_review
-from amends.domain.values.times import spoken
+from amends.domain.values.times import format_time
 
 T = TypeVar("T")
 
@@ -42,7 +42,7 @@ def objections(
         yield Ruling("wait") if can_wait else to_review("not_found", "no report of it has arrived")
         return
     # Undoing an action that an agent is undoing too would refund it twice.
-    undoers = (other for each in related.effect(action) for other in related.undoers(each))
+    undoers = (other for each in related.with_duplicates(action) for other in related.undoers(each))
     undoer = next((other for other in undoers if _is_unfinished(other, undos[other.key])), None)
     if unfinished := (action if action.status == "started" else undoer):
         detail = f"{unfinished.action_id} started, and nobody has reported how it ended"
@@ -92,23 +92,23 @@ def _objections_to_effect(
     action: Action, tool: Tool, related: RelatedActions, undos: Undos, asked_at: datetime
 ) -> Iterator[Ruling]:
     """Yield the remaining objections. An objection to any id of an effect applies to them all."""
-    effect = related.effect(action)
+    effect = related.with_duplicates(action)
     has_duplicates = len(effect) > 1
 
     def find(trait: Callable[[Action], T | None]) -> T | None:
         return next(filter(None, map(trait, effect)), None) if has_duplicates else trait(action)
 
-    if repeats := find(lambda each: describe_several(each, tool)):
+    if repeats := find(lambda each: describe_multiple_effects(each, tool)):
         # One attempt would undo one effect and close them all, or repeat an undo that is done.
         yield to_review("conflict", f"{repeats}: undo each by hand, then run `amends review done`")
     if has_duplicates and (why := describe_different_refs(action, related, undos)):
         yield to_review("conflict", why)
     if fields := find(lambda each: each.conflicts):
         yield _overrulable("conflict", f"its reports disagree on {' and '.join(fields)}")
-    if alike := find(related.look_alike):
+    if alike := find(related.possible_duplicate):
         detail = f"{alike.action_id} has the same args and ref: approve only if both took effect"
         yield _overrulable("conflict", detail)
-    if has_duplicates and (why := after_every_undo(action, related, undos, tool)):
+    if has_duplicates and (why := describe_new_effect(action, related, undos, tool)):
         yield to_review("conflict", why)
     from_duplicate = _follow_duplicate(action, related, undos) if has_duplicates else None
     if from_duplicate and from_duplicate.step == "record":
@@ -119,7 +119,7 @@ def _objections_to_effect(
     if end := find(
         lambda each: each.window_until if (each.window_until or asked_at) < asked_at else None
     ):
-        expired = _overrulable("expired", f"the window ended at {spoken(end)}")
+        expired = _overrulable("expired", f"the window ended at {format_time(end)}")
         yield expired._replace(step="refuse", state="refused")
     if related.can_be_cancelled(action) and tool.has_compensator:
         return
@@ -183,7 +183,7 @@ def _why_approval_needed(action: Action, tool: Tool) -> str | None:
         return f"{action.tool} had no class when this action was recorded"
     for name, value in (("prior_state", action.prior_state), ("inverse", action.inverse)):
         # If the catalog asks for the redaction, the compensator was written to work without it.
-        if tool.has_compensator and value and not tool.redacts(name) and holds_redacted(value):
+        if tool.has_compensator and value and not tool.redacts(name) and contains_redacted(value):
             return f"part of its {name} is redacted, and an undo might write the placeholder back"
     return None
 
@@ -237,7 +237,7 @@ def _possibly_later_write(
     """Find a write to the same target that has an earlier `ts`, but may have come later."""
     if not action.target:
         return None
-    rivals = clocks.possibly_later(action, related.earlier_on_target(action))
+    rivals = clocks.possible_overwrites(action, related.earlier_on_target(action))
     return next((other for other in rivals if counts(undos[other.key])), None)
 
 

@@ -28,7 +28,7 @@ def blockers(action: Action, related: RelatedActions, undos: Undos) -> set[Key]:
 
     def blocks(key: Key) -> bool:
         other, other_undo = related.actions.get(key), undos[key]
-        if other_undo.follows and other_undo.state == "requested":
+        if other_undo.correction_leader and other_undo.state == "requested":
             return False  # It only waits for another message's correction, perhaps this one.
         return other is not None and other.has_effect and can_block(other_undo, undo)
 
@@ -39,7 +39,9 @@ def blockers(action: Action, related: RelatedActions, undos: Undos) -> set[Key]:
                 blocking.add(other.key)
                 break
 
-    frontier = [member.key for member in related.effect(action)] if related.dependants else []
+    frontier = (
+        [member.key for member in related.with_duplicates(action)] if related.dependants else []
+    )
     seen = set(frontier)
     while frontier:
         for dependant in related.dependants.get(frontier.pop(), ()):
@@ -68,7 +70,7 @@ def _was_undone_with(other: Decision, undo: Decision) -> bool:
     return other.state in UNDONE and other.request.id == undo.request.id
 
 
-def cycle_breaks(
+def waits_to_drop(
     waits: Mapping[Key, Collection[Key]], order: Callable[[Key], Any]
 ) -> Iterator[tuple[Key, Key]]:
     """Yield the (waiter, awaited) edges to drop, so that the newest in each cycle goes first."""

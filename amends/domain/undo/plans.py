@@ -12,22 +12,22 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 from amends.domain.actions.action import EVENT_FIELDS, Action, Key
 from amends.domain.actions.effects import amount_at_stake
-from amends.domain.actions.orphans import can_be_orphaned, causes
+from amends.domain.actions.orphans import can_be_orphaned, undone_ancestors
 from amends.domain.actions.related import RelatedActions
 from amends.domain.errors import AmendsError, quoted
 from amends.domain.events.models import OBJECT_FIELDS
 from amends.domain.review import corrections
 from amends.domain.undo.decisions import Decision, Request, Undos, is_open
-from amends.domain.undo.duplicates import as_one_effect
+from amends.domain.undo.duplicates import merge_duplicates
 from amends.domain.undo.entries import Member, Terms
 from amends.domain.undo.objections import why_not_allowed
 from amends.domain.undo.rulings import Policy, Ruling
-from amends.domain.undo.triage import join, request_undo, rule_in_order
+from amends.domain.undo.triage import join_plan, request_undo, rule_in_order
 from amends.domain.values.digests import digest_of
-from amends.domain.values.money import EXACT, NO_CURRENCY, amount_in, countable, format_totals
+from amends.domain.values.money import EXACT, NO_CURRENCY, amount_in, format_totals, round_for_sums
 
 V = TypeVar("V")
-Edits = Mapping[Key, dict[str, Any]]  # The params that a person gave for each action.
+ParamsByKey = Mapping[Key, dict[str, Any]]  # The params that a person gave for each action.
 
 _ORDER = attrgetter("order")
 _PLAIN_FIELDS = attrgetter(
@@ -71,7 +71,7 @@ class Totals:
         if amount is None:
             return
         currency = action.currency or NO_CURRENCY
-        if len(related.effect(action)) > 1:
+        if len(related.with_duplicates(action)) > 1:
             self._shared_amounts[_amount_key(action, related)] = currency, amount
         else:
             self._sums[currency] = EXACT.add(self._sums[currency], amount)
@@ -83,7 +83,7 @@ class Totals:
         return format_totals(sums.items())
 
 
-class Summary:
+class PlanSummary:
     """The counts that the dry runs of an undo and of a verdict have in common."""
 
     def __init__(self, new_map: MapFactory) -> None:
@@ -107,18 +107,18 @@ class Summary:
         return counts
 
 
-class Planned(NamedTuple):
+class PlannedSlice(NamedTuple):
     related: RelatedActions
     rulings: dict[Key, Ruling]  # For each action whose undo the request changes.
     open: list[Member]
     others: list[Member]  # Requested although they are not open, such as reads.
 
 
-class Plan(Summary):
+class Plan(PlanSummary):
     """A person's undo. `named` is true if they gave the actions by id and not by a selection."""
 
     def __init__(
-        self, edits: Edits, named: bool, request: Request, policy: Policy, new_map: MapFactory
+        self, edits: ParamsByKey, named: bool, request: Request, policy: Policy, new_map: MapFactory
     ) -> None:
         super().__init__(new_map)
         self._edits, self._named, self._request, self._policy = edits, named, request, policy
@@ -127,7 +127,7 @@ class Plan(Summary):
         self.unused_params = 0  # Counts actions that already have other params, which stay.
         self.unused_example: Key | None = None
 
-    def add(self, edits: Edits, related: RelatedActions, undos: Undos) -> Planned:
+    def add(self, edits: ParamsByKey, related: RelatedActions, undos: Undos) -> PlannedSlice:
         """Add the next slice of actions to the plan."""
         check_params(edits, related, self._edits)
 
@@ -147,7 +147,7 @@ class Plan(Summary):
         simulated.update(changed)
         rulings = rule_in_order(changed, related, simulated, self._policy, self._request.at)
 
-        planned, digested = Planned(related, rulings, [], []), []
+        planned, digested = PlannedSlice(related, rulings, [], []), []
         for key, undo in stored.items():
             action, ruling = related.actions.get(key), rulings.get(key)
             if ruling and ruling.state != "requested":
@@ -169,14 +169,18 @@ class Plan(Summary):
         named_at_seq = undo.seq if self._named else None
         if requested := request_undo(undo, self._request, named_at_seq, params):
             return requested
-        return join(undo, self._request) if _would_be_refused(undo, related, self._policy) else None
+        return (
+            join_plan(undo, self._request)
+            if _would_be_refused(undo, related, self._policy)
+            else None
+        )
 
     def _count(
         self, member: Member, ruling: Ruling, related: RelatedActions, requested: Undos
     ) -> list[Any]:
         """Count an open action. Return its step and its compensator's input, for the digest."""
         action = related.actions.get(key := member.key)
-        shared = as_one_effect(action, requested[key], related, requested)
+        shared = merge_duplicates(action, requested[key], related, requested)
         self.open += 1
         self.rulings[ruling.step, ruling.reason] += 1
         if member.terms and member.terms.params != shared.params:
@@ -185,24 +189,24 @@ class Plan(Summary):
             return [*key, ruling.step, shared.params]
         self.amounts.add(action, related, amount_at_stake(self._policy.catalog, action))
         if shared.params:
-            self.partial_amounts.add(action, related, part_asked(shared))
-        amount = action.amount if action.amount is None else countable(action.amount)
-        fields = [amount, *_PLAIN_FIELDS(action), *action.bulk(), action.other]
+            self.partial_amounts.add(action, related, requested_amount(shared))
+        amount = action.amount if action.amount is None else round_for_sums(action.amount)
+        fields = [amount, *_PLAIN_FIELDS(action), *action.json_texts(), action.other]
         return [ruling.step, shared.params, *fields]
 
 
-class Orphans:
+class OrphanCounter:
     """Counts the actions that a plan would orphan. The plan's own actions are never orphans."""
 
     def __init__(self, new_map: MapFactory) -> None:
         self._is_orphan: ScratchMap[bool] = new_map()
         self.walked: ScratchMap[bool] = new_map()  # Their descendants are all counted.
 
-    def roots(self, planned: Planned) -> set[Key]:
+    def roots(self, planned: PlannedSlice) -> set[Key]:
         """Return every id of the effects that a slice undoes."""
         related, roots = planned.related, set()
         for key, ruling in planned.rulings.items():
-            if ruling.runs or ruling.step == "cancel":
+            if ruling.calls_provider or ruling.step == "cancel":
                 roots.add(key)
                 for duplicate in related.duplicates(related.actions[key]):
                     roots.add(duplicate.key)
@@ -210,10 +214,10 @@ class Orphans:
         return roots
 
     def add(
-        self, roots: Iterable[Key], descendants: RelatedActions, undos: Undos, in_plan: Edits
+        self, roots: Iterable[Key], descendants: RelatedActions, undos: Undos, in_plan: ParamsByKey
     ) -> None:
         reached = {key for keys in descendants.dependants.values() for key in keys}
-        orphaned, is_complete = causes(roots, descendants), True
+        orphaned, is_complete = undone_ancestors(roots, descendants), True
         for key in reached:
             is_eligible = can_be_orphaned(descendants.actions.get(key), undos[key])
             if is_eligible and key not in in_plan and key not in self._is_orphan:
@@ -242,10 +246,10 @@ def _would_be_refused(undo: Decision, related: RelatedActions, policy: Policy) -
 
 def effect_key(action: Action, related: RelatedActions) -> Key:
     """Return a key that is the same for every id of one effect."""
-    return min(each.key for each in related.effect(action))
+    return min(each.key for each in related.with_duplicates(action))
 
 
-def at_stake(
+def sum_by_currency(
     keys: Iterable[Key], related: RelatedActions, amount_of: Callable[[Action], Decimal | None]
 ) -> dict[str, str]:
     """Sum the actions' amounts by currency, counting each effect once."""
@@ -260,15 +264,15 @@ def _amount_key(action: Action, related: RelatedActions) -> Key:
     if len(refs := related.refs(action)) < 2:
         return effect_key(action, related)
     ref = action.external_ref or refs[0]
-    return min(each.key for each in related.effect(action) if each.external_ref == ref)
+    return min(each.key for each in related.with_duplicates(action) if each.external_ref == ref)
 
 
-def part_asked(undo: Decision) -> Decimal | None:
+def requested_amount(undo: Decision) -> Decimal | None:
     """Return the amount that a person asked to undo, if they gave one."""
-    return amount_in(corrections.edits(undo))
+    return amount_in(corrections.person_params(undo))
 
 
-def check_params(edits: Edits, related: RelatedActions, whole_request: Edits) -> None:
+def check_params(edits: ParamsByKey, related: RelatedActions, whole_request: ParamsByKey) -> None:
     """Refuse an amount that is not a part of the action's, and duplicates with different params."""
     for action in filter(None, (related.actions.get(key) for key in edits if edits[key])):
         if "amount" in (given := edits[action.key]):
@@ -279,7 +283,7 @@ def check_params(edits: Edits, related: RelatedActions, whole_request: Edits) ->
                     f"The params of {action.action_id!r} have amount {quoted(given['amount'])}. "
                     f"It should be a plain number above zero{at_most}. Nothing was changed."
                 )
-        for duplicate in related.with_its_ref(action):
+        for duplicate in related.with_same_ref(action):
             if whole_request.get(duplicate.key, given) != given:
                 raise AmendsError(
                     f"{action.action_id} and {duplicate.action_id} are one effect, but have "

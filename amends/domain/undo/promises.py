@@ -10,10 +10,10 @@ from amends.domain.actions.action import Action, Key
 from amends.domain.actions.related import RelatedActions
 from amends.domain.catalog.model import Catalog, Tool
 from amends.domain.undo.decisions import PENDING, UNDONE, Decision, Request, Run, State, Undos
-from amends.domain.undo.plans import part_asked
+from amends.domain.undo.plans import requested_amount
 from amends.domain.undo.rulings import Policy
 from amends.domain.undo.triage import triage
-from amends.domain.values.times import spoken, spoken_span
+from amends.domain.values.times import format_duration, format_time
 
 Outlook = Literal["undoable", "final", "uncertain", "undone", "nothing"]
 
@@ -47,11 +47,11 @@ class Promise(NamedTuple):
     until: datetime | None = None
 
 
-def standing(
+def status_of(
     key: Key, undos: Undos, related: RelatedActions, policy: Policy, now: datetime
 ) -> Standing:
     action, undo = related.actions.get(key), undos[key]
-    promised = promise(key, related, undos, policy, now)
+    promised = promise_of_action(key, related, undos, policy, now)
     return {
         "action_id": key.action_id,
         "tenant_id": key.tenant_id,
@@ -64,7 +64,7 @@ def standing(
     }
 
 
-def summary(statuses: Sequence[Standing]) -> Summary:
+def summarise_writes(statuses: Sequence[Standing]) -> Summary:
     def having(outlook: Outlook) -> list[Standing]:
         return [status for status in statuses if status["outlook"] == outlook]
 
@@ -77,7 +77,7 @@ def summary(statuses: Sequence[Standing]) -> Summary:
     }
 
 
-def promise(
+def promise_of_action(
     key: Key, related: RelatedActions, undos: Undos, policy: Policy, now: datetime
 ) -> Promise:
     """Describe what the decision table would rule if a person asked for the undo now."""
@@ -108,12 +108,12 @@ def promise(
         return Promise("final", f"cannot be undone: {ruling.detail}")
     if ruling.reason in ("needs_approval", "no_compensator", "past_pivot"):
         return Promise("final", _cannot_be_undone(tool))
-    if not ruling.runs or undo.state not in ("none", "orphaned", *PENDING):
+    if not ruling.calls_provider or undo.state not in ("none", "orphaned", *PENDING):
         return Promise("uncertain", "can be undone only if a person decides so")
-    until = f" until {spoken(end)}" if (end := action.window_until) else ""
+    until = f" until {format_time(end)}" if (end := action.window_until) else ""
     until += _by_whom(tool)
     if ruling.step == "cancel":
-        lapses_at = spoken(action.ts + tool.hold) if tool.hold else None
+        lapses_at = format_time(action.ts + tool.hold) if tool.hold else None
         lapses = f"; if not committed by {lapses_at}, it lapses" if lapses_at else ""
         return Promise("undoable", f"can be cancelled{until}{lapses}", end)
     return Promise("undoable", f"can be undone{until}{_remains(tool)}", end)
@@ -126,7 +126,7 @@ def promise_of_tool(catalog: Catalog, name: str) -> str:
     if tool.class_ == 0:
         return "leaves nothing to undo"
     is_final = tool.class_ >= 4 or tool.reversibility == "irreversible" or tool.pivot
-    window = f" for {spoken_span(tool.window)}" if tool.window is not None else ""
+    window = f" for {format_duration(tool.window)}" if tool.window is not None else ""
     if is_final or not tool.has_compensator or tool.window == timedelta():
         words = _cannot_be_undone(tool)
     else:
@@ -134,16 +134,17 @@ def promise_of_tool(catalog: Catalog, name: str) -> str:
     if tool.pivot:
         words += ", and neither can the rest of its call then"
     if tool.hold:
-        words += f"; a hold that is not committed lapses after {spoken_span(tool.hold)}"
+        words += f"; a hold that is not committed lapses after {format_duration(tool.hold)}"
     if tool.delay:
-        return f"if proposed, can be cancelled for {spoken_span(tool.delay)}; after that it {words}"
+        delay = format_duration(tool.delay)
+        return f"if proposed, can be cancelled for {delay}; after that it {words}"
     return words
 
 
 def _promise_of_undone(action: Action | None, undo: Decision, tool: Tool) -> Promise:
     if undo.state == "cancelled":
         return Promise("undone", "was cancelled")
-    part = part_asked(undo) if undo.amount is None else undo.amount
+    part = requested_amount(undo) if undo.amount is None else undo.amount
     if part is not None and action is None:
         return Promise("undone", f"was {undo.state} for {part:f}")
     if part is not None and action and action.amount is not None and part < action.amount:
@@ -154,7 +155,7 @@ def _promise_of_undone(action: Action | None, undo: Decision, tool: Tool) -> Pro
 
 def _promise_of_proposal(undo: Decision, run: Run, now: datetime) -> Promise:
     if run.due > now:
-        return Promise("undoable", f"can be cancelled until {spoken(run.due)}", run.due)
+        return Promise("undoable", f"can be cancelled until {format_time(run.due)}", run.due)
     if undo.state != "none":
         return Promise("undoable", "has not run, and can be cancelled")
     return Promise("uncertain", "may run at any moment, and can be cancelled only until then")

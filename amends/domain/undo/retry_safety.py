@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from amends.domain.actions.action import Action
-from amends.domain.catalog.model import READY_MADE, Tool, is_url
+from amends.domain.catalog.model import BUILT_IN, Tool, is_url
 from amends.domain.undo.decisions import Decision, KeyUse, Run
 
 # This compensator first looks for its own earlier refund by metadata, which does not expire.
@@ -25,13 +25,13 @@ class Risk(NamedTuple):
 
 def must_read_key(tool: Tool, address: str | None) -> bool:
     """Whether the only evidence that this function uses the key is that it reads `undo.key`."""
-    is_function = address is not None and not is_url(address) and address not in READY_MADE
+    is_function = address is not None and not is_url(address) and address not in BUILT_IN
     return is_function and not tool.states_idempotent
 
 
 def used_key(use: KeyUse, tool: Tool, address: str | None) -> bool:
     """Whether the attempts that may have taken effect sent their key to the provider."""
-    if tool.states_idempotent or address in READY_MADE:
+    if tool.states_idempotent or address in BUILT_IN:
         return tool.idempotent
     return not must_read_key(tool, address) if use.key_was_read is None else use.key_was_read
 

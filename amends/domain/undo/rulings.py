@@ -24,7 +24,7 @@ class Ruling(NamedTuple):
     state: State = "requested"
     reason: str | None = None
     detail: str | None = None
-    after: Collection[Key] = ()  # The actions whose undos must be settled first.
+    waits_for: Collection[Key] = ()  # The actions whose undos must be settled first.
     can_be_overruled: bool = False  # By a person's approval.
     duplicate: Decision | None = None  # The duplicate whose undo also closes this action.
 
@@ -35,11 +35,11 @@ class Ruling(NamedTuple):
         return self.step if calls and self.step in ("cancel", "reverse", "compensate") else None
 
     @property
-    def runs(self) -> bool:
+    def calls_provider(self) -> bool:
         return self.verb is not None
 
     @property
-    def ends_as(self) -> Step:
+    def final_step(self) -> Step:
         """The eventual step. A message that waits for another's correction is only recorded."""
         return "record" if (self.step, self.reason) == ("wait", "same_recipient") else self.step
 

@@ -7,7 +7,7 @@ stored in the decision, where a restarted worker finds it.
 from datetime import datetime, timedelta
 
 from amends.domain import bounds
-from amends.domain.catalog.model import READY_MADE, Tool
+from amends.domain.catalog.model import BUILT_IN, Tool
 from amends.domain.undo import attempts
 from amends.domain.undo.attempts import Answer
 from amends.domain.undo.decisions import UNDONE, Decision
@@ -17,7 +17,7 @@ from amends.domain.undo.undo_messages import bounce
 _UNRECORDED_POLLING = timedelta(minutes=2)
 
 
-def first_look(undo: Decision, now: datetime) -> datetime | None:
+def first_poll_at(undo: Decision, now: datetime) -> datetime | None:
     """Return when to poll the provider, or None if the undo needs no polling."""
     if undo.state in UNDONE:
         return undo.check_at
@@ -25,7 +25,7 @@ def first_look(undo: Decision, now: datetime) -> datetime | None:
     return (undo.check_at or now) if is_polled else None
 
 
-def next_look(undo: Decision, now: datetime) -> datetime:
+def next_poll_at(undo: Decision, now: datetime) -> datetime:
     return now + attempts.poll_pause(_waited(undo, now))
 
 
@@ -35,10 +35,10 @@ def is_accepted(undo: Decision) -> bool:
     return accepted and undo.state in ("running", "unknown")
 
 
-def judge_look(
+def judge_poll(
     undo: Decision, asked_about: Decision, answer: Answer, tool: Tool, now: datetime
 ) -> Decision | None:
-    if not (undo.attempt and is_same_call(undo, asked_about)):
+    if not (undo.attempt and is_same_undo(undo, asked_about)):
         return None
     if answer.kind == "failed":
         return bounce(undo, None, answer.detail or "", now)
@@ -46,22 +46,22 @@ def judge_look(
         if answer.kind == "done":
             return attempts.finish(undo, undo.attempt, answer, tool, now)
         is_recorded = _waited(undo, now) >= _UNRECORDED_POLLING
-        return undo.annotate("checked", check_at=next_look(undo, now)) if is_recorded else None
+        return undo.annotate("checked", check_at=next_poll_at(undo, now)) if is_recorded else None
     if is_pending_again(undo, answer, tool):
         # The undo may still complete. Keep its key and ref, so that no second undo is made.
         attempt = undo.attempt.replace(phase="accepted", doubt=True)
         reopened = _mark_unknown(undo, "not_confirmed", now).replace(attempt=attempt)
-        return reopened.replace(check_at=next_look(reopened, now))
+        return reopened.replace(check_at=next_poll_at(reopened, now))
     end = undo.at + (tool.recheck or timedelta())
     if answer.kind == "unknown":  # Poll past `end` until the provider gives an answer.
-        poll_at = next_look(undo, now) if now < end + bounds.POLL_FOR else None
+        poll_at = next_poll_at(undo, now) if now < end + bounds.POLL_FOR else None
         return undo.annotate("checked", check_at=poll_at)
     shortest, longest = bounds.RECHECK_PAUSES
     poll_at = min(end, now + min(max(now - undo.at, shortest), longest))
     return undo.annotate("checked", check_at=poll_at if now < end else None)
 
 
-def is_same_call(undo: Decision, earlier: Decision) -> bool:
+def is_same_undo(undo: Decision, earlier: Decision) -> bool:
     """Whether a poll that began at the decision `earlier` is still about the current undo."""
     attempt = undo.current_attempt
     if not (attempt and earlier.attempt and attempt.key == earlier.attempt.key):
@@ -72,7 +72,7 @@ def is_same_call(undo: Decision, earlier: Decision) -> bool:
 def is_pending_again(undo: Decision, answer: Answer, tool: Tool) -> bool:
     """Whether a finished undo is in progress again, like a refund that a bank has sent back."""
     # Trust only built-in compensators: a user's `inspect` that says nothing may just not know.
-    return undo.state in UNDONE and answer.kind == "accepted" and tool.undo in READY_MADE
+    return undo.state in UNDONE and answer.kind == "accepted" and tool.undo in BUILT_IN
 
 
 def reopen_duplicate(

@@ -9,7 +9,7 @@ from amends.domain.catalog.model import Tool
 from amends.domain.review import corrections
 from amends.domain.undo import retry_safety
 from amends.domain.undo.decisions import CLOSED, PENDING, UNDONE, Decision, Request, Undos
-from amends.domain.undo.duplicates import as_one_effect, share_outcome
+from amends.domain.undo.duplicates import merge_duplicates, share_outcome
 from amends.domain.undo.objections import objections
 from amends.domain.undo.order import blockers, can_block
 from amends.domain.undo.rulings import Policy, Ruling, to_review
@@ -52,7 +52,7 @@ def request_undo(
     )
 
 
-def join(undo: Decision, plan: Request) -> Decision | None:
+def join_plan(undo: Decision, plan: Request) -> Decision | None:
     """Add a person's plan to an undo that the plan includes but cannot request.
 
     The undo joins the plan's incident, so that pausing the incident pauses it. A closed undo joins
@@ -78,8 +78,8 @@ def rule_on(
     simulated.update(requested)
     rulings = rule_in_order(requested, related, simulated, policy, now)
     for key, ruling in rulings.items():
-        if ruling.runs and (after := blockers(related.actions[key], related, simulated)):
-            rulings[key] = ruling._replace(after=after)
+        if ruling.calls_provider and (after := blockers(related.actions[key], related, simulated)):
+            rulings[key] = ruling._replace(waits_for=after)
     return rulings
 
 
@@ -92,7 +92,7 @@ def rule_in_order(
     for key in sorted(subjects, key=lambda key: _sort_key(subjects[key]), reverse=True):
         ruling = rulings[key] = triage(key, related, simulated, policy, now)
         if ruling.state != "requested":
-            simulated[key] = settle(simulated[key], ruling, subjects[key], now)
+            simulated[key] = record_ruling(simulated[key], ruling, subjects[key], now)
     return rulings
 
 
@@ -111,7 +111,7 @@ def triage(
     return _check_earlier_attempts(action, tool, ruling, related, undos, now) or ruling
 
 
-def settle(undo: Decision, ruling: Ruling, action: Action | None, now: datetime) -> Decision:
+def record_ruling(undo: Decision, ruling: Ruling, action: Action | None, now: datetime) -> Decision:
     """Return the decision for a ruling that calls no compensator."""
     if undo.in_doubt and ruling.state not in (*UNDONE, "unknown"):
         detail = f"an earlier attempt may have undone it, and it was not retried: {ruling.detail}"
@@ -130,7 +130,9 @@ def _choose_verb(action: Action, tool: Tool, related: RelatedActions, undos: Und
     undo = undos[action.key]
     if undo.approval and (
         "expired" in undo.approval.despite
-        or any(_is_beyond_reversal(other, tool, related) for other in related.effect(action))
+        or any(
+            _is_beyond_reversal(other, tool, related) for other in related.with_duplicates(action)
+        )
     ):
         if corrections.is_message(action, tool):
             return _rule_on_message(action, tool, related, undos)
@@ -147,9 +149,11 @@ def _rule_on_message(action: Action, tool: Tool, related: RelatedActions, undos:
     """Send the correction, unless its recipient opted out or gets one for another message."""
     undo = undos[action.key]
     opted_out = corrections.recipient(action, tool) in related.opted_out
-    to_send = corrections.correction_of(action, tool, as_one_effect(action, undo, related, undos))
+    to_send = corrections.correction_of(
+        action, tool, merge_duplicates(action, undo, related, undos)
+    )
     sender = corrections.other_sender(to_send, action, related, undos)
-    leader = sender or (undos[undo.follows] if undo.follows else None)
+    leader = sender or (undos[undo.correction_leader] if undo.correction_leader else None)
     if not (opted_out or leader):
         return Ruling("compensate")
     if related.can_be_cancelled(action):
@@ -167,7 +171,7 @@ def _rule_on_message(action: Action, tool: Tool, related: RelatedActions, undos:
     both_in_doubt = undo.in_doubt and leader.in_doubt
     if leader.state in (*PENDING, "failed", "unknown") and not both_in_doubt:
         detail = f"its recipient will get {which} instead"
-        return Ruling("wait", reason="same_recipient", detail=detail, after={leader.key})
+        return Ruling("wait", reason="same_recipient", detail=detail, waits_for={leader.key})
     detail = f"its recipient was to get {which}, but that undo's state is {leader.state}"
     return to_review("same_recipient", detail)
 
@@ -177,10 +181,12 @@ def _check_earlier_attempts(
 ) -> Ruling | None:
     """Replace `ruling` if it could repeat an earlier attempt unsafely, even with an approval."""
     undo = undos[action.key]
-    if not (ruling.runs and (undo.attempt or undo.may_have_run or related.duplicates(action))):
+    if not (
+        ruling.calls_provider and (undo.attempt or undo.may_have_run or related.duplicates(action))
+    ):
         return None
     # Ignore running duplicates: this undo waits for them, and is ruled on again afterwards.
-    effect = (undos[other.key] for other in related.effect(action))
+    effect = (undos[other.key] for other in related.with_duplicates(action))
     not_running = [other for other in effect if other is undo or other.state != "running"]
     if risk := retry_safety.risk_of_undo(action, not_running, tool, now):
         return to_review(*risk)

@@ -9,7 +9,7 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict
 
 from amends.domain import bounds
 from amends.domain.actions.action import Action, Key
-from amends.domain.errors import storable
+from amends.domain.errors import storable_text
 from amends.domain.events.models import (
     ActionRecorded,
     CallAsked,
@@ -73,7 +73,7 @@ def undo_messages_in(event: Event, place: str, received: datetime) -> Iterator[U
         )
         return
     if isinstance(event, UndoRequested):
-        note = event.reason and storable(event.reason)
+        note = event.reason and storable_text(event.reason)
         asked = {"call_id": event.call_id, "ts": event.ts or received, "note": note}
         request_id = event.request_id or place
         yield message("request", request_id, by=event.by, turn=event.amends_turn, **asked)
@@ -192,7 +192,11 @@ def _is_stale(failure: UndoMessage, undo: Decision) -> bool:
     """Whether a failure predates the current undo. A duplicate's report may be applied late."""
     if undo.bounced_at and failure.place <= undo.bounced_at:
         return True
-    asked = undo.request.at if undo.request and undo.request.runs and undo.attempt else None
+    asked = (
+        undo.request.at
+        if undo.request and undo.request.may_call_provider and undo.attempt
+        else None
+    )
     of_duplicate = failure.action_id != undo.action_id
     return of_duplicate and asked is not None and failure.received < asked and not undo.in_doubt
 
@@ -208,7 +212,9 @@ def bounce(
     return undo.next_decision("reported", "failed", now, "did_not_hold", detail, by=by, **reset)
 
 
-def take_back(undo: Decision, report: UndoMessage, meant: Key, now: datetime) -> Decision | None:
+def reopen_mismatched(
+    undo: Decision, report: UndoMessage, meant: Key, now: datetime
+) -> Decision | None:
     """Reopen an action whose undoer turns out to have undone a later action, reported late."""
     if (undo.reason, undo.ref) != ("reported", report.ref) or report.id not in undo.heard:
         return None

@@ -81,12 +81,12 @@ def as_sorted_line(value: object) -> bytes:
         return _encode_slowly(value, True).encode() + b"\n"
 
 
-def meaning(value: object) -> Hashable:
+def comparison_key(value: object) -> Hashable:
     """Return a key for comparing JSON: `1.50` is `1.5`, keys are unordered, `true` is not `1`."""
     if isinstance(value, dict):
-        return frozenset((key, meaning(item)) for key, item in value.items())
+        return frozenset((key, comparison_key(item)) for key, item in value.items())
     if isinstance(value, list):
-        return tuple(map(meaning, value))
+        return tuple(map(comparison_key, value))
     if isinstance(value, float):
         with suppress(InvalidOperation):  # The exponent is too large even for Decimal.
             return Decimal(repr(value))

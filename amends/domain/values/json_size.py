@@ -35,7 +35,7 @@ class JsonSize:
             size = min(2 * size, bounds.PIECE_CHARS)
         return at
 
-    def excess(self, nesting: int = bounds.NESTING) -> str | None:
+    def why_too_large(self, nesting: int = bounds.NESTING) -> str | None:
         if self.deepest > nesting:
             return f"nested more than {nesting} levels deep"
         if self.values > bounds.RECORD_VALUES:
@@ -47,7 +47,7 @@ class JsonSize:
         is_container = self._depth or (not self.length and blanked[0] in "[{")
         end = self._end_of_brackets(blanked) if is_container else self._end_of_scalar(blanked)
         self.closed = end is not None
-        self.values += most_values(blanked := blanked[:end])
+        self.values += max_values(blanked := blanked[:end])
         self.length += len(blanked)
         return len(blanked)
 
@@ -75,18 +75,18 @@ class JsonSize:
         return mark.start() if mark else None
 
 
-def most_values(text: str) -> int:
+def max_values(text: str) -> int:
     """Return an upper bound, since commas and brackets inside strings are counted too."""
     return text.count(",") + text.count("[") + text.count("{")
 
 
-def excess(text: str, nesting: int = bounds.NESTING) -> str | None:
+def why_too_large(text: str, nesting: int = bounds.NESTING) -> str | None:
     """Return why a whole text is too large to parse, or None. A quick count clears most texts."""
     if len(text) <= bounds.RECORD_VALUES and text.count("{") + text.count("[") <= nesting:
         return None
     size = JsonSize()
     size.follow(text.lstrip())
-    return size.excess(nesting)
+    return size.why_too_large(nesting)
 
 
 def containers_in(text: str) -> Iterator[tuple[str, int, JsonSize]]:

@@ -46,7 +46,7 @@ def parse_amount(value: object, shift: int = 0) -> Decimal:
     return amount.scaleb(shift) if shift else amount
 
 
-def countable(amount: Decimal) -> Decimal:
+def round_for_sums(amount: Decimal) -> Decimal:
     """Round up to 18 decimals, so that sums are exact, and drop trailing zeros."""
     rounded = EXACT.quantize(amount, smallest := Decimal("1e-18"))
     if rounded.adjusted() > max(amount.adjusted(), bounds.AMOUNT_DIGITS - 1):

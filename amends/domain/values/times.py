@@ -48,7 +48,7 @@ def parse_time(value: object) -> datetime:
     return moment if moment.tzinfo is UTC else moment.astimezone(UTC)
 
 
-def parse_bound(value: object) -> datetime:
+def parse_clamped_time(value: object) -> datetime:
     """Read a time, but clamp it to the supported range, so that `9999-12-31` means never."""
     return min(max(_parse_unbounded(value), EPOCH), LATEST).astimezone(UTC)
 
@@ -57,7 +57,7 @@ def parse_time_or_ago(text: str, now: datetime) -> datetime:
     """Read one end of a window: a time, or `2h` for two hours ago."""
     if re.fullmatch(r"[1-9]\d{0,7}", text):
         raise ValueError(f"{quoted(text)} is ambiguous: write a whole date, or a unit as in 2h")
-    return parse_bound(now - parse_duration(text) if _DURATION.fullmatch(text) else text)
+    return parse_clamped_time(now - parse_duration(text) if _DURATION.fullmatch(text) else text)
 
 
 def parse_duration(text: object) -> timedelta:
@@ -70,11 +70,11 @@ def parse_duration(text: object) -> timedelta:
     return timedelta(seconds=seconds)
 
 
-def spoken(moment: datetime) -> str:
+def format_time(moment: datetime) -> str:
     return f"{moment:%Y-%m-%d %H:%M:%S} UTC"
 
 
-def spoken_span(span: timedelta) -> str:
+def format_duration(span: timedelta) -> str:
     """Format for `parse_duration`, in the largest unit that gives a whole number."""
     for unit in ("d", "h", "m", "s"):
         if span and not span % (step := timedelta(seconds=_SECONDS[unit])):

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from amends.domain.errors import Unreadable, quoted
 from amends.domain.events import tool_results
-from amends.domain.events.truncation import embedded_json
+from amends.domain.events.truncation import parse_if_json
 
 Message = dict[str, Any]
 
@@ -60,14 +60,14 @@ class ToolResult:
     is_error: bool
 
     def __post_init__(self) -> None:
-        content = tool_results.without_parts(self.content)
-        self.content = embedded_json(content) if isinstance(content, str) else content
+        content = tool_results.join_text_parts(self.content)
+        self.content = parse_if_json(content) if isinstance(content, str) else content
 
     @property
-    def status(self) -> tool_results.Ending:
+    def status(self) -> tool_results.ResultStatus:
         if self.is_error:
-            return tool_results.ending_of_error(self.content)
-        return tool_results.ending_of(tool_results.parsed(self.content))
+            return tool_results.status_of_error(self.content)
+        return tool_results.status_of_result(tool_results.parse_result(self.content))
 
 
 @dataclass(slots=True)
@@ -79,7 +79,7 @@ class ToolCall:
 
     def __post_init__(self) -> None:
         if isinstance(self.args, str):
-            self.args = embedded_json(self.args) if self.args.strip() else {}
+            self.args = parse_if_json(self.args) if self.args.strip() else {}
 
     @property
     def has_random_id(self) -> bool:

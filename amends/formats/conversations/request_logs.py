@@ -86,7 +86,7 @@ class _Report(NamedTuple):
     call_id: Any  # The conversation's id or `call_id`, if the record has one.
 
 
-class Repeats:
+class SeenToolCalls:
     """Takes the transcripts of one import, file after file, and yields each tool call's action."""
 
     def __init__(self, catalog: Catalog) -> None:
@@ -256,7 +256,7 @@ class Repeats:
         if call.result and seen.result_hash in (None, result_hash := _hash(call.result)):
             tool, result = self.catalog.tool(str(call.tool)), call.result
             seen.result_hash = result_hash
-            seen.status = tool_results.ending_beside_ref(result.status, tool, result.content)
+            seen.status = tool_results.status_given_ref(result.status, tool, result.content)
             action |= {"status": seen.status, "result": call.result.content}
         seen.ids, seen.file = seen.ids or self._new_ids(seen, report), self._file
         data = seen.fields | seen.ids | action

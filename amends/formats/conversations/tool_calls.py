@@ -9,7 +9,7 @@ from amends.domain.errors import Unreadable
 from amends.domain.values import exact_json, json_size
 from amends.formats.conversations import dialects, transcripts
 from amends.formats.conversations.dialects import Message, ToolResult, has_messages, is_response
-from amends.formats.conversations.request_logs import Repeats
+from amends.formats.conversations.request_logs import SeenToolCalls
 from amends.formats.items import Item, shared_fields
 
 _Fields = dict[str, Any]
@@ -25,7 +25,7 @@ def is_conversation(data: object) -> bool:
 
 
 def tool_calls(
-    item: Item, wrapper: _Fields, repeats: Repeats, is_whole: bool = False
+    item: Item, wrapper: _Fields, repeats: SeenToolCalls, is_whole: bool = False
 ) -> Iterator[Item]:
     """Yield an action for each new tool call of a conversation, or one problem for all of it."""
     record = item.data if isinstance(item.data, dict) else {"messages": item.data}
@@ -44,7 +44,7 @@ class LooseMessages:
     responses with no `call_id`: each has its own id, and is a conversation by itself.
     """
 
-    def __init__(self, repeats: Repeats) -> None:
+    def __init__(self, repeats: SeenToolCalls) -> None:
         self._repeats = repeats
         self._groups: dict[tuple[str, str], _Group] = {}
         self._latest: tuple[str, str] | None = None
@@ -79,7 +79,7 @@ class LooseMessages:
     def _count(self, item: Item, sign: int) -> None:
         text = exact_json.as_text(item.data)
         self._chars += sign * len(text)
-        self._values += sign * json_size.most_values(text)
+        self._values += sign * json_size.max_values(text)
 
     def _is_too_large(self) -> bool:
         return self._chars > bounds.RECORD_CHARS or self._values > bounds.RECORD_VALUES
@@ -94,7 +94,7 @@ class _Group(NamedTuple):
         is_alone = len(self.items) == 1 and "call_id" not in self.shared
         return is_alone and is_response(self.items[0].data)
 
-    def tool_calls(self, repeats: Repeats) -> Iterator[Item]:
+    def tool_calls(self, repeats: SeenToolCalls) -> Iterator[Item]:
         if self.is_one_response:
             return tool_calls(self.items[0], self.shared, repeats, is_whole=True)
         conversation = self.shared | {"messages": [item.data for item in self.items]}

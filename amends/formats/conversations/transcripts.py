@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from amends.domain.errors import Unreadable
-from amends.domain.events.truncation import embedded_json
+from amends.domain.events.truncation import parse_if_json
 from amends.domain.values import exact_json
 from amends.formats.conversations import dialects
 from amends.formats.conversations.dialects import Message, Step, ToolCall, ToolResult, Utterance
@@ -33,7 +33,7 @@ class Transcript:
 def read_transcript(record: dict[str, Any], wrapper: dict[str, Any]) -> Transcript:
     """Raise Unreadable if the record is malformed, or has a tool call in an unknown format."""
     response = record.get("response")
-    response = embedded_json(response) if isinstance(response, str) else response
+    response = parse_if_json(response) if isinstance(response, str) else response
     response_id = response.get("id") if isinstance(response, dict) else None
     steps = _steps(_prompts(record) + _messages_in(record))
     has_earlier_calls = any(isinstance(step, ToolCall) for step in steps)

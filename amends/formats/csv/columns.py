@@ -5,16 +5,16 @@ from collections import Counter
 from typing import Any, NamedTuple
 
 from amends.domain import bounds
-from amends.domain.catalog.model import UNLISTED, Catalog, Tool
+from amends.domain.catalog.model import UNLISTED_TOOL, Catalog, Tool
 from amends.domain.catalog.templates import Path
 from amends.domain.errors import Unreadable, quoted
 from amends.domain.events.models import ActionRecorded
 from amends.domain.events.parser import ALIASES
-from amends.domain.privacy.paths import folded, has_secret_name
+from amends.domain.privacy.paths import has_secret_name, split_name
 from amends.domain.privacy.redaction import last_names
-from amends.formats.items import ID_NAMES, NotReadable
+from amends.formats.items import ID_NAMES, UnreadableFile
 from amends.formats.text import decoding_problem
-from amends.text.spreadsheets import ABSENT, holds_json, read_cell
+from amends.text.spreadsheets import ABSENT, is_json_column, read_cell
 
 _FIELDS = {*ActionRecorded.model_fields, *ALIASES, "class", "params"}
 _GAP = re.compile(r"[\s-]+")
@@ -40,10 +40,10 @@ class Columns:
         self, names: list[str], delimiter: str, catalog: Catalog, default_tool: str | None
     ) -> None:
         if problem := decoding_problem("".join(names)):
-            raise NotReadable(f"in its header, {problem}")
+            raise UnreadableFile(f"in its header, {problem}")
         for name, times in Counter(names).items():
             if name and times > 1:
-                raise NotReadable(f"its header has the column {quoted(name)} twice")
+                raise UnreadableFile(f"its header has the column {quoted(name)} twice")
         self.names, self.delimiter = names, delimiter
         self._catalog, self._default_tool = catalog, default_tool
         self._id_index = next(index for index, name in enumerate(names) if name in ID_NAMES)
@@ -52,8 +52,8 @@ class Columns:
 
         secrets = [path for tool in catalog.tools.values() for path in tool.redact]
         leaves = last_names(secrets)
-        self._has_redacted_column = any(not leaves.isdisjoint(folded(name)) for name in names)
-        self._may_contain_secret = bool(secrets) and any(map(holds_json, names))
+        self._has_redacted_column = any(not leaves.isdisjoint(split_name(name)) for name in names)
+        self._may_contain_secret = bool(secrets) and any(map(is_json_column, names))
         self._has_secret_column = any(has_secret_name(_path(name)) for name in names)
 
     def must_withhold(self, cells: list[str], follows_broken_row: bool = False) -> bool:
@@ -84,7 +84,9 @@ class Columns:
 
     def to_event(self, cells: list[str]) -> dict[str, Any]:
         if (tool := self.catalog_tool(cells)) not in self._by_tool:
-            self._by_tool[tool] = self._columns_for(self._catalog.tools[tool] if tool else UNLISTED)
+            self._by_tool[tool] = self._columns_for(
+                self._catalog.tools[tool] if tool else UNLISTED_TOOL
+            )
         data: dict[str, Any] = {}
         for column in self._by_tool[tool]:
             cell = _with_decimal_point(column, cells[column.number], self.delimiter)
@@ -114,7 +116,7 @@ def _catalog_spelling(name: str, paths: list[Path]) -> str:
     for depth in range(1, min(len(steps), bounds.NESTING)):
         known = [p[depth] for p in paths if len(p) > depth and list(p[:depth]) == steps[:depth]]
         if steps[depth] not in known:
-            alike = (key for key in known if folded(key) == folded(steps[depth]))
+            alike = (key for key in known if split_name(key) == split_name(steps[depth]))
             steps[depth] = next(alike, steps[depth])
     return ".".join([name.partition(".")[0], *steps[1:]])
 
@@ -124,7 +126,7 @@ def _with_decimal_point(column: _Column, cell: str, delimiter: str) -> str:
     _, name, is_money = column
     if name.startswith("params"):  # These say how much to refund, so they are never reinterpreted.
         return cell
-    if not (is_money or (delimiter == ";" and holds_json(name))):
+    if not (is_money or (delimiter == ";" and is_json_column(name))):
         return cell
     number = cell.strip()
     ambiguous = _THOUSANDS_OR_DECIMALS.fullmatch(number)
@@ -143,7 +145,7 @@ def _put(data: dict[str, Any], name: str, value: Any) -> None:
         if name != "params.amount":  # A blank amount is a mistake, and must not mean a full refund.
             return
         value = None
-    *outer, last = name.split(".") if holds_json(name) else [name]
+    *outer, last = name.split(".") if is_json_column(name) else [name]
     if len(outer) >= bounds.NESTING // 2:
         raise Unreadable(f"{quoted(name)}: has too many dots")
     parent: Any = data

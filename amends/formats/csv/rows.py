@@ -12,8 +12,8 @@ from amends.domain.errors import Unreadable
 from amends.domain.privacy.secret_names import REDACTED
 from amends.domain.values import json_size
 from amends.formats.csv.columns import Columns, field_name
-from amends.formats.items import ID_NAMES, Item, NotReadable
-from amends.formats.text import Source, decoding_problem
+from amends.formats.items import ID_NAMES, Item, UnreadableFile
+from amends.formats.text import TextSource, decoding_problem
 
 _LINES_ABOVE_HEADER = 20
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?$', re.IGNORECASE | re.MULTILINE)
@@ -44,7 +44,7 @@ def find_header(head: str) -> Header | None:
 
 
 def csv_rows(
-    source: Source, header: Header, catalog: Catalog, default_tool: str | None
+    source: TextSource, header: Header, catalog: Catalog, default_tool: str | None
 ) -> Iterator[Item]:
     """Return the rows as items, or raise NotReadable at once if the header is unusable."""
     columns = Columns(header.names, header.delimiter, catalog, default_tool)
@@ -58,7 +58,7 @@ class _Row(NamedTuple):
     problem: str | None = None
 
 
-def _rows(source: Source, header: Header) -> Iterator[_Row]:
+def _rows(source: TextSource, header: Header) -> Iterator[_Row]:
     lines, delimiter = source.lines(), header.delimiter
     blank = re.compile(rf"[\s\ufeff{re.escape(delimiter)}]+")
     for _ in range(header.line):
@@ -77,7 +77,7 @@ def _rows(source: Source, header: Header) -> Iterator[_Row]:
                 return
             record.append(line)
             chars += len(line)
-            values += 1 + json_size.most_values(line)
+            values += 1 + json_size.max_values(line)
             if delimiter != ",":  # Commas are counted already.
                 values += line.count(delimiter)
             if chars > bounds.RECORD_CHARS or values > bounds.RECORD_VALUES:
@@ -121,7 +121,7 @@ def _items(rows: Iterator[_Row], columns: Columns) -> Iterator[Item]:
                 if new_columns := columns.from_later_header(cells):
                     columns = new_columns
                     continue
-            except NotReadable as error:
+            except UnreadableFile as error:
                 yield Item(place, "", problem=f"the rest of the file cannot be read: {error}")
                 return
         problem, width = broken, len(columns.names)

@@ -40,7 +40,7 @@ class Cursor:
         except (ValueError, RecursionError):
             return None
         text = self._text[self._at : end]
-        if type(data) is not dict or json_size.excess(text) or decoding_problem(text):
+        if type(data) is not dict or json_size.why_too_large(text) or decoding_problem(text):
             return None
         self._at = end
         return text, data

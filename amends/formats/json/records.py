@@ -16,7 +16,7 @@ from amends.domain.values.json_size import JsonSize
 from amends.formats.items import Item, shared_fields
 from amends.formats.json.cursor import Cursor
 from amends.formats.json.layouts import is_document
-from amends.formats.text import Source, decoding_problem
+from amends.formats.text import TextSource, decoding_problem
 
 # Says whether an object may be split along one of its lists. Its arguments are the keys that lead
 # to the list, and the object's members that come before the list.
@@ -31,7 +31,7 @@ _LIST_OF_OBJECTS = re.compile(r"\[\s*\{")
 _TOO_LONG = f"the record is longer than {bounds.RECORD_CHARS:,} characters"
 
 
-def json_records(source: Source, can_split: CanSplit | None = None) -> Iterator[Item]:
+def json_records(source: TextSource, can_split: CanSplit | None = None) -> Iterator[Item]:
     """Yield each line, each item of an array, or the single object. Bad text never raises.
 
     A record that cannot be read whole is split if `can_split` allows it: it is yielded once for
@@ -43,7 +43,7 @@ def json_records(source: Source, can_split: CanSplit | None = None) -> Iterator[
     return reader.lines(source)
 
 
-def indexed_records(source: Source) -> Iterator[Item]:
+def indexed_records(source: TextSource) -> Iterator[Item]:
     """Yield records for a reply that lists rejects by index. Raise Misuse if indexes are unsure."""
     if not is_document(source.head):
         yield from json_lines(source)
@@ -88,7 +88,7 @@ def _broken_at(index: int, cause: str) -> Misuse:
     )
 
 
-def json_lines(source: Source) -> Iterator[Item]:
+def json_lines(source: TextSource) -> Iterator[Item]:
     return _Reader(None).lines(source)
 
 
@@ -97,7 +97,7 @@ class _Reader:
     can_split: CanSplit | None
     path: tuple[str, ...] = ()
 
-    def lines(self, source: Source) -> Iterator[Item]:
+    def lines(self, source: TextSource) -> Iterator[Item]:
         number = 0
         for line in source.lines():
             number += 1
@@ -191,7 +191,11 @@ class _Reader:
 def _end_of_broken_line(text: str) -> int | None:
     """If the text starts with a broken one-line item, return where the next item starts."""
     following = _NEXT_ITEM.search(text)
-    if not following or _OPENING_LINE.search(text, 0, following.end()) or json_size.excess(text):
+    if (
+        not following
+        or _OPENING_LINE.search(text, 0, following.end())
+        or json_size.why_too_large(text)
+    ):
         return None
     try:
         json.loads(text, parse_int=str)

@@ -12,7 +12,7 @@ from amends.domain import bounds
 from amends.domain.catalog.model import Catalog
 from amends.domain.values import exact_json
 from amends.formats.otlp.span_fields import Context, Resource
-from amends.formats.otlp.spans import SpanNode, SpanReport, Spans, ToolSpan
+from amends.formats.otlp.spans import SpanBuffer, SpanNode, SpanReport, ToolSpan
 
 _ENTRY_BYTES = 600  # Python's overhead for one entry, beside its text.
 
@@ -55,7 +55,7 @@ class TraceRequest:
     """One OTLP request, read together with the spans that its sender sent earlier."""
 
     def __init__(self, earlier: _SenderSpans, request: dict[str, Any], catalog: Catalog) -> None:
-        self._earlier, self._spans = earlier, Spans(catalog, earlier.nodes)
+        self._earlier, self._spans = earlier, SpanBuffer(catalog, earlier.nodes)
         self._requeued: dict[str, _KeptSpan] = {}
         self._to_keep: dict[str, _KeptSpan] = {}
         self._spans.add(request)
@@ -105,7 +105,7 @@ class RecentSpans:
         """Keep a fully read request's spans. If memory is short, evict from the largest sender."""
         trace.remember()
         for spans in self._senders.values():
-            while len(spans.nodes) > bounds.SPANS_AROUND:
+            while len(spans.nodes) > bounds.SPAN_WINDOW:
                 spans.forget_oldest()
         excess = sum(spans.size for spans in self._senders.values()) - bounds.SPAN_BYTES_REMEMBERED
         while excess > 0:

@@ -6,8 +6,8 @@ from amends.domain import bounds
 from amends.domain.errors import Unreadable
 from amends.domain.events import cloudevents, tool_results
 from amends.domain.events.models import OBJECT_FIELDS
-from amends.domain.events.parser import canonical
-from amends.domain.events.truncation import embedded_json
+from amends.domain.events.parser import canonical_fields
+from amends.domain.events.truncation import parse_if_json
 from amends.domain.values import exact_json
 from amends.formats.otlp.values import any_value, attributes, field, is_error, repeated, scalar
 
@@ -80,12 +80,12 @@ def fill_action(action: dict[str, Any], span: dict[str, Any], attrs: Attributes)
         action["ts"] = start
     if not isinstance(span.get("attributes") or [], list):
         raise Unreadable("attributes: should be a list of keys and values")
-    action["status"] = _status(span, attrs, tool_results.parsed(action.get("result")))
+    action["status"] = _status(span, attrs, tool_results.parse_result(action.get("result")))
 
 
-def _status(span: dict[str, Any], attrs: Attributes, result: Any) -> tool_results.Ending:
+def _status(span: dict[str, Any], attrs: Attributes, result: Any) -> tool_results.ResultStatus:
     """Work out the status from every place where an instrumentation may record an error."""
-    status, kind = tool_results.ending_of(result), scalar(attrs.get("error.type"))
+    status, kind = tool_results.status_of_result(result), scalar(attrs.get("error.type"))
     is_flagged = scalar(attrs.get("gen_ai.tool.status")) == "error"
     is_failure = is_error(span.get("status")) or is_flagged or kind not in (None, "")
     exceptions = [
@@ -97,13 +97,13 @@ def _status(span: dict[str, Any], attrs: Attributes, result: Any) -> tool_result
     codes = [scalar(attrs.get(key)) for key in ("http.response.status_code", "http.status_code")]
     error_signs = [kind, field(span.get("status"), "message"), *exceptions, *codes]
     if is_failure and not isinstance(result, dict):
-        return tool_results.ending_of_error([*error_signs, result])
+        return tool_results.status_of_error([*error_signs, result])
     if is_failure:  # The span may have failed after its tool returned, say, a charge's id.
-        has_no_effect = tool_results.ending_of({"error": True} | result) == "failed"
+        has_no_effect = tool_results.status_of_result({"error": True} | result) == "failed"
         status = "failed" if has_no_effect else "started"
     if status == "committed":  # An exception that did not end the span in an error was caught.
         return "started" if exceptions and result is None else "committed"
-    return tool_results.ending_of_error(error_signs) if status == "failed" else "started"
+    return tool_results.status_of_error(error_signs) if status == "failed" else "started"
 
 
 def amends_fields(attrs: Attributes) -> dict[str, Any]:
@@ -112,9 +112,9 @@ def amends_fields(attrs: Attributes) -> dict[str, Any]:
         name: _json_attribute(attrs, key) if name in OBJECT_FIELDS else any_value(attrs[key], key)
         for key in attrs
         if key.startswith(_PREFIX)
-        and (name := key.removeprefix(_PREFIX)) not in ("type", cloudevents.MARK)
+        and (name := key.removeprefix(_PREFIX)) not in ("type", cloudevents.SPEC_VERSION)
     }
-    return canonical(fields)
+    return canonical_fields(fields)
 
 
 def context_of(attrs: Attributes) -> Context:
@@ -138,4 +138,4 @@ def inherited_fields(context: Context, trace: str | None) -> dict[str, str]:
 
 def _json_attribute(attrs: Attributes, key: str) -> Any:
     value = any_value(attrs[key], key)
-    return embedded_json(value) if isinstance(value, str) else value
+    return parse_if_json(value) if isinstance(value, str) else value

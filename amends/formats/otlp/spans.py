@@ -76,7 +76,7 @@ def can_split(path: tuple[str, ...], before: dict[str, Any]) -> bool:
     return leads_to_spans and (path[-1] not in _SCOPES or "resource" in before)
 
 
-class Spans:
+class SpanBuffer:
     """Buffers tool spans until their ancestors arrive. A parent is exported after its children."""
 
     def __init__(
@@ -119,12 +119,12 @@ class Spans:
         """Release the oldest spans, so that a file of any size takes bounded memory."""
         while self._waiting and (
             self._size > bounds.BATCH_BYTES
-            or self._count - self._waiting[0].number > bounds.SPANS_AROUND
+            or self._count - self._waiting[0].number > bounds.SPAN_WINDOW
         ):
             if report := self._release():
                 yield report.item()
         for recent in (self.seen, self._wrappers):
-            while len(recent) > 2 * bounds.SPANS_AROUND:
+            while len(recent) > 2 * bounds.SPAN_WINDOW:
                 recent.popitem(last=False)
 
     def finish(self) -> Iterator[Item]:
@@ -199,10 +199,10 @@ def _fill_span(tool: ToolSpan, span: dict[str, Any], attrs: Attributes, catalog:
         raise Unreadable("gen_ai.tool.name: is required")
     span_fields.fill_action(tool.standard, span, attrs)
     fields = tool.standard | tool.resource.fields | tool.overrides
-    tool.standard["status"] = tool_results.ending_beside_ref(
+    tool.standard["status"] = tool_results.status_given_ref(
         tool.standard["status"],
         catalog.tool(str(fields["tool"])),
-        tool_results.parsed(fields.get("result")),
+        tool_results.parse_result(fields.get("result")),
         fields.get("external_ref"),
     )
     if tool.resource.problem:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
 from amends.domain import bounds
-from amends.domain.gate.write_checks import Notice
+from amends.domain.gate.write_checks import GateSummary
 from amends.sdk.delivery.destinations import Connection
 from amends.sdk.delivery.spool import Spool
 
@@ -21,7 +21,9 @@ log = logging.getLogger(__name__)
 class Backlog:
     """It has its own thread and connection, so that a destination that hangs delays no tool."""
 
-    def __init__(self, spool: Spool, connection: Connection, summary: Callable[[], Notice]) -> None:
+    def __init__(
+        self, spool: Spool, connection: Connection, summary: Callable[[], GateSummary]
+    ) -> None:
         self._spool, self._connection, self._latest_summary = spool, connection, summary
         self._rejected = Spool(spool.folder / "rejected", address=())
         self._lock, self._last_try = threading.RLock(), threading.Event()

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from amends.domain import bounds
-from amends.domain.errors import NotTaken, Refused, Unavailable
-from amends.domain.gate.holds import Finished, Grant, encode_hold
+from amends.domain.errors import NotStored, Refused, Unavailable
+from amends.domain.gate.holds import Grant, HoldFinished, encode_hold
 from amends.domain.values import exact_json
 from amends.sdk.delivery.backlog import Backlog
 from amends.sdk.delivery.destinations import Connection
@@ -35,7 +35,10 @@ class Batch:
         )
 
     def add(
-        self, events: list[bytes], receipt: SendReceipt | None = None, end: Finished | None = None
+        self,
+        events: list[bytes],
+        receipt: SendReceipt | None = None,
+        end: HoldFinished | None = None,
     ) -> None:
         if receipt:
             self._receipts.append((None, receipt))
@@ -75,7 +78,7 @@ class Batch:
             return {}
         failure = backlog.failure
         if failure and not isinstance(failure, Refused) and all(self._starts.values()):
-            return self._spool(backlog, NotTaken(str(failure)))
+            return self._spool(backlog, NotStored(str(failure)))
         try:
             with connection.use() as destination:
                 rejects = destination.send(self._events)
@@ -84,7 +87,7 @@ class Batch:
         with suppress(OSError):  # The ledger's own list of rejects has them too.
             already_run = {n: why for n, why in rejects.items() if n not in self._starts}
             backlog.keep_rejected(self._events, already_run)
-        return {index: NotTaken(f"It was rejected: {why}.") for index, why in rejects.items()}
+        return {index: NotStored(f"It was rejected: {why}.") for index, why in rejects.items()}
 
     def _spool(self, backlog: Backlog, failure: Exception) -> Mapping[int, Exception]:
         """Return the errors of the writes that must not run, by index."""
@@ -93,7 +96,7 @@ class Batch:
         if kept := [event for n, event in enumerate(self._events) if n not in blocked]:
             starts = [self._events[n] for n in self._starts]
             if problem := backlog.add(kept, failure, starts):
-                kind = NotTaken if isinstance(failure, NotTaken) else Unavailable
+                kind = NotStored if isinstance(failure, NotStored) else Unavailable
                 return dict.fromkeys(self._starts, kind(f"{failure} And {problem}."))
         return dict.fromkeys(blocked, failure)
 
@@ -107,7 +110,7 @@ class Batch:
             return [error] * len(self._holds)
 
 
-def _recorded_result(report: bytes, end: Finished) -> bytes:
+def _recorded_result(report: bytes, end: HoldFinished) -> bytes:
     """Take the result from the prepared report, where it is already redacted and shortened."""
     if end.status != "committed":
         return b""

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from typing import cast
 
 from amends.domain.actions.action import Key
-from amends.domain.actions.fold import FoldedAction, fold, merge
+from amends.domain.actions.fold import fold, merge, to_action
 from amends.domain.actions.related import RelatedActions
 from amends.domain.actions.reports import Report
 from amends.domain.errors import TooNew, Unreadable
@@ -87,10 +87,12 @@ async def search_log(
         apply_decision(undos, record.value or b"", reports)
 
     folded = (fold(merge([], group)) for group in reports.values())
-    related = RelatedActions(map(FoldedAction, filter(None, folded)), catalog=policy.catalog)
-    keys = call_writes.choose(question, related.actions.values(), undo_messages, policy.catalog)
+    related = RelatedActions(map(to_action, filter(None, folded)), catalog=policy.catalog)
+    keys = call_writes.choose_writes(
+        question, related.actions.values(), undo_messages, policy.catalog
+    )
     now = datetime.now(UTC)
-    return call_writes.standings(question, keys, undo_messages, related, undos, policy, now)
+    return call_writes.statuses_of(question, keys, undo_messages, related, undos, policy, now)
 
 
 def apply_decision(undos: Undos, raw: bytes, wanted: Container[Key]) -> None:

@@ -10,7 +10,7 @@ from weakref import WeakSet
 from amends.domain.actions.action import Key
 from amends.domain.events.models import CallAsked
 from amends.domain.gate.holds import Grant
-from amends.domain.gate.write_checks import Notice
+from amends.domain.gate.write_checks import GateSummary
 from amends.domain.undo.decisions import Undos
 from amends.domain.undo.promises import Standing
 
@@ -23,10 +23,10 @@ class Destination(Protocol):
     def send(self, events: Sequence[bytes]) -> dict[int, str]:
         """Store events durably. Return the reason for each known reject, by its index."""
 
-    def identify(self) -> Notice:
+    def identify(self) -> GateSummary:
         """Return a summary with at least the ledger's id and the token's tenant."""
 
-    def fetch_summary(self) -> Notice:
+    def fetch_summary(self) -> GateSummary:
         """Return the current freezes and limits."""
 
     def request_holds(self, actions: Sequence[bytes]) -> list[Grant | Exception]:

@@ -14,13 +14,13 @@ from amends.app.wiring import may_replace_catalog, open_gate, open_log
 from amends.domain import bounds
 from amends.domain.actions.action import Key
 from amends.domain.catalog.model import Catalog
-from amends.domain.catalog.shared_catalog import in_force, is_own
-from amends.domain.errors import AmendsError, NotTaken, Unavailable, Unreadable
+from amends.domain.catalog.shared_catalog import catalog_in_force, is_from_file
+from amends.domain.errors import AmendsError, NotStored, Unavailable, Unreadable
 from amends.domain.events.models import ActionRecorded, CallAsked
 from amends.domain.events.parser import read_event
 from amends.domain.gate.controls import Controls
 from amends.domain.gate.holds import Grant
-from amends.domain.gate.write_checks import Ask, Notice, ledger_id
+from amends.domain.gate.write_checks import GateRequest, GateSummary, ledger_id
 from amends.domain.offsets import DECISIONS, Span, Topic
 from amends.domain.undo.decisions import Undos
 from amends.domain.undo.promises import Standing
@@ -76,21 +76,21 @@ class LogDestination:
         self._run(log.append(Topic.ACTIONS, events))
         return {}
 
-    def identify(self) -> Notice:
+    def identify(self) -> GateSummary:
         log = next(iter(self._logs.values()), None) or self._log(Topic.ACTIONS)
-        return Notice(ledger_id=ledger_id(log.id, self._settings.prefix))
+        return GateSummary(ledger_id=ledger_id(log.id, self._settings.prefix))
 
-    def fetch_summary(self) -> Notice:
+    def fetch_summary(self) -> GateSummary:
         controls = self._controls()
-        summary = Notice.of(controls.rules, in_force(self._catalog, controls.catalog))
+        summary = GateSummary.of(controls.rules, catalog_in_force(self._catalog, controls.catalog))
         return summary.replace(ledger_id=self.identify().ledger_id)
 
     def request_holds(self, actions: Sequence[bytes]) -> list[Grant | Exception]:
         catalog = self._catalog_in_force()
         parsed = [_read_request(action, catalog) for action in actions]
-        requests = [item for item in parsed if isinstance(item, Ask)]
+        requests = [item for item in parsed if isinstance(item, GateRequest)]
         grants = iter(self._run(self._open_gate().ask(requests)))
-        return [next(grants) if isinstance(item, Ask) else item for item in parsed]
+        return [next(grants) if isinstance(item, GateRequest) else item for item in parsed]
 
     def report_outcomes(self, outcomes: Sequence[bytes]) -> None:
         self._run(self._open_gate().append(outcomes))
@@ -117,7 +117,7 @@ class LogDestination:
         if not self._controls_log:
             self._controls_log = ControlsLog(self._log(Topic.CONTROLS), lenient=True)
             self._record_catalog(self._controls_log)
-        return self._run_before_sending(self._controls_log.now(max_age_seconds))
+        return self._run_before_sending(self._controls_log.current(max_age_seconds))
 
     def _record_catalog(self, controls_log: ControlsLog) -> None:
         """On an embedded log, an agent may be the only process that has the catalog's file."""
@@ -128,9 +128,11 @@ class LogDestination:
                 _recorded_catalogs.add((settings.log_path, catalog.digest))
 
     def _catalog_in_force(self) -> Catalog:
-        if is_own(self._catalog):
+        if is_from_file(self._catalog):
             return self._catalog
-        return in_force(self._catalog, self._controls(bounds.OBEY_SECONDS).catalog)
+        return catalog_in_force(
+            self._catalog, self._controls(bounds.CONTROLS_VALID_SECONDS).catalog
+        )
 
     def _log(self, topic: Topic) -> Log:
         async def connect() -> Log:
@@ -167,10 +169,10 @@ class LogDestination:
         """Raise any failure as NotTaken, because no event can have been stored yet."""
         try:
             return self._run(job)
-        except NotTaken:
+        except NotStored:
             raise
         except AmendsError as error:
-            raise NotTaken(str(error)) from None
+            raise NotStored(str(error)) from None
 
     def _run(
         self, job: Coroutine[Any, Any, T], fault: str = "The log did not answer", check: str = ""
@@ -186,11 +188,11 @@ class LogDestination:
             raise Unavailable(f"{fault} in {bounds.SDK_SECONDS} s. Check {check}.") from None
 
 
-def _read_request(action: bytes, catalog: Catalog) -> Ask | NotTaken:
+def _read_request(action: bytes, catalog: Catalog) -> GateRequest | NotStored:
     try:
-        return Ask.of(cast(ActionRecorded, read_event(action, catalog)))
+        return GateRequest.of(cast(ActionRecorded, read_event(action, catalog)))
     except Unreadable as error:
-        return NotTaken(f"It was rejected: {error}.")
+        return NotStored(f"It was rejected: {error}.")
 
 
 def _outside_any_loop(job: Callable[[], T]) -> T:

@@ -14,8 +14,8 @@ from typing import NamedTuple
 from weakref import WeakSet
 
 from amends.domain import bounds
-from amends.domain.errors import Misuse, NotTaken, Unreadable
-from amends.domain.gate.holds import Finished
+from amends.domain.errors import Misuse, NotStored, Unreadable
+from amends.domain.gate.holds import HoldFinished
 from amends.sdk.delivery.backlog import Backlog
 from amends.sdk.delivery.batches import Batch, HoldReceipt, SendReceipt
 from amends.sdk.delivery.destinations import Connection, Destination
@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 class _Events(NamedTuple):
     events: tuple[bytes, ...]
     receipt: SendReceipt
-    end: Finished | None  # Set if the last event must also update a reservation.
+    end: HoldFinished | None  # Set if the last event must also update a reservation.
 
 
 class _Start(NamedTuple):
@@ -80,7 +80,7 @@ class Outbox:
         elif self._is_closed or not self._has_thread:
             self._start_thread()
 
-    def send(self, *events: bytes, end: Finished | None = None) -> SendReceipt:
+    def send(self, *events: bytes, end: HoldFinished | None = None) -> SendReceipt:
         """Send events without delay, after everything that is buffered."""
         self._queue_and_wake(_Events(events, receipt := SendReceipt(), end))
         return receipt
@@ -173,7 +173,7 @@ class Outbox:
             report = prepare_or_raise(entry.report, self._controls.catalog)
         except Exception as error:
             why = error if isinstance(error, Unreadable) else type(error).__name__
-            kind = NotTaken if isinstance(entry, _Start) else Misuse
+            kind = NotStored if isinstance(entry, _Start) else Misuse
             entry.receipt.resolve(kind(f"It cannot be read as an event: {why}."))
             return
         if isinstance(entry, _Start):

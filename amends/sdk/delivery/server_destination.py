@@ -9,10 +9,10 @@ import urllib3
 
 from amends.domain import bounds
 from amends.domain.actions.action import Key
-from amends.domain.errors import NotTaken, Refused, Unavailable, quoted
+from amends.domain.errors import NotStored, Refused, Unavailable, quoted
 from amends.domain.events.models import CallAsked
 from amends.domain.gate.holds import Grant
-from amends.domain.gate.write_checks import Notice
+from amends.domain.gate.write_checks import GateSummary
 from amends.domain.undo.promises import Standing
 from amends.domain.values import exact_json
 from amends.sdk.delivery.destinations import Describe
@@ -24,7 +24,7 @@ _NEVER_CONNECTED = (urllib3.exceptions.NewConnectionError, urllib3.exceptions.Co
 log = logging.getLogger(__name__)
 
 
-class _TooLarge(NotTaken):
+class _TooLarge(NotStored):
     """The answer was 413. A proxy may accept smaller bodies than the server does."""
 
 
@@ -50,22 +50,22 @@ class ServerDestination:
             log.warning("amends: the server rejected an event: %r", reject["reason"])
         return {reject["index"]: reject["reason"] for reject in rejected}
 
-    def identify(self) -> Notice:
+    def identify(self) -> GateSummary:
         return self.fetch_summary()
 
-    def fetch_summary(self) -> Notice:
-        return Notice.model_validate(self._call("GET", "/v1/gate", "freezes"))
+    def fetch_summary(self) -> GateSummary:
+        return GateSummary.model_validate(self._call("GET", "/v1/gate", "freezes"))
 
     def request_holds(self, actions: Sequence[bytes]) -> list[Grant | Exception]:
         answers: list[Grant | Exception] = []
         for action in actions:
             try:
                 answers.append(self._hold(action))
-            except NotTaken as error:
+            except NotStored as error:
                 answers.append(error)
             except Unavailable as error:  # Each remaining request would wait just as long.
                 left = len(actions) - len(answers) - 1
-                return [*answers, error, *[NotTaken(str(error))] * left]
+                return [*answers, error, *[NotStored(str(error))] * left]
         return answers
 
     def report_outcomes(self, outcomes: Sequence[bytes]) -> None:
@@ -104,7 +104,7 @@ class ServerDestination:
             reply = self._request(method, self._url + path, body)
         except urllib3.exceptions.HTTPError as error:
             cause = error.__cause__ or error
-            kind = NotTaken if isinstance(error, _NEVER_CONNECTED) else Unavailable
+            kind = NotStored if isinstance(error, _NEVER_CONNECTED) else Unavailable
             raise kind(f"{self._url} does not answer ({cause}). Check AMENDS_URL.") from None
         try:
             answer = dict(exact_json.loads(reply.data.decode()))
@@ -117,7 +117,9 @@ class ServerDestination:
         if reply.status in (401, 403):
             raise Refused(f"{self._url} answered {reply.status}, {why}. Check AMENDS_TOKEN.")
         hint = "" if reply.status in (400, 429, 503) else " Check AMENDS_URL."
-        kind = _TooLarge if reply.status == 413 else NotTaken if reply.status < 500 else Unavailable
+        kind = (
+            _TooLarge if reply.status == 413 else NotStored if reply.status < 500 else Unavailable
+        )
         raise kind(f"{self._url} answered {reply.status}, {why}.{hint}")
 
     def _request(self, method: str, url: str, body: bytes | None) -> urllib3.BaseHTTPResponse:

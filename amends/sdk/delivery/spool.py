@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from amends.domain import bounds
-from amends.domain.gate.write_checks import Notice
+from amends.domain.gate.write_checks import GateSummary
 from amends.sdk.delivery import disk
 
 _BLOCK_BYTES = 4096  # The disk space that even the smallest file uses.
@@ -62,7 +62,7 @@ class Spool:
             return self._skipped.issuperset(self.folder.glob("*.jsonl"))
         return True
 
-    def batches(self, summary: Notice) -> Iterator[SpooledBatch]:
+    def batches(self, summary: GateSummary) -> Iterator[SpooledBatch]:
         """Yield the spooled events for the ledger that gave this gate summary, oldest first."""
         batch, size = SpooledBatch([], []), 0
         for file in self._files_for(summary):
@@ -83,7 +83,7 @@ class Spool:
         if batch.files:
             yield batch
 
-    def _files_for(self, summary: Notice) -> list[Path]:
+    def _files_for(self, summary: GateSummary) -> list[Path]:
         # A tenant's token must match, or it would move another token's events into that tenant.
         address = self._address if summary.default_tenant == "default" else self._address[-1:]
         accepted = set(map(name_hash, filter(None, [summary.destination_id, *address])))

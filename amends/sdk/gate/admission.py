@@ -6,10 +6,10 @@ from functools import partial
 from typing import Any
 
 from amends.domain import bounds
-from amends.domain.errors import Blocked, Misuse, NotTaken, Replayed, Unavailable
+from amends.domain.errors import Blocked, Misuse, NotStored, Replayed, Unavailable
 from amends.domain.events.truncation import is_stub
 from amends.domain.gate.holds import Grant
-from amends.domain.privacy.redaction import holds_redacted
+from amends.domain.privacy.redaction import contains_redacted
 from amends.sdk.delivery.receipts import Receipt, Steps
 from amends.sdk.gate.controls_cache import GateCheck
 from amends.sdk.recording.drafts import Draft
@@ -30,7 +30,7 @@ def admit(draft: Draft) -> Steps:
     else:
         receipt = recorder.outbox.send_start(draft.report(), recorder.on_unavailable != "block")
         if failure := (yield from _wait(receipt, draft)):
-            if isinstance(failure, NotTaken):
+            if isinstance(failure, NotStored):
                 draft.report(status="failed")  # Only for the call's history: nothing was stored.
             else:  # The `started` report may still arrive.
                 draft.send_never_ran("Blocked")
@@ -87,7 +87,7 @@ def _request_hold(draft: Draft) -> Generator[Receipt[Any], Any, Grant]:
         draft.release_id()
         raise answer
     _release(draft, "Blocked", answer)
-    if draft.is_proposal and not isinstance(answer, NotTaken):
+    if draft.is_proposal and not isinstance(answer, NotStored):
         raise Unavailable(
             f"The proposal {draft.action_id} may have arrived. It is reported as failed, "
             f"which stops it if that report arrives in time. {answer}"
@@ -98,7 +98,7 @@ def _request_hold(draft: Draft) -> Generator[Receipt[Any], Any, Grant]:
 def _release(draft: Draft, error: str, answer: Grant | Exception) -> None:
     """Report that the write will not run, if the gate has or may have made a reservation for it."""
     if not isinstance(answer, Grant):
-        if not isinstance(answer, NotTaken | Misuse):
+        if not isinstance(answer, NotStored | Misuse):
             draft.send_never_ran(error)
     elif answer.outcome == "granted" and not (draft.is_proposal and answer.is_repeat):
         draft.adopt(answer)
@@ -136,7 +136,7 @@ def _replayed(draft: Draft, result: str) -> Blocked:
     text = f"{draft.tool} was not run again, since it is committed as {draft.action_id}"
     if is_stub(value := json.loads(result)):
         return Blocked("replayed", f"{text}. Its result was too large to keep.")
-    if holds_redacted(value):
+    if contains_redacted(value):
         return Blocked("replayed", f"{text}. Its result was redacted: see the catalog's `keep`.")
     replayed = Replayed("replayed", f"{text}.", draft.action_id)
     replayed.result = value

@@ -13,10 +13,10 @@ from weakref import WeakSet
 
 from amends.domain import bounds
 from amends.domain.catalog.model import Catalog
-from amends.domain.catalog.shared_catalog import in_force
+from amends.domain.catalog.shared_catalog import catalog_in_force
 from amends.domain.errors import Misuse, Refused
-from amends.domain.gate.controls import Rules
-from amends.domain.gate.write_checks import Notice, frozen_by
+from amends.domain.gate.controls import GateRules
+from amends.domain.gate.write_checks import GateSummary, describe_freeze
 from amends.domain.undo.decisions import Origin
 from amends.sdk.delivery.destinations import Connection, Destination
 from amends.sdk.delivery.receipts import Receipt, sleep_until_woken
@@ -41,12 +41,12 @@ class ControlsCache:
         self, connect: Callable[[], Destination], catalog: Catalog, file: SummaryFile
     ) -> None:
         self._connect, self._file = connect, file
-        self._local_summary = Notice.of(Rules(), catalog)
+        self._local_summary = GateSummary.of(GateRules(), catalog)
         self.catalog = self._local_catalog = catalog  # The ledger's catalog replaces an empty one.
         self.has_tried = self.is_refused = False
         self._fetched_at = float("-inf")  # In epoch seconds, since it may be another process's.
         # One tuple, so that no thread pairs a new summary with the checks made from an old one.
-        self._state: tuple[Notice, dict[tuple[Origin, bool], GateCheck]] = (Notice(), {})
+        self._state: tuple[GateSummary, dict[tuple[Origin, bool], GateCheck]] = (GateSummary(), {})
         self._reset_polling()
         _caches.add(self)
 
@@ -81,7 +81,7 @@ class ControlsCache:
         return self.is_in_outage and not -1 < time.time() - self._fetched_at < bounds.OUTAGE_SECONDS
 
     @property
-    def summary(self) -> Notice:
+    def summary(self) -> GateSummary:
         return self._state[0]
 
     def check(self, origin: Origin, is_unclassified: bool) -> GateCheck:
@@ -99,15 +99,15 @@ class ControlsCache:
         self._wake.put(None)
         self._connection.close()
 
-    def _check(self, summary: Notice, origin: Origin, is_unclassified: bool) -> GateCheck:
+    def _check(self, summary: GateSummary, origin: Origin, is_unclassified: bool) -> GateCheck:
         local = self._local_summary
         if is_unclassified and origin.tool in summary.reads and origin.tool not in local.tools:
             return GateCheck(None, False, is_read=True)
         if origin.tenant_id == "default":
             origin = origin._replace(tenant_id=summary.default_tenant or "default")
-        freeze = Rules(freezes=summary.freezes).freeze_on(origin)
+        freeze = GateRules(freezes=summary.freezes).freeze_on(origin)
         needs_hold = summary.must_ask(origin) or local.must_ask(origin)
-        return GateCheck(frozen_by(freeze) if freeze else None, needs_hold)
+        return GateCheck(describe_freeze(freeze) if freeze else None, needs_hold)
 
     def _start_thread(self) -> None:
         with self._thread_lock:
@@ -148,7 +148,7 @@ class ControlsCache:
             self.failure = error
         else:
             self._file.save(SavedSummary(summary))
-            self.failure, self._fresh_until = None, started + bounds.OBEY_SECONDS
+            self.failure, self._fresh_until = None, started + bounds.CONTROLS_VALID_SECONDS
         self.has_tried = True
         # Writes that began to wait during the poll can use its result too, unless it is stale.
         if self.failure or time.monotonic() < self._fresh_until:
@@ -158,7 +158,7 @@ class ControlsCache:
 
     def _update(self, latest: SavedSummary, fetched_at: float) -> None:
         if latest.summary != self.summary:
-            self.catalog = in_force(self._local_catalog, latest.summary.catalog)
+            self.catalog = catalog_in_force(self._local_catalog, latest.summary.catalog)
             self._state = latest.summary, {}
         self._fetched_at, self.is_refused = fetched_at, latest.is_refused
 

@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 from pydantic import TypeAdapter
 
-from amends.domain.gate.write_checks import Notice
+from amends.domain.gate.write_checks import GateSummary
 from amends.sdk.delivery import disk
 
 log = logging.getLogger(__name__)
 
 
 class SavedSummary(NamedTuple):
-    summary: Notice
+    summary: GateSummary
     is_refused: bool = False  # The token or login was refused after the gate summary was fetched.
 
 

@@ -15,7 +15,7 @@ from amends.domain import bounds
 from amends.domain.actions.action import Key
 from amends.domain.errors import Misuse, Unavailable
 from amends.domain.events.models import CallAsked, encode
-from amends.domain.undo.promises import Standing, Summary, summary
+from amends.domain.undo.promises import Standing, Summary, summarise_writes
 from amends.sdk.delivery.batches import SendReceipt
 from amends.sdk.recording.call_history import CallHistory, new_id
 from amends.sdk.recording.fields import Fields
@@ -144,7 +144,7 @@ class Call:
 
         It flushes, blocks while it asks the ledger, and raises AmendsError if there is no answer.
         """
-        return summary(look_up(self._recorder, self._question()))
+        return summarise_writes(look_up(self._recorder, self._question()))
 
     async def asummary(self) -> Summary:
         """Do the same as `summary`, without blocking the event loop."""

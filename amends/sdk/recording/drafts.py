@@ -5,8 +5,14 @@ from datetime import UTC, datetime
 
 from amends.app.gate.seal_keys import seal_key
 from amends.domain.events.models import Status
-from amends.domain.gate.holds import Finished, Grant
-from amends.domain.gate.write_checks import APPROVAL, SEAL, UNSEEN, needs_approval, sealed
+from amends.domain.gate.holds import Grant, HoldFinished
+from amends.domain.gate.write_checks import (
+    APPROVAL_FIELD,
+    SEAL_FIELD,
+    UNSEEN_FIELD,
+    needs_approval,
+    seal_of,
+)
 from amends.domain.privacy.redaction import redacted_args
 from amends.sdk.delivery.batches import SendReceipt
 from amends.sdk.recording.call_history import CallHistory, new_id
@@ -89,11 +95,11 @@ class Draft:
         """Return a report with what only the agent knows, from its catalog and unredacted args."""
         catalog, extra = self.recorder.catalog, {}
         if why := needs_approval(catalog, self.tool):
-            extra[APPROVAL] = why
+            extra[APPROVAL_FIELD] = why
         if redacted_args(self._args, catalog.tool(self.tool)) != self._args:
-            extra[SEAL] = sealed(self._args, seal_key(self.recorder.settings))
+            extra[SEAL_FIELD] = seal_of(self._args, seal_key(self.recorder.settings))
         if self._unserialisable:
-            extra[UNSEEN] = self._unserialisable
+            extra[UNSEEN_FIELD] = self._unserialisable
         return self._encode(extra)
 
     def report(self, is_new: bool = True, **changes: object) -> bytes:
@@ -123,8 +129,8 @@ class Draft:
             return None
         return self.recorder.outbox.send(self.report(), end=self._reservation_update("started"))
 
-    def _reservation_update(self, status: Status) -> Finished:
-        return Finished(
+    def _reservation_update(self, status: Status) -> HoldFinished:
+        return HoldFinished(
             tenant_id=str(self.fields["tenant_id"]),
             action_id=self.action_id,
             attempt=self.fields.get("amends_attempt"),

@@ -5,8 +5,8 @@ from typing import Literal
 
 from amends.app.settings import Settings
 from amends.domain.catalog.model import Catalog
-from amends.domain.catalog.shared_catalog import is_own
-from amends.domain.gate.write_checks import is_grave, is_write, needs_approval
+from amends.domain.catalog.shared_catalog import is_from_file
+from amends.domain.gate.write_checks import is_high_risk, is_write, needs_approval
 from amends.domain.privacy.redaction import redacted_args
 from amends.domain.undo.decisions import Origin
 from amends.sdk.delivery.outbox import Outbox
@@ -35,13 +35,13 @@ class Recorder:
         return is_write(self.local_catalog, tool, class_)
 
     def is_high_risk(self, fields: Fields) -> bool:
-        return is_grave(self.catalog, fields["tool"], _stated_class(fields))
+        return is_high_risk(self.catalog, fields["tool"], _stated_class(fields))
 
     def args_for_id(self, tool: str, args: bytes) -> bytes:
         """Redact the args unless the hash is keyed, or a short secret could be guessed from it."""
         if self.settings.id_secret:
             return args
-        knows_redactions = is_own(self.local_catalog) or self.controls_cache.has_tried
+        knows_redactions = is_from_file(self.local_catalog) or self.controls_cache.has_tried
         if not knows_redactions and (refresh := self.controls_cache.refresh_if_stale()):
             refresh.wait()
         return redacted_args(args, self.catalog.tool(tool))

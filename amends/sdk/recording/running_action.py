@@ -3,7 +3,7 @@
 from contextvars import ContextVar
 from typing import Any, Self
 
-from amends.domain.errors import Misuse, scrubbed, storable
+from amends.domain.errors import Misuse, scrub_secrets, storable_text
 from amends.domain.events.models import Status
 from amends.domain.undo.compensation import Failed
 from amends.sdk.delivery.batches import SendReceipt
@@ -179,4 +179,4 @@ class RunningAction:
         parts, tool = [type(error).__name__], self._recorder.catalog.tool(self._draft.tool)
         if isinstance(error, Failed) and not tool.redact:
             parts += [arg for arg in error.args if isinstance(arg, str)]
-        return storable(scrubbed(": ".join(parts), self._recorder.settings.secrets))
+        return storable_text(scrub_secrets(": ".join(parts), self._recorder.settings.secrets))

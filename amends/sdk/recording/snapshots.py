@@ -15,7 +15,12 @@ import orjson
 
 from amends.domain import bounds
 from amends.domain.catalog.model import Tool
-from amends.domain.events.tool_results import Ending, ending_beside_ref, ending_of, parsed
+from amends.domain.events.tool_results import (
+    ResultStatus,
+    parse_result,
+    status_given_ref,
+    status_of_result,
+)
 from amends.domain.values import exact_json
 
 _OPTIONS = orjson.OPT_UTC_Z | orjson.OPT_SORT_KEYS
@@ -37,11 +42,11 @@ def first_unserialisable(value: object) -> str | None:
     return converter.placeholders[0].strip("<>") if converter.placeholders else None
 
 
-def status_implied_by(result: bytes, tool: Tool, ref: object) -> Ending:
+def status_implied_by(result: bytes, tool: Tool, ref: object) -> ResultStatus:
     """Return the status that the snapshot of a tool's result implies."""
     try:
-        value = parsed(exact_json.loads(result.decode()))
-        return ending_beside_ref(ending_of(value), tool, value, ref)
+        value = parse_result(exact_json.loads(result.decode()))
+        return status_given_ref(status_of_result(value), tool, value, ref)
     except (ValueError, RecursionError):  # The result is nested too deeply to read.
         return "committed"
 

@@ -8,7 +8,7 @@ from fastapi import Request, Response
 from starlette.routing import BaseRoute, Mount
 from starlette.staticfiles import StaticFiles
 
-from amends.app.admin.tokens import Keys
+from amends.app.admin.tokens import Authenticator
 from amends.app.wiring import Ledger
 from amends.server.answers import json_error
 from amends.server.console import actions, bulk_forms, health, incidents, queue, radius, sign_in
@@ -18,7 +18,7 @@ from amends.server.sessions import Sessions
 _COMMAND_LINE_ADVICE = re.compile(r" (See )?`amends [^`]*`[^.`]*\.$")
 
 
-def routes(ledger: Ledger, keys: Keys, sessions: Sessions) -> list[BaseRoute]:
+def routes(ledger: Ledger, keys: Authenticator, sessions: Sessions) -> list[BaseRoute]:
     modules = (radius, actions, bulk_forms, incidents, queue, health)
     return [
         *(page.route(ledger) for module in modules for page in module.pages),

@@ -9,7 +9,7 @@ from fastapi import Response
 from amends.app.queries import charts, many_actions, one_action
 from amends.domain import bounds
 from amends.domain.errors import TooLarge
-from amends.domain.values.exact_json import meaning
+from amends.domain.values.exact_json import comparison_key
 from amends.server.console import chart_layout
 from amends.server.console.visits import ACTION, FILTERS, Pages, Visit, download
 from amends.text import spreadsheets
@@ -63,7 +63,7 @@ async def follow_action(visit: Visit) -> Response:
     return visit.page("outcome.html", shown=await visit.call(one_action.show, **visit.action))
 
 
-def field_changes(shown: one_action.Shown) -> list[tuple[str, Any, Any, bool]]:
+def field_changes(shown: one_action.ActionDetails) -> list[tuple[str, Any, Any, bool]]:
     """Return each field of the target: its name, old value, new value, and whether they differ."""
     action = shown["action"]
     before, after = (
@@ -71,4 +71,4 @@ def field_changes(shown: one_action.Shown) -> list[tuple[str, Any, Any, bool]]:
         for state in ((action["prior_state"], action["new_state"]) if action else ({}, {}))
     )
     rows = ((name, before.get(name), after.get(name)) for name in {**before, **after})
-    return [(name, old, new, meaning(old) != meaning(new)) for name, old, new in rows]
+    return [(name, old, new, comparison_key(old) != comparison_key(new)) for name, old, new in rows]

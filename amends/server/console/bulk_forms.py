@@ -9,7 +9,7 @@ from amends.app.review import verdicts
 from amends.app.undo import bulk_undo
 from amends.domain.access.tokens import Right
 from amends.domain.errors import Misuse
-from amends.domain.gate.controls import Match
+from amends.domain.gate.controls import WriteFilter
 from amends.server.console.renderer import url
 from amends.server.console.visits import FILTERS, Pages, Visit, navigate
 
@@ -47,14 +47,14 @@ async def begin_verdicts(visit: Visit) -> Response:
 
 @pages.get("/verdicts/plan", FILTERS, "verdict", right=Right.ACT)
 async def plan_verdicts(visit: Visit) -> Response:
-    plan = await visit.call(verdicts.judge, **_verdict_args(visit), dry_run=True)
+    plan = await visit.call(verdicts.give_verdict, **_verdict_args(visit), dry_run=True)
     return visit.page("verdicts.html", plan=plan)
 
 
 @pages.post("/verdicts", FILTERS, "verdict", "digest")
 async def confirm_verdicts(visit: Visit) -> Response:
     answer = await visit.call(
-        verdicts.judge, **_verdict_args(visit), **await _read_confirmation(visit, "outcome")
+        verdicts.give_verdict, **_verdict_args(visit), **await _read_confirmation(visit, "outcome")
     )
     return visit.page("judged.html", answer=answer)
 
@@ -65,7 +65,7 @@ async def set_freeze(visit: Visit) -> Response:
     what, filters = visit.query.get("what"), visit.filters
     if what not in ("writes", "executor", "undo"):
         raise Misuse("what: should be writes, executor or undo.")
-    allowed = () if what == "undo" else Match.model_fields
+    allowed = () if what == "undo" else WriteFilter.model_fields
     if unsupported := [name for name in filters if name not in allowed or len(filters[name]) > 1]:
         raise Misuse(
             f"{unsupported[0]}: this freeze cannot take that filter, or several values of it."

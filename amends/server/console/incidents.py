@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from fastapi import Response
 
-from amends.app.gate.freezes import Freeze, list_freezes, stops_version
+from amends.app.gate.freezes import Freeze, is_version_frozen, list_freezes
 from amends.app.incidents import incident_report, lifecycle
 from amends.app.incidents.lifecycle import Incident
 from amends.app.queries import many_actions
@@ -52,7 +52,9 @@ async def list_orphans(visit: Visit) -> Response:
 
 @pages.get("/incident/report", "name")
 async def report_incident(visit: Visit) -> Response:
-    return visit.page("report.html", report=await visit.call(incident_report.report, **visit.query))
+    return visit.page(
+        "report.html", report=await visit.call(incident_report.build_report, **visit.query)
+    )
 
 
 @pages.post("/incident/pause", "name")
@@ -87,7 +89,7 @@ def _runbook(incident: Incident, freezes: Sequence[Freeze]) -> dict[str, Any]:
     versions: dict[str, bool] = {}  # Each selected prompt version, and whether it is frozen.
     for selection in (confirmation["selection"] for confirmation in incident["confirmations"]):
         for name in selection.get("prompt_version", ()):
-            is_stopped = stops_version(freezes, name, selection.get("tenant_id", ()))
+            is_stopped = is_version_frozen(freezes, name, selection.get("tenant_id", ()))
             versions[name] = versions.get(name, True) and is_stopped
     pending, to_correct = count(PENDING), count(QUEUED, [_MESSAGE])
     failed = count(["failed", "unknown"])

@@ -26,7 +26,9 @@ pages = Pages()
 @pages.get("/queue", FILTERS, "offset")
 async def show_queue(visit: Visit) -> Response:
     queue, proposed = await asyncio.gather(
-        visit.call(review_queue.outline, selection=visit.filters, limit=_PAGE, **visit.query),
+        visit.call(
+            review_queue.summarise_queue, selection=visit.filters, limit=_PAGE, **visit.query
+        ),
         visit.call(proposals.list_proposals, selection=visit.filters, limit=_PROPOSALS),
     )
     owners, reasons = Counter[str | None](), Counter[tuple[str, str | None]]()
@@ -59,7 +61,7 @@ async def give_verdict(visit: Visit) -> Response:
     if verdict == "done" and "outcome" not in form:
         raise Misuse("outcome: say what was done by hand. Nothing was changed.")
     await visit.call(
-        verdicts.judge_one,
+        verdicts.give_verdict_on_action,
         **visit.action,
         verdict=verdict,
         seq=visit.query.get("seq"),
@@ -70,7 +72,7 @@ async def give_verdict(visit: Visit) -> Response:
     )
     if visit.query.get("then") == "reload":
         return navigate()
-    with confirmation.already_done("on the record"):
+    with confirmation.after_change("on the record"):
         return visit.page("outcome.html", shown=await visit.call(one_action.show, **visit.action))
 
 

@@ -11,7 +11,7 @@ from amends.app.gate import freezes
 from amends.app.queries import charts, many_actions
 from amends.domain.actions.selection import REPEATABLE, Selection
 from amends.domain.values import exact_json
-from amends.domain.values.times import EPOCH, LATEST, parse_bound
+from amends.domain.values.times import EPOCH, LATEST, parse_clamped_time
 from amends.server.console import chart_layout
 from amends.server.console.renderer import instant
 from amends.server.console.visits import FILTERS, Pages, Visit
@@ -48,7 +48,9 @@ async def blast_radius(visit: Visit) -> Response:
     start, end = chart["start"], chart["end"]
     chart["lanes"].sort(key=lambda row: row["prompt_version"] or "")  # Keep rows in a fixed order.
     largest = max((max(series["counts"]) for series in chart["lanes"]), default=0)
-    first, last = (parse_bound(filters.get(*bound)) for bound in (("from", start), ("to", end)))
+    first, last = (
+        parse_clamped_time(filters.get(*bound)) for bound in (("from", start), ("to", end))
+    )
     groups = radius["groups"][:_MAX_GROUPS] if radius else []
     return visit.page(
         "radius.html",
@@ -60,7 +62,7 @@ async def blast_radius(visit: Visit) -> Response:
         unfrozen=[
             version
             for version in filters.get("prompt_version", ())
-            if not freezes.stops_version(
+            if not freezes.is_version_frozen(
                 frozen["freezes"], version, filters.get("tenant_id", visit.tenants)
             )
         ],
@@ -79,11 +81,13 @@ def _chart_selection(visit: Visit) -> dict[str, Any]:
     filters = visit.filters
     ends = {end: visit.query.get(f"chart_{end}") for end in ("from", "to")}
     if any(ends.values()):
-        ends = Selection.typed(ends, datetime.now(UTC), {e: f"chart_{e}" for e in ends}).given()
+        ends = Selection.from_user_input(
+            ends, datetime.now(UTC), {e: f"chart_{e}" for e in ends}
+        ).as_json()
     else:
         ends = {end: filters.get(end) for end in ("from", "to")}
         if all(ends.values()):
-            start, end = map(parse_bound, ends.values())
+            start, end = map(parse_clamped_time, ends.values())
             wide = _chart_range(start - (end - start), end + (end - start))
             ends = {"from": wide["chart_from"], "to": wide["chart_to"]}
     chart_filters = ends | {name: filters.get(name) for name in ("tenant_id", "prompt_version")}
@@ -112,10 +116,10 @@ def _group_selection(
     for name in by:
         value = group[name]
         if name in _PERIODS:
-            start = parse_bound(value)
+            start = parse_clamped_time(value)
             ends = (
-                parse_bound(narrowed.get("from", start)),
-                parse_bound(narrowed.get("to", LATEST)),
+                parse_clamped_time(narrowed.get("from", start)),
+                parse_clamped_time(narrowed.get("to", LATEST)),
             )
             narrowed["from"] = max(start, ends[0]).isoformat()
             narrowed["to"] = min(start + _PERIODS[name], ends[1]).isoformat()

@@ -14,7 +14,7 @@ from amends.app.queries import selection_params
 from amends.domain.access.tokens import Right
 from amends.domain.undo.decisions import CLOSED, PENDING, QUEUED
 from amends.text import phrases
-from amends.text.escapes import plain
+from amends.text.escapes import escape_unprintable
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -46,7 +46,7 @@ def render(
 def url(path: str, *parts: Mapping[str, Any], **more: Any) -> str:
     """Build a URL. A later parameter replaces an earlier one, and a value of None removes it."""
     merged = {name: value for part in (*parts, more) for name, value in part.items()}
-    pairs = selection_params.as_query({k: v for k, v in merged.items() if v is not None})
+    pairs = selection_params.to_query({k: v for k, v in merged.items() if v is not None})
     return f"{path}?{urlencode(pairs, safe=':,', errors='backslashreplace')}" if pairs else path
 
 
@@ -61,12 +61,12 @@ def instant(moment: datetime) -> str:
 def _escape_unprintable(value: object) -> object:
     """Escape characters that could reorder a line or cannot be encoded. Jinja escapes the HTML."""
     if type(value) is str:
-        return re.sub(r"[^\n\t]+", lambda run: plain(run[0]), value)
+        return re.sub(r"[^\n\t]+", lambda run: escape_unprintable(run[0]), value)
     return "" if value is None else value
 
 
 def _format_value(value: object, max_chars: int = _MAX_VALUE_CHARS) -> str:
-    text = phrases.cell(value)
+    text = phrases.cell_text(value)
     return text if len(text) <= max_chars else f"{text[:max_chars]}… ({len(text):,} characters)"
 
 
@@ -92,7 +92,7 @@ def _templates() -> "Environment":
     templates.globals |= {"url": url, "action_params": action_params, "STEPS": phrases.STEPS}
     templates.globals |= {"CLOSED": CLOSED, "PENDING": PENDING, "QUEUED": QUEUED}
     templates.tests["link"] = lambda text: bool(
-        text and _LINK.fullmatch(text) and text == plain(text)
+        text and _LINK.fullmatch(text) and text == escape_unprintable(text)
     )
     templates.filters |= {
         "n": "{:,}".format,
@@ -105,6 +105,6 @@ def _templates() -> "Environment":
         "instant": instant,
         "when": lambda moment: f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S}",
         "from_now": _from_now,
-        "pairs": selection_params.as_query,
+        "pairs": selection_params.to_query,
     }
     return templates

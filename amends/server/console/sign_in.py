@@ -8,7 +8,7 @@ from fastapi import Request, Response
 from fastapi.responses import RedirectResponse
 from starlette.routing import Route
 
-from amends.app.admin.tokens import Keys
+from amends.app.admin.tokens import Authenticator
 from amends.domain.access.tokens import Right
 from amends.domain.errors import Forbidden
 from amends.server.access import log_required, look_up_token
@@ -19,7 +19,7 @@ from amends.server.sessions import COOKIE, Sessions
 _LOCAL_PATH = re.compile(r"/[\w/.]*(\?[!-~]*)?", re.ASCII)
 
 
-def routes(keys: Keys, sessions: Sessions) -> list[Route]:
+def routes(keys: Authenticator, sessions: Sessions) -> list[Route]:
     async def end_session(request: Request) -> None:
         if session := sessions.read(request.cookies.get(COOKIE, "")):
             async with log_required("your session could not be ended"):
@@ -35,7 +35,7 @@ def routes(keys: Keys, sessions: Sessions) -> list[Route]:
         next_url = (
             next_url if _LOCAL_PATH.fullmatch(next_url) and not next_url.startswith("//") else "/"
         )
-        name = keys.name_of(form.get("token", "").strip())
+        name = keys.token_id(form.get("token", "").strip())
         if not (holder := await look_up_token(keys, name)):
             return render_form(request, next_url, "The token is not known, or was revoked.", 401)
         if not holder.may(Right.READ):

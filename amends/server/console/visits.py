@@ -29,12 +29,12 @@ class Visit:
     """One request for a page. An empty query parameter or form field counts as missing."""
 
     def __init__(self, request: Request, ledger: Ledger, parameters: tuple[str, ...]) -> None:
-        self._request, self._ledger, self.tenants = request, ledger, ledger.asker.tenants
+        self._request, self._ledger, self.tenants = request, ledger, ledger.requester.tenants
         pairs = [
             (name, value) for name, value in request.query_params.multi_items() if name and value
         ]
         self._filters, others = (
-            selection_params.in_query(pairs) if FILTERS in parameters else ({}, pairs)
+            selection_params.split_query(pairs) if FILTERS in parameters else ({}, pairs)
         )
         self.query = dict(others)
         self.filters: dict[str, Any] = {}
@@ -47,10 +47,10 @@ class Visit:
 
         Values are not trimmed for a POST: trimming queries the database, and a freeze must not.
         """
-        selection = selection_params.read(self._filters)
+        selection = selection_params.from_json(self._filters)
         if self._request.method != "POST":
-            selection = await filters.trimmed(self._ledger, selection)
-        self.filters = selection.given()
+            selection = await filters.trim_selection(self._ledger, selection)
+        self.filters = selection.as_json()
 
     @property
     def action(self) -> dict[str, Any]:
@@ -67,7 +67,7 @@ class Visit:
         present = {name: value for name, value in arguments.items() if value is not None}
         answer = await USE_CASES[use_case].serve(self._ledger, present)
         for warning in answer.get("warnings", ()):  # A freeze's warnings go in its own banner.
-            if "selection" in present or warning == filters.NOT_CHECKED:
+            if "selection" in present or warning == filters.SPELLING_UNCHECKED:
                 self._warnings[warning] = None
         return cast(T, answer)
 
@@ -108,7 +108,7 @@ class Page:
     def route(self, ledger: Ledger) -> Route:
         async def endpoint(request: Request) -> Response:
             (holder := holder_of(request)).check(self.right)
-            visit = Visit(request, ledger.for_asker(holder), self.parameters)
+            visit = Visit(request, ledger.for_requester(holder), self.parameters)
             await visit.read_filters()
             return await self.view(visit)
 

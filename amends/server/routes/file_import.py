@@ -18,8 +18,8 @@ def routes(ledger: Ledger) -> APIRouter:
     router, slots = APIRouter(), asyncio.Semaphore(bounds.IMPORTS_AT_ONCE)
 
     @lru_cache(bounds.IMPORTS_AT_ONCE)
-    def repeats_of(token: str, batch: str) -> file_import.Repeats:
-        return file_import.Repeats(ledger.catalog)
+    def repeats_of(token: str, batch: str) -> file_import.SeenToolCalls:
+        return file_import.SeenToolCalls(ledger.catalog)
 
     @router.post("/v1/imports", response_model=file_import.Imported, tags=["events"])
     async def import_file(
@@ -38,11 +38,13 @@ def routes(ledger: Ledger) -> APIRouter:
             raise HTTPException(429, "Other imports are under way. Nothing was stored.", RETRY_SOON)
         async with slots:
             file: io.BufferedReader = io.BufferedReader(_UploadStream(request), bounds.PIECE_CHARS)
-            defaults = file_import.defaults_from(fields)
+            defaults = file_import.parse_defaults(fields)
             repeats = (
-                repeats_of(operator.name, batch) if batch else file_import.Repeats(ledger.catalog)
+                repeats_of(operator.name, batch)
+                if batch
+                else file_import.SeenToolCalls(ledger.catalog)
             )
-            scoped = ledger.for_asker(operator)
+            scoped = ledger.for_requester(operator)
             return Json(await file_import.import_upload(scoped, name, defaults, file, repeats))
 
     return router

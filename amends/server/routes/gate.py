@@ -7,15 +7,15 @@ from fastapi import APIRouter, Query, Request
 from typing_extensions import TypedDict
 
 from amends.app.gate import freezes
-from amends.app.gate.hold_requests import Counter
+from amends.app.gate.hold_requests import HoldService
 from amends.app.queries import call_writes, one_action
 from amends.app.wiring import Ledger
 from amends.domain import bounds
-from amends.domain.access.tokens import Holder
+from amends.domain.access.tokens import TokenHolder
 from amends.domain.actions.action import Key
 from amends.domain.errors import NotFound, quoted
 from amends.domain.events.models import CallAsked, Id
-from amends.domain.gate.write_checks import Notice
+from amends.domain.gate.write_checks import GateSummary
 from amends.domain.values import exact_json
 from amends.server.access import Follower, Sender
 from amends.server.answers import Json
@@ -33,33 +33,35 @@ class Held(TypedDict, total=False):
 
 
 def routes(ledger: Ledger, bodies: BodyReader) -> APIRouter:
-    router, counter = APIRouter(prefix="/v1", tags=["agents"]), Counter(ledger)
+    router, counter = APIRouter(prefix="/v1", tags=["agents"]), HoldService(ledger)
 
     @router.get("/freezes", response_model=freezes.Freezes)
     async def list_freezes(asker: Follower) -> Json:
         """List the freezes of writes and of the executor. Poll once a second, not per write."""
-        return Json({"freezes": freezes.listed((await counter.notice(asker)).freezes)})
+        return Json(
+            {"freezes": freezes.describe_freezes((await counter.notice_for(asker)).freezes)}
+        )
 
-    @router.get("/gate", response_model=Notice)
+    @router.get("/gate", response_model=GateSummary)
     async def read_notice(asker: Follower) -> Json:
         """List the freezes, and which writes need a hold because of a limit, approval or replay."""
-        return Json((await counter.notice(asker)).model_dump(mode="json"))
+        return Json((await counter.notice_for(asker)).model_dump(mode="json"))
 
     @router.post("/holds", status_code=201, response_model=Held, responses={409: {"model": Held}})
     async def hold(request: Request, sender: Sender) -> Json:
         """Atomically reserve budget for an action and record it as held. Run it only after 201."""
         async with bodies.read(request) as body:
-            ask, grant = await counter.hold(sender, bytes(body))
+            ask, grant = await counter.request_hold(sender, bytes(body))
         answer = Held(action_id=grant.action_id, outcome=grant.outcome, is_repeat=grant.is_repeat)
         if grant.ts:
             answer["ts"] = grant.ts
         if grant.result is not None:
             answer["result"] = exact_json.loads(grant.result)
-        if grant.lets_through(is_proposal=bool(ask and ask.is_proposal)):
+        if grant.admits(is_proposal=bool(ask and ask.is_proposal)):
             return Json(answer, 201)
         return Json({**answer, "error": grant.detail, "reason": grant.reason}, 409)
 
-    @router.get("/undo-requests", response_model=one_action.Standings)
+    @router.get("/undo-requests", response_model=one_action.UndoStatuses)
     async def follow_undos(
         follower: Follower,
         action_id: Annotated[list[str], Query(max_length=bounds.FOLLOWED_ACTIONS)],
@@ -67,7 +69,7 @@ def routes(ledger: Ledger, bodies: BodyReader) -> APIRouter:
     ) -> Json:
         """Get the status of requested undos, each with a sentence for the customer."""
         keys = [Key(_resolve_tenant(follower, tenant_id), name) for name in action_id]
-        return Json(await one_action.standings(ledger.for_asker(follower), keys))
+        return Json(await one_action.list_undo_statuses(ledger.for_requester(follower), keys))
 
     @router.get("/call-writes", response_model=call_writes.CallWrites)
     async def list_call_writes(
@@ -89,13 +91,13 @@ def routes(ledger: Ledger, bodies: BodyReader) -> APIRouter:
             is_step=is_step,
             latest_write=latest_write,
         )
-        return Json(await call_writes.answer(ledger.for_asker(follower), question))
+        return Json(await call_writes.find_writes(ledger.for_requester(follower), question))
 
     return router
 
 
-def _resolve_tenant(asker: Holder, requested: str) -> str:
+def _resolve_tenant(asker: TokenHolder, requested: str) -> str:
     tenant_id = asker.default_tenant if requested == "default" else requested
-    if not asker.reaches(tenant_id):
+    if not asker.may_access(tenant_id):
         raise NotFound(f"The token is not for the tenant {quoted(tenant_id)}.")
     return tenant_id

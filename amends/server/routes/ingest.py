@@ -6,13 +6,13 @@ from fastapi import APIRouter, Request, Response
 from google.protobuf.json_format import MessageToDict
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from amends.app.ingest.receiver import Body, Received, Reception
+from amends.app.ingest.receiver import EventReceiver, Received, RequestBody
 from amends.server.access import Sender
 from amends.server.answers import Json
 from amends.server.bodies import BodyReader
 
 
-def routes(reception: Reception, bodies: BodyReader) -> APIRouter:
+def routes(reception: EventReceiver, bodies: BodyReader) -> APIRouter:
     router = APIRouter(prefix="/v1", tags=["events"])
 
     @router.post("/events", response_model=Received)
@@ -38,7 +38,7 @@ def routes(reception: Reception, bodies: BodyReader) -> APIRouter:
     return router
 
 
-def _body(request: Request, data: bytearray) -> Body:
+def _body(request: Request, data: bytearray) -> RequestBody:
     media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
     envelope = {n[3:]: unquote(v) for n, v in request.headers.items() if n.startswith("ce-")}
-    return Body(data, media_type, envelope)
+    return RequestBody(data, media_type, envelope)

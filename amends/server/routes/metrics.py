@@ -10,7 +10,7 @@ from prometheus_client.core import GaugeMetricFamily as Gauge
 from prometheus_client.core import Metric
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 
-from amends.app.queries.health import Health, health
+from amends.app.queries.health import Health, read_health
 from amends.app.wiring import Ledger
 from amends.domain.catalog.model import Catalog
 from amends.domain.undo.decisions import CLOSED, PENDING, QUEUED
@@ -25,7 +25,7 @@ def routes(ledger: Ledger) -> APIRouter:
     @router.get("/metrics", response_class=Response, responses={200: _TEXT}, tags=["monitors"])
     async def metrics(reader: Reader) -> Response:
         """Get the metrics. They are computed from the ledger, so a restart does not reset them."""
-        current = await health(ledger.for_asker(reader))
+        current = await read_health(ledger.for_requester(reader))
         text = generate_latest(_Collector(current, ledger.catalog))
         return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 

@@ -36,7 +36,7 @@ def _endpoint(
                 arguments = _merge(arguments, parse_json_object(body, "The body"))
         arguments = _merge(arguments, request.path_params)
         is_local = request.scope.get("is_local", False)
-        return Json(await use_case.serve(ledger.for_asker(holder), arguments, is_local))
+        return Json(await use_case.serve(ledger.for_requester(holder), arguments, is_local))
 
     return endpoint
 
@@ -44,9 +44,9 @@ def _endpoint(
 def _parse_query(
     use_case: UseCase, pairs: Iterable[tuple[str, str]], has_filters: bool
 ) -> dict[str, Any]:
-    fields, arguments = use_case.request.model_fields, dict[str, Any]()
+    fields, arguments = use_case.request_model.model_fields, dict[str, Any]()
     if has_filters and "selection" in fields:
-        arguments["selection"], pairs = selection_params.in_query(pairs)
+        arguments["selection"], pairs = selection_params.split_query(pairs)
     for name, value in pairs:
         if name in fields and get_origin(fields[name].annotation) is Sequence:
             arguments.setdefault(name, []).extend(value.split(",") if name == "by" else [value])

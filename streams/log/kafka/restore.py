@@ -22,7 +22,7 @@ from amends.streams.log.kafka.access import KafkaAccess
 from amends.streams.log.kafka.clients import new_producer, stop_producer
 from amends.streams.log.kafka.topic_settings import CLOCK
 from amends.streams.log.kafka.topics import Topics
-from amends.streams.log.protocol import Log, NotEmpty, Put, Stored
+from amends.streams.log.protocol import Log, NotEmpty, PlainRecord, Put
 
 # Time for a topic's new settings to reach every broker. No broker reports that they have.
 _SPREAD_SECONDS = 1
@@ -72,12 +72,12 @@ async def _put(
     producer: AIOKafkaProducer,
     existing: Offsets,
     partition: Partition,
-    records: Sequence[Stored],
+    records: Sequence[PlainRecord],
 ) -> None:
     start = records[0].offset
     done = max(0, min(len(records), existing[partition] - start))
     async for logged in log.read(Span(partition, start, start + done)):
-        in_log = [Stored(r.offset, r.timestamp, r.value or b"") for r in logged.records]
+        in_log = [PlainRecord(r.offset, r.timestamp, r.value or b"") for r in logged.records]
         if in_log != records[logged.start - start : logged.end - start]:
             raise AmendsError(f"{log} holds records that are not in this export. {_START_AGAIN}")
     while done < len(records):

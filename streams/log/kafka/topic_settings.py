@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from amends.domain import bounds
-from amends.domain.offsets import KEPT_TOPICS, Topic
+from amends.domain.offsets import CRITICAL_TOPICS, Topic
 
 # Enough for the largest hold, and for a reject that carries the largest event in base64.
 MESSAGE_BYTES = 2 * bounds.EVENT_BYTES
@@ -22,7 +22,7 @@ DEFAULTS = {_CLEANUP: "delete", **_NO_DATA_LOSS, CLOCK: "LogAppendTime", _SIZE: 
 FOR_FACTS = dict.fromkeys(("retention.ms", "segment.ms"), str(15 * 60 * 1000))
 
 # Decisions depend on these topics, so they must have no retention and only one partition.
-MUST_KEEP = (*KEPT_TOPICS, Topic.CHECKSUMS)
+MUST_KEEP = (*CRITICAL_TOPICS, Topic.CHECKSUMS)
 
 _HARM = {
     _CLEANUP: "is compacted, which deletes all but the last event with each key",
@@ -40,7 +40,7 @@ class TopicSettings(NamedTuple):
     def min_in_sync(self) -> int:
         return int(self.in_force.get("min.insync.replicas", 1))
 
-    def needs(self, topic: Topic, keep_all: bool = False) -> dict[str, str]:
+    def required_changes(self, topic: Topic, keep_all: bool = False) -> dict[str, str]:
         """Return the settings that must change, each with its right value.
 
         An unreported setting counts as right, because Redpanda has no unclean elections. A
@@ -61,7 +61,7 @@ class TopicSettings(NamedTuple):
                 needs[key] = wanted
         return needs
 
-    def may_mend(self, needs: Mapping[str, str]) -> bool:
+    def may_fix(self, needs: Mapping[str, str]) -> bool:
         """Never override a setting made on the topic, or hide that the topic has been compacted."""
         return _CLEANUP not in needs and not needs.keys() & self.own.keys()
 

@@ -98,10 +98,10 @@ class Topics:
     ) -> None:
         """Refuse a topic that could lose records, unless amends can fix an inherited default."""
         for topic, settings in (await self.settings(admin, topics)).items():
-            if not (needs := settings.needs(topic, keep_all)):
+            if not (needs := settings.required_changes(topic, keep_all)):
                 continue
             name = self.name(topic)
-            if settings.may_mend(needs):
+            if settings.may_fix(needs):
                 with suppress(*_MAY_NOT_ALTER):
                     await self.alter(admin, topic, settings.own | needs)
                     logger.warning("%s had the broker's defaults, and now has %s", name, needs)
@@ -114,7 +114,7 @@ class Topics:
             raise Unavailable(f"The topic {self.name(missing[0])} has been deleted.")
         by_topic = await self.settings(admin, self.used)
         for topic, settings in by_topic.items():
-            if needs := settings.needs(topic):
+            if needs := settings.required_changes(topic):
                 raise Misuse(settings.refusal(self.name(topic), needs))
         for partition, state in (await self._described(admin)).items():
             if state["leader"] < 0:

@@ -44,7 +44,7 @@ BY_HAND = {
 async def databases(ledger):
     sql = "SELECT name FROM system.databases WHERE startsWith(name, {prefix:String})"
     return [
-        name for (name,) in await ledger.database.outside.rows(sql, prefix=ledger.settings.prefix)
+        name for (name,) in await ledger.database.system.rows(sql, prefix=ledger.settings.prefix)
     ]
 
 
@@ -74,7 +74,7 @@ async def test_every_row_that_is_touched_by_hand_is_found_and_a_rebuild_mends_it
 
 
 async def test_what_arrives_during_an_audit_is_no_problem_and_hides_none(ledger, monkeypatch):
-    suspect = differences.suspect
+    suspect = differences.mark_suspects
 
     async def between_more_work(*arguments):
         await ledger.send(event("new"), event("a", second=-9000), request("b"), b"?")
@@ -83,7 +83,7 @@ async def test_what_arrives_during_an_audit_is_no_problem_and_hides_none(ledger,
         await ledger.send(update("a", result=1), update("new", target="t"))
         return suspects
 
-    monkeypatch.setattr(differences, "suspect", between_more_work)
+    monkeypatch.setattr(differences, "mark_suspects", between_more_work)
     await ledger.settle(event("a"), event("b"), event("c"))
     await ledger.undo("a")
     await ledger.ledger.database.command(

@@ -13,7 +13,7 @@ from amends.app.gate import freezes
 from amends.app.settings import Settings
 from amends.app.wiring import open_log
 from amends.domain.errors import AmendsError, Misuse, TooNew, Unavailable
-from amends.domain.gate.controls import Match
+from amends.domain.gate.controls import WriteFilter
 from amends.domain.offsets import LEDGER_TOPICS, Partition, Span, Topic
 from amends.streams.log.kafka import restore
 from amends.streams.log.protocol import NotEmpty
@@ -41,7 +41,7 @@ async def frozen(ledger):
 
 async def lift_freezes(ledger):
     await freezes.freeze_undos(ledger, frozen=False)
-    await freezes.freeze(ledger.gate, [Match()], executor=True, frozen=False)
+    await freezes.freeze(ledger.gate, [WriteFilter()], executor=True, frozen=False)
 
 
 async def as_agents_send(kafka, prefix):
@@ -97,7 +97,7 @@ async def test_an_undo_that_was_out_goes_on_after_a_move_with_the_same_key(
         worker = first.ledger.worker()
         while not provider.calls:
             await worker.step()
-            await worker.rest(0.02)
+            await worker.wait_for_wake(0.02)
         await worker.finish()
         await backups.export(first.ledger.log, tmp_path / "all.jsonl.gz", quietly)
 

@@ -105,11 +105,11 @@ async def test_a_draft_is_never_used_and_the_next_rebuild_clears_it_away(opened,
         await driver.settle(event("a"))
         first = driver.ledger.database
         async with generations.draft(first, "rebuild", datetime(2999, 1, 1, tzinfo=UTC)) as left:
-            assert await generations.in_use(first) == first.name
+            assert await generations.current_name(first) == first.name
 
             rebuilt = await rebuilds.rebuild(driver.ledger, False, quietly)
 
-            assert await generations.in_use(first) == rebuilt["database"] > left.name
+            assert await generations.current_name(first) == rebuilt["database"] > left.name
             for gone in (first, left):
                 with pytest.raises(Unavailable, match="A rebuild may have replaced it"):
                     await gone.rows("SELECT 1 FROM reports")

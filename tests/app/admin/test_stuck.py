@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from amends.app.runtime.watchdog import Stuck, Watch
+from amends.app.runtime.watchdog import Stuck, Watchdog
 from amends.domain.errors import Unavailable
 from amends.domain.offsets import Partition, Topic
 from amends.domain.roles import STREAM_ROLES, Role
@@ -14,17 +14,17 @@ from support.samples import event
 
 
 def watch(ledger, *roles):
-    return Watch(ledger.ledger.pipeline, roles, timedelta(seconds=10))
+    return Watchdog(ledger.ledger.pipeline, roles, timedelta(seconds=10))
 
 
 async def test_a_role_that_has_work_and_stands_still_is_stuck_however_busy_the_others_are(ledger):
     pipeline, watching = ledger.ledger.pipeline, watch(ledger, *STREAM_ROLES)
-    pipeline.own = [Role.PROJECTOR]
+    pipeline.own_roles = [Role.PROJECTOR]
 
     async def a_while_later(now):
-        await pipeline.keep_up()
+        await pipeline.run_own_roles()
         await ledger.send(event("a"))
-        await watching.look(now)
+        await watching.check(now)
 
     for now in (0, 5, 10):
         await a_while_later(now)
@@ -59,16 +59,16 @@ async def test_an_outage_is_waited_out_but_a_database_that_is_gone_is_not(
     ledger = await open_driver(clickhouse=clickhouse)
     database, watching = ledger.ledger.database, watch(ledger, Role.PROJECTOR)
     await ledger.send(event("a"))
-    await watching.look(0)
+    await watching.check(0)
     with monkeypatch.context() as patched:
         patched.setattr(ledger.ledger.pipeline, "checked_ends", outage)
-        await watching.look(100)
-    await watching.look(200)
+        await watching.check(100)
+    await watching.check(200)
 
-    await database.outside.command(f"DROP DATABASE {database.name}")
-    await watching.look(300)
+    await database.system.command(f"DROP DATABASE {database.name}")
+    await watching.check(300)
     with pytest.raises(Stuck, match="Each query has failed"):
-        await watching.look(311)
+        await watching.check(311)
 
 
 async def test_a_worker_that_cannot_store_says_why_and_exits_1(

@@ -13,7 +13,7 @@ from amends.app.queries import many_actions
 from amends.app.settings import Settings
 from amends.app.wiring import open_log
 from amends.domain.errors import TooNew
-from amends.domain.gate.controls import Match
+from amends.domain.gate.controls import WriteFilter
 from amends.domain.offsets import Topic
 from amends.streams.gate.controls_log import ControlsLog
 from support.lived_in import RELEASES, answers, answers_after_a_restore, quietly
@@ -87,14 +87,14 @@ async def test_a_newer_entry_among_the_decisions_stops_all_undos_since_it_may_be
 
 async def test_a_newer_control_is_refused_but_an_agent_hears_the_freezes_after_it(ledger):
     gate = ledger.ledger.gate
-    await freezes.freeze(gate, [Match(tool="pay")])
-    [freeze] = gate.controls_log.known.rules.freezes
+    await freezes.freeze(gate, [WriteFilter(tool="pay")])
+    [freeze] = gate.controls_log.last_read.rules.freezes
     await ledger.send(NEWER, topic=Topic.CONTROLS)
-    await ControlsLog(gate.log, lenient=True).append(freeze.replace(match=Match(tool="sms")))
+    await ControlsLog(gate.log, lenient=True).append(freeze.replace(match=WriteFilter(tool="sms")))
 
     with pytest.raises(TooNew, match=r"controls/0@\d has version 2"):
-        await gate.controls_log.now()
-    assert len((await ControlsLog(gate.log, lenient=True).now()).rules.freezes) == 2
+        await gate.controls_log.current()
+    assert len((await ControlsLog(gate.log, lenient=True).current()).rules.freezes) == 2
 
 
 async def test_a_newer_embedded_log_is_refused(tmp_path):

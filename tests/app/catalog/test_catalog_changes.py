@@ -109,7 +109,7 @@ async def test_a_running_worker_records_its_catalog_again_after_a_loss_of_the_co
         await ControlsLog(ledger.log).record_loss()
 
         async with asyncio.timeout(10):
-            while not (await ControlsLog(ledger.log).now()).catalog:  # noqa: ASYNC110
+            while not (await ControlsLog(ledger.log).current()).catalog:  # noqa: ASYNC110
                 await asyncio.sleep(0.02)
 
 
@@ -161,11 +161,13 @@ async def test_a_call_that_is_out_when_the_catalog_changes_is_made_once_and_reco
         await driver.send(event("b", "wire"), request("b"), proposed("c"))
         await until(lambda: len(provider.calls) == 3)
         hang.release.set()
-        await until(lambda: not any(caller.has_calls_out for caller in callers))
+        await until(lambda: not any(caller.has_calls_in_flight for caller in callers))
 
         assert sorted(provider.called) == ["a", "b", "c"]
         assert await driver.states() == {"a": "reversed", "b": "reversed", "c": "none"}
-        assert "wire" in json.loads((await driver.ledger.gate.controls_log.now()).catalog)["tools"]
+        assert (
+            "wire" in json.loads((await driver.ledger.gate.controls_log.current()).catalog)["tools"]
+        )
 
 
 @pytest.mark.parametrize(

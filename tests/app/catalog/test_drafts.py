@@ -67,12 +67,12 @@ def test_keys_are_suggested_from_names_that_a_template_can_reach():
 
 @given(st.text(min_size=1) | st.just('x"]\nclass = 0\n[tools.y'), JSON, JSON)
 def test_any_draft_has_no_effect_until_confirmed_and_is_then_one_valid_entry(name, args, result):
-    entry = drafts.draft(name, Usage(1, 3), [{"args": args, "result": result}])
+    entry = drafts.draft_entry(name, Usage(1, 3), [{"args": args, "result": result}])
     text = drafts.PREFACE + drafts.as_comments(entry)
 
     assert Catalog.parse(text).tools == {}
     assert {name: tool.class_ for name, tool in confirmed(text).tools.items()} == {name: 3}
-    assert drafts.drafted_in(text, [name, f"{name}x"]) == {name}
+    assert drafts.tools_drafted_in(text, [name, f"{name}x"]) == {name}
     assert text.replace("\n", "").isprintable()
 
 

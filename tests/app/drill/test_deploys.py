@@ -1,7 +1,7 @@
 import re
 from collections import Counter
 
-from amends.app.drill.deploys import BAD, DRILL, GOOD, Deploy
+from amends.app.drill.deploys import BAD_VERSION, DRILL, GOOD_VERSION, Deploy
 from amends.domain.catalog.model import Catalog
 from amends.domain.events.parser import read_event
 from amends.domain.values import exact_json
@@ -52,7 +52,7 @@ def test_a_seed_makes_the_same_deploy_with_new_keys_on_each_run():
     assert first == second
     assert len(set(keys)) == len(keys)
     assert [e["tool"] for e in deploy(seed=2)] != [e["tool"] for e in first]
-    assert Counter(event["prompt_version"] for event in first) == {BAD: 40, GOOD: 8}
+    assert Counter(event["prompt_version"] for event in first) == {BAD_VERSION: 40, GOOD_VERSION: 8}
 
 
 def test_no_ref_or_target_can_be_a_real_one_or_is_shared():
@@ -76,4 +76,4 @@ def test_messages_go_to_reserved_numbers_and_their_corrections_have_no_gap():
 
 
 def test_the_smallest_deploy_still_reaches_a_compensator():
-    assert [e["tool"] for e in deploy(bad=1) if e["prompt_version"] == BAD] == ["charge"]
+    assert [e["tool"] for e in deploy(bad=1) if e["prompt_version"] == BAD_VERSION] == ["charge"]

@@ -12,8 +12,8 @@ from amends import Blocked, Ledger
 from amends.app.gate import freezes, limits
 from amends.app.settings import Settings
 from amends.app.wiring import open_gate, open_ledger
-from amends.domain.gate.controls import Match
-from amends.domain.gate.write_checks import Notice
+from amends.domain.gate.controls import WriteFilter
+from amends.domain.gate.write_checks import GateSummary
 from amends.domain.offsets import Partition, Span
 from amends.domain.roles import Role
 from support.drivers import Command, Driver
@@ -153,8 +153,8 @@ class Site:
 
     def used(self, name="cap"):
         """By the log alone."""
-        rules = self.run(self.gate.controls_log.now()).rules
-        [room] = [each.room for each in rules.limits if each.name == self._named(name)]
+        rules = self.run(self.gate.controls_log.current()).rules
+        [room] = [each.budget for each in rules.limits if each.name == self._named(name)]
         self.run(self.gate.follow())
         return self.run(self.gate.reservations.used([room]))[0]
 
@@ -190,7 +190,7 @@ class Site:
         return {"tenant_id": [self.tenant]} if self.tenant else {}
 
     def _match(self, fields):
-        return Match(**{"tenant_id": self.tenant} | fields)
+        return WriteFilter(**{"tenant_id": self.tenant} | fields)
 
     def _named(self, name):
         return f"{name}-{self.tenant}" if self.tenant else name
@@ -204,8 +204,8 @@ class ServedSite(Site):
 
     def agent(self, settings=None, **options):
         token = self.server.token(uuid.uuid4().hex, "agent", self.tenant)
-        rules = self.run(self.gate.controls_log.now()).rules.within([self.tenant])
-        notice = Notice.of(rules, Settings.from_environment(self.env).load_catalog())
+        rules = self.run(self.gate.controls_log.current()).rules.within([self.tenant])
+        notice = GateSummary.of(rules, Settings.from_environment(self.env).load_catalog())
         expected = notice.model_dump(mode="json", exclude={"ledger_id", "default_tenant"})
         # The server keeps what it has read for a moment.
         eventually(

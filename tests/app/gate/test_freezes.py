@@ -18,7 +18,7 @@ OWN = {"agent_id": "desk", "tool": "reserve", "prompt_version": "v2", "tenant_id
 def quick(monkeypatch):
     """The SDK listens ten times as often, and what it has heard is old ten times as soon."""
     monkeypatch.setattr(bounds, "CONTROLS_POLL_SECONDS", bounds.CONTROLS_POLL_SECONDS / 10)
-    monkeypatch.setattr(bounds, "OBEY_SECONDS", bounds.OBEY_SECONDS / 10)
+    monkeypatch.setattr(bounds, "CONTROLS_VALID_SECONDS", bounds.CONTROLS_VALID_SECONDS / 10)
 
 
 @pytest.fixture
@@ -162,7 +162,7 @@ def test_a_running_agent_obeys_a_freeze_and_then_its_lifting(site, quick):
 
 def test_an_agent_whose_news_is_too_old_hears_again_before_it_writes(site, monkeypatch):
     monkeypatch.setattr(bounds, "CONTROLS_POLL_SECONDS", 3600)
-    monkeypatch.setattr(bounds, "OBEY_SECONDS", 0)
+    monkeypatch.setattr(bounds, "CONTROLS_VALID_SECONDS", 0)
     agent = site.agent()
     agent.do("reserve")
 
@@ -173,7 +173,7 @@ def test_an_agent_whose_news_is_too_old_hears_again_before_it_writes(site, monke
 
 def test_writes_that_no_limit_matches_make_no_call_to_the_gate(site, monkeypatch):
     monkeypatch.setattr(bounds, "CONTROLS_POLL_SECONDS", 3600)
-    monkeypatch.setattr(bounds, "OBEY_SECONDS", 3600)
+    monkeypatch.setattr(bounds, "CONTROLS_VALID_SECONDS", 3600)
     calls, hear = [], LogDestination.fetch_summary
     monkeypatch.setattr(
         LogDestination, "fetch_summary", lambda self: calls.append("hear") or hear(self)

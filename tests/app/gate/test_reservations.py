@@ -13,7 +13,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from amends.domain.gate.controls import Budget
-from amends.domain.gate.holds import Finished, Hold, Settled, encode_hold
+from amends.domain.gate.holds import Hold, HoldFinished, HoldSettled, encode_hold
 from amends.domain.offsets import HOLDS, Span
 from amends.streams.gate.reservations import Reservations
 from amends.streams.log.protocol import Batch
@@ -92,17 +92,17 @@ class Model:
         if write and write.state == "open":
             attempt = write.attempts.pop()
             write.state = "open" if write.attempts else "failed"
-        return encode_hold(Finished(**about, attempt=attempt, status="failed"))
+        return encode_hold(HoldFinished(**about, attempt=attempt, status="failed"))
 
     def undo(self, about, write, amount, rooms):
         if not write or write.state == "failed":
             return b"\xffgarbage"
         if write.state == "open":
             write.state, write.left = "undone", amount if amount < write.asked else None
-        return encode_hold(Settled(**about, of=write.offset, stage="ended", amount=write.left))
+        return encode_hold(HoldSettled(**about, of=write.offset, stage="ended", amount=write.left))
 
     def stale_undo(self, about, write, amount, rooms):
-        return encode_hold(Settled(**about, of=write.offset - 1 if write else 0, stage="ended"))
+        return encode_hold(HoldSettled(**about, of=write.offset - 1 if write else 0, stage="ended"))
 
 
 class MemoryLog:

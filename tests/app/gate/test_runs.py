@@ -6,7 +6,7 @@ from contextlib import suppress
 import pytest
 
 from amends import Blocked, Failed
-from amends.domain.errors import NotTaken
+from amends.domain.errors import NotStored
 from amends.sdk.delivery.server_destination import ServerDestination
 from support.processes import eventually
 
@@ -134,7 +134,7 @@ def test_an_agent_with_no_catalog_keeps_its_ledgers_approvals_and_redaction(site
 
 def test_a_spool_is_not_sent_with_the_token_of_another_tenant(served, monkeypatch):
     def down(*_):
-        raise NotTaken("It is down.")
+        raise NotStored("It is down.")
 
     ours, theirs = served.tenant, uuid.uuid4().hex[:10]
     agent = served.agent(tenant_id="default")

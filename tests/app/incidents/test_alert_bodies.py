@@ -7,7 +7,7 @@ import pytest
 
 from amends.app.incidents import alert_bodies
 from amends.app.settings import Settings
-from amends.compensators.transports.http import signer
+from amends.compensators.transports.http import make_signer
 from amends.domain import bounds
 from amends.domain.errors import Misuse
 from support.samples import BY_A_PERSON, undo
@@ -19,11 +19,11 @@ URL = {"ALERT_URL": "https://chat.example.com/hooks?key=hunter2"}
 def slack(name, total=1, console=CONSOLE):
     """The message for failures of which every name is `name`."""
     asked = BY_A_PERSON.replace(by=name, incident=name)
-    failure = alert_bodies.failure(
+    failure = alert_bodies.describe_failure(
         undo(name, "failed", asked).replace(tenant_id=name), name, None, console
     )
-    return alert_bodies.for_slack(
-        alert_bodies.alert({"failed": total}, [failure] * min(total, 50), console)
+    return alert_bodies.format_for_slack(
+        alert_bodies.build_alert({"failed": total}, [failure] * min(total, 50), console)
     )
 
 
@@ -96,4 +96,4 @@ def test_the_url_is_kept_as_a_secret():
 
 def test_a_secret_that_is_no_key_is_refused_by_its_settings_name():
     with pytest.raises(Misuse, match="AMENDS_ALERT_SECRET should be whsec_"):
-        signer(settings(URL | {"ALERT_SECRET": "whsec_"}).alert_secret, "AMENDS_ALERT_SECRET")
+        make_signer(settings(URL | {"ALERT_SECRET": "whsec_"}).alert_secret, "AMENDS_ALERT_SECRET")

@@ -6,9 +6,9 @@ from amends.app.gate import freezes
 from amends.app.incidents import incident_report, lifecycle
 from amends.app.queries import scopes
 from amends.app.undo import completion
-from amends.cli.views.report_page import page
+from amends.cli.views.report_page import to_markdown
 from amends.domain.actions.selection import Selection
-from amends.domain.errors import AmendsError, BadQuery, Unanswered, Unavailable
+from amends.domain.errors import AmendsError, BadQuery, OutcomeUnknown, Unavailable
 from amends.streams.decision_log import DecisionLog
 from support.provider import Hang
 from support.samples import event, request
@@ -67,8 +67,8 @@ async def test_a_pause_lets_the_call_that_is_out_finish_and_spares_other_undos(l
 
     assert (await running)["states"] == {"requested": 3, "reversed": 1}
     assert set(provider.called) == {"a0", "asked"}
-    [seal] = await scopes.seals_of(ledger.ledger, "nov-5")
-    await completion.wait_for(ledger.ledger, None, [seal.plan_id], 4, completion.unwatched)
+    [seal] = await scopes.load_plan_seals(ledger.ledger, "nov-5")
+    await completion.wait_for_undos(ledger.ledger, None, [seal.plan_id], 4, completion.no_progress)
     await ledger.judge("keep", "a1")
     resumed = await lifecycle.resume(ledger.ledger, "nov-5", "ben")
     assert resumed["states"] == {"reversed": 3, "kept": 1}
@@ -161,11 +161,11 @@ async def test_the_report_has_counts_money_people_and_times_and_text_stays_text(
     await ledger.undo(name="nov-5")
     await freezes.freeze_undos(ledger.ledger, False, "cy", None)
     await ledger.judge("approve", "sent")
-    open_page = page(await incident_report.report(ledger.ledger, "nov-5"))
+    open_page = to_markdown(await incident_report.build_report(ledger.ledger, "nov-5"))
     await ledger.judge("reject", "seen", by="dee", note="a | b\n# <script>[x](y)")
     await lifecycle.close(ledger.ledger, "nov-5", "ana", "slots in *UTC*", "test_slot_zones")
 
-    report = await incident_report.report(ledger.ledger, "nov-5")
+    report = await incident_report.build_report(ledger.ledger, "nov-5")
 
     assert "| ana | review | observed | 1 |" in open_page
     assert [(c["class"], c["actions"], c["open"]) for c in report["classes"]] == [
@@ -192,7 +192,7 @@ async def test_the_report_has_counts_money_people_and_times_and_text_stays_text(
         "- New test: test_slot_zones",
         r"| seen | a \| b \# \<script\>\[x\](y) |",
     ):
-        assert expected in page(report)
+        assert expected in to_markdown(report)
 
 
 async def test_a_query_that_fails_after_a_change_does_not_say_that_nothing_changed(
@@ -205,7 +205,7 @@ async def test_a_query_that_fails_after_a_change_does_not_say_that_nothing_chang
         async def failing(*arguments):
             raise error
 
-        monkeypatch.setattr("amends.projections.sql.selections.open_beside", failing)
+        monkeypatch.setattr("amends.projections.sql.selections.open_outside_incident", failing)
 
     fail_with(BadQuery("too heavy"))
     paused = await lifecycle.pause(ledger.ledger, "nov-5", "ana")
@@ -214,5 +214,5 @@ async def test_a_query_that_fails_after_a_change_does_not_say_that_nothing_chang
         await lifecycle.close(ledger.ledger, "nov-5", "ana", "a cause", "a test")
 
     fail_with(Unavailable("down"))
-    with pytest.raises(Unanswered, match="It is resumed"):
+    with pytest.raises(OutcomeUnknown, match="It is resumed"):
         await lifecycle.resume(ledger.ledger, "nov-5", "ana")

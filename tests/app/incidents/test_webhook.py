@@ -97,14 +97,14 @@ async def test_only_a_new_failure_that_counts_and_still_stands_is_posted(ledger,
         ledger, mended, mended.next_decision("done", "compensated", NOON), stands, remark, again
     )
     await decide(ledger, won, failed("raced"))
-    assert await alerter(ledger).try_once() == 1
+    assert await alerter(ledger).post_pending() == 1
 
     await decide(ledger, remark.next_decision("joined", "failed", NOON), stands)
-    assert await alerter(ledger).try_once() == 0
+    assert await alerter(ledger).post_pending() == 0
 
     retried = again.next_decision("retry", "kept", NOON)
     await decide(ledger, retried, retried.next_decision("unknown", "unknown", NOON, "timeout"))
-    assert await alerter(ledger).try_once() == 1
+    assert await alerter(ledger).post_pending() == 1
 
     assert list(map(named, receiver.posts)) == [["stands", "again"], ["again"]]
 
@@ -112,8 +112,8 @@ async def test_only_a_new_failure_that_counts_and_still_stands_is_posted(ledger,
 async def test_five_thousand_failures_over_a_while_are_a_few_messages(
     ledger, receiver, monkeypatch
 ):
-    monkeypatch.setattr(bounds, "ALERT_LOOK_SECONDS", 0.01)
-    monkeypatch.setattr(bounds, "ALERT_GATHER_SECONDS", 1)
+    monkeypatch.setattr(bounds, "ALERT_POLL_SECONDS", 0.01)
+    monkeypatch.setattr(bounds, "ALERT_BATCH_SECONDS", 1)
     posting, began = asyncio.create_task(alerter(ledger).keep_posting()), time.monotonic()
 
     for hundred in range(50):
@@ -125,7 +125,7 @@ async def test_five_thousand_failures_over_a_while_are_a_few_messages(
 
     posting.cancel()
     await asyncio.wait([posting])
-    assert len(receiver.posts) <= 1 + (time.monotonic() - began) / bounds.ALERT_GATHER_SECONDS
+    assert len(receiver.posts) <= 1 + (time.monotonic() - began) / bounds.ALERT_BATCH_SECONDS
     assert {len(named(post)) for post in receiver.posts} == {bounds.ALERT_LISTED}
 
 
@@ -137,12 +137,12 @@ async def test_a_message_that_is_refused_redirected_or_unanswered_is_repeated_as
 
     with capture_logs() as logs:
         for _ in range(3):
-            assert await alerter(ledger).try_once() is None
+            assert await alerter(ledger).post_pending() is None
         await decide(ledger, failed("b"))
         with monkeypatch.context() as patch:
             patch.setattr(bounds, "ALERT_POST_SECONDS", 0.3)
-            assert await alerter(ledger).try_once() is None
-    assert await alerter(ledger).try_once() == 2
+            assert await alerter(ledger).post_pending() is None
+    assert await alerter(ledger).post_pending() == 2
 
     *first, second = receiver.posts
     assert list(map(named, receiver.posts)) == [["a"]] * 5 + [["b"]]
@@ -157,7 +157,7 @@ async def test_a_message_that_is_refused_redirected_or_unanswered_is_repeated_as
 async def test_a_running_alerter_repeats_a_refused_message_until_it_is_accepted(
     ledger, receiver, monkeypatch
 ):
-    monkeypatch.setattr(bounds, "ALERT_LOOK_SECONDS", 0.01)
+    monkeypatch.setattr(bounds, "ALERT_POLL_SECONDS", 0.01)
     receiver.script += [500] * 3
     await decide(ledger, failed("a"))
 
@@ -189,7 +189,7 @@ async def test_a_dead_receiver_is_logged_without_its_url_and_stops_no_work(open_
 async def test_of_two_workers_on_the_embedded_log_one_posts(ledger, receiver):
     await decide(ledger, failed("a"))
 
-    await asyncio.gather(alerter(ledger).try_once(), alerter(ledger).try_once())
+    await asyncio.gather(alerter(ledger).post_pending(), alerter(ledger).post_pending())
 
     assert list(map(named, receiver.posts)) == [["a"]]
 
@@ -234,6 +234,6 @@ def test_of_two_workers_on_kafka_only_the_active_one_posts(
 
     amends.produce("actions", [event("a"), request("a")])
     eventually(lambda: receiver.posts)
-    time.sleep(1.5 * bounds.ALERT_LOOK_SECONDS)
+    time.sleep(1.5 * bounds.ALERT_POLL_SECONDS)
 
     assert list(map(named, receiver.posts)) == [["a"]]

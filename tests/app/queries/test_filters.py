@@ -8,10 +8,10 @@ from amends.app.gate import freezes, limits, proposals
 from amends.app.queries import filters, many_actions, selection_params
 from amends.app.review import review_queue
 from amends.domain import bounds
-from amends.domain.access.tokens import Holder
+from amends.domain.access.tokens import TokenHolder
 from amends.domain.actions.selection import Selection
 from amends.domain.errors import AmendsError, NotFound
-from amends.domain.gate.controls import Match
+from amends.domain.gate.controls import WriteFilter
 from amends.projections.queries import filter_values
 from support.samples import after, event
 
@@ -29,7 +29,7 @@ QUESTIONS = (
     many_actions.list_orphans,
     many_actions.stats,
     review_queue.list_reviews,
-    review_queue.outline,
+    review_queue.summarise_queue,
     proposals.list_proposals,
 )
 P412 = "The ledger has never seen the version 'p412'. The nearest is 'p-412'."
@@ -43,13 +43,13 @@ def version(*names, **more):
 @pytest.fixture
 def searches(monkeypatch):
     """The window of each search for a value."""
-    windows, present = [], filter_values.present
+    windows, present = [], filter_values.find_existing
 
     async def noting(database, field, values, tenants, window):
         windows.append(window)
         return await present(database, field, values, tenants, window)
 
-    monkeypatch.setattr(filter_values, "present", noting)
+    monkeypatch.setattr(filter_values, "find_existing", noting)
     return windows
 
 
@@ -72,7 +72,7 @@ async def test_each_filter_that_takes_any_text_is_trimmed_and_gets_its_nearest(e
     [item] = (await ledger.queue()).values()
 
     async def asked(**given):
-        answer = await many_actions.list_actions(ledger.ledger, selection_params.read(given))
+        answer = await many_actions.list_actions(ledger.ledger, selection_params.from_json(given))
         return answer["total"], answer["warnings"]
 
     for name, real in (
@@ -131,12 +131,12 @@ async def test_an_action_that_has_spaces_around_a_value_is_found_by_just_that_va
     assert found == [["padded"], ["plain"], ["plain"]]
     [warning] = (await ledger.radius(prompt_version=["p-412"]))["warnings"]
     assert warning.endswith("The nearest is 'p-412 '.")
-    await freezes.freeze(ledger.ledger.gate, [Match(prompt_version="p-412")])
+    await freezes.freeze(ledger.ledger.gate, [WriteFilter(prompt_version="p-412")])
     assert (await freezes.list_freezes(ledger.ledger))["warnings"] == []
 
 
 async def test_a_token_with_tenants_gets_the_same_warnings_whatever_other_tenants_have(ledger):
-    own = ledger.ledger.for_asker(Holder(name="ana", role="operator", tenants=("mine",)))
+    own = ledger.ledger.for_requester(TokenHolder(name="ana", role="operator", tenants=("mine",)))
     theirs = REAL | {"tool": "print_ticket"}
 
     async def heard():
@@ -150,7 +150,7 @@ async def test_a_token_with_tenants_gets_the_same_warnings_whatever_other_tenant
                 answer = await many_actions.blast_radius(own, selection)
                 found.append((answer["selection"], answer["warnings"]))
         frozen = await freezes.freeze(
-            own.gate, [Match(agent_id="front-desk")], asker=own.asker, ledger=own
+            own.gate, [WriteFilter(agent_id="front-desk")], asker=own.requester, ledger=own
         )
         return found, frozen["warnings"]
 
@@ -175,7 +175,7 @@ async def test_an_answer_that_matches_is_not_searched_again_or_only_in_its_windo
 
 async def test_a_freeze_or_limit_of_a_version_never_seen_stands_and_warns_until_it_ships(ledger):
     await ledger.send(event("a", **REAL))
-    opened, match = ledger.ledger, Match(prompt_version=" p412")
+    opened, match = ledger.ledger, WriteFilter(prompt_version=" p412")
     asked = limits.LimitRequest("canary", "ana", match, count=1)
 
     async def listed():
@@ -197,7 +197,9 @@ async def test_a_large_ledger_is_not_searched_for_a_freezes_values_on_each_page(
 ):
     monkeypatch.setattr(bounds, "REPORTS_SCANNED", 0)
     await ledger.settle(event("a", **REAL))
-    await freezes.freeze(ledger.ledger.gate, [Match(prompt_version=v) for v in ("p-412", "p412")])
+    await freezes.freeze(
+        ledger.ledger.gate, [WriteFilter(prompt_version=v) for v in ("p-412", "p412")]
+    )
 
     for _ in range(3):
         answer = await freezes.list_freezes(ledger.ledger)
@@ -211,13 +213,13 @@ async def test_a_freeze_is_in_force_before_a_busy_database_is_asked_and_then_ans
     opened, in_force = ledger.ledger, []
 
     async def busy(*arguments):
-        in_force.extend((await opened.gate.controls_log.now()).rules.freezes)
+        in_force.extend((await opened.gate.controls_log.current()).rules.freezes)
         await asyncio.Event().wait()
 
     await ledger.settle(event("a"))
-    monkeypatch.setattr(filter_values, "present", busy)
+    monkeypatch.setattr(filter_values, "find_existing", busy)
     monkeypatch.setattr(filters, "CHECK_SECONDS", 1)
 
-    answer = await freezes.freeze(opened.gate, [Match(agent_id="desk")], ledger=opened)
+    answer = await freezes.freeze(opened.gate, [WriteFilter(agent_id="desk")], ledger=opened)
 
-    assert (len(in_force), answer["warnings"]) == (1, [filters.NOT_CHECKED])
+    assert (len(in_force), answer["warnings"]) == (1, [filters.SPELLING_UNCHECKED])

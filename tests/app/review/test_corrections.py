@@ -86,7 +86,7 @@ async def test_of_two_workers_that_claim_the_same_correction_at_once_one_sends_i
         if not rivals and any(each.event == "started" for each in decisions):
             rivals.append(rival := shop.ledger.worker())
             await shop.judge("approve", "a", wait=False)
-            await workers.until_idle(shop.ledger, rival)
+            await workers.run_until_idle(shop.ledger, rival)
         return await append(decision_log, decisions)
 
     monkeypatch.setattr(DecisionLog, "append", after_a_rival)

@@ -4,7 +4,7 @@ import pytest
 
 from amends.app.queries import many_actions, one_action
 from amends.app.undo import confirmation
-from amends.domain.actions.selection import IdList, Listed, Selection
+from amends.domain.actions.selection import IdList, IdListRow, Selection
 from amends.domain.errors import AmendsError
 from support.processes import eventually
 from support.provider import LOSE_REPLY, Hang
@@ -398,7 +398,7 @@ async def test_no_correction_goes_to_someone_whose_opt_out_cannot_be_checked(sho
 
 async def test_a_listed_message_is_filled_in_like_any_other(shop, provider):
     await shop.send(text("a", "guest"))
-    listed = IdList("ids", [Listed("a", params={"message": "Not {args.about}."})])
+    listed = IdList("ids", [IdListRow("a", params={"message": "Not {args.about}."})])
     await shop.undo(selection=Selection(ids_from=listed))
 
     await shop.judge("approve", "a")

@@ -5,12 +5,12 @@ import pytest
 from amends.app.gate import freezes
 from amends.app.ingest.file_import import read_id_list
 from amends.app.queries import one_action
-from amends.domain.actions.selection import IdList, Listed, Selection
+from amends.domain.actions.selection import IdList, IdListRow, Selection
 from amends.domain.errors import AmendsError
 from support.samples import event, reported, request
 
 PART = {"amount": "5"}
-PART_OF_NEW = Selection(ids_from=IdList("ids", [Listed("new", params=PART)]))
+PART_OF_NEW = Selection(ids_from=IdList("ids", [IdListRow("new", params=PART)]))
 
 
 def payment(name, second=0, effect="k", **fields):
@@ -113,7 +113,7 @@ async def test_a_part_cannot_be_approved_while_a_twin_is_being_refunded_whole(le
 async def test_params_that_were_replaced_do_not_come_back_from_a_twin(ledger, provider):
     await ledger.send(payment("old", observed_by="guest"), payment("new", 1))
     await ledger.undo(
-        selection=Selection(ids_from=IdList("ids", [Listed("old", None, {"amount": 80})]))
+        selection=Selection(ids_from=IdList("ids", [IdListRow("old", None, {"amount": 80})]))
     )
     await ledger.undo(selection=PART_OF_NEW)
     await ledger.judge("keep", "old")

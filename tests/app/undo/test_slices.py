@@ -14,9 +14,9 @@ from amends.domain.actions.related import RelatedActions
 from amends.domain.actions.selection import Selection
 from amends.domain.catalog.model import Catalog
 from amends.domain.errors import AmendsError
-from amends.domain.review.verdicts import Proposer
+from amends.domain.review.verdicts import VerdictPlanner
 from amends.domain.undo.decisions import Undos, is_open
-from amends.domain.undo.plans import Orphans, Plan
+from amends.domain.undo.plans import OrphanCounter, Plan
 from amends.domain.undo.rulings import Policy
 from amends.projections.queries import actions, related_actions
 from support.samples import BY_A_PERSON, BY_AN_AGENT, action, event, key, undo
@@ -84,7 +84,7 @@ def plan_in_slices(chosen, related, undos, policy, size, new_memory=dict):
     request = BY_A_PERSON.replace(id="new", incident="new", at=datetime.now(UTC))
     plan, orphans, rulings = (
         Plan(chosen, True, request, policy, new_memory),
-        Orphans(new_memory),
+        OrphanCounter(new_memory),
         {},
     )
     for edits in sliced(chosen, related, size):
@@ -100,10 +100,10 @@ def plan_in_slices(chosen, related, undos, policy, size, new_memory=dict):
 
 
 def verdict_in_slices(chosen, related, undos, policy, verdict, size, new_memory=dict):
-    proposer = Proposer(BY_A_PERSON.replace(id="new", verdict=verdict), policy, new_memory)
+    proposer = VerdictPlanner(BY_A_PERSON.replace(id="new", verdict=verdict), policy, new_memory)
     keys, proposals = set(chosen), {}
     for edits in sliced(chosen, related, size):
-        keys.update(duplicate.key for duplicate in proposer.admit(edits, related, undos))
+        keys.update(duplicate.key for duplicate in proposer.add_actions(edits, related, undos))
     for edits in sliced(keys, related, size):
         proposer.set_terms(edits, related, undos)
     for edits in sliced(keys, related, size):
@@ -138,7 +138,9 @@ async def test_what_is_loaded_for_a_slice_gives_the_answers_of_the_whole_ledger(
         events.append(event(name, second=chance.randrange(900), **fields))
     await ledger.settle(*events)
     database, policy = ledger.ledger.database, ledger.ledger.policy
-    found, undos = await actions.with_undos(database, [key(each["action_id"]) for each in events])
+    found, undos = await actions.load_with_undos(
+        database, [key(each["action_id"]) for each in events]
+    )
     graph = (await related_actions.load(database, found, policy.catalog))[0].dependants
     chosen = {k: {} for k, a in found.items() if a.prompt_version == "v2" and is_open(a, undos[k])}
     whole = RelatedActions(found.values(), graph, policy.catalog)

@@ -10,8 +10,8 @@ from amends.app.gate import freezes, limits
 from amends.app.runtime import workers
 from amends.domain.errors import AmendsError
 from amends.domain.events.parser import normalise
-from amends.domain.gate.controls import Match
-from amends.domain.gate.write_checks import Ask
+from amends.domain.gate.controls import WriteFilter
+from amends.domain.gate.write_checks import GateRequest
 from amends.streams.decision_log import DecisionLog
 from support.provider import Hang
 from support.samples import event, proposed, reported, request, update
@@ -20,7 +20,7 @@ USD = {"amount": "100", "currency": "USD"}
 
 
 async def cap(ledger, **size):
-    asked = limits.LimitRequest("cap", "ana", Match(), **size)
+    asked = limits.LimitRequest("cap", "ana", WriteFilter(), **size)
     await limits.set_limit(ledger.ledger.gate, asked)
 
 
@@ -29,7 +29,9 @@ async def used(ledger):
 
 
 async def ask(ledger, fields):
-    [grant] = await ledger.ledger.gate.ask([Ask.of(normalise(fields, ledger.ledger.catalog))])
+    [grant] = await ledger.ledger.gate.ask(
+        [GateRequest.of(normalise(fields, ledger.ledger.catalog))]
+    )
     return grant
 
 
@@ -100,7 +102,7 @@ async def test_one_that_is_reported_as_committed_can_be_kept(ledger):
 async def test_nothing_closes_it_for_good_while_its_call_is_out(ledger, provider):
     provider.script["a"] = [hang := Hang()]
     await ledger.send(proposed("a", "payout"))
-    running = asyncio.create_task(workers.until_idle(ledger.ledger, ledger.ledger.executor()))
+    running = asyncio.create_task(workers.run_until_idle(ledger.ledger, ledger.ledger.executor()))
     assert await asyncio.to_thread(hang.reached.wait, 60)
 
     with pytest.raises(AmendsError, match="Cannot keep"):
@@ -122,7 +124,7 @@ async def test_a_lapse_that_loses_to_the_claim_changes_nothing(
 
     async def overtaken(decision_log, rules):
         monkeypatch.undo()
-        await workers.until_idle(ledger.ledger, ledger.ledger.executor())
+        await workers.run_until_idle(ledger.ledger, ledger.ledger.executor())
         await apply(decision_log, rules)
 
     class Later(datetime):
@@ -138,13 +140,13 @@ async def test_a_lapse_that_loses_to_the_claim_changes_nothing(
 
 async def test_it_counts_in_each_period_until_it_has_run(ledger, provider, monkeypatch):
     await cap(ledger, per="1h", **USD)
-    await freezes.freeze(ledger.ledger.gate, [Match()], True, True, "ana", None)
+    await freezes.freeze(ledger.ledger.gate, [WriteFilter()], True, True, "ana", None)
     await ledger.settle(proposed("a", "payout", **USD))
     now = time.time_ns
 
     monkeypatch.setattr(time, "time_ns", lambda: now() + 2 * 3600 * 10**9)
     assert await used(ledger) == "100.00"
-    await freezes.freeze(ledger.ledger.gate, [Match()], True, False, "ana", None)
+    await freezes.freeze(ledger.ledger.gate, [WriteFilter()], True, False, "ana", None)
     await ledger.work()
     assert (provider.called, await used(ledger)) == (["a"], "100.00")
 
@@ -180,7 +182,7 @@ async def test_an_undo_goes_before_a_proposed_refund_of_the_same(ledger, provide
     worker = ledger.ledger.worker()
 
     for caller in (worker, ledger.ledger.executor(), worker):
-        await workers.until_idle(ledger.ledger, caller)
+        await workers.run_until_idle(ledger.ledger, caller)
 
     assert await ledger.states() == {"p": "reversed", "refund": "orphaned"}
     assert provider.called == ["p"]

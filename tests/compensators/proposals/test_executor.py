@@ -11,7 +11,7 @@ from amends.app.runtime import workers
 from amends.compensators.executor import Executor
 from amends.domain.actions.selection import Selection
 from amends.domain.errors import AmendsError
-from amends.domain.gate.controls import Match
+from amends.domain.gate.controls import WriteFilter
 from amends.streams.decision_log import DecisionLog
 from support.provider import LOSE_REPLY, Hang
 from support.samples import event, proposed, reported, request, update
@@ -35,7 +35,9 @@ def executor_at(ledger, later):
 
 
 async def cap(ledger, **size):
-    await limits.set_limit(ledger.ledger.gate, limits.LimitRequest("cap", "ana", Match(), **size))
+    await limits.set_limit(
+        ledger.ledger.gate, limits.LimitRequest("cap", "ana", WriteFilter(), **size)
+    )
 
 
 async def test_a_proposal_runs_once_and_is_committed_with_its_result(ledger, provider):
@@ -64,7 +66,7 @@ async def test_the_delay_counts_from_the_logs_time_and_shows_as_a_countdown(ledg
     assert 3000 < (await waiting(ledger))["a"]["seconds_left"] <= 3600
     assert shown["promise"].startswith(f"can be cancelled until {shown['countdown']['runs_at']:%F}")
 
-    await workers.until_idle(ledger.ledger, executor_at(ledger, timedelta(hours=1)))
+    await workers.run_until_idle(ledger.ledger, executor_at(ledger, timedelta(hours=1)))
     assert provider.called == ["a"]
 
 
@@ -97,7 +99,7 @@ async def test_a_withdrawal_needs_no_compensator_and_so_outlasts_a_freeze_of_und
 async def test_a_withdrawal_during_the_call_loses_and_is_told_so(ledger, provider):
     provider.script["a"] = [hang := Hang()]
     await ledger.send(proposed("a"))
-    running = asyncio.create_task(workers.until_idle(ledger.ledger, ledger.ledger.executor()))
+    running = asyncio.create_task(workers.run_until_idle(ledger.ledger, ledger.ledger.executor()))
     assert await asyncio.to_thread(hang.reached.wait, 60)
 
     with pytest.raises(AmendsError, match="it has been started"):
@@ -123,7 +125,7 @@ async def test_a_withdrawal_between_the_last_look_and_the_claim_wins(ledger, pro
         return await append(decision_log, decisions)
 
     monkeypatch.setattr(DecisionLog, "append", overtaken)
-    await workers.until_idle(ledger.ledger, ledger.ledger.executor())
+    await workers.run_until_idle(ledger.ledger, ledger.ledger.executor())
 
     assert (provider.calls, await ledger.states()) == ([], {"a": "cancelled"})
 
@@ -133,25 +135,25 @@ async def test_two_executors_run_each_proposal_once(ledger, provider):
     await ledger.settle(*map(proposed, names))
 
     await asyncio.gather(
-        *(workers.until_idle(ledger.ledger, ledger.ledger.executor()) for _ in range(2))
+        *(workers.run_until_idle(ledger.ledger, ledger.ledger.executor()) for _ in range(2))
     )
 
     assert sorted(provider.called) == sorted(names)
 
 
 @pytest.mark.parametrize(
-    ("match", "executor"), [(Match(), True), (Match(prompt_version="v2"), False)]
+    ("match", "executor"), [(WriteFilter(), True), (WriteFilter(prompt_version="v2"), False)]
 )
 async def test_a_freeze_keeps_it_held_until_it_is_lifted(ledger, provider, match, executor):
     await freezes.freeze(ledger.ledger.gate, [match], executor, True, "ana", "a bad prompt")
     await ledger.send(proposed("a"))
     running = ledger.ledger.executor()
-    await workers.until_idle(ledger.ledger, running)
+    await workers.run_until_idle(ledger.ledger, running)
     assert provider.calls == []
     assert "a bad prompt" in (await waiting(ledger))["a"]["waits_for"]
 
     await freezes.freeze(ledger.ledger.gate, [match], executor, False, "ana", None)
-    await workers.until_idle(ledger.ledger, running)
+    await workers.run_until_idle(ledger.ledger, running)
     assert provider.called == ["a"]
 
 
@@ -212,11 +214,11 @@ async def test_it_waits_while_its_cause_is_being_undone(ledger, provider):
     await freezes.freeze_undos(ledger.ledger, True, "ana", None)
     await ledger.send(event("booking"), proposed("a", caused_by="booking"), request("booking"))
     running = ledger.ledger.executor()
-    await workers.until_idle(ledger.ledger, running)
+    await workers.run_until_idle(ledger.ledger, running)
     assert provider.calls == []
 
     await ledger.judge("keep", "booking")
-    await workers.until_idle(ledger.ledger, running)
+    await workers.run_until_idle(ledger.ledger, running)
     assert provider.called == ["a"]
 
 
@@ -296,7 +298,7 @@ async def test_an_accepted_run_ends_with_a_report_or_is_in_doubt(ledger, provide
     await ledger.work()
 
     await ledger.send(update("told", status="committed"))
-    await workers.until_idle(ledger.ledger, executor_at(ledger, timedelta(days=2)))
+    await workers.run_until_idle(ledger.ledger, executor_at(ledger, timedelta(days=2)))
 
     assert await ledger.states() == {"told": "none", "silent": "unknown: run_in_doubt"}
     assert len(provider.calls) == 2

@@ -4,8 +4,8 @@ from datetime import UTC, datetime, timedelta
 
 from amends.app.gate import limits
 from amends.domain.events.parser import normalise
-from amends.domain.gate.controls import Match
-from amends.domain.gate.write_checks import Ask
+from amends.domain.gate.controls import WriteFilter
+from amends.domain.gate.write_checks import GateRequest
 from support.samples import event, request, update
 
 
@@ -47,9 +47,9 @@ async def test_a_lapse_gives_room_back_once_and_a_late_commit_takes_it_again(led
     async def used():
         return (await limits.list_limits(opened))["limits"][0]["used"]
 
-    await limits.set_limit(opened.gate, limits.LimitRequest("cap", "ana", Match(), count=2))
+    await limits.set_limit(opened.gate, limits.LimitRequest("cap", "ana", WriteFilter(), count=2))
     holds = [held("old", 11), held("young", 1)]
-    await opened.gate.ask([Ask.of(normalise(each, opened.catalog)) for each in holds])
+    await opened.gate.ask([GateRequest.of(normalise(each, opened.catalog)) for each in holds])
     assert await used() == 1
 
     await ledger.send(update("old", status="lapsed"), update("old", status="failed"))

@@ -9,7 +9,7 @@ from amends.compensators.registry import CompensatorRegistry
 from amends.domain.catalog.model import Catalog
 from amends.domain.undo import attempts, status_polls
 from amends.domain.undo.attempts import Answer
-from amends.domain.undo.decisions import REMARKS
+from amends.domain.undo.decisions import ANNOTATION_EVENTS
 from amends.domain.undo.entries import encode_entry, read_entry
 from support.samples import NOON, action, undo
 from support.stripe_stand_in import StripeStandIn
@@ -37,16 +37,16 @@ class Life:
             await self._work()
             alarms = [self.now + RESTARTS, await self._watch()]
             if self.undo.state == "running":
-                alarms.append(attempts.due(self.undo.attempt))
+                alarms.append(attempts.due_at(self.undo.attempt))
             self.now = max(self.now, min(filter(None, alarms)))
         return self.undo.state
 
     async def _work(self):
         tool, last = self._tool, self.undo.attempt
-        if last and (self.undo.state != "running" or self.now < attempts.due(last)):
+        if last and (self.undo.state != "running" or self.now < attempts.due_at(last)):
             return
         if last and not last.is_between_calls:
-            self._record(attempts.overdue(self.undo, last, tool, PATIENCE, self.now))
+            self._record(attempts.judge_overdue(self.undo, last, tool, PATIENCE, self.now))
             return
         self._record(attempts.start(self.undo, self._action, "reverse", tool, self.now))
         [answer] = [each async for each in self._registry.attempt("t", self._call())]
@@ -54,16 +54,16 @@ class Life:
         self._record(attempts.judge_attempt(self.undo, attempt, answer, tool, PATIENCE, self.now))
 
     async def _watch(self):
-        due = status_polls.first_look(self.undo, self.now)
+        due = status_polls.first_poll_at(self.undo, self.now)
         if not due or due > self.now:
             return due
         answer = await self._registry.poll("t", self._call(), self.undo)
         if not (
-            judged := status_polls.judge_look(self.undo, self.undo, answer, self._tool, self.now)
+            judged := status_polls.judge_poll(self.undo, self.undo, answer, self._tool, self.now)
         ):
-            return status_polls.next_look(self.undo, self.now)
+            return status_polls.next_poll_at(self.undo, self.now)
         self._record(judged)
-        return status_polls.first_look(self.undo, self.now)
+        return status_polls.first_poll_at(self.undo, self.now)
 
     def _call(self):
         attempt = self.undo.attempt
@@ -71,7 +71,9 @@ class Life:
 
     def _record(self, decision):
         self.undo = read_entry(encode_entry(decision))
-        self.alerts += decision.state in ("failed", "unknown") and decision.event not in REMARKS
+        self.alerts += (
+            decision.state in ("failed", "unknown") and decision.event not in ANNOTATION_EVENTS
+        )
 
 
 @pytest.fixture
@@ -138,6 +140,6 @@ def test_an_inspect_that_says_nothing_leaves_a_finished_undo_closed():
     started = attempts.start(undo("a"), action("a"), "reverse", tool, NOON)
     done = attempts.finish(started, started.attempt, Answer("done"), tool, NOON)
 
-    judged = status_polls.judge_look(done, done, Answer("accepted"), tool, done.check_at)
+    judged = status_polls.judge_poll(done, done, Answer("accepted"), tool, done.check_at)
 
     assert (judged.event, judged.state) == ("checked", "reversed")

@@ -435,7 +435,7 @@ async def test_a_disputed_payment_goes_to_a_person(stripe, attempt):
 
 async def test_following_a_refund_that_is_not_the_payments_cannot_tell(stripe, follow):
     other = stripe.refund_by_hand(stripe.pay())
-    with pytest.raises(provider_errors.NotKnown):
+    with pytest.raises(provider_errors.ProviderOutcomeUnknown):
         follow(stripe.pay(), other)
 
 

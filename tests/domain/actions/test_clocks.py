@@ -7,8 +7,8 @@ import pytest
 from amends.domain.actions.action import ToolRun
 from amends.domain.actions.related import RelatedActions
 from amends.domain.catalog.model import Catalog
-from amends.domain.review.verdicts import propose
-from amends.domain.undo.agent_requests import ask_with_call
+from amends.domain.review.verdicts import preview_verdict
+from amends.domain.undo.agent_requests import request_for_call
 from amends.domain.undo.decisions import Undos
 from amends.domain.undo.rulings import Policy
 from amends.domain.undo.triage import rule_on
@@ -119,18 +119,18 @@ UNASKED = undo("a", "none", request=None)
     ids=lambda value: getattr(value, "action_id", ""),
 )
 def test_a_calls_undo_takes_only_what_was_made_before_it(asked, made, state):
-    decided = ask_with_call(UNASKED, call_undo(*asked), made)
+    decided = request_for_call(UNASKED, call_undo(*asked), made)
 
     assert (decided and decided.state) == state
 
 
 def test_a_later_request_settles_the_doubt_and_a_repeat_of_the_first_does_not():
     slow = write("a", -600, 5)
-    in_doubt = ask_with_call(UNASKED, call_undo(0, 0), slow)
+    in_doubt = request_for_call(UNASKED, call_undo(0, 0), slow)
 
-    assert ask_with_call(in_doubt, call_undo(0, 0), slow) is None
-    assert ask_with_call(in_doubt, call_undo(0, 9), slow) is None
-    assert ask_with_call(in_doubt, call_undo(9, 9, "again"), slow).state == "requested"
+    assert request_for_call(in_doubt, call_undo(0, 0), slow) is None
+    assert request_for_call(in_doubt, call_undo(0, 9), slow) is None
+    assert request_for_call(in_doubt, call_undo(9, 9, "again"), slow).state == "requested"
 
 
 def test_two_writes_whose_order_is_in_doubt_are_approved_one_at_a_time():
@@ -139,7 +139,9 @@ def test_two_writes_whose_order_is_in_doubt_are_approved_one_at_a_time():
     request = BY_A_PERSON.replace(id="verdict", verdict="approve", at=after(60))
 
     def obstacles(*names):
-        proposed = propose({key(name): {} for name in names}, request, related, undos, POLICY)
+        proposed = preview_verdict(
+            {key(name): {} for name in names}, request, related, undos, POLICY
+        )
         return [bool(proposed[key(name)].obstacle) for name in names]
 
     assert obstacles("a", "slow")[0]

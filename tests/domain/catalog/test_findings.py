@@ -4,7 +4,7 @@ from string import ascii_uppercase
 import pytest
 
 from amends.compensators.providers.stripe_amounts import in_major_units
-from amends.domain.catalog.findings import STRIPE_DIFFERS, gaps
+from amends.domain.catalog.findings import STRIPE_DIFFERS, find_gaps
 from amends.domain.catalog.model import Catalog
 from amends.domain.catalog.usage import Usage
 from amends.domain.values.money import minor_digits, parse_amount
@@ -32,7 +32,7 @@ MINOR = {"class": 3, "undo": "stripe", "amount_unit": "minor"}
     ],
 )
 def test_a_gap_is_a_problem_unless_it_is_meant_or_past_mending(entry, usage, expected):
-    found = gaps(Catalog.model_validate({"tools": {"t": entry}}), {"t": usage})
+    found = find_gaps(Catalog.model_validate({"tools": {"t": entry}}), {"t": usage})
 
     assert [f"{each['level']} {each['kind']}" for each in found] == expected
 

@@ -3,7 +3,13 @@ import json
 import pytest
 
 from amends.domain.catalog.model import Catalog
-from amends.domain.catalog.shared_catalog import WITHHELD, in_force, is_own, read_shared, share
+from amends.domain.catalog.shared_catalog import (
+    WITHHELD,
+    catalog_in_force,
+    is_from_file,
+    read_shared,
+    shared_text,
+)
 from amends.domain.errors import Misuse
 
 TEXT = """
@@ -30,7 +36,7 @@ CATALOG = Catalog.parse(TEXT)
 
 
 def test_the_rules_are_shared():
-    shared = read_shared(share(CATALOG))
+    shared = read_shared(shared_text(CATALOG))
     charge, book = shared.tools["charge"], shared.tools["book"]
     assert shared.gate.require_undo
     assert (charge.class_, charge.approval, charge.redact) == (3, True, (("args", "pin"),))
@@ -39,12 +45,12 @@ def test_the_rules_are_shared():
     assert book.has_compensator
     assert book.hold == CATALOG.tools["book"].hold
     assert book.addresses == dict.fromkeys(["undo", "inspect", "run"], WITHHELD)
-    assert share(shared) == share(CATALOG)
+    assert shared_text(shared) == shared_text(CATALOG)
 
 
 @pytest.mark.parametrize("private", ["internal", "hunter2", "shop.bookings", "SHOP_STRIPE"])
 def test_no_address_or_account_is_shared(private):
-    assert private not in share(CATALOG)
+    assert private not in shared_text(CATALOG)
 
 
 def test_a_forged_record_names_no_code_and_no_host():
@@ -62,10 +68,10 @@ def test_a_record_that_cannot_be_read_whole_is_refused(text):
 
 
 def test_a_file_comes_before_the_record_unless_it_has_no_entries():
-    empty, recorded = Catalog.parse("[tools]"), share(CATALOG)
-    assert in_force(empty, recorded) is empty
-    assert in_force(Catalog(), None).tools == {}
-    adopted = in_force(Catalog.parse("# Only drafts."), recorded)
+    empty, recorded = Catalog.parse("[tools]"), shared_text(CATALOG)
+    assert catalog_in_force(empty, recorded) is empty
+    assert catalog_in_force(Catalog(), None).tools == {}
+    adopted = catalog_in_force(Catalog.parse("# Only drafts."), recorded)
     assert adopted.tools["charge"].approval
-    assert not is_own(adopted)
-    assert in_force(adopted, share(empty)).tools == {}
+    assert not is_from_file(adopted)
+    assert catalog_in_force(adopted, shared_text(empty)).tools == {}

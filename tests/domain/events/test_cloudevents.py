@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from amends.domain.catalog.model import Catalog
 from amends.domain.errors import Unreadable
-from amends.domain.events.cloudevents import structured
+from amends.domain.events.cloudevents import to_structured
 from amends.domain.events.parser import read_event
 from amends.domain.events.rejects import without_secrets
 from support.reading import data
@@ -30,7 +30,7 @@ every_packing = pytest.mark.parametrize(
         lambda text: wrapped(data="?").replace(b'"?"', text.encode()),
         lambda text: wrapped(data=text),
         lambda text: wrapped(data_base64=b64encode(text.encode()).decode()),
-        lambda text: structured(ENVELOPE, text.encode()),
+        lambda text: to_structured(ENVELOPE, text.encode()),
     ],
     ids=["object", "text", "base64", "binary"],
 )
@@ -75,7 +75,10 @@ def test_source_and_id_identify_a_request_that_has_no_id_of_its_own():
         (wrapped(), "data: should be a JSON object"),
         (wrapped(data_base64="a"), "data_base64: "),
         (wrapped(data=ENVELOPE | {"data": ACTION}), "not another CloudEvent"),
-        (structured(ENVELOPE, b'{"action_id": "a"}, "type": "undo.requested"'), "data: not JSON"),
+        (
+            to_structured(ENVELOPE, b'{"action_id": "a"}, "type": "undo.requested"'),
+            "data: not JSON",
+        ),
     ],
 )
 def test_the_reason_for_rejecting_a_cloudevent_names_the_attribute(raw, reason):
@@ -112,4 +115,4 @@ def test_a_file_may_hold_batches_and_a_too_deep_result_is_shortened_inside_its_e
 @given(st.dictionaries(st.text(st.characters()), st.text(st.characters())), st.binary())
 def test_any_binary_event_becomes_bytes_that_are_read_or_rejected(attributes, body):
     with pytest.raises(Unreadable):
-        read_event(structured(attributes | ENVELOPE, body), CATALOG)
+        read_event(to_structured(attributes | ENVELOPE, body), CATALOG)

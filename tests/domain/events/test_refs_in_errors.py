@@ -8,7 +8,7 @@ import pytest
 from amends.domain.catalog.model import Catalog
 from amends.domain.events.parser import normalise
 from amends.formats.files import read_items
-from amends.formats.text import Source, open_text
+from amends.formats.text import TextSource, open_text
 
 TOML = '[tools.book]\nclass = 2\nref = "{result.booking}"'
 CASES = pytest.mark.parametrize(
@@ -19,7 +19,7 @@ CASES = pytest.mark.parametrize(
 
 def status_in(record):
     raw = io.BufferedReader(io.BytesIO(json.dumps(record).encode()))
-    [item] = read_items(Source(open_text(raw)), Catalog.parse(TOML))
+    [item] = read_items(TextSource(open_text(raw)), Catalog.parse(TOML))
     return item.data["status"]
 
 

@@ -221,7 +221,9 @@ STARTED = [
 )
 def test_a_result_gives_its_action_a_status(ending, cases):
     assert [
-        each for each in cases if tool_results.ending_of(tool_results.parsed(each)) != ending
+        each
+        for each in cases
+        if tool_results.status_of_result(tool_results.parse_result(each)) != ending
     ] == []
 
 
@@ -229,7 +231,7 @@ def test_a_result_gives_its_action_a_status(ending, cases):
 def test_an_error_that_leaves_the_effect_in_doubt_is_started_in_any_shape(cause):
     shapes = [f"Error: {cause}", {"error": cause}, {"error": {"code": cause}}]
 
-    assert {tool_results.ending_of_error(cause), *map(tool_results.ending_of, shapes)} == {
+    assert {tool_results.status_of_error(cause), *map(tool_results.status_of_result, shapes)} == {
         "started"
     }
 
@@ -239,7 +241,7 @@ def test_only_an_error_has_an_error_in_it():
     assert [
         each
         for each in FAILED + STARTED
-        if tool_results.error_in(tool_results.parsed(each)) is None
+        if tool_results.error_in(tool_results.parse_result(each)) is None
     ] == []
     assert tool_results.error_in({"ok": False, "error": "declined"}) == "declined"
 
@@ -247,8 +249,8 @@ def test_only_an_error_has_an_error_in_it():
 def test_only_objects_and_arrays_that_fit_in_an_event_are_parsed():
     as_they_are = ["12e45", '"quoted"', "{broken", "[" * 100 + "]" * 100, None]
 
-    assert [tool_results.parsed(each) for each in as_they_are] == as_they_are
-    assert str(tool_results.parsed(' {"usd": 1.10}')["usd"]) == "1.10"
+    assert [tool_results.parse_result(each) for each in as_they_are] == as_they_are
+    assert str(tool_results.parse_result(' {"usd": 1.10}')["usd"]) == "1.10"
 
 
 def test_envelopes_in_text_in_envelopes_do_not_exhaust_the_stack():
@@ -256,4 +258,4 @@ def test_envelopes_in_text_in_envelopes_do_not_exhaust_the_stack():
     for _ in range(10):
         text = '{"result":' * 90 + json.dumps(text) + "}" * 90
 
-    assert tool_results.ending_of(tool_results.parsed(text)) == "committed"
+    assert tool_results.status_of_result(tool_results.parse_result(text)) == "committed"

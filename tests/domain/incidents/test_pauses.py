@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from amends.domain.incidents.pauses import Pauses
-from amends.domain.undo.entries import Control
+from amends.domain.undo.entries import UndoControl
 from support.samples import BY_A_PERSON, BY_AN_AGENT, NOON, undo
 
 PLAN = BY_A_PERSON.model_copy(update={"incident": "nov-5", "max_failures": 2})
@@ -12,7 +12,7 @@ REQUESTS = {"plan": PLAN, "retry": RETRY, "other": OTHER, "agent": BY_AN_AGENT}
 
 
 def control(act, incident="nov-5", **fields):
-    return Control(act=act, incident=incident, at=NOON, by="ana", **fields)
+    return UndoControl(act=act, incident=incident, at=NOON, by="ana", **fields)
 
 
 def failed(name, request=PLAN, **fields):
@@ -22,9 +22,9 @@ def failed(name, request=PLAN, **fields):
 def halted(*entries, begun=False, order=None):
     pauses = Pauses()
     for offset in order or range(len(entries)):
-        pauses.fold(offset, entries[offset])
+        pauses.apply(offset, entries[offset])
     state = "running" if begun else "requested"
-    return {name for name, asked in REQUESTS.items() if pauses.holds_back(undo("x", state, asked))}
+    return {name for name, asked in REQUESTS.items() if pauses.is_paused(undo("x", state, asked))}
 
 
 def test_a_breaker_trips_at_its_count_and_stops_only_its_own_incident():

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from amends.app.catalog.guesses import guess_keys
-from amends.domain.catalog.model import UNLISTED, Catalog
+from amends.domain.catalog.model import UNLISTED_TOOL, Catalog
 from amends.domain.errors import Misuse
 from amends.domain.events.models import encode
 from amends.domain.events.parser import normalise, read_event
@@ -299,9 +299,9 @@ def test_args_without_a_secret_come_back_as_the_same_bytes():
     plain = b'{"n": 1.50, "token_count": 3}'
     first, second = (b'{"n": 1.50, "cvc": %d}' % cvc for cvc in (123, 456))
 
-    assert redacted_args(plain, UNLISTED) is plain
-    assert redacted_args(first, UNLISTED) == b'{"cvc":"[redacted]","n":1.50}'
-    assert redacted_args(second, UNLISTED) == redacted_args(first, UNLISTED)
+    assert redacted_args(plain, UNLISTED_TOOL) is plain
+    assert redacted_args(first, UNLISTED_TOOL) == b'{"cvc":"[redacted]","n":1.50}'
+    assert redacted_args(second, UNLISTED_TOOL) == redacted_args(first, UNLISTED_TOOL)
     assert redacted_args(plain, CATALOG.tool("private")) == b'"[redacted]"'
 
 

@@ -5,7 +5,7 @@ import pytest
 from amends.domain.actions.related import RelatedActions
 from amends.domain.catalog.model import Catalog
 from amends.domain.review import corrections
-from amends.domain.review.verdicts import apply_verdict, propose
+from amends.domain.review.verdicts import apply_verdict, preview_verdict
 from amends.domain.undo.decisions import Undos
 from amends.domain.undo.rulings import Policy
 from amends.domain.undo.triage import triage
@@ -21,7 +21,7 @@ AROUND = [action("later", 9, target="taken"), action("pivot", 9, call_id="sealed
 def approve(subject, params=None, reason=None):
     standing = Undos([undo("a", "review", reason=reason)])
     related = RelatedActions([subject, *AROUND])
-    return propose({key("a"): params or {}}, APPROVE, related, standing, POLICY)[key("a")]
+    return preview_verdict({key("a"): params or {}}, APPROVE, related, standing, POLICY)[key("a")]
 
 
 @pytest.mark.parametrize(
@@ -47,7 +47,7 @@ def test_an_approval_runs_with_the_verb_that_fits(traits, step):
 
 
 def test_an_objection_that_arises_after_an_approval_goes_back_to_a_person():
-    approved = Undos([approve(action("a", observed_by=("kitchen",))).after])
+    approved = Undos([approve(action("a", observed_by=("kitchen",))).waits_for])
     moved = RelatedActions([action("a", observed_by=("kitchen",), target="taken"), *AROUND])
 
     assert triage(key("a"), moved, approved, POLICY, APPROVE.at).reason == "superseded"
@@ -88,7 +88,9 @@ def test_what_cannot_be_approved_says_why(subject, params, reason, why):
 def test_a_persons_params_are_laid_over_the_correction_and_the_actions_own(edit, message):
     letter = action("a", tool="letter", args={"subject": "Friday"}, inverse={"params": {"to": "x"}})
 
-    sent = corrections.params(letter, POLICY.catalog.tool("letter"), approve(letter, edit).after)
+    sent = corrections.merged_params(
+        letter, POLICY.catalog.tool("letter"), approve(letter, edit).waits_for
+    )
 
     assert sent == {"to": "x", "message": message}
 
@@ -125,4 +127,12 @@ def test_a_late_word_on_a_refund_that_bounced_does_not_reopen_the_one_that_repla
     ],
 )
 def test_one_address_is_one_recipient_however_it_is_spelt(spellings):
-    assert len({*map(corrections.plainest, spellings), corrections.plainest("+15550100101")}) == 2
+    assert (
+        len(
+            {
+                *map(corrections.normalise_address, spellings),
+                corrections.normalise_address("+15550100101"),
+            }
+        )
+        == 2
+    )

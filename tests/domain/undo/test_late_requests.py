@@ -7,10 +7,10 @@ import pytest
 from amends.domain.actions.action import ToolRun
 from amends.domain.actions.related import RelatedActions
 from amends.domain.catalog.model import Catalog
-from amends.domain.undo.agent_requests import ask_by_id, ask_with_call
+from amends.domain.undo.agent_requests import request_by_id, request_for_call
 from amends.domain.undo.decisions import Undos
 from amends.domain.undo.rulings import Policy
-from amends.domain.undo.triage import settle, triage
+from amends.domain.undo.triage import record_ruling, triage
 from amends.domain.undo.undo_messages import UndoMessage
 from support.samples import CATALOG, action, after, key, undo
 
@@ -48,19 +48,19 @@ def ruled(standing, *runs):
     ],
 )
 def test_what_acted_only_after_the_request_goes_to_a_person(claim, runs, reason):
-    assert ruled(ask_by_id(UNASKED, claim), *runs).reason == reason
+    assert ruled(request_by_id(UNASKED, claim), *runs).reason == reason
 
 
 def test_a_new_request_takes_it_up_and_a_repeat_does_not():
-    runs, first = (run(0, 0, "failed"), run(5, 5)), ask_by_id(UNASKED, asked(1, 1))
-    queued = settle(first, ruled(first, *runs), None, after(6))
+    runs, first = (run(0, 0, "failed"), run(5, 5)), request_by_id(UNASKED, asked(1, 1))
+    queued = record_ruling(first, ruled(first, *runs), None, after(6))
 
-    assert ask_by_id(queued, asked(1, 9)) is None
-    assert ruled(ask_by_id(queued, asked(9, 9, "again")), *runs).step == "reverse"
+    assert request_by_id(queued, asked(1, 9)) is None
+    assert ruled(request_by_id(queued, asked(9, 9, "again")), *runs).step == "reverse"
 
 
 def test_a_calls_request_that_also_names_the_action_leaves_no_doubt():
     spooled, claim = action("a", place=1, runs=(run(0, 60),)), asked(1, 1)
-    in_doubt = ask_with_call(UNASKED, claim, spooled)
+    in_doubt = request_for_call(UNASKED, claim, spooled)
 
-    assert (in_doubt.state, ask_by_id(in_doubt, claim).state) == ("review", "requested")
+    assert (in_doubt.state, request_by_id(in_doubt, claim).state) == ("review", "requested")

@@ -8,7 +8,7 @@ import pytest
 from amends.domain.actions.related import RelatedActions
 from amends.domain.catalog.model import Catalog
 from amends.domain.proposals import executions, runs
-from amends.domain.review.verdicts import propose
+from amends.domain.review.verdicts import preview_verdict
 from amends.domain.undo import attempts, retry_safety, status_polls
 from amends.domain.undo.attempts import Answer
 from amends.domain.undo.decisions import Undos
@@ -60,7 +60,7 @@ def called(tool, *answers, standing=None, at=BEGAN):
 def verdict_on(name, verdict, tool, *standing, at=BEGAN):
     related = RelatedActions(action(each.action_id, tool=tool, **SAME) for each in standing)
     request = BY_A_PERSON.replace(id="verdict", verdict=verdict, at=at)
-    return propose({key(name): {}}, request, related, Undos(standing), POLICY)[key(name)]
+    return preview_verdict({key(name): {}}, request, related, Undos(standing), POLICY)[key(name)]
 
 
 def ruling_on(tool, standing, at):
@@ -89,7 +89,7 @@ def test_an_undo_in_doubt_is_repeated_by_any_road_only_if_its_key_was_used(tool,
 
     assert first.state == ("running" if again else "unknown")
     assert [each.obstacle is None for each in verdicts] == [again] * 3
-    assert ruling_on(tool, first.replace(state="requested"), BEGAN).runs == again
+    assert ruling_on(tool, first.replace(state="requested"), BEGAN).calls_provider == again
 
 
 def test_a_call_that_surely_changed_nothing_needs_no_key():
@@ -122,7 +122,7 @@ def test_a_note_that_the_key_was_read_outlives_the_worker_and_spoils_no_answer()
     out = attempts.start(undo("a"), action("a"), "reverse", tool, BEGAN)
     noted = read_entry(encode_entry(attempts.note_key_read(out, out.attempt)))
 
-    lost = attempts.overdue(noted, noted.attempt, tool, patience, BEGAN)
+    lost = attempts.judge_overdue(noted, noted.attempt, tool, patience, BEGAN)
     answered = attempts.judge_attempt(noted, out.attempt, Answer("failed"), tool, patience, BEGAN)
 
     assert (lost.state, lost.in_doubt) == ("running", True)
@@ -170,7 +170,9 @@ def test_an_undo_that_surely_failed_or_is_reported_to_have_can_be_retried_at_any
     reported = bounce(called("function", UNREAD), None, "reported as failed", BEGAN)
 
     for standing in (failed, reported):
-        assert verdict_on("a", "retry", "function", standing, at=BEGAN + 1000 * HOUR).ruling.runs
+        assert verdict_on(
+            "a", "retry", "function", standing, at=BEGAN + 1000 * HOUR
+        ).ruling.calls_provider
 
 
 @pytest.mark.parametrize(
@@ -185,7 +187,7 @@ def test_past_the_keys_lifetime_a_call_depends_on_inspect(tool, hours, needed):
 def test_inspect_cannot_clear_a_repeat_of_an_undo_that_the_provider_may_be_working_on():
     tool, late = POLICY.catalog.tool("inspected"), BEGAN + 25 * HOUR
     accepted = called("inspected", Answer("accepted", read_key=True))
-    unconfirmed = attempts.overdue(accepted, accepted.attempt, tool, POLICY.patience, late)
+    unconfirmed = attempts.judge_overdue(accepted, accepted.attempt, tool, POLICY.patience, late)
 
     for standing in (unconfirmed, as_released(unconfirmed)):
         assert "forgotten" in verdict_on("a", "retry", "inspected", standing, at=late).obstacle
@@ -206,7 +208,7 @@ def proposal(tool, **fields):
 def run_once(tool, answer):
     due = runs.schedule(undo("a", "none", None), proposal(tool), BEGAN, POLICY.catalog)
     out = executions.start(due, due.run, proposal(tool), POLICY.catalog.tool(tool), BEGAN)
-    return executions.judge(out, out.run, answer, POLICY, BEGAN)
+    return executions.judge_attempt(out, out.run, answer, POLICY, BEGAN)
 
 
 def obstacle_to_run(tool, standing, verdict, at):
@@ -214,7 +216,7 @@ def obstacle_to_run(tool, standing, verdict, at):
     queued = standing.replace(
         state="unknown", reason="run_in_doubt", run=standing.run.replace(phase="waiting")
     )
-    proposals = propose(
+    proposals = preview_verdict(
         {key("a"): {}}, request, RelatedActions([proposal(tool)]), Undos([queued]), POLICY
     )
     return proposals[key("a")].obstacle
@@ -237,7 +239,7 @@ def test_a_run_in_doubt_is_repeated_only_if_its_key_was_used(tool, answer, again
 def test_no_road_repeats_a_run_after_its_key_may_be_forgotten(stored, tool, hours, again):
     pausing, at, subject = stored(run_once(tool, READ)), BEGAN + hours * HOUR, proposal(tool)
 
-    stop = executions.instead(
+    stop = executions.decide_without_running(
         pausing.run, subject, RelatedActions([subject]), Undos([pausing]), POLICY, at
     )
 

@@ -6,8 +6,8 @@ from amends.domain.actions.related import RelatedActions
 from amends.domain.catalog.model import Catalog
 from amends.domain.undo import attempts
 from amends.domain.undo.decisions import Undos
-from amends.domain.undo.order import cycle_breaks
-from amends.domain.undo.promises import promise
+from amends.domain.undo.order import waits_to_drop
+from amends.domain.undo.promises import promise_of_action
 from amends.domain.undo.rulings import Policy
 from amends.domain.undo.triage import request_undo, rule_on
 from support.samples import BY_A_PERSON, BY_AN_AGENT, CATALOG, action, after, key, undo
@@ -62,7 +62,7 @@ def test_a_cancel_in_doubt_is_not_followed_by_a_refund():
         [key("a")], RelatedActions([action("a")]), Undos([in_doubt]), POLICY, NOW
     ).values()
 
-    assert (ruling.runs, ruling.state) == (False, "unknown")
+    assert (ruling.calls_provider, ruling.state) == (False, "unknown")
 
 
 def test_a_held_action_is_cancelled_whatever_its_class_unless_it_was_seen():
@@ -145,7 +145,7 @@ def test_a_failure_from_before_the_request_supersedes_and_one_within_it_is_waite
     before = undo("b", "failed", request=BY_AN_AGENT, at=after(5))
 
     assert verdict(actions, before) == "review: superseded"
-    assert rulings(actions, [undo("a"), undo("b", "failed")])["a"].after == {key("b")}
+    assert rulings(actions, [undo("a"), undo("b", "failed")])["a"].waits_for == {key("b")}
 
 
 def test_an_undo_waits_for_its_calls_later_steps_and_its_dependants_at_any_depth():
@@ -155,7 +155,7 @@ def test_an_undo_waits_for_its_calls_later_steps_and_its_dependants_at_any_depth
 
     found = rulings(actions, [undo(name) for name in ("a", "sent", "next", "far")], NOW, dependants)
 
-    assert found["a"].after == {key("next"), key("far")}
+    assert found["a"].waits_for == {key("next"), key("far")}
 
 
 @pytest.mark.parametrize(
@@ -183,7 +183,7 @@ def test_an_undo_waits_for_its_twins_dependants():
 
     found = rulings(actions, [undo("a"), undo("x")], NOW, {key("first"): [key("x")]})
 
-    assert found["a"].after == {key("x")}
+    assert found["a"].waits_for == {key("x")}
 
 
 @pytest.mark.parametrize(
@@ -206,14 +206,14 @@ def test_an_undo_waits_for_its_twins_dependants():
 def test_a_promise_says_what_the_table_would_rule(fields, standing, words):
     related, undos = RelatedActions([action("a", **fields), *AROUND]), Undos([undo("a", standing)])
 
-    assert promise(key("a"), related, undos, POLICY, NOW).words == words
+    assert promise_of_action(key("a"), related, undos, POLICY, NOW).words == words
 
 
 def test_a_cycle_of_waits_is_broken_at_its_newest_action():
     waits = {"old": {"mid"}, "mid": {"new"}, "new": {"old", "free"}, "outside": {"old"}}
     age = ["old", "mid", "new", "outside", "free"].index
 
-    assert list(cycle_breaks(waits, age)) == [("new", "old")]
+    assert list(waits_to_drop(waits, age)) == [("new", "old")]
 
 
 @pytest.mark.parametrize(

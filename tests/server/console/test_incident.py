@@ -4,7 +4,7 @@ import re
 
 from playwright.sync_api import expect
 
-from amends.demo.reconciliation import check_books
+from amends.demo.reconciliation import reconcile
 from support.processes import eventually
 
 
@@ -95,7 +95,7 @@ def test_the_demos_incident_is_handled_from_first_look_to_close(amends, page, in
     # The shop's own records are the witness.
     def disagreements():
         answer = page.request.get(f"{page.url.removesuffix('/queue')}/v1/actions?limit=999")
-        checks = check_books(amends.folder / "amends-demo", answer.json()["actions"])
+        checks = reconcile(amends.folder / "amends-demo", answer.json()["actions"])
         return [check["what"] for check in checks if not check["agree"]]
 
     eventually(lambda: not disagreements())

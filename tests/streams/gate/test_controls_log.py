@@ -12,19 +12,19 @@ from aiokafka.admin import AIOKafkaAdminClient, NewTopic, RecordsToDelete
 from amends.app.admin import backups
 from amends.app.settings import Settings
 from amends.app.wiring import open_log
-from amends.domain.access.tokens import Holder, TokenCreated, TokenRevoked
-from amends.domain.gate.checksums import LOSS
-from amends.domain.gate.controls import CatalogRecorded, Freeze, Limit, Match
+from amends.domain.access.tokens import TokenCreated, TokenHolder, TokenRevoked
+from amends.domain.gate.checksums import CONTROLS_LOST
+from amends.domain.gate.controls import CatalogRecorded, Freeze, Limit, WriteFilter
 from amends.domain.offsets import CONTROLS, Topic
 from amends.streams.gate.controls_log import ControlsLog
 from support.lived_in import quietly
 
 SIGNED = {"at": datetime(2026, 3, 2, tzinfo=UTC), "by": "ana"}
-FREEZE = Freeze(what="writes", match=Match(tool="pay"), **SIGNED)
-LIMIT = Limit(name="few", match=Match(), cap=3, **SIGNED)
-TOKEN = TokenCreated(holder=Holder(name="desk", role="agent"), sha256="a", **SIGNED)
+FREEZE = Freeze(what="writes", match=WriteFilter(tool="pay"), **SIGNED)
+LIMIT = Limit(name="few", match=WriteFilter(), cap=3, **SIGNED)
+TOKEN = TokenCreated(holder=TokenHolder(name="desk", role="agent"), sha256="a", **SIGNED)
 REVOKED = TokenRevoked(sha256="a", **SIGNED)
-LIFT_ALL = FREEZE.replace(type="freeze.lifted", match=Match())
+LIFT_ALL = FREEZE.replace(type="freeze.lifted", match=WriteFilter())
 ALL_STOPPED = (["everything"], [], [])
 
 SQL = {
@@ -83,7 +83,7 @@ async def site(request, tmp_path, prefix):
 
 async def heard(board):
     """What is frozen, which limits hold, and which tokens work."""
-    controls = await board.now()
+    controls = await board.current()
     return (
         [str(each.match) for each in controls.rules.freezes],
         [each.name for each in controls.rules.limits],
@@ -103,7 +103,7 @@ async def test_a_loss_stops_every_write_and_token_until_a_person_lifts_the_freez
     new = await site.agent()
     assert [await heard(new), await heard(idle)] == [ALL_STOPPED, ALL_STOPPED]
     assert await heard(running) in (ALL_STOPPED, (["tool pay"], ["few"], []))
-    assert new.known.rules.freezes[0].note.startswith(LOSS)
+    assert new.last_read.rules.freezes[0].note.startswith(CONTROLS_LOST)
 
     operator = await site.operator()
     await operator.append(LIMIT)
@@ -121,7 +121,7 @@ async def test_a_topic_that_has_grown_again_is_still_lost(site):
     await (await site.log()).append(Topic.CONTROLS, [TOKEN.model_dump_json().encode()] * 2)
 
     assert await heard(await site.agent()) == ALL_STOPPED
-    assert (await running.now()).rules.freezes == (FREEZE,)
+    assert (await running.current()).rules.freezes == (FREEZE,)
 
 
 async def test_a_running_process_notices_a_loss_of_the_checksums_too_and_keeps_the_catalog(site):
@@ -131,7 +131,7 @@ async def test_a_running_process_notices_a_loss_of_the_checksums_too_and_keeps_t
     await site.lose("emptied")
     site.execute("DELETE FROM checksums")
 
-    assert (await heard(running), running.known.catalog) == (ALL_STOPPED, "{}")
+    assert (await heard(running), running.last_read.catalog) == (ALL_STOPPED, "{}")
     await running.verify()
     assert await heard(await site.agent()) == ALL_STOPPED
 
@@ -183,8 +183,8 @@ async def test_a_backup_after_a_loss_is_restored_with_its_freeze(site, how, ledg
     await backups.export(await site.log(), tmp_path / "all.jsonl", quietly)
     await backups.restore(ledger.ledger, tmp_path / "all.jsonl", quietly)
 
-    freezes = (await ledger.ledger.gate.controls_log.now()).rules.freezes
+    freezes = (await ledger.ledger.gate.controls_log.current()).rules.freezes
     assert [(each.what, each.match) for each in freezes] == [
-        ("writes", Match()),
-        ("executor", Match()),
+        ("writes", WriteFilter()),
+        ("executor", WriteFilter()),
     ]

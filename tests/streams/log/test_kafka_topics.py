@@ -42,22 +42,22 @@ def with_own(own):
     ],
 )
 def test_no_topic_may_be_compacted_or_too_small(topic, wrong):
-    needs = with_own(wrong).needs(topic)
+    needs = with_own(wrong).required_changes(topic)
 
     assert needs == {key: DEFAULTS[key] for key in wrong}
-    assert not with_own(wrong).may_mend(needs)
+    assert not with_own(wrong).may_fix(needs)
 
 
 def test_compaction_is_refused_even_as_the_brokers_default():
     settings = TopicSettings(DEFAULTS | {"cleanup.policy": "compact"}, {})
 
-    assert not settings.may_mend(settings.needs(Topic.ACTIONS))
+    assert not settings.may_fix(settings.required_changes(Topic.ACTIONS))
 
 
 def test_a_chosen_retention_stands_only_on_what_amends_does_not_decide_by():
     settings = with_own({"retention.ms": "1000"})
 
-    assert {topic for topic in LEDGER_TOPICS if not settings.needs(topic)} == {
+    assert {topic for topic in LEDGER_TOPICS if not settings.required_changes(topic)} == {
         "actions",
         "undos",
         "rejects",
@@ -68,7 +68,7 @@ def test_a_chosen_retention_stands_only_on_what_amends_does_not_decide_by():
 def test_a_broker_may_omit_a_setting(omitted):
     reported = {key: value for key, value in DEFAULTS.items() if key != omitted}
 
-    assert TopicSettings(reported, {}).needs(Topic.DECISIONS) == {}
+    assert TopicSettings(reported, {}).required_changes(Topic.DECISIONS) == {}
 
 
 @pytest.mark.parametrize(

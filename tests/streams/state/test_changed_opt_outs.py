@@ -30,7 +30,7 @@ async def test_it_is_not_emptied_under_a_question_that_is_writing_rows(
     question = asyncio.create_task(ledger.settle(event("asked about")))
     await is_inserting.wait()
     add_tool("stop", 1, OPTS_OUT)
-    own.use(own.settings.load_catalog())
+    own.switch_catalog(own.settings.load_catalog())
     step = asyncio.create_task(own.worker().step())
     await asyncio.wait([step], timeout=1)
     may_end.set()

@@ -7,7 +7,7 @@ from datetime import timedelta
 
 import pytest
 
-from amends.app.runtime.watchdog import Watch
+from amends.app.runtime.watchdog import Watchdog
 from amends.app.settings import Settings
 from amends.app.wiring import open_ledger
 from amends.domain.errors import Unavailable
@@ -91,13 +91,13 @@ async def test_a_long_refill_does_not_count_as_stuck(opened, tmp_path, monkeypat
     pages, minutes = refill.pages, iter(range(0, 60, 10))
 
     async with opened() as ledger:
-        watch = Watch(ledger.ledger.pipeline, tuple(Role), timedelta(minutes=5))
+        watch = Watchdog(ledger.ledger.pipeline, tuple(Role), timedelta(minutes=5))
 
         async def slowly(database):
             async for page in pages(database):
-                await watch.look(60 * next(minutes))
+                await watch.check(60 * next(minutes))
                 yield page
-                await watch.look(60 * next(minutes))
+                await watch.check(60 * next(minutes))
 
         monkeypatch.setattr(refill, "pages", slowly)
         await ledger.settle(event("new"))
@@ -126,7 +126,7 @@ async def test_a_crash_between_decisions_loses_none_that_follow(opened, monkeypa
 
 async def test_a_scan_gives_a_range_in_either_direction_and_nothing_beside_it(tmp_path):
     store, inside = Store(tmp_path, is_shared=False), [b"%04d" % n for n in range(200)]
-    async with store.turn():
+    async with store.opened():
         store.write({b"a": b"", b"c": b""} | {b"b" + rest: rest for rest in inside})
 
         assert [value for _, value in store.scan(b"b")] == inside
@@ -141,7 +141,7 @@ async def test_a_shared_store_is_lent_and_others_get_a_folder_each(tmp_path):
 
     found = []
     for store in (*shared, shared[0], *own):
-        async with store.turn():
+        async with store.opened():
             found.append(store.get(b"count"))
             store.write({b"count": (found[-1] or b"") + b"|"})
 

@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import pytest
 
-from amends.domain.actions.fold import FoldedAction
+from amends.domain.actions.fold import to_action
 from amends.domain.actions.related import RelatedActions
 from amends.domain.catalog.model import Catalog
 from amends.domain.offsets import DECISIONS, Partition, Topic
@@ -14,7 +14,7 @@ from amends.domain.undo.decisions import Undos
 from amends.domain.undo.entries import encode_entry
 from amends.domain.undo.rulings import Policy
 from amends.domain.undo.triage import rule_on
-from amends.streams.log.protocol import Batch, Stored
+from amends.streams.log.protocol import Batch, PlainRecord
 from amends.streams.projector import project
 from amends.streams.state.state import State
 from amends.streams.state.store import Store
@@ -31,21 +31,21 @@ STATES = ["requested"] * 4 + ["reversed", "kept", "failed", "review"]
 @pytest.fixture
 async def state(tmp_path):
     store = Store(tmp_path, is_shared=False)
-    async with store.turn():
+    async with store.opened():
         yield State(store, POLICY.catalog)
     store.close()
 
 
 def send(state, *events, second=0):
     start, received = state.offset(ACTIONS), int(1000 * after(second).timestamp())
-    records = [Stored(start + n, received, as_bytes(each)) for n, each in enumerate(events)]
+    records = [PlainRecord(start + n, received, as_bytes(each)) for n, each in enumerate(events)]
     facts = project(Batch(ACTIONS, start, start + len(events), records), state.catalog).facts
     apply_facts(state, facts, {ACTIONS: facts.end}, {ACTIONS: facts.end})
 
 
 def decide(state, *decisions):
     start = state.offset(DECISIONS)
-    records = [Stored(start + n, 0, encode_entry(each)) for n, each in enumerate(decisions)]
+    records = [PlainRecord(start + n, 0, encode_entry(each)) for n, each in enumerate(decisions)]
     apply_decisions(state, Batch(DECISIONS, start, start + len(records), records))
 
 
@@ -82,7 +82,7 @@ async def test_both_lead_to_the_same_rulings(state):
                 at = after(dice.choice([second, 60]))
                 decide(state, undo(name, dice.choice(STATES), seq=second + 1, at=at))
         records = state.records([key(name) for name in names])
-        actions = [FoldedAction(folded) for each in records if (folded := each.fold())]
+        actions = [to_action(folded) for each in records if (folded := each.fold())]
         dependants = defaultdict(list)
         for record in records:
             for cause in record.causes:
@@ -98,7 +98,7 @@ async def test_both_lead_to_the_same_rulings(state):
         )
 
         assert stored == whole, seed
-        seen |= {ruling.reason or bool(ruling.after) for ruling in whole.values()}
+        seen |= {ruling.reason or bool(ruling.waits_for) for ruling in whole.values()}
     assert seen >= {"superseded", "same_effect", "past_pivot", "conflict", "uncertain", True, False}
 
 
