@@ -65,5 +65,5 @@ def _reports_after(client: Client, after: tuple[datetime, int, int]) -> list[Rep
 
 
 def _with_place(body: str, at: int) -> str:
-    message = UndoMessage.model_validate_json(body).model_copy(update={"place": at})
+    message = UndoMessage.model_validate_json(body).replace(place=at)
     return message.model_dump_json(exclude_none=True)

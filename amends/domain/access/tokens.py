@@ -9,7 +9,7 @@ from pydantic import AwareDatetime
 from amends.domain.access.sign_outs import SignOuts
 from amends.domain.errors import Forbidden
 from amends.domain.events.models import Id
-from amends.domain.undo.decisions import Frozen
+from amends.domain.values.frozen import Frozen
 
 TokenRole = Literal["agent", "viewer", "operator", "admin"]
 

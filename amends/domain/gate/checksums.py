@@ -11,7 +11,7 @@ from typing import Literal
 from pydantic import AwareDatetime, NonNegativeInt
 
 from amends.domain.gate.controls import Controls, Freeze, WriteFilter
-from amends.domain.undo.decisions import Frozen
+from amends.domain.values.frozen import Frozen
 
 CONTROLS_LOST = "the controls topic has lost freezes, limits or tokens"
 _WHAT_TO_DO = (

@@ -9,7 +9,8 @@ from pydantic import AwareDatetime, ConfigDict, Field, TypeAdapter, model_valida
 from amends.domain.access.tokens import Keyring, TokenCreated, TokenHolder, TokenRevoked
 from amends.domain.errors import Forbidden, quoted
 from amends.domain.events.models import Amount, Currency, Id
-from amends.domain.undo.decisions import Frozen, Origin
+from amends.domain.undo.decisions import Origin
+from amends.domain.values.frozen import Frozen
 from amends.domain.values.times import format_duration
 
 _NOUNS = {"agent_id": "agent", "tool": "tool", "prompt_version": "version", "tenant_id": "tenant"}

@@ -9,7 +9,7 @@ from amends.domain.errors import Unreadable, explain_validation
 from amends.domain.events.models import ActionRecorded, Amount, Event, Id
 from amends.domain.format_versions import reason_if_newer
 from amends.domain.gate.controls import Budget
-from amends.domain.undo.decisions import Frozen
+from amends.domain.values.frozen import Frozen
 
 # `asked` waits for a person, and `permitted` for the agent. A `withdrawn` action never ran.
 Stage = Literal["asked", "permitted", "withdrawn", "taken", "committed", "failed", "ended"]

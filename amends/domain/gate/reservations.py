@@ -13,9 +13,10 @@ from amends.domain.catalog.model import Tool
 from amends.domain.events.truncation import make_stub
 from amends.domain.gate.controls import Budget
 from amends.domain.gate.holds import Grant, Hold, HoldFinished, HoldSettled, Stage
-from amends.domain.undo.decisions import CLOSED, UNDONE, Decision, Frozen
+from amends.domain.undo.decisions import CLOSED, UNDONE, Decision
 from amends.domain.undo.plans import requested_amount
 from amends.domain.values import exact_json
+from amends.domain.values.frozen import Frozen
 from amends.domain.values.money import EXACT, round_for_sums
 
 _UNUSED: tuple[Stage, ...] = ("asked", "permitted")

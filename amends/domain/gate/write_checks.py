@@ -16,8 +16,9 @@ from amends.domain.events.truncation import encode_to_fit, is_stub
 from amends.domain.gate.controls import Freeze, GateRules, Limit, WriteFilter
 from amends.domain.gate.holds import Hold
 from amends.domain.privacy.redaction import contains_redacted
-from amends.domain.undo.decisions import Frozen, Origin
+from amends.domain.undo.decisions import Origin
 from amends.domain.values import exact_json
+from amends.domain.values.frozen import Frozen
 from amends.domain.values.money import round_for_sums
 from amends.domain.values.times import format_time
 

@@ -6,13 +6,14 @@ from decimal import Decimal
 from functools import cache
 from typing import Annotated, Any, Literal, NamedTuple, Self, get_args
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
+from pydantic import AwareDatetime, Field
 
 from amends.domain import bounds
 from amends.domain.actions.action import Action, Key
 from amends.domain.errors import storable_text
 from amends.domain.events.models import Status
 from amends.domain.undo.compensation import Undone, Verb
+from amends.domain.values.frozen import Frozen
 from amends.domain.values.times import EPOCH
 
 Pending = Literal["requested", "running"]
@@ -33,23 +34,6 @@ RUN_REASONS = ("approve_to_run", "cannot_run", "run_conflict", "run_failed", "ru
 
 Verdict = Literal["approve", "reject", "done", "retry", "keep"]
 Seq = Annotated[int, Field(ge=0, lt=2**32)]
-
-# The rest of a model's pickled state. Nothing here asks pydantic which fields were given.
-_PLAIN: dict[str, Any] = {
-    "__pydantic_fields_set__": set(),
-    "__pydantic_extra__": None,
-    "__pydantic_private__": None,
-}
-
-
-class Frozen(BaseModel):
-    model_config = ConfigDict(frozen=True, defer_build=True)
-
-    def replace(self, **changes: Any) -> Self:
-        """As `model_copy`, at a third of its time and half its memory. An undo takes a dozen."""
-        copy = self.__new__(type(self))
-        copy.__setstate__({"__dict__": self.__dict__ | changes, **_PLAIN})
-        return copy
 
 
 class Request(Frozen):

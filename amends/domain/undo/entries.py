@@ -11,7 +11,8 @@ from amends.domain.actions.action import Key
 from amends.domain.errors import Unreadable, explain_validation, storable_text
 from amends.domain.events.models import Status
 from amends.domain.format_versions import reason_if_newer, refuse_if_newer
-from amends.domain.undo.decisions import Approval, Decision, Frozen, Request, Seq
+from amends.domain.undo.decisions import Approval, Decision, Request, Seq
+from amends.domain.values.frozen import Frozen
 from amends.domain.values.times import EPOCH
 
 

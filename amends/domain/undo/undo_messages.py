@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Literal
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict
+from pydantic import AwareDatetime
 
 from amends.domain import bounds
 from amends.domain.actions.action import Action, Key
@@ -20,9 +20,10 @@ from amends.domain.events.models import (
 )
 from amends.domain.undo.decisions import CLOSED, QUEUED, UNDONE, Closed, Decision, Request
 from amends.domain.values import exact_json
+from amends.domain.values.frozen import Frozen
 
 
-class UndoMessage(BaseModel):
+class UndoMessage(Frozen):
     """What an event says apart from reporting an action. The fields in use depend on `kind`.
 
     `request` asks to undo `action_id`, or without one, every action of `call_id` up to `ts`.
@@ -31,8 +32,6 @@ class UndoMessage(BaseModel):
     `proposal` asks amends to run `action_id`.
     `question` asks about the writes of `call_id`, and changes nothing.
     """
-
-    model_config = ConfigDict(frozen=True, defer_build=True)
 
     kind: Literal["request", "report", "undoer", "proposal", "question"]
     id: str

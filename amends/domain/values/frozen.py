@@ -1,0 +1,13 @@
+"""The base class of the messages that amends writes to its log."""
+
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict
+
+
+class Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    def replace(self, **changes: Any) -> Self:
+        """Return a copy with other values, which are not validated."""
+        return self.model_copy(update=changes)
