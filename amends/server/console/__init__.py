@@ -15,7 +15,8 @@ from amends.server.console import actions, bulk_forms, health, incidents, queue,
 from amends.server.console.renderer import render
 from amends.server.sessions import Sessions
 
-_COMMAND_LINE_ADVICE = re.compile(r" (See )?`amends [^`]*`[^.`]*\.$")
+# A whole last sentence that only points to a command, for which the console has a page.
+_COMMAND_LINE_ADVICE = re.compile(r"(?<=[.?]) (See )?`amends [^`]*`[^.`]*\.$")
 
 
 def routes(ledger: Ledger, keys: Authenticator, sessions: Sessions) -> list[BaseRoute]:
