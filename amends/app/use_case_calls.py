@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, get_type_hints
 
-from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError, create_model
+from pydantic import BaseModel, ConfigDict, ValidationError, create_model
 
 from amends.app.arguments import Author
 from amends.app.queries import selection_params
@@ -80,10 +80,6 @@ class UseCase:
         call.apply_defaults()
         values = vars(call.arguments["arguments"]) if "arguments" in self._hints else call.arguments
         return {name: _to_json(values[name]) for name in self.request_model.model_fields}
-
-    def decode_answer(self, answer: object) -> Any:
-        """Convert a JSON answer to the use case's return type, or raise ValidationError."""
-        return TypeAdapter(self.answer_type).validate_python(answer)
 
     async def serve(self, ledger: Ledger, given: Mapping[str, Any], is_local: bool = False) -> Any:
         """Authorise, validate and run a request. Only a client on the local socket may set `by`."""

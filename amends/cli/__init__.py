@@ -1,1 +1,1 @@
-"""The command line. Heavy modules are imported inside commands, so that --help is quick."""
+"""The command line. Heavy modules are imported inside functions, so that --help is quick."""

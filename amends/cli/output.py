@@ -6,10 +6,7 @@ from contextlib import contextmanager, redirect_stdout
 from typing import Any, TypeVar
 
 import click
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
 
-from amends.domain.values import exact_json
 from amends.text.escapes import escape_unprintable
 
 T = TypeVar("T")
@@ -20,6 +17,8 @@ def print_answer(answer: T, as_json: bool, view: Callable[[T], None]) -> None:
 
 
 def print_json(answer: object) -> None:
+    from amends.domain.values import exact_json
+
     print_bytes(exact_json.dumps(answer) + b"\n")
 
 
@@ -59,7 +58,11 @@ def confirm(count: int) -> bool:
 
 
 @contextmanager
-def progress_bar(label: str) -> Iterator[Callable[[int, int | None], None]]:
+def progress_bar(label: str, total: int | None = None) -> Iterator[Callable[..., None]]:
+    """Yield a function that takes the amount done, and optionally a new total."""
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
+
     console = Console(file=sys.stderr)
     columns = (label, BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
     with Progress(
@@ -69,5 +72,5 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int | None], None]]:
         disable=not console.is_terminal,
         redirect_stdout=False,
     ) as bars:
-        task = bars.add_task(label, total=None)
-        yield lambda done, total: bars.update(task, completed=done, total=total)
+        task = bars.add_task(label, total=total)
+        yield lambda done, total=None: bars.update(task, completed=done, total=total)

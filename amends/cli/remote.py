@@ -41,7 +41,7 @@ class Remote:
 
         def post_page(**changes: int) -> Any:
             body = exact_json.dumps(request | changes)
-            return self._post(use_case.call_path, body, use_case.decode_answer, is_write, headers)
+            return self._post(use_case.call_path, body, use_case.answer_type, is_write, headers)
 
         if (wanted := request.get("limit", 0)) <= bounds.LISTED_ACTIONS:
             return post_page()
@@ -69,15 +69,13 @@ class Remote:
                     progress(sent := sent + len(chunk))
 
         answers: list[file_import.Imported] = []
-        parse = TypeAdapter(file_import.Imported).validate_python
         headers = self._headers("application/octet-stream", needs_catalog=True)
         query = {"batch": secrets.token_hex(8), "set": list(map("=".join, defaults.items()))}
         for name in names:
             encoded = urlencode({"name": name} | query, doseq=True, errors="backslashreplace")
+            path = f"/v1/imports?{encoded}"
             try:
-                answers.append(
-                    self._post(f"/v1/imports?{encoded}", chunks(name), parse, True, headers)
-                )
+                answers.append(self._post(path, chunks(name), file_import.Imported, True, headers))
             except AmendsError as error:
                 if answers:
                     raise OutcomeUnknown(f"The files before {name} are loaded. {error}") from None
@@ -102,7 +100,7 @@ class Remote:
         self,
         path: str,
         body: bytes | Iterable[bytes],
-        parse: Callable[[object], Any],
+        answer_type: Any,
         is_write: bool,
         headers: Mapping[str, str],
     ) -> Any:
@@ -120,16 +118,12 @@ class Remote:
         with suppress(ValueError, RecursionError, ValidationError):
             answer = exact_json.loads(data.decode())
             if status == 200:
-                return parse(answer)
+                return TypeAdapter(answer_type).validate_python(answer)
         message = answer.get("error") if isinstance(answer, dict) else None
+        if status == 503 and message:
+            raise OutcomeUnknown(f"{message} {_CHECK_FIRST}") if is_write else Unavailable(message)
         if status >= 500 or not isinstance(message, str):
             problem = f"answered {status}, {message or quoted(data)}"
-            if status == 503 and message:
-                raise (
-                    OutcomeUnknown(f"{message} {_CHECK_FIRST}")
-                    if is_write
-                    else Unavailable(message)
-                )
             raise self._no_answer_error(problem, is_write and not 300 <= status < 500)
         if status == 401:
             raise Misuse(f"{self._name} refused AMENDS_TOKEN. {message}")

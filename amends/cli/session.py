@@ -1,6 +1,5 @@
 """Runs a use case through a server or in this process, according to the settings."""
 
-import asyncio
 import os
 import signal
 import sys
@@ -10,15 +9,13 @@ from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar, cast
 
 import click
 
-from amends.app import local_socket, locations
-from amends.app.logs import configure_logs
-from amends.app.settings import Settings
-from amends.app.wiring import Gate, Ledger, open_gate, open_ledger
-from amends.domain.catalog.model import Catalog
+from amends.app import locations
 from amends.domain.errors import Misuse
 from amends.domain.roles import Role
 
 if TYPE_CHECKING:
+    from amends.app.settings import Settings
+    from amends.app.wiring import Gate, Ledger
     from amends.cli.remote import Remote
 
 T = TypeVar("T")
@@ -30,7 +27,7 @@ _MAY_CREATE_A_LEDGER = ("import", "init", "serve", "restore", "demo", "drill")
 
 
 def call(
-    use_case: Callable[Concatenate[Ledger, P], Awaitable[T]], *args: P.args, **kwargs: P.kwargs
+    use_case: Callable[Concatenate["Ledger", P], Awaitable[T]], *args: P.args, **kwargs: P.kwargs
 ) -> T:
     """Run a use case through a server if there is one, and otherwise in this process."""
     if remote := find_server():
@@ -39,19 +36,24 @@ def call(
 
 
 def call_on_gate(
-    use_case: Callable[Concatenate[Gate, P], Awaitable[T]], *args: P.args, **kwargs: P.kwargs
+    use_case: Callable[Concatenate["Gate", P], Awaitable[T]], *args: P.args, **kwargs: P.kwargs
 ) -> T:
     """Run a use case that needs only the log. A freeze has to work even if the database, the
     catalog or a server on this machine is broken."""
+    from amends.app.wiring import open_gate
+    from amends.domain.catalog.model import Catalog
+
     if remote := find_server(include_local=False):
         return cast(T, remote.call(use_case, *args, **kwargs))
-    gate = open_gate(_require_ledger(_configure(None, "warning")), Catalog())
+    gate = open_gate(_require_ledger(_configure()), Catalog())
     return run_on(gate, lambda opened: use_case(opened, *args, **kwargs))
 
 
 def find_server(include_local: bool = True) -> "Remote | None":
     """Return the server at AMENDS_URL, or else a server that uses this data folder."""
-    settings = _configure(None, "warning")
+    from amends.app import local_socket
+
+    settings = _configure()
     if not (settings.url or (include_local and local_socket.is_server_running(settings))):
         return None
     from amends.cli.remote import Remote
@@ -60,20 +62,23 @@ def find_server(include_local: bool = True) -> "Remote | None":
 
 
 def run_here(
-    use_case: Callable[[Ledger], Awaitable[T]],
-    settings: Settings | None = None,
+    use_case: Callable[["Ledger"], Awaitable[T]],
+    settings: "Settings | None" = None,
     own_roles: Collection[Role] | None = None,
     log_level: str = "warning",
 ) -> T:
     """Run a use case in this process, even if there is a server."""
-    return run_on(
-        open_ledger(_require_ledger(_configure(settings, log_level)), own_roles), use_case
-    )
+    from amends.app.wiring import open_ledger
+
+    opening = open_ledger(_require_ledger(_configure(settings, log_level)), own_roles)
+    return run_on(opening, use_case)
 
 
-def log_settings() -> Settings:
+def log_settings() -> "Settings":
     """Return the settings for a command that opens the log directly, and never uses a server."""
-    settings = _configure(None, "warning")
+    from amends.app import local_socket
+
+    settings = _configure()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that temporary data is removed.
     if settings.url and not (settings.kafka or local_socket.is_server_running(settings)):
         raise Misuse(
@@ -83,7 +88,7 @@ def log_settings() -> Settings:
     return _require_ledger(settings)
 
 
-def _require_ledger(settings: Settings) -> Settings:
+def _require_ledger(settings: "Settings") -> "Settings":
     """Raise Misuse if no ledger exists, and no setting or catalog says where to create one."""
     context = click.get_current_context(silent=True)
     may_create = context and context.find_root().invoked_subcommand in _MAY_CREATE_A_LEDGER
@@ -98,7 +103,10 @@ def _require_ledger(settings: Settings) -> Settings:
     )
 
 
-def _configure(settings: Settings | None, log_level: str) -> Settings:
+def _configure(settings: "Settings | None" = None, log_level: str = "warning") -> "Settings":
+    from amends.app.logs import configure_logs
+    from amends.app.settings import Settings
+
     effective = settings or Settings.from_environment(os.environ)
     configure_logs(effective.log_format, effective.log_level or log_level)
     return effective
@@ -107,6 +115,8 @@ def _configure(settings: Settings | None, log_level: str) -> Settings:
 def run_on(
     opening: AbstractAsyncContextManager[Resource], use_case: Callable[[Resource], Awaitable[T]]
 ) -> T:
+    import asyncio
+
     async def open_and_run() -> T:
         async with opening as resource:
             return await use_case(resource)

@@ -197,13 +197,12 @@ def _recover(narrator: _Narrator) -> None:
         lambda ledger: bulk_undo.undo(ledger, request),
         lambda answer: views.undo.print_dry_run(answer, ["undo", *window]),
     )
+    confirmed = replace(request, expect=planned["open"], name=INCIDENT)
     narrator.command(
         "undo",
         "Do it. One card has been closed since, and the answers to two refunds get lost.",
         ["undo", *window, "--expect", str(planned["open"]), "--name", INCIDENT],
-        lambda ledger: bulk_undo.undo(
-            ledger, replace(request, expect=planned["open"], name=INCIDENT)
-        ),
+        lambda ledger: bulk_undo.undo(ledger, confirmed),
         views.undo.print_result,
     )
     narrator.command(

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from amends.cli import options
+from amends.cli import options, output, session, views
 from amends.cli.command_classes import command
 
 _FILE = click.Path(path_type=Path, readable=False)
@@ -19,7 +19,6 @@ def rebuild(accept_loss: bool, as_json: bool) -> None:
     It uses the current catalog, and calls no compensator. Agents, workers and servers keep running.
     """
     from amends.app.admin import rebuilds
-    from amends.cli import output, session, views
 
     with output.progress_bar("Rebuilding") as progress:
         run_rebuild = partial(rebuilds.rebuild, accept_loss=accept_loss, progress=progress)
@@ -34,12 +33,10 @@ def audit(as_json: bool) -> int:
     Exits 3 if a row was changed, removed or added.
     """
     from amends.app.admin import rebuilds
-    from amends.cli import output, session, views
 
     with output.progress_bar("Auditing") as progress:
-        answer = session.run_here(
-            partial(rebuilds.audit, progress=progress), session.log_settings()
-        )
+        run_audit = partial(rebuilds.audit, progress=progress)
+        answer = session.run_here(run_audit, session.log_settings())
     output.print_answer(answer, as_json, views.admin.print_audit)
     return 0 if answer["ok"] else options.NEEDS_ATTENTION
 
@@ -53,7 +50,6 @@ def export(file: Path, as_json: bool) -> None:
     """
     from amends.app.admin import backups
     from amends.app.wiring import open_log
-    from amends.cli import output, session, views
 
     if str(file) == "-":
         raise click.BadParameter("must be a file, not stdout, so that it is never half written.")
@@ -73,7 +69,6 @@ def restore(file: Path, as_json: bool) -> None:
     """
     from amends.app.admin import backups
     from amends.app.wiring import open_ledger
-    from amends.cli import output, session, views
 
     with output.progress_bar("Restoring") as progress:
         opening = open_ledger(session.log_settings(), (), to_restore=True)

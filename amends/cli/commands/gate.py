@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from amends.cli import options
+from amends.cli import options, output, session, views
 from amends.cli.command_classes import Group, command
 from amends.domain.errors import Misuse, Unavailable, explain_validation
 
@@ -30,10 +30,9 @@ def _match_options(callback: options.Callback) -> options.Callback:
         from amends.domain.gate.controls import WriteFilter
 
         values = [dict.fromkeys(arguments.pop(field)) or [None] for field in _FIELDS]
+        rows = (dict(zip(_FIELDS, row, strict=True)) for row in product(*values))
         try:
-            matches = [
-                WriteFilter(**dict(zip(_FIELDS, row, strict=True))) for row in product(*values)
-            ]
+            matches = [WriteFilter(**row) for row in rows]
         except ValidationError as error:
             field, _, why = explain_validation(error).partition(":")
             raise Misuse(f"{options.FLAGS[field]}:{why}.") from None
@@ -90,7 +89,7 @@ def _set_frozen(
     as_json: bool,
 ) -> None:
     from amends.app.gate import freezes
-    from amends.cli import optional_queries, session, views
+    from amends.cli import optional_queries
 
     is_filtered = any(value for _, value in matches[0])
     if everything and (is_filtered or executor or undo):
@@ -126,8 +125,6 @@ def _print_with_warnings(
     view: Callable[[Any], None],
 ) -> None:
     """Print the answer. A row's own warnings appear beside the row, and the others on stderr."""
-    from amends.cli import output
-
     answer["warnings"] = list(dict.fromkeys([*warnings, *answer.get("warnings", ())]))
     inline = {text for row in rows for text in row.get("warnings", ())}
     output.warn({"warnings": [text for text in answer["warnings"] if text not in inline]}, as_json)
@@ -157,7 +154,7 @@ def set_(matches: "list[WriteFilter]", as_json: bool, **arguments: Any) -> None:
     Setting an existing limit again replaces its filters and its cap, but keeps its usage so far.
     """
     from amends.app.gate import limits
-    from amends.cli import optional_queries, session, views
+    from amends.cli import optional_queries
 
     if len(matches) > 1:
         raise Misuse("A limit takes each filter only once. Set a separate limit for each value.")
@@ -188,7 +185,6 @@ def list_(as_json: bool) -> None:
 def remove(name: str, by: str, as_json: bool) -> None:
     """Remove a limit, and forget how much of it was used."""
     from amends.app.gate import limits
-    from amends.cli import output, session, views
 
     answer = session.call_on_gate(limits.remove_limit, name, by)
     output.print_answer(answer, as_json, views.gate.print_limits)
@@ -203,7 +199,6 @@ def proposals(selection: "Selection", limit: int, as_json: bool) -> None:
     To withdraw a proposal, run `amends undo ID`.
     """
     from amends.app.gate.proposals import list_proposals
-    from amends.cli import output, session, views
 
     answer = session.call(list_proposals, selection, limit)
     output.warn(answer, as_json)

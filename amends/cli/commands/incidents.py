@@ -2,7 +2,7 @@
 
 import click
 
-from amends.cli import options
+from amends.cli import options, output, session, views
 from amends.cli.command_classes import Group
 
 
@@ -19,7 +19,6 @@ def incident() -> None:
 def list_(limit: int, as_json: bool) -> None:
     """List incidents, newest first."""
     from amends.app.incidents import lifecycle
-    from amends.cli import output, session, views
 
     answer = session.call(lifecycle.list_incidents, limit)
     output.print_answer(answer, as_json, views.incidents.print_list)
@@ -30,7 +29,6 @@ def list_(limit: int, as_json: bool) -> None:
 def show(name: str, as_json: bool) -> None:
     """Show an incident's progress, and the next step."""
     from amends.app.incidents import lifecycle
-    from amends.cli import output, session, views
 
     answer = session.call(lifecycle.show, name)
     output.print_answer(answer, as_json, views.incidents.print_incident)
@@ -43,7 +41,6 @@ def show(name: str, as_json: bool) -> None:
 def pause(name: str, by: str, note: str | None, as_json: bool) -> None:
     """Pause an incident's undos. Those already running will finish."""
     from amends.app.incidents import lifecycle
-    from amends.cli import output, session, views
 
     answer = session.call(lifecycle.pause, name, by, note)
     output.print_answer(answer, as_json, views.incidents.print_incident)
@@ -65,7 +62,6 @@ def resume(name: str, max_failures: int | None, by: str, note: str | None, as_js
     Exits 3 if some of its actions are still open afterwards.
     """
     from amends.app.incidents import lifecycle
-    from amends.cli import output, session, views
 
     with output.progress_bar("Undoing") as progress:
         answer = session.call(lifecycle.resume, name, by, note, max_failures, progress=progress)
@@ -78,7 +74,6 @@ def resume(name: str, max_failures: int | None, by: str, note: str | None, as_js
 def report(name: str, as_json: bool) -> None:
     """Print an incident's report as Markdown."""
     from amends.app.incidents import incident_report
-    from amends.cli import output, session
     from amends.cli.views import report_page
 
     answer = session.call(incident_report.build_report, name)
@@ -102,7 +97,6 @@ def close(name: str, cause: str, test: str, by: str, as_json: bool) -> None:
     This is refused while any of its actions is open, or new actions match its selection.
     """
     from amends.app.incidents import lifecycle
-    from amends.cli import output, session, views
 
     answer = session.call(lifecycle.close, name, by, cause, test)
     output.print_answer(answer, as_json, views.incidents.print_incident)

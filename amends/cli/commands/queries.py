@@ -4,17 +4,14 @@ from typing import TYPE_CHECKING
 
 import click
 
-from amends.cli import options
+from amends.cli import options, output, session, views
 from amends.cli.command_classes import command
 
 if TYPE_CHECKING:
     from amends.domain.actions.selection import Selection
 
 
-@command(
-    "blast-radius",
-    example="amends blast-radius --prompt-version p-412 --from 4h --to 30m",
-)
+@command("blast-radius", example="amends blast-radius --prompt-version p-412 --from 4h --to 30m")
 @options.selection
 @click.option(
     "--by",
@@ -27,7 +24,6 @@ if TYPE_CHECKING:
 def blast_radius(selection: "Selection", by: str, as_csv: bool, as_json: bool) -> None:
     """Count what a version did in a time window."""
     from amends.app.queries import many_actions
-    from amends.cli import output, session, views
     from amends.text import spreadsheets
 
     fields = _split_fields(by)
@@ -53,20 +49,17 @@ def actions(
 ) -> None:
     """List actions, oldest first."""
     from amends.app.queries import many_actions
-    from amends.cli import output, session, views
     from amends.text import spreadsheets
 
     answer = session.call(many_actions.list_actions, selection, only_open, limit)
     output.warn(answer, as_json)
-    rows = answer["actions"]
+    rows, total = answer["actions"], answer["total"]
     if as_json:
         output.print_json(answer)
     elif as_csv:
         output.print_bytes(spreadsheets.actions_as_csv(rows))
-        if len(rows) < answer["total"]:
-            click.echo(
-                f"The oldest {len(rows)} of {answer['total']}. --limit lists more.", err=True
-            )
+        if len(rows) < total:
+            click.echo(f"The oldest {len(rows)} of {total}. --limit lists more.", err=True)
     else:
         views.queries.print_actions(answer, selection.as_json())
 
@@ -77,7 +70,6 @@ def actions(
 def show(action_id: str, tenant: str | None, as_json: bool) -> None:
     """Show one action, its undo and its timeline."""
     from amends.app.queries import one_action
-    from amends.cli import output, session, views
 
     answer = session.call(one_action.show, action_id, tenant)
     output.print_answer(answer, as_json, views.queries.print_action)
@@ -89,7 +81,6 @@ def show(action_id: str, tenant: str | None, as_json: bool) -> None:
 def orphans(selection: "Selection", limit: int, as_json: bool) -> None:
     """List the actions whose cause was undone."""
     from amends.app.queries import many_actions
-    from amends.cli import output, session, views
 
     answer = session.call(many_actions.list_orphans, selection, limit)
     output.warn(answer, as_json)
@@ -102,7 +93,6 @@ def orphans(selection: "Selection", limit: int, as_json: bool) -> None:
 def stats(selection: "Selection", by: str | None, as_json: bool) -> None:
     """Show volume, undo rate, missed windows, failures, orphans and time to undo."""
     from amends.app.queries import many_actions
-    from amends.cli import output, session, views
 
     fields = _split_fields(by) if by else []
     answer = session.call(many_actions.stats, selection, fields)
@@ -115,7 +105,6 @@ def stats(selection: "Selection", by: str | None, as_json: bool) -> None:
 def rejects(limit: int, as_json: bool) -> None:
     """List the latest events that could not be read."""
     from amends.app.queries import many_actions
-    from amends.cli import output, session, views
 
     answer = session.call(many_actions.list_rejects, limit)
     output.print_answer(answer, as_json, views.queries.print_rejects)
@@ -130,7 +119,6 @@ def sql(query: str, as_csv: bool, as_json: bool) -> None:
     The view agent_actions has one row for each action.
     """
     from amends.app.queries import many_actions
-    from amends.cli import output, session, views
     from amends.text import spreadsheets
 
     answer = session.call(many_actions.run_sql, query)
@@ -151,7 +139,6 @@ def status(check: bool, as_json: bool) -> int:
     to undo an irreversible action, an event rejected in the last hour, and a lag of over a minute.
     """
     from amends.app.queries import health
-    from amends.cli import output, session, views
 
     answer = session.call(health.status)
     output.print_answer(answer, as_json, views.queries.print_status)

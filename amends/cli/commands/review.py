@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from amends.cli import options
+from amends.cli import options, output, session, views
 from amends.cli.command_classes import Group, command
 from amends.domain.errors import Misuse
 
@@ -30,7 +30,6 @@ def review() -> None:
 def list_(selection: "Selection", limit: int, as_json: bool) -> None:
     """List the review queue, by deadline."""
     from amends.app.review import review_queue
-    from amends.cli import output, session, views
 
     limit = limit if as_json else min(limit, views.review.MOST_ROWS)
     answer = session.call(review_queue.list_reviews, selection, limit)
@@ -108,7 +107,6 @@ def keep(**arguments: Any) -> int:
 
 def _give_verdict(verdict: "Verdict", as_json: bool, **arguments: Any) -> int:
     from amends.app.review import verdicts
-    from amends.cli import output, session, views
 
     def run(request: verdicts.VerdictRequest) -> verdicts.VerdictResult:
         with output.progress_bar("Settling") as progress:

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from amends.cli import options
+from amends.cli import options, output, session, views
 from amends.cli.command_classes import Group, command
 from amends.domain.errors import Misuse
 from amends.domain.roles import Role
@@ -24,7 +24,6 @@ def serve(no_workers: bool, as_json: bool, **address: Any) -> None:
 
     AMENDS_TOKEN sets the admin token. If it is not set, a temporary token is created and printed.
     """
-    from amends.cli import output, session, views
     from amends.server import runner
 
     if address["tls_key"] and not address["tls_cert"]:
@@ -57,7 +56,6 @@ def create(as_json: bool, **arguments: Any) -> None:
     both, and can undo, review and freeze. An admin can also manage tokens.
     """
     from amends.app.admin import tokens
-    from amends.cli import output, session, views
 
     answer = session.call_on_gate(tokens.create, **arguments)
     output.print_answer(answer, as_json, views.server.print_new_token)
@@ -67,7 +65,6 @@ def create(as_json: bool, **arguments: Any) -> None:
 def list_(as_json: bool) -> None:
     """List the tokens that have not been revoked."""
     from amends.app.admin import tokens
-    from amends.cli import output, session, views
 
     answer = session.call_on_gate(tokens.list_tokens)
     output.print_answer(answer, as_json, views.server.print_tokens)
@@ -79,7 +76,6 @@ def list_(as_json: bool) -> None:
 def revoke(name: str, by: str, as_json: bool) -> None:
     """Revoke a token, on every server."""
     from amends.app.admin import tokens
-    from amends.cli import output, session, views
 
     answer = session.call_on_gate(tokens.revoke, name, by)
     output.print_answer(answer, as_json, views.server.print_tokens)

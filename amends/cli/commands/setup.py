@@ -4,10 +4,11 @@ import os
 import sys
 from contextlib import redirect_stdout
 from functools import partial
+from typing import Any
 
 import click
 
-from amends.cli import options
+from amends.cli import options, output, session, views
 from amends.cli.command_classes import command
 from amends.domain.errors import Misuse
 
@@ -24,7 +25,6 @@ def init(as_json: bool) -> None:
     """
     from amends.app.catalog import catalog_init
     from amends.app.settings import Settings
-    from amends.cli import output, session, views
 
     path, settings = catalog_init.locate_catalog(Settings.from_environment(os.environ))
     listed = list(settings.load_catalog().tools)
@@ -45,14 +45,13 @@ def check(as_json: bool) -> int:
     the server's catalog.
     """
     from amends.app.catalog import catalog_check
-    from amends.cli import output, session, views
 
     try:
         # Skip a server on this machine: the catalog file that is being edited is the one to check.
-        remote = session.find_server(include_local=False)
-        answer = (
-            remote.call(catalog_check.check) if remote else session.run_here(catalog_check.check)
-        )
+        if remote := session.find_server(include_local=False):
+            answer = remote.call(catalog_check.check)
+        else:
+            answer = session.run_here(catalog_check.check)
     except Misuse as mistake:
         answer = catalog_check.failed_check(mistake)
     output.print_answer(answer, as_json, views.setup.print_findings)
@@ -82,14 +81,7 @@ def check(as_json: bool) -> int:
 )
 @click.option("--tool", "tools", multiple=True, metavar="NAME", help="Only this tool; repeatable.")
 @click.option("--yes", is_flag=True, help="Call the compensators without asking.")
-def drill(
-    file: str | None,
-    seed: int | None,
-    actions: int | None,
-    tools: tuple[str, ...],
-    yes: bool,
-    as_json: bool,
-) -> int:
+def drill(actions: int | None, yes: bool, as_json: bool, **arguments: Any) -> int:
     """Rehearse a bad deploy against your staging compensators.
 
     It REALLY CALLS the catalog's compensators, after listing them and asking you. The bad deploy
@@ -97,11 +89,10 @@ def drill(
     Exits 3 if a compensator failed or its outcome is unknown.
     """
     from amends.app.drill import execution, preparation
-    from amends.cli import output, session, views
 
-    if file and actions:
+    request = preparation.DrillRequest(actions=actions or _DRILL_ACTIONS, **arguments)
+    if request.file and actions:
         raise Misuse("Give FILE or --actions, not both.")
-    request = preparation.DrillRequest(file, seed, actions or _DRILL_ACTIONS, tools)
     with preparation.throwaway_settings(os.environ) as settings:
         staged = session.run_here(lambda ledger: preparation.stage(ledger, request), settings)
         with redirect_stdout(sys.stderr if as_json else sys.stdout):

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from amends.cli import options
+from amends.cli import options, output, session, views
 from amends.cli.command_classes import command
 from amends.domain.roles import Role
 
@@ -25,17 +25,12 @@ def import_(files: tuple[str, ...], defaults: tuple[str, ...], as_json: bool) ->
     input. Loading a file twice changes no count. Exits 3 if any event was rejected.
     """
     from amends.app.ingest.file_import import import_files, parse_defaults
-    from amends.cli import output, session, views
 
     fields, remote = parse_defaults(defaults), session.find_server()
     total_bytes = None
     with suppress(OSError):  # The import itself reports an unreadable file.
         total_bytes = sum(Path(name).stat().st_size for name in files) or None
-    with output.progress_bar("Importing") as update_bar:
-
-        def progress(bytes_read: int) -> None:
-            update_bar(bytes_read, total_bytes)
-
+    with output.progress_bar("Importing", total_bytes) as progress:
         if remote:
             answer = remote.import_files(files, fields, progress)
         else:
@@ -67,7 +62,6 @@ def undo(as_json: bool, **arguments: Any) -> int:
     if some of the actions are still open afterwards.
     """
     from amends.app.undo import bulk_undo
-    from amends.cli import output, session, views
 
     def run(request: bulk_undo.UndoRequest) -> bulk_undo.UndoResult:
         with output.progress_bar("Planning" if request.expect is None else "Undoing") as progress:
@@ -103,7 +97,6 @@ def worker(names: tuple[str, ...], until_idle: bool, as_json: bool) -> None:
     On Kafka each role is a Faust agent. On SIGTERM, provider calls in progress finish first.
     """
     from amends.app.runtime import workers
-    from amends.cli import output, session, views
 
     roles = [role for role in Role if not names or role in names]
     answer = session.run_here(

@@ -61,9 +61,8 @@ def bar(number: int, largest: int) -> Text:
 
 
 def state_cell(name: str, reason: str | None = None) -> Text:
-    return Text(
-        escape_unprintable(f"{name}: {reason}" if reason else name), _STATE_STYLES.get(name, "")
-    )
+    text = f"{name}: {reason}" if reason else name
+    return Text(escape_unprintable(text), _STATE_STYLES.get(name, ""))
 
 
 def multiline(*texts: str | None) -> Text:
@@ -83,16 +82,11 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     )
     for n, name in enumerate(columns):
         is_number = all(type(row[n]) is int or row[n] is None for row in rows)
-        result.add_column(
-            Text(escape_unprintable(name)),
-            justify="right" if is_number else "left",
-            overflow="fold",
-        )
+        result.add_column(_cell(name), justify="right" if is_number else "left", overflow="fold")
     for row in rows:
-        result.add_row(
-            *(
-                value if isinstance(value, Text) else Text(escape_unprintable(cell_text(value)))
-                for value in row
-            )
-        )
+        result.add_row(*map(_cell, row))
     return result
+
+
+def _cell(value: object) -> Text:
+    return value if isinstance(value, Text) else Text(escape_unprintable(cell_text(value)))

@@ -28,7 +28,7 @@ def print_freezes(answer: Freezes) -> None:
 
 def describe_freeze(freeze: Freeze) -> str:
     what = {"writes": "writes", "executor": "the executor", "undo": "all undos"}[freeze["what"]]
-    scope = f" for {WriteFilter(**filters)}" if (filters := _filters(freeze)) else ""
+    scope = f" for {_scope(freeze)}" if _filters(freeze) else ""
     note = f" ({freeze['note']})" if freeze["note"] else ""
     text = f"{what}{scope}, by {freeze['by']} since {timestamp(freeze['since'])}{note}"
     return f"{text}. Warning: {' '.join(freeze['warnings'])}" if "warnings" in freeze else text
@@ -39,18 +39,10 @@ def print_limits(answer: Limits) -> None:
         say("There are no limits.", style="bold")
         suggest(answer["as_of"], "limit", "set", "NAME", "--tool", "TOOL", "--count", "N")
         return
-    rows = [
-        [
-            e["name"],
-            str(WriteFilter(**_filters(e))),
-            _cap(e),
-            e["used"],
-            e["left"],
-            e["by"],
-            e["note"],
-        ]
+    rows = (
+        [e["name"], _scope(e), _cap(e), e["used"], e["left"], e["by"], e["note"]]
         for e in answer["limits"]
-    ]
+    )
     say(table(["name", "for", "allows", "used", "left", "by", "note"], rows))
     for limit in answer["limits"]:
         for warning in limit.get("warnings", ()):
@@ -80,6 +72,10 @@ def _cap(limit: Limit) -> str:
     cap = limit["count"]
     maximum = f"{limit['amount']} {limit['currency']}" if cap is None else count(cap, "write")
     return f"{maximum} per {limit['per']}" if limit["per"] else f"{maximum} in all"
+
+
+def _scope(rule: Mapping[str, Any]) -> str:
+    return str(WriteFilter(**_filters(rule)))
 
 
 def _filters(rule: Mapping[str, Any]) -> dict[str, str]:

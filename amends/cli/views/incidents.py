@@ -16,19 +16,11 @@ def print_list(answer: Incidents) -> None:
     if not incidents:
         suggest(answer["as_of"], "blast-radius", "--by", "prompt_version")
         return
-    rows = (
-        [
-            i["name"],
-            i["status"],
-            timestamp(first["at"]),
-            first["by"],
-            i["actions"],
-            i["open"],
-            tally(i["states"]),
-        ]
-        for i in incidents
-        for first in i["confirmations"][:1]
-    )
+    rows = []
+    for i in incidents:
+        first = i["confirmations"][0]
+        began, states = timestamp(first["at"]), tally(i["states"])
+        rows.append([i["name"], i["status"], began, first["by"], i["actions"], i["open"], states])
     say("", table(["incident", "status", "began", "by", "actions", "open", "states"], rows))
     suggest(answer["as_of"], "incident", "show", incidents[0]["name"])
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from amends.app.queries.freshness import AsOf
+from amends.app.queries.selection_params import to_query
 from amends.cli.options import FLAGS
 from amends.cli.views.cells import say
 from amends.text.phrases import count
@@ -13,10 +14,8 @@ from amends.text.phrases import count
 def selection_args(selection: Mapping[str, Any]) -> list[str]:
     """Return the command-line arguments that give this selection."""
     args = []
-    for field, values in selection.items():
-        for value in values if isinstance(values, list) else [values]:
-            flag = [] if field == "action_ids" else [FLAGS[field]]
-            args += [*flag, "null" if value is None else str(value)]
+    for field, value in to_query(selection):
+        args += [value] if field == "action_ids" else [FLAGS[field], value]
     return args
 
 

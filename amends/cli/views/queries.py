@@ -8,16 +8,8 @@ from amends.app.queries import many_actions
 from amends.app.queries.freshness import AsOf
 from amends.app.queries.health import Status
 from amends.app.queries.one_action import ActionDetails, TimelineEntry
-from amends.cli.views.cells import (
-    at_stake,
-    bar,
-    describe_fix,
-    say,
-    state_cell,
-    table,
-    time_range,
-    timestamp,
-)
+from amends.cli.views import cells
+from amends.cli.views.cells import say, state_cell, table, timestamp
 from amends.cli.views.gate import describe_countdown, describe_freeze
 from amends.cli.views.next_steps import action_args, selection_args, suggest, suggest_show
 from amends.domain.undo.decisions import QUEUED
@@ -41,14 +33,14 @@ def print_blast_radius(answer: many_actions.BlastRadius, by: Sequence[str]) -> N
         return
     say(
         f"{count(answer['actions'], 'action')} in {count(answer['calls'], 'call')} of "
-        f"{count(answer['tenants'], 'tenant')}{time_range(answer['selection'])}. "
-        f"{answer['open']:,} open{at_stake(answer['amounts'])}.",
+        f"{count(answer['tenants'], 'tenant')}{cells.time_range(answer['selection'])}. "
+        f"{answer['open']:,} open{cells.at_stake(answer['amounts'])}.",
         style="bold",
     )
     largest = max(group["actions"] for group in answer["groups"])
     rows = (
         [class_name(group[name]) if name == "class" else group[name] for name in by]
-        + [group["actions"], bar(group["actions"], largest), group["calls"], group["open"]]
+        + [group["actions"], cells.bar(group["actions"], largest), group["calls"], group["open"]]
         + [money(group["amounts"])]
         for group in answer["groups"]
     )
@@ -106,7 +98,7 @@ def print_action(answer: ActionDetails) -> None:
         undo_rows += [
             ["owner", item["owner"]],
             ["due", timestamp(item["deadline"])],
-            ["fix", describe_fix(item["fix"])],
+            ["fix", cells.describe_fix(item["fix"])],
         ]
     say("", table(["", ""], [*fields, *undo_rows, ["promise", answer["promise"]]]))
     if action.get("ts_in_future"):

@@ -35,65 +35,49 @@ def _blocks(report: IncidentReport) -> Iterator[str]:
         yield "Not recorded yet. `amends incident close` records them."
 
     yield "## Selection"
-    yield _table(
-        ["Confirmed", "By", "Actions", "Selection"],
-        (
-            [timestamp(c["at"]), c["by"], c["count"], shlex.join(selection_args(c["selection"]))]
-            for c in report["confirmations"]
-        ),
+    rows: Iterable[Sequence[object]] = (
+        [timestamp(c["at"]), c["by"], c["count"], shlex.join(selection_args(c["selection"]))]
+        for c in report["confirmations"]
     )
+    yield _table(["Confirmed", "By", "Actions", "Selection"], rows)
 
     yield "## Actions by class"
-    yield _table(
-        ["Class", "Open before", "Open after", "States"],
-        (
-            [class_name(c["class"]), c["actions"], c["open"], tally(c["states"])]
-            for c in report["classes"]
-        ),
+    rows = (
+        [class_name(c["class"]), c["actions"], c["open"], tally(c["states"])]
+        for c in report["classes"]
     )
+    yield _table(["Class", "Open before", "Open after", "States"], rows)
 
     yield "## Money"
     if report["money"]:
         yield f"At stake: {_escape(money(report['amounts']) or 'not recorded')}."
-        yield _table(
-            ["State", "Original amount", "Refund requested", "Refund confirmed by compensator"],
-            (
-                [m["state"], money(m["amounts"]), money(m["asked"]), money(m["returned"])]
-                for m in report["money"]
-            ),
+        rows = (
+            [m["state"], money(m["amounts"]), money(m["asked"]), money(m["returned"])]
+            for m in report["money"]
         )
+        sums = ["Original amount", "Refund requested", "Refund confirmed by compensator"]
+        yield _table(["State", *sums], rows)
     else:
         yield "None of its actions has an amount."
 
     if report["waiting"]:
         yield "## Still open"
-        yield _table(
-            ["Owner", "State", "Reason", "Actions"],
-            ([w["owner"], w["undo_state"], w["reason"], w["actions"]] for w in report["waiting"]),
-        )
+        rows = ([w["owner"], w["undo_state"], w["reason"], w["actions"]] for w in report["waiting"])
+        yield _table(["Owner", "State", "Reason", "Actions"], rows)
 
     yield "## Who decided what"
-    yield _table(
-        ["When", "Who", "What", "Actions", "Note"],
-        (
-            [timestamp(a["at"]), a["by"], a["what"], _ids_or_count(a), a["note"]]
-            for a in report["acts"]
-        ),
+    rows = (
+        [timestamp(a["at"]), a["by"], a["what"], _ids_or_count(a), a["note"]]
+        for a in report["acts"]
     )
+    yield _table(["When", "Who", "What", "Actions", "Note"], rows)
 
     yield "## Time taken"
-    yield _table(
-        ["Step", "Actions", "Began", "Took"],
-        (
-            [
-                s["step"],
-                s["actions"],
-                timestamp(s["began"]),
-                duration(s["seconds"]) or "not finished",
-            ]
-            for s in report["steps"]
-        ),
+    rows = (
+        [s["step"], s["actions"], timestamp(s["began"]), duration(s["seconds"]) or "not finished"]
+        for s in report["steps"]
     )
+    yield _table(["Step", "Actions", "Began", "Took"], rows)
 
 
 def _ids_or_count(entry: Intervention) -> object:

@@ -4,16 +4,8 @@ from collections.abc import Sequence
 
 from amends.app.review.review_queue import Reviews
 from amends.app.review.verdicts import VerdictResult
-from amends.cli.views import undo
-from amends.cli.views.cells import (
-    at_stake,
-    describe_fix,
-    multiline,
-    say,
-    state_cell,
-    table,
-    timestamp,
-)
+from amends.cli.views import cells, undo
+from amends.cli.views.cells import describe_fix, multiline, say, table, timestamp
 from amends.cli.views.next_steps import action_args, suggest, suggest_show
 from amends.text.phrases import count, tally
 
@@ -27,7 +19,7 @@ def print_queue(answer: Reviews) -> None:
         [
             i["action_id"],
             i["tool"],
-            state_cell(i["undo_state"], i["reason"]),
+            cells.state_cell(i["undo_state"], i["reason"]),
             i["owner"],
             timestamp(i["deadline"]) + " overdue" * i["overdue"],
             multiline(i["detail"], i["fix"]["step"] and f"fix: {describe_fix(i['fix'])}", i["url"]),
@@ -42,8 +34,8 @@ def print_queue(answer: Reviews) -> None:
 
 
 def print_plan(answer: VerdictResult) -> None:
-    actions = count(answer["open"], "action")
-    say(f"{answer['verdict'].capitalize()}: {actions}{at_stake(answer['amounts'])}.", style="bold")
+    actions, at_stake = count(answer["open"], "action"), cells.at_stake(answer["amounts"])
+    say(f"{answer['verdict'].capitalize()}: {actions}{at_stake}.", style="bold")
     undo.print_steps(answer["steps"], answer["reasons"])
     if answer["despite"]:
         say(f"This overrides these reasons for review: {tally(answer['despite'])}.")

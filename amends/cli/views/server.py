@@ -22,15 +22,9 @@ def print_new_token(answer: NewToken) -> None:
 
 
 def print_tokens(answer: Tokens) -> None:
-    rows = [
-        [
-            t["name"],
-            t["role"],
-            ", ".join(t["tenants"]) or "all",
-            timestamp(t["created_at"]),
-            t["created_by"],
-        ]
-        for t in answer["tokens"]
-    ]
+    rows = []
+    for token in answer["tokens"]:
+        tenants, made = ", ".join(token["tenants"]) or "all", timestamp(token["created_at"])
+        rows.append([token["name"], token["role"], tenants, made, token["created_by"]])
     say(table(["name", "role", "tenants", "made", "by"], rows) if rows else "There are no tokens.")
     suggest(None, "token", "create", "NAME", "--role", "agent")

@@ -22,9 +22,8 @@ def print_drafts(answer: Drafted) -> None:
     elif answer["listed"]:
         say(f"{path} has every tool in the ledger. Nothing was changed.")
     else:
-        done = (
-            f"{path} has only an example to adapt" if answer["created"] else "nothing was changed"
-        )
+        is_new = answer["created"]
+        done = f"{path} has only an example to adapt" if is_new else "nothing was changed"
         say(f"The ledger has no actions to draft from, so {done}.")
         suggest(answer["as_of"], "import", "FILE")
         return

@@ -48,10 +48,10 @@ def print_result(answer: UndoResult) -> None:
 
 
 def print_steps(numbers: Mapping[str, int], reasons: Mapping[str, Mapping[str, int]]) -> None:
-    rows = [
-        [step, n, bar(n, max(numbers.values())), STEPS[step] + _reasons(reasons.get(step))]
-        for step, n in numbers.items()
-    ]
+    rows = []
+    for step, n in numbers.items():
+        why = f" ({tally(reasons[step])})" if reasons.get(step) else ""
+        rows.append([step, n, bar(n, max(numbers.values())), STEPS[step] + why])
     if rows:
         say("", table(["step", "actions", "", ""], rows))
 
@@ -97,7 +97,3 @@ def suggest_follow_up(
         suggest(as_of, "worker", "--until-idle")
     else:
         suggest(as_of, *otherwise)
-
-
-def _reasons(reasons: Mapping[str, int] | None) -> str:
-    return f" ({tally(reasons)})" if reasons else ""
