@@ -1,4 +1,4 @@
-"""Argument types that use cases share. The server validates them and shows them in its schema."""
+"""Argument types that use cases share, and checks of the names and notes that people store."""
 
 from collections.abc import Sequence
 from typing import Annotated
@@ -6,6 +6,7 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field
 
 from amends.domain import bounds
+from amends.domain.errors import Misuse, quoted
 from amends.domain.events.models import Id
 from amends.domain.gate.controls import WriteFilter
 
@@ -42,3 +43,19 @@ Digest = Annotated[
 ]
 MaxFailures = Annotated[int, Field(ge=1, le=10**9, description="Pause after this many undos fail.")]
 Wait = Annotated[bool, Field(description="Answer once nothing more can happen without a person.")]
+
+
+def checked_name(text: str, flag: str) -> str:
+    is_trimmed = text == text.strip().lstrip("-")
+    if not (0 < len(text) <= bounds.NAME_CHARS and text.isprintable() and is_trimmed):
+        raise Misuse(
+            f"{flag}: {quoted(text)} should be 1 to {bounds.NAME_CHARS} printable characters, "
+            "with no space at either end, and no dash in front."
+        )
+    return text
+
+
+def checked_note(text: str | None, flag: str) -> str | None:
+    if text and len(text) > bounds.NOTE_CHARS:
+        raise Misuse(f"{flag} may have {bounds.NOTE_CHARS:,} characters at most.")
+    return text or None

@@ -11,15 +11,8 @@ from pathlib import Path
 from typing import Annotated, Literal, Self
 from urllib.parse import unquote, urlsplit
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    ConfigDict,
-    Field,
-    PlainValidator,
-    ValidationError,
-    model_validator,
-)
+import pydantic
+from pydantic import AfterValidator, Field, PlainValidator
 
 from amends.app import locations
 from amends.domain import bounds
@@ -109,8 +102,8 @@ def _variable(field: str) -> str:
     return f"AMENDS_{field.upper()}"
 
 
-class Settings(BaseModel):
-    model_config = ConfigDict(
+class Settings(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(
         frozen=True, alias_generator=_variable, validate_by_name=True, hide_input_in_errors=True
     )
 
@@ -157,13 +150,13 @@ class Settings(BaseModel):
         try:
             long_enough = frozenset(secret for secret in secrets if len(secret) >= 8)
             settings = cls.model_validate(given | {"AMENDS_SECRETS": long_enough})
-        except ValidationError as error:
+        except pydantic.ValidationError as error:
             raise Misuse(f"A setting is wrong: {explain_validation(error)}") from None
         if "AMENDS_DATA" in given:
             return settings
         return settings.model_copy(update={"data": locations.find_data(settings.catalog)})
 
-    @model_validator(mode="after")
+    @pydantic.model_validator(mode="after")
     def _kafka_settings_agree(self) -> Self:
         protocol = self.kafka_security_protocol
         sasl = ("kafka_user", "kafka_password", "kafka_sasl_mechanism")
@@ -183,7 +176,7 @@ class Settings(BaseModel):
             raise ValueError(f"{missing}: is required with {protocol}")
         return self
 
-    @model_validator(mode="after")
+    @pydantic.model_validator(mode="after")
     def _clickhouse_settings_agree(self) -> Self:
         url = urlsplit(self.clickhouse or "")
         if not self.clickhouse:
@@ -196,7 +189,7 @@ class Settings(BaseModel):
             self._refuse("clickhouse_password", why="AMENDS_CLICKHOUSE has a password too")
         return self
 
-    @model_validator(mode="after")
+    @pydantic.model_validator(mode="after")
     def _alert_settings_agree(self) -> Self:
         if not self.alert_url:
             fields = ("alert_format", "alert_secret", "console_url")

@@ -31,7 +31,6 @@ if TYPE_CHECKING:
     from amends.compensators.executor import Executor
     from amends.compensators.registry import CompensatorRegistry
     from amends.compensators.worker import CompensatorWorker
-    from amends.projections.clickhouse.connections import Server
     from amends.projections.clickhouse.database import Database
     from amends.streams.pipeline import Pipeline
 
@@ -117,6 +116,7 @@ async def open_ledger(
     The default is every role if the log or the database is embedded. In a fleet it is no role,
     because the workers have the catalog and credentials, and this machine may not.
     """
+    from amends.projections.clickhouse.connections import Server
     from amends.projections.clickhouse.database import Database, QueryQuota
     from amends.streams.pipeline import Pipeline
     from amends.streams.state.folders import StoreFolders
@@ -128,7 +128,12 @@ async def open_ledger(
         log = gate.log
         if not to_restore:
             catalog = gate.catalog = await _catalog_in_force(settings, gate, catalog, bool(own))
-        location = _clickhouse(settings) or _ensure_data(settings) / f"chdb-{log.id}"
+        location: Server | Path
+        if url := settings.clickhouse:
+            user, password = settings.clickhouse_user, settings.clickhouse_password
+            location = Server(url, user, password, settings.clickhouse_ca_file)
+        else:
+            location = _ensure_data(settings) / f"chdb-{log.id}"
         quota = QueryQuota(settings.query_seconds, settings.query_mb)
         # In a fleet each worker has its own store. Otherwise all processes share one.
         folder = settings.data / f"{settings.prefix}.{log.id}.state"
@@ -191,15 +196,6 @@ def open_log(
 def _lock_timeout(only: Collection[Topic]) -> float:
     """Return how long to wait for another writer. An agent, which names topics, waits less."""
     return bounds.SDK_SECONDS if only else bounds.STALL_SECONDS
-
-
-def _clickhouse(settings: Settings) -> "Server | None":
-    from amends.projections.clickhouse.connections import Server
-
-    if not settings.clickhouse:
-        return None
-    user, password = settings.clickhouse_user, settings.clickhouse_password
-    return Server(settings.clickhouse, user, password, settings.clickhouse_ca_file)
 
 
 def _ensure_data(settings: Settings) -> Path:

@@ -21,33 +21,18 @@ from typing_extensions import TypedDict
 from amends.app.admin.restore_checklist import Checklist, checklist
 from amends.app.undo.completion import Progress
 from amends.app.wiring import Ledger
+from amends.domain import offsets
 from amends.domain.errors import AmendsError
 from amends.domain.gate.controls import CatalogRecorded, Freeze, WriteFilter
-from amends.domain.offsets import (
-    CHECKSUMS,
-    CONTROLS,
-    CRITICAL_TOPICS,
-    DECISIONS,
-    Offsets,
-    Partition,
-    Span,
-)
+from amends.domain.offsets import CHECKSUMS, CONTROLS, DECISIONS, Partition
 from amends.domain.roles import Role
 from amends.domain.undo.entries import UndoControl, encode_entry
 from amends.formats.exports import ExportReader, ExportWriter, Header
 from amends.formats.items import UnreadableFile, cause_of
 from amends.projections.sinks.log_rows import clamp_ms
 from amends.streams.gate.controls_log import ControlsLog
-from amends.streams.log.protocol import (
-    FILLER,
-    Log,
-    NotEmpty,
-    PlainRecord,
-    PositionLost,
-    batched,
-    expired_starts,
-    message_bytes,
-)
+from amends.streams.log import protocol
+from amends.streams.log.protocol import FILLER, Log, PlainRecord, batched, message_bytes
 
 Records = Iterator[tuple[Partition, PlainRecord]]
 
@@ -69,7 +54,7 @@ class Restored(Transfer):
 
 async def export(log: Log, path: Path, progress: Progress) -> Exported:
     """Write the log to a file. This needs no database, and workers may keep running."""
-    starts, controls = dict(await expired_starts(log)), ControlsLog(log, lenient=True)
+    starts, controls = dict(await protocol.expired_starts(log)), ControlsLog(log, lenient=True)
     await controls.record_loss()
     await controls.current()
     # Take these ends first, so that no decision or checksum refers to a record past the export.
@@ -82,15 +67,13 @@ async def export(log: Log, path: Path, progress: Progress) -> Exported:
     with _atomic_write(path) as file:
         writer = ExportWriter(file, ends, at)
         # Write the decisions first: a worker that saw actions without them would undo those again.
-        for partition in sorted(
-            ends, key=lambda p: ([*CRITICAL_TOPICS, p.topic].index(p.topic), p)
-        ):
-            async for batch in log.read(Span(partition, starts.get(partition, 0), ends[partition])):
+        first = offsets.CRITICAL_TOPICS
+        for partition in sorted(ends, key=lambda p: ([*first, p.topic].index(p.topic), p)):
+            span = offsets.Span(partition, starts.get(partition, 0), ends[partition])
+            async for batch in log.read(span):
                 records = (
-                    PlainRecord(
-                        record.offset, clamp_ms(record.timestamp), message_bytes(record, partition)
-                    )
-                    for record in batch.records
+                    PlainRecord(r.offset, clamp_ms(r.timestamp), message_bytes(r, partition))
+                    for r in batch.records
                 )
                 writer.add(partition, (record for record in records if record.value != FILLER))
                 progress(done := done + batch.end - batch.start, sum(ends.values()))
@@ -105,7 +88,7 @@ async def restore(ledger: Ledger, path: Path, progress: Progress) -> Restored:
     """
     await ledger.pipeline.positions.refresh()
     if any(ledger.pipeline.positions.known(Role.PROJECTOR).values()):
-        raise NotEmpty(ledger.database)
+        raise protocol.NotEmpty(ledger.database)
     with _open_export(path) as reader:
         header, events, seal = reader.header, sum(1 for _ in reader.records()), reader.digest
     freezes, ends, done = _freezes(header), dict(header.ends), 0
@@ -134,16 +117,16 @@ async def restore(ledger: Ledger, path: Path, progress: Progress) -> Restored:
     }
 
 
-async def _disposable_ends(log: Log) -> Offsets:
+async def _disposable_ends(log: Log) -> offsets.Offsets:
     """Return the log's ends if it has only what opening it writes: catalogs and their checksums."""
     ends = {partition: end for partition, end in (await log.ends()).items() if end}
     if ends.keys() - {CONTROLS, CHECKSUMS}:
         return {}
     try:
-        async for batch in log.read(Span(CONTROLS, 0, ends.get(CONTROLS, 0))):
+        async for batch in log.read(offsets.Span(CONTROLS, 0, ends.get(CONTROLS, 0))):
             for record in batch.records:
                 CatalogRecorded.model_validate_json(record.value or b"")
-    except (ValidationError, PositionLost):
+    except (ValidationError, protocol.PositionLost):
         return {}
     return ends
 
@@ -172,7 +155,7 @@ def _with_freezes(records: Records, freezes: dict[Partition, PlainRecord]) -> Re
     yield from waiting.items()
 
 
-def _fill_gaps(records: Records, ends: Offsets) -> Records:
+def _fill_gaps(records: Records, ends: offsets.Offsets) -> Records:
     """Fill the offsets that transactions and retention left empty, since no log can skip any."""
 
     def fillers(partition: Partition, end: int, at: int) -> Iterable[tuple[Partition, PlainRecord]]:
@@ -199,7 +182,7 @@ def _open_export(path: Path) -> Iterator[ExportReader]:
         raise AmendsError(f"Cannot restore {path}: {cause_of(error)}.") from None
 
 
-def _refuse_to_replace(path: Path, ends: Offsets) -> None:
+def _refuse_to_replace(path: Path, ends: offsets.Offsets) -> None:
     """Keep a wrong file name or AMENDS_DATA from overwriting another file or a fuller backup."""
     if not path.exists() or (path.is_file() and not path.stat().st_size):
         return

@@ -23,9 +23,7 @@ class ActionToCheck(TypedDict):
 
 
 class Checklist(TypedDict):
-    undos: list[
-        ActionToCheck
-    ]  # Pending or unknown. Each may have been carried out since the export.
+    undos: list[ActionToCheck]  # Pending or unknown. Each may have been done since the export.
     undos_total: int
     proposals: list[ActionToCheck]  # Not yet run. Each may have run since the export.
     proposals_total: int
@@ -53,16 +51,16 @@ async def checklist(ledger: Ledger) -> Checklist:
             database, scope, catalog, None, "next to run", bounds.LISTED_ACTIONS
         )
     return {
-        "undos": list(map(_open_action, undos)),
+        "undos": list(map(_to_check, undos)),
         "undos_total": undos_total,
-        "proposals": list(map(_open_action, proposals)),
+        "proposals": list(map(_to_check, proposals)),
         "proposals_total": proposals_total,
         "tokens": [entry.holder.name for entry in controls.keyring.live.values()],
         "lift_with": ["amends unfreeze --undo", "amends unfreeze --executor"],
     }
 
 
-def _open_action(row: decided_actions.Row) -> ActionToCheck:
+def _to_check(row: decided_actions.Row) -> ActionToCheck:
     return ActionToCheck(
         action_id=row.action_id, tenant_id=row.tenant_id, tool=row.tool, undo_state=row.undo_state
     )

@@ -9,25 +9,11 @@ from typing import Annotated, NamedTuple
 from pydantic import Field, ValidationError
 from typing_extensions import TypedDict
 
-from amends.app.arguments import Author, Name
-from amends.app.names_and_notes import checked_name
-from amends.domain import bounds
-from amends.domain.access.tokens import (
-    ADMIN,
-    TokenCreated,
-    TokenHolder,
-    TokenRevoked,
-    TokenRole,
-    hash_token,
-)
-from amends.domain.errors import (
-    AmendsError,
-    Forbidden,
-    Misuse,
-    NotFound,
-    explain_validation,
-    quoted,
-)
+from amends.app.arguments import Author, Name, checked_name
+from amends.domain import bounds, errors
+from amends.domain.access import tokens
+from amends.domain.access.tokens import ADMIN, TokenHolder, TokenRole, hash_token
+from amends.domain.errors import Misuse, explain_validation, quoted
 from amends.domain.events.models import Id
 from amends.streams.gate.gate import Gate
 
@@ -68,15 +54,15 @@ async def create(
     if checked_name(holder.name, "name") == ADMIN.name:
         raise Misuse(f"name: {ADMIN.name!r} is the name of the server's own AMENDS_TOKEN.")
     if not asker.covers(holder):
-        raise Forbidden("A token with tenants can make tokens only for those tenants.")
+        raise errors.Forbidden("A token with tenants can make tokens only for those tenants.")
     secret, controls_log = new_secret(), gate.controls_log
-    entry = TokenCreated(
+    entry = tokens.TokenCreated(
         holder=holder, sha256=hash_token(secret), at=datetime.now(UTC), by=checked_name(by, "--by")
     )
     if not (await controls_log.current()).keyring.named(holder.name):
         await controls_log.append(entry)
     if entry.sha256 not in (await controls_log.current()).keyring.live:
-        raise AmendsError(f"A token {holder.name!r} exists. Revoke it, or use another name.")
+        raise errors.AmendsError(f"A token {holder.name!r} exists. Revoke it, or use another name.")
     return {**_describe(entry), "token": secret}
 
 
@@ -90,9 +76,9 @@ async def revoke(gate: Gate, name: Name, by: Author, asker: TokenHolder = ADMIN)
     """Revoke a token on every server, and list the remaining ones."""
     entry = (await gate.controls_log.current()).keyring.named(name)
     if not (entry and asker.covers(entry.holder)):
-        raise NotFound(f"There is no token {quoted(name)}. See `amends token list`.")
-    revoked = TokenRevoked(sha256=entry.sha256, at=datetime.now(UTC), by=checked_name(by, "--by"))
-    await gate.controls_log.append(revoked)
+        raise errors.NotFound(f"There is no token {quoted(name)}. See `amends token list`.")
+    now, by = datetime.now(UTC), checked_name(by, "--by")
+    await gate.controls_log.append(tokens.TokenRevoked(sha256=entry.sha256, at=now, by=by))
     await asyncio.sleep(bounds.CONTROLS_CACHE_SECONDS)
     return await list_tokens(gate, asker)
 
@@ -112,15 +98,14 @@ class Authenticator:
         hashed = hash_token(token)
         return ADMIN.name if secrets.compare_digest(hashed, self._admin_digest) else hashed
 
-    async def holder_of_token(self, name: str) -> TokenHolder | None:
+    async def holder_of_token(self, token_id: str) -> TokenHolder | None:
         """Look up a token. A new one works at once, and a revoked one until the cache expires."""
-        if name == ADMIN.name:
+        if token_id == ADMIN.name:
             return ADMIN
-        is_known = name in self._controls_log.last_read.keyring.live
-        controls = await self._controls_log.current(
-            bounds.CONTROLS_CACHE_SECONDS if is_known else 0
-        )
-        return entry.holder if (entry := controls.keyring.live.get(name)) else None
+        is_known = token_id in self._controls_log.last_read.keyring.live
+        max_age = bounds.CONTROLS_CACHE_SECONDS if is_known else 0
+        controls = await self._controls_log.current(max_age)
+        return entry.holder if (entry := controls.keyring.live.get(token_id)) else None
 
     async def holder_of_session(self, session: Session) -> TokenHolder | None:
         """Return the session's holder, or None if it was signed out or its token was revoked."""
@@ -132,7 +117,7 @@ class Authenticator:
     async def sign_out(self, session: Session) -> None:
         """End the session, and wait until every server's cache has expired."""
         if holder := await self.holder_of_session(session):
-            revoked = TokenRevoked(
+            revoked = tokens.TokenRevoked(
                 sha256=session.sha256,
                 session_runs_out=session.expires_at,
                 at=datetime.now(UTC),
@@ -142,7 +127,7 @@ class Authenticator:
             await asyncio.sleep(bounds.CONTROLS_CACHE_SECONDS)
 
 
-def _describe(entry: TokenCreated) -> Token:
+def _describe(entry: tokens.TokenCreated) -> Token:
     return {
         "name": entry.holder.name,
         "role": entry.holder.role,

@@ -76,9 +76,8 @@ def _append(path: Path, entries: Sequence[Draft]) -> tuple[bool, set[str]]:
         content = file.read()
         if b"\0" in content:  # The catalog is UTF-16, UTF-32 or gzip, which appending would damage.
             raise AmendsError(f"Cannot add to {path}, which is not plain UTF-8. Save it as UTF-8.")
-        existing = drafts.tools_drafted_in(
-            content.decode(errors="replace"), (e["tool"] for e in entries)
-        )
+        names = (entry["tool"] for entry in entries)
+        existing = drafts.tools_drafted_in(content.decode(errors="replace"), names)
         text = "".join(drafts.as_comments(e) for e in entries if e["tool"] not in existing)
         if not content:
             text = drafts.PREFACE + (text or drafts.STARTER)

@@ -7,9 +7,8 @@ from typing import Annotated, Any, Literal, NotRequired
 
 from pydantic import Field
 
-from amends.app.arguments import Author, StrictMatch
+from amends.app.arguments import Author, StrictMatch, checked_name, checked_note
 from amends.app.gate import filter_matches
-from amends.app.names_and_notes import checked_name, checked_note
 from amends.app.queries import filters
 from amends.app.wiring import Ledger
 from amends.domain import bounds

@@ -14,14 +14,7 @@ from amends.domain.events.parser import canonical_fields, normalise, parse
 from amends.domain.events.truncation import without_deep_members
 from amends.domain.gate import write_checks
 from amends.domain.gate.holds import Grant
-from amends.domain.gate.write_checks import (
-    SEAL_FIELD,
-    GateRequest,
-    GateSummary,
-    is_write,
-    origin_of,
-    seal_of,
-)
+from amends.domain.gate.write_checks import SEAL_FIELD, GateRequest, GateSummary, is_write
 from amends.domain.offsets import Topic
 from amends.domain.privacy.redaction import redacted_args
 from amends.domain.roles import Role
@@ -39,12 +32,12 @@ class HoldService:
         self._refresh = SingleFlight(self._refresh_reservations)
         self._catching_up: asyncio.Task[None] | None = None
 
-    async def notice_for(self, asker: TokenHolder) -> GateSummary:
+    async def summary_for(self, asker: TokenHolder) -> GateSummary:
         controls = await self._gate.controls_log.current(bounds.CONTROLS_CACHE_SECONDS)
         ledger = self._ledger
-        notice = GateSummary.of(controls.rules.within(asker.tenants), ledger.catalog)
+        summary = GateSummary.of(controls.rules.within(asker.tenants), ledger.catalog)
         identity = write_checks.ledger_id(ledger.log.id, ledger.settings.prefix)
-        return notice.replace(ledger_id=identity, default_tenant=asker.default_tenant)
+        return summary.replace(ledger_id=identity, default_tenant=asker.default_tenant)
 
     async def request_hold(
         self, sender: TokenHolder, body: bytes
@@ -54,12 +47,12 @@ class HoldService:
         if not sender.may_access(tenant := str(fields.get("tenant_id", "default"))):
             raise Forbidden(f"The token is not for the tenant {quoted(tenant)}.")
         try:
-            ask = self._build_ask(fields)
+            request = self._build_request(fields)
         except Unreadable as error:
             return None, await self._refuse_unreadable(fields, error)
         try:
             async with asyncio.timeout(bounds.ACKNOWLEDGE_SECONDS):
-                grant = await self._decide(ask)
+                grant = await self._decide(request)
         except TimeoutError:
             raise Unavailable(
                 "The log did not answer in time. Ask again, with the same id."
@@ -67,16 +60,16 @@ class HoldService:
         if sender.tenants and grant.reason == "over_limit" and grant.may_be_stale:
             # Hide the figures, because the limit may also count other tenants' writes.
             grant = grant.replace(detail="the write would exceed a limit")
-        return ask, grant
+        return request, grant
 
-    async def _decide(self, ask: GateRequest) -> Grant:
-        subject = ask.subject
-        if not (ask.is_proposal or is_write(self._ledger.catalog, subject.tool, subject.class_)):
-            await self._ledger.log.append(Topic.ACTIONS, [ask.record])
+    async def _decide(self, request: GateRequest) -> Grant:
+        subject, catalog = request.subject, self._ledger.catalog
+        if not (request.is_proposal or is_write(catalog, subject.tool, subject.class_)):
+            await self._ledger.log.append(Topic.ACTIONS, [request.record])
             return Grant(outcome="granted", action_id=subject.action_id)
-        if (grant := await self._enqueue(ask._replace(skip_if_stale=True))).may_be_stale:
+        if (grant := await self._enqueue(request._replace(skip_if_stale=True))).may_be_stale:
             await self._refresh.run()
-            grant = await self._enqueue(ask)
+            grant = await self._enqueue(request)
         return grant
 
     def _parse_body(self, body: bytes) -> dict[str, Any]:
@@ -90,32 +83,32 @@ class HoldService:
         except (Unreadable, UnicodeDecodeError) as error:
             raise Misuse(f"The hold cannot be read: {error}.") from None
 
-    def _build_ask(self, fields: dict[str, Any]) -> GateRequest:
-        catalog, given = self._ledger.catalog, fields.copy()
+    def _build_request(self, fields: dict[str, Any]) -> GateRequest:
+        catalog, settings, given = self._ledger.catalog, self._ledger.settings, fields.copy()
         if given.get("status") != "started":
             given["status"] = "held"
         args = exact_json.dumps(given.get("args"), sort_keys=True)
         if redacted_args(args, catalog.tool(str(given.get("tool")))) != args:
-            given.setdefault(SEAL_FIELD, seal_of(args, seal_key(self._ledger.settings)))
+            given.setdefault(SEAL_FIELD, write_checks.seal_of(args, seal_key(settings)))
         if type(event := normalise(given, catalog)) is not ActionRecorded:
             raise Unreadable("type: a hold is an action.recorded or an action.proposed")
         return GateRequest.of(event)
 
     async def _refuse_unreadable(self, fields: dict[str, Any], error: Unreadable) -> Grant:
         """Refuse an unreadable amount as `over_limit` if a money limit applies, or raise Misuse."""
+        without_amount = {name: value for name, value in fields.items() if name != "amount"}
         with suppress(Unreadable):
-            subject = self._build_ask({k: v for k, v in fields.items() if k != "amount"}).subject
-            for limit in (await self._gate.controls_log.current()).rules.limits_on(
-                origin_of(subject)
-            ):
+            subject = self._build_request(without_amount).subject
+            rules = (await self._gate.controls_log.current()).rules
+            for limit in rules.limits_on(write_checks.origin_of(subject)):
                 if limit.currency:
                     detail = f"the limit {limit.name} counts {limit.currency}, but {error}"
                     return Grant.refusal(subject.action_id, "over_limit", detail)
         raise Misuse(f"The hold cannot be read: {error}.")
 
-    async def _enqueue(self, ask: GateRequest) -> Grant:
+    async def _enqueue(self, request: GateRequest) -> Grant:
         answer: asyncio.Future[Grant] = asyncio.get_running_loop().create_future()
-        self._queue.append((ask, answer))
+        self._queue.append((request, answer))
         if not self._draining or self._draining.done():
             self._draining = asyncio.create_task(self._drain_queue())
         return await answer
@@ -124,8 +117,8 @@ class HoldService:
         while self._queue:
             waiting = [pair for pair in self._queue[: bounds.HOLDS_AT_ONCE] if not pair[1].done()]
             del self._queue[: bounds.HOLDS_AT_ONCE]
-            asks = [ask for ask, _ in waiting]
-            [outcome] = await asyncio.gather(self._gate.ask(asks), return_exceptions=True)
+            requests = [request for request, _ in waiting]
+            [outcome] = await asyncio.gather(self._gate.ask(requests), return_exceptions=True)
             for n, (_, answer) in enumerate(waiting):
                 if answer.done():
                     continue

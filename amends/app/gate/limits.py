@@ -7,10 +7,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from amends.app.arguments import Author, Name, StrictMatch
+from amends.app.arguments import Author, Name, StrictMatch, checked_name, checked_note
 from amends.app.gate import filter_matches
 from amends.app.gate.freezes import RuleFields, rule_fields
-from amends.app.names_and_notes import checked_name, checked_note
 from amends.app.queries import filters
 from amends.app.queries.freshness import AsOf, try_catch_up
 from amends.app.wiring import Ledger
@@ -18,13 +17,7 @@ from amends.domain.access.tokens import ADMIN, TokenHolder
 from amends.domain.errors import AmendsError, Misuse, NotFound, explain_validation, quoted
 from amends.domain.gate import controls
 from amends.domain.gate.controls import LimitRemoved
-from amends.domain.values.money import (
-    EXACT,
-    minor_digits,
-    parse_amount,
-    round_for_sums,
-    with_decimals,
-)
+from amends.domain.values import money
 from amends.domain.values.times import format_duration, parse_duration
 from amends.streams.gate.gate import Gate
 
@@ -104,7 +97,7 @@ def _parse_limit(arguments: LimitRequest) -> controls.Limit:
         raise Misuse("--amount and --currency go together.")
     try:
         flag = "--count" if arguments.amount is None else "--amount"
-        cap = parse_amount(arguments.amount if arguments.count is None else arguments.count)
+        cap = money.parse_amount(arguments.amount if arguments.count is None else arguments.count)
         if cap < 0:
             raise ValueError("cannot be below zero")
         flag = "--per"
@@ -117,7 +110,7 @@ def _parse_limit(arguments: LimitRequest) -> controls.Limit:
         return controls.Limit(
             name=checked_name(arguments.name, "name"),
             match=arguments.match,
-            cap=Decimal(with_decimals(abs(cap), 0)),
+            cap=Decimal(money.with_decimals(abs(cap), 0)),
             currency=arguments.currency,
             per=per,
             at=datetime.now(UTC),
@@ -141,7 +134,7 @@ def _describe_limit(limit: controls.Limit, used: Decimal) -> Limit:
     def to_json(number: Decimal) -> Any:
         if not limit.currency:
             return int(number)
-        return with_decimals(round_for_sums(number), minor_digits(limit.currency))
+        return money.with_decimals(money.round_for_sums(number), money.minor_digits(limit.currency))
 
     return Limit(
         name=limit.name,
@@ -151,5 +144,5 @@ def _describe_limit(limit: controls.Limit, used: Decimal) -> Limit:
         count=None if limit.currency else to_json(limit.cap),
         per=None if limit.per is None else format_duration(limit.per),
         used=to_json(used),
-        left=to_json(max(EXACT.subtract(limit.cap, used), Decimal())),
+        left=to_json(max(money.EXACT.subtract(limit.cap, used), Decimal())),
     )

@@ -44,10 +44,8 @@ async def list_proposals(
 ) -> Proposals:
     """List the proposed actions that have not run yet, soonest first."""
     as_of, database = await try_catch_up(ledger), ledger.database
-    scope, rules = (
-        await scope_of(ledger, selection),
-        (await ledger.gate.controls_log.current()).rules,
-    )
+    scope = await scope_of(ledger, selection)
+    rules = (await ledger.gate.controls_log.current()).rules
     rows, total = await decided_actions.find_page(
         database, scope, ledger.catalog, None, "next to run", limit, offset
     )

@@ -41,9 +41,8 @@ async def copy_positions(old: Pipeline, new: Pipeline) -> None:
 class Alerter:
     def __init__(self, ledger: Ledger, url: str) -> None:
         self._ledger, self._positions = ledger, ledger.pipeline.positions
-        self._receiver = HttpEndpoint(
-            url, make_signer(ledger.settings.alert_secret, "AMENDS_ALERT_SECRET")
-        )
+        signer = make_signer(ledger.settings.alert_secret, "AMENDS_ALERT_SECRET")
+        self._receiver = HttpEndpoint(url, signer)
 
     async def keep_posting(self, active: Callable[[], bool] = lambda: True) -> None:
         poll, longest = bounds.ALERT_POLL_SECONDS, bounds.ALERT_PAUSE_SECONDS

@@ -4,14 +4,13 @@ import asyncio
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from amends.app.arguments import Author, MaxFailures, Name, Offset, PageSize, Wait
+from amends.app.arguments import Author, MaxFailures, Name, Offset, PageSize, Wait, checked_note
 from amends.app.gate import freezes
-from amends.app.names_and_notes import checked_note
 from amends.app.queries import scopes
 from amends.app.queries.freshness import AsOf, try_catch_up
 from amends.app.queries.rows import Paged, page_info
@@ -49,17 +48,20 @@ Tally = TypedDict(
 )
 
 
-class IncidentSummary(TypedDict):
+class _New(TypedDict):
+    # How many open actions match one of the incident's selections but are not in the incident.
+    # None if the search was not requested, or exceeded the query quota.
+    new: int | None
+    new_in: dict[str, Any] | None  # A selection that matches some of those actions.
+
+
+class IncidentSummary(_New):
     name: str
     status: Literal["open", "paused", "settled", "closed"]  # Settled: ready to be closed.
     paused: bool
     paused_because: str | None
     actions: int
     open: int
-    # How many open actions match one of the incident's selections but are not in the incident.
-    # None if the search was not requested, or exceeded the query quota.
-    new: int | None
-    new_in: dict[str, Any] | None  # A selection that matches some of those actions.
     states: dict[str, int]
     shares: list[Tally]  # Action counts by class, undo state and reason.
     confirmations: list[Confirmation]
@@ -77,12 +79,7 @@ class Incidents(Paged):
     incidents: list[IncidentSummary]
 
 
-class _New(NamedTuple):
-    number: int | None
-    selection: dict[str, Any] | None
-
-
-_NOT_KNOWN = _New(None, None)
+_NOT_KNOWN = _New(new=None, new_in=None)
 _OVER_QUOTA = "The search for new actions exceeded AMENDS_QUERY_SECONDS or AMENDS_QUERY_MB."
 
 
@@ -209,13 +206,12 @@ def _summarise(
     finished: Literal["closed", "settled"] = "closed" if closed else "settled"
     return {
         "name": name,
-        "status": "paused" if because and n_open else "open" if n_open or new.number else finished,
+        "status": "paused" if because and n_open else "open" if n_open or new["new"] else finished,
         "paused": because is not None,
         "paused_because": because,
         "actions": states.total(),
         "open": n_open,
-        "new": new.number,
-        "new_in": new.selection,
+        **new,
         "states": dict(states.most_common()),
         "shares": [
             {"class": class_, "undo_state": state, "reason": reason, "actions": count}
@@ -249,4 +245,4 @@ async def _find_new(ledger: Ledger, name: str, seals: Sequence[PlanSeal]) -> _Ne
             except BadQuery:
                 return _NOT_KNOWN
             matches |= dict.fromkeys(keys, given)
-    return _New(len(matches), next(iter(matches.values()), None))
+    return _New(new=len(matches), new_in=next(iter(matches.values()), None))

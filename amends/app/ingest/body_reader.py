@@ -48,17 +48,17 @@ def use_catalog(pickled_catalog: bytes) -> None:
 
 
 def read(sender: TokenHolder, body: RequestBody, is_trace: bool) -> ReadBody:
-    load, source = BatchBuilder(_catalog, partial(_read_event, sender)), f"HTTP from {sender.name}"
+    builder = BatchBuilder(_catalog, partial(_read_event, sender))
+    source, indexes = f"HTTP from {sender.name}", count()
     refusals: list[Refusal] = []
-    indexes = count()
 
     def add(item: Item) -> bool:
         """Add a record of this body, and return whether it was accepted."""
         if (index := next(indexes)) == bounds.BODY_EVENTS:
             raise TooLarge(f"The body has more than {bounds.BODY_EVENTS:,} events.")
-        if reject := load.add(source, item):
+        if reject := builder.add(source, item):
             refusals.append(Refusal(index=index, reason=reject.reason))
-        if load.size > bounds.LOADED_BODY_BYTES:
+        if builder.size > bounds.LOADED_BODY_BYTES:
             raise TooLarge(
                 f"The body comes to over {bounds.LOADED_BODY_BYTES // bounds.MB} MB of events "
                 "and rejects. Send smaller batches."
@@ -68,15 +68,16 @@ def read(sender: TokenHolder, body: RequestBody, is_trace: bool) -> ReadBody:
     if is_trace:
         trace = _spans.begin(sender, parse_otlp_request(body), _catalog)
         for report, is_earlier in trace.reports():
+            item = report.item()
             # A span from an earlier request has no index in this body.
-            is_accepted = not load.add(source, report.item()) if is_earlier else add(report.item())
+            is_accepted = not builder.add(source, item) if is_earlier else add(item)
             if is_accepted:
                 trace.note_accepted(report)
         _spans.remember(trace)
     else:
         for item in read_events(body):
             add(item)
-    return ReadBody(load.finish(), refusals)
+    return ReadBody(builder.finish(), refusals)
 
 
 def _read_event(sender: TokenHolder, data: object) -> Event:

@@ -117,7 +117,7 @@ class _Importer:
         self._ledger, self._defaults = ledger, canonical_fields(dict(defaults))
         self._default_tool: str | None = self._defaults.get("tool")
         self._repeats = repeats
-        self._load = self._new_load()
+        self._batch = self._new_batch()
         self._accepted = self._rejected = 0
         self._may_repeat: dict[int, _Repeat] = {}  # By index in the batch's events.
         self._first_rejects: list[Refused] = []
@@ -135,31 +135,31 @@ class _Importer:
             source = TextSource(open_text(file, counts))
             for item in read_items(source, self._ledger.catalog, self._default_tool, self._repeats):
                 self._add(short_name, item, counts)
-                if self._load.is_full:
+                if self._batch.is_full:
                     yield True
         if not (counts.accepted or counts.rejected):
             log.warning("the file contains no event and no tool call", file=name)
 
     def _add(self, name: str, item: Item, counts: ReadCounts) -> None:
-        before = self._load.event_bytes
-        if reject := self._load.add(name, item):
+        before = self._batch.event_bytes
+        if reject := self._batch.add(name, item):
             counts.rejected += 1
             if len(self._first_rejects) < _REJECTS_SHOWN or item.place == END_OF_FILE:
                 self._first_rejects.append({"place": reject.place, "reason": reject.reason})
         else:
             if item.may_repeat:
-                index = len(self._load.events) - 1
+                index = len(self._batch.events) - 1
                 self._may_repeat[index] = _Repeat(self._last_key, item.is_nearest)
             counts.accepted += 1
-            counts.accepted_bytes += max(self._load.event_bytes - before, len(item.text or ""))
+            counts.accepted_bytes += max(self._batch.event_bytes - before, len(item.text or ""))
 
     async def flush(self) -> None:
-        loaded = self._load.finish()
+        loaded = self._batch.finish()
         await self._protect_stored_calls(loaded.events, self._may_repeat)
         await loaded.store(self._ledger.log)
         self._accepted += len(loaded.events)
         self._rejected += len(loaded.rejects)
-        self._load, self._may_repeat = self._new_load(), {}
+        self._batch, self._may_repeat = self._new_batch(), {}
         await self._ledger.pipeline.run_own_roles()
 
     async def _protect_stored_calls(self, events: list[bytes], calls: dict[int, _Repeat]) -> None:
@@ -194,7 +194,7 @@ class _Importer:
             "as_of": await try_catch_up(self._ledger),
         }
 
-    def _new_load(self) -> BatchBuilder:
+    def _new_batch(self) -> BatchBuilder:
         return BatchBuilder(self._ledger.catalog, self._read_event, self._default_tool)
 
     def _read_event(self, data: object) -> Event:

@@ -52,9 +52,8 @@ class BatchBuilder:
             if item.problem:
                 raise Unreadable(item.problem)
             whole = encode(event := self._read(item.data))
-            self.events.append(
-                whole if len(whole) <= bounds.EVENT_BYTES else encode_with_stubs(event)
-            )
+            fits = len(whole) <= bounds.EVENT_BYTES
+            self.events.append(whole if fits else encode_with_stubs(event))
         except Unreadable as error:
             raw = without_secrets(item.raw(), self._catalog, self._default_tool)
             reject = Reject.of(raw, f"{source}, {item.place}", str(error), datetime.now(UTC))

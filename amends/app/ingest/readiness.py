@@ -18,7 +18,7 @@ logger = structlog.get_logger()
 
 
 class Readiness:
-    def __init__(self, ledger: Ledger, reception: EventReceiver) -> None:
+    def __init__(self, ledger: Ledger, receiver: EventReceiver) -> None:
         async def try_log() -> None:
             await ledger.log.check_writable()
             await ledger.gate.controls_log.current()  # Tokens cannot be checked without it.
@@ -28,7 +28,7 @@ class Readiness:
             # This empty body, like any other, gets a dead or hung reader process replaced.
             _Probe(
                 "The process that reads request bodies",
-                lambda: reception.receive(ADMIN, _NO_EVENTS),
+                lambda: receiver.receive(ADMIN, _NO_EVENTS),
                 bounds.ACKNOWLEDGE_SECONDS,
             ),
         ]

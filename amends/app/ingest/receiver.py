@@ -14,9 +14,7 @@ from amends.app.wiring import Ledger
 from amends.domain import bounds
 from amends.domain.access.tokens import TokenHolder
 from amends.domain.errors import Unavailable
-from amends.formats.bodies import RequestBody
-
-__all__ = ["EventReceiver", "Received", "RequestBody"]
+from amends.formats.bodies import RequestBody as RequestBody
 
 
 class Received(TypedDict):

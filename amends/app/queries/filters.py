@@ -43,6 +43,7 @@ class WithWarnings(TypedDict):
 
 Function = TypeVar("Function", bound=Callable[..., Awaitable[WithWarnings]])
 _CacheKey = tuple[tuple[str, ...], str, str]  # The asker's tenants, a field and a value.
+_Expiry = float  # A reading of time.monotonic.
 _Window = tuple[datetime, datetime]
 
 
@@ -51,9 +52,7 @@ class _Cache:
     """Results of earlier look-ups, because console pages ask about the same values repeatedly."""
 
     seen: set[_CacheKey] = field(default_factory=set)
-    unseen: dict[_CacheKey, tuple[float, UnseenValue]] = field(
-        default_factory=dict
-    )  # With its expiry.
+    unseen: dict[_CacheKey, tuple[_Expiry, UnseenValue]] = field(default_factory=dict)
 
 
 _caches: WeakKeyDictionary[Pipeline, _Cache] = WeakKeyDictionary()
@@ -134,9 +133,9 @@ async def check_listed_rules(ledger: Ledger, rows: Sequence[WithWarnings]) -> li
 
 
 def _flatten(warnings: dict[WriteFilter, list[str]] | None) -> list[str]:
-    return (
-        [SPELLING_UNCHECKED] if warnings is None else list(dict.fromkeys(chain(*warnings.values())))
-    )
+    if warnings is None:
+        return [SPELLING_UNCHECKED]
+    return list(dict.fromkeys(chain(*warnings.values())))
 
 
 async def _check_rules(

@@ -48,10 +48,9 @@ async def read_health(ledger: Ledger) -> Health:
     """Read the figures without waiting for the workers, so that a stuck worker can be reported."""
     pipeline, now = ledger.pipeline, datetime.now(UTC)
     ends = await pipeline.checked_ends()
+    scope = await scope_of(ledger, EVERYTHING)
     tallies, paused, (all_rejects, recent_rejects) = await asyncio.gather(
-        decided_actions.tallies(
-            ledger.database, await scope_of(ledger, EVERYTHING), ledger.catalog, now
-        ),
+        decided_actions.tallies(ledger.database, scope, ledger.catalog, now),
         _list_paused_incidents(ledger),
         rejects.count(ledger.database, now - bounds.RECENT_REJECTS),
     )
@@ -84,10 +83,8 @@ async def status(ledger: Ledger) -> Status:
     events = Counter[str]()
     for partition, end in (await ledger.log.ends()).items():
         events[partition.topic.value] += end
-    sees_all, problems = (
-        not ledger.requester.tenants,
-        list(_find_problems(figures, freezes["freezes"])),
-    )
+    sees_all = not ledger.requester.tenants
+    problems = list(_find_problems(figures, freezes["freezes"]))
     if ledger.catalog_problem and sees_all:
         problems.append(f"the last good catalog is still in use: {ledger.catalog_problem}")
     is_shared = isinstance(ledger.catalog, SharedCatalog)
@@ -109,9 +106,8 @@ async def _list_paused_incidents(ledger: Ledger) -> list[str]:
     """Leave out the paused incidents that have no open action."""
     if not (names := (await load_pauses(ledger)).paused_incidents()):
         return []
-    shares = await incidents.count_by_state(
-        ledger.database, await load_visible_incidents(ledger, names)
-    )
+    plans = await load_visible_incidents(ledger, names)
+    shares = await incidents.count_by_state(ledger.database, plans)
     return [name for name in shares if any(s.undo_state not in CLOSED for s in shares[name])]
 
 

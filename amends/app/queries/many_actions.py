@@ -124,7 +124,7 @@ async def stats(ledger: Ledger, selection: Selection, by: GroupBy = ()) -> Stats
 
 
 async def list_rejects(ledger: Ledger, limit: PageSize = 100, offset: Offset = 0) -> Rejects:
-    """List the events that could not be read, newest first."""
+    """List the events that could not be read: the newest page first, and each page oldest first."""
     as_of = await try_catch_up(ledger)
     page = [
         Reject(at=r.at, place=r.place, reason=r.reason, raw=r.raw.decode(errors="backslashreplace"))

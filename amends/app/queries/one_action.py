@@ -154,8 +154,7 @@ async def _explain_wait(
     if blockers := sorted(ruling.waits_for)[:5]:
         return "it waits for " + ", ".join(f"{k.action_id} ({undos[k].state})" for k in blockers)
     pauses = await freezes.load_pauses(ledger)
-    if incident := pauses.pausing_incident(
-        merge_duplicates(related.actions.get(key), undo, related, undos)
-    ):
+    merged = merge_duplicates(related.actions.get(key), undo, related, undos)
+    if incident := pauses.pausing_incident(merged):
         return f"incident {incident} is paused"
     return "undos are frozen" if pauses.manual_pause(None) else None

@@ -31,10 +31,8 @@ async def resolve(ledger: Ledger, rows: Sequence[IdListRow], tenants: Sequence[s
     """Find the one action that each row names. A row without a tenant is sought in `tenants`."""
     edits: Edits = {}
     for batch in batched(rows):
-        candidates = defaultdict(list)
-        for key in sorted(
-            await actions.keys_with_ids(ledger.database, {row.action_id for row in batch})
-        ):
+        candidates, ids = defaultdict(list), {row.action_id for row in batch}
+        for key in sorted(await actions.keys_with_ids(ledger.database, ids)):
             if ledger.requester.may_access(key.tenant_id):
                 candidates[key.action_id].append(key)
         for action_id, tenant_id, params, _ in batch:
@@ -97,11 +95,8 @@ async def scope_of(ledger: Ledger, selection: Selection) -> Scope:
     for name in selection.incident:
         await load_plan_seals(ledger, name)
     for root, *path in (parse_condition(text).path for text in selection.where):
-        if (
-            root == "other"
-            and path
-            and not await selections.has_custom_field(database, path[0], tenants)
-        ):
+        is_custom = root == "other" and path
+        if is_custom and not await selections.has_custom_field(database, path[0], tenants):
             raise Misuse(f"where: no action has a field {quoted(path[0])}.")
     owners = {name: tool.owner for name, tool in ledger.catalog.tools.items() if tool.owner}
     if not selection.ids_from:

@@ -16,15 +16,8 @@ from amends.domain.actions.action import Action, Key
 from amends.domain.actions.related import RelatedActions
 from amends.domain.actions.selection import EVERYTHING, Selection
 from amends.domain.review import corrections, verdicts
-from amends.domain.undo.decisions import (
-    PENDING,
-    QUEUED,
-    Decision,
-    Request,
-    State,
-    Undos,
-    review_owner,
-)
+from amends.domain.undo import decisions
+from amends.domain.undo.decisions import QUEUED, Decision, Request, State, Undos
 from amends.domain.undo.duplicates import merge_duplicates
 from amends.domain.values import exact_json
 from amends.domain.values.digests import digest_of
@@ -153,10 +146,9 @@ async def load_corrected_messages(
         return
     fields = {"incident": tuple(incidents), "tenant_id": tuple(tenants)}
     scope, database = Scope(EVERYTHING.model_copy(update=fields)), ledger.database
-    states: tuple[State, ...] = ("compensated", "unknown", "kept", *PENDING)
-    for keys in batched(
-        await decided_actions.message_keys(database, scope, ledger.catalog, states)
-    ):
+    states: tuple[State, ...] = ("compensated", "unknown", "kept", *decisions.PENDING)
+    message_keys = await decided_actions.message_keys(database, scope, ledger.catalog, states)
+    for keys in batched(message_keys):
         messages, undos = await actions.load_with_undos(database, keys)
         yield [(action, undos[key]) for key, action in messages.items()]
 
@@ -188,7 +180,7 @@ def _build_item(
         "seq": undo.seq,
         "reason": undo.reason,
         "detail": undo.detail,
-        "owner": review_owner(undo, ledger.catalog.tool(tool_name).owner),
+        "owner": decisions.review_owner(undo, ledger.catalog.tool(tool_name).owner),
         "deadline": deadline,
         "overdue": deadline < now,
         "incident": undo.incidents[-1] if undo.incidents else None,

@@ -56,7 +56,7 @@ class VerdictPlan(plans.PlanSummary):
         super().__init__(scratch.new_map)
         self._ledger, self._selected, self._request = ledger, selected, request
         self._by_id, self._seen_seq = by_id, seen_seq
-        self._proposer = verdicts.VerdictPlanner(request, ledger.policy, scratch.new_map)
+        self._planner = verdicts.VerdictPlanner(request, ledger.policy, scratch.new_map)
         self._message_incidents, self._message_tenants = set[str](), set[str]()
         self._has_undos = False  # Some action is not a proposal that the verdict would run.
         self.needs_incident = False  # Some undo is in no incident yet.
@@ -71,11 +71,11 @@ class VerdictPlan(plans.PlanSummary):
         """With `skip_corrected`, recipients already corrected in the incident get no new text."""
         await slices.run(self._admit)
         if self._request.may_call_provider:
-            await slices.run(self._proposer.set_terms)
+            await slices.run(self._planner.set_terms)
         if self._request.may_call_provider and skip_corrected:
             incidents, tenants = self._message_incidents, self._message_tenants
             async for messages in load_corrected_messages(self._ledger, incidents, tenants):
-                self._proposer.note_corrected(messages)
+                self._planner.note_corrected(messages)
         await slices.run(self._rule)
         self.digest = digest_of(self.texts.values(), self.digest)
 
@@ -97,18 +97,17 @@ class VerdictPlan(plans.PlanSummary):
                 self._has_undos = True
                 self.needs_incident |= not undo.incidents
             if action and corrections.is_message(action, catalog.tool(action.tool)):
-                self._message_incidents |= {
-                    *merge_duplicates(action, undo, related, undos).incidents
-                }
+                merged = merge_duplicates(action, undo, related, undos)
+                self._message_incidents.update(merged.incidents)
                 self._message_tenants.add(key.tenant_id)
         plans.check_params(edits, related, self._selected)
-        duplicates = self._proposer.add_actions(edits, related, undos)
+        duplicates = self._planner.add_actions(edits, related, undos)
         rows = ((*each.key, *related_actions.sort_key(each.order)) for each in duplicates)
         self._selected.add(rows, is_selected=False)
 
     def _rule(self, edits: ParamsByKey, related: RelatedActions, undos: Undos) -> None:
         digest_parts = []
-        for key, preview in self._proposer.rule(edits, related, undos).items():
+        for key, preview in self._planner.rule(edits, related, undos).items():
             action, is_selected = related.actions.get(key), key in self._selected
             if why := preview.obstacle or self._obstacle_in_selection(key, related, undos):
                 self.obstacles[key] = make_obstacle(key, why)

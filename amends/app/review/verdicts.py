@@ -165,9 +165,8 @@ async def _make_plan(
         preloaded = await related_actions.load(ledger.database, list(selected), ledger.catalog)
     # To correct a recipient twice in one incident, a person must give one id and their own text.
     skip_corrected = is_bulk or "message" not in params
-    await plan.build(
-        SliceRunner(ledger, selected, request.may_call_provider, preloaded), skip_corrected
-    )
+    slices = SliceRunner(ledger, selected, request.may_call_provider, preloaded)
+    await plan.build(slices, skip_corrected)
     if preloaded:  # For one action, every verdict uses the digest of the review item as shown.
         [item] = await review_queue.build_items(ledger, list(selected), *preloaded)
         plan.digest = item["digest"]

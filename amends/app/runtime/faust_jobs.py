@@ -8,20 +8,14 @@ from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
+from amends.app.incidents.alerter import Alerter
 from amends.app.runtime.jobs import Job, every_tick, retry_while_unavailable, run_caller
 from amends.app.wiring import Ledger
-from amends.domain import bounds
-from amends.domain.offsets import (
-    AGENT_TOPICS,
-    DECISIONS,
-    PROJECTED_TOPICS,
-    Offsets,
-    Partition,
-    Topic,
-    count_behind,
-)
+from amends.compensators.provider_worker import ProviderWorker
+from amends.domain import bounds, offsets
+from amends.domain.offsets import DECISIONS, Offsets, Partition, Topic, count_behind
 from amends.domain.roles import Role
 from amends.streams.faust.role import FaustRole
 from amends.streams.insert_buffer import InsertBuffer
@@ -31,10 +25,6 @@ from amends.streams.pipeline import Pipeline
 from amends.streams.projector import ProjectedBatch
 from amends.streams.publisher import drop_finished_tasks
 from amends.streams.state.facts_topic import FactsTopic
-
-if TYPE_CHECKING:
-    from amends.app.incidents.alerter import Alerter
-    from amends.compensators.provider_worker import ProviderWorker
 
 # A pause after each slice. A request to Kafka takes many passes of the event loop, and without the
 # pause each pass would wait for a whole slice.
@@ -49,8 +39,8 @@ _STANDBY_SECONDS = 2
 def faust_jobs(
     ledger: Ledger,
     roles: Collection[Role],
-    callers: Collection["ProviderWorker"],
-    alerter: "Alerter | None",
+    callers: Collection[ProviderWorker],
+    alerter: Alerter | None,
 ) -> list[Job]:
     pipeline, log, is_fleet = ledger.pipeline, cast(KafkaLog, ledger.log), ledger.settings.is_fleet
     topic = FactsTopic(log, pipeline.database) if is_fleet else None
@@ -60,7 +50,7 @@ def faust_jobs(
 
     async def forward(projected: ProjectedBatch) -> None:
         """Give the facts directly to this process's store, and to others through the topic."""
-        if projected.partition.topic in AGENT_TOPICS:
+        if projected.partition.topic in offsets.AGENT_TOPICS:
             if topic:
                 await topic.send(projected.facts)
             if has_store:
@@ -123,7 +113,7 @@ def _projector(
         while True:
             await retry_while_unavailable(pipeline.store, await insert_buffer.take())
 
-    agent = FaustRole(group, log, PROJECTED_TOPICS, on_batch, resume, stored)
+    agent = FaustRole(group, log, offsets.PROJECTED_TOPICS, on_batch, resume, stored)
     pipeline.hurry_projector = hurry
     history: deque[Offsets] = deque(maxlen=_TICKS_UNTIL_STUCK)
 
@@ -228,10 +218,7 @@ def _election(
 
 
 def _compensator(
-    pipeline: Pipeline,
-    log: KafkaLog,
-    callers: Collection["ProviderWorker"],
-    alerter: "Alerter | None",
+    pipeline: Pipeline, log: KafkaLog, callers: Collection[ProviderWorker], alerter: Alerter | None
 ) -> list[Job]:
     """The process that has the decisions partition is active, and the others stand by."""
 

@@ -99,10 +99,10 @@ async def _run_deadline(ledger: Ledger, keys: Collection[Key], now: datetime) ->
     with_causes = await actions.load(ledger.database, causes) | related.actions
     related = RelatedActions(with_causes.values())
     decisions |= await undos.load(ledger.database, causes)
-    startable = (
-        k for k in ready if not executions.blockers_of(related.actions[k], related, decisions)
-    )
-    return next((ready[key] for key in startable), None)
+    for key, deadline in ready.items():
+        if not executions.blockers_of(related.actions[key], related, decisions):
+            return deadline
+    return None
 
 
 async def _poll_undos(
@@ -127,11 +127,9 @@ async def _poll_undos(
 async def _undo_deadline(ledger: Ledger, plans: Collection[str], pending: int) -> datetime | None:
     """Return when a running or startable undo should next advance, or None if there is none."""
     pauses, database = await freezes.load_pauses(ledger), ledger.database
-    deadlines = [
-        _attempt_deadline(u, pauses) for u in await undos.with_active_calls(database, plans)
-    ]
-    if any(deadlines):
-        return max(filter(None, deadlines))
+    running = await undos.with_active_calls(database, plans)
+    if deadlines := [end for undo in running if (end := _attempt_deadline(undo, pauses))]:
+        return max(deadlines)
     with open_scratch() as scratch:
         pending_actions = scratch.new_action_set()
         async for rows in undos.ids_of_query(database, *undos.pending_sql(plans), pending):

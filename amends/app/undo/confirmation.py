@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from typing_extensions import TypedDict
 
+from amends.app.arguments import checked_name, checked_note
 from amends.app.gate import freezes
-from amends.app.names_and_notes import checked_name, checked_note
 from amends.app.queries.filters import WithWarnings
 from amends.app.queries.freshness import AsOf, try_catch_up
 from amends.app.queries.scopes import check_may_add_to
