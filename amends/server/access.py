@@ -65,9 +65,9 @@ class AuthMiddleware:
         return holder
 
 
-async def look_up_token(keys: Authenticator, name: str) -> TokenHolder | None:
+async def look_up_token(keys: Authenticator, token_id: str) -> TokenHolder | None:
     async with log_required("no token can be checked"):
-        return await keys.holder_of_token(name)
+        return await keys.holder_of_token(token_id)
 
 
 @asynccontextmanager
@@ -81,8 +81,9 @@ async def log_required(consequence: str) -> AsyncIterator[None]:
         raise HTTPException(503, message, RETRY_SOON) from None
 
 
-def holder_of(request: Request) -> TokenHolder:
+def authorise(request: Request, *rights: Right) -> TokenHolder:
     holder: TokenHolder = request.scope["holder"]
+    holder.check(*rights)
     return holder
 
 
@@ -91,13 +92,10 @@ def _unauthorised(message: str) -> HTTPException:
 
 
 def _require(*rights: Right) -> Callable[..., Awaitable[TokenHolder]]:
-    async def authorise(
-        request: Request, _: Annotated[object, Depends(_BEARER_SCHEME)]
-    ) -> TokenHolder:
-        (holder := holder_of(request)).check(*rights)
-        return holder
+    async def check(request: Request, _: Annotated[object, Depends(_BEARER_SCHEME)]) -> TokenHolder:
+        return authorise(request, *rights)
 
-    return authorise
+    return check
 
 
 Sender = Annotated[TokenHolder, Depends(_require(Right.SEND))]

@@ -17,7 +17,7 @@ from amends.server.routes import file_import, gate, ingest, metrics, use_cases
 from amends.server.sessions import Sessions
 
 
-def build(ledger: Ledger, reception: EventReceiver, admin_token: str) -> FastAPI:
+def build(ledger: Ledger, receiver: EventReceiver, admin_token: str) -> FastAPI:
     api = FastAPI(
         title="amends",
         version=version("amends"),
@@ -29,17 +29,13 @@ def build(ledger: Ledger, reception: EventReceiver, admin_token: str) -> FastAPI
         redoc_url=None,
     )
     api.openapi = cache(partial(openapi.build_schema, api))  # type: ignore[method-assign]
-    keys, sessions, bodies = (
-        Authenticator(ledger.gate, admin_token),
-        Sessions(admin_token),
-        BodyReader(),
-    )
-    readiness = Readiness(ledger, reception)
+    keys, sessions = Authenticator(ledger.gate, admin_token), Sessions(admin_token)
+    bodies, readiness = BodyReader(), Readiness(ledger, receiver)
     answers.add_error_handlers(api, console.error_response)
     api.add_middleware(AuthMiddleware, keys, sessions, console.error_response)
     api.add_middleware(answers.SecurityHeadersMiddleware)
     api.add_middleware(DrainBodyMiddleware)
-    api.include_router(ingest.routes(reception, bodies))
+    api.include_router(ingest.routes(receiver, bodies))
     api.include_router(gate.routes(ledger, bodies))
     api.include_router(file_import.routes(ledger))
     api.include_router(metrics.routes(ledger))

@@ -1,6 +1,7 @@
 """The OpenAPI schema. It is built on first use, so that the server starts quickly."""
 
 import inspect
+import json
 import re
 from typing import Any
 
@@ -52,9 +53,8 @@ def build_schema(api: FastAPI) -> Schema:
         description=api.description,
         routes=[*api.routes, *generated.routes],
     )
-    schema["components"]["schemas"] = dict(
-        sorted((models | schema["components"]["schemas"]).items())
-    )
+    models |= schema["components"]["schemas"]
+    schema["components"]["schemas"] = dict(sorted(models.items()))
     for path, content in _BODIES.items():
         schema["paths"][path]["post"]["requestBody"] = {"required": True, "content": content}
     return schema
@@ -109,14 +109,7 @@ def _parameter(name: str, schema: Schema, location: str, required: bool) -> Sche
 
 def _event_models() -> Schema:
     """Return the event schema and its definitions as OpenAPI components."""
-
-    def with_moved_refs(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: with_moved_refs(item) for key, item in value.items()}
-        if isinstance(value, str) and value.startswith("#/$defs/"):
-            return _REFERENCE.format(model=f"Event.{value.rpartition('/')[2]}")
-        return list(map(with_moved_refs, value)) if isinstance(value, list) else value
-
-    event = with_moved_refs(event_schema())
+    prefix = _REFERENCE.format(model="Event.")
+    event = json.loads(json.dumps(event_schema()).replace("#/$defs/", prefix))
     event.pop("$schema", None)
     return {f"Event.{name}": model for name, model in event.pop("$defs").items()} | {"Event": event}

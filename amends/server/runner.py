@@ -35,6 +35,10 @@ class Address:
     tls_cert: Path | None = None
     tls_key: Path | None = None
 
+    def url(self, bound_port: int) -> str:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return f"{'https' if self.tls_cert else 'http'}://{host}:{bound_port}"
+
 
 class _Server(uvicorn.Server):
     def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
@@ -74,22 +78,21 @@ async def serve(
     callers = workers.callers_for(ledger, roles)
 
     # A request never runs a compensator. It waits for a worker, in this process or another.
-    ledger.pipeline.own_roles = [
-        role for role in ledger.pipeline.own_roles if role is not Role.COMPENSATOR
-    ]
+    pipeline = ledger.pipeline
+    pipeline.own_roles = [role for role in pipeline.own_roles if role is not Role.COMPENSATOR]
 
     with (
         _listen(address) as listener,
         local_socket.listening(ledger.settings) as local,
-        closing(EventReceiver(ledger)) as reception,
+        closing(EventReceiver(ledger)) as receiver,
     ):
-        api = build(ledger, reception, token)
+        api = build(ledger, receiver, token)
         servers = {listener: _Server(_load_config(api, address.tls_cert, address.tls_key))}
         if local:
             servers[local] = _Server(_load_config(_LocalSocketMiddleware(api, ledger)))
 
         async def answer_requests() -> None:
-            announce(_url(listener, address), None if configured_token else token)
+            announce(address.url(listener.getsockname()[1]), None if configured_token else token)
             serving = asyncio.gather(*(servers[sock].serve([sock]) for sock in servers))
             try:
                 await asyncio.shield(serving)
@@ -136,8 +139,3 @@ def _listen(address: Address) -> socket.socket:
     # Connections inherit this option. Without it, a response's body comes 40 ms after its headers.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
     return listener
-
-
-def _url(listener: socket.socket, address: Address) -> str:
-    host = f"[{address.host}]" if ":" in address.host else address.host
-    return f"{'https' if address.tls_cert else 'http'}://{host}:{listener.getsockname()[1]}"

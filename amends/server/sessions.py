@@ -1,4 +1,4 @@
-"""The console's session cookie. It has a token's name but not the token, and ends with the token.
+"""The console's session cookie. It has a token's id but not the token, and ends with the token.
 
 The signing key comes from the admin token, so a cookie works on every server with that token.
 """
@@ -29,8 +29,8 @@ class Sessions:
     def __init__(self, admin_token: str) -> None:
         self._admin_token = admin_token
 
-    def begin(self, token_name: str) -> str:
-        return self._signer("session").sign(f"{token_name}.{secrets.token_hex(8)}").decode()
+    def begin(self, token_id: str) -> str:
+        return self._signer("session").sign(f"{token_id}.{secrets.token_hex(8)}").decode()
 
     def read(self, cookie: str) -> Session | None:
         """Return None if the cookie was altered or has expired. This does not check sign-outs."""
@@ -39,10 +39,8 @@ class Sessions:
             value, signed_at = self._signer("session").unsign(cookie, return_timestamp=True)
         except BadSignature:
             return None
-        token_name, expiry = value.decode().partition(".")[0], signed_at + bounds.SESSION
-        return (
-            Session(token_name, hash_token(cookie), expiry) if expiry > datetime.now(UTC) else None
-        )
+        token_id, expiry = value.decode().partition(".")[0], signed_at + bounds.SESSION
+        return Session(token_id, hash_token(cookie), expiry) if expiry > datetime.now(UTC) else None
 
     def csrf_token(self, cookie: str) -> str:
         return self._signer("csrf").get_signature(cookie).decode()

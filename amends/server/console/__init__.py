@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
+from urllib.parse import quote
 
 from fastapi import Request, Response
 from starlette.routing import BaseRoute, Mount
@@ -39,7 +40,7 @@ def error_response(
     if "text/html" not in request.headers.get("accept", ""):
         return json_error(status, message, headers)
     if status == 401:
-        return sign_in.render_form(
-            request, sign_in.current_url(request), status=401, headers=headers
-        )
+        query = request.scope["query_string"].decode("latin-1")
+        then = quote(path) + (f"?{query}" if query else "")
+        return render(request, "sign_in.html", status, headers, then=then, problem=None)
     return render(request, "error.html", status, headers, code=status, message=message)

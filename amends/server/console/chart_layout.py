@@ -25,10 +25,8 @@ def percent_across(moment: datetime, start: datetime, end: datetime) -> float:
 
 def ticks(start: datetime, end: datetime) -> list[tuple[float, str]]:
     min_step = (end - start).total_seconds() / _MAX_TICKS
-    step = next(
-        (candidate for candidate in _TICK_SECONDS if candidate >= min_step),
-        86_400 * int(min_step / 86_400 + 1),
-    )
+    whole_days = 86_400 * int(min_step / 86_400 + 1)
+    step = next((seconds for seconds in _TICK_SECONDS if seconds >= min_step), whole_days)
     seconds = range((int(start.timestamp()) // step + 1) * step, int(end.timestamp()), step)
     day = "%b %d" if min_step < 30 * 86_400 else "%b %Y"
     moments = [(datetime.fromtimestamp(s, UTC), "%H:%M" if s % 86_400 else day) for s in seconds]
@@ -50,15 +48,10 @@ def graph(lineage: Lineage) -> Graph:
         columns[node["level"]].append(node)
     (width, height), rows = _BOX, max(map(len, columns.values()))
     across, down = width + _GAP[0], height + _GAP[1]
-    nodes = [
-        (
-            node,
-            _MARGIN + column * across,
-            _MARGIN + (2 * row + rows - len(column_nodes)) * down // 2,
-        )
-        for column, (_, column_nodes) in enumerate(sorted(columns.items()))
-        for row, node in enumerate(column_nodes)
-    ]
+    nodes = []
+    for column, (_, column_nodes) in enumerate(sorted(columns.items())):
+        x, top = _MARGIN + column * across, _MARGIN + (rows - len(column_nodes)) * down // 2
+        nodes += [(node, x, top + row * down) for row, node in enumerate(column_nodes)]
     positions = {node["action_id"]: (x, y + height // 2) for node, x, y in nodes}
     arrows = []
     for link in lineage["links"]:

@@ -52,9 +52,8 @@ async def list_orphans(visit: Visit) -> Response:
 
 @pages.get("/incident/report", "name")
 async def report_incident(visit: Visit) -> Response:
-    return visit.page(
-        "report.html", report=await visit.call(incident_report.build_report, **visit.query)
-    )
+    report = await visit.call(incident_report.build_report, **visit.query)
+    return visit.page("report.html", report=report)
 
 
 @pages.post("/incident/pause", "name")

@@ -48,29 +48,23 @@ async def blast_radius(visit: Visit) -> Response:
     start, end = chart["start"], chart["end"]
     chart["lanes"].sort(key=lambda row: row["prompt_version"] or "")  # Keep rows in a fixed order.
     largest = max((max(series["counts"]) for series in chart["lanes"]), default=0)
-    first, last = (
-        parse_clamped_time(filters.get(*bound)) for bound in (("from", start), ("to", end))
-    )
+    window = map(parse_clamped_time, (filters.get("from", start), filters.get("to", end)))
     groups = radius["groups"][:_MAX_GROUPS] if radius else []
+    rules, versions = frozen["freezes"], filters.get("prompt_version", ())
+    tenants = filters.get("tenant_id", visit.tenants)
     return visit.page(
         "radius.html",
         radius=radius,
         groups=[(group, _group_selection(filters, group, by.split(","))) for group in groups],
         by=by,
         groupings=_GROUPINGS,
-        freezes=frozen["freezes"],
-        unfrozen=[
-            version
-            for version in filters.get("prompt_version", ())
-            if not freezes.is_version_frozen(
-                frozen["freezes"], version, filters.get("tenant_id", visit.tenants)
-            )
-        ],
+        freezes=rules,
+        unfrozen=[name for name in versions if not freezes.is_version_frozen(rules, name, tenants)],
         chart=chart,
         most=largest,
         paths=[chart_layout.bars(series["counts"], largest) for series in chart["lanes"]],
         ticks=chart_layout.ticks(start, end),
-        window=[chart_layout.percent_across(moment, start, end) for moment in (first, last)],
+        window=[chart_layout.percent_across(moment, start, end) for moment in window],
         view=_chart_range(start, end) | ({"by": by} if "by" in visit.query else {}),
         moves=_pan_and_zoom(start, end),
     )
@@ -81,9 +75,8 @@ def _chart_selection(visit: Visit) -> dict[str, Any]:
     filters = visit.filters
     ends = {end: visit.query.get(f"chart_{end}") for end in ("from", "to")}
     if any(ends.values()):
-        ends = Selection.from_user_input(
-            ends, datetime.now(UTC), {e: f"chart_{e}" for e in ends}
-        ).as_json()
+        labels = {end: f"chart_{end}" for end in ends}
+        ends = Selection.from_user_input(ends, datetime.now(UTC), labels).as_json()
     else:
         ends = {end: filters.get(end) for end in ("from", "to")}
         if all(ends.values()):
@@ -117,12 +110,10 @@ def _group_selection(
         value = group[name]
         if name in _PERIODS:
             start = parse_clamped_time(value)
-            ends = (
-                parse_clamped_time(narrowed.get("from", start)),
-                parse_clamped_time(narrowed.get("to", LATEST)),
-            )
-            narrowed["from"] = max(start, ends[0]).isoformat()
-            narrowed["to"] = min(start + _PERIODS[name], ends[1]).isoformat()
+            first = parse_clamped_time(narrowed.get("from", start))
+            last = parse_clamped_time(narrowed.get("to", LATEST))
+            narrowed["from"] = max(start, first).isoformat()
+            narrowed["to"] = min(start + _PERIODS[name], last).isoformat()
         elif name == "class" or (name in REPEATABLE and value):
             narrowed[name] = [value]
         else:

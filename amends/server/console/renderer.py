@@ -3,21 +3,18 @@
 import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import urlencode
 
 from fastapi import Request
 from fastapi.responses import HTMLResponse
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from amends.app.queries import selection_params
 from amends.domain.access.tokens import Right
 from amends.domain.undo.decisions import CLOSED, PENDING, QUEUED
 from amends.text import phrases
 from amends.text.escapes import escape_unprintable
-
-if TYPE_CHECKING:
-    from jinja2 import Environment
 
 _LINK = re.compile(r"https?://[^\s/\\]\S*", re.IGNORECASE)
 _MAX_VALUE_CHARS = 2000
@@ -32,8 +29,7 @@ def render(
     **context: Any,
 ) -> HTMLResponse:
     holder = request.scope.get("holder")
-    page = _templates().get_template(template)
-    text = page.render(
+    text = _templates.get_template(template).render(
         holder=holder,
         may_act=bool(holder and holder.may(Right.ACT)),
         csrf=request.scope.get("csrf", ""),
@@ -76,35 +72,30 @@ def _from_now(moment: datetime) -> str:
     return f"in {span}" if seconds > 0 else f"{span} ago"
 
 
-@cache
-def _templates() -> "Environment":
-    from jinja2 import Environment, PackageLoader, StrictUndefined
-
-    templates = Environment(
-        loader=PackageLoader(__package__),
-        autoescape=True,
-        finalize=_escape_unprintable,
-        undefined=StrictUndefined,
-        auto_reload=False,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.globals |= {"url": url, "action_params": action_params, "STEPS": phrases.STEPS}
-    templates.globals |= {"CLOSED": CLOSED, "PENDING": PENDING, "QUEUED": QUEUED}
-    templates.tests["link"] = lambda text: bool(
-        text and _LINK.fullmatch(text) and text == escape_unprintable(text)
-    )
-    templates.filters |= {
-        "n": "{:,}".format,
-        "many": phrases.count,
-        "money": phrases.money,
-        "class_name": phrases.class_name,
-        "duration": phrases.duration,
-        "value": _format_value,
-        "words": lambda name: (name or "").replace("_", " "),
-        "instant": instant,
-        "when": lambda moment: f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S}",
-        "from_now": _from_now,
-        "pairs": selection_params.to_query,
-    }
-    return templates
+_templates = Environment(
+    loader=PackageLoader(__package__),
+    autoescape=True,
+    finalize=_escape_unprintable,
+    undefined=StrictUndefined,
+    auto_reload=False,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.globals |= {"url": url, "action_params": action_params, "STEPS": phrases.STEPS}
+_templates.globals |= {"CLOSED": CLOSED, "PENDING": PENDING, "QUEUED": QUEUED}
+_templates.tests["link"] = lambda text: bool(
+    text and _LINK.fullmatch(text) and text == escape_unprintable(text)
+)
+_templates.filters |= {
+    "n": "{:,}".format,
+    "many": phrases.count,
+    "money": phrases.money,
+    "class_name": phrases.class_name,
+    "duration": phrases.duration,
+    "value": _format_value,
+    "words": lambda name: (name or "").replace("_", " "),
+    "instant": instant,
+    "when": lambda moment: f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S}",
+    "from_now": _from_now,
+    "pairs": selection_params.to_query,
+}

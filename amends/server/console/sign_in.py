@@ -1,8 +1,6 @@
 """Signing in, which exchanges a token for a session cookie, and signing out."""
 
 import re
-from collections.abc import Mapping
-from urllib.parse import quote
 
 from fastapi import Request, Response
 from fastapi.responses import RedirectResponse
@@ -27,26 +25,24 @@ def routes(keys: Authenticator, sessions: Sessions) -> list[Route]:
 
     async def sign_in(request: Request) -> Response:
         if request.method != "POST":
-            return render_form(request, "/")
+            return _form(request, "/", None, 200)
         if _is_cross_origin(request):
             raise Forbidden("Sign in on this server's own page.")
         form = await read_form(request)
         next_url = form.get("then", "/")
-        next_url = (
-            next_url if _LOCAL_PATH.fullmatch(next_url) and not next_url.startswith("//") else "/"
-        )
-        name = keys.token_id(form.get("token", "").strip())
-        if not (holder := await look_up_token(keys, name)):
-            return render_form(request, next_url, "The token is not known, or was revoked.", 401)
+        if next_url.startswith("//") or not _LOCAL_PATH.fullmatch(next_url):
+            next_url = "/"
+        token_id = keys.token_id(form.get("token", "").strip())
+        if not (holder := await look_up_token(keys, token_id)):
+            return _form(request, next_url, "The token is not known, or was revoked.", 401)
         if not holder.may(Right.READ):
-            return render_form(request, next_url, "An agent's token cannot sign in here.", 403)
+            return _form(request, next_url, "An agent's token cannot sign in here.", 403)
         await end_session(request)  # The old session could not be ended once its cookie is gone.
         response = RedirectResponse(next_url, 303)
         # SameSite=Lax keeps a link from an alert signed in. It is safe, as no GET changes anything.
         is_tls = "https" in (request.url.scheme, request.headers.get("origin", "")[:5])
-        response.set_cookie(
-            COOKIE, sessions.begin(name), httponly=True, samesite="lax", secure=is_tls
-        )
+        cookie = sessions.begin(token_id)
+        response.set_cookie(COOKIE, cookie, httponly=True, samesite="lax", secure=is_tls)
         return response
 
     async def sign_out(request: Request) -> Response:
@@ -64,19 +60,8 @@ def routes(keys: Authenticator, sessions: Sessions) -> list[Route]:
     ]
 
 
-def render_form(
-    request: Request,
-    next_url: str,
-    problem: str | None = None,
-    status: int = 200,
-    headers: Mapping[str, str] | None = None,
-) -> Response:
-    return render(request, "sign_in.html", status, headers, then=next_url, problem=problem)
-
-
-def current_url(request: Request) -> str:
-    query = request.scope["query_string"].decode("latin-1")
-    return quote(request.scope["path"]) + (f"?{query}" if query else "")
+def _form(request: Request, next_url: str, problem: str | None, status: int) -> Response:
+    return render(request, "sign_in.html", status, then=next_url, problem=problem)
 
 
 def _is_cross_origin(request: Request) -> bool:

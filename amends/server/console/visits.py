@@ -15,7 +15,7 @@ from amends.app.wiring import Ledger
 from amends.domain import bounds
 from amends.domain.access.tokens import Right
 from amends.domain.errors import Misuse, TooLarge
-from amends.server.access import holder_of
+from amends.server.access import authorise
 from amends.server.console.renderer import render
 
 T = TypeVar("T")
@@ -30,9 +30,7 @@ class Visit:
 
     def __init__(self, request: Request, ledger: Ledger, parameters: tuple[str, ...]) -> None:
         self._request, self._ledger, self.tenants = request, ledger, ledger.requester.tenants
-        pairs = [
-            (name, value) for name, value in request.query_params.multi_items() if name and value
-        ]
+        pairs = [pair for pair in request.query_params.multi_items() if all(pair)]
         self._filters, others = (
             selection_params.split_query(pairs) if FILTERS in parameters else ({}, pairs)
         )
@@ -107,7 +105,7 @@ class Page:
 
     def route(self, ledger: Ledger) -> Route:
         async def endpoint(request: Request) -> Response:
-            (holder := holder_of(request)).check(self.right)
+            holder = authorise(request, self.right)
             visit = Visit(request, ledger.for_requester(holder), self.parameters)
             await visit.read_filters()
             return await self.view(visit)

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, HTTPException, Query, Request
 
 from amends.app.ingest import file_import
+from amends.app.ingest.file_import import SeenToolCalls
 from amends.app.wiring import Ledger
 from amends.domain import bounds
 from amends.server.access import Operator
@@ -18,8 +19,8 @@ def routes(ledger: Ledger) -> APIRouter:
     router, slots = APIRouter(), asyncio.Semaphore(bounds.IMPORTS_AT_ONCE)
 
     @lru_cache(bounds.IMPORTS_AT_ONCE)
-    def repeats_of(token: str, batch: str) -> file_import.SeenToolCalls:
-        return file_import.SeenToolCalls(ledger.catalog)
+    def repeats_of(token: str, batch: str) -> SeenToolCalls:
+        return SeenToolCalls(ledger.catalog)
 
     @router.post("/v1/imports", response_model=file_import.Imported, tags=["events"])
     async def import_file(
@@ -39,11 +40,7 @@ def routes(ledger: Ledger) -> APIRouter:
         async with slots:
             file: io.BufferedReader = io.BufferedReader(_UploadStream(request), bounds.PIECE_CHARS)
             defaults = file_import.parse_defaults(fields)
-            repeats = (
-                repeats_of(operator.name, batch)
-                if batch
-                else file_import.SeenToolCalls(ledger.catalog)
-            )
+            repeats = repeats_of(operator.name, batch) if batch else SeenToolCalls(ledger.catalog)
             scoped = ledger.for_requester(operator)
             return Json(await file_import.import_upload(scoped, name, defaults, file, repeats))
 

@@ -33,31 +33,29 @@ class Held(TypedDict, total=False):
 
 
 def routes(ledger: Ledger, bodies: BodyReader) -> APIRouter:
-    router, counter = APIRouter(prefix="/v1", tags=["agents"]), HoldService(ledger)
+    router, holds = APIRouter(prefix="/v1", tags=["agents"]), HoldService(ledger)
 
     @router.get("/freezes", response_model=freezes.Freezes)
     async def list_freezes(asker: Follower) -> Json:
         """List the freezes of writes and of the executor. Poll once a second, not per write."""
-        return Json(
-            {"freezes": freezes.describe_freezes((await counter.notice_for(asker)).freezes)}
-        )
+        return Json({"freezes": freezes.describe_freezes((await holds.summary_for(asker)).freezes)})
 
     @router.get("/gate", response_model=GateSummary)
     async def read_notice(asker: Follower) -> Json:
         """List the freezes, and which writes need a hold because of a limit, approval or replay."""
-        return Json((await counter.notice_for(asker)).model_dump(mode="json"))
+        return Json((await holds.summary_for(asker)).model_dump(mode="json"))
 
     @router.post("/holds", status_code=201, response_model=Held, responses={409: {"model": Held}})
     async def hold(request: Request, sender: Sender) -> Json:
         """Atomically reserve budget for an action and record it as held. Run it only after 201."""
         async with bodies.read(request) as body:
-            ask, grant = await counter.request_hold(sender, bytes(body))
+            parsed, grant = await holds.request_hold(sender, bytes(body))
         answer = Held(action_id=grant.action_id, outcome=grant.outcome, is_repeat=grant.is_repeat)
         if grant.ts:
             answer["ts"] = grant.ts
         if grant.result is not None:
             answer["result"] = exact_json.loads(grant.result)
-        if grant.admits(is_proposal=bool(ask and ask.is_proposal)):
+        if grant.admits(is_proposal=bool(parsed and parsed.is_proposal)):
             return Json(answer, 201)
         return Json({**answer, "error": grant.detail, "reason": grant.reason}, 409)
 

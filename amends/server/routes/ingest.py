@@ -12,21 +12,21 @@ from amends.server.answers import Json
 from amends.server.bodies import BodyReader
 
 
-def routes(reception: EventReceiver, bodies: BodyReader) -> APIRouter:
+def routes(receiver: EventReceiver, bodies: BodyReader) -> APIRouter:
     router = APIRouter(prefix="/v1", tags=["events"])
 
     @router.post("/events", response_model=Received)
     async def send_events(request: Request, sender: Sender) -> Json:
         """Send one event, an array or JSON Lines. The response comes once they are durable."""
         async with bodies.read(request) as data:
-            return Json(await reception.receive(sender, _body(request, data)))
+            return Json(await receiver.receive(sender, _body(request, data)))
 
     @router.post("/traces")
     async def send_traces(request: Request, sender: Sender) -> Response:
         """Send OTLP traces, as protobuf or JSON. Each GenAI tool span becomes an action."""
         async with bodies.read(request) as data:
             body = _body(request, data)
-            rejected = (await reception.receive(sender, body, is_trace=True))["rejected"]
+            rejected = (await receiver.receive(sender, body, is_trace=True))["rejected"]
         answer = ExportTraceServiceResponse()
         if rejected:
             answer.partial_success.rejected_spans = len(rejected)

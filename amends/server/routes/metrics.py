@@ -66,13 +66,9 @@ class _Collector:
 
 
 def _labelled(
-    kind: type[Counter | Gauge],
-    name: str,
-    description: str,
-    label: str,
-    values: Mapping[str, float],
+    kind: type[Counter | Gauge], name: str, about: str, label: str, values: Mapping[str, float]
 ) -> Metric:
-    family = kind(f"amends_{name}", description, labels=[label])
+    family = kind(f"amends_{name}", about, labels=[label])
     for key, value in values.items():
         family.add_metric([key], value)
     return family

@@ -1,6 +1,7 @@
 """The routes that are generated from the use cases. openapi.py generates their schema."""
 
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any, get_origin
 
 from fastapi import Request
@@ -11,24 +12,14 @@ from amends.app.use_case_calls import UseCase
 from amends.app.use_cases import USE_CASES
 from amends.app.wiring import Ledger
 from amends.domain.errors import Misuse
-from amends.server.access import holder_of
+from amends.server.access import authorise
 from amends.server.answers import Json
 from amends.server.bodies import BodyReader, parse_json_object
 
 
 def routes(ledger: Ledger, bodies: BodyReader) -> list[BaseRoute]:
-    return [
-        Route(path.replace("}", ":path}"), _endpoint(use_case, ledger, bodies), methods=[method])
-        for use_case in USE_CASES.values()
-        for method, path in {(use_case.method, use_case.path), ("POST", use_case.call_path)}
-    ]
-
-
-def _endpoint(
-    use_case: UseCase, ledger: Ledger, bodies: BodyReader
-) -> Callable[[Request], Awaitable[Json]]:
-    async def endpoint(request: Request) -> Json:
-        (holder := holder_of(request)).check(use_case.right)  # Before any body is read.
+    async def endpoint(use_case: UseCase, request: Request) -> Json:
+        holder = authorise(request, use_case.right)  # Before any body is read.
         is_post = request.method == "POST"
         arguments = _parse_query(use_case, request.query_params.multi_items(), not is_post)
         if is_post:
@@ -38,7 +29,11 @@ def _endpoint(
         is_local = request.scope.get("is_local", False)
         return Json(await use_case.serve(ledger.for_requester(holder), arguments, is_local))
 
-    return endpoint
+    return [
+        Route(path.replace("}", ":path}"), partial(endpoint, use_case), methods=[method])
+        for use_case in USE_CASES.values()
+        for method, path in {(use_case.method, use_case.path), ("POST", use_case.call_path)}
+    ]
 
 
 def _parse_query(
