@@ -293,7 +293,9 @@ def test_twins_that_are_in_doubt_under_two_keys_are_not_called_again():
 
     rulings = rule_on(undos, related, undos, POLICY, NOON)
 
-    assert {(each.runs, each.reason) for each in rulings.values()} == {(False, "in_doubt")}
+    assert {(each.calls_provider, each.reason) for each in rulings.values()} == {
+        (False, "in_doubt")
+    }
 
 
 @pytest.mark.parametrize(

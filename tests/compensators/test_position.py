@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from amends.app.runtime import workers
+from amends.app.runtime import jobs, workers
 from amends.domain.errors import Unavailable
 from amends.domain.offsets import DECISIONS
 from amends.domain.roles import Role
@@ -60,7 +60,7 @@ async def until_caught_up(driver):
 async def calling(driver, active=lambda: True):
     worker = driver.ledger.worker()
     jobs = (
-        workers.keep_calling(worker, active),
+        jobs.run_caller(worker, active),
         workers.keep_storing_position(driver.ledger, [worker]),
     )
     tasks = [asyncio.create_task(job) for job in jobs]

@@ -18,10 +18,10 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux enfo
 CAPPED = """
 import json, resource, sys
 from amends.formats.files import read_items
-from amends.formats.text import Source, open_text
+from amends.formats.text import TextSource, open_text
 
 resource.setrlimit(resource.RLIMIT_AS, (300 << 20, 300 << 20))
-for count, item in enumerate(read_items(Source(open_text(sys.stdin.buffer))), 1):
+for count, item in enumerate(read_items(TextSource(open_text(sys.stdin.buffer))), 1):
     pass
 print(count, item.problem or json.dumps(item.data))
 """

@@ -16,7 +16,7 @@ from amends.domain.events.parser import normalise, read_event
 from amends.domain.events.rejects import without_secrets
 from amends.domain.events.truncation import encode_to_fit
 from amends.domain.values.json_size import JsonSize
-from amends.formats.files import DAMAGE
+from amends.formats.gzip_streams import READ_ERRORS
 from amends.formats.items import UnreadableFile
 from amends.formats.json.records import json_records
 from amends.formats.text import TextSource
@@ -56,7 +56,7 @@ WORDS = st.sampled_from(
 def import_all(raw):
     """Do with each item what `import` does, and check that the log gives each event back."""
     found = []
-    with suppress(UnreadableFile, *DAMAGE):
+    with suppress(UnreadableFile, *READ_ERRORS):
         found = items(raw)
     for item in found:
         without_secrets(item.raw(), CATALOG)

@@ -80,7 +80,8 @@ async def test_an_answer_that_cannot_be_read_is_the_querys_fault(ledger, query):
 
 
 @pytest.mark.parametrize(
-    ("guard", "off"), [("_confined", lambda sql, tenants: sql), ("_filters", lambda tenants: {})]
+    ("guard", "off"),
+    [("_confine_to_tenants", lambda sql, tenants: sql), ("_row_filters", lambda tenants: {})],
 )
 async def test_each_guard_alone_keeps_a_token_to_its_tenants(
     either_database, monkeypatch, guard, off

@@ -16,7 +16,7 @@ import pytest
 import urllib3
 
 from amends import Ledger
-from amends.app.ingest.receiver import Body, EventReceiver
+from amends.app.ingest.receiver import EventReceiver, RequestBody
 from amends.domain import bounds
 from amends.domain.access import tokens
 from amends.domain.errors import Unavailable
@@ -144,7 +144,7 @@ def test_on_kafka_and_over_tls_it_takes_an_agents_actions_and_undoes_them(
 
 async def test_a_reader_that_takes_too_long_is_replaced_and_nothing_is_stored(ledger, monkeypatch):
     def body(name):
-        return Body(json.dumps(event(name)).encode(), "application/json", {})
+        return RequestBody(json.dumps(event(name)).encode(), "application/json", {})
 
     with closing(EventReceiver(ledger.ledger)) as reception:
         with monkeypatch.context() as patched:

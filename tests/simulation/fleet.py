@@ -160,7 +160,7 @@ class Fleet:
         else:
             jobs = [
                 workers.every_tick(ledger.pipeline.run_own_roles),
-                *map(workers.keep_calling, callers),
+                *map(jobs.run_caller, callers),
             ]
         try:
             await asyncio.gather(*jobs)

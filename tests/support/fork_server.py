@@ -9,6 +9,7 @@ import importlib
 import json
 import os
 import pkgutil
+import re
 import select
 import signal
 import socket
@@ -20,7 +21,7 @@ from contextlib import suppress
 from functools import cache
 
 # Python reads these as it starts, so a fork cannot have other values than its server.
-_READ_AT_START = ("PYTHON", "LANG", "LC_")
+_READ_AT_START = re.compile(r"PYTHON\w+|LANG|LC_\w+")
 _THIS_CHECKOUT = (sys.executable, "-m", "amends")
 _PRELOADED = ("app", "cli", "compensators", "formats", "projections", "server", "streams")
 
@@ -91,7 +92,7 @@ _server = cache(_Server)
 
 
 def _start_up_settings(env):
-    return {name: value for name, value in env.items() if name.startswith(_READ_AT_START)}
+    return {name: value for name, value in env.items() if _READ_AT_START.fullmatch(name)}
 
 
 def _preload():

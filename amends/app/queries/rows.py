@@ -14,7 +14,8 @@ from amends.domain.actions.clocks import is_from_the_future
 from amends.domain.events.models import Reversibility, Status
 from amends.domain.undo.decisions import UNDONE, Decision, State
 
-_ClassField = TypedDict("_ClassField", {"class": int | None})  # A class body cannot declare it.
+# A class body cannot declare `class`. The order of the bases below is that of a CSV's columns.
+_ClassField = TypedDict("_ClassField", {"class": int | None})
 
 
 class RunFields(TypedDict):
@@ -29,10 +30,7 @@ class RunFields(TypedDict):
     took_key: bool | None
 
 
-@with_config(ConfigDict(extra="allow"))
-class ActionFields(_ClassField):
-    """An action, with any other fields that its agent sent."""
-
+class _FirstFields(TypedDict):
     action_id: str
     tenant_id: str
     tool: str
@@ -42,6 +40,12 @@ class ActionFields(_ClassField):
     model: str | None
     prompt_version: str | None
     tool_version: str | None
+
+
+@with_config(ConfigDict(extra="allow"))
+class ActionFields(_FirstFields, _ClassField):
+    """An action, with any other fields that its agent sent."""
+
     reversibility: Reversibility | None
     status: Status
     args: Any

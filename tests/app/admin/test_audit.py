@@ -120,5 +120,5 @@ def test_an_audit_exits_3_on_a_difference_and_says_when_the_catalog_may_be_why(a
     said = amends.run("audit", status=3).stdout
 
     assert "changed  source 0, offset 0, tenant_id default, action_id a0" in said
-    assert ("And 140 more" in said, "another catalog" in said) == (True, True)
+    assert ("And 140 more" in said, "a different catalog" in said) == (True, True)
     assert said.endswith("Next: amends rebuild\n")

@@ -41,13 +41,13 @@ async def test_none_is_stuck_while_it_waits_for_a_backlog_or_for_a_role_elsewher
     everything, others = watch(ledger, *Role), watch(ledger, Role.DECIDER, Role.COMPENSATOR)
 
     for now in (0, 100, 200):
-        await others.look(now)
+        await others.check(now)
     for done in (1, 2, 3):
         await ledger.ledger.pipeline.advance(Role.PROJECTOR, {Partition(Topic.ACTIONS): done})
-        await everything.look(100 * done)
+        await everything.check(100 * done)
 
     with pytest.raises(Stuck, match="The projector role"):
-        await everything.look(400)
+        await everything.check(400)
 
 
 async def test_an_outage_is_waited_out_but_a_database_that_is_gone_is_not(

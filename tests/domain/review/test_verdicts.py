@@ -47,7 +47,7 @@ def test_an_approval_runs_with_the_verb_that_fits(traits, step):
 
 
 def test_an_objection_that_arises_after_an_approval_goes_back_to_a_person():
-    approved = Undos([approve(action("a", observed_by=("kitchen",))).waits_for])
+    approved = Undos([approve(action("a", observed_by=("kitchen",))).after])
     moved = RelatedActions([action("a", observed_by=("kitchen",), target="taken"), *AROUND])
 
     assert triage(key("a"), moved, approved, POLICY, APPROVE.at).reason == "superseded"
@@ -89,7 +89,7 @@ def test_a_persons_params_are_laid_over_the_correction_and_the_actions_own(edit,
     letter = action("a", tool="letter", args={"subject": "Friday"}, inverse={"params": {"to": "x"}})
 
     sent = corrections.merged_params(
-        letter, POLICY.catalog.tool("letter"), approve(letter, edit).waits_for
+        letter, POLICY.catalog.tool("letter"), approve(letter, edit).after
     )
 
     assert sent == {"to": "x", "message": message}
