@@ -153,7 +153,8 @@ def message_bytes(record: Record, partition: Partition) -> bytes:
     raw, headers = record.value or b"", getattr(record, "headers", None)
     if not headers or partition.topic not in (Topic.ACTIONS, Topic.UNDOS):
         return raw
-    fields = {name.lower(): (value or b"").decode(errors="replace") for name, value in headers}
+    # Escape invalid bytes, because replacing them would give different requests the same id.
+    fields = {k.lower(): (v or b"").decode(errors="backslashreplace") for k, v in headers}
     is_structured = fields.get("content-type", "").lower().startswith("application/cloudevents")
     if is_structured or not ("ce_specversion" in fields or "ce_type" in fields):
         return raw
