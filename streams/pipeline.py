@@ -10,16 +10,8 @@ from typing import Literal
 from amends.domain import bounds
 from amends.domain.catalog.model import Catalog
 from amends.domain.errors import AmendsError
-from amends.domain.offsets import (
-    AGENT_TOPICS,
-    DECISIONS,
-    HOLDS,
-    PROJECTED_TOPICS,
-    Offsets,
-    Span,
-    count_behind,
-)
-from amends.domain.roles import STREAM_ROLES, Role
+from amends.domain.offsets import AGENT_TOPICS, DECISIONS, HOLDS, Offsets, Span, count_behind
+from amends.domain.roles import STREAM_ROLES, Role, ends_read_by
 from amends.projections.clickhouse import generations
 from amends.projections.clickhouse.database import Database
 from amends.projections.sinks.log_rows import time_from_ms
@@ -35,11 +27,6 @@ from amends.streams.publisher import publish
 from amends.streams.state.folders import StoreFolders
 from amends.streams.state.state import Queue, State
 
-_TOPICS = {
-    Role.PROJECTOR: PROJECTED_TOPICS,
-    Role.DECIDER: (*AGENT_TOPICS, DECISIONS.topic),
-    Role.COMPENSATOR: (DECISIONS.topic,),
-}
 # A stored position that moves with each chunk of a plan, while the decider's stays at the seal.
 PLAN_PROGRESS = "plans"
 
@@ -71,10 +58,9 @@ class Pipeline:
         self.hurry_projector: Callable[[Offsets], None] = lambda ends: None
 
         self.writer = ProjectionWriter(log, gate, self.positions, catalog, self._feed_store)
-        self.project, self.store = self.writer.project, self.writer.store
-        self.check_history = self.writer.check_history
         store = stores.store(database.name)
-        self.processor = Processor(log, State(store, catalog), self.project, self._prepare_store)
+        state = State(store, catalog)
+        self.processor = Processor(log, state, self.writer.project, self._prepare_store)
         # Processes that share a store also share its tasks, so any of them may do the tasks.
         self.decider = Decider(
             self.processor, gate, lambda: store.is_shared or self.runs(Role.DECIDER)
@@ -150,10 +136,8 @@ class Pipeline:
         ends = dict(await self.log.acknowledged())
         for round_number in range(_ROUNDS):
             await self.reach(ends, roles, stall)
-            is_settled = self._settled and not count_behind(
-                ends_read_by(Role.DECIDER, ends), self._settled
-            )
-            if to_answer and is_settled:
+            unsettled = count_behind(ends_read_by(Role.DECIDER, ends), self._settled)
+            if to_answer and self._settled and not unsettled:
                 await self.reach({DECISIONS: self._settled.get(DECISIONS, 0)}, roles, stall)
                 break
             current = await self.log.ends()
@@ -261,7 +245,7 @@ class Pipeline:
     async def _prepare_store(self) -> None:
         ends = await self.checked_ends()
         for partition in list(self.positions.known(Role.PROJECTOR)):
-            await self.check_history(partition)
+            await self.writer.check_history(partition)
         self._stores.remove_all_but(await generations.names_to_keep(self.database))
         await refill.prepare(self.processor, self.database, self.positions, ends)
 
@@ -279,7 +263,3 @@ class Pipeline:
 
     def _with_database(self, database: Database, own_roles: Collection[Role]) -> "Pipeline":
         return Pipeline(self.log, database, self.gate, self._stores, self.catalog, own_roles)
-
-
-def ends_read_by(role: Role, ends: Offsets) -> Offsets:
-    return {partition: end for partition, end in ends.items() if partition.topic in _TOPICS[role]}

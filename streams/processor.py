@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager, suppress
 from amends.domain import bounds
 from amends.domain.catalog.model import Catalog
 from amends.domain.offsets import AGENT_TOPICS, DECISIONS, Offsets, Partition, Span, count_behind
+from amends.domain.roles import Role, ends_read_by
 from amends.streams.decision_log import DecisionLog
 from amends.streams.log.protocol import OPEN_TRANSACTION, Batch, Log, Stalled, split_batch
 from amends.streams.projector import ProjectedBatch
@@ -79,8 +80,7 @@ class Processor:
 
     def lag(self, ends: Offsets) -> int:
         """Count the events before `ends` that the store lacked when this process last had it."""
-        followed = {p: end for p, end in ends.items() if p.topic in AGENT_TOPICS or p == DECISIONS}
-        return count_behind(followed, self.state.progress.offsets)
+        return count_behind(ends_read_by(Role.DECIDER, ends), self.state.progress.offsets)
 
     async def has_decisions_after(self, offset: int) -> bool:
         """Ask the log and not the store, so as not to take the store from another process."""

@@ -3,9 +3,11 @@
 import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import suppress
 
 import structlog
 
+from amends.domain import bounds
 from amends.domain.catalog.model import Catalog
 from amends.domain.offsets import HOLDS, Offsets, Partition, Span
 from amends.domain.roles import Role
@@ -91,10 +93,8 @@ class ProjectionWriter:
     async def _insert(self, batches: Sequence[ProjectedBatch]) -> None:
         if not batches:
             return
-        positions, blocks = (
-            self.positions,
-            merge_by_table(b for batch in batches for b in batch.blocks),
-        )
+        positions = self.positions
+        blocks = merge_by_table(b for batch in batches for b in batch.blocks)
         await positions.refresh()  # Raises if the database has lost rows, which would leave a gap.
         ends = {batch.partition: batch.end for batch in batches}
         if unchecked := [partition for partition in ends if partition not in self._checked]:
@@ -107,3 +107,47 @@ class ProjectionWriter:
         await positions.store(Role.PROJECTOR, ends, blocks, latest_ms)
         self._checked.update(ends)
         logger.debug("projected", up_to={str(partition): end for partition, end in ends.items()})
+
+
+class InsertBuffer:
+    """Combines batches into one insert, which costs about the same for one row as for thousands.
+    Its one consumer takes them at most every `seconds`, unless the buffer is full."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._waiting: list[ProjectedBatch] = []
+        self._bytes, self._due = 0, 0.0
+        self._changed = asyncio.Event()
+
+    async def put(self, batch: ProjectedBatch) -> None:
+        """Add a batch, after waiting for space if the buffer is full."""
+        await self._wait_until(lambda: not self._is_full())
+        self._waiting.append(batch)
+        self._bytes += sum(len(block.data) for block in batch.blocks)
+        self._changed.set()
+
+    def hurry(self, seconds: float = 0) -> None:
+        """Let the next insert start within `seconds`, because a caller is waiting for it."""
+        self._due = min(self._due, asyncio.get_running_loop().time() + seconds)
+        self._changed.set()
+
+    async def take(self) -> list[ProjectedBatch]:
+        """Wait until an insert is due and there is a batch. Return all batches, oldest first."""
+        while not self._is_full() and asyncio.get_running_loop().time() < self._due:
+            self._changed.clear()
+            with suppress(TimeoutError):
+                async with asyncio.timeout_at(self._due):
+                    await self._changed.wait()
+        await self._wait_until(lambda: bool(self._waiting))
+        batches, self._waiting, self._bytes = self._waiting, [], 0
+        self._due = asyncio.get_running_loop().time() + self._seconds
+        self._changed.set()
+        return batches
+
+    async def _wait_until(self, is_met: Callable[[], bool]) -> None:
+        while not is_met():
+            self._changed.clear()
+            await self._changed.wait()
+
+    def _is_full(self) -> bool:
+        return self._bytes >= bounds.INSERT_BUFFER_BYTES

@@ -48,12 +48,10 @@ def project(batch: Batch, catalog: Catalog, grants: Mapping[int, Grant] = {}) ->
             )
             if not (implies_message or event.undo):
                 return
-        for undo_message in undo_messages_in(
-            event, f"{partition}@{offset}", time_from_ms(received)
-        ):
-            placed = undo_message.model_copy(update={"place": place(received, number, offset)})
+        for message in undo_messages_in(event, f"{partition}@{offset}", time_from_ms(received)):
+            placed = message.replace(place=place(received, number, offset))
             facts.undo_messages.append(body := placed.model_dump_json(exclude_none=True))
-            rows.add_undo_message(undo_message, body, offset)
+            rows.add_undo_message(message, body, offset)
 
     def add_hold(raw: bytes, offset: int, received: int) -> None:
         entry, record = read_hold(raw)

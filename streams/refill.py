@@ -7,15 +7,7 @@ import time
 
 import structlog
 
-from amends.domain.offsets import (
-    AGENT_TOPICS,
-    DECISIONS,
-    HOLDS,
-    Offsets,
-    Partition,
-    count_behind,
-    source_number,
-)
+from amends.domain.offsets import DECISIONS, HOLDS, Offsets, Topic, count_behind, source_number
 from amends.domain.roles import Role
 from amends.projections.clickhouse.database import Database
 from amends.projections.queries import refill
@@ -24,6 +16,8 @@ from amends.streams.processor import Processor
 from amends.streams.publisher import UPGRADE, drop_finished_tasks
 from amends.streams.state.facts import Facts
 from amends.streams.state.updates import apply_facts
+
+_MAY_EXPIRE = (Topic.ACTIONS, Topic.UNDOS)
 
 logger = structlog.get_logger()
 
@@ -41,7 +35,7 @@ async def prepare(
     if progress.identity != identity or is_ahead:
         state.clear(identity)
 
-    starts = {p: at for p, at in (await processor.log.starts()).items() if _may_expire(p)}
+    starts = {p: at for p, at in (await processor.log.starts()).items() if p.topic in _MAY_EXPIRE}
     if not state.progress.is_filled or count_behind(starts, state.progress.offsets):
         await _fill(processor, database, positions, starts)
         drop_finished_tasks(processor, positions)
@@ -52,7 +46,7 @@ async def _fill(
 ) -> None:
     """Load what the decider has dealt with. Later events come from the log, and so leave tasks."""
     state, began, count = processor.state, time.monotonic(), 0
-    offsets = {p: at for p, at in positions.known(Role.PROJECTOR).items() if _may_expire(p)}
+    offsets = {p: at for p, at in positions.known(Role.PROJECTOR).items() if p.topic in _MAY_EXPIRE}
     if done := dict(positions.known(Role.DECIDER) or positions.known(UPGRADE)):
         still_in_log = (p for p in offsets if done.get(p, 0) >= starts.get(p, 0))
         offsets |= {p: min(offsets[p], done.get(p, 0)) for p in still_in_log}
@@ -73,7 +67,3 @@ async def _fill(
     await processor.decisions.follow(done.get(DECISIONS, 0))
     if count:
         logger.info("state store filled", reports=count, seconds=round(time.monotonic() - began, 1))
-
-
-def _may_expire(partition: Partition) -> bool:
-    return partition.topic in AGENT_TOPICS and partition != HOLDS

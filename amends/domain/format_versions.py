@@ -1,15 +1,14 @@
 """Tells a message that a newer version of amends wrote from a message that is broken."""
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import ValidationError
 
 from amends.domain.errors import TooNew
+from amends.domain.values.frozen import Frozen
 
 _LATEST_KNOWN = 1
 
 
-class _Versioned(BaseModel):
-    model_config = ConfigDict(defer_build=True)
-
+class _Header(Frozen):
     amends_version: int
 
 
@@ -33,6 +32,6 @@ def too_new_reason(version: int) -> str:
 
 def _version_of(raw: bytes | str) -> int:
     try:
-        return _Versioned.model_validate_json(raw).amends_version
+        return _Header.model_validate_json(raw).amends_version
     except ValidationError:
         return 0

@@ -5,9 +5,13 @@ from datetime import UTC, datetime
 
 from pydantic import ValidationError
 
+from amends.domain import bounds
+from amends.domain.catalog.model import Catalog
+from amends.domain.catalog.shared_catalog import is_from_file, shared_text
+from amends.domain.errors import Misuse
 from amends.domain.format_versions import refuse_if_newer
 from amends.domain.gate.checksums import CONTROLS_LOST, Checksum, ControlsHistory, freeze_for_loss
-from amends.domain.gate.controls import CONTROL_ADAPTER, ControlEntry, Controls
+from amends.domain.gate.controls import CONTROL_ADAPTER, CatalogRecorded, ControlEntry, Controls
 from amends.domain.offsets import CHECKSUMS, CONTROLS, Span
 from amends.streams.log.protocol import FILLER, Log, PositionLost
 from amends.streams.single_flight import SingleFlight
@@ -51,6 +55,25 @@ class ControlsLog:
         await self.record_loss()
         await self._log.append(CONTROLS.topic, [e.model_dump_json().encode() for e in entries])
         await self._record_checksum()
+
+    async def record_catalog(self, catalog: Catalog, may_replace: bool = True) -> None:
+        """Record a catalog file's rules for processes that lack it, unless the ledger has them.
+
+        Call this on opening the ledger and when the file changes, but never because the record has
+        changed: two processes with different files would overwrite each other for ever.
+        """
+        if not is_from_file(catalog):
+            return
+        controls, text = await self.current(), shared_text(catalog)
+        recorded = controls.catalog if controls.is_catalog_in_log else None
+        if recorded == text or not (recorded is None or may_replace):
+            return
+        entry = CatalogRecorded(text=text, at=datetime.now(UTC))
+        if len(entry.model_dump_json()) > bounds.EVENT_BYTES:
+            most = bounds.EVENT_BYTES // bounds.MB
+            raise Misuse(f"The catalog's rules are larger than {most} MB.")
+        await self.append(entry)
+        await self.current()
 
     async def verify(self) -> None:
         """Read all controls again. Record a loss, or else their checksum if the log lacks it.

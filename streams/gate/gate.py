@@ -33,10 +33,8 @@ class Gate:
         # Append only holds that can succeed, or an agent that keeps asking would fill the log.
         start = await self.follow()
         grants |= zip(holds, await self.reservations.dry_run(list(holds.values())), strict=True)
-        to_append = [n for n in holds if grants[n].is_recorded]
-        if to_append := [
-            n for n in to_append if not (asks[n].skip_if_stale and grants[n].may_be_stale)
-        ]:
+        skipped = {n for n in holds if asks[n].skip_if_stale and grants[n].may_be_stale}
+        if to_append := [n for n in holds if grants[n].is_recorded and n not in skipped]:
             await self.append([encode_hold(holds[n], asks[n].record) for n in to_append])
             span = Span(HOLDS, start, await self.log.end(HOLDS))
             answers = await self.reservations.answers(span, [holds[n] for n in to_append])

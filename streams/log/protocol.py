@@ -186,13 +186,15 @@ def split_batch(batch: Batch, max_records: int | None = None) -> Iterator[Batch]
     yield Batch(batch.partition, start, batch.end, batch.records[first:])
 
 
-def batched(values: Iterable[T], measure: Callable[[Any], int] = len) -> Iterator[list[T]]:
+def batched(
+    values: Iterable[T], measure: Callable[[Any], int] = len, max_size: int | None = None
+) -> Iterator[list[T]]:
     batch: list[T] = []
     size = 0
     for value in values:
         batch.append(value)
         size += measure(value)
-        if len(batch) >= bounds.BATCH_EVENTS or size >= bounds.BATCH_BYTES:
+        if len(batch) >= bounds.BATCH_EVENTS or size >= (max_size or bounds.BATCH_BYTES):
             yield batch
             batch, size = [], 0
     if batch:

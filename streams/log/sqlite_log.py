@@ -36,7 +36,6 @@ class SqliteLog:
     async def open(
         cls, path: Path, lock_seconds: float = bounds.STALL_SECONDS
     ) -> AsyncIterator["SqliteLog"]:
-        """`lock_seconds` is how long to wait for another writer."""
         log = cls(path, lock_seconds)
         with log._file.thread:
             await log._run(log._connect)

@@ -79,15 +79,11 @@ def _align_duplicates(
             if duplicate is closer or duplicates.may_be_new(duplicate, closer, by, related, tool):
                 continue
             if duplicates.undone_by_compensator(by):
-                yield (
-                    duplicate.key,
-                    partial(duplicates.close_duplicate, duplicate=duplicate, closed=by),
-                )
+                rule = partial(duplicates.close_duplicate, duplicate=duplicate, closed=by)
+                yield duplicate.key, rule
             elif not has_bounced:
-                yield (
-                    duplicate.key,
-                    partial(duplicates.close_untouched, duplicate=duplicate, closed=by),
-                )
+                rule = partial(duplicates.close_untouched, duplicate=duplicate, closed=by)
+                yield duplicate.key, rule
     for duplicate in effect if undone else ():
         tool = state.catalog.tool(duplicate.tool)
         # A quick check first, because most duplicates are no later than the undo.

@@ -22,10 +22,8 @@ def rules_for_orphans(keys: Collection[Key], state: State, now: datetime) -> Rul
     changed = dict.fromkeys((*keys, *family.duplicates_of_undone(keys)))
     family.add_descendants([key for key in changed if key in below_an_undo or family.is_gone(key)])
     for key, cause in family.orphans().items():
-        yield (
-            key,
-            partial(orphan_if_open, action=family.related.actions.get(key), cause=cause, now=now),
-        )
+        action = family.related.actions.get(key)
+        yield key, partial(orphan_if_open, action=action, cause=cause, now=now)
 
 
 class _Family:

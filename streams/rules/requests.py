@@ -75,8 +75,7 @@ def _rules_for_message(message: UndoMessage, related: StoredRelatedActions, now:
         undone = related.undo_target(action)
         if not undone or undone == key:
             return
-        undoer_fields = {"by": action.agent_id, "ref": action.external_ref or action.action_id}
-        report = message.model_copy(update=undoer_fields)
+        report = message.replace(by=action.agent_id, ref=action.external_ref or action.action_id)
         yield undone, partial(apply_report, report=report, action=None, now=now)
         for other in related.earlier_with_ref(action)[:-1]:
             yield other.key, partial(reopen_mismatched, report=report, meant=undone, now=now)

@@ -10,7 +10,6 @@ from msgspec import Struct, msgpack
 
 from amends.domain import bounds
 from amends.domain.actions.action import Key
-from amends.domain.actions.causes import values_in
 from amends.domain.actions.fold import FoldedFields
 from amends.domain.values import exact_json
 from amends.streams.state import index
@@ -58,12 +57,20 @@ def inferred_causes(state: State, action: FoldedFields, call: CallRecord) -> tup
     if refs and "\\" not in args and not any(ref in args for ref in refs):
         return ()
     order, causes = index.by_order(action.ts, action.place), []
-    for value in dict.fromkeys(values_in(exact_json.loads(args))):
+    for value in dict.fromkeys(_values_in(exact_json.loads(args))):
         if (value in refs) if refs else _can_be_a_ref(value):
             label = ("ref", action.tenant_id, action.call_id, value)
             if cause := next(state.ids(label, end=order, reverse=True), None):
                 causes.append(cause)
     return tuple(dict.fromkeys(causes))
+
+
+def _values_in(args: object) -> Iterator[str]:
+    if isinstance(args, dict | list):
+        for value in args.values() if isinstance(args, dict) else args:
+            yield from _values_in(value)
+    elif isinstance(args, str) or type(args) is int:
+        yield str(args)
 
 
 def _can_be_a_ref(value: str) -> bool:

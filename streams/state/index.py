@@ -21,7 +21,7 @@ from amends.domain.catalog.model import Catalog
 from amends.domain.proposals import executions, runs
 from amends.domain.review import corrections
 from amends.domain.undo import status_polls
-from amends.domain.undo.decisions import CLOSED, PENDING, UNDONE, Decision
+from amends.domain.undo.decisions import IN_EFFECT, PENDING, UNDONE, Decision
 from amends.domain.values.times import EPOCH
 
 # A write is indexed as late if the log received it at least this long after its `ts`.
@@ -96,7 +96,7 @@ def _action_labels(action: FoldedFields, undo: Decision | None, catalog: Catalog
     if action.has_effect:
         labels += effect_labels(action)
         if target:
-            is_gone = undo and undo.state in CLOSED and undo.state != "kept"
+            is_gone = undo and undo.state not in IN_EFFECT
             labels.append(("gone from target" if is_gone else "target", tenant, target))
         if undo and undo.state in (*PENDING, "failed", "unknown"):
             labels += [("unsettled in call", tenant, call)] * bool(call)
@@ -117,7 +117,7 @@ def _decision_labels(undo: Decision) -> Iterator[Label]:
         yield UNFINISHED
     if (attempt := undo.attempt) and attempt.correction:
         yield "correction", attempt.correction.recipient, attempt.correction.text
-    elif attempt and attempt.verb == "compensate" and not attempt.key_used_at:
+    elif attempt and attempt.has_unnamed_correction:
         yield UNNAMED_CORRECTIONS
 
 

@@ -18,17 +18,8 @@ from amends.domain.actions.reports import Report
 from amends.domain.errors import Unreadable
 from amends.domain.incidents import pauses
 from amends.domain.offsets import Offsets
-from amends.domain.undo import call_writes
+from amends.domain.undo import call_writes, entries
 from amends.domain.undo.decisions import CLOSED, UNDONE, Decision
-from amends.domain.undo.entries import (
-    CallAnswer,
-    Entry,
-    PlanChunk,
-    PlanSeal,
-    UndoControl,
-    encode_entry,
-    read_entry,
-)
 from amends.domain.undo.late_effects import REOPENED_REASONS
 from amends.domain.undo.undo_messages import UndoMessage
 from amends.projections.sinks.log_rows import clamp_ms, time_from_ms
@@ -202,26 +193,26 @@ def _keys_for_rules(
 
 def apply_decisions(state: State, batch: Batch) -> list[Decision]:
     """Return the decisions that count: for one action and one `seq`, the first in the log."""
-    entries = list(_entries(batch.records))
-    keys = list({entry.key: None for _, entry in entries if isinstance(entry, Decision)})
+    parsed = list(_entries(batch.records))
+    keys = list({entry.key: None for _, entry in parsed if isinstance(entry, Decision)})
     records = dict(zip(keys, state.records(keys), strict=True))
     actions = {key: record.fold() for key, record in records.items()}
     before = {key: index.entries(records[key], actions[key], state.catalog) for key in keys}
 
     changes: Changes = {}
     counted, tasks = [], []
-    for message, entry in entries:
+    for message, entry in parsed:
         raw, at = message.value or b"", index.by_offset(message.offset)
-        if isinstance(entry, PlanChunk):
+        if isinstance(entry, entries.PlanChunk):
             changes[encode(("chunk", entry.plan_id)) + at] = raw
-        elif isinstance(entry, PlanSeal):
+        elif isinstance(entry, entries.PlanSeal):
             tasks.append((Queue.PLANS, Task(seal=(message.offset, entry.plan_id, raw))))
-        elif isinstance(entry, UndoControl):
+        elif isinstance(entry, entries.UndoControl):
             changes[PAUSES + at] = raw
-        elif isinstance(entry, CallAnswer):
+        elif isinstance(entry, entries.CallAnswer):
             continue
         elif entry.seq > (undo.decision.seq if (undo := records[entry.key].undo) else 0):
-            raw = encode_entry(entry) if entry.event == "parked" else raw
+            raw = entries.encode_entry(entry) if entry.event == "parked" else raw
             received = clamp_ms(message.timestamp)
             records[entry.key].undo = after_decision(undo, entry, raw, message.offset, received)
             counted.append(entry)
@@ -245,7 +236,7 @@ def _needs_rules(decision: Decision, record: ActionRecord) -> bool:
     return is_ended or record.is_reserved or may_hide_orphans
 
 
-def _entries(records: Iterable[Record]) -> Iterator[tuple[Record, Entry]]:
+def _entries(records: Iterable[Record]) -> Iterator[tuple[Record, entries.Entry]]:
     for record in records:
         with suppress(Unreadable):  # The projector stores the record as a reject.
-            yield record, read_entry(record.value or b"", time_from_ms(record.timestamp))
+            yield record, entries.read_entry(record.value or b"", time_from_ms(record.timestamp))

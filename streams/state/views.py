@@ -136,13 +136,7 @@ class StoredUndos(Undos):
         record = self._state.record(key)
         undo = record.decision or super().__missing__(key)
         attempt = undo.attempt
-        # An attempt with no `key_used_at` was stored before attempts named their correction.
-        if (
-            attempt
-            and attempt.verb == "compensate"
-            and not (attempt.key_used_at or attempt.correction)
-            and (folded := record.fold())
-        ):
+        if attempt and attempt.has_unnamed_correction and (folded := record.fold()):
             tool = self._state.catalog.tool(folded.tool)
             sent = corrections.correction_of(to_action(folded), tool, undo)
             return undo.replace(attempt=attempt.replace(correction=sent))

@@ -1,17 +1,22 @@
 """Tokens and their rights on a server. The log contains only a hash of each token."""
 
 import hashlib
+import heapq
+from datetime import datetime
 from enum import StrEnum
 from typing import Any, Literal
 
 from pydantic import AwareDatetime
 
-from amends.domain.access.sign_outs import SignOuts
 from amends.domain.errors import Forbidden
 from amends.domain.events.models import Id
-from amends.domain.values.frozen import Frozen
+from amends.domain.values.frozen import Frozen, Versioned
 
 TokenRole = Literal["agent", "viewer", "operator", "admin"]
+
+# This many are kept even if they have expired, so that one entry from a server whose clock is far
+# ahead does not make recent sessions valid again.
+SIGN_OUTS_KEPT = 1000
 
 
 class Right(StrEnum):
@@ -65,8 +70,7 @@ class TokenHolder(Frozen):
 ADMIN = TokenHolder(name="admin", role="admin")
 
 
-class TokenCreated(Frozen):
-    amends_version: Literal[1] = 1
+class TokenCreated(Versioned):
     type: Literal["token.created"] = "token.created"
     holder: TokenHolder
     sha256: str
@@ -74,8 +78,7 @@ class TokenCreated(Frozen):
     by: str
 
 
-class TokenRevoked(Frozen):
-    amends_version: Literal[1] = 1
+class TokenRevoked(Versioned):
     type: Literal["token.revoked"] = "token.revoked"
     sha256: str
     at: AwareDatetime
@@ -87,6 +90,24 @@ class TokenRevoked(Frozen):
 def hash_token(token: str) -> str:
     """A fast hash is enough for 256 random bits, and the time of a look-up reveals nothing."""
     return hashlib.sha256(token.encode(errors="backslashreplace")).hexdigest()
+
+
+class SignOuts:
+    """The hashes of console sessions that were signed out, until they would have expired."""
+
+    def __init__(self) -> None:
+        self._hashes: set[str] = set()
+        self._by_end: list[tuple[datetime, str]] = []
+
+    def add(self, sha256: str, at: datetime, runs_out: datetime) -> None:
+        if sha256 not in self._hashes:
+            self._hashes.add(sha256)
+            heapq.heappush(self._by_end, (runs_out, sha256))
+        while len(self._by_end) > SIGN_OUTS_KEPT and self._by_end[0][0] < at:
+            self._hashes.remove(heapq.heappop(self._by_end)[1])
+
+    def __contains__(self, sha256: str) -> bool:
+        return sha256 in self._hashes
 
 
 class Keyring:

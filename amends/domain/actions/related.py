@@ -89,11 +89,7 @@ class RelatedActions:
 
     def undone_with(self, action: Action) -> list[Action]:
         """Return the duplicates that the action's undo can close, and that bounce with it."""
-        return [
-            duplicate
-            for duplicate in self.duplicates(action)
-            if not self.has_another_ref(duplicate, action)
-        ]
+        return [each for each in self.duplicates(action) if not self.has_another_ref(each, action)]
 
     def possible_duplicate(self, action: Action) -> Action | None:
         """Return another effect with the same args and ref, if that ref proves nothing.

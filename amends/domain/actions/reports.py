@@ -6,13 +6,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from amends.domain.events.models import (
-    JSON_FIELDS,
-    ActionEvent,
-    ActionRecorded,
-    Reversibility,
-    Status,
-)
+from amends.domain.events import models
+from amends.domain.events.models import ActionRecorded, Reversibility, Status
 from amends.domain.offsets import place
 from amends.domain.values.exact_json import as_text
 from amends.domain.values.times import EPOCH
@@ -84,10 +79,10 @@ class Report(ActionFields):
 _BLANK: dict[str, Any] = dict.fromkeys(ActionRecorded.model_fields) | {"caused_by": ()}
 _NAMES = ActionFields.__struct_fields__
 _PLAIN_VALUES = itemgetter(*_NAMES[_NAMES.index("tool") : _NAMES.index("amount")])
-_JSON_VALUES = itemgetter(*JSON_FIELDS, "inverse")
+_JSON_VALUES = itemgetter(*models.JSON_FIELDS, "inverse")
 
 
-def report_of(event: ActionEvent, received_ms: int, source: int, offset: int) -> Report:
+def report_of(event: models.ActionEvent, received_ms: int, source: int, offset: int) -> Report:
     is_update = type(event) is not ActionRecorded
     fields = _BLANK | event.__dict__ if is_update else event.__dict__
     ts, amount, undo = fields["ts"], fields["amount"], fields["undo"]

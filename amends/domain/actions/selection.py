@@ -6,17 +6,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Any, NamedTuple, Self
 
-from pydantic import (
-    AfterValidator,
-    AwareDatetime,
-    BaseModel,
-    ConfigDict,
-    Field,
-    InstanceOf,
-    PlainSerializer,
-    ValidationError,
-    model_validator,
-)
+import pydantic
+from pydantic import AfterValidator, AwareDatetime, Field, InstanceOf, PlainSerializer
 
 from amends.domain import bounds
 from amends.domain.actions import suggestions
@@ -53,11 +44,9 @@ def _check_condition(text: str) -> str:
     return text
 
 
-class Selection(BaseModel):
-    """Matches an action if each given field has one of its values, each `where` is true, and `from
-    <= ts < to`."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, validate_by_name=True)
+class Selection(pydantic.BaseModel, extra="forbid", frozen=True, validate_by_name=True):
+    """Matches an action if each given field has one of its values, each `where` is true, and
+    `from <= ts < to`."""
 
     call_id: _Texts = ()
     prompt_version: _Texts = ()
@@ -79,7 +68,7 @@ class Selection(BaseModel):
     from_: AwareDatetime | None = Field(None, alias="from")
     to: AwareDatetime | None = None
 
-    @model_validator(mode="after")
+    @pydantic.model_validator(mode="after")
     def _has_ordered_window(self) -> Self:
         if self.from_ and self.to and self.from_ > self.to:
             raise ValueError("from: is after to")
@@ -102,11 +91,9 @@ class Selection(BaseModel):
                 raise Misuse(f"{names.get(end, end)}: {error}") from None
         try:
             return cls.model_validate(fields)
-        except ValidationError as error:
-            problem = _FIELD.sub(
-                lambda m: f"{m[1]}{names.get(m[2], m[2])}:", explain_validation(error)
-            )
-            raise Misuse(problem) from None
+        except pydantic.ValidationError as error:
+            problem = explain_validation(error)
+            raise Misuse(_FIELD.sub(lambda m: f"{m[1]}{names.get(m[2], m[2])}:", problem)) from None
 
     def within(self, tenants: Sequence[str]) -> Self:
         """Restrict the selection to these tenants. An empty list restricts nothing."""

@@ -78,9 +78,6 @@ class StripeAccounts(_Table):
         key = _getenv(environment, tenant.key_env or self.key_env, "a Stripe API key")
         return StripeLogin(key, tenant.account)
 
-    def problems(self, environment: Mapping[str, str]) -> list[str]:
-        return _problems(self, environment)
-
 
 class TwilioTenant(_Table):
     account: Annotated[str, _matching(_TWILIO_ACCOUNT, "an account's SID, AC…")] | None = None
@@ -110,9 +107,6 @@ class TwilioAccounts(_Table):
             raise Failed(f"{self.account_env} should contain a Twilio account's SID, AC…")
         return TwilioLogin(parent, token, tenant.account or parent)
 
-    def problems(self, environment: Mapping[str, str]) -> list[str]:
-        return _problems(self, environment)
-
 
 def _tenant_entry(table: str, tenants: Mapping[str, Tenant], tenant_id: str) -> Tenant | None:
     """Once any tenant is listed, a forgotten tenant must not fall back on the main account."""
@@ -127,11 +121,11 @@ def _getenv(environment: Mapping[str, str], variable: str, what: str) -> str:
     return value
 
 
-def _problems(table: StripeAccounts | TwilioAccounts, environment: Mapping[str, str]) -> list[str]:
+def login_problems(table: StripeAccounts | TwilioAccounts, env: Mapping[str, str]) -> list[str]:
     problems = set()
     for tenant_id in table.tenants or ["default"]:
         try:
-            table.login(tenant_id, environment)
+            table.login(tenant_id, env)
         except Failed as problem:
             problems.add(str(problem))
     return sorted(problems)

@@ -1,13 +1,13 @@
-"""The problems that `amends check` can find from the catalog and the ledger alone."""
+"""What `amends check` finds: gaps in the catalog, and patterns of use that make undos hard."""
 
 import shlex
 from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
 from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict
 
 from amends.domain.catalog.model import Catalog, Tool
-from amends.domain.catalog.usage import Usage
 
 Kind = Literal[
     "cannot_start",
@@ -28,6 +28,18 @@ Level = Literal["error", "problem", "note"]
 
 # For these currencies, Stripe's smallest unit differs from the minor unit in ISO 4217.
 STRIPE_DIFFERS = frozenset({"CLF", "IQD", "ISK", "LYD", "MGA", "UGX", "UYI", "UYW"})
+# One undo request may be an accident, and two may come from one mistake in one call.
+MIN_UNDO_REQUESTS = 3
+
+
+@dataclass(frozen=True)
+class Usage:
+    """A summary of one tool's actions in the ledger."""
+
+    actions: int = 0
+    class_: int | None = None  # The highest class of any of the actions.
+    unclassified: int = 0  # The number of open actions with no class.
+    currencies: frozenset[str] = frozenset()
 
 
 class Finding(TypedDict):
@@ -116,3 +128,72 @@ def _check_unclassified(name: str, tool: Tool, usage: Usage) -> Finding | None:
     listing = shlex.join(["amends", "actions", "--tool", name, "--class", "null"])
     remedy = f"Import them again, and give the workers this catalog. See `{listing}`."
     return finding("note", name, "unclassified", detail, remedy)
+
+
+@dataclass(frozen=True)
+class EarlyPivot:
+    """The calls in which a step that can be undone came after `tool` had committed as a pivot."""
+
+    tool: str
+    later_tool: str
+    calls: int
+    tenant_id: str  # The tenant and id of the latest such call.
+    call_id: str
+
+    def advice(self) -> Finding:
+        calls = f"{self.calls:,} call{'' if self.calls == 1 else 's'}"
+        detail = (
+            f"in {calls} this point of no return came before {self.later_tool}, "
+            f"which can fail and can be undone; the latest is {self.call_id}"
+        )
+        listing = ["amends", "actions", "--tenant", self.tenant_id, "--call", self.call_id]
+        remedy = f"Move {self.later_tool} before {self.tool}. See `{shlex.join(listing)}`."
+        return _note(self, "early_pivot", detail, remedy)
+
+
+@dataclass(frozen=True)
+class NoPriorState:
+    tool: str
+    lacking: int
+    writes: int  # The writes that should have a `prior_state`.
+
+    def advice(self) -> Finding:
+        detail = (
+            f"prior_state is missing from {self.lacking:,} of its {self.writes:,} "
+            f"write{'' if self.writes == 1 else 's'}, so an undo is not told what to put back"
+        )
+        remedy = (
+            "Record the fields that it changes as `prior_state`, with null for each that it "
+            "creates. In the SDK: amends.current().set(prior_state=...)."
+        )
+        return _note(self, "no_prior_state", detail, remedy)
+
+
+@dataclass(frozen=True)
+class OftenRegretted:
+    """An irreversible tool whose undo was requested at least MIN_UNDO_REQUESTS times."""
+
+    tool: str
+    asked: int
+    actions: int  # The committed, irreversible actions.
+
+    def advice(self) -> Finding:
+        detail = (
+            f"it is irreversible, and an undo was asked for {self.asked:,} "
+            f"of its {self.actions:,} committed actions"
+        )
+        remedy = (
+            "Give it `run` and `delay` and propose it, so that it can be withdrawn in time. "
+            "Or have a person agree first: approval = true."
+        )
+        return _note(self, "often_regretted", detail, remedy)
+
+
+UsageCheck = EarlyPivot | NoPriorState | OftenRegretted
+
+
+def _note(check: UsageCheck, kind: Kind, detail: str, remedy: str) -> Finding:
+    """A pattern of use is only a note, because no edit of the catalog changes past actions."""
+    note = finding("note", check.tool, kind, detail, remedy)
+    note["evidence"] = {name: value for name, value in asdict(check).items() if name != "tool"}
+    return note

@@ -7,16 +7,8 @@ from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    ConfigDict,
-    Field,
-    PlainValidator,
-    StrictBool,
-    ValidationError,
-    model_validator,
-)
+import pydantic
+from pydantic import AfterValidator, BaseModel, Field, PlainValidator, StrictBool
 
 from amends.domain.catalog.accounts import StripeAccounts, TwilioAccounts
 from amends.domain.catalog.templates import Path, Template, parse_path
@@ -85,9 +77,7 @@ def _redactable(text: object) -> Path:
 TemplateField = Annotated[Template, PlainValidator(Template)]
 
 
-class Tool(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
+class Tool(BaseModel, extra="forbid", frozen=True):
     class_: Class = Field(alias="class", strict=True)
     reversibility: Reversibility | None = None
     pivot: StrictBool = False
@@ -164,13 +154,13 @@ class Tool(BaseModel):
         """Whether amends can ask the provider for an undo's status."""
         return self.inspect is not None or self.undo in BUILT_IN
 
-    @model_validator(mode="before")
+    @pydantic.model_validator(mode="before")
     @classmethod
     def _with_ready_made_defaults(cls, entry: Any) -> Any:
         name = entry.get("undo") if isinstance(entry, dict) else None
         return BUILT_IN[name] | entry if isinstance(name, str) and name in BUILT_IN else entry
 
-    @model_validator(mode="after")
+    @pydantic.model_validator(mode="after")
     def _has_consistent_keys(self) -> Self:
         if self.undo == "twilio" and self.idempotent:
             raise ValueError("idempotent cannot be true, since Twilio takes no idempotency key")
@@ -188,7 +178,7 @@ class Tool(BaseModel):
             raise ValueError("replay needs the result that redact removes")
         return self
 
-    @model_validator(mode="after")
+    @pydantic.model_validator(mode="after")
     def _copies_nothing_redacted(self) -> Self:
         for path in self.keep:
             if is_redacted(path, self.redact):
@@ -209,15 +199,11 @@ class Tool(BaseModel):
 UNLISTED_TOOL = Tool.model_validate({"class": 0})
 
 
-class Gate(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
+class Gate(BaseModel, extra="forbid", frozen=True):
     require_undo: StrictBool = False
 
 
-class Catalog(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
+class Catalog(BaseModel, extra="forbid", frozen=True):
     tools: dict[str, Tool] = {}
     gate: Gate = Gate()
     stripe: StripeAccounts = StripeAccounts()
@@ -231,7 +217,7 @@ class Catalog(BaseModel):
             catalog = cls.model_validate(entries := tomllib.loads(text))
         except tomllib.TOMLDecodeError as error:
             raise Misuse(f"{name} is not valid TOML: {error}") from None
-        except ValidationError as error:
+        except pydantic.ValidationError as error:
             raise Misuse(f"{name} has a mistake: {explain_validation(error)}") from None
         catalog._entries, catalog._digest = entries, digest_of([entries])
         return catalog

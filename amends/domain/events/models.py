@@ -4,18 +4,8 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    PlainSerializer,
-    PlainValidator,
-    StringConstraints,
-    WithJsonSchema,
-    model_validator,
-)
+import pydantic
+from pydantic import ConfigDict, Field, PlainValidator, StringConstraints, WithJsonSchema
 
 from amends.domain import bounds
 from amends.domain.errors import Unreadable, quoted
@@ -46,14 +36,15 @@ def _has_params_object(inverse: dict[str, Any]) -> dict[str, Any]:
 
 
 Id = Annotated[str, StringConstraints(min_length=1, max_length=bounds.ID_CHARS)]
-Ids = Annotated[tuple[Id, ...], BeforeValidator(_as_list, json_schema_input_type=Id | list[Id])]
+_ONE_OR_MANY = pydantic.BeforeValidator(_as_list, json_schema_input_type=Id | list[Id])
+Ids = Annotated[tuple[Id, ...], _ONE_OR_MANY]
 Text = Annotated[str, StringConstraints(max_length=bounds.EVENT_BYTES)]
 Time = Annotated[datetime, PlainValidator(parse_time), WithJsonSchema(TIME_SCHEMA)]
 Bound = Annotated[datetime, PlainValidator(parse_clamped_time), WithJsonSchema(TIME_SCHEMA)]
 Amount = Annotated[
     Decimal,
     PlainValidator(lambda value: parse_amount(value)),
-    PlainSerializer(lambda value: format(value, "f"), when_used="json"),
+    pydantic.PlainSerializer(lambda value: format(value, "f"), when_used="json"),
     WithJsonSchema(AMOUNT_SCHEMA),
 ]
 Currency = Annotated[
@@ -65,7 +56,7 @@ Currency = Annotated[
 Class = Annotated[int, Field(ge=0, le=5)]
 Inverse = Annotated[
     dict[str, Any],
-    AfterValidator(_has_params_object),
+    pydantic.AfterValidator(_has_params_object),
     WithJsonSchema({"type": "object", "properties": {"params": {"type": ["object", "null"]}}}),
 ]
 
@@ -75,7 +66,7 @@ def class_rank(class_: int | None) -> int:
     return 6 if class_ is None else class_
 
 
-class _Lenient(BaseModel):
+class _Lenient(pydantic.BaseModel):
     """Keeps unknown fields, and accepts a number where text is expected."""
 
     model_config = ConfigDict(extra="allow", coerce_numbers_to_str=True, defer_build=True)
@@ -170,7 +161,7 @@ class UndoRequested(_Event):
     reason: Text | None = None
     amends_turn: Id | None = None  # The turn of the call that asks. See `CallAsked`.
 
-    @model_validator(mode="after")
+    @pydantic.model_validator(mode="after")
     def _has_action_or_call(self) -> Self:
         if not (self.action_id or self.call_id):
             raise ValueError("action_id or call_id: one of them is required")

@@ -8,18 +8,9 @@ from amends.domain import bounds, format_versions
 from amends.domain.catalog.enrichment import fill_report, fill_update
 from amends.domain.catalog.model import UNLISTED_TOOL, Catalog, Tool
 from amends.domain.errors import Unreadable, explain_validation, quoted
-from amends.domain.events import cloudevents, tool_results
-from amends.domain.events.models import (
-    FORMAT_VERSION,
-    JSON_FIELDS,
-    STATUSES,
-    ActionRecorded,
-    ActionUpdated,
-    Event,
-    model_of,
-)
+from amends.domain.events import cloudevents, models, tool_results
+from amends.domain.events.models import FORMAT_VERSION, ActionRecorded, ActionUpdated, Event
 from amends.domain.events.truncation import is_stub
-from amends.domain.events.updates import check_update_without_tool
 from amends.domain.privacy.redaction import redacted
 from amends.domain.privacy.secret_names import may_hold_secret
 from amends.domain.undo.decisions import CLOSED
@@ -42,8 +33,8 @@ ALIASES = {
 }
 
 _validate_action = TypeAdapter(ActionRecorded).validator.validate_json
-_ANY_JSON = {*JSON_FIELDS, "inputs"}
-_REDACTABLE = (*JSON_FIELDS, "inverse", "url", "reason")
+_ANY_JSON = {*models.JSON_FIELDS, "inputs"}
+_REDACTABLE = (*models.JSON_FIELDS, "inverse", "url", "reason")
 _SCALARS = {*ActionRecorded.model_fields, *ALIASES, "ref", "request_id"} - _ANY_JSON - {"class_"}
 _NEED_RENAMING = {*ALIASES, "undo_state", cloudevents.SPEC_VERSION}
 _PLAIN_TYPES = frozenset({str, int, bool, dict, list})
@@ -111,7 +102,7 @@ def normalise(data: object, catalog: Catalog) -> Event:
         if type(version) is int and FORMAT_VERSION < version < 2**16:
             raise Unreadable(format_versions.too_new_reason(version))
         raise Unreadable(f"amends_version: {quoted(version)} is not {FORMAT_VERSION}")
-    model = model_of(kind := fields.get("type", "action.recorded"))
+    model = models.model_of(kind := fields.get("type", "action.recorded"))
     if fields.get("status") == "error":  # An error does not prove that nothing changed.
         result = tool_results.parse_result(fields.get("result"))
         tool = catalog.tool(str(fields.get("tool")))
@@ -157,7 +148,7 @@ def canonical_fields(data: dict[str, Any]) -> dict[str, Any]:
     if "reversibility" in fields:
         spelling = str(fields["reversibility"]).strip().lower()
         fields["reversibility"] = REVERSIBILITY_ALIASES.get(spelling, spelling)
-    if fields.get("status", "committed") not in STATUSES:
+    if fields.get("status", "committed") not in models.STATUSES:
         status = str(fields["status"]).strip().lower()
         fields["status"] = _STATUS_ALIASES.get(status, status)
         if status in _UNDONE_STATUSES:
@@ -191,7 +182,7 @@ def _redact_and_fill(event: Event, catalog: Catalog, raw: bytes | None = None) -
     if tool:
         (fill_report if type(event) is ActionRecorded else fill_update)(fields, tool)
     elif type(event) is ActionUpdated and not event.tool:
-        check_update_without_tool(event, catalog)
+        _check_update_without_tool(event, catalog)
     return event
 
 
@@ -203,3 +194,30 @@ def _redact(event: Event, tool: Tool) -> None:
             (extra if name in extra else fields)[name] = value
     if (undo := fields.get("undo")) and undo.model_extra:
         undo.model_extra.update(redacted(undo.model_extra, UNLISTED_TOOL))
+
+
+def _check_update_without_tool(update: ActionUpdated, catalog: Catalog) -> None:
+    """Raise Unreadable if any tool would redact the update's data, or fill a field from it.
+
+    The action's own tool cannot be looked up, since its report may not have arrived. Applying the
+    update without the tool would store a secret, or leave the action without its ref or amount. The
+    caller has already redacted what is secret for every tool.
+    """
+    fields = vars(update)
+    data = {name: fields[name] for name in ("result", "new_state") if fields[name] is not None}
+    if not (data := data | (update.model_extra or {})):
+        return
+    for name, tool in catalog.tools.items():
+        if tool.redact and redacted(data, tool) != data:
+            raise Unreadable(_needs_tool(name, "redacts a part of it"))
+        if any(path[0] in data for path in tool.template_paths):
+            fill_update(filled := fields.copy(), tool)
+            if changed := [field for field in fields if filled[field] != fields[field]]:
+                raise Unreadable(_needs_tool(name, f"takes {' and '.join(changed)} from it"))
+
+
+def _needs_tool(tool: str, concern: str) -> str:
+    return (
+        f"tool: is required in this update, because the catalog's {quoted(tool)} {concern}. "
+        "Send it again with its action's tool"
+    )

@@ -12,13 +12,8 @@ from amends.domain.errors import Unreadable, storable_text
 from amends.domain.events import cloudevents
 from amends.domain.events.parser import canonical_fields, parse
 from amends.domain.events.truncation import parse_if_json
-from amends.domain.privacy.redaction import (
-    cannot_be_cut,
-    cut_before,
-    last_names,
-    redacted,
-    without_names,
-)
+from amends.domain.privacy import redaction
+from amends.domain.privacy.redaction import cut_before, last_names, redacted, without_names
 from amends.domain.privacy.secret_names import REDACTED, text_before_secrets
 from amends.domain.values import exact_json
 
@@ -99,7 +94,7 @@ def _cut_for_catalog(raw: bytes, catalog: Catalog, default_tool: str | None) -> 
     suspects = (
         t for name, t in catalog.tools.items() if name == default_tool or name.encode() in raw
     )
-    if cannot_be_cut(raw, [path for tool in suspects for path in tool.redact]):
+    if redaction.cannot_be_cut(raw, [path for tool in suspects for path in tool.redact]):
         return REDACTED.encode()
     # A fragment may lack its tool's name. If it starts at a key, it may lack the secret's name too.
     if raw.lstrip().startswith(b'"') and any(tool.redact for tool in catalog.tools.values()):

@@ -11,7 +11,7 @@ from typing import Literal
 from pydantic import AwareDatetime, NonNegativeInt
 
 from amends.domain.gate.controls import Controls, Freeze, WriteFilter
-from amends.domain.values.frozen import Frozen
+from amends.domain.values.frozen import Versioned
 
 CONTROLS_LOST = "the controls topic has lost freezes, limits or tokens"
 _WHAT_TO_DO = (
@@ -20,10 +20,9 @@ _WHAT_TO_DO = (
 )
 
 
-class Checksum(Frozen):
+class Checksum(Versioned):
     """Covers the controls from offset `start` up to `end`. Those before `start` are ignored."""
 
-    amends_version: Literal[1] = 1
     type: Literal["controls.checksum"] = "controls.checksum"
     lost_at: AwareDatetime | None = None  # When a loss was noticed and the controls restarted.
     start: NonNegativeInt = 0

@@ -10,7 +10,7 @@ from amends.domain.access.tokens import Keyring, TokenCreated, TokenHolder, Toke
 from amends.domain.errors import Forbidden, quoted
 from amends.domain.events.models import Amount, Currency, Id
 from amends.domain.undo.decisions import Origin
-from amends.domain.values.frozen import Frozen
+from amends.domain.values.frozen import Frozen, Versioned
 from amends.domain.values.times import format_duration
 
 _NOUNS = {"agent_id": "agent", "tool": "tool", "prompt_version": "version", "tenant_id": "tenant"}
@@ -49,10 +49,9 @@ class WriteFilter(Frozen):
         return " and ".join(given) or "everything"
 
 
-class Freeze(Frozen):
+class Freeze(Versioned):
     """Stops matching writes: all of them, or only those that the executor makes."""
 
-    amends_version: Literal[1] = 1
     type: Literal["freeze.set", "freeze.lifted"] = "freeze.set"
     what: Literal["writes", "executor"]
     match: WriteFilter
@@ -61,10 +60,9 @@ class Freeze(Frozen):
     note: str | None = None
 
 
-class Limit(Frozen):
+class Limit(Versioned):
     """Caps the money in one `currency` or, without a currency, the number of writes."""
 
-    amends_version: Literal[1] = 1
     type: Literal["limit.set"] = "limit.set"
     name: str
     match: WriteFilter
@@ -103,24 +101,20 @@ class Budget(NamedTuple):
         return f"{self.name}@{self.since}"
 
     def __str__(self) -> str:
-        period = (
-            f" per {format_duration(timedelta(milliseconds=self.per_ms))}" if self.per_ms else ""
-        )
-        return f"{self.cap:f} {self.currency or ('write' if self.cap == 1 else 'writes')}{period}"
+        per = f" per {format_duration(timedelta(milliseconds=self.per_ms))}" if self.per_ms else ""
+        return f"{self.cap:f} {self.currency or ('write' if self.cap == 1 else 'writes')}{per}"
 
 
-class LimitRemoved(Frozen):
-    amends_version: Literal[1] = 1
+class LimitRemoved(Versioned):
     type: Literal["limit.removed"] = "limit.removed"
     name: str
     at: AwareDatetime
     by: str
 
 
-class CatalogRecorded(Frozen):
+class CatalogRecorded(Versioned):
     """The catalog's rules, as `shared_catalog` writes them. The latest entry counts."""
 
-    amends_version: Literal[1] = 1
     type: Literal["catalog.recorded"] = "catalog.recorded"
     text: str
     at: AwareDatetime

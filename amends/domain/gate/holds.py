@@ -9,14 +9,13 @@ from amends.domain.errors import Unreadable, explain_validation
 from amends.domain.events.models import ActionRecorded, Amount, Event, Id
 from amends.domain.format_versions import reason_if_newer
 from amends.domain.gate.controls import Budget
-from amends.domain.values.frozen import Frozen
+from amends.domain.values.frozen import Frozen, Versioned
 
 # `asked` waits for a person, and `permitted` for the agent. A `withdrawn` action never ran.
 Stage = Literal["asked", "permitted", "withdrawn", "taken", "committed", "failed", "ended"]
 
 
-class _About(Frozen):
-    amends_version: Literal[1] = 1
+class _About(Versioned):
     tenant_id: Id
     action_id: Id
 

@@ -18,6 +18,7 @@ from amends.domain.gate.holds import Hold
 from amends.domain.privacy.redaction import contains_redacted
 from amends.domain.undo.decisions import Origin
 from amends.domain.values import exact_json
+from amends.domain.values.digests import short_digest
 from amends.domain.values.frozen import Frozen
 from amends.domain.values.money import round_for_sums
 from amends.domain.values.times import format_time
@@ -43,10 +44,8 @@ class GateRequest(NamedTuple):
 
     @classmethod
     def of(cls, event: ActionRecorded) -> "GateRequest":
-        values = [
-            (event.model_extra or {}).pop(name, None)
-            for name in (SEAL_FIELD, APPROVAL_FIELD, UNSEEN_FIELD)
-        ]
+        extra = event.model_extra or {}
+        values = [extra.pop(name, None) for name in (SEAL_FIELD, APPROVAL_FIELD, UNSEEN_FIELD)]
         seal, approval, unseen = (None if v is None else storable_text(str(v)) for v in values)
         return cls(event, encode_to_fit(event), seal, approval, unseen)
 
@@ -139,7 +138,7 @@ def terms_of(subject: Subject, *more: object) -> str:
     """Return a hash that is equal for two actions that would do the same thing."""
     amount = None if subject.amount is None else round_for_sums(subject.amount)
     parts = [subject.tenant_id, subject.tool, subject.args, amount, subject.currency, *more]
-    return hashlib.sha256(exact_json.dumps(parts, sort_keys=True)).hexdigest()[:32]
+    return short_digest(parts)
 
 
 def describe_freeze(freeze: Freeze) -> str:
@@ -166,14 +165,10 @@ def hold_for(ask: GateRequest, rules: GateRules, catalog: Catalog, nonce: str) -
     why = needs_approval(catalog, subject.tool, subject.class_) or ask.approval
     if why and tool.run and not ask.is_proposal:
         raise Blocked("needs_approval", f"{why}; propose it, and amends runs it once approved")
-    if ask.record and ask.is_proposal and not (tool.run or why):
+    is_new_proposal = ask.record and ask.is_proposal
+    if is_new_proposal and not (tool.run or why):
         raise Blocked("cannot_run", f"the catalog gives {subject.tool} no `run`")
-    if (
-        ask.record
-        and ask.is_proposal
-        and tool.run
-        and (ask.seal or contains_redacted(subject.args))
-    ):
+    if is_new_proposal and tool.run and (ask.seal or contains_redacted(subject.args)):
         raise Blocked(
             "cannot_run",
             "its args hold a redacted value, which `run` needs. Name the field in the tool's "

@@ -14,17 +14,10 @@ from amends.domain.catalog.model import Tool
 from amends.domain.catalog.templates import Path
 from amends.domain.events.models import JSON_FIELDS
 from amends.domain.events.tool_results import parse_result
+from amends.domain.privacy import secret_names
 from amends.domain.privacy.paths import plain_path, split_name
 from amends.domain.privacy.secret_copies import CopyFinder
-from amends.domain.privacy.secret_names import (
-    REDACTED,
-    is_card,
-    is_card_number,
-    is_secret_name,
-    is_secret_option,
-    may_hold_secret,
-    text_without_secrets,
-)
+from amends.domain.privacy.secret_names import REDACTED, is_secret_name
 from amends.domain.values import exact_json, json_size
 
 _SEPARATOR = r"[\s_-]"
@@ -60,7 +53,7 @@ def redacted(fields: dict[str, Any], tool: Tool) -> dict[str, Any]:
 
 def redacted_args(args: bytes, tool: Tool) -> bytes:
     """Redact a tool call's JSON arguments and sort their keys. Return `args` itself if clean."""
-    if not (tool.redacts("args") or may_hold_secret(args)):
+    if not (tool.redacts("args") or secret_names.may_hold_secret(args)):
         return args
     if json_size.why_too_large(text := args.decode(errors="replace")):
         return exact_json.dumps(REDACTED)  # Too deep or too large to search.
@@ -109,7 +102,7 @@ def _without_named_secrets(
         return value  # A flag such as `has_password` gives nothing away.
     if isinstance(value, dict) and (kept or not is_secret):
         label = _name_beside_value(value) if "value" in value or "Value" in value else ""
-        members, parent = {}, "card" if is_card(value) else name
+        members, parent = {}, "card" if secret_names.is_card(value) else name
         for key, item in value.items():
             field = label if label and key in ("value", "Value") else key
             is_hidden, below = is_secret or is_secret_name(field, parent), _below_key(kept, key)
@@ -123,12 +116,12 @@ def _without_named_secrets(
                 copies.add(*item)
                 items.append([item[0], REDACTED])
                 continue
-            is_hidden = is_secret or (n > 0 and is_secret_option(value[n - 1]))
+            is_hidden = is_secret or (n > 0 and secret_names.is_secret_option(value[n - 1]))
             items.append(_without_named_secrets(item, below, copies, name, depth + 1, is_hidden))
         return items
     if value in _CHECK_OUTCOMES and "cv" in name.lower():
         return value
-    if is_secret or is_card_number(name, value):
+    if is_secret or secret_names.is_card_number(name, value):
         if isinstance(value, dict) and split_name(name) == ("authorization",) and "id" in value:
             # This is a record, such as a payment's authorization. Other fields may repeat its ids.
             _without_named_secrets(value, [], copies, name, depth)
@@ -138,7 +131,7 @@ def _without_named_secrets(
     if not isinstance(value, str):
         return value
     if (inner := _json_in(value, bounds.NESTING - depth)) is None:
-        return text_without_secrets(value, copies.add)
+        return secret_names.text_without_secrets(value, copies.add)
     clean = _without_named_secrets(inner, kept, copies, name, depth + 1)
     return value if clean == inner else exact_json.as_text(clean)
 

@@ -30,11 +30,8 @@ def due_at(undo: Decision) -> datetime | None:
 
 def causes_of(action: Action, related: RelatedActions) -> list[Key]:
     """Return the causes of the action, and the action that it undoes. Any may be undone first."""
-    keys = [
-        *(Key(action.tenant_id, name) for name in action.caused_by),
-        related.undo_target(action),
-    ]
-    return [key for key in keys if key and key != action.key]
+    causes = (Key(action.tenant_id, name) for name in action.caused_by)
+    return [key for key in (*causes, related.undo_target(action)) if key and key != action.key]
 
 
 def blockers_of(action: Action, related: RelatedActions, undos: Undos) -> list[Key]:

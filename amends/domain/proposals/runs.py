@@ -13,17 +13,8 @@ from amends.domain.gate.holds import Grant
 from amends.domain.gate.reservations import Reservation
 from amends.domain.gate.write_checks import needs_approval, origin_of, terms_of, why_stopped
 from amends.domain.privacy.redaction import contains_redacted
-from amends.domain.undo import retry_safety
-from amends.domain.undo.decisions import (
-    CLOSED,
-    QUEUED,
-    UNDONE,
-    Decision,
-    Request,
-    Run,
-    State,
-    Verdict,
-)
+from amends.domain.undo import decisions, retry_safety
+from amends.domain.undo.decisions import CLOSED, QUEUED, UNDONE, Decision, Request, Run, Verdict
 from amends.domain.values.times import format_time
 
 
@@ -103,7 +94,7 @@ def apply_verdict(undo: Decision, run: Run, request: Request, params: str | None
     run, at, note = run.replace(verdict=request), request.at, request.note
     if request.verdict == "reject":
         # Only the holds topic shows whether the agent has already used an approval.
-        state: State = "cancelled" if run.is_unrun else "requested"
+        state: decisions.State = "cancelled" if run.is_unrun else "requested"
         asked = {"request": request, "first_asked": undo.first_asked or at, "rested_on": "held"}
         return undo.next_decision("reject", state, at, None, note, by=request.by, run=run, **asked)
     is_approved = run.is_approved or request.verdict == "approve"

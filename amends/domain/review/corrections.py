@@ -1,6 +1,5 @@
 """Corrections, which are follow-up messages: their text and recipient, and when not to send one."""
 
-import hashlib
 import re
 from collections.abc import Container
 from typing import Any
@@ -14,6 +13,7 @@ from amends.domain.errors import Misuse
 from amends.domain.undo.compensation import Verb
 from amends.domain.undo.decisions import Correction, Decision, Undos
 from amends.domain.values import exact_json
+from amends.domain.values.digests import short_digest
 
 Recipient = tuple[str, str]  # A tenant and a normalised address.
 
@@ -78,15 +78,12 @@ def correction_of(action: Action, tool: Tool, undo: Decision) -> Correction | No
         return None
     given = merged_params(action, tool, undo)
     if isinstance(text := given.get("message"), str):
-        return Correction(recipient=digest(to), text=digest(text.casefold().split()))
+        return Correction(recipient=short_digest(to), text=short_digest(text.casefold().split()))
     if tool.correction or "message" in given:
         return None
     # The compensator writes the text itself, and equal params give equal text.
-    return Correction(recipient=digest(to), text=digest(exact_json.as_text(given, sort_keys=True)))
-
-
-def digest(value: object) -> str:
-    return hashlib.sha256(exact_json.dumps(value)).hexdigest()[:32]
+    params = exact_json.as_text(given, sort_keys=True)
+    return Correction(recipient=short_digest(to), text=short_digest(params))
 
 
 def other_sender(

@@ -9,15 +9,8 @@ from amends.domain.actions.related import RelatedActions
 from amends.domain.catalog.model import Catalog
 from amends.domain.proposals import runs
 from amends.domain.review import corrections
-from amends.domain.undo.decisions import (
-    PENDING,
-    QUEUED,
-    Approval,
-    Decision,
-    Request,
-    Undos,
-    Verdict,
-)
+from amends.domain.undo import decisions
+from amends.domain.undo.decisions import PENDING, QUEUED, Approval, Decision, Request, Undos
 from amends.domain.undo.duplicates import merge_duplicates, params_are_fixed
 from amends.domain.undo.entries import NO_TERMS, Member, Terms
 from amends.domain.undo.objections import objections
@@ -59,12 +52,11 @@ def apply_verdict(undo: Decision, request: Request, member: Member) -> Decision 
         changes["first_asked"] = undo.first_asked or request.at
         return undo.next_decision(verdict, "requested", request.at, None, request.note, **changes)
     reason = "by_hand" if request.outcome else None
-    return undo.next_decision(
-        verdict, request.outcome or "kept", request.at, reason, request.note, **changes
-    )
+    state = request.outcome or "kept"
+    return undo.next_decision(verdict, state, request.at, reason, request.note, **changes)
 
 
-def is_about_run(verdict: Verdict | None, undo: Decision, action: Action | None) -> bool:
+def is_about_run(verdict: decisions.Verdict | None, undo: Decision, action: Action | None) -> bool:
     return runs.is_about_run(undo, verdict, action is not None and action.is_held_by_amends)
 
 
@@ -103,14 +95,12 @@ def preview_verdict(
     corrected: Iterable[tuple[Action, Decision]] = (),
 ) -> dict[Key, VerdictPreview]:
     """Preview a verdict on a few actions, all of which are in `related`."""
-    proposer = VerdictPlanner(request, policy, dict)
-    keys = {
-        **edits,
-        **{duplicate.key: None for duplicate in proposer.add_actions(edits, related, undos)},
-    }
-    proposer.set_terms(keys, related, undos)
-    proposer.note_corrected(corrected)
-    return proposer.rule(keys, related, undos)
+    planner = VerdictPlanner(request, policy, dict)
+    duplicates = planner.add_actions(edits, related, undos)
+    keys = dict.fromkeys((*edits, *(duplicate.key for duplicate in duplicates)))
+    planner.set_terms(keys, related, undos)
+    planner.note_corrected(corrected)
+    return planner.rule(keys, related, undos)
 
 
 class _Case(NamedTuple):
@@ -244,9 +234,8 @@ class VerdictPlanner:
         if not (action and terms and terms.approval and (to := self._addressee(action, terms))):
             return case
         _, leader = self._leaders.get(to) or ((), action.key)
-        leads = case.undo.in_doubt or any(
-            each.key == leader for each in related.with_duplicates(action)
-        )
+        effect = related.with_duplicates(action)
+        leads = case.undo.in_doubt or any(each.key == leader for each in effect)
         approval = terms.approval.replace(follows=None if leads else leader.action_id)
         return case._replace(terms=terms.replace(approval=approval))
 

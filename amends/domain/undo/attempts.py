@@ -1,6 +1,5 @@
 """Attempts to run a compensator: how an attempt starts, and what follows from its answer."""
 
-import hashlib
 import zlib
 from collections.abc import Container, Iterable
 from dataclasses import dataclass, replace
@@ -16,7 +15,7 @@ from amends.domain.undo.compensation import Undone, Verb
 from amends.domain.undo.decisions import UNDONE, Attempt, Correction, Decision, KeyUse, State
 from amends.domain.undo.duplicates import covers
 from amends.domain.undo.undo_messages import bounce
-from amends.domain.values import exact_json
+from amends.domain.values.digests import short_digest
 
 # How long to wait for a target that cannot be undone yet, such as a pending bank debit.
 _MAX_TARGET_WAIT = timedelta(days=30)
@@ -122,9 +121,8 @@ def release_lease(lease: Decision, before: Decision, why: str, now: datetime) ->
 
 def yield_to_duplicate(lease: Decision, before: Decision, now: datetime) -> Decision:
     """Give up a lease because a duplicate got one at the same time."""
-    released = release_lease(
-        lease, before, "a duplicate of this action is already being undone", now
-    )
+    why = "a duplicate of this action is already being undone"
+    released = release_lease(lease, before, why, now)
     state = {"state": "unknown", "reason": "same_effect"} if before.in_doubt else {}
     return released.replace(**{"state": "requested"} | state)
 
@@ -153,7 +151,7 @@ def idempotency_key(action: Action, verb: Literal[Verb, "execute"], round_: int)
     # shared a key, the provider would answer the second with its stored answer to the first.
     effect = [action.idempotency_key, action.args] if action.idempotency_key else action.action_id
     parts = [action.tenant_id, action.tool, verb, effect, action.external_ref, round_]
-    return hashlib.sha256(exact_json.dumps(parts, sort_keys=True)).hexdigest()[:32]
+    return short_digest(parts)
 
 
 def judge_attempt(

@@ -81,10 +81,8 @@ def statuses_of(
     now: datetime,
 ) -> list[Standing]:
     """Return each write's undo status. An action of another call is treated as unknown."""
-    asked, statuses = (
-        {message.action_id for message in undo_messages if affects_choice(message)},
-        [],
-    )
+    asked = {message.action_id for message in undo_messages if affects_choice(message)}
+    statuses = []
     for key in keys:
         action = related.actions.get(key)
         if action and action.call_id == question.call_id:
@@ -113,8 +111,6 @@ def shows_no_request(status: Standing) -> bool:
 
 def as_requested(status: Standing) -> Standing:
     """Show an undo as `requested` if the decider has not processed the request yet."""
-    return (
-        {**status, "undo_state": "requested", "reason": None}
-        if shows_no_request(status)
-        else status
-    )
+    if shows_no_request(status):
+        return {**status, "undo_state": "requested", "reason": None}
+    return status

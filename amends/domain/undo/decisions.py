@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from datetime import datetime
 from decimal import Decimal
-from functools import cache
 from typing import Annotated, Any, Literal, NamedTuple, Self, get_args
 
 from pydantic import AwareDatetime, Field
@@ -13,7 +12,7 @@ from amends.domain.actions.action import Action, Key
 from amends.domain.errors import storable_text
 from amends.domain.events.models import Status
 from amends.domain.undo.compensation import Undone, Verb
-from amends.domain.values.frozen import Frozen
+from amends.domain.values.frozen import Frozen, Versioned
 from amends.domain.values.times import EPOCH
 
 Pending = Literal["requested", "running"]
@@ -25,6 +24,7 @@ PENDING: tuple[State, ...] = get_args(Pending)
 QUEUED: tuple[State, ...] = get_args(Queued)
 UNDONE: tuple[State, ...] = get_args(Undone)
 CLOSED: tuple[State, ...] = get_args(Closed)
+IN_EFFECT: tuple[State, ...] = ("none", *PENDING, *QUEUED, "kept")  # The write may still be there.
 
 # Decisions with these events repeat the previous state, so they never count as a new failure.
 ANNOTATION_EVENTS = ("noted", "joined", "checked")
@@ -102,6 +102,11 @@ class Attempt(KeyUse):
     def is_between_calls(self) -> bool:
         return self.phase in ("pausing", "waiting")
 
+    @property
+    def has_unnamed_correction(self) -> bool:
+        """An attempt with no `key_used_at` was stored before attempts named their correction."""
+        return self.verb == "compensate" and not (self.key_used_at or self.correction)
+
 
 class Origin(NamedTuple):
     """The fields of a write that freezes and limits filter on."""
@@ -142,13 +147,12 @@ class Run(KeyUse):
         return self.phase in ("waiting", "pausing") and not self.doubt
 
 
-class Decision(Frozen):
+class Decision(Versioned):
     """One step of one action's undo. It carries the whole resulting state, not only the change.
 
     For each action and `seq`, the first decision in the log counts and the rest are ignored.
     """
 
-    amends_version: Literal[1] = 1
     type: Literal["undo.decided"] = "undo.decided"
     tenant_id: str
     action_id: str
@@ -243,11 +247,8 @@ class Decision(Frozen):
         **changes: Any,
     ) -> "Decision":
         step = {"seq": self.seq + 1, "event": event, "state": state, "at": at, "by": None}
-        explanation = {
-            "reason": reason,
-            "detail": detail and storable_text(detail),
-            "check_at": None,
-        }
+        detail = detail and storable_text(detail)
+        explanation = {"reason": reason, "detail": detail, "check_at": None}
         return self.replace(**step | explanation | changes)
 
     def annotate(self, event: str = "noted", **changes: Any) -> "Decision":
@@ -287,12 +288,7 @@ class Undos(dict[Key, Decision]):
     def __missing__(self, key: Key) -> Decision:
         if self._beneath is not None:
             return self._beneath[key]
-        return _undecided().replace(tenant_id=key.tenant_id, action_id=key.action_id)
-
-
-@cache
-def _undecided() -> Decision:
-    return Decision(tenant_id="", action_id="")
+        return Decision(tenant_id=key.tenant_id, action_id=key.action_id)
 
 
 def review_owner(undo: Decision, tools_owner: str | None) -> str | None:

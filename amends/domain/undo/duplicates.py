@@ -70,11 +70,8 @@ def describe_different_refs(action: Action, related: RelatedActions, undos: Undo
     """Explain the conflict if the effect's ids have several refs. Each is then undone by hand."""
     if len(refs := related.refs(action)) < 2:
         return None
-    undone = {
-        each.external_ref
-        for each in related.with_duplicates(action)
-        if undos[each.key].state in UNDONE
-    }
+    effect = related.with_duplicates(action)
+    undone = {each.external_ref for each in effect if undos[each.key].state in UNDONE}
     listed = ", ".join(f"{ref} (undone)" if ref in undone else ref for ref in refs[:5])
     own_effect = action.external_ref or "this action"
     advice = f"if {own_effect} is still in effect, undo it by hand; then run `amends review done`"

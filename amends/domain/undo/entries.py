@@ -1,18 +1,17 @@
 """The entries of the decisions topic: decisions, people's plans, controls and call answers."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import AwareDatetime, ConfigDict, Field, TypeAdapter, ValidationError
 
-from amends.domain import bounds
 from amends.domain.actions.action import Key
 from amends.domain.errors import Unreadable, explain_validation, storable_text
 from amends.domain.events.models import Status
 from amends.domain.format_versions import reason_if_newer, refuse_if_newer
 from amends.domain.undo.decisions import Approval, Decision, Request, Seq
-from amends.domain.values.frozen import Frozen
+from amends.domain.values.frozen import Frozen, Versioned
 from amends.domain.values.times import EPOCH
 
 
@@ -42,19 +41,17 @@ class Member(NamedTuple):
         return Key(self.tenant_id, self.action_id)
 
 
-class PlanChunk(Frozen):
+class PlanChunk(Versioned):
     """Some of the actions that a person's undo or verdict is about."""
 
-    amends_version: Literal[1] = 1
     type: Literal["plan.chunk"] = "plan.chunk"
     plan_id: str
     members: Sequence[Member]
 
 
-class PlanSeal(Frozen):
+class PlanSeal(Versioned):
     """Follows a plan's last chunk and commits the plan. Chunks without a seal are ignored."""
 
-    amends_version: Literal[1] = 1
     type: Literal["plan.sealed"] = "plan.sealed"
     plan_id: str
     request: Request
@@ -62,10 +59,9 @@ class PlanSeal(Frozen):
     expected: int
 
 
-class UndoControl(Frozen):
+class UndoControl(Versioned):
     """A person's pause, resume or close of an incident. With no incident, it covers all undos."""
 
-    amends_version: Literal[1] = 1
     type: Literal["control"] = "control"
     act: Literal["pause", "resume", "close"]
     incident: str | None = None
@@ -77,10 +73,9 @@ class UndoControl(Frozen):
     test: str | None = None  # On `close`, the new test that guards against it.
 
 
-class CallAnswer(Frozen):
+class CallAnswer(Versioned):
     """Part of the decider's answer to a `call.asked`. Only the agent that asked reads it."""
 
-    amends_version: Literal[1] = 1
     type: Literal["call.answered"] = "call.answered"
     reply_id: str
     start: int  # The number of writes in the parts before this one.
@@ -98,19 +93,6 @@ class _Header(Frozen):
     tenant_id: str
     action_id: str
     seq: Seq
-
-
-def split_into_chunks(plan_id: str, members: Iterable[Member]) -> Iterator[PlanChunk]:
-    part: list[Member] = []
-    size = 0
-    for member in members:
-        part.append(member)
-        size += len(ascii(member))
-        if size > bounds.CHUNK_CHARS:
-            yield PlanChunk(plan_id=plan_id, members=part)
-            part, size = [], 0
-    if part:
-        yield PlanChunk(plan_id=plan_id, members=part)
 
 
 def encode_entry(entry: Entry) -> bytes:

@@ -1,6 +1,6 @@
 """The rows of the decision table that stop a compensator from being called."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from datetime import datetime
 from typing import TypeVar
 
@@ -10,13 +10,8 @@ from amends.domain.actions.effects import acting_runs, describe_multiple_effects
 from amends.domain.actions.related import RelatedActions
 from amends.domain.catalog.model import Tool
 from amends.domain.privacy.redaction import contains_redacted
-from amends.domain.undo.decisions import CLOSED, PENDING, Approval, Decision, Request, Undos
-from amends.domain.undo.duplicates import (
-    covers,
-    describe_different_refs,
-    describe_new_effect,
-    has_newer_bounce,
-)
+from amends.domain.undo import duplicates
+from amends.domain.undo.decisions import IN_EFFECT, PENDING, Approval, Decision, Request, Undos
 from amends.domain.undo.order import can_block
 from amends.domain.undo.rulings import Policy, Ruling, to_review
 from amends.domain.values.times import format_time
@@ -101,14 +96,14 @@ def _objections_to_effect(
     if repeats := find(lambda each: describe_multiple_effects(each, tool)):
         # One attempt would undo one effect and close them all, or repeat an undo that is done.
         yield to_review("conflict", f"{repeats}: undo each by hand, then run `amends review done`")
-    if has_duplicates and (why := describe_different_refs(action, related, undos)):
+    if has_duplicates and (why := duplicates.describe_different_refs(action, related, undos)):
         yield to_review("conflict", why)
     if fields := find(lambda each: each.conflicts):
         yield _overrulable("conflict", f"its reports disagree on {' and '.join(fields)}")
     if alike := find(related.possible_duplicate):
         detail = f"{alike.action_id} has the same args and ref: approve only if both took effect"
         yield _overrulable("conflict", detail)
-    if has_duplicates and (why := describe_new_effect(action, related, undos, tool)):
+    if has_duplicates and (why := duplicates.describe_new_effect(action, related, undos, tool)):
         yield to_review("conflict", why)
     from_duplicate = _follow_duplicate(action, related, undos) if has_duplicates else None
     if from_duplicate and from_duplicate.step == "record":
@@ -124,12 +119,12 @@ def _objections_to_effect(
     if related.can_be_cancelled(action) and tool.has_compensator:
         return
     # Two pending undos could run in the wrong order, and an approval does not say which goes first.
-    if rival := find(lambda each: _possibly_later_write(each, related, undos, _is_pending)):
+    if rival := find(lambda each: _possibly_later_write(each, related, undos, PENDING)):
         detail = f"{rival.action_id} may be the later write: approve one at a time, the later first"
         yield to_review("superseded", detail)
     if later := find(lambda each: _superseding_action(each, undos[action.key], related, undos)):
         yield _overrulable("superseded", f"{later.action_id} came later and is still in effect")
-    elif rival := find(lambda each: _possibly_later_write(each, related, undos, _is_in_effect)):
+    elif rival := find(lambda each: _possibly_later_write(each, related, undos, IN_EFFECT)):
         detail = f"{rival.action_id} has an earlier ts, but may have written the same target later"
         yield _overrulable("superseded", detail)
     if observers := find(lambda each: each.observed_by):
@@ -190,16 +185,16 @@ def _why_approval_needed(action: Action, tool: Tool) -> str | None:
 
 def _follow_duplicate(action: Action, related: RelatedActions, undos: Undos) -> Ruling | None:
     """Close the action if a duplicate was undone. Review it if a duplicate needed a person."""
-    duplicates = [undos[duplicate.key] for duplicate in related.duplicates(action)]
-    if not any(other.reason == "did_not_hold" for other in duplicates):
-        for other in duplicates:
-            if not covers(other, action):
+    others = [undos[duplicate.key] for duplicate in related.duplicates(action)]
+    if not any(other.reason == "did_not_hold" for other in others):
+        for other in others:
+            if not duplicates.covers(other, action):
                 continue
             detail = f"undone together with its duplicate {other.action_id}"
-            if has_newer_bounce(undos[action.key], other):
+            if duplicates.has_newer_bounce(undos[action.key], other):
                 return to_review("same_effect", f"{detail}, but that undo may have failed")
             return Ruling("record", other.state, "same_effect", detail, duplicate=other)
-    for other in duplicates:
+    for other in others:
         stuck = other.state in ("failed", "unknown") and not can_block(other, undos[action.key])
         in_review = other.state == "review" and (other.attempt or other.reason in _NOT_REDERIVED)
         if stuck or in_review or other.state == "kept" or other.reason == "by_hand":
@@ -214,7 +209,7 @@ def _superseding_action(
     """Find a later write or a replacement that is in effect, and that is not being undone first."""
 
     def supersedes(other: Action) -> bool:
-        return _is_in_effect(undos[other.key]) and not can_block(undos[other.key], undo)
+        return undos[other.key].state in IN_EFFECT and not can_block(undos[other.key], undo)
 
     for other in related.later_on_target(action):
         if not action.clashes_with(other):
@@ -232,18 +227,10 @@ def _superseding_action(
 
 
 def _possibly_later_write(
-    action: Action, related: RelatedActions, undos: Undos, counts: Callable[[Decision], bool]
+    action: Action, related: RelatedActions, undos: Undos, states: Container[str]
 ) -> Action | None:
     """Find a write to the same target that has an earlier `ts`, but may have come later."""
     if not action.target:
         return None
     rivals = clocks.possible_overwrites(action, related.earlier_on_target(action))
-    return next((other for other in rivals if counts(undos[other.key])), None)
-
-
-def _is_pending(undo: Decision) -> bool:
-    return undo.state in PENDING
-
-
-def _is_in_effect(undo: Decision) -> bool:
-    return undo.state not in CLOSED or undo.state == "kept"
+    return next((other for other in rivals if undos[other.key].state in states), None)

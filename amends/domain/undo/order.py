@@ -39,9 +39,8 @@ def blockers(action: Action, related: RelatedActions, undos: Undos) -> set[Key]:
                 blocking.add(other.key)
                 break
 
-    frontier = (
-        [member.key for member in related.with_duplicates(action)] if related.dependants else []
-    )
+    effect = related.with_duplicates(action) if related.dependants else []
+    frontier = [member.key for member in effect]
     seen = set(frontier)
     while frontier:
         for dependant in related.dependants.get(frontier.pop(), ()):

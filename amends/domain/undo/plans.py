@@ -169,11 +169,9 @@ class Plan(PlanSummary):
         named_at_seq = undo.seq if self._named else None
         if requested := request_undo(undo, self._request, named_at_seq, params):
             return requested
-        return (
-            join_plan(undo, self._request)
-            if _would_be_refused(undo, related, self._policy)
-            else None
-        )
+        if _would_be_refused(undo, related, self._policy):
+            return join_plan(undo, self._request)
+        return None
 
     def _count(
         self, member: Member, ruling: Ruling, related: RelatedActions, requested: Undos

@@ -1,26 +1,19 @@
 """Decides whether an attempt that may have taken effect can safely be repeated.
 
 Only the idempotency key makes a repeat safe. So the key must have reached the provider, and the
-provider must still remember it.
+provider must still remember it. A risk is returned as a ruling that sends the action to review.
 """
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
-from typing import NamedTuple
 
 from amends.domain.actions.action import Action
 from amends.domain.catalog.model import BUILT_IN, Tool, is_url
 from amends.domain.undo.decisions import Decision, KeyUse, Run
+from amends.domain.undo.rulings import Ruling, to_review
 
 # This compensator first looks for its own earlier refund by metadata, which does not expire.
 _FINDS_ITS_OWN_UNDO = "stripe"
-
-
-class Risk(NamedTuple):
-    """Why another attempt might take effect a second time."""
-
-    reason: str
-    detail: str
 
 
 def must_read_key(tool: Tool, address: str | None) -> bool:
@@ -36,7 +29,7 @@ def used_key(use: KeyUse, tool: Tool, address: str | None) -> bool:
     return not must_read_key(tool, address) if use.key_was_read is None else use.key_was_read
 
 
-def risk_of_run(run: Run, name: str, tool: Tool, now: datetime) -> Risk | None:
+def risk_of_run(run: Run, name: str, tool: Tool, now: datetime) -> Ruling | None:
     """Return the risk in calling a proposal's `run` again. A `run` has no `inspect` to ask."""
     if not run.doubt:
         return None
@@ -47,7 +40,7 @@ def risk_of_run(run: Run, name: str, tool: Tool, now: datetime) -> Risk | None:
 
 def risk_of_undo(
     action: Action, effect: Sequence[Decision], tool: Tool, now: datetime
-) -> Risk | None:
+) -> Ruling | None:
     """Return the risk in calling the compensator again. `effect` has the undos of all its ids."""
     if not tool.idempotent and any(undo.may_have_run for undo in effect):
         return _missing_key_risk(action.tool, tool)
@@ -66,7 +59,7 @@ def needs_inspect(action: Action, effect: Sequence[Decision], tool: Tool, now: d
     return any(_relies_on_expired_key(at, tool, now) for _, at in _keys_in_doubt(action, effect))
 
 
-def _missing_key_risk(name: str, tool: Tool) -> Risk:
+def _missing_key_risk(name: str, tool: Tool) -> Ruling:
     if not tool.idempotent:
         detail = f"{name} takes no idempotency key, and a call may have taken effect"
     else:
@@ -74,15 +67,15 @@ def _missing_key_risk(name: str, tool: Tool) -> Risk:
             "an attempt may have taken effect, and the function was not seen to read `undo.key`. "
             f"Check at the provider, or if a repeat is safe, set `idempotent = true` for {name}"
         )
-    return Risk("called_already", detail)
+    return to_review("called_already", detail)
 
 
-def _expired_key_risk(name: str) -> Risk:
+def _expired_key_risk(name: str) -> Ruling:
     detail = (
         "an attempt may have taken effect, and the provider may have forgotten its key. "
         f"Check at the provider, or if it keeps keys for longer, raise `key_lifetime` for {name}"
     )
-    return Risk("key_expired", detail)
+    return to_review("key_expired", detail)
 
 
 def _keys_in_doubt(action: Action, effect: Sequence[Decision]) -> Iterator[tuple[KeyUse, datetime]]:

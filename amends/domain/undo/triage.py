@@ -130,9 +130,7 @@ def _choose_verb(action: Action, tool: Tool, related: RelatedActions, undos: Und
     undo = undos[action.key]
     if undo.approval and (
         "expired" in undo.approval.despite
-        or any(
-            _is_beyond_reversal(other, tool, related) for other in related.with_duplicates(action)
-        )
+        or any(_is_beyond_reversal(each, tool, related) for each in related.with_duplicates(action))
     ):
         if corrections.is_message(action, tool):
             return _rule_on_message(action, tool, related, undos)
@@ -149,9 +147,8 @@ def _rule_on_message(action: Action, tool: Tool, related: RelatedActions, undos:
     """Send the correction, unless its recipient opted out or gets one for another message."""
     undo = undos[action.key]
     opted_out = corrections.recipient(action, tool) in related.opted_out
-    to_send = corrections.correction_of(
-        action, tool, merge_duplicates(action, undo, related, undos)
-    )
+    merged = merge_duplicates(action, undo, related, undos)
+    to_send = corrections.correction_of(action, tool, merged)
     sender = corrections.other_sender(to_send, action, related, undos)
     leader = sender or (undos[undo.correction_leader] if undo.correction_leader else None)
     if not (opted_out or leader):
@@ -189,7 +186,7 @@ def _check_earlier_attempts(
     effect = (undos[other.key] for other in related.with_duplicates(action))
     not_running = [other for other in effect if other is undo or other.state != "running"]
     if risk := retry_safety.risk_of_undo(action, not_running, tool, now):
-        return to_review(*risk)
+        return risk
     for other in not_running:
         # If two ids are in doubt under different keys, neither key makes a repeat safe.
         keys_differ = _key_in_doubt(undo) not in (None, _key_in_doubt(other))

@@ -1,6 +1,5 @@
 """Undo messages: how they are extracted from agents' events, and how a reported undo is applied."""
 
-import hashlib
 from collections.abc import Iterator
 from datetime import datetime
 from typing import Literal
@@ -10,16 +9,10 @@ from pydantic import AwareDatetime
 from amends.domain import bounds
 from amends.domain.actions.action import Action, Key
 from amends.domain.errors import storable_text
-from amends.domain.events.models import (
-    ActionRecorded,
-    CallAsked,
-    Event,
-    Status,
-    UndoReported,
-    UndoRequested,
-)
+from amends.domain.events import models
+from amends.domain.events.models import CallAsked, Event, Status
 from amends.domain.undo.decisions import CLOSED, QUEUED, UNDONE, Closed, Decision, Request
-from amends.domain.values import exact_json
+from amends.domain.values.digests import short_digest
 from amends.domain.values.frozen import Frozen
 
 
@@ -60,7 +53,7 @@ class UndoMessage(Frozen):
 
 def undo_messages_in(event: Event, place: str, received: datetime) -> Iterator[UndoMessage]:
     def message(kind: str, identity: object, **fields: object) -> UndoMessage:
-        digest = hashlib.sha256(exact_json.dumps([kind, identity])).hexdigest()[:16]
+        digest = short_digest([kind, identity])[:16]
         fields["action_id"] = None if isinstance(event, CallAsked) else event.action_id
         header = {"kind": kind, "id": digest, "received": received, "tenant_id": event.tenant_id}
         return UndoMessage.model_validate(header | fields)
@@ -71,13 +64,13 @@ def undo_messages_in(event: Event, place: str, received: datetime) -> Iterator[U
             "question", place, call_id=event.call_id, turn=event.amends_turn, question=known
         )
         return
-    if isinstance(event, UndoRequested):
+    if isinstance(event, models.UndoRequested):
         note = event.reason and storable_text(event.reason)
         asked = {"call_id": event.call_id, "ts": event.ts or received, "note": note}
         request_id = event.request_id or place
         yield message("request", request_id, by=event.by, turn=event.amends_turn, **asked)
         return
-    if isinstance(event, UndoReported):
+    if isinstance(event, models.UndoReported):
         # With no ref and no time, a resent report looks like a new one, and is treated as new.
         identity = [event.outcome, event.ref, event.ts] if event.ref or event.ts else place
         yield message("report", identity, outcome=event.outcome, by=event.by, ref=event.ref)
@@ -87,7 +80,7 @@ def undo_messages_in(event: Event, place: str, received: datetime) -> Iterator[U
     if event.undo and event.undo.state in CLOSED:
         state, by, ref = event.undo.state, event.undo.by, event.undo.ref
         yield message("report", [state, ref, None], outcome=state, by=by, ref=ref)
-    if isinstance(event, ActionRecorded) and (event.undoes or event.undoes_ref):
+    if isinstance(event, models.ActionRecorded) and (event.undoes or event.undoes_ref):
         yield message("undoer", event.action_id, call_id=event.call_id, outcome="reversed")
 
 
@@ -191,13 +184,10 @@ def _is_stale(failure: UndoMessage, undo: Decision) -> bool:
     """Whether a failure predates the current undo. A duplicate's report may be applied late."""
     if undo.bounced_at and failure.place <= undo.bounced_at:
         return True
-    asked = (
-        undo.request.at
-        if undo.request and undo.request.may_call_provider and undo.attempt
-        else None
-    )
+    if not (undo.request and undo.request.may_call_provider and undo.attempt):
+        return False
     of_duplicate = failure.action_id != undo.action_id
-    return of_duplicate and asked is not None and failure.received < asked and not undo.in_doubt
+    return of_duplicate and failure.received < undo.request.at and not undo.in_doubt
 
 
 def bounce(

@@ -1,10 +1,15 @@
-"""Digests of what a person was shown, so that their confirmation applies to nothing else."""
+"""Digests of JSON values."""
 
 import hashlib
 from collections.abc import Iterable
 
 from amends.domain.errors import AmendsError
 from amends.domain.values import exact_json
+
+
+def short_digest(value: object) -> str:
+    """Hash one JSON value. Stored ids and idempotency keys come from this, so never change it."""
+    return hashlib.sha256(exact_json.dumps(value, sort_keys=True)).hexdigest()[:32]
 
 
 def digest_of(parts: Iterable[object], so_far: str = "0") -> str:
@@ -14,5 +19,6 @@ def digest_of(parts: Iterable[object], so_far: str = "0") -> str:
 
 
 def check_unchanged(shown: str | None, current: str) -> None:
+    """Check the digest of what a person was shown, so that they confirm nothing else."""
     if shown not in (None, current):
         raise AmendsError("What you saw is out of date. Nothing was changed. Look at it again.")

@@ -11,10 +11,8 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
 from amends.domain import bounds
 from amends.domain.errors import Refused, Unavailable
 from amends.domain.offsets import Offsets, Partition, Span, Topic
-from amends.streams.log.kafka import restore
+from amends.streams.log.kafka import clients, restore
 from amends.streams.log.kafka.access import KafkaAccess
-from amends.streams.log.kafka.admin import Admin
-from amends.streams.log.kafka.clients import REQUEST_MS, new_producer, stop_consumer, stop_producer
 from amends.streams.log.kafka.refusals import refusal
 from amends.streams.log.kafka.topics import Topics
 from amends.streams.log.protocol import Batch, LastAppend, PositionLost, Put
@@ -34,9 +32,7 @@ class KafkaLog:
 
     def __init__(self, access: KafkaAccess, topics: Topics) -> None:
         self.access, self.topics = access, topics
-        self._admin = Admin(
-            bootstrap_servers=access.servers, **access.options(), request_timeout_ms=REQUEST_MS
-        )
+        self._admin = clients.new_admin(access)
         self._producer: AIOKafkaProducer | None = None
         self._actions_partition = secrets.randbits(32)  # Spreads writers over the partitions.
         self._consumer = self._new_consumer("read_committed")
@@ -52,7 +48,7 @@ class KafkaLog:
         log = cls(access, topics)
         async with AsyncExitStack() as stack:
             stack.push_async_callback(log._admin.close)
-            stack.push_async_callback(stop_consumer, log._consumer)
+            stack.push_async_callback(clients.stop_consumer, log._consumer)
             stack.push_async_callback(log._drop_producer)
             stack.push_async_callback(log._stop_uncommitted)
             async with log._with_timeout(bounds.CONNECT_SECONDS * len(access.servers.split(","))):
@@ -84,7 +80,7 @@ class KafkaLog:
             try:
                 async with self._with_timeout():
                     if not (producer := self._producer):
-                        producer = self._producer = new_producer(self.access)
+                        producer = self._producer = clients.new_producer(self.access)
                         await producer.start()
                     number = await self._partition_of(topic, producer)
                     # Wait for each batch before sending the next, so that a failure leaves no gap.
@@ -194,12 +190,12 @@ class KafkaLog:
     async def _stop_uncommitted(self) -> None:
         consumer, self._uncommitted = self._uncommitted, None
         if consumer:
-            await stop_consumer(consumer)
+            await clients.stop_consumer(consumer)
 
     async def _drop_producer(self) -> None:
         producer, self._producer = self._producer, None
         if producer:
-            await stop_producer(producer)
+            await clients.stop_producer(producer)
 
     def _not_allowed(self, right: str) -> Refused:
         return Refused(f"{self} refused: this user lacks {right}. Check its ACLs.")

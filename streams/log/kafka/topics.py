@@ -7,24 +7,17 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from aiokafka import TopicPartition
+from aiokafka import TopicPartition, errors
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
-from aiokafka.errors import (
-    InvalidReplicationFactorError,
-    InvalidRequestError,
-    PolicyViolationError,
-    TopicAlreadyExistsError,
-    TopicAuthorizationFailedError,
-    for_code,
-)
+from aiokafka.errors import TopicAuthorizationFailedError, for_code
 
 from amends.domain.errors import Misuse, Unavailable
 from amends.domain.offsets import LEDGER_TOPICS, Partition, Topic
 from amends.streams.log.kafka.topic_settings import DEFAULTS, FOR_FACTS, MUST_KEEP, TopicSettings
 
 _SET_ON_THE_TOPIC = 1  # Kafka's code for where a setting comes from.
-_MAY_NOT_ALTER = (TopicAuthorizationFailedError, PolicyViolationError, InvalidRequestError)
+_CHANGE_REFUSED = (errors.PolicyViolationError, errors.InvalidRequestError)
 
 logger = logging.getLogger(__name__)  # Not structlog, because the SDK imports this module.
 
@@ -86,10 +79,10 @@ class Topics:
         while missing := await self._missing(admin, topics):
             answer = await admin.create_topics([self._new(topic, replicas) for topic in missing])
             for name, code, *_ in answer.topic_errors:
-                if code == InvalidReplicationFactorError.errno and replicas > 1:
+                if code == errors.InvalidReplicationFactorError.errno and replicas > 1:
                     replicas -= 1
                     break
-                if code not in (0, TopicAlreadyExistsError.errno):
+                if code not in (0, errors.TopicAlreadyExistsError.errno):
                     raise for_code(code)(name)
             await asyncio.sleep(0.05)
 
@@ -102,7 +95,7 @@ class Topics:
                 continue
             name = self.name(topic)
             if settings.may_fix(needs):
-                with suppress(*_MAY_NOT_ALTER):
+                with suppress(TopicAuthorizationFailedError, *_CHANGE_REFUSED):
                     await self.alter(admin, topic, settings.own | needs)
                     logger.warning("%s had the broker's defaults, and now has %s", name, needs)
                     continue
