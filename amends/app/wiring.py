@@ -21,7 +21,6 @@ from amends.domain.errors import AmendsError, Misuse
 from amends.domain.offsets import Topic
 from amends.domain.roles import Role
 from amends.domain.undo.rulings import Policy
-from amends.streams.gate.catalog_records import record_catalog
 from amends.streams.gate.gate import Gate as Gate
 from amends.streams.gate.reservations import Reservations
 from amends.streams.log.protocol import Log
@@ -150,7 +149,7 @@ async def _catalog_in_force(
         return catalog_in_force(catalog, (await gate.controls_log.current()).catalog)
     try:
         may_replace = runs_roles and may_replace_catalog(settings)
-        await record_catalog(gate.controls_log, catalog, may_replace)
+        await gate.controls_log.record_catalog(catalog, may_replace)
     except AmendsError as error:  # A user with read-only access must still get an answer.
         logger.warning("the catalog was not recorded in the ledger: %s", error)
     return catalog

@@ -13,7 +13,7 @@ from stripe.params import RefundCreateParams
 from amends.compensators.providers import provider_errors
 from amends.compensators.providers.provider_errors import ProviderOutcomeUnknown, Refused
 from amends.compensators.providers.stripe_amounts import amount_owed, amount_param, in_major_units
-from amends.domain.catalog.accounts import StripeAccounts, StripeLogin
+from amends.domain.catalog.accounts import StripeAccounts, StripeLogin, login_problems
 from amends.domain.errors import quoted
 from amends.domain.undo.compensation import (
     Accepted,
@@ -36,7 +36,7 @@ class StripeRefunds:
         stripe.enable_telemetry = False  # The SDK has no such switch on a client.
 
     def problems(self) -> list[str]:
-        return self._accounts.problems(self._environment)
+        return login_problems(self._accounts, self._environment)
 
     def undo(self, undo: Undo) -> Outcome | Accepted:
         with self._client(undo) as client:

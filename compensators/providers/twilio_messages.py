@@ -12,7 +12,7 @@ from twilio.rest.api.v2010.account.message import MessageInstance, MessageList
 
 from amends.compensators.providers import provider_errors
 from amends.compensators.providers.provider_errors import ProviderOutcomeUnknown, Refused
-from amends.domain.catalog.accounts import TwilioAccounts
+from amends.domain.catalog.accounts import TwilioAccounts, login_problems
 from amends.domain.errors import quoted
 from amends.domain.undo.compensation import (
     Accepted,
@@ -37,7 +37,7 @@ class TwilioMessages:
         self._accounts, self._environment = accounts, environment
 
     def problems(self) -> list[str]:
-        return self._accounts.problems(self._environment)
+        return login_problems(self._accounts, self._environment)
 
     def undo(self, undo: Undo) -> Outcome | Accepted:
         with self._messages(undo) as messages:

@@ -6,6 +6,7 @@ from amends.domain.actions.action import Action, Key
 from amends.domain.catalog.model import Catalog
 from amends.domain.review import corrections
 from amends.domain.undo.decisions import Undos
+from amends.domain.values.digests import short_digest
 from amends.projections.clickhouse.database import Database
 from amends.projections.queries import actions, undos
 from amends.projections.sql import id_lists, statements
@@ -26,7 +27,7 @@ WHERE tenant_id IN (SELECT tenant FROM ({statements.PAIRS})) AND state = 'runnin
 async def load(database: Database, subjects: Iterable[Action], catalog: Catalog) -> Undos:
     """Load the undos that have tried to send a correction to one of the subjects' recipients."""
     recipients = {
-        (to[0], corrections.digest(to))
+        (to[0], short_digest(to))
         for action in subjects
         if corrections.is_message(action, tool := catalog.tool(action.tool))
         and (to := corrections.recipient(action, tool))

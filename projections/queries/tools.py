@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection
 from typing import Any
 
-from amends.domain.catalog.usage import Usage
+from amends.domain.catalog.findings import Usage
 from amends.domain.values import exact_json
 from amends.projections.clickhouse.database import Database
 from amends.projections.sql.statements import ARRIVED

@@ -1,7 +1,7 @@
 """Runs the usage checks of `amends check`, each as one query over the whole ledger."""
 
 from amends.domain import bounds
-from amends.domain.catalog.usage_checks import (
+from amends.domain.catalog.findings import (
     MIN_UNDO_REQUESTS,
     EarlyPivot,
     NoPriorState,

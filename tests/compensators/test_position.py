@@ -5,7 +5,8 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from amends.app.runtime import jobs, workers
+from amends.app.runtime import workers
+from amends.app.runtime.jobs import run_caller
 from amends.domain.errors import Unavailable
 from amends.domain.offsets import DECISIONS
 from amends.domain.roles import Role
@@ -60,7 +61,7 @@ async def until_caught_up(driver):
 async def calling(driver, active=lambda: True):
     worker = driver.ledger.worker()
     jobs = (
-        jobs.run_caller(worker, active),
+        run_caller(worker, active),
         workers.keep_storing_position(driver.ledger, [worker]),
     )
     tasks = [asyncio.create_task(job) for job in jobs]

@@ -6,12 +6,14 @@ import select
 import socket
 import zlib
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from amends.domain import bounds
+from amends.server.routes import ingest
 from support.processes import eventually, peak_megabytes
 from support.samples import event
 from support.servers import ADMIN
@@ -69,6 +71,12 @@ def test_a_binary_cloudevent_takes_its_type_and_time_from_the_headers(server, te
     server.ask("/v1/events", {"action_id": "a", "tool": "sms", "tenant_id": tenant}, **envelope)
 
     assert server.actions(f"tenant_id={tenant}")["a"]["ts"] == "2026-03-02T12:00:00Z"
+
+
+def test_cloudevent_ids_that_are_not_utf8_stay_distinct():
+    requests = [SimpleNamespace(headers={"ce-id": text}) for text in ("%FE", "%FF")]
+
+    assert len({ingest._body(request, bytearray()).envelope["id"] for request in requests}) == 2
 
 
 def test_odd_or_oversized_content_keeps_its_row_and_its_digits(server, tenant):

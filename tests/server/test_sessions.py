@@ -9,8 +9,7 @@ import pytest
 from itsdangerous import TimestampSigner
 
 from amends.domain import bounds
-from amends.domain.access import sign_outs
-from amends.domain.access.tokens import Keyring, TokenRevoked
+from amends.domain.access.tokens import SIGN_OUTS_KEPT, Keyring, SignOuts, TokenRevoked
 from amends.server.sessions import Sessions
 from support.processes import kill
 from support.samples import event
@@ -94,16 +93,14 @@ def test_sign_outs_are_forgotten_once_they_have_run_out_and_not_by_one_wrong_clo
     for hour in [*range(3000), 100_000]:
         sign_out_at(hour)
 
-    assert (
-        sum(str(n) in keyring.signed_out for n in [*range(3000), 100_000]) == sign_outs.ALWAYS_KEPT
-    )
+    assert sum(str(n) in keyring.signed_out for n in [*range(3000), 100_000]) == SIGN_OUTS_KEPT
     assert ("0" in keyring.signed_out, "2999" in keyring.signed_out) == (False, True)
 
 
 def test_no_sign_out_is_forgotten_while_its_cookie_could_still_be_used():
-    ended, now = sign_outs.SignOuts(), datetime(2026, 3, 2, tzinfo=UTC)
+    ended, now = SignOuts(), datetime(2026, 3, 2, tzinfo=UTC)
 
-    for n in range(many := 2 * sign_outs.ALWAYS_KEPT):
+    for n in range(many := 2 * SIGN_OUTS_KEPT):
         ended.add(str(n), now + timedelta(seconds=n), now + bounds.SESSION)
 
     assert all(str(n) in ended for n in range(many))

@@ -9,11 +9,12 @@ from amends.app.gate import freezes
 from amends.app.queries.freshness import try_catch_up
 from amends.app.runtime import workers
 from amends.app.undo import confirmation
+from amends.app.undo.confirmation import split_into_chunks
 from amends.domain.errors import AmendsError
 from amends.domain.offsets import Topic
 from amends.domain.review import verdicts
 from amends.domain.undo.decisions import QUEUED, is_open
-from amends.domain.undo.entries import Member, PlanSeal, encode_entry, split_into_chunks
+from amends.domain.undo.entries import Member, PlanSeal, encode_entry
 from amends.domain.undo.triage import request_undo
 from amends.streams.log.protocol import batched
 from simulation.loop import Process

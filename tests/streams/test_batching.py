@@ -9,7 +9,7 @@ from amends.domain import bounds
 from amends.domain.offsets import Partition, Span, Topic
 from amends.domain.roles import Role
 from amends.projections.clickhouse.blocks import Block
-from amends.streams.insert_buffer import InsertBuffer
+from amends.streams.projection_writer import InsertBuffer
 from amends.streams.projector import ProjectedBatch
 from support.samples import event
 
@@ -88,7 +88,7 @@ async def test_batches_stored_together_leave_each_event_there_once(ledger, spans
         await ledger.send(*map(event, sent), topic=topic)
     batches = [batch for span in spans async for batch in pipeline.log.read(Span(*span))]
 
-    await pipeline.store([await pipeline.project(batch) for batch in batches])
+    await pipeline.writer.store([await pipeline.writer.project(batch) for batch in batches])
 
     stored = await ledger.ledger.database.rows("SELECT action_id, count() FROM reports GROUP BY 1")
     assert dict(stored) == names

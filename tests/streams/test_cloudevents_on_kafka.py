@@ -1,10 +1,16 @@
 """Both modes of CloudEvents on a real broker, through both of the projector's readers."""
 
 import asyncio
+import json
+from types import SimpleNamespace
 
 from aiokafka import AIOKafkaProducer
 
 from amends.app.queries import many_actions
+from amends.domain.catalog.model import Catalog
+from amends.domain.offsets import Partition, Topic
+from amends.streams.log.protocol import Batch
+from amends.streams.projector import project
 from support.drivers import as_bytes
 from support.processes import eventually
 from support.samples import event
@@ -38,6 +44,26 @@ async def assert_all_were_read(ledger):
     assert [row["action_id"] for row in rows] == ["binary", "structured", "plain"]
     assert {row["ts"].isoformat() for row in rows} == {ENVELOPE["time"]}
     assert ("com.example.paid" in reject["reason"], "4242" in reject["raw"]) == (True, False)
+
+
+def test_undo_requests_keep_distinct_ids_when_their_headers_are_not_utf8():
+    """Requests that share an id count as one, which changes what each undo waits for."""
+    senders = [(b"\xfe", b"/desk"), (b"\xff", b"/desk"), (b"1", b"/\xe8"), (b"1", b"/\xe9")]
+    common = headers(type="undo.requested")
+    records = [
+        SimpleNamespace(
+            offset=offset,
+            timestamp=1,
+            value=as_bytes({"call_id": "c1"}),
+            headers=[*common, ("ce_id", event_id), ("ce_source", source)],
+        )
+        for offset, (event_id, source) in enumerate([*senders, senders[0]])
+    ]
+
+    facts = project(Batch(Partition(Topic.UNDOS), 0, len(records), records), Catalog()).facts
+
+    *ids, resent = (json.loads(message)["id"] for message in facts.undo_messages)
+    assert (len(set(ids)), resent) == (len(senders), ids[0])
 
 
 async def test_a_command_reads_cloudevents_in_either_mode(open_driver, kafka, prefix):

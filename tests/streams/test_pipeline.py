@@ -61,7 +61,7 @@ async def test_no_time_that_a_producer_puts_on_a_message_blocks_the_ledger(ledge
     pipeline = ledger.ledger.pipeline
     projected = project(Batch(ACTIONS, 0, 112, records), ledger.ledger.catalog)
     await pipeline.processor.receive_facts(projected.facts)
-    await pipeline.store([projected])
+    await pipeline.writer.store([projected])
 
     assert len(await ledger.actions()) == 112
 
@@ -71,7 +71,7 @@ async def test_a_batch_that_comes_out_of_turn_skips_nothing(ledger):
     pipeline = ledger.ledger.pipeline
     [last] = [batch async for batch in pipeline.log.read(Span(ACTIONS, 2, 3))]
 
-    await pipeline.store([await pipeline.project(last)])
+    await pipeline.writer.store([await pipeline.writer.project(last)])
 
     assert list(await ledger.states()) == ["a", "b", "c"]
 

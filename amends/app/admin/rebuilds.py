@@ -16,14 +16,14 @@ from amends.domain import bounds
 from amends.domain.errors import AmendsError, Misuse
 from amends.domain.gate.controls import WriteFilter
 from amends.domain.offsets import CRITICAL_TOPICS, Offsets, Partition, count_behind
-from amends.domain.roles import STREAM_ROLES, Role
+from amends.domain.roles import STREAM_ROLES, Role, ends_read_by
 from amends.projections.clickhouse import generations
 from amends.projections.clickhouse.connections import DatabaseDamaged, QueryError
 from amends.projections.queries import differences
 from amends.projections.queries.differences import Difference
 from amends.projections.sinks import catalogs
 from amends.streams.log.protocol import PositionLost, expired_starts
-from amends.streams.pipeline import Pipeline, ends_read_by
+from amends.streams.pipeline import Pipeline
 
 
 class Rebuilt(TypedDict):
@@ -94,7 +94,7 @@ async def _find_truncated(ledger: Ledger, accept_loss: bool) -> list[Partition]:
             ) from None
     for partition in old.positions.known(Role.PROJECTOR):
         try:
-            await old.check_history(partition)
+            await old.writer.check_history(partition)
         except PositionLost:
             if not accept_loss:
                 raise

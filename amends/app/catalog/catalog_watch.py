@@ -16,7 +16,6 @@ from amends.domain import bounds
 from amends.domain.catalog.model import BUILT_IN, Catalog, is_url
 from amends.domain.catalog.shared_catalog import catalog_in_force, is_from_file
 from amends.domain.errors import AmendsError, Misuse, Unavailable, scrub_secrets
-from amends.streams.gate.catalog_records import record_catalog
 
 LOOK_SECONDS = 0.5
 # A file must stay unchanged for this long, so that a half-written one is not loaded.
@@ -121,7 +120,7 @@ async def keep_catalog_recorded(ledger: Ledger) -> None:
         try:
             await controls_log.current(LOOK_SECONDS)
             if is_first or controls_log.lacks_catalog:
-                await record_catalog(controls_log, ledger.catalog, may_replace=is_first)
+                await controls_log.record_catalog(ledger.catalog, may_replace=is_first)
             is_first = False
             await asyncio.sleep(LOOK_SECONDS)
         except AmendsError as error:

@@ -7,7 +7,7 @@ from typing import Any
 from typing_extensions import TypedDict
 
 from amends.app.catalog.guesses import Keys, guess_class, guess_keys
-from amends.domain.catalog.usage import Usage
+from amends.domain.catalog.findings import Usage
 
 Draft = TypedDict("Draft", {"tool": str, "actions": int, "class": int, "why": str, "keys": Keys})
 

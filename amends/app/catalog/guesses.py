@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from amends.domain.catalog.findings import Usage
 from amends.domain.catalog.templates import Path
-from amends.domain.catalog.usage import Usage
 from amends.domain.privacy.paths import has_secret_name
 
 Keys = dict[str, str | list[str]]

@@ -24,10 +24,10 @@ from amends.domain.offsets import (
 )
 from amends.domain.roles import Role
 from amends.streams.faust.role import FaustRole
-from amends.streams.insert_buffer import InsertBuffer
 from amends.streams.log.kafka.kafka_log import KafkaLog
 from amends.streams.log.protocol import Batch, split_batch
 from amends.streams.pipeline import Pipeline
+from amends.streams.projection_writer import InsertBuffer
 from amends.streams.projector import ProjectedBatch
 from amends.streams.publisher import drop_finished_tasks
 from amends.streams.state.facts_topic import FactsTopic
@@ -107,7 +107,7 @@ def _projector(
     async def on_batch(batch: Batch) -> None:
         fetched[batch.partition] = batch.end
         for part in split_batch(batch):
-            projected = await retry_while_unavailable(pipeline.project, part)
+            projected = await retry_while_unavailable(pipeline.writer.project, part)
             await insert_buffer.put(projected)
             buffered[part.partition] = part.end
             await forward(projected)
@@ -121,7 +121,7 @@ def _projector(
 
     async def keep_storing() -> None:
         while True:
-            await retry_while_unavailable(pipeline.store, await insert_buffer.take())
+            await retry_while_unavailable(pipeline.writer.store, await insert_buffer.take())
 
     agent = FaustRole(group, log, PROJECTED_TOPICS, on_batch, resume, stored)
     pipeline.hurry_projector = hurry

@@ -11,12 +11,12 @@ from amends.app.wiring import Ledger
 from amends.domain import bounds
 from amends.domain.errors import AmendsError, Unavailable
 from amends.domain.offsets import Partition, count_behind
-from amends.domain.roles import STREAM_ROLES, Role
+from amends.domain.roles import STREAM_ROLES, Role, ends_read_by
 from amends.domain.values.times import format_duration
 from amends.projections.clickhouse import generations
 from amends.projections.clickhouse.connections import QueryError
 from amends.projections.clickhouse.database import Database
-from amends.streams.pipeline import Pipeline, ends_read_by
+from amends.streams.pipeline import Pipeline
 
 if TYPE_CHECKING:
     from amends.compensators.provider_worker import ProviderWorker

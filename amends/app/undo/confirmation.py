@@ -17,13 +17,14 @@ from amends.app.queries.scopes import check_may_add_to
 from amends.app.runtime.workers import run_until_idle
 from amends.app.undo.completion import Progress, wait_for_proposals, wait_for_undos
 from amends.app.wiring import Ledger
+from amends.domain import bounds
 from amends.domain.actions.action import Key
 from amends.domain.actions.selection import Selection
 from amends.domain.errors import AmendsError, BadQuery, OutcomeUnknown, Unavailable
 from amends.domain.offsets import Topic
 from amends.domain.roles import Role
 from amends.domain.undo.decisions import CLOSED, PENDING, Request
-from amends.domain.undo.entries import Member, PlanSeal, encode_entry, split_into_chunks
+from amends.domain.undo.entries import Member, PlanChunk, PlanSeal, encode_entry
 from amends.domain.undo.plans import PlanSummary
 from amends.domain.undo.triage import request_undo
 from amends.projections.queries import undos
@@ -181,3 +182,8 @@ async def _read_status(ledger: Ledger, request: Request, count: int) -> RequestS
         "frozen": bool(pending and pauses.manual_pause(None)),
         "paused": sorted(set(filter(None, map(pauses.pausing_incident, pending)))),
     }
+
+
+def split_into_chunks(plan_id: str, members: Iterable[Member]) -> Iterator[PlanChunk]:
+    for part in batched(members, lambda member: len(ascii(member)), bounds.CHUNK_CHARS):
+        yield PlanChunk(plan_id=plan_id, members=part)

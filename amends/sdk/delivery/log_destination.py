@@ -29,7 +29,6 @@ from amends.sdk.delivery.call_lookups import apply_decision, ask_decider, search
 from amends.sdk.delivery.destinations import Describe
 from amends.sdk.delivery.preparation import prepare
 from amends.sdk.delivery.receipts import is_in_event_loop
-from amends.streams.gate.catalog_records import record_catalog
 from amends.streams.gate.controls_log import ControlsLog
 from amends.streams.gate.gate import Gate
 from amends.streams.log.protocol import Log
@@ -124,7 +123,7 @@ class LogDestination:
         settings, catalog = self._settings, self._catalog
         if not settings.kafka and (settings.log_path, catalog.digest) not in _recorded_catalogs:
             with suppress(AmendsError):  # Freezes must be read even if the disk is full.
-                self._run(record_catalog(controls_log, catalog, may_replace_catalog(settings)))
+                self._run(controls_log.record_catalog(catalog, may_replace_catalog(settings)))
                 _recorded_catalogs.add((settings.log_path, catalog.digest))
 
     def _catalog_in_force(self) -> Catalog:

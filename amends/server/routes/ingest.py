@@ -40,5 +40,7 @@ def routes(reception: EventReceiver, bodies: BodyReader) -> APIRouter:
 
 def _body(request: Request, data: bytearray) -> RequestBody:
     media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
-    envelope = {n[3:]: unquote(v) for n, v in request.headers.items() if n.startswith("ce-")}
+    # Escape invalid bytes, because replacing them would give different requests the same id.
+    ours = (header for header in request.headers.items() if header[0].startswith("ce-"))
+    envelope = {name[3:]: unquote(value, errors="backslashreplace") for name, value in ours}
     return RequestBody(data, media_type, envelope)

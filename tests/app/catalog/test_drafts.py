@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from amends.app.catalog import drafts
 from amends.app.catalog.guesses import guess_class, guess_keys
+from amends.domain.catalog.findings import Usage
 from amends.domain.catalog.model import Catalog
-from amends.domain.catalog.usage import Usage
 
 KEYS = st.text(max_size=6) | st.sampled_from(["id", "card", "cents", "currency", "token_id", "a.b"])
 JSON = st.recursive(

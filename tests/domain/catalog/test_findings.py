@@ -4,9 +4,8 @@ from string import ascii_uppercase
 import pytest
 
 from amends.compensators.providers.stripe_amounts import in_major_units
-from amends.domain.catalog.findings import STRIPE_DIFFERS, find_gaps
+from amends.domain.catalog.findings import STRIPE_DIFFERS, Usage, find_gaps
 from amends.domain.catalog.model import Catalog
-from amends.domain.catalog.usage import Usage
 from amends.domain.values.money import minor_digits, parse_amount
 
 MINOR = {"class": 3, "undo": "stripe", "amount_unit": "minor"}
