@@ -1,5 +1,5 @@
 # One machine: Kafka, ClickHouse, amends and its monitors, reachable on loopback only.
-# Run deploy/make-secrets.sh first. docs/operating.md says how to use it, and what has been tried.
+# Run deploy/make-secrets.sh first. docs/operating/deployment.md says how to use it, and what has been tried.
 name: amends
 
 x-service: &service

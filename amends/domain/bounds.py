@@ -1,4 +1,4 @@
-"""Fixed maximums for input, batches, retries and queries. docs/reference.md lists them."""
+"""Fixed maximums for input, batches, retries and queries. docs/reference/limits.md lists them."""
 
 from datetime import timedelta
 

@@ -115,7 +115,7 @@ def secrets(clone):
 
 def test_every_command_and_option_exists_and_each_role_runs_once():
     given = {name: options(SERVICES[name]["command"]) for name in OURS if name != "metrics-token"}
-    manual = (ROOT / "docs/operating.md").read_text()
+    manual = (ROOT / "docs/operating/deployment.md").read_text()
     suggested = re.findall(r"docker compose exec (\S+) amends ([^`#\n]+)", TEXT + manual)
 
     assert sorted(role for each in given.values() for role in each.get("names", ())) == sorted(Role)

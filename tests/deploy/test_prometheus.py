@@ -78,7 +78,7 @@ def test_each_rule_is_tested_both_firing_and_quiet():
 
 def test_each_rule_links_to_its_own_section_of_the_runbook_as_the_manual_does():
     headings = re.findall(r"^### (.*)", (ROOT / "docs/runbook.md").read_text(), re.MULTILINE)
-    manual = (ROOT / "docs/monitoring.md").read_text()
+    manual = (ROOT / "docs/operating/monitoring.md").read_text()
 
     linked = re.findall(r'runbook_url: "{{ \$externalLabels.amends_runbook }}#(.*)"', RULES)
 
@@ -138,7 +138,7 @@ def test_a_compensator_fails_prometheus_fires_and_alertmanager_delivers(
     # These need the same running programs, which take most of this test's time to start.
     served = re.findall(r"^amends_\w+", server.ask("/metrics", token=token).data.decode(), re.M)
     assert metrics_in(RULES + json.dumps(DASHBOARD)) <= set(served)
-    assert metrics_in((ROOT / "docs/monitoring.md").read_text()) >= set(served)
+    assert metrics_in((ROOT / "docs/operating/monitoring.md").read_text()) >= set(served)
 
     def series(query):
         url, fields = f"http://127.0.0.1:{prometheus}/api/v1/query", {"query": query}

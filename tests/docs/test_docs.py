@@ -46,7 +46,7 @@ def test_the_readmes_first_tool_works_as_written(amends):
 
 
 def test_the_sdks_first_example_works_as_written(amends):
-    [example] = blocks("python", (ROOT / "docs/sdk.md").read_text())
+    [example] = blocks("python", (ROOT / "docs/guides/sdk.md").read_text())
     program = [sys.executable, amends.write("agent.py", example)]
 
     said = subprocess.check_output(program, cwd=amends.folder, env=amends.env, text=True)
@@ -88,7 +88,7 @@ def test_every_link_in_the_docs_leads_somewhere():
 
 
 def test_the_reference_names_every_command_setting_and_catalog_key():
-    reference = (ROOT / "docs/reference.md").read_text()
+    reference = (ROOT / "docs/reference/events.md").read_text()
     keys = [field.alias or name for name, field in Tool.model_fields.items()]
 
     assert [
@@ -97,7 +97,7 @@ def test_the_reference_names_every_command_setting_and_catalog_key():
 
 
 def test_each_promise_stands_beside_tests_that_exist():
-    page = (ROOT / "docs/promises.md").read_text().partition("\n## ")[0]
+    page = (ROOT / "docs/internals/promises.md").read_text().partition("\n## ")[0]
     promises = re.split(r"^\*\*\d\. ", page, flags=re.MULTILINE)[1:]
     named = [
         [(file, name) for name in re.findall(r"`(\w+)`", names)]

@@ -1,4 +1,4 @@
-"""Each way in docs/reversibility.md is run as it is written there."""
+"""Each way in docs/guides/reversibility.md is run as it is written there."""
 
 import json
 import re
@@ -14,7 +14,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "examples/reversibility"
-GUIDE = (ROOT / "docs/reversibility.md").read_text()
+GUIDE = (ROOT / "docs/guides/reversibility.md").read_text()
 PYTHON = shlex.quote(sys.executable)
 COMMANDS = f'python() {{ {PYTHON} "$@"; }}; amends() {{ {PYTHON} -m amends "$@"; }}; '
 

@@ -23,7 +23,7 @@ SECRET = "whsec_c2lnbnMtdGhlLXRlc3RzLWNhbGxz"
 
 
 def test_the_manuals_example_passes_as_written(amends):
-    page = (Path(__file__).parents[2] / "docs/testing.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/guides/testing.md").read_text()
     for block in re.findall(r"^```(?:toml|python)\n(.*?)^```", page, re.DOTALL | re.MULTILINE):
         amends.write(block.splitlines()[0].removeprefix("# "), block)
 

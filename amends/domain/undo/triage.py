@@ -1,4 +1,4 @@
-"""The decision table of docs/undo.md, which dry runs and real runs both use."""
+"""The decision table of docs/reference/undo.md, which dry runs and real runs both use."""
 
 from collections.abc import Iterable
 from datetime import datetime
