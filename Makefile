@@ -1,17 +1,21 @@
-# Each target does its own set-up. Python 3.11 or later; tests also need Java 17 and Maven.
+# Each target does its own set-up, and needs Python 3.11 or later.
 PYTHON ?= python3
 PORT ?= 9092
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test dist lint format schema bench simulate chaos release-ledger broker constraints
+.PHONY: demo test programs dist lint format schema bench simulate chaos release-ledger broker constraints
 
 demo: $(READY)
 	@$(BIN)/amends demo
 	@echo "      (after: . .venv/bin/activate)"
 
-test: $(READY)
+test: $(if $(ARGS),,programs) $(READY)
 	$(BIN)/pytest -q -n 3 --dist worksteal $(ARGS)
+
+# Names every program that the tests need and this machine lacks.
+programs:
+	@$(PYTHON) tests/support/programs.py
 
 # A wheel and an sdist each, of the whole product and of amends-sdk.
 dist: $(READY)

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Grants one Kafka principal what it needs of a ledger, and no more. See docs/operating/deployment.md.
+# Grants one Kafka principal what it needs of a ledger, and no more. See docs/operating/kafka.md.
 # The options after the principal go to kafka-acls.sh, which has to be on the PATH.
 set -eu
 

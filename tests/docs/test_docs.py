@@ -9,6 +9,9 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
+import click
+import pytest
+
 from amends.app.settings import Settings
 from amends.cli.main import amends as group
 from amends.domain.catalog.model import Tool
@@ -77,23 +80,49 @@ def test_the_runbook_alone_takes_the_demos_incident_to_its_end(amends):
 
 def test_every_link_in_the_docs_leads_somewhere():
     broken = []
-    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
-        for name, anchor in re.findall(r"\]\(([\w/.]*)#?([\w-]*)\)", page.read_text()):
+    for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")):
+        for name, anchor in re.findall(r"\]\(([\w/.-]*)#?([\w-]*)\)", page.read_text()):
             text = (page.parent / name if name else page).read_text(errors="replace").lower()
             headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
             anchors = {re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings}
-            broken += [f"{page.name}: {name}#{anchor}"] * (anchor not in {"", *anchors})
+            broken += [f"{page.relative_to(ROOT)}: {name}#{anchor}"] * (anchor not in {"", *anchors})
 
-    assert broken == []
+    assert not broken, "\n".join(broken)
 
 
-def test_the_reference_names_every_command_setting_and_catalog_key():
-    reference = (ROOT / "docs/reference/events.md").read_text()
-    keys = [field.alias or name for name, field in Tool.model_fields.items()]
+def commands_of(group):
+    for name, command in group.commands.items():
+        if isinstance(command, click.Group):
+            yield from (f"{name} {each}" for each in commands_of(command))
+        else:
+            yield name
 
-    assert [
-        name for name in (*group.commands, *SETTINGS, *keys) if f"`{name}" not in reference
-    ] == []
+
+@pytest.mark.parametrize(
+    ("page", "names"),
+    [
+        ("commands.md", list(commands_of(group))),
+        ("settings.md", SETTINGS),
+        ("catalog.md", [field.alias or name for name, field in Tool.model_fields.items()]),
+    ],
+)
+def test_the_reference_names_every_command_setting_and_catalog_key(page, names):
+    spans = re.findall(r"`([^`\n]+)`", (ROOT / "docs/reference" / page).read_text())
+    # A command may be followed by its arguments.
+    named = {re.split(r" [^a-z]", span)[0] for span in spans}
+
+    assert sorted(set(names) - named) == []
+
+
+def test_every_source_file_that_the_docs_name_exists():
+    layers = [ROOT, *(ROOT / folder for folder in ("amends", "amends/domain", "amends/formats"))]
+    pages = [ROOT / "CONTRIBUTING.md", ROOT / "docs/internals/architecture.md"]
+    named = {path for page in pages for path in re.findall(r"`([\w/]+/[\w.]*)`", page.read_text())}
+
+    named.remove("dist/")  # `make dist` creates it.
+
+    assert len(named) > 20
+    assert [path for path in named if not any((top / path).exists() for top in layers)] == []
 
 
 def test_each_promise_stands_beside_tests_that_exist():
