@@ -55,13 +55,15 @@ class RepeatCounter:
 
     def _sync_through_file(self, file: int, digest: bytes) -> None:
         """Count the digests that other processes have appended to the file, and append this one."""
-        os.lockf(file, os.F_LOCK, 0)  # POSIX only, but this runs only after a fork.
+        import fcntl  # POSIX only, as is a fork. `os.lockf` would stop waiting at any signal.
+
+        fcntl.lockf(file, fcntl.LOCK_EX)
         try:
             end = os.fstat(file).st_size
             theirs = os.pread(file, end - self._bytes_read, self._bytes_read)
             os.pwrite(file, digest, end)
         finally:
-            os.lockf(file, os.F_ULOCK, 0)
+            fcntl.lockf(file, fcntl.LOCK_UN)
         self._bytes_read = end + DIGEST_BYTES
         for start in range(0, len(theirs), DIGEST_BYTES):
             self._counts[theirs[start : start + DIGEST_BYTES]] += 1
