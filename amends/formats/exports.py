@@ -90,7 +90,7 @@ class ExportWriter:
 
 
 class ExportReader:
-    """Raises NotReadable for a damaged file, which may not show until `records` ends."""
+    """Raises UnreadableFile for a damaged file, which may not show until `records` ends."""
 
     digest: str  # The seal's hash. It is set when `records` ends.
 

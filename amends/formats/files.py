@@ -33,7 +33,7 @@ def read_items(
     default_tool: str | None = None,
     repeats: SeenToolCalls | None = None,
 ) -> Iterator[Item]:
-    """Return the file's records, or raise NotReadable at once if its format is unknown.
+    """Return the file's records, or raise UnreadableFile at once if its format is unknown.
 
     A damaged file is read up to the damage, which is reported as the last item. `repeats` remembers
     the tool calls of the earlier files of this import.
@@ -51,9 +51,8 @@ def _until_damage(items: Iterator[Item]) -> Iterator[Item]:
     try:
         yield from items
     except READ_ERRORS as error:
-        yield Item(
-            END_OF_FILE, "", problem=f"the rest of the file cannot be read: {cause_of(error)}"
-        )
+        problem = f"the rest of the file cannot be read: {cause_of(error)}"
+        yield Item(END_OF_FILE, "", problem=problem)
 
 
 def _json_items(source: TextSource, repeats: SeenToolCalls) -> Iterator[Item]:

@@ -25,7 +25,7 @@ class _Row(BaseModel):
 
 
 def parse_id_list(items: Iterable[Item]) -> list[IdListRow]:
-    """Raise NotReadable if any row is bad, because acting on part of a list is not safe."""
+    """Raise UnreadableFile if any row is bad, because acting on part of a list is not safe."""
     rows = []
     for item in items:
         try:

@@ -26,12 +26,10 @@ class Snapshot:
         return cls(dict(_flatten("state", state)))
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Snapshot) and comparison_key(self.values) == comparison_key(
-            other.values
-        )
+        key = comparison_key(self.values)
+        return isinstance(other, Snapshot) and key == comparison_key(other.values)
 
     def describe_differences(self, expected: "Snapshot") -> str:
-        """Describe where this snapshot differs from the expected snapshot."""
         differences = [
             f"{path} is {self._format(path)}, not {expected._format(path)}"
             for path in self.values | expected.values

@@ -71,9 +71,7 @@ class _History:
     calls: list[_SeenCall] = field(default_factory=list)
     head: int | None = None  # The hash of all of its steps.
     first_response: str | None = None
-    keys: set[Hashable] = field(
-        default_factory=set
-    )  # Its index entries, which are deleted with it.
+    keys: set[Hashable] = field(default_factory=set)  # Its entries in the index.
     size: int = 0
 
 

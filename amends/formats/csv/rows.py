@@ -46,7 +46,7 @@ def find_header(head: str) -> Header | None:
 def csv_rows(
     source: TextSource, header: Header, catalog: Catalog, default_tool: str | None
 ) -> Iterator[Item]:
-    """Return the rows as items, or raise NotReadable at once if the header is unusable."""
+    """Return the rows as items, or raise UnreadableFile at once if the header is unusable."""
     columns = Columns(header.names, header.delimiter, catalog, default_tool)
     return _items(_rows(source, header), columns)
 

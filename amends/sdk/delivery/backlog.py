@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 class Backlog:
-    """It has its own thread and connection, so that a destination that hangs delays no tool."""
+    """Uses its own thread and connection, so that a destination that hangs delays no tool."""
 
     def __init__(
         self, spool: Spool, connection: Connection, summary: Callable[[], GateSummary]

@@ -166,7 +166,7 @@ class LogDestination:
             self._position = batch.end
 
     def _run_before_sending(self, job: Coroutine[Any, Any, T]) -> T:
-        """Raise any failure as NotTaken, because no event can have been stored yet."""
+        """Raise any failure as NotStored, because no event can have been stored yet."""
         try:
             return self._run(job)
         except NotStored:
