@@ -1,9 +1,8 @@
 """The executor, which runs each proposed action once, when it is due."""
 
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Collection, Iterable
-from dataclasses import dataclass
-from datetime import datetime
+from collections.abc import AsyncIterator, Collection, Iterable
+from dataclasses import dataclass, field
 from functools import partial
 
 import structlog
@@ -26,7 +25,6 @@ from amends.domain.undo.decisions import Decision, Run, Undos
 from amends.domain.undo.rulings import Policy
 from amends.domain.values import exact_json
 from amends.streams.log.protocol import batched
-from amends.streams.pipeline import Pipeline
 from amends.streams.state.views import StoredRelatedActions
 
 log = structlog.get_logger()
@@ -48,20 +46,11 @@ class ProposalCall(Call):
         return executions.note_key_read(undo, self.run)
 
 
+@dataclass(eq=False)
 class Executor(ProviderWorker):
-    _view: ProposalScheduler | None
-    _calls: Calls[ProposalCall]
-
-    def __init__(
-        self,
-        pipeline: Pipeline,
-        registry: CompensatorRegistry,
-        policy: Policy,
-        clock: Callable[[], datetime],
-        only: Collection[Key] | None = None,
-    ) -> None:
-        super().__init__(pipeline, registry, policy, clock)
-        self._only = only  # The proposals to execute, or None for all.
+    only: Collection[Key] | None = None  # The proposals to execute, or None for all.
+    _view: ProposalScheduler | None = field(init=False)
+    _calls: Calls[ProposalCall] = field(init=False)
 
     @property
     def idle(self) -> bool:
@@ -107,7 +96,7 @@ class Executor(ProviderWorker):
     def _schedule(self, scheduler: ProposalScheduler, changed: Iterable[Key]) -> None:
         for key in changed:
             scheduler.changed(key)
-            if self._undos[key].run and (self._only is None or key in self._only):
+            if self._undos[key].run and (self.only is None or key in self.only):
                 scheduler.schedule(self._undos[key])
 
     async def _start_due_work(self, scheduler: ProposalScheduler) -> None:

@@ -4,6 +4,7 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import InitVar, dataclass, field
 from datetime import datetime
 from itertools import islice
 from typing import Any
@@ -17,22 +18,21 @@ from amends.streams.pipeline import Pipeline
 from amends.streams.state import index
 
 
+@dataclass(eq=False)
 class ProviderWorker(ABC):
     """Calls a provider only after reading its lease back from the log and seeing that it counts."""
 
-    _view: Any  # The in-memory schedule. After a fault it is None, and the next step loads it.
+    _pipeline: Pipeline
+    registry: InitVar[CompensatorRegistry]
+    _policy: Policy
+    _clock: Callable[[], datetime]
+    _view: Any = field(init=False)  # The in-memory schedule, or None until the next step loads it.
 
-    def __init__(
-        self,
-        pipeline: Pipeline,
-        registry: CompensatorRegistry,
-        policy: Policy,
-        clock: Callable[[], datetime],
-    ) -> None:
-        self._clock, self._woken = clock, asyncio.Event()
-        self._calls = Calls[Any](registry, clock, self.wake)
-        self.use_pipeline(pipeline)
-        self.use_catalog(registry, policy)
+    def __post_init__(self, registry: CompensatorRegistry) -> None:
+        self._woken = asyncio.Event()
+        self._calls = Calls[Any](registry, self._clock, self.wake)
+        self.use_pipeline(self._pipeline)
+        self.use_catalog(registry, self._policy)
         self.position = 0  # The position in the decisions topic up to which it has sought work.
 
     @property
@@ -74,7 +74,7 @@ class ProviderWorker(ABC):
                     if not self._is_caught_up:
                         self.wake()
         except BaseException:
-            self._view = None
+            self._view = None  # The fault may have left it half updated.
             raise
 
     def use_pipeline(self, pipeline: Pipeline) -> None:

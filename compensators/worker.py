@@ -1,8 +1,7 @@
 """The compensator worker, which rules on requested undos and calls their compensators."""
 
-from collections.abc import AsyncIterator, Callable, Collection, Iterable
-from dataclasses import dataclass
-from datetime import datetime
+from collections.abc import AsyncIterator, Collection, Iterable
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -26,9 +25,7 @@ from amends.domain.undo.attempts import Answer
 from amends.domain.undo.compensation import Verb
 from amends.domain.undo.decisions import PENDING, Attempt, Correction, Decision
 from amends.domain.undo.duplicates import merge_duplicates
-from amends.domain.undo.rulings import Policy
 from amends.domain.undo.triage import record_ruling, rule_on
-from amends.streams.pipeline import Pipeline
 from amends.streams.state.views import StoredRelatedActions
 
 log = structlog.get_logger()
@@ -70,26 +67,14 @@ class _View:
     first_seal: int | None = None  # The oldest incomplete plan's seal, as last seen.
 
 
+@dataclass(eq=False)
 class CompensatorWorker(ProviderWorker):
-    """Works from current states, not events, so retries, waits and deadlines survive a restart.
+    """Works from current states, not events, so retries, waits and deadlines survive a restart."""
 
-    With `watch` it also polls accepted undos, and finished undos that may still bounce.
-    """
-
-    _view: _View | None
-    _calls: Calls[UndoCall]
-
-    def __init__(
-        self,
-        pipeline: Pipeline,
-        registry: CompensatorRegistry,
-        policy: Policy,
-        clock: Callable[[], datetime],
-        watch: bool = False,
-    ) -> None:
-        super().__init__(pipeline, registry, policy, clock)
-        self._watch = watch
-        self.undos_finished = 0  # How many undos this worker has seen end.
+    watch: bool = False  # Also poll accepted undos, and finished undos that may still bounce.
+    undos_finished: int = 0  # How many undos this worker has seen end.
+    _view: _View | None = field(init=False)
+    _calls: Calls[UndoCall] = field(init=False)
 
     @property
     def idle(self) -> bool:
@@ -115,7 +100,7 @@ class CompensatorWorker(ProviderWorker):
 
     def _load_view(self) -> _View:
         catalog, scheduler, poller = self._policy.catalog, UndoScheduler(), None
-        if self._watch and any(tool.can_be_polled for tool in catalog.tools.values()):
+        if self.watch and any(tool.can_be_polled for tool in catalog.tools.values()):
             poller = StatusPoller(self._pipeline, catalog, self._calls, self._clock)
         view = _View(scheduler, ToolQueues(catalog, self._decisions.pauses), poller)
         self._schedule(view, self._all_unfinished())

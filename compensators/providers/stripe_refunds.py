@@ -15,16 +15,8 @@ from amends.compensators.providers.provider_errors import ProviderOutcomeUnknown
 from amends.compensators.providers.stripe_amounts import amount_owed, amount_param, in_major_units
 from amends.domain.catalog.accounts import StripeAccounts, StripeLogin
 from amends.domain.errors import quoted
-from amends.domain.undo.compensation import (
-    Accepted,
-    Busy,
-    Failed,
-    NotReady,
-    Outcome,
-    Superseded,
-    Undo,
-    Undone,
-)
+from amends.domain.undo import compensation
+from amends.domain.undo.compensation import Accepted, Failed, Outcome, Superseded, Undo, Undone
 
 _FAILED = ("failed", "canceled")
 _API_KEY_IN_TEXT = re.compile(rb"\b[rs]k_[\w*]+|(?<![\w*])\w*\*{2,}\w*")
@@ -47,7 +39,9 @@ class StripeRefunds:
                 amount = in_major_units(payment.amount, payment.currency)
                 return Outcome("cancelled", payment.id, amount)
             if payment.status == "processing":
-                raise NotReady(f"{payment.id} is still processing, and is refunded once it is paid")
+                raise compensation.NotReady(
+                    f"{payment.id} is still processing, and is refunded once it is paid"
+                )
             if payment.status != "succeeded":
                 raise Superseded(["status"])
             if undo.verb == "cancel":
@@ -290,7 +284,7 @@ def _request(*, writing: bool, is_retry: bool = False) -> Iterator[None]:
             cause = error.__cause__ or error
             raise provider_errors.for_no_response("Stripe", cause, writing=writing) from None
         if error.http_status == 409 and is_retry:
-            raise Busy from None  # The previous attempt, recorded as in doubt, is still running.
+            raise compensation.Busy from None  # The previous attempt, recorded as in doubt, is still running.
         if writing and (error.http_status == 409 or isinstance(error, stripe.IdempotencyError)):
             raise ProviderOutcomeUnknown(
                 "Stripe has had another request with this undo's key"

@@ -14,15 +14,8 @@ from amends.compensators.providers import provider_errors
 from amends.compensators.providers.provider_errors import ProviderOutcomeUnknown, Refused
 from amends.domain.catalog.accounts import TwilioAccounts
 from amends.domain.errors import quoted
-from amends.domain.undo.compensation import (
-    Accepted,
-    Busy,
-    Failed,
-    NotReady,
-    Outcome,
-    Superseded,
-    Undo,
-)
+from amends.domain.undo import compensation
+from amends.domain.undo.compensation import Accepted, Busy, Failed, Outcome, Superseded, Undo
 
 _ON_ITS_WAY = ("accepted", "queued", "sending")
 _SENT = ("sent", "delivered", "read")
@@ -112,7 +105,9 @@ def _correct(messages: MessageList, original: MessageInstance, text: object) -> 
         raise Failed("there is no correction to send: give the tool one, or give params.message")
     if original.status in ("scheduled", *_ON_ITS_WAY):
         # The correction could overtake the original, and the original may still fail.
-        raise NotReady(f"{original.sid} is still {original.status}, and its correction waits")
+        raise compensation.NotReady(
+            f"{original.sid} is still {original.status}, and its correction waits"
+        )
 
     # Prefer the number, since a message that was sent without a service names a default service.
     if original.from_:

@@ -8,16 +8,9 @@ from typing import Any
 from amends.compensators.key_usage import WatchedUndo
 from amends.compensators.transports import replies
 from amends.compensators.transports.user_code import in_thread, on_user_loop
+from amends.domain.undo import compensation
 from amends.domain.undo.attempts import Answer
-from amends.domain.undo.compensation import (
-    Accepted,
-    Busy,
-    Failed,
-    NotReady,
-    Outcome,
-    Superseded,
-    Undo,
-)
+from amends.domain.undo.compensation import Accepted, Outcome, Undo
 
 
 @dataclass(frozen=True)
@@ -28,13 +21,13 @@ class PythonFunction:
     async def undo(self, undo: Undo) -> Answer:
         try:
             result = await self._call(undo)
-        except Failed as error:
+        except compensation.Failed as error:
             return Answer("failed", str(error) or "the compensator failed")
-        except Busy as error:
+        except compensation.Busy as error:
             return replies.busy("the provider is busy", error.retry_after)
-        except NotReady as error:
+        except compensation.NotReady as error:
             return Answer("waiting", str(error))
-        except Superseded as error:
+        except compensation.Superseded as error:
             return replies.superseded(error.changed, error.advice)
         if result is None:
             return Answer("done")
