@@ -18,11 +18,10 @@ from amends.sdk.recording.call_history import new_id
 from amends.sdk.recording.calls import Call, current_call
 from amends.sdk.recording.drafts import Draft, new_run_id
 from amends.sdk.recording.fields import Fields, keep_valid, normalise_fields, validate
-from amends.sdk.recording.recorder import OnUnavailable
+from amends.sdk.recording.recorder import OnUnavailable, Recorder
 from amends.sdk.recording.running_action import RunningAction
 from amends.sdk.recording.snapshots import first_unserialisable, snapshot, status_implied_by
 from amends.sdk.recording.tools import has_secret_parameter, wrap_tool
-from amends.sdk.wiring import build_recorder
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -56,7 +55,7 @@ class Ledger:
         who = {"agent_id": agent_id, "model": model, "tenant_id": tenant_id or "default"}
         fields = validate(who | {"prompt_version": prompt_version, "tool_version": tool_version})
         resolved = Settings.from_environment({**os.environ, **(settings or {})})
-        self._recorder = build_recorder(resolved.with_absolute_paths(), fields, on_unavailable)
+        self._recorder = Recorder(resolved.with_absolute_paths(), fields, on_unavailable)
 
     @overload
     def tool(self, function: F, /, *, name: str | None = None, **fields: Any) -> F: ...

@@ -97,9 +97,7 @@ class Backlog:
         try:
             with self._connection.use() as destination:
                 summary = destination.identify()
-            for batch in self._spool.batches(summary):
-                self._send(batch.events)
-                batch.delete_files()
+            self._spool.drain(summary, self._send)
             while events := self._in_memory[: bounds.SDK_BATCH_EVENTS]:
                 self._send(events)
                 with self._lock:

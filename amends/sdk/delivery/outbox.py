@@ -9,8 +9,8 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from queue import SimpleQueue
-from typing import NamedTuple
 from weakref import WeakSet
 
 from amends.domain import bounds
@@ -30,23 +30,6 @@ _IDLE_SECONDS = 60
 log = logging.getLogger(__name__)
 
 
-class _Events(NamedTuple):
-    events: tuple[bytes, ...]
-    receipt: SendReceipt
-    end: HoldFinished | None  # Set if the last event must also update a reservation.
-
-
-class _Start(NamedTuple):
-    report: bytes
-    receipt: SendReceipt
-    may_spool: bool
-
-
-class _HoldRequest(NamedTuple):
-    report: bytes
-    receipt: HoldReceipt
-
-
 class Outbox:
     """No method raises. The thread starts when there is work, and ends after an idle minute."""
 
@@ -61,7 +44,8 @@ class Outbox:
 
     def _reset(self) -> None:
         """A forked child is reset too, because its parent sends what was buffered."""
-        self._queue: deque[bytes | _Events | _Start | _HoldRequest] = deque()
+        # An entry is a buffered event, or a function that adds an awaited one to a batch.
+        self._queue: deque[bytes | Callable[[Batch], None]] = deque()
         self._bytes = 0  # Approximate, because threads add to it without a lock.
         self._wake: SimpleQueue[None] = SimpleQueue()
         self._thread_lock = threading.RLock()
@@ -82,17 +66,18 @@ class Outbox:
 
     def send(self, *events: bytes, end: HoldFinished | None = None) -> SendReceipt:
         """Send events without delay, after everything that is buffered."""
-        self._queue_and_wake(_Events(events, receipt := SendReceipt(), end))
+        receipt = SendReceipt()
+        self._queue_and_wake(lambda batch: batch.add(self._prepare_all(*events), receipt, end))
         return receipt
 
     def send_start(self, report: bytes, may_spool: bool) -> SendReceipt:
         """Record a write that is about to run. If the receipt has an error, it must not run."""
-        self._queue_and_wake(_Start(report, receipt := SendReceipt(), may_spool))
+        self._queue_and_wake(partial(self._add_start, report, may_spool, receipt := SendReceipt()))
         return receipt
 
     def request_hold(self, report: bytes) -> HoldReceipt:
         """Ask the gate, after everything that is buffered. A hold request is never spooled."""
-        self._queue_and_wake(_HoldRequest(report, receipt := HoldReceipt()))
+        self._queue_and_wake(partial(self._add_hold, report, receipt := HoldReceipt()))
         return receipt
 
     def flush(self) -> bool:
@@ -108,7 +93,7 @@ class Outbox:
         self._connection.close()
         return is_all_sent
 
-    def _queue_and_wake(self, entry: _Events | _Start | _HoldRequest) -> None:
+    def _queue_and_wake(self, entry: Callable[[Batch], None]) -> None:
         self._queue.append(entry)
         self._wake.put(None)
         if self._is_closed or not self._has_thread:
@@ -159,27 +144,23 @@ class Outbox:
             if isinstance(entry := self._queue.popleft(), bytes):
                 self._bytes -= len(entry)
                 batch.add(self._prepare_all(entry))
-            elif isinstance(entry, _Events):
-                batch.add(self._prepare_all(*entry.events), entry.receipt, entry.end)
             else:
-                self._add_write(batch, entry)
+                entry(batch)
         if not self._queue:
             self._bytes = 0
         return batch
 
-    def _add_write(self, batch: Batch, entry: _Start | _HoldRequest) -> None:
-        """Add a write that has yet to run, or give its receipt an error if it is unreadable."""
+    def _add_start(self, report: bytes, may_spool: bool, receipt: SendReceipt, to: Batch) -> None:
         try:
-            report = prepare_or_raise(entry.report, self._controls.catalog)
+            to.add_start(prepare_or_raise(report, self._controls.catalog), may_spool, receipt)
         except Exception as error:
-            why = error if isinstance(error, Unreadable) else type(error).__name__
-            kind = NotStored if isinstance(entry, _Start) else Misuse
-            entry.receipt.resolve(kind(f"It cannot be read as an event: {why}."))
-            return
-        if isinstance(entry, _Start):
-            batch.add_start(report, entry.may_spool, entry.receipt)
-        else:
-            batch.add_hold(report, entry.receipt)
+            receipt.resolve(NotStored(_why_unreadable(error)))
+
+    def _add_hold(self, report: bytes, receipt: HoldReceipt, to: Batch) -> None:
+        try:
+            to.add_hold(prepare_or_raise(report, self._controls.catalog), receipt)
+        except Exception as error:
+            receipt.resolve(Misuse(_why_unreadable(error)))
 
     def _prepare_all(self, *events: bytes) -> list[bytes]:
         prepared = []
@@ -189,6 +170,11 @@ class Outbox:
             except Exception as error:  # Drop it, because unredacted it may contain a secret.
                 log.error("amends: an event is lost to a %s.", type(error).__name__)
         return prepared
+
+
+def _why_unreadable(error: Exception) -> str:
+    why = error if isinstance(error, Unreadable) else type(error).__name__
+    return f"It cannot be read as an event: {why}."
 
 
 _outboxes: WeakSet[Outbox] = WeakSet()
@@ -216,6 +202,7 @@ def _close_all() -> None:
 def _in_forked_child() -> None:
     _has_exit_hooks.clear()
     for outbox in _outboxes:
+        outbox._controls.reset_polling()
         outbox._reset()
 
 

@@ -11,11 +11,10 @@ import hashlib
 import logging
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 from amends.domain import bounds
 from amends.domain.gate.write_checks import GateSummary
@@ -26,15 +25,6 @@ _MEASURE_SECONDS = 10
 _DRAFT_SECONDS = 3600  # An older draft was left by a process that died while it was writing.
 
 log = logging.getLogger(__name__)
-
-
-class SpooledBatch(NamedTuple):
-    events: list[bytes]
-    files: list[Path]
-
-    def delete_files(self) -> None:
-        for file in self.files:
-            disk.retry_while_in_use(partial(file.unlink, missing_ok=True))
 
 
 class Spool:
@@ -62,9 +52,15 @@ class Spool:
             return self._skipped.issuperset(self.folder.glob("*.jsonl"))
         return True
 
-    def batches(self, summary: GateSummary) -> Iterator[SpooledBatch]:
-        """Yield the spooled events for the ledger that gave this gate summary, oldest first."""
-        batch, size = SpooledBatch([], []), 0
+    def drain(self, summary: GateSummary, send: Callable[[list[bytes]], None]) -> None:
+        """Send the events for the ledger that gave this summary, oldest first, and delete them."""
+        for events, files in self._batches(summary):
+            send(events)
+            for file in files:
+                disk.retry_while_in_use(partial(file.unlink, missing_ok=True))
+
+    def _batches(self, summary: GateSummary) -> Iterator[tuple[list[bytes], list[Path]]]:
+        events, files, size = list[bytes](), list[Path](), 0
         for file in self._files_for(summary):
             try:
                 data = disk.retry_while_in_use(file.read_bytes)
@@ -74,14 +70,14 @@ class Spool:
                 log.error("amends: %s cannot be read, and is skipped: %s.", file, error.strerror)
                 self._skipped.add(file)
                 continue
-            batch.events.extend(filter(None, data.split(b"\n")))
-            batch.files.append(file)
+            events += filter(None, data.split(b"\n"))
+            files.append(file)
             size += len(data)
-            if size >= bounds.SDK_BATCH_BYTES or len(batch.events) >= bounds.SDK_BATCH_EVENTS:
-                yield batch
-                batch, size = SpooledBatch([], []), 0
-        if batch.files:
-            yield batch
+            if size >= bounds.SDK_BATCH_BYTES or len(events) >= bounds.SDK_BATCH_EVENTS:
+                yield events, files
+                events, files, size = [], [], 0
+        if files:
+            yield events, files
 
     def _files_for(self, summary: GateSummary) -> list[Path]:
         # A tenant's token must match, or it would move another token's events into that tenant.

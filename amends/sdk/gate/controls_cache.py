@@ -1,7 +1,6 @@
 """Caches the freezes and limits, so that a write that matches none needs no request to the gate."""
 
 import logging
-import os
 import threading
 import time
 from collections import deque
@@ -9,7 +8,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from queue import SimpleQueue
 from typing import NamedTuple
-from weakref import WeakSet
 
 from amends.domain import bounds
 from amends.domain.catalog.model import Catalog
@@ -47,10 +45,9 @@ class ControlsCache:
         self._fetched_at = float("-inf")  # In epoch seconds, since it may be another process's.
         # One tuple, so that no thread pairs a new summary with the checks made from an old one.
         self._state: tuple[GateSummary, dict[tuple[Origin, bool], GateCheck]] = (GateSummary(), {})
-        self._reset_polling()
-        _caches.add(self)
+        self.reset_polling()
 
-    def _reset_polling(self) -> None:
+    def reset_polling(self) -> None:
         """A forked child is reset too, and keeps its parent's gate summary."""
         self.failure: Exception | None = None  # The error of the latest poll.
         self._fresh_until = self._last_used = 0.0
@@ -170,15 +167,3 @@ class ControlsCache:
         if isinstance(failure, Refused):
             self.is_refused = True
             self._file.save(SavedSummary(self.summary, is_refused=True))
-
-
-_caches: WeakSet[ControlsCache] = WeakSet()
-
-
-def _in_forked_child() -> None:
-    for cache in _caches:
-        cache._reset_polling()
-
-
-if hasattr(os, "fork"):
-    os.register_at_fork(after_in_child=_in_forked_child)

@@ -5,14 +5,8 @@ from datetime import UTC, datetime
 
 from amends.app.gate.seal_keys import seal_key
 from amends.domain.events.models import Status
+from amends.domain.gate import write_checks
 from amends.domain.gate.holds import Grant, HoldFinished
-from amends.domain.gate.write_checks import (
-    APPROVAL_FIELD,
-    SEAL_FIELD,
-    UNSEEN_FIELD,
-    needs_approval,
-    seal_of,
-)
 from amends.domain.privacy.redaction import redacted_args
 from amends.sdk.delivery.batches import SendReceipt
 from amends.sdk.recording.call_history import CallHistory, new_id
@@ -94,12 +88,13 @@ class Draft:
     def hold_request(self) -> bytes:
         """Return a report with what only the agent knows, from its catalog and unredacted args."""
         catalog, extra = self.recorder.catalog, {}
-        if why := needs_approval(catalog, self.tool):
-            extra[APPROVAL_FIELD] = why
+        if why := write_checks.needs_approval(catalog, self.tool):
+            extra[write_checks.APPROVAL_FIELD] = why
         if redacted_args(self._args, catalog.tool(self.tool)) != self._args:
-            extra[SEAL_FIELD] = seal_of(self._args, seal_key(self.recorder.settings))
+            key = seal_key(self.recorder.settings)
+            extra[write_checks.SEAL_FIELD] = write_checks.seal_of(self._args, key)
         if self._unserialisable:
-            extra[UNSEEN_FIELD] = self._unserialisable
+            extra[write_checks.UNSEEN_FIELD] = self._unserialisable
         return self._encode(extra)
 
     def report(self, is_new: bool = True, **changes: object) -> bytes:

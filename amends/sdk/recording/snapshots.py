@@ -15,12 +15,7 @@ import orjson
 
 from amends.domain import bounds
 from amends.domain.catalog.model import Tool
-from amends.domain.events.tool_results import (
-    ResultStatus,
-    parse_result,
-    status_given_ref,
-    status_of_result,
-)
+from amends.domain.events import tool_results
 from amends.domain.values import exact_json
 
 _OPTIONS = orjson.OPT_UTC_Z | orjson.OPT_SORT_KEYS
@@ -42,11 +37,11 @@ def first_unserialisable(value: object) -> str | None:
     return converter.placeholders[0].strip("<>") if converter.placeholders else None
 
 
-def status_implied_by(result: bytes, tool: Tool, ref: object) -> ResultStatus:
+def status_implied_by(result: bytes, tool: Tool, ref: object) -> tool_results.ResultStatus:
     """Return the status that the snapshot of a tool's result implies."""
     try:
-        value = parse_result(exact_json.loads(result.decode()))
-        return status_given_ref(status_of_result(value), tool, value, ref)
+        value = tool_results.parse_result(exact_json.loads(result.decode()))
+        return tool_results.status_given_ref(tool_results.status_of_result(value), tool, value, ref)
     except (ValueError, RecursionError):  # The result is nested too deeply to read.
         return "committed"
 
