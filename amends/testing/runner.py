@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 from unittest import SkipTest
 
+from amends.sdk.delivery.receipts import is_in_event_loop
 from amends.testing.cases import BY_NAME, CASES
 from amends.testing.failures import CaseFailure
 from amends.testing.scenario import Run, Scenario
@@ -22,7 +23,7 @@ def prove(subject: Subject, case: str) -> None:
     Raise Disproved or NotProven, which fail the test, or SkipTest for a case that is waived.
     """
     __tracebackhide__ = True
-    if _in_event_loop():
+    if is_in_event_loop():
         raise RuntimeError("In an async test, use `await prove_async(subject, case)`.")
 
     # With a factory, the runner leaves the thread's current loop as it is.
@@ -74,11 +75,3 @@ def _run_case(subject: Subject, case: str, run: Run) -> CaseFailure | SkipTest |
 
 async def _resolve(result: Any) -> Any:
     return await result if isawaitable(result) else result
-
-
-def _in_event_loop() -> bool:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return False
-    return True

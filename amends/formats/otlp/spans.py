@@ -79,12 +79,9 @@ def can_split(path: tuple[str, ...], before: dict[str, Any]) -> bool:
 class SpanBuffer:
     """Buffers tool spans until their ancestors arrive. A parent is exported after its children."""
 
-    def __init__(
-        self, catalog: Catalog | None = None, earlier: Mapping[str, SpanNode] | None = None
-    ) -> None:
-        self._catalog = catalog or Catalog()
+    def __init__(self, catalog: Catalog, earlier: Mapping[str, SpanNode] = {}) -> None:
+        self._catalog, self._earlier = catalog, earlier
         self.seen: OrderedDict[str, SpanNode] = OrderedDict()
-        self._earlier = earlier or {}
         self._waiting: deque[ToolSpan] = deque()
         self._count = self._size = 0
         # Two layers may trace the same tool call. The inner span ends first, so it is the action.
