@@ -56,7 +56,7 @@ class Database:
     def __init__(
         self, connections: Connections, threads: int, tag: str = "", quota: QueryQuota | None = None
     ) -> None:
-        self._connections, self._quota, self.name = connections, quota, _SYSTEM_DATABASE
+        self.connections, self._quota, self.name = connections, quota, _SYSTEM_DATABASE
         self._settings: dict[str, Any] = {"log_comment": tag}
         if quota:
             self._settings["max_execution_time"] = quota.seconds
@@ -92,7 +92,7 @@ class Database:
             connections.close()
 
     def __str__(self) -> str:
-        return str(self._connections)
+        return str(self.connections)
 
     def with_name(self, name: str) -> "Database":
         """Return a handle on another database that uses the same pools."""
@@ -109,14 +109,7 @@ class Database:
 
     @property
     def lock_session(self) -> int:
-        return self._connections.lock_session
-
-    @property
-    def switch_stamp(self) -> int:
-        return self._connections.switch_stamp
-
-    def announce_switch(self) -> None:
-        self._connections.announce_switch()
+        return self.connections.lock_session
 
     async def rows(self, sql: str, /, **parameters: Any) -> Sequence[Sequence[Any]]:
         return await self.run_job(lambda client: client.query(sql, parameters).result_rows)
@@ -157,7 +150,7 @@ class Database:
 
         def run(_: Client) -> T:
             loop.call_soon_threadsafe(began.set)
-            with closing(self._connections.connect(final, self.name)) as client:
+            with closing(self.connections.connect(final, self.name)) as client:
                 return read(client.query(sql))
 
         answer = self.run_job(run)
@@ -175,7 +168,7 @@ class Database:
 
         def run() -> T:
             try:
-                with self._connections.client_for(self.name, self._settings, yields) as client:
+                with self.connections.client_for(self.name, self._settings, yields) as client:
                     return job(client)
             except QueryError as error:
                 if bound := self._quota and self._quota.exceeded(error.code):
@@ -187,6 +180,6 @@ class Database:
         return asyncio.wrap_future(running)
 
     async def _release_lock_when_wanted(self) -> None:
-        while self._connections.is_embedded:
+        while self.connections.is_embedded:
             await asyncio.sleep(WAITER_POLL_SECONDS)
-            await asyncio.wrap_future(self._threads.submit(self._connections.release_if_wanted))
+            await asyncio.wrap_future(self._threads.submit(self.connections.release_if_wanted))

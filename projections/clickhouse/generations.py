@@ -56,7 +56,7 @@ async def switch_to(new: Database) -> None:
     await new.command(
         f"CREATE TABLE IF NOT EXISTS {COMPLETE_MARK} (nothing UInt8) ENGINE = MergeTree ORDER BY ()"
     )
-    new.announce_switch()
+    new.connections.announce_switch()
 
 
 async def drop_older(new: Database) -> None:

@@ -14,7 +14,7 @@ from amends.domain.undo.decisions import PENDING, Undos
 from amends.domain.values import exact_json
 from amends.domain.values.times import EPOCH
 from amends.projections.clickhouse.database import Database
-from amends.projections.queries import actions, links, opt_outs, sent_corrections, undos
+from amends.projections.queries import actions, links, recipients, undos
 from amends.projections.sinks.action_rows import minute_of
 from amends.projections.sql import id_lists, statements
 from amends.projections.sql.statements import NO_TUNING, PAIRS
@@ -155,11 +155,11 @@ async def add_corrections(
     states: Undos,
 ) -> None:
     """Add what an approval of these actions depends on: opt-outs and earlier corrections."""
-    await opt_outs.add_to(related, keys, database, catalog)
+    await recipients.add_opt_outs(related, keys, database, catalog)
     states |= await undos.load(
         database, filter(None, (undo.correction_leader for undo in states.values()))
     )
-    states |= await sent_corrections.load(
+    states |= await recipients.load_senders(
         database, filter(None, map(related.actions.get, keys)), catalog
     )
 

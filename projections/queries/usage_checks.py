@@ -1,13 +1,7 @@
 """Runs the usage checks of `amends check`, each as one query over the whole ledger."""
 
 from amends.domain import bounds
-from amends.domain.catalog.usage_checks import (
-    MIN_UNDO_REQUESTS,
-    EarlyPivot,
-    NoPriorState,
-    OftenRegretted,
-    UsageCheck,
-)
+from amends.domain.catalog import usage_checks
 from amends.projections.clickhouse.database import Database
 from amends.projections.sql import statements
 from amends.projections.sql.statements import ARRIVED, NO_TUNING
@@ -59,17 +53,17 @@ SELECT tool,
     countIf(undo_state != 'cancelled' AND key IN (SELECT key FROM ({_ASKED_FOR}))) AS asked, count()
 FROM actions FINAL
 WHERE status = 'committed' AND (class >= 4 OR reversibility = 'irreversible')
-GROUP BY tool HAVING asked >= {MIN_UNDO_REQUESTS} ORDER BY asked DESC, tool
+GROUP BY tool HAVING asked >= {usage_checks.MIN_UNDO_REQUESTS} ORDER BY asked DESC, tool
 """
 
-_QUERIES: dict[type[UsageCheck], str] = {
-    EarlyPivot: _EARLY_PIVOTS,
-    NoPriorState: _NO_PRIOR_STATE,
-    OftenRegretted: _REGRETTED,
+_QUERIES: dict[type[usage_checks.UsageCheck], str] = {
+    usage_checks.EarlyPivot: _EARLY_PIVOTS,
+    usage_checks.NoPriorState: _NO_PRIOR_STATE,
+    usage_checks.OftenRegretted: _REGRETTED,
 }
 
 
-async def find(database: Database) -> list[UsageCheck]:
+async def find(database: Database) -> list[usage_checks.UsageCheck]:
     """Return the findings, with the most frequent first within each kind."""
     return [
         kind(*row)
