@@ -284,7 +284,8 @@ def _request(*, writing: bool, is_retry: bool = False) -> Iterator[None]:
             cause = error.__cause__ or error
             raise provider_errors.for_no_response("Stripe", cause, writing=writing) from None
         if error.http_status == 409 and is_retry:
-            raise compensation.Busy from None  # The previous attempt, recorded as in doubt, is still running.
+            # The previous attempt, recorded as in doubt, is still running.
+            raise compensation.Busy from None
         if writing and (error.http_status == 409 or isinstance(error, stripe.IdempotencyError)):
             raise ProviderOutcomeUnknown(
                 "Stripe has had another request with this undo's key"

@@ -166,7 +166,7 @@ def has_value(name: str) -> str:
 
 
 def _is_owned(scope: Scope, parameters: Parameters) -> str:
-    """Mirror `decisions.review_owner`: the tool's owner, or else the person who asked for the undo."""
+    """Mirror `decisions.review_owner`: the tool's owner, or else whoever asked for the undo."""
     wanted = scope.selection.owner
     matching = [tool for tool, owner in scope.owners.items() if owner in wanted]
     tools, owned, names = (
