@@ -11,7 +11,6 @@ from typing import IO, cast
 from amends.domain import bounds
 from amends.formats.gzip_streams import GzipReader, ReadCounts
 
-_ENCODINGS = ["utf_8", "cp1252"]  # The candidates for a stream that is not UTF-16, by preference.
 # A line from its first non-ASCII byte on. A long one is cut where a UTF-8 character would end.
 _SAMPLE = re.compile(rb"[\x80-\xff].{0,1000}[\x80-\xbf]{0,3}")
 # A UTF-8 character, unless Windows-1252 has it as a letter and closing punctuation, as in `Fuß“`.
@@ -30,9 +29,10 @@ def open_text(stream: io.BufferedReader, counts: ReadCounts | None = None) -> io
     if stream.peek(2).startswith(b"\x1f\x8b"):
         stream = io.BufferedReader(GzipReader(stream, counts or ReadCounts()))
     # This goes by a BOM or by zero bytes. charset-normalizer takes some Western text for UTF-16.
-    if (encoding := json.detect_encoding(stream.peek(4)[:4])) != "utf-8":
-        return _Text(stream, encoding, "amends-mark")
-    return _Text(cast(IO[bytes], _Utf8Stream(stream)), encoding, "surrogateescape")
+    encoding = json.detect_encoding(stream.peek(4)[:4])
+    unicode = _UnicodeStream(stream, None if encoding == "utf-8" else encoding)
+    errors = "surrogateescape" if encoding.startswith("utf-8") else "amends-mark"
+    return io.TextIOWrapper(cast(IO[bytes], unicode), encoding, errors)
 
 
 def decoding_problem(text: str) -> str | None:
@@ -41,17 +41,11 @@ def decoding_problem(text: str) -> str | None:
     return "the text has bytes of another encoding, or damaged ones. Save all of it as UTF-8"
 
 
-class _Text(io.TextIOWrapper):
-    def close(self) -> None:
-        """Leave the stream open, because the caller owns it. It may be standard input."""
+class _UnicodeStream(io.BufferedIOBase):
+    """Converts Windows-1252 to UTF-8. Closing it leaves the caller's stream open."""
 
-
-class _Utf8Stream(io.BufferedIOBase):
-    """Converts a stream to UTF-8. Its first non-ASCII line, however late, gives its encoding."""
-
-    def __init__(self, stream: io.BufferedReader) -> None:
-        self._stream = stream
-        self._encoding: str | None = None
+    def __init__(self, stream: io.BufferedReader, encoding: str | None) -> None:
+        self._stream, self._encoding = stream, encoding
 
     def readable(self) -> bool:
         return True
@@ -61,7 +55,7 @@ class _Utf8Stream(io.BufferedIOBase):
 
     def read1(self, size: int = -1) -> bytes:
         block = self._stream.read1(size)
-        if self._encoding == "utf_8" or block.isascii():
+        if block.isascii() or self._encoding not in (None, "cp1252"):
             return block
         block += self._stream.readline(bounds.PIECE_CHARS)
         self._encoding = self._encoding or _detect_encoding(_SAMPLE.findall(block)[0])
@@ -76,10 +70,9 @@ def _detect_encoding(sample: bytes) -> str | None:
     from charset_normalizer import from_bytes  # It is slow to import, and most files are ASCII.
 
     # Ids and JSON are not prose, and the library's own ranking reads `€5` in UTF-8 as Windows-1252.
-    matches = from_bytes(
-        sample, threshold=math.inf, cp_isolation=_ENCODINGS, preemptive_behaviour=False
-    )
-    return min((match.encoding for match in matches), key=_ENCODINGS.index, default=None)
+    names = ["utf_8", "cp1252"]
+    matches = from_bytes(sample, threshold=math.inf, cp_isolation=names, preemptive_behaviour=False)
+    return min((match.encoding for match in matches), key=names.index, default=None)
 
 
 class TextSource:
