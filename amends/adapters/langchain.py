@@ -17,7 +17,6 @@ from amends.adapters.langgraph_origins import messages_of, origin_of
 from amends.adapters.tool_calls import CoverageWarnings, ToolCall, refuse_if_decorated, why_not_run
 from amends.domain.errors import Replayed
 from amends.sdk.client import Ledger
-from amends.sdk.recording.running_action import RunningAction
 
 __all__ = ["RecordTools", "record_tools", "why_not_run"]
 
@@ -138,23 +137,6 @@ def _recording(
             call.action().record("started")
 
 
-class _DeferredInterrupt:
-    """Defers an `interrupt()` until the action's block has ended, since it is not an error."""
-
-    _interrupt: GraphInterrupt | None = None
-
-    @contextmanager
-    def catch(self, action: RunningAction) -> Iterator[None]:
-        try:
-            yield
-        except GraphInterrupt as interrupt:
-            self._interrupt, action.status = interrupt, "started"
-
-    def reraise(self) -> None:
-        if self._interrupt:
-            raise self._interrupt
-
-
 def _recording_copy(tool: BaseTool, call: ToolCall) -> BaseTool:
     """Copy the tool for one tool call, and wrap its body, to see the real result or exception.
 
@@ -170,28 +152,31 @@ def _recording_copy(tool: BaseTool, call: ToolCall) -> BaseTool:
 
     @wraps(tool._run)
     def run(*args: Any, **kwargs: Any) -> object:
-        action, deferred = call.action(), _DeferredInterrupt()
         try:
-            with action, deferred.catch(action):
-                output = tool._run(*args, **kwargs)
-                set_outcome(action, output, tool, call.is_replayable)
+            with (action := call.action()):
+                try:
+                    output = tool._run(*args, **kwargs)
+                    set_outcome(action, output, tool, call.is_replayable)
+                    return output
+                except GraphInterrupt as error:
+                    interrupt, action.status = error, "started"
         except Replayed as replayed:
             return replay(replayed, action, tool)
-        deferred.reraise()
-        return output
+        raise interrupt  # Only after the action's block, since an `interrupt()` is not an error.
 
     @wraps(tool._arun)
     async def arun(*args: Any, **kwargs: Any) -> object:
-        action, deferred = call.action(), _DeferredInterrupt()
         try:
-            async with action:
-                with deferred.catch(action):
+            async with (action := call.action()):
+                try:
                     output = await tool._arun(*args, **kwargs)
                     set_outcome(action, output, tool, call.is_replayable)
+                    return output
+                except GraphInterrupt as error:
+                    interrupt, action.status = error, "started"
         except Replayed as replayed:
             return replay(replayed, action, tool)
-        deferred.reraise()
-        return output
+        raise interrupt
 
     copy = tool.model_copy()
     vars(copy).update(_to_args_and_kwargs=parse, _run=run, _arun=arun)
