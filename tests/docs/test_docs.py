@@ -85,7 +85,9 @@ def test_every_link_in_the_docs_leads_somewhere():
             text = (page.parent / name if name else page).read_text(errors="replace").lower()
             headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
             anchors = {re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings}
-            broken += [f"{page.relative_to(ROOT)}: {name}#{anchor}"] * (anchor not in {"", *anchors})
+            broken += [f"{page.relative_to(ROOT)}: {name}#{anchor}"] * (
+                anchor not in {"", *anchors}
+            )
 
     assert not broken, "\n".join(broken)
 

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from amends.domain import bounds
+from amends.domain.catalog.model import Catalog
 from amends.formats.otlp.spans import SpanBuffer
 from support.reading import data
 
@@ -13,7 +14,7 @@ TRACE = "ab" * 16
 
 
 def tool_spans(request):
-    spans = SpanBuffer()
+    spans = SpanBuffer(Catalog())
     spans.add(request)
     return spans.finish()
 

@@ -44,7 +44,7 @@ async def wait_for_rebuild(database: Database) -> Database:
     seen = None
     while True:
         with suppress(Unavailable):
-            if (switches := database.switch_stamp) != seen:
+            if (switches := database.connections.switch_stamp) != seen:
                 if (name := await generations.current_name(database)) != database.name:
                     return database.with_name(name)
                 seen = switches
