@@ -12,17 +12,10 @@ from twilio.rest.api.v2010.account.message import MessageInstance, MessageList
 
 from amends.compensators.providers import provider_errors
 from amends.compensators.providers.provider_errors import ProviderOutcomeUnknown, Refused
-from amends.domain.catalog.accounts import TwilioAccounts
+from amends.domain.catalog.accounts import TwilioAccounts, login_problems
 from amends.domain.errors import quoted
-from amends.domain.undo.compensation import (
-    Accepted,
-    Busy,
-    Failed,
-    NotReady,
-    Outcome,
-    Superseded,
-    Undo,
-)
+from amends.domain.undo import compensation
+from amends.domain.undo.compensation import Accepted, Busy, Failed, Outcome, Superseded, Undo
 
 _ON_ITS_WAY = ("accepted", "queued", "sending")
 _SENT = ("sent", "delivered", "read")
@@ -37,7 +30,7 @@ class TwilioMessages:
         self._accounts, self._environment = accounts, environment
 
     def problems(self) -> list[str]:
-        return self._accounts.problems(self._environment)
+        return login_problems(self._accounts, self._environment)
 
     def undo(self, undo: Undo) -> Outcome | Accepted:
         with self._messages(undo) as messages:
@@ -112,7 +105,9 @@ def _correct(messages: MessageList, original: MessageInstance, text: object) -> 
         raise Failed("there is no correction to send: give the tool one, or give params.message")
     if original.status in ("scheduled", *_ON_ITS_WAY):
         # The correction could overtake the original, and the original may still fail.
-        raise NotReady(f"{original.sid} is still {original.status}, and its correction waits")
+        raise compensation.NotReady(
+            f"{original.sid} is still {original.status}, and its correction waits"
+        )
 
     # Prefer the number, since a message that was sent without a service names a default service.
     if original.from_:

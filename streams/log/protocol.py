@@ -153,7 +153,8 @@ def message_bytes(record: Record, partition: Partition) -> bytes:
     raw, headers = record.value or b"", getattr(record, "headers", None)
     if not headers or partition.topic not in (Topic.ACTIONS, Topic.UNDOS):
         return raw
-    fields = {name.lower(): (value or b"").decode(errors="replace") for name, value in headers}
+    # Escape invalid bytes, because replacing them would give different requests the same id.
+    fields = {k.lower(): (v or b"").decode(errors="backslashreplace") for k, v in headers}
     is_structured = fields.get("content-type", "").lower().startswith("application/cloudevents")
     if is_structured or not ("ce_specversion" in fields or "ce_type" in fields):
         return raw
@@ -185,13 +186,15 @@ def split_batch(batch: Batch, max_records: int | None = None) -> Iterator[Batch]
     yield Batch(batch.partition, start, batch.end, batch.records[first:])
 
 
-def batched(values: Iterable[T], measure: Callable[[Any], int] = len) -> Iterator[list[T]]:
+def batched(
+    values: Iterable[T], measure: Callable[[Any], int] = len, max_size: int | None = None
+) -> Iterator[list[T]]:
     batch: list[T] = []
     size = 0
     for value in values:
         batch.append(value)
         size += measure(value)
-        if len(batch) >= bounds.BATCH_EVENTS or size >= bounds.BATCH_BYTES:
+        if len(batch) >= bounds.BATCH_EVENTS or size >= (max_size or bounds.BATCH_BYTES):
             yield batch
             batch, size = [], 0
     if batch:

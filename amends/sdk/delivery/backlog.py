@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 class Backlog:
-    """It has its own thread and connection, so that a destination that hangs delays no tool."""
+    """Uses its own thread and connection, so that a destination that hangs delays no tool."""
 
     def __init__(
         self, spool: Spool, connection: Connection, summary: Callable[[], GateSummary]
@@ -97,9 +97,7 @@ class Backlog:
         try:
             with self._connection.use() as destination:
                 summary = destination.identify()
-            for batch in self._spool.batches(summary):
-                self._send(batch.events)
-                batch.delete_files()
+            self._spool.drain(summary, self._send)
             while events := self._in_memory[: bounds.SDK_BATCH_EVENTS]:
                 self._send(events)
                 with self._lock:
