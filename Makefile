@@ -2,6 +2,7 @@
 PYTHON ?= python3
 PORT ?= 9092
 BIN := .venv/bin
+INSTALL ?= $(BIN)/pip install --quiet
 READY := .venv/.installed
 
 .PHONY: demo test programs dist lint format schema bench simulate chaos release-ledger broker constraints
@@ -59,5 +60,5 @@ constraints: $(READY)
 $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "amends needs Python 3.11 or later. Try: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(INSTALL) --constraint constraints.txt --editable '.[dev]'
 	touch $@

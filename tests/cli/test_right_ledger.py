@@ -14,7 +14,7 @@ def run(monkeypatch, capsys):
     """Run a command in this process, in a folder, with only the given settings."""
     monkeypatch.setattr(cli.gc, "freeze", lambda: None)
     monkeypatch.setattr(cli.gc, "set_threshold", lambda *_: None)
-    monkeypatch.setattr("amends.cli.session.configure_logs", lambda *_: None)
+    monkeypatch.setattr("amends.app.logs.configure_logs", lambda *_: None)
     monkeypatch.setattr("amends.cli.session.signal.signal", lambda *_: None)
     for name in [name for name in os.environ if name.startswith("AMENDS_")]:
         monkeypatch.delenv(name)

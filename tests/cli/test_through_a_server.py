@@ -85,7 +85,7 @@ def run(monkeypatch, capfd, tmp_path):
     for name in [name for name in os.environ if name.startswith("AMENDS_")]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("LOGNAME", "admin")
-    monkeypatch.setattr("amends.cli.session.configure_logs", lambda *settings: None)
+    monkeypatch.setattr("amends.app.logs.configure_logs", lambda *settings: None)
     monkeypatch.setattr(cli, "gc", Mock())
     monkeypatch.chdir(tmp_path)
 

@@ -160,7 +160,7 @@ class Fleet:
         else:
             jobs = [
                 workers.every_tick(ledger.pipeline.run_own_roles),
-                *map(jobs.run_caller, callers),
+                *map(run_caller, callers),
             ]
         try:
             await asyncio.gather(*jobs)
