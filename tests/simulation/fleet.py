@@ -9,6 +9,7 @@ from typing import Any
 from amends.app import wiring
 from amends.app.runtime import workers
 from amends.app.runtime.faust_jobs import faust_jobs
+from amends.app.runtime.jobs import run_caller
 from amends.app.settings import Settings
 from amends.compensators.executor import Executor
 from amends.compensators.registry import CompensatorRegistry
