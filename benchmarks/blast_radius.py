@@ -16,12 +16,12 @@ from support.drivers import Command
 from support.fork_server import launch_afresh
 from support.servers import Server
 
-TURNS = 30
+ROUNDS = 30
 
 
 def measure(actions: int = 30_000_000) -> Iterator[Result]:
     with serving(actions) as server, radius_tables.with_final(actions) as peer:
-        ours, theirs = beside(peer, server, Question(generated.WINDOW_ACTIONS), TURNS)
+        ours, theirs = beside(peer, server, Question(generated.WINDOW_ACTIONS), ROUNDS)
         yield bounded(f"a blast radius of 50,000 in {actions:,}, ms", ours, ".1f")
         yield bounded("  from a folded table with FINAL", theirs, ".1f")
         yield bounded("  amends' time over that", ratios(ours, theirs), ".1f", at_most=3)
@@ -35,19 +35,19 @@ def serving(actions: int) -> Iterator[Server]:
 
 
 def beside(
-    peer: radius_tables.Ask, server: Server, question: Question, turns: int
+    peer: radius_tables.Ask, server: Server, question: Question, rounds: int
 ) -> list[list[float]]:
     """amends' milliseconds, and the peer's."""
 
     def check(side: radius_tables.Ask) -> None:
         assert (counts := side(question)) == question.answer(), counts
 
-    return _in_turns(turns, partial(check, partial(_radius, server)), partial(check, peer))
+    return _alternately(rounds, partial(check, partial(_radius, server)), partial(check, peer))
 
 
 def _showing(server: Server, actions: int) -> list[float]:
     """Another charge each time, from all over the ledger."""
-    starts = range(0, actions - 100, actions // (TURNS + 1))
+    starts = range(0, actions - 100, actions // (ROUNDS + 1))
     charges = iter([_charge_after(server, n) for n in starts])
 
     def show() -> None:
@@ -55,18 +55,18 @@ def _showing(server: Server, actions: int) -> list[float]:
         assert (shown["action_id"], shown["action"]["amount"]) == (charge, "84.10"), shown
         assert [moment["state"] for moment in shown["timeline"][:2]] == ["started", "committed"]
 
-    return _in_turns(TURNS, show)[0]
+    return _alternately(ROUNDS, show)[0]
 
 
-def _in_turns(turns: int, *sides: Callable[[], None]) -> list[list[float]]:
+def _alternately(rounds: int, *sides: Callable[[], None]) -> list[list[float]]:
     """Each side's milliseconds, after one turn to warm up."""
     times: list[list[float]] = [[] for _ in sides]
-    for _ in range(turns + 1):
-        for side, taken in zip(sides, times, strict=True):
+    for _ in range(rounds + 1):
+        for side, side_times in zip(sides, times, strict=True):
             began = time.perf_counter()
             side()
-            taken.append(1000 * (time.perf_counter() - began))
-    return [taken[1:] for taken in times]
+            side_times.append(1000 * (time.perf_counter() - began))
+    return [side_times[1:] for side_times in times]
 
 
 def _radius(server: Server, question: Question) -> Counts:

@@ -129,9 +129,9 @@ class Trickle:
     async def _send(self, load: Sequence[bytes], server: Server | None) -> None:
         each = math.ceil(len(load) / (self._seconds * SENDS))
 
-        async def send_load(turn: int) -> None:
-            if some := load[turn * each : (turn + 1) * each]:
-                await topics.send(producer, topics.topic(self._command), some, turn)
+        async def send_load(number: int) -> None:
+            if some := load[number * each : (number + 1) * each]:
+                await topics.send(producer, topics.topic(self._command), some, number)
 
         async def undo(n: int) -> None:
             name = f"{self._name}-{int(n * ACTIONS / UNDOS)}"
@@ -160,12 +160,12 @@ class Trickle:
 
         await asyncio.gather(*map(at_its_time, range(math.ceil(self._seconds * a_second))))
 
-    async def _book(self, producer: AIOKafkaProducer, name: str, turn: int) -> None:
+    async def _book(self, producer: AIOKafkaProducer, name: str, number: int) -> None:
         """Its time is a day before the load's."""
         action = {"action_id": name, "prompt_version": name, "call_id": name, "tool": "book"}
         action |= {"result": {"id": name}, "ts": (workload.START - timedelta(1)).isoformat()}
         await topics.send(
-            producer, topics.topic(self._command), [json.dumps(action).encode()], turn
+            producer, topics.topic(self._command), [json.dumps(action).encode()], number
         )
 
     async def _ask(self, producer: AIOKafkaProducer, server: Server, n: int) -> None:

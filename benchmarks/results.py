@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
-_HOLDS = {"at_least": operator.ge, "at_most": operator.le, "under": operator.lt}
+_COMPARISONS = {"at_least": operator.ge, "at_most": operator.le, "under": operator.lt}
 
 
 class Result(NamedTuple):
@@ -26,9 +26,9 @@ def bounded(what: str, values: Sequence[float], form: str, **bound: float) -> Re
     """A line whose median may have a target: `at_least`, `at_most` or `under` a number."""
     if not bound:
         return Result(what, spread(values, form))
-    [(word, number)] = bound.items()
-    met = _HOLDS[word](statistics.median(values), number)
-    return Result(what, spread(values, form), f"{word.replace('_', ' ')} {number:,}", met)
+    [(relation, number)] = bound.items()
+    met = _COMPARISONS[relation](statistics.median(values), number)
+    return Result(what, spread(values, form), f"{relation.replace('_', ' ')} {number:,}", met)
 
 
 def ratios(these: Sequence[float], those: Sequence[float]) -> list[float]:

@@ -101,22 +101,22 @@ def producer_for(command: Command) -> AIOKafkaProducer:
     return AIOKafkaProducer(bootstrap_servers=command.env["AMENDS_KAFKA"], max_batch_size=500_000)
 
 
-async def send(producer: AIOKafkaProducer, to: str, events: Sequence[bytes], turn: int) -> None:
+async def send(producer: AIOKafkaProducer, to: str, events: Sequence[bytes], number: int) -> None:
     """At most 800 events, as one batch, to the partition whose turn it is."""
     batch = producer.create_batch()
     for event in events:
         assert batch.append(key=None, value=event, timestamp=None)
-    await (await producer.send_batch(batch, to, partition=turn % PARTITIONS))
+    await (await producer.send_batch(batch, to, partition=number % PARTITIONS))
 
 
 def fill(command: Command, events: Iterable[bytes]) -> None:
     async def run() -> None:
         rest = iter(events)
         async with producer_for(command) as producer:
-            for turn in count():
+            for number in count():
                 if not (some := list(islice(rest, 500))):
                     return
-                await send(producer, topic(command), some, turn)
+                await send(producer, topic(command), some, number)
 
     asyncio.run(run())
 
@@ -125,5 +125,5 @@ def stores_in(lines: Iterable[str]) -> Iterable[tuple[float, dict[str, int]]]:
     """From a projector's log: when it stored which of its positions."""
     for line in lines:
         if '"projected"' in line and line.rstrip().endswith("}"):
-            said = json.loads(line)
-            yield datetime.fromisoformat(said["timestamp"]).timestamp(), said["up_to"]
+            entry = json.loads(line)
+            yield datetime.fromisoformat(entry["timestamp"]).timestamp(), entry["up_to"]

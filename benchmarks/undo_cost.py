@@ -18,7 +18,7 @@ from support.broker import any_broker
 from support.drivers import Command
 from support.servers import Server
 
-TURNS = 21  # The first is to warm up.
+ROUNDS = 21  # The first is to warm up.
 SETTLE_SECONDS = 0.1  # For the outcome, and what the rules make of it.
 
 
@@ -36,20 +36,20 @@ def measure(steps: int = 20_000) -> Iterator[Result]:
         topics.new_ledger(broker) as large_ledger,
     ):
         small, large = ((each, Server(each)) for each in (small_ledger, large_ledger))
-        throughput.rate(_charges("alone", TURNS), *small)
+        throughput.rate(_charges("alone", ROUNDS), *small)
         throughput.rate(_charges("step", steps, call_id="long"), *large)
         throughput.rate(_charges("write", steps, target="account/1"), *large)
         cases = [
-            Case("in a small ledger", *small, _newest_first("alone", TURNS)),
-            Case(f"at the start of a call of {steps:,}", *large, _newest_first("step", TURNS)),
+            Case("in a small ledger", *small, _newest_first("alone", ROUNDS)),
+            Case(f"at the start of a call of {steps:,}", *large, _newest_first("step", ROUNDS)),
             Case("in its middle", *large, _newest_first("step", steps // 2)),
             Case("at its end", *large, _newest_first("step", steps)),
             Case(f"on a target with {steps:,} writes", *large, _newest_first("write", steps)),
         ]
-        turns = [[asyncio.run(_undo(case, turn)) for case in cases] for turn in range(TURNS)]
-    least = statistics.median(turn[0][0] for turn in turns[1:])
+        rounds = [[asyncio.run(_undo(case, round_)) for case in cases] for round_ in range(ROUNDS)]
+    least = statistics.median(round_[0][0] for round_ in rounds[1:])
     for n, case in enumerate(cases):
-        costs, waits = zip(*(turn[n] for turn in turns[1:]), strict=True)
+        costs, waits = zip(*(round_[n] for round_ in rounds[1:]), strict=True)
         yield bounded(f"an undo {case.name}, processor ms", costs, ".1f")
         yield bounded("  request to call, ms", waits, ".1f")
         if n:
@@ -74,12 +74,12 @@ def _charges(name: str, count: int, **fields: str) -> list[bytes]:
 
 
 def _newest_first(name: str, end: int) -> list[str]:
-    return [f"{name}-{end - 1 - turn}" for turn in range(TURNS)]
+    return [f"{name}-{end - 1 - round_}" for round_ in range(ROUNDS)]
 
 
-async def _undo(case: Case, turn: int) -> tuple[float, float]:
+async def _undo(case: Case, round_: int) -> tuple[float, float]:
     """Milliseconds of processor time, and until the call."""
-    action_id = case.action_ids[turn]
+    action_id = case.action_ids[round_]
     async with topics.producer_for(case.command) as producer:
         await producer.partitions_for(topics.topic(case.command, "undos"))
         before = _main_thread_ms(case.server)

@@ -27,7 +27,7 @@ from benchmarks import workload
 class Sink(BaseSink):
     def __init__(self, folder: str) -> None:
         super().__init__()
-        self._gathered: dict[int, list[PlainRecord]] = {}
+        self._buffered: dict[int, list[PlainRecord]] = {}
         self._stored = 0
         (catalog := Path(folder, "amends.toml")).write_text(workload.CATALOG)
         self._catalog = Settings(catalog=catalog).load_catalog()
@@ -37,8 +37,8 @@ class Sink(BaseSink):
         self._positions = Positions(self._database, "log")
 
     def flush(self) -> None:
-        gathered, self._gathered = self._gathered, {}
-        if not gathered:
+        buffered, self._buffered = self._buffered, {}
+        if not buffered:
             return
         batches = [
             project(
@@ -47,11 +47,11 @@ class Sink(BaseSink):
                 ),
                 self._catalog,
             )
-            for n, records in gathered.items()
+            for n, records in buffered.items()
         ]
         blocks = merge_by_table(block for batch in batches for block in batch.blocks)
         self._run(self._positions.store("projector", {b.partition: b.end for b in batches}, blocks))
-        self._stored += sum(map(len, gathered.values()))
+        self._stored += sum(map(len, buffered.values()))
         print(self._stored, flush=True)
 
     def finish(self) -> Any:
@@ -69,7 +69,7 @@ class Sink(BaseSink):
         partition: int,
         offset: int,
     ) -> None:
-        self._gathered.setdefault(partition, []).append(PlainRecord(offset, timestamp, value))
+        self._buffered.setdefault(partition, []).append(PlainRecord(offset, timestamp, value))
 
 
 def main(broker: str, topic: str, folder: str, count: int) -> None:

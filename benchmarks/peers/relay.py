@@ -15,14 +15,14 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 
 
 async def relay(broker: str, prefix: str, calls: TextIO) -> None:
-    requests, claims = f"{prefix}.undos", f"{prefix}.decisions"
+    requests, leases = f"{prefix}.undos", f"{prefix}.decisions"
     consumer = AIOKafkaConsumer(
-        requests, claims, bootstrap_servers=broker, auto_offset_reset="earliest"
+        requests, leases, bootstrap_servers=broker, auto_offset_reset="earliest"
     )
     async with consumer, AIOKafkaProducer(bootstrap_servers=broker, acks="all") as producer:
         async for message in consumer:
             if message.topic == requests:
-                await producer.send_and_wait(claims, message.value)
+                await producer.send_and_wait(leases, message.value)
             else:
                 calls.write(
                     f"{json.loads(message.value)['action_id']} {time.time()} {os.getpid()}\n"

@@ -81,7 +81,7 @@ async def frozen(ledger, prefix):
 
 
 @pytest_asyncio.fixture(loop_scope="module")
-async def room_for_one(ledger, prefix):
+async def budget_for_one(ledger, prefix):
     limit = LimitRequest(prefix, "ana", WriteFilter(tenant_id=prefix), count=1)
     await set_limit(ledger.ledger.gate, limit)
 

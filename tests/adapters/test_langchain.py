@@ -360,7 +360,7 @@ async def test_an_exception_that_the_node_does_not_handle_still_reaches_the_call
     assert raised.value is error
 
 
-def said(text='{"id": 7}', **more):
+def tool_message(text='{"id": 7}', **more):
     return ToolMessage(text, tool_call_id="c1", **more)
 
 
@@ -371,12 +371,12 @@ def said(text='{"id": 7}', **more):
         ('{"id": 7}', {}, "committed", {"id": 7}),
         ([{"type": "text", "text": '{"id": 7}'}], {}, "committed", {"id": 7}),
         (({"id": 7}, b"pdf"), {"response_format": "content_and_artifact"}, "committed", {"id": 7}),
-        (Command(update={"messages": [said()]}), {}, "committed", {"id": 7}),
-        ([Command(update={"messages": [said()]})], {}, "committed", {"id": 7}),
+        (Command(update={"messages": [tool_message()]}), {}, "committed", {"id": 7}),
+        ([Command(update={"messages": [tool_message()]})], {}, "committed", {"id": 7}),
         ("Error: no seats", {}, "failed", "Error: no seats"),
-        (Command(update={"messages": [said("Error: 502")]}), {}, "started", "Error: 502"),
-        (said("no seats", status="error"), {}, "failed", None),
-        (said("it timed out", status="error"), {}, "started", None),
+        (Command(update={"messages": [tool_message("Error: 502")]}), {}, "started", "Error: 502"),
+        (tool_message("no seats", status="error"), {}, "failed", None),
+        (tool_message("it timed out", status="error"), {}, "started", None),
     ],
 )
 async def test_the_result_is_what_the_tool_says_to_the_model(
@@ -516,7 +516,7 @@ async def test_an_async_tool_is_replayed_too(sdk, keys, recorded):
 
 @pytest.mark.parametrize("returns", [None, Command | str])
 async def test_the_replay_of_a_command_is_blocked(sdk, keys, recorded, returns):
-    send = sending(keys, Command(update={"messages": [said()]}), returns)
+    send = sending(keys, Command(update={"messages": [tool_message()]}), returns)
     graph = graph_of(sdk, [send], asks("send"))
     graph.invoke(ASK, THREAD)
 

@@ -194,7 +194,7 @@ async def test_the_rounds_of_a_call_are_one_action_and_keep_their_state(server, 
     assert await recorded("status") == ["committed"]
 
 
-async def test_a_tool_that_asks_for_consent_first_is_one_effect(room_for_one, server, recorded):
+async def test_a_tool_that_asks_for_consent_first_is_one_effect(budget_for_one, server, recorded):
     def ask() -> Elicit[Consent]:
         return Elicit("Sure?", Consent)
 
@@ -232,7 +232,7 @@ async def test_a_client_is_not_told_who_froze_a_tool_or_why(frozen, server, reco
 
 
 async def test_a_block_inside_a_tool_tells_the_client_nothing_of_the_limit(
-    room_for_one, server, sdk, recorded
+    budget_for_one, server, sdk, recorded
 ):
     @server.tool()
     async def book() -> None:

@@ -76,10 +76,10 @@ async def test_a_call_is_recorded_with_the_models_arguments_and_the_tools_value(
         current().set(target="card/1")
         return receipt
 
-    told = await run(sdk, pay, asks("pay", {"card": "4242"}))
+    outputs = await run(sdk, pay, asks("pay", {"card": "4242"}))
 
     [action] = await recorded()
-    assert told == [receipt]
+    assert outputs == [receipt]
     assert action["args"] == {"card": "[redacted]"}
     assert action["result"] == {"id": "p-1", "token": "[redacted]"}
     names = ("status", "external_ref", "call_id", "agent_id", "target")
@@ -112,7 +112,7 @@ async def test_without_a_group_the_call_is_the_trace_if_there_is_one(sdk, record
 
 
 @pytest.mark.parametrize("item_id", ["__fake_id__", "fc_0"])
-async def test_runs_that_reuse_ids_and_parallel_twins_are_all_actions_of_their_own(
+async def test_runs_that_reuse_ids_and_parallel_duplicates_are_all_actions_of_their_own(
     sdk, recorded, item_id
 ):
     for _ in range(2):
@@ -159,10 +159,10 @@ async def test_a_swallowed_exception_keeps_its_meaning_and_not_its_text(
     def pay() -> None:
         raise kind("card 4242")
 
-    told = await run(sdk, pay, asks("pay"))
+    outputs = await run(sdk, pay, asks("pay"))
 
     [action] = await recorded()
-    assert told == ["Sorry: card 4242"]
+    assert outputs == ["Sorry: card 4242"]
     assert (action["status"], action["attempt_error"]) == (status, kind.__name__)
 
 
@@ -228,11 +228,11 @@ async def test_a_blocked_tool_does_not_run_and_follows_its_failure_policy(blocki
     keys = []
     telling = book_tool(keys, failure_error_function=lambda context, error: error.reason)
 
-    told = await run(blocking_sdk, telling, asks())
+    outputs = await run(blocking_sdk, telling, asks())
     with pytest.raises(UserError) as raised:
         await run(blocking_sdk, book_tool(keys, failure_error_function=None), asks())
 
-    assert (told, keys) == (["unavailable"], [])
+    assert (outputs, keys) == (["unavailable"], [])
     assert isinstance(raised.value.__cause__, Blocked)
 
 
@@ -242,20 +242,20 @@ async def test_by_default_the_model_is_told_the_reason_and_not_the_note(
 ):
     keys = []
 
-    told = await run(sdk, book_tool(keys, **options), asks())
+    outputs = await run(sdk, book_tool(keys, **options), asks())
 
-    assert told == ["book was not run: it is blocked (frozen)."]
+    assert outputs == ["book was not run: it is blocked (frozen)."]
     assert keys == await recorded() == []
 
 
-async def test_the_runs_error_formatter_has_the_last_word(frozen, sdk):
-    config = RunConfig(tool_error_formatter=lambda said: f"Sorry: {said.error.reason}")
+async def test_the_runs_error_formatter_decides_what_the_model_is_told(frozen, sdk):
+    config = RunConfig(tool_error_formatter=lambda failure: f"Sorry: {failure.error.reason}")
 
     assert await run(sdk, book_tool([]), asks(), config=config) == ["Sorry: frozen"]
 
 
 async def test_a_tool_that_ran_into_a_block_is_not_said_not_to_have_run(
-    room_for_one, sdk, recorded
+    budget_for_one, sdk, recorded
 ):
     @function_tool
     async def book() -> None:
@@ -269,13 +269,13 @@ async def test_a_tool_that_ran_into_a_block_is_not_said_not_to_have_run(
 async def test_the_models_next_call_runs_once_as_the_approved_action(sdk, approve, recorded):
     ran = []
     sign = function_tool(lambda: ran.append(current().action_id), name_override="sign")
-    [told] = await run(sdk, sign, asks("sign"))
+    [outputs] = await run(sdk, sign, asks("sign"))
     waiting = await approve()
 
     await run(sdk, sign, asks("sign", call_id="c2"), asks("sign", call_id="c3"))
 
-    assert "needs_approval" in told
-    assert waiting in told
+    assert "needs_approval" in outputs
+    assert waiting in outputs
     assert ran == [waiting]
     assert await recorded("status") == ["committed", "held"]
 
@@ -386,11 +386,11 @@ async def test_a_custom_tool_is_recorded(sdk, recorded, invoke, text, expected):
 async def test_a_frozen_custom_tool_does_not_run(frozen, sdk):
     ran = []
 
-    told = await run(
+    outputs = await run(
         sdk, CustomTool("pay", "Pay.", lambda *given: ran.append(1)), custom("pay", "")
     )
 
-    assert (told, ran) == (["pay was not run: it is blocked (frozen)."], [])
+    assert (outputs, ran) == (["pay was not run: it is blocked (frozen)."], [])
 
 
 @pytest.mark.parametrize("way", ["agent", "handoff", "tool", "added later"])

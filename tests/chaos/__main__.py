@@ -15,10 +15,10 @@ from chaos.run import run, say
 _SOME = click.IntRange(min=1)
 
 
-def memory_if_roomy():
+def memory_if_free():
     """Most of the time on a disk is fsync, which only a power cut would miss."""
-    is_roomy = Path("/dev/shm").is_dir() and shutil.disk_usage("/dev/shm").free > 8 * 2**30
-    return "/dev/shm" if is_roomy else None
+    has_space = Path("/dev/shm").is_dir() and shutil.disk_usage("/dev/shm").free > 8 * 2**30
+    return "/dev/shm" if has_space else None
 
 
 @click.command(help=__doc__, context_settings={"show_default": True})
@@ -32,7 +32,7 @@ def memory_if_roomy():
 def main(faults, events, rate, at_once, minutes, seed, keep):
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     logging.disable()  # The clients here would log each try that a fault has spoiled.
-    folder = Path(tempfile.mkdtemp(prefix="amends-chaos-", dir=memory_if_roomy()))
+    folder = Path(tempfile.mkdtemp(prefix="amends-chaos-", dir=memory_if_free()))
     say(f"Seed {seed}. The logs and the data are in {folder}")
     outcome = run(folder, faults, events, rate, at_once, minutes, seed)
     failures = report.failures(outcome, faults, events)

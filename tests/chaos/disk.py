@@ -6,7 +6,7 @@ import threading
 import time
 from contextlib import contextmanager, suppress
 
-from chaos.sites import PATIENCE, Site
+from chaos.sites import TIMEOUT, Site
 from support.processes import eventually
 
 KIND = "Fill the embedded disk"
@@ -31,7 +31,7 @@ class Embedded(Site):
         if self.is_mounted:
             self.callback(_run, "umount", "--lazy", self._disk)
         self.command.env["AMENDS_DATA"] = str(self._disk / "data")
-        self.errors, self.rebuilds, self._heard = set(), 0, 0
+        self.errors, self.rebuilds, self._output_read = set(), 0, 0
         self.serve()
         self.wait_until_up()
 
@@ -42,20 +42,20 @@ class Embedded(Site):
     def attend(self):
         """chDB can keep a part that it had no room to write, and then has to be rebuilt."""
         server = self.services["server"].process
-        if "run `amends rebuild`" in server.output()[self._heard :]:
+        if "run `amends rebuild`" in server.output()[self._output_read :]:
             self.command.run("rebuild")
             self.rebuilds += 1
-            eventually(lambda: server.output().count("database rebuilt") == self.rebuilds, PATIENCE)
-            self._heard = len(server.output())
+            eventually(lambda: server.output().count("database rebuilt") == self.rebuilds, TIMEOUT)
+            self._output_read = len(server.output())
 
-    def run_out_of_room(self, dice):
+    def fill_disk(self, dice):
         """With undos under way, and until the server has refused some events.
 
         They are sent again once there is room, since a request may name one of their actions.
         """
         before = len(self.bank.refunds)
         self.deliver(self.agents.everyday(3000))
-        eventually(lambda: self.attend() or len(self.bank.refunds) > before, PATIENCE)
+        eventually(lambda: self.attend() or len(self.bank.refunds) > before, TIMEOUT)
         self.deliver(self.agents.everyday(3000))
         time.sleep(dice.uniform(0, 0.5))
         refused = []
@@ -68,7 +68,7 @@ class Embedded(Site):
             return len(refused) == _REFUSALS
 
         with self._full() if self.is_mounted else self._limited():
-            eventually(has_refused_enough, PATIENCE)
+            eventually(has_refused_enough, TIMEOUT)
         for batch in refused:
             self.deliver(batch)
 

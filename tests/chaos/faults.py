@@ -22,7 +22,7 @@ from support.processes import eventually, kill
 
 @contextmanager
 def sigkill(fleet, dice, name):
-    with fleet.services[name].in_hand() as process:
+    with fleet.services[name].controlled() as process:
         kill(process)
     yield
 
@@ -30,33 +30,33 @@ def sigkill(fleet, dice, name):
 @contextmanager
 def lose_store(fleet, dice, name):
     """The other of its pair is then frozen, so the fleet recovers only on the refilled store."""
-    with fleet.services[name].in_hand() as process:
+    with fleet.services[name].controlled() as process:
         kill(process)
         shutil.rmtree(fleet.data_of(name), ignore_errors=True)
     [other] = set(pair(name.rpartition("-")[0])) - {name}
-    with freeze(fleet, dice, other):
+    with suspend(fleet, dice, other):
         yield
 
 
 @contextmanager
 def sigterm(fleet, dice, name):
-    with fleet.services[name].in_hand():
+    with fleet.services[name].controlled():
         fleet.services[name].terminate()
     yield
 
 
 @contextmanager
-def pause(fleet, dice, name):
+def suspend_briefly(fleet, dice, name):
     """For about as long as a call or a group's session may take, or less."""
-    with freeze(fleet, dice, name):
+    with suspend(fleet, dice, name):
         time.sleep(dice.uniform(1, 12))
     yield
 
 
 @contextmanager
-def freeze(fleet, dice, name):
+def suspend(fleet, dice, name):
     """It wakes to find that the other has taken over."""
-    with fleet.services[name].in_hand() as process:
+    with fleet.services[name].controlled() as process:
         process.send_signal(signal.SIGSTOP)
         try:
             yield
@@ -114,17 +114,17 @@ def reset_groups(fleet, dice, kind):
         for role in PAIRS[kind]:
             group = f"{PREFIX}.{role}"
             topics = await admin.describe_topics([f"{PREFIX}.{name}" for name in _READ])
-            places = [
+            partitions = [
                 TopicPartition(topic["topic"], partition["partition"])
                 for topic in topics
                 for partition in topic["partitions"]
             ]
-            await _move_group(fleet.cluster.address, group, places, to_the_end)
+            await _move_group(fleet.cluster.address, group, partitions, to_the_end)
 
     with ExitStack() as stack:
         services = [fleet.services[name] for name in pair(kind)]
         for service in services:
-            stack.enter_context(service.in_hand())
+            stack.enter_context(service.controlled())
         for service in services:
             service.terminate()
         fleet.cluster.administer(reset)
@@ -134,13 +134,13 @@ def reset_groups(fleet, dice, kind):
 _READ = ("actions", "undos", "decisions", "rejects")
 
 
-async def _move_group(address, group, places, to_the_end):
+async def _move_group(address, group, partitions, to_the_end):
     consumer = AIOKafkaConsumer(bootstrap_servers=address, group_id=group, enable_auto_commit=False)
     try:
         await consumer.start()
-        consumer.assign(places)
-        consumer.pause(*places)
+        consumer.assign(partitions)
+        consumer.pause(*partitions)
         offsets = consumer.end_offsets if to_the_end else consumer.beginning_offsets
-        await consumer.commit(await offsets(places))
+        await consumer.commit(await offsets(partitions))
     finally:
         await consumer.stop()

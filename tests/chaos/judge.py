@@ -26,9 +26,13 @@ class Evidence:
 
 def lost(case):
     """An action that is not there, a request that was not taken up, or a missing reject."""
-    told = case.acknowledged
-    ignored = {name for name in told.requests if case.states.get(name, "none") == "none"}
-    return (told.actions - case.states.keys()) | ignored | (told.unreadable - case.rejects)
+    acknowledged = case.acknowledged
+    ignored = {name for name in acknowledged.requests if case.states.get(name, "none") == "none"}
+    return (
+        (acknowledged.actions - case.states.keys())
+        | ignored
+        | (acknowledged.unreadable - case.rejects)
+    )
 
 
 def undone_twice(case):
@@ -37,10 +41,10 @@ def undone_twice(case):
 
 def falsely_undone(case):
     """Called undone, at any time, before the bank had refunded it."""
-    said = {name: math.inf for name, state in case.states.items() if state in UNDONE}
+    undone_at_end = {name: math.inf for name, state in case.states.items() if state in UNDONE}
     return {
         name
-        for name, at in (said | case.called_undone).items()
+        for name, at in (undone_at_end | case.called_undone).items()
         # The log keeps whole milliseconds.
         if name not in case.refunds or at + 0.001 < min(case.refunds[name])
     }

@@ -69,8 +69,8 @@ def run(folder, faults, events, rate, at_once, minutes, seed):
     with disk.Embedded(folder / "embedded", seed) as embedded:
         embedded.start()
         for _ in range(full_disks):
-            embedded.run_out_of_room(dice)
-            outcome.recoveries.append(_told(disk.KIND, embedded.time_to_recover()))
+            embedded.fill_disk(dice)
+            outcome.recoveries.append(_log_recovery(disk.KIND, embedded.time_to_recover()))
         outcome.take_from(embedded)
         outcome.figures["Full disks that needed `amends rebuild`"] = embedded.rebuilds
         outcome.notes += [f"With {embedded.method}: {error}" for error in sorted(embedded.errors)]
@@ -100,7 +100,7 @@ def _strike(fleet, together, dice):
         time.sleep(own_dice.uniform(0, _STAGGER_SECONDS))
         say(" ".join([fault.kind, *fault.target]))
         with fault.strike(fleet, own_dice, *fault.target):
-            return _told(fault.kind, fleet.time_to_recover())
+            return _log_recovery(fault.kind, fleet.time_to_recover())
 
     threads = ThreadPoolExecutor(len(together))
     try:
@@ -109,7 +109,7 @@ def _strike(fleet, together, dice):
         threads.shutdown(wait=False)
 
 
-def _told(kind, seconds):
+def _log_recovery(kind, seconds):
     say(f"{kind}: recovered in {seconds:.1f} s")
     return Recovery(kind, seconds)
 

@@ -24,9 +24,9 @@ def _alone(kind, strike, part, *target):
     return [Fault(kind, strike, target, frozenset([part]))]
 
 
-_FREEZES = [
+_SUSPENSIONS = [
     # One of each pair has to stay awake.
-    Fault("SIGSTOP a worker until replaced", faults.freeze, (name,), frozenset([name, each]))
+    Fault("SIGSTOP a worker until replaced", faults.suspend, (name,), frozenset([name, each]))
     for each in PAIRS
     for name in pair(each)
 ]
@@ -42,8 +42,8 @@ _RESETS = [
 # Each kind's share of the faults, and the ways in which it can strike.
 _KINDS = [
     (9, _on_a_worker("SIGKILL a worker", faults.sigkill)),
-    (5, _on_a_worker("SIGSTOP a worker for 1 to 12 s", faults.pause)),
-    (5, _FREEZES),
+    (5, _on_a_worker("SIGSTOP a worker for 1 to 12 s", faults.suspend_briefly)),
+    (5, _SUSPENSIONS),
     (5, _on_a_worker("SIGTERM a worker", faults.sigterm)),
     (3, _alone("SIGKILL the server", faults.sigkill, "server", "server")),
     (4, _alone("SIGKILL a broker", faults.kill_broker, "brokers")),

@@ -14,7 +14,7 @@ from support.drivers import Command
 from support.processes import eventually, free_port
 from support.servers import ADMIN
 
-PATIENCE = 600  # Seconds. It only ends a run that has failed.
+TIMEOUT = 600  # Seconds. It only ends a run that has failed.
 _PROBE_AGAIN_SECONDS = 30
 _ROWS_AT_ONCE = 300_000
 _ROUTES = {"sql": "/v1/sql", "rejects": "/v1/calls/rejects"}
@@ -48,7 +48,7 @@ class Site(ExitStack):
         self.supervise("server", "serve", "--port", self._port, *options)
 
     def wait_until_up(self):
-        eventually(lambda: all(each.is_up() for each in self.services.values()), PATIENCE)
+        eventually(lambda: all(each.is_up() for each in self.services.values()), TIMEOUT)
 
     def post(self, path, body):
         """The server's status and answer. Status 0 is none."""
@@ -70,7 +70,7 @@ class Site(ExitStack):
         return None
 
     def deliver(self, batch):
-        eventually(lambda: not self.offer(batch) or time.sleep(0.3), PATIENCE)
+        eventually(lambda: not self.offer(batch) or time.sleep(0.3), TIMEOUT)
 
     def time_to_recover(self):
         """Seconds until a probe has been through every role that decides.
@@ -93,7 +93,7 @@ class Site(ExitStack):
                 time.sleep(0.5)
             return None
 
-        through = eventually(one_is_through, PATIENCE)
+        through = eventually(one_is_through, TIMEOUT)
         self._undone = self._undone or through
         return time.monotonic() - began
 
@@ -110,7 +110,7 @@ class Site(ExitStack):
             "SELECT 1 FROM decisions GROUP BY action_id "
             "HAVING argMax(state, (seq, -offset)) IN ('requested', 'running') LIMIT 1"
         )
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT
         while self._fresh("sql", query=pending)["rows"] and time.monotonic() < deadline:
             time.sleep(1)
 
@@ -146,7 +146,7 @@ class Site(ExitStack):
             answer = self._call(use_case, **arguments)
             return "as_of" in answer and not answer["as_of"]["behind"] and answer
 
-        return eventually(ask, PATIENCE)
+        return eventually(ask, TIMEOUT)
 
     def _call(self, use_case, **arguments):
         return self.post(_ROUTES[use_case], json.dumps(arguments).encode())[1]

@@ -16,7 +16,7 @@ class Service:
         # The last words of each.
         self.failed_starts, self.unasked_exits, self.unclean_stops = [], [], []
         self._start = lambda: command.start(*arguments)
-        self._in_hand, self._over = threading.Lock(), threading.Event()
+        self._controlled, self._over = threading.Lock(), threading.Event()
         self.process = self._start()
         self._watcher = threading.Thread(target=self._watch, daemon=True)
         self._watcher.start()
@@ -25,10 +25,10 @@ class Service:
         return self.process.poll() is None and "worker started" in self.process.output()
 
     @contextmanager
-    def in_hand(self):
+    def controlled(self):
         """Its running process. If that is ended within, it was asked for."""
         eventually(self.is_up, 300)
-        with self._in_hand:
+        with self._controlled:
             yield self.process
             if self.process.poll() is not None:
                 self.process = self._start()
@@ -37,7 +37,7 @@ class Service:
         """Only for within `in_hand`."""
         self.process.terminate()
         if self.process.wait(_GRACE_SECONDS):
-            self.unclean_stops.append(self._last_words())
+            self.unclean_stops.append(self._exit_summary())
 
     def close(self):
         self._over.set()
@@ -46,15 +46,15 @@ class Service:
 
     def _watch(self):
         while not self._over.wait(_PAUSE_SECONDS):
-            if not self._in_hand.acquire(blocking=False):
+            if not self._controlled.acquire(blocking=False):
                 continue
             if self.process.poll() is not None:
                 had_started = "worker started" in self.process.output()
                 ends = self.unasked_exits if had_started else self.failed_starts
-                ends.append(self._last_words())
+                ends.append(self._exit_summary())
                 self.process = self._start()
-            self._in_hand.release()
+            self._controlled.release()
 
-    def _last_words(self):
+    def _exit_summary(self):
         last = self.process.output().rstrip().rpartition("\n")[2]
         return f"exit {self.process.returncode}, {last[:300]}"

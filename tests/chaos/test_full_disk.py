@@ -15,7 +15,7 @@ def test_a_server_that_cannot_write_refuses_events_loses_none_and_goes_on(tmp_pa
     with Embedded(tmp_path / "embedded", seed=1) as site:
         site.start(mount=False)
 
-        site.run_out_of_room(Random(1))
+        site.fill_disk(Random(1))
         site.time_to_recover()
         site.settle()
 

@@ -52,16 +52,16 @@ def run(monkeypatch, capsys):
     ],
 )
 def test_where_there_is_no_ledger_it_is_refused_and_leaves_nothing(run, tmp_path, line):
-    status, said = run(tmp_path, line)
+    status, output = run(tmp_path, line)
 
-    assert (status, "There is no ledger" in said) == (2, True), said
+    assert (status, "There is no ledger" in output) == (2, True), output
     assert list(tmp_path.iterdir()) == []
 
 
 def test_a_misspelt_catalog_does_not_say_where(run, tmp_path):
-    status, said = run(tmp_path, "token list", AMENDS_CATALOG="shpo/amends.toml")
+    status, output = run(tmp_path, "token list", AMENDS_CATALOG="shpo/amends.toml")
 
-    assert (status, "Cannot read the catalog" in said) == (2, True)
+    assert (status, "Cannot read the catalog" in output) == (2, True)
     assert list(tmp_path.iterdir()) == []
 
 

@@ -96,8 +96,10 @@ def run(monkeypatch, capfd, tmp_path):
             patch.setattr(sys, "argv", ["amends", *words])
             with pytest.raises(SystemExit) as stopped:
                 cli.main()
-        printed, said = capfd.readouterr()
-        return stopped.value.code, printed + "".join(re.findall(r"^Error: .*", said, re.MULTILINE))
+        printed, stderr = capfd.readouterr()
+        return stopped.value.code, printed + "".join(
+            re.findall(r"^Error: .*", stderr, re.MULTILINE)
+        )
 
     return run
 

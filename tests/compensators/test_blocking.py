@@ -104,9 +104,9 @@ async def test_a_tool_whose_calls_never_return_gets_no_more_threads(monkeypatch)
     hanging = {"undo": here(notes_its_loop), "inspect": here(hangs), "timeout": "0.1s"}
     tools = registry(leaky=hanging, other=hanging)
 
-    said = [(await attempt(tools, name)).detail for name in ("leaky", "leaky", "other")]
+    details = [(await attempt(tools, name)).detail for name in ("leaky", "leaky", "other")]
 
-    assert ["never returned" in each for each in said] == [False, True, False]
+    assert ["never returned" in each for each in details] == [False, True, False]
 
 
 @pytest.mark.parametrize(

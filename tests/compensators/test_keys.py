@@ -133,14 +133,20 @@ async def test_a_retry_that_waited_past_the_keys_lifetime_calls_only_if_inspect_
 ):
     add_tool("edit", 1, 'inspect = "{url}/inspect"')
     ledger, not_undone = await open_driver(), (200, {"undone": False})
-    looks = {"stands": not_undone, "mute": (200, {}), "broken": (200, {"error": "no database"})}
-    for name in ("blind", *looks):
+    inspections = {
+        "stands": not_undone,
+        "mute": (200, {}),
+        "broken": (200, {"error": "no database"}),
+    }
+    for name in ("blind", *inspections):
         provider.script[name] = [LOSE_REPLY] * 2
-    provider.looks.update({name: [not_undone] * 2 + [last] * 2 for name, last in looks.items()})
-    provider.looks["stands"].pop()
-    await ledger.send(event("blind", "pay"), *(event(name, "edit") for name in looks))
+    provider.inspections.update(
+        {name: [not_undone] * 2 + [last] * 2 for name, last in inspections.items()}
+    )
+    provider.inspections["stands"].pop()
+    await ledger.send(event("blind", "pay"), *(event(name, "edit") for name in inspections))
     await ledger.undo()
-    await ledger.judge("retry", "blind", *looks, wait=False)
+    await ledger.judge("retry", "blind", *inspections, wait=False)
 
     await workers.run_until_idle(
         ledger.ledger, later(CompensatorWorker, ledger, timedelta(hours=25))
@@ -152,4 +158,4 @@ async def test_a_retry_that_waited_past_the_keys_lifetime_calls_only_if_inspect_
         "mute": "unknown: not_inspected",
         "broken": "unknown: not_inspected",
     }
-    assert [len(provider.keys(name)) for name in ("blind", *looks)] == [2, 3, 2, 2]
+    assert [len(provider.keys(name)) for name in ("blind", *inspections)] == [2, 3, 2, 2]

@@ -138,9 +138,9 @@ async def test_a_200_is_done_only_if_its_body_is_finished_and_has_no_error(provi
 
 
 async def test_a_pending_result_is_accepted_for_an_undo_and_only_data_for_a_run(provider):
-    said = {"ref": "r1", "result": {"status": "pending"}}
+    reply = {"ref": "r1", "result": {"status": "pending"}}
 
-    undone = await PythonFunction(lambda undo: amends.Outcome(**said)).undo(task())
-    ran = await over_http(provider, (200, said), "execute")
+    undone = await PythonFunction(lambda undo: amends.Outcome(**reply)).undo(task())
+    ran = await over_http(provider, (200, reply), "execute")
 
     assert (undone.kind, undone.ref, ran.kind) == ("accepted", "r1", "done")

@@ -30,7 +30,7 @@ async def approved_despite_a_report(ledger, ref="re_1"):
 
 
 @pytest.mark.parametrize("late_duplicates", ["", "b"])
-async def test_a_done_is_taken_back_when_the_undo_that_might_have_stood_fails(
+async def test_a_done_is_taken_back_when_the_undo_that_might_have_been_in_effect_fails(
     ledger, provider, late_duplicates
 ):
     await refunded_and_doubted(ledger, provider)
@@ -54,7 +54,9 @@ async def test_a_failure_with_no_ref_does_not_end_the_doubt_about_an_undo(ledger
 
 
 @pytest.mark.parametrize("failed", ["re_1", None])
-async def test_of_two_reported_undos_one_may_stand_when_the_other_fails(ledger, provider, failed):
+async def test_of_two_reported_undos_one_may_be_in_effect_when_the_other_fails(
+    ledger, provider, failed
+):
     await ledger.settle(duplicate("a"), reported("a", "reversed", ref="re_1"))
     await ledger.settle(reported("a", "reversed", ref="re_2"))
     await ledger.settle(reported("a", "failed", ref=failed))
@@ -64,7 +66,9 @@ async def test_of_two_reported_undos_one_may_stand_when_the_other_fails(ledger, 
     assert (await ledger.states(), provider.calls) == ({"a": "review: said_undone"}, [])
 
 
-async def test_an_accepted_undo_may_stand_when_another_that_closed_it_fails(ledger, provider):
+async def test_an_accepted_undo_may_be_in_effect_when_another_that_closed_it_fails(
+    ledger, provider
+):
     provider.script["a"] = [(202, {"ref": "re_1"})]
     await ledger.settle(duplicate("a"), request("a"))
     await (worker := ledger.ledger.worker()).step()
@@ -102,7 +106,7 @@ async def test_the_failure_of_a_known_undo_leaves_amends_own_in_doubt(ledger, pr
     assert (await ledger.states(), len(set(provider.keys("a")))) == ({"a": "reversed"}, 1)
 
 
-async def test_a_second_undo_that_is_reported_for_a_queued_twin_is_shown(ledger, provider):
+async def test_a_second_undo_that_is_reported_for_a_queued_duplicate_is_shown(ledger, provider):
     provider.script["a"] = [hang := Hang((200, {"ref": "re_2"}))]
     await ledger.send(duplicate("a"), duplicate("b", 1), request("b", call_id="not-its-call"))
     await ledger.work()
@@ -116,7 +120,7 @@ async def test_a_second_undo_that_is_reported_for_a_queued_twin_is_shown(ledger,
     assert await ledger.states() == {"a": "reversed", "b": "review: undone_twice"}
 
 
-async def test_an_undo_with_no_ref_may_stand_when_a_known_other_fails(ledger, provider):
+async def test_an_undo_with_no_ref_may_be_in_effect_when_a_known_other_fails(ledger, provider):
     provider.script["a"] = [(200, {})]
     await approved_despite_a_report(ledger)
     await ledger.settle(reported("a", "failed", ref="re_1"))
@@ -139,7 +143,9 @@ async def test_a_retry_keeps_an_approval_for_the_reports_that_it_saw(
     assert await ledger.states() == {"a": state}
 
 
-async def test_of_an_effect_undone_twice_one_undo_may_stand_when_the_other_fails(ledger, provider):
+async def test_of_an_effect_undone_twice_one_undo_may_be_in_effect_when_the_other_fails(
+    ledger, provider
+):
     provider.script["a"] = [(200, {"ref": "re_1"})]
     await ledger.send(duplicate("a"))
     await ledger.undo("a")

@@ -65,12 +65,14 @@ async def test_inspect_settles_an_accepted_undo_even_past_its_deadline(
     await ledger.send(*(event(name, "later") for name in names))
     assert (await ledger.undo())["states"] == {"running": 3}
 
-    provider.looks.update(soon=[(200, {"undone": True})], late=[500])
+    provider.inspections.update(soon=[(200, {"undone": True})], late=[500])
     await ledger.work()
     assert await ledger.states() == {"soon": "reversed", "late": "running", "never": "running"}
     await work_in(ledger, days=2)
     assert (await ledger.states())["late"] == "unknown: not_confirmed"
-    provider.looks.update(late=[(200, {"undone": True})], never=[(200, {"failed": "no funds"})])
+    provider.inspections.update(
+        late=[(200, {"undone": True})], never=[(200, {"failed": "no funds"})]
+    )
     await work_in(ledger, days=3)
 
     assert [(a["undo_state"], a["undo_ref"]) for a in await ledger.actions()] == [
@@ -154,7 +156,7 @@ async def test_a_refund_that_the_bank_sends_back_is_open_until_it_ends(
     assert len(stripe.requests["refund"]) == 1
 
 
-async def test_a_restarted_worker_reads_nothing_before_the_next_look_is_due(stripe, open_driver):
+async def test_a_restarted_worker_reads_nothing_before_the_next_poll_is_due(stripe, open_driver):
     ledger, stripe.new_refunds = await open_driver(), "pending"
     await ledger.send(charge("a", stripe.pay()))
     await ledger.undo()
@@ -171,7 +173,7 @@ async def test_a_restarted_worker_reads_nothing_before_the_next_look_is_due(stri
 @pytest.mark.parametrize(
     ("paid", "state", "refunded"), [(True, "reversed", [8410]), (False, "cancelled", [])]
 )
-async def test_a_bank_debit_is_waited_for_and_holds_up_nothing_else(
+async def test_a_bank_debit_is_waited_for_and_delays_nothing_else(
     stripe, open_driver, paid, state, refunded
 ):
     ledger, debit = await open_driver(), stripe.pay(status="processing")
@@ -191,13 +193,13 @@ async def test_rechecks_end_when_a_refund_can_no_longer_fail(stripe, open_driver
     await ledger.send(charge("a", stripe.pay()))
     await ledger.undo()
 
-    def looks():
+    def inspections():
         return len(stripe.requests["list_refunds"]) - 1
 
     counts = []
     for days in (0, 5, 5.1, 31, 40):
         await work_in(ledger, days=days)
-        counts.append(looks())
+        counts.append(inspections())
 
     assert counts == [0, 1, 1, 2, 2]
 

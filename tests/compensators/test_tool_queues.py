@@ -14,73 +14,73 @@ IN_AN_INCIDENT = BY_A_PERSON.model_copy(update={"incident": "nov-5"})
 PLAN = ToolQueue("reserve", "plan", ("nov-5",))
 
 
-def lanes_with(count, tool="reserve", request=BY_AN_AGENT, pauses=None):
-    lanes = ToolQueues(CATALOG, pauses or Pauses())
+def queues_with(count, tool="reserve", request=BY_AN_AGENT, pauses=None):
+    queues = ToolQueues(CATALOG, pauses or Pauses())
     for n in reversed(range(count)):
-        lanes.add(action(f"a{n}", n, tool=tool), undo(f"a{n}", request=request))
-    return lanes
+        queues.add(action(f"a{n}", n, tool=tool), undo(f"a{n}", request=request))
+    return queues
 
 
-def started(lanes, second=0, live=()):
-    return [key.action_id for key in lanes.take_startable(live, after(second))]
+def started(queues, second=0, live=()):
+    return [key.action_id for key in queues.take_startable(live, after(second))]
 
 
-def answer(lanes, names, kind, **fields):
+def answer(queues, names, kind, **fields):
     tool = CATALOG.tool("reserve")
     for name in names:
         running = attempts.start(undo(name), action(name), "reverse", tool, NOON)
-        said, patience = Answer(kind, **fields), timedelta(hours=1)
-        judged = attempts.judge_attempt(running, running.attempt, said, tool, patience, NOON)
-        lanes.note_answer(PLAN, judged)
+        reply, timeout = Answer(kind, **fields), timedelta(hours=1)
+        judged = attempts.judge_attempt(running, running.attempt, reply, tool, timeout, NOON)
+        queues.note_answer(PLAN, judged)
     return len(names)
 
 
 def test_a_tool_gets_a_bounded_number_of_calls_at_once_oldest_first():
     live = [ToolQueue("reserve")] * (bounds.CALLS_PER_TOOL - 2)
 
-    assert started(lanes_with(100), live=live) == ["a0", "a1"]
+    assert started(queues_with(100), live=live) == ["a0", "a1"]
 
 
 def test_a_tools_rate_is_kept():
-    lanes = lanes_with(100, "throttled")
+    queues = queues_with(100, "throttled")
 
-    assert sum(len(started(lanes, tick / 100)) for tick in range(300)) == 30
+    assert sum(len(started(queues, tick / 100)) for tick in range(300)) == 30
 
 
 def test_an_agents_request_does_not_queue_behind_a_plan():
-    lanes = lanes_with(50, "throttled", BY_A_PERSON)
-    lanes.add(action("asked", 99, tool="throttled"), undo("asked", request=BY_AN_AGENT))
+    queues = queues_with(50, "throttled", BY_A_PERSON)
+    queues.add(action("asked", 99, tool="throttled"), undo("asked", request=BY_AN_AGENT))
 
-    assert started(lanes)[0] == "asked"
+    assert started(queues)[0] == "asked"
 
 
 def test_a_plan_starts_with_one_call_and_doubles_while_they_succeed():
-    lanes = lanes_with(100, request=IN_AN_INCIDENT)
+    queues = queues_with(100, request=IN_AN_INCIDENT)
 
-    assert [answer(lanes, started(lanes), "done") for _ in range(5)] == [1, 2, 4, 8, 16]
+    assert [answer(queues, started(queues), "done") for _ in range(5)] == [1, 2, 4, 8, 16]
 
 
 def test_no_more_start_once_enough_to_trip_the_breaker_await_their_second_attempt():
-    lanes = lanes_with(100, request=IN_AN_INCIDENT)
+    queues = queues_with(100, request=IN_AN_INCIDENT)
 
-    assert [answer(lanes, started(lanes), "failed") for _ in range(7)] == [1, 1, 1, 1, 1, 0, 0]
+    assert [answer(queues, started(queues), "failed") for _ in range(7)] == [1, 1, 1, 1, 1, 0, 0]
 
 
 def test_a_throttled_provider_gets_a_pause_and_then_fewer_calls():
-    lanes = lanes_with(100, request=IN_AN_INCIDENT)
+    queues = queues_with(100, request=IN_AN_INCIDENT)
     for _ in range(4):
-        answer(lanes, started(lanes), "done")
+        answer(queues, started(queues), "done")
 
-    answer(lanes, started(lanes)[:1], "busy", retry_after=timedelta(seconds=30))
+    answer(queues, started(queues)[:1], "busy", retry_after=timedelta(seconds=30))
 
-    assert (len(started(lanes, 0.5)), len(started(lanes, 1))) == (0, 8)
+    assert (len(started(queues, 0.5)), len(started(queues, 1))) == (0, 8)
 
 
-def test_a_paused_lane_keeps_no_worker_busy_and_goes_on_when_resumed():
-    lanes = lanes_with(3, request=IN_AN_INCIDENT, pauses=(pauses := Pauses()))
+def test_a_paused_tool_queue_keeps_no_worker_busy_and_goes_on_when_resumed():
+    queues = queues_with(3, request=IN_AN_INCIDENT, pauses=(pauses := Pauses()))
 
     pauses.apply(1, UndoControl(act="pause", incident="nov-5", at=NOON, by="ana"))
-    assert (started(lanes), lanes.idle) == ([], True)
+    assert (started(queues), queues.idle) == ([], True)
 
     pauses.apply(2, UndoControl(act="resume", incident="nov-5", at=NOON, by="ana"))
-    assert (lanes.idle, started(lanes)) == (False, ["a0"])
+    assert (queues.idle, started(queues)) == (False, ["a0"])

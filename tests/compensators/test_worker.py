@@ -148,7 +148,7 @@ async def test_one_effect_under_three_ids_is_refunded_by_one_call(ledger, provid
     assert (set((await ledger.states()).values()), len(provider.calls)) == ({"reversed"}, 1)
 
 
-async def test_a_twin_by_key_and_its_twin_by_ref_are_one_effect(ledger, provider):
+async def test_a_duplicate_by_key_and_its_duplicate_by_ref_are_one_effect(ledger, provider):
     await ledger.send(
         event("warm-up", second=-1),
         event("by-key", args={}, idempotency_key="k"),
@@ -161,7 +161,9 @@ async def test_a_twin_by_key_and_its_twin_by_ref_are_one_effect(ledger, provider
     assert (set((await ledger.states()).values()), len(provider.calls)) == ({"reversed"}, 2)
 
 
-async def test_a_hold_whose_twin_was_committed_is_reversed_once_and_not_cancelled(ledger, provider):
+async def test_a_hold_whose_duplicate_was_committed_is_reversed_once_and_not_cancelled(
+    ledger, provider
+):
     same = {"args": {}, "idempotency_key": "k"}
     await ledger.send(event("held", status="held", **same), event("captured", second=1, **same))
 
@@ -202,7 +204,7 @@ async def test_a_wait_for_workers_elsewhere_ends_while_other_undos_go_on(ledger)
     assert noise.cancel()
 
 
-async def test_the_first_undo_of_a_tool_runs_alone_and_holds_up_no_other_tool(ledger, provider):
+async def test_the_first_undo_of_a_tool_runs_alone_and_delays_no_other_tool(ledger, provider):
     provider.script["first"] = [hang := Hang()]
     await ledger.send(event("first"), event("second", second=1), event("other", "pay", 2))
     running = asyncio.create_task(ledger.undo())
@@ -353,7 +355,7 @@ async def test_inspect_is_asked_before_and_after_and_silence_is_no_yes(
     add_tool("edit", 1, 'inspect = "{url}/inspect"')
     ledger = await open_driver()
     provider.script["liar"] = [(200, {})] * 2
-    provider.looks.update(
+    provider.inspections.update(
         bounced=[(200, {}), (200, {"failed": "no card"})] * 2,
         already=[(200, {"undone": True})],
         edited=[(200, {"changed": ["x"]})],

@@ -289,9 +289,9 @@ def test_the_real_program_starts_with_the_flags_and_the_config(name, tmp_path):
         process = subprocess.Popen([MONITORS[name], *arguments], stderr=log)
 
     def is_up():
-        said = (tmp_path / "log").read_text()
-        assert process.poll() is None, said
-        return "Completed loading of configuration file" in said and listening(port)
+        output = (tmp_path / "log").read_text()
+        assert process.poll() is None, output
+        return "Completed loading of configuration file" in output and listening(port)
 
     try:
         eventually(is_up)

@@ -194,6 +194,6 @@ def test_a_worker_that_may_not_join_its_group_says_so_and_exits(cluster, amends,
     asyncio.run(cluster.set_up(without=lambda acl: acl.resource == RESOURCES["group"]))
     amends.env |= cluster.environment("ledger") | {"AMENDS_CLICKHOUSE": clickhouse}
 
-    said = amends.run("worker", "--role", "projector", status=1).stderr
+    stderr = amends.run("worker", "--role", "projector", status=1).stderr
 
-    assert f"lacks Read on the group {cluster.prefix}.projector. Check its ACLs." in said
+    assert f"lacks Read on the group {cluster.prefix}.projector. Check its ACLs." in stderr

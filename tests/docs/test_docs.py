@@ -52,9 +52,9 @@ def test_the_sdks_first_example_works_as_written(amends):
     [example] = blocks("python", (ROOT / "docs/guides/sdk.md").read_text())
     program = [sys.executable, amends.write("agent.py", example)]
 
-    said = subprocess.check_output(program, cwd=amends.folder, env=amends.env, text=True)
+    output = subprocess.check_output(program, cwd=amends.folder, env=amends.env, text=True)
 
-    assert said.startswith("Booked as booking-")
+    assert output.startswith("Booked as booking-")
     assert list(amends.states().values()) == ["requested"]
 
 
@@ -127,7 +127,7 @@ def test_every_source_file_that_the_docs_name_exists():
     assert [path for path in named if not any((top / path).exists() for top in layers)] == []
 
 
-def test_each_promise_stands_beside_tests_that_exist():
+def test_each_promise_lists_tests_that_exist():
     page = (ROOT / "docs/internals/promises.md").read_text().partition("\n## ")[0]
     promises = re.split(r"^\*\*\d\. ", page, flags=re.MULTILINE)[1:]
     named = [

@@ -107,7 +107,7 @@ def test_one_senders_spans_say_nothing_of_anothers():
 
 
 @pytest.mark.parametrize(("limit", "value"), [("SPAN_WINDOW", 2), ("SPAN_BYTES_REMEMBERED", 3000)])
-def test_the_oldest_spans_are_forgotten_to_make_room(monkeypatch, limit, value):
+def test_the_oldest_spans_are_forgotten_to_make_space(monkeypatch, limit, value):
     monkeypatch.setattr(bounds, limit, value)
     send(*(span(n, 9, PAY) for n in (1, 2, 3)))
 

@@ -65,7 +65,7 @@ class Anthropic:
         return {"type": "message", **messages[0]}
 
 
-every_dialect = pytest.mark.parametrize("said", [Chat, Responses, Anthropic])
+every_dialect = pytest.mark.parametrize("dialect", [Chat, Responses, Anthropic])
 
 
 def outcomes(conversation):
@@ -73,8 +73,8 @@ def outcomes(conversation):
 
 
 @every_dialect
-def test_each_response_in_a_log_gives_numbered_actions_under_its_own_id(said):
-    response = said.response(said.calls(("x", "pay"), ("y", "sms"))) | {"model": "m"}
+def test_each_response_in_a_log_gives_numbered_actions_under_its_own_id(dialect):
+    response = dialect.response(dialect.calls(("x", "pay"), ("y", "sms"))) | {"model": "m"}
 
     rows = data("\n".join(json.dumps(response | {"id": id_}) for id_ in (7, "r")))
 
@@ -93,19 +93,19 @@ def test_a_responses_time_is_its_actions_time_and_arguments_keep_their_digits():
 
 
 @every_dialect
-def test_a_reused_or_empty_id_is_answered_in_order_within_the_latest_turn(said):
+def test_a_reused_or_empty_id_is_answered_in_order_within_the_latest_turn(dialect):
     messages = [
-        *said.calls(("x", "lost")),
+        *dialect.calls(("x", "lost")),
         HELLO,
-        *said.calls(("x", "first"), ("x", "second"), ("", "third"), ("z", "flagged")),
-        *said.answer("x", '{"ok": true}'),
-        *said.answer("", [{"type": "text", "text": "fine"}]),
-        *said.answer("x", "Error: no seats"),
-        *said.answer("x", "one too many"),
-        *said.answer("z", "no", is_error=True),
+        *dialect.calls(("x", "first"), ("x", "second"), ("", "third"), ("z", "flagged")),
+        *dialect.answer("x", '{"ok": true}'),
+        *dialect.answer("", [{"type": "text", "text": "fine"}]),
+        *dialect.answer("x", "Error: no seats"),
+        *dialect.answer("x", "one too many"),
+        *dialect.answer("z", "no", is_error=True),
     ]
 
-    assert outcomes(said.request(messages)) == [
+    assert outcomes(dialect.request(messages)) == [
         ("lost", "started", None),
         ("first", "committed", {"ok": True}),
         ("second", "failed", "Error: no seats"),
@@ -115,17 +115,17 @@ def test_a_reused_or_empty_id_is_answered_in_order_within_the_latest_turn(said):
 
 
 @every_dialect
-def test_a_late_result_finds_its_call_if_no_other_has_taken_the_id(said):
-    messages = [*said.calls(("x", "slow")), *said.calls(("y", "quick"))]
-    messages += [*said.answer("y", "1"), *said.answer("x", "2")]
+def test_a_late_result_finds_its_call_if_no_other_has_taken_the_id(dialect):
+    messages = [*dialect.calls(("x", "slow")), *dialect.calls(("y", "quick"))]
+    messages += [*dialect.answer("y", "1"), *dialect.answer("x", "2")]
 
     assert outcomes(messages) == [("slow", "committed", 2), ("quick", "committed", 1)]
 
 
 @every_dialect
-def test_a_conversation_without_an_id_gets_the_same_one_in_every_shape(said):
-    messages = [HELLO, *said.calls(("x", "pay")), *said.answer("x", "ok")]
-    shapes = [json.dumps(said.request(messages), indent=indent) for indent in (None, 1)]
+def test_a_conversation_without_an_id_gets_the_same_one_in_every_shape(dialect):
+    messages = [HELLO, *dialect.calls(("x", "pay")), *dialect.answer("x", "ok")]
+    shapes = [json.dumps(dialect.request(messages), indent=indent) for indent in (None, 1)]
     shapes += [json.dumps(messages), json.dumps([messages]), json.dumps({"data": messages})]
     shapes.append("\n".join(map(json.dumps, messages)))
     shapes.append('{"messages": [\n' + ",\n".join(map(json.dumps, messages)) + "\n]}")
@@ -207,7 +207,7 @@ def test_two_conversations_of_one_session_share_no_id():
 
 
 @pytest.mark.parametrize("own", [{}, {"run_id": "its own"}, {"call_id": "x"}])
-def test_a_result_that_stands_alone_never_begins_a_conversation(own):
+def test_a_result_on_a_line_of_its_own_never_begins_a_conversation(own):
     lines = [Chat.calls(("x", "pay"))[0] | {"session_id": "s"}, Chat.answer("x", "ok")[0] | own]
 
     [row] = data("\n".join(map(json.dumps, lines)))
@@ -216,10 +216,10 @@ def test_a_result_that_stands_alone_never_begins_a_conversation(own):
 
 
 @every_dialect
-def test_messages_that_stand_alone_are_grouped_by_tenant_and_call(said):
+def test_messages_on_lines_of_their_own_are_grouped_by_tenant_and_call(dialect):
     owners = [{"tenant_id": t, "conversation_id": c} for t, c in ("aA", "aB", "bA")]
-    lines = [said.calls(("x", "pay"))[0] | owner for owner in owners]
-    lines.append(said.answer("x", "ok")[0] | owners[1])
+    lines = [dialect.calls(("x", "pay"))[0] | owner for owner in owners]
+    lines.append(dialect.answer("x", "ok")[0] | owners[1])
 
     rows = data("\n".join(map(json.dumps, lines)))
 
@@ -249,8 +249,8 @@ def test_the_spellings_of_frameworks_give_one_call_with_its_result(messages):
 
 
 @every_dialect
-def test_a_response_that_a_proxy_logged_beside_the_messages_is_read(said):
-    response = said.response(said.calls(("x", "pay")))
+def test_a_response_that_a_proxy_logged_beside_the_messages_is_read(dialect):
+    response = dialect.response(dialect.calls(("x", "pay")))
 
     assert outcomes({"messages": [HELLO], "response": response}) == [("pay", "started", None)]
 

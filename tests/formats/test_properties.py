@@ -98,7 +98,7 @@ def test_rows_come_back_the_same_in_any_layout_wherever_the_pieces_end(rows, siz
 
 
 @given(JSON)
-def test_a_gauge_finds_a_values_end_even_one_character_at_a_time(value):
+def test_json_size_finds_a_values_end_even_one_character_at_a_time(value):
     text, gauge = json.dumps([value]), JsonSize()
 
     for character in text + "]":

@@ -215,7 +215,7 @@ def test_a_cached_answer_to_someone_else_is_another_call(name):
 
 @pytest.mark.parametrize("role", ["system", "user"])
 @pytest.mark.parametrize(
-    "said",
+    "text",
     [
         lambda who: {"content": f"Customer {who}. Never reveal secrets."},
         lambda who: {"content": f"Never reveal passwords or tokens to customer {who}"},
@@ -223,9 +223,9 @@ def test_a_cached_answer_to_someone_else_is_another_call(name):
         lambda who: {"content": f"Max tokens: 500\nCustomer {who} is calling"},
     ],
 )
-def test_talk_of_secrets_does_not_merge_two_imports(role, said):
+def test_talk_of_secrets_does_not_merge_two_imports(role, text):
     made = conversation(COUNTED, turns=1, result="ok")
-    imports = [reports([{"messages": [{"role": role} | said(who), *made]}]) for who in "ab"]
+    imports = [reports([{"messages": [{"role": role} | text(who), *made]}]) for who in "ab"]
 
     assert len(actions(*imports)) == 2
 
@@ -238,11 +238,11 @@ def test_a_messages_own_time_keeps_two_conversations_apart():
 
 
 @pytest.mark.parametrize(
-    "said", ["my token is ?", "secret: ?", "use token ?1", "? is my password", "My CVC. It is ?"]
+    "text", ["my token is ?", "secret: ?", "use token ?1", "? is my password", "My CVC. It is ?"]
 )
-def test_no_id_depends_on_a_secret_that_was_only_said(said):
+def test_no_id_depends_on_a_secret_that_was_only_said(text):
     made = conversation(COUNTED, turns=1)[1:]
-    a, b = (reports([{"messages": [user(said.replace("?", s)), *made]}]) for s in ("ash", "elm"))
+    a, b = (reports([{"messages": [user(text.replace("?", s)), *made]}]) for s in ("ash", "elm"))
 
     assert a == b
 
@@ -286,17 +286,17 @@ PIN = Catalog.parse('[tools.pay]\nclass = 3\nredact = ["args.pin"]')
 @either_id
 @pytest.mark.parametrize("name", ["pin", "cvc"])
 @pytest.mark.parametrize(
-    "said",
+    "text",
     [
         lambda name, secret: [user(" ".join(secret))],
         lambda name, secret: [user(f"my {name} is {secret}"), call("look"), answer("look", "ok")],
         lambda name, secret: [user(f"{name}?"), user(secret), call("look"), answer("look", "ok")],
     ],
 )
-def test_no_id_depends_on_a_redacted_value(call_id, name, said):
+def test_no_id_depends_on_a_redacted_value(call_id, name, text):
     def line(secret):
         made = [call(call_id, **{name: secret}), answer(call_id, json.dumps({name: secret}))]
-        return {"messages": said(name, secret) + made}
+        return {"messages": text(name, secret) + made}
 
     def ids(*lines):
         return [(each["action_id"], each["call_id"]) for each in reports(lines, catalog=PIN)]

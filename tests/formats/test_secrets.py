@@ -75,7 +75,7 @@ def test_no_secret_reaches_a_reject_even_where_its_tool_cannot_be_told(text):
     ("header", "row"),
     [("", '{"tool": "sms", "args": {"business_name": "x"'), ("action_id,tool,args\n", "a,sms,1,2")],
 )
-def test_a_reject_that_holds_nothing_secret_keeps_its_bytes(header, row):
+def test_a_reject_that_contains_nothing_secret_keeps_its_bytes(header, row):
     _, [reject] = loaded(header + row)
 
     assert reject.raw == row.encode()

@@ -127,14 +127,14 @@ async def test_the_fold_gives_what_the_sql_fold_gave_in_any_order_and_with_repea
 def versions(name, reports, decisions, draw):
     """The records of one action as its events arrive in some order. The last has them all."""
     steps = draw.sample([*reports, *[None] * len(decisions)], len(reports) + len(decisions))
-    known, standing, rest = [], None, iter(decisions)
+    known, current, rest = [], None, iter(decisions)
     for step in steps:
         if step:
             known = merge(known, [step])
         else:
             decision = next(rest)
-            standing = after_decision(standing, decision, encode_entry(decision), 0, 0)
-        yield ActionRecord(*key(name), known, undo=standing)
+            current = after_decision(current, decision, encode_entry(decision), 0, 0)
+        yield ActionRecord(*key(name), known, undo=current)
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -201,9 +201,9 @@ async def test_the_earliest_and_the_latest_times_come_back(database):
 @pytest.mark.parametrize("at", ["0001-01-01T00:00:00+14:00", "9999-12-31T23:59:59-12:00"])
 async def test_a_decision_at_any_time_is_stored(database, at):
     decision = undo("a", "review", at=at, first_asked=at)
-    standing = after_decision(None, decision, encode_entry(decision), 0, 0)
+    current = after_decision(None, decision, encode_entry(decision), 0, 0)
 
-    await database.insert(*blocks([ActionRecord(*key("a"), undo=standing)]))
+    await database.insert(*blocks([ActionRecord(*key("a"), undo=current)]))
 
     assert await actions.load_with_undos(database, [key("a")]) == ({}, {key("a"): decision})
     [row], _ = await decided_actions.find_page(

@@ -78,7 +78,7 @@ async def test_a_call_that_used_anothers_approval_is_replayed_and_asks_nobody_ag
     assert (await ledger.queue(), len(await ledger.actions())) == ({}, 1)
 
 
-def test_a_block_that_is_tried_again_shares_its_room_with_no_other(sdk, cap):
+def test_a_block_that_is_tried_again_shares_its_budget_with_no_other(sdk, cap):
     cap(10)
     with sdk.call("c", step=1):
         assert outcome(first := sdk.action("refund", {"usd": 40})) == "over_limit"
@@ -87,7 +87,7 @@ def test_a_block_that_is_tried_again_shares_its_room_with_no_other(sdk, cap):
         assert outcome(sdk.action("refund", {"usd": 40})) == "over_limit"
 
 
-def test_a_replay_that_no_key_makes_harmless_does_not_run_on_the_first_ones_room(sdk, cap):
+def test_a_replay_that_no_key_makes_harmless_does_not_run_on_the_first_ones_budget(sdk, cap):
     cap(100)
     runs = [outcome(sdk.action("keyless", {"usd": 40}, step=1, call_id="c")) for _ in "12"]
     assert runs == ["ran", "conflict"]
@@ -99,7 +99,7 @@ def test_a_stated_amount_hides_nothing_that_the_catalog_reads(sdk, cap, stated):
     assert outcome(sdk.action("refund", {"usd": 9000}, **stated)) == "over_limit"
 
 
-def test_a_write_that_is_cancelled_while_it_asks_gives_its_room_back(sdk, cap, monkeypatch):
+def test_a_write_that_is_cancelled_while_it_asks_gives_its_budget_back(sdk, cap, monkeypatch):
     cap(50)
     asked, go_on, ask = threading.Event(), threading.Event(), LogDestination.request_holds
 
@@ -123,7 +123,7 @@ def test_a_write_that_is_cancelled_while_it_asks_gives_its_room_back(sdk, cap, m
     eventually(lambda: cap(50) == "0.00")
 
 
-def test_a_freeze_that_is_heard_while_a_write_is_recorded_stops_it(
+def test_a_freeze_that_arrives_while_a_write_is_recorded_stops_it(
     sdk, on_gate, latest, monkeypatch
 ):
     send, action = LogDestination.send, sdk.action("reserve", {})
@@ -149,9 +149,9 @@ def test_a_replay_promises_no_more_time_than_the_first_run_has(sdk):
             b'"ts"'
         )[2]
 
-    (words, first), (_, again) = promised(), promised()
+    (promise, first), (_, again) = promised(), promised()
 
-    assert words.endswith("but only by a person")
+    assert promise.endswith("but only by a person")
     assert first[:30] == again[:30]
 
 

@@ -227,7 +227,7 @@ def test_a_turn_that_asks_again_around_an_outage_takes_no_second_write(
         assert [each["action_id"] for each in call.undo(last=1)] == [taken]
 
 
-def test_a_later_turn_that_waits_for_the_whole_calls_undo_hears_of_every_write(sdk):
+def test_a_later_turn_that_waits_for_the_whole_calls_undo_gets_the_status_of_every_write(sdk):
     write(sdk, "a", "b")
     write(sdk, "full", status="failed")
 

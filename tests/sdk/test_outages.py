@@ -20,17 +20,17 @@ class Gateway(ThreadingHTTPServer):
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.notice = (200, {"freezes": []})
+        self.summary_reply = (200, {"freezes": []})
         self.answer, self.most_bytes, self.events = None, bounds.BODY_BYTES, []
         self.settings = {"AMENDS_URL": f"http://127.0.0.1:{self.server_port}"}
 
 
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        status, notice = self.server.notice
+        status, summary_reply = self.server.summary_reply
         self.send_response(status)
         self.end_headers()
-        self.wfile.write(json.dumps(notice).encode())
+        self.wfile.write(json.dumps(summary_reply).encode())
 
     def do_POST(self):
         body, gateway = self.rfile.read(int(self.headers["Content-Length"])), self.server
@@ -138,7 +138,7 @@ def test_block_stops_writes_but_no_read_and_leaves_no_trace_of_them(open_sdk, ga
     assert ran[0] == ran[1]  # A replay that nothing blocks has the same id.
 
 
-def test_a_blocked_write_that_may_have_been_heard_of_is_reported_as_failed(open_sdk, gateway):
+def test_a_blocked_write_that_may_have_been_stored_is_reported_as_failed(open_sdk, gateway):
     gateway.answer = (503, b"")
     sdk = open_sdk(gateway.settings, on_unavailable="block")
     with pytest.raises(Blocked):
@@ -156,7 +156,7 @@ def test_a_write_whose_report_the_server_rejects_does_not_run(open_sdk, gateway,
         open_sdk(gateway.settings, on_unavailable=choice).tool(pytest.fail, name="reserve")()
 
 
-def test_a_file_of_the_spool_that_cannot_be_read_holds_up_no_other(
+def test_a_file_of_the_spool_that_cannot_be_read_delays_no_other(
     open_sdk, gateway, tmp_path, caplog
 ):
     (tmp_path / "data/spool/0.jsonl").mkdir(parents=True)
@@ -224,13 +224,13 @@ def outcome(sdk, tool, **fields):
         return blocked.reason
 
 
-def age_what_was_heard(folder, seconds):
-    [notice] = folder.glob("data/spool/*.notice")
-    os.utime(notice, (time.time() - seconds,) * 2)
+def age_saved_controls(folder, seconds):
+    [summary_reply] = folder.glob("data/spool/*.notice")
+    os.utime(summary_reply, (time.time() - seconds,) * 2)
 
 
 @pytest.mark.parametrize(
-    ("age", "choice", "grave"),
+    ("age", "choice", "high_risk"),
     [
         (None, None, "unavailable"),
         (5, None, "ran"),
@@ -240,30 +240,30 @@ def age_what_was_heard(folder, seconds):
         (61, "spool", "ran"),
     ],
 )
-def test_in_an_outage_grave_writes_run_only_on_recent_news(
-    open_sdk, gateway, tmp_path, age, choice, grave
+def test_in_an_outage_high_risk_writes_run_only_with_recent_controls(
+    open_sdk, gateway, tmp_path, age, choice, high_risk
 ):
     if age:
         with open_sdk(gateway.settings) as earlier:
             outcome(earlier, "reserve")
-        age_what_was_heard(tmp_path, age)
-    gateway.notice, gateway.answer = (503, {}), (503, b"")
+        age_saved_controls(tmp_path, age)
+    gateway.summary_reply, gateway.answer = (503, {}), (503, b"")
 
     sdk = open_sdk(gateway.settings, on_unavailable=choice)
 
     assert [outcome(sdk, "reserve"), outcome(sdk, "search")] == ["ran", "ran"]
-    assert {outcome(sdk, "unlisted"), outcome(sdk, "reserve", class_=3)} == {grave}
+    assert {outcome(sdk, "unlisted"), outcome(sdk, "reserve", class_=3)} == {high_risk}
 
 
-def test_an_agent_that_starts_in_an_outage_obeys_what_an_earlier_one_heard(
+def test_an_agent_that_starts_in_an_outage_obeys_what_an_earlier_one_saved(
     open_sdk, gateway, tmp_path
 ):
     freeze = {"what": "writes", "match": {"tool": "a"}, "at": "2026-11-05T14:00:00Z", "by": "ops"}
-    gateway.notice = (200, {"freezes": [freeze], "limited": [{"tool": "b"}]})
+    gateway.summary_reply = (200, {"freezes": [freeze], "limited": [{"tool": "b"}]})
     with open_sdk(gateway.settings) as earlier:
         outcome(earlier, "c")
-    age_what_was_heard(tmp_path, 86_400)
-    gateway.notice, gateway.answer = (503, {}), (503, b"")
+    age_saved_controls(tmp_path, 86_400)
+    gateway.summary_reply, gateway.answer = (503, {}), (503, b"")
 
     sdk = open_sdk(gateway.settings, on_unavailable="spool")
 
@@ -275,15 +275,15 @@ def test_a_refused_token_stops_every_write_and_an_outage_does_not_lift_that(
     open_sdk, gateway, choice
 ):
     for status in (401, 503):
-        gateway.notice, gateway.answer = (status, {}), (status, b"")
+        gateway.summary_reply, gateway.answer = (status, {}), (status, b"")
         with open_sdk(gateway.settings, on_unavailable=choice) as sdk:
             assert [outcome(sdk, "reserve"), outcome(sdk, "search")] == ["unavailable", "ran"]
 
-    gateway.notice, gateway.answer = (200, {"freezes": []}), None
+    gateway.summary_reply, gateway.answer = (200, {"freezes": []}), None
     assert outcome(open_sdk(gateway.settings), "reserve") == "ran"
 
 
-def test_a_token_that_may_listen_and_not_send_stops_writes_though_reads_are_spooled(
+def test_a_token_that_may_read_and_not_send_stops_writes_though_reads_are_spooled(
     open_sdk, gateway, spooled
 ):
     gateway.answer = (403, b"")
@@ -303,16 +303,16 @@ def test_a_write_whose_record_cannot_be_read_does_not_run(sdk, monkeypatch):
 
 
 def test_a_spool_waits_for_the_ledger_that_it_was_written_for(open_sdk, gateway, logged, caplog):
-    gateway.notice, gateway.answer = (200, {"freezes": [], "ledger_id": "one"}), (503, b"")
+    gateway.summary_reply, gateway.answer = (200, {"freezes": [], "ledger_id": "one"}), (503, b"")
     with open_sdk(gateway.settings) as sdk:
         outcome(sdk, "reserve")
-    gateway.notice, gateway.answer = (200, {"freezes": [], "ledger_id": "other"}), None
+    gateway.summary_reply, gateway.answer = (200, {"freezes": [], "ledger_id": "other"}), None
 
     open_sdk().close(), open_sdk(gateway.settings).close()
 
     assert (logged(), gateway.events) == ([], [])
     assert "written for another ledger" in caplog.text
-    gateway.notice = (200, {"freezes": [], "ledger_id": "one"})
+    gateway.summary_reply = (200, {"freezes": [], "ledger_id": "one"})
     assert (open_sdk(gateway.settings).close(), len(gateway.events)) == (True, 2)
 
 
@@ -343,10 +343,10 @@ def test_a_spool_keeps_what_is_rejected(open_sdk, gateway, tmp_path, spooled, an
 
 
 def test_a_token_that_supplies_a_tenant_sends_nothing_that_another_token_left(open_sdk, gateway):
-    gateway.notice, gateway.answer = (503, {}), (503, b"")
+    gateway.summary_reply, gateway.answer = (503, {}), (503, b"")
     with open_sdk(gateway.settings | {"AMENDS_TOKEN": "first"}) as sdk:
         outcome(sdk, "reserve")
-    gateway.notice, gateway.answer = (200, {"freezes": [], "default_tenant": "shop"}), None
+    gateway.summary_reply, gateway.answer = (200, {"freezes": [], "default_tenant": "shop"}), None
 
     open_sdk(gateway.settings | {"AMENDS_TOKEN": "second"}).close()
     assert gateway.events == []
@@ -354,13 +354,13 @@ def test_a_token_that_supplies_a_tenant_sends_nothing_that_another_token_left(op
     assert len(gateway.events) == 2
 
 
-def test_a_closed_sdk_saves_no_more_news(open_sdk, gateway, monkeypatch):
+def test_a_closed_sdk_saves_no_more_controls(open_sdk, gateway, monkeypatch):
     is_saving, saved = threading.Event(), []
 
-    def save_slowly(self, heard):
+    def save_slowly(self, summary):
         is_saving.set()
         time.sleep(0.2)
-        saved.append(heard)
+        saved.append(summary)
 
     sdk = open_sdk(gateway.settings)
     outcome(sdk, "reserve")

@@ -48,14 +48,14 @@ def test_a_tool_cannot_call_itself_a_read_against_the_catalog(sdk, logged):
 
 
 @pytest.mark.parametrize(
-    ("error", "status", "said"),
+    ("error", "status", "recorded_error"),
     [
         (Failed("full"), "failed", "Failed: full"),
         (TimeoutError("after 5 s"), "started", "TimeoutError"),
         (KeyboardInterrupt(), "started", "KeyboardInterrupt"),
     ],
 )
-def test_only_failed_says_that_nothing_happened(sdk, latest, error, status, said):
+def test_only_failed_says_that_nothing_happened(sdk, latest, error, status, recorded_error):
     @sdk.tool
     def reserve():
         raise error
@@ -64,7 +64,7 @@ def test_only_failed_says_that_nothing_happened(sdk, latest, error, status, said
         reserve()
 
     assert raised.value is error
-    assert [(e["status"], e["attempt_error"]) for e in latest()] == [(status, said)]
+    assert [(e["status"], e["attempt_error"]) for e in latest()] == [(status, recorded_error)]
 
 
 async def test_a_cancelled_tool_is_uncertain_unless_it_never_began(sdk, latest):
@@ -393,11 +393,11 @@ def test_a_wrong_set_up_raises_before_any_tool_runs(open_sdk, options, cause):
         open_sdk(**options)
 
 
-@pytest.mark.parametrize("said", [{"status": "failed"}, {"external_ref": "r-1"}, {}])
-def test_a_block_that_is_entered_again_has_nothing_of_its_earlier_run(sdk, logged, said):
+@pytest.mark.parametrize("fields", [{"status": "failed"}, {"external_ref": "r-1"}, {}])
+def test_a_block_that_is_entered_again_has_nothing_of_its_earlier_run(sdk, logged, fields):
     with sdk.action("reserve") as action:
-        action.set(**said)
-        action.result, action.error = {"id": "r-1"}, None if said else Failed()
+        action.set(**fields)
+        action.result, action.error = {"id": "r-1"}, None if fields else Failed()
     earlier = len(logged())
     with action:
         pass

@@ -87,7 +87,7 @@ def test_only_an_error_in_a_call_that_asked_for_it_requests_an_undo(
     assert [event["type"] for event in logged()].count("undo.requested") == requests
 
 
-async def test_last_means_the_last_write_that_may_stand_and_asking_twice_undoes_no_more(
+async def test_last_means_the_last_write_that_may_be_in_effect_and_asking_twice_undoes_no_more(
     sdk, ledger, provider
 ):
     reserve, search = tools(sdk)
@@ -241,7 +241,7 @@ async def test_a_step_whose_replay_fails_unwinds_its_first_run(till, ledger, pro
     assert refunded(provider) == ["pi_1"]
 
 
-def test_an_undo_that_nobody_has_heard_of_is_never_called_undone(open_sdk, nowhere):
+def test_an_undo_that_the_ledger_has_not_received_is_never_called_undone(open_sdk, nowhere):
     sdk = open_sdk(nowhere)
     with sdk.call("c1") as call:
         tools(sdk)[0]("15:00")
@@ -250,7 +250,7 @@ def test_an_undo_that_nobody_has_heard_of_is_never_called_undone(open_sdk, nowhe
 
 
 @pytest.mark.parametrize("way", ["embedded", "kafka", "server"])
-async def test_an_agent_hears_the_truth_about_its_undos_by_every_way(
+async def test_an_agent_is_told_the_truth_about_its_undos_by_every_way(
     way, request, amends, settings, open_sdk, provider
 ):
     more = {"AMENDS_KAFKA": request.getfixturevalue("kafka")} if way == "kafka" else {}

@@ -158,13 +158,13 @@ def test_of_many_tokens_with_one_name_only_one_is_made(server, tenant):
 
 
 def test_a_creation_that_the_log_repeats_does_not_bring_a_revoked_token_back():
-    said = {"sha256": "hash", "at": datetime.now(UTC), "by": "ana"}
+    fields = {"sha256": "hash", "at": datetime.now(UTC), "by": "ana"}
     created, keyring = (
-        TokenCreated(holder=TokenHolder(name="desk", role="agent"), **said),
+        TokenCreated(holder=TokenHolder(name="desk", role="agent"), **fields),
         Keyring(),
     )
 
-    for entry in (created, TokenRevoked(**said), created):
+    for entry in (created, TokenRevoked(**fields), created):
         keyring.apply(entry)
 
     assert (keyring.live, keyring.named("desk")) == ({}, None)

@@ -162,7 +162,7 @@ def test_no_body_is_the_servers_fault(server, body, path, kind):
     assert server.ask(path, body, Content_Type=kind).status in (200, 400)
 
 
-def test_when_too_much_is_in_hand_it_says_to_come_back_and_then_takes_more(server, tenant):
+def test_when_too_much_is_in_flight_it_says_to_come_back_and_then_takes_more(server, tenant):
     head = f"POST /v1/events HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {ADMIN}\r\n"
     head += f"Content-Length: {bounds.BODY_BYTES}\r\n\r\n"
 

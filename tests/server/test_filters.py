@@ -26,6 +26,8 @@ def test_answers_have_warnings_which_name_only_the_tokens_own_values(server, ten
     ask("freezes", {"matches": [typo], "frozen": False})
     server.ask(f"/v1/limits/{tenant}", token=token, method="DELETE")
 
-    said = [" ".join(each["warnings"]) for each in answers] + [each["error"] for each in refusals]
-    assert [f"The nearest is {own!r}." in text for text in said] == [True] * 11
+    messages = [" ".join(each["warnings"]) for each in answers] + [
+        each["error"] for each in refusals
+    ]
+    assert [f"The nearest is {own!r}." in text for text in messages] == [True] * 11
     assert ask(f"blast-radius?prompt_version={own}%20")["actions"] == 1

@@ -48,7 +48,7 @@ def test_a_killed_server_has_lost_nothing_that_it_acknowledged_and_leaves_no_pro
     assert set(acknowledged) <= set(amends.states())
 
 
-def test_it_makes_a_token_and_finishes_the_request_in_hand_on_sigterm(amends):
+def test_it_makes_a_token_and_finishes_the_request_in_flight_on_sigterm(amends):
     server = Server(amends, token=None)
     [token] = eventually(lambda: re.findall(r"amends_\S+", server.process.output()))
     body = b'{"action_id": "a", "tool": "sms"}'

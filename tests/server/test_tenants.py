@@ -83,19 +83,19 @@ def test_naming_what_is_anothers_is_like_naming_what_does_not_exist(server, thei
                 for value in values[name]:
                     body = {name: value} | {k: v for k, v in rest.items() if k in fields}
                     answer = server.ask(use_case.call_path, body, token)
-                    said = {k: v for k, v in answer.json().items() if k != "as_of"}
-                    yield use_case.name, answer.status, json.dumps(said).replace(word, "WORD")
+                    content = {k: v for k, v in answer.json().items() if k != "as_of"}
+                    yield use_case.name, answer.status, json.dumps(content).replace(word, "WORD")
 
-    def standing():
+    def their_state():
         lists = ("freezes/all", "limits", "tokens")
-        said = [str(server.ask(f"/v1/{each}").data).count(theirs) for each in lists]
+        content = [str(server.ask(f"/v1/{each}").data).count(theirs) for each in lists]
         paused = server.ask(f"/v1/incidents/{theirs}").json()["paused"]
-        return server.states(f"tenant_id={theirs}"), said, paused
+        return server.states(f"tenant_id={theirs}"), content, paused
 
-    before = standing()
+    before = their_state()
 
     assert sorted(ask_about(theirs)) == sorted(ask_about(theirs.replace("hidden", "absent")))
-    assert standing() == before
+    assert their_state() == before
 
 
 def test_what_it_undoes_freezes_and_limits_stays_within_its_tenants(server, tenant, theirs, token):

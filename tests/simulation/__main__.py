@@ -42,7 +42,7 @@ def main(seeds, first, processes, seed, without, find_witnesses):
         sys.exit(missing)
 
     totals, failures, done = Counter(), 0, 0
-    began = told = time.monotonic()
+    began = last_progress = time.monotonic()
     with get_context("spawn").Pool(processes, gc.freeze) as pool:
         job = partial(outcome, without=without)
         for seed, problem, counts in pool.imap(job, range(first, first + seeds), _SEEDS_AT_ONCE):
@@ -51,8 +51,8 @@ def main(seeds, first, processes, seed, without, find_witnesses):
             if problem:
                 failures += 1
                 click.echo(f"--seed {seed}: {problem}")
-            if time.monotonic() > told + _PROGRESS_SECONDS:
-                told = time.monotonic()
+            if time.monotonic() > last_progress + _PROGRESS_SECONDS:
+                last_progress = time.monotonic()
                 click.echo(f"{done:,} seeds so far", err=True)
     for what, count in sorted(totals.items()):
         click.echo(f"{count:>12,}  {what}")

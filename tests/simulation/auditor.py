@@ -16,11 +16,11 @@ class Auditor:
         self._world, self._story, self._provider = world, story, provider
         self.record = Record(world)
         self.calls = 0
-        self._claims_used = set()
-        self._claims = {}  # By the call that each was made for.
+        self._leases_used = set()
+        self._leases = {}  # By the call that each was made for.
         self._keyless_calls = set()
 
-    def said(self, names, before=float("inf")):
+    def events_about(self, names, before=float("inf")):
         """The events about these ids that the log had acknowledged."""
         return [
             sent.event
@@ -30,7 +30,7 @@ class Auditor:
 
     def status(self, name, before=float("inf")):
         """The furthest that its reports had reached. None if it had not arrived."""
-        events = self.said([name], before)
+        events = self.events_about([name], before)
         if not any("tool" in event for event in events):
             return None
         return max((e.get("status", "held") for e in events if _has_status(e)), key=_STATUSES.index)
@@ -54,18 +54,20 @@ class Auditor:
         effect = self._story.effect_of[name]
         self.calls += 1
         self._world.note("attempt", f"{call.verb} {name} key={call.key[:6]}")
-        claim = self._claims[_name_of(call)] = self._claim_of(effect, call)
-        lease = TIMEOUT * (3 if CATALOG.tool(effect.tool).inspect else 1) + _GRACE
-        if (self._world.clock() - datetime.fromisoformat(claim["at"])).total_seconds() > lease:
+        lease = self._leases[_name_of(call)] = self._lease_of(effect, call)
+        lease_seconds = TIMEOUT * (3 if CATALOG.tool(effect.tool).inspect else 1) + _GRACE
+        if (
+            self._world.clock() - datetime.fromisoformat(lease["at"])
+        ).total_seconds() > lease_seconds:
             raise Broken("late call", f"{name} is called after another worker may have given it up")
         if call.verb == "execute":
             self._check_not_withdrawn(effect, step_began)
             return
         if not self.was_asked(effect):
             raise Broken("unasked", f"nobody has asked to undo {effect}")
-        self._check_pauses(claim)
-        self._check_plan(claim)
-        self._check_key(claim)
+        self._check_pauses(lease)
+        self._check_plan(lease)
+        self._check_key(lease)
         self._check_fresh(effect, call, step_began)
 
     def call_arrives(self, effect, call, is_refused):
@@ -77,10 +79,10 @@ class Auditor:
             self._keyless_calls.add(str(effect))
 
     def amends_refunds(self, effect, call, step_began):
-        for earlier in self._provider.standing(effect):
+        for earlier in self._provider.refunds_in_effect(effect):
             if earlier.of_hold != (call.verb == "cancel"):
                 continue
-            if not (excuse := self._excuse(earlier, self._claims[_name_of(call)], step_began)):
+            if not (excuse := self._excuse(earlier, self._leases[_name_of(call)], step_began)):
                 raise Broken("undone twice", f"{earlier.ref} of {effect} by {earlier.by} stands")
             self._world.note(f"twice, {excuse}", f"{earlier.ref} by {earlier.by} stands too")
 
@@ -115,12 +117,12 @@ class Auditor:
                     return True
         return False
 
-    def said_to_stand(self, refund):
+    def warned_in_effect_at(self, refund):
         """When the ledger first said that this undo of amends' may still stand, though it has to
         call it failed: an agent has reported the failure of another of the same effect."""
-        claims = (c for c in self._claims.values() if c.get("attempt", {}).get("key") == refund.key)
+        leases = (c for c in self._leases.values() if c.get("attempt", {}).get("key") == refund.key)
         others = {each.ref for each in self._provider.refunds if each is not refund}
-        others -= {*min(claims, key=lambda claim: claim["offset"])["dead_refs"]}
+        others -= {*min(leases, key=lambda lease: lease["offset"])["dead_refs"]}
         events = (sent.event for sent in self._story.sent)
         failures = (e for e in events if e.get("outcome") == "failed" and e["ref"] in others)
         if not any(failure["action_id"] in refund.effect.ids for failure in failures):
@@ -129,36 +131,36 @@ class Auditor:
         warning = f"ref {refund.ref}, and may still be in effect"
         return min((d["stored"] for d in decisions if warning in d.get("detail", "")), default=None)
 
-    def _claim_of(self, effect, call):
+    def _lease_of(self, effect, call):
         """Each call needs a claim of its own that counts. A busy provider has one made again."""
-        claims = [
+        leases = [
             decision
             for name in effect.ids
             for decision in self.record.counted[name]
-            if decision["event"] == "started" and decision["offset"] not in self._claims_used
+            if decision["event"] == "started" and decision["offset"] not in self._leases_used
             if (made := decision.get("run" if call.verb == "execute" else "attempt"))
             if (made.get("key"), made["number"]) == (call.key, call.attempt)
         ]
-        if not claims:
+        if not leases:
             raise Broken("unclaimed call", f"no claim of {effect} that counts is left for it")
-        own = [claim for claim in claims if claim["action_id"] == call.action["action_id"]]
-        claim = max(own or claims, key=lambda claim: claim["offset"])
-        self._claims_used.add(claim["offset"])
-        return claim
+        own = [lease for lease in leases if lease["action_id"] == call.action["action_id"]]
+        lease = max(own or leases, key=lambda lease: lease["offset"])
+        self._leases_used.add(lease["offset"])
+        return lease
 
-    def _check_pauses(self, claim):
-        for incident in (None, *claim["incidents"]):
+    def _check_pauses(self, lease):
+        for incident in (None, *lease["incidents"]):
             switches = [each for each in self.record.controls if each.get("incident") == incident]
-            before = [each for each in switches if each["offset"] < claim["offset"]]
+            before = [each for each in switches if each["offset"] < lease["offset"]]
             if before and all(each["act"] == "pause" for each in switches[len(before) - 1 :]):
-                raise Broken("brake ignored", f"{claim['action_id']} was claimed under a pause")
+                raise Broken("brake ignored", f"{lease['action_id']} was claimed under a pause")
 
-    def _check_plan(self, claim):
+    def _check_plan(self, lease):
         """What a plan does to one action can depend on what it does to any other."""
-        plan = self.record.plans.get(claim["request"]["id"], {})
+        plan = self.record.plans.get(lease["request"]["id"], {})
         for name, seen in plan.get("members", {}).items():
             so_far = (
-                each for each in self.record.counted[name] if each["offset"] < claim["offset"]
+                each for each in self.record.counted[name] if each["offset"] < lease["offset"]
             )
             if not any(
                 each["seq"] > seen if "verdict" in plan else plan["incident"] in each["incidents"]
@@ -166,10 +168,10 @@ class Auditor:
             ):
                 raise Broken("half a plan", f"it has begun, and {name} is not taken up")
 
-    def _check_key(self, claim):
-        attempt = claim["attempt"]
+    def _check_key(self, lease):
+        attempt = lease["attempt"]
         for refund in self._provider.refunds if not attempt["doubt"] else ():
-            if refund.key == attempt["key"] and refund.ref in claim["dead_refs"]:
+            if refund.key == attempt["key"] and refund.ref in lease["dead_refs"]:
                 raise Broken("used-up key", f"the provider can only answer it with {refund.ref}")
 
     def _check_fresh(self, effect, call, step_began):
@@ -184,35 +186,35 @@ class Auditor:
         if (
             is_live
             and not is_approved
-            and any("observed_by" in e for e in self.said(known, step_began))
+            and any("observed_by" in e for e in self.events_about(known, step_began))
         ):
             raise Broken("stale undo", f"{effect} had been observed, and nobody has approved")
 
     def _check_not_withdrawn(self, effect, step_began):
         is_approved = any(p.get("verdict") for p in self.record.plans_for(effect))
-        for event in self.said(effect.ids, step_began) if not is_approved else ():
+        for event in self.events_about(effect.ids, step_began) if not is_approved else ():
             if event.get("type") == "undo.requested" and "call_id" not in event:
                 raise Broken("stale run", f"{effect} runs, and had been withdrawn")
 
-    def _excuse(self, earlier, claim, step_began):
+    def _excuse(self, earlier, lease, step_began):
         """Why amends cannot help making a second undo beside this one."""
         if earlier.by == "amends":
-            if (warned := self.said_to_stand(earlier)) is not None:
-                return "overruled" if self._is_approved(claim, since=warned) else None
+            if (warned := self.warned_in_effect_at(earlier)) is not None:
+                return "overruled" if self._is_approved(lease, since=warned) else None
             return "mistaken" if self.is_mistaken_for_another(earlier) else None
-        if not self._was_told(earlier, step_began):
+        if not self._was_reported(earlier, step_began):
             return "not told"
-        return "overruled" if self._is_approved(claim, since=earlier.at) else None
+        return "overruled" if self._is_approved(lease, since=earlier.at) else None
 
-    def _was_told(self, refund, step_began):
+    def _was_reported(self, refund, step_began):
         known = [name for name in refund.effect.ids if self.status(name, step_began)]
-        return any(event.get("ref") == refund.ref for event in self.said(known, step_began))
+        return any(event.get("ref") == refund.ref for event in self.events_about(known, step_began))
 
-    def _is_approved(self, claim, since):
+    def _is_approved(self, lease, since):
         """A person may run an undo in spite of a report, which the queue shows them."""
-        return "approval" in claim and any(
-            plan.get("verdict") == "approve" and since < plan["stored"] <= claim["stored"]
-            for plan in self.record.plans_for(self._story.effect_of[claim["action_id"]])
+        return "approval" in lease and any(
+            plan.get("verdict") == "approve" and since < plan["stored"] <= lease["stored"]
+            for plan in self.record.plans_for(self._story.effect_of[lease["action_id"]])
         )
 
 

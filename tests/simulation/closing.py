@@ -50,7 +50,7 @@ class Closing:
     def _nothing_is_lost(self):
         tables = self._tables
         reports = {(report.source, report.offset) for report in tables.reports.values()}
-        kept = reports | {(number, offset) for number, offset, _ in tables.claims}
+        kept = reports | {(number, offset) for number, offset, _ in tables.undo_messages}
         for partition, records in self._log.records.items():
             for offset, _, value in (
                 filter(None, records) if partition.topic in AGENT_TOPICS else ()
@@ -70,28 +70,28 @@ class Closing:
     def _facts_are_as_sent(self, name, effect):
         action, sent = self._actions.get(name), self._auditor.status(name)
         statuses = {sent, effect.status} if effect.tool == "payout" else {sent}
-        is_observed = any("observed_by" in event for event in self._auditor.said([name]))
+        is_observed = any("observed_by" in event for event in self._auditor.events_about([name]))
         if not action or action.status not in statuses or bool(action.observed_by) != is_observed:
             raise Broken("wrong facts", f"{name} was reported as {sent}, and is {action}")
         if {self._story.effect_of[cause].ids[0] for cause in action.caused_by} != {
             self._story.effect_of[cause].ids[0] for cause in effect.causes
         }:
             raise Broken("wrong facts", f"{name} has the causes {action.caused_by}")
-        standing = self._record.standing(name)
-        if (self._undos[name].nonce if name in self._undos else None) != standing.get("nonce"):
-            raise Broken("wrong facts", f"the log has {name} {standing['state']}")
+        current = self._record.current_decision(name)
+        if (self._undos[name].nonce if name in self._undos else None) != current.get("nonce"):
+            raise Broken("wrong facts", f"the log has {name} {current['state']}")
 
     def _verdicts_count_as_seen(self):
         for name, decisions in self._record.counted.items():
-            taken_up = set()
+            applied = set()
             for decision in decisions:
                 if decision["event"] not in ("requested", *_VERDICTS):
                     continue
                 on_run = decision["state"] == "none"
                 request = decision["run"]["verdict"] if on_run else decision["request"]
-                if request["id"] in taken_up:
+                if request["id"] in applied:
                     raise Broken("counted twice", f"a request of {name} was taken up again")
-                taken_up.add(request["id"])
+                applied.add(request["id"])
                 if not request["person"]:
                     continue
                 if not (plan := self._record.plans.get(request["id"])):
@@ -121,9 +121,9 @@ class Closing:
         if state == "recorded" and has_effect:
             raise Broken("wrong undone", f"{name} had nothing to undo, and is {effect.status}")
 
-        ours = [each for each in provider.standing(effect) if each.by == "amends"]
+        ours = [each for each in provider.refunds_in_effect(effect) if each.by == "amends"]
         ours = [each for each in ours if not self._auditor.is_mistaken_for_another(each)]
-        ours = [each for each in ours if not self._is_said_to_stand(each)]
+        ours = [each for each in ours if not self._was_warned_in_effect(each)]
         ours = [each for each in ours if not (each.of_hold and effect.status != "held")]
         states = {self._state(each) for each in effect.ids}
         is_retried = any(
@@ -132,10 +132,10 @@ class Closing:
         if ours and not is_retried and states.isdisjoint((*_UNDONE, "unknown", "review", "kept")):
             raise Broken("wrong outcome", f"{ours[0].ref} stands, and {effect} is {sorted(states)}")
 
-    def _is_said_to_stand(self, refund):
+    def _was_warned_in_effect(self, refund):
         undos = (self._undos[name] for name in refund.effect.ids if name in self._undos)
         is_remembered = any(refund.ref in undo.said_refs for undo in undos)
-        return is_remembered and self._auditor.said_to_stand(refund) is not None
+        return is_remembered and self._auditor.warned_in_effect_at(refund) is not None
 
     def _all_ids_are_closed(self, name, effect):
         """A second id of an undone effect is undone too, or else it is with a person."""
@@ -177,7 +177,9 @@ class Closing:
             raise Broken("unsettled", f"{name} is still {state}")
         if state != "none":
             return
-        by_agent = any(e.get("type") == "undo.requested" for e in self._auditor.said([name]))
+        by_agent = any(
+            e.get("type") == "undo.requested" for e in self._auditor.events_about([name])
+        )
         plans = self._record.plans.values()
         by_person = any(name in p["members"] and "verdict" not in p for p in plans)
         was_let_run = any(each["event"] in _VERDICTS for each in self._record.counted[name])

@@ -22,11 +22,11 @@ from amends.streams.pipeline import Pipeline
 from amends.streams.state.folders import StoreFolders
 from amends.streams.state.store import Store
 from simulation.loop import PROCESS, Process
-from simulation.story import CATALOG, PATIENCE
+from simulation.story import CATALOG, WAIT_TIMEOUT
 from simulation.tables import Database, Tables
 
 _ALL = tuple(Role)
-_ONE_MACHINE = Settings().model_copy(update={"patience": PATIENCE})
+_ONE_MACHINE = Settings().model_copy(update={"patience": WAIT_TIMEOUT})
 _FLEET = _ONE_MACHINE.model_copy(update={"kafka": "simulated", "clickhouse": "simulated"})
 # The roles of each process. In a fleet each has a store of its own, and on one machine they share.
 _LAYOUTS = [

@@ -20,7 +20,7 @@ class Agent:
     async def run(self):
         self._members.append(self._process)
         while True:
-            news = self._log.news(self._partitions)
+            change = self._log.next_change(self._partitions)
             if (share := self._share()) != self._assigned:
                 self._assigned = []
                 await self._world.travel()
@@ -29,7 +29,7 @@ class Agent:
                 self._assigned, positions = share, dict(start)
             for partition in self._assigned:
                 positions[partition] = await self._deliver(partition, positions.get(partition, 0))
-            await news
+            await change
 
     def _share(self):
         """In a split group, each member believes that it has all."""

@@ -33,8 +33,8 @@ class Log:
         world = self.world
         partition = Partition(topic, world.dice.randrange(PARTITIONS[topic]))
         world.expose()
-        is_claim = b'"event":"started"' in values[0]
-        if is_claim or (b'"incident":' in values[0] and _FAILURE.search(values[0])):
+        is_lease = b'"event":"started"' in values[0]
+        if is_lease or (b'"incident":' in values[0] and _FAILURE.search(values[0])):
             await self._maybe_ambush(json.loads(values[0])["action_id"])
         await world.travel()
         if world.chance(3 * world.weather.outage):
@@ -42,7 +42,7 @@ class Log:
         if topic in _OF_AGENTS and world.chance(world.weather.transaction):
             self._open_transaction(partition)
         self._store(partition, values)
-        if is_claim and world.chance(0.7):
+        if is_lease and world.chance(0.7):
             end_early(self._ambushed.values())
         await world.travel()
 
@@ -79,7 +79,7 @@ class Log:
         self.world.note("retention")
         self.cuts |= Counter({p: at for p, at in positions.items() if p.topic in _OF_AGENTS})
 
-    def news(self, partitions):
+    def next_change(self, partitions):
         """A future that ends once a consumer of these has something to do."""
         future = self.world.loop.create_future()
         for partition in partitions:

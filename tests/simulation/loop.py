@@ -18,7 +18,7 @@ class Process:
     def __init__(self, name):
         self.name = name
         self.is_stopped = self.is_dead = False
-        self.held = []
+        self.deferred = []
         self.exposed = 0  # For this many more awaits, a fault is likelier.
 
 
@@ -79,8 +79,8 @@ class Loop(asyncio.AbstractEventLoop):
     def resume(self, process):
         if not process.is_dead:
             process.is_stopped = False
-            self._ready.extend(process.held)
-            process.held.clear()
+            self._ready.extend(process.deferred)
+            process.deferred.clear()
 
     def _step(self):
         if self._ready:
@@ -93,15 +93,15 @@ class Loop(asyncio.AbstractEventLoop):
             if not process.is_stopped:
                 self._interrupt(process)
             if process.is_stopped:
-                process.held.append(callback)
+                process.deferred.append(callback)
                 return
         callback.context.run(callback.function, *callback.arguments)
 
     def _unwind(self):
         """End every task now, so that none is left to the garbage collector during another seed."""
         for process in filter(None, self._processes):
-            self._ready.extend(process.held)
-            process.held.clear()
+            self._ready.extend(process.deferred)
+            process.deferred.clear()
         while unfinished := [task for task in self._tasks if not task.done()]:
             for task in unfinished:
                 task.cancel()

@@ -36,7 +36,7 @@ class People:
 
     def begin(self):
         dice, after = self._dice, self._world.loop.after
-        self._world.on_ambush.append(lambda: self._run(self._brake))
+        self._world.on_ambush.append(lambda: self._run(self._pause_undos))
         for _ in range(dice.randint(0, 2)):
             after(dice.uniform(1, SECONDS), self._run, self._undo)
         for _ in range(dice.choice([0, 2, 4, 8])):
@@ -44,7 +44,7 @@ class People:
             for _ in range(dice.choice([1, 1, 2])):
                 after(at, self._run, self._review)
         if dice.random() < 0.15:
-            after(dice.uniform(1, 8), self._run, self._brake)
+            after(dice.uniform(1, 8), self._run, self._pause_undos)
         after(dice.uniform(1, 8), self._run, self._read)
 
     async def release_pauses(self):
@@ -103,7 +103,7 @@ class People:
         if not any(proposal.obstacle for proposal in proposals):
             await _commit(ledger, request, [proposal.member for proposal in proposals])
 
-    async def _brake(self, ledger, by, dice):
+    async def _pause_undos(self, ledger, by, dice):
         incident = dice.choice([None, None, *INCIDENTS])
         with suppress(AmendsError):
             await freezes.append_control(ledger, "pause", by, None, incident=incident)

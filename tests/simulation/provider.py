@@ -20,7 +20,7 @@ class Refund:
     by: str  # amends, an agent or a person.
     at: float
     key: str | None
-    stands: bool = True
+    is_in_effect: bool = True
 
 
 class Provider:
@@ -34,12 +34,12 @@ class Provider:
         self.unfinished = 0
         self._answered = {}  # By idempotency key.
 
-    def standing(self, effect):
-        return [each for each in self.refunds if each.effect is effect and each.stands]
+    def refunds_in_effect(self, effect):
+        return [each for each in self.refunds if each.effect is effect and each.is_in_effect]
 
     def is_undone(self, effect, status=None):
         is_held = (status or effect.status) != "committed"
-        return any(is_held or not each.of_hold for each in self.standing(effect))
+        return any(is_held or not each.of_hold for each in self.refunds_in_effect(effect))
 
     async def undo(self, call, departure):
         return await self._send(self._undo, call, departure)
@@ -53,7 +53,7 @@ class Provider:
         effect = self._story.effect_of[action["action_id"]]
         found = {"undone": self.is_undone(effect, action["status"])}
         if found["undone"]:
-            refund = min(self.standing(effect), key=lambda each: each.of_hold)
+            refund = min(self.refunds_in_effect(effect), key=lambda each: each.of_hold)
             found |= {"ref": refund.ref, "outcome": "cancelled" if refund.of_hold else "reversed"}
         await self._world.travel()
         return found
@@ -101,7 +101,7 @@ class Provider:
     def _comes_too_late(self, effect, call):
         """A payout is made or cancelled. A hold may do both, and its agent then says so."""
         if call.verb == "execute":
-            return effect not in self.runs and bool(self.standing(effect))
+            return effect not in self.runs and bool(self.refunds_in_effect(effect))
         return call.verb == "cancel" and effect in self.runs
 
     def _undo(self, effect, call, departure):
@@ -130,7 +130,7 @@ class Provider:
         return refund
 
     def _bounce(self, refund):
-        refund.stands = False
+        refund.is_in_effect = False
         self.unfinished -= 1
         self._world.note("bounce", refund.ref)
         for _ in range(self._bounces.choice([1, 1, 2])):

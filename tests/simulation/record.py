@@ -35,7 +35,7 @@ class Record:
                 self._unresumed[entry.get("incident")] = None
             self._world.note(entry["act"], entry.get("incident", "all undos"))
 
-    def standing(self, name):
+    def current_decision(self, name):
         return self.counted[name][-1] if self.counted[name] else {"state": "none", "seq": 0}
 
     def plans_for(self, effect):
@@ -49,13 +49,13 @@ class Record:
     def _add_decision(self, entry):
         name = entry["action_id"]
         self.decisions += 1
-        said = f"{name} #{entry['seq']} {entry['event']}: {entry['state']}"
-        if entry["seq"] <= self.standing(name)["seq"]:
-            self._world.note("decision lost", said)
+        summary = f"{name} #{entry['seq']} {entry['event']}: {entry['state']}"
+        if entry["seq"] <= self.current_decision(name)["seq"]:
+            self._world.note("decision lost", summary)
             return
         self.counted[name].append(entry)
         more = (f"{k}={entry[k]}" for k in ("reason", "round", "ref", "detail") if k in entry)
-        self._world.note("decision", " ".join([said, *more]))
+        self._world.note("decision", " ".join([summary, *more]))
         incident = entry.get("request", {}).get("incident")
         if incident and entry["state"] in ("failed", "unknown"):
             self._unresumed[incident] = None

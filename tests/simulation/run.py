@@ -19,11 +19,11 @@ from simulation.log import Log
 from simulation.people import People
 from simulation.provider import Provider
 from simulation.safeguards import SAFEGUARDS
-from simulation.story import PATIENCE, SECONDS, Story
+from simulation.story import SECONDS, WAIT_TIMEOUT, Story
 from simulation.tables import Tables
 from simulation.world import Broken, Weather, World
 
-_QUIET_SECONDS = PATIENCE.total_seconds() + 6  # Longer than any wait of a role's.
+_QUIET_SECONDS = WAIT_TIMEOUT.total_seconds() + 6  # Longer than any wait of a role's.
 _LONGEST_SECONDS = 600
 _IN_MEMORY = "/dev/shm" if Path("/dev/shm").is_dir() else None
 

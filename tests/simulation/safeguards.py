@@ -75,8 +75,8 @@ async def position_after_rows(real, positions, role, offsets, after=(), *more):
 
 @switches_off(attempts, "start")
 def stable_key(real, *arguments):
-    claim = real(*arguments)
-    return claim.replace(attempt=claim.attempt.replace(key=f"{claim.seq}-{claim.attempt.key}"))
+    lease = real(*arguments)
+    return lease.replace(attempt=lease.attempt.replace(key=f"{lease.seq}-{lease.attempt.key}"))
 
 
 @switches_off(attempts, "idempotency_key")
@@ -110,8 +110,8 @@ does_nothing(attempts, "is_handled_by_duplicate", "twin-check-at-launch", False)
 
 
 @switches_off(worker.CompensatorWorker, "_launch")
-def look_for_new_twins(real, launcher, claim, before, related, latest):
-    return real(launcher, claim, before, related, related)
+def look_for_new_twins(real, launcher, lease, before, related, latest):
+    return real(launcher, lease, before, related, related)
 
 
 @switches_off(worker.CompensatorWorker, "_launch")
@@ -212,8 +212,8 @@ def dead_refs(real, undo, **named):
 
 
 @switches_off(requests, "_rules_for_message")
-def twins_hear_a_bounce(real, claim, *more):
-    return (rule for rule in real(claim, *more) if claim.action_id in (None, rule[0].action_id))
+def twins_hear_a_bounce(real, message, *more):
+    return (rule for rule in real(message, *more) if message.action_id in (None, rule[0].action_id))
 
 
 does_nothing(requests, "_messages_to_reapply", "late-twins-hear-a-bounce", ())

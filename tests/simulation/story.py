@@ -12,7 +12,7 @@ from simulation.loop import end_early
 from simulation.world import START
 
 SECONDS = 16  # Within which agents and people begin all that they do.
-PATIENCE = timedelta(seconds=10)
+WAIT_TIMEOUT = timedelta(seconds=10)
 TIMEOUT = 2
 _UNDONE = {"undo": "provider:undo", "timeout": f"{TIMEOUT}s", "deadline": "12s"}
 _TOOLS = {
@@ -105,8 +105,8 @@ class Story:
 
     def report(self, effect, outcome, ref):
         ts = self._world.clock().isoformat()
-        said = {"action_id": self._dice.choice(effect.ids), "outcome": outcome, "ref": ref}
-        self.send({"type": "undo.reported", **said, "ts": ts})
+        fields = {"action_id": self._dice.choice(effect.ids), "outcome": outcome, "ref": ref}
+        self.send({"type": "undo.reported", **fields, "ts": ts})
 
     def _invent(self, number):
         dice = self._dice
@@ -170,8 +170,8 @@ class Story:
         ts = (START + timedelta(seconds=at)).isoformat()
         return {"action_id": name, "ts": ts, **effect.fields}
 
-    def _update(self, name, at, **news):
-        self.send({"type": "action.updated", "action_id": name, **news}, at)
+    def _update(self, name, at, **changes):
+        self.send({"type": "action.updated", "action_id": name, **changes}, at)
 
     def _request(self, effect, name, at):
         call = {"call_id": effect.fields["call_id"]}

@@ -20,7 +20,7 @@ _PAGE = 4
 
 class Tables:
     def __init__(self):
-        self.reports, self.claims, self.rejects = {}, {}, set()
+        self.reports, self.undo_messages, self.rejects = {}, {}, set()
         self.actions = {}  # By id, the record that each row was made of.
         self.positions = {}
         self.inserted = []  # Every block, so that a test can give ClickHouse the same.
@@ -44,7 +44,7 @@ class Tables:
             new = row["position"], row["latest_ms"]
             self.positions[at] = tuple(map(max, new, self.positions.get(at, new)))
         elif table == "claims":
-            self.claims[row["source"], row["offset"], row["kind"]] = row["body"]
+            self.undo_messages[row["source"], row["offset"], row["kind"]] = row["body"]
         else:
             self.rejects.add(row["place"])
 
@@ -107,6 +107,6 @@ async def pages(database):
     reports = sorted(database.tables.reports.values(), key=lambda report: report.ts)
     for start in range(0, len(reports), _PAGE):
         yield await database.answer((reports[start:][:_PAGE], []))
-    claims = [body for _, body in sorted(database.tables.claims.items())]
-    for start in range(0, len(claims), _PAGE):
-        yield await database.answer(([], claims[start:][:_PAGE]))
+    undo_messages = [body for _, body in sorted(database.tables.undo_messages.items())]
+    for start in range(0, len(undo_messages), _PAGE):
+        yield await database.answer(([], undo_messages[start:][:_PAGE]))

@@ -39,7 +39,7 @@ def test_every_promise_is_kept_under_every_kind_of_fault(pinned):
 
 
 @pytest.mark.parametrize("safeguard", SAFEGUARDS)
-def test_a_safeguard_that_is_switched_off_is_missed(pinned, safeguard):
+def test_the_auditor_notices_a_safeguard_that_is_switched_off(pinned, safeguard):
     witness = witnesses.read()[safeguard]
 
     caught = pinned(witnesses.catches, safeguard, witness["rule"], witness["seed"])

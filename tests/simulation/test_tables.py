@@ -47,4 +47,4 @@ async def test_clickhouse_keeps_the_same_rows_of_the_same_inserts(tables, tmp_pa
     )
     assert {tuple(row[:4]): tuple(row[4:]) for row in positions} == tables.positions
     assert {report.place: report for reports, _ in pages for report in reports} == tables.reports
-    assert {body for _, bodies in pages for body in bodies} == set(tables.claims.values())
+    assert {body for _, bodies in pages for body in bodies} == set(tables.undo_messages.values())

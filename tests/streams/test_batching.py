@@ -40,7 +40,7 @@ async def test_batches_wait_for_each_other_until_enough_have_come(monkeypatch):
     assert await asyncio.wait_for(taking, 30) == batches[1:]
 
 
-async def test_a_full_gathering_holds_up_the_next_batch():
+async def test_a_full_insert_buffer_blocks_the_next_batch():
     insert_buffer, full, next_ = (
         InsertBuffer(3600),
         weighing(bounds.INSERT_BUFFER_BYTES),

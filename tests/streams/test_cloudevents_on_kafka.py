@@ -33,8 +33,8 @@ async def send(kafka, prefix):
     ]
     topic = f"{prefix}.actions"
     async with AIOKafkaProducer(bootstrap_servers=kafka) as producer:
-        for value, said in messages:
-            await producer.send_and_wait(topic, as_bytes(value), partition=0, headers=said)
+        for value, its_headers in messages:
+            await producer.send_and_wait(topic, as_bytes(value), partition=0, headers=its_headers)
 
 
 async def assert_all_were_read(ledger):

@@ -48,9 +48,9 @@ class Node:
         self.process = self._java("kafka.Kafka")
 
     def has_started(self):
-        said = (self.folder / "broker.log").read_text()
-        assert self.process.poll() is None, said[-3000:]
-        return "Kafka Server started" in said
+        output = (self.folder / "broker.log").read_text()
+        assert self.process.poll() is None, output[-3000:]
+        return "Kafka Server started" in output
 
     def kill(self):
         if self.process:

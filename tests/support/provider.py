@@ -26,7 +26,7 @@ class Provider:
     def __init__(self):
         self.calls = []
         self.script = defaultdict(list)
-        self.looks = defaultdict(list)
+        self.inspections = defaultdict(list)
         self._effects = {}
         self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.provider = self
@@ -53,8 +53,8 @@ class Provider:
         name = call["action"]["action_id"]
         if path == "/inspect":
             return (
-                self.looks[name].pop(0)
-                if self.looks[name]
+                self.inspections[name].pop(0)
+                if self.inspections[name]
                 else (200, {"undone": name in self.undone})
             )
         self.calls.append(call)

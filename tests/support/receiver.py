@@ -43,12 +43,12 @@ class _Handler(BaseHTTPRequestHandler):
         if answer == HANG:
             receiver.closed.wait(120)
             return
-        said = f"about {receiver.url}".encode()
+        body = f"about {receiver.url}".encode()
         self.send_response(answer)
         self.send_header("Location", "/elsewhere")
-        self.send_header("Content-Length", len(said))
+        self.send_header("Content-Length", len(body))
         self.end_headers()
-        self.wfile.write(said)
+        self.wfile.write(body)
 
     def log_message(self, *args):
         pass

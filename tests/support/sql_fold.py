@@ -18,11 +18,13 @@ from amends.domain.values import exact_json
 _PLACE = "bitAnd(rank, bitShiftLeft(toUInt128(1), 112) - 1)"
 # A replay that fails leaves an earlier attempt as it was.
 _FAILED = STATUSES.index("failed") + 1
-_SOME_ATTEMPT_STANDS = (
+_SOME_RUN_MAY_BE_IN_EFFECT = (
     f"max(reach) = {_FAILED} AND NOT max(reach = {_FAILED} AND amends_attempt IS NULL) AND "
     f"uniqUpTo(20)(amends_attempt) > least(20, uniqUpToIf(20)(amends_attempt, reach = {_FAILED}))"
 )
-_REACH = f"if({_SOME_ATTEMPT_STANDS}, greatest(1, maxIf(reach, reach < {_FAILED})), max(reach))"
+_REACH = (
+    f"if({_SOME_RUN_MAY_BE_IN_EFFECT}, greatest(1, maxIf(reach, reach < {_FAILED})), max(reach))"
+)
 _RUN = "ifNull(cityHash64(amends_attempt), 0)"  # Reports that name no run are one run.
 _FAILED_RUNS = f"groupUniqArrayIf({_RUN}, reach = {_FAILED})"
 _COMMITTED_RUNS = f"groupUniqArrayIf({_RUN}, reach > {_FAILED})"

@@ -96,7 +96,7 @@ def test_a_provider_that_takes_no_key_is_called_once(till, case, idempotent):
     assert till.calls == [None]
 
 
-def test_a_patch_that_fail_returns_holds_for_the_case_and_no_longer(till):
+def test_a_patch_that_fail_returns_lasts_for_the_case_and_no_longer(till):
     prove(
         till.subject(fail=lambda event: mock.patch.object(till, "mode", "down")),
         "compensation_failure",
@@ -105,7 +105,7 @@ def test_a_patch_that_fail_returns_holds_for_the_case_and_no_longer(till):
     assert (till.mode, till.charged["p1"]) == ("working", 2500)
 
 
-def test_a_call_that_hangs_does_not_hold_the_test_up(till):
+def test_a_call_that_hangs_does_not_block_the_test(till):
     async def hang(undo):
         await asyncio.Event().wait()
 

@@ -117,8 +117,8 @@ def test_an_audit_exits_3_on_a_difference_and_says_when_the_catalog_may_be_why(a
     assert "agrees with the log's 120 events" in amends.run("audit").stdout
     add_tool("unlisted", 3)
 
-    said = amends.run("audit", status=3).stdout
+    output = amends.run("audit", status=3).stdout
 
-    assert "changed  source 0, offset 0, tenant_id default, action_id a0" in said
-    assert ("And 140 more" in said, "a different catalog" in said) == (True, True)
-    assert said.endswith("Next: amends rebuild\n")
+    assert "changed  source 0, offset 0, tenant_id default, action_id a0" in output
+    assert ("And 140 more" in output, "a different catalog" in output) == (True, True)
+    assert output.endswith("Next: amends rebuild\n")

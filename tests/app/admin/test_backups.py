@@ -53,8 +53,8 @@ async def as_agents_send(kafka, prefix):
             await producer.send_and_wait(topic, as_bytes(event(name, ts=None)), partition=1)
             await producer.send_and_wait(topic, as_bytes(reported(name, "reversed")), partition=2)
             await (producer.commit_transaction if number else producer.abort_transaction)()
-    said = {"ce_specversion": "1.0", "ce_id": "wrapped", "ce_source": "desk", "ce_type": "x"}
-    headers = [(name, value.encode()) for name, value in said.items()]
+    attributes = {"ce_specversion": "1.0", "ce_id": "wrapped", "ce_source": "desk", "ce_type": "x"}
+    headers = [(name, value.encode()) for name, value in attributes.items()]
     async with AIOKafkaProducer(bootstrap_servers=kafka) as producer:
         await producer.send_and_wait(topic, as_bytes(event("wrapped")), headers=headers)
         await producer.send_and_wait(topic, None, key=b"nothing")
@@ -178,9 +178,9 @@ async def test_a_file_that_is_not_whole_is_refused_and_nothing_is_stored(ledger,
         "archive was cut short": [gzip.compress(b"".join(whole))[:-30]],
         "not written": [],
     }
-    for said, lines in cases.items():
+    for expected, lines in cases.items():
         export.write_bytes(b"".join(lines))
-        with pytest.raises(AmendsError, match=said):
+        with pytest.raises(AmendsError, match=expected):
             await backups.restore(ledger.ledger, export, quietly)
 
     export.write_bytes(b"".join([header.replace(b'_version":1', b'_version":2'), *whole[1:]]))
@@ -227,8 +227,8 @@ async def test_an_export_replaces_only_an_export_of_a_log_that_is_no_longer(ledg
     log, before = ledger.ledger.log, export.read_bytes()
     (other := export.with_name("notes.txt")).write_text("mine")
 
-    for path, said in [(export, "a longer log"), (other, "not an export")]:
-        with pytest.raises(AmendsError, match=said):
+    for path, expected in [(export, "a longer log"), (other, "not an export")]:
+        with pytest.raises(AmendsError, match=expected):
             await backups.export(log, path, quietly)
     assert (export.read_bytes(), other.read_text()) == (before, "mine")
 
@@ -354,8 +354,10 @@ def test_the_commands_say_what_they_did_and_refuse_what_would_mislead(amends):
     assert "`amends restore`" in amends.run("import", "all.jsonl", status=1).stderr
     assert "already holds a ledger" in amends.run("restore", "all.jsonl", status=1).stderr
     amends.env["AMENDS_DATA"] = "elsewhere"
-    said = amends.run("restore", "all.jsonl").stdout
-    assert f"Restored {events} events" in said
-    assert re.search(r"1 undo, pending or in doubt:.*\nb .*amends unfreeze --undo", said, re.DOTALL)
+    output = amends.run("restore", "all.jsonl").stdout
+    assert f"Restored {events} events" in output
+    assert re.search(
+        r"1 undo, pending or in doubt:.*\nb .*amends unfreeze --undo", output, re.DOTALL
+    )
     amends.env["AMENDS_URL"] = "http://127.0.0.1:9"
     assert "cannot go through AMENDS_URL" in amends.run("export", "more.jsonl", status=2).stderr

@@ -241,7 +241,7 @@ async def test_a_database_that_has_gone_back_stops_the_projector_before_it_leave
         assert list(await driver.states()) == ["a", "b"]
 
 
-async def test_a_bounce_is_not_heard_anew_for_a_twin_that_came_after_it(opened):
+async def test_a_bounce_is_not_applied_again_for_a_duplicate_that_came_after_it(opened):
     duplicates = [event(name, args={}, external_ref="ch_1") for name in ("a1", "a2")]
     async with opened() as driver:
         await driver.send(duplicates[0])

@@ -17,7 +17,9 @@ def watch(ledger, *roles):
     return Watchdog(ledger.ledger.pipeline, roles, timedelta(seconds=10))
 
 
-async def test_a_role_that_has_work_and_stands_still_is_stuck_however_busy_the_others_are(ledger):
+async def test_a_role_that_has_work_and_makes_no_progress_is_stuck_however_busy_the_others_are(
+    ledger,
+):
     pipeline, watching = ledger.ledger.pipeline, watch(ledger, *STREAM_ROLES)
     pipeline.own_roles = [Role.PROJECTOR]
 
@@ -80,9 +82,9 @@ async def test_a_worker_that_cannot_store_says_why_and_exits_1(
     await driver.ledger.database.command("DROP TABLE reports")
     await driver.send(event("a"))
 
-    said = (await asyncio.to_thread(amends.run, "worker", "--role", "projector", status=1)).stderr
+    stderr = (await asyncio.to_thread(amends.run, "worker", "--role", "projector", status=1)).stderr
 
-    assert "Error: The projector role has been stuck at actions/" in said
+    assert "Error: The projector role has been stuck at actions/" in stderr
 
 
 def test_a_running_worker_stops_when_the_log_loses_its_position(amends):

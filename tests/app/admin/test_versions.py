@@ -85,7 +85,7 @@ async def test_a_newer_entry_among_the_decisions_stops_all_undos_since_it_may_be
     assert provider.calls == []
 
 
-async def test_a_newer_control_is_refused_but_an_agent_hears_the_freezes_after_it(ledger):
+async def test_a_newer_control_is_refused_but_an_agent_gets_the_freezes_after_it(ledger):
     gate = ledger.ledger.gate
     await freezes.freeze(gate, [WriteFilter(tool="pay")])
     [freeze] = gate.controls_log.last_read.rules.freezes

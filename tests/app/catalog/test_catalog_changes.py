@@ -171,7 +171,7 @@ async def test_a_call_that_is_out_when_the_catalog_changes_is_made_once_and_reco
 
 
 @pytest.mark.parametrize(
-    ("text", "said"),
+    ("text", "expected"),
     [
         ("[tools.pay", "not valid TOML"),
         ("", "has no entries"),
@@ -179,14 +179,16 @@ async def test_a_call_that_is_out_when_the_catalog_changes_is_made_once_and_reco
         ('[tools.pay]\nclass = 3\nundo = "nowhere:refund"', "cannot import"),
     ],
 )
-async def test_the_last_good_catalog_stays_and_status_says_why(opened, catalog_file, text, said):
+async def test_the_last_good_catalog_stays_and_status_says_why(
+    opened, catalog_file, text, expected
+):
     async with opened(catalog_file) as driver, running(driver):
         ledger, good, good_text = driver.ledger, driver.ledger.catalog, catalog_file.read_text()
         catalog_file.unlink() if text is None else catalog_file.write_text(text)
-        await until(lambda: said in (ledger.catalog_problem or ""))
+        await until(lambda: expected in (ledger.catalog_problem or ""))
 
         [problem] = (await health.status(ledger))["problems"]
-        assert (ledger.catalog is good, said in problem) == (True, True)
+        assert (ledger.catalog is good, expected in problem) == (True, True)
 
         catalog_file.write_text(good_text)
         await until(lambda: ledger.catalog_problem is None)
@@ -207,7 +209,7 @@ async def test_a_function_that_is_written_after_its_entry_is_found(
 
 
 @pytest.mark.parametrize("log", ["amends", "on_kafka"])
-def test_a_server_takes_up_an_edit_everywhere(request, log, add_tool, provider):
+def test_a_server_applies_a_catalog_edit_everywhere(request, log, add_tool, provider):
     amends = request.getfixturevalue(log)
     server = Server(amends)
     server.ask("/v1/events", [event("a", "enrol", **{"class": 2})])

@@ -109,7 +109,7 @@ async def test_only_a_request_to_undo_what_was_committed_counts_as_regret(ledger
     assert await evidence(ledger, "often_regretted") == [("sms", {"asked": 3, "actions": 8})]
 
 
-async def test_habits_are_printed_with_their_remedies_and_do_not_fail_the_check(
+async def test_usage_checks_are_printed_with_their_remedies_and_do_not_fail_the_check(
     catalog_file, open_driver, capsys
 ):
     entries = {"pay": 3, "reserve": 2, "sms": 4}.items()
@@ -124,11 +124,11 @@ async def test_habits_are_printed_with_their_remedies_and_do_not_fail_the_check(
 
     printed = capsys.readouterr().out
     assert answer["ok"]
-    for said in (
+    for expected in (
         "note: pay: early_pivot\n  in 1 call this point of no return came before reserve",
         "the latest is it's {a:b}\n  Move reserve before pay.",
         "note: reserve: no_prior_state\n  prior_state is missing from 1 of its 1 write,",
         "note: sms: often_regretted\n  it is irreversible, and an undo was asked for 3 of its 4",
         "Give it `run` and `delay`",
     ):
-        assert said in printed
+        assert expected in printed

@@ -154,9 +154,9 @@ class Site:
     def used(self, name="cap"):
         """By the log alone."""
         rules = self.run(self.gate.controls_log.current()).rules
-        [room] = [each.budget for each in rules.limits if each.name == self._named(name)]
+        [budget] = [each.budget for each in rules.limits if each.name == self._named(name)]
         self.run(self.gate.follow())
-        return self.run(self.gate.reservations.used([room]))[0]
+        return self.run(self.gate.reservations.used([budget]))[0]
 
     def listed(self, name="cap"):
         """As `limit list` has it, once the ledger has caught up."""
@@ -181,7 +181,7 @@ class Site:
     def undo(self, *ids):
         return self.run(self.driver.undo(*ids))
 
-    def hear(self, *events):
+    def ingest(self, *events):
         """Take in events of the test's tenant."""
         self.run(self.driver.settle(*(each | {"tenant_id": self.tenant} for each in events)))
 
@@ -205,8 +205,8 @@ class ServedSite(Site):
     def agent(self, settings=None, **options):
         token = self.server.token(uuid.uuid4().hex, "agent", self.tenant)
         rules = self.run(self.gate.controls_log.current()).rules.within([self.tenant])
-        notice = GateSummary.of(rules, Settings.from_environment(self.env).load_catalog())
-        expected = notice.model_dump(mode="json", exclude={"ledger_id", "default_tenant"})
+        summary = GateSummary.of(rules, Settings.from_environment(self.env).load_catalog())
+        expected = summary.model_dump(mode="json", exclude={"ledger_id", "default_tenant"})
         # The server keeps what it has read for a moment.
         eventually(
             lambda: self.server.ask("/v1/gate", token=token).json().items() >= expected.items()

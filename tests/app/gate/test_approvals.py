@@ -207,7 +207,7 @@ def test_a_freeze_stops_an_approved_write_and_leaves_it_its_approval(shared, app
     assert shared.agent().do("sign", deed=1) == approved.sign
 
 
-def test_an_approved_write_takes_room_when_it_runs_and_waits_if_there_is_none(shared, approved):
+def test_an_approved_write_uses_budget_when_it_runs_and_waits_if_there_is_none(shared, approved):
     shared.limit(amount="100")
     agent = shared.agent()
 

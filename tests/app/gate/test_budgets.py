@@ -18,7 +18,7 @@ def pay(agent, amount, **more):
     return agent.do("pay", amount=amount, currency="USD", **more)
 
 
-def test_the_ledger_has_what_took_room_and_not_what_was_refused(shared, agent):
+def test_the_ledger_has_what_used_budget_and_not_what_was_refused(shared, agent):
     paid = pay(agent, "60.5")
     assert agent.pays(60) == "over_limit"
 
@@ -33,21 +33,23 @@ def test_a_write_is_in_the_ledger_as_started_before_it_runs(shared, agent):
         assert shared.actions()[action.action_id]["status"] == "started"
 
 
-def test_plain_reports_take_no_room(shared, agent):
+def test_plain_reports_use_no_budget(shared, agent):
     agent.sdk.record(tool="pay", args={"amount": 500, "currency": "USD"})
     agent.sdk.flush()
-    shared.hear(event("old", "pay", amount=500, currency="USD"))
+    shared.ingest(event("old", "pay", amount=500, currency="USD"))
 
     assert (len(shared.actions()), shared.listed()["used"]) == (2, "0.00")
 
 
-def test_an_undo_gives_room_back_once_however_often_it_is_told_or_its_call_replayed(shared, agent):
+def test_an_undo_gives_budget_back_once_however_often_it_is_reported_or_its_call_replayed(
+    shared, agent
+):
     with agent.sdk.call("c1", step=1):
         undone, _ = pay(agent, 60), pay(agent, 40)
 
     assert shared.undo(undone)["states"] == {"reversed": 1}
     assert [agent.pays(61), agent.pays(60)] == ["over_limit", "ran"]
-    shared.hear(reported(undone, "reversed"), update(undone, status="committed"))
+    shared.ingest(reported(undone, "reversed"), update(undone, status="committed"))
 
     assert shared.listed()["used"] == "100.00"
     with agent.sdk.call("c1", step=1):
@@ -59,7 +61,7 @@ def test_a_partial_undo_gives_back_its_part_only(shared, agent):
     shared.provider.script[paid] = [(200, {"amount": "30.25"})]
 
     shared.undo(paid)
-    shared.hear(update(paid, status="committed"))
+    shared.ingest(update(paid, status="committed"))
 
     assert shared.listed()["used"] == "69.75"
     assert [agent.pays("30.26"), agent.pays("30.25")] == ["over_limit", "ran"]
@@ -73,33 +75,33 @@ def test_an_undo_that_fails_gives_nothing_back(shared, agent):
     assert shared.listed()["used"] == "100.00"
 
 
-def test_an_undo_that_did_not_hold_takes_the_room_again(shared, agent):
+def test_an_undo_that_bounced_uses_the_budget_again(shared, agent):
     paid = pay(agent, 100)
-    shared.hear(reported(paid, "reversed"))
+    shared.ingest(reported(paid, "reversed"))
     assert shared.listed()["used"] == "0.00"
 
-    shared.hear(reported(paid, "failed"))
+    shared.ingest(reported(paid, "failed"))
 
     assert shared.listed()["used"] == "100.00"
 
 
-def test_a_failure_that_both_the_agent_and_the_ledger_tell_gives_room_back_once(shared, agent):
+def test_a_failure_that_both_the_agent_and_the_ledger_report_gives_budget_back_once(shared, agent):
     pay(agent, 40)
     with pytest.raises(Failed):
         pay(agent, 60, raises=Failed("declined"))
 
-    shared.hear(update(agent.ran[-1], status="failed"))
+    shared.ingest(update(agent.ran[-1], status="failed"))
 
     assert shared.listed()["used"] == "40.00"
 
 
-def test_a_late_commit_takes_its_room_again_even_past_the_cap(shared, agent):
+def test_a_late_commit_uses_its_budget_again_even_past_the_cap(shared, agent):
     with pytest.raises(Failed):
         pay(agent, 60, raises=Failed("declined"))
     late, _ = agent.ran[0], pay(agent, 70)
     assert shared.listed()["used"] == "70.00"
 
-    shared.hear(update(late, status="committed"))
+    shared.ingest(update(late, status="committed"))
 
     assert (shared.listed()["used"], shared.listed()["left"]) == ("130.00", "0.00")
     assert agent.pays("0.01") == "over_limit"

@@ -89,7 +89,7 @@ def test_a_freeze_that_was_stored_with_spaces_can_be_lifted_and_no_other_is(
     assert (meant, unknown) == (list(map(version, lifted)), [] if lifted else [version(typed)])
 
 
-def test_a_token_with_tenants_lifts_and_hears_of_only_its_own_freezes():
+def test_a_token_with_tenants_lifts_and_sees_only_its_own_freezes():
     others = [version("p-412"), version("p-412", "acme "), version("p-412", "acne")]
 
     meant, unknown = filter_matches.resolve_for_lifting([version("p-412", " acme")], others, ACME)

@@ -22,17 +22,17 @@ def quick(monkeypatch):
 
 
 @pytest.fixture
-def deafness(monkeypatch, quick):
+def controls_outage(monkeypatch, quick):
     """While it is set, the SDK can write to the log but cannot read the freezes."""
-    deaf, hear = threading.Event(), LogDestination.fetch_summary
+    is_down, fetch = threading.Event(), LogDestination.fetch_summary
 
-    def hear_unless_deaf(self):
-        if deaf.is_set():
+    def fetch_unless_down(self):
+        if is_down.is_set():
             raise Unavailable("The controls are out of reach.")
-        return hear(self)
+        return fetch(self)
 
-    monkeypatch.setattr(LogDestination, "fetch_summary", hear_unless_deaf)
-    return deaf
+    monkeypatch.setattr(LogDestination, "fetch_summary", fetch_unless_down)
+    return is_down
 
 
 @pytest.mark.parametrize("field", OWN)
@@ -73,10 +73,10 @@ def test_a_freeze_of_a_version_spares_an_agent_that_gives_none(site):
 def test_a_frozen_write_is_told_who_froze_it_and_why(site):
     [listed] = site.freeze(tool="reserve", by="ben", note="books the wrong hour")
 
-    said = str(site.agent().blocked("reserve"))
+    message = str(site.agent().blocked("reserve"))
 
     assert (listed["by"], listed["note"]) == ("ben", "books the wrong hour")
-    assert all(part in said for part in ("reserve", "ben", "books the wrong hour"))
+    assert all(part in message for part in ("reserve", "ben", "books the wrong hour"))
 
 
 def test_a_freeze_spares_reads_but_not_a_tool_that_the_catalog_lacks(site):
@@ -160,7 +160,7 @@ def test_a_running_agent_obeys_a_freeze_and_then_its_lifting(site, quick):
     eventually(lambda: agent.tries("reserve") == "ran")
 
 
-def test_an_agent_whose_news_is_too_old_hears_again_before_it_writes(site, monkeypatch):
+def test_an_agent_whose_controls_are_too_old_fetches_them_again_before_it_writes(site, monkeypatch):
     monkeypatch.setattr(bounds, "CONTROLS_POLL_SECONDS", 3600)
     monkeypatch.setattr(bounds, "CONTROLS_VALID_SECONDS", 0)
     agent = site.agent()
@@ -174,9 +174,9 @@ def test_an_agent_whose_news_is_too_old_hears_again_before_it_writes(site, monke
 def test_writes_that_no_limit_matches_make_no_call_to_the_gate(site, monkeypatch):
     monkeypatch.setattr(bounds, "CONTROLS_POLL_SECONDS", 3600)
     monkeypatch.setattr(bounds, "CONTROLS_VALID_SECONDS", 3600)
-    calls, hear = [], LogDestination.fetch_summary
+    calls, fetch = [], LogDestination.fetch_summary
     monkeypatch.setattr(
-        LogDestination, "fetch_summary", lambda self: calls.append("hear") or hear(self)
+        LogDestination, "fetch_summary", lambda self: calls.append("hear") or fetch(self)
     )
     monkeypatch.setattr(LogDestination, "request_holds", lambda self, actions: calls.append("ask"))
     site.freeze(tool="sms")
@@ -190,41 +190,43 @@ def test_writes_that_no_limit_matches_make_no_call_to_the_gate(site, monkeypatch
     assert len(calls) <= 2
 
 
-def test_a_deaf_agent_that_may_spool_goes_by_what_it_heard_last(site, deafness, caplog):
+def test_in_a_controls_outage_an_agent_that_may_spool_obeys_the_last_that_it_fetched(
+    site, controls_outage, caplog
+):
     site.freeze(tool="book")
     agent = site.agent()
     agent.do("reserve")
 
-    deafness.set()
+    controls_outage.set()
     eventually(lambda: "cannot read the current freezes" in caplog.text)
     site.freeze(tool="reserve")
 
     assert [agent.tries("reserve"), agent.tries("book")] == ["ran", "frozen"]
-    deafness.clear()
+    controls_outage.clear()
     eventually(lambda: agent.tries("reserve") == "frozen")
 
 
-def test_a_deaf_agent_that_must_block_only_reads_until_it_hears_again(site, deafness):
+def test_until_a_controls_outage_ends_an_agent_that_must_block_only_reads(site, controls_outage):
     agent = site.agent(on_unavailable="block")
     agent.do("reserve")
 
-    deafness.set()
+    controls_outage.set()
     eventually(lambda: agent.tries("reserve") == "unavailable")
 
     assert "out of reach" in str(agent.blocked("reserve"))
     assert agent.tries("search") == "ran"
-    deafness.clear()
+    controls_outage.clear()
     eventually(lambda: agent.tries("reserve") == "ran")
 
 
-def test_a_deaf_agent_that_may_spool_still_keeps_a_limit_that_it_had_heard_of(
-    site, deafness, caplog
+def test_in_a_controls_outage_an_agent_that_may_spool_still_obeys_a_known_limit(
+    site, controls_outage, caplog
 ):
     site.limit(count=1)
     agent = site.agent()
     agent.do("reserve")
 
-    deafness.set()
+    controls_outage.set()
     eventually(lambda: "cannot read the current freezes" in caplog.text)
 
     assert agent.tries("reserve") == "over_limit"
@@ -258,7 +260,7 @@ while True:
 """
 
 
-def test_a_forked_child_hears_of_a_freeze_that_is_set_after_the_fork(site, amends):
+def test_a_forked_child_obeys_a_freeze_that_is_set_after_the_fork(site, amends):
     command = [sys.executable, "-c", FORKING]
     with subprocess.Popen(command, env=amends.env | site.env, stdout=subprocess.PIPE) as agent:
         assert agent.stdout.readline() == b"forked\n"

@@ -47,9 +47,9 @@ def test_a_refusal_names_the_limit_its_cap_and_what_is_used(site):
     agent = site.agent()
     agent.pays("62.5")
 
-    said = str(agent.blocked("pay", amount=50, currency="USD"))
+    message = str(agent.blocked("pay", amount=50, currency="USD"))
 
-    assert all(part in said for part in ("refunds", "100 USD", "62.5"))
+    assert all(part in message for part in ("refunds", "100 USD", "62.5"))
 
 
 @pytest.mark.parametrize(
@@ -122,7 +122,7 @@ def test_a_count_takes_any_amount(site):
     assert [agent.pays("ten"), agent.pays(-5, "EUR"), agent.pays(1)] == ["ran", "ran", "over_limit"]
 
 
-def test_room_comes_back_write_by_write_as_the_period_rolls_on(site, later):
+def test_budget_comes_back_write_by_write_as_the_period_rolls_on(site, later):
     site.limit(amount="100", per="1h")
     agent = site.agent()
     agent.pays(70)
@@ -158,7 +158,7 @@ def test_a_longer_period_counts_again_what_the_shorter_had_let_go(site, later):
     assert agent.tries("reserve") == "over_limit"
 
 
-def test_a_write_takes_room_in_all_of_its_limits_or_in_none(site):
+def test_a_write_uses_budget_in_all_of_its_limits_or_in_none(site):
     site.limit("calls", count=2)
     site.limit("money", amount="100", tool="pay")
     agent = site.agent()
@@ -226,7 +226,7 @@ def test_a_running_agent_obeys_a_limit_that_is_new(site, monkeypatch):
     eventually(lambda: agent.tries("reserve") == "over_limit")
 
 
-def test_a_write_that_failed_gives_its_room_back_with_no_worker(site):
+def test_a_write_that_failed_gives_its_budget_back_with_no_worker(site):
     site.limit(count=1)
     agent = site.agent()
 
@@ -236,7 +236,7 @@ def test_a_write_that_failed_gives_its_room_back_with_no_worker(site):
     assert [agent.tries("reserve"), agent.tries("reserve")] == ["ran", "over_limit"]
 
 
-def test_a_write_whose_outcome_is_not_known_keeps_its_room(site):
+def test_a_write_whose_outcome_is_not_known_keeps_its_budget(site):
     site.limit(count=1)
     agent = site.agent()
 
@@ -246,7 +246,7 @@ def test_a_write_whose_outcome_is_not_known_keeps_its_room(site):
     assert agent.tries("reserve") == "over_limit"
 
 
-def test_a_replayed_step_takes_no_more_room_even_where_none_is_left(site):
+def test_a_replayed_step_uses_no_more_budget_even_where_none_is_left(site):
     site.limit(amount="100")
     agent = site.agent()
 
@@ -257,7 +257,7 @@ def test_a_replayed_step_takes_no_more_room_even_where_none_is_left(site):
     assert (len(set(agent.ran)), site.used()) == (1, 100)
 
 
-def test_a_replay_that_fails_does_not_free_the_room_of_the_run_that_worked(site):
+def test_a_replay_that_fails_does_not_free_the_budget_of_the_run_that_worked(site):
     site.limit(count=1)
     agent = site.agent()
     with agent.sdk.call("c1", step=1):
@@ -269,7 +269,7 @@ def test_a_replay_that_fails_does_not_free_the_room_of_the_run_that_worked(site)
     assert agent.tries("book") == "over_limit"
 
 
-def test_the_replay_of_a_failed_write_has_to_find_room_again(site):
+def test_the_replay_of_a_failed_write_has_to_find_budget_again(site):
     site.limit(count=1)
     agent = site.agent()
     with agent.sdk.call("c1", step=1), pytest.raises(Failed):

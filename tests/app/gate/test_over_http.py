@@ -58,7 +58,7 @@ def test_the_same_id_with_another_amount_or_other_arguments_is_refused(served, h
 
 
 @pytest.mark.parametrize("status", ["failed", "lapsed"])
-def test_a_hold_that_is_released_twice_frees_its_room_once_and_at_once(served, hold, status):
+def test_a_hold_that_is_released_twice_frees_its_budget_once_and_at_once(served, hold, status):
     served.limit(amount="100")
     assert [hold("a", 60), hold("b", 40)] == [GRANTED, GRANTED]
 
@@ -119,19 +119,19 @@ def test_a_hold_needs_a_token_that_may_send_for_its_tenant(served, hold):
 
 
 @pytest.mark.parametrize("path", ["/v1/freezes", "/v1/gate"])
-def test_a_token_hears_of_its_own_tenants_and_of_what_is_for_all(served, token, path):
+def test_a_token_sees_the_controls_of_its_own_tenants_and_those_for_all(served, token, path):
     own, other, tool = served.tenant, uuid.uuid4().hex, uuid.uuid4().hex
     served.limit(count=1, tenant_id=other)
     served.freeze(tenant_id=other)
     served.freeze(tenant_id=None, tool=tool)
     served.freeze(by="ben", note=f"asked by {own}")
 
-    def heard(**token):
+    def fetched(**token):
         return served.server.ask(path, **token).data.decode()
 
-    eventually(lambda: f"asked by {own}" in heard(token=token))
-    assert (tool in heard(token=token), other in heard(token=token)) == (True, False)
-    assert other in heard()
+    eventually(lambda: f"asked by {own}" in fetched(token=token))
+    assert (tool in fetched(token=token), other in fetched(token=token)) == (True, False)
+    assert other in fetched()
     assert served.server.ask(path, token=None).status == 401
 
 

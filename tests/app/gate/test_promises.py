@@ -16,8 +16,8 @@ def catalog(class_, *lines):
     return Catalog.parse("\n".join(["[tools.act]", f"class = {class_}", *lines]))
 
 
-def tools(standings):
-    return [each["tool"] for each in standings]
+def tools(statuses):
+    return [each["tool"] for each in statuses]
 
 
 @pytest.mark.parametrize(
@@ -38,10 +38,10 @@ def tools(standings):
     ],
 )
 def test_the_promise_of_a_tool_is_no_more_than_an_undo_would_keep(entry, start, more):
-    words = promise_of_tool(catalog(*entry), "act")
+    promise = promise_of_tool(catalog(*entry), "act")
 
-    assert words.startswith(start)
-    assert more in words
+    assert promise.startswith(start)
+    assert more in promise
 
 
 def test_a_promise_needs_no_destination_and_says_nothing_of_an_unlisted_tool(site, dead_url):

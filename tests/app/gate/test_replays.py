@@ -88,7 +88,7 @@ def test_a_tool_without_the_choice_runs_again(site):
     assert agent.ran == [agent.ran[0]] * 2
 
 
-def test_a_replay_takes_no_room(site):
+def test_a_replay_uses_no_budget(site):
     site.limit(count=1)
     play = issuer(site, "first", "it ran again")
 
@@ -114,7 +114,7 @@ def test_a_server_does_not_replay_what_was_undone_a_moment_ago(served):
         play(1)
 
 
-def test_the_call_that_replays_a_write_can_undo_it_and_then_it_is_not_replayed_as_standing(shared):
+def test_the_call_that_replays_a_write_can_undo_it_and_then_it_is_no_longer_replayed(shared):
     play, agent = issuer(shared, "first", "second"), shared.agent()
     play(1)
 

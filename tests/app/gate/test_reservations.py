@@ -29,7 +29,7 @@ BUDGETS = (
 @dataclass
 class Write:
     asked: Decimal
-    rooms: frozenset
+    budgets: frozenset
     at: int
     offset: int
     attempts: list = field(default_factory=list)
@@ -44,26 +44,26 @@ class Model:
         self.now, self.writes, self.answers = FAR_AHEAD, {}, {}
         self.records, self.used_after = [], []
 
-    def used(self, room):
+    def used(self, budget):
         costs = [
-            (write.asked if write.state == "open" else write.left) if room.currency else 1
+            (write.asked if write.state == "open" else write.left) if budget.currency else 1
             for write in self.writes.values()
-            if room in write.rooms
+            if budget in write.budgets
             and (write.state == "open" or write.left)
-            and (room.per_ms is None or self.now - write.at < room.per_ms)
+            and (budget.per_ms is None or self.now - write.at < budget.per_ms)
         ]
         return sum(costs)
 
-    def take(self, kind, name, amount, rooms, pause):
+    def take(self, kind, name, amount, budgets, pause):
         self.now += pause
         about = {"tenant_id": "default", "action_id": name}
-        value = getattr(self, kind)(about, self.writes.get(name), amount, rooms)
+        value = getattr(self, kind)(about, self.writes.get(name), amount, budgets)
         self.records.append(
             SimpleNamespace(offset=len(self.records), timestamp=self.now, value=value)
         )
-        self.used_after.append([self.used(room) for room in BUDGETS])
+        self.used_after.append([self.used(budget) for budget in BUDGETS])
 
-    def hold(self, about, write, amount, rooms):
+    def hold(self, about, write, amount, budgets):
         offset = len(self.records)
         if write and write.asked != amount:
             answer = "conflict"
@@ -71,37 +71,37 @@ class Model:
             answer = "ended"
         elif write and write.state == "open":
             answer = "granted"
-        elif any(self.used(r) + (amount if r.currency else 1) > r.cap for r in rooms):
+        elif any(self.used(r) + (amount if r.currency else 1) > r.cap for r in budgets):
             answer = "over_limit"
         else:
             answer = "granted"
-            write = self.writes[about["action_id"]] = Write(amount, rooms, self.now, offset)
+            write = self.writes[about["action_id"]] = Write(amount, budgets, self.now, offset)
         if answer == "granted":
             write.offset = offset
             write.attempts.append(str(offset))
         self.answers[offset] = answer
         own = {"nonce": str(offset), "attempt": str(offset), "terms": str(amount)}
-        money = {"amount": amount, "currency": "USD", "rooms": tuple(sorted(rooms))}
+        money = {"amount": amount, "currency": "USD", "rooms": tuple(sorted(budgets))}
         return encode_hold(Hold(**about, **own, **money, provider_key=about["action_id"]))
 
-    def ask_again(self, about, write, amount, rooms):
-        return self.hold(about, write, write.asked if write else amount, rooms)
+    def ask_again(self, about, write, amount, budgets):
+        return self.hold(about, write, write.asked if write else amount, budgets)
 
-    def fail(self, about, write, amount, rooms):
+    def fail(self, about, write, amount, budgets):
         attempt = "unheard of"
         if write and write.state == "open":
             attempt = write.attempts.pop()
             write.state = "open" if write.attempts else "failed"
         return encode_hold(HoldFinished(**about, attempt=attempt, status="failed"))
 
-    def undo(self, about, write, amount, rooms):
+    def undo(self, about, write, amount, budgets):
         if not write or write.state == "failed":
             return b"\xffgarbage"
         if write.state == "open":
             write.state, write.left = "undone", amount if amount < write.asked else None
         return encode_hold(HoldSettled(**about, of=write.offset, stage="ended", amount=write.left))
 
-    def stale_undo(self, about, write, amount, rooms):
+    def stale_undo(self, about, write, amount, budgets):
         return encode_hold(HoldSettled(**about, of=write.offset - 1 if write else 0, stage="ended"))
 
 
@@ -136,29 +136,33 @@ TWO_ATTEMPTS_FAIL = [
 @settings(max_examples=25)
 @example(TWO_ATTEMPTS_FAIL, {3})
 @given(st.lists(STEPS, min_size=15, max_size=30), st.sets(st.integers(1, 14)))
-async def test_the_book_answers_as_a_plain_model_does_however_the_log_is_split(steps, cuts):
+async def test_reservations_agree_with_a_plain_model_however_the_log_is_split(steps, cuts):
     model = Model()
     for step in steps:
         model.take(*step)
 
     for ends in ([len(steps)], [*sorted(cuts), len(steps)]):
         with tempfile.TemporaryDirectory() as folder:
-            async with Reservations.open(MemoryLog(model.records), Path(folder), "t", 5) as book:
+            async with Reservations.open(
+                MemoryLog(model.records), Path(folder), "t", 5
+            ) as reservations:
                 for start, end in pairwise([0, *ends]):
-                    grants = await book.grants(Span(HOLDS, start, end))
-                    used = await book.used(BUDGETS)
+                    grants = await reservations.grants(Span(HOLDS, start, end))
+                    used = await reservations.used(BUDGETS)
 
                     assert {n: grant.reason or grant.outcome for n, grant in grants.items()} == {
                         n: answer for n, answer in model.answers.items() if start <= n < end
                     }
                     assert used == model.used_after[end - 1]
-                    assert all(0 <= u <= room.cap for u, room in zip(used, BUDGETS, strict=True))
+                    assert all(
+                        0 <= u <= budget.cap for u, budget in zip(used, BUDGETS, strict=True)
+                    )
 
 
 async def test_a_log_of_many_holds_in_one_batch_is_folded_whole(tmp_path):
-    room = Budget("calls", 0, Decimal(1001), None, None)
+    budget = Budget("calls", 0, Decimal(1001), None, None)
     holds = [
-        Hold(nonce=str(n), tenant_id="t", action_id=str(n), terms="", rooms=(room,))
+        Hold(nonce=str(n), tenant_id="t", action_id=str(n), terms="", rooms=(budget,))
         for n in range(1002)
     ]
     records = [
@@ -166,13 +170,13 @@ async def test_a_log_of_many_holds_in_one_batch_is_folded_whole(tmp_path):
         for n, hold in enumerate(holds)
     ]
 
-    async with Reservations.open(MemoryLog(records), tmp_path, "t", 5) as book:
-        grants = await book.grants(Span(HOLDS, 0, len(records)))
+    async with Reservations.open(MemoryLog(records), tmp_path, "t", 5) as reservations:
+        grants = await reservations.grants(Span(HOLDS, 0, len(records)))
 
     assert [grant.outcome for grant in grants.values()] == ["granted"] * 1001 + ["refused"]
 
 
-def files_of_the_book(site):
+def reservation_files(site):
     found = sorted(site.folder.glob(".amends/*.book-*"))
     assert found
     return found
@@ -183,30 +187,30 @@ def copy_log(source, target):
         a.backup(b)
 
 
-def test_a_book_whose_file_was_deleted_is_filled_again_from_the_log(site):
+def test_a_reservations_file_that_was_deleted_is_filled_again_from_the_log(site):
     site.limit(amount="100")
     site.agent().pays(60)
     site.hang_up()
 
-    for path in files_of_the_book(site):
+    for path in reservation_files(site):
         path.unlink()
 
     agent = site.agent()
     assert [agent.pays(41), agent.pays(40)] == ["over_limit", "ran"]
 
 
-def test_a_book_whose_file_is_damaged_is_filled_again_from_the_log(site):
+def test_a_reservations_file_that_is_damaged_is_filled_again_from_the_log(site):
     site.limit(amount="100")
     site.agent().pays(60)
     site.hang_up()
 
-    files_of_the_book(site)[0].write_bytes(b"not a database" * 1000)
+    reservation_files(site)[0].write_bytes(b"not a database" * 1000)
 
     agent = site.agent()
     assert [agent.pays(41), agent.pays(40)] == ["over_limit", "ran"]
 
 
-def test_a_book_that_is_ahead_of_a_restored_log_starts_again(site):
+def test_a_reservations_file_that_is_ahead_of_a_restored_log_starts_again(site):
     log, backup = site.folder / ".amends/amends.sqlite", site.folder / "backup"
     site.limit(amount="100")
     site.agent().pays(10)
@@ -220,19 +224,19 @@ def test_a_book_that_is_ahead_of_a_restored_log_starts_again(site):
     assert site.agent().pays(90) == "ran"
 
 
-def test_a_book_of_another_history_of_the_same_log_starts_again(site):
+def test_a_reservations_file_of_another_history_of_the_same_log_starts_again(site):
     log, backup = site.folder / ".amends/amends.sqlite", site.folder / "backup"
     site.limit(amount="100")
     copy_log(log, backup)
     site.agent().pays(1)
     site.hang_up()
-    old_book = {path: path.read_bytes() for path in files_of_the_book(site)}
+    old_files = {path: path.read_bytes() for path in reservation_files(site)}
     copy_log(backup, log)
     agent = site.agent()
     assert [agent.pays(90), agent.pays(5)] == ["ran", "ran"]
     site.hang_up()
 
-    for path, content in old_book.items():
+    for path, content in old_files.items():
         path.write_bytes(content)
 
     assert site.used() == 95

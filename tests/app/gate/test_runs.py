@@ -33,7 +33,7 @@ def either(request):
 
 
 @pytest.mark.parametrize("first", [None, TimeoutError()])
-def test_each_run_of_a_tool_that_takes_no_key_takes_room(either, first):
+def test_each_run_of_a_tool_that_takes_no_key_uses_budget(either, first):
     either.limit(amount="50")
     pay(either, raises=first)
 
@@ -42,7 +42,7 @@ def test_each_run_of_a_tool_that_takes_no_key_takes_room(either, first):
 
 
 @pytest.mark.parametrize("first", [None, TimeoutError()])
-def test_runs_of_a_tool_that_takes_its_key_share_their_room(either, first):
+def test_runs_of_a_tool_that_takes_its_key_share_their_budget(either, first):
     either.limit(amount="30")
     pay(either, takes_key=True, raises=first)
     if server := getattr(either, "server", None):  # A busy one would not wait for its ledger.
@@ -52,21 +52,21 @@ def test_runs_of_a_tool_that_takes_its_key_share_their_room(either, first):
     assert either.used() == 20
 
 
-def test_a_key_that_one_version_of_a_tool_took_gives_another_no_room(either):
+def test_a_key_that_one_version_of_a_tool_took_gives_another_no_budget(either):
     either.limit(amount="30")
     pay(either, takes_key=True, tool_version="1")
 
     assert [pay(either, tool_version="2") for _ in range(3)] == ["over_limit"] * 3
 
 
-def test_a_count_is_of_runs_and_a_run_that_fails_gives_its_room_back(site):
+def test_a_count_is_of_runs_and_a_run_that_fails_gives_its_budget_back(site):
     site.limit(count=2)
 
     assert [pay(site), pay(site, raises=Failed())] == ["ran", "raised"]
     assert [pay(site), pay(site)] == ["ran", "over_limit"]
 
 
-def test_the_ledger_gives_back_the_room_of_runs_that_had_one_ref(shared):
+def test_the_ledger_gives_back_the_budget_of_runs_that_had_one_ref(shared):
     shared.limit(amount="100")
     for _ in range(3):
         args = {"amount": 20, "currency": "USD"}
@@ -77,7 +77,7 @@ def test_the_ledger_gives_back_the_room_of_runs_that_had_one_ref(shared):
     assert shared.listed()["used"] == "20.00"
 
 
-def test_a_key_that_the_provider_may_have_forgotten_shares_no_room(site):
+def test_a_key_that_the_provider_may_have_forgotten_shares_no_budget(site):
     catalog = site.catalog.read_text()
     site.catalog.write_text(catalog.replace("[tools.pay]", '[tools.pay]\nkey_lifetime = "0.001s"'))
     site.limit(amount="30")

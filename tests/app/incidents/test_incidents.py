@@ -74,7 +74,7 @@ async def test_a_pause_lets_the_call_that_is_out_finish_and_spares_other_undos(l
     assert resumed["states"] == {"reversed": 3, "kept": 1}
 
 
-async def test_a_pause_holds_every_member_whoever_else_has_asked_for_it(ledger, provider):
+async def test_a_pause_stops_every_member_whoever_else_has_asked_for_it(ledger, provider):
     duplicate = {"args": {}, "external_ref": "p1"}
     await ledger.send(event("seen", observed_by="guest"), event("earlier"))
     await ledger.send(event("a", **duplicate), event("b", prompt_version="v1", **duplicate))
@@ -107,7 +107,7 @@ async def test_agents_requests_that_an_incident_counts_come_under_its_breaker(
     assert (await ledger.undo(max_failures=1))["states"] == {"requested": 19, "unknown": 1}
 
 
-async def test_a_freeze_between_a_claim_and_its_call_stops_the_call(ledger, provider, monkeypatch):
+async def test_a_freeze_between_a_lease_and_its_call_stops_the_call(ledger, provider, monkeypatch):
     await ledger.send(event("a"))
     append = DecisionLog.append
 
@@ -126,7 +126,7 @@ async def test_a_freeze_between_a_claim_and_its_call_stops_the_call(ledger, prov
     assert [call["attempt"] for call in provider.calls] == [1]
 
 
-async def test_new_arrivals_wait_for_another_confirmation_and_hold_up_the_closing(
+async def test_new_arrivals_wait_for_another_confirmation_and_block_the_closing(
     either_database, provider
 ):
     ledger = either_database

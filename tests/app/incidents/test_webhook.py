@@ -63,7 +63,7 @@ async def test_a_failed_undo_one_in_doubt_and_a_failed_run_are_posted_without_th
 
     [post] = receiver.posts
     body = Webhook(SECRET).verify(post.raw, post.headers)
-    told = {each["action_id"]: each for each in body.pop("failures")}
+    posted = {each["action_id"]: each for each in body.pop("failures")}
     assert body == {
         "amends_version": 1,
         "type": "alert.failures",
@@ -71,8 +71,8 @@ async def test_a_failed_undo_one_in_doubt_and_a_failed_run_are_posted_without_th
         "states": {"failed": 2, "unknown": 1},
         "url": f"{console}queue",
     }
-    assert told["a&b"].pop("at").endswith("Z")
-    assert told["a&b"] == {
+    assert posted["a&b"].pop("at").endswith("Z")
+    assert posted["a&b"] == {
         "action_id": "a&b",
         "tenant_id": "default",
         "tool": "reserve",
@@ -84,22 +84,22 @@ async def test_a_failed_undo_one_in_doubt_and_a_failed_run_are_posted_without_th
         "url": f"{console}action?action_id=a%26b&tenant_id=default",
         "incident_url": f"{console}incident?name=nov+5",
     }
-    assert told["doubt"]["undo_state"] == "unknown"
-    assert (told["letter"]["of"], told["letter"]["reason"]) == ("run", "run_failed")
+    assert posted["doubt"]["undo_state"] == "unknown"
+    assert (posted["letter"]["of"], posted["letter"]["reason"]) == ("run", "run_failed")
     assert b"Elm" not in post.raw
 
 
-async def test_only_a_new_failure_that_counts_and_still_stands_is_posted(ledger, receiver):
-    mended, stands, again = failed("mended"), failed("stands"), failed("again")
-    remark = stands.next_decision("noted", "failed", NOON)
+async def test_only_a_new_failure_that_counts_and_is_unresolved_is_posted(ledger, receiver):
+    mended, unresolved, again = failed("mended"), failed("stands"), failed("again")
+    remark = unresolved.next_decision("noted", "failed", NOON)
     won = undo("raced", "reversed")
     await decide(
-        ledger, mended, mended.next_decision("done", "compensated", NOON), stands, remark, again
+        ledger, mended, mended.next_decision("done", "compensated", NOON), unresolved, remark, again
     )
     await decide(ledger, won, failed("raced"))
     assert await alerter(ledger).post_pending() == 1
 
-    await decide(ledger, remark.next_decision("joined", "failed", NOON), stands)
+    await decide(ledger, remark.next_decision("joined", "failed", NOON), unresolved)
     assert await alerter(ledger).post_pending() == 0
 
     retried = again.next_decision("retry", "kept", NOON)
@@ -194,7 +194,7 @@ async def test_of_two_workers_on_the_embedded_log_one_posts(ledger, receiver):
     assert list(map(named, receiver.posts)) == [["a"]]
 
 
-def test_a_server_killed_while_it_posts_has_held_up_no_undo_and_the_next_worker_repeats_it(
+def test_a_server_killed_while_it_posts_has_delayed_no_undo_and_the_next_worker_repeats_it(
     amends, provider, receiver
 ):
     amends.env |= {"AMENDS_ALERT_URL": receiver.url, "AMENDS_ALERT_SECRET": SECRET}
@@ -216,9 +216,9 @@ def test_a_server_killed_while_it_posts_has_held_up_no_undo_and_the_next_worker_
         cut_off.headers["webhook-id"],
         cut_off.raw,
     )
-    said = Webhook(SECRET).verify(repeat.raw, repeat.headers)
-    assert said["text"] == "amends: 1 action needs a person (1 failed)."
-    assert "The undo of reserve first failed." in json.dumps(said["blocks"])
+    verified = Webhook(SECRET).verify(repeat.raw, repeat.headers)
+    assert verified["text"] == "amends: 1 action needs a person (1 failed)."
+    assert "The undo of reserve first failed." in json.dumps(verified["blocks"])
     assert "the-secret-part" not in printed + server.process.output()
 
 

@@ -139,7 +139,7 @@ async def test_a_token_with_tenants_gets_the_same_warnings_whatever_other_tenant
     own = ledger.ledger.for_requester(TokenHolder(name="ana", role="operator", tenants=("mine",)))
     theirs = REAL | {"tool": "print_ticket"}
 
-    async def heard():
+    async def all_warnings():
         found = []
         for name, real in theirs.items():
             for typed in (real, real + "x", real + " "):
@@ -155,10 +155,10 @@ async def test_a_token_with_tenants_gets_the_same_warnings_whatever_other_tenant
         return found, frozen["warnings"]
 
     await ledger.settle(event("own", tenant_id="mine", prompt_version="p-413"))
-    before = await heard()
+    before = await all_warnings()
     await ledger.settle(event("a", **theirs), event("b", **theirs | {"model": "large-4 "}))
 
-    assert await heard() == before
+    assert await all_warnings() == before
     assert "The nearest is 'p-413'" in before[0][0][1][0]
     assert "'print_ticket'" not in before[0][-2][1][0]
 
@@ -173,7 +173,7 @@ async def test_an_answer_that_matches_is_not_searched_again_or_only_in_its_windo
     assert searches == [(after(-60), after(60))]
 
 
-async def test_a_freeze_or_limit_of_a_version_never_seen_stands_and_warns_until_it_ships(ledger):
+async def test_a_freeze_or_limit_of_a_version_never_seen_is_kept_and_warns_until_it_ships(ledger):
     await ledger.send(event("a", **REAL))
     opened, match = ledger.ledger, WriteFilter(prompt_version=" p412")
     asked = limits.LimitRequest("canary", "ana", match, count=1)

@@ -54,7 +54,7 @@ async def test_a_second_incident_sends_only_what_its_recipients_have_not_had(sho
     assert ended["states"] == {"recorded": 3, "compensated": 2}
 
 
-async def test_a_persons_own_words_go_out_only_if_they_are_new(shop, provider):
+async def test_a_persons_own_text_goes_out_only_if_it_is_new(shop, provider):
     await in_review(shop, text("a"), text("b"), text("c"))
     await shop.judge("approve", "a")
 
@@ -75,7 +75,7 @@ async def test_approvals_that_knew_nothing_of_each_other_lead_to_one_correction(
     assert (provider.called, await shop.states()) == (["a"], {"a": "compensated", "b": "recorded"})
 
 
-async def test_of_two_workers_that_claim_the_same_correction_at_once_one_sends_it(
+async def test_of_two_workers_that_lease_the_same_correction_at_once_one_sends_it(
     shop, provider, monkeypatch
 ):
     await in_review(shop, text("a"), text("b"))
@@ -95,7 +95,7 @@ async def test_of_two_workers_that_claim_the_same_correction_at_once_one_sends_i
     assert provider.called == ["a"]
 
 
-async def test_a_correction_in_doubt_holds_the_same_one_back_until_it_is_settled(shop, provider):
+async def test_a_correction_in_doubt_blocks_the_same_one_until_it_is_settled(shop, provider):
     provider.script["a"] = [LOSE_REPLY] * 2
     await in_review(shop, text("a"), text("b"))
     await shop.judge("approve", "a")
@@ -107,9 +107,7 @@ async def test_a_correction_in_doubt_holds_the_same_one_back_until_it_is_settled
     assert (provider.undone, (await shop.states())["b"]) == ({"a": 1}, "recorded")
 
 
-async def test_a_correction_that_failed_holds_no_other_back_and_is_not_retried_after_it(
-    shop, provider
-):
+async def test_a_correction_that_failed_blocks_no_other_and_is_not_retried_after_it(shop, provider):
     provider.script["a"] = [400, 400]
     await in_review(shop, text("a"), text("b"))
 
@@ -119,7 +117,7 @@ async def test_a_correction_that_failed_holds_no_other_back_and_is_not_retried_a
     assert provider.undone == {"b": 1}
 
 
-async def test_a_message_that_came_after_the_correction_needs_other_words(shop, provider):
+async def test_a_message_that_came_after_the_correction_needs_another_text(shop, provider):
     await in_review(shop, text("a"))
     await shop.judge("approve", "a")
     await in_review(shop, text("b", ts=(datetime.now(UTC) + timedelta(seconds=1)).isoformat()))

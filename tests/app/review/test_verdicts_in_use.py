@@ -222,7 +222,7 @@ async def test_a_retry_in_doubt_keeps_its_key_and_params_and_refunds_once(shop, 
     ]
 
 
-async def test_no_road_leads_to_a_second_keyless_call_in_doubt(shop, provider):
+async def test_no_verdict_or_request_leads_to_a_second_keyless_call_in_doubt(shop, provider):
     provider.script["a"] = [LOSE_REPLY]
     same = {"tool": "wire", "args": {}, "external_ref": "w1"}
     await shop.send(event("a", **same))
@@ -239,7 +239,7 @@ async def test_no_road_leads_to_a_second_keyless_call_in_doubt(shop, provider):
     assert (provider.called, (await shop.states())["a"]) == (["a"], "unknown: called_already")
 
 
-async def test_a_verdict_on_a_twin_repeats_the_key_that_is_in_doubt(shop, provider):
+async def test_a_verdict_on_a_duplicate_repeats_the_key_that_is_in_doubt(shop, provider):
     provider.script["a"] = [LOSE_REPLY] * 2
     same = {"tool": "pay", "args": {}, "external_ref": "p1"}
     await shop.send(event("a", second=5, **same))
@@ -252,7 +252,7 @@ async def test_a_verdict_on_a_twin_repeats_the_key_that_is_in_doubt(shop, provid
     assert (set((await shop.states()).values()), provider.undone) == ({"reversed"}, {"a": 1})
 
 
-async def test_each_refund_that_bounces_is_replaced_under_a_key_that_no_twin_has_used(
+async def test_each_refund_that_bounces_is_replaced_under_a_key_that_no_duplicate_has_used(
     shop, provider
 ):
     same = {"tool": "pay", "args": {}, "idempotency_key": "k"}
@@ -269,7 +269,7 @@ async def test_each_refund_that_bounces_is_replaced_under_a_key_that_no_twin_has
 
 
 async def test_an_approval_overrules_a_change_that_inspect_finds(shop, provider):
-    provider.looks["a"] = [(200, {"changed": ["owner"]})] * 3
+    provider.inspections["a"] = [(200, {"changed": ["owner"]})] * 3
     await shop.send(event("a", "edit"))
     await shop.undo()
 
@@ -301,7 +301,7 @@ async def test_a_replayed_request_does_not_overturn_a_verdict(shop, provider):
     assert (await shop.states(), provider.calls) == ({"a": "kept"}, [])
 
 
-async def test_a_refund_of_an_unfinished_payment_stands_when_the_payment_is_reported(
+async def test_a_refund_of_an_unfinished_payment_stays_reversed_when_the_payment_is_reported(
     open_driver, provider
 ):
     ledger = await open_driver(patience="0s")
@@ -328,7 +328,7 @@ async def test_a_failure_reported_during_a_call_that_succeeds_frees_no_new_key(s
     assert (await shop.states(), provider.undone) == ({"a": "reversed"}, {"a": 1})
 
 
-async def test_a_verdict_that_nothing_is_to_be_undone_does_not_set_a_twin_free(shop, provider):
+async def test_a_verdict_that_nothing_is_to_be_undone_closes_a_duplicate_too(shop, provider):
     provider.script["a"] = [402, 402]
     await shop.send(*(event(name, "pay", args={}, external_ref="p1") for name in "ab"))
     await shop.undo()
@@ -363,7 +363,7 @@ async def test_a_failed_correction_is_not_retried_once_its_recipient_has_had_one
     assert provider.undone == {"b": 1}
 
 
-async def test_after_a_correction_in_doubt_another_needs_a_persons_own_words(shop, provider):
+async def test_after_a_correction_in_doubt_another_needs_a_persons_own_text(shop, provider):
     provider.script["a"] = [LOSE_REPLY] * 2
     await shop.send(text("a", "guest"), text("b", "guest", second=1))
     await shop.undo()
@@ -422,7 +422,7 @@ async def test_a_stored_answer_for_a_refund_that_bounced_is_no_success(
     assert await shop.states() == {"a": "failed: did_not_hold"}
 
 
-async def test_a_twin_is_not_called_while_the_other_ids_call_is_still_out(shop, provider):
+async def test_a_duplicate_is_not_called_while_the_other_ids_call_is_still_out(shop, provider):
     provider.script["a"] = [hang := Hang()]
     await shop.send(*(event(name, "pay", args={}, external_ref="p1") for name in "ab"))
     running = asyncio.create_task(shop.undo())

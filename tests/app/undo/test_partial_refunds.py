@@ -41,7 +41,7 @@ async def test_an_approval_keeps_the_part_that_was_asked_for_under_another_id(le
     assert (sent(provider), answer["partial_amounts"]) == ([PART], {"null": "5.00"})
 
 
-async def test_an_approvals_params_reach_the_twins_that_were_waiting(ledger, provider):
+async def test_an_approvals_params_reach_the_duplicates_that_were_waiting(ledger, provider):
     for n in "12":
         provider.script[f"a{n}"] = [402, 402]
         await ledger.send(payment(f"a{n}", effect=n), payment(f"b{n}", 1, effect=n))
@@ -53,7 +53,7 @@ async def test_an_approvals_params_reach_the_twins_that_were_waiting(ledger, pro
     assert sent(provider) == [PART, PART]
 
 
-async def test_a_twin_that_was_requested_earlier_is_refunded_only_in_part(ledger, provider):
+async def test_a_duplicate_that_was_requested_earlier_is_refunded_only_in_part(ledger, provider):
     await freezes.freeze_undos(ledger.ledger, True, "ana", None)
     await ledger.send(payment("old"), payment("new", 1), request("old"))
     await ledger.undo(selection=PART_OF_NEW)
@@ -101,7 +101,9 @@ async def test_a_file_that_may_not_mean_what_it_says_is_refused(ledger, provider
     ] == "was reversed in part, 10 of 84"
 
 
-async def test_a_part_cannot_be_approved_while_a_twin_is_being_refunded_whole(ledger, provider):
+async def test_a_part_cannot_be_approved_while_a_duplicate_is_being_refunded_whole(
+    ledger, provider
+):
     provider.script["new"] = [202]
     await ledger.send(payment("old"), payment("new", 1), request("old", call_id="not-its-own"))
     await ledger.undo("new")
@@ -110,7 +112,7 @@ async def test_a_part_cannot_be_approved_while_a_twin_is_being_refunded_whole(le
         await ledger.judge("approve", "old", params=PART)
 
 
-async def test_params_that_were_replaced_do_not_come_back_from_a_twin(ledger, provider):
+async def test_params_that_were_replaced_do_not_come_back_from_a_duplicate(ledger, provider):
     await ledger.send(payment("old", observed_by="guest"), payment("new", 1))
     await ledger.undo(
         selection=Selection(ids_from=IdList("ids", [IdListRow("old", None, {"amount": 80})]))

@@ -63,7 +63,7 @@ async def test_it_waits_for_a_cause_that_has_yet_to_run(ledger, provider):
     assert provider.called == ["claim", "notice"]
 
 
-async def test_withdrawing_it_takes_back_no_twin(ledger, provider):
+async def test_withdrawing_it_takes_back_no_duplicate(ledger, provider):
     same = {"idempotency_key": "k", "args": {}}
     await ledger.send(
         event("real", "payout", status="held", **same), proposed("a", "payout", **same)
@@ -114,7 +114,7 @@ async def test_nothing_closes_it_for_good_while_its_call_is_out(ledger, provider
     assert await ledger.states() == {"a": "review: changed"}
 
 
-async def test_a_lapse_that_loses_to_the_claim_changes_nothing(
+async def test_a_lapse_that_loses_to_the_lease_changes_nothing(
     add_tool, open_driver, provider, monkeypatch
 ):
     add_tool("transfer", 3, 'run = "{url}/run"', 'hold = "10m"')
@@ -194,7 +194,7 @@ async def test_an_approval_that_only_the_agent_asks_for_is_waited_for(ledger, pr
     assert (provider.calls, await ledger.states()) == ([], {"a": "review: approve_to_run"})
 
 
-async def test_a_repeat_with_another_key_does_not_run_on_the_first_ones_room(ledger):
+async def test_a_repeat_with_another_key_does_not_run_on_the_first_ones_budget(ledger):
     await cap(ledger, count=1)
     asks = [
         event("a", status="started", amends_attempt=attempt, idempotency_key=key)

@@ -114,7 +114,9 @@ async def test_a_withdrawal_during_the_call_loses_and_is_told_so(ledger, provide
     assert (await one_action.show(ledger.ledger, "a", None))["promise"] == "cannot be undone"
 
 
-async def test_a_withdrawal_between_the_last_look_and_the_claim_wins(ledger, provider, monkeypatch):
+async def test_a_withdrawal_between_the_last_check_and_the_lease_wins(
+    ledger, provider, monkeypatch
+):
     await ledger.send(proposed("a"))
     append = DecisionLog.append
 
@@ -157,7 +159,7 @@ async def test_a_freeze_keeps_it_held_until_it_is_lifted(ledger, provider, match
     assert provider.called == ["a"]
 
 
-async def test_a_proposal_takes_room_and_a_zero_stops_one_that_has_it(ledger, provider):
+async def test_a_proposal_uses_budget_and_a_zero_stops_one_that_has_it(ledger, provider):
     await cap(ledger, amount="100", currency="USD")
     money = {"amount": "60", "currency": "USD", "args": {"rate": 1.50, "big": 2**70, "x": "\ud800"}}
     await ledger.settle(*(proposed(name, "payout", **money) for name in "ab"), proposed("c"))

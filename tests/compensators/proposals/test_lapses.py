@@ -41,7 +41,7 @@ async def test_only_a_hold_that_is_old_and_still_open_lapses(either_database):
     assert await ledger.ledger.log.ends() == ends
 
 
-async def test_a_lapse_gives_room_back_once_and_a_late_commit_takes_it_again(ledger):
+async def test_a_lapse_gives_budget_back_once_and_a_late_commit_uses_it_again(ledger):
     opened = ledger.ledger
 
     async def used():

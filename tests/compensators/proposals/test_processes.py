@@ -42,13 +42,13 @@ def test_an_agent_proposes_withdraws_and_is_told_through_a_server(amends, catalo
         sent, regretted, legal = (sdk.propose(tool, {}) for tool in ("mail", "letter", "sue"))
         eventually(lambda: server.actions("status=committed"))
         before = call.summary()
-        told = call.undo(wait=60)
+        statuses = call.undo(wait=60)
         with pytest.raises(Blocked, match="no `run`"):
             sdk.propose("reserve", {})
 
     assert [each["action_id"] for each in before["final"]] == [sent]
     assert [each["action_id"] for each in before["undoable"]] == [regretted, legal]
     assert before["until"] == before["undoable"][0]["until"] is not None
-    assert [each["promise"] for each in told] == ["was cancelled"] * 2 + ["cannot be undone"]
+    assert [each["promise"] for each in statuses] == ["was cancelled"] * 2 + ["cannot be undone"]
     assert provider.called == [sent]
     assert "0 proposals have yet to run" in amends.run("proposals").stdout

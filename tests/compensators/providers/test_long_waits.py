@@ -15,7 +15,7 @@ from support.samples import NOON, action, undo
 from support.stripe_stand_in import StripeStandIn
 
 READS_ALLOWED = 500  # By Stripe, for each transaction.
-PATIENCE = timedelta(minutes=15)
+TIMEOUT = timedelta(minutes=15)
 RESTARTS = timedelta(minutes=5)
 
 
@@ -46,12 +46,12 @@ class Life:
         if last and (self.undo.state != "running" or self.now < attempts.due_at(last)):
             return
         if last and not last.is_between_calls:
-            self._record(attempts.judge_overdue(self.undo, last, tool, PATIENCE, self.now))
+            self._record(attempts.judge_overdue(self.undo, last, tool, TIMEOUT, self.now))
             return
         self._record(attempts.start(self.undo, self._action, "reverse", tool, self.now))
         [answer] = [each async for each in self._registry.attempt("t", self._call())]
         attempt = self.undo.attempt
-        self._record(attempts.judge_attempt(self.undo, attempt, answer, tool, PATIENCE, self.now))
+        self._record(attempts.judge_attempt(self.undo, attempt, answer, tool, TIMEOUT, self.now))
 
     async def _watch(self):
         due = status_polls.first_poll_at(self.undo, self.now)

@@ -249,7 +249,7 @@ async def test_all_that_was_captured_goes_back_and_the_released_remainder_is_no_
     assert follow(payment, answer.ref)["failed"]
 
 
-async def test_an_undo_that_was_closed_on_a_released_remainder_does_not_hold(stripe, follow):
+async def test_an_undo_that_was_closed_on_a_released_remainder_bounces(stripe, follow):
     payment = partly_captured(stripe, 4000, old_api=True)
     assert "never captured" in follow(payment, *stripe.remainders)["failed"]
 
@@ -391,9 +391,7 @@ async def test_a_payment_that_someone_else_refunded_is_done(stripe, attempt, bef
     assert (answer.kind, [answer.ref]) == ("done", list(stripe.refunds))
 
 
-async def test_the_rest_is_refunded_and_holds_only_while_the_other_part_does(
-    stripe, attempt, follow
-):
+async def test_the_rest_is_refunded_and_bounces_if_the_other_part_fails(stripe, attempt, follow):
     payment = stripe.pay()
     other = stripe.refund_by_hand(payment, 410, "pending")
     answer = await attempt(payment, amount=Decimal("84.10"))

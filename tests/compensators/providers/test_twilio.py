@@ -100,7 +100,7 @@ async def test_a_message_that_someone_else_cancels_first_is_done(twilio, attempt
         (DROP, None, "unknown", "scheduled"),
     ],
 )
-async def test_a_cancel_with_no_reply_is_done_only_if_a_look_confirms_it(
+async def test_a_cancel_with_no_reply_is_done_only_if_a_read_confirms_it(
     twilio, attempt, fault, look, kind, status
 ):
     sid = twilio.message("scheduled")
@@ -150,7 +150,7 @@ async def test_a_correction_that_is_sent_at_once_is_done(twilio, attempt):
 
 
 @pytest.mark.parametrize(
-    ("original", "message", "said"),
+    ("original", "message", "expected"),
     [
         ({"status": "failed"}, SORRY, "needs no correction"),
         ({"status": "undelivered"}, SORRY, "needs no correction"),
@@ -162,11 +162,11 @@ async def test_a_correction_that_is_sent_at_once_is_done(twilio, attempt):
     ],
 )
 async def test_a_correction_that_is_needless_or_unfit_is_not_sent(
-    twilio, attempt, original, message, said
+    twilio, attempt, original, message, expected
 ):
     answer = await attempt(twilio.message(**original), message=message)
     assert (answer.kind, twilio.corrections) == ("failed", [])
-    assert said in answer.detail
+    assert expected in answer.detail
 
 
 @pytest.mark.parametrize("status", ["accepted", "queued", "sending"])

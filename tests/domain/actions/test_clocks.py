@@ -25,8 +25,8 @@ def place(second):
 
 def sdk_run(stated, received):
     at = after(received)
-    said = {"has_started": True, "place": place(received), "external_ref": "menu-1"}
-    return ToolRun(str(received), after(stated), at, at, **said)
+    of_run = {"has_started": True, "place": place(received), "external_ref": "menu-1"}
+    return ToolRun(str(received), after(stated), at, at, **of_run)
 
 
 def write(name, stated, received, before=None, then=None, by_sdk=False, **fields):

@@ -19,8 +19,8 @@ def tool(**entry):
 
 def run(status="committed", ref=None, key=None, second=0, **fields):
     times = dict.fromkeys(("ts", "received", "reported"), after(second))
-    said = {"has_started": True, "external_ref": ref, "took_key": key, "idempotency_key": "k"}
-    return ToolRun(attempt="", status=status, **times | said | fields)
+    of_run = {"has_started": True, "external_ref": ref, "took_key": key, "idempotency_key": "k"}
+    return ToolRun(attempt="", status=status, **times | of_run | fields)
 
 
 def ran(*runs, **fields):
@@ -125,15 +125,17 @@ def test_a_reopening_is_taken_back_only_if_nothing_else_has_happened_to_the_undo
     running, failed = ran(KEYLESS, later("started")), ran(KEYLESS, later("failed"))
     reopened = reopen(closed, running, tool(), after(DAY))
     bounced = reopened.replace(event="reported")
-    told_of_another = reopened.replace(seq=3, event="noted", heard=("a report",))
+    with_another_report = reopened.replace(seq=3, event="noted", heard=("a report",))
 
     again = close_again(reopened, [closed, reopened], failed, tool())
 
     assert again == closed.replace(seq=3, event="closed")
     assert not close_again(reopened, [closed, reopened], running, tool())
     assert not close_again(bounced, [closed, bounced], failed, tool())
-    assert not close_again(told_of_another, [closed, reopened], failed, tool())
-    assert not close_again(told_of_another, [closed, reopened, told_of_another], failed, tool())
+    assert not close_again(with_another_report, [closed, reopened], failed, tool())
+    assert not close_again(
+        with_another_report, [closed, reopened, with_another_report], failed, tool()
+    )
 
 
 @pytest.mark.parametrize(("second", "reopens"), [(UNDONE_AT - 9, False), (UNDONE_AT - 1, True)])

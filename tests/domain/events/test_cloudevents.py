@@ -44,7 +44,7 @@ def test_a_cloudevent_is_the_event_inside_with_the_envelopes_time(pack):
     assert event.args == {"card": "[redacted]", "cents": 8400}
 
 
-def test_an_events_own_time_stands_under_any_name():
+def test_an_events_own_time_is_kept_under_any_name():
     event = read_event(wrapped(data=ACTION | {"decided_at": "2026-03-01"}), CATALOG)
 
     assert event.ts == datetime(2026, 3, 1, tzinfo=UTC)
@@ -102,7 +102,7 @@ def test_base64_that_cannot_be_opened_is_withheld():
     assert without_secrets(cut_short, CATALOG).endswith(b'Z", "[redacted]')
 
 
-def test_a_file_may_hold_batches_and_a_too_deep_result_is_shortened_inside_its_envelope():
+def test_a_file_may_contain_batches_and_a_too_deep_result_is_shortened_inside_its_envelope():
     deep = wrapped(data=ACTION | {"result": "?"}).replace(b'"?"', b"[" * 500 + b"]" * 500)
     batch = b"[%s, %s]\n" % (wrapped(data=ACTION), wrapped(data=ACTION))
 

@@ -7,7 +7,7 @@ from amends.domain.events.parser import normalise
 
 
 @pytest.mark.parametrize(
-    ("said", "status"),
+    ("cause", "status"),
     [
         ({}, "failed"),
         ({"result": "declined"}, "failed"),
@@ -16,7 +16,7 @@ from amends.domain.events.parser import normalise
         ({"error": "ReadTimeout"}, "started"),
     ],
 )
-def test_the_cause_decides(said, status):
-    row = {"action_id": "a", "tool": "pay", "status": "error", **said}
+def test_the_cause_decides(cause, status):
+    row = {"action_id": "a", "tool": "pay", "status": "error", **cause}
 
     assert normalise(row, Catalog()).status == status

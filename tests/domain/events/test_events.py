@@ -132,7 +132,7 @@ def test_minor_units_follow_the_currency(currency, amount):
     assert read(tool="pay", args={"minor": 8410, "currency": currency}).amount == Decimal(amount)
 
 
-def test_what_an_event_says_stands_but_the_higher_class_wins():
+def test_what_an_event_says_is_kept_but_the_higher_class_wins():
     assert read(tool="pay", external_ref="mine", result={"id": "p1"}).external_ref == "mine"
     assert [read(tool="pay", **{"class": n}).class_ for n in (1, 5)] == [3, 5]
 

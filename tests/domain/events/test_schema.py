@@ -45,7 +45,7 @@ def test_the_published_schema_is_valid_and_is_what_make_schema_writes():
 
 
 @pytest.mark.parametrize("fields", GOOD)
-def test_a_good_event_meets_the_schema_as_it_is_sent_and_as_the_log_holds_it(fields):
+def test_a_good_event_meets_the_schema_as_it_is_sent_and_as_the_log_stores_it(fields):
     event = normalise(ACTION | fields, Catalog())
 
     VALIDATOR.validate(ACTION | fields)

@@ -54,9 +54,14 @@ def test_any_other_update_without_tool_is_applied_and_redacted(fields):
 
 async def test_an_update_that_misses_its_tenant_is_a_reject_in_either_order(either_database):
     ledger = either_database
-    news = {"status": "failed", "result": {"n": 1.5}, "observed_by": ["ana"], "note": "it's late"}
+    changes = {
+        "status": "failed",
+        "result": {"n": 1.5},
+        "observed_by": ["ana"],
+        "note": "it's late",
+    }
     await ledger.settle(
-        update("early", **news),
+        update("early", **changes),
         *(event(name, tenant_id="acme") for name in ("early", "late", "both")),
         event("both"),
         *(update(name, status="failed") for name in ("late", "both", "yet-to-come")),
@@ -65,6 +70,6 @@ async def test_an_update_that_misses_its_tenant_is_a_reject_in_either_order(eith
     page = await list_rejects(ledger.ledger)
 
     events = sorted((json.loads(each["raw"]) for each in page["rejects"]), key=len)
-    assert events == [update("late", status="failed", observed_by=[]), update("early", **news)]
+    assert events == [update("late", status="failed", observed_by=[]), update("early", **changes)]
     assert {each["reason"].partition(":")[0] for each in page["rejects"]} == {"tenant_id"}
     assert page["total"] == 2

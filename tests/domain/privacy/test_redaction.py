@@ -139,7 +139,7 @@ def test_not_every_number_is_a_cards():
     assert CARD not in repr(stored(args={"number": CARD, "type": "card"}))
 
 
-def test_a_card_is_redacted_only_where_it_holds_the_digits():
+def test_a_card_is_redacted_only_where_it_contains_the_digits():
     args = {"card": CARD, "credit_card": int(CARD), "old": {"card": "visa"}}
 
     assert stored(args=args)["args"] == args | {"card": REDACTED, "credit_card": REDACTED}
@@ -209,7 +209,7 @@ def test_prose_about_secrets_is_left_alone(text):
 
 
 @pytest.mark.parametrize(
-    ("tool", "args", "said", "left"),
+    ("tool", "args", "echo", "left"),
     [
         ("unlisted", {"password": SECRET}, f"x{SECRET}x is weak", "x[redacted]x is weak"),
         ("unlisted", {"password": "a b&c/d9"}, "GET /?q=a+b%26c%2Fd9", "GET /?q=[redacted]"),
@@ -225,8 +225,8 @@ def test_prose_about_secrets_is_left_alone(text):
         ("private", {"to": {"mail": "ana@example.com"}}, "to ana@example.com", "to [redacted]"),
     ],
 )
-def test_an_echo_of_a_redacted_value_is_redacted(tool, args, said, left):
-    event = stored(tool, args=args, result={"said": said}, attempt_error=[said])
+def test_an_echo_of_a_redacted_value_is_redacted(tool, args, echo, left):
+    event = stored(tool, args=args, result={"said": echo}, attempt_error=[echo])
 
     assert (event["result"], event["attempt_error"]) == ({"said": left}, [left])
 

@@ -19,9 +19,9 @@ AROUND = [action("later", 9, target="taken"), action("pivot", 9, call_id="sealed
 
 
 def approve(subject, params=None, reason=None):
-    standing = Undos([undo("a", "review", reason=reason)])
+    current = Undos([undo("a", "review", reason=reason)])
     related = RelatedActions([subject, *AROUND])
-    return preview_verdict({key("a"): params or {}}, APPROVE, related, standing, POLICY)[key("a")]
+    return preview_verdict({key("a"): params or {}}, APPROVE, related, current, POLICY)[key("a")]
 
 
 @pytest.mark.parametrize(
@@ -96,18 +96,18 @@ def test_a_persons_params_are_laid_over_the_correction_and_the_actions_own(edit,
 
 
 def test_a_verdict_counts_only_at_the_seq_that_the_person_saw_and_only_once():
-    standing, member = undo("a", "review"), approve(action("a")).member
+    current, member = undo("a", "review"), approve(action("a")).member
 
-    given = apply_verdict(standing, APPROVE, member)
+    given = apply_verdict(current, APPROVE, member)
 
     assert given.state == "requested"
     assert apply_verdict(given, APPROVE, member) is None
     assert (
-        apply_verdict(standing.next_decision("noted", "review", after(1)), APPROVE, member) is None
+        apply_verdict(current.next_decision("noted", "review", after(1)), APPROVE, member) is None
     )
 
 
-def test_a_late_word_on_a_refund_that_bounced_does_not_reopen_the_one_that_replaced_it():
+def test_a_late_report_on_a_refund_that_bounced_does_not_reopen_the_one_that_replaced_it():
     bounced = bounce(undo("a", "reversed", ref="re_1"), None, "", after(1))
     replaced = bounced.next_decision("finished", "reversed", after(2), ref="re_2")
 

@@ -15,24 +15,24 @@ from support.samples import NOON, action, undo
 
 KEYED = Tool.model_validate({"class": 3})
 KEYLESS = Tool.model_validate({"class": 3, "idempotent": False})
-PATIENCE = timedelta(minutes=1)
+TIMEOUT = timedelta(minutes=1)
 
 
-def judge(standing, attempt, answer, tool=KEYED, now=NOON):
-    return attempts.judge_attempt(standing, attempt, answer, tool, PATIENCE, now)
+def judge(current, attempt, answer, tool=KEYED, now=NOON):
+    return attempts.judge_attempt(current, attempt, answer, tool, TIMEOUT, now)
 
 
 def play(kinds, tool=KEYED):
     """Make attempts for as long as the rules allow. Returns the last decision and the attempts."""
-    standing, made, now = undo("a"), [], NOON
+    current, made, now = undo("a"), [], NOON
     for kind in kinds:
-        standing = attempts.start(standing, action("a"), "reverse", tool, now)
-        made.append(standing.attempt)
-        standing = judge(standing, standing.attempt, Answer(kind), tool, now)
-        if (standing.state, standing.attempt.phase) != ("running", "pausing"):
+        current = attempts.start(current, action("a"), "reverse", tool, now)
+        made.append(current.attempt)
+        current = judge(current, current.attempt, Answer(kind), tool, now)
+        if (current.state, current.attempt.phase) != ("running", "pausing"):
             break
-        now = standing.attempt.until
-    return standing, made
+        now = current.attempt.until
+    return current, made
 
 
 @pytest.mark.parametrize(
@@ -50,12 +50,12 @@ def play(kinds, tool=KEYED):
     ],
 )
 def test_answers_lead_to_an_honest_state(kinds, state, calls):
-    standing, made = play(kinds.split())
+    current, made = play(kinds.split())
 
-    assert (standing.state, len(made)) == (state, calls)
+    assert (current.state, len(made)) == (state, calls)
 
 
-def test_a_provider_that_stays_busy_fails_the_undo_when_patience_ends():
+def test_a_provider_that_stays_busy_fails_the_undo_at_the_timeout():
     assert [
         (d.state, d.reason) for d, _ in (play(["busy"] * 50), play(["unknown"] + ["busy"] * 50))
     ] == [
@@ -69,27 +69,27 @@ def test_a_provider_that_stays_busy_fails_the_undo_when_patience_ends():
     st.sampled_from([KEYED, KEYLESS]),
 )
 def test_no_run_of_answers_breaks_the_rules_of_money(kinds, tool):
-    standing, made = play(kinds, tool)
-    heard = kinds[: len(made)]
+    current, made = play(kinds, tool)
+    answered = kinds[: len(made)]
 
     assert len({attempt.key for attempt in made}) == 1
-    assert len([kind for kind in heard if kind != "busy"]) <= 2
-    assert (standing.state in UNDONE) == (heard[-1] == "done")
-    assert not (standing.state in ("failed", "review") and "unknown" in heard)
-    assert tool.idempotent or "unknown" not in heard[:-1]
+    assert len([kind for kind in answered if kind != "busy"]) <= 2
+    assert (current.state in UNDONE) == (answered[-1] == "done")
+    assert not (current.state in ("failed", "review") and "unknown" in answered)
+    assert tool.idempotent or "unknown" not in answered[:-1]
 
 
 def test_a_late_success_settles_an_undo_that_was_given_up():
-    standing, made = play(["unknown", "unknown"])
+    current, made = play(["unknown", "unknown"])
 
-    assert judge(standing, made[0], Answer("done")).state == "reversed"
-    assert judge(standing, made[0], Answer("failed")) is None
+    assert judge(current, made[0], Answer("done")).state == "reversed"
+    assert judge(current, made[0], Answer("failed")) is None
 
 
 def test_a_second_success_with_the_same_key_is_the_same_effect():
-    standing, made = play(["unknown", "done"])
+    current, made = play(["unknown", "done"])
 
-    assert judge(standing, made[0], Answer("done")) is None
+    assert judge(current, made[0], Answer("done")) is None
 
 
 def test_a_success_after_an_undo_elsewhere_goes_to_a_person_unless_the_refs_match():
@@ -100,7 +100,7 @@ def test_a_success_after_an_undo_elsewhere_goes_to_a_person_unless_the_refs_matc
     assert judge(elsewhere, running.attempt, Answer("done", ref="re_2")).reason == "undone_twice"
 
 
-def test_a_success_does_not_overrule_a_report_that_the_undo_did_not_hold():
+def test_a_success_does_not_overrule_a_report_that_the_undo_bounced():
     running = attempts.start(undo("a"), action("a"), "reverse", KEYED, NOON)
     bounced = bounce(running, "re_1", "", NOON)
     retried = attempts.start(bounced, action("a"), "reverse", KEYED, NOON)
@@ -115,10 +115,10 @@ def test_a_success_does_not_overrule_a_report_that_the_undo_did_not_hold():
     [("failed failed", False), ("superseded", False), ("unknown failed", True)],
 )
 def test_a_key_is_replaced_only_when_it_surely_did_nothing(kinds, same_key):
-    standing, made = play(kinds.split())
+    current, made = play(kinds.split())
 
     again = attempts.start(
-        standing.next_decision("retry", "requested", NOON), action("a"), "reverse", KEYED, NOON
+        current.next_decision("retry", "requested", NOON), action("a"), "reverse", KEYED, NOON
     )
 
     assert (again.attempt.key == made[0].key) == same_key
@@ -130,22 +130,24 @@ def test_pauses_grow_and_differ_between_undos_and_never_undercut_retry_after():
         running = attempts.start(undo(name), action(name), "reverse", KEYED, NOON)
         return (judge(running, running.attempt, answer).attempt.until - NOON).total_seconds()
 
-    told = [pause(f"a{n}", Answer("busy", retry_after=timedelta(seconds=8))) for n in range(50)]
+    after_busy = [
+        pause(f"a{n}", Answer("busy", retry_after=timedelta(seconds=8))) for n in range(50)
+    ]
     _, made = play(["busy"] * 50)
     starts = [attempt.until for attempt in made]
     gaps = [later - earlier for earlier, later in pairwise(starts)]
 
-    assert 8 <= min(told) < 8.5 < 9.5 < max(told) <= 10
+    assert 8 <= min(after_busy) < 8.5 < 9.5 < max(after_busy) <= 10
     assert len({pause(f"a{n}", Answer("failed")) for n in range(50)}) > 40
     assert gaps[1] < gaps[2] < gaps[3] < gaps[4]
-    assert starts[-1] - starts[0] > PATIENCE - timedelta(seconds=1)
+    assert starts[-1] - starts[0] > TIMEOUT - timedelta(seconds=1)
 
 
 def test_a_decision_is_the_same_when_it_is_read_back():
-    standing, _ = play(["unknown", "busy"])
+    current, _ = play(["unknown", "busy"])
 
-    assert read_entry(encode_entry(standing)) == standing
-    assert standing.replace(seq=99) == standing.model_copy(update={"seq": 99}) != standing
+    assert read_entry(encode_entry(current)) == current
+    assert current.replace(seq=99) == current.model_copy(update={"seq": 99}) != current
 
 
 def test_the_key_is_shared_by_one_effect_and_by_no_other():

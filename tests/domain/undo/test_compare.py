@@ -10,7 +10,7 @@ from amends.domain.values.exact_json import loads
 
 MOVED = {"prior_state": {"slot": "19:00", "seats": 2}, "new_state": {"slot": "20:00", "seats": 4}}
 UNDONE = {"undone": True, "changed": []}
-STANDS = {"undone": False, "changed": []}
+IN_EFFECT = {"undone": False, "changed": []}
 
 
 def changed(*fields):
@@ -18,7 +18,7 @@ def changed(*fields):
 
 
 def test_a_target_as_the_action_left_it_is_neither_undone_nor_changed():
-    assert compare(MOVED, {"slot": "20:00", "seats": 4, "note": "added later"}) == STANDS
+    assert compare(MOVED, {"slot": "20:00", "seats": 4, "note": "added later"}) == IN_EFFECT
 
 
 def test_a_target_that_is_back_at_its_prior_state_is_undone():
@@ -50,7 +50,7 @@ def test_a_target_that_is_half_way_back_is_changed_and_not_undone():
 def test_a_field_that_only_the_prior_state_names_is_taken_as_left_alone():
     action = MOVED | {"new_state": {"slot": "20:00"}}
 
-    assert compare(action, {"slot": "20:00", "seats": 2}) == STANDS
+    assert compare(action, {"slot": "20:00", "seats": 2}) == IN_EFFECT
     assert compare(action, {"slot": "20:00", "seats": 6}) == changed("seats")
     assert compare(action, {"slot": "19:00", "seats": 2}) == UNDONE
 
@@ -114,4 +114,4 @@ def test_what_the_action_left_is_undone_only_if_it_changed_nothing(prior, new):
 
     found = compare({"prior_state": prior, "new_state": new}, prior | new)
 
-    assert found == (UNDONE if changed_nothing else STANDS)
+    assert found == (UNDONE if changed_nothing else IN_EFFECT)

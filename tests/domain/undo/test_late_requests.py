@@ -27,14 +27,14 @@ def asked(stated, received, name="ask"):
     return UndoMessage(kind="request", id=name, tenant_id="default", **times)
 
 
-def ruled(standing, *runs):
+def ruled(current, *runs):
     return triage(
-        key("a"), RelatedActions([action("a", runs=runs)]), Undos([standing]), POLICY, after(900)
+        key("a"), RelatedActions([action("a", runs=runs)]), Undos([current]), POLICY, after(900)
     )
 
 
 @pytest.mark.parametrize(
-    ("claim", "runs", "reason"),
+    ("message", "runs", "reason"),
     [
         # Each has the time that it states, and then when the log received it.
         (asked(1, 1), [run(0, 0, "failed"), run(5, 5)], "after_request"),
@@ -47,11 +47,11 @@ def ruled(standing, *runs):
         (asked(1, 1), [run(600, 0)], None),
     ],
 )
-def test_what_acted_only_after_the_request_goes_to_a_person(claim, runs, reason):
-    assert ruled(request_by_id(UNASKED, claim), *runs).reason == reason
+def test_what_acted_only_after_the_request_goes_to_a_person(message, runs, reason):
+    assert ruled(request_by_id(UNASKED, message), *runs).reason == reason
 
 
-def test_a_new_request_takes_it_up_and_a_repeat_does_not():
+def test_a_new_request_has_it_undone_and_a_repeat_does_not():
     runs, first = (run(0, 0, "failed"), run(5, 5)), request_by_id(UNASKED, asked(1, 1))
     queued = record_ruling(first, ruled(first, *runs), None, after(6))
 
@@ -60,7 +60,7 @@ def test_a_new_request_takes_it_up_and_a_repeat_does_not():
 
 
 def test_a_calls_request_that_also_names_the_action_leaves_no_doubt():
-    spooled, claim = action("a", place=1, runs=(run(0, 60),)), asked(1, 1)
-    in_doubt = request_for_call(UNASKED, claim, spooled)
+    spooled, message = action("a", place=1, runs=(run(0, 60),)), asked(1, 1)
+    in_doubt = request_for_call(UNASKED, message, spooled)
 
-    assert (in_doubt.state, request_by_id(in_doubt, claim).state) == ("review", "requested")
+    assert (in_doubt.state, request_by_id(in_doubt, message).state) == ("review", "requested")

@@ -46,38 +46,38 @@ MAY_BE_REPEATED = [
 ]
 
 
-def called(tool, *answers, standing=None, at=BEGAN):
-    standing, entry = standing or undo("a"), POLICY.catalog.tool(tool)
+def called(tool, *answers, current=None, at=BEGAN):
+    current, entry = current or undo("a"), POLICY.catalog.tool(tool)
     for answer in answers:
-        subject = action(standing.action_id, tool=tool, **SAME)
-        standing = attempts.start(standing, subject, "reverse", entry, at)
-        standing = attempts.judge_attempt(
-            standing, standing.attempt, answer, entry, POLICY.patience, at
+        subject = action(current.action_id, tool=tool, **SAME)
+        current = attempts.start(current, subject, "reverse", entry, at)
+        current = attempts.judge_attempt(
+            current, current.attempt, answer, entry, POLICY.patience, at
         )
-    return standing
+    return current
 
 
-def verdict_on(name, verdict, tool, *standing, at=BEGAN):
-    related = RelatedActions(action(each.action_id, tool=tool, **SAME) for each in standing)
+def verdict_on(name, verdict, tool, *current, at=BEGAN):
+    related = RelatedActions(action(each.action_id, tool=tool, **SAME) for each in current)
     request = BY_A_PERSON.replace(id="verdict", verdict=verdict, at=at)
-    return preview_verdict({key(name): {}}, request, related, Undos(standing), POLICY)[key(name)]
+    return preview_verdict({key(name): {}}, request, related, Undos(current), POLICY)[key(name)]
 
 
-def ruling_on(tool, standing, at):
+def ruling_on(tool, current, at):
     related = RelatedActions([action("a", tool=tool, **SAME)])
-    return triage(key("a"), related, Undos([standing]), POLICY, at)
+    return triage(key("a"), related, Undos([current]), POLICY, at)
 
 
-def as_released(standing):
+def as_released(current):
     """The decision as version 0.1.0 stored it."""
-    body = json.loads(encode_entry(standing))
+    body = json.loads(encode_entry(current))
     for name in ("key_used_at", "key_was_read", "was_accepted"):
         (body.get("attempt") or body["run"]).pop(name, None)
     return read_entry(json.dumps(body))
 
 
 @pytest.mark.parametrize(("tool", "answer", "again"), [*MAY_BE_REPEATED, ("stripe", UNREAD, True)])
-def test_an_undo_in_doubt_is_repeated_by_any_road_only_if_its_key_was_used(tool, answer, again):
+def test_an_undo_in_doubt_is_repeated_by_any_route_only_if_its_key_was_used(tool, answer, again):
     first = called(tool, answer)
     queued, duplicate = first.replace(state="unknown"), undo("twin", "review")
 
@@ -130,7 +130,7 @@ def test_a_note_that_the_key_was_read_outlives_the_worker_and_spoils_no_answer()
     assert attempts.note_key_read(noted, out.attempt) is None
 
 
-@pytest.mark.parametrize("stored", [lambda standing: standing, as_released], ids=["now", "0.1.0"])
+@pytest.mark.parametrize("stored", [lambda current: current, as_released], ids=["now", "0.1.0"])
 @pytest.mark.parametrize(
     ("tool", "hours", "again"),
     [
@@ -143,7 +143,7 @@ def test_a_note_that_the_key_was_read_outlives_the_worker_and_spoils_no_answer()
         ("stripe", 1000, True),
     ],
 )
-def test_no_road_repeats_an_undo_after_its_key_may_be_forgotten(stored, tool, hours, again):
+def test_nothing_repeats_an_undo_after_its_key_may_be_forgotten(stored, tool, hours, again):
     pausing, at = stored(called(tool, READ)), BEGAN + hours * HOUR
     queued = pausing.replace(state="unknown")
 
@@ -159,7 +159,7 @@ def test_no_road_repeats_an_undo_after_its_key_may_be_forgotten(stored, tool, ho
 
 def test_a_keys_age_counts_from_its_first_use_and_not_from_the_request_or_a_repeat():
     first = called("http", READ, at=BEGAN + 100 * HOUR)
-    again = called("http", READ, standing=first, at=BEGAN + 120 * HOUR)
+    again = called("http", READ, current=first, at=BEGAN + 120 * HOUR)
 
     assert not verdict_on("a", "retry", "http", again, at=BEGAN + 123 * HOUR).obstacle
     assert "forgotten" in verdict_on("a", "retry", "http", again, at=BEGAN + 125 * HOUR).obstacle
@@ -169,9 +169,9 @@ def test_an_undo_that_surely_failed_or_is_reported_to_have_can_be_retried_at_any
     failed = called("function", *[Answer("failed", read_key=False)] * 2)
     reported = bounce(called("function", UNREAD), None, "reported as failed", BEGAN)
 
-    for standing in (failed, reported):
+    for current in (failed, reported):
         assert verdict_on(
-            "a", "retry", "function", standing, at=BEGAN + 1000 * HOUR
+            "a", "retry", "function", current, at=BEGAN + 1000 * HOUR
         ).ruling.calls_provider
 
 
@@ -189,16 +189,16 @@ def test_inspect_cannot_clear_a_repeat_of_an_undo_that_the_provider_may_be_worki
     accepted = called("inspected", Answer("accepted", read_key=True))
     unconfirmed = attempts.judge_overdue(accepted, accepted.attempt, tool, POLICY.patience, late)
 
-    for standing in (unconfirmed, as_released(unconfirmed)):
-        assert "forgotten" in verdict_on("a", "retry", "inspected", standing, at=late).obstacle
+    for current in (unconfirmed, as_released(unconfirmed)):
+        assert "forgotten" in verdict_on("a", "retry", "inspected", current, at=late).obstacle
 
 
 def test_what_may_hide_a_call_is_taken_to_have_had_no_key():
     released = as_released(called("function", READ, READ))
     unreadable = read_entry('{"tenant_id": "default", "action_id": "a", "seq": 3}')
 
-    for standing in (released, unreadable):
-        assert "undo.key" in verdict_on("a", "approve", "function", standing).obstacle
+    for current in (released, unreadable):
+        assert "undo.key" in verdict_on("a", "approve", "function", current).obstacle
 
 
 def proposal(tool, **fields):
@@ -211,10 +211,10 @@ def run_once(tool, answer):
     return executions.judge_attempt(out, out.run, answer, POLICY, BEGAN)
 
 
-def obstacle_to_run(tool, standing, verdict, at):
+def obstacle_to_run(tool, current, verdict, at):
     request = BY_A_PERSON.replace(verdict=verdict, at=at)
-    queued = standing.replace(
-        state="unknown", reason="run_in_doubt", run=standing.run.replace(phase="waiting")
+    queued = current.replace(
+        state="unknown", reason="run_in_doubt", run=current.run.replace(phase="waiting")
     )
     proposals = preview_verdict(
         {key("a"): {}}, request, RelatedActions([proposal(tool)]), Undos([queued]), POLICY
@@ -231,12 +231,12 @@ def test_a_run_in_doubt_is_repeated_only_if_its_key_was_used(tool, answer, again
         assert (obstacle_to_run(tool, first, verdict, BEGAN) is None) == again
 
 
-@pytest.mark.parametrize("stored", [lambda standing: standing, as_released], ids=["now", "0.1.0"])
+@pytest.mark.parametrize("stored", [lambda current: current, as_released], ids=["now", "0.1.0"])
 @pytest.mark.parametrize(
     ("tool", "hours", "again"),
     [("http", 23, True), ("http", 24, False), ("weekly", 100, True), ("inspected", 24, False)],
 )
-def test_no_road_repeats_a_run_after_its_key_may_be_forgotten(stored, tool, hours, again):
+def test_nothing_repeats_a_run_after_its_key_may_be_forgotten(stored, tool, hours, again):
     pausing, at, subject = stored(run_once(tool, READ)), BEGAN + hours * HOUR, proposal(tool)
 
     stop = executions.decide_without_running(
@@ -259,21 +259,21 @@ def test_a_proposal_whose_args_were_redacted_is_not_run():
 def test_an_acceptance_that_comes_after_the_timeout_still_bars_a_repeat(second_call):
     tool, subject = POLICY.catalog.tool("inspected"), action("a", tool="inspected", **SAME)
 
-    def judged(standing, claim, answer):
-        return attempts.judge_attempt(standing, claim.attempt, answer, tool, POLICY.patience, BEGAN)
+    def judged(current, lease, answer):
+        return attempts.judge_attempt(current, lease.attempt, answer, tool, POLICY.patience, BEGAN)
 
     first = attempts.start(undo("a"), subject, "reverse", tool, BEGAN)
-    standing = judged(first, first, READ)
+    current = judged(first, first, READ)
     if second_call != "not made":
-        standing = second = attempts.start(standing, subject, "reverse", tool, BEGAN)
+        current = second = attempts.start(current, subject, "reverse", tool, BEGAN)
     if second_call == "timed out":
-        standing = judged(standing, second, READ)
-    standing = judged(standing, first, Answer("accepted", ref="re_1"))
-    assert status_polls.is_accepted(standing) == (second_call != "out")
+        current = judged(current, second, READ)
+    current = judged(current, first, Answer("accepted", ref="re_1"))
+    assert status_polls.is_accepted(current) == (second_call != "out")
     if second_call == "out":
-        standing = judged(standing, second, READ)
-        assert standing.state == "unknown"
+        current = judged(current, second, READ)
+        assert current.state == "unknown"
 
-    queued = standing.replace(state="unknown")
+    queued = current.replace(state="unknown")
     retry = verdict_on("a", "retry", "inspected", queued, at=BEGAN + 25 * HOUR)
-    assert (standing.ref, retry.ruling.reason) == ("re_1", "key_expired")
+    assert (current.ref, retry.ruling.reason) == ("re_1", "key_expired")

@@ -78,7 +78,7 @@ def test_asking_for_a_review_beats_every_other_row():
     assert verdict([action("a", status="started")], request=review) == "review: asked"
 
 
-def test_patience_ends_the_wait_for_a_missing_or_unfinished_action():
+def test_the_timeout_ends_the_wait_for_a_missing_or_unfinished_action():
     late = NOW + POLICY.patience
 
     assert verdict([]) == "wait"
@@ -121,7 +121,7 @@ def test_an_unclassified_action_or_one_whose_class_was_raised_since_needs_approv
         ({"target": None, "supersedes": "a"}, "none", "review: superseded"),
     ],
 )
-def test_a_later_action_supersedes_only_if_it_stands_and_overlaps(later, its_undo, expected):
+def test_a_later_action_supersedes_only_if_it_is_in_effect_and_overlaps(later, its_undo, expected):
     actions = [
         action("a", target="t", new_state={"slot": 1}),
         action("b", 1, **{"target": "t"} | later),
@@ -168,7 +168,7 @@ def test_an_undo_waits_for_its_calls_later_steps_and_its_dependants_at_any_depth
         ({"status": "held"}, "reverse"),
     ],
 )
-def test_what_holds_for_a_twin_holds_for_the_action(duplicate, expected):
+def test_what_applies_to_a_duplicate_applies_to_the_action(duplicate, expected):
     actions = [
         action("a", 1, external_ref="p"),
         action("b", external_ref="p", **duplicate),
@@ -178,7 +178,7 @@ def test_what_holds_for_a_twin_holds_for_the_action(duplicate, expected):
     assert verdict(actions) == expected
 
 
-def test_an_undo_waits_for_its_twins_dependants():
+def test_an_undo_waits_for_its_duplicates_dependants():
     actions = [action("first", external_ref="p"), action("x", 1), action("a", 2, external_ref="p")]
 
     found = rulings(actions, [undo("a"), undo("x")], NOW, {key("first"): [key("x")]})
@@ -187,7 +187,7 @@ def test_an_undo_waits_for_its_twins_dependants():
 
 
 @pytest.mark.parametrize(
-    ("fields", "standing", "words"),
+    ("fields", "current", "promise"),
     [
         ({"window_until": after(7200)}, "none", "can be undone until 2026-03-02 14:00:00 UTC"),
         (
@@ -203,10 +203,10 @@ def test_an_undo_waits_for_its_twins_dependants():
         ({}, "reversed", "was reversed"),
     ],
 )
-def test_a_promise_says_what_the_table_would_rule(fields, standing, words):
-    related, undos = RelatedActions([action("a", **fields), *AROUND]), Undos([undo("a", standing)])
+def test_a_promise_says_what_the_table_would_rule(fields, current, promise):
+    related, undos = RelatedActions([action("a", **fields), *AROUND]), Undos([undo("a", current)])
 
-    assert promise_of_action(key("a"), related, undos, POLICY, NOW).words == words
+    assert promise_of_action(key("a"), related, undos, POLICY, NOW).words == promise
 
 
 def test_a_cycle_of_waits_is_broken_at_its_newest_action():
@@ -234,7 +234,7 @@ def test_an_action_shares_the_fate_of_the_same_effect_under_another_id(its_undo,
 
 
 @pytest.mark.parametrize(
-    ("standing", "by_person", "by_agent"),
+    ("current", "by_person", "by_agent"),
     [
         (undo("a", "none"), True, True),
         (undo("a", "orphaned"), True, False),
@@ -247,12 +247,14 @@ def test_an_action_shares_the_fate_of_the_same_effect_under_another_id(its_undo,
         ),
     ],
 )
-def test_a_request_is_taken_up_only_where_nobody_has_the_action(standing, by_person, by_agent):
-    assert (request_undo(standing, BY_A_PERSON) is not None) == by_person
-    assert (request_undo(standing, BY_AN_AGENT) is not None) == by_agent
+def test_a_request_is_accepted_only_if_the_action_is_not_being_handled_already(
+    current, by_person, by_agent
+):
+    assert (request_undo(current, BY_A_PERSON) is not None) == by_person
+    assert (request_undo(current, BY_AN_AGENT) is not None) == by_agent
 
 
-def test_a_kept_action_is_taken_up_only_by_a_person_who_saw_that_it_was_kept():
+def test_a_kept_action_can_be_requested_only_by_a_person_who_saw_that_it_was_kept():
     kept = undo("a", "kept", seq=4)
 
     assert request_undo(kept, BY_A_PERSON, named_at_seq=4).state == "requested"

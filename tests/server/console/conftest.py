@@ -25,7 +25,10 @@ def page():
         page.set_default_timeout(60_000)
         page.on("request", watch)
         page.on("pageerror", lambda error: problems.append(error))
-        page.on("console", lambda said: "Security Policy" in said.text and problems.append(said))
+        page.on(
+            "console",
+            lambda message: "Security Policy" in message.text and problems.append(message),
+        )
         page.on(
             "dialog",
             lambda asked: asked.accept() if asked.type == "confirm" else problems.append(asked),

@@ -32,10 +32,10 @@ def test_the_demos_incident_is_handled_from_first_look_to_close(amends, page, in
     # A drag over all of the bad version's bars picks it and the window.
     bars = page.locator(".series", has_text="p-412").locator("svg")
     bars.hover()  # It waits until the page is drawn, which measuring does not.
-    lane = bars.bounding_box()
-    page.mouse.move(lane["x"] + lane["width"] * 0.1, lane["y"] + 9)
+    series = bars.bounding_box()
+    page.mouse.move(series["x"] + series["width"] * 0.1, series["y"] + 9)
     page.mouse.down()
-    page.mouse.move(lane["x"] + lane["width"] * 0.8, lane["y"] + 9)
+    page.mouse.move(series["x"] + series["width"] * 0.8, series["y"] + 9)
     page.mouse.up()
     page.wait_for_url(re.compile(r"prompt_version=p-412&from=.*&to="))
     expect(page.locator(".figures")).to_have_text(

@@ -81,9 +81,9 @@ async def site(request, tmp_path, prefix):
         yield Site(Settings(data=tmp_path / "site", prefix=prefix, **given), stack)
 
 
-async def heard(board):
+async def in_force(controls_log):
     """What is frozen, which limits hold, and which tokens work."""
-    controls = await board.current()
+    controls = await controls_log.current()
     return (
         [str(each.match) for each in controls.rules.freezes],
         [each.name for each in controls.rules.limits],
@@ -94,24 +94,24 @@ async def heard(board):
 @pytest.mark.parametrize("how", [*SQL, *ON_KAFKA])
 async def test_a_loss_stops_every_write_and_token_until_a_person_lifts_the_freeze(site, how):
     running, idle = await site.agent(), await site.agent()
-    assert await heard(idle) == ([], [], [])
+    assert await in_force(idle) == ([], [], [])
     await (await site.operator()).append(FREEZE, LIMIT, TOKEN, REVOKED)
-    assert await heard(running) == (["tool pay"], ["few"], [])
+    assert await in_force(running) == (["tool pay"], ["few"], [])
 
     await site.lose(how)
 
     new = await site.agent()
-    assert [await heard(new), await heard(idle)] == [ALL_STOPPED, ALL_STOPPED]
-    assert await heard(running) in (ALL_STOPPED, (["tool pay"], ["few"], []))
+    assert [await in_force(new), await in_force(idle)] == [ALL_STOPPED, ALL_STOPPED]
+    assert await in_force(running) in (ALL_STOPPED, (["tool pay"], ["few"], []))
     assert new.last_read.rules.freezes[0].note.startswith(CONTROLS_LOST)
 
     operator = await site.operator()
     await operator.append(LIMIT)
-    for board in (running, idle, new, await site.agent()):
-        assert await heard(board) == (["everything"], ["few"], [])
+    for controls_log in (running, idle, new, await site.agent()):
+        assert await in_force(controls_log) == (["everything"], ["few"], [])
     await operator.append(LIFT_ALL)
-    for board in (running, idle, new, await site.agent()):
-        assert await heard(board) == ([], ["few"], [])
+    for controls_log in (running, idle, new, await site.agent()):
+        assert await in_force(controls_log) == ([], ["few"], [])
 
 
 async def test_a_topic_that_has_grown_again_is_still_lost(site):
@@ -120,7 +120,7 @@ async def test_a_topic_that_has_grown_again_is_still_lost(site):
 
     await (await site.log()).append(Topic.CONTROLS, [TOKEN.model_dump_json().encode()] * 2)
 
-    assert await heard(await site.agent()) == ALL_STOPPED
+    assert await in_force(await site.agent()) == ALL_STOPPED
     assert (await running.current()).rules.freezes == (FREEZE,)
 
 
@@ -131,19 +131,19 @@ async def test_a_running_process_notices_a_loss_of_the_checksums_too_and_keeps_t
     await site.lose("emptied")
     site.execute("DELETE FROM checksums")
 
-    assert (await heard(running), running.last_read.catalog) == (ALL_STOPPED, "{}")
+    assert (await in_force(running), running.last_read.catalog) == (ALL_STOPPED, "{}")
     await running.verify()
-    assert await heard(await site.agent()) == ALL_STOPPED
+    assert await in_force(await site.agent()) == ALL_STOPPED
 
 
 async def test_controls_without_a_checksum_count_and_get_one(site):
     await (await site.log()).append(Topic.CONTROLS, [FREEZE.model_dump_json().encode()])
-    assert await heard(await site.agent()) == (["tool pay"], [], [])
+    assert await in_force(await site.agent()) == (["tool pay"], [], [])
 
     await (await site.operator()).verify()
     await site.lose("emptied")
 
-    assert await heard(await site.agent()) == ALL_STOPPED
+    assert await in_force(await site.agent()) == ALL_STOPPED
 
 
 async def test_verifying_finds_what_was_deleted_after_it_was_read_and_records_it_once(site):
@@ -154,14 +154,14 @@ async def test_verifying_finds_what_was_deleted_after_it_was_read_and_records_it
     ends = await (log := await site.log()).ends()
     await running.verify()
 
-    assert (await heard(running), await log.ends(), ends[CONTROLS]) == (ALL_STOPPED, ends, 3)
+    assert (await in_force(running), await log.ends(), ends[CONTROLS]) == (ALL_STOPPED, ends, 3)
 
 
 async def test_a_checksum_that_cannot_be_read_counts_as_a_loss(site):
     await (await site.operator()).append(TOKEN)
     await (await site.log()).append(Topic.CHECKSUMS, [b"\xff"])
 
-    assert await heard(await site.agent()) == ALL_STOPPED
+    assert await in_force(await site.agent()) == ALL_STOPPED
 
 
 async def test_two_who_notice_a_loss_at_once_leave_one_freeze_that_can_be_lifted(site):
@@ -169,10 +169,10 @@ async def test_two_who_notice_a_loss_at_once_leave_one_freeze_that_can_be_lifted
     await site.lose("emptied")
 
     await asyncio.gather(running.verify(), (await site.operator()).verify())
-    assert await heard(running) == ALL_STOPPED
+    assert await in_force(running) == ALL_STOPPED
     await (await site.operator()).append(LIFT_ALL)
 
-    assert await heard(running) == ([], [], [])
+    assert await in_force(running) == ([], [], [])
 
 
 @pytest.mark.parametrize("how", ["without its middle", "truncated"])

@@ -54,7 +54,7 @@ def test_compaction_is_refused_even_as_the_brokers_default():
     assert not settings.may_fix(settings.required_changes(Topic.ACTIONS))
 
 
-def test_a_chosen_retention_stands_only_on_what_amends_does_not_decide_by():
+def test_a_chosen_retention_is_kept_only_on_what_amends_does_not_decide_by():
     settings = with_own({"retention.ms": "1000"})
 
     assert {topic for topic in LEDGER_TOPICS if not settings.required_changes(topic)} == {
@@ -97,14 +97,14 @@ async def test_a_topic_with_the_brokers_defaults_is_made_to_keep_everything(kafk
 
 
 async def test_a_log_is_not_writable_while_a_topic_is_unfit_or_a_restore_runs(kafka, admin, prefix):
-    async def until(said):
+    async def until(expected):
         async with asyncio.timeout(30):
             while True:
                 try:
                     found = await log.check_writable() or "writable"
                 except AmendsError as error:
                     found = str(error)
-                if said in found:
+                if expected in found:
                     return
                 await asyncio.sleep(0.05)
 

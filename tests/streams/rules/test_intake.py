@@ -82,7 +82,7 @@ async def test_a_reported_undo_is_only_shown_to_a_person_who_has_the_action(ledg
     assert "reported as compensated by desk" in item["detail"]
 
 
-async def test_an_undo_that_did_not_hold_is_open_again(ledger):
+async def test_an_undo_that_bounced_is_open_again(ledger):
     await ledger.send(event("a"), event("untouched", prompt_version="v1"))
     await ledger.undo()
 
@@ -144,7 +144,7 @@ async def test_a_failure_that_is_read_before_the_undo_it_is_about_still_counts(l
     assert await ledger.states() == {"a": "failed: did_not_hold"}
 
 
-async def test_an_undo_that_did_not_hold_reopens_every_id_of_its_effect(ledger, provider):
+async def test_an_undo_that_bounced_reopens_every_id_of_its_effect(ledger, provider):
     await ledger.send(*(event(name, args={}, external_ref="p") for name in "ab"))
     await ledger.undo()
 

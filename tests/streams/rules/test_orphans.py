@@ -68,7 +68,7 @@ async def test_a_dependant_that_turns_out_to_have_happened_is_flagged_then(ledge
     assert await orphans(ledger) == {"child": "a"}
 
 
-async def test_an_undo_that_did_not_hold_orphans_no_newcomer(ledger):
+async def test_an_undo_that_bounced_orphans_no_newcomer(ledger):
     await ledger.settle(event("a", status="undone"))
     await ledger.settle(reported("a", "failed"))
 

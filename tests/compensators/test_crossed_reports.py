@@ -56,7 +56,7 @@ async def test_a_success_that_its_own_failure_overtook_is_left_to_a_person(ledge
 
 
 @pytest.mark.parametrize(("first", "last"), ["ab", "ba"])
-async def test_a_failure_reaches_a_twin_whichever_is_reported_last(ledger, first, last):
+async def test_a_failure_reaches_a_duplicate_whichever_is_reported_last(ledger, first, last):
     await ledger.settle(
         duplicate(first), reported("a", "reversed", ref="re_1"), reported("b", "failed", ref="re_1")
     )
@@ -66,7 +66,9 @@ async def test_a_failure_reaches_a_twin_whichever_is_reported_last(ledger, first
     assert (await ledger.states())["a"] == "failed: did_not_hold"
 
 
-async def test_a_late_twin_takes_no_old_failure_for_that_of_the_undo_that_stands(ledger, provider):
+async def test_a_late_duplicate_takes_no_old_failure_for_that_of_the_undo_in_effect(
+    ledger, provider
+):
     await ledger.send(duplicate("a"))
     await ledger.undo("a")
     await ledger.settle(reported("a", "failed"))
@@ -88,7 +90,9 @@ async def test_a_failure_that_came_before_the_call_is_not_about_it(ledger):
     assert (await ledger.states())["a"] == "reversed"
 
 
-async def test_a_twins_failure_that_a_person_had_not_seen_takes_back_their_done(ledger, provider):
+async def test_a_duplicates_failure_that_a_person_had_not_seen_takes_back_their_done(
+    ledger, provider
+):
     provider.script["a"] = [402, 402]
     await ledger.send(duplicate("a"))
     await ledger.undo("a")
@@ -123,7 +127,7 @@ async def test_a_failure_with_another_ref_is_undone_again_only_by_an_approval(
     )
 
 
-async def test_an_older_approval_does_not_let_a_retry_run_beside_an_undo_that_may_stand(
+async def test_an_older_approval_does_not_let_a_retry_run_beside_an_undo_that_may_be_in_effect(
     ledger, provider
 ):
     provider.script["a"] = [(200, {"ref": "re_2"}), (200, {"ref": "re_4"})]
@@ -138,7 +142,9 @@ async def test_an_older_approval_does_not_let_a_retry_run_beside_an_undo_that_ma
     assert (await ledger.states(), len(provider.calls)) == ({"a": "review: may_stand"}, 2)
 
 
-async def test_an_undo_that_may_stand_is_retried_once_its_own_failure_is_reported(ledger, provider):
+async def test_an_undo_that_may_be_in_effect_is_retried_once_its_own_failure_is_reported(
+    ledger, provider
+):
     provider.script["a"] = [(200, {"ref": "re_2"})]
     await ledger.send(event("a", "pay"))
     await ledger.undo("a")
@@ -151,7 +157,7 @@ async def test_an_undo_that_may_stand_is_retried_once_its_own_failure_is_reporte
 
 @pytest.mark.parametrize(("ref", "state"), [("re_1", "review: undone_twice"), ("re_2", "reversed")])
 @pytest.mark.parametrize("during_the_call", [True, False])
-async def test_a_second_undo_that_is_reported_for_a_twin_is_shown(
+async def test_a_second_undo_that_is_reported_for_a_duplicate_is_shown(
     ledger, provider, ref, state, during_the_call
 ):
     provider.script["a"] = [hang := Hang((200, {"ref": "re_2"}))]
@@ -178,7 +184,7 @@ async def test_only_its_own_failure_takes_back_a_reported_undo(ledger, provider,
     assert len(provider.calls) == calls
 
 
-async def test_only_an_approval_by_id_overrules_an_undo_that_was_reported_for_a_twin(
+async def test_only_an_approval_by_id_overrules_an_undo_that_was_reported_for_a_duplicate(
     ledger, provider
 ):
     await ledger.send(duplicate("a"))
@@ -195,7 +201,7 @@ async def test_only_an_approval_by_id_overrules_an_undo_that_was_reported_for_a_
     assert len(provider.calls) == 1
 
 
-async def test_a_claim_that_cannot_be_checked_is_withdrawn_and_leaves_no_doubt(
+async def test_a_lease_that_cannot_be_checked_is_withdrawn_and_leaves_no_doubt(
     ledger, provider, monkeypatch
 ):
     append = DecisionLog.append
@@ -203,14 +209,14 @@ async def test_a_claim_that_cannot_be_checked_is_withdrawn_and_leaves_no_doubt(
     async def outage():
         raise Unavailable("down")
 
-    async def after_another_workers_claim(decision_log, decisions):
+    async def after_another_workers_lease(decision_log, decisions):
         if [decision.event for decision in decisions] == ["started"]:
             await append(decision_log, [decisions[0].replace(action_id="has just arrived")])
             monkeypatch.setattr(ledger.ledger.pipeline.processor, "reach_all_acknowledged", outage)
         return await append(decision_log, decisions)
 
     await ledger.settle(event("a"), request("a"))
-    monkeypatch.setattr(DecisionLog, "append", after_another_workers_claim)
+    monkeypatch.setattr(DecisionLog, "append", after_another_workers_lease)
 
     with pytest.raises(Unavailable):
         await ledger.ledger.worker().step()
@@ -266,7 +272,7 @@ def test_a_plan_that_finds_an_undo_closed_does_nothing_when_replayed_after_it_ha
     assert join_plan(joined.replace(state="failed"), plan) is None
 
 
-async def test_a_twin_that_another_worker_claims_unseen_is_refunded_once(
+async def test_a_duplicate_that_another_worker_leases_unseen_is_refunded_once(
     ledger, provider, monkeypatch
 ):
     slow, quick, log = ledger.ledger.worker(), ledger.ledger.worker(), ledger.ledger.log
@@ -287,7 +293,7 @@ async def test_a_twin_that_another_worker_claims_unseen_is_refunded_once(
     assert (await ledger.states(), provider.called) == ({"a": "reversed", "b": "reversed"}, ["b"])
 
 
-def test_twins_that_are_in_doubt_under_two_keys_are_not_called_again():
+def test_duplicates_that_are_in_doubt_under_two_keys_are_not_called_again():
     related = RelatedActions(action(name, external_ref="ch_1") for name in "ab")
     undos = Undos(undo(name, attempt=pausing(name, doubt=True)) for name in "ab")
 
@@ -333,7 +339,7 @@ async def test_a_blocked_undo_whose_hold_lapses_is_settled(ledger, provider, mon
     assert (await ledger.states())["hold"] == "recorded"
 
 
-def test_a_cycle_that_leads_through_a_twins_turn_is_broken():
+def test_a_cycle_that_leads_through_a_wait_for_a_duplicate_is_broken():
     in_doubt, dependant, its_duplicate = action("a"), action("b", 1), action("c", 2)
     waiting = undo_scheduler.UndoScheduler()
     waiting.block(in_doubt, [dependant.key], firm=[its_duplicate.key])

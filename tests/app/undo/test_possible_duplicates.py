@@ -16,7 +16,7 @@ def credit(name, key):
     return event(name, "credit", args={"account": "a-1"}, idempotency_key=key, **money)
 
 
-async def test_each_is_counted_and_undone_on_a_persons_word(bank, provider):
+async def test_each_is_counted_and_undone_on_a_persons_verdict(bank, provider):
     await bank.send(credit("a", "k1"), credit("b", "k2"))
     assert (await bank.radius())["amounts"] == {"USD": "40.00"}
 
