@@ -1,4 +1,4 @@
-"""A window's blast radius beside a folded table, and `show`, as requests to `amends serve`."""
+"""Times a window's blast radius and `show` over HTTP. The peer is a table of one row per action."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -37,7 +37,7 @@ def serving(actions: int) -> Iterator[Server]:
 def beside(
     peer: radius_tables.Ask, server: Server, question: Question, rounds: int
 ) -> list[list[float]]:
-    """amends' milliseconds, and the peer's."""
+    """Ask amends and the peer the same question, and return the milliseconds that each took."""
 
     def check(side: radius_tables.Ask) -> None:
         assert (counts := side(question)) == question.answer(), counts
@@ -46,7 +46,7 @@ def beside(
 
 
 def _showing(server: Server, actions: int) -> list[float]:
-    """Another charge each time, from all over the ledger."""
+    """Time `show`, each round for a different charge from across the ledger."""
     starts = range(0, actions - 100, actions // (ROUNDS + 1))
     charges = iter([_charge_after(server, n) for n in starts])
 
@@ -59,7 +59,7 @@ def _showing(server: Server, actions: int) -> list[float]:
 
 
 def _alternately(rounds: int, *sides: Callable[[], None]) -> list[list[float]]:
-    """Each side's milliseconds, after one turn to warm up."""
+    """Run the sides alternately, and return each one's milliseconds. A first round warms up."""
     times: list[list[float]] = [[] for _ in sides]
     for _ in range(rounds + 1):
         for side, side_times in zip(sides, times, strict=True):

@@ -1,4 +1,4 @@
-"""Runs `amends` as a user does, on the embedded parts, and measures the whole process."""
+"""Runs `amends` as a user does, on an embedded ledger, and measures the whole process."""
 
 import json
 import os
@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
-# A child's peak starts from its parent's, so a small process stands in between.
+# A child's peak memory starts at its parent's, so a small process launches the command.
 _MEASURE = """
 import resource, subprocess, sys
 subprocess.call(sys.argv[1:])

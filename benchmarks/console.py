@@ -1,8 +1,8 @@
-"""Every page of the console and /metrics, over HTTP from `amends serve`, warm.
+"""Times every page of the console, and /metrics, over HTTP from a warm `amends serve`.
 
-The ledger is a copy of the generated one, with at least 200,000 actions. One real
-`undo --review` then makes an incident that puts 50,000 into the queue. Each page is timed with the
-ledger at rest, and again while events arrive, when it has to catch up before it answers.
+The ledger is a copy of the generated one, with at least 200,000 actions. One real `undo --review`
+then makes an incident that puts 50,000 of them into the review queue. Each page is timed on an idle
+ledger, and again while events arrive, when the server has to catch up before it answers.
 """
 
 import asyncio
@@ -32,7 +32,7 @@ QUEUED = 50_000
 TARGET_MS = 300
 EVENTS_A_SECOND = 200
 _WINDOW = {"prompt_version": "p-0", "from": workload.START, "to": workload.START + generated.WINDOW}
-# Of every 1,000 actions of the fleet, 290 are open ones of that version.
+# Of every 1,000 generated actions, 290 are open actions of version p-0.
 _INCIDENT_END = workload.START + generated.GAP * (QUEUED * 1000 // 290 + 1)
 
 
@@ -51,7 +51,7 @@ async def prepare(folder: Path) -> None:
 
 
 def pages(server: Server, of_version: str) -> dict[str, tuple[str, str]]:
-    """Each with its URL, and what it has to say."""
+    """Return, for each page, its URL and a text that it must contain."""
     queue = server.ask("/v1/queue?limit=1&offset=25001").json()
     item = urlencode({name: queue["items"][0][name] for name in ("action_id", "tenant_id")})
     action = server.ask(f"/v1/actions/{queue['items'][0]['action_id']}").json()["action"]
@@ -82,7 +82,7 @@ def pages(server: Server, of_version: str) -> dict[str, tuple[str, str]]:
 
 
 def large_pages(of_version: str) -> dict[str, tuple[str, str]]:
-    """Those whose work grows with what is asked of them."""
+    """Return the pages whose work grows with the number of actions that they cover."""
     return {
         f"a blast radius of {of_version}, with no window": ("/?prompt_version=p-0", of_version),
         "the plan to undo 29,000": (f"/undo/plan?{urlencode(_WINDOW)}", "29,000 open"),

@@ -1,4 +1,4 @@
-"""What the gate costs a write, and how many holds a second one limit can answer."""
+"""Measures what the gate costs a write, and how many holds a second it grants under one limit."""
 
 import json
 import multiprocessing
@@ -45,7 +45,7 @@ def _fresh(settings: dict[str, str]) -> Iterator[Command]:
 
 
 def _cost() -> Result:
-    """All that a write does at the gate, among freezes and limits that are for others."""
+    """Time the gate's checks of one write, among freezes and limits that do not match it."""
     with _fresh({}) as command:
         command.run("freeze", *(f"--agent=other-{n}" for n in range(OTHER_RULES)))
         for n in range(OTHER_RULES):
@@ -56,8 +56,8 @@ def _cost() -> Result:
             recorder, fields = ledger._recorder, action._draft.fields
 
             def gate() -> object:
-                asks = list(admission._check_controls(action._draft))  # Nothing is waited for.
-                return asks, recorder.check(fields)  # The second look, once it is recorded.
+                asks = list(admission._check_controls(action._draft))  # Empty: there is no wait.
+                return asks, recorder.check(fields)  # The check after the write is recorded.
 
             assert gate() == ([], (None, False, False))
             assert recorder.check(fields | {"agent_id": "other-0"}).frozen
@@ -69,7 +69,7 @@ def _cost() -> Result:
 def _rates(
     how: str, ask: Callable[[Command], list[float]], settings: dict[str, str], rounds: int
 ) -> list[Result]:
-    """`ask` gives when each hold was granted. A tenth more are asked for than fit."""
+    """Measure holds a second. `ask` requests a tenth too many, and returns the grant times."""
     rates = []
     for _ in range(rounds):
         with _fresh(settings) as command:
@@ -104,8 +104,8 @@ def _over_http(command: Command) -> list[float]:
 
 
 def _by_sdks(command: Command) -> list[float]:
-    """Each is a process that writes to the log itself, and reports each outcome too."""
-    start = time.monotonic() + 8  # Once all have started.
+    """Request holds from SDK processes, which write to the log directly and report outcomes too."""
+    start = time.monotonic() + 8  # By then, all the processes have started.
     with ProcessPoolExecutor(CLIENTS, multiprocessing.get_context("fork")) as agents:
         found = agents.map(partial(_agent, start=start), [command.env] * CLIENTS)
         return [at for each in found for at in each]
@@ -116,7 +116,7 @@ def _agent(settings: dict[str, str], start: float) -> list[float]:
     with amends.Ledger(settings=settings) as ledger:
         charge = ledger.tool(lambda amount: granted.append(time.monotonic()), name="charge")
         with suppress(amends.Blocked):
-            charge(-1)  # It connects.
+            charge(-1)  # The gate refuses this write, which only makes the SDK connect.
         time.sleep(max(0, start - time.monotonic()))
         for _ in range(ASKED // CLIENTS):
             try:

@@ -1,8 +1,8 @@
-"""A large ledger, made inside ClickHouse and put into the real tables.
+"""Generates a large ledger with SQL, directly in the real ClickHouse tables.
 
-Two versions share the fleet, and both change after each million actions. Three actions in five are
-writes, each reported twice, and one action in a hundred is undone. If BENCH_DATA names a folder,
-filled data are kept there.
+Two prompt versions run at a time, and both change after each million actions. Three actions in five
+are writes, each reported twice, and one action in a hundred is undone. If BENCH_DATA names a
+folder, the generated data is kept there for later runs.
 """
 
 import asyncio
@@ -28,15 +28,15 @@ from benchmarks import workload
 WINDOW, WINDOW_ACTIONS = timedelta(hours=3.5), 100_000
 GAP = WINDOW / WINDOW_ACTIONS
 GAP_MS = GAP // timedelta(milliseconds=1)
-IN_STORE = 180_000  # The first actions. Only these can be undone.
+IN_STORE = 180_000  # The state store has only the first actions, so only they can be undone.
 _AT_ONCE = 500_000
 
-# For each tool, and under "" for all: actions, calls, open actions and open money.
+# For each tool, and under "" for the total: actions, calls, open actions and open money.
 Counts = dict[str, tuple[int, int, int, Decimal]]
 
 
 class Question(NamedTuple):
-    """What one of the two versions and its successors did, among so many of the first actions."""
+    """The blast radius of the even-numbered versions among the first `among` actions."""
 
     among: int
     start: datetime = workload.START
@@ -62,7 +62,7 @@ class Question(NamedTuple):
         }
 
 
-# Names for what action n has. Its reports have the offsets 2n and 2n + 1 of the first partition.
+# SQL aliases for the fields of action n. Its reports are at offsets 2n and 2n + 1 of partition 0.
 _WITH = f"""
 WITH
     number AS n,
@@ -124,7 +124,7 @@ _UNDONE_ROW = _ROW | {"has_decision": "1", "version": "5", "open": "0", "seq": "
 _UNDONE_ROW |= {"undo_state": _STATE, "decision": _BODY, "asked_at": "ts", "decided_at": "ts"}
 _DECISION = {name: name for name in ("tenant_id", "action_id")} | {
     "seq": "step",
-    "offset": f"{2**40} + 3 * n + step",  # The log does not reach these.
+    "offset": f"{2**40} + 3 * n + step",  # The real log never reaches these offsets.
     "received": "ts",
     "state": _STATE,
     "body": _BODY,
@@ -134,7 +134,7 @@ _DECISION = {name: name for name in ("tenant_id", "action_id")} | {
 def inserts(
     table: str, columns: dict[str, str], first: int, end: int, names: str, where: str = "1"
 ) -> Iterator[str]:
-    """Statements for a range of actions. `columns` and `where` can use `names`, and those above."""
+    """Yield INSERTs for a range of actions. The SQL may use the aliases in `names` and `_WITH`."""
     for start in range(first, end, _AT_ONCE):
         yield (
             f"INSERT INTO {table} ({', '.join(columns)}) {_WITH}, {names} "
@@ -164,20 +164,20 @@ async def _fill(folder: Path, size: int) -> None:
         database = ledger.database
         await add_reports(database, 0, min(IN_STORE, size))
         async with ledger.pipeline.processor.open_state():
-            pass  # This fills the store, which then leaves the other reports alone.
+            pass  # Opening the store fills it. It never reads the reports that are added later.
         await add_reports(database, IN_STORE, size)
         for statement in _rows(size):
             await database.command(statement)
         while await database.rows("SELECT 1 FROM system.merges"):  # noqa: ASYNC110
             await asyncio.sleep(1)
-        # The window's writes also keep the rows of their first reports, for FINAL to drop.
+        # Add outdated rows for the window's writes, so that FINAL has rows to drop.
         [outdated] = inserts("actions", _ROW, 0, WINDOW_ACTIONS, "0 AS is_committed", "is_write")
         await database.command(outdated)
 
 
 @contextmanager
 def ledger(size: int) -> Iterator[Path]:
-    """The folder of an embedded ledger. Leave it as it is."""
+    """Yield the folder of an embedded ledger. Do not change it, because later runs may reuse it."""
     if size < WINDOW_ACTIONS or size % 100:
         raise SystemExit(f"A ledger's size must be whole hundreds, from {WINDOW_ACTIONS:,} up.")
     schema = sorted((Path(__file__).parent.parent / "projections" / "schema").glob("*.sql"))
@@ -189,7 +189,7 @@ def ledger(size: int) -> Iterator[Path]:
 
 @contextmanager
 def kept(name: str, recipe: str, fill: Callable[[Path], None]) -> Iterator[Path]:
-    """A folder that `fill` has filled: now, or in an earlier run with the same recipe."""
+    """Yield a folder that `fill` has filled, in this run or an earlier one with the same recipe."""
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(os.environ.get("BENCH_DATA") or temporary, name).resolve()
         mark, digest = folder / "filled", hashlib.sha256(recipe.encode()).hexdigest()
@@ -199,5 +199,5 @@ def kept(name: str, recipe: str, fill: Callable[[Path], None]) -> Iterator[Path]
             folder.mkdir(parents=True)
             fill(folder)
             mark.write_text(digest)
-            os.sync()  # Or writing it out would still be taking a core.
+            os.sync()  # Otherwise, writing it to disk would use a core during the measurement.
         yield folder

@@ -1,4 +1,4 @@
-"""Events a second through `amends serve`, and how time and memory grow with the input."""
+"""Measures events a second through `amends serve`, and how time and memory grow with the input."""
 
 import itertools
 import statistics
@@ -20,7 +20,7 @@ BATCH, CLIENTS, ROUNDS = 500, 4, 3
 
 
 class Run(NamedTuple):
-    acknowledged: float  # Seconds until the last batch was.
+    acknowledged: float  # Seconds until the last batch was acknowledged.
     queryable: float
     megabytes: float
 
@@ -61,7 +61,7 @@ def _serve(count: int) -> Run:
             with ThreadPoolExecutor(CLIENTS) as clients:
                 answers = list(clients.map(lambda b: server.ask("/v1/events", b, token), bodies))
             acknowledged = time.perf_counter() - began
-            # An answer waits for every role, and this one reads next to nothing itself.
+            # Any answer waits for every role, and this query itself reads almost nothing.
             assert server.ask("/v1/undo-requests?action_id=none").json()["as_of"]["behind"] == 0
             run = Run(acknowledged, time.perf_counter() - began, peak_megabytes(server.process))
             assert sum(answer.json()["accepted"] for answer in answers) == count

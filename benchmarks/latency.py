@@ -1,8 +1,8 @@
-"""From an agent's request to the compensator's call, beside a bare relay, and the cores that takes.
+"""Measures the time from an agent's undo request to the compensator's call, and the cores used.
 
-One `amends serve` runs every role, on Kafka and chDB. The relay has the machine to itself first.
-The probes keep to their times whatever has become of those before, so a stall counts against each
-one that it delays.
+One `amends serve` runs every role, on Kafka and chDB. The peer is a bare relay, which runs first
+and alone. Requests are sent on schedule whether or not earlier ones have finished, so a stall
+counts against every request that it delays.
 """
 
 import asyncio
@@ -31,16 +31,15 @@ from support.servers import Server
 
 T = TypeVar("T")
 
-# So many a second.
+# Each is a rate a second.
 SENDS, ACTIONS, UNDOS, QUESTIONS = 50, 5, 2.5, 1
 WARM_UP_SECONDS = 2
-BACKLOG_FOR_A_SECOND = (
-    5000  # The top rate is taken over this many events for each second of a load.
-)
+# The top rate is measured over this many events for each second of a load.
+BACKLOG_FOR_A_SECOND = 5000
 
 
 class Times(NamedTuple):
-    """In milliseconds."""
+    """A median and a 99th percentile, in milliseconds."""
 
     median: float
     p99: float
@@ -86,7 +85,7 @@ def _in_a_trickle(command: Command, server: Server, seconds: int, relay: Times) 
     yield bounded("  over the relay, p99", [called.p99 / relay.p99], ".1f", at_most=40)
     yield bounded("cores that `serve` uses in that trickle", [cores], ".2f", at_most=0.35)
 
-    time.sleep(min(seconds, 5))  # For the last rows to be stored.
+    time.sleep(min(seconds, 5))  # Let the last rows be stored.
     cores, _ = _cores_during(lambda: time.sleep(seconds / 2), server)
     yield bounded("  idle", [cores], ".3f", at_most=0.03)
 
@@ -113,7 +112,7 @@ def _cores_during(job: Callable[[], T], server: Server) -> tuple[float, T]:
 
 
 class Trickle:
-    """An agent that books, and that asks for every second booking to be undone."""
+    """A light load: an agent that makes bookings, and asks for every second one to be undone."""
 
     def __init__(self, command: Command, seconds: float) -> None:
         self._command, self._seconds, self._name = command, seconds, uuid.uuid4().hex[:8]
@@ -121,7 +120,7 @@ class Trickle:
         self.answers: list[float] = []  # The seconds that each blast radius took.
 
     def run(self, load: Sequence[bytes] = (), asking: Server | None = None) -> Times:
-        """From request to call, beside more events or a person's questions."""
+        """Time each request until its call, optionally beside `load` or queries to `asking`."""
         asyncio.run(self._send(load, asking))
         calls = topics.wait_for_calls(self._command, self._requested)
         return Times.of([calls[name][0] - sent for name, sent in self._requested.items()])
@@ -161,7 +160,7 @@ class Trickle:
         await asyncio.gather(*map(at_its_time, range(math.ceil(self._seconds * a_second))))
 
     async def _book(self, producer: AIOKafkaProducer, name: str, number: int) -> None:
-        """Its time is a day before the load's."""
+        """Report a booking, dated a day before the load so that a window can tell them apart."""
         action = {"action_id": name, "prompt_version": name, "call_id": name, "tool": "book"}
         action |= {"result": {"id": name}, "ts": (workload.START - timedelta(1)).isoformat()}
         await topics.send(
@@ -175,6 +174,6 @@ class Trickle:
         path = f"/v1/blast-radius?{urlencode(day | {'prompt_version': name})}"
         began = time.perf_counter()
         while not (answer := (await asyncio.to_thread(server.ask, path)).json())["actions"]:
-            assert answer["as_of"]["behind"]  # It was too far behind to wait, and said so.
+            assert answer["as_of"]["behind"]  # The server was too far behind to wait, and said so.
         assert answer["actions"] == 1
         self.answers.append(time.perf_counter() - began)

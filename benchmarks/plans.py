@@ -1,4 +1,4 @@
-"""The time and the peak memory of a large dry run, the embedded database included."""
+"""Measures the time and the peak memory of a large dry run, including the embedded database."""
 
 import resource
 from collections.abc import Iterator

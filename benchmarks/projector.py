@@ -1,7 +1,7 @@
-"""Kafka to queryable rows: `amends worker --role projector` beside its peers.
+"""Compares `amends worker --role projector` with its peers, from Kafka to queryable rows.
 
-Each reads the same events from the same broker into a new chDB. It is timed over the middle of its
-run, so that none pays for starting up or gains from reading ahead.
+Each reads the same events from the same broker into a new chDB. Only the middle of each run is
+timed, so that none pays for starting up or gains from reading ahead.
 """
 
 import json
@@ -30,8 +30,8 @@ TIMED = 0.1, 0.85
 class Peer(NamedTuple):
     name: str
     program: str
-    share: float  # Of the events, since a slow one would take too long over all.
-    target: float  # For amends' rate over its own.
+    share: float  # The share of the events that it gets, because a slow peer would take too long.
+    target: float  # The least that amends' rate, divided by this peer's, should be.
 
 
 PEERS = (
@@ -42,7 +42,7 @@ PEERS = (
 
 class Mark(NamedTuple):
     stored: int
-    processor: float  # Seconds, of all its threads, and so with the merges.
+    processor: float  # Processor seconds of all threads, which includes ClickHouse's merges.
     clock: float
 
 
@@ -79,7 +79,7 @@ def measure(events: int = 500_000) -> Iterator[Result]:
 
 @contextmanager
 def on_one_core() -> Iterator[None]:
-    """For the processes that are started meanwhile. The broker keeps all."""
+    """Confine processes that start within the block to one core. The broker keeps all cores."""
     cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {max(cores)})
     try:

@@ -1,4 +1,4 @@
-"""How late the executor is, when a great many proposals wait."""
+"""Measures how late the executor runs proposals when very many are waiting."""
 
 import json
 import sqlite3
@@ -16,7 +16,7 @@ from support.servers import Server
 
 WAITING, A_SECOND, BATCH = 100_000, 500, 50
 
-# Each call is a line of a file, so that the benchmark needs no word with the server meanwhile.
+# The tool writes each call to a file, so the benchmark need not query the server meanwhile.
 TOOL = """
 import time
 

@@ -16,14 +16,14 @@ class Result(NamedTuple):
 
 
 def spread(values: Sequence[float], form: str) -> str:
-    """The median, then the least and the most."""
+    """Format the median, followed by the smallest and the largest value."""
     if len(values) == 1:
         return f"{values[0]:{form}}"
     return f"{statistics.median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
 
 
 def bounded(what: str, values: Sequence[float], form: str, **bound: float) -> Result:
-    """A line whose median may have a target: `at_least`, `at_most` or `under` a number."""
+    """Return a result whose median may have a target: `at_least`, `at_most` or `under` a number."""
     if not bound:
         return Result(what, spread(values, form))
     [(relation, number)] = bound.items()
@@ -32,5 +32,5 @@ def bounded(what: str, values: Sequence[float], form: str, **bound: float) -> Re
 
 
 def ratios(these: Sequence[float], those: Sequence[float]) -> list[float]:
-    """Round by round, so that a machine that drifts moves both sides."""
+    """Divide round by round, so that a change in the machine's speed affects both sides."""
     return [this / that for this, that in zip(these, those, strict=True)]

@@ -1,6 +1,7 @@
-"""Each role as a process of its own, on Kafka and one shared ClickHouse.
+"""Runs each role as a process of its own, on Kafka and one shared ClickHouse.
 
-It gives their memory over ten times the events, and what a second projector adds.
+It measures how each role's memory grows with ten times the events, and what a second projector
+adds.
 """
 
 import json
@@ -50,7 +51,7 @@ def second_projector(broker: str, size: int) -> Iterator[Result]:
 
 
 def _some_undone(events: Iterable[bytes]) -> Iterator[bytes]:
-    """With a request to undo one in a hundred, which is a charge."""
+    """Yield the events, with an undo request for one in a hundred, which is always a charge."""
     for n, event in enumerate(events):
         yield event
         if n % 100 == 3:
@@ -71,7 +72,7 @@ def _wait_for(server: Server, actions: int) -> None:
 
 
 def _rate_of(projectors: int, events: list[bytes], broker: str) -> float:
-    """From when the last event has been sent. Each must have had its own share of partitions."""
+    """Measure the rate after the last event is sent. The projectors must share the partitions."""
     with topics.new_fleet(broker, **topics.VERBOSE) as command:
         workers = [command.start("worker", "--role", "projector") for _ in range(projectors)]
         rest, share = iter(events), topics.PARTITIONS // projectors

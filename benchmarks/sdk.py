@@ -1,4 +1,4 @@
-"""What recording costs an agent, beside an OpenTelemetry span with the same content."""
+"""Compares what recording costs an agent with an OpenTelemetry span of the same content."""
 
 import json
 import sqlite3
@@ -29,7 +29,7 @@ Event = dict[str, Any]
 
 
 class Cost(NamedTuple):
-    """In microseconds an event."""
+    """Microseconds for each event."""
 
     caller: float
     process: float  # The processor time of all threads, until everything is sent.
@@ -48,7 +48,7 @@ class Encoder(SpanExporter):
 
 def measure(reads: int = 20_000) -> list[Result]:
     events = [json.loads(raw) for raw in workload.events(reads)]
-    for event in events:  # As reads, since nothing else is buffered.
+    for event in events:  # Make them reads, because only reads are buffered.
         del event["ts"]
         event |= {"tool": "look_up", "class": 0}
     with tempfile.TemporaryDirectory() as name:
@@ -81,7 +81,7 @@ def measure(reads: int = 20_000) -> list[Result]:
 def _cost(
     events: list[Event], emit: Callable[[Event], object], flush: Callable[[], object]
 ) -> Cost:
-    """An agent works in bursts, and waits for its model in between."""
+    """Emit the events in bursts with pauses, as an agent does that waits for its model."""
     waited, used = 0.0, time.process_time()
     for start in range(0, len(events), BURST):
         burst, began = events[start : start + BURST], time.perf_counter()
@@ -140,7 +140,7 @@ def _writes(folder: Path) -> list[Result]:
 
 
 def _write(where: str, settings: dict[str, str]) -> Result:
-    """A tool that does nothing, with its two durable reports."""
+    """Time a write whose tool does nothing, including its two durable reports."""
     times = []
     with amends.Ledger(on_unavailable="block", settings=settings) as ledger, ledger.call():
         book = ledger.tool(lambda slot: {"id": f"b-{slot}"}, name="book")

@@ -1,4 +1,4 @@
-"""The bytes that an action takes on disk: in Kafka, in ClickHouse and in the holds' cache."""
+"""Measures an action's bytes on disk: in Kafka, in ClickHouse and in the reservations' cache."""
 
 import asyncio
 import tempfile
@@ -28,7 +28,7 @@ _BYTES = "SELECT sum(bytes_on_disk) FROM system.parts WHERE database = currentDa
 
 
 async def in_kafka(broker: Broker, prefix: str, batches: list[list[bytes]], zstd: bool) -> float:
-    """Of one replica's segments, without their indexes, which Kafka allots in advance."""
+    """Return the bytes for each event in one replica, without Kafka's preallocated indexes."""
     async with open_log(Settings(kafka=broker.address, prefix=prefix)) as log:
         if zstd:
             await compress(broker, f"{prefix}.actions")
@@ -49,13 +49,13 @@ async def compress(broker: Broker, topic: str) -> None:
     try:
         settings = {"compression.type": "zstd", "message.timestamp.type": "LogAppendTime"}
         await admin.alter_configs([ConfigResource(ConfigResourceType.TOPIC, topic, settings)])
-        await asyncio.sleep(1)  # The broker hears of it from the controller.
+        await asyncio.sleep(1)  # Wait for the controller to pass the change to the broker.
     finally:
         await admin.close()
 
 
 async def in_clickhouse(broker: Broker, prefix: str, folder: Path, actions: int) -> float:
-    """Of every table, once its parts are merged."""
+    """Return the bytes for each action in all tables, once their parts are merged."""
     (catalog := folder / "amends.toml").write_text(workload.CATALOG)
     settings = Settings(kafka=broker.address, prefix=prefix, data=folder, catalog=catalog)
     async with open_ledger(settings) as ledger:
@@ -69,7 +69,7 @@ async def in_clickhouse(broker: Broker, prefix: str, folder: Path, actions: int)
 
 
 async def in_cache(broker: Broker, events: list[bytes], folder: Path) -> float:
-    """Of holds that each take room in one limit."""
+    """Return the bytes for each reservation, when all count against one limit."""
     catalog = Catalog.parse(workload.CATALOG, "the catalog")
     actions = (read_event(event, catalog) for event in events if b'"charge"' in event)
     asks = [GateRequest.of(action.model_copy(update={"status": "started"})) for action in actions]

@@ -1,7 +1,8 @@
-"""The state store: its cost for an action, and the time to refill it, to restart and to take over.
+"""Measures the state store: its cost for each action, and a refill, a restart and a takeover.
 
-Workers with all roles run on Kafka and a shared ClickHouse, whose reports SQL has made. Each time
-ends when an old booking, whose undo was asked for at its start, reaches the compensator.
+Workers with all roles run on Kafka and a shared ClickHouse, whose reports are generated with SQL.
+Each measurement starts with a request to undo an old booking, and ends when that undo reaches the
+compensator.
 """
 
 import asyncio
@@ -44,7 +45,7 @@ async def _add_reports(command: Command, size: int) -> Bookings:
 
 
 def _refill_and_restart(command: Command, bookings: Bookings, size: int) -> Iterator[Result]:
-    """The first worker has no store, as if it were lost. The second has the first one's."""
+    """Time two starts: one with no store, as if it were lost, and one with the refilled store."""
     runs = []
     for _ in range(2):
         began, worker = time.time(), command.start("worker")
@@ -67,7 +68,7 @@ def _take_over(command: Command, bookings: Bookings) -> Result:
     workers.append(command.start("worker"))
     time.sleep(JOIN_SECONDS)
     _, active = _undo(command, bookings)
-    time.sleep(1)  # For the outcome to be recorded.
+    time.sleep(1)  # Let the outcome be recorded.
     killed = time.time()
     kill(next(worker for worker in workers if worker.pid == active))
     called, _ = _undo(command, bookings)
@@ -75,7 +76,7 @@ def _take_over(command: Command, bookings: Bookings) -> Result:
 
 
 def _undo(command: Command, bookings: Bookings) -> tuple[float, int]:
-    """When the next booking reached the compensator, and in which process."""
+    """Undo the next booking, and return when the compensator was called and in which process."""
     tenant_id, action_id = bookings.pop()
 
     async def request() -> None:

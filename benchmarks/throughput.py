@@ -1,4 +1,4 @@
-"""Events a second through `amends serve` with all roles, beside the last release.
+"""Compares events a second through `amends serve`, with all roles, with the last release.
 
 The release comes out of this repository's history, and runs with the same interpreter.
 """
@@ -40,7 +40,7 @@ def measure(events: int = 200_000) -> Iterator[Result]:
 
 
 def rate(events: Sequence[bytes], command: Command, server: Server) -> float:
-    """From the first send until an answer has waited for every role."""
+    """Return events a second, from the first send until every role has caught up."""
     began = time.perf_counter()
     topics.fill(command, events)
     eventually(lambda: server.ask("/v1/rejects").json()["as_of"]["behind"] == 0)

@@ -1,4 +1,4 @@
-"""Ledgers on Kafka, and ways to send to them that cost the measured cores little."""
+"""Creates ledgers on Kafka, and sends to them with little use of the cores being measured."""
 
 import asyncio
 import json
@@ -21,7 +21,7 @@ from support.processes import eventually
 
 PARTITIONS = 6
 
-# It notes each call in a file: the action, the time and the process.
+# The compensator writes each call to a file: the action id, the time and the process id.
 COMPENSATOR = """
 import os, time
 
@@ -36,7 +36,7 @@ VERBOSE = {"AMENDS_LOG_FORMAT": "json", "AMENDS_LOG_LEVEL": "debug"}
 
 
 def on_kafka(folder: Path, broker: str, **env: str) -> Command:
-    """`amends` for a ledger's topics, which are new unless `env` has AMENDS_PREFIX."""
+    """Return `amends` for a ledger on Kafka. Its topics are new unless `env` has AMENDS_PREFIX."""
     command = Command(folder, launch_afresh)
     command.write("amends.toml", workload.CATALOG_WITH_UNDOS)
     command.write("provider.py", COMPENSATOR)
@@ -44,7 +44,7 @@ def on_kafka(folder: Path, broker: str, **env: str) -> Command:
     command.env |= {"AMENDS_KAFKA": broker, "AMENDS_PARTITIONS": str(PARTITIONS)}
     command.env |= {"AMENDS_PREFIX": f"bench{uuid.uuid4().hex[:8]}"} | env
     if "AMENDS_PREFIX" not in env:
-        command.run("status")  # It makes the topics.
+        command.run("status")  # This creates the topics.
     return command
 
 
@@ -59,7 +59,7 @@ def new_ledger(broker: str, **env: str) -> Iterator[Command]:
 
 @contextmanager
 def new_fleet(broker: str, **env: str) -> Iterator[Command]:
-    """With a ClickHouse that several processes can share."""
+    """Yield a new ledger with a ClickHouse that several processes can share."""
     with tempfile.TemporaryDirectory() as folder:
         (front := Front(Path(folder))).start()
         try:
@@ -72,7 +72,7 @@ def new_fleet(broker: str, **env: str) -> Iterator[Command]:
 def wait_for_calls(
     command: Command, action_ids: Collection[str], seconds: float = 90
 ) -> dict[str, tuple[float, int]]:
-    """When each action reached the compensator, and in which process. None may do so twice."""
+    """Wait for exactly one call for each action, and return each call's time and process id."""
 
     def calls() -> list[list[str]]:
         lines = (command.folder / "calls.txt").read_text().split("\n")[:-1]
@@ -86,7 +86,7 @@ def wait_for_calls(
 async def request_undo(
     producer: AIOKafkaProducer, command: Command, action_id: str, **fields: str
 ) -> float:
-    """Returns when it was sent."""
+    """Send an undo request, and return the time at which it was sent."""
     request = json.dumps({"type": "undo.requested", "action_id": action_id, **fields}).encode()
     sent = time.time()
     await producer.send_and_wait(topic(command, "undos"), request)
@@ -102,7 +102,7 @@ def producer_for(command: Command) -> AIOKafkaProducer:
 
 
 async def send(producer: AIOKafkaProducer, to: str, events: Sequence[bytes], number: int) -> None:
-    """At most 800 events, as one batch, to the partition whose turn it is."""
+    """Send at most 800 events as one batch. The batch's number chooses the partition."""
     batch = producer.create_batch()
     for event in events:
         assert batch.append(key=None, value=event, timestamp=None)
@@ -122,7 +122,7 @@ def fill(command: Command, events: Iterable[bytes]) -> None:
 
 
 def stores_in(lines: Iterable[str]) -> Iterable[tuple[float, dict[str, int]]]:
-    """From a projector's log: when it stored which of its positions."""
+    """Read a projector's log lines, and yield the time and the positions of each insert."""
     for line in lines:
         if '"projected"' in line and line.rstrip().endswith("}"):
             entry = json.loads(line)

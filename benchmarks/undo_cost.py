@@ -1,7 +1,8 @@
-"""What one undo costs in a long call and on a busy target, beside one in a small ledger.
+"""Compares the cost of one undo in a long call, on a busy target, and in a small ledger.
 
-Each ledger is behind an `amends serve` on Kafka. The cost is the processor time of its main thread,
-which runs the rules, from the request until just after the call. The cases take turns.
+Each ledger is behind an `amends serve` on Kafka. The cost is the processor time of the server's
+main thread, which runs the rules, from the request until just after the provider call. Each round
+runs every case once.
 """
 
 import asyncio
@@ -18,8 +19,8 @@ from support.broker import any_broker
 from support.drivers import Command
 from support.servers import Server
 
-ROUNDS = 21  # The first is to warm up.
-SETTLE_SECONDS = 0.1  # For the outcome, and what the rules make of it.
+ROUNDS = 21  # The first round only warms up.
+SETTLE_SECONDS = 0.1  # Time to record the outcome and to run the rules on it.
 
 
 class Case(NamedTuple):
@@ -78,7 +79,7 @@ def _newest_first(name: str, end: int) -> list[str]:
 
 
 async def _undo(case: Case, round_: int) -> tuple[float, float]:
-    """Milliseconds of processor time, and until the call."""
+    """Undo one action. Return the processor time and the time until the call, in milliseconds."""
     action_id = case.action_ids[round_]
     async with topics.producer_for(case.command) as producer:
         await producer.partitions_for(topics.topic(case.command, "undos"))

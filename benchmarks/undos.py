@@ -1,4 +1,4 @@
-"""Undos a second, beside a workflow engine."""
+"""Compares undos a second with those of DBOS, a workflow engine."""
 
 import json
 import sqlite3
@@ -13,7 +13,8 @@ from benchmarks.peers import launching, postgres
 from benchmarks.results import Result, bounded, ratios
 
 ROUNDS = 3
-WRITES = ("--tool", "book", "--tool", "charge")  # Two in each call of five, so half must wait.
+# Each call has one of each, so half the undos must wait for another.
+WRITES = ("--tool", "book", "--tool", "charge")
 
 COMPENSATOR = """
 import asyncio, atexit, json
@@ -50,7 +51,7 @@ def _dbos(undos: int) -> float:
 
 
 def _undo_all(undos: int, seconds: float) -> tuple[float, float]:
-    """The rate from the confirmed plan to the last durable outcome, and that of the process."""
+    """Return two rates: from the confirmed plan to the last outcome, and over the whole command."""
     with tempfile.TemporaryDirectory() as name:
         folder = prepare(Path(name), undos, seconds)
         run = amends(folder, "undo", *WRITES, "--expect", str(undos))

@@ -1,4 +1,4 @@
-"""A week's blast radius from `amends serve`, beside PostgreSQL."""
+"""Compares the time of a week's blast radius from `amends serve` with that from PostgreSQL."""
 
 from collections.abc import Iterator
 from datetime import timedelta

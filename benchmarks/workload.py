@@ -27,16 +27,16 @@ class = 4
 
 CATALOG_WITH_UNDOS = CATALOG.replace("\nref =", '\nundo = "provider:undo"\nref =')
 
-# What a table must say if it has every event, once.
+# The number of actions and the sum of their cents show that a table has each event once.
 TALLY = "SELECT uniqExact(action_id), sum(JSONExtractInt(args, 'cents')) FROM reports"
 
-# Five to a call: two reads, a booking, a charge and a text.
+# Each call has five actions: two reads, a booking, a charge and a text.
 TOOLS = ("look_up", "look_up", "book", "charge", "text")
 START = datetime(2026, 10, 1, tzinfo=UTC)
 
 
 def events(count: int) -> Iterator[bytes]:
-    """Actions of about 500 bytes, with random ids."""
+    """Yield actions of about 500 bytes each, with random ids."""
     draw = random.Random(1).getrandbits
     call = ""
     for n in range(count):

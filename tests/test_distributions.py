@@ -122,7 +122,7 @@ def sdk(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def whole(tmp_path_factory):
-    """It borrows this environment's dependencies, which take too long to install again."""
+    """Install amends, with this environment's dependencies because they are slow to install."""
     whole = install(ROOT, "amends", tmp_path_factory.mktemp("whole"), "--no-deps", "--no-compile")
     # This adds the folder without its own .pth files, one of which leads to the checkout.
     (whole.packages / "borrowed.pth").write_text(str(DEV_PACKAGES))

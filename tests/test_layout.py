@@ -9,14 +9,14 @@ import pytest
 
 @pytest.fixture(scope="module")
 def imports():
-    """Also those within functions and under TYPE_CHECKING."""
+    """Return the import graph, including imports within functions and under TYPE_CHECKING."""
     return grimp.build_graph("amends", cache_dir=None)
 
 
 def test_no_modules_import_each_other_in_a_circle(imports):
     edges = {name: imports.find_modules_directly_imported_by(name) for name in imports.modules}
 
-    order = list(graphlib.TopologicalSorter(edges).static_order())  # It names any circle.
+    order = list(graphlib.TopologicalSorter(edges).static_order())  # Its error names any circle.
 
     assert len(order) > 100
 

@@ -1,1 +1,1 @@
-"""What amends is measured beside. Each program here runs as a process of its own."""
+"""The peers: other ways to do the same jobs, with which the benchmarks compare amends."""

@@ -1,6 +1,6 @@
 """DBOS: one workflow for each undo, whose one step calls an instant compensator.
 
-Usage: URL COUNT. It prints the seconds that they took, and the calls.
+Usage: URL COUNT. It prints the seconds that the undos took, and the calls that were made.
 """
 
 import json

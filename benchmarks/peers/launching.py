@@ -1,4 +1,4 @@
-"""Starts a peer. Its library is installed apart, so that it never becomes one of amends'."""
+"""Starts a peer. Its library goes in a separate folder, so amends cannot come to depend on it."""
 
 import os
 import subprocess

@@ -25,7 +25,7 @@ _SETTINGS = (
 
 @contextmanager
 def running() -> Iterator[str]:
-    """Its URL."""
+    """Start a server, and yield its URL."""
     port, user = free_port(), None if os.geteuid() else "nobody"  # It refuses to run as root.
     url = f"postgresql://bench@127.0.0.1:{port}/postgres"
     with tempfile.TemporaryDirectory() as folder:

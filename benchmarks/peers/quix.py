@@ -1,6 +1,7 @@
-"""Quix Streams, at least once: raw bytes go to a sink, which stores them before each commit.
+"""A projector on Quix Streams. Its sink stores raw events before each commit, so none is lost.
 
-It is used as stock_faust.py is. It calls amends' own functions, and fills amends' own tables.
+It has the same arguments and output as stock_faust.py. It calls amends' own functions, and fills
+amends' own tables.
 """
 
 import asyncio
@@ -89,5 +90,5 @@ def main(broker: str, topic: str, folder: str, count: int) -> None:
 
 
 if __name__ == "__main__":
-    gc.set_threshold(100_000)  # As amends has it.
+    gc.set_threshold(100_000)  # The same setting as in amends.
     main(sys.argv[1], sys.argv[2], sys.argv[3], int(sys.argv[4]))

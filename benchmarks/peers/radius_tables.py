@@ -1,7 +1,7 @@
-"""The generated ledger as others would keep it: a row for each action, with its latest state.
+"""The generated ledger as a conventional table: one row for each action, with its latest state.
 
-Neither table has the args and results, which neither query would read. Both count calls by a
-64-bit hash, as amends does.
+There is one table in ClickHouse and one in PostgreSQL. Neither has the args and results, which the
+query does not read. Both count calls by a 64-bit hash, as amends does.
 """
 
 import time
@@ -68,7 +68,7 @@ FROM actions WHERE {where} GROUP BY GROUPING SETS ((class, tool), ())
 
 @contextmanager
 def with_final(size: int) -> Iterator[Ask]:
-    """A ReplacingMergeTree in this process. It has the outdated rows that amends' table has."""
+    """Query a ReplacingMergeTree in this process. It has the same outdated rows as amends has."""
     rows = partial(generated.inserts, "actions", _CLICKHOUSE_ROW, 0)
     [outdated] = rows(generated.WINDOW_ACTIONS, "1 AS version", "is_write")
 
@@ -94,7 +94,7 @@ def with_final(size: int) -> Iterator[Ask]:
 
 @contextmanager
 def in_postgres(size: int) -> Iterator[Ask]:
-    """With an index that covers the query, and vacuumed, so that the index alone is read."""
+    """Query PostgreSQL. The table is vacuumed and has a covering index, so only that is read."""
     table = _POSTGRES_TABLE.format(
         start=workload.START, gap=generated.GAP_MS, tools=list(workload.TOOLS), size=size
     )

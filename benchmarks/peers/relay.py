@@ -1,6 +1,6 @@
-"""The least that an undo takes on Kafka: read the request, append a claim, read it back, call.
+"""The least work for an undo on Kafka: read the request, append a lease, read it back, and call.
 
-Its arguments are the broker and the topics' prefix. It notes calls as the compensator does.
+Usage: BROKER PREFIX. It writes its calls to a file, as the compensator in topics.py does.
 """
 
 import asyncio

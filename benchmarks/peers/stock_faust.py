@@ -1,7 +1,7 @@
 """A stock Faust agent that validates with pydantic and inserts in batches.
 
-It is set up not to lose events: raw bytes, and acknowledgement after the insert.
-Usage: BROKER TOPIC FOLDER COUNT. It prints how many it has stored, and in the end its tally.
+So that it loses no event, it reads raw bytes and acknowledges them only after the insert.
+Usage: BROKER TOPIC FOLDER COUNT. It prints a running count of stored events, and then its tally.
 """
 
 import asyncio
@@ -95,5 +95,5 @@ async def main(broker: str, topic: str, folder: str, count: int) -> None:
 
 
 if __name__ == "__main__":
-    gc.set_threshold(100_000)  # As amends has it.
+    gc.set_threshold(100_000)  # The same setting as in amends.
     asyncio.run(main(sys.argv[1], sys.argv[2], sys.argv[3], int(sys.argv[4])))

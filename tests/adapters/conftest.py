@@ -1,6 +1,6 @@
-"""Opening a database costs more than one of these tests, so a file's tests share one.
+"""The tests of one file share a database, because opening one takes longer than a test.
 
-Each test is a tenant of its own.
+Each test uses a tenant of its own.
 """
 
 from functools import partial
@@ -67,7 +67,7 @@ def sdk(open_sdk):
 
 @pytest.fixture
 def blocking_sdk(open_sdk, settings, tmp_path):
-    """Its log cannot be opened, so it blocks every write."""
+    """An SDK whose log cannot be opened, so that it blocks every write."""
     (tmp_path / "a-file").touch()
     broken = settings | {"AMENDS_DATA": str(tmp_path / "a-file" / "data")}
     with open_sdk(on_unavailable="block", settings=broken) as sdk:
@@ -76,7 +76,7 @@ def blocking_sdk(open_sdk, settings, tmp_path):
 
 @pytest_asyncio.fixture(loop_scope="module")
 async def frozen(ledger, prefix):
-    """List it before `sdk`, which then knows of the freeze from its first write."""
+    """Freeze the test's tenant. List this before `sdk`, so that the first write sees the freeze."""
     await freeze(ledger.ledger.gate, [WriteFilter(tenant_id=prefix)], False, True, "ana", "private")
 
 
@@ -88,7 +88,7 @@ async def budget_for_one(ledger, prefix):
 
 @pytest.fixture
 def approve(ledger, recorded):
-    """Approves the one action that waits, and returns its id."""
+    """Return a function that approves the one waiting action and returns its id."""
 
     async def approve():
         [action] = await recorded()
@@ -101,7 +101,7 @@ def approve(ledger, recorded):
 
 @pytest.fixture
 def recorded(sdk, ledger, prefix):
-    """The actions so far, or one field of each."""
+    """Return a function that lists the actions so far, or one field of each."""
 
     async def read(field=None, *, flush=True):
         if flush:

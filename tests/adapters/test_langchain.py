@@ -81,7 +81,7 @@ def run(request):
     return run
 
 
-# Each builder and each way to run, in half the time of every pair.
+# This covers each builder and each way to run, in half the time that all four pairs take.
 each_once = pytest.mark.parametrize(
     ("build", "run"), [(agent_of, "async"), (graph_of, "sync")], indirect=True
 )

@@ -54,7 +54,7 @@ def agent_of(sdk, tool, *calls):
 
 
 async def run(sdk, tool, *calls, config=GROUP):
-    """What the model is told."""
+    """Run an agent that makes these tool calls, and return the outputs that its model gets."""
     result = await Runner.run(agent_of(sdk, tool, *calls), "please", run_config=config)
     return [each.output for each in result.new_items if each.type == "tool_call_output_item"]
 
@@ -281,7 +281,7 @@ async def test_the_models_next_call_runs_once_as_the_approved_action(sdk, approv
 
 
 async def sent_twice(sdk, output, returns, **options):
-    """What the model is sent by a step and by its replay, and how often the tool ran."""
+    """Run a step and its replay. Return both outputs for the model, and how often the tool ran."""
     ran, sent = [], []
 
     def send():

@@ -1,4 +1,4 @@
-"""Run the chaos, print its figures, and exit 1 if a promise was broken."""
+"""Do a chaos run, print its figures, and exit 1 if a promise was broken."""
 
 import logging
 import shutil
@@ -16,7 +16,7 @@ _SOME = click.IntRange(min=1)
 
 
 def memory_if_free():
-    """Most of the time on a disk is fsync, which only a power cut would miss."""
+    """Return /dev/shm if it has space. On a disk most time goes on fsync, which no fault tests."""
     has_space = Path("/dev/shm").is_dir() and shutil.disk_usage("/dev/shm").free > 8 * 2**30
     return "/dev/shm" if has_space else None
 
@@ -31,7 +31,7 @@ def memory_if_free():
 @click.option("--keep", is_flag=True, help="Keep the logs and the data of a run that passes too.")
 def main(faults, events, rate, at_once, minutes, seed, keep):
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    logging.disable()  # The clients here would log each try that a fault has spoiled.
+    logging.disable()  # Otherwise the clients would log each request that a fault makes fail.
     folder = Path(tempfile.mkdtemp(prefix="amends-chaos-", dir=memory_if_free()))
     say(f"Seed {seed}. The logs and the data are in {folder}")
     outcome = run(folder, faults, events, rate, at_once, minutes, seed)

@@ -1,4 +1,4 @@
-"""Makes up what a fleet of agents would send, and remembers it for the judge."""
+"""Generates the events of a fleet of agents, and records them for the final check."""
 
 import itertools
 import json
@@ -13,7 +13,7 @@ from chaos.bank import KEYED, KEYLESS, PROBE
 
 @dataclass
 class Events:
-    """Some events, by the names of their actions."""
+    """A set of events, each identified by its action id."""
 
     actions: set = field(default_factory=set)
     requests: set = field(default_factory=set)
@@ -37,11 +37,11 @@ class Batch(Events):
 
 
 class Agents:
-    """`sent` may have reached the log, and `acknowledged` has to be there."""
+    """The events in `sent` may have reached the log. Those in `acknowledged` must be there."""
 
     def __init__(self, seed, bank):
         self.sent, self.acknowledged = Events(), Events()
-        self.causes = {}  # Of each dependant.
+        self.causes = {}  # For each dependant, its cause.
         self.duplicates = self.late_dependants = 0
         self._dice, self._bank, self._lock = Random(seed), bank, threading.Lock()
         self._numbers = itertools.count()
@@ -49,7 +49,7 @@ class Agents:
         self._asked, self._dependants = deque(maxlen=100), deque(maxlen=100)
 
     def everyday(self, size):
-        """Mostly plain actions, with two undos in a thousand."""
+        """Return a batch of mostly plain actions, with two undo requests in a thousand events."""
         shares = {
             self._plain: 953,
             self._duplicate: 30,
@@ -68,7 +68,7 @@ class Agents:
         return batch
 
     def bad_version(self, size):
-        """A version's name and its actions, for a person to undo. Some have dependants."""
+        """Return a new version, its action ids and their batch, for a person to undo in bulk."""
         with self._lock:
             batch, version = Batch(), self._name("bad-")
             members = [self._action(batch, prompt_version=version) for _ in range(size)]
@@ -79,7 +79,11 @@ class Agents:
         return version, members, batch
 
     def probe(self, undone=None):
-        """An action with the request to undo it, and a dependant of `undone`, or else of it."""
+        """Return a new action's id, a dependant's id, and a batch with both and an undo request.
+
+        The request is for the new action. The dependant's cause is `undone`, or else the new
+        action.
+        """
         with self._lock:
             batch = Batch()
             name = self._action(batch, self._name(PROBE), KEYED)

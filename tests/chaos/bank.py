@@ -1,4 +1,4 @@
-"""The provider. What it has done is the truth about undos, whatever the ledger says."""
+"""The stand-in provider. Its record of refunds is the truth that the ledger is checked against."""
 
 import threading
 import time
@@ -22,7 +22,7 @@ idempotent = false
 """
 PROBE = "probe"
 
-# What may come of a call: how often, whether it takes effect, the answer, and after how long.
+# Each fate of a call: its weight, whether it takes effect, the answer, and its delay in seconds.
 _FATES = [
     (70, True, 200, 0.05),
     (14, True, 200, 1),
@@ -37,10 +37,10 @@ _ONE_REFUSED_IN = 30
 
 
 class Bank(Provider):
-    """Like Stripe, it refunds once for a key. A keyless tool is refunded at every call."""
+    """Refunds once for each key, as Stripe does. A tool with no key is refunded at every call."""
 
     def __init__(self, seed):
-        self.refunds = defaultdict(list)  # For each action, when.
+        self.refunds = defaultdict(list)  # For each action, the times of its refunds.
         self._seed, self._dice = seed, Random(seed)
         self._keys, self._lock = set(), threading.Lock()
         super().__init__()

@@ -18,8 +18,8 @@ _REFUSALS = 3
 class Embedded(Site):
     """`amends serve` with its workers, on SQLite and chDB.
 
-    Where this user may mount one, its data is on a small tmpfs. Elsewhere RLIMIT_FSIZE stands in
-    for the full disk, and makes the server's writes to files fail.
+    Its data is on a small tmpfs if this user may mount one. Otherwise RLIMIT_FSIZE imitates the
+    full disk, by making the server's writes to files fail.
     """
 
     def start(self, mount=True):
@@ -40,7 +40,7 @@ class Embedded(Site):
         return "a full tmpfs" if self.is_mounted else "RLIMIT_FSIZE"
 
     def attend(self):
-        """chDB can keep a part that it had no room to write, and then has to be rebuilt."""
+        """Rebuild if the server asks for it. A full disk can leave chDB with a damaged part."""
         server = self.services["server"].process
         if "run `amends rebuild`" in server.output()[self._output_read :]:
             self.command.run("rebuild")
@@ -49,9 +49,10 @@ class Embedded(Site):
             self._output_read = len(server.output())
 
     def fill_disk(self, dice):
-        """With undos under way, and until the server has refused some events.
+        """Keep the disk full, with undos under way, until the server has refused some batches.
 
-        They are sent again once there is room, since a request may name one of their actions.
+        Those batches are sent again afterwards, because a later request may name one of their
+        actions.
         """
         before = len(self.bank.refunds)
         self.deliver(self.agents.everyday(3000))
@@ -74,7 +75,7 @@ class Embedded(Site):
 
     @contextmanager
     def _full(self):
-        """It is topped up all the time, since the database frees room as it goes."""
+        """Fill the tmpfs and keep filling it, because the database frees space as it goes."""
         path, over = self._disk / "ballast", threading.Event()
 
         def fill():

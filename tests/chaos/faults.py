@@ -1,6 +1,6 @@
 """The faults. Each does its damage, and yields once the fleet should be able to work again.
 
-What comes after the `yield` is put right only when the fleet has recovered without it.
+The repair after the `yield` is made only once the fleet has recovered without it.
 """
 
 import asyncio
@@ -29,7 +29,7 @@ def sigkill(fleet, dice, name):
 
 @contextmanager
 def lose_store(fleet, dice, name):
-    """The other of its pair is then frozen, so the fleet recovers only on the refilled store."""
+    """Delete a worker's store and suspend its partner, so recovery needs the refilled store."""
     with fleet.services[name].controlled() as process:
         kill(process)
         shutil.rmtree(fleet.data_of(name), ignore_errors=True)
@@ -47,7 +47,7 @@ def sigterm(fleet, dice, name):
 
 @contextmanager
 def suspend_briefly(fleet, dice, name):
-    """For about as long as a call or a group's session may take, or less."""
+    """Suspend a worker for up to about the timeout of a provider call or of a group's session."""
     with suspend(fleet, dice, name):
         time.sleep(dice.uniform(1, 12))
     yield
@@ -55,7 +55,7 @@ def suspend_briefly(fleet, dice, name):
 
 @contextmanager
 def suspend(fleet, dice, name):
-    """It wakes to find that the other has taken over."""
+    """Suspend a worker until the block ends, so that its partner has to take over."""
     with fleet.services[name].controlled() as process:
         process.send_signal(signal.SIGSTOP)
         try:
@@ -107,7 +107,10 @@ def add_partition(fleet, dice):
 
 @contextmanager
 def reset_groups(fleet, dice, kind):
-    """To the start, or to the end and so past unread events. Kafka wants the members gone first."""
+    """Move a pair's consumer groups to the start, or to the end and so past unread events.
+
+    The pair is stopped first, because Kafka moves only a group that has no members.
+    """
     to_the_end = dice.random() < 0.5
 
     async def reset(admin):

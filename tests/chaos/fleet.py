@@ -9,9 +9,9 @@ from support.cluster import own_cluster
 from support.drivers import Command
 
 PREFIX = "chaos"
-# Each of these runs in two processes, and each process has a state store of its own.
+# The roles of each kind of worker. Two processes run each kind, each with its own state store.
 PAIRS = {"decider": ("projector", "decider"), "compensator": ("compensator",)}
-# On a busy machine each hand-over between threads costs more than these queries do.
+# One thread, since on a busy machine switching threads costs more than these queries do.
 _SMALL_SERVER = ("max_threads = 1", "local_filesystem_read_method = 'pread'")
 
 
@@ -47,7 +47,7 @@ class Fleet(Site):
         return self.command.folder / name / "data"
 
     def _machine(self, name):
-        """A folder that no other worker uses."""
+        """Return a command with a folder that no other worker uses."""
         (folder := self.command.folder / name).mkdir()
         command = Command(folder)
         self.callback(command.close)
@@ -56,7 +56,7 @@ class Fleet(Site):
         return command
 
     def peek(self, query):
-        """Straight from the database, since the server would first wait for a fresh answer."""
+        """Query the database directly, because the server would first wait for a fresh answer."""
         try:
             return self._client.query(query).result_rows
         except ClickHouseError:

@@ -1,4 +1,4 @@
-"""Holds what the ledger says against what agents were told and what the bank did."""
+"""Compares the ledger with what was acknowledged to agents and with what the bank did."""
 
 import math
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from chaos.agents import Events
 
 UNDONE = ("cancelled", "reversed", "compensated")
-# The bank may have refunded these, or not.
+# In these states, the bank may or may not have made the refund.
 _IN_DOUBT = ("unknown", "running")
 
 
@@ -19,13 +19,13 @@ class Evidence:
     refunds: dict  # For each action, when the bank refunded it.
     # From the ledger.
     states: dict
-    called_running: dict  # For each action, when a decision first said so.
+    called_running: dict  # For each action, when a decision first gave it that state.
     called_undone: dict
     rejects: set
 
 
 def lost(case):
-    """An action that is not there, a request that was not taken up, or a missing reject."""
+    """Find acknowledged events that were lost: missing actions or rejects, or ignored requests."""
     acknowledged = case.acknowledged
     ignored = {name for name in acknowledged.requests if case.states.get(name, "none") == "none"}
     return (
@@ -40,7 +40,7 @@ def undone_twice(case):
 
 
 def falsely_undone(case):
-    """Called undone, at any time, before the bank had refunded it."""
+    """Find actions that the ledger ever called undone before the bank had refunded them."""
     undone_at_end = {name: math.inf for name, state in case.states.items() if state in UNDONE}
     return {
         name
@@ -61,7 +61,7 @@ def false_orphans(case):
 
 
 def unrecorded_refunds(case):
-    """The call came before its record, or the ledger is sure that it had no effect."""
+    """Find refunds that came before their lease, or that the ledger is sure did not happen."""
     return {
         name
         for name, times in case.refunds.items()
@@ -91,14 +91,14 @@ CHECKS = {
 
 
 def violations(case):
-    """For each check, the actions that fail it."""
+    """Return, for each check, the actions that fail it."""
     return {title: sorted(check(case)) for title, check in CHECKS.items()}
 
 
 def _descendants_of_undos(case):
-    """An undo that is `unknown` has no orphans yet, whatever the bank did."""
+    """Find all dependants of undone actions. An `unknown` undo has no orphans, even if refunded."""
     found = set()
-    for name, cause in case.causes.items():  # A cause is always made up before its dependant.
+    for name, cause in case.causes.items():  # A cause is always generated before its dependant.
         if cause in found or case.states.get(cause) in UNDONE:
             found.add(name)
     return found

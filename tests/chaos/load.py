@@ -1,4 +1,4 @@
-"""The steady load: agents through the server, agents straight to Kafka, and a person."""
+"""The steady load: events through the server, events straight to Kafka, and bulk undos."""
 
 import asyncio
 import random
@@ -19,7 +19,7 @@ _BULK_SIZE, _BULK_PAUSE_SECONDS = 20, 60
 
 
 class Load:
-    """Each sender repeats a batch until it is acknowledged, and then makes up for lost time."""
+    """Each sender repeats a batch until it is acknowledged, and then catches up with its rate."""
 
     def __init__(self, fleet, rate):
         self._fleet, self._agents = fleet, fleet.agents
@@ -39,7 +39,7 @@ class Load:
             self.check()
 
     def check(self):
-        """Raise what has ended a sender."""
+        """Raise the error of any sender that has failed."""
         for job in self._running:
             if job.done():
                 job.result()
@@ -55,7 +55,7 @@ class Load:
             self._fleet.deliver(batch)
 
     async def _to_kafka(self):
-        """Each batch to any partition, as Kafka's own client does with no key."""
+        """Send each batch to a random partition, as Kafka's own client does with no key."""
         batches = self._batches()
         batch = next(batches, None)
         while batch is not None and not self._fleet.is_closed:

@@ -1,16 +1,16 @@
-"""A run's figures as Markdown tables, and whether it has passed."""
+"""Formats a run's figures as Markdown tables, and decides whether the run has passed."""
 
 import math
 from statistics import median
 
 from chaos import disk, schedule
 
-# Without these, a check would have had nothing to look at.
+# If one of these figures is zero, some check had nothing to examine.
 MUST_HAPPEN = ("Undos that ended `reversed`", "Orphans", "Unreadable events")
 
 
 def failures(outcome, faults, events):
-    """Each violation, and each way in which the run fell short of what was asked."""
+    """List each violation, and each way in which the run fell short of what was asked."""
     found = [
         f"{title}: {len(names)}, such as {', '.join(names[:5])}"
         for title, names in outcome.violations.items()

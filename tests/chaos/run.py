@@ -1,4 +1,4 @@
-"""One run, from the first process to the verdict."""
+"""One chaos run: full disks on an embedded ledger, then the other faults on a fleet."""
 
 import sys
 import time
@@ -30,6 +30,7 @@ class Outcome:
     events: int = 0
 
     def take_from(self, site):
+        """Wait for a site to settle, and add its violations and figures to the outcome."""
         site.settle()
         case, services = site.evidence(), site.services.values()
         for title, names in judge.violations(case).items():

@@ -1,4 +1,4 @@
-"""Which faults strike, and which of them together. The seed decides."""
+"""Chooses from the seed which faults occur, and which of them occur together."""
 
 import itertools
 from collections.abc import Callable
@@ -13,7 +13,7 @@ class Fault:
     kind: str
     strike: Callable
     target: tuple = ()
-    needs: frozenset = frozenset()  # What no other fault of its round may touch.
+    needs: frozenset = frozenset()  # The parts that no other fault of its round may touch.
 
 
 def _on_a_worker(kind, strike):
@@ -25,7 +25,7 @@ def _alone(kind, strike, part, *target):
 
 
 _SUSPENSIONS = [
-    # One of each pair has to stay awake.
+    # One worker of each pair has to keep running.
     Fault("SIGSTOP a worker until replaced", faults.suspend, (name,), frozenset([name, each]))
     for each in PAIRS
     for name in pair(each)
@@ -39,7 +39,7 @@ _RESETS = [
     Fault("Reset consumer groups", faults.reset_groups, (each,), frozenset(pair(each)))
     for each in PAIRS
 ]
-# Each kind's share of the faults, and the ways in which it can strike.
+# Each kind's share of the faults, and its variants, one for each target.
 _KINDS = [
     (9, _on_a_worker("SIGKILL a worker", faults.sigkill)),
     (5, _on_a_worker("SIGSTOP a worker for 1 to 12 s", faults.suspend_briefly)),
@@ -56,7 +56,7 @@ KINDS = [ways[0].kind for _, ways in _KINDS]
 
 
 def rounds(count, size, dice):
-    """`count` faults, in lists that strike together. Every kind comes once before any repeats."""
+    """Yield `count` faults, in rounds of at most `size`. Every kind comes before any repeats."""
     waiting = list(itertools.islice(_deck(dice), count))
     while waiting:
         together, taken = [], set()

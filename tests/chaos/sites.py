@@ -1,4 +1,4 @@
-"""A ledger under test: its server, its agents and its bank."""
+"""A site is one ledger under test, with its server, its agents and its bank."""
 
 import json
 import time
@@ -14,14 +14,14 @@ from support.drivers import Command
 from support.processes import eventually, free_port
 from support.servers import ADMIN
 
-TIMEOUT = 600  # Seconds. It only ends a run that has failed.
+TIMEOUT = 600  # In seconds. Only a run that has failed waits this long.
 _PROBE_AGAIN_SECONDS = 30
 _ROWS_AT_ONCE = 300_000
 _ROUTES = {"sql": "/v1/sql", "rejects": "/v1/calls/rejects"}
 
 
 class Site(ExitStack):
-    """Leaving it ends every process that it has started."""
+    """A context manager whose exit ends every process that the site has started."""
 
     def __init__(self, folder, seed):
         super().__init__()
@@ -51,7 +51,7 @@ class Site(ExitStack):
         eventually(lambda: all(each.is_up() for each in self.services.values()), TIMEOUT)
 
     def post(self, path, body):
-        """The server's status and answer. Status 0 is none."""
+        """Return the server's status and answer. The status is 0 if there was no answer."""
         assert not self.is_closed
         url, headers = f"http://127.0.0.1:{self._port}{path}", {"Authorization": f"Bearer {ADMIN}"}
         try:
@@ -62,7 +62,7 @@ class Site(ExitStack):
         return answer.status, answer.json()
 
     def offer(self, batch):
-        """Send a batch once. Returns why it was not acknowledged, or None."""
+        """Send a batch once. Return why it was not acknowledged, or None."""
         status, answer = self.post("/v1/events", b"\n".join(batch.lines))
         if status != 200:
             return answer["error"]
@@ -73,14 +73,15 @@ class Site(ExitStack):
         eventually(lambda: not self.offer(batch) or time.sleep(0.3), TIMEOUT)
 
     def time_to_recover(self):
-        """Seconds until a probe has been through every role that decides.
+        """Return the seconds until a probe has passed through every role.
 
-        The bank has refunded a new action, and a new dependant of an undone one is an orphan.
+        A probe has passed once the bank has refunded a new action, and the ledger has flagged a new
+        dependant of an undone action as an orphan.
         """
         began, probes = time.monotonic(), {}
 
         def one_is_through():
-            # A probe whose worker is twice killed before the call ends `unknown`.
+            # Send more probes, as one whose worker is killed twice before the call ends `unknown`.
             if time.monotonic() >= began + len(probes) * _PROBE_AGAIN_SECONDS:
                 name, probes[name], batch = self.agents.probe(self._undone)
                 self.deliver(batch)
@@ -101,7 +102,7 @@ class Site(ExitStack):
         """Do what the ledger asks of its operator."""
 
     def peek(self, query):
-        """A query's rows, however stale. None if there is no answer."""
+        """Return a query's rows, however stale they are, or None if there is no answer."""
         return self._call("sql", query=query).get("rows")
 
     def settle(self):

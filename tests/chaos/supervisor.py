@@ -13,7 +13,7 @@ class Service:
     """One process, which is started again whenever it ends."""
 
     def __init__(self, command, *arguments):
-        # The last words of each.
+        # Each entry has an exit status and the last line of output.
         self.failed_starts, self.unasked_exits, self.unclean_stops = [], [], []
         self._start = lambda: command.start(*arguments)
         self._controlled, self._over = threading.Lock(), threading.Event()
@@ -26,7 +26,10 @@ class Service:
 
     @contextmanager
     def controlled(self):
-        """Its running process. If that is ended within, it was asked for."""
+        """Yield the running process. If it exits within the block, restart it at the end.
+
+        Such an exit was intended, so it is not recorded as a failure.
+        """
         eventually(self.is_up, 300)
         with self._controlled:
             yield self.process
@@ -34,7 +37,7 @@ class Service:
                 self.process = self._start()
 
     def terminate(self):
-        """Only for within `in_hand`."""
+        """Stop the process with SIGTERM. Call this only within `controlled`."""
         self.process.terminate()
         if self.process.wait(_GRACE_SECONDS):
             self.unclean_stops.append(self._exit_summary())

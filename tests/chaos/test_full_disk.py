@@ -1,4 +1,4 @@
-"""The embedded ledger with no room left. The short run fills a real file system where it may."""
+"""The embedded ledger on a full disk. test_short_run.py fills a real tmpfs, if it may mount one."""
 
 import shutil
 from random import Random

@@ -1,4 +1,4 @@
-"""Each check can fail: one fact of a sound run is changed, and that check names the action."""
+"""Each check can fail: a test changes one fact of a good run, and the check names the action."""
 
 from collections import Counter
 

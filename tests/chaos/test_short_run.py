@@ -1,4 +1,4 @@
-"""`make chaos` in small: each kind of fault once."""
+"""A short `make chaos`, with one fault of each kind."""
 
 import subprocess
 import sys
@@ -22,7 +22,7 @@ def test_one_fault_of_each_kind_breaks_no_promise():
         try:
             figures, _ = run.communicate()
         finally:
-            run.terminate()  # It ends what it has started.
+            run.terminate()  # On SIGTERM the run ends the processes that it has started.
 
     assert run.returncode == 0, figures
     assert [kind for kind in kinds if f"| {kind} " not in figures] == []

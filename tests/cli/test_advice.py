@@ -1,4 +1,4 @@
-"""The commands that messages advise."""
+"""Every command that a message recommends must exist."""
 
 import re
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""A command never takes a new, empty ledger for the one that was meant."""
+"""A command never mistakes a new, empty ledger for the one that the user meant."""
 
 import os
 import sys

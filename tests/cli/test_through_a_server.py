@@ -81,7 +81,7 @@ VARYING = re.compile(r"amends_\S{43}|20(?!26-03-02)\d\d-\d\d-\d\d[T :\d.Z]*|-?[\
 
 @pytest.fixture
 def run(monkeypatch, capfd, tmp_path):
-    """In this process, since a new one for each command would take minutes."""
+    """Run a command in this process, because a new process for each would take minutes."""
     for name in [name for name in os.environ if name.startswith("AMENDS_")]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("LOGNAME", "admin")

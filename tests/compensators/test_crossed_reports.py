@@ -1,4 +1,4 @@
-"""Reports, plans and claims that cross each other."""
+"""Reports, plans and leases that overtake each other."""
 
 import asyncio
 from datetime import timedelta

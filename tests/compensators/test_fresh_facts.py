@@ -1,4 +1,4 @@
-"""News that comes between an undo's ruling and its start."""
+"""A report that arrives between an undo's ruling and its start."""
 
 from amends.streams.decider import Decider
 from support.samples import event, reported, request

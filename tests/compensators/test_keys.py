@@ -34,7 +34,10 @@ def look(action):
 
 @pytest.fixture
 def calls(add_tool, monkeypatch):
-    """The ids that were called. An id says what its call does after that, and each gets lost."""
+    """List the ids that were called. Every call ends in an error, so its outcome is unknown.
+
+    A call reads its key if the id contains "keyed". Its first attempt hangs if the id has "hangs".
+    """
     names, release = [], threading.Event()
 
     def act(undo):

@@ -1,4 +1,4 @@
-"""The compensator says how far it has followed the decisions, so that its lag can be measured."""
+"""The compensator stores its position in the decisions topic, so that its lag can be measured."""
 
 import asyncio
 from contextlib import asynccontextmanager
@@ -21,7 +21,7 @@ def often(monkeypatch):
 
 @pytest.fixture
 def stores(monkeypatch):
-    """The compensator's tries to store a position. They fail while `down` is set."""
+    """List the positions that the compensator tries to store. Storing fails while `down` is set."""
 
     class Stores(list):
         down = False

@@ -1,4 +1,4 @@
-"""An answer of success that says that it failed is no success."""
+"""A reply with a success status is no success if its body reports a failure."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Two undos of one effect: amends forgets neither, and takes no failure for the wrong one's."""
+"""When one effect has two undos, amends tracks both and applies a failure to the right one."""
 
 import pytest
 
@@ -11,7 +11,7 @@ def duplicate(name, second=0):
 
 
 async def refunded_and_doubted(ledger, provider):
-    """amends has made re_2, and the failure of another is reported."""
+    """Have amends make the refund re_2, and then report that another refund, re_1, has failed."""
     provider.script["a"] = [(200, {"ref": "re_2"})]
     await ledger.send(duplicate("a"))
     await ledger.undo("a")

@@ -1,4 +1,4 @@
-"""Undos that end after their call: through the whole ledger, against the stand-ins."""
+"""Undos that finish after their provider call, tested on a whole ledger with the stand-ins."""
 
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -212,7 +212,7 @@ async def test_a_worker_whose_store_lacks_the_action_still_rechecks_its_refund(s
     worker._clock = lambda: datetime.now(UTC) + timedelta(days=5)
     async with ledger.ledger.pipeline.processor.open_state() as state:
         progress = replace(state.progress, offsets={}, heads={}, tails={})
-        state.clear(progress.identity)  # As a standby's is, which has had no facts yet.
+        state.clear(progress.identity)  # Like the store of a standby that has had no facts yet.
         state.progress = progress
 
     await worker.step()

@@ -35,7 +35,7 @@ MONITORS = {"prometheus": "prometheus", "alertmanager": "prometheus-alertmanager
 
 
 def filled(value, secrets):
-    """As Compose does it, for the two forms that the file uses."""
+    """Substitute variables as Compose does, for the two forms that the file uses."""
     text = VARIABLE.sub(lambda it: secrets[it[1]] if it[2] == "?" else it[3], str(value))
     assert "$" not in text
     return text
@@ -47,13 +47,13 @@ def environment(name, secrets):
 
 
 def mounts(name):
-    """The source of each path in the container."""
+    """Return the source of each path that is mounted in the container."""
     parts = (filled(volume, {}).split(":") for volume in SERVICES[name]["volumes"])
     return {target: source for source, target, *_ in parts}
 
 
 def source_of(name, path):
-    """The file here that a container sees at this path, or else the name of its volume."""
+    """Return the repository's file that a container sees at this path, or its volume's name."""
     path = PurePosixPath(path)
     [(target, source)] = [each for each in mounts(name).items() if path.is_relative_to(each[0])]
     return ROOT / source / path.relative_to(target) if source.startswith("./") else source
@@ -73,7 +73,7 @@ def provisioned(kind):
 
 
 def options(arguments):
-    """Raises if amends lacks the command or an option, or would refuse a value."""
+    """Parse a command line. Raise if amends lacks the command or an option, or refuses a value."""
     command, context = group, click.Context(group)
     while isinstance(command, click.Group):
         _, command, arguments = command.resolve_command(context, arguments)
@@ -91,7 +91,7 @@ def listens_on(name):
 
 
 def reached(name, address):
-    """The service that answers another at this address."""
+    """Return the service that the service `name` reaches at this address, or None."""
     host, port = address.removeprefix("http://").split(":")
     own, other = (set(SERVICES[each].get("networks", ["default"])) for each in (name, host))
     return host if own & other and int(port) in listens_on(host) else None
@@ -211,7 +211,7 @@ def test_no_secret_has_a_default_and_a_missing_one_says_what_to_do():
 
     assert {f"${{{name}:?run deploy/make-secrets.sh}}" for name in REQUIRED} == set(given)
     assert not re.search(r"://\S*@", TEXT)
-    # Left out, each of these has a default, or turns a check off.
+    # If one of these were left out, it would get a default or turn a check off.
     assert {"AMENDS_TOKEN", "AMENDS_ID_SECRET"} <= set(SERVICES["server"]["environment"])
     assert {"GF_SECURITY_ADMIN_PASSWORD", "GF_SECURITY_SECRET_KEY"} <= set(
         SERVICES["grafana"]["environment"]
@@ -311,7 +311,7 @@ def test_prometheus_gets_a_new_viewers_token_at_each_start_and_the_health_check_
     def start():
         command = [shell, source_of("metrics-token", script), file]
         subprocess.run(command, cwd=amends.folder, env=env, check=True, umask=0o022)
-        assert file.stat().st_mode & stat.S_IROTH  # Prometheus is another user.
+        assert file.stat().st_mode & stat.S_IROTH  # Prometheus runs as another user.
         return file.read_text().strip()
 
     def is_healthy():

@@ -26,7 +26,7 @@ from support.processes import eventually
 from support.samples import event, request
 
 SCRIPT = Path(__file__).parents[2] / "deploy/grant-acls.sh"
-# The numbers that Kafka's protocol has for the words of kafka-acls.sh.
+# The codes in Kafka's protocol for the names that kafka-acls.sh takes.
 RESOURCES = {"topic": 2, "group": 3}
 PATTERNS = {"literal": 3, "prefixed": 4}
 OPERATIONS = {"Read": 3, "Write": 4, "Create": 5, "Describe": 8, "DescribeConfigs": 10}
@@ -52,11 +52,11 @@ def acls_in(command):
 
 
 class Cluster:
-    """Each of the limited users is named after what the script grants it."""
+    """A broker whose restricted users are each named after the role that the script grants them."""
 
     def __init__(self, broker, prefix, folder):
         self._broker, self.prefix = broker, prefix
-        # Each run of the real one would start a JVM.
+        # A fake kafka-acls.sh, because each run of the real one would start a JVM.
         (folder / "kafka-acls.sh").write_text('#!/bin/sh\necho "$@"\n')
         (folder / "kafka-acls.sh").chmod(0o755)
         self._env = {"PATH": f"{folder}{os.pathsep}{os.environ['PATH']}", "AMENDS_PREFIX": prefix}
@@ -86,7 +86,7 @@ class Cluster:
         return open_log(Settings.from_environment(self.environment(user)), *only)
 
     async def produce(self, user, topic, value):
-        """With a stock producer, as an agent in any language would."""
+        """Send with a stock producer, as an agent in any language would."""
         access = Settings.from_environment(self.environment(user)).kafka_access()
         async with AIOKafkaProducer(
             bootstrap_servers=access.servers, enable_idempotence=True, **access.options()

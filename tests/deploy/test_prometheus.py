@@ -114,7 +114,8 @@ def test_a_compensator_fails_prometheus_fires_and_alertmanager_delivers(
         edited(deploy / "prometheus/prometheus.yml", targets),
         prometheus,
         f"--storage.tsdb.path={deploy / 'series'}",
-        "--rules.alert.resend-delay=1s",  # The first may come before it has found Alertmanager.
+        # The first alert may fire before Prometheus has found Alertmanager.
+        "--rules.alert.resend-delay=1s",
     )
     server = Server(amends, port=port)
     token = server.token("prometheus", "viewer")
@@ -147,6 +148,6 @@ def test_a_compensator_fails_prometheus_fires_and_alertmanager_delivers(
         return answer["data"]["result"]
 
     eventually(lambda: all(series(query.replace("$job", "amends")) for query in QUERIES), 30)
-    # An undo is pending, so this holds only if the server's compensator stores its position.
+    # An undo is pending, so this is true only if the server's compensator stores its position.
     keeps_up = 'amends_lag_events{role="compensator"} == 0'
     eventually(lambda: series(f'{keeps_up} and on() amends_undos{{state="requested"}} == 1'), 30)

@@ -1,4 +1,4 @@
-"""What the server's reader makes of bodies, one after another."""
+"""How the server's reader parses request bodies, including several in a row."""
 
 import json
 

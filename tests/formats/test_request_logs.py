@@ -1,4 +1,4 @@
-"""A log of whole requests counts each tool call once, and never takes two for one."""
+"""A log of whole requests counts each tool call once, and never merges two different calls."""
 
 import io
 import json
@@ -31,7 +31,7 @@ def answer(id_, content):
 
 
 def conversation(call_id, who="a", turns=3, result="paid {who}{n}"):
-    """Every turn has the same words and the same arguments."""
+    """Return a conversation in which every turn has the same text and the same arguments."""
     messages = []
     for n in range(turns):
         id_ = call_id.format(who=who, n=n)
@@ -44,7 +44,7 @@ def requests(messages, **fields):
 
 
 def proxied(messages, who="a"):
-    """Each line has a request, and the response to it."""
+    """Return the lines that a proxy would log: each has a request and its response."""
     lines = []
     for end, message in enumerate([*messages, {"role": "assistant", "content": "Done."}]):
         if message["role"] == "assistant":
@@ -54,7 +54,7 @@ def proxied(messages, who="a"):
 
 
 def reports(*files, catalog=None):
-    """Of one import."""
+    """Return the reports that one import of these files gives."""
     catalog = catalog or Catalog()
     memory, found = SeenToolCalls(catalog), []
     for lines in files:
@@ -66,7 +66,7 @@ def reports(*files, catalog=None):
 
 
 def actions(*imports):
-    """As the ledger folds them: a later report adds to an earlier one."""
+    """Merge reports into actions as the ledger does: a later report adds to an earlier one."""
     folded = {}
     for report in chain(*imports):
         folded[report["action_id"]] = folded.get(report["action_id"], {}) | report

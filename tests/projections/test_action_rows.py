@@ -1,4 +1,4 @@
-"""The fold, and the table `actions`, on seeded histories. No log and no role takes part."""
+"""Merging reports, and the table `actions`, on random histories with no log and no role."""
 
 import random
 from datetime import timedelta
@@ -84,7 +84,7 @@ def record_of(*stated, **more):
 
 
 def some_reports(draw, name):
-    """Few values for each field, so that reports disagree, tie and come from the future."""
+    """Yield reports with few values, so that they disagree, tie, and come from the future."""
     for n in range(draw.choice([1, 1, 2, 2, 3, 5])):
         if draw.random() < 0.25:
             stated, choices = {"type": "action.updated"}, OF_ANY_REPORT
@@ -125,7 +125,7 @@ async def test_the_fold_gives_what_the_sql_fold_gave_in_any_order_and_with_repea
 
 
 def versions(name, reports, decisions, draw):
-    """The records of one action as its events arrive in some order. The last has them all."""
+    """Yield an action's record after each of its events, which come in a random order."""
     steps = draw.sample([*reports, *[None] * len(decisions)], len(reports) + len(decisions))
     known, current, rest = [], None, iter(decisions)
     for step in steps:

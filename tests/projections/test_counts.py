@@ -13,7 +13,7 @@ from support.samples import after, event, reported, request, update
 
 
 def some_events(draw):
-    """Few ids, so that reports repeat, move in time, change class, and come after their undo."""
+    """Yield events for few ids, so reports repeat, change time or class, and follow their undo."""
     for _ in range(12):
         name, tenant = f"a{draw.randrange(10)}", {"tenant_id": draw.choice(["one", "two"])}
         second, version = draw.randrange(-90_000, 90_000), draw.choice(["v1", "v2", None])

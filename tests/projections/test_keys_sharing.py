@@ -1,3 +1,5 @@
+"""Finding the actions that share a call, a ref or a key with given ones."""
+
 from amends.projections.queries import actions
 from support.samples import event, key
 

@@ -1,4 +1,4 @@
-"""TLS and passwords, on the way to a ClickHouse server."""
+"""TLS and passwords for the connection to a ClickHouse server."""
 
 import logging
 from urllib.parse import quote

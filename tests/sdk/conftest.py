@@ -24,7 +24,7 @@ def reserve(slot):
 
 @pytest.fixture
 def settings(tmp_path, catalog_file, prefix):
-    """Of the same ledger as the `ledger` fixture."""
+    """Return SDK settings for the same ledger as the `ledger` fixture."""
     data = str(tmp_path / "data")
     return {"AMENDS_DATA": data, "AMENDS_CATALOG": str(catalog_file), "AMENDS_PREFIX": prefix}
 
@@ -52,7 +52,7 @@ def nowhere():
 
 @pytest.fixture
 def logged(tmp_path, prefix):
-    """What is in the embedded log now, without any flush."""
+    """Return a function that reads the events in the embedded log, without flushing the SDK."""
 
     def read():
         if not (path := tmp_path / "data" / f"{prefix}.sqlite").exists():
@@ -65,7 +65,7 @@ def logged(tmp_path, prefix):
 
 @pytest.fixture
 def latest(logged):
-    """The last report of each action, in the order of their first."""
+    """Return a function that lists each action's last report, in order of first appearance."""
     return lambda: list({e["action_id"]: e for e in logged() if "tool" in e}.values())
 
 

@@ -1,4 +1,4 @@
-"""No way of using the SDK gets a write past the gate, or loses its room."""
+"""No way of using the SDK gets a write past the gate, or leaks a limit's budget."""
 
 import asyncio
 import threading
@@ -42,7 +42,7 @@ def on_gate(settings):
 
 @pytest.fixture
 def cap(on_gate):
-    """Set a limit in dollars, and say what it has used."""
+    """Return a function that sets a limit in dollars, and returns how much of it is used."""
 
     def set_(amount):
         asked = limits.LimitRequest("cap", "ana", WriteFilter(), str(amount), "USD")

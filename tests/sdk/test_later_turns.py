@@ -28,7 +28,8 @@ def cancel(sdk, last=1, **options):
 def test_later_turns_see_and_undo_earlier_writes_by_every_way(
     way, request, amends, settings, open_sdk, provider, add_tool
 ):
-    add_tool("issue", 2, 'replay = "recorded"')  # It asks first, so the holds topic records it.
+    # This tool asks the gate first, so the holds topic records it.
+    add_tool("issue", 2, 'replay = "recorded"')
     more = {"AMENDS_KAFKA": request.getfixturevalue("kafka")} if way == "kafka" else {}
     amends.env |= settings | more
     if way == "server":

@@ -16,7 +16,7 @@ from support.processes import eventually, free_port
 
 
 class Gateway(ThreadingHTTPServer):
-    """Stands in for a server behind a proxy. It keeps what it acknowledges."""
+    """A stand-in for a server behind a proxy. It keeps the events that it acknowledges."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)

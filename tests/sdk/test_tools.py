@@ -1,4 +1,4 @@
-"""What a recorded tool leaves in the log, and that its caller notices nothing."""
+"""What a recorded tool leaves in the log. Recording must not change what its caller sees."""
 
 import asyncio
 import dataclasses

@@ -13,7 +13,7 @@ BOOK = '[tools.book]\nclass = 2\nref = "{result.id}"\n'
 
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
-    """One for all tests that leave it as it was. Each keeps to a tenant of its own."""
+    """A server shared by the tests that do not change its setup. Each uses a tenant of its own."""
     command, provider = Command(tmp_path_factory.mktemp("server")), Provider()
     command.write("amends.toml", CATALOG.format(url=provider.url) + BOOK)
     try:
@@ -33,7 +33,7 @@ def tenant():
 
 @pytest.fixture
 def every_route(server):
-    """Each method and path: those of the schema, and the console's."""
+    """Return the method and path of every route, in the API's schema and in the console."""
     schema = server.ask("/openapi.json").json()["paths"]
     pages = [route for route in console.routes(None, None, None) if hasattr(route, "methods")]
     return {(method.upper(), path) for path in schema for method in schema[path]} | {

@@ -64,7 +64,7 @@ def test_every_route_takes_exactly_the_roles_that_it_should(server, tenant, ever
 
     let_in = {}
     for method, path in every_route - {("POST", "/sign-in")}:
-        # Who is let in is then refused for the body or the parameter, so nothing is changed.
+        # A request that is let in then fails on its body or parameter, so nothing is changed.
         body = b"[" if method == "POST" else None
         asked = {r: server.ask(f"{path}?wrong=1", body, t, method) for r, t in tokens.items()}
         status = {role: answer.status for role, answer in asked.items()}

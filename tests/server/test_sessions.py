@@ -17,7 +17,7 @@ from support.servers import ADMIN, Server
 
 
 def session(server, token):
-    """The cookie, and what its pages send with a change."""
+    """Sign in, and return the cookie and the CSRF token of its pages."""
     cookie = server.sign_in(token).headers["Set-Cookie"].partition(";")[0]
     page = server.ask("/sql", token=None, Cookie=cookie).data.decode()
     return cookie, re.search(r'name="csrf" content="([\w-]+)"', page)[1]

@@ -12,7 +12,7 @@ from support.samples import event
 
 @pytest.fixture
 def theirs(server, tenant):
-    """Another tenant's whole story, in which every name holds the word that is returned."""
+    """Fill another tenant with data of every kind. Return the word that all its names contain."""
     word = f"hidden{tenant[::-1]}"
     fields = {"tenant_id": word, "prompt_version": word, "call_id": word, word: 1}
     server.provider.script[f"{word}-pay"] = [402, 402]

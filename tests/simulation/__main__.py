@@ -26,7 +26,7 @@ _PROGRESS_SECONDS = 60
 @click.option(
     "--without", multiple=True, type=click.Choice(list(SAFEGUARDS)), help="Switch off a safeguard."
 )
-@click.option("--find-witnesses", is_flag=True, help="Find a seed that misses each safeguard.")
+@click.option("--find-witnesses", is_flag=True, help="Find a seed that needs each safeguard.")
 def main(seeds, first, processes, seed, without, find_witnesses):
     """Simulate amends under faults, and exit with 1 if a promise is broken."""
     if seed is not None:

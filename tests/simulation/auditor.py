@@ -1,4 +1,4 @@
-"""Judges each call and each answer as it happens, by what was sent and what the provider did."""
+"""Checks each provider call and each answer against what agents sent and the provider did."""
 
 from datetime import datetime
 from itertools import pairwise
@@ -17,11 +17,11 @@ class Auditor:
         self.record = Record(world)
         self.calls = 0
         self._leases_used = set()
-        self._leases = {}  # By the call that each was made for.
+        self._leases = {}  # The lease of each provider call.
         self._keyless_calls = set()
 
     def events_about(self, names, before=float("inf")):
-        """The events about these ids that the log had acknowledged."""
+        """Return the events about these ids that the log had acknowledged before that time."""
         return [
             sent.event
             for sent in self._story.sent
@@ -29,7 +29,7 @@ class Auditor:
         ]
 
     def status(self, name, before=float("inf")):
-        """The furthest that its reports had reached. None if it had not arrived."""
+        """Return the action's most advanced reported status, or None if it had not arrived."""
         events = self.events_about([name], before)
         if not any("tool" in event for event in events):
             return None
@@ -49,16 +49,14 @@ class Auditor:
         )
 
     def call_begins(self, call, step_began):
-        """amends has made its last check. What happens from here on, it cannot know."""
+        """Check a call just after amends' last check. amends cannot see later events."""
         name = call.action["action_id"]
         effect = self._story.effect_of[name]
         self.calls += 1
         self._world.note("attempt", f"{call.verb} {name} key={call.key[:6]}")
         lease = self._leases[_name_of(call)] = self._lease_of(effect, call)
-        lease_seconds = TIMEOUT * (3 if CATALOG.tool(effect.tool).inspect else 1) + _GRACE
-        if (
-            self._world.clock() - datetime.fromisoformat(lease["at"])
-        ).total_seconds() > lease_seconds:
+        allowed = TIMEOUT * (3 if CATALOG.tool(effect.tool).inspect else 1) + _GRACE
+        if (self._world.clock() - datetime.fromisoformat(lease["at"])).total_seconds() > allowed:
             raise Broken("late call", f"{name} is called after another worker may have given it up")
         if call.verb == "execute":
             self._check_not_withdrawn(effect, step_began)
@@ -71,6 +69,7 @@ class Auditor:
         self._check_fresh(effect, call, step_began)
 
     def call_arrives(self, effect, call, is_refused):
+        """Check that a tool that takes no key gets no second call after one that may have acted."""
         if CATALOG.tool(effect.tool).idempotent:
             return
         if str(effect) in self._keyless_calls:
@@ -79,12 +78,13 @@ class Auditor:
             self._keyless_calls.add(str(effect))
 
     def amends_refunds(self, effect, call, step_began):
+        """Check a refund that is about to be made: no other undo of its effect may be in effect."""
         for earlier in self._provider.refunds_in_effect(effect):
             if earlier.of_hold != (call.verb == "cancel"):
                 continue
             if not (excuse := self._excuse(earlier, self._leases[_name_of(call)], step_began)):
-                raise Broken("undone twice", f"{earlier.ref} of {effect} by {earlier.by} stands")
-            self._world.note(f"twice, {excuse}", f"{earlier.ref} by {earlier.by} stands too")
+                raise Broken("undone twice", f"{earlier.ref} of {effect} by {earlier.by} remains")
+            self._world.note(f"twice, {excuse}", f"{earlier.ref} by {earlier.by} remains too")
 
     def amends_runs(self, effect):
         if effect in self._provider.runs:
@@ -97,6 +97,7 @@ class Auditor:
                     raise Broken("false alarm", f"{incident} counts a failure that lost its seq")
 
     def answer_given(self, asked, as_of, found):
+        """Check that an answer that calls itself fresh has all that was acknowledged beforehand."""
         found = {key.action_id: action.status for key, action in found.items()}
         for name in self._story.effect_of if not as_of["behind"] else ():
             sent, seen = self.status(name, before=asked), found.get(name)
@@ -104,8 +105,11 @@ class Auditor:
                 raise Broken("stale answer", f"{name} was {sent}, and a fresh answer says {seen}")
 
     def is_mistaken_for_another(self, refund):
-        """Someone else's undo was reported as failed while amends had made a call and had no ref
-        for it. Nothing says which of the two is meant, and the report is taken at its word."""
+        """Return whether amends took the failure of an agent's undo for the failure of this refund.
+
+        That happens if the failure is reported after amends has made its call and before amends has
+        a ref for the call. Nothing then says which undo is meant, so the mistake is allowed.
+        """
         theirs = {each.ref for each in self._provider.refunds if each.by == "an agent"}
         for name in refund.effect.ids:
             for before, after in pairwise(self.record.counted[name]):
@@ -118,8 +122,11 @@ class Auditor:
         return False
 
     def warned_in_effect_at(self, refund):
-        """When the ledger first said that this undo of amends' may still stand, though it has to
-        call it failed: an agent has reported the failure of another of the same effect."""
+        """Return when the ledger first warned that amends' refund may still be in effect, or None.
+
+        The ledger has to call the undo failed if an agent reports the failure of another undo of
+        the same effect. The warning counts only if there was such a report.
+        """
         leases = (c for c in self._leases.values() if c.get("attempt", {}).get("key") == refund.key)
         others = {each.ref for each in self._provider.refunds if each is not refund}
         others -= {*min(leases, key=lambda lease: lease["offset"])["dead_refs"]}
@@ -132,7 +139,7 @@ class Auditor:
         return min((d["stored"] for d in decisions if warning in d.get("detail", "")), default=None)
 
     def _lease_of(self, effect, call):
-        """Each call needs a claim of its own that counts. A busy provider has one made again."""
+        """Use up the lease that allows this call. A repeat after a busy answer needs another."""
         leases = [
             decision
             for name in effect.ids
@@ -142,7 +149,7 @@ class Auditor:
             if (made.get("key"), made["number"]) == (call.key, call.attempt)
         ]
         if not leases:
-            raise Broken("unclaimed call", f"no claim of {effect} that counts is left for it")
+            raise Broken("unclaimed call", f"no lease of {effect} that counts is left for it")
         own = [lease for lease in leases if lease["action_id"] == call.action["action_id"]]
         lease = max(own or leases, key=lambda lease: lease["offset"])
         self._leases_used.add(lease["offset"])
@@ -153,10 +160,10 @@ class Auditor:
             switches = [each for each in self.record.controls if each.get("incident") == incident]
             before = [each for each in switches if each["offset"] < lease["offset"]]
             if before and all(each["act"] == "pause" for each in switches[len(before) - 1 :]):
-                raise Broken("brake ignored", f"{lease['action_id']} was claimed under a pause")
+                raise Broken("brake ignored", f"{lease['action_id']} was leased under a pause")
 
     def _check_plan(self, lease):
-        """What a plan does to one action can depend on what it does to any other."""
+        """Check that the whole plan was applied first, since its members' rulings interact."""
         plan = self.record.plans.get(lease["request"]["id"], {})
         for name, seen in plan.get("members", {}).items():
             so_far = (
@@ -166,7 +173,7 @@ class Auditor:
                 each["seq"] > seen if "verdict" in plan else plan["incident"] in each["incidents"]
                 for each in so_far
             ):
-                raise Broken("half a plan", f"it has begun, and {name} is not taken up")
+                raise Broken("half a plan", f"it has begun, and is not applied to {name}")
 
     def _check_key(self, lease):
         attempt = lease["attempt"]
@@ -197,7 +204,7 @@ class Auditor:
                 raise Broken("stale run", f"{effect} runs, and had been withdrawn")
 
     def _excuse(self, earlier, lease, step_began):
-        """Why amends cannot help making a second undo beside this one."""
+        """Return why a second undo is allowed while `earlier` is in effect, or None."""
         if earlier.by == "amends":
             if (warned := self.warned_in_effect_at(earlier)) is not None:
                 return "overruled" if self._is_approved(lease, since=warned) else None
@@ -211,7 +218,7 @@ class Auditor:
         return any(event.get("ref") == refund.ref for event in self.events_about(known, step_began))
 
     def _is_approved(self, lease, since):
-        """A person may run an undo in spite of a report, which the queue shows them."""
+        """Return whether a person approved after `since`, which overrules an earlier undo."""
         return "approval" in lease and any(
             plan.get("verdict") == "approve" and since < plan["stored"] <= lease["stored"]
             for plan in self.record.plans_for(self._story.effect_of[lease["action_id"]])

@@ -1,4 +1,4 @@
-"""The closing audit: once all has settled, the ledger's answers against what really happened."""
+"""The final audit: once all has settled, it compares the ledger with what really happened."""
 
 from amends.domain.offsets import AGENT_TOPICS, source_number
 from amends.streams.state import index
@@ -10,7 +10,7 @@ _UNDONE = ("cancelled", "reversed", "compensated")
 
 
 def as_rows(records):
-    """All of each record that its row is made of."""
+    """Return, by action id, the parts of each record from which its row is built."""
     return {each.action_id: (each.reports, each.inferred_causes, each.undo) for each in records}
 
 
@@ -34,7 +34,7 @@ class Closing:
             self._it_has_settled(name, effect)
 
     def audit_store(self, owner, state):
-        """Whatever it has been through, it has what the rows have, and an index of that."""
+        """Check that a store has the same records as the rows, and has indexed them."""
         records = state.records([record.key for record in self._tables.actions.values()])
         stored, published = as_rows(records), as_rows(self._tables.actions.values())
         for record in records:
@@ -65,7 +65,9 @@ class Closing:
                     raise Broken("event lost", f"{place} is not where it belongs")
         folded = {report.place for record in tables.actions.values() for report in record.reports}
         for place in tables.reports.keys() - folded:
-            raise Broken("row behind", f"that of {tables.reports[place].action_id} lacks a report")
+            raise Broken(
+                "row behind", f"the row of {tables.reports[place].action_id} lacks a report"
+            )
 
     def _facts_are_as_sent(self, name, effect):
         action, sent = self._actions.get(name), self._auditor.status(name)
@@ -90,7 +92,7 @@ class Closing:
                 on_run = decision["state"] == "none"
                 request = decision["run"]["verdict"] if on_run else decision["request"]
                 if request["id"] in applied:
-                    raise Broken("counted twice", f"a request of {name} was taken up again")
+                    raise Broken("counted twice", f"a request of {name} was applied again")
                 applied.add(request["id"])
                 if not request["person"]:
                     continue
@@ -100,7 +102,7 @@ class Closing:
                     raise Broken("blind verdict", f"{name} had moved on since {plan['by']} saw it")
 
     def _incidents_have_all_members(self):
-        """Even one that had closed by then may reopen, and a pause of the incident must hold it."""
+        """A closed member counts too, because it may reopen and a pause must then stop it."""
         for plan in self._record.plans.values():
             for name in plan["members"] if "verdict" not in plan else ():
                 if name not in self._undos or plan["incident"] not in self._undos[name].incidents:
@@ -117,7 +119,7 @@ class Closing:
                 return
         has_effect = effect.status in ("held", "committed")
         if state in _UNDONE and has_effect and not provider.is_undone(effect):
-            raise Broken("wrong undone", f"{name} is {state}, and no undo of it stands")
+            raise Broken("wrong undone", f"{name} is {state}, and no undo of it is in effect")
         if state == "recorded" and has_effect:
             raise Broken("wrong undone", f"{name} had nothing to undo, and is {effect.status}")
 
@@ -130,7 +132,9 @@ class Closing:
             self._state(n) == "requested" and self._undos[n].in_doubt for n in effect.ids
         )
         if ours and not is_retried and states.isdisjoint((*_UNDONE, "unknown", "review", "kept")):
-            raise Broken("wrong outcome", f"{ours[0].ref} stands, and {effect} is {sorted(states)}")
+            raise Broken(
+                "wrong outcome", f"{ours[0].ref} remains, and {effect} is {sorted(states)}"
+            )
 
     def _was_warned_in_effect(self, refund):
         undos = (self._undos[name] for name in refund.effect.ids if name in self._undos)
@@ -138,14 +142,14 @@ class Closing:
         return is_remembered and self._auditor.warned_in_effect_at(refund) is not None
 
     def _all_ids_are_closed(self, name, effect):
-        """A second id of an undone effect is undone too, or else it is with a person."""
+        """Once an effect is undone, each of its ids must be closed or must wait for a person."""
         if self._state(name) in ("none", "orphaned") and self._is_undone(effect, name):
             raise Broken("id left open", f"{effect} is undone, and {name} is {self._state(name)}")
 
     def _is_undone(self, effect, name):
-        """Whether the ledger rightly calls it undone, under an id that it can tell is `name`'s."""
+        """Return whether the ledger rightly calls the effect undone, by `name` or a duplicate."""
         undone = [self._undos[each] for each in effect.ids if self._state(each) in _UNDONE]
-        if "target" in effect.fields:  # What is written after an undo is written again.
+        if "target" in effect.fields:  # A write to a target after an undo is a new effect.
             undone = [undo for undo in undone if self._actions[name].ts <= undo.at]
         return bool(undone) and self._provider.is_undone(effect)
 
@@ -184,7 +188,7 @@ class Closing:
         by_person = any(name in p["members"] and "verdict" not in p for p in plans)
         was_let_run = any(each["event"] in _VERDICTS for each in self._record.counted[name])
         if (by_agent or by_person) and not was_let_run:
-            raise Broken("request lost", f"the undo of {name} was asked for, and never taken up")
+            raise Broken("request lost", f"the undo of {name} was asked for, and never applied")
         if effect.tool == "payout" and effect not in self._provider.runs and not stuck:
             waits = any(self._state(cause) != "none" for cause in self._ancestors(effect))
             if not waits:

@@ -1,4 +1,4 @@
-"""The processes of amends: the real roles and stores, on the fakes, restarted when they die."""
+"""The simulated processes, which run the real roles and stores and restart when they die."""
 
 import asyncio
 import shutil
@@ -28,7 +28,7 @@ from simulation.tables import Database, Tables
 _ALL = tuple(Role)
 _ONE_MACHINE = Settings().model_copy(update={"patience": WAIT_TIMEOUT})
 _FLEET = _ONE_MACHINE.model_copy(update={"kafka": "simulated", "clickhouse": "simulated"})
-# The roles of each process. In a fleet each has a store of its own, and on one machine they share.
+# Each layout lists the roles of each process. Processes on one machine share a store.
 _LAYOUTS = [
     (_FLEET, [_ALL, _ALL]),
     (_FLEET, [_ALL, _ALL]),
@@ -37,7 +37,8 @@ _LAYOUTS = [
     (_ONE_MACHINE, [_ALL, _ALL]),
 ]
 
-# When the step began that has led to a call: all that was acknowledged by then has to count.
+# When the worker began the step that led to a call. The call must take account of every event that
+# was acknowledged by then.
 _STEP_BEGAN = ContextVar("step_began")
 
 
@@ -60,7 +61,7 @@ class _OnThisLoop(PythonFunction):
 
 
 class _Registry(CompensatorRegistry):
-    """Shows the auditor each call at the moment when amends has made its last check."""
+    """Passes each provider call to the auditor just after amends has made its last check."""
 
     def __init__(self, provider):
         self._provider, self.auditor = provider, provider.auditor
@@ -79,7 +80,7 @@ class _Registry(CompensatorRegistry):
 
 
 class FragileStore(Store):
-    """The real store, which also remembers how to take back its writes."""
+    """The real store, with a history of its writes so that a crash can roll them back."""
 
     async def _open(self):
         await super()._open()
@@ -94,7 +95,7 @@ class FragileStore(Store):
         self._earlier = []
 
     def crash(self, world):
-        """Its process has died. A power cut loses the latest writes, and a new machine has none."""
+        """Close the store after a crash. It is kept, loses its latest writes, or is deleted."""
         fate = world.dice.choice(["kept", "kept", "falls back", "falls back", "lost"])
         if self._db is not None:
             world.note(f"store {fate}")
@@ -124,13 +125,13 @@ class Fleet:
         self.tables, self.registry, self.clock = Tables(), _Registry(provider), world.clock
         self._settings, self._layout = world.plot("layout").choice(_LAYOUTS)
         self.command_roles = () if self._settings.is_fleet else _ALL
-        self.running = {}  # Each worker's process, with its number in the layout.
+        self.running = {}  # For each worker's process, its index in the layout.
         self.ledgers = {}  # By process.
         self._started, self._has_executor = 0, False
         world.on_death = self._after_death
 
     def open(self, own, machine="shared"):
-        """A ledger as a new process has it. Nothing here asks first, so there is no book."""
+        """Open a ledger for this process. No write asks the gate, so it has no reservations."""
         log, database = self._log, Database(self._world, self.tables)
         stores = StoreFolders(self._folder / machine, are_shared=machine == "shared")
         pipeline = Pipeline(log, database, Gate(log, None, CATALOG), stores, CATALOG, own)
@@ -145,13 +146,13 @@ class Fleet:
             self._start(number)
 
     def close(self, process=None):
-        """The store of one process, or all."""
+        """Close the store of one process, or the stores of all."""
         for each in [process] if process else self.ledgers:
             if ledger := self.ledgers.get(each):
                 ledger.pipeline.processor.state.store.close()
 
     async def _work(self, number):
-        """As `amends worker`, without what only watches."""
+        """Run a process's roles as `amends worker` does, without the jobs that only monitor."""
         roles, is_fleet = self._layout[number], self._settings.is_fleet
         ledger = self.open((), f"machine-{number}") if is_fleet else self.open(roles)
         callers = [ledger.worker(watch=True)] if Role.COMPENSATOR in roles else []
@@ -168,7 +169,7 @@ class Fleet:
         except PositionLost as error:
             if not any(self._log.cuts.values()):
                 raise
-            self._world.note("exit", str(error)[:50])  # Its next start fills its store.
+            self._world.note("exit", str(error)[:50])  # Its next start refills its store.
             self._world.crash(PROCESS.get())
 
     def _start(self, number):

@@ -1,4 +1,4 @@
-"""Kafka's consumer groups, and a Faust agent in one."""
+"""A stand-in for a Faust agent in a Kafka consumer group."""
 
 from amends.domain.offsets import FACTS
 from amends.streams.log.protocol import Batch
@@ -6,7 +6,7 @@ from simulation.loop import PROCESS
 
 
 class Agent:
-    """Takes the place of `FaustRole`. It notices a rebalance only between two batches."""
+    """Replaces `FaustRole`. It notices a rebalance only between two batches."""
 
     def __init__(self, name, log, topics, on_batch, resume, stored=None):
         self._world, self._log, self._members = log.world, log, log.groups[name]
@@ -24,7 +24,7 @@ class Agent:
             if (share := self._share()) != self._assigned:
                 self._assigned = []
                 await self._world.travel()
-                self._log.announce(self._partitions)  # To the other members.
+                self._log.announce(self._partitions)  # Wake the other members of the group.
                 start = await self._resume() if self._resume else self._log.readable()
                 self._assigned, positions = share, dict(start)
             for partition in self._assigned:
@@ -32,14 +32,14 @@ class Agent:
             await change
 
     def _share(self):
-        """In a split group, each member believes that it has all."""
+        """Return this member's partitions. In a split group, every member gets all of them."""
         if self._world.weather.split_groups:
             return self._partitions
         awake = [each for each in self._members if not each.is_stopped]
         return self._partitions[awake.index(self._process) :: len(awake)]
 
     async def _deliver(self, partition, position):
-        """No batch comes for a transaction's marker."""
+        """Deliver a partition's new records, and return the new position. Markers are skipped."""
         world, log = self._world, self._log
         start, end = max(position, log.cuts[partition]), log.readable()[partition]
         if records := list(filter(None, log.records[partition][start:end])):

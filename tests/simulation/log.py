@@ -1,4 +1,4 @@
-"""A log in memory that does all that the `Log` protocol allows."""
+"""A log in memory, which shows every delay and failure that the `Log` protocol allows."""
 
 import json
 import re
@@ -19,12 +19,12 @@ class Log:
 
     def __init__(self, world):
         self.world = world
-        # An offset that a transaction has used up holds None.
+        # An offset that a transaction's marker or aborted record has used contains None.
         self.records = {
             Partition(topic, n): [] for topic, count in PARTITIONS.items() for n in range(count)
         }
-        self.cuts = Counter()  # Where retention has made each partition start.
-        self.groups = defaultdict(list)  # The processes that have joined each.
+        self.cuts = Counter()  # The first offset of each partition that retention has left.
+        self.groups = defaultdict(list)  # The member processes of each consumer group.
         self.on_record = lambda partition, record: None
         self._ambushed, self._transactions, self._readers = {}, {}, defaultdict(list)
         world.on_rebalance = lambda: self.announce(self.records)
@@ -75,12 +75,12 @@ class Log:
         return {p: len(records) for p, records in self.records.items()} | self._transactions
 
     def cut(self, positions):
-        """Retention deletes what agents have sent, up to these."""
+        """Delete the agents' records before these positions, as retention would."""
         self.world.note("retention")
         self.cuts |= Counter({p: at for p, at in positions.items() if p.topic in _OF_AGENTS})
 
     def next_change(self, partitions):
-        """A future that ends once a consumer of these has something to do."""
+        """Return a future that completes when these partitions get records or are rebalanced."""
         future = self.world.loop.create_future()
         for partition in partitions:
             self._readers[partition].append(future)
@@ -91,7 +91,7 @@ class Log:
             end_early(self._readers.pop(partition, ()))
 
     def _open_transaction(self, partition):
-        """Another producer's. Until it is aborted, it hides the records that come after it."""
+        """Open another producer's transaction, which hides later records until it is aborted."""
 
         def abort():
             del self._transactions[partition]
@@ -106,13 +106,13 @@ class Log:
             self.world.loop.after(self.world.dice.uniform(0.5, 6), abort)
 
     async def _answer(self, answer):
-        """By the time that it arrives, it may be out of date."""
+        """Return the answer after a delay, in which it may go out of date, or else fail."""
         await self.world.travel()
         self.world.maybe_fail("reading the log")
         return answer
 
     async def _maybe_ambush(self, name):
-        """Hold up a decision while things happen behind its back, such as another one."""
+        """Sometimes delay a decision's append, so that competing events can overtake it."""
         world, rival = self.world, self._ambushed.get(name)
         if rival and not rival.done() and world.chance(0.7):
             world.note("append lost", f"a second decision on {name}")

@@ -1,4 +1,4 @@
-"""An asyncio loop on virtual time, whose processes can be killed or frozen at any await."""
+"""An asyncio loop on virtual time, whose processes can be killed or suspended at any await."""
 
 import asyncio
 import heapq
@@ -12,14 +12,17 @@ PROCESS = ContextVar("process", default=None)
 
 
 class Process:
-    """The tasks that descend from one. While it is stopped none of their code runs, not even a
-    `finally`, so one that is never resumed has had a SIGKILL."""
+    """A simulated process: one task and all the tasks that it starts.
+
+    While the process is stopped none of its code runs, not even a `finally`. So stopping it for
+    good has the effect of a SIGKILL.
+    """
 
     def __init__(self, name):
         self.name = name
         self.is_stopped = self.is_dead = False
         self.deferred = []
-        self.exposed = 0  # For this many more awaits, a fault is likelier.
+        self.exposed = 0  # For this many more awaits, a fault is more likely.
 
 
 class _Callback:
@@ -34,7 +37,7 @@ class _Callback:
 
 
 class Loop(asyncio.AbstractEventLoop):
-    """`interrupt` may stop a process that is about to go on. `stretch` makes timers late."""
+    """`interrupt` may stop a process before each of its callbacks. `stretch` lengthens timers."""
 
     def __init__(self, interrupt, stretch):
         self._interrupt, self._stretch = interrupt, stretch
@@ -44,7 +47,7 @@ class Loop(asyncio.AbstractEventLoop):
         self.now = 0.0
 
     def run(self, main):
-        """Raises what `main` raises, or else the first error of anything that was started."""
+        """Run `main`, and raise the first error of it or of any task that was started."""
         asyncio._set_running_loop(self)
         try:
             task = self.start(main)
@@ -58,7 +61,7 @@ class Loop(asyncio.AbstractEventLoop):
             asyncio._set_running_loop(None)
 
     def start(self, job, process=None):
-        """Without a process, it is part of the world, which never stops."""
+        """Start a task in a process. With no process, the task is never killed or suspended."""
         self._processes.append(process)
         context = Context()
         context.run(PROCESS.set, process)
@@ -67,11 +70,11 @@ class Loop(asyncio.AbstractEventLoop):
         return task
 
     def after(self, seconds, function, *arguments):
-        """Have the world do something on time."""
+        """Call a function after exactly this many seconds, outside any process."""
         self._at(self.now + seconds, _Callback(function, arguments, Context()))
 
     def pause(self, seconds):
-        """As `asyncio.sleep`, and not stretched."""
+        """Return a future that completes after exactly this many seconds, with no stretch."""
         future = asyncio.Future(loop=self)
         self.after(seconds, end_early, [future])
         return future
@@ -98,7 +101,7 @@ class Loop(asyncio.AbstractEventLoop):
         callback.context.run(callback.function, *callback.arguments)
 
     def _unwind(self):
-        """End every task now, so that none is left to the garbage collector during another seed."""
+        """End every task, so that none is left to the garbage collector during another seed."""
         for process in filter(None, self._processes):
             self._ready.extend(process.deferred)
             process.deferred.clear()
@@ -110,7 +113,7 @@ class Loop(asyncio.AbstractEventLoop):
                     callback.context.run(callback.function, *callback.arguments)
 
     def _ended(self, task):
-        """Nobody may be waiting for the task, and its error must not go unseen."""
+        """Record a task's error, because there may be nobody who awaits the task."""
         error = None if task.cancelled() else task.exception()
         if error and (task in self._roots or not isinstance(error, AmendsError)):
             self._errors.append(error)
@@ -119,7 +122,7 @@ class Loop(asyncio.AbstractEventLoop):
         heapq.heappush(self._timers, (max(when, self.now), next(self._order), callback))
         return callback
 
-    # What asyncio asks of a loop.
+    # The methods that asyncio needs.
 
     def time(self):
         return self.now

@@ -1,6 +1,7 @@
-"""People, who race each other. Each command is a process.
+"""Simulated operators, whose commands race each other. Each command is a process.
 
-The use cases are mostly SQL. In their place, a command shows the published rows to the same rules.
+The real use cases are mostly SQL, which the simulation lacks. So a command here reads the published
+rows, and applies the same rules to them.
 """
 
 from contextlib import suppress
@@ -85,7 +86,7 @@ class People:
         await _commit(ledger, request, members)
 
     async def _review(self, ledger, by, dice):
-        """They approve and retry without a look at the provider. Only `done` is always true."""
+        """Give a random verdict without checking the provider. Only `done` is always truthful."""
         related, undos = await _look(ledger)
         if not (queue := [key for key, undo in undos.items() if undo.state in QUEUED]):
             return

@@ -1,4 +1,4 @@
-"""The provider: it keeps what was really done, honours keys, and answers in every bad way."""
+"""The simulated provider. It records what was really done, honours keys, and fails in many ways."""
 
 import asyncio
 from dataclasses import dataclass
@@ -12,11 +12,11 @@ _TROUBLES += ["arrives late", "reply late", "accepted"]
 
 @dataclass(eq=False)
 class Refund:
-    """An undo that was really made, of whatever kind."""
+    """An undo of any kind that the provider really made."""
 
     effect: Effect
     ref: str
-    of_hold: bool  # It released a hold, which takes back no commit.
+    of_hold: bool  # The undo only released a held action, so it does not reverse a commit.
     by: str  # amends, an agent or a person.
     at: float
     key: str | None
@@ -24,7 +24,7 @@ class Refund:
 
 
 class Provider:
-    """`auditor` is shown each call as it arrives, and each refund before it is made."""
+    """Passes each call to `auditor` when it arrives, and each refund before it is made."""
 
     def __init__(self, world, story):
         self._world, self._story = world, story
@@ -59,7 +59,7 @@ class Provider:
         return found
 
     def undo_elsewhere(self, effect):
-        """An agent undoes it without amends, and says so."""
+        """Have an agent undo the effect without amends, and report that undo."""
         if effect.status == "committed" and not self.is_undone(effect):
             self._story.report(effect, "reversed", self._refund(effect, False, "an agent").ref)
 
@@ -68,7 +68,7 @@ class Provider:
             self._refund(effect, False, "a person")
 
     async def _send(self, act, call, departure):
-        """Once it is on the wire it arrives, whatever becomes of the caller."""
+        """Send a call. Once sent, the call arrives even if its caller is killed or times out."""
         world = self._world
         world.expose()
         await asyncio.sleep(0)
@@ -99,7 +99,11 @@ class Provider:
         return ConnectionError() if how == "reply lost" else answer
 
     def _comes_too_late(self, effect, call):
-        """A payout is made or cancelled. A hold may do both, and its agent then says so."""
+        """Return whether to decline the call, because a payout cannot both run and be cancelled.
+
+        Any other held action may be both cancelled and committed. Its agent then reports the
+        commit.
+        """
         if call.verb == "execute":
             return effect not in self.runs and bool(self.refunds_in_effect(effect))
         return call.verb == "cancel" and effect in self.runs

@@ -1,4 +1,4 @@
-"""The auditor's own reading of the decisions topic. It shares no code with the product's."""
+"""The auditor's own reader of the decisions topic. It shares no code with the product's reader."""
 
 import json
 from collections import defaultdict
@@ -7,7 +7,7 @@ from amends.domain.offsets import DECISIONS
 
 
 class Record:
-    """Entries are plain JSON, each with the time and the offset at which the log stored it."""
+    """Keeps each entry as plain JSON, with the time and the offset at which the log stored it."""
 
     def __init__(self, world):
         self._world = world
@@ -42,7 +42,7 @@ class Record:
         return [plan for plan in self.plans.values() if plan["members"].keys() & effect.ids]
 
     def incidents_to_resume(self):
-        """Those that a pause or a failure may have stopped since this was last asked."""
+        """Return the incidents that a pause or a failure may have stopped since the last call."""
         incidents, self._unresumed = list(self._unresumed), {}
         return incidents
 

@@ -1,4 +1,4 @@
-"""Plays one seed: a storm, a calm in which all has to settle, an audit, and a rebuild."""
+"""Plays one seed: a phase with faults, a phase to settle in, an audit, and a rebuild."""
 
 import traceback
 from collections import Counter
@@ -23,25 +23,25 @@ from simulation.story import SECONDS, WAIT_TIMEOUT, Story
 from simulation.tables import Tables
 from simulation.world import Broken, Weather, World
 
-_QUIET_SECONDS = WAIT_TIMEOUT.total_seconds() + 6  # Longer than any wait of a role's.
+_QUIET_SECONDS = WAIT_TIMEOUT.total_seconds() + 6  # Longer than any role waits.
 _LONGEST_SECONDS = 600
 _IN_MEMORY = "/dev/shm" if Path("/dev/shm").is_dir() else None
 
 
 @dataclass
 class Result:
-    rule: str | None  # The one that was broken.
+    rule: str | None  # The auditor's rule that was broken, if any.
     problem: str | None
     counts: Counter
     trace: list
-    tables: Tables  # As the faults left them, before the rebuild.
+    tables: Tables  # The tables as they were before the rebuild.
 
     def lines(self):
         return [f"{at:8.3f}  {who:<12} {what:<20} {more}" for at, who, what, more in self.trace]
 
 
 def play(seed, *without):
-    """`without` are the safeguards to switch off."""
+    """Play a seed, with the safeguards that `without` names switched off."""
     world, rule, problem = World(seed), None, None
     with ExitStack() as stack:
         folder = stack.enter_context(TemporaryDirectory(prefix="amends-seed-", dir=_IN_MEMORY))
@@ -62,7 +62,7 @@ def play(seed, *without):
 
 
 def outcome(seed, without=()):
-    """The seed, what went wrong if anything did, and its counts."""
+    """Play a seed, and return the seed, its problem or None, and the counts of what happened."""
     result = play(seed, *without)
     return seed, result.problem, result.counts
 
@@ -97,7 +97,7 @@ class _Run:
         await self.rebuild()
 
     def cut_the_log(self):
-        """As far as the projector has stored it, however far behind a store or the decider is."""
+        """Delete the events that the projector has stored, even if a store or the decider lags."""
         stored = self.fleet.tables.positions.items()
         own = (row for row in stored if row[0][0] == Role.PROJECTOR)
         self.log.cut({Partition(Topic(topic), n): at for (*_, topic, n), (at, _) in own})

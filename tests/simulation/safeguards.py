@@ -1,4 +1,4 @@
-"""Each safeguard of the product, as a way to switch it off. The auditor has to notice each."""
+"""A way to switch off each safeguard of the product. The auditor must notice each one's absence."""
 
 from datetime import timedelta
 from types import SimpleNamespace
@@ -25,7 +25,10 @@ SAFEGUARDS = {}
 
 
 def switches_off(owner, name):
-    """The function takes the place of `owner.name`, and gets the real one first."""
+    """Register a function that replaces `owner.name`, and gets the real one as its first argument.
+
+    The function's name, with dashes, is the safeguard's name and its key in witnesses.json.
+    """
 
     def register(broken):
         def switch():
@@ -39,10 +42,11 @@ def switches_off(owner, name):
 
 
 def does_nothing(owner, name, safeguard, answer=None):
+    """Register a safeguard that is switched off by making `owner.name` only return `answer`."""
     SAFEGUARDS[safeguard] = lambda: replaced(owner, name, lambda *given, **named: answer)
 
 
-# The log is the lock
+# Ordering by the log
 
 
 @switches_off(DecisionLog, "append")
@@ -70,7 +74,7 @@ async def position_after_rows(real, positions, role, offsets, after=(), *more):
     await positions._database.insert(*after)
 
 
-# Calls
+# Provider calls
 
 
 @switches_off(attempts, "start")
@@ -167,7 +171,7 @@ def verdicts_seq_check(real, undo, request, member):
 
 @switches_off(updates, "_entries")
 def seal(real, records):
-    """Each chunk counts by itself, as an undo."""
+    """Treat each chunk as a sealed plan of its own, which asks for an undo."""
     for record, entry in real(records):
         if isinstance(entry, PlanChunk):
             yield record, entry

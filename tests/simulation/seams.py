@@ -1,4 +1,4 @@
-"""Where the product is cut off from the machine: its clocks, nonces, SQL, Faust and logging."""
+"""Replaces all that ties the product to a real machine: clocks, nonces, SQL, Faust and logging."""
 
 import secrets
 import sys
@@ -34,7 +34,7 @@ _STAND_INS = [
     (refill, "pages", tables.pages),
     (faust_jobs, "FaustRole", Agent),
     (folders, "Store", FragileStore),
-    # So that a plan of a few actions has several chunks, and a few events make a backlog.
+    # Small bounds give a plan of a few actions several chunks, and make a few events a backlog.
     (bounds, "CHUNK_CHARS", 100),
     (bounds, "BATCH_EVENTS", 3),
     (processor, "_FEW_EVENTS", 3),
@@ -59,6 +59,7 @@ def replaced(owner, name, value):
 
 @contextmanager
 def inside(world):
+    """Make the product use this world's clock, dice and stand-ins until the block ends."""
     fakes = {
         "datetime": SimpleNamespace(now=lambda zone: world.clock()),
         "time": SimpleNamespace(monotonic=world.loop.time),
@@ -78,6 +79,7 @@ def inside(world):
 
 @cache
 def _ways_out():
+    """Return each (module, name) by which the product reaches a clock, randomness or a logger."""
     real = {"datetime": datetime, "time": time, "secrets": secrets}
     return [
         (module, name)

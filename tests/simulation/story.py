@@ -1,4 +1,4 @@
-"""What a seed's agents do, and what they say of it. This is the truth that the auditor knows."""
+"""What a seed's agents do and report. The auditor takes this as the truth."""
 
 import json
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from amends.domain.offsets import Topic
 from simulation.loop import end_early
 from simulation.world import START
 
-SECONDS = 16  # Within which agents and people begin all that they do.
+SECONDS = 16  # Agents and people begin all that they do within this time.
 WAIT_TIMEOUT = timedelta(seconds=10)
 TIMEOUT = 2
 _UNDONE = {"undo": "provider:undo", "timeout": f"{TIMEOUT}s", "deadline": "12s"}
@@ -26,11 +26,11 @@ CATALOG = Catalog.model_validate({"tools": _TOOLS})
 
 
 class _Cast(NamedTuple):
-    """What a seed picks from. A small cast has all of its people and faults fall on one effect."""
+    """The choices for one seed. With few effects, all commands and faults hit the same one."""
 
     effects: list[int]
     tools: list[str]
-    ids: list[int]  # For one effect.
+    ids: list[int]  # How many ids an effect has.
 
 
 _CASTS = [
@@ -44,14 +44,14 @@ _CASTS = [
 
 @dataclass
 class Effect:
-    """One thing that was done in the world, and the ids under which it is reported."""
+    """One change in the outside world, and the action ids under which it is reported."""
 
     tool: str
     ids: list[str]
-    fields: dict  # What all of its reports have.
+    fields: dict  # The fields that all of its reports have.
     at: float
-    status: str  # At the provider.
-    causes: list[str]  # Its reports name them, unless its args hold their ref.
+    status: str  # The true status, at the provider.
+    causes: list[str]  # Named by its reports, or else inferred from a ref in its args.
 
     def __str__(self):
         return "/".join(self.ids)
@@ -92,7 +92,7 @@ class Story:
             self._world.loop.after(late.uniform(10, SECONDS + 4), self._come_late, late)
 
     def send(self, event, after=0.0):
-        """Events overtake each other, and some are sent again, to any partition."""
+        """Send an event after a random delay and sometimes twice, so events overtake each other."""
         dice = self._dice
         for _ in range(dice.choice([1, 1, 1, 2])):
             self.unsent += 1
@@ -100,7 +100,7 @@ class Story:
             self._world.loop.start(self._deliver(event, max(0, after) + delay))
 
     def hurry(self):
-        """Have all that is on its way arrive now."""
+        """Deliver all delayed events at once."""
         end_early(self._delays)
 
     def report(self, effect, outcome, ref):
@@ -133,7 +133,7 @@ class Story:
         return Effect(tool, ids, fields, at, "held" if tool == "payout" else status, causes)
 
     def _come_late(self, dice):
-        """A new id of an effect, or a new dependant. By now that effect may well be undone."""
+        """Report a new id or a new dependant of an effect, which may already be undone."""
         effect = dice.choice(self.effects)
         if effect.status != "committed" or effect.tool == "payout":
             return
@@ -153,7 +153,7 @@ class Story:
             if dice.random() < 0.2:
                 self.send(report | {"status": "started"}, at)
             self.send(report | {"status": course}, at + (n and dice.uniform(0, 10)))
-        # An id that has lapsed is nobody's twin, since a new hold may have its key.
+        # A lapsed id is no duplicate of any other, because a new held action may reuse its key.
         ends = ["committed", "committed", None, *["lapsed"] * 2 * (len(effect.ids) == 1)]
         if course == "held" and (end := dice.choice(ends)):
             self._world.loop.after(at + dice.uniform(1, 10), self._end_hold, effect, end)

@@ -1,4 +1,4 @@
-"""The little that the roles need of ClickHouse: inserts, their positions, and a store's refill."""
+"""A stand-in for ClickHouse, with only what the roles need: inserts, positions and refills."""
 
 from collections import defaultdict
 
@@ -21,7 +21,7 @@ _PAGE = 4
 class Tables:
     def __init__(self):
         self.reports, self.undo_messages, self.rejects = {}, {}, set()
-        self.actions = {}  # By id, the record that each row was made of.
+        self.actions = {}  # By action id, the record from which its row was built.
         self.positions = {}
         self.inserted = []  # Every block, so that a test can give ClickHouse the same.
 
@@ -49,7 +49,7 @@ class Tables:
             self.rejects.add(row["place"])
 
     def related(self):
-        """All actions, and where the undo of each stands."""
+        """Return all actions, and the current decision of each."""
         records, dependants = self.actions.values(), defaultdict(list)
         actions = [to_action(folded) for record in records if (folded := record.fold())]
         for action in actions:
@@ -60,7 +60,7 @@ class Tables:
 
 
 class Database:
-    """A connection to the tables, which lags and fails."""
+    """A connection to the tables, with delays and outages."""
 
     name, lock_session = "simulated", 0
 
@@ -81,13 +81,13 @@ class Database:
         return await self.answer([(*at, *n) for at, n in self.tables.positions.items()])
 
     async def answer(self, answer):
-        """By the time that it arrives, it may be out of date."""
+        """Return the answer after a delay, in which it may go out of date, or else fail."""
         await self._world.travel()
         self._world.maybe_fail("a query")
         return answer
 
 
-# Each of these takes the place of the function of `projections/` that has its name.
+# Each of these replaces the function of the same name in `projections/`. See seams.py.
 
 
 def blocks(records):

@@ -1,4 +1,4 @@
-"""A few dozen seeds, and the proof that the simulation can fail and tells the truth."""
+"""Plays a few dozen seeds, and checks that the simulation can fail and is repeatable."""
 
 import os
 import subprocess
@@ -18,7 +18,7 @@ SEEDS = 60
 
 @pytest.fixture(scope="module")
 def pinned():
-    """Calls a function in a process whose sets have the same order every time."""
+    """Call a function in a process with a fixed hash seed, so that sets have a fixed order."""
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("PYTHONHASHSEED", "0")

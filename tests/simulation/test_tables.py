@@ -9,7 +9,7 @@ from amends.projections.sinks import action_rows
 from simulation import run
 from simulation.tables import read_records
 
-INSERTS = 3  # Rows compete within an insert, and across inserts.
+INSERTS = 3  # Several, so that rows replace each other both within an insert and across inserts.
 
 
 def for_clickhouse(blocks):
@@ -22,7 +22,7 @@ def for_clickhouse(blocks):
 
 @pytest.fixture(params=range(12))
 def tables(request):
-    """What one seed's roles inserted, with all the repeats that its crashes caused."""
+    """Return what one seed's roles inserted, with all the repeats that its crashes caused."""
     return run.play(request.param).tables
 
 

@@ -1,6 +1,8 @@
-"""For each safeguard, the rule that is broken without it, and a seed that shows so.
+"""Reads and updates witnesses.json.
 
-A change to the product's awaits changes a seed's timing, and some seeds have to be found again.
+For each safeguard, the file has the auditor's rule that is broken without the safeguard, and a seed
+that shows this. A change to the product's awaits changes the timing of seeds, and some witnesses
+must then be found again.
 """
 
 import json
@@ -18,11 +20,12 @@ def read():
 
 
 def catches(safeguard, rule, seed):
+    """Return whether the seed breaks this rule without the safeguard, and no rule with it."""
     return play(seed, safeguard).rule == rule and play(seed).rule is None
 
 
 def find():
-    """Replace each seed that no longer does. Yields each safeguard, with its seed or else None."""
+    """Replace each witness that no longer works. Yield each safeguard with its seed, or None."""
     witnesses, missing = read(), []
 
     def is_found(safeguard, seed):
@@ -32,7 +35,7 @@ def find():
             _FILE.write_text("{\n" + ",\n".join(lines) + "\n}\n")
         return is_caught
 
-    # The same plot with another timing is by far the likeliest to do.
+    # The same plot with another timing is by far the most likely to work.
     for safeguard, witness in witnesses.items():
         timings = range(witness["seed"] % PLOTS, _TIMINGS_SEARCHED * PLOTS, PLOTS)
         if any(is_found(safeguard, seed) for seed in dict.fromkeys((witness["seed"], *timings))):
@@ -40,7 +43,7 @@ def find():
         else:
             missing.append(safeguard)
 
-    # Most seeds pass with all of the rest switched off, so one play rules a seed out for them all.
+    # Most seeds pass even with all these safeguards off, so one play rules a seed out for all.
     for seed in range(_PLOTS_SEARCHED):
         rule = missing and play(seed, *missing).rule
         for safeguard in [each for each in missing if witnesses[each]["rule"] == rule]:

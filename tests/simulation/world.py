@@ -1,4 +1,4 @@
-"""What all parts of one seed share: the dice, the clock, the weather and the trace."""
+"""What all parts of one seed share: the random generator, the clock, the faults and the trace."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -9,13 +9,13 @@ from amends.domain.errors import Unavailable
 from simulation.loop import PROCESS, Loop
 
 START = datetime(2026, 11, 5, 14, tzinfo=UTC)
-PLOTS = 1_000_000  # Seeds that differ by a multiple of this have one plot, and another timing.
+PLOTS = 1_000_000  # Seeds that differ by a multiple of this share a plot, but not a timing.
 _LONGEST_POLL = 0.25
 _SESSION_SECONDS = 2
 
 
 class Broken(Exception):
-    """A promise was not kept. `rule` is the auditor's name for what it saw."""
+    """A promise was broken. `rule` names the auditor's check that failed."""
 
     def __init__(self, rule, detail):
         super().__init__(f"{rule}: {detail}")
@@ -24,21 +24,21 @@ class Broken(Exception):
 
 @dataclass(frozen=True)
 class Weather:
-    """How likely each kind of fault is. A seed lacks some kinds, which lets the others go deep."""
+    """The probability of each fault. A seed lacks some kinds, so that others get further."""
 
     latency: float = 0.01  # Seconds, on average.
-    poll: float = 3  # The longest that a role sleeps between two looks.
-    lag: float = 0.2  # The longest that a batch waits for its agent.
-    ambush: float = 0  # Of each claim.
-    crash: float = 0  # At each await.
+    poll: float = 3  # The longest that a role sleeps between two polls.
+    lag: float = 0.2  # The longest that a batch waits for its Faust agent.
+    ambush: float = 0  # At each append of a lease, or of a failure in an incident.
+    crash: float = 0  # At each await, as is `freeze`, which suspends the process.
     freeze: float = 0
-    stall: float = 0  # At each request to the log or the database.
+    stall: float = 0  # At each request to the log or the database, as is `outage`.
     outage: float = 0
     trouble: float = 0  # At each call to the provider.
-    bounce: float = 0  # Of each undo.
-    transaction: float = 0  # Before each of the agents' appends.
-    facts_lost: float = 0  # Of each batch of them.
-    split_groups: bool = False  # So that there are two deciders, and two compensators.
+    bounce: float = 0  # For each undo.
+    transaction: float = 0  # Before each append by an agent.
+    facts_lost: float = 0  # For each batch of facts.
+    split_groups: bool = False  # If true, two deciders and two compensators are active at once.
 
     @classmethod
     def draw(cls, dice):
@@ -74,7 +74,7 @@ class World:
         return self.loop.now
 
     def plot(self, part):
-        """Dice of its own for a part of the plot, which the product's awaits then do not move."""
+        """Return a separate generator for one part of the plot, which timing then cannot affect."""
         return Random(f"{self._plot} {part}")
 
     def clock(self):
@@ -92,7 +92,7 @@ class World:
         return self.loop.pause(self.dice.uniform(shortest, longest))
 
     def travel(self):
-        """The time that a request or its answer is on the way."""
+        """Return a future that completes after the network delay of one request or answer."""
         if self.chance(self.weather.stall):
             self.counts["stall"] += 1
             return self.wait(0.3, 3)
@@ -104,7 +104,7 @@ class World:
             raise Unavailable(f"{what} failed.")
 
     def expose(self):
-        """The awaits just after a write are few, and they are where a fault hurts."""
+        """Make faults more likely at the next few awaits. They do most harm just after a write."""
         if process := PROCESS.get():
             process.exposed = 8
 
@@ -129,12 +129,13 @@ class World:
             self.note("freeze", f"for {seconds:.1f} s", process)
             process.is_stopped = True
             self.loop.after(seconds, self.loop.resume, process)
-            self.loop.after(seconds, self.note, "thaw", "", process)  # The calm counts from here.
+            # Noted so that the wait for the ledger to settle starts again here.
+            self.loop.after(seconds, self.note, "thaw", "", process)
             for after in (_SESSION_SECONDS, seconds):
                 self.loop.after(after, self.on_rebalance)
 
     def _stretch(self, seconds):
-        """Roles poll many times a second, and to play each empty look would be most of the cost."""
+        """Lengthen short sleeps, because the roles' empty polls would be most of a seed's cost."""
         if 0 < seconds <= _LONGEST_POLL:
             return self.dice.uniform(seconds, self.weather.poll)
         return seconds

@@ -25,7 +25,7 @@ from support.servers import Server
 
 @pytest.fixture
 def fleet(on_kafka, clickhouse):
-    """Kafka and a database server. Commands do no work here, so all that is done, Faust did."""
+    """Use Kafka and a database server. Commands then run no role, so Faust does all the work."""
     on_kafka.env |= {"AMENDS_CLICKHOUSE": clickhouse, "AMENDS_LOG_LEVEL": "debug"}
     return on_kafka
 

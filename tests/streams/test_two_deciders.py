@@ -14,7 +14,7 @@ ACTIONS, UNDOS = Partition(Topic.ACTIONS), Partition(Topic.UNDOS)
 
 @pytest.fixture
 def decider(ledger, tmp_path):
-    """Makes one, as on another machine."""
+    """Return a function that makes a decider with its own store, as on another machine."""
     made, own = [], ledger.ledger
 
     def make():
@@ -30,7 +30,7 @@ def decider(ledger, tmp_path):
 
 
 async def rows(ledger, columns):
-    """As they are, with no role run first."""
+    """Read the rows as they are, without running any role first."""
     sql = f"SELECT action_id, {columns} FROM actions FINAL ORDER BY action_id"
     return [tuple(row) for row in await ledger.ledger.database.rows(sql)]
 

@@ -1,4 +1,4 @@
-"""A new certificate authority, and what it has issued, as PEM files."""
+"""Creates a certificate authority, a server certificate and a client certificate, as PEM files."""
 
 import trustme
 from cryptography.hazmat.primitives import serialization
@@ -20,7 +20,7 @@ class Certificates:
 
 
 def pkcs8(key, passphrase=None):
-    """The key in the only form that Java reads."""
+    """Convert a key to PKCS #8, the only form that Java reads."""
     return serialization.load_pem_private_key(key, None).private_bytes(
         serialization.Encoding.PEM,
         serialization.PrivateFormat.PKCS8,

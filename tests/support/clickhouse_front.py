@@ -1,6 +1,6 @@
 """ClickHouse's HTTP interface in front of chDB, so that several processes can share the engine.
 
-The engine and the client are the real ones. Only this hop between them stands in for a server.
+The engine and the client are the real ones. Only the HTTP layer between them is a stand-in.
 """
 
 import base64
@@ -31,8 +31,10 @@ FIELD_BYTES = 128 * 1024  # A server's http_max_field_value_size.
 
 
 class Front:
+    """Starts and stops this module as a process, which listens with and without TLS."""
+
     def __init__(self, folder, profile=()):
-        """`profile` is the server's own settings, each as `name = value`."""
+        """`profile` lists the server's default settings, each as `name = value`."""
         self._profile = profile
         self.folder, self.port, self.tls_port = folder, free_port(), free_port()
         self.certificates = Certificates(folder / "certificates")
@@ -119,7 +121,7 @@ class Handler(BaseHTTPRequestHandler):
             )
 
     def engine(self, database, settings):
-        """A session is kept while a connection asks for the same, since a new one is slow."""
+        """Return a session. A new one is slow, so it is reused while its settings stay the same."""
         if self.session_is_for != (database, settings):
             self.end_session()
             self.session = chdb.connect(sys.argv[1])
@@ -147,7 +149,8 @@ class PlainServer(ThreadingHTTPServer):
     request_queue_size = 256
 
     def handle_error(self, request, address):
-        if not isinstance(sys.exception(), ConnectionError):  # A client that was killed.
+        # A killed client causes a ConnectionError.
+        if not isinstance(sys.exception(), ConnectionError):
             super().handle_error(request, address)
 
 

@@ -78,7 +78,7 @@ class Cluster:
         self.wait_until_whole()
 
     def wait_until_whole(self):
-        """Until every node runs and has all of every partition, so that any one can be spared."""
+        """Wait until every node runs and all replicas are in sync, so any one can be killed."""
         eventually(lambda: all(node.has_started() for node in self.nodes), 300)
         eventually(lambda: all(len(p["isr"]) == len(p["replicas"]) for p in self.partitions()), 300)
 
@@ -91,7 +91,7 @@ class Cluster:
         return [p for each in topics if topic in (None, each["topic"]) for p in each["partitions"]]
 
     def administer(self, job):
-        """What `job(admin)` answers. It is tried again with a new client until a broker obliges."""
+        """Return the result of `job(admin)`. After a Kafka error, try again with a new client."""
 
         async def attempt():
             admin = AIOKafkaAdminClient(bootstrap_servers=self.address, request_timeout_ms=5000)

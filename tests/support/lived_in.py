@@ -1,6 +1,7 @@
-"""A small ledger with some of everything, and all that can be asked of one.
+"""Fills a small ledger with actions in every undo state, and collects the answers of its queries.
 
-`make release-ledger` writes one to be kept as this version's.
+Tests compare those answers before and after a rebuild, a restore or an upgrade. `make
+release-ledger` saves the ledger and its answers in tests/releases, for the current version.
 """
 
 import asyncio
@@ -72,6 +73,7 @@ def catalog(url):
 
 
 async def fill(driver, provider):
+    """Send the events and give the commands that lead to `STATES`."""
     ledger = driver.ledger
     provider.script |= {"declined": [402, 402], "in_doubt": [LOSE_REPLY], "accepted": [202]}
     other = {"prompt_version": "v1"}
@@ -95,7 +97,7 @@ async def fill(driver, provider):
     await driver.judge("approve", "corrected")
     await driver.judge("done", "noted", outcome="recorded")
     await driver.judge("keep", "kept")
-    # With no ref and no time, only its place in the log tells this report from a new one.
+    # With no ref and no time, only its offset distinguishes this report from a new one.
     await driver.send(reported("bounced", "failed"))
 
     gate = ledger.gate
@@ -112,7 +114,7 @@ async def fill(driver, provider):
 
 
 async def answers(ledger):
-    """As JSON values, without those that move with the clock."""
+    """Return the queries' answers as JSON values, without the fields that depend on the clock."""
     found = {
         "actions": await many_actions.list_actions(ledger, EVERYTHING),
         "radius": await many_actions.blast_radius(ledger, EVERYTHING, ("class", "tool", "hour")),
@@ -134,7 +136,7 @@ async def answers(ledger):
 
 
 async def answers_after_a_restore(ledger, before):
-    """With the freeze of the executor lifted, and the freezes' authors and times as `before`."""
+    """Return the answers, with the freezes that a restore adds put back as they were `before`."""
     await freezes.freeze(ledger.gate, [WriteFilter()], executor=True, frozen=False)
     await freezes.freeze_undos(ledger, by="ana")
     found = await answers(ledger)
@@ -143,7 +145,7 @@ async def answers_after_a_restore(ledger, before):
 
 
 def quietly(done, total):
-    """In place of a progress bar."""
+    """Ignore progress. Pass this where a use case takes a progress callback."""
 
 
 async def _write_release(folder):

@@ -1,3 +1,5 @@
+"""Helpers for ports, polling and processes. Those that read /proc work only on Linux."""
+
 import os
 import signal
 import socket
@@ -18,7 +20,7 @@ def listening(port):
 
 
 def eventually(look, seconds=90):
-    """Return the first true answer of `look`. The limit only ends a test that has failed."""
+    """Poll `look` until its answer is true, and return that answer. Fail after `seconds`."""
     deadline = time.monotonic() + seconds
     while not (answer := look()):
         assert time.monotonic() < deadline, f"still not true after {seconds} s"
@@ -33,7 +35,6 @@ def kill(process):
 
 
 def children(process):
-    """On Linux, as is what follows."""
     stats = ((path.parent.name, _read(path)) for path in Path("/proc").glob("[0-9]*/stat"))
     parent = [str(process.pid)]
     return [int(pid) for pid, stat in stats if stat.rpartition(")")[2].split()[1:2] == parent]
@@ -44,13 +45,13 @@ def is_running(pid):
 
 
 def peak_megabytes(process):
-    """Of a running process and its children, added up."""
+    """Return the sum of the peak memory of a running process and of its children."""
     statuses = (_read(Path(f"/proc/{pid}/status")) for pid in (process.pid, *children(process)))
     return sum(int(each.partition("VmHWM:")[2].split()[0]) for each in statuses) * 1024 / 1e6
 
 
 def processor_seconds(process):
-    """Of all of a running process's threads."""
+    """Return the processor time that all threads of a running process have used."""
     user, system = _read(Path(f"/proc/{process.pid}/stat")).rpartition(")")[2].split()[11:13]
     return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 

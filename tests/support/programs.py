@@ -1,4 +1,4 @@
-"""Says in one message which programs the tests need and this machine lacks.
+"""Lists in one message the programs that the tests need and that this machine lacks.
 
 `make test` runs this first, before it installs anything, so it uses the standard library alone.
 """
@@ -17,7 +17,7 @@ NEEDED = {
 
 
 def find(name):
-    """The path of a needed program, under any of its names, or None."""
+    """Return the path of a needed program, under any of its names, or None."""
     [names] = [names for names in NEEDED.values() if name in names]
     return next(filter(None, map(shutil.which, names)), None)
 

@@ -1,4 +1,4 @@
-"""A stand-in for a payment provider: it keeps what it has undone, and honours idempotency keys."""
+"""A stand-in payment provider. It records what it has undone, and honours idempotency keys."""
 
 import json
 import threading
@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 class Hang:
-    """Take effect, and answer only once released."""
+    """A scripted answer: the call takes effect and sets `reached`, then waits for `release`."""
 
     def __init__(self, answer=200):
         self.answer = answer
@@ -18,9 +18,11 @@ LOSE_REPLY = "take effect, then drop the connection"
 
 
 class Provider:
-    """`script[action_id]` lists the answers to give in turn, before it goes back to succeeding.
+    """An HTTP compensator that succeeds, unless a test has scripted other answers.
 
-    Each is a status, `(status, body)`, `(status, body, headers)`, `LOSE_REPLY` or a `Hang`.
+    `script[action_id]` lists the answers to that action's next calls. Each is a status, `(status,
+    body)`, `(status, body, headers)`, `LOSE_REPLY` or a `Hang`. `inspections[action_id]` does the
+    same for `/inspect`.
     """
 
     def __init__(self):
@@ -43,7 +45,7 @@ class Provider:
 
     @property
     def undone(self):
-        """How often each action was really undone."""
+        """Count how often each action was really undone. Calls with the same key count once."""
         return Counter(self._effects.values())
 
     def keys(self, name):
@@ -72,7 +74,7 @@ class _Server(ThreadingHTTPServer):
     request_queue_size = 256
 
     def handle_error(self, request, address):
-        """A caller that was killed has hung up."""
+        """Print nothing, because tests kill callers in the middle of a request."""
 
 
 class _Handler(BaseHTTPRequestHandler):

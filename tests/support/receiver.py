@@ -1,4 +1,4 @@
-"""A local receiver of webhooks, which keeps every request."""
+"""A local receiver of webhooks, which records every request."""
 
 import json
 import threading
@@ -19,7 +19,7 @@ class Post(NamedTuple):
 
 
 class Receiver:
-    """`script` lists the answers to give in turn, each a status or `HANG`. Then it answers 200."""
+    """`script` lists the next answers, each a status or `HANG`. After those, the answer is 200."""
 
     def __init__(self):
         self.posts, self.script, self.closed = [], [], threading.Event()

@@ -41,6 +41,7 @@ def key(name):
 
 
 def event(name, tool="reserve", second=0, **fields):
+    """Return an action's report as an agent sends it, at `second` seconds after NOON."""
     own = {"action_id": name, "tool": tool, "ts": after(second).isoformat(), "args": {"of": name}}
     return own | {"prompt_version": "v2"} | fields
 
@@ -62,12 +63,14 @@ def reported(name, outcome, **fields):
 
 
 def action(name, second=0, **fields):
+    """Return an `Action`, as the rules see it once its reports are merged."""
     defaults = {"tool": "reserve", "class_": 2, "reversibility": "compensable"}
     fields = {"tenant_id": "default"} | defaults | fields
     return Action.from_values(action_id=name, ts=after(second), **fields)
 
 
 def undo(name, state="requested", request=BY_A_PERSON, **fields):
+    """Return the first `Decision` about an action's undo."""
     asked = {"request": request, "first_asked": request and request.at, "seq": 1}
     asked["incidents"] = (request.incident,) if request and request.incident else ()
     return Decision(tenant_id="default", action_id=name, state=state, **asked | fields)

@@ -28,7 +28,7 @@ class Server:
         return re.search(r"Listening on (\S+)\n", self.process.output())
 
     def ask(self, path, body=None, token=ADMIN, method=None, **headers):
-        """GET, or with a body, POST. A header's name is written with underscores."""
+        """Send a GET, or a POST if there is a body. Write header names with underscores."""
         headers = {name.replace("_", "-"): value for name, value in headers.items()}
         if token:
             headers["Authorization"] = f"Bearer {token}"
@@ -53,6 +53,7 @@ class Server:
         return {row["action_id"]: row for row in answer.json()["actions"]}
 
     def hang_up(self):
+        """Drop the client's connections. No request can be sent afterwards."""
         self._pool = None
 
     @property

@@ -1,4 +1,4 @@
-"""The fold in SQL, as release 0.1.0 ran it on the table `reports`. It is the oracle of fold.py."""
+"""Release 0.1.0's SQL for merging reports. Tests compare `domain/actions/fold.py` with it."""
 
 import json
 from datetime import datetime
@@ -16,7 +16,7 @@ from amends.domain.events.models import OBJECT_FIELDS, STATUSES
 from amends.domain.values import exact_json
 
 _PLACE = "bitAnd(rank, bitShiftLeft(toUInt128(1), 112) - 1)"
-# A replay that fails leaves an earlier attempt as it was.
+# A replay that fails does not change the status of an earlier run.
 _FAILED = STATUSES.index("failed") + 1
 _SOME_RUN_MAY_BE_IN_EFFECT = (
     f"max(reach) = {_FAILED} AND NOT max(reach = {_FAILED} AND amends_attempt IS NULL) AND "
@@ -32,7 +32,7 @@ _IS_FROM_THE_FUTURE = "dated AND ts > received + INTERVAL 60 SECOND"
 
 
 def _of_first_run(name):
-    """The value in the earliest run that has one, and that may have acted if any did."""
+    """Return SQL for a field's value in the earliest run that has one. Failed runs come last."""
     rows = f"groupArrayIf(({_RUN}, is_proposal, ts, rank, {name}), {name} IS NOT NULL)"
     has_failed = f"has({_FAILED_RUNS}, r.1) AND NOT has({_COMMITTED_RUNS}, r.1)"
     earliest_first = f"r -> ({has_failed}, r.2, r.3, {_PLACE.replace('rank', 'r.4')})"
@@ -41,7 +41,7 @@ def _of_first_run(name):
 
 
 _COLUMNS = {
-    # The value in the row of highest rank that has one, since argMax passes over NULL.
+    # The value in the highest-ranking row that has one, because argMax skips NULL.
     **{name: f"argMax({name}, rank)" for name in (*EVENT_FIELDS, "undoes_ref", "window_seconds")},
     **{name: _of_first_run(name) for name in (*AUTHOR_FIELDS, "prior_state")},
     "tool": "argMaxIf(tool, rank, NOT is_update)",
@@ -87,7 +87,7 @@ SETTINGS date_time_output_format = 'iso', output_format_json_quote_64bit_integer
 
 
 async def actions(database):
-    """Each action by its key, with the times by which a window finds it."""
+    """Return each action by its key, with the times at which a time window finds it."""
     lines = await database.json_lines(_QUERY)
     found = [_action(dict(zip(_COLUMNS, json.loads(line), strict=True))) for line in lines]
     return {action.key: (action, times) for action, times in found}

@@ -1,4 +1,4 @@
-"""The HTTP front that the stand-ins for Stripe and Twilio share, with its faults."""
+"""The HTTP server and the scripted faults that the stand-ins for Stripe and Twilio share."""
 
 import json
 import threading
@@ -17,7 +17,7 @@ DROP = "drop the connection, with no effect"
 
 @dataclass(frozen=True)
 class Crash:
-    """Answer 500 from inside the operation. Stripe stores that under the key."""
+    """A fault: the operation itself answers 500. Stripe stores that answer under the key."""
 
     took_effect: bool
 
@@ -35,7 +35,7 @@ class Rejection(Exception):
 
 
 class StandIn:
-    """`script[operation]` lists what befalls its next requests, before it works again.
+    """`script[operation]` lists the faults of that operation's next requests, one for each.
 
     A fault is one of:
     - a status, or `(status, headers)`: a gateway's answer, with no effect and nothing stored;

@@ -6,22 +6,23 @@ KEY = "sk_test_standin0123456789"
 
 
 class StripeStandIn(StandIn):
-    """Operations: `read_payment`, `read_charge`, `cancel`, `list_refunds` and `refund`.
+    """Serves the operations `read_payment`, `read_charge`, `cancel`, `list_refunds` and `refund`.
 
-    Amounts are Stripe's integers. `payments` and `refunds` hold the objects by id.
+    Amounts are integers in minor units, as at Stripe. `payments` and `refunds` map ids to objects.
     """
 
     def __init__(self):
         super().__init__()
-        self.keys = {KEY: "acct_platform"}  # Each API key's own account.
+        self.keys = {KEY: "acct_platform"}  # The account that each API key belongs to.
         self.connected = set()  # The accounts that the platform's key may act for.
         self.payments, self.refunds = {}, {}
         self.remainders = set()  # The refunds that only released what was not captured.
-        self.new_refunds = "succeeded"  # The status that they start in.
+        self.new_refunds = "succeeded"  # The status in which a new refund starts.
         self._stored = {}
 
     @property
     def table(self):
+        """The catalog's lines that point the compensator at this stand-in."""
         return f'[stripe]\napi_base = "{self.url}"\n'
 
     @property
@@ -43,14 +44,14 @@ class StripeStandIn(StandIn):
         return payment["id"]
 
     def capture(self, payment_id, amount=None, old_api=False):
-        """Before API version 2025-03-31, what a capture releases is listed as a refund."""
+        """Capture a payment. Before API version 2025-03-31, the rest is listed as a refund."""
         payment = self.payments[payment_id]
         payment.update(status="succeeded", amount_received=amount or payment["amount"])
         if old_api and (released := payment["amount"] - payment["amount_received"]):
             self.remainders.add(self._store_refund(payment, released, "succeeded", {})["id"])
 
     def end_debit(self, payment_id, paid):
-        """A bank debit that was `processing` is paid, or else needs another payment method."""
+        """End a `processing` bank debit: it is paid, or else it needs another payment method."""
         if paid:
             self.capture(payment_id)
         else:
@@ -70,7 +71,7 @@ class StripeStandIn(StandIn):
         self.refunds[refund_id].update(status="failed", failure_reason=reason)
 
     def send_back(self, refund_id):
-        """The customer's bank returns the money, and Stripe asks them for other details."""
+        """Have the customer's bank return a refund, so that Stripe asks for other details."""
         self.refunds[refund_id]["status"] = "requires_action"
 
     @property
@@ -79,7 +80,7 @@ class StripeStandIn(StandIn):
             return sum(each.method == "GET" for sent in self.requests.values() for each in sent)
 
     def drop_keys(self):
-        """As Stripe may after 24 hours."""
+        """Forget all idempotency keys, as Stripe may after 24 hours."""
         self._stored.clear()
 
     def refunds_of(self, payment_id):
@@ -87,7 +88,7 @@ class StripeStandIn(StandIn):
             return [each for each in self.refunds.values() if each["payment_intent"] == payment_id]
 
     def refunded(self, payment_id):
-        """The amounts of the refunds of captured money that have not failed, oldest first."""
+        """Return the amounts refunded from captured money, oldest first, without failed refunds."""
         real = (each for each in self.refunds_of(payment_id) if each["id"] not in self.remainders)
         return [each["amount"] for each in real if each["status"] not in ("failed", "canceled")]
 

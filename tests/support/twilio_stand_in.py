@@ -1,4 +1,4 @@
-"""A stand-in for Twilio's messages. It takes no idempotency key, so every create sends."""
+"""A stand-in for Twilio's messages. It takes no idempotency key, so every `create` sends one."""
 
 from base64 import b64decode
 
@@ -11,18 +11,19 @@ SHOP, CUSTOMER = "+15550100", "+15550199"
 
 
 class TwilioStandIn(StandIn):
-    """Operations: `fetch`, `cancel` and `create`. `messages` holds every message by SID."""
+    """Serves the operations `fetch`, `cancel` and `create`. `messages` maps SIDs to messages."""
 
     def __init__(self):
         super().__init__()
-        self.tokens = {ACCOUNT: TOKEN}  # Each account's own. The main one's opens them all.
+        self.tokens = {ACCOUNT: TOKEN}  # Each account's token. The main account's works for all.
         self.messages = {}
         self.corrections = []  # The messages that were created over HTTP.
         self.opted_out = set()
-        self.new_messages = "queued"  # The status that they start in.
+        self.new_messages = "queued"  # The status in which a new message starts.
 
     @property
     def table(self):
+        """The catalog's lines that point the compensator at this stand-in."""
         return f'[twilio]\napi_base = "{self.url}"\n'
 
     @property

@@ -1,4 +1,4 @@
-"""A payment provider in memory with a sound integration, for tests to break one part at a time."""
+"""An in-memory payment provider with a correct integration, which tests break part by part."""
 
 import sys
 from dataclasses import replace
@@ -18,7 +18,7 @@ ENTRY = {
 
 
 class Till:
-    """It stands in for the module `till`, so a test breaks a function by setting an attribute."""
+    """A stand-in for the module `till`, so that a test can break a function by replacing it."""
 
     def __init__(self, catalog):
         self.catalog = catalog
@@ -44,7 +44,7 @@ class Till:
         return amends.compare(action, {"cents": self.charged["p1"]})
 
     def subject(self, entry=(), **changes):
-        """`entry` is laid over the catalog's lines, where None takes one out."""
+        """Return the subject. `entry` overrides the tool's catalog keys, and None removes a key."""
         lines = [f"{key} = {value}" for key, value in (ENTRY | dict(entry)).items() if value]
         self.catalog.write_text("\n".join(["[tools.charge]", *lines]))
         sound = Subject(

@@ -17,7 +17,7 @@ def tools(catalog_file, provider, monkeypatch):
 
 @pytest.fixture
 def opened(tmp_path, catalog_file, prefix):
-    """One of the test's ledgers, by a name. A process can have one embedded database open."""
+    """Open one of the test's ledgers by name. A process can open only one chDB at a time."""
 
     @asynccontextmanager
     async def open_(name="first", to_restore=False, **given):

@@ -33,7 +33,7 @@ BY_HAND = {
         f"ALTER TABLE actions UPDATE undo_state = 'kept' WHERE action_id = 'in_doubt' {NOW}"
     ),
     ("actions", "removed", "later"): "DELETE FROM actions WHERE action_id = 'later'",
-    # A second row of an action, as a lost tombstone would leave.
+    # A second row of one action, as if the row that deletes the first had been lost.
     ("actions", "added", "untouched"): (
         "INSERT INTO actions SELECT * REPLACE 5 AS minute FROM actions FINAL "
         "WHERE action_id = 'untouched'"

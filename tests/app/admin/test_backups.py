@@ -30,7 +30,7 @@ def records(path):
 
 
 def added(path, to):
-    """The partitions of the records that a restore has added. It must have kept all the others."""
+    """Check that a restore kept every record, and return the partitions of those that it added."""
     assert set(records(to)) <= set(records(path))
     return {json.loads(line)["at"] for line in set(records(path)) - set(records(to))}
 
@@ -45,7 +45,7 @@ async def lift_freezes(ledger):
 
 
 async def as_agents_send(kafka, prefix):
-    """To other partitions, with the gaps of transactions, and a CloudEvent's headers."""
+    """Send as other producers do: to several partitions, in transactions, and with headers."""
     topic = f"{prefix}.actions"
     async with AIOKafkaProducer(bootstrap_servers=kafka, transactional_id=prefix) as producer:
         for number, name in enumerate(["aborted", "sent", "also_sent"]):

@@ -80,7 +80,7 @@ async def test_a_rebuild_applies_todays_catalog_and_refuses_if_it_can_find_none(
             await rebuilds.rebuild(driver.ledger, False, quietly)
     add_tool("new", 3, 'redact = ["args.pin"]')
     async with opened():
-        pass  # That records it, so a process without the file can rebuild.
+        pass  # Opening records the catalog, so a process without the file can rebuild.
 
     async with opened(catalog=tmp_path / "empty.toml") as driver:
         await rebuilds.rebuild(driver.ledger, False, quietly)

@@ -1,4 +1,4 @@
-"""What an earlier amends wrote opens whole, and what a later one wrote is refused."""
+"""Data from an earlier release opens completely, and data from a later release is refused."""
 
 import json
 import sqlite3
@@ -23,7 +23,7 @@ NEWER = {"amends_version": 2, "type": "something.new"}
 
 
 def without_additions(now, then):
-    """A later release may answer with more."""
+    """Drop the keys of `now` that `then` lacks, because a later release may add to its answers."""
     if isinstance(now, dict) and isinstance(then, dict):
         return {name: without_additions(now[name], then[name]) for name in then if name in now}
     if isinstance(now, list) and isinstance(then, list) and len(now) == len(then):

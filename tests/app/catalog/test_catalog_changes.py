@@ -42,7 +42,7 @@ def opened(tmp_path, tmp_path_factory, monkeypatch):
 
 @asynccontextmanager
 async def running(driver):
-    """The roles, as `amends worker` runs them. It yields the callers."""
+    """Run the roles as `amends worker` does, and yield the workers that call providers."""
     callers = workers.callers_for(driver.ledger, tuple(Role))
     roles = asyncio.create_task(workers._run_roles(driver.ledger, tuple(Role), callers))
     try:
@@ -103,7 +103,7 @@ async def test_a_running_worker_records_its_catalog_again_after_a_loss_of_the_co
 ):
     async with opened(catalog_file) as driver, running(driver):
         ledger = driver.ledger
-        await asyncio.sleep(0.2)  # Until it has found its catalog recorded.
+        await asyncio.sleep(0.2)  # Let the worker see that its catalog is already recorded.
         with closing(sqlite3.connect(ledger.settings.log_path)) as db, db:
             db.execute("DELETE FROM controls")
         await ControlsLog(ledger.log).record_loss()
@@ -215,7 +215,7 @@ def test_a_server_applies_a_catalog_edit_everywhere(request, log, add_tool, prov
     server.ask("/v1/events", [event("a", "enrol", **{"class": 2})])
 
     add_tool("enrol", 2, 'redact = ["args.passport"]')
-    amends.run("undo", "a", "--expect", 1)  # At once, through the server's socket.
+    amends.run("undo", "a", "--expect", 1)  # With no wait, through the server's socket.
     server.ask("/v1/events", [event("b", "enrol", args={"passport": "X1234567"})])
 
     assert (provider.undone, server.actions()["b"]["class"]) == ({"a": 1}, 2)

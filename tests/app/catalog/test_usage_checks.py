@@ -1,4 +1,4 @@
-"""What `check` says of a ledger's history."""
+"""What `amends check` reports about how the tools have been used."""
 
 from amends.app.catalog import catalog_check
 from amends.cli.views import setup as setup_views

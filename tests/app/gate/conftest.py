@@ -1,4 +1,4 @@
-"""Most of these tests need the log alone. Those that need the database share one, by tenants."""
+"""Most of these tests need only the log. The others share a database, with a tenant each."""
 
 import asyncio
 import socket
@@ -66,7 +66,7 @@ replay = "recorded"
 
 
 class Agent:
-    """An SDK whose tools do nothing but note that they ran."""
+    """An SDK whose tools only record that they ran."""
 
     def __init__(self, sdk):
         self.sdk, self.ran = sdk, []
@@ -75,13 +75,14 @@ class Agent:
         """Run a tool, and return its action's id."""
         with self.sdk.action(tool, args) as action:
             self.ran.append(action.action_id)
-            assert action.idempotency_key  # As a tool does that hands it to its provider.
+            # Read the key, like a tool that passes it to its provider.
+            assert action.idempotency_key
             if raises:
                 raise raises
         return action.action_id
 
     def tries(self, tool, **args):
-        """The reason why it was blocked, or "ran"."""
+        """Run a tool, and return the reason why it was blocked, or "ran"."""
         try:
             self.do(tool, **args)
         except Blocked as blocked:
@@ -152,14 +153,14 @@ class Site:
         return self.run(limits.remove_limit(self.gate, self._named(name), "ana"))["limits"]
 
     def used(self, name="cap"):
-        """By the log alone."""
+        """Return how much of a limit is used, from the log alone."""
         rules = self.run(self.gate.controls_log.current()).rules
         [budget] = [each.budget for each in rules.limits if each.name == self._named(name)]
         self.run(self.gate.follow())
         return self.run(self.gate.reservations.used([budget]))[0]
 
     def listed(self, name="cap"):
-        """As `limit list` has it, once the ledger has caught up."""
+        """Return a limit as `amends limit list` shows it, once the ledger has caught up."""
         return self._one(name, self.run(limits.list_limits(self.driver.ledger)))
 
     def logged(self, topic):
@@ -182,7 +183,7 @@ class Site:
         return self.run(self.driver.undo(*ids))
 
     def ingest(self, *events):
-        """Take in events of the test's tenant."""
+        """Send events for the test's tenant, and wait until the ledger has processed them."""
         self.run(self.driver.settle(*(each | {"tenant_id": self.tenant} for each in events)))
 
     @property
@@ -200,14 +201,14 @@ class Site:
 
 
 class ServedSite(Site):
-    """Its agents go through a server, with a token for the test's tenant."""
+    """A site whose agents go through a server, with a token for the test's tenant."""
 
     def agent(self, settings=None, **options):
         token = self.server.token(uuid.uuid4().hex, "agent", self.tenant)
         rules = self.run(self.gate.controls_log.current()).rules.within([self.tenant])
         summary = GateSummary.of(rules, Settings.from_environment(self.env).load_catalog())
         expected = summary.model_dump(mode="json", exclude={"ledger_id", "default_tenant"})
-        # The server keeps what it has read for a moment.
+        # The server caches the controls for a moment.
         eventually(
             lambda: self.server.ask("/v1/gate", token=token).json().items() >= expected.items()
         )
@@ -218,7 +219,7 @@ class ServedSite(Site):
 
 @pytest.fixture
 def site(tmp_path):
-    """The test's own, and empty."""
+    """An empty site for this test alone."""
     with closing(Site(tmp_path)) as site:
         yield site
 
@@ -254,7 +255,7 @@ def for_a_new_tenant(site):
 
 @pytest.fixture
 def shared(module_site):
-    """A site whose database stays open. Its freezes, limits and answers are of one tenant."""
+    """A site that tests share, with its database open. Each test gets a new tenant."""
     yield from for_a_new_tenant(module_site)
 
 
@@ -265,7 +266,7 @@ def served(session_server):
 
 @pytest.fixture
 def dead_url():
-    """A port that is ours, and on which nothing listens."""
+    """The URL of a port that is bound here, so that nothing listens on it."""
     with socket.socket() as held:
         held.bind(("127.0.0.1", 0))
         yield f"http://127.0.0.1:{held.getsockname()[1]}"

@@ -1,4 +1,4 @@
-"""Writes that only a person may let run."""
+"""Writes that need a person's approval."""
 
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -17,9 +17,9 @@ WIRE = {"amount": 60, "iban": "DE-first"}
 
 @pytest.fixture(scope="module")
 def permissions(module_site):
-    """Tenants in which `sign(deed=1)`, asked for in the call c1, and `WIRE` have been approved.
+    """Tenants in which `sign(deed=1)` and a `WIRE`, both asked for in call c1, are approved.
 
-    A verdict takes about as long for many actions as for one, so they are made ahead.
+    A verdict takes about as long for many actions as for one, so the tenants are made in batches.
     """
 
     def ask(agent, tenant):
@@ -38,7 +38,7 @@ def permissions(module_site):
 
 @pytest.fixture
 def approved(shared, permissions):
-    """Moves the test into such a tenant, and gives the ids."""
+    """Move the test into a tenant from `permissions`, and return the approved ids."""
     shared.tenant, (sign, wire) = next(permissions)
     return SimpleNamespace(sign=sign, wire=wire)
 
@@ -150,7 +150,7 @@ def test_of_callers_that_race_for_one_permission_one_runs(shared, approved):
     agents, start = [shared.agent() for _ in range(4)], Barrier(4)
 
     def race(agent):
-        agent.do("reserve")  # It has connected.
+        agent.do("reserve")  # Connect before the race starts.
         start.wait()
         return agent.tries("sign", deed=1)
 

@@ -1,4 +1,4 @@
-"""What the ledger learns of a write, and the room that this gives back or takes."""
+"""How a write's outcome or undo frees a limit's budget, or uses it again."""
 
 import pytest
 

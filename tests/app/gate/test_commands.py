@@ -22,7 +22,7 @@ HOSTILE = "[red]x[/red]\x1b[2J\x07\r\n\u202eNothing is frozen."
 def command(site, monkeypatch, capsys):
     for name, value in site.env.items():
         monkeypatch.setenv(name, value)
-    # What a command sets for its whole process.
+    # A command would change these for the whole process.
     monkeypatch.setattr(session, "configure_logs", lambda *given: None)
     monkeypatch.setattr(gc, "set_threshold", lambda *given: None)
 

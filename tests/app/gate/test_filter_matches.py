@@ -1,4 +1,4 @@
-"""From typed filters to freezes and limits, and the nearest spelling."""
+"""How typed filters are matched to freezes and limits, and how a spelling is suggested."""
 
 from datetime import UTC, datetime
 

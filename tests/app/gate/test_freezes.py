@@ -16,14 +16,14 @@ OWN = {"agent_id": "desk", "tool": "reserve", "prompt_version": "v2", "tenant_id
 
 @pytest.fixture
 def quick(monkeypatch):
-    """The SDK listens ten times as often, and what it has heard is old ten times as soon."""
+    """Make the SDK fetch the controls ten times as often, and its copy expire ten times as soon."""
     monkeypatch.setattr(bounds, "CONTROLS_POLL_SECONDS", bounds.CONTROLS_POLL_SECONDS / 10)
     monkeypatch.setattr(bounds, "CONTROLS_VALID_SECONDS", bounds.CONTROLS_VALID_SECONDS / 10)
 
 
 @pytest.fixture
 def controls_outage(monkeypatch, quick):
-    """While it is set, the SDK can write to the log but cannot read the freezes."""
+    """While the returned event is set, the SDK can write to the log but not read the controls."""
     is_down, fetch = threading.Event(), LogDestination.fetch_summary
 
     def fetch_unless_down(self):
@@ -247,7 +247,7 @@ reserve = ledger.tool(lambda: None, name="reserve")
 reserve()
 if os.fork():
     sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
-signal.alarm(90)  # Ends it if it hangs, or never hears.
+signal.alarm(90)  # Ends it if it hangs, or never sees the freeze.
 reserve()
 print("forked", flush=True)
 while True:

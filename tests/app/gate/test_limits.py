@@ -14,7 +14,7 @@ from support.processes import eventually
 
 @pytest.fixture
 def later(monkeypatch):
-    """Move the clock on, by minutes."""
+    """Return a function that moves the clock forward by some minutes."""
     real, ahead = time.time_ns, []
     monkeypatch.setattr(time, "time_ns", lambda: real() + sum(ahead) * 60 * 10**9)
     monkeypatch.setattr(time, "time", lambda: time.time_ns() / 1e9)

@@ -14,7 +14,7 @@ def token(served):
 
 @pytest.fixture
 def hold(served, token):
-    """Ask for a hold, and give the status with the outcome or the reason."""
+    """Return a function that asks for a hold, and returns the status and the reason or outcome."""
 
     def ask(name, amount=None, tool="pay", **fields):
         own = {"action_id": name, "tool": tool, "tenant_id": served.tenant}
@@ -159,7 +159,7 @@ def test_an_agent_behind_a_server_runs_an_approved_write_once(served):
     asked = served.agent().blocked("wire", amount=5, iban="DE-1").action_id
 
     served.judge("approve", asked)
-    served.hang_up()  # The embedded database is the server's again.
+    served.hang_up()  # Give the embedded database back to the server.
 
     agent = served.agent()
     assert agent.tries("wire", amount=5, iban="DE-2") == "needs_approval"

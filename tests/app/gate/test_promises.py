@@ -1,4 +1,4 @@
-"""What can be said before the act, and the catalog's keys for it."""
+"""What an agent can promise about undoing a tool or a call, and the catalog keys for that."""
 
 from datetime import UTC, datetime, timedelta
 

@@ -1,4 +1,4 @@
-"""Real processes, on both logs."""
+"""Real processes race for one limit, on SQLite and on Kafka."""
 
 import subprocess
 import sys
@@ -41,7 +41,7 @@ def test_processes_that_race_fill_a_limit_exactly_though_one_is_killed(
     with ExitStack() as stack:
         racers = []
         for n in range(3):
-            # With Kafka each is a machine of its own, and shares no book.
+            # With Kafka, each process acts as a separate machine with its own reservations file.
             own = {"AMENDS_DATA": str(site.folder / str(n))} if log == "kafka" else {}
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
             env = amends.env | site.env | own
@@ -59,4 +59,4 @@ def test_processes_that_race_fill_a_limit_exactly_though_one_is_killed(
     recorded = site.actions()
     assert len(recorded) == site.listed()["used"] == CAP
     assert set(ran) <= set(recorded)
-    assert CAP - 1 <= len(ran) <= CAP  # The one that was killed may have taken room and not run.
+    assert CAP - 1 <= len(ran) <= CAP  # The killed process may have used budget and not run.

@@ -8,7 +8,7 @@ from support.samples import reported
 
 
 def issuer(site, *outcomes, is_async=False):
-    """What it returns plays one step of a call, in a new agent. The tool gives the outcomes."""
+    """Return a function that runs one step of a call in a new agent. The tool gives `outcomes`."""
     left = list(outcomes)
 
     def issue(seat):

@@ -1,4 +1,4 @@
-"""The fold of the holds topic: against a plain model, and without its file."""
+"""Reservations agree with a plain model, and are rebuilt from the log if their file is unusable."""
 
 import sqlite3
 import tempfile
@@ -18,7 +18,7 @@ from amends.domain.offsets import HOLDS, Span
 from amends.streams.gate.reservations import Reservations
 from amends.streams.log.protocol import Batch
 
-FAR_AHEAD = 2**44  # Milliseconds, so that the log's clock is the one that counts.
+FAR_AHEAD = 2**44  # In milliseconds. It is so late that the log's clock always counts.
 BUDGETS = (
     Budget("budget", 0, Decimal("1.0"), "USD", None),
     Budget("burst", 1, Decimal("0.6"), "USD", 5),
@@ -38,7 +38,7 @@ class Write:
 
 
 class Model:
-    """Writes a log, and adds everything up afresh for each answer."""
+    """A reference model. It writes the holds topic, and sums everything again for each answer."""
 
     def __init__(self):
         self.now, self.writes, self.answers = FAR_AHEAD, {}, {}

@@ -1,4 +1,4 @@
-"""What a replayed step, a token's tenant and a missing catalog come to at the gate."""
+"""How the gate treats a replayed step, a token's tenant and a missing catalog."""
 
 import uuid
 from contextlib import suppress
@@ -12,7 +12,7 @@ from support.processes import eventually
 
 
 def pay(site, takes_key=False, raises=None, **agent):
-    """The same step, in a new agent."""
+    """Run the same step in a new agent, and return "ran", "raised" or the reason for a block."""
     args = {"amount": 20, "currency": "USD"}
     try:
         with site.agent(**agent).sdk.action("pay", args, step=1, call_id="c1") as action:
@@ -45,7 +45,7 @@ def test_each_run_of_a_tool_that_takes_no_key_uses_budget(either, first):
 def test_runs_of_a_tool_that_takes_its_key_share_their_budget(either, first):
     either.limit(amount="30")
     pay(either, takes_key=True, raises=first)
-    if server := getattr(either, "server", None):  # A busy one would not wait for its ledger.
+    if server := getattr(either, "server", None):  # A busy server would not wait for its ledger.
         server.actions(f"tenant_id={either.tenant}")
 
     assert [pay(either, takes_key=True) for _ in range(2)] == ["ran", "ran"]

@@ -17,7 +17,7 @@ URL = {"ALERT_URL": "https://chat.example.com/hooks?key=hunter2"}
 
 
 def slack(name, total=1, console=CONSOLE):
-    """The message for failures of which every name is `name`."""
+    """Return the Slack message for failures that have `name` in every text field."""
     asked = BY_A_PERSON.replace(by=name, incident=name)
     failure = alert_bodies.describe_failure(
         undo(name, "failed", asked).replace(tenant_id=name), name, None, console

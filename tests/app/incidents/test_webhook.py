@@ -1,4 +1,4 @@
-"""Failures are posted to AMENDS_ALERT_URL: signed, at least once, and few messages for many."""
+"""Failures are posted to AMENDS_ALERT_URL: signed, at least once, and many to a message."""
 
 import asyncio
 import json
@@ -207,7 +207,7 @@ def test_a_server_killed_while_it_posts_has_delayed_no_undo_and_the_next_worker_
 
     server.ask("/v1/events", [event("other"), request("other")])
     eventually(lambda: server.actions()["other"]["undo_state"] == "reversed")
-    assert "alerts wait" not in server.process.output()  # The post is still out.
+    assert "alerts wait" not in server.process.output()  # The post is still in flight.
     kill(server.process)
     printed = amends.run("worker", "--until-idle").stderr
 
@@ -228,7 +228,7 @@ def test_of_two_workers_on_kafka_only_the_active_one_posts(
     amends.env |= {"AMENDS_KAFKA": kafka, "AMENDS_CLICKHOUSE": clickhouse, "AMENDS_PREFIX": prefix}
     amends.env |= {"AMENDS_PARTITIONS": "1", "AMENDS_ALERT_URL": receiver.url}
     provider.script["a"] = [400, 400]
-    receiver.script.append(HANG)  # So it stays due, for as long as a standby could find it.
+    receiver.script.append(HANG)  # The alert stays unsent, so a standby has time to post it too.
     workers = [amends.start("worker"), amends.start("worker", "--role", "compensator")]
     eventually(lambda: all("worker started" in each.output() for each in workers))
 

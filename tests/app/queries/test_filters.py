@@ -42,7 +42,7 @@ def version(*names, **more):
 
 @pytest.fixture
 def searches(monkeypatch):
-    """The window of each search for a value."""
+    """Record the time window of each search for a filter's value."""
     windows, present = [], filter_values.find_existing
 
     async def noting(database, field, values, tenants, window):
@@ -144,9 +144,8 @@ async def test_a_token_with_tenants_gets_the_same_warnings_whatever_other_tenant
         for name, real in theirs.items():
             for typed in (real, real + "x", real + " "):
                 selection = Selection(**{name: [typed]})
-                await many_actions.blast_radius(
-                    ledger.ledger, selection
-                )  # What an admin found is apart.
+                # What an admin's query has found must not leak into the token's answer.
+                await many_actions.blast_radius(ledger.ledger, selection)
                 answer = await many_actions.blast_radius(own, selection)
                 found.append((answer["selection"], answer["warnings"]))
         frozen = await freezes.freeze(

@@ -25,7 +25,7 @@ def text(name, to="+15550100100", about="Friday", second=0, **fields):
 
 
 async def in_review(shop, *texts):
-    """Each by a request of its own, so that no incident ties them together."""
+    """Put each text in review by a separate request, so that they share no incident."""
     await shop.send(*texts)
     for each in texts:
         await shop.undo(each["action_id"])
@@ -82,7 +82,7 @@ async def test_of_two_workers_that_lease_the_same_correction_at_once_one_sends_i
     append, rivals = DecisionLog.append, []
 
     async def after_a_rival(decision_log, decisions):
-        """Just before the claim for b is written, another worker sends the correction for a."""
+        """Just before the lease for b is written, another worker sends the correction for a."""
         if not rivals and any(each.event == "started" for each in decisions):
             rivals.append(rival := shop.ledger.worker())
             await shop.judge("approve", "a", wait=False)

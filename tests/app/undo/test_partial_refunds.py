@@ -1,4 +1,4 @@
-"""However an effect's ids reach the compensator, a part is never refunded as the whole."""
+"""A partial refund never becomes a full one, whichever of the effect's ids is undone."""
 
 import pytest
 

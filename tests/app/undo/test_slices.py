@@ -28,7 +28,7 @@ TOOLS = {
 
 
 def tangle(chance, size):
-    """The fields of actions that share calls, targets, keys, recipients and causes."""
+    """Yield the fields of actions that share calls, targets, keys, recipients and causes."""
     for n in range(size):
         other = f"a{chance.randrange(size)}"
         maybe = {

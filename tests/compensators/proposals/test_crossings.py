@@ -1,4 +1,4 @@
-"""A proposal among other things that happen to its action, its twins and its limit."""
+"""A proposal races with other changes to its action, its duplicates and its limit."""
 
 import asyncio
 import time

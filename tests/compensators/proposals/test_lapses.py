@@ -1,4 +1,4 @@
-"""A hold that nobody commits runs out."""
+"""A held action that nobody commits lapses."""
 
 from datetime import UTC, datetime, timedelta
 

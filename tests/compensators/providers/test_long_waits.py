@@ -14,7 +14,7 @@ from amends.domain.undo.entries import encode_entry, read_entry
 from support.samples import NOON, action, undo
 from support.stripe_stand_in import StripeStandIn
 
-READS_ALLOWED = 500  # By Stripe, for each transaction.
+READS_ALLOWED = 500  # Stripe's allowance for each transaction.
 TIMEOUT = timedelta(minutes=15)
 RESTARTS = timedelta(minutes=5)
 
@@ -93,7 +93,7 @@ async def test_a_refund_that_stays_pending_is_followed_cheaply_and_alerts_once(s
 
 async def test_the_slowest_payment_and_refund_stay_within_stripes_allowance(stripe):
     payment, stripe.new_refunds = stripe.pay(status="processing"), "requires_action"
-    life = Life(stripe, payment.replace("pi_", "ch_"))  # A charge's id costs one read more a look.
+    life = Life(stripe, payment.replace("pi_", "ch_"))  # A charge's id costs one more read a poll.
 
     assert await life.until(days=21) == "running"
     stripe.end_debit(payment, paid=True)

@@ -265,7 +265,7 @@ async def test_no_part_of_a_wrong_token_is_told_or_logged(twilio, caplog):
 
 
 async def test_an_edge_or_region_in_the_environment_changes_no_host(twilio, attempt, monkeypatch):
-    # Were the host rewritten, the stand-in would still get the request, as the proxy.
+    # If the host were rewritten, the stand-in would still get the request, as the proxy.
     variables = {"TWILIO_EDGE": "dublin", "TWILIO_REGION": "ie1", "http_proxy": twilio.url}
     for name, value in (variables | {"no_proxy": "127.0.0.1"}).items():
         monkeypatch.setenv(name, value)

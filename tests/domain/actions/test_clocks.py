@@ -1,4 +1,4 @@
-"""A wrong clock lets no undo run over a later write, and no call's undo take a later action."""
+"""A wrong clock lets no undo overwrite a later write, and no call's undo take a later action."""
 
 from datetime import timedelta
 
@@ -94,7 +94,7 @@ UNASKED = undo("a", "none", request=None)
 @pytest.mark.parametrize(
     ("asked", "made", "state"),
     [
-        # Each has the time that it states, and then when the log received it.
+        # Each pair is the time that the event states, and the time that the log received it.
         ((0, 0), write("before", -5, -5), "requested"),
         ((0, 0), write("after", 5, 5), None),
         ((0, 0), write("on its way, or a little slow", -25, 5), "review"),

@@ -1,4 +1,4 @@
-"""Runs of one id are one effect only on evidence."""
+"""Several runs of one action count as one effect only if there is evidence for that."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""A row's status `error` says that there was one, and not that nothing changed."""
+"""A row with the status `error` had an error. That does not prove that nothing changed."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""The one reading of a tool's result."""
+"""How a tool's result decides the status of its action."""
 
 import json
 

@@ -40,7 +40,7 @@ CATALOG = Catalog.parse("""
 
 
 def stored(tool="unlisted", **fields):
-    """The event as the log holds it. Both paths must agree, and a second reading must too."""
+    """Return the event as the log stores it. Both parsers must agree, also on a second reading."""
     data = {"action_id": "a", "tool": tool, **fields}
     before = copy.deepcopy(data)
     raw = encode(normalise(data, CATALOG))

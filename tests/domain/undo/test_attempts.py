@@ -23,7 +23,7 @@ def judge(current, attempt, answer, tool=KEYED, now=NOON):
 
 
 def play(kinds, tool=KEYED):
-    """Make attempts for as long as the rules allow. Returns the last decision and the attempts."""
+    """Make attempts for as long as the rules allow. Return the last decision and the attempts."""
     current, made, now = undo("a"), [], NOON
     for kind in kinds:
         current = attempts.start(current, action("a"), "reverse", tool, now)

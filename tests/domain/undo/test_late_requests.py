@@ -1,4 +1,4 @@
-"""An agent's request for the undo of a run that failed does not take the replay that succeeded."""
+"""An agent's request to undo a failed run does not undo a later replay that succeeded."""
 
 from datetime import timedelta
 
@@ -36,7 +36,7 @@ def ruled(current, *runs):
 @pytest.mark.parametrize(
     ("message", "runs", "reason"),
     [
-        # Each has the time that it states, and then when the log received it.
+        # Each has the time that it states, and then the time that the log received it.
         (asked(1, 1), [run(0, 0, "failed"), run(5, 5)], "after_request"),
         (asked(1, 60), [run(0, 60, "failed"), run(5, 60)], "after_request"),
         (asked(1, 1), [run(0, 0, "failed"), run(-600, 5)], "after_request"),

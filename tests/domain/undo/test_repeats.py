@@ -69,7 +69,7 @@ def ruling_on(tool, current, at):
 
 
 def as_released(current):
-    """The decision as version 0.1.0 stored it."""
+    """Return the decision as release 0.1.0 stored it."""
     body = json.loads(encode_entry(current))
     for name in ("key_used_at", "key_was_read", "was_accepted"):
         (body.get("attempt") or body["run"]).pop(name, None)

@@ -28,8 +28,8 @@ def verdict(actions, *others, request=BY_A_PERSON, now=NOW):
     return f"{ruling.step}: {ruling.reason}" if ruling.reason else ruling.step
 
 
-# Each row's trait, from the top of the table. An action with one row's and all later ones' traits
-# must be decided by that row.
+# The condition of each row of the decision table, from the top. An action that meets the conditions
+# of one row and of all later rows must be decided by that row.
 ROWS = [
     ("wait: uncertain", {"status": "started"}),
     ("record: nothing_to_undo", {"status": "failed"}),

@@ -9,7 +9,7 @@ DESK, PHONE = {"width": 1280, "height": 860}, {"width": 390, "height": 800}
 
 @pytest.fixture
 def page():
-    """Real Chromium. A script's error, or a request to another host, fails the test."""
+    """A page in real Chromium. A script error, or a request to another host, fails the test."""
     chromium = programs.find("chromium")
     assert chromium, "These tests need Chromium on the PATH."
     expect.set_options(timeout=60_000)
@@ -39,7 +39,7 @@ def page():
 
 @pytest.fixture
 def inspect(page):
-    """Run axe on the page as it stands: light at a desk, and dark on a phone."""
+    """Check the current page's accessibility with axe: light on a desktop, and dark on a phone."""
 
     def inspect():
         for scheme, size in (("dark", PHONE), ("light", DESK)):

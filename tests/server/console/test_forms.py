@@ -1,4 +1,4 @@
-"""A version that is typed with a slip, and signing out."""
+"""Freezing a misspelt version, and signing out."""
 
 from datetime import UTC, datetime
 

@@ -29,9 +29,9 @@ def test_the_demos_incident_is_handled_from_first_look_to_close(amends, page, in
     inspect()
     press("Sign in")
 
-    # A drag over all of the bad version's bars picks it and the window.
+    # Dragging over all of the bad version's bars selects that version and the time window.
     bars = page.locator(".series", has_text="p-412").locator("svg")
-    bars.hover()  # It waits until the page is drawn, which measuring does not.
+    bars.hover()  # Unlike bounding_box, hover waits until the page is drawn.
     series = bars.bounding_box()
     page.mouse.move(series["x"] + series["width"] * 0.1, series["y"] + 9)
     page.mouse.down()
@@ -92,7 +92,7 @@ def test_the_demos_incident_is_handled_from_first_look_to_close(amends, page, in
     settle("call-54:2", "r", "Enter")
     settle("call-84:2", "r", "Enter")
 
-    # The shop's own records are the witness.
+    # Check the ledger against the shop's own records.
     def disagreements():
         answer = page.request.get(f"{page.url.removesuffix('/queue')}/v1/actions?limit=999")
         checks = reconcile(amends.folder / "amends-demo", answer.json()["actions"])

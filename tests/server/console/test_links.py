@@ -1,4 +1,4 @@
-"""Every number of the blast radius leads to just that many rows."""
+"""Every number in the blast radius links to exactly that many rows."""
 
 import html
 import re

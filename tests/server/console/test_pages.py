@@ -1,4 +1,4 @@
-"""The pages, on a ledger of the test's own."""
+"""The console's pages, each test with a ledger of its own."""
 
 import csv
 import re
@@ -34,7 +34,7 @@ def test_a_reviewer_edits_approves_and_rejects_by_keyboard(
     expect(page.get_by_text("has left the list")).to_be_hidden()
     on("edited", "a", "Escape", "e", "Control+a", ["Come at seven."], "Escape", "a", "Enter")
     expect(page.locator("#outcome")).to_contain_text("edited is now compensated")
-    on("plain", "r", " ", "Escape", "a", "Enter")  # A space may be someone typing.
+    on("plain", "r", " ", "Escape", "a", "Enter")  # A space may be stray typing, so is no press.
     # Enter in a field gives no verdict, or the note would be cut short.
     on(
         "part",

@@ -1,4 +1,4 @@
-"""A person who is quicker than the page, or whose line is slow."""
+"""A person who acts faster than the page updates, or whose connection is slow."""
 
 import pytest
 from playwright.sync_api import Error, expect
@@ -19,7 +19,7 @@ REFRESH = """new Promise((done) => {
 
 @pytest.fixture
 def server(amends):
-    """With n0 to n5 in the queue."""
+    """A server with the actions n0 to n5 in its review queue."""
     server = Server(amends)
     server.ask("/v1/events", [event(f"n{n}", "pay", n) for n in range(6)])
     undo = {"selection": {"tool": "pay"}, "expect": 6, "review": True, "wait": True}
@@ -28,7 +28,7 @@ def server(amends):
 
 
 def held_back(page, address):
-    """Hold the next request for an address. Returns a function that lets it go on."""
+    """Delay the next request for an address, and return a function that releases it."""
     held = []
     page.route(address, lambda route: held.append(route), times=1)
 

@@ -1,4 +1,4 @@
-"""Controls that the log has lost lift no freeze, no limit and no revocation."""
+"""If the log loses controls, no freeze, limit or revocation is lifted by that."""
 
 import asyncio
 import sqlite3
@@ -82,7 +82,7 @@ async def site(request, tmp_path, prefix):
 
 
 async def in_force(controls_log):
-    """What is frozen, which limits hold, and which tokens work."""
+    """Return the freezes, the limits and the tokens that are in force."""
     controls = await controls_log.current()
     return (
         [str(each.match) for each in controls.rules.freezes],

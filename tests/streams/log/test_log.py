@@ -1,4 +1,4 @@
-"""One contract, for both logs."""
+"""The SQLite log and the Kafka log both pass these tests."""
 
 import asyncio
 import sqlite3

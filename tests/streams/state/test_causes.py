@@ -16,8 +16,11 @@ def user(second=9, ref="B7", **fields):
 
 
 async def causes_by_order(ledger, events):
-    """Sends the events in every order, each order in a tenant of its own: once one at a time, as
-    different senders would, and once in one batch, as a file would."""
+    """Send the events in every order, and return each set of causes that `user` ends with.
+
+    Each order goes to two new tenants: one event at a time, as from different senders, and in one
+    batch, as from a file.
+    """
     orders = list(permutations(events))
     for step in range(len(events)):
         await ledger.settle(*(o[step] | {"tenant_id": f"apart-{n}"} for n, o in enumerate(orders)))

@@ -1,4 +1,4 @@
-"""The store's index depends on the catalog's `opts_out` rules, so other rules empty the store."""
+"""The store's index depends on the catalog's `opts_out` rules, so changing them empties it."""
 
 import asyncio
 from contextlib import closing

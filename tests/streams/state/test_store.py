@@ -68,7 +68,8 @@ async def test_it_is_filled_again_and_nothing_is_asked_or_called_twice(
         before, ends = await ledger.actions(), await ledger.ledger.log.ends()
 
     harm(tmp_path / "data")
-    monkeypatch.setattr("amends.domain.bounds.BATCH_EVENTS", 2)  # Pages end among equal times.
+    # So that a page ends between equal times.
+    monkeypatch.setattr("amends.domain.bounds.BATCH_EVENTS", 2)
 
     async with opened() as ledger:
         await ledger.work()

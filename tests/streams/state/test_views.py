@@ -1,4 +1,4 @@
-"""The rules get the same answers from the store as from a scene that holds every action."""
+"""The rules get the same answers from the store as from a `RelatedActions` of every action."""
 
 import random
 from collections import defaultdict
