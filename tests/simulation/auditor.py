@@ -149,7 +149,7 @@ class Auditor:
             if (made.get("key"), made["number"]) == (call.key, call.attempt)
         ]
         if not leases:
-            raise Broken("unclaimed call", f"no lease of {effect} that counts is left for it")
+            raise Broken("call without a lease", f"no lease of {effect} that counts is left for it")
         own = [lease for lease in leases if lease["action_id"] == call.action["action_id"]]
         lease = max(own or leases, key=lambda lease: lease["offset"])
         self._leases_used.add(lease["offset"])
@@ -160,7 +160,7 @@ class Auditor:
             switches = [each for each in self.record.controls if each.get("incident") == incident]
             before = [each for each in switches if each["offset"] < lease["offset"]]
             if before and all(each["act"] == "pause" for each in switches[len(before) - 1 :]):
-                raise Broken("brake ignored", f"{lease['action_id']} was leased under a pause")
+                raise Broken("pause ignored", f"{lease['action_id']} was leased under a pause")
 
     def _check_plan(self, lease):
         """Check that the whole plan was applied first, since its members' rulings interact."""

@@ -110,22 +110,22 @@ async def executors_lateness_check(real, made, call):
     await real(_with_a_stopped_clock(made) if is_proposal else made, call)
 
 
-does_nothing(attempts, "is_handled_by_duplicate", "twin-check-at-launch", False)
+does_nothing(attempts, "is_handled_by_duplicate", "duplicate-check-at-launch", False)
 
 
 @switches_off(worker.CompensatorWorker, "_launch")
-def look_for_new_twins(real, launcher, lease, before, related, latest):
+def look_for_new_duplicates(real, launcher, lease, before, related, latest):
     return real(launcher, lease, before, related, related)
 
 
 @switches_off(worker.CompensatorWorker, "_launch")
-def brake_check_at_launch(real, *arguments):
+def pause_check_at_launch(real, *arguments):
     with replaced(Pauses, "is_paused", lambda pauses, undo: False):
         return real(*arguments)
 
 
 does_nothing(attempts, "judge_overdue", "lost-attempts-time-out")
-does_nothing(attempts, "stop_if_blocked", "blocked-attempts-give-way")
+does_nothing(attempts, "stop_if_blocked", "blocked-attempts-stop")
 
 
 def _with_a_stopped_clock(made):
@@ -195,7 +195,7 @@ def a_report_counts_once(real, undo, **named):
 
 
 @switches_off(requests, "join_plan")
-def a_plan_joins_what_is_in_hand(real, undo, plan):
+def a_plan_joins_closed_undos(real, undo, plan):
     return None if undo.state in CLOSED else real(undo, plan)
 
 
@@ -216,11 +216,11 @@ def dead_refs(real, undo, **named):
 
 
 @switches_off(requests, "_rules_for_message")
-def twins_hear_a_bounce(real, message, *more):
+def a_bounce_reaches_duplicates(real, message, *more):
     return (rule for rule in real(message, *more) if message.action_id in (None, rule[0].action_id))
 
 
-does_nothing(requests, "_messages_to_reapply", "late-twins-hear-a-bounce", ())
+does_nothing(requests, "_messages_to_reapply", "a-bounce-reaches-late-duplicates", ())
 
 
 # Duplicates and orphans
