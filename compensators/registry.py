@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from amends.compensators.providers import ready_made
+from amends.compensators.providers import built_in
 from amends.compensators.transports import imports, replies
 from amends.compensators.transports.http import HttpEndpoint, make_signer
 from amends.compensators.transports.python import PythonFunction
@@ -36,8 +36,8 @@ class CompensatorRegistry:
         self._secrets = tuple(secrets)
         self._signer = make_signer(webhook_secret, "AMENDS_WEBHOOK_SECRET")
         named = {tool.undo for tool in catalog.tools.values()}
-        self._ready_made = {
-            name: ready_made.load(name, catalog, environment) for name in BUILT_IN if name in named
+        self._built_in = {
+            name: built_in.load(name, catalog, environment) for name in BUILT_IN if name in named
         }
         self._transports = {
             (name, address): self._find(address, name, key)
@@ -68,7 +68,7 @@ class CompensatorRegistry:
         """Ask for an earlier undo's status: `done`, still `accepted`, `failed` or `unknown`."""
         tool = self._catalog.tool(name)
         try:
-            if provider := self._ready_made.get(tool.undo or ""):
+            if provider := self._built_in.get(tool.undo or ""):
                 follow = PythonFunction(partial(provider.follow, ref=current.ref), name)
                 async with asyncio.timeout(tool.timeout.total_seconds()):
                     status = await follow.inspect(undo)
@@ -145,8 +145,8 @@ class CompensatorRegistry:
             return await self._transports[name, tool.inspect].inspect(undo.action)
 
     def _find(self, address: str, name: str, key: str) -> HttpEndpoint | PythonFunction:
-        if address in self._ready_made:
-            return PythonFunction(self._ready_made[address].undo, name)
+        if address in self._built_in:
+            return PythonFunction(self._built_in[address].undo, name)
         if is_url(address):
             return HttpEndpoint(address, self._signer)
         timeout = self._catalog.tool(name).timeout.total_seconds() / 2

@@ -36,11 +36,15 @@ class Item:
     """One record of a file, with its data or the problem that makes it a reject."""
 
     place: str  # Where it is in the file, such as "line 7".
-    text: str | None = None
-    data: Any = None
+    text: str | None = (
+        None  # The record as it was written, which a reject keeps in place of `data`.
+    )
+    data: Any = None  # The event's fields, not yet validated.
     problem: str | None = None
     may_repeat: bool = False  # True for a conversation's tool call, which may be imported already.
-    is_nearest: bool = False  # True if its versions replace those that this import first gave it.
+    # True if this record is nearer to the tool call than the one that this import first found it
+    # in, so that its prompt version and model replace those.
+    is_nearest: bool = False
 
     def raw(self) -> bytes:
         if self.text is None:

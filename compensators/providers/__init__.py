@@ -1,1 +1,1 @@
-"""The ready-made compensators, for Stripe and Twilio."""
+"""The built-in compensators, for Stripe and Twilio."""

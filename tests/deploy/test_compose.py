@@ -189,7 +189,7 @@ def test_kafka_takes_no_login_and_so_cannot_be_reached_from_the_host():
     assert kafka["environment"]["KAFKA_ADVERTISED_LISTENERS"] == "INTERNAL://kafka:19092"
 
 
-def test_the_image_has_the_ready_made_compensators_and_all_that_its_build_reads():
+def test_the_image_has_the_built_in_compensators_and_all_that_its_build_reads():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     first, *rest = (ROOT / ".dockerignore").read_text().split()
     linked = [path.resolve().name for path in (ROOT / "amends").iterdir() if path.is_symlink()]

@@ -10,7 +10,7 @@ from typing_extensions import TypedDict
 from amends.app.queries.freshness import AsOf, try_catch_up
 from amends.app.settings import Settings
 from amends.app.wiring import CATALOG_NEEDED, Ledger
-from amends.compensators.providers import ready_made
+from amends.compensators.providers import built_in
 from amends.compensators.registry import CompensatorRegistry, import_function
 from amends.domain.catalog.findings import Finding, Level, find_gaps, finding
 from amends.domain.catalog.model import BUILT_IN, Catalog, is_url
@@ -101,6 +101,6 @@ def _signature_problem(function: Callable[..., object]) -> str | None:
 def _check_providers(catalog: Catalog) -> Iterator[Finding]:
     for name, tool in catalog.tools.items():
         if tool.undo in BUILT_IN:
-            for problem in ready_made.load(tool.undo, catalog, os.environ).problems():
+            for problem in built_in.load(tool.undo, catalog, os.environ).problems():
                 remedy = "Set that up wherever undos run."
                 yield finding("problem", name, "not_set_up", problem, remedy)

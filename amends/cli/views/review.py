@@ -38,7 +38,7 @@ def print_plan(answer: VerdictResult) -> None:
     say(f"{answer['verdict'].capitalize()}: {actions}{at_stake}.", style="bold")
     undo.print_steps(answer["steps"], answer["reasons"])
     if answer["despite"]:
-        say(f"This overrides these reasons for review: {tally(answer['despite'])}.")
+        say(f"This overrules these reasons for review: {tally(answer['despite'])}.")
     undo.print_partial_amounts(answer["partial_amounts"])
     if texts := answer["texts"]:
         say("", f"{count(answer['text_count'], 'text')} would be sent:")

@@ -156,7 +156,7 @@ class Tool(BaseModel, extra="forbid", frozen=True):
 
     @pydantic.model_validator(mode="before")
     @classmethod
-    def _with_ready_made_defaults(cls, entry: Any) -> Any:
+    def _with_built_in_defaults(cls, entry: Any) -> Any:
         name = entry.get("undo") if isinstance(entry, dict) else None
         return BUILT_IN[name] | entry if isinstance(name, str) and name in BUILT_IN else entry
 

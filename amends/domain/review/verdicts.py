@@ -259,7 +259,8 @@ def _terms_for(
     """Return an approval's terms: the current objections, overruled, and the text as shown."""
     action, request = related.actions.get(key), undos[key].request
     if not (action and request and request.verdict == "approve"):
-        if kept := before.approval:  # Drop "": it would also overrule later reports with no ref.
+        if kept := before.approval:
+            # An empty ref would also overrule every later reported undo that has no ref.
             kept = kept.replace(seen=tuple(filter(None, kept.seen)))
         return Terms(params=before.params, approval=kept)
     given = corrections.person_params(before) | corrections.fill_message(edits, action)

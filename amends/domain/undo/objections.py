@@ -18,7 +18,8 @@ from amends.domain.values.times import format_time
 
 T = TypeVar("T")
 
-# Reasons for review that the table cannot derive for a duplicate from the reports alone.
+# These reasons come from one id's decisions and not from its reports, so the table would not find
+# them again when it rules on a duplicate of that id.
 _NOT_REDERIVED = ("asked", "changed", "undone_twice", "unreadable")
 
 
@@ -71,7 +72,8 @@ def _ran_only_after_request(request: Request, action: Action) -> bool:
     if request.person or request.seconded or not (runs := acting_runs(action)):
         return False
     # Neither time is reliable: a spool arrives all at once, and an agent's clock may be wrong. If a
-    # run failed, one is enough. Otherwise both must agree, as a request can overtake a report.
+    # run failed, either time being after the request is enough. Otherwise both must be, because a
+    # request can overtake a report.
     combine = any if any(run.status == "failed" for run in action.runs) else all
     request_ts = request.ts or request.at
     return all(combine((run.received > request.at, run.ts > request_ts)) for run in runs)
@@ -117,7 +119,7 @@ def _objections_to_effect(
         expired = _overrulable("expired", f"the window ended at {format_time(end)}")
         yield expired._replace(step="refuse", state="refused")
     if related.can_be_cancelled(action) and tool.has_compensator:
-        return
+        return  # Cancelling what is only held needs none of the checks below.
     # Two pending undos could run in the wrong order, and an approval does not say which goes first.
     if rival := find(lambda each: _possibly_later_write(each, related, undos, PENDING)):
         detail = f"{rival.action_id} may be the later write: approve one at a time, the later first"

@@ -6,7 +6,7 @@ from decimal import Decimal
 import pytest
 
 from amends import Undo
-from amends.compensators.providers import provider_errors, ready_made
+from amends.compensators.providers import built_in, provider_errors
 from amends.compensators.registry import CompensatorRegistry
 from amends.domain.catalog.model import Catalog
 from amends.domain.errors import Misuse
@@ -33,7 +33,7 @@ class Compensator:
         catalog = Catalog.parse(f'{stripe.table}{tenants}\n[tools.t]\nclass = 3\nundo = "stripe"')
         environment = stripe.environment if environment is None else environment
         self._registry = CompensatorRegistry(catalog, None, [], environment)
-        self._loaded = ready_made.load("stripe", catalog, environment)
+        self._loaded = built_in.load("stripe", catalog, environment)
         self.problems = self._loaded.problems
 
     async def attempt(self, *args, **kwargs):

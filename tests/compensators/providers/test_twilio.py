@@ -4,7 +4,7 @@ import logging
 import pytest
 
 from amends import Undo
-from amends.compensators.providers import ready_made
+from amends.compensators.providers import built_in
 from amends.compensators.registry import CompensatorRegistry
 from amends.domain.catalog.model import Catalog
 from amends.domain.errors import Misuse
@@ -33,7 +33,7 @@ class Compensator:
     def __init__(self, twilio, tenants="", **variables):
         catalog = Catalog.parse(f'{twilio.table}{tenants}\n[tools.t]\nclass = 4\nundo = "twilio"')
         self._registry = CompensatorRegistry(catalog, None, [], twilio.environment | variables)
-        self._loaded = ready_made.load("twilio", catalog, twilio.environment | variables)
+        self._loaded = built_in.load("twilio", catalog, twilio.environment | variables)
         self.problems = self._loaded.problems
 
     async def attempt(self, *args, **kwargs):

@@ -1,4 +1,4 @@
-"""Loads the ready-made compensators. Each needs its provider's SDK, which is an optional extra."""
+"""Loads the built-in compensators. Each needs its provider's SDK, which is an optional extra."""
 
 from collections.abc import Mapping
 from typing import Any, Protocol
