@@ -37,7 +37,7 @@ class Item:
 
     place: str  # Where it is in the file, such as "line 7".
     text: str | None = (
-        None  # The record as it was written, which a reject keeps in place of `data`.
+        None  # The record as written, which a reject keeps in place of `data`.
     )
     data: Any = None  # The event's fields, not yet validated.
     problem: str | None = None

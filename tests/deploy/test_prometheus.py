@@ -83,7 +83,7 @@ def test_each_rule_links_to_its_own_section_of_the_runbook_as_the_manual_does():
     linked = re.findall(r'runbook_url: "{{ \$externalLabels.amends_runbook }}#(.*)"', RULES)
 
     assert linked == [heading.lower().replace(" ", "-") for heading in headings]
-    assert re.findall(r"`(Amends\w+)`\]\(runbook.md#(.*?)\)", manual) == list(
+    assert re.findall(r"`(Amends\w+)`\]\(../runbook.md#(.*?)\)", manual) == list(
         zip(ALERTS, linked, strict=True)
     )
 

@@ -9,7 +9,6 @@ import pytest
 
 from amends.app.gate import freezes
 from amends.app.queries import health
-from amends.cli import session
 from amends.cli.main import main
 from amends.cli.views import gate as gate_views
 from amends.cli.views import queries as queries_views
@@ -23,7 +22,7 @@ def command(site, monkeypatch, capsys):
     for name, value in site.env.items():
         monkeypatch.setenv(name, value)
     # A command would change these for the whole process.
-    monkeypatch.setattr(session, "configure_logs", lambda *given: None)
+    monkeypatch.setattr("amends.app.logs.configure_logs", lambda *given: None)
     monkeypatch.setattr(gc, "set_threshold", lambda *given: None)
 
     def run(line, *more, status=0):
