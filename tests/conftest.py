@@ -13,6 +13,7 @@ from hypothesis import HealthCheck, settings
 from amends.app.settings import Settings
 from amends.app.wiring import open_ledger
 from amends.domain.roles import Role
+from support import empty_database
 from support.broker import broker_folder, shared_broker, stop_broker
 from support.clickhouse_front import Front
 from support.drivers import Command, Driver
@@ -39,10 +40,11 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 def pytest_configure(config):
-    """The main process names the shared broker's folder, and its workers inherit the name."""
+    """The main process makes a folder for what all tests share. Its workers inherit the name."""
     if not hasattr(config, "workerinput"):
-        os.environ["TEST_BROKER_FOLDER"] = str(folder := broker_folder())
+        os.environ["TEST_RUN_FOLDER"] = str(folder := broker_folder())
         config.add_cleanup(lambda: stop_broker(folder))
+    empty_database.install(Path(os.environ["TEST_RUN_FOLDER"]))
 
 
 def pytest_sessionstart(session):
@@ -59,7 +61,7 @@ def pytest_collection_finish():
 
 @pytest.fixture(scope="session")
 def broker():
-    return shared_broker(Path(os.environ["TEST_BROKER_FOLDER"]))
+    return shared_broker(Path(os.environ["TEST_RUN_FOLDER"]))
 
 
 @pytest.fixture(scope="session")

@@ -36,9 +36,7 @@ class Item:
     """One record of a file, with its data or the problem that makes it a reject."""
 
     place: str  # Where it is in the file, such as "line 7".
-    text: str | None = (
-        None  # The record as written, which a reject keeps in place of `data`.
-    )
+    text: str | None = None  # The record as written, which a reject keeps in place of `data`.
     data: Any = None  # The event's fields, not yet validated.
     problem: str | None = None
     may_repeat: bool = False  # True for a conversation's tool call, which may be imported already.

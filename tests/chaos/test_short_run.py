@@ -1,5 +1,6 @@
 """A short `make chaos`, with one fault of each kind."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -16,6 +17,7 @@ def test_one_fault_of_each_kind_breaks_no_promise():
     with subprocess.Popen(
         [sys.executable, "-m", "chaos", *options],
         cwd=Path(__file__).parent.parent,
+        env={k: v for k, v in os.environ.items() if k != "TEST_RUN_FOLDER"},  # No copied database.
         stdout=subprocess.PIPE,
         text=True,
     ) as run:

@@ -19,6 +19,7 @@ import threading
 import time
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 
 # Python reads these as it starts, so a fork cannot have other values than its server.
 _READ_AT_START = re.compile(r"PYTHON\w+|LANG|LC_\w+")
@@ -84,8 +85,9 @@ class _Server:
     def __init__(self):
         self.socket, theirs = socket.socketpair()
         self.settings = _start_up_settings(os.environ)
+        command = [sys.executable, "-m", __name__]
         with theirs:
-            self.process = subprocess.Popen([sys.executable, "-P", __file__], stdin=theirs)
+            self.process = subprocess.Popen(command, cwd=Path(__file__).parents[1], stdin=theirs)
 
 
 _server = cache(_Server)
@@ -97,6 +99,8 @@ def _start_up_settings(env):
 
 def _preload():
     from pydantic import BaseModel
+
+    from support import empty_database
 
     for layer in _PRELOADED:
         package = importlib.import_module(f"amends.{layer}")
@@ -110,6 +114,8 @@ def _preload():
         models += model.__subclasses__()
         if model.__module__.startswith("amends."):
             model.model_rebuild()
+    if run_folder := os.environ.get("TEST_RUN_FOLDER"):
+        empty_database.install(Path(run_folder))
     gc.freeze()
 
 
@@ -152,5 +158,6 @@ def _become_command(test, *standard_files):
 
 if __name__ == "__main__":
     _preload()
+    sys.path.pop(0)  # The tests' folder, which a user's command does not have on its path.
     _serve()
     importlib.import_module("amends.cli.main").main()
