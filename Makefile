@@ -55,7 +55,7 @@ broker: $(READY)
 
 # Records the versions that are installed as the tested ones.
 constraints: $(READY)
-	$(BIN)/pip freeze --exclude-editable > constraints.txt
+	$(BIN)/pip freeze --exclude-editable --exclude uv > constraints.txt
 
 $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "amends needs Python 3.11 or later. Try: make PYTHON=python3.12")'

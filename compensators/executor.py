@@ -46,7 +46,7 @@ class ProposalCall(Call):
         return executions.note_key_read(undo, self.run)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Executor(ProviderWorker):
     only: Collection[Key] | None = None  # The proposals to execute, or None for all.
     _view: ProposalScheduler | None = field(init=False)

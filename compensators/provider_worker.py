@@ -18,7 +18,7 @@ from amends.streams.pipeline import Pipeline
 from amends.streams.state import index
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class ProviderWorker(ABC):
     """Calls a provider only after reading its lease back from the log and seeing that it counts."""
 

@@ -67,7 +67,7 @@ class _View:
     first_seal: int | None = None  # The oldest incomplete plan's seal, as last seen.
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class CompensatorWorker(ProviderWorker):
     """Works from current states, not events, so retries, waits and deadlines survive a restart."""
 

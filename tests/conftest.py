@@ -31,7 +31,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 # Most of a test's time on a disk is fsync, which only a power cut would miss.
-if Path("/dev/shm").is_dir() and shutil.disk_usage("/dev/shm").free > 4 * 2**30:
+if (
+    Path("/dev/shm").is_dir()
+    and shutil.disk_usage("/dev/shm").free > 4 * 2**30
+    and not os.statvfs("/dev/shm").f_flag & os.ST_NOEXEC
+):
     os.environ.setdefault("TMPDIR", "/dev/shm")
     tempfile.tempdir = None  # It is cached.
 

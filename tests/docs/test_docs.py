@@ -15,6 +15,7 @@ import pytest
 from amends.app.settings import Settings
 from amends.cli.main import amends as group
 from amends.domain.catalog.model import Tool
+from support.fork_server import launch_afresh
 
 ROOT = Path(__file__).parents[2]
 README = (ROOT / "README.md").read_text()
@@ -60,6 +61,7 @@ def test_the_sdks_first_example_works_as_written(amends):
 
 def test_the_runbook_alone_takes_the_demos_incident_to_its_end(amends):
     runbook = (ROOT / "docs/runbook.md").read_text()
+    amends.launch = launch_afresh  # As a user's: with no import done, and a hash seed of its own.
     amends.run("demo")
     amends.folder /= "amends-demo"
 

@@ -182,6 +182,7 @@ def shared_broker(folder):
     saved = folder / "broker.pickle"
     with FileLock(folder / "lock"):
         if not saved.exists():
+            _kill_broker_in(folder)  # One whose start timed out.
             broker = Broker(folder, None, SHORT_LIVED)
             broker.start()
             saved.write_bytes(pickle.dumps(broker))

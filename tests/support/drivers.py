@@ -15,7 +15,6 @@ from amends.app.review import review_queue, verdicts
 from amends.app.runtime import workers
 from amends.app.undo import bulk_undo
 from amends.domain.actions.selection import Selection
-from amends.domain.errors import AmendsError
 from amends.domain.offsets import Topic
 from amends.domain.roles import Role
 from support import fork_server
@@ -80,13 +79,6 @@ class Driver:
         return await lifecycle.show(self.ledger, name)
 
     async def undo(self, *ids, **options):
-        """Give the count that a dry run shows. Ids are usually all open, which saves that run."""
-        if ids:
-            try:
-                return await self.plan(*ids, expect=len(ids), **options)
-            except AmendsError as error:
-                if "A dry run shows them" not in str(error):
-                    raise
         planned = await self.plan(*ids, **options)
         return await self.plan(*ids, expect=planned["open"], **options)
 

@@ -49,7 +49,9 @@ def _original(run_folder):
     data = run_folder / "empty"
     with FileLock(run_folder / "creating"):
         if not data.exists():
-            subprocess.run([sys.executable, "-P", __file__, data], check=True)
+            draft = data.with_suffix(".draft")
+            subprocess.run([sys.executable, "-P", __file__, draft], check=True)
+            draft.rename(data)
     return data
 
 

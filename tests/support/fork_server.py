@@ -1,7 +1,8 @@
 """Starts `amends` commands by forking a process that has already imported amends.
 
 Importing takes most of a short command's time, and the tests run hundreds of commands. Each is
-still a real process of its own, which a test can signal or kill.
+still a real process of its own, which a test can signal or kill. Forks share their imports and
+their hash seed, so the tests of the README and the runbook start their commands afresh.
 """
 
 import gc
@@ -158,6 +159,9 @@ def _become_command(test, *standard_files):
 
 if __name__ == "__main__":
     _preload()
-    sys.path.pop(0)  # The tests' folder, which a user's command does not have on its path.
+    # A user's command does not have the tests' folder on its path. Without a spec, the processes
+    # that a server spawns find this file by its path.
+    sys.path.pop(0)
+    __spec__ = None
     _serve()
     importlib.import_module("amends.cli.main").main()

@@ -1,4 +1,4 @@
-"""Lists in one message the programs that the tests need and that this machine lacks.
+"""Says in one message which programs the tests need and this machine lacks.
 
 `make test` runs this first, before it installs anything, so it uses the standard library alone.
 """
@@ -6,29 +6,26 @@
 import shutil
 import sys
 
-# For each Debian package, the names that its program may have.
-NEEDED = {
-    "default-jre-headless": ("java",),
-    "maven": ("mvn",),
-    "chromium": ("chromium", "chromium-browser"),
-    "prometheus": ("prometheus",),
-    "prometheus-alertmanager": ("prometheus-alertmanager", "alertmanager"),
+# Each program, and the Debian package that has it.
+PACKAGES = {
+    "java": "default-jre-headless",
+    "mvn": "maven",
+    "chromium": "chromium",
+    "prometheus": "prometheus",
+    "promtool": "prometheus",
+    "alertmanager": "prometheus-alertmanager",
+    "amtool": "prometheus-alertmanager",
 }
+OTHER_NAMES = {"chromium": "chromium-browser", "alertmanager": "prometheus-alertmanager"}
 
 
-def find(name):
-    """Return the path of a needed program, under any of its names, or None."""
-    [names] = [names for names in NEEDED.values() if name in names]
-    return next(filter(None, map(shutil.which, names)), None)
+def find(program):
+    return shutil.which(program) or shutil.which(OTHER_NAMES.get(program, program))
 
 
-def missing():
-    return [package for package, names in NEEDED.items() if not find(names[0])]
-
-
-if __name__ == "__main__" and (packages := missing()):
+if __name__ == "__main__" and (missing := [name for name in PACKAGES if not find(name)]):
     sys.exit(
-        "The tests use a real Kafka broker, browser and Prometheus, and need these on the PATH: "
-        f"{', '.join(NEEDED[package][0] for package in packages)}.\n"
-        f"On Debian: apt install {' '.join(packages)}"
+        "The tests use a real Kafka broker (on Java 17 or later), browser and Prometheus, and need "
+        f"these on the PATH: {', '.join(missing)}.\n"
+        f"On Debian: apt install {' '.join(dict.fromkeys(PACKAGES[name] for name in missing))}"
     )
