@@ -12,7 +12,7 @@ demo: $(READY)
 	@echo "      (after: . .venv/bin/activate)"
 
 test: $(if $(ARGS),,programs) $(READY)
-	$(BIN)/pytest -q -n 4 --dist worksteal $(ARGS)
+	$(BIN)/pytest -q -n 3 --dist worksteal $(ARGS)
 
 # Names every program that the tests need and this machine lacks.
 programs:
