@@ -33,7 +33,7 @@ async def publish(processor: Processor, positions: Positions) -> Offsets:
                     await positions.store(Role.DECIDER, {}, merge_by_table(blocks))
                     blocks = []
                 records = state.latest(keys[start : start + bounds.SLICE_EVENTS])
-                blocks += action_rows.blocks(records)
+                blocks += action_rows.blocks(records, sum(state.progress.offsets.values()))
                 await asyncio.sleep(0)
             if blocks or count_behind(position, positions.known(Role.DECIDER)):
                 await positions.store(Role.DECIDER, position, merge_by_table(blocks))

@@ -10,6 +10,7 @@ from typing_extensions import TypedDict
 
 from amends.domain import bounds
 from amends.projections.clickhouse.database import Database
+from amends.projections.sinks.action_rows import TIE_BREAK_BITS
 
 _SPILL = f"SETTINGS max_bytes_before_external_group_by = {bounds.AUDIT_MB * bounds.MB}"
 _ACTION = "tenant_id, action_id"
@@ -41,7 +42,12 @@ _TABLES = {
     "controls": _Table("offset"),
     "rejects": _Table("id", "place"),
     "members": _Table(f"plan_id, {_ACTION}"),
-    "actions": _Table(_ACTION, is_replaced=True),
+    # The low bits of a version depend on when the row was written.
+    "actions": _Table(
+        _ACTION,
+        is_replaced=True,
+        compared=f"* REPLACE bitShiftRight(version, {TIE_BREAK_BITS}) AS version",
+    ),
     "action_lookups": _Table(
         "kind, term, minute, action", compared="* REPLACE toUInt8(kind) AS kind"
     ),

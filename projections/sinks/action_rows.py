@@ -33,23 +33,29 @@ _COLUMNS = [
 # ClickHouse reads null as the column's default.
 _NULLS = (None,) * len(_COLUMNS)
 _NO_DECISION = {is_open: (is_open, "none", *_NULLS[2 : len(_UNDO_COLUMNS)]) for is_open in (0, 1)}
+TIE_BREAK_BITS = 40  # The low bits of a row's version, which has 64.
+_MAX_RECORD_VERSION = 2 ** (64 - TIE_BREAK_BITS) - 1
 _NOT_ARRIVED = 0  # The minute of an action that has a decision but no report.
 _MINUTE = timedelta(minutes=1)
 _AUTHORS = attrgetter(*AUTHOR_FIELDS)
 _encode = Encoder().encode_lines
 
 
-def blocks(records: Iterable[ActionRecord]) -> list[Block]:
+def blocks(records: Iterable[ActionRecord], events_read: int = 0) -> list[Block]:
     """Build rows that can safely be inserted twice, or after those of a newer version.
 
     Rows and tombstones share one block, so that no query sees an action twice while its row moves.
+
+    `events_read` is how far the store had read the log. It decides between rows of one record
+    version, which differ if another action's report has changed the inferred causes.
     """
     rows: list[Sequence[Any]] = []
     for record in records:
         action, undo = record.fold(), record.undo
         if not (action or undo):
             continue
-        version, has_decision = record.version, undo is not None
+        version = min(record.version, _MAX_RECORD_VERSION) << TIE_BREAK_BITS | events_read
+        has_decision = undo is not None
         if action is None:
             minute, folded = _NOT_ARRIVED, _only_ids(record, len(FOLDED_COLUMNS) + 3)
         else:

@@ -224,6 +224,16 @@ async def test_a_cause_that_any_report_names_links_and_one_that_was_withdrawn_do
     assert await links.nearest_links(database, key("b"), True, 9) == [("b", "a"), ("b", "x")]
 
 
+async def test_a_late_insert_of_a_decider_that_was_replaced_restores_no_older_cause(database):
+    newer = blocks([record_of(event("a"), inferred_causes=("nearer",))], events_read=9)
+    older = blocks([record_of(event("a"), inferred_causes=("further",))], events_read=8)
+
+    for rows in (newer, older):
+        await database.insert(*rows)
+
+    assert await database.rows("SELECT caused_by FROM actions FINAL") == [(["nearer"],)]
+
+
 async def test_a_value_that_an_update_replaced_no_longer_finds_the_action(database):
     reports = [
         event("a", target="old"),

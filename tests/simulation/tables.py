@@ -13,7 +13,7 @@ from amends.domain.undo.decisions import Undos
 from amends.projections.clickhouse.blocks import Block
 from simulation.story import CATALOG
 
-read_records = json.Decoder(ActionRecord).decode_lines
+read_records = json.Decoder(tuple[ActionRecord, int]).decode_lines
 _read_reports = json.Decoder(Report).decode_lines
 _PAGE = 4
 
@@ -22,7 +22,7 @@ class Tables:
     def __init__(self):
         self.reports, self.undo_messages, self.rejects = {}, {}, set()
         self.actions = {}  # By action id, the record from which its row was built.
-        self.positions = {}
+        self.versions, self.positions = {}, {}
         self.inserted = []  # Every block, so that a test can give ClickHouse the same.
 
     def insert(self, block):
@@ -30,10 +30,11 @@ class Tables:
         if block.table == "reports":
             self.reports |= {report.place: report for report in _read_reports(block.data)}
         elif block.table == "actions":
-            for record in read_records(block.data):
+            for record, events_read in read_records(block.data):
                 # As in a ReplacingMergeTree: the highest version wins, and then the later insert.
-                if record.version >= self.actions.get(record.action_id, record).version:
-                    self.actions[record.action_id] = record
+                name, version = record.action_id, (record.version, events_read)
+                if version >= self.versions.get(name, version):
+                    self.actions[name], self.versions[name] = record, version
         elif block.table in ("positions", "claims", "rejects"):
             for values in json.decode(b"[%b]" % b",".join(block.data.splitlines())):
                 self._add(block.table, dict(zip(block.columns, values, strict=True)))
@@ -90,8 +91,8 @@ class Database:
 # Each of these replaces the function of the same name in `projections/`. See seams.py.
 
 
-def blocks(records):
-    rows = [record for record in records if record.undo or record.fold()]
+def blocks(records, events_read):
+    rows = [(record, events_read) for record in records if record.undo or record.fold()]
     return [Block("actions", (), bytearray(json.Encoder().encode_lines(rows)))] if rows else []
 
 

@@ -15,7 +15,8 @@ INSERTS = 3  # Several, so that rows replace each other both within an insert an
 def for_clickhouse(blocks):
     for block in blocks:
         if block.table == "actions":
-            yield from action_rows.blocks(read_records(block.data))
+            for record, events_read in read_records(block.data):
+                yield from action_rows.blocks([record], events_read)
         else:
             yield block
 
@@ -41,8 +42,11 @@ async def test_clickhouse_keeps_the_same_rows_of_the_same_inserts(tables, tmp_pa
         pages = [page async for page in refill.pages(database)]
 
     assert tables.actions
-    assert sorted(map(tuple, actions)) == sorted(
-        (name, record.version, record.decision.state if record.undo else "none")
+    assert sorted(
+        (name, divmod(version, 2**action_rows.TIE_BREAK_BITS), state)
+        for name, version, state in actions
+    ) == sorted(
+        (name, tables.versions[name], record.decision.state if record.undo else "none")
         for name, record in tables.actions.items()
     )
     assert {tuple(row[:4]): tuple(row[4:]) for row in positions} == tables.positions
