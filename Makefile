@@ -1,9 +1,11 @@
-# Each target does its own set-up, and needs Python 3.11 or later.
+# Each target does its own set-up, and needs Python 3.11 or later. Some need Node 20 or later too.
 PYTHON ?= python3
 PORT ?= 9092
 BIN := .venv/bin
 INSTALL ?= $(BIN)/pip install --quiet
 READY := .venv/.installed
+NPM := npm --prefix typescript
+NODE_READY := typescript/node_modules/.installed
 
 .PHONY: demo test programs dist lint format schema bench simulate chaos release-ledger broker constraints
 
@@ -11,28 +13,31 @@ demo: $(READY)
 	@$(BIN)/amends demo
 	@echo "      (after: . .venv/bin/activate)"
 
-test: $(if $(ARGS),,programs) $(READY)
+test: $(if $(ARGS),,programs) $(READY) $(NODE_READY)
 	$(BIN)/pytest -q -n 3 --dist worksteal $(ARGS)
 
 # Names every program that the tests need and this machine lacks.
 programs:
 	@$(PYTHON) tests/support/programs.py
 
-# A wheel and an sdist each, of the whole product and of amends-sdk.
-dist: $(READY)
+# A wheel and an sdist each, of the whole product and of amends-sdk, and the npm package.
+dist: $(READY) $(NODE_READY)
 	rm -rf dist
 	$(BIN)/python -m build --no-isolation --outdir dist .
 	$(BIN)/python -m build --no-isolation --outdir dist distributions/sdk
+	cd typescript && npm pack --silent --pack-destination ../dist
 
-lint: $(READY)
+lint: $(READY) $(NODE_READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(NPM) run --silent lint
 
-format: $(READY)
+format: $(READY) $(NODE_READY)
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
+	$(NPM) run --silent format
 
 schema: $(READY)
 	$(BIN)/python -m amends.domain.events.schema > docs/events.schema.json
@@ -61,4 +66,8 @@ $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "amends needs Python 3.11 or later. Try: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
 	$(INSTALL) --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+$(NODE_READY): typescript/package-lock.json
+	$(NPM) ci --ignore-scripts --loglevel=error
 	touch $@

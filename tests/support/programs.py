@@ -10,6 +10,8 @@ import sys
 PACKAGES = {
     "java": "default-jre-headless",
     "mvn": "maven",
+    "node": "nodejs",
+    "npm": "npm",
     "chromium": "chromium",
     "prometheus": "prometheus",
     "promtool": "prometheus",
@@ -25,7 +27,7 @@ def find(program):
 
 if __name__ == "__main__" and (missing := [name for name in PACKAGES if not find(name)]):
     sys.exit(
-        "The tests use a real Kafka broker (on Java 17 or later), browser and Prometheus, and need "
-        f"these on the PATH: {', '.join(missing)}.\n"
+        "The tests use a real Kafka broker (on Java 17 or later), Node 20 or later, a browser and "
+        f"Prometheus, and need these on the PATH: {', '.join(missing)}.\n"
         f"On Debian: apt install {' '.join(dict.fromkeys(PACKAGES[name] for name in missing))}"
     )
