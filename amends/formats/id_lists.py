@@ -3,23 +3,21 @@
 from collections.abc import Iterable
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
 
 from amends.domain import bounds
 from amends.domain.actions.selection import IdListRow
 from amends.domain.errors import explain_validation, quoted
 from amends.domain.events.models import Id
-from amends.domain.events.parser import ALIASES
+from amends.domain.events.parser import check_spellings, resolve_aliases
 from amends.formats.items import Item, UnreadableFile
-
-_ALIASES = ALIASES | {"tenant": "tenant_id"}
 
 
 class _Row(BaseModel):
     model_config = ConfigDict(coerce_numbers_to_str=True, defer_build=True)
 
     action_id: Id
-    tenant_id: Id | None = None
+    tenant_id: Id | None = Field(None, validation_alias=AliasChoices("tenant_id", "tenant"))
     params: dict[str, Any] | None = None
     amount: Any = None
 
@@ -45,5 +43,7 @@ def _parse_row(item: Item) -> IdListRow:
         # Ignoring a misspelt column would turn a partial refund into a full one.
         if name.lower().startswith("para") and name != "params":
             raise ValueError(f"{quoted(name)} should be params, or in CSV also params.NAME")
-    row = _Row.model_validate({_ALIASES.get(k, k): v for k, v in item.data.items()} | item.data)
+    resolve_aliases(item.data)
+    check_spellings(item.data)
+    row = _Row.model_validate(item.data)
     return IdListRow(row.action_id, row.tenant_id, row.params, row.amount)

@@ -18,6 +18,9 @@ FORMAT_VERSION = 1
 # The fields that take any JSON value, and all the fields that may contain an object.
 JSON_FIELDS = ("args", "result", "prior_state", "new_state")
 OBJECT_FIELDS = (*JSON_FIELDS, "inverse", "undo")
+TIME_FIELDS = ("ts", "window_until")
+
+MOVE_MONEY = ("undo.requested", "action.proposed")  # The types that can make amends act.
 
 Status = Literal["started", "held", "lapsed", "failed", "committed"]
 STATUSES: tuple[Status, ...] = get_args(Status)  # In order of progress.
@@ -195,7 +198,7 @@ class CallAsked(_Event):
 
 Event = ActionRecorded | ActionUpdated | UndoRequested | UndoReported | CallAsked
 
-_MODELS: dict[str, type[Event]] = {
+MODELS: dict[str, type[Event]] = {
     "action.recorded": ActionRecorded,
     "action.proposed": ActionRecorded,
     "action.updated": ActionUpdated,
@@ -206,9 +209,9 @@ _MODELS: dict[str, type[Event]] = {
 
 
 def model_of(kind: object) -> type[Event]:
-    if not isinstance(kind, str) or kind not in _MODELS:
-        raise Unreadable(f"type: {quoted(kind)} is not one of {', '.join(_MODELS)}")
-    return _MODELS[kind]
+    if not isinstance(kind, str) or kind not in MODELS:
+        raise Unreadable(f"type: {quoted(kind)} is not one of {', '.join(MODELS)}")
+    return MODELS[kind]
 
 
 def encode(event: Event) -> bytes:

@@ -1,8 +1,11 @@
 """Turns an agent's bytes into an event: resolves aliases, validates, redacts and fills it."""
 
+from collections.abc import Set
+from contextlib import suppress
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
+from pydantic.alias_generators import to_camel
 
 from amends.domain import bounds, format_versions
 from amends.domain.catalog.enrichment import fill_report, fill_update
@@ -17,10 +20,13 @@ from amends.domain.undo.decisions import CLOSED
 from amends.domain.values import exact_json, json_size
 from amends.domain.values.exact_json import Number
 
-# Of several aliases of one field, the first listed wins. The rest stay as extra fields.
-ALIASES = {
-    "decision_id": "action_id",
-    "effect_id": "action_id",
+
+def _in_camel_case(*names: str) -> dict[str, str]:
+    return {to_camel(name): name for name in names if "_" in name.strip("_")}
+
+
+_ID_ALIASES = {"decision_id": "action_id", "effect_id": "action_id"}
+_OTHER_ALIASES = {
     "action": "tool",
     "decided_at": "ts",
     "timestamp": "ts",
@@ -32,8 +38,26 @@ ALIASES = {
     "inputs": "args",
 }
 
+
+def aliases_for(model: type[Event]) -> dict[str, str]:
+    """Of several aliases of one field, the first listed wins. The rest stay as extra fields."""
+    plain = _ID_ALIASES | _OTHER_ALIASES
+    in_camel_case = {camel: plain[alias] for camel, alias in _in_camel_case(*plain).items()}
+    return _ID_ALIASES | _in_camel_case(*model.model_fields) | _OTHER_ALIASES | in_camel_case
+
+
+# These differ by type, because `requestId` in an action is the sender's own field.
+_ALIASES_BY_TYPE = {kind: aliases_for(model) for kind, model in models.MODELS.items()}
+ALIASES = _ALIASES_BY_TYPE["action.recorded"]
+_ANY_ALIAS = {alias: name for each in _ALIASES_BY_TYPE.values() for alias, name in each.items()}
+_CAMEL_CASE = frozenset(alias for alias in _ANY_ALIAS if not alias.islower())
+_SPELLINGS = frozenset(alias for alias in _CAMEL_CASE if alias == to_camel(_ANY_ALIAS[alias]))
+_IDENTIFYING = frozenset(
+    alias for alias in _CAMEL_CASE if _ANY_ALIAS[alias] in ("tenant_id", "action_id", "request_id")
+)
+
 _validate_action = TypeAdapter(ActionRecorded).validator.validate_json
-_ANY_JSON = {*models.JSON_FIELDS, "inputs"}
+_ANY_JSON = {*models.JSON_FIELDS, *(a for a in ALIASES if ALIASES[a] in models.JSON_FIELDS)}
 _REDACTABLE = (*models.JSON_FIELDS, "inverse", "url", "reason")
 _SCALARS = {*ActionRecorded.model_fields, *ALIASES, "ref", "request_id"} - _ANY_JSON - {"class_"}
 _NEED_RENAMING = {*ALIASES, "undo_state", cloudevents.SPEC_VERSION}
@@ -65,7 +89,25 @@ def read_event(raw: bytes, catalog: Catalog) -> Event:
         text = raw.decode().removeprefix("\ufeff")
     except UnicodeDecodeError as error:
         raise Unreadable(f"not JSON: byte {error.start} is not UTF-8") from None
-    return normalise(parse(text), catalog)
+    return normalise_logged(parse(text), catalog)
+
+
+def normalise_logged(data: object, catalog: Catalog) -> Event:
+    """Let no name in camelCase make a rebuild reject an event, change its ids, or move money.
+
+    Release 0.1.0 stored such names as unknown fields, and decisions may rest on that reading.
+    """
+    try:
+        event = normalise(data, catalog, _CAMEL_CASE)
+    except Unreadable as error:
+        # The release rejected this, so someone may have done by hand what it asks for.
+        if (event := normalise(data, catalog)).type in models.MOVE_MONEY:
+            raise Unreadable(f"{error}. In the log, {event.type} needs it in snake_case") from None
+        return event
+    if not _CAMEL_CASE.isdisjoint(event.__pydantic_extra__ or ()):
+        with suppress(Unreadable):
+            return normalise(data, catalog, _IDENTIFYING)
+    return event
 
 
 def read_tidy_action(raw: bytes) -> ActionRecorded | None:
@@ -77,11 +119,19 @@ def read_tidy_action(raw: bytes) -> ActionRecorded | None:
     except ValidationError:
         return None
     for name, value in (event.__pydantic_extra__ or {}).items():
-        if name in _NEED_RENAMING or value is None or value == "":
+        if value is None or value == "":
+            return None
+        if name in _NEED_RENAMING and not _is_extra_alias(event, name, value):
             return None
     fields = event.__dict__
     is_tidy = fields["type"] == "action.recorded" and fields["amends_version"] == FORMAT_VERSION
     return event if is_tidy else None
+
+
+def _is_extra_alias(event: ActionRecorded, alias: str, value: object) -> bool:
+    """Return whether the slow path would keep it unchanged, because its field is set."""
+    is_plain = alias not in _SPELLINGS and type(value) is str
+    return is_plain and event.__dict__.get(ALIASES.get(alias, "")) is not None
 
 
 def parse(text: str) -> Any:
@@ -93,11 +143,15 @@ def parse(text: str) -> Any:
         raise Unreadable(f"not JSON: {error}") from None
 
 
-def normalise(data: object, catalog: Catalog) -> Event:
-    """Validate an event, redact it, and fill what it lacks. Doing so twice changes nothing."""
+def normalise(data: object, catalog: Catalog, ignored: Set[str] = frozenset()) -> Event:
+    """Validate an event, redact it, and fill what it lacks. Doing so twice changes nothing.
+
+    The `ignored` aliases are kept as unknown fields.
+    """
     if not isinstance(data, dict):
         raise Unreadable("an event should be a JSON object")
-    fields = canonical_fields(data)
+    fields = canonical_fields(data, ignored)
+    check_spellings(fields, ignored)
     if (version := fields.get("amends_version", FORMAT_VERSION)) != FORMAT_VERSION:
         if type(version) is int and FORMAT_VERSION < version < 2**16:
             raise Unreadable(format_versions.too_new_reason(version))
@@ -121,14 +175,14 @@ def normalise(data: object, catalog: Catalog) -> Event:
         raise Unreadable(explain_validation(error)) from None
 
 
-def canonical_fields(data: dict[str, Any]) -> dict[str, Any]:
+def canonical_fields(data: dict[str, Any], ignored: Set[str] = frozenset()) -> dict[str, Any]:
     """Replace the aliases of fields and values with canonical names, and drop empty fields.
 
     For a CloudEvent, return the event inside it, or raise Unreadable.
     """
     if cloudevents.SPEC_VERSION in data:
         defaults, event = cloudevents.unwrap(data)
-        return defaults | canonical_fields(event)
+        return defaults | canonical_fields(event | {"type": defaults["type"]}, ignored)
     fields = data.copy()
     if "" in data.values() or not _PLAIN_TYPES.issuperset(map(type, data.values())):
         for name, value in data.items():
@@ -136,10 +190,7 @@ def canonical_fields(data: dict[str, Any]) -> dict[str, Any]:
                 del fields[name]
             elif type(value) is Number and name in _SCALARS:
                 fields[name] = str(value)  # A version written as 1.10 is not 1.1.
-    if not ALIASES.keys().isdisjoint(fields):
-        for alias, name in ALIASES.items():
-            if alias in fields and name not in fields:
-                fields[name] = fields.pop(alias)
+    resolve_aliases(fields, ignored)
 
     if "class" in fields and type(fields["class"]) is not int:
         fields["class"] = spelling = str(fields["class"])
@@ -157,6 +208,35 @@ def canonical_fields(data: dict[str, Any]) -> dict[str, Any]:
         details = {"by": fields.get("undone_by"), "ref": fields.get("undo_ref")}
         fields.setdefault("undo", {"state": fields["undo_state"], **details})
     return fields
+
+
+def resolve_aliases(fields: dict[str, Any], ignored: Set[str] = frozenset()) -> None:
+    """Rename aliases in place. A spelling that disagrees with its field is left in `fields`."""
+    if _ANY_ALIAS.keys().isdisjoint(fields):
+        return
+    for alias, name in _aliases_of_type(fields).items():
+        if alias in fields and alias not in ignored:
+            if name not in fields:
+                fields[name] = fields.pop(alias)
+            elif alias in _SPELLINGS and _agree(fields[alias], fields[name]):
+                del fields[alias]
+
+
+def check_spellings(fields: dict[str, Any], ignored: Set[str] = frozenset()) -> None:
+    """Raise Unreadable for what `resolve_aliases` left. No value is shown, as it may be secret."""
+    if _SPELLINGS.isdisjoint(fields):
+        return
+    for alias, name in _aliases_of_type(fields).items():
+        if alias in fields and alias in _SPELLINGS and alias not in ignored:
+            raise Unreadable(f"{name}: {alias} is the same field, and says otherwise. Keep one")
+
+
+def _aliases_of_type(fields: dict[str, Any]) -> dict[str, str]:
+    return _ALIASES_BY_TYPE.get(str(fields.get("type")), ALIASES)
+
+
+def _agree(one: object, other: object) -> bool:
+    return one == other or str(one) == str(other)  # A number is read as text.
 
 
 def _redact_and_fill(event: Event, catalog: Catalog, raw: bytes | None = None) -> Event:

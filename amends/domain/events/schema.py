@@ -9,7 +9,7 @@ from pydantic_core import core_schema
 
 from amends.domain.events import cloudevents
 from amends.domain.events.models import Event, Reversibility
-from amends.domain.events.parser import ALIASES, REVERSIBILITY_ALIASES
+from amends.domain.events.parser import REVERSIBILITY_ALIASES, aliases_for
 
 
 class _InputSchema(GenerateJsonSchema):
@@ -37,12 +37,12 @@ class _InputSchema(GenerateJsonSchema):
 _RESERVED = ("amends_attempt", "amends_took_key", "amends_turn", "window_seconds", "undoes_ref")
 
 
-def _describe_reserved_and_aliases(model: dict[str, Any]) -> None:
+def _describe_reserved_and_aliases(model: dict[str, Any], aliases: dict[str, str]) -> None:
     """Show producers which names they cannot use for fields of their own."""
     fields = model["properties"]
     for name in fields.keys() & _RESERVED:
         fields[name] |= {"description": "Reserved: amends writes it."}
-    for alias, name in ALIASES.items():
+    for alias, name in aliases.items():
         if name in fields:
             shape = fields[name]
             if name == "reversibility":
@@ -53,8 +53,8 @@ def _describe_reserved_and_aliases(model: dict[str, Any]) -> None:
 
 def event_schema() -> dict[str, Any]:
     models = TypeAdapter(Event).json_schema(schema_generator=_InputSchema)
-    for model in models["$defs"].values():
-        _describe_reserved_and_aliases(model)
+    for model in get_args(Event):
+        _describe_reserved_and_aliases(models["$defs"][model.__name__], aliases_for(model))
     return {
         "$schema": _InputSchema.schema_dialect,
         "title": "An amends event",

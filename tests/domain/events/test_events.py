@@ -10,7 +10,14 @@ from amends.domain import bounds
 from amends.domain.catalog.model import Catalog
 from amends.domain.errors import Unreadable
 from amends.domain.events.models import ActionRecorded, encode
-from amends.domain.events.parser import ALIASES, normalise, parse, read_event, read_tidy_action
+from amends.domain.events.parser import (
+    ALIASES,
+    normalise,
+    normalise_logged,
+    parse,
+    read_event,
+    read_tidy_action,
+)
 from amends.domain.events.rejects import without_secrets
 from amends.domain.values import exact_json
 
@@ -260,7 +267,7 @@ def test_the_fast_path_gives_what_the_plain_one_gives(members, number, space):
 
     fast, plain = (
         written(lambda: read_event(text.encode(), CATALOG)),
-        written(lambda: normalise(parse(text), CATALOG)),
+        written(lambda: normalise_logged(parse(text), CATALOG)),
     )
     assert exact_json.as_text(fast, sort_keys=True) == exact_json.as_text(plain, sort_keys=True)
 
