@@ -35,7 +35,12 @@ class ReadCounts:
         )
 
 
-class GzipReader(io.RawIOBase):
+def unpacked(file: io.BufferedReader, counts: ReadCounts) -> io.BufferedReader:
+    is_gzipped = file.peek(2).startswith(b"\x1f\x8b")
+    return io.BufferedReader(_GzipReader(file, counts)) if is_gzipped else file
+
+
+class _GzipReader(io.RawIOBase):
     """Raises OSError once the counts show a bomb. `gzip` reads ahead, so it cannot give them."""
 
     def __init__(self, file: io.BufferedReader, counts: ReadCounts) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import IO, cast
 
 from amends.domain import bounds
-from amends.formats.gzip_streams import GzipReader, ReadCounts
+from amends.formats.gzip_streams import ReadCounts, unpacked
 
 # A line from its first non-ASCII byte on. A long one is cut where a UTF-8 character would end.
 _SAMPLE = re.compile(rb"[\x80-\xff].{0,1000}[\x80-\xbf]{0,3}")
@@ -25,9 +25,11 @@ codecs.register_error("amends-mark", lambda error: ("\udcff", cast(UnicodeDecode
 
 
 def open_text(stream: io.BufferedReader, counts: ReadCounts | None = None) -> io.TextIOWrapper:
+    return decoded(unpacked(stream, counts or ReadCounts()))
+
+
+def decoded(stream: io.BufferedReader) -> io.TextIOWrapper:
     """Undecodable bytes become lone surrogates. Check each record with `decoding_problem`."""
-    if stream.peek(2).startswith(b"\x1f\x8b"):
-        stream = io.BufferedReader(GzipReader(stream, counts or ReadCounts()))
     # This goes by a BOM or by zero bytes. charset-normalizer takes some Western text for UTF-16.
     encoding = json.detect_encoding(stream.peek(4)[:4])
     unicode = _UnicodeStream(stream, None if encoding == "utf-8" else encoding)

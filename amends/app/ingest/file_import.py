@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
@@ -17,8 +18,9 @@ from amends.app.wiring import Ledger
 from amends.domain import bounds
 from amends.domain.actions.action import AUTHOR_FIELDS, Action, Key
 from amends.domain.actions.selection import IdList
+from amends.domain.catalog.model import Catalog
 from amends.domain.errors import AmendsError, Misuse, Unreadable, quoted
-from amends.domain.events.models import ActionRecorded, Event
+from amends.domain.events.models import MOVE_MONEY, ActionRecorded, Event
 from amends.domain.events.parser import canonical_fields, normalise, read_event
 from amends.domain.events.tool_results import parse_result
 from amends.domain.events.truncation import encode_to_fit, is_stub
@@ -28,14 +30,16 @@ from amends.domain.values.digests import digest_of
 from amends.formats.conversations.request_logs import SeenToolCalls as SeenToolCalls
 from amends.formats.conversations.request_logs import is_truncated
 from amends.formats.files import END_OF_FILE, read_items
-from amends.formats.gzip_streams import READ_ERRORS, ReadCounts
+from amends.formats.gzip_streams import READ_ERRORS, ReadCounts, unpacked
 from amends.formats.id_lists import parse_id_list
 from amends.formats.items import Item, UnreadableFile, cause_of
-from amends.formats.text import TextSource, open_text
+from amends.formats.text import TextSource, decoded
+from amends.formats.written_times import with_iso_times
 from amends.projections.queries import actions
 
 STANDARD_INPUT = "-"
 _REJECTS_SHOWN = 5
+_PARQUET = re.compile(rb"PAR[1E](?![\s -~])")  # A title above CSV may start with those letters too.
 
 log = structlog.get_logger()
 
@@ -96,13 +100,13 @@ def parse_defaults(pairs: Sequence[str]) -> dict[str, str]:
 def check_files(names: Sequence[str]) -> None:
     """Raise for a missing file or an unknown format, so that the import loads nothing."""
     for name in filter(_can_be_read_twice, names):
-        with open_input(name) as file:
-            read_items(TextSource(open_text(file)))
+        with open_input(name) as file, _open_items(file, ReadCounts()):
+            pass
 
 
 def read_id_list(name: str) -> IdList:
-    with open_input(name) as file:
-        return IdList(name, parse_id_list(read_items(TextSource(open_text(file)))))
+    with open_input(name) as file, _open_items(file, ReadCounts()) as items:
+        return IdList(name, parse_id_list(items))
 
 
 class _Repeat(NamedTuple):
@@ -122,7 +126,9 @@ class _Importer:
         self._may_repeat: dict[int, _Repeat] = {}  # By index in the batch's events.
         self._first_rejects: list[Refused] = []
         try:
-            sample = normalise({"action_id": "any", "tool": "any"} | self._defaults, ledger.catalog)
+            sample = _normalise(
+                {"action_id": "any", "tool": "any"} | self._defaults, ledger.catalog
+            )
         except Unreadable as error:
             raise Misuse(f"--set is wrong: {error}") from None
         for name in sample.model_extra or ():
@@ -131,9 +137,13 @@ class _Importer:
     def fill(self, name: str, file: io.BufferedReader) -> Iterator[bool]:
         """Add the file's records to the batch, and yield whenever it needs a flush."""
         counts, short_name = ReadCounts(), Path(name).name
-        with _explain_errors(name):
-            source = TextSource(open_text(file, counts))
-            for item in read_items(source, self._ledger.catalog, self._default_tool, self._repeats):
+        with (
+            _explain_errors(name),
+            _open_items(
+                file, counts, self._ledger.catalog, self._default_tool, self._repeats
+            ) as items,
+        ):
+            for item in items:
                 self._add(short_name, item, counts)
                 if self._batch.is_full:
                     yield True
@@ -200,13 +210,23 @@ class _Importer:
     def _read_event(self, data: object) -> Event:
         if (self._defaults or self._ledger.requester.tenants) and isinstance(data, dict):
             data = self._ledger.requester.with_tenant(self._defaults | canonical_fields(data))
-        event = normalise(data, self._ledger.catalog)
-        if event.type in ("undo.requested", "action.proposed"):
+        event = _normalise(data, self._ledger.catalog)
+        if event.type in MOVE_MONEY:
             raise Unreadable(f"type: {event.type} is not imported: history never moves money")
         if not self._ledger.requester.may_access(event.tenant_id):
             raise Unreadable(f"tenant_id: the token is not for {quoted(event.tenant_id)}")
         self._last_key = Key(event.tenant_id, getattr(event, "action_id", ""))
         return event
+
+
+def _normalise(data: object, catalog: Catalog) -> Event:
+    """Also accept times as people write them. They are tried last, so ISO times cost no more."""
+    try:
+        return normalise(data, catalog)
+    except Unreadable:
+        if not isinstance(data, dict):
+            raise
+    return normalise(with_iso_times(canonical_fields(data)), catalog)
 
 
 def _can_be_read_twice(name: str) -> bool:
@@ -220,6 +240,25 @@ def open_input(name: str) -> Iterator[io.BufferedReader]:
     stdin = nullcontext(cast(io.BufferedReader, sys.stdin.buffer))
     with _explain_errors(name), stdin if name == STANDARD_INPUT else Path(name).open("rb") as file:
         yield file
+
+
+@contextmanager
+def _open_items(
+    file: io.BufferedReader,
+    counts: ReadCounts,
+    catalog: Catalog | None = None,
+    default_tool: str | None = None,
+    repeats: SeenToolCalls | None = None,
+) -> Iterator[Iterator[Item]]:
+    """Give the file's records, or raise UnreadableFile before the first."""
+    file = unpacked(file, counts)
+    if _PARQUET.match(file.peek(5)):
+        from amends.formats.parquet import open_parquet
+
+        with open_parquet(file, catalog or Catalog(), default_tool) as items:
+            yield items
+    else:
+        yield read_items(TextSource(decoded(file)), catalog, default_tool, repeats)
 
 
 @contextmanager

@@ -11,7 +11,8 @@ from amends.domain.catalog.model import Catalog
 from amends.domain.errors import Unreadable
 from amends.domain.privacy.secret_names import REDACTED
 from amends.domain.values import json_size
-from amends.formats.csv.columns import Columns, field_name
+from amends.formats.columns import field_name
+from amends.formats.csv.columns import CsvColumns
 from amends.formats.items import ID_NAMES, Item, UnreadableFile
 from amends.formats.text import TextSource, decoding_problem
 
@@ -47,7 +48,7 @@ def csv_rows(
     source: TextSource, header: Header, catalog: Catalog, default_tool: str | None
 ) -> Iterator[Item]:
     """Return the rows as items, or raise UnreadableFile at once if the header is unusable."""
-    columns = Columns(header.names, header.delimiter, catalog, default_tool)
+    columns = CsvColumns(header.names, header.delimiter, catalog, default_tool)
     return _items(_rows(source, header), columns)
 
 
@@ -111,7 +112,7 @@ def _rows(source: TextSource, header: Header) -> Iterator[_Row]:
             return
 
 
-def _items(rows: Iterator[_Row], columns: Columns) -> Iterator[Item]:
+def _items(rows: Iterator[_Row], columns: CsvColumns) -> Iterator[Item]:
     follows_broken_row = False
     for place, text, cells, broken in rows:
         if not broken:
@@ -135,7 +136,7 @@ def _items(rows: Iterator[_Row], columns: Columns) -> Iterator[Item]:
         follows_broken_row = bool(problem)
 
 
-def _item(place: str, text: str, cells: list[str], columns: Columns) -> Item:
+def _item(place: str, text: str, cells: list[str], columns: CsvColumns) -> Item:
     try:
         if problem := decoding_problem(text):
             raise Unreadable(problem)
