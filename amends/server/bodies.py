@@ -1,10 +1,12 @@
 """Reads request bodies, with bounds on each body and on all the bodies in memory."""
 
 import asyncio
+import email.utils
 import zlib
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from typing import Any
+from urllib.parse import unquote
 
 from fastapi import HTTPException, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -89,6 +91,19 @@ class _Decompressor:
             except zlib.error:
                 raise Misuse("The body does not match its Content-Encoding.") from None
             data = self._stream.unused_data if self._stream.eof else self._stream.unconsumed_tail
+
+
+def cloudevent_attributes(headers: Mapping[str, str]) -> dict[str, str]:
+    """Decode the `ce-` headers, which the HTTP binding allows to be quoted and percent-encoded."""
+    # Escape invalid bytes, because replacing them would give different requests the same id.
+    return {
+        name.removeprefix("ce-"): unquote(
+            email.utils.unquote(value) if value.startswith('"') else value,
+            errors="backslashreplace",
+        )
+        for name, value in headers.items()
+        if name.startswith("ce-")
+    }
 
 
 def parse_json_object(data: str | bytearray, name: str) -> dict[str, Any]:

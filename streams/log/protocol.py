@@ -155,11 +155,9 @@ def message_bytes(record: Record, partition: Partition) -> bytes:
         return raw
     # Escape invalid bytes, because replacing them would give different requests the same id.
     fields = {k.lower(): (v or b"").decode(errors="backslashreplace") for k, v in headers}
-    is_structured = fields.get("content-type", "").lower().startswith("application/cloudevents")
-    if is_structured or not ("ce_specversion" in fields or "ce_type" in fields):
-        return raw
     attributes = {name[3:]: value for name, value in fields.items() if name.startswith("ce_")}
-    return cloudevents.to_structured(attributes, raw)
+    is_binary = cloudevents.is_binary(fields.get("content-type", ""), attributes)
+    return cloudevents.to_structured(attributes, raw) if is_binary else raw
 
 
 async def expired_starts(log: Log) -> Offsets:

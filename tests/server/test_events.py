@@ -13,7 +13,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from amends.domain import bounds
+from amends.server.bodies import cloudevent_attributes
 from amends.server.routes import ingest
+from support.parquet import parquet_file
 from support.processes import eventually, peak_megabytes
 from support.samples import event
 from support.servers import ADMIN
@@ -71,6 +73,39 @@ def test_a_binary_cloudevent_takes_its_type_and_time_from_the_headers(server, te
     server.ask("/v1/events", {"action_id": "a", "tool": "sms", "tenant_id": tenant}, **envelope)
 
     assert server.actions(f"tenant_id={tenant}")["a"]["ts"] == "2026-03-02T12:00:00Z"
+
+
+@pytest.mark.parametrize("mode", ["cloudevents", "CloudEvents-Batch"])
+def test_a_structured_cloudevent_may_also_have_the_headers_of_a_binary_one(server, tenant, mode):
+    envelope = in_envelope(event("a", tenant_id=tenant))
+    headers = {f"ce_{name}": value for name, value in envelope.items() if name != "data"}
+    body = json.dumps(envelope if mode == "cloudevents" else [envelope]).encode()
+
+    server.ask(
+        "/v1/events", body, Content_Type=f"application/{mode}+json; charset=utf-8", **headers
+    )
+
+    assert list(server.actions(f"tenant_id={tenant}")) == ["a"]
+
+
+def test_a_cloudevents_header_is_unquoted_and_then_percent_decoded_once():
+    headers = {"ce-id": r'"a \"b\" %2541"', "ce-source": "<%22>", "host": "h"}
+
+    assert cloudevent_attributes(headers) == {"id": 'a "b" %41', "source": '<">'}
+
+
+def test_parquet_is_imported_as_it_is_uploaded(server, tenant):
+    file = parquet_file(action_id=["a"], tool=["sms"], tenantId=[tenant], ts=["5 Nov 2026 14:02"])
+
+    assert server.ask("/v1/imports", file).json()["accepted"] == 1
+    assert server.actions(f"tenant_id={tenant}")["a"]["ts"] == "2026-11-05T14:02:00Z"
+    assert "cut short" in server.ask("/v1/imports", file[:-9]).data.decode()
+
+
+def test_a_written_time_is_for_files_and_not_for_events(server, tenant):
+    answer = server.ask("/v1/events", event("a", tenant_id=tenant, ts="5 Nov 2026 14:02")).json()
+
+    assert "is not a time" in answer["rejected"][0]["reason"]
 
 
 def test_cloudevent_ids_that_are_not_utf8_stay_distinct():

@@ -16,6 +16,15 @@ SPEC_VERSION = "specversion"  # Every envelope has this attribute, and no event 
 PAYLOADS = ("data", "data_base64")
 
 
+def is_binary(content_type: str, attributes: Mapping[str, str]) -> bool:
+    """Return whether a message's headers are its envelope. `attributes` have no `ce_` prefix.
+
+    The content type decides, because a structured event or a batch may have those headers too.
+    """
+    is_structured = content_type.lower().startswith("application/cloudevents")
+    return not is_structured and (SPEC_VERSION in attributes or "type" in attributes)
+
+
 def to_structured(attributes: Mapping[str, str], body: bytes) -> bytes:
     """Turn a binary-mode event into a structured one. `attributes` have no `ce_` prefix.
 
