@@ -108,8 +108,8 @@ def _cell(name: str, scalar: pa.Scalar) -> Any:
         raise Unreadable(f"{name}: is not UTF-8 text. Convert the column, or drop it") from None
     except (ValueError, OverflowError, pa.ArrowException) as error:
         raise Unreadable(f"{name}: cannot be read: {error}") from None
-    is_float = type(value) is Number and pa.types.is_floating(scalar.type)
-    if is_float and abs(value) >= _EXACT_FLOATS and path_of(name)[0] in _EXACT_FIELDS:
+    is_large = type(value) is Number and abs(value) >= _EXACT_FLOATS
+    if is_large and pa.types.is_floating(scalar.type) and path_of(name)[0] in _EXACT_FIELDS:
         raise Unreadable(f"{name}: is a float too large to be exact. Write the column as text")
     return value
 
