@@ -142,7 +142,7 @@ def selection(callback: Callback) -> Callback:
             "--ids-from",
             "only_ids_from",
             metavar="FILE",
-            help="Only actions in this CSV or JSON Lines file: action_id[, tenant_id, params].",
+            help="Only actions in this CSV, JSON or Parquet file: action_id[, tenant_id, params].",
         ),
     ]
     return combine(*options)(with_selection)

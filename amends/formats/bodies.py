@@ -37,7 +37,7 @@ def read_events(body: RequestBody) -> Iterator[Item]:
     data = bytes(body.data)
     if data.startswith(b"\x1f\x8b"):
         raise Misuse("The body is gzipped. Send it with `Content-Encoding: gzip`.")
-    if cloudevents.SPEC_VERSION in body.envelope:
+    if cloudevents.is_binary(body.media_type, body.envelope):
         data = cloudevents.to_structured(body.envelope, data)
     source = TextSource(open_text(io.BufferedReader(io.BytesIO(data))))
     return json_lines(source) if body.media_type in _JSON_LINES else indexed_records(source)

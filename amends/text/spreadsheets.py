@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from amends.domain.errors import Unreadable
-from amends.domain.events.models import OBJECT_FIELDS, ActionRecorded
+from amends.domain.events.models import OBJECT_FIELDS, TIME_FIELDS, ActionRecorded
 from amends.domain.events.parser import ALIASES
 from amends.domain.events.truncation import parse_if_json
 from amends.domain.values import exact_json
@@ -19,7 +19,6 @@ ABSENT: Any = object()
 _EMPTY_CELLS = {"", "NULL", "\\N"}
 _JSON_FIELDS = {*OBJECT_FIELDS, "params"}
 _LIST_FIELDS = {"caused_by", "observed_by"}
-_TIME_FIELDS = {"ts", "window_until"}
 _FIELDS = {*ActionRecorded.model_fields, *_JSON_FIELDS}
 _MEANT_AS_JSON = re.compile(r"[\[\s]*\{|\[[\[\s]*[\"'\u2018-\u201f]")
 _SCIENTIFIC = re.compile(r"-?\d(?:[.,](\d+))?[eE]\+(\d\d)")
@@ -58,7 +57,7 @@ def read_cell(column: str, cell: str) -> Any:
         raise Unreadable(
             f"{column}: a spreadsheet has rounded it, as in 1.23E+17. Export the column as text"
         )
-    if field in _TIME_FIELDS and _DAY_NUMBER.fullmatch(cell):
+    if field in TIME_FIELDS and _DAY_NUMBER.fullmatch(cell):
         raise Unreadable(
             f"{column}: is a spreadsheet's day number. Write it as 2026-11-05T14:00:00Z"
         )

@@ -20,7 +20,7 @@ from amends.domain.roles import Role
 def import_(files: tuple[str, ...], defaults: tuple[str, ...], as_json: bool) -> int:
     """Load ledger rows or agent traces.
 
-    A FILE holds rows as JSON Lines, a JSON array or CSV; or traces from OpenAI chat, OpenAI
+    A FILE holds rows as JSON Lines, JSON, CSV or Parquet; or traces from OpenAI chat, OpenAI
     Responses, Anthropic Messages, OTLP JSON or CloudEvents. It may be gzipped, and - is standard
     input. Loading a file twice changes no count. Exits 3 if any event was rejected.
     """

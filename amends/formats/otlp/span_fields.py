@@ -13,6 +13,7 @@ from amends.formats.otlp.values import any_value, attributes, field, is_error, r
 
 _OPERATION = "execute_tool"
 _PREFIX = "amends."
+_JSON_NAMES = (*OBJECT_FIELDS, "priorState", "newState")
 # Google's ADK adds a span with such a name to sum up parallel tool calls, which have their own.
 _SUMMARIES = ("(merged tools)", "(merged)")
 
@@ -109,7 +110,7 @@ def _status(span: dict[str, Any], attrs: Attributes, result: Any) -> tool_result
 def amends_fields(attrs: Attributes) -> dict[str, Any]:
     """Return the fields that `amends.*` attributes set, or raise Unreadable."""
     fields = {
-        name: _json_attribute(attrs, key) if name in OBJECT_FIELDS else any_value(attrs[key], key)
+        name: _json_attribute(attrs, key) if name in _JSON_NAMES else any_value(attrs[key], key)
         for key in attrs
         if key.startswith(_PREFIX)
         and (name := key.removeprefix(_PREFIX)) not in ("type", cloudevents.SPEC_VERSION)

@@ -6,13 +6,12 @@ from typing import Any
 
 from amends.domain.catalog.model import Catalog
 from amends.domain.errors import Misuse, Unreadable
-from amends.domain.events.parser import ALIASES
+from amends.domain.events.parser import check_spellings, resolve_aliases
 from amends.sdk.delivery.preparation import read_snapshot
 from amends.sdk.recording.snapshots import snapshot
 
 Fields = dict[str, Any]
 
-_ALIASES = ALIASES | {"class_": "class"}
 _NO_CATALOG = Catalog()
 
 log = logging.getLogger(__name__)
@@ -21,11 +20,9 @@ log = logging.getLogger(__name__)
 def normalise_fields(fields: Fields) -> Fields:
     """Resolve aliases, and drop empty values so that they do not override defaults."""
     given = {n: v for n, v in fields.items() if v is not None and (type(v) is not str or v)}
-    if _ALIASES.keys().isdisjoint(given):
-        return given
-    for alias, name in _ALIASES.items():
-        if alias in given and name not in given:
-            given[name] = given.pop(alias)
+    if "class_" in given and "class" not in given:
+        given["class"] = given.pop("class_")
+    resolve_aliases(given)
     return given
 
 
@@ -37,6 +34,7 @@ def validate(fields: Fields, forbidden: tuple[str, ...] = ()) -> Fields:
             raise Misuse(f"{name} cannot be set here.")
     try:
         if fields:
+            check_spellings(fields)
             read_snapshot(snapshot({"action_id": "-", "tool": "-"} | fields), _NO_CATALOG)
     except Unreadable as error:
         raise Misuse(str(error)) from None

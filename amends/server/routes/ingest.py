@@ -1,7 +1,5 @@
 """The routes where agents and OpenTelemetry exporters send events."""
 
-from urllib.parse import unquote
-
 from fastapi import APIRouter, Request, Response
 from google.protobuf.json_format import MessageToDict
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
@@ -9,7 +7,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from amends.app.ingest.receiver import EventReceiver, Received, RequestBody
 from amends.server.access import Sender
 from amends.server.answers import Json
-from amends.server.bodies import BodyReader
+from amends.server.bodies import BodyReader, cloudevent_attributes
 
 
 def routes(receiver: EventReceiver, bodies: BodyReader) -> APIRouter:
@@ -40,7 +38,4 @@ def routes(receiver: EventReceiver, bodies: BodyReader) -> APIRouter:
 
 def _body(request: Request, data: bytearray) -> RequestBody:
     media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
-    # Escape invalid bytes, because replacing them would give different requests the same id.
-    ours = (header for header in request.headers.items() if header[0].startswith("ce-"))
-    envelope = {name[3:]: unquote(value, errors="backslashreplace") for name, value in ours}
-    return RequestBody(data, media_type, envelope)
+    return RequestBody(data, media_type, cloudevent_attributes(request.headers))
