@@ -17,6 +17,18 @@ from amends.domain.values import exact_json, json_size
 ResultStatus = Literal["committed", "failed", "started"]
 
 # The start of a text shows whether it is an error. These patterns are tried in this order.
+# The fixed texts of the OpenAI Agents SDK, pydantic-ai, the Vercel AI SDK and Pipecat.
+_NEVER_RAN = re.compile(
+    r"""( Tool\ execution\ was\ not\ approved | Tool\ '[^'\n]{1,200}'\ not\ found
+        | Multiple\ handoffs\ detected,\ ignoring\ this\ one
+        | The\ tool\ call\ was\ denied | Tool\ (call\ )?execution\ denied
+        | (Tool\ not\ executed|Output\ tool\ not\ used)
+          \ -\ a\ final\ result\ was\ already\ processed
+        | The\ function\ `[^`\n]{1,200}`\ is\ not\ currently\ available
+        )\.\Z
+    """,
+    re.VERBOSE,
+)
 _ABOUT_ERRORS = re.compile(
     r"""(?!(?-i:ERROR_))error[-_][a-z]
       | errors?\W*(none|null|nil|false|0|no\ errors?)\W*$
@@ -119,6 +131,10 @@ def error_in(result: Any) -> Any:
     return error.content if (error := _error_in(result)) else None
 
 
+def says_tool_never_ran(text: str) -> bool:
+    return bool(_NEVER_RAN.match(text))
+
+
 def status_of_result(result: Any) -> ResultStatus:
     if not (error := _error_in(result)):
         return "committed"
@@ -166,6 +182,8 @@ def _error_in(result: Any, depth: int = 0) -> _Error | None:
 
 def _error_in_text(text: str) -> _Error | None:
     start = text.lstrip(" \t\r\n[<*\u274c")
+    if says_tool_never_ran(start):
+        return _Error(text, is_certain=True)
     if _ABOUT_ERRORS.match(start):
         return None
     if _PLAIN_ERROR.match(start):
