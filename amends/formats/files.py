@@ -1,7 +1,7 @@
 """Recognises a file's format from its content, and hands the file to that format's reader.
 
 A new kind of file gets a branch in `read_items`. A new kind of JSON record, such as another
-vendor's trace, gets a branch in `_json_items`.
+vendor's trace, gets a branch in `_json_items`. A new way of writing conversations is a dialect.
 """
 
 from collections.abc import Iterable, Iterator
@@ -11,20 +11,34 @@ from amends.domain.catalog.model import Catalog
 from amends.domain.errors import Unreadable
 from amends.domain.events.parser import canonical_fields
 from amends.formats import exports
-from amends.formats.conversations import dialects, tool_calls
+from amends.formats.conversations import tool_calls, translation
 from amends.formats.conversations.request_logs import SeenToolCalls
+from amends.formats.conversations.transcripts import is_conversation
 from amends.formats.csv.rows import csv_rows, find_header
 from amends.formats.gzip_streams import READ_ERRORS
-from amends.formats.items import Item, UnreadableFile, cause_of, is_event, shared_fields
+from amends.formats.items import (
+    Item,
+    UnreadableFile,
+    cause_of,
+    is_event,
+    is_row_without_id,
+    shared_fields,
+)
 from amends.formats.json import layouts
 from amends.formats.json.records import json_records
+from amends.formats.lookalikes import find_lookalikes
 from amends.formats.otlp import spans as otlp_spans
 from amends.formats.text import TextSource
 
 END_OF_FILE = "end"  # The place of the item that says why a file could not be read to its end.
 
 # The keys under which a wrapper object, such as `amends actions --json`, lists its records.
-_WRAPPERS = ("actions", "conversations", "data", "events")
+_WRAPPERS = ("actions", "conversations", "data", "events", "calls", "items", "results")
+_UNKNOWN_FORMAT = (
+    "unknown format. amends reads rows with an action_id (JSON, CSV with an action_id column, "
+    "Parquet), CloudEvents, traces (OTLP, Langfuse, LangSmith) and conversations "
+    f"({', '.join(sorted((dialect.name for dialect in translation.DIALECTS), key=str.lower))})"
+)
 
 
 def read_items(
@@ -44,7 +58,7 @@ def read_items(
         return _until_damage(csv_rows(source, header, catalog or Catalog(), default_tool))
     if layouts.may_be_json(source.head):
         return _json_items(source, repeats or SeenToolCalls(catalog or Catalog()))
-    raise UnreadableFile("it is neither JSON nor CSV with an action_id column")
+    raise UnreadableFile(_UNKNOWN_FORMAT)
 
 
 def _until_damage(items: Iterator[Item]) -> Iterator[Item]:
@@ -58,37 +72,46 @@ def _until_damage(items: Iterator[Item]) -> Iterator[Item]:
 def _json_items(source: TextSource, repeats: SeenToolCalls) -> Iterator[Item]:
     repeats.begin_file()
     loose, spans = tool_calls.LooseMessages(repeats), otlp_spans.SpanBuffer(repeats.catalog)
+    last_around: dict[str, Any] = {}
     for record in _until_damage(json_records(source, _can_split)):
-        if record.problem or is_event(record.data):
+        if record.problem or _is_row(record.data):
             yield record
             continue
-        shared, items = _unwrap(record)
+        around, items = _unwrap(record)
+        if around != last_around:  # The parts of a split wrapper have the same members around them.
+            yield from (found.reject(record.place) for found in find_lookalikes(around))
+        shared, last_around = shared_fields(around), around
         for item in items:
-            if is_event(item.data):
+            if _is_row(item.data):
                 yield _with_shared_fields(item, shared) if shared else item
-            elif dialects.is_message(item.data):
+            elif translation.common_message(item.data):
                 yield from loose.add(item, shared)
-            elif tool_calls.is_conversation(item.data):
+            elif is_conversation(item.data):
                 yield from tool_calls.tool_calls(item, shared, repeats)
             elif otlp_spans.is_otlp_request(item.data):
                 spans.add(item.data)
                 yield from spans.release_overdue()
             else:
-                yield item
+                yield Item(item.place, item.text, item.data, _UNKNOWN_FORMAT)
     yield from loose.finish()
     yield from repeats.end_file()
     yield from spans.finish()
 
 
+def _is_row(data: object) -> bool:
+    return is_event(data) or (is_row_without_id(data) and not is_conversation(data))
+
+
 def _unwrap(record: Item) -> tuple[dict[str, Any], Iterable[Item]]:
-    """Split a wrapper or a batch of CloudEvents into its shared fields and its records."""
+    """Split a wrapper or a batch of CloudEvents into its other members and its records."""
     data = record.data
-    if dialects.is_message(data) or tool_calls.is_conversation(data):
+    if translation.common_message(data) or is_conversation(data):
         return {}, [record]
     if isinstance(data, list) and data and all(isinstance(item, dict) for item in data):
         return {}, _numbered(record, "item", data)
     if isinstance(data, dict) and (keys := [k for k in _WRAPPERS if type(data.get(k)) is list]):
-        return shared_fields(data), (item for k in keys for item in _numbered(record, k, data[k]))
+        around = {name: value for name, value in data.items() if name not in keys}
+        return around, (item for k in keys for item in _numbered(record, k, data[k]))
     return {}, [record]
 
 
@@ -108,6 +131,6 @@ def _numbered(record: Item, name: str, records: list[Any]) -> Iterator[Item]:
 
 def _can_split(path: tuple[str, ...], before: dict[str, Any]) -> bool:
     is_wrapper = len(path) == 1 and path[0] in _WRAPPERS
-    if is_event(before) or tool_calls.is_conversation(before):
+    if _is_row(before) or is_conversation(before):
         return False
     return is_wrapper or otlp_spans.can_split(path, before)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from amends.domain.events import cloudevents
+from amends.domain.events.models import ActionRecorded
 from amends.domain.events.parser import ALIASES
 from amends.domain.values import exact_json
 
@@ -13,7 +14,10 @@ def _spellings(field: str) -> tuple[str, ...]:
 
 
 ID_NAMES = frozenset(_spellings("action_id"))
-_EVENT_KEYS = (*ID_NAMES, "tool", cloudevents.SPEC_VERSION)
+_EVENT_KEYS = (*ID_NAMES, cloudevents.SPEC_VERSION)
+_EVENT_TYPES = ("action.", "undo.", "call.asked")
+_ROW_NAMES = {*ActionRecorded.model_fields, *ALIASES, "class"}
+_IN_ANY_LOG = {"ts", "timestamp", "type", "kind", "status", "model", "url", "id"}
 # The fields that a wrapper or a conversation may set for all of its actions, with their aliases.
 _SHARED_FIELDS = {
     field: _spellings(field)
@@ -64,5 +68,13 @@ def is_event(data: object) -> bool:
     """Return whether `data` is meant as an event, even if it also has a trace's keys."""
     if not isinstance(data, dict):
         return False
-    # An item of OpenAI's Responses API may have an `action` too, but there it is an object.
-    return not data.keys().isdisjoint(_EVENT_KEYS) or isinstance(data.get("action"), str)
+    return not data.keys().isdisjoint(_EVENT_KEYS) or str(data.get("type")).startswith(_EVENT_TYPES)
+
+
+def is_row_without_id(data: object) -> bool:
+    """Tell such a row from another system's record that has a `tool` or an `action` too."""
+    if not isinstance(data, dict) or not isinstance(data.get("tool", data.get("action")), str):
+        return False
+    names = data.keys() - _IN_ANY_LOG
+    known = len(names & _ROW_NAMES)
+    return known >= 3 or 2 * known > len(names)

@@ -69,7 +69,8 @@ every_dialect = pytest.mark.parametrize("dialect", [Chat, Responses, Anthropic])
 
 
 def outcomes(conversation):
-    return [(a["tool"], a["status"], a.get("result")) for a in data(json.dumps(conversation))]
+    rows = data(json.dumps(conversation))
+    return [a if isinstance(a, str) else (a["tool"], a["status"], a.get("result")) for a in rows]
 
 
 @every_dialect
@@ -111,6 +112,7 @@ def test_a_reused_or_empty_id_is_answered_in_order_within_the_latest_turn(dialec
         ("second", "failed", "Error: no seats"),
         ("third", "committed", "fine"),
         ("flagged", "failed", "no"),
+        "the result for 'x' answers no tool call, and was not loaded",
     ]
 
 
@@ -167,8 +169,8 @@ def test_tools_that_the_provider_runs_are_actions_with_their_own_outcomes():
 @pytest.mark.parametrize(
     ("conversation", "reason"),
     [
-        ({"messages": [{"role": "assistant", "content": [{"toolUse": {}}]}]}, "'toolUse' is a"),
-        ({"input": [HELLO, {"type": "teleport_call"}]}, "'teleport_call' is a tool call in no"),
+        ({"messages": [{"role": "assistant", "content": [{"type": "tool"}]}]}, "a tool call"),
+        ({"input": [HELLO, {"type": "teleport_call"}]}, "looks like a tool call ('teleport_call')"),
         ({"model": "m", "choices": [{"message": HELLO}] * 2}, "choices: there are several"),
         ({"messages": "hi"}, "messages: should be a list of objects"),
     ],
@@ -258,7 +260,9 @@ def test_a_response_that_a_proxy_logged_beside_the_messages_is_read(dialect):
 def test_a_response_with_calls_in_an_unknown_shape_is_refused():
     logged = {"messages": [HELLO], "response": {"body": {"tool_calls": CALLS}}}
 
-    assert data(json.dumps(logged)) == ["response: has a tool call in no format that is read"]
+    assert data(json.dumps(logged)) == [
+        "unknown format: this looks like a tool call ('pay'), and was not loaded"
+    ]
 
 
 @pytest.mark.parametrize(

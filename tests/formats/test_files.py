@@ -191,9 +191,12 @@ def test_a_databases_export_is_read_with_its_nulls_arrays_and_nested_columns():
 
 
 def test_a_row_with_a_role_is_not_taken_for_a_message():
-    rows = [{"tool": "pay", "role": "assistant", "content": "x"}, {"id": 1, "role": "admin"}]
+    row = {"action_id": "a", "tool": "pay", "role": "assistant", "content": "x"}
+    others = [{"id": 1, "role": "admin"}, {"tool": "pay", "role": "assistant", "content": "x"}]
 
-    assert data("\n".join(map(json.dumps, rows))) == rows
+    first, *problems = data("\n".join(map(json.dumps, [row, *others])))
+
+    assert (first, [problem[:14] for problem in problems]) == (row, ["unknown format"] * 2)
 
 
 def test_a_file_in_no_known_format_is_refused_whole():

@@ -49,6 +49,9 @@ WORDS = st.sampled_from(
         "messages", "input", "output", "choices", "message", "model", "role", "content", "type",
         "tool_calls", "function", "function_call", "tool_use", "tool_result", "mcp_call", "tool",
         "id", "name", "data", "data_base64", "specversion", "action.recorded", "batches", "pay",
+        "parts", "contents", "candidates", "items", "call", "artifact", "response", "request",
+        "kind", "part_kind", "state", "toolUse", "toolResult", "functionResponse", "tool-call",
+        "transcript_with_tool_calls", "time_sec", "hosted_tool_call", "providerData", "timestamp",
     ]
 )  # fmt: skip
 

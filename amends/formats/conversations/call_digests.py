@@ -12,7 +12,7 @@ from amends.domain import bounds
 from amends.domain.catalog.model import Catalog
 from amends.domain.privacy.redaction import last_names, redacted, without_names
 from amends.domain.values import exact_json
-from amends.formats.conversations.dialects import ToolCall, Utterance
+from amends.formats.conversations.steps import ToolCall, Utterance
 from amends.formats.conversations.transcripts import Transcript
 
 # Changing this pattern changes action ids, so it is separate from the default redactions.

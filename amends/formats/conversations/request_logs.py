@@ -18,16 +18,18 @@ from typing import Any, NamedTuple
 
 from amends.domain import bounds
 from amends.domain.catalog.model import Catalog
+from amends.domain.errors import quoted
 from amends.domain.events import tool_results
 from amends.domain.values import exact_json
 from amends.formats.conversations.call_digests import CallDigests
-from amends.formats.conversations.dialects import Step, ToolCall, ToolResult, Utterance
+from amends.formats.conversations.steps import Step, ToolCall, ToolResult, Utterance
 from amends.formats.conversations.transcripts import Transcript
 from amends.formats.items import Item
 
 STEPS_REMEMBERED = 200_000
 _TEXTS_COMPARED = 4
 _CANDIDATES_KEPT = 32
+_UNMATCHED_KEPT = 10_000
 # The placeholder that a framework leaves when it drops an old result to save tokens.
 _TRUNCATED_RESULT = re.compile(r"[\[<][^\[\]<>]{0,100}\b(cleared|truncated|omitted|pruned)\b", re.I)
 
@@ -82,6 +84,7 @@ class _Report(NamedTuple):
     name: str  # The conversation's id, or the call's digest.
     number: int
     call_id: Any  # The conversation's id or `call_id`, if the record has one.
+    label: Any
 
 
 class SeenToolCalls:
@@ -94,6 +97,8 @@ class SeenToolCalls:
         self._heads: dict[int, deque[_History]] = {}
         # The tool calls whose result may come in a later request, each with its size in bytes.
         self._waiting: OrderedDict[_SeenCall, tuple[_Report, int]] = OrderedDict()
+        # The rejects of results with no call. A log may have the call in a later line.
+        self._unmatched: OrderedDict[Hashable, Item] = OrderedDict()
         self._size = self._waiting_bytes = self._file = 0
 
     def begin_file(self) -> None:
@@ -103,15 +108,19 @@ class SeenToolCalls:
     def end_file(self) -> Iterator[Item]:
         while self._waiting:
             yield self._stop_waiting(next(iter(self._waiting)))
+        while self._unmatched:
+            yield self._unmatched.popitem(last=False)[1]
 
     def actions(self, transcript: Transcript, place: str, is_whole: bool = False) -> Iterator[Item]:
         """Yield the new or changed actions. `is_whole` says that no later request adds results."""
         tenant = str(transcript.fields.get("tenant_id", "default"))
-        yield from self._apply_results(transcript.unmatched_results, tenant)
+        yield from self._apply_results(transcript.unmatched_results, tenant, place)
         if transcript.calls:
             yield from self._report_calls(transcript, tenant, place, is_whole)
         while self._waiting_bytes > bounds.BATCH_BYTES:
             yield self._stop_waiting(next(iter(self._waiting)))
+        while len(self._unmatched) > _UNMATCHED_KEPT:
+            yield self._unmatched.popitem(last=False)[1]
         while self._size > STEPS_REMEMBERED and len(self._histories) > 1:
             yield from self._forget(next(iter(self._histories)))
 
@@ -146,7 +155,9 @@ class SeenToolCalls:
             if self._needs_report(seen, call, transcript.fields, steps_after):
                 name = digests()[number] if conversation_id is None else str(conversation_id)
                 call_place = f"{place}, tool call {number + 1}"
-                report = _Report(call_place, call, history, name, number + 1, call_id)
+                report = _Report(
+                    call_place, call, history, name, number + 1, call_id, transcript.label
+                )
                 # One `call_id` may cover several conversations, so the digest stays in the id.
                 if conversation_id is None and call_id is not None:
                     report = report._replace(name=f"{call_id}:{name}")
@@ -226,7 +237,7 @@ class SeenToolCalls:
             return True
         return seen.file != self._file and bool(call.result or seen.result_hash is None)
 
-    def _apply_results(self, results: list[ToolResult], tenant: str) -> Iterator[Item]:
+    def _apply_results(self, results: list[ToolResult], tenant: str, place: str) -> Iterator[Item]:
         """Match results to earlier calls, which a request with `previous_response_id` omits."""
         for result in results:
             _, seen = self._index.get(("waiting", tenant, result.id), (None, None))
@@ -234,10 +245,17 @@ class SeenToolCalls:
                 report, _ = self._waiting[seen]
                 report.call.result = result
                 yield self._report(seen, report)
+            # A shortened history may begin with a result that was loaded from another request.
+            elif not (_result_key(tenant, result) in self._index or is_truncated(result.content)):
+                self._unmatched.setdefault(_result_key(tenant, result), _reject(result, place))
 
     def _wait(self, seen: _SeenCall, report: _Report, tenant: str) -> None:
         if seen not in self._waiting:
-            size = 600 + len(exact_json.as_text([report.call.args, report.call.id, seen.fields]))
+            size = 600 + len(
+                exact_json.as_text(
+                    [report.call.args, report.call.id, report.call.fields, seen.fields]
+                )
+            )
             self._waiting[seen] = report, size
             self._waiting_bytes += size
             if report.call.has_random_id:
@@ -256,8 +274,11 @@ class SeenToolCalls:
             seen.result_hash = result_hash
             seen.status = tool_results.status_given_ref(result.status, tool, result.content)
             action |= {"status": seen.status, "result": call.result.content}
+            key = _result_key(str(seen.fields.get("tenant_id", "default")), result)
+            self._add_to_index(report.history, key)
+            self._unmatched.pop(key, None)
         seen.ids, seen.file = seen.ids or self._new_ids(seen, report), self._file
-        data = seen.fields | seen.ids | action
+        data = seen.fields | call.fields | seen.ids | action
         return Item(report.place, data=data, may_repeat=True, is_nearest=seen.has_nearer_fields)
 
     def _new_ids(self, seen: _SeenCall, report: _Report) -> dict[str, Any]:
@@ -267,7 +288,7 @@ class SeenToolCalls:
         count = self._index[key][1] + 1 if key in self._index else 1
         self._add_to_index(report.history, key, count)
         suffix = f"-{count}" if count > 1 else ""
-        first = report.history.calls[0].ids or {"call_id": report.name + suffix}
+        first = report.history.calls[0].ids or {"call_id": report.label or report.name + suffix}
         call_id = first["call_id"] if report.call_id is None else report.call_id
         return {"action_id": action_id + suffix, "call_id": call_id}
 
@@ -297,6 +318,18 @@ def _hash(step: Step) -> int:
         return hash((step.text, step.ts))
     parts = [step.id, step.tool, step.args] if isinstance(step, ToolCall) else [step.content]
     return hash(exact_json.as_text(parts, sort_keys=True))
+
+
+def _result_key(tenant: str, result: ToolResult) -> Hashable:
+    return "result", tenant, hash((result.id, _hash(result)))
+
+
+def _reject(result: ToolResult, place: str) -> Item:
+    """Keep no content, since without its tool the catalog cannot find its secrets."""
+    name = (result.id or result.tool)[: bounds.ID_CHARS]
+    named = f" for {quoted(name)}" if name else ""
+    problem = f"the result{named} answers no tool call, and was not loaded"
+    return Item(place, data={"tool_call_id": name}, problem=problem)
 
 
 def _prefix_hashes(root: Hashable, steps: list[Step], hashes: list[int]) -> list[int]:

@@ -1,40 +1,37 @@
 """Finds the conversations in a file, and turns their tool calls into actions."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from amends.domain import bounds
 from amends.domain.errors import Unreadable
 from amends.domain.values import exact_json, json_size
-from amends.formats.conversations import dialects, transcripts
-from amends.formats.conversations.dialects import Message, ToolResult, has_messages, is_response
+from amends.formats.conversations import transcripts, translation
+from amends.formats.conversations.dialects.anthropic import is_response
 from amends.formats.conversations.request_logs import SeenToolCalls
+from amends.formats.conversations.steps import Json, ToolResult
 from amends.formats.items import Item, shared_fields
 
-_Fields = dict[str, Any]
-
-
-def is_conversation(data: object) -> bool:
-    """Return whether `data` is a model request, a response, or a bare list of messages."""
-    if not isinstance(data, dict):
-        return has_messages(data)
-    if "messages" in data or has_messages(data.get("input")) or has_messages(data.get("output")):
-        return True
-    return "model" in data and ("choices" in data or isinstance(data.get("input"), str))
+_IN_GROUP = re.compile(r"messages, messages\[(\d+)\]\.?")
 
 
 def tool_calls(
-    item: Item, wrapper: _Fields, repeats: SeenToolCalls, is_whole: bool = False
+    item: Item, wrapper: Json, repeats: SeenToolCalls, is_whole: bool = False
 ) -> Iterator[Item]:
-    """Yield an action for each new tool call of a conversation, or one problem for all of it."""
+    """Yield an action for each new tool call of a conversation, and a reject for what is unread."""
     record = item.data if isinstance(item.data, dict) else {"messages": item.data}
     try:
         transcript = transcripts.read_transcript(record, wrapper)
     except Unreadable as error:
         yield Item(item.place, item.text, item.data, str(error))
-    else:
-        yield from repeats.actions(transcript, item.place, is_whole)
+        return
+    yield from repeats.actions(transcript, item.place, is_whole)
+    for place, problem in transcript.problems:
+        yield Item(f"{item.place}, {place}", "", problem=problem)
+    for leftover in transcript.leftovers:
+        yield leftover.reject(item.place)
 
 
 class LooseMessages:
@@ -50,7 +47,7 @@ class LooseMessages:
         self._latest: tuple[str, str] | None = None
         self._chars = self._values = 0
 
-    def add(self, item: Item, wrapper: _Fields) -> Iterator[Item]:
+    def add(self, item: Item, wrapper: Json) -> Iterator[Item]:
         shared = wrapper | _tenant_and_call(item.data)
         key = str(shared.get("tenant_id", "default")), str(shared.get("call_id", ""))
         if key not in self._groups and self._latest and _is_result(item.data):
@@ -86,7 +83,7 @@ class LooseMessages:
 
 
 class _Group(NamedTuple):
-    shared: _Fields
+    shared: Json
     items: list[Item]
 
     @property
@@ -96,18 +93,22 @@ class _Group(NamedTuple):
 
     def tool_calls(self, repeats: SeenToolCalls) -> Iterator[Item]:
         if self.is_one_response:
-            return tool_calls(self.items[0], self.shared, repeats, is_whole=True)
+            yield from tool_calls(self.items[0], self.shared, repeats, is_whole=True)
+            return
         conversation = self.shared | {"messages": [item.data for item in self.items]}
-        return tool_calls(Item("messages", data=conversation), {}, repeats, is_whole=True)
+        for item in tool_calls(Item("messages", data=conversation), {}, repeats, is_whole=True):
+            if match := _IN_GROUP.match(item.place):  # Name the message's own place in the file.
+                places = self.items[int(match[1])].place, item.place[match.end() :]
+                item.place = ", ".join(filter(None, places))
+            yield item
 
 
-def _tenant_and_call(message: Message) -> _Fields:
-    if dialects.is_responses_item(message):  # Its `call_id` is the tool call's.
-        message = message | {"call_id": None}
-    return {k: v for k, v in shared_fields(message).items() if k in ("tenant_id", "call_id")}
+def _tenant_and_call(message: Json) -> Json:
+    fields = shared_fields(translation.common_message(message) or message)
+    return {name: fields[name] for name in ("tenant_id", "call_id") if name in fields}
 
 
-def _is_result(message: Message) -> bool:
+def _is_result(message: Json) -> bool:
     with suppress(Unreadable):  # The error is reported when the conversation is read.
-        return any(isinstance(step, ToolResult) for step in dialects.steps(message))
+        return any(isinstance(step, ToolResult) for step in translation.steps(message))
     return False

@@ -16,6 +16,7 @@ from amends.domain.values.json_size import JsonSize
 from amends.formats.items import Item, shared_fields
 from amends.formats.json.cursor import Cursor
 from amends.formats.json.layouts import is_document
+from amends.formats.lookalikes import find_lookalikes
 from amends.formats.text import TextSource, decoding_problem
 
 # Says whether an object may be split along one of its lists. Its arguments are the keys that lead
@@ -183,9 +184,11 @@ class _Reader:
             yield Item(place, "", problem=f"{other[0]}: was not read, since {name} came first")
         elif problem := decoding_problem(rest):
             yield Item(place, "", problem=f"what follows {name} was not read: {problem}")
-        elif late := shared_fields(_parse_item(place, rest).data or {}):
-            problem = f"{', '.join(late)}: was not applied, since {name} came first"
-            yield Item(place, "", problem=problem)
+        elif members := _parse_item(place, rest).data:
+            if late := shared_fields(members):
+                problem = f"{', '.join(late)}: was not applied, since {name} came first"
+                yield Item(place, "", problem=problem)
+            yield from (found.reject(place) for found in find_lookalikes(members))
 
 
 def _end_of_broken_line(text: str) -> int | None:

@@ -1,0 +1,67 @@
+"""Reads the lists of messages in a record. A malformed message costs the others nothing."""
+
+from typing import Any
+
+from amends.domain.errors import Unreadable, quoted
+from amends.domain.values.times import parse_time
+from amends.formats.conversations import translation
+from amends.formats.conversations.dialects import anthropic
+from amends.formats.conversations.dialects.dialect import member, objects
+from amends.formats.conversations.steps import Aside, Json, Step, ToolCall
+
+
+class MessageReader:
+    def __init__(self) -> None:
+        self.asides: list[Aside] = []
+        self.problems: list[tuple[str, str]] = []
+
+    def read_all(self, record: Json, prefix: str) -> list[Step]:
+        steps = self.read([record], f"{prefix}message") if anthropic.is_response(record) else []
+        if not isinstance(record.get("messages", []), list):
+            self._skip(record["messages"], f"{prefix}messages", "should be a list of objects")
+        for name in ("messages", "input", "output"):
+            listed = record.get(name)
+            if type(listed) is list and (name == "messages" or any(map(_is_object, listed))):
+                steps += self.read(listed, prefix + name)
+        choices = objects(record, "choices")
+        if len(choices) > 1:
+            cause = "there are several, and the record does not say which was used"
+            self._skip(record["choices"], f"{prefix}choices", cause)
+            return steps
+        return steps + self.read([member(c, "message") for c in choices], f"{prefix}choices")
+
+    def read(self, messages: list[Any], name: str) -> list[Step]:
+        steps: list[Step] = []
+        for index, message in enumerate(messages):
+            try:
+                if not _is_object(message):
+                    raise Unreadable("a message should be an object")
+                found = list(translation.steps(message))
+            except Unreadable as error:
+                self.problems.append((f"{name}[{index}]", str(error)))
+                continue
+            for step in found:
+                if isinstance(step, ToolCall) and (problem := _why_no_time(step.fields.get("ts"))):
+                    del step.fields["ts"]
+                    self.problems.append((f"{name}[{index}]", problem))
+            self.asides += [step for step in found if isinstance(step, Aside)]
+            steps += [step for step in found if not isinstance(step, Aside)]
+        return steps
+
+    def _skip(self, value: Any, name: str, cause: str) -> None:
+        self.asides.append(Aside(value))
+        self.problems.append((name, f"{name}: {cause}"))
+
+
+def _is_object(value: object) -> bool:
+    return isinstance(value, dict)
+
+
+def _why_no_time(ts: object) -> str | None:
+    try:
+        # A small number counts from the start of the call, and is no day in 1970.
+        if ts is not None and parse_time(ts).year == 1970:
+            raise ValueError(f"{quoted(ts)} is too small to be an epoch")
+    except ValueError as error:
+        return f"ts: {error}. The tool call was loaded without its own time"
+    return None
