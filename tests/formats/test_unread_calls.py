@@ -129,6 +129,12 @@ def test_a_time_that_cannot_be_read_is_rejected_and_its_call_takes_the_conversat
     assert (row["ts"], cause in problem) == (1772452800, True)
 
 
+def test_a_messages_time_may_be_written_as_people_write_it():
+    [row] = data(json.dumps([ASKED | {"timestamp": "5 Nov 2026 14:02"}, ANSWERED]))
+
+    assert row["ts"] == "5 Nov 2026 14:02"
+
+
 def test_a_standalone_message_is_rejected_by_its_own_line():
     stray = {"role": "assistant", "content": [{"type": "tool_call"} | STRAY]}
 

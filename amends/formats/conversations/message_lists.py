@@ -8,6 +8,7 @@ from amends.formats.conversations import translation
 from amends.formats.conversations.dialects import anthropic
 from amends.formats.conversations.dialects.dialect import member, objects
 from amends.formats.conversations.steps import Aside, Json, Step, ToolCall
+from amends.formats.written_times import with_iso_times
 
 
 class MessageReader:
@@ -60,8 +61,10 @@ def _is_object(value: object) -> bool:
 def _why_no_time(ts: object) -> str | None:
     try:
         # A small number counts from the start of the call, and is no day in 1970.
-        if ts is not None and parse_time(ts).year == 1970:
+        if ts is not None and parse_time(with_iso_times({"ts": ts})["ts"]).year == 1970:
             raise ValueError(f"{quoted(ts)} is too small to be an epoch")
     except ValueError as error:
-        return f"ts: {error}. The tool call was loaded without its own time"
+        return (
+            f"ts: {str(error).removeprefix('ts: ')}. The tool call was loaded without its own time"
+        )
     return None
