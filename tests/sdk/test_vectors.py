@@ -41,11 +41,13 @@ def test_a_result_decides_the_status(sdk, latest):
     assert [event["status"] for event in latest()] == [c["status"] for c in VECTORS["results"]]
 
 
-@pytest.mark.parametrize("case", VECTORS["redactions"])
-def test_secrets_are_redacted(case):
+@pytest.mark.parametrize("case", VECTORS["secrets"])
+def test_a_secret_is_found(case):
     tool = Catalog.model_validate({"tools": VECTORS["tools"]}).tool(case["tool"])
 
-    assert redacted(case["given"], tool) == case["stored"]
+    given, stored = json.dumps(case["args"]), json.dumps(redacted({"args": case["args"]}, tool))
+
+    assert all(secret in given and secret not in stored for secret in case["secrets"])
 
 
 @pytest.mark.parametrize("case", VECTORS["freezes"])

@@ -68,12 +68,13 @@ export interface EndpointOptions {
 /** A listener for `http.createServer`, or a route of Express that has no body parser before it. */
 export type Listener = (request: IncomingMessage, response: ServerResponse) => void;
 
+type Answer<Value> = Value | Promise<Value>;
 type Reply = [status: number, body: unknown, headers?: Record<string, string>];
 
 /** Serve a tool's `undo` or `run`. After an error other than these classes, the outcome is unknown. */
 export function compensator(
   // biome-ignore lint/suspicious/noConfusingVoidType: a function that is done may return nothing
-  undo: (undo: Undo) => Promise<Outcome | Accepted | void>,
+  undo: (undo: Undo) => Answer<Outcome | Accepted | void>,
   options?: EndpointOptions,
 ): Listener {
   return signedEndpoint(options, async (request: Undo) => {
@@ -97,7 +98,7 @@ export function compensator(
 
 /** Serve a tool's `inspect`. */
 export function inspector(
-  inspect: (action: Action) => Promise<Inspection>,
+  inspect: (action: Action) => Answer<Inspection>,
   options?: EndpointOptions,
 ): Listener {
   return signedEndpoint(options, async (request: Partial<Undo>) => {

@@ -1,3 +1,5 @@
+/// <reference types="node" preserve="true" />
+
 export { AmendsError, Blocked, type BlockedReason, Failed } from "./errors.js";
 export { type CallOptions, Ledger, type LedgerOptions } from "./ledger.js";
 export { type ActionOptions, current, type RunningAction } from "./recording/action.js";

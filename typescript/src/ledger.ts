@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from "node:util";
 import { type Connection, connect } from "./delivery/connection.js";
 import { AmendsError } from "./errors.js";
 import { type ActionOptions, RunningAction } from "./recording/action.js";
@@ -12,6 +13,7 @@ import {
   eventFields,
 } from "./recording/fields.js";
 import { resolveSettings, type SettingsOptions } from "./settings.js";
+import { plainCopy } from "./values/copy.js";
 import type { JsonObject } from "./values/json.js";
 
 export type LedgerOptions = SettingsOptions &
@@ -85,7 +87,17 @@ export class Ledger {
     }
     refuseIfRecorded(name, run);
     eventFields(fields, ACTION_FIELDS);
-    return markRecorded((...args: Args) => this.action(name, args[0], () => run(...args), fields));
+    return markRecorded(async (...given: Args): Promise<Awaited<Result>> => {
+      const [args, ...others]: unknown[] = given;
+      if (!others.every(isContext) && !Array.isArray(others[1])) {
+        throw new AmendsError(`${name} was not run: only its first argument would be recorded.`);
+      }
+      // The caller may reuse its object while this waits, and the tool must get what was recorded.
+      const copy = plainCopy(args);
+      const start = () =>
+        run(...(isDeepStrictEqual(args, copy) ? given : (given.with(0, copy) as Args)));
+      return await this.action(name, args, start, fields);
+    });
   }
 
   /** Record one tool call, which `run` makes. It waits and throws as a wrapped tool does. */
@@ -143,6 +155,11 @@ export class Ledger {
   #draft(tool: string, args: unknown, { step, ...fields }: ActionOptions): Draft {
     const given = eventFields(fields, [...ACTION_FIELDS, ...IDS]);
     const layers = { defaults: this.#fields, given };
-    return new Draft(this.connection, tool, args, layers, step ?? undefined);
+    return new Draft(this.connection, tool, args, layers, step);
   }
+}
+
+/** A framework passes an object after the arguments. `Array.map` passes an index and the array. */
+function isContext(argument: unknown): boolean {
+  return argument === undefined || typeof argument === "object";
 }

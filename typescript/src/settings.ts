@@ -1,4 +1,4 @@
-import { createHash } from "node:crypto";
+import { createHash, createHmac } from "node:crypto";
 import { join, resolve } from "node:path";
 import { AmendsError } from "./errors.js";
 
@@ -9,7 +9,7 @@ export interface SettingsOptions {
   token?: string | undefined;
   /** The folder where events wait during an outage: `AMENDS_SPOOL`, or else `.amends/spool`. */
   spool?: string | undefined;
-  /** Keys the hash in a step's action ids. The default is `AMENDS_ID_SECRET`. */
+  /** Keys the hash in a step's action ids, and the spool. The default is `AMENDS_ID_SECRET`. */
   idSecret?: string | undefined;
   /**
    * Which writes run during an outage. By default, those of class 3 and above, and unclassified
@@ -47,6 +47,10 @@ export function resolveSettings(options: SettingsOptions) {
       options.spool ?? (env.AMENDS_SPOOL || join(env.AMENDS_DATA || ".amends", "spool")),
     ),
     idKey: idSecret ? createHash("sha256").update(idSecret).digest() : Buffer.alloc(0),
+    // The ledger stores the token's SHA-256, so this must not follow from that.
+    spoolKey: createHmac("sha256", "amends spool")
+      .update(idSecret || token)
+      .digest(),
     warn(message: string): void {
       try {
         warn(`amends: ${message}`);

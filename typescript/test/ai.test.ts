@@ -5,7 +5,7 @@ import { MockLanguageModelV3 } from "ai/test";
 import { current, Failed } from "amends";
 import { recordTools } from "amends/ai";
 import { z } from "zod";
-import { type Data, Desk } from "./support/site.js";
+import { type Data, Desk, eventually } from "./support/site.js";
 
 const inputSchema = z.object({ slot: z.string() });
 
@@ -75,6 +75,15 @@ describe("the Vercel AI SDK", { concurrency: true }, () => {
     deepEqual(values, [{ step: "searching" }, { id: "bk-1" }]);
   });
 
+  it("lets a generator finish, although its reader leaves", async () => {
+    const desk = new Desk();
+    const { stream } = recordTools(desk.ledger(), { stream: { execute: progress } });
+
+    await stream.execute()[Symbol.asyncIterator]().return();
+
+    await eventually(async () => (await desk.statuses()).includes("stream committed"));
+  });
+
   it("tells the model why a write was blocked, and not who froze it", async () => {
     const desk = new Desk();
     const tools = recordTools(desk.ledger(), {
@@ -92,13 +101,14 @@ describe("the Vercel AI SDK", { concurrency: true }, () => {
   it("takes a repeated tool call for a replay only if its id is unique", async () => {
     const ledger = new Desk().ledger();
     const tools = recordTools(ledger, {
-      book: tool({ inputSchema, execute: () => current().idempotencyKey }),
+      createEc2Instance: tool({ inputSchema, execute: () => current().idempotencyKey }),
     });
     const keyOf = async (id: string) =>
-      (await ledger.call({ callId: "chat-1", step: 1 }, () => callAll(tools, () => id))).book;
+      (await ledger.call({ callId: "chat-1", step: 1 }, () => callAll(tools, () => id)))
+        .createEc2Instance;
 
     equal(await keyOf("call_Zq81kLm0PbX4tYw7"), await keyOf("call_Zq81kLm0PbX4tYw7"));
-    for (const counter of ["call_0", "functions.bookTableForCustomer:0"]) {
+    for (const counter of ["call_0", "functions.createEc2Instance:0"]) {
       notEqual(await keyOf(counter), await keyOf(counter));
     }
   });

@@ -117,7 +117,8 @@ describe("an outage", { concurrency: true }, () => {
 
   it("writes no secret to disk, and no action disagrees with its first report", async () => {
     const { desk, network, ledger } = await connected();
-    const args = { pin: "731942", password: "hunter22", note: "Bearer eyJhbGciOi.x1" };
+    const body = JSON.stringify({ user: "ana", password: "hunter22" });
+    const args = { pin: "731942", body, note: "Bearer eyJhbGciOi.x1" };
 
     const verify = ledger.tool("verify", async (_: object) => {
       await network.down();
@@ -135,13 +136,40 @@ describe("an outage", { concurrency: true }, () => {
     }
     await network.up();
     await ledger.close();
-    const statuses = ["book committed", "scan started", "search committed", "verify committed"];
+    const statuses = ["book committed", "scan failed", "search committed", "verify committed"];
     deepEqual(await desk.statuses(), statuses);
+    equal(JSON.stringify(await desk.actions()).match(/731942|hunter22|eyJh|078-05/), null);
     const { undoable } = await ledger.call("chat-1", (call) => call.summary());
     deepEqual(
       undoable.map((write) => write.tool),
       ["book"],
     );
+  });
+
+  it("still records an encrypted event, as unfinished, if its key is gone", async () => {
+    const outcomes = async (options: LedgerOptions) => {
+      const { desk, network, ledger, open } = await connected(options);
+      await network.down();
+      await ledger.action("book", { password: "hunter22" }, () => ({ id: "bk-1" }));
+      await ledger.close();
+      await network.up();
+      await open({ token: await newToken() }).close();
+      const [, { status, external_ref }] = await desk.actions();
+      return [status, external_ref, /another token/.test(desk.warnings.join())];
+    };
+
+    deepEqual(await outcomes({}), ["started", null, true]);
+    deepEqual(await outcomes({ idSecret: "outlasts the token" }), ["committed", "bk-1", false]);
+  });
+
+  it("is followed by one more try when the program ends", async () => {
+    const { desk, network } = await connected();
+    network.losesAnswers = true;
+    const code = `await ledger.tool("book", () => fetch("${network.url}/mend"))();`;
+
+    equal(await runAgent(desk, code, { AMENDS_URL: network.url }), "ended");
+
+    deepEqual(await desk.statuses(), ["book committed", "search committed"]);
   });
 
   it("blocks writes while the spool cannot be written, and keeps an outcome in memory", async () => {

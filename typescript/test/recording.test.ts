@@ -1,5 +1,4 @@
 import { deepEqual, equal, match, notEqual, ok, rejects, throws } from "node:assert/strict";
-import { EventEmitter } from "node:events";
 import { readdir } from "node:fs/promises";
 import { describe, it } from "node:test";
 import { AmendsError, current, Failed, Ledger } from "amends";
@@ -64,7 +63,7 @@ describe("recording", { concurrency: true }, () => {
     await ledger.action("error", {}, () => new Error("card declined"));
     await ledger.action("response", {}, () => new Response(null, { status: 502 }));
 
-    deepEqual(await desk.statuses(), ["error failed", "response started"]);
+    deepEqual(await desk.statuses(), ["error started", "response started"]);
   });
 
   it("keeps a stated status, and lets unfinished work state it later", async () => {
@@ -92,13 +91,19 @@ describe("recording", { concurrency: true }, () => {
       at: new Date(0),
       tags: new Set(["b", "a"]),
       seats: new Map([[1, "Ana"]]),
-      client: Object.assign(new EventEmitter(), { dsn: "a secret" }),
+      client: new (class Client {
+        dsn = "a secret";
+        query() {}
+      })(),
+      guest: new (class Guest {
+        name = "Ana";
+      })(),
       cycle,
       broken: "\ud800",
       missing: undefined,
     };
 
-    await desk.ledger().action("odd", args, () => "x".repeat(9_000_000));
+    await desk.ledger().action("book", args, () => ({ id: "bk-1", pdf: "x".repeat(9_000_000) }));
 
     const [action] = await desk.actions();
     deepEqual(action.args, {
@@ -107,18 +112,19 @@ describe("recording", { concurrency: true }, () => {
       at: "1970-01-01T00:00:00.000Z",
       tags: ["a", "b"],
       seats: { 1: "Ana" },
-      client: "<EventEmitter>",
+      client: "<Client>",
+      guest: { name: "Ana" },
       cycle: { self: "<Object>" },
       broken: "\ud800",
     });
-    deepEqual([action.status, action.result.shortened], ["committed", true]);
+    deepEqual([action.external_ref, action.result.pdf.shortened], ["bk-1", true]);
   });
 
   it("keeps a write's outcome although one of its fields is rejected", async () => {
     const desk = new Desk();
 
     await desk.ledger().action("book", {}, async (action) => {
-      await action.set({ amount: "a lot", typo: 1 } as Data);
+      await action.set({ amount: "a lot", causedBy: "x".repeat(600), typo: 1 } as Data);
       return { id: "bk-1" };
     });
 
@@ -142,6 +148,16 @@ describe("recording", { concurrency: true }, () => {
 
     const radius = await ask(`/v1/blast-radius?tenant_id=${desk.tenant}`);
     deepEqual([radius.actions, Number(radius.amounts.USD)], [4, 3 + 2 * 10]);
+  });
+
+  it("runs a tool with the arguments that it recorded, though the caller reuses them", async () => {
+    const pay = new Desk().ledger().tool("pay", (args: { to: { name: string } }) => args.to.name);
+    const args = { to: { name: "" } };
+
+    const payments = ["ana", "bob"].map((name) => pay(Object.assign(args.to, { name }) && args));
+
+    deepEqual(await Promise.all(payments), ["ana", "bob"]);
+    deepEqual(await Promise.all([args].map(pay)), ["bob"]);
   });
 
   it("takes an argument named idempotencyKey as the key", async () => {
@@ -177,6 +193,10 @@ describe("recording", { concurrency: true }, () => {
     await rejects(
       ledger.call({ tenant: "a" }, () => {}),
       /"tenant" cannot be set/,
+    );
+    await rejects(
+      ledger.tool("pay", (to: string, usd = 1) => to + usd)("ana", 9),
+      /first argument/,
     );
     throws(current, AmendsError);
     throws(() => new Ledger({ url: "localhost:8470" }), /AMENDS_URL/);

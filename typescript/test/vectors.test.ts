@@ -2,7 +2,8 @@ import { deepEqual, equal } from "node:assert/strict";
 import { describe, it } from "node:test";
 import { type Call, current } from "amends";
 import { GateSummary } from "#src/delivery/gate-summary.js";
-import { redactEvent } from "#src/values/redaction.js";
+import { sealed } from "#src/delivery/sealing.js";
+import { withoutSecrets } from "#src/values/secrets.js";
 import { type Data, Desk, vectors } from "./support/site.js";
 
 describe("the vectors that both SDKs share", { concurrency: true }, () => {
@@ -34,9 +35,17 @@ describe("the vectors that both SDKs share", { concurrency: true }, () => {
     );
   });
 
-  it("secrets are redacted", () => {
-    for (const { tool, given, stored } of vectors.redactions) {
-      deepEqual(redactEvent(given, vectors.tools[tool]), stored);
+  it("a secret reaches neither an id nor the disk", () => {
+    const catalog = JSON.stringify({ tools: vectors.tools });
+    const summary = new GateSummary({ ...new GateSummary().answer, catalog, ledger_id: "any" });
+    for (const { tool, args, secrets } of vectors.secrets) {
+      const hashed = JSON.stringify(withoutSecrets(args, vectors.tools[tool]?.redact));
+      const spooled = sealed({ tool, args }, summary, Buffer.alloc(32));
+
+      deepEqual(
+        secrets.filter((secret: string) => (hashed + spooled).includes(secret)),
+        [],
+      );
     }
   });
 

@@ -22,6 +22,7 @@ _LOST_CONNECTION = r"""
   | \b(lost|broken|closed|dropped|no)\ (the\ )?connection | \b(not|to|n't)\ (connect|reach)\b
   | \b(econn(reset|aborted|refused)|epipe|e(net|host)unreach|eof|disconnect(ed)?)\b
   | \b(broken\ pipe|hang\ up|reset\ by\ peer|incomplete\ read|fetch\ failed|max\ retries)
+  | \b(failed\ to\ fetch|other\ side\ closed|premature\ close) | (^|error:\ )terminated$
 """
 _CANCELLATION = r"""
     \b(request|operation|task|call|context|tool|execution|run|future)
@@ -48,6 +49,7 @@ _PARTLY_DONE = r"""
   | (?<!nothing\ )(?<!\bno\ charge\ )(?<!not\ )(?<!already\ )
       \b(was|were|been)\ (created|charged|booked|refunded|paid)\b
   | (?<!not\ )\bsucceeded\b | \bjson\ decode\ error | \bexpecting\ value:
+  | \bunexpected\ end\ of\ json | \bunexpected\ token\b[^\n]{0,100}\bjson\b
 """
 # The cause is missing. Python's timeouts have no message, so `f"Error: {error}"` ends like this,
 # and MCP servers and the OpenAI Agents SDK withhold what a tool raised.

@@ -1,7 +1,6 @@
 /** Records the tools of the Vercel AI SDK. */
 
 import { type Ledger, markRecorded, refuseIfRecorded } from "../ledger.js";
-import { newId } from "../recording/turn.js";
 
 interface Context {
   toolCallId?: string;
@@ -9,9 +8,9 @@ interface Context {
 }
 type Execute = (input: unknown, context?: Context) => unknown;
 
-// Some providers count from 0 in each answer, as in `call_0` or `bookTable:0`. So only a long word
-// with a digit before a letter, or a UUID, is taken for a unique id.
-const UNIQUE_ID = /(?=[a-z\d]{16})[a-z]*\d+[a-z]|[\da-f]{8}(-[\da-f]{4}){3}/i;
+// Some providers count from 0 in each answer, as in `call_0` or `functions.book:0`. So an id counts
+// as unique only if it has a long word with a digit before a letter, or a UUID.
+const RANDOM = /(?=[a-z\d]{16})[a-z]*\d+[a-z]|[\da-f]{8}(-[\da-f]{4}){3}/i;
 
 /**
  * Return a copy of the tools in which each is recorded and gated.
@@ -46,28 +45,33 @@ function awaited(ledger: Ledger, name: string, execute: Execute, emit?: (value: 
       for await (last of output as AsyncIterable<unknown>) emit?.(last);
       return last;
     };
-    return ledger.action(name, input, run, { step: stepOf(context) });
+    return ledger.action(name, input, run, { step: stepOf(name, context) });
   };
 }
 
-/** Pass on a generator's preliminary values, and its last one again only if it did not run. */
+/** Pass on a generator's preliminary values. If the reader leaves, the tool still runs to its end. */
 function streamed(ledger: Ledger, name: string, execute: Execute): Execute {
-  return (input, context) =>
-    new ReadableStream({
+  return (input, context) => {
+    let isRead = true;
+    let hasRun = false;
+    return new ReadableStream({
       async start(stream) {
-        let hasRun = false;
         const emit = (value: unknown) => {
           hasRun = true;
-          stream.enqueue(value);
+          if (isRead) stream.enqueue(value);
         };
         const result = await awaited(ledger, name, execute, emit)(input, context);
-        if (!hasRun) stream.enqueue(result);
-        stream.close();
+        if (!hasRun) emit(result); // It is a replay's recorded result.
+        if (isRead) stream.close();
+      },
+      cancel() {
+        isRead = false;
       },
     });
+  };
 }
 
 /** Unless two runs surely come from one decision, each is new, or an effect could be hidden. */
-function stepOf({ toolCallId = "", messages = [] }: Context = {}): string {
-  return UNIQUE_ID.test(toolCallId) ? `${toolCallId} ${messages.length}` : newId();
+function stepOf(name: string, { toolCallId = "", messages = [] }: Context = {}): string | null {
+  return RANDOM.test(toolCallId.replaceAll(name, " ")) ? `${toolCallId} ${messages.length}` : null;
 }

@@ -63,7 +63,7 @@ export function recordTools(ledger: Ledger, server: { registerTool: unknown }): 
         return result;
       };
       return ledger.action(name, argsOf(input), run, {
-        step: newId(), // MCP cannot tell a retry from a second decision.
+        step: null, // MCP cannot tell a retry from a second decision.
         callId: callIdOf(context, connection),
         class: tool.annotations?.readOnlyHint ? 0 : undefined,
       });
@@ -91,6 +91,6 @@ function callIdOf(context: Context, connection: string): string {
 /** Unwrap the tool's value, so that the catalog's templates can read `{result.id}`. */
 function valueIn({ content = [], structuredContent, isError }: Result = {}): unknown {
   const parts = content.map((part) => (part.text ? (containerIn(part.text) ?? part.text) : part));
-  const value = structuredContent ?? (parts.length > 1 ? parts : parts[0]) ?? null;
+  const value = structuredContent ?? (parts.length > 1 ? content : parts[0]) ?? null;
   return isError ? { isError, error: structuredContent ? [...parts, value] : value } : value;
 }

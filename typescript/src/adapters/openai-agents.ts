@@ -3,7 +3,6 @@
 import { getCurrentTrace, tool } from "@openai/agents";
 import { Blocked } from "../errors.js";
 import { type Ledger, markRecorded, refuseIfRecorded } from "../ledger.js";
-import { newId } from "../recording/turn.js";
 
 interface Details {
   toolCall?: { id?: string; callId: string; namespace?: string };
@@ -33,7 +32,7 @@ export function recordingTool(ledger: Ledger): typeof tool {
       const { id = "", callId, namespace } = details?.toolCall ?? {};
       const trace = getCurrentTrace();
       const origin = {
-        step: UNIQUE_ITEM_ID.test(id) ? `${id} ${callId}` : newId(),
+        step: UNIQUE_ITEM_ID.test(id) ? `${id} ${callId}` : null,
         callId: trace?.groupId ?? (trace?.traceId === "no-op" ? undefined : trace?.traceId),
       };
       let hasBegun = false;

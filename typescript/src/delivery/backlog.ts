@@ -1,9 +1,8 @@
-/** Spools the events that the server did not accept, and resends them until it does. */
+/** Keeps the events that the server did not accept, and resends them until it does. */
 
 import { asError } from "../errors.js";
 import type { Settings } from "../settings.js";
 import { containerIn, encode, isObject, type JsonObject } from "../values/json.js";
-import { redactEvent } from "../values/redaction.js";
 import type { GateCache } from "./gate-cache.js";
 import type { Server } from "./server.js";
 import { BATCH_EVENTS, Spool } from "./spool.js";
@@ -11,11 +10,11 @@ import { BATCH_EVENTS, Spool } from "./spool.js";
 const FIRST_PAUSE_MS = 200;
 const LONGEST_PAUSE_MS = 5000;
 const MAX_CHARS_IN_MEMORY = 64_000_000;
-// A report without one of these still says what happened.
-const OPTIONAL_FIELD =
-  /(?<=^|; )(amount|currency|external_ref|target|window_until|observed_by|inverse|url|pivot|caller_confirmed)(?=[.:])/g;
+// A reject's reason starts each of its parts with the name of a field.
+const FAULTY_FIELD = /(?<=^|; )\w+(?=[.:])/g;
+// Without one of these, a report would say something else.
+const ESSENTIAL_FIELDS = ["type", "tenant_id", "action_id", "tool", "status", "result"];
 
-/** No method throws. */
 export class Backlog {
   /** The latest failure, until the backlog has been sent. */
   failure: Error | undefined;
@@ -26,6 +25,7 @@ export class Backlog {
   #nextDrain: Promise<boolean> | undefined;
   #timer: NodeJS.Timeout | undefined;
   #pause = FIRST_PAUSE_MS;
+  readonly #drainAtExit = () => void this.drain();
 
   constructor(
     private readonly server: Server,
@@ -37,26 +37,40 @@ export class Backlog {
   }
 
   /**
+   * Send events now, or throw. Return the reason for each rejected one, by its index. Those that
+   * `hasRun` picks describe a real effect, so they are also kept.
+   */
+  async send(lines: string[], hasRun = (_index: number) => true): Promise<Map<number, string>> {
+    const reasons = await this.server.send(lines);
+    for (const [index, reason] of reasons) {
+      const event = containerIn(lines[index] ?? "");
+      if (isObject(event) && hasRun(index)) await this.#keepRejected(event, reason);
+    }
+    return reasons;
+  }
+
+  /**
    * Spool the events, or return why that failed. Then `keptAnyway` wait in memory: the others are
    * the reports of writes that are about to run, and will now be blocked.
    */
   async add(events: JsonObject[], keptAnyway: JsonObject[], cause: Error): Promise<string | null> {
-    if (!this.failure)
-      this.settings.warn(`events wait in ${this.settings.spool}. ${cause.message}`);
+    const { spool, warn } = this.settings;
+    if (!this.failure) warn(`events wait in ${spool}. ${cause.message}`);
     try {
-      await this.#spool.add(this.#redacted(events), this.gate.summary);
+      await this.#spool.add(events, this.gate.summary);
       return null;
     } catch (error) {
-      const problem = `${this.settings.spool} cannot be written (${asError(error).message})`;
+      const problem = `${spool} cannot be written (${asError(error).message})`;
       this.#keepInMemory(keptAnyway.map(encode), problem);
       return problem;
     } finally {
       this.failure = cause;
       this.#retryLater();
+      process.off("beforeExit", this.#drainAtExit).once("beforeExit", this.#drainAtExit);
     }
   }
 
-  /** Try at once to send what waits. Return whether all of it has been sent. */
+  /** Try at once to send what waits. Return whether all of it has been sent. This never throws. */
   drain(): Promise<boolean> {
     // A drain that has begun may miss the newest events, so callers share the one after it.
     this.#nextDrain ??= this.#latestDrain.then(() => {
@@ -70,38 +84,18 @@ export class Backlog {
   stopRetrying(): void {
     clearTimeout(this.#timer);
     this.#timer = undefined;
-  }
-
-  /**
-   * Save a rejected event, because it describes a real effect. If only an optional field was at
-   * fault, return the report without it, so that the action does not lose its outcome.
-   */
-  async reject(event: JsonObject, reason: string): Promise<JsonObject | undefined> {
-    const place = await this.#spool.keepRejected(this.#redacted([event]).join()).then(
-      (path) => `is kept in ${path}`,
-      () => "is only in `amends rejects`",
-    );
-    const faulty: string[] = reason.match(OPTIONAL_FIELD)?.filter((name) => name in event) ?? [];
-    const next = faulty.length ? ` It is sent again without ${faulty.join(" and ")}.` : "";
-    this.settings.warn(`an event was rejected, and ${place}: ${JSON.stringify(reason)}.${next}`);
-    const rest = Object.entries(event).filter(([name]) => !faulty.includes(name));
-    return faulty.length ? Object.fromEntries(rest) : undefined;
-  }
-
-  #redacted(events: JsonObject[]): string[] {
-    return events.map((event) => encode(redactEvent(event, this.gate.summary.rulesOf(event))));
+    process.off("beforeExit", this.#drainAtExit);
   }
 
   async #drainOnce(): Promise<boolean> {
     try {
       if (this.#inMemory.length || !(await this.#spool.isEmpty())) {
-        await this.#spool.drain(await this.server.gateSummary(), (lines) => this.#send(lines));
+        await this.#spool.drain(await this.server.gateSummary(), (lines) => this.send(lines));
       }
       while (this.#inMemory.length) {
         const lines = this.#inMemory.slice(0, BATCH_EVENTS);
-        await this.#send(lines);
-        for (const line of this.#inMemory.splice(0, lines.length))
-          this.#charsInMemory -= line.length;
+        await this.send(lines);
+        this.#charsInMemory -= charsIn(this.#inMemory.splice(0, lines.length));
       }
     } catch (error) {
       this.failure = asError(error);
@@ -114,12 +108,18 @@ export class Backlog {
     return true;
   }
 
-  async #send(lines: string[]): Promise<void> {
-    for (const [index, reason] of await this.server.send(lines)) {
-      const event = containerIn(lines[index] ?? "");
-      const mended = isObject(event) && (await this.reject(event, reason));
-      if (mended) await this.#send([encode(mended)]);
-    }
+  /** A report is sent again without its faulty fields, so that the action keeps its outcome. */
+  async #keepRejected(event: JsonObject, reason: string): Promise<void> {
+    const place = await this.#spool.keepRejected(event, this.gate.summary).then(
+      (path) => `is kept in ${path}`,
+      () => "is only in `amends rejects`",
+    );
+    const named: string[] = ("tool" in event && reason.match(FAULTY_FIELD)) || [];
+    const faulty = named.filter((name) => name in event && !ESSENTIAL_FIELDS.includes(name));
+    const next = faulty.length ? ` It is sent again without ${faulty.join(" and ")}.` : "";
+    this.settings.warn(`an event was rejected, and ${place}: ${JSON.stringify(reason)}.${next}`);
+    const rest = Object.entries(event).filter(([name]) => !faulty.includes(name));
+    if (faulty.length) await this.send([encode(Object.fromEntries(rest))]);
   }
 
   /** The timer does not keep the process alive. The next user of the spool sends what is left. */
@@ -133,8 +133,7 @@ export class Backlog {
   }
 
   #keepInMemory(lines: string[], problem: string): void {
-    const size = lines.reduce((sum, line) => sum + line.length, 0);
-    if (this.#charsInMemory + size > MAX_CHARS_IN_MEMORY) {
+    if (this.#charsInMemory + charsIn(lines) > MAX_CHARS_IN_MEMORY) {
       this.settings.warn(`${problem}. ${lines.length} events are lost.`);
       return;
     }
@@ -142,6 +141,10 @@ export class Backlog {
       this.settings.warn(`${problem}. Events wait in memory, and are lost if this process exits.`);
     }
     this.#inMemory.push(...lines);
-    this.#charsInMemory += size;
+    this.#charsInMemory += charsIn(lines);
   }
+}
+
+function charsIn(lines: string[]): number {
+  return lines.reduce((sum, line) => sum + line.length, 0);
 }

@@ -11,5 +11,5 @@ export function connect(settings: Settings) {
   const server = new Server(settings);
   const gate = new GateCache(server, settings);
   const backlog = new Backlog(server, gate, settings);
-  return { settings, server, gate, backlog, outbox: new Outbox(server, backlog, settings) };
+  return { settings, server, gate, backlog, outbox: new Outbox(backlog, settings) };
 }

@@ -1,7 +1,12 @@
 /** The server's answer to `GET /v1/gate`: what an agent needs to judge a write by itself. */
 
 import type { JsonObject } from "../values/json.js";
-import type { ToolRules } from "../values/redaction.js";
+
+/** A tool's entry in the catalog. */
+interface ToolRules {
+  class: number;
+  redact?: string[];
+}
 
 type Filter = Record<"agent_id" | "tool" | "prompt_version" | "tenant_id", string | null>;
 

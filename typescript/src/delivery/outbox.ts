@@ -4,7 +4,6 @@ import { asError, NotStored, Refused, Unavailable } from "../errors.js";
 import type { Settings } from "../settings.js";
 import { encode, type JsonObject } from "../values/json.js";
 import type { Backlog } from "./backlog.js";
-import type { Server } from "./server.js";
 import { BATCH_CHARS, BATCH_EVENTS } from "./spool.js";
 
 const LINGER_MS = 100;
@@ -27,7 +26,6 @@ export class Outbox {
   #linger: NodeJS.Timeout | undefined;
 
   constructor(
-    private readonly server: Server,
     private readonly backlog: Backlog,
     private readonly settings: Settings,
   ) {}
@@ -90,28 +88,19 @@ export class Outbox {
   async #deliver(batch: Entry[]): Promise<void> {
     // Until the backlog has been sent, events go straight to disk, and wait for no timeout.
     const { failure } = this.backlog;
-    if (
-      failure &&
-      !(failure instanceof Refused) &&
-      batch.every((e) => this.#maySpool(e, failure))
-    ) {
+    const isDown = failure && !(failure instanceof Refused);
+    if (isDown && batch.every((entry) => this.#maySpool(entry, failure))) {
       return this.#spool(batch, new NotStored(failure.message));
     }
-    let reasons: Map<number, string>;
     try {
-      reasons = await this.server.send(batch.map((entry) => entry.line));
-    } catch (error) {
-      return this.#spool(batch, asError(error));
-    }
-    for (const [index, entry] of batch.entries()) {
-      const reason = reasons.get(index);
-      if (reason === undefined) continue;
-      if (entry.isStart) {
-        entry.failure = new NotStored(`Its report was rejected: ${reason}.`);
-      } else {
-        const event = await this.backlog.reject(entry.event, reason);
-        if (event) await this.#deliver([{ ...entry, event, line: encode(event) }]);
+      const lines = batch.map((entry) => entry.line);
+      const reasons = await this.backlog.send(lines, (index) => !batch[index]?.isStart);
+      for (const [index, entry] of batch.entries()) {
+        const reason = reasons.get(index);
+        if (reason) entry.failure = new NotStored(`Its report was rejected: ${reason}.`);
       }
+    } catch (error) {
+      await this.#spool(batch, asError(error));
     }
   }
 

@@ -13,8 +13,10 @@ import { readdir, readFile, rm, stat } from "node:fs/promises";
 import { join } from "node:path";
 import { asError } from "../errors.js";
 import type { Settings } from "../settings.js";
+import type { JsonObject } from "../values/json.js";
 import { nameHash, writeDurably } from "./files.js";
 import type { GateSummary } from "./gate-summary.js";
+import { sealed, unsealed } from "./sealing.js";
 
 export const BATCH_EVENTS = 2000;
 export const BATCH_CHARS = 4_000_000;
@@ -36,17 +38,19 @@ export class Spool {
     this.#address = [settings.url, settings.token].filter(Boolean);
   }
 
-  async add(lines: string[], { destinationId }: GateSummary): Promise<void> {
-    const text = `${lines.join("\n")}\n`;
+  async add(events: JsonObject[], summary: GateSummary): Promise<void> {
+    const text = this.#textOf(events, summary);
     await this.#reserveSpace(Buffer.byteLength(text));
+    const { destinationId } = summary;
     const hashes = (destinationId ? [destinationId] : this.#address).map(nameHash);
-    await writeDurably(join(this.#folder, this.#newName(hashes)), text);
+    await writeDurably(join(this.#folder, this.#newName(hashes, text)), text);
   }
 
   /** Keep a rejected event for a person to correct and import. Return its file. */
-  async keepRejected(line: string): Promise<string> {
-    const path = join(this.#folder, "rejected", this.#newName([]));
-    await writeDurably(path, `${line}\n`);
+  async keepRejected(event: JsonObject, summary: GateSummary): Promise<string> {
+    const text = this.#textOf([event], summary);
+    const path = join(this.#folder, "rejected", this.#newName([], text));
+    await writeDurably(path, text);
     return path;
   }
 
@@ -55,7 +59,7 @@ export class Spool {
   }
 
   /** Send the events for the ledger that gave this summary, oldest first, and delete them. */
-  async drain(summary: GateSummary, send: (lines: string[]) => Promise<void>): Promise<void> {
+  async drain(summary: GateSummary, send: (lines: string[]) => Promise<unknown>): Promise<void> {
     const waiting = await this.#namesFor(summary);
     while (waiting.length) {
       const paths: string[] = [];
@@ -65,7 +69,7 @@ export class Spool {
         const text = await this.#read(name);
         if (text === undefined) continue;
         paths.push(join(this.#folder, name));
-        lines = lines.concat(text.split("\n").filter(Boolean));
+        lines = lines.concat(this.#linesOf(text, name));
         size += text.length;
       }
       if (lines.length) await send(lines);
@@ -73,12 +77,27 @@ export class Spool {
     }
   }
 
+  #textOf(events: JsonObject[], summary: GateSummary): string {
+    return events.map((event) => `${sealed(event, summary, this.settings.spoolKey)}\n`).join("");
+  }
+
+  #linesOf(text: string, name: string): string[] {
+    const { spoolKey, warn } = this.settings;
+    const onOtherKey = () =>
+      warn(
+        `an event in ${name} was encrypted under another token or AMENDS_ID_SECRET. It is sent ` +
+          "without its arguments and result, so its undo goes to a person.",
+      );
+    return text.split("\n").flatMap((line) => (line ? unsealed(line, spoolKey, onOtherKey) : []));
+  }
+
   /** Names set the order of sending, so they must rise even within one millisecond. */
-  #newName(hashes: string[]): string {
+  #newName(hashes: string[], text: string): string {
     const now = BigInt(Date.now()) * 1_000_000n;
     this.#lastNanoseconds = now > this.#lastNanoseconds ? now : this.#lastNanoseconds + 1n;
     const stem = `${String(this.#lastNanoseconds).padStart(20, "0")}-${randomBytes(6).toString("hex")}`;
-    return [stem, ...hashes, "jsonl"].join(".");
+    // The Python SDK sends only `.jsonl`, and could not open a sealed event.
+    return [stem, ...hashes, text.includes('"amends_sealed"') ? "sealed" : "jsonl"].join(".");
   }
 
   async #names(): Promise<string[]> {
@@ -86,7 +105,9 @@ export class Spool {
       if (error.code === "ENOENT" || error.code === "ENOTDIR") return [];
       throw error;
     });
-    return names.filter((name) => name.endsWith(".jsonl") && !this.#skipped.has(name)).sort();
+    return names
+      .filter((name) => /\.(jsonl|sealed)$/.test(name) && !this.#skipped.has(name))
+      .sort();
   }
 
   async #namesFor({ destinationId, answer }: GateSummary): Promise<string[]> {

@@ -8,8 +8,11 @@ import type { Draft } from "./draft.js";
 import { ACTION_FIELDS, type ActionFields, eventFields, type Status, storable } from "./fields.js";
 
 export type ActionOptions = ActionFields & {
-  /** What led to the tool call, such as a model's id for it. The same step again is a replay. */
-  step?: string | number | undefined;
+  /**
+   * What led to the tool call, such as a model's id for it. The same step again is a replay. With
+   * `null` it is never one, even in a call that is replayed.
+   */
+  step?: string | number | null | undefined;
   /** This counts only if no call is open. */
   callId?: string | undefined;
   /** This counts only if no call is open. */
@@ -49,7 +52,8 @@ export class RunningAction {
     try {
       // A lazy promise, such as a query builder, does its work when it is awaited.
       const result = await running.run(action, async () => await tool(action));
-      action.#returned(result);
+      if (result instanceof Error) action.#threw(result);
+      else action.#returned(result);
       return result;
     } catch (error) {
       action.#threw(error);

@@ -2,7 +2,7 @@
 
 import type { Connection } from "../delivery/connection.js";
 import type { JsonObject } from "../values/json.js";
-import { redactEvent } from "../values/redaction.js";
+import { withoutSecrets } from "../values/secrets.js";
 import { snapshot } from "../values/snapshot.js";
 import { openCall } from "./call.js";
 import { type Status, storable } from "./fields.js";
@@ -25,6 +25,8 @@ export class Draft {
   /** Frees a blocked write's id, so that a step gets the same ids with or without the block. */
   releaseId = () => {};
   readonly #turn: Turn | undefined;
+  /** Whether a replay would get the same id. Otherwise the id is random. */
+  readonly mayBeReplayed: boolean;
 
   /** The open call's fields override `defaults`, and `given` overrides both. */
   constructor(
@@ -32,7 +34,7 @@ export class Draft {
     tool: string,
     args: unknown,
     { defaults, given }: Record<"defaults" | "given", JsonObject>,
-    step?: string | number,
+    step?: string | number | null,
   ) {
     const call = openCall.getStore();
     const { value, unseen } = snapshot(args ?? {});
@@ -51,15 +53,12 @@ export class Draft {
     const { tenant_id, call_id } = this.fields;
     const scope = [String(tenant_id), String(call_id)];
     const turn = call?.turn ?? (call_id ? new Turn(scope, connection.settings.idKey) : undefined);
-    this.#turn = step === undefined ? turn : turn?.nested(step);
+    this.#turn = step === undefined || step === null ? turn : turn?.nested(step);
+    this.mayBeReplayed = step !== null && this.#turn?.isStep === true;
   }
 
   get actionId(): string {
     return String(this.fields.action_id);
-  }
-
-  get mayBeReplayed(): boolean {
-    return this.#turn?.isStep ?? false;
   }
 
   /** Call this once the catalog is known, since that says which arguments an id must not reveal. */
@@ -68,10 +67,9 @@ export class Draft {
     const { args = null } = fields;
     const given = (args as JsonObject | null) ?? {};
     const ownKey = given.idempotencyKey ?? given.idempotency_key;
-    const redacted = () =>
-      redactEvent({ args }, connection.gate.summary.rulesOf(fields)).args ?? null;
+    const redacted = () => withoutSecrets(args, connection.gate.summary.rulesOf(fields)?.redact);
     fields.action_id = newId();
-    if (this.#turn?.isStep) {
+    if (this.#turn && this.mayBeReplayed) {
       // Unless the hash is keyed, a short secret could be guessed from it.
       const isKeyed = connection.settings.idKey.length > 0;
       const { id, release } = this.#turn.nextId(this.tool, isKeyed ? args : redacted());

@@ -22,7 +22,8 @@ export function encode(value: Json): string {
 
 /** Parse JSON. An integer that a number would round, such as a 64-bit id, becomes a bigint. */
 export function decode(text: string): Json {
-  if (!/\d{16}/.test(text)) return JSON.parse(text);
+  const rounded = JSON.parse(text);
+  if (!/\d{16}/.test(text)) return rounded;
   const marked = text.replace(STRING_OR_NUMBER, (token) =>
     /^-?\d+$/.test(token) && !Number.isSafeInteger(+token) ? `"${BIGINT_MARK}${token}"` : token,
   );

@@ -1,95 +1,125 @@
-/** What is secret for every tool: values under an unmistakable name, and credentials in text. */
+/**
+ * Finds what may be secret, for the two things that the server cannot redact: ids and the spool.
+ *
+ * The server's rules are exact, and need the real values to find their copies. These only have to
+ * miss nothing, because what they find is hidden and never changed.
+ */
 
-import type { Json, JsonObject } from "./json.js";
+import { encode, isObject, type Json, type JsonObject, mapMembers } from "./json.js";
 
 export const REDACTED = "[redacted]";
 
+// Any text in which the server finds a secret matches one of these, once it is in lower case and
+// without separators.
+const HINTS = [
+  /passw|passphrase|apikey|privatekey|(api|client|webhook|signing)secret|secret(access)?key/,
+  /(api|access|refresh|auth)token|authori[sz]ation|bearer|ccnum|cv[cv]|securitycode/,
+  /card(s|details|info)?([\\"':=#[<>\s]|\\[rt]|%5[bf]){0,99}(n|secur|verif|\d|\{)|card\\*"\s*[,}]/,
+  /:[/\\]{2,9}[^/@":]{0,500}:[^@"]{0,500}@/, // A URL with a password.
+  /\\u00[2-7]/, // A JSON escape, which may hide any of the others.
+];
+
 // Names are matched as lower-case words joined by `_`. Most may have more words in front, as
-// `new_password` does. None may have more behind, so `card_number_last4` is ordinary.
+// `new_password` does. None may have more behind, so `authorization_id` is ordinary.
 const SECRET_NAMES = [
   /(passwords?|passwd|passphrase|(^|_)pass_(word|phrase))(_(\d|confirm|confirmation|again))?$/,
   /api_?(keys?|secret|token)$/,
   /(^|_)((secret|private|secret_?access)_?key|(client|webhook|signing)_?secret)$/,
   /(^|_)(access|refresh|auth|bearer)_?token$/,
   /(^|_)((credit|debit)?card_?(numbers?|num|no)|cc_?(number|num))$/,
-  /(^|_)((card)?cv[cv](_2|_code|_number)?|card_?(security|verification)_?(code|value))$/,
-  /^((x|http|proxy|headers?)_)*authori[sz]ation(_header)?$/,
+  /(^|_)((card)?cv[cv](_2|_code|_number)?|(security|card_?verification)_?(code|value))$/,
+  /(^|_)authori[sz]ation(_header)?$/,
 ];
-const HARMLESS_NAME = /(^|_)(masked|last_4|(loyalty|library|membership|sim|id)_card)_/;
-const CARD_NAME = /(^|_)(credit|debit)?cards?(_details|_info)?$/;
 const CARD_NUMBER = /^\d([ -]?\d){12,18}$/;
-const CHECK_OUTCOME = /^(pass|fail|unavailable|unchecked)$/; // A provider's answer about a CVC.
+const MIN_COPY_LENGTH = 4;
+const MAX_COPIES_SEARCHED = 100;
 
-// Each ends with the secret. One that has a `name` counts only if that name is secret.
-const SECRETS_IN_TEXT = [
-  /:\/\/[^\s/:@"'[]*:(?<secret>[^\s/@"']+)(?=@)/g,
-  /\bbearer:?[ \t]+(?:token:?[ \t]+)?(?<secret>[\w.~+/|%-]{5,}[\w~+/|%-]=*)/gi,
-  /card["':=#{<> ]+(?:number["':=> ]+)?(?<secret>[2-6]\d{3}(?:[ -]?\d){9,15})\b/gi,
-  /<(?:[\w.-]{1,100}:)?(?<name>[\w.-]{3,100})(?:\s[^<>]*)?>(?<secret>[^<]+)(?=<\/)/g,
-  /(?<![\w-])(?<name>--(?!no-|ask-)[\w-]{3,100})[ \t]+["']?(?<secret>[^\s"'-][^\s"']*)/g,
-  /(?<![\w.-])(?<name>[\w.-]{3,100})\\?["']?[ \t]*(?:=>?|:)[ \t]*\\?(["'])(?<secret>(?:(?!\\?\2).)+)/g,
-];
-const NAMED_IN_TEXT =
-  /(?<![\w.-])(?<name>api key|[\w.-]{3,100})(?: provided)?["']?[ \t]*(?<sign>=>?|:)[ \t]*(?=(?<scheme>(?:basic|bearer|token|bot|apikey) +)?(?<secret>[^\s&,;"'\\<>(){}[\]]{1,4000}))/gi;
-// As in "Reset your password: click here", or "the bearer should sign".
-const PROSE = /^([A-Z]?[a-z]{1,15}[.!?:]*|https?:\/\/.*)$/;
-const NO_VALUE = /^(\[redacted\]|null|None|[Tt]rue|[Ff]alse)$/;
-
-/** `parent` names the object that contains the field: a `number` is secret in a `card`. */
-export function isSecretField(name: string, value: Json, parent = ""): boolean {
-  const words = wordsOf(name);
-  if (/cv/.test(words) && CHECK_OUTCOME.test(textOf(value))) return false;
-  if (CARD_NAME.test(words) && CARD_NUMBER.test(textOf(value))) return true;
-  const owner = wordsOf(parent);
-  const whole = CARD_NAME.test(owner) ? `${owner.split("card")[0]}card_${words}` : words;
-  const lastStep = wordsOf(name.slice(name.lastIndexOf(".") + 1));
-  const isSecret = SECRET_NAMES.some((pattern) => pattern.test(whole) || pattern.test(lastStep));
-  return isSecret && !HARMLESS_NAME.test(whole);
+export function mayHoldSecret(text: string): boolean {
+  const plain = text.toLowerCase().replace(/[ _.-]/g, "");
+  return HINTS.some((hint) => hint.test(plain));
 }
 
-/** Return whether an object's members show that it is a payment card, whatever its name. */
-export function isCard(object: JsonObject): boolean {
-  const isTyped = CARD_NAME.test(wordsOf(textOf(object.type ?? object.object)));
-  if (object.number === undefined) return isTyped;
-  const hasCode = Object.keys(object).some((key) => /^(cv[cv]2?|security.?code)$/i.test(key));
-  return (isTyped || hasCode) && CARD_NUMBER.test(textOf(object.number));
-}
+/**
+ * Return a tool call's arguments without the catalog's `redact` paths, the values that are secret
+ * for every tool, and the texts that may contain either.
+ */
+export function withoutSecrets(args: Json, redact: string[] = []): Json {
+  const paths = redact.map(stepsOf).filter(([field]) => field === "args" || field === "inputs");
+  if (!paths.length && !mayHoldSecret(encode(args))) return args;
+  const secrets = new Set<string>();
 
-/** Redact bearer tokens, the passwords of URLs, and values that follow a secret name. */
-export function textWithoutSecrets(text: string, collect: (secret: string) => void): string {
-  const spans: [start: number, secret: string][] = [];
-  for (const pattern of SECRETS_IN_TEXT) {
-    for (const { 0: whole, index, groups = {} } of text.matchAll(pattern)) {
-      const { name, secret = "" } = groups;
-      const isProse = /^bearer/i.test(whole) && PROSE.test(secret);
-      if (name ? isSecretField(name, secret) : !isProse) {
-        spans.push([index + whole.length - secret.length, secret]);
-      }
+  function hide(value: Json): Json {
+    if (typeof value === "object") Object.values(value ?? {}).forEach(hide);
+    else if (String(value).length >= MIN_COPY_LENGTH) secrets.add(String(value));
+    return REDACTED;
+  }
+
+  /** `rest` has the remaining steps of each path, and `name` the keys that lead to the value. */
+  function hideSecrets(value: Json, rest: string[][], name: string): Json {
+    if (value === null) return value;
+    if (rest.some((path) => !path.length)) return hide(value);
+    if (value === "" || typeof value === "boolean") return value;
+    if (isSecret(name, value)) return hide(value);
+    if (Array.isArray(value)) {
+      // In `["Authorization", "..."]` or `["--password", "..."]`, an item names the next one.
+      return value.map((item, index) => {
+        const below = rest.map((path) => path.slice(path[0] === `${index}` ? 1 : 0));
+        return hideSecrets(item, below, `${name}.${labelIn(value[index - 1])}`);
+      });
     }
-  }
-  for (const { 0: lead, index, groups = {} } of text.matchAll(NAMED_IN_TEXT)) {
-    const { name = "", sign, scheme = "", secret = "" } = groups;
-    const isProse = sign === ":" && !scheme && PROSE.test(secret);
-    if (!isProse && isSecretField(name, secret)) {
-      spans.push([index + lead.length + scheme.length, secret]);
+    if (isObject(value)) {
+      return mapMembers(value, (item, key) => {
+        const steps = stepsOf(key);
+        const below = rest.filter((path) =>
+          path.slice(0, steps.length).every((s, n) => s === steps[n]),
+        );
+        const remaining = below.map((path) => path.slice(steps.length));
+        return hideSecrets(item, remaining, `${name}.${nameOf(value, key)}`);
+      });
     }
+    // A path may also lead into text that is JSON.
+    const isSuspect =
+      typeof value === "string" && (mayHoldSecret(value) || (rest.length && value.includes("{")));
+    return isSuspect ? REDACTED : value;
   }
-  let clean = "";
-  let end = 0;
-  for (const [start, secret] of spans.sort(([one], [other]) => one - other)) {
-    if (NO_VALUE.test(secret)) continue;
-    if (start >= end) clean += text.slice(end, start) + REDACTED;
-    end = Math.max(end, start + secret.length);
-    collect(secret);
-  }
-  return clean + text.slice(end);
+
+  const clean = hideSecrets(
+    args,
+    paths.map((path) => path.slice(1)),
+    "",
+  );
+  return withoutCopies(clean, [...secrets].slice(0, MAX_COPIES_SEARCHED));
 }
 
-function wordsOf(name: string): string {
+function withoutCopies(value: Json, secrets: string[]): Json {
+  if (Array.isArray(value)) return value.map((item) => withoutCopies(item, secrets));
+  if (isObject(value)) return mapMembers(value, (item) => withoutCopies(item, secrets));
+  const isCopy = typeof value === "string" && secrets.some((secret) => value.includes(secret));
+  return isCopy ? REDACTED : value;
+}
+
+function isSecret(name: string, value: Json): boolean {
   const words = name.slice(-100).match(/[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+/g) ?? [];
-  return words.join("_").toLowerCase();
+  const plain = words.join("_").toLowerCase();
+  const isCardNumber = typeof value !== "object" && CARD_NUMBER.test(String(value));
+  return (isCardNumber && /card|number$/.test(plain)) || SECRET_NAMES.some((n) => n.test(plain));
 }
 
-function textOf(value: Json | undefined): string {
-  return typeof value === "object" ? "" : String(value);
+/** An object may say what a member is: `{ name: "api_key", value }`, `{ type: "card", number }`. */
+function nameOf(object: JsonObject, key: string): string {
+  const { name, key: label, header, field, Name, Key, type } = object;
+  if (/^value$/i.test(key)) return labelIn(name ?? label ?? header ?? field ?? Name ?? Key) || key;
+  return /card$/i.test(labelIn(type ?? object.object)) ? `card.${key}` : key;
+}
+
+function labelIn(value: Json | undefined): string {
+  return typeof value === "string" && /^[\w.-]{1,100}$/.test(value) ? value : "";
+}
+
+/** Paths are compared without case, spaces, dashes and underscores. */
+function stepsOf(name: string): string[] {
+  return name
+    .toLowerCase()
+    .replace(/[\s_-]/g, "")
+    .split(".");
 }

@@ -2,9 +2,9 @@
 
 import { createHash } from "node:crypto";
 import { EventEmitter } from "node:events";
-import { byCodePoint, encode, type Json } from "./json.js";
+import { byCodePoint, encode, isObject, type Json, mapMembers } from "./json.js";
 
-const MAX_DEPTH = 200;
+const MAX_DEPTH = 90; // The server would drop a whole result that is over 100 levels deep.
 // The server shortens a value above 1 MB after it has read the catalog's templates from it. This
 // bound only keeps a report within the size of a request.
 const MAX_BYTES = 8_000_000;
@@ -56,12 +56,9 @@ export function snapshot(root: unknown): Snapshot {
     }
     // As JSON, these two would be `{}`, which reads as a success.
     if (value instanceof Error) return { error: `${value.name}: ${value.message}` };
-    if (value instanceof Response) return { ok: value.ok, status: value.status };
+    if (value instanceof Response) return { ok: value.status < 400, status: value.status };
     const members = value instanceof Map ? [...value] : Object.entries(value);
-    const isPlain =
-      value instanceof Map || [Object, undefined].includes(value.constructor as never);
-    // A client or a socket may contain a password, and an instance may keep its state private.
-    if (value instanceof EventEmitter || !(isPlain || members.length)) return placeholder(value);
+    if (!(value instanceof Map || isData(value, ancestors.size === 1))) return placeholder(value);
     const given = members.filter(([, item]) => item !== undefined);
     return Object.fromEntries(given.map(([key, item]) => [keyOf(copy(key)), copy(item)]));
   }
@@ -73,9 +70,28 @@ function keyOf(key: Json): string {
   return typeof key === "string" ? key : encode(key);
 }
 
+/**
+ * An instance with methods may be a client that contains a password. It counts as data only if it
+ * is the whole value, as a database's entity often is.
+ */
+function isData(value: object, isWhole: boolean): boolean {
+  const prototype = Object.getPrototypeOf(value);
+  if (!prototype || !Object.getPrototypeOf(prototype)) return true;
+  if (value instanceof EventEmitter || !Object.keys(value).length) return false;
+  const isBare = Object.getOwnPropertyNames(prototype).length === 1;
+  return isWhole || (isBare && Object.getPrototypeOf(prototype) === Object.prototype);
+}
+
+/** An object's large members go first, because another member may be the ref. */
 function shortened(value: Json): Json {
+  if (Buffer.byteLength(encode(value)) <= MAX_BYTES) return value;
+  const rest = isObject(value) ? mapMembers(value, (item) => stubIfOver(1_000_000, item)) : value;
+  return stubIfOver(MAX_BYTES, rest);
+}
+
+function stubIfOver(maxBytes: number, value: Json): Json {
   const text = encode(value);
   const bytes = Buffer.byteLength(text);
-  if (bytes <= MAX_BYTES) return value;
+  if (bytes <= maxBytes) return value;
   return { shortened: true, bytes, sha256: createHash("sha256").update(text).digest("hex") };
 }

@@ -14,6 +14,10 @@ export class Network {
   readonly #relay: RequestListener = (request, response) => {
     void buffer(request).then((body) => {
       if (this.hangs) return;
+      if (request.url === "/mend") {
+        this.losesAnswers = false;
+        return void response.end();
+      }
       if (body.length > this.maxBytes) return void response.writeHead(413).end("<html>");
       const { method, headers } = request;
       const outgoing = forward(serverUrl + request.url, { method, headers, agent: false });
