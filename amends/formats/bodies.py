@@ -15,8 +15,8 @@ from amends.domain.events.parser import parse
 from amends.domain.values import json_size
 from amends.formats.items import Item
 from amends.formats.json.records import indexed_records, json_lines
-from amends.formats.otlp.protobuf_size import has_too_many_values
-from amends.formats.otlp.spans import is_otlp_request
+from amends.formats.spans import otlp
+from amends.formats.spans.protobuf_size import has_too_many_values
 from amends.formats.text import TextSource, decoding_problem, open_text
 
 _JSON_LINES = ("application/x-ndjson", "application/jsonl", "application/jsonlines")
@@ -66,6 +66,6 @@ def _from_json(data: bytes) -> dict[str, Any]:
         raise Misuse(f"The body is {error}. For protobuf, set its Content-Type.") from None
     if problem := decoding_problem(text):
         raise Misuse(f"Nothing was stored, because {problem}.")
-    if not isinstance(request, dict) or (request and not is_otlp_request(request)):
+    if not isinstance(request, dict) or (request and not otlp.is_export(request)):
         raise Misuse("The body should be an OTLP request: an object with resourceSpans.")
     return request

@@ -9,7 +9,7 @@ from amends.domain import bounds
 from amends.domain.access.tokens import ADMIN, TokenHolder
 from amends.domain.errors import Misuse, TooLarge
 from amends.formats.bodies import RequestBody
-from amends.formats.otlp.late_spans import RecentSpans
+from amends.formats.spans.trees import RecentSpans
 from support.reading import data
 
 GOOD = '{"action_id": "g", "tool": "t"}'

@@ -5,9 +5,10 @@ import os
 import pickle
 import signal
 import threading
+from collections.abc import Callable
 from functools import partial
 from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from typing_extensions import TypedDict
 
@@ -20,7 +21,8 @@ from amends.domain.events.models import CallAsked, Event, UndoReported, UndoRequ
 from amends.domain.events.parser import canonical_fields, normalise
 from amends.formats.bodies import RequestBody, parse_otlp_request, read_events
 from amends.formats.items import Item
-from amends.formats.otlp.late_spans import RecentSpans
+from amends.formats.spans.buffer import SpanBuffer
+from amends.formats.spans.trees import RecentSpans
 
 _catalog, _spans = Catalog(), RecentSpans()
 
@@ -66,18 +68,26 @@ def read(sender: TokenHolder, body: RequestBody, is_trace: bool) -> ReadBody:
         return not reject
 
     if is_trace:
-        trace = _spans.begin(sender, parse_otlp_request(body), _catalog)
-        for report, is_earlier in trace.reports():
-            item = report.item()
-            # A span from an earlier request has no index in this body.
-            is_accepted = not builder.add(source, item) if is_earlier else add(item)
-            if is_accepted:
-                trace.note_accepted(report)
-        _spans.remember(trace)
+        _read_spans(sender, parse_otlp_request(body), add)
     else:
         for item in read_events(body):
             add(item)
     return ReadBody(builder.finish(), refusals)
+
+
+def _read_spans(sender: TokenHolder, request: dict[str, Any], add: Callable[[Item], bool]) -> None:
+    trees = _spans.of(sender)
+    spans = SpanBuffer(_catalog, trees, sender.default_tenant)
+    try:
+        spans.add(request)
+        for item in spans.finish(is_last=False):
+            if not add(item):
+                spans.note_rejected()
+    except Exception:
+        trees.forget_last_delivery()  # Nothing of this request is stored.
+        raise
+    finally:
+        _spans.shrink()
 
 
 def _read_event(sender: TokenHolder, data: object) -> Event:

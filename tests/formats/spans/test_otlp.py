@@ -7,42 +7,15 @@ from hypothesis import strategies as st
 
 from amends.domain import bounds
 from amends.domain.catalog.model import Catalog
-from amends.formats.otlp.spans import SpanBuffer
+from amends.formats.spans.buffer import SpanBuffer
 from support.reading import data
-
-TRACE = "ab" * 16
+from support.spans import TRACE, export, pairs, read, span, tool
 
 
 def tool_spans(request):
     spans = SpanBuffer(Catalog())
     spans.add(request)
     return spans.finish()
-
-
-def pairs(values):
-    return [
-        {"key": key, "value": value if isinstance(value, dict) else {"stringValue": value}}
-        for key, value in values.items()
-    ]
-
-
-def span(number, values, parent=None, **fields):
-    ids = {"traceId": TRACE, "spanId": f"{number:016x}"}
-    return ids | {"parentSpanId": f"{parent or 0:016x}", "attributes": pairs(values)} | fields
-
-
-def tool(number=1, values=(), **fields):
-    own = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "pay"}
-    return span(number, own | dict(values), **fields)
-
-
-def export(*spans, resource=()):
-    batch = {"resource": {"attributes": pairs(dict(resource))}, "scopeSpans": [{"spans": spans}]}
-    return json.loads(json.dumps({"resourceSpans": [batch]}))
-
-
-def read(*spans, resource=()):
-    return [item.problem or item.data for item in tool_spans(export(*spans, resource=resource))]
 
 
 def test_a_tool_span_is_an_action_and_other_spans_are_nothing():
@@ -226,3 +199,14 @@ def test_a_timeout_that_only_the_outer_layer_names_leaves_the_call_in_doubt():
     [action] = read(tool(1, call, parent=2, **ERROR), tool(2, call | {"error.type": "Timeout"}))
 
     assert action["status"] == "started"
+
+
+@pytest.mark.parametrize("limit", [bounds.RECORD_CHARS, 5000])
+def test_the_items_of_resource_spans_are_read_without_their_list(monkeypatch, limit):
+    spans = [tool(n) for n in range(1, 40)]
+    [item] = export(*spans, resource={"service.name": "shop"})["resourceSpans"]
+    expected = read(*spans, resource={"service.name": "shop"})
+    monkeypatch.setattr(bounds, "RECORD_CHARS", limit)
+
+    assert data(json.dumps(item)) == data(json.dumps([item], indent=1)) == expected
+    assert len(expected) == 39

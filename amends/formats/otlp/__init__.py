@@ -1,1 +1,0 @@
-"""Reads tool calls from OpenTelemetry spans."""
