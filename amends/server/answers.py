@@ -1,4 +1,7 @@
-"""JSON responses, security headers and error handling. Every API error is `{"error": "..."}`."""
+"""Responses, security headers and error handling.
+
+An API error is `{"error": "..."}`, except that OTLP requires a `google.rpc.Status`.
+"""
 
 import asyncio
 from collections.abc import Callable, Mapping
@@ -7,6 +10,9 @@ from typing import Any
 import structlog
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from google.protobuf.json_format import MessageToDict
+from google.protobuf.message import Message as Protobuf
+from google.rpc import code_pb2, status_pb2
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -18,6 +24,7 @@ from amends.domain.values import exact_json
 ErrorResponder = Callable[[Request, int, str, Mapping[str, str] | None], Response]
 
 RETRY_SOON = {"Retry-After": "1"}
+PROTOBUF = "application/x-protobuf"
 
 _STATUSES: dict[type, int] = {
     errors.Misuse: 400,
@@ -29,6 +36,19 @@ _STATUSES: dict[type, int] = {
     errors.Unavailable: 503,
     errors.TooNew: 503,
     errors.OutcomeUnknown: 503,
+}
+_OTLP_PATH = "/v1/traces"
+_RPC_CODES = {
+    400: code_pb2.INVALID_ARGUMENT,
+    401: code_pb2.UNAUTHENTICATED,
+    403: code_pb2.PERMISSION_DENIED,
+    405: code_pb2.UNIMPLEMENTED,
+    408: code_pb2.DEADLINE_EXCEEDED,
+    413: code_pb2.RESOURCE_EXHAUSTED,
+    415: code_pb2.INVALID_ARGUMENT,
+    429: code_pb2.RESOURCE_EXHAUSTED,
+    500: code_pb2.INTERNAL,
+    503: code_pb2.UNAVAILABLE,
 }
 _CONTENT_POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -58,6 +78,19 @@ ERRORS: dict[int | str, dict[str, Any]] = {
 }
 
 
+class Status(TypedDict):
+    """A `google.rpc.Status`."""
+
+    code: int
+    message: str
+
+
+OTLP_ERRORS = {
+    status: described | {"model": Status, "content": {PROTOBUF: {}}}
+    for status, described in ERRORS.items()
+}
+
+
 class Json(Response):
     """A JSON response in which numbers keep their exact digits."""
 
@@ -69,6 +102,30 @@ class Json(Response):
 
 def json_error(status: int, message: str, headers: Mapping[str, str] | None = None) -> Json:
     return Json(Error(error=message), status, headers)
+
+
+def api_error(
+    request: Request, status: int, message: str, headers: Mapping[str, str] | None = None
+) -> Response:
+    """Return an error in the shape that the request's route has."""
+    if request.scope["path"] != _OTLP_PATH:
+        return json_error(status, message, headers)
+    code = _RPC_CODES.get(status, code_pb2.UNKNOWN)
+    error = status_pb2.Status(code=code, message=errors.storable_text(message))
+    return otlp_answer(request, error, status, headers)
+
+
+def otlp_answer(
+    request: Request, answer: Protobuf, status: int = 200, headers: Mapping[str, str] | None = None
+) -> Response:
+    """Answer in the request's encoding."""
+    if "protobuf" in media_type_of(request):
+        return Response(answer.SerializeToString(), status, headers, PROTOBUF)
+    return Json(MessageToDict(answer), status, headers)
+
+
+def media_type_of(request: Request) -> str:
+    return request.headers.get("content-type", "").partition(";")[0].strip().lower()
 
 
 def add_error_handlers(app: FastAPI, on_error: ErrorResponder) -> None:
@@ -93,11 +150,13 @@ def add_error_handlers(app: FastAPI, on_error: ErrorResponder) -> None:
 
     @app.exception_handler(ClientDisconnect)
     async def handle_disconnect(request: Request, error: ClientDisconnect) -> Response:
-        return json_error(400, "The body was cut short.")
+        return api_error(request, 400, "The body was cut short.")
 
     @app.exception_handler(Exception)
     async def handle_bug(request: Request, error: Exception) -> Response:
-        return json_error(500, "Internal error: this is a bug in amends. See the server's log.")
+        return api_error(
+            request, 500, "Internal error: this is a bug in amends. See the server's log."
+        )
 
 
 class SecurityHeadersMiddleware:
@@ -119,7 +178,9 @@ class SecurityHeadersMiddleware:
         try:
             await self._app(scope, receive, send_with_headers)
         except asyncio.CancelledError:
-            if not has_started:  # Otherwise uvicorn would send an error that is not JSON.
-                stopped = json_error(503, "The server stopped before it had an answer.", RETRY_SOON)
+            # Otherwise uvicorn would send an error in plain text.
+            if scope["type"] == "http" and not has_started:
+                reason = "The server stopped before it had an answer."
+                stopped = api_error(Request(scope), 503, reason, RETRY_SOON)
                 await stopped(scope, receive, send_with_headers)
             raise

@@ -5,6 +5,8 @@ import json
 import pytest
 from google.protobuf.internal.encoder import _VarintBytes
 from google.protobuf.json_format import ParseDict
+from google.rpc.code_pb2 import Code
+from google.rpc.status_pb2 import Status
 from opentelemetry.exporter.otlp.proto.http import Compression
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
@@ -16,7 +18,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.trace import StatusCode
 
-from support.processes import peak_megabytes
+from support.processes import eventually, peak_megabytes
 from support.servers import ADMIN
 
 
@@ -97,7 +99,78 @@ def test_the_answer_is_in_the_encoding_of_the_request(server):
     assert (empty.status, empty.headers["Content-Type"]) == (200, "application/x-protobuf")
     assert ExportTraceServiceResponse.FromString(empty.data) == ExportTraceServiceResponse()
     assert server.ask("/v1/traces", {}).json() == {}
-    assert (broken.status, "protobuf" in broken.json()["error"]) == (400, True)
+    assert (broken.status, "protobuf" in error_of(broken).message) == (400, True)
+
+
+def error_of(answer):
+    if answer.headers["Content-Type"] == "application/x-protobuf":
+        return Status.FromString(answer.data)
+    return ParseDict(answer.json(), Status())
+
+
+@pytest.mark.parametrize("kind", ["application/json", "application/x-protobuf"])
+def test_an_error_is_a_status_in_the_encoding_of_the_request(server, tenant, kind):
+    answers = [
+        server.ask("/v1/traces", b"\xff", Content_Type=kind),
+        server.ask("/v1/traces", b"", "wrong", Content_Type=kind),
+        server.ask("/v1/traces", b"", server.token(tenant, "viewer"), Content_Type=kind),
+        server.ask("/v1/traces", b"", Content_Type=kind, Content_Encoding="br"),
+    ]
+
+    assert {answer.headers["Content-Type"] for answer in answers} == {kind}
+    assert [(answer.status, Code.Name(error_of(answer).code)) for answer in answers] == [
+        (400, "INVALID_ARGUMENT"),
+        (401, "UNAUTHENTICATED"),
+        (403, "PERMISSION_DENIED"),
+        (415, "INVALID_ARGUMENT"),
+    ]
+    assert "Content-Encoding 'br'" in error_of(answers[-1]).message
+    assert answers[1].headers["WWW-Authenticate"].startswith("Bearer")
+
+
+SERVED = {"gen_ai.tool.name": "pay", "mcp.method.name": "tools/call"}
+
+
+def send_one_by_one(server, trace, line, order):
+    """Send the spans of a line from a child up to the root, each in a request of its own."""
+    export = request(*line)
+    spans = export["resourceSpans"][0]["scopeSpans"][0]["spans"]
+    for span, parent in zip(spans, [*spans[1:], {}], strict=True):
+        span |= {"traceId": trace, "parentSpanId": parent.get("spanId", "")}
+    for span in [spans[number] for number in order]:
+        spans[:] = [span]
+        assert server.ask("/v1/traces", export).json() == {}
+
+
+def test_layers_that_were_stored_before_their_link_came_are_closed_by_one_undo(server, tenant):
+    ours = {"amends.tenant_id": tenant}
+    line = [SERVED | ours, {}, tool("pay", {"for": tenant}, "ok") | ours]
+    send_one_by_one(server, f"{tenant:0>32}", line, order=[0, 2, 1])
+
+    one = {"action_ids": [f"{tenant:0>32}:{3:016x}"], "expect": 1, "wait": True}
+    server.ask("/v1/undo", one)
+
+    eventually(lambda: [*server.states(f"tenant_id={tenant}").values()] == ["reversed"] * 2)
+
+
+def test_a_layer_that_was_stored_without_its_tenant_is_closed(server, tenant):
+    trace, own = f"{tenant:0>32}", {"amends.tenant_id": tenant, "gen_ai.conversation.id": tenant}
+
+    send_one_by_one(server, trace, [SERVED, tool("pay", {}, {}) | own], order=[0, 1])
+
+    rows = server.actions(f"call_id={tenant}&call_id={trace}").values()
+    states = {row["tenant_id"]: row["undo_state"] for row in rows}
+    assert states == {"default": "recorded", tenant: "none"}
+
+
+def test_a_tool_call_of_an_unknown_convention_is_a_partial_success(server, tenant):
+    spans = request({"acme.tool.name": "pay"}, {"http.route": "/"}, {"acme.span.kind": "TOOL"})
+
+    answer = server.ask("/v1/traces", spans, server.token(tenant, "agent", tenant)).json()
+
+    assert answer["partialSuccess"]["rejectedSpans"] == "2"
+    assert "'acme.tool.name'" in answer["partialSuccess"]["errorMessage"]
+    assert "'acme.span.kind'" in answer["partialSuccess"]["errorMessage"]
 
 
 def field(number, value):
@@ -117,7 +190,7 @@ def test_millions_of_empty_values_are_refused_before_they_are_parsed(server, kin
 
     answer = server.ask("/v1/traces", body, Content_Type=f"application/{kind}")
 
-    assert (answer.status, "1,000,000 values" in answer.json()["error"]) == (413, True)
+    assert (answer.status, "1,000,000 values" in error_of(answer).message) == (413, True)
     assert peak_megabytes(server.process) - before < 250
 
 

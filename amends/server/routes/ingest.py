@@ -3,13 +3,14 @@
 from urllib.parse import unquote
 
 from fastapi import APIRouter, Request, Response
-from google.protobuf.json_format import MessageToDict
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from amends.app.ingest.receiver import EventReceiver, Received, RequestBody
 from amends.server.access import Sender
-from amends.server.answers import Json
+from amends.server.answers import OTLP_ERRORS, PROTOBUF, Json, media_type_of, otlp_answer
 from amends.server.bodies import BodyReader
+
+_REASONS_SHOWN = 5
 
 
 def routes(receiver: EventReceiver, bodies: BodyReader) -> APIRouter:
@@ -21,26 +22,24 @@ def routes(receiver: EventReceiver, bodies: BodyReader) -> APIRouter:
         async with bodies.read(request) as data:
             return Json(await receiver.receive(sender, _body(request, data)))
 
-    @router.post("/traces")
+    @router.post("/traces", responses={200: {"content": {PROTOBUF: {}}}, **OTLP_ERRORS})
     async def send_traces(request: Request, sender: Sender) -> Response:
-        """Send OTLP traces, as protobuf or JSON. Each GenAI tool span becomes an action."""
+        """Send OTLP traces, as protobuf or JSON. Each tool span becomes an action."""
         async with bodies.read(request) as data:
             body = _body(request, data)
             rejected = (await receiver.receive(sender, body, is_trace=True))["rejected"]
         answer = ExportTraceServiceResponse()
         if rejected:
             answer.partial_success.rejected_spans = len(rejected)
-            answer.partial_success.error_message = rejected[0]["reason"]
-        if body.is_protobuf:
-            return Response(answer.SerializeToString(), media_type="application/x-protobuf")
-        return Json(MessageToDict(answer))
+            reasons = dict.fromkeys(refusal["reason"] for refusal in rejected)
+            answer.partial_success.error_message = "; ".join(list(reasons)[:_REASONS_SHOWN])
+        return otlp_answer(request, answer)
 
     return router
 
 
 def _body(request: Request, data: bytearray) -> RequestBody:
-    media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
     # Escape invalid bytes, because replacing them would give different requests the same id.
     ours = (header for header in request.headers.items() if header[0].startswith("ce-"))
     envelope = {name[3:]: unquote(value, errors="backslashreplace") for name, value in ours}
-    return RequestBody(data, media_type, envelope)
+    return RequestBody(data, media_type_of(request), envelope)
