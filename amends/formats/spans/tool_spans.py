@@ -16,6 +16,7 @@ from amends.formats.spans.shapes import Attributes, Span, ToolCall
 from amends.formats.spans.unread import unread_payload
 
 _PREFIX = "amends."
+_JSON_NAMES = (*OBJECT_FIELDS, "priorState", "newState")
 _NOT_TOOLS = {name for dialect in DIALECTS for name in dialect.not_tools}
 
 
@@ -156,7 +157,7 @@ def _status(span: Span, call: ToolCall) -> tool_results.ResultStatus:
 
 def _amends_fields(attributes: Attributes) -> dict[str, Any]:
     fields = {
-        name: attributes.json(key) if name in OBJECT_FIELDS else attributes.plain(key)
+        name: attributes.json(key) if name in _JSON_NAMES else attributes.plain(key)
         for key in attributes
         if key.startswith(_PREFIX)
         and (name := key.removeprefix(_PREFIX)) not in ("type", cloudevents.SPEC_VERSION)
