@@ -27,7 +27,8 @@ from amends.formats.items import (
 from amends.formats.json import layouts
 from amends.formats.json.records import json_records
 from amends.formats.lookalikes import find_lookalikes
-from amends.formats.otlp import spans as otlp_spans
+from amends.formats.spans import sources
+from amends.formats.spans.buffer import SpanBuffer
 from amends.formats.text import TextSource
 
 END_OF_FILE = "end"  # The place of the item that says why a file could not be read to its end.
@@ -71,7 +72,7 @@ def _until_damage(items: Iterator[Item]) -> Iterator[Item]:
 
 def _json_items(source: TextSource, repeats: SeenToolCalls) -> Iterator[Item]:
     repeats.begin_file()
-    loose, spans = tool_calls.LooseMessages(repeats), otlp_spans.SpanBuffer(repeats.catalog)
+    loose, spans = tool_calls.LooseMessages(repeats), SpanBuffer(repeats.catalog, repeats.spans)
     last_around: dict[str, Any] = {}
     for record in _until_damage(json_records(source, _can_split)):
         if record.problem or _is_row(record.data):
@@ -84,13 +85,13 @@ def _json_items(source: TextSource, repeats: SeenToolCalls) -> Iterator[Item]:
         for item in items:
             if _is_row(item.data):
                 yield _with_shared_fields(item, shared) if shared else item
+            elif sources.has_spans(item.data):  # Before conversations, which a span may hold.
+                spans.add(item.data)
+                yield from spans.release_overdue()
             elif translation.common_message(item.data):
                 yield from loose.add(item, shared)
             elif is_conversation(item.data):
                 yield from tool_calls.tool_calls(item, shared, repeats)
-            elif otlp_spans.is_otlp_request(item.data):
-                spans.add(item.data)
-                yield from spans.release_overdue()
             else:
                 yield Item(item.place, item.text, item.data, _UNKNOWN_FORMAT)
     yield from loose.finish()
@@ -105,7 +106,7 @@ def _is_row(data: object) -> bool:
 def _unwrap(record: Item) -> tuple[dict[str, Any], Iterable[Item]]:
     """Split a wrapper or a batch of CloudEvents into its other members and its records."""
     data = record.data
-    if translation.common_message(data) or is_conversation(data):
+    if sources.has_spans(data) or translation.common_message(data) or is_conversation(data):
         return {}, [record]
     if isinstance(data, list) and data and all(isinstance(item, dict) for item in data):
         return {}, _numbered(record, "item", data)
@@ -133,4 +134,4 @@ def _can_split(path: tuple[str, ...], before: dict[str, Any]) -> bool:
     is_wrapper = len(path) == 1 and path[0] in _WRAPPERS
     if _is_row(before) or is_conversation(before):
         return False
-    return is_wrapper or otlp_spans.can_split(path, before)
+    return is_wrapper or sources.can_split(path, before)

@@ -25,6 +25,7 @@ from amends.formats.conversations.call_digests import CallDigests
 from amends.formats.conversations.steps import Step, ToolCall, ToolResult, Utterance
 from amends.formats.conversations.transcripts import Transcript
 from amends.formats.items import Item
+from amends.formats.spans.trees import SpanTrees
 
 STEPS_REMEMBERED = 200_000
 _TEXTS_COMPARED = 4
@@ -100,6 +101,7 @@ class SeenToolCalls:
         # The rejects of results with no call. A log may have the call in a later line.
         self._unmatched: OrderedDict[Hashable, Item] = OrderedDict()
         self._size = self._waiting_bytes = self._file = 0
+        self.spans = SpanTrees()  # A trace may be spread over several files too.
 
     def begin_file(self) -> None:
         """Report repeated calls again in this file, since an earlier file may not be stored."""

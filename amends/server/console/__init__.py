@@ -11,7 +11,7 @@ from starlette.staticfiles import StaticFiles
 
 from amends.app.admin.tokens import Authenticator
 from amends.app.wiring import Ledger
-from amends.server.answers import json_error
+from amends.server.answers import api_error, json_error
 from amends.server.console import actions, bulk_forms, health, incidents, queue, radius, sign_in
 from amends.server.console.renderer import render
 from amends.server.sessions import Sessions
@@ -35,7 +35,7 @@ def error_response(
     """Return an error as an HTML page if a browser asked for a page, and otherwise as JSON."""
     path = request.scope["path"]
     if path.startswith("/v1/"):
-        return json_error(status, message, headers)
+        return api_error(request, status, message, headers)
     message = _COMMAND_LINE_ADVICE.sub("", message)
     if "text/html" not in request.headers.get("accept", ""):
         return json_error(status, message, headers)
