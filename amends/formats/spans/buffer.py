@@ -129,6 +129,9 @@ class SpanBuffer:
         elif span:
             if node.reported_in != self._delivery:
                 yield from self._report(waiting)
+        elif sign and sign.is_in_trace_output:
+            if not self._has_other_spans(node):
+                yield waiting.reject(sign.tool, _only_root(sign.tool))
         elif sign:
             if not self._is_part_of_tool_call(node, sign.tool):
                 yield waiting.reject(sign.tool, _unknown_convention(sign.attribute))
@@ -162,6 +165,10 @@ class SpanBuffer:
         )
         return any(tool in ("", layers.span_of(other).tool) for other in near)
 
+    def _has_other_spans(self, root: Node) -> bool:
+        find = self._trees.find
+        return bool(find("child", root.key) or find("ran", root.trace) or find("model", root.trace))
+
     def _has_ended(self, node: Node) -> bool:
         """Return whether the root of the node's trace has come, which is the last span to end."""
         return not [node, *self._trees.ancestors(node)][-1].parent
@@ -178,7 +185,9 @@ class SpanBuffer:
 
 
 def _payload_bytes(node: Node) -> int:
-    return len(node.tool_span.encoded) if node.tool_span else 0
+    if node.tool_span:
+        return len(node.tool_span.encoded)
+    return sum(len(tool) + len(id_) for tool, id_ in node.requests)
 
 
 def _unknown_convention(sign: str) -> str:
@@ -194,6 +203,13 @@ def _no_tool_span(request: Request) -> str:
     return (
         f"a model asked for the tool {quoted(request.tool)}{id_}, but its trace has no tool span "
         "for that. Trace the tool, or import the conversation"
+    )
+
+
+def _only_root(tool: str) -> str:
+    return (
+        f"the trace's output has a call of the tool {quoted(tool)}, but only the trace's root was "
+        "read. Export its child runs or observations too, in this file or an earlier one"
     )
 
 

@@ -4,6 +4,8 @@ Each of them is a *layer*. A layer continues into at most one of the tool spans 
 two of those are two runs of the tool.
 """
 
+from functools import partial
+from itertools import takewhile
 from typing import Any
 
 from amends.domain import bounds
@@ -11,7 +13,7 @@ from amends.domain.catalog.model import Catalog
 from amends.domain.events import tool_results
 from amends.domain.values import exact_json
 from amends.formats.items import shared_fields
-from amends.formats.spans.tool_spans import ToolSpan
+from amends.formats.spans.tool_spans import ToolSpan, shows_effect
 from amends.formats.spans.trees import Node, SpanTrees
 
 # An agent may put a server's name before the name of its tool, with one of these between them.
@@ -27,7 +29,7 @@ def layers_of(node: Node, trees: SpanTrees) -> list[Node]:
             break
         layers, top = {outer.key: outer} | layers, outer
     while (inner := trees.nodes.get(_inner_key(bottom, trees) or "")) and inner.key not in layers:
-        if not _is_same_call(inner, bottom) or len(layers) > 2 * bounds.NESTING:
+        if not _is_same_call(inner, bottom, trees) or len(layers) > 2 * bounds.NESTING:
             break
         layers[inner.key] = bottom = inner
     return list(layers.values())
@@ -70,6 +72,9 @@ def _status(inner: dict[str, Any], outer: dict[str, Any], outer_span: ToolSpan) 
     match inner["status"], outer["status"]:
         case "failed", "started":
             return "started"
+        # The outer layer may have tried again in a way that has no span.
+        case "failed", "committed" if isinstance(outer.get("result"), dict):
+            return "started" if shows_effect(outer["result"]) else "failed"
         # The inner layer saw the tool return, but not what it returned.
         case "committed", "failed" if "result" not in inner:
             return "started"
@@ -80,24 +85,24 @@ def _status(inner: dict[str, Any], outer: dict[str, Any], outer_span: ToolSpan) 
 
 def _outer(node: Node, trees: SpanTrees) -> Node | None:
     above = trees.tool_above(node)
-    return above if above and _is_same_call(node, above) else None
+    return above if above and _is_same_call(node, above, trees) else None
 
 
 def _inner_key(node: Node, trees: SpanTrees) -> str | None:
     """Choose the last run beneath the node, since the earlier ones were retried. Then keep it."""
     if not node.inner:
-        runs = [below for below in trees.tools_below(node) if _is_same_call(below, node)]
+        runs = [below for below in trees.tools_below(node) if _is_same_call(below, node, trees)]
         node.inner = max(runs, key=lambda run: (run.start, run.key)).key if runs else None
     return node.inner
 
 
-def _is_same_call(below: Node, above: Node) -> bool:
+def _is_same_call(below: Node, above: Node, trees: SpanTrees) -> bool:
     inner, outer = below.tool_span, above.tool_span
     if not (inner and outer) or inner.problem or outer.problem:
         return False
     if "action_id" in inner.stated | outer.stated or not _has_same_tool(inner, outer):
         return False
-    if inner.tenant and outer.tenant and inner.tenant != outer.tenant:
+    if inner.tenant and _tenant(above, trees) not in (None, inner.tenant):
         return False
     if inner.id and outer.id:
         return inner.id == outer.id
@@ -105,6 +110,13 @@ def _is_same_call(below: Node, above: Node) -> bool:
         return len({_args(inner), _args(outer)} - {None}) < 2
     # One instrumentation traces a tool call once, so two of its spans are a tool that calls itself.
     return inner.is_mcp or inner.dialects != outer.dialects
+
+
+def _tenant(node: Node, trees: SpanTrees) -> str | None:
+    """Look upwards too, so that a layer without a tenant does not link two tenants."""
+    spans = (each.tool_span for each in (node, *trees.ancestors(node)) if each.tool_span)
+    same = takewhile(partial(_has_same_tool, span_of(node)), spans)
+    return next((span.tenant for span in same if span.tenant), None)
 
 
 def _has_same_tool(inner: ToolSpan, outer: ToolSpan) -> bool:

@@ -14,10 +14,10 @@ _MAX_DEPTH = 12
 
 def requests_in(output: Any, is_marked: bool = False, depth: int = 0) -> Iterator[Request]:
     """`is_marked` says that the output is a tool call or a list of them, and nothing else."""
+    if not output or depth > _MAX_DEPTH:
+        return
     if is_marked or not depth:
         output = parse_result(output)
-    if depth > _MAX_DEPTH:
-        return
     if isinstance(output, list):
         for item in output:
             yield from requests_in(item, is_marked, depth + 1)

@@ -3,7 +3,6 @@
 import re
 from base64 import b64decode
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -127,6 +126,8 @@ def _any_value(value: object, key: str, depth: int = 1) -> Any:
     """Convert an AnyValue to a plain JSON value, or raise Unreadable."""
     if depth >= bounds.NESTING:
         raise Unreadable(f"{key}: nested more than {bounds.NESTING} levels deep")
+    if isinstance(value, dict) and isinstance(text := value.get("stringValue"), str):
+        return text  # Nearly every value is one, so this saves time.
     for kind in _SCALARS:
         if isinstance(inner := _field(value, kind), str | int | float):
             return int(inner) if kind == "intValue" and _INTEGER.fullmatch(str(inner)) else inner
@@ -146,11 +147,13 @@ def _any_value(value: object, key: str, depth: int = 1) -> Any:
 
 def _hex_id(value: object, size: int) -> str | None:
     """Return a valid id as hex. OTLP's JSON has hex, and protobuf's JSON mapping has base64."""
-    raw = b""
-    if isinstance(value, str):
-        with suppress(ValueError):
-            is_hex = len(value) == 2 * size
-            raw = bytes.fromhex(value) if is_hex else b64decode(value + "==", altchars=b"-_")
+    if not isinstance(value, str):
+        return None
+    try:
+        is_hex = len(value) == 2 * size
+        raw = bytes.fromhex(value) if is_hex else b64decode(value + "==", altchars=b"-_")
+    except ValueError:
+        return None
     return raw.hex() if len(raw) == size and any(raw) else None
 
 

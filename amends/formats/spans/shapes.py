@@ -20,7 +20,7 @@ class Attributes(dict[str, Any]):
     def text(self, *keys: str) -> str:
         """Return the first of these that is a text or a number, or else an empty text."""
         for key in keys:
-            if isinstance(value := self.get(key), str | int | float) and value != "":
+            if key in self and isinstance(value := self[key], str | int | float) and value != "":
                 return str(value)
         return ""
 
@@ -32,7 +32,7 @@ class Attributes(dict[str, Any]):
     def json(self, *keys: str) -> Any:
         """Return the first of these that has a value, parsed if it is JSON text."""
         for key in keys:
-            if (value := self.plain(key)) is not None:
+            if key in self and (value := self.plain(key)) is not None:
                 self.parsed_keys.add(key)
                 return parse_if_json(value) if isinstance(value, str) else value
         return None
@@ -52,6 +52,7 @@ class Span:
     events: Sequence[tuple[str, Attributes]] = ()
     error: str | None = None  # If the span failed, its message, which may be empty.
     is_unfinished: bool = False  # True if the source does not show that the span came to its end.
+    trace_output: Any = None  # If a tracer's export may have this root alone, its output.
     problem: str | None = None  # Why the span cannot be an action.
     is_malformed: bool = False  # True if the problem may hide that it is a tool call.
 

@@ -1,5 +1,6 @@
 """Reads an action's fields from one tool span, by every dialect that the span follows."""
 
+import re
 from typing import Any, NamedTuple
 
 from amends.domain import bounds
@@ -18,6 +19,10 @@ from amends.formats.spans.unread import unread_payload
 _PREFIX = "amends."
 _JSON_NAMES = (*OBJECT_FIELDS, "priorState", "newState")
 _NOT_TOOLS = {name for dialect in DIALECTS for name in dialect.not_tools}
+# LangGraph and pydantic-ai raise these to pause or to hand over, perhaps after the tool has acted.
+_CONTROL_FLOW = re.compile(
+    r"(\w+\.){0,5}(GraphInterrupt|NodeInterrupt|ParentCommand|CallDeferred)\b"
+)
 
 
 class Resource(NamedTuple):
@@ -113,6 +118,11 @@ def read_tool_span(
     )
 
 
+def shows_effect(result: dict[str, Any]) -> bool:
+    """Return whether this result puts it in doubt that a failed tool call had no effect."""
+    return tool_results.status_of_result({"error": True} | result) != "failed"
+
+
 def _tool_call(span: Span, tools: dict[int, str]) -> ToolCall:
     """Take each field from the first dialect that finds it."""
     calls = [each.read(span) for n, each in enumerate(DIALECTS) if each.reads_all or n in tools]
@@ -123,9 +133,9 @@ def _tool_call(span: Span, tools: dict[int, str]) -> ToolCall:
 def _are_named(args: Any) -> bool:
     """Redaction goes by name, so it cannot find a secret among arguments that have none."""
     match args:
-        case {"args": [_, *_], "kwargs": _}:
+        case {"args": [_, *_]} if args.keys() <= {"args", "kwargs"}:
             return False
-        case {"input": str()}:
+        case {"input": _}:
             return len(args) > 1
     return isinstance(args, dict)
 
@@ -145,11 +155,12 @@ def _status(span: Span, call: ToolCall) -> tool_results.ResultStatus:
     ]
     code = span.attributes.text("http.response.status_code", "http.status_code")
     error_signs = [kind, span.error, call.error, *exceptions, code]
+    if is_failure and any(_CONTROL_FLOW.match(sign) for sign in error_signs if sign):
+        return "started"
     if is_failure and not isinstance(result, dict):
         return tool_results.status_of_error([*error_signs, result])
     if is_failure:  # The span may have failed after its tool returned, say, a charge's id.
-        has_no_effect = tool_results.status_of_result({"error": True} | result) == "failed"
-        status = "failed" if has_no_effect else "started"
+        status = "started" if shows_effect(result) else "failed"
     if status == "committed":  # An exception that did not end the span in an error was caught.
         return "started" if exceptions and result is None else "committed"
     return tool_results.status_of_error(error_signs) if status == "failed" else "started"

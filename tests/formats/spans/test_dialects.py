@@ -163,3 +163,24 @@ def test_arguments_without_names_are_redacted_whole_if_the_catalog_redacts_any(a
 
     assert pick(read(inference(args), catalog=catalog), "args") == [("[redacted]",)]
     assert "X123" in str(read(inference(args)))
+
+
+@pytest.mark.parametrize(
+    ("exception", "status"),
+    [
+        ("GraphInterrupt", "started"),
+        ("langgraph.errors.ParentCommand", "started"),
+        ("pydantic_ai.exceptions.CallDeferred", "started"),
+        ("ValueError", "failed"),
+    ],
+)
+def test_a_pause_or_a_hand_over_is_not_a_failure(exception, status):
+    raised = event("exception", {"exception.type": exception})
+    assert pick(read(tool(status={"code": 2}, events=[raised])), "status") == [(status,)]
+
+
+def test_a_handoff_answers_the_model_that_asked_for_it():
+    asked = "llm.output_messages.0.message.tool_calls.0.tool_call.function.name"
+    handoff = span(2, {"openinference.span.kind": "TOOL"}, name="handoff to Billing desk")
+    rows = read(span(1, {asked: "transfer_to_billing_desk"}), handoff)
+    assert pick(rows, "tool") == [("transfer_to_billing_desk",)]

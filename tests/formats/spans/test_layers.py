@@ -159,3 +159,21 @@ def test_a_stored_layer_stays_open_if_the_joined_action_is_rejected():
     assert post(tool(1, {"amends.tenant_id": "t"}), sender=sender) == [
         "tenant_id: the token is not for 't'"
     ]
+
+
+@pytest.mark.parametrize(
+    ("answer", "status"),
+    [('{"id": "ch_1"}', "started"), ('{"type": "text", "text": "no funds"}', "failed")],
+)
+def test_a_failed_inner_layer_does_not_hide_an_effect_in_the_outer_result(answer, status):
+    inner = tool(2, {"mcp.method.name": "tools/call"}, parent=1, status={"code": 2})
+    rows = read(tool(1, {"gen_ai.tool.call.result": answer}), inner)
+    assert pick(rows, "status") == [(status,)]
+
+
+def test_a_layer_without_a_tenant_does_not_link_two_tenants():
+    mcp = {"mcp.method.name": "tools/call"}
+    agent, client = tool(1, {"amends.tenant_id": "a"}), tool(2, mcp, parent=1)
+    for tenant, expected in [("b", [("a",), ("b",)]), ("a", [("a",)])]:
+        server = tool(3, mcp | {"amends.tenant_id": tenant}, parent=2)
+        assert pick(read(agent, client, server), "tenant_id") == expected

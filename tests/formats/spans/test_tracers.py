@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 from pydantic.alias_generators import to_snake
 
 from amends.domain import bounds
+from amends.domain.catalog.model import Catalog
+from amends.domain.privacy.secret_names import REDACTED
 from support.reading import data
 from support.spans import TRACE, pick, read, tool
 
@@ -166,3 +168,28 @@ JSON = st.recursive(
 @given(st.sampled_from([CALL, GENERATION, HEAD, RUN]), st.dictionaries(KEYS, JSON, max_size=3))
 def test_no_record_costs_its_neighbour(record, junk):
     assert ("last",) in pick(load(record | junk, RUN | {"id": "last"}), "action_id")
+
+
+@pytest.mark.parametrize(
+    ("root", "name", "child"), [(ROOT, "outputs", CHILD), (HEAD, "output", CALL)]
+)
+def test_a_root_with_tool_calls_is_rejected_only_if_it_comes_alone(root, name, child):
+    asked = {"messages": [{"type": "ai", "tool_calls": [{"name": "pay", "id": "c1"}]}]}
+    [problem] = load(root | {name: asked})
+    assert "a call of the tool 'pay', but only the trace's root was read" in problem
+    assert pick(load(root | {name: asked}, child), "status") == [("committed",)]
+    assert load(root | {name: {"messages": []}}) == []
+
+
+@pytest.mark.parametrize("inputs", [{"args": ["4111", 40]}, {"input": 4111}, {"input": ["4111"]}])
+def test_a_runs_arguments_without_names_are_redacted_whole(inputs):
+    catalog = Catalog.parse('[tools.pay]\nclass = 0\nredact = ["args.card"]')
+    assert pick(data(json.dumps(RUN | {"inputs": inputs}), catalog), "args") == [(REDACTED,)]
+
+
+def test_a_huge_download_is_not_read_from_its_list_without_payloads(monkeypatch):
+    monkeypatch.setattr(bounds, "RECORD_CHARS", 2000)
+    calls = [CALL | {"id": str(n), "output": {"error": "no" * 600}} for n in (1, 2)]
+    bare = [call | {"output": None} for call in calls]
+    [problem] = load({"trace": HEAD | {"observations": bare}, "observations": calls})
+    assert isinstance(problem, str)

@@ -131,3 +131,8 @@ def test_over_http_a_missing_tool_span_is_rejected_once_the_root_has_come():
 
     for _ in range(2):
         assert ["('c2')" in problem for problem in post(span(9, {}))] == [True]
+
+
+def test_arguments_that_are_one_attribute_each_are_not_dropped_in_silence():
+    _, problem = read(tool(1, {"mcp.request.argument.cents": "40"}))
+    assert "without its args (in 'mcp.request.argument.cents')" in problem

@@ -80,7 +80,8 @@ def is_export(data: dict[str, Any]) -> bool:
 
 
 def can_split(path: tuple[str, ...], before: dict[str, Any]) -> bool:
-    return path == ("observations",)
+    """Each part of a split download would repeat the trace's own list, which lacks payloads."""
+    return path == ("observations",) and not as_object(before.get("trace")).get("observations")
 
 
 def spans(export: dict[str, Any]) -> Iterator[Span]:
@@ -89,7 +90,12 @@ def spans(export: dict[str, Any]) -> Iterator[Span]:
         return
     trace = _members(as_object(export.get("trace", export)))
     if trace_id := trace.text("id"):  # The trace is the parent of its topmost observations.
-        yield Span(key=f"{trace_id}:", trace=trace_id, attributes=_attributes(trace))
+        yield Span(
+            key=f"{trace_id}:",
+            trace=trace_id,
+            attributes=_attributes(trace),
+            trace_output=trace.get("output"),
+        )
     lists = [trace.get("observations") or [], export.get("observations") or []]
     listed = [item for items in lists for item in (items if isinstance(items, list) else [None])]
     # A download lists each observation twice, and one of the two may lack the payloads.

@@ -10,8 +10,6 @@ from amends.formats.spans.shapes import Attributes, Dialect, Request, Span, Tool
 _KIND, _INPUTS, _OUTPUTS = "langsmith.span.kind", "gen_ai.prompt", "gen_ai.completion"
 _METADATA = "langsmith.metadata"
 _PADDING = "00000000-0000-0000-"  # LangSmith makes a UUID of an OpenTelemetry span id with this.
-# LangGraph raises these to pause or to hand over, perhaps after the tool has acted.
-_CONTROL_FLOW = ("GraphInterrupt", "NodeInterrupt", "ParentCommand")
 
 
 def _tool(span: Span) -> str | None:
@@ -24,8 +22,7 @@ def _read(span: Span) -> ToolCall:
     if isinstance(inner := without_wrapper(args, "input"), str):
         args = parsed if isinstance(parsed := arguments(inner), dict) else args
     output = without_wrapper(without_wrapper(span.attributes.json(_OUTPUTS), "output"), "outputs")
-    is_paused = (span.error or "").startswith(_CONTROL_FLOW)
-    return from_langchain(args, output)._replace(is_unfinished=is_paused or None)
+    return from_langchain(args, output)
 
 
 def _requests(span: Span) -> Iterator[Request]:
@@ -86,6 +83,7 @@ def _span(run: Attributes, parent: Span) -> Span:
         error=str(run.get("error") or "") if is_failure else None,
         is_unfinished=run.get("status") in ("pending", "interrupted")
         or not (has_outcome or run.get("status")),
+        trace_output=None if parent_id or parent.key else run.get("outputs"),
         problem=None if id_ else "id: is required",
     )
 

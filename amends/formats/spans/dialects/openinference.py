@@ -1,13 +1,21 @@
 """OpenInference, the conventions of Arize and Phoenix."""
 
+import re
+
 from amends.formats.spans.model_outputs import flattened_requests
 from amends.formats.spans.payloads import from_langchain
 from amends.formats.spans.shapes import Dialect, Span, ToolCall
 
+_HANDOFF = "handoff to "
+
 
 def _tool(span: Span) -> str | None:
-    is_tool = span.attributes.text("openinference.span.kind").upper() == "TOOL"
-    return span.attributes.text("tool.name") or span.name if is_tool else None
+    if span.attributes.text("openinference.span.kind").upper() != "TOOL":
+        return None
+    name = span.name
+    if name.startswith(_HANDOFF):  # Give it the name by which OpenAI Agents' model asks for it.
+        name = "transfer_to_" + re.sub("[^a-zA-Z0-9]", "_", name.removeprefix(_HANDOFF)).lower()
+    return span.attributes.text("tool.name") or name
 
 
 def _read(span: Span) -> ToolCall:
