@@ -35,18 +35,19 @@ def identify(layers: list[Node], data: dict[str, Any], default_tenant: str) -> R
     tenant, status = str(data.get("tenant_id", "default")), str(data["status"])
     tenant = default_tenant if tenant == "default" else tenant
     earlier = (stored for layer in layers for stored in layer.stored)
-    taken = {each.action_id: each for each in earlier if each.tenant in (tenant, "default")}
+    known = {(s.tenant, s.action_id): s for s in earlier if s.tenant in (tenant, "default")}
     usable = [
-        id_
-        for id_, stored in taken.items()
+        stored.action_id
+        for stored in known.values()
         if stored.tenant == tenant and (stored.status, status) != ("failed", "started")
     ]
-    ids = _ids(layers)
+    ids, taken = _ids(layers), {stored.action_id for stored in known.values()}
     id_ = [*filter(usable.__contains__, ids), *usable, *(i for i in ids if i not in taken), *ids][0]
     if "action_id" not in span_of(layers[0]).stated:
         data = data | {"action_id": id_}
 
-    others = [each for each in taken.values() if each.action_id != id_ and each.status != "failed"]
+    same = known.pop((tenant, id_), None)
+    others = [stored for stored in known.values() if stored.status != "failed"]
     if any(other.tenant == tenant for other in others):
         data = {"idempotency_key": id_} | data  # The ledger takes ids with one key for one effect.
     corrections = [
@@ -54,7 +55,8 @@ def identify(layers: list[Node], data: dict[str, Any], default_tenant: str) -> R
         for other in others
     ]
     digest = hash(exact_json.dumps(data, sort_keys=True))
-    action = taken.get(id_) or Stored(tenant, id_, str(data["tool"]), status, digest)
+    first_digest = next((stored.digest for stored in known.values()), digest)
+    action = same or Stored(tenant, id_, str(data["tool"]), status, first_digest)
     return Report(data, layers, action, digest, corrections)
 
 

@@ -46,7 +46,8 @@ def merged_fields(layers: list[Node], trees: SpanTrees, catalog: Catalog) -> dic
         if outer.tool != inner.tool:  # The catalog's redaction for the inner name would not apply.
             fields = {name: fields[name] for name in fields.keys() - {"args", "result"}}
         # The agent's view of an MCP call is the one that its catalog describes.
-        fields = (fields | around if inner.is_mcp else around | fields) | {"status": status}
+        is_outer_first = inner.is_mcp and not _is_split(layer, trees)
+        fields = (fields | around if is_outer_first else around | fields) | {"status": status}
         inner, is_status_stated = outer, is_status_stated or "status" in outer.stated
     if len(layers) > 1 and not is_status_stated:
         result = tool_results.parse_result(fields.get("result"))
@@ -91,9 +92,18 @@ def _outer(node: Node, trees: SpanTrees) -> Node | None:
 def _inner_key(node: Node, trees: SpanTrees) -> str | None:
     """Choose the last run beneath the node, since the earlier ones were retried. Then keep it."""
     if not node.inner:
-        runs = [below for below in trees.tools_below(node) if _is_same_call(below, node, trees)]
+        runs = _runs(node, trees)
         node.inner = max(runs, key=lambda run: (run.start, run.key)).key if runs else None
     return node.inner
+
+
+def _runs(node: Node, trees: SpanTrees) -> list[Node]:
+    return [below for below in trees.tools_below(node) if _is_same_call(below, node, trees)]
+
+
+def _is_split(node: Node, trees: SpanTrees) -> bool:
+    """Runs with different arguments each do a part of the work, such as a part of a payment."""
+    return len({_args(span_of(run)) for run in _runs(node, trees)} - {None}) > 1
 
 
 def _is_same_call(below: Node, above: Node, trees: SpanTrees) -> bool:

@@ -28,7 +28,7 @@ class Stored:
     action_id: str
     tool: str
     status: str  # The most advanced that was reported, because a status never moves back.
-    digest: int  # Of the first report.
+    digest: int  # Of the first report of the span, under any id or tenant.
 
 
 @dataclass(slots=True, eq=False)

@@ -177,3 +177,22 @@ def test_a_layer_without_a_tenant_does_not_link_two_tenants():
     for tenant, expected in [("b", [("a",), ("b",)]), ("a", [("a",)])]:
         server = tool(3, mcp | {"amends.tenant_id": tenant}, parent=2)
         assert pick(read(agent, client, server), "tenant_id") == expected
+
+
+def test_runs_that_each_pay_a_part_keep_their_own_amounts():
+    def pay(number, cents, **values):
+        args = {"gen_ai.tool.call.arguments": f'{{"cents": {cents}}}'}
+        return tool(number, args | ({"mcp.method.name": "tools/call"} if values else {}), **values)
+
+    rows = read(pay(1, 100), pay(2, 60, parent=1), pay(3, 40, parent=1))
+    assert sorted(row["args"]["cents"] for row in rows) == [40, 60]
+
+
+def test_an_earlier_run_that_learns_its_tenant_is_open_only_there():
+    mcp = {"mcp.method.name": "tools/call"}
+    first, _ = post(tool(2, mcp, parent=1), tool(3, mcp, parent=1))
+    for _ in range(2):  # The first write may have failed.
+        later = post(tool(1, {"amends.tenant_id": "a"}))
+        again = [row for row in later if row["action_id"] == first["action_id"]]
+        states = [(row["tenant_id"], (row.get("undo") or {}).get("state")) for row in again]
+        assert states == [("a", None), ("default", "recorded")]
