@@ -1,12 +1,15 @@
 """Recognises a file's format from its content, and hands the file to that format's reader.
 
 A new kind of file gets a branch in `read_items`. A new kind of JSON record, such as another
-vendor's trace, gets a branch in `_json_items`. A new way of writing conversations is a dialect.
+vendor's trace, is a `_Kind`. A new way of writing conversations is a dialect.
 """
 
+import re
 from collections.abc import Iterable, Iterator
-from typing import Any
+from itertools import chain
+from typing import Any, Literal
 
+from amends.domain import bounds
 from amends.domain.catalog.model import Catalog
 from amends.domain.errors import Unreadable
 from amends.domain.events.parser import canonical_fields
@@ -40,6 +43,11 @@ _UNKNOWN_FORMAT = (
     "Parquet), CloudEvents, traces (OTLP, Langfuse, LangSmith) and conversations "
     f"({', '.join(sorted((dialect.name for dialect in translation.DIALECTS), key=str.lower))})"
 )
+_OPENS_OBJECT = re.compile(r"[\s\[\ufeff]*+\{")  # TOML and many logs start with a bracket too.
+_RECORDS_TRIED = 10_000
+
+_Kind = Literal["row", "spans", "message", "conversation"]  # A reject is passed on as a row is.
+_Record = tuple[Item, _Kind, dict[str, Any]]  # With the fields that its wrapper shares.
 
 
 def read_items(
@@ -58,7 +66,9 @@ def read_items(
     if not layouts.starts_with_object(source.head) and (header := find_header(source.head)):
         return _until_damage(csv_rows(source, header, catalog or Catalog(), default_tool))
     if layouts.may_be_json(source.head):
-        return _json_items(source, repeats or SeenToolCalls(catalog or Catalog()))
+        is_json = bool(_OPENS_OBJECT.match(source.head))
+        records = _refuse_if_unknown(_records(source), is_json)
+        return _json_items(records, repeats or SeenToolCalls(catalog or Catalog()))
     raise UnreadableFile(_UNKNOWN_FORMAT)
 
 
@@ -70,30 +80,66 @@ def _until_damage(items: Iterator[Item]) -> Iterator[Item]:
         yield Item(END_OF_FILE, "", problem=problem)
 
 
-def _json_items(source: TextSource, repeats: SeenToolCalls) -> Iterator[Item]:
-    repeats.begin_file()
-    loose, spans = tool_calls.LooseMessages(repeats), SpanBuffer(repeats.catalog, repeats.spans)
+def _records(source: TextSource) -> Iterator[_Record]:
+    """Yield the records outside and inside wrappers. One of no known kind is a reject."""
     last_around: dict[str, Any] = {}
     for record in _until_damage(json_records(source, _can_split)):
         if record.problem or _is_row(record.data):
-            yield record
+            yield record, "row", {}
             continue
         around, items = _unwrap(record)
         if around != last_around:  # The parts of a split wrapper have the same members around them.
-            yield from (found.reject(record.place) for found in find_lookalikes(around))
+            yield from (
+                (found.reject(record.place), "row", {}) for found in find_lookalikes(around)
+            )
         shared, last_around = shared_fields(around), around
         for item in items:
-            if _is_row(item.data):
-                yield _with_shared_fields(item, shared) if shared else item
-            elif sources.has_spans(item.data):  # Before conversations, which a span may hold.
-                spans.add(item.data)
-                yield from spans.release_overdue()
-            elif translation.common_message(item.data):
-                yield from loose.add(item, shared)
-            elif is_conversation(item.data):
-                yield from tool_calls.tool_calls(item, shared, repeats)
-            else:
-                yield Item(item.place, item.text, item.data, _UNKNOWN_FORMAT)
+            if kind := _kind_of(item.data):
+                yield item, kind, shared
+            else:  # Its content is left out, because the catalog's paths cannot find its secrets.
+                yield Item(item.place, "", problem=_UNKNOWN_FORMAT), "row", {}
+
+
+def _kind_of(data: object) -> _Kind | None:
+    if _is_row(data):
+        return "row"
+    if sources.has_spans(data):  # Before conversations, which a span may hold.
+        return "spans"
+    if translation.common_message(data):
+        return "message"
+    return "conversation" if is_conversation(data) else None
+
+
+def _refuse_if_unknown(records: Iterator[_Record], is_json: bool) -> Iterator[_Record]:
+    """Read ahead to the first known record. With none, only a damaged file gives its rejects."""
+    held: list[_Record] = []
+    size, is_foreign = 0, False
+    for record in records:
+        held.append(record)
+        if not (problem := record[0].problem):
+            return chain(held, records)
+        is_foreign |= problem == _UNKNOWN_FORMAT or (not is_json and problem.startswith("not JSON"))
+        size += len(record[0].text or "")
+        if size > bounds.BATCH_BYTES or len(held) >= _RECORDS_TRIED:
+            break
+    if is_foreign:
+        raise UnreadableFile(_UNKNOWN_FORMAT)
+    return chain(held, records)
+
+
+def _json_items(records: Iterator[_Record], repeats: SeenToolCalls) -> Iterator[Item]:
+    repeats.begin_file()
+    loose, spans = tool_calls.LooseMessages(repeats), SpanBuffer(repeats.catalog, repeats.spans)
+    for item, kind, shared in records:
+        if kind == "row":
+            yield _with_shared_fields(item, shared) if shared else item
+        elif kind == "spans":
+            spans.add(item.data)
+            yield from spans.release_overdue()
+        elif kind == "message":
+            yield from loose.add(item, shared)
+        else:
+            yield from tool_calls.tool_calls(item, shared, repeats)
     yield from loose.finish()
     yield from repeats.end_file()
     yield from spans.finish()

@@ -11,7 +11,7 @@ from typing import Any
 
 from amends.domain.errors import Unreadable, quoted
 from amends.domain.events.models import TIME_FIELDS
-from amends.domain.values.times import EPOCH, parse_clamped_time
+from amends.domain.values.times import EPOCH, parse_clamped_time, parse_time
 
 _MAX_CHARS = 100
 _CLOCK = re.compile(
@@ -25,6 +25,27 @@ _CLOCK = re.compile(
 _UTC_NAMES = ("", "Z", "UT", "UTC", "GMT")
 _YEAR = re.compile(r"(?<!\d)\d{4}(?!\d)")
 _OTHER_DEFAULT = EPOCH.replace(year=1972, month=12, day=20)
+# Such a member may also be a duration or a label, so it counts only if it reads as a time.
+_LIKELY_TIMES = (
+    "created_at", "createdAt", "created", "create_time", "started_at", "startedAt", "start_time",
+    "startTime", "time", "datetime", "date",
+)  # fmt: skip
+
+
+def likely_time(record: dict[str, Any]) -> Any:
+    """Return the time of a record that has no `ts`, if it has one under a common name."""
+    times = (record[name] for name in _LIKELY_TIMES if record.get(name))
+    return next((time for time in times if not why_no_time(time)), None)
+
+
+def why_no_time(ts: object) -> str | None:
+    try:
+        # A small number counts from the start of the call, and is no day in 1970.
+        if parse_time(with_iso_times({"ts": ts})["ts"]).year == 1970:
+            return f"{quoted(ts)} is too small to be an epoch"
+    except ValueError as error:
+        return str(error).removeprefix("ts: ")
+    return None
 
 
 def with_iso_times(fields: dict[str, Any]) -> dict[str, Any]:

@@ -95,6 +95,19 @@ async def test_a_missing_file_stops_the_import_before_any_other_is_loaded(ledger
     assert await ledger.actions() == []
 
 
+async def test_a_file_of_another_system_stops_the_import_and_leaves_nothing(ledger, tmp_path):
+    files = {tmp_path / "good.json": event("a"), tmp_path / "package.json": {"name": "desk"}}
+    for path, record in files.items():
+        path.write_text(json.dumps(record))
+
+    with pytest.raises(AmendsError, match=r"package\.json: unknown format"):
+        await import_files(ledger.ledger, [*map(str, files)], {})
+
+    await ledger.work()
+    assert await ledger.states() == {}
+    assert (await many_actions.list_rejects(ledger.ledger, 10))["total"] == 0
+
+
 async def test_a_damaged_archive_gives_what_it_has_and_a_reject_for_the_rest(ledger, tmp_path):
     packed = gzip.compress("\n".join(json.dumps(event(f"a{n}")) for n in range(5000)).encode())
     (tmp_path / "cut.gz").write_bytes(packed[: len(packed) // 2])
@@ -121,7 +134,7 @@ async def test_set_and_the_ban_on_undos_see_through_a_cloudevent(ledger, load):
 
 
 def test_a_bomb_of_bad_lines_is_given_up_and_the_answer_says_why(amends):
-    bomb = gzip.compress(b'{"no": "action"}\n' * 100_000)
+    bomb = gzip.compress(b'{"tool": "sms"}\n' * 100_000)
 
     answer = amends.json("import", amends.write("bomb.gz", bomb * 3), status=3)
 

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from amends.formats.items import UnreadableFile
 from support.reading import data, items
 
 ASKED = {"role": "assistant", "tool_calls": [{"id": "call_0", "name": "pay", "args": {"n": 1}}]}
@@ -172,7 +173,9 @@ def test_the_reject_of_a_stray_call_or_result_keeps_none_of_its_data():
     ],
 )
 def test_a_record_of_another_system_is_rejected_with_what_amends_reads(record):
-    [problem] = data(json.dumps([record]))
+    with pytest.raises(UnreadableFile, match=r"unknown format\. amends reads rows"):
+        data(json.dumps([record, record]))
+    problem, _ = data(json.dumps([record, conversation()]))
 
     assert problem.startswith("unknown format. amends reads rows with an action_id")
     assert "Vapi" in problem
@@ -193,3 +196,82 @@ def test_a_row_that_lacks_its_id_is_left_for_validation_to_say_so(row):
 
 def test_a_conversation_with_an_action_of_its_own_is_still_a_conversation():
     assert found(conversation(action="chat", agent_id="desk", tenant_id="t")) == [LOADED]
+
+
+@pytest.mark.parametrize("text", ["[tool]\na = 1\n", "[14:00] up\n", 'up\n{"level": "info"}\n'])
+def test_text_that_only_starts_like_json_is_refused(text):
+    with pytest.raises(UnreadableFile, match="unknown format"):
+        items(text)
+
+
+def test_an_unknown_records_reject_keeps_none_of_its_data():
+    reject, _ = items(json.dumps([{"step": STRAY}, conversation()]))
+
+    assert (reject.place, reject.raw()) == ("item 1", b"")
+
+
+def test_the_search_for_a_known_record_is_bounded(monkeypatch):
+    monkeypatch.setattr("amends.formats.files._RECORDS_TRIED", 3)
+    foreign = [{"level": "info"}] * 3
+
+    assert found(*foreign[:2], conversation())[-1] == ("line 3, tool call 1", "pay")
+    with pytest.raises(UnreadableFile, match="unknown format"):
+        found(*foreign, conversation())
+
+
+NOON = "2026-11-05T12:00:00Z"
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        conversation(start_time=NOON),
+        conversation(time=1.5, date=NOON),
+        conversation(metadata={"timestamp": NOON}),
+        {"messages": [ASKED | {"time": NOON}, ANSWERED]},
+        {"messages": [{"role": "user", "content": "Pay.", "timestamp": NOON}, ASKED, ANSWERED]},
+        {"messages": [ASKED, ANSWERED | {"timestamp": NOON}]},
+    ],
+)
+def test_a_call_is_dated_by_whatever_time_its_record_has(record):
+    assert [row["ts"] for row in data(json.dumps(record))] == [NOON]
+
+
+@pytest.mark.parametrize(
+    ("members", "status"),
+    [
+        ({"success": False}, "failed"),
+        ({"status": "denied"}, "failed"),
+        ({"status": "timeout", "is_error": True}, "started"),
+        ({"error": "no funds"}, "started"),
+        ({"error": "none", "success": True}, "committed"),
+        ({"role": "tool_call_result", "content": "timeout of 9000ms exceeded"}, "started"),
+        ({"role": "tool_call_result", "toolCallId": "call_0", "content": None}, "started"),
+    ],
+)
+def test_what_a_result_says_beside_its_content_counts(members, status):
+    [row] = data(json.dumps([ASKED, ANSWERED | members]))
+
+    assert row["status"] == status
+
+
+def test_a_retell_calls_summary_gives_the_outcome_and_time_that_its_transcript_lacks():
+    asked = {"role": "tool_call_invocation", "tool_call_id": "call_0", "name": "pay"}
+    call = {
+        "call_id": "c",
+        "start_timestamp": 1772452800000,
+        "transcript_with_tool_calls": [asked, ANSWERED | {"role": "tool_call_result"}],
+        "tool_calls": [{"tool_call_id": "call_0", "start_time_sec": 4.2, "success": False}],
+    }
+
+    [row] = data(json.dumps(call))
+
+    assert (row["status"], row["ts"]) == ("failed", 1772452804200)
+
+
+def test_a_litellm_history_that_was_cut_short_is_rejected():
+    line = {"call_type": "completion", "startTime": NOON, "model": "m", "spend": 1}
+
+    assert found(line | {"messages": json.dumps([ASKED])[:-9]}) == [
+        ("line 1, messages", "messages: should be a list of objects")
+    ]

@@ -70,3 +70,12 @@ async def test_every_format_has_written_times_and_a_reject_names_its_line(ledger
     times = [(str(row["ts"]), str(row["window_until"])) for row in await ledger.actions()]
     assert times == [("2026-11-05 14:02:00+00:00", "2026-12-31 00:00:00+00:00")] * 3
     assert [reject["place"] for reject in answer["first_rejects"]] == ["csv, line 3"]
+
+
+async def test_a_row_with_no_ts_is_dated_by_its_created_at(ledger, tmp_path):
+    path = tmp_path / "rows.csv"
+    path.write_text("action_id,tool,ts,created_at\na,sms,,5 Nov 2026\nb,sms,2026-11-06,5 Nov 2026")
+
+    await import_files(ledger.ledger, [str(path)], {})
+
+    assert {row["action_id"]: row["ts"].day for row in await ledger.actions()} == {"a": 5, "b": 6}

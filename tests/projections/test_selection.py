@@ -90,7 +90,7 @@ def test_a_list_of_ids_reads_the_same_however_it_was_saved(tmp_path, content):
         ("action_id,param.amount\na,5", "line 2: 'param.amount' should be params"),
         ("action_id,params\na,5", "line 2: params"),
         ('{"action_id": "a"}\n{"action_id": "b"\n{"action_id": "c"}', "line 2"),
-        ('{"id": "a"}', "line 1: unknown format. amends reads rows with an action_id"),
+        ('{"id": "a"}', "unknown format. amends reads rows with an action_id"),
         ('{"tool": "pay"}', "action_id: is required"),
     ],
 )

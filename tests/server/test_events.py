@@ -102,6 +102,12 @@ def test_parquet_is_imported_as_it_is_uploaded(server, tenant):
     assert "cut short" in server.ask("/v1/imports", file[:-9]).data.decode()
 
 
+def test_an_upload_with_no_known_record_is_refused(server):
+    answer = server.ask("/v1/imports", b'[{"name": "desk"}, {"name": "till"}]')
+
+    assert (answer.status, "unknown format" in answer.json()["error"]) == (400, True)
+
+
 def test_a_written_time_is_for_files_and_not_for_events(server, tenant):
     answer = server.ask("/v1/events", event("a", tenant_id=tenant, ts="5 Nov 2026 14:02")).json()
 

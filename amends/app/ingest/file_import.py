@@ -34,7 +34,7 @@ from amends.formats.gzip_streams import READ_ERRORS, ReadCounts, unpacked
 from amends.formats.id_lists import parse_id_list
 from amends.formats.items import Item, UnreadableFile, cause_of
 from amends.formats.text import TextSource, decoded
-from amends.formats.written_times import with_iso_times
+from amends.formats.written_times import likely_time, with_iso_times
 from amends.projections.queries import actions
 
 STANDARD_INPUT = "-"
@@ -221,12 +221,19 @@ class _Importer:
 
 def _normalise(data: object, catalog: Catalog) -> Event:
     """Also accept times as people write them. They are tried last, so ISO times cost no more."""
-    try:
+    if not isinstance(data, dict):
         return normalise(data, catalog)
+    try:
+        event = normalise(data, catalog)
     except Unreadable:
-        if not isinstance(data, dict):
-            raise
-    return normalise(with_iso_times(canonical_fields(data)), catalog)
+        event = normalise(with_iso_times(canonical_fields(data)), catalog)
+    if (
+        type(event) is ActionRecorded
+        and not event.ts
+        and (ts := likely_time(event.model_extra or {}))
+    ):
+        return normalise(with_iso_times(canonical_fields(data) | {"ts": ts}), catalog)
+    return event
 
 
 def _can_be_read_twice(name: str) -> bool:

@@ -2,13 +2,12 @@
 
 from typing import Any
 
-from amends.domain.errors import Unreadable, quoted
-from amends.domain.values.times import parse_time
+from amends.domain.errors import Unreadable
 from amends.formats.conversations import translation
 from amends.formats.conversations.dialects import anthropic
 from amends.formats.conversations.dialects.dialect import member, objects
 from amends.formats.conversations.steps import Aside, Json, Step, ToolCall
-from amends.formats.written_times import with_iso_times
+from amends.formats.written_times import why_no_time
 
 
 class MessageReader:
@@ -42,12 +41,17 @@ class MessageReader:
                 self.problems.append((f"{name}[{index}]", str(error)))
                 continue
             for step in found:
-                if isinstance(step, ToolCall) and (problem := _why_no_time(step.fields.get("ts"))):
-                    del step.fields["ts"]
-                    self.problems.append((f"{name}[{index}]", problem))
+                if isinstance(step, ToolCall) and "ts" in step.fields:
+                    self._check_time(step, f"{name}[{index}]")
             self.asides += [step for step in found if isinstance(step, Aside)]
             steps += [step for step in found if not isinstance(step, Aside)]
         return steps
+
+    def _check_time(self, call: ToolCall, place: str) -> None:
+        if cause := why_no_time(call.fields["ts"]):
+            del call.fields["ts"]
+            problem = f"ts: {cause}. The tool call was loaded without its own time"
+            self.problems.append((place, problem))
 
     def _skip(self, value: Any, name: str, cause: str) -> None:
         self.asides.append(Aside(value))
@@ -56,15 +60,3 @@ class MessageReader:
 
 def _is_object(value: object) -> bool:
     return isinstance(value, dict)
-
-
-def _why_no_time(ts: object) -> str | None:
-    try:
-        # A small number counts from the start of the call, and is no day in 1970.
-        if ts is not None and parse_time(with_iso_times({"ts": ts})["ts"]).year == 1970:
-            raise ValueError(f"{quoted(ts)} is too small to be an epoch")
-    except ValueError as error:
-        return (
-            f"ts: {str(error).removeprefix('ts: ')}. The tool call was loaded without its own time"
-        )
-    return None

@@ -21,6 +21,7 @@ from amends.formats.conversations.steps import (
 )
 from amends.formats.items import shared_fields
 from amends.formats.lookalikes import Lookalike
+from amends.formats.written_times import likely_time, why_no_time
 
 # Providers and proxies give such an id to one request, so it differs on each line of a log.
 _REQUEST_ID = re.compile(r"(chatcmpl|cmpl|gen|msg|req|request|resp|response)[-_]", re.IGNORECASE)
@@ -86,6 +87,11 @@ def read_transcript(original: Json, wrapper: Json) -> Transcript:
     fields = wrapper | shared_fields(record)
     if "ts" not in shared_fields(record) and (ts := _created_at(record) or _created_at(response)):
         fields["ts"] = ts
+    if "ts" not in fields:
+        if ts := likely_time(record) or _likely_time_in(member(record, "metadata")):
+            fields["ts"] = ts
+        else:
+            _date_by_neighbours(steps)
     if "model" not in fields and isinstance(response.get("model"), str):
         fields["model"] = response["model"]
     record_id = None if record.get("id") in (None, "") else record["id"]
@@ -150,6 +156,20 @@ def _prompts(record: Json) -> list[Json]:
 
 def _created_at(record: Json) -> Any:
     return first(record, "created_at", "createdAt") or record.get("created")
+
+
+def _likely_time_in(metadata: Json) -> Any:
+    return likely_time({"created_at": shared_fields(metadata).get("ts")} | metadata)
+
+
+def _date_by_neighbours(steps: list[Step]) -> None:
+    """Give a tool call with no time that of the last dated message before it, or else the first."""
+    times = [s.ts if isinstance(s, Utterance) and s.ts else None for s in steps]
+    times = [time if time and not why_no_time(time) else None for time in times]
+    latest = next(filter(None, times), None)
+    for step, time in zip(steps, times, strict=True):
+        if (latest := time or latest) and isinstance(step, ToolCall):
+            step.fields.setdefault("ts", latest)
 
 
 def _user(record: Json) -> Any:

@@ -23,6 +23,7 @@ from amends.formats.conversations.dialects import (
 from amends.formats.conversations.dialects.dialect import first, objects
 from amends.formats.conversations.steps import Json, ToolCall, ToolResult, ToolStep, Utterance
 from amends.formats.items import shared_fields
+from amends.formats.written_times import likely_time
 
 # Each works on what the earlier ones made, so a platform comes before the dialects that it builds
 # on. The order also numbers the tool calls of a message that mixes dialects, and so sets their ids.
@@ -85,7 +86,8 @@ def steps(original: Json) -> Iterator[Utterance | ToolStep]:
         if isinstance(step, ToolResult):
             step = _revised(step)
         elif isinstance(step, ToolCall):
-            step.fields = _authors(message) | ({"ts": ts} if ts else {})
+            time = ts or likely_time(message)
+            step.fields = _authors(message) | ({"ts": time} if time else {})
         if step.source is message:
             step.source = original
         yield step

@@ -6,6 +6,12 @@ from typing import Any, NamedTuple
 from amends.domain.events.truncation import parse_if_json
 from amends.formats.conversations.steps import Aside, Json, Outcome, ToolResult, ToolStep
 
+_STATUSES: dict[str, Outcome] = {
+    **dict.fromkeys(["error", "failed"], "error"),
+    **dict.fromkeys(["denied", "rejected"], "never ran"),
+    **dict.fromkeys(["timeout", "timed_out", "cancelled", "canceled", "aborted"], "unknown"),
+}
+
 
 class Dialect(NamedTuple):
     """Every dialect is offered every record and message, so each function passes over the others'.
@@ -59,5 +65,6 @@ def has_history(record: Json) -> bool:
 
 
 def flagged_outcome(result: Json) -> Outcome:
-    is_error = result.get("is_error") is True or result.get("isError") is True
-    return "error" if is_error or result.get("status") in ("error", "failed") else "returned"
+    flags = [result.get(name) is True for name in ("is_error", "isError")]
+    flags += [result.get(name) is False for name in ("success", "successful")]
+    return _STATUSES.get(str(result.get("status")).lower(), "error" if any(flags) else "returned")

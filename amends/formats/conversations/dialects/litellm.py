@@ -11,6 +11,7 @@ def _record(record: Json) -> Json | None:
         return None
     messages = record.get("messages")  # For an embedding, say, it is text or a list of texts.
     is_history = isinstance(messages, list) and any(isinstance(m, dict) for m in messages)
+    is_cut_short = isinstance(messages, str) and messages.startswith('[{"')  # To be rejected.
     # Unless the caller sent one, LiteLLM makes up a `trace_id` for each request, and a spend log
     # has it as `session_id`. To tell conversations apart by it would count every repeat.
     is_spend_log = "request_id" in record
@@ -19,7 +20,7 @@ def _record(record: Json) -> Json | None:
         "amends_label": record.get("session_id") or record.get("trace_id"),
         "session_id": "" if is_spend_log else None,
         "ts": record["startTime"],
-        "messages": messages if is_history else [],
+        "messages": messages if is_history or is_cut_short else [],
     }
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from amends.domain.errors import Unreadable
+from amends.domain.events.tool_results import error_in
 from amends.formats.conversations.dialects.dialect import Dialect, first, first_id, flagged_outcome
 from amends.formats.conversations.steps import Json, ToolCall, ToolResult, ToolStep
 
@@ -27,6 +28,11 @@ def _tools(message: Json) -> Iterator[ToolStep]:
         content = first(message, "content", "result", "output")
         if not content and (error := message.get("error")):
             yield ToolResult(message, answered, error, "error")
+        elif error_in({"error": message.get("error")}):  # The two may contradict each other.
+            result = ToolResult(message, answered, content, flagged_outcome(message))
+            if result.status == "committed":
+                result.outcome = "unknown"
+            yield result
         else:
             yield ToolResult(message, answered, content, flagged_outcome(message))
 

@@ -1,5 +1,6 @@
 """Retell's calls and chats, alone or inside a webhook."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,6 +20,7 @@ _HISTORIES = tuple(
     for kind in ("transcript", "message")
 )
 _MARKS = (*_HISTORIES, "scrubbed_transcript_with_tool_calls", "call_status", "chat_status")
+_TIMEOUT = re.compile(r"timeout of \d+ms exceeded")
 
 
 def _record(record: Json) -> Json | None:
@@ -26,10 +28,12 @@ def _record(record: Json) -> Json | None:
     if call.keys().isdisjoint(_MARKS) or has_history(record):
         return None
     start = call.get("start_timestamp")
+    summaries = {first_id(each, "tool_call_id"): each for each in objects(call, "tool_calls")}
     messages: list[Json] = []
     for name in _HISTORIES:
         # An account that stores no personal data has only the scrubbed copy.
         entries = objects(call, name) or objects(call, f"scrubbed_{name}")
+        entries = [_with_summary(entry, summaries) for entry in entries]
         messages += _dated(entries, call.get("end_timestamp") if "post" in name else None, start)
     if not messages and "agent_id" not in call:
         return None
@@ -40,6 +44,13 @@ def _record(record: Json) -> Json | None:
         "ts": start,
         "messages": messages,
     }
+
+
+def _with_summary(entry: Json, summaries: dict[str, Json]) -> Json:
+    """A call's `tool_calls` may have the time and the outcome that its transcript lacks."""
+    summary = summaries.get(first_id(entry, "tool_call_id"), {})
+    known = {"successful": summary.get("success"), "time_sec": summary.get("start_time_sec")}
+    return {name: value for name, value in known.items() if value is not None} | entry
 
 
 def _dated(entries: list[Json], latest: Any, start: Any) -> Iterator[Json]:
@@ -63,8 +74,8 @@ def _tools(message: Json) -> Iterator[ToolStep]:
     role, id_ = message.get("role"), first_id(message, "tool_call_id")
     if role == "tool_call_invocation":
         yield ToolCall(message, id_, message.get("name"), message.get("arguments"))
-    elif role == "tool_call_result" and message.get("successful") is False:
-        yield ToolResult(message, id_, message.get("content"), "error")
+    elif role == "tool_call_result" and _TIMEOUT.match(str(message.get("content"))):
+        yield ToolResult(message, id_, message.get("content"), "unknown")
 
 
 DIALECT = Dialect("Retell", _record, _message, _tools)

@@ -49,6 +49,8 @@ def _tools(message: Json) -> Iterator[ToolStep]:
         outcome: Outcome = "error" if error else "returned"
         id_, tool = first_id(message, "toolCallId", "tool_call_id"), first_id(message, "name")
         yield ToolResult(message, id_, error or message.get("result"), outcome, tool)
+    elif message.get("role") == _RESULT and "toolCallId" in message and not message.get("content"):
+        yield ToolResult(message, first_id(message, "toolCallId"), None, "unknown")
 
 
 def _revise(result: ToolResult) -> ToolResult:
