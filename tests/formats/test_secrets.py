@@ -11,6 +11,7 @@ from amends.domain.events.rejects import Reject
 from support.reading import items
 
 CARD = "4242424242424242"
+KNOWN = '{"action_id": "a", "tool": "sms"}\n'  # Without it, a file is refused whole.
 CATALOG = Catalog.parse(
     '[tools.charge_card]\nclass = 3\namount = "{args.amount}"\n'
     'redact = ["args.card_number", "result.ssn"]'
@@ -57,9 +58,9 @@ def test_redaction_ignores_case_spaces_dashes_and_underscores(fields):
 @pytest.mark.parametrize(
     "text",
     [
-        '{"tool": "charge_card", "arguments": {"card_number": "CARD"}}',
+        KNOWN + '{"tool": "charge_card", "arguments": {"card_number": "CARD"}}',
         '{"role": "tool", "content": "{\\"ssn\\": \\"CARD\\"}"',
-        '{"arguments": {"card\\u005fnumber": "CARD"}}',
+        KNOWN + '{"arguments": {"card\\u005fnumber": "CARD"}}',
         'action_id,tool,args\na,charge_card,"{""n"": "5" disk,\n""card_number"":\n""CARD""}"\n',
         'action_id,tool,note,args.card_number\na,charge_card,"a "b\nc",CARD\n',
     ],

@@ -105,7 +105,7 @@ def test_parquet_is_imported_as_it_is_uploaded(server, tenant):
 def test_an_upload_with_no_known_record_is_refused(server):
     answer = server.ask("/v1/imports", b'[{"name": "desk"}, {"name": "till"}]')
 
-    assert (answer.status, "unknown format" in answer.json()["error"]) == (400, True)
+    assert (answer.status, "unknown format" in answer.json()["error"]) == (409, True)
 
 
 def test_a_written_time_is_for_files_and_not_for_events(server, tenant):
