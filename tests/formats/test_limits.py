@@ -62,7 +62,7 @@ def test_an_export_larger_than_the_memory_is_streamed():
 
 
 @pytest.mark.parametrize(
-    ("start", "filling"), [(b"{}\n", b"\0"), (b"[", b" "), (b"action_id\n", b"\n")]
+    ("start", "filling"), [(b'{"tool": "t"}\n', b"\0"), (b"[", b" "), (b"action_id\n", b"\n")]
 )
 def test_a_gzip_bomb_of_gigabytes_is_given_up(start, filling):
     bomb = gzip.compress(start) + gzip.compress(filling * bounds.MB) * 8000
