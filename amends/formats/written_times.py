@@ -33,9 +33,13 @@ _LIKELY_TIMES = (
 
 
 def likely_time(record: dict[str, Any]) -> Any:
-    """Return the time of a record that has no `ts`, if it has one under a common name."""
-    times = (record[name] for name in _LIKELY_TIMES if record.get(name))
-    return next((time for time in times if not why_no_time(time)), None)
+    """Return the time of a record that has no `ts`, if it has one under a common name.
+
+    An ambiguous time is returned if there is no other, so that the record is rejected for it.
+    """
+    times = [(time, why_no_time(time)) for name in _LIKELY_TIMES if (time := record.get(name))]
+    ambiguous = (time for time, why in times if why and "because it may be" in why)
+    return next((time for time, why in times if not why), None) or next(ambiguous, None)
 
 
 def why_no_time(ts: object) -> str | None:

@@ -275,3 +275,29 @@ def test_a_litellm_history_that_was_cut_short_is_rejected():
     assert found(line | {"messages": json.dumps([ASKED])[:-9]}) == [
         ("line 1, messages", "messages: should be a list of objects")
     ]
+
+
+def test_a_history_that_litellm_has_redacted_is_rejected():
+    messages = [{"role": "user", "content": "redacted-by-litellm"}]
+    logged = {"call_type": "completion", "startTime": 1793887363, "model": "m", "response": {}}
+
+    [(_, problem)] = found(logged | {"messages": messages})
+
+    assert "LiteLLM has redacted them" in problem
+
+
+def test_an_ambiguous_date_under_a_common_name_is_not_passed_over():
+    [action] = data(json.dumps(conversation(date="05/11/2026", time="12s")))
+
+    assert action["ts"] == "05/11/2026"  # The import rejects it, and says how to write it.
+
+
+def test_an_error_in_one_of_a_bedrock_results_blocks_leaves_it_in_doubt():
+    use = {"toolUse": {"toolUseId": "t", "name": "pay", "input": {}}}
+    blocks = [{"json": {"order": 7}}, {"text": "Error: card declined"}]
+    result = {"toolResult": {"toolUseId": "t", "content": blocks}}
+    messages = [{"role": "assistant", "content": [use]}, {"role": "user", "content": [result]}]
+
+    [action] = data(json.dumps({"modelId": "m", "messages": messages}))
+
+    assert action["status"] == "started"

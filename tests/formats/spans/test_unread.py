@@ -136,3 +136,17 @@ def test_over_http_a_missing_tool_span_is_rejected_once_the_root_has_come():
 def test_arguments_that_are_one_attribute_each_are_not_dropped_in_silence():
     _, problem = read(tool(1, {"mcp.request.argument.cents": "40"}))
     assert "without its args (in 'mcp.request.argument.cents')" in problem
+
+
+def test_an_unknown_tool_status_is_not_a_success():
+    [action] = read(tool(1, {"gen_ai.tool.status": "timeout"}))
+
+    assert action["status"] == "started"
+
+
+def test_a_langsmith_run_that_only_links_to_its_outputs_is_rejected():
+    run = {"id": "r", "run_type": "tool", "name": "pay", "inputs": {}, "end_time": "2026-11-05"}
+
+    [problem] = data(json.dumps(run | {"outputs_s3_urls": {"ROOT": {"s3_url": "s3://b/k"}}}))
+
+    assert problem == "outputs: the export has only a link to them"

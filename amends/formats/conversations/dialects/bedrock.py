@@ -45,7 +45,11 @@ def _content(result: Json) -> Any:
         return blocks[0]["json"]
     if blocks and all(isinstance(block.get("text"), str) for block in blocks):
         return "".join(block["text"] for block in blocks)
-    return result.get("content")
+    parts = [
+        block.get("json", {"type": "text"} | block if "text" in block else block)
+        for block in blocks
+    ]
+    return parts or result.get("content")
 
 
 DIALECT = Dialect("Bedrock Converse", _record, read_tools=_tools)

@@ -7,7 +7,7 @@ from amends.formats.conversations.steps import Json, Outcome, ToolResult, ToolSt
 
 _RESULT = "tool_call_result"
 # Vapi's own words, for a tool whose server gave no usable answer and may have acted.
-_NO_ANSWER = ("No result returned", "Your server rejected")
+_NO_ANSWER = ("No result returned", "Your server rejected", "Your server took too long")
 
 
 def _record(record: Json) -> Json | None:

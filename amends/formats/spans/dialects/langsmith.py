@@ -84,8 +84,13 @@ def _span(run: Attributes, parent: Span) -> Span:
         is_unfinished=run.get("status") in ("pending", "interrupted")
         or not (has_outcome or run.get("status")),
         trace_output=None if parent_id or parent.key else run.get("outputs"),
-        problem=None if id_ else "id: is required",
+        problem=_problem(run) if id_ else "id: is required",
     )
+
+
+def _problem(run: Attributes) -> str | None:
+    elsewhere = (n for n in ("inputs", "outputs") if run.get(f"{n}_s3_urls") and not run.get(n))
+    return next((f"{name}: the export has only a link to them" for name in elsewhere), None)
 
 
 def _key(trace: str, run_id: str) -> str:

@@ -6,6 +6,8 @@ from amends.domain.events.tool_results import parse_result
 from amends.formats.spans.payloads import without_wrapper
 from amends.formats.spans.shapes import Attributes, Dialect, Span, ToolCall
 
+_OUTCOMES = ("", "ok", "success", "completed", "error")
+
 
 def _read(span: Span) -> ToolCall:
     own = span.attributes
@@ -25,8 +27,8 @@ def _read(span: Span) -> ToolCall:
     return ToolCall(
         args,
         _without_blocks(result),
-        error="" if status == "error" else None,
-        is_unfinished=is_interrupted or None,
+        error="" if status.lower() == "error" else None,
+        is_unfinished=is_interrupted or status.lower() not in _OUTCOMES or None,
     )
 
 
