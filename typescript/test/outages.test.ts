@@ -1,12 +1,12 @@
 import { deepEqual, equal, match, ok, rejects } from "node:assert/strict";
-import { readdir, readFile, stat, utimes, writeFile } from "node:fs/promises";
+import { cp, readdir, readFile, stat, utimes, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { describe, it } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 import { AmendsError, Blocked, type Ledger, type LedgerOptions } from "amends";
 import { Network } from "./support/network.js";
 import { runAgent } from "./support/programs.js";
-import { Desk, eventually, newToken } from "./support/site.js";
+import { Desk, eventually, newToken, token } from "./support/site.js";
 
 const outcomeOf = (ledger: Ledger, tool: string) =>
   ledger.action(tool, {}, () => "ran").catch((error) => error.reason ?? error);
@@ -146,20 +146,42 @@ describe("an outage", { concurrency: true }, () => {
     );
   });
 
-  it("still records an encrypted event, as unfinished, if its key is gone", async () => {
-    const outcomes = async (options: LedgerOptions) => {
+  it("still records an encrypted event if its key has changed, and keeps the rest", async () => {
+    const sendWithNewToken = async (options: LedgerOptions) => {
       const { desk, network, ledger, open } = await connected(options);
       await network.down();
       await ledger.action("book", { password: "hunter22" }, () => ({ id: "bk-1" }));
       await ledger.close();
       await network.up();
       await open({ token: await newToken() }).close();
+      return desk;
+    };
+    const outcome = async (desk: Desk) => {
       const [, { status, external_ref }] = await desk.actions();
       return [status, external_ref, /another token/.test(desk.warnings.join())];
     };
 
-    deepEqual(await outcomes({}), ["started", null, true]);
-    deepEqual(await outcomes({ idSecret: "outlasts the token" }), ["committed", "bk-1", false]);
+    const keyed = await sendWithNewToken({ idSecret: "outlasts the token" });
+    deepEqual(await outcome(keyed), ["committed", "bk-1", false]);
+    const desk = await sendWithNewToken({});
+    deepEqual(await outcome(desk), ["started", null, true]);
+
+    await cp(join(desk.spool, "rejected"), desk.spool, { recursive: true });
+    await desk.ledger({ token: await newToken(), idSecret: token }).close();
+    deepEqual(await outcome(desk), ["committed", "bk-1", true]);
+  });
+
+  it("blocks a step's write whose id would depend on a catalog that was never read", async () => {
+    const { url } = await (await new Network().up()).down();
+    const outcome = (step?: number, idSecret?: string) => {
+      const ledger = new Desk().ledger({ url, idSecret });
+      const write = ledger.action("book", {}, () => "ran", { class: 2, callId: "chat-1", step });
+      return write.catch((error) => error.reason).finally(() => ledger.close());
+    };
+
+    const outcomes = [await outcome(1), await outcome(1, "a key"), await outcome()];
+
+    deepEqual(outcomes, ["unavailable", "ran", "ran"]);
   });
 
   it("is followed by one more try when the program ends", async () => {

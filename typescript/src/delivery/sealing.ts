@@ -33,18 +33,17 @@ export function sealed(event: JsonObject, summary: GateSummary, key: Buffer): st
 }
 
 /** Return the line to send. If the key has changed, that has only the plain fields. */
-export function unsealed(line: string, key: Buffer, onOtherKey: () => void): string {
+export function unsealed(line: string, key: Buffer): { line: string; isWhole: boolean } {
   const event = line.includes('"amends_sealed"') && containerIn(line);
-  if (!(isObject(event) && typeof event.amends_sealed === "string")) return line;
+  if (!(isObject(event) && typeof event.amends_sealed === "string")) return { line, isWhole: true };
   const { amends_sealed, ...plain } = event;
   const box = Buffer.from(amends_sealed, "base64");
   try {
     const cipher = createDecipheriv(CIPHER, key, box.subarray(0, NONCE_BYTES));
     cipher.setAuthTag(box.subarray(-TAG_BYTES));
     const text = cipher.update(box.subarray(NONCE_BYTES, -TAG_BYTES));
-    return Buffer.concat([text, cipher.final()]).toString();
+    return { line: Buffer.concat([text, cipher.final()]).toString(), isWhole: true };
   } catch {
-    onOtherKey();
-    return encode(plain);
+    return { line: encode(plain), isWhole: false };
   }
 }

@@ -69,7 +69,7 @@ export class Spool {
         const text = await this.#read(name);
         if (text === undefined) continue;
         paths.push(join(this.#folder, name));
-        lines = lines.concat(this.#linesOf(text, name));
+        lines = lines.concat(await this.#linesOf(text, name));
         size += text.length;
       }
       if (lines.length) await send(lines);
@@ -81,14 +81,20 @@ export class Spool {
     return events.map((event) => `${sealed(event, summary, this.settings.spoolKey)}\n`).join("");
   }
 
-  #linesOf(text: string, name: string): string[] {
+  /** Return a file's events to send. If one cannot be decrypted, first keep a copy of the file. */
+  async #linesOf(text: string, name: string): Promise<string[]> {
     const { spoolKey, warn } = this.settings;
-    const onOtherKey = () =>
+    const events = text.split("\n").flatMap((line) => (line ? unsealed(line, spoolKey) : []));
+    if (!events.every((event) => event.isWhole)) {
+      const copy = join(this.#folder, "rejected", name);
+      await writeDurably(copy, text);
       warn(
-        `an event in ${name} was encrypted under another token or AMENDS_ID_SECRET. It is sent ` +
-          "without its arguments and result, so its undo goes to a person.",
+        `${copy} was encrypted under another token or AMENDS_ID_SECRET, so its actions are sent ` +
+          "without arguments and results. To send those, move it back into the spool, and close " +
+          "a Ledger that has the old value as its idSecret.",
       );
-    return text.split("\n").flatMap((line) => (line ? unsealed(line, spoolKey, onOtherKey) : []));
+    }
+    return events.map((event) => event.line);
   }
 
   /** Names set the order of sending, so they must rise even within one millisecond. */

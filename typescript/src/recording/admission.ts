@@ -64,11 +64,17 @@ export async function propose(draft: Draft): Promise<void> {
 }
 
 function checkControls(draft: Draft): void {
-  const { gate } = draft.connection;
+  const { gate, settings } = draft.connection;
   const frozen = gate.summary.whyFrozen(draft.fields);
   if (frozen) throw blocked(draft, "frozen", frozen);
   const outage = gate.whyUnavailable(draft.fields);
   if (outage) throw blocked(draft, "unavailable", outage);
+  // Its id would differ from that of a replay that knows which arguments to leave out.
+  const idNeedsCatalog = draft.mayBeReplayed && !settings.idKey.length;
+  if (idNeedsCatalog && !gate.summary.answer.ledger_id && !settings.onUnavailable) {
+    const why = "A step's ids need the catalog, which has never been read, or AMENDS_ID_SECRET.";
+    throw blocked(draft, "unavailable", why);
+  }
 }
 
 /** A hold is never spooled. This throws if it is refused, or not answered. */
