@@ -1,13 +1,15 @@
-"""Times a window's blast radius and `show` over HTTP. The peer is a table of one row per action."""
+"""Times a blast radius, `show` and `find` over HTTP. The peer is a table of one row per action."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from datetime import timedelta
 from decimal import Decimal
 from functools import partial
+from itertools import repeat
 from urllib.parse import urlencode
 
+from amends.domain.bounds import FOUND_ACTIONS
 from benchmarks import generated, workload
 from benchmarks.generated import Counts, Question
 from benchmarks.peers import radius_tables
@@ -26,6 +28,7 @@ def measure(actions: int = 30_000_000) -> Iterator[Result]:
         yield bounded("  from a folded table with FINAL", theirs, ".1f")
         yield bounded("  amends' time over that", ratios(ours, theirs), ".1f", at_most=3)
         yield bounded(f"`show` in {actions:,}, ms", _showing(server, actions), ".0f", at_most=50)
+        yield from time_finding(server, actions)
 
 
 @contextmanager
@@ -56,6 +59,31 @@ def _showing(server: Server, actions: int) -> list[float]:
         assert [moment["state"] for moment in shown["timeline"][:2]] == ["started", "committed"]
 
     return _alternately(ROUNDS, show)[0]
+
+
+def time_finding(server: Server, actions: int) -> Iterator[Result]:
+    """Time the ways of finding a customer, each round for a different one."""
+    calls, rounds = actions // 5, range(ROUNDS + 1)
+    customers = [n * (min(calls, generated.CUSTOMERS) // len(rounds)) for n in rounds]
+    totals = [5 * len(range(customer, calls, generated.CUSTOMERS)) for customer in customers]
+    phones = [generated.FIRST_PHONE + customer for customer in customers]
+    ids = [_charge_after(server, 5 * customer).upper() for customer in customers]
+    cases: dict[str, tuple[str, str, Iterable[str], Iterable[int]]] = {
+        "`find` of a phone number": ("find", "text", [f"(202) {n}" for n in phones], totals),
+        "`find` of an id": ("find", "text", ids, repeat(1)),
+        "`find` of what every action has": ("find", "text", repeat("USD"), repeat(FOUND_ACTIONS)),
+        "`actions --subject`": ("actions", "subject", [f"+1202{n}" for n in phones], totals),
+    }
+
+    def check(route: str, parameter: str, questions: Iterator[tuple[str, int]]) -> None:
+        text, total = next(questions)
+        answer = server.ask(f"/v1/{route}?{urlencode({parameter: text, 'limit': 20})}").json()
+        assert (answer["total"], len(answer["actions"])) == (total, min(total, 20)), answer
+
+    for name, (route, parameter, texts, expected) in cases.items():
+        questions = zip(texts, expected, strict=False)
+        [times] = _alternately(ROUNDS, partial(check, route, parameter, questions))
+        yield bounded(f"{name} in {actions:,}, ms", times, ".0f", under=300)
 
 
 def _alternately(rounds: int, *sides: Callable[[], None]) -> list[list[float]]:

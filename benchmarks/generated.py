@@ -1,8 +1,8 @@
 """Generates a large ledger with SQL, directly in the real ClickHouse tables.
 
 Two prompt versions run at a time, and both change after each million actions. Three actions in five
-are writes, each reported twice, and one action in a hundred is undone. If BENCH_DATA names a
-folder, the generated data is kept there for later runs.
+are writes, each reported twice, and one action in a hundred is undone. A call's subject is a
+phone number. If BENCH_DATA names a folder, the generated data is kept there for later runs.
 """
 
 import asyncio
@@ -29,6 +29,7 @@ WINDOW, WINDOW_ACTIONS = timedelta(hours=3.5), 100_000
 GAP = WINDOW / WINDOW_ACTIONS
 GAP_MS = GAP // timedelta(milliseconds=1)
 IN_STORE = 180_000  # The state store has only the first actions, so only they can be undone.
+CUSTOMERS, FIRST_PHONE = 500_000, 5_000_000  # The calls go to each customer in turn.
 _AT_ONCE = 500_000
 
 # For each tool, and under "" for the total: actions, calls, open actions and open money.
@@ -89,6 +90,7 @@ _OF_A_REPORT = {
     "currency": "if(tool = 'charge', 'USD', NULL)",
     "external_ref": "if(is_committed AND tool IN ('book', 'charge'), ref, NULL)",
     "target": "if(is_committed AND tool = 'book', concat('booking/', ref), NULL)",
+    "subject": f"concat('+1202', toString({FIRST_PHONE} + intDiv(n, 5) % {CUSTOMERS}))",
     "args": """concat(
         '{"cents":8410,"currency":"usd","customer":"customer-', toString(cityHash64(n) % 1000000),
         '@example.com","note":"A table for four at seven, by the window if possible"}'

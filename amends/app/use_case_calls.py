@@ -40,6 +40,7 @@ class UseCase:
     path: str
     right: Right
     is_for_all_tenants: bool = False  # If true, a token restricted to some tenants is refused.
+    as_csv: Callable[[Any], bytes] | None = None  # For a request that accepts `text/csv`.
 
     @property
     def call_path(self) -> str:

@@ -3,20 +3,24 @@
 from amends.app.admin import tokens
 from amends.app.catalog import catalog_check, catalog_init
 from amends.app.gate import freezes, limits, proposals
-from amends.app.incidents import incident_report, lifecycle
-from amends.app.queries import charts, health, many_actions, one_action
-from amends.app.review import review_queue, verdicts
+from amends.app.incidents import customers, incident_report, lifecycle
+from amends.app.queries import charts, health, many_actions, one_action, search
+from amends.app.review import failures, review_queue, verdicts
 from amends.app.undo import bulk_undo
 from amends.app.use_case_calls import UseCase
+from amends.app.versions import comparison, watch
 from amends.domain.access.tokens import Right
 
 READ, ACT, ADMINISTER = Right.READ, Right.ACT, Right.ADMINISTER
 
 # Ids and names may contain slashes, so `{name}/pause` must be matched before a bare `{name}`.
 _ALL = (
+    UseCase("versions", watch.list_versions, "GET", "/v1/versions", READ),
+    UseCase("compare", comparison.compare, "GET", "/v1/compare", READ),
     UseCase("blast-radius", many_actions.blast_radius, "GET", "/v1/blast-radius", READ),
     UseCase("activity", charts.activity, "GET", "/v1/activity", READ),
     UseCase("actions", many_actions.list_actions, "GET", "/v1/actions", READ),
+    UseCase("find", search.find, "GET", "/v1/find", READ),
     UseCase("show", one_action.show, "GET", "/v1/actions/{action_id}", READ),
     UseCase("lineage", charts.lineage, "GET", "/v1/lineage/{action_id}", READ),
     UseCase("orphans", many_actions.list_orphans, "GET", "/v1/orphans", READ),
@@ -24,11 +28,20 @@ _ALL = (
     UseCase("undo", bulk_undo.undo, "POST", "/v1/undo", ACT),
     UseCase("reviews", review_queue.list_reviews, "GET", "/v1/reviews", READ),
     UseCase("queue", review_queue.summarise_queue, "GET", "/v1/queue", READ),
+    UseCase("failures", failures.list_failures, "GET", "/v1/failures", READ),
     UseCase("verdicts", verdicts.give_verdict, "POST", "/v1/reviews", ACT),
     UseCase("verdict", verdicts.give_verdict_on_action, "POST", "/v1/reviews/{action_id}", ACT),
     UseCase("incidents", lifecycle.list_incidents, "GET", "/v1/incidents", READ),
     UseCase(
         "incident-report", incident_report.build_report, "GET", "/v1/incidents/{name}/report", READ
+    ),
+    UseCase(
+        "incident-customers",
+        customers.list_customers,
+        "GET",
+        "/v1/incidents/{name}/customers",
+        READ,
+        as_csv=customers.as_csv,
     ),
     UseCase("incident-pause", lifecycle.pause, "POST", "/v1/incidents/{name}/pause", ACT),
     UseCase("incident-resume", lifecycle.resume, "POST", "/v1/incidents/{name}/resume", ACT),

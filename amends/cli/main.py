@@ -9,7 +9,17 @@ from typing import NoReturn
 import click
 
 from amends.cli.command_classes import Group
-from amends.cli.commands import admin, gate, incidents, queries, review, server, setup, work
+from amends.cli.commands import (
+    admin,
+    gate,
+    incidents,
+    queries,
+    review,
+    server,
+    setup,
+    versions,
+    work,
+)
 from amends.domain.errors import AmendsError, Misuse, OutcomeUnknown, TooNew
 from amends.text.escapes import escape_unprintable
 
@@ -41,8 +51,11 @@ for _command in (
     setup.init,
     setup.check,
     setup.drill,
+    versions.versions,
+    versions.compare,
     queries.blast_radius,
     queries.actions,
+    queries.find,
     queries.show,
     work.undo,
     queries.orphans,

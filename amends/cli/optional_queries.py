@@ -6,12 +6,10 @@ stopped, and would keep the command from exiting.
 
 import multiprocessing
 import signal
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import TypeVar
 
-from amends.app.wiring import Ledger
-from amends.cli import session
 from amends.domain.errors import AmendsError, Unavailable
 
 T = TypeVar("T")
@@ -19,11 +17,11 @@ T = TypeVar("T")
 TIMEOUT_SECONDS = 15
 
 
-def call_with_timeout(use_case: Callable[[Ledger], Awaitable[T]]) -> T:
-    """Run a use case as `session.call` does. Raise Unavailable if it fails or times out."""
+def call_with_timeout(query: Callable[[], T]) -> T:
+    """Return the query's answer. Raise Unavailable if it fails or times out."""
     context = multiprocessing.get_context("spawn")
     receiver, sender = context.Pipe(duplex=False)
-    child = context.Process(target=_run_in_child, args=(use_case, sender), daemon=True)
+    child = context.Process(target=_run_in_child, args=(query, sender), daemon=True)
     try:
         child.start()
     except OSError as error:
@@ -44,9 +42,9 @@ def call_with_timeout(use_case: Callable[[Ledger], Awaitable[T]]) -> T:
     return answer
 
 
-def _run_in_child(use_case: Callable[[Ledger], Awaitable[object]], parent: Connection) -> None:
+def _run_in_child(query: Callable[[], object], parent: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # On Ctrl-C, the parent kills this process.
     try:
-        parent.send(session.call(use_case))
+        parent.send(query())
     except AmendsError as error:
         parent.send(Unavailable(str(error)))

@@ -49,6 +49,13 @@ def call_on_gate(
     return run_on(gate, lambda opened: use_case(opened, *args, **kwargs))
 
 
+def call_with_database(use_case: Callable[..., Awaitable[T]], *args: object) -> T:
+    """Run a use case of the gate with the `ledger` that it needs to correct spellings."""
+    if remote := find_server():
+        return cast(T, remote.call(use_case, *args))
+    return run_here(lambda ledger: use_case(ledger.gate, *args, ledger=ledger))
+
+
 def find_server(include_local: bool = True) -> "Remote | None":
     """Return the server at AMENDS_URL, or else a server that uses this data folder."""
     from amends.app import local_socket

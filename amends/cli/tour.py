@@ -22,6 +22,7 @@ from amends.app.review import review_queue
 from amends.app.runtime import workers
 from amends.app.settings import Settings
 from amends.app.undo import bulk_undo
+from amends.app.versions import watch
 from amends.app.wiring import Ledger
 from amends.cli import output, session, views
 from amends.cli.views.cells import say, table
@@ -77,6 +78,7 @@ class _Narrator:
 def run_tour(folder: Path, as_json: bool) -> bool:
     """Run the tour, and return whether the shop's records agree with the ledger."""
     narrator = _Narrator(folder, create_demo_folder(folder), as_json)
+    _find_the_bad_version(narrator)
     _freeze(narrator)
     _withdraw_a_text(narrator)
     _recover(narrator)
@@ -109,6 +111,7 @@ def serve_console(folder: Path, port: int, as_json: bool) -> None:
 
     async def serve(ledger: Ledger) -> None:
         await import_files(ledger, [str(folder / EXPORT_FILE)], {})
+        await watch.current_watch(ledger)  # So that the first page has the finding.
         await runner.serve(ledger, runner.Address("127.0.0.1", port), tuple(Role), announce)
 
     session.run_here(serve, settings, log_level="error")
@@ -117,8 +120,8 @@ def serve_console(folder: Path, port: int, as_json: bool) -> None:
 def _print_invitation(server: Mapping[str, str | None]) -> None:
     link = f"{server['url']}/sign-in#token={server['token']}"
     say(
-        f"Agents take bookings for three restaurants. For some hours, prompt {fleet.BAD} booked an "
-        "hour late and charged ten times the deposit. Find it, freeze it, undo it, and close the "
+        "Agents take bookings for three restaurants, and amends has noticed that one version "
+        "behaves differently. Open the finding, freeze the version, undo it, and close the "
         "incident. Ctrl-C stops the server.",
         style="bold magenta",
     )
@@ -129,12 +132,29 @@ def _print_invitation(server: Mapping[str, str | None]) -> None:
         threading.Thread(target=webbrowser.open, args=[link], daemon=True).start()
 
 
+def _find_the_bad_version(narrator: _Narrator) -> None:
+    narrator.command(
+        "import",
+        "Agents take bookings for three restaurants. Load the day's actions.",
+        ["import", EXPORT_FILE],
+        lambda ledger: import_files(ledger, [str(narrator.folder / EXPORT_FILE)], {}),
+        views.queries.print_import,
+    )
+    narrator.command(
+        "versions",
+        "Nothing has failed, and nobody has complained yet. Is every version behaving?",
+        ["versions"],
+        watch.list_versions,
+        views.versions.print_versions,
+    )
+
+
 def _freeze(narrator: _Narrator) -> None:
     bad, why = [WriteFilter(prompt_version=fleet.BAD)], "wrong hour and deposit"
     narrator.command(
         "freeze",
-        f"Agents take bookings for three restaurants. From 14:00 to 17:30, prompt {fleet.BAD} "
-        "booked an hour late and charged ten times the deposit. First, stop it.",
+        f"From 14:00 to 17:30, {fleet.BAD} booked an hour late and charged ten times the deposit. "
+        "First, stop it.",
         ["freeze", "--prompt-version", fleet.BAD, "--by", OPERATOR, "--note", why],
         lambda ledger: freezes.freeze(ledger.gate, bad, False, True, OPERATOR, why),
         views.gate.print_freezes,
@@ -177,15 +197,8 @@ def _recover(narrator: _Narrator) -> None:
     request = bulk_undo.UndoRequest(OPERATOR, selection=bad)
 
     narrator.command(
-        "import",
-        f"Now for what {fleet.BAD} has done already. Load the day's actions.",
-        ["import", EXPORT_FILE],
-        lambda ledger: import_files(ledger, [str(narrator.folder / EXPORT_FILE)], {}),
-        views.queries.print_import,
-    )
-    narrator.command(
         "blast_radius",
-        "What did it do?",
+        f"What has {fleet.BAD} done already?",
         ["blast-radius", *window],
         lambda ledger: many_actions.blast_radius(ledger, bad, by),
         lambda answer: views.queries.print_blast_radius(answer, by),

@@ -26,13 +26,14 @@ def simulate_day(db: sqlite3.Connection) -> Iterator[Event]:
     for number in range(140):
         at = SHIPPED + (number - 40) * _CALL_EVERY
         is_bad = SHIPPED <= at < NOTICED
-        events = list(_booking_call(db, number, _Call(number, at, BAD if is_bad else GOOD)))
-        bad_bookings += [e for e in events if is_bad and e["tool"] == "book_table"]
+        guest = _SAME_GUEST.get(number, number)
+        events = list(_booking_call(db, number, _Call(number, at, BAD if is_bad else GOOD, guest)))
+        bad_bookings += [(guest, e) for e in events if is_bad and e["tool"] == "book_table"]
         yield from events
 
     # Some guests ring again in the evening, and the good prompt builds on the bad bookings.
-    for number, booking in enumerate(bad_bookings[3::8], 200):
-        call = _Call(number, NOTICED + (number - 170) * _CALL_EVERY, GOOD, booking["tenant_id"])
+    for number, (guest, booking) in enumerate(bad_bookings[3::8], 200):
+        call = _Call(number, NOTICED + (number - 170) * _CALL_EVERY, GOOD, guest)
         args = {"booking_id": booking["result"]["booking_id"]}
         if number % 3:
             db.execute("INSERT INTO cakes VALUES (?, ?)", [f"cake-{number}", args["booking_id"]])
@@ -43,25 +44,22 @@ def simulate_day(db: sqlite3.Connection) -> Iterator[Event]:
             yield call.record("move_booking", args | {"slot": "18:30"}, **states)
 
     # One guest who got a wrong text opts out of further texts.
-    call = _Call(210, NOTICED + 40 * _CALL_EVERY, GOOD, _tenant(_OPTS_OUT))
+    call = _Call(210, NOTICED + 40 * _CALL_EVERY, GOOD, _OPTS_OUT)
     db.execute("INSERT INTO opt_outs VALUES (?)", [_phone(_OPTS_OUT)])
     yield call.record("opt_out", {"to": _phone(_OPTS_OUT)})
 
 
-def _tenant(number: int) -> str:
-    return ("harbour", "market", "uptown")[number % 3]
-
-
-def _phone(number: int) -> str:
-    return f"+120255501{_SAME_GUEST.get(number, number) % 100:02}"
+def _phone(guest: int) -> str:
+    return f"+120255501{guest % 100:02}"
 
 
 class _Call:
-    def __init__(self, number: int, at: datetime, version: str, tenant: str | None = None) -> None:
-        self.version, self._at, self._steps = version, at, count(1)
+    def __init__(self, number: int, at: datetime, version: str, guest: int) -> None:
+        self.version, self.guest, self._at, self._steps = version, guest, at, count(1)
         self._shared = {
             "call_id": f"call-{number}",
-            "tenant_id": tenant or _tenant(number),
+            "tenant_id": ("harbour", "market", "uptown")[guest % 3],
+            "subject": f"guest-{guest}",
             "agent_id": "front-desk",
             "prompt_version": version,
         }
@@ -94,7 +92,7 @@ def _booking_call(db: sqlite3.Connection, number: int, call: _Call) -> Iterator[
         yield call.record("charge_deposit", **charged)
 
     if number % 12 == 2:
-        to, body = _phone(number), f"Your table is booked for {slot}."
+        to, body = _phone(call.guest), f"Your table is booked for {slot}."
         db.execute("INSERT INTO texts (phone, body) VALUES (?, ?)", [to, body])
         yield call.record(
             "send_text", {"booking_id": booking, "to": to, "slot": slot, "body": body}

@@ -87,11 +87,13 @@ def inspect_payment(action: dict[str, Any]) -> Mapping[str, Any]:
         return {}
     with records() as db:
         _, cents = db.execute(f"{CHARGED} WHERE id = ?", [action["external_ref"]]).fetchone()
-        query = "SELECT sum(cents) FROM refunds WHERE payment_id = ?"
+        query = "SELECT sum(cents) FROM refunds WHERE payment_id = ? AND key LIKE 'undo-%'"
         [refunded] = db.execute(query, [action["external_ref"]]).fetchone()
-    # These give the ledger the refund's details even if the compensator's answer was lost.
-    details = {"ref": f"refund-of-{action['external_ref']}", "amount": Decimal(refunded or 0) / 100}
-    return {**amends.compare(action, {"cents": cents}), **(details if refunded else {})}
+    if not refunded or cents < 0:
+        return amends.compare(action, {"cents": cents})
+    # amends compares the amount with the one it asked for, even if the refund's answer was lost.
+    ref = f"refund-of-{action['external_ref']}"
+    return {"undone": True, "ref": ref, "amount": _dollars(refunded)}
 
 
 def refund(undo: amends.Undo) -> amends.Outcome:
@@ -100,17 +102,25 @@ def refund(undo: amends.Undo) -> amends.Outcome:
     payment = undo.action["external_ref"]
     with records() as db:
         query = "SELECT cents, card FROM payments WHERE id = ?"
-        cents, card = db.execute(query, [payment]).fetchone()
+        paid, card = db.execute(query, [payment]).fetchone()
+        cents = int(Decimal(str(undo.params.get("amount", _dollars(paid)))) * 100)
         if undo.verb == "cancel":
+            if cents != paid:
+                raise amends.Failed("an authorisation can be released only as a whole")
             db.execute("UPDATE payments SET state = 'released' WHERE id = ?", [payment])
             return amends.Outcome()
         if card == "closed":
             raise amends.Failed("the card's account is closed")
         # As at a payment provider, only the key keeps a retry from making a second refund.
-        db.execute("INSERT OR IGNORE INTO refunds VALUES (?, ?, ?)", [undo.key, payment, cents])
+        key = f"undo-{undo.key}"
+        db.execute("INSERT OR IGNORE INTO refunds VALUES (?, ?, ?)", [key, payment, cents])
     if card == "flaky" and undo.attempt == 1:
         raise ConnectionError("the refund went through, but its answer was lost")
-    return amends.Outcome(ref=f"refund-of-{payment}", amount=undo.action["amount"])
+    return amends.Outcome(ref=f"refund-of-{payment}", amount=_dollars(cents))
+
+
+def _dollars(cents: int) -> Decimal:
+    return Decimal(cents).scaleb(-2)
 
 
 def send_text(task: amends.Undo) -> amends.Outcome:

@@ -8,6 +8,7 @@ MB = 1024 * 1024
 EVENT_BYTES = 1 * MB
 NESTING = 100
 ID_CHARS = 512
+TARGETS = 100  # In one report.
 AMOUNT_DIGITS = 20
 DETAIL_CHARS = 500
 CLOCK_TOLERANCE = timedelta(minutes=1)  # How far a `ts` may be ahead of the log's receive time.
@@ -100,6 +101,14 @@ RECHECK_PAUSES = timedelta(minutes=10), timedelta(days=1)
 LEASE_GRACE = timedelta(seconds=2)
 REPORTS_NOTED = 100
 
+# Incidents
+TURNED_AWAY_LISTED = 1000
+NEW_LISTED = 20
+WAITS_LISTED = 10
+WAITS_EXAMINED = 100  # The requested undos that are ruled on to find what holds them up.
+LIFTED_FREEZES = 10_000  # Remembered for incidents' reports.
+CUSTOMER_LINES = 20  # The actions that one cell of a customer's row describes.
+
 # The gate
 HOLD_BYTES = 2 * MB
 HOLDS_AT_ONCE = 200
@@ -111,6 +120,14 @@ GATE_CATCH_UP_SECONDS = 2
 LAPSE_SECONDS = 1
 DEPENDENCY_PAUSE = timedelta(seconds=30)
 
+# Comparing versions
+CALL_SETTLES = timedelta(minutes=5)  # After its last action.
+LONG_CALL = timedelta(hours=1)  # The longest wait, after a switch, for the long calls to end.
+SAMPLED_CALLS = 1000  # Of each tool and version, whose arguments are compared.
+SAMPLED_WRITES = 10  # Of each such call.
+NAMED_CALLS = 100  # In the selection of a finding.
+SAMPLED_BYTES = 8 * 1024  # Longer arguments are not compared.
+
 # Monitors
 ALERT_LISTED = 50
 ALERT_POLL_SECONDS = 1
@@ -119,6 +136,21 @@ ALERT_POST_SECONDS = 10
 ALERT_PAUSE_SECONDS = 60
 LAG_SECONDS = 60
 RECENT_REJECTS = timedelta(hours=1)
+
+# The watch
+NEW_FOR = timedelta(days=7)
+TRIAL_ACTIONS = 1000  # A version stays new until this many of its actions are older than NEW_FOR.
+WATCHED_FOR = timedelta(days=1)  # After a version's last action.
+RUNNING_FOR = timedelta(minutes=30)  # After a version's last action.
+RELEASES = 10_000
+LATEST_RELEASES = 10  # Listed however old they are.
+RELEASE_TENANTS = 20
+WATCHES = 100  # One for each set of tenants that tokens are restricted to.
+WATCH_PAUSE_SECONDS = 15
+WATCH_ROUND_SECONDS = 10
+VERSION_ALERTS = 10  # In one round.
+VERSION_SERIES = 20
+ROLLOUT_CALLS = 1000
 
 # Maintenance
 WATCH_SECONDS = 1
@@ -136,6 +168,8 @@ QUERIES_AT_ONCE = 4
 QUERY_SECONDS = 60
 QUERY_MB = 4096
 REPORTS_SCANNED = 200_000  # Above this, a search of the whole ledger for a value is not repeated.
+FOUND_ACTIONS = 1000
+MATCHES_SHOWN = 10  # For one action that a search found.
 CHART_BARS = 150
 CHART_SERIES = 12
 DRAWN_LINKS = 12

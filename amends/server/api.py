@@ -13,7 +13,7 @@ from amends.server import answers, console, openapi
 from amends.server.access import AuthMiddleware
 from amends.server.answers import ERRORS, RETRY_SOON, Json, json_error
 from amends.server.bodies import BodyReader, DrainBodyMiddleware
-from amends.server.routes import file_import, gate, ingest, metrics, use_cases
+from amends.server.routes import file_import, gate, ingest, metrics, rollouts, use_cases
 from amends.server.sessions import Sessions
 
 
@@ -39,6 +39,7 @@ def build(ledger: Ledger, receiver: EventReceiver, admin_token: str) -> FastAPI:
     api.include_router(gate.routes(ledger, bodies))
     api.include_router(file_import.routes(ledger))
     api.include_router(metrics.routes(ledger))
+    api.include_router(rollouts.routes(ledger, bodies))
     api.router.routes += use_cases.routes(ledger, bodies) + console.routes(ledger, keys, sessions)
 
     @api.get("/healthz", response_model=dict[str, bool], tags=["monitors"])

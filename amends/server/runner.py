@@ -6,6 +6,7 @@ import ssl
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import uvicorn
@@ -17,6 +18,7 @@ from amends.app.admin.tokens import new_secret
 from amends.app.catalog.catalog_watch import wait_until_in_use
 from amends.app.ingest.receiver import EventReceiver
 from amends.app.runtime import workers
+from amends.app.versions.watch import keep_watching
 from amends.app.wiring import Ledger
 from amends.domain import bounds
 from amends.domain.errors import AmendsError, Misuse
@@ -101,7 +103,8 @@ async def serve(
                     server.should_exit = True  # Requests in progress still finish.
                 await serving
 
-        await workers.run_until_stopped(ledger, roles, callers, answer_requests)
+        watch = partial(keep_watching, ledger)
+        await workers.run_until_stopped(ledger, roles, callers, answer_requests, watch)
 
 
 def _load_config(api: ASGIApp, cert: Path | None = None, key: Path | None = None) -> uvicorn.Config:

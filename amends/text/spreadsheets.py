@@ -1,4 +1,4 @@
-"""Reads CSV cells for `import`, and writes them for `actions --csv` so that they read back."""
+"""Reads CSV cells for `import`, and writes CSV. What `actions --csv` writes reads back."""
 
 import csv
 import io
@@ -11,6 +11,7 @@ from amends.domain.events.models import OBJECT_FIELDS, TIME_FIELDS, ActionRecord
 from amends.domain.events.parser import ALIASES
 from amends.domain.events.truncation import parse_if_json
 from amends.domain.values import exact_json
+from amends.domain.values.money import NO_CURRENCY
 from amends.text import phrases
 from amends.text.escapes import FORMULA, UNPRINTABLE, for_spreadsheet
 
@@ -32,9 +33,34 @@ _DAMAGE = {
 
 def as_csv(columns: Sequence[str], rows: Iterable[Iterable[object]]) -> bytes:
     text = io.StringIO()
-    for row in (columns, *rows):
-        csv.writer(text).writerow(for_spreadsheet(phrases.cell_text(value)) for value in row)
+    csv.writer(text).writerows(map(_safe_cell, row) for row in (columns, *rows))
     return text.getvalue().encode()
+
+
+def _safe_cell(value: object) -> object:
+    return value if type(value) is int else for_spreadsheet(phrases.cell_text(value))
+
+
+def with_money_as_csv(
+    columns: Sequence[str], sums: Mapping[str, str], rows: Sequence[Mapping[str, Any]]
+) -> bytes:
+    """Write `columns`, and then a number for each of `sums` in each currency, such as `open_USD`.
+
+    `sums` maps the start of a column's name to the rows' key that has amounts by currency.
+    """
+    currencies = sorted(
+        {currency for row in rows for key in sums.values() for currency in row[key]}
+    )
+    numbers = {
+        f"{name}_{'no_currency' if currency == NO_CURRENCY else currency}": (key, currency)
+        for currency in currencies
+        for name, key in sums.items()
+    }
+    cells = (
+        [*(row[name] for name in columns), *(row[key].get(c, 0) for key, c in numbers.values())]
+        for row in rows
+    )
+    return as_csv([*columns, *numbers], cells)
 
 
 def actions_as_csv(actions: Sequence[Mapping[str, object]]) -> bytes:
@@ -65,7 +91,7 @@ def read_cell(column: str, cell: str) -> Any:
         return next(csv.reader([re.sub(r"[\r\n]", " ", cell[1:-1])]), [])
     if field in _JSON_FIELDS or (field in _LIST_FIELDS and cell[0] == "["):
         return _read_json(column, cell)
-    if field not in _FIELDS and cell[0] in "[{":
+    if (field not in _FIELDS and cell[0] in "[{") or (field == "target" and cell[:2] == '["'):
         return parse_if_json(cell)
     # `to_cell` writes text as a JSON string if it would not read back from a plain cell.
     if cell[0] == '"' and (text := parse_if_json(cell)) != cell and not _round_trips(column, text):

@@ -205,3 +205,21 @@ tests:
             exp_annotations:
               summary: "No server of the ledger gives metrics, so no other alert can fire"
               runbook_url: docs/runbook.md#the-metrics-are-absent
+
+  - name: A worse version fires until it stops running, and a different one does not
+    interval: 1m
+    external_labels: *runbook
+    input_series:
+      - series: amends_version_flagged{job="amends", agent_id="desk", prompt_version="p-412", verdict="worse"}
+        values: 1x2 stale
+      - series: amends_version_flagged{job="amends", agent_id="desk", prompt_version="p-413", verdict="different"}
+        values: 1x10
+    alert_rule_test:
+      - alertname: AmendsVersionWorse
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {job: amends, agent_id: desk, prompt_version: p-412, severity: critical}
+            exp_annotations:
+              summary: "Version p-412 is worse than the one before it"
+              runbook_url: docs/runbook.md#a-version-is-worse
+      - {alertname: AmendsVersionWorse, eval_time: 9m, exp_alerts: []}

@@ -3,6 +3,16 @@
 groups:
   - name: amends
     rules:
+      - alert: AmendsVersionWorse
+        expr: >-
+          max by (job, agent_id, prompt_version)
+          (last_over_time(amends_version_flagged{verdict="worse"}[5m])) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "Version {{ $labels.prompt_version }} is worse than the one before it"
+          runbook_url: "{{ $externalLabels.amends_runbook }}#a-version-is-worse"
+
       - alert: AmendsUndoFailed
         expr: max by (job) (last_over_time(amends_undos{state="failed"}[5m])) > 0
         labels:

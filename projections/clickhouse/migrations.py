@@ -39,8 +39,13 @@ def migrate(client: Client, database: str) -> None:
         raise TooNew(f"The database {database}", "schema", stored, max(scripts))
 
     for version in sorted(version for version in scripts if version > stored):
-        text = re.sub(r"^\s*--.*\n", "", scripts[version].read_text(), flags=re.MULTILINE)
-        for statement in filter(str.strip, text.split(";\n")):
+        for statement in statements_in(scripts[version].name):
             client.command(statement)
         # `client.insert` would import pandas, which takes longer than all the migrations.
         client.command(f"INSERT INTO schema_versions SELECT {version}")
+
+
+def statements_in(file_name: str) -> list[str]:
+    text = (_FOLDER / file_name).read_text(encoding="utf-8")
+    text = re.sub(r"^\s*--.*\n", "", text, flags=re.MULTILINE)
+    return list(filter(str.strip, text.split(";\n")))

@@ -1,7 +1,7 @@
 """Reads the actions that have a decision: the review queue, the proposals and their counts."""
 
 from collections.abc import Collection
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from typing import Any, Literal, NamedTuple
 
 from amends.domain import bounds
@@ -14,7 +14,7 @@ from amends.projections.queries import incidents
 from amends.projections.sql import selections
 from amends.projections.sql.conditions import Parameters
 from amends.projections.sql.selections import Scope
-from amends.projections.sql.statements import NO_TUNING
+from amends.projections.sql.statements import ARRIVED, NO_TUNING
 
 IS_QUEUED = f"undo_state IN {QUEUED}"
 
@@ -36,6 +36,8 @@ class Row(NamedTuple):
     cause: str | None
     owner: str | None
     deadline: datetime
+    subject: str | None
+    external_ref: str | None
 
     @property
     def key(self) -> Key:
@@ -89,6 +91,24 @@ async def find_page(
     if len(rows) == limit or (offset and not rows):  # The total cannot be derived from the page.
         [(total,)] = await database.rows(f"SELECT count() {source} {NO_TUNING}", **parameters)
     return [Row(*row) for row in rows], total
+
+
+async def find_failures(
+    database: Database, scope: Scope, catalog: Catalog, week: date | None, limit: int, offset: int
+) -> tuple[list[tuple[Key, list[datetime]]], int]:
+    """Return a page of the actions whose undo has failed, each with when, and the total count."""
+    sql, parameters = await select_sql(database, scope, catalog)
+    times = "arrayMap(ms -> fromUnixTimestamp64Milli(ms, 'UTC'), failed_at_ms)"
+    if week:
+        monday = parameters.bind(str(week - timedelta(days=week.weekday())), "String")
+        times = f"arrayFilter(at -> toString(toMonday(at)) = {monday}, {times})"
+    source = f"FROM (SELECT *, {times} AS times FROM ({sql})) WHERE notEmpty(times) AND {ARRIVED}"
+    order = f"ORDER BY times[-1] DESC, tenant_id, action_id LIMIT {offset}, {limit}"
+    rows = await database.rows(
+        f"SELECT tenant_id, action_id, times {source} {order} {NO_TUNING}", **parameters
+    )
+    [(total,)] = await database.rows(f"SELECT count() {source} {NO_TUNING}", **parameters)
+    return [(Key(tenant, action_id), times) for tenant, action_id, times in rows], total
 
 
 async def message_keys(

@@ -28,9 +28,9 @@ _OF_TENANTS = (
 
 
 async def walk(
-    database: Database, start: Iterable[Key], skip: Container[Key] = ()
+    database: Database, start: Iterable[Key], skip: Container[Key] = (), upward: bool = False
 ) -> dict[Key, list[Key]]:
-    """Map each action reached to its dependants. Those in `skip` are not followed further."""
+    """Map each action reached to its dependants or causes. Those in `skip` are not followed."""
     graph: dict[Key, list[Key]] = {}
     frontier = list(dict.fromkeys(start))
     seen = set(frontier)
@@ -41,8 +41,9 @@ async def walk(
         if level == _LEVELS_BEFORE_READING_ALL:
             tenants = list({key.tenant_id for key in frontier})
             rows = await database.rows(_OF_TENANTS, tenants=tenants)
+            rows = [(tenant, there, here) for tenant, here, there in rows] if upward else rows
             all_links = _graph(rows) if len(rows) < _MOST_LINKS_AT_ONCE else None
-        links = all_links if all_links is not None else await _dependants(database, frontier)
+        links = all_links if all_links is not None else await _links(database, frontier, upward)
         graph |= {key: links[key] for key in frontier if key in links}
         reached = (other for key in frontier for other in links.get(key, ()))
         frontier = [key for key in dict.fromkeys(reached) if key not in seen and key not in skip]
@@ -68,8 +69,8 @@ async def nearest_links(
     return links
 
 
-async def _dependants(database: Database, keys: list[Key]) -> dict[Key, list[Key]]:
-    rows = id_lists.rows(database, f"{_DEPENDANTS} {NO_TUNING}", keys)
+async def _links(database: Database, keys: list[Key], upward: bool) -> dict[Key, list[Key]]:
+    rows = id_lists.rows(database, f"{_CAUSES if upward else _DEPENDANTS} {NO_TUNING}", keys)
     return _graph([row async for row in rows])
 
 

@@ -20,12 +20,13 @@ _STRAY_REASON = (
     "tenant_id: this update changed nothing, since its action belongs to a tenant other than "
     "default. Send it again with the tenant_id of its action"
 )
-_STATED = ["action_id", "tool", "status", "external_ref", "target", "amount", "currency"]
+_STATED = ["action_id", "tool", "status", "external_ref", "subject", "amount", "currency"]
 _STATED_AS_JSON = ["result", "new_state", "undo"]
 _JSON_MEMBERS = [
     """'"type":"action.updated"'""",
     *(f"""'"{name}":' || toJSONString({name})""" for name in [*_STATED, "observed_by"]),
     *(f"""'"{name}":' || {name}""" for name in _STATED_AS_JSON),
+    """'"target":' || if(empty(target_list), toJSONString(target), toJSONString(target_list))""",
     "substring(other, 2, length(other) - 2)",
 ]
 _AS_EVENT = f"'{{' || arrayStringConcat([{', '.join(_JSON_MEMBERS)}], ',') || '}}'"

@@ -17,13 +17,13 @@ from amends.projections.clickhouse.database import Database
 from amends.projections.queries import actions, links, recipients, undos
 from amends.projections.sinks.action_rows import minute_of
 from amends.projections.sql import id_lists, statements
-from amends.projections.sql.statements import NO_TUNING, PAIRS
+from amends.projections.sql.statements import IS_WRITE, NO_TUNING, PAIRS
 
-Target = tuple[str, str | None]  # A tenant and a target.
+Target = tuple[str, str]  # A tenant and a target.
 
 _ALL = 2**40
 _AFFECTS_OTHERS = "pivot OR coalesce(supersedes, undoes, undoes_ref) IS NOT NULL"
-_MAY_BLOCK = f"undo_state IN {(*PENDING, 'failed', 'unknown')}"
+_MAY_BLOCK = f"undo_state IN {(*PENDING, 'failed', 'unknown')} OR reason = 'held_back'"
 
 # The values that an action may share with others: each kind, with its term in `action_lookups`.
 _TERMS = {
@@ -35,7 +35,11 @@ _IS_ASKED = f"key IN (SELECT {statements.key_sql('tenant', 'name')} FROM ({PAIRS
 
 
 def _with_terms(terms: Mapping[str, str], rows: str) -> str:
-    joined = f"ARRAY JOIN {list(terms)} AS kind, [{', '.join(terms.values())}] AS found"
+    """Add the terms of the targets, of which an action may have any number."""
+    kinds = f"arrayConcat({list(terms)}, arrayMap(each -> 'target', targets))"
+    on_targets = f"arrayMap(each -> {statements.term('target', 'tenant_id', 'each')}, targets)"
+    found = f"arrayConcat([{', '.join(terms.values())}], {on_targets})"
+    joined = f"ARRAY JOIN {kinds} AS kind, {found} AS found"
     return f"FROM actions FINAL {joined} WHERE {rows} AND found IS NOT NULL"
 
 
@@ -48,9 +52,9 @@ _WANTED_TERMS = "SELECT tenant_id, action_id, kind, assumeNotNull(found) AS term
 _POINTERS = f"SELECT minute FROM action_lookups WHERE term IN (SELECT term FROM ({_WANTED_TERMS}))"
 _NEARBY_TERMS = "SELECT assumeNotNull(found) AS term " + _with_terms(
     _TERMS | {"call": f"if({_AFFECTS_OTHERS}, {_TERMS['call']}, NULL)"},
-    f"minute IN ({_POINTERS} AND kind IN {tuple(_TERMS)})",
+    f"minute IN ({_POINTERS} AND kind IN {('target', *_TERMS)})",
 )
-# An action always matches its own key, ref and target, so those terms need two matches.
+# An action always matches its own key, ref and targets, so those terms need two matches.
 _HAS_RELATIVES = f"""
 SELECT DISTINCT tenant_id, action_id FROM ({_WANTED_TERMS}) WHERE term IN (
     {_NEARBY_TERMS} AND term IN (SELECT term FROM ({_WANTED_TERMS}))
@@ -75,15 +79,20 @@ FROM (
         greatest(arrayFirstIndex(write -> write.3, writes) - 1, 1) AS start,
         toInt64(countIf(at <= last)) + {{later:Int64}} AS end
     FROM (
-        SELECT tenant_id AS tenant, assumeNotNull(target) AS name, action_id, last_write_place,
+        SELECT tenant_id AS tenant, arrayJoin(targets) AS name, action_id, last_write_place,
             (toUnixTimestamp64Micro(ts), place) AS at
         FROM actions FINAL
-        WHERE {statements.in_minutes_of("target", _TARGET_RANGES)} AND target IS NOT NULL
-            AND ifNull(class, 1) != 0 AND status NOT IN ('failed', 'lapsed')
+        WHERE {statements.in_minutes_of("target", _TARGET_RANGES)}
+            AND {IS_WRITE} AND status NOT IN ('failed', 'lapsed')
     ) AS written
     JOIN ({_TARGET_RANGES}) AS asked USING (tenant, name)
     GROUP BY tenant, name HAVING count() > 1
 ) {NO_TUNING}"""
+_IS_REQUESTED = "undo_state = 'requested'"
+_REQUESTED_ON_TARGETS = f"""
+SELECT DISTINCT tenant_id, action_id FROM actions FINAL ARRAY JOIN targets AS name
+WHERE {statements.in_minutes_of("target")} AND {_IS_REQUESTED} AND (tenant_id, name) IN ({PAIRS})
+{NO_TUNING}"""
 
 
 class MoreWritesNeeded(Exception):
@@ -98,9 +107,9 @@ class _PartialRelatedActions(RelatedActions):
         for action in unrelated:
             self.actions[action.key], self._effects[action.key] = action, [action]
 
-    def later_on_target(self, action: Action) -> Iterator[Action]:
-        last = self.last_loaded.get((action.tenant_id, action.target))
-        for other in super().later_on_target(action):
+    def later_on_target(self, action: Action, target: str) -> Iterator[Action]:
+        last = self.last_loaded.get((action.tenant_id, target))
+        for other in super().later_on_target(action, target):
             if last and other.order > last:
                 break
             yield other
@@ -174,6 +183,20 @@ async def descendants(
     return RelatedActions(loaded.values(), dependants), states
 
 
+async def requested_near(database: Database, keys: Collection[Key]) -> set[Key]:
+    """Find the requested undos that may wait for these actions, in any way that the rules know."""
+    given = (await actions.load(database, keys)).values()
+    calls = {"call": [(action.tenant_id, action.call_id) for action in given]}
+    targets = {(action.tenant_id, target) for action in given for target in action.targets}
+    near = set(await actions.keys_sharing(database, calls, _IS_REQUESTED))
+    near |= {Key(*row) async for row in id_lists.rows(database, _REQUESTED_ON_TARGETS, targets)}
+    named = {Key(a.tenant_id, name) for a in given for name in (a.supersedes, a.undoes) if name}
+    named |= _reached(await links.walk(database, keys, upward=True))
+    effects = await actions.add_duplicates(database, (await actions.load(database, named)).values())
+    states = await undos.load(database, effects)
+    return near | {key for key, undo in states.items() if undo.state == "requested"}
+
+
 def sort_key(order: tuple[datetime, int]) -> tuple[int, str]:
     """Return an action's order for SQL. Its place is text, being too large for a JSON number."""
     return (order[0] - EPOCH) // timedelta(microseconds=1), str(order[1])
@@ -218,8 +241,8 @@ async def _on_targets(
     """Return the related writes to the same targets, and the last listed where more follow."""
     by_target = defaultdict(list)
     for action in writes:
-        if action.target:
-            by_target[action.tenant_id, action.target].append(action)
+        for target in action.targets:
+            by_target[action.tenant_id, target].append(action)
     ranges = []
     for (tenant, target), group in by_target.items():
         first, last = min(write.order for write in group), max(write.order for write in group)

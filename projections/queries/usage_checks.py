@@ -4,7 +4,7 @@ from amends.domain import bounds
 from amends.domain.catalog import findings
 from amends.projections.clickhouse.database import Database
 from amends.projections.sql import statements
-from amends.projections.sql.statements import ARRIVED, NO_TUNING
+from amends.projections.sql.statements import ARRIVED, IS_WRITE, NO_TUNING
 
 # Grouping by action or by call grows with the ledger, so above this size it spills to disk.
 _SETTINGS = f"{NO_TUNING}, max_bytes_before_external_group_by = {256 * bounds.MB}"
@@ -13,7 +13,7 @@ _STEPS = "actions FINAL WHERE call_hash IN (SELECT call_hash FROM actions FINAL 
 # (ts, place) as one number, since minMap takes no tuples.
 _ORDER = "bitShiftLeft(toInt256(toUnixTimestamp64Micro(ts)), 112) + toInt256(place)"
 # These steps could run before the pivot. An undo or a second pivot has to come later.
-_CAN_BE_MOVED = """ifNull(class, 1) != 0 AND reversibility IN ('reversible', 'compensable')
+_CAN_BE_MOVED = f"""{IS_WRITE} AND reversibility IN ('reversible', 'compensable')
     AND NOT pivot AND undoes IS NULL AND undoes_ref IS NULL"""
 _EARLY_PIVOTS = f"""
 SELECT first.1 AS tool, last.1 AS later_tool, count() AS calls,

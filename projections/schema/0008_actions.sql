@@ -1,3 +1,9 @@
+-- Reports from before this column have their subject among the unknown fields.
+ALTER TABLE reports
+    ADD COLUMN IF NOT EXISTS subject Nullable(String)
+        DEFAULT nullIf(JSONExtractString(ifNull(other, ''), 'subject'), ''),
+    ADD COLUMN IF NOT EXISTS target_list Array(String);
+
 -- One row for each action: its reports merged into one, and its current decision. The decider
 -- writes it (action_rows.py), and fills it from its store after this migration. Read it with FINAL.
 --
@@ -28,7 +34,13 @@ CREATE TABLE IF NOT EXISTS actions
     tool_version Nullable(String),
     idempotency_key Nullable(String),
     external_ref Nullable(String),
+    -- Its own, or else its call's.
+    subject Nullable(String),
+    -- The first, if there is a list. Search `targets`.
     target Nullable(String),
+    target_list Array(String),
+    targets Array(String) MATERIALIZED
+        if(empty(target_list) AND target IS NOT NULL, [assumeNotNull(target)], target_list),
     window_until Nullable(DateTime64(6, 'UTC')),
     observed_by Array(String),
     caused_by Array(String),
@@ -106,47 +118,118 @@ ENGINE = ReplacingMergeTree(version, deleted)
 ORDER BY (intDiv(minute, 360), has_decision, minute, key)
 SETTINGS index_granularity = 2048, fsync_after_insert = 1, fsync_part_directory = 1;
 
--- An index: the minutes of `actions` in which to look for an id, a call and so on. A row may be
--- outdated. Every query compares the real values, so a wrong pointer only costs time.
+-- An index: the minutes of `actions` in which to look for an id, a call and so on. It has only
+-- hashes. A row may be outdated. Every query compares the real values, so a wrong pointer only
+-- costs time.
 CREATE TABLE IF NOT EXISTS action_lookups
 (
     kind Enum8(
-        'id' = 1, 'call', 'target', 'supersedes', 'undoes', 'key', 'ref', 'authors', 'cause', 'time'
+        'id' = 1, 'call', 'target', 'supersedes', 'undoes', 'key', 'ref', 'authors', 'cause',
+        'time', 'value'
     ),
     -- A hash of the value. For `time`, the minute of one of the action's other times.
     term UInt64,
     minute UInt32,
-    -- Tells apart the actions that share a key or a ref. 0 for the other kinds.
-    action UInt64
+    -- The low half of the action's `key`, for `key`, `ref` and `value`. 0 for the other kinds.
+    action UInt64,
+    -- Only for `value`, so that a search can be ordered and confined without reading `actions`.
+    millisecond UInt16,
+    tenant_hash UInt64
 )
 ENGINE = ReplacingMergeTree
-ORDER BY (kind, term, minute, action)
+ORDER BY (kind, term, minute, millisecond, action)
 SETTINGS index_granularity = 1024, fsync_after_insert = 1, fsync_part_directory = 1;
 
+-- The WITH clause defines the terms of the kind `value`. Queries take it from this file
+-- (search_terms.py), so a search and the index always agree. Every insert analyses this view again,
+-- and copies a function's argument to each place that uses it, so use a large argument once.
 CREATE MATERIALIZED VIEW IF NOT EXISTS lookups_of_actions TO action_lookups AS
-SELECT kind, assumeNotNull(found) AS term, minute, if(kind IN (6, 7), toUInt64(key), 0) AS action
+WITH
+    -- JSON's strings, numbers and booleans, at any depth. A key is told by its colon.
+    (json -> arrayMap(
+        token -> if(startsWith(token, '"'), JSONExtractString(token), token),
+        arrayFilter(
+            token -> token != 'null' AND NOT endsWith(token, ':'),
+            extractAll(json, '"(?:[^"\\\\]|\\\\.)*":?|[-+.\\w]+')
+        )
+    )) AS values_in,
+    -- A write's result may have a reference for the customer. A read's may list other customers.
+    if(ifNull(class, 1) != 0 AND length(result) <= 4096, assumeNotNull(result), '') AS receipt,
+    -- What an action is found by. A target is also known by its id, as `order/17` is by `17`.
+    arrayFilter(text -> text != '', arrayConcat(
+        [action_id, ifNull(call_id, ''), ifNull(external_ref, ''), ifNull(subject, '')],
+        targets,
+        arrayMap(each -> substringIndex(each, '/', -1), targets),
+        values_in(concat(ifNull(args, ''), ',', receipt))
+    )) AS searched_values,
+
+    -- Without letter case, outer spaces or `#`. Turkish has an i with a dot and one without.
+    -- Normalising a long run of accents takes quadratic time, so a long text is only lowered.
+    (text -> trimBoth(replaceAll(multiIf(
+        isValidASCII(text), lower(text),
+        length(text) > 2048, lowerUTF8(toValidUTF8(text)),
+        replaceRegexpAll(normalizeUTF8NFKCCasefold(toValidUTF8(text)), 'i\\x{307}|\\x{131}', 'i')
+    ), '#', ''), ' \t\r\n')) AS plain,
+    -- A value and, if it is a longer text, the e-mail addresses, ids and phone numbers in it. The
+    -- range ß-ỿ has the letters of scripts that put spaces between words. \pL is far slower.
+    (text -> arrayPushFront(if(
+        match(text, '[0-9@]') AND match(text, '[^-_.+@0-9a-zß-ỿ]'),
+        arrayConcat(
+            arrayFilter(word -> length(word) >= 4 AND match(word, '[0-9@]'), extractAll(
+                replaceRegexpAll(text, '\'s( |$)', ' '),
+                '[0-9a-zß-ỿ]+(?:[-_.+@\']+[0-9a-zß-ỿ]+)*'
+            )),
+            extractAll(text, '(?:\\+|\\b)[0-9](?:[ ().-]{0,2}[0-9]){6,}\\b')
+        ),
+        []
+    ), text)) AS with_parts,
+
+    -- Seven or more digits after any zeros, with no letter, and no colon as in a time.
+    (text -> match(text, '^[^1-9a-zß-ỿ:]*[1-9][^0-9a-zß-ỿ:]*(?:[0-9][^0-9a-zß-ỿ:]*){6,}$')) AS is_phone,
+    (phone -> trimLeft(replaceRegexpAll(phone, '\\(0\\)|[^0-9]', ''), '0')) AS digits,
+    -- Without the country code, if it may have one. No code is the start of another.
+    (phone -> if(
+        match(phone, '^[^0-9]*(?:\\+|00|[1-9](?:[^0-9]*[0-9]){10})'),
+        replaceRegexpOne(
+            digits(phone),
+            '^(?:[17]|2[07]|3[0-469]|4[013-9]|5[1-8]|6[0-6]|8[1246]|9[0-58]|...)0?',
+            ''
+        ),
+        digits(phone)
+    )) AS national,
+
+    (texts -> arrayFlatten(arrayMap(
+        text -> if(
+            is_phone(text),
+            [cityHash64(text), cityHash64(digits(text)), cityHash64('national', national(text))],
+            [cityHash64(text)]
+        ),
+        arrayFlatten(arrayMap(text -> with_parts(text), arrayMap(text -> plain(text), texts)))
+    ))) AS stored_terms
+SELECT
+    pointer.1 AS kind,
+    assumeNotNull(pointer.2) AS term,
+    minute,
+    if(kind IN (6, 7, 11), toUInt64(key), 0) AS action,
+    toUInt16(if(kind = 11, toUnixTimestamp64Milli(ts) % 60000, 0)) AS millisecond,
+    if(kind = 11, cityHash64(tenant_id), 0) AS tenant_hash
 FROM actions
-ARRAY JOIN
-    arrayConcat(
-        [1, 2, 3, 4, 5, 6, 7, 8],
-        arrayWithConstant(length(caused_by) + length(other_causes), 9),
-        arrayWithConstant(length(other_times), 10)
-    ) AS kind,
-    arrayConcat(
-        [
-            cityHash64(action_id),
-            cityHash64(call_id),
-            cityHash64(tenant_id, target),
-            cityHash64(tenant_id, supersedes),
-            cityHash64(tenant_id, undoes),
-            cityHash64(tenant_id, idempotency_key),
-            cityHash64(tenant_id, external_ref),
-            if(has_other_authors, 0, NULL)
-        ],
-        arrayMap(each -> cityHash64(tenant_id, each), arrayConcat(caused_by, other_causes)),
-        arrayMap(each -> toUInt64(intDiv(toUnixTimestamp64Second(each), 60)), other_times)
-    ) AS found
-WHERE found IS NOT NULL AND NOT deleted;
+ARRAY JOIN arrayConcat(
+    arrayFilter(each -> each.2 IS NOT NULL, [
+        (1, cityHash64(action_id)),
+        (2, cityHash64(call_id)),
+        (4, cityHash64(tenant_id, supersedes)),
+        (5, cityHash64(tenant_id, undoes)),
+        (6, cityHash64(tenant_id, idempotency_key)),
+        (7, cityHash64(tenant_id, external_ref)),
+        (8, if(has_other_authors, 0, NULL))
+    ]),
+    arrayMap(each -> (3, cityHash64(tenant_id, each)), targets),
+    arrayMap(each -> (9, cityHash64(tenant_id, each)), arrayConcat(caused_by, other_causes)),
+    arrayMap(each -> (10, toUInt64(intDiv(toUnixTimestamp64Second(each), 60))), other_times),
+    arrayMap(each -> (11, each), arrayDistinct(stored_terms(searched_values)))
+) AS pointer
+WHERE NOT deleted;
 
 -- The view that analysts query.
 CREATE OR REPLACE VIEW agent_actions AS
@@ -155,7 +238,7 @@ SELECT
     reversibility, status, args, result, idempotency_key, external_ref, target, prior_state,
     new_state, inverse, window_until, observed_by, caused_by, supersedes, undoes, undo, pivot,
     toDecimal128OrNull(actions.amount, 18) AS amount, currency, caller_confirmed, url, other,
-    undo_state, reason, open
+    undo_state, reason, open, subject, targets
 FROM actions FINAL
 WHERE tool != '';
 

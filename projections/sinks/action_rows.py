@@ -47,7 +47,7 @@ def blocks(records: Iterable[ActionRecord], events_read: int = 0) -> list[Block]
     Rows and tombstones share one block, so that no query sees an action twice while its row moves.
 
     `events_read` is how far the store had read the log. It decides between rows of one record
-    version, which differ if another action's report has changed the inferred causes.
+    version, which differ if another action's report has changed what is inferred.
     """
     rows: list[Sequence[Any]] = []
     for record in records:

@@ -7,15 +7,17 @@ from amends.domain.actions.conditions import FIELDS
 from amends.domain.errors import Misuse, quoted
 from amends.domain.events.models import OBJECT_FIELDS
 from amends.domain.values import exact_json
-from amends.projections.sql.conditions import Parameters, json_at
+from amends.projections.sql.conditions import Parameters, values_at
 
 _PERIODS = {"hour": "toStartOfHour(ts)", "day": "toString(toDate(ts))"}
-_PLAIN = {name: name for name in FIELDS} | _PERIODS
+_EACH_TARGET = "arrayJoin(arrayDistinct(targets) || if(empty(targets), [NULL], []))"
+_PLAIN = {name: name for name in FIELDS} | _PERIODS | {"target": _EACH_TARGET}
 
 
 class Groupings:
     def __init__(self, by: Sequence[str]) -> None:
         self._paths = {name: name.split(".") for name in by}
+        self.may_overlap = "target" in by  # An action is in the group of each of its targets.
         for name, (root, *path) in self._paths.items():
             if name not in _PLAIN and not (root in OBJECT_FIELDS and all(path)):
                 raise Misuse(
@@ -26,7 +28,7 @@ class Groupings:
     def as_sql(self, parameters: Parameters) -> str:
         """Return a tuple expression over the columns of `actions`."""
         fields = [
-            _PLAIN.get(name) or json_at(root, path, parameters)
+            _PLAIN.get(name) or _json_at(root, path, parameters)
             for name, (root, *path) in self._paths.items()
         ]
         return f"tuple({', '.join(fields) or 0})"
@@ -37,3 +39,9 @@ class Groupings:
             name: exact_json.loads(value) if value and path[0] in OBJECT_FIELDS else value
             for (name, path), value in zip(self._paths.items(), group, strict=False)
         }
+
+
+def _json_at(column: str, path: Sequence[str], parameters: Parameters) -> str:
+    """Return SQL for the JSON text at a path. Several values, from an array, make one array."""
+    as_one = "if(length(found) > 1, concat('[', arrayStringConcat(found, ','), ']'), found[1])"
+    return f"nullIf(arrayMap(found -> {as_one}, [{values_at(column, path, parameters)}])[1], '')"

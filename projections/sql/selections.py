@@ -17,7 +17,7 @@ from amends.domain.values.times import EPOCH, LATEST
 from amends.projections.clickhouse.database import Database
 from amends.projections.queries import actions, incidents
 from amends.projections.sinks.action_rows import minute_of
-from amends.projections.sql import conditions, id_lists, statements
+from amends.projections.sql import conditions, id_lists, search_terms, statements
 from amends.projections.sql.conditions import Parameters
 from amends.projections.sql.statements import ARRIVED, NO_TUNING
 
@@ -62,6 +62,7 @@ async def condition(database: Database, scope: Scope) -> tuple[str, Parameters]:
     if selection.call_id:
         calls = "SELECT arrayJoin({call_id:Array(String)}) AS name"
         clauses.append(statements.in_minutes_of("call", calls))
+    clauses += [search_terms.in_minutes_of(name) for name in search_terms.FILTERS if name in values]
     if selection.reason or "none" not in (selection.undo_state or ["none"]):
         clauses.append("has_decision")
     if selection.owner:
@@ -162,6 +163,8 @@ def id_filters(scope: Scope, parameters: Parameters) -> list[str]:
 def has_value(name: str) -> str:
     if name == "class":
         return "has({class:Array(Nullable(UInt8))}, class)"
+    if name == "target":
+        return "hasAny(targets, {target:Array(String)})"
     return f"{name} IN {{{name}:Array(String)}}"
 
 

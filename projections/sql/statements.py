@@ -14,10 +14,10 @@ IS_IN_PAIRS = f"(tenant_id, action_id) IN ({PAIRS})"
 
 # A condition on `actions`: a report has arrived. The other rows have only a decision.
 ARRIVED = "tool != ''"
+IS_WRITE = "ifNull(class, 1) != 0"  # An unclassified action may be a write.
 # The column of `actions` that each of these kinds in `action_lookups` indexes.
 COLUMN_OF = {
     "call": "call_id",
-    "target": "target",
     "supersedes": "supersedes",
     "undoes": "undoes",
     "key": "idempotency_key",

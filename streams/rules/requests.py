@@ -9,6 +9,7 @@ from amends.domain import bounds
 from amends.domain.actions.action import Action, Key
 from amends.domain.events.models import CallAsked
 from amends.domain.review.verdicts import apply_verdict
+from amends.domain.review.waiting_undos import hold_back
 from amends.domain.undo import call_writes
 from amends.domain.undo.agent_requests import request_by_id, request_for_call
 from amends.domain.undo.decisions import Decision, Request
@@ -113,5 +114,7 @@ def rules_for_chunk(seal_offset: int, seal: bytes, chunk: bytes) -> Rules:
 
 def _request_or_join(undo: Decision, request: Request, member: Member) -> Decision | None:
     """Try both in one rule, so that a join that loses to a refusal is retried as a request."""
+    if member.terms and member.terms.held_for:
+        return hold_back(undo, request, member.terms)
     params = member.terms.params if member.terms else None
     return request_undo(undo, request, member.seq, params) or join_plan(undo, request)

@@ -1,6 +1,7 @@
-"""The store's record of each call, and the causes that are inferred within a call.
+"""The store's record of each call, and what is inferred within a call.
 
-A write is caused by the nearest earlier action of its call whose `external_ref` is in its args.
+A write is caused by the nearest earlier action of its call whose `external_ref` is in its args. An
+action with no subject has its call's, unless the call has several.
 """
 
 import re
@@ -11,6 +12,7 @@ from msgspec import Struct, msgpack
 from amends.domain import bounds
 from amends.domain.actions.action import Key
 from amends.domain.actions.fold import FoldedFields
+from amends.domain.actions.reports import Report
 from amends.domain.values import exact_json
 from amends.streams.state import index
 from amends.streams.state.state import State, encode
@@ -27,6 +29,17 @@ class CallRecord(Struct, array_like=True, gc=False):
     refs: list[str] | None = []  # Every ref of the call's actions, or None if there are many.
     latest_write: bytes = b""  # The greatest sort key of any write in the call.
     is_watched: bool = False  # A request or an undoer may mean an action that has yet to arrive.
+    subjects: tuple[str, ...] = ()  # At most two, which is enough to tell that there are several.
+
+    @property
+    def subject(self) -> str | None:
+        return self.subjects[0] if len(self.subjects) == 1 else None
+
+    def add_subject(self, subject: str) -> bool:
+        """Return whether this changes the call's subject."""
+        if is_new := subject not in self.subjects and len(self.subjects) < 2:
+            self.subjects += (subject,)
+        return is_new
 
     def add(self, action: FoldedFields) -> None:
         if (ref := action.external_ref) and self.refs is not None and ref not in self.refs:
@@ -48,6 +61,14 @@ def load(state: State, calls: Sequence[CallKey]) -> dict[CallKey, CallRecord]:
     stored = state.store.get_many([call_key(call) for call in calls])
     pairs = zip(calls, stored, strict=True)
     return {call: _read_call(value) if value else CallRecord() for call, value in pairs}
+
+
+def named_subjects(reports: Sequence[Report]) -> Iterator[tuple[CallKey, str]]:
+    """Pair every call and subject that one action's reports name, so their order cannot matter."""
+    for report in reports:
+        if report.subject:
+            named = (other.call_id for other in reports if other.call_id)
+            yield from (((report.tenant_id, call), report.subject) for call in named)
 
 
 def inferred_causes(state: State, action: FoldedFields, call: CallRecord) -> tuple[str, ...]:
@@ -77,8 +98,8 @@ def _can_be_a_ref(value: str) -> bool:
     return len(value) <= bounds.ID_CHARS and not _SURROGATE.search(value)
 
 
-def writes_after(state: State, call: CallKey, order: bytes) -> Iterator[Key]:
-    """Yield the call's actions from `order` on, whose causes an earlier action's ref may change."""
+def actions_from(state: State, call: CallKey, order: bytes) -> Iterator[Key]:
+    """Yield the call's actions from `order` on, whose inferred fields may have to change."""
     for kind in ("call", "no effect in call"):
         yield from keys_of(call[0], state.ids((kind, *call), start=order))
 

@@ -70,8 +70,9 @@ def entries(
         for label in labels:
             result[prefix(label) + order] = name
         if last := _place_if_late(action):
-            label = ("late on target", action.tenant_id, action.target)
-            result[prefix(label) + by_place(last) + order] = name
+            for target in action.targets:
+                label = ("late on target", action.tenant_id, target)
+                result[prefix(label) + by_place(last) + order] = name
         if action.status == "held" and (not undo or runs.may_lapse(undo)):
             since = min(action.ts, *(r.received for r in record.reports if r.status == "held"))
             result[prefix(("held", action.tool)) + by_time(since) + order] = prefix(record.key)
@@ -91,16 +92,16 @@ def opt_out_label(tenant: str, address: str) -> Label:
 
 
 def _action_labels(action: FoldedFields, undo: Decision | None, catalog: Catalog) -> list[Label]:
-    tenant, call, target = action.tenant_id, action.call_id, action.target
+    tenant, call, targets = action.tenant_id, action.call_id, action.targets
     labels = related.labels(action)
     if action.has_effect:
         labels += effect_labels(action)
-        if target:
+        for target in targets:
             is_gone = undo and undo.state not in IN_EFFECT
             labels.append(("gone from target" if is_gone else "target", tenant, target))
-        if undo and undo.state in (*PENDING, "failed", "unknown"):
+        if undo and (undo.state in PENDING or undo.is_stuck):
             labels += [("unsettled in call", tenant, call)] * bool(call)
-            labels += [("unsettled on target", tenant, target)] * bool(target)
+            labels += [("unsettled on target", tenant, target) for target in targets]
     elif call:
         labels.append(("no effect in call", tenant, call))
     # An opt-out whose tool failed still shows the recipient's wish. An undone one does not.

@@ -16,7 +16,7 @@ from amends.streams.state import index
 from amends.streams.state.store import Changes, Store
 
 # Increase this when a record, a label or a key changes. Every store is then filled again.
-FORMAT = 2
+FORMAT = 3
 
 
 class Queue(StrEnum):

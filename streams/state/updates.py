@@ -49,10 +49,14 @@ def apply_facts(state: State, facts: Facts, covers: Offsets, offsets: Offsets) -
     changes: Changes = {}
     in_calls = {(a.tenant_id, a.call_id): None for _, a in updates.values() if a and a.call_id}
     asked = [(c.tenant_id, c.call_id) for c in undo_messages if c.call_id and _is_for_whole_call(c)]
-    call_records = calls.load(state, list(in_calls | dict.fromkeys(asked)))
+    subjects = [
+        pair for record, _ in updates.values() for pair in calls.named_subjects(record.reports)
+    ]
+    call_records = calls.load(state, list(in_calls | dict.fromkeys(asked) | dict(subjects)))
     for call in asked:
         call_records[call].is_watched = True
-    inferred = _infer_causes(state, updates, arrived, call_records, changes)
+    renamed = [call for call, subject in subjects if call_records[call].add_subject(subject)]
+    inferred = _infer(state, updates, arrived, call_records, renamed, changes)
     changes |= {calls.call_key(call): encode(record) for call, record in call_records.items()}
 
     rules = Task(_keys_for_rules(state, updates, call_records), undo_messages=facts.undo_messages)
@@ -120,14 +124,15 @@ def _watch_keys(action: FoldedFields) -> list[bytes]:
     return [encode(("watched", *label)) for label in effect_labels(action)]
 
 
-def _infer_causes(
+def _infer(
     state: State,
     updates: dict[Key, _Update],
     arrived: dict[Key, list[Report]],
     call_records: dict[calls.CallKey, calls.CallRecord],
+    with_new_subject: Iterable[calls.CallKey],
     changes: Changes,
 ) -> list[ActionRecord]:
-    """Return the records whose inferred causes have changed, and put them into `updates` too."""
+    """Return the records whose inferred causes or subject have changed, and update `updates`."""
     in_calls = {key: a for key, (_, a) in updates.items() if a and a.call_id and key in arrived}
     overtaken: dict[calls.CallKey, bytes] = {}  # Calls where a ref arrived after a later write.
     for key, action in in_calls.items():
@@ -136,21 +141,24 @@ def _infer_causes(
             order = index.by_order(action.ts, action.place)
             if order < latest and _may_change_its_ref(arrived[key], updates[key].record):
                 overtaken[call] = min(order, overtaken.get(call, order))
+    overtaken |= dict.fromkeys(with_new_subject, b"")
     for action in in_calls.values():
         call_records[action.tenant_id, action.call_id or ""].add(action)
 
     candidates = {key: updates[key] for key in in_calls}
     for call, order in overtaken.items():
-        later = [key for key in calls.writes_after(state, call, order) if key not in candidates]
+        later = [key for key in calls.actions_from(state, call, order) if key not in candidates]
         candidates |= {r.key: _Update(r, r.fold()) for r in state.records(later)}
 
     changed = []
     for key, (record, folded) in candidates.items():
         if folded and (call_record := call_records.get((folded.tenant_id, folded.call_id or ""))):
             causes = calls.inferred_causes(state, folded, call_record)
-            if causes != record.inferred_causes:
+            has_own = any(report.subject for report in record.reports)
+            subject = None if has_own else call_record.subject
+            if causes != record.inferred_causes or subject != record.call_subject:
                 before = index.entries(record, folded, state.catalog)
-                updated = replace(record, inferred_causes=causes)
+                updated = replace(record, inferred_causes=causes, call_subject=subject)
                 updates[key] = _Update(updated, folded := updated.fold())
                 _index(state, updated, folded, before, changes)
                 changed.append(updated)

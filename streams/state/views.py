@@ -70,15 +70,15 @@ class StoredRelatedActions(RelatedActions):
     def later_unsettled(self, action: Action) -> Sequence[Iterator[Action]]:
         tenant = action.tenant_id
         in_call = self._later(action, ("unsettled in call", tenant, action.call_id))
-        return in_call, self._later(action, ("unsettled on target", tenant, action.target))
+        labels = (("unsettled on target", tenant, target) for target in action.targets)
+        return in_call, *(self._later(action, label) for label in labels)
 
-    def earlier_on_target(self, action: Action) -> Iterator[tuple[Action, int]]:
+    def earlier_on_target(self, action: Action, target: str) -> Iterator[tuple[Action, int]]:
         """Yield an upper bound for each latest place, which saves reading the target's whole past:
         the log received each write soon after its `ts`, unless the write is indexed as late."""
-        if not action.target:
-            return
-        where, effect = (action.tenant_id, action.target), self.with_duplicates(action)
-        orders, places = self._late_writes(action) if clocks.was_reported_live(action) else ([], [])
+        where, effect = (action.tenant_id, target), self.with_duplicates(action)
+        is_live = clocks.was_reported_live(action)
+        orders, places = self._late_writes(action, target) if is_live else ([], [])
         end = index.by_order(*action.order)
         earlier = (
             self._state.store.scan(encode((kind, *where)), end=end, reverse=True)
@@ -91,10 +91,10 @@ class StoredRelatedActions(RelatedActions):
                 count = bisect_right(orders, order)
                 yield other, max(on_time, places[count - 1] if count else 0)
 
-    def _late_writes(self, action: Action) -> tuple[list[bytes], list[int]]:
+    def _late_writes(self, action: Action, target: str) -> tuple[list[bytes], list[int]]:
         """Return the sort keys of the target's late writes that arrived since the action, in order,
         and for each the greatest place up to that write."""
-        label = ("late on target", action.tenant_id, action.target)
+        label = ("late on target", action.tenant_id, target)
         if label not in self._late or action.place < self._late[label][0]:
             start = index.by_place(action.place)
             keys = (key for key, _ in self._state.store.scan(encode(label), start))

@@ -16,6 +16,8 @@ def test_the_demo_agrees_with_the_shop_and_its_check_can_fail(amends):
     answer = amends.json("demo")
     assert answer["agree"]
     assert all(check["shop"] for check in answer["checks"])
+    [named] = answer["versions"]["versions"]
+    assert (named["version"], named["comparison"]["verdict"]) == ("p-412", "different")
     [freeze] = answer["freeze"]["freezes"]
     assert (freeze["prompt_version"], freeze["by"]) == ("p-412", "operator")
     assert [(each["tool"], each["blocked"]) for each in answer["frozen_agent"]] == [

@@ -38,6 +38,9 @@ check
 blast-radius --by tool,hour,args.fee --from 2026-01-01
 actions --csv
 actions --open --limit 2
+find PAID
+compare v2 v1
+versions
 undo --prompt-version v2
 undo --prompt-version v2 --expect 9
 freeze --prompt-version v2 --tool pay --tool sms --note why
@@ -67,6 +70,7 @@ incident close nov/5 --cause c --test t
 incident list
 incident show nov/5
 incident report part
+incident customers nov/5
 proposals
 stats --by tool
 rejects

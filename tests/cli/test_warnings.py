@@ -1,11 +1,12 @@
 """Where the command line puts a warning about a filter."""
 
 import socket
+from functools import partial
 
 import pytest
 
 from amends.app.gate import freezes
-from amends.cli import optional_queries
+from amends.cli import optional_queries, session
 from amends.domain.errors import Unavailable
 from support.samples import event
 from support.servers import Server
@@ -38,7 +39,7 @@ def test_a_command_stops_waiting_for_a_database_that_never_answers(amends, monke
         monkeypatch.setattr(optional_queries, "TIMEOUT_SECONDS", 2)
 
         with pytest.raises(Unavailable, match="did not answer within 2 seconds"):
-            optional_queries.call_with_timeout(freezes.list_freezes)
+            optional_queries.call_with_timeout(partial(session.call, freezes.list_freezes))
 
 
 def test_the_freeze_of_every_write_can_be_named_and_a_second_lift_warns(amends):
@@ -49,3 +50,14 @@ def test_the_freeze_of_every_write_can_be_named_and_a_second_lift_warns(amends):
 
     assert (lifted["freezes"], lifted["warnings"]) == ([], [])
     assert again["warnings"] == ["There was no such freeze to lift: everything."]
+
+
+def test_a_freeze_that_was_set_without_the_database_is_then_corrected(amends):
+    amends.load(event("a", prompt_version="p-412"))
+
+    answer = amends.json("freeze", "--prompt-version", "P-412")
+
+    assert [each["prompt_version"] for each in answer["freezes"]] == ["P-412", "p-412"]
+    unseen, meant, typed = answer["warnings"]
+    assert meant == "The version 'P-412' was taken to mean 'p-412'."
+    assert ("Only this exact spelling" in unseen, "frozen too" in typed) == (True, True)

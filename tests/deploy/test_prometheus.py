@@ -137,7 +137,7 @@ def test_a_compensator_fails_prometheus_fires_and_alertmanager_delivers(
     assert set(delivered()) <= {"AmendsUndoFailed", "AmendsCompensatorFailing"}
 
     # These need the same running programs, which take most of this test's time to start.
-    served = re.findall(r"^amends_\w+", server.ask("/metrics", token=token).data.decode(), re.M)
+    served = re.findall(r"# TYPE (amends_\w+)", server.ask("/metrics", token=token).data.decode())
     assert metrics_in(RULES + json.dumps(DASHBOARD)) <= set(served)
     assert metrics_in((ROOT / "docs/operating/monitoring.md").read_text()) >= set(served)
 

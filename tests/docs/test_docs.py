@@ -31,7 +31,7 @@ def test_the_readmes_output_is_the_demos(amends):
 
     printed = amends.run("demo").stdout
 
-    assert len(shown) == 2
+    assert len(shown) == 3
     assert [block for block in shown if block not in printed] == []
 
 

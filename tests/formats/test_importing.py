@@ -168,9 +168,8 @@ async def test_public_traces_of_real_models_are_counted_exactly(name, catalog_fi
     await import_files(ledger.ledger, [str(PUBLIC_DATA / name)], {})
 
     groups = (await ledger.radius())["groups"]
-    assert [{k: v for k, v in group.items() if k != "amounts"} for group in groups] == expected[
-        "groups"
-    ]
+    counts = [{k: v for k, v in group.items() if k not in ("amounts", "moved")} for group in groups]
+    assert counts == expected["groups"]
 
 
 @pytest.mark.parametrize("is_oldest_first", [True, False])

@@ -31,7 +31,8 @@ SECONDS = [0, 0, 0.5, 59.999999, 60, 3600, -86_400, 40 * 86_400]
 OF_ANY_REPORT = {
     "result": ["ok", {"n": 1}],
     "external_ref": ["r1", "r2"],
-    "target": ["t1", "t2"],
+    "target": ["t1", "t2", ["t2", "t3"]],
+    "subject": ["ana", "ben"],
     "new_state": [{"a": 1}, {"b": 2}],
     "observed_by": [["b", "a", "b"], ["c"]],
     "amount": ["0", "1.50", "2"],
@@ -97,7 +98,10 @@ def some_reports(draw, name):
 
 
 def values(action):
-    return {name: getattr(action, name) for name in (*ATTRIBUTES, "key", "order", "has_effect")}
+    return {
+        name: getattr(action, name)
+        for name in (*ATTRIBUTES, "key", "targets", "order", "has_effect")
+    }
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -242,10 +246,8 @@ async def test_a_value_that_an_update_replaced_no_longer_finds_the_action(databa
     await database.insert(*blocks([record_of(reports[0]), record_of(*reports)]))
 
     for tenant, target, found in [("default", "new", 1), ("default", "old", 0), ("x", "new", 0)]:
-        assert (
-            await actions.keys_sharing(database, {"target": [(tenant, target)]})
-            == [key("a")] * found
-        )
+        scope = Scope(Selection(tenant_id=[tenant], target=[target]))
+        assert await selections.oldest_page(database, scope, 9) == ([key("a")] * found, found)
 
 
 async def test_a_short_and_a_long_list_find_the_same(database):

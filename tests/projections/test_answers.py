@@ -30,11 +30,11 @@ async def test_a_blast_radius_counts_by_class_and_tool_in_order(either_database)
 
     assert [radius[n] for n in ("actions", "calls", "tenants", "open")] == [8, 4, 2, 5]
     assert [tuple(group.values()) for group in radius["groups"]] == [
-        (None, "unlisted", 1, 1, 1, {}),
-        (3, "pay", 3, 2, 2, {"EUR": "20.10"}),
-        (2, "print_ticket", 1, 1, 1, {}),
-        (2, "reserve", 1, 1, 1, {}),
-        (0, "search", 2, 2, 0, {}),
+        (None, "unlisted", 1, 1, 1, {}, {}),
+        (3, "pay", 3, 2, 2, {"EUR": "20.10"}, {"EUR": "20.10"}),
+        (2, "print_ticket", 1, 1, 1, {}, {}),
+        (2, "reserve", 1, 1, 1, {}, {}),
+        (0, "search", 2, 2, 0, {}, {}),
     ]
     assert radius["calls_by_class"] == {"null": 1, "3": 2, "0": 1}
 

@@ -29,6 +29,20 @@ MATCHES = {
     "observed_by=guest": "text",
     "undo_state=reversed": "bare",
     "region=north": "small",
+    "args.items.sku=b": "large text",
+    "args.items.*.sku=a": "large",
+    "args.items.sku!=a": "text",
+    "args.items.sku=null": "small odd bare",
+    "args.items.0.sku=b": "text",
+    "args.items.sizes>40": "text",
+    "args.items.sizes!=38": "",
+    "args.tags=new": "small",
+    "args.tags!=new": "odd",
+    'args.tags=["new","vip"]': "small",
+    "args.tags<'a'": "",
+    "target=card/G": "small text",
+    "target!=card/G": "large",
+    "target=null": "odd bare",
 }
 
 
@@ -36,12 +50,14 @@ async def test_each_kind_of_condition_finds_its_actions(either_database):
     ledger = either_database
     items = [{"sku": "a"}, {"sku": "b"}]
     small = {"amount": 90, "code": "007", "note": "it's; {x:String} \\"}
+    small["tags"], sized = ["new", "vip"], [{"sku": "b", "sizes": [38, 42]}, {}]
+    large = {"amount": 840, "code": 7, "items": items, "gift": True}
     await ledger.send(
-        event("small", args=small, amount="10", region="north"),
-        event("large", "pay", 60, args={"amount": 840, "code": 7, "items": items, "gift": True}),
-        event("text", args={"amount": "840.10"}),
+        event("small", args=small, amount="10", region="north", target=["order/A", "card/G"]),
+        event("large", "pay", 60, args=large, target="order/A"),
+        event("text", args={"amount": "840.10", "items": sized}, target="card/G"),
         update("text", result={"fee": 0.31}, observed_by="guest"),
-        event("odd", args={"amount": 2**70, "note": "\ud800"}),
+        event("odd", args={"amount": 2**70, "note": "\ud800", "tags": []}),
         event("bare"),
         reported("bare", "reversed"),
     )
@@ -52,6 +68,38 @@ async def test_each_kind_of_condition_finds_its_actions(either_database):
         text: set(names.split()) for text, names in MATCHES.items()
     }
     assert (await ledger.radius(where=["args.amount>500", "class=2"]))["actions"] == 2
+
+
+async def test_people_and_records_are_selected_exactly_and_grouped_by_each_target(either_database):
+    ledger, both = either_database, ["order/A", "card/G"]
+    money = {"amount": "5", "currency": "USD"}
+    await ledger.send(
+        event("a", "pay", call_id="c", subject="Ana", target=both, external_ref="R1", **money),
+        event("lent", second=90, call_id="c", args={"items": [{"sku": "x"}, {"sku": "y"}]}),
+        event("b", second=600, subject="ana", target="card/G", external_ref="r1"),
+    )
+
+    async def selected(**filters):
+        return [row["action_id"] for row in await ledger.actions(**filters)]
+
+    async def grouped(by):
+        radius = await ledger.radius([by])
+        assert (radius["actions"], radius["amounts"]) == (3, {"USD": "5.00"})
+        return {str(group[by]): group["actions"] for group in radius["groups"]}
+
+    assert await selected(subject=[" Ana"]) == ["a", "lent"]
+    assert await selected(target=["card/G"]) == ["a", "b"]
+    assert await selected(target=["order/A", "card/H"], external_ref=["R1", "r1"]) == ["a"]
+    assert await grouped("target") == {"card/G": 2, "order/A": 1, "None": 1}
+    assert await grouped("subject") == {"Ana": 2, "ana": 1}
+    assert await grouped("args.items.sku") == {"['x', 'y']": 1, "None": 2}
+    assert (await ledger.radius(target=["CARD/g", "card/H"]))["warnings"] == [
+        "The ledger has never seen the target 'CARD/g'. The nearest is 'card/G'.",
+        "The ledger has never seen the target 'card/H'.",
+    ]
+    assert (await ledger.undo(selection=Selection(external_ref=["r1"])))["states"] == {
+        "reversed": 1
+    }
 
 
 @pytest.mark.parametrize(

@@ -24,16 +24,19 @@ ROUTES = [
         """/v1/blast-radius /v1/activity /v1/actions /v1/actions/{action_id} /v1/orphans /v1/queue
         /v1/lineage/{action_id} /v1/proposals /v1/reviews /v1/incidents /v1/incidents/{name}
         /v1/incidents/{name}/report /v1/freezes/all /v1/limits /v1/stats /v1/status /v1/rejects
-        /v1/catalog/drafts /metrics / /actions /actions.csv /action /action/call /action/state
+        /v1/catalog/drafts /metrics / /actions /actions.csv /action /action/call /verdict/outcome
         /action/lineage /incidents /incident /incident/report /queue /queue/item /health /rejects
-        /incident/orphans /sql /sql.csv""",
+        /incident/orphans /incident/customers.csv /v1/incidents/{name}/customers /sql /sql.csv
+        /limits /v1/failures /health/failures /v1/compare /v1/versions /versions
+        /v1/rollouts/api/v1/query /v1/find /find""",
     ),
-    (READERS, "POST", "/v1/sql"),
+    (READERS, "POST", "/v1/sql /v1/rollouts/api/v1/query"),
     (
         READERS,
         "CALL",
         """blast-radius activity actions show lineage orphans proposals reviews queue incidents
-        incident incident-report freezes limits stats status rejects drafts""",
+        incident incident-report incident-customers freezes limits stats status rejects drafts
+        failures compare versions find""",
     ),
     (OPERATORS, "GET", "/undo /undo/plan /verdicts /verdicts/plan"),
     (
@@ -42,12 +45,12 @@ ROUTES = [
         """/v1/undo /v1/reviews /v1/reviews/{action_id} /v1/incidents/{name}/pause /v1/limits
         /v1/incidents/{name}/resume /v1/incidents/{name}/close /v1/freezes /v1/freezes/undos
         /v1/imports /v1/catalog/check /undo /verdict /verdicts /freeze /incident/pause
-        /incident/resume /incident/close""",
+        /incident/resume /incident/close /limits /limits/remove""",
     ),
     (OPERATORS, "DELETE", "/v1/limits/{name}"),
     (OPERATORS, "CALL", "verdict incident-pause incident-resume incident-close limit-remove"),
-    (ADMINS, "GET", "/v1/tokens"),
-    (ADMINS, "POST", "/v1/tokens"),
+    (ADMINS, "GET", "/v1/tokens /tokens"),
+    (ADMINS, "POST", "/v1/tokens /tokens /tokens/revoke"),
     (ADMINS, "DELETE", "/v1/tokens/{name}"),
     (ADMINS, "CALL", "tokens token-revoke"),
 ]

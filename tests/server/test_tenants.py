@@ -15,6 +15,7 @@ def theirs(server, tenant):
     """Fill another tenant with data of every kind. Return the word that all its names contain."""
     word = f"hidden{tenant[::-1]}"
     fields = {"tenant_id": word, "prompt_version": word, "call_id": word, word: 1}
+    fields["subject"] = "guest-of-both"
     server.provider.script[f"{word}-pay"] = [402, 402]
     events = [event(f"{word}-{tool}", tool, **fields) for tool in ("pay", "sms", "reserve", word)]
     events += [event(f"{word}-cake", caused_by=f"{word}-reserve", tenant_id=word), {word: word}]
@@ -37,6 +38,7 @@ def token(server, tenant):
 def test_no_route_tells_of_another_tenant(server, tenant, theirs, token, every_route):
     server.ask("/v1/undo", {"action_ids": ["mine"], "expect": 1, "name": tenant}, token)
     arguments = {"action_id": "mine", "name": tenant, "query": "SELECT * FROM agent_actions"}
+    arguments["text"] = "guest-of-both"
 
     answered, admins = set(), b""
     for path in (path for method, path in every_route if method == "GET"):
@@ -48,6 +50,7 @@ def test_no_route_tells_of_another_tenant(server, tenant, theirs, token, every_r
             following,
             f"call_id=c&tenant_id={tenant}",
             f"call_id={theirs}&tenant_id={tenant}" if path == "/v1/call-writes" else "",
+            "query=new=v2+old=v1" if path.startswith("/v1/rollouts") else "new=v2&old=v1",
             *(urlencode([each]) for each in arguments.items()),
         ):
             answer = server.ask(f"{filled}?{query}", token=token)
@@ -75,6 +78,7 @@ def test_naming_what_is_anothers_is_like_naming_what_does_not_exist(server, thei
             "action_id": [f"{word}-sms"],
             "action_ids": [[f"{word}-sms"]],
             "name": [word],
+            "text": [word],
         }
         rest = {"verdict": "reject", "cause": "c", "test": "t", "expect": 1}
         for use_case in USE_CASES.values():
@@ -132,6 +136,9 @@ def test_an_incident_that_reaches_further_is_hidden_and_its_own_items_are_not(
 
     assert server.ask(f"/v1/incidents/{tenant}", token=token).status == 404
     assert server.ask(f"/v1/incidents/{tenant}/pause", {}, token).status == 404
+    item = f"/queue/item?action_id=mine&tenant_id={tenant}"
+    assert b'href="/incident?' in server.ask(item).data
+    assert b'href="/incident?' not in server.ask(item, token=token).data
     assert server.ask("/v1/reviews/mine", {"verdict": "reject"}, token).json()["states"] == {
         "kept": 1
     }

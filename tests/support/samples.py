@@ -74,3 +74,20 @@ def undo(name, state="requested", request=BY_A_PERSON, **fields):
     asked = {"request": request, "first_asked": request and request.at, "seq": 1}
     asked["incidents"] = (request.incident,) if request and request.incident else ()
     return Decision(tenant_id="default", action_id=name, state=state, **asked | fields)
+
+
+def bookings(version, began, ended=11, calls=60, fails=False, slot="19:00", **fields):
+    """Return calls of one booking each, spread evenly from `began` to `ended` minutes ago."""
+    now, fields = datetime.now(UTC), {"agent_id": "desk"} | fields
+    name = "-".join(map(str, (version, began, *fields.values())))
+    return [
+        event(
+            f"{name}-{n}",
+            ts=(now - timedelta(minutes=began + (ended - began) * n / calls)).isoformat(),
+            prompt_version=version,
+            status="failed" if fails else "committed",
+            args={"slot": slot},
+            **fields,
+        )
+        for n in range(calls)
+    ]

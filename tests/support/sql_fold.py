@@ -1,4 +1,4 @@
-"""Release 0.1.0's SQL for merging reports. Tests compare `domain/actions/fold.py` with it."""
+"""Release 0.1.0's SQL for merging reports, plus target lists. Tests compare `fold.py` with it."""
 
 import json
 from datetime import datetime
@@ -44,6 +44,11 @@ _COLUMNS = {
     # The value in the highest-ranking row that has one, because argMax skips NULL.
     **{name: f"argMax({name}, rank)" for name in (*EVENT_FIELDS, "undoes_ref", "window_seconds")},
     **{name: _of_first_run(name) for name in (*AUTHOR_FIELDS, "prior_state")},
+    # Once any report has a list, the targets of all reports add up, the highest-ranking first.
+    "target_list": (
+        "if(max(notEmpty(target_list)), arrayDistinct(arrayFlatten(arrayReverseSort("
+        "groupArray((rank, if(empty(target_list), [target], target_list)))).2)), [])"
+    ),
     "tool": "argMaxIf(tool, rank, NOT is_update)",
     "ts": "if(max(dated), minIf(ts, dated), minIf(ts, NOT is_update))",
     "status": f"{list(STATUSES)}[{_REACH}]",
@@ -107,6 +112,7 @@ def _action(row):
     row["conflicts"] = ("tool",) * (row.pop("tools") > 1) + ("args",) * (len(meanings) > 1)
     parts = map(exact_json.loads, row.pop("all_other"))
     row["other"] = {name: value for part in parts for name, value in part.items()}
+    row["target"] = row.pop("target_list") or row["target"]
     row["class_"] = row.pop("class")
     del row["window_seconds"]
     return Action.from_values(**row), times

@@ -5,6 +5,7 @@ from importlib import import_module
 
 import pytest
 
+from amends import Undo
 from amends.demo.project_folder import create_demo_folder
 from amends.testing import CASES, Subject, prove
 
@@ -69,6 +70,18 @@ def test_a_deposit_can_be_undone(shop, case):
         undoes_by="INSERT ON refunds",
     )
     prove(deposit, case)
+
+
+def test_a_deposit_is_refunded_only_in_the_part_that_was_asked(shop):
+    with shop.records() as db:
+        action = shop.charge_deposit(db, "pay-new", "bk-1", 2_500) | {"external_ref": "pay-new"}
+
+    answer = shop.refund(Undo("reverse", "key", 1, action, {"amount": "10.00"}))
+
+    inspected = shop.inspect_payment(action)
+    assert (answer.amount, inspected["amount"], inspected["undone"]) == (10, 10, True)
+    with shop.records() as db:
+        assert dict(db.execute(shop.CHARGED))["pay-new"] == 1_500
 
 
 @pytest.mark.parametrize("case", ["round_trip", "kill_in_the_middle", "success_without_effect"])

@@ -17,7 +17,7 @@ import { plainCopy } from "./values/copy.js";
 import type { JsonObject } from "./values/json.js";
 
 export type LedgerOptions = SettingsOptions &
-  Omit<AgentFields, "url"> & { tenantId?: string | undefined };
+  Omit<AgentFields, "url" | "subject"> & { tenantId?: string | undefined };
 
 export type CallOptions = AgentFields & {
   /** The default is a new id. */

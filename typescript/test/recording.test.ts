@@ -11,15 +11,20 @@ describe("recording", { concurrency: true }, () => {
     const ledger = desk.ledger({ model: "m-1" });
     const book = ledger.tool("book", async (args: { slot: string }) => {
       args.slot = "changed by the tool";
-      await current().set({ priorState: { slot: null } });
+      await current().set({ priorState: { slot: null }, target: ["table/4", "card/9"] });
       return { id: "bk-1", during: await desk.statuses() };
     });
 
-    const result = await ledger.call("chat-1", () => book({ slot: "19:00" }));
+    const result = await ledger.call({ callId: "chat-1", subject: "g-17" }, () =>
+      book({ slot: "19:00" }),
+    );
 
     deepEqual(result, { id: "bk-1", during: ["book started"] });
-    const [{ status, args, external_ref, prior_state, call_id, agent_id, prompt_version, model }] =
-      await desk.actions();
+    const [
+      { status, args, external_ref, prior_state, call_id, agent_id, prompt_version, ...rest },
+    ] = await desk.actions();
+    const { model, subject, target } = rest;
+    deepEqual([subject, target], ["g-17", ["table/4", "card/9"]]);
     deepEqual(
       [status, args, external_ref, prior_state, call_id, agent_id, prompt_version, model],
       ["committed", { slot: "19:00" }, "bk-1", { slot: null }, "chat-1", "desk", "p-412", "m-1"],

@@ -62,7 +62,9 @@ async def create(
     if not (await controls_log.current()).keyring.named(holder.name):
         await controls_log.append(entry)
     if entry.sha256 not in (await controls_log.current()).keyring.live:
-        raise errors.AmendsError(f"A token {holder.name!r} exists. Revoke it, or use another name.")
+        raise errors.AmendsError(
+            f"name: a token {holder.name!r} exists. Revoke it, or use another."
+        )
     return {**_describe(entry), "token": secret}
 
 

@@ -65,7 +65,8 @@ class Deploy:
         # A template with no placeholder for an id would name the same thing as a real action.
         if DRILL not in _fill(tool.ref, event):
             event["external_ref"] = action_id
-        if tool.target and DRILL not in _fill(tool.target, event):
+        targets = tool.target.fill_all(event) if tool.target else []
+        if tool.target and not (targets and all(DRILL in each for each in targets)):
             event["target"] = action_id
         if tool.class_ == 3 or tool.amount:
             event |= {} if _fill(tool.amount, event) else {"amount": units}

@@ -135,7 +135,7 @@ async def stage(ledger: Ledger, request: DrillRequest) -> StagedDrill:
                     effects[action.tool] += 1
 
         undo_request = confirmation.new_request(DRILL, None)
-        plan, _ = await make_plan(ledger, scratch, (), selection, undo_request, count_effects)
+        plan, *_ = await make_plan(ledger, scratch, (), selection, undo_request, count_effects)
         amounts = plan.amounts.formatted()
 
     calls = _calls(effects, ledger.catalog)

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, NotRequired
 from pydantic import Field
 
 from amends.app.arguments import Author, StrictMatch, checked_name, checked_note
-from amends.app.gate import filter_matches
+from amends.app.gate import filter_matches, spellings
 from amends.app.queries import filters
 from amends.app.wiring import Ledger
 from amends.domain import bounds
@@ -22,6 +22,8 @@ from amends.domain.roles import Role
 from amends.domain.undo.entries import UndoControl, encode_entry, read_entry
 from amends.projections.queries import incidents
 from amends.streams.gate.gate import Gate
+
+_TYPED_STAYS = "What you typed is frozen too, in case it is about to ship. If it is not, lift it."
 
 IsFrozen = Annotated[bool, Field(description="Pass false to lift the freeze.")]
 
@@ -60,7 +62,8 @@ async def freeze(
     """Stop the writes that match all fields of any of `matches`, or lift those freezes.
 
     This works without the database, so the answer does not list a freeze of all undos. If the
-    database is available, the values are then checked for misspellings.
+    database is available, the likely meaning of a value in the wrong letter case, or of a list with
+    commas, is then frozen too.
     """
     entry = controls.Freeze(
         type="freeze.set" if frozen else "freeze.lifted",
@@ -80,10 +83,12 @@ async def freeze(
         resolved, unknown = filter_matches.resolve_for_lifting(matches, in_force, asker)
     if resolved:
         await gate.controls_log.append(*(entry.replace(match=m) for m in dict.fromkeys(resolved)))
-    answer = Freezes(freezes=await _list_write_freezes(gate, asker), warnings=[])
-    if frozen:
-        answer["warnings"] = await filters.check_new_rules(ledger, resolved)
-    elif unknown:
+    meant, warnings = await spellings.check(ledger if frozen else None, resolved)
+    if corrected := [match for match in meant if match not in resolved]:
+        await gate.controls_log.append(*(entry.replace(match=match) for match in corrected))
+        warnings.append(_TYPED_STAYS)
+    answer = Freezes(freezes=await _list_write_freezes(gate, asker), warnings=warnings)
+    if unknown:
         answer["warning"] = filter_matches.explain_missing(unknown, in_force, asker)
         answer["warnings"] = [answer["warning"]]
     return answer

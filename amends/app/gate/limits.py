@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from amends.app.arguments import Author, Name, StrictMatch, checked_name, checked_note
-from amends.app.gate import filter_matches
+from amends.app.gate import filter_matches, spellings
 from amends.app.gate.freezes import RuleFields, rule_fields
 from amends.app.queries import filters
 from amends.app.queries.freshness import AsOf, try_catch_up
@@ -62,8 +62,16 @@ async def set_limit(
     name = arguments.name
     if any(limit.name == name and not _is_visible(limit, asker) for limit in current.rules.limits):
         raise AmendsError(f"The name {name!r} is taken. Nothing was changed.")
-    await gate.controls_log.append(_parse_limit(replace(arguments, match=match)))
-    warnings = await filters.check_new_rules(ledger, [match])
+    limit = _parse_limit(replace(arguments, match=match))
+    # Only what may be refused waits for the database, because a limit of 0 is an emergency stop.
+    checked = await spellings.check(ledger, [match]) if spellings.may_be_a_list(match) else None
+    if checked and len(checked.meant) > 1:
+        field = next(f for f, value in match if len({getattr(m, f) for m in checked.meant}) > 1)
+        raise Misuse(f"{field}: a limit takes one value. Set a separate limit for each.")
+    await gate.controls_log.append(limit)
+    [meant], warnings = checked or await spellings.check(ledger, [match])
+    if meant != match:
+        await gate.controls_log.append(limit.replace(match=meant))
     return {"limits": await _list_visible(gate, asker), "as_of": None, "warnings": warnings}
 
 

@@ -1,6 +1,7 @@
-"""Builds the body of a failure alert, as amends's own JSON or as a Slack message.
+"""Builds the body of an alert, as amends's own JSON or as a Slack message.
 
 A failure's `detail` is left out, because it comes from a provider and may echo the arguments.
+So are a finding's summary and selection, which may quote an argument.
 """
 
 from collections.abc import Mapping
@@ -10,11 +11,15 @@ from urllib.parse import urlencode
 
 from typing_extensions import TypedDict
 
+from amends.app.queries.selection_params import to_query
+from amends.app.versions.watch import NewVersion
+from amends.domain import bounds
 from amends.domain.errors import storable_text
 from amends.domain.undo.decisions import Decision, review_owner
 from amends.text.escapes import UNPRINTABLE
 
 SLACK_MAX_FAILURES = 10
+SLACK_MAX_FINDINGS = 5
 SLACK_NAME_CHARS = 80
 # Slack refuses a text of over 3,000 characters, and a refused alert blocks all later ones.
 SLACK_LINK_CHARS = 1400
@@ -43,6 +48,31 @@ class Alert(TypedDict):
     states: Mapping[str, int]
     url: str | None
     failures: list[Failure]  # Only the first few. `total` counts them all.
+
+
+class FindingRates(TypedDict):
+    signal: str
+    verdict: str
+    tool: str | None
+    field: str | None
+    new_rate: float
+    old_rate: float
+
+
+class VersionAlert(TypedDict):
+    amends_version: Literal[1]
+    type: Literal["alert.version"]
+    agent_id: str | None
+    version: str
+    old_version: str
+    verdict: str
+    findings: list[FindingRates]
+    url: str | None
+    blast_radius_url: str | None
+    # A receiver that does not check `type` sees an alert of no failures.
+    total: Literal[0]
+    states: Mapping[str, int]
+    failures: list[Failure]
 
 
 def describe_failure(
@@ -75,6 +105,52 @@ def build_alert(states: Mapping[str, int], listed: list[Failure], console: str |
     }
 
 
+def build_version_alert(version: NewVersion, console: str | None) -> VersionAlert:
+    comparison, filters = version["comparison"], version["selection"]
+    new, old = version["version"], comparison["old"]["version"]
+    return {
+        "amends_version": 1,
+        "type": "alert.version",
+        "agent_id": version["agent_id"],
+        "version": new,
+        "old_version": old,
+        "verdict": comparison["verdict"],
+        "findings": [
+            FindingRates(
+                signal=finding["signal"],
+                verdict=finding["verdict"],
+                tool=finding["tool"],
+                field=finding["field"],
+                new_rate=finding["new_rate"],
+                old_rate=finding["old_rate"],
+            )
+            for finding in comparison["findings"][: bounds.ALERT_LISTED]
+        ],
+        "url": _console_url(console, "versions", new=new, old=old, **filters),
+        "blast_radius_url": _console_url(console, "", prompt_version=new, **filters),
+        "total": 0,
+        "states": {"failed": 0, "unknown": 0},
+        "failures": [],
+    }
+
+
+def format_version_for_slack(alert: VersionAlert) -> dict[str, Any]:
+    """The top-level text is markup, and so has no names."""
+    relation = "worse than" if alert["verdict"] == "worse" else "different from"
+    agent = f" of {_escape(alert['agent_id'])}" if alert["agent_id"] else ""
+    lines = [f"{_escape(alert['version'])}{agent} is {relation} {_escape(alert['old_version'])}."]
+    for finding in alert["findings"][:SLACK_MAX_FINDINGS]:
+        names = filter(None, (finding["signal"], finding["tool"], finding["field"]))
+        rates = f"{finding['new_rate']:.1%} of calls, against {finding['old_rate']:.1%}"
+        lines.append(f"{', '.join(map(_escape, names))}: {rates}")
+    summary = f"amends: a new version is {relation} the one before."
+    links = _link(alert["url"], "Findings"), _link(alert["blast_radius_url"], "Blast radius")
+    more = " · ".join(filter(None, links)) or "See `amends compare`."
+    blocks = [{"type": "section", "text": text} for text in (_markup(summary), *map(_plain, lines))]
+    blocks.append({"type": "section", "text": _markup(more)})
+    return {"amends_version": alert["amends_version"], "text": summary, "blocks": blocks}
+
+
 def format_for_slack(alert: Alert) -> dict[str, Any]:
     """Names from agents and people are sent as plain text, so that they cannot inject markup."""
     total, listed = alert["total"], alert["failures"][:SLACK_MAX_FAILURES]
@@ -99,7 +175,7 @@ def _failure_blocks(failure: Failure) -> list[dict[str, Any]]:
         "incident": failure["incident"],
     }
     details = ", ".join(f"{label}: {_escape(fact)}" for label, fact in facts.items() if fact)
-    text = {"type": "plain_text", "text": f"{what} {how}.\n{details}", "emoji": False}
+    text = _plain(f"{what} {how}.\n{details}")
     blocks: list[dict[str, Any]] = [{"type": "section", "text": text}]
     links = _link(failure["url"], "Action"), _link(failure["incident_url"], "Incident")
     if any(links):
@@ -111,6 +187,10 @@ def _escape(text: str | None) -> str:
     return storable_text(UNPRINTABLE.sub(" ", text or "?"), SLACK_NAME_CHARS).translate(_ENTITIES)
 
 
+def _plain(text: str) -> dict[str, Any]:
+    return {"type": "plain_text", "text": text, "emoji": False}
+
+
 def _markup(text: str) -> dict[str, Any]:
     return {"type": "mrkdwn", "text": text, "verbatim": True}
 
@@ -120,5 +200,6 @@ def _link(url: str | None, label: str) -> str | None:
     return f"<{target}|{label}>" if 0 < len(target) <= SLACK_LINK_CHARS else None
 
 
-def _console_url(console: str | None, path: str, **query: str) -> str | None:
-    return console and f"{console.rstrip('/')}/{path}?{urlencode(query)}".removesuffix("?")
+def _console_url(console: str | None, path: str, **query: Any) -> str | None:
+    parameters = urlencode(to_query(query))
+    return console and f"{console.rstrip('/')}/{path}?{parameters}".removesuffix("?")

@@ -1,13 +1,13 @@
-"""Posts an alert to a webhook, at least once, when an undo or a proposal ends failed or unknown.
+"""Posts alerts to a webhook, at least once: of failed undos and proposals, and of bad versions.
 
-Each alert covers a span of offsets in the decisions topic. The span's end is stored before posting
-and again after delivery, so that a repeated alert covers the same span and has the same id.
+A failure alert covers a span of offsets in the decisions topic. The span's end is stored before
+posting and again after delivery, so that a repeated alert covers the same span and has the same id.
 """
 
 import asyncio
 import hashlib
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import aiohttp
@@ -16,6 +16,8 @@ import structlog
 import tenacity
 
 from amends.app.incidents import alert_bodies
+from amends.app.settings import Settings
+from amends.app.versions.watch import NewVersion
 from amends.app.wiring import Ledger
 from amends.compensators.transports.http import HttpEndpoint, make_signer
 from amends.domain import bounds
@@ -36,6 +38,12 @@ async def copy_positions(old: Pipeline, new: Pipeline) -> None:
     for name in (_BEGUN, _DELIVERED):
         if position := old.positions.known(name).get(DECISIONS):
             await new.positions.store(name, {DECISIONS: min(position, end)})
+
+
+def sole_worker(settings: Settings, task: str) -> AbstractContextManager[object]:
+    """Raise `filelock.Timeout` if another worker does the task. On Kafka, only one is active."""
+    lock_path = settings.log_path.with_suffix(f".{task}")
+    return nullcontext() if settings.kafka else filelock.FileLock(lock_path, blocking=False)
 
 
 class Alerter:
@@ -60,20 +68,25 @@ class Alerter:
 
     async def post_pending(self) -> int | None:
         """Post all pending alerts. Return how many were posted, or None if a retry is needed."""
-        settings = self._ledger.settings
         try:
             end = await self._ledger.log.end(DECISIONS)
             if self._position(_DELIVERED) >= end:
                 return 0
-            # Kafka's consumer group picks one worker to post. The embedded log needs a lock.
-            lock_path = settings.log_path.with_suffix(".alerts")
-            with nullcontext() if settings.kafka else filelock.FileLock(lock_path, blocking=False):
+            with sole_worker(self._ledger.settings, "alerts"):
                 return await self._post_up_to(end)
         except filelock.Timeout:  # Another worker is posting.
             return 0
         except Unavailable as error:
             log.warning("alerts wait", reason=str(error))
             return None
+
+    async def post_finding(self, version: NewVersion) -> None:
+        """Raises Unavailable unless the alert was delivered."""
+        settings = self._ledger.settings
+        alert = alert_bodies.build_version_alert(version, settings.console_url)
+        is_slack = settings.alert_format == "slack"
+        body = alert_bodies.format_version_for_slack(alert) if is_slack else dict(alert)
+        await self._post(body, repr((alert["agent_id"], alert["version"], alert["verdict"])))
 
     async def _post_up_to(self, end: int) -> int:
         # Wait for the projector, or failures that a verdict has since settled would be posted.
@@ -88,7 +101,7 @@ class Alerter:
             ):
                 if span.end > begun:
                     await self._positions.store(_BEGUN, {DECISIONS: span.end})
-                await self._post(await self._build_body(failed), self._message_id(span))
+                await self._post(await self._build_body(failed), f"{span.start} {span.end}")
                 log.info("alert delivered", **failed.states)
                 posted += 1
             await self._positions.store(_DELIVERED, {DECISIONS: span.end})
@@ -106,8 +119,10 @@ class Alerter:
         is_slack = ledger.settings.alert_format == "slack"
         return alert_bodies.format_for_slack(alert) if is_slack else dict(alert)
 
-    async def _post(self, body: dict[str, Any], message_id: str) -> None:
+    async def _post(self, body: dict[str, Any], subject: str) -> None:
         """Never report an error's text or a reply's body: either may contain the secret URL."""
+        seed = f"{self._ledger.log.id} {self._ledger.settings.prefix} {subject}"
+        message_id = f"msg_{hashlib.sha256(seed.encode()).hexdigest()[:32]}"
         try:
             async with asyncio.timeout(bounds.ALERT_POST_SECONDS):
                 status = (await self._receiver.post(body, message_id)).status
@@ -115,10 +130,6 @@ class Alerter:
             raise Unavailable(f"AMENDS_ALERT_URL did not answer ({type(error).__name__})") from None
         if not 200 <= status < 300:
             raise Unavailable(f"AMENDS_ALERT_URL answered {status}")
-
-    def _message_id(self, span: Span) -> str:
-        seed = f"{self._ledger.log.id} {self._ledger.settings.prefix} {span.start} {span.end}"
-        return f"msg_{hashlib.sha256(seed.encode()).hexdigest()[:32]}"
 
     def _position(self, name: str) -> int:
         return self._positions.known(name).get(DECISIONS, 0)

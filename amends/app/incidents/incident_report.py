@@ -1,30 +1,33 @@
-"""Gathers the data for an incident's report. The command line and the console format it."""
+"""Gathers the data for an incident's report. `report_outline` says how people read it."""
 
+import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from decimal import Decimal
 from functools import partial
 
 from typing_extensions import TypedDict
 
 from amends.app.arguments import Name
-from amends.app.incidents.lifecycle import Incident, show
+from amends.app.incidents.lifecycle import Incident, closing_in_force, show
 from amends.app.wiring import Ledger
-from amends.domain.actions.action import Key
+from amends.domain.actions.action import Action, Key
 from amends.domain.actions.effects import amount_at_stake
 from amends.domain.actions.related import RelatedActions
 from amends.domain.catalog.model import Catalog
 from amends.domain.events.models import class_rank
+from amends.domain.incidents.steps import TITLES
 from amends.domain.undo.compensation import Verb
 from amends.domain.undo.decisions import CLOSED, QUEUED, UNDONE, Decision, Undos, review_owner
 from amends.domain.undo.entries import UndoControl
-from amends.domain.undo.plans import requested_amount, sum_by_currency
-from amends.projections.queries import actions, incidents, undos
+from amends.domain.undo.plans import amount_undone, requested_amount, sum_by_currency
+from amends.projections.queries import actions, incidents
 
 _RUNBOOK_STEPS: dict[Verb, str] = {
-    "cancel": "Cancel what is pending",
-    "reverse": "Fix by script",
-    "compensate": "Send corrections",
+    "cancel": TITLES["cancel"],
+    "reverse": TITLES["fix"],
+    "compensate": TITLES["correct"],
 }
 _MAX_IDS_LISTED = 5
 
@@ -64,6 +67,13 @@ class OpenActions(TypedDict):
     actions: int
 
 
+class OrphanGroup(TypedDict):
+    tool: str | None
+    undo_state: str
+    actions: int
+    amounts: dict[str, str]
+
+
 class IncidentReport(Incident):
     classes: list[ByClass]
     amounts: dict[str, str]
@@ -71,54 +81,98 @@ class IncidentReport(Incident):
     acts: list[Intervention]
     steps: list[RunbookStep]
     waiting: list[OpenActions]
+    orphaned: list[OrphanGroup]  # Including the orphans that are settled.
+    orphan_amounts: dict[str, str]  # The money in those that are open.
 
 
 async def build_report(ledger: Ledger, name: Name) -> IncidentReport:
     """Report an incident's actions by class, its money, who decided what, and each step's time."""
     incident, database = await show(ledger, name), ledger.database
     members = await incidents.members(database, name)
-    loaded = await actions.load(database, members)
-    related = RelatedActions(loaded.values(), catalog=ledger.catalog)
-    decisions = await undos.load(database, members)
-    confirmed_at = incident["confirmations"][0]["at"]
-    history = [d for d in await incidents.history(database, name) if d.at >= confirmed_at]
-    began = min((action.ts for action in related.actions.values()), default=confirmed_at)
+    orphans = await incidents.orphans(database, name)
+    loaded, decisions = await actions.load_with_undos(database, [*members, *orphans])
+    history = await incidents.history(database, name)
     controls = _relevant_controls(incident, [c for _, c in await incidents.controls(database)])
+    # A large incident takes seconds, in which a server must go on answering.
+    return await asyncio.to_thread(
+        _assemble, incident, members, orphans, loaded, decisions, history, controls, ledger.catalog
+    )
+
+
+def _assemble(
+    incident: Incident,
+    members: list[Key],
+    orphans: list[Key],
+    loaded: dict[Key, Action],
+    decisions: Undos,
+    history: Iterable[Decision],
+    controls: Sequence[UndoControl],
+    catalog: Catalog,
+) -> IncidentReport:
+    related = RelatedActions(loaded.values(), catalog=catalog)
+    confirmed_at = incident["confirmations"][0]["at"]
+    history = [decision for decision in history if decision.at >= confirmed_at]
+    began = min((loaded[key].ts for key in members if key in loaded), default=confirmed_at)
+    full, member_keys = partial(amount_at_stake, catalog), set(members)
+    with_money = [
+        key
+        for key in members
+        if key in loaded and (loaded[key].amount, amount_undone(decisions[key])) != (None, None)
+    ]
 
     waiting: Counter[tuple[str | None, str, str | None]] = Counter()
     for undo in (decisions[key] for key in members if decisions[key].state not in CLOSED):
-        action = related.actions.get(undo.key)
-        person = review_owner(undo, ledger.catalog.tool(action.tool if action else None).owner)
+        action = loaded.get(undo.key)
+        person = review_owner(undo, catalog.tool(action.tool if action else None).owner)
         waiting[person, undo.state, undo.reason] += 1
+    by_outcome = defaultdict(list)
+    for key in orphans:
+        by_outcome[loaded[key].tool if key in loaded else None, decisions[key].state].append(key)
+    open_orphans = (key for key in orphans if decisions[key].state not in CLOSED)
+    own_history = [decision for decision in history if decision.key in member_keys]
     return {
         **incident,
-        "classes": _count_by_class(members, related, decisions),
-        "amounts": sum_by_currency(members, related, partial(amount_at_stake, ledger.catalog)),
-        "money": _sum_by_state(members, related, decisions, ledger.catalog),
+        "classes": _count_by_class(incident),
+        "amounts": sum_by_currency(with_money, related, full),
+        "money": _sum_by_state(with_money, related, decisions, catalog),
         "acts": _list_interventions(incident, history, controls),
-        "steps": _list_runbook_steps(incident, began, history, controls),
+        "steps": _list_runbook_steps(incident, began, own_history, controls),
         "waiting": [
             OpenActions(owner=person, undo_state=state, reason=reason, actions=count)
             for (person, state, reason), count in waiting.most_common()
         ],
+        "orphaned": [
+            OrphanGroup(
+                tool=tool,
+                undo_state=state,
+                actions=len(keys),
+                amounts=sum_by_currency(keys, related, full),
+            )
+            for (tool, state), keys in sorted(by_outcome.items(), key=lambda item: str(item[0]))
+        ],
+        "orphan_amounts": sum_by_currency(open_orphans, related, full),
     }
 
 
 def _relevant_controls(incident: Incident, controls: Sequence[UndoControl]) -> list[UndoControl]:
     """Keep the incident's own controls, and the undo freezes that overlap it."""
-    confirmed_at, closed = incident["confirmations"][0]["at"], incident["closed"]
+    confirmed_at, closed = incident["confirmations"][0]["at"], closing_in_force(incident)
     freezes = [c for c in controls if not c.incident and not (closed and c.at > closed["at"])]
     earlier = [c for c in freezes if c.at < confirmed_at]
     start = earlier[-1].at if earlier and earlier[-1].act == "pause" else confirmed_at
-    of_incident = [c for c in controls if c.incident == incident["name"]]
+    closed_at = {closing["at"] for closing in incident["closings"]}
+    of_incident = [
+        c
+        for c in controls
+        if c.incident == incident["name"] and (c.act != "close" or c.at in closed_at)
+    ]
     return sorted([*of_incident, *(c for c in freezes if c.at >= start)], key=lambda c: c.at)
 
 
-def _count_by_class(members: list[Key], related: RelatedActions, decisions: Undos) -> list[ByClass]:
+def _count_by_class(incident: Incident) -> list[ByClass]:
     counts: defaultdict[int | None, Counter[str]] = defaultdict(Counter)
-    for key in members:
-        action = related.actions.get(key)
-        counts[action.class_ if action else None][decisions[key].state] += 1
+    for share in incident["shares"]:
+        counts[share["class"]][share["undo_state"]] += share["actions"]
     return [
         {
             "class": class_,
@@ -133,6 +187,12 @@ def _count_by_class(members: list[Key], related: RelatedActions, decisions: Undo
 def _sum_by_state(
     members: list[Key], related: RelatedActions, decisions: Undos, catalog: Catalog
 ) -> list[MoneyByState]:
+    def confirmed(action: Action) -> Decimal | None:
+        undo = decisions[action.key]
+        if undo.amount is None or not (undo.state in UNDONE or undo.has_wrong_amount):
+            return None
+        return undo.amount.copy_sign(action.amount) if action.amount else undo.amount
+
     full, by_state = partial(amount_at_stake, catalog), defaultdict(list)
     for key in members:
         by_state[decisions[key].state].append(key)
@@ -143,9 +203,7 @@ def _sum_by_state(
             asked=sum_by_currency(
                 keys, related, lambda a: requested_amount(decisions[a.key]) or full(a)
             ),
-            returned=sum_by_currency(
-                keys * (state in UNDONE), related, lambda a: decisions[a.key].amount
-            ),
+            returned=sum_by_currency(keys, related, confirmed),
         )
         for state, keys in sorted(by_state.items())
     )
@@ -178,11 +236,17 @@ def _list_interventions(
                 note=request.note,
             )
             entries.append(entry)
+
+    def add(at: datetime, by: str | None, what: str, note: str | None = None) -> None:
+        entries.append(Intervention(at=at, by=by, what=what, count=None, action_ids=[], note=note))
+
     for c in controls:
         what = c.act if c.incident else "freeze undos" if c.act == "pause" else "unfreeze undos"
-        entries.append(
-            Intervention(at=c.at, by=c.by, what=what, count=None, action_ids=[], note=c.note)
-        )
+        add(c.at, c.by, what, c.note)
+    for freeze in incident["write_freezes"]:
+        add(freeze["since"], freeze["by"], f"freeze {freeze['of']}", freeze["note"])
+        if freeze["lifted_at"]:
+            add(freeze["lifted_at"], freeze["lifted_by"], f"unfreeze {freeze['of']}")
     return sorted(entries, key=lambda entry: entry["at"])
 
 
@@ -193,7 +257,7 @@ def _list_runbook_steps(
     controls: Sequence[UndoControl],
 ) -> list[RunbookStep]:
     """List the steps that happened, which may overlap. `began` is the first action's time."""
-    first, closed = incident["confirmations"][0], incident["closed"]
+    first, closed = incident["confirmations"][0], closing_in_force(incident)
     start = min(began, first["at"])
     steps = [_step("From the first action to the count", first["count"], start, first["at"])]
     for n, control in enumerate(freezes := [c for c in controls if not c.incident]):
@@ -210,7 +274,9 @@ def _list_runbook_steps(
         keys = {decision.key for decision in by_verb[verb]}
         steps += _step_if_any(title, by_verb[verb], has_ended=keys.isdisjoint(running))
     reviews = [d for d in history if d.state in QUEUED or _is_verdict(d)]
-    steps += _step_if_any("Review", reviews, has_ended=not incident["states"].keys() & QUEUED)
+    steps += _step_if_any(
+        TITLES["review"], reviews, has_ended=not incident["states"].keys() & QUEUED
+    )
 
     if not incident["open"]:
         settled_at = max((decision.at for decision in history), default=first["at"])

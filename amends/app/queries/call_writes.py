@@ -12,6 +12,7 @@ from amends.domain.undo import call_writes
 from amends.domain.undo.promises import Standing
 from amends.domain.undo.undo_messages import UndoMessage
 from amends.projections.queries import actions, related_actions
+from amends.text.phrases import count
 
 _MESSAGES = "SELECT body FROM claims WHERE tenant_id = {tenant:String} AND call_id = {call:String}"
 
@@ -23,7 +24,9 @@ class CallWrites(TypedDict):
 async def find_writes(ledger: Ledger, question: CallAsked) -> CallWrites:
     """Raise Unavailable if the database is behind, because it may lack the call's last write."""
     if behind := (await try_catch_up(ledger))["behind"]:
-        raise Unavailable(f"The workers are {behind:,} events behind the log. Are they running?")
+        raise Unavailable(
+            f"The workers are {count(behind, 'event')} behind the log. Are they running?"
+        )
     database, tenant, call = ledger.database, question.tenant_id, question.call_id
     call_keys = await actions.keys_sharing(database, {"call": [(tenant, call)]})
     call_actions = await actions.load(database, call_keys)

@@ -1,6 +1,7 @@
 """Data for the console's charts: actions over time, and an action's causes and dependants."""
 
 import asyncio
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from math import ceil
 
@@ -12,7 +13,6 @@ from amends.app.wiring import Ledger
 from amends.domain import bounds
 from amends.domain.actions.action import Key
 from amends.domain.actions.selection import IdListRow, Selection
-from amends.domain.errors import Misuse
 from amends.domain.events.models import Id
 from amends.domain.undo.decisions import State
 from amends.domain.values.times import EPOCH
@@ -57,23 +57,26 @@ class Lineage(TypedDict):
 
 
 async def activity(ledger: Ledger, selection: Selection) -> Activity:
-    """Count actions over time by prompt version, by default for the latest day with actions.
+    """Count the selected actions over time by prompt version, by default for their latest day.
 
-    Only `from`, `to` and `tenant_id` filter. `prompt_version` names the versions to list first.
+    `prompt_version` hides no version, but names those to list first. If they did nothing on that
+    day, the default is their own latest day.
     """
-    if unsupported := selection.as_json().keys() - {"from", "to", "tenant_id", "prompt_version"}:
-        raise Misuse(f"{min(unsupported)}: activity does not support this filter.")
     as_of, selection = await try_catch_up(ledger), await filters.trim_selection(ledger, selection)
-    tenants = (await scopes.scope_of(ledger, selection)).selection.tenant_id
-    start, end = selection.from_, selection.to
+    start, end, database = selection.from_, selection.to, ledger.database
+    picked = await scopes.scope_of(ledger, selection.model_copy(update={"from_": None, "to": None}))
+    scope = replace(picked, selection=picked.selection.model_copy(update={"prompt_version": ()}))
     if not end:
-        hours = await volumes.latest_active_hours(ledger.database, tenants, as_of["at"])
+        hours = await volumes.latest_active_hours(database, scope, as_of["at"])
+        if hours and selection.prompt_version:
+            own = await volumes.latest_active_hours(database, picked, as_of["at"])
+            hours = own if own and own[0] <= hours[0] - _DAY else hours
         end = max(hours[0] + _HOUR if hours else as_of["at"], (start or EPOCH) + _HOUR)
         start = start or min((hour for hour in hours if end - _DAY <= hour < end), default=None)
     steps = _bar_starts((start or max(end - _DAY, EPOCH)).timestamp(), end.timestamp())
 
     counts = {version: [0] * len(steps) for version in list[str | None](selection.prompt_version)}
-    for bar in await volumes.bars(ledger.database, tenants, steps.start, steps.stop, steps.step):
+    for bar in await volumes.bars(database, scope, steps.start, steps.stop, steps.step):
         counts.setdefault(bar.version, [0] * len(steps))[steps.index(bar.start)] = bar.actions
     ranked = sorted(
         counts, key=lambda v: (v not in selection.prompt_version, -sum(counts[v]), v or "")

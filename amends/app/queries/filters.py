@@ -148,7 +148,7 @@ async def _check_rules(
             for name in WriteFilter.model_fields:
                 values = dict.fromkeys(filter(None, (getattr(match, name) for match in matches)))
                 # The shield lets a role's catch-up and a long search finish after the timeout.
-                unseen_values = await asyncio.shield(_find_unseen_cached(ledger, name, values))
+                unseen_values = await asyncio.shield(find_unseen_cached(ledger, name, values))
                 for unseen in filter(_matches_nothing, unseen_values):
                     warnings[name, unseen.value] = f"{unseen} Only this exact spelling is matched."
     except (Unavailable, BadQuery, TimeoutError):
@@ -161,7 +161,7 @@ def _matches_nothing(unseen: UnseenValue) -> bool:
     return unseen.field == "tenant_id" or (unseen.nearest or "").strip() != unseen.value
 
 
-async def _find_unseen_cached(
+async def find_unseen_cached(
     ledger: Ledger, name: str, values: Collection[str]
 ) -> list[UnseenValue]:
     """Cache misses too: a version may be frozen days before it ships, and pages list it often."""

@@ -67,7 +67,7 @@ class SqlResult(TypedDict):
 async def blast_radius(
     ledger: Ledger, selection: Selection, by: GroupBy = ("class", "tool")
 ) -> BlastRadius:
-    """Count a selection's actions, calls, tenants and open money, in groups."""
+    """Count a selection's actions, calls, tenants, open money and money moved, in groups."""
     as_of = await try_catch_up(ledger, only_actions=not selection.incident)
     counts = await radius.blast_radius(ledger.database, await scope_of(ledger, selection), by)
     return {**counts, "selection": selection.as_json(), "warnings": [], "as_of": as_of}

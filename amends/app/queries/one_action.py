@@ -1,6 +1,7 @@
 """Queries by action id: the action's fields, its undo status and its timeline."""
 
 import asyncio
+import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -12,8 +13,9 @@ from amends.app.gate import freezes
 from amends.app.gate.proposals import Countdown, make_countdown
 from amends.app.queries import scopes
 from amends.app.queries.freshness import AsOf, try_catch_up
-from amends.app.queries.rows import ActionFields, action_fields
+from amends.app.queries.rows import ActionFields, ActionRow, action_fields, action_row
 from amends.app.review.review_queue import ReviewItem, build_items
+from amends.app.review.waiting_undos import WaitingUndo, waiting_for
 from amends.app.wiring import Ledger
 from amends.domain.actions.action import Action, Key
 from amends.domain.actions.related import RelatedActions
@@ -26,6 +28,8 @@ from amends.domain.undo.promises import Standing, promise_of_action, status_of
 from amends.domain.undo.triage import rule_on
 from amends.projections.queries import actions, related_actions
 from amends.projections.queries import undos as undo_queries
+
+_MOST_MENTIONS = 10
 
 
 class TimelineEntry(TypedDict):
@@ -51,6 +55,8 @@ class ActionDetails(TypedDict):
     promise: str
     countdown: Countdown | None  # Set for a proposal that is still held.
     review: ReviewItem | None  # Set while the action is in the review queue.
+    waiting: list[WaitingUndo]  # While it is in that queue, the undos that wait for it.
+    mentioned: list[ActionRow]  # The other actions that `detail` names.
     timeline: list[TimelineEntry]
     as_of: AsOf
 
@@ -113,6 +119,7 @@ async def show(ledger: Ledger, action_id: Id, tenant_id: Id | None = None) -> Ac
         if not _is_status_poll(d) or d.seq == undo.seq  # Polls repeat, so show only a current one.
     ]
     review_items = await build_items(ledger, [key], related, undos) if undo.state in QUEUED else []
+    detail = await _explain_wait(ledger, key, related, undos) or undo.detail
     return {
         "action_id": key.action_id,
         "tenant_id": key.tenant_id,
@@ -120,13 +127,29 @@ async def show(ledger: Ledger, action_id: Id, tenant_id: Id | None = None) -> Ac
         "undo_state": undo.state,
         "seq": undo.seq,
         "reason": undo.reason,
-        "detail": await _explain_wait(ledger, key, related, undos) or undo.detail,
+        "detail": detail,
         "promise": promise_of_action(key, related, undos, ledger.policy, datetime.now(UTC)).words,
         "countdown": await _load_countdown(ledger, action, undo),
         "review": review_items[0] if review_items else None,
+        "waiting": await waiting_for(ledger, key, related, undos) if review_items else [],
+        "mentioned": await _load_mentioned(
+            ledger, key, detail or "", [*related.actions], undo.cause
+        ),
         "timeline": sorted(timeline, key=lambda entry: entry["at"]),
         "as_of": as_of,
     }
+
+
+async def _load_mentioned(
+    ledger: Ledger, key: Key, detail: str, related: Sequence[Key], cause: str | None
+) -> list[ActionRow]:
+    """A stored detail is only text, so each of its words is tried as an id."""
+    words = [cause, *re.findall(r"(\S+?)[,:;]?(?=\s|$)", detail)]
+    words += [name for _, name in related if " " in name and name in detail]
+    keys = [Key(key.tenant_id, word) for word in dict.fromkeys(words) if word]
+    found, undos = await actions.load_with_undos(ledger.database, keys)
+    others = [other for other in keys if other in found and other != key]
+    return [action_row(found[other], undos[other]) for other in others[:_MOST_MENTIONS]]
 
 
 def _is_status_poll(decision: Decision) -> bool:

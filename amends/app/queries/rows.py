@@ -52,7 +52,8 @@ class ActionFields(_FirstFields, _ClassField):
     result: Any
     idempotency_key: str | None
     external_ref: str | None
-    target: str | None
+    target: str | list[str] | None
+    subject: str | None
     prior_state: Any
     new_state: Any
     inverse: dict[str, Any] | None
@@ -103,6 +104,12 @@ def action_fields(action: Action | None) -> ActionFields | None:
         names = RunFields.__annotations__
         extra["tool_runs"] = [{name: getattr(run, name) for name in names} for run in action.runs]
     return cast(ActionFields, action.as_dict(**extra))
+
+
+def decisive_fields(action: Action | None) -> dict[str, Any] | None:
+    """Return what a verdict's digest covers. A subject may come later, and changes no undo."""
+    fields = action_fields(action)
+    return fields and {name: value for name, value in fields.items() if name != "subject"}
 
 
 def action_row(action: Action, undo: Decision) -> ActionRow:

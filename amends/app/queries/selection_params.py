@@ -16,6 +16,8 @@ _TIME_FORMATS = "ISO 8601, a Unix time, or 2h for two hours ago."
 _TYPES: dict[str, Any] = {"class": Class | Literal["null"], "status": Status, "undo_state": State}
 _HELP = {
     "where": "A condition, such as args.amount>500.",
+    "subject": "The customer.",
+    "target": "Matches any of an action's targets.",
     "class": "null selects unclassified actions.",
 }
 

@@ -10,7 +10,7 @@ from typing_extensions import TypedDict
 from amends.app.arguments import Offset, PageSize
 from amends.app.queries import filters, scopes
 from amends.app.queries.freshness import try_catch_up
-from amends.app.queries.rows import ActionFields, Paged, action_fields, page_info
+from amends.app.queries.rows import ActionFields, Paged, action_fields, decisive_fields, page_info
 from amends.app.wiring import Ledger
 from amends.domain.actions.action import Action, Key
 from amends.domain.actions.related import RelatedActions
@@ -26,6 +26,8 @@ from amends.projections.sql.selections import Scope
 from amends.streams.log.protocol import batched
 
 Messages = list[tuple[Action, Decision]]  # Messages that agents sent, each with its undo.
+
+_TEXT_WAS_SENT = ("review", "same_recipient")
 
 
 class Fix(TypedDict):
@@ -43,6 +45,8 @@ class QueueRow(TypedDict):
     action_id: str
     tenant_id: str
     tool: str | None
+    subject: str | None
+    external_ref: str | None
     undo_state: State
     reason: str | None
     owner: str | None
@@ -54,6 +58,7 @@ class ReviewItem(QueueRow):
     seq: int
     detail: str | None
     incident: str | None
+    can_see_incident: bool  # A token cannot see an incident that reaches beyond its tenants.
     url: str | None
     action: ActionFields | None
     # Set if the verdict is about running a proposal, and not about undoing an action.
@@ -110,6 +115,8 @@ async def summarise_queue(
             action_id=row.action_id,
             tenant_id=row.tenant_id,
             tool=row.tool,
+            subject=row.subject,
+            external_ref=row.external_ref,
             undo_state=row.undo_state,
             reason=row.reason,
             owner=row.owner,
@@ -127,6 +134,9 @@ async def build_items(
 ) -> list[ReviewItem]:
     corrected: dict[tuple[str, frozenset[str]], Messages] = {}
     items = []
+    visible: Collection[str] = {name for key in keys for name in undos[key].incidents}
+    if visible and ledger.requester.tenants:
+        visible = await scopes.load_visible_incidents(ledger, visible)
     for key in keys:
         incidents = _message_incidents(ledger, key, related, undos)
         if (group := (key.tenant_id, incidents)) not in corrected:
@@ -134,7 +144,7 @@ async def build_items(
             async for messages in load_corrected_messages(ledger, incidents, [key.tenant_id]):
                 corrected[group] += messages
                 undos |= Undos(undo for _, undo in messages if undo.key not in undos)
-        items.append(_build_item(ledger, key, related, undos, corrected[group]))
+        items.append(_build_item(ledger, key, related, undos, corrected[group], visible))
     return items
 
 
@@ -164,18 +174,26 @@ def _message_incidents(
 
 
 def _build_item(
-    ledger: Ledger, key: Key, related: RelatedActions, undos: Undos, corrected: Messages
+    ledger: Ledger,
+    key: Key,
+    related: RelatedActions,
+    undos: Undos,
+    corrected: Messages,
+    visible_incidents: Collection[str],
 ) -> ReviewItem:
     action, undo, now = related.actions.get(key), undos[key], datetime.now(UTC)
     tool_name = action.tool if action else None
     deadline = ledger.catalog.tool(tool_name).deadline.after(undo.first_asked or undo.at)
-    fix, fields = _preview_approval(ledger, key, related, undos, corrected), action_fields(action)
+    fix = _preview_approval(ledger, key, related, undos, corrected)
     is_in_doubt = undo.awaits_verdict_on_run and bool(undo.run and undo.run.doubt)
+    incident = undo.incidents[-1] if undo.incidents else None
     has_not_run = verdicts.is_about_run("reject", undo, action)
     return {
         "action_id": key.action_id,
         "tenant_id": key.tenant_id,
         "tool": tool_name,
+        "subject": action.subject if action else None,
+        "external_ref": action.external_ref if action else None,
         "undo_state": undo.state,
         "seq": undo.seq,
         "reason": undo.reason,
@@ -183,12 +201,13 @@ def _build_item(
         "owner": decisions.review_owner(undo, ledger.catalog.tool(tool_name).owner),
         "deadline": deadline,
         "overdue": deadline < now,
-        "incident": undo.incidents[-1] if undo.incidents else None,
+        "incident": incident,
+        "can_see_incident": incident in visible_incidents,
         "url": action.url if action else None,
-        "action": fields,
+        "action": action_fields(action),
         "run": "in_doubt" if is_in_doubt else "not_run" if has_not_run else None,
         "fix": fix,
-        "digest": digest_of([[*key, undo.seq, fields, fix]]),
+        "digest": digest_of([[*key, undo.seq, decisive_fields(action), fix]]),
     }
 
 
@@ -202,13 +221,14 @@ def _preview_approval(
     action, ruling, approval = related.actions.get(key), preview.ruling, preview.after.approval
     tool = ledger.catalog.tool(action.tool if action else None)
     is_message = action is not None and corrections.is_message(action, tool)
+    repeats_text = ruling is not None and (ruling.step, ruling.reason) == _TEXT_WAS_SENT
     fix = Fix(
         step=None,
         params=None,
         detail=preview.obstacle,
         despite=list(approval.despite) if ruling and approval else [],
         to=corrections.address(action, tool) if action and is_message else None,
-        needs_text=preview.obstacle == verdicts.INCOMPLETE_CORRECTION,
+        needs_text=repeats_text or preview.obstacle == verdicts.INCOMPLETE_CORRECTION,
     )
     if preview.obstacle or not ruling:
         return fix

@@ -5,8 +5,9 @@ from typing import Any
 
 from typing_extensions import TypedDict
 
-from amends.app.queries.rows import action_fields
+from amends.app.queries.rows import decisive_fields
 from amends.app.review.review_queue import load_corrected_messages
+from amends.app.review.waiting_undos import WaitingUndos
 from amends.app.undo.scratch import ActionSet, DiskMap, Scratch
 from amends.app.undo.slices import SliceRunner
 from amends.app.wiring import Ledger
@@ -15,8 +16,9 @@ from amends.domain.actions.effects import amount_at_stake
 from amends.domain.actions.related import RelatedActions
 from amends.domain.errors import AmendsError, Misuse
 from amends.domain.proposals import runs
-from amends.domain.review import corrections, verdicts
+from amends.domain.review import corrections, verdicts, waiting_undos
 from amends.domain.review.verdicts import VerdictPreview
+from amends.domain.review.waiting_undos import Waiting
 from amends.domain.undo import plans
 from amends.domain.undo.decisions import Request, Undos
 from amends.domain.undo.duplicates import merge_duplicates
@@ -52,20 +54,25 @@ class VerdictPlan(plans.PlanSummary):
         request: Request,
         by_id: bool,  # The person gave action ids, not a selection.
         seen_seq: int | None,
+        waiting: Waiting | None,
     ) -> None:
         super().__init__(scratch.new_map)
         self._ledger, self._selected, self._request = ledger, selected, request
-        self._by_id, self._seen_seq = by_id, seen_seq
+        self._by_id, self._seen_seq, self._waiting = by_id, seen_seq, waiting
+        # The actions that undos may wait for, by whether those undos are to be held back.
+        self._awaited = {True: scratch.new_action_set(), False: scratch.new_action_set()}
         self._planner = verdicts.VerdictPlanner(request, ledger.policy, scratch.new_map)
         self._message_incidents, self._message_tenants = set[str](), set[str]()
         self._has_undos = False  # Some action is not a proposal that the verdict would run.
         self.needs_incident = False  # Some undo is in no incident yet.
+        self.incidents = set[str]()  # Those that the other undos are in.
         self.overruled = Counter[str]()
         self.proposals = scratch.new_action_set()  # The proposals that the verdict lets run.
         self.members: DiskMap[Member] = scratch.new_map()
         self.duplicates: DiskMap[Member] = scratch.new_map()  # Other ids of the members' effects.
         self.texts: DiskMap[Text] = scratch.new_map()
         self.obstacles: DiskMap[Obstacle] = scratch.new_map()
+        self.waiting = WaitingUndos(ledger, scratch, self._has_verdict)
 
     async def build(self, slices: SliceRunner, skip_corrected: bool) -> None:
         """With `skip_corrected`, recipients already corrected in the incident get no new text."""
@@ -78,6 +85,17 @@ class VerdictPlan(plans.PlanSummary):
                 self._planner.note_corrected(messages)
         await slices.run(self._rule)
         self.digest = digest_of(self.texts.values(), self.digest)
+        for held in (True, False):  # An undo that waits for actions of both kinds is held back.
+            for keys in self._awaited[held].slices():
+                await self.waiting.add(keys, held)
+
+    @property
+    def starts_undos(self) -> bool:
+        has_own = self._has_undos and self._request.may_call_provider
+        return has_own or self.waiting.counts[False] > 0
+
+    def _has_verdict(self, key: Key) -> bool:
+        return key in self.members or key in self.duplicates
 
     def _admit(self, edits: ParamsByKey, related: RelatedActions, undos: Undos) -> None:
         """Validate a slice, and add its actions' duplicates for the later passes."""
@@ -96,6 +114,7 @@ class VerdictPlan(plans.PlanSummary):
             else:
                 self._has_undos = True
                 self.needs_incident |= not undo.incidents
+                self.incidents.update(undo.incidents)
             if action and corrections.is_message(action, catalog.tool(action.tool)):
                 merged = merge_duplicates(action, undo, related, undos)
                 self._message_incidents.update(merged.incidents)
@@ -116,6 +135,9 @@ class VerdictPlan(plans.PlanSummary):
                 if is_selected or effect not in self.texts:
                     self.texts[effect] = text
             (self.members if is_selected else self.duplicates)[key] = preview.member
+            if not why and waiting_undos.may_be_awaited(action, undos[key]):
+                held = waiting_undos.holds_back(self._waiting, preview)
+                self._awaited[held].add([(*key, 0, 0)])
             if is_selected:
                 self._count(action, preview, related, is_possible=not why)
                 digest_parts.append(_digest_part(key, preview, action))
@@ -144,7 +166,7 @@ class VerdictPlan(plans.PlanSummary):
         undo, action = undos[key], related.actions.get(key)
         same_effect = [undos[a.key] for a in related.with_duplicates(action)] if action else [undo]
         if self._has_undos and runs.lets_run(undo, self._request.verdict):
-            advice = f"select by --reason, such as {undo.reason}"
+            advice = f"select by reason, such as {undo.reason}"
             return f"that would run it, while the other selected actions would be undone: {advice}"
         if any(decision.has_other_undos for decision in same_effect):
             return "it was reported as undone elsewhere, so it has to be named by its id"
@@ -168,4 +190,4 @@ class VerdictPlan(plans.PlanSummary):
 def _digest_part(key: Key, preview: VerdictPreview, action: Action | None) -> list[Any]:
     ruling, approval, terms = preview.ruling, preview.after.approval, preview.member.terms
     result = [ruling and ruling.final_step, approval and approval.despite, terms and terms.params]
-    return [*key, preview.member.seq, action_fields(action), *result]
+    return [*key, preview.member.seq, decisive_fields(action), *result]

@@ -11,6 +11,7 @@ from amends.app.queries import filters, scopes
 from amends.app.queries.freshness import try_catch_up
 from amends.app.review import review_queue
 from amends.app.review.verdict_plans import Obstacle, Text, VerdictPlan, make_obstacle
+from amends.app.review.waiting_undos import AffectedUndo
 from amends.app.undo import confirmation
 from amends.app.undo.completion import Progress, no_progress
 from amends.app.undo.scratch import Scratch, open_scratch
@@ -21,6 +22,7 @@ from amends.domain.actions.selection import EVERYTHING, Selection
 from amends.domain.errors import AmendsError, Misuse
 from amends.domain.events.models import Id
 from amends.domain.review import verdicts
+from amends.domain.review.waiting_undos import Waiting
 from amends.domain.undo.compensation import Undone
 from amends.domain.undo.decisions import QUEUED, Request, Verdict
 from amends.domain.values.digests import check_unchanged
@@ -34,6 +36,13 @@ Params = Annotated[
 ]
 Outcome = Annotated[Literal[Undone, "recorded"], Field(description="For `done`: what happened.")]
 Seq = Annotated[int | None, Field(description="The item's `seq`. If stale, the answer is 409.")]
+ForWaiting = Annotated[
+    Waiting | None,
+    Field(
+        description="What becomes of the undos that wait for these actions: `hold` sends them to "
+        "review. By default they are held if the action stays in effect, and otherwise released."
+    ),
+]
 
 
 @dataclass(frozen=True)
@@ -51,6 +60,7 @@ class VerdictRequest:
     wait: Wait = True
     seq: Seq = None
     digest: Digest = None
+    waiting: ForWaiting = None
 
     @property
     def for_real(self) -> bool:
@@ -64,6 +74,9 @@ class VerdictResult(confirmation.PlanAnswer):
     text_count: int
     obstacles: list[Obstacle]  # Why it would be refused, or once given, where it came too late.
     obstacle_count: int
+    waiting: list[AffectedUndo]  # Other undos, which wait for these actions.
+    held_count: int  # These two include any that are not listed.
+    released_count: int
 
 
 @filters.check_spelling()
@@ -88,15 +101,21 @@ async def give_verdict(
             "text_count": len(plan.texts),
             "obstacles": list(islice(plan.obstacles.values(), bounds.LISTED_ACTIONS)),
             "obstacle_count": len(plan.obstacles),
+            "waiting": plan.waiting.listed(),
+            "held_count": plan.waiting.counts[True],
+            "released_count": plan.waiting.counts[False],
         }
         if not arguments.for_real:
-            return answer
+            if not plan.starts_undos:
+                return answer
+            return {**answer, **await confirmation.pauses_ahead(ledger, request, plan.incidents)}
         adjective = "open" if arguments.verdict == "keep" else "waiting"
         confirmation.check_count(arguments.expect, plan.open, adjective)
         if answer["obstacles"]:
             raise AmendsError(f"{_explain_obstacles(answer)} Nothing was changed.")
         check_unchanged(arguments.digest, plan.digest)
 
+        await plan.waiting.hold_back(request)
         members = chain(plan.members.values(), plan.duplicates.values())
         await confirmation.commit(
             ledger, request, members, arguments.action_ids, arguments.selection, plan.open
@@ -112,7 +131,9 @@ async def give_verdict(
             lost_races = await _lost_races(ledger.with_priority(), request, plan.open)
         answer["obstacles"], answer["obstacle_count"] = lost_races
     if answer["obstacle_count"] == plan.open:
-        raise AmendsError(f"{_explain_obstacles(answer)} Your verdict came too late.")
+        held = " The undos that waited were still held back, unless they had started."
+        late = "Your verdict came too late." + held * bool(answer["held_count"])
+        raise AmendsError(f"{_explain_obstacles(answer)} {late}")
     return {**answer, **outcome, "executed": True}
 
 
@@ -129,11 +150,13 @@ async def give_verdict_on_action(
     digest: Digest = None,
     dry_run: bool = False,
     wait: Wait = True,
+    waiting: ForWaiting = None,
 ) -> VerdictResult:
     """Give a verdict on one action. If two verdicts race, the loser's error names the winner."""
     tenant = Selection(tenant_id=(tenant_id,) if tenant_id else ())
     request = VerdictRequest(verdict, by, [action_id], tenant, None, dry_run, note, params, outcome)
-    return await give_verdict(ledger, replace(request, seq=seq, digest=digest, wait=wait))
+    request = replace(request, seq=seq, digest=digest, wait=wait, waiting=waiting)
+    return await give_verdict(ledger, request)
 
 
 def _validate(arguments: VerdictRequest) -> None:
@@ -159,7 +182,9 @@ async def _make_plan(
         outcome=arguments.outcome if verdict == "done" else None,
         max_failures=arguments.max_failures,
     )
-    plan = VerdictPlan(ledger, scratch, selected, request, by_id=bool(ids), seen_seq=arguments.seq)
+    plan = VerdictPlan(
+        ledger, scratch, selected, request, bool(ids), arguments.seq, arguments.waiting
+    )
     is_bulk, preloaded = len(set(ids)) != 1, None
     if not is_bulk:
         preloaded = await related_actions.load(ledger.database, list(selected), ledger.catalog)
@@ -172,7 +197,7 @@ async def _make_plan(
         plan.digest = item["digest"]
     # Undos keep their incident. The rest of a bulk verdict get one, so they have a circuit breaker.
     if request.may_call_provider and is_bulk and plan.needs_incident:
-        request = confirmation.with_incident(request, None, selection, is_bulk)
+        request = confirmation.with_incident(request, plan, None, selection, is_bulk)
     return plan, request
 
 

@@ -10,8 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import cast
 
-from amends.app.incidents.alerter import Alerter
-from amends.app.runtime.jobs import Job, every_tick, retry_while_unavailable, run_caller
+from amends.app.runtime.jobs import Job, SoleJobs, every_tick, retry_while_unavailable, run_caller
 from amends.app.wiring import Ledger
 from amends.compensators.provider_worker import ProviderWorker
 from amends.domain import bounds, offsets
@@ -40,7 +39,7 @@ def faust_jobs(
     ledger: Ledger,
     roles: Collection[Role],
     callers: Collection[ProviderWorker],
-    alerter: Alerter | None,
+    sole_jobs: SoleJobs | None,
 ) -> list[Job]:
     pipeline, log, is_fleet = ledger.pipeline, cast(KafkaLog, ledger.log), ledger.settings.is_fleet
     topic = FactsTopic(log, pipeline.database) if is_fleet else None
@@ -68,7 +67,7 @@ def faust_jobs(
         jobs += [_follow_facts(pipeline, log, topic), stand_by]
     if Role.DECIDER in roles:
         jobs += _decider(pipeline, log, is_fleet, interval)
-    return jobs + (_compensator(pipeline, log, callers, alerter) if callers else [])
+    return jobs + (_compensator(pipeline, log, callers, sole_jobs) if callers else [])
 
 
 def _path_id(folder: Path) -> str:
@@ -218,7 +217,10 @@ def _election(
 
 
 def _compensator(
-    pipeline: Pipeline, log: KafkaLog, callers: Collection[ProviderWorker], alerter: Alerter | None
+    pipeline: Pipeline,
+    log: KafkaLog,
+    callers: Collection[ProviderWorker],
+    sole_jobs: SoleJobs | None,
 ) -> list[Job]:
     """The process that has the decisions partition is active, and the others stand by."""
 
@@ -233,4 +235,4 @@ def _compensator(
         return DECISIONS in agent.assigned()
 
     jobs = [agent.run(), *(run_caller(caller, active) for caller in callers)]
-    return [*jobs, alerter.keep_posting(active)] if alerter else jobs
+    return jobs + sole_jobs(active) if sole_jobs else jobs

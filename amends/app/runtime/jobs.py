@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
 Job = Coroutine[Any, Any, None]
+# Makes the jobs that only the active compensator does, given a test of whether this process is it.
+SoleJobs = Callable[[Callable[[], bool]], list[Job]]
 
 TICK_SECONDS = 0.2
 _MAX_WAIT_SECONDS = 5

@@ -15,6 +15,7 @@ from amends.app.catalog.catalog_watch import CatalogWatch, keep_catalog_recorded
 from amends.app.queries import health
 from amends.app.runtime import watchdog
 from amends.app.runtime.jobs import Job, every_tick, run_caller
+from amends.app.versions.watch import stop_watches
 from amends.app.wiring import CATALOG_NEEDED, Ledger
 from amends.domain import bounds
 from amends.domain.catalog.model import Catalog
@@ -131,6 +132,7 @@ async def run_until_stopped(
             _run_roles(ledger, roles, callers), *(job() for job in others), until_signalled()
         )
     finally:
+        stop_watches(ledger)
         await asyncio.gather(*(caller.finish() for caller in callers))
     log.info("worker stopped")
 
@@ -176,20 +178,30 @@ def _jobs(
 ) -> list[Job]:
     if not roles:
         return []
-    pipeline, alerter = ledger.pipeline, _alerter_for(ledger, roles) if callers else None
+    pipeline, sole_jobs = ledger.pipeline, partial(_sole_jobs, ledger, roles)
     if ledger.settings.kafka:
         from amends.app.runtime.faust_jobs import faust_jobs
 
-        jobs = faust_jobs(ledger, roles, callers, alerter)
+        jobs = faust_jobs(ledger, roles, callers, sole_jobs)
     else:
         jobs = [every_tick(pipeline.run_own_roles), *map(run_caller, callers)]
-        jobs += [alerter.keep_posting()] if alerter else []
+        jobs += sole_jobs(lambda: True) if callers else []
     if callers:
         jobs.append(keep_storing_position(ledger, callers))
     if Role.DECIDER in roles:
         jobs.append(every_tick(pipeline.decider.expire_holds, bounds.LAPSE_SECONDS))
     running = [role for role in roles if callers or role is not Role.COMPENSATOR]
     return [*jobs, watchdog.Watchdog(pipeline, running, ledger.settings.stuck).run()]
+
+
+def _sole_jobs(ledger: Ledger, roles: Collection[Role], active: Callable[[], bool]) -> list[Job]:
+    alerter = _alerter_for(ledger, roles)
+    jobs = [alerter.keep_posting(active)] if alerter else []
+    if alerter or ledger.catalog.gate.freeze_worse:
+        from amends.app.versions.responses import keep_responding
+
+        jobs.append(keep_responding(ledger, alerter, active))
+    return jobs
 
 
 async def _race(*jobs: Job) -> None:

@@ -13,7 +13,7 @@ from amends.app.arguments import checked_name, checked_note
 from amends.app.gate import freezes
 from amends.app.queries.filters import WithWarnings
 from amends.app.queries.freshness import AsOf, try_catch_up
-from amends.app.queries.scopes import check_may_add_to
+from amends.app.queries.scopes import check_may_add_to, load_visible_incidents
 from amends.app.runtime.workers import run_until_idle
 from amends.app.undo.completion import Progress, wait_for_proposals, wait_for_undos
 from amends.app.wiring import Ledger
@@ -72,20 +72,36 @@ def describe_plan(plan: PlanSummary, selection: Selection, as_of: AsOf) -> PlanA
     }
 
 
+async def pauses_ahead(ledger: Ledger, request: Request, incidents: Iterable[str]) -> RequestStatus:
+    """Say what the undos of a dry run, which are in these incidents, would have to wait for."""
+    pauses = await freezes.load_pauses(ledger)
+    paused = {*incidents, request.incident or ""}.intersection(pauses.paused_incidents())
+    if request.verdict:  # It has a circuit breaker of its own.
+        paused = set(filter(pauses.manual_pause, paused))
+    visible = await load_visible_incidents(ledger, paused) if paused else {}
+    return {"frozen": bool(pauses.manual_pause(None)), "paused": sorted(visible)}
+
+
 def new_request(by: str, note: str | None, **fields: Any) -> Request:
     by, note = checked_name(by, "--by"), checked_note(note, "--note")
     now = datetime.now(UTC)
     return Request(id=secrets.token_hex(8), at=now, by=by, note=note, person=True, **fields)
 
 
-def with_incident(request: Request, name: str | None, selection: Selection, bulk: bool) -> Request:
-    """Put the request in the named or selected incident, or else, if `bulk`, in a new one."""
+def with_incident(
+    request: Request, plan: PlanSummary, name: str | None, selection: Selection, bulk: bool
+) -> Request:
+    """Put the request in the named or selected incident, or else, if `bulk`, in a new one.
+
+    That is named after the plan, so two servers that confirm one plan at once begin one incident.
+    """
     if name is not None:
         name = checked_name(name, "--name")
     elif len(selection.incident) == 1:
         [name] = selection.incident
     elif bulk:
-        name = f"{request.verdict or 'undo'}-{request.at:%Y%m%d-%H%M}-{request.id[:4]}"
+        suffix = plan.digest if plan.open else request.id
+        name = f"{request.verdict or 'undo'}-{request.at:%Y%m%d-%H%M}-{suffix[:4]}"
     return request.replace(incident=name)
 
 
@@ -94,9 +110,13 @@ def make_local_worker(ledger: Ledger) -> "CompensatorWorker | None":
     return ledger.worker() if Role.COMPENSATOR in ledger.pipeline.own_roles else None
 
 
+class WrongCount(AmendsError):
+    """The person confirmed another number of actions than the plan has."""
+
+
 def check_count(expected: int | None, actual: int, adjective: str) -> None:
     if expected not in (None, actual):
-        raise AmendsError(
+        raise WrongCount(
             f"{actual} {'action is' if actual == 1 else 'actions are'} {adjective}, "
             f"not {expected}. Nothing was changed. A dry run shows them."
         )

@@ -1,7 +1,7 @@
 """The commands that stop or delay writes: freezes, limits and proposals."""
 
-from collections.abc import Callable, Sequence
-from functools import wraps
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial, wraps
 from itertools import product
 from typing import TYPE_CHECKING, Any
 
@@ -102,19 +102,33 @@ def _set_frozen(
         raise Misuse(
             "--undo takes no filter. To stop only some undos, use `amends incident pause`."
         )
-    warnings = []
+    warnings, request = [], (matches, executor, frozen, by, note)
     if is_filtered or everything or executor:
-        answer = session.call_on_gate(freezes.freeze, matches, executor, frozen, by, note)
-        if "warning" in answer:
-            warnings.append(answer["warning"])
+        answer = session.call_on_gate(freezes.freeze, *request)
+        warnings += answer["warnings"]
     if undo:
         answer = session.call(freezes.freeze_undos, frozen, by, note)
     else:
         try:
-            answer = optional_queries.call_with_timeout(freezes.list_freezes)
+            again = partial(session.call_with_database, freezes.freeze, *request)
+            listing = partial(_list_corrected, freezes.list_freezes, again if frozen else None)
+            answer = optional_queries.call_with_timeout(listing)
         except Unavailable as error:
             warnings.append(f"{_UNCHECKED} Undos may be frozen too. {error}")
     _print_with_warnings(answer, answer["freezes"], warnings, as_json, views.gate.print_freezes)
+
+
+def _list_corrected(
+    list_rules: Callable[..., Awaitable[Any]], again: Callable[[], Any] | None
+) -> Any:
+    """List the rules. Unless AMENDS_URL is set, the new ones were set without the database. So if
+    one matches nothing, set them `again` with it, which corrects their spelling."""
+    answer = session.call(list_rules)
+    if again and answer["warnings"] and not session.find_server(include_local=False):
+        warnings = again()["warnings"]
+        answer = session.call(list_rules)
+        answer["warnings"] += warnings
+    return answer
 
 
 def _print_with_warnings(
@@ -153,17 +167,22 @@ def set_(matches: "list[WriteFilter]", as_json: bool, **arguments: Any) -> None:
 
     Setting an existing limit again replaces its filters and its cap, but keeps its usage so far.
     """
-    from amends.app.gate import limits
+    from amends.app.gate import limits, spellings
     from amends.cli import optional_queries
 
     if len(matches) > 1:
         raise Misuse("A limit takes each filter only once. Set a separate limit for each value.")
     request = limits.LimitRequest(match=matches[0], **arguments)
-    answer = session.call_on_gate(limits.set_limit, request)
-    warnings = []
+    with_database = partial(session.call_with_database, limits.set_limit, request)
+    if spellings.may_be_a_list(request.match):
+        answer = with_database()
+    else:
+        answer = session.call_on_gate(limits.set_limit, request)
+    warnings = answer["warnings"]
     if any(value for _, value in request.match):
         try:
-            answer = optional_queries.call_with_timeout(limits.list_limits)
+            listing = partial(_list_corrected, limits.list_limits, with_database)
+            answer = optional_queries.call_with_timeout(listing)
         except Unavailable as error:
             warnings.append(f"{_UNCHECKED} {error}")
     _print_with_warnings(answer, answer["limits"], warnings, as_json, views.gate.print_limits)

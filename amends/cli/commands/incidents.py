@@ -84,6 +84,22 @@ def report(name: str, as_json: bool) -> None:
         click.echo(page, nl=False)
 
 
+@incident.command(example="amends incident customers nov-5 > nov-5.csv")
+@click.argument("name")
+def customers(name: str, as_json: bool) -> None:
+    """Print a CSV for support, with a row for each customer.
+
+    A row says what was done, what was undone, and what is left. Actions with no subject get a row
+    for each call, or else for each action.
+    """
+    from amends.app.incidents.customers import as_csv, list_customers
+
+    answer = session.call(list_customers, name)
+    output.print_answer(answer, as_json, lambda found: output.print_bytes(as_csv(found)))
+    if (behind := answer["as_of"]["behind"]) and not as_json:
+        click.echo(f"Warning: the list lacks the log's last {behind:,} events.", err=True)
+
+
 @incident.command(
     example='amends incident close nov-5 --cause "p-412 read slots in UTC" --test test_slot_zones'
 )
@@ -94,7 +110,8 @@ def report(name: str, as_json: bool) -> None:
 def close(name: str, cause: str, test: str, by: str, as_json: bool) -> None:
     """Close an incident, recording its cause and a new test.
 
-    This is refused while any of its actions is open, or new actions match its selection.
+    This is refused while any of its actions is open, while new actions match its selection, and
+    if it is closed already.
     """
     from amends.app.incidents import lifecycle
 

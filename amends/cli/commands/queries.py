@@ -33,8 +33,8 @@ def blast_radius(selection: "Selection", by: str, as_csv: bool, as_json: bool) -
         output.print_json(answer)
     elif as_csv:
         columns = [*fields, "actions", "calls", "open", "amounts"]
-        rows = ([group[name] for name in columns] for group in answer["groups"])
-        output.print_bytes(spreadsheets.as_csv(columns, rows))
+        sums = {"open": "amounts", "moved": "moved"}
+        output.print_bytes(spreadsheets.with_money_as_csv(columns, sums, answer["groups"]))
     else:
         views.queries.print_blast_radius(answer, fields)
 
@@ -62,6 +62,22 @@ def actions(
             click.echo(f"The oldest {len(rows)} of {total}. --limit lists more.", err=True)
     else:
         views.queries.print_actions(answer, selection.as_json())
+
+
+@command(example="amends find '(202) 555-0162'")
+@click.argument("text")
+@click.option("--tenant", metavar="ID", help="Search only this tenant.")
+@options.limit(20)
+def find(text: str, tenant: str | None, limit: int, as_json: bool) -> None:
+    """Find actions by what a customer gives you, newest first.
+
+    TEXT is an action id, call, ref, target, subject, e-mail address, phone number, or any value in
+    an action's arguments. Letter case and a phone number's punctuation do not matter.
+    """
+    from amends.app.queries import search
+
+    answer = session.call(search.find, text, tenant, limit)
+    output.print_answer(answer, as_json, views.search.print_found)
 
 
 @command(example="amends show call-17:003")

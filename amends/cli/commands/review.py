@@ -42,6 +42,12 @@ _verdict_options = options.combine(
     options.selection,
     click.option("--expect", type=int, metavar="N", help="Go ahead if exactly N actions match."),
     click.option("--dry-run", is_flag=True, help="Only show what it would do."),
+    click.option(
+        "--waiting",
+        type=click.Choice(["hold", "release"]),
+        help="Send the undos that wait for these actions to review, or let them go ahead. "
+        "By default they go to review if the action stays in effect.",
+    ),
     options.by,
     options.note,
 )

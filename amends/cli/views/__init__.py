@@ -4,7 +4,19 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from amends.cli.views import admin, drill, gate, incidents, queries, review, server, setup, undo
+    from amends.cli.views import (
+        admin,
+        drill,
+        gate,
+        incidents,
+        queries,
+        review,
+        search,
+        server,
+        setup,
+        undo,
+        versions,
+    )
 else:
     # Each view imports its use cases, so importing them all would slow every command's start.
     def __getattr__(name: str) -> object:
@@ -13,4 +25,16 @@ else:
         return import_module(f"{__name__}.{name}")
 
 
-__all__ = ["admin", "drill", "gate", "incidents", "queries", "review", "server", "setup", "undo"]
+__all__ = [
+    "admin",
+    "drill",
+    "gate",
+    "incidents",
+    "queries",
+    "review",
+    "search",
+    "server",
+    "setup",
+    "undo",
+    "versions",
+]

@@ -31,20 +31,22 @@ def print_blast_radius(answer: many_actions.BlastRadius, by: Sequence[str]) -> N
     if not answer["actions"]:
         _print_no_match(answer["selection"], answer["as_of"])
         return
+    is_all_open = answer["moved"] == answer["amounts"]
+    moved = "" if is_all_open else f". In all, {money(answer['moved'])} was moved"
     say(
         f"{count(answer['actions'], 'action')} in {count(answer['calls'], 'call')} of "
         f"{count(answer['tenants'], 'tenant')}{cells.time_range(answer['selection'])}. "
-        f"{answer['open']:,} open{cells.at_stake(answer['amounts'])}.",
+        f"{answer['open']:,} open{cells.at_stake(answer['amounts'])}{moved}.",
         style="bold",
     )
     largest = max(group["actions"] for group in answer["groups"])
     rows = (
         [class_name(group[name]) if name == "class" else group[name] for name in by]
         + [group["actions"], cells.bar(group["actions"], largest), group["calls"], group["open"]]
-        + [money(group["amounts"])]
+        + [money(group["amounts"]), money(group["moved"])]
         for group in answer["groups"]
     )
-    say("", table([*by, "actions", "", "calls", "open", "open money"], rows))
+    say("", table([*by, "actions", "", "calls", "open", "open money", "money moved"], rows))
     if any(group.get("class", 0) is None for group in answer["groups"]):
         say("To classify a tool, add it to amends.toml and import its actions again.")
     if not answer["selection"]:

@@ -10,6 +10,7 @@ from amends.cli.views.next_steps import action_args, suggest, suggest_show
 from amends.text.phrases import count, tally
 
 MOST_ROWS = 200
+_ABOUT = ("action", "tool", "tenant", "customer", "ref")
 
 
 def print_queue(answer: Reviews) -> None:
@@ -19,6 +20,9 @@ def print_queue(answer: Reviews) -> None:
         [
             i["action_id"],
             i["tool"],
+            i["tenant_id"],
+            i["subject"],
+            i["external_ref"],
             cells.state_cell(i["undo_state"], i["reason"]),
             i["owner"],
             timestamp(i["deadline"]) + " overdue" * i["overdue"],
@@ -27,7 +31,7 @@ def print_queue(answer: Reviews) -> None:
         for i in items
     ]
     if rows:
-        say("", table(["action", "tool", "state", "owner", "due", "why"], rows))
+        say("", table([*_ABOUT, "state", "owner", "due", "why"], rows))
     if len(rows) < total:
         say(f"These {len(rows):,} are due first. --json lists more.")
     suggest_show(answer["as_of"], items)
@@ -48,6 +52,8 @@ def print_plan(answer: VerdictResult) -> None:
             say(f"{more:,} more are not shown. Narrow the selection to read those.")
     if unaddressed := sum(text["to"] is None for text in texts):
         say(f"{unaddressed:,} have no known recipient, so someone may get several.", style="yellow")
+    _print_waiting(answer)
+    undo.print_pauses(answer, "will wait")
     _print_obstacles(answer, "This verdict is not possible for")
 
 
@@ -62,8 +68,38 @@ def print_dry_run(answer: VerdictResult, command: Sequence[str]) -> None:
 
 def print_result(answer: VerdictResult) -> None:
     undo.print_outcome(answer, answer["open"])
+    _print_waiting(answer)
     _print_obstacles(answer, "Your verdict came too late for")
     undo.suggest_follow_up(answer, answer["as_of"], None, "review", "list")
+
+
+def _print_waiting(answer: VerdictResult) -> None:
+    if answer["executed"]:
+        fates = {False: "sets going {}", True: "has sent {} to review"}
+    else:
+        fates = {
+            False: "would set going {} (--waiting hold prevents that)",
+            True: "would send {} to review (--waiting release prevents that)",
+        }
+    for held, total in ((False, answer["released_count"]), (True, answer["held_count"])):
+        if not total:
+            continue
+        say("", f"This verdict {fates[held].format(count(total, 'waiting undo'))}:", style="yellow")
+        rows = [
+            [
+                w["action_id"],
+                w["tool"],
+                w["tenant_id"],
+                w["subject"],
+                w["external_ref"],
+                w["waits_for"],
+            ]
+            for w in answer["waiting"]
+            if w["held"] == held
+        ][:MOST_ROWS]
+        say(table([*_ABOUT, "behind"], rows))
+        if more := total - len(rows):
+            say(f"{more:,} more are not shown.")
 
 
 def _print_obstacles(answer: VerdictResult, heading: str) -> None:

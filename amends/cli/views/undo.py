@@ -25,11 +25,15 @@ def print_plan(answer: UndoResult) -> None:
     if unused := answer["unused_params"]:
         busy = f"{count(unused, 'action')} with params already being undone or in review"
         say(f"This undo will be refused, because it includes {busy}.", style="yellow")
+    _print_overlap(answer)
+    print_pauses(answer, "will wait")
 
 
 def print_dry_run(answer: UndoResult, command: Sequence[str]) -> None:
     print_plan(answer)
-    if answer["open"]:
+    if answer["adds_nothing"]:
+        suggest(answer["as_of"], "incident", "show", next(iter(answer["already_in"])))
+    elif answer["open"]:
         suggest_real_run(answer["as_of"], command, answer["open"])
     else:
         suggest(answer["as_of"], "review", "list", label="There is nothing to undo. Next")
@@ -43,6 +47,7 @@ def suggest_real_run(as_of: AsOf, command: Sequence[str], number: int) -> None:
 
 
 def print_result(answer: UndoResult) -> None:
+    _print_overlap(answer)
     print_outcome(answer, answer["open"])
     suggest_follow_up(answer, answer["as_of"], answer["incident"], "orphans")
 
@@ -78,10 +83,21 @@ def print_outcome(ended: RequestStatus, total: int) -> None:
     print_states({name: number for name, number in ended["states"].items() if name != "none"})
     if "warning" in ended:
         say(ended["warning"], style="yellow")
-    if ended.get("frozen"):
-        say("Undos are frozen, so the requested undos are waiting.", style="yellow")
-    for name in ended.get("paused", ()):
-        say(f"Incident {name} is paused, so the requested undos are waiting.", style="yellow")
+    print_pauses(ended, "are waiting")
+
+
+def _print_overlap(answer: UndoResult) -> None:
+    for name, number in answer["already_in"].items():
+        say(f"Incident {name} already has {number:,} of these actions.", style="yellow")
+    if answer["adds_nothing"]:
+        say("This undo adds nothing, and begins no new incident.", style="yellow")
+
+
+def print_pauses(status: RequestStatus, wait: str) -> None:
+    if status.get("frozen"):
+        say(f"Undos are frozen, so the requested undos {wait}.", style="yellow")
+    for name in status.get("paused", ()):
+        say(f"Incident {name} is paused, so the requested undos {wait}.", style="yellow")
 
 
 def suggest_follow_up(

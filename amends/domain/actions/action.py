@@ -88,7 +88,8 @@ class Action(Struct, frozen=True, dict=True):
     result_text: str | None = None
     idempotency_key: str | None = None
     external_ref: str | None = None
-    target: str | None = None
+    target: str | None = None  # The first, if there is a list. The rules read `targets`.
+    subject: str | None = None
     prior_state_text: str | None = None
     new_state_text: str | None = None
     inverse_text: str | None = None
@@ -109,6 +110,7 @@ class Action(Struct, frozen=True, dict=True):
     conflicts: tuple[str, ...] = ()  # The fields on which the reports disagree.
     runs: tuple[ToolRun, ...] = ()  # Earliest first. Empty if no report has an `amends_attempt`.
     undoes_ref: str | None = None
+    target_list: tuple[str, ...] = ()  # Empty unless `target` was given as a list.
     place: int = 0  # The `offsets.place` of the first report.
     committed_place: int | None = None
     was_uncommitted: bool = False  # Some report has a status other than `committed`.
@@ -128,6 +130,8 @@ class Action(Struct, frozen=True, dict=True):
         for name in (*OBJECT_FIELDS, "other"):
             if (value := values.pop(name, None)) is not None:
                 values[f"{name}_text"] = exact_json.as_text(value)
+        if isinstance(target := values.get("target"), tuple | list):
+            values["target"], values["target_list"] = target[0], tuple(target)
         return cls(amount_text=None if amount is None else str(amount), **values)
 
     @classmethod
@@ -143,6 +147,10 @@ class Action(Struct, frozen=True, dict=True):
     @cached_property
     def key(self) -> Key:
         return Key(self.tenant_id, self.action_id)
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        return self.target_list or ((self.target,) if self.target else ())
 
     @property
     def amount(self) -> Decimal | None:
@@ -167,8 +175,11 @@ class Action(Struct, frozen=True, dict=True):
         return receive_time_of(self.place) if self.place >> 64 else None
 
     def written_fields(self) -> set[str] | None:
-        """Return the fields of the target that the action wrote, or None if that is not known."""
-        is_known = isinstance(self.new_state, dict) and self.new_state
+        """Return the fields of the target that the action wrote, or None if that is not known.
+
+        With several targets it is not known, because `new_state` may describe only one of them.
+        """
+        is_known = isinstance(self.new_state, dict) and self.new_state and not self.target_list[1:]
         return set(self.new_state) if is_known else None
 
     def clashes_with(self, other: "Action") -> bool:
@@ -184,6 +195,8 @@ class Action(Struct, frozen=True, dict=True):
         """Return the event fields, as query answers and compensators receive them."""
         values = dict(zip(EVENT_FIELDS, _VALUES(self), strict=True)) | more
         values["observed_by"], values["caused_by"] = list(self.observed_by), list(self.caused_by)
+        if self.target_list:
+            values["target"] = list(self.target_list)
         return values | {name: value for name, value in self.other.items() if name not in values}
 
 

@@ -37,7 +37,11 @@ _CHOICES = {
 
 
 class Condition(NamedTuple):
-    """An action that lacks the field matches only `=null`."""
+    """A path through an array reaches a value in each item, and a list has several values too.
+
+    `=`, `<` and `>` need one value that matches. `!=` needs a value that differs and none that is
+    equal. An action with no value there matches only `=null`.
+    """
 
     path: Path  # A path that starts with `other` is in the fields that amends does not know.
     operator: str

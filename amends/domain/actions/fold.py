@@ -51,7 +51,9 @@ def merge(reports: Sequence[Report], more: Iterable[Report]) -> list[Report]:
     return [by_place[place] for place in sorted(by_place)]
 
 
-def fold(reports: Sequence[Report], inferred_causes: Sequence[str] = ()) -> FoldedFields | None:
+def fold(
+    reports: Sequence[Report], inferred_causes: Sequence[str] = (), call_subject: str | None = None
+) -> FoldedFields | None:
     """Return the merged action, or None while it has only updates."""
     if len(reports) == 1 and not (only := reports[0]).is_update:
         action, window_seconds = _fold_one(only), only.window_seconds
@@ -61,7 +63,7 @@ def fold(reports: Sequence[Report], inferred_causes: Sequence[str] = ()) -> Fold
         ranked = sorted(reports, key=_rank, reverse=True)
         action, window_seconds = _fold_several(ranked), _first_value(ranked, "window_seconds")
 
-    action.pivot = bool(action.pivot)
+    action.pivot, action.subject = bool(action.pivot), action.subject or call_subject
     if action.reversibility is None and action.class_ is not None:
         action.reversibility = _REVERSIBILITY_BY_CLASS[action.class_]
     if action.window_until is None and window_seconds is not None:
@@ -94,13 +96,15 @@ def _fold_several(ranked: Sequence[Report]) -> FoldedFields:
     recorded, places, committed_places, runs, others, statuses = [], [], [], [], [], set()
     observed_by: tuple[str, ...] = ()
     caused_by: tuple[str, ...] = ()
-    only_proposed = True
+    only_proposed, lists_targets = True, False
     for report in reversed(ranked):  # Lowest rank first, so that each report overrides the last.
         newer = _SHARED_VALUES(report)
         values = [old if new is None else new for old, new in zip(values, newer)] or newer  # noqa: B905
         statuses.add(report.status)
         observed_by += report.observed_by
         caused_by = report.caused_by or caused_by
+        if report.target_list:
+            lists_targets = True
         if report.other:
             others.append(report.other)
         if report.status == "committed":
@@ -124,6 +128,9 @@ def _fold_several(ranked: Sequence[Report]) -> FoldedFields:
     action.ts, action.tool = ts, cast(str, recorded[-1].tool)
     action.status = "committed" if committed_places else _status(ranked)
     action.observed_by, action.caused_by = observed_by, caused_by
+    if lists_targets:  # One target may come from the args, and another only from the result.
+        action.target_list = tuple(dict.fromkeys(t for each in ranked for t in each.targets))
+        action.target = action.target_list[0]
     if len(others) > 1:
         fields = {name: value for text in others for name, value in exact_json.loads(text).items()}
         action.other = exact_json.as_text(fields, sort_keys=True)

@@ -34,6 +34,7 @@ class ActionRecord(Struct, array_like=True, gc=False):
     undo: UndoRecord | None = None
     undo_messages: tuple[str, ...] = ()  # As JSON. Only those that a later report can affect.
     is_reserved: bool = False  # The holds topic has an entry for the action.
+    call_subject: str | None = None  # Its call's, if it has none of its own.
 
     @property
     def key(self) -> Key:
@@ -57,7 +58,7 @@ class ActionRecord(Struct, array_like=True, gc=False):
         return causes
 
     def fold(self) -> FoldedFields | None:
-        return fold(self.reports, self.inferred_causes)
+        return fold(self.reports, self.inferred_causes, self.call_subject)
 
     def is_clear_of_undos(self, action: FoldedFields | None) -> bool:
         """Return whether a search for undone ancestors can stop here. `action` is `self.fold()`.

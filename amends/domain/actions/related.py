@@ -43,7 +43,7 @@ class RelatedActions:
             action_labels = labels(action)
             if action.has_effect:
                 action_labels += effect_labels(action)
-                action_labels += [("target", action.tenant_id, action.target)] * bool(action.target)
+                action_labels += [("target", action.tenant_id, name) for name in action.targets]
             for label in action_labels:
                 self._by_label[label].append(action)
 
@@ -114,19 +114,19 @@ class RelatedActions:
         return held and not any(member.observed_by for member in self.with_duplicates(action))
 
     def later_unsettled(self, action: Action) -> Sequence[Iterator[Action]]:
-        """Return the later actions of the same call, and those on the same target. A subclass may
-        omit actions whose undo is not pending, `failed` or `unknown`."""
+        """Return the later actions of the same call, and those on each of its targets. A subclass
+        may omit actions whose undo is neither pending nor stuck."""
         in_call = self._later(action, ("call", action.tenant_id, action.call_id))
-        return in_call, self.later_on_target(action)
+        return in_call, *(self.later_on_target(action, target) for target in action.targets)
 
-    def later_on_target(self, action: Action) -> Iterator[Action]:
+    def later_on_target(self, action: Action, target: str) -> Iterator[Action]:
         """A subclass may omit the writes that are undone."""
-        return self._later(action, ("target", action.tenant_id, action.target))
+        return self._later(action, ("target", action.tenant_id, target))
 
-    def earlier_on_target(self, action: Action) -> Iterator[tuple[Action, int]]:
+    def earlier_on_target(self, action: Action, target: str) -> Iterator[tuple[Action, int]]:
         """Yield earlier writes, newest first, without the action's duplicates. With each comes the
         greatest `last_write_place` of it and all older writes, so that the caller can stop."""
-        label = ("target", action.tenant_id, action.target)
+        label = ("target", action.tenant_id, target)
         group = self._by_label.get(label)
         if group and group[0] is not action:
             if label not in self._latest_places:
@@ -197,7 +197,7 @@ class RelatedActions:
 
 
 def labels(action: Action | FoldedFields) -> list[Label]:
-    """Return the action's index keys, apart from those for its target and its effect."""
+    """Return the action's index keys, apart from those for its targets and its effect."""
     tenant, call = action.tenant_id, action.call_id
     result: list[Label] = []
     if call and action.pivot and action.status == "committed":

@@ -33,7 +33,7 @@ class ActionFields(Struct, array_like=True, gc=False):
     tool_version: str | None
     idempotency_key: str | None
     external_ref: str | None
-    target: str | None
+    subject: str | None
     window_until: datetime | None
     observed_by: tuple[str, ...]
     caused_by: tuple[str, ...]
@@ -41,6 +41,8 @@ class ActionFields(Struct, array_like=True, gc=False):
     undoes: str | None
     undoes_ref: str | None
     pivot: bool | None
+    target: str | None  # The first, if there is a list.
+    target_list: tuple[str, ...]  # Empty unless `target` was given as a list.
     amount: str | None
     currency: str | None
     caller_confirmed: bool | None
@@ -52,6 +54,10 @@ class ActionFields(Struct, array_like=True, gc=False):
     inverse: str | None
     undo: str | None
     other: str | None  # The fields that amends does not know.
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        return self.target_list or ((self.target,) if self.target else ())
 
 
 class Report(ActionFields):
@@ -78,7 +84,7 @@ class Report(ActionFields):
 
 _BLANK: dict[str, Any] = dict.fromkeys(ActionRecorded.model_fields) | {"caused_by": ()}
 _NAMES = ActionFields.__struct_fields__
-_PLAIN_VALUES = itemgetter(*_NAMES[_NAMES.index("tool") : _NAMES.index("amount")])
+_PLAIN_VALUES = itemgetter(*_NAMES[_NAMES.index("tool") : _NAMES.index("target")])
 _JSON_VALUES = itemgetter(*models.JSON_FIELDS, "inverse")
 
 
@@ -86,12 +92,15 @@ def report_of(event: models.ActionEvent, received_ms: int, source: int, offset: 
     is_update = type(event) is not ActionRecorded
     fields = _BLANK | event.__dict__ if is_update else event.__dict__
     ts, amount, undo = fields["ts"], fields["amount"], fields["undo"]
+    listed = target if type(target := fields["target"]) is tuple else ()
     values = (*_JSON_VALUES(fields), undo and dict(undo), event.__pydantic_extra__ or None)
     row: tuple[Any, ...] = (
         fields["tenant_id"],
         fields["action_id"],
         ts or EPOCH + timedelta(milliseconds=received_ms),
         *_PLAIN_VALUES(fields),
+        listed[0] if listed else target,
+        listed,
         None if amount is None else format(amount, "f"),
         fields["currency"],
         fields["caller_confirmed"],

@@ -49,6 +49,9 @@ class Selection(pydantic.BaseModel, extra="forbid", frozen=True, validate_by_nam
     `from <= ts < to`."""
 
     call_id: _Texts = ()
+    subject: _Texts = ()
+    target: _Texts = ()  # Matches any of an action's targets.
+    external_ref: _Texts = ()
     prompt_version: _Texts = ()
     tool_version: _Texts = ()
     agent_id: _Texts = ()

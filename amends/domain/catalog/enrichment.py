@@ -5,7 +5,7 @@ from typing import Any
 
 from amends.domain import bounds
 from amends.domain.catalog.model import Tool
-from amends.domain.catalog.templates import Template
+from amends.domain.catalog.templates import Template, TemplateList
 from amends.domain.values.money import minor_digits, parse_amount
 
 Fields = dict[str, Any]
@@ -34,6 +34,9 @@ def _apply(
             continue
         if name == "amount":
             fields[name] = _as_amount(text, tool, fields, is_update)
+        elif type(template) is TemplateList:
+            names = filter(None, map(_as_id, template.fill_all(fields)))
+            fields[name] = tuple(dict.fromkeys(names)) or None
         else:
             fields[name] = _as_id(text.strip().upper() if name == "currency" else text)
 

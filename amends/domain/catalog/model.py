@@ -11,10 +11,10 @@ import pydantic
 from pydantic import AfterValidator, BaseModel, Field, PlainValidator, StrictBool
 
 from amends.domain.catalog.accounts import StripeAccounts, TwilioAccounts
-from amends.domain.catalog.templates import Path, Template, parse_path
+from amends.domain.catalog.templates import Path, Template, TemplateList, parse_path
 from amends.domain.errors import Misuse, explain_validation, quoted
 from amends.domain.events.models import JSON_FIELDS, ActionRecorded, Class, Reversibility
-from amends.domain.privacy.paths import has_secret_name, is_redacted
+from amends.domain.privacy.paths import has_secret_name, is_redacted, plain_path
 from amends.domain.values.digests import digest_of
 from amends.domain.values.times import Deadline, parse_duration
 
@@ -68,12 +68,23 @@ def _event_path(text: object) -> Path:
 
 def _redactable(text: object) -> Path:
     field, *rest = _event_path(text)
-    is_data = field in JSON_FIELDS or field == "url" or (field == "inverse" and len(rest) > 1)
+    is_data = field in (*JSON_FIELDS, "url", "subject") or (field == "inverse" and len(rest) > 1)
     if field in ("class", *ActionRecorded.model_fields) and not is_data:
         raise ValueError(f"the ledger needs {quoted(text)}, so it cannot be redacted")
     return field, *rest
 
 
+def _with_other_subject(paths: tuple[Path, ...]) -> tuple[Path, ...]:
+    """The parser renames a `subject` that cannot be a customer, which must not hide it."""
+    renamed = (("other_subject", *p[1:]) for p in paths if plain_path(p)[0] == "subject")
+    return *paths, *renamed
+
+
+def _template_or_list(given: object) -> Template:
+    return TemplateList(given) if isinstance(given, list) else Template(given)
+
+
+_Redactable = Annotated[Path, PlainValidator(_redactable)]
 TemplateField = Annotated[Template, PlainValidator(Template)]
 
 
@@ -82,13 +93,14 @@ class Tool(BaseModel, extra="forbid", frozen=True):
     reversibility: Reversibility | None = None
     pivot: StrictBool = False
     ref: TemplateField | None = None
-    target: TemplateField | None = None
+    target: Annotated[Template, PlainValidator(_template_or_list)] | None = None
+    subject: TemplateField | None = None
     amount: TemplateField | None = None
     amount_unit: Literal["major", "minor"] = "major"
     currency: TemplateField | None = None
     undoes: TemplateField | None = None
     window: Annotated[timedelta, PlainValidator(parse_duration)] | None = None
-    redact: tuple[Annotated[Path, PlainValidator(_redactable)], ...] = ()
+    redact: Annotated[tuple[_Redactable, ...], AfterValidator(_with_other_subject)] = ()
     keep: tuple[Annotated[Path, PlainValidator(_event_path)], ...] = ()
 
     undo: Annotated[str, AfterValidator(_undo_address)] | None = None
@@ -122,8 +134,9 @@ class Tool(BaseModel, extra="forbid", frozen=True):
     @cached_property
     def event_templates(self) -> list[tuple[str, Template]]:
         """Each event field with its template. The amount is last, because it needs the currency."""
-        ids = {"external_ref": self.ref, "target": self.target, "currency": self.currency}
-        templates = ids | {"undoes_ref": self.undoes, "amount": self.amount}
+        ids = {"external_ref": self.ref, "target": self.target, "subject": self.subject}
+        money = {"currency": self.currency, "amount": self.amount}
+        templates = ids | {"undoes_ref": self.undoes} | money
         return [(name, template) for name, template in templates.items() if template]
 
     @cached_property
@@ -201,6 +214,7 @@ UNLISTED_TOOL = Tool.model_validate({"class": 0})
 
 class Gate(BaseModel, extra="forbid", frozen=True):
     require_undo: StrictBool = False
+    freeze_worse: StrictBool = False
 
 
 class Catalog(BaseModel, extra="forbid", frozen=True):
@@ -235,6 +249,11 @@ class Catalog(BaseModel, extra="forbid", frozen=True):
     @property
     def has_expiring_holds(self) -> bool:
         return any(tool.hold for tool in self.tools.values())
+
+    @cached_property
+    def names_subjects(self) -> bool:
+        """If so, a trace's user is not a subject, or one customer could go by two ids."""
+        return any(tool.subject for tool in self.tools.values())
 
     def tool(self, name: str | None) -> Tool:
         return self.tools.get(name or "", UNLISTED_TOOL)

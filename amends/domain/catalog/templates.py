@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from amends.domain import bounds
 from amends.domain.errors import quoted
 from amends.domain.events.models import ActionRecorded
 from amends.domain.privacy.secret_names import REDACTED
@@ -45,6 +46,26 @@ class Template:
                 return None
             text = f"{text}{value}{literal}"
         return text
+
+    def fill_all(self, fields: dict[str, Any]) -> list[str]:
+        return [text] if (text := self.fill(fields)) else []
+
+
+class TemplateList(Template):
+    """Several templates for one field. Where a single value is needed, it gives the first."""
+
+    def __init__(self, texts: list[object]) -> None:
+        if not 0 < len(texts) <= bounds.TARGETS:
+            raise ValueError(f"should list 1 to {bounds.TARGETS} templates")
+        self._templates = list(map(Template, texts))
+        self.paths = [path for template in self._templates for path in template.paths]
+
+    def fill(self, fields: dict[str, Any]) -> str | None:
+        return next(iter(self.fill_all(fields)), None)
+
+    def fill_all(self, fields: dict[str, Any]) -> list[str]:
+        """Leave out each template that cannot be filled."""
+        return [text for template in self._templates if (text := template.fill(fields))]
 
 
 def _item(value: object, step: str) -> Any:

@@ -38,9 +38,27 @@ def _has_params_object(inverse: dict[str, Any]) -> dict[str, Any]:
     return inverse
 
 
+_AS_TEXT = ConfigDict(coerce_numbers_to_str=True, defer_build=True)
 Id = Annotated[str, StringConstraints(min_length=1, max_length=bounds.ID_CHARS)]
 _ONE_OR_MANY = pydantic.BeforeValidator(_as_list, json_schema_input_type=Id | list[Id])
 Ids = Annotated[tuple[Id, ...], _ONE_OR_MANY]
+_ID: pydantic.TypeAdapter[str] = pydantic.TypeAdapter(Id, config=_AS_TEXT)
+_IDS: pydantic.TypeAdapter[tuple[str, ...]] = pydantic.TypeAdapter(Ids, config=_AS_TEXT)
+
+
+def _one_or_several(value: object) -> str | tuple[str, ...] | None:
+    """A union would give an error for each of its forms."""
+    if not isinstance(value, list | tuple):
+        return None if value is None else _ID.validate_python(value)
+    if len(value) > bounds.TARGETS:
+        raise ValueError(f"should list at most {bounds.TARGETS}")
+    return tuple(dict.fromkeys(_IDS.validate_python(list(value)))) or None
+
+
+Targets = Annotated[
+    str | tuple[str, ...] | None,
+    PlainValidator(_one_or_several, json_schema_input_type=Id | list[Id] | None),
+]
 Text = Annotated[str, StringConstraints(max_length=bounds.EVENT_BYTES)]
 Time = Annotated[datetime, PlainValidator(parse_time), WithJsonSchema(TIME_SCHEMA)]
 Bound = Annotated[datetime, PlainValidator(parse_clamped_time), WithJsonSchema(TIME_SCHEMA)]
@@ -94,7 +112,8 @@ class ActionEvent(_Event):
     action_id: Id
     result: Any = None
     external_ref: Id | None = None
-    target: Id | None = None
+    target: Targets = None
+    subject: Id | None = None
     new_state: Any = None
     observed_by: Ids = ()
     amount: Amount | None = None

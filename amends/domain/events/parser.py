@@ -1,5 +1,6 @@
 """Turns an agent's bytes into an event: resolves aliases, validates, redacts and fills it."""
 
+import re
 from collections.abc import Set
 from contextlib import suppress
 from typing import Any
@@ -15,7 +16,7 @@ from amends.domain.events import cloudevents, models, tool_results
 from amends.domain.events.models import FORMAT_VERSION, ActionRecorded, ActionUpdated, Event
 from amends.domain.events.truncation import is_stub
 from amends.domain.privacy.redaction import redacted
-from amends.domain.privacy.secret_names import may_hold_secret
+from amends.domain.privacy.secret_names import REDACTED, may_hold_secret
 from amends.domain.undo.decisions import CLOSED
 from amends.domain.values import exact_json, json_size
 from amends.domain.values.exact_json import Number
@@ -58,10 +59,11 @@ _IDENTIFYING = frozenset(
 
 _validate_action = TypeAdapter(ActionRecorded).validator.validate_json
 _ANY_JSON = {*models.JSON_FIELDS, *(a for a in ALIASES if ALIASES[a] in models.JSON_FIELDS)}
-_REDACTABLE = (*models.JSON_FIELDS, "inverse", "url", "reason")
+_REDACTABLE = (*models.JSON_FIELDS, "inverse", "url", "subject", "reason")
 _SCALARS = {*ActionRecorded.model_fields, *ALIASES, "ref", "request_id"} - _ANY_JSON - {"class_"}
 _NEED_RENAMING = {*ALIASES, "undo_state", cloudevents.SPEC_VERSION}
 _PLAIN_TYPES = frozenset({str, int, bool, dict, list})
+_NOT_IN_A_LINE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 _UNDONE_STATUSES = {"undone": "reversed", "compensated": "compensated"}
 _STATUS_ALIASES = {
     **dict.fromkeys(["ok", "success", "applied", "expired", "superseded"], "committed"),
@@ -124,6 +126,8 @@ def read_tidy_action(raw: bytes) -> ActionRecorded | None:
         if name in _NEED_RENAMING and not _is_extra_alias(event, name, value):
             return None
     fields = event.__dict__
+    if fields["subject"] and not _is_id(fields["subject"]):
+        return None
     is_tidy = fields["type"] == "action.recorded" and fields["amends_version"] == FORMAT_VERSION
     return event if is_tidy else None
 
@@ -192,6 +196,9 @@ def canonical_fields(data: dict[str, Any], ignored: Set[str] = frozenset()) -> d
                 fields[name] = str(value)  # A version written as 1.10 is not 1.1.
     resolve_aliases(fields, ignored)
 
+    if "subject" in fields and not _is_id(fields["subject"]):
+        # Senders may use this name for something else, such as an e-mail's subject line.
+        fields["other_subject"] = fields.pop("subject")
     if "class" in fields and type(fields["class"]) is not int:
         fields["class"] = spelling = str(fields["class"])
         if spelling.lower() in REVERSIBILITY_ALIASES:
@@ -208,6 +215,11 @@ def canonical_fields(data: dict[str, Any], ignored: Set[str] = frozenset()) -> d
         details = {"by": fields.get("undone_by"), "ref": fields.get("undo_ref")}
         fields.setdefault("undo", {"state": fields["undo_state"], **details})
     return fields
+
+
+def _is_id(value: object) -> bool:
+    text = str(value) if type(value) in (str, int) else ""
+    return 0 < len(text) <= bounds.ID_CHARS and not _NOT_IN_A_LINE.search(text)
 
 
 def resolve_aliases(fields: dict[str, Any], ignored: Set[str] = frozenset()) -> None:
@@ -259,6 +271,8 @@ def _redact_and_fill(event: Event, catalog: Catalog, raw: bytes | None = None) -
             )
     if raw is None or (tool and tool.redact) or may_hold_secret(raw):
         _redact(event, tool or UNLISTED_TOOL)
+    if (subject := fields["subject"]) and REDACTED in subject:
+        fields["subject"] = None  # Or else every such customer would be one and the same.
     if tool:
         (fill_report if type(event) is ActionRecorded else fill_update)(fields, tool)
     elif type(event) is ActionUpdated and not event.tool:
@@ -284,7 +298,7 @@ def _check_update_without_tool(update: ActionUpdated, catalog: Catalog) -> None:
     caller has already redacted what is secret for every tool.
     """
     fields = vars(update)
-    data = {name: fields[name] for name in ("result", "new_state") if fields[name] is not None}
+    data = {n: fields[n] for n in ("result", "new_state", "subject") if fields[n] is not None}
     if not (data := data | (update.model_extra or {})):
         return
     for name, tool in catalog.tools.items():

@@ -1,11 +1,13 @@
 """The messages of the controls topic (freezes, limits, tokens, the catalog), and their state."""
 
+from collections import deque
 from collections.abc import Iterable
 from datetime import timedelta
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import AwareDatetime, ConfigDict, Field, TypeAdapter, model_validator
 
+from amends.domain import bounds
 from amends.domain.access.tokens import Keyring, TokenCreated, TokenHolder, TokenRevoked
 from amends.domain.errors import Forbidden, quoted
 from amends.domain.events.models import Amount, Currency, Id
@@ -120,7 +122,19 @@ class CatalogRecorded(Versioned):
     at: AwareDatetime
 
 
-ControlEntry = TokenCreated | TokenRevoked | Freeze | Limit | LimitRemoved | CatalogRecorded
+class VersionAlerted(Versioned):
+    """The webhook has been told this verdict on an agent's version."""
+
+    type: Literal["version.alerted"] = "version.alerted"
+    agent_id: str | None
+    prompt_version: str
+    verdict: str
+    at: AwareDatetime
+
+
+ControlEntry = (
+    TokenCreated | TokenRevoked | Freeze | Limit | LimitRemoved | CatalogRecorded | VersionAlerted
+)
 CONTROL_ADAPTER: TypeAdapter[ControlEntry] = TypeAdapter(
     Annotated[ControlEntry, Field(discriminator="type")], config=ConfigDict(defer_build=True)
 )
@@ -156,6 +170,8 @@ class Controls:
         self.keyring, self.rules = Keyring(), GateRules()
         self.catalog: str | None = None  # The text that was recorded last.
         self.is_catalog_in_log = False  # After a loss, `catalog` may exist only in memory.
+        self.alerted: set[tuple[str | None, str, str]] = set()  # Agent, version and verdict.
+        self.lifted = deque[tuple[Freeze, Freeze]](maxlen=bounds.LIFTED_FREEZES)  # Set, and lifted.
         self._freezes: dict[tuple[str, WriteFilter], Freeze] = {}
         self._limits: dict[str, Limit] = {}
 
@@ -167,10 +183,14 @@ class Controls:
             case CatalogRecorded():
                 self.catalog, self.is_catalog_in_log = entry.text, True
                 return
+            case VersionAlerted():
+                self.alerted.add((entry.agent_id, entry.prompt_version, entry.verdict))
+                return
             case Freeze(type="freeze.set"):
                 self._freezes[entry.what, entry.match] = entry
             case Freeze():
-                self._freezes.pop((entry.what, entry.match), None)
+                if in_force := self._freezes.pop((entry.what, entry.match), None):
+                    self.lifted.append((in_force, entry))
             case Limit():
                 earlier = self._limits.get(entry.name)
                 self._limits[entry.name] = entry.replace(since=earlier.since if earlier else offset)

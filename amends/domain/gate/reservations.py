@@ -14,7 +14,7 @@ from amends.domain.events.truncation import make_stub
 from amends.domain.gate.controls import Budget
 from amends.domain.gate.holds import Grant, Hold, HoldFinished, HoldSettled, Stage
 from amends.domain.undo.decisions import CLOSED, UNDONE, Decision
-from amends.domain.undo.plans import requested_amount
+from amends.domain.undo.plans import amount_undone
 from amends.domain.values import exact_json
 from amends.domain.values.frozen import Frozen
 from amends.domain.values.money import EXACT, round_for_sums
@@ -192,7 +192,7 @@ def _refunded(action: Action, undo: Decision, undoers: Iterable[Action]) -> Deci
     """Return the refunded part, or None for all. Refunds in another currency are not counted."""
     refunds = [refund for refund in undoers if refund.status == "committed"]
     if not (refunds and all(refund.amount for refund in refunds)):
-        return requested_amount(undo) if undo.amount is None else undo.amount
+        return amount_undone(undo)
     same = (refund for refund in refunds if refund.currency in (None, action.currency))
     return sum((abs(refund.amount or Decimal()) for refund in same), Decimal())
 

@@ -166,4 +166,6 @@ def sync_approval(undo: Decision, reservation: Reservation) -> Decision | None:
 
 
 def _terms_digest(action: Action) -> str:
-    return terms_of(action, action.target, action.inverse, action.idempotency_key)
+    return terms_of(
+        action, action.target_list or action.target, action.inverse, action.idempotency_key
+    )

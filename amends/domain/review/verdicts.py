@@ -19,9 +19,7 @@ from amends.domain.undo.rulings import Policy, Ruling
 from amends.domain.undo.triage import rule_in_order
 from amends.domain.values.times import format_time
 
-INCOMPLETE_CORRECTION = (
-    'its correction is incomplete: give the text with --params \'{"message": "..."}\''
-)
+INCOMPLETE_CORRECTION = "its correction is incomplete: give the `message` to send"
 _UNSAFE_TO_REPEAT = ("called_already", "key_expired", "in_doubt")
 _PARAMS_ARE_FIXED = "an attempt is running or may have run, so its params cannot be changed"
 
@@ -46,7 +44,9 @@ def apply_verdict(undo: Decision, request: Request, member: Member) -> Decision 
     request = request.replace(incident=undo.incidents[-1]) if undo.incidents else request
     changes: dict[str, Any] = {"by": request.by, "request": request, "cause": None}
     changes["incidents"] = undo.incidents_with(request.incident)
-    changes |= {"rested_on": terms.status, "ref": None, "amount": None}
+    changes["rested_on"] = terms.status
+    if request.outcome or not undo.has_wrong_amount:  # Only a person's fix corrects an amount.
+        changes |= {"ref": None, "amount": None}
     if request.may_call_provider:
         changes |= {"approval": terms.approval, "params": terms.params, "params_at": request.at}
         changes["first_asked"] = undo.first_asked or request.at
@@ -80,7 +80,7 @@ def describe_status(undo: Decision) -> str:
         outcome = "" if undo.state == "none" else f", and it is {undo.state}"
         return f"{request.by} said {request.verdict} at {format_time(request.at)}{outcome}"
     if runs.is_withdrawable(undo):
-        return "it is a proposal that has not run, and `review reject` withdraws it"
+        return "it is a proposal that has not run, and the verdict `reject` withdraws it"
     if undo.state == "none":
         return "it has been started" if undo.run else "it is not in the review queue"
     return f"it is {undo.state}" + (f", by {undo.by}" if undo.by else "")

@@ -9,13 +9,15 @@ from typing import Any, Literal
 
 from amends.domain import bounds
 from amends.domain.actions.action import Action, Key
-from amends.domain.catalog.model import Tool
+from amends.domain.catalog.model import BUILT_IN, Tool
+from amends.domain.review import corrections
 from amends.domain.undo import retry_safety
 from amends.domain.undo.compensation import Undone, Verb
 from amends.domain.undo.decisions import UNDONE, Attempt, Correction, Decision, KeyUse, State
 from amends.domain.undo.duplicates import covers
 from amends.domain.undo.undo_messages import bounce
 from amends.domain.values.digests import short_digest
+from amends.domain.values.money import amount_in
 
 # How long to wait for a target that cannot be undone yet, such as a pending bank debit.
 _MAX_TARGET_WAIT = timedelta(days=30)
@@ -78,10 +80,21 @@ def start(
         key_was_read=previous.key_was_read if previous else None,
         was_accepted=bool(previous and (previous.was_accepted or previous.phase == "accepted")),
         correction=correction,
+        **_amount_asked(undo, action, verb, tool),
     )
     detail = f"attempt {attempt.number} to {verb} it"
     changes = {"round": round_, "attempt": attempt, "may_have_run": undo.may_have_run + 1}
     return undo.next_decision("started", "running", now, None, detail, **changes)
+
+
+def _amount_asked(undo: Decision, action: Action, verb: Verb, tool: Tool) -> dict[str, Any]:
+    """Return an attempt's fields for the params' amount, or in a reversal for the action's."""
+    if (part := amount_in(corrections.merged_params(action, tool, undo))) is not None:
+        return {"amount": part}
+    if verb != "reverse" or tool.undo in BUILT_IN:  # These ask the provider how much is owed.
+        return {}
+    # A person who approves is told that it is for the full amount.
+    return {"amount": action.amount, "may_be_less": undo.approval is None}
 
 
 def note_key_read(undo: Decision, attempt: Attempt) -> Decision | None:
@@ -164,6 +177,8 @@ def judge_attempt(
         return bounce(undo, None, f"undo {answer.ref} was made, but was reported as failed", now)
     if answer.kind == "done":
         return finish(undo, attempt, answer, tool, now)
+    if answer.kind == "accepted" and attempt.is_wrong_amount(answer.amount):
+        return _doubt_amount(undo, attempt, answer, now)
 
     if undo.attempt and undo.attempt.was_accepted:
         attempt = attempt.replace(was_accepted=True)
@@ -227,6 +242,10 @@ def judge_overdue(
 
 
 def finish(undo: Decision, attempt: Attempt, answer: Answer, tool: Tool, now: datetime) -> Decision:
+    if answer.amount is None and undo.has_wrong_amount:  # Silence takes back no earlier answer.
+        answer = replace(answer, amount=undo.amount)
+    if attempt.is_wrong_amount(answer.amount):
+        return _doubt_amount(undo, attempt, answer, now)
     outcome = answer.outcome or _OUTCOMES[attempt.verb]
     was_only_held = outcome == "cancelled" or (attempt.verb, outcome) == ("cancel", "compensated")
     first_check = tool.recheck and now + min(tool.recheck, bounds.RECHECK_PAUSES[0])
@@ -242,6 +261,16 @@ def finish(undo: Decision, attempt: Attempt, answer: Answer, tool: Tool, now: da
         amount=answer.amount,
         check_at=first_check if first_check and outcome != "cancelled" else None,
     )
+
+
+def _doubt_amount(undo: Decision, attempt: Attempt, answer: Answer, now: datetime) -> Decision:
+    """Leave it to a person. As an attempt in doubt, it keeps its key and blocks earlier undos."""
+    detail = f"the compensator was asked for {attempt.amount:f}, and reported {answer.amount:f}"
+    # The phase `accepted` would have the provider polled for an answer that changes nothing.
+    attempt = attempt.replace(doubt=True, phase="calling", **key_use_after(attempt, answer))
+    known = {"attempt": attempt, "ref": answer.ref or undo.ref, "amount": answer.amount}
+    undo = undo.replace(rested_on=None, **known)
+    return undo.next_decision("unknown", "unknown", now, "wrong_amount", detail)
 
 
 def busy_retry_at(
@@ -274,6 +303,10 @@ def _judge_late(
         return None
     if attempt.round < undo.round:
         return _judge_earlier_round(undo, attempt, answer, now)
+    # A webhook, which gives no amount, may have closed the undo just before the answer came.
+    is_on_record = undo.reason in (None, "reported") and answer.ref in (None, undo.ref)
+    if undo.state in UNDONE and is_on_record and attempt.is_wrong_amount(answer.amount):
+        return _doubt_amount(undo, attempt, answer, now)
     if answer.kind == "accepted":
         return _judge_late_acceptance(undo, attempt, answer, tool, now)
     if answer.kind != "done":

@@ -32,6 +32,9 @@ ANNOTATION_EVENTS = ("noted", "joined", "checked")
 # With these reasons, a review item asks whether to run a proposal, not whether to undo it.
 RUN_REASONS = ("approve_to_run", "cannot_run", "run_conflict", "run_failed", "run_in_doubt")
 
+# Two amounts that differ by this fraction are the same: a compensator may have used floats.
+FLOAT_NOISE = Decimal("1e-13")
+
 Verdict = Literal["approve", "reject", "done", "retry", "keep"]
 Seq = Annotated[int, Field(ge=0, lt=2**32)]
 
@@ -97,6 +100,15 @@ class Attempt(KeyUse):
     busy_since: AwareDatetime | None = None
     waiting_since: AwareDatetime | None = None
     correction: Correction | None = None  # The correction that the attempt sends.
+    amount: Decimal | None = None  # The amount that the compensator is asked to undo.
+    may_be_less: bool = False  # Nobody named that amount, so the compensator may keep a fee.
+
+    def is_wrong_amount(self, reported: Decimal | None) -> bool:
+        """Ignore the sign, which providers disagree on."""
+        if reported is None or self.amount is None:
+            return False
+        excess = abs(reported) - abs(self.amount)
+        return (excess if self.may_be_less else abs(excess)) > abs(self.amount) * FLOAT_NOISE
 
     @property
     def is_between_calls(self) -> bool:
@@ -209,6 +221,15 @@ class Decision(Versioned):
         """Whether an attempt may have undone the action, although the state is not undone."""
         attempt = self.current_attempt
         return self.state not in UNDONE and bool(attempt and attempt.doubt)
+
+    @property
+    def is_stuck(self) -> bool:
+        """Whether it stopped short, so that the undos which waited for it wait for a verdict."""
+        return self.state in ("failed", "unknown") or self.reason == "held_back"
+
+    @property
+    def has_wrong_amount(self) -> bool:
+        return self.attempt is not None and self.attempt.is_wrong_amount(self.amount)
 
     @property
     def unsettled_attempt(self) -> Attempt | None:

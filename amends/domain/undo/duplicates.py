@@ -62,7 +62,7 @@ def describe_new_effect(
     if not (undone and all(is_new)):
         return None
     # The compensator cannot help: it would reuse the first undo's key, and get the same answer.
-    advice = "if so, undo it by hand; then run `amends review done`"
+    advice = "if so, undo it by hand; then give the verdict `done`"
     return f"it may be a new effect that the undo of {undone[0].action_id} missed: {advice}"
 
 
@@ -74,7 +74,7 @@ def describe_different_refs(action: Action, related: RelatedActions, undos: Undo
     undone = {each.external_ref for each in effect if undos[each.key].state in UNDONE}
     listed = ", ".join(f"{ref} (undone)" if ref in undone else ref for ref in refs[:5])
     own_effect = action.external_ref or "this action"
-    advice = f"if {own_effect} is still in effect, undo it by hand; then run `amends review done`"
+    advice = f"if {own_effect} is still in effect, undo it by hand; then give the verdict `done`"
     return f"the actions with its idempotency key have {len(refs)} refs, {listed}: {advice}"
 
 
@@ -94,7 +94,7 @@ def reopen_shared_verdict(undo: Decision, verdict_id: str, now: datetime) -> Dec
     if undo.state not in UNDONE or not (undo.request and undo.request.id == verdict_id):
         return None
     why = "one verdict closed it together with an action that turns out to have another ref"
-    advice = "if this action is still in effect, undo it by hand; then run `amends review done`"
+    advice = "if this action is still in effect, undo it by hand; then give the verdict `done`"
     detail = f"{why}: {advice}"
     return undo.next_decision("reopened", "review", now, "conflict", detail, rested_on=None)
 

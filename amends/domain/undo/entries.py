@@ -21,6 +21,8 @@ class Terms(Frozen):
     params: str | None = None
     approval: Approval | None = None
     status: Status | None = None  # The action's status, if a later commit must reopen it.
+    held_for: str | None = None  # The action that this undo waits for, if it is to be held back.
+    request_id: str | None = None  # The request of the undo that is to be held back.
 
 
 NO_TERMS = Terms()

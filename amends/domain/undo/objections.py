@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 # These reasons come from one id's decisions and not from its reports, so the table would not find
 # them again when it rules on a duplicate of that id.
-_NOT_REDERIVED = ("asked", "changed", "undone_twice", "unreadable")
+_NOT_REDERIVED = ("asked", "changed", "held_back", "undone_twice", "unreadable")
 
 
 def objections(
@@ -97,7 +97,7 @@ def _objections_to_effect(
 
     if repeats := find(lambda each: describe_multiple_effects(each, tool)):
         # One attempt would undo one effect and close them all, or repeat an undo that is done.
-        yield to_review("conflict", f"{repeats}: undo each by hand, then run `amends review done`")
+        yield to_review("conflict", f"{repeats}: undo each by hand, then give the verdict `done`")
     if has_duplicates and (why := duplicates.describe_different_refs(action, related, undos)):
         yield to_review("conflict", why)
     if fields := find(lambda each: each.conflicts):
@@ -213,18 +213,19 @@ def _superseding_action(
     def supersedes(other: Action) -> bool:
         return undos[other.key].state in IN_EFFECT and not can_block(undos[other.key], undo)
 
-    for other in related.later_on_target(action):
-        if not action.clashes_with(other):
-            continue
-        if supersedes(other):
-            return other
-        # Stop early, to read a long history only once. Any later write that supersedes `action`
-        # supersedes `other` too. `other` then goes to review, and the check above finds it.
-        mine, theirs = action.written_fields(), other.written_fields()
-        covers_mine = theirs is None or (mine is not None and mine <= theirs)
-        is_awaited = undo.key == action.key and undos[other.key].state == "requested"
-        if covers_mine and is_awaited and other.status == "committed":
-            break
+    for target in action.targets:
+        for other in related.later_on_target(action, target):
+            if not action.clashes_with(other):
+                continue
+            if supersedes(other):
+                return other
+            # Stop early, to read a long history only once. Any later write that supersedes
+            # `action` supersedes `other` too. `other` then goes to review, and is found above.
+            mine, theirs = action.written_fields(), other.written_fields()
+            covers_mine = theirs is None or (mine is not None and mine <= theirs)
+            is_awaited = undo.key == action.key and undos[other.key].state == "requested"
+            if covers_mine and is_awaited and other.status == "committed":
+                break
     return next(filter(supersedes, related.replacements(action)), None)
 
 
@@ -232,7 +233,6 @@ def _possibly_later_write(
     action: Action, related: RelatedActions, undos: Undos, states: Container[str]
 ) -> Action | None:
     """Find a write to the same target that has an earlier `ts`, but may have come later."""
-    if not action.target:
-        return None
-    rivals = clocks.possible_overwrites(action, related.earlier_on_target(action))
+    histories = (related.earlier_on_target(action, target) for target in action.targets)
+    rivals = (other for past in histories for other in clocks.possible_overwrites(action, past))
     return next((other for other in rivals if undos[other.key].state in states), None)

@@ -12,7 +12,7 @@ def can_block(other: Decision, undo: Decision) -> bool:
     """Whether `other` is pending, or got stuck as part of the request for `undo` or after it."""
     if other.state in PENDING:
         return True
-    if other.state not in ("failed", "unknown") or other.awaits_verdict_on_run or not undo.request:
+    if not other.is_stuck or other.awaits_verdict_on_run or not undo.request:
         return False
     together = other.request is not None and other.request.id == undo.request.id
     return together or other.at >= undo.request.at

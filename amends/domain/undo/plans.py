@@ -17,7 +17,7 @@ from amends.domain.actions.related import RelatedActions
 from amends.domain.errors import AmendsError, quoted
 from amends.domain.events.models import OBJECT_FIELDS
 from amends.domain.review import corrections
-from amends.domain.undo.decisions import Decision, Request, Undos, is_open
+from amends.domain.undo.decisions import FLOAT_NOISE, Decision, Request, Undos, is_open
 from amends.domain.undo.duplicates import merge_duplicates
 from amends.domain.undo.entries import Member, Terms
 from amends.domain.undo.objections import why_not_allowed
@@ -33,6 +33,17 @@ _ORDER = attrgetter("order")
 _PLAIN_FIELDS = attrgetter(
     *(name for name in EVENT_FIELDS.values() if name not in (*OBJECT_FIELDS, "amount"))
 )
+
+
+class BadAmount(AmendsError):
+    """The amount in a person's params is not a part of the action's amount."""
+
+    def __init__(self, action: Action, given: object) -> None:
+        at_most = f", and at most its {action.amount:f}" if action.amount else ""
+        self.advice = f"should be a plain number above zero{at_most}. Nothing was changed."
+        super().__init__(
+            f"The params of {action.action_id!r} have amount {quoted(given)}. It {self.advice}"
+        )
 
 
 class ScratchMap(Protocol[V]):
@@ -270,17 +281,31 @@ def requested_amount(undo: Decision) -> Decimal | None:
     return amount_in(corrections.person_params(undo))
 
 
+def amount_undone(undo: Decision) -> Decimal | None:
+    """Return the amount that the compensator reported, or else the one that a person asked for."""
+    return requested_amount(undo) if undo.amount is None else undo.amount
+
+
+def part_undone(action: Action, undo: Decision) -> Decimal | None:
+    """Return the amount that an undo gave back, if that is known to be less than the action's.
+
+    It has the action's sign, because providers disagree on the sign of a refund.
+    """
+    if undo.state not in ("reversed", "compensated") or not action.amount:
+        return None
+    if (part := amount_undone(undo)) is None:
+        return None
+    is_less = abs(part) < abs(action.amount) * (1 - FLOAT_NOISE)
+    return part.copy_sign(action.amount) if is_less else None
+
+
 def check_params(edits: ParamsByKey, related: RelatedActions, whole_request: ParamsByKey) -> None:
     """Refuse an amount that is not a part of the action's, and duplicates with different params."""
     for action in filter(None, (related.actions.get(key) for key in edits if edits[key])):
         if "amount" in (given := edits[action.key]):
             part, whole = amount_in(given), action.amount
             if given["amount"] is None or (whole and not (part and 0 < part <= abs(whole))):
-                at_most = f", and at most its {whole:f}" if whole else ""
-                raise AmendsError(
-                    f"The params of {action.action_id!r} have amount {quoted(given['amount'])}. "
-                    f"It should be a plain number above zero{at_most}. Nothing was changed."
-                )
+                raise BadAmount(action, given["amount"])
         for duplicate in related.with_same_ref(action):
             if whole_request.get(duplicate.key, given) != given:
                 raise AmendsError(

@@ -10,7 +10,7 @@ from amends.domain.actions.action import Action, Key
 from amends.domain.actions.related import RelatedActions
 from amends.domain.catalog.model import Catalog, Tool
 from amends.domain.undo.decisions import PENDING, UNDONE, Decision, Request, Run, State, Undos
-from amends.domain.undo.plans import requested_amount
+from amends.domain.undo.plans import amount_undone, part_undone
 from amends.domain.undo.rulings import Policy
 from amends.domain.undo.triage import triage
 from amends.domain.values.times import format_duration, format_time
@@ -87,6 +87,8 @@ def promise_of_action(
         return _promise_of_undone(action, undo, tool)
     if undo.state == "running":
         return Promise("uncertain", "is being undone, which is not confirmed yet")
+    if undo.has_wrong_amount:
+        return Promise("uncertain", "may have been undone for another amount than was asked")
     if undo.state == "kept" or (undo.state == "recorded" and action and action.has_effect):
         return Promise("final", "was not undone, and stands")
     has_run = undo.awaits_verdict_on_run and action is not None and action.status == "committed"
@@ -144,10 +146,9 @@ def promise_of_tool(catalog: Catalog, name: str) -> str:
 def _promise_of_undone(action: Action | None, undo: Decision, tool: Tool) -> Promise:
     if undo.state == "cancelled":
         return Promise("undone", "was cancelled")
-    part = requested_amount(undo) if undo.amount is None else undo.amount
-    if part is not None and action is None:
+    if action is None and (part := amount_undone(undo)) is not None:
         return Promise("undone", f"was {undo.state} for {part:f}")
-    if part is not None and action and action.amount is not None and part < action.amount:
+    if action and (part := part_undone(action, undo)) is not None:
         words = f"was {undo.state} in part, {part:f} of {action.amount:f}{_remains(tool)}"
         return Promise("final", words)
     return Promise("undone", f"was {undo.state}{_remains(tool)}")

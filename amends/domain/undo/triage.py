@@ -160,7 +160,7 @@ def _rule_on_message(action: Action, tool: Tool, related: RelatedActions, undos:
     which = f"the correction for {leader.action_id}"
     if corrections.was_sent(leader):
         if sender and sender.at < action.ts:  # The correction predates this message.
-            advice = "give a different text with --params, or run `amends keep`"
+            advice = "give a different text as `message`, or reject it"
             detail = f"{which} had the same text, and was sent before this message: {advice}"
             return to_review("same_recipient", detail)
         return Ruling("record", "recorded", "same_recipient", f"its recipient already got {which}")

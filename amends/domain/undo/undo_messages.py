@@ -105,6 +105,8 @@ def _apply_success(
         in_use = undo.round == 1 and undo.state not in UNDONE and report.place > undo.bounced_at
         return _note(undo.with_other_undos(report.ref) if in_use else undo, report)
     is_another = bool(undo.ref) and report.ref not in (None, undo.ref)
+    if undo.has_wrong_amount and undo.state not in UNDONE:  # A report gives no amount.
+        return _note(undo.with_other_undos(report.ref) if is_another else undo, report)
     if undo.state in ("none", "requested", "running", "unknown", "orphaned"):
         if report.place < undo.bounced_at:  # It preceded a failure that we happened to read first.
             if undo.state == "running" or undo.in_doubt:

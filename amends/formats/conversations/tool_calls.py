@@ -27,6 +27,8 @@ def tool_calls(
     except Unreadable as error:
         yield Item(item.place, item.text, item.data, str(error))
         return
+    if type(transcript.user) in (str, int) and not repeats.catalog.names_subjects:
+        transcript.fields["subject"] = transcript.user
     yield from repeats.actions(transcript, item.place, is_whole)
     for place, problem in transcript.problems:
         yield Item(f"{item.place}, {place}", "", problem=problem)

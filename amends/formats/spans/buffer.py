@@ -181,6 +181,8 @@ class SpanBuffer:
         context |= model_spans.agreed_context(model_spans.deciders(top, self._trees))
         for node in (*reversed(self._trees.ancestors(nodes[-1])), nodes[-1]):
             context |= node.context
+        if self._catalog.names_subjects:
+            context.pop("user", None)
         return inherited_fields(context)
 
 

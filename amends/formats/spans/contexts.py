@@ -1,4 +1,4 @@
-"""What a span passes on to its descendants: the conversation, agent, model and version."""
+"""What a span passes on to its descendants: the conversation, user, agent, model and version."""
 
 from pydantic.alias_generators import to_camel
 
@@ -12,6 +12,7 @@ Context = dict[str, str]
 # The names in a context that give each field, best first.
 FIELDS = {
     "call_id": ("conversation", "session", "thread", "trace"),
+    "subject": ("user",),
     "agent_id": ("agent", "service"),
     "model": ("model",),
     "prompt_version": ("prompt", "version", "release"),
@@ -19,6 +20,7 @@ FIELDS = {
 # The names that users and frameworks give to the same things in their own metadata.
 _IN_METADATA = {
     "thread": ("conversation_id", "session_id", "thread_id"),
+    "user": ("user_id",),
     "agent": ("agent_id", "lc_agent_name"),
     "model": ("ls_model_name",),
     "prompt": ("prompt_version", "lc_hub_commit_hash"),

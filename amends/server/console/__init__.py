@@ -1,6 +1,5 @@
 """The console: server-rendered pages over the use cases, which htmx keeps up to date."""
 
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import quote
@@ -11,17 +10,38 @@ from starlette.staticfiles import StaticFiles
 
 from amends.app.admin.tokens import Authenticator
 from amends.app.wiring import Ledger
-from amends.server.answers import api_error, json_error
-from amends.server.console import actions, bulk_forms, health, incidents, queue, radius, sign_in
+from amends.server.answers import Json, api_error
+from amends.server.console import (
+    actions,
+    bulk_forms,
+    gate,
+    health,
+    incidents,
+    queue,
+    radius,
+    search,
+    sign_in,
+    tokens,
+    versions,
+    wording,
+)
 from amends.server.console.renderer import render
 from amends.server.sessions import Sessions
 
-# A whole last sentence that only points to a command, for which the console has a page.
-_COMMAND_LINE_ADVICE = re.compile(r"(?<=[.?]) (See )?`amends [^`]*`[^.`]*\.$")
-
 
 def routes(ledger: Ledger, keys: Authenticator, sessions: Sessions) -> list[BaseRoute]:
-    modules = (radius, actions, bulk_forms, incidents, queue, health)
+    modules = (
+        radius,
+        versions,
+        search,
+        actions,
+        bulk_forms,
+        incidents,
+        queue,
+        gate,
+        health,
+        tokens,
+    )
     return [
         *(page.route(ledger) for module in modules for page in module.pages),
         *sign_in.routes(keys, sessions),
@@ -36,11 +56,11 @@ def error_response(
     path = request.scope["path"]
     if path.startswith("/v1/"):
         return api_error(request, status, message, headers)
-    message = _COMMAND_LINE_ADVICE.sub("", message)
+    problem = wording.problem(message)
     if "text/html" not in request.headers.get("accept", ""):
-        return json_error(status, message, headers)
+        return Json(problem._asdict(), status, headers)
     if status == 401:
         query = request.scope["query_string"].decode("latin-1")
         then = quote(path) + (f"?{query}" if query else "")
         return render(request, "sign_in.html", status, headers, then=then, problem=None)
-    return render(request, "error.html", status, headers, code=status, message=message)
+    return render(request, "error.html", status, headers, code=status, message=problem.error)

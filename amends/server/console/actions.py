@@ -48,19 +48,14 @@ async def show_action(visit: Visit) -> Response:
 @pages.get("/action/lineage", *ACTION)
 async def draw_lineage(visit: Visit) -> Response:
     lineage = await visit.call(charts.lineage, **visit.action)
-    graph, tenant = chart_layout.graph(lineage), visit.action["tenant_id"]
-    return visit.page("lineage.html", lineage=lineage, graph=graph, tenant_id=tenant)
+    graph = chart_layout.graph(lineage)
+    return visit.page("lineage.html", lineage=lineage, graph=graph, action=visit.action)
 
 
 @pages.get("/action/call", FILTERS, "action_id")
 async def show_call(visit: Visit) -> Response:
     answer = await visit.call(many_actions.list_actions, selection=visit.filters, limit=_PAGE)
     return visit.page("call.html", answer=answer, current_id=visit.query.get("action_id"))
-
-
-@pages.get("/action/state", *ACTION)
-async def follow_action(visit: Visit) -> Response:
-    return visit.page("outcome.html", shown=await visit.call(one_action.show, **visit.action))
 
 
 def field_changes(shown: one_action.ActionDetails) -> list[tuple[str, Any, Any, bool]]:

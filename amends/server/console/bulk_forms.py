@@ -1,5 +1,6 @@
-"""The forms for undos, bulk verdicts and freezes. The first two show a plan to confirm."""
+"""The forms for undos and bulk verdicts, which show a plan to confirm."""
 
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from fastapi import Response
@@ -7,13 +8,49 @@ from fastapi import Response
 from amends.app.gate import freezes
 from amends.app.review import verdicts
 from amends.app.undo import bulk_undo
+from amends.app.undo.confirmation import PlanAnswer, WrongCount
 from amends.domain.access.tokens import Right
-from amends.domain.errors import Misuse
-from amends.domain.gate.controls import WriteFilter
+from amends.domain.errors import AmendsError, Misuse
 from amends.server.console.renderer import url
-from amends.server.console.visits import FILTERS, Pages, Visit, navigate
+from amends.server.console.visits import FILTERS, Pages, View, Visit, navigate
+from amends.text.phrases import count
 
 pages = Pages()
+
+
+async def _undo_plan(visit: Visit) -> PlanAnswer:
+    return await visit.call(bulk_undo.undo, **_undo_args(visit), name=visit.query.get("name"))
+
+
+async def _verdict_plan(visit: Visit) -> PlanAnswer:
+    return await visit.call(verdicts.give_verdict, **_verdict_args(visit), dry_run=True)
+
+
+def _refresh_if_stale(
+    make_plan: Callable[[Visit], Awaitable[PlanAnswer]], template: str
+) -> Callable[[View], View]:
+    """Answer a confirmation that is refused with the current plan, if the plan has changed."""
+
+    def decorate(confirm: View) -> View:
+        async def view(visit: Visit) -> Response:
+            try:
+                return await confirm(visit)
+            except AmendsError as error:
+                if type(error) not in (AmendsError, WrongCount):  # It may have been carried out.
+                    raise
+                plan = await make_plan(visit)
+                if visit.query.get("digest", plan["digest"]) != plan["digest"]:
+                    return visit.page(
+                        "stale_plan.html", template=template, plan=plan, query=visit.query
+                    )
+                if isinstance(error, WrongCount):
+                    number = count(plan["open"], "action")
+                    raise Misuse(f"expect: the plan has {number}. Nothing was changed.") from None
+                raise
+
+        return view
+
+    return decorate
 
 
 @pages.get("/undo", FILTERS, "action_id", "name", right=Right.ACT)
@@ -24,11 +61,11 @@ async def begin_undo(visit: Visit) -> Response:
 
 @pages.get("/undo/plan", FILTERS, "action_id", "name", right=Right.ACT)
 async def plan_undo(visit: Visit) -> Response:
-    plan = await visit.call(bulk_undo.undo, **_undo_args(visit))
-    return visit.page("plan.html", plan=plan, query=visit.query)
+    return visit.page("plan.html", plan=await _undo_plan(visit), query=visit.query)
 
 
-@pages.post("/undo", FILTERS, "action_id", "digest")
+@pages.post("/undo", FILTERS, "action_id", "name", "digest")
+@_refresh_if_stale(_undo_plan, "plan.html")
 async def confirm_undo(visit: Visit) -> Response:
     answer = await visit.call(
         bulk_undo.undo, **_undo_args(visit), **await _read_confirmation(visit, "name")
@@ -42,49 +79,36 @@ async def confirm_undo(visit: Visit) -> Response:
 @pages.get("/verdicts", FILTERS, "verdict", right=Right.ACT)
 async def begin_verdicts(visit: Visit) -> Response:
     source = "/verdicts/plan"
-    return visit.page("planning.html", title="Settle together", source=source, query=visit.query)
+    in_force = (await visit.call(freezes.list_freezes))["freezes"]
+    return visit.page(
+        "planning.html",
+        title="Settle together",
+        source=source,
+        query=visit.query,
+        freezes=[freeze for freeze in in_force if freeze["what"] == "executor"],
+    )
 
 
 @pages.get("/verdicts/plan", FILTERS, "verdict", right=Right.ACT)
 async def plan_verdicts(visit: Visit) -> Response:
-    plan = await visit.call(verdicts.give_verdict, **_verdict_args(visit), dry_run=True)
-    return visit.page("verdicts.html", plan=plan)
+    return visit.page("verdicts.html", plan=await _verdict_plan(visit))
 
 
 @pages.post("/verdicts", FILTERS, "verdict", "digest")
+@_refresh_if_stale(_verdict_plan, "verdicts.html")
 async def confirm_verdicts(visit: Visit) -> Response:
-    answer = await visit.call(
-        verdicts.give_verdict, **_verdict_args(visit), **await _read_confirmation(visit, "outcome")
-    )
+    confirmed = await _read_confirmation(visit, "outcome", "waiting")
+    answer = await visit.call(verdicts.give_verdict, **_verdict_args(visit), **confirmed)
     return visit.page("judged.html", answer=answer)
 
 
-@pages.post("/freeze", FILTERS, "what", "frozen")
-async def set_freeze(visit: Visit) -> Response:
-    fields = {"frozen": visit.query.get("frozen"), "note": (await visit.form()).get("note")}
-    what, filters = visit.query.get("what"), visit.filters
-    if what not in ("writes", "executor", "undo"):
-        raise Misuse("what: should be writes, executor or undo.")
-    allowed = () if what == "undo" else WriteFilter.model_fields
-    if unsupported := [name for name in filters if name not in allowed or len(filters[name]) > 1]:
-        raise Misuse(
-            f"{unsupported[0]}: this freeze cannot take that filter, or several values of it."
-        )
-    if what == "undo":
-        await visit.call(freezes.freeze_undos, **fields)
-    else:
-        match = {name: values[0] for name, values in filters.items()}
-        await visit.call(freezes.freeze, matches=[match], executor=what == "executor", **fields)
-    return navigate()
-
-
-async def _read_confirmation(visit: Visit, field: str) -> dict[str, Any]:
+async def _read_confirmation(visit: Visit, *names: str) -> dict[str, Any]:
     """Read a plan's form. The count is required, or a dry run would look like a real one."""
     form = await visit.form()
     digits = form.get("expect", "").strip().replace(",", "")
     if not (digits.isascii() and digits.isdecimal() and len(digits) < 10):
         raise Misuse("expect: type the number of actions, to confirm it.")
-    fields = {name: form.get(name) for name in (field, "note")}
+    fields = {name: form.get(name) for name in (*names, "note")}
     return {**fields, "expect": int(digits), "digest": visit.query.get("digest")}
 
 

@@ -1,4 +1,4 @@
-"""The pages for health, rejected events and SQL."""
+"""The pages for health, past failures, rejected events and SQL."""
 
 import asyncio
 from collections.abc import Collection
@@ -7,12 +7,13 @@ from datetime import date, timedelta
 from fastapi import Response
 
 from amends.app.queries import health, many_actions
+from amends.app.review import failures
 from amends.domain.errors import BadQuery
 from amends.server.console import chart_layout
 from amends.server.console.visits import Pages, Visit, download
 from amends.text import spreadsheets
 
-_DAYS, _WEEKS, _REJECTS, _SQL_ROWS = 30, 12, 20, 500
+_DAYS, _WEEKS, _FAILURES, _REJECTS, _SQL_ROWS = 30, 12, 50, 20, 500
 
 pages = Pages()
 
@@ -27,7 +28,7 @@ async def show_health(visit: Visit) -> Response:
         class_: [volumes.get(str(day), {}).get(class_, 0) for day in days]
         for class_ in stats["undo_rate_per_class"]
     }
-    failures = [stats["compensation_failures_per_week"].get(str(week), 0) for week in weeks]
+    per_week = [stats["compensation_failures_per_week"].get(str(week), 0) for week in weeks]
     return visit.page(
         "health.html",
         stats=stats,
@@ -36,8 +37,17 @@ async def show_health(visit: Visit) -> Response:
         day_after=timedelta(days=1),
         series=series,
         weeks=weeks,
-        failures=failures,
+        failures=per_week,
         bars=chart_layout.bars,
+    )
+
+
+@pages.get("/health/failures", "week", "offset")
+async def list_failures(visit: Visit) -> Response:
+    answer = await visit.call(failures.list_failures, limit=_FAILURES, **visit.query)
+    week = visit.query.get("week")
+    return visit.page(
+        "failures.html", answer=answer, week=week, offset=visit.offset, size=_FAILURES
     )
 
 
@@ -60,7 +70,10 @@ async def ask_sql(visit: Visit) -> Response:
 
 @pages.get("/sql.csv", "query")
 async def download_sql(visit: Visit) -> Response:
-    answer = await visit.call(many_actions.run_sql, **visit.query)
+    try:
+        answer = await visit.call(many_actions.run_sql, **visit.query)
+    except BadQuery as error:
+        return visit.page("sql.html", 422, **visit.query, answer=None, problem=str(error))
     csv = await asyncio.to_thread(spreadsheets.as_csv, answer["columns"], answer["rows"])
     return download("answer.csv", csv)
 

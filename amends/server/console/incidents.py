@@ -2,32 +2,25 @@
 
 import asyncio
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from fastapi import Response
 
 from amends.app.gate.freezes import Freeze, is_version_frozen, list_freezes
-from amends.app.incidents import incident_report, lifecycle
+from amends.app.incidents import customers, incident_report, lifecycle, report_outline
 from amends.app.incidents.lifecycle import Incident
 from amends.app.queries import many_actions
-from amends.domain.undo.decisions import PENDING, QUEUED
-from amends.server.console.visits import Pages, Visit, navigate
+from amends.domain.incidents.steps import TITLES
+from amends.server.console.visits import Pages, Visit, download, navigate
 
 _PAGE = 20
-_MESSAGE = 4
-_OTHER_CLASSES = [0, 1, 2, 3, 5, None]
 
 pages = Pages()
 
 
-class Count(NamedTuple):
-    actions: int
-    filters: dict[str, Any]  # The selection that lists those actions.
-
-
 @pages.get("/incidents", "offset")
 async def list_incidents(visit: Visit) -> Response:
-    answer = await visit.call(lifecycle.list_incidents, limit=_PAGE, new=False, **visit.query)
+    answer = await visit.call(lifecycle.list_incidents, limit=_PAGE, **visit.query)
     return visit.page("incidents.html", answer=answer, offset=visit.offset, size=_PAGE)
 
 
@@ -38,7 +31,9 @@ async def show_incident(visit: Visit) -> Response:
     )
     freezes = frozen["freezes"]
     runbook = _runbook(incident, freezes)
-    return visit.page("incident.html", incident=incident, freezes=freezes, runbook=runbook)
+    return visit.page(
+        "incident.html", incident=incident, freezes=freezes, runbook=runbook, size=_PAGE
+    )
 
 
 @pages.get("/incident/orphans", "name", "offset")
@@ -53,7 +48,14 @@ async def list_orphans(visit: Visit) -> Response:
 @pages.get("/incident/report", "name")
 async def report_incident(visit: Visit) -> Response:
     report = await visit.call(incident_report.build_report, **visit.query)
-    return visit.page("report.html", report=report)
+    summary, sections = report_outline.summary(report), report_outline.sections(report)
+    return visit.page("report.html", report=report, summary=summary, sections=sections)
+
+
+@pages.get("/incident/customers.csv", "name")
+async def download_customers(visit: Visit) -> Response:
+    answer = await visit.call(customers.list_customers, **visit.query)
+    return download("customers.csv", await asyncio.to_thread(customers.as_csv, answer))
 
 
 @pages.post("/incident/pause", "name")
@@ -76,45 +78,25 @@ async def close(visit: Visit) -> Response:
 
 
 def _runbook(incident: Incident, freezes: Sequence[Freeze]) -> dict[str, Any]:
-    def count(states: Sequence[str], classes: Sequence[int | None] = ()) -> Count:
-        actions = sum(
-            share["actions"]
-            for share in incident["shares"]
-            if share["undo_state"] in states and (not classes or share["class"] in classes)
-        )
-        filters = {"incident": incident["name"], "undo_state": states, "class": classes}
-        return Count(actions, filters)
-
-    versions: dict[str, bool] = {}  # Each selected prompt version, and whether it is frozen.
-    for selection in (confirmation["selection"] for confirmation in incident["confirmations"]):
-        for name in selection.get("prompt_version", ()):
-            is_stopped = is_version_frozen(freezes, name, selection.get("tenant_id", ()))
-            versions[name] = versions.get(name, True) and is_stopped
-    pending, to_correct = count(PENDING), count(QUEUED, [_MESSAGE])
-    failed = count(["failed", "unknown"])
-    to_review = count(QUEUED, _OTHER_CLASSES)
-    is_clear, is_closed = incident["open"] == incident["new"] == 0, incident["status"] == "closed"
-    is_frozen = bool(versions) and all(versions.values())
-    is_reviewing = bool(to_review.actions or incident["orphans"])
-    progress = {  # For each step: whether it is due now, and if not, whether it is done.
-        "freeze": (bool(versions) and not (is_frozen or is_closed), is_frozen),
+    selected = [
+        (version, confirmation["selection"].get("tenant_id", ()))
+        for confirmation in incident["confirmations"]
+        for version in confirmation["selection"].get("prompt_version", ())
+    ]
+    unfrozen = {name for name, tenants in selected if not is_version_frozen(freezes, name, tenants)}
+    # A freeze that has been lifted still counts, since the step was done.
+    past = incident["write_freezes"]
+    was_frozen = bool(past) and all(is_version_frozen(past, *each) for each in selected)
+    status, due = incident["status"], {o["step"] for o in incident["outcomes"] if o["open"]}
+    is_clear = incident["open"] == incident["new"] == 0
+    progress: dict[str, tuple[bool, bool]] = {  # Whether it is due now, and if not, is done.
+        "freeze": (bool(unfrozen) and not (was_frozen or status == "closed"), was_frozen),
         "count": (bool(incident["new"]), True),
-        "cancel": (False, not pending.actions),
-        "fix": (bool(pending.actions), not failed.actions),
-        "correct": (bool(to_correct.actions), True),
-        "review": (is_reviewing, not pending.actions),
-        "verify": (False, is_clear),
-        "record": (is_clear and not is_closed, is_closed),
+        **{str(step): (step in due, "fix" not in due) for step in TITLES},
+        "verify": (
+            is_clear and bool(incident["orphans"] + incident["orphans_being_undone"]),
+            is_clear,
+        ),
+        "record": (status == "settled", status == "closed"),
     }
-    return {
-        "versions": versions,
-        "cancelled": count(["cancelled"]),
-        "pending": pending,
-        "fixed": count(["reversed"]),
-        "failed": failed,
-        "corrected": count(["compensated"], [_MESSAGE]),
-        "to_correct": to_correct,
-        "to_review": to_review,
-        "settled": count(["compensated", "recorded", "kept"], _OTHER_CLASSES),
-        "steps": progress,
-    }
+    return {"unfrozen": sorted(unfrozen), "titles": TITLES, "steps": progress}

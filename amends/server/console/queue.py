@@ -4,15 +4,18 @@ import asyncio
 import re
 from collections import Counter
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from fastapi import Response
 
+from amends.app.arguments import checked_note
 from amends.app.gate import proposals
 from amends.app.queries import one_action
 from amends.app.review import review_queue, verdicts
 from amends.app.undo import confirmation
-from amends.domain.errors import Misuse
+from amends.domain.errors import Misuse, Unavailable
+from amends.domain.undo.plans import BadAmount
 from amends.server.bodies import parse_json_object
 from amends.server.console.actions import field_changes
 from amends.server.console.visits import ACTION, FILTERS, Pages, Visit, navigate
@@ -25,12 +28,15 @@ pages = Pages()
 
 @pages.get("/queue", FILTERS, "offset")
 async def show_queue(visit: Visit) -> Response:
+    offset = visit.offset
+    read = partial(visit.call, review_queue.summarise_queue, selection=visit.filters, limit=_PAGE)
     queue, proposed = await asyncio.gather(
-        visit.call(
-            review_queue.summarise_queue, selection=visit.filters, limit=_PAGE, **visit.query
-        ),
+        read(offset=offset),
         visit.call(proposals.list_proposals, selection=visit.filters, limit=_PROPOSALS),
     )
+    if offset and not queue["items"]:  # The page's items are settled: show the last that has any.
+        offset = max(queue["total"] - 1, 0) // _PAGE * _PAGE
+        queue = await read(offset=offset)
     owners, reasons = Counter[str | None](), Counter[tuple[str, str | None]]()
     for kind in queue["kinds"]:
         owners[kind["owner"]] += kind["items"]
@@ -41,7 +47,7 @@ async def show_queue(visit: Visit) -> Response:
         proposed=proposed,
         owners=owners.most_common(),
         reasons=reasons.most_common(),
-        offset=visit.offset,
+        offset=offset,
         size=_PAGE,
     )
 
@@ -57,23 +63,45 @@ async def give_verdict(visit: Visit) -> Response:
     form = await visit.form()
     verdict, edits = visit.query.get("verdict") or form.get("verdict"), _read_edits(form)
     if edits and verdict != "approve":
-        raise Misuse("Only Approve takes edits. Nothing was changed. Approve, or clear your edits.")
+        field = next((name for name in ("message", "amount") if name in edits), "params")
+        raise Misuse(f"{field}: only Approve takes edits. Approve, or clear your edits.")
+    if verdict == "approve" and "needs_text" in form and not edits.get("message"):
+        raise Misuse("message: write the text to send. Nothing was changed.")
+    if edits.get("message") == "":
+        raise Misuse("message: the text cannot be empty. To send none, reject the item.")
     if verdict == "done" and "outcome" not in form:
         raise Misuse("outcome: say what was done by hand. Nothing was changed.")
-    await visit.call(
-        verdicts.give_verdict_on_action,
-        **visit.action,
-        verdict=verdict,
-        seq=visit.query.get("seq"),
-        digest=visit.query.get("digest"),
-        note=form.get("note"),
-        params=edits,
-        outcome=form.get("outcome"),
-    )
+    try:
+        answer = await visit.call(
+            verdicts.give_verdict_on_action,
+            **visit.action,
+            verdict=verdict,
+            seq=visit.query.get("seq"),
+            digest=visit.query.get("digest"),
+            note=checked_note(form.get("note"), "note: it"),
+            params=edits,
+            outcome=form.get("outcome"),
+            waiting=form.get("waiting"),
+        )
+    except BadAmount as error:
+        raise Misuse(f"amount: it {error.advice}") from None
     if visit.query.get("then") == "reload":
         return navigate()
     with confirmation.after_change("on the record"):
-        return visit.page("outcome.html", shown=await visit.call(one_action.show, **visit.action))
+        shown = await visit.call(one_action.show, **visit.action)
+    effects = {"held": answer["held_count"] or None, "released": answer["released_count"] or None}
+    return visit.page("outcome.html", shown=shown, effects=effects, is_unchanged=False)
+
+
+@pages.get("/verdict/outcome", *ACTION, "seq", "held", "released")
+async def follow_verdict(visit: Visit) -> Response:
+    """`seq` is that of a verdict whose answer was lost. The counts are of the undos that waited."""
+    shown = await visit.call(one_action.show, **visit.action)
+    effects = {name: visit.query.get(name) for name in ("held", "released")}
+    is_unchanged = visit.query.get("seq") == str(shown["seq"])
+    if is_unchanged and shown["as_of"]["behind"]:
+        raise Unavailable("The ledger is behind its log, so the verdict may still be in there.")
+    return visit.page("outcome.html", shown=shown, effects=effects, is_unchanged=is_unchanged)
 
 
 def _read_edits(form: Mapping[str, str]) -> dict[str, Any]:

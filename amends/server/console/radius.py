@@ -5,16 +5,18 @@ from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from fastapi import Response
+from fastapi import Request, Response
 
 from amends.app.gate import freezes
-from amends.app.queries import charts, many_actions
+from amends.app.queries import charts, many_actions, selection_params
+from amends.app.versions import watch
 from amends.domain.actions.selection import REPEATABLE, Selection
 from amends.domain.values import exact_json
 from amends.domain.values.times import EPOCH, LATEST, parse_clamped_time
 from amends.server.console import chart_layout
-from amends.server.console.renderer import instant
+from amends.server.console.renderer import instant, render
 from amends.server.console.visits import FILTERS, Pages, Visit
+from amends.server.console.wording import Problem
 
 _GROUPINGS = {
     "class,tool": "Class and tool",
@@ -26,11 +28,20 @@ _GROUPINGS = {
 }
 _PERIODS = {"hour": timedelta(hours=1), "day": timedelta(days=1)}
 _MAX_GROUPS = 200
+_NO_VERSION = "prompt_version=null"
 
 pages = Pages()
 
 
-@pages.get("/", FILTERS, "by", "chart_from", "chart_to")
+def _show_mistake(request: Request, problem: Problem) -> Response:
+    pairs = request.query_params.multi_items()
+    typed = [
+        (name, value) for name, value in pairs if value and name in selection_params.PARAMETERS
+    ]
+    return render(request, "mistake.html", 400, typed=typed, problem=problem)
+
+
+@pages.get("/", FILTERS, "by", "chart_from", "chart_to", refused=_show_mistake)
 async def blast_radius(visit: Visit) -> Response:
     filters, by = visit.filters, visit.query.get("by", "class,tool")
 
@@ -40,10 +51,11 @@ async def blast_radius(visit: Visit) -> Response:
             return None
         return await visit.call(many_actions.blast_radius, selection=filters, by=by.split(","))
 
-    radius, chart, frozen = await asyncio.gather(
+    radius, chart, frozen, watched = await asyncio.gather(
         count_selection(),
         visit.call(charts.activity, selection=_chart_selection(visit)),
         visit.call(freezes.list_freezes),
+        visit.call(watch.list_versions, limit=4, fresh=False),
     )
     start, end = chart["start"], chart["end"]
     chart["lanes"].sort(key=lambda row: row["prompt_version"] or "")  # Keep rows in a fixed order.
@@ -59,8 +71,11 @@ async def blast_radius(visit: Visit) -> Response:
         by=by,
         groupings=_GROUPINGS,
         freezes=rules,
+        new_versions=watched["versions"],
         unfrozen=[name for name in versions if not freezes.is_version_frozen(rules, name, tenants)],
         chart=chart,
+        others=_other_conditions(filters),
+        no_version=_NO_VERSION,
         most=largest,
         paths=[chart_layout.bars(series["counts"], largest) for series in chart["lanes"]],
         ticks=chart_layout.ticks(start, end),
@@ -83,8 +98,13 @@ def _chart_selection(visit: Visit) -> dict[str, Any]:
             start, end = map(parse_clamped_time, ends.values())
             wide = _chart_range(start - (end - start), end + (end - start))
             ends = {"from": wide["chart_from"], "to": wide["chart_to"]}
-    chart_filters = ends | {name: filters.get(name) for name in ("tenant_id", "prompt_version")}
+    chart_filters = filters | ends | {"where": _other_conditions(filters)}
     return {name: value for name, value in chart_filters.items() if value}
+
+
+def _other_conditions(filters: Mapping[str, Any]) -> list[str]:
+    """Leave out the condition that picks a row of the chart, since the other rows are drawn too."""
+    return [text for text in filters.get("where", ()) if text != _NO_VERSION]
 
 
 def _chart_range(start: datetime, end: datetime) -> dict[str, str]:

@@ -32,6 +32,7 @@ def render(
     text = _templates.get_template(template).render(
         holder=holder,
         may_act=bool(holder and holder.may(Right.ACT)),
+        may_administer=bool(holder and holder.may(Right.ADMINISTER)),
         csrf=request.scope.get("csrf", ""),
         path=request.scope["path"],
         **context,
@@ -89,6 +90,7 @@ _templates.tests["link"] = lambda text: bool(
 _templates.filters |= {
     "n": "{:,}".format,
     "many": phrases.count,
+    "plural": phrases.plural,
     "money": phrases.money,
     "class_name": phrases.class_name,
     "duration": phrases.duration,

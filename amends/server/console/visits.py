@@ -16,10 +16,12 @@ from amends.domain import bounds
 from amends.domain.access.tokens import Right
 from amends.domain.errors import Misuse, TooLarge
 from amends.server.access import authorise
+from amends.server.console import wording
 from amends.server.console.renderer import render
 
 T = TypeVar("T")
 View = Callable[["Visit"], Awaitable[Response]]
+Refusal = Callable[[Request, wording.Problem], Response]
 
 FILTERS = ""  # Put this among a page's parameters to allow all the filters of a selection.
 ACTION = ("action_id", "tenant_id")
@@ -102,20 +104,28 @@ class Page:
     right: Right
     parameters: tuple[str, ...]  # Any other query parameter is refused.
     view: View
+    refused: Refusal | None = None  # Shows a mistake in the URL beside the field that it came from.
 
     def route(self, ledger: Ledger) -> Route:
         async def endpoint(request: Request) -> Response:
             holder = authorise(request, self.right)
-            visit = Visit(request, ledger.for_requester(holder), self.parameters)
-            await visit.read_filters()
-            return await self.view(visit)
+            try:
+                visit = Visit(request, ledger.for_requester(holder), self.parameters)
+                await visit.read_filters()
+                return await self.view(visit)
+            except Misuse as error:
+                if not self.refused:
+                    raise
+                return self.refused(request, wording.problem(str(error)))
 
         return Route(self.path, endpoint, methods=[self.method])
 
 
 class Pages(list[Page]):
-    def get(self, path: str, *parameters: str, right: Right = Right.READ) -> Callable[[View], None]:
-        return lambda view: self.append(Page("GET", path, right, parameters, view))
+    def get(
+        self, path: str, *parameters: str, right: Right = Right.READ, refused: Refusal | None = None
+    ) -> Callable[[View], None]:
+        return lambda view: self.append(Page("GET", path, right, parameters, view, refused))
 
-    def post(self, path: str, *parameters: str) -> Callable[[View], None]:
-        return lambda view: self.append(Page("POST", path, Right.ACT, parameters, view))
+    def post(self, path: str, *parameters: str, right: Right = Right.ACT) -> Callable[[View], None]:
+        return lambda view: self.append(Page("POST", path, right, parameters, view))

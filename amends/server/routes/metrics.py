@@ -1,5 +1,6 @@
 """The ledger's health as Prometheus metrics."""
 
+import asyncio
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -11,7 +12,9 @@ from prometheus_client.core import Metric
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 
 from amends.app.queries.health import Health, read_health
+from amends.app.versions.watch import VERDICTS, NewVersions, list_versions
 from amends.app.wiring import Ledger
+from amends.domain import bounds
 from amends.domain.catalog.model import Catalog
 from amends.domain.undo.decisions import CLOSED, PENDING, QUEUED
 from amends.server.access import Reader
@@ -25,8 +28,11 @@ def routes(ledger: Ledger) -> APIRouter:
     @router.get("/metrics", response_class=Response, responses={200: _TEXT}, tags=["monitors"])
     async def metrics(reader: Reader) -> Response:
         """Get the metrics. They are computed from the ledger, so a restart does not reset them."""
-        current = await read_health(ledger.for_requester(reader))
-        text = generate_latest(_Collector(current, ledger.catalog))
+        visible = ledger.for_requester(reader)
+        health, versions = await asyncio.gather(
+            read_health(visible), list_versions(visible, bounds.RELEASES, fresh=False)
+        )
+        text = generate_latest(_Collector(health, versions, ledger.catalog))
         return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     return router
@@ -35,6 +41,7 @@ def routes(ledger: Ledger) -> APIRouter:
 @dataclass(frozen=True)
 class _Collector:
     health: Health
+    versions: NewVersions
     catalog: Catalog
 
     def collect(self) -> Iterator[Metric]:
@@ -63,6 +70,20 @@ class _Collector:
         ages, behind = stats["lag_seconds"], stats["behind"]
         yield _labelled(Gauge, "lag_seconds", "Age of a role's oldest unread event.", "role", ages)
         yield _labelled(Gauge, "lag_events", "Events that a role has not read yet.", "role", behind)
+        if self.versions["waiting"] is not None:  # Zeros after a restart would resolve an alert.
+            yield from self._verdicts()
+
+    def _verdicts(self) -> Iterator[Metric]:
+        counts = dict.fromkeys(VERDICTS, 0)
+        labels = ["agent_id", "prompt_version", "verdict"]
+        named = Gauge("amends_version_flagged", "A new version with a finding.", labels=labels)
+        for version in self.versions["versions"]:  # The worst come first.
+            if version["is_live"]:
+                counts[verdict := version["comparison"]["verdict"]] += 1
+                if verdict != "undecided" and len(named.samples) < bounds.VERSION_SERIES:
+                    named.add_metric([version["agent_id"] or "", version["version"], verdict], 1)
+        yield _labelled(Gauge, "versions", "New versions that still run.", "verdict", counts)
+        yield named
 
 
 def _labelled(

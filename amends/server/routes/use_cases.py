@@ -1,10 +1,11 @@
 """The routes that are generated from the use cases. openapi.py generates their schema."""
 
+import asyncio
 from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any, get_origin
 
-from fastapi import Request
+from fastapi import Request, Response
 from starlette.routing import BaseRoute, Route
 
 from amends.app.queries import selection_params
@@ -18,16 +19,19 @@ from amends.server.bodies import BodyReader, parse_json_object
 
 
 def routes(ledger: Ledger, bodies: BodyReader) -> list[BaseRoute]:
-    async def endpoint(use_case: UseCase, request: Request) -> Json:
+    async def endpoint(use_case: UseCase, request: Request) -> Response:
         holder = authorise(request, use_case.right)  # Before any body is read.
         is_post = request.method == "POST"
-        arguments = _parse_query(use_case, request.query_params.multi_items(), not is_post)
+        arguments = parse_query(use_case, request.query_params.multi_items(), not is_post)
         if is_post:
             async with bodies.read(request) as body:
                 arguments = _merge(arguments, parse_json_object(body, "The body"))
         arguments = _merge(arguments, request.path_params)
         is_local = request.scope.get("is_local", False)
-        return Json(await use_case.serve(ledger.for_requester(holder), arguments, is_local))
+        answer = await use_case.serve(ledger.for_requester(holder), arguments, is_local)
+        if use_case.as_csv and "text/csv" in request.headers.get("accept", ""):
+            return Response(await asyncio.to_thread(use_case.as_csv, answer), media_type="text/csv")
+        return Json(answer)
 
     return [
         Route(path.replace("}", ":path}"), partial(endpoint, use_case), methods=[method])
@@ -36,7 +40,7 @@ def routes(ledger: Ledger, bodies: BodyReader) -> list[BaseRoute]:
     ]
 
 
-def _parse_query(
+def parse_query(
     use_case: UseCase, pairs: Iterable[tuple[str, str]], has_filters: bool
 ) -> dict[str, Any]:
     fields, arguments = use_case.request_model.model_fields, dict[str, Any]()

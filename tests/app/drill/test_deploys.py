@@ -22,6 +22,10 @@ class = 1
 ref = "{tool}"
 target = "site/banner"
 
+[tools.reorder]
+class = 1
+target = ["order/{args.order}", "site/stock"]
+
 [tools.text]
 class = 4
 target = "phone/{args.number}"

@@ -187,7 +187,7 @@ async def test_the_report_has_counts_money_people_and_times_and_text_stays_text(
     for expected in (
         "At stake: 30.00 USD.",
         "| reversed | 10.00 USD | 10.00 USD | 2.50 USD |",
-        "| --prompt-version v2 |",
+        "| prompt version v2 |",
         r"- Cause: slots in \*UTC\*",
         "- New test: test_slot_zones",
         r"| seen | a \| b \# \<script\>\[x\](y) |",

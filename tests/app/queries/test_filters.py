@@ -137,7 +137,7 @@ async def test_an_action_that_has_spaces_around_a_value_is_found_by_just_that_va
 
 async def test_a_token_with_tenants_gets_the_same_warnings_whatever_other_tenants_have(ledger):
     own = ledger.ledger.for_requester(TokenHolder(name="ana", role="operator", tenants=("mine",)))
-    theirs = REAL | {"tool": "print_ticket"}
+    theirs = REAL | {"subject": "ana", "target": "order/A", "tool": "print_ticket"}
 
     async def all_warnings():
         found = []

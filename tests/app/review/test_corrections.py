@@ -126,6 +126,7 @@ async def test_a_message_that_came_after_the_correction_needs_another_text(shop,
         await shop.judge("approve", "b")
 
     assert provider.called == ["a"]
+    assert (await shop.queue())["b"]["fix"]["needs_text"]
 
 
 async def test_a_correction_that_the_last_release_sent_counts(shop, provider):

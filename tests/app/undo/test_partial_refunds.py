@@ -34,11 +34,12 @@ async def test_the_replacement_of_a_part_that_bounced_is_that_part(ledger, provi
 async def test_an_approval_keeps_the_part_that_was_asked_for_under_another_id(ledger, provider):
     await ledger.send(payment("old", observed_by="guest"), payment("new", 1))
     await ledger.undo(selection=PART_OF_NEW)
-    await ledger.undo()
+    await ledger.undo(name="nov-5")
 
     answer = await ledger.judge("approve", "old")
 
     assert (sent(provider), answer["partial_amounts"]) == ([PART], {"null": "5.00"})
+    assert (await ledger.incident("nov-5"))["undone_in_part"]
 
 
 async def test_an_approvals_params_reach_the_duplicates_that_were_waiting(ledger, provider):

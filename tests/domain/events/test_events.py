@@ -31,7 +31,11 @@ amount_unit = "minor"
 currency = "{args.currency}"
 window = "2h"
 pivot = true
-redact = ["args.card", "args.lines.note"]
+redact = ["args.card", "args.lines.note", "subject.line"]
+
+[tools.mail]
+class = 4
+redact = ["subject"]
 """)
 
 
@@ -177,6 +181,19 @@ def test_an_integer_of_thousands_of_digits_changes_no_other_field():
     )
 
     assert read_event(raw, CATALOG).class_ == 2
+
+
+def test_a_redacted_subject_is_nobody_and_is_not_kept_under_another_name():
+    for fields in (
+        {"tool": "mail", "subject": "Results 4242"},
+        {"tool": "mail", "subject": "Results\n4242"},
+        {"tool": "pay", "subject": {"line": "4242"}},
+        {"tool": "pay", "subject": "card-4242", "args": {"card": "card-4242"}},
+    ):
+        event = read(**fields)
+        assert (event.subject, b"4242" in encode(event)) == (None, False), fields
+    with pytest.raises(Unreadable, match="tool: is required"):
+        read(type="action.updated", tool=None, subject="4242")
 
 
 def test_redaction_reaches_into_lists_and_into_json_inside_text():

@@ -74,6 +74,16 @@ def test_who_decided_comes_from_the_nearest_span_that_says():
     ]
 
 
+def test_the_user_is_the_subject_unless_the_catalog_names_subjects():
+    trace = export(tool(1, parent=2), span(2, {"user.id": "g-17"}))
+    asked = {"role": "assistant", "tool_calls": [{"id": "x", "function": {"name": "pay"}}]}
+    talk = {"user": "g-17", "subject": "Your table", "messages": [asked]}
+    naming = Catalog.parse('[tools.other]\nclass = 1\nsubject = "{args.guest}"')
+
+    for text in map(json.dumps, (trace, talk)):
+        assert (data(text)[0]["subject"], data(text, naming)[0].get("subject")) == ("g-17", None)
+
+
 def test_our_own_attributes_set_any_field_but_the_type():
     own = {"amends.tenant_id": "span", "amends.run_id": "r", "amends.type": "undo.requested"}
     own |= {"amends.specversion": "1.0", "amends.new_state": '{"paid": true}'}

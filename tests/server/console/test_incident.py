@@ -39,7 +39,7 @@ def test_the_demos_incident_is_handled_from_first_look_to_close(amends, page, in
     page.mouse.up()
     page.wait_for_url(re.compile(r"prompt_version=p-412&from=.*&to="))
     expect(page.locator(".figures")).to_have_text(
-        "149 actions 79 open 4750.00 USD at stake 70 calls 3 tenants"
+        "149 actions 79 open 4750.00 USD at stake 4750.00 USD moved in all 70 calls 3 tenants"
     )
     inspect()
     page.get_by_role("row", name="charge_deposit").get_by_role("link").first.click()
@@ -55,7 +55,7 @@ def test_the_demos_incident_is_handled_from_first_look_to_close(amends, page, in
     page.get_by_label("Name of the incident").fill("nov-5")
     page.get_by_label("Type 79 to confirm").fill("78")
     press("Undo 79 actions")
-    expect(page.get_by_role("alert")).to_contain_text("79 actions are open, not 78")
+    expect(main).to_contain_text("plan has 79 actions. Nothing was changed.")
     page.get_by_label("Type 79 to confirm").fill("79")
     press("Undo 79 actions")
 

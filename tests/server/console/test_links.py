@@ -64,3 +64,24 @@ def test_a_wrong_parameter_of_a_page_is_named(amends):
         assert (answer.status, named in answer.data.decode()) == (400, True), path
     for path in ("/?from=1970-01-01&to=9999-12-31", "/?to=1970-01-01", "/?from=9999-01-01"):
         assert server.ask(path).status == 200, path
+
+
+def test_the_chart_follows_every_filter_and_a_versions_name_drops_the_window(server, tenant):
+    events = [
+        event("a", "pay", args={"n": 1}),
+        event("b", "pay", args={"n": 2}),
+        event("c", "sms", args={"n": 1}),
+        event("d", "pay", args={"n": 1}, prompt_version=None),
+        event("e", "pay", -3 * 86_400, prompt_version="old"),
+    ]
+    server.ask("/v1/events", [each | {"tenant_id": tenant} for each in events])
+
+    def rows(query):
+        page = server.ask(f"/?tenant_id={tenant}&{query}").data.decode()
+        return re.findall(r'class="series.*?href="(.*?)".*?>(.*?)<.*?>(\d+)</a>', page, re.DOTALL)
+
+    drawn = rows("tool=pay&where=args.n=1&where=prompt_version=null&from=2026-03-02&to=2026-03-03")
+
+    assert [row[1:] for row in drawn] == [("no version", "1"), ("v2", "1")]
+    assert [("tool=pay" in link, ";from=" in link) for link, *_ in drawn] == [(True, False)] * 2
+    assert [row[1:] for row in rows("prompt_version=old")] == [("old", "1")]

@@ -55,7 +55,7 @@ def test_a_reviewer_edits_approves_and_rejects_by_keyboard(
     server.ask("/v1/reviews/taken", {"verdict": "reject"})
     on("taken", "a", "Enter", "k")  # Moving on at once must not hide the refusal.
     expect(page.get_by_role("alert")).to_contain_text("admin said reject")
-    page.get_by_role("button", name="Dismiss").press("Enter")
+    page.locator("#alarm").get_by_role("button", name="Dismiss").press("Enter")
     expect(page.get_by_role("alert")).to_be_hidden()
     expect(page.get_by_text("has left the list")).to_be_visible()
 
@@ -81,7 +81,8 @@ def test_no_verdict_does_other_than_the_page_says(amends, add_tool, provider, pa
     server.ask("/v1/undo", {"action_ids": ["failed"], "expect": 1, "wait": True})
     server.ask("/v1/reviews/doubted", {"verdict": "approve", "params": {"to": "b"}, "wait": True})
     sign_in(f"{server.url}/queue", ADMIN)
-    item, alert = page.locator("#item"), page.get_by_role("alert")
+    item, alert = page.locator("#item"), page.locator("#alert")
+    beside_field = item.get_by_role("alert")
 
     def show(name, says):
         page.locator(f".items a[href*='id={name}&']").click()
@@ -101,21 +102,24 @@ def test_no_verdict_does_other_than_the_page_says(amends, add_tool, provider, pa
     ]
     show("failed", "Approve to undo this action, for the full 84.10 USD")
     item.get_by_role("button", name="Done by hand").click()
-    expect(alert).to_contain_text("say what was done by hand")
+    expect(beside_field).to_contain_text("Say what was done by hand")
+    expect(item.get_by_label("What was done by hand")).to_be_focused()
+    page.keyboard.press("Escape")
     page.keyboard.press("e")
     page.keyboard.insert_text("7.50")
     item.get_by_role("button", name="Retry").click()
-    expect(alert).to_contain_text("Only Approve takes edits")
+    expect(beside_field).to_contain_text("Only Approve takes edits")
 
     # Settling something else leaves the open item, and its refusal, as they are.
     page.get_by_role("button", name="Withdraw").click()
     expect(page.locator("h1")).to_contain_text("2 items")
     expect(item.get_by_label("Only this much")).to_have_value("7.50")
-    expect(alert).to_contain_text("Only Approve takes edits")
+    expect(beside_field).to_contain_text("Only Approve takes edits")
     server.ask("/v1/events", event("failed", "pay", amount="9000"))
     item.get_by_role("button", name="Approve").click()
     expect(alert).to_contain_text("failed: What you saw is out of date")
     assert (provider.undone, server.states()["new"]) == ({}, "cancelled")
+    page.route("**/verdict/outcome?*", lambda route: route.abort())
     page.route("**/verdict?*", lambda route: route.fulfill(status=503, json={"error": "Stopped."}))
     item.get_by_role("button", name="Approve").click()
     expect(alert).to_contain_text("Stopped. It may have been done")
@@ -163,7 +167,7 @@ def test_an_agents_text_stays_text_and_an_empty_page_says_what_to_do(
         ("/health", {}, ".grid"),
         ("/rejects", {}, "table"),
         ("/action", {"action_id": HOSTILE + "x"}, "h1"),
-        ("/action", named, "main:has(.graph) #call-rows table"),
+        ("/action", named, "main:has(.graph) [id^=call-rows] table"),
         ("/sql", {"query": "SELECT action_id, tool FROM agent_actions ORDER BY 1 DESC"}, "table"),
     ]:
         page.goto(f"{server.url}{path}?{urlencode(query)}")

@@ -15,6 +15,8 @@ export type AgentFields = Optional<{
   model: string;
   toolVersion: string;
   url: string;
+  /** The customer. */
+  subject: string;
 }>;
 
 export type ActionFields = AgentFields &
@@ -24,7 +26,7 @@ export type ActionFields = AgentFields &
     reversibility: "reversible" | "compensable" | "delayed" | "irreversible";
     idempotencyKey: string;
     externalRef: string;
-    target: string;
+    target: string | string[];
     priorState: unknown;
     newState: unknown;
     inverse: { op?: string; params?: Record<string, unknown> };
@@ -40,7 +42,7 @@ export type ActionFields = AgentFields &
     callerConfirmed: boolean;
   }>;
 
-export const AGENT_FIELDS = ["agentId", "promptVersion", "model", "toolVersion", "url"];
+export const AGENT_FIELDS = ["agentId", "promptVersion", "model", "toolVersion", "url", "subject"];
 // biome-ignore format: a list of names
 export const ACTION_FIELDS = [
   ...AGENT_FIELDS, "class", "reversibility", "idempotencyKey", "externalRef", "target",

@@ -41,6 +41,7 @@ DIALECT = Dialect(
     context={
         "conversation": ("gen_ai.conversation.id",),
         "session": ("session.id",),
+        "user": ("user.id", "enduser.id"),
         "agent": ("gen_ai.agent.id", "gen_ai.agent.name"),
         "service": ("service.name",),
         "model": ("gen_ai.request.model", "gen_ai.response.model"),

@@ -22,12 +22,13 @@ _ATTRIBUTES = {
     "model": _OWN + "model.name",
     "promptVersion": _OWN + "prompt.version",
     "sessionId": "session.id",
+    "userId": "user.id",
     "version": "langfuse.version",
     "release": "langfuse.release",
 }
 _SNAKE_CASE = (
     "trace_id", "parent_observation_id", "start_time", "end_time", "status_message",
-    "provided_model_name", "prompt_version", "session_id",
+    "provided_model_name", "prompt_version", "session_id", "user_id",
 )  # fmt: skip
 _CAMEL_CASE = {name: to_camel(name) for name in _SNAKE_CASE}
 
@@ -62,6 +63,7 @@ DIALECT = Dialect(
     requests=_requests,
     context={
         "session": ("langfuse.session.id",),
+        "user": ("langfuse.user.id",),
         "model": (_OWN + "model.name",),
         "prompt": (_OWN + "prompt.version",),
         "version": ("langfuse.version",),

@@ -1,10 +1,12 @@
 // Behaviour that all pages share. The server renders all the HTML, and scripts only set text.
 import "./chart.js";
+import { showBesideField } from "./forms.js";
 import "./live.js";
 import "./queue.js";
 
 const alert = document.querySelector("#alert");
 let errorSubject; // The item or path whose error is shown. Only a success for it clears the error.
+let isInDoubt; // That error says that a change may have been made, so no read's may hide it.
 const subject = ({ elt, requestConfig }) => elt.dataset.item ?? requestConfig.path;
 
 document.querySelector("#dismiss").addEventListener("click", () => (alert.textContent = ""));
@@ -20,7 +22,10 @@ document.addEventListener("htmx:afterRequest", ({ detail }) => {
 document.addEventListener("htmx:responseError", ({ detail }) => {
   if (detail.xhr.status === 401) return location.reload();
   try {
-    const { error } = JSON.parse(detail.xhr.responseText);
+    const { error, ...problem } = JSON.parse(detail.xhr.responseText);
+    if (detail.elt.isConnected && showBesideField(detail.elt, problem)) {
+      return void (alert.textContent = "");
+    }
     showError(detail, detail.xhr.status < 500 ? error : `${error} ${consequence(detail)}`);
   } catch {
     showNoAnswer(detail);
@@ -40,6 +45,9 @@ function showNoAnswer(detail) {
 }
 
 function showError(detail, message) {
+  const isChange = detail.requestConfig.verb === "post";
+  if (isInDoubt && alert.textContent && !isChange) return;
+  isInDoubt = isChange && !(detail.xhr.status >= 400 && detail.xhr.status < 500);
   errorSubject = subject(detail);
   const action = new URL(errorSubject, location.href).searchParams.get("action_id");
   alert.textContent = action ? `${action}: ${message}` : message;
@@ -48,10 +56,3 @@ function showError(detail, message) {
 document.querySelector("#query")?.addEventListener("keydown", (event) => {
   if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) event.target.form.requestSubmit();
 });
-
-// A sign-in link can carry a token in its fragment, which no server or log sees.
-const token = document.querySelector("#token");
-if (token && location.hash.startsWith("#token=")) {
-  token.value = location.hash.slice("#token=".length);
-  history.replaceState(null, "", location.pathname + location.search);
-}

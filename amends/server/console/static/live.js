@@ -19,7 +19,7 @@ for (const name of ["pointerup", "pointercancel", "contextmenu", "keydown"]) {
 // A swap between the press and the release of a button would lose the click.
 document.addEventListener("htmx:beforeSwap", ({ target, detail }) => {
   if (isPressing && ["live", "queue"].includes(target.id)) detail.shouldSwap = false;
-  if (target.id === "queue") isQueueStale = isPressing; // The queue does not poll: refresh it later.
+  if (target.id === "queue") isQueueStale = isPressing;
   if (target.id !== "live") return;
   focused = target.contains(document.activeElement) && document.activeElement;
 });

@@ -1,5 +1,8 @@
 // The review queue. The open item does not change until it is settled or closed. No single key
 // gives a verdict, because some verdicts move money.
+import "./verdict_form.js";
+
+const REFRESH_MS = 3000;
 
 const rows = () => [...document.querySelectorAll(".items a")];
 const rowOf = (address) => rows().find((row) => row.getAttribute("href") === address);
@@ -8,6 +11,9 @@ let current; // The address of the item that is open.
 let verdictsInFlight = 0; // Their forms must stay on the page, or an error would go unseen.
 let nextItem; // The item that was chosen while a verdict was in flight.
 let jumpedTo; // Focused by a shortcut. Only Enter presses it: a space may be someone typing.
+let listBefore; // Where the list was scrolled to, and what had the focus, before a refresh.
+
+const isVerdict = ({ elt, requestConfig }) => elt.dataset.item && requestConfig.verb === "post";
 
 function highlightCurrent() {
   for (const row of rows()) row.ariaCurrent = row.getAttribute("href") === current ? "true" : null;
@@ -47,12 +53,12 @@ document.addEventListener("click", (event) => {
   open(row);
 });
 
-document.addEventListener("htmx:beforeRequest", ({ target }) => {
-  if (target.dataset.item) verdictsInFlight += 1;
+document.addEventListener("htmx:beforeRequest", ({ detail }) => {
+  if (isVerdict(detail)) verdictsInFlight += 1;
 });
 
 document.addEventListener("htmx:afterRequest", ({ target, detail }) => {
-  if (!target.dataset.item) return;
+  if (!isVerdict(detail)) return;
   verdictsInFlight -= 1;
   if (detail.successful) moveOnFrom(target.dataset.item);
   if (!verdictsInFlight) nextItem = null;
@@ -60,14 +66,32 @@ document.addEventListener("htmx:afterRequest", ({ target, detail }) => {
 });
 
 document.addEventListener("htmx:beforeSwap", ({ target, detail }) => {
-  if (target.id === "queue" && verdictsInFlight) detail.shouldSwap = false;
+  if (target.id !== "queue") return;
+  if (verdictsInFlight) detail.shouldSwap = false;
+  const top = document.querySelector(".items")?.scrollTop;
+  listBefore = { top, focused: document.activeElement };
 });
+
+// An item comes back when its retry fails, and others arrive or are settled elsewhere.
+setInterval(() => {
+  const isIdle = document.querySelector("#queue:not(.htmx-request)") && !verdictsInFlight;
+  if (isIdle && !document.hidden) htmx.trigger(document.body, "stale");
+}, REFRESH_MS);
+
+function restoreList({ top, focused }) {
+  document.querySelector(".items")?.scrollTo(0, top ?? 0);
+  if (focused.isConnected || document.activeElement !== document.body) return;
+  const name = (each) => each.getAttribute("href") ?? each.getAttribute("hx-post");
+  const all = [...document.querySelectorAll(":is(#queue, #list) :is(a, button)")];
+  const same = all.find((each) => name(each) === name(focused));
+  (same ?? rowOf(current))?.focus({ preventScroll: true });
+}
 
 document.addEventListener("htmx:load", ({ target }) => {
   if (target !== document.body && target.id !== "list") return;
   highlightCurrent();
   if (!document.querySelector("#item > *")) open(rows()[0]);
-  else if (document.activeElement === document.body) rows()[currentIndex()]?.focus();
+  else if (listBefore) restoreList(listBefore);
 });
 
 document.addEventListener("keydown", (event) => {

@@ -1,0 +1,1 @@
+"""Compares the versions that a fleet runs."""

@@ -1,0 +1,1 @@
+"""Whether one version of an agent behaves worse than another, or differently."""

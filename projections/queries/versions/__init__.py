@@ -1,0 +1,1 @@
+"""The versions that agents run, and what their calls did."""
