@@ -23,7 +23,9 @@ Target = tuple[str, str]  # A tenant and a target.
 
 _ALL = 2**40
 _AFFECTS_OTHERS = "pivot OR coalesce(supersedes, undoes, undoes_ref) IS NOT NULL"
-_MAY_BLOCK = f"undo_state IN {(*PENDING, 'failed', 'unknown')} OR reason = 'held_back'"
+_MAY_BLOCK = (
+    f"undo_state IN {(*PENDING, 'failed', 'unknown')} OR reason IN ('held_back', 'superseded')"
+)
 
 # The values that an action may share with others: each kind, with its term in `action_lookups`.
 _TERMS = {

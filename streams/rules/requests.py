@@ -33,7 +33,12 @@ def rules_for_messages(
     candidates = (*undo_messages, *_messages_to_reapply(actions, related, state))
     unique = {(m.place, m.kind): m for m in candidates if m.kind in _KINDS_WITH_RULES}
 
-    rules = [(m.place, r) for m in unique.values() for r in _rules_for_message(m, related, now)]
+    undos = StoredUndos(state)
+    rules = [
+        (message.place, rule)
+        for message in unique.values()
+        for rule in _rules_for_message(message, related, undos, now)
+    ]
     for action in actions:
         prefix = encode(("call requests", action.tenant_id, action.call_id))
         for _, text in state.store.scan(prefix):
@@ -56,7 +61,13 @@ def _messages_to_reapply(
             yield from map(UndoMessage.model_validate_json, state.record(other.key).undo_messages)
 
 
-def _rules_for_message(message: UndoMessage, related: StoredRelatedActions, now: datetime) -> Rules:
+def _rules_for_message(
+    message: UndoMessage, related: StoredRelatedActions, undos: StoredUndos, now: datetime
+) -> Rules:
+    def duplicates_of(key: Key) -> Iterator[Decision]:
+        if action := related.actions.get(key):
+            yield from (undos[other.key] for other in related.duplicates(action))
+
     if not message.action_id:
         for member in related.in_call(message.tenant_id, message.call_id or ""):
             yield member.key, partial(request_for_call, message=message, action=member)
@@ -67,7 +78,8 @@ def _rules_for_message(message: UndoMessage, related: StoredRelatedActions, now:
         return
     action = related.actions.get(key)
     if message.kind == "report":
-        yield key, partial(apply_report, report=message, action=action, now=now)
+        rule = partial(apply_report, report=message, action=action, now=now)
+        yield key, partial(rule, duplicates=list(duplicates_of(key)))
         if action and message.outcome == "failed":
             for duplicate in related.undone_with(action):
                 rule = partial(apply_report, report=message, action=duplicate, now=now)
@@ -77,7 +89,8 @@ def _rules_for_message(message: UndoMessage, related: StoredRelatedActions, now:
         if not undone or undone == key:
             return
         report = message.replace(by=action.agent_id, ref=action.external_ref or action.action_id)
-        yield undone, partial(apply_report, report=report, action=None, now=now)
+        rule = partial(apply_report, report=report, action=None, now=now)
+        yield undone, partial(rule, duplicates=list(duplicates_of(undone)))
         for other in related.earlier_with_ref(action)[:-1]:
             yield other.key, partial(reopen_mismatched, report=report, meant=undone, now=now)
 

@@ -112,8 +112,11 @@ async def list_customers(ledger: Ledger, name: Name) -> Customers:
                 duplicates[effect] = min(rivals, key=_precedence)
             elif action.class_ != 0 and (action.status != "failed" or undo.state in QUEUED):
                 accounts[_customer_of(action)].add(action, undo, catalog)
-    for action, undo in duplicates.values():
-        accounts[_customer_of(action)].add(action, undo, catalog)
+    # While an undo is in doubt, another id's word that it is closed would count the money twice.
+    doubted = {shared for (shared, _), (_, undo) in duplicates.items() if undo.in_doubt}
+    for (shared, _), (action, undo) in duplicates.items():
+        if undo.in_doubt or shared not in doubted:
+            accounts[_customer_of(action)].add(action, undo, catalog)
 
     rows = (accounts[customer].row(*customer) for customer in sorted(accounts))
     listed = await asyncio.to_thread(lambda: sorted(rows, key=lambda row: not row["follow_up"]))
@@ -145,7 +148,7 @@ def _effect_of(action: Action, related: RelatedActions) -> tuple[Key, str | None
 
 def _precedence(pair: tuple[Action, Decision]) -> tuple[Any, ...]:
     action, undo = pair
-    return undo.reason == "same_effect", not action.subject, action.order
+    return not undo.in_doubt, undo.reason == "same_effect", not action.subject, action.order
 
 
 @dataclass

@@ -79,7 +79,11 @@ async def _freeze(ledger: Ledger, version: NewVersion) -> None:
         log.warning("version not frozen", version=version["version"], reason=reason)
         return
     harmed = await harmed_tenants.find(ledger, version)
-    if not harmed or (len(harmed) == 1 and harmed[0] in decided):
+    if not harmed:
+        reason = "It may be the stable version, or its tenants' calls do not prove it separately."
+        log.warning("version not frozen", version=version["version"], reason=reason)
+        return
+    if len(harmed) == 1 and harmed[0] in decided:
         return
     is_confined = len(harmed) == 1 and await has_named_tenants(ledger.database)
     match = everywhere.replace(tenant_id=harmed[0]) if is_confined else everywhere

@@ -5,13 +5,14 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field
 
+from amends.app.queries.scopes import scope_of
 from amends.app.versions.comparison import compare, shares_many_calls
 from amends.app.wiring import Ledger
 from amends.domain import bounds
 from amends.domain.actions.selection import EVERYTHING, Selection
 from amends.domain.events.models import Id
 from amends.domain.gate.controls import WriteFilter
-from amends.projections.queries.versions.calls import VersionField
+from amends.projections.queries.versions.calls import VersionField, tools_used
 from amends.text.phrases import count
 
 
@@ -39,14 +40,15 @@ async def advise(
         return Advice("abort", f"{new} is {verdict}. See `amends compare`.")
     # A version whose writes are stopped does no harm, and so could pass for a good one.
     selection = selection.within(ledger.requester.tenants)
-    frozen, is_for_tenants = await _freezes_on(ledger, selection), bool(selection.tenant_id)
-    if field == "prompt_version" and any(match.prompt_version == new for match in frozen):
-        return Advice("abort", f"{new} is frozen.")
-    if any(
-        not (match.prompt_version or match.tool) and (is_for_tenants or not match.tenant_id)
-        for match in frozen
-    ):
-        return Advice("wait", "The agent's writes are frozen.")
+    stops = await _stops_on(ledger, selection)
+    if field == "prompt_version" and any(match.prompt_version == new for match in stops):
+        return Advice("abort", f"{new} is frozen, or has a limit of zero.")
+    both = selection.model_copy(update={field: (new, comparison["old"]["version"])})
+    used = await tools_used(ledger.database, await scope_of(ledger, both)) if stops else set()
+    for match in stops:
+        is_general = not match.prompt_version and (selection.tenant_id or not match.tenant_id)
+        if is_general and match.tool in (None, *used):
+            return Advice("wait", f"Writes are stopped for {match}.")
     for side in (comparison["new"], comparison["old"]):
         name, calls, last_at = side["version"], side["calls"], side["last_at"]
         if calls < min_calls:
@@ -63,12 +65,10 @@ async def advise(
     )
 
 
-async def _freezes_on(ledger: Ledger, selection: Selection) -> list[WriteFilter]:
-    """Return the freezes that apply to some of the selection's agents and tenants."""
+async def _stops_on(ledger: Ledger, selection: Selection) -> list[WriteFilter]:
+    """Return the freezes and zero limits on some of the selection's agents and tenants."""
     rules = (await ledger.gate.controls_log.current()).rules.within(selection.tenant_id)
-    return [
-        rule.match
-        for rule in rules.freezes
-        if rule.what == "writes"
-        and (not selection.agent_id or rule.match.agent_id in (None, *selection.agent_id))
-    ]
+    stops = [freeze.match for freeze in rules.freezes if freeze.what == "writes"]
+    stops += [limit.match for limit in rules.limits if not limit.cap]
+    agents = selection.agent_id
+    return [match for match in stops if not agents or match.agent_id in (None, *agents)]

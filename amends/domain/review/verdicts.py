@@ -46,7 +46,8 @@ def apply_verdict(undo: Decision, request: Request, member: Member) -> Decision 
     changes["incidents"] = undo.incidents_with(request.incident)
     changes["rested_on"] = terms.status
     if request.outcome or not undo.has_wrong_amount:  # Only a person's fix corrects an amount.
-        changes |= {"ref": None, "amount": None}
+        stays = undo.in_doubt and not request.outcome  # The attempt's key will be used again.
+        changes |= {"ref": None, "amount": undo.amount if stays else None}
     if request.may_call_provider:
         changes |= {"approval": terms.approval, "params": terms.params, "params_at": request.at}
         changes["first_asked"] = undo.first_asked or request.at

@@ -38,6 +38,11 @@ def find_waiting(
     awaited: Iterable[Key], candidates: Iterable[Key], related: RelatedActions, undos: Undos
 ) -> Iterator[tuple[Key, Key]]:
     """Yield each candidate that waits, directly or through others, with what it waits for."""
+    reached = list(awaited)
+    seen = set(reached)
+    # Look past other stuck undos: once such a one is settled, nothing else would be in the way.
+    stuck = [undo for key, undo in undos.items() if undo.is_stuck and key not in seen]
+    undos = Undos((undo.replace(state="kept", reason=None) for undo in stuck), beneath=undos)
     behind = defaultdict(list)
     for key in sorted(candidates):
         action, undo = related.actions.get(key), undos[key]
@@ -46,8 +51,6 @@ def find_waiting(
             undoers = {undoer.key for each in effect for undoer in related.undoers(each)}
             for other in blockers(action, related, undos) | undoers:
                 behind[other].append(key)
-    reached = list(awaited)
-    seen = set(reached)
     for other in reached:  # It grows as waiting undos are found.
         for key in behind[other]:
             if key not in seen:

@@ -94,7 +94,8 @@ def _amount_asked(undo: Decision, action: Action, verb: Verb, tool: Tool) -> dic
     if verb != "reverse" or tool.undo in BUILT_IN:  # These ask the provider how much is owed.
         return {}
     # A person who approves is told that it is for the full amount.
-    return {"amount": action.amount, "may_be_less": undo.approval is None}
+    is_exact = undo.approval is not None or undo.has_wrong_amount
+    return {"amount": action.amount, "may_be_less": not is_exact}
 
 
 def note_key_read(undo: Decision, attempt: Attempt) -> Decision | None:
@@ -177,6 +178,7 @@ def judge_attempt(
         return bounce(undo, None, f"undo {answer.ref} was made, but was reported as failed", now)
     if answer.kind == "done":
         return finish(undo, attempt, answer, tool, now)
+    answer = _with_known_amount(answer, undo)
     if answer.kind == "accepted" and attempt.is_wrong_amount(answer.amount):
         return _doubt_amount(undo, attempt, answer, now)
 
@@ -242,8 +244,7 @@ def judge_overdue(
 
 
 def finish(undo: Decision, attempt: Attempt, answer: Answer, tool: Tool, now: datetime) -> Decision:
-    if answer.amount is None and undo.has_wrong_amount:  # Silence takes back no earlier answer.
-        answer = replace(answer, amount=undo.amount)
+    answer = _with_known_amount(answer, undo)
     if attempt.is_wrong_amount(answer.amount):
         return _doubt_amount(undo, attempt, answer, now)
     outcome = answer.outcome or _OUTCOMES[attempt.verb]
@@ -261,6 +262,11 @@ def finish(undo: Decision, attempt: Attempt, answer: Answer, tool: Tool, now: da
         amount=answer.amount,
         check_at=first_check if first_check and outcome != "cancelled" else None,
     )
+
+
+def _with_known_amount(answer: Answer, undo: Decision) -> Answer:
+    """An answer with no amount takes back no earlier answer to the same key."""
+    return replace(answer, amount=undo.amount) if answer.amount is None else answer
 
 
 def _doubt_amount(undo: Decision, attempt: Attempt, answer: Answer, now: datetime) -> Decision:
@@ -334,8 +340,8 @@ def _judge_late_acceptance(
     latest = latest.replace(was_accepted=True)
     if undo.state == "unknown" or (undo.state == "running" and latest.is_between_calls):
         latest = latest.replace(phase="accepted", until=tool.deadline.after(now))
-    known = {"ref": undo.ref or answer.ref, "amount": undo.amount or answer.amount}
-    updated = undo.replace(attempt=latest, **known)
+    amount = answer.amount if undo.amount is None else undo.amount
+    updated = undo.replace(attempt=latest, ref=undo.ref or answer.ref, amount=amount)
     return None if updated == undo else updated.annotate()
 
 

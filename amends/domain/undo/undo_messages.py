@@ -1,6 +1,6 @@
 """Undo messages: how they are extracted from agents' events, and how a reported undo is applied."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Literal
 
@@ -85,7 +85,11 @@ def undo_messages_in(event: Event, place: str, received: datetime) -> Iterator[U
 
 
 def apply_report(
-    undo: Decision, report: UndoMessage, action: Action | None, now: datetime
+    undo: Decision,
+    report: UndoMessage,
+    action: Action | None,
+    now: datetime,
+    duplicates: Iterable[Decision] = (),
 ) -> Decision | None:
     """Apply a reported undo. A report that was already applied changes nothing."""
     if report.id in undo.heard or report.outcome is None:
@@ -93,6 +97,10 @@ def apply_report(
     undo = undo.replace(heard=(*undo.heard, report.id))
     if report.outcome == "failed":
         return _apply_failure(undo, report, now)
+    disputed = [d for d in duplicates if d.has_wrong_amount and d.state not in UNDONE]
+    if disputed and undo.state not in UNDONE:  # A report gives no amount.
+        is_known = report.ref in (None, undo.ref, *(each.ref for each in disputed))
+        return _note(undo if is_known else undo.with_other_undos(report.ref), report)
     return _apply_success(undo, report, report.outcome, action, now)
 
 

@@ -18,7 +18,7 @@ class Release(NamedTuple):
     first_at: datetime
     last_at: datetime  # Ignores actions that are dated in the future.
     tenants: frozenset[str]  # Empty if there are more than `bounds.RELEASE_TENANTS`.
-    old_actions: int  # Those from before `bounds.NEW_FOR` ago.
+    old_actions: int  # Those from before `bounds.NEW_FOR` ago. 0 if most of its tenants came since.
     stamp: int  # A hash of those of its actions that are old enough to be compared.
 
     @property

@@ -177,3 +177,9 @@ async def calls_that_repeat(database: Database, scope: Scope, limit: int) -> lis
 
 def _write(args: str | None, amount: str | None, currency: str | None) -> dict[str, Any]:
     return {"args": args and exact_json.loads(args), "amount": amount, "currency": currency}
+
+
+async def tools_used(database: Database, scope: Scope) -> set[str]:
+    selection, parameters = await condition(database, scope)
+    sql = f"SELECT DISTINCT tool FROM actions FINAL WHERE {selection}"
+    return {tool.strip() for (tool,) in await database.rows(sql, **parameters)}

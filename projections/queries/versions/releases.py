@@ -23,11 +23,12 @@ async def list_releases(
     database: Database, tenants: tuple[str, ...], now: datetime, settled: datetime
 ) -> list[Release]:
     """Summarise the versions that were used last. This reads a few columns of every action."""
+    is_old = f"minute < {minute_of(now - bounds.NEW_FOR)}"
     rows = await database.rows(
         "SELECT agent_id, prompt_version, min(ts), "
         f"maxIf(ts, minute <= {minute_of(now + bounds.CLOCK_TOLERANCE)}) AS last_at, "
         f"groupUniqArray({bounds.RELEASE_TENANTS + 1})(tenant_id), "
-        f"countIf(minute < {minute_of(now - bounds.NEW_FOR)}), "
+        f"if(2 * uniqIf(tenant_id, {is_old}) < uniq(tenant_id), 0, countIf({is_old})), "
         f"sumIf(intHash64(version), minute < {minute_of(settled)}) "
         f"{_ACTIONS} GROUP BY agent_id, prompt_version "
         f"ORDER BY last_at DESC LIMIT {bounds.RELEASES} {_ONE_CORE}",

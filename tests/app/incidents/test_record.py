@@ -229,3 +229,21 @@ async def test_a_blast_radius_counts_all_money_moved_and_a_duplicate_once(ledger
     for counts in (radius, *radius["groups"]):
         assert counts["amounts"] == {"JPY": "900"}
         assert counts["moved"] == {"JPY": "900", "USD": "25.00"}
+
+
+async def test_a_report_on_a_duplicate_neither_hides_a_wrong_amount_nor_doubles_the_money(
+    ledger, provider
+):
+    same = {"idempotency_key": "k", "external_ref": "ch_1", "args": {}, "subject": "ana", **USD}
+    for name in ("a", "b"):
+        provider.script[name] = [(200, {"ref": "re_1", "amount": 40})]
+        await ledger.send(event(name, "pay", **same))
+    await ledger.undo(name="nov-5")
+    [other] = {"a", "b"} - {call["action"]["action_id"] for call in provider.calls}
+
+    await ledger.send(reported(other, "reversed", ref="re_1"))
+
+    assert sorted((await ledger.states()).values()) == ["requested", "unknown: wrong_amount"]
+    [row] = (await customers.list_customers(ledger.ledger, "nov-5"))["customers"]
+    assert (row["moved"], row["returned"]) == ({"USD": "25.00"}, {})
+    assert "the provider reported 40" in row["left"]

@@ -103,3 +103,32 @@ async def test_withdrawing_a_proposed_refund_holds_back_the_undo_that_waited_for
 
     assert fates(answer) == {"charge": ("refund", True)}
     assert ((await ledger.states())["charge"], provider.calls) == ("review: held_back", [])
+
+
+async def test_a_booking_goes_on_waiting_if_the_retried_refund_is_found_superseded(
+    ledger, provider
+):
+    provider.script["deposit"] = [*DECLINED, 409]
+    await ledger.send(event("booking", call_id="c"), event("deposit", "pay", 1, call_id="c"))
+    await ledger.undo()
+
+    await ledger.judge("retry", "deposit")
+    await ledger.work()
+
+    assert await ledger.states() == {"booking": "requested", "deposit": "review: superseded"}
+    assert fates(await ledger.judge("reject", "deposit")) == {"booking": ("deposit", True)}
+
+
+async def test_an_undo_is_held_back_although_a_nearer_failure_also_blocks_it(ledger, provider):
+    provider.script |= {"deposit": [*DECLINED], "tip": [*DECLINED]}
+    await ledger.send(event("booking", call_id="c"), event("deposit", "pay", 1, call_id="c"))
+    await ledger.undo()
+    await ledger.send(event("tip", "pay", 2, call_id="c"))
+    await ledger.undo()
+
+    answer = await ledger.judge("reject", "tip")
+    await ledger.judge("done", "deposit")
+    await ledger.work()
+
+    assert fates(answer) == {"booking": ("tip", True)}
+    assert (await ledger.states())["booking"] == "review: held_back"

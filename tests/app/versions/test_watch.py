@@ -6,7 +6,7 @@ import json
 import pytest
 from standardwebhooks import Webhook
 
-from amends.app.gate import freezes
+from amends.app.gate import freezes, limits
 from amends.app.incidents.alerter import Alerter
 from amends.app.runtime import workers
 from amends.app.versions import responses, rollouts, watch
@@ -255,6 +255,34 @@ async def test_a_canary_is_not_promoted_on_calls_that_say_nothing_of_its_writes(
     assert await step("v0", tenant_id=["default"]) == "wait"
     await freezes.freeze(gate, [WriteFilter(agent_id="desk")], by="ana")
     assert await step(tenant_id=["default"]) == "wait"
+
+
+async def test_a_zero_limit_or_a_frozen_tool_that_the_versions_use_stops_a_promotion(ledger):
+    async def step():
+        return (await rollouts.advise(ledger.ledger, "v2", "v1", min_calls=10)).step
+
+    gate = ledger.ledger.gate
+    await ledger.settle(*bookings("v1", 100), *bookings("v2", 50))
+    await freezes.freeze(gate, [WriteFilter(tool="pay")], by="ana")
+    assert await step() == "promote"
+    await freezes.freeze(gate, [WriteFilter(tool="reserve")], by="ana")
+    assert await step() == "wait"
+    stop = limits.LimitRequest(name="stop", match=WriteFilter(prompt_version="v2"), count=0, by="a")
+    await limits.set_limit(gate, stop)
+    assert await step() == "abort"
+
+
+async def test_a_pilot_tenant_does_not_use_up_the_week_of_the_others(
+    freeze_worse, ledger, monkeypatch
+):
+    monkeypatch.setattr(bounds, "TRIAL_ACTIONS", 60)
+    await ledger.send(*bookings("v1", 10 * DAY, 9 * DAY, tenant_id="pilot"))
+    await ledger.send(*bookings("v2", 9 * DAY, 8 * DAY, tenant_id="pilot"))
+    for tenant in ("north", "south"):
+        await ledger.send(*bookings("v1", 100, tenant_id=tenant))
+        await ledger.send(*bookings("v2", 50, tenant_id=tenant, fails=True))
+
+    assert [(f["prompt_version"], f["tenant_id"]) for f in await respond(ledger)] == [("v2", None)]
 
 
 async def test_while_the_workers_are_behind_nothing_is_promoted_or_frozen(

@@ -7,7 +7,7 @@ import pytest
 
 from amends.domain.catalog.model import Tool
 from amends.domain.review.verdicts import apply_verdict
-from amends.domain.undo import attempts, status_polls
+from amends.domain.undo import attempts, status_polls, triage
 from amends.domain.undo.attempts import Answer
 from amends.domain.undo.decisions import Approval
 from amends.domain.undo.entries import Member, Terms
@@ -72,7 +72,35 @@ def test_neither_a_webhook_nor_a_silent_retry_hides_a_wrong_amount():
     asked_again = apply_verdict(flagged, retry, Member.of(flagged, Terms(params=ONLY_TEN)))
     again = attempts.start(asked_again, CHARGE, "reverse", PAY, NOON)
 
-    for each in (confirmed_after, confirmed_before, answered(again, "done", None)):
+    silent = [answered(again, kind, None) for kind in ("done", "accepted")]
+
+    for each in (confirmed_after, confirmed_before, *silent):
         assert (each.state, each.reason, each.amount) == (*WRONG, 25)
     assert again.attempt.key == lease.attempt.key
     assert answered(again, "done", "10").state == "reversed"
+
+
+def judged(current, verdict):
+    terms = Terms(approval=Approval())
+    return apply_verdict(current, BY_A_PERSON.replace(verdict=verdict), Member.of(current, terms))
+
+
+def test_giving_up_a_short_refund_and_asking_again_does_not_make_it_whole():
+    kept = judged(answered(started(None, approval=Approval()), "done", "10"), "reject")
+    asked_again = triage.request_undo(kept, BY_A_PERSON, kept.seq)
+
+    after = answered(attempts.start(asked_again, CHARGE, "reverse", PAY, NOON), "done", None)
+
+    assert (after.state, after.reason, after.amount) == (*WRONG, 10)
+
+
+def test_an_amount_that_came_with_an_acceptance_outlives_a_silent_poll_or_retry():
+    accepted = answered(started(None), "accepted", "10")
+    overdue = attempts.judge_overdue(accepted, accepted.attempt, PAY, timedelta(1), NOON)
+    again = attempts.start(judged(overdue, "retry"), CHARGE, "reverse", PAY, NOON)
+
+    polled = status_polls.judge_poll(accepted, accepted, Answer("done"), PAY, NOON)
+    retried = answered(again, "done", None)
+
+    assert (polled.state, polled.amount) == ("reversed", 10)
+    assert (retried.state, retried.reason, retried.amount) == (*WRONG, 10)
