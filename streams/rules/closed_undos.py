@@ -66,6 +66,9 @@ def _align_duplicates(
         return undo.closed_at if (undo := state.record(action.key).undo) else -1
 
     undos = StoredUndos(state)
+    for other in (action for action in effect if undos[action.key].reason == "wrong_amount"):
+        rule = partial(duplicates.reopen_for_wrong_amount, disputed=undos[other.key], now=now)
+        yield from ((duplicate.key, rule) for duplicate in related.undone_with(other))
     independent = [action for action in effect if undos[action.key].reason != "same_effect"]
     undone = [action for action in independent if undos[action.key].state in UNDONE]
     has_bounced = any(undos[action.key].reason == "did_not_hold" for action in effect)

@@ -30,7 +30,7 @@ from amends.streams.state.state import Queue, State, Task, encode
 from amends.streams.state.store import Changes
 
 PAUSES = encode(("brakes",))
-_REASONS_FOR_RULES = (*REOPENED_REASONS, "did_not_hold", "not_confirmed")
+_REASONS_FOR_RULES = (*REOPENED_REASONS, "did_not_hold", "not_confirmed", "wrong_amount")
 
 
 class _Update(NamedTuple):

@@ -85,7 +85,8 @@ async def _blocking_causes(
             yield _Cause(f"news of {key.action_id} ({ruling.detail})", action=key)
         for blocker in (undos[other] for other in sorted(ruling.waits_for) if other not in rulings):
             if blocker.state in QUEUED:
-                stuck = "held-back" if blocker.state == "review" else blocker.state
+                in_review = "superseded" if blocker.reason == "superseded" else "held-back"
+                stuck = in_review if blocker.state == "review" else blocker.state
                 detail = f"a verdict on the {stuck} undo of {blocker.action_id}"
                 yield _Cause(detail, action=blocker.key)
             else:

@@ -225,8 +225,8 @@ class Decision(Versioned):
     @property
     def is_stuck(self) -> bool:
         """Whether it stopped short, so that the undos which waited for it wait for a verdict."""
-        if self.reason == "superseded" and self.attempt and self.request and self.request.verdict:
-            return True  # A person let it run, and its compensator would not.
+        if self.reason == "superseded" and self.attempt and self.event != "decided":
+            return True  # Its compensator said so, and not the decision table.
         return self.state in ("failed", "unknown") or self.reason == "held_back"
 
     @property

@@ -89,6 +89,14 @@ def review_as_new(undo: Decision, why: str, has_raced: bool, now: datetime) -> D
     return None
 
 
+def reopen_for_wrong_amount(undo: Decision, disputed: Decision, now: datetime) -> Decision | None:
+    """Reopen an id that a report closed just before its duplicate's amount turned out wrong."""
+    if undo.state not in UNDONE or undo.reason not in ("reported", "same_effect"):
+        return None
+    detail = f"it was {undo.state}, but its duplicate {disputed.action_id} got the wrong amount"
+    return undo.next_decision("reopened", "unknown", now, "same_effect", detail, rested_on=None)
+
+
 def reopen_shared_verdict(undo: Decision, verdict_id: str, now: datetime) -> Decision | None:
     """Reopen an id that one verdict closed together with ids that turn out to have other refs."""
     if undo.state not in UNDONE or not (undo.request and undo.request.id == verdict_id):

@@ -15,6 +15,7 @@ from amends.domain.actions.selection import Selection
 from amends.domain.errors import AmendsError
 from amends.domain.gate.controls import WriteFilter
 from amends.domain.undo.plans import PlanSummary
+from support.provider import Hang
 from support.samples import event, reported
 
 USD = {"amount": "25.00", "currency": "USD"}
@@ -247,3 +248,21 @@ async def test_a_report_on_a_duplicate_neither_hides_a_wrong_amount_nor_doubles_
     [row] = (await customers.list_customers(ledger.ledger, "nov-5"))["customers"]
     assert (row["moved"], row["returned"]) == ({"USD": "25.00"}, {})
     assert "the provider reported 40" in row["left"]
+
+
+async def test_a_duplicate_that_a_report_closed_reopens_when_the_amount_turns_out_wrong(
+    ledger, provider
+):
+    same = {"idempotency_key": "k", "external_ref": "ch_1", "args": {}, **USD}
+    provider.script["a"] = [hang := Hang((200, {"ref": "re_1", "amount": 40}))]
+    await ledger.send(event("a", "pay", **same), event("b", "pay", **same))
+    undoing = asyncio.create_task(ledger.undo("a"))
+    await asyncio.to_thread(hang.reached.wait, 60)
+    await ledger.settle(reported("b", "reversed", ref="re_1"))
+
+    hang.release.set()
+    await undoing
+
+    assert await ledger.states() == {"a": "unknown: wrong_amount", "b": "unknown: same_effect"}
+    await ledger.judge("done", "a", outcome="reversed")
+    assert set((await ledger.states()).values()) == {"reversed"}

@@ -105,14 +105,16 @@ async def test_withdrawing_a_proposed_refund_holds_back_the_undo_that_waited_for
     assert ((await ledger.states())["charge"], provider.calls) == ("review: held_back", [])
 
 
-async def test_a_booking_goes_on_waiting_if_the_retried_refund_is_found_superseded(
-    ledger, provider
+@pytest.mark.parametrize("fails_first", [False, True])
+async def test_a_booking_goes_on_waiting_if_the_refund_is_found_superseded(
+    ledger, provider, fails_first
 ):
-    provider.script["deposit"] = [*DECLINED, 409]
+    provider.script["deposit"] = [*DECLINED * fails_first, 409]
     await ledger.send(event("booking", call_id="c"), event("deposit", "pay", 1, call_id="c"))
     await ledger.undo()
 
-    await ledger.judge("retry", "deposit")
+    if fails_first:
+        await ledger.judge("retry", "deposit")
     await ledger.work()
 
     assert await ledger.states() == {"booking": "requested", "deposit": "review: superseded"}
