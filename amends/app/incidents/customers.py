@@ -21,7 +21,7 @@ from amends.domain.actions.related import RelatedActions
 from amends.domain.catalog.model import Catalog
 from amends.domain.incidents.steps import MESSAGE
 from amends.domain.undo.decisions import CLOSED, QUEUED, UNDONE, Decision, State, review_owner
-from amends.domain.undo.plans import amount_undone, effect_key, part_undone, requested_amount
+from amends.domain.undo.plans import amount_key, amount_undone, part_undone, requested_amount
 from amends.domain.values.money import EXACT, NO_CURRENCY, format_totals
 from amends.projections.queries import actions, incidents
 from amends.streams.log.protocol import batched
@@ -94,7 +94,7 @@ async def list_customers(ledger: Ledger, name: Name) -> Customers:
     targets = {Key(row["tenant_id"], row["action_id"]): row["target"] for row in refused}
 
     accounts: defaultdict[tuple[str, ...], _Account] = defaultdict(_Account)
-    duplicates: dict[tuple[Any, ...], tuple[Action, Decision]] = {}
+    duplicates: dict[tuple[Key, bool], tuple[Action, Decision]] = {}
     for batch in batched(sorted(keys | targets.keys())):
         loaded, undos = await actions.load_with_undos(database, batch)
         with_duplicates = await actions.add_duplicates(database, loaded.values())
@@ -107,7 +107,7 @@ async def list_customers(ledger: Ledger, name: Name) -> Customers:
                 accounts[_customer_of(action)].add_turned_away(action, targets[key])
             elif related.duplicates(action):
                 # One id stands for an effect: the one whose own undo closed it, if there is one.
-                effect = _effect_of(action, related), undo.state in CLOSED
+                effect = amount_key(action, related), undo.state in CLOSED
                 rivals = [(action, undo), *([duplicates[effect]] if effect in duplicates else [])]
                 duplicates[effect] = min(rivals, key=_precedence)
             elif action.class_ != 0 and (action.status != "failed" or undo.state in QUEUED):
@@ -138,12 +138,6 @@ def _customer_of(action: Action) -> tuple[str, str, str]:
     if action.call_id:
         return action.tenant_id, "call", action.call_id
     return action.tenant_id, "action", action.action_id
-
-
-def _effect_of(action: Action, related: RelatedActions) -> tuple[Key, str | None]:
-    """Each ref of an effect is counted, since the provider acted once for each."""
-    ref = action.external_ref or next(iter(related.refs(action)), None)
-    return effect_key(action, related), ref
 
 
 def _precedence(pair: tuple[Action, Decision]) -> tuple[Any, ...]:

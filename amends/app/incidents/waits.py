@@ -49,7 +49,7 @@ async def find_waits(ledger: Ledger, name: str, pauses: Pauses) -> list[Wait]:
             causes.update([cause async for cause in _blocking_causes(ledger, keys, pauses)])
 
     paused = {cause.paused for cause in causes if cause.paused}
-    visible = await scopes.load_visible_incidents(ledger, paused) if paused else {}
+    visible = await scopes.load_visible_incidents(ledger, paused)
     waits = []
     for (detail, incident, action), _ in causes.most_common(bounds.WAITS_LISTED):
         other = incident if incident in visible and incident != name else None

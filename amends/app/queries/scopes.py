@@ -59,6 +59,8 @@ async def load_visible_incidents(
 
     A tenant-restricted token sees only incidents that lie wholly within its tenants.
     """
+    if names is not None and not names:
+        return {}
     plans: dict[str, list[PlanSeal]] = {}
     for seal in await incidents.seals(ledger.database, names):
         plans.setdefault(seal.request.incident or "", []).append(seal)

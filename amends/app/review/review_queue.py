@@ -135,7 +135,7 @@ async def build_items(
     corrected: dict[tuple[str, frozenset[str]], Messages] = {}
     items = []
     visible: Collection[str] = {name for key in keys for name in undos[key].incidents}
-    if visible and ledger.requester.tenants:
+    if ledger.requester.tenants:
         visible = await scopes.load_visible_incidents(ledger, visible)
     for key in keys:
         incidents = _message_incidents(ledger, key, related, undos)

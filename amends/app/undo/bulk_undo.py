@@ -174,6 +174,6 @@ async def _count_by_incident(
 ) -> tuple[dict[str, int], int]:
     """Count the actions in each incident that the asker may see, and those in any of them."""
     names = set(chain.from_iterable(actions))
-    visible = await scopes.load_visible_incidents(ledger, names) if names else {}
+    visible = await scopes.load_visible_incidents(ledger, names)
     each = Counter({name: sum(n for of, n in actions.items() if name in of) for name in visible})
     return dict(each.most_common()), sum(n for of, n in actions.items() if visible.keys() & of)

@@ -78,7 +78,7 @@ async def pauses_ahead(ledger: Ledger, request: Request, incidents: Iterable[str
     paused = {*incidents, request.incident or ""}.intersection(pauses.paused_incidents())
     if request.verdict:  # It has a circuit breaker of its own.
         paused = set(filter(pauses.manual_pause, paused))
-    visible = await load_visible_incidents(ledger, paused) if paused else {}
+    visible = await load_visible_incidents(ledger, paused)
     return {"frozen": bool(pauses.manual_pause(None)), "paused": sorted(visible)}
 
 

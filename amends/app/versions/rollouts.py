@@ -44,7 +44,9 @@ async def advise(
     if field == "prompt_version" and any(match.prompt_version == new for match in stops):
         return Advice("abort", f"{new} is frozen, or has a limit of zero.")
     both = selection.model_copy(update={field: (new, comparison["old"]["version"])})
-    used = await tools_used(ledger.database, await scope_of(ledger, both)) if stops else set()
+    used = set[str]()
+    if any(match.tool for match in stops):
+        used = await tools_used(ledger.database, await scope_of(ledger, both))
     for match in stops:
         is_general = not match.prompt_version and (selection.tenant_id or not match.tenant_id)
         if is_general and match.tool in (None, *used):

@@ -83,7 +83,7 @@ class Totals:
             return
         currency = action.currency or NO_CURRENCY
         if len(related.with_duplicates(action)) > 1:
-            self._shared_amounts[_amount_key(action, related)] = currency, amount
+            self._shared_amounts[amount_key(action, related)] = currency, amount
         else:
             self._sums[currency] = EXACT.add(self._sums[currency], amount)
 
@@ -268,7 +268,7 @@ def sum_by_currency(
     return totals.formatted()
 
 
-def _amount_key(action: Action, related: RelatedActions) -> Key:
+def amount_key(action: Action, related: RelatedActions) -> Key:
     """Return one key for each ref of an effect. An id with no ref counts with the first ref."""
     if len(refs := related.refs(action)) < 2:
         return effect_key(action, related)
