@@ -30,9 +30,10 @@ case $kind in
     allow "$@" --topic "$prefix.actions" --topic "$prefix.undos" --operation Write
     ;;
   sdk)
-    allow "$@" --topic "$prefix.actions" --topic "$prefix.holds" --operation Write
+    allow "$@" --topic "$prefix.actions" --topic "$prefix.holds" --topic "$prefix.keys" \
+      --operation Write
     allow "$@" --topic "$prefix.controls" --topic "$prefix.holds" --topic "$prefix.decisions" \
-      --topic "$prefix.checksums" --operation Read
+      --topic "$prefix.checksums" --topic "$prefix.keys" --operation Read
     # The SDK holds its events back while a restore is under way, if it can see this topic.
     allow "$@" --topic "$prefix.restoring" --operation Describe
     ;;

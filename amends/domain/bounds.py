@@ -152,6 +152,10 @@ VERSION_ALERTS = 10  # In one round.
 VERSION_SERIES = 20
 ROLLOUT_CALLS = 1000
 
+# Erasure
+ERASURES_CACHE_SECONDS = 0.25  # How long a process may not know of an erasure.
+COMPACTION_SECONDS = 120  # The wait for a store to remove replaced data from its files.
+
 # Maintenance
 WATCH_SECONDS = 1
 SWITCH_SECONDS = 5  # For other processes to follow a rebuild, before the old database goes.

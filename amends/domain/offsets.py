@@ -14,11 +14,15 @@ class Topic(StrEnum):
     CONTROLS = "controls"
     HOLDS = "holds"
     CHECKSUMS = "checksums"
+    ERASURES = "erasures"
+    CHECKPOINTS = "checkpoints"
     FACTS = "facts"
+    KEYS = "keys"
 
 
-# `facts` only carries parsed events from projectors to deciders on Kafka, and may be lost.
-LEDGER_TOPICS = tuple(topic for topic in Topic if topic is not Topic.FACTS)
+# Only Kafka has the other two. `facts` carries parsed events from projectors to deciders, and may
+# be lost. `keys` has the keys of encrypted records, which no reader of the log sees.
+LEDGER_TOPICS = tuple(topic for topic in Topic if topic not in (Topic.FACTS, Topic.KEYS))
 AGENT_TOPICS = (Topic.ACTIONS, Topic.UNDOS, Topic.HOLDS)
 PROJECTED_TOPICS = (*AGENT_TOPICS, Topic.DECISIONS, Topic.REJECTS)
 # If one of these topics loses records, amends could do something twice.
@@ -42,7 +46,12 @@ CHECKSUMS = Partition(Topic.CHECKSUMS)
 # Requests to pass the gate. One partition, so that two writes never get the same budget.
 HOLDS = Partition(Topic.HOLDS)
 
+# What erasure and retention have removed.
+ERASURES = Partition(Topic.ERASURES)
+CHECKPOINTS = Partition(Topic.CHECKPOINTS)
+
 FACTS = Partition(Topic.FACTS)
+KEYS = Partition(Topic.KEYS)
 
 # For each partition, the offset after the last record that is stored, or that has been processed.
 Offsets = Mapping[Partition, int]

@@ -1,7 +1,15 @@
 """What amends needs of a log. SQLite and Kafka both provide it."""
 
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Collection,
+    Iterable,
+    Iterator,
+    Sequence,
+)
 from contextlib import AbstractAsyncContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -14,6 +22,7 @@ from amends.domain.offsets import CRITICAL_TOPICS, PROJECTED_TOPICS, Offsets, Pa
 T = TypeVar("T")
 
 OPEN_TRANSACTION = "Some events cannot be read until a producer ends its open transaction."
+_NEARBY_OFFSETS = 200  # Reading this many unwanted records costs less than another read.
 FAILED_APPEND_SECONDS = 10  # How long a log counts as not writable after an append has failed.
 
 
@@ -112,8 +121,21 @@ class Log(Protocol):
     def read(self, span: Span) -> AsyncIterator[Batch]:
         """Yield batches that cover the span exactly. The span must not reach past `ends`.
 
-        Raises PositionLost if its start is no longer in the log.
+        The members of a record's JSON may have changed their order, and an erased record is a
+        placeholder. Raises PositionLost if the span's start is no longer in the log.
         """
+
+    async def erase(self, partition: Partition, offsets: Collection[int]) -> list[int]:
+        """Make these records read as their placeholders from now on. Repeating this is harmless.
+
+        Return the offsets of those that stay readable, because Kafka has them unencrypted.
+        """
+
+    async def purge(self) -> bool:
+        """Remove from the log's files what `erase` has left there. Return whether that is done."""
+
+    async def give_up_lost_keys(self) -> bool:
+        """Treat the records whose keys are lost as erased. Return whether there were any."""
 
     def restoring(
         self, ends: Offsets, digest: str, disposable: Offsets
@@ -171,6 +193,21 @@ async def expired_starts(log: Log) -> Offsets:
         if partition.topic in CRITICAL_TOPICS:
             raise PositionLost(partition, 0)
     return cut
+
+
+async def read_at(
+    read: Callable[[Span], AsyncIterator[Batch]], partition: Partition, offsets: Collection[int]
+) -> AsyncIterator[Batch]:
+    """Yield batches that have only the records at these offsets."""
+    wanted, spans = set(offsets), list[list[int]]()
+    for offset in sorted(wanted):
+        if not spans or offset > spans[-1][1] + _NEARBY_OFFSETS:
+            spans.append([offset, offset])
+        spans[-1][1] = offset + 1
+    for start, end in spans:
+        async for batch in read(Span(partition, start, end)):
+            records = [record for record in batch.records if record.offset in wanted]
+            yield Batch(partition, batch.start, batch.end, records)
 
 
 def split_batch(batch: Batch, max_records: int | None = None) -> Iterator[Batch]:

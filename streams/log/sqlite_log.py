@@ -3,19 +3,28 @@
 import sqlite3
 import time
 import uuid
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager, closing
 from functools import partial
 from pathlib import Path
 
 from amends.domain import bounds
+from amends.domain.erasure import placeholders
 from amends.domain.errors import Misuse, TooNew, Unavailable
 from amends.domain.offsets import LEDGER_TOPICS, Offsets, Partition, Span, Topic
 from amends.projections.clickhouse.disk_space import low_space_message
-from amends.streams.log.protocol import Batch, LastAppend, NotEmpty, PlainRecord, PositionLost, Put
+from amends.streams.log.protocol import (
+    Batch,
+    LastAppend,
+    NotEmpty,
+    PlainRecord,
+    PositionLost,
+    Put,
+    read_at,
+)
 from amends.streams.log.sqlite_files import SqliteFile
 
-_FORMAT = 4  # Format 1 had no controls, 2 no holds, and 3 no second partition.
+_FORMAT = 5  # Format 1 had no controls, 2 no holds, 3 no second partition, and 4 no erasures.
 _ROW, _ROWS_AT_ONCE = "(?, ?, ?)", 250
 _PROBE_MS = 2000  # How long `check_writable` waits for another writer. Reads queue behind it.
 
@@ -129,12 +138,39 @@ class SqliteLog:
             yield batch
             span = Span(span.partition, batch.end, span.end)
 
+    async def erase(self, partition: Partition, offsets: Collection[int]) -> list[int]:
+        def overwrite(rows: Sequence[tuple[bytes, int]]) -> None:
+            with self._connection as db:
+                db.execute("BEGIN IMMEDIATE")
+                db.executemany(f"UPDATE {_table(partition)} SET value = ? WHERE offset = ?", rows)
+
+        async for batch in read_at(self.read, partition, offsets):
+            split = [
+                (placeholders.split(partition.topic, r.value or b""), r) for r in batch.records
+            ]
+            if rows := [(parts.placeholder, r.offset) for parts, r in split if parts.personal]:
+                await self._run(partial(overwrite, rows))
+        await self._run(self._empty_journal)
+        return []
+
+    async def purge(self) -> bool:
+        """Rewrite the file, because moving rows between pages can leave old copies of them."""
+        await self._run(lambda: self._connection.execute("VACUUM"))
+        return await self._run(self._empty_journal)
+
+    async def give_up_lost_keys(self) -> bool:
+        return False  # It encrypts nothing.
+
     async def search(self, partition: Partition, condition: str, *values: object) -> Batch:
         """Scan a whole partition for records that meet an SQL condition on `received`, `value`."""
         sql = f"SELECT * FROM {_table(partition)} WHERE {condition} ORDER BY 1"
         rows = await self._run(lambda: self._connection.execute(sql, values).fetchall())
         start, end = (rows[0][0], rows[-1][0] + 1) if rows else (0, 0)
         return Batch(partition, start, end, [PlainRecord(*row) for row in rows])
+
+    def _empty_journal(self) -> bool:
+        is_busy, *_ = self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+        return not is_busy
 
     def _partitions(self) -> list[Partition]:
         sql = "SELECT name FROM sqlite_master WHERE type = 'table' AND name GLOB '*_[0-9]*'"
@@ -172,14 +208,14 @@ class SqliteLog:
     def _connect(self) -> None:
         self._connection = db = self._file.connect(_create)
         db.execute("PRAGMA synchronous = FULL")
+        db.execute("PRAGMA secure_delete = ON")
         if (file_format := _format_of(db)) in range(1, _FORMAT):
             _add_topics(db)
         elif file_format > _FORMAT:
             raise TooNew(str(self._path), "format", file_format, _FORMAT)
         elif file_format != _FORMAT:
             raise Misuse(f"{self._path} is not a log of amends.")
-        # Older logs have no checksums table, which is needed to tell whether a dropped controls
-        # table had records. Older code ignores the table, so the format number is the same.
+        # A dropped table is added again, and the checksums then tell whether it had records.
         _add_table(db, Partition(Topic.CONTROLS))
         _add_table(db, Partition(Topic.CHECKSUMS))
         (self.id,) = db.execute("SELECT id FROM identity").fetchone()

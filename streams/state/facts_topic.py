@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Callable
 import structlog
 from msgspec import DecodeError, msgpack
 
+from amends.domain.erasure.placeholders import is_placeholder
 from amends.domain.errors import Unavailable
 from amends.domain.offsets import Partition, Topic
 from amends.projections.clickhouse.database import Database
@@ -18,7 +19,7 @@ from amends.streams.log.protocol import Batch
 from amends.streams.state.facts import Facts, FactsHeader
 from amends.streams.state.state import FORMAT
 
-_HEADER_BYTES = 1024
+_LARGEST_BYTES = MESSAGE_BYTES * 2 // 3  # Encryption adds a third.
 
 logger = structlog.get_logger()
 
@@ -38,14 +39,16 @@ class FactsTopic:
         try:
             await self.create()
             facts.projection = self._projection
-            if len(message := msgpack.encode(facts)) < MESSAGE_BYTES - _HEADER_BYTES:
+            if len(message := msgpack.encode(facts)) < _LARGEST_BYTES:
                 await self._log.append(Topic.FACTS, [message])
         except Unavailable as error:
             logger.warning("facts not sent", reason=str(error))
 
     async def read(self, batch: Batch, offset: Callable[[Partition], int]) -> AsyncIterator[Facts]:
         """Yield the facts that were made for this database and go beyond the store's `offset`."""
-        for record in batch.records:
+        for record in (await self._log.keys.decrypt(batch)).records:
+            if is_placeholder(Topic.FACTS, record.value or b""):
+                continue
             try:
                 header = msgpack.decode(record.value or b"", type=FactsHeader)
                 if header.projection == self._projection and offset(header.partition) < header.end:

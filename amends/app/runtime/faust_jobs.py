@@ -95,7 +95,8 @@ def _projector(
 
     async def on_batch(batch: Batch) -> None:
         fetched[batch.partition] = batch.end
-        for part in split_batch(batch):
+        for stored_part in split_batch(batch):
+            part = await retry_while_unavailable(log.keys.decrypt, stored_part)
             projected = await retry_while_unavailable(pipeline.writer.project, part)
             await insert_buffer.put(projected)
             buffered[part.partition] = part.end

@@ -3,19 +3,23 @@
 import asyncio
 import logging
 import secrets
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
+from itertools import zip_longest
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
 
 from amends.domain import bounds
+from amends.domain.erasure import placeholders
 from amends.domain.errors import Refused, Unavailable
 from amends.domain.offsets import Offsets, Partition, Span, Topic
 from amends.streams.log.kafka import clients, restore
 from amends.streams.log.kafka.access import KafkaAccess
+from amends.streams.log.kafka.encryption import Envelope
+from amends.streams.log.kafka.key_store import KeyStore, envelopes_in
 from amends.streams.log.kafka.refusals import refusal
 from amends.streams.log.kafka.topics import Topics
-from amends.streams.log.protocol import Batch, LastAppend, PositionLost, Put
+from amends.streams.log.protocol import Batch, LastAppend, PositionLost, Put, message_bytes, read_at
 
 # At debug level aiokafka logs each request in full, and a login request contains the password.
 logging.getLogger("aiokafka.conn").addFilter(
@@ -26,12 +30,16 @@ FETCH_SECONDS = 20
 
 
 class KafkaLog:
-    """Reads by offset and joins no consumer group, because positions are stored in ClickHouse."""
+    """Reads by offset and joins no consumer group, because positions are stored in ClickHouse.
+
+    Kafka's records cannot be overwritten, so their personal parts are stored encrypted.
+    """
 
     id: str
 
     def __init__(self, access: KafkaAccess, topics: Topics) -> None:
         self.access, self.topics = access, topics
+        self.keys = KeyStore(self)
         self._admin = clients.new_admin(access)
         self._producer: AIOKafkaProducer | None = None
         self._actions_partition = secrets.randbits(32)  # Spreads writers over the partitions.
@@ -66,7 +74,7 @@ class KafkaLog:
         if not values:
             return
         with self._last_append.watched():
-            await self._send(topic, values)
+            await self.send(topic, await self.keys.encrypt(topic, values))
 
     async def check_writable(self) -> None:
         self._last_append.check()
@@ -74,7 +82,8 @@ class KafkaLog:
             await self.topics.check_writable(self._admin)
         await self.ends()  # Only each partition's leader can answer this.
 
-    async def _send(self, topic: Topic, values: Sequence[bytes]) -> None:
+    async def send(self, topic: Topic, values: Sequence[bytes], keys: Sequence[bytes] = ()) -> None:
+        """Append values as they are. `keys` are Kafka's message keys."""
         name = self.topics.name(topic)
         async with self._writing:
             try:
@@ -85,8 +94,8 @@ class KafkaLog:
                     number = await self._partition_of(topic, producer)
                     # Wait for each batch before sending the next, so that a failure leaves no gap.
                     batch = producer.create_batch()
-                    for value in values:
-                        while batch.append(key=None, value=value, timestamp=None) is None:
+                    for value, key in zip_longest(values, keys):
+                        while batch.append(key=key, value=value, timestamp=None) is None:
                             await (await producer.send_batch(batch, name, partition=number))
                             batch = producer.create_batch()
                     await (await producer.send_batch(batch, name, partition=number))
@@ -115,6 +124,11 @@ class KafkaLog:
         async with self._with_timeout():
             await self.topics.create(self._admin, [Topic.FACTS])
 
+    async def start(self, partition: Partition) -> int:
+        async with self._with_timeout():
+            where = self.topics.locate(partition)
+            return int((await self._consumer.beginning_offsets([where]))[where])
+
     async def end(self, partition: Partition) -> int:
         async with self._with_timeout():
             [end] = (await self._consumer.end_offsets([self.topics.locate(partition)])).values()
@@ -130,11 +144,36 @@ class KafkaLog:
                 raise self._not_allowed(f"Read on the group {group}") from None
 
     async def read(self, span: Span) -> AsyncIterator[Batch]:
+        async for batch in self.read_stored(span):
+            yield await self.keys.decrypt(batch)
+
+    async def read_stored(self, span: Span) -> AsyncIterator[Batch]:
         while span.start < span.end:
             async with self._reading, self._with_timeout():
                 batch = await self._fetch(span, self.topics.locate(span.partition))
             yield batch
             span = Span(span.partition, batch.end, span.end)
+
+    async def erase(self, partition: Partition, offsets: Collection[int]) -> list[int]:
+        envelopes, unencrypted = dict[int, Envelope](), []
+        async for batch in read_at(self.read_stored, partition, offsets):
+            envelopes |= envelopes_in(batch)
+            for record in (record for record in batch.records if record.offset not in envelopes):
+                if placeholders.split(partition.topic, message_bytes(record, partition)).personal:
+                    unencrypted.append(record.offset)
+        if envelopes:
+            await self.keys.destroy(envelopes.values())
+        return unencrypted
+
+    async def purge(self) -> bool:
+        return await self.keys.wait_for_compaction()
+
+    async def give_up_lost_keys(self) -> bool:
+        starts, blocks = await self.starts(), set[str]()
+        for partition, end in (await self.ends()).items():
+            async for batch in self.read_stored(Span(partition, starts.get(partition, 0), end)):
+                blocks.update(envelope.block for envelope in envelopes_in(batch).values())
+        return await self.keys.give_up_lost(blocks)
 
     def restoring(
         self, ends: Offsets, digest: str, disposable: Offsets

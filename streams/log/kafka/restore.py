@@ -15,14 +15,16 @@ from aiokafka.admin import AIOKafkaAdminClient, NewPartitions, NewTopic
 from aiokafka.errors import KafkaError, for_code
 
 from amends.domain import bounds
+from amends.domain.erasure.placeholders import placeholder
 from amends.domain.errors import AmendsError, Unavailable
 from amends.domain.offsets import LEDGER_TOPICS, Offsets, Partition, Span
 from amends.domain.roles import Role
 from amends.streams.log.kafka.access import KafkaAccess
 from amends.streams.log.kafka.clients import new_producer, stop_producer
-from amends.streams.log.kafka.topic_settings import CLOCK
+from amends.streams.log.kafka.key_store import KeyStore
+from amends.streams.log.kafka.topic_settings import CLOCK, HEADER_BYTES, MESSAGE_BYTES
 from amends.streams.log.kafka.topics import Topics
-from amends.streams.log.protocol import Log, NotEmpty, PlainRecord, Put
+from amends.streams.log.protocol import Log, NotEmpty, PlainRecord, Put, Record
 
 # Time for a topic's new settings to reach every broker. No broker reports that they have.
 _SPREAD_SECONDS = 1
@@ -32,6 +34,7 @@ _START_AGAIN = "Delete its topics, or use another AMENDS_PREFIX."
 class _KafkaLog(Log, Protocol):
     access: KafkaAccess
     topics: Topics
+    keys: KeyStore
 
 
 @asynccontextmanager
@@ -74,12 +77,15 @@ async def _put(
     partition: Partition,
     records: Sequence[PlainRecord],
 ) -> None:
+    def compared(some: Sequence[Record]) -> list[tuple[int, int, bytes]]:
+        return [(r.offset, r.timestamp, placeholder(partition.topic, r.value or b"")) for r in some]
+
     start = records[0].offset
     done = max(0, min(len(records), existing[partition] - start))
     async for logged in log.read(Span(partition, start, start + done)):
-        in_log = [PlainRecord(r.offset, r.timestamp, r.value or b"") for r in logged.records]
-        if in_log != records[logged.start - start : logged.end - start]:
+        if compared(logged.records) != compared(records[logged.start - start : logged.end - start]):
             raise AmendsError(f"{log} holds records that are not in this export. {_START_AGAIN}")
+    records, done = await _encrypted(log, partition, records[done:]), 0
     while done < len(records):
         batch, first = producer.create_batch(), records[done]
         for _, timestamp, value in records[done:]:
@@ -93,6 +99,17 @@ async def _put(
             raise AmendsError(f"Something else writes to {name}. Stop it. {_START_AGAIN}")
         if stored.timestamp_type:
             raise AmendsError(f"A broker has put its own time on {name}. {_START_AGAIN}")
+
+
+async def _encrypted(
+    log: _KafkaLog, partition: Partition, records: Sequence[PlainRecord]
+) -> list[PlainRecord]:
+    """Another producer's record may be too large to be an event, and too large to encrypt."""
+    values = await log.keys.encrypt(partition.topic, [record.value for record in records])
+    return [
+        record._replace(value=value) if len(value) < MESSAGE_BYTES - HEADER_BYTES else record
+        for record, value in zip(records, values, strict=True)
+    ]
 
 
 async def _refuse_workers(admin: AIOKafkaAdminClient, topics: Topics) -> None:

@@ -6,10 +6,11 @@ from typing import NamedTuple
 from amends.domain import bounds
 from amends.domain.offsets import CRITICAL_TOPICS, Topic
 
-# Enough for the largest hold, and for a reject that carries the largest event in base64.
+# Enough for a reject that carries the largest event in base64, and is then encrypted.
 MESSAGE_BYTES = 2 * bounds.EVENT_BYTES
-# Kafka's maximum applies to a batch with its headers, and its default leaves no space for those.
-_EVENT_BATCH_BYTES = bounds.EVENT_BYTES + 1024
+HEADER_BYTES = 1024  # Kafka's maximum applies to a batch with its headers.
+_EVENT_BATCH_BYTES = 3 * bounds.EVENT_BYTES // 2  # Encryption adds a third.
+KEY_FILE_SECONDS = 1  # How long a broker keeps a file of keys that compaction has replaced.
 
 CLOCK, _CLEANUP, _SIZE = "message.timestamp.type", "cleanup.policy", "max.message.bytes"
 _NO_DATA_LOSS = {
@@ -20,10 +21,18 @@ _NO_DATA_LOSS = {
 # The settings of a topic that amends creates.
 DEFAULTS = {_CLEANUP: "delete", **_NO_DATA_LOSS, CLOCK: "LogAppendTime", _SIZE: str(MESSAGE_BYTES)}
 FOR_FACTS = dict.fromkeys(("retention.ms", "segment.ms"), str(15 * 60 * 1000))
+FOR_KEYS = {
+    _CLEANUP: "compact",
+    "segment.ms": "10000",
+    "min.cleanable.dirty.ratio": "0",
+    "min.compaction.lag.ms": "0",
+    "file.delete.delay.ms": str(1000 * KEY_FILE_SECONDS),
+}
 
-# Decisions depend on these topics, so they must have no retention and only one partition.
-MUST_KEEP = (*CRITICAL_TOPICS, Topic.CHECKSUMS)
+# These topics must have no retention and only one partition.
+MUST_KEEP = (*CRITICAL_TOPICS, Topic.CHECKSUMS, Topic.ERASURES, Topic.CHECKPOINTS)
 
+_NEEDED_FOR_KEYS = {_CLEANUP: "compact", "unclean.leader.election.enable": "false"}
 _HARM = {
     _CLEANUP: "is compacted, which deletes all but the last event with each key",
     **dict.fromkeys(_NO_DATA_LOSS, "could lose records"),
@@ -46,6 +55,8 @@ class TopicSettings(NamedTuple):
         An unreported setting counts as right, because Redpanda has no unclean elections. A
         retention set on a topic of agents' events is accepted, unless `keep_all`.
         """
+        if topic is Topic.KEYS:
+            return {k: v for k, v in _NEEDED_FOR_KEYS.items() if self.in_force.get(k, v) != v}
         needs = {}
         for key, wanted in DEFAULTS.items():
             value_now = self.in_force.get(key, wanted)
@@ -67,11 +78,13 @@ class TopicSettings(NamedTuple):
 
     def refusal(self, name: str, needs: Mapping[str, str]) -> str:
         harms = ", and ".join(dict.fromkeys(_HARM[key] for key in needs))
+        if needs.get(_CLEANUP) == "compact":
+            harms = "is not compacted, so it could lose keys, and would keep destroyed ones"
         changes = ",".join(f"{key}={value}" for key, value in needs.items())
         text = (
             f"The topic {name} {harms}. It needs {changes}. Run `kafka-configs.sh "
             f"--bootstrap-server BROKER --alter --topic {name} --add-config {changes}`."
         )
-        if _CLEANUP in needs:
+        if needs.get(_CLEANUP) == "delete":
             text += " That brings back no event that compaction has deleted."
         return text

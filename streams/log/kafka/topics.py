@@ -12,9 +12,15 @@ from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.errors import TopicAuthorizationFailedError, for_code
 
-from amends.domain.errors import Misuse, Unavailable
+from amends.domain.errors import AmendsError, Misuse, Unavailable
 from amends.domain.offsets import LEDGER_TOPICS, Partition, Topic
-from amends.streams.log.kafka.topic_settings import DEFAULTS, FOR_FACTS, MUST_KEEP, TopicSettings
+from amends.streams.log.kafka.topic_settings import (
+    DEFAULTS,
+    FOR_FACTS,
+    FOR_KEYS,
+    MUST_KEEP,
+    TopicSettings,
+)
 
 _SET_ON_THE_TOPIC = 1  # Kafka's code for where a setting comes from.
 _CHANGE_REFUSED = (errors.PolicyViolationError, errors.InvalidRequestError)
@@ -41,6 +47,10 @@ class Topics:
             return (*self.only, Topic.CHECKSUMS)
         return self.only or LEDGER_TOPICS
 
+    @property
+    def _needed(self) -> tuple[Topic, ...]:
+        return self.used if self.only == (Topic.CONTROLS,) else (Topic.KEYS, *self.used)
+
     def name(self, topic: Topic) -> str:
         return f"{self.prefix}.{topic}"
 
@@ -57,9 +67,15 @@ class Topics:
     async def prepare(self, admin: AIOKafkaAdminClient) -> str:
         """Create the topics that are missing, check the rest, and return the cluster's id."""
         cluster = await admin.describe_cluster()
-        await self.create(admin, self.used)
+        missing = await self._missing(admin, (*self._needed, Topic.ERASURES))
+        if Topic.KEYS in missing:
+            if Topic.ERASURES not in missing:
+                raise AmendsError(self._keys_lost())
+            await self.create(admin, [Topic.KEYS])
+        if set(missing).intersection(self.used):
+            await self.create(admin, self.used)
         if not self.only:
-            await self.check_settings(admin, LEDGER_TOPICS)
+            await self.check_settings(admin, self._needed)
             for topic, number in await self.partitions(admin):
                 if number and topic in MUST_KEEP:
                     raise Misuse(
@@ -103,9 +119,9 @@ class Topics:
 
     async def check_writable(self, admin: AIOKafkaAdminClient) -> None:
         """Raise if the brokers' metadata shows that a topic would refuse or lose an append."""
-        if missing := await self._missing(admin, self.used):
+        if missing := await self._missing(admin, self._needed):
             raise Unavailable(f"The topic {self.name(missing[0])} has been deleted.")
-        by_topic = await self.settings(admin, self.used)
+        by_topic = await self.settings(admin, self._needed)
         for topic, settings in by_topic.items():
             if needs := settings.required_changes(topic):
                 raise Misuse(settings.refusal(self.name(topic), needs))
@@ -158,8 +174,18 @@ class Topics:
             )
         return [topic for topic in topics if self.name(topic) not in present]
 
+    def _keys_lost(self) -> str:
+        """The topic of keys is created before that of erasures, so it has been deleted."""
+        name, settings = self.name(Topic.KEYS), (f"--config {k}={v}" for k, v in FOR_KEYS.items())
+        return (
+            f"The topic {name} is missing, and the log's records cannot be read without it. To get "
+            "them back, `amends restore` an export under another AMENDS_PREFIX. To go on without "
+            f"their personal data, run `kafka-topics.sh --bootstrap-server BROKER --create --topic "
+            f"{name} --partitions 1 {' '.join(settings)}`, and then `amends rebuild --accept-loss`."
+        )
+
     def _new(self, topic: Topic, replicas: int) -> NewTopic:
         settings = DEFAULTS | {"min.insync.replicas": str(max(1, replicas - 1))}
-        settings |= FOR_FACTS if topic is Topic.FACTS else {}
+        settings |= {Topic.FACTS: FOR_FACTS, Topic.KEYS: FOR_KEYS}.get(topic, {})
         partitions = self.action_partitions if topic is Topic.ACTIONS else 1
         return NewTopic(self.name(topic), partitions, replicas, topic_configs=settings)

@@ -1,0 +1,110 @@
+"""Encrypts the personal part of each record with a key of its own, which erasure destroys.
+
+The cipher is AES-128-GCM. Keys come in blocks, which HKDF expands from a random seed, so that a
+record costs the key store next to nothing. To destroy a key, its block's seed is replaced with the
+list of the block's other keys.
+"""
+
+import os
+from collections.abc import Collection
+from typing import Literal, NamedTuple, Self
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.kdf.hkdf import HKDFExpand
+from msgspec import DecodeError, Raw, Struct, json
+
+from amends.domain.erasure import placeholders
+from amends.domain.erasure.placeholders import Parts
+from amends.domain.offsets import Topic
+
+BLOCK_KEYS = 500  # HKDF can expand one seed to no more than 510.
+_KEY_BYTES, _NONCE_BYTES = 16, 12
+
+
+class KeyBlock(Struct, frozen=True, omit_defaults=True, gc=False):
+    """A record of the keys topic. It has a seed until one of its keys is destroyed."""
+
+    id: str
+    size: int = 0
+    seed: bytes = b""
+    keys: dict[int, bytes] = {}
+
+    @classmethod
+    def new(cls, size: int) -> Self:
+        return cls(os.urandom(12).hex(), size, os.urandom(32))
+
+    def expand(self) -> dict[int, bytes]:
+        if not self.seed:
+            return self.keys
+        keys = HKDFExpand(SHA256(), _KEY_BYTES * self.size, b"amends record keys").derive(self.seed)
+        return {n: keys[_KEY_BYTES * n : _KEY_BYTES * (n + 1)] for n in range(self.size)}
+
+    def without(self, numbers: Collection[int]) -> "KeyBlock":
+        return KeyBlock(self.id, keys={n: k for n, k in self.expand().items() if n not in numbers})
+
+    def merge(self, other: "KeyBlock") -> "KeyBlock":
+        """Keep only the keys that both versions have."""
+        if self.seed or other.seed:
+            return other if self.seed else self
+        return self.without(self.keys.keys() - other.keys.keys())
+
+
+class RecordKey(NamedTuple):
+    block: str
+    number: int
+    secret: bytes
+
+
+class Envelope(Struct, gc=False):
+    """An encrypted record. Its version stops an older amends from acting on the rest alone."""
+
+    amends_version: Literal[2]
+    type: Literal["encrypted"]
+    block: str
+    key: int
+    placeholder: Raw
+    ciphertext: bytes  # After its nonce.
+
+
+_START = b'{"amends_version":2,"type":"encrypted",'
+_encode, _decode = json.Encoder().encode, json.Decoder(Envelope).decode
+
+
+def encrypt(topic: Topic, parts: Parts, key: RecordKey) -> bytes:
+    line, placeholder = _first_line_and_rest(topic, parts.placeholder)
+    nonce = os.urandom(_NONCE_BYTES)  # A copy of a virtual machine may use a key again.
+    ciphertext = nonce + AESGCM(key.secret).encrypt(nonce, parts.personal, placeholder)
+    envelope = Envelope(2, "encrypted", key.block, key.number, Raw(placeholder), ciphertext)
+    return line + _encode(envelope)
+
+
+def envelope_of(topic: Topic, stored: bytes) -> Envelope | None:
+    rest = _first_line_and_rest(topic, stored)[1]
+    try:
+        return _decode(rest) if rest.startswith(_START) else None
+    except (DecodeError, ValueError, RecursionError):
+        return None
+
+
+def decrypt(topic: Topic, stored: bytes, envelope: Envelope, secret: bytes | None) -> bytes:
+    """Return the record, or its placeholder if the key was destroyed.
+
+    A damaged record is returned as it is stored, and so is rejected by its reader.
+    """
+    line, placeholder = _first_line_and_rest(topic, stored)[0], bytes(envelope.placeholder)
+    if secret is None:
+        return line + placeholder
+    nonce, ciphertext = envelope.ciphertext[:_NONCE_BYTES], envelope.ciphertext[_NONCE_BYTES:]
+    try:
+        personal = AESGCM(secret).decrypt(nonce, ciphertext, placeholder)
+        return placeholders.join(topic, Parts(line + placeholder, personal))
+    except (InvalidTag, ValueError):
+        return stored
+
+
+def _first_line_and_rest(topic: Topic, value: bytes) -> tuple[bytes, bytes]:
+    """A hold's first line stays outside the envelope, so that older SDKs still count the hold."""
+    end = value.find(b"\n") + 1 if topic is Topic.HOLDS else 0
+    return value[:end], value[end:]
