@@ -18,7 +18,7 @@ from amends.domain.actions.action import Action, Key
 from amends.domain.actions.related import RelatedActions
 from amends.domain.catalog.model import Tool
 from amends.domain.errors import Unavailable
-from amends.domain.offsets import AGENT_TOPICS, DECISIONS, Offsets
+from amends.domain.offsets import DECISIONS, FACT_TOPICS, Offsets
 from amends.domain.review import corrections
 from amends.domain.undo import attempts, retry_safety
 from amends.domain.undo.attempts import Answer
@@ -319,4 +319,4 @@ def _plan_is_incomplete(undo: Decision, first_seal: int | None) -> bool:
 
 
 def _sum_agent_offsets(offsets: Offsets) -> int:
-    return sum(at for partition, at in offsets.items() if partition.topic in AGENT_TOPICS)
+    return sum(at for partition, at in offsets.items() if partition.topic in FACT_TOPICS)

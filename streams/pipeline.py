@@ -10,7 +10,7 @@ from typing import Literal
 from amends.domain import bounds
 from amends.domain.catalog.model import Catalog
 from amends.domain.errors import AmendsError
-from amends.domain.offsets import AGENT_TOPICS, DECISIONS, HOLDS, Offsets, Span, count_behind
+from amends.domain.offsets import DECISIONS, FACT_TOPICS, HOLDS, Offsets, Span, count_behind
 from amends.domain.roles import STREAM_ROLES, Role, ends_read_by
 from amends.projections.clickhouse import generations
 from amends.projections.clickhouse.database import Database
@@ -60,7 +60,7 @@ class Pipeline:
         self.writer = ProjectionWriter(log, gate, self.positions, catalog, self._feed_store)
         store = stores.store(database.name)
         state = State(store, catalog)
-        self.processor = Processor(log, state, self.writer.project, self._prepare_store)
+        self.processor = Processor(log, state, self.writer, self._prepare_store)
         # Processes that share a store also share its tasks, so any of them may do the tasks.
         self.decider = Decider(
             self.processor, gate, lambda: store.is_shared or self.runs(Role.DECIDER)
@@ -85,7 +85,7 @@ class Pipeline:
         rebuild has switched to them. An audit's pipeline appends nothing to the log."""
         async with generations.draft(self.database, purpose, datetime.now(UTC)) as database:
             new = self._with_database(database, own_roles)
-            new._is_audit = purpose == "audit"
+            new._is_audit = new.writer.is_read_only = purpose == "audit"
             try:
                 yield new
                 if purpose == "rebuild":  # The old store may have newly redacted values.
@@ -223,7 +223,7 @@ class Pipeline:
         )
 
     async def _feed_store(self, projected: ProjectedBatch) -> None:
-        if projected.partition.topic in AGENT_TOPICS and self.runs(Role.DECIDER):
+        if projected.partition.topic in FACT_TOPICS and self.runs(Role.DECIDER):
             await self.processor.receive_facts(projected.facts)
 
     async def _decide_up_to(self, ends: Offsets) -> None:

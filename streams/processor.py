@@ -9,11 +9,19 @@ from contextlib import asynccontextmanager, suppress
 
 from amends.domain import bounds
 from amends.domain.catalog.model import Catalog
-from amends.domain.offsets import AGENT_TOPICS, DECISIONS, Offsets, Partition, Span, count_behind
+from amends.domain.offsets import (
+    DECISIONS,
+    ERASURES,
+    FACT_TOPICS,
+    Offsets,
+    Partition,
+    Span,
+    count_behind,
+)
 from amends.domain.roles import Role, ends_read_by
 from amends.streams.decision_log import DecisionLog
-from amends.streams.log.protocol import OPEN_TRANSACTION, Batch, Log, Stalled, split_batch
-from amends.streams.projector import ProjectedBatch
+from amends.streams.log.protocol import OPEN_TRANSACTION, Log, Stalled, split_batch
+from amends.streams.projection_writer import ProjectionWriter
 from amends.streams.state.facts import Facts
 from amends.streams.state.state import State
 from amends.streams.state.updates import apply_facts
@@ -34,12 +42,12 @@ class Processor:
         self,
         log: Log,
         state: State,
-        project: Callable[[Batch], Awaitable[ProjectedBatch]],
+        writer: ProjectionWriter,
         prepare: Callable[[], Awaitable[None]],
     ) -> None:
         """`prepare` runs before the store's first use, and when the catalog or store changes."""
         self.log, self.state = log, state
-        self._project, self._prepare = project, prepare
+        self._writer, self._prepare = writer, prepare
         self.decisions = DecisionLog(log, state)
         self.decisions.listeners.append(self._notify)
         self.gets_facts = False  # Whether projectors deliver facts as events arrive.
@@ -101,7 +109,7 @@ class Processor:
         """Apply the log up to `ends`, which must be readable. Return False if the projectors are
         still working through a backlog after `seconds`."""
         async with self.open_state() as state:
-            agent_ends = {p: end for p, end in ends.items() if p.topic in AGENT_TOPICS}
+            agent_ends = {p: end for p, end in ends.items() if p.topic in FACT_TOPICS}
             deadline, stride = time.monotonic() + seconds, _FIRST_STRIDE
             while self.gets_facts and self.lag(agent_ends) > _FEW_EVENTS:
                 if time.monotonic() > deadline:
@@ -113,6 +121,8 @@ class Processor:
                     stride *= 2
             for partition, end in agent_ends.items():
                 await self._read(partition, end)
+            # An erasure after `ends` may have restated a record that was just skipped.
+            await self._read(ERASURES, self._writer.erasures.position)
             await self.decisions.follow(ends.get(DECISIONS, 0))
             return True
 
@@ -153,7 +163,7 @@ class Processor:
             async for batch in self.log.read(Span(partition, self.state.offset(partition), end)):
                 for part in split_batch(batch):
                     if self.state.offset(partition) < part.end:
-                        facts = (await self._project(part)).facts
+                        facts = (await self._writer.project(part)).facts
                         if self.state.offset(partition) < part.end:
                             self._apply(facts)
                 if self.state.offset(partition) >= end:

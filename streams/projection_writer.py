@@ -14,6 +14,7 @@ from amends.domain.roles import Role
 from amends.projections.clickhouse.blocks import merge_by_table
 from amends.projections.sinks import catalogs
 from amends.projections.sinks.positions import Positions
+from amends.streams.erasure.erasure_log import ErasureLog
 from amends.streams.gate.gate import Gate
 from amends.streams.log.protocol import Batch, Log, PositionLost, split_batch
 from amends.streams.projector import ProjectedBatch, project
@@ -36,6 +37,7 @@ class ProjectionWriter:
     ) -> None:
         self._log, self._gate, self.positions = log, gate, positions
         self._on_read, self.lock = on_read, asyncio.Lock()
+        self.erasures, self.is_read_only = ErasureLog(log), False
         self.use(catalog)
 
     def use(self, catalog: Catalog) -> None:
@@ -46,7 +48,7 @@ class ProjectionWriter:
     async def project(self, batch: Batch) -> ProjectedBatch:
         """Make a batch's rows and facts. This blocks the event loop, so keep the batch small."""
         grants = await self._gate.reservations.grants(batch) if batch.partition == HOLDS else {}
-        return project(batch, self._catalog, grants)
+        return project(batch, self._catalog, grants, await self.erasures.as_of(batch))
 
     async def store(self, batches: Iterable[ProjectedBatch]) -> None:
         """Store the batches in one insert. A gap before a batch is first filled from the log."""
@@ -104,6 +106,10 @@ class ProjectionWriter:
         latest_ms = {partition: positions.latest_ms(partition) for partition in ends}
         for batch in batches:
             latest_ms[batch.partition] = max(latest_ms[batch.partition], batch.latest_ms)
+        if not self.is_read_only:
+            for late in filter(None, (batch.late for batch in batches)):
+                await self.erasures.append(late)
+            await self.erasures.erase(batches)
         await positions.store(Role.PROJECTOR, ends, blocks, latest_ms)
         self._checked.update(ends)
         logger.debug("projected", up_to={str(partition): end for partition, end in ends.items()})

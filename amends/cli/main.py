@@ -11,6 +11,7 @@ import click
 from amends.cli.command_classes import Group
 from amends.cli.commands import (
     admin,
+    erasure,
     gate,
     incidents,
     queries,
@@ -73,6 +74,8 @@ for _command in (
     work.worker,
     server.serve,
     server.token,
+    erasure.erase,
+    erasure.erasures,
     admin.export,
     admin.restore,
     admin.audit,

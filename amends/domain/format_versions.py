@@ -12,9 +12,9 @@ class _Header(Frozen):
     amends_version: int
 
 
-def refuse_if_newer(raw: bytes | str, what: str) -> None:
-    if (version := _version_of(raw)) > _LATEST_KNOWN:
-        raise TooNew(what, "version", version, _LATEST_KNOWN)
+def refuse_if_newer(raw: bytes | str, what: str, known: int = _LATEST_KNOWN) -> None:
+    if (version := _version_of(raw)) > known:
+        raise TooNew(what, "version", version, known)
 
 
 def reason_if_newer(raw: bytes | str) -> str | None:

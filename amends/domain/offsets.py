@@ -24,9 +24,10 @@ class Topic(StrEnum):
 # be lost. `keys` has the keys of encrypted records, which no reader of the log sees.
 LEDGER_TOPICS = tuple(topic for topic in Topic if topic not in (Topic.FACTS, Topic.KEYS))
 AGENT_TOPICS = (Topic.ACTIONS, Topic.UNDOS, Topic.HOLDS)
-PROJECTED_TOPICS = (*AGENT_TOPICS, Topic.DECISIONS, Topic.REJECTS)
-# If one of these topics loses records, amends could do something twice.
-CRITICAL_TOPICS = (Topic.DECISIONS, Topic.CONTROLS, Topic.HOLDS)
+FACT_TOPICS = (*AGENT_TOPICS, Topic.ERASURES)  # Their records reach the state stores as facts.
+PROJECTED_TOPICS = (*FACT_TOPICS, Topic.DECISIONS, Topic.REJECTS)
+# If one of these topics loses records, amends could do something twice, or bring a person back.
+CRITICAL_TOPICS = (Topic.DECISIONS, Topic.CONTROLS, Topic.HOLDS, Topic.ERASURES)
 
 
 class Partition(NamedTuple):
@@ -35,6 +36,13 @@ class Partition(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.topic}/{self.number}"
+
+    @classmethod
+    def named(cls, name: str) -> "Partition":
+        topic, _, number = name.partition("/")
+        if not (number.isdecimal() and int(number) < 2**15):
+            raise ValueError("should be a topic and a number, such as actions/0")
+        return cls(Topic(topic), int(number))
 
 
 # One partition, so that everything amends decides has one order.
@@ -64,6 +72,17 @@ class Span:
     partition: Partition
     start: int
     end: int
+
+    @classmethod
+    def at(cls, partition: Partition, offset: int) -> "Span":
+        return Span(partition, offset, offset + 1)
+
+    @classmethod
+    def of_place(cls, place: int) -> "Span":
+        source, offset = divmod(place % 2**64, 2**48)
+        topic = Topic.UNDOS if source % 2 else Topic.ACTIONS
+        is_hold = source == source_number(HOLDS)
+        return cls.at(HOLDS if is_hold else Partition(topic, source // 2), offset)
 
 
 def count_behind(ends: Offsets, positions: Offsets) -> int:

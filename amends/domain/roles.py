@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from amends.domain.offsets import AGENT_TOPICS, PROJECTED_TOPICS, Offsets, Topic
+from amends.domain.offsets import FACT_TOPICS, PROJECTED_TOPICS, Offsets, Topic
 
 
 class Role(StrEnum):
@@ -14,7 +14,7 @@ class Role(StrEnum):
 STREAM_ROLES = (Role.PROJECTOR, Role.DECIDER)
 _TOPICS = {
     Role.PROJECTOR: PROJECTED_TOPICS,
-    Role.DECIDER: (*AGENT_TOPICS, Topic.DECISIONS),
+    Role.DECIDER: (*FACT_TOPICS, Topic.DECISIONS),
     Role.COMPENSATOR: (Topic.DECISIONS,),
 }
 

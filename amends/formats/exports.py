@@ -15,7 +15,7 @@ from pydantic import BaseModel, Field, PlainSerializer, PlainValidator, Validati
 
 from amends.domain.errors import explain_validation
 from amends.domain.format_versions import refuse_if_newer
-from amends.domain.offsets import Offsets, Partition, Topic
+from amends.domain.offsets import Offsets, Partition
 from amends.formats.gzip_streams import READ_ERRORS, ReadCounts
 from amends.formats.items import UnreadableFile, cause_of
 from amends.formats.text import TextSource, open_text
@@ -24,20 +24,15 @@ from amends.streams.log.protocol import PlainRecord
 HEADER_START = '{"type":"amends.export"'
 
 
-def _parse_partition(value: str | Partition) -> Partition:
-    topic, _, number = str(value).partition("/")
-    if not (number.isdecimal() and int(number) < 2**15):
-        raise ValueError("should be a topic and a number, such as actions/0")
-    return Partition(Topic(topic), int(number))
-
-
-_Partition = Annotated[Partition, PlainValidator(_parse_partition), PlainSerializer(str)]
+_Partition = Annotated[
+    Partition, PlainValidator(lambda name: Partition.named(str(name))), PlainSerializer(str)
+]
 _Natural = Annotated[int, Field(ge=0, lt=2**48)]
 
 
 class Header(BaseModel):
     type: Literal["amends.export"]
-    amends_version: Literal[1]
+    amends_version: Literal[1, 2]  # Version 1 has no erasures or checkpoints.
     at: datetime
     ends: dict[_Partition, _Natural]
 
@@ -68,7 +63,7 @@ class _Seal:
 class ExportWriter:
     def __init__(self, file: IO[bytes], ends: Offsets, at: datetime) -> None:
         self._file, self._seal = file, _Seal(ends)
-        header = Header(type="amends.export", amends_version=1, at=at, ends=dict(ends))
+        header = Header(type="amends.export", amends_version=2, at=at, ends=dict(ends))
         file.write(header.model_dump_json().encode() + b"\n")
 
     def add(self, partition: Partition, records: Iterable[PlainRecord]) -> None:
@@ -100,7 +95,7 @@ class ExportReader:
         first = next(self._lines, "")
         if '"amends.export"' not in first:
             raise UnreadableFile("it was not written by `amends export`")
-        refuse_if_newer(first, "The export")
+        refuse_if_newer(first, "The export", known=2)
         try:
             self.header = Header.model_validate_json(first)
         except ValidationError as error:

@@ -73,6 +73,16 @@ async def names_to_keep(database: Database) -> list[str]:
     return [database.name, *(name for name in names if name >= current)]
 
 
+async def all_names(database: Database) -> list[str]:
+    """List the current database, and then the ledger's others, old ones and drafts alike."""
+    current, sql = await current_name(database), "SELECT name FROM system.databases"
+    names = (name for (name,) in await database.system.rows(sql))
+    return [
+        current,
+        *(n for n in names if n != current and n.partition("@")[0] == _prefix(database)),
+    ]
+
+
 def _prefix(database: Database) -> str:
     return database.name.partition("@")[0]
 

@@ -17,8 +17,10 @@ from amends.projections.clickhouse.database import Database
 from amends.projections.sinks.log_rows import REPORT_COLUMNS
 
 _RECEIVED_MS = "toUnixTimestamp64Milli(received)"
-_COLUMNS = ", ".join(_RECEIVED_MS if name == "received_ms" else name for name in REPORT_COLUMNS)
-_SETTINGS = (
+REPORT_FIELDS = ", ".join(
+    _RECEIVED_MS if name == "received_ms" else name for name in REPORT_COLUMNS
+)
+AS_JSON = (
     "SETTINGS date_time_output_format = 'iso', output_format_json_quote_64bit_integers = 0, "
     "output_format_json_escape_forward_slashes = 0"
 )
@@ -57,9 +59,9 @@ async def pages(database: Database) -> AsyncIterator[tuple[list[Report], list[st
 def _reports_after(client: Client, after: tuple[datetime, int, int]) -> list[Report]:
     ts, source, offset = after
     sql = (
-        f"SELECT {_COLUMNS} FROM reports WHERE ts >= {_TS} "
+        f"SELECT {REPORT_FIELDS} FROM reports WHERE ts >= {_TS} "
         f"AND (ts, source, offset) > ({_TS}, {source}, {offset}) "
-        f"ORDER BY ts, source, offset LIMIT {bounds.BATCH_EVENTS} {_SETTINGS}"
+        f"ORDER BY ts, source, offset LIMIT {bounds.BATCH_EVENTS} {AS_JSON}"
     )
     return _read_reports(client.raw_query(sql, {"ts": ts}, fmt=FORMAT))
 

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from amends.domain.events.rejects import Reject
 from amends.projections.clickhouse.database import Database
-from amends.projections.sql.statements import ARRIVED, in_minutes_of
+from amends.projections.sql.statements import ARRIVED, PARTITION_OF_SOURCE, in_minutes_of
 
 _DEFAULT_UPDATE = "is_update AND tenant_id = 'default'"
 _OTHER_TENANTS_REPORT = "NOT is_update AND tenant_id != 'default'"
@@ -33,8 +33,7 @@ _AS_EVENT = f"'{{' || arrayStringConcat([{', '.join(_JSON_MEMBERS)}], ',') || '}
 _STRAYS = f"""
     SELECT concat('update ', toString(source), '@', toString(offset)) AS id,
         toDateTime64(received, 6, 'UTC') AS at, offset,
-        concat(if(source % 2, 'undos', 'actions'), '/', toString(intDiv(source, 2)), '@',
-            toString(offset)) AS place,
+        concat({PARTITION_OF_SOURCE}, '@', toString(offset)) AS place,
         '{_STRAY_REASON}' AS reason, base64Encode({_AS_EVENT}) AS raw
     FROM reports WHERE {_DEFAULT_UPDATE} AND action_id IN ({_STRAY_IDS})
 """

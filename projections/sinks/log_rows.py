@@ -8,7 +8,7 @@ from msgspec import json
 
 from amends.domain.actions.reports import Report
 from amends.domain.events.rejects import Reject
-from amends.domain.offsets import Partition, source_number
+from amends.domain.offsets import Span, source_number
 from amends.domain.undo.decisions import Decision
 from amends.domain.undo.entries import CallAnswer, Entry, PlanSeal, UndoControl, encode_entry
 from amends.domain.undo.undo_messages import UndoMessage
@@ -38,8 +38,7 @@ def time_from_ms(milliseconds: int) -> datetime:
 
 
 class BatchRows:
-    def __init__(self, partition: Partition) -> None:
-        self._source = source_number(partition)
+    def __init__(self) -> None:
         self._blocks = {table: Block(table, columns.split()) for table, columns in _COLUMNS.items()}
 
     def blocks(self) -> list[Block]:
@@ -48,10 +47,12 @@ class BatchRows:
     def add_reports(self, reports: Sequence[Report]) -> None:
         self._blocks["reports"].data += _as_lines(reports)
 
-    def add_undo_message(self, message: UndoMessage, body: str, offset: int) -> None:
+    def add_undo_message(self, message: UndoMessage, body: str) -> None:
+        record = Span.of_place(message.place)
+        source, offset = source_number(record.partition), record.start
         may_grow = message.kind == "undoer" or message.action_id is None
         about = [message.received, message.tenant_id, message.action_id, message.call_id]
-        self._blocks["claims"].add([may_grow, self._source, offset, message.kind, *about, body])
+        self._blocks["claims"].add([may_grow, source, offset, message.kind, *about, body])
 
     def add_entry(self, entry: Entry, raw: bytes, offset: int, received: datetime) -> None:
         is_parked = isinstance(entry, Decision) and entry.event == "parked"

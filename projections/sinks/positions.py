@@ -32,6 +32,9 @@ class Positions:
     def known(self, role: str) -> Offsets:
         return self._known[role]
 
+    def roles(self) -> list[str]:
+        return list(self._known)
+
     def latest_ms(self, partition: Partition) -> int:
         """Return the latest receive time among the projected records, or 0 if it is unknown."""
         return self._latest[partition]

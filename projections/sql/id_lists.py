@@ -14,7 +14,10 @@ from amends.projections.sql.statements import PAIRS
 
 Pair = tuple[str, str]
 
-_STORED = "SELECT tenant_id AS tenant, action_id AS name FROM picks WHERE list = {list:UUID}"
+
+def select(stored: uuid.UUID) -> str:
+    """Return a query for the `tenant` and `name` of each pair in a stored list."""
+    return f"SELECT tenant_id AS tenant, action_id AS name FROM picks WHERE list = '{stored}'"
 
 
 async def store(database: Database, pairs: Iterable[Pair]) -> uuid.UUID:
@@ -43,8 +46,8 @@ async def rows(
         if len(part) <= bounds.PAIRS_INLINE and len(ascii(part)) <= bounds.PARAMETER_BYTES:
             answer = database.json_lines(sql, pairs=list(map(tuple, part)), **parameters)
         else:
-            name = await store(database, part)
-            answer = database.json_lines(sql.replace(PAIRS, _STORED), list=name, **parameters)
+            stored = select(await store(database, part))
+            answer = database.json_lines(sql.replace(PAIRS, stored), **parameters)
         for line in previous_lines:
             yield decode(line)
         previous_lines = await answer

@@ -1,5 +1,7 @@
 """SQL fragments for finding actions and decisions."""
 
+from amends.domain.actions import action
+
 # These queries need no reordering, and the search for a better plan takes a fifth of their time.
 NO_TUNING = (
     "SETTINGS query_plan_optimize_join_order_limit = 0, enable_join_runtime_filters = 0, "
@@ -15,6 +17,16 @@ IS_IN_PAIRS = f"(tenant_id, action_id) IN ({PAIRS})"
 # A condition on `actions`: a report has arrived. The other rows have only a decision.
 ARRIVED = "tool != ''"
 IS_WRITE = "ifNull(class, 1) != 0"  # An unclassified action may be a write.
+IS_ERASED = f"(ifNull(other, '') = '{action.IS_ERASED}')"  # For `actions` and `reports`.
+# The name of the partition that a row came from, in `reports` and `claims`, and in `rejects`.
+PARTITION_OF_SOURCE = (
+    "if(source = 65535, 'holds/0', "
+    "concat(if(source % 2, 'undos/', 'actions/'), toString(intDiv(source, 2))))"
+)
+PARTITION_OF_REJECT = (
+    "if(match(place, '^[a-z]+/[0-9]+@') AND endsWith(place, '@' || toString(offset)), "
+    "substringIndex(place, '@', 1), 'rejects/0')"
+)
 # The column of `actions` that each of these kinds in `action_lookups` indexes.
 COLUMN_OF = {
     "call": "call_id",

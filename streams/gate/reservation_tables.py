@@ -10,7 +10,7 @@ from amends.domain.gate.holds import Grant, Hold
 from amends.domain.gate.reservations import Reservation
 from amends.domain.values.money import EXACT
 
-FORMAT = 2
+FORMAT = 3
 
 _TABLES = {
     "bookings": "(tenant_id, action_id, unused_terms, body, PRIMARY KEY (tenant_id, action_id))",

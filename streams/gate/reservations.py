@@ -27,7 +27,7 @@ from amends.domain.offsets import HOLDS, Span
 from amends.streams.gate import reservation_tables
 from amends.streams.gate.reservation_tables import ReservationTables
 from amends.streams.log.protocol import Batch, Log, Record, split_batch
-from amends.streams.log.sqlite_files import SqliteFile
+from amends.streams.log.sqlite_files import SqliteFile, rewrite
 
 T = TypeVar("T")
 
@@ -125,6 +125,10 @@ class Reservations:
 
         return await self._run(add_up)
 
+    async def purge(self) -> bool:
+        """Remove replaced results from the file. Return whether that is done."""
+        return await self._run(lambda tables: rewrite(tables.db))
+
     async def _check_same_log(self) -> None:
         """Empty the cache if the log was deleted or restored, which can leave its id the same."""
         seen, crcs = await self._run(_progress), list[int]()
@@ -153,6 +157,10 @@ class Reservations:
             self._file.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             db = self._file.connect(reservation_tables.create)
             db.execute("PRAGMA synchronous = NORMAL")  # A crash loses only the last writes.
+            db.execute("PRAGMA secure_delete = ON")
+            for older in range(reservation_tables.FORMAT):  # They have results too.
+                for path in self._file.path.parent.glob(f"{self._file.path.stem}.book-{older}*"):
+                    path.unlink(missing_ok=True)
         except (OSError, sqlite3.DatabaseError) as error:
             # The file is damaged, or a container has no writable folder.
             logger.warning(
@@ -227,4 +235,5 @@ def _admit(tables: ReservationTables, hold: Hold, offset: int, now: int) -> Gran
 
 
 def _crc(record: Record) -> int:
-    return zlib.crc32(b"%d %b" % (record.timestamp, record.value or b""))
+    """Leave out the payload, which an erasure replaces."""
+    return zlib.crc32(b"%d %b" % (record.timestamp, (record.value or b"").partition(b"\n")[0]))

@@ -12,6 +12,7 @@ from collections.abc import (
 )
 from contextlib import AbstractAsyncContextManager, contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from amends.domain import bounds
@@ -134,6 +135,9 @@ class Log(Protocol):
     async def purge(self) -> bool:
         """Remove from the log's files what `erase` has left there. Return whether that is done."""
 
+    async def retention(self, topic: Topic) -> timedelta | None:
+        """Return the age by which the log itself deletes a record, or None if it never does."""
+
     async def give_up_lost_keys(self) -> bool:
         """Treat the records whose keys are lost as erased. Return whether there were any."""
 
@@ -185,7 +189,7 @@ def message_bytes(record: Record, partition: Partition) -> bytes:
 async def expired_starts(log: Log) -> Offsets:
     """Return the first offset of each projected partition whose start retention has deleted.
 
-    Raises PositionLost for decisions or holds. ControlsLog deals with a loss of controls.
+    Raises PositionLost for decisions, holds or erasures. ControlsLog deals with lost controls.
     """
     starts = (await log.starts()).items()
     cut = {p: start for p, start in starts if start and p.topic in PROJECTED_TOPICS}

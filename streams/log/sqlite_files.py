@@ -52,3 +52,15 @@ class SqliteFile:
                 self.path.hardlink_to(draft)
         finally:
             draft.unlink(missing_ok=True)
+
+
+def empty_journal(db: sqlite3.Connection) -> bool:
+    """Return False if a reader kept the write-ahead log in use."""
+    is_busy, *_ = db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+    return not is_busy
+
+
+def rewrite(db: sqlite3.Connection) -> bool:
+    """Leave no old copies of rows in the file, as moving them between pages can."""
+    db.execute("VACUUM")
+    return empty_journal(db)

@@ -22,7 +22,7 @@ from amends.streams.log.protocol import (
     Put,
     read_at,
 )
-from amends.streams.log.sqlite_files import SqliteFile
+from amends.streams.log.sqlite_files import SqliteFile, empty_journal, rewrite
 
 _FORMAT = 5  # Format 1 had no controls, 2 no holds, 3 no second partition, and 4 no erasures.
 _ROW, _ROWS_AT_ONCE = "(?, ?, ?)", 250
@@ -150,13 +150,14 @@ class SqliteLog:
             ]
             if rows := [(parts.placeholder, r.offset) for parts, r in split if parts.personal]:
                 await self._run(partial(overwrite, rows))
-        await self._run(self._empty_journal)
+        await self._run(partial(empty_journal, self._connection))
         return []
 
     async def purge(self) -> bool:
-        """Rewrite the file, because moving rows between pages can leave old copies of them."""
-        await self._run(lambda: self._connection.execute("VACUUM"))
-        return await self._run(self._empty_journal)
+        return await self._run(partial(rewrite, self._connection))
+
+    async def retention(self, topic: Topic) -> None:
+        return None
 
     async def give_up_lost_keys(self) -> bool:
         return False  # It encrypts nothing.
@@ -167,10 +168,6 @@ class SqliteLog:
         rows = await self._run(lambda: self._connection.execute(sql, values).fetchall())
         start, end = (rows[0][0], rows[-1][0] + 1) if rows else (0, 0)
         return Batch(partition, start, end, [PlainRecord(*row) for row in rows])
-
-    def _empty_journal(self) -> bool:
-        is_busy, *_ = self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
-        return not is_busy
 
     def _partitions(self) -> list[Partition]:
         sql = "SELECT name FROM sqlite_master WHERE type = 'table' AND name GLOB '*_[0-9]*'"

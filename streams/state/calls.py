@@ -13,6 +13,7 @@ from amends.domain import bounds
 from amends.domain.actions.action import Key
 from amends.domain.actions.fold import FoldedFields
 from amends.domain.actions.reports import Report
+from amends.domain.erasure.restatements import pseudonym
 from amends.domain.values import exact_json
 from amends.streams.state import index
 from amends.streams.state.state import State, encode
@@ -36,9 +37,12 @@ class CallRecord(Struct, array_like=True, gc=False):
         return self.subjects[0] if len(self.subjects) == 1 else None
 
     def add_subject(self, subject: str) -> bool:
-        """Return whether this changes the call's subject."""
-        if is_new := subject not in self.subjects and len(self.subjects) < 2:
-            self.subjects += (subject,)
+        """Return whether this changes the call's subjects. A pseudonym replaces its subject."""
+        if self.subjects and (subject in self.subjects or pseudonym(subject) in self.subjects):
+            return False
+        others = [other for other in self.subjects if pseudonym(other) != subject]
+        if is_new := len(others) < 2:
+            self.subjects = (*others, subject)
         return is_new
 
     def add(self, action: FoldedFields) -> None:

@@ -47,6 +47,8 @@ class Progress(Struct):
     published: dict[Partition, int] = {}  # The decider's position in ClickHouse, as last seen.
     heads: dict[Queue, int] = {}
     tails: dict[Queue, int] = {}
+    # The queues' tails at the last erasure, while the store's files have what it erased.
+    purge_after: dict[Queue, int] | None = None
 
 
 encode = msgpack.Encoder().encode

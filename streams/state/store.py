@@ -101,6 +101,12 @@ class Store:
         self._db.write(batch)
         self._is_broken = False
 
+    async def compact(self) -> None:
+        """Rewrite all files without the values that were replaced. The store stays in use."""
+        everything = rocksdict.CompactOptions()
+        everything.set_bottommost_level_compaction(rocksdict.BottommostLevelCompaction.force())
+        await asyncio.to_thread(self._db.compact_range, None, None, everything)
+
     def clear(self) -> None:
         db, self._db = self._db, None
         if db is not None:
@@ -230,4 +236,5 @@ def _options() -> rocksdict.Options:
     options.set_memtable_prefix_bloom_ratio(0.05)
     options.set_max_open_files(256)
     options.set_keep_log_file_num(2)
+    options.set_max_manifest_file_size(1)  # It has keys of deleted files, until it is rewritten.
     return options

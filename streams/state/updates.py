@@ -10,14 +10,15 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from amends.domain.actions.action import Key
+from amends.domain.actions.action import IS_ERASED, Key
 from amends.domain.actions.fold import FoldedFields, merge
 from amends.domain.actions.records import ActionRecord, after_decision
 from amends.domain.actions.related import effect_labels
 from amends.domain.actions.reports import Report
+from amends.domain.erasure.placeholders import placeholder
 from amends.domain.errors import Unreadable
 from amends.domain.incidents import pauses
-from amends.domain.offsets import Offsets
+from amends.domain.offsets import ERASURES, Offsets, Topic
 from amends.domain.undo import call_writes, entries
 from amends.domain.undo.decisions import CLOSED, UNDONE, Decision
 from amends.domain.undo.late_effects import REOPENED_REASONS
@@ -44,6 +45,8 @@ def apply_facts(state: State, facts: Facts, covers: Offsets, offsets: Offsets) -
     arrived: defaultdict[Key, list[Report]] = defaultdict(list)
     for report in facts.reports:
         arrived[Key(report.tenant_id, report.action_id)].append(report)
+    if facts.partition == ERASURES:
+        _prepare_erasure(state, list(arrived))
     updates = _merge(state, arrived, facts, undo_messages)
 
     changes: Changes = {}
@@ -62,6 +65,20 @@ def apply_facts(state: State, facts: Facts, covers: Offsets, offsets: Offsets) -
     rules = Task(_keys_for_rules(state, updates, call_records), undo_messages=facts.undo_messages)
     rows = Task(list(dict.fromkeys((*arrived, *(record.key for record in inferred)))))
     state.commit(changes, inferred, [(Queue.RULES, rules), (Queue.ROWS, rows)], covers, offsets)
+
+
+def _prepare_erasure(state: State, keys: list[Key]) -> None:
+    """Erase the failures that pauses count, and note that the store's files need a purge."""
+    records = state.records(keys)
+    if all(report.other == IS_ERASED for record in records for report in record.reports):
+        return  # The reports arrived after the erasure, and so were never stored whole.
+    changes: Changes = {}
+    failed = {record.key for record in records if record.undo and record.undo.failed_at_ms}
+    for at, raw in state.store.scan(PAUSES) if failed else ():
+        if isinstance(entry := entries.read_entry(raw), Decision) and entry.key in failed:
+            changes[PAUSES + at] = placeholder(Topic.DECISIONS, raw)
+    state.progress.purge_after = dict(state.progress.tails)
+    state.save(changes)
 
 
 def _is_for_whole_call(message: UndoMessage) -> bool:
@@ -92,6 +109,8 @@ def _merge(
         if reports := arrived.get(key):
             is_first = not (record.reports or reports[1:])
             record.reports = reports if is_first else merge(record.reports, reports)
+            if record.undo and record.is_erased:
+                record.undo = record.undo.erased()
         if key in to_keep:
             record.undo_messages = tuple(dict.fromkeys((*record.undo_messages, *to_keep[key])))
         if key in reserved:
@@ -221,6 +240,7 @@ def apply_decisions(state: State, batch: Batch) -> list[Decision]:
             continue
         elif entry.seq > (undo.decision.seq if (undo := records[entry.key].undo) else 0):
             raw = entries.encode_entry(entry) if entry.event == "parked" else raw
+            raw = placeholder(Topic.DECISIONS, raw) if records[entry.key].is_erased else raw
             received = clamp_ms(message.timestamp)
             records[entry.key].undo = after_decision(undo, entry, raw, message.offset, received)
             counted.append(entry)

@@ -24,12 +24,13 @@ from amends.app.wiring import Ledger
 from amends.domain import offsets
 from amends.domain.errors import AmendsError
 from amends.domain.gate.controls import CatalogRecorded, Freeze, WriteFilter
-from amends.domain.offsets import CHECKSUMS, CONTROLS, DECISIONS, Partition
+from amends.domain.offsets import CHECKSUMS, CONTROLS, DECISIONS, ERASURES, Partition
 from amends.domain.roles import Role
 from amends.domain.undo.entries import UndoControl, encode_entry
 from amends.formats.exports import ExportReader, ExportWriter, Header
 from amends.formats.items import UnreadableFile, cause_of
 from amends.projections.sinks.log_rows import clamp_ms
+from amends.streams.erasure.erasure_log import ErasureLog
 from amends.streams.gate.controls_log import ControlsLog
 from amends.streams.log import protocol
 from amends.streams.log.protocol import FILLER, Log, PlainRecord, batched, message_bytes
@@ -57,9 +58,9 @@ async def export(log: Log, path: Path, progress: Progress) -> Exported:
     starts, controls = dict(await protocol.expired_starts(log)), ControlsLog(log, lenient=True)
     await controls.record_loss()
     await controls.current()
-    # Take these ends first, so that no decision or checksum refers to a record past the export.
-    at = datetime.now(UTC)
-    early_ends = {partition: await log.end(partition) for partition in (DECISIONS, CHECKSUMS)}
+    # Take these ends first, so that none of their records refers to one past the export.
+    at, erasures = datetime.now(UTC), ErasureLog(log)
+    early_ends = {p: await log.end(p) for p in (ERASURES, DECISIONS, CHECKSUMS)}
     ends, lost = {**await log.ends(), **early_ends}, sum(starts.values())
     _refuse_to_replace(path, ends)
     starts |= {CONTROLS: controls.start, CHECKSUMS: (await log.starts())[CHECKSUMS]}
@@ -73,7 +74,7 @@ async def export(log: Log, path: Path, progress: Progress) -> Exported:
             async for batch in log.read(span):
                 records = (
                     PlainRecord(r.offset, clamp_ms(r.timestamp), message_bytes(r, partition))
-                    for r in batch.records
+                    for r in (await erasures.without_erased(batch)).records
                 )
                 writer.add(partition, (record for record in records if record.value != FILLER))
                 progress(done := done + batch.end - batch.start, sum(ends.values()))

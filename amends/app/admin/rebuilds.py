@@ -15,13 +15,14 @@ from amends.app.wiring import Ledger
 from amends.domain import bounds
 from amends.domain.errors import AmendsError, Misuse
 from amends.domain.gate.controls import WriteFilter
-from amends.domain.offsets import CRITICAL_TOPICS, Offsets, Partition, count_behind
+from amends.domain.offsets import CRITICAL_TOPICS, KEYS, Offsets, Partition, count_behind
 from amends.domain.roles import STREAM_ROLES, Role, ends_read_by
 from amends.projections.clickhouse import generations
 from amends.projections.clickhouse.connections import DatabaseDamaged, QueryError
 from amends.projections.queries import differences
 from amends.projections.queries.differences import Difference
 from amends.projections.sinks import catalogs
+from amends.streams.erasure import stores, tables
 from amends.streams.log.protocol import PositionLost, expired_starts
 from amends.streams.pipeline import Pipeline
 
@@ -53,19 +54,24 @@ async def rebuild(ledger: Ledger, accept_loss: bool, progress: Progress) -> Rebu
                 "The ledger was projected with a catalog, and there is none here. A rebuild would "
                 "forget its classes and redactions. Set AMENDS_CATALOG."
             )
+    has_lost_keys = accept_loss and await log.give_up_lost_keys()
     starts, truncated = await expired_starts(log), await _find_truncated(ledger, accept_loss)
     if starts and not accept_loss:
         raise PositionLost(min(starts), 0)
-    if must_freeze := any(partition.topic in CRITICAL_TOPICS for partition in truncated):
-        note = "A rebuild found that the log has lost decisions or holds."
+    if must_freeze := has_lost_keys or any(p.topic in CRITICAL_TOPICS for p in truncated):
+        note = "A rebuild found that the log has lost decisions, holds, erasures or keys."
         await freezes.append_control(ledger, "pause", "amends", note)
         await freezes.freeze(ledger.gate, [WriteFilter()], executor=True, by="amends", note=note)
 
     async with old.draft("rebuild", STREAM_ROLES) as new:
+        erased_before = dict((erased := await new.writer.erasures.follow()).people)
         for role in STREAM_ROLES:
             await new.positions.store(role, starts)
         await _with_progress(new.catch_up(), new, await log.ends(), progress)
         await new.catch_up()  # Again, for the far fewer events that arrived meanwhile.
+        if erased.people != erased_before:  # It may have read their records before their erasure.
+            await tables.purge(new, erased)
+            await stores.purge(new.processor)
         with suppress(QueryError):
             await old.positions.refresh()
         await alerter.copy_positions(old, new)
@@ -76,7 +82,7 @@ async def rebuild(ledger: Ledger, accept_loss: bool, progress: Progress) -> Rebu
     return {
         "database": new.database.name,
         "events": count_behind(new.positions.known(Role.PROJECTOR), starts),
-        "lost": sorted(map(str, {*starts, *truncated})),
+        "lost": sorted(map(str, {*starts, *truncated, *[KEYS] * has_lost_keys})),
         "frozen": must_freeze,
     }
 

@@ -49,7 +49,7 @@ def faust_jobs(
 
     async def forward(projected: ProjectedBatch) -> None:
         """Give the facts directly to this process's store, and to others through the topic."""
-        if projected.partition.topic in offsets.AGENT_TOPICS:
+        if projected.partition.topic in offsets.FACT_TOPICS:
             if topic:
                 await topic.send(projected.facts)
             if has_store:

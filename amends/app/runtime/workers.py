@@ -23,6 +23,7 @@ from amends.domain.catalog.shared_catalog import can_be_called
 from amends.domain.errors import Misuse, Unavailable
 from amends.domain.offsets import DECISIONS
 from amends.domain.roles import Role
+from amends.streams.erasure import stores
 
 if TYPE_CHECKING:
     from amends.app.incidents.alerter import Alerter
@@ -190,6 +191,9 @@ def _jobs(
         jobs.append(keep_storing_position(ledger, callers))
     if Role.DECIDER in roles:
         jobs.append(every_tick(pipeline.decider.expire_holds, bounds.LAPSE_SECONDS))
+    if ledger.settings.is_fleet and (callers or Role.DECIDER in roles):
+        purge = partial(stores.purge_and_report, pipeline.processor, pipeline.positions)
+        jobs.append(every_tick(purge, _POSITION_SECONDS))
     running = [role for role in roles if callers or role is not Role.COMPENSATOR]
     return [*jobs, watchdog.Watchdog(pipeline, running, ledger.settings.stuck).run()]
 

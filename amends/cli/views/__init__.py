@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from amends.cli.views import (
         admin,
         drill,
+        erasure,
         gate,
         incidents,
         queries,
@@ -28,6 +29,7 @@ else:
 __all__ = [
     "admin",
     "drill",
+    "erasure",
     "gate",
     "incidents",
     "queries",

@@ -60,6 +60,7 @@ def print_restore(answer: Restored) -> None:
     say("- Undos that were requested and carried out. Their actions look untouched here.")
     say(f"- Tokens that were revoked. Valid now: {', '.join(checks['tokens']) or 'none'}.")
     say("- Sign-outs from the console. Changing the server's AMENDS_TOKEN ends every session.")
+    say("- Erasures. Those people are back, until you run `amends erasures --repeat FILE`.")
     say("- Freezes and limits that were set, and writes that counted against a limit.")
     say("", "Record each undo that was carried out, and withdraw each proposal that ran. Then run:")
     say(*(f"  {command}" for command in checks["lift_with"]))

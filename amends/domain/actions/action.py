@@ -15,6 +15,8 @@ from amends.domain.values.times import EPOCH
 
 # Who made a run. An action takes these from its earliest run that may have had an effect.
 AUTHOR_FIELDS = ("prompt_version", "tool_version", "model", "agent_id")
+# The unknown fields of an erased report.
+IS_ERASED = '{"amends_erased":true}'
 
 
 class Key(NamedTuple):
@@ -164,6 +166,10 @@ class Action(Struct, frozen=True, dict=True):
     def has_effect(self) -> bool:
         """Whether the action may have changed something."""
         return self.class_ != 0 and self.status not in ("failed", "lapsed")
+
+    @property
+    def is_erased(self) -> bool:
+        return IS_ERASED[1:-1] in (self.other_text or "") and "amends_erased" in self.other
 
     @property
     def is_held_by_amends(self) -> bool:

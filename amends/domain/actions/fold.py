@@ -6,7 +6,14 @@ from operator import attrgetter
 from typing import Any, cast
 
 from amends.domain import bounds
-from amends.domain.actions.action import ATTRIBUTES, AUTHOR_FIELDS, Action, ToolRun, fold_runs
+from amends.domain.actions.action import (
+    ATTRIBUTES,
+    AUTHOR_FIELDS,
+    IS_ERASED,
+    Action,
+    ToolRun,
+    fold_runs,
+)
 from amends.domain.actions.reports import ActionFields, Report
 from amends.domain.events.models import STATUSES, Reversibility, Status
 from amends.domain.values import exact_json
@@ -46,8 +53,11 @@ class FoldedFields(ActionFields):
 
 
 def merge(reports: Sequence[Report], more: Iterable[Report]) -> list[Report]:
-    """Return each report once, in log order. Two reports with the same place are the same."""
-    by_place = {report.place: report for report in (*more, *reports)}
+    """Return each report once, in log order. Of two with one place, an erased one counts."""
+    by_place = {report.place: report for report in reports}
+    for report in more:
+        if report.other == IS_ERASED or report.place not in by_place:
+            by_place[report.place] = report
     return [by_place[place] for place in sorted(by_place)]
 
 

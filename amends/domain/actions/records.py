@@ -4,10 +4,13 @@ from functools import lru_cache
 from typing import cast
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from amends.domain.actions.action import Key
+from amends.domain.actions.action import IS_ERASED, Key
 from amends.domain.actions.fold import FoldedFields, fold
 from amends.domain.actions.reports import Report
+from amends.domain.erasure.placeholders import placeholder
+from amends.domain.offsets import Topic
 from amends.domain.undo.decisions import ANNOTATION_EVENTS, CLOSED, RUN_REASONS, Decision
 from amends.domain.undo.entries import read_entry
 
@@ -24,6 +27,10 @@ class UndoRecord(Struct, array_like=True, frozen=True, gc=False):
     @property
     def decision(self) -> Decision:
         return read_decision(self.body)
+
+    def erased(self) -> "UndoRecord":
+        body, *reopening = (placeholder(Topic.DECISIONS, b) for b in (self.body, *self.reopening))
+        return replace(self, body=body, reopening=tuple(reopening))
 
 
 class ActionRecord(Struct, array_like=True, gc=False):
@@ -43,6 +50,10 @@ class ActionRecord(Struct, array_like=True, gc=False):
     @property
     def decision(self) -> Decision | None:
         return read_decision(self.undo.body) if self.undo else None
+
+    @property
+    def is_erased(self) -> bool:
+        return any(report.other == IS_ERASED for report in self.reports)
 
     @property
     def version(self) -> int:

@@ -15,6 +15,7 @@ from amends.domain.offsets import Topic
 from amends.domain.values import exact_json
 
 ERASED = "amends_erased"  # The member of a placeholder that has the hash.
+MARK = b'"%b"' % ERASED.encode()
 
 Members = dict[str, Raw]
 

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from amends.domain import bounds
-from amends.domain.actions.action import Action, Key
+from amends.domain.actions.action import IS_ERASED, Action, Key
 from amends.domain.actions.effects import count_effects, took_key
 from amends.domain.catalog.model import Tool
 from amends.domain.events.truncation import make_stub
@@ -157,6 +157,8 @@ def settlement(
         amount = round_for_sums(whole)
     if stage == "committed" and reservation.replays and action.status == "committed":
         result = result or _replay_result(action.result)
+    if action.is_erased and result is not None:  # This replaces it in every machine's cache.
+        result = IS_ERASED
     effects = 1 if stage == "ended" else max(1, count_effects(action, tool))
     # The agent may have told the gate that it used its key before the ledger has that report.
     is_keyed = took_key(action, tool) or (reservation.took_key and action.status == "started")

@@ -48,6 +48,8 @@ def schedule(
 
 def objection_to(run: Run, action: Action, catalog: Catalog) -> tuple[str, str] | None:
     """Return the reason and detail if the proposal needs review before it can run."""
+    if action.is_erased:
+        return "cannot_run", "its data was erased"
     if not action.only_proposed:
         return "run_conflict", "its agent has also reported running it itself"
     if action.conflicts or run.terms != _terms_digest(action):

@@ -54,6 +54,8 @@ def objections(
         why = "it is only a read" if action.class_ == 0 else f"it {action.status}"
         yield Ruling("record", "recorded", "nothing_to_undo", why)
         return
+    if action.is_erased and not undo.is_unrun:
+        yield to_review("erased", "its data was erased: undo it by hand, or keep it")
     if _ran_only_after_request(request, action):
         yield _overrulable("after_request", "it took effect only after its undo was asked for")
     if undo.is_unrun:

@@ -106,6 +106,8 @@ def promise_of_action(
         return _promise_of_proposal(undo, undo.run, now)
     if ruling.step == "wait":
         return Promise("uncertain", "nothing can be promised until its outcome is reported")
+    if action.is_erased:
+        return Promise("final", "cannot be undone: its data was erased")
     if ruling.reason == "expired":
         return Promise("final", f"cannot be undone: {ruling.detail}")
     if ruling.reason in ("needs_approval", "no_compensator", "past_pivot"):

@@ -5,6 +5,7 @@ import logging
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
+from datetime import timedelta
 from itertools import zip_longest
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
@@ -12,7 +13,7 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
 from amends.domain import bounds
 from amends.domain.erasure import placeholders
 from amends.domain.errors import Refused, Unavailable
-from amends.domain.offsets import Offsets, Partition, Span, Topic
+from amends.domain.offsets import FACTS, Offsets, Partition, Span, Topic
 from amends.streams.log.kafka import clients, restore
 from amends.streams.log.kafka.access import KafkaAccess
 from amends.streams.log.kafka.encryption import Envelope
@@ -166,7 +167,24 @@ class KafkaLog:
         return unencrypted
 
     async def purge(self) -> bool:
+        """Facts are only a cache, so all of them are erased, and none has to be searched for."""
+        async with self._with_timeout():
+            has_facts = self.topics.name(Topic.FACTS) in await self._admin.list_topics()
+        if has_facts:
+            position, end, envelopes = 0, await self.end(FACTS), list[Envelope]()
+            while (position := max(position, await self.start(FACTS))) < end:
+                with suppress(PositionLost):  # They expired meanwhile.
+                    async for batch in self.read_stored(Span(FACTS, position, end)):
+                        envelopes += envelopes_in(batch).values()
+                        position = batch.end
+            await self.keys.destroy(envelopes)
         return await self.keys.wait_for_compaction()
+
+    async def retention(self, topic: Topic) -> timedelta | None:
+        async with self._with_timeout():
+            settings = (await self.topics.settings(self._admin, [topic]))[topic].in_force
+        kept, segment = int(settings["retention.ms"]), int(settings.get("segment.ms", 0))
+        return None if kept < 0 else timedelta(milliseconds=kept + segment)
 
     async def give_up_lost_keys(self) -> bool:
         starts, blocks = await self.starts(), set[str]()

@@ -30,7 +30,7 @@ FOR_KEYS = {
 }
 
 # These topics must have no retention and only one partition.
-MUST_KEEP = (*CRITICAL_TOPICS, Topic.CHECKSUMS, Topic.ERASURES, Topic.CHECKPOINTS)
+MUST_KEEP = (*CRITICAL_TOPICS, Topic.CHECKSUMS, Topic.CHECKPOINTS)
 
 _NEEDED_FOR_KEYS = {_CLEANUP: "compact", "unclean.leader.election.enable": "false"}
 _HARM = {

@@ -1,0 +1,1 @@
+"""The use cases that remove data from the ledger."""

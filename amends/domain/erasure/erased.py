@@ -1,0 +1,75 @@
+"""Who and what has been erased, and the rule for what arrives about them afterwards."""
+
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import datetime
+
+from amends.domain.actions.action import Key
+from amends.domain.actions.reports import Report
+from amends.domain.erasure.entries import ErasureEntry, Receipt
+from amends.domain.erasure.restatements import pseudonym
+from amends.domain.offsets import Partition, Span
+from amends.domain.undo.undo_messages import UndoMessage
+
+
+class Erased:
+    """The sum of some entries of the erasures topic. Every key starts with a tenant."""
+
+    def __init__(self) -> None:
+        self.actions: set[Key] = set()
+        self.people: dict[tuple[str, str], datetime] = {}
+        self.unfinished: set[tuple[str, str]] = set()  # The people whose erasure has no receipt.
+        self.receipts: dict[int, Receipt] = {}  # By offset.
+        self._calls: dict[tuple[str, str | None], datetime] = {}
+        # The starts and ends of the erased spans, alternating and in order.
+        self._edges: defaultdict[Partition, list[int]] = defaultdict(list)
+
+    def add(self, entry: ErasureEntry, offset: int = 0) -> None:
+        if isinstance(entry, Receipt):
+            self.unfinished.discard((entry.person.tenant_id, entry.person.subject))
+            self.receipts[offset] = entry
+            return
+        if person := entry.person:
+            self.people[person.tenant_id, person.subject] = person.at
+            self.unfinished.add((person.tenant_id, person.subject))
+            self._calls |= {(person.tenant_id, call): person.at for call in entry.calls}
+        self.actions |= entry.actions
+        for span in entry.spans:
+            edges = self._edges[span.partition]
+            first, last = bisect_left(edges, span.start), bisect_right(edges, span.end)
+            edges[first:last] = [span.start] * (1 - first % 2) + [span.end] * (1 - last % 2)
+
+    def spans(self) -> Iterator[Span]:
+        for partition, edges in self._edges.items():
+            pairs = zip(edges[::2], edges[1::2], strict=True)
+            yield from (Span(partition, *pair) for pair in pairs)
+
+    def has(self, span: Span) -> bool:
+        edges = self._edges.get(span.partition, ())
+        after = bisect_right(edges, span.start)
+        return after % 2 == 1 and span.end <= edges[after]
+
+    def offsets_in(self, span: Span) -> set[int]:
+        edges, found = self._edges.get(span.partition, ()), set[int]()
+        first = bisect_right(edges, span.start) // 2 * 2
+        for n in range(first, bisect_left(edges, span.end), 2):
+            found.update(range(max(edges[n], span.start), min(edges[n + 1], span.end)))
+        return found
+
+    def covers_report(self, report: Report) -> bool:
+        """A person may come back: what agents do for them after their erasure is recorded."""
+        tenant = report.tenant_id
+        if (tenant, report.action_id) in self.actions:
+            return True
+        if report.subject:
+            at = self.people.get((tenant, pseudonym(report.subject)))
+        else:
+            at = self._calls.get((tenant, report.call_id))
+        is_undated_in_call = not (report.dated or report.subject)
+        return at is not None and (report.ts <= at or is_undated_in_call)
+
+    def covers_message(self, message: UndoMessage) -> bool:
+        if message.action_id:
+            return (message.tenant_id, message.action_id) in self.actions
+        return message.note is not None and (message.tenant_id, message.call_id) in self._calls

@@ -1,0 +1,1 @@
+"""Reads the erasures topic, and removes what it lists from the log and the stores."""

@@ -1,0 +1,68 @@
+"""The erasures topic. Whatever erases a record of the log first lists it there."""
+
+import asyncio
+import math
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+
+from amends.domain import bounds
+from amends.domain.erasure import placeholders
+from amends.domain.erasure.entries import ErasureEntry, encode_erasure, read_erasure
+from amends.domain.erasure.erased import Erased
+from amends.domain.errors import Unreadable
+from amends.domain.offsets import ERASURES, Partition, Span
+from amends.streams.log.protocol import Batch, Log, PlainRecord, batched, message_bytes
+
+
+class ErasureLog:
+    def __init__(self, log: Log) -> None:
+        self._log, self.erased, self.position = log, Erased(), 0
+        self._followed_at, self._following = -math.inf, asyncio.Lock()
+
+    async def follow(self) -> Erased:
+        async with self._following:
+            began, end = time.monotonic(), await self._log.end(ERASURES)
+            async for batch in self._log.read(Span(ERASURES, self.position, end)):
+                for record in batch.records:
+                    with suppress(Unreadable):  # The projector stores the record as a reject.
+                        self.erased.add(read_erasure(record.value or b""), record.offset)
+                self.position = batch.end
+            self._followed_at = began
+        return self.erased
+
+    async def as_of(self, batch: Batch) -> Erased:
+        """Return the erasures up to a moment ago, with all that have left a trace in the batch."""
+        is_stale = time.monotonic() > self._followed_at + bounds.ERASURES_CACHE_SECONDS
+        if is_stale or any(placeholders.MARK in (r.value or b"") for r in batch.records):
+            await self.follow()
+        return self.erased
+
+    async def append(self, entry: ErasureEntry) -> None:
+        for values in batched(encode_erasure(entry)):
+            await self._log.append(ERASURES.topic, values)
+        await self.follow()
+
+    async def erase(self, spans: Iterable[Span]) -> dict[Partition, list[int]]:
+        """Erase the listed records within the spans. Return those that the log cannot erase."""
+        listed: defaultdict[Partition, set[int]] = defaultdict(set)
+        for span in spans:
+            listed[span.partition] |= self.erased.offsets_in(span)
+        starts = await self._log.starts() if any(listed.values()) else {}
+        readable = {}
+        for partition, offsets in listed.items():
+            if in_log := [offset for offset in offsets if offset >= starts.get(partition, 0)]:
+                readable[partition] = await self._log.erase(partition, in_log)
+        return {partition: offsets for partition, offsets in readable.items() if offsets}
+
+    async def without_erased(self, batch: Batch) -> Batch:
+        """Give each listed record as its placeholder, even if the log cannot erase it."""
+        if not (listed := (await self.as_of(batch)).offsets_in(batch)):
+            return batch
+        partition, records = batch.partition, list(batch.records)
+        for n, record in enumerate(records):
+            if record.offset in listed:
+                value = placeholders.placeholder(partition.topic, message_bytes(record, partition))
+                records[n] = PlainRecord(record.offset, record.timestamp, value)
+        return Batch(partition, batch.start, batch.end, records)
