@@ -17,7 +17,6 @@ from amends.domain.events.parser import read_event
 from amends.domain.events.rejects import Reject, without_secrets
 from amends.domain.gate.holds import Grant, Hold, read_hold
 from amends.domain.offsets import Span, Topic, place, source_number
-from amends.domain.undo.decisions import Decision
 from amends.domain.undo.entries import read_entry
 from amends.domain.undo.undo_messages import UndoMessage, undo_messages_in
 from amends.projections.clickhouse.blocks import Block
@@ -118,8 +117,7 @@ class _Reading:
 
     def add_entry(self, raw: bytes, offset: int, received: int) -> None:
         entry = read_entry(raw, at := time_from_ms(received))
-        is_of_erased = isinstance(entry, Decision) and entry.key in self._erased.actions
-        if is_of_erased or offset in self._skipped:
+        if offset in self._skipped or (self._erased.people and self._erased.covers_entry(entry)):
             entry = read_entry(raw := self._erase_late(raw, offset), at)
         self._rows.add_entry(entry, raw, offset, at)
 

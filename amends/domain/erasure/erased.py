@@ -10,6 +10,8 @@ from amends.domain.actions.reports import Report
 from amends.domain.erasure.entries import ErasureEntry, Receipt
 from amends.domain.erasure.restatements import pseudonym
 from amends.domain.offsets import Partition, Span
+from amends.domain.undo.decisions import Decision
+from amends.domain.undo.entries import Entry, PlanChunk, PlanSeal
 from amends.domain.undo.undo_messages import UndoMessage
 
 
@@ -68,6 +70,21 @@ class Erased:
             at = self._calls.get((tenant, report.call_id))
         is_undated_in_call = not (report.dated or report.subject)
         return at is not None and (report.ts <= at or is_undated_in_call)
+
+    def covers_entry(self, entry: Entry) -> bool:
+        """Whether all that is personal in an entry of the decisions topic is about the erased."""
+        if isinstance(entry, Decision):
+            return entry.key in self.actions
+        if isinstance(entry, PlanChunk):
+            return all(m.key in self.actions for m in entry.members if m.terms and m.terms.params)
+        if not isinstance(entry, PlanSeal):
+            return False
+        # A plan may leave out the tenant only if a single tenant has the id.
+        tenants = entry.selection.get("tenant_id") or {tenant for tenant, _ in self.people}
+        ids, subjects = (entry.selection.get(name, ()) for name in ("action_ids", "subject"))
+        if 0 < entry.expected <= len(ids):
+            return all(any((tenant, name) in self.actions for tenant in tenants) for name in ids)
+        return any((tenant, name) in self.people for tenant in tenants for name in subjects)
 
     def covers_message(self, message: UndoMessage) -> bool:
         if message.action_id:
