@@ -19,6 +19,7 @@ from amends.server.sessions import COOKIE, Sessions
 PUBLIC_PATHS = ("/healthz", "/readyz", "/sign-in", "/sign-out")
 PUBLIC_FILES = "/static/"  # The sign-in page needs these files.
 CSRF_HEADER = "X-CSRF-Token"
+BAD_TOKEN = "The token is not known, has expired, or was revoked."
 
 _BEARER_SCHEME = HTTPBearer(auto_error=False)  # Only documents the header in the OpenAPI schema.
 
@@ -46,7 +47,7 @@ class AuthMiddleware:
         if scheme.lower() == "bearer" and token.strip():
             if holder := await look_up_token(self._keys, self._keys.token_id(token.strip())):
                 return holder
-            raise _unauthorised("The token is not known, or was revoked.")
+            raise _unauthorised(BAD_TOKEN)
         if cookie := request.cookies.get(COOKIE):
             return await self._authenticate_session(request, cookie)
         raise _unauthorised("Send a token, as `Authorization: Bearer TOKEN`.")

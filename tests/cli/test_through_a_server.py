@@ -77,6 +77,8 @@ rejects
 sql "SELECT amount, ts, args FROM agent_actions ORDER BY ts"
 sql nonsense
 token create desk --role agent --tenant one
+token create guest --role viewer --expires 30d
+token create late --role viewer --expires 2026-01-01
 token list
 token revoke desk
 """

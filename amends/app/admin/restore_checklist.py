@@ -2,6 +2,7 @@
 
 from contextlib import AsyncExitStack
 from dataclasses import replace
+from datetime import UTC, datetime
 
 from typing_extensions import TypedDict
 
@@ -55,7 +56,7 @@ async def checklist(ledger: Ledger) -> Checklist:
         "undos_total": undos_total,
         "proposals": list(map(_to_check, proposals)),
         "proposals_total": proposals_total,
-        "tokens": [entry.holder.name for entry in controls.keyring.live.values()],
+        "tokens": [entry.holder.name for entry in controls.keyring.valid(datetime.now(UTC))],
         "lift_with": ["amends unfreeze --undo", "amends unfreeze --executor"],
     }
 

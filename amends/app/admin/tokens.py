@@ -15,7 +15,12 @@ from amends.domain.access import tokens
 from amends.domain.access.tokens import ADMIN, TokenHolder, TokenRole, hash_token
 from amends.domain.errors import Misuse, explain_validation, quoted
 from amends.domain.events.models import Id
+from amends.domain.values.times import format_time, parse_time_or_ahead
 from amends.streams.gate.gate import Gate
+
+Expiry = Annotated[
+    str | None, Field(description="A duration such as 30d, or a time. Without it, never.")
+]
 
 
 class Token(TypedDict):
@@ -24,6 +29,7 @@ class Token(TypedDict):
     tenants: list[str]
     created_at: datetime
     created_by: str
+    expires_at: datetime | None
 
 
 class NewToken(Token):
@@ -45,10 +51,13 @@ async def create(
     tenants: Annotated[Sequence[Id], Field(description="Empty means all tenants.")] = (),
     by: Author = ADMIN.name,
     asker: TokenHolder = ADMIN,
+    expires: Expiry = None,
 ) -> NewToken:
     """Create a token. Its secret is in the answer, and is never shown again."""
+    now = datetime.now(UTC)
+    expires_at = _checked_expiry(expires, now, asker)
     try:
-        holder = TokenHolder(name=name, role=role, tenants=tuple(tenants))
+        holder = TokenHolder(name=name, role=role, tenants=tuple(tenants), expires_at=expires_at)
     except ValidationError as error:
         raise Misuse(explain_validation(error)) from None
     if checked_name(holder.name, "name") == ADMIN.name:
@@ -57,9 +66,13 @@ async def create(
         raise errors.Forbidden("A token with tenants can make tokens only for those tenants.")
     secret, controls_log = new_secret(), gate.controls_log
     entry = tokens.TokenCreated(
-        holder=holder, sha256=hash_token(secret), at=datetime.now(UTC), by=checked_name(by, "--by")
+        type="token.created_expiring" if expires_at else "token.created",
+        holder=holder,
+        sha256=hash_token(secret),
+        at=now,
+        by=checked_name(by, "--by"),
     )
-    if not (await controls_log.current()).keyring.named(holder.name):
+    if (await controls_log.current()).keyring.is_free(holder.name, now):
         await controls_log.append(entry)
     if entry.sha256 not in (await controls_log.current()).keyring.live:
         raise errors.AmendsError(
@@ -70,8 +83,8 @@ async def create(
 
 async def list_tokens(gate: Gate, asker: TokenHolder = ADMIN) -> Tokens:
     """List the valid tokens."""
-    live = (await gate.controls_log.current()).keyring.live.values()
-    return {"tokens": [_describe(entry) for entry in live if asker.covers(entry.holder)]}
+    valid = (await gate.controls_log.current()).keyring.valid(datetime.now(UTC))
+    return {"tokens": [_describe(entry) for entry in valid if asker.covers(entry.holder)]}
 
 
 async def revoke(gate: Gate, name: Name, by: Author, asker: TokenHolder = ADMIN) -> Tokens:
@@ -107,10 +120,11 @@ class Authenticator:
         is_known = token_id in self._controls_log.last_read.keyring.live
         max_age = bounds.CONTROLS_CACHE_SECONDS if is_known else 0
         controls = await self._controls_log.current(max_age)
-        return entry.holder if (entry := controls.keyring.live.get(token_id)) else None
+        entry = controls.keyring.live.get(token_id)
+        return entry.holder if entry and not entry.holder.has_expired(datetime.now(UTC)) else None
 
     async def holder_of_session(self, session: Session) -> TokenHolder | None:
-        """Return the session's holder, or None if it was signed out or its token was revoked."""
+        """Return the session's holder, or None if it was signed out or its token has ended."""
         keyring = (await self._controls_log.current(bounds.CONTROLS_CACHE_SECONDS)).keyring
         if session.sha256 in keyring.signed_out:
             return None
@@ -129,6 +143,21 @@ class Authenticator:
             await asyncio.sleep(bounds.CONTROLS_CACHE_SECONDS)
 
 
+def _checked_expiry(text: str | None, now: datetime, asker: TokenHolder) -> datetime | None:
+    try:
+        expiry = None if text is None else parse_time_or_ahead(text, now)
+    except ValueError as error:
+        raise Misuse(f"expires: {error}.") from None
+    if expiry and expiry <= now:
+        raise Misuse(f"expires: {format_time(expiry)} is not in the future.")
+    if asker.expires_at and not (expiry and expiry <= asker.expires_at):
+        raise errors.Forbidden(
+            f"expires: your own token expires at {format_time(asker.expires_at)}, "
+            "and cannot make one that lasts longer."
+        )
+    return expiry
+
+
 def _describe(entry: tokens.TokenCreated) -> Token:
     return {
         "name": entry.holder.name,
@@ -136,4 +165,5 @@ def _describe(entry: tokens.TokenCreated) -> Token:
         "tenants": list(entry.holder.tenants),
         "created_at": entry.at,
         "created_by": entry.by,
+        "expires_at": entry.holder.expires_at,
     }

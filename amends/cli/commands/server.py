@@ -48,6 +48,9 @@ def token() -> None:
 @click.option(
     "--tenant", "tenants", multiple=True, metavar="ID", help="Only this tenant; repeatable."
 )
+@click.option(
+    "--expires", metavar="WHEN", help="A duration such as 30d, or a time.  [default: never]"
+)
 @options.by
 def create(as_json: bool, **arguments: Any) -> None:
     """Create a token. It is printed only once.
@@ -63,7 +66,7 @@ def create(as_json: bool, **arguments: Any) -> None:
 
 @token.command("list", example="amends token list")
 def list_(as_json: bool) -> None:
-    """List the tokens that have not been revoked."""
+    """List the tokens that have not expired or been revoked."""
     from amends.app.admin import tokens
 
     answer = session.call_on_gate(tokens.list_tokens)

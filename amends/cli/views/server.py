@@ -18,6 +18,8 @@ def print_new_token(answer: NewToken) -> None:
     tenants = ", ".join(answer["tenants"]) or "every tenant"
     say(f"Created {answer['name']} ({answer['role']} for {tenants}). The token is shown only once:")
     say(f"AMENDS_TOKEN={answer['token']}")
+    if answer["expires_at"]:
+        say(f"It expires at {timestamp(answer['expires_at'])}.")
     suggest(None, "serve")
 
 
@@ -25,6 +27,8 @@ def print_tokens(answer: Tokens) -> None:
     rows = []
     for token in answer["tokens"]:
         tenants, made = ", ".join(token["tenants"]) or "all", timestamp(token["created_at"])
-        rows.append([token["name"], token["role"], tenants, made, token["created_by"]])
-    say(table(["name", "role", "tenants", "made", "by"], rows) if rows else "There are no tokens.")
+        expires = timestamp(token["expires_at"]) if token["expires_at"] else "never"
+        rows.append([token["name"], token["role"], tenants, made, token["created_by"], expires])
+    headings = ["name", "role", "tenants", "made", "by", "expires"]
+    say(table(headings, rows) if rows else "There are no tokens.")
     suggest(None, "token", "create", "NAME", "--role", "agent")

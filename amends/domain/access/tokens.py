@@ -4,9 +4,9 @@ import hashlib
 import heapq
 from datetime import datetime
 from enum import StrEnum
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import AwareDatetime
+from pydantic import AwareDatetime, model_validator
 
 from amends.domain.errors import Forbidden
 from amends.domain.events.models import Id
@@ -38,6 +38,10 @@ class TokenHolder(Frozen):
     name: str
     role: TokenRole
     tenants: tuple[Id, ...] = ()  # Empty means every tenant.
+    expires_at: AwareDatetime | None = None
+
+    def has_expired(self, now: datetime) -> bool:
+        return self.expires_at is not None and self.expires_at <= now
 
     def may(self, right: Right) -> bool:
         return right in _RIGHTS[self.role]
@@ -71,11 +75,20 @@ ADMIN = TokenHolder(name="admin", role="admin")
 
 
 class TokenCreated(Versioned):
-    type: Literal["token.created"] = "token.created"
+    """A token that expires has a type of its own. An amends that knows no expiry skips that type,
+    and so refuses the token. It would ignore a new field, and accept the token for ever."""
+
+    type: Literal["token.created", "token.created_expiring"] = "token.created"
     holder: TokenHolder
     sha256: str
     at: AwareDatetime
     by: str
+
+    @model_validator(mode="after")
+    def _type_shows_expiry(self) -> Self:
+        if (self.type == "token.created") != (self.holder.expires_at is None):
+            raise ValueError("the type and the expiry disagree")
+        return self
 
 
 class TokenRevoked(Versioned):
@@ -111,10 +124,11 @@ class SignOuts:
 
 
 class Keyring:
-    """The valid tokens. Of two tokens with the same name, the first in the log counts."""
+    """The tokens that are not revoked. Of two tokens with the same name, the first in the log
+    counts, unless it had expired when the second was created."""
 
     def __init__(self) -> None:
-        self.live: dict[str, TokenCreated] = {}  # By their hash.
+        self.live: dict[str, TokenCreated] = {}  # By their hash. Some may have expired.
         self._names: dict[str, TokenCreated] = {}
         self._seen: set[str] = set()  # A retried append must not bring a revoked token back.
         self.signed_out = SignOuts()
@@ -126,9 +140,17 @@ class Keyring:
         if isinstance(entry, TokenRevoked):
             if revoked := self.live.pop(entry.sha256, None):
                 del self._names[revoked.holder.name]
-        elif entry.sha256 not in self._seen and entry.holder.name not in self._names:
+        elif entry.sha256 not in self._seen and self.is_free(entry.holder.name, entry.at):
+            if expired := self.named(entry.holder.name):
+                del self.live[expired.sha256]
             self.live[entry.sha256] = self._names[entry.holder.name] = entry
         self._seen.add(entry.sha256)
 
     def named(self, name: str) -> TokenCreated | None:
         return self._names.get(name)
+
+    def is_free(self, name: str, now: datetime) -> bool:
+        return not (entry := self.named(name)) or entry.holder.has_expired(now)
+
+    def valid(self, now: datetime) -> list[TokenCreated]:
+        return [entry for entry in self.live.values() if not entry.holder.has_expired(now)]

@@ -60,6 +60,13 @@ def parse_time_or_ago(text: str, now: datetime) -> datetime:
     return parse_clamped_time(now - parse_duration(text) if _DURATION.fullmatch(text) else text)
 
 
+def parse_time_or_ahead(text: str, now: datetime) -> datetime:
+    """Read a time, or `30d` for thirty days from now."""
+    if re.fullmatch(r"\d{1,8}", text := text.strip()):
+        raise ValueError(f"{quoted(text)} is ambiguous: write a whole date, or a unit as in 30d")
+    return now + parse_duration(text) if _DURATION.fullmatch(text) else parse_time(text)
+
+
 def parse_duration(text: object) -> timedelta:
     match = _DURATION.fullmatch(text.strip()) if isinstance(text, str) else None
     if not match or match[2] not in _SECONDS:

@@ -9,7 +9,7 @@ from starlette.routing import Route
 from amends.app.admin.tokens import Authenticator
 from amends.domain.access.tokens import Right
 from amends.domain.errors import Forbidden
-from amends.server.access import log_required, look_up_token
+from amends.server.access import BAD_TOKEN, log_required, look_up_token
 from amends.server.console.renderer import render
 from amends.server.console.visits import navigate, read_form
 from amends.server.sessions import COOKIE, Sessions
@@ -34,7 +34,7 @@ def routes(keys: Authenticator, sessions: Sessions) -> list[Route]:
             next_url = "/"
         token_id = keys.token_id(form.get("token", "").strip())
         if not (holder := await look_up_token(keys, token_id)):
-            return _form(request, next_url, "The token is not known, or was revoked.", 401)
+            return _form(request, next_url, BAD_TOKEN, 401)
         if not holder.may(Right.READ):
             return _form(request, next_url, "An agent's token cannot sign in here.", 403)
         await end_session(request)  # The old session could not be ended once its cookie is gone.

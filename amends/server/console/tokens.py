@@ -22,7 +22,10 @@ async def create_token(visit: Visit) -> Response:
     tenants = list(filter(None, map(str.strip, form.get("tenants", "").splitlines())))
     listed = await visit.call(tokens.list_tokens)  # First, so that no failure can lose the secret.
     name, role = form.get("name", "").strip(), form.get("role")
-    created = await visit.call(tokens.create, name=name, role=role, tenants=tenants)
+    expires = form.get("expires", "").strip() or None
+    created = await visit.call(
+        tokens.create, name=name, role=role, tenants=tenants, expires=expires
+    )
     return visit.page("tokens.html", tokens=[*listed["tokens"], created], created=created)
 
 
