@@ -20,7 +20,7 @@ def _refuse_nulls(match: object) -> object:
 
 StrictMatch = Annotated[WriteFilter, BeforeValidator(_refuse_nulls)]
 Author = Annotated[
-    str, Field(description="Ignored over HTTP: the token's name is recorded instead.")
+    str, Field(description="Ignored over HTTP: the token's or person's name is recorded instead.")
 ]
 Name = Annotated[str, Field(min_length=1, max_length=bounds.NAME_CHARS)]
 ActionIds = Annotated[Sequence[Id], Field(max_length=bounds.PLAN_ACTIONS)]

@@ -1,6 +1,8 @@
 """Reads and validates the AMENDS_* environment variables."""
 
 import hashlib
+import ipaddress
+import json
 import re
 import ssl
 import sys
@@ -12,13 +14,14 @@ from typing import Annotated, Literal, Self
 from urllib.parse import unquote, urlsplit
 
 import pydantic
-from pydantic import AfterValidator, Field, PlainValidator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
 
 from amends.app import locations
 from amends.domain import bounds
+from amends.domain.access.people import GroupRights
 from amends.domain.catalog.model import Catalog, is_url
 from amends.domain.errors import Misuse, explain_validation
-from amends.domain.values.times import parse_duration
+from amends.domain.values.times import format_duration, parse_duration
 from amends.formats.text import decoding_problem, open_text
 from amends.streams.log.kafka.access import KafkaAccess, Login, Mechanism, SecurityProtocol
 
@@ -61,6 +64,29 @@ def _alert_url(text: str) -> str:
         if is_url(text) and url.hostname and url.port != 0 and re.fullmatch(r"[!-~]+", text):
             return text
     raise ValueError("should be an http:// or https:// URL, in ASCII and with no space")
+
+
+def _issuer(text: str) -> str:
+    """Without TLS, anyone on the way could read the secret, and swap the provider's keys."""
+    with suppress(ValueError):
+        url = urlsplit(_server_url(text))
+        host = url.hostname or ""
+        if url.scheme == "https" or host == "localhost" or ipaddress.ip_address(host).is_loopback:
+            return text
+    raise ValueError("should be an https:// URL with no password or query, or http:// on loopback")
+
+
+def _groups(value: object) -> object:
+    with suppress(ValueError):
+        if groups := json.loads(value) if isinstance(value, str) else value:
+            return groups
+    raise ValueError('should be JSON such as {"support": {"role": "viewer", "tenants": ["acme"]}}')
+
+
+def _session(text: object) -> timedelta:
+    if not timedelta() < (span := parse_duration(text)) <= bounds.SESSION:
+        raise ValueError(f"should be above zero, and {format_duration(bounds.SESSION)} at most")
+    return span
 
 
 def _token(text: str) -> str:
@@ -134,6 +160,13 @@ class Settings(pydantic.BaseModel):
     alert_format: Literal["json", "slack"] | None = None
     alert_secret: str | None = Field(None, repr=False)
     console_url: Annotated[str, AfterValidator(_server_url)] | None = None
+    oidc_issuer: Annotated[str, AfterValidator(_issuer)] | None = None
+    oidc_client_id: str | None = None
+    oidc_client_secret: Annotated[str, AfterValidator(_token)] | None = Field(None, repr=False)
+    oidc_groups: Annotated[dict[str, GroupRights], BeforeValidator(_groups)] | None = None
+    oidc_groups_claim: str = "groups"
+    oidc_scopes: str = "profile email"
+    oidc_session: Annotated[timedelta, PlainValidator(_session)] = timedelta(hours=8)
     query_seconds: int = Field(bounds.QUERY_SECONDS, ge=1)
     query_mb: int = Field(bounds.QUERY_MB, ge=64)
     log_level: Literal["debug", "info", "warning", "error"] | None = None
@@ -192,11 +225,23 @@ class Settings(pydantic.BaseModel):
     @pydantic.model_validator(mode="after")
     def _alert_settings_agree(self) -> Self:
         if not self.alert_url:
-            fields = ("alert_format", "alert_secret", "console_url")
-            self._refuse(*fields, why="needs AMENDS_ALERT_URL")
+            self._refuse("alert_format", "alert_secret", why="needs AMENDS_ALERT_URL")
         if self.webhook_secret and _bare_key(self.alert_secret) == _bare_key(self.webhook_secret):
             why = "is AMENDS_WEBHOOK_SECRET too, so an alert's receiver could forge an undo"
             self._refuse("alert_secret", why=why)
+        return self
+
+    @pydantic.model_validator(mode="after")
+    def _oidc_settings_agree(self) -> Self:
+        if self.oidc_issuer:
+            for field in ("oidc_client_id", "oidc_client_secret", "oidc_groups", "console_url"):
+                if not getattr(self, field):
+                    raise ValueError(f"{_variable(field)}: is required with AMENDS_OIDC_ISSUER")
+            return self
+        given = sorted(field for field in self.model_fields_set if field.startswith("oidc_"))
+        self._refuse(*given, why="needs AMENDS_OIDC_ISSUER")
+        if not self.alert_url:
+            self._refuse("console_url", why="needs AMENDS_ALERT_URL or AMENDS_OIDC_ISSUER")
         return self
 
     def _refuse(self, *fields: str, why: str) -> None:

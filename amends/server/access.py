@@ -14,9 +14,10 @@ from amends.domain import bounds
 from amends.domain.access.tokens import ADMIN, Right, TokenHolder
 from amends.domain.errors import Unavailable
 from amends.server.answers import RETRY_SOON, ErrorResponder
+from amends.server.oidc import CALLBACK_PATH, START_PATH
 from amends.server.sessions import COOKIE, Sessions
 
-PUBLIC_PATHS = ("/healthz", "/readyz", "/sign-in", "/sign-out")
+PUBLIC_PATHS = ("/healthz", "/readyz", "/sign-in", START_PATH, CALLBACK_PATH, "/sign-out")
 PUBLIC_FILES = "/static/"  # The sign-in page needs these files.
 CSRF_HEADER = "X-CSRF-Token"
 BAD_TOKEN = "The token is not known, has expired, or was revoked."

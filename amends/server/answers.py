@@ -128,11 +128,14 @@ def media_type_of(request: Request) -> str:
     return request.headers.get("content-type", "").partition(";")[0].strip().lower()
 
 
+def status_of(error: errors.AmendsError) -> int:
+    return next(_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES)
+
+
 def add_error_handlers(app: FastAPI, on_error: ErrorResponder) -> None:
     @app.exception_handler(errors.AmendsError)
     async def handle_amends_error(request: Request, error: errors.AmendsError) -> Response:
-        status = next(_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES)
-        if status == 503:
+        if (status := status_of(error)) == 503:
             log.warning("a request failed with 503", reason=str(error))
         return on_error(request, status, str(error), RETRY_SOON if status == 503 else None)
 

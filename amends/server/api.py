@@ -13,6 +13,7 @@ from amends.server import answers, console, openapi
 from amends.server.access import AuthMiddleware
 from amends.server.answers import ERRORS, RETRY_SOON, Json, json_error
 from amends.server.bodies import BodyReader, DrainBodyMiddleware
+from amends.server.oidc import OidcProvider
 from amends.server.routes import file_import, gate, ingest, metrics, rollouts, use_cases
 from amends.server.sessions import Sessions
 
@@ -29,7 +30,9 @@ def build(ledger: Ledger, receiver: EventReceiver, admin_token: str) -> FastAPI:
         redoc_url=None,
     )
     api.openapi = cache(partial(openapi.build_schema, api))  # type: ignore[method-assign]
-    keys, sessions = Authenticator(ledger.gate, admin_token), Sessions(admin_token)
+    settings = ledger.settings
+    keys, sessions = Authenticator(ledger.gate, admin_token, settings), Sessions(admin_token)
+    oidc = api.state.oidc = OidcProvider.configured_in(settings)
     bodies, readiness = BodyReader(), Readiness(ledger, receiver)
     answers.add_error_handlers(api, console.error_response)
     api.add_middleware(AuthMiddleware, keys, sessions, console.error_response)
@@ -40,7 +43,8 @@ def build(ledger: Ledger, receiver: EventReceiver, admin_token: str) -> FastAPI:
     api.include_router(file_import.routes(ledger))
     api.include_router(metrics.routes(ledger))
     api.include_router(rollouts.routes(ledger, bodies))
-    api.router.routes += use_cases.routes(ledger, bodies) + console.routes(ledger, keys, sessions)
+    api.router.routes += use_cases.routes(ledger, bodies)
+    api.router.routes += console.routes(ledger, keys, sessions, oidc)
 
     @api.get("/healthz", response_model=dict[str, bool], tags=["monitors"])
     async def is_alive() -> Json:

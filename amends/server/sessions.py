@@ -1,4 +1,5 @@
 """The console's session cookie. It has a token's id but not the token, and ends with the token.
+After single sign-on, it has the person's name and groups instead.
 
 The signing key comes from the admin token, so a cookie works on every server with that token.
 """
@@ -6,16 +7,21 @@ The signing key comes from the admin token, so a cookie works on every server wi
 import hashlib
 import hmac
 import secrets
+import zlib
 from datetime import UTC, datetime
 from functools import cached_property
 
-from itsdangerous import BadSignature, TimestampSigner, want_bytes
+from itsdangerous import BadSignature, TimestampSigner, base64_decode, base64_encode, want_bytes
 
 from amends.app.admin.tokens import Session
 from amends.domain import bounds
+from amends.domain.access.people import Person
 from amends.domain.access.tokens import hash_token
+from amends.domain.errors import TooLarge
 
 COOKIE = "amends_session"
+
+_PERSON = "person~"  # No token's id begins with this.
 
 
 class _StrictSigner(TimestampSigner):
@@ -29,8 +35,16 @@ class Sessions:
     def __init__(self, admin_token: str) -> None:
         self._admin_token = admin_token
 
-    def begin(self, token_id: str) -> str:
-        return self._signer("session").sign(f"{token_id}.{secrets.token_hex(8)}").decode()
+    def begin(self, who: str | Person) -> str:
+        """Return a new cookie for a token's id, or for a person."""
+        if isinstance(who, Person):
+            who = _PERSON + base64_encode(zlib.compress(who.model_dump_json().encode())).decode()
+        cookie = self._signer("session").sign(f"{who}.{secrets.token_hex(8)}").decode()
+        if len(cookie) > bounds.COOKIE_CHARS:  # A browser would drop it without a word.
+            raise TooLarge(
+                "You are in more of the groups in AMENDS_OIDC_GROUPS than a session holds."
+            )
+        return cookie
 
     def read(self, cookie: str) -> Session | None:
         """Return None if the cookie was altered or has expired. This does not check sign-outs."""
@@ -39,8 +53,18 @@ class Sessions:
             value, signed_at = self._signer("session").unsign(cookie, return_timestamp=True)
         except BadSignature:
             return None
-        token_id, expiry = value.decode().partition(".")[0], signed_at + bounds.SESSION
-        return Session(token_id, hash_token(cookie), expiry) if expiry > datetime.now(UTC) else None
+        who, expiry = value.decode().partition(".")[0], signed_at + bounds.SESSION
+        if expiry <= datetime.now(UTC):
+            return None
+        if not who.startswith(_PERSON):
+            return Session(who, hash_token(cookie), expiry)
+        person = zlib.decompress(base64_decode(who.removeprefix(_PERSON)))
+        return Session(Person.model_validate_json(person), hash_token(cookie), expiry)
+
+    @property
+    def flow_key(self) -> str:
+        """The key for the cookie that a browser has while it is at the OIDC provider."""
+        return self._signer("sign-in").derive_key().hex()
 
     def csrf_token(self, cookie: str) -> str:
         return self._signer("csrf").get_signature(cookie).decode()

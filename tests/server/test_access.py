@@ -14,7 +14,7 @@ OPERATORS = ADMINS | {"operator"}
 READERS, SENDERS = OPERATORS | {"viewer"}, OPERATORS | {"agent"}
 EVERYONE = READERS | SENDERS | {None, "wrong"}
 ROUTES = [
-    (EVERYONE, "GET", "/healthz /readyz /sign-in"),
+    (EVERYONE, "GET", "/healthz /readyz /sign-in /sign-in/oidc /sign-in/oidc/callback"),
     (READERS | SENDERS, "GET", "/v1/freezes /v1/gate /v1/undo-requests /v1/call-writes"),
     (EVERYONE, "POST", "/sign-out"),
     (SENDERS, "POST", "/v1/events /v1/traces /v1/holds"),

@@ -134,7 +134,7 @@ def test_a_cookie_that_was_altered_or_has_run_out_names_nobody():
     expired = cookie_from(sessions, bounds.SESSION + timedelta(seconds=1))
     others = [cookie.replace("viewers-hash", "admin"), expired, "", "é.é"]
 
-    assert Sessions(ADMIN).read(cookie).token_id == "viewers-hash"
+    assert Sessions(ADMIN).read(cookie).who == "viewers-hash"
     assert [sessions.read(each) for each in others] == [None] * 4
     assert Sessions(ADMIN + "x").read(cookie) is None
 
@@ -151,7 +151,7 @@ def test_a_cookie_has_one_spelling_so_that_its_sign_out_cannot_be_dodged():
 def test_a_cookie_from_a_server_whose_clock_is_ahead_works():
     sessions = Sessions(ADMIN)
 
-    assert sessions.read(cookie_from(sessions, timedelta(seconds=-30))).token_id == "viewers-hash"
+    assert sessions.read(cookie_from(sessions, timedelta(seconds=-30))).who == "viewers-hash"
 
 
 @pytest.mark.parametrize(

@@ -10,13 +10,16 @@ from pydantic import Field, ValidationError
 from typing_extensions import TypedDict
 
 from amends.app.arguments import Author, Name, checked_name
+from amends.app.settings import Settings
 from amends.domain import bounds, errors
 from amends.domain.access import tokens
+from amends.domain.access.people import Person, looks_like_person
 from amends.domain.access.tokens import ADMIN, TokenHolder, TokenRole, hash_token
 from amends.domain.errors import Misuse, explain_validation, quoted
 from amends.domain.events.models import Id
 from amends.domain.values.times import format_time, parse_time_or_ahead
 from amends.streams.gate.gate import Gate
+from amends.text.phrases import count
 
 Expiry = Annotated[
     str | None, Field(description="A duration such as 30d, or a time. Without it, never.")
@@ -62,6 +65,8 @@ async def create(
         raise Misuse(explain_validation(error)) from None
     if checked_name(holder.name, "name") == ADMIN.name:
         raise Misuse(f"name: {ADMIN.name!r} is the name of the server's own AMENDS_TOKEN.")
+    if looks_like_person(holder.name):
+        raise Misuse("name: cannot contain '(sso ', which marks a person who has signed in.")
     if not asker.covers(holder):
         raise errors.Forbidden("A token with tenants can make tokens only for those tenants.")
     secret, controls_log = new_secret(), gate.controls_log
@@ -99,14 +104,25 @@ async def revoke(gate: Gate, name: Name, by: Author, asker: TokenHolder = ADMIN)
 
 
 class Session(NamedTuple):
-    token_id: str
+    who: str | Person  # A token's id, or a person from single sign-on.
     sha256: str  # The hash of the console's cookie.
     expires_at: datetime
 
 
 class Authenticator:
-    def __init__(self, gate: Gate, admin_token: str) -> None:
+    def __init__(self, gate: Gate, admin_token: str, settings: Settings) -> None:
         self._controls_log, self._admin_digest = gate.controls_log, hash_token(admin_token)
+        self._issuer, self._groups = settings.oidc_issuer, settings.oidc_groups or {}
+
+    def admit(self, person: Person) -> Person:
+        """Return the person with only the groups that give rights. Raises Forbidden if none do."""
+        if not person.holder(self._groups):
+            raise errors.Forbidden(
+                f"You are {person.name}, and none of your groups has access to amends. "
+                f"The provider named {count(len(person.groups), 'group')}. "
+                "Ask an admin to add you to one that is in AMENDS_OIDC_GROUPS."
+            )
+        return person.with_only(self._groups)
 
     def token_id(self, token: str) -> str:
         """Return a token's id: its hash, or a fixed name for the admin's, which may be weak."""
@@ -124,11 +140,14 @@ class Authenticator:
         return entry.holder if entry and not entry.holder.has_expired(datetime.now(UTC)) else None
 
     async def holder_of_session(self, session: Session) -> TokenHolder | None:
-        """Return the session's holder, or None if it was signed out or its token has ended."""
+        """Return the session's holder, or None if it was signed out or its rights have ended."""
         keyring = (await self._controls_log.current(bounds.CONTROLS_CACHE_SECONDS)).keyring
         if session.sha256 in keyring.signed_out:
             return None
-        return await self.holder_of_token(session.token_id)
+        if isinstance(who := session.who, str):
+            return await self.holder_of_token(who)
+        is_current = who.issuer == self._issuer and datetime.now(UTC) < who.until
+        return who.holder(self._groups) if is_current else None
 
     async def sign_out(self, session: Session) -> None:
         """End the session, and wait until every server's cache has expired."""

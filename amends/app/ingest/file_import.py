@@ -16,11 +16,12 @@ from amends.app.ingest.loader import BatchBuilder
 from amends.app.queries.freshness import AsOf, try_catch_up
 from amends.app.wiring import Ledger
 from amends.domain import bounds
+from amends.domain.access.people import looks_like_person
 from amends.domain.actions.action import AUTHOR_FIELDS, Action, Key
 from amends.domain.actions.selection import IdList
 from amends.domain.catalog.model import Catalog
 from amends.domain.errors import AmendsError, Misuse, Unreadable, quoted
-from amends.domain.events.models import MOVE_MONEY, ActionRecorded, Event
+from amends.domain.events.models import MOVE_MONEY, ActionRecorded, Event, UndoReported
 from amends.domain.events.parser import canonical_fields, normalise, read_event
 from amends.domain.events.tool_results import parse_result
 from amends.domain.events.truncation import encode_to_fit, is_stub
@@ -215,6 +216,8 @@ class _Importer:
             raise Unreadable(f"type: {event.type} is not imported: history never moves money")
         if not self._ledger.requester.may_access(event.tenant_id):
             raise Unreadable(f"tenant_id: the token is not for {quoted(event.tenant_id)}")
+        if type(event) is UndoReported and looks_like_person(event.by or ""):
+            event.by = f"{event.by:.{bounds.NAME_CHARS}} (imported)"  # A file proves no sign-in.
         self._last_key = Key(event.tenant_id, getattr(event, "action_id", ""))
         return event
 

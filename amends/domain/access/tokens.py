@@ -49,7 +49,7 @@ class TokenHolder(Frozen):
     def check(self, *rights: Right) -> None:
         """Raise Forbidden unless the token has at least one of the rights."""
         if not any(map(self.may, rights)):
-            raise Forbidden(f"A token with the role {self.role} may not {rights[0]}.")
+            raise Forbidden(f"The role {self.role} may not {rights[0]}.")
 
     def may_access(self, tenant_id: str) -> bool:
         return not self.tenants or tenant_id in self.tenants

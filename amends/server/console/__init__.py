@@ -26,10 +26,13 @@ from amends.server.console import (
     wording,
 )
 from amends.server.console.renderer import render
+from amends.server.oidc import OidcProvider
 from amends.server.sessions import Sessions
 
 
-def routes(ledger: Ledger, keys: Authenticator, sessions: Sessions) -> list[BaseRoute]:
+def routes(
+    ledger: Ledger, keys: Authenticator, sessions: Sessions, oidc: OidcProvider | None
+) -> list[BaseRoute]:
     modules = (
         radius,
         versions,
@@ -44,7 +47,7 @@ def routes(ledger: Ledger, keys: Authenticator, sessions: Sessions) -> list[Base
     )
     return [
         *(page.route(ledger) for module in modules for page in module.pages),
-        *sign_in.routes(keys, sessions),
+        *sign_in.routes(keys, sessions, oidc),
         Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
     ]
 
@@ -62,5 +65,5 @@ def error_response(
     if status == 401:
         query = request.scope["query_string"].decode("latin-1")
         then = quote(path) + (f"?{query}" if query else "")
-        return render(request, "sign_in.html", status, headers, then=then, problem=None)
+        return sign_in.form(request, then, None, status, headers)
     return render(request, "error.html", status, headers, code=status, message=problem.error)

@@ -11,6 +11,7 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from amends.app.queries import selection_params
+from amends.domain.access.people import short_name
 from amends.domain.access.tokens import Right
 from amends.domain.undo.decisions import CLOSED, PENDING, QUEUED
 from amends.text import phrases
@@ -88,6 +89,7 @@ _templates.tests["link"] = lambda text: bool(
     text and _LINK.fullmatch(text) and text == escape_unprintable(text)
 )
 _templates.filters |= {
+    "short_name": short_name,
     "n": "{:,}".format,
     "many": phrases.count,
     "plural": phrases.plural,

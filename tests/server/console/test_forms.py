@@ -106,8 +106,11 @@ def test_an_admin_signs_in_by_link_and_manages_limits_freezes_and_tokens(
     page.get_by_role("link", name="Tokens").click()
     submit("Create the token", name=tenant)
     expect_mistake(tenant, "exists")
+    submit("Create the token", name=f"{tenant}-vi", expires="soon")
+    expect_mistake("soon", "is not a time")
     with page.expect_response("**/tokens") as created:
-        submit("Create the token", name=f"{tenant}-vi")
+        submit("Create the token", name=f"{tenant}-vi", expires="2099-05-01")
+    expect(main).to_contain_text("Expires at 2099-05-01")
     secret = page.get_by_label("Copy it now").input_value()
     assert created.value.headers["cache-control"] == "no-store"
     viewed = server.ask("/limits", token=secret).data.decode()

@@ -189,5 +189,5 @@ def test_an_agents_text_stays_text_and_an_empty_page_says_what_to_do(
     page.get_by_role("button", name="Sign out").click()
     expect(page.get_by_label("Token")).to_be_visible()
     sign_in(f"{server.url}/queue", server.token("vi", "viewer"))
-    expect(page.locator("#item")).to_contain_text("Sign in with an operator's token")
+    expect(page.locator("#item")).to_contain_text("Sign in as an operator")
     assert page.locator("main button:visible").count() == 0
