@@ -1,13 +1,14 @@
 """Tokens that expire."""
 
 import json
-import time
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
 import pytest
 
-from amends.domain.access.tokens import Keyring, TokenCreated, TokenHolder
+from amends.domain.access.tokens import Keyring, TokenCreated, TokenHolder, hash_token
 from amends.domain.gate.controls import CONTROL_ADAPTER
+from amends.server.sessions import COOKIE, Sessions
+from support.processes import eventually
 from support.samples import NOON, after, event
 from support.servers import ADMIN
 
@@ -23,30 +24,29 @@ def created(sha256, at, expires_at):
     )
 
 
-def test_a_token_and_its_session_end_on_time_and_its_name_is_then_free(server, tenant):
-    made = create(server, tenant, tenants=[tenant], expires="4s").json()
-    cookie = server.sign_in(made["token"]).headers["Set-Cookie"].partition(";")[0]
+def uses(server, made):
+    """Return the statuses for the token, for its session and for signing in, and its listing."""
+    cookie = f"{COOKIE}={Sessions(ADMIN).begin(hash_token(made['token']))}"
+    return [
+        server.ask("/v1/gate", token=made["token"]).status,
+        server.ask("/v1/gate", token=None, Cookie=cookie).status,
+        server.sign_in(made["token"]).status,
+        made["expires_at"] in server.ask("/v1/tokens").data.decode(),
+    ]
 
-    def seen():
-        listed = {each["name"]: each for each in server.ask("/v1/tokens").json()["tokens"]}
-        return [
-            server.ask("/v1/gate", token=made["token"]).status,
-            server.ask("/v1/gate", token=None, Cookie=cookie).status,
-            server.sign_in(made["token"]).status,
-            listed.get(tenant, {}).get("expires_at"),
-        ]
 
-    assert seen() == [200, 200, 303, made["expires_at"]]
-    assert create(server, tenant).status == 409
+def test_a_token_and_its_sessions_end_and_its_name_is_then_free(server, tenant):
+    ended = create(server, tenant, expires="1s").json()
+    eventually(lambda: uses(server, ended) == [401, 401, 401, False])
+    assert "has expired" in server.ask("/v1/events", event("a"), ended["token"]).json()["error"]
+
+    made = create(server, tenant, expires="1h").json()
+
     expiry = datetime.fromisoformat(made["expires_at"])
-    assert expiry - datetime.fromisoformat(made["created_at"]) == timedelta(seconds=4)
-
-    time.sleep(max(0, (expiry - datetime.now(UTC)).total_seconds()))
-
-    assert seen() == [401, 401, 401, None]
-    assert "has expired" in server.ask("/v1/events", event("a"), made["token"]).json()["error"]
-    assert server.ask("/v1/gate", token=create(server, tenant).json()["token"]).status == 200
-    assert seen() == [401, 401, 401, None]
+    assert expiry - datetime.fromisoformat(made["created_at"]) == timedelta(hours=1)
+    assert uses(server, made) == [200, 200, 303, True]
+    assert uses(server, ended) == [401, 401, 401, False]
+    assert create(server, tenant).status == 409
 
 
 def test_the_command_line_takes_a_time_and_lists_it(server, tenant):

@@ -4,16 +4,17 @@ import base64
 import hashlib
 import html
 import json
-import time
+from datetime import UTC, datetime, timedelta
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import pytest
 
 from amends.domain.access.people import person_key
+from amends.server.sessions import COOKIE, Sessions
 from support.oidc import GROUPS, Visitor
 from support.processes import free_port
 from support.samples import event, reported
-from support.servers import Server
+from support.servers import ADMIN, Server
 
 ANA = {"name": "Ana Lima", "email": "ana@example.com"}
 
@@ -106,6 +107,17 @@ def test_the_code_is_exchanged_with_the_verifier_of_its_challenge(visitor, oidc,
     assert (asked["code_challenge_method"], visitor.is_signed_in) == ("S256", True)
 
 
+def test_no_code_token_or_name_from_a_sign_in_is_logged(visitor, oidc, sub, monkeypatch):
+    given = {}
+    monkeypatch.setitem(oidc.edits, "/oauth2/token", lambda answer: given.update(answer) or answer)
+
+    assert visitor.sign_in(sub).status == 303
+
+    asked, logged = oidc.token_requests[-1], visitor.server.process.output()
+    secrets = asked["code"], asked["code_verifier"], given["access_token"], given["id_token"]
+    assert [text for text in (*secrets, *ANA.values()) if text in logged] == []
+
+
 def test_the_providers_answer_works_once_and_only_in_the_browser_that_asked(visitor, sub):
     back, other = visitor.authorise(visitor.begin(), sub=sub), Visitor(visitor.server)
     other.begin()
@@ -196,7 +208,7 @@ def test_behind_a_proxy_any_server_finishes_a_sign_in_and_judges_it_by_its_own_s
     amends, oidc, server, tenant
 ):
     amends.env |= oidc.register("https://amends.example.com")
-    amends.env |= {"AMENDS_OIDC_GROUPS_CLAIM": "roles", "AMENDS_OIDC_SESSION": "4s"}
+    amends.env |= {"AMENDS_OIDC_GROUPS_CLAIM": "roles", "AMENDS_OIDC_SESSION": "1h"}
     first = Server(amends, "--no-workers")
     amends.env["AMENDS_OIDC_GROUPS"] = json.dumps(GROUPS | {"admins": {"role": "viewer"}})
     second, visitor = Server(amends, "--no-workers"), Visitor(first)
@@ -204,19 +216,18 @@ def test_behind_a_proxy_any_server_finishes_a_sign_in_and_judges_it_by_its_own_s
     url = visitor.begin()
     visitor.server = second
     answer = visitor.ask(visitor.authorise(url, sub=oidc.add(tenant, roles="admins")))
-    ends = time.monotonic() + 4
+    sessions, now = Sessions(ADMIN), datetime.now(UTC)
+    person = sessions.read(visitor.cookies[COOKIE]).who
 
-    def statuses(path):
-        cookie = f"amends_session={visitor.cookies['amends_session']}"
-        return [
-            each.ask(path, None, None, Cookie=cookie).status for each in (first, second, server)
-        ]
+    def statuses(cookie):
+        servers = first, second, server
+        return [s.ask("/tokens", None, None, Cookie=f"{COOKIE}={cookie}").status for s in servers]
 
     assert query_of(url)["redirect_uri"] == "https://amends.example.com/sign-in/oidc/callback"
     assert ["secure" in each.lower() for each in answer.headers.getlist("Set-Cookie")] == [True] * 2
-    assert statuses("/tokens") == [200, 403, 401]
-    time.sleep(max(0, ends - time.monotonic()))
-    assert statuses("/tokens") == [401] * 3
+    assert statuses(visitor.cookies[COOKIE]) == [200, 403, 401]
+    assert now < person.until <= now + timedelta(hours=1)
+    assert statuses(sessions.begin(person.replace(until=now))) == [401] * 3
 
 
 def test_while_the_provider_is_down_the_page_says_so_and_tokens_still_sign_in(amends, oidc):
