@@ -1,12 +1,12 @@
 """Builds the body of an alert, as amends's own JSON or as a Slack message.
 
-A failure's `detail` is left out, because it comes from a provider and may echo the arguments.
+An item's `detail` is left out, because it may have a note or a provider's echo of the arguments.
 So are a finding's summary and selection, which may quote an argument.
 """
 
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 from urllib.parse import urlencode
 
 from typing_extensions import TypedDict
@@ -18,16 +18,23 @@ from amends.domain.errors import storable_text
 from amends.domain.undo.decisions import Decision, review_owner
 from amends.text.escapes import UNPRINTABLE
 
-SLACK_MAX_FAILURES = 10
+SLACK_MAX_ITEMS = 10
+SLACK_MAX_OWNERS = 25  # Slack takes 50 blocks, and an item has two.
 SLACK_MAX_FINDINGS = 5
 SLACK_NAME_CHARS = 80
 # Slack refuses a text of over 3,000 characters, and a refused alert blocks all later ones.
 SLACK_LINK_CHARS = 1400
 
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
+_PREDICATES = {
+    "failed": "failed",
+    "unknown": "is in doubt",
+    "refused": "was refused",
+    "orphaned": "needs a verdict, because its cause is undone",
+}
 
 
-class Failure(TypedDict):
+class Item(TypedDict):
     action_id: str
     tenant_id: str
     tool: str | None
@@ -41,13 +48,47 @@ class Failure(TypedDict):
     incident_url: str | None
 
 
+class Owner(TypedDict):
+    owner: str | None
+    total: int
+    url: str | None
+
+
+class Summary(NamedTuple):
+    states: Mapping[str, int]
+    url: str | None
+    owners: list[Owner]
+    items: list[Item]  # Only the first few. `states` and `owners` count them all.
+
+
 class Alert(TypedDict):
     amends_version: Literal[1]
     type: Literal["alert.failures"]
     total: int
     states: Mapping[str, int]
     url: str | None
-    failures: list[Failure]  # Only the first few. `total` counts them all.
+    owners: list[Owner]
+    failures: list[Item]
+
+
+class NoFailures(TypedDict):
+    """With these keys, a receiver that does not check `type` sees an alert of no failures."""
+
+    total: Literal[0]
+    states: Mapping[str, int]
+    failures: list[Item]
+
+
+_NO_FAILURES = NoFailures(total=0, states={"failed": 0, "unknown": 0}, failures=[])
+
+
+class WaitingAlert(NoFailures):
+    amends_version: Literal[1]
+    type: Literal["alert.waiting"]
+    waiting: Mapping[str, int]
+    url: str | None
+    owners: list[Owner]
+    items: list[Item]
 
 
 class FindingRates(TypedDict):
@@ -59,7 +100,7 @@ class FindingRates(TypedDict):
     old_rate: float
 
 
-class VersionAlert(TypedDict):
+class VersionAlert(NoFailures):
     amends_version: Literal[1]
     type: Literal["alert.version"]
     agent_id: str | None
@@ -69,15 +110,11 @@ class VersionAlert(TypedDict):
     findings: list[FindingRates]
     url: str | None
     blast_radius_url: str | None
-    # A receiver that does not check `type` sees an alert of no failures.
-    total: Literal[0]
-    states: Mapping[str, int]
-    failures: list[Failure]
 
 
-def describe_failure(
+def describe_item(
     undo: Decision, tool: str | None, tool_owner: str | None, console: str | None
-) -> Failure:
+) -> Item:
     incident = undo.incidents[-1] if undo.incidents else None
     return {
         "action_id": undo.action_id,
@@ -94,14 +131,40 @@ def describe_failure(
     }
 
 
-def build_alert(states: Mapping[str, int], listed: list[Failure], console: str | None) -> Alert:
+def summarise(
+    states: Mapping[str, int],
+    owners: Mapping[str | None, int],
+    items: list[Item],
+    console: str | None,
+) -> Summary:
+    shares = [
+        Owner(owner=owner, total=total, url=_console_url(console, "queue", owner=owner or ()))
+        for owner, total in owners.items()
+    ]
+    return Summary(states, _console_url(console, "queue"), shares, items)
+
+
+def build_alert(summary: Summary) -> Alert:
     return {
         "amends_version": 1,
         "type": "alert.failures",
-        "total": sum(states.values()),
-        "states": states,
-        "url": _console_url(console, "queue"),
-        "failures": listed,
+        "total": sum(summary.states.values()),
+        "states": summary.states,
+        "url": summary.url,
+        "owners": summary.owners,
+        "failures": summary.items,
+    }
+
+
+def build_waiting_alert(summary: Summary) -> WaitingAlert:
+    return {
+        "amends_version": 1,
+        "type": "alert.waiting",
+        "waiting": summary.states,
+        "url": summary.url,
+        "owners": summary.owners,
+        "items": summary.items,
+        **_NO_FAILURES,
     }
 
 
@@ -128,9 +191,7 @@ def build_version_alert(version: NewVersion, console: str | None) -> VersionAler
         ],
         "url": _console_url(console, "versions", new=new, old=old, **filters),
         "blast_radius_url": _console_url(console, "", prompt_version=new, **filters),
-        "total": 0,
-        "states": {"failed": 0, "unknown": 0},
-        "failures": [],
+        **_NO_FAILURES,
     }
 
 
@@ -151,36 +212,44 @@ def format_version_for_slack(alert: VersionAlert) -> dict[str, Any]:
     return {"amends_version": alert["amends_version"], "text": summary, "blocks": blocks}
 
 
-def format_for_slack(alert: Alert) -> dict[str, Any]:
+def format_for_slack(summary: Summary) -> dict[str, Any]:
     """Names from agents and people are sent as plain text, so that they cannot inject markup."""
-    total, listed = alert["total"], alert["failures"][:SLACK_MAX_FAILURES]
-    counts = ", ".join(f"{n:,} {state}" for state, n in alert["states"].items() if n)
+    total, listed = sum(summary.states.values()), summary.items[:SLACK_MAX_ITEMS]
+    counts = ", ".join(f"{n:,} {state}" for state, n in summary.states.items() if n)
     subject = "1 action needs" if total == 1 else f"{total:,} actions need"
-    summary = f"amends: {subject} a person ({counts})."
-    queue = _link(alert["url"], "Open the queue") or "See `amends review list`."
-    blocks = [{"type": "section", "text": _markup(f"{summary} {queue}")}]
-    blocks += [block for entry in listed for block in _failure_blocks(entry)]
+    text = f"amends: {subject} a person ({counts})."
+    queue = _link(summary.url, "Open the queue") or "See `amends review list`."
+    blocks = [{"type": "section", "text": _markup(f"{text} {queue}")}]
+    blocks += [block for item in listed for block in _item_blocks(item)]
     if more := total - len(listed):
         blocks.append({"type": "section", "text": _markup(f"And {more:,} more.")})
-    return {"amends_version": alert["amends_version"], "text": summary, "blocks": blocks}
+        blocks += map(_owner_block, summary.owners[:SLACK_MAX_OWNERS])
+    return {"amends_version": 1, "text": text, "blocks": blocks}
 
 
-def _failure_blocks(failure: Failure) -> list[dict[str, Any]]:
-    what = f"The {failure['of']} of {_escape(failure['tool'])} {_escape(failure['action_id'])}"
-    how = "failed" if failure["undo_state"] == "failed" else "is in doubt"
+def _item_blocks(item: Item) -> list[dict[str, Any]]:
+    what = f"The {item['of']} of {_escape(item['tool'])} {_escape(item['action_id'])}"
+    how = _PREDICATES.get(item["undo_state"], "needs a verdict")
     facts = {
-        "reason": failure["reason"],
-        "tenant": failure["tenant_id"],
-        "owner": failure["owner"],
-        "incident": failure["incident"],
+        "reason": item["reason"],
+        "tenant": item["tenant_id"],
+        "owner": item["owner"],
+        "incident": item["incident"],
     }
     details = ", ".join(f"{label}: {_escape(fact)}" for label, fact in facts.items() if fact)
     text = _plain(f"{what} {how}.\n{details}")
     blocks: list[dict[str, Any]] = [{"type": "section", "text": text}]
-    links = _link(failure["url"], "Action"), _link(failure["incident_url"], "Incident")
+    links = _link(item["url"], "Action"), _link(item["incident_url"], "Incident")
     if any(links):
         blocks.append({"type": "context", "elements": [_markup(" · ".join(filter(None, links)))]})
     return blocks
+
+
+def _owner_block(share: Owner) -> dict[str, Any]:
+    elements = [_plain(f"{_escape(share['owner'] or 'No owner')}: {share['total']:,} in all")]
+    if link := _link(share["url"], "Queue"):
+        elements.append(_markup(link))
+    return {"type": "context", "elements": elements}
 
 
 def _escape(text: str | None) -> str:

@@ -51,7 +51,8 @@ async def work(ledger: Ledger, roles: Collection[Role], once: bool) -> health.St
     else:
         await run_until_idle(ledger, None)
     if alerter:
-        await alerter.post_pending()
+        for feed in alerter.FEEDS:
+            await alerter.post_pending(feed)
     return await health.status(ledger)
 
 
@@ -196,7 +197,7 @@ def _jobs(
 
 def _sole_jobs(ledger: Ledger, roles: Collection[Role], active: Callable[[], bool]) -> list[Job]:
     alerter = _alerter_for(ledger, roles)
-    jobs = [alerter.keep_posting(active)] if alerter else []
+    jobs = [alerter.keep_posting(feed, active) for feed in alerter.FEEDS] if alerter else []
     if alerter or ledger.catalog.gate.freeze_worse:
         from amends.app.versions.responses import keep_responding
 

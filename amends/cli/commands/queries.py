@@ -151,8 +151,9 @@ def sql(query: str, as_csv: bool, as_json: bool) -> None:
 def status(check: bool, as_json: bool) -> int:
     """Show the set-up, each role's lag, and what needs a person.
 
-    These need a person: a failed or unknown undo, an overdue review, a paused incident, a request
-    to undo an irreversible action, an event rejected in the last hour, and a lag of over a minute.
+    These need a person: a failed or unknown undo, an overdue review or approval, a paused incident,
+    a request to undo an irreversible action, an event rejected in the last hour, and a lag of over
+    a minute.
     """
     from amends.app.queries import health
 

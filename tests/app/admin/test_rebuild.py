@@ -90,14 +90,15 @@ async def test_a_rebuild_applies_todays_catalog_and_refuses_if_it_can_find_none(
     assert (row["class"], "1234" in str(row)) == (3, False)
 
 
-async def test_a_rebuild_pages_nobody_a_second_time(opened):
+@pytest.mark.parametrize("feed", ["alerts", "waiting-alerts"])
+async def test_a_rebuild_pages_nobody_a_second_time(opened, feed):
     async with opened() as driver:
         await driver.settle(event("a"), request("a"))
-        await driver.ledger.pipeline.positions.store("alerts", {DECISIONS: 1})
+        await driver.ledger.pipeline.positions.store(feed, {DECISIONS: 1})
         await rebuilds.rebuild(driver.ledger, False, quietly)
     async with opened() as driver:
         await (positions := driver.ledger.pipeline.positions).refresh()
-        assert positions.known("alerts") == {DECISIONS: 1}
+        assert positions.known(feed) == {DECISIONS: 1}
 
 
 async def test_a_draft_is_never_used_and_the_next_rebuild_clears_it_away(opened, clickhouse):

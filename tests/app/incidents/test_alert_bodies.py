@@ -19,11 +19,12 @@ URL = {"ALERT_URL": "https://chat.example.com/hooks?key=hunter2"}
 def slack(name, total=1, console=CONSOLE):
     """Return the Slack message for failures that have `name` in every text field."""
     asked = BY_A_PERSON.replace(by=name, incident=name)
-    failure = alert_bodies.describe_failure(
+    failure = alert_bodies.describe_item(
         undo(name, "failed", asked).replace(tenant_id=name), name, None, console
     )
+    owners = {f"{name}{n}": 1 for n in range(total)}
     return alert_bodies.format_for_slack(
-        alert_bodies.build_alert({"failed": total}, [failure] * min(total, 50), console)
+        alert_bodies.summarise({"failed": total}, owners, [failure] * min(total, 50), console)
     )
 
 
@@ -54,7 +55,7 @@ def test_the_longest_names_and_the_most_failures_stay_within_slacks_limits(lette
 
     assert len(message["blocks"]) <= 50
     assert max(map(len, texts(message, "plain_text") + texts(message, "mrkdwn"))) <= 3000
-    assert texts(message, "mrkdwn")[-1] == "And 4,990 more."
+    assert "And 4,990 more." in texts(message, "mrkdwn")
 
 
 def test_without_a_console_a_message_names_the_command():

@@ -8,7 +8,7 @@ import pytest
 from standardwebhooks import Webhook
 from structlog.testing import capture_logs
 
-from amends.app.incidents.alerter import Alerter
+from amends.app.incidents.alerter import FAILURES, Alerter
 from amends.app.runtime import workers
 from amends.domain import bounds
 from amends.domain.offsets import Topic
@@ -64,6 +64,7 @@ async def test_a_failed_undo_one_in_doubt_and_a_failed_run_are_posted_without_th
     [post] = receiver.posts
     body = Webhook(SECRET).verify(post.raw, post.headers)
     posted = {each["action_id"]: each for each in body.pop("failures")}
+    assert sum(each["total"] for each in body.pop("owners")) == 3
     assert body == {
         "amends_version": 1,
         "type": "alert.failures",
@@ -97,14 +98,14 @@ async def test_only_a_new_failure_that_counts_and_is_unresolved_is_posted(ledger
         ledger, mended, mended.next_decision("done", "compensated", NOON), unresolved, remark, again
     )
     await decide(ledger, won, failed("raced"))
-    assert await alerter(ledger).post_pending() == 1
+    assert await alerter(ledger).post_pending(FAILURES) == 1
 
     await decide(ledger, remark.next_decision("joined", "failed", NOON), unresolved)
-    assert await alerter(ledger).post_pending() == 0
+    assert await alerter(ledger).post_pending(FAILURES) == 0
 
     retried = again.next_decision("retry", "kept", NOON)
     await decide(ledger, retried, retried.next_decision("unknown", "unknown", NOON, "timeout"))
-    assert await alerter(ledger).post_pending() == 1
+    assert await alerter(ledger).post_pending(FAILURES) == 1
 
     assert list(map(named, receiver.posts)) == [["stands", "again"], ["again"]]
 
@@ -114,7 +115,7 @@ async def test_five_thousand_failures_over_a_while_are_a_few_messages(
 ):
     monkeypatch.setattr(bounds, "ALERT_POLL_SECONDS", 0.01)
     monkeypatch.setattr(bounds, "ALERT_BATCH_SECONDS", 1)
-    posting, began = asyncio.create_task(alerter(ledger).keep_posting()), time.monotonic()
+    posting, began = asyncio.create_task(alerter(ledger).keep_posting(FAILURES)), time.monotonic()
 
     for hundred in range(50):
         await decide(ledger, *(failed(f"{hundred}-{n}") for n in range(100)))
@@ -137,12 +138,12 @@ async def test_a_message_that_is_refused_redirected_or_unanswered_is_repeated_as
 
     with capture_logs() as logs:
         for _ in range(3):
-            assert await alerter(ledger).post_pending() is None
+            assert await alerter(ledger).post_pending(FAILURES) is None
         await decide(ledger, failed("b"))
         with monkeypatch.context() as patch:
             patch.setattr(bounds, "ALERT_POST_SECONDS", 0.3)
-            assert await alerter(ledger).post_pending() is None
-    assert await alerter(ledger).post_pending() == 2
+            assert await alerter(ledger).post_pending(FAILURES) is None
+    assert await alerter(ledger).post_pending(FAILURES) == 2
 
     *first, second = receiver.posts
     assert list(map(named, receiver.posts)) == [["a"]] * 5 + [["b"]]
@@ -161,7 +162,7 @@ async def test_a_running_alerter_repeats_a_refused_message_until_it_is_accepted(
     receiver.script += [500] * 3
     await decide(ledger, failed("a"))
 
-    posting = asyncio.create_task(alerter(ledger).keep_posting())
+    posting = asyncio.create_task(alerter(ledger).keep_posting(FAILURES))
     await asyncio.to_thread(eventually, lambda: len(receiver.posts) == 4, 30)
     posting.cancel()
     await asyncio.wait([posting])
@@ -189,7 +190,9 @@ async def test_a_dead_receiver_is_logged_without_its_url_and_stops_no_work(open_
 async def test_of_two_workers_on_the_embedded_log_one_posts(ledger, receiver):
     await decide(ledger, failed("a"))
 
-    await asyncio.gather(alerter(ledger).post_pending(), alerter(ledger).post_pending())
+    await asyncio.gather(
+        alerter(ledger).post_pending(FAILURES), alerter(ledger).post_pending(FAILURES)
+    )
 
     assert list(map(named, receiver.posts)) == [["a"]]
 
