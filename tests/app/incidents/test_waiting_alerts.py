@@ -129,7 +129,7 @@ async def test_a_receiver_that_refuses_what_waits_still_gets_failures(ledger, pr
         {"owner": "desk", "total": 1, "url": f"{CONSOLE}/queue?owner=desk"}
     ]
     assert (repeat.raw, named(repeat)) == (refused.raw, ["waits"])
-    ids = [each.headers["webhook-id"] for each in receiver.posts]
+    ids = [each.headers["Idempotency-Key"] for each in receiver.posts]
     assert ids[0] == ids[2] != ids[1]
 
 
