@@ -139,6 +139,7 @@ def test_every_command_answers_the_same_through_amends_url(amends, provider, cat
         "show nothing",
         "incident close nov/5 --cause c --test t",
         "sql nonsense",
+        "token create late --role viewer --expires 2026-01-01",
     ]
     status, output = run("status", "--check", **server.settings)
     assert (status, "1 event rejected in the last hour" in output) == (3, True)
