@@ -134,6 +134,8 @@ class Settings(pydantic.BaseModel):
     alert_format: Literal["json", "slack"] | None = None
     alert_secret: str | None = Field(None, repr=False)
     console_url: Annotated[str, AfterValidator(_server_url)] | None = None
+    checkpoint_key_file: Annotated[Path, AfterValidator(_readable)] | None = None
+    checkpoint_url: Annotated[str, AfterValidator(_alert_url)] | None = Field(None, repr=False)
     query_seconds: int = Field(bounds.QUERY_SECONDS, ge=1)
     query_mb: int = Field(bounds.QUERY_MB, ge=64)
     log_level: Literal["debug", "info", "warning", "error"] | None = None
@@ -147,6 +149,7 @@ class Settings(pydantic.BaseModel):
         secrets = [v for k, v in environment.items() if _SECRET_NAME.search(k)]
         in_urls = [match for v in environment.values() for match in _URL_PASSWORD.findall(v)]
         secrets += [*in_urls, *map(unquote, in_urls), given.get("AMENDS_ALERT_URL", "").strip()]
+        secrets.append(given.get("AMENDS_CHECKPOINT_URL", "").strip())
         try:
             long_enough = frozenset(secret for secret in secrets if len(secret) >= 8)
             settings = cls.model_validate(given | {"AMENDS_SECRETS": long_enough})

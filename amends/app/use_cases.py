@@ -1,6 +1,6 @@
 """Every use case that a server offers, with its route and the right that its token needs."""
 
-from amends.app.admin import tokens
+from amends.app.admin import checkpoints, tokens
 from amends.app.catalog import catalog_check, catalog_init
 from amends.app.gate import freezes, limits, proposals
 from amends.app.incidents import customers, incident_report, lifecycle
@@ -59,6 +59,7 @@ _ALL = (
     UseCase("sql", many_actions.run_sql, "POST", "/v1/sql", READ),
     UseCase("drafts", catalog_init.draft, "GET", "/v1/catalog/drafts", READ, True),
     UseCase("check", catalog_check.check, "POST", "/v1/catalog/check", ACT, True),
+    UseCase("checkpoint", checkpoints.checkpoint, "GET", "/v1/checkpoint", READ, True),
     UseCase("tokens", tokens.list_tokens, "GET", "/v1/tokens", ADMINISTER),
     UseCase("token-create", tokens.create, "POST", "/v1/tokens", ADMINISTER),
     UseCase("token-revoke", tokens.revoke, "DELETE", "/v1/tokens/{name}", ADMINISTER),

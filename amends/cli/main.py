@@ -13,6 +13,7 @@ from amends.cli.commands import (
     admin,
     gate,
     incidents,
+    proof,
     queries,
     review,
     server,
@@ -76,6 +77,8 @@ for _command in (
     admin.export,
     admin.restore,
     admin.audit,
+    proof.checkpoint,
+    proof.verify,
     admin.rebuild,
 ):
     amends.add_command(_command)

@@ -162,6 +162,12 @@ SWITCH_SECONDS = 5  # For other processes to follow a rebuild, before the old da
 AUDIT_LISTED = 100
 AUDIT_MB = 512  # The memory for one comparison. The rest goes to disk.
 
+# Checkpoints
+CHECKPOINT_SECONDS = 60
+LEAF_OFFSETS = 1000  # So `verify` names a place to within this many offsets.
+LEAVES_AT_ONCE = 200
+LEAF_SLICE_RECORDS = 250  # Hashed between two turns of a server's event loop.
+
 # Queries and waits
 SQL_ROWS = 1_000_000
 SQL_BYTES = 128 * MB

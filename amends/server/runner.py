@@ -14,6 +14,8 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from amends.app import local_socket
+from amends.app.admin.checkpoints import keep_checkpointing
+from amends.app.admin.signing_keys import signing_key
 from amends.app.admin.tokens import new_secret
 from amends.app.catalog.catalog_watch import wait_until_in_use
 from amends.app.ingest.receiver import EventReceiver
@@ -77,6 +79,8 @@ async def serve(
     if configured_token and len(configured_token) < bounds.TOKEN_CHARS:
         raise Misuse(f"AMENDS_TOKEN should have {bounds.TOKEN_CHARS} characters or more.")
     token = configured_token or new_secret()
+    if ledger.settings.checkpoint_key_file:
+        signing_key(ledger.settings)  # Refuse a wrong key now, and not each minute in the log.
     callers = workers.callers_for(ledger, roles)
 
     # A request never runs a compensator. It waits for a worker, in this process or another.
@@ -103,8 +107,8 @@ async def serve(
                     server.should_exit = True  # Requests in progress still finish.
                 await serving
 
-        watch = partial(keep_watching, ledger)
-        await workers.run_until_stopped(ledger, roles, callers, answer_requests, watch)
+        jobs = partial(keep_watching, ledger), partial(keep_checkpointing, ledger)
+        await workers.run_until_stopped(ledger, roles, callers, answer_requests, *jobs)
 
 
 def _load_config(api: ASGIApp, cert: Path | None = None, key: Path | None = None) -> uvicorn.Config:

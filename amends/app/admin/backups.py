@@ -24,7 +24,7 @@ from amends.app.wiring import Ledger
 from amends.domain import offsets
 from amends.domain.errors import AmendsError
 from amends.domain.gate.controls import CatalogRecorded, Freeze, WriteFilter
-from amends.domain.offsets import CHECKSUMS, CONTROLS, DECISIONS, Partition
+from amends.domain.offsets import CHECKPOINTS, CHECKSUMS, CONTROLS, DECISIONS, Partition
 from amends.domain.roles import Role
 from amends.domain.undo.entries import UndoControl, encode_entry
 from amends.formats.exports import ExportReader, ExportWriter, Header
@@ -57,9 +57,9 @@ async def export(log: Log, path: Path, progress: Progress) -> Exported:
     starts, controls = dict(await protocol.expired_starts(log)), ControlsLog(log, lenient=True)
     await controls.record_loss()
     await controls.current()
-    # Take these ends first, so that no decision or checksum refers to a record past the export.
+    # Take these ends first, so that no leaf, decision or checksum refers to a record past the export.
     at = datetime.now(UTC)
-    early_ends = {partition: await log.end(partition) for partition in (DECISIONS, CHECKSUMS)}
+    early_ends = {p: await log.end(p) for p in (CHECKPOINTS, DECISIONS, CHECKSUMS)}
     ends, lost = {**await log.ends(), **early_ends}, sum(starts.values())
     _refuse_to_replace(path, ends)
     starts |= {CONTROLS: controls.start, CHECKSUMS: (await log.starts())[CHECKSUMS]}
@@ -89,11 +89,11 @@ async def restore(ledger: Ledger, path: Path, progress: Progress) -> Restored:
     await ledger.pipeline.positions.refresh()
     if any(ledger.pipeline.positions.known(Role.PROJECTOR).values()):
         raise protocol.NotEmpty(ledger.database)
-    with _open_export(path) as reader:
+    with open_export(path) as reader:
         header, events, seal = reader.header, sum(1 for _ in reader.records()), reader.digest
     freezes, ends, done = _freezes(header), dict(header.ends), 0
     ends |= {partition: freeze.offset + 1 for partition, freeze in freezes.items()}
-    with _open_export(path) as reader:
+    with open_export(path) as reader:
         async with ledger.log.restoring(ends, seal, await _disposable_ends(ledger.log)) as put:
             loaded = _fill_gaps(_with_freezes(reader.records(), freezes), ends)
             for partition, records in groupby(loaded, itemgetter(0)):
@@ -118,9 +118,9 @@ async def restore(ledger: Ledger, path: Path, progress: Progress) -> Restored:
 
 
 async def _disposable_ends(log: Log) -> offsets.Offsets:
-    """Return the log's ends if it has only what opening it writes: catalogs and their checksums."""
+    """Return the log's ends if it has only what an idle server writes: catalogs and their hashes."""
     ends = {partition: end for partition, end in (await log.ends()).items() if end}
-    if ends.keys() - {CONTROLS, CHECKSUMS}:
+    if ends.keys() - {CONTROLS, CHECKSUMS, CHECKPOINTS}:
         return {}
     try:
         async for batch in log.read(offsets.Span(CONTROLS, 0, ends.get(CONTROLS, 0))):
@@ -172,14 +172,14 @@ def _fill_gaps(records: Records, ends: offsets.Offsets) -> Records:
 
 
 @contextmanager
-def _open_export(path: Path) -> Iterator[ExportReader]:
+def open_export(path: Path, verb: str = "restore") -> Iterator[ExportReader]:
     try:
         if path.exists() and not path.is_file():
             raise UnreadableFile("it is read twice, so it has to be a plain file")
         with path.open("rb") as file:
             yield ExportReader(file)
     except (UnreadableFile, OSError) as error:
-        raise AmendsError(f"Cannot restore {path}: {cause_of(error)}.") from None
+        raise AmendsError(f"Cannot {verb} {path}: {cause_of(error)}.") from None
 
 
 def _refuse_to_replace(path: Path, ends: offsets.Offsets) -> None:
@@ -187,7 +187,7 @@ def _refuse_to_replace(path: Path, ends: offsets.Offsets) -> None:
     if not path.exists() or (path.is_file() and not path.stat().st_size):
         return
     try:
-        with _open_export(path) as reader:
+        with open_export(path) as reader:
             if sum(reader.header.ends.values()) <= sum(ends.values()):
                 return
         cause = "an export of a longer log than this one"

@@ -1,0 +1,138 @@
+"""Compares a log's records with its leaves, and the leaves with a checkpoint."""
+
+from collections import defaultdict, deque
+from typing import Literal
+
+from typing_extensions import TypedDict
+
+from amends.domain.erasure.placeholders import is_placeholder
+from amends.domain.offsets import CHECKPOINTS, Offsets, Partition, Span
+from amends.domain.proof.checkpoints import Checkpoint
+from amends.domain.proof.leaves import EXPIRING_TOPICS, Cut, Leaf, LeafHasher, Leaves, read_entry
+
+Change = Literal["changed", "dropped", "added", "reordered", "rewritten", "unsigned", "damaged"]
+
+
+class Problem(TypedDict):
+    place: str  # A partition, or a file.
+    start: int | None  # The problem is in the offsets from `start` up to, but excluding, `end`.
+    end: int | None
+    change: Change
+    detail: str
+
+
+class Expired(TypedDict):
+    partition: str
+    before: int  # No record before this offset could be compared.
+
+
+class Comparison:
+    """Takes the checkpoints topic's records, then `begin`, the other records, and `finish`."""
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self.problems: list[Problem] = []
+        self.expired: dict[Partition, int] = {}
+        self.records = self.placeholders = 0
+        self._checkpoint, self._leaves = checkpoint, Leaves()
+        self._waiting: defaultdict[Partition, deque[Leaf]] = defaultdict(deque)
+        self._hashers: dict[Partition, LeafHasher] = {}
+        self._ends: Offsets = {}
+        # The offsets of the first and the latest record that each partition has shown.
+        self._first: dict[Partition, int] = {}
+        self._latest: dict[Partition, int] = {}
+        self._unstored: dict[Span, Leaf | None] = {}
+
+    def add_entry(self, raw: bytes) -> None:
+        entry = read_entry(raw)
+        if isinstance(entry, Cut):
+            self._leaves.add(entry)
+        elif entry and entry.end <= self._checkpoint.ends.get(entry.partition, 0):
+            if self._leaves.add(entry):
+                self._waiting[entry.partition].append(entry)
+
+    def begin(self, ends: Offsets, expired_starts: Offsets) -> Offsets:
+        """Return how far each partition is to be read."""
+        for partition, start in expired_starts.items():
+            self._leaves.add(Cut(1, str(partition), start))
+        wanted = self._checkpoint.ends
+        self._ends = {p: min(end, ends.get(p, 0)) for p, end in wanted.items()}
+        # An export from just before the checkpoint has all its records, but not its last leaves.
+        for span in self._leaves.lacking(self._ends, self._leaves.cuts):
+            self._unstored[span] = None
+            self._waiting[span.partition].append(LeafHasher(span).leaf())
+        return self._ends
+
+    def add_record(self, partition: Partition, offset: int, received_ms: int, raw: bytes) -> None:
+        if offset >= self._ends.get(partition, 0):
+            return
+        if offset <= self._latest.get(partition, -1):
+            place = Span(partition, offset, offset + 1)
+            self._report(place, "reordered", "This record is repeated, or out of order.")
+            return
+        self._first.setdefault(partition, offset)
+        self._latest[partition] = offset
+        while (hasher := self._hasher(partition)).span.end <= offset:
+            self._close_leaf(partition)
+        hasher.add(offset, received_ms, raw)
+        self.records += 1
+        self.placeholders += is_placeholder(partition.topic, raw)
+
+    def finish(self) -> None:
+        for partition, waiting in self._waiting.items():
+            while waiting:
+                self._close_leaf(partition)
+        for leaf in self._unstored.values():
+            self._leaves.add(leaf)
+        signed, found = self._checkpoint, Checkpoint.of(self._leaves, self._checkpoint.key)
+        for partition, end in signed.ends.items():
+            if (reached := self._ends[partition]) < end:
+                detail = f"The partition ends at {reached}, and the checkpoint goes on to {end}."
+                self._report(Span(partition, reached, end), "dropped", detail)
+            elif found.roots.get(partition) != signed.roots[partition]:
+                detail = "The leaves for these offsets are missing, or are not the signed ones."
+                self._report(Span(partition, 0, end), "rewritten", detail)
+            if partition.topic in EXPIRING_TOPICS and (cut := self._cut(partition)):
+                self.expired[partition] = max(cut, self.expired.get(partition, 0))
+        if not self.problems and (found.size, found.root) != (signed.size, signed.root):
+            detail = "The leaves are missing, or are not in the order that was signed."
+            self._report(Span(CHECKPOINTS, 0, signed.size), "rewritten", detail)
+
+    def _hasher(self, partition: Partition) -> LeafHasher:
+        if partition not in self._hashers:
+            self._hashers[partition] = LeafHasher(self._waiting[partition][0].span)
+        return self._hashers[partition]
+
+    def _close_leaf(self, partition: Partition) -> None:
+        found = self._hasher(partition).leaf()
+        del self._hashers[partition]
+        leaf = self._waiting[partition].popleft()
+        if leaf.span in self._unstored:
+            self._unstored[leaf.span] = found
+        elif found == leaf or leaf.end > self._ends[partition]:  # `finish` reports a lost end.
+            return
+        elif self._has_expired(leaf, found):
+            self.expired[partition] = leaf.end
+            self.records -= found.records
+        elif found.records == leaf.records:
+            self._report(leaf.span, "changed", "A record was changed, or is in another's place.")
+        else:
+            detail = f"The number of records is {found.records}, and was {leaf.records}."
+            self._report(leaf.span, "added" if found.records > leaf.records else "dropped", detail)
+
+    def _has_expired(self, leaf: Leaf, found: Leaf) -> bool:
+        """Retention deletes whole leaves. Only Kafka's own may stop in the middle of one."""
+        if leaf.partition.topic not in EXPIRING_TOPICS or found.records >= leaf.records:
+            return False
+        is_gone = leaf.end <= self._first.get(leaf.partition, leaf.end)
+        return is_gone or leaf.start < self._cut(leaf.partition)
+
+    def _cut(self, partition: Partition) -> int:
+        """A cut excuses nothing after a record that is still there."""
+        first = self._first.get(partition, self._ends[partition])
+        return min(self._leaves.cuts.get(partition, 0), first)
+
+    def _report(self, span: Span, change: Change, detail: str) -> None:
+        place, start, end = str(span.partition), span.start, span.end
+        self.problems.append(
+            Problem(place=place, start=start, end=end, change=change, detail=detail)
+        )
