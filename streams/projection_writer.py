@@ -16,7 +16,7 @@ from amends.projections.sinks import catalogs
 from amends.projections.sinks.positions import Positions
 from amends.streams.gate.gate import Gate
 from amends.streams.log.protocol import Batch, Log, PositionLost, split_batch
-from amends.streams.projector import ProjectedBatch, project
+from amends.streams.projector import CatalogAt, ProjectedBatch, project
 
 PEEK_OFFSETS = 10  # Enough to find a record, although transaction markers take up offsets too.
 
@@ -36,6 +36,7 @@ class ProjectionWriter:
     ) -> None:
         self._log, self._gate, self.positions = log, gate, positions
         self._on_read, self.lock = on_read, asyncio.Lock()
+        self.earlier_catalog: CatalogAt | None = None
         self.use(catalog)
 
     def use(self, catalog: Catalog) -> None:
@@ -46,7 +47,7 @@ class ProjectionWriter:
     async def project(self, batch: Batch) -> ProjectedBatch:
         """Make a batch's rows and facts. This blocks the event loop, so keep the batch small."""
         grants = await self._gate.reservations.grants(batch) if batch.partition == HOLDS else {}
-        return project(batch, self._catalog, grants)
+        return project(batch, self._catalog, grants, self.earlier_catalog)
 
     async def store(self, batches: Iterable[ProjectedBatch]) -> None:
         """Store the batches in one insert. A gap before a batch is first filled from the log."""

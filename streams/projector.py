@@ -1,6 +1,6 @@
 """The projector: turns a batch of the log into rows and facts. It keeps no state."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from pydantic import ValidationError
@@ -13,7 +13,7 @@ from amends.domain.events.models import ActionRecorded, ActionUpdated
 from amends.domain.events.parser import read_event
 from amends.domain.events.rejects import Reject, without_secrets
 from amends.domain.gate.holds import Grant, Hold, read_hold
-from amends.domain.offsets import Span, Topic, place, source_number
+from amends.domain.offsets import Partition, Span, Topic, place, source_number
 from amends.domain.undo.entries import read_entry
 from amends.domain.undo.undo_messages import undo_messages_in
 from amends.projections.clickhouse.blocks import Block
@@ -31,7 +31,16 @@ class ProjectedBatch(Span):
     latest_ms: int  # The latest time at which the log received a record of the batch.
 
 
-def project(batch: Batch, catalog: Catalog, grants: Mapping[int, Grant] = {}) -> ProjectedBatch:
+# For an audit: the catalog that a record's rows were made with, if it is not the current one.
+CatalogAt = Callable[[Partition, int], Catalog | None]
+
+
+def project(
+    batch: Batch,
+    catalog: Catalog,
+    grants: Mapping[int, Grant] = {},
+    earlier: CatalogAt | None = None,
+) -> ProjectedBatch:
     """Turn each record into rows or a reject. A batch of holds needs its `grants`, by offset."""
     partition, rows = batch.partition, BatchRows(batch.partition)
     facts, number = Facts(partition, batch.start, batch.end), source_number(partition)
@@ -74,7 +83,10 @@ def project(batch: Batch, catalog: Catalog, grants: Mapping[int, Grant] = {}) ->
 
     adders = {Topic.DECISIONS: add_entry, Topic.REJECTS: add_reject, Topic.HOLDS: add_hold}
     add = adders.get(partition.topic, add_event)
+    current = catalog
     for record in batch.records:
+        if earlier:
+            catalog = earlier(partition, record.offset) or current
         if (raw := message_bytes(record, partition)) == FILLER:
             continue
         try:

@@ -9,11 +9,16 @@ from typing import Literal, NamedTuple
 from typing_extensions import TypedDict
 
 from amends.domain import bounds
+from amends.domain.offsets import AGENT_TOPICS, Partition, Span, source_number
 from amends.projections.clickhouse.database import Database
 from amends.projections.sinks.action_rows import TIE_BREAK_BITS
 
 _SPILL = f"SETTINGS max_bytes_before_external_group_by = {bounds.AUDIT_MB * bounds.MB}"
 _ACTION = "tenant_id, action_id"
+
+MASK_BITS = 64
+# A set of offsets. The key is a partition and offset // MASK_BITS, and each offset is one bit.
+OffsetMasks = dict[tuple[Partition, int], int]
 
 
 class Difference(TypedDict):
@@ -75,6 +80,29 @@ async def compare_structure(live: Database, model: Database) -> list[Difference]
         for name, wanted in sorted((await described(model)).items())
         if actual.get(name) != wanted
     ]
+
+
+async def unmatched_events(live: Database, model: Database, spans: Sequence[Span]) -> OffsetMasks:
+    """Return the agents' events in the spans that have a row in `live` which `model` lacks."""
+    masks: OffsetMasks = {}
+    by_source = {
+        str(source_number(s.partition)): s for s in spans if s.partition.topic in AGENT_TOPICS
+    }
+    by_source |= {str(span.partition): span for span in by_source.values()}
+    sources = dict.fromkeys(("reports", "claims"), "toString(source)")
+    for name, source in (sources | {"rejects": "splitByChar('@', place)[1]"}).items():
+        live_rows, model_rows = await _hashed(live, model, name)
+        columns = f"hash, {source} AS origin, offset"
+        for origin, word, mask in await model.maintenance.rows(
+            f"SELECT origin, intDiv(offset, {MASK_BITS}) AS word, "
+            f"groupBitOr(bitShiftLeft(toUInt64(1), offset % {MASK_BITS})) FROM ("
+            f"SELECT origin, offset FROM (SELECT {columns}, true AS is_live FROM ({live_rows}) "
+            f"UNION ALL SELECT {columns}, false AS is_live FROM ({model_rows})"
+            f") GROUP BY hash, origin, offset HAVING min(is_live)) GROUP BY origin, word {_SPILL}"
+        ):
+            if (span := by_source.get(origin)) and span.start <= word * MASK_BITS < span.end:
+                masks[span.partition, word] = masks.get((span.partition, word), 0) | mask
+    return masks
 
 
 async def mark_suspects(live: Database, model: Database) -> list[str]:

@@ -57,7 +57,7 @@ async def export(log: Log, path: Path, progress: Progress) -> Exported:
     starts, controls = dict(await protocol.expired_starts(log)), ControlsLog(log, lenient=True)
     await controls.record_loss()
     await controls.current()
-    # Take these ends first, so that no leaf, decision or checksum refers to a record past the export.
+    # Take these ends first, so that no leaf, decision or checksum refers to a record not exported.
     at = datetime.now(UTC)
     early_ends = {p: await log.end(p) for p in (CHECKPOINTS, DECISIONS, CHECKSUMS)}
     ends, lost = {**await log.ends(), **early_ends}, sum(starts.values())
@@ -118,7 +118,7 @@ async def restore(ledger: Ledger, path: Path, progress: Progress) -> Restored:
 
 
 async def _disposable_ends(log: Log) -> offsets.Offsets:
-    """Return the log's ends if it has only what an idle server writes: catalogs and their hashes."""
+    """Return the log's ends if it has only what an idle server writes: catalogs and hashes."""
     ends = {partition: end for partition, end in (await log.ends()).items() if end}
     if ends.keys() - {CONTROLS, CHECKSUMS, CHECKPOINTS}:
         return {}

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 
 from typing_extensions import TypedDict
 
+from amends.app.admin import earlier_catalogs
 from amends.app.gate import freezes
 from amends.app.incidents import alerter
 from amends.app.queries.freshness import AsOf, try_catch_up
@@ -38,7 +39,8 @@ class Audit(TypedDict):
     problems: list[Difference]
     total: int  # The number of problems. Only the first ones are listed.
     events: int
-    catalog_changed: bool  # True if rows were made with another catalog, which may be the cause.
+    earlier_catalog: int  # The events whose rows agree with an earlier catalog, and not this one.
+    catalog_changed: bool  # True if rows were made with a catalog that the log has no record of.
     as_of: AsOf
 
 
@@ -111,17 +113,19 @@ async def audit(ledger: Ledger, progress: Progress) -> Audit:
     async with live.draft("audit", STREAM_ROLES) as fresh:
         if problems := await differences.compare_structure(live.database, fresh.database):
             as_of = AsOf(at=datetime.now(UTC), behind=0)
-            total, events, catalog_changed = len(problems), 0, False
+            total, events, earlier = len(problems), 0, earlier_catalogs.EarlierCatalogs()
         else:
             as_of = await try_catch_up(ledger)
+            earlier = await earlier_catalogs.find(live)
+            fresh.writer.earlier_catalog = earlier.catalog_at if earlier.events else None
             problems, total, events = await _compare_rows(live, fresh, progress)
-            catalog_changed = bool(await catalogs.other_tool_counts(live.database, live.catalog))
     return Audit(
         ok=not total,
         problems=problems,
         total=total,
         events=events,
-        catalog_changed=catalog_changed,
+        earlier_catalog=earlier.events,
+        catalog_changed=earlier.has_unrecorded,
         as_of=as_of,
     )
 

@@ -28,6 +28,9 @@ def print_audit(answer: Audit) -> None:
     if answer["ok"]:
         events = count(answer["events"], "event")
         say(f"The database agrees with the log's {events}.", style="green")
+        if earlier := answer["earlier_catalog"]:
+            rows_of = f"The rows of {count(earlier, 'event')}"
+            say(f"{rows_of} follow an earlier catalog. `amends rebuild` applies the current one.")
         suggest(answer["as_of"], "status")
         return
     say(f"The database differs from the log in {count(answer['total'], 'place')}.", style="red")
@@ -39,7 +42,9 @@ def print_audit(answer: Audit) -> None:
     if more := answer["total"] - len(rows):
         say(f"And {more:,} more.")
     if answer["catalog_changed"]:
-        say("Some rows were written with a different catalog, which may explain the differences.")
+        say(
+            "Some rows were written with a catalog that the log has no record of, which may be why."
+        )
     suggest(answer["as_of"], "rebuild")
 
 

@@ -44,11 +44,10 @@ class Comparison:
 
     def add_entry(self, raw: bytes) -> None:
         entry = read_entry(raw)
-        if isinstance(entry, Cut):
+        if not isinstance(entry, Leaf):
             self._leaves.add(entry)
-        elif entry and entry.end <= self._checkpoint.ends.get(entry.partition, 0):
-            if self._leaves.add(entry):
-                self._waiting[entry.partition].append(entry)
+        elif entry.end <= self._checkpoint.ends.get(entry.partition, 0) and self._leaves.add(entry):
+            self._waiting[entry.partition].append(entry)
 
     def begin(self, ends: Offsets, expired_starts: Offsets) -> Offsets:
         """Return how far each partition is to be read."""

@@ -1,4 +1,6 @@
 import asyncio
+import sqlite3
+from contextlib import closing
 
 from amends.app.admin import rebuilds
 from amends.projections.queries import differences
@@ -112,13 +114,49 @@ async def test_a_table_or_view_that_was_dropped_or_altered_is_found_by_two_audit
     ]
 
 
-def test_an_audit_exits_3_on_a_difference_and_says_when_the_catalog_may_be_why(amends, add_tool):
+async def test_rows_of_earlier_catalogs_agree_and_hide_no_edit(opened, add_tool, catalog_file):
+    async def send(*events):
+        async with opened() as driver:
+            await driver.settle(*events)
+
+    def bill(name):
+        return event(name, "bill", args={"net": 5, "gross": 6, "note": "n"})
+
+    original = catalog_file.read_text()
+    await send(bill("unlisted"), b'{"tool": "bill", "args": {"note": "rejected"}}')
+    add_tool("bill", 2, 'amount = "{args.net}"', 'currency = "USD"')
+    await send(*(bill(f"net{n}") for n in range(70)), request("net0"))
+    catalog_file.write_text(original)
+    add_tool("bill", 3, 'amount = "{args.gross}"', 'currency = "USD"', 'redact = ["args.note"]')
+    await send(bill("gross"), update("net1", tool="bill", result=1))
+
+    async with opened() as driver:
+        honest = await rebuilds.audit(driver.ledger, quietly)
+        for table, action in ("reports", "net2"), ("actions", "net3"), ("reports", "gross"):
+            await driver.ledger.database.command(
+                f"ALTER TABLE {table} UPDATE amount = '1' WHERE action_id = '{action}' {NOW}"
+            )
+        edited = await rebuilds.audit(driver.ledger, quietly)
+
+    assert (honest["problems"], honest["earlier_catalog"]) == ([], 72)
+    assert {p["row"].get("action_id") for p in edited["problems"]} - {None} == {
+        "net2",
+        "net3",
+        "gross",
+    }
+    assert not edited["catalog_changed"]
+
+
+def test_an_audit_accepts_an_earlier_catalog_only_if_the_log_has_recorded_it(amends, add_tool):
     amends.load(*(event(f"a{n}", "unlisted") for n in range(120)))
     assert "agrees with the log's 120 events" in amends.run("audit").stdout
     add_tool("unlisted", 3)
+    assert "120 events follow an earlier catalog" in amends.run("audit").stdout
+    with closing(sqlite3.connect(amends.folder / ".amends/amends.sqlite")) as log:
+        log.executescript("DELETE FROM controls; DELETE FROM checksums")
 
     output = amends.run("audit", status=3).stdout
 
     assert "changed  source 0, offset 0, tenant_id default, action_id a0" in output
-    assert ("And 140 more" in output, "a different catalog" in output) == (True, True)
+    assert ("And 140 more" in output, "the log has no record of" in output) == (True, True)
     assert output.endswith("Next: amends rebuild\n")
