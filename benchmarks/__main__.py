@@ -11,7 +11,7 @@ from amends.app.logs import configure_logs
 NAMES = (
     *("latency", "throughput", "blast_radius", "week", "plans", "undo_cost", "store"),
     *("projector", "undos", "roles", "ingest", "sdk", "gate", "proposals"),
-    *("console", "storage", "rollouts"),
+    *("console", "storage", "rollouts", "checkpoints"),
 )
 
 chosen = [argument.partition("=") for argument in sys.argv[1:] or NAMES]

@@ -21,7 +21,17 @@ from support.processes import free_port, kill
 from support.samples import event, proposed
 from support.servers import Server
 
-OWN_PROCESSES = {"audit", "demo", "drill", "export", "rebuild", "restore", "serve", "worker"}
+OWN_PROCESSES = {
+    "audit",
+    "demo",
+    "drill",
+    "export",
+    "rebuild",
+    "restore",
+    "serve",
+    "verify",
+    "worker",
+}
 ROWS = [
     event("paid", "pay", amount="84.10", currency="USD", args={"fee": 0.10, "card": "4242"}, tip=1),
     event("told", "sms", 1),
@@ -79,6 +89,7 @@ sql nonsense
 token create desk --role agent --tenant one
 token list
 token revoke desk
+checkpoint
 """
 VARYING = re.compile(r"amends_\S{43}|20(?!26-03-02)\d\d-\d\d-\d\d[T :\d.Z]*|-?[\d.]+ (s|d)\b|─+")
 
@@ -121,6 +132,11 @@ def test_every_command_answers_the_same_through_amends_url(amends, provider, cat
         for line in SCRIPT.strip().splitlines():
             status, output = run(*shlex.split(line), **settings)
             output = json.dumps(json.loads(output), sort_keys=True) if "--json" in line else output
+            output = (
+                " ".join(re.findall(r"^actions/0 \d+", output, re.M))
+                if line == "checkpoint"
+                else output
+            )
             yield line, status, " ".join(VARYING.sub("", output).split())
 
     through = list(play(**server.settings, AMENDS_DATA="unused"))

@@ -28,7 +28,7 @@ ROUTES = [
         /action/lineage /incidents /incident /incident/report /queue /queue/item /health /rejects
         /incident/orphans /incident/customers.csv /v1/incidents/{name}/customers /sql /sql.csv
         /limits /v1/failures /health/failures /v1/compare /v1/versions /versions
-        /v1/rollouts/api/v1/query /v1/find /find""",
+        /v1/rollouts/api/v1/query /v1/find /find /v1/checkpoint""",
     ),
     (READERS, "POST", "/v1/sql /v1/rollouts/api/v1/query"),
     (
@@ -36,7 +36,7 @@ ROUTES = [
         "CALL",
         """blast-radius activity actions show lineage orphans proposals reviews queue incidents
         incident incident-report incident-customers freezes limits stats status rejects drafts
-        failures compare versions find""",
+        failures compare versions find checkpoint""",
     ),
     (OPERATORS, "GET", "/undo /undo/plan /verdicts /verdicts/plan"),
     (

@@ -60,7 +60,13 @@ def test_no_route_tells_of_another_tenant(server, tenant, theirs, token, every_r
                 admins += server.ask(f"{filled}?{query}").data
 
     unanswered = {path for method, path in every_route if method == "GET"} - answered
-    assert unanswered == {"/v1/rejects", "/rejects", "/v1/catalog/drafts", "/verdicts/plan"}
+    assert unanswered == {
+        "/v1/rejects",
+        "/rejects",
+        "/v1/catalog/drafts",
+        "/verdicts/plan",
+        "/v1/checkpoint",
+    }
     assert theirs.encode() in admins
     metrics = server.ask("/metrics", token=token).data.decode()
     for line in ('undos{state="review"} 1.0', 'undos{state="failed"} 0.0', "incidents_paused 0.0"):
