@@ -17,7 +17,7 @@ from amends.projections.sinks.positions import Positions
 from amends.streams.erasure.erasure_log import ErasureLog
 from amends.streams.gate.gate import Gate
 from amends.streams.log.protocol import Batch, Log, PositionLost, split_batch
-from amends.streams.projector import ProjectedBatch, project
+from amends.streams.projector import CatalogAt, ProjectedBatch, project
 
 PEEK_OFFSETS = 10  # Enough to find a record, although transaction markers take up offsets too.
 
@@ -38,6 +38,7 @@ class ProjectionWriter:
         self._log, self._gate, self.positions = log, gate, positions
         self._on_read, self.lock = on_read, asyncio.Lock()
         self.erasures, self.is_read_only = ErasureLog(log), False
+        self.earlier_catalog: CatalogAt | None = None
         self.use(catalog)
 
     def use(self, catalog: Catalog) -> None:
@@ -48,7 +49,8 @@ class ProjectionWriter:
     async def project(self, batch: Batch) -> ProjectedBatch:
         """Make a batch's rows and facts. This blocks the event loop, so keep the batch small."""
         grants = await self._gate.reservations.grants(batch) if batch.partition == HOLDS else {}
-        return project(batch, self._catalog, grants, await self.erasures.as_of(batch))
+        erased = await self.erasures.as_of(batch)
+        return project(batch, self._catalog, grants, erased, self.earlier_catalog)
 
     async def store(self, batches: Iterable[ProjectedBatch]) -> None:
         """Store the batches in one insert. A gap before a batch is first filled from the log."""

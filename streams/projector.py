@@ -1,6 +1,6 @@
 """The projector: turns a batch of the log into rows and facts. It keeps no state."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from pydantic import ValidationError
@@ -16,7 +16,7 @@ from amends.domain.events.models import ActionRecorded, ActionUpdated
 from amends.domain.events.parser import read_event
 from amends.domain.events.rejects import Reject, without_secrets
 from amends.domain.gate.holds import Grant, Hold, read_hold
-from amends.domain.offsets import Span, Topic, place, source_number
+from amends.domain.offsets import Partition, Span, Topic, place, source_number
 from amends.domain.undo.entries import read_entry
 from amends.domain.undo.undo_messages import UndoMessage, undo_messages_in
 from amends.projections.clickhouse.blocks import Block
@@ -25,6 +25,8 @@ from amends.streams.log.protocol import FILLER, Batch, message_bytes
 from amends.streams.state.facts import Facts
 
 _NOTHING = Erased()
+# For an audit: the catalog that a record's rows were made with, if it is not the current one.
+CatalogAt = Callable[[Partition, int], Catalog | None]
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,11 @@ class ProjectedBatch(Span):
 
 
 def project(
-    batch: Batch, catalog: Catalog, grants: Mapping[int, Grant] = {}, erased: Erased = _NOTHING
+    batch: Batch,
+    catalog: Catalog,
+    grants: Mapping[int, Grant] = {},
+    erased: Erased = _NOTHING,
+    earlier: CatalogAt | None = None,
 ) -> ProjectedBatch:
     """Turn each record into rows or a reject. A batch of holds needs its `grants`, by offset."""
     reading = _Reading(batch, catalog, grants, erased)
@@ -52,10 +58,13 @@ def project(
     for record in batch.records:
         if (raw := message_bytes(record, batch.partition)) == FILLER:
             continue
+        if earlier:
+            reading.catalog = earlier(batch.partition, record.offset) or catalog
         try:
             add(raw, record.offset, clamp_ms(record.timestamp))
         except Unreadable as error:
-            redacted, where = without_secrets(raw, catalog), f"{batch.partition}@{record.offset}"
+            redacted = without_secrets(raw, reading.catalog)
+            where = f"{batch.partition}@{record.offset}"
             reject = Reject.of(redacted, where, str(error), time_from_ms(record.timestamp))
             reading.keep_reject(reject, raw, record.offset)
     return reading.result()
@@ -67,7 +76,7 @@ class _Reading:
     def __init__(
         self, batch: Batch, catalog: Catalog, grants: Mapping[int, Grant], erased: Erased
     ) -> None:
-        self._batch, self._catalog, self._grants, self._erased = batch, catalog, grants, erased
+        self._batch, self.catalog, self._grants, self._erased = batch, catalog, grants, erased
         self._partition, self._source = batch.partition, source_number(batch.partition)
         self._skipped = erased.offsets_in(batch)
         self._rows, self._facts = BatchRows(), Facts(batch.partition, batch.start, batch.end)
@@ -79,7 +88,7 @@ class _Reading:
     def add_event(self, raw: bytes, offset: int, received: int, grant: Grant | None = None) -> None:
         if offset in self._skipped:
             return
-        event, is_late = read_event(raw, self._catalog), False
+        event, is_late = read_event(raw, self.catalog), False
         if grant:
             event = grant.event_to_record(event)
         # Compare types, because isinstance is slow on pydantic's classes.

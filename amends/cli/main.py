@@ -14,6 +14,7 @@ from amends.cli.commands import (
     erasure,
     gate,
     incidents,
+    proof,
     queries,
     review,
     server,
@@ -79,6 +80,8 @@ for _command in (
     admin.export,
     admin.restore,
     admin.audit,
+    proof.checkpoint,
+    proof.verify,
     admin.rebuild,
 ):
     amends.add_command(_command)

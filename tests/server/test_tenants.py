@@ -61,7 +61,7 @@ def test_no_route_tells_of_another_tenant(server, tenant, theirs, token, every_r
 
     unanswered = {path for method, path in every_route if method == "GET"} - answered
     without_oidc = {"/sign-in/oidc", "/sign-in/oidc/callback"}
-    refused = {"/v1/rejects", "/rejects", "/v1/catalog/drafts", "/verdicts/plan"}
+    refused = {"/v1/rejects", "/rejects", "/v1/catalog/drafts", "/verdicts/plan", "/v1/checkpoint"}
     assert unanswered == refused | without_oidc
     assert theirs.encode() in admins
     metrics = server.ask("/metrics", token=token).data.decode()

@@ -43,7 +43,7 @@ def plant(amends, provider, work):
     amends.run("import", amends.write("in.jsonl", "\n".join(map(json.dumps, EVENTS))), status=3)
     amends.run("keep", "kept", "--note", f"{MARK} wants it")
     amends.run("undo", "undone", "--expect", 1, "--note", MARK, "--review", status=3)
-    amends.run("review", "approve", "undone", "--param", f"to={MARK}")
+    amends.run("review", "approve", "undone", "--params", json.dumps({"to": MARK}))
     amends.run("undo", "failed", "--expect", 1, status=3)
     amends.run("review", "done", "failed", "--note", f"paid {MARK} in cash")
     with agent(amends) as sdk:
