@@ -1,5 +1,6 @@
 """Shows that the log, or an export of it, extends a checkpoint."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from typing_extensions import TypedDict
@@ -7,8 +8,9 @@ from typing_extensions import TypedDict
 from amends.app.admin.backups import Records, open_export
 from amends.app.undo.completion import Progress
 from amends.domain import bounds
-from amends.domain.errors import Misuse
-from amends.domain.offsets import CHECKPOINTS, Span
+from amends.domain.erasure.entries import read_erasure
+from amends.domain.errors import Misuse, Unreadable
+from amends.domain.offsets import CHECKPOINTS, ERASURES, Span
 from amends.domain.proof.checkpoints import Checkpoint
 from amends.domain.proof.comparison import Change, Comparison, Expired, Problem
 from amends.domain.proof.notes import Note, VerifierKey
@@ -16,6 +18,7 @@ from amends.formats.exports import ExportReader
 from amends.formats.gzip_streams import READ_ERRORS
 from amends.formats.items import UnreadableFile, cause_of
 from amends.formats.text import open_text
+from amends.streams.erasure.erasure_log import ErasureLog
 from amends.streams.leaf_log import expired_by_broker, read_present
 from amends.streams.log.protocol import FILLER, Log
 
@@ -52,7 +55,8 @@ class Verifier:
     async def verify_log(self, log: Log, progress: Progress) -> Verified:
         if not self._is_signed:
             return self._answer()
-        comparison, done = self._comparison, 0
+        comparison, erasures, done = self._comparison, ErasureLog(log), 0
+        comparison.erased = await erasures.follow()
         async for records in read_present(log, Span(CHECKPOINTS, 0, await log.end(CHECKPOINTS))):
             for record in records:
                 comparison.add_entry(record.value)
@@ -62,6 +66,7 @@ class Verifier:
                 for record in records:
                     comparison.add_record(partition, *record)
                 progress(done := done + len(records), sum(ends.values()))
+        await erasures.follow()
         comparison.finish()
         return self._answer()
 
@@ -73,6 +78,9 @@ class Verifier:
             for partition, record in self._until_damage(path, reader):
                 if partition == CHECKPOINTS:
                     comparison.add_entry(record.value)
+                elif partition == ERASURES:
+                    with suppress(Unreadable):
+                        comparison.erased.add(read_erasure(record.value))
         with open_export(path, "verify") as reader:
             total = sum(comparison.begin(reader.header.ends, {}).values())
             for done, (partition, record) in enumerate(self._until_damage(path, reader)):

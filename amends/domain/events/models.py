@@ -8,6 +8,7 @@ import pydantic
 from pydantic import ConfigDict, Field, PlainValidator, StringConstraints, WithJsonSchema
 
 from amends.domain import bounds
+from amends.domain.erasure.placeholders import ERASED
 from amends.domain.errors import Unreadable, quoted
 from amends.domain.values import exact_json
 from amends.domain.values.money import AMOUNT_SCHEMA, parse_amount
@@ -243,4 +244,7 @@ def encode(event: Event) -> bytes:
         fields["class"] = fields.pop("class_")
     if "undo" in fields:
         fields["undo"] = dict(fields["undo"])
-    return exact_json.dumps(fields | (event.model_extra or {}))
+    fields |= event.model_extra or {}
+    if ERASED in fields:  # With a hash there, it would pass for a record that the log has erased.
+        fields[ERASED] = True
+    return exact_json.dumps(fields)

@@ -1,16 +1,20 @@
 """Compares a log's records with its leaves, and the leaves with a checkpoint."""
 
 from collections import defaultdict, deque
+from itertools import filterfalse
 from typing import Literal
 
 from typing_extensions import TypedDict
 
+from amends.domain.erasure.erased import Erased
 from amends.domain.erasure.placeholders import is_placeholder
 from amends.domain.offsets import CHECKPOINTS, Offsets, Partition, Span
 from amends.domain.proof.checkpoints import Checkpoint
 from amends.domain.proof.leaves import EXPIRING_TOPICS, Cut, Leaf, LeafHasher, Leaves, read_entry
 
-Change = Literal["changed", "dropped", "added", "reordered", "rewritten", "unsigned", "damaged"]
+Change = Literal[
+    "changed", "dropped", "added", "reordered", "erased", "rewritten", "unsigned", "damaged"
+]
 
 
 class Problem(TypedDict):
@@ -30,6 +34,7 @@ class Comparison:
     """Takes the checkpoints topic's records, then `begin`, the other records, and `finish`."""
 
     def __init__(self, checkpoint: Checkpoint) -> None:
+        self.erased = Erased()  # It must be up to date at `finish`.
         self.problems: list[Problem] = []
         self.expired: dict[Partition, int] = {}
         self.records = self.placeholders = 0
@@ -41,6 +46,7 @@ class Comparison:
         self._first: dict[Partition, int] = {}
         self._latest: dict[Partition, int] = {}
         self._unstored: dict[Span, Leaf | None] = {}
+        self._placeholders: list[Span] = []  # Those that no erasure listed when they were read.
 
     def add_entry(self, raw: bytes) -> None:
         entry = read_entry(raw)
@@ -74,9 +80,14 @@ class Comparison:
             self._close_leaf(partition)
         hasher.add(offset, received_ms, raw)
         self.records += 1
-        self.placeholders += is_placeholder(partition.topic, raw)
+        if is_placeholder(partition.topic, raw):
+            self.placeholders += 1
+            if not self.erased.has(place := Span.at(partition, offset)):
+                self._placeholders.append(place)
 
     def finish(self) -> None:
+        for place in filterfalse(self.erased.has, self._placeholders):
+            self._report(place, "erased", "Its personal part is gone, and no erasure lists it.")
         for partition, waiting in self._waiting.items():
             while waiting:
                 self._close_leaf(partition)

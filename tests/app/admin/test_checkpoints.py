@@ -12,8 +12,10 @@ from amends.app.admin import backups, checkpoints, rebuilds
 from amends.app.admin.verification import Verifier
 from amends.app.settings import Settings
 from amends.app.wiring import open_log
-from amends.domain.offsets import CHECKPOINTS, Partition, Topic
+from amends.domain.erasure.entries import Erasure
+from amends.domain.offsets import CHECKPOINTS, Partition, Span, Topic
 from amends.formats.exports import ExportWriter
+from amends.streams.erasure.erasure_log import ErasureLog
 from amends.streams.leaf_log import update_leaves
 from support.drivers import as_bytes
 from support.lived_in import fill, quietly
@@ -133,6 +135,8 @@ async def test_a_checkpoint_holds_as_the_log_grows_and_is_erased_from(books):
     await books.add(3)
     await update_leaves(books.log)
     await books.log.erase(ACTIONS, [1, 5, 11])
+    assert places(await books.verify()) == [("actions/0", n, n + 1, "erased") for n in (1, 5)]
+    await ErasureLog(books.log).append(Erasure(records=[Span.at(ACTIONS, n) for n in (1, 5, 11)]))
 
     answer = await books.verify()
 

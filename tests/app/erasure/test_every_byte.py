@@ -17,6 +17,7 @@ from support.servers import Server
 
 MARK, OTHER = "Zq7Wilhelmina4xKv", "Jy2Bartholomew9wPd"
 HER = "guest-Hx83Lm"
+TABLES = ("reports", "actions", "claims", "decisions", "plans", "rejects", "picks")
 ENVELOPE = rb'"block":"(\w+)","key":(\d+),"placeholder":\{[^}]*"action_id":"by HTTP"'
 
 
@@ -66,24 +67,25 @@ def issue_voucher(amends, code=MARK):
         return sdk.tool(lambda guest, name: {"code": code}, name="voucher")(HER, MARK)
 
 
-def found_in(data, mark=MARK):
+def found_in(data, mark):
     """Rejects are stored in base64, where the text may start at any of three positions."""
     encoded = (base64.b64encode(b" " * n + mark.encode())[4:-4] for n in range(3))
     return any(form in data for form in (mark.encode(), *encoded))
 
 
-def places(amends, *folders, mark=MARK):
-    """Name the files that have the marker, and the stores that have it once decompressed."""
+def places(amends, *folders, marks=(MARK, HER)):
+    """Name the files that have a marker, and the stores that have one once decompressed."""
     amends.run("export", "now.jsonl")
     files = [p for f in (amends.folder / ".amends", *folders) for p in f.rglob("*") if p.is_file()]
     contents = {str(path): path.read_bytes() for path in [*files, amends.folder / "now.jsonl"]}
-    for table in ("reports", "actions", "claims", "decisions", "plans", "rejects", "picks"):
-        contents[table] = amends.run("sql", f"SELECT * FROM {table}", "--json").stdout.encode()
+    dumps = (f"SELECT '{t}', toString(groupArray(tuple(*))) FROM {t}" for t in TABLES)
+    for table, rows in amends.json("sql", " UNION ALL ".join(dumps))["rows"]:
+        contents[table] = rows.encode()
     for current in (amends.folder / ".amends").rglob("CURRENT"):
         options, access = rocksdict.Options(raw_mode=True), rocksdict.AccessType.read_only()
         with closing(rocksdict.Rdict(str(current.parent), options, access_type=access)) as store:
             contents["store"] = b"".join(key + value for key, value in store.items())
-    return {name for name, data in contents.items() if found_in(data, mark)}
+    return {name for name, data in contents.items() for mark in marks if found_in(data, mark)}
 
 
 def figures(amends):
@@ -95,14 +97,14 @@ def figures(amends):
 def test_an_embedded_ledger_has_nothing_of_an_erased_person_and_nothing_brings_them_back(
     amends, provider
 ):
-    count = plant(amends, provider, lambda: amends.run("worker", "--once"))
+    count = plant(amends, provider, lambda: amends.run("worker", "--until-idle"))
     before = figures(amends)
     assert places(amends) >= {"reports", "actions", "claims", "decisions", "plans", "rejects"}
 
     receipt = amends.json("erase", "--subject", HER, "--expect", count)["receipt"]
 
-    assert (places(amends), places(amends, mark=HER)) == (set(), set())
-    assert "store" in places(amends, mark=OTHER)
+    assert places(amends) == set()
+    assert "store" in places(amends, marks=[OTHER])
     assert (figures(amends), amends.json("audit")["ok"]) == (before, True)
     assert amends.json("erasures")["erasures"] == [receipt]
     assert amends.json("find", "ref-kept")["total"] == 1
@@ -132,7 +134,10 @@ def test_a_late_report_is_erased_from_the_embedded_log_as_soon_as_it_is_read(ame
     assert places(amends) == set()
     with closing(sqlite3.connect(amends.folder / ".amends/amends.sqlite")) as log:
         assert log.execute("SELECT count(*) FROM actions").fetchone() == (4,)
-    assert amends.json("blast-radius")["amounts"] == {"USD": "50.00"}
+    assert {row["action_id"]: row["amount"] for row in amends.json("actions")["actions"]} == {
+        "a": "25",
+        "never seen": "25",
+    }
 
 
 def keys_in(files):
@@ -152,7 +157,7 @@ def test_in_a_fleet_the_brokers_keep_neither_the_data_nor_its_keys(
     server = Server(amends)
     standby = amends.start("worker", "--role", "decider")
     count = plant(amends, provider, lambda: None)
-    assert server.ask("/v1/events", stay("by HTTP", room=6)).status == 202
+    assert server.ask("/v1/events", stay("by HTTP", room=6)).status == 200
     eventually(lambda: len(list((amends.folder / ".amends").rglob("CURRENT"))) == 2)
     before, topics = figures(amends), list((broker.folder / "data").glob(f"{prefix}.*"))
 
