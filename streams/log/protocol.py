@@ -125,6 +125,9 @@ class Log(Protocol):
         placeholder. Raises PositionLost if the span's start is no longer in the log.
         """
 
+    def read_to_hash(self, span: Span) -> AsyncIterator[Batch]:
+        """Like `read`, but any record may come as its placeholder, where that costs less."""
+
     async def erase(self, partition: Partition, offsets: Collection[int]) -> list[int]:
         """Make these records read as their placeholders from now on. Repeating this is harmless.
 

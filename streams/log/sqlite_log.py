@@ -138,6 +138,9 @@ class SqliteLog:
             yield batch
             span = Span(span.partition, batch.end, span.end)
 
+    def read_to_hash(self, span: Span) -> AsyncIterator[Batch]:
+        return self.read(span)
+
     async def erase(self, partition: Partition, offsets: Collection[int]) -> list[int]:
         def overwrite(rows: Sequence[tuple[bytes, int]]) -> None:
             with self._connection as db:

@@ -16,7 +16,7 @@ from amends.domain.offsets import Offsets, Partition, Span, Topic
 from amends.streams.log.kafka import clients, restore
 from amends.streams.log.kafka.access import KafkaAccess
 from amends.streams.log.kafka.encryption import Envelope
-from amends.streams.log.kafka.key_store import KeyStore, envelopes_in
+from amends.streams.log.kafka.key_store import KeyStore, envelopes_in, without_ciphertexts
 from amends.streams.log.kafka.refusals import refusal
 from amends.streams.log.kafka.topics import Topics
 from amends.streams.log.protocol import Batch, LastAppend, PositionLost, Put, message_bytes, read_at
@@ -146,6 +146,10 @@ class KafkaLog:
     async def read(self, span: Span) -> AsyncIterator[Batch]:
         async for batch in self.read_stored(span):
             yield await self.keys.decrypt(batch)
+
+    async def read_to_hash(self, span: Span) -> AsyncIterator[Batch]:
+        async for batch in self.read_stored(span):
+            yield without_ciphertexts(batch)
 
     async def read_stored(self, span: Span) -> AsyncIterator[Batch]:
         while span.start < span.end:

@@ -169,3 +169,13 @@ def envelopes_in(batch: Batch) -> dict[int, Envelope]:
     topic = batch.partition.topic
     found = ((r.offset, encryption.envelope_of(topic, r.value or b"")) for r in batch.records)
     return {offset: envelope for offset, envelope in found if envelope is not None}
+
+
+def without_ciphertexts(batch: Batch) -> Batch:
+    """Return each encrypted record as its placeholder, which needs no key."""
+    topic, records = batch.partition.topic, list(batch.records)
+    for n, record in enumerate(records):
+        if envelope := encryption.envelope_of(topic, stored := record.value or b""):
+            value = encryption.decrypt(topic, stored, envelope, None)
+            records[n] = PlainRecord(record.offset, record.timestamp, value)
+    return Batch(batch.partition, batch.start, batch.end, records)
