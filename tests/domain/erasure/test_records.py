@@ -22,10 +22,8 @@ from amends.domain.events.parser import normalise
 from amends.domain.offsets import HOLDS, Span, Topic
 from support.samples import event
 
-NAMES = st.sampled_from(
-    ["type", "action_id", "args", "detail", "request", "note", "selection", "subject", "raw"]
-    + [placeholders.ERASED]
-)
+_OF_ENTRIES = ("detail", "request", "note", "selection", "subject")
+NAMES = st.sampled_from(["type", "action_id", "args", "raw", *_OF_ENTRIES, placeholders.ERASED])
 VALUES = st.recursive(
     st.none() | st.integers(0, 9) | st.text(max_size=3),
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(NAMES, inner, max_size=3),

@@ -32,7 +32,7 @@ def with_own(own):
     return TopicSettings(DEFAULTS | own, own)
 
 
-@pytest.mark.parametrize("topic", Topic)
+@pytest.mark.parametrize("topic", LEDGER_TOPICS)
 @pytest.mark.parametrize(
     "wrong",
     [

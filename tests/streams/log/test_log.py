@@ -43,6 +43,17 @@ async def test_a_new_log_has_every_topic_and_nothing_in_it(connect):
     assert await values(log) == []
 
 
+async def test_two_processes_erase_neighbouring_records_at_once(connect):
+    one, other = await connect(), await connect()
+    await one.append(Topic.ACTIONS, [b'{"action_id":"a","args":"name %d"}' % n for n in range(3)])
+
+    assert await asyncio.gather(one.erase(ACTIONS, [0]), other.erase(ACTIONS, [2])) == [[], []]
+
+    read = await values(await connect())
+    assert [b"name" in value for value in read] == [False, True, False]
+    assert all(value.startswith(b'{"action_id":"a",') for value in read)
+
+
 async def test_what_was_appended_is_read_back_in_order_from_its_own_topic(connect):
     log, sent = await connect(), [b"one", b"", b"\xff\x00", b"x" * bounds.EVENT_BYTES]
 
