@@ -56,6 +56,9 @@ async def purge(ledger: Ledger, erased: Erased) -> tuple[list[str], list[Unreach
     unreached += [Unreached(what=f"The database {name}, which is not in use") for name in others]
     if ledger.settings.clickhouse:
         unreached.append(Unreached(what="What people searched for, in ClickHouse's query log"))
+    elif ledger.settings.kafka:
+        what = "The embedded database of any other machine that reads this log. Erase there too"
+        unreached.append(Unreached(what=what))
     return [name for name in done if done[name]], [*unreached, Unreached(what=_COPIES)]
 
 
