@@ -249,8 +249,9 @@ except amends.AmendsError as error:
 """
     kafka = {"AMENDS_KAFKA": f"127.0.0.1:{free_port()}"}
     (extra := tmp_path / "extra").mkdir()
-    for name in ("aiokafka", "async_timeout", "cramjam", "packaging"):  # What the extra installs.
-        (extra / name).symlink_to(DEV_PACKAGES / name)
+    for name in ("aiokafka", "async_timeout", "cramjam", "packaging", "cryptography", "_cffi_*"):
+        for installed in DEV_PACKAGES.glob(name):  # What the extra installs.
+            (extra / installed.name).symlink_to(installed)
 
     assert "amends-sdk[kafka]" in agent(code, kafka)
     assert agent(code, kafka | {"PYTHONPATH": str(extra)}) == "ready"

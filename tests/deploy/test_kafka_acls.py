@@ -156,7 +156,8 @@ async def test_every_other_topic_is_refused(cluster, user, writes, reads):
             async with cluster.log(user, where.topic) as log:
                 read |= {where.topic async for _ in log.read(Span(where, 0, 1))}
         except Refused as error:
-            needed = Topics(cluster.prefix, only=(where.topic,)).used  # Controls need checksums.
+            # Controls need checksums, and the other topics need keys.
+            needed = (*Topics(cluster.prefix, only=(where.topic,)).used, Topic.KEYS)
             named = [f"a right to the topic {cluster.prefix}.{topic}" for topic in needed]
             refusals.append(any(text in str(error) for text in named))
 

@@ -1,8 +1,10 @@
 """A log in memory, which shows every delay and failure that the `Log` protocol allows."""
 
+import asyncio
 import json
 import re
 from collections import Counter, defaultdict
+from types import SimpleNamespace
 
 from amends.domain.errors import Unavailable
 from amends.domain.offsets import FACTS, Partition, Topic
@@ -16,6 +18,7 @@ _OF_AGENTS = (Topic.ACTIONS, Topic.UNDOS)
 
 class Log:
     id = "simulated"
+    keys = SimpleNamespace(decrypt=lambda batch: asyncio.sleep(0, batch))  # Nothing is encrypted.
 
     def __init__(self, world):
         self.world = world

@@ -19,7 +19,7 @@ ACTIONS, UNDOS = Partition(Topic.ACTIONS), Partition(Topic.UNDOS)
 def weighing(size, offset=0):
     block = Block("reports", ())
     block.data += b"x" * size
-    return ProjectedBatch(ACTIONS, offset, offset + 1, [block], None, 0)
+    return ProjectedBatch(ACTIONS, offset, offset + 1, [block], None, 0, None)
 
 
 async def is_waiting(task):

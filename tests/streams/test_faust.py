@@ -132,7 +132,7 @@ async def test_a_group_commits_what_is_stored_and_not_what_was_handed_over(kafka
 
     async with KafkaLog.open(KafkaAccess(kafka), Topics(prefix)) as log, asyncio.timeout(90):
         await log.append(Topic.ACTIONS, [b"one", b"two", b"three"])
-        role = FaustRole("slow", log, Topic, hand_over, from_the_start, lambda: stored)
+        role = FaustRole("slow", log, [Topic.ACTIONS], hand_over, from_the_start, lambda: stored)
         running = asyncio.create_task(role.run())
         await handed.wait()
         await role._consumer.commit()

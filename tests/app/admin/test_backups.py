@@ -183,8 +183,8 @@ async def test_a_file_that_is_not_whole_is_refused_and_nothing_is_stored(ledger,
         with pytest.raises(AmendsError, match=expected):
             await backups.restore(ledger.ledger, export, quietly)
 
-    export.write_bytes(b"".join([header.replace(b'_version":1', b'_version":2'), *whole[1:]]))
-    with pytest.raises(TooNew, match="The export has version 2"):
+    export.write_bytes(b"".join([header.replace(b'_version":2', b'_version":3'), *whole[1:]]))
+    with pytest.raises(TooNew, match="The export has version 3"):
         await backups.restore(ledger.ledger, export, quietly)
     for path in (export.parent, export.with_name("missing")):
         with pytest.raises(AmendsError, match="Cannot restore"):

@@ -138,7 +138,7 @@ async def test_faust_shows_its_certificate_and_ignores_another_programs_broker_u
         return {}
 
     async with connect("SSL") as log:
-        await log.append(Topic.ACTIONS, [b"arrived"])
+        await log.send(Topic.ACTIONS, [b"arrived"])
         role = FaustRole("reader", log, [Topic.ACTIONS], hand_over, from_the_start)
 
         with pytest.raises(LookupError, match="arrived"):
