@@ -4,7 +4,7 @@
 set -eu
 
 usage() {
-  echo "Usage: $0 ledger|restore|agent|sdk User:NAME --bootstrap-server HOST:PORT [...]" >&2
+  echo "Usage: $0 ledger|retention|restore|agent|sdk User:NAME --bootstrap-server HOST:PORT [...]" >&2
   exit 2
 }
 
@@ -21,6 +21,10 @@ case $kind in
     allow "$@" --resource-pattern-type prefixed --topic "$prefix." \
       --operation Create --operation DescribeConfigs --operation Read --operation Write
     allow "$@" --resource-pattern-type prefixed --group "$prefix." --operation Read
+    ;;
+  retention)
+    allow "$@" --topic "$prefix.actions" --topic "$prefix.undos" --topic "$prefix.rejects" \
+      --operation Delete
     ;;
   restore)
     allow "$@" --resource-pattern-type prefixed --topic "$prefix." \

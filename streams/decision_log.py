@@ -14,7 +14,7 @@ from amends.domain.undo.entries import UndoControl, encode_entry, read_entry
 from amends.streams.log.protocol import Log, batched, split_batch
 from amends.streams.state import index
 from amends.streams.state.state import State
-from amends.streams.state.updates import PAUSES, apply_decisions
+from amends.streams.state.updates import apply_decisions
 from amends.streams.state.views import StoredUndos
 
 Rule = Callable[[Decision], Decision | None]
@@ -84,7 +84,9 @@ class DecisionLog:
     def _read_pauses(self) -> None:
         """Read from the store, because another process may have applied part of the log."""
         if self._pauses_at < self.position:
-            for offset, raw in self._state.store.scan(PAUSES, index.by_offset(self._pauses_at)):
+            for offset, raw in self._state.store.scan(
+                index.PAUSES, index.by_offset(self._pauses_at)
+            ):
                 if isinstance(entry := read_entry(raw), Decision | UndoControl):
                     self.pauses.apply(int.from_bytes(offset), entry)
             self._pauses_at = self.position

@@ -109,10 +109,9 @@ async def _next_entries(
     log: Log, leaves: Leaves, ends: Offsets, starts: Offsets
 ) -> list[Leaf | Cut]:
     """Return a bounded amount of work, so that little is lost to an interruption or a race."""
-    skipped = {p: n for p, n in starts.items() if p.topic in EXPIRING_TOPICS and n > leaves.end(p)}
     entries: list[Leaf | Cut] = [
         Cut(1, str(partition), start)
-        for partition, start in {**skipped, **expired_by_broker(log, starts)}.items()
+        for partition, start in expired_by_broker(log, starts).items()
         if start > leaves.cuts.get(partition, 0)
     ]
     spans = islice(leaves.lacking(ends, starts), bounds.LEAVES_AT_ONCE)

@@ -148,6 +148,14 @@ class Pipeline:
                 await self.reach(ends, roles, stall)
                 break
 
+    async def pass_removed(self) -> None:
+        """Move a new database's projector past what retention has deleted, as Faust cannot."""
+        removed = (await self.writer.erasures.follow()).removed
+        starts = {p: start for p, start in (await self.log.starts()).items() if start}
+        await self.advance(
+            Role.PROJECTOR, {p: min(n, removed.first_gap(p)) for p, n in starts.items()}
+        )
+
     async def run_own_roles(self) -> None:
         """Run this pipeline's own roles as far as they can go now, and wait for no other."""
         ends = await self.log.ends()
@@ -197,7 +205,7 @@ class Pipeline:
         for partition, end in ends_read_by(role, ends).items():
             if (start := self.positions.known(role).get(partition, 0)) < end:
                 span = Span(partition, start, min(end, start + PEEK_OFFSETS))
-                async for batch in self.log.read(span):
+                async for batch in self.writer.erasures.read(span):
                     oldest = min([oldest, *(time_from_ms(r.timestamp) for r in batch.records[:1])])
         return (now - oldest).total_seconds()
 

@@ -9,7 +9,9 @@ from contextlib import asynccontextmanager, suppress
 
 from amends.domain import bounds
 from amends.domain.catalog.model import Catalog
+from amends.domain.erasure.span_sets import SpanSet
 from amends.domain.offsets import (
+    AGENT_TOPICS,
     DECISIONS,
     ERASURES,
     FACT_TOPICS,
@@ -98,6 +100,7 @@ class Processor:
     async def receive_facts(self, facts: Facts) -> None:
         async with self.open_state() as state:
             await self._read(facts.partition, facts.start)
+            await self._read_removed(facts)
             if state.offset(facts.partition) < facts.end:
                 self._apply(facts)
 
@@ -160,14 +163,26 @@ class Processor:
         if self.state.offset(partition) >= end:
             return
         async with self._reading[partition]:
-            async for batch in self.log.read(Span(partition, self.state.offset(partition), end)):
+            unread = Span(partition, self.state.offset(partition), end)
+            async for batch in self._writer.erasures.read(unread):
                 for part in split_batch(batch):
                     if self.state.offset(partition) < part.end:
                         facts = (await self._writer.project(part)).facts
+                        await self._read_removed(facts)
                         if self.state.offset(partition) < part.end:
                             self._apply(facts)
                 if self.state.offset(partition) >= end:
                     return
+
+    async def _read_removed(self, facts: Facts) -> None:
+        """Read up to the records that the facts remove, so that none is applied afterwards."""
+        ends = await self.log.ends() if facts.removed else {}
+        for partition, edges in SpanSet(facts.removed).edges.items():
+            end = min(edges[-1], ends.get(partition, 0))
+            if partition == DECISIONS:
+                await self.decisions.follow(end)
+            elif partition.topic in AGENT_TOPICS:
+                await self._read(partition, end)
 
     def _apply(self, facts: Facts) -> None:
         ends = {facts.partition: facts.end}

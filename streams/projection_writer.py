@@ -70,7 +70,7 @@ class ProjectionWriter:
 
     async def project_up_to(self, partition: Partition, end: int) -> None:
         """Read and store a partition from the stored position on. The caller must have `lock`."""
-        async for batch in self._log.read(Span(partition, self._stored.get(partition, 0), end)):
+        async for batch in self.erasures.read(Span(partition, self._stored.get(partition, 0), end)):
             parts = []
             for part in split_batch(batch):
                 parts.append(projected := await self.project(part))

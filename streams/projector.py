@@ -9,14 +9,14 @@ from amends.domain.actions.action import Key
 from amends.domain.actions.reports import Report, report_of
 from amends.domain.catalog.model import Catalog
 from amends.domain.erasure import mentions, placeholders, restatements
-from amends.domain.erasure.entries import Erasure, read_erasure
+from amends.domain.erasure.entries import Erasure, Removal, read_erasure
 from amends.domain.erasure.erased import Erased
 from amends.domain.errors import Unreadable, explain_validation
 from amends.domain.events.models import ActionRecorded, ActionUpdated
 from amends.domain.events.parser import read_event
 from amends.domain.events.rejects import Reject, without_secrets
-from amends.domain.gate.holds import Grant, Hold, read_hold
-from amends.domain.offsets import Partition, Span, Topic, place, source_number
+from amends.domain.gate.holds import Grant, Hold, HoldsForgotten, read_hold
+from amends.domain.offsets import DECISIONS, Partition, Span, Topic, place, source_number
 from amends.domain.undo.entries import read_entry
 from amends.domain.undo.undo_messages import UndoMessage, undo_messages_in
 from amends.projections.clickhouse.blocks import Block
@@ -55,7 +55,10 @@ def project(
         Topic.ERASURES: reading.add_erasure,
     }
     add = adders.get(batch.partition.topic, reading.add_event)
+    removed = erased.removed.offsets_in(batch) if batch.records else set()
     for record in batch.records:
+        if record.offset in removed and batch.partition != DECISIONS:
+            continue
         if (raw := message_bytes(record, batch.partition)) == FILLER:
             continue
         if earlier:
@@ -79,6 +82,8 @@ class _Reading:
         self._batch, self.catalog, self._grants, self._erased = batch, catalog, grants, erased
         self._partition, self._source = batch.partition, source_number(batch.partition)
         self._skipped = erased.offsets_in(batch)
+        if batch.partition == DECISIONS:
+            self._skipped |= erased.removed.offsets_in(batch)
         self._rows, self._facts = BatchRows(), Facts(batch.partition, batch.start, batch.end)
         self._messages: list[UndoMessage] = []
         self._late_reports: list[Report] = []
@@ -114,10 +119,12 @@ class _Reading:
 
     def add_hold(self, raw: bytes, offset: int, received: int) -> None:
         entry, payload = read_hold(raw)
+        if isinstance(entry, HoldsForgotten):
+            return
         if not isinstance(entry, Hold):
-            self._facts.reserved.append(entry.key)
-        elif (grant := self._grants[offset]).is_recorded:
-            self._facts.reserved.append(Key(entry.tenant_id, grant.action_id))
+            self._facts.reserved[offset] = entry.key
+        elif (grant := self._grants.get(offset)) and grant.is_recorded:  # Retention drops grants.
+            self._facts.reserved[offset] = Key(entry.tenant_id, grant.action_id)
             if payload:
                 self.add_event(payload, offset, received, grant)
                 return
@@ -138,9 +145,14 @@ class _Reading:
         self.keep_reject(reject, raw, offset)
 
     def add_erasure(self, raw: bytes, offset: int, received: int) -> None:
+        def stays(restated: Report | UndoMessage) -> bool:
+            return not self._erased.removed.has(Span.of_place(restated.place))
+
         if isinstance(entry := read_erasure(raw), Erasure):
-            self._facts.reports += entry.reports
-            self._messages += entry.undo_messages
+            self._facts.reports += filter(stays, entry.reports)
+            self._messages += filter(stays, entry.undo_messages)
+        elif isinstance(entry, Removal):
+            self._facts.removed += entry.spans
 
     def keep_reject(self, reject: Reject, raw: bytes, offset: int) -> None:
         if self._erased.actions and mentions.action_in(reject.raw) in self._erased.actions:

@@ -89,6 +89,13 @@ def _session(text: object) -> timedelta:
     return span
 
 
+def _retention(text: object) -> timedelta:
+    if (age := parse_duration(text)) < bounds.SHORTEST_RETENTION:
+        shortest = format_duration(bounds.SHORTEST_RETENTION)
+        raise ValueError(f"should be {shortest} at least, or unset to keep everything")
+    return age
+
+
 def _token(text: str) -> str:
     """Strip the token, because one that was read from a file may end in a newline."""
     if not re.fullmatch(r"[!-~]+", token := text.strip()):
@@ -155,6 +162,7 @@ class Settings(pydantic.BaseModel):
     partitions: int = Field(6, ge=1, le=1000)
     patience: Annotated[timedelta, PlainValidator(parse_duration)] = timedelta(minutes=15)
     stuck: Annotated[timedelta, PlainValidator(parse_duration)] = timedelta(minutes=5)
+    retention: Annotated[timedelta | None, PlainValidator(_retention)] = None
     webhook_secret: str | None = Field(None, repr=False)
     alert_url: Annotated[str, AfterValidator(_alert_url)] | None = Field(None, repr=False)
     alert_format: Literal["json", "slack"] | None = None

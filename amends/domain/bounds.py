@@ -158,6 +158,15 @@ ROLLOUT_CALLS = 1000
 ERASURES_CACHE_SECONDS = 0.25  # How long a process may not know of an erasure.
 COMPACTION_SECONDS = 120  # The wait for a store to remove replaced data from its files.
 
+# Retention
+SHORTEST_RETENTION = timedelta(days=1)  # So that "6m", meant as months, is refused.
+RETENTION_SECONDS = 3600  # Between two passes.
+RETENTION_RECORDS = 2500  # In one slice, which becomes one entry of the erasures topic.
+RETENTION_STEP = 100  # Actions that are examined before other tasks get to run.
+RETENTION_SLICES = 100  # These share one deletion, because each rewrites ClickHouse's parts.
+RETENTION_SPANS = 2000  # In the text of one query.
+REMOVAL_EDGES = 40_000  # Twice the spans of one entry, which must fit into one record.
+
 # Maintenance
 WATCH_SECONDS = 1
 SWITCH_SECONDS = 5  # For other processes to follow a rebuild, before the old database goes.

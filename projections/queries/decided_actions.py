@@ -8,7 +8,7 @@ from amends.domain import bounds
 from amends.domain.actions.action import Key
 from amends.domain.catalog.model import UNLISTED_TOOL, Catalog, Tool
 from amends.domain.review import corrections
-from amends.domain.undo.decisions import PENDING, QUEUED, RUN_REASONS, State
+from amends.domain.undo.decisions import CLOSED, PENDING, QUEUED, RUN_REASONS, State
 from amends.projections.clickhouse.database import Database
 from amends.projections.queries import incidents
 from amends.projections.sql import selections
@@ -157,7 +157,8 @@ async def tallies(database: Database, scope: Scope, catalog: Catalog, now: datet
         "countIf(reversibility = 'irreversible' AND undo_state IN ('review', 'refused') "
         f"AND ifNull(reason, '') NOT IN {RUN_REASONS}), "
         f"countIf(undo_state IN {PENDING} OR runs_at IS NOT NULL) "
-        f"FROM ({sql}) GROUP BY ALL {NO_TUNING}",
+        # Retention leaves a row with no report, and with its closed decision.
+        f"FROM ({sql} AND ({ARRIVED} OR undo_state NOT IN {CLOSED})) GROUP BY ALL {NO_TUNING}",
         **parameters,
         now=now,
     )

@@ -4,16 +4,25 @@ import asyncio
 import math
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
 
 from amends.domain import bounds
 from amends.domain.erasure import placeholders
-from amends.domain.erasure.entries import ErasureEntry, encode_erasure, read_erasure
+from amends.domain.erasure.entries import ErasureEntry, Removal, encode_erasure, read_erasure
 from amends.domain.erasure.erased import Erased
 from amends.domain.errors import Unreadable
-from amends.domain.offsets import ERASURES, Partition, Span
-from amends.streams.log.protocol import Batch, Log, PlainRecord, batched, message_bytes
+from amends.domain.offsets import ERASURES, Offsets, Partition, Span
+from amends.domain.proof.leaves import EXPIRING_TOPICS
+from amends.streams.log.protocol import (
+    Batch,
+    Log,
+    PlainRecord,
+    PositionLost,
+    batched,
+    expired_starts,
+    message_bytes,
+)
 
 
 class ErasureLog:
@@ -35,9 +44,40 @@ class ErasureLog:
     async def as_of(self, batch: Batch) -> Erased:
         """Return the erasures up to a moment ago, with all that have left a trace in the batch."""
         is_stale = time.monotonic() > self._followed_at + bounds.ERASURES_CACHE_SECONDS
+        is_stale |= batch.partition == ERASURES and batch.end > self.position
         if is_stale or any(placeholders.MARK in (r.value or b"") for r in batch.records):
             await self.follow()
         return self.erased
+
+    async def removals(self, start: int) -> tuple[list[Removal], int]:
+        """Return retention's entries from an offset on, and the offset after the last."""
+        entries, end = [], (await self.follow()).last_removal + 1
+        async for batch in self._log.read(Span(ERASURES, start, end)):
+            for record in batch.records:
+                with suppress(Unreadable):
+                    entries.append(read_erasure(record.value or b""))
+        return [entry for entry in entries if isinstance(entry, Removal)], end
+
+    async def read(self, span: Span) -> AsyncIterator[Batch]:
+        """Like `Log.read`, but what retention has deleted is a batch with no records."""
+        partition, position = span.partition, span.start
+        while position < span.end:
+            try:
+                async for batch in self._log.read(Span(partition, position, span.end)):
+                    yield batch
+                    position = batch.end
+                return
+            except PositionLost:
+                end = min(span.end, (await self.follow()).removed.first_gap(partition, position))
+                if end == position or partition.topic not in EXPIRING_TOPICS:
+                    raise
+            yield Batch(partition, position, end, [])
+            position = end
+
+    async def lost_starts(self) -> Offsets:
+        """Return the start of each partition that lacks records which retention has not listed."""
+        starts, removed = await expired_starts(self._log), (await self.follow()).removed
+        return {p: start for p, start in starts.items() if start > removed.first_gap(p)}
 
     async def append(self, entry: ErasureEntry) -> None:
         for values in batched(encode_erasure(entry)):
@@ -58,7 +98,9 @@ class ErasureLog:
 
     async def without_erased(self, batch: Batch) -> Batch:
         """Give each listed record as its placeholder, even if the log cannot erase it."""
-        if not (listed := (await self.as_of(batch)).offsets_in(batch)):
+        erased = await self.as_of(batch)
+        removed = erased.removed.offsets_in(batch) if batch.records else set()
+        if not (listed := erased.offsets_in(batch) | removed):
             return batch
         partition, records = batch.partition, list(batch.records)
         for n, record in enumerate(records):

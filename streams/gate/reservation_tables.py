@@ -6,14 +6,15 @@ from functools import reduce
 
 from amends.domain.actions.action import Key
 from amends.domain.gate.controls import Budget
-from amends.domain.gate.holds import Grant, Hold
+from amends.domain.gate.holds import Grant, Hold, HoldsForgotten
 from amends.domain.gate.reservations import Reservation
 from amends.domain.values.money import EXACT
 
-FORMAT = 3
+FORMAT = 4
 
 _TABLES = {
-    "bookings": "(tenant_id, action_id, unused_terms, body, PRIMARY KEY (tenant_id, action_id))",
+    "bookings": "(tenant_id, action_id, offset, at, unused_terms, body, "
+    "PRIMARY KEY (tenant_id, action_id))",
     # Ids whose hold ran as an approved action that has a different id.
     "aliases": "(tenant_id, action_id, ran_as, PRIMARY KEY (tenant_id, action_id))",
     "grants": "(offset INTEGER PRIMARY KEY, nonce, body)",
@@ -31,6 +32,8 @@ def create(db: sqlite3.Connection) -> None:
     for name, columns in _TABLES.items():
         db.execute(f"CREATE TABLE {name} {columns}")
     db.execute("CREATE INDEX unused ON bookings (unused_terms) WHERE unused_terms IS NOT NULL")
+    db.execute("CREATE INDEX by_offset ON bookings (offset)")
+    db.execute("CREATE INDEX by_run ON aliases (tenant_id, ran_as)")
 
 
 class ReservationTables:
@@ -64,8 +67,10 @@ class ReservationTables:
 
     def put(self, reservation: Reservation, before: Reservation | None) -> None:
         unused_terms = reservation.terms if reservation.is_unused else None
-        row = (*reservation.key, unused_terms, reservation.model_dump_json(exclude_defaults=True))
-        self.db.execute("INSERT OR REPLACE INTO bookings VALUES (?, ?, ?, ?)", row)
+        charged_at = reservation.at if reservation.uses_budget else 0
+        body = reservation.model_dump_json(exclude_defaults=True)
+        row = (*reservation.key, reservation.offset, charged_at, unused_terms, body)
+        self.db.execute("INSERT OR REPLACE INTO bookings VALUES (?, ?, ?, ?, ?, ?)", row)
         if _charge(before) != _charge(reservation):
             if before and before.uses_budget:
                 self._apply_charge(before, -1)
@@ -100,6 +105,31 @@ class ReservationTables:
     def grants(self, start: int, end: int) -> list[tuple[int, str, str]]:
         sql = "SELECT * FROM grants WHERE offset >= ? AND offset < ? ORDER BY 1"
         return self.db.execute(sql, (start, end)).fetchall()
+
+    def forget(self, entry: HoldsForgotten, now: int) -> None:
+        """A charge outlives its reservation for as long as its limit counts it."""
+        # A proposal that has yet to run is charged at a time in the future, and so stays.
+        old = "FROM bookings WHERE offset >= ? AND offset < ? AND at < ?"
+        of_old = f"(tenant_id, ran_as) IN (SELECT tenant_id, action_id {old})"
+        for span in entry.records:
+            self.db.execute(f"DELETE FROM aliases WHERE {of_old}", (*span, now))
+            self.db.execute(f"DELETE {old}", (*span, now))
+            self.db.execute("DELETE FROM grants WHERE offset >= ? AND offset < ?", span)
+
+        periods, account = {limit.account: limit.per_ms for limit in entry.limits}, ""
+        following = "SELECT min(account) FROM charges WHERE account > ?"
+        while entry.charged_before and (
+            account := self.db.execute(following, (account,)).fetchone()[0]
+        ):
+            if (period := periods.get(account, 0)) is None:
+                continue
+            before = (account, min(entry.charged_before, now - period))
+            if self.db.execute(
+                "DELETE FROM charges WHERE account = ? AND at < ? AND NOT EXISTS (SELECT 1 FROM "
+                "bookings WHERE (tenant_id, action_id) = (charges.tenant_id, charges.action_id))",
+                before,
+            ).rowcount:
+                self.db.execute("DELETE FROM sums WHERE account = ? AND since < ?", before)
 
     def _apply_charge(self, reservation: Reservation, sign: int) -> None:
         amount = str(reservation.amount or 0)

@@ -21,7 +21,7 @@ from amends.domain.actions.action import Key
 from amends.domain.errors import Unreadable
 from amends.domain.gate import reservations
 from amends.domain.gate.controls import Budget
-from amends.domain.gate.holds import Grant, Hold, HoldFinished, read_hold
+from amends.domain.gate.holds import Grant, Hold, HoldFinished, HoldsForgotten, read_hold
 from amends.domain.gate.reservations import Reservation
 from amends.domain.offsets import HOLDS, Span
 from amends.streams.gate import reservation_tables
@@ -125,6 +125,18 @@ class Reservations:
 
         return await self._run(add_up)
 
+    async def would_forget(self, entry: HoldsForgotten) -> bool:
+        """Return whether the entry would change anything, if it were next."""
+
+        def try_out(tables: ReservationTables) -> bool:
+            with _writing(tables):
+                before = tables.db.total_changes
+                tables.forget(entry, _now(tables))
+                tables.db.rollback()
+                return tables.db.total_changes > before
+
+        return await self._run(try_out)
+
     async def purge(self) -> bool:
         """Remove replaced results from the file. Return whether that is done."""
         return await self._run(lambda tables: rewrite(tables.db))
@@ -207,6 +219,8 @@ def _fold(tables: ReservationTables, record: Record, now: int) -> None:
     entry, payload = read_hold(record.value or b"")
     if isinstance(entry, Hold):
         tables.put_grant(record.offset, entry.nonce, _admit(tables, entry, record.offset, now))
+    elif isinstance(entry, HoldsForgotten):
+        tables.forget(entry, now)
     elif before := tables.reservation(entry.key):
         result = payload.decode(errors="replace") or None
         if isinstance(entry, HoldFinished):

@@ -48,7 +48,7 @@ class Batch(Span):
     records: Sequence[Record]
 
 
-# Fills the original log's gaps in a restored log, so that every record keeps its offset.
+# Stands for a gap in a restored log, or for a dropped record, so that others keep their offsets.
 FILLER = b'{"amends_version":1,"type":"gap"}'
 
 
@@ -135,6 +135,12 @@ class Log(Protocol):
         Return the offsets of those that stay readable, because Kafka has them unencrypted.
         """
 
+    async def drop(self, span: Span) -> None:
+        """Give back the space of erased records, as far as this log can. A partition keeps its end.
+
+        A span from offset 0 moves the partition's start. Any other may then read as fillers.
+        """
+
     async def purge(self) -> bool:
         """Remove from the log's files what `erase` has left there. Return whether that is done."""
 
@@ -190,7 +196,7 @@ def message_bytes(record: Record, partition: Partition) -> bytes:
 
 
 async def expired_starts(log: Log) -> Offsets:
-    """Return the first offset of each projected partition whose start retention has deleted.
+    """Return the first offset of each projected partition whose start has been deleted.
 
     Raises PositionLost for decisions, holds or erasures. ControlsLog deals with lost controls.
     """

@@ -14,6 +14,7 @@ from amends.domain.errors import Misuse, TooNew, Unavailable
 from amends.domain.offsets import LEDGER_TOPICS, Offsets, Partition, Span, Topic
 from amends.projections.clickhouse.disk_space import low_space_message
 from amends.streams.log.protocol import (
+    FILLER,
     Batch,
     LastAppend,
     NotEmpty,
@@ -155,6 +156,24 @@ class SqliteLog:
                 await self._run(partial(overwrite, rows))
         await self._run(partial(empty_journal, self._connection))
         return []
+
+    async def drop(self, span: Span) -> None:
+        """Later records use the pages again, so the file does not shrink, but stops growing."""
+        table, partition = _table(span.partition), span.partition
+
+        def drop_from(start: int) -> None:
+            part = start, min(span.end, start + bounds.RETENTION_RECORDS)
+            rows = "WHERE offset >= ? AND offset < ?"
+            with self._connection as db:
+                db.execute("BEGIN IMMEDIATE")
+                if not span.start:  # The last row stays, because it is what has the end.
+                    last = self._last(partition)[0] - 1
+                    db.execute(f"DELETE FROM {table} {rows}", (start, min(part[1], last)))
+                db.execute(f"UPDATE {table} SET value = ? {rows}", (FILLER, *part))
+
+        first = max(span.start, (await self.starts())[partition])
+        for start in range(first, span.end, bounds.RETENTION_RECORDS):
+            await self._run(partial(drop_from, start))
 
     async def purge(self) -> bool:
         return await self._run(partial(rewrite, self._connection))

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from amends.domain.actions.action import Key
 from amends.domain.actions.reports import Report
-from amends.domain.offsets import Partition
+from amends.domain.offsets import Partition, Span
 
 
 class FactsHeader(Struct, array_like=True):
@@ -19,4 +19,5 @@ class FactsHeader(Struct, array_like=True):
 class Facts(FactsHeader):
     reports: list[Report] = []
     undo_messages: list[str] = []  # As JSON.
-    reserved: list[Key] = []  # The actions that the span's holds refer to.
+    reserved: dict[int, Key] = {}  # The actions that the span's holds refer to, by offset.
+    removed: list[Span] = []  # The records that retention has listed.

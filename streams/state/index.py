@@ -35,6 +35,7 @@ _MICROSECOND = timedelta(microseconds=1)
 _EXPONENT = re.compile(rb"[eE](?<=\d.)[-+]?\d+")
 
 prefix = msgpack.Encoder().encode
+PAUSES = prefix(("brakes",))  # The entries that pauses are worked out from, by offset.
 
 
 def by_offset(offset: int) -> bytes:
@@ -85,6 +86,11 @@ def effect_labels(action: Action | FoldedFields) -> list[Label]:
         return []
     digest = _digest((action.args if isinstance(action, FoldedFields) else action.args_text) or "")
     return [(*label, digest) for label in related.effect_labels(action)]
+
+
+def watch_keys(action: FoldedFields) -> list[bytes]:
+    """Return the keys that are set if a duplicate was undone, or an undo of the effect failed."""
+    return [prefix(("watched", *label)) for label in related.effect_labels(action)]
 
 
 def opt_out_label(tenant: str, address: str) -> Label:

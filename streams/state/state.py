@@ -16,7 +16,7 @@ from amends.streams.state import index
 from amends.streams.state.store import Changes, Store
 
 # Increase this when a record, a label or a key changes. Every store is then filled again.
-FORMAT = 3
+FORMAT = 4
 
 
 class Queue(StrEnum):
@@ -128,6 +128,11 @@ class State:
             self._cache[key] = record
             self._cache_bytes += len(stored)
         self.store.write(changes)
+
+    def forget(self, keys: Iterable[Key]) -> None:
+        """Drop records from the cache, after `write` was given them as plain changes."""
+        for key in keys:
+            self._cache.pop(key, None)
 
     def _trim_cache(self) -> None:
         if self._cache_bytes > bounds.STATE_RECENT_BYTES:

@@ -13,9 +13,9 @@ from msgspec.structs import replace
 from amends.domain.actions.action import IS_ERASED, Key
 from amends.domain.actions.fold import FoldedFields, merge
 from amends.domain.actions.records import ActionRecord, after_decision
-from amends.domain.actions.related import effect_labels
 from amends.domain.actions.reports import Report
 from amends.domain.erasure.placeholders import placeholder
+from amends.domain.erasure.span_sets import SpanSet
 from amends.domain.errors import Unreadable
 from amends.domain.incidents import pauses
 from amends.domain.offsets import ERASURES, Offsets, Topic
@@ -25,12 +25,13 @@ from amends.domain.undo.late_effects import REOPENED_REASONS
 from amends.domain.undo.undo_messages import UndoMessage
 from amends.projections.sinks.log_rows import clamp_ms, time_from_ms
 from amends.streams.log.protocol import Batch, Record
-from amends.streams.state import calls, index
+from amends.streams.state import calls, index, owners
 from amends.streams.state.facts import Facts
+from amends.streams.state.index import PAUSES
+from amends.streams.state.removals import apply_removal
 from amends.streams.state.state import Queue, State, Task, encode
 from amends.streams.state.store import Changes
 
-PAUSES = encode(("brakes",))
 _REASONS_FOR_RULES = (*REOPENED_REASONS, "did_not_hold", "not_confirmed", "wrong_amount")
 
 
@@ -46,6 +47,7 @@ def apply_facts(state: State, facts: Facts, covers: Offsets, offsets: Offsets) -
     for report in facts.reports:
         arrived[Key(report.tenant_id, report.action_id)].append(report)
     if facts.partition == ERASURES:
+        apply_removal(state, SpanSet(facts.removed))
         _prepare_erasure(state, list(arrived))
     updates = _merge(state, arrived, facts, undo_messages)
 
@@ -91,7 +93,7 @@ def _merge(
     facts: Facts,
     undo_messages: Sequence[UndoMessage],
 ) -> dict[Key, _Update]:
-    changes: Changes = {}
+    changes = owners.entries(facts, undo_messages)
     to_keep: defaultdict[Key, list[str]] = defaultdict(list)
     for message, text in zip(undo_messages, facts.undo_messages, strict=True):
         if _is_for_whole_call(message) or call_writes.affects_choice(message):
@@ -101,8 +103,8 @@ def _merge(
         elif message.action_id and (message.kind == "undoer" or message.outcome == "failed"):
             to_keep[Key(message.tenant_id, message.action_id)].append(text)
 
-    updates, reserved = {}, set(facts.reserved)
-    keys = list(dict.fromkeys((*arrived, *to_keep, *facts.reserved)))
+    updates, reserved = {}, set(facts.reserved.values())
+    keys = list(dict.fromkeys((*arrived, *to_keep, *facts.reserved.values())))
     for key, record in zip(keys, state.records(keys), strict=True):
         is_known = record.reports or record.undo
         before = index.entries(record, record.fold(), state.catalog) if is_known else {}
@@ -135,12 +137,7 @@ def _index(
     changes |= after
     undo = record.decision
     if action and (record.undo_messages or (undo and (undo.state in UNDONE or undo.bounced_at))):
-        changes |= dict.fromkeys(_watch_keys(action), b"1")
-
-
-def _watch_keys(action: FoldedFields) -> list[bytes]:
-    """Return the keys that are set if a duplicate was undone, or an undo of the effect failed."""
-    return [encode(("watched", *label)) for label in effect_labels(action)]
+        changes |= dict.fromkeys(index.watch_keys(action), b"1")
 
 
 def _infer(
@@ -212,7 +209,7 @@ def _keys_for_rules(
             if (call and call.is_watched) or action.status == "lapsed" or may_be_an_orphan(record):
                 selected.append(key)
             elif action.external_ref or action.idempotency_key:
-                watch_keys += (of_action := _watch_keys(action))
+                watch_keys += (of_action := index.watch_keys(action))
                 watchers += [key] * len(of_action)
     marks = state.store.get_many(watch_keys)
     return selected + list({key: None for key, mark in zip(watchers, marks, strict=True) if mark})

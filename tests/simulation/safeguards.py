@@ -271,5 +271,5 @@ async def refill_from_the_database(real, processor, database, positions, starts)
 def lost_failures_trip_no_breaker(real, state, batch):
     for record, entry in updates._entries(batch.records):
         if isinstance(entry, Decision) and is_breaker_failure(entry):
-            state.write({updates.PAUSES + index.by_offset(record.offset): record.value})
+            state.write({index.PAUSES + index.by_offset(record.offset): record.value})
     return real(state, batch)

@@ -8,7 +8,7 @@ import gzip
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
 from itertools import groupby
 from operator import itemgetter
@@ -22,7 +22,7 @@ from amends.app.admin.restore_checklist import Checklist, checklist
 from amends.app.undo.completion import Progress
 from amends.app.wiring import Ledger
 from amends.domain import offsets
-from amends.domain.errors import AmendsError
+from amends.domain.errors import AmendsError, Unavailable
 from amends.domain.gate.controls import CatalogRecorded, Freeze, WriteFilter
 from amends.domain.offsets import CHECKPOINTS, CHECKSUMS, CONTROLS, DECISIONS, ERASURES, Partition
 from amends.domain.roles import Role
@@ -32,10 +32,18 @@ from amends.formats.items import UnreadableFile, cause_of
 from amends.projections.sinks.log_rows import clamp_ms
 from amends.streams.erasure.erasure_log import ErasureLog
 from amends.streams.gate.controls_log import ControlsLog
+from amends.streams.leaf_log import update_leaves
 from amends.streams.log import protocol
 from amends.streams.log.protocol import FILLER, Log, PlainRecord, batched, message_bytes
 
 Records = Iterator[tuple[Partition, PlainRecord]]
+
+
+_EXPORT_TRIES = 3
+
+
+class _Overtaken(Exception):
+    """Retention has removed records, and the export lacks the entry that accounts for them."""
 
 
 class Transfer(TypedDict):
@@ -46,7 +54,7 @@ class Transfer(TypedDict):
 
 
 class Exported(Transfer):
-    expired: int  # Events that retention had deleted.
+    expired: int  # Events that Kafka's own retention had deleted.
 
 
 class Restored(Transfer):
@@ -55,13 +63,24 @@ class Restored(Transfer):
 
 async def export(log: Log, path: Path, progress: Progress) -> Exported:
     """Write the log to a file. This needs no database, and workers may keep running."""
+    for _ in range(_EXPORT_TRIES):
+        with suppress(_Overtaken):
+            return await _export(log, path, progress)
+    raise Unavailable("Retention removed records during each try at an export. Try again.")
+
+
+async def _export(log: Log, path: Path, progress: Progress) -> Exported:
+    erasures = ErasureLog(log)
+    if lost := sum((await erasures.lost_starts()).values()):
+        await update_leaves(log)  # This records the cut, which `verify` needs.
+    last_removal = erasures.erased.last_removal
     starts, controls = dict(await protocol.expired_starts(log)), ControlsLog(log, lenient=True)
     await controls.record_loss()
     await controls.current()
     # Take these ends first, so that none of their records refers to one past the export.
-    at, erasures = datetime.now(UTC), ErasureLog(log)
+    at = datetime.now(UTC)
     early_ends = {p: await log.end(p) for p in (CHECKPOINTS, ERASURES, DECISIONS, CHECKSUMS)}
-    ends, lost = {**await log.ends(), **early_ends}, sum(starts.values())
+    ends = {**await log.ends(), **early_ends}
     _refuse_to_replace(path, ends)
     starts |= {CONTROLS: controls.start, CHECKSUMS: (await log.starts())[CHECKSUMS]}
     done = sum(starts.values())
@@ -71,13 +90,15 @@ async def export(log: Log, path: Path, progress: Progress) -> Exported:
         first = offsets.CRITICAL_TOPICS
         for partition in sorted(ends, key=lambda p: ([*first, p.topic].index(p.topic), p)):
             span = offsets.Span(partition, starts.get(partition, 0), ends[partition])
-            async for batch in log.read(span):
+            async for batch in erasures.read(span):
                 records = (
                     PlainRecord(r.offset, clamp_ms(r.timestamp), message_bytes(r, partition))
                     for r in (await erasures.without_erased(batch)).records
                 )
                 writer.add(partition, (record for record in records if record.value != FILLER))
                 progress(done := done + batch.end - batch.start, sum(ends.values()))
+        if (await erasures.follow()).last_removal != last_removal:
+            raise _Overtaken
         events = writer.seal()
     return {"file": str(path), "log": str(log), "events": events, "taken_at": at, "expired": lost}
 

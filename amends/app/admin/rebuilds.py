@@ -1,6 +1,7 @@
 """Projects the log into a second database, to replace the one in use or to audit it."""
 
 import asyncio
+import time
 from collections.abc import Awaitable
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -14,17 +15,18 @@ from amends.app.queries.freshness import AsOf, try_catch_up
 from amends.app.undo.completion import Progress
 from amends.app.wiring import Ledger
 from amends.domain import bounds
-from amends.domain.errors import AmendsError, Misuse
+from amends.domain.erasure.span_sets import SpanSet
+from amends.domain.errors import AmendsError, Misuse, Unavailable
 from amends.domain.gate.controls import WriteFilter
-from amends.domain.offsets import CRITICAL_TOPICS, KEYS, Offsets, Partition, count_behind
+from amends.domain.offsets import CRITICAL_TOPICS, ERASURES, KEYS, Offsets, Partition, count_behind
 from amends.domain.roles import STREAM_ROLES, Role, ends_read_by
 from amends.projections.clickhouse import generations
 from amends.projections.clickhouse.connections import DatabaseDamaged, QueryError
 from amends.projections.queries import differences
 from amends.projections.queries.differences import Difference
 from amends.projections.sinks import catalogs
-from amends.streams.erasure import stores, tables
-from amends.streams.log.protocol import PositionLost, expired_starts
+from amends.streams.erasure import removals, stores, tables
+from amends.streams.log.protocol import PositionLost
 from amends.streams.pipeline import Pipeline
 
 
@@ -57,7 +59,8 @@ async def rebuild(ledger: Ledger, accept_loss: bool, progress: Progress) -> Rebu
                 "forget its classes and redactions. Set AMENDS_CATALOG."
             )
     has_lost_keys = accept_loss and await log.give_up_lost_keys()
-    starts, truncated = await expired_starts(log), await _find_truncated(ledger, accept_loss)
+    starts = await old.writer.erasures.lost_starts()
+    truncated = await _find_truncated(ledger, accept_loss)
     if starts and not accept_loss:
         raise PositionLost(min(starts), 0)
     if must_freeze := has_lost_keys or any(p.topic in CRITICAL_TOPICS for p in truncated):
@@ -67,6 +70,11 @@ async def rebuild(ledger: Ledger, accept_loss: bool, progress: Progress) -> Rebu
 
     async with old.draft("rebuild", STREAM_ROLES) as new:
         erased_before = dict((erased := await new.writer.erasures.follow()).people)
+        # Retention's next pass deals with what it removes from here on, or has not finished.
+        finished = old.positions.known(removals.RETENTION).get(ERASURES, 0)
+        await new.positions.store(
+            removals.RETENTION, {ERASURES: min(finished, erased.last_removal + 1)}
+        )
         for role in STREAM_ROLES:
             await new.positions.store(role, starts)
         await _with_progress(new.catch_up(), new, await log.ends(), progress)
@@ -111,7 +119,7 @@ async def _find_truncated(ledger: Ledger, accept_loss: bool) -> list[Partition]:
 
 
 async def audit(ledger: Ledger, progress: Progress) -> Audit:
-    if starts := await expired_starts(ledger.log):
+    if starts := await ledger.pipeline.writer.erasures.lost_starts():
         raise AmendsError(
             f"Retention has deleted the start of {min(starts)}. An audit needs the whole log."
         )
@@ -143,15 +151,33 @@ async def _compare_rows(
 
     The live projection keeps moving, so each difference is checked again at the log's end.
     """
+    known = (await fresh.writer.erasures.follow()).last_removal + 1
+    await _wait_for_retention(live)
     await live.positions.refresh()
     reached = dict(live.positions.known(Role.PROJECTOR))
     for partition, position in ends_read_by(Role.DECIDER, reached).items():
         reached[partition] = min(position, live.positions.known(Role.DECIDER).get(partition, 0))
     await _with_progress(fresh.reach(reached, STREAM_ROLES), fresh, reached, progress)
     suspects = await differences.mark_suspects(live.database, fresh.database)
+    await _wait_for_retention(live)
     await fresh.reach(await live.log.ends(), STREAM_ROLES)
+    if entries := (await fresh.writer.erasures.removals(known))[0]:
+        await fresh.reach(await live.log.ends(), STREAM_ROLES)
+        await removals.delete_rows(fresh, SpanSet(s for entry in entries for s in entry.spans))
+        await _wait_for_retention(live)
     problems, total = await differences.confirm_suspects(live.database, fresh.database, suspects)
     return problems, total, sum(reached.values())
+
+
+async def _wait_for_retention(live: Pipeline) -> None:
+    """Until a pass is finished, the database has rows of records that it has listed."""
+    if live.runs(Role.DECIDER):
+        await removals.finish(live)
+    deadline = time.monotonic() + bounds.COMPACTION_SECONDS
+    while (await removals.unfinished(live))[0]:
+        if time.monotonic() > deadline:
+            raise Unavailable("Retention is removing rows. Try again when its pass is done.")
+        await asyncio.sleep(bounds.WATCH_SECONDS)
 
 
 async def _with_progress(

@@ -27,11 +27,12 @@ _CHECKPOINT_CHARS = bounds.MB
 
 class Verified(TypedDict):
     ok: bool
-    complete: bool  # True if it is ok, and no record had expired.
+    complete: bool  # True if it is ok, and no record had expired or been removed.
     problems: list[Problem]
     total: int  # The number of problems. Only the first ones are listed.
     records: int  # Those that were compared.
     placeholders: int  # Records whose personal part was erased. The rest of each was compared.
+    removed: int  # Records that retention has listed and deleted, which cannot be compared.
     expired: list[Expired]
     key: str
     pinned: bool  # If false, the key is the one that the checkpoint itself names.
@@ -109,11 +110,12 @@ class Verifier:
         problems = [*comparison.problems, *self._problems]
         return Verified(
             ok=not problems,
-            complete=not (problems or comparison.expired),
+            complete=not (problems or comparison.expired or comparison.removed),
             problems=problems[: bounds.AUDIT_LISTED],
             total=len(problems),
             records=comparison.records,
             placeholders=comparison.placeholders,
+            removed=comparison.removed,
             expired=[
                 Expired(partition=str(partition), before=before)
                 for partition, before in sorted(comparison.expired.items())

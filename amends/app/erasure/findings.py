@@ -17,7 +17,7 @@ from amends.domain.erasure.restatements import pseudonym, restate
 from amends.domain.errors import Misuse, Unreadable, quoted
 from amends.domain.events.models import ActionRecorded
 from amends.domain.events.parser import read_event
-from amends.domain.gate.holds import Hold, read_hold
+from amends.domain.gate.holds import Hold, HoldsForgotten, read_hold
 from amends.domain.offsets import HOLDS, Span
 from amends.domain.proposals import runs
 from amends.domain.undo.decisions import PENDING, QUEUED, Decision, State, Undos, is_open
@@ -124,6 +124,8 @@ class Findings:
 
         def is_theirs(raw: bytes, received: int) -> bool:
             entry, payload = read_hold(raw)
+            if isinstance(entry, HoldsForgotten):
+                return False
             if payload and isinstance(entry, Hold) and entry.key not in self.keys:
                 event = read_event(payload, ledger.catalog)
                 if isinstance(event, ActionRecorded):

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 import structlog
 
 from amends.app.catalog.catalog_watch import CatalogWatch, keep_catalog_recorded
+from amends.app.erasure import retention
 from amends.app.queries import health
 from amends.app.runtime import watchdog
 from amends.app.runtime.jobs import Job, every_tick, run_caller
@@ -54,6 +55,8 @@ async def work(ledger: Ledger, roles: Collection[Role], once: bool) -> health.St
     if alerter:
         for feed in alerter.FEEDS:
             await alerter.post_pending(feed)
+    if Role.DECIDER in roles:
+        await retention.run_pass(ledger.pipeline, ledger.settings.retention)
     return await health.status(ledger)
 
 
@@ -121,6 +124,8 @@ async def run_until_stopped(
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     await ledger.pipeline.checked_ends()
+    if Role.PROJECTOR in roles and ledger.settings.kafka:
+        await ledger.pipeline.pass_removed()
     if roles and ledger.settings.kafka:
         ledger.pipeline.own_roles = ()  # The Faust agents do the work, and the pipeline only waits.
 
@@ -192,6 +197,7 @@ def _jobs(
         jobs.append(keep_storing_position(ledger, callers))
     if Role.DECIDER in roles:
         jobs.append(every_tick(pipeline.decider.expire_holds, bounds.LAPSE_SECONDS))
+        jobs.append(retention.keep_removing(ledger))
     if ledger.settings.is_fleet and (callers or Role.DECIDER in roles):
         purge = partial(stores.purge_and_report, pipeline.processor, pipeline.positions)
         jobs.append(every_tick(purge, _POSITION_SECONDS))

@@ -19,7 +19,9 @@ def print_verification(answer: Verified) -> None:
             say(f"And {more:,} more.")
     for expired in answer["expired"]:
         place = f"{expired['partition']} before offset {expired['before']}"
-        say(f"Not compared: {place}. Check that retention is what deleted it.", style="yellow")
+        say(f"Not compared: {place}. Check that Kafka's retention deleted it.", style="yellow")
+    if removed := answer["removed"]:
+        say(f"Not compared: {count(removed, 'record')} that retention removed.", style="yellow")
     if erased := answer["placeholders"]:
         say(f"Personal data has been erased from {count(erased, 'record')}.", style="yellow")
     if answer["ok"] and not answer["pinned"]:

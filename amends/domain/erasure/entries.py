@@ -1,13 +1,16 @@
 """The entries of the erasures topic. They have nothing personal, and are kept for ever."""
 
 from collections.abc import Iterator, Sequence
-from typing import Annotated, Any, Literal
+from datetime import datetime
+from typing import Annotated, Any, Literal, Self
 
 import msgspec
 from pydantic import (
+    AfterValidator,
     AwareDatetime,
     ConfigDict,
     Field,
+    NonNegativeInt,
     PlainSerializer,
     PlainValidator,
     TypeAdapter,
@@ -17,9 +20,10 @@ from pydantic import (
 from amends.domain import bounds
 from amends.domain.actions.action import Key
 from amends.domain.actions.reports import Report
+from amends.domain.erasure.span_sets import SpanSet
 from amends.domain.errors import Unreadable, explain_validation
 from amends.domain.format_versions import refuse_if_newer
-from amends.domain.offsets import Span
+from amends.domain.offsets import Partition, Span
 from amends.domain.undo.undo_messages import UndoMessage
 from amends.domain.values.frozen import Frozen, Versioned
 
@@ -70,6 +74,32 @@ class Erasure(Versioned):
         return [*map(Span.of_place, places), *self.records]
 
 
+def _partition_name(name: str) -> str:
+    return str(Partition.named(name))
+
+
+class Removal(Versioned):
+    """Lists records that retention removes. Events are gone, and decisions become placeholders."""
+
+    type: Literal["removal"] = "removal"
+    before: AwareDatetime  # The log had received them all by then.
+    # The starts and ends of each partition's spans.
+    records: dict[
+        Annotated[str, AfterValidator(_partition_name)],
+        list[tuple[NonNegativeInt, Annotated[int, Field(lt=2**48)]]],
+    ]
+
+    @classmethod
+    def of(cls, spans: SpanSet, before: datetime) -> Self:
+        records = {str(p): list(zip(n[::2], n[1::2], strict=True)) for p, n in spans.edges.items()}
+        return cls(before=before, records=records)
+
+    @property
+    def spans(self) -> list[Span]:
+        named = ((Partition.named(name), pairs) for name, pairs in self.records.items())
+        return [Span(partition, *pair) for partition, pairs in named for pair in pairs]
+
+
 class Unreached(Frozen):
     """A place where something of the person may still be read."""
 
@@ -90,7 +120,7 @@ class Receipt(Versioned):
     unreached: Sequence[Unreached]
 
 
-ErasureEntry = Erasure | Receipt
+ErasureEntry = Erasure | Receipt | Removal
 _ENTRY: TypeAdapter[ErasureEntry] = TypeAdapter(
     Annotated[ErasureEntry, Field(discriminator="type")], config=ConfigDict(defer_build=True)
 )
@@ -100,7 +130,7 @@ _LISTS = ("calls", "reports", "undo_messages", "records")
 def encode_erasure(entry: ErasureEntry) -> Iterator[bytes]:
     """Yield the entry, in several parts if it is too large for one record."""
     raw = entry.model_dump_json(exclude_none=True).encode()
-    if isinstance(entry, Receipt) or len(raw) <= bounds.EVENT_BYTES // 2:
+    if not isinstance(entry, Erasure) or len(raw) <= bounds.EVENT_BYTES // 2:
         yield raw
         return
     items = [(name, item) for name in _LISTS for item in getattr(entry, name)]

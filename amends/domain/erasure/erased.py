@@ -1,15 +1,14 @@
 """Who and what has been erased, and the rule for what arrives about them afterwards."""
 
-from bisect import bisect_left, bisect_right
-from collections import defaultdict
 from collections.abc import Iterator
 from datetime import datetime
 
 from amends.domain.actions.action import Key
 from amends.domain.actions.reports import Report
-from amends.domain.erasure.entries import ErasureEntry, Receipt
+from amends.domain.erasure.entries import ErasureEntry, Receipt, Removal
 from amends.domain.erasure.restatements import pseudonym
-from amends.domain.offsets import Partition, Span
+from amends.domain.erasure.span_sets import SpanSet
+from amends.domain.offsets import Span
 from amends.domain.undo.decisions import Decision
 from amends.domain.undo.entries import Entry, PlanChunk, PlanSeal
 from amends.domain.undo.undo_messages import UndoMessage
@@ -24,10 +23,15 @@ class Erased:
         self.unfinished: set[tuple[str, str]] = set()  # The people whose erasure has no receipt.
         self.receipts: dict[int, Receipt] = {}  # By offset.
         self._calls: dict[tuple[str, str | None], datetime] = {}
-        # The starts and ends of the erased spans, alternating and in order.
-        self._edges: defaultdict[Partition, list[int]] = defaultdict(list)
+        self._records = SpanSet()  # Those of people's erasures.
+        self.removed = SpanSet()  # The records that retention has listed.
+        self.last_removal = -1  # The offset of its latest entry.
 
     def add(self, entry: ErasureEntry, offset: int = 0) -> None:
+        if isinstance(entry, Removal):
+            self.removed.update(entry.spans)
+            self.last_removal = offset
+            return
         if isinstance(entry, Receipt):
             self.unfinished.discard((entry.person.tenant_id, entry.person.subject))
             self.receipts[offset] = entry
@@ -37,27 +41,20 @@ class Erased:
             self.unfinished.add((person.tenant_id, person.subject))
             self._calls |= {(person.tenant_id, call): person.at for call in entry.calls}
         self.actions |= entry.actions
-        for span in entry.spans:
-            edges = self._edges[span.partition]
-            first, last = bisect_left(edges, span.start), bisect_right(edges, span.end)
-            edges[first:last] = [span.start] * (1 - first % 2) + [span.end] * (1 - last % 2)
+        self._records.update(entry.spans)
 
     def spans(self) -> Iterator[Span]:
-        for partition, edges in self._edges.items():
-            pairs = zip(edges[::2], edges[1::2], strict=True)
-            yield from (Span(partition, *pair) for pair in pairs)
+        return iter(self._records)
 
     def has(self, span: Span) -> bool:
-        edges = self._edges.get(span.partition, ())
-        after = bisect_right(edges, span.start)
-        return after % 2 == 1 and span.end <= edges[after]
+        return self._records.has(span)
 
     def offsets_in(self, span: Span) -> set[int]:
-        edges, found = self._edges.get(span.partition, ()), set[int]()
-        first = bisect_right(edges, span.start) // 2 * 2
-        for n in range(first, bisect_left(edges, span.end), 2):
-            found.update(range(max(edges[n], span.start), min(edges[n + 1], span.end)))
-        return found
+        return self._records.offsets_in(span)
+
+    def lists(self, record: Span) -> bool:
+        """Whether a person's erasure or retention has listed the record."""
+        return self._records.has(record) or self.removed.has(record)
 
     def covers_report(self, report: Report) -> bool:
         """A person may come back: what agents do for them after their erasure is recorded."""

@@ -1,5 +1,6 @@
 """The messages of the holds topic. Each is a line of JSON, followed by an event or a result."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import AwareDatetime, ConfigDict, Field, TypeAdapter, ValidationError
@@ -69,7 +70,20 @@ class HoldSettled(_About):
     took_key: bool = False
 
 
-HoldEntry = Hold | HoldFinished | HoldSettled
+_Number = Annotated[int, Field(ge=0, lt=2**53)]
+
+
+class HoldsForgotten(Versioned):
+    """Retention's entry, so that every reader drops the same reservations at the same offset."""
+
+    type: Literal["holds.forgotten"] = "holds.forgotten"
+    records: Sequence[tuple[_Number, _Number]] = ()  # The starts and ends of removed holds' spans.
+    # Budget that forgotten reservations took before this time goes, unless `limits` count it.
+    charged_before: _Number = 0
+    limits: Sequence[Budget] = ()
+
+
+HoldEntry = Hold | HoldFinished | HoldSettled | HoldsForgotten
 _ENTRY: TypeAdapter[HoldEntry] = TypeAdapter(
     Annotated[HoldEntry, Field(discriminator="type")], config=ConfigDict(defer_build=True)
 )

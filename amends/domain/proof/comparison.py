@@ -37,7 +37,7 @@ class Comparison:
         self.erased = Erased()  # It must be up to date at `finish`.
         self.problems: list[Problem] = []
         self.expired: dict[Partition, int] = {}
-        self.records = self.placeholders = 0
+        self.records = self.placeholders = self.removed = 0
         self._checkpoint, self._leaves = checkpoint, Leaves()
         self._waiting: defaultdict[Partition, deque[Leaf]] = defaultdict(deque)
         self._hashers: dict[Partition, LeafHasher] = {}
@@ -47,6 +47,7 @@ class Comparison:
         self._latest: dict[Partition, int] = {}
         self._unstored: dict[Span, Leaf | None] = {}
         self._placeholders: list[Span] = []  # Those that no erasure listed when they were read.
+        self._short: list[tuple[Leaf, Leaf]] = []  # Leaves that lack records, and what they have.
 
     def add_entry(self, raw: bytes) -> None:
         entry = read_entry(raw)
@@ -82,15 +83,18 @@ class Comparison:
         self.records += 1
         if is_placeholder(partition.topic, raw):
             self.placeholders += 1
-            if not self.erased.has(place := Span.at(partition, offset)):
+            if not self.erased.lists(place := Span.at(partition, offset)):
                 self._placeholders.append(place)
 
     def finish(self) -> None:
-        for place in filterfalse(self.erased.has, self._placeholders):
+        for place in filterfalse(self.erased.lists, self._placeholders):
             self._report(place, "erased", "Its personal part is gone, and no erasure lists it.")
         for partition, waiting in self._waiting.items():
             while waiting:
                 self._close_leaf(partition)
+        for short, left in self._short:
+            if not self._count_if_removed(short, left):
+                self._report_count(short, left)
         for leaf in self._unstored.values():
             self._leaves.add(leaf)
         signed, found = self._checkpoint, Checkpoint.of(self._leaves, self._checkpoint.key)
@@ -101,7 +105,8 @@ class Comparison:
             elif found.roots.get(partition) != signed.roots[partition]:
                 detail = "The leaves for these offsets are missing, or are not the signed ones."
                 self._report(Span(partition, 0, end), "rewritten", detail)
-            if partition.topic in EXPIRING_TOPICS and (cut := self._cut(partition)):
+            cut, removed = self._cut(partition), self.erased.removed.first_gap(partition)
+            if partition.topic in EXPIRING_TOPICS and cut > removed:
                 self.expired[partition] = max(cut, self.expired.get(partition, 0))
         if not self.problems and (found.size, found.root) != (signed.size, signed.root):
             detail = "The leaves are missing, or are not in the order that was signed."
@@ -120,21 +125,27 @@ class Comparison:
             self._unstored[leaf.span] = found
         elif found == leaf or leaf.end > self._ends[partition]:  # `finish` reports a lost end.
             return
-        elif self._has_expired(leaf, found):
-            self.expired[partition] = leaf.end
-            self.records -= found.records
         elif found.records == leaf.records:
             self._report(leaf.span, "changed", "A record was changed, or is in another's place.")
-        else:
-            detail = f"The number of records is {found.records}, and was {leaf.records}."
-            self._report(leaf.span, "added" if found.records > leaf.records else "dropped", detail)
+        elif found.records > leaf.records or partition.topic not in EXPIRING_TOPICS:
+            self._report_count(leaf, found)
+        elif self._count_if_removed(leaf, found):
+            return
+        elif leaf.start < self._cut(partition):  # Kafka's own retention may stop within a leaf.
+            self.expired[partition] = leaf.end
+            self.records -= found.records
+        else:  # Retention may have listed it since `erased` was read.
+            self._short.append((leaf, found))
 
-    def _has_expired(self, leaf: Leaf, found: Leaf) -> bool:
-        """Retention deletes whole leaves. Only Kafka's own may stop in the middle of one."""
-        if leaf.partition.topic not in EXPIRING_TOPICS or found.records >= leaf.records:
-            return False
-        is_gone = leaf.end <= self._first.get(leaf.partition, leaf.end)
-        return is_gone or leaf.start < self._cut(leaf.partition)
+    def _count_if_removed(self, leaf: Leaf, found: Leaf) -> bool:
+        if is_removed := self.erased.removed.has(leaf.span):
+            self.removed += leaf.records
+            self.records -= found.records
+        return is_removed
+
+    def _report_count(self, leaf: Leaf, found: Leaf) -> None:
+        detail = f"The number of records is {found.records}, and was {leaf.records}."
+        self._report(leaf.span, "added" if found.records > leaf.records else "dropped", detail)
 
     def _cut(self, partition: Partition) -> int:
         """A cut excuses nothing after a record that is still there."""

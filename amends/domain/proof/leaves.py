@@ -5,11 +5,12 @@ Checkpoints are kept for years, so the bytes of a leaf and the way it hashes mus
 
 import struct
 from array import array
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
 from hashlib import sha256
+from itertools import pairwise
 from typing import Annotated, Literal
 
 from msgspec import DecodeError, Meta, Struct, json
@@ -120,6 +121,12 @@ class Leaves:
         leaves all the others verifiable."""
         boundaries = self._boundaries[partition]
         return boundaries[bisect_right(boundaries, offset) - 1]
+
+    def spans_around(self, span: Span) -> Iterator[Span]:
+        """Yield the spans of the leaves that have any offset of this one."""
+        edges = self._boundaries[span.partition]
+        first, last = bisect_right(edges, span.start) - 1, bisect_left(edges, span.end)
+        return (Span(span.partition, *pair) for pair in pairwise(edges[first : last + 1]))
 
     def lacking(self, ends: Offsets, starts: Offsets) -> Iterator[Span]:
         """Yield the spans of the leaves that would reach `ends`. Expired offsets need none of

@@ -66,6 +66,9 @@ def objections(
             yield _wait_for_outcome("it may be running, and its outcome is awaited")
         else:
             yield _overrulable("uncertain", "it may have run, and nobody reported how that ended")
+    if policy.retention and (action.received or action.ts) - action.ts > policy.retention:
+        detail = "it was reported so late that retention may have removed an undo or a later write"
+        yield _overrulable("past_retention", detail)
     yield from _objections_to_effect(action, tool, related, undos, undo.first_asked or request.at)
 
 

@@ -9,6 +9,7 @@ from datetime import timedelta
 from itertools import zip_longest
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
+from aiokafka.admin import RecordsToDelete
 
 from amends.domain import bounds
 from amends.domain.erasure import placeholders
@@ -169,6 +170,17 @@ class KafkaLog:
         if envelopes:
             await self.keys.destroy(envelopes.values())
         return unencrypted
+
+    async def drop(self, span: Span) -> None:
+        """Kafka can delete only the start of a partition."""
+        if span.start or span.end <= await self.start(span.partition):
+            return
+        where = self.topics.locate(span.partition)
+        async with self._with_timeout():
+            try:
+                await self._admin.delete_records({where: RecordsToDelete(span.end)})
+            except errors.TopicAuthorizationFailedError:
+                raise self._not_allowed(f"Delete on the topic {where.topic}") from None
 
     async def purge(self) -> bool:
         """Facts are only a cache, so all of them are erased, and none has to be searched for."""

@@ -12,14 +12,14 @@ from amends.app.admin import backups, checkpoints, rebuilds
 from amends.app.admin.verification import Verifier
 from amends.app.settings import Settings
 from amends.app.wiring import open_log
-from amends.domain.erasure.entries import Erasure
+from amends.domain.erasure.entries import Erasure, Removal
 from amends.domain.offsets import CHECKPOINTS, Partition, Span, Topic
 from amends.formats.exports import ExportWriter
 from amends.streams.erasure.erasure_log import ErasureLog
 from amends.streams.leaf_log import update_leaves
 from support.drivers import as_bytes
 from support.lived_in import fill, quietly
-from support.samples import event
+from support.samples import NOON, event
 
 ACTIONS = Partition(Topic.ACTIONS)
 
@@ -155,14 +155,22 @@ async def test_racing_makers_agree_and_an_idle_log_does_not_grow(books):
     assert (await books.log.ends(), (await books.verify())["records"]) == (ends, 30)
 
 
-async def test_a_prefix_that_was_deleted_at_a_leaf_boundary_is_named(books):
-    boundary = (await update_leaves(books.log)).boundary(ACTIONS, 7)
-    books.edit(f"DELETE FROM actions WHERE offset < {boundary}")
+async def test_a_missing_leaf_is_excused_only_if_retention_lists_all_of_it(books):
+    async def list_up_to(end):
+        removal = Removal(before=NOON, records={"actions/0": [(0, end)]})
+        await ErasureLog(books.log).append(removal)
+
+    await books.add(4)
+    books.edit("DELETE FROM actions WHERE offset < 4")
+    await books.sign()
+    await list_up_to(3)
+    assert places(await books.verify()) == [("actions/0", 0, 4, "dropped")]
+    await list_up_to(5)
 
     answer = await books.verify()
 
-    assert (answer["ok"], answer["complete"], answer["records"]) == (True, False, 6)
-    assert answer["expired"] == [{"partition": "actions/0", "before": 4}]
+    assert (answer["ok"], answer["complete"]) == (True, False)
+    assert (answer["records"], answer["removed"], answer["expired"]) == (10, 4, [])
     assert books.verify_export(await books.export()) == answer
     books.edit("DELETE FROM actions WHERE offset = 4")
     assert places(await books.verify()) == [("actions/0", 4, 8, "dropped")]
