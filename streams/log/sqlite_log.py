@@ -159,17 +159,18 @@ class SqliteLog:
 
     async def drop(self, span: Span) -> None:
         """Later records use the pages again, so the file does not shrink, but stops growing."""
-        table, partition = _table(span.partition), span.partition
+        partition = span.partition
 
         def drop_from(start: int) -> None:
             part = start, min(span.end, start + bounds.RETENTION_RECORDS)
-            rows = "WHERE offset >= ? AND offset < ?"
+            rows = f"FROM {_table(partition)} WHERE offset >= ? AND offset < ?"
             with self._connection as db:
                 db.execute("BEGIN IMMEDIATE")
-                if not span.start:  # The last row stays, because it is what has the end.
-                    last = self._last(partition)[0] - 1
-                    db.execute(f"DELETE FROM {table} {rows}", (start, min(part[1], last)))
-                db.execute(f"UPDATE {table} SET value = ? {rows}", (FILLER, *part))
+                last = self._last(partition)[0] - 1  # This row stays, because it has the end.
+                times = db.execute(f"SELECT offset, received {rows}", part).fetchall()
+                db.execute(f"DELETE {rows}", part)  # A row that only shrinks would free no page.
+                fillers = [(n, at, FILLER) for n, at in times if span.start or n == last]
+                self._insert(partition, fillers)
 
         first = max(span.start, (await self.starts())[partition])
         for start in range(first, span.end, bounds.RETENTION_RECORDS):

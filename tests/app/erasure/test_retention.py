@@ -14,21 +14,23 @@ from amends.app.incidents import incident_report, lifecycle
 from amends.app.queries import health, one_action
 from amends.app.settings import Settings
 from amends.app.wiring import open_ledger
+from amends.domain.actions.action import ToolRun
+from amends.domain.catalog.model import UNLISTED_TOOL
 from amends.domain.errors import Misuse
 from amends.domain.gate.controls import Limit, WriteFilter
 from amends.domain.gate.holds import Hold, encode_hold
-from amends.domain.offsets import HOLDS, Partition, Span, Topic
+from amends.domain.offsets import HOLDS, Span, Topic, place
 from amends.domain.roles import Role
+from amends.domain.undo.late_effects import reopen
 from amends.formats.exports import ExportWriter
 from amends.projections.erasure import removed_rows
 from amends.streams.erasure.removable import Search
 from amends.streams.gate.reservations import Reservations
 from support.drivers import Driver, as_bytes
 from support.lived_in import quietly
-from support.samples import NOON, event, key, proposed, request, update
+from support.samples import NOON, action, after, event, key, proposed, request, undo, update
 
 AGE = timedelta(days=30)
-ACTIONS = Partition(Topic.ACTIONS)
 OPEN = "2100-01-01T00:00:00Z"
 
 
@@ -101,9 +103,9 @@ async def test_only_closed_actions_that_nothing_needs_are_removed(add_tool, open
     await remove(ledger, before)
 
     assert await ledger.states() == {k: v for k, v in states.items() if not k.startswith("gone")}
-    assert (await ledger.plan("open"))["actions"] == plan["actions"]
+    assert await ledger.plan("open") | {"as_of": None} == plan | {"as_of": None}
     assert (await ledger.incident("over"))["status"] == "closed"
-    assert await incident_report.report(ledger.ledger, "over")
+    assert await incident_report.build_report(ledger.ledger, "over")
     assert await audited(ledger) == []
     await ledger.settle(request("open"))
     await ledger.work()
@@ -112,11 +114,8 @@ async def test_only_closed_actions_that_nothing_needs_are_removed(add_tool, open
 
 async def test_an_undone_action_leaves_no_ghost_and_is_never_refunded_again(open_driver, provider):
     ledger = await open_driver()
-    runs = [paid("ran twice", amends_attempt=run, amends_took_key=True) for run in "12"]
-    events = [paid("a", call_id="c"), *runs, paid("replayed"), b"secret, and no JSON"]
-    await ledger.settle(*events, *map(request, ("a", "ran twice", "replayed")))
+    await ledger.settle(report := paid("a", call_id="c"), request("a"), b"secret, and no JSON")
     await ledger.work()
-    refunds = len(provider.calls)
 
     await remove(ledger)
 
@@ -124,20 +123,31 @@ async def test_an_undone_action_leaves_no_ghost_and_is_never_refunded_again(open
     assert (await ledger.states(), await ledger.queue()) == ({}, {})
     status = await health.status(ledger.ledger)
     assert (status["undos"], status["rejects"], status["problems"]) == ({}, 0, [])
-    assert (await ledger.radius())["total"]["actions"] == 0
+    assert (await ledger.radius())["actions"] == 0
     assert await one_action.show(ledger.ledger, "a", None)
     pointers = await ledger.ledger.database.rows("SELECT DISTINCT kind, minute FROM action_lookups")
     assert list(map(tuple, pointers)) == [("id", 0)]
 
-    await ledger.settle(events[0], request("a"), request(call_id="c"))
+    await ledger.settle(report, request("a"), request(call_id="c"))
     await ledger.undo("a")
     await ledger.work()
-    assert (await ledger.states(), refunds) == ({"a": "reversed"}, 3)
-    assert len(provider.calls) == refunds
+    assert (await ledger.states(), len(provider.calls)) == ({"a": "reversed"}, 1)
     assert await audited(ledger) == []
 
 
-async def test_an_effect_that_returns_under_a_new_id_goes_to_review(open_driver, provider):
+@pytest.mark.parametrize(("seconds", "is_reopened"), [([0, 1], False), ([40 * 86_400], True)])
+def test_of_runs_that_arrive_long_after_an_undo_only_a_new_one_reopens_it(seconds, is_reopened):
+    arrival = NOON + timedelta(days=40)
+    runs = tuple(ToolRun(str(n), after(n), arrival, arrival, took_key=True) for n in seconds)
+    at = place(int(1000 * arrival.timestamp()), 0, 0)
+    again = action("a", runs=runs, place=at, idempotency_key="k", external_ref="r")
+
+    reopened = reopen(undo("a", "reversed", at=after(60)), again, UNLISTED_TOOL, arrival)
+
+    assert bool(reopened) == is_reopened
+
+
+async def test_an_action_that_is_reported_after_its_retention_goes_to_review(open_driver, provider):
     ledger = await open_driver(retention="30d")
     await ledger.settle(event("a", ts=datetime.now(UTC).isoformat()), paid("b"))
     await ledger.settle(request("a"), request("b"))
@@ -148,7 +158,7 @@ async def test_an_effect_that_returns_under_a_new_id_goes_to_review(open_driver,
 
 
 @pytest.mark.parametrize("log", ["embedded", "kafka"])
-async def test_the_ledger_is_whole_after_a_pass(request, open_driver, log, tmp_path):
+async def test_the_ledger_is_whole_after_a_pass(request, open_driver, clickhouse, log, tmp_path):
     on_kafka = (
         {"kafka": request.getfixturevalue("kafka"), "partitions": 2} if log == "kafka" else {}
     )
@@ -177,7 +187,9 @@ async def test_the_ledger_is_whole_after_a_pass(request, open_driver, log, tmp_p
     assert Verifier(signed, None).verify_export(export, quietly) == verified
     assert (await rebuilds.rebuild(whole, False, quietly))["lost"] == []
 
-    moved = Settings(data=tmp_path / "moved", catalog=whole.settings.catalog)
+    moved = whole.settings.model_copy(
+        update={"prefix": f"{whole.settings.prefix}m", "kafka": None, "clickhouse": clickhouse}
+    )
     async with open_ledger(moved, tuple(Role), to_restore=True) as restored:
         await backups.restore(restored, export, quietly)
         await remove(Driver(restored), before)
@@ -357,8 +369,8 @@ def test_a_worker_runs_a_pass_only_with_the_setting(amends):
     amends.env["AMENDS_PREFIX"] = "aged"
     amends.run("restore", "aged.jsonl")
 
-    amends.run("worker", "--once")
+    amends.run("worker", "--until-idle")
     assert amends.states().keys() == {"old", "open"}
     amends.env["AMENDS_RETENTION"] = "2d"
-    amends.run("worker", "--once")
+    amends.run("worker", "--until-idle")
     assert amends.states().keys() == {"open"}
