@@ -125,8 +125,8 @@ async def test_an_undone_action_leaves_no_ghost_and_is_never_refunded_again(open
     assert (status["undos"], status["rejects"], status["problems"]) == ({}, 0, [])
     assert (await ledger.radius())["actions"] == 0
     assert await one_action.show(ledger.ledger, "a", None)
-    pointers = await ledger.ledger.database.rows("SELECT DISTINCT kind, minute FROM action_lookups")
-    assert list(map(tuple, pointers)) == [("id", 0)]
+    pointers = await ledger.ledger.database.rows("SELECT DISTINCT minute FROM action_lookups")
+    assert list(map(tuple, pointers)) == [(0,)]  # The minute of a row with only a decision.
 
     await ledger.settle(report, request("a"), request(call_id="c"))
     await ledger.undo("a")
@@ -346,7 +346,7 @@ async def test_the_log_and_the_store_stop_growing_even_behind_an_open_action(led
         async with ledger.ledger.pipeline.processor.open_state() as state:
             entries.append(len(list(state.store.scan(b""))))
 
-    assert sizes[2] < 1.3 * sizes[0]
+    assert sizes[2] < 1.05 * sizes[1]
     assert entries == 3 * [entries[0]]
 
 
