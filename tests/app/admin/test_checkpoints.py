@@ -165,7 +165,7 @@ async def test_a_missing_leaf_is_excused_only_if_retention_lists_all_of_it(books
     await books.sign()
     await list_up_to(3)
     assert places(await books.verify()) == [("actions/0", 0, 4, "dropped")]
-    await list_up_to(5)
+    await list_up_to(4)
 
     answer = await books.verify()
 
