@@ -103,7 +103,7 @@ async def _list_slice(
             search.staying.update(record.key for record in going)
             return 0
         await pipeline.decider.catch_up(with_plans=True)
-        if state.records([record.key for record in going]) != going:
+        if any(state.record(record.key).version != record.version for record in going):
             return 0  # One has been reported or decided on meanwhile. The next pass looks again.
         await erasures.append(Removal.of(new, before))
         await pipeline.processor.reach_all_acknowledged()
