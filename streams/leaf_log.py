@@ -76,7 +76,7 @@ def expired_by_broker(log: Log, starts: Offsets) -> Offsets:
 
 
 async def read_present(
-    log: Log, span: Span, to_hash: bool = False
+    log: Log, span: Span, as_placeholders: bool = False
 ) -> AsyncIterator[list[PlainRecord]]:
     """Yield the records that a span still has, as an export has them, in slices that are small
     enough for a server to answer requests between them."""
@@ -88,7 +88,7 @@ async def read_present(
     while spans:
         start, end = (rest := spans.pop()).start, rest.end
         try:
-            async for batch in (log.read_to_hash if to_hash else log.read)(rest):
+            async for batch in (log.read_placeholders if as_placeholders else log.read)(rest):
                 for part in split_batch(batch, bounds.LEAF_SLICE_RECORDS):
                     records = (
                         PlainRecord(r.offset, clamp_ms(r.timestamp), message_bytes(r, partition))
@@ -118,7 +118,7 @@ async def _next_entries(
     for partition, adjacent in groupby(spans, attrgetter("partition")):
         hashers, index = [LeafHasher(span) for span in adjacent], 0
         whole = Span(partition, hashers[0].span.start, hashers[-1].span.end)
-        async for records in read_present(log, whole, to_hash=True):
+        async for records in read_present(log, whole, as_placeholders=True):
             for record in records:
                 while record.offset >= hashers[index].span.end:
                     index += 1

@@ -63,8 +63,8 @@ class _Seal:
 class ExportWriter:
     def __init__(self, file: IO[bytes], ends: Offsets, at: datetime) -> None:
         self._file, self._seal = file, _Seal(ends)
-        header = Header(type="amends.export", amends_version=2, at=at, ends=dict(ends))
-        file.write(header.model_dump_json().encode() + b"\n")
+        self.header = Header(type="amends.export", amends_version=2, at=at, ends=dict(ends))
+        file.write(self.header.model_dump_json().encode() + b"\n")
 
     def add(self, partition: Partition, records: Iterable[PlainRecord]) -> None:
         name, lines = str(partition), bytearray()

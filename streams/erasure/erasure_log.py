@@ -6,6 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
+from dataclasses import replace
 
 from amends.domain import bounds
 from amends.domain.erasure import placeholders
@@ -17,11 +18,10 @@ from amends.domain.proof.leaves import EXPIRING_TOPICS
 from amends.streams.log.protocol import (
     Batch,
     Log,
-    PlainRecord,
     PositionLost,
+    as_placeholder,
     batched,
     expired_starts,
-    message_bytes,
 )
 
 
@@ -96,15 +96,13 @@ class ErasureLog:
                 readable[partition] = await self._log.erase(partition, in_log)
         return {partition: offsets for partition, offsets in readable.items() if offsets}
 
-    async def without_erased(self, batch: Batch) -> Batch:
+    def without_erased(self, batch: Batch) -> Batch:
         """Give each listed record as its placeholder, even if the log cannot erase it."""
-        erased = await self.as_of(batch)
+        erased = self.erased
         removed = erased.removed.offsets_in(batch) if batch.records else set()
         if not (listed := erased.offsets_in(batch) | removed):
             return batch
-        partition, records = batch.partition, list(batch.records)
-        for n, record in enumerate(records):
-            if record.offset in listed:
-                value = placeholders.placeholder(partition.topic, message_bytes(record, partition))
-                records[n] = PlainRecord(record.offset, record.timestamp, value)
-        return Batch(partition, batch.start, batch.end, records)
+        records = [
+            as_placeholder(r, batch.partition) if r.offset in listed else r for r in batch.records
+        ]
+        return replace(batch, records=records)

@@ -16,6 +16,7 @@ from datetime import timedelta
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from amends.domain import bounds
+from amends.domain.erasure import placeholders
 from amends.domain.errors import AmendsError, Unavailable
 from amends.domain.events import cloudevents
 from amends.domain.offsets import CRITICAL_TOPICS, PROJECTED_TOPICS, Offsets, Partition, Span, Topic
@@ -126,8 +127,8 @@ class Log(Protocol):
         placeholder. Raises PositionLost if the span's start is no longer in the log.
         """
 
-    def read_to_hash(self, span: Span) -> AsyncIterator[Batch]:
-        """Like `read`, but any record may come as its placeholder, where that costs less."""
+    def read_placeholders(self, span: Span) -> AsyncIterator[Batch]:
+        """Like `read`, but with each record as its placeholder. That needs no key."""
 
     async def erase(self, partition: Partition, offsets: Collection[int]) -> list[int]:
         """Make these records read as their placeholders from now on. Repeating this is harmless.
@@ -193,6 +194,11 @@ def message_bytes(record: Record, partition: Partition) -> bytes:
     attributes = {name[3:]: value for name, value in fields.items() if name.startswith("ce_")}
     is_binary = cloudevents.is_binary(fields.get("content-type", ""), attributes)
     return cloudevents.to_structured(attributes, raw) if is_binary else raw
+
+
+def as_placeholder(record: Record, partition: Partition) -> PlainRecord:
+    value = placeholders.placeholder(partition.topic, message_bytes(record, partition))
+    return PlainRecord(record.offset, record.timestamp, value)
 
 
 async def expired_starts(log: Log) -> Offsets:

@@ -5,6 +5,7 @@ import time
 import uuid
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager, closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -21,7 +22,9 @@ from amends.streams.log.protocol import (
     PlainRecord,
     PositionLost,
     Put,
+    as_placeholder,
     read_at,
+    split_batch,
 )
 from amends.streams.log.sqlite_files import SqliteFile, empty_journal, rewrite
 
@@ -139,8 +142,12 @@ class SqliteLog:
             yield batch
             span = Span(span.partition, batch.end, span.end)
 
-    def read_to_hash(self, span: Span) -> AsyncIterator[Batch]:
-        return self.read(span)
+    async def read_placeholders(self, span: Span) -> AsyncIterator[Batch]:
+        async for batch in self.read(span):
+            for part in split_batch(batch, bounds.LEAF_SLICE_RECORDS):
+                yield replace(
+                    part, records=[as_placeholder(r, span.partition) for r in part.records]
+                )
 
     async def erase(self, partition: Partition, offsets: Collection[int]) -> list[int]:
         def overwrite(rows: Sequence[tuple[bytes, int]]) -> None:

@@ -25,6 +25,8 @@ OWN_PROCESSES = {
     "audit",
     "demo",
     "drill",
+    "erase",
+    "erasures",
     "export",
     "rebuild",
     "restore",

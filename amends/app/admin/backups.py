@@ -8,7 +8,7 @@ import gzip
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from datetime import UTC, datetime
 from itertools import groupby
 from operator import itemgetter
@@ -22,7 +22,7 @@ from amends.app.admin.restore_checklist import Checklist, checklist
 from amends.app.undo.completion import Progress
 from amends.app.wiring import Ledger
 from amends.domain import offsets
-from amends.domain.errors import AmendsError, Unavailable
+from amends.domain.errors import AmendsError
 from amends.domain.gate.controls import CatalogRecorded, Freeze, WriteFilter
 from amends.domain.offsets import CHECKPOINTS, CHECKSUMS, CONTROLS, DECISIONS, ERASURES, Partition
 from amends.domain.roles import Role
@@ -34,16 +34,9 @@ from amends.streams.erasure.erasure_log import ErasureLog
 from amends.streams.gate.controls_log import ControlsLog
 from amends.streams.leaf_log import update_leaves
 from amends.streams.log import protocol
-from amends.streams.log.protocol import FILLER, Log, PlainRecord, batched, message_bytes
+from amends.streams.log.protocol import FILLER, Batch, Log, PlainRecord, batched, message_bytes
 
 Records = Iterator[tuple[Partition, PlainRecord]]
-
-
-_EXPORT_TRIES = 3
-
-
-class _Overtaken(Exception):
-    """Retention has removed records, and the export lacks the entry that accounts for them."""
 
 
 class Transfer(TypedDict):
@@ -63,44 +56,59 @@ class Restored(Transfer):
 
 async def export(log: Log, path: Path, progress: Progress) -> Exported:
     """Write the log to a file. This needs no database, and workers may keep running."""
-    for _ in range(_EXPORT_TRIES):
-        with suppress(_Overtaken):
-            return await _export(log, path, progress)
-    raise Unavailable("Retention removed records during each try at an export. Try again.")
-
-
-async def _export(log: Log, path: Path, progress: Progress) -> Exported:
     erasures = ErasureLog(log)
     if lost := sum((await erasures.lost_starts()).values()):
         await update_leaves(log)  # This records the cut, which `verify` needs.
-    last_removal = erasures.erased.last_removal
+    await ControlsLog(log, lenient=True).record_loss()
+    _refuse_to_replace(path, await log.ends())
+    with _replacing(path) as draft:
+        header, events = await _write(log, erasures, draft, None, progress)
+        if await log.end(ERASURES) > header.ends[ERASURES]:
+            # The draft may have records that were erased meanwhile, and lacks the entries for them.
+            first = draft.replace(draft.with_name(f"first-{draft.name}"))
+            with open_export(first, "export") as reader:
+                header, events = await _write(log, erasures, draft, reader, progress)
+    return Exported(file=str(path), log=str(log), events=events, taken_at=header.at, expired=lost)
+
+
+async def _write(
+    log: Log, erasures: ErasureLog, path: Path, earlier: ExportReader | None, progress: Progress
+) -> tuple[Header, int]:
+    """Copy what an `earlier` export has, and read only the rest from the log."""
     starts, controls = dict(await protocol.expired_starts(log)), ControlsLog(log, lenient=True)
-    await controls.record_loss()
     await controls.current()
     # Take these ends first, so that none of their records refers to one past the export.
     at = datetime.now(UTC)
     early_ends = {p: await log.end(p) for p in (CHECKPOINTS, ERASURES, DECISIONS, CHECKSUMS)}
     ends = {**await log.ends(), **early_ends}
-    _refuse_to_replace(path, ends)
     starts |= {CONTROLS: controls.start, CHECKSUMS: (await log.starts())[CHECKSUMS]}
-    done = sum(starts.values())
-    with _atomic_write(path) as file:
+    await erasures.follow()
+    copied = earlier.header.ends if earlier else {}
+    copies = groupby(earlier.records() if earlier else (), itemgetter(0))
+    next_copy, done = next(copies, None), sum(starts.values())
+
+    def add(batch: Batch) -> None:
+        nonlocal done
+        records = (
+            PlainRecord(r.offset, clamp_ms(r.timestamp), message_bytes(r, batch.partition))
+            for r in erasures.without_erased(batch).records
+        )
+        writer.add(batch.partition, (record for record in records if record.value != FILLER))
+        progress(done := done + batch.end - batch.start, sum(ends.values()))
+
+    with _open_draft(path) as file:
         writer = ExportWriter(file, ends, at)
         # Write the decisions first: a worker that saw actions without them would undo those again.
         first = offsets.CRITICAL_TOPICS
         for partition in sorted(ends, key=lambda p: ([*first, p.topic].index(p.topic), p)):
-            span = offsets.Span(partition, starts.get(partition, 0), ends[partition])
-            async for batch in erasures.read(span):
-                records = (
-                    PlainRecord(r.offset, clamp_ms(r.timestamp), message_bytes(r, partition))
-                    for r in (await erasures.without_erased(batch)).records
-                )
-                writer.add(partition, (record for record in records if record.value != FILLER))
-                progress(done := done + batch.end - batch.start, sum(ends.values()))
-        if (await erasures.follow()).last_removal != last_removal:
-            raise _Overtaken
-        events = writer.seal()
-    return {"file": str(path), "log": str(log), "events": events, "taken_at": at, "expired": lost}
+            if next_copy and next_copy[0] == partition:
+                for part in batched(map(itemgetter(1), next_copy[1]), lambda r: len(r.value)):
+                    add(Batch(partition, part[0].offset, part[-1].offset + 1, part))
+                next_copy = next(copies, None)
+            start = max(starts.get(partition, 0), copied.get(partition, 0))
+            async for batch in erasures.read(offsets.Span(partition, start, ends[partition])):
+                add(batch)
+        return writer.header, writer.seal()
 
 
 async def restore(ledger: Ledger, path: Path, progress: Progress) -> Restored:
@@ -219,20 +227,25 @@ def _refuse_to_replace(path: Path, ends: offsets.Offsets) -> None:
 
 
 @contextmanager
-def _atomic_write(path: Path) -> Iterator[IO[bytes]]:
-    """Write the file whole or not at all. Only its owner may read it, since it has every event."""
+def _replacing(path: Path) -> Iterator[Path]:
+    """Yield the name of a draft, which then takes the place of the file whole or not at all."""
     path = path.resolve()
     try:
         with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as folder:
-            (draft := Path(folder, path.name)).touch(0o600)
-            with draft.open("wb") as file:
-                is_gzip = path.suffix == ".gz"
-                with gzip.open(file, "wb", 3) if is_gzip else nullcontext(file) as outer:
-                    yield cast(IO[bytes], outer)
-                file.flush()
-                os.fsync(file.fileno())
+            yield (draft := Path(folder, path.name))
             draft.replace(path)
         os.fsync(parent := os.open(path.parent, os.O_RDONLY))
         os.close(parent)
     except OSError as error:
         raise AmendsError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+@contextmanager
+def _open_draft(path: Path) -> Iterator[IO[bytes]]:
+    """Only its owner may read the file, since it has every event."""
+    path.touch(0o600)
+    with path.open("wb") as file:
+        with gzip.open(file, "wb", 3) if path.suffix == ".gz" else nullcontext(file) as outer:
+            yield cast(IO[bytes], outer)
+        file.flush()
+        os.fsync(file.fileno())

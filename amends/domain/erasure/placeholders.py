@@ -7,6 +7,7 @@ reason the way in which a record is split must never change.
 
 import hashlib
 from collections.abc import Callable
+from itertools import filterfalse
 from typing import Any, NamedTuple
 
 from msgspec import DecodeError, Raw, json
@@ -36,6 +37,7 @@ _NESTED_PERSONAL = ("note", "params", "correction")
 _PERSONAL_FILTERS = ("subject", "target", "where")
 _MATCHES_NOTHING = {"subject": ["[erased]"]}  # Without its filters, a plan would match too much.
 
+_HOLDS, _DECISIONS = Topic.HOLDS, Topic.DECISIONS  # Looking up an enum's member is slow.
 _HASH_START = b'"%b":"' % ERASED.encode()
 _decode, _encode = json.Decoder(Members).decode, json.Encoder().encode
 
@@ -47,7 +49,7 @@ class Parts(NamedTuple):
 
 def split(topic: Topic, record: bytes) -> Parts:
     """Splitting a placeholder leaves it as it is, and so does splitting the result of `join`."""
-    if topic is Topic.HOLDS:
+    if topic is _HOLDS:
         line, newline, payload = record.partition(b"\n")
         parts = _split(payload, _split_event if b'"type":"hold"' in line else _split_nothing)
         return Parts(line + newline + parts.placeholder, parts.personal)
@@ -55,27 +57,22 @@ def split(topic: Topic, record: bytes) -> Parts:
     return _split(record, splitter) if splitter else Parts(record, b"")
 
 
-def join(topic: Topic, parts: Parts) -> bytes:
+def join(topic: Topic, placeholder: bytes, personal: bytes) -> bytes:
     """Return the record that was split, except that its members may be in another order."""
-    line, newline, placeholder = b"", b"", parts.placeholder
-    if topic is Topic.HOLDS:
+    line = newline = b""
+    if topic is _HOLDS:
         line, newline, placeholder = placeholder.partition(b"\n")
     if not (staying := placeholder[1 : placeholder.rindex(_HASH_START)]):
-        record = parts.personal
-    elif topic is Topic.DECISIONS:  # Some members are in both parts.
-        record = _encode(_members(b"{%b}" % staying[:-1]) | _members(parts.personal))
+        record = personal
+    elif topic is _DECISIONS:  # Some members are in both parts.
+        record = _encode(_members(b"{%b}" % staying[:-1]) | _members(personal))
     else:
-        record = b"{%b%b" % (staying, parts.personal[1:])
+        record = b"{%b%b" % (staying, personal[1:])
     return line + newline + record
 
 
 def placeholder(topic: Topic, record: bytes) -> bytes:
     return split(topic, record).placeholder
-
-
-def digest(topic: Topic, record: bytes) -> bytes:
-    """Return the record's SHA-256 hash for checkpoints, which erasing it does not change."""
-    return hashlib.sha256(placeholder(topic, record)).digest()
 
 
 def is_placeholder(topic: Topic, record: bytes) -> bool:
@@ -112,7 +109,7 @@ def _members(record: bytes) -> Members:
 
 def _split_event(members: Members) -> tuple[Members, Members]:
     stays = _STAYS_BY_TYPE.get(bytes(members.get("type", b"")), _OF_AN_ACTION)
-    return members, {name: members.pop(name) for name in list(members) if name not in stays}
+    return members, {n: members.pop(n) for n in list(filterfalse(stays.__contains__, members))}
 
 
 def _split_reject(members: Members) -> tuple[Members, Members]:

@@ -7,7 +7,7 @@ from typing import Literal
 from typing_extensions import TypedDict
 
 from amends.domain.erasure.erased import Erased
-from amends.domain.erasure.placeholders import is_placeholder
+from amends.domain.erasure.placeholders import is_placeholder, placeholder
 from amends.domain.offsets import CHECKPOINTS, Offsets, Partition, Span
 from amends.domain.proof.checkpoints import Checkpoint
 from amends.domain.proof.leaves import EXPIRING_TOPICS, Cut, Leaf, LeafHasher, Leaves, read_entry
@@ -79,7 +79,7 @@ class Comparison:
         self._latest[partition] = offset
         while (hasher := self._hasher(partition)).span.end <= offset:
             self._close_leaf(partition)
-        hasher.add(offset, received_ms, raw)
+        hasher.add(offset, received_ms, placeholder(partition.topic, raw))
         self.records += 1
         if is_placeholder(partition.topic, raw):
             self.placeholders += 1

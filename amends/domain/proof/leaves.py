@@ -16,7 +16,6 @@ from typing import Annotated, Literal
 from msgspec import DecodeError, Meta, Struct, json
 
 from amends.domain import bounds
-from amends.domain.erasure import placeholders
 from amends.domain.format_versions import refuse_if_newer
 from amends.domain.offsets import CHECKPOINTS, LEDGER_TOPICS, Offsets, Partition, Span, Topic
 from amends.domain.proof.merkle import Tree
@@ -77,14 +76,13 @@ def read_entry(raw: bytes) -> Leaf | Cut | None:
 
 
 class LeafHasher:
-    """Hashes a span's records in order: of each, its offset, its time and its digest."""
+    """Hashes a span's records in order: of each, its offset, its time and its placeholder."""
 
     def __init__(self, span: Span) -> None:
         self.span, self._records, self._hash = span, 0, sha256()
 
-    def add(self, offset: int, received_ms: int, message: bytes) -> None:
-        digest = placeholders.digest(self.span.partition.topic, message)
-        self._hash.update(_offset_and_time(offset, received_ms) + digest)
+    def add(self, offset: int, received_ms: int, placeholder: bytes) -> None:
+        self._hash.update(_offset_and_time(offset, received_ms) + sha256(placeholder).digest())
         self._records += 1
 
     def leaf(self) -> Leaf:

@@ -92,9 +92,9 @@ def _connector(settings: Settings, catalog: Catalog) -> Callable[[], Destination
         from amends.sdk.delivery.server_destination import ServerDestination
 
         return partial(ServerDestination, settings.url, settings.token)
-    if settings.kafka and not find_spec("aiokafka"):
+    if settings.kafka and not (find_spec("aiokafka") and find_spec("cryptography")):
         raise Misuse(
-            "AMENDS_KAFKA is set, but no Kafka client is installed. Install amends-sdk with its "
+            "AMENDS_KAFKA is set, but a package for Kafka is missing. Install amends-sdk with its "
             "extra, amends-sdk[kafka], or set AMENDS_URL to send events to a server."
         )
     from amends.sdk.delivery.log_destination import LogDestination

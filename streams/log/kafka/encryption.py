@@ -7,7 +7,7 @@ list of the block's other keys.
 
 import os
 from collections.abc import Collection
-from typing import Literal, NamedTuple, Self
+from typing import Literal, Self
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -51,13 +51,10 @@ class KeyBlock(Struct, frozen=True, omit_defaults=True, gc=False):
         return self.without(self.keys.keys() - other.keys.keys())
 
 
-class RecordKey(NamedTuple):
-    block: str
-    number: int
-    secret: bytes
+RecordKey = tuple[str, int, bytes]  # A block's id, a number in that block, and the key itself.
 
 
-class Envelope(Struct, gc=False):
+class Envelope(Struct, omit_defaults=True, gc=False):
     """An encrypted record. Its version stops an older amends from acting on the rest alone."""
 
     amends_version: Literal[2]
@@ -66,22 +63,29 @@ class Envelope(Struct, gc=False):
     key: int
     placeholder: Raw
     ciphertext: bytes  # After its nonce.
+    is_whole: bool = False  # It encrypts the whole record, and not only the personal part.
 
 
+# A hold's first line stays outside the envelope, so that older SDKs still count the hold.
+_HOLDS = Topic.HOLDS
 _START = b'{"amends_version":2,"type":"encrypted",'
 _encode, _decode = json.Encoder().encode, json.Decoder(Envelope).decode
 
 
-def encrypt(topic: Topic, parts: Parts, key: RecordKey) -> bytes:
-    line, placeholder = _first_line_and_rest(topic, parts.placeholder)
+def encrypt(topic: Topic, parts: Parts, key: RecordKey, whole: bytes | None = None) -> bytes:
+    """With `whole`, the record keeps its spaces and the order of its members, and is larger."""
+    end = parts.placeholder.find(b"\n") + 1 if topic is _HOLDS else 0
+    line, placeholder = parts.placeholder[:end], parts.placeholder[end:]
+    block, number, secret = key
     nonce = os.urandom(_NONCE_BYTES)  # A copy of a virtual machine may use a key again.
-    ciphertext = nonce + AESGCM(key.secret).encrypt(nonce, parts.personal, placeholder)
-    envelope = Envelope(2, "encrypted", key.block, key.number, Raw(placeholder), ciphertext)
-    return line + _encode(envelope)
+    data = nonce + AESGCM(secret).encrypt(nonce, whole or parts.personal, placeholder)
+    return line + _encode(
+        Envelope(2, "encrypted", block, number, Raw(placeholder), data, bool(whole))
+    )
 
 
 def envelope_of(topic: Topic, stored: bytes) -> Envelope | None:
-    rest = _first_line_and_rest(topic, stored)[1]
+    rest = stored[stored.find(b"\n") + 1 :] if topic is _HOLDS else stored
     try:
         return _decode(rest) if rest.startswith(_START) else None
     except (DecodeError, ValueError, RecursionError):
@@ -93,18 +97,12 @@ def decrypt(topic: Topic, stored: bytes, envelope: Envelope, secret: bytes | Non
 
     A damaged record is returned as it is stored, and so is rejected by its reader.
     """
-    line, placeholder = _first_line_and_rest(topic, stored)[0], bytes(envelope.placeholder)
+    line = stored[: stored.find(b"\n") + 1] if topic is _HOLDS else b""
+    placeholder, data = bytes(envelope.placeholder), envelope.ciphertext
     if secret is None:
         return line + placeholder
-    nonce, ciphertext = envelope.ciphertext[:_NONCE_BYTES], envelope.ciphertext[_NONCE_BYTES:]
     try:
-        personal = AESGCM(secret).decrypt(nonce, ciphertext, placeholder)
-        return placeholders.join(topic, Parts(line + placeholder, personal))
+        text = AESGCM(secret).decrypt(data[:_NONCE_BYTES], data[_NONCE_BYTES:], placeholder)
+        return text if envelope.is_whole else placeholders.join(topic, line + placeholder, text)
     except (InvalidTag, ValueError):
         return stored
-
-
-def _first_line_and_rest(topic: Topic, value: bytes) -> tuple[bytes, bytes]:
-    """A hold's first line stays outside the envelope, so that older SDKs still count the hold."""
-    end = value.find(b"\n") + 1 if topic is Topic.HOLDS else 0
-    return value[:end], value[end:]

@@ -21,7 +21,15 @@ from amends.streams.log.kafka.encryption import Envelope
 from amends.streams.log.kafka.key_store import KeyStore, envelopes_in, without_ciphertexts
 from amends.streams.log.kafka.refusals import refusal
 from amends.streams.log.kafka.topics import Topics
-from amends.streams.log.protocol import Batch, LastAppend, PositionLost, Put, message_bytes, read_at
+from amends.streams.log.protocol import (
+    Batch,
+    LastAppend,
+    PositionLost,
+    Put,
+    message_bytes,
+    read_at,
+    split_batch,
+)
 
 # At debug level aiokafka logs each request in full, and a login request contains the password.
 logging.getLogger("aiokafka.conn").addFilter(
@@ -149,9 +157,10 @@ class KafkaLog:
         async for batch in self.read_stored(span):
             yield await self.keys.decrypt(batch)
 
-    async def read_to_hash(self, span: Span) -> AsyncIterator[Batch]:
+    async def read_placeholders(self, span: Span) -> AsyncIterator[Batch]:
         async for batch in self.read_stored(span):
-            yield without_ciphertexts(batch)
+            for part in split_batch(batch, bounds.LEAF_SLICE_RECORDS):
+                yield without_ciphertexts(part)
 
     async def read_stored(self, span: Span) -> AsyncIterator[Batch]:
         while span.start < span.end:

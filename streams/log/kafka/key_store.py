@@ -17,7 +17,7 @@ from amends.domain.offsets import KEYS, Partition, Span, Topic
 from amends.streams.log.kafka import encryption
 from amends.streams.log.kafka.encryption import BLOCK_KEYS, Envelope, KeyBlock, RecordKey
 from amends.streams.log.kafka.topic_settings import KEY_FILE_SECONDS
-from amends.streams.log.protocol import Batch, PlainRecord
+from amends.streams.log.protocol import Batch, PlainRecord, as_placeholder
 
 # A writer takes twice as many keys each time: a busy one seldom waits, and a brief one wastes few.
 _FEWEST_TAKEN, _MOST_TAKEN = 16, 64 * BLOCK_KEYS
@@ -64,31 +64,38 @@ class KeyStore:
         self._following = asyncio.Lock()
         self._keys_of = lru_cache(256)(lambda block: self._blocks[block].expand())
 
-    async def encrypt(self, topic: Topic, values: Sequence[bytes]) -> list[bytes]:
-        """Return the values to store. Their keys are durable by then."""
+    async def encrypt(
+        self, topic: Topic, values: Sequence[bytes], exactly: bool = False
+    ) -> list[bytes]:
+        """Return the values to store, once their keys are durable. `exactly` keeps every byte."""
         records = [placeholders.split(topic, value) for value in values]
         needed = sum(1 for parts in records if parts.personal)
         while len(self._unused) < needed:
             await self._take_keys(max(needed, self._to_take))
         take = self._unused.pop
         return [
-            encryption.encrypt(topic, parts, take()) if parts.personal else parts.placeholder
-            for parts in records
+            encryption.encrypt(topic, parts, take(), value if exactly else None)
+            if parts.personal
+            else value
+            for parts, value in zip(records, values, strict=True)
         ]
 
     async def decrypt(self, batch: Batch) -> Batch:
         """Raises KeysLost. A key that another process destroys may work for a moment longer."""
-        if not (envelopes := envelopes_in(batch)):
+        topic, records = batch.partition.topic, list(batch.records)
+        envelopes = [encryption.envelope_of(topic, record.value or b"") for record in records]
+        if not (blocks := {envelope.block for envelope in envelopes if envelope}):
             return batch
         is_stale = time.monotonic() > self._followed_at + bounds.ERASURES_CACHE_SECONDS
-        if is_stale or any(each.block not in self._blocks for each in envelopes.values()):
+        if is_stale or not blocks <= self._blocks.keys():
             await self._follow()
-        records, topic = list(batch.records), batch.partition.topic
-        for n, record in enumerate(records):
-            if (envelope := envelopes.get(record.offset)) is not None:
-                if envelope.block not in self._blocks:
+        keys = {block: self._keys_of(block) for block in blocks if block in self._blocks}
+        for n, envelope in enumerate(envelopes):
+            if envelope:
+                record = records[n]
+                if envelope.block not in keys:
                     raise KeysLost(batch.partition, record.offset)
-                secret = self._keys_of(envelope.block).get(envelope.key)
+                secret = keys[envelope.block].get(envelope.key)
                 value = encryption.decrypt(topic, record.value or b"", envelope, secret)
                 records[n] = PlainRecord(record.offset, record.timestamp, value)
         return Batch(batch.partition, batch.start, batch.end, records)
@@ -130,7 +137,7 @@ class KeyStore:
         sizes = (min(BLOCK_KEYS, count - start) for start in range(0, count, BLOCK_KEYS))
         await self._write(blocks := [KeyBlock.new(size) for size in sizes])
         self._to_take = min(2 * count, _MOST_TAKEN)
-        keys = [RecordKey(block.id, *key) for block in blocks for key in block.expand().items()]
+        keys = [(block.id, n, key) for block in blocks for n, key in block.expand().items()]
         self._unused[:0] = reversed(keys)
 
     async def _replace(self, blocks: Sequence[KeyBlock]) -> None:
@@ -172,10 +179,12 @@ def envelopes_in(batch: Batch) -> dict[int, Envelope]:
 
 
 def without_ciphertexts(batch: Batch) -> Batch:
-    """Return each encrypted record as its placeholder, which needs no key."""
+    """Return each record as its placeholder."""
     topic, records = batch.partition.topic, list(batch.records)
     for n, record in enumerate(records):
         if envelope := encryption.envelope_of(topic, stored := record.value or b""):
             value = encryption.decrypt(topic, stored, envelope, None)
             records[n] = PlainRecord(record.offset, record.timestamp, value)
+        else:
+            records[n] = as_placeholder(record, batch.partition)
     return Batch(batch.partition, batch.start, batch.end, records)

@@ -105,7 +105,10 @@ async def _encrypted(
     log: _KafkaLog, partition: Partition, records: Sequence[PlainRecord]
 ) -> list[PlainRecord]:
     """Another producer's record may be too large to be an event, and too large to encrypt."""
-    values = await log.keys.encrypt(partition.topic, [record.value for record in records])
+    plain = [record.value for record in records]
+    # The placeholder repeats a part of the record, which matters only near Kafka's maximum.
+    exactly = all(len(value) < MESSAGE_BYTES // 3 for value in plain)
+    values = await log.keys.encrypt(partition.topic, plain, exactly)
     return [
         record._replace(value=value) if len(value) < MESSAGE_BYTES - HEADER_BYTES else record
         for record, value in zip(records, values, strict=True)

@@ -1,6 +1,7 @@
 """What retention removes and keeps, and that the ledger is whole and safe afterwards."""
 
 import asyncio
+import gzip
 import sqlite3
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
@@ -285,13 +286,24 @@ async def test_an_audit_and_an_export_hold_if_a_pass_overtakes_them(ledger, monk
     monkeypatch.setattr(rebuilds, "_with_progress", overtaken(rebuilds._with_progress))
     assert await audited(ledger) == []
 
-    await ledger.settle(paid("b"))
-    copy = backups.ErasureLog.without_erased
-    monkeypatch.setattr(backups.ErasureLog, "without_erased", overtaken(copy))
-    await backups.export(ledger.ledger.log, export := tmp_path / "export.jsonl", quietly)
-    assert export.read_text().count("removal") == len(
-        (await ledger.ledger.pipeline.writer.erasures.removals(0))[0]
-    )
+    await ledger.settle(paid("b"), event("open", window_until=OPEN))
+    signed = tmp_path / "checkpoint.txt"
+    signed.write_text((await checkpoints.checkpoint(ledger.ledger))["checkpoint"])
+    read = backups.ErasureLog.read
+
+    async def remove_before_the_actions(self, span):
+        if span.partition.topic is Topic.ACTIONS:
+            monkeypatch.setattr(backups.ErasureLog, "read", read)
+            await remove(ledger)
+        async for batch in read(self, span):
+            yield batch
+
+    monkeypatch.setattr(backups.ErasureLog, "read", remove_before_the_actions)
+    await backups.export(ledger.ledger.log, export := tmp_path / "export.jsonl.gz", quietly)
+
+    assert Verifier(signed, None).verify_export(export, quietly)["problems"] == []
+    text = gzip.decompress(export.read_bytes()).decode()
+    assert ("secret" in text, 'of\\": \\"open' in text) == (False, True)
 
 
 async def test_reservations_go_but_a_limit_counts_what_it_counted(ledger):

@@ -36,7 +36,7 @@ TOPICS = st.sampled_from([Topic.ACTIONS, Topic.DECISIONS, Topic.REJECTS])
 def test_a_record_has_one_hash_whether_it_is_whole_decrypted_or_erased(topic, members):
     record = json.dumps(members).encode()
     parts = placeholders.split(topic, record)
-    joined = placeholders.join(topic, parts) if parts.personal else record
+    joined = placeholders.join(topic, *parts) if parts.personal else record
 
     assert json.loads(joined) == members
     assert {placeholders.placeholder(topic, r) for r in (joined, parts.placeholder)} == {parts[0]}

@@ -5,6 +5,7 @@ from hashlib import sha256
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from amends.domain.erasure.placeholders import placeholder
 from amends.domain.offsets import Partition, Span, Topic
 from amends.domain.proof.checkpoints import Checkpoint
 from amends.domain.proof.leaves import Leaf, LeafHasher, Leaves, encode_entry, read_entry
@@ -57,7 +58,7 @@ def test_a_wrong_key_is_refused(text):
 def test_a_leaf_and_a_checkpoint_keep_their_bytes():
     """A change here would fail every checkpoint that anyone has kept."""
     hasher, leaves = LeafHasher(Span(ACTIONS, 0, 2)), Leaves()
-    hasher.add(1, 1000, b'{"tool":"pay","args":{"name":"Ann"}}')
+    hasher.add(1, 1000, placeholder(ACTIONS.topic, b'{"tool":"pay","args":{"name":"Ann"}}'))
     leaves.add(hasher.leaf())
     checkpoint = Checkpoint.of(leaves, VerifierKey.of(KEY))
 
