@@ -30,7 +30,10 @@ _NO_CHECKPOINTS = "from amends.domain import bounds; bounds.CHECKPOINT_SECONDS =
 _NEITHER = f"""{_NO_CHECKPOINTS}
 from amends.streams.log.kafka.key_store import KeyStore
 async def as_they_are(self, topic, values): return values
-KeyStore.encrypt = as_they_are"""
+KeyStore.encrypt = as_they_are
+from amends.streams.log import protocol
+from amends.streams.log.kafka.kafka_log import KafkaLog
+KafkaLog.preparer = staticmethod(protocol.unchanged)"""
 
 
 def measure(events: int = 100_000) -> Iterator[Result]:

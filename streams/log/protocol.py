@@ -65,6 +65,13 @@ class PlainRecord(NamedTuple):
 Put = Callable[[Partition, Sequence[PlainRecord]], Awaitable[None]]
 
 
+Preparer = Callable[[Topic, Sequence[bytes]], Sequence[bytes]]
+
+
+def unchanged(topic: Topic, values: Sequence[bytes]) -> Sequence[bytes]:
+    return values
+
+
 class PositionLost(AmendsError):
     def __init__(self, partition: Partition, position: int) -> None:
         is_cut = partition.topic in CRITICAL_TOPICS and not position  # A rebuild cannot help.
@@ -97,6 +104,10 @@ class Log(Protocol):
 
         On Kafka it names the cluster, and the prefix tells that cluster's ledgers apart.
         """
+
+    @property
+    def preparer(self) -> Preparer:
+        """A function that does the processor's share of an `append` beforehand, in any process."""
 
     async def append(self, topic: Topic, values: Sequence[bytes]) -> None:
         """Append values in order to one partition, which is the same while this log is open.

@@ -25,6 +25,7 @@ from amends.streams.log.protocol import (
     as_placeholder,
     read_at,
     split_batch,
+    unchanged,
 )
 from amends.streams.log.sqlite_files import SqliteFile, empty_journal, rewrite
 
@@ -37,6 +38,7 @@ class SqliteLog:
     """Each partition is a table. A topic has one partition, unless it was restored from Kafka."""
 
     id: str
+    preparer = staticmethod(unchanged)
     _connection: sqlite3.Connection
 
     def __init__(self, path: Path, lock_seconds: float) -> None:

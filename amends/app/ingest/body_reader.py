@@ -5,7 +5,7 @@ import os
 import pickle
 import signal
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
@@ -19,10 +19,12 @@ from amends.domain.catalog.model import Catalog
 from amends.domain.errors import TooLarge, Unreadable, quoted
 from amends.domain.events.models import CallAsked, Event, UndoReported, UndoRequested
 from amends.domain.events.parser import canonical_fields, normalise
+from amends.domain.offsets import Topic
 from amends.formats.bodies import RequestBody, parse_otlp_request, read_events
 from amends.formats.items import Item
 from amends.formats.spans.buffer import SpanBuffer
 from amends.formats.spans.trees import RecentSpans
+from amends.streams.log.protocol import Preparer
 
 _catalog, _spans = Catalog(), RecentSpans()
 
@@ -37,6 +39,12 @@ class ReadBody(NamedTuple):
     refusals: list[Refusal]
 
 
+class PreparedBody(NamedTuple):
+    appends: list[tuple[Topic, Sequence[bytes]]]
+    accepted: int
+    refusals: list[Refusal]
+
+
 def start_process() -> None:
     """Make this process end with its parent and no sooner, so that open requests can finish."""
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -47,6 +55,14 @@ def start_process() -> None:
 def use_catalog(pickled_catalog: bytes) -> None:
     global _catalog
     _catalog = pickle.loads(pickled_catalog)
+
+
+def prepare(
+    for_log: Preparer, sender: TokenHolder, body: RequestBody, is_trace: bool
+) -> PreparedBody:
+    batch, refusals = read(sender, body, is_trace)
+    appends = [(topic, for_log(topic, values)) for topic, values in batch.appends()]
+    return PreparedBody(appends, len(batch.events), refusals)
 
 
 def read(sender: TokenHolder, body: RequestBody, is_trace: bool) -> ReadBody:

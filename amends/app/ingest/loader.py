@@ -1,6 +1,6 @@
 """Collects records into a batch for the log. Each record becomes an event or a reject."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -19,11 +19,14 @@ class EventBatch(NamedTuple):
     events: list[bytes]
     rejects: list[bytes]
 
+    def appends(self) -> Iterator[tuple[Topic, Sequence[bytes]]]:
+        for topic, values in ((Topic.ACTIONS, self.events), (Topic.REJECTS, self.rejects)):
+            yield from ((topic, batch) for batch in batched(values))
+
     async def store(self, log: Log) -> None:
         """Append the events and the rejects. All are durable once this returns."""
-        for topic, values in ((Topic.ACTIONS, self.events), (Topic.REJECTS, self.rejects)):
-            for batch in batched(values):
-                await log.append(topic, batch)
+        for topic, values in self.appends():
+            await log.append(topic, values)
 
 
 class BatchBuilder:

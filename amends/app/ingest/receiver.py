@@ -25,8 +25,8 @@ class Received(TypedDict):
 class EventReceiver:
     """Sends request bodies to a child process, one at a time, and stores what it returns.
 
-    Parsing costs as much as projecting, so it gets a core of its own. That also bounds the memory
-    that parsing takes, and keeps a large body from blocking the compensators.
+    Parsing and encrypting cost as much as projecting, so they get a core of their own. That also
+    bounds the memory that parsing takes, and keeps a large body from blocking the compensators.
     """
 
     def __init__(self, ledger: Ledger) -> None:
@@ -40,22 +40,23 @@ class EventReceiver:
         read = await self._read(sender, body, is_trace)
         try:
             async with asyncio.timeout(bounds.ACKNOWLEDGE_SECONDS):
-                await read.batch.store(self._log)
+                for topic, values in read.appends:
+                    await self._log.append(topic, values)
         except TimeoutError:
             raise Unavailable("The log did not take the events in time. Send them again.") from None
-        return {"accepted": len(read.batch.events), "rejected": read.refusals}
+        return {"accepted": read.accepted, "rejected": read.refusals}
 
     def close(self) -> None:
         _kill(self._reader)
 
     async def _read(
         self, sender: TokenHolder, body: RequestBody, is_trace: bool
-    ) -> body_reader.ReadBody:
+    ) -> body_reader.PreparedBody:
         reader = self._reader
         try:
             if self._catalog is not self._ledger.catalog:
                 self._send_catalog(reader)
-            job = reader.submit(body_reader.read, sender, body, is_trace)
+            job = reader.submit(body_reader.prepare, self._log.preparer, sender, body, is_trace)
             job.add_done_callback(self._note_progress)
             return await asyncio.wait_for(asyncio.wrap_future(job), bounds.READ_SECONDS)
         except (BrokenExecutor, TimeoutError) as error:
@@ -67,7 +68,7 @@ class EventReceiver:
                 "The server could not read the body in time. Send it again."
             ) from None
 
-    def _note_progress(self, job: Future[body_reader.ReadBody]) -> None:
+    def _note_progress(self, job: Future[body_reader.PreparedBody]) -> None:
         if not job.cancelled():
             self._last_progress = time.monotonic()
 

@@ -6,7 +6,7 @@ list of the block's other keys.
 """
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Literal, Self
 
 from cryptography.exceptions import InvalidTag
@@ -20,6 +20,7 @@ from amends.domain.erasure.placeholders import Parts
 from amends.domain.offsets import Topic
 
 BLOCK_KEYS = 500  # HKDF can expand one seed to no more than 510.
+_MANY = 100
 _KEY_BYTES, _NONCE_BYTES = 16, 12
 
 
@@ -70,6 +71,28 @@ class Envelope(Struct, omit_defaults=True, gc=False):
 _HOLDS = Topic.HOLDS
 _START = b'{"amends_version":2,"type":"encrypted",'
 _encode, _decode = json.Encoder().encode, json.Decoder(Envelope).decode
+
+
+class Encrypted(list[bytes]):
+    """Records that are ready to be stored, once the blocks of their keys are."""
+
+    blocks: list[KeyBlock]
+
+
+def new_keys(count: int) -> tuple[list[KeyBlock], list[RecordKey]]:
+    blocks = [KeyBlock.new(min(BLOCK_KEYS, count - n)) for n in range(0, count, BLOCK_KEYS)]
+    return blocks, [(block.id, n, key) for block in blocks for n, key in block.expand().items()]
+
+
+def encrypt_if_many(topic: Topic, values: Sequence[bytes]) -> Sequence[bytes]:
+    """Use keys of their own. A few records are not worth a block, and share the writer's keys."""
+    if len(values) < _MANY:
+        return values
+    blocks, keys = new_keys(len(values))
+    records = ((placeholders.split(topic, value), value) for value in values)
+    result = Encrypted(encrypt(topic, p, keys.pop()) if p.personal else v for p, v in records)
+    result.blocks = blocks
+    return result
 
 
 def encrypt(topic: Topic, parts: Parts, key: RecordKey, whole: bytes | None = None) -> bytes:

@@ -17,7 +17,7 @@ from amends.domain.errors import Refused, Unavailable
 from amends.domain.offsets import FACTS, Offsets, Partition, Span, Topic
 from amends.streams.log.kafka import clients, restore
 from amends.streams.log.kafka.access import KafkaAccess
-from amends.streams.log.kafka.encryption import Envelope
+from amends.streams.log.kafka.encryption import Envelope, encrypt_if_many
 from amends.streams.log.kafka.key_store import KeyStore, envelopes_in, without_ciphertexts
 from amends.streams.log.kafka.refusals import refusal
 from amends.streams.log.kafka.topics import Topics
@@ -46,6 +46,7 @@ class KafkaLog:
     """
 
     id: str
+    preparer = staticmethod(encrypt_if_many)
 
     def __init__(self, access: KafkaAccess, topics: Topics) -> None:
         self.access, self.topics = access, topics

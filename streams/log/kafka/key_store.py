@@ -68,6 +68,9 @@ class KeyStore:
         self, topic: Topic, values: Sequence[bytes], exactly: bool = False
     ) -> list[bytes]:
         """Return the values to store, once their keys are durable. `exactly` keeps every byte."""
+        if isinstance(values, encryption.Encrypted):
+            await self._write(values.blocks)
+            return values
         records = [placeholders.split(topic, value) for value in values]
         needed = sum(1 for parts in records if parts.personal)
         while len(self._unused) < needed:
@@ -134,10 +137,9 @@ class KeyStore:
         return len(set(ids)) < len(ids)
 
     async def _take_keys(self, count: int) -> None:
-        sizes = (min(BLOCK_KEYS, count - start) for start in range(0, count, BLOCK_KEYS))
-        await self._write(blocks := [KeyBlock.new(size) for size in sizes])
+        blocks, keys = encryption.new_keys(count)
+        await self._write(blocks)
         self._to_take = min(2 * count, _MOST_TAKEN)
-        keys = [(block.id, n, key) for block in blocks for n, key in block.expand().items()]
         self._unused[:0] = reversed(keys)
 
     async def _replace(self, blocks: Sequence[KeyBlock]) -> None:

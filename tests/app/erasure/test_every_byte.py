@@ -157,7 +157,8 @@ def test_in_a_fleet_the_brokers_keep_neither_the_data_nor_its_keys(
     server = Server(amends)
     standby = amends.start("worker", "--role", "decider")
     count = plant(amends, provider, lambda: None)
-    assert server.ask("/v1/events", stay("by HTTP", room=6)).status == 200
+    crowd = [event(f"other-{n}") for n in range(100)]  # So that the body gets keys of its own.
+    assert server.ask("/v1/events", [*crowd, stay("by HTTP", room=6)]).json()["accepted"] == 101
     eventually(lambda: len(list((amends.folder / ".amends").rglob("CURRENT"))) == 2)
     before, topics = figures(amends), list((broker.folder / "data").glob(f"{prefix}.*"))
 
