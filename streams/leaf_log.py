@@ -1,7 +1,7 @@
 """Reads and writes the checkpoints topic. It only follows the other topics, and no writer waits."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from itertools import groupby, islice
 from operator import attrgetter
 from weakref import WeakKeyDictionary
@@ -21,11 +21,11 @@ from amends.domain.proof.leaves import (
 from amends.projections.sinks.log_rows import clamp_ms
 from amends.streams.log.protocol import (
     FILLER,
+    Batch,
     Log,
     PlainRecord,
     PositionLost,
     message_bytes,
-    split_batch,
 )
 from amends.streams.log.sqlite_log import SqliteLog
 
@@ -75,11 +75,19 @@ def expired_by_broker(log: Log, starts: Offsets) -> Offsets:
     return {p: start for p, start in starts.items() if p.topic in EXPIRING_TOPICS}
 
 
-async def read_present(
-    log: Log, span: Span, as_placeholders: bool = False
-) -> AsyncIterator[list[PlainRecord]]:
-    """Yield the records that a span still has, as an export has them, in slices that are small
-    enough for a server to answer requests between them."""
+async def read_present(log: Log, span: Span) -> AsyncIterator[list[PlainRecord]]:
+    """Yield the records that a span still has, as an export has them."""
+    async for batch in _read_around_losses(log, log.read, span):
+        records = (
+            PlainRecord(r.offset, clamp_ms(r.timestamp), message_bytes(r, span.partition))
+            for r in batch.records
+        )
+        yield [record for record in records if record.value != FILLER]
+
+
+async def _read_around_losses(
+    log: Log, read: Callable[[Span], AsyncIterator[Batch]], span: Span
+) -> AsyncIterator[Batch]:
     partition = span.partition
     if span.start >= span.end:
         return
@@ -88,14 +96,8 @@ async def read_present(
     while spans:
         start, end = (rest := spans.pop()).start, rest.end
         try:
-            async for batch in (log.read_placeholders if as_placeholders else log.read)(rest):
-                for part in split_batch(batch, bounds.LEAF_SLICE_RECORDS):
-                    records = (
-                        PlainRecord(r.offset, clamp_ms(r.timestamp), message_bytes(r, partition))
-                        for r in part.records
-                    )
-                    yield [record for record in records if record.value != FILLER]
-                    await asyncio.sleep(0)
+            async for batch in read(rest):
+                yield batch
                 start = batch.end
         except PositionLost:
             if (await log.starts()).get(partition, 0) != first:
@@ -118,10 +120,14 @@ async def _next_entries(
     for partition, adjacent in groupby(spans, attrgetter("partition")):
         hashers, index = [LeafHasher(span) for span in adjacent], 0
         whole = Span(partition, hashers[0].span.start, hashers[-1].span.end)
-        async for records in read_present(log, whole, as_placeholders=True):
-            for record in records:
+        async for batch in _read_around_losses(log, log.read_placeholders, whole):
+            for record in batch.records:
                 while record.offset >= hashers[index].span.end:
                     index += 1
-                hashers[index].add(*record)
+                if record.value != FILLER:
+                    hashers[index].add(
+                        record.offset, clamp_ms(record.timestamp), record.value or b""
+                    )
+            await asyncio.sleep(0)  # Let a server answer requests meanwhile.
         entries += [hasher.leaf() for hasher in hashers]
     return entries

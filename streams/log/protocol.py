@@ -139,7 +139,7 @@ class Log(Protocol):
         """
 
     def read_placeholders(self, span: Span) -> AsyncIterator[Batch]:
-        """Like `read`, but with each record as its placeholder. That needs no key."""
+        """Like `read`, but in small batches, and with each record as its placeholder."""
 
     async def erase(self, partition: Partition, offsets: Collection[int]) -> list[int]:
         """Make these records read as their placeholders from now on. Repeating this is harmless.

@@ -159,14 +159,24 @@ class KafkaLog:
             yield await self.keys.decrypt(batch)
 
     async def read_placeholders(self, span: Span) -> AsyncIterator[Batch]:
-        async for batch in self.read_stored(span):
-            for part in split_batch(batch, bounds.LEAF_SLICE_RECORDS):
-                yield without_ciphertexts(part)
+        """Use another consumer, so that hashing a backlog keeps no other reader waiting."""
+        consumer = self._new_consumer("read_committed")
+        try:
+            async with self._with_timeout():
+                await consumer.start()
+            while span.start < span.end:
+                async with self._with_timeout():
+                    batch = await self._fetch(consumer, span)
+                for part in split_batch(batch, bounds.LEAF_SLICE_RECORDS):
+                    yield without_ciphertexts(part)
+                span = Span(span.partition, batch.end, span.end)
+        finally:
+            await clients.stop_consumer(consumer)
 
     async def read_stored(self, span: Span) -> AsyncIterator[Batch]:
         while span.start < span.end:
             async with self._reading, self._with_timeout():
-                batch = await self._fetch(span, self.topics.locate(span.partition))
+                batch = await self._fetch(self._consumer, span)
             yield batch
             span = Span(span.partition, batch.end, span.end)
 
@@ -232,8 +242,8 @@ class KafkaLog:
             offsets = await query([self.topics.locate(partition) for partition in partitions])
         return {partition: offsets[self.topics.locate(partition)] for partition in partitions}
 
-    async def _fetch(self, span: Span, where: TopicPartition) -> Batch:
-        consumer = self._consumer
+    async def _fetch(self, consumer: AIOKafkaConsumer, span: Span) -> Batch:
+        where = self.topics.locate(span.partition)
         if consumer.assignment() != {where}:
             consumer.assign([where])
         consumer.seek(where, span.start)
