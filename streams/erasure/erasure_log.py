@@ -68,8 +68,9 @@ class ErasureLog:
                     position = batch.end
                 return
             except PositionLost:
-                end = min(span.end, (await self.follow()).removed.first_gap(partition, position))
-                if end == position or partition.topic not in EXPIRING_TOPICS:
+                listed = (await self.follow()).removed.first_gap(partition, position)
+                end = min(span.end, listed, (await self._log.starts())[partition])
+                if end <= position or partition.topic not in EXPIRING_TOPICS:
                     raise
             yield Batch(partition, position, end, [])
             position = end

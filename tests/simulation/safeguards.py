@@ -227,7 +227,7 @@ does_nothing(requests, "_messages_to_reapply", "a-bounce-reaches-late-duplicates
 
 
 does_nothing(closed_undos, "rules_for_duplicates", "closing-duplicates", ())
-does_nothing(updates, "_watch_keys", "closing-late-duplicates", [])
+does_nothing(index, "watch_keys", "closing-late-duplicates", [])
 does_nothing(orphans._Family, "add_descendants", "orphans-of-a-late-undo")
 does_nothing(orphans._Family, "add_ancestors", "orphans-that-come-late")
 does_nothing(call_records, "actions_from", "causes-that-come-late", ())
