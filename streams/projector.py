@@ -22,7 +22,7 @@ from amends.domain.undo.undo_messages import UndoMessage, undo_messages_in
 from amends.projections.clickhouse.blocks import Block
 from amends.projections.sinks.log_rows import BatchRows, clamp_ms, time_from_ms
 from amends.streams.log.protocol import FILLER, Batch, message_bytes
-from amends.streams.state.facts import Facts
+from amends.streams.state.facts import Facts, Retention
 
 _NOTHING = Erased()
 # For an audit: the catalog that a record's rows were made with, if it is not the current one.
@@ -86,6 +86,7 @@ class _Reading:
             self._skipped |= erased.removed.offsets_in(batch)
         self._rows, self._facts = BatchRows(), Facts(batch.partition, batch.start, batch.end)
         self._messages: list[UndoMessage] = []
+        self._remains: list[Report] = []  # These are for the stores, and have no rows.
         self._late_reports: list[Report] = []
         self._late_messages: list[UndoMessage] = []
         self._late_records: list[Span] = []
@@ -102,7 +103,7 @@ class _Reading:
             if is_late := bool(self._erased.people) and self._erased.covers_report(report):
                 self._late_reports.append(report := restatements.erased(report))
             elif report.other and placeholders.ERASED in (event.model_extra or ()):
-                report = restatements.erased(report)  # Its key is lost, or it is from elsewhere.
+                report = restatements.without_key(report)
             self._facts.reports.append(report)
             implies_message = type(event) is ActionRecorded and (
                 event.undoes or event.undoes_ref or event.type == "action.proposed"
@@ -152,7 +153,10 @@ class _Reading:
             self._facts.reports += filter(stays, entry.reports)
             self._messages += filter(stays, entry.undo_messages)
         elif isinstance(entry, Removal):
+            self._remains += entry.reports
             self._facts.removed += entry.spans
+            retention = Retention(time_from_ms(received), entry.age)
+            self._facts.retention = retention.with_earlier(self._facts.retention)
 
     def keep_reject(self, reject: Reject, raw: bytes, offset: int) -> None:
         if self._erased.actions and mentions.action_in(reject.raw) in self._erased.actions:
@@ -163,6 +167,7 @@ class _Reading:
     def result(self) -> ProjectedBatch:
         batch, facts, late = self._batch, self._facts, None
         self._rows.add_reports(facts.reports)
+        facts.reports += self._remains
         for message in self._messages:
             facts.undo_messages.append(body := message.model_dump_json(exclude_none=True))
             self._rows.add_undo_message(message, body)

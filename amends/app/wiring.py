@@ -72,7 +72,7 @@ class Ledger:
 
     @property
     def policy(self) -> Policy:
-        return Policy(self.catalog, self.settings.patience, self.settings.retention)
+        return Policy(self.catalog, self.settings.patience)
 
     @property
     def gate(self) -> Gate:

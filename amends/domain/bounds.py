@@ -165,7 +165,6 @@ RETENTION_RECORDS = 2500  # In one slice, which becomes one entry of the erasure
 RETENTION_STEP = 100  # Actions that are examined before other tasks get to run.
 RETENTION_SLICES = 100  # These share one deletion, because each rewrites ClickHouse's parts.
 RETENTION_SPANS = 2000  # In the text of one query.
-REMOVAL_EDGES = 40_000  # Twice the spans of one entry, which must fit into one record.
 
 # Maintenance
 WATCH_SECONDS = 1

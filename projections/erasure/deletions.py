@@ -2,11 +2,12 @@
 
 import asyncio
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from amends.domain import bounds
-from amends.domain.erasure.erased import Erased
+from amends.domain.actions.action import Key
 from amends.domain.erasure.placeholders import ERASED
+from amends.domain.erasure.span_sets import SpanSet
 from amends.domain.errors import AmendsError
 from amends.domain.offsets import DECISIONS
 from amends.projections.clickhouse.database import Database
@@ -15,6 +16,7 @@ from amends.projections.sql.statements import (
     IS_ERASED,
     PARTITION_OF_REJECT,
     PARTITION_OF_SOURCE,
+    in_minutes_of,
     key_sql,
     term,
 )
@@ -27,18 +29,21 @@ _POLL_SECONDS = 0.2
 _ONLY_OLD_ROWS_MATCH = ("reports", "claims", "decisions", "plans", "rejects")
 
 
-async def delete_replaced(database: Database, erased: Erased) -> bool:
+async def delete_replaced(database: Database, erased: Collection[Key], spans: SpanSet) -> bool:
     """Return whether ClickHouse has also removed the old files. Repeating this is harmless."""
-    actions = id_lists.select(await id_lists.store(database, erased.actions))
-    at = ((s.partition, str(n)) for s in erased.spans() for n in range(s.start, s.end))
+    actions = id_lists.select(await id_lists.store(database, erased))
+    at = ((s.partition, str(n)) for s in spans for n in range(s.start, s.end))
     records = id_lists.select(await id_lists.store(database, ((str(p), n) for p, n in at)))
 
     keys = f"SELECT {key_sql('tenant', 'name')} AS key FROM ({actions})"
     latest = f"SELECT key, max(version) FROM actions WHERE key IN ({keys}) GROUP BY key"
     targets = "ARRAY JOIN arrayPushBack(target_list, ifNull(target, '')) AS name"
+    others = f"SELECT tenant_id, arrayJoin(targets) FROM actions WHERE key NOT IN ({keys})"
+    theirs = f"SELECT tenant_id AS tenant, name FROM reports {targets} WHERE key IN ({keys})"
+    theirs += f" AND name != '' AND NOT {IS_ERASED}"
     gone_targets = (
-        f"SELECT tenant_id AS tenant, name FROM reports {targets} WHERE key IN ({keys}) "
-        f"AND name != '' GROUP BY tenant, name HAVING NOT max({IS_ERASED})"
+        f"SELECT * FROM ({theirs}) WHERE (tenant, name) NOT IN "
+        f"({others} AND {in_minutes_of('target', theirs)})"
     )
 
     def is_in(partition: str) -> str:

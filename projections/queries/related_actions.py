@@ -10,6 +10,7 @@ from amends.domain.actions.action import Action, Key
 from amends.domain.actions.clocks import was_reported_live
 from amends.domain.actions.related import Graph, RelatedActions
 from amends.domain.catalog.model import Catalog
+from amends.domain.erasure.pseudonyms import pseudonym
 from amends.domain.undo.decisions import PENDING, Undos
 from amends.domain.values import exact_json
 from amends.domain.values.times import EPOCH
@@ -19,7 +20,7 @@ from amends.projections.sinks.action_rows import minute_of
 from amends.projections.sql import id_lists, statements
 from amends.projections.sql.statements import IS_WRITE, NO_TUNING, PAIRS
 
-Target = tuple[str, str]  # A tenant and a target.
+Target = tuple[str, str]  # A tenant and a target's pseudonym.
 
 _ALL = 2**40
 _AFFECTS_OTHERS = "pivot OR coalesce(supersedes, undoes, undoes_ref) IS NOT NULL"
@@ -36,10 +37,14 @@ _ID_TERM = statements.term("undoes", "tenant_id", "action_id")
 _IS_ASKED = f"key IN (SELECT {statements.key_sql('tenant', 'name')} FROM ({PAIRS}))"
 
 
-def _with_terms(terms: Mapping[str, str], rows: str) -> str:
+# Targets are compared by their pseudonyms, which is all that an erased write has of them.
+_PSEUDONYMS = f"arrayMap(one -> {statements.pseudonym_sql('one')}, targets)"
+
+
+def _with_terms(terms: Mapping[str, str], targets: str, rows: str) -> str:
     """Add the terms of the targets, of which an action may have any number."""
-    kinds = f"arrayConcat({list(terms)}, arrayMap(each -> 'target', targets))"
-    on_targets = f"arrayMap(each -> {statements.term('target', 'tenant_id', 'each')}, targets)"
+    kinds = f"arrayConcat({list(terms)}, arrayMap(each -> 'target', {targets}))"
+    on_targets = f"arrayMap(each -> {statements.term('target', 'tenant_id', 'each')}, {targets})"
     found = f"arrayConcat([{', '.join(terms.values())}], {on_targets})"
     joined = f"ARRAY JOIN {kinds} AS kind, {found} AS found"
     return f"FROM actions FINAL {joined} WHERE {rows} AND found IS NOT NULL"
@@ -48,12 +53,14 @@ def _with_terms(terms: Mapping[str, str], rows: str) -> str:
 # The terms that relate another action to the given ones, and then the terms of the candidates.
 _WANTED_TERMS = "SELECT tenant_id, action_id, kind, assumeNotNull(found) AS term " + _with_terms(
     _TERMS | {"supersedes": _ID_TERM, "undoes": _ID_TERM},
+    f"arrayConcat(targets, {_PSEUDONYMS})",
     "minute BETWEEN {first:UInt32} AND {last:UInt32} "
     f"AND intDiv(minute, 60) IN {{hours:Array(UInt32)}} AND {_IS_ASKED}",
 )
 _POINTERS = f"SELECT minute FROM action_lookups WHERE term IN (SELECT term FROM ({_WANTED_TERMS}))"
 _NEARBY_TERMS = "SELECT assumeNotNull(found) AS term " + _with_terms(
     _TERMS | {"call": f"if({_AFFECTS_OTHERS}, {_TERMS['call']}, NULL)"},
+    _PSEUDONYMS,
     f"minute IN ({_POINTERS} AND kind IN {('target', *_TERMS)})",
 )
 # An action always matches its own key, ref and targets, so those terms need two matches.
@@ -63,15 +70,17 @@ SELECT DISTINCT tenant_id, action_id FROM ({_WANTED_TERMS}) WHERE term IN (
     GROUP BY kind, term HAVING count() > (kind IN ('key', 'ref', 'target'))
 ) {NO_TUNING}"""
 
-# Each pair has a target, the order of the first and last given write to that target, and the
-# earliest place (rank in the log) of those writes.
+# Each pair has a target's pseudonym, the order of the first and last given write to that target,
+# the earliest place (rank in the log) of those writes, and the target.
 _TARGET_RANGES = f"""
-SELECT tenant, asked.1 AS name, (asked.2, toUInt128(asked.3)) AS first,
+SELECT tenant, asked.1 AS name, asked.7 AS plain, (asked.2, toUInt128(asked.3)) AS first,
     (asked.4, toUInt128(asked.5)) AS last, toUInt128(asked.6) AS since
 FROM (
-    SELECT tenant, JSONExtract(name, 'Tuple(String, Int64, String, Int64, String, String)') AS asked
+    SELECT tenant,
+        JSONExtract(name, 'Tuple(String, Int64, String, Int64, String, String, String)') AS asked
     FROM ({PAIRS})
 )"""
+_BOTH_NAMES = f"SELECT tenant, arrayJoin([r.name, plain]) AS name FROM ({_TARGET_RANGES}) AS r"
 # Of a target's earlier writes, the rules read those that the log received later, and one more.
 _WRITES = f"""
 SELECT tenant, name, arraySlice(writes.2, start, end - start + 1), length(writes) > end
@@ -81,10 +90,10 @@ FROM (
         greatest(arrayFirstIndex(write -> write.3, writes) - 1, 1) AS start,
         toInt64(countIf(at <= last)) + {{later:Int64}} AS end
     FROM (
-        SELECT tenant_id AS tenant, arrayJoin(targets) AS name, action_id, last_write_place,
+        SELECT tenant_id AS tenant, arrayJoin({_PSEUDONYMS}) AS name, action_id, last_write_place,
             (toUnixTimestamp64Micro(ts), place) AS at
         FROM actions FINAL
-        WHERE {statements.in_minutes_of("target", _TARGET_RANGES)}
+        WHERE {statements.in_minutes_of("target", _BOTH_NAMES)}
             AND {IS_WRITE} AND status NOT IN ('failed', 'lapsed')
     ) AS written
     JOIN ({_TARGET_RANGES}) AS asked USING (tenant, name)
@@ -110,7 +119,7 @@ class _PartialRelatedActions(RelatedActions):
             self.actions[action.key], self._effects[action.key] = action, [action]
 
     def later_on_target(self, action: Action, target: str) -> Iterator[Action]:
-        last = self.last_loaded.get((action.tenant_id, target))
+        last = self.last_loaded.get((action.tenant_id, pseudonym(target)))
         for other in super().later_on_target(action, target):
             if last and other.order > last:
                 break
@@ -241,10 +250,12 @@ async def _on_targets(
     database: Database, writes: Iterable[Action], later: int
 ) -> tuple[list[Key], dict[Target, Key]]:
     """Return the related writes to the same targets, and the last listed where more follow."""
-    by_target = defaultdict(list)
+    by_target, plain = defaultdict(list), dict[str, str]()
     for action in writes:
         for target in action.targets:
-            by_target[action.tenant_id, target].append(action)
+            by_target[action.tenant_id, alias := pseudonym(target)].append(action)
+            if alias != target:
+                plain[alias] = target
     ranges = []
     for (tenant, target), group in by_target.items():
         first, last = min(write.order for write in group), max(write.order for write in group)
@@ -252,7 +263,8 @@ async def _on_targets(
             (write.place for write in group if was_reported_live(write)), default=2**128 - 1
         )
         bounds = *sort_key(first), *sort_key(last)
-        ranges.append((tenant, exact_json.as_text([target, *bounds, str(since)])))
+        asked = [target, *bounds, str(since), plain.get(target, target)]
+        ranges.append((tenant, exact_json.as_text(asked)))
     keys: list[Key] = []
     cut: dict[Target, Key] = {}
     async for tenant, name, ids, has_more in id_lists.rows(database, _WRITES, ranges, later=later):

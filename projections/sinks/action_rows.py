@@ -52,6 +52,8 @@ def blocks(records: Iterable[ActionRecord], events_read: int = 0) -> list[Block]
     rows: list[Sequence[Any]] = []
     for record in records:
         action, undo = record.fold(), record.undo
+        if action and action.other and record.is_removed:
+            action = None
         if not (action or undo):
             continue
         version = min(record.version, _MAX_RECORD_VERSION) << TIE_BREAK_BITS | events_read

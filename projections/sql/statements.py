@@ -1,6 +1,7 @@
 """SQL fragments for finding actions and decisions."""
 
 from amends.domain.actions import action
+from amends.domain.erasure import pseudonyms
 
 # These queries need no reordering, and the search for a better plan takes a fifth of their time.
 NO_TUNING = (
@@ -40,6 +41,13 @@ COLUMN_OF = {
 def key_sql(tenant: str, name: str) -> str:
     """Return SQL that computes the column `key` from a tenant and an action id."""
     return f"reinterpretAsUInt128(sipHash128({tenant}, {name}))"
+
+
+def pseudonym_sql(name: str) -> str:
+    """Return SQL that computes `pseudonyms.pseudonym`."""
+    start, digits = pseudonyms.START, pseudonyms.DIGITS
+    is_one = f"startsWith({name}, '{start}') AND lengthUTF8({name}) = {len(start) + digits}"
+    return f"if({is_one}, {name}, '{start}' || lower(left(hex(SHA256({name})), {digits})))"
 
 
 def term(kind: str, tenant: str = "tenant", name: str = "name") -> str:

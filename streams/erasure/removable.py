@@ -12,7 +12,7 @@ from amends.domain.actions import clocks
 from amends.domain.actions.action import Key, receive_time_of
 from amends.domain.actions.fold import FoldedFields, to_action
 from amends.domain.actions.records import ActionRecord
-from amends.domain.actions.related import Label
+from amends.domain.actions.related import Label, target_label
 from amends.domain.erasure.closed_actions import Cutoff, is_removable
 from amends.streams.state import calls, index
 from amends.streams.state.state import State, encode
@@ -92,7 +92,7 @@ class Search:
         later `ts` that reached the log first, since a wrong clock may hide that they were earlier.
         """
         kinds, order = ("target", "gone from target"), index.by_order(action.ts, action.place)
-        labels = [encode((kind, action.tenant_id, target)) for kind in kinds]
+        labels = [encode(target_label(kind, action.tenant_id, target)) for kind in kinds]
         scan = self._state.store.scan
         earlier = heapq.merge(*(scan(at, end=order, reverse=True) for at in labels), reverse=True)
         yield from (name.decode() for _, name in islice(earlier, 1))

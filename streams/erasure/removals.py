@@ -55,7 +55,7 @@ async def delete_rows(pipeline: Pipeline, removed: Iterable[Span]) -> None:
     for part in removed_rows.in_parts(removed):
         if keys := await removed_rows.actions_in(database, part):
             await removed_rows.delete_actions(database, keys)
-        # What is left of an action has a lower version, so its row can only be written now.
+        # The deletion has also taken the row of an action's decision, so write that again.
         async with pipeline.processor.open_state() as state:
             await pipeline.processor.reach_all_acknowledged()
             for start in range(0, len(keys), bounds.RETENTION_RECORDS):

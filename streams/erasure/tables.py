@@ -1,6 +1,9 @@
 """Replaces the rows that the database made from records before they were erased."""
 
-from amends.domain.erasure.erased import Erased
+from collections.abc import Collection
+
+from amends.domain.actions.action import Key
+from amends.domain.erasure.span_sets import SpanSet
 from amends.domain.offsets import DECISIONS
 from amends.projections.clickhouse.blocks import merge_by_table
 from amends.projections.erasure import deletions
@@ -8,11 +11,11 @@ from amends.streams.log.protocol import read_at
 from amends.streams.pipeline import Pipeline
 
 
-async def purge(pipeline: Pipeline, erased: Erased) -> bool:
+async def purge(pipeline: Pipeline, actions: Collection[Key], records: SpanSet) -> bool:
     """The roles must have applied the erasures. Return whether the old files are gone too."""
-    offsets = [n for s in erased.spans() if s.partition == DECISIONS for n in range(s.start, s.end)]
+    offsets = [n for s in records if s.partition == DECISIONS for n in range(s.start, s.end)]
     blocks = []
     async for batch in read_at(pipeline.log.read, DECISIONS, offsets):
         blocks += (await pipeline.writer.project(batch)).blocks
     await pipeline.database.insert(*merge_by_table(blocks))
-    return await deletions.delete_replaced(pipeline.database.maintenance, erased)
+    return await deletions.delete_replaced(pipeline.database.maintenance, actions, records)

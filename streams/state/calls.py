@@ -13,7 +13,7 @@ from amends.domain import bounds
 from amends.domain.actions.action import Key
 from amends.domain.actions.fold import FoldedFields
 from amends.domain.actions.reports import Report
-from amends.domain.erasure.restatements import pseudonym
+from amends.domain.erasure.pseudonyms import pseudonym
 from amends.domain.values import exact_json
 from amends.streams.state import index
 from amends.streams.state.state import State, encode

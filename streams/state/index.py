@@ -16,7 +16,7 @@ from amends.domain.actions.action import Action
 from amends.domain.actions.clocks import last_write_place
 from amends.domain.actions.fold import FoldedFields, to_action
 from amends.domain.actions.records import ActionRecord
-from amends.domain.actions.related import Label
+from amends.domain.actions.related import Label, target_label
 from amends.domain.catalog.model import Catalog
 from amends.domain.proposals import executions, runs
 from amends.domain.review import corrections
@@ -72,7 +72,7 @@ def entries(
             result[prefix(label) + order] = name
         if last := _place_if_late(action):
             for target in action.targets:
-                label = ("late on target", action.tenant_id, target)
+                label = target_label("late on target", action.tenant_id, target)
                 result[prefix(label) + by_place(last) + order] = name
         if action.status == "held" and (not undo or runs.may_lapse(undo)):
             since = min(action.ts, *(r.received for r in record.reports if r.status == "held"))
@@ -104,10 +104,10 @@ def _action_labels(action: FoldedFields, undo: Decision | None, catalog: Catalog
         labels += effect_labels(action)
         for target in targets:
             is_gone = undo and undo.state not in IN_EFFECT
-            labels.append(("gone from target" if is_gone else "target", tenant, target))
+            labels.append(target_label("gone from target" if is_gone else "target", tenant, target))
         if undo and (undo.state in PENDING or undo.is_stuck):
             labels += [("unsettled in call", tenant, call)] * bool(call)
-            labels += [("unsettled on target", tenant, target) for target in targets]
+            labels += [target_label("unsettled on target", tenant, target) for target in targets]
     elif call:
         labels.append(("no effect in call", tenant, call))
     # An opt-out whose tool failed still shows the recipient's wish. An undone one does not.

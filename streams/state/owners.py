@@ -30,7 +30,8 @@ def entries(facts: Facts, undo_messages: Iterable[UndoMessage]) -> Changes:
         groups[source, owner[0] // _GROUP_OFFSETS].append(owner)
 
     for report in facts.reports:
-        add(report.source, (report.offset, report.tenant_id, report.action_id, None))
+        if not (report.other and report.is_removed):
+            add(report.source, (report.offset, report.tenant_id, report.action_id, None))
     for offset, key in facts.reserved.items():
         add(source_number(HOLDS), (offset, *key, None))
     for message in undo_messages:

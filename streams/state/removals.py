@@ -1,4 +1,4 @@
-"""Takes what retention has removed out of the store, as if the store had never read it."""
+"""Takes the records that retention has removed out of the store."""
 
 from collections.abc import Iterable
 
@@ -42,13 +42,15 @@ def apply_removal(state: State, removed: SpanSet) -> None:
 
 
 def _trim_record(state: State, record: ActionRecord, removed: SpanSet, changes: Changes) -> None:
-    """The decision stays, because it is what stops a second undo if the action comes again."""
+    """The decision stays, and so does what an earlier removal has left of the reports."""
     before = index.entries(record, action := record.fold(), state.catalog)
-    record.reports = [r for r in record.reports if not removed.has(Span.of_place(r.place))]
+    record.reports = [
+        r for r in record.reports if r.is_removed or not removed.has(Span.of_place(r.place))
+    ]
     record.undo_messages = tuple(m for m in record.undo_messages if not _is_in(removed, m))
     if record.undo and removed.has(Span.at(DECISIONS, record.undo.offset)):
         record.undo = record.undo.erased()
-    if not record.reports:
+    if record.is_removed:
         record.inferred_causes, record.call_subject, record.is_reserved = (), None, False
         changes |= dict.fromkeys(index.watch_keys(action) if action else ())
     after = index.entries(record, record.fold(), state.catalog)

@@ -13,10 +13,11 @@ from amends.domain.actions.related import Label
 from amends.domain.catalog.model import Catalog
 from amends.domain.offsets import DECISIONS, Offsets, Partition, count_behind
 from amends.streams.state import index
+from amends.streams.state.facts import Retention
 from amends.streams.state.store import Changes, Store
 
 # Increase this when a record, a label or a key changes. Every store is then filled again.
-FORMAT = 4
+FORMAT = 5
 
 
 class Queue(StrEnum):
@@ -49,6 +50,7 @@ class Progress(Struct):
     tails: dict[Queue, int] = {}
     # The queues' tails at the last erasure, while the store's files have what it erased.
     purge_after: dict[Queue, int] | None = None
+    retention: Retention | None = None
 
 
 encode = msgpack.Encoder().encode

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from amends.domain.actions.action import IS_ERASED, Key
+from amends.domain.actions.action import Key
 from amends.domain.actions.fold import FoldedFields, merge
 from amends.domain.actions.records import ActionRecord, after_decision
 from amends.domain.actions.reports import Report
@@ -48,7 +48,9 @@ def apply_facts(state: State, facts: Facts, covers: Offsets, offsets: Offsets) -
         arrived[Key(report.tenant_id, report.action_id)].append(report)
     if facts.partition == ERASURES:
         apply_removal(state, SpanSet(facts.removed))
-        _prepare_erasure(state, list(arrived))
+        if facts.retention:
+            state.progress.retention = facts.retention.with_earlier(state.progress.retention)
+        _prepare_erasure(state, [key for key in arrived if not arrived[key][0].is_removed])
     updates = _merge(state, arrived, facts, undo_messages)
 
     changes: Changes = {}
@@ -72,7 +74,7 @@ def apply_facts(state: State, facts: Facts, covers: Offsets, offsets: Offsets) -
 def _prepare_erasure(state: State, keys: list[Key]) -> None:
     """Erase the failures that pauses count, and note that the store's files need a purge."""
     records = state.records(keys)
-    if all(report.other == IS_ERASED for record in records for report in record.reports):
+    if all(report.is_erased for record in records for report in record.reports):
         return  # The reports arrived after the erasure, and so were never stored whole.
     changes: Changes = {}
     failed = {record.key for record in records if record.undo and record.undo.failed_at_ms}

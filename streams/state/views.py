@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from amends.domain.actions import clocks
 from amends.domain.actions.action import Action, Key
 from amends.domain.actions.fold import to_action
-from amends.domain.actions.related import Label, RelatedActions
+from amends.domain.actions.related import Label, RelatedActions, target_label
 from amends.domain.catalog.model import Catalog
 from amends.domain.offsets import place
 from amends.domain.review import corrections
@@ -67,10 +67,14 @@ class StoredRelatedActions(RelatedActions):
         for kind in ("call", "no effect in call"):
             yield from self._find((kind, tenant, call))
 
+    def is_past_retention(self, action: Action) -> bool:
+        retention, received = self._state.progress.retention, action.received or action.ts
+        return bool(retention and retention.since < received > action.ts + retention.age)
+
     def later_unsettled(self, action: Action) -> Sequence[Iterator[Action]]:
         tenant = action.tenant_id
         in_call = self._later(action, ("unsettled in call", tenant, action.call_id))
-        labels = (("unsettled on target", tenant, target) for target in action.targets)
+        labels = (target_label("unsettled on target", tenant, target) for target in action.targets)
         return in_call, *(self._later(action, label) for label in labels)
 
     def earlier_on_target(self, action: Action, target: str) -> Iterator[tuple[Action, int]]:
@@ -81,7 +85,7 @@ class StoredRelatedActions(RelatedActions):
         orders, places = self._late_writes(action, target) if is_live else ([], [])
         end = index.by_order(*action.order)
         earlier = (
-            self._state.store.scan(encode((kind, *where)), end=end, reverse=True)
+            self._state.store.scan(encode(target_label(kind, *where)), end=end, reverse=True)
             for kind in ("target", "gone from target")
         )
         for order, name in heapq.merge(*earlier, reverse=True):
@@ -94,7 +98,7 @@ class StoredRelatedActions(RelatedActions):
     def _late_writes(self, action: Action, target: str) -> tuple[list[bytes], list[int]]:
         """Return the sort keys of the target's late writes that arrived since the action, in order,
         and for each the greatest place up to that write."""
-        label = ("late on target", action.tenant_id, target)
+        label = target_label("late on target", action.tenant_id, target)
         if label not in self._late or action.place < self._late[label][0]:
             start = index.by_place(action.place)
             keys = (key for key, _ in self._state.store.scan(encode(label), start))

@@ -70,7 +70,7 @@ async def rebuild(ledger: Ledger, accept_loss: bool, progress: Progress) -> Rebu
 
     async with old.draft("rebuild", STREAM_ROLES) as new:
         erased_before = dict((erased := await new.writer.erasures.follow()).people)
-        # Retention's next pass deals with what it removes from here on, or has not finished.
+        # What retention removes from here on, or has not finished, is dealt with below.
         finished = old.positions.known(removals.RETENTION).get(ERASURES, 0)
         await new.positions.store(
             removals.RETENTION, {ERASURES: min(finished, erased.last_removal + 1)}
@@ -80,8 +80,9 @@ async def rebuild(ledger: Ledger, accept_loss: bool, progress: Progress) -> Rebu
         await _with_progress(new.catch_up(), new, await log.ends(), progress)
         await new.catch_up()  # Again, for the far fewer events that arrived meanwhile.
         if erased.people != erased_before:  # It may have read their records before their erasure.
-            await tables.purge(new, erased)
+            await tables.purge(new, erased.actions, erased.records)
             await stores.purge(new.processor)
+        await removals.finish(new)
         with suppress(QueryError):
             await old.positions.refresh()
         await alerter.copy_positions(old, new)

@@ -41,7 +41,7 @@ class Verified(TypedDict):
 class Verifier:
     """Verifies one log or one export, and writes nothing. Raises Misuse for an unreadable input."""
 
-    def __init__(self, path: Path, pinned_key: str | None) -> None:
+    def __init__(self, path: Path, pinned_key: str | None, allow_expired: bool = False) -> None:
         note, checkpoint = _read_checkpoint(path)
         try:
             key = checkpoint.key if pinned_key is None else VerifierKey.parse(pinned_key.strip())
@@ -49,6 +49,7 @@ class Verifier:
             raise Misuse(f"--key is wrong: {error}. `amends checkpoint` prints it.") from None
         self._key, self._is_pinned = key, pinned_key is not None
         self._comparison, self._problems = Comparison(checkpoint), list[Problem]()
+        self._allow_expired = allow_expired
         self._is_signed = note.is_signed_by(key)
         if not self._is_signed:
             self._report(path, "unsigned", f"It was changed, or {key.name} did not sign it.")
@@ -108,6 +109,11 @@ class Verifier:
     def _answer(self) -> Verified:
         comparison = self._comparison
         problems = [*comparison.problems, *self._problems]
+        for partition, end in () if self._allow_expired else sorted(comparison.expired.items()):
+            detail = "If Kafka's own retention has deleted records here, give --allow-expired."
+            problems.append(
+                Problem(place=str(partition), start=0, end=end, change="dropped", detail=detail)
+            )
         return Verified(
             ok=not problems,
             complete=not (problems or comparison.expired or comparison.removed),

@@ -16,8 +16,8 @@ from amends.app.undo.confirmation import check_count
 from amends.app.wiring import Ledger
 from amends.domain import bounds
 from amends.domain.erasure.entries import Erasure, Person, Receipt, Unreached
-from amends.domain.erasure.erased import Erased
-from amends.domain.erasure.restatements import pseudonym
+from amends.domain.erasure.pseudonyms import pseudonym
+from amends.domain.erasure.span_sets import SpanSet
 from amends.domain.errors import AmendsError, Misuse, quoted
 from amends.domain.values.times import EPOCH
 from amends.text.phrases import count
@@ -52,11 +52,12 @@ async def erase(
     checked_name(by, "--by")
     await ledger.pipeline.catch_up()
     tenant = tenant or await find_tenant(ledger.database.maintenance, pseudonym(subject))
-    found = await Findings.of(ledger, tenant, subject)
+    person = Person(tenant_id=tenant, subject=pseudonym(subject), at=datetime.now(UTC))
+    found = await Findings.of(ledger, person, subject)
     answer = ErasureAnswer(
         dry_run=expect is None,
         tenant_id=tenant,
-        subject=pseudonym(subject),
+        subject=person.subject,
         actions=found.count,
         rejects=len(found.rejects),
         under_way=found.under_way,
@@ -73,7 +74,6 @@ async def erase(
             "erased. Let it finish, or close it with `amends review` or `amends keep`."
         )
     check_count(expect, found.count, "theirs")
-    person = Person(tenant_id=tenant, subject=pseudonym(subject), at=datetime.now(UTC))
     answer["receipt"] = (await _erase(ledger, person, found, by)).model_dump(mode="json")
     return answer
 
@@ -85,10 +85,10 @@ async def list_receipts(ledger: Ledger, to_repeat: Sequence[Receipt] = ()) -> Re
     """
     erased, repeated = await ledger.pipeline.writer.erasures.follow(), 0
     for receipt in to_repeat:
-        who = receipt.person.tenant_id, receipt.person.subject
-        if who in erased.unfinished or erased.people.get(who, EPOCH) < receipt.person.at:
+        person = receipt.person
+        if person.key in erased.unfinished or erased.people.get(person.key, EPOCH) < person.at:
             await ledger.pipeline.catch_up()
-            await _erase(ledger, receipt.person, await Findings.of(ledger, *who), receipt.by)
+            await _erase(ledger, person, await Findings.of(ledger, person), receipt.by)
             repeated += 1
     return {
         "erasures": [receipt.model_dump(mode="json") for receipt in erased.receipts.values()],
@@ -105,7 +105,7 @@ def read_receipts(raw: bytes) -> list[Receipt]:
 
 
 async def _erase(ledger: Ledger, person: Person, first: Findings, by: str) -> Receipt:
-    erasures, erased = ledger.pipeline.writer.erasures, Erased()
+    erasures = ledger.pipeline.writer.erasures
 
     async def record(entry: Erasure) -> None:
         await erasures.append(entry.replace(person=person))
@@ -113,25 +113,23 @@ async def _erase(ledger: Ledger, person: Person, first: Findings, by: str) -> Re
         await asyncio.sleep(bounds.ERASURES_CACHE_SECONDS)
         await ledger.pipeline.catch_up()
 
-    found = first
-    await record(found.erasure(erasures.erased))
+    await record(first.erasure(erasures.erased))
     while True:  # More may have arrived meanwhile.
-        erased.add(found.erasure(Erased()))
-        found = await Findings.of(ledger, person.tenant_id, first.subject)
+        found = await Findings.of(ledger, person, first.subject)
         if not (entry := found.erasure(erasures.erased)).spans:
             break
         await record(entry)
     if holds := await found.holds(ledger, erasures.erased):
-        await record(entry := Erasure(records=holds))
-        erased.add(entry)
+        await record(Erasure(records=holds))
 
-    checked, unreached = await purges.purge(ledger, erased)
+    records = SpanSet([*erasures.erased.records_of[person.key], *found.records])
+    checked, unreached = await purges.purge(ledger, found.keys, records)
     receipt = Receipt(
         person=person,
         by=by,
         actions=first.count,
         rejects=len(first.rejects),
-        records=sum(span.end - span.start for span in erased.spans()),
+        records=sum(span.end - span.start for span in records),
         checked=checked,
         unreached=[*_left_in_ledger(found), *unreached],
     )
@@ -147,6 +145,9 @@ def _left_in_ledger(found: Findings) -> list[Unreached]:
             f"{count(len(found.mentioned_in), 'action')} with another subject or none, which may "
             "be about them. Give those the subject with an `action.updated`, and erase again"
         )
+    if found.shared_plans:
+        plans = count(found.shared_plans, "plan")
+        texts.append(f"The note and the filters of {plans} that covered other people too")
     if fields := found.ids_with_subject():
         texts.append(f"The subject as a part of their actions' {', '.join(fields)}")
     return [Unreached(what=text) for text in texts]

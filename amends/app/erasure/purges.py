@@ -5,9 +5,10 @@ from collections.abc import Collection
 from datetime import timedelta
 
 from amends.app.wiring import Ledger
+from amends.domain.actions.action import Key
 from amends.domain.erasure import placeholders
 from amends.domain.erasure.entries import Unreached
-from amends.domain.erasure.erased import Erased
+from amends.domain.erasure.span_sets import SpanSet
 from amends.domain.errors import AmendsError
 from amends.domain.offsets import HOLDS, Partition, Span
 from amends.projections.clickhouse import generations
@@ -21,18 +22,20 @@ _MILLISECOND = timedelta(milliseconds=1)
 _AGAIN = "Run the same `amends erase` again, to check"
 
 
-async def purge(ledger: Ledger, erased: Erased) -> tuple[list[str], list[Unreached]]:
+async def purge(
+    ledger: Ledger, actions: Collection[Key], records: SpanSet
+) -> tuple[list[str], list[Unreached]]:
     """The roles must have applied the erasures. Return the stores that were checked, and the rest.
 
     The log goes first, so that no store can read a record again after its purge.
     """
     pipeline, log, erasures = ledger.pipeline, ledger.log, ledger.pipeline.writer.erasures
-    unencrypted = await erasures.erase(erased.spans())
-    await _check_log(log, erased, unencrypted)
+    unencrypted = await erasures.erase(records)
+    await _check_log(log, records, unencrypted)
     unreached = [await _expiry(log, *each) for each in unencrypted.items()]
     purging_log = asyncio.ensure_future(log.purge())  # On Kafka it is mostly a wait.
     try:
-        done = {"the database": await tables.purge(pipeline, erased)}
+        done = {"the database": await tables.purge(pipeline, actions, records)}
         if ledger.settings.is_fleet:
             since = max(erasures.erased.receipts, default=0)
             behind = await stores.wait_for_fleet(pipeline.positions, since, erasures.position)
@@ -62,10 +65,10 @@ async def purge(ledger: Ledger, erased: Erased) -> tuple[list[str], list[Unreach
     return [name for name in done if done[name]], [*unreached, Unreached(what=_COPIES)]
 
 
-async def _check_log(log: Log, erased: Erased, unencrypted: dict[Partition, list[int]]) -> None:
-    starts, spans = await log.starts(), list(erased.spans())
-    for partition in {span.partition for span in spans}:
-        listed = erased.offsets_in(Span(partition, starts[partition], await log.end(partition)))
+async def _check_log(log: Log, records: SpanSet, unencrypted: dict[Partition, list[int]]) -> None:
+    starts = await log.starts()
+    for partition in records.edges:
+        listed = records.offsets_in(Span(partition, starts[partition], await log.end(partition)))
         offsets = listed.difference(unencrypted.get(partition, ()))
         async for batch in read_at(log.read, partition, offsets):
             for record in batch.records:

@@ -11,6 +11,7 @@ from amends.app.runtime.jobs import retry_while_unavailable
 from amends.app.wiring import Ledger
 from amends.domain import bounds
 from amends.domain.actions.action import Key
+from amends.domain.erasure import restatements
 from amends.domain.erasure.closed_actions import Cutoff
 from amends.domain.erasure.entries import Removal
 from amends.domain.erasure.span_sets import SpanSet
@@ -67,7 +68,7 @@ async def run_pass(pipeline: Pipeline, age: timedelta | None, now: datetime | No
     old = (gaps(Span(p, 0, end)) for p, end in ends.items() if p != DECISIONS)
     turns = zip_longest(*(removals.in_slices(spans, bounds.RETENTION_RECORDS) for spans in old))
     for number, spans in enumerate((each for turn in turns for each in turn if each), 1):
-        actions += await _list_slice(pipeline, search, spans, before)
+        actions += await _list_slice(pipeline, search, spans, age)
         if not number % bounds.RETENTION_SLICES:
             await removals.finish(pipeline)
     await removals.finish(pipeline)
@@ -77,7 +78,7 @@ async def run_pass(pipeline: Pipeline, age: timedelta | None, now: datetime | No
 
 
 async def _list_slice(
-    pipeline: Pipeline, search: Search, spans: Sequence[Span], before: datetime
+    pipeline: Pipeline, search: Search, spans: Sequence[Span], age: timedelta
 ) -> int:
     """Append an entry for all that can go of these records. Return how many actions it removes."""
     erasures = pipeline.writer.erasures
@@ -98,16 +99,22 @@ async def _list_slice(
         new = SpanSet(gap for span in listed for gap in erasures.erased.removed.gaps(span))
         if not new:
             return 0
-        if sum(map(len, new.edges.values())) > bounds.REMOVAL_EDGES:
+        remains = (r for record in going if record.undo for r in record.reports if not r.is_removed)
+        entry = Removal.of(new, age, map(restatements.removed, remains))
+        if len(entry.model_dump_json()) > bounds.EVENT_BYTES // 2:
+            if (size := sum(span.end - span.start for span in spans)) > 1:
+                halves = removals.in_slices(spans, (size + 1) // 2)
+                return sum([await _list_slice(pipeline, search, half, age) for half in halves])
             logger.warning("actions are kept: too many belong together", actions=len(going))
             search.staying.update(record.key for record in going)
             return 0
         await pipeline.decider.catch_up(with_plans=True)
         if any(state.record(record.key).version != record.version for record in going):
-            return 0  # One has been reported or decided on meanwhile. The next pass looks again.
-        await erasures.append(Removal.of(new, before))
+            logger.info("actions are kept until the next pass: one has changed meanwhile")
+            return 0
+        await erasures.append(entry)
         await pipeline.processor.reach_all_acknowledged()
-    return sum(1 for record in going if record.reports)
+    return sum(not record.is_removed for record in going)
 
 
 async def _end_before(log: Log, span: Span, before_ms: int) -> int:

@@ -176,7 +176,8 @@ class _Account:
                 self.sums[name][currency] = EXACT.add(self.sums[name].get(currency, 0), value)
 
     def add_unreported(self, undo: Decision) -> None:
-        self._count(undo, undo.at, f"{undo.action_id}, which no agent has reported: {undo.state}")
+        why = "was never reported, or has been removed by retention"
+        self._count(undo, undo.at, f"{undo.action_id}, which {why}: {undo.state}")
 
     def add_turned_away(self, action: Action, target: str) -> None:
         self.turned_away += 1

@@ -75,6 +75,7 @@ class OrphanGroup(TypedDict):
 
 
 class IncidentReport(Incident):
+    unreported: int  # Actions with no report, so no amount. Retention may have removed them.
     classes: list[ByClass]
     amounts: dict[str, str]
     money: list[MoneyByState]
@@ -132,6 +133,7 @@ def _assemble(
     own_history = [decision for decision in history if decision.key in member_keys]
     return {
         **incident,
+        "unreported": sum(key not in loaded for key in members),
         "classes": _count_by_class(incident),
         "amounts": sum_by_currency(with_money, related, full),
         "money": _sum_by_state(with_money, related, decisions, catalog),

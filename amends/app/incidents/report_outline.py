@@ -26,8 +26,11 @@ class Section(NamedTuple):
 
 def summary(report: IncidentReport) -> str:
     amounts = report["orphan_amounts"]
-    in_orphans = f" The open orphans have {money(amounts)} at stake." if amounts else ""
-    return f"{headline(report)}.{in_orphans} {report['warning'] or ''}".rstrip()
+    more = f" The open orphans have {money(amounts)} at stake." if amounts else ""
+    if number := report["unreported"]:
+        missing = f"The figures lack the amounts of {count(number, 'action')}"
+        more += f" {missing} that retention has removed, or that no agent has reported."
+    return f"{headline(report)}.{more} {report['warning'] or ''}".rstrip()
 
 
 def sections(report: IncidentReport) -> Iterator[Section]:

@@ -173,7 +173,7 @@ async def _explain_wait(
         return None
     ruling = rule_on([key], related, undos, ledger.policy, datetime.now(UTC))[key]
     if ruling.step == "wait":
-        return ruling.detail or "no report of it has arrived"
+        return ruling.detail or "no report of it has arrived, or retention has removed it"
     if blockers := sorted(ruling.waits_for)[:5]:
         return "it waits for " + ", ".join(f"{k.action_id} ({undos[k].state})" for k in blockers)
     pauses = await freezes.load_pauses(ledger)

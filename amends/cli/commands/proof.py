@@ -42,7 +42,10 @@ def checkpoint(as_json: bool) -> None:
     help="What `amends checkpoint` printed.",
 )
 @click.option("--key", metavar="KEY", help="The public key that must have signed the checkpoint.")
-def verify(export: Path | None, file: Path, key: str | None, as_json: bool) -> int:
+@click.option("--allow-expired", is_flag=True, help="Accept what Kafka's own retention deleted.")
+def verify(
+    export: Path | None, file: Path, key: str | None, allow_expired: bool, as_json: bool
+) -> int:
     """Check that the ledger, or an export, extends a checkpoint.
 
     Exits 3, and names the place, if a record was changed, dropped, added or reordered. An export
@@ -51,7 +54,7 @@ def verify(export: Path | None, file: Path, key: str | None, as_json: bool) -> i
     from amends.app.admin.verification import Verifier
     from amends.app.wiring import open_log
 
-    verifier = Verifier(file, key)
+    verifier = Verifier(file, key, allow_expired)
     with output.progress_bar("Verifying") as progress:
         if export:
             answer = verifier.verify_export(export, progress)

@@ -20,6 +20,10 @@ def print_erasure(answer: ErasureAnswer, subject: str) -> None:
             say(f"- {place['what']}{expiry}.")
         suggest(None, "erasures", "--json", label="Next, to keep with your backups")
         return
+    if not (answer["actions"] or answer["rejects"]):
+        say("No action that is not erased has this subject. It has to match exactly.")
+        suggest(None, "find", subject)
+        return
     say(f"This would erase {what} in the tenant {answer['tenant_id']}. Nothing was changed.")
     _print_actions("Still open, and could no longer be undone", answer["no_longer_undoable"])
     if ids := answer["mentioned_in"]:

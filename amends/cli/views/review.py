@@ -26,7 +26,11 @@ def print_queue(answer: Reviews) -> None:
             cells.state_cell(i["undo_state"], i["reason"]),
             i["owner"],
             timestamp(i["deadline"]) + " overdue" * i["overdue"],
-            multiline(i["detail"], i["fix"]["step"] and f"fix: {describe_fix(i['fix'])}", i["url"]),
+            multiline(
+                i["detail"] or (None if i["fix"]["step"] else i["fix"]["detail"]),
+                i["fix"]["step"] and f"fix: {describe_fix(i['fix'])}",
+                i["url"],
+            ),
         ]
         for i in items
     ]

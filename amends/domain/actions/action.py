@@ -15,8 +15,8 @@ from amends.domain.values.times import EPOCH
 
 # Who made a run. An action takes these from its earliest run that may have had an effect.
 AUTHOR_FIELDS = ("prompt_version", "tool_version", "model", "agent_id")
-# The unknown fields of an erased report.
-IS_ERASED = '{"amends_erased":true}'
+# The unknown fields of an erased report, and of what state stores keep of a removed one.
+IS_ERASED, IS_REMOVED = '{"amends_erased":true}', '{"amends_erased":true,"amends_removed":true}'
 
 
 class Key(NamedTuple):

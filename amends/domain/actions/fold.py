@@ -9,7 +9,6 @@ from amends.domain import bounds
 from amends.domain.actions.action import (
     ATTRIBUTES,
     AUTHOR_FIELDS,
-    IS_ERASED,
     Action,
     ToolRun,
     fold_runs,
@@ -56,7 +55,7 @@ def merge(reports: Sequence[Report], more: Iterable[Report]) -> list[Report]:
     """Return each report once, in log order. Of two with one place, an erased one counts."""
     by_place = {report.place: report for report in reports}
     for report in more:
-        if report.other == IS_ERASED or report.place not in by_place:
+        if report.is_erased or report.place not in by_place:
             by_place[report.place] = report
     return [by_place[place] for place in sorted(by_place)]
 

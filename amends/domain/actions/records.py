@@ -6,7 +6,7 @@ from typing import cast
 from msgspec import Struct
 from msgspec.structs import replace
 
-from amends.domain.actions.action import IS_ERASED, Key
+from amends.domain.actions.action import Key
 from amends.domain.actions.fold import FoldedFields, fold
 from amends.domain.actions.reports import Report
 from amends.domain.erasure.placeholders import placeholder
@@ -53,7 +53,12 @@ class ActionRecord(Struct, array_like=True, gc=False):
 
     @property
     def is_erased(self) -> bool:
-        return any(report.other == IS_ERASED for report in self.reports)
+        return any(report.is_erased for report in self.reports)
+
+    @property
+    def is_removed(self) -> bool:
+        """Whether it has no report but those that retention has left for the rules."""
+        return all(report.is_removed for report in self.reports)
 
     @property
     def version(self) -> int:

@@ -6,11 +6,14 @@ from collections.abc import Container, Hashable, Iterable, Iterator, Mapping, Se
 from itertools import accumulate
 from operator import attrgetter
 
+from msgspec.structs import replace
+
 from amends.domain.actions.action import Action, Key
 from amends.domain.actions.clocks import last_write_place
 from amends.domain.actions.effects import has_provider_refs
 from amends.domain.actions.fold import FoldedFields
 from amends.domain.catalog.model import Catalog
+from amends.domain.erasure.pseudonyms import erased_args, pseudonym
 from amends.domain.events.models import STATUSES
 from amends.domain.values.exact_json import comparison_key
 
@@ -43,7 +46,9 @@ class RelatedActions:
             action_labels = labels(action)
             if action.has_effect:
                 action_labels += effect_labels(action)
-                action_labels += [("target", action.tenant_id, name) for name in action.targets]
+                action_labels += [
+                    target_label("target", action.tenant_id, t) for t in action.targets
+                ]
             for label in action_labels:
                 self._by_label[label].append(action)
 
@@ -101,6 +106,18 @@ class RelatedActions:
         effect, alike = self.with_duplicates(action), self._with_same_args(action, label)
         return next((other for other in alike if self._effects.get(other.key) is not effect), None)
 
+    def erased_duplicate(self, action: Action) -> Action | None:
+        """Return an erased action with the same key or ref, whose args were the same."""
+        if not (labels := effect_labels(action)):
+            return None
+        as_erased = replace(action, args_text=erased_args(action.args))
+        alike = (other for label in labels for other in self._with_same_args(as_erased, label))
+        return next((other for other in alike if other.key != action.key), None)
+
+    def is_past_retention(self, action: Action) -> bool:
+        """Whether actions of its time had been removed when it arrived. A state store knows."""
+        return False
+
     def most_advanced(self, action: Action) -> Action:
         """Return the duplicate to undo: the action, unless another has a more advanced status."""
         for duplicate in self.duplicates(action):
@@ -121,12 +138,12 @@ class RelatedActions:
 
     def later_on_target(self, action: Action, target: str) -> Iterator[Action]:
         """A subclass may omit the writes that are undone."""
-        return self._later(action, ("target", action.tenant_id, target))
+        return self._later(action, target_label("target", action.tenant_id, target))
 
     def earlier_on_target(self, action: Action, target: str) -> Iterator[tuple[Action, int]]:
         """Yield earlier writes, newest first, without the action's duplicates. With each comes the
         greatest `last_write_place` of it and all older writes, so that the caller can stop."""
-        label = ("target", action.tenant_id, target)
+        label = target_label("target", action.tenant_id, target)
         group = self._by_label.get(label)
         if group and group[0] is not action:
             if label not in self._latest_places:
@@ -215,6 +232,11 @@ def labels(action: Action | FoldedFields) -> list[Label]:
     if action.undoes_ref:
         result.append(("undoing ref", tenant, call, action.undoes_ref))
     return result
+
+
+def target_label(kind: str, tenant: str, target: str) -> Label:
+    """Go by the pseudonym, which is all that an erased write has of its target."""
+    return kind, tenant, pseudonym(target)
 
 
 def effect_labels(action: Action | FoldedFields) -> list[Label]:

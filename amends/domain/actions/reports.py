@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from amends.domain.actions.action import IS_ERASED, IS_REMOVED
 from amends.domain.events import models
 from amends.domain.events.models import ActionRecorded, Reversibility, Status
 from amends.domain.offsets import place
@@ -76,6 +77,14 @@ class Report(ActionFields):
     @property
     def place(self) -> int:
         return place(self.received_ms, self.source, self.offset)
+
+    @property
+    def is_erased(self) -> bool:
+        return self.other in (IS_ERASED, IS_REMOVED)
+
+    @property
+    def is_removed(self) -> bool:
+        return self.other == IS_REMOVED
 
     @property
     def received(self) -> datetime:

@@ -34,6 +34,8 @@ def is_removable(
         return True
     if action.ts >= cutoff.before or (action.window_until and action.window_until >= cutoff.now):
         return False
+    if (window := catalog.tool(action.tool).window) and action.ts + window >= cutoff.now:
+        return False  # The catalog may have gained the window after the action was recorded.
     # An opt-out has no end: without it, its recipient would be sent corrections again.
     is_lasting = action.status == "held" or catalog.tool(action.tool).opts_out
     return not is_lasting or bool(record.undo and record.undo.decision.state in UNDONE)

@@ -1,7 +1,7 @@
 """The entries of the erasures topic. They have nothing personal, and are kept for ever."""
 
-from collections.abc import Iterator, Sequence
-from datetime import datetime
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import timedelta
 from typing import Annotated, Any, Literal, Self
 
 import msgspec
@@ -42,13 +42,17 @@ def _as_report(value: object) -> Report:
     try:
         return msgspec.convert(value, Report)
     except msgspec.ValidationError as error:
-        raise ValueError(str(error)) from None
+        raise Unreadable(str(error)) from None
 
 
 class Person(Frozen):
     tenant_id: str
     subject: str  # The pseudonym.
     at: AwareDatetime  # What is reported later about the time before this is erased too.
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.tenant_id, self.subject
 
 
 class Erasure(Versioned):
@@ -82,17 +86,24 @@ class Removal(Versioned):
     """Lists records that retention removes. Events are gone, and decisions become placeholders."""
 
     type: Literal["removal"] = "removal"
-    before: AwareDatetime  # The log had received them all by then.
+    age: timedelta  # The setting at the time.
     # The starts and ends of each partition's spans.
     records: dict[
         Annotated[str, AfterValidator(_partition_name)],
         list[tuple[NonNegativeInt, Annotated[int, Field(lt=2**48)]]],
     ]
+    # What state stores keep of the actions that have a decision, so that none is undone twice.
+    # Only a projector converts these.
+    remains: Sequence[dict[str, Any]] = ()
 
     @classmethod
-    def of(cls, spans: SpanSet, before: datetime) -> Self:
+    def of(cls, spans: SpanSet, age: timedelta, remains: Iterable[Report] = ()) -> Self:
         records = {str(p): list(zip(n[::2], n[1::2], strict=True)) for p, n in spans.edges.items()}
-        return cls(before=before, records=records)
+        return cls(age=age, records=records, remains=list(map(_by_name, remains)))
+
+    @property
+    def reports(self) -> list[Report]:
+        return list(map(_as_report, self.remains))
 
     @property
     def spans(self) -> list[Span]:

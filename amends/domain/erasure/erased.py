@@ -1,12 +1,11 @@
 """Who and what has been erased, and the rule for what arrives about them afterwards."""
 
-from collections.abc import Iterator
 from datetime import datetime
 
 from amends.domain.actions.action import Key
 from amends.domain.actions.reports import Report
 from amends.domain.erasure.entries import ErasureEntry, Receipt, Removal
-from amends.domain.erasure.restatements import pseudonym
+from amends.domain.erasure.pseudonyms import pseudonym
 from amends.domain.erasure.span_sets import SpanSet
 from amends.domain.offsets import Span
 from amends.domain.undo.decisions import Decision
@@ -21,9 +20,10 @@ class Erased:
         self.actions: set[Key] = set()
         self.people: dict[tuple[str, str], datetime] = {}
         self.unfinished: set[tuple[str, str]] = set()  # The people whose erasure has no receipt.
+        self.records_of: dict[tuple[str, str], SpanSet] = {}  # By person, without the late ones.
         self.receipts: dict[int, Receipt] = {}  # By offset.
         self._calls: dict[tuple[str, str | None], datetime] = {}
-        self._records = SpanSet()  # Those of people's erasures.
+        self.records = SpanSet()  # Those of people's erasures.
         self.removed = SpanSet()  # The records that retention has listed.
         self.last_removal = -1  # The offset of its latest entry.
 
@@ -33,28 +33,26 @@ class Erased:
             self.last_removal = offset
             return
         if isinstance(entry, Receipt):
-            self.unfinished.discard((entry.person.tenant_id, entry.person.subject))
+            self.unfinished.discard(entry.person.key)
             self.receipts[offset] = entry
             return
         if person := entry.person:
-            self.people[person.tenant_id, person.subject] = person.at
-            self.unfinished.add((person.tenant_id, person.subject))
+            self.people[person.key] = max(person.at, self.people.get(person.key, person.at))
+            self.unfinished.add(person.key)
+            self.records_of.setdefault(person.key, SpanSet()).update(entry.spans)
             self._calls |= {(person.tenant_id, call): person.at for call in entry.calls}
         self.actions |= entry.actions
-        self._records.update(entry.spans)
-
-    def spans(self) -> Iterator[Span]:
-        return iter(self._records)
+        self.records.update(entry.spans)
 
     def has(self, span: Span) -> bool:
-        return self._records.has(span)
+        return self.records.has(span)
 
     def offsets_in(self, span: Span) -> set[int]:
-        return self._records.offsets_in(span)
+        return self.records.offsets_in(span)
 
     def lists(self, record: Span) -> bool:
         """Whether a person's erasure or retention has listed the record."""
-        return self._records.has(record) or self.removed.has(record)
+        return self.records.has(record) or self.removed.has(record)
 
     def covers_report(self, report: Report) -> bool:
         """A person may come back: what agents do for them after their erasure is recorded."""
@@ -81,7 +79,7 @@ class Erased:
         ids, subjects = (entry.selection.get(name, ()) for name in ("action_ids", "subject"))
         if 0 < entry.expected <= len(ids):
             return all(any((tenant, name) in self.actions for tenant in tenants) for name in ids)
-        return any((tenant, name) in self.people for tenant in tenants for name in subjects)
+        return bool(subjects) and all(any((t, s) in self.people for t in tenants) for s in subjects)
 
     def covers_message(self, message: UndoMessage) -> bool:
         if message.action_id:

@@ -121,7 +121,10 @@ def _split_nothing(members: Members) -> tuple[Members, Members]:
 
 
 def _split_entry(members: Members) -> tuple[Members, Members]:
-    personal: Members = {n: members.pop(n) for n in ("detail", "params") if n in members}
+    personal: Members = {"detail": members.pop("detail")} if "detail" in members else {}
+    if "params" in members and (amount := _only_amount(members["params"])) != members["params"]:
+        personal["params"] = members.pop("params")
+        members |= {"params": amount} if amount else {}
     for name in ("request", "attempt", "run", "members", "selection"):
         if name in members:
             value = json.decode(members[name])
@@ -129,6 +132,15 @@ def _split_entry(members: Members) -> tuple[Members, Members]:
             if kept != value:
                 personal[name], members[name] = members[name], Raw(_encode(kept))
     return members, personal
+
+
+def _only_amount(params: Raw) -> Raw | None:
+    """Keep the amount that a person asked to undo. `params` is a string of JSON."""
+    try:
+        amount = _decode(json.decode(params, type=str))["amount"]
+        return Raw(_encode(_encode({"amount": amount}).decode()))
+    except (DecodeError, ValueError, LookupError, RecursionError):
+        return None
 
 
 def _without_nested(value: Any) -> Any:

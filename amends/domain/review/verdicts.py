@@ -275,6 +275,8 @@ def _terms_for(
         # Someone else may be undoing it. Only a person who was shown that can overrule it.
         if objection.reason != "uncertain" or before.reason == "uncertain"
     ]
+    if before.reason == "past_retention":  # Only a state store can tell, so no preview shows it.
+        despite.append(before.reason)
     seen = (ref for each in related.with_duplicates(action) for ref in undos[each.key].said_refs)
     approval = Approval(by=request.by, despite=tuple(despite), seen=tuple(dict.fromkeys(seen)))
     return Terms(params=corrections.encode_params(given), approval=approval)

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from amends.domain import bounds
 from amends.domain.actions import effects
 from amends.domain.actions.action import Action
 from amends.domain.catalog.model import Tool
@@ -51,12 +50,7 @@ def _describe_late_effect(undo: Decision, action: Action, tool: Tool) -> str | N
     # The compensator acted at some time between its first attempt and the record of its success.
     called_at = undo.current_attempt and undo.current_attempt.key_used_at
     since = undo.at if effects.took_key(action, tool) else called_at or undo.at
-    if (action.received or undo.at) - undo.at >= bounds.SHORTEST_RETENTION:
-        # Retention may have removed its first reports, so an arrival does not show a new run.
-        ran_again = any(run.ts > undo.at for run in effects.acting_runs(action))
-    else:
-        ran_again = effects.may_have_acted_since(action, tool, since)
-    if undo.state in UNDONE and ran_again:
+    if undo.state in UNDONE and effects.may_have_acted_since(action, tool, since):
         return f"{was}, but it ran again after that"
     if undo.rested_on in (None, "committed"):
         return None

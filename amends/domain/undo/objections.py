@@ -55,7 +55,7 @@ def objections(
         yield Ruling("record", "recorded", "nothing_to_undo", why)
         return
     if action.is_erased and not undo.is_unrun:
-        yield to_review("erased", "its data was erased: undo it by hand, or keep it")
+        yield to_review("erased", "its data was erased")
     if _ran_only_after_request(request, action):
         yield _overrulable("after_request", "it took effect only after its undo was asked for")
     if undo.is_unrun:
@@ -66,8 +66,8 @@ def objections(
             yield _wait_for_outcome("it may be running, and its outcome is awaited")
         else:
             yield _overrulable("uncertain", "it may have run, and nobody reported how that ended")
-    if policy.retention and (action.received or action.ts) - action.ts > policy.retention:
-        detail = "it was reported so late that retention may have removed an undo or a later write"
+    if related.is_past_retention(action):
+        detail = "it was reported so late that retention may have removed a later write"
         yield _overrulable("past_retention", detail)
     yield from _objections_to_effect(action, tool, related, undos, undo.first_asked or request.at)
 
@@ -103,6 +103,8 @@ def _objections_to_effect(
     if repeats := find(lambda each: describe_multiple_effects(each, tool)):
         # One attempt would undo one effect and close them all, or repeat an undo that is done.
         yield to_review("conflict", f"{repeats}: undo each by hand, then give the verdict `done`")
+    if twin := find(related.erased_duplicate):
+        yield to_review("erased", f"it may be a duplicate of {twin.action_id}, which was erased")
     if has_duplicates and (why := duplicates.describe_different_refs(action, related, undos)):
         yield to_review("conflict", why)
     if fields := find(lambda each: each.conflicts):

@@ -17,7 +17,6 @@ Step = Literal["none", "review", "wait", "refuse", "record", "execute", "permit"
 class Policy:
     catalog: Catalog
     patience: timedelta  # The timeout for a missing report or a busy provider.
-    retention: timedelta | None = None
 
 
 class Ruling(NamedTuple):

@@ -31,6 +31,7 @@ class KeyBlock(Struct, frozen=True, omit_defaults=True, gc=False):
     size: int = 0
     seed: bytes = b""
     keys: dict[int, bytes] = {}
+    lost_ms: int = 0  # The block was lost, and a person gave up the records from before this time.
 
     @classmethod
     def new(cls, size: int) -> Self:
@@ -47,6 +48,8 @@ class KeyBlock(Struct, frozen=True, omit_defaults=True, gc=False):
 
     def merge(self, other: "KeyBlock") -> "KeyBlock":
         """Keep only the keys that both versions have."""
+        if self.lost_ms or other.lost_ms:
+            return max(self, other, key=lambda block: block.lost_ms)
         if self.seed or other.seed:
             return other if self.seed else self
         return self.without(self.keys.keys() - other.keys.keys())

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import secrets
+from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from datetime import timedelta
@@ -223,11 +224,13 @@ class KafkaLog:
         return None if kept < 0 else timedelta(milliseconds=kept + segment)
 
     async def give_up_lost_keys(self) -> bool:
-        starts, blocks = await self.starts(), set[str]()
+        starts, used = await self.starts(), Counter[str]()
         for partition, end in (await self.ends()).items():
             async for batch in self.read_stored(Span(partition, starts.get(partition, 0), end)):
-                blocks.update(envelope.block for envelope in envelopes_in(batch).values())
-        return await self.keys.give_up_lost(blocks)
+                times = {record.offset: record.timestamp for record in batch.records}
+                for offset, envelope in envelopes_in(batch).items():
+                    used[envelope.block] = max(used[envelope.block], times[offset])
+        return await self.keys.give_up_lost(used)
 
     def restoring(
         self, ends: Offsets, digest: str, disposable: Offsets

@@ -4,7 +4,7 @@ import asyncio
 import math
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Protocol
 
@@ -21,7 +21,7 @@ from amends.streams.log.protocol import Batch, PlainRecord, as_placeholder
 
 # A writer takes twice as many keys each time: a busy one seldom waits, and a brief one wastes few.
 _FEWEST_TAKEN, _MOST_TAKEN = 16, 64 * BLOCK_KEYS
-_COMPACTION_POLL_SECONDS = 1
+_COMPACTION_POLL_SECONDS, _CHECK_SECONDS = 1, 10
 _FILLER = KeyBlock("filler")
 
 _read_block = json.Decoder(KeyBlock).decode
@@ -60,7 +60,7 @@ class KeyStore:
         self._outdated: set[str] = set()  # The latest version has a key that another destroyed.
         self._position, self._followed_at = 0, -math.inf
         self._unused: list[RecordKey] = []
-        self._to_take = _FEWEST_TAKEN
+        self._to_take, self._taken_before, self._checked_at = _FEWEST_TAKEN, 0, -math.inf
         self._following = asyncio.Lock()
         self._keys_of = lru_cache(256)(lambda block: self._blocks[block].expand())
 
@@ -73,6 +73,10 @@ class KeyStore:
             return values
         records = [placeholders.split(topic, value) for value in values]
         needed = sum(1 for parts in records if parts.personal)
+        if needed and self._unused and time.monotonic() > self._checked_at + _CHECK_SECONDS:
+            if await self._log.end(KEYS) < self._taken_before:  # The topic was lost, with these.
+                self._unused.clear()
+            self._checked_at = time.monotonic()
         while len(self._unused) < needed:
             await self._take_keys(max(needed, self._to_take))
         take = self._unused.pop
@@ -96,7 +100,8 @@ class KeyStore:
         for n, envelope in enumerate(envelopes):
             if envelope:
                 record = records[n]
-                if envelope.block not in keys:
+                block = self._blocks.get(envelope.block)
+                if block is None or 0 < block.lost_ms < record.timestamp:
                     raise KeysLost(batch.partition, record.offset)
                 secret = keys[envelope.block].get(envelope.key)
                 value = encryption.decrypt(topic, record.value or b"", envelope, secret)
@@ -112,10 +117,12 @@ class KeyStore:
         changed = (block for block in known if not numbers[block.id].isdisjoint(block.expand()))
         await self._replace([block.without(numbers[block.id]) for block in changed])
 
-    async def give_up_lost(self, blocks: set[str]) -> bool:
-        """Record the missing blocks as destroyed. Return whether there were any."""
+    async def give_up_lost(self, used: Mapping[str, int]) -> bool:
+        """`used` has the time of each block's latest record. Return whether any block was lost."""
         await self._follow()
-        await self._replace(lost := [KeyBlock(block) for block in blocks - self._blocks.keys()])
+        known = {block: self._blocks.get(block, KeyBlock(block, lost_ms=-1)) for block in used}
+        lost = [b for b in used if known[b].lost_ms and known[b].lost_ms < max(1, used[b])]
+        await self._replace([KeyBlock(block, lost_ms=max(1, used[block])) for block in lost])
         return bool(lost)
 
     async def wait_for_compaction(self) -> bool:
@@ -139,6 +146,7 @@ class KeyStore:
     async def _take_keys(self, count: int) -> None:
         blocks, keys = encryption.new_keys(count)
         await self._write(blocks)
+        self._taken_before, self._checked_at = await self._log.end(KEYS), time.monotonic()
         self._to_take = min(2 * count, _MOST_TAKEN)
         self._unused[:0] = reversed(keys)
 

@@ -2,6 +2,7 @@ import asyncio
 import json
 import sqlite3
 from contextlib import closing
+from datetime import timedelta
 
 import pytest
 from aiokafka import TopicPartition
@@ -19,7 +20,7 @@ from amends.streams.erasure.erasure_log import ErasureLog
 from amends.streams.leaf_log import update_leaves
 from support.drivers import as_bytes
 from support.lived_in import fill, quietly
-from support.samples import NOON, event
+from support.samples import event
 
 ACTIONS = Partition(Topic.ACTIONS)
 
@@ -40,15 +41,15 @@ class Books:
         self.file.write_text(signed["checkpoint"])
         return signed
 
-    async def verify(self):
-        return await Verifier(self.file, None).verify_log(self.log, quietly)
+    async def verify(self, allow_expired=False):
+        return await Verifier(self.file, None, allow_expired).verify_log(self.log, quietly)
 
     async def export(self):
         await backups.export(self.log, path := self.folder / "export.jsonl", quietly)
         return path
 
-    def verify_export(self, path):
-        return Verifier(self.file, None).verify_export(path, quietly)
+    def verify_export(self, path, allow_expired=False):
+        return Verifier(self.file, None, allow_expired).verify_export(path, quietly)
 
     def edit(self, script):
         with closing(sqlite3.connect(self.settings.log_path)) as db:
@@ -157,7 +158,7 @@ async def test_racing_makers_agree_and_an_idle_log_does_not_grow(books):
 
 async def test_a_missing_leaf_is_excused_only_if_retention_lists_all_of_it(books):
     async def list_up_to(end):
-        removal = Removal(before=NOON, records={"actions/0": [(0, end)]})
+        removal = Removal(age=timedelta(days=1), records={"actions/0": [(0, end)]})
         await ErasureLog(books.log).append(removal)
 
     await books.add(4)
@@ -184,14 +185,14 @@ async def test_kafkas_own_retention_may_cut_anywhere(books, kafka, prefix, cut, 
     await admin.start()
     await admin.delete_records({TopicPartition(f"{prefix}.actions", 0): RecordsToDelete(cut)})
     await admin.close()
-    assert (await books.verify())["ok"]
+    assert [(await books.verify(allowed))["ok"] for allowed in (False, True)] == [False, True]
 
     await books.sign()
-    answer = await books.verify()
+    answer = await books.verify(allow_expired=True)
 
     assert (answer["ok"], answer["complete"], answer["records"]) == (True, False, left)
     assert answer["expired"] == [{"partition": "actions/0", "before": before}]
-    assert books.verify_export(await books.export()) == answer
+    assert books.verify_export(await books.export(), allow_expired=True) == answer
 
 
 async def test_an_export_from_just_before_a_checkpoint_extends_it(books):

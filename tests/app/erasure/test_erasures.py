@@ -8,6 +8,7 @@ import pytest
 from amends.app.admin import rebuilds
 from amends.app.erasure import erasures, purges
 from amends.app.queries import one_action
+from amends.domain.actions.selection import IdList, IdListRow, Selection
 from amends.domain.errors import AmendsError, Misuse
 from support.lived_in import quietly
 from support.samples import event, proposed, request, update
@@ -135,6 +136,89 @@ async def test_duplicates_causes_and_other_peoples_undos_are_as_before(ledger, e
     assert (await rebuilds.audit(ledger.ledger, quietly))["ok"]
 
 
+async def test_a_new_id_for_an_erased_payment_is_not_refunded_again(ledger, erase, provider):
+    await ledger.settle(stay("a", room=1, idempotency_key="k"))
+    await ledger.undo("a")
+    await erase()
+
+    await ledger.settle(stay("again", room=1, idempotency_key="k", ts=None))
+    assert (await ledger.plan("again"))["steps"] == {"review": 1}
+    await ledger.settle(request("again"))
+    await ledger.work()
+
+    assert ((await ledger.states())["again"], provider.called) == ("review: erased", ["a"])
+
+
+async def test_actions_with_one_key_and_other_args_do_not_become_duplicates(ledger, erase):
+    await ledger.settle(stay("a", idempotency_key="k"), stay("b", "g-18", idempotency_key="k"))
+    await ledger.undo("a")
+    await erase()
+    await erase("g-18")
+    await ledger.settle(stay("late", idempotency_key="k"))
+
+    assert await ledger.states() == {"a": "reversed", "b": "none", "late": "none"}
+
+
+async def test_a_duplicate_without_a_subject_is_erased_too_and_counts_once(ledger, erase):
+    paid = {"args": {"order": 1}, "idempotency_key": "k", "amount": 40, "currency": "USD"}
+    await ledger.settle(event("a", "pay", subject="g-17", **paid), event("b", "pay", **paid))
+
+    assert (await erase())["actions"] == 2
+    assert (await ledger.radius())["amounts"] == {"USD": "40.00"}
+
+
+async def test_a_partial_refund_stays_partial(ledger, erase):
+    await ledger.settle(stay("a"))
+    params = {"amount": 10, "to": "name of g-17"}
+    await ledger.undo(selection=Selection(ids_from=IdList("ids", [IdListRow("a", params=params)])))
+    before = (await one_action.show(ledger.ledger, "a"))["promise"]
+
+    await erase()
+
+    shown = await one_action.show(ledger.ledger, "a")
+    assert (before, shown["promise"]) == ("was reversed in part, 10 of 25",) * 2
+    assert "name of" not in str(shown)
+
+
+async def test_a_late_write_of_an_erased_person_still_supersedes_another(ledger, erase, provider):
+    await ledger.settle(stay("theirs", "g-18", room=7), stay("hers"))
+    await erase()
+
+    await ledger.settle(stay("late", second=1, room=7))
+
+    for plan in (await ledger.plan("theirs"), await ledger.plan()):
+        assert "reverse" not in plan["steps"]
+    await ledger.settle(request("theirs"))
+    await ledger.work()
+    assert ((await ledger.states())["theirs"], provider.calls) == ("review: superseded", [])
+
+
+async def test_a_plan_for_several_people_stays_whole_and_is_named(ledger, erase):
+    await ledger.settle(stay("a"), stay("b", "g-18"))
+    await ledger.undo(selection=Selection(subject=["g-17", "g-18"]), name="both")
+    await ledger.settle(stay("new", "g-18", 1))
+
+    receipt = (await erase())["receipt"]
+
+    assert (await ledger.incident("both"))["new"] == 1
+    assert "1 plan that covered other people" in receipt["unreached"][0]["what"]
+
+
+async def test_an_action_belongs_to_its_corrected_subject_and_a_stray_update_to_its_action(
+    ledger, erase
+):
+    await ledger.settle(
+        *(stay(name, tenant_id="acme") for name in ("hers", "corrected")),
+        update("corrected", subject="g-18", tenant_id="acme"),
+        update("hers", result="name of g-17, in the wrong tenant"),
+    )
+
+    answer = await erase()
+
+    assert (answer["mentioned_in"], await erased_ids(ledger)) == (["corrected"], {"hers"})
+    assert "wrong tenant" not in str(await ledger.ledger.database.rows("SELECT * FROM reports"))
+
+
 async def test_an_erasure_that_was_cut_off_is_listed_and_finished_by_the_same_command(
     ledger, erase, monkeypatch
 ):
@@ -166,7 +250,7 @@ async def test_a_rebuild_that_overlaps_an_erasure_keeps_nothing(ledger, erase, m
         (await rebuilds.rebuild(ledger.ledger, False, quietly))["database"]
     )
 
-    assert await rebuilt.rows("SELECT action_id, args FROM reports") == [("a", None)]
+    assert await rebuilt.rows("SELECT action_id, args LIKE '%name%' FROM reports") == [("a", 0)]
 
 
 def test_erasures_are_repeated_after_restoring_an_older_export(amends):
@@ -179,9 +263,14 @@ def test_erasures_are_repeated_after_restoring_an_older_export(amends):
 
     amends.env["AMENDS_DATA"] = "restored"
     assert "erasures --repeat" in amends.run("restore", "old.jsonl").stdout
+    amends.load(stay("back", args={"name": "returned"}, ts=None))
     repeats = [amends.json("erasures", "--repeat", saved)["repeated"] for _ in range(2)]
 
     assert repeats == [1, 0]
     everything = amends.run("actions", "--json").stdout
-    assert ("name of g-17" in everything, "name of g-18" in everything) == (False, True)
+    assert [name in everything for name in ("of g-17", "of g-18", "returned")] == [
+        False,
+        True,
+        True,
+    ]
     assert "needs a file" in amends.run("erasures", "--repeat", "old.jsonl", status=2).stderr

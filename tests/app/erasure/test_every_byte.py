@@ -189,5 +189,7 @@ def test_the_receipt_names_what_a_producer_wrote_straight_to_kafka(on_kafka):
     plain = [place for place in receipt["unreached"] if "unencrypted" in place["what"]]
     assert sum(int(place["what"].split()[0]) for place in plain) == 2
     assert all("never expire" in place["what"] for place in plain)
+    again = amends.json("erase", "--subject", HER, "--expect", 0)["receipt"]
+    assert again["unreached"] == receipt["unreached"]
     amends.run("rebuild")
     assert (places(amends), figures(amends)) == (set(), before)

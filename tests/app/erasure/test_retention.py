@@ -15,21 +15,19 @@ from amends.app.incidents import incident_report, lifecycle
 from amends.app.queries import health, one_action
 from amends.app.settings import Settings
 from amends.app.wiring import open_ledger
-from amends.domain.actions.action import ToolRun
-from amends.domain.catalog.model import UNLISTED_TOOL
+from amends.domain.catalog.model import Catalog
 from amends.domain.errors import Misuse
 from amends.domain.gate.controls import Limit, WriteFilter
 from amends.domain.gate.holds import Hold, encode_hold
-from amends.domain.offsets import HOLDS, Span, Topic, place
+from amends.domain.offsets import HOLDS, Span, Topic
 from amends.domain.roles import Role
-from amends.domain.undo.late_effects import reopen
 from amends.formats.exports import ExportWriter
 from amends.projections.erasure import removed_rows
 from amends.streams.erasure.removable import Search
 from amends.streams.gate.reservations import Reservations
 from support.drivers import Driver, as_bytes
 from support.lived_in import quietly
-from support.samples import NOON, action, after, event, key, proposed, request, undo, update
+from support.samples import NOON, event, key, proposed, request, update
 
 AGE = timedelta(days=30)
 OPEN = "2100-01-01T00:00:00Z"
@@ -106,7 +104,7 @@ async def test_only_closed_actions_that_nothing_needs_are_removed(add_tool, open
     assert await ledger.states() == {k: v for k, v in states.items() if not k.startswith("gone")}
     assert await ledger.plan("open") | {"as_of": None} == plan | {"as_of": None}
     assert (await ledger.incident("over"))["status"] == "closed"
-    assert await incident_report.build_report(ledger.ledger, "over")
+    assert (await incident_report.build_report(ledger.ledger, "over"))["unreported"] == 1
     assert await audited(ledger) == []
     await ledger.settle(request("open"))
     await ledger.work()
@@ -136,26 +134,65 @@ async def test_an_undone_action_leaves_no_ghost_and_is_never_refunded_again(open
     assert await audited(ledger) == []
 
 
-@pytest.mark.parametrize(("seconds", "is_reopened"), [([0, 1], False), ([40 * 86_400], True)])
-def test_of_runs_that_arrive_long_after_an_undo_only_a_new_one_reopens_it(seconds, is_reopened):
-    arrival = NOON + timedelta(days=40)
-    runs = tuple(ToolRun(str(n), after(n), arrival, arrival, took_key=True) for n in seconds)
-    at = place(int(1000 * arrival.timestamp()), 0, 0)
-    again = action("a", runs=runs, place=at, idempotency_key="k", external_ref="r")
-
-    reopened = reopen(undo("a", "reversed", at=after(60)), again, UNLISTED_TOOL, arrival)
-
-    assert bool(reopened) == is_reopened
+RUN = {"external_ref": "ch_1", "amends_attempt": "first", "ts": None}
+AGAIN = RUN | {"amends_attempt": "second"}
 
 
-async def test_an_action_that_is_reported_after_its_retention_goes_to_review(open_driver, provider):
-    ledger = await open_driver(retention="30d")
-    await ledger.settle(event("a", ts=datetime.now(UTC).isoformat()), paid("b"))
-    await ledger.settle(request("a"), request("b"))
+@pytest.mark.parametrize(
+    ("first", "again", "state"),
+    [
+        ({"status": "held"}, paid("a"), "review: changed"),
+        ({"status": "held"}, update("a", status="committed"), "review: changed"),
+        (RUN, paid("a", **AGAIN | {"external_ref": "ch_2"}), "review: changed"),
+        (RUN, paid("a", **AGAIN), "reversed"),
+        (RUN, paid("a", **RUN) | {"action_id": "b"}, "review: erased"),
+    ],
+    ids=["a commit", "an update", "a new ref", "a replay", "a new id"],
+)
+async def test_a_removed_action_that_comes_again_is_judged_by_what_it_was(
+    ledger, provider, first, again, state
+):
+    await ledger.settle(paid("a", **first), request("a"))
+    await ledger.work()
+    await remove(ledger)
+
+    await ledger.settle(again, request(again["action_id"]))
     await ledger.work()
 
+    assert (await ledger.states(), len(provider.calls)) == ({again["action_id"]: state}, 1)
+    assert await audited(ledger) == []
+
+
+async def test_an_action_that_is_reported_after_its_retention_needs_a_person(ledger, provider):
+    await ledger.settle(event("removed"))
+    await remove(ledger)
+
+    await ledger.settle(event("a", ts=None), paid("b"), request("a"), request("b"))
+    await ledger.work()
     assert await ledger.states() == {"a": "reversed", "b": "review: past_retention"}
-    assert len(provider.calls) == 1
+
+    await ledger.judge("approve", "b")
+    assert provider.undone == {"a": 1, "b": 1}
+
+
+async def test_a_window_that_the_catalog_has_gained_keeps_older_actions(ledger):
+    await ledger.settle(event("a"))
+    ledger.ledger.switch_catalog(Catalog.parse('[tools.reserve]\nclass = 2\nwindow = "9000d"'))
+
+    await remove(ledger)
+
+    assert await ledger.states() == {"a": "none"}
+
+
+async def test_a_slice_whose_entry_is_too_large_is_split(ledger, monkeypatch):
+    await ledger.settle(*(paid(f"a{n}") for n in range(6)))
+    await ledger.judge("keep", *(f"a{n}" for n in range(6)))
+    monkeypatch.setattr("amends.domain.bounds.EVENT_BYTES", 3000)
+
+    await remove(ledger)
+
+    entries, _ = await ledger.ledger.pipeline.writer.erasures.removals(0)
+    assert (await ledger.states(), len(entries) > 1) == ({}, True)
 
 
 @pytest.mark.parametrize("log", ["embedded", "kafka"])

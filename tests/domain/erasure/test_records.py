@@ -14,18 +14,22 @@ from amends.domain.catalog.model import Catalog
 from amends.domain.erasure import placeholders
 from amends.domain.erasure.entries import Erasure, encode_erasure, read_erasure
 from amends.domain.erasure.erased import Erased
-from amends.domain.erasure.mentions import mentions
+from amends.domain.erasure.mentions import mentions, subject_pattern
+from amends.domain.erasure.pseudonyms import erased_args
 from amends.domain.erasure.restatements import erased
 from amends.domain.errors import TooNew
 from amends.domain.events.models import encode
 from amends.domain.events.parser import normalise
 from amends.domain.offsets import HOLDS, Span, Topic
+from amends.domain.values import exact_json
 from support.samples import event
 
-_OF_ENTRIES = ("detail", "request", "note", "selection", "subject")
+_OF_ENTRIES = ("detail", "params", "request", "note", "selection", "subject")
 NAMES = st.sampled_from(["type", "action_id", "args", "raw", *_OF_ENTRIES, placeholders.ERASED])
 VALUES = st.recursive(
-    st.none() | st.integers(0, 9) | st.text(max_size=3),
+    st.none()
+    | st.integers(0, 9)
+    | st.sampled_from(["", "é", '{"amount":1.50}', '{"to":1,"amount":2}']),
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(NAMES, inner, max_size=3),
     max_leaves=6,
 )
@@ -73,7 +77,7 @@ def test_erased_spans_add_up_like_sets(spans, asked):
 
 def test_a_large_erasure_is_split_into_records_that_kafka_takes():
     sent = normalise(event("a" * 200, amount="1.50", target=["x"], window_seconds=5), Catalog())
-    reports = [erased(report_of(sent, 1000, 2, n), ["x"]) for n in range(3000)]
+    reports = [erased(report_of(sent, 1000, 2, n)) for n in range(3000)]
 
     parts = list(encode_erasure(Erasure(reports=reports, calls=["c"])))
 
@@ -86,17 +90,28 @@ def test_an_erasure_from_a_newer_amends_is_never_skipped():
         read_erasure(b'{"amends_version":2,"type":"erasure"}')
 
 
+def test_erased_args_are_equal_exactly_if_the_args_were():
+    spellings = ['{"a":1.50,"b":[0]}', '{"b":[0.0],"a":15e-1}', '{"a":15,"b":[0]}', '{"a":"1.5"}']
+    one, same, *others = (erased_args(exact_json.loads(text)) for text in spellings)
+
+    assert (same, erased_args(json.loads(one)), len({one, *others})) == (one, one, 3)
+
+
 @pytest.mark.parametrize(
-    ("raw", "is_theirs"),
+    ("subject", "raw", "is_theirs"),
     [
-        (b'{"args": {"guest": 17}, "class": 9}', True),
-        (b'{"args": "{\\"guest\\": \\"17\\"}"', True),
-        (b"a9,reserve,17,Ann", True),
-        (b'{"actionId": "a", "args": ', True),
-        (b'{"call_id": "c"', True),
-        (b'{"guest": "17", "tenant_id": "other"', False),
-        (b'{"ts": "2026-03-17T12:17:00Z", "guest": 170, "tool": "a", "action_id": "ab"', False),
+        ("17", b'{"args": {"guest": 17}, "class": 9}', True),
+        ("17", b'{"args": "{\\"guest\\": \\"17\\"}"', True),
+        ("17", b'{"guest": 170, "amount": 17, "ts": "2026-03-17T12:17:00Z"', False),
+        ("17", b'{"guest": "17", "tenant_id": "other"', False),
+        ("g-17", b"a9,reserve,g-17,Ann", True),
+        ("g-17", b'{"actionId": "a", "args": ', True),
+        ("g-17", b'{"call_id": "c"', True),
+        ("g-17", b'{"guest": "g-170", "tool": "a", "action_id": "ab"', False),
+        ('Zoë "Z"', json.dumps({"for": 'Zoë "Z"'}).encode(), True),
     ],
 )
-def test_a_reject_is_theirs_by_a_whole_value(raw, is_theirs):
-    assert mentions(raw, "default", "17", {Key("default", "a")}, {"c"}) is is_theirs
+def test_a_reject_is_theirs_by_a_whole_value(subject, raw, is_theirs):
+    pattern = subject_pattern(subject, ["guest"])
+
+    assert mentions(raw, "default", pattern, {Key("default", "a")}, {"c"}) is is_theirs
