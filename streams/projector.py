@@ -81,7 +81,7 @@ class _Reading:
     ) -> None:
         self._batch, self.catalog, self._grants, self._erased = batch, catalog, grants, erased
         self._partition, self._source = batch.partition, source_number(batch.partition)
-        self._skipped = erased.offsets_in(batch)
+        self._skipped = erased.records.offsets_in(batch)
         if batch.partition == DECISIONS:
             self._skipped |= erased.removed.offsets_in(batch)
         self._rows, self._facts = BatchRows(), Facts(batch.partition, batch.start, batch.end)

@@ -89,7 +89,7 @@ class ErasureLog:
         """Erase the listed records within the spans. Return those that the log cannot erase."""
         listed: defaultdict[Partition, set[int]] = defaultdict(set)
         for span in spans:
-            listed[span.partition] |= self.erased.offsets_in(span)
+            listed[span.partition] |= self.erased.records.offsets_in(span)
         starts = await self._log.starts() if any(listed.values()) else {}
         readable = {}
         for partition, offsets in listed.items():
@@ -101,7 +101,7 @@ class ErasureLog:
         """Give each listed record as its placeholder, even if the log cannot erase it."""
         erased = self.erased
         removed = erased.removed.offsets_in(batch) if batch.records else set()
-        if not (listed := erased.offsets_in(batch) | removed):
+        if not (listed := erased.records.offsets_in(batch) | removed):
             return batch
         records = [
             as_placeholder(r, batch.partition) if r.offset in listed else r for r in batch.records

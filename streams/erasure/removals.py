@@ -12,14 +12,14 @@ from amends.domain.erasure.entries import Removal
 from amends.domain.erasure.span_sets import SpanSet
 from amends.domain.errors import Refused
 from amends.domain.gate.holds import HoldsForgotten, encode_hold
-from amends.domain.offsets import DECISIONS, ERASURES, HOLDS, Span
+from amends.domain.offsets import ERASURES, HOLDS, Span
 from amends.domain.proof.leaves import EXPIRING_TOPICS
-from amends.projections.clickhouse.blocks import merge_by_table
 from amends.projections.erasure import deletions, removed_rows
 from amends.projections.sinks import action_rows
+from amends.streams.erasure import tables
 from amends.streams.gate.gate import Gate
 from amends.streams.leaf_log import update_leaves
-from amends.streams.log.protocol import Log, read_at
+from amends.streams.log.protocol import Log
 from amends.streams.pipeline import Pipeline
 
 RETENTION = "retention"  # The role of the stored position.
@@ -63,8 +63,7 @@ async def delete_rows(pipeline: Pipeline, removed: Iterable[Span]) -> None:
                 rows = action_rows.blocks(records, pipeline.processor.events_applied)
                 await database.insert(*rows)
         offsets = await removed_rows.whole_decisions(database, part)
-        async for batch in read_at(pipeline.log.read, DECISIONS, offsets):
-            await database.insert(*merge_by_table((await pipeline.writer.project(batch)).blocks))
+        await tables.project_decisions_again(pipeline, offsets)
         await removed_rows.delete_records(database, part)
     await deletions.remove_old_parts(database)
 

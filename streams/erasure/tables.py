@@ -14,8 +14,13 @@ from amends.streams.pipeline import Pipeline
 async def purge(pipeline: Pipeline, actions: Collection[Key], records: SpanSet) -> bool:
     """The roles must have applied the erasures. Return whether the old files are gone too."""
     offsets = [n for s in records if s.partition == DECISIONS for n in range(s.start, s.end)]
+    await project_decisions_again(pipeline, offsets)
+    return await deletions.delete_replaced(pipeline.database.maintenance, actions, records)
+
+
+async def project_decisions_again(pipeline: Pipeline, offsets: Collection[int]) -> None:
+    """Insert the rows that erased entries of the decisions topic give now."""
     blocks = []
     async for batch in read_at(pipeline.log.read, DECISIONS, offsets):
         blocks += (await pipeline.writer.project(batch)).blocks
-    await pipeline.database.insert(*merge_by_table(blocks))
-    return await deletions.delete_replaced(pipeline.database.maintenance, actions, records)
+    await pipeline.database.maintenance.insert(*merge_by_table(blocks))

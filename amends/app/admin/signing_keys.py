@@ -1,14 +1,12 @@
 """The key that signs checkpoints: the operator's, or else one that is made on first use."""
 
-import os
-import tempfile
 from contextlib import suppress
-from pathlib import Path
 
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from amends.app.admin import key_files
 from amends.app.settings import Settings
 from amends.domain.errors import Misuse
 
@@ -19,7 +17,7 @@ def signing_key(settings: Settings) -> Ed25519PrivateKey:
     path = settings.checkpoint_key_file or settings.data / f"{settings.prefix}.checkpoint.pem"
     try:
         if not (settings.checkpoint_key_file or path.exists()):
-            _create(path)
+            key_files.create_once(path, _new_pem())
         pem = path.read_bytes()
     except OSError as error:
         raise Misuse(
@@ -34,14 +32,7 @@ def signing_key(settings: Settings) -> Ed25519PrivateKey:
     )
 
 
-def _create(path: Path) -> None:
-    """Only its owner may read the file, and no process sees it half written."""
-    pem = Ed25519PrivateKey.generate().private_bytes(
+def _new_pem() -> bytes:
+    return Ed25519PrivateKey.generate().private_bytes(
         serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
     )
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile(dir=path.parent, buffering=0) as draft:
-        draft.write(pem)
-        os.fsync(draft.fileno())
-        with suppress(FileExistsError):  # Another process created the key first.
-            path.hardlink_to(draft.name)

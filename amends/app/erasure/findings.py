@@ -124,14 +124,16 @@ class Findings:
 
     def erasure(self, done: Erased) -> Erasure:
         """Return the entry that erases all that was found, apart from what is `done`."""
-        reports = [r for r in self.reports if not done.has(Span.of_place(r.place))]
-        messages = (m for m in self.undo_messages if not done.has(Span.of_place(m.place)))
+        reports = [r for r in self.reports if not done.records.has(Span.of_place(r.place))]
+        messages = (m for m in self.undo_messages if not done.records.has(Span.of_place(m.place)))
         causes = {tuple(key): action.caused_by for key, action in self.actions.items()}
         return Erasure(
             calls=sorted(self.own_calls),
             reports=[erased(r, causes.get((r.tenant_id, r.action_id), ())) for r in reports],
             undo_messages=[message.replace(note=None) for message in messages],
-            records=[record for record in (*self.entries, *self.rejects) if not done.has(record)],
+            records=[
+                record for record in (*self.entries, *self.rejects) if not done.records.has(record)
+            ],
         )
 
     async def holds(self, ledger: Ledger, done: Erased) -> list[Span]:

@@ -1,12 +1,11 @@
 """The key for the hash that ties an approval to redacted arguments without revealing them."""
 
-import os
 import secrets
-import tempfile
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from amends.app.admin import key_files
 from amends.app.settings import Settings
 
 
@@ -21,11 +20,6 @@ def _load_or_create_key(path: Path) -> bytes:
     key = secrets.token_bytes(32)
     with suppress(OSError):
         if not path.exists():
-            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile(dir=path.parent, buffering=0) as draft:
-                draft.write(key)
-                os.fsync(draft.fileno())
-                with suppress(FileExistsError):  # Another process created the key first.
-                    path.hardlink_to(draft.name)
+            key_files.create_once(path, key)
         return path.read_bytes()
     return key

@@ -44,12 +44,6 @@ class Erased:
         self.actions |= entry.actions
         self.records.update(entry.spans)
 
-    def has(self, span: Span) -> bool:
-        return self.records.has(span)
-
-    def offsets_in(self, span: Span) -> set[int]:
-        return self.records.offsets_in(span)
-
     def lists(self, record: Span) -> bool:
         """Whether a person's erasure or retention has listed the record."""
         return self.records.has(record) or self.removed.has(record)

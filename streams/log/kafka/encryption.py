@@ -20,7 +20,7 @@ from amends.domain.erasure.placeholders import Parts
 from amends.domain.offsets import Topic
 
 BLOCK_KEYS = 500  # HKDF can expand one seed to no more than 510.
-_MANY = 100
+_FEWEST_FOR_OWN_KEYS = 100  # Records.
 _KEY_BYTES, _NONCE_BYTES = 16, 12
 
 
@@ -89,7 +89,7 @@ def new_keys(count: int) -> tuple[list[KeyBlock], list[RecordKey]]:
 
 def encrypt_if_many(topic: Topic, values: Sequence[bytes]) -> Sequence[bytes]:
     """Use keys of their own. A few records are not worth a block, and share the writer's keys."""
-    if len(values) < _MANY:
+    if len(values) < _FEWEST_FOR_OWN_KEYS:
         return values
     blocks, keys = new_keys(len(values))
     records = ((placeholders.split(topic, value), value) for value in values)

@@ -72,7 +72,10 @@ def test_erased_spans_add_up_like_sets(spans, asked):
         listed.add(Erasure(records=[span]))
     wanted = set(range(asked.start, asked.end))
 
-    assert (listed.offsets_in(asked), listed.has(asked)) == (offsets & wanted, wanted <= offsets)
+    assert (listed.records.offsets_in(asked), listed.records.has(asked)) == (
+        offsets & wanted,
+        wanted <= offsets,
+    )
 
 
 def test_a_large_erasure_is_split_into_records_that_kafka_takes():
